@@ -1,0 +1,1 @@
+//! Marks, spans and switches for programs that perftap records.

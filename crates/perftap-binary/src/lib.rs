@@ -1,0 +1,1 @@
+//! Unwinding and names for ELF programs, as perftap needs them.

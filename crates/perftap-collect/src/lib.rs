@@ -1,0 +1,1 @@
+//! What perftap reads from Linux: events, counters and processes.

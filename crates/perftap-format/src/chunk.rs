@@ -1,0 +1,75 @@
+//! Chunks: the compressed, checksummed units in which a recording is written and lost.
+
+use std::io::{self, Read};
+
+/// The most that a chunk may hold before compression. The writer stays far below it.
+pub(crate) const MAX_SIZE: usize = 16 << 20;
+
+const HEADER_SIZE: usize = 12;
+const COMPRESSION_LEVEL: i32 = 6;
+
+/// Compresses chunks, and keeps its buffers from one to the next.
+pub(crate) struct Packer(zstd::bulk::Compressor<'static>);
+
+impl Packer {
+    pub(crate) fn new() -> io::Result<Self> {
+        zstd::bulk::Compressor::new(COMPRESSION_LEVEL).map(Self)
+    }
+
+    pub(crate) fn pack(&mut self, records: &[u8]) -> io::Result<Vec<u8>> {
+        if records.len() > MAX_SIZE {
+            return Err(io::Error::other("a record is too large for a recording"));
+        }
+        let packed = self.0.compress(records)?;
+        let mut chunk = Vec::with_capacity(HEADER_SIZE + packed.len());
+        chunk.extend((packed.len() as u32).to_le_bytes());
+        chunk.extend((records.len() as u32).to_le_bytes());
+        chunk.extend(checksum(&chunk, &packed).to_le_bytes());
+        chunk.extend(packed);
+        Ok(chunk)
+    }
+}
+
+/// What stands at a position in the file.
+pub(crate) enum Next {
+    Chunk { records: Vec<u8>, stored_size: u64 },
+    EndOfFile,
+    Cut,
+    Damaged,
+}
+
+pub(crate) fn read(input: &mut impl Read) -> io::Result<Next> {
+    let header = read_up_to(input, HEADER_SIZE)?;
+    let (&[packed_size, size, expected], _) = header.as_chunks::<4>() else {
+        return Ok(if header.is_empty() { Next::EndOfFile } else { Next::Cut });
+    };
+    let packed_size = u32::from_le_bytes(packed_size) as usize;
+    let size = u32::from_le_bytes(size) as usize;
+    if size > MAX_SIZE || packed_size > zstd::zstd_safe::compress_bound(size) {
+        return Ok(Next::Damaged);
+    }
+    let packed = read_up_to(input, packed_size)?;
+    if packed.len() < packed_size {
+        return Ok(Next::Cut);
+    }
+    if checksum(&header[..8], &packed) != u32::from_le_bytes(expected) {
+        return Ok(Next::Damaged);
+    }
+    Ok(match zstd::bulk::decompress(&packed, size) {
+        Ok(records) => Next::Chunk { records, stored_size: (HEADER_SIZE + packed_size) as u64 },
+        Err(_) => Next::Damaged,
+    })
+}
+
+pub(crate) fn read_up_to(input: &mut impl Read, size: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(size);
+    input.take(size as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn checksum(sizes: &[u8], packed: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(sizes);
+    hasher.update(packed);
+    hasher.finalize()
+}

@@ -1,0 +1,129 @@
+//! Reads a recording, as far as it is whole.
+
+use std::io::{self, Read};
+
+use crate::chunk::{self, Next};
+use crate::validate::Validator;
+use crate::{Definitions, MAGIC, Record, VERSION, wire};
+
+/// Why a file cannot be read as a recording. Each message follows the file's name.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    /// The file has another format.
+    #[error("not a perftap recording; make one with `perftap record`")]
+    NotARecording,
+    /// The file is one of perf's.
+    #[error("a perf.data file, not a perftap recording; convert it with `perftap import`")]
+    PerfData,
+    /// The file ends inside the header.
+    #[error("empty: the recording ended before anything was written; record again")]
+    Empty,
+    /// The file has a later version of the format.
+    #[error(
+        "written by a newer perftap (format {0}, this one reads up to {VERSION}); upgrade perftap"
+    )]
+    Newer(u32),
+    /// The file could not be read.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// How the readable part of a file ends. Whether the session ended in order is [`crate::End`]'s news.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// After a whole chunk.
+    Clean,
+    /// Inside a chunk: the file is still being written, or was cut.
+    Cut,
+    /// At a chunk that fails its checks. What follows may depend on it, so it is not read.
+    Damaged,
+}
+
+/// Yields the records of a recording in order. Only a failure of the input itself is an error.
+pub struct Reader<R> {
+    input: R,
+    chunk: Vec<u8>,
+    position: usize,
+    whole_bytes: u64,
+    validator: Validator,
+    ending: Option<Ending>,
+}
+
+impl<R: Read> Reader<R> {
+    /// Checks the header.
+    pub fn new(mut input: R) -> Result<Self, OpenError> {
+        let header = chunk::read_up_to(&mut input, MAGIC.len() + 4)?;
+        let (magic, version) = header.split_at(header.len().min(MAGIC.len()));
+        if magic == b"PERFILE2" {
+            return Err(OpenError::PerfData);
+        } else if !MAGIC.starts_with(magic) {
+            return Err(OpenError::NotARecording);
+        }
+        match u32::from_le_bytes(version.try_into().map_err(|_| OpenError::Empty)?) {
+            0 => Err(OpenError::NotARecording),
+            version if version > VERSION => Err(OpenError::Newer(version)),
+            _ => Ok(Self {
+                input,
+                chunk: Vec::new(),
+                position: 0,
+                whole_bytes: header.len() as u64,
+                validator: Validator::default(),
+                ending: None,
+            }),
+        }
+    }
+
+    /// How the file ended; `None` while records remain.
+    pub fn ending(&self) -> Option<Ending> {
+        self.ending
+    }
+
+    /// The length of the header and of the whole chunks read so far.
+    pub fn whole_bytes(&self) -> u64 {
+        self.whole_bytes
+    }
+
+    /// What has been defined so far, for [`Writer::resume`](crate::Writer::resume).
+    pub fn definitions(&self) -> Definitions {
+        self.validator.defined.clone()
+    }
+
+    fn next_record(&mut self) -> io::Result<Option<Record>> {
+        while self.ending.is_none() {
+            if self.position == self.chunk.len() {
+                self.next_chunk()?;
+                continue;
+            }
+            let mut rest = &self.chunk[self.position..];
+            let decoded = wire::decode(&mut rest, &self.validator.defined);
+            self.position = self.chunk.len() - rest.len();
+            match decoded {
+                Ok(None) => {}
+                Ok(Some(record)) if self.validator.admit(&record) => return Ok(Some(record)),
+                _ => self.ending = Some(Ending::Damaged),
+            }
+        }
+        Ok(None)
+    }
+
+    fn next_chunk(&mut self) -> io::Result<()> {
+        match chunk::read(&mut self.input)? {
+            Next::Chunk { records, stored_size } => {
+                (self.chunk, self.position) = (records, 0);
+                self.whole_bytes += stored_size;
+            }
+            Next::EndOfFile => self.ending = Some(Ending::Clean),
+            Next::Cut => self.ending = Some(Ending::Cut),
+            Next::Damaged => self.ending = Some(Ending::Damaged),
+        }
+        Ok(())
+    }
+}
+
+impl<R: Read> Iterator for Reader<R> {
+    type Item = io::Result<Record>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_record().transpose()
+    }
+}

@@ -1,0 +1,46 @@
+//! What a recording can hold.
+//!
+//! The order of the fields and variants of these types is the file format. To store more, add a kind
+//! of record: readers skip the kinds that they do not know.
+
+mod activity;
+mod code;
+mod session;
+
+pub use activity::*;
+pub use code::*;
+pub use session::*;
+
+/// Nanoseconds of `CLOCK_MONOTONIC` since the recording began.
+pub type Nanos = u64;
+
+/// One entry of a recording.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs, reason = "each variant is described by the type that it holds")]
+pub enum Record {
+    Origin(Origin),
+    Setup(Setup),
+    Module(Module),
+    Frames(Vec<Frame>),
+    Stacks(Vec<StackNode>),
+    Files(Vec<SourceFile>),
+    Functions(Vec<Function>),
+    Names(Vec<FrameName>),
+    Process(Process),
+    Thread(Thread),
+    Counter(Counter),
+    EventType(EventType),
+    Samples(Vec<Sample>),
+    Gap(Gap),
+    CpuTime(CpuTime),
+    Rename(Rename),
+    Exit(Exit),
+    Switch(Switch),
+    Mark(Mark),
+    Span(Span),
+    Readings(Readings),
+    LoggedEvent(LoggedEvent),
+    Notice(Notice),
+    Progress(Progress),
+    End(End),
+}

@@ -1,0 +1,74 @@
+//! Records about the session itself.
+
+use serde::{Deserialize, Serialize};
+
+use super::Nanos;
+
+/// Where and when the recording was made. It comes first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The version of perftap that wrote the file.
+    pub version: String,
+    /// Time zero, in nanoseconds since 1970; 0 if unknown.
+    pub unix_time: u64,
+    /// Time zero on `CLOCK_MONOTONIC`, to line the recording up with a program's own log.
+    pub monotonic_time: u64,
+    /// The kernel's release.
+    pub kernel: String,
+    /// The processor's architecture, as `uname -m` spells it.
+    pub architecture: String,
+    /// How many CPUs were online; 0 if unknown.
+    pub cpus: u32,
+}
+
+/// What was sampled, and how. A later one replaces an earlier one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    /// The mode: `sample`.
+    pub mode: String,
+    /// What gathered the samples: `perf`, `ebpf`, or the kind of file that was imported.
+    pub collector: String,
+    /// What triggered them: `timer`, `cycles`, `page-faults`, `syscalls`, a counter or a tracepoint.
+    pub event: String,
+    /// The user's own name for the event, for headings.
+    pub label: Option<String>,
+    /// What the weights of samples and gaps count.
+    pub weight: Weight,
+    /// The real distance between samples, in the event's own unit (nanoseconds for the timer); 0 if
+    /// it varies.
+    pub interval: u64,
+    /// Whether samples were also taken while the targets ran in the kernel.
+    pub kernel: bool,
+}
+
+/// The unit of a weight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Weight {
+    /// Nanoseconds of CPU time.
+    CpuTime,
+    /// Occurrences of the event.
+    Events,
+}
+
+/// Something that limits what the recording shows, in words for its reader.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Notice {
+    /// One or two whole sentences.
+    pub text: String,
+}
+
+/// The recording holds everything up to this time. It gives a cut file its length.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    /// How far the recording has come.
+    pub time: Nanos,
+}
+
+/// The session ended in order. A file without it is partial. Names may still follow.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct End {
+    /// When.
+    pub time: Nanos,
+    /// Why it ended before it was asked to, such as a size limit; the recording is then partial too.
+    pub cut_short: Option<String>,
+}

@@ -1,0 +1,105 @@
+//! The one check that records refer only to what was defined before them.
+
+use crate::*;
+
+/// About 146 years. Keeping times below it lets readers add two of them without overflow.
+const MAX_TIME: Nanos = 1 << 62;
+
+/// Checks each record against those before it.
+#[derive(Default)]
+pub(crate) struct Validator {
+    pub(crate) defined: Definitions,
+    /// Every weight so far. It fits in an `i64`, and so does any sum of weights that a reader makes.
+    weights: i64,
+    cpu_time: i64,
+}
+
+impl Validator {
+    /// Whether the record is sound. If it is, what it defines is counted.
+    pub(crate) fn admit(&mut self, record: &Record) -> bool {
+        self.is_sound(record) && self.count(record).is_some()
+    }
+
+    fn is_sound(&self, record: &Record) -> bool {
+        let defined = &self.defined;
+        let thread = |id: ThreadId| id.0 < defined.threads;
+        let process = |id: ProcessId| id.0 < defined.processes;
+        let task = |task: Task| match task {
+            Task::Process(id) => process(id),
+            Task::Thread(id) => thread(id),
+        };
+        let line = |at: Option<SourceLine>| at.is_none_or(|at| at.file.0 < defined.files);
+        let call = |call: &Call| call.function.0 < defined.functions && line(call.at);
+        let moment = |time: Nanos| time < MAX_TIME;
+        let period = |start: Nanos, end: Nanos| start <= end && moment(end);
+        match record {
+            Record::Origin(_)
+            | Record::Setup(_)
+            | Record::Module(_)
+            | Record::Files(_)
+            | Record::Counter(_)
+            | Record::EventType(_)
+            | Record::Notice(_) => true,
+            Record::Frames(rows) => rows.iter().all(|frame| frame.module.0 < defined.modules),
+            Record::Stacks(rows) => rows.iter().all(|node| node.frame.0 < defined.frames),
+            Record::Functions(rows) => {
+                rows.iter().all(|it| it.module.0 < defined.modules && line(it.source))
+            }
+            Record::Names(rows) => rows.iter().all(|it| {
+                it.frame.0 < defined.frames && !it.calls.is_empty() && it.calls.iter().all(call)
+            }),
+            Record::Process(it) => moment(it.start),
+            Record::Thread(it) => process(it.process) && moment(it.start),
+            Record::Samples(rows) => rows
+                .iter()
+                .all(|it| thread(it.thread) && it.stack.0 < defined.stacks && moment(it.time)),
+            Record::Gap(it) => thread(it.thread) && period(it.start, it.end),
+            Record::CpuTime(it) => {
+                process(it.process) && period(it.start, it.end) && it.system <= it.total
+            }
+            Record::Rename(it) => task(it.task),
+            Record::Exit(it) => task(it.task) && moment(it.time),
+            Record::Switch(it) => it.task.is_none_or(task) && moment(it.time),
+            Record::Mark(it) => it.thread.is_none_or(thread) && moment(it.time),
+            Record::Span(it) => thread(it.thread) && period(it.start, it.end),
+            Record::Readings(it) => {
+                let reading =
+                    |(id, value): &(CounterId, f64)| id.0 < defined.counters && value.is_finite();
+                moment(it.time) && it.values.iter().all(reading)
+            }
+            Record::LoggedEvent(it) => {
+                thread(it.thread) && it.kind.0 < defined.event_types && moment(it.time)
+            }
+            Record::Progress(it) => moment(it.time),
+            Record::End(it) => moment(it.time),
+        }
+    }
+
+    fn count(&mut self, record: &Record) -> Option<()> {
+        let defined = &mut self.defined;
+        let (count, added) = match record {
+            Record::Module(_) => (&mut defined.modules, 1),
+            Record::Frames(rows) => (&mut defined.frames, rows.len()),
+            Record::Stacks(rows) => (&mut defined.stacks, rows.len()),
+            Record::Files(rows) => (&mut defined.files, rows.len()),
+            Record::Functions(rows) => (&mut defined.functions, rows.len()),
+            Record::Process(_) => (&mut defined.processes, 1),
+            Record::Thread(_) => (&mut defined.threads, 1),
+            Record::Counter(_) => (&mut defined.counters, 1),
+            Record::EventType(_) => (&mut defined.event_types, 1),
+            Record::Samples(rows) => {
+                return rows.iter().try_for_each(|sample| add(&mut self.weights, sample.weight));
+            }
+            Record::Gap(gap) => return add(&mut self.weights, gap.weight),
+            Record::CpuTime(cpu) => return add(&mut self.cpu_time, cpu.total),
+            _ => return Some(()),
+        };
+        *count = count.checked_add(added as u32)?;
+        Some(())
+    }
+}
+
+fn add(sum: &mut i64, value: u64) -> Option<()> {
+    *sum = sum.checked_add_unsigned(value)?;
+    Some(())
+}

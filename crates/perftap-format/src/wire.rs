@@ -1,0 +1,66 @@
+//! A record's bytes: a number for its kind, a length, and a postcard body.
+
+use serde::Serialize;
+
+use crate::columns::*;
+use crate::{Definitions, Record, StackId};
+
+/// The bytes are not a record.
+pub(crate) struct Malformed;
+
+impl From<postcard::Error> for Malformed {
+    fn from(_: postcard::Error) -> Self {
+        Self
+    }
+}
+
+const STACKS: u32 = 5;
+
+macro_rules! kinds {
+    (plain { $($kind:literal $name:ident,)* } columns { $($batch_kind:literal $batch:ident $columns:ty,)* }) => {
+        /// Appends a record. `first_stack` is the id that the first node of a batch of stacks has.
+        pub(crate) fn encode(record: &Record, first_stack: StackId, out: &mut Vec<u8>) {
+            match record {
+                $(Record::$name(body) => append($kind, body, out),)*
+                $(Record::$batch(rows) => append($batch_kind, &<$columns>::from_rows(rows), out),)*
+                Record::Stacks(rows) => append(STACKS, &StackColumns::from_rows(rows, first_stack), out),
+            }
+        }
+
+        /// Takes one record off the front of `bytes`; `None` for a kind that a later version added.
+        pub(crate) fn decode(bytes: &mut &[u8], defined: &Definitions) -> Result<Option<Record>, Malformed> {
+            let ((kind, body), rest) = postcard::take_from_bytes::<(u32, &[u8])>(bytes)?;
+            *bytes = rest;
+            Ok(Some(match kind {
+                $($kind => Record::$name(postcard::from_bytes(body)?),)*
+                $($batch_kind => Record::$batch(postcard::from_bytes::<$columns>(body)?.into_rows().ok_or(Malformed)?),)*
+                STACKS => {
+                    let columns = postcard::from_bytes::<StackColumns>(body)?;
+                    Record::Stacks(columns.into_rows(StackId(defined.stacks)).ok_or(Malformed)?)
+                }
+                _ => return Ok(None),
+            }))
+        }
+    };
+}
+
+kinds! {
+    plain {
+        1 Origin, 2 Setup, 3 Module, 6 Files, 9 Process, 10 Thread, 11 Counter, 12 EventType,
+        14 Gap, 15 CpuTime, 16 Rename, 17 Exit, 18 Switch, 19 Mark, 20 Span, 21 Readings,
+        22 LoggedEvent, 23 Notice, 24 Progress, 25 End,
+    }
+    columns {
+        4 Frames FrameColumns,
+        7 Functions FunctionColumns,
+        8 Names NameColumns,
+        13 Samples SampleColumns,
+    }
+}
+
+fn append(kind: u32, body: &impl Serialize, out: &mut Vec<u8>) {
+    const INFALLIBLE: &str = "records have known lengths, and a vector takes any number of bytes";
+    let body = postcard::to_stdvec(body).expect(INFALLIBLE);
+    postcard::to_io(&(kind, body.len()), &mut *out).expect(INFALLIBLE);
+    out.extend(body);
+}

@@ -1,0 +1,270 @@
+//! Writes a recording: hands out ids, shares equal definitions, and gathers records into chunks.
+
+use std::hash::Hash;
+use std::io::{self, Write};
+use std::mem::take;
+
+use rustc_hash::FxHashMap;
+
+use crate::chunk::Packer;
+use crate::*;
+
+/// A chunk is written, without waiting for a flush, once it holds about this much.
+const CHUNK_SIZE: usize = 1 << 20;
+
+/// Roughly what a row of a batch adds to a chunk, text aside.
+const ROW_SIZE: usize = 12;
+
+/// Past this many stacks the writer forgets them and defines them anew, so its memory stays bounded.
+const REMEMBERED_STACKS: usize = 900_000;
+
+/// Writes a recording. Nothing reaches the output until a chunk fills or [`flush`](Self::flush) is called.
+///
+/// After a failed write it writes nothing more, so that the output stays a readable prefix. The
+/// failure is returned by `flush`.
+pub struct Writer<W> {
+    output: W,
+    packer: Packer,
+    bytes_written: u64,
+    failure: Option<io::Error>,
+    defined: Definitions,
+    frames: Batch<Frame>,
+    stacks: Batch<StackNode>,
+    files: Batch<SourceFile>,
+    functions: Batch<Function>,
+    names: Vec<FrameName>,
+    samples: Vec<Sample>,
+    /// Encoded definitions, which open the next chunk.
+    head: Vec<u8>,
+    /// Encoded records that define nothing, which close it.
+    tail: Vec<u8>,
+    batched_size: usize,
+}
+
+/// Definitions of one kind: all that are remembered, and those not yet written.
+struct Batch<T> {
+    ids: FxHashMap<T, u32>,
+    unwritten: Vec<T>,
+}
+
+impl<T: Clone + Eq + Hash> Batch<T> {
+    fn new() -> Self {
+        Self { ids: FxHashMap::default(), unwritten: Vec::new() }
+    }
+
+    /// The definition's id, and whether it is new.
+    fn intern(&mut self, definition: T, count: &mut u32) -> (u32, bool) {
+        if let Some(&id) = self.ids.get(&definition) {
+            return (id, false);
+        }
+        let id = next_id(count);
+        self.unwritten.push(definition.clone());
+        self.ids.insert(definition, id);
+        (id, true)
+    }
+}
+
+fn next_id(count: &mut u32) -> u32 {
+    *count += 1;
+    *count - 1
+}
+
+impl<W: Write> Writer<W> {
+    /// Begins a recording, and writes its header at once.
+    pub fn new(mut output: W, origin: Origin) -> io::Result<Self> {
+        let header = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
+        output.write_all(&header)?;
+        let mut writer = Self::resume(output, Definitions::default())?;
+        writer.bytes_written = header.len() as u64;
+        writer.define(Record::Origin(origin));
+        Ok(writer)
+    }
+
+    /// Goes on after the last whole chunk of a recording that has these definitions.
+    pub fn resume(output: W, defined: Definitions) -> io::Result<Self> {
+        Ok(Self {
+            output,
+            packer: Packer::new()?,
+            bytes_written: 0,
+            failure: None,
+            defined,
+            frames: Batch::new(),
+            stacks: Batch::new(),
+            files: Batch::new(),
+            functions: Batch::new(),
+            names: Vec::new(),
+            samples: Vec::new(),
+            head: Vec::new(),
+            tail: Vec::new(),
+            batched_size: 0,
+        })
+    }
+
+    /// Says what is being sampled.
+    pub fn setup(&mut self, setup: Setup) {
+        self.define(Record::Setup(setup));
+    }
+
+    /// Defines a module.
+    pub fn module(&mut self, module: Module) -> ModuleId {
+        self.define(Record::Module(module));
+        ModuleId(next_id(&mut self.defined.modules))
+    }
+
+    /// Defines a process.
+    pub fn process(&mut self, process: Process) -> ProcessId {
+        self.define(Record::Process(process));
+        ProcessId(next_id(&mut self.defined.processes))
+    }
+
+    /// Defines a thread.
+    pub fn thread(&mut self, thread: Thread) -> ThreadId {
+        self.define(Record::Thread(thread));
+        ThreadId(next_id(&mut self.defined.threads))
+    }
+
+    /// Defines a counter.
+    pub fn counter(&mut self, counter: Counter) -> CounterId {
+        self.define(Record::Counter(counter));
+        CounterId(next_id(&mut self.defined.counters))
+    }
+
+    /// Defines a logged tracepoint.
+    pub fn event_type(&mut self, event_type: EventType) -> EventTypeId {
+        self.define(Record::EventType(event_type));
+        EventTypeId(next_id(&mut self.defined.event_types))
+    }
+
+    /// The id of a frame, and whether it is new and so has no name yet.
+    pub fn frame(&mut self, frame: Frame) -> (FrameId, bool) {
+        let (id, new) = self.frames.intern(frame, &mut self.defined.frames);
+        self.grow(usize::from(new) * ROW_SIZE);
+        (FrameId(id), new)
+    }
+
+    /// The id of the stack in which `parent` calls `frame`.
+    pub fn stack(&mut self, parent: StackId, frame: FrameId) -> StackId {
+        if self.stacks.ids.len() >= REMEMBERED_STACKS {
+            self.stacks.ids.clear();
+        }
+        let (id, new) = self.stacks.intern(StackNode { parent, frame }, &mut self.defined.stacks);
+        self.grow(usize::from(new) * ROW_SIZE);
+        StackId(id)
+    }
+
+    /// The id of a source file.
+    pub fn file(&mut self, file: SourceFile) -> FileId {
+        let size = ROW_SIZE + file.path.len();
+        let (id, new) = self.files.intern(file, &mut self.defined.files);
+        self.grow(usize::from(new) * size);
+        FileId(id)
+    }
+
+    /// The id of a function.
+    pub fn function(&mut self, function: Function) -> FunctionId {
+        let size = ROW_SIZE + function.name.as_ref().map_or(0, String::len);
+        let (id, new) = self.functions.intern(function, &mut self.defined.functions);
+        self.grow(usize::from(new) * size);
+        FunctionId(id)
+    }
+
+    /// Names a frame. A name without calls says nothing, and is left out.
+    pub fn name(&mut self, name: FrameName) {
+        if !name.calls.is_empty() {
+            let size = ROW_SIZE * name.calls.len();
+            self.names.push(name);
+            self.grow(size);
+        }
+    }
+
+    /// Adds a sample.
+    pub fn sample(&mut self, sample: Sample) {
+        self.samples.push(sample);
+        self.grow(ROW_SIZE);
+    }
+
+    /// Adds a record that defines nothing: a gap, a mark, the end, and so on.
+    pub fn add(&mut self, record: impl Into<Plain>) {
+        wire::encode(&record.into().0, StackId::FIRST, &mut self.tail);
+        self.grow(0);
+    }
+
+    /// Writes everything so far as a chunk.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.write_chunk();
+        match &self.failure {
+            Some(error) => Err(io::Error::new(error.kind(), error.to_string())),
+            None => self.output.flush(),
+        }
+    }
+
+    /// How many bytes this writer has written.
+    pub fn bytes_written(&self) -> u64 {
+        self.bytes_written
+    }
+
+    /// Flushes, and returns the output.
+    pub fn finish(mut self) -> io::Result<W> {
+        self.flush()?;
+        Ok(self.output)
+    }
+
+    fn define(&mut self, record: Record) {
+        wire::encode(&record, StackId::FIRST, &mut self.head);
+        self.grow(0);
+    }
+
+    fn grow(&mut self, size: usize) {
+        self.batched_size += size;
+        if self.batched_size + self.head.len() + self.tail.len() >= CHUNK_SIZE {
+            self.write_chunk();
+        }
+    }
+
+    fn write_chunk(&mut self) {
+        let first_stack = StackId(self.defined.stacks - self.stacks.unwritten.len() as u32);
+        let mut records = take(&mut self.head);
+        let batches = [
+            batch(&mut self.frames.unwritten, Record::Frames),
+            batch(&mut self.stacks.unwritten, Record::Stacks),
+            batch(&mut self.files.unwritten, Record::Files),
+            batch(&mut self.functions.unwritten, Record::Functions),
+            batch(&mut self.names, Record::Names),
+            batch(&mut self.samples, Record::Samples),
+        ];
+        for record in batches.iter().flatten() {
+            wire::encode(record, first_stack, &mut records);
+        }
+        records.append(&mut self.tail);
+        self.batched_size = 0;
+        if !records.is_empty() && self.failure.is_none() {
+            self.failure = self.store(&records).err();
+        }
+    }
+
+    fn store(&mut self, records: &[u8]) -> io::Result<()> {
+        let chunk = self.packer.pack(records)?;
+        self.output.write_all(&chunk)?;
+        self.bytes_written += chunk.len() as u64;
+        Ok(())
+    }
+}
+
+fn batch<T>(rows: &mut Vec<T>, record: fn(Vec<T>) -> Record) -> Option<Record> {
+    (!rows.is_empty()).then(|| record(take(rows)))
+}
+
+/// A record that defines nothing, as [`Writer::add`] takes it.
+pub struct Plain(Record);
+
+macro_rules! plain {
+    ($($name:ident)*) => {$(
+        impl From<$name> for Plain {
+            fn from(body: $name) -> Self {
+                Self(Record::$name(body))
+            }
+        }
+    )*};
+}
+
+plain!(Gap CpuTime Rename Exit Switch Mark Span Readings LoggedEvent Notice Progress End);

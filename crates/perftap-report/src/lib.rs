@@ -1,0 +1,1 @@
+//! Views, comparisons and exports of perftap recordings.

@@ -1,0 +1,1 @@
+//! The perftap session engine and its control socket.

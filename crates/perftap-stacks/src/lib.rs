@@ -1,0 +1,1 @@
+//! Turns raw samples into the named stacks of a perftap recording.

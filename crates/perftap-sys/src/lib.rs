@@ -1,0 +1,3 @@
+//! Safe wrappers around the system calls that perftap needs. All of its `unsafe` code is here.
+
+pub mod mapped;

@@ -1,0 +1,3 @@
+//! The `perftap` command.
+
+fn main() {}
