@@ -1,1 +1,4 @@
 //! What perftap reads from Linux: events, counters and processes.
+
+pub mod denial;
+pub mod proc;

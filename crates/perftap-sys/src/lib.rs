@@ -1,3 +1,5 @@
 //! Safe wrappers around the system calls that perftap needs. All of its `unsafe` code is here.
 
+pub mod clock;
 pub mod mapped;
+pub mod perf;

@@ -1,0 +1,241 @@
+//! Readers of `/proc`. Processes vanish at any moment, so each gives `None` or nothing when it fails.
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+/// The fields of a `stat` file that perftap uses. Times are in nanoseconds, in steps of a clock tick.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stat {
+    /// The `comm`: at most 15 bytes.
+    pub name: Vec<u8>,
+    /// `R`, `S`, `D`, `T`, `Z` and so on. A process whose first thread has ended shows `Z`.
+    pub state: u8,
+    /// The parent's pid.
+    pub parent: u32,
+    /// Whether it is a kernel thread.
+    pub is_kernel_thread: bool,
+    /// Page faults that needed no I/O.
+    pub minor_faults: u64,
+    /// Page faults that did.
+    pub major_faults: u64,
+    /// CPU time in user mode.
+    pub user_time: u64,
+    /// CPU time in the kernel.
+    pub system_time: u64,
+    /// CPU time in user mode of the children that it has reaped, and theirs.
+    pub children_user_time: u64,
+    /// The same, in the kernel.
+    pub children_system_time: u64,
+    /// How many threads it has, an ended first thread included.
+    pub threads: u32,
+    /// When it started, since boot. With the pid, this identifies a process.
+    pub start_time: u64,
+}
+
+impl Stat {
+    /// Whether every thread has ended.
+    pub fn has_exited(&self) -> bool {
+        matches!(self.state, b'Z' | b'X') && self.threads <= 1
+    }
+
+    fn parse(text: &[u8]) -> Option<Self> {
+        const PF_KTHREAD: u64 = 0x0020_0000;
+        // The name may hold spaces and brackets of its own.
+        let open = text.iter().position(|&byte| byte == b'(')?;
+        let close = text.iter().rposition(|&byte| byte == b')')?;
+        let fields: Vec<&str> =
+            str::from_utf8(text.get(close + 1..)?).ok()?.split_ascii_whitespace().collect();
+        // Numbered as in proc_pid_stat(5).
+        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+        let tick = 1_000_000_000 / rustix::param::clock_ticks_per_second();
+        Some(Self {
+            name: text.get(open + 1..close)?.to_vec(),
+            state: *fields.first()?.as_bytes().first()?,
+            parent: field(4)? as u32,
+            is_kernel_thread: field(9)? & PF_KTHREAD != 0,
+            minor_faults: field(10)?,
+            major_faults: field(12)?,
+            user_time: field(14)? * tick,
+            system_time: field(15)? * tick,
+            children_user_time: field(16)? * tick,
+            children_system_time: field(17)? * tick,
+            threads: field(20)? as u32,
+            start_time: field(22)? * tick,
+        })
+    }
+}
+
+/// A process's state, summed over its threads.
+pub fn stat(pid: u32) -> Option<Stat> {
+    Stat::parse(&fs::read(format!("/proc/{pid}/stat")).ok()?)
+}
+
+/// One thread's state.
+pub fn thread_stat(pid: u32, tid: u32) -> Option<Stat> {
+    Stat::parse(&fs::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?)
+}
+
+/// One thread's CPU time in nanoseconds.
+pub fn thread_cpu_time(pid: u32, tid: u32) -> Option<u64> {
+    let exact = fs::read_to_string(format!("/proc/{pid}/task/{tid}/schedstat")).ok();
+    exact
+        .and_then(|text| text.split(' ').next()?.parse().ok())
+        .or_else(|| thread_stat(pid, tid).map(|stat| stat.user_time + stat.system_time))
+}
+
+/// A thread's name.
+pub fn thread_name(pid: u32, tid: u32) -> Option<Vec<u8>> {
+    let mut name = fs::read(format!("/proc/{pid}/task/{tid}/comm")).ok()?;
+    name.pop();
+    Some(name)
+}
+
+/// The value of a line of a process's or thread's `status` file, such as `Tgid`.
+pub fn status_field(id: u32, key: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{id}/status")).ok()?;
+    let value = |line: &str| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned());
+    String::from_utf8_lossy(&status).lines().find_map(value)
+}
+
+/// The real user id of a process.
+pub fn uid(pid: u32) -> Option<u32> {
+    status_field(pid, "Uid")?.split_whitespace().next()?.parse().ok()
+}
+
+/// Every process that is visible.
+pub fn pids() -> Vec<u32> {
+    numbered_entries(Path::new("/proc"))
+}
+
+/// The threads of a process.
+pub fn tasks(pid: u32) -> Vec<u32> {
+    numbered_entries(Path::new(&format!("/proc/{pid}/task")))
+}
+
+/// The child processes of a process, ended ones that it has not reaped included.
+pub fn children(pid: u32) -> Vec<u32> {
+    // Each thread lists only its own children, and some kernels list none. Asking every process for
+    // its parent is also cheaper than asking thousands of threads.
+    const MANY_THREADS: usize = 256;
+    let threads = tasks(pid);
+    if threads.len() > MANY_THREADS || !Path::new("/proc/thread-self/children").exists() {
+        let is_child = |&other: &u32| stat(other).is_some_and(|stat| stat.parent == pid);
+        return pids().into_iter().filter(is_child).collect();
+    }
+    let lists = threads
+        .iter()
+        .filter_map(|tid| fs::read_to_string(format!("/proc/{pid}/task/{tid}/children")).ok());
+    lists.flat_map(|list| list.split(' ').flat_map(str::parse).collect::<Vec<u32>>()).collect()
+}
+
+fn numbered_entries(folder: &Path) -> Vec<u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// A line of a `maps` file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MapsEntry {
+    /// The first address.
+    pub start: u64,
+    /// The address after the last.
+    pub end: u64,
+    /// Whether it may hold code.
+    pub executable: bool,
+    /// Where in the file it starts.
+    pub offset: u64,
+    /// The major and minor number of the file's device.
+    pub device: (u32, u32),
+    /// The file's inode; 0 without a file.
+    pub inode: u64,
+    /// The file's path, perhaps with ` (deleted)` after it; a name in brackets; or nothing.
+    pub path: PathBuf,
+}
+
+impl MapsEntry {
+    fn parse(line: &[u8]) -> Option<Self> {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut field = || str::from_utf8(fields.next()?).ok();
+        let hex = |text| u64::from_str_radix(text, 16).ok();
+        let (start, end) = field()?.split_once('-')?;
+        let (permissions, offset) = (field()?, field()?);
+        let (major, minor) = field()?.split_once(':')?;
+        let inode = field()?.parse().ok()?;
+        let path = fields.next().unwrap_or_default().trim_ascii_start();
+        Some(Self {
+            start: hex(start)?,
+            end: hex(end)?,
+            executable: permissions.contains('x'),
+            offset: hex(offset)?,
+            device: (hex(major)? as u32, hex(minor)? as u32),
+            inode,
+            path: OsString::from_vec(path.to_vec()).into(),
+        })
+    }
+}
+
+/// A thread of the process that still has its memory and files: not the first, if that has ended.
+pub fn live_thread(pid: u32) -> Option<u32> {
+    let has_memory = |&tid: &u32| fs::read_link(format!("/proc/{tid}/exe")).is_ok();
+    Some(pid).filter(has_memory).or_else(|| tasks(pid).into_iter().find(has_memory))
+}
+
+/// The memory mappings of a process, in order of address.
+pub fn maps(pid: u32) -> Vec<MapsEntry> {
+    let text = fs::read(format!("/proc/{}/maps", live_thread(pid).unwrap_or(pid)));
+    text.unwrap_or_default().split(|&byte| byte == b'\n').filter_map(MapsEntry::parse).collect()
+}
+
+/// The value of a setting under `/proc/sys`, such as `kernel/perf_event_paranoid`.
+pub fn setting<T: FromStr>(name: &str) -> Option<T> {
+    fs::read_to_string(Path::new("/proc/sys").join(name)).ok()?.trim().parse().ok()
+}
+
+/// The numbers in a list such as `0-3,8`.
+pub fn parse_cpu_list(list: &str) -> Vec<u32> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse::<u32>().ok()?..=last.parse().ok()?)
+    };
+    list.trim().split(',').filter_map(range).flatten().collect()
+}
+
+/// The CPUs that are online.
+pub fn online_cpus() -> Vec<u32> {
+    let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
+    let number = |line: &str| line.strip_prefix("cpu")?.split(' ').next()?.parse().ok();
+    // Containers often show a made-up /proc/stat, and sometimes no /sys.
+    fs::read_to_string("/sys/devices/system/cpu/online")
+        .map_or_else(|_| stat.lines().filter_map(number).collect(), |list| parse_cpu_list(&list))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_may_look_like_the_fields_after_it() {
+        let line = b"7 (a) R 9 (\xff) S 1 7 7 0 -1 4194304 11 0 12 0 3 4 5 6 20 0 2 0 99 0 0\n";
+        let stat = Stat::parse(line).unwrap();
+        assert_eq!(stat.name, b"a) R 9 (\xff");
+        assert_eq!((stat.state, stat.parent, stat.threads), (b'S', 1, 2));
+        assert_eq!((stat.user_time, stat.children_system_time), (30_000_000, 60_000_000));
+    }
+
+    #[test]
+    fn a_mapped_path_may_hold_spaces() {
+        let line = b"7f00-8f00 r-xp 00002000 fe:01 42      /opt/my app/lib.so (deleted)";
+        let entry = MapsEntry::parse(line).unwrap();
+        assert_eq!((entry.start, entry.end, entry.offset), (0x7f00, 0x8f00, 0x2000));
+        assert_eq!((entry.executable, entry.device, entry.inode), (true, (0xfe, 1), 42));
+        assert_eq!(entry.path, Path::new("/opt/my app/lib.so (deleted)"));
+    }
+
+    #[test]
+    fn cpu_lists_have_ranges_and_holes() {
+        assert_eq!(parse_cpu_list("0-2,5,8-9\n"), [0, 1, 2, 5, 8, 9]);
+    }
+}

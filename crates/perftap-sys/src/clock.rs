@@ -1,0 +1,38 @@
+//! Clocks.
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// `CLOCK_MONOTONIC` in nanoseconds, as the kernel stamps its records: without the offset of any time
+/// namespace that perftap runs in.
+pub fn now() -> u64 {
+    static OFFSET: std::sync::LazyLock<i64> = std::sync::LazyLock::new(own_offset);
+    let time = clock_gettime(ClockId::Monotonic);
+    (time.tv_sec * 1_000_000_000 + time.tv_nsec - *OFFSET) as u64
+}
+
+fn own_offset() -> i64 {
+    namespace_offset("self")
+}
+
+/// By how many nanoseconds the `CLOCK_MONOTONIC` of a process (a pid or `self`) is ahead of [`now`].
+pub fn namespace_offset(process: &str) -> i64 {
+    let offsets = std::fs::read_to_string(format!("/proc/{process}/timens_offsets"));
+    let offset = |line: &str| {
+        let mut fields = line.strip_prefix("monotonic")?.split_whitespace();
+        let mut number = || fields.next()?.parse::<i64>().ok();
+        number()?.checked_mul(1_000_000_000)?.checked_add(number()?)
+    };
+    offsets.unwrap_or_default().lines().find_map(offset).unwrap_or(0)
+}
+
+/// The CPU time of a process in nanoseconds, with that of its ended threads; `None` once it is reaped.
+///
+/// It needs no privilege. The time of a running thread may be up to one scheduler tick old.
+pub fn process_cpu_time(pid: u32) -> Option<u64> {
+    // The kernel's MAKE_PROCESS_CPUCLOCK(pid, CPUCLOCK_SCHED).
+    let clock = (!(pid as libc::clockid_t) << 3) | 2;
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is a valid place for the result.
+    let result = unsafe { libc::clock_gettime(clock, &mut time) };
+    (result == 0).then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+}
