@@ -38,7 +38,7 @@ pub fn explain(error: &io::Error, wanted: Wanted) -> String {
     }
 }
 
-fn can_sample_self() -> bool {
+pub(crate) fn can_sample_self() -> bool {
     let config = abi::PERF_COUNT_SW_DUMMY.into();
     let mut attr = Attr { type_: abi::PERF_TYPE_SOFTWARE, config, ..Attr::default() };
     attr.set_exclude_kernel(1);

@@ -1,0 +1,115 @@
+//! The events that can trigger samples, and the tracepoints that can be logged.
+
+mod catalogue;
+mod fields;
+mod logged;
+mod machine;
+mod pace;
+mod pmu;
+mod portable;
+#[cfg(test)]
+mod tests;
+mod tracefs;
+
+pub use logged::{LoggedTracepoint, logged};
+use machine::Machine;
+use serde::{Deserialize, Serialize};
+
+pub use crate::arch::syscall_name;
+
+/// How often to sample.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Pace {
+    /// What suits the event.
+    #[default]
+    Default,
+    /// Samples per second of CPU time; only for the CPU.
+    Rate(u64),
+    /// One sample in this many events; nanoseconds for the timer.
+    Interval(u64),
+    /// One sample in this many cycles, converted to time for the timer; only for the CPU.
+    Cycles(u64),
+}
+
+/// What kind of thing triggers a sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Trigger {
+    /// CPU time, by the kernel's timer.
+    Timer,
+    /// CPU time, by the processor's cycle counter.
+    Cycles,
+    /// Page faults.
+    PageFaults,
+    /// System calls: the tracepoint `raw_syscalls:sys_enter`.
+    Syscalls,
+    /// Another counter of the processor or the kernel.
+    Counter,
+    /// Another tracepoint.
+    Tracepoint,
+}
+
+/// What to pass to `perf_event_open`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    /// The attribute's `type`.
+    pub kind: u32,
+    /// Its `config`, `config1` and `config2`.
+    pub config: [u64; 3],
+    /// The CPUs that have this source; `None` for all.
+    pub cpus: Option<Vec<u32>>,
+}
+
+/// An event that this account can sample on this machine.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SamplingEvent {
+    /// What it really is: `timer` or `cycles`, never `cpu`.
+    pub name: String,
+    /// Its kind.
+    pub trigger: Trigger,
+    /// One source, or one for each type of core.
+    pub sources: Vec<Source>,
+    /// The real distance between samples; nanoseconds for the timer.
+    pub interval: u64,
+    /// The CPU's clock rate.
+    pub nominal_hz: u64,
+    /// Whether this account may sample in the kernel.
+    pub kernel: bool,
+    /// Where the result differs from what was asked for, in whole sentences.
+    pub notices: Vec<String>,
+}
+
+/// A row of `perftap events`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Listed {
+    /// What to pass to `--event`.
+    pub name: String,
+    /// Its other spellings.
+    pub aliases: Vec<String>,
+    /// Its kind.
+    pub kind: Trigger,
+    /// What it counts.
+    pub description: String,
+    /// The distance between samples if none is given; nanoseconds for the timer.
+    pub default_interval: u64,
+    /// Whether this account can sample it on this machine.
+    pub works: bool,
+    /// If not, the cause and the remedy.
+    pub why_not: Option<String>,
+}
+
+/// Looks an event up by name, checks that it opens, and settles its interval.
+pub fn resolve(name: &str, pace: Pace) -> anyhow::Result<SamplingEvent> {
+    catalogue::resolve(&Machine::this(), name, pace)
+}
+
+/// The portable events, then this processor's own counters.
+pub fn list() -> Vec<Listed> {
+    catalogue::list(&Machine::this())
+}
+
+/// The call's number in the raw data (without its length) of a `raw_syscalls:sys_enter` sample.
+pub fn syscall_number(raw: &[u8]) -> Option<i64> {
+    const COMMON_FIELDS: usize = 8;
+    raw.get(COMMON_FIELDS..)?.first_chunk().copied().map(i64::from_ne_bytes)
+}

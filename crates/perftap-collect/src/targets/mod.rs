@@ -1,0 +1,9 @@
+//! Finding the processes to profile: by pid, by name, or by cgroup.
+
+mod group;
+mod names;
+mod table;
+
+pub use group::Group;
+pub use names::{find, matching};
+pub use table::{ProcessRow, list};

@@ -1,0 +1,146 @@
+//! From a pid or a name to processes.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::{fs, iter};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::table::user_name;
+use crate::proc::{self, Stat};
+use crate::spelling::suggestion;
+
+/// The kernel cuts a process's `comm` to this length.
+const COMM_LENGTH: usize = 15;
+
+/// The process that the user means. Of a family that shares the name, it is the topmost.
+pub fn find(pid_or_name: &str) -> Result<Vec<u32>> {
+    ensure!(!pid_or_name.is_empty(), "the target is empty; give a pid or a process name");
+    let is_number = pid_or_name.bytes().all(|byte| byte.is_ascii_digit());
+    Ok(vec![if is_number { by_id(pid_or_name)? } else { by_name(pid_or_name)? }])
+}
+
+/// Every live process with this name, other than perftap and the processes that it runs under.
+pub fn matching(name: &str) -> Vec<u32> {
+    let ours = lineage(std::process::id());
+    let is_target = |(pid, stat): &(u32, Stat)| {
+        is_live_program(stat) && !ours.contains(pid) && !is_perftap(*pid, stat)
+    };
+    named(name).filter(is_target).map(|(pid, _)| pid).collect()
+}
+
+pub(super) fn is_live_program(stat: &Stat) -> bool {
+    !stat.is_kernel_thread && !stat.has_exited()
+}
+
+fn by_id(id: &str) -> Result<u32> {
+    let pid = id.parse().ok().and_then(|tid| proc::status_field(tid, "Tgid")?.parse().ok());
+    let (pid, stat) = pid
+        .and_then(|pid| Some((pid, proc::stat(pid)?)))
+        .with_context(|| format!("there is no process {id}; `perftap ps` lists those that run"))?;
+    check(pid, &stat)?;
+    Ok(pid)
+}
+
+fn check(pid: u32, stat: &Stat) -> Result<()> {
+    let process = format!("process {pid} ({})", printable(&stat.name));
+    ensure!(pid != std::process::id(), "{process} is perftap itself");
+    ensure!(!stat.is_kernel_thread, "{process} is a kernel thread; perftap profiles programs");
+    let parent = stat.parent;
+    ensure!(
+        !stat.has_exited(),
+        "{process} has exited; it is a zombie that {parent} has not reaped"
+    );
+    Ok(())
+}
+
+fn by_name(name: &str) -> Result<u32> {
+    let matches = matching(name);
+    let is_topmost = |&pid: &u32| !lineage(pid)[1..].iter().any(|above| matches.contains(above));
+    let families: Vec<u32> = matches.iter().copied().filter(is_topmost).collect();
+    match families[..] {
+        [pid] => Ok(pid),
+        [] => explain_absence(name),
+        _ => {
+            let lines: String = families.iter().map(|&pid| describe(pid)).collect();
+            bail!("{} unrelated processes are called `{name}`; give a pid:{lines}", families.len())
+        }
+    }
+}
+
+fn explain_absence(name: &str) -> Result<u32> {
+    if let Some((pid, stat)) = named(name).next() {
+        check(pid, &stat)?;
+        bail!("`{name}` matches only perftap or a process that started it; give its pid, {pid}");
+    }
+    let running = proc::pids().into_iter().filter_map(proc::stat).filter(is_live_program);
+    let hint = suggestion(name, running.map(|stat| printable(&stat.name)));
+    bail!("there is no process called `{name}`{hint}; `perftap ps` lists those that run")
+}
+
+fn describe(pid: u32) -> String {
+    let user = proc::uid(pid).map(user_name).unwrap_or_default();
+    let command: String = printable(&arguments(pid).join(&b' ')).chars().take(100).collect();
+    format!("\n  {pid:>7}  {user}  {command}")
+}
+
+fn printable(name: &[u8]) -> String {
+    String::from_utf8_lossy(name).replace(char::is_control, "\u{fffd}")
+}
+
+/// The process, its parent, and so on.
+fn lineage(pid: u32) -> Vec<u32> {
+    // A pid that is reused meanwhile could close a loop.
+    const DEEPEST: usize = 4096;
+    let parent = |&pid: &u32| proc::stat(pid).map(|stat| stat.parent).filter(|&parent| parent != 0);
+    iter::successors(Some(pid), parent).take(DEEPEST).collect()
+}
+
+pub(super) fn is_perftap(pid: u32, stat: &Stat) -> bool {
+    stat.name == b"perftap"
+        || executable(pid).is_some_and(|path| Some(path) == executable(std::process::id()))
+}
+
+fn named(name: &str) -> impl Iterator<Item = (u32, Stat)> {
+    let path = name.contains('/').then(|| fs::canonicalize(name).ok()).flatten();
+    let processes = proc::pids().into_iter().filter_map(|pid| Some((pid, proc::stat(pid)?)));
+    processes.filter(move |(pid, stat)| {
+        // A first thread that has ended has neither an executable nor arguments.
+        let thread =
+            (stat.state == b'Z').then(|| proc::live_thread(*pid)).flatten().unwrap_or(*pid);
+        let (name, path) = (name.as_bytes(), path.as_ref().map(|path| path.as_os_str()));
+        stat.name == name || !stat.is_kernel_thread && is_called(thread, &stat.name, name, path)
+    })
+}
+
+fn is_called(thread: u32, comm: &[u8], name: &[u8], path: Option<&OsStr>) -> bool {
+    let (executable, arguments) = (executable(thread), arguments(thread));
+    let is_it = |full: &Vec<u8>| {
+        base_name(full) == name || full == name || path.is_some_and(|path| path.as_bytes() == full)
+    };
+    if executable.iter().chain(arguments.first()).any(is_it) {
+        return !name.is_empty();
+    }
+    if comm.len() != COMM_LENGTH || !name.starts_with(comm) {
+        return false;
+    }
+    // The name may be one that the kernel has cut. A script's whole name is among its arguments,
+    // and tells it from another that begins the same.
+    let bases = executable.iter().chain(&arguments).map(|full| base_name(full));
+    let uncut: Vec<&[u8]> = bases.filter(|base| base.starts_with(comm)).collect();
+    uncut.is_empty() || uncut.contains(&name)
+}
+
+fn executable(pid: u32) -> Option<Vec<u8>> {
+    let path = fs::read_link(format!("/proc/{pid}/exe")).ok()?.into_os_string().into_vec();
+    Some(path.strip_suffix(b" (deleted)").unwrap_or(&path).to_vec())
+}
+
+fn arguments(pid: u32) -> Vec<Vec<u8>> {
+    let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    line.strip_suffix(b"\0").unwrap_or(&line).split(|&byte| byte == 0).map(Vec::from).collect()
+}
+
+fn base_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
+}

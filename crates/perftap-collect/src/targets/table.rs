@@ -1,0 +1,63 @@
+//! The table of `perftap ps`.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use perftap_sys::clock::process_cpu_time;
+use perftap_sys::users;
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::names::is_live_program;
+use crate::{denial, proc};
+
+const WINDOW: Duration = Duration::from_millis(200);
+
+/// A running program.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ProcessRow {
+    /// Its pid.
+    pub pid: u32,
+    /// Its `comm`, which may hold control characters.
+    pub name: String,
+    /// Its owner's name, or else the user id.
+    pub user: String,
+    /// Its use of the CPU just now; 100 is one whole core.
+    pub cpu_percent: f64,
+    /// How many threads it has.
+    pub threads: u32,
+    /// Whether this account may attach to it.
+    pub may_attach: bool,
+}
+
+/// Every program but the caller, busiest first. It takes a fifth of a second.
+pub fn list() -> Vec<ProcessRow> {
+    let reading = |pid| Some((pid, (process_cpu_time(pid)?, Instant::now())));
+    let before: FxHashMap<_, _> = proc::pids().into_iter().filter_map(reading).collect();
+    sleep(WINDOW);
+    let may_sample = denial::can_sample_self();
+    let mut user_names = FxHashMap::default();
+    let row = |pid| {
+        let stat = proc::stat(pid).filter(is_live_program)?;
+        let (spent, window) = before.get(&pid).map_or((0, WINDOW), |&(ns, at)| (ns, at.elapsed()));
+        let share = process_cpu_time(pid)?.saturating_sub(spent) as f64 / window.as_nanos() as f64;
+        let user = user_names.entry(proc::uid(pid)?).or_insert_with_key(|&uid| user_name(uid));
+        Some(ProcessRow {
+            pid,
+            name: String::from_utf8_lossy(&stat.name).into_owned(),
+            user: user.clone(),
+            cpu_percent: (share * 1000.0).round() / 10.0,
+            threads: stat.threads,
+            // The kernel guards a thread's executable with the same check as its events.
+            may_attach: may_sample && proc::live_thread(pid).is_some(),
+        })
+    };
+    let others = proc::pids().into_iter().filter(|&pid| pid != std::process::id());
+    let mut rows: Vec<ProcessRow> = others.filter_map(row).collect();
+    rows.sort_by(|a, b| b.cpu_percent.total_cmp(&a.cpu_percent).then(a.pid.cmp(&b.pid)));
+    rows
+}
+
+pub(super) fn user_name(uid: u32) -> String {
+    users::by_uid(uid).map_or_else(|| uid.to_string(), |user| user.name)
+}

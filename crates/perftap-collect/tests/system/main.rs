@@ -1,0 +1,5 @@
+//! Events, targets, counters and the in-process API, against the real kernel.
+
+mod events;
+mod support;
+mod targets;

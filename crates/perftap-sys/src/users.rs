@@ -1,0 +1,85 @@
+//! Accounts, as the system's name service knows them.
+
+use std::ffi::{CStr, CString, OsStr, c_char, c_int};
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+/// An account.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct User {
+    /// Its login name.
+    pub name: String,
+    /// Its user id.
+    pub uid: u32,
+    /// Its primary group.
+    pub gid: u32,
+    /// Its home folder.
+    pub home: PathBuf,
+}
+
+/// The account with this login name.
+pub fn by_name(name: &str) -> Option<User> {
+    let name = CString::new(name).ok()?;
+    // SAFETY: `look_up` passes pointers that are valid for the call, and the buffer's real size.
+    look_up(|entry, buffer, size, found| unsafe {
+        libc::getpwnam_r(name.as_ptr(), entry, buffer, size, found)
+    })
+}
+
+/// The account with this user id.
+pub fn by_uid(uid: u32) -> Option<User> {
+    // SAFETY: as in `by_name`.
+    look_up(|entry, buffer, size, found| unsafe {
+        libc::getpwuid_r(uid, entry, buffer, size, found)
+    })
+}
+
+/// The groups that a login would give the account, its primary group included.
+pub fn groups(user: &User) -> Vec<u32> {
+    const NGROUPS_MAX: c_int = 65536;
+    let Ok(name) = CString::new(user.name.as_str()) else { return vec![user.gid] };
+    let mut count = NGROUPS_MAX;
+    let mut groups = vec![user.gid; count as usize];
+    // SAFETY: `groups` has room for `count` ids.
+    unsafe { libc::getgrouplist(name.as_ptr(), user.gid, groups.as_mut_ptr(), &mut count) };
+    groups.truncate(count as usize);
+    groups.sort_unstable();
+    groups.dedup();
+    groups
+}
+
+fn look_up(
+    call: impl Fn(*mut libc::passwd, *mut c_char, usize, *mut *mut libc::passwd) -> c_int,
+) -> Option<User> {
+    let mut buffer = vec![0; 1 << 16];
+    let mut entry = MaybeUninit::uninit();
+    let mut found = std::ptr::null_mut();
+    call(entry.as_mut_ptr(), buffer.as_mut_ptr(), buffer.len(), &mut found);
+    // SAFETY: `found` is null, or points to `entry`, which the call has then filled in.
+    let entry = unsafe { found.as_ref() }?;
+    // SAFETY: the entry's strings end in a NUL and lie in `buffer`, which is still alive.
+    let text = |text: *mut c_char| (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) });
+    Some(User {
+        name: text(entry.pw_name)?.to_string_lossy().into_owned(),
+        uid: entry.pw_uid,
+        gid: entry.pw_gid,
+        home: OsStr::from_bytes(text(entry.pw_dir).unwrap_or(c"/").to_bytes()).into(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn root_is_found_both_ways_and_strangers_are_not() {
+        let root = by_name("root").unwrap();
+        assert_eq!((root.uid, root.gid), (0, 0));
+        assert!(root.home.is_absolute());
+        assert_eq!(groups(&root)[0], 0);
+        assert_eq!(by_uid(0), Some(root));
+        assert_eq!(by_name("no such\0user"), None);
+        assert_eq!(by_uid(3_999_999_999), None);
+    }
+}
