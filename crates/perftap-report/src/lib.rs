@@ -1,1 +1,20 @@
 //! Views, comparisons and exports of perftap recordings.
+//!
+//! A [`Profile`] is a loaded recording. A [`Metric`] and a [`Filter`] turn it into a [`Selection`]:
+//! weighted stacks. Every view and export is a function of a selection, and every view gives a
+//! [`Report`] of [`Table`]s, which [`render`] writes out. Nothing here touches the system.
+
+#![allow(dead_code, reason = "the views and exports that follow use it")]
+
+pub mod export;
+pub mod model;
+mod query;
+pub mod render;
+mod report;
+mod table;
+pub mod views;
+
+pub use model::Profile;
+pub use query::{Filter, Metric, MyCode, Quality, Selection, Unit};
+pub use report::{Head, Report};
+pub use table::{Cell, Column, Layout, Table};

@@ -1,0 +1,114 @@
+//! Flame graphs as SVG.
+
+use std::hash::BuildHasher;
+use std::io::{self, Write};
+
+use crate::render::escape::markup;
+use crate::render::{short_name, units};
+use crate::{Head, Selection};
+
+const WIDTH: f64 = 1200.0;
+const MARGIN: f64 = 10.0;
+const ROW_HEIGHT: u32 = 17;
+const CHARACTER_WIDTH: f64 = 7.25;
+/// Frames below this percentage, a tenth of a pixel, are not drawn.
+pub(crate) const NARROWEST_PERCENT: f64 = 0.01;
+
+/// A frame of a flame graph. They are listed depth first.
+pub(crate) struct Block<'a> {
+    pub(crate) depth: u32,
+    pub(crate) name: &'a str,
+    pub(crate) cost: u64,
+    /// What its tooltip says after the name.
+    pub(crate) details: String,
+    /// Red, green and blue.
+    pub(crate) color: [u8; 3],
+}
+
+/// Writes a flame graph. In a browser a click zooms, and frames can be searched.
+pub fn svg(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
+    let (profile, code, head) = (selection.profile, selection.code(), Head::of(selection));
+    let tree = selection.tree_by_program();
+    let name = |node| match tree.parent(node) {
+        crate::model::ROOT => &profile.processes[tree.label(node) as usize].name,
+        _ => &code.function(tree.label(node)).name,
+    };
+    let branches = tree.branches(selection.share(NARROWEST_PERCENT), name);
+    let blocks = branches.iter().filter(|branch| !branch.pooled).map(|branch| {
+        let (name, cost) = (branch.name(profile), branch.cost.total);
+        let shade = (rustc_hash::FxBuildHasher.hash_one(name) % 64) as u8;
+        let color = match branch.function() {
+            Some(function) if code.module_of(function).is_none() => [200, 200, 200],
+            Some(function) if code.in_kernel(function) => [120 + shade, 170 + shade / 2, 235],
+            Some(_) => [245, 130 + shade + shade / 2, 70 + shade / 2],
+            None => [170, 210, 160],
+        };
+        let details =
+            format!("{}, {}", units::cost(cost, head.unit), units::share(cost, head.total));
+        Block { depth: branch.depth, name, cost, details, color }
+    });
+    let heading = [vec![head.title(), head.method()], head.warnings()].concat();
+    draw(&heading, &blocks.collect::<Vec<_>>(), head.total, out)
+}
+
+/// Draws the blocks upwards from their roots, under the lines of a heading.
+pub(crate) fn draw(
+    heading: &[String],
+    blocks: &[Block],
+    total: u64,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let levels = blocks.iter().map(|block| block.depth + 1).max().unwrap_or(0);
+    let floor = (heading.len() as u32 + levels + 1) * ROW_HEIGHT;
+    let height = floor + ROW_HEIGHT;
+    writeln!(
+        out,
+        r##"<?xml version="1.0" encoding="UTF-8"?>
+<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="monospace" font-size="12">
+<style>g, #search {{ cursor: pointer }} g:hover rect {{ stroke: #000 }} .match rect {{ fill: #d6f }}</style>
+<rect id="background" width="100%" height="100%" fill="#fff"/>
+<text id="search" x="{}" y="{ROW_HEIGHT}" text-anchor="end" fill="#06c"></text>"##,
+        WIDTH - MARGIN
+    )?;
+    for (row, line) in (1..).zip(heading) {
+        let weight = if row == 1 { "bold" } else { "normal" };
+        let (y, line) = (row * ROW_HEIGHT, markup(line));
+        writeln!(out, r#"<text x="{MARGIN}" y="{y}" font-weight="{weight}">{line}</text>"#)?;
+    }
+    let scale = (WIDTH - 2.0 * MARGIN) / total.max(1) as f64;
+    // Where the next block of each level begins.
+    let mut starts = vec![0];
+    for block in blocks {
+        starts.truncate(block.depth as usize + 1);
+        let start = starts[block.depth as usize];
+        starts[block.depth as usize] += block.cost;
+        starts.push(start);
+        let (x, width) = (MARGIN + start as f64 * scale, block.cost as f64 * scale);
+        let y = floor - (block.depth + 1) * ROW_HEIGHT;
+        let (short, [red, green, blue]) = (short_name(block.name), block.color);
+        writeln!(
+            out,
+            r##"<g data-start="{start}" data-cost="{}" data-label="{}"><title>{} ({})</title><rect x="{x:.2}" y="{y}" width="{width:.2}" height="{}" fill="#{red:02x}{green:02x}{blue:02x}"/><text x="{:.2}" y="{}">{}</text></g>"##,
+            block.cost,
+            markup(&short),
+            markup(block.name),
+            markup(&block.details),
+            ROW_HEIGHT - 1,
+            x + 3.0,
+            y + 12,
+            markup(&label(&short, width)),
+        )?;
+    }
+    let script = include_str!("flame.js");
+    let call = format!("enliven({total}, {MARGIN}, {}, {CHARACTER_WIDTH});", WIDTH - 2.0 * MARGIN);
+    writeln!(out, "<script><![CDATA[\n{script}{call}\n]]></script>\n</svg>")
+}
+
+/// As much of a name as fits a width.
+fn label(name: &str, width: f64) -> String {
+    match ((width - 4.0) / CHARACTER_WIDTH) as usize {
+        room if room >= name.chars().count() => name.into(),
+        0..3 => String::new(),
+        room => name.chars().take(room - 1).chain(['…']).collect(),
+    }
+}

@@ -1,0 +1,57 @@
+//! Folded stacks, as flame graph tools read them.
+
+use std::io::{self, Write};
+
+use rustc_hash::FxHashMap;
+
+use crate::Selection;
+use crate::query::{Branch, Tree};
+use crate::render::escape::printable;
+
+/// A selection's call tree with nothing but names, so that namesakes are merged.
+pub(crate) struct NamedTree<'p> {
+    pub(crate) names: Vec<&'p str>,
+    /// Labelled with indices into `names`: a program, then its functions.
+    pub(crate) tree: Tree<'static>,
+}
+
+impl<'p> NamedTree<'p> {
+    pub(crate) fn new(selection: &Selection<'p>) -> Self {
+        let profile = selection.profile;
+        let (mut names, mut known) = (Vec::new(), FxHashMap::default());
+        let mut intern = |name: &'p String| {
+            *known.entry(name).or_insert_with(|| {
+                names.push(name.as_str());
+                names.len() as u32 - 1
+            })
+        };
+        let functions: Vec<_> = profile.code.functions.iter().map(|it| intern(&it.name)).collect();
+        let programs: Vec<_> = profile.processes.iter().map(|it| intern(&it.name)).collect();
+        let costs = selection.grouped(|id| programs[profile.threads[id.index()].process.index()]);
+        let name_of = |site| functions[profile.code.site(site).function as usize];
+        Self { names, tree: selection.stacks.regrouped(&costs, name_of) }
+    }
+
+    /// The tree depth first, in alphabetical order.
+    pub(crate) fn branches(&self, least: u64) -> Vec<Branch> {
+        self.tree.branches(least, |node| self.names[self.tree.label(node) as usize])
+    }
+}
+
+/// Writes a line for each stack: `process;root;…;leaf weight`.
+pub fn folded(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
+    let named = NamedTree::new(selection);
+    // The format has no escape for its separator.
+    let names: Vec<_> = named.names.iter().map(|name| printable(name).replace(';', ":")).collect();
+    let (mut line, mut ends) = (String::new(), vec![0]);
+    for branch in named.branches(0) {
+        ends.truncate(branch.depth as usize + 1);
+        line.truncate(ends[branch.depth as usize]);
+        line.extend([if branch.depth > 0 { ";" } else { "" }, &names[branch.label as usize]]);
+        ends.push(line.len());
+        if branch.cost.own > 0 {
+            writeln!(out, "{line} {}", branch.cost.own)?;
+        }
+    }
+    Ok(())
+}

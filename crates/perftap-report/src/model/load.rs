@@ -1,0 +1,149 @@
+//! Reads a recording into a [`Profile`].
+
+use std::io::Read;
+
+use perftap_format::{End, Ending, Nanos, OpenError, Reader, Record, StackNode, Task};
+
+use super::merge::Definitions;
+use super::{Code, Process, Profile, Samples, Stacks, Thread};
+
+/// The name of the thread that stands for a whole process.
+const UNKNOWN_THREAD: &str = "[unknown thread]";
+
+impl Profile {
+    /// Reads a recording, as far as it is whole.
+    pub fn load(input: impl Read) -> Result<Self, OpenError> {
+        let mut reader = Reader::new(input)?;
+        let mut loader = Loader {
+            profile: Self::empty(),
+            code: Definitions::default(),
+            stacks: vec![],
+            end: None,
+        };
+        for record in &mut reader {
+            loader.add(record?);
+        }
+        Ok(loader.finish(reader.ending()))
+    }
+
+    fn empty() -> Self {
+        Self {
+            origin: Default::default(),
+            setup: None,
+            duration: 0,
+            partial: None,
+            notices: vec![],
+            code: Code::default(),
+            processes: vec![],
+            threads: vec![],
+            marks: vec![],
+            spans: vec![],
+            switches: vec![],
+            counters: vec![],
+            readings: vec![],
+            event_types: vec![],
+            events: vec![],
+            stacks: Stacks::new(&[], &[]),
+            samples: Samples::default(),
+            gaps: vec![],
+            cpu_times: vec![],
+        }
+    }
+}
+
+struct Loader {
+    profile: Profile,
+    code: Definitions,
+    stacks: Vec<StackNode>,
+    end: Option<End>,
+}
+
+impl Loader {
+    fn add(&mut self, record: Record) {
+        let profile = &mut self.profile;
+        profile.duration = profile.duration.max(latest_time(&record));
+        match record {
+            Record::Origin(origin) => profile.origin = origin,
+            Record::Setup(setup) => profile.setup = Some(setup),
+            Record::Module(module) => self.code.modules.push(module),
+            Record::Frames(rows) => {
+                self.code.frames.extend(rows.into_iter().map(|it| (it, vec![])))
+            }
+            Record::Stacks(rows) => self.stacks.extend(rows),
+            Record::Files(rows) => self.code.files.extend(rows),
+            Record::Functions(rows) => self.code.functions.extend(rows),
+            Record::Names(rows) => {
+                rows.into_iter()
+                    .for_each(|name| self.code.frames[name.frame.index()].1 = name.calls);
+            }
+            Record::Process(perftap_format::Process { pid, parent_pid, name, start }) => {
+                profile.processes.push(Process { pid, parent_pid, name, start, end: None });
+            }
+            Record::Thread(perftap_format::Thread { process, tid, name, start }) => {
+                let name = if tid == 0 { UNKNOWN_THREAD.into() } else { name };
+                profile.threads.push(Thread { process, tid, name, start, end: None });
+            }
+            Record::Counter(counter) => profile.counters.push(counter),
+            Record::EventType(kind) => profile.event_types.push(kind),
+            Record::Samples(rows) => profile.samples.extend(&rows),
+            Record::Gap(gap) => profile.gaps.push(gap),
+            Record::CpuTime(time) => profile.cpu_times.push(time),
+            Record::Rename(rename) => match rename.task {
+                Task::Process(id) => profile.processes[id.index()].name = rename.name,
+                Task::Thread(id) => profile.threads[id.index()].name = rename.name,
+            },
+            Record::Exit(exit) => match exit.task {
+                Task::Process(id) => profile.processes[id.index()].end = Some(exit.time),
+                Task::Thread(id) => profile.threads[id.index()].end = Some(exit.time),
+            },
+            Record::Switch(switch) => profile.switches.push(switch),
+            Record::Mark(mark) => profile.marks.push(mark),
+            Record::Span(span) => profile.spans.push(span),
+            Record::Readings(readings) => profile.readings.push(readings),
+            Record::LoggedEvent(event) => profile.events.push(event),
+            Record::Notice(notice) => profile.notices.push(notice.text),
+            Record::Progress(_) => {}
+            Record::End(end) => self.end = Some(end),
+        }
+    }
+
+    fn finish(self, ending: Option<Ending>) -> Profile {
+        let mut profile = self.profile;
+        let (code, frame_sites) = self.code.merge();
+        (profile.code, profile.stacks) = (code, Stacks::new(&self.stacks, &frame_sites));
+        profile.partial = match (self.end, ending) {
+            (Some(End { cut_short: Some(reason), .. }), _) => Some(reason),
+            (_, Some(Ending::Damaged)) => Some("the rest of the file is damaged".into()),
+            (None, _) => Some("it is still being written, or was cut off".into()),
+            (_, Some(Ending::Cut)) => Some("the end of the file is missing".into()),
+            _ => None,
+        };
+        let mut said = rustc_hash::FxHashSet::default();
+        profile.notices.retain(|notice| said.insert(notice.clone()));
+        profile.marks.sort_by_key(|mark| mark.time);
+        profile.spans.sort_by_key(|span| span.start);
+        profile.switches.sort_by_key(|switch| switch.time);
+        profile.readings.sort_by_key(|readings| readings.time);
+        profile.events.sort_by_key(|event| event.time);
+        profile
+    }
+}
+
+fn latest_time(record: &Record) -> Nanos {
+    match record {
+        Record::Samples(rows) => rows.iter().map(|sample| sample.time).max().unwrap_or(0),
+        Record::Process(it) => it.start,
+        Record::Thread(it) => it.start,
+        Record::Gap(it) => it.end,
+        Record::CpuTime(it) => it.end,
+        Record::Exit(it) => it.time,
+        Record::Switch(it) => it.time,
+        Record::Mark(it) => it.time,
+        Record::Span(it) => it.end,
+        Record::Readings(it) => it.time,
+        Record::LoggedEvent(it) => it.time,
+        Record::Progress(it) => it.time,
+        Record::End(it) => it.time,
+        _ => 0,
+    }
+}

@@ -1,0 +1,90 @@
+//! A recording in memory.
+
+mod code;
+mod load;
+mod merge;
+mod samples;
+mod stacks;
+
+pub(crate) use code::base_name;
+pub use code::{Code, Entry, Function, FunctionKey, Module, Site};
+pub(crate) use samples::Samples;
+pub(crate) use stacks::{Link, ROOT, Stacks};
+
+use perftap_format::{
+    Counter, CpuTime, EventType, Gap, LoggedEvent, Mark, Nanos, Origin, ProcessId, Readings, Setup,
+    Span, Switch, ThreadId,
+};
+
+/// Everything that a recording holds. It never changes, so any number of queries can share it.
+pub struct Profile {
+    /// Where and when it was recorded.
+    pub origin: Origin,
+    /// What was sampled; `None` if the recording ended before that was settled.
+    pub setup: Option<Setup>,
+    /// Its length.
+    pub duration: Nanos,
+    /// Why it is partial, if it is.
+    pub partial: Option<String>,
+    /// What the recorder had to say about its limits.
+    pub notices: Vec<String>,
+    /// Modules, functions and source files.
+    pub code: Code,
+    /// The processes, by [`ProcessId`].
+    pub processes: Vec<Process>,
+    /// The threads, by [`ThreadId`].
+    pub threads: Vec<Thread>,
+    /// The marks, in order of time.
+    pub marks: Vec<Mark>,
+    /// The spans, in order of their start.
+    pub spans: Vec<Span>,
+    /// The changes between on and off, in order of time.
+    pub switches: Vec<Switch>,
+    /// The counters that were read.
+    pub counters: Vec<Counter>,
+    /// Their values, in order of time.
+    pub readings: Vec<Readings>,
+    /// The tracepoints that were logged.
+    pub event_types: Vec<EventType>,
+    /// Their hits, in order of time.
+    pub events: Vec<LoggedEvent>,
+    pub(crate) stacks: Stacks,
+    pub(crate) samples: Samples,
+    pub(crate) gaps: Vec<Gap>,
+    pub(crate) cpu_times: Vec<CpuTime>,
+}
+
+/// One program in one process.
+pub struct Process {
+    /// Its pid; 0 if unknown.
+    pub pid: u32,
+    /// Its parent's pid; 0 if unknown.
+    pub parent_pid: u32,
+    /// Its last name.
+    pub name: String,
+    /// When it joined the recording.
+    pub start: Nanos,
+    /// When it left, unless it stayed to the end.
+    pub end: Option<Nanos>,
+}
+
+/// A thread.
+pub struct Thread {
+    /// Its process.
+    pub process: ProcessId,
+    /// Its tid; 0 for cost of the process whose thread is unknown.
+    pub tid: u32,
+    /// Its last name.
+    pub name: String,
+    /// When it joined the recording.
+    pub start: Nanos,
+    /// When it left, unless it stayed as long as its process.
+    pub end: Option<Nanos>,
+}
+
+impl Profile {
+    /// The process that a thread belongs to.
+    pub fn process_of(&self, thread: ThreadId) -> &Process {
+        &self.processes[self.threads[thread.index()].process.index()]
+    }
+}

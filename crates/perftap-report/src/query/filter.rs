@@ -1,0 +1,101 @@
+//! What a reader can leave out.
+
+use anyhow::{Context, Result, bail};
+use regex::Regex;
+
+use super::MyCode;
+use crate::model::{Code, Link, Profile};
+
+/// The part of a profile to look at. The default is all of it.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// Where to begin: a time such as `1.5s`, or a mark or span.
+    pub from: Option<String>,
+    /// Where to end, likewise.
+    pub to: Option<String>,
+    /// Only these processes, by pid or name.
+    pub processes: Vec<String>,
+    /// Only these threads, by tid or name.
+    pub threads: Vec<String>,
+    /// Only cost whose innermost frame is in one of these modules, by name or path.
+    pub modules: Vec<String>,
+    /// Only stacks that hold a function which matches one of these patterns.
+    pub focus: Vec<String>,
+    /// No stacks that hold a function which matches one of these patterns.
+    pub ignore: Vec<String>,
+    /// Charges the cost of system code to the code that called it.
+    pub my_code: Option<MyCode>,
+}
+
+impl Filter {
+    /// For each node of the profile's stacks, whether cost that ends there is kept.
+    pub(super) fn kept_nodes(&self, profile: &Profile) -> Result<Vec<bool>> {
+        let (code, links) = (&profile.code, &profile.stacks.links);
+        let mut kept = vec![true; links.len()];
+        for (patterns, wanted) in [(&self.focus, true), (&self.ignore, false)] {
+            if !patterns.is_empty() {
+                let holds = stacks_that_hold(code, links, &matching_functions(code, patterns)?);
+                kept.iter_mut().zip(holds).for_each(|(kept, holds)| *kept &= holds == wanted);
+            }
+        }
+        if !self.modules.is_empty() {
+            let modules = matching_modules(code, &self.modules)?;
+            for (kept, link) in kept.iter_mut().zip(links) {
+                let module = code.function(code.site(link.label).function).module;
+                *kept &= module.is_some_and(|module| modules[module.index()]);
+            }
+        }
+        Ok(kept)
+    }
+}
+
+fn stacks_that_hold(code: &Code, links: &[Link], functions: &[bool]) -> Vec<bool> {
+    let mut holds = vec![false; links.len()];
+    for (node, link) in links.iter().enumerate().skip(1) {
+        let function = code.site(link.label).function;
+        holds[node] = holds[link.parent as usize] || functions[function as usize];
+    }
+    holds
+}
+
+/// A pattern is a regular expression, unless it is a function's very name, brackets and all.
+fn matching_functions(code: &Code, patterns: &[String]) -> Result<Vec<bool>> {
+    let mut matching = vec![false; code.functions.len()];
+    for pattern in patterns {
+        let is_name = code.functions.iter().any(|function| function.name == *pattern);
+        let source =
+            if is_name { format!("^{}$", regex::escape(pattern)) } else { pattern.clone() };
+        let regex = Regex::new(&source).ok().with_context(|| {
+            format!(
+                "`{pattern}` is neither a function's name nor a regular expression; \
+                 put a backslash before each bracket that is meant literally"
+            )
+        })?;
+        for (matches, function) in matching.iter_mut().zip(&code.functions) {
+            *matches |= regex.is_match(&function.name);
+        }
+    }
+    Ok(matching)
+}
+
+fn matching_modules(code: &Code, wanted: &[String]) -> Result<Vec<bool>> {
+    let mut matching = vec![false; code.modules.len()];
+    for wish in wanted {
+        let mut found = false;
+        for (matches, module) in matching.iter_mut().zip(&code.modules) {
+            // `libc` finds `libc.so.6`, and `kernel` finds `[kernel]`.
+            let rest = module.name.trim_matches(['[', ']']).strip_prefix(wish.as_str());
+            if [&module.name, &module.file.path].contains(&wish)
+                || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+            {
+                (*matches, found) = (true, true);
+            }
+        }
+        if !found {
+            bail!(
+                "the recording has no module `{wish}`; `perftap report --view modules` lists them"
+            );
+        }
+    }
+    Ok(matching)
+}

@@ -1,0 +1,16 @@
+//! From a profile to weighted stacks.
+
+mod filter;
+mod metric;
+mod my_code;
+mod quality;
+mod scope;
+mod selection;
+mod tree;
+
+pub use filter::Filter;
+pub use metric::{Metric, Unit};
+pub use my_code::MyCode;
+pub use quality::Quality;
+pub use selection::Selection;
+pub(crate) use tree::{Branch, Cost, Tree};

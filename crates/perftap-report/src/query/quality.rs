@@ -1,0 +1,127 @@
+//! How far the numbers can be trusted.
+
+use perftap_format::{Found, Nanos};
+use serde::Serialize;
+
+use super::scope::Scope;
+use crate::model::{Entry, Profile, Stacks};
+use crate::render::units;
+use crate::{Metric, Unit};
+
+/// The quality of the chosen time, processes and threads. Filters on stacks do not change it.
+///
+/// Costs are in the metric's unit.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Quality {
+    /// Whether the recording stops before its session did.
+    pub partial: bool,
+    /// Why.
+    pub partial_reason: Option<String>,
+    /// The CPU time that the kernel accounted, where it is known.
+    pub kernel_cpu_ns: Option<Nanos>,
+    /// All cost, sampled or not: what the shares below are taken of.
+    pub total: u64,
+    /// Cost that samples stand for.
+    pub sampled: u64,
+    /// Cost whose samples did not fit the kernel's buffer.
+    pub lost: u64,
+    /// Cost whose samples the kernel held back.
+    pub throttled: u64,
+    /// Cost in the kernel that could not be sampled.
+    pub kernel_unsampled: u64,
+    /// Cost that passed while the counter served others.
+    pub multiplexed: u64,
+    /// Other cost without samples.
+    pub unsampled: u64,
+    /// Cost on stacks that do not reach their root.
+    pub truncated: u64,
+    /// Cost whose innermost function has no name.
+    pub unnamed: u64,
+    /// Cost on stacks with a caller that was found by frame pointer.
+    pub by_frame_pointer: u64,
+    /// What the recorder had to say.
+    pub notices: Vec<String>,
+}
+
+/// Sampled CPU time this close to the kernel's figure counts as whole.
+const CPU_TOLERANCE: f64 = 0.02;
+
+impl Quality {
+    /// `own` is the cost that ends at each node of the profile's stacks.
+    pub(super) fn measure(profile: &Profile, scope: &Scope, own: &[u64]) -> Self {
+        let entry = |entry| own[Stacks::node_of(entry) as usize];
+        let times = profile.cpu_times.iter().filter(|time| scope.has_process(time.process));
+        let mut quality = Self {
+            partial: profile.partial.is_some(),
+            partial_reason: profile.partial.clone(),
+            kernel_cpu_ns: (scope.whole_processes && times.clone().next().is_some())
+                .then(|| times.map(|it| scope.clip(it.start, it.end, it.total)).sum()),
+            lost: entry(Entry::Lost),
+            throttled: entry(Entry::Throttled),
+            kernel_unsampled: entry(Entry::KernelUnsampled),
+            multiplexed: entry(Entry::Multiplexed),
+            unsampled: entry(Entry::Unsampled),
+            notices: profile.notices.clone(),
+            ..Self::default()
+        };
+        let (code, links) = (&profile.code, &profile.stacks.links);
+        let mut flaws = vec![(false, false); links.len()];
+        for (node, link) in links.iter().enumerate().skip(1) {
+            let (site, cost) = (code.site(link.label), own[node]);
+            let (mut truncated, mut by_pointer) = flaws[link.parent as usize];
+            truncated |= [Entry::Truncated.site(), Entry::NoStack.site()].contains(&link.label);
+            by_pointer |= site.found == Found::ByFramePointer;
+            flaws[node] = (truncated, by_pointer);
+            if cost > 0 {
+                quality.total += cost;
+                quality.truncated += cost * u64::from(truncated);
+                quality.by_frame_pointer += cost * u64::from(by_pointer);
+                quality.unnamed += cost * u64::from(!code.function(site.function).named);
+            }
+        }
+        quality.sampled = quality.total - quality.gaps().iter().map(|gap| gap.0).sum::<u64>();
+        quality
+    }
+
+    fn gaps(&self) -> [(u64, &'static str); 5] {
+        [
+            (self.lost, "lost"),
+            (self.throttled, "throttled"),
+            (self.kernel_unsampled, "in the kernel"),
+            (self.multiplexed, "while the counter was shared"),
+            (self.unsampled, "too brief to sample"),
+        ]
+    }
+
+    /// A sentence for each way in which the data is less than whole.
+    pub fn sentences(&self, metric: Metric) -> Vec<String> {
+        let mut sentences = Vec::new();
+        if let Some(reason) = &self.partial_reason {
+            sentences.push(format!("The recording is partial: {}.", reason.trim_end_matches('.')));
+        }
+        if let Some(kernel) = self.kernel_cpu_ns.filter(|&it| metric == Metric::Cpu && it > 0)
+            && self.sampled.abs_diff(kernel) as f64 > kernel as f64 * CPU_TOLERANCE
+        {
+            sentences.push(format!(
+                "Samples account for {} ({}) of the {} of CPU time that the kernel counted.",
+                units::cost(self.sampled, Unit::Nanoseconds),
+                units::share(self.sampled, kernel),
+                units::duration(kernel),
+            ));
+        }
+        let flaws = [
+            (self.truncated, "truncated"),
+            (self.unnamed, "in unnamed code"),
+            (self.by_frame_pointer, "found by frame pointer"),
+        ];
+        for (subject, parts) in [("Without samples", &self.gaps()[..]), ("Stacks", &flaws)] {
+            let describe = |(cost, what): &_| format!("{} {what}", units::share(*cost, self.total));
+            let parts: Vec<_> = parts.iter().filter(|part| part.0 > 0).map(describe).collect();
+            if !parts.is_empty() {
+                sentences.push(format!("{subject}: {}.", parts.join(", ")));
+            }
+        }
+        sentences.extend(self.notices.iter().cloned());
+        sentences
+    }
+}

@@ -1,0 +1,135 @@
+//! The time, processes and threads that a filter picks.
+
+use anyhow::{Result, bail, ensure};
+use perftap_format::{Nanos, ProcessId, ThreadId};
+
+use super::Filter;
+use crate::Profile;
+use crate::render::units;
+
+/// The part of a filter that does not depend on stacks, resolved against a profile.
+#[derive(Clone)]
+pub(crate) struct Scope {
+    pub(crate) from: Nanos,
+    /// The first moment that is left out.
+    pub(crate) to: Nanos,
+    /// Whether every thread of the chosen processes is in it.
+    pub(crate) whole_processes: bool,
+    processes: Vec<bool>,
+    threads: Vec<bool>,
+}
+
+impl Scope {
+    pub(super) fn new(profile: &Profile, filter: &Filter) -> Result<Self> {
+        let from = filter.from.as_ref().map_or(Ok(0), |text| moment(profile, text, None))?;
+        let to = filter.to.as_ref().map_or(Ok(Nanos::MAX), |it| moment(profile, it, Some(from)))?;
+        ensure!(
+            from <= profile.duration,
+            "the time range begins at {}, but the recording is only {} long",
+            units::duration(from),
+            units::duration(profile.duration)
+        );
+        ensure!(
+            from <= to,
+            "the time range ends at {}, before it begins at {}",
+            units::duration(to),
+            units::duration(from)
+        );
+        let processes = profile.processes.iter().map(|it| (it.pid, it.name.as_str()));
+        let processes = pick(processes, &filter.processes, "process", "processes")?;
+        let threads = profile.threads.iter().map(|it| (it.tid, it.name.as_str()));
+        let mut threads = pick(threads, &filter.threads, "thread", "threads")?;
+        for (picked, thread) in threads.iter_mut().zip(&profile.threads) {
+            *picked &= processes[thread.process.index()];
+        }
+        Ok(Self { from, to, whole_processes: filter.threads.is_empty(), processes, threads })
+    }
+
+    pub(crate) fn has_time(&self, time: Nanos) -> bool {
+        self.from <= time && time < self.to
+    }
+
+    /// Whether any of a period lies in the scope.
+    pub(crate) fn overlaps(&self, start: Nanos, end: Nanos) -> bool {
+        self.has_time(start) || (start < self.from && self.from < end)
+    }
+
+    pub(crate) fn has_process(&self, process: ProcessId) -> bool {
+        self.processes[process.index()]
+    }
+
+    pub(crate) fn has_thread(&self, thread: ThreadId) -> bool {
+        self.threads[thread.index()]
+    }
+
+    /// The scope's part of a weight that is spread over a period. Adjacent parts add up exactly.
+    pub(crate) fn clip(&self, start: Nanos, end: Nanos, weight: u64) -> u64 {
+        if start == end {
+            return if self.has_time(start) { weight } else { 0 };
+        }
+        let before = |time: Nanos| {
+            u128::from(weight) * u128::from(time.clamp(start, end) - start)
+                / u128::from(end - start)
+        };
+        (before(self.to) - before(self.from)) as u64
+    }
+}
+
+/// Which tasks are wanted, by number or name. With no wishes, all are.
+fn pick<'a>(
+    tasks: impl Iterator<Item = (u32, &'a str)> + Clone,
+    wanted: &[String],
+    kind: &str,
+    view: &str,
+) -> Result<Vec<bool>> {
+    let is = |(id, name): (u32, &str), wish: &str| name == wish || wish.parse() == Ok(id);
+    if let Some(wish) = wanted.iter().find(|wish| !tasks.clone().any(|task| is(task, wish))) {
+        bail!("the recording has no {kind} `{wish}`; `perftap report --view {view}` lists them");
+    }
+    Ok(tasks.map(|task| wanted.is_empty() || wanted.iter().any(|wish| is(task, wish))).collect())
+}
+
+/// The time that a text names. `after` is given for the end of a range, and is its beginning.
+fn moment(profile: &Profile, text: &str, after: Option<Nanos>) -> Result<Nanos> {
+    let times_of = |name: &str| {
+        let marks = profile.marks.iter().filter(|mark| mark.text == name).map(|mark| mark.time);
+        let spans = profile.spans.iter().filter(|span| span.text == name);
+        let edges = spans.map(|span| if after.is_some() { span.end } else { span.start });
+        let mut times: Vec<_> = marks.chain(edges).collect();
+        if times.is_empty() {
+            let id = name.parse().ok();
+            let numbered = profile.marks.iter().filter(|mark| id.is_some() && mark.id == id);
+            times.extend(numbered.map(|mark| mark.time));
+        }
+        times.sort_unstable();
+        times
+    };
+    let times = times_of(text);
+    let next = times.iter().find(|&&time| after.is_none_or(|after| time > after));
+    let nth = || {
+        let (name, number) = text.rsplit_once('#')?;
+        times_of(name).get(number.parse::<usize>().ok()?.checked_sub(1)?).copied()
+    };
+    match next.or(times.last()).copied().or_else(nth).or_else(|| parse_time(text)) {
+        Some(time) => Ok(time),
+        None => bail!(
+            "`{text}` is neither a time, such as 1.5s or 200ms, nor a mark of this recording; \
+             `perftap report --view marks` lists them"
+        ),
+    }
+}
+
+fn parse_time(text: &str) -> Option<Nanos> {
+    let number = text.trim().trim_end_matches(char::is_alphabetic);
+    let scale = match text.trim()[number.len()..].to_lowercase().as_str() {
+        "ns" => 1.0,
+        "us" | "µs" => 1e3,
+        "ms" => 1e6,
+        "s" | "" => 1e9,
+        "m" | "min" => 60e9,
+        "h" => 3600e9,
+        _ => return None,
+    };
+    let number: f64 = number.trim().parse().ok()?;
+    (number >= 0.0).then(|| (number * scale).round() as Nanos)
+}

@@ -1,0 +1,233 @@
+//! Trees with costs, and the sums that views take over them. Nothing here recurses.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
+
+use crate::model::{Entry, Link, ROOT};
+
+/// A tree with a cost at each node.
+pub(crate) struct Tree<'a> {
+    pub(crate) links: Cow<'a, [Link]>,
+    /// The cost that ends at each node.
+    pub(crate) own: Vec<u64>,
+    /// The cost at or below each node.
+    pub(crate) total: Vec<u64>,
+}
+
+/// Exclusive and inclusive cost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Cost {
+    pub(crate) own: u64,
+    pub(crate) total: u64,
+}
+
+/// A row of a tree that is listed depth first.
+#[derive(Clone, Copy)]
+pub(crate) struct Branch {
+    pub(crate) depth: u32,
+    pub(crate) label: u32,
+    /// Whether it is the `[other]` row that pools its small siblings.
+    pub(crate) pooled: bool,
+    pub(crate) cost: Cost,
+}
+
+impl Branch {
+    pub(crate) fn pool(depth: u32, cost: Cost) -> Self {
+        Self { depth, label: Entry::Other.function(), pooled: true, cost }
+    }
+}
+
+impl<'a> Tree<'a> {
+    pub(crate) fn new(links: Cow<'a, [Link]>, own: Vec<u64>) -> Self {
+        let mut total = own.clone();
+        for (node, link) in links.iter().enumerate().skip(1).rev() {
+            total[link.parent as usize] += total[node];
+        }
+        Self { links, own, total }
+    }
+
+    /// The nodes that have cost at or below them, parents first, without the root.
+    pub(crate) fn nodes(&self) -> impl DoubleEndedIterator<Item = u32> {
+        (1..self.links.len() as u32).filter(|&node| self.total[node as usize] > 0)
+    }
+
+    pub(crate) fn label(&self, node: u32) -> u32 {
+        self.links[node as usize].label
+    }
+
+    pub(crate) fn parent(&self, node: u32) -> u32 {
+        self.links[node as usize].parent
+    }
+
+    pub(crate) fn cost(&self, node: u32) -> Cost {
+        Cost { own: self.own[node as usize], total: self.total[node as usize] }
+    }
+
+    /// The labels from a node up to its outermost caller.
+    pub(crate) fn path(&self, node: u32) -> impl Iterator<Item = u32> {
+        let nodes = std::iter::successors(Some(node), |&node| Some(self.parent(node)));
+        nodes.take_while(|&node| node != ROOT).map(|node| self.label(node))
+    }
+
+    /// The cost of each key, the costliest first. A stack counts once for a key, however many of
+    /// its nodes have it.
+    pub(crate) fn tally<K: Copy + Ord + Hash>(
+        &self,
+        key_of: impl Fn(u32) -> Option<K>,
+    ) -> Vec<(K, Cost)> {
+        // In depth-first order, a node's descendants are the run that follows it.
+        let mut sizes = vec![1u32; self.links.len()];
+        for node in self.nodes().rev() {
+            sizes[self.parent(node) as usize] += sizes[node as usize];
+        }
+        let mut order = vec![ROOT; sizes[ROOT as usize] as usize - 1];
+        let mut next_free = vec![0u32; self.links.len()];
+        for node in self.nodes() {
+            let free = &mut next_free[self.parent(node) as usize];
+            let position = std::mem::replace(free, *free + sizes[node as usize]);
+            order[position as usize] = node;
+            next_free[node as usize] = position + 1;
+        }
+        let mut sums = FxHashMap::<K, (Cost, u32)>::default();
+        for (position, node) in (0..).zip(order) {
+            let Some(key) = key_of(node) else { continue };
+            let (cost, counted_until) = sums.entry(key).or_default();
+            cost.own += self.own[node as usize];
+            if position >= *counted_until {
+                cost.total += self.total[node as usize];
+                *counted_until = position + sizes[node as usize];
+            }
+        }
+        let mut sums: Vec<_> = sums.into_iter().map(|(key, (cost, _))| (key, cost)).collect();
+        sums.sort_unstable_by_key(|&(key, cost)| (Reverse(cost), key));
+        sums
+    }
+
+    /// The tree with other labels and equal paths merged, and each node's place in it.
+    pub(crate) fn merged(&self, relabel: impl Fn(u32) -> u32) -> (Tree<'static>, Vec<u32>) {
+        let mut builder = Builder::new();
+        let mut places = vec![ROOT; self.links.len()];
+        for node in self.nodes() {
+            let place =
+                builder.child(places[self.parent(node) as usize], relabel(self.label(node)));
+            builder.own[place as usize] += self.own[node as usize];
+            places[node as usize] = place;
+        }
+        (builder.finish(), places)
+    }
+
+    /// Like [`merged`](Self::merged), for `(group, node, cost)` sorted by group, with a node
+    /// labelled with the group above each group's paths.
+    pub(crate) fn regrouped(
+        &self,
+        costs: &[(u32, u32, u64)],
+        relabel: impl Fn(u32) -> u32,
+    ) -> Tree<'static> {
+        let mut builder = Builder::new();
+        // Each node's latest place. Those from before a group's top node are another group's.
+        let mut places = vec![ROOT; self.links.len()];
+        let mut unplaced = Vec::new();
+        for costs in costs.chunk_by(|a, b| a.0 == b.0) {
+            let top = builder.child(ROOT, costs[0].0);
+            places[ROOT as usize] = top;
+            for &(_, mut node, cost) in costs {
+                while places[node as usize] < top {
+                    unplaced.push(node);
+                    node = self.parent(node);
+                }
+                let mut place = places[node as usize];
+                while let Some(node) = unplaced.pop() {
+                    place = builder.child(place, relabel(self.label(node)));
+                    places[node as usize] = place;
+                }
+                builder.own[place as usize] += cost;
+            }
+        }
+        builder.finish()
+    }
+
+    /// Lists the tree depth first, with siblings in order of `rank`. Those that cost less than
+    /// `least` are pooled.
+    pub(crate) fn branches<R: Ord>(&self, least: u64, rank: impl Fn(u32) -> R) -> Vec<Branch> {
+        let mut first_child = vec![ROOT; self.links.len()];
+        let mut next_sibling = vec![ROOT; self.links.len()];
+        for node in self.nodes().rev().filter(|&node| self.total[node as usize] >= least) {
+            let first = &mut first_child[self.parent(node) as usize];
+            next_sibling[node as usize] = std::mem::replace(first, node);
+        }
+        let mut branches = Vec::new();
+        // Each row to come, with its node, which a pool lacks.
+        let mut pending: Vec<(Branch, Option<u32>)> = Vec::new();
+        let mut children = Vec::new();
+        let (mut parent, mut depth) = (Some(ROOT), 0);
+        loop {
+            if let Some(parent) = parent {
+                let mut child = first_child[parent as usize];
+                let mut rest = self.total[parent as usize] - self.own[parent as usize];
+                while child != ROOT {
+                    children.push(child);
+                    rest -= self.total[child as usize];
+                    child = next_sibling[child as usize];
+                }
+                if rest > 0 {
+                    pending.push((Branch::pool(depth, Cost { own: rest, total: rest }), None));
+                }
+                children.sort_by_key(|&child| rank(child));
+                pending.extend(children.drain(..).rev().map(|node| {
+                    let (label, cost) = (self.label(node), self.cost(node));
+                    (Branch { depth, label, pooled: false, cost }, Some(node))
+                }));
+            }
+            let Some((branch, node)) = pending.pop() else { return branches };
+            branches.push(branch);
+            (parent, depth) = (node, branch.depth + 1);
+        }
+    }
+
+    /// [`branches`](Self::branches) with the costliest sibling first.
+    pub(crate) fn branches_by_cost(&self, least: u64) -> Vec<Branch> {
+        self.branches(least, |node| Reverse(self.total[node as usize]))
+    }
+}
+
+/// Builds a tree in which no node has two children with one label.
+struct Builder {
+    links: Vec<Link>,
+    own: Vec<u64>,
+    /// Most nodes have one child, which is found here without hashing.
+    first_child: Vec<u32>,
+    other_children: FxHashMap<Link, u32>,
+}
+
+impl Builder {
+    fn new() -> Self {
+        let other_children = FxHashMap::default();
+        Self { links: vec![Link::default()], own: vec![0], first_child: vec![ROOT], other_children }
+    }
+
+    fn child(&mut self, parent: u32, label: u32) -> u32 {
+        let (link, new) = (Link { parent, label }, self.links.len() as u32);
+        let first = &mut self.first_child[parent as usize];
+        let child = match *first {
+            ROOT => {
+                *first = new;
+                new
+            }
+            first if self.links[first as usize].label == label => first,
+            _ => *self.other_children.entry(link).or_insert(new),
+        };
+        if child == new {
+            self.links.push(link);
+            self.own.push(0);
+            self.first_child.push(ROOT);
+        }
+        child
+    }
+
+    fn finish(self) -> Tree<'static> {
+        Tree::new(Cow::Owned(self.links), self.own)
+    }
+}

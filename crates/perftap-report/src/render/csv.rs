@@ -1,0 +1,46 @@
+//! Reports as CSV.
+
+use std::io::{self, Write};
+
+use super::{escape, write_plain};
+use crate::{Cell, Report};
+
+/// Writes the tables. Several share one header, and a `section` column tells them apart.
+pub fn csv(report: &Report, out: &mut impl Write) -> io::Result<()> {
+    let mut keys: Vec<&str> = Vec::new();
+    for column in report.tables.iter().flat_map(|table| &table.columns) {
+        if !keys.contains(&&*column.key) {
+            keys.push(&column.key);
+        }
+    }
+    let sections = report.tables.len() > 1;
+    let header = sections.then_some("section").into_iter().chain(keys.iter().copied());
+    write_row(header.map(Cell::from), out)?;
+    for table in &report.tables {
+        let columns: Vec<_> = keys.iter().map(|key| table.column(key)).collect();
+        for row in 0..table.rows {
+            let cells = columns.iter().map(|column| column.map(|it| it.cell(row)).into());
+            write_row(sections.then(|| table.key.into()).into_iter().chain(cells), out)?;
+        }
+    }
+    Ok(())
+}
+
+fn write_row<'a>(cells: impl Iterator<Item = Cell<'a>>, out: &mut impl Write) -> io::Result<()> {
+    for (index, cell) in cells.enumerate() {
+        if index > 0 {
+            out.write_all(b",")?;
+        }
+        let Cell::Text(text) = cell else {
+            write_plain(&cell, out)?;
+            continue;
+        };
+        let text = escape::spreadsheet(&text);
+        // Some spreadsheets split at semicolons, and would find a formula after one.
+        match text.bytes().any(|byte| matches!(byte, b',' | b'"' | b';')) {
+            true => write!(out, "\"{}\"", text.replace('"', "\"\""))?,
+            false => out.write_all(text.as_bytes())?,
+        }
+    }
+    out.write_all(b"\n")
+}

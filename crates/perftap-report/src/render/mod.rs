@@ -1,0 +1,36 @@
+//! Writes reports as text, CSV, JSON and XML.
+
+mod csv;
+pub mod escape;
+mod json;
+mod short_names;
+mod text;
+pub mod units;
+mod xml;
+
+use std::io::{self, Write};
+
+pub use self::csv::csv;
+pub use json::json;
+pub(crate) use short_names::short_name;
+pub use text::{TextStyle, text};
+pub use xml::xml;
+
+use crate::Cell;
+
+/// Writes a cell that holds no text, exactly and in no locale.
+fn write_plain(cell: &Cell, out: &mut impl Write) -> io::Result<()> {
+    match *cell {
+        Cell::Empty | Cell::Text(_) => Ok(()),
+        Cell::Id(number) | Cell::CostChange(number) => Ok(serde_json::to_writer(out, &number)?),
+        Cell::Count(number) | Cell::Cost(number) | Cell::Time(number) | Cell::Duration(number) => {
+            Ok(serde_json::to_writer(out, &number)?)
+        }
+        Cell::Percent(share) | Cell::PercentChange(share) => {
+            Ok(serde_json::to_writer(out, &((share * 1e4).round() / 1e4))?)
+        }
+        Cell::Number(number) => write!(out, "{number}"),
+        Cell::Address(address) => write!(out, "{address:#x}"),
+        Cell::Flag(flag) => write!(out, "{flag}"),
+    }
+}

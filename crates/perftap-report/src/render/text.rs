@@ -1,0 +1,209 @@
+//! Reports as text for a terminal.
+
+use std::io::{self, Write};
+
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use super::escape::printable;
+use super::{short_name, units};
+use crate::model::base_name;
+use crate::{Cell, Column, Layout, Report, Table, Unit};
+
+/// How text is laid out.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TextStyle {
+    /// The columns that a line may fill; `None` for any number.
+    pub width: Option<usize>,
+    /// Whether to use colour.
+    pub color: bool,
+    /// Whether names and paths are shown whole, whatever the width.
+    pub full_names: bool,
+}
+
+const GAP: &str = "  ";
+/// No column of text is squeezed below this.
+const NARROWEST: usize = 10;
+/// A tree is indented this far at most; deeper rows show their depth as a number.
+const DEEPEST_INDENT: usize = 40;
+
+const BOLD: &str = "1";
+const DIM: &str = "2";
+const RED: &str = "31";
+const GREEN: &str = "32";
+const YELLOW: &str = "33";
+
+/// Writes the head, the data's quality, the tables and the advice.
+pub fn text(report: &Report, style: TextStyle, out: &mut impl Write) -> io::Result<()> {
+    for (label, head) in report.heads() {
+        style.paragraph("", &format!("{label}{}", head.title()), Some(BOLD), out)?;
+        style.paragraph("", &head.method(), None, out)?;
+        head.warnings().iter().try_for_each(|it| style.paragraph("! ", it, Some(YELLOW), out))?;
+    }
+    for table in report.tables.iter().filter(|table| table.rows > 0) {
+        writeln!(out)?;
+        if let Some(title) = &table.title {
+            style.paragraph("", title, Some(BOLD), out)?;
+        }
+        style.table(table, report.head.unit, out)?;
+    }
+    if !report.advice.is_empty() {
+        writeln!(out)?;
+    }
+    report.advice.iter().try_for_each(|advice| style.paragraph("* ", advice, None, out))
+}
+
+/// A column whose cells have become text.
+struct Printed {
+    /// The heading, then each row, with its colour.
+    cells: Vec<(String, Option<&'static str>)>,
+    width: usize,
+    is_text: bool,
+}
+
+impl TextStyle {
+    fn paint(self, text: &str, color: Option<&str>) -> String {
+        match color.filter(|_| self.color && !text.is_empty()) {
+            Some(color) => format!("\x1b[{color}m{text}\x1b[0m"),
+            None => text.into(),
+        }
+    }
+
+    /// Writes text, wrapped between words, after a bullet.
+    fn paragraph(
+        self,
+        bullet: &str,
+        text: &str,
+        color: Option<&str>,
+        out: &mut impl Write,
+    ) -> io::Result<()> {
+        let mut line = bullet.to_owned();
+        for (index, word) in printable(text).split(' ').enumerate() {
+            if index > 0 && self.width.is_some_and(|width| line.width() + word.width() >= width) {
+                writeln!(out, "{}", self.paint(&line, color))?;
+                line = GAP.into();
+            } else if index > 0 {
+                line.push(' ');
+            }
+            line += word;
+        }
+        writeln!(out, "{}", self.paint(&line, color))
+    }
+
+    fn table(self, table: &Table, unit: Unit, out: &mut impl Write) -> io::Result<()> {
+        let shown = table.columns.iter().filter(|column| column.layout != Layout::Hidden);
+        let mut columns: Vec<_> = shown.filter_map(|it| self.column(table, it, unit)).collect();
+        if let Some(width) = self.width.filter(|_| !self.full_names) {
+            squeeze(&mut columns, width);
+        }
+        for row in 0..=table.rows {
+            let mut line = String::new();
+            for column in &columns {
+                let (text, color) = &column.cells[row];
+                let text = cut(text, column.width);
+                let padding = " ".repeat(column.width.saturating_sub(text.width()));
+                let text = self.paint(&text, *color);
+                line.extend(if column.is_text {
+                    [&*text, &padding, GAP]
+                } else {
+                    [&padding, &*text, GAP]
+                });
+            }
+            writeln!(out, "{}", line.trim_end())?;
+        }
+        Ok(())
+    }
+
+    /// `None` for a column that has nothing to show.
+    fn column(self, table: &Table, column: &Column, unit: Unit) -> Option<Printed> {
+        let depths = table.column("depth").filter(|_| column.layout == Layout::Function);
+        let deepest = self.width.map_or(DEEPEST_INDENT, |width| DEEPEST_INDENT.min(width / 5));
+        let mut cells = vec![(printable(&column.heading).into_owned(), Some(DIM))];
+        let mut is_text = false;
+        for row in 0..table.rows {
+            let cell = column.cell(row);
+            is_text |= matches!(cell, Cell::Text(_));
+            let mut text = self.cell(&cell, column.layout, unit);
+            if let Some(Cell::Count(depth)) = depths.map(|depths| depths.cell(row)) {
+                text = match depth as usize {
+                    depth if depth <= deepest => format!("{:depth$}{text}", ""),
+                    depth => format!("{depth:>deepest$} {text}"),
+                };
+            }
+            cells.push((text, color_of(&cell)));
+        }
+        let width = cells.iter().map(|(text, _)| text.width()).max().unwrap_or(0);
+        cells[1..].iter().any(|(text, _)| !text.is_empty()).then_some(Printed {
+            cells,
+            width,
+            is_text,
+        })
+    }
+
+    fn cell(self, cell: &Cell, layout: Layout, unit: Unit) -> String {
+        match *cell {
+            Cell::Empty | Cell::Cost(0) | Cell::Percent(0.0) | Cell::Flag(false) => String::new(),
+            Cell::Text(ref text) => match layout {
+                Layout::Function if !self.full_names => printable(&short_name(text)).into(),
+                Layout::Path if !self.full_names => printable(base_name(text)).into(),
+                _ => printable(text).into(),
+            },
+            Cell::Id(id) => id.to_string(),
+            Cell::Count(count) => units::count(count),
+            Cell::Cost(cost) => units::cost(cost, unit),
+            Cell::CostChange(change) => units::cost_change(change, unit),
+            Cell::Percent(share) => format!("{share:.1}%"),
+            Cell::PercentChange(points) => format!("{points:+.1}"),
+            Cell::Time(time) => format!("{:.6}", time as f64 / 1e9),
+            Cell::Duration(time) => units::duration(time),
+            Cell::Address(address) => format!("{address:#x}"),
+            Cell::Number(number) if number >= 1000.0 => units::count(number.round() as u64),
+            Cell::Number(number) if number.fract() == 0.0 => number.to_string(),
+            Cell::Number(number) => format!("{number:.2}"),
+            Cell::Flag(true) => "yes".into(),
+        }
+    }
+}
+
+fn color_of(cell: &Cell) -> Option<&'static str> {
+    match *cell {
+        Cell::Percent(20.0..) | Cell::CostChange(1..) => Some(RED),
+        Cell::Percent(5.0..) => Some(YELLOW),
+        Cell::CostChange(..=-1) => Some(GREEN),
+        _ => None,
+    }
+}
+
+/// Narrows the columns of text until a line fits. The last one names the row, and gives way least.
+fn squeeze(columns: &mut [Printed], width: usize) {
+    columns.iter_mut().for_each(|column| column.width = column.width.min(width));
+    let needed: usize = columns.iter().map(|column| column.width + GAP.len()).sum();
+    let count = columns.len();
+    for _ in width + GAP.len()..needed {
+        let spare =
+            columns.iter_mut().enumerate().filter(|(_, it)| it.is_text && it.width > NARROWEST);
+        match spare.max_by_key(|(index, it)| it.width * if index + 1 == count { 1 } else { 3 }) {
+            Some((_, column)) => column.width -= 1,
+            None => break,
+        }
+    }
+}
+
+/// The text, with its middle left out if it is too wide: both ends of a name say much.
+fn cut(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        return text.into();
+    }
+    let fitting = |room: usize| {
+        let mut used = 0;
+        move |character: &char| {
+            used += character.width().unwrap_or(0);
+            used <= room
+        }
+    };
+    let indent = text.len() - text.trim_start_matches(' ').len();
+    let room = width.saturating_sub(1);
+    let tail_room = room.saturating_sub(indent) / 2;
+    let head = text.chars().take_while(fitting(room - tail_room));
+    let tail: Vec<_> = text.chars().rev().take_while(fitting(tail_room)).collect();
+    head.chain(['…']).chain(tail.into_iter().rev()).collect()
+}

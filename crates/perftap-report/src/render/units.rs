@@ -1,0 +1,74 @@
+//! Numbers as people read them.
+
+use perftap_format::Nanos;
+
+use crate::Unit;
+
+/// A length of time, to three or four digits.
+pub fn duration(time: Nanos) -> String {
+    let (value, unit) = match time {
+        0 => return "0 s".into(),
+        1..1_000 => return format!("{time} ns"),
+        1_000..999_500 => (time as f64 / 1e3, "µs"),
+        999_500..999_500_000 => (time as f64 / 1e6, "ms"),
+        _ => (time as f64 / 1e9, "s"),
+    };
+    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    format!("{value:.decimals$} {unit}")
+}
+
+/// A moment of a recording, to the millisecond.
+pub fn moment(time: Nanos) -> String {
+    format!("{:.3} s", time as f64 / 1e9)
+}
+
+/// A whole number, in groups of three digits.
+pub fn count(number: u64) -> String {
+    let mut text = number.to_string();
+    for position in (1..text.len()).rev().skip(2).step_by(3) {
+        text.insert(position, ',');
+    }
+    text
+}
+
+/// A cost in its unit.
+pub fn cost(cost: u64, unit: Unit) -> String {
+    match unit {
+        Unit::Nanoseconds => duration(cost),
+        Unit::Count => count(cost),
+    }
+}
+
+/// A difference of costs, with its sign.
+pub fn cost_change(change: i64, unit: Unit) -> String {
+    let sign = ["-", "", "+"][(change.signum() + 1) as usize];
+    format!("{sign}{}", cost(change.unsigned_abs(), unit))
+}
+
+/// The share that `part` has of `whole`, from 0 to 100.
+pub fn percent(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { part as f64 * 100.0 / whole as f64 }
+}
+
+/// A share in words, which is never zero for a part that is not.
+pub fn share(part: u64, whole: u64) -> String {
+    match percent(part, whole) {
+        percent if part > 0 && percent < 0.05 => "<0.1%".into(),
+        percent => format!("{percent:.1}%"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_read_well() {
+        assert_eq!([0, 999, 1000, 1234567].map(count), ["0", "999", "1,000", "1,234,567"]);
+        assert_eq!(
+            [999, 1_500, 999_700, 12_340_000, 999_900_000, 1_234_000_000_000].map(duration),
+            ["999 ns", "1.50 µs", "1.00 ms", "12.3 ms", "1.00 s", "1234 s"]
+        );
+        assert_eq!([share(0, 9), share(1, 9000), share(1, 8)], ["0.0%", "<0.1%", "12.5%"]);
+    }
+}

@@ -1,0 +1,156 @@
+//! What a view gives: a head that says what the numbers are, and tables.
+
+use perftap_format::Nanos;
+use serde::Serialize;
+
+use crate::render::units;
+use crate::{Metric, Quality, Selection, Table, Unit};
+
+/// The result of a view or of a comparison.
+pub struct Report<'a> {
+    /// The view's name.
+    pub view: &'static str,
+    /// What was measured. In a comparison, this is the new recording.
+    pub head: Head,
+    /// The recording that a comparison starts from.
+    pub base: Option<Head>,
+    /// The tables.
+    pub tables: Vec<Table<'a>>,
+    /// What the reader should know or do next.
+    pub advice: Vec<String>,
+}
+
+impl<'a> Report<'a> {
+    pub(crate) fn new(view: &'static str, selection: &Selection, tables: Vec<Table<'a>>) -> Self {
+        Self { view, head: Head::of(selection), base: None, tables, advice: Vec::new() }
+    }
+
+    /// Its heads, each with the word that tells it from the other.
+    pub fn heads(&self) -> Vec<(&'static str, &Head)> {
+        match &self.base {
+            Some(base) => vec![("Base: ", base), ("New: ", &self.head)],
+            None => vec![("", &self.head)],
+        }
+    }
+}
+
+/// What a selection measures, and how well.
+#[derive(Clone, Debug, Serialize)]
+pub struct Head {
+    /// The names of the programs, the costliest first.
+    pub programs: Vec<String>,
+    /// The mode of the recording.
+    pub mode: Option<String>,
+    /// What triggered the samples.
+    pub event: Option<String>,
+    /// The user's own name for the event.
+    pub label: Option<String>,
+    /// The distance between samples, in the event's unit; 0 if it varies.
+    pub interval: u64,
+    /// What gathered the samples.
+    pub collector: Option<String>,
+    /// What the costs measure.
+    #[serde(serialize_with = "metric_name")]
+    pub metric: Metric,
+    /// The metric's unit.
+    pub unit: Unit,
+    /// All cost that the filter keeps.
+    pub total: u64,
+    /// The number of samples that it keeps.
+    pub samples: u64,
+    /// Where the chosen time begins.
+    pub from_ns: Nanos,
+    /// Its length.
+    pub duration_ns: Nanos,
+    /// The length of the whole recording.
+    pub recording_duration_ns: Nanos,
+    /// How far the numbers can be trusted.
+    pub quality: Quality,
+}
+
+fn metric_name<S: serde::Serializer>(metric: &Metric, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(metric.name())
+}
+
+impl Head {
+    /// The head of every view of a selection.
+    pub fn of(selection: &Selection) -> Self {
+        let (profile, (from, to)) = (selection.profile, selection.period());
+        let mut costs = std::collections::BTreeMap::<&str, u64>::new();
+        for (thread, (cost, _)) in profile.threads.iter().zip(&selection.by_thread) {
+            if selection.scope.has_process(thread.process) {
+                *costs.entry(&profile.processes[thread.process.index()].name).or_default() += cost;
+            }
+        }
+        let mut programs: Vec<_> = costs.into_iter().collect();
+        programs.sort_by_key(|&(_, cost)| std::cmp::Reverse(cost));
+        let setup = profile.setup.as_ref();
+        Self {
+            programs: programs.into_iter().map(|(name, _)| name.to_owned()).collect(),
+            mode: setup.map(|setup| setup.mode.clone()),
+            event: setup.map(|setup| setup.event.clone()),
+            label: setup.and_then(|setup| setup.label.clone()),
+            interval: setup.map_or(0, |setup| setup.interval),
+            collector: setup.map(|setup| setup.collector.clone()),
+            metric: selection.metric,
+            unit: selection.metric.unit(),
+            total: selection.total,
+            samples: selection.samples,
+            from_ns: from,
+            duration_ns: to - from,
+            recording_duration_ns: profile.duration,
+            quality: selection.quality.clone(),
+        }
+    }
+
+    /// The programs and their cost, in one line.
+    pub fn title(&self) -> String {
+        let programs = match &self.programs[..] {
+            [] => "No process".into(),
+            [first, second, third, rest @ ..] if rest.len() > 1 => {
+                format!("{first}, {second}, {third} and {} more", rest.len())
+            }
+            all => all.join(", "),
+        };
+        let cost = units::cost(self.total, self.unit);
+        let cost = match (self.metric, self.label.as_ref().or(self.event.as_ref())) {
+            (Metric::Cpu, _) => format!("{cost} of CPU time"),
+            (Metric::Events, Some(event)) => format!("{cost} {event}"),
+            (metric, _) => format!("{cost} {}", metric.noun()),
+        };
+        let (from, length) = (self.from_ns, self.duration_ns);
+        let time = match length {
+            0 if from == 0 => String::new(),
+            _ if length == self.recording_duration_ns => format!(" in {}", units::duration(length)),
+            _ => format!(" from {} to {}", units::moment(from), units::moment(from + length)),
+        };
+        format!("{programs}: {cost}{time}")
+    }
+
+    /// How the samples were taken, in one line.
+    pub fn method(&self) -> String {
+        let mut method = match self.samples {
+            0 => "No samples".into(),
+            1 => "1 sample".into(),
+            samples => format!("{} samples", units::count(samples)),
+        };
+        if let (Some(event), Some(collector)) = (&self.event, &self.collector) {
+            let pace = match (event.as_str(), self.interval) {
+                (_, 0) => "at a varying interval".into(),
+                ("timer", interval) => format!("at {:.0} Hz", 1e9 / interval as f64),
+                (_, interval) => format!("one in {}", units::count(interval)),
+            };
+            method += &format!("; event: {event}, {pace}; collector: {collector}");
+        }
+        if self.total != self.quality.total {
+            let share = units::share(self.total, self.quality.total);
+            method += &format!("; the filters keep {share} of the {}", self.metric.noun());
+        }
+        method
+    }
+
+    /// A sentence for each way in which the data is less than whole.
+    pub fn warnings(&self) -> Vec<String> {
+        self.quality.sentences(self.metric)
+    }
+}

@@ -1,0 +1,94 @@
+//! The call tree, from the roots down and from the leaves up.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use super::Detail;
+use crate::model::{FunctionKey, Profile, ROOT};
+use crate::query::{Branch, Cost};
+use crate::table::Rows;
+use crate::{Cell, Layout, Report, Selection};
+
+impl Branch {
+    /// The function of a row of [`Selection::tree_by_program`]; `None` for a program.
+    pub(crate) fn function(&self) -> Option<FunctionKey> {
+        (self.depth > 0 || self.pooled).then_some(self.label)
+    }
+
+    /// The name of that function or program.
+    pub(crate) fn name<'p>(&self, profile: &'p Profile) -> &'p str {
+        match self.function() {
+            Some(function) => &profile.code.function(function).name,
+            None => &profile.processes[self.label as usize].name,
+        }
+    }
+}
+
+/// The cost of each call path, under a row for each program.
+pub fn calltree<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
+    let (profile, least) = (selection.profile, selection.share(detail.min_percent));
+    let rows = selection.tree_by_program().branches_by_cost(least);
+    let table = tree_rows(selection, detail, rows)
+        .module(&profile.code, Branch::function)
+        .laid_out(Layout::Function, "function", "Function", |row| row.name(profile));
+    Report::new("calltree", selection, vec![table.table()])
+}
+
+/// Each function's exclusive cost, split by its callers, their callers, and so on.
+pub fn inverted<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
+    let rows = inverted_branches(selection, selection.share(detail.min_percent));
+    let table = tree_rows(selection, detail, rows).function(selection.code(), |row| row.label);
+    Report::new("inverted", selection, vec![table.table()])
+}
+
+fn tree_rows<'p>(selection: &Selection, detail: Detail, mut rows: Vec<Branch>) -> Rows<'p, Branch> {
+    if detail.brief {
+        let least = selection.share(detail.min_percent);
+        rows.retain(|row| row.cost.total >= least);
+    }
+    Rows::new(rows)
+        .hidden("depth", |row| Cell::Count(row.depth.into()))
+        .total_cost(selection.total, |row| row.cost.total)
+        .own_cost(selection.total, |row| row.cost.own)
+}
+
+/// Follows all stacks outwards at once, and only as far as rows are wanted.
+fn inverted_branches(selection: &Selection, least: u64) -> Vec<Branch> {
+    let stacks = &selection.stacks;
+    let function =
+        |node| (node != ROOT).then(|| selection.code().site(stacks.label(node)).function);
+    // For each stack: the function and node that it has been followed to, and its cost.
+    let start = |node| (function(node), node, stacks.cost(node).own);
+    let mut cursors: Vec<_> = stacks.nodes().map(start).filter(|cursor| cursor.2 > 0).collect();
+    let mut branches = Vec::new();
+    let mut pending: Vec<(Branch, Range<usize>)> = Vec::new();
+    let (mut run, mut depth) = (0..cursors.len(), 0);
+    loop {
+        let cost_of = |total| Cost { own: if depth == 0 { total } else { 0 }, total };
+        let (first, mut start, mut rest) = (pending.len(), run.start, 0);
+        cursors[run.clone()].sort_unstable();
+        for group in cursors[run].chunk_by(|a, b| a.0 == b.0) {
+            let total = group.iter().map(|cursor| cursor.2).sum();
+            match group[0].0 {
+                Some(label) if total >= least => {
+                    let branch = Branch { depth, label, pooled: false, cost: cost_of(total) };
+                    pending.push((branch, start..start + group.len()));
+                }
+                Some(_) => rest += total,
+                None => {}
+            }
+            start += group.len();
+        }
+        if rest > 0 {
+            pending.push((Branch::pool(depth, cost_of(rest)), 0..0));
+        }
+        pending[first..].sort_by_key(|(it, _)| (!it.pooled, it.cost.total, Reverse(it.label)));
+        let Some((branch, next)) = pending.pop() else { return branches };
+        for cursor in &mut cursors[next.clone()] {
+            let caller = stacks.parent(cursor.1);
+            *cursor = (function(caller), caller, cursor.2);
+        }
+        branches.push(branch);
+        (run, depth) = (next, branch.depth + 1);
+    }
+}

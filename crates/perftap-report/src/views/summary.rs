@@ -1,0 +1,86 @@
+//! The first thing to read: the hot path, the top functions and threads, and advice.
+
+use std::cmp::Reverse;
+
+use super::flat::function_table;
+use super::tasks::thread_table;
+use super::{Detail, advice};
+use crate::query::Branch;
+use crate::table::Rows;
+use crate::{Cell, Layout, Report, Selection, Table};
+
+const TOP_FUNCTIONS: usize = 10;
+const TOP_THREADS: usize = 5;
+/// The most rows of the hot path that a person is shown.
+const HOT_PATH_ROWS: usize = 12;
+/// The hot path follows no call that costs less than this percentage.
+const HOT_PATH_PERCENT: f64 = 5.0;
+
+/// The summary.
+pub fn summary<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
+    let least = selection.share(detail.min_percent).max(1);
+    let mut functions = selection.by_site(|site| site.function);
+    let advice = advice::about(selection, &functions);
+    let by_own = functions.iter().filter(|row| row.1.own >= least).take(TOP_FUNCTIONS).copied();
+    let by_own = function_table(selection, by_own.collect());
+
+    let path = hot_path(selection);
+    if detail.brief {
+        // They would fill the list with `main` and its callers, which the hot path shows.
+        functions.retain(|row| path.iter().all(|step| step.function() != Some(row.0)));
+    }
+    functions.retain(|row| row.1.total >= least && (!detail.brief || row.1.total > row.1.own));
+    functions.sort_by_key(|row| Reverse(row.1.total));
+    functions.truncate(if detail.brief { TOP_FUNCTIONS / 2 } else { TOP_FUNCTIONS });
+    let tables = vec![
+        hot_path_table(selection, path, detail).titled("hot_path", "Hot path"),
+        by_own.titled("top_self", "Functions that do the most work themselves"),
+        function_table(selection, functions)
+            .titled("top_total", "Costliest calls off the hot path"),
+        thread_table(selection, least, TOP_THREADS).titled("threads", "Threads"),
+    ];
+    Report { advice, ..Report::new("summary", selection, tables) }
+}
+
+/// From the costliest program, the costliest call of each function, until one does more itself.
+fn hot_path(selection: &Selection) -> Vec<Branch> {
+    let branches = selection.tree_by_program().branches_by_cost(selection.share(HOT_PATH_PERCENT));
+    let mut path: Vec<Branch> = Vec::new();
+    for branch in branches {
+        let goes_on =
+            |last: &Branch| branch.depth > last.depth && branch.cost.total >= last.cost.own;
+        if branch.pooled || !path.last().is_none_or(goes_on) {
+            break;
+        }
+        path.push(branch);
+    }
+    path
+}
+
+fn hot_path_table<'p>(selection: &Selection<'p>, path: Vec<Branch>, detail: Detail) -> Table<'p> {
+    let (profile, code) = (selection.profile, selection.code());
+    let mut steps: Vec<_> = (0..path.len()).collect();
+    if detail.brief {
+        // What matters of a long path: its ends, where it changes module, and where cost leaves it.
+        let module = |step: usize| code.function(path.get(step)?.function()?).module;
+        steps.sort_by_key(|&step| {
+            let leaving = path[step].cost.total - path.get(step + 1).map_or(0, |it| it.cost.total);
+            let is_end = step == 0 || step + 1 == path.len();
+            let is_border = module(step) != module(step + 1);
+            Reverse((is_end, is_border, leaving))
+        });
+        steps.truncate(HOT_PATH_ROWS);
+        steps.sort_unstable();
+    }
+    let skipped = |index: usize| index.checked_sub(1).map_or(0, |it| steps[index] - steps[it] - 1);
+    let rows = (0..steps.len()).map(|index| (path[steps[index]], skipped(index))).collect();
+    let name = |&(step, skipped): &(Branch, usize)| match skipped {
+        0 => Cell::from(step.name(profile)),
+        _ => format!("… {}", step.name(profile)).into(),
+    };
+    Rows::new(rows)
+        .costs(selection.total, |row| row.0.cost)
+        .module(code, |row| row.0.function())
+        .laid_out(Layout::Function, "function", "Function", name)
+        .table()
+}

@@ -1,0 +1,90 @@
+//! Cost by process and by thread.
+
+use std::cmp::Reverse;
+
+use perftap_format::{ProcessId, ThreadId};
+
+use super::Detail;
+use crate::model::Entry;
+use crate::table::Rows;
+use crate::{Cell, Report, Selection, Table};
+
+/// The cost of a process or thread, or of those that were pooled.
+pub(super) struct Row<Id> {
+    id: Option<Id>,
+    cost: u64,
+    samples: u64,
+}
+
+/// The costliest first. Those below `least` or past the first `most` are pooled.
+fn ranked<Id>(mut rows: Vec<Row<Id>>, least: u64, most: usize) -> Vec<Row<Id>> {
+    rows.sort_by_key(|row| Reverse(row.cost));
+    let rest = rows.split_off(rows.partition_point(|row| row.cost >= least).min(most));
+    let cost = rest.iter().map(|row| row.cost).sum();
+    if cost > 0 {
+        rows.push(Row { id: None, cost, samples: rest.iter().map(|row| row.samples).sum() });
+    }
+    rows
+}
+
+fn cost_columns<'p, Id: 'p>(selection: &Selection, rows: Vec<Row<Id>>) -> Rows<'p, Row<Id>> {
+    Rows::new(rows)
+        .own_cost(selection.total, |row| row.cost)
+        .hidden("total", |row| Cell::Cost(row.cost))
+        .column("samples", "Samples", |row| Cell::Count(row.samples))
+}
+
+fn thread_rows(selection: &Selection) -> impl Iterator<Item = Row<ThreadId>> {
+    let threads = (0..).map(ThreadId).zip(&selection.by_thread);
+    let is_real = |id: ThreadId| selection.profile.threads[id.index()].tid != 0;
+    threads
+        .filter(move |&(id, it)| selection.scope.has_thread(id) && (is_real(id) || it.0 > 0))
+        .map(|(id, &(cost, samples))| Row { id: Some(id), cost, samples })
+}
+
+pub(super) fn thread_table<'p>(selection: &Selection<'p>, least: u64, most: usize) -> Table<'p> {
+    let profile = selection.profile;
+    let thread = |row: &Row<ThreadId>| row.id.map(|id| &profile.threads[id.index()]);
+    let process = |row: &Row<ThreadId>| row.id.map(|id| profile.process_of(id));
+    cost_columns(selection, ranked(thread_rows(selection).collect(), least, most))
+        .column("pid", "PID", move |row| process(row).map(|it| Cell::id(it.pid)))
+        .column("tid", "TID", move |row| thread(row).map(|it| Cell::id(it.tid)))
+        .column("process", "Process", move |row| process(row).map(|it| &*it.name))
+        .column("name", "Thread", move |row| thread(row).map_or(Entry::Other.name(), |it| &it.name))
+        .hidden("start_ns", move |row| thread(row).map(|it| Cell::Time(it.start)))
+        .hidden("end_ns", move |row| thread(row)?.end.or(process(row)?.end).map(Cell::Time))
+        .table()
+}
+
+/// The cost of each thread.
+pub fn threads<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
+    let table = thread_table(selection, selection.share(detail.min_percent), usize::MAX);
+    Report::new("threads", selection, vec![table])
+}
+
+/// The cost of each process. A process has a row for each program that it ran.
+pub fn processes<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
+    let profile = selection.profile;
+    let ids = (0..profile.processes.len() as u32).map(ProcessId);
+    let mut rows: Vec<_> = ids.map(|id| Row { id: Some(id), cost: 0, samples: 0 }).collect();
+    let mut threads = vec![0; rows.len()];
+    for (thread, (cost, samples)) in profile.threads.iter().zip(&selection.by_thread) {
+        let index = thread.process.index();
+        rows[index].cost += cost;
+        rows[index].samples += samples;
+        threads[index] += u64::from(thread.tid != 0);
+    }
+    rows.retain(|row| row.id.is_some_and(|id| selection.scope.has_process(id)));
+    let process = |row: &Row<ProcessId>| row.id.map(|id| &profile.processes[id.index()]);
+    let rows = ranked(rows, selection.share(detail.min_percent), usize::MAX);
+    let table = cost_columns(selection, rows)
+        .column("pid", "PID", move |row| process(row).map(|it| Cell::id(it.pid)))
+        .column("parent_pid", "Parent", move |row| process(row).map(|it| Cell::id(it.parent_pid)))
+        .column("threads", "Threads", move |row| row.id.map(|id| Cell::Count(threads[id.index()])))
+        .column("start_ns", "Start", move |row| process(row).map(|it| Cell::Time(it.start)))
+        .column("end_ns", "End", move |row| process(row)?.end.map(Cell::Time))
+        .column("name", "Process", move |row| {
+            process(row).map_or(Entry::Other.name(), |it| &it.name)
+        });
+    Report::new("processes", selection, vec![table.table()])
+}

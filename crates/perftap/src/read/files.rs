@@ -1,0 +1,72 @@
+//! Finds and opens recordings, and writes outputs without harming one.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use perftap_format::MAGIC;
+use perftap_report::Profile;
+use perftap_report::render::escape::printable;
+
+/// Where a command's result goes.
+pub type Output = BufWriter<Box<dyn Write>>;
+
+/// Reads a recording.
+pub fn load(path: &Path) -> Result<Profile> {
+    let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+    Profile::load(file).with_context(|| path.display().to_string())
+}
+
+/// The given file, or else the newest recording in the current folder.
+pub fn given_or_newest(given: Option<&Path>) -> Result<PathBuf> {
+    if let Some(path) = given {
+        return Ok(path.into());
+    }
+    let entries = fs::read_dir(".").context("cannot list the current folder")?.flatten();
+    let dated = |entry: fs::DirEntry| {
+        Some((fs::metadata(entry.path()).ok()?.modified().ok()?, PathBuf::from(entry.file_name())))
+    };
+    let mut files: Vec<_> = entries.filter_map(dated).collect();
+    files.sort();
+    let (_, newest) = files.into_iter().rfind(|(_, path)| magic(path) == Some(MAGIC)).context(
+        "no recording that this account may read is in this folder; name one, or make one with \
+         `perftap record`",
+    )?;
+    note(&format!("Reading {}, the newest recording here.", newest.display()));
+    Ok(newest)
+}
+
+/// The first bytes of a regular file. Opening anything else could block, or consume it.
+fn magic(path: &Path) -> Option<[u8; 8]> {
+    let mut magic = [0; 8];
+    path.is_file().then(|| File::open(path)?.read_exact(&mut magic))?.ok()?;
+    Some(magic)
+}
+
+/// Lets `write` fill a file, or standard output if there is none or it is `-`.
+pub fn write(path: Option<&Path>, write: impl FnOnce(&mut Output) -> io::Result<()>) -> Result<()> {
+    let path = path.filter(|path| *path != Path::new("-"));
+    let name = path.map_or("standard output".into(), |path| path.display().to_string());
+    let sink: Box<dyn Write> = match path {
+        Some(path) => {
+            ensure!(
+                magic(path).is_none_or(|magic| magic != MAGIC && magic != *b"PERFILE2"),
+                "{name} is a recording, which is never overwritten; choose another output"
+            );
+            // Opening it for reading too fails for a file that the check above could not look into.
+            let mut options = File::options();
+            options.read(path.is_file()).write(true).create(true).truncate(true);
+            Box::new(options.open(path).with_context(|| format!("cannot write {name}"))?)
+        }
+        None => Box::new(io::stdout().lock()),
+    };
+    let mut out = BufWriter::with_capacity(1 << 16, sink);
+    write(&mut out).and_then(|()| out.flush()).with_context(|| format!("cannot write {name}"))
+}
+
+/// Says something on standard error, beside the result.
+pub fn note(text: &str) {
+    // A closed standard error is no reason to withhold the result.
+    let _ = writeln!(io::stderr(), "{}", printable(text));
+}

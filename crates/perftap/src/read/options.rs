@@ -1,0 +1,121 @@
+//! Options that the reading commands share.
+
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use anyhow::Result;
+use perftap_report::render::{self, TextStyle};
+use perftap_report::{Filter, Metric, MyCode, Profile, Report, Selection};
+
+use super::files;
+
+/// The metric and the filters.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Filters")]
+pub struct Filters {
+    /// What to count: cpu or events (the default, whichever was recorded), or samples
+    #[arg(long, value_name = "METRIC")]
+    metric: Option<String>,
+    /// Begin at a time (1.5s, 200ms), or at a mark or span
+    #[arg(long, value_name = "TIME|MARK")]
+    from: Option<String>,
+    /// End at a time, a mark, or the end of a span
+    #[arg(long, value_name = "TIME|MARK")]
+    to: Option<String>,
+    /// Only these processes
+    #[arg(long, visible_alias = "process", value_name = "PID|NAME", value_delimiter = ',')]
+    pid: Vec<String>,
+    /// Only these threads
+    #[arg(long, visible_alias = "thread", value_name = "TID|NAME", value_delimiter = ',')]
+    tid: Vec<String>,
+    /// Only cost whose innermost frame is in these modules
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    module: Vec<String>,
+    /// Only stacks with a function of this name, or that matches this regular expression
+    #[arg(long, value_name = "PATTERN")]
+    focus: Vec<String>,
+    /// Leave out stacks with such a function
+    #[arg(long, value_name = "PATTERN")]
+    ignore: Vec<String>,
+    /// Charge the kernel and system libraries to the calls that your code makes
+    #[arg(long)]
+    just_my_code: bool,
+    /// Pool what costs less than this share of the total as [other]
+    #[arg(long, value_name = "PCT", value_parser = percentage)]
+    pub min_percent: Option<f64>,
+}
+
+impl Filters {
+    /// Applies them to a profile.
+    pub fn select<'p>(&self, profile: &'p Profile) -> Result<Selection<'p>> {
+        let filter = Filter {
+            from: self.from.clone(),
+            to: self.to.clone(),
+            processes: self.pid.clone(),
+            threads: self.tid.clone(),
+            modules: self.module.clone(),
+            focus: self.focus.clone(),
+            ignore: self.ignore.clone(),
+            my_code: self.just_my_code.then(MyCode::default),
+        };
+        Selection::new(profile, Metric::choose(profile, self.metric.as_deref())?, &filter)
+    }
+}
+
+/// Parses a percentage, with or without its sign.
+pub fn percentage(text: &str) -> Result<f64, String> {
+    let number = text.trim().trim_end_matches('%').parse().ok();
+    number
+        .filter(|it: &f64| it.is_finite() && *it >= 0.0)
+        .ok_or("expected a percentage, such as 0.5".into())
+}
+
+/// A form that tables can take.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum TableFormat {
+    Text,
+    Csv,
+    Json,
+    Xml,
+}
+
+impl TableFormat {
+    /// Writes a report to a file, or to standard output.
+    pub fn write(self, report: &Report, output: Option<&Path>, full_names: bool) -> Result<()> {
+        if self == Self::Csv {
+            warn(report);
+        }
+        files::write(output, |out| match self {
+            Self::Text => {
+                let style = text_style(output.is_none().then(io::stdout));
+                render::text(report, TextStyle { full_names, ..style }, out)
+            }
+            Self::Csv => render::csv(report, out),
+            Self::Json => render::json(report, out),
+            Self::Xml => render::xml(report, out),
+        })
+    }
+}
+
+/// Says on standard error what a format has no room for: the data's quality, and the advice.
+pub fn warn(report: &Report) {
+    for (label, head) in report.heads() {
+        head.warnings().iter().for_each(|warning| files::note(&format!("! {label}{warning}")));
+    }
+    report.advice.iter().for_each(|advice| files::note(&format!("* {advice}")));
+}
+
+/// The width and colours that suit a stream.
+pub fn text_style(stream: Option<impl AsFd>) -> TextStyle {
+    let terminal = stream.filter(|stream| stream.as_fd().is_terminal());
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let size = || Some(rustix::termios::tcgetwinsize(terminal.as_ref()?).ok()?.ws_col.into());
+    let width = variable("COLUMNS").and_then(|columns| columns.parse().ok()).or_else(size);
+    let plain = variable("NO_COLOR").is_some() || variable("TERM").is_some_and(|it| it == "dumb");
+    TextStyle {
+        width: width.filter(|&it| it > 0),
+        color: terminal.is_some() && !plain,
+        full_names: false,
+    }
+}
