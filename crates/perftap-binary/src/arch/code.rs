@@ -1,0 +1,189 @@
+//! Recognizes short pieces of machine code: calls, stubs, trampolines and the starts of threads.
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+
+use super::Roles;
+use crate::Image;
+use crate::unwind::rule::{Origin, Recover, Row};
+
+const END_BRANCH: &[u8] = &[0xf3, 0x0f, 0x1e];
+
+/// The instruction at an address.
+pub(super) fn decode(image: &Image, address: u64) -> Option<Instruction> {
+    let bytes = (1..=15).rev().find_map(|size| image.bytes_at(address, size))?;
+    let bits = 8 * image.word_size() as u32;
+    let instruction = Decoder::with_ip(bits, bytes, address, DecoderOptions::NONE).decode();
+    (!instruction.is_invalid()).then_some(instruction)
+}
+
+fn instructions(image: &Image, start: u64) -> impl Iterator<Item = Instruction> {
+    std::iter::successors(decode(image, start), |last| decode(image, last.next_ip()))
+}
+
+fn starts_with(image: &Image, address: u64, code: &[u8]) -> bool {
+    image.bytes_at(address, code.len() as u64) == Some(code)
+}
+
+fn follows(image: &Image, address: u64, code: &[u8]) -> bool {
+    starts_with(image, address.wrapping_sub(code.len() as u64), code)
+}
+
+fn ends_flow(instruction: &Instruction) -> bool {
+    use FlowControl::*;
+    matches!(instruction.flow_control(), UnconditionalBranch | IndirectBranch | Return | Exception)
+        || matches!(instruction.mnemonic(), Mnemonic::Hlt | Mnemonic::Int3)
+}
+
+/// Whether a call instruction ends just before an address.
+pub(crate) fn follows_call(image: &Image, address: u64) -> bool {
+    [5, 2, 3, 6, 4, 7].into_iter().any(|size| {
+        decode(image, address.wrapping_sub(size))
+            .is_some_and(|call| call.mnemonic() == Mnemonic::Call && call.next_ip() == address)
+    })
+}
+
+/// How far before a return address its call went, if that was a direct one.
+pub(crate) fn call_distance(image: &Image, return_address: u64) -> Option<u64> {
+    let call = decode(image, return_address.wrapping_sub(5))?;
+    (call.is_call_near() && call.next_ip() == return_address)
+        .then(|| return_address.wrapping_sub(call.near_branch_target()))
+}
+
+/// The rule for the code to which a signal handler returns, if `address` is in it.
+///
+/// The kernel fixes the layout of the frame; musl and Go have no table for it.
+pub(crate) fn signal_return(image: &Image, address: u64) -> Option<Row> {
+    // DWARF numbers in the order of the kernel's `sigcontext`.
+    const SAVED_64: &[u16] = &[8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16];
+    const SAVED_32: &[u16] = &[7, 6, 5, 4, 3, 2, 1, 0, u16::MAX, u16::MAX, 8];
+    let is_in = |code: &[u8], instruction_starts: &[u64]| {
+        instruction_starts.iter().any(|at| starts_with(image, address.wrapping_sub(*at), code))
+    };
+    let (order, offset) = if image.is_64_bit() {
+        is_in(&[0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05], &[0, 7]).then_some((SAVED_64, 40))?
+    } else if is_in(&[0xb8, 173, 0, 0, 0, 0xcd, 0x80], &[0, 5]) {
+        (SAVED_32, 176)
+    } else {
+        is_in(&[0x58, 0xb8, 119, 0, 0, 0, 0xcd, 0x80], &[0]).then_some((SAVED_32, 20))?
+    };
+    let offsets = (offset..).step_by(image.word_size() as usize);
+    Some(Row {
+        cfa: Recover::Register(Roles::of(image.is_64_bit()).sp, 0),
+        saved: order.iter().copied().zip(offsets.map(Recover::AtCfa)).collect(),
+        origin: Origin::Signal,
+    })
+}
+
+/// Whether this is the made-up return address with which glibc's `makecontext` starts a stack.
+pub(crate) fn is_context_start(image: &Image, return_address: u64) -> bool {
+    let skip = if starts_with(image, return_address, END_BRANCH) { 4 } else { 0 };
+    let code: &[u8] = if image.is_64_bit() {
+        &[0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24] // mov rsp, rbx; mov rdi, [rsp]
+    } else {
+        &[0x8d, 0x24, 0x9c, 0x83, 0x3c, 0x24, 0x00] // lea esp, [esp+4*ebx]; cmp [esp], 0
+    };
+    starts_with(image, return_address.wrapping_add(skip), code)
+}
+
+/// Whether this is where a `clone` that has no table calls the new thread's function.
+pub(crate) fn is_thread_start(image: &Image, return_address: u64) -> bool {
+    let calls: &[&[u8]] = if image.is_64_bit() {
+        &[&[0x31, 0xed, 0x5f, 0x41, 0xff, 0xd1]] // musl: xor ebp, ebp; pop rdi; call r9
+    } else {
+        &[
+            &[0x89, 0xe8, 0x31, 0xed, 0xff, 0xd0], // musl: mov eax, ebp; xor ebp, ebp; call eax
+            &[0xc3, 0x89, 0xf5, 0xff, 0xd3],       // glibc: ret; mov ebp, esi; call ebx
+        ]
+    };
+    calls.iter().any(|call| follows(image, return_address, call))
+}
+
+/// Whether an address is in the straight code at the entry point, as of a C library or its loader.
+pub(crate) fn is_in_entry_stub(image: &Image, address: u64) -> bool {
+    if image.entry() == 0 || address.wrapping_sub(image.entry()) > 256 {
+        return false;
+    }
+    let (mut has_called, mut cleared_frame_pointer) = (false, false);
+    for instruction in instructions(image, image.entry()).take(64) {
+        use FlowControl::*;
+        if matches!(instruction.flow_control(), ConditionalBranch | Return) {
+            return false;
+        }
+        let is_call = instruction.mnemonic() == Mnemonic::Call
+            && instruction.near_branch_target() != instruction.next_ip();
+        // A C library's stub ends in a call that never returns; the loader's goes on after its calls.
+        if ends_flow(&instruction) && has_called || is_call && cleared_frame_pointer && !has_called
+        {
+            return address < instruction.next_ip();
+        }
+        if ends_flow(&instruction) {
+            return false;
+        }
+        has_called |= is_call;
+        cleared_frame_pointer |= instruction.mnemonic() == Mnemonic::Xor
+            && instruction.op0_register().full_register() == Register::RBP;
+    }
+    false
+}
+
+/// Whether the code from `start` up to `address` sets the stack pointer to something new.
+pub(crate) fn replaces_stack_pointer(image: &Image, start: u64, address: u64) -> bool {
+    instructions(image, start).take(4096).take_while(|next| next.ip() < address).any(|next| {
+        next.op0_register().full_register() == Register::RSP
+            && !matches!(next.mnemonic(), Mnemonic::Add | Mnemonic::Sub | Mnemonic::Cmp)
+    })
+}
+
+/// Where the code at a label without a size ends: at the first exit that no branch jumps over.
+pub(crate) fn end_of_code(image: &Image, start: u64, limit: u64) -> u64 {
+    let (mut end, mut furthest_target) = (start, start);
+    for instruction in instructions(image, start).take(16384) {
+        if instruction.next_ip() > limit {
+            break;
+        }
+        end = instruction.next_ip();
+        if instruction.flow_control() == FlowControl::ConditionalBranch {
+            furthest_target = furthest_target.max(instruction.near_branch_target());
+        }
+        if ends_flow(&instruction) && furthest_target < end {
+            break;
+        }
+    }
+    end
+}
+
+/// The slot of the global offset table through which a jump goes.
+pub(super) fn slot_of_jump(image: &Image, jump: &Instruction) -> Option<u64> {
+    if !jump.is_jmp_near_indirect()
+        || jump.op0_kind() != OpKind::Memory
+        || jump.memory_index() != Register::None
+    {
+        return None;
+    }
+    match jump.memory_base() {
+        Register::RIP | Register::None => Some(jump.memory_displacement64()),
+        Register::EBX => {
+            let table = image.section(".got.plt").or_else(|| image.section(".got"))?;
+            Some((table.address as u32).wrapping_add(jump.memory_displacement32()).into())
+        }
+        _ => None,
+    }
+}
+
+/// Whether the jump at an address is the one to the lazy binder, which gets two pushed words.
+pub(super) fn jumps_to_binder(image: &Image, address: u64) -> bool {
+    [[0xff, 0x35], [0xff, 0xb3]]
+        .iter()
+        .any(|push| starts_with(image, address.wrapping_sub(6), push))
+}
+
+/// The size of the stubs in a procedure linkage table whose header declares `entry_size`.
+pub(crate) fn stub_size(image: &Image, table: u64, entry_size: u64) -> u64 {
+    let is_padded_jump = starts_with(image, table.wrapping_add(6), &[0x66, 0x90]);
+    if entry_size == 8 || is_padded_jump { 8 } else { 16 }
+}
+
+/// The slot of the global offset table that a stub jumps through.
+pub(crate) fn slot_of_stub(image: &Image, stub: u64) -> Option<u64> {
+    slot_of_jump(image, &instructions(image, stub).take(4).find(ends_flow)?)
+}

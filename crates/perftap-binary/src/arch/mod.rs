@@ -1,0 +1,10 @@
+//! Everything that is specific to the processor: x86, with 32 or 64 bits.
+
+mod code;
+mod registers;
+mod return_path;
+
+pub(crate) use code::*;
+pub use registers::{PERF_REGISTER_MASK, Registers};
+pub(crate) use registers::{Register, Roles};
+pub(crate) use return_path::rule_from_code;

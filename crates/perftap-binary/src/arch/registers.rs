@@ -1,0 +1,117 @@
+//! The general registers, numbered as DWARF numbers them.
+
+/// The `sample_regs_user` that the unwinder wants: all general registers and the program counter.
+pub const PERF_REGISTER_MASK: u64 = 0x00ff_01ff;
+
+const PERF_ABI_32: u64 = 1;
+const PERF_ABI_64: u64 = 2;
+
+/// For each DWARF number, perf's.
+const PERF_NUMBERS_64: &[u8] = &[0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8];
+const PERF_NUMBERS_32: &[u8] = &[0, 2, 3, 1, 7, 6, 4, 5, 8];
+
+/// A register's DWARF number.
+pub(crate) type Register = u16;
+
+/// Which register does what.
+#[derive(Clone, Copy)]
+pub(crate) struct Roles {
+    pub pc: Register,
+    pub sp: Register,
+    pub fp: Register,
+    /// Those that a function leaves as it found them.
+    pub preserved: &'static [Register],
+}
+
+impl Roles {
+    #[inline]
+    pub fn of(is_64_bit: bool) -> &'static Roles {
+        if is_64_bit {
+            &Roles { pc: 16, sp: 7, fp: 6, preserved: &[3, 6, 12, 13, 14, 15] }
+        } else {
+            &Roles { pc: 8, sp: 4, fp: 5, preserved: &[3, 5, 6, 7] }
+        }
+    }
+}
+
+/// A thread's registers, of which only the program counter and stack pointer must be known.
+#[derive(Clone, Debug)]
+pub struct Registers {
+    values: [u64; 17],
+    known: u32,
+    is_64_bit: bool,
+}
+
+impl Registers {
+    /// Reads a perf sample's registers: one value for each bit of `mask`, lowest first.
+    pub fn from_perf(abi: u64, mask: u64, values: &[u64]) -> Option<Registers> {
+        let numbers = match abi {
+            PERF_ABI_32 => PERF_NUMBERS_32,
+            PERF_ABI_64 => PERF_NUMBERS_64,
+            _ => return None,
+        };
+        let mut registers = Registers { values: [0; 17], known: 0, is_64_bit: abi == PERF_ABI_64 };
+        for (register, number) in (0..).zip(numbers).filter(|(_, number)| mask >> **number & 1 != 0)
+        {
+            let index = (mask & ((1 << number) - 1)).count_ones();
+            registers.set(register, Some(*values.get(index as usize)?));
+        }
+        registers.get(registers.roles().pc)?;
+        registers.get(registers.roles().sp)?;
+        Some(registers)
+    }
+
+    /// Registers of which no others are known.
+    pub fn partial(is_64_bit: bool, pc: u64, sp: u64, fp: Option<u64>) -> Registers {
+        let mut registers = Registers { values: [0; 17], known: 0, is_64_bit };
+        let roles = Roles::of(is_64_bit);
+        registers.set(roles.pc, Some(pc));
+        registers.set(roles.sp, Some(sp));
+        registers.set(roles.fp, fp);
+        registers
+    }
+
+    /// The program counter.
+    #[inline]
+    pub fn pc(&self) -> u64 {
+        self.values[usize::from(self.roles().pc)]
+    }
+
+    /// The stack pointer.
+    #[inline]
+    pub fn sp(&self) -> u64 {
+        self.values[usize::from(self.roles().sp)]
+    }
+
+    /// Whether the thread runs 64-bit code.
+    #[inline]
+    pub fn is_64_bit(&self) -> bool {
+        self.is_64_bit
+    }
+
+    pub(crate) fn fp(&self) -> Option<u64> {
+        self.get(self.roles().fp)
+    }
+
+    #[inline]
+    pub(crate) fn roles(&self) -> &'static Roles {
+        Roles::of(self.is_64_bit)
+    }
+
+    #[inline]
+    pub(crate) fn word_size(&self) -> u64 {
+        if self.is_64_bit { 8 } else { 4 }
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, register: Register) -> Option<u64> {
+        self.values.get(usize::from(register)).copied().filter(|_| self.known >> register & 1 != 0)
+    }
+
+    #[inline]
+    pub(crate) fn set(&mut self, register: Register, value: Option<u64>) {
+        let Some(slot) = self.values.get_mut(usize::from(register)) else { return };
+        *slot = value.unwrap_or(0) & if self.is_64_bit { u64::MAX } else { u32::MAX.into() };
+        self.known = self.known & !(1 << register) | u32::from(value.is_some()) << register;
+    }
+}

@@ -1,0 +1,253 @@
+//! Derives an unwinding rule for code that has no table, by following it to its return.
+//!
+//! A frame pointer would skip the caller of a function that has not set one up. What the code is
+//! yet to pop tells exactly where the return address is.
+
+use std::collections::VecDeque;
+
+use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
+use rustc_hash::FxHashSet;
+
+use super::code::{decode, jumps_to_binder, slot_of_jump};
+use super::{Register, Roles};
+use crate::Image;
+use crate::unwind::rule::{Origin, Recover, Row};
+
+const MOST_INSTRUCTIONS: usize = 4096;
+const MOST_STORES: usize = 64;
+const CALL_ALIGNMENT: i64 = 16;
+
+/// DWARF numbers of the 64-bit registers, in the order of their encoding. With 32 bits they agree.
+const DWARF_NUMBERS: [Register; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
+
+/// A register's value when the sample was taken, plus an offset.
+type Sum = (Register, i64);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Value {
+    Unknown,
+    Is(Sum),
+    At(Sum),
+}
+
+impl Value {
+    fn sum(self) -> Option<Sum> {
+        if let Value::Is(sum) = self { Some(sum) } else { None }
+    }
+
+    fn plus(self, amount: i64) -> Value {
+        self.sum().map_or(Value::Unknown, |(base, at)| Value::Is((base, at.wrapping_add(amount))))
+    }
+}
+
+/// The state on one way through the code.
+#[derive(Clone)]
+struct Path<'a> {
+    image: &'a Image,
+    roles: &'static Roles,
+    address: u64,
+    registers: [Value; 16],
+    stores: Vec<(Sum, Value)>,
+    /// The stack pointer at the latest call.
+    call: Option<Sum>,
+}
+
+/// The rule at `address`, which is about to run, or to be returned to.
+pub(crate) fn rule_from_code(image: &Image, address: u64, is_return: bool) -> Option<Row> {
+    let roles = Roles::of(image.is_64_bit());
+    let registers = std::array::from_fn(|register| Value::Is((register as Register, 0)));
+    let call = is_return.then_some((roles.sp, 0));
+    let start = Path { image, roles, address, registers, stores: Vec::new(), call };
+    let mut paths = VecDeque::from([start]);
+    let mut seen = FxHashSet::default();
+    let mut effects = InstructionInfoFactory::new();
+    while let Some(mut path) = paths.pop_front()
+        && seen.len() < MOST_INSTRUCTIONS
+    {
+        let next = seen.insert(path.address).then(|| decode(image, path.address)).flatten();
+        let Some(instruction) = next else { continue };
+        path.address = instruction.next_ip();
+        match instruction.flow_control() {
+            FlowControl::Return | FlowControl::IndirectBranch => {
+                if let Some(row) = path.leave(&instruction) {
+                    return Some(row);
+                }
+            }
+            FlowControl::UnconditionalBranch => {
+                paths.push_front(Path { address: instruction.near_branch_target(), ..path });
+            }
+            FlowControl::ConditionalBranch => {
+                paths
+                    .push_front(Path { address: instruction.near_branch_target(), ..path.clone() });
+                paths.push_front(path);
+            }
+            // A call may never return, so ways with fewer calls go first.
+            _ if instruction.mnemonic() == Mnemonic::Call => paths.extend(path.call(&instruction)),
+            FlowControl::Exception => {}
+            _ if matches!(instruction.mnemonic(), Mnemonic::Hlt | Mnemonic::Int3) => {}
+            _ if path.stores.len() > MOST_STORES => {}
+            _ => {
+                path.run(&instruction, &mut effects);
+                paths.push_front(path);
+            }
+        }
+    }
+    None
+}
+
+impl Path<'_> {
+    fn word(&self) -> i64 {
+        self.image.word_size() as i64
+    }
+
+    fn sp(&mut self) -> &mut Value {
+        &mut self.registers[usize::from(self.roles.sp)]
+    }
+
+    /// The DWARF number of the general register that this one is part of.
+    fn number(&self, register: iced_x86::Register) -> Option<usize> {
+        let number = register.is_gpr().then(|| register.full_register().number())?;
+        Some(if self.image.is_64_bit() { DWARF_NUMBERS[number].into() } else { number })
+    }
+
+    fn whole(&self, register: iced_x86::Register) -> Option<usize> {
+        self.number(register).filter(|_| register.size() as i64 == self.word())
+    }
+
+    fn value(&self, register: iced_x86::Register) -> Value {
+        self.whole(register).map_or(Value::Unknown, |number| self.registers[number])
+    }
+
+    fn operand_address(&self, instruction: &Instruction) -> Value {
+        if instruction.memory_index() != iced_x86::Register::None {
+            return Value::Unknown;
+        }
+        let displacement = instruction.memory_displacement32() as i32;
+        self.value(instruction.memory_base()).plus(displacement.into())
+    }
+
+    fn load(&self, address: Value) -> Value {
+        let Some(address) = address.sum() else { return Value::Unknown };
+        let store = self.stores.iter().find(|store| store.0 == address);
+        store.map_or(Value::At(address), |store| store.1)
+    }
+
+    fn store(&mut self, address: Value, value: Value) {
+        let on_stack = |sum: &Sum| sum.0 == self.roles.sp || sum.0 == self.roles.fp;
+        if let Some(address) = address.sum().filter(on_stack) {
+            self.stores.retain(|store| store.0 != address);
+            self.stores.push((address, value));
+        }
+    }
+
+    fn push(&mut self, value: Value) {
+        let top = self.sp().plus(-self.word());
+        *self.sp() = top;
+        self.store(top, value);
+    }
+
+    fn pop(&mut self) -> Value {
+        let top = *self.sp();
+        *self.sp() = top.plus(self.word());
+        self.load(top)
+    }
+
+    fn run(&mut self, instruction: &Instruction, effects: &mut InstructionInfoFactory) {
+        let immediate = instruction.try_immediate(1).ok().map(|value| i64::from(value as i32));
+        let from_memory = instruction.op1_kind() == OpKind::Memory;
+        let source = self.value(instruction.op1_register());
+        let operand = self.operand_address(instruction);
+        let fp = usize::from(self.roles.fp);
+        match (instruction.mnemonic(), self.whole(instruction.op0_register()), immediate) {
+            (Mnemonic::Push | Mnemonic::Pushfd | Mnemonic::Pushfq, ..) => {
+                self.push(self.value(instruction.op0_register()));
+            }
+            (Mnemonic::Pop | Mnemonic::Popfd | Mnemonic::Popfq, target, _) => {
+                let value = self.pop();
+                if let Some(target) = target {
+                    self.registers[target] = value;
+                }
+            }
+            (Mnemonic::Leave, ..) => {
+                *self.sp() = self.registers[fp];
+                self.registers[fp] = self.pop();
+            }
+            (Mnemonic::Add, Some(target), Some(amount)) => {
+                self.registers[target] = self.registers[target].plus(amount);
+            }
+            (Mnemonic::Sub, Some(target), Some(amount)) => {
+                self.registers[target] = self.registers[target].plus(-amount);
+            }
+            (Mnemonic::Lea, Some(target), _) => self.registers[target] = operand,
+            (Mnemonic::Mov, Some(target), _) => {
+                self.registers[target] = if from_memory { self.load(operand) } else { source };
+            }
+            (Mnemonic::Mov, None, _) if instruction.op0_kind() == OpKind::Memory => {
+                self.store(operand, source);
+            }
+            _ => {
+                for used in effects.info(instruction).used_registers() {
+                    if !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
+                        && let Some(number) = self.number(used.register())
+                    {
+                        self.registers[number] = Value::Unknown;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Every call leaves the stack aligned alike. A way that runs past a call that never returns,
+    /// into the next function, is off by one word.
+    fn is_aligned(&self, (base, offset): Sum) -> bool {
+        self.call
+            .is_none_or(|call| call.0 != base || offset.wrapping_sub(call.1) % CALL_ALIGNMENT == 0)
+    }
+
+    fn call(mut self, instruction: &Instruction) -> Option<Self> {
+        // 32-bit code learns its own address by a call to the next instruction, or to a thunk.
+        let target = instruction.near_branch_target();
+        if target == instruction.next_ip() {
+            self.push(Value::Unknown);
+            return Some(self);
+        }
+        if let Some([0x8b, operand, 0x24, 0xc3]) = self.image.bytes_at(target, 4) {
+            self.registers[usize::from(operand >> 3 & 7)] = Value::Unknown;
+            return Some(self);
+        }
+        if let Some(sp) = self.sp().sum() {
+            self.call = Some(self.is_aligned(sp).then_some(sp)?);
+        }
+        for (register, value) in (0..).zip(&mut self.registers) {
+            if register != self.roles.sp && !self.roles.preserved.contains(&register) {
+                *value = Value::Unknown;
+            }
+        }
+        Some(self)
+    }
+
+    /// The rule, if this is a return or a tail call. Other indirect jumps may stay in the function.
+    fn leave(mut self, instruction: &Instruction) -> Option<Row> {
+        if instruction.mnemonic() != Mnemonic::Ret {
+            slot_of_jump(self.image, instruction)?;
+            if jumps_to_binder(self.image, instruction.ip()) {
+                *self.sp() = self.sp().plus(2 * self.word());
+            }
+        }
+        let return_address = self.pop();
+        let cfa = self.sp().sum().filter(|cfa| self.is_aligned(*cfa))?;
+        let recover = |value| match value {
+            Value::Unknown => Recover::Unknown,
+            Value::Is((base, offset)) => Recover::Register(base, offset),
+            Value::At((base, offset)) => Recover::AtRegister(base, offset),
+        };
+        let preserved = self.roles.preserved.iter();
+        let saved =
+            preserved.map(|number| (*number, recover(self.registers[usize::from(*number)])));
+        (return_address != Value::Unknown).then(|| Row {
+            cfa: recover(Value::Is(cfa)),
+            saved: saved.chain([(self.roles.pc, recover(return_address))]).collect(),
+            origin: Origin::Code,
+        })
+    }
+}

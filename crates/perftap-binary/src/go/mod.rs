@@ -1,0 +1,185 @@
+//! The function table (`.gopclntab`) of Go 1.18 and later. The runtime needs it, so it survives
+//! stripping.
+
+mod locate;
+
+use std::ops::Range;
+
+use gimli::{EndianSlice, LittleEndian, Reader};
+
+use crate::bytes::{Bytes, c_string, number};
+
+/// Where a function's record holds these fields.
+const NAME: u64 = 4;
+const STACK_SIZES: u64 = 16;
+const FILES: u64 = 20;
+const LINES: u64 = 24;
+const TABLE_COUNT: u64 = 28;
+const UNIT: u64 = 32;
+const START_LINE: u64 = 36;
+
+/// The places of the inlining data among a function's further tables and data.
+const INLINE_INDEXES: u64 = 2;
+const INLINE_TREE: u64 = 3;
+const DEEPEST_INLINING: usize = 256;
+
+pub(crate) struct Table {
+    /// Go 1.20 added start lines to functions and to inlined calls.
+    has_start_lines: bool,
+    text: u64,
+    instruction_size: u64,
+    function_count: u64,
+    names: Bytes,
+    unit_files: Bytes,
+    paths: Bytes,
+    values: Bytes,
+    functions: Bytes,
+    /// What the offsets of inlining trees count from.
+    function_data: Bytes,
+}
+
+pub(crate) struct Function<'a> {
+    table: &'a Table,
+    record: &'a [u8],
+    pub extent: Range<u64>,
+}
+
+/// A function, real or inlined, and the line that it is running.
+pub(crate) struct Frame<'a> {
+    pub name: &'a [u8],
+    pub start_line: Option<u32>,
+    pub at: Option<(&'a [u8], u32)>,
+}
+
+struct InlinedCall {
+    name: usize,
+    call_offset: u64,
+    start_line: Option<u32>,
+}
+
+impl Table {
+    pub fn function_at(&self, address: u64) -> Option<Function<'_>> {
+        let offset = address.checked_sub(self.text)?;
+        let (mut low, mut high) = (0, self.function_count);
+        while high - low > 1 {
+            let middle = low + (high - low) / 2;
+            if number(&self.functions, 8 * middle, 4)? <= offset {
+                low = middle;
+            } else {
+                high = middle;
+            }
+        }
+        self.function(low).filter(|function| function.extent.contains(&address))
+    }
+
+    fn function(&self, index: u64) -> Option<Function<'_>> {
+        let field = |at| number(&self.functions, 8 * index + at, 4);
+        Some(Function {
+            table: self,
+            record: self.functions.get(field(4)? as usize..)?,
+            extent: self.text.checked_add(field(0)?)?..self.text.checked_add(field(8)?)?,
+        })
+    }
+}
+
+impl<'a> Function<'a> {
+    pub fn name(&self) -> &'a [u8] {
+        self.field(NAME).map_or(&[], |name| c_string(&self.table.names, name as usize))
+    }
+
+    /// Whether the runtime's own tracebacks end here.
+    pub fn is_top_frame(&self) -> bool {
+        self.flags() & 1 != 0
+    }
+
+    /// Whether it sets the stack pointer in a way that `stack_size` does not describe.
+    pub fn switches_stacks(&self) -> bool {
+        self.flags() & 2 != 0
+    }
+
+    /// The bytes between the stack pointer and the return address. C code that Go linked has none.
+    pub fn stack_size(&self, address: u64) -> Option<u32> {
+        self.value(STACK_SIZES, address)
+    }
+
+    /// The function and those inlined into it at an address, outermost first.
+    pub fn frames(&self, mut address: u64) -> Vec<Frame<'a>> {
+        let mut frames = Vec::new();
+        while let Some(call) = self.inlined_at(&self.table.function_data, address)
+            && frames.len() < DEEPEST_INLINING
+        {
+            let name = c_string(&self.table.names, call.name);
+            frames.push(Frame { name, start_line: call.start_line, at: self.line(address) });
+            address = self.extent.start.wrapping_add(call.call_offset);
+        }
+        let start_line = if self.table.has_start_lines {
+            self.field(START_LINE).map(|line| line as u32)
+        } else {
+            self.value(LINES, self.extent.start)
+        };
+        frames.push(Frame { name: self.name(), start_line, at: self.line(address) });
+        frames.reverse();
+        frames
+    }
+
+    fn field(&self, offset: u64) -> Option<u64> {
+        number(self.record, offset, 4)
+    }
+
+    /// The size of the record's fixed part, whose last bytes are the flags and the count of data.
+    fn fixed_size(&self) -> u64 {
+        if self.table.has_start_lines { 44 } else { 40 }
+    }
+
+    fn flags(&self) -> u64 {
+        number(self.record, self.fixed_size() - 3, 1).unwrap_or(0)
+    }
+
+    fn line(&self, address: u64) -> Option<(&'a [u8], u32)> {
+        let file = self.field(UNIT)? + u64::from(self.value(FILES, address)?);
+        let path =
+            c_string(&self.table.paths, number(&self.table.unit_files, 4 * file, 4)? as usize);
+        Some((path, self.value(LINES, address)?)).filter(|_| !path.is_empty())
+    }
+
+    /// Where the record points at the table that gives each address its node of the inlining tree.
+    fn inline_indexes(&self) -> Option<u64> {
+        (self.field(TABLE_COUNT)? > INLINE_INDEXES).then(|| self.fixed_size() + 4 * INLINE_INDEXES)
+    }
+
+    fn inlined_at(&self, function_data: &[u8], address: u64) -> Option<InlinedCall> {
+        let index = u64::from(self.value(self.inline_indexes()?, address)?);
+        number(self.record, self.fixed_size() - 1, 1).filter(|count| *count > INLINE_TREE)?;
+        let tree = self.field(self.fixed_size() + 4 * (self.field(TABLE_COUNT)? + INLINE_TREE))?;
+        let (size, name) = if self.table.has_start_lines { (16, 4) } else { (20, 12) };
+        let field = |offset| number(function_data, tree + index * size + offset, 4);
+        Some(InlinedCall {
+            name: field(name)? as usize,
+            call_offset: field(name + 4)?,
+            start_line: field(12).filter(|_| self.table.has_start_lines).map(|line| line as u32),
+        })
+    }
+
+    fn value(&self, field: u64, address: u64) -> Option<u32> {
+        let (_, value) = self.runs(field).find(|(end, _)| address < *end)?;
+        u32::try_from(value).ok()
+    }
+
+    /// Decodes a table into runs of one value, each with the address at which it ends.
+    fn runs(&self, field: u64) -> impl Iterator<Item = (u64, i32)> {
+        let start = self.field(field).filter(|start| *start != 0);
+        let bytes = start.and_then(|start| self.table.values.get(start as usize..));
+        let mut reader = EndianSlice::new(bytes.unwrap_or_default(), LittleEndian);
+        let (mut end, mut value) = (self.extent.start, -1i32);
+        std::iter::from_fn(move || {
+            let change = reader.read_uleb128_u32().ok()?;
+            if change == 0 && end != self.extent.start {
+                return None;
+            }
+            value = value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
+            let length = u64::from(reader.read_uleb128_u32().ok()?) * self.table.instruction_size;
+            end = end.checked_add(length)?;
+            Some((end, value))
+        })
+    }
+}

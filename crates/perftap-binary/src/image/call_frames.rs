@@ -1,0 +1,144 @@
+//! Finds the entry of `.eh_frame` or `.debug_frame` that covers an address.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use gimli::{
+    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, FrameDescriptionEntry,
+    ParsedEhFrameHdr, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow,
+};
+
+use super::Image;
+use crate::bytes::Bytes;
+
+type Entry = FrameDescriptionEntry<Bytes>;
+
+pub(crate) struct CallFrames {
+    bases: BaseAddresses,
+    search_table: Option<ParsedEhFrameHdr<Bytes>>,
+    eh_frame: Indexed<EhFrame<Bytes>>,
+    /// Often compressed and seldom needed.
+    debug_frame: OnceLock<Indexed<DebugFrame<Bytes>>>,
+}
+
+/// How to unwind one function.
+pub(crate) struct Description<'a> {
+    pub entry: Entry,
+    frames: &'a CallFrames,
+    debug_frame: Option<&'a DebugFrame<Bytes>>,
+}
+
+impl CallFrames {
+    pub(super) fn new(image: &Image) -> Self {
+        let word = image.word_size() as u8;
+        let mut bases = BaseAddresses::default();
+        let header = image.headers.eh_frame_hdr.and_then(|address| {
+            bases.eh_frame_hdr = bases.clone().set_eh_frame_hdr(address).eh_frame_hdr;
+            EhFrameHdr::from(image.bytes_from(address)?).parse(&bases, word).ok()
+        });
+        let section = image.section(".eh_frame");
+        let address = header.as_ref().and_then(|header| header.eh_frame_ptr().direct().ok());
+        let address = address.or(section.map(|section| section.address));
+        let bytes = match section.filter(|section| Some(section.address) == address) {
+            Some(section) => image.stored_bytes(section),
+            None => address.and_then(|address| image.bytes_from(address)),
+        };
+        let mut eh_frame = EhFrame::from(bytes.unwrap_or_default());
+        eh_frame.set_address_size(word);
+        CallFrames {
+            bases: bases.set_eh_frame(address.unwrap_or(0)),
+            search_table: header,
+            eh_frame: Indexed::new(eh_frame),
+            debug_frame: OnceLock::new(),
+        }
+    }
+
+    pub fn find(&self, image: &Image, address: u64) -> gimli::Result<Option<Description<'_>>> {
+        let entry = match self.search_table.as_ref().and_then(ParsedEhFrameHdr::table) {
+            Some(table) => {
+                let section = &self.eh_frame.section;
+                match table.fde_for_address(section, &self.bases, address, EhFrame::cie_from_offset)
+                {
+                    Err(gimli::Error::NoUnwindInfoForAddress) => None,
+                    entry => Some(entry?),
+                }
+            }
+            None => self.eh_frame.find(&self.bases, address)?,
+        };
+        if let Some(entry) = entry {
+            return Ok(Some(Description { entry, frames: self, debug_frame: None }));
+        }
+        let indexed = self.debug_frame.get_or_init(|| {
+            let bytes = image.section_bytes(".debug_frame").unwrap_or_default();
+            let mut section = DebugFrame::from(bytes);
+            section.set_address_size(image.word_size() as u8);
+            Indexed::new(section)
+        });
+        let debug_frame = Some(&indexed.section);
+        let entry = indexed.find(&self.bases, address)?;
+        Ok(entry.map(|entry| Description { entry, frames: self, debug_frame }))
+    }
+}
+
+impl Description<'_> {
+    pub fn extent(&self) -> Range<u64> {
+        self.entry.initial_address()..self.entry.end_address()
+    }
+
+    pub fn row<'c>(
+        &self,
+        context: &'c mut UnwindContext<usize>,
+        address: u64,
+    ) -> gimli::Result<&'c UnwindTableRow<usize>> {
+        let CallFrames { bases, eh_frame, .. } = self.frames;
+        match self.debug_frame {
+            Some(section) => self.entry.unwind_info_for_address(section, bases, context, address),
+            None => self.entry.unwind_info_for_address(&eh_frame.section, bases, context, address),
+        }
+    }
+
+    pub fn expression(&self, expression: &UnwindExpression<usize>) -> gimli::Result<Bytes> {
+        let found = match self.debug_frame {
+            Some(section) => expression.get(section),
+            None => expression.get(&self.frames.eh_frame.section),
+        };
+        Ok(found?.0)
+    }
+}
+
+/// A section with the sorted table that the linker did not provide.
+struct Indexed<Section> {
+    section: Section,
+    starts: OnceLock<Vec<(u64, usize)>>,
+}
+
+impl<Section: UnwindSection<Bytes>> Indexed<Section> {
+    fn new(section: Section) -> Self {
+        Indexed { section, starts: OnceLock::new() }
+    }
+
+    fn find(&self, bases: &BaseAddresses, address: u64) -> gimli::Result<Option<Entry>> {
+        let starts = self.starts.get_or_init(|| self.index(bases));
+        let after = starts.partition_point(|(start, _)| *start <= address);
+        let Some(&(_, offset)) = starts[..after].last() else { return Ok(None) };
+        let entry = self.section.fde_from_offset(bases, offset.into(), Section::cie_from_offset)?;
+        Ok(entry.contains(address).then_some(entry))
+    }
+
+    fn index(&self, bases: &BaseAddresses) -> Vec<(u64, usize)> {
+        let mut starts = Vec::new();
+        let mut entries = self.section.entries(bases);
+        while let Ok(Some(entry)) = entries.next() {
+            // Linkers leave the entries of discarded functions at address zero.
+            if let CieOrFde::Fde(partial) = entry
+                && let Ok(entry) = partial.parse(Section::cie_from_offset)
+                && entry.initial_address() != 0
+                && entry.len() != 0
+            {
+                starts.push((entry.initial_address(), entry.offset()));
+            }
+        }
+        starts.sort_unstable();
+        starts
+    }
+}

@@ -1,0 +1,52 @@
+//! The contents of sections, which may be compressed.
+
+use std::io::Read;
+
+use object::elf;
+
+use super::Image;
+use crate::bytes::{Bytes, number};
+
+/// No section is unpacked past this size.
+const LARGEST_SECTION: u64 = 4 << 30;
+/// Nor past this multiple of its packed size, once it is over a mebibyte. DWARF packs 3 to 20 times.
+const HIGHEST_RATIO: u64 = 200;
+const XZ_MEMORY_KIB: u32 = 128 << 10;
+
+impl Image {
+    /// The unpacked contents of a section.
+    pub(crate) fn section_bytes(&self, name: &str) -> Option<Bytes> {
+        let Some(section) = self.section(name) else {
+            let older_name = format!(".zdebug_{}", name.strip_prefix(".debug_")?);
+            let stored = self.stored_bytes(self.section(&older_name)?)?;
+            let packed = stored.strip_prefix(b"ZLIB")?.get(8..)?;
+            return unpack(flate2::bufread::ZlibDecoder::new(packed), packed).map(Bytes::from);
+        };
+        let stored = self.stored_bytes(section)?;
+        if !section.compressed {
+            return Some(stored);
+        }
+        let packed = stored.get(3 * self.word_size() as usize..)?;
+        let unpacked = match number(&stored, 0, 4)? as u32 {
+            elf::ELFCOMPRESS_ZLIB => unpack(flate2::bufread::ZlibDecoder::new(packed), packed),
+            elf::ELFCOMPRESS_ZSTD => unpack(zstd::Decoder::with_buffer(packed).ok()?, packed),
+            _ => None,
+        };
+        unpacked.map(Bytes::from)
+    }
+
+    /// The small ELF file of function symbols that Fedora and its kin embed (MiniDebugInfo).
+    pub(crate) fn mini_debug_info(&self) -> Option<Image> {
+        let packed = self.section_bytes(".gnu_debugdata")?;
+        let reader = lzma_rust2::XzReader::new_mem_limit(&packed[..], false, XZ_MEMORY_KIB);
+        Image::from_bytes(unpack(reader, &packed)?).ok()
+    }
+}
+
+fn unpack(reader: impl Read, packed: &[u8]) -> Option<Vec<u8>> {
+    let limit = (packed.len() as u64 * HIGHEST_RATIO).clamp(1 << 20, LARGEST_SECTION);
+    let mut unpacked = Vec::new();
+    let size = reader.take(limit + 1).read_to_end(&mut unpacked).ok()?;
+    unpacked.shrink_to_fit();
+    (size as u64 <= limit).then_some(unpacked)
+}

@@ -1,0 +1,151 @@
+//! One ELF file: its segments, sections and tables.
+
+mod call_frames;
+mod compressed;
+mod headers;
+mod linking;
+
+use std::fs::File;
+use std::sync::OnceLock;
+
+use anyhow::Context;
+use perftap_sys::mapped::MappedFile;
+
+use crate::bytes::{Bytes, c_string};
+use crate::go;
+pub(crate) use call_frames::{CallFrames, Description};
+use headers::Headers;
+pub(crate) use headers::{Section, Segment};
+pub(crate) use linking::Relocation;
+
+const PAGE: u64 = 4096;
+
+/// A 32-bit or 64-bit ELF program, library or debug file. Section headers are optional.
+pub struct Image {
+    bytes: Bytes,
+    headers: Headers,
+    call_frames: OnceLock<CallFrames>,
+    go: OnceLock<Option<go::Table>>,
+}
+
+impl Image {
+    /// Maps a file and reads its headers.
+    pub fn map(file: &File) -> anyhow::Result<Image> {
+        Self::new(MappedFile::new(file).context("cannot map the file")?.into())
+    }
+
+    /// Reads the headers of a file that is in memory.
+    pub fn from_bytes(bytes: Vec<u8>) -> anyhow::Result<Image> {
+        Self::new(bytes.into())
+    }
+
+    fn new(bytes: Bytes) -> anyhow::Result<Image> {
+        let headers = Headers::parse(&bytes).context("not a little-endian ELF file")?;
+        Ok(Image { bytes, headers, call_frames: OnceLock::new(), go: OnceLock::new() })
+    }
+
+    /// The GNU build id; empty if there is none.
+    pub fn build_id(&self) -> &[u8] {
+        &self.headers.build_id
+    }
+
+    /// The virtual address of the code at a file offset.
+    ///
+    /// Where segments share a page the executable one wins, so the offset may also be that at
+    /// which an executable mapping starts.
+    pub fn address_of_offset(&self, file_offset: u64) -> Option<u64> {
+        let find = |executable: bool, alignment: u64| {
+            self.segments().iter().find(|segment| {
+                let start = segment.offset - segment.offset % alignment;
+                segment.executable == executable
+                    && (start..segment.offset.saturating_add(segment.size)).contains(&file_offset)
+            })
+        };
+        let segment = find(true, 1).or_else(|| find(true, PAGE)).or_else(|| find(false, 1))?;
+        Some(segment.address.wrapping_add(file_offset.wrapping_sub(segment.offset)))
+    }
+
+    /// The file's bytes for a range of virtual addresses within one segment.
+    pub fn bytes_at(&self, address: u64, size: u64) -> Option<&[u8]> {
+        let (offset, available) = self.place_of(address)?;
+        self.bytes.get(offset as usize..)?.get(..size as usize).filter(|_| size <= available)
+    }
+
+    /// Whether addresses have 64 bits.
+    pub fn is_64_bit(&self) -> bool {
+        self.headers.is_64_bit
+    }
+
+    /// Whether the Go toolchain built some of it.
+    pub fn is_go(&self) -> bool {
+        self.headers.has_go_note
+            || self.section(".go.buildinfo").or_else(|| self.section(".gopclntab")).is_some()
+    }
+
+    /// Whether this is a separate debug file, which describes code but holds none.
+    pub fn is_debug_only(&self) -> bool {
+        self.headers.lacks_code
+    }
+
+    /// The file offset of an address, and how many bytes of its segment the file has from there.
+    fn place_of(&self, address: u64) -> Option<(u64, u64)> {
+        self.segments().iter().filter(|_| !self.is_debug_only()).find_map(|segment| {
+            let within = address.checked_sub(segment.address).filter(|at| *at < segment.size)?;
+            let offset = segment.offset.checked_add(within)?;
+            let in_file = (self.bytes.len() as u64).checked_sub(offset)?;
+            Some((offset, in_file.min(segment.size - within)))
+        })
+    }
+
+    /// The bytes from an address to the end of its segment.
+    pub(crate) fn bytes_from(&self, address: u64) -> Option<Bytes> {
+        let (offset, size) = self.place_of(address)?;
+        self.bytes.slice(offset, size)
+    }
+
+    pub(crate) fn whole_file(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub(crate) fn word_size(&self) -> u64 {
+        if self.is_64_bit() { 8 } else { 4 }
+    }
+
+    pub(crate) fn entry(&self) -> u64 {
+        self.headers.entry
+    }
+
+    /// Whether the entry point is meant to be used; that of a library is often arbitrary.
+    pub(crate) fn is_program(&self) -> bool {
+        self.headers.is_program
+    }
+
+    pub(crate) fn segments(&self) -> &[Segment] {
+        &self.headers.segments
+    }
+
+    pub(crate) fn section(&self, name: &str) -> Option<&Section> {
+        let is_named = |section: &&Section| {
+            let rest = self.headers.section_names.get(section.name as usize..).unwrap_or_default();
+            rest.starts_with(name.as_bytes()) && c_string(rest, 0).len() == name.len()
+        };
+        self.headers.sections.iter().find(is_named)
+    }
+
+    fn stored_bytes(&self, section: &Section) -> Option<Bytes> {
+        self.bytes.slice(section.offset, section.size).filter(|_| section.in_file)
+    }
+
+    pub(crate) fn has_dwarf(&self) -> bool {
+        let section = self.section(".debug_info").or_else(|| self.section(".zdebug_info"));
+        section.is_some_and(|section| section.in_file && section.size > 0)
+    }
+
+    pub(crate) fn call_frames(&self) -> &CallFrames {
+        self.call_frames.get_or_init(|| CallFrames::new(self))
+    }
+
+    pub(crate) fn go(&self) -> Option<&go::Table> {
+        self.go.get_or_init(|| self.is_go().then(|| go::Table::find(self))?).as_ref()
+    }
+}

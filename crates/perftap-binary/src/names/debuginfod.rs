@@ -1,0 +1,131 @@
+//! Downloads files by build id from the servers that the user named, and keeps them.
+
+use std::ffi::OsString;
+use std::fs::{DirBuilder, File};
+use std::io::{self, Read};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tempfile::NamedTempFile;
+
+use super::files::{hex, open};
+use crate::Image;
+
+const SECONDS_TO_ANSWER: u64 = 30;
+const SECONDS_TO_DOWNLOAD: u64 = 600;
+const LARGEST_FILE: u64 = 4 << 30;
+
+#[derive(Clone, Copy)]
+pub(super) enum Artifact {
+    DebugInfo,
+    Executable,
+}
+
+pub(super) struct Debuginfod {
+    servers: Vec<Server>,
+    cache: Option<PathBuf>,
+    answer_time: Duration,
+    download_time: Duration,
+    largest_file: u64,
+}
+
+struct Server {
+    url: String,
+    /// A server that did not answer is not waited for again, once for every library.
+    is_down: AtomicBool,
+}
+
+impl Debuginfod {
+    pub fn new(variable: &dyn Fn(&str) -> Option<OsString>) -> Debuginfod {
+        let text = |name| variable(name)?.into_string().ok();
+        let limit = |name, default| {
+            let value = text(name).and_then(|text| text.trim().parse().ok());
+            value.filter(|value| *value > 0).unwrap_or(default)
+        };
+        let seconds = |name, default| Duration::from_secs(u64::min(limit(name, default), 86_400));
+        let folder = |name| variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let cache = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
+        let urls = text("DEBUGINFOD_URLS").unwrap_or_default();
+        let servers = urls.split_whitespace().filter(|url| url.contains("://")).map(|url| Server {
+            url: url.trim_end_matches('/').to_owned(),
+            is_down: AtomicBool::new(false),
+        });
+        Debuginfod {
+            servers: servers.collect(),
+            cache: cache.map(|cache| cache.join("perftap/debuginfod")),
+            answer_time: seconds("DEBUGINFOD_TIMEOUT", SECONDS_TO_ANSWER),
+            download_time: seconds("DEBUGINFOD_MAXTIME", SECONDS_TO_DOWNLOAD),
+            largest_file: limit("DEBUGINFOD_MAXSIZE", LARGEST_FILE),
+        }
+    }
+
+    pub fn fetch(&self, build_id: &[u8], artifact: Artifact) -> Option<Image> {
+        if self.servers.is_empty() || build_id.is_empty() {
+            return None;
+        }
+        let id = hex(build_id);
+        let kind = match artifact {
+            Artifact::DebugInfo => "debuginfo",
+            Artifact::Executable => "executable",
+        };
+        let is_right = |image: &Image| image.build_id() == build_id;
+        let cache = self.cache.as_deref().filter(|cache| make_private_folder(cache));
+        let kept = cache.map(|cache| cache.join(format!("{id}.{kind}")));
+        if let Some(image) = kept.as_ref().and_then(|path| open(None, path)).filter(is_right) {
+            return Some(image);
+        }
+        let mut servers =
+            self.servers.iter().filter(|server| !server.is_down.load(Ordering::Relaxed));
+        servers.find_map(|server| {
+            let mut file = cache.map_or_else(NamedTempFile::new, NamedTempFile::new_in).ok()?;
+            self.download(server, &format!("buildid/{id}/{kind}"), file.as_file_mut())?;
+            let image = Image::map(file.as_file()).ok().filter(is_right)?;
+            if let Some(path) = &kept {
+                // The mapping serves whether or not the file can be kept.
+                file.persist(path).ok();
+            }
+            Some(image)
+        })
+    }
+
+    fn download(&self, server: &Server, path: &str, file: &mut File) -> Option<()> {
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let tls = ureq::tls::TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
+        let mut config = ureq::Agent::config_builder()
+            .tls_config(tls.build())
+            .user_agent(concat!("perftap/", env!("CARGO_PKG_VERSION")))
+            .timeout_resolve(Some(self.answer_time))
+            .timeout_connect(Some(self.answer_time))
+            .timeout_recv_response(Some(self.answer_time))
+            .timeout_recv_body(Some(self.download_time))
+            .timeout_global(Some(self.download_time));
+        let uri: ureq::http::Uri = format!("{}/{path}", server.url).parse().ok()?;
+        if matches!(uri.host(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+            config = config.proxy(None);
+        }
+        match config.build().new_agent().get(uri).call() {
+            Ok(response) => {
+                let body = response.into_body().into_reader();
+                let size =
+                    io::copy(&mut body.take(self.largest_file.saturating_add(1)), file).ok()?;
+                (size <= self.largest_file).then_some(())
+            }
+            Err(ureq::Error::StatusCode(_)) => None,
+            Err(_) => {
+                server.is_down.store(true, Ordering::Relaxed);
+                None
+            }
+        }
+    }
+}
+
+/// Under sudo the environment may name another user's home, in which root must not write.
+fn make_private_folder(folder: &Path) -> bool {
+    let nearest = folder.ancestors().find_map(|path| path.symlink_metadata().ok());
+    nearest.is_some_and(|nearest| nearest.uid() == rustix::process::geteuid().as_raw())
+        && DirBuilder::new().recursive(true).mode(0o700).create(folder).is_ok()
+}

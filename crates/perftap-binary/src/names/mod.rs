@@ -1,0 +1,114 @@
+//! Gives addresses their functions, inlined calls, files and lines.
+
+mod debuginfod;
+mod dwarf;
+mod files;
+mod kernel;
+mod search;
+mod spelling;
+mod stubs;
+mod symbols;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::{Image, go};
+use dwarf::DebugInfo;
+pub use files::Location;
+pub use kernel::KernelNames;
+pub use search::{Search, find_image};
+use stubs::Stubs;
+use symbols::Symbols;
+
+/// A function that is running at an address, either in its own frame or inlined.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Call {
+    /// The demangled name. Stripped code has none.
+    pub name: Option<String>,
+    /// The function's addresses, or those of this part of it. Only the outermost call has them.
+    pub extent: Option<Range<u64>>,
+    /// Where the function is defined.
+    pub defined: Option<Line>,
+    /// The line of the function that is running.
+    pub at: Option<Line>,
+}
+
+/// A line of a source file.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Line {
+    /// The file's path when it was compiled.
+    pub path: String,
+    /// The file's checksum, if the compiler recorded it.
+    pub md5: Option<[u8; 16]>,
+    /// The line's number, from 1.
+    pub line: u32,
+}
+
+/// The names in one image.
+pub struct Names {
+    image: Arc<Image>,
+    symbols: Symbols,
+    stubs: Stubs,
+    debug_info: Option<DebugInfo>,
+}
+
+impl Names {
+    /// Uses only what is cheap: symbol tables, Go's function table, stubs and unwind tables.
+    pub fn quick(image: Arc<Image>) -> Names {
+        Names {
+            symbols: Symbols::new(&[&image]),
+            stubs: Stubs::new(&image),
+            debug_info: None,
+            image,
+        }
+    }
+
+    /// Also uses DWARF, and searches for debug files. This may take long.
+    pub fn thorough(image: Arc<Image>, location: &Location, search: &Search) -> Names {
+        let separate = (!image.has_dwarf()).then(|| search.debug_file(&image, location)).flatten();
+        let debug_image = separate.as_ref().map(|found| &found.image);
+        let embedded = debug_image.is_none().then(|| image.mini_debug_info()).flatten();
+        let sources = [Some(&*image), debug_image, embedded.as_ref()];
+        let symbols = Symbols::new(&sources.into_iter().flatten().collect::<Vec<_>>());
+        let debug_path = separate.as_ref().map_or(&location.path, |found| &found.path);
+        let debug_info =
+            DebugInfo::new(debug_image.unwrap_or(&image), debug_path, location, search);
+        Names { symbols, stubs: Stubs::new(&image), debug_info, image }
+    }
+
+    /// The function at a virtual address, then each one inlined there. Empty if nothing is known.
+    pub fn lookup(&mut self, address: u64) -> Vec<Call> {
+        let image = &*self.image;
+        if let Some(function) = image.go().and_then(|table| table.function_at(address))
+            && function.stack_size(address).is_some()
+        {
+            return go_calls(&function, address);
+        }
+        if let Some(call) = self.stubs.lookup(image, &self.symbols, address) {
+            return vec![call];
+        }
+        let debug_info = self.debug_info.as_mut();
+        let mut calls = debug_info.map_or_else(Vec::new, |info| info.calls(address, &self.symbols));
+        let (name, extent) = self.symbols.function_at(image, address);
+        if calls.is_empty() && extent.is_some() {
+            calls.push(Call::default());
+        }
+        if let Some(outermost) = calls.first_mut() {
+            outermost.name = name.or(outermost.name.take());
+            outermost.extent = extent.or(outermost.extent.take());
+        }
+        calls.retain(|call| call.name.is_some() || call.extent.is_some());
+        calls
+    }
+}
+
+fn go_calls(function: &go::Function, address: u64) -> Vec<Call> {
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    let mut extent = Some(function.extent.clone());
+    let calls = function.frames(address).into_iter().map(|frame| {
+        let at = frame.at.map(|(path, line)| Line { path: text(path), md5: None, line });
+        let defined = at.clone().zip(frame.start_line).map(|(at, line)| Line { line, ..at });
+        Call { name: Some(text(frame.name)), extent: extent.take(), defined, at }
+    });
+    calls.collect()
+}

@@ -1,0 +1,84 @@
+//! Turns linkers' symbols into the names that programmers use.
+
+use std::fmt::{self, Write};
+
+use crate::bytes::LONGEST_NAME;
+
+/// What compilers append, after a dot, to the copies and pieces that they make of a function.
+const CLONE_SUFFIXES: &[&str] = &[
+    "cold",
+    "isra",
+    "part",
+    "constprop",
+    "llvm",
+    "lto_priv",
+    "localalias",
+    "clone",
+    "specialized",
+    "__uniq",
+    "__part",
+    "argprom",
+    "abi0",
+];
+
+/// The symbol of the function that this is a clone or a version of.
+pub(super) fn without_suffixes(symbol: &str) -> &str {
+    let symbol = symbol.split_once('@').map_or(symbol, |(name, _version)| name);
+    let is_suffix = |part: &str| CLONE_SUFFIXES.contains(&part);
+    let mut end = symbol.len();
+    // Numbers only go with a suffix: Go has names such as `main.init.0`.
+    for (dot, _) in symbol.rmatch_indices('.').filter(|(dot, _)| *dot > 0) {
+        let part = symbol[dot + 1..].split('.').next().unwrap_or_default();
+        if is_suffix(part) {
+            end = dot;
+        } else if !part.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            break;
+        }
+    }
+    &symbol[..end]
+}
+
+pub(super) fn is_mangled(symbol: &[u8]) -> bool {
+    symbol.starts_with(b"_Z") || symbol.starts_with(b"_R")
+}
+
+/// Demangles a symbol, or returns it as it is.
+pub(super) fn demangle(symbol: &str) -> String {
+    let mut name = Bounded(String::new());
+    let is_demangled = match rustc_demangle::try_demangle(symbol) {
+        _ if !is_mangled(symbol.as_bytes()) => false,
+        Ok(rust) if is_rust(symbol) => write!(name, "{rust:#}").is_ok(),
+        _ => cpp_demangle::Symbol::new(symbol.as_bytes()).is_ok_and(|parsed| {
+            let options = cpp_demangle::DemangleOptions::new().no_return_type();
+            parsed.structured_demangle(&mut name, &options).is_ok()
+        }),
+    };
+    if is_demangled { name.0 } else { symbol.to_owned() }
+}
+
+/// Rust's older scheme is a subset of C++'s, told apart by its hash.
+fn is_rust(symbol: &str) -> bool {
+    symbol.starts_with("_R") || symbol.contains("17h")
+}
+
+/// A short symbol can expand to gigabytes.
+struct Bounded(String);
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if self.0.len() + text.len() > LONGEST_NAME {
+            return Err(fmt::Error);
+        }
+        self.0.write_str(text)
+    }
+}
+
+/// Orders the names of one function: the lowest is the one that its callers know.
+pub(super) fn obscurity(symbol: &[u8], is_local: bool) -> impl Ord {
+    // glibc keeps obsolete names such as `cfree` under a version that is not the default.
+    let version = symbol.iter().position(|byte| *byte == b'@');
+    let is_obsolete = version.is_some_and(|at| symbol.get(at + 1) != Some(&b'@'));
+    let name = &symbol[..version.unwrap_or(symbol.len())];
+    let underscores = name.iter().take_while(|byte| **byte == b'_').count();
+    (is_local, is_obsolete, underscores, name.len(), name)
+}

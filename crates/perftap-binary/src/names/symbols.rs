@@ -1,0 +1,150 @@
+//! The function symbols of an image and of its debug files, sorted by address.
+
+use std::ops::Range;
+
+use object::elf;
+use rustc_hash::FxHashMap;
+
+use super::spelling::{demangle, is_mangled, obscurity, without_suffixes};
+use crate::bytes::{Bytes, c_string};
+use crate::{Image, arch};
+
+/// How many symbols may lie within another before that one's remainder loses its name.
+const MOST_NESTED: usize = 16;
+
+#[derive(Clone, Copy)]
+struct Entry {
+    address: u64,
+    size: u32,
+    name: u32,
+    table: u8,
+    is_local: bool,
+    is_function: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Symbols {
+    strings: Vec<Bytes>,
+    sized: Vec<Entry>,
+    /// Symbols without a size, mostly from assembly.
+    labels: Vec<Entry>,
+    /// The public symbols behind internal ones such as `__libc_malloc`.
+    public: FxHashMap<Box<[u8]>, Entry>,
+}
+
+impl Symbols {
+    pub fn new(images: &[&Image]) -> Symbols {
+        let mut symbols = Symbols::default();
+        let mut entries = Vec::new();
+        for image in images {
+            for table in [image.static_symbols(), image.dynamic_symbols()].into_iter().flatten() {
+                for symbol in (1..).map_while(|index| table.get(index)) {
+                    let is_function = matches!(symbol.kind, elf::STT_FUNC | elf::STT_GNU_IFUNC);
+                    let is_label =
+                        symbol.kind == elf::STT_NOTYPE && image.is_code_section(symbol.section);
+                    let is_named = table.strings.get(symbol.name as usize).is_some_and(|c| *c != 0);
+                    if (is_function || is_label) && is_named && symbol.section != elf::SHN_UNDEF {
+                        entries.push(Entry {
+                            address: symbol.address,
+                            size: symbol.size.try_into().unwrap_or(0),
+                            name: symbol.name,
+                            table: symbols.strings.len() as u8,
+                            is_local: symbol.is_local,
+                            is_function,
+                        });
+                    }
+                }
+                symbols.strings.push(table.strings);
+            }
+        }
+        entries.sort_unstable_by_key(|entry| entry.address);
+        for aliases in entries.chunk_by(|one, other| one.address == other.address) {
+            symbols.add(aliases);
+        }
+        symbols
+    }
+
+    /// Keeps the best of the symbols at one address.
+    fn add(&mut self, aliases: &[Entry]) {
+        let best = match aliases {
+            [only] => Some(only),
+            _ => aliases.iter().min_by_key(|entry| {
+                let is_obsolete = self.is_obsolete(entry, aliases);
+                let obscurity = obscurity(self.symbol(entry), entry.is_local);
+                (entry.size == 0, !entry.is_function, is_obsolete, obscurity)
+            }),
+        };
+        let Some(&best) = best else { return };
+        for alias in aliases.iter().filter(|_| aliases.len() > 1) {
+            // Other aliases may be unrelated functions that the linker folded.
+            let symbol = self.symbol(alias);
+            if symbol.starts_with(b"_") && !is_mangled(symbol) {
+                self.public.insert(symbol.into(), best);
+            }
+        }
+        if best.size == 0 { &mut self.labels } else { &mut self.sized }.push(best);
+    }
+
+    /// The dynamic table does not spell out versions, but the full one shows them for the same name.
+    fn is_obsolete(&self, entry: &Entry, aliases: &[Entry]) -> bool {
+        let name = self.symbol(entry);
+        let versions = aliases
+            .iter()
+            .take(32)
+            .filter_map(|alias| self.symbol(alias).strip_prefix(name)?.strip_prefix(b"@"));
+        versions.map(|version| !version.starts_with(b"@")).min().unwrap_or(false)
+    }
+
+    fn symbol(&self, entry: &Entry) -> &[u8] {
+        c_string(&self.strings[usize::from(entry.table)], entry.name as usize)
+    }
+
+    /// The name under which a symbol's function is shown, whichever copy or alias the symbol is.
+    pub fn spell(&self, symbol: &[u8]) -> String {
+        let symbol = String::from_utf8_lossy(c_string(symbol, 0));
+        let symbol = without_suffixes(&symbol);
+        let public = self.public.get(symbol.as_bytes());
+        let public = public.map(|entry| String::from_utf8_lossy(self.symbol(entry)));
+        let symbol = public.as_deref().map_or(symbol, without_suffixes);
+        demangle(symbol.strip_prefix("__GI_").unwrap_or(symbol))
+    }
+
+    /// The name of the function that starts at an address.
+    pub fn starting_at(&self, address: u64) -> Option<String> {
+        let index = self.sized.binary_search_by_key(&address, |entry| entry.address).ok()?;
+        Some(self.spell(self.symbol(&self.sized[index])))
+    }
+
+    /// The name and extent of the function around an address. Stripped code has only an extent.
+    pub fn function_at(&self, image: &Image, address: u64) -> (Option<String>, Option<Range<u64>>) {
+        let name = |entry| Some(self.spell(self.symbol(entry)));
+        let (before, after) = split(&self.sized, address);
+        let mut nearest = before.iter().rev().take(MOST_NESTED);
+        if let Some(entry) = nearest.find(|entry| address - entry.address < entry.size.into()) {
+            return (
+                name(entry),
+                Some(entry.address..entry.address.saturating_add(entry.size.into())),
+            );
+        }
+        let (labels_before, labels_after) = split(&self.labels, address);
+        let label = labels_before.last();
+        let label =
+            label.filter(|label| before.last().is_none_or(|last| last.address < label.address));
+        if let Ok(Some(description)) = image.call_frames().find(image, address) {
+            let extent = description.extent();
+            // The table of a signal trampoline starts one byte early.
+            let start = extent.start.wrapping_add(description.entry.is_signal_trampoline().into());
+            let label = label.filter(|label| label.is_function && label.address == start);
+            return (label.and_then(name), Some(extent));
+        }
+        let Some(label) = label else { return (None, None) };
+        let next = after.first().into_iter().chain(labels_after.first()).map(|next| next.address);
+        let end = arch::end_of_code(image, label.address, next.min().unwrap_or(u64::MAX));
+        if address < end { (name(label), Some(label.address..end)) } else { (None, None) }
+    }
+}
+
+/// The entries up to an address, and those after it.
+fn split(entries: &[Entry], address: u64) -> (&[Entry], &[Entry]) {
+    entries.split_at(entries.partition_point(|entry| entry.address <= address))
+}

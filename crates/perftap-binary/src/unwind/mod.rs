@@ -1,0 +1,121 @@
+//! Turns registers and a copy of the stack into the chain of callers. Nothing here does I/O.
+
+mod frame_pointers;
+pub(crate) mod rule;
+mod tables;
+mod walk;
+
+use crate::arch::Registers;
+use crate::bytes::number;
+pub use tables::Tables;
+use walk::Walk;
+
+/// A deeper stack is truncated.
+pub const MOST_FRAMES: usize = 8192;
+
+/// What is mapped at an executable address.
+pub enum Code<'a> {
+    /// Part of an ELF file.
+    Module {
+        /// The file's tables.
+        tables: &'a mut Tables,
+        /// The virtual address within the file.
+        address: u64,
+    },
+    /// Executable memory with no file, such as a JIT compiler's.
+    Anonymous,
+    /// A file that could not be opened.
+    Unreadable,
+}
+
+/// A process's executable mappings at the time of a sample.
+pub trait AddressSpace {
+    /// What the caller wants to keep of each frame.
+    type Place: Copy;
+
+    /// What is at an address; `None` unless it is executable.
+    ///
+    /// For callers the address is one less than the return address. Words of the stack that turn
+    /// out to be no frames are looked up too.
+    fn locate(&mut self, address: u64) -> Option<(Self::Place, Code<'_>)>;
+}
+
+/// What was copied of a thread's stack.
+#[derive(Clone, Copy)]
+pub struct Stack<'a> {
+    /// The address of the first byte.
+    pub start: u64,
+    /// The copy.
+    pub bytes: &'a [u8],
+    /// The user part of the kernel's call chain, which starts with the program counter, or nothing.
+    /// It lets Go's stacks go on outside the copy.
+    pub frame_pointer_chain: &'a [u64],
+}
+
+impl Stack<'_> {
+    #[inline]
+    fn read(&self, address: u64, size: u64) -> Result<u64, Reason> {
+        number(self.bytes, address.wrapping_sub(self.start), size).ok_or(Reason::OutsideCopy)
+    }
+}
+
+/// How a frame was found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Found {
+    /// It was running when the sample was taken or a signal came.
+    Interrupted,
+    /// Through the unwind table of the function that it called.
+    ByTable,
+    /// Without a table: through a frame pointer, or by reading the called function's code.
+    ByFramePointer,
+}
+
+/// Whether a stack reached its root.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Ending {
+    /// It ends at an undefined return address or at a known start of a thread.
+    Whole,
+    /// Its outer frames are missing.
+    Truncated(Reason),
+}
+
+/// Why unwinding stopped early.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reason {
+    /// The next frame is past the end of the copy, or on another stack.
+    OutsideCopy,
+    /// There are more than [`MOST_FRAMES`].
+    TooDeep,
+    /// A return address leads to nothing executable.
+    NotCode,
+    /// The code is in a file that could not be opened.
+    UnreadableFile,
+    /// The code has no table, and its caller is not certain without one.
+    NoTable,
+    /// The table is damaged, or leads nowhere.
+    BadTable,
+    /// The table needs a register whose value is not known.
+    UnknownRegister,
+}
+
+/// Appends a thread's frames to `frames`, innermost first.
+pub fn unwind<A: AddressSpace>(
+    registers: &Registers,
+    stack: &Stack,
+    space: &mut A,
+    frames: &mut Vec<(A::Place, Found)>,
+) -> Ending {
+    Walk::new(registers, Found::Interrupted, *stack, space, frames).run()
+}
+
+/// Like [`unwind`], for a stack that is partly unwound: the first frame that it appends is at the
+/// registers' program counter, which was `found` in that way. The kernel's call chain is not used.
+pub fn resume<A: AddressSpace>(
+    registers: &Registers,
+    found: Found,
+    stack: &Stack,
+    space: &mut A,
+    frames: &mut Vec<(A::Place, Found)>,
+) -> Ending {
+    Walk::new(registers, found, Stack { frame_pointer_chain: &[], ..*stack }, space, frames).run()
+}

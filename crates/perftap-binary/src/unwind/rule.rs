@@ -1,0 +1,157 @@
+//! How to get from a frame to its caller, whatever that knowledge came from.
+
+use gimli::{EndianSlice, EvaluationResult, LittleEndian, Value};
+
+use super::{Reason, Stack};
+use crate::arch::{Register, Registers};
+use crate::bytes::Bytes;
+
+const MOST_OPERATIONS: u32 = 256;
+
+pub(crate) enum Rule {
+    /// There is no caller.
+    Root,
+    /// A root that is returned to without having called.
+    ContextStart,
+    Row(Row),
+    Go(GoFrame),
+    Missing,
+    Damaged,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct GoFrame {
+    /// The bytes between the stack pointer and the return address.
+    pub size: u32,
+    /// The function has moved to another stack, and `size` holds for the former one.
+    pub switched: bool,
+    /// A signal handler made it look as if the interrupted code had called this.
+    pub injected: bool,
+}
+
+pub(crate) struct Row {
+    /// The canonical frame address: the stack pointer before the call.
+    pub cfa: Recover,
+    /// The caller's registers that differ, among them its program counter.
+    pub saved: Box<[(Register, Recover)]>,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Origin {
+    Table,
+    /// The "caller" is the code that a signal interrupted.
+    Signal,
+    /// Derived from the machine code.
+    Code,
+}
+
+pub(crate) enum Recover {
+    Unknown,
+    Cfa(i64),
+    AtCfa(i64),
+    Register(Register, i64),
+    AtRegister(Register, i64),
+    Expression(Box<Bytes>),
+    AtExpression(Box<Bytes>),
+}
+
+impl Row {
+    /// The caller's registers.
+    #[inline]
+    pub(super) fn apply(
+        &self,
+        registers: &Registers,
+        stack: &Stack,
+        interrupted: bool,
+    ) -> Result<Registers, Reason> {
+        let roles = registers.roles();
+        let cfa = self.cfa.compute(registers, stack, None)?;
+        let may_be_in_epilogue = interrupted && self.origin == Origin::Table;
+        let mut caller = registers.clone();
+        caller.set(roles.sp, Some(cfa));
+        for (register, recover) in &self.saved {
+            let mut value = recover.compute(registers, stack, Some(cfa));
+            let is_vital = *register == roles.pc || *register == roles.sp;
+            if let (Ok(slot), true) = (value, recover.is_in_memory()) {
+                value = stack.read(slot, registers.word_size());
+                // Compilers do not withdraw a rule when they pop its register. Then the slot is
+                // below the stack pointer or, if found through that very register, anywhere.
+                let is_popped = || match recover {
+                    Recover::AtExpression(_) => !(registers.sp()..cfa).contains(&slot),
+                    _ => slot < registers.sp() && (value.is_err() || !registers.is_64_bit()),
+                };
+                if may_be_in_epilogue && !is_vital && is_popped() {
+                    continue;
+                }
+            }
+            caller.set(*register, if is_vital { Some(value?) } else { value.ok() });
+        }
+        // An interrupted function may hold its return address in a register, as `vfork` does.
+        if caller.sp() <= registers.sp() && !interrupted && self.origin != Origin::Signal {
+            return Err(Reason::BadTable);
+        }
+        Ok(caller)
+    }
+}
+
+impl Recover {
+    #[inline]
+    fn is_in_memory(&self) -> bool {
+        matches!(self, Self::AtCfa(_) | Self::AtRegister(..) | Self::AtExpression(_))
+    }
+
+    /// The value, or its address if it is in memory.
+    #[inline]
+    fn compute(
+        &self,
+        registers: &Registers,
+        stack: &Stack,
+        cfa: Option<u64>,
+    ) -> Result<u64, Reason> {
+        let (base, offset) = match self {
+            Self::Unknown => (None, 0),
+            Self::Cfa(offset) | Self::AtCfa(offset) => (cfa, *offset),
+            Self::Register(base, offset) | Self::AtRegister(base, offset) => {
+                (registers.get(*base), *offset)
+            }
+            Self::Expression(code) | Self::AtExpression(code) => {
+                return evaluate(code, registers, stack, cfa);
+            }
+        };
+        Ok(base.ok_or(Reason::UnknownRegister)?.wrapping_add_signed(offset))
+    }
+}
+
+fn evaluate(
+    code: &[u8],
+    registers: &Registers,
+    stack: &Stack,
+    cfa: Option<u64>,
+) -> Result<u64, Reason> {
+    let address_size = registers.word_size() as u8;
+    let encoding = gimli::Encoding { address_size, format: gimli::Format::Dwarf32, version: 4 };
+    let mut evaluation = gimli::Evaluation::new(EndianSlice::new(code, LittleEndian), encoding);
+    evaluation.set_max_iterations(MOST_OPERATIONS);
+    if let Some(cfa) = cfa {
+        evaluation.set_initial_value(cfa);
+    }
+    let mut state = evaluation.evaluate();
+    loop {
+        state = match state {
+            Ok(EvaluationResult::Complete) => break,
+            Ok(EvaluationResult::RequiresMemory { address, size, .. }) => {
+                evaluation.resume_with_memory(Value::Generic(stack.read(address, size.into())?))
+            }
+            Ok(EvaluationResult::RequiresRegister { register, .. }) => {
+                let value = registers.get(register.0).ok_or(Reason::UnknownRegister)?;
+                evaluation.resume_with_register(Value::Generic(value))
+            }
+            _ => return Err(Reason::BadTable),
+        };
+    }
+    match evaluation.as_result() {
+        [gimli::Piece { location: gimli::Location::Address { address }, .. }] => Ok(*address),
+        _ => Err(Reason::BadTable),
+    }
+}

@@ -1,0 +1,128 @@
+//! Finds the rule for an address in one image, and remembers it.
+
+use std::sync::Arc;
+
+use gimli::{CfaRule, RegisterRule, UnwindContext};
+use rustc_hash::FxHashMap;
+
+use super::rule::{GoFrame, Origin, Recover, Row, Rule};
+use crate::arch::{self, Roles};
+use crate::image::Description;
+use crate::{Image, go};
+
+/// The cache starts afresh at this size, which keeps a long recording's memory flat.
+const MOST_RULES: usize = 100_000;
+
+/// One image's unwinding rules, each found when it is first needed.
+pub struct Tables {
+    image: Arc<Image>,
+    rules: FxHashMap<(u64, bool), Rule>,
+}
+
+impl Tables {
+    /// Reads nothing yet.
+    pub fn new(image: Arc<Image>) -> Tables {
+        Tables { image, rules: FxHashMap::default() }
+    }
+
+    /// The image that these are for.
+    pub fn image(&self) -> &Arc<Image> {
+        &self.image
+    }
+
+    /// The rule at an address, which for a caller is one less than its return address.
+    #[inline]
+    pub(super) fn rule(&mut self, address: u64, is_caller: bool) -> &Rule {
+        if self.rules.len() >= MOST_RULES {
+            self.rules.clear();
+        }
+        let entry = self.rules.entry((address, is_caller));
+        entry.or_insert_with(|| find_rule(&self.image, address, is_caller))
+    }
+}
+
+fn find_rule(image: &Image, address: u64, is_caller: bool) -> Rule {
+    let pc = address.wrapping_add(is_caller.into());
+    // These are returned to at their first byte, so `address` is in some other function.
+    if let Some(row) = arch::signal_return(image, pc) {
+        return Rule::Row(row);
+    }
+    if is_caller && arch::is_context_start(image, pc) {
+        return Rule::ContextStart;
+    }
+    let function = image.go().and_then(|table| table.function_at(address));
+    if let Some(rule) = function.and_then(|function| go_rule(image, &function, address, is_caller))
+    {
+        return rule;
+    }
+    match image.call_frames().find(image, address) {
+        Ok(Some(found)) if image.is_program() && found.extent().start == image.entry() => {
+            Rule::Root
+        }
+        Ok(Some(found)) => dwarf_rule(image, &found, address).unwrap_or(Rule::Damaged),
+        Ok(None) if arch::is_in_entry_stub(image, address) => Rule::Root,
+        Ok(None) if is_caller && arch::is_thread_start(image, pc) => Rule::Root,
+        Ok(None) => arch::rule_from_code(image, pc, is_caller).map_or(Rule::Missing, Rule::Row),
+        Err(_) => Rule::Damaged,
+    }
+}
+
+fn dwarf_rule(image: &Image, description: &Description, address: u64) -> Option<Rule> {
+    let mut context = UnwindContext::new();
+    let row = description.row(&mut context, address).ok()?;
+    let code = |expression| description.expression(expression).ok().map(Box::new);
+    let return_column = description.entry.cie().return_address_register();
+    match row.register(return_column)? {
+        RegisterRule::Undefined => return Some(Rule::Root),
+        RegisterRule::SameValue => return None,
+        _ => {}
+    }
+    let pc = Roles::of(image.is_64_bit()).pc;
+    let mut saved = Vec::new();
+    for (register, rule) in row.registers() {
+        let recover = match rule {
+            RegisterRule::SameValue => continue,
+            RegisterRule::Offset(offset) => Recover::AtCfa(*offset),
+            RegisterRule::ValOffset(offset) => Recover::Cfa(*offset),
+            RegisterRule::Register(other) => Recover::Register(other.0, 0),
+            RegisterRule::Expression(expression) => Recover::AtExpression(code(expression)?),
+            RegisterRule::ValExpression(expression) => Recover::Expression(code(expression)?),
+            _ => Recover::Unknown,
+        };
+        if *register == return_column {
+            saved.push((pc, recover));
+        } else if register.0 < pc {
+            saved.push((register.0, recover));
+        }
+    }
+    let cfa = match row.cfa() {
+        CfaRule::RegisterAndOffset { register, offset } => Recover::Register(register.0, *offset),
+        CfaRule::Expression(expression) => Recover::Expression(code(expression)?),
+    };
+    let origin =
+        if description.entry.is_signal_trampoline() { Origin::Signal } else { Origin::Table };
+    Some(Rule::Row(Row { cfa, saved: saved.into(), origin }))
+}
+
+fn go_rule(image: &Image, function: &go::Function, address: u64, is_caller: bool) -> Option<Rule> {
+    let size = function.stack_size(address)?;
+    let name = function.name().strip_prefix(b"runtime.").unwrap_or_default();
+    let switched = function.switches_stacks()
+        && arch::replaces_stack_pointer(image, function.extent.start, address);
+    // After `mcall` and `morestack` the scheduler's stack starts afresh, and the goroutine that
+    // they left may be running elsewhere.
+    let starts_stack = switched && matches!(name, b"mcall" | b"morestack");
+    if starts_stack || function.is_top_frame() && name != b"sigtramp" {
+        return Some(Rule::Root);
+    }
+    // The way out of a switch has put the stack pointer back.
+    if switched
+        && !is_caller
+        && let Some(row) = arch::rule_from_code(image, address, false)
+        && matches!(row.cfa, Recover::Register(base, _) if base == Roles::of(image.is_64_bit()).sp)
+    {
+        return Some(Rule::Row(row));
+    }
+    let injected = matches!(name, b"asyncPreempt" | b"sigpanic" | b"sigpanic0");
+    Some(Rule::Go(GoFrame { size, switched, injected }))
+}

@@ -1,0 +1,138 @@
+//! The loop that goes from frame to frame.
+
+use super::rule::{Origin, Rule};
+use super::{AddressSpace, Code, Ending, Found, MOST_FRAMES, Reason, Stack};
+use crate::arch::{self, Registers};
+
+pub(super) struct Walk<'a, A: AddressSpace> {
+    pub registers: Registers,
+    pub found: Found,
+    pub stack: Stack<'a>,
+    pub space: &'a mut A,
+    /// Where the kernel began to follow frame pointers.
+    pub first_frame_pointer: Option<u64>,
+    frames: &'a mut Vec<(A::Place, Found)>,
+    limit: usize,
+}
+
+/// A step either reaches the caller or ends the walk.
+pub(super) type Step<T = ()> = Result<T, Ending>;
+
+impl From<Reason> for Ending {
+    fn from(reason: Reason) -> Ending {
+        Ending::Truncated(reason)
+    }
+}
+
+impl<'a, A: AddressSpace> Walk<'a, A> {
+    pub fn new(
+        registers: &Registers,
+        found: Found,
+        stack: Stack<'a>,
+        space: &'a mut A,
+        frames: &'a mut Vec<(A::Place, Found)>,
+    ) -> Self {
+        let (first_frame_pointer, limit) = (registers.fp(), frames.len() + MOST_FRAMES);
+        Walk {
+            registers: registers.clone(),
+            found,
+            stack,
+            space,
+            first_frame_pointer,
+            frames,
+            limit,
+        }
+    }
+
+    pub fn run(mut self) -> Ending {
+        loop {
+            if let Err(ending) = self.step() {
+                return ending;
+            }
+        }
+    }
+
+    /// Records the current frame and moves to its caller.
+    #[inline]
+    fn step(&mut self) -> Step {
+        let (pc, is_caller) = (self.registers.pc(), self.found != Found::Interrupted);
+        if self.frames.len() >= self.limit {
+            return Err(Reason::TooDeep.into());
+        }
+        let address = pc.wrapping_sub(is_caller.into());
+        let (place, code) = self.space.locate(address).ok_or(Reason::NotCode)?;
+        self.frames.push((place, self.found));
+        let rule = match code {
+            Code::Module { tables, address } => tables.rule(address, is_caller),
+            Code::Anonymous => return self.leave_generated_code(),
+            Code::Unreadable => return Err(Reason::UnreadableFile.into()),
+        };
+        match rule {
+            Rule::Row(row) => {
+                let (origin, caller) =
+                    (row.origin, row.apply(&self.registers, &self.stack, !is_caller));
+                if origin == Origin::Signal {
+                    self.move_last_frame(pc);
+                }
+                self.registers = caller?;
+                self.found = match origin {
+                    Origin::Table => Found::ByTable,
+                    Origin::Signal => Found::Interrupted,
+                    Origin::Code if self.is_return_address(self.registers.pc()) => {
+                        Found::ByFramePointer
+                    }
+                    Origin::Code => return Err(Reason::NoTable.into()),
+                };
+                Ok(())
+            }
+            &Rule::Go(frame) => self.leave_go(frame),
+            Rule::Missing => self.leave_endless_code(),
+            Rule::Damaged => Err(Reason::BadTable.into()),
+            Rule::Root => Err(Ending::Whole),
+            Rule::ContextStart => {
+                self.move_last_frame(pc);
+                Err(Ending::Whole)
+            }
+        }
+    }
+
+    /// No call precedes a trampoline, so the byte before its address would name a neighbour.
+    fn move_last_frame(&mut self, address: u64) {
+        if let (Some(frame), Some((place, _))) =
+            (self.frames.last_mut(), self.space.locate(address))
+        {
+            frame.0 = place;
+        }
+    }
+
+    /// Records a frame that was found without a table.
+    pub fn record(&mut self, address: u64) -> Step {
+        if self.frames.len() >= self.limit {
+            return Err(Reason::TooDeep.into());
+        }
+        let (place, _) = self.space.locate(address).ok_or(Reason::NotCode)?;
+        self.frames.push((place, Found::ByFramePointer));
+        Ok(())
+    }
+
+    /// Whether a function could return to this address, as far as the code there can be read.
+    pub fn is_return_address(&mut self, word: u64) -> bool {
+        match self.space.locate(word.wrapping_sub(1)) {
+            Some((_, Code::Module { tables, address })) => {
+                let (image, address) = (tables.image(), address.wrapping_add(1));
+                arch::follows_call(image, address)
+                    || arch::signal_return(image, address).is_some()
+                    || arch::is_context_start(image, address)
+            }
+            other => other.is_some(),
+        }
+    }
+
+    /// The rule of the frame to which this address returns.
+    pub fn rule_of_caller(&mut self, return_address: u64) -> Option<&Rule> {
+        match self.space.locate(return_address.wrapping_sub(1))? {
+            (_, Code::Module { tables, address }) => Some(tables.rule(address, true)),
+            _ => None,
+        }
+    }
+}
