@@ -3,4 +3,5 @@
 pub mod clock;
 pub mod mapped;
 pub mod perf;
+pub mod shared;
 pub mod users;
