@@ -8,6 +8,8 @@ use std::sync::Arc;
 use gimli::{LittleEndian, ReaderOffsetId};
 use perftap_sys::mapped::MappedFile;
 
+use crate::recursion;
+
 enum Storage {
     Mapped(MappedFile),
     Owned(Vec<u8>),
@@ -135,6 +137,16 @@ impl gimli::Reader for Bytes {
 
     fn to_string_lossy(&self) -> gimli::Result<Cow<'_, str>> {
         Ok(String::from_utf8_lossy(c_string(self, 0)))
+    }
+
+    /// Every DWARF entry starts with such a number.
+    #[inline]
+    fn read_uleb128(&mut self) -> gimli::Result<u64> {
+        if recursion::is_too_deep() {
+            Err(self.ended())
+        } else {
+            gimli::leb128::read::unsigned(self)
+        }
     }
 
     #[inline]

@@ -8,6 +8,7 @@ mod bytes;
 mod go;
 mod image;
 pub mod names;
+mod recursion;
 pub mod unwind;
 
 pub use image::Image;

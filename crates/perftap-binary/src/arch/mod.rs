@@ -7,4 +7,4 @@ mod return_path;
 pub(crate) use code::*;
 pub use registers::{PERF_REGISTER_MASK, Registers};
 pub(crate) use registers::{Register, Roles};
-pub(crate) use return_path::rule_from_code;
+pub(crate) use return_path::{CALL_ALIGNMENT, rule_from_code};

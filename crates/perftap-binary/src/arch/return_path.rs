@@ -15,7 +15,8 @@ use crate::unwind::rule::{Origin, Recover, Row};
 
 const MOST_INSTRUCTIONS: usize = 4096;
 const MOST_STORES: usize = 64;
-const CALL_ALIGNMENT: i64 = 16;
+/// The stack pointer is a multiple of this before a call.
+pub(crate) const CALL_ALIGNMENT: u64 = 16;
 
 /// DWARF numbers of the 64-bit registers, in the order of their encoding. With 32 bits they agree.
 const DWARF_NUMBERS: [Register; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
@@ -60,6 +61,7 @@ pub(crate) fn rule_from_code(image: &Image, address: u64, is_return: bool) -> Op
     let start = Path { image, roles, address, registers, stores: Vec::new(), call };
     let mut paths = VecDeque::from([start]);
     let mut seen = FxHashSet::default();
+    let mut last_resort = None;
     let mut effects = InstructionInfoFactory::new();
     while let Some(mut path) = paths.pop_front()
         && seen.len() < MOST_INSTRUCTIONS
@@ -68,11 +70,10 @@ pub(crate) fn rule_from_code(image: &Image, address: u64, is_return: bool) -> Op
         let Some(instruction) = next else { continue };
         path.address = instruction.next_ip();
         match instruction.flow_control() {
-            FlowControl::Return | FlowControl::IndirectBranch => {
-                if let Some(row) = path.leave(&instruction) {
-                    return Some(row);
-                }
-            }
+            FlowControl::Return | FlowControl::IndirectBranch => match path.leave(&instruction) {
+                Some(row) if row.origin == Origin::Code => return Some(row),
+                row => last_resort = last_resort.or(row),
+            },
             FlowControl::UnconditionalBranch => {
                 paths.push_front(Path { address: instruction.near_branch_target(), ..path });
             }
@@ -84,7 +85,9 @@ pub(crate) fn rule_from_code(image: &Image, address: u64, is_return: bool) -> Op
             // A call may never return, so ways with fewer calls go first.
             _ if instruction.mnemonic() == Mnemonic::Call => paths.extend(path.call(&instruction)),
             FlowControl::Exception => {}
-            _ if matches!(instruction.mnemonic(), Mnemonic::Hlt | Mnemonic::Int3) => {}
+            _ if instruction.mnemonic() == Mnemonic::Hlt => {}
+            // One breakpoint instruction may be passed; several are padding between functions.
+            _ if image.bytes_at(instruction.ip(), 2) == Some(&[0xcc, 0xcc]) => {}
             _ if path.stores.len() > MOST_STORES => {}
             _ => {
                 path.run(&instruction, &mut effects);
@@ -92,7 +95,7 @@ pub(crate) fn rule_from_code(image: &Image, address: u64, is_return: bool) -> Op
             }
         }
     }
-    None
+    last_resort
 }
 
 impl Path<'_> {
@@ -200,8 +203,7 @@ impl Path<'_> {
     /// Every call leaves the stack aligned alike. A way that runs past a call that never returns,
     /// into the next function, is off by one word.
     fn is_aligned(&self, (base, offset): Sum) -> bool {
-        self.call
-            .is_none_or(|call| call.0 != base || offset.wrapping_sub(call.1) % CALL_ALIGNMENT == 0)
+        self.call.is_none_or(|call| call.0 != base || offset.abs_diff(call.1) % CALL_ALIGNMENT == 0)
     }
 
     fn call(mut self, instruction: &Instruction) -> Option<Self> {
@@ -226,14 +228,13 @@ impl Path<'_> {
         Some(self)
     }
 
-    /// The rule, if this is a return or a tail call. Other indirect jumps may stay in the function.
+    /// The rule if this instruction leaves the function, as a return or a jump to a stub's target does.
     fn leave(mut self, instruction: &Instruction) -> Option<Row> {
-        if instruction.mnemonic() != Mnemonic::Ret {
-            slot_of_jump(self.image, instruction)?;
-            if jumps_to_binder(self.image, instruction.ip()) {
-                *self.sp() = self.sp().plus(2 * self.word());
-            }
+        let is_stub = slot_of_jump(self.image, instruction).is_some();
+        if is_stub && jumps_to_binder(self.image, instruction.ip()) {
+            *self.sp() = self.sp().plus(2 * self.word());
         }
+        let is_certain = is_stub || instruction.mnemonic() == Mnemonic::Ret;
         let return_address = self.pop();
         let cfa = self.sp().sum().filter(|cfa| self.is_aligned(*cfa))?;
         let recover = |value| match value {
@@ -247,7 +248,7 @@ impl Path<'_> {
         (return_address != Value::Unknown).then(|| Row {
             cfa: recover(Value::Is(cfa)),
             saved: saved.chain([(self.roles.pc, recover(return_address))]).collect(),
-            origin: Origin::Code,
+            origin: if is_certain { Origin::Code } else { Origin::CodeBeforeJump },
         })
     }
 }

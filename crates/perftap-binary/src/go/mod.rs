@@ -59,6 +59,18 @@ struct InlinedCall {
 
 impl Table {
     pub fn function_at(&self, address: u64) -> Option<Function<'_>> {
+        self.function(self.index_at(address)?).filter(|function| function.extent.contains(&address))
+    }
+
+    /// The function that contains the source of the closure at an address. It is laid out nearby.
+    pub fn parent_of_closure(&self, address: u64) -> Option<Function<'_>> {
+        let (index, name) = (self.index_at(address)?, self.function_at(address)?.name());
+        let (parent, suffix) = name.split_at(name.iter().rposition(|byte| *byte == b'.')?);
+        let nearby = (index.saturating_sub(16)..index + 16).filter_map(|at| self.function(at));
+        nearby.filter(|_| suffix.starts_with(b".func")).find(|function| function.name() == parent)
+    }
+
+    fn index_at(&self, address: u64) -> Option<u64> {
         let offset = address.checked_sub(self.text)?;
         let (mut low, mut high) = (0, self.function_count);
         while high - low > 1 {
@@ -69,7 +81,7 @@ impl Table {
                 high = middle;
             }
         }
-        self.function(low).filter(|function| function.extent.contains(&address))
+        Some(low)
     }
 
     fn function(&self, index: u64) -> Option<Function<'_>> {

@@ -12,7 +12,7 @@ mod symbols;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{Image, go};
+use crate::{Image, go, recursion};
 use dwarf::DebugInfo;
 pub use files::Location;
 pub use kernel::KernelNames;
@@ -87,8 +87,11 @@ impl Names {
         if let Some(call) = self.stubs.lookup(image, &self.symbols, address) {
             return vec![call];
         }
-        let debug_info = self.debug_info.as_mut();
-        let mut calls = debug_info.map_or_else(Vec::new, |info| info.calls(address, &self.symbols));
+        // addr2line adds one to the address.
+        let debug_info = self.debug_info.as_mut().filter(|_| address < u64::MAX);
+        let mut calls = debug_info.map_or_else(Vec::new, |info| {
+            recursion::limited(|| info.calls(address, &self.symbols))
+        });
         let (name, extent) = self.symbols.function_at(image, address);
         if calls.is_empty() && extent.is_some() {
             calls.push(Call::default());

@@ -2,7 +2,12 @@
 
 use std::fmt::{self, Write};
 
+use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
+
 use crate::bytes::LONGEST_NAME;
+
+/// The standard library's templates go past the demangler's default.
+const DEEPEST_NESTING: u32 = 256;
 
 /// What compilers append, after a dot, to the copies and pieces that they make of a function.
 const CLONE_SUFFIXES: &[&str] = &[
@@ -44,16 +49,21 @@ pub(super) fn is_mangled(symbol: &[u8]) -> bool {
 
 /// Demangles a symbol, or returns it as it is.
 pub(super) fn demangle(symbol: &str) -> String {
-    let mut name = Bounded(String::new());
-    let is_demangled = match rustc_demangle::try_demangle(symbol) {
-        _ if !is_mangled(symbol.as_bytes()) => false,
-        Ok(rust) if is_rust(symbol) => write!(name, "{rust:#}").is_ok(),
-        _ => cpp_demangle::Symbol::new(symbol.as_bytes()).is_ok_and(|parsed| {
-            let options = cpp_demangle::DemangleOptions::new().no_return_type();
-            parsed.structured_demangle(&mut name, &options).is_ok()
-        }),
+    let demangled = match rustc_demangle::try_demangle(symbol) {
+        _ if !is_mangled(symbol.as_bytes()) => None,
+        Ok(rust) if is_rust(symbol) => Bounded::text(|name| write!(name, "{rust:#}")),
+        _ => demangle_cpp(symbol),
     };
-    if is_demangled { name.0 } else { symbol.to_owned() }
+    demangled.unwrap_or_else(|| symbol.to_owned())
+}
+
+/// If the parameters are too long or cannot be read, the name goes without them.
+fn demangle_cpp(symbol: &str) -> Option<String> {
+    let limits = ParseOptions::default().recursion_limit(DEEPEST_NESTING);
+    let (parsed, unread) = Symbol::with_tail_and_options(symbol.as_bytes(), &limits).ok()?;
+    let options = DemangleOptions::new().no_return_type().recursion_limit(DEEPEST_NESTING);
+    let text = |options| Bounded::text(|name| parsed.structured_demangle(name, &options));
+    unread.is_empty().then(|| text(options)).flatten().or_else(|| text(options.no_params()))
 }
 
 /// Rust's older scheme is a subset of C++'s, told apart by its hash.
@@ -63,6 +73,13 @@ fn is_rust(symbol: &str) -> bool {
 
 /// A short symbol can expand to gigabytes.
 struct Bounded(String);
+
+impl Bounded {
+    fn text(write: impl FnOnce(&mut Bounded) -> fmt::Result) -> Option<String> {
+        let mut text = Bounded(String::new());
+        write(&mut text).ok().map(|()| text.0)
+    }
+}
 
 impl Write for Bounded {
     fn write_str(&mut self, text: &str) -> fmt::Result {

@@ -11,6 +11,7 @@ use crate::{Image, arch};
 
 /// How many symbols may lie within another before that one's remainder loses its name.
 const MOST_NESTED: usize = 16;
+const LONGEST_ALIAS: usize = 128;
 
 #[derive(Clone, Copy)]
 struct Entry {
@@ -78,7 +79,7 @@ impl Symbols {
         for alias in aliases.iter().filter(|_| aliases.len() > 1) {
             // Other aliases may be unrelated functions that the linker folded.
             let symbol = self.symbol(alias);
-            if symbol.starts_with(b"_") && !is_mangled(symbol) {
+            if symbol.starts_with(b"_") && !is_mangled(symbol) && symbol.len() <= LONGEST_ALIAS {
                 self.public.insert(symbol.into(), best);
             }
         }

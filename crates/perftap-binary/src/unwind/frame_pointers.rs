@@ -50,7 +50,7 @@ impl<A: AddressSpace> Walk<'_, A> {
         self.follow_frame_pointer(fp)
     }
 
-    /// Leaves a function that has no table and no way to a return.
+    /// Leaves a function that has no table, and whose code shows no way to its caller.
     ///
     /// No caller can hide below the nearest return address on the stack. That may be a leftover,
     /// though, so it counts only if the frame pointer agrees or it is the thread's start.
@@ -118,7 +118,8 @@ impl<A: AddressSpace> Walk<'_, A> {
     }
 
     /// Before Go 1.21, `systemstack` and `asmcgocall` have no frame, so the frame pointer leads to
-    /// their caller's caller. The call instruction there tells which function lies between.
+    /// their caller's caller. The call instruction there tells which function lies between. Where
+    /// there is none, as under the garbage collector's workers, the closure that is being run does.
     fn record_skipped_caller(&mut self, callee: GoFrame, return_address: u64) -> Step {
         if callee.size > 0 {
             return Ok(());
@@ -129,6 +130,17 @@ impl<A: AddressSpace> Walk<'_, A> {
             }
             _ => None,
         };
-        self.record(return_address.wrapping_sub(distance.ok_or(Reason::NoTable)?))
+        let called = distance.map(|distance| return_address.wrapping_sub(distance));
+        let skipped = called.or_else(|| self.parent_of_closure().filter(|_| callee.switched));
+        self.record(skipped.ok_or(Reason::NoTable)?)
+    }
+
+    fn parent_of_closure(&mut self) -> Option<u64> {
+        let closure = self.latest[1];
+        let (_, Code::Module { tables, address }) = self.space.locate(closure)? else {
+            return None;
+        };
+        let parent = tables.image().go()?.parent_of_closure(address)?;
+        Some(closure.wrapping_sub(address).wrapping_add(parent.extent.start))
     }
 }

@@ -16,7 +16,8 @@ pub(crate) enum Rule {
     Row(Row),
     Go(GoFrame),
     Missing,
-    Damaged,
+    /// The caller cannot be known.
+    Stop(Reason),
 }
 
 #[derive(Clone, Copy)]
@@ -44,6 +45,8 @@ pub(crate) enum Origin {
     Signal,
     /// Derived from the machine code.
     Code,
+    /// Likewise, but true only if the indirect jump that ends the code is a tail call.
+    CodeBeforeJump,
 }
 
 pub(crate) enum Recover {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use gimli::{CfaRule, RegisterRule, UnwindContext};
 use rustc_hash::FxHashMap;
 
+use super::Reason;
 use super::rule::{GoFrame, Origin, Recover, Row, Rule};
 use crate::arch::{self, Roles};
 use crate::image::Description;
@@ -59,11 +60,13 @@ fn find_rule(image: &Image, address: u64, is_caller: bool) -> Rule {
         Ok(Some(found)) if image.is_program() && found.extent().start == image.entry() => {
             Rule::Root
         }
-        Ok(Some(found)) => dwarf_rule(image, &found, address).unwrap_or(Rule::Damaged),
+        Ok(Some(found)) => {
+            dwarf_rule(image, &found, address).unwrap_or(Rule::Stop(Reason::BadTable))
+        }
         Ok(None) if arch::is_in_entry_stub(image, address) => Rule::Root,
         Ok(None) if is_caller && arch::is_thread_start(image, pc) => Rule::Root,
         Ok(None) => arch::rule_from_code(image, pc, is_caller).map_or(Rule::Missing, Rule::Row),
-        Err(_) => Rule::Damaged,
+        Err(_) => Rule::Stop(Reason::BadTable),
     }
 }
 
@@ -115,10 +118,15 @@ fn go_rule(image: &Image, function: &go::Function, address: u64, is_caller: bool
     if starts_stack || function.is_top_frame() && name != b"sigtramp" {
         return Some(Rule::Root);
     }
+    // It has left one stack for another, on which it has no caller.
+    if switched && matches!(function.name(), b"gogo" | b"runtime.gogo") {
+        return Some(Rule::Stop(Reason::OutsideCopy));
+    }
     // The way out of a switch has put the stack pointer back.
     if switched
         && !is_caller
         && let Some(row) = arch::rule_from_code(image, address, false)
+        && row.origin == Origin::Code
         && matches!(row.cfa, Recover::Register(base, _) if base == Roles::of(image.is_64_bit()).sp)
     {
         return Some(Rule::Row(row));

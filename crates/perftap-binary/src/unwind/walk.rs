@@ -11,6 +11,8 @@ pub(super) struct Walk<'a, A: AddressSpace> {
     pub space: &'a mut A,
     /// Where the kernel began to follow frame pointers.
     pub first_frame_pointer: Option<u64>,
+    /// The lookup addresses of the latest frame and of the one before it.
+    pub latest: [u64; 2],
     frames: &'a mut Vec<(A::Place, Found)>,
     limit: usize,
 }
@@ -39,6 +41,7 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
             stack,
             space,
             first_frame_pointer,
+            latest: [0; 2],
             frames,
             limit,
         }
@@ -62,6 +65,7 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
         let address = pc.wrapping_sub(is_caller.into());
         let (place, code) = self.space.locate(address).ok_or(Reason::NotCode)?;
         self.frames.push((place, self.found));
+        self.latest = [address, self.latest[0]];
         let rule = match code {
             Code::Module { tables, address } => tables.rule(address, is_caller),
             Code::Anonymous => return self.leave_generated_code(),
@@ -74,20 +78,22 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
                 if origin == Origin::Signal {
                     self.move_last_frame(pc);
                 }
-                self.registers = caller?;
+                let caller = caller?;
                 self.found = match origin {
                     Origin::Table => Found::ByTable,
                     Origin::Signal => Found::Interrupted,
-                    Origin::Code if self.is_return_address(self.registers.pc()) => {
-                        Found::ByFramePointer
+                    Origin::CodeBeforeJump if caller.sp() % arch::CALL_ALIGNMENT != 0 => {
+                        return self.leave_endless_code();
                     }
-                    Origin::Code => return Err(Reason::NoTable.into()),
+                    _ if self.is_return_address(caller.pc()) => Found::ByFramePointer,
+                    _ => return self.leave_endless_code(),
                 };
+                self.registers = caller;
                 Ok(())
             }
             &Rule::Go(frame) => self.leave_go(frame),
             Rule::Missing => self.leave_endless_code(),
-            Rule::Damaged => Err(Reason::BadTable.into()),
+            &Rule::Stop(reason) => Err(reason.into()),
             Rule::Root => Err(Ending::Whole),
             Rule::ContextStart => {
                 self.move_last_frame(pc);
@@ -112,6 +118,7 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
         }
         let (place, _) = self.space.locate(address).ok_or(Reason::NotCode)?;
         self.frames.push((place, Found::ByFramePointer));
+        self.latest = [address, self.latest[0]];
         Ok(())
     }
 

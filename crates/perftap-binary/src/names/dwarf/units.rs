@@ -93,12 +93,12 @@ impl Units {
         header: &UnitHeader<Bytes>,
     ) -> Option<Arc<Unit>> {
         let key = (Arc::as_ptr(dwarf) as FileKey, header.debug_info_offset()?.0);
-        if !self.parsed.contains_key(&key) {
-            let inner = dwarf.unit(header.clone()).ok()?;
-            let files = source_files(inner.unit_ref(dwarf));
-            self.parsed.insert(key, Unit::new(dwarf, inner, files));
+        if let Some(unit) = self.parsed.get(&key) {
+            return Some(unit.clone());
         }
-        self.parsed.get(&key).cloned()
+        let inner = dwarf.unit(header.clone()).ok()?;
+        let files = source_files(inner.unit_ref(dwarf));
+        Some(self.parsed.entry(key).or_insert(Unit::new(dwarf, inner, files)).clone())
     }
 }
 
