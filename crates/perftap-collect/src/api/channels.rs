@@ -7,9 +7,10 @@ use perftap_sys::clock;
 use rustc_hash::FxHashMap;
 
 use super::channel::Channel;
+use super::inbox::Inbox;
 use super::target::Target;
-use super::{Action, Call, Scope, inbox};
-use crate::proc;
+use super::{Action, Call, Scope};
+use crate::{proc, targets};
 
 /// A forked child shares its parent's channel, and may call before the session has heard of it.
 /// Calls of unknown processes are kept for this many nanoseconds, and up to this number.
@@ -23,6 +24,7 @@ pub struct Channels {
     targets: FxHashMap<u32, Target>,
     /// By inode.
     open: FxHashMap<u64, Open>,
+    inbox: Inbox,
 }
 
 struct Open {
@@ -37,7 +39,12 @@ impl Channels {
     /// Takes a process's calls from now on, and looks for channels that it has made since last time.
     pub fn discover(&mut self, pid: u32) {
         if !self.targets.contains_key(&pid) {
-            let parent = proc::stat(pid).and_then(|stat| self.targets.get(&stat.parent));
+            let stat = proc::stat(pid);
+            // A program that is being launched is still a copy of perftap.
+            if let Some(stat) = stat.as_ref().filter(|stat| targets::is_perftap(pid, stat)) {
+                self.inbox.listen(stat.parent);
+            }
+            let parent = stat.and_then(|stat| self.targets.get(&stat.parent));
             // A process that is already gone must be a child that lived only a moment.
             let oldest = || self.targets.values().map(|target| target.since).min();
             let since = parent.map(|parent| parent.since);
@@ -66,8 +73,8 @@ impl Channels {
 
     /// Whether `drain` has nothing to do until the next `discover` or `forget`.
     pub fn is_empty(&self) -> bool {
-        let needs_drain = |target: &Target| inbox::is_open() || target.until.is_some();
-        self.open.is_empty() && !self.targets.values().any(needs_drain)
+        let is_leaving = |target: &Target| target.until.is_some();
+        self.open.is_empty() && !self.inbox.is_open() && !self.targets.values().any(is_leaving)
     }
 
     /// Appends the new calls in order of time, and returns how many were lost.
@@ -111,7 +118,7 @@ impl Channels {
     }
 
     fn take_offers(&mut self) {
-        for offer in inbox::take(|pid| self.targets.contains_key(&pid)) {
+        for offer in self.inbox.take(|pid| self.targets.contains_key(&pid)) {
             let Some(target) = self.targets.get_mut(&offer.pid) else { continue };
             let Ok(inode) = rustix::fs::fstat(&offer.file).map(|stat| stat.st_ino) else {
                 continue;
@@ -131,6 +138,9 @@ impl Channels {
     fn close_unused(&mut self) -> u64 {
         let count = self.targets.len();
         self.targets.retain(|_, target| target.until.is_none());
+        if self.targets.is_empty() {
+            self.inbox = Inbox::default();
+        }
         let mut has_changed = self.targets.len() < count;
         for target in self.targets.values_mut() {
             let excess = target.channels.len().saturating_sub(MOST_CHANNELS_PER_TARGET);

@@ -7,7 +7,6 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
@@ -16,13 +15,18 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg,
 /// A program can call before the session has heard of it, so its connection is kept for a while.
 const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_WAITING: usize = 256;
+const MOST_LAUNCHES: usize = 64;
 
-static INBOX: OnceLock<Option<Inbox>> = OnceLock::new();
+/// What to add to the environment of a program that this process launches, so that none of its calls
+/// is lost, however soon it exits. The child must be given to
+/// [`Channels::discover`](super::Channels::discover) before its `exec`.
+pub fn launch_environment() -> Vec<(OsString, OsString)> {
+    vec![("PERFTAP_API_1".into(), address(std::process::id()).into())]
+}
 
-struct Inbox {
-    name: String,
-    listener: UnixListener,
-    waiting: Mutex<VecDeque<(Instant, u32, UnixStream)>>,
+/// The launcher need not be the session, so both work the address out from the launcher's pid.
+fn address(launcher: u32) -> String {
+    format!("perftap-launch-{launcher}")
 }
 
 /// A channel that a target handed in.
@@ -33,44 +37,47 @@ pub struct Offer {
     pub file: OwnedFd,
 }
 
-/// What to add to a launched program's environment so that none of its calls is lost, however soon
-/// it exits. It must be called in the process that owns the [`Channels`](super::Channels).
-pub fn launch_environment() -> Vec<(OsString, OsString)> {
-    let listen = || {
-        let name = format!("perftap-{}-{}", std::process::id(), perftap_sys::clock::now());
-        let listener =
-            UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).ok()?).ok()?;
-        listener.set_nonblocking(true).ok()?;
-        Some(Inbox { name, listener, waiting: Mutex::default() })
-    };
-    let inbox = INBOX.get_or_init(listen);
-    inbox.iter().map(|inbox| ("PERFTAP_API_1".into(), inbox.name.clone().into())).collect()
+#[derive(Default)]
+pub struct Inbox {
+    listeners: VecDeque<UnixListener>,
+    waiting: VecDeque<(Instant, u32, UnixStream)>,
 }
 
-pub fn is_open() -> bool {
-    matches!(INBOX.get(), Some(Some(_)))
-}
-
-/// Takes what targets have handed in. Anyone can connect, so nothing is read from others.
-pub fn take(is_target: impl Fn(u32) -> bool) -> Vec<Offer> {
-    let Some(Some(inbox)) = INBOX.get() else { return Vec::new() };
-    let mut waiting = inbox.waiting.lock().unwrap_or_else(PoisonError::into_inner);
-    for link in inbox.listener.incoming().map_while(Result::ok).take(MOST_WAITING) {
-        if let Ok(peer) = sockopt::socket_peercred(&link) {
-            waiting.push_back((Instant::now(), peer.pid.as_raw_pid() as u32, link));
-        }
+impl Inbox {
+    /// Listens for what a launcher starts. If that fails, channels are found as after an attach.
+    pub fn listen(&mut self, launcher: u32) {
+        let listener = SocketAddr::from_abstract_name(address(launcher))
+            .and_then(|address| UnixListener::bind_addr(&address))
+            .and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
+        self.listeners.extend(listener);
+        self.listeners.drain(..self.listeners.len().saturating_sub(MOST_LAUNCHES));
     }
-    let mut offers = Vec::new();
-    waiting.retain(|(since, pid, link)| match is_target(*pid).then(|| receive(*pid, link)) {
-        None | Some(Err(Errno::AGAIN)) => since.elapsed() < PATIENCE,
-        Some(offer) => {
-            offers.extend(offer.ok().flatten());
-            false
+
+    pub fn is_open(&self) -> bool {
+        !self.listeners.is_empty()
+    }
+
+    /// Takes what targets have handed in. Anyone can connect, so nothing is read from others.
+    pub fn take(&mut self, is_target: impl Fn(u32) -> bool) -> Vec<Offer> {
+        let links = self.listeners.iter().flat_map(|l| l.incoming().map_while(Result::ok));
+        for link in links.take(MOST_WAITING) {
+            if let Ok(peer) = sockopt::socket_peercred(&link) {
+                self.waiting.push_back((Instant::now(), peer.pid.as_raw_pid() as u32, link));
+            }
         }
-    });
-    let excess = waiting.len().saturating_sub(MOST_WAITING);
-    waiting.drain(..excess);
-    offers
+        let mut offers = Vec::new();
+        self.waiting.retain(|(since, pid, link)| {
+            match is_target(*pid).then(|| receive(*pid, link)) {
+                None | Some(Err(Errno::AGAIN)) => since.elapsed() < PATIENCE,
+                Some(offer) => {
+                    offers.extend(offer.ok().flatten());
+                    false
+                }
+            }
+        });
+        self.waiting.drain(..self.waiting.len().saturating_sub(MOST_WAITING));
+        offers
+    }
 }
 
 fn receive(pid: u32, link: &UnixStream) -> rustix::io::Result<Option<Offer>> {

@@ -5,5 +5,6 @@ mod names;
 mod table;
 
 pub use group::Group;
+pub(crate) use names::is_perftap;
 pub use names::{find, matching};
 pub use table::{ProcessRow, list};

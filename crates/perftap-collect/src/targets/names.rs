@@ -96,7 +96,7 @@ fn lineage(pid: u32) -> Vec<u32> {
     iter::successors(Some(pid), parent).take(DEEPEST).collect()
 }
 
-pub(super) fn is_perftap(pid: u32, stat: &Stat) -> bool {
+pub(crate) fn is_perftap(pid: u32, stat: &Stat) -> bool {
     stat.name == b"perftap"
         || executable(pid).is_some_and(|path| Some(path) == executable(std::process::id()))
 }

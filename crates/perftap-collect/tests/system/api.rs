@@ -65,13 +65,20 @@ fn a_launched_program_loses_no_call_however_it_was_built() {
         "clang -std=c99 -pedantic",
         "musl-gcc -static",
     ];
+    // A shell under this name stands in for perftap's child, held before its exec.
+    let folder = tempfile::tempdir().unwrap();
+    let launcher = folder.path().join("perftap");
+    std::os::unix::fs::symlink("/bin/sh", &launcher).unwrap();
     for compiler in compilers {
         let program = built("api-once", &format!("{compiler} once.c plugin.c"));
         assert!(Command::new(&program).status().unwrap().success(), "{compiler}");
-        let mut child = Command::new(program).envs(launch_environment()).spawn().unwrap();
-        assert!(child.wait().unwrap().success(), "{compiler}");
-        let mut channels = attach(child.id());
-        channels.forget(child.id());
+        let mut command = Command::new(&launcher);
+        command.args(["-c", r#"echo ready; read go; exec "$0""#]).arg(program);
+        let mut held = Workload::start(command.envs(launch_environment()));
+        let mut channels = attach(held.pid());
+        held.tell("go");
+        assert!(held.child.wait().unwrap().success(), "{compiler}");
+        channels.forget(held.pid());
         let expected = [mark(0, "constructor"), mark(7, "main"), mark(0, "elsewhere")];
         assert_eq!(actions(&mut channels), expected, "{compiler}");
         assert!(channels.is_empty());
@@ -218,6 +225,20 @@ fn ids_and_times_are_translated_from_another_users_namespaces() {
     assert_eq!(calls[2].action, Action::Suspend(Scope::Process(pid)));
     let Action::Mark { at: Some(at), .. } = calls[1].action else { panic!("{calls:?}") };
     assert!([start, calls[0].time, at, calls[1].time, calls[2].time, now()].is_sorted());
+}
+
+#[test]
+fn without_privilege_the_channel_is_found_by_its_descriptor() {
+    if !have_root() {
+        return;
+    }
+    // Another test again, without the capabilities that open `map_files`.
+    let without = "-sys_admin,-checkpoint_restore";
+    let mut command = Command::new("setpriv");
+    command.args(["--bounding-set", without, "--inh-caps", without]);
+    command.arg(std::env::current_exe().unwrap()).arg("the_rust_crate_makes_the_same_calls");
+    let output = String::from_utf8(command.output().unwrap().stdout).unwrap();
+    assert!(output.contains("1 passed"), "{output}");
 }
 
 #[test]
