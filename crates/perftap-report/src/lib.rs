@@ -4,8 +4,8 @@
 //! weighted stacks. Every view and export is a function of a selection, and every view gives a
 //! [`Report`] of [`Table`]s, which [`render`] writes out. Nothing here touches the system.
 
-#![allow(dead_code, reason = "the views and exports that follow use it")]
-
+mod arch;
+pub mod diff;
 pub mod export;
 pub mod model;
 mod query;
@@ -13,6 +13,7 @@ pub mod render;
 mod report;
 mod table;
 pub mod views;
+pub mod visual_studio;
 
 pub use model::Profile;
 pub use query::{Filter, Metric, MyCode, Quality, Selection, Unit};

@@ -1,6 +1,7 @@
 //! The `perftap` command.
 
 mod read;
+mod visual_studio;
 
 use std::process::ExitCode;
 

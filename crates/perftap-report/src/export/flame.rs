@@ -34,7 +34,7 @@ pub fn svg(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
         _ => &code.function(tree.label(node)).name,
     };
     let branches = tree.branches(selection.share(NARROWEST_PERCENT), name);
-    let blocks = branches.iter().filter(|branch| !branch.pooled).map(|branch| {
+    let blocks = branches.iter().filter(|branch| !branch.is_pool()).map(|branch| {
         let (name, cost) = (branch.name(profile), branch.cost.total);
         let shade = (rustc_hash::FxBuildHasher.hash_one(name) % 64) as u8;
         let color = match branch.function() {

@@ -1,7 +1,41 @@
 //! A selection in the formats of other tools.
 
+mod firefox;
 pub(crate) mod flame;
 mod folded;
+mod perfetto;
+mod pprof;
+mod protos;
+mod speedscope;
 
+use rustc_hash::FxHashMap;
+
+pub use firefox::firefox;
 pub use flame::svg;
 pub use folded::folded;
+pub use perfetto::perfetto;
+pub use pprof::pprof;
+pub use speedscope::speedscope;
+
+use crate::render::escape::printable;
+
+/// Strings that a format refers to by index. The first is the empty one.
+struct Strings {
+    all: Vec<String>,
+    known: FxHashMap<String, u64>,
+}
+
+impl Strings {
+    fn new() -> Self {
+        Self { all: vec![String::new()], known: [(String::new(), 0)].into_iter().collect() }
+    }
+
+    /// Other tools print names as they are, so control characters are spelled out here.
+    fn index(&mut self, text: &str) -> u64 {
+        if let Some(&index) = self.known.get(text) {
+            return index;
+        }
+        self.all.push(printable(text).into());
+        *self.known.entry(text.into()).or_insert(self.all.len() as u64 - 1)
+    }
+}

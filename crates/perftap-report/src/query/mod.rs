@@ -9,6 +9,7 @@ mod selection;
 mod tree;
 
 pub use filter::Filter;
+pub(crate) use metric::Charge;
 pub use metric::{Metric, Unit};
 pub use my_code::MyCode;
 pub use quality::Quality;

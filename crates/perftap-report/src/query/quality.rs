@@ -48,7 +48,7 @@ const CPU_TOLERANCE: f64 = 0.02;
 
 impl Quality {
     /// `own` is the cost that ends at each node of the profile's stacks.
-    pub(super) fn measure(profile: &Profile, scope: &Scope, own: &[u64]) -> Self {
+    pub(super) fn measure(profile: &Profile, metric: Metric, scope: &Scope, own: &[u64]) -> Self {
         let entry = |entry| own[Stacks::node_of(entry) as usize];
         let times = profile.cpu_times.iter().filter(|time| scope.has_process(time.process));
         let mut quality = Self {
@@ -80,6 +80,9 @@ impl Quality {
             }
         }
         quality.sampled = quality.total - quality.gaps().iter().map(|gap| gap.0).sum::<u64>();
+        if metric == Metric::Samples && !profile.gaps.is_empty() {
+            quality.notices.extend(uncounted(profile, scope));
+        }
         quality
     }
 
@@ -124,4 +127,18 @@ impl Quality {
         sentences.extend(self.notices.iter().cloned());
         sentences
     }
+}
+
+/// Gaps weigh nothing as samples, so the shares of a count of samples do not show them.
+fn uncounted(profile: &Profile, scope: &Scope) -> Option<String> {
+    let metric = Metric::available(profile)[0];
+    let (mut gaps, mut total) = (0, 0);
+    metric.charges(profile, scope, |charge| {
+        total += charge.weight;
+        gaps += if charge.sampled { 0 } else { charge.weight };
+    });
+    let (share, noun) = (units::share(gaps, total), metric.noun());
+    (gaps > 0).then(|| {
+        format!("No samples were taken of {share} of the {noun}; these counts leave it out.")
+    })
 }

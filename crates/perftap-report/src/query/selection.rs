@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::metric::Charge;
 use super::scope::Scope;
 use super::{Filter, Metric, Quality, Tree};
-use crate::model::{Code, Entry, Link, Profile, ROOT};
+use crate::model::{Code, Entry, Link, Profile, ROOT, Site};
 
 /// The place of a node whose cost is left out.
 const DROPPED: u32 = u32::MAX;
@@ -50,7 +50,7 @@ impl<'p> Selection<'p> {
                 *samples += u64::from(charge.sampled);
             }
         });
-        let quality = Quality::measure(profile, &scope, &own);
+        let quality = Quality::measure(profile, metric, &scope, &own);
         let place = |(node, &kept): (u32, &bool)| if kept { node } else { DROPPED };
         let places = (0..).zip(&kept).map(place).collect();
         own.iter_mut().zip(kept).filter(|(_, kept)| !kept).for_each(|(cost, _)| *cost = 0);
@@ -127,6 +127,19 @@ impl<'p> Selection<'p> {
                 visit(Charge { node, ..charge });
             }
         });
+    }
+
+    /// The samples and gaps of each thread, in order of time.
+    pub(crate) fn timelines(&self) -> Vec<Vec<Charge>> {
+        let mut timelines = vec![Vec::new(); self.by_thread.len()];
+        self.for_each_charge(|charge| timelines[charge.thread.index()].push(charge));
+        timelines.iter_mut().for_each(|charges| charges.sort_by_key(|charge| charge.time));
+        timelines
+    }
+
+    /// The site of a node of its stacks.
+    pub(crate) fn site(&self, node: u32) -> &'p Site {
+        self.code().site(self.stacks.label(node))
     }
 
     /// The cost of each group of threads on each stack, as `(group, node, cost)` in that order.

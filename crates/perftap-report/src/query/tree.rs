@@ -29,14 +29,18 @@ pub(crate) struct Cost {
 pub(crate) struct Branch {
     pub(crate) depth: u32,
     pub(crate) label: u32,
-    /// Whether it is the `[other]` row that pools its small siblings.
-    pub(crate) pooled: bool,
+    /// Its node; `None` for the `[other]` row that pools its small siblings.
+    pub(crate) node: Option<u32>,
     pub(crate) cost: Cost,
 }
 
 impl Branch {
     pub(crate) fn pool(depth: u32, cost: Cost) -> Self {
-        Self { depth, label: Entry::Other.function(), pooled: true, cost }
+        Self { depth, label: Entry::Other.function(), node: None, cost }
+    }
+
+    pub(crate) fn is_pool(&self) -> bool {
+        self.node.is_none()
     }
 }
 
@@ -159,8 +163,7 @@ impl<'a> Tree<'a> {
             next_sibling[node as usize] = std::mem::replace(first, node);
         }
         let mut branches = Vec::new();
-        // Each row to come, with its node, which a pool lacks.
-        let mut pending: Vec<(Branch, Option<u32>)> = Vec::new();
+        let mut pending = Vec::new();
         let mut children = Vec::new();
         let (mut parent, mut depth) = (Some(ROOT), 0);
         loop {
@@ -173,17 +176,17 @@ impl<'a> Tree<'a> {
                     child = next_sibling[child as usize];
                 }
                 if rest > 0 {
-                    pending.push((Branch::pool(depth, Cost { own: rest, total: rest }), None));
+                    pending.push(Branch::pool(depth, Cost { own: rest, total: rest }));
                 }
                 children.sort_by_key(|&child| rank(child));
                 pending.extend(children.drain(..).rev().map(|node| {
                     let (label, cost) = (self.label(node), self.cost(node));
-                    (Branch { depth, label, pooled: false, cost }, Some(node))
+                    Branch { depth, label, node: Some(node), cost }
                 }));
             }
-            let Some((branch, node)) = pending.pop() else { return branches };
+            let Some(branch) = pending.pop() else { return branches };
             branches.push(branch);
-            (parent, depth) = (node, branch.depth + 1);
+            (parent, depth) = (branch.node, branch.depth + 1);
         }
     }
 

@@ -14,12 +14,13 @@ pub use self::csv::csv;
 pub use json::json;
 pub(crate) use short_names::short_name;
 pub use text::{TextStyle, text};
+pub(crate) use xml::write_attribute;
 pub use xml::xml;
 
 use crate::Cell;
 
 /// Writes a cell that holds no text, exactly and in no locale.
-fn write_plain(cell: &Cell, out: &mut impl Write) -> io::Result<()> {
+pub(crate) fn write_plain(cell: &Cell, out: &mut impl Write) -> io::Result<()> {
     match *cell {
         Cell::Empty | Cell::Text(_) => Ok(()),
         Cell::Id(number) | Cell::CostChange(number) => Ok(serde_json::to_writer(out, &number)?),

@@ -29,7 +29,7 @@ pub fn xml(report: &Report, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "</report>")
 }
 
-fn write_attribute(name: &str, cell: &Cell, out: &mut impl Write) -> io::Result<()> {
+pub(crate) fn write_attribute(name: &str, cell: &Cell, out: &mut impl Write) -> io::Result<()> {
     if *cell == Cell::Empty {
         return Ok(());
     }

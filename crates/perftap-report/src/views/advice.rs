@@ -20,7 +20,7 @@ const SHORT_RUN: Nanos = 200_000_000;
 const UNNAMED_PERCENT: f64 = 5.0;
 
 /// `functions` holds the cost of every function of the selection.
-pub(super) fn about(selection: &Selection, functions: &[(FunctionKey, Cost)]) -> Vec<String> {
+pub(crate) fn about(selection: &Selection, functions: &[(FunctionKey, Cost)]) -> Vec<String> {
     let advice = [
         few_samples(selection),
         waiting(selection),

@@ -12,7 +12,7 @@ use crate::{Cell, Layout, Report, Selection};
 impl Branch {
     /// The function of a row of [`Selection::tree_by_program`]; `None` for a program.
     pub(crate) fn function(&self) -> Option<FunctionKey> {
-        (self.depth > 0 || self.pooled).then_some(self.label)
+        (self.depth > 0 || self.is_pool()).then_some(self.label)
     }
 
     /// The name of that function or program.
@@ -55,8 +55,7 @@ fn tree_rows<'p>(selection: &Selection, detail: Detail, mut rows: Vec<Branch>) -
 /// Follows all stacks outwards at once, and only as far as rows are wanted.
 fn inverted_branches(selection: &Selection, least: u64) -> Vec<Branch> {
     let stacks = &selection.stacks;
-    let function =
-        |node| (node != ROOT).then(|| selection.code().site(stacks.label(node)).function);
+    let function = |node| (node != ROOT).then(|| selection.site(node).function);
     // For each stack: the function and node that it has been followed to, and its cost.
     let start = |node| (function(node), node, stacks.cost(node).own);
     let mut cursors: Vec<_> = stacks.nodes().map(start).filter(|cursor| cursor.2 > 0).collect();
@@ -71,7 +70,8 @@ fn inverted_branches(selection: &Selection, least: u64) -> Vec<Branch> {
             let total = group.iter().map(|cursor| cursor.2).sum();
             match group[0].0 {
                 Some(label) if total >= least => {
-                    let branch = Branch { depth, label, pooled: false, cost: cost_of(total) };
+                    let branch =
+                        Branch { depth, label, node: Some(group[0].1), cost: cost_of(total) };
                     pending.push((branch, start..start + group.len()));
                 }
                 Some(_) => rest += total,
@@ -82,7 +82,7 @@ fn inverted_branches(selection: &Selection, least: u64) -> Vec<Branch> {
         if rest > 0 {
             pending.push((Branch::pool(depth, cost_of(rest)), 0..0));
         }
-        pending[first..].sort_by_key(|(it, _)| (!it.pooled, it.cost.total, Reverse(it.label)));
+        pending[first..].sort_by_key(|(it, _)| (!it.is_pool(), it.cost.total, Reverse(it.label)));
         let Some((branch, next)) = pending.pop() else { return branches };
         for cursor in &mut cursors[next.clone()] {
             let caller = stacks.parent(cursor.1);

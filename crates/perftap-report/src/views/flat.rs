@@ -39,14 +39,14 @@ pub(crate) fn module_name(code: &Code, key: ModuleKey) -> &str {
 impl Selection<'_> {
     /// Both costs of each key of a site, the greatest exclusive one first.
     pub(crate) fn by_site<K: Copy + Ord + Hash>(&self, key: impl Fn(&Site) -> K) -> Vec<(K, Cost)> {
-        self.stacks.tally(|node| Some(key(self.code().site(self.stacks.label(node)))))
+        self.stacks.tally(|node| Some(key(self.site(node))))
     }
 
     /// Like [`by_site`](Self::by_site), but only for the innermost site of each stack.
     pub(crate) fn by_leaf<K: Copy + Ord + Hash>(&self, key: impl Fn(&Site) -> K) -> Vec<(K, Cost)> {
-        let site = |node| self.code().site(self.stacks.label(node));
-        let rows =
-            self.stacks.tally(|node| (self.stacks.cost(node).own > 0).then(|| key(site(node))));
+        let rows = self
+            .stacks
+            .tally(|node| (self.stacks.cost(node).own > 0).then(|| key(self.site(node))));
         rows.into_iter().map(|(key, Cost { own, .. })| (key, Cost { own, total: own })).collect()
     }
 }

@@ -1,16 +1,29 @@
 //! The views. Each is written once, over a [`Selection`](crate::Selection), for every metric.
 
-mod advice;
+pub(crate) mod advice;
+mod asm;
+mod callers;
 mod calltree;
 mod columns;
-mod flat;
+mod counters;
+pub(crate) mod flat;
+mod listing;
+mod source;
 mod summary;
+mod target;
 mod tasks;
+pub(crate) mod timeline;
 
+pub use asm::{Binaries, MachineCode, asm};
+pub use callers::callers;
 pub use calltree::{calltree, inverted};
+pub use counters::counters;
 pub use flat::{functions, ips, lines, modules};
+pub use source::{SourceText, Sources, source};
 pub use summary::summary;
+pub use target::find_functions;
 pub use tasks::{processes, threads};
+pub use timeline::{events, marks};
 
 /// How much a view shows.
 #[derive(Clone, Copy, Debug, Default)]

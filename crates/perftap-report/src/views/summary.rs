@@ -49,7 +49,7 @@ fn hot_path(selection: &Selection) -> Vec<Branch> {
     for branch in branches {
         let goes_on =
             |last: &Branch| branch.depth > last.depth && branch.cost.total >= last.cost.own;
-        if branch.pooled || !path.last().is_none_or(goes_on) {
+        if branch.is_pool() || !path.last().is_none_or(goes_on) {
             break;
         }
         path.push(branch);

@@ -1,8 +1,9 @@
 //! `perftap export`.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use perftap_report::export;
 
 use super::files;
@@ -29,24 +30,36 @@ enum Format {
     Svg,
     /// A line for each stack, for flame graph tools and scripts
     Folded,
+    /// For `go tool pprof` and continuous profilers
+    Pprof,
+    /// For profiler.firefox.com
+    Firefox,
+    /// For speedscope.app
+    Speedscope,
+    /// For ui.perfetto.dev
+    Perfetto,
 }
 
 impl Export {
     pub(super) fn run(self) -> Result<()> {
+        let is_binary = matches!(self.format, Format::Pprof | Format::Perfetto);
+        ensure!(
+            !(is_binary && self.output.is_none() && std::io::stdout().is_terminal()),
+            "this format is binary, and no use on a terminal; name a file with -o"
+        );
         let profile = files::load(&files::given_or_newest(self.file.as_deref())?)?;
         let mut selection = self.filters.select(&profile)?;
         if let Some(min_percent) = self.filters.min_percent {
             selection.prune(min_percent);
         }
-        for warning in selection.quality.sentences(selection.metric) {
-            files::note(&format!("! {warning}"));
-        }
-        if selection.samples == 0 {
-            files::note("! There are no samples to export.");
-        }
+        files::note_quality(&selection);
         files::write(self.output.as_deref(), |out| match self.format {
             Format::Svg => export::svg(&selection, out),
             Format::Folded => export::folded(&selection, out),
+            Format::Pprof => export::pprof(&selection, out),
+            Format::Firefox => export::firefox(&selection, out),
+            Format::Speedscope => export::speedscope(&selection, out),
+            Format::Perfetto => export::perfetto(&selection, out),
         })
     }
 }

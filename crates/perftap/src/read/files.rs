@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use perftap_format::MAGIC;
-use perftap_report::Profile;
 use perftap_report::render::escape::printable;
+use perftap_report::{Profile, Selection};
 
 /// Where a command's result goes.
 pub type Output = BufWriter<Box<dyn Write>>;
@@ -69,4 +69,17 @@ pub fn write(path: Option<&Path>, write: impl FnOnce(&mut Output) -> io::Result<
 pub fn note(text: &str) {
     // A closed standard error is no reason to withhold the result.
     let _ = writeln!(io::stderr(), "{}", printable(text));
+}
+
+/// Says on standard error in what ways the data is less than whole.
+pub fn note_quality(selection: &Selection) {
+    selection.quality.sentences(selection.metric).iter().for_each(|it| note(&format!("! {it}")));
+    if selection.samples == 0 {
+        note("! There are no samples here.");
+    }
+}
+
+/// Whether an error only says that the reader of the output has had enough.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }

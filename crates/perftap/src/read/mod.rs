@@ -1,10 +1,14 @@
 //! The commands that read a recording.
 
+mod code;
+mod diff;
 mod export;
 mod files;
 mod options;
 mod report;
+pub mod vsperfreport;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
@@ -18,8 +22,17 @@ use perftap_report::{Filter, Metric, Selection, render};
 pub enum ReadCommand {
     /// Show where the time went
     Report(report::Report),
+    /// Compare two recordings
+    Diff(diff::Diff),
     /// Write a recording as a flame graph, or for another tool
     Export(export::Export),
+    /// Write reports, in the syntax of Visual Studio's VSPerfReport
+    #[command(disable_help_flag = true)]
+    Vsperfreport {
+        /// Its words; /? lists them
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        words: Vec<OsString>,
+    },
 }
 
 impl ReadCommand {
@@ -27,7 +40,9 @@ impl ReadCommand {
     pub fn run(self) -> Result<ExitCode> {
         match self {
             Self::Report(command) => command.run()?,
+            Self::Diff(command) => return command.run(),
             Self::Export(command) => command.run()?,
+            Self::Vsperfreport { words } => return vsperfreport::main(words),
         }
         Ok(ExitCode::SUCCESS)
     }

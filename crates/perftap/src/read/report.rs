@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use perftap_report::views::{self, Detail};
 
+use super::code::{Builds, SourceTrees};
 use super::files;
 use super::options::{Filters, TableFormat};
 
@@ -13,9 +14,13 @@ use super::options::{Filters, TableFormat};
 pub struct Report {
     /// The recording [default: the newest in this folder]
     file: Option<PathBuf>,
-    /// What to show
-    #[arg(long, value_enum, ignore_case = true, default_value = "summary")]
-    view: View,
+    /// What to show [default: summary, or callers with --function]
+    #[arg(long, value_enum, ignore_case = true)]
+    view: Option<View>,
+    /// The function for callers, source and asm: its name or a part of it, then perhaps @MODULE or
+    /// @FILE [default: the hottest]
+    #[arg(long, value_name = "NAME")]
+    function: Option<String>,
     /// The form to show it in
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: TableFormat,
@@ -25,6 +30,12 @@ pub struct Report {
     /// Show whole names and paths, with template arguments and parameters
     #[arg(long)]
     full_names: bool,
+    /// Look for source files under this folder too
+    #[arg(long, value_name = "DIR")]
+    source_path: Vec<PathBuf>,
+    /// Look here too for the binary that asm disassembles
+    #[arg(long, value_name = "DIR")]
+    symbol_path: Vec<PathBuf>,
     #[command(flatten)]
     filters: Filters,
 }
@@ -39,6 +50,12 @@ enum View {
     Calltree,
     /// The call tree upside down: who calls the functions that do the work
     Inverted,
+    /// Callers and callees of a function
+    Callers,
+    /// A function's source, with the cost of each line
+    Source,
+    /// A function's machine code, with the cost of each instruction
+    Asm,
     /// Own cost of each source line
     Lines,
     /// Own cost of each instruction
@@ -49,6 +66,12 @@ enum View {
     Processes,
     /// Cost of each thread
     Threads,
+    /// Marks, spans and pauses
+    Marks,
+    /// The counters that --counter read
+    Counters,
+    /// The tracepoints that --log-events logged
+    Events,
 }
 
 impl View {
@@ -56,7 +79,7 @@ impl View {
     fn min_percent(self) -> f64 {
         match self {
             Self::Calltree | Self::Inverted => 1.0,
-            Self::Functions | Self::Lines | Self::Ips => 0.1,
+            Self::Functions | Self::Callers | Self::Lines | Self::Ips => 0.1,
             _ => 0.0,
         }
     }
@@ -64,16 +87,34 @@ impl View {
 
 impl Report {
     pub(super) fn run(self) -> Result<()> {
+        let view = self.view.unwrap_or(if self.function.is_some() {
+            View::Callers
+        } else {
+            View::Summary
+        });
+        ensure!(
+            self.function.is_none() || matches!(view, View::Callers | View::Source | View::Asm),
+            "--function goes with the views callers, source and asm; --focus narrows any view to a function"
+        );
         let profile = files::load(&files::given_or_newest(self.file.as_deref())?)?;
         let selection = &self.filters.select(&profile)?;
         let brief = self.format == TableFormat::Text;
-        let default = if brief { self.view.min_percent() } else { 0.0 };
+        let default = if brief { view.min_percent() } else { 0.0 };
         let detail = Detail { min_percent: self.filters.min_percent.unwrap_or(default), brief };
-        let report = match self.view {
+        let functions = || views::find_functions(selection, self.function.as_deref());
+        let report = match view {
             View::Summary => views::summary(selection, detail),
             View::Functions => views::functions(selection, detail),
             View::Calltree => views::calltree(selection, detail),
             View::Inverted => views::inverted(selection, detail),
+            View::Callers => views::callers(selection, &functions()?, detail),
+            View::Source => {
+                views::source(selection, &functions()?, &SourceTrees(&self.source_path), detail)
+            }
+            View::Asm => views::asm(selection, &functions()?, &Builds(&self.symbol_path), detail)?,
+            View::Marks => views::marks(selection),
+            View::Counters => views::counters(selection, detail),
+            View::Events => views::events(selection),
             View::Lines => views::lines(selection, detail),
             View::Ips => views::ips(selection, detail),
             View::Modules => views::modules(selection, detail),

@@ -1,0 +1,59 @@
+//! Tells a change from the luck of sampling.
+
+use crate::Selection;
+
+/// A change counts once it exceeds this many standard errors. Chance does that to 3 rows in 1,000.
+const STANDARD_ERRORS: f64 = 3.0;
+
+/// The sampling error of two selections.
+#[derive(Clone, Copy)]
+pub(super) struct Noise {
+    totals: [f64; 2],
+    /// The mean cost that one sample stands for.
+    weights: [f64; 2],
+}
+
+impl Noise {
+    pub(super) fn new(sides: [&Selection; 2]) -> Self {
+        let weight = |side: &Selection| {
+            let mut sampled = 0;
+            side.for_each_charge(|charge| {
+                sampled += if charge.sampled { charge.weight } else { 0 }
+            });
+            sampled as f64 / side.samples.max(1) as f64
+        };
+        let weights = sides.map(weight);
+        // A side without samples is taken to have been sampled as the other was.
+        let weights = weights.map(|it| if it > 0.0 { it } else { weights[0].max(weights[1]) });
+        Self { totals: sides.map(|side| side.total as f64), weights }
+    }
+
+    /// Whether chance explains the difference of two costs. Each is a Poisson count times a weight;
+    /// if nothing changed, both estimate one cost, and the finer one estimates it better.
+    pub(super) fn explains_cost(self, costs: [u64; 2]) -> bool {
+        let ([base, new], [base_weight, new_weight]) = (costs.map(|it| it as f64), self.weights);
+        let variance = base * new_weight + new * base_weight;
+        (new - base).abs() <= STANDARD_ERRORS * variance.sqrt()
+    }
+
+    /// Whether chance explains the difference of their shares: a test of two proportions.
+    pub(super) fn explains_share(self, costs: [u64; 2]) -> bool {
+        if self.totals.contains(&0.0) || self.weights.contains(&0.0) {
+            return true;
+        }
+        let shares = [0, 1].map(|side| costs[side] as f64 / self.totals[side]);
+        let [base, new] = [0, 1].map(|side| self.totals[side] / self.weights[side]);
+        let pooled = (shares[0] * base + shares[1] * new) / (base + new);
+        let variance = (pooled * (1.0 - pooled)).max(0.0) * (1.0 / base + 1.0 / new);
+        (shares[1] - shares[0]).abs() <= STANDARD_ERRORS * variance.sqrt()
+    }
+
+    /// What became of a cost, in a word.
+    pub(super) fn verdict(self, costs: [u64; 2]) -> &'static str {
+        match self.explains_cost(costs) {
+            true => "noise",
+            false if costs[1] > costs[0] => "more",
+            false => "less",
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! The Firefox Profiler's processed format.
+
+use std::io::{self, Write};
+
+use perftap_format::{Nanos, ThreadId};
+use serde_json::{Value, json};
+
+use super::Strings;
+use crate::model::{Code, Module, ROOT, Site};
+use crate::query::Charge;
+use crate::render::escape::printable;
+use crate::views::flat::hex;
+use crate::views::timeline::fields;
+use crate::{Head, Selection, Unit};
+
+/// The versions of the processed format and of the one behind it. The profiler upgrades older ones.
+const PROCESSED_VERSION: u32 = 70;
+const GECKO_VERSION: u32 = 36;
+/// The categories. One of them must be grey.
+const CATEGORIES: [(&str, &str); 3] = [("Other", "grey"), ("User", "yellow"), ("Kernel", "orange")];
+
+struct Marker {
+    name: String,
+    start: Nanos,
+    end: Option<Nanos>,
+    /// The name of its schema, and its text.
+    data: (&'static str, String),
+}
+
+/// Writes the threads with their samples, marks, spans, pauses and logged events.
+pub fn firefox(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
+    let code = selection.code();
+    let mut strings = Strings::new();
+    let (stack_table, stack_of) = stack_table(selection);
+    let libs: Vec<_> = code.modules.iter().map(|module| lib(selection, module)).collect();
+    write!(out, r#"{{"meta":{},"libs":{},"threads":["#, meta(selection), Value::from(libs))?;
+    let threads = (0..).map(ThreadId).zip(selection.timelines()).zip(markers(selection));
+    let threads =
+        threads.filter(|((_, charges), markers)| !charges.is_empty() || !markers.is_empty());
+    for (index, ((id, charges), markers)) in threads.enumerate() {
+        let mut thread = thread(selection, id);
+        thread["samples"] = samples(selection, &charges, &stack_of);
+        thread["markers"] = marker_table(&markers, &mut strings);
+        write!(out, "{}{thread}", if index == 0 { "" } else { "," })?;
+    }
+    let mut shared = code_tables(code, &mut strings);
+    shared["stackTable"] = stack_table;
+    shared["stringArray"] = strings.all.into();
+    writeln!(out, r#"],"shared":{shared}}}"#)
+}
+
+fn milliseconds(time: Nanos) -> f64 {
+    time as f64 / 1e6
+}
+
+/// One column of a table.
+fn column<T, V: Into<Value>>(rows: &[T], cell: impl FnMut(&T) -> V) -> Value {
+    rows.iter().map(cell).collect()
+}
+
+fn meta(selection: &Selection) -> Value {
+    let (head, origin) = (Head::of(selection), &selection.profile.origin);
+    let entry =
+        |label, text: &str| json!({"label": label, "format": "string", "value": printable(text)});
+    let mut entries = vec![entry("Samples", &head.method())];
+    entries.extend(head.warnings().iter().map(|warning| entry("Quality", warning)));
+    let schema = |name, display: &[&str]| {
+        let fields = [json!({"key": "text", "label": "Details", "format": "string"})];
+        json!({"name": name, "display": display, "tableLabel": "{marker.data.text}", "fields": fields})
+    };
+    let is_timed = head.unit == Unit::Nanoseconds && head.samples > 0;
+    json!({
+        "version": GECKO_VERSION,
+        "preprocessedProfileVersion": PROCESSED_VERSION,
+        "product": printable(head.programs.first().map_or("perftap", |name| name)),
+        "importedFrom": "perftap",
+        "interval": if is_timed { milliseconds((head.total / head.samples).max(1)) } else { 1.0 },
+        "startTime": milliseconds(origin.unix_time),
+        "profilingStartTime": milliseconds(head.from_ns),
+        "profilingEndTime": milliseconds(head.from_ns + head.duration_ns),
+        "processType": 0,
+        "stackwalk": 1,
+        "symbolicated": true,
+        "symbolicationNotSupported": true,
+        "usesOnlyOneStackType": true,
+        "sourceCodeIsNotOnSearchfox": true,
+        "categories": column(&CATEGORIES, |(name, color)| json!({"name": name, "color": color, "subcategories": ["Other"]})),
+        "markerSchema": [
+            schema("Mark", &["marker-chart", "marker-table", "timeline-overview"]),
+            schema("Event", &["marker-chart", "marker-table"]),
+        ],
+        "extra": [{"label": "perftap", "entries": entries}],
+    })
+}
+
+fn lib(selection: &Selection, module: &Module) -> Value {
+    // A Breakpad id is the first 16 bytes of the build id, read as a little-endian GUID, and an age.
+    let mut guid = module.file.build_id.clone();
+    guid.resize(16, 0);
+    [0..4, 4..6, 6..8].into_iter().for_each(|field| guid[field].reverse());
+    let (name, path) = (printable(&module.name), printable(&module.file.path));
+    json!({
+        "arch": selection.profile.origin.architecture,
+        "name": name, "path": path, "debugName": name, "debugPath": path,
+        "breakpadId": hex(&guid).to_uppercase() + "0",
+        "codeId": Some(hex(&module.file.build_id)).filter(|id| !id.is_empty()),
+    })
+}
+
+/// The table, and the row of each node. A frame's row is its site.
+fn stack_table(selection: &Selection) -> (Value, Vec<usize>) {
+    let stacks = &selection.stacks;
+    let nodes: Vec<_> = stacks.nodes().collect();
+    let mut rows = vec![0; stacks.links.len()];
+    nodes.iter().enumerate().for_each(|(row, &node)| rows[node as usize] = row);
+    let offset = |&node: &u32| match stacks.parent(node) {
+        ROOT => 0,
+        parent => rows[node as usize] - rows[parent as usize],
+    };
+    let frames = column(&nodes, |&node| stacks.label(node));
+    (json!({"frame": frames, "prefixOffset": column(&nodes, offset), "length": nodes.len()}), rows)
+}
+
+fn code_tables(code: &Code, strings: &mut Strings) -> Value {
+    let (sites, functions, modules, files) =
+        (&code.sites, &code.functions, &code.modules, &code.files);
+    let same = |length: usize, value: Value| Value::from(vec![value; length]);
+    let none = |length| same(length, Value::Null);
+    let module_of = |key| code.function(key).module.map_or(-1, |module| i64::from(module.0));
+    let category = |site: &Site| match code.in_kernel(site.function) {
+        true => 2,
+        false => i32::from(module_of(site.function) >= 0),
+    };
+    // A frame has no file of its own: its line is taken to be in its function's.
+    let mut file_of: Vec<_> = functions.iter().map(|it| it.source.map(|at| at.file)).collect();
+    for site in sites {
+        let file = &mut file_of[site.function as usize];
+        *file = file.or(site.at.map(|at| at.file));
+    }
+    let line = |site: &Site| {
+        site.at
+            .filter(|at| at.line > 0 && Some(at.file) == file_of[site.function as usize])
+            .map(|at| at.line)
+    };
+    json!({
+        "frameTable": {
+            "address": column(sites, |it| it.address.and_then(|it| i32::try_from(it).ok()).unwrap_or(-1)),
+            "lib": column(sites, |it| module_of(it.function)),
+            "inlineDepth": column(sites, |it| it.inline_depth.min(u8::MAX.into())),
+            "category": column(sites, category),
+            "subcategory": same(sites.len(), 0.into()),
+            "func": column(sites, |it| it.function),
+            "line": column(sites, line),
+            "nativeSymbol": none(sites.len()), "innerWindowID": none(sites.len()),
+            "column": none(sites.len()), "originalLocation": none(sites.len()),
+            "length": sites.len(),
+        },
+        "funcTable": {
+            "name": column(functions, |it| strings.index(&it.name)),
+            "resource": column(functions, |it| it.module.map_or(-1, |module| i64::from(module.0))),
+            "source": column(&file_of, |file| file.map(|file| file.0)),
+            "lineNumber": column(functions, |it| it.source.map(|at| at.line).filter(|&line| line > 0)),
+            "isJS": same(functions.len(), false.into()), "relevantForJS": same(functions.len(), false.into()),
+            "columnNumber": none(functions.len()), "originalLocation": none(functions.len()),
+            "length": functions.len(),
+        },
+        "resourceTable": {
+            "name": column(modules, |it| strings.index(&it.name)),
+            "type": same(modules.len(), 1.into()), "host": none(modules.len()),
+            "length": modules.len(),
+        },
+        "sources": {
+            "filename": column(files, |it| strings.index(&it.path)),
+            "startLine": same(files.len(), 1.into()), "startColumn": same(files.len(), 1.into()),
+            "id": none(files.len()), "sourceMapURL": none(files.len()), "content": none(files.len()),
+            "length": files.len(),
+        },
+        "nativeSymbols": {"libIndex": [], "address": [], "name": [], "functionSize": [], "length": 0},
+        "sourceLocationTable": {"source": [], "line": [], "column": [], "length": 0},
+    })
+}
+
+fn thread(selection: &Selection, id: ThreadId) -> Value {
+    let (thread, process) =
+        (&selection.profile.threads[id.index()], selection.profile.process_of(id));
+    json!({
+        "name": printable(&thread.name),
+        "processName": printable(&process.name),
+        "processType": "default",
+        "pid": process.pid.to_string(),
+        // The profiler wants a tid only once, and an exec or a gap would repeat one.
+        "tid": format!("{}.{}", thread.tid, id.0),
+        "isMainThread": thread.tid == process.pid,
+        "processStartupTime": milliseconds(process.start),
+        "processShutdownTime": process.end.map(milliseconds),
+        "registerTime": milliseconds(thread.start),
+        "unregisterTime": thread.end.map(milliseconds),
+        "showMarkersInTimeline": true,
+        "pausedRanges": [],
+    })
+}
+
+fn samples(selection: &Selection, charges: &[Charge], stack_of: &[usize]) -> Value {
+    let (weight_type, weights) = match selection.metric.unit() {
+        Unit::Nanoseconds => ("tracing-ms", column(charges, |it| milliseconds(it.weight))),
+        Unit::Count => ("samples", column(charges, |it| it.weight)),
+    };
+    json!({
+        "stack": column(charges, |it| stack_of[it.node as usize]),
+        "time": column(charges, |it| milliseconds(it.time)),
+        "weight": weights,
+        "weightType": weight_type,
+        "length": charges.len(),
+    })
+}
+
+/// The markers of each thread. Those of the session or of a process go to the costliest thread.
+fn markers(selection: &Selection) -> Vec<Vec<Marker>> {
+    let profile = selection.profile;
+    let mut markers: Vec<_> = profile.threads.iter().map(|_| Vec::new()).collect();
+    let costliest = (0..markers.len()).max_by_key(|&index| selection.by_thread[index]);
+    for moment in selection.moments() {
+        if let Some(thread) = moment.thread().map(ThreadId::index).or(costliest) {
+            let (name, data) = (moment.label(), ("Mark", moment.kind.into()));
+            markers[thread].push(Marker { name, start: moment.start, end: moment.end, data });
+        }
+    }
+    for event in selection.logged_events() {
+        let (name, data) = (
+            profile.event_types[event.kind.index()].name.clone(),
+            ("Event", fields(profile, event)),
+        );
+        markers[event.thread.index()].push(Marker { name, start: event.time, end: None, data });
+    }
+    markers
+}
+
+fn marker_table(markers: &[Marker], strings: &mut Strings) -> Value {
+    json!({
+        "name": column(markers, |it| strings.index(&it.name)),
+        "startTime": column(markers, |it| milliseconds(it.start)),
+        "endTime": column(markers, |it| it.end.map(milliseconds)),
+        "phase": column(markers, |it| u8::from(it.end.is_some())),
+        "category": column(markers, |_| 0),
+        "data": column(markers, |it| json!({"type": it.data.0, "text": printable(&it.data.1)})),
+        "length": markers.len(),
+    })
+}

@@ -1,0 +1,139 @@
+//! pprof's gzipped protocol buffer.
+
+use std::io::{self, Write};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use perftap_format::ThreadId;
+use prost::Message;
+use rustc_hash::FxHashMap;
+
+use super::Strings;
+use super::protos::pprof::*;
+use crate::model::{Code, Site};
+use crate::render::units;
+use crate::views::flat::hex;
+use crate::{Head, Metric, Selection, Unit};
+
+/// Writes a sample for each thread and stack, labelled with its process and thread.
+pub fn pprof(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
+    let profile = selection.profile;
+    let mut builder = Builder {
+        code: selection.code(),
+        message: Profile::default(),
+        strings: Strings::new(),
+        locations: FxHashMap::default(),
+        functions: FxHashMap::default(),
+    };
+    // Messages that follow one another are merged, so the samples need not be held.
+    let mut out = io::BufWriter::new(GzEncoder::new(out, Compression::fast()));
+    for costs in selection.grouped(|thread| thread.0).chunk_by(|a, b| a.0 == b.0) {
+        let (thread, process) =
+            (&profile.threads[costs[0].0 as usize], profile.process_of(ThreadId(costs[0].0)));
+        let (pid, tid) = (process.pid.to_string(), thread.tid.to_string());
+        let labels =
+            [("process", &process.name), ("pid", &pid), ("thread", &thread.name), ("tid", &tid)];
+        let label = |(key, text): (&str, &String)| Label {
+            key: builder.strings.index(key),
+            str: builder.strings.index(text),
+        };
+        let label = labels.map(label).to_vec();
+        for &(_, node, cost) in costs {
+            let location_id = builder.locations(&selection.stacks.path(node).collect::<Vec<_>>());
+            let sample = vec![Sample { location_id, value: vec![cost], label: label.clone() }];
+            out.write_all(&Profile { sample, ..Profile::default() }.encode_to_vec())?;
+        }
+    }
+    out.write_all(&builder.finish(selection).encode_to_vec())?;
+    out.into_inner()?.finish().map(drop)
+}
+
+struct Builder<'p> {
+    code: &'p Code,
+    message: Profile,
+    strings: Strings,
+    /// By the innermost site and the number of sites.
+    locations: FxHashMap<(u32, usize), u64>,
+    /// By the function and the file of its line: pprof keeps the file with the function.
+    functions: FxHashMap<(u32, u64), u64>,
+}
+
+impl Builder<'_> {
+    /// A location for each frame of a path, which holds the calls that were inlined there.
+    fn locations(&mut self, sites: &[u32]) -> Vec<u64> {
+        let code = self.code;
+        let is_inlined_in =
+            |&inner: &u32, &outer: &u32| code.site(inner).inline_depth > 0 && outer + 1 == inner;
+        sites.chunk_by(is_inlined_in).map(|frame| self.location(frame)).collect()
+    }
+
+    fn location(&mut self, sites: &[u32]) -> u64 {
+        let id = self.locations.len() as u64 + 1;
+        let known = *self.locations.entry((sites[0], sites.len())).or_insert(id);
+        if known == id {
+            let (code, site) = (self.code, self.code.site(sites[0]));
+            let mapping_id =
+                code.function(site.function).module.map_or(0, |it| u64::from(it.0) + 1);
+            let line = sites.iter().map(|&site| self.line(code.site(site))).collect();
+            self.message.location.push(Location {
+                id,
+                mapping_id,
+                address: site.address.unwrap_or(0),
+                line,
+            });
+        }
+        known
+    }
+
+    fn line(&mut self, site: &Site) -> Line {
+        let function = self.code.function(site.function);
+        let filename =
+            site.at.or(function.source).map_or(0, |at| self.strings.index(self.code.path(at)));
+        let id = self.functions.len() as u64 + 1;
+        let function_id = *self.functions.entry((site.function, filename)).or_insert_with(|| {
+            let (name, start_line) =
+                (self.strings.index(&function.name), function.source.map_or(0, |it| it.line));
+            self.message.function.push(Function { id, name, filename, start_line });
+            id
+        });
+        Line { function_id, line: site.at.map_or(0, |at| at.line) }
+    }
+
+    fn finish(mut self, selection: &Selection) -> Profile {
+        let (head, strings) = (Head::of(selection), &mut self.strings);
+        let name = match (head.metric, &head.event) {
+            (Metric::Events, Some(event)) => event,
+            _ => head.metric.name(),
+        };
+        let unit = if head.unit == Unit::Nanoseconds { "nanoseconds" } else { "count" };
+        let value_type = ValueType { r#type: strings.index(name), unit: strings.index(unit) };
+        // With every flag set, pprof looks for no binary: another build may stand at its path.
+        let mapping = |(id, module): (u64, &crate::model::Module)| Mapping {
+            id,
+            memory_limit: u64::MAX >> 1,
+            filename: strings.index(&module.file.path),
+            build_id: strings.index(&hex(&module.file.build_id)),
+            has_functions: true,
+            has_filenames: true,
+            has_line_numbers: true,
+            has_inline_frames: true,
+        };
+        let mapping = (1..).zip(&self.code.modules).map(mapping).collect();
+        let marks = selection.moments().into_iter().filter(|moment| moment.end.is_none());
+        let marks =
+            marks.map(|mark| format!("# Mark at {}: {}", units::moment(mark.start), mark.label()));
+        let comments = std::iter::once(head.method()).chain(head.warnings()).chain(marks);
+        let origin = selection.profile.origin.unix_time;
+        Profile {
+            sample_type: vec![value_type.clone()],
+            period_type: Some(value_type),
+            period: head.total / head.samples.max(1),
+            mapping,
+            comment: comments.map(|comment| strings.index(&comment)).collect(),
+            time_nanos: if origin == 0 { 0 } else { origin.saturating_add(head.from_ns) },
+            duration_nanos: head.duration_ns,
+            string_table: self.strings.all,
+            ..self.message
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! What the listings of source and of machine code share.
+
+use super::Detail;
+use crate::Selection;
+
+/// A listing up to this long is shown whole.
+const SHORT_LISTING: usize = 50;
+/// The rows that stay on each side of a costly one.
+const CONTEXT: usize = 3;
+
+/// For a person, replaces each long run of cheap rows with one that `elision` makes of them.
+pub(super) fn abridge<R>(
+    selection: &Selection,
+    detail: Detail,
+    rows: Vec<R>,
+    cost: impl Fn(&R) -> u64,
+    elision: impl Fn(Vec<R>) -> R,
+) -> Vec<R> {
+    if !detail.brief || rows.len() <= SHORT_LISTING {
+        return rows;
+    }
+    let least = selection.share(detail.min_percent).max(1);
+    let is_shown = |index: usize| {
+        let around = index.saturating_sub(CONTEXT)..rows.len().min(index + CONTEXT + 1);
+        index == 0 || rows[around].iter().any(|row| cost(row) >= least)
+    };
+    let shown: Vec<_> = (0..rows.len()).map(is_shown).collect();
+    let mut rows = rows.into_iter();
+    let mut abridged = Vec::new();
+    for run in shown.chunk_by(|a, b| a == b) {
+        let part = rows.by_ref().take(run.len());
+        match run[0] || run.len() == 1 {
+            true => abridged.extend(part),
+            false => abridged.push(elision(part.collect())),
+        }
+    }
+    abridged
+}

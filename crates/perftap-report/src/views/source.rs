@@ -1,0 +1,141 @@
+//! A function's source, with the cost of each line.
+
+use std::collections::BTreeMap;
+
+use perftap_format::{FileId, SourceFile};
+
+use super::listing::abridge;
+use super::{Detail, advice, target};
+use crate::model::FunctionKey;
+use crate::query::Cost;
+use crate::table::Rows;
+use crate::{Cell, Report, Selection};
+
+/// Where source files come from.
+pub trait Sources {
+    /// The files that may be the one that had this path at the time of the build, the likeliest first.
+    fn candidates(&self, path: &str) -> Vec<SourceText>;
+}
+
+/// A source file as it is today.
+pub struct SourceText {
+    /// Where it was found.
+    pub path: String,
+    /// What it holds.
+    pub bytes: Vec<u8>,
+    /// When it was last written, in seconds since 1970.
+    pub modified: u64,
+}
+
+/// Lines shown after the last one with cost: the recording does not say where a function ends.
+const LINES_AFTER: u32 = 3;
+
+#[derive(Default)]
+struct Row {
+    file: Option<FileId>,
+    line: u32,
+    cost: Cost,
+    text: Option<String>,
+    /// Whether the file differs from the one that was built.
+    changed: bool,
+}
+
+/// The lines of functions that share a name. A line's inclusive cost holds its calls, inlined or not.
+pub fn source<'p>(
+    selection: &Selection<'p>,
+    functions: &[FunctionKey],
+    sources: &dyn Sources,
+    detail: Detail,
+) -> Report<'p> {
+    let code = selection.code();
+    let wanted: rustc_hash::FxHashSet<_> = functions.iter().collect();
+    let costs = selection.stacks.tally(|node| {
+        let site = selection.site(node);
+        let line = site.at.filter(|at| at.line > 0).map(|at| (at.file, at.line));
+        wanted.contains(&site.function).then_some(line)
+    });
+    let mut files = BTreeMap::<FileId, BTreeMap<u32, Cost>>::new();
+    for &(line, cost) in &costs {
+        line.map(|(file, line)| files.entry(file).or_default().insert(line, cost));
+    }
+    let modules = functions.iter().filter_map(|&key| code.module_of(key));
+    let built = modules.map(|module| module.file.modified).max().unwrap_or(0);
+    let (mut rows, mut notes) = (Vec::new(), Vec::new());
+    if files.is_empty() {
+        notes.push(advice::NO_LINES.into());
+    }
+    let (mut any_changed, several) = (false, files.len() > 1);
+    for (file, mut lines) in files {
+        let (text, changed) = fetch(&code.files[file.index()], built, sources, &mut notes);
+        any_changed |= changed;
+        let definitions = functions.iter().filter_map(|&key| code.function(key).source);
+        let starts = definitions.filter(|it| it.file == file && it.line > 0).map(|it| it.line);
+        let first = starts.chain(lines.keys().copied()).min().unwrap_or(1);
+        let last = lines.keys().max().map_or(0, |last| last.saturating_add(LINES_AFTER));
+        for line in first..=last.min(text.len() as u32) {
+            lines.entry(line).or_default();
+        }
+        rows.extend(lines.into_iter().map(|(line, cost)| {
+            let text = text.get(line as usize - 1).cloned();
+            Row { file: Some(file), line, cost, text, changed }
+        }));
+    }
+    let elision = |run: Vec<Row>| {
+        let own = run.iter().map(|row| row.cost.own).sum();
+        Row { cost: Cost { own, total: own }, text: Some("…".into()), ..Row::default() }
+    };
+    let mut rows = abridge(selection, detail, rows, |row| row.cost.total, elision);
+    let unplaced = costs.iter().filter(|row| row.0.is_none());
+    rows.extend(unplaced.map(|row| Row {
+        cost: row.1,
+        text: Some("[no line]".into()),
+        ..Row::default()
+    }));
+    let flag = if any_changed { ": THE SOURCE HAS CHANGED" } else { "" };
+    let layout = if several { crate::Layout::Path } else { crate::Layout::Hidden };
+    let table = Rows::new(rows)
+        .costs(selection.total, |row| row.cost)
+        .laid_out(layout, "file", "File", |row| {
+            row.file.map(|file| &*code.files[file.index()].path)
+        })
+        .column("line", "Line", |row| Cell::id(row.line))
+        .hidden("changed", |row| Cell::Flag(row.changed))
+        .column("text", "Source", |row| row.text.clone())
+        .table()
+        .titled("rows", format!("{}{flag}", target::title(code, functions)));
+    Report { advice: notes, ..Report::new("source", selection, vec![table]) }
+}
+
+/// A file's lines, and whether it differs from the one that was built at the time `built`.
+fn fetch(
+    file: &SourceFile,
+    built: u64,
+    sources: &dyn Sources,
+    notes: &mut Vec<String>,
+) -> (Vec<String>, bool) {
+    let is_changed = |text: &SourceText| match file.md5 {
+        Some(md5) => md5::compute(&text.bytes).0 != md5,
+        None => built > 0 && text.modified > built,
+    };
+    let candidates = sources.candidates(&file.path);
+    // Only a checksum can prefer a later candidate: an older file may be any namesake.
+    let intact = candidates.iter().find(|text| file.md5.is_some() && !is_changed(text));
+    let Some(text) = intact.or(candidates.first()) else {
+        notes.push(format!(
+            "{} was not found. --source-path DIR says where its tree is now.",
+            file.path
+        ));
+        return (Vec::new(), false);
+    };
+    let changed = is_changed(text);
+    if changed {
+        let evidence = if file.md5.is_some() { "has changed since" } else { "was written after" };
+        notes.push(format!(
+            "{} {evidence} the build, so costs may stand beside the wrong lines.",
+            text.path
+        ));
+    }
+    let whole = String::from_utf8_lossy(&text.bytes);
+    let lines = whole.trim_start_matches('\u{feff}').lines();
+    (lines.map(|line| line.replace('\t', "    ")).collect(), changed)
+}

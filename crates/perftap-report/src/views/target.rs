@@ -1,0 +1,92 @@
+//! Finds the function that a user means.
+
+use anyhow::{Context, Result, bail};
+
+use crate::Selection;
+use crate::model::{Code, FunctionKey, base_name};
+use crate::render::escape::printable;
+use crate::render::short_name;
+
+/// How many candidates an error lists.
+const LISTED: usize = 8;
+
+/// The functions with cost that `wish` names, the costliest first; without a wish, the one that
+/// does the most work itself.
+///
+/// A wish is a whole name, a name without its arguments or scope, or a part of only one name. It may
+/// end in `@MODULE` or `@FILE`. Namesakes and overloads are all returned.
+pub fn find_functions(selection: &Selection, wish: Option<&str>) -> Result<Vec<FunctionKey>> {
+    let code = selection.code();
+    let mut rows = selection.by_site(|site| site.function);
+    let Some(wish) = wish else {
+        let hottest = rows.iter().find(|row| code.module_of(row.0).is_some());
+        return Ok(vec![hottest.context("no function has any samples here")?.0]);
+    };
+    rows.sort_by_key(|row| std::cmp::Reverse(row.1.total));
+    let keys: Vec<_> = rows.into_iter().map(|row| row.0).collect();
+    let mut found = best_matches(code, keys.iter().copied(), wish);
+    if let Some((name, place)) = wish.rsplit_once('@').filter(|_| found.is_empty()) {
+        let there = keys.iter().copied().filter(|&key| places(code, key).any(|it| it == place));
+        found = best_matches(code, there, name);
+    }
+    let mut names: Vec<_> = found.iter().map(|&key| bare_name(&code.function(key).name)).collect();
+    let mut seen = rustc_hash::FxHashSet::default();
+    names.retain(|name| seen.insert(name.clone()));
+    match names.len() {
+        0 => bail!("no function `{wish}` has samples here; `--view functions` lists those that do"),
+        1 => Ok(found),
+        count => {
+            let line = |name: &String| format!("\n  {}", printable(name));
+            let list: String = names.iter().take(LISTED).map(line).collect();
+            bail!("`{wish}` matches {count} functions; name one of them:{list}")
+        }
+    }
+}
+
+fn bare_name(name: &str) -> String {
+    short_name(name).replace("<…>", "")
+}
+
+/// The functions that pass the strictest test that any of them passes.
+fn best_matches(
+    code: &Code,
+    keys: impl Iterator<Item = FunctionKey> + Clone,
+    wish: &str,
+) -> Vec<FunctionKey> {
+    let (bare_wish, lower_wish) = (bare_name(wish), wish.to_lowercase());
+    let tests: [&dyn Fn(&str) -> bool; 4] = [
+        &|name| name == wish,
+        &|name| bare_name(name) == bare_wish,
+        &|name| {
+            bare_name(name).strip_suffix(&bare_wish).is_some_and(|it| it.ends_with([':', '.', ' ']))
+        },
+        &|name| name.to_lowercase().contains(&lower_wish),
+    ];
+    let passing = |test: &&dyn Fn(&str) -> bool| -> Vec<_> {
+        keys.clone().filter(|&key| test(&code.function(key).name)).collect()
+    };
+    tests.iter().map(passing).find(|found| !found.is_empty()).unwrap_or_default()
+}
+
+/// The names of the module and the file that a function is in.
+fn places(code: &Code, key: FunctionKey) -> impl Iterator<Item = &str> {
+    let file = code.function(key).source.map(|line| base_name(code.path(line)));
+    code.module_of(key).map(|module| &*module.name).into_iter().chain(file)
+}
+
+/// A function and where it is, for a title.
+pub(super) fn describe(code: &Code, key: FunctionKey) -> String {
+    let (name, places) =
+        (short_name(&code.function(key).name), places(code, key).collect::<Vec<_>>());
+    if places.is_empty() { name } else { format!("{name} ({})", places.join(", ")) }
+}
+
+/// The title of a view of these functions.
+pub(super) fn title(code: &Code, keys: &[FunctionKey]) -> String {
+    match keys {
+        [first, rest @ ..] if !rest.is_empty() => {
+            format!("{} and {} more of that name", describe(code, *first), rest.len())
+        }
+        _ => keys.iter().map(|&key| describe(code, key)).collect(),
+    }
+}

@@ -1,0 +1,172 @@
+//! What happened when: marks, spans, pauses and logged events.
+
+use perftap_format::{FieldValue, LoggedEvent, Nanos, ProcessId, Task, ThreadId};
+use rustc_hash::FxHashMap;
+
+use crate::table::Rows;
+use crate::{Cell, Profile, Report, Selection};
+
+/// A mark, a span or a pause.
+pub(crate) struct Moment<'p> {
+    pub(crate) kind: &'static str,
+    pub(crate) start: Nanos,
+    /// `None` for a mark.
+    pub(crate) end: Option<Nanos>,
+    pub(crate) id: Option<i64>,
+    /// Whose it is; `None` for the session's.
+    pub(crate) task: Option<Task>,
+    pub(crate) text: &'p str,
+}
+
+impl Moment<'_> {
+    pub(crate) fn thread(&self) -> Option<ThreadId> {
+        match self.task? {
+            Task::Thread(thread) => Some(thread),
+            Task::Process(_) => None,
+        }
+    }
+
+    pub(crate) fn process(&self, profile: &Profile) -> Option<ProcessId> {
+        match self.task? {
+            Task::Thread(thread) => Some(profile.threads[thread.index()].process),
+            Task::Process(process) => Some(process),
+        }
+    }
+
+    /// Its text, or else what it is.
+    pub(crate) fn label(&self) -> String {
+        match (self.text, self.id) {
+            ("", Some(id)) => format!("{} {id}", self.kind),
+            ("", None) => self.kind.into(),
+            (text, _) => text.into(),
+        }
+    }
+}
+
+impl<'p> Selection<'p> {
+    /// The marks, spans and pauses that touch the chosen time and tasks, in order of their start.
+    pub(crate) fn moments(&self) -> Vec<Moment<'p>> {
+        let (profile, scope) = (self.profile, &self.scope);
+        let marks = profile.marks.iter().map(|mark| Moment {
+            kind: "mark",
+            start: mark.time,
+            end: None,
+            id: mark.id,
+            task: mark.thread.map(Task::Thread),
+            text: &mark.text,
+        });
+        let spans = profile.spans.iter().map(|span| Moment {
+            kind: "span",
+            start: span.start,
+            end: Some(span.end),
+            id: None,
+            task: Some(Task::Thread(span.thread)),
+            text: &span.text,
+        });
+        let mut moments: Vec<_> = pauses(profile).into_iter().chain(marks).chain(spans).collect();
+        moments.retain(|moment| {
+            let in_time = match moment.end {
+                Some(end) => scope.overlaps(moment.start, end),
+                // The mark that ends the range belongs to it.
+                None => (scope.from..=scope.to).contains(&moment.start),
+            };
+            in_time
+                && moment.thread().is_none_or(|thread| scope.has_thread(thread))
+                && moment.process(profile).is_none_or(|process| scope.has_process(process))
+        });
+        moments.sort_by_key(|moment| moment.start);
+        moments
+    }
+
+    /// The logged events of the chosen time and threads.
+    pub(crate) fn logged_events(&self) -> impl Iterator<Item = &'p LoggedEvent> {
+        let scope = &self.scope;
+        self.profile
+            .events
+            .iter()
+            .filter(|it| scope.has_time(it.time) && scope.has_thread(it.thread))
+    }
+}
+
+/// The periods in which each level was off. One that was never ended lasts as long as its task.
+fn pauses(profile: &Profile) -> Vec<Moment<'static>> {
+    let mut pauses: Vec<Moment> = Vec::new();
+    let mut open = FxHashMap::<_, usize>::default();
+    for switch in &profile.switches {
+        if !switch.on {
+            open.entry(switch.task).or_insert_with(|| {
+                let exit = switch.task.and_then(|task| match task {
+                    Task::Process(id) => profile.processes[id.index()].end,
+                    Task::Thread(id) => {
+                        profile.threads[id.index()].end.or(profile.process_of(id).end)
+                    }
+                });
+                let (start, task) = (switch.time, switch.task);
+                let end = Some(exit.unwrap_or(profile.duration).max(start));
+                pauses.push(Moment { kind: "pause", start, end, id: None, task, text: "" });
+                pauses.len() - 1
+            });
+        } else if let Some(index) = open.remove(&switch.task) {
+            pauses[index].end = Some(switch.time);
+        }
+    }
+    pauses
+}
+
+/// The marks, spans and pauses.
+pub fn marks<'p>(selection: &Selection<'p>) -> Report<'p> {
+    let profile = selection.profile;
+    let table = Rows::new(selection.moments())
+        .column("time_ns", "Time (s)", |row| Cell::Time(row.start))
+        .column("duration_ns", "Length", |row| row.end.map(|end| Cell::Duration(end - row.start)))
+        .column("kind", "Kind", |row| row.kind)
+        .column("id", "Id", |row| row.id.map(Cell::Id))
+        .column("pid", "PID", |row| {
+            Some(Cell::id(profile.processes[row.process(profile)?.index()].pid))
+        })
+        .column("tid", "TID", |row| Some(Cell::id(profile.threads[row.thread()?.index()].tid)))
+        .column("text", "Text", |row| row.text);
+    or_else(
+        Report::new("marks", selection, vec![table.table()]),
+        "marks",
+        "`perftap mark TEXT` sets one",
+    )
+}
+
+/// The tracepoints that were logged.
+pub fn events<'p>(selection: &Selection<'p>) -> Report<'p> {
+    let profile = selection.profile;
+    let table = Rows::new(selection.logged_events().collect())
+        .column("time_ns", "Time (s)", |event| Cell::Time(event.time))
+        .column("pid", "PID", |event| Cell::id(profile.process_of(event.thread).pid))
+        .column("tid", "TID", |event| Cell::id(profile.threads[event.thread.index()].tid))
+        .hidden("thread", |event| &*profile.threads[event.thread.index()].name)
+        .column("name", "Event", |event| &*profile.event_types[event.kind.index()].name)
+        .column("fields", "Fields", |event| fields(profile, event));
+    or_else(
+        Report::new("events", selection, vec![table.table()]),
+        "events",
+        "--log-events records them",
+    )
+}
+
+/// An event's fields as `name=value`, with text in quotes where it could be mistaken.
+pub(crate) fn fields(profile: &Profile, event: &LoggedEvent) -> String {
+    let field = |(name, value): (&String, &FieldValue)| match value {
+        FieldValue::Signed(number) => format!("{name}={number}"),
+        FieldValue::Unsigned(number) => format!("{name}={number}"),
+        FieldValue::Hex(number) => format!("{name}={number:#x}"),
+        FieldValue::Text(text) if text.contains([' ', '"', '=']) => format!("{name}={text:?}"),
+        FieldValue::Text(text) => format!("{name}={text}"),
+    };
+    let names = &profile.event_types[event.kind.index()].fields;
+    names.iter().zip(&event.values).map(field).collect::<Vec<_>>().join(" ")
+}
+
+/// Has a report without rows say so, and how to get some.
+pub(super) fn or_else<'p>(mut report: Report<'p>, what: &str, remedy: &str) -> Report<'p> {
+    if report.tables.iter().all(|table| table.rows == 0) {
+        report.advice.push(format!("There are no {what} here; {remedy}."));
+    }
+    report
+}

@@ -1,0 +1,256 @@
+//! The reports on code. Each row belongs to one process.
+
+use std::cmp::Reverse;
+use std::hash::Hash;
+
+use perftap_format::SourceLine;
+use rustc_hash::FxHashMap;
+
+use crate::model::{FunctionKey, Profile, ROOT, Site};
+use crate::query::{Cost, Tree};
+use crate::table::Rows;
+use crate::views::flat::{line_key, line_of, module_key, module_name};
+use crate::{Cell, Layout, Selection, Table};
+
+#[derive(Clone, Copy, Default)]
+struct Row {
+    process: u32,
+    /// `None` for the root of a process's call tree.
+    function: Option<FunctionKey>,
+    cost: Cost,
+    level: u32,
+    line: Option<SourceLine>,
+    address: u64,
+    /// `Root`, `Caller` or `Callee`, and of which function.
+    relation: (&'static str, FunctionKey),
+}
+
+/// A column: its CSV header, its XML attribute, and its value, given the total.
+struct Field(&'static str, &'static str, for<'p> fn(&'p Profile, &Row, u64) -> Cell<'p>);
+
+fn function_name<'p>(profile: &'p Profile, row: &Row) -> &'p str {
+    match row.function {
+        Some(key) => &profile.code.function(key).name,
+        None => &profile.processes[row.process as usize].name,
+    }
+}
+
+fn definition(profile: &Profile, row: &Row) -> Option<SourceLine> {
+    profile.code.function(row.function?).source
+}
+
+fn source_file<'p>(profile: &'p Profile, row: &Row) -> &'p str {
+    row.line.or(definition(profile, row)).map_or("", |line| profile.code.path(line))
+}
+
+fn module<'p>(profile: &'p Profile, row: &Row) -> Option<&'p crate::model::Module> {
+    profile.code.module_of(row.function?)
+}
+
+fn line_number(line: Option<SourceLine>) -> Cell<'static> {
+    Cell::Id(line.map_or(0, |line| line.line.into()))
+}
+
+const LEVEL: Field = Field("Level", "Level", |_, row, _| Cell::Count(row.level.into()));
+const NAME: Field =
+    Field("Function Name", "FunctionName", |it, row, _| function_name(it, row).into());
+const INCLUSIVE: Field =
+    Field("Inclusive Samples", "InclSamples", |_, row, _| Cell::Cost(row.cost.total));
+const EXCLUSIVE: Field =
+    Field("Exclusive Samples", "ExclSamples", |_, row, _| Cell::Cost(row.cost.own));
+const INCLUSIVE_SHARE: Field = Field("Inclusive Samples %", "InclSamplesPercent", |_, row, all| {
+    Cell::percent(row.cost.total, all)
+});
+const EXCLUSIVE_SHARE: Field = Field("Exclusive Samples %", "ExclSamplesPercent", |_, row, all| {
+    Cell::percent(row.cost.own, all)
+});
+const FILE: Field = Field("Source File", "SourceFile", |it, row, _| source_file(it, row).into());
+const FUNCTION_LINE: Field =
+    Field("Function Line Number", "LineNumber", |it, row, _| line_number(definition(it, row)));
+const FUNCTION_ADDRESS: Field = Field("Function Address", "FunctionAddress", |it, row, _| {
+    let extent = row.function.and_then(|key| it.code.function(key).extents.first());
+    Cell::Address(extent.map_or(0, |extent| extent.start))
+});
+const MODULE: Field = Field("Module Name", "ModuleName", |it, row, _| {
+    module(it, row).map_or("", |it| &it.name).into()
+});
+const MODULE_PATH: Field = Field("Module Path", "ModulePath", |it, row, _| {
+    module(it, row).map_or("", |it| &it.file.path).into()
+});
+const PROCESS: Field = Field("Process Name", "ProcessName", |it, row, _| {
+    it.processes[row.process as usize].name.as_str().into()
+});
+const PID: Field = Field("Process ID", "PID", |it, row, _| {
+    Cell::Id(it.processes[row.process as usize].pid.into())
+});
+
+const SAMPLES: [Field; 4] = [INCLUSIVE, EXCLUSIVE, INCLUSIVE_SHARE, EXCLUSIVE_SHARE];
+const OWNER: [Field; 4] = [MODULE, MODULE_PATH, PROCESS, PID];
+const DEFINITION: [Field; 3] = [FILE, FUNCTION_LINE, FUNCTION_ADDRESS];
+/// The columns that the reports on lines and on instructions share.
+const PLACE: [Field; 10] = [
+    NAME,
+    EXCLUSIVE,
+    EXCLUSIVE_SHARE,
+    Field("Source Line Begin", "SourceLineBegin", |_, row, _| line_number(row.line)),
+    Field("Source Character Begin", "SourceCharacterBegin", |_, _, _| Cell::Id(0)),
+    Field("Source Line End", "SourceLineEnd", |_, row, _| line_number(row.line)),
+    Field("Source Character End", "SourceCharacterEnd", |_, _, _| Cell::Id(0)),
+    FUNCTION_ADDRESS,
+    FUNCTION_LINE,
+    FILE,
+];
+
+/// `fields` are in CSV and XML, and `more` only in XML.
+fn table<'p>(
+    selection: &Selection<'p>,
+    key: &'static str,
+    rows: Vec<Row>,
+    fields: &[&[Field]],
+    more: &[Field],
+) -> Table<'p> {
+    let (profile, total) = (selection.profile, selection.total);
+    let shown = fields.iter().copied().flatten().map(|field| (Layout::Plain, field));
+    let mut rows = Rows::new(rows);
+    for (layout, &Field(header, attribute, cell)) in
+        shown.chain(more.iter().map(|it| (Layout::Hidden, it)))
+    {
+        rows = rows.laid_out(layout, attribute, header, move |row| cell(profile, row, total));
+    }
+    Table { key, ..rows.table() }
+}
+
+/// The stacks under a node for each process.
+fn tree_by_process(selection: &Selection, relabel: impl Fn(u32) -> u32) -> Tree<'static> {
+    let costs = selection.grouped(|thread| selection.profile.threads[thread.index()].process.0);
+    selection.stacks.regrouped(&costs, relabel)
+}
+
+/// A row for each process and each key of a site and its caller's, which `row` fills in.
+fn tally<K: Copy + Ord + Hash>(
+    selection: &Selection,
+    key: impl Fn(&Site, Option<&Site>) -> Option<K>,
+    row: impl Fn(K) -> Row,
+) -> Vec<Row> {
+    let tree = tree_by_process(selection, |site| site);
+    let mut processes = vec![0; tree.links.len()];
+    for node in tree.nodes() {
+        let parent = tree.parent(node);
+        processes[node as usize] =
+            if parent == ROOT { tree.label(node) } else { processes[parent as usize] };
+    }
+    let site = |node| (tree.parent(node) != ROOT).then(|| selection.code().site(tree.label(node)));
+    let costs = tree
+        .tally(|node| Some((processes[node as usize], key(site(node)?, site(tree.parent(node)))?)));
+    costs.into_iter().map(|((process, key), cost)| Row { process, cost, ..row(key) }).collect()
+}
+
+fn row_of(function: FunctionKey) -> Row {
+    Row { function: Some(function), ..Row::default() }
+}
+
+fn function_rows(selection: &Selection) -> Vec<Row> {
+    let mut rows = tally(selection, |site, _| Some(site.function), row_of);
+    rows.sort_by_key(|row| Reverse(row.cost.total));
+    rows
+}
+
+pub(super) fn functions<'p>(selection: &Selection<'p>) -> Table<'p> {
+    table(
+        selection,
+        "Function",
+        function_rows(selection),
+        &[&[NAME], &SAMPLES, &DEFINITION, &OWNER],
+        &[],
+    )
+}
+
+pub(super) fn callers<'p>(selection: &Selection<'p>) -> Table<'p> {
+    const TYPE: Field = Field("Type", "Type", |_, row, _| row.relation.0.into());
+    const ROOT_NAME: Field = Field("Root Function Name", "RootFunctionName", |it, row, _| {
+        it.code.function(row.relation.1).name.as_str().into()
+    });
+    let mut calls = tally(
+        selection,
+        |site, caller| Some((caller?.function, site.function)),
+        |(caller, callee)| Row { relation: ("Callee", caller), ..row_of(callee) },
+    );
+    calls.sort_by_key(|row| Reverse(row.cost.total));
+    let mut related = FxHashMap::<_, Vec<Row>>::default();
+    let mirror = |row: &Row| {
+        Some(Row { function: Some(row.relation.1), relation: ("Caller", row.function?), ..*row })
+    };
+    for row in calls.iter().filter_map(mirror).chain(calls.iter().copied()) {
+        related.entry((row.process, Some(row.relation.1))).or_default().push(row);
+    }
+    let mut rows = Vec::new();
+    for root in function_rows(selection) {
+        rows.extend(root.function.map(|key| Row { relation: ("Root", key), ..root }));
+        rows.extend(related.remove(&(root.process, root.function)).unwrap_or_default());
+    }
+    let rest =
+        [FILE, FUNCTION_LINE, MODULE, MODULE_PATH, FUNCTION_ADDRESS, ROOT_NAME, PROCESS, PID];
+    table(selection, "CallerCallee", rows, &[&[TYPE, NAME], &SAMPLES, &rest], &[])
+}
+
+pub(super) fn calltree<'p>(selection: &Selection<'p>) -> Table<'p> {
+    let tree = tree_by_process(selection, |site| selection.code().site(site).function);
+    let mut process = 0;
+    let rows = tree.branches_by_cost(0).into_iter().map(|branch| {
+        process = if branch.depth == 0 { branch.label } else { process };
+        Row {
+            process,
+            function: branch.function(),
+            cost: branch.cost,
+            level: branch.depth,
+            ..Row::default()
+        }
+    });
+    let more = [FILE, FUNCTION_LINE, MODULE_PATH, FUNCTION_ADDRESS, PROCESS, PID];
+    table(selection, "CallTree", rows.collect(), &[&[LEVEL, NAME], &SAMPLES, &[MODULE]], &more)
+}
+
+pub(super) fn modules<'p>(selection: &Selection<'p>) -> Table<'p> {
+    const MODULE_OR_ENTRY: Field = Field("Name", "Name", |it, row, _| {
+        row.function.map(|key| module_name(&it.code, module_key(&it.code, key))).into()
+    });
+    let code = selection.code();
+    // Any one of a module's functions can stand for it.
+    let keys = 0..code.functions.len() as u32;
+    let members: FxHashMap<_, _> = keys.map(|key| (module_key(code, key), key)).collect();
+    let rows = tally(
+        selection,
+        |site, _| Some(module_key(code, site.function)),
+        |key| row_of(members[&key]),
+    );
+    table(selection, "Module", rows, &[&[MODULE_OR_ENTRY], &SAMPLES, &OWNER], &[])
+}
+
+/// The lines, or the instructions, at which samples fell.
+fn place_rows(selection: &Selection, by_address: bool) -> Vec<Row> {
+    let mut rows = tally(
+        selection,
+        |site, _| Some((line_key(site), site.address.filter(|_| by_address))),
+        |(line, address)| Row {
+            line: line_of(line),
+            address: address.unwrap_or(0),
+            ..row_of(line.0)
+        },
+    );
+    rows.retain(|row| row.cost.own > 0);
+    rows
+}
+
+pub(super) fn lines<'p>(selection: &Selection<'p>) -> Table<'p> {
+    const LINE_NAME: Field = Field("Line Name", "LineName", |it, row, _| {
+        let line = row.line.map_or(0, |line| line.line);
+        format!("{};[{line},0]->;[{line},0]", source_file(it, row)).into()
+    });
+    table(selection, "Line", place_rows(selection, false), &[&PLACE, &OWNER, &[LINE_NAME]], &[])
+}
+
+pub(super) fn ips<'p>(selection: &Selection<'p>) -> Table<'p> {
+    const ADDRESS: Field =
+        Field("Instruction Address", "InstructionAddress", |_, row, _| Cell::Address(row.address));
+    table(selection, "IP", place_rows(selection, true), &[&PLACE, &OWNER, &[ADDRESS]], &[])
+}

@@ -1,0 +1,101 @@
+//! The reports of Visual Studio's VSPerfReport, under its file names and column headers.
+//!
+//! In these tables a column's heading is its CSV header, and a table's key is its XML element.
+
+mod code;
+mod dialect;
+mod session;
+
+pub use dialect::{csv, xml};
+pub use session::marks;
+
+use crate::diff::{By, Comparison};
+use crate::render::units;
+use crate::table::Rows;
+use crate::{Cell, Profile, Selection, Table};
+
+/// One kind of report.
+pub struct Summary {
+    /// The names that `/summary` knows it by.
+    pub types: &'static [&'static str],
+    /// The end of its file's name.
+    pub file: &'static str,
+    /// Whether a recording has anything for it.
+    pub applies: fn(&Profile) -> bool,
+    /// Makes it from a selection that counts samples.
+    pub table: for<'p> fn(&Selection<'p>) -> Table<'p>,
+}
+
+const fn always(
+    types: &'static [&'static str],
+    file: &'static str,
+    table: for<'p> fn(&Selection<'p>) -> Table<'p>,
+) -> Summary {
+    Summary { types, file, applies: |_| true, table }
+}
+
+/// The reports that a sampled recording can have.
+pub const SUMMARIES: [Summary; 12] = [
+    always(&["Header"], "Header", session::header),
+    always(&["Function"], "FunctionSummary", code::functions),
+    always(&["CallerCallee"], "CallerCalleeSummary", code::callers),
+    always(&["CallTree"], "CallTreeSummary", code::calltree),
+    always(&["Module"], "ModuleSummary", code::modules),
+    always(&["Line"], "LineSummary", code::lines),
+    always(&["Ip"], "IPSummary", code::ips),
+    always(&["Process", "Thread"], "ProcessThreadSummary", session::tasks),
+    always(&["Mark"], "MarksSummary", marks),
+    always(&["RuleWarnings"], "RuleWarnings", session::warnings),
+    Summary {
+        applies: |it| !it.readings.is_empty(),
+        ..always(&["Counter"], "CounterSummary", session::counters)
+    },
+    Summary {
+        applies: |it| !it.events.is_empty(),
+        ..always(&["ETW"], "ETWSummary", session::events)
+    },
+];
+
+/// The value that a comparison compares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DiffColumn {
+    /// Inclusive samples, or else exclusive ones.
+    pub inclusive: bool,
+    /// Their percentage, or else their number.
+    pub percent: bool,
+}
+
+/// The changes of at least `threshold`: points for a percentage, else percent of the base's value.
+pub fn diff<'p>(
+    comparison: &Comparison<'_, 'p>,
+    by: By,
+    column: DiffColumn,
+    threshold: f64,
+) -> Table<'p> {
+    let totals = comparison.totals();
+    let values = move |costs: [u64; 2]| match column.percent {
+        true => [0, 1].map(|side| units::percent(costs[side], totals[side])),
+        false => costs.map(|cost| cost as f64),
+    };
+    let delta = move |costs| values(costs)[1] - values(costs)[0];
+    let mut changes = comparison.changes(by, column.inclusive);
+    changes.retain(|it| {
+        let scale = if column.percent { 1.0 } else { it.costs[0] as f64 / 100.0 };
+        delta(it.costs).abs() >= threshold * scale
+    });
+    changes.sort_by(|a, b| delta(b.costs).abs().total_cmp(&delta(a.costs).abs()));
+    let cell = move |value: f64| {
+        if column.percent { Cell::Percent(value) } else { Cell::Id(value as i64) }
+    };
+    let table = Rows::new(changes)
+        .column("Name", "Comparison Column", |row| row.name)
+        .column("Delta", "Delta", move |row| cell(delta(row.costs)))
+        .column("BaselineValue", "Baseline Value", move |row| cell(values(row.costs)[0]))
+        .column("ComparisonValue", "Comparison Value", move |row| cell(values(row.costs)[1]))
+        .column("ModuleName", "Module Name", |row| row.module.unwrap_or(""))
+        .column("SourceFile", "Source File", |row| row.line.map_or("", |line| line.0))
+        .column("SourceLine", "Source Line", |row| {
+            Cell::Id(row.line.map_or(0, |line| line.1.into()))
+        });
+    Table { key: "Diff", ..table.table() }
+}

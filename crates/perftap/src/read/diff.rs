@@ -1,0 +1,111 @@
+//! `perftap diff`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use perftap_report::diff::{By, Comparison};
+
+use super::files;
+use super::options::{self, Filters, TableFormat};
+
+/// The status of a comparison that exceeds `--fail-above`. Errors have 1, and wrong usage 2.
+const REGRESSION: u8 = 3;
+/// The share below which text pools rows, unless it is told otherwise.
+const TEXT_MIN_PERCENT: f64 = 0.5;
+
+/// The options of `diff`.
+#[derive(clap::Args)]
+pub struct Diff {
+    /// The recording to start from
+    base: PathBuf,
+    /// The recording to compare with it
+    new: PathBuf,
+    /// What to compare
+    #[arg(long, value_enum, ignore_case = true, default_value = "function")]
+    by: Rows,
+    /// Compare inclusive costs instead of own ones
+    #[arg(long)]
+    inclusive: bool,
+    /// Exit with status 3 if the total or a row grew, beyond noise, by more than this share of the
+    /// base's total
+    #[arg(long, value_name = "PCT", value_parser = options::percentage)]
+    fail_above: Option<f64>,
+    /// The form of the result; svg is a differential flame graph
+    #[arg(long, value_enum, ignore_case = true, default_value = "text")]
+    format: Format,
+    /// Write to this file instead of standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Show whole names and paths, with template arguments and parameters
+    #[arg(long)]
+    full_names: bool,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Rows {
+    Function,
+    Module,
+    Line,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Csv,
+    Json,
+    Xml,
+    Svg,
+}
+
+impl Diff {
+    pub(super) fn run(self) -> Result<ExitCode> {
+        let profiles = [files::load(&self.base)?, files::load(&self.new)?];
+        let select = |profile, path: &PathBuf| {
+            self.filters.select(profile).with_context(|| path.display().to_string())
+        };
+        let mut sides = [select(&profiles[0], &self.base)?, select(&profiles[1], &self.new)?];
+        if let Some(min_percent) = self.filters.min_percent.filter(|_| self.format == Format::Svg) {
+            sides.iter_mut().for_each(|side| side.prune(min_percent));
+        }
+        let comparison = Comparison::new(&sides[0], &sides[1])?;
+        let by = match self.by {
+            Rows::Function => By::Function,
+            Rows::Module => By::Module,
+            Rows::Line => By::Line,
+        };
+        let written = self.write(&comparison, by);
+        let Some(percent) = self.fail_above else { return written.map(|()| ExitCode::SUCCESS) };
+        // Neither a reader that closed the pipe nor an empty recording may pass the check.
+        let regressions = comparison.regressions(by, self.inclusive, percent);
+        written.or_else(|error| if files::is_closed_pipe(&error) { Ok(()) } else { Err(error) })?;
+        for (side, path) in sides.iter().zip([&self.base, &self.new]) {
+            anyhow::ensure!(
+                side.samples > 0,
+                "{} has no samples here, so --fail-above cannot judge",
+                path.display()
+            );
+        }
+        regressions.iter().for_each(|regression| files::note(regression));
+        Ok(if regressions.is_empty() { ExitCode::SUCCESS } else { REGRESSION.into() })
+    }
+
+    fn write(&self, comparison: &Comparison, by: By) -> Result<()> {
+        let default = if self.format == Format::Text { TEXT_MIN_PERCENT } else { 0.0 };
+        let report =
+            comparison.report(by, self.inclusive, self.filters.min_percent.unwrap_or(default));
+        let format = match self.format {
+            Format::Text => TableFormat::Text,
+            Format::Csv => TableFormat::Csv,
+            Format::Json => TableFormat::Json,
+            Format::Xml => TableFormat::Xml,
+            Format::Svg => {
+                options::warn(&report);
+                return files::write(self.output.as_deref(), |out| comparison.svg(out));
+            }
+        };
+        format.write(&report, self.output.as_deref(), self.full_names)
+    }
+}

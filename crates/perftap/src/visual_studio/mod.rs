@@ -1,0 +1,3 @@
+//! The command lines of the Visual Studio Profiling Tools.
+
+pub mod syntax;
