@@ -1,1 +1,17 @@
 //! Turns raw samples into the named stacks of a perftap recording.
+//!
+//! Live collectors and importers both produce [`Event`]s. A [`Recorder`] follows them in order of
+//! time, so that each sample is unwound against the mappings of its moment.
+
+mod event;
+mod frames;
+mod modules;
+mod naming;
+mod recorder;
+mod space;
+mod tasks;
+
+pub use event::*;
+pub use modules::{CodeFile, Kernel};
+pub use naming::write_name;
+pub use recorder::Recorder;

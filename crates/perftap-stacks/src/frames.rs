@@ -1,0 +1,206 @@
+//! From a raw sample to a stack of the recording.
+
+use std::io::Write;
+
+use perftap_binary::unwind::{self, AddressSpace, Code, Ending, Found};
+use perftap_format::{
+    Call, Frame, FrameId, FrameName, Function, Module, ModuleId, ModuleKind, StackId, Writer,
+};
+use rustc_hash::FxHashMap;
+
+use crate::modules::Modules;
+use crate::naming::{Naming, Subject};
+use crate::space::Space;
+use crate::{Callers, Kernel, RawSample};
+
+/// Where an address of a process lies.
+#[derive(Clone, Copy)]
+enum Place {
+    File { key: u64, address: u64 },
+    Anonymous(u64),
+    Unmapped(u64),
+}
+
+struct Locator<'a> {
+    space: &'a Space,
+    modules: &'a mut Modules,
+}
+
+impl AddressSpace for Locator<'_> {
+    type Place = Place;
+
+    fn locate(&mut self, address: u64) -> Option<(Place, Code<'_>)> {
+        let mapping = self.space.find(address)?;
+        let Some(file) = &mapping.file else {
+            return Some((Place::Anonymous(address), Code::Anonymous));
+        };
+        let (key, offset) = (file.key(), mapping.offset.wrapping_add(address - mapping.start));
+        Some(match file.image.as_ref().zip(self.modules.tables(file)) {
+            Some((image, tables)) => {
+                let address = image.address_of_offset(offset)?;
+                (Place::File { key, address }, Code::Module { tables, address })
+            }
+            None => (Place::File { key, address: offset }, Code::Unreadable),
+        })
+    }
+}
+
+/// Unwinds samples, defines their frames and stacks, and asks for the names of new frames.
+pub(crate) struct Frames {
+    pub(crate) modules: Modules,
+    pub(crate) naming: Naming,
+    kernel: Option<Kernel>,
+    kernel_id: Option<ModuleId>,
+    labels: FxHashMap<String, FrameId>,
+    places: Vec<(Place, Found)>,
+}
+
+impl Frames {
+    pub(crate) fn new(naming: Naming, kernel: Option<Kernel>) -> Self {
+        let (modules, labels, places) = Default::default();
+        Self { modules, naming, kernel, kernel_id: None, labels, places }
+    }
+
+    /// The sample's stack, and whether it ran in memory that `space` does not know.
+    pub(crate) fn stack(
+        &mut self,
+        sample: &RawSample,
+        space: &Space,
+        writer: &mut Writer<impl Write>,
+    ) -> (StackId, bool) {
+        let mut stack = self.unwind(sample, space);
+        let unmapped = matches!(self.places.first(), Some((Place::Unmapped(_), _)));
+        while let Some((place, found)) = self.places.pop() {
+            let frame = self.user_frame(place, found, writer);
+            stack = writer.stack(stack, frame);
+        }
+        stack = self.add_kernel_frames(stack, &sample.kernel, writer);
+        if let Some(leaf) = sample.leaf {
+            let frame = self.label(leaf, writer);
+            stack = writer.stack(stack, frame);
+        }
+        (stack, unmapped)
+    }
+
+    /// A frame that is only a name.
+    pub(crate) fn label(&mut self, name: &str, writer: &mut Writer<impl Write>) -> FrameId {
+        if let Some(&frame) = self.labels.get(name) {
+            return frame;
+        }
+        let module = self.region("[labels]", ModuleKind::Labels, writer);
+        let address = self.labels.len() as u64;
+        let (frame, _) =
+            writer.frame(Frame { module, address, found: perftap_format::Found::ByTable });
+        let function = Function { module, name: Some(name.to_owned()), extent: None, source: None };
+        let calls = vec![Call { function: writer.function(function), at: None }];
+        writer.name(FrameName { frame, calls });
+        self.labels.insert(name.to_owned(), frame);
+        frame
+    }
+
+    /// Fills `places` with the user frames, innermost first, and returns the root.
+    fn unwind(&mut self, sample: &RawSample, space: &Space) -> StackId {
+        let mut locator = Locator { space, modules: &mut self.modules };
+        for &(address, found) in &sample.user {
+            let Some((place, _)) = locator.locate(address) else {
+                // Only an interrupted address is a fact. A caller outside all code is a stray value.
+                if self.places.is_empty() {
+                    self.places.push((Place::Unmapped(address), found));
+                }
+                return StackId::TRUNCATED;
+            };
+            self.places.push((place, found));
+        }
+        let copy = match &sample.callers {
+            Callers::None => return StackId::WHOLE,
+            Callers::Unknown => return StackId::TRUNCATED,
+            Callers::Copied(copy) => copy,
+        };
+        let stack = unwind::Stack {
+            start: copy.start,
+            bytes: &copy.bytes,
+            frame_pointer_chain: &copy.frame_pointer_chain,
+        };
+        let (registers, places) = (&copy.registers, &mut self.places);
+        let ending = match sample.user.is_empty() {
+            true => unwind::unwind(registers, &stack, &mut locator, places),
+            false => unwind::resume(registers, copy.found, &stack, &mut locator, places),
+        };
+        if self.places.is_empty() {
+            self.places.push((Place::Unmapped(copy.registers.pc()), copy.found));
+        }
+        if matches!(ending, Ending::Whole) { StackId::WHOLE } else { StackId::TRUNCATED }
+    }
+
+    fn user_frame(
+        &mut self,
+        place: Place,
+        found: Found,
+        writer: &mut Writer<impl Write>,
+    ) -> FrameId {
+        let found = match found {
+            Found::Interrupted => perftap_format::Found::Interrupted,
+            Found::ByTable => perftap_format::Found::ByTable,
+            Found::ByFramePointer => perftap_format::Found::ByFramePointer,
+        };
+        let (name, address) = match place {
+            Place::Anonymous(address) => ("[anonymous]", address),
+            Place::Unmapped(address) => ("[unknown]", address),
+            Place::File { key, address } => match self.modules.id_of_file(key, writer) {
+                Some(module) => {
+                    let (frame, new) = writer.frame(Frame { module, address, found });
+                    if let Some(file) = new.then(|| self.modules.file(key)).flatten() {
+                        self.naming.ask(module, || Subject::File(file), frame, address);
+                    }
+                    return frame;
+                }
+                None => ("[unknown]", address),
+            },
+        };
+        let module = self.region(name, ModuleKind::Anonymous, writer);
+        writer.frame(Frame { module, address, found }).0
+    }
+
+    fn add_kernel_frames(
+        &mut self,
+        mut stack: StackId,
+        chain: &[u64],
+        writer: &mut Writer<impl Write>,
+    ) -> StackId {
+        if chain.is_empty() {
+            return stack;
+        }
+        let Some(kernel) = &self.kernel else {
+            // The kernel hides its addresses from this account, so the file must not give them away.
+            let frame = self.label("[kernel]", writer);
+            return writer.stack(stack, frame);
+        };
+        let module = *self.kernel_id.get_or_insert_with(|| {
+            let (path, build_id) = ("[kernel]".to_owned(), kernel.build_id.clone());
+            writer.module(Module { path, build_id, kind: ModuleKind::Kernel, modified: 0 })
+        });
+        for (depth, &address) in chain.iter().enumerate().rev() {
+            let (address, found) = match depth {
+                0 => (address, perftap_format::Found::Interrupted),
+                _ => (address.wrapping_sub(1), perftap_format::Found::ByTable),
+            };
+            let address = address.wrapping_sub(kernel.start);
+            let (frame, new) = writer.frame(Frame { module, address, found });
+            if new && let Some(symbols) = &kernel.symbols {
+                self.naming.ask(module, || Subject::Kernel(symbols.clone()), frame, address);
+            }
+            stack = writer.stack(stack, frame);
+        }
+        stack
+    }
+
+    fn region(
+        &mut self,
+        name: &str,
+        kind: ModuleKind,
+        writer: &mut Writer<impl Write>,
+    ) -> ModuleId {
+        let module = Module { path: name.to_owned(), build_id: Vec::new(), kind, modified: 0 };
+        self.modules.id(module, writer)
+    }
+}

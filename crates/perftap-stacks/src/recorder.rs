@@ -1,0 +1,236 @@
+//! Follows events, and writes the recording that they make.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use perftap_binary::names::Search;
+use perftap_format::{
+    EventType, EventTypeId, Gap, LoggedEvent, Nanos, Origin, ProcessId, Sample, StackId, ThreadId,
+    Writer,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::frames::Frames;
+use crate::naming::Naming;
+use crate::tasks::Process;
+use crate::{Callers, Event, EventKind, Kernel, RawSample};
+
+/// Turns [`Event`]s, given in order of time, into a recording.
+///
+/// Events of a process that was neither found nor forked from a known one are ignored.
+pub struct Recorder<W> {
+    writer: Writer<W>,
+    time_zero: u64,
+    processes: FxHashMap<u32, Process>,
+    frames: Frames,
+    event_types: FxHashMap<String, EventTypeId>,
+    strayed: FxHashSet<u32>,
+}
+
+impl<W: Write> Recorder<W> {
+    /// Begins a recording. Without `kernel`, all kernel frames of a sample become one, `[kernel]`.
+    pub fn new(
+        output: W,
+        origin: Origin,
+        search: Search,
+        kernel: Option<Kernel>,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            time_zero: origin.monotonic_time,
+            writer: Writer::new(output, origin)?,
+            processes: FxHashMap::default(),
+            frames: Frames::new(Naming::start(search)?, kernel),
+            event_types: FxHashMap::default(),
+            strayed: FxHashSet::default(),
+        })
+    }
+
+    /// The writer, for records that need no unwinding.
+    pub fn writer(&mut self) -> &mut Writer<W> {
+        &mut self.writer
+    }
+
+    /// How long the file is so far.
+    pub fn bytes_written(&self) -> u64 {
+        self.writer.bytes_written()
+    }
+
+    /// An event's time as the recording counts it.
+    pub fn relative(&self, time: u64) -> Nanos {
+        time.saturating_sub(self.time_zero)
+    }
+
+    /// Takes in one event.
+    pub fn apply(&mut self, Event { time, pid, tid, kind }: Event) {
+        let time = self.relative(time);
+        match kind {
+            EventKind::Found { parent_pid, name } => {
+                self.replace(pid, Process::new(pid, parent_pid, name, time), time);
+            }
+            EventKind::Fork { parent_pid, parent_tid } => {
+                self.fork(pid, tid, parent_pid, parent_tid, time)
+            }
+            EventKind::Exec(name) => self.exec(pid, name, time),
+            EventKind::Named(name) => {
+                if let Some(process) = self.processes.get_mut(&pid) {
+                    process.name_thread(tid, name, time, &mut self.writer);
+                }
+            }
+            EventKind::Exit => {
+                if let Some(process) = self.processes.get_mut(&pid) {
+                    process.end_thread(tid, time, &mut self.writer);
+                }
+            }
+            EventKind::Mapped(mapping) => {
+                if let Some(process) = self.processes.get_mut(&pid) {
+                    process.map(mapping, &mut self.writer);
+                }
+            }
+            EventKind::Sample(sample) => self.sample(pid, tid, time, sample),
+            EventKind::Missed { since, weight, cause } => {
+                if let Some(thread) = self.thread_at(pid, tid, time) {
+                    let start = self.relative(since).min(time);
+                    self.writer.add(Gap { start, end: time, thread, cause, weight });
+                }
+            }
+            EventKind::Logged(event_type, values) => {
+                if let Some(thread) = self.thread_at(pid, tid, time) {
+                    let kind = self.event_type(&event_type);
+                    self.writer.add(LoggedEvent { time, thread, kind, values });
+                }
+            }
+        }
+    }
+
+    /// The stack in which `parent` calls a frame that is only a name.
+    pub fn labelled_stack(&mut self, parent: StackId, name: &str) -> StackId {
+        let frame = self.frames.label(name, &mut self.writer);
+        self.writer.stack(parent, frame)
+    }
+
+    /// The id of a known process.
+    pub fn process(&mut self, pid: u32) -> Option<ProcessId> {
+        Some(self.processes.get_mut(&pid)?.id(&mut self.writer))
+    }
+
+    /// The id of a thread of a known process.
+    pub fn thread(&mut self, pid: u32, tid: u32, time: u64) -> Option<ThreadId> {
+        self.thread_at(pid, tid, self.relative(time))
+    }
+
+    /// The name of a known process.
+    pub fn name(&self, pid: u32) -> Option<&str> {
+        self.processes.get(&pid).map(Process::name)
+    }
+
+    /// Gives a known process another name.
+    pub fn rename(&mut self, pid: u32, name: String) {
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.rename(name, &mut self.writer);
+        }
+    }
+
+    /// The threads of a known process.
+    pub fn tids(&self, pid: u32) -> Vec<u32> {
+        self.processes.get(&pid).into_iter().flat_map(Process::tids).collect()
+    }
+
+    /// Whether a known process has this thread.
+    pub fn has_thread(&self, pid: u32, tid: u32) -> bool {
+        self.processes.get(&pid).is_some_and(|process| process.has_thread(tid))
+    }
+
+    /// Whether the last thread of a known process has ended.
+    pub fn has_ended(&self, pid: u32) -> bool {
+        self.processes.get(&pid).is_some_and(|process| process.ended.is_some())
+    }
+
+    /// Notes the end of a process's part in the recording, and forgets it.
+    pub fn close(&mut self, pid: u32, time: u64) {
+        let time = self.relative(time);
+        if let Some(process) = self.processes.remove(&pid) {
+            process.close(time, &mut self.writer);
+        }
+    }
+
+    /// The processes that, since the last call, ran in memory which no mapping accounts for.
+    pub fn take_strayed(&mut self) -> FxHashSet<u32> {
+        std::mem::take(&mut self.strayed)
+    }
+
+    /// Passes new frames on to be named, and writes the names that are ready. Call it often.
+    pub fn exchange_names(&mut self) {
+        self.frames.naming.exchange(&mut self.writer);
+    }
+
+    /// Writes what has gathered, and lets go of files that are no longer mapped.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.exchange_names();
+        self.frames.modules.sweep();
+        self.writer.flush()
+    }
+
+    /// Waits a moment for the names that are still due. Returns whether every frame has its name.
+    pub fn wait_for_names(&mut self, moment: Duration) -> bool {
+        self.frames.naming.wait(moment, &mut self.writer)
+    }
+
+    fn thread_at(&mut self, pid: u32, tid: u32, time: Nanos) -> Option<ThreadId> {
+        Some(self.processes.get_mut(&pid)?.thread_id(tid, time, &mut self.writer))
+    }
+
+    fn replace(&mut self, pid: u32, process: Process, time: Nanos) {
+        if let Some(old) = self.processes.insert(pid, process) {
+            old.close(time, &mut self.writer);
+        }
+    }
+
+    fn fork(&mut self, pid: u32, tid: u32, parent_pid: u32, parent_tid: u32, time: Nanos) {
+        let Some(parent) = self.processes.get_mut(&parent_pid) else { return };
+        let thread_name = parent.thread_name(parent_tid).to_owned();
+        if pid == parent_pid {
+            return parent.name_thread(tid, thread_name, time, &mut self.writer);
+        }
+        let mut child = Process::new(pid, parent_pid, parent.name().to_owned(), time);
+        child.space = parent.space.clone();
+        child.name_thread(tid, thread_name, time, &mut self.writer);
+        self.replace(pid, child, time);
+    }
+
+    fn exec(&mut self, pid: u32, name: String, time: Nanos) {
+        let Some(old) = self.processes.get(&pid) else { return };
+        let mut process = Process::new(pid, old.parent_pid(), name.clone(), time);
+        process.loading = true;
+        process.name_thread(pid, name, time, &mut self.writer);
+        self.replace(pid, process, time);
+    }
+
+    fn sample(&mut self, pid: u32, tid: u32, time: Nanos, mut sample: RawSample) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        if process.loading {
+            let stackless =
+                matches!(&sample.callers, Callers::Copied(copy) if copy.bytes.is_empty());
+            if sample.kernel.is_empty() {
+                process.loading = false;
+            } else if stackless {
+                (sample.user, sample.callers) = (Vec::new(), Callers::None);
+            }
+        }
+        let (stack, strayed) = self.frames.stack(&sample, &process.space, &mut self.writer);
+        if strayed {
+            self.strayed.insert(pid);
+        }
+        let thread = process.thread_id(tid, time, &mut self.writer);
+        self.writer.sample(Sample { time, thread, stack, weight: sample.weight, cpu: sample.cpu });
+    }
+
+    fn event_type(&mut self, event_type: &Arc<EventType>) -> EventTypeId {
+        if let Some(&id) = self.event_types.get(&event_type.name) {
+            return id;
+        }
+        let id = self.writer.event_type(EventType::clone(event_type));
+        self.event_types.insert(event_type.name.clone(), id);
+        id
+    }
+}

@@ -1,0 +1,62 @@
+//! A process's executable memory at one moment.
+
+use std::sync::Arc;
+
+use crate::Mapping;
+
+/// Mappings in order of address. A forked child shares its parent's until either changes.
+#[derive(Clone, Default)]
+pub(crate) struct Space(Arc<Vec<Mapping>>);
+
+impl Space {
+    /// Adds a mapping, and cuts away what it covers.
+    pub(crate) fn map(&mut self, new: Mapping) {
+        if new.start >= new.end {
+            return;
+        }
+        let mappings = Arc::make_mut(&mut self.0);
+        let first = mappings.partition_point(|old| old.end <= new.start);
+        let after = mappings.partition_point(|old| old.start < new.end);
+        let covered = &mappings[first..after];
+        let left = covered
+            .first()
+            .filter(|old| old.start < new.start)
+            .map(|old| Mapping { end: new.start, ..old.clone() });
+        let right = covered.last().filter(|old| old.end > new.end).map(|old| Mapping {
+            start: new.end,
+            offset: old.offset.wrapping_add(new.end - old.start),
+            ..old.clone()
+        });
+        mappings.splice(first..after, [left, Some(new), right].into_iter().flatten());
+    }
+
+    pub(crate) fn find(&self, address: u64) -> Option<&Mapping> {
+        let index = self.0.partition_point(|mapping| mapping.end <= address);
+        self.0.get(index).filter(|mapping| mapping.start <= address)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_address_shows_the_last_mapping_over_it() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let (mut space, mut offsets) = (Space::default(), [None; 64]);
+        for round in 0..500 {
+            let (start, length) = (random.u64(0..56), random.u64(0..9));
+            let (forked, offsets_at_fork) = (space.clone(), offsets);
+            space.map(Mapping { start, end: start + length, offset: round * 100, file: None });
+            for step in 0..length {
+                offsets[(start + step) as usize] = Some(round * 100 + step);
+            }
+            for address in 0..64 {
+                let offset =
+                    |space: &Space| space.find(address).map(|it| it.offset + address - it.start);
+                assert_eq!(offset(&space), offsets[address as usize]);
+                assert_eq!(offset(&forked), offsets_at_fork[address as usize]);
+            }
+        }
+    }
+}
