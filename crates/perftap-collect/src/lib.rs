@@ -2,9 +2,15 @@
 
 pub mod api;
 mod arch;
+mod collector;
 pub mod counters;
 pub mod denial;
 pub mod events;
+pub mod files;
+pub mod perf;
 pub mod proc;
+pub mod snapshot;
 mod spelling;
 pub mod targets;
+
+pub use collector::{Audit, Collector, Harvest, IsOn, Trouble};

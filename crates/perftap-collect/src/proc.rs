@@ -17,6 +17,10 @@ pub struct Stat {
     pub parent: u32,
     /// Whether it is a kernel thread.
     pub is_kernel_thread: bool,
+    /// Whether the thread, or the process's first, has begun to exit.
+    pub is_exiting: bool,
+    /// Whether it still runs the program of the process that forked it.
+    pub is_bare_fork: bool,
     /// Page faults that needed no I/O.
     pub minor_faults: u64,
     /// Page faults that did.
@@ -42,6 +46,8 @@ impl Stat {
     }
 
     fn parse(text: &[u8]) -> Option<Self> {
+        const PF_EXITING: u64 = 0x4;
+        const PF_FORKNOEXEC: u64 = 0x40;
         const PF_KTHREAD: u64 = 0x0020_0000;
         // The name may hold spaces and brackets of its own.
         let open = text.iter().position(|&byte| byte == b'(')?;
@@ -56,6 +62,8 @@ impl Stat {
             state: *fields.first()?.as_bytes().first()?,
             parent: field(4)? as u32,
             is_kernel_thread: field(9)? & PF_KTHREAD != 0,
+            is_exiting: field(9)? & PF_EXITING != 0,
+            is_bare_fork: field(9)? & PF_FORKNOEXEC != 0,
             minor_faults: field(10)?,
             major_faults: field(12)?,
             user_time: field(14)? * tick,

@@ -4,4 +4,6 @@ pub mod clock;
 pub mod mapped;
 pub mod perf;
 pub mod shared;
+pub mod signals;
+pub mod spawn;
 pub mod users;

@@ -79,6 +79,22 @@ pub struct SamplingEvent {
     pub notices: Vec<String>,
 }
 
+impl SamplingEvent {
+    /// Whether its samples measure CPU time.
+    pub fn is_cpu(&self) -> bool {
+        self.sample_time().is_some()
+    }
+
+    /// About how much CPU time lies between two samples, if that is what they measure.
+    pub fn sample_time(&self) -> Option<u64> {
+        match self.trigger {
+            Trigger::Timer => Some(self.interval),
+            Trigger::Cycles => Some((self.interval as f64 * 1e9 / self.nominal_hz as f64) as u64),
+            _ => None,
+        }
+    }
+}
+
 /// A row of `perftap events`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Listed {

@@ -35,13 +35,7 @@ impl Ring {
 
     /// Shows each waiting record to `visit`, and gives its room back to the kernel.
     pub fn drain(&mut self, mut visit: impl FnMut(Record)) {
-        let control = self.memory.as_mut_ptr().cast::<abi::perf_event_mmap_page>();
-        // SAFETY: the first page is the control page; its two positions are aligned, and the kernel
-        // too accesses them atomically.
-        let (head, tail) = unsafe {
-            let head = AtomicU64::from_ptr(&raw mut (*control).data_head);
-            (head, AtomicU64::from_ptr(&raw mut (*control).data_tail))
-        };
+        let (head, tail) = self.positions();
         let end = head.load(Ordering::Acquire);
         let mut position = tail.load(Ordering::Relaxed);
         while let Some(header) = self.view(position, (end - position).min(8) as usize).u64() {
@@ -50,6 +44,24 @@ impl Ring {
             visit(Record { kind: header as u32, misc: (header >> 32) as u16, body });
             position += size;
             tail.store(position, Ordering::Release);
+        }
+    }
+
+    /// How many more bytes the kernel can write before it has to drop records.
+    pub fn free_space(&self) -> usize {
+        let (head, tail) = self.positions();
+        self.size
+            .saturating_sub((head.load(Ordering::Relaxed) - tail.load(Ordering::Relaxed)) as usize)
+    }
+
+    /// Where the kernel writes next, and where we read next.
+    fn positions(&self) -> (&AtomicU64, &AtomicU64) {
+        let control = self.memory.as_mut_ptr().cast::<abi::perf_event_mmap_page>();
+        // SAFETY: the first page is the control page; its two positions are aligned, and the kernel
+        // too accesses them atomically.
+        unsafe {
+            let head = AtomicU64::from_ptr(&raw mut (*control).data_head);
+            (head, AtomicU64::from_ptr(&raw mut (*control).data_tail))
         }
     }
 

@@ -1,0 +1,80 @@
+//! What we ask of the kernel. `records` reads what these attributes make it write.
+
+use perftap_binary::arch::PERF_REGISTER_MASK;
+use perftap_sys::perf::{Attr, abi};
+
+use crate::events::{SamplingEvent, Source, Trigger};
+
+/// The most stack that a record's 16-bit length leaves room for.
+pub(super) const STACK_BYTES: u32 = 65_528;
+
+/// Every record starts or ends with these.
+const IDENTITY: u32 = abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_ID;
+
+fn base(kind: u32, config: u64) -> Attr {
+    let mut attr = Attr { type_: kind, config, sample_type: IDENTITY.into(), ..Attr::default() };
+    attr.clockid = libc::CLOCK_MONOTONIC;
+    attr.set_use_clockid(1);
+    attr.set_sample_id_all(1);
+    attr.set_exclude_hv(1);
+    attr.set_disabled(1);
+    attr.set_inherit(1);
+    attr
+}
+
+fn dummy() -> Attr {
+    let mut attr = base(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into());
+    attr.set_exclude_kernel(1);
+    attr
+}
+
+/// An event on ourselves that only owns a ring, which therefore outlives any target.
+pub(super) fn ring_owner(wake_at_bytes: usize) -> Attr {
+    let mut attr = dummy();
+    attr.set_inherit(0);
+    attr.set_watermark(1);
+    attr.wakeup_watermark = wake_at_bytes as u32;
+    attr
+}
+
+/// Reports forks, execs, names and exits, and perhaps mappings. It stays on during a pause.
+pub(super) fn tracking(mappings: bool) -> Attr {
+    let mut attr = dummy();
+    attr.set_task(1);
+    attr.set_comm(1);
+    attr.set_comm_exec(1);
+    attr.set_mmap(mappings.into());
+    attr.set_mmap2(mappings.into());
+    attr
+}
+
+/// Samples with stacks. There is no PERF_SAMPLE_PERIOD: it makes software events ignore the period.
+pub(super) fn sampling(event: &SamplingEvent, source: &Source) -> Attr {
+    let mut attr = base(source.kind, source.config[0]);
+    (attr.config1, attr.config2) = (source.config[1], source.config[2]);
+    attr.sample_period = event.interval;
+    attr.read_format =
+        (abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
+    attr.sample_type |= u64::from(
+        abi::PERF_SAMPLE_CALLCHAIN | abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER,
+    );
+    attr.sample_regs_user = PERF_REGISTER_MASK;
+    attr.sample_stack_user = STACK_BYTES;
+    let is_syscall = matches!(event.trigger, Trigger::Syscalls);
+    if is_syscall {
+        attr.sample_type |= u64::from(abi::PERF_SAMPLE_RAW);
+    }
+    attr.set_exclude_kernel((!event.kernel).into());
+    // The kernel's frames at the entry of a system call are always the same.
+    attr.set_exclude_callchain_kernel((!event.kernel || is_syscall).into());
+    attr.set_exclude_callchain_user(1);
+    attr
+}
+
+/// Reports every hit of a tracepoint, with its fields.
+pub(super) fn logging(tracepoint: u64) -> Attr {
+    let mut attr = base(abi::PERF_TYPE_TRACEPOINT, tracepoint);
+    attr.sample_period = 1;
+    attr.sample_type |= u64::from(abi::PERF_SAMPLE_RAW);
+    attr
+}

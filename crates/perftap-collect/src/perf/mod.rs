@@ -1,0 +1,12 @@
+//! The perf-events tier: events on each thread, which its new threads and children inherit.
+
+mod attrs;
+mod inherited;
+mod logger;
+mod records;
+mod rings;
+mod sampler;
+mod tally;
+
+pub use logger::Logger;
+pub use sampler::Sampler;

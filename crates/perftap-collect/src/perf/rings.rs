@@ -1,0 +1,221 @@
+//! Each CPU's two ring buffers, and the thread that empties them while the session is busy.
+
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+
+use anyhow::{Result, anyhow};
+use perftap_sys::clock;
+use perftap_sys::perf::{Event, Ring};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+
+use super::attrs;
+use super::records::{self, Body, Entry};
+use crate::denial::{self, Wanted};
+use crate::{Trouble, proc};
+
+/// Room for a sample with the largest stack, and no more.
+const SMALLEST: usize = 128 << 10;
+
+/// The most memory that all rings together may lock.
+const TOTAL_LIMIT: usize = 512 << 20;
+
+/// The most that may wait for the session. Past it we leave samples to the kernel, which drops them.
+const BACKLOG_LIMIT: usize = 256 << 20;
+
+/// Forks and mappings have a ring of their own, so that a burst of samples cannot push them out.
+#[derive(Clone, Copy)]
+pub(super) enum Stream {
+    Samples,
+    Tracking,
+}
+
+struct CpuRings {
+    cpu: u32,
+    samples: Ring,
+    tracking: Ring,
+}
+
+struct Inbox {
+    rings: Vec<CpuRings>,
+    size: usize,
+    sample_type: u64,
+    entries: Vec<Entry>,
+    backlog: usize,
+    trouble: Trouble,
+    lost_samples: u64,
+}
+
+/// What the rings held.
+pub(super) struct Batch {
+    /// In order of time, up to `until`.
+    pub(super) entries: Vec<Entry>,
+    pub(super) until: u64,
+    pub(super) trouble: Trouble,
+    pub(super) lost_samples: u64,
+}
+
+pub(super) struct Rings {
+    inbox: Arc<Mutex<Inbox>>,
+    /// Closing the pipe ends the thread.
+    drainer: Option<(PipeWriter, JoinHandle<()>)>,
+}
+
+impl Rings {
+    /// Maps rings of `wanted` bytes of samples per CPU, or as much as this account may lock.
+    pub(super) fn new(wanted: usize, sample_type: u64) -> Result<Self> {
+        let cpus = proc::online_cpus();
+        let fair_share = 1 << (TOTAL_LIMIT / cpus.len().max(1)).ilog2();
+        let mut size = wanted.next_power_of_two().min(fair_share).max(SMALLEST);
+        let rings = loop {
+            match cpus.iter().map(|&cpu| CpuRings::new(cpu, size)).collect::<Result<Vec<_>, _>>() {
+                Ok(rings) => break rings,
+                Err(Refusal::Memory) if size > SMALLEST => size /= 2,
+                Err(refusal) => return Err(refusal.explain()),
+            }
+        };
+        let wakers = rings.iter().flat_map(|it| [&it.samples, &it.tracking]);
+        let wakers =
+            wakers.map(|ring| ring.as_fd().try_clone_to_owned()).collect::<Result<_, _>>()?;
+        let (entries, backlog, trouble, lost_samples) = Default::default();
+        let inbox = Inbox { rings, size, sample_type, entries, backlog, trouble, lost_samples };
+        let inbox = Arc::new(Mutex::new(inbox));
+        let ((stopped, stop), shared) = (io::pipe()?, inbox.clone());
+        let thread = std::thread::Builder::new().name("drain".into());
+        let thread = thread.spawn(move || drain_when_filling(&shared, wakers, &stopped))?;
+        Ok(Self { inbox, drainer: Some((stop, thread)) })
+    }
+
+    /// The size of each CPU's ring of samples.
+    pub(super) fn size(&self) -> usize {
+        lock(&self.inbox).size
+    }
+
+    pub(super) fn cpus(&self) -> Vec<u32> {
+        lock(&self.inbox).rings.iter().map(|rings| rings.cpu).collect()
+    }
+
+    /// Sends an event's records to a ring of the CPU at `index` in [`cpus`](Self::cpus).
+    pub(super) fn connect(&self, event: &Event, index: usize, stream: Stream) -> io::Result<()> {
+        let rings = &lock(&self.inbox).rings[index];
+        event.write_to(match stream {
+            Stream::Samples => &rings.samples,
+            Stream::Tracking => &rings.tracking,
+        })
+    }
+
+    /// Everything up to now. A record is written before anything that it causes can happen, so what
+    /// precedes `until` on one CPU has all its causes from the others with it.
+    pub(super) fn take(&self) -> Batch {
+        let until = clock::now();
+        let mut inbox = lock(&self.inbox);
+        inbox.backlog = 0;
+        inbox.drain();
+        let later = inbox.entries.extract_if(.., |entry| entry.time > until).collect();
+        let mut entries = std::mem::replace(&mut inbox.entries, later);
+        let trouble = std::mem::take(&mut inbox.trouble);
+        let lost_samples = std::mem::take(&mut inbox.lost_samples);
+        drop(inbox);
+        entries.sort_by_key(|entry| entry.time);
+        Batch { entries, until, trouble, lost_samples }
+    }
+}
+
+impl Drop for Rings {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.drainer.take() {
+            drop(stop);
+            thread.join().ok();
+        }
+    }
+}
+
+fn lock(inbox: &Mutex<Inbox>) -> MutexGuard<'_, Inbox> {
+    inbox.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn drain_when_filling(inbox: &Mutex<Inbox>, wakers: Vec<OwnedFd>, stopped: &PipeReader) {
+    let mut waits = vec![PollFd::new(stopped, PollFlags::IN)];
+    waits.extend(wakers.iter().map(|waker| PollFd::new(waker, PollFlags::IN)));
+    while matches!(poll(&mut waits, None), Ok(_) | Err(Errno::INTR))
+        && waits[0].revents().is_empty()
+    {
+        let mut inbox = lock(inbox);
+        if inbox.backlog < BACKLOG_LIMIT {
+            inbox.drain();
+        }
+    }
+}
+
+impl Inbox {
+    fn drain(&mut self) {
+        for CpuRings { cpu, samples, tracking } in &mut self.rings {
+            for (ring, stream) in [(samples, Stream::Samples), (tracking, Stream::Tracking)] {
+                // The kernel reports a loss only with the next record, which may never come.
+                let (mut lost, room) = (false, ring.free_space());
+                let mut largest = 0;
+                ring.drain(|record| {
+                    largest = largest.max(record.body.remaining());
+                    match (records::parse(record, self.sample_type, *cpu), stream) {
+                        (Some(Entry { body: Body::Lost(count), .. }), _) => {
+                            lost = true;
+                            self.lost_samples +=
+                                if let Stream::Samples = stream { count } else { 0 };
+                        }
+                        (Some(Entry { body: Body::Throttled, .. }), _) => {
+                            self.trouble.throttled = true
+                        }
+                        (Some(entry), _) => {
+                            self.backlog += entry.size();
+                            self.entries.push(entry);
+                        }
+                        (None, _) => {}
+                    }
+                });
+                match stream {
+                    Stream::Samples => self.trouble.overrun |= lost || room <= largest,
+                    Stream::Tracking => self.trouble.lost_track |= lost || room <= largest,
+                }
+            }
+        }
+    }
+}
+
+enum Refusal {
+    Memory,
+    Event(io::Error),
+}
+
+impl Refusal {
+    fn explain(self) -> anyhow::Error {
+        match self {
+            Self::Memory => anyhow!(
+                "cannot lock memory for the kernel's sample buffers; raise the limit with `ulimit -l \
+                 8192`, end this account's other recordings, or raise kernel.perf_event_mlock_kb"
+            ),
+            Self::Event(error) => {
+                anyhow!("cannot record: {}", denial::explain(&error, Wanted::Sampling))
+            }
+        }
+    }
+}
+
+impl CpuRings {
+    fn new(cpu: u32, size: usize) -> Result<Self, Refusal> {
+        let ring = |size: usize| {
+            let owner =
+                Event::open(&attrs::ring_owner(size / 8), 0, cpu as i32).map_err(Refusal::Event)?;
+            Ring::new(owner, size).map_err(|error| match Errno::from_io_error(&error) {
+                Some(Errno::PERM | Errno::NOMEM) => Refusal::Memory,
+                _ => Refusal::Event(error),
+            })
+        };
+        Ok(Self {
+            cpu,
+            samples: ring(size)?,
+            tracking: ring((size / 16).clamp(32 << 10, 1 << 20))?,
+        })
+    }
+}

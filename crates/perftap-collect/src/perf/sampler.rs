@@ -1,0 +1,206 @@
+//! The collector that samples with per-thread events.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::Result;
+use perftap_binary::Image;
+use perftap_stacks::{Callers, Event, EventKind, RawSample};
+use perftap_sys::clock;
+
+use super::attrs;
+use super::inherited::{FamilyId, Inherited, Wish};
+use super::records::{Body, Entry};
+use super::rings::Rings;
+use super::tally::{CycleClock, Reading, Tally};
+use crate::events::{self, SamplingEvent, Trigger};
+use crate::files::Files;
+use crate::{Audit, Collector, Harvest, IsOn};
+
+/// How long a ring should last at the full rate, so that a busy machine loses nothing.
+const RING_NANOSECONDS: u64 = 250_000_000;
+const LARGEST_RING: usize = 64 << 20;
+
+/// Below this a ring holds too few samples to be relied on.
+const SMALL_RING: usize = 2 << 20;
+
+/// Samples with inherited perf events, which copy the top 64 KiB of the stack.
+pub struct Sampler {
+    event: SamplingEvent,
+    wishes: Vec<Wish>,
+    inherited: Inherited,
+    tally: Tally,
+    /// One for each type of core, when the event is cycles.
+    cycle_clocks: Vec<CycleClock>,
+    last_audit: Option<Audit>,
+    audited_until: u64,
+    reported_uncovered: usize,
+    notices: Vec<String>,
+}
+
+impl Sampler {
+    /// Sets up the buffers. This is where an account that may not profile is refused.
+    pub fn new(event: SamplingEvent) -> Result<Self> {
+        let wish =
+            |source| Wish { attr: attrs::sampling(&event, source), cpus: source.cpus.clone() };
+        let wishes: Vec<Wish> = event.sources.iter().map(wish).collect();
+        let sample_type = wishes.first().map_or(0, |wish| wish.attr.sample_type);
+        let rings = Rings::new(ring_size(&event), sample_type)?;
+        let mut notices = Vec::new();
+        if rings.size() < SMALL_RING {
+            notices.push(format!(
+                "The limit on locked memory shrank the sample buffers to {} KiB per CPU, so samples \
+                 may be lost. Raise it with `ulimit -l`.",
+                rings.size() >> 10
+            ));
+        }
+        let cycle_sources = if matches!(event.trigger, Trigger::Cycles) { wishes.len() } else { 0 };
+        Ok(Self {
+            inherited: Inherited::new(rings, attrs::tracking(true)),
+            cycle_clocks: (0..cycle_sources).map(|_| CycleClock::new(event.nominal_hz)).collect(),
+            tally: Tally::default(),
+            last_audit: None,
+            audited_until: clock::now(),
+            reported_uncovered: 0,
+            event,
+            wishes,
+            notices,
+        })
+    }
+
+    fn measure_cycles(&mut self) {
+        let user_share = self.last_audit.map_or(1.0, |audit| audit.user_share);
+        let counted_share = if self.event.kernel { 1.0 } else { user_share };
+        for (wish, clock) in self.cycle_clocks.iter_mut().enumerate() {
+            let families = self.inherited.families.iter();
+            let readings = families.map(|(&id, family)| (id, Reading::of(family, Some(wish))));
+            clock.measure(readings.collect(), counted_share);
+        }
+    }
+
+    /// The counts of the families whose account is due. CPU time is the session's to account for.
+    fn readings(&self, audit: Option<Audit>) -> Vec<(FamilyId, Reading)> {
+        let families =
+            self.inherited.families.iter().filter(|_| !self.event.is_cpu() && audit.is_some());
+        families.map(|(&id, family)| (id, Reading::of(family, None))).collect()
+    }
+
+    fn settle(&mut self, readings: Vec<(FamilyId, Reading)>, audit: Audit, harvest: &mut Harvest) {
+        let period = (std::mem::replace(&mut self.audited_until, harvest.until), harvest.until);
+        for (id, reading) in readings {
+            let Some(family) = self.inherited.families.get(&id) else { continue };
+            let counting = if audit.closing { 0 } else { family.members * family.events.len() };
+            let slack = self.event.interval.saturating_mul(counting as u64);
+            harvest.events.extend(self.tally.settle((id, family), reading, slack, period));
+        }
+        self.tally.trouble = Default::default();
+        self.inherited.prune();
+        self.tally.retain(|id| self.inherited.families.contains_key(id));
+    }
+
+    fn translate(&mut self, entry: Entry, files: &mut Files) -> Option<Event> {
+        let (family, wish) = self.inherited.owner(&entry)?;
+        let admitted = self.inherited.admit(&entry);
+        let Entry { time, mut pid, mut tid, cpu, body, .. } = entry;
+        if let Body::Sample { .. } = body {
+            self.tally.sampled(family, admitted.then_some(pid), self.event.interval);
+        }
+        let kind = match admitted.then_some(body)? {
+            Body::Sample { kernel, raw, callers } => {
+                let weight = self.cycle_clocks.get(wish).map_or(self.event.interval, |clock| {
+                    (self.event.interval as f64 * clock.nanoseconds_per_cycle) as u64
+                });
+                let leaf = matches!(self.event.trigger, Trigger::Syscalls)
+                    .then(|| syscall(&raw, &callers));
+                EventKind::Sample(RawSample {
+                    cpu,
+                    weight,
+                    leaf,
+                    kernel,
+                    user: Vec::new(),
+                    callers,
+                })
+            }
+            Body::Fork { pid: child_pid, tid: child_tid } => {
+                let kind = EventKind::Fork { parent_pid: pid, parent_tid: tid };
+                (pid, tid) = (child_pid, child_tid);
+                kind
+            }
+            Body::Named { pid: named_pid, tid: named_tid, name } => {
+                (pid, tid) = (named_pid, named_tid);
+                EventKind::Named(name)
+            }
+            Body::Exec(name) => EventKind::Exec(name),
+            Body::Exit => EventKind::Exit,
+            Body::Mapped(mapping) => EventKind::Mapped(files.mapping(tid, &mapping)),
+            Body::Lost(_) | Body::Throttled => return None,
+        };
+        Some(Event { time, pid, tid, kind })
+    }
+}
+
+impl Collector for Sampler {
+    fn name(&self) -> &'static str {
+        "perf"
+    }
+
+    fn attach(&mut self, pid: u32, program: &Path) -> Result<()> {
+        // Go runs some work on another stack than its callers', where only frame pointers lead. For
+        // other programs the kernel's walk along them would be wasted time.
+        let image = File::open(program).ok().and_then(|file| Image::map(&file).ok());
+        let is_go = image.is_some_and(|image| image.is_go());
+        for wish in &mut self.wishes {
+            wish.attr.set_exclude_callchain_user((!is_go).into());
+        }
+        self.inherited.attach(pid, &self.wishes)
+    }
+
+    fn detach(&mut self, pid: u32) {
+        self.inherited.detach(pid);
+        self.inherited.prune();
+    }
+
+    fn switch(&mut self, is_on: IsOn) {
+        self.inherited.switch(is_on);
+    }
+
+    fn poll(&mut self, files: &mut Files, audit: Option<Audit>) -> Harvest {
+        self.last_audit = audit.or(self.last_audit);
+        // Reading a counter interrupts its CPU, so only a few are read at every poll.
+        if audit.is_some() || self.inherited.families.len() <= 4 {
+            self.measure_cycles();
+        }
+        let readings = self.readings(audit);
+        let batch = self.inherited.rings.take();
+        self.tally.trouble |= batch.trouble;
+        let events = batch.entries.into_iter().filter_map(|it| self.translate(it, files)).collect();
+        let notices = std::mem::take(&mut self.notices);
+        let mut harvest = Harvest { events, until: batch.until, trouble: batch.trouble, notices };
+        if let Some(audit) = audit {
+            self.settle(readings, audit, &mut harvest);
+        }
+        let uncovered = self.inherited.uncovered.len();
+        harvest.trouble.uncovered = uncovered > 0;
+        if uncovered > std::mem::replace(&mut self.reported_uncovered, uncovered) {
+            harvest.notices.push(format!(
+                "{uncovered} threads, the least busy at the attach, are not covered, nor are those \
+                 that they start: the limit on open files is too low. Raise it with `ulimit -Hn`, or \
+                 run perftap as root."
+            ));
+        }
+        harvest
+    }
+}
+
+fn ring_size(event: &SamplingEvent) -> usize {
+    let Some(nanoseconds_apart) = event.sample_time() else { return LARGEST_RING };
+    let samples = (RING_NANOSECONDS / nanoseconds_apart.max(1)) as usize;
+    samples.saturating_mul(attrs::STACK_BYTES as usize).clamp(SMALL_RING, LARGEST_RING)
+}
+
+fn syscall(raw: &[u8], callers: &Callers) -> &'static str {
+    let is_64_bit = !matches!(callers, Callers::Copied(copy) if !copy.registers.is_64_bit());
+    let name =
+        events::syscall_number(raw).and_then(|number| events::syscall_name(number, is_64_bit));
+    name.unwrap_or("[unknown system call]")
+}

@@ -1,0 +1,60 @@
+//! Describes what was there before a collector could report it.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+
+use perftap_stacks::{Event, EventKind, Kernel};
+
+use crate::files::Files;
+use crate::proc;
+
+const KERNEL_SYMBOLS: &str = "/proc/kallsyms";
+
+/// The threads and the executable mappings that a process has now.
+pub fn process(pid: u32, time: u64, files: &mut Files) -> Vec<Event> {
+    let live = proc::live_thread(pid).unwrap_or(pid);
+    let thread = |tid| {
+        let name = String::from_utf8_lossy(&proc::thread_name(pid, tid)?).into_owned();
+        Some(Event { time, pid, tid, kind: EventKind::Named(name) })
+    };
+    let running = proc::tasks(pid).into_iter().filter(|&tid| tid != pid || tid == live);
+    let mut events: Vec<Event> = running.filter_map(thread).collect();
+    for entry in proc::maps(pid).iter().filter(|entry| entry.executable) {
+        events.push(Event {
+            time,
+            pid,
+            tid: live,
+            kind: EventKind::Mapped(files.mapping(live, entry)),
+        });
+    }
+    events
+}
+
+/// The running kernel; `None` if it hides its addresses from this account.
+pub fn kernel() -> Option<Kernel> {
+    let start_of_code = |line: String| {
+        let address = line.strip_suffix(" T _text").or_else(|| line.strip_suffix(" T _stext"))?;
+        u64::from_str_radix(address, 16).ok()
+    };
+    let lines = BufReader::new(File::open(KERNEL_SYMBOLS).ok()?).lines();
+    let start = lines.map_while(Result::ok).find_map(start_of_code).filter(|&start| start != 0)?;
+    let build_id = fs::read("/sys/kernel/notes").ok().and_then(|notes| build_id(&notes));
+    Some(Kernel {
+        build_id: build_id.unwrap_or_default(),
+        start,
+        symbols: Some(KERNEL_SYMBOLS.into()),
+    })
+}
+
+fn build_id(mut notes: &[u8]) -> Option<Vec<u8>> {
+    const NT_GNU_BUILD_ID: usize = 3;
+    loop {
+        let (header, rest) = notes.split_at_checked(12)?;
+        let word = |index: usize| u32::from_ne_bytes(header.as_chunks().0[index]) as usize;
+        let (name, rest) = rest.split_at_checked(word(0).next_multiple_of(4))?;
+        if name == b"GNU\0" && word(2) == NT_GNU_BUILD_ID {
+            return rest.get(..word(1)).map(<[u8]>::to_vec);
+        }
+        notes = rest.get(word(1).next_multiple_of(4)..)?;
+    }
+}

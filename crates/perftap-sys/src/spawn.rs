@@ -1,0 +1,125 @@
+//! Child processes that `std::process` cannot make: one held before its exec, and a daemon.
+//!
+//! Both run Rust code between `fork` and `exec` or `exit`, so they must be made while the caller has
+//! one thread. That is checked.
+
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::process::{Pid, WaitOptions, waitpid};
+
+/// The account that a child is to run as.
+pub struct Credentials {
+    /// Its user id.
+    pub uid: u32,
+    /// Its primary group.
+    pub gid: u32,
+    /// All its groups.
+    pub groups: Vec<u32>,
+}
+
+/// A child that waits on a pipe just before its exec. No signal holds it, so a shell never sees it
+/// as stopped. If it is dropped, or we die, the program is not run.
+pub struct Held {
+    pid: Pid,
+    go: Option<PipeWriter>,
+    failure: PipeReader,
+}
+
+impl Held {
+    /// Forks. The child has the caller's signal mask, limits and streams as they are now.
+    pub fn new(mut command: Command, credentials: Option<Credentials>) -> io::Result<Self> {
+        let ((mut wait, go), (failure, mut report)) = (io::pipe()?, io::pipe()?);
+        if let Some(pid) = fork()? {
+            // If our parent left SIGCHLD ignored, the kernel would throw the exit status away.
+            // SAFETY: the default disposition runs no code of ours.
+            unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+            return Ok(Self { pid, go: Some(go), failure });
+        }
+        drop((go, failure));
+        if wait.read_exact(&mut [0]).is_ok() {
+            let error =
+                credentials.map_or(Ok(()), assume).map_or_else(|error| error, |()| command.exec());
+            report.write_all(&error.raw_os_error().unwrap_or(libc::EINVAL).to_ne_bytes()).ok();
+        }
+        exit_at_once(127)
+    }
+
+    /// The child's pid.
+    pub fn pid(&self) -> u32 {
+        self.pid.as_raw_pid() as u32
+    }
+
+    /// Lets the child go on, and returns once the exec has succeeded or failed.
+    pub fn release(mut self) -> io::Result<()> {
+        let mut go = self.go.take().ok_or(io::ErrorKind::NotFound)?;
+        go.write_all(&[1])?;
+        let mut number = [0; 4];
+        match self.failure.read_exact(&mut number) {
+            Ok(()) => Err(io::Error::from_raw_os_error(i32::from_ne_bytes(number))),
+            Err(_) => Ok(()),
+        }
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if self.go.take().is_some() {
+            waitpid(Some(self.pid), WaitOptions::empty()).ok();
+        }
+    }
+}
+
+fn assume(Credentials { uid, gid, groups }: Credentials) -> io::Result<()> {
+    // SAFETY: `groups` is valid for its length.
+    let failed = unsafe {
+        libc::setgroups(groups.len(), groups.as_ptr()) != 0
+            || libc::setgid(gid) != 0
+            || libc::setuid(uid) != 0
+    };
+    if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+/// Runs `body` in a process that belongs to no terminal and no parent, and exits with its result.
+///
+/// Of the caller's descriptors it keeps only the standard streams, so `body` must not use others that
+/// were opened before. What it writes to its argument can be read from the pipe that is returned.
+pub fn daemon(body: impl FnOnce(PipeWriter) -> i32) -> io::Result<PipeReader> {
+    let (reader, writer) = io::pipe()?;
+    if let Some(middle) = fork()? {
+        waitpid(Some(middle), WaitOptions::empty()).ok();
+        return Ok(reader);
+    }
+    // The second fork makes sure that the daemon can never acquire a terminal again.
+    if rustix::process::setsid().is_err() || !matches!(fork(), Ok(None)) {
+        exit_at_once(0);
+    }
+    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let open: Vec<i32> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in open.into_iter().filter(|&it| it > 2 && it != writer.as_raw_fd()) {
+        // SAFETY: the owners of these descriptors are in frames that this process never returns to.
+        unsafe { libc::close(descriptor) };
+    }
+    let status = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| body(writer)));
+    exit_at_once(status.unwrap_or(101))
+}
+
+/// The child's pid in the parent, and `None` in the child.
+fn fork() -> io::Result<Option<Pid>> {
+    if std::fs::read_dir("/proc/self/task")?.count() > 1 {
+        return Err(io::Error::other("cannot fork once other threads run"));
+    }
+    // SAFETY: with one thread, no lock can be held by a thread that the child lacks.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        pid => Ok(Pid::from_raw(pid)),
+    }
+}
+
+fn exit_at_once(status: i32) -> ! {
+    // SAFETY: it only skips the exit handlers, which belong to the parent.
+    unsafe { libc::_exit(status) }
+}
