@@ -1,1 +1,15 @@
 //! The perftap session engine and its control socket.
+//!
+//! A [`Session`] owns the targets, the on/off state and the recording. Every front end turns its
+//! input into the same few [`control::Request`]s.
+
+pub mod control;
+mod engine;
+mod ledger;
+mod output;
+mod settings;
+mod switches;
+
+pub use engine::{Progress, Session};
+pub use output::{Output, refuse_if_live};
+pub use settings::{How, Mode, Settings};

@@ -1,0 +1,180 @@
+//! What front ends ask of a session, and what it answers.
+
+use std::ffi::OsString;
+use std::fmt;
+
+pub use perftap_collect::api::Scope;
+use perftap_collect::targets::Group;
+use serde::{Deserialize, Serialize};
+
+use super::Level;
+use crate::How;
+
+/// A command. Its reply comes once it has taken effect.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Does nothing; tells whether the caller is let in.
+    Hello,
+    /// Adds targets: all of them, or none.
+    Attach {
+        /// Changes to how the session samples.
+        how: How,
+        /// Whether to switch collection off first.
+        paused: bool,
+        /// What to follow.
+        targets: Vec<Target>,
+    },
+    /// Lets go of these processes, by pid or name, and their descendants; of everything if there are none.
+    Detach(Vec<String>),
+    /// Starts or stops collection at one level.
+    Switch {
+        /// The level.
+        scope: Scope,
+        /// Its new state.
+        on: bool,
+    },
+    /// Sets a mark.
+    Mark {
+        /// Its number.
+        id: Option<i64>,
+        /// Its text.
+        text: String,
+    },
+    /// Begins or ceases to log tracepoints.
+    Log {
+        /// Names and groups, as `--log-events` takes them.
+        specs: Vec<String>,
+        /// Whether to add them or to remove them.
+        on: bool,
+    },
+    /// Asks for the [`Status`].
+    Status,
+    /// Ends the session.
+    Stop {
+        /// Whether to send the targets SIGTERM.
+        terminate: bool,
+    },
+    /// Ends the session once it has no targets. Hanging up before that withdraws the request.
+    StopWhenIdle,
+}
+
+impl Request {
+    /// Whether an account that the owner has let in may make it.
+    pub fn is_open_to_guests(&self) -> bool {
+        matches!(self, Self::Hello | Self::Switch { .. } | Self::Mark { .. })
+    }
+}
+
+/// Something to record.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Target {
+    /// A running process and its descendants.
+    Process(u32),
+    /// A child of the caller that has yet to exec `program`, and is recorded from then on.
+    Launching {
+        /// The child.
+        pid: u32,
+        /// The absolute path of the program.
+        program: OsString,
+    },
+    /// Every process of a service or container, now and later.
+    Group(Group),
+    /// The next process that starts under this name.
+    Awaited(String),
+}
+
+/// The answer to a request that succeeded.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Reply {
+    /// There is nothing to add.
+    Done,
+    /// The processes that were attached or detached.
+    Processes(Vec<Named>),
+    /// The session's state.
+    Status(Box<Status>),
+    /// The session has ended, and its file is closed.
+    Stopped(Stopped),
+}
+
+/// A process.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Named {
+    /// Its pid.
+    pub pid: u32,
+    /// Its name.
+    pub name: String,
+}
+
+impl fmt::Display for Named {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} (pid {})", self.name, self.pid)
+    }
+}
+
+/// How a session ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stopped {
+    /// The recording; `None` if no target ever joined a foreground session, which then leaves no file.
+    pub file: Option<OsString>,
+    /// Where an earlier file of that name has been moved to.
+    pub set_aside: Option<OsString>,
+    /// The processes that were sent SIGTERM.
+    pub terminated: Vec<Named>,
+    /// What went wrong, if the file could not be written to its end or a process not be signalled.
+    pub failure: Option<String>,
+}
+
+/// A session's state.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    /// Its name.
+    pub session: String,
+    /// The pid of its collector.
+    pub pid: u32,
+    /// The recording.
+    pub output: String,
+    /// The recording's size so far.
+    pub bytes: u64,
+    /// The mode.
+    pub mode: String,
+    /// The event.
+    pub event: String,
+    /// The distance between samples, in the event's unit; nanoseconds for the timer.
+    pub interval: u64,
+    /// The tier that collects.
+    pub collector: String,
+    /// Nanoseconds since it started.
+    pub elapsed_ns: u64,
+    /// How many samples it has taken.
+    pub samples: u64,
+    /// Whether collection is off for the whole session.
+    pub paused: bool,
+    /// The counts behind `paused`.
+    pub level: Level,
+    /// The other accounts that may set marks and switches.
+    pub allowed_users: Vec<String>,
+    /// The units, cgroups and names whose processes will join.
+    pub watching: Vec<String>,
+    /// The attached processes.
+    pub processes: Vec<ProcessStatus>,
+}
+
+/// The state of an attached process.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProcessStatus {
+    /// Its pid.
+    pub pid: u32,
+    /// Its name.
+    pub name: String,
+    /// How many threads it has.
+    pub threads: usize,
+    /// Whether collection is off at its own level.
+    pub paused: bool,
+    /// The counts behind `paused`.
+    pub level: Level,
+    /// The threads for which it is off at theirs.
+    pub paused_threads: Vec<u32>,
+}
+
+/// What goes over the socket in answer to a request.
+pub(super) type Answer = Result<Reply, String>;

@@ -1,0 +1,169 @@
+//! The session's end of the control socket. No client can make it wait for long.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+
+use super::address::{Address, check_name, own_uid};
+use super::{Answer, Peer, Reply, Request};
+
+const LONGEST_REQUEST: usize = 1 << 20;
+const MOST_CONNECTIONS: usize = 64;
+const REQUEST_TIME: Duration = Duration::from_secs(5);
+const REPLY_TIME: Duration = Duration::from_secs(1);
+
+pub(crate) struct Server {
+    name: String,
+    listener: UnixListener,
+    guests: Vec<u32>,
+    connections: Vec<Connection>,
+}
+
+struct Connection {
+    caller: Caller,
+    received: Vec<u8>,
+    since: Instant,
+}
+
+/// A client that waits for its answer.
+pub(crate) struct Caller {
+    stream: UnixStream,
+    uid: u32,
+}
+
+impl Server {
+    /// Listens under `name`, or without one under `fallback`, numbered if that is taken.
+    pub(crate) fn bind(name: Option<&str>, fallback: &str, guests: Vec<u32>) -> Result<Self> {
+        let numbered = (2..).map(|number| format!("{fallback}-{number}"));
+        let mut names = std::iter::once(name.unwrap_or(fallback).to_owned()).chain(numbered);
+        loop {
+            let candidate = names.next().context("no name is free")?;
+            check_name(&candidate)?;
+            match listen(&candidate).context("cannot open the control socket")? {
+                Some(listener) => {
+                    return Ok(Self { name: candidate, listener, guests, connections: Vec::new() });
+                }
+                None if name.is_none() => {}
+                None => bail!(
+                    "a session named {candidate} is running already; end it with `perftap stop \
+                     --session {candidate}`, or choose another name with --session"
+                ),
+            }
+        }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What to wait on.
+    pub(crate) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.connections.iter().map(|it| it.caller.stream.as_fd()).chain([self.listener.as_fd()])
+    }
+
+    /// The requests that have come in whole and that their callers may make.
+    pub(crate) fn requests(&mut self) -> Vec<(Request, Caller)> {
+        self.accept();
+        let mut requests = Vec::new();
+        for mut connection in std::mem::take(&mut self.connections) {
+            match connection.receive() {
+                Ok(None) => self.connections.push(connection),
+                Ok(Some(request)) if connection.caller.uid == own_uid() || request.is_open_to_guests() => {
+                    requests.push((request, connection.caller));
+                }
+                Ok(Some(_)) => connection.caller.send(Err(format!(
+                    "session {} belongs to another account, which lets this one only mark, pause and resume",
+                    self.name
+                ))),
+                Err(error) => connection.caller.send(Err(format!("the session cannot read the request: {error}"))),
+            }
+        }
+        requests
+    }
+
+    fn accept(&mut self) {
+        for _ in 0..MOST_CONNECTIONS {
+            let Ok((stream, _)) = self.listener.accept() else { return };
+            let Ok(peer) = rustix::net::sockopt::socket_peercred(&stream) else { continue };
+            let caller = Caller { stream, uid: peer.uid.as_raw() };
+            let of_this_account = self.connections.iter().filter(|it| it.caller.uid == caller.uid);
+            if caller.uid != own_uid() && !self.guests.contains(&caller.uid) {
+                caller.send(Err(format!(
+                    "session {} belongs to another account (uid {}); run the command as that account, \
+                     or have it start the session with --allow-user",
+                    self.name,
+                    own_uid()
+                )));
+            } else if of_this_account.count() >= MOST_CONNECTIONS {
+                caller.send(Err("the session has too many clients; try again".into()));
+            } else if caller.stream.set_nonblocking(true).is_ok() {
+                self.connections.push(Connection {
+                    caller,
+                    received: Vec::new(),
+                    since: Instant::now(),
+                });
+            }
+        }
+    }
+}
+
+/// `None` if this account has a session of that name.
+fn listen(session: &str) -> io::Result<Option<UnixListener>> {
+    let is_taken = || Peer::own().iter().any(|peer| peer.name() == session);
+    // The first salt is fixed, so that of two sessions which start at once only one gets the name.
+    for salt in [0, RandomState::new().hash_one(session)] {
+        if is_taken() {
+            return Ok(None);
+        }
+        let name = Address { owner: own_uid(), session: session.into(), salt }.name();
+        match UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?) {
+            Ok(listener) => return listener.set_nonblocking(true).map(|()| Some(listener)),
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Err(io::ErrorKind::AddrInUse.into())
+}
+
+impl Connection {
+    fn receive(&mut self) -> io::Result<Option<Request>> {
+        let room = (LONGEST_REQUEST - self.received.len()) as u64;
+        let read = (&self.caller.stream).take(room).read_to_end(&mut self.received);
+        if self.received.ends_with(b"\n") {
+            return Ok(Some(serde_json::from_slice(&self.received)?));
+        }
+        match read {
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => Err(error),
+            Err(_) if self.since.elapsed() < REQUEST_TIME => Ok(None),
+            Err(_) => Err(io::ErrorKind::TimedOut.into()),
+            Ok(_) => Err(io::Error::other("it is cut off, or longer than 1 MiB")),
+        }
+    }
+}
+
+impl Caller {
+    pub(crate) fn answer(self, result: Result<Reply>) {
+        self.send(result.map_err(|error| format!("{error:#}")));
+    }
+
+    pub(crate) fn has_hung_up(&self) -> bool {
+        matches!((&self.stream).read(&mut [0]), Ok(0))
+    }
+
+    fn send(mut self, answer: Answer) {
+        let mut deliver = || {
+            self.stream.set_nonblocking(false)?;
+            self.stream.set_write_timeout(Some(REPLY_TIME))?;
+            let mut line = serde_json::to_vec(&answer)?;
+            line.push(b'\n');
+            self.stream.write_all(&line)
+        };
+        // A client that has gone needs no answer.
+        deliver().ok();
+    }
+}

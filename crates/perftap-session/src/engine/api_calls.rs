@@ -1,0 +1,179 @@
+//! Applies the calls that targets make through `perftap.h`, in step with their samples.
+
+use std::collections::VecDeque;
+
+use perftap_collect::api::{Action, Call, Channels, Scope};
+use perftap_format::{Mark, Rename, Span, Task, ThreadId};
+use perftap_stacks::{Event, EventKind};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Session;
+use crate::switches::Change;
+
+/// A channel is made as the code that uses it is loaded, so after a mapping we look this many more
+/// times, once a settlement.
+const LOOKS_AFTER_LOADING: u8 = 8;
+
+/// A program that never ends its spans must not fill our memory.
+const MOST_OPEN_SPANS: usize = 100_000;
+
+#[derive(Default)]
+pub(super) struct Api {
+    channels: Channels,
+    /// In order of time; these are later than the last event that was taken in.
+    pending: VecDeque<Call>,
+    looks_left: FxHashMap<u32, u8>,
+    /// By pid, then by the program's own number for each.
+    spans: FxHashMap<u32, FxHashMap<u64, Span>>,
+    named: FxHashSet<Task>,
+    has_news: bool,
+    switched_on: bool,
+}
+
+impl Api {
+    pub(super) fn is_in_use(&self) -> bool {
+        !self.channels.is_empty()
+    }
+
+    pub(super) fn discover(&mut self, pid: u32) {
+        self.channels.discover(pid);
+        self.looks_left.insert(pid, LOOKS_AFTER_LOADING);
+    }
+
+    /// Whether a call has turned collection on since this was last asked.
+    pub(super) fn take_switched_on(&mut self) -> bool {
+        std::mem::take(&mut self.switched_on)
+    }
+}
+
+impl Session {
+    /// Fetches the calls, also of the processes that `events` are about to introduce.
+    pub(super) fn collect_api_calls(&mut self, events: &[Event]) {
+        let api = &mut self.api;
+        let may_have_channel = |event: &&Event| match event.kind {
+            EventKind::Fork { parent_pid, .. } => parent_pid != event.pid && api.is_in_use(),
+            EventKind::Mapped(_) => true,
+            _ => false,
+        };
+        let mut seen = FxHashSet::default();
+        let pids: Vec<u32> =
+            events.iter().filter(may_have_channel).map(|event| event.pid).collect();
+        pids.into_iter().filter(|&pid| seen.insert(pid)).for_each(|pid| api.discover(pid));
+        if !api.is_in_use() {
+            return;
+        }
+        let mut calls = Vec::new();
+        let lost = api.channels.drain(&mut calls);
+        api.has_news |= !calls.is_empty() || !seen.is_empty();
+        api.pending.extend(calls);
+        api.pending.make_contiguous().sort_by_key(|call| call.time);
+        if lost > 0 {
+            self.notice("The program called perftap's API faster than it was read, so some marks, spans or switches are missing.".into());
+        }
+    }
+
+    pub(super) fn apply_api_calls(&mut self, until: u64) {
+        while let Some(call) = self.api.pending.pop_front_if(|call| call.time <= until) {
+            self.apply_api_call(call);
+        }
+    }
+
+    /// Lets the programs that wait for their calls to take effect go on.
+    pub(super) fn acknowledge_api_calls(&mut self) {
+        let is_switch_pending = self
+            .api
+            .pending
+            .iter()
+            .any(|call| matches!(call.action, Action::Start(_) | Action::Resume(_)));
+        if self.api.has_news && !is_switch_pending {
+            self.publish_switches();
+        }
+    }
+
+    pub(super) fn publish_switches(&mut self) {
+        self.api.has_news = false;
+        self.api.channels.publish(|pid| self.switches.is_process_on(pid));
+    }
+
+    pub(super) fn look_for_api_users(&mut self) {
+        let api = &mut self.api;
+        api.looks_left.retain(|&pid, left| {
+            api.channels.discover(pid);
+            api.has_news = true;
+            *left -= 1;
+            *left > 0
+        });
+    }
+
+    /// Spans that are still open end with the process's part in the session.
+    pub(super) fn forget_api_of(&mut self, pid: u32) {
+        self.api.channels.forget(pid);
+        self.api.looks_left.remove(&pid);
+        let end = self.recorder.relative(self.now);
+        for (_, span) in self.api.spans.remove(&pid).into_iter().flatten() {
+            self.recorder.writer().add(Span { end: end.max(span.start), ..span });
+        }
+    }
+
+    fn apply_api_call(&mut self, Call { time, pid, tid, action }: Call) {
+        if !self.members.contains_key(&pid) {
+            return;
+        }
+        let (now, is_on) = (self.recorder.relative(time), self.switches.is_on(pid, tid));
+        match action {
+            Action::Start(scope) => self.switch_from_inside(scope, Change::Start, time),
+            Action::Stop(scope) => self.switch_from_inside(scope, Change::Stop, time),
+            Action::Suspend(scope) => self.switch_from_inside(scope, Change::Suspend, time),
+            Action::Resume(scope) => self.switch_from_inside(scope, Change::Resume, time),
+            // Visual Studio's marks, which have a number, count only while their thread is on.
+            Action::Mark { id: Some(_), .. } | Action::SpanBegin { .. } if !is_on => {}
+            Action::Mark { id, text, at } => {
+                let thread = self.caller(pid, tid, time);
+                let time = at.map_or(now, |at| self.recorder.relative(at).min(now));
+                self.recorder.writer().add(Mark { time, id, text, thread });
+            }
+            Action::SpanBegin { span, text } => {
+                let thread = self.caller(pid, tid, time);
+                let open = self.api.spans.entry(pid).or_default();
+                if open.len() >= MOST_OPEN_SPANS {
+                    self.notice(format!("A process had over {MOST_OPEN_SPANS} spans open at once; the rest are missing."));
+                } else if let Some(thread) = thread {
+                    open.insert(span, Span { start: now, end: now, thread, text });
+                }
+            }
+            Action::SpanEnd { span } => {
+                if let Some(span) = self.api.spans.get_mut(&pid).and_then(|open| open.remove(&span))
+                {
+                    self.recorder.writer().add(Span { end: now.max(span.start), ..span });
+                }
+            }
+            Action::Name(scope, name) => self.name_from_inside(scope, name, time),
+        }
+    }
+
+    /// The calling thread; the process as a whole if the call names a thread that it does not have.
+    fn caller(&mut self, pid: u32, tid: u32, time: u64) -> Option<ThreadId> {
+        let tid = if self.recorder.has_thread(pid, tid) { tid } else { 0 };
+        self.recorder.thread(pid, tid, time)
+    }
+
+    /// Samples are dropped from the call's own moment on. The kernel's events are turned off only at
+    /// the next settlement, so that a program which switches often loses nothing when it turns them on.
+    fn switch_from_inside(&mut self, scope: Scope, change: Change, time: u64) {
+        let Some(on) = self.change_switch(scope, change, time) else { return };
+        self.api.switched_on |= on;
+        match self.member_of(scope) {
+            Some((pid, _)) => drop(self.period.switched.insert(pid)),
+            None => self.period.switched_globally = true,
+        }
+    }
+
+    /// The first name sticks.
+    fn name_from_inside(&mut self, scope: Scope, name: String, time: u64) {
+        if let Some(task) =
+            self.task(scope, time).flatten().filter(|&task| self.api.named.insert(task))
+        {
+            self.recorder.writer().add(Rename { task, name });
+        }
+    }
+}

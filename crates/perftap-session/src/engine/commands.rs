@@ -1,0 +1,242 @@
+//! Carries out requests.
+
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+use perftap_collect::api::Scope;
+use perftap_format::Mark;
+use perftap_sys::users;
+use rustc_hash::FxHashSet;
+
+use super::Session;
+use crate::How;
+use crate::control::{Caller, Named, ProcessStatus, Reply, Request, Status, Target};
+use crate::switches::Change;
+
+const LONGEST_MARK: usize = 4096;
+
+impl Session {
+    /// Adds targets, all of them or none, and returns the processes that were asked for.
+    pub fn attach(&mut self, how: How, paused: bool, targets: Vec<Target>) -> Result<Vec<Named>> {
+        self.reconfigure(self.sources.how.with(how))?;
+        self.settle(false);
+        let (mut joined, mut named) = (Vec::new(), Vec::new());
+        let result =
+            targets.iter().try_for_each(|target| self.join_target(target, &mut joined, &mut named));
+        if let Err(error) = result {
+            joined.into_iter().for_each(|pid| self.part_from(pid));
+            return Err(error);
+        }
+        for target in targets {
+            match target {
+                Target::Group(group) => self.watches.add_group(group),
+                Target::Awaited(name) => self.watches.await_start(name),
+                Target::Process(_) | Target::Launching { .. } => {}
+            }
+        }
+        named.retain(|pid| self.members.contains_key(pid));
+        for pid in &named {
+            let member = self.members.entry(*pid).or_default();
+            member.is_named = true;
+            // It belongs in the report even if it is never sampled.
+            if !member.is_launching {
+                self.recorder.process(*pid);
+            }
+        }
+        if paused {
+            self.change_switch(Scope::Global, Change::Stop, self.now);
+        }
+        self.welcome(&joined);
+        Ok(named.into_iter().map(|pid| self.named(pid)).collect())
+    }
+
+    pub(super) fn serve(&mut self, request: Request, caller: Caller) {
+        let result = match request {
+            Request::Hello => Ok(Reply::Done),
+            Request::Attach { how, paused, targets } => {
+                self.attach(how, paused, targets).map(Reply::Processes)
+            }
+            Request::Detach(targets) => self.detach(&targets).map(Reply::Processes),
+            Request::Switch { scope, on } => self.switch(scope, on).map(|()| Reply::Done),
+            Request::Mark { id, text } => self.mark(id, text).map(|()| Reply::Done),
+            Request::Log { specs, on } => self.log(&specs, on).map(|()| Reply::Done),
+            Request::Status => Ok(Reply::Status(Box::new(self.status()))),
+            Request::StopWhenIdle => return self.waiting_for_idle.push(caller),
+            Request::Stop { terminate } => {
+                let end = self.end.get_or_insert_default();
+                end.terminate |= terminate;
+                return end.callers.push(caller);
+            }
+        };
+        // What a command has done is in the file by the time it returns.
+        self.flush();
+        caller.answer(result);
+    }
+
+    fn reconfigure(&mut self, how: How) -> Result<()> {
+        if self.sources.samples_like(&how)? {
+            return Ok(());
+        }
+        if self.began.is_some() || !self.members.is_empty() || !self.watches.is_empty() {
+            bail!(
+                "this session samples {} at an interval of {}, which is fixed once a target has joined; \
+                 start another session to sample differently",
+                self.sources.event.name,
+                self.sources.event.interval
+            );
+        }
+        self.sources.reconfigure(how)?;
+        self.recorder.writer().setup(self.sources.setup());
+        Ok(())
+    }
+
+    fn join_target(
+        &mut self,
+        target: &Target,
+        joined: &mut Vec<u32>,
+        named: &mut Vec<u32>,
+    ) -> Result<()> {
+        match *target {
+            Target::Process(pid) => {
+                ensure!(
+                    pid != std::process::id(),
+                    "pid {pid} is this session itself; record it from another one"
+                );
+                self.watches.decline(pid, false);
+                self.join_family(pid, joined)?;
+                named.push(pid);
+            }
+            Target::Launching { pid, ref program } => {
+                self.join_launching(pid, Path::new(program))?;
+                joined.push(pid);
+                named.push(pid);
+            }
+            Target::Group(ref group) => {
+                let before = joined.len();
+                self.join_group(group, joined)?;
+                let is_topmost = |&pid: &u32| {
+                    perftap_collect::proc::stat(pid).is_some_and(|it| !joined.contains(&it.parent))
+                };
+                named.extend(joined[before..].iter().copied().filter(is_topmost));
+            }
+            Target::Awaited(_) => {}
+        }
+        Ok(())
+    }
+
+    fn detach(&mut self, targets: &[String]) -> Result<Vec<Named>> {
+        self.advance(None);
+        let meant = |session: &Self| match targets {
+            [] => Ok(session.members.keys().copied().collect()),
+            _ => targets.iter().try_fold(FxHashSet::default(), |mut meant, target| {
+                meant.extend(session.members_meant_by(target)?);
+                Result::<_>::Ok(meant)
+            }),
+        };
+        let mut leaving = meant(self)?;
+        self.sources.switch(&|pid, tid| !leaving.contains(&pid) && self.switches.is_on(pid, tid));
+        self.settle(true);
+        // Children may have been born meanwhile, and members may have exited.
+        leaving.extend(meant(self).unwrap_or_default());
+        leaving.retain(|pid| self.members.contains_key(pid));
+        let mut detached: Vec<Named> = leaving.iter().map(|&pid| self.named(pid)).collect();
+        detached.sort();
+        for pid in leaving {
+            self.ledger.abandon(pid);
+            self.part_from(pid);
+            self.watches.decline(pid, true);
+        }
+        if targets.is_empty() {
+            self.watches = Default::default();
+        }
+        self.apply_switches();
+        Ok(detached)
+    }
+
+    fn switch(&mut self, scope: Scope, on: bool) -> Result<()> {
+        self.advance(None);
+        match scope {
+            Scope::Process(pid) if self.member_of(scope).is_none() => {
+                bail!("pid {pid} is not attached; `perftap status` lists the processes that are")
+            }
+            Scope::Thread(tid) if self.member_of(scope).is_none() => {
+                bail!(
+                    "no attached process has a thread {tid}; `ps -T -p PID` lists a process's threads"
+                )
+            }
+            _ => {}
+        }
+        if !on {
+            // The events stop first, so that the settlement sees their final counts.
+            let is_stopping = |pid, tid| {
+                [Scope::Global, Scope::Process(pid), Scope::Thread(tid)].contains(&scope)
+            };
+            self.sources
+                .switch(&|pid, tid| self.switches.is_on(pid, tid) && !is_stopping(pid, tid));
+        }
+        self.settle(!on && scope == Scope::Global);
+        self.change_switch(scope, if on { Change::Start } else { Change::Stop }, self.now);
+        self.apply_switches();
+        self.publish_switches();
+        Ok(())
+    }
+
+    fn mark(&mut self, id: Option<i64>, text: String) -> Result<()> {
+        ensure!(
+            text.len() <= LONGEST_MARK,
+            "a mark's text may have {LONGEST_MARK} bytes at most; shorten it"
+        );
+        // Reports are cut at marks, so no gap should reach across one.
+        self.settle(false);
+        let time = self.recorder.relative(self.now);
+        self.recorder.writer().add(Mark { time, id, text, thread: None });
+        Ok(())
+    }
+
+    fn log(&mut self, specs: &[String], on: bool) -> Result<()> {
+        self.settle(false);
+        self.sources.log(specs, on, &self.members.keys().copied().collect::<Vec<_>>())?;
+        self.apply_switches();
+        Ok(())
+    }
+
+    fn status(&mut self) -> Status {
+        self.settle(false);
+        let process = |&pid: &u32| {
+            let level = self.switches.level(Scope::Process(pid));
+            let mut paused_threads = self.recorder.tids(pid);
+            let threads = paused_threads.len();
+            paused_threads.retain(|&tid| !self.switches.level(Scope::Thread(tid)).is_on());
+            paused_threads.sort_unstable();
+            ProcessStatus {
+                pid,
+                name: self.named(pid).name,
+                threads,
+                paused: !level.is_on(),
+                level,
+                paused_threads,
+            }
+        };
+        let mut processes: Vec<_> = self.members.keys().map(process).collect();
+        processes.sort_by_key(|process| process.pid);
+        let user = |&uid: &u32| users::by_uid(uid).map_or(uid.to_string(), |user| user.name);
+        let (setup, level) = (self.sources.setup(), self.switches.level(Scope::Global));
+        Status {
+            session: self.name().into(),
+            pid: std::process::id(),
+            output: self.output.path().to_string_lossy().into_owned(),
+            bytes: self.recorder.bytes_written(),
+            mode: setup.mode,
+            event: setup.event,
+            interval: setup.interval,
+            collector: setup.collector,
+            elapsed_ns: self.recorder.relative(self.now),
+            samples: self.samples,
+            paused: !level.is_on(),
+            level,
+            allowed_users: self.settings.allowed_users.iter().map(user).collect(),
+            watching: self.watches.descriptions(),
+            processes,
+        }
+    }
+}

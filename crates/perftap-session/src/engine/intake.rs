@@ -1,0 +1,168 @@
+//! Takes in what the collectors report, and settles it against the kernel's account.
+
+use perftap_collect::api::Scope;
+use perftap_collect::{Audit, proc};
+use perftap_format::CpuTime;
+use perftap_stacks::{Event, EventKind};
+use rustc_hash::FxHashSet;
+
+use super::Session;
+use super::members::Member;
+use crate::ledger::{Coverage, Statement, Usage};
+
+/// What has happened since the last settlement, and needs attention at the next.
+#[derive(Default)]
+pub(super) struct Period {
+    /// Processes whose collection was switched at moments for which we have no reading of their clocks.
+    pub(super) switched: FxHashSet<u32>,
+    pub(super) switched_globally: bool,
+    /// Members with a child that is not followed.
+    pub(super) parents_of_strangers: Vec<u32>,
+    lost_track: bool,
+}
+
+impl Session {
+    /// Takes in everything up to now.
+    pub(super) fn advance(&mut self, audit: Option<Audit>) {
+        let harvest = self.sources.poll(&mut self.files, audit);
+        self.collect_api_calls(&harvest.events);
+        let mut has_new_tasks = false;
+        for event in harvest.events {
+            self.apply_api_calls(event.time);
+            has_new_tasks |= matches!(event.kind, EventKind::Fork { .. });
+            self.take_in(event);
+        }
+        self.apply_api_calls(harvest.until);
+        self.now = harvest.until;
+        self.ledger.note(harvest.trouble);
+        self.period.lost_track |= harvest.trouble.lost_track;
+        harvest.notices.into_iter().for_each(|text| self.notice(text));
+        // A new task is on, though it may have inherited events that are off.
+        if self.api.take_switched_on() || has_new_tasks && self.switches.is_selective() {
+            self.apply_switches();
+        }
+        self.acknowledge_api_calls();
+    }
+
+    /// Takes in everything up to now, and accounts for it. `closing` if some collection stops here.
+    pub(super) fn settle(&mut self, closing: bool) {
+        let readings = self.ledger.read();
+        let exited =
+            readings.iter().filter(|(_, usage)| usage.is_none_or(|usage| usage.has_exited));
+        let exited: Vec<u32> = exited.map(|&(pid, _)| pid).collect();
+        self.advance(Some(Audit { user_share: self.ledger.user_share(), closing }));
+
+        let mut partial = std::mem::take(&mut self.period.switched);
+        let threads_off =
+            self.switches.threads_off().filter_map(|tid| self.member_of(Scope::Thread(tid)));
+        partial.extend(threads_off.map(|(pid, _)| pid));
+        let all_partial = std::mem::take(&mut self.period.switched_globally);
+        let coverage = |pid| match () {
+            () if all_partial || partial.contains(&pid) => Coverage::Partial,
+            () if self.switches.is_process_on(pid) => Coverage::On,
+            () => Coverage::Off,
+        };
+        let (since, sight) = (std::mem::replace(&mut self.settled, self.now), self.sources.sight());
+        for statement in self.ledger.settle(readings, self.now - since, sight, coverage) {
+            self.write_statement(statement, since);
+        }
+        if (all_partial || !partial.is_empty()) && !sight.kernel && sight.sample_time.is_some() {
+            self.notice(
+                "While single threads were paused, or the program was switching collection itself, \
+                 its time in the kernel could not be measured, and is left out."
+                    .into(),
+            );
+        }
+        exited.into_iter().for_each(|pid| self.part_from(pid));
+    }
+
+    /// Looks in `/proc` for what the collectors have not reported.
+    pub(super) fn catch_up(&mut self) {
+        let lost_track = std::mem::take(&mut self.period.lost_track);
+        if lost_track {
+            self.notice(
+                "The kernel dropped reports of new threads and mappings, so for a moment some samples \
+                 may be missing or have the names of code that was mapped there before."
+                    .into(),
+            );
+        }
+        let strayed = self.recorder.take_strayed();
+        for pid in self.members.keys().copied().collect::<Vec<_>>() {
+            if self.recorder.has_ended(pid) && proc::stat(pid).is_some_and(|stat| !stat.is_exiting)
+            {
+                // The kernel takes the events off a process that gains privileges in an exec.
+                if let Err(error) = self.rejoin(pid) {
+                    self.notice(format!("{} is recorded no further: {error:#}.", self.named(pid)));
+                    self.ledger.abandon(pid);
+                    self.part_from(pid);
+                }
+            } else if self.recorder.has_ended(pid) || self.members[&pid].is_launching {
+                continue;
+            } else if lost_track {
+                // If it has exited, the next settlement finds out.
+                self.rejoin(pid).ok();
+            } else if strayed.contains(&pid) {
+                self.describe(pid);
+            }
+        }
+        self.look_for_api_users();
+        self.files.sweep();
+    }
+
+    fn take_in(&mut self, event: Event) {
+        let Event { pid, tid, time, .. } = event;
+        let is_launching = self.members.get(&pid).is_some_and(|member| member.is_launching);
+        match &event.kind {
+            EventKind::Sample(_) | EventKind::Logged(..)
+                if is_launching || !self.switches.is_on(pid, tid) =>
+            {
+                return;
+            }
+            EventKind::Missed { .. } if !self.switches.is_process_on(pid) => return,
+            EventKind::Sample(sample) => {
+                self.samples += 1;
+                if self.sources.event.is_cpu() {
+                    self.ledger.sampled(pid, sample.weight);
+                }
+            }
+            &EventKind::Fork { parent_pid, .. } if parent_pid != pid => {
+                self.members.insert(pid, Member::default());
+                self.ledger.open(pid, Usage { parent: parent_pid, ..Usage::default() });
+            }
+            EventKind::Fork { .. } => self.ledger.churn(pid),
+            EventKind::Exit => self.switches.forget(Scope::Thread(tid)),
+            EventKind::Exec(_) if is_launching => {
+                self.members.entry(pid).and_modify(|member| member.is_launching = false);
+                self.recorder.apply(event);
+                self.recorder.process(pid);
+                return self.begin(time);
+            }
+            _ => {}
+        }
+        self.recorder.apply(event);
+    }
+
+    fn write_statement(
+        &mut self,
+        Statement { pid, cpu_time, system_time, gaps }: Statement,
+        since: u64,
+    ) {
+        let (start, end) = (self.recorder.relative(since), self.recorder.relative(self.now));
+        if cpu_time > 0
+            && self.members.get(&pid).is_some_and(|member| !member.is_launching)
+            && let Some(process) = self.recorder.process(pid)
+        {
+            self.recorder.writer().add(CpuTime {
+                start,
+                end,
+                process,
+                total: cpu_time,
+                system: system_time,
+            });
+        }
+        for (cause, weight) in gaps {
+            let kind = EventKind::Missed { since, weight, cause };
+            self.recorder.apply(Event { time: self.now, pid, tid: 0, kind });
+        }
+    }
+}

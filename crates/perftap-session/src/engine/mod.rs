@@ -1,0 +1,262 @@
+//! The session: one thread that takes in events, answers requests and writes the recording.
+
+mod api_calls;
+mod closing;
+mod commands;
+mod intake;
+mod members;
+mod readings;
+mod sources;
+mod watches;
+
+use std::fs::File;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use perftap_binary::names::Search;
+use perftap_collect::api::Scope;
+use perftap_collect::files::Files;
+use perftap_collect::{proc, snapshot};
+use perftap_format::{Notice, Origin, Switch};
+use perftap_stacks::Recorder;
+use perftap_sys::clock;
+use perftap_sys::signals::Signals;
+use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::control::{Caller, Server, Stopped};
+use crate::ledger::Ledger;
+use crate::switches::{Change, Switches};
+use crate::{Output, Settings};
+
+/// How often the samples are checked against the kernel's account.
+const SETTLE_PERIOD: u64 = 250_000_000;
+
+/// How often the file is written. With the time that a name may take, a crash loses under a second.
+const FLUSH_PERIOD: u64 = 400_000_000;
+
+/// A recording in progress.
+pub struct Session {
+    settings: Settings,
+    server: Server,
+    output: Output,
+    recorder: Recorder<File>,
+    sources: sources::Sources,
+    files: Files,
+    members: FxHashMap<u32, members::Member>,
+    watches: watches::Watches,
+    switches: Switches,
+    ledger: Ledger,
+    api: api_calls::Api,
+    readings: readings::CounterReadings,
+    /// What the period since `settled` has left to do.
+    period: intake::Period,
+    notices: FxHashSet<String>,
+    samples: u64,
+    /// When the first target joined.
+    began: Option<u64>,
+    /// Every event up to this time has been taken in.
+    now: u64,
+    settled: u64,
+    flushed: u64,
+    flushed_size: u64,
+    largest_flush: u64,
+    /// Clients that want the session to end once it has no targets.
+    waiting_for_idle: Vec<Caller>,
+    end: Option<closing::End>,
+}
+
+/// How far a session has come, for a progress line.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress {
+    /// Since the first target joined; `None` before that.
+    pub elapsed: Option<Duration>,
+    /// Samples so far.
+    pub samples: u64,
+    /// Bytes written.
+    pub bytes: u64,
+    /// Attached processes.
+    pub processes: usize,
+    /// Whether collection is off for the whole session.
+    pub paused: bool,
+}
+
+impl Session {
+    /// Checks the settings and opens the output. Nothing is recorded until a target is attached.
+    pub fn new(settings: Settings) -> Result<Self> {
+        // Each thread of a target takes descriptors for each CPU.
+        let limit = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
+
+        let readings = readings::CounterReadings::new(&settings)?;
+        let fallback_name = if settings.background { "default" } else { "record" };
+        let name = settings.name.as_deref().or(settings.background.then_some(fallback_name));
+        let server = Server::bind(name, fallback_name, settings.allowed_users.clone())?;
+        let sources = sources::Sources::new(&settings)?;
+        let output = match &settings.output {
+            Some(path) => Output::at(path)?,
+            None => Output::with_new_name(&settings.title)?,
+        };
+        let (kernel, search) = (snapshot::kernel(), Search::new(settings.symbol_paths.clone()));
+        let now = clock::now();
+        let mut session = Self {
+            recorder: Recorder::new(output.file()?, origin(now), search, kernel)?,
+            settings,
+            server,
+            output,
+            sources,
+            readings,
+            files: Files::default(),
+            members: FxHashMap::default(),
+            watches: watches::Watches::default(),
+            switches: Switches::default(),
+            ledger: Ledger::default(),
+            api: api_calls::Api::default(),
+            period: intake::Period::default(),
+            notices: FxHashSet::default(),
+            samples: 0,
+            began: None,
+            now,
+            settled: now,
+            flushed: now,
+            flushed_size: 0,
+            largest_flush: 0,
+            waiting_for_idle: Vec::new(),
+            end: None,
+        };
+        session.recorder.writer().setup(session.sources.setup());
+        if session.settings.paused {
+            session.change_switch(Scope::Global, Change::Stop, now);
+        }
+        if session.settings.background {
+            session.output.commit()?;
+            session.recorder.flush()?;
+        }
+        Ok(session)
+    }
+
+    /// What commands call this session.
+    pub fn name(&self) -> &str {
+        self.server.name()
+    }
+
+    /// The recording.
+    pub fn output(&self) -> &Output {
+        &self.output
+    }
+
+    /// Records until the session is stopped, by a request, a signal, a limit or its last target.
+    pub fn run(mut self, signals: &Signals, mut show: impl FnMut(Progress)) -> Stopped {
+        loop {
+            self.step();
+            show(self.progress());
+            if let Some(end) = self.end.take() {
+                return self.finish(end, signals);
+            }
+            self.wait(signals);
+            if signals.interrupt().is_some() {
+                self.end.get_or_insert_default();
+            }
+            for (request, caller) in self.server.requests() {
+                self.serve(request, caller);
+            }
+        }
+    }
+
+    fn step(&mut self) {
+        if self.end.is_some() {
+            return;
+        }
+        self.look_for_newcomers();
+        let is_ending = !self.members.is_empty()
+            && self.members.keys().all(|&pid| self.recorder.has_ended(pid));
+        if is_ending || clock::now() - self.settled >= SETTLE_PERIOD {
+            self.settle(false);
+            self.catch_up();
+            self.apply_switches();
+        } else {
+            self.advance(None);
+        }
+        self.read_counters();
+        self.recorder.exchange_names();
+        if self.now - self.flushed >= FLUSH_PERIOD {
+            self.flush();
+        }
+        self.waiting_for_idle.retain(|caller| !caller.has_hung_up());
+        let ends_when_idle = !self.settings.background || !self.waiting_for_idle.is_empty();
+        let is_idle = self.members.is_empty() && self.watches.is_empty();
+        if ends_when_idle && is_idle || self.deadline().is_some_and(|deadline| self.now >= deadline)
+        {
+            self.end.get_or_insert_default();
+        }
+    }
+
+    fn deadline(&self) -> Option<u64> {
+        Some(self.began?.saturating_add(self.settings.duration?.as_nanos().try_into().ok()?))
+    }
+
+    fn wait(&self, signals: &Signals) {
+        const MILLISECOND: u64 = 1_000_000;
+        let pause = match () {
+            () if self.api.is_in_use() || self.watches.is_urgent() => 10 * MILLISECOND,
+            () if !self.members.is_empty() && self.switches.level(Scope::Global).is_on() => {
+                25 * MILLISECOND
+            }
+            () => 100 * MILLISECOND,
+        };
+        let due = [self.deadline(), self.readings.due()].into_iter().flatten();
+        let pause = due.map(|due| due.saturating_sub(clock::now())).fold(pause, u64::min);
+        let mut waits = vec![PollFd::new(signals, PollFlags::IN)];
+        waits.extend(
+            self.server.descriptors().map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)),
+        );
+        // An interrupted wait is only a short one.
+        poll(&mut waits, Some(&Timespec { tv_sec: 0, tv_nsec: pause as i64 })).ok();
+    }
+
+    fn progress(&self) -> Progress {
+        Progress {
+            elapsed: self.began.map(|began| Duration::from_nanos(self.now.saturating_sub(began))),
+            samples: self.samples,
+            bytes: self.recorder.bytes_written(),
+            processes: self.members.len(),
+            paused: !self.switches.level(Scope::Global).is_on(),
+        }
+    }
+
+    /// Tells the recording's reader of a limit, once.
+    fn notice(&mut self, text: String) {
+        const MOST_NOTICES: usize = 20;
+        if self.notices.len() < MOST_NOTICES && self.notices.insert(text.clone()) {
+            self.recorder.writer().add(Notice { text });
+        }
+    }
+
+    /// Changes a level's state as of `time`, and returns its new state if that differs. The kernel's
+    /// events follow with the next `apply_switches`.
+    fn change_switch(&mut self, scope: Scope, change: Change, time: u64) -> Option<bool> {
+        let task = self.task(scope, time)?;
+        let on = self.switches.change(scope, change)?;
+        let time = self.recorder.relative(time);
+        self.recorder.writer().add(Switch { time, task, on });
+        Some(on)
+    }
+
+    fn apply_switches(&mut self) {
+        self.sources.switch(&|pid, tid| self.switches.is_on(pid, tid));
+    }
+}
+
+fn origin(monotonic_time: u64) -> Origin {
+    let system = rustix::system::uname();
+    let since_1970 = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    Origin {
+        version: env!("CARGO_PKG_VERSION").into(),
+        unix_time: since_1970.as_nanos() as u64,
+        monotonic_time,
+        kernel: system.release().to_string_lossy().into_owned(),
+        architecture: system.machine().to_string_lossy().into_owned(),
+        cpus: proc::online_cpus().len() as u32,
+    }
+}

@@ -1,0 +1,153 @@
+//! Targets that are not one process: services, containers, and programs that have yet to start.
+
+use anyhow::Result;
+use perftap_collect::proc;
+use perftap_collect::targets::{self, Group};
+use perftap_sys::clock;
+use rustc_hash::FxHashSet;
+
+use super::Session;
+
+/// How often the groups are listed. Only a restart needs it: other processes are forked by members.
+const GROUP_PERIOD: u64 = 100_000_000;
+
+#[derive(Default)]
+pub(super) struct Watches {
+    groups: Vec<Group>,
+    groups_listed: u64,
+    awaited: Vec<Awaited>,
+    /// Processes that were detached or could not be attached, and must not join by themselves.
+    declined: FxHashSet<u32>,
+}
+
+struct Awaited {
+    name: String,
+    /// Those that ran under the name before, and their forks.
+    old: FxHashSet<u32>,
+}
+
+impl Watches {
+    pub(super) fn is_empty(&self) -> bool {
+        self.groups.is_empty() && self.awaited.is_empty()
+    }
+
+    /// Whether each moment of delay is missing from the recording.
+    pub(super) fn is_urgent(&self) -> bool {
+        !self.awaited.is_empty()
+    }
+
+    pub(super) fn descriptions(&self) -> Vec<String> {
+        let awaited = self.awaited.iter().map(|it| format!("the next start of {}", it.name));
+        self.groups.iter().map(Group::to_string).chain(awaited).collect()
+    }
+
+    pub(super) fn add_group(&mut self, group: Group) {
+        self.groups.push(group);
+    }
+
+    pub(super) fn await_start(&mut self, name: String) {
+        self.awaited.push(Awaited { old: targets::matching(&name).into_iter().collect(), name });
+    }
+
+    pub(super) fn decline(&mut self, pid: u32, declined: bool) {
+        if declined {
+            self.declined.insert(pid);
+        } else {
+            self.declined.remove(&pid);
+        }
+    }
+
+    pub(super) fn is_declined(&self, pid: u32) -> bool {
+        self.declined.contains(&pid)
+    }
+
+    fn group_members_if_due(&mut self) -> Vec<u32> {
+        let now = clock::now();
+        if self.groups.is_empty() || now - self.groups_listed < GROUP_PERIOD {
+            return Vec::new();
+        }
+        self.groups_listed = now;
+        self.declined.retain(|&pid| clock::process_cpu_time(pid).is_some());
+        self.groups.iter().flat_map(Group::pids).collect()
+    }
+
+    fn take_started(&mut self) -> Vec<u32> {
+        let mut started = Vec::new();
+        self.awaited.retain_mut(|awaited| {
+            for pid in targets::matching(&awaited.name) {
+                if awaited.old.contains(&pid) {
+                    continue;
+                }
+                if proc::stat(pid).is_some_and(|stat| stat.is_bare_fork) {
+                    awaited.old.insert(pid);
+                } else {
+                    started.push(pid);
+                    return false;
+                }
+            }
+            true
+        });
+        started
+    }
+}
+
+impl Session {
+    /// Follows every process of a group. Failing to attach one that runs is an error.
+    pub(super) fn join_group(&mut self, group: &Group, joined: &mut Vec<u32>) -> Result<()> {
+        group.check()?;
+        for pid in group.pids() {
+            match self.join_family(pid, joined) {
+                Err(error) if is_running(pid) => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn look_for_newcomers(&mut self) {
+        let started = self.watches.take_started();
+        let mut newcomers = [self.watches.group_members_if_due(), started.clone()].concat();
+        newcomers.retain(|pid| !self.members.contains_key(pid) && !self.watches.is_declined(*pid));
+        if newcomers.is_empty() {
+            return;
+        }
+        // Most are children of members, whose forks are still on their way.
+        self.advance(None);
+        newcomers.retain(|pid| !self.members.contains_key(pid));
+        let mut joined = Vec::new();
+        for pid in newcomers {
+            let is_awaited = started.contains(&pid);
+            match self.join_family(pid, &mut joined) {
+                Ok(()) if is_awaited => self.note_late_start(pid),
+                Err(error) if is_running(pid) || is_awaited => {
+                    self.watches.decline(pid, true);
+                    self.refuse_newcomer(error);
+                }
+                _ => {}
+            }
+        }
+        self.welcome(&joined);
+    }
+
+    fn note_late_start(&mut self, pid: u32) {
+        self.members.entry(pid).and_modify(|member| member.is_named = true);
+        self.recorder.process(pid);
+        let missed = clock::process_cpu_time(pid).unwrap_or_default() as f64 / 1e6;
+        self.notice(format!(
+            "The start of {} was found by polling, so its first {missed:.1} ms of CPU time are missed. \
+             As root, perftap catches a program from its first instruction.",
+            self.named(pid)
+        ));
+    }
+
+    fn refuse_newcomer(&mut self, error: anyhow::Error) {
+        if self.began.is_none() && !self.settings.background {
+            self.end.get_or_insert_default().failure = Some(format!("{error:#}"));
+        }
+        self.notice(format!("A process is missing: {error:#}."));
+    }
+}
+
+fn is_running(pid: u32) -> bool {
+    proc::stat(pid).is_some_and(|stat| !stat.has_exited())
+}

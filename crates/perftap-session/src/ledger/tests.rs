@@ -1,0 +1,83 @@
+use super::*;
+
+const MS: u64 = 1_000_000;
+const ROOT: Sight = Sight { sample_time: Some(MS), kernel: true };
+const PLAIN_USER: Sight = Sight { kernel: false, ..ROOT };
+
+fn usage(parent: u32, own_ms: u64, system_ms: u64, reaped_ms: u64) -> Usage {
+    let own = Time { total: own_ms * MS, system: system_ms * MS };
+    Usage { own, reaped: Time { total: reaped_ms * MS, system: 0 }, parent, ..Usage::default() }
+}
+
+fn ledger_of(processes: &[(u32, u32)]) -> Ledger {
+    let mut ledger = Ledger::default();
+    for &(pid, parent) in processes {
+        ledger.open(pid, usage(parent, 0, 0, 0));
+    }
+    ledger
+}
+
+/// The period's CPU time, and its gaps, in milliseconds.
+fn settle(
+    ledger: &mut Ledger,
+    sight: Sight,
+    readings: Readings,
+) -> (u64, Vec<(u32, GapCause, u64)>) {
+    let statements = ledger.settle(readings, 250 * MS, sight, |_| Coverage::On);
+    let gaps =
+        statements.iter().flat_map(|it| it.gaps.iter().map(|gap| (it.pid, gap.0, gap.1 / MS)));
+    (statements.iter().map(|it| it.cpu_time / MS).sum(), gaps.collect())
+}
+
+#[test]
+fn a_small_shortfall_is_carried_until_it_is_more_than_noise() {
+    let mut ledger = ledger_of(&[(1, 0)]);
+    let mut period = |number: u64| {
+        ledger.sampled(1, 96 * MS);
+        settle(&mut ledger, ROOT, vec![(1, Some(usage(0, number * 100, 0, 0)))])
+    };
+    assert_eq!(period(1), (100, vec![]));
+    assert_eq!(period(2), (100, vec![(1, GapCause::Unsampled, 8)]));
+}
+
+#[test]
+fn samples_that_fell_to_another_process_are_no_gap() {
+    let mut ledger = ledger_of(&[(1, 0), (2, 0)]);
+    ledger.sampled(1, 80 * MS);
+    ledger.sampled(2, 120 * MS);
+    let readings = vec![(1, Some(usage(0, 100, 0, 0))), (2, Some(usage(0, 100, 0, 0)))];
+    assert_eq!(settle(&mut ledger, ROOT, readings), (200, vec![]));
+}
+
+#[test]
+fn a_loss_is_told_from_time_in_the_kernel() {
+    let mut ledger = ledger_of(&[(1, 0)]);
+    ledger.sampled(1, 100 * MS);
+    ledger.note(Trouble { overrun: true, ..Trouble::default() });
+    let (_, gaps) = settle(&mut ledger, PLAIN_USER, vec![(1, Some(usage(0, 250, 40, 0)))]);
+    assert_eq!(gaps, [(1, GapCause::Kernel, 40), (1, GapCause::Lost, 110)]);
+}
+
+#[test]
+fn a_childs_time_counts_once_even_if_its_parent_shows_it_late() {
+    let mut ledger = ledger_of(&[(1, 0), (2, 1)]);
+    let parent = |reaped| (1, Some(usage(0, 0, 0, reaped)));
+    ledger.sampled(2, 200 * MS);
+    assert_eq!(
+        settle(&mut ledger, ROOT, vec![parent(0), (2, Some(usage(1, 200, 0, 0)))]),
+        (200, vec![])
+    );
+    ledger.sampled(2, 50 * MS);
+    assert_eq!(settle(&mut ledger, ROOT, vec![parent(0), (2, None)]), (50, vec![]));
+    assert_eq!(
+        settle(&mut ledger, ROOT, vec![parent(280)]),
+        (30, vec![(1, GapCause::Unsampled, 30)])
+    );
+}
+
+#[test]
+fn a_detached_childs_time_is_not_charged_to_its_parent() {
+    let mut ledger = ledger_of(&[(1, 0), (2, 1)]);
+    ledger.abandon(2);
+    assert_eq!(settle(&mut ledger, ROOT, vec![(1, Some(usage(0, 0, 0, 9000)))]), (0, vec![]));
+}

@@ -1,0 +1,191 @@
+//! The file that a session writes. No recording is ever overwritten.
+
+use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+/// How much of a file system is left to the programs that we must not harm, at most.
+const DISK_RESERVE: u64 = 32 << 20;
+
+/// An open output. Unless [`commit`](Self::commit) is called, dropping it leaves the folder as it was.
+pub struct Output {
+    path: PathBuf,
+    file: File,
+    /// The file that we made, until the recording has begun. It has another name if `path` is taken.
+    provisional: Option<PathBuf>,
+    set_aside: Option<PathBuf>,
+}
+
+impl Output {
+    /// A new file in the current folder, named after `title` and the time.
+    pub fn with_new_name(title: &str) -> Result<Self> {
+        let is_plain = |it: char| it.is_alphanumeric() || "+_".contains(it);
+        let words: Vec<&str> =
+            title.split(|it| !is_plain(it)).filter(|it| !it.is_empty()).collect();
+        let time = jiff::Zoned::now().strftime("%Y%m%d-%H%M%S");
+        let title: String = words.join("-").chars().take(48).collect();
+        let title = if title.is_empty() { "recording" } else { &title };
+        let name = std::path::absolute(format!("{title}-{time}.{}", perftap_format::EXTENSION))?;
+        let names = std::iter::once(name.clone()).chain(numbered(&name));
+        let (path, file) = first_free(names, create).with_context(|| cannot_write(&name))?;
+        Self { provisional: Some(path.clone()), path, file, set_aside: None }.checked()
+    }
+
+    /// The file, device or pipe at `path`.
+    pub fn at(path: &Path) -> Result<Self> {
+        let opened = std::path::absolute(path).map_err(Into::into).and_then(Self::open);
+        opened.with_context(|| cannot_write(path))?.checked()
+    }
+
+    /// Where the recording is, or will be.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Another handle of the file, to write to.
+    pub fn file(&self) -> io::Result<File> {
+        self.file.try_clone()
+    }
+
+    /// Where `commit` has moved an earlier file of that name to.
+    pub fn set_aside(&self) -> Option<&Path> {
+        self.set_aside.as_deref()
+    }
+
+    /// Keeps the file, under its name.
+    pub fn commit(&mut self) -> Result<()> {
+        let Some(provisional) = self.provisional.take().filter(|it| *it != self.path) else {
+            return Ok(());
+        };
+        let moved = refuse_if_live(&self.path).and_then(|()| {
+            self.set_aside = set_aside(&self.path)?;
+            Ok(rename_to_free(&provisional, &self.path)?)
+        });
+        if moved.is_err() {
+            self.path = provisional;
+        }
+        moved
+    }
+
+    /// Whether the file system has too little room left for `more` bytes.
+    pub(crate) fn is_disk_nearly_full(&self, more: u64) -> bool {
+        let is_file = self.file.metadata().is_ok_and(|metadata| metadata.is_file());
+        rustix::fs::fstatvfs(&self.file).is_ok_and(|disk| {
+            let size = disk.f_blocks.saturating_mul(disk.f_frsize);
+            let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+            is_file && size > 0 && free < more + DISK_RESERVE.min(size / 20)
+        })
+    }
+
+    fn open(path: PathBuf) -> Result<Self> {
+        match create(&path) {
+            Ok(file) => {
+                return Ok(Self { provisional: Some(path.clone()), path, file, set_aside: None });
+            }
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            Err(error) => return Err(error.into()),
+        }
+        if fs::symlink_metadata(&path)?.is_file() {
+            refuse_if_live(&path)?;
+            let (provisional, file) = first_free(numbered(&path.with_extension("new")), create)?;
+            return Ok(Self { path, file, provisional: Some(provisional), set_aside: None });
+        }
+        // A link, a device or a pipe is written through.
+        let file = OpenOptions::new().append(true).create(true).mode(0o600).open(&path)?;
+        let metadata = file.metadata()?;
+        if metadata.is_file() {
+            if metadata.len() > 0 || matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+                bail!("it is a link to a file that is not empty");
+            }
+            file.set_permissions(Permissions::from_mode(0o600))?;
+        } else if io::IsTerminal::is_terminal(&file) {
+            bail!("it is a terminal");
+        }
+        Ok(Self { path, file, provisional: None, set_aside: None })
+    }
+
+    fn checked(self) -> Result<Self> {
+        if self.is_disk_nearly_full(0) {
+            bail!("{}: the disk is full", cannot_write(&self.path));
+        }
+        Ok(self)
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        if let Some(path) = &self.provisional {
+            fs::remove_file(path).ok();
+        }
+    }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {} (choose another file with -o)", path.display())
+}
+
+/// Makes a file that is private, locked while we live, and the invoking user's under sudo.
+fn create(path: &Path) -> io::Result<File> {
+    let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
+    // Not every file system has locks or owners, and a recording is of use without them.
+    file.try_lock().ok();
+    let id = |name| std::env::var(name).ok()?.parse().ok();
+    if rustix::process::geteuid().is_root() {
+        std::os::unix::fs::fchown(&file, id("SUDO_UID"), id("SUDO_GID")).ok();
+    }
+    Ok(file)
+}
+
+/// Fails if a session is writing the file.
+pub fn refuse_if_live(path: &Path) -> Result<()> {
+    if File::open(path)
+        .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    {
+        bail!("another session is recording to it");
+    }
+    Ok(())
+}
+
+/// Moves a file to an unused numbered name, and returns that; `None` if it has gone meanwhile.
+fn set_aside(path: &Path) -> io::Result<Option<PathBuf>> {
+    match first_free(numbered(path), |free| rename_to_free(path, free)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        moved => Ok(Some(moved?.0)),
+    }
+}
+
+fn rename_to_free(from: &Path, to: &Path) -> io::Result<()> {
+    use rustix::fs::{CWD, RenameFlags, renameat_with};
+    match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
+        // NFS knows no flags, but a link never replaces anything either.
+        Err(rustix::io::Errno::INVAL) => {
+            fs::hard_link(from, to).and_then(|()| fs::remove_file(from))
+        }
+        result => Ok(result?),
+    }
+}
+
+/// `a.1.vsp`, `a.2.vsp` and so on, for `a.vsp`.
+fn numbered(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let path = path.to_owned();
+    (1u32..).map(move |number| {
+        let numbered = path.with_extension(number.to_string());
+        numbered.with_added_extension(path.extension().unwrap_or_default())
+    })
+}
+
+fn first_free<T>(
+    names: impl Iterator<Item = PathBuf>,
+    take: impl Fn(&Path) -> io::Result<T>,
+) -> io::Result<(PathBuf, T)> {
+    for name in names {
+        match take(&name) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            taken => return Ok((name, taken?)),
+        }
+    }
+    Err(ErrorKind::AlreadyExists.into())
+}

@@ -1,0 +1,112 @@
+//! What a session is asked to do.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use perftap_collect::events::Pace;
+use serde::{Deserialize, Serialize};
+
+/// What is recorded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "&str")]
+pub enum Mode {
+    /// Stacks, caught at intervals of an event.
+    #[default]
+    Sample,
+}
+
+impl Mode {
+    /// Its name on the command line and in the recording.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sample => "sample",
+        }
+    }
+}
+
+impl FromStr for Mode {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let found = [Self::Sample].into_iter().find(|mode| mode.name().eq_ignore_ascii_case(name));
+        found.ok_or_else(|| format!("there is no mode {name:?}; this version has `sample`"))
+    }
+}
+
+impl TryFrom<String> for Mode {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        name.parse()
+    }
+}
+
+impl From<Mode> for &'static str {
+    fn from(mode: Mode) -> Self {
+        mode.name()
+    }
+}
+
+/// How to sample. It may change until a session's first target joins; what is unset stays as it was.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct How {
+    /// The mode.
+    pub mode: Option<Mode>,
+    /// The event, by any name that `perftap events` lists.
+    pub event: Option<String>,
+    /// How often.
+    pub pace: Pace,
+    /// The user's own name for the event.
+    pub label: Option<String>,
+}
+
+impl How {
+    /// These settings, with those that `changes` sets replaced.
+    pub fn with(&self, changes: Self) -> Self {
+        // An interval and a label belong to the event that they were given for.
+        let same_event = changes.event.as_ref().is_none_or(|event| event == self.event_name());
+        let kept = if same_event { self.clone() } else { Self::default() };
+        Self {
+            mode: changes.mode.or(self.mode),
+            event: changes.event.or(kept.event),
+            pace: if changes.pace == Pace::Default { kept.pace } else { changes.pace },
+            label: changes.label.or(kept.label),
+        }
+    }
+
+    pub(crate) fn event_name(&self) -> &str {
+        self.event.as_deref().unwrap_or("cpu")
+    }
+}
+
+/// Everything that is fixed when a session starts.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// What commands call the session; without one it takes a free name.
+    pub name: Option<String>,
+    /// How to sample.
+    pub how: How,
+    /// The file to write; without one it gets a new name from `title` and the time.
+    pub output: Option<PathBuf>,
+    /// What is being recorded, in a word.
+    pub title: String,
+    /// Whether collection begins switched off.
+    pub paused: bool,
+    /// How long to record after the first target has joined.
+    pub duration: Option<Duration>,
+    /// The size in bytes at which the session stops.
+    pub max_size: u64,
+    /// The counters to read.
+    pub counters: Vec<String>,
+    /// How often.
+    pub counter_interval: Duration,
+    /// The tracepoints to log.
+    pub log_events: Vec<String>,
+    /// More folders to search for debug files.
+    pub symbol_paths: Vec<PathBuf>,
+    /// The uids of other accounts that may set marks and switches.
+    pub allowed_users: Vec<u32>,
+    /// Whether the session runs until it is stopped, rather than until its last target has gone.
+    pub background: bool,
+}
