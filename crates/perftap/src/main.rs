@@ -1,26 +1,52 @@
 //! The `perftap` command.
 
+mod control;
 mod read;
+mod record;
+mod terminal;
 mod visual_studio;
 
+use std::ffi::OsString;
+use std::io;
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::Parser;
 
+/// Attaches to a running program and shows where its time goes.
 #[derive(Parser)]
-#[command(version, about)]
-struct Arguments {
-    #[command(subcommand)]
-    command: read::ReadCommand,
+#[command(
+    name = "perftap",
+    version,
+    after_help = "Example:\n  perftap record -p redis-server -d 5s"
+)]
+enum Command {
+    /// Record a command or a running program, then show where its time went
+    Record(Box<record::Record>),
+    #[command(flatten)]
+    Read(Box<read::ReadCommand>),
+    /// Start a background session, for the commands below to drive
+    Start(Box<record::Start>),
+    #[command(flatten)]
+    Control(Box<control::ControlCommand>),
 }
 
 fn main() -> ExitCode {
-    Arguments::parse().command.run().unwrap_or_else(|error| {
-        let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>());
-        if causes.any(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe) {
+    run(std::env::args_os().collect()).unwrap_or_else(|error| {
+        let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+        if causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
-        eprintln!("perftap: {error:#}");
-        ExitCode::FAILURE
+        terminal::complain(&error);
+        error.downcast_ref::<record::CannotRun>().map_or(ExitCode::FAILURE, |it| it.status().into())
     })
+}
+
+fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
+    match Command::parse_from(arguments) {
+        Command::Record(command) => command.run(),
+        Command::Read(command) => command.run(),
+        Command::Start(command) => command.run(),
+        Command::Control(command) => command.run(),
+    }
 }

@@ -3,7 +3,7 @@
 mod code;
 mod diff;
 mod export;
-mod files;
+pub mod files;
 mod options;
 mod report;
 pub mod vsperfreport;
@@ -49,7 +49,6 @@ impl ReadCommand {
 }
 
 /// Writes the summary of a recording, laid out for standard error.
-#[allow(dead_code, reason = "for `record` and `stop`")]
 pub fn print_summary(recording: &Path, mut out: &mut dyn Write) -> Result<()> {
     let profile = files::load(recording)?;
     let selection = Selection::new(&profile, Metric::choose(&profile, None)?, &Filter::default())?;

@@ -1,0 +1,99 @@
+//! `perftap ps` and `perftap events`.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+
+use anyhow::Result;
+use perftap_collect::counters;
+use perftap_collect::events::{self, Listed, Trigger};
+use perftap_collect::targets::{self, ProcessRow};
+use perftap_report::render::units::{count, duration};
+use perftap_session::control::Peer;
+use serde::Serialize;
+
+use super::status::status;
+use super::table::{print_json, print_table, yes_or_no};
+
+#[derive(Serialize)]
+struct Process {
+    #[serde(flatten)]
+    row: ProcessRow,
+    attached: bool,
+    /// Which of this account's sessions have it.
+    sessions: Vec<String>,
+}
+
+pub fn print_processes(json: bool) -> Result<()> {
+    let mut sessions_of = HashMap::<u32, Vec<String>>::new();
+    // A session may end while we ask.
+    for status in Peer::own().iter().filter_map(|session| status(session).ok()) {
+        for process in status.processes {
+            sessions_of.entry(process.pid).or_default().push(status.session.clone());
+        }
+    }
+    let process = |row: ProcessRow| {
+        let sessions = sessions_of.remove(&row.pid).unwrap_or_default();
+        Process { row, attached: !sessions.is_empty(), sessions }
+    };
+    let processes: Vec<Process> = targets::list().into_iter().map(process).collect();
+    if json {
+        return Ok(print_json(&processes)?);
+    }
+    let row = |Process { row, attached, sessions }| {
+        let attached =
+            if attached { format!("yes ({})", sessions.join(", ")) } else { yes_or_no(false) };
+        let cpu = format!("{:5.1}", row.cpu_percent);
+        [
+            row.pid.to_string(),
+            row.name,
+            row.user,
+            cpu,
+            row.threads.to_string(),
+            attached,
+            yes_or_no(row.may_attach),
+        ]
+    };
+    let headings = ["PID", "NAME", "USER", "CPU %", "THREADS", "ATTACHED", "MAY ATTACH"];
+    Ok(print_table(headings, processes.into_iter().map(row))?)
+}
+
+/// Prints the events that can be sampled, then the counters that can be read.
+pub fn print_events(json: bool) -> Result<()> {
+    let events = events::list();
+    if json {
+        return Ok(print_json(
+            &serde_json::json!({ "events": events, "counters": counters::list() }),
+        )?);
+    }
+    let mut reasons: Vec<String> = Vec::new();
+    let row = |Listed { name, aliases, kind, description, default_interval, why_not, .. }| {
+        let works = why_not.map_or(yes_or_no(true), |reason| {
+            let number = reasons.iter().position(|known| *known == reason).unwrap_or_else(|| {
+                reasons.push(reason);
+                reasons.len() - 1
+            });
+            format!("no ({})", number + 1)
+        });
+        let interval = if kind == Trigger::Timer {
+            duration(default_interval)
+        } else {
+            count(default_interval)
+        };
+        let also = if aliases.is_empty() {
+            String::new()
+        } else {
+            format!(" (also {})", aliases.join(", "))
+        };
+        [name, interval, works, format!("{description}{also}")]
+    };
+    let rows: Vec<_> = events.into_iter().map(row).collect();
+    print_table(["--event", "INTERVAL", "WORKS HERE", "COUNTS"], rows)?;
+    for (index, reason) in reasons.iter().enumerate() {
+        writeln!(io::stdout(), "({}) {reason}", index + 1)?;
+    }
+    writeln!(io::stdout())?;
+    let row = |counter: counters::Listed| {
+        [counter.name.into(), counter.unit.into(), counter.description.into()]
+    };
+    Ok(print_table(["--counter", "UNIT", "READS"], counters::list().into_iter().map(row))?)
+}

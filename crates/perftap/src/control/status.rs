@@ -1,0 +1,103 @@
+//! `perftap status`.
+
+use std::io::{self, Write};
+
+use anyhow::{Result, bail};
+use perftap_report::render::escape::printable;
+use perftap_report::render::units::{count, duration};
+use perftap_session::control::{Level, Peer, ProcessStatus, Reply, Request, Status};
+
+use super::UNEXPECTED_REPLY;
+use super::table::{print_json, print_table};
+use crate::terminal::{list, size};
+
+pub fn status(session: &Peer) -> Result<Status> {
+    match session.send(&Request::Status)? {
+        Reply::Status(status) => Ok(*status),
+        _ => bail!(UNEXPECTED_REPLY),
+    }
+}
+
+/// Prints a session's state.
+pub fn print_status(session: &Peer, json: bool) -> Result<()> {
+    let status = status(session)?;
+    if json {
+        return Ok(print_json(&status)?);
+    }
+    let interval = match status.event.as_str() {
+        "timer" => duration(status.interval),
+        _ => count(status.interval),
+    };
+    let lines = [
+        (
+            "Session",
+            format!(
+                "{} (pid {}), running for {}",
+                status.session,
+                status.pid,
+                duration(status.elapsed_ns)
+            ),
+        ),
+        (
+            "Output",
+            format!(
+                "{} ({}, {} samples)",
+                status.output,
+                size(status.bytes),
+                count(status.samples)
+            ),
+        ),
+        (
+            "Mode",
+            format!(
+                "{}, {} every {interval}, collector {}",
+                status.mode, status.event, status.collector
+            ),
+        ),
+        ("Collection", state(status.level)),
+        ("Allowed users", list(&status.allowed_users)),
+        ("Watching", list(&status.watching)),
+        ("Processes", status.processes.len().to_string()),
+    ];
+    for (name, value) in lines.iter().filter(|(_, value)| !value.is_empty()) {
+        writeln!(io::stdout(), "{:15}{}", format!("{name}:"), printable(value))?;
+    }
+    if !status.processes.is_empty() {
+        writeln!(io::stdout())?;
+        let headings = [
+            "PID",
+            "NAME",
+            "THREADS",
+            "COLLECTION",
+            "START/STOP",
+            "SUSPEND/RESUME",
+            "PAUSED THREADS",
+        ];
+        print_table(headings, status.processes.into_iter().map(row))?;
+    }
+    Ok(())
+}
+
+fn row(
+    ProcessStatus { pid, name, threads, level, paused_threads, .. }: ProcessStatus,
+) -> [String; 7] {
+    let (started, suspended) = (u8::from(level.started).to_string(), level.suspended.to_string());
+    [
+        pid.to_string(),
+        name,
+        threads.to_string(),
+        state(level),
+        started,
+        suspended,
+        list(&paused_threads),
+    ]
+}
+
+fn state(level: Level) -> String {
+    match level {
+        _ if level.is_on() => "on",
+        Level { started: false, .. } => "paused",
+        Level { started: true, .. } => "suspended by the program",
+    }
+    .into()
+}

@@ -1,0 +1,85 @@
+//! `perftap start`.
+
+use std::fs::File;
+use std::io::{PipeWriter, Read, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow};
+use perftap_session::control::{Peer, Request};
+use perftap_session::{How, Session, Settings};
+use perftap_sys::signals::Signals;
+use perftap_sys::spawn;
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
+
+use super::config::Configured;
+use crate::control::add_targets;
+use crate::terminal::say;
+
+const EXAMPLE: &str = "Example:
+  perftap start -o load.perftap --paused
+  perftap attach redis-server
+  perftap resume; redis-benchmark -q; perftap pause
+  perftap stop";
+
+/// The arguments of `start`.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLE)]
+pub struct Start {
+    #[command(flatten)]
+    options: Configured,
+}
+
+/// The session's name and its file, or why it could not start.
+type Greeting = Result<(String, String), String>;
+
+impl Start {
+    /// Starts the session, with any targets that the settings name.
+    pub fn run(self) -> Result<ExitCode> {
+        let plan = self.options.plan()?;
+        let targets = plan.targets.with_processes(&plan.processes)?;
+        start(plan.settings(&targets, true)?, |session| {
+            add_targets(session, How::default(), false, targets, &plan.launch)
+        })?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Starts a background session and gives it its first commands. If they fail, it is ended again.
+pub fn start(settings: Settings, first_commands: impl FnOnce(&Peer) -> Result<()>) -> Result<()> {
+    let mut greeting = Vec::new();
+    spawn::daemon(|starter| serve(settings, starter))?.read_to_end(&mut greeting)?;
+    let greeting: Greeting =
+        serde_json::from_slice(&greeting).context("the session died as it started")?;
+    let (name, file) = greeting.map_err(|reason| anyhow!(reason))?;
+    let session = Peer::find(Some(&name))?;
+    say(format!("Started session {name}, recording to {file}."));
+    first_commands(&session).inspect_err(|_| {
+        if session.send(&Request::Stop { terminate: false }).is_ok() {
+            say(format!("Ended session {name} again."));
+        }
+    })
+}
+
+fn serve(settings: Settings, mut starter: PipeWriter) -> i32 {
+    let started = leave_the_login(settings);
+    let greeting: Greeting = match &started {
+        Ok((session, _)) => {
+            Ok((session.name().into(), session.output().path().to_string_lossy().into()))
+        }
+        Err(error) => Err(format!("{error:#}")),
+    };
+    // If the starter has been killed, the session runs on all the same.
+    starter.write_all(&serde_json::to_vec(&greeting).unwrap_or_default()).ok();
+    drop(starter);
+    started.map_or(1, |(session, signals)| session.run(&signals, drop).failure.is_some().into())
+}
+
+/// Opens the session, then lets go of the starter's streams and folder, which must be free to close.
+fn leave_the_login(settings: Settings) -> Result<(Session, Signals)> {
+    let session = Session::new(settings)?;
+    let signals = Signals::take_over()?;
+    let nothing = File::options().read(true).write(true).open("/dev/null")?;
+    dup2_stdin(&nothing).and(dup2_stdout(&nothing)).and(dup2_stderr(&nothing))?;
+    std::env::set_current_dir("/")?;
+    Ok((session, signals))
+}

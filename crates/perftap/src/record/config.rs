@@ -1,0 +1,174 @@
+//! Saved settings: a TOML file with a key for each option.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use perftap_session::Mode;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::plan::{HowOptions, LaunchOptions, Plan, TargetOptions};
+use super::quantity::{Size, Spelling, Time};
+use crate::terminal::{say, shell_word};
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+/// A plan, from the command line and from a file.
+#[derive(clap::Args)]
+pub struct Configured {
+    /// Read settings from this TOML file; options on the command line win
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Also write the settings to this TOML file
+    #[arg(long, value_name = "FILE")]
+    pub save_config: Option<PathBuf>,
+    #[command(flatten)]
+    plan: Plan,
+}
+
+impl Configured {
+    /// The plan that results, which is saved if that was asked for.
+    pub fn plan(&self) -> Result<Plan> {
+        let mut plan = self.plan.clone();
+        if let Some(path) = &self.config {
+            let saved = read(path)
+                .with_context(|| format!("cannot use the settings in {}", path.display()))?;
+            plan = saved.under(plan);
+        }
+        if let Some(path) = &self.save_config {
+            write(path, &plan)
+                .with_context(|| format!("cannot save the settings to {}", path.display()))?;
+            say(format!("Saved the settings to {}.", shell_word(path)));
+        }
+        Ok(plan)
+    }
+}
+
+/// The file's keys. Whatever a release has written must keep its meaning.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
+struct Saved {
+    mode: Option<Mode>,
+    event: Option<String>,
+    rate: Option<u64>,
+    interval: Option<u64>,
+    paused: Option<bool>,
+    counters: Option<Vec<String>>,
+    counter_interval: Option<Time>,
+    log_events: Option<Vec<String>>,
+    #[serde(deserialize_with = "pids_and_names")]
+    targets: Option<Vec<String>>,
+    units: Option<Vec<String>>,
+    cgroups: Option<Vec<PathBuf>>,
+    wait: Option<Vec<String>>,
+    command: Option<Vec<String>>,
+    #[serde(rename = "as")]
+    user: Option<String>,
+    output: Option<PathBuf>,
+    duration: Option<Time>,
+    max_size: Option<Size>,
+    symbol_paths: Option<Vec<PathBuf>>,
+    session: Option<String>,
+    allow_users: Option<Vec<String>>,
+}
+
+fn pids_and_names<'a, D: Deserializer<'a>>(list: D) -> Result<Option<Vec<String>>, D::Error> {
+    Ok(Some(Vec::<Spelling>::deserialize(list)?.iter().map(Spelling::to_string).collect()))
+}
+
+impl Saved {
+    fn of(plan: Plan) -> Result<Self> {
+        fn given<T>(list: Vec<T>) -> Option<Vec<T>> {
+            Some(list).filter(|list| !list.is_empty())
+        }
+        let word = |word: std::ffi::OsString| {
+            word.into_string().map_err(|word| anyhow!("{word:?} is not UTF-8"))
+        };
+        Ok(Self {
+            mode: Some(plan.how.mode.unwrap_or_default()),
+            event: Some(plan.how.event.unwrap_or("cpu".into())),
+            rate: plan.how.rate,
+            interval: plan.how.interval,
+            paused: plan.how.paused.then_some(true),
+            counters: given(plan.counters),
+            counter_interval: plan.counter_interval,
+            log_events: given(plan.log_events),
+            targets: given(plan.processes),
+            units: given(plan.targets.units),
+            cgroups: given(plan.targets.cgroups),
+            wait: given(plan.targets.awaited),
+            command: given(plan.launch.command.into_iter().map(word).collect::<Result<_>>()?),
+            user: plan.launch.user,
+            output: plan.output,
+            duration: plan.duration,
+            max_size: plan.max_size,
+            symbol_paths: given(plan.symbol_paths),
+            session: plan.session,
+            allow_users: given(plan.allowed_users),
+        })
+    }
+
+    /// The plan, with what it leaves open filled in from the file.
+    fn under(mut self, mut plan: Plan) -> Plan {
+        fn or<T>(given: Vec<T>, saved: Option<Vec<T>>) -> Vec<T> {
+            if given.is_empty() { saved.unwrap_or_default() } else { given }
+        }
+        // Targets, and an event's interval, are replaced as a whole rather than mixed.
+        if !plan.has_targets() {
+            plan.processes = self.targets.unwrap_or_default();
+            plan.targets = TargetOptions {
+                units: self.units.unwrap_or_default(),
+                cgroups: self.cgroups.unwrap_or_default(),
+                awaited: self.wait.unwrap_or_default(),
+            };
+            plan.launch.command = self.command.into_iter().flatten().map(Into::into).collect();
+        }
+        let has_other_event = plan.how.event.is_some() && plan.how.event != self.event;
+        if has_other_event || plan.how.rate.or(plan.how.interval).is_some() {
+            (self.rate, self.interval) = (plan.how.rate, plan.how.interval);
+        }
+        let saved_user = self.user.filter(|_| !plan.launch.command.is_empty());
+        Plan {
+            how: HowOptions {
+                mode: plan.how.mode.or(self.mode),
+                event: plan.how.event.or(self.event),
+                rate: self.rate,
+                interval: self.interval,
+                paused: plan.how.paused || self.paused == Some(true),
+            },
+            launch: LaunchOptions { user: plan.launch.user.or(saved_user), ..plan.launch },
+            counters: or(plan.counters, self.counters),
+            counter_interval: plan.counter_interval.or(self.counter_interval),
+            log_events: or(plan.log_events, self.log_events),
+            output: plan.output.or(self.output),
+            duration: plan.duration.or(self.duration),
+            max_size: plan.max_size.or(self.max_size),
+            symbol_paths: or(plan.symbol_paths, self.symbol_paths),
+            session: plan.session.or(self.session),
+            allowed_users: or(plan.allowed_users, self.allow_users),
+            ..plan
+        }
+    }
+}
+
+fn read(path: &Path) -> Result<Saved> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() as u64 <= LARGEST_FILE,
+        "it is larger than 1 MiB, so it is no settings file"
+    );
+    let saved: Saved =
+        toml::from_str(str::from_utf8(&bytes).context("it is not UTF-8 text; save it as UTF-8")?)?;
+    ensure!(
+        saved.rate.and(saved.interval).is_none(),
+        "it sets both `rate` and `interval`; remove one"
+    );
+    Ok(saved)
+}
+
+fn write(path: &Path, plan: &Plan) -> Result<()> {
+    let text = toml::to_string(&Saved::of(plan.clone())?)?;
+    crate::read::files::write(Some(path), |out| out.write_all(text.as_bytes()))
+}

@@ -1,0 +1,84 @@
+//! `perftap record`.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use perftap_session::{How, Session};
+use perftap_sys::signals::Signals;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, WaitOptions, WaitStatus, waitpid};
+
+use super::config::Configured;
+use super::launch::Launch;
+use super::progress::ProgressLine;
+use super::sum_up;
+use crate::terminal::{complain, say};
+
+const EXAMPLES: &str = "Examples:
+  perftap record -p redis-server -d 5s
+  perftap record -- g++ -O2 -c big.cpp";
+
+/// The arguments of `record`.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Record {
+    #[command(flatten)]
+    options: Configured,
+}
+
+impl Record {
+    /// Records, and returns the status of the launched program if there is one.
+    pub fn run(self) -> Result<ExitCode> {
+        let plan = self.options.plan()?;
+        if !plan.has_targets() {
+            let remedy = "give a command after --, or a running program with -p PID|NAME";
+            ensure!(self.options.save_config.is_some(), "nothing to record: {remedy}");
+            return Ok(ExitCode::SUCCESS);
+        }
+        let mut targets = plan.targets.with_processes(&plan.processes)?;
+        let launch = Launch::prepare(&plan.launch)?;
+        targets.splice(0..0, launch.as_ref().map(Launch::target));
+        let mut session = Session::new(plan.settings(&targets, false)?)?;
+        // Until here a signal may simply kill us: opening a pipe as the output can block.
+        let signals = Signals::take_over()?;
+        session.attach(How::default(), false, targets)?;
+        let child = launch.as_ref().map(Launch::pid);
+        launch.map(Launch::release).transpose()?;
+
+        let mut line = ProgressLine::new(child.is_some());
+        let stopped = session.run(&signals, move |progress| line.show(progress));
+        let summed_up = sum_up(stopped);
+        let Some(child) = child else { return summed_up.map(|()| ExitCode::SUCCESS) };
+        let failed = summed_up.inspect_err(complain).is_err();
+        let status = wait_for(child, &signals)?;
+        Ok(ExitCode::from(if status == 0 { failed.into() } else { status }))
+    }
+}
+
+/// Waits for the launched program, and returns its status as a shell would.
+fn wait_for(child: u32, signals: &Signals) -> Result<u8> {
+    let pid = Pid::from_raw(child as i32);
+    let shell_status = |status: WaitStatus| {
+        status.exit_status().or(status.terminating_signal().map(|it| 128 + it))
+    };
+    let mut has_waited = false;
+    loop {
+        // A signal from the terminal has reached the program too, which decides what becomes of it.
+        let request = std::iter::from_fn(|| signals.interrupt()).find(|it| !it.from_terminal);
+        if let Some((_, status)) =
+            waitpid(pid, WaitOptions::NOHANG).context("cannot wait for the program")?
+        {
+            return Ok(shell_status(status).unwrap_or(1) as u8);
+        }
+        match request {
+            Some(signal) if has_waited => {
+                say(format!("The program (pid {child}) runs on."));
+                return Ok(128 + signal.number as u8);
+            }
+            _ if has_waited => {}
+            _ => say(format!("Waiting for the program (pid {child}) to end.")),
+        }
+        has_waited = true;
+        poll(&mut [PollFd::new(signals, PollFlags::IN)], None).ok();
+    }
+}

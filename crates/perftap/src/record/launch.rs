@@ -1,0 +1,107 @@
+//! Starts a program so that a session sees it from its first instruction.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fmt, io};
+
+use anyhow::{Context, Result, ensure};
+use perftap_session::control::Target;
+use perftap_sys::spawn::{Credentials, Held};
+use perftap_sys::users;
+use rustix::fs::{Access, access};
+
+use super::plan::{self, LaunchOptions};
+
+/// A child that waits just before its exec, with the caller's folder, environment and streams.
+pub struct Launch {
+    child: Held,
+    program: PathBuf,
+}
+
+/// The command does not exist or cannot be executed.
+#[derive(Debug)]
+pub struct CannotRun {
+    command: PathBuf,
+    error: io::Error,
+}
+
+impl CannotRun {
+    /// The status that a shell would give.
+    pub fn status(&self) -> u8 {
+        if self.error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+    }
+}
+
+impl fmt::Display for CannotRun {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let remedy = match self.error.kind() {
+            io::ErrorKind::NotFound if self.command.exists() => {
+                "its interpreter is missing; check its first line"
+            }
+            io::ErrorKind::NotFound => "check its name, or attach to a running program with -p",
+            _ => "check that it is a program which this account may execute",
+        };
+        write!(out, "cannot run {}: {}; {remedy}", self.command.display(), self.error)
+    }
+}
+
+impl std::error::Error for CannotRun {}
+
+impl Launch {
+    /// Forks the child, if there is a command. Call it before starting threads or blocking signals.
+    pub fn prepare(options: &LaunchOptions) -> Result<Option<Self>> {
+        let Some((name, arguments)) = options.command.split_first() else {
+            ensure!(options.user.is_none(), "--as needs a command to run; give one after --");
+            return Ok(None);
+        };
+        let program =
+            find_program(name).map_err(|error| CannotRun { command: name.into(), error })?;
+        let mut command = Command::new(&program);
+        command.arg0(name).args(arguments).envs(perftap_collect::api::launch_environment());
+        let mut credentials = None;
+        let us = rustix::process::geteuid();
+        if let Some(user) = options.user.as_deref().map(plan::user).transpose()?
+            && user.uid != us.as_raw()
+        {
+            ensure!(us.is_root(), "--as needs root; run the same command with `sudo`");
+            command.env("HOME", &user.home).env("USER", &user.name).env("LOGNAME", &user.name);
+            credentials =
+                Some(Credentials { uid: user.uid, gid: user.gid, groups: users::groups(&user) });
+        }
+        let child = Held::new(command, credentials).context("cannot start a process")?;
+        Ok(Some(Self { child, program: std::path::absolute(program)? }))
+    }
+
+    /// The child's pid.
+    pub fn pid(&self) -> u32 {
+        self.child.pid()
+    }
+
+    /// What the session is to attach to.
+    pub fn target(&self) -> Target {
+        Target::Launching { pid: self.pid(), program: self.program.clone().into() }
+    }
+
+    /// Lets the program run.
+    pub fn release(self) -> Result<(), CannotRun> {
+        self.child.release().map_err(|error| CannotRun { command: self.program, error })
+    }
+}
+
+/// Done here and not by `execvp`, so that a mistyped command fails before a file is touched.
+fn find_program(name: &OsStr) -> io::Result<PathBuf> {
+    let check = |path: &Path| {
+        access(path, Access::EXEC_OK)?;
+        if path.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { Ok(path.to_owned()) }
+    };
+    if name.as_bytes().contains(&b'/') {
+        return check(Path::new(name));
+    }
+    let folders = env::var_os("PATH").unwrap_or("/bin:/usr/bin".into());
+    let found = env::split_paths(&folders)
+        .find_map(|folder| check(&Path::new(".").join(folder).join(name)).ok());
+    found.ok_or(io::Error::new(io::ErrorKind::NotFound, "command not found"))
+}

@@ -1,0 +1,205 @@
+//! The options that say what to record and how.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use perftap_collect::events::Pace;
+use perftap_collect::targets::{self, Group};
+use perftap_session::control::Target;
+use perftap_session::{How, Mode, Settings};
+use perftap_sys::users::{self, User};
+
+use super::quantity::{Size, Time};
+
+const DEFAULT_MAX_SIZE: u64 = 2 << 30;
+const LEAST_MAX_SIZE: u64 = 64 << 10;
+const DEFAULT_COUNTER_INTERVAL: Duration = Duration::from_millis(500);
+const LEAST_COUNTER_INTERVAL: Duration = Duration::from_millis(10);
+
+/// How to sample.
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "How")]
+pub struct HowOptions {
+    /// What to record [default: sample]
+    #[arg(long)]
+    pub mode: Option<Mode>,
+    /// What triggers a sample: cpu, page-faults, syscalls, a counter or a tracepoint; see `perftap events` [default: cpu]
+    #[arg(short, long)]
+    pub event: Option<String>,
+    /// Samples per second of CPU time [default: 997]
+    #[arg(short = 'F', long, value_name = "HZ", conflicts_with = "interval")]
+    pub rate: Option<u64>,
+    /// One sample in about N events (for the timer, nanoseconds)
+    #[arg(long, value_name = "N")]
+    pub interval: Option<u64>,
+    /// Keep collection off until `perftap resume`
+    #[arg(long)]
+    pub paused: bool,
+}
+
+/// Targets other than a pid or a name.
+#[derive(Args, Clone, Default)]
+pub struct TargetOptions {
+    /// Every process of a systemd unit, across restarts
+    #[arg(long = "unit", value_name = "NAME")]
+    pub units: Vec<String>,
+    /// Every process of a cgroup, such as a container's
+    #[arg(long = "cgroup", value_name = "PATH")]
+    pub cgroups: Vec<PathBuf>,
+    /// The next program that starts under this name
+    #[arg(long = "wait", value_name = "NAME")]
+    pub awaited: Vec<String>,
+}
+
+/// A program to launch.
+#[derive(Args, Clone, Default)]
+pub struct LaunchOptions {
+    /// Run the command as this user (needs root)
+    #[arg(long = "as", value_name = "USER")]
+    pub user: Option<String>,
+    /// The command to run, with its arguments
+    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+/// Everything that a settings file can hold.
+#[derive(Args, Clone, Default)]
+pub struct Plan {
+    /// Running processes to attach to
+    #[arg(short = 'p', long = "pid", value_name = "PID|NAME", num_args = 1.., value_delimiter = ',')]
+    pub processes: Vec<String>,
+    #[command(flatten)]
+    pub targets: TargetOptions,
+    #[command(flatten)]
+    pub launch: LaunchOptions,
+    /// The recording; a file of that name moves to a numbered one [default: named after the program and the time]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Stop after this long, such as 10s
+    #[arg(short, long, value_name = "TIME")]
+    pub duration: Option<Time>,
+    /// Stop before the file grows past this [default: 2GiB]
+    #[arg(long, value_name = "SIZE")]
+    pub max_size: Option<Size>,
+    /// Also look for debug files in this folder
+    #[arg(long = "symbol-path", value_name = "DIR")]
+    pub symbol_paths: Vec<PathBuf>,
+    /// What other commands call this session
+    #[arg(long, value_name = "NAME", env = "PERFTAP_SESSION")]
+    pub session: Option<String>,
+    /// Let this account set marks, pause and resume
+    #[arg(long = "allow-user", value_name = "NAME")]
+    pub allowed_users: Vec<String>,
+    #[command(flatten)]
+    pub how: HowOptions,
+    /// Also read this counter, such as process-memory; see `perftap events`
+    #[arg(long = "counter", value_name = "NAME")]
+    pub counters: Vec<String>,
+    /// How often to read the counters [default: 500ms]
+    #[arg(long, value_name = "TIME")]
+    pub counter_interval: Option<Time>,
+    /// Also log these tracepoints, or groups: process, thread, image, disk, file, pagefault, network
+    #[arg(long, value_name = "SPEC", value_delimiter = ',')]
+    pub log_events: Vec<String>,
+}
+
+impl HowOptions {
+    /// What the session is to be told.
+    pub fn how(&self) -> How {
+        let pace = self.rate.map(Pace::Rate).or(self.interval.map(Pace::Interval));
+        How {
+            mode: self.mode,
+            event: self.event.clone(),
+            pace: pace.unwrap_or_default(),
+            label: None,
+        }
+    }
+}
+
+impl TargetOptions {
+    /// These targets, after the running processes that the pids and names stand for.
+    pub fn with_processes(&self, processes: &[String]) -> Result<Vec<Target>> {
+        let mut found = Vec::new();
+        for process in processes {
+            found.extend(targets::find(process)?.into_iter().map(Target::Process));
+        }
+        let units = self.units.iter().cloned().map(Group::Unit);
+        found.extend(
+            units.chain(self.cgroups.iter().cloned().map(Group::Cgroup)).map(Target::Group),
+        );
+        found.extend(self.awaited.iter().cloned().map(Target::Awaited));
+        Ok(found)
+    }
+
+    /// Whether none is given.
+    pub fn is_empty(&self) -> bool {
+        self.units.is_empty() && self.cgroups.is_empty() && self.awaited.is_empty()
+    }
+}
+
+impl Plan {
+    /// Whether it names anything to record.
+    pub fn has_targets(&self) -> bool {
+        !(self.processes.is_empty() && self.targets.is_empty() && self.launch.command.is_empty())
+    }
+
+    /// The settings of a session that is to record `targets`.
+    pub fn settings(&self, targets: &[Target], background: bool) -> Result<Settings> {
+        let max_size = self.max_size.as_ref().map_or(DEFAULT_MAX_SIZE, Size::bytes);
+        ensure!(
+            max_size >= LEAST_MAX_SIZE,
+            "--max-size is too small for a recording; give at least 64KiB"
+        );
+        let counter_interval =
+            self.counter_interval.as_ref().map_or(DEFAULT_COUNTER_INTERVAL, Time::duration);
+        ensure!(
+            counter_interval >= LEAST_COUNTER_INTERVAL,
+            "--counter-interval must be at least 10ms"
+        );
+        let folder = |path: &PathBuf| {
+            let folder = path.canonicalize().ok().filter(|path| path.is_dir());
+            folder.with_context(|| format!("--symbol-path {} is not a folder", path.display()))
+        };
+        let uid = |name: &String| user(name).map(|user| user.uid);
+        Ok(Settings {
+            name: self.session.clone(),
+            how: self.how.how(),
+            output: self.output.clone(),
+            title: targets
+                .first()
+                .and_then(title)
+                .or(self.session.clone())
+                .unwrap_or("session".into()),
+            paused: self.how.paused,
+            duration: self.duration.as_ref().map(Time::duration),
+            max_size,
+            counters: self.counters.clone(),
+            counter_interval,
+            log_events: self.log_events.clone(),
+            symbol_paths: self.symbol_paths.iter().map(folder).collect::<Result<_>>()?,
+            allowed_users: self.allowed_users.iter().map(uid).collect::<Result<_>>()?,
+            background,
+        })
+    }
+}
+
+/// The account with this name or uid.
+pub fn user(name: &str) -> Result<User> {
+    let found = users::by_name(name).or_else(|| users::by_uid(name.parse().ok()?));
+    found.with_context(|| format!("there is no user {name}; `getent passwd` lists the accounts"))
+}
+
+fn title(target: &Target) -> Option<String> {
+    let base_name = |path: &Path| Some(path.file_name()?.to_string_lossy().into_owned());
+    match target {
+        Target::Process(pid) => {
+            Some(String::from_utf8_lossy(&perftap_collect::proc::stat(*pid)?.name).into())
+        }
+        Target::Launching { program, .. } => base_name(Path::new(program)),
+        Target::Group(Group::Cgroup(path)) => base_name(path),
+        Target::Group(Group::Unit(name)) | Target::Awaited(name) => Some(name.clone()),
+    }
+}

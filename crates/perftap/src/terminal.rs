@@ -1,0 +1,38 @@
+//! Words for the user. They go to standard error: standard output belongs to the target.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use perftap_report::render::escape::printable;
+
+/// Says one line, with any control characters in it made visible. A closed stream is no error.
+pub fn say(line: impl AsRef<str>) {
+    writeln!(io::stderr(), "{}", printable(line.as_ref())).ok();
+}
+
+/// Reports an error with its causes.
+pub fn complain(error: &anyhow::Error) {
+    format!("perftap: {error:#}").lines().for_each(say);
+}
+
+/// A path as one word of a shell command, and short if it lies under the current folder.
+pub fn shell_word(path: &Path) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    let text = path.strip_prefix(here).unwrap_or(path).to_string_lossy();
+    let text = if text.starts_with('-') { format!("./{text}") } else { text.into_owned() };
+    shlex::try_quote(&text).map_or_else(|_| text.clone(), String::from)
+}
+
+/// A size, such as `12.3 KiB`.
+pub fn size(bytes: u64) -> String {
+    match bytes {
+        0..0x400 => format!("{bytes} bytes"),
+        0x400..0x10_0000 => format!("{:.1} KiB", bytes as f64 / 1024.0),
+        _ => format!("{:.1} MiB", bytes as f64 / 1024.0 / 1024.0),
+    }
+}
+
+/// Things in a row, such as `a, b`.
+pub fn list<T: ToString>(things: &[T]) -> String {
+    things.iter().map(T::to_string).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,177 @@
+//! Recording programs that run already.
+
+use std::fs;
+use std::time::Duration;
+
+use perftap_collect::proc;
+use rustix::process::Signal;
+
+use crate::support::*;
+
+on_tiers! { all;
+    fn threads_and_children_are_followed_whenever_they_were_born(lab) {
+        let mut puppet = lab.puppet();
+        puppet.ask("worker tid");
+        puppet.ask("alpha 100");
+        let mut recorder = lab.begin_recording(&format!("-p {}", puppet.pid));
+        let used = ["worker alpha 300", "thread beta 300", "child gamma 300"].map(|job| puppet.ask(job));
+        puppet.finish();
+        recorder.finish().succeeded();
+        let profile = lab.profile("out");
+        profile.assert_time("do_jobs;do_one_job;obey;alpha", used[0]);
+        profile.assert_time("do_one_job;obey;beta", used[1]);
+        profile.assert_time("main;serve;obey;obey;gamma_", used[2]);
+        profile.assert_time("puppet", used.iter().sum());
+        profile.assert_whole();
+    }
+}
+
+on_tiers! {
+    fn several_targets_by_name_and_pid_with_an_existing_child(lab) {
+        let mut by_pid = lab.puppet();
+        by_pid.ask("fork");
+        lab.command(&format!("cp puppet {}", lab.name)).ok();
+        let mut by_name = lab.start(&format!("./{}", lab.name));
+        let mut stranger = lab.start("./puppet");
+        let mut recorder = lab.begin_recording(&format!("-p {} {}", lab.name, by_pid.pid));
+        let used = [by_pid.ask("alpha 300"), by_name.ask("beta 300"), stranger.ask("gamma 100")];
+        recorder.signal(Signal::INT);
+        recorder.finish().succeeded();
+        let profile = lab.profile("out");
+        profile.assert_time("alpha", used[0]);
+        profile.assert_time(&lab.name, used[1]);
+        assert_eq!(profile.under("gamma_"), 0);
+        assert!(!profile.is_partial() && !by_pid.has_exited() && !by_name.has_exited());
+    }
+}
+
+on_tiers! {
+    fn threads_born_during_the_attach_count_exactly_once(lab) {
+        lab.build("spawner.c -o spawner");
+        for _ in 0..6 {
+            let mut spawner = lab.start("./spawner");
+            let mut recorder = lab.begin_recording(&format!("--rate 4000 -p {}", spawner.pid));
+            let truth = spawner.finish();
+            recorder.finish().succeeded();
+            let threads = lab.rows("threads --focus ^job$");
+            assert!(truth.figures().count() >= 30);
+            for (tid, used) in truth.figures() {
+                let row = threads.iter().find(|row| row["tid"] == tid.parse::<u64>().unwrap());
+                let seen = row.map_or(0, |row| row["total"].as_u64().unwrap());
+                assert!(seen > used / 2 && seen < used * 3 / 2, "thread {tid} used {used}, and shows {seen}");
+            }
+        }
+    }
+}
+
+on_tiers! { all;
+    fn recording_outlasts_the_main_thread(lab) {
+        lab.build("puppet.c -o puppet");
+        lab.build("plugin.c -o late.so -shared -fPIC -DNAME=loaded_late");
+        for attach_first in [true, false] {
+            let mut puppet = lab.start("./puppet");
+            if !attach_first {
+                puppet.ask("retire");
+                wait_until("the main thread has gone", || proc::stat(puppet.pid).unwrap().state == b'Z');
+            }
+            let mut recorder = lab.begin_recording(&format!("-p {}", puppet.pid));
+            if attach_first {
+                puppet.ask("retire");
+            }
+            let used = ["alpha 300", "load ./late.so", "plugin 300"].map(|job| puppet.ask(job));
+            puppet.finish();
+            recorder.finish().succeeded();
+            let profile = lab.profile("out");
+            profile.assert_time("serve;obey;alpha", used[0]);
+            profile.assert_time("enter;loaded_late", used[2]);
+        }
+    }
+}
+
+on_tiers! {
+    fn thousands_of_sleepers_do_not_hide_the_busy_threads(lab) {
+        lab.build("crowd.c -o crowd");
+        let mut crowd = lab.start("./crowd 2000");
+        let line = format!("prlimit --nofile=1024:1024 ./perftap record -o out -p {}", crowd.pid);
+        let mut recorder = lab.attached(lab.as_user(&line).start());
+        let truth = crowd.finish();
+        recorder.finish().succeeded();
+        let profile = lab.profile("out");
+        for busy in ["first", "second", "late"] {
+            profile.assert_time(&format!("{busy};measured"), truth.figure(busy));
+        }
+        assert_eq!(profile.notices().contains("not covered"), lab.tier.collector == "perf", "{profile}");
+    }
+}
+
+on_tiers! { all;
+    fn a_deploy_does_not_change_the_names(lab) {
+        lab.build("puppet.c -o service -DALPHA=old_handler");
+        lab.build("plugin.c -o plugin.so -shared -fPIC -DNAME=old_plugin");
+        let mut service = lab.start("./service");
+        service.ask("load ./plugin.so");
+        lab.build("puppet.c -o new -DALPHA=new_handler");
+        fs::rename(lab.path("new"), lab.path("service")).unwrap();
+        fs::remove_file(lab.path("plugin.so")).unwrap();
+        lab.build("plugin.c -o plugin.so -shared -fPIC -DNAME=new_plugin");
+        let _recorder = lab.begin_recording(&format!("-p {}", service.pid));
+        let used = ["alpha 300", "plugin 300"].map(|job| service.ask(job));
+        let profile = lab.stop();
+        profile.assert_time("serve;obey;old_handler", used[0]);
+        assert_eq!(profile.mentioning("new_"), 0);
+        // Only root can still open a deleted library. Others may read its unwind table from memory.
+        if !lab.tier.is_plain_user {
+            profile.assert_time("obey;enter;old_plugin", used[1]);
+        } else if proc::setting("kernel/yama/ptrace_scope").unwrap_or(0) == 0 {
+            profile.assert_time("main;serve;obey", used.iter().sum());
+        }
+    }
+}
+
+on_tiers! { all;
+    fn a_container_has_its_own_names(lab) {
+        needs!(lab.as_user("unshare -Urm true").run().status == Some(0), "user namespaces");
+        fs::create_dir(lab.path("app")).unwrap();
+        lab.build("puppet.c -o app/service -DALPHA=outer_handler");
+        lab.build("puppet.c -o inner -DALPHA=inner_handler");
+        let script = "mount -t tmpfs none app && cp inner app/service && exec app/service";
+        let mut container = lab.as_user("unshare -Urmpf --kill-child sh -c").arg(script).start().ready();
+        let mut recorder = lab.begin_recording(&format!("-p {}", proc::children(container.pid)[0]));
+        let used = container.ask("alpha 300") + container.ask("child alpha 200");
+        container.finish();
+        recorder.finish().succeeded();
+        let profile = lab.profile("out");
+        profile.assert_time("obey;inner_handler", used);
+        profile.assert_whole();
+    }
+}
+
+on_tiers! {
+    fn killing_perftap_at_any_moment_leaves_the_target_alone(lab) {
+        lab.build("heartbeat.c -o heartbeat");
+        let mut target = lab.start("./heartbeat");
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..25 {
+            let mut recorder = lab.perftap(&format!("record -o /dev/null -p {}", target.pid)).start();
+            std::thread::sleep(Duration::from_millis(random.u64(0..200)));
+            recorder.signal(Signal::KILL);
+            assert_eq!(recorder.finish().signal, Some(9));
+            assert!(b"RSD".contains(&proc::stat(target.pid).unwrap().state));
+        }
+        let truth = target.finish().succeeded();
+        assert_eq!((truth.figure("interruptions"), truth.figure("signals")), (0, 0));
+        assert!(truth.figure("beats") > 100);
+    }
+}
+
+on_tiers! {
+    fn a_stopped_target_stays_stopped(lab) {
+        let puppet = lab.puppet();
+        puppet.signal(Signal::STOP);
+        let is_stopped = || proc::stat(puppet.pid).unwrap().state == b'T';
+        wait_until("it has stopped", is_stopped);
+        let (profile, _) = lab.record(&format!("-d 100ms -p {}", puppet.pid));
+        assert!(is_stopped());
+        assert_eq!((profile.total(), profile.is_partial()), (0, false));
+    }
+}

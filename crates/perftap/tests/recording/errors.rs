@@ -1,0 +1,77 @@
+//! Each error names its cause and its remedy, and leaves nothing behind.
+
+use crate::support::*;
+
+on_tiers! { perf;
+    fn no_such_process(lab) {
+        lab.perftap("record -o out -p 99999999").fails(&["99999999"]);
+        lab.perftap(&format!("record -o out -p {}", lab.name)).fails(&[&lab.name, "perftap ps"]);
+        lab.perftap("record -o out").fails(&["nothing to record"]);
+        assert!(!lab.path("out").exists());
+    }
+}
+
+on_tiers! { perf;
+    fn an_ambiguous_name_lists_its_matches(lab) {
+        lab.build(&format!("puppet.c -o {}", lab.name));
+        let twins = [(); 2].map(|()| lab.start(&format!("./{}", lab.name)));
+        let pids = twins.each_ref().map(|twin| twin.pid.to_string());
+        lab.perftap(&format!("record -o out -p {}", lab.name)).fails(&[&pids[0], &pids[1]]);
+    }
+}
+
+on_tiers! { plain_user;
+    fn another_users_process(lab) {
+        needs!(root);
+        lab.build("puppet.c -o puppet");
+        let foreign = lab.command("./puppet").start().ready();
+        lab.perftap(&format!("record -o out -p {}", foreign.pid)).fails(&["another user", "CAP_SYS_PTRACE", "sudo"]);
+        assert!(!lab.path("out").exists());
+    }
+}
+
+on_tiers! { plain_user;
+    fn events_denied_by_a_filter(lab) {
+        lab.build("deny_events.c -o deny");
+        let finished = lab.as_user("./deny ./perftap record -o out -- echo started").fails(&["seccomp", "PERFMON"]);
+        assert!(finished.stdout.is_empty() && !lab.path("out").exists());
+    }
+}
+
+on_tiers! { plain_user;
+    fn an_unwritable_output_fails_before_the_program_starts(lab) {
+        for output in ["/proc/out", "missing/out", "."] {
+            let finished = lab.perftap(&format!("record -o {output} -- echo started")).fails(&["cannot write", "-o"]);
+            assert_eq!(finished.stdout, "");
+        }
+    }
+}
+
+on_tiers! { perf;
+    fn a_command_that_cannot_run_gives_the_shells_status(lab) {
+        assert_eq!(lab.perftap("record -- no-such-command").fails(&["no-such-command", "not found"]).status, Some(127));
+        assert_eq!(lab.perftap("record -- /etc/passwd").fails(&["/etc/passwd"]).status, Some(126));
+    }
+}
+
+on_tiers! { perf;
+    fn bad_options(lab) {
+        for (options, word) in [
+            ("-d 0", "above zero"),
+            ("-d soon", "such as 10s"),
+            ("--rate 0", "rate"),
+            ("--rate 10 --interval 10", "cannot be used with"),
+            ("--event page-faults --rate 10", "--interval"),
+            ("--event page-falts", "page-faults"),
+            ("--mode guess", "sample"),
+            ("--max-size 1k", "at least"),
+            ("--as no-such-user", "no-such-user"),
+            ("--counter no-such-counter", "no-such-counter"),
+            ("--symbol-path missing", "missing"),
+            ("--session a/b", "cannot name a session"),
+        ] {
+            assert_eq!(lab.perftap(&format!("record -o out {options} -- echo started")).fails(&[word]).stdout, "");
+            assert!(!lab.path("out").exists());
+        }
+    }
+}

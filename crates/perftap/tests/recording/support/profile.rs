@@ -1,0 +1,115 @@
+//! A recording as its readers show it, and how it is held against the truth.
+
+use serde_json::Value;
+
+use super::{Finished, MS};
+
+pub struct Profile {
+    /// Each begins with its process.
+    stacks: Vec<(Vec<String>, u64)>,
+    pub summary: Value,
+}
+
+impl Profile {
+    pub(super) fn new(folded: &str, summary: Value) -> Self {
+        let stack = |line: &str| {
+            let (frames, weight) = line.rsplit_once(' ').unwrap();
+            (frames.split(';').map(String::from).collect(), weight.parse().unwrap())
+        };
+        let profile = Self { stacks: folded.lines().map(stack).collect(), summary };
+        assert_eq!(profile.summary["total"], profile.total());
+        profile
+    }
+
+    pub fn total(&self) -> u64 {
+        self.weight(|_| true)
+    }
+
+    pub fn weight(&self, is_meant: impl Fn(&[String]) -> bool) -> u64 {
+        self.stacks.iter().filter(|(frames, _)| is_meant(frames)).map(|(_, weight)| weight).sum()
+    }
+
+    /// The weight of the stacks that hold these frames, written `a;b`, one directly beneath the other.
+    pub fn under(&self, path: &str) -> u64 {
+        let path: Vec<&str> = path.split(';').collect();
+        self.weight(|frames| frames.windows(path.len()).any(|window| window == path))
+    }
+
+    /// The weight of the stacks with a frame that has this in its name.
+    pub fn mentioning(&self, part: &str) -> u64 {
+        self.weight(|frames| frames.iter().any(|frame| frame.contains(part)))
+    }
+
+    pub fn quality(&self, figure: &str) -> u64 {
+        self.summary["quality"][figure].as_u64().unwrap()
+    }
+
+    pub fn is_partial(&self) -> bool {
+        self.summary["quality"]["partial"].as_bool().unwrap()
+    }
+
+    pub fn notices(&self) -> String {
+        self.summary["quality"]["notices"].to_string()
+    }
+
+    /// At least 99% of the stacks reach their root, and no sample is lost.
+    #[track_caller]
+    pub fn assert_whole(&self) {
+        assert!(self.under("[truncated]") * 100 <= self.quality("sampled"), "{self}");
+        assert_eq!((self.quality("lost"), self.is_partial()), (0, false), "{self}");
+    }
+
+    /// Each function that the workload has told of has its share of their sum, within 3 points.
+    #[track_caller]
+    pub fn assert_split(&self, truth: &Finished, functions: &[&str]) {
+        let all: u64 = functions.iter().map(|function| truth.figure(function)).sum();
+        for function in functions {
+            let (seen, truth) = (self.under(function), truth.figure(function));
+            assert!(
+                shares_agree((seen, self.total()), (truth, all)),
+                "{function}: {truth} of {all} in\n{self}"
+            );
+        }
+    }
+
+    /// The stacks with this path hold the CPU time that the workload measured.
+    #[track_caller]
+    pub fn assert_time(&self, path: &str, truth: u64) {
+        let seen = self.under(path);
+        assert!(
+            seen.abs_diff(truth) <= truth / 12 + 10 * MS,
+            "{path}: {seen}, not {truth}, in\n{self}"
+        );
+    }
+}
+
+impl std::fmt::Display for Profile {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let mut stacks: Vec<_> = self.stacks.iter().collect();
+        stacks.sort_by_key(|(_, weight)| std::cmp::Reverse(*weight));
+        for (frames, weight) in stacks.iter().take(20) {
+            let mut frames = frames.clone();
+            frames.dedup();
+            writeln!(out, "{weight:>12} {}", frames.join(";"))?;
+        }
+        write!(out, "{:>12} in all; {}", self.total(), self.summary["quality"])
+    }
+}
+
+fn shares_agree((seen, of): (u64, u64), (truth, all): (u64, u64)) -> bool {
+    (seen as f64 / of as f64 - truth as f64 / all as f64).abs() <= 0.03
+}
+
+/// Two parts of two wholes are within 3 points.
+#[track_caller]
+pub fn assert_share(seen: (u64, u64), truth: (u64, u64), profile: &Profile) {
+    assert!(shares_agree(seen, truth), "{seen:?} is not the share {truth:?} in\n{profile}");
+}
+
+#[track_caller]
+pub fn assert_near(seen: u64, truth: u64, percent: u64, profile: &Profile) {
+    assert!(
+        seen.abs_diff(truth) * 100 <= truth * percent,
+        "{seen} is not within {percent}% of {truth} in\n{profile}"
+    );
+}
