@@ -237,7 +237,7 @@ impl Inherited {
     }
 }
 
-fn descriptors_left() -> u64 {
+pub(super) fn descriptors_left() -> u64 {
     // Since Linux 6.2 the folder's size is the number of its entries, which saves listing them.
     const FOLDER: &str = "/proc/self/fd";
     let counted = || std::fs::read_dir(FOLDER).map_or(0, |entries| entries.count() as u64);

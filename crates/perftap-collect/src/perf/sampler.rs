@@ -6,10 +6,11 @@ use std::path::Path;
 use anyhow::Result;
 use perftap_binary::Image;
 use perftap_stacks::{Callers, Event, EventKind, RawSample};
-use perftap_sys::clock;
+use perftap_sys::{clock, perf};
+use rustc_hash::FxHashMap;
 
 use super::attrs;
-use super::inherited::{FamilyId, Inherited, Wish};
+use super::inherited::{FamilyId, Inherited, Wish, descriptors_left};
 use super::records::{Body, Entry};
 use super::rings::Rings;
 use super::tally::{CycleClock, Reading, Tally};
@@ -29,6 +30,8 @@ pub struct Sampler {
     event: SamplingEvent,
     wishes: Vec<Wish>,
     inherited: Inherited,
+    /// For each thread that has started another, its pid and its anchor; see `keep_period_of`.
+    anchors: FxHashMap<u32, (u32, Option<perf::Event>)>,
     tally: Tally,
     /// One for each type of core, when the event is cycles.
     cycle_clocks: Vec<CycleClock>,
@@ -58,6 +61,7 @@ impl Sampler {
         Ok(Self {
             inherited: Inherited::new(rings, attrs::tracking(true)),
             cycle_clocks: (0..cycle_sources).map(|_| CycleClock::new(event.nominal_hz)).collect(),
+            anchors: FxHashMap::default(),
             tally: Tally::default(),
             last_audit: None,
             audited_until: clock::now(),
@@ -98,6 +102,18 @@ impl Sampler {
         self.tally.retain(|id| self.inherited.families.contains_key(id));
     }
 
+    /// When the kernel switches between threads with identical events, it swaps the events to save
+    /// time. A short-lived thread then takes its parent's half-run period to the grave, and the parent
+    /// loses most of its samples. One idle event that is not inherited makes the two differ.
+    fn keep_period_of(&mut self, pid: u32, tid: u32) {
+        let anchor = || {
+            let mut attr = self.wishes.first().filter(|_| descriptors_left() > 0)?.attr;
+            attr.set_inherit(0);
+            perf::Event::open(&attr, tid as i32, -1).ok()
+        };
+        self.anchors.entry(tid).or_insert_with(|| (pid, anchor()));
+    }
+
     fn translate(&mut self, entry: Entry, files: &mut Files) -> Option<Event> {
         let (family, wish) = self.inherited.owner(&entry)?;
         let admitted = self.inherited.admit(&entry);
@@ -122,6 +138,7 @@ impl Sampler {
                 })
             }
             Body::Fork { pid: child_pid, tid: child_tid } => {
+                self.keep_period_of(pid, tid);
                 let kind = EventKind::Fork { parent_pid: pid, parent_tid: tid };
                 (pid, tid) = (child_pid, child_tid);
                 kind
@@ -131,7 +148,10 @@ impl Sampler {
                 EventKind::Named(name)
             }
             Body::Exec(name) => EventKind::Exec(name),
-            Body::Exit => EventKind::Exit,
+            Body::Exit => {
+                self.anchors.remove(&tid);
+                EventKind::Exit
+            }
             Body::Mapped(mapping) => EventKind::Mapped(files.mapping(tid, &mapping)),
             Body::Lost(_) | Body::Throttled => return None,
         };
@@ -156,6 +176,7 @@ impl Collector for Sampler {
     }
 
     fn detach(&mut self, pid: u32) {
+        self.anchors.retain(|_, (owner, _)| *owner != pid);
         self.inherited.detach(pid);
         self.inherited.prune();
     }

@@ -83,8 +83,9 @@ pub struct Progress {
 }
 
 impl Session {
-    /// Checks the settings and opens the output. Nothing is recorded until a target is attached.
-    pub fn new(settings: Settings) -> Result<Self> {
+    /// Checks the settings, opens the output and takes over the signals that ask perftap to stop.
+    /// Nothing is recorded until a target is attached.
+    pub fn new(settings: Settings) -> Result<(Self, Signals)> {
         // Each thread of a target takes descriptors for each CPU.
         let limit = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
@@ -93,11 +94,14 @@ impl Session {
         let fallback_name = if settings.background { "default" } else { "record" };
         let name = settings.name.as_deref().or(settings.background.then_some(fallback_name));
         let server = Server::bind(name, fallback_name, settings.allowed_users.clone())?;
-        let sources = sources::Sources::new(&settings)?;
+
         let output = match &settings.output {
             Some(path) => Output::at(path)?,
             None => Output::with_new_name(&settings.title)?,
         };
+        // Not sooner, since opening a pipe can block; not later, since new threads must inherit the mask.
+        let signals = Signals::take_over()?;
+        let sources = sources::Sources::new(&settings)?;
         let (kernel, search) = (snapshot::kernel(), Search::new(settings.symbol_paths.clone()));
         let now = clock::now();
         let mut session = Self {
@@ -133,7 +137,7 @@ impl Session {
             session.output.commit()?;
             session.recorder.flush()?;
         }
-        Ok(session)
+        Ok((session, signals))
     }
 
     /// What commands call this session.

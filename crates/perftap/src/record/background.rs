@@ -76,10 +76,9 @@ fn serve(settings: Settings, mut starter: PipeWriter) -> i32 {
 
 /// Opens the session, then lets go of the starter's streams and folder, which must be free to close.
 fn leave_the_login(settings: Settings) -> Result<(Session, Signals)> {
-    let session = Session::new(settings)?;
-    let signals = Signals::take_over()?;
+    let started = Session::new(settings)?;
     let nothing = File::options().read(true).write(true).open("/dev/null")?;
     dup2_stdin(&nothing).and(dup2_stdout(&nothing)).and(dup2_stderr(&nothing))?;
     std::env::set_current_dir("/")?;
-    Ok((session, signals))
+    Ok(started)
 }

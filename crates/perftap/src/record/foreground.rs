@@ -38,9 +38,8 @@ impl Record {
         let mut targets = plan.targets.with_processes(&plan.processes)?;
         let launch = Launch::prepare(&plan.launch)?;
         targets.splice(0..0, launch.as_ref().map(Launch::target));
-        let mut session = Session::new(plan.settings(&targets, false)?)?;
-        // Until here a signal may simply kill us: opening a pipe as the output can block.
-        let signals = Signals::take_over()?;
+        let (mut session, signals) = Session::new(plan.settings(&targets, false)?)?;
+
         session.attach(How::default(), false, targets)?;
         let child = launch.as_ref().map(Launch::pid);
         launch.map(Launch::release).transpose()?;
