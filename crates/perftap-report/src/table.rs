@@ -73,6 +73,8 @@ pub enum Layout {
     Plain,
     /// As a function's name: shortened, and indented in a tree.
     Function,
+    /// As a line of code, whose start matters most.
+    Code,
     /// As a path, by its last part.
     Path,
     /// Not at all: it is for programs.

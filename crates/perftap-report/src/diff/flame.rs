@@ -14,16 +14,17 @@ const LEGEND: &str = "A frame's width is its cost in both runs together. Red cos
 
 impl Comparison<'_, '_> {
     /// Writes one flame graph of both recordings, so that paths which came or went are both seen.
-    pub fn svg(&self, out: &mut impl Write) -> io::Result<()> {
+    /// Paths below `min_percent` of both together are not drawn.
+    pub fn svg(&self, min_percent: f64, out: &mut impl Write) -> io::Result<()> {
         let (both, base) = self.united();
         let (total, unit) = (both.total[ROOT as usize], self.sides[0].metric.unit());
-        let least = (total as f64 * NARROWEST_PERCENT / 100.0) as u64;
+        let least = (total as f64 * min_percent.max(NARROWEST_PERCENT) / 100.0) as u64;
         let branches = both.branches(least, |node| self.matching.name(both.label(node)));
         let blocks = branches.iter().filter_map(|branch| {
             let before = base[branch.node? as usize];
             let costs = [before, branch.cost.total - before];
             let strength = difference(costs).abs() as f64 / costs[0].max(costs[1]) as f64;
-            let pale = (215.0 - 130.0 * strength) as u8;
+            let pale = (215.0 - 100.0 * strength) as u8;
             let color = match self.noise.explains_cost(costs) {
                 true => [225, 225, 225],
                 false if costs[1] > costs[0] => [255, pale, pale],

@@ -15,14 +15,7 @@ pub(super) struct Noise {
 
 impl Noise {
     pub(super) fn new(sides: [&Selection; 2]) -> Self {
-        let weight = |side: &Selection| {
-            let mut sampled = 0;
-            side.for_each_charge(|charge| {
-                sampled += if charge.sampled { charge.weight } else { 0 }
-            });
-            sampled as f64 / side.samples.max(1) as f64
-        };
-        let weights = sides.map(weight);
+        let weights = sides.map(Selection::mean_weight);
         // A side without samples is taken to have been sampled as the other was.
         let weights = weights.map(|it| if it > 0.0 { it } else { weights[0].max(weights[1]) });
         Self { totals: sides.map(|side| side.total as f64), weights }

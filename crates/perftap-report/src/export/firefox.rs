@@ -74,7 +74,7 @@ fn meta(selection: &Selection) -> Value {
         "preprocessedProfileVersion": PROCESSED_VERSION,
         "product": printable(head.programs.first().map_or("perftap", |name| name)),
         "importedFrom": "perftap",
-        "interval": if is_timed { milliseconds((head.total / head.samples).max(1)) } else { 1.0 },
+        "interval": if is_timed { milliseconds((selection.mean_weight() as u64).max(1)) } else { 1.0 },
         "startTime": milliseconds(origin.unix_time),
         "profilingStartTime": milliseconds(head.from_ns),
         "profilingEndTime": milliseconds(head.from_ns + head.duration_ns),
@@ -188,8 +188,7 @@ fn thread(selection: &Selection, id: ThreadId) -> Value {
         "processName": printable(&process.name),
         "processType": "default",
         "pid": process.pid.to_string(),
-        // The profiler wants a tid only once, and an exec or a gap would repeat one.
-        "tid": format!("{}.{}", thread.tid, id.0),
+        "tid": thread.tid,
         "isMainThread": thread.tid == process.pid,
         "processStartupTime": milliseconds(process.start),
         "processShutdownTime": process.end.map(milliseconds),

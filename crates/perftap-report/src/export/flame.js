@@ -26,7 +26,9 @@ function enliven(total, margin, fullWidth, characterWidth) {
       box.setAttribute("x", x);
       box.setAttribute("width", width);
       text.setAttribute("x", x + 3);
-      text.textContent = room >= label.length ? label : room < 3 ? "" : label.slice(0, room - 1) + "…";
+      let name = label;
+      while (name.length > room && name.includes("::")) name = name.slice(name.indexOf("::") + 2);
+      text.textContent = room >= name.length ? name : room < 3 ? "" : name.slice(0, room - 1) + "…";
     }
   }
 

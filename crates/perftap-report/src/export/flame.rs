@@ -104,11 +104,16 @@ pub(crate) fn draw(
     writeln!(out, "<script><![CDATA[\n{script}{call}\n]]></script>\n</svg>")
 }
 
-/// As much of a name as fits a width.
-fn label(name: &str, width: f64) -> String {
-    match ((width - 4.0) / CHARACTER_WIDTH) as usize {
-        room if room >= name.chars().count() => name.into(),
+/// As much of a name as fits a width; its outer scopes go first. `flame.js` does the same on a zoom.
+fn label(mut name: &str, width: f64) -> String {
+    let room = ((width - 4.0) / CHARACTER_WIDTH) as usize;
+    let fits = |name: &str| name.chars().nth(room).is_none();
+    while let Some((_, rest)) = name.split_once("::").filter(|_| !fits(name)) {
+        name = rest;
+    }
+    match room {
+        _ if fits(name) => name.into(),
         0..3 => String::new(),
-        room => name.chars().take(room - 1).chain(['…']).collect(),
+        _ => name.chars().take(room - 1).chain(['…']).collect(),
     }
 }

@@ -1,7 +1,7 @@
 //! Perfetto's protocol buffer.
 //!
 //! A sample is an instant event with a call stack and a weight. Perfetto's own kind of sample has no
-//! weight, and so could not hold a gap.
+//! weight, and ours differ.
 
 use std::io::{self, Write};
 
@@ -173,7 +173,7 @@ impl<W: Write> TraceWriter<'_, '_, W> {
             self.packet(TracePacket { interned_data, sequence_flags, ..Default::default() })?;
         }
         let mut written = Ok(());
-        selection.for_each_charge(|charge| {
+        selection.for_each_point(|charge| {
             let event = TrackEvent {
                 r#type: TYPE_INSTANT,
                 name_iid: iid(selection.site(charge.node).function),

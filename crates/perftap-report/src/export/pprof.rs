@@ -127,7 +127,7 @@ impl Builder<'_> {
         Profile {
             sample_type: vec![value_type.clone()],
             period_type: Some(value_type),
-            period: head.total / head.samples.max(1),
+            period: selection.mean_weight() as u64,
             mapping,
             comment: comments.map(|comment| strings.index(&comment)).collect(),
             time_nanos: if origin == 0 { 0 } else { origin.saturating_add(head.from_ns) },

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use perftap_format::{End, Ending, Nanos, OpenError, Reader, Record, StackNode, Task};
+use perftap_format::{End, Ending, Nanos, OpenError, Reader, Record, StackId, StackNode, Task};
 
 use super::merge::Definitions;
 use super::{Code, Process, Profile, Samples, Stacks, Thread};
@@ -43,7 +43,7 @@ impl Profile {
             readings: vec![],
             event_types: vec![],
             events: vec![],
-            stacks: Stacks::new(&[], &[]),
+            stacks: Stacks::new(&[], &[], &[]),
             samples: Samples::default(),
             gaps: vec![],
             cpu_times: vec![],
@@ -85,7 +85,9 @@ impl Loader {
             }
             Record::Counter(counter) => profile.counters.push(counter),
             Record::EventType(kind) => profile.event_types.push(kind),
-            Record::Samples(rows) => profile.samples.extend(&rows),
+            Record::Samples(rows) => {
+                profile.samples.extend(&rows, StackId::FIRST.index() + self.stacks.len())
+            }
             Record::Gap(gap) => profile.gaps.push(gap),
             Record::CpuTime(time) => profile.cpu_times.push(time),
             Record::Rename(rename) => match rename.task {
@@ -110,7 +112,8 @@ impl Loader {
     fn finish(self, ending: Option<Ending>) -> Profile {
         let mut profile = self.profile;
         let (code, frame_sites) = self.code.merge();
-        (profile.code, profile.stacks) = (code, Stacks::new(&self.stacks, &frame_sites));
+        (profile.code, profile.stacks) =
+            (code, Stacks::new(&self.stacks, &frame_sites, &profile.samples.tips));
         profile.partial = match (self.end, ending) {
             (Some(End { cut_short: Some(reason), .. }), _) => Some(reason),
             (_, Some(Ending::Damaged)) => Some("the rest of the file is damaged".into()),

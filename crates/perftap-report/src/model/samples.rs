@@ -6,31 +6,46 @@ use perftap_format::{Nanos, Sample, StackId, ThreadId};
 #[derive(Default)]
 pub(crate) struct Samples {
     batches: Vec<Batch>,
+    /// The stacks that samples end in. Most stacks are only callers, so sums that are indexed by
+    /// these fit the processor's cache.
+    pub(super) tips: Vec<StackId>,
+    /// For each stack, its index among the tips plus one; 0 if it is none.
+    tip_of: Vec<u32>,
 }
 
 struct Batch {
-    points: Vec<(Nanos, ThreadId, StackId)>,
+    /// Each sample's time, thread and tip.
+    points: Vec<(Nanos, ThreadId, u32)>,
     /// One for each point, or a single one that they all share.
     weights: Vec<u64>,
 }
 
 impl Samples {
-    pub(crate) fn extend(&mut self, samples: &[Sample]) {
+    /// Adds samples, given how many stacks are defined by now.
+    pub(super) fn extend(&mut self, samples: &[Sample], stacks: usize) {
         let Some(first) = samples.first() else { return };
         let weights = match samples.iter().all(|sample| sample.weight == first.weight) {
             true => vec![first.weight],
             false => samples.iter().map(|sample| sample.weight).collect(),
         };
-        let points = samples.iter().map(|it| (it.time, it.thread, it.stack)).collect();
-        self.batches.push(Batch { points, weights });
+        self.tip_of.resize(stacks, 0);
+        let point = |sample: &Sample| {
+            let tip = &mut self.tip_of[sample.stack.0 as usize];
+            if *tip == 0 {
+                self.tips.push(sample.stack);
+                *tip = self.tips.len() as u32;
+            }
+            (sample.time, sample.thread, *tip - 1)
+        };
+        self.batches.push(Batch { points: samples.iter().map(point).collect(), weights });
     }
 
-    /// Calls `visit` with each sample's time, thread, stack and weight.
-    pub(crate) fn for_each(&self, mut visit: impl FnMut(Nanos, ThreadId, StackId, u64)) {
+    /// Calls `visit` with each sample's time, thread, tip and weight.
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(Nanos, ThreadId, u32, u64)) {
         for batch in &self.batches {
             let last = batch.weights.len() - 1;
-            for (index, &(time, thread, stack)) in batch.points.iter().enumerate() {
-                visit(time, thread, stack, batch.weights[index.min(last)]);
+            for (index, &(time, thread, tip)) in batch.points.iter().enumerate() {
+                visit(time, thread, tip, batch.weights[index.min(last)]);
             }
         }
     }

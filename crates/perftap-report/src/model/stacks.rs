@@ -19,13 +19,13 @@ pub(crate) struct Link {
 
 pub(crate) struct Stacks {
     pub(crate) links: Vec<Link>,
-    /// The innermost node of each stack.
-    pub(crate) leaves: Vec<u32>,
+    /// The nodes that cost can end at: those of the samples' tips, then that of each entry.
+    pub(crate) tips: Vec<u32>,
 }
 
 impl Stacks {
     /// `frame_sites` holds the sites of each frame, the outermost first.
-    pub(super) fn new(nodes: &[StackNode], frame_sites: &[Range<u32>]) -> Self {
+    pub(super) fn new(nodes: &[StackNode], frame_sites: &[Range<u32>], tips: &[StackId]) -> Self {
         let mut links = vec![Link::default()];
         links.extend(Entry::ALL.map(|entry| Link { parent: ROOT, label: entry.site() }));
         let mut leaves = Vec::with_capacity(nodes.len() + 2);
@@ -40,18 +40,20 @@ impl Stacks {
         }
         // Cost needs a row to stand in, so a sample without a single frame gets one.
         leaves[StackId::WHOLE.index()] = Self::node_of(Entry::NoStack);
-        Self { links, leaves }
+        let tips = tips.iter().map(|stack| leaves[stack.index()]);
+        Self { links, tips: tips.chain(Entry::ALL.map(Self::node_of)).collect() }
     }
 
-    /// The node that stands for the cost of a gap.
-    pub(crate) fn node_of_gap(cause: GapCause) -> u32 {
-        Self::node_of(match cause {
+    /// The tip that stands for the cost of a gap.
+    pub(crate) fn tip_of_gap(&self, cause: GapCause) -> u32 {
+        let entry = match cause {
             GapCause::Lost => Entry::Lost,
             GapCause::Throttled => Entry::Throttled,
             GapCause::Kernel => Entry::KernelUnsampled,
             GapCause::Multiplexed => Entry::Multiplexed,
             GapCause::Unsampled => Entry::Unsampled,
-        })
+        };
+        (self.tips.len() - Entry::ALL.len()) as u32 + entry.site()
     }
 
     pub(crate) fn node_of(entry: Entry) -> u32 {

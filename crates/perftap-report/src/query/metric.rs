@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use perftap_format::{Nanos, ThreadId, Weight};
 
 use super::scope::Scope;
-use crate::model::{Profile, Stacks};
+use crate::model::Profile;
 
 /// What the costs in a view measure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,8 +31,10 @@ pub enum Unit {
 #[derive(Clone, Copy)]
 pub(crate) struct Charge {
     pub(crate) time: Nanos,
+    /// The time that it is spread over; 0 for a sample.
+    pub(crate) length: Nanos,
     pub(crate) thread: ThreadId,
-    /// The stack's innermost node.
+    /// The stack: a tip of the profile's as a metric gives it, and a node once a selection has it.
     pub(crate) node: u32,
     pub(crate) weight: u64,
     /// Whether it is a sample, and not a gap.
@@ -88,11 +90,10 @@ impl Metric {
 
     /// Visits all cost within the scope, on the profile's own stacks.
     pub(super) fn charges(self, profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
-        let leaves = &profile.stacks.leaves;
-        profile.samples.for_each(|time, thread, stack, weight| {
+        profile.samples.for_each(|time, thread, node, weight| {
             if scope.has_time(time) && scope.has_thread(thread) {
                 let weight = if self == Self::Samples { 1 } else { weight };
-                visit(Charge { time, thread, node: leaves[stack.index()], weight, sampled: true });
+                visit(Charge { time, thread, node, length: 0, weight, sampled: true });
             }
         });
         if self == Self::Samples {
@@ -101,8 +102,10 @@ impl Metric {
         for gap in profile.gaps.iter().filter(|gap| scope.has_thread(gap.thread)) {
             let weight = scope.clip(gap.start, gap.end, gap.weight);
             if weight > 0 {
-                let (time, node) = (gap.start.max(scope.from), Stacks::node_of_gap(gap.cause));
-                visit(Charge { time, thread: gap.thread, node, weight, sampled: false });
+                let (time, node) =
+                    (gap.start.max(scope.from), profile.stacks.tip_of_gap(gap.cause));
+                let length = gap.end.min(scope.to) - time;
+                visit(Charge { time, length, thread: gap.thread, node, weight, sampled: false });
             }
         }
     }

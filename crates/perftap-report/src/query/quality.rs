@@ -1,6 +1,7 @@
 //! How far the numbers can be trusted.
 
-use perftap_format::{Found, Nanos};
+use perftap_format::{Found, Nanos, ThreadId};
+use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use super::scope::Scope;
@@ -80,6 +81,7 @@ impl Quality {
             }
         }
         quality.sampled = quality.total - quality.gaps().iter().map(|gap| gap.0).sum::<u64>();
+        quality.notices.extend(of_unknown_threads(profile, scope));
         if metric == Metric::Samples && !profile.gaps.is_empty() {
             quality.notices.extend(uncounted(profile, scope));
         }
@@ -92,7 +94,7 @@ impl Quality {
             (self.throttled, "throttled"),
             (self.kernel_unsampled, "in the kernel"),
             (self.multiplexed, "while the counter was shared"),
-            (self.unsampled, "too brief to sample"),
+            (self.unsampled, "mostly in short-lived threads"),
         ]
     }
 
@@ -141,4 +143,18 @@ fn uncounted(profile: &Profile, scope: &Scope) -> Option<String> {
     (gaps > 0).then(|| {
         format!("No samples were taken of {share} of the {noun}; these counts leave it out.")
     })
+}
+
+/// A filter on threads drops the gaps that are known only by process, though some may be theirs.
+fn of_unknown_threads(profile: &Profile, scope: &Scope) -> Option<String> {
+    let chosen = (0..).map(ThreadId).zip(&profile.threads).filter(|(id, _)| scope.has_thread(*id));
+    let processes: FxHashSet<_> = chosen.map(|(_, thread)| thread.process).collect();
+    let dropped = profile.gaps.iter().filter(|gap| {
+        let thread = &profile.threads[gap.thread.index()];
+        thread.tid == 0 && !scope.has_thread(gap.thread) && processes.contains(&thread.process)
+    });
+    let cost: u64 = dropped.map(|gap| scope.clip(gap.start, gap.end, gap.weight)).sum();
+    let metric = Metric::available(profile)[0];
+    let (amount, noun) = (units::cost(cost, metric.unit()), metric.noun());
+    (cost > 0).then(|| format!("Not shown, since its thread is unknown: {amount} of the process's {noun}, without samples."))
 }

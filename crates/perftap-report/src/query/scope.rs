@@ -45,6 +45,7 @@ impl Scope {
         Ok(Self { from, to, whole_processes: filter.threads.is_empty(), processes, threads })
     }
 
+    #[inline]
     pub(crate) fn has_time(&self, time: Nanos) -> bool {
         self.from <= time && time < self.to
     }
@@ -58,8 +59,9 @@ impl Scope {
         self.processes[process.index()]
     }
 
+    #[inline]
     pub(crate) fn has_thread(&self, thread: ThreadId) -> bool {
-        self.threads[thread.index()]
+        self.threads[thread.0 as usize]
     }
 
     /// The scope's part of a weight that is spread over a period. Adjacent parts add up exactly.

@@ -11,8 +11,11 @@ use super::scope::Scope;
 use super::{Filter, Metric, Quality, Tree};
 use crate::model::{Code, Entry, Link, Profile, ROOT, Site};
 
-/// The place of a node whose cost is left out.
+/// The place of a tip whose cost is left out.
 const DROPPED: u32 = u32::MAX;
+
+/// Gaps are cut into no more pieces than this, however few the samples.
+const MOST_PIECES: f64 = 1e6;
 
 /// What every view and export is made from.
 pub struct Selection<'p> {
@@ -31,7 +34,9 @@ pub struct Selection<'p> {
     pub(crate) stacks: Tree<'p>,
     /// The cost and the number of samples of each thread.
     pub(crate) by_thread: Vec<(u64, u64)>,
-    /// The node of `stacks` that takes the cost of each node of the profile's.
+    /// The cost of its samples, without the gaps.
+    sampled: u64,
+    /// The node of `stacks` that takes the cost of each tip of the profile's.
     places: Vec<u32>,
 }
 
@@ -40,19 +45,26 @@ impl<'p> Selection<'p> {
     pub fn new(profile: &'p Profile, metric: Metric, filter: &Filter) -> Result<Self> {
         let scope = Scope::new(profile, filter)?;
         let kept = filter.kept_nodes(profile)?;
-        let mut own = vec![0; kept.len()];
+        let tips = &profile.stacks.tips;
+        // For each tip: whether it is kept, and its cost.
+        let mut sums: Vec<_> = tips.iter().map(|&node| (kept[node as usize], 0)).collect();
         let mut by_thread = vec![(0, 0); profile.threads.len()];
+        let mut sampled = 0;
         metric.charges(profile, &scope, |charge| {
-            own[charge.node as usize] += charge.weight;
-            if kept[charge.node as usize] {
-                let (cost, samples) = &mut by_thread[charge.thread.index()];
+            let (kept, sum) = &mut sums[charge.node as usize];
+            *sum += charge.weight;
+            if *kept {
+                let (cost, samples) = &mut by_thread[charge.thread.0 as usize];
                 *cost += charge.weight;
                 *samples += u64::from(charge.sampled);
+                sampled += charge.weight * u64::from(charge.sampled);
             }
         });
+        let mut own = vec![0; kept.len()];
+        tips.iter().zip(sums).for_each(|(&node, (_, sum))| own[node as usize] += sum);
         let quality = Quality::measure(profile, metric, &scope, &own);
-        let place = |(node, &kept): (u32, &bool)| if kept { node } else { DROPPED };
-        let places = (0..).zip(&kept).map(place).collect();
+        let places =
+            tips.iter().map(|&node| if kept[node as usize] { node } else { DROPPED }).collect();
         own.iter_mut().zip(kept).filter(|(_, kept)| !kept).for_each(|(cost, _)| *cost = 0);
         let mut selection = Self {
             profile,
@@ -63,6 +75,7 @@ impl<'p> Selection<'p> {
             scope,
             stacks: Tree::new(Cow::Borrowed(&profile.stacks.links), own),
             by_thread,
+            sampled,
             places,
         };
         if let Some(my_code) = filter.my_code {
@@ -129,10 +142,42 @@ impl<'p> Selection<'p> {
         });
     }
 
+    /// Like [`for_each_charge`](Self::for_each_charge), with each gap spread over its time in pieces
+    /// the size of a sample. Timelines then draw it where it was, and a tool that counts samples
+    /// instead of weighing them still gives it its share.
+    pub(crate) fn for_each_point(&self, mut visit: impl FnMut(Charge)) {
+        let size = self.mean_weight().max(self.total as f64 / MOST_PIECES);
+        self.for_each_charge(|charge| {
+            if charge.sampled {
+                return visit(charge);
+            }
+            let pieces = if self.samples == 0 {
+                1
+            } else {
+                (charge.weight as f64 / size).round().max(1.0) as u128
+            };
+            let before = |whole: u64, piece| (u128::from(whole) * piece / pieces) as u64;
+            for piece in 0..pieces {
+                let weight = before(charge.weight, piece + 1) - before(charge.weight, piece);
+                visit(Charge {
+                    time: charge.time + before(charge.length, piece),
+                    weight,
+                    length: 0,
+                    ..charge
+                });
+            }
+        });
+    }
+
+    /// The mean cost that one of its samples stands for; 0 if it has none.
+    pub(crate) fn mean_weight(&self) -> f64 {
+        self.sampled as f64 / self.samples.max(1) as f64
+    }
+
     /// The samples and gaps of each thread, in order of time.
     pub(crate) fn timelines(&self) -> Vec<Vec<Charge>> {
         let mut timelines = vec![Vec::new(); self.by_thread.len()];
-        self.for_each_charge(|charge| timelines[charge.thread.index()].push(charge));
+        self.for_each_point(|charge| timelines[charge.thread.index()].push(charge));
         timelines.iter_mut().for_each(|charges| charges.sort_by_key(|charge| charge.time));
         timelines
     }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 /// Control characters, and those that reorder text or that XML forbids.
-fn is_unsafe(character: char) -> bool {
+pub(super) fn is_unsafe(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }

@@ -2,21 +2,26 @@
 
 use std::io::{self, Write};
 
+use serde::Serialize;
 use serde_json::Value;
 
-use super::write_plain;
+use super::{escape, write_plain};
 use crate::{Cell, Report, Table};
 
 /// Writes one object: the head's fields, the advice, and an array for each table.
 pub fn json(report: &Report, out: &mut impl Write) -> io::Result<()> {
     write!(out, "{{\n  \"view\": \"{}\"", report.view)?;
-    if let Value::Object(fields) = serde_json::to_value(&report.head)? {
-        fields.iter().try_for_each(|(key, value)| write!(out, ",\n  \"{key}\": {value}"))?;
-    }
+    let Value::Object(mut fields) = serde_json::to_value(&report.head)? else {
+        return Err(io::Error::other("the head is no object"));
+    };
     if let Some(base) = &report.base {
-        write!(out, ",\n  \"base\": {}", serde_json::to_string(base)?)?;
+        fields.insert("base".into(), serde_json::to_value(base)?);
     }
-    write!(out, ",\n  \"advice\": {}", serde_json::to_string(&report.advice)?)?;
+    fields.insert("advice".into(), report.advice.clone().into());
+    for (key, value) in &fields {
+        write!(out, ",\n  \"{key}\": ")?;
+        write_value(value, out)?;
+    }
     report.tables.iter().try_for_each(|table| write_table(table, out))?;
     writeln!(out, "\n}}")
 }
@@ -32,7 +37,7 @@ fn write_table(table: &Table, out: &mut impl Write) -> io::Result<()> {
             out.write_all(opening.as_bytes())?;
             match column.cell(row) {
                 Cell::Empty => out.write_all(b"null")?,
-                Cell::Text(text) => serde_json::to_writer(&mut *out, &text)?,
+                Cell::Text(text) => write_value(&text, out)?,
                 // As a string, since many readers round numbers above 2^53.
                 Cell::Address(address) => write!(out, "\"{address:#x}\"")?,
                 cell => write_plain(&cell, out)?,
@@ -41,4 +46,27 @@ fn write_table(table: &Table, out: &mut impl Write) -> io::Result<()> {
         out.write_all(if row + 1 < table.rows { b"}," } else { b"}\n  " })?;
     }
     out.write_all(b"]")
+}
+
+fn write_value(value: &impl Serialize, out: &mut impl Write) -> io::Result<()> {
+    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(out, Printable))?)
+}
+
+/// Also escapes the control characters that JSON allows raw, since a terminal would obey them.
+struct Printable;
+
+impl serde_json::ser::Formatter for Printable {
+    fn write_string_fragment<W: ?Sized + Write>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        if text.is_ascii() {
+            return out.write_all(text.as_bytes());
+        }
+        text.chars().try_for_each(|character| match escape::is_unsafe(character) {
+            true => write!(out, "\\u{:04x}", u32::from(character)),
+            false => write!(out, "{character}"),
+        })
+    }
 }

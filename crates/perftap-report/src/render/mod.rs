@@ -2,6 +2,7 @@
 
 mod csv;
 pub mod escape;
+mod fit;
 mod json;
 mod short_names;
 mod text;

@@ -1,16 +1,50 @@
 //! Takes the noise out of C++ and Rust names.
 
+/// C++'s operators of several characters, each before any that it begins with.
+const OPERATORS: [&str; 26] = [
+    "()", "[]", "<=>", "<<=", ">>=", "->*", "<<", ">>", "<=", ">=", "==", "!=", "->", "++", "--",
+    "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "&&", "||", "\"\"",
+];
+
 /// The name without parameter lists, and with `<…>` for the arguments of templates and generics.
+/// A Rust method goes by its type, as in `Type::method`.
 pub(crate) fn short_name(name: &str) -> String {
+    let short = without_arguments(name);
+    by_type(&short).unwrap_or(short)
+}
+
+/// `<Type as Trait>::f`, `<Type>::f` and `module::<impl Trait for Type>::f`, as `Type::f`.
+fn by_type(name: &str) -> Option<String> {
+    let start = if name.starts_with('<') { 0 } else { name.find("::<impl ")? + "::".len() };
+    let end = start + closing(&name[start..], '<', '>')?;
+    let owner = name[start + 1..end - 1].trim_start_matches("impl ");
+    let owner = owner.rsplit_once(" for ").map_or(owner, |(_, kind)| kind);
+    let owner = match owner.rsplit_once(" as ") {
+        // A type parameter says less than the trait.
+        Some((kind, of_trait)) => {
+            if kind.len() == 1 {
+                of_trait
+            } else {
+                kind
+            }
+        }
+        None => owner,
+    };
+    name[end..].starts_with("::").then(|| format!("{owner}{}", &name[end..]))
+}
+
+fn without_arguments(name: &str) -> String {
     let mut short = String::new();
-    let mut rest = name;
+    let (mut rest, mut operator_end) = (name, None);
     while let Some(character) = rest.chars().next() {
         let mut length = character.len_utf8();
-        let after_word = short.ends_with(|last: char| last.is_alphanumeric() || last == '_');
+        let after_word = short.ends_with(|last: char| last.is_alphanumeric() || last == '_')
+            || operator_end == Some(short.len());
         if short.ends_with("operator") && !character.is_alphanumeric() {
-            let symbols = rest.find(|it| !"<>=-".contains(it)).unwrap_or(rest.len());
-            length = if rest.starts_with("()") { 2 } else { symbols.max(length) };
+            let symbol = OPERATORS.iter().find(|symbol| rest.starts_with(**symbol));
+            length = symbol.map_or(length, |symbol| symbol.len());
             short += &rest[..length];
+            operator_end = Some(short.len());
         } else if character == '<' && opens_arguments(&short, after_word, rest) {
             let Some(end) = closing(rest, '<', '>') else { return name.into() };
             short += "<…>";
@@ -26,14 +60,14 @@ pub(crate) fn short_name(name: &str) -> String {
     short
 }
 
-/// Rust's `<Type as Trait>::f` and `module::<impl Type>::f` say whose function it is, and stay.
+/// Rust's `<Type as Trait>::f` and `module::<impl Type>::f` open none.
 fn opens_arguments(before: &str, after_word: bool, rest: &str) -> bool {
-    after_word || (before.ends_with("::") && !rest.starts_with("<impl "))
+    after_word || before.ends_with("< ") || (before.ends_with("::") && !rest.starts_with("<impl "))
 }
 
 /// Go's `main.(*T).f` and C++'s `(anonymous namespace)::f` open none.
 fn opens_parameters(before: &str, after_word: bool) -> bool {
-    after_word || before.ends_with(['>', ')', ']', '=', '<', '+', '-', '*', '!'])
+    after_word || before.ends_with(['>', ']'])
 }
 
 /// The length of the bracketed text that `text` begins with.
@@ -63,13 +97,15 @@ mod tests {
                 "std::vector<int, std::allocator<int> >::at(unsigned long) const",
                 "std::vector<…>::at",
             ),
+            ("ns::operator!=<char const*, A<B> >(int)", "ns::operator!=<…>"),
+            ("operator< <A>(A, A)", "operator< <…>"),
+            ("core::str::<impl str>::len", "str::len"),
+            ("de::<impl de::Visitor for app::Row<T>>::visit", "app::Row<…>::visit"),
+            ("<I as core::iter::Iterator>::fold", "core::iter::Iterator::fold"),
             ("Less::operator()(int, int)", "Less::operator()"),
             ("operator<<(std::ostream&, A<B> const&)", "operator<<"),
             ("(anonymous namespace)::run(void (*)(int))", "(anonymous namespace)::run"),
-            (
-                "<alloc::vec::Vec<T,A> as core::ops::Drop>::drop",
-                "<alloc::vec::Vec<…> as core::ops::Drop>::drop",
-            ),
+            ("<alloc::vec::Vec<T,A> as core::ops::Drop>::drop", "alloc::vec::Vec<…>::drop"),
             ("core::ptr::drop_in_place::<fn() -> u8>", "core::ptr::drop_in_place::<…>"),
         ] {
             assert_eq!(short_name(long), short);
@@ -78,9 +114,7 @@ mod tests {
 
     #[test]
     fn other_names_stay() {
-        for name in
-            ["main.(*Server).run", "[kernel, not sampled]", "a<b", "core::str::<impl str>::len"]
-        {
+        for name in ["main.(*Server).run", "[kernel, not sampled]", "a<b", "<module>"] {
             assert_eq!(short_name(name), name);
         }
     }

@@ -2,9 +2,10 @@
 
 use std::io::{self, Write};
 
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthStr;
 
 use super::escape::printable;
+use super::fit::{fit, tree_lines};
 use super::{short_name, units};
 use crate::model::base_name;
 use crate::{Cell, Column, Layout, Report, Table, Unit};
@@ -23,8 +24,8 @@ pub struct TextStyle {
 const GAP: &str = "  ";
 /// No column of text is squeezed below this.
 const NARROWEST: usize = 10;
-/// A tree is indented this far at most; deeper rows show their depth as a number.
-const DEEPEST_INDENT: usize = 40;
+/// The most forks of a tree that are drawn before a name, however wide the page.
+const MOST_FORKS: usize = 40;
 
 const BOLD: &str = "1";
 const DIM: &str = "2";
@@ -54,8 +55,9 @@ pub fn text(report: &Report, style: TextStyle, out: &mut impl Write) -> io::Resu
 
 /// A column whose cells have become text.
 struct Printed {
-    /// The heading, then each row, with its colour.
-    cells: Vec<(String, Option<&'static str>)>,
+    /// The heading, then each row: the tree's lines before it, its text, and its colour.
+    cells: Vec<(String, String, Option<&'static str>)>,
+    layout: Layout,
     width: usize,
     is_text: bool,
 }
@@ -76,6 +78,10 @@ impl TextStyle {
         color: Option<&str>,
         out: &mut impl Write,
     ) -> io::Result<()> {
+        // Advice may hold a path or a command, which is of use only whole.
+        let is_title = bullet.is_empty() && !self.full_names;
+        let room =
+            self.width.filter(|_| is_title).map_or(usize::MAX, |it| it.saturating_sub(GAP.len()));
         let mut line = bullet.to_owned();
         for (index, word) in printable(text).split(' ').enumerate() {
             if index > 0 && self.width.is_some_and(|width| line.width() + word.width() >= width) {
@@ -84,7 +90,7 @@ impl TextStyle {
             } else if index > 0 {
                 line.push(' ');
             }
-            line += word;
+            line += &fit(word, room, Layout::Function);
         }
         writeln!(out, "{}", self.paint(&line, color))
     }
@@ -98,10 +104,11 @@ impl TextStyle {
         for row in 0..=table.rows {
             let mut line = String::new();
             for column in &columns {
-                let (text, color) = &column.cells[row];
-                let text = cut(text, column.width);
-                let padding = " ".repeat(column.width.saturating_sub(text.width()));
-                let text = self.paint(&text, *color);
+                let (lines, text, color) = &column.cells[row];
+                let room = column.width.saturating_sub(lines.width());
+                let text = fit(text, room, column.layout);
+                let padding = " ".repeat(room.saturating_sub(text.width()));
+                let text = self.paint(lines, Some(DIM)) + &self.paint(&text, *color);
                 line.extend(if column.is_text {
                     [&*text, &padding, GAP]
                 } else {
@@ -115,28 +122,30 @@ impl TextStyle {
 
     /// `None` for a column that has nothing to show.
     fn column(self, table: &Table, column: &Column, unit: Unit) -> Option<Printed> {
-        let depths = table.column("depth").filter(|_| column.layout == Layout::Function);
-        let deepest = self.width.map_or(DEEPEST_INDENT, |width| DEEPEST_INDENT.min(width / 5));
-        let mut cells = vec![(printable(&column.heading).into_owned(), Some(DIM))];
+        let mut lines = match column.layout {
+            Layout::Function => self.tree_lines(table).into_iter(),
+            _ => Vec::new().into_iter(),
+        };
+        let mut cells = vec![(String::new(), printable(&column.heading).into_owned(), Some(DIM))];
         let mut is_text = false;
-        for row in 0..table.rows {
-            let cell = column.cell(row);
+        for cell in (0..table.rows).map(|row| column.cell(row)) {
             is_text |= matches!(cell, Cell::Text(_));
-            let mut text = self.cell(&cell, column.layout, unit);
-            if let Some(Cell::Count(depth)) = depths.map(|depths| depths.cell(row)) {
-                text = match depth as usize {
-                    depth if depth <= deepest => format!("{:depth$}{text}", ""),
-                    depth => format!("{depth:>deepest$} {text}"),
-                };
-            }
-            cells.push((text, color_of(&cell)));
+            let text = self.cell(&cell, column.layout, unit);
+            cells.push((lines.next().unwrap_or_default(), text, color_of(&cell)));
         }
-        let width = cells.iter().map(|(text, _)| text.width()).max().unwrap_or(0);
-        cells[1..].iter().any(|(text, _)| !text.is_empty()).then_some(Printed {
-            cells,
-            width,
-            is_text,
-        })
+        let width = cells.iter().map(|(lines, text, _)| lines.width() + text.width()).max()?;
+        let has_text = cells[1..].iter().any(|(_, text, _)| !text.is_empty());
+        has_text.then_some(Printed { cells, layout: column.layout, width, is_text })
+    }
+
+    /// What stands before each row's name; nothing, if the table is no tree.
+    fn tree_lines(self, table: &Table) -> Vec<String> {
+        let depth = |row| match table.column("depth")?.cell(row) {
+            Cell::Count(depth) => Some(depth as usize),
+            _ => None,
+        };
+        let most_forks = self.width.map_or(MOST_FORKS, |width| (width / 10).clamp(2, MOST_FORKS));
+        tree_lines(&(0..table.rows).map_while(depth).collect::<Vec<_>>(), most_forks)
     }
 
     fn cell(self, cell: &Cell, layout: Layout, unit: Unit) -> String {
@@ -181,29 +190,9 @@ fn squeeze(columns: &mut [Printed], width: usize) {
     for _ in width + GAP.len()..needed {
         let spare =
             columns.iter_mut().enumerate().filter(|(_, it)| it.is_text && it.width > NARROWEST);
-        match spare.max_by_key(|(index, it)| it.width * if index + 1 == count { 1 } else { 3 }) {
+        match spare.max_by_key(|(index, it)| it.width * if index + 1 == count { 1 } else { 2 }) {
             Some((_, column)) => column.width -= 1,
             None => break,
         }
     }
-}
-
-/// The text, with its middle left out if it is too wide: both ends of a name say much.
-fn cut(text: &str, width: usize) -> String {
-    if text.width() <= width {
-        return text.into();
-    }
-    let fitting = |room: usize| {
-        let mut used = 0;
-        move |character: &char| {
-            used += character.width().unwrap_or(0);
-            used <= room
-        }
-    };
-    let indent = text.len() - text.trim_start_matches(' ').len();
-    let room = width.saturating_sub(1);
-    let tail_room = room.saturating_sub(indent) / 2;
-    let head = text.chars().take_while(fitting(room - tail_room));
-    let tail: Vec<_> = text.chars().rev().take_while(fitting(tail_room)).collect();
-    head.chain(['…']).chain(tail.into_iter().rev()).collect()
 }

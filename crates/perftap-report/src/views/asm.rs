@@ -12,7 +12,7 @@ use crate::query::Cost;
 use crate::render::escape::printable;
 use crate::render::{short_name, units};
 use crate::table::Rows;
-use crate::{Cell, Report, Selection};
+use crate::{Cell, Layout, Report, Selection};
 
 /// Where machine code comes from: the recording holds none.
 pub trait Binaries {
@@ -71,15 +71,12 @@ pub fn asm<'p>(
     if functions.len() > 1 {
         notes.push("Other functions have this name too; give a whole name, or NAME@FILE.".into());
     }
-    let elision = |run: Vec<Row>| {
-        let own = run.iter().map(|row| row.cost.own).sum();
-        Row { cost: Cost { own, total: own }, text: "…".into(), ..Row::default() }
-    };
-    let table = Rows::new(abridge(selection, detail, rows, |row| row.cost.total, elision))
+    let elision = |cost| Row { cost, text: "…".into(), ..Row::default() };
+    let table = Rows::new(abridge(selection, detail, rows, |row| row.cost, elision))
         .costs(selection.total, |row| row.cost)
         .source_line(code, true, |row| row.at)
         .column("address", "Address", |row| row.address.map(Cell::Address))
-        .column("text", "Instruction", |row| row.text.clone())
+        .laid_out(Layout::Code, "text", "Instruction", |row| row.text.clone())
         .table()
         .titled("rows", target::describe(code, key));
     Ok(Report { advice: notes, ..Report::new("asm", selection, vec![table]) })

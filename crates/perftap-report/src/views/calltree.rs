@@ -28,28 +28,45 @@ impl Branch {
 pub fn calltree<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let (profile, least) = (selection.profile, selection.share(detail.min_percent));
     let rows = selection.tree_by_program().branches_by_cost(least);
-    let table = tree_rows(selection, detail, rows)
-        .module(&profile.code, Branch::function)
-        .laid_out(Layout::Function, "function", "Function", |row| row.name(profile));
-    Report::new("calltree", selection, vec![table.table()])
+    tree_report("calltree", selection, detail, rows, |rows| {
+        rows.module(&profile.code, Branch::function).laid_out(
+            Layout::Function,
+            "function",
+            "Function",
+            |row| row.name(profile),
+        )
+    })
 }
 
 /// Each function's exclusive cost, split by its callers, their callers, and so on.
 pub fn inverted<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let rows = inverted_branches(selection, selection.share(detail.min_percent));
-    let table = tree_rows(selection, detail, rows).function(selection.code(), |row| row.label);
-    Report::new("inverted", selection, vec![table.table()])
+    tree_report("inverted", selection, detail, rows, |rows| {
+        rows.function(selection.code(), |row| row.label)
+    })
 }
 
-fn tree_rows<'p>(selection: &Selection, detail: Detail, mut rows: Vec<Branch>) -> Rows<'p, Branch> {
-    if detail.brief {
+fn tree_report<'p>(
+    view: &'static str,
+    selection: &Selection<'p>,
+    detail: Detail,
+    mut rows: Vec<Branch>,
+    add_names: impl FnOnce(Rows<'p, Branch>) -> Rows<'p, Branch>,
+) -> Report<'p> {
+    let mut advice = Vec::new();
+    if detail.brief && rows.iter().any(Branch::is_pool) {
         let least = selection.share(detail.min_percent);
         rows.retain(|row| row.cost.total >= least);
+        advice.push(format!(
+            "Paths below {}% are pooled or left out; --min-percent 0 shows all.",
+            detail.min_percent
+        ));
     }
-    Rows::new(rows)
+    let rows = Rows::new(rows)
         .hidden("depth", |row| Cell::Count(row.depth.into()))
         .total_cost(selection.total, |row| row.cost.total)
-        .own_cost(selection.total, |row| row.cost.own)
+        .own_cost(selection.total, |row| row.cost.own);
+    Report { advice, ..Report::new(view, selection, vec![add_names(rows).table()]) }
 }
 
 /// Follows all stacks outwards at once, and only as far as rows are wanted.

@@ -2,19 +2,20 @@
 
 use super::Detail;
 use crate::Selection;
+use crate::query::Cost;
 
 /// A listing up to this long is shown whole.
 const SHORT_LISTING: usize = 50;
 /// The rows that stay on each side of a costly one.
 const CONTEXT: usize = 3;
 
-/// For a person, replaces each long run of cheap rows with one that `elision` makes of them.
+/// For a person, replaces each long run of cheap rows with one that `elision` makes from their own cost.
 pub(super) fn abridge<R>(
     selection: &Selection,
     detail: Detail,
     rows: Vec<R>,
-    cost: impl Fn(&R) -> u64,
-    elision: impl Fn(Vec<R>) -> R,
+    cost: impl Fn(&R) -> Cost,
+    elision: impl Fn(Cost) -> R,
 ) -> Vec<R> {
     if !detail.brief || rows.len() <= SHORT_LISTING {
         return rows;
@@ -22,7 +23,7 @@ pub(super) fn abridge<R>(
     let least = selection.share(detail.min_percent).max(1);
     let is_shown = |index: usize| {
         let around = index.saturating_sub(CONTEXT)..rows.len().min(index + CONTEXT + 1);
-        index == 0 || rows[around].iter().any(|row| cost(row) >= least)
+        index == 0 || rows[around].iter().any(|row| cost(row).total >= least)
     };
     let shown: Vec<_> = (0..rows.len()).map(is_shown).collect();
     let mut rows = rows.into_iter();
@@ -31,7 +32,10 @@ pub(super) fn abridge<R>(
         let part = rows.by_ref().take(run.len());
         match run[0] || run.len() == 1 {
             true => abridged.extend(part),
-            false => abridged.push(elision(part.collect())),
+            false => {
+                let own = part.map(|row| cost(&row).own).sum();
+                abridged.push(elision(Cost { own, total: own }));
+            }
         }
     }
     abridged

@@ -9,7 +9,7 @@ use super::{Detail, advice, target};
 use crate::model::FunctionKey;
 use crate::query::Cost;
 use crate::table::Rows;
-use crate::{Cell, Report, Selection};
+use crate::{Cell, Layout, Report, Selection};
 
 /// Where source files come from.
 pub trait Sources {
@@ -80,11 +80,8 @@ pub fn source<'p>(
             Row { file: Some(file), line, cost, text, changed }
         }));
     }
-    let elision = |run: Vec<Row>| {
-        let own = run.iter().map(|row| row.cost.own).sum();
-        Row { cost: Cost { own, total: own }, text: Some("…".into()), ..Row::default() }
-    };
-    let mut rows = abridge(selection, detail, rows, |row| row.cost.total, elision);
+    let elision = |cost| Row { cost, text: Some("…".into()), ..Row::default() };
+    let mut rows = abridge(selection, detail, rows, |row| row.cost, elision);
     let unplaced = costs.iter().filter(|row| row.0.is_none());
     rows.extend(unplaced.map(|row| Row {
         cost: row.1,
@@ -92,7 +89,7 @@ pub fn source<'p>(
         ..Row::default()
     }));
     let flag = if any_changed { ": THE SOURCE HAS CHANGED" } else { "" };
-    let layout = if several { crate::Layout::Path } else { crate::Layout::Hidden };
+    let layout = if several { Layout::Path } else { Layout::Hidden };
     let table = Rows::new(rows)
         .costs(selection.total, |row| row.cost)
         .laid_out(layout, "file", "File", |row| {
@@ -100,7 +97,7 @@ pub fn source<'p>(
         })
         .column("line", "Line", |row| Cell::id(row.line))
         .hidden("changed", |row| Cell::Flag(row.changed))
-        .column("text", "Source", |row| row.text.clone())
+        .laid_out(Layout::Code, "text", "Source", |row| row.text.clone())
         .table()
         .titled("rows", format!("{}{flag}", target::title(code, functions)));
     Report { advice: notes, ..Report::new("source", selection, vec![table]) }

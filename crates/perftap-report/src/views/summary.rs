@@ -2,10 +2,13 @@
 
 use std::cmp::Reverse;
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
 use super::flat::function_table;
 use super::tasks::thread_table;
 use super::{Detail, advice};
-use crate::query::Branch;
+use crate::model::{FunctionKey, ROOT};
+use crate::query::{Branch, Cost};
 use crate::table::Rows;
 use crate::{Cell, Layout, Report, Selection, Table};
 
@@ -15,6 +18,9 @@ const TOP_THREADS: usize = 5;
 const HOT_PATH_ROWS: usize = 12;
 /// The hot path follows no call that costs less than this percentage.
 const HOT_PATH_PERCENT: f64 = 5.0;
+const SIDE_BRANCH_PERCENT: f64 = 2.0;
+/// How the names of the C library's functions above every `main` and every thread begin.
+const START_UP: [&str; 5] = ["_start", "__libc_start", "__clone", "clone", "start_thread"];
 
 /// The summary.
 pub fn summary<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
@@ -25,11 +31,10 @@ pub fn summary<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let by_own = function_table(selection, by_own.collect());
 
     let path = hot_path(selection);
+    functions.retain(|row| row.1.total >= least);
     if detail.brief {
-        // They would fill the list with `main` and its callers, which the hot path shows.
-        functions.retain(|row| path.iter().all(|step| step.function() != Some(row.0)));
+        keep_side_branches(selection, &path, &mut functions);
     }
-    functions.retain(|row| row.1.total >= least && (!detail.brief || row.1.total > row.1.own));
     functions.sort_by_key(|row| Reverse(row.1.total));
     functions.truncate(if detail.brief { TOP_FUNCTIONS / 2 } else { TOP_FUNCTIONS });
     let tables = vec![
@@ -40,6 +45,35 @@ pub fn summary<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
         thread_table(selection, least, TOP_THREADS).titled("threads", "Threads"),
     ];
     Report { advice, ..Report::new("summary", selection, tables) }
+}
+
+/// Keeps the callers that say something new: those that are off the hot path, and that do not merely
+/// take over all the cost of their own caller.
+fn keep_side_branches(
+    selection: &Selection,
+    path: &[Branch],
+    functions: &mut Vec<(FunctionKey, Cost)>,
+) {
+    let stacks = &selection.stacks;
+    let totals: FxHashMap<_, _> = functions.iter().map(|(key, cost)| (*key, cost.total)).collect();
+    let least = selection.share(SIDE_BRANCH_PERCENT);
+    let function = |node| {
+        Some(selection.site(node).function)
+            .filter(|key| node != ROOT && totals.get(key) >= Some(&least))
+    };
+    let mut known: FxHashSet<_> = path.iter().filter_map(Branch::function).collect();
+    for ((caller, callee), call) in
+        stacks.tally(|node| Some((function(stacks.parent(node))?, function(node)?)))
+    {
+        if caller != callee
+            && call.total >= totals[&caller].max(totals[&callee]) / 10 * 9
+            && totals[&caller] >= totals[&callee]
+        {
+            known.insert(callee);
+        }
+    }
+    functions
+        .retain(|(key, cost)| cost.total >= least && cost.total > cost.own && !known.contains(key));
 }
 
 /// From the costliest program, the costliest call of each function, until one does more itself.
@@ -61,11 +95,16 @@ fn hot_path_table<'p>(selection: &Selection<'p>, path: Vec<Branch>, detail: Deta
     let (profile, code) = (selection.profile, selection.code());
     let mut steps: Vec<_> = (0..path.len()).collect();
     if detail.brief {
+        let is_start_up =
+            |step: &&Branch| START_UP.iter().any(|it| step.name(profile).starts_with(it));
+        let start_up =
+            path.iter().skip(1).take_while(is_start_up).count().min(path.len().saturating_sub(2));
+        steps.retain(|&step| step == 0 || step > start_up);
         // What matters of a long path: its ends, where it changes module, and where cost leaves it.
         let module = |step: usize| code.function(path.get(step)?.function()?).module;
         steps.sort_by_key(|&step| {
             let leaving = path[step].cost.total - path.get(step + 1).map_or(0, |it| it.cost.total);
-            let is_end = step == 0 || step + 1 == path.len();
+            let is_end = step <= start_up + 1 || step + 1 == path.len();
             let is_border = module(step) != module(step + 1);
             Reverse((is_end, is_border, leaving))
         });

@@ -66,10 +66,7 @@ impl Diff {
         let select = |profile, path: &PathBuf| {
             self.filters.select(profile).with_context(|| path.display().to_string())
         };
-        let mut sides = [select(&profiles[0], &self.base)?, select(&profiles[1], &self.new)?];
-        if let Some(min_percent) = self.filters.min_percent.filter(|_| self.format == Format::Svg) {
-            sides.iter_mut().for_each(|side| side.prune(min_percent));
-        }
+        let sides = [select(&profiles[0], &self.base)?, select(&profiles[1], &self.new)?];
         let comparison = Comparison::new(&sides[0], &sides[1])?;
         let by = match self.by {
             Rows::Function => By::Function,
@@ -94,8 +91,8 @@ impl Diff {
 
     fn write(&self, comparison: &Comparison, by: By) -> Result<()> {
         let default = if self.format == Format::Text { TEXT_MIN_PERCENT } else { 0.0 };
-        let report =
-            comparison.report(by, self.inclusive, self.filters.min_percent.unwrap_or(default));
+        let min_percent = self.filters.min_percent.unwrap_or(default);
+        let report = comparison.report(by, self.inclusive, min_percent);
         let format = match self.format {
             Format::Text => TableFormat::Text,
             Format::Csv => TableFormat::Csv,
@@ -103,7 +100,9 @@ impl Diff {
             Format::Xml => TableFormat::Xml,
             Format::Svg => {
                 options::warn(&report);
-                return files::write(self.output.as_deref(), |out| comparison.svg(out));
+                return files::write(self.output.as_deref(), |out| {
+                    comparison.svg(min_percent, out)
+                });
             }
         };
         format.write(&report, self.output.as_deref(), self.full_names)

@@ -78,7 +78,8 @@ impl View {
     /// The share below which text pools rows, unless it is told otherwise.
     fn min_percent(self) -> f64 {
         match self {
-            Self::Calltree | Self::Inverted => 1.0,
+            Self::Calltree => 1.0,
+            Self::Inverted => 0.5,
             Self::Functions | Self::Callers | Self::Lines | Self::Ips => 0.1,
             _ => 0.0,
         }

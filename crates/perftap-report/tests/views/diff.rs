@@ -1,0 +1,123 @@
+//! Comparisons.
+
+use perftap_format::Weight;
+use perftap_report::Profile;
+use perftap_report::diff::{By, Comparison};
+
+use crate::recording::Recording;
+use crate::{load, rows, whole};
+
+fn build(number: u8, work: &[(u64, &str)]) -> Profile {
+    let mut it = Recording::of("timer", Weight::CpuTime, number);
+    let thread = it.app();
+    work.iter().for_each(|(length, stack)| it.run(thread, 0..*length, stack));
+    load(it.end(10_000))
+}
+
+/// The program was renamed and rebuilt, a library updated, and its functions moved down their file.
+fn rebuilt() -> [Profile; 2] {
+    [
+        build(
+            1,
+            &[
+                (1000, "main parse@a.c:12"),
+                (1000, "main sort@a.c:25"),
+                (300, "main gone"),
+                (200, "main /lib/libz.so.1!?"),
+            ],
+        ),
+        build(
+            2,
+            &[
+                (1600, "/v2!main /v2!parse@a.c:42"),
+                (1020, "/v2!main /v2!sort@a.c:55"),
+                (100, "/v2!main /v2!fresh"),
+                (205, "/v2!main /lib/libz.so.2!?"),
+            ],
+        ),
+    ]
+}
+
+#[test]
+fn rows_match_across_a_rebuild_and_noise_is_marked() {
+    let [base, new] = rebuilt();
+    let (base, new) = (whole(&base), whole(&new));
+    let comparison = Comparison::new(&base, &new).unwrap();
+    assert_eq!(
+        rows(&comparison.report(By::Function, false, 0.0), "function base new verdict"),
+        [
+            "parse 1000 1600 more",
+            "gone 300 0 less",
+            "fresh 0 100 more",
+            "sort 1000 1020 noise",
+            "[unnamed code] 200 205 noise"
+        ]
+    );
+    assert_eq!(
+        rows(&comparison.report(By::Line, false, 0.0), "file line base new")[0],
+        "a.c 42 1000 1600"
+    );
+    assert!(
+        rows(&comparison.report(By::Module, false, 0.0), "module base new")
+            .contains(&"libz.so.2 200 205".into())
+    );
+    assert!(
+        rows(&comparison.report(By::Function, true, 0.0), "function base new")
+            .contains(&"main 2500 2925".into())
+    );
+    assert_eq!(
+        rows(&comparison.report(By::Function, false, 10.0), "function base new")[3],
+        "[other] 200 305"
+    );
+}
+
+#[test]
+fn regressions_are_measured_against_the_bases_total() {
+    let [base, new] = rebuilt();
+    let (base, new) = (whole(&base), whole(&new));
+    let found =
+        |percent| Comparison::new(&base, &new).unwrap().regressions(By::Function, false, percent);
+    assert_eq!(
+        [found(25.0).len(), found(20.0).len(), found(10.0).len(), found(0.0).len()],
+        [0, 1, 2, 3]
+    );
+    assert!(found(20.0)[0].starts_with("parse grew from 1.00 s to 1.60 s"));
+}
+
+#[test]
+fn chance_alone_is_rarely_taken_for_a_change() {
+    let mut random = fastrand::Rng::with_seed(4);
+    let stacks: Vec<_> = (0..200).map(|index| format!("f{index}")).collect();
+    let [base, new] = [0, 1].map(|number| {
+        let mut work: Vec<_> = stacks.iter().map(|stack| (0, stack.as_str())).collect();
+        (0..20_000).for_each(|_| work[random.usize(..200)].0 += 1);
+        build(number, &work)
+    });
+    let (base, new) = (whole(&base), whole(&new));
+    let report = Comparison::new(&base, &new).unwrap().report(By::Function, false, 0.0);
+    let flags = rows(&report, "within_noise share_within_noise");
+    assert!(flags.iter().filter(|row| *row == "true true").count() >= 197, "{flags:?}");
+}
+
+#[test]
+fn the_flame_graph_has_paths_of_both_runs() {
+    let [base, new] = rebuilt();
+    let mut svg = Vec::new();
+    Comparison::new(&whole(&base), &whole(&new)).unwrap().svg(0.0, &mut svg).unwrap();
+    let svg = String::from_utf8(svg).unwrap();
+    for title in [
+        "main (2.50 s → 2.92 s, more)",
+        "gone (300 ms → 0 s, less)",
+        "sort (1.00 s → 1.02 s, noise)",
+    ] {
+        assert!(svg.contains(&format!("<title>{title}</title>")), "{title} is not in {svg}");
+    }
+}
+
+#[test]
+fn different_events_are_not_compared() {
+    let faults = load(Recording::of("page-faults", Weight::Events, 0).end(1));
+    let calls = load(Recording::of("syscalls", Weight::Events, 0).end(1));
+    let error = Comparison::new(&whole(&faults), &whole(&calls)).err().unwrap().to_string();
+    assert!(error.starts_with("the base measures page-faults and the new recording syscalls"));
+}
