@@ -94,7 +94,7 @@ impl Quality {
             (self.throttled, "throttled"),
             (self.kernel_unsampled, "in the kernel"),
             (self.multiplexed, "while the counter was shared"),
-            (self.unsampled, "mostly in short-lived threads"),
+            (self.unsampled, "missed by the sampler"),
         ]
     }
 

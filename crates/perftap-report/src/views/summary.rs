@@ -10,7 +10,7 @@ use super::{Detail, advice};
 use crate::model::{FunctionKey, ROOT};
 use crate::query::{Branch, Cost};
 use crate::table::Rows;
-use crate::{Cell, Layout, Report, Selection, Table};
+use crate::{Layout, Report, Selection, Table};
 
 const TOP_FUNCTIONS: usize = 10;
 const TOP_THREADS: usize = 5;
@@ -113,13 +113,11 @@ fn hot_path_table<'p>(selection: &Selection<'p>, path: Vec<Branch>, detail: Deta
     }
     let skipped = |index: usize| index.checked_sub(1).map_or(0, |it| steps[index] - steps[it] - 1);
     let rows = (0..steps.len()).map(|index| (path[steps[index]], skipped(index))).collect();
-    let name = |&(step, skipped): &(Branch, usize)| match skipped {
-        0 => Cell::from(step.name(profile)),
-        _ => format!("… {}", step.name(profile)).into(),
-    };
-    Rows::new(rows)
-        .costs(selection.total, |row| row.0.cost)
-        .module(code, |row| row.0.function())
-        .laid_out(Layout::Function, "function", "Function", name)
-        .table()
+    let mut rows = Rows::new(rows)
+        .costs(selection.total, |row: &(Branch, usize)| row.0.cost)
+        .module(code, |row| row.0.function());
+    if detail.brief {
+        rows = rows.column("skipped", "", |row| (row.1 > 0).then_some("…"));
+    }
+    rows.laid_out(Layout::Function, "function", "Function", |row| row.0.name(profile)).table()
 }

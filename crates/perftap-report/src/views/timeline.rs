@@ -4,7 +4,7 @@ use perftap_format::{FieldValue, LoggedEvent, Nanos, ProcessId, Task, ThreadId};
 use rustc_hash::FxHashMap;
 
 use crate::table::Rows;
-use crate::{Cell, Profile, Report, Selection};
+use crate::{Cell, Layout, Profile, Report, Selection};
 
 /// A mark, a span or a pause.
 pub(crate) struct Moment<'p> {
@@ -142,7 +142,7 @@ pub fn events<'p>(selection: &Selection<'p>) -> Report<'p> {
         .column("tid", "TID", |event| Cell::id(profile.threads[event.thread.index()].tid))
         .hidden("thread", |event| &*profile.threads[event.thread.index()].name)
         .column("name", "Event", |event| &*profile.event_types[event.kind.index()].name)
-        .column("fields", "Fields", |event| fields(profile, event));
+        .laid_out(Layout::Code, "fields", "Fields", |event| fields(profile, event));
     or_else(
         Report::new("events", selection, vec![table.table()]),
         "events",

@@ -68,3 +68,15 @@ fn advice_comes_only_with_its_evidence() {
         advice(1000, "main /lib/libz.so.1!?", 0).starts_with("100.0% is in functions of libz.so.1")
     );
 }
+
+#[test]
+fn a_person_is_spared_start_up_frames_and_repetition() {
+    let mut it = Recording::new();
+    let thread = it.app();
+    it.run(thread, 0..600, "_start main hot");
+    it.run(thread, 600..900, "_start main side wrapper leaf");
+    let profile = load(it.end(900));
+    let report = views::summary(&whole(&profile), views::Detail { brief: true, ..ALL });
+    assert_eq!(table(&report, "hot_path", "skipped function"), ["- app", "… main", "- hot"]);
+    assert_eq!(table(&report, "top_total", "function"), ["side"]);
+}
