@@ -209,8 +209,8 @@ impl<W: Write> Recorder<W> {
     fn sample(&mut self, pid: u32, tid: u32, time: Nanos, mut sample: RawSample) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         if process.loading {
-            let stackless =
-                matches!(&sample.callers, Callers::Copied(copy) if copy.bytes.is_empty());
+            let stackless = sample.user.is_empty()
+                && matches!(&sample.callers, Callers::Copied(copy) if copy.bytes.is_empty());
             if sample.kernel.is_empty() {
                 process.loading = false;
             } else if stackless {

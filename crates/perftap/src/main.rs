@@ -1,6 +1,7 @@
 //! The `perftap` command.
 
 mod control;
+mod convert;
 mod read;
 mod record;
 mod terminal;
@@ -29,6 +30,17 @@ enum Command {
     Start(Box<record::Start>),
     #[command(flatten)]
     Control(Box<control::ControlCommand>),
+    /// Convert a perf.data file, or folded stacks, into a recording
+    Import(convert::Import),
+    /// Add names to a recording, from debug files that were not at hand
+    Symbolize(convert::Symbolize),
+    /// Drive a session, in the syntax of Visual Studio's VSPerfCmd
+    #[command(disable_help_flag = true)]
+    Vsperfcmd {
+        /// Its words; /? lists them
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        words: Vec<OsString>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -42,11 +54,17 @@ fn main() -> ExitCode {
     })
 }
 
-fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
+fn run(mut arguments: Vec<OsString>) -> Result<ExitCode> {
+    if let Some(tool) = arguments.first().and_then(|program| visual_studio::tool_named(program)) {
+        arguments.insert(1, tool.into());
+    }
     match Command::parse_from(arguments) {
         Command::Record(command) => command.run(),
         Command::Read(command) => command.run(),
         Command::Start(command) => command.run(),
         Command::Control(command) => command.run(),
+        Command::Import(command) => command.run(),
+        Command::Symbolize(command) => command.run(),
+        Command::Vsperfcmd { words } => visual_studio::vsperfcmd::main(words),
     }
 }

@@ -11,7 +11,8 @@ use crate::proc::{self, MapsEntry};
 /// Larger files are left unread rather than copied.
 const MAX_SIZE: u64 = 512 << 20;
 
-pub(super) fn own_vdso() -> Option<Image> {
+/// The running kernel's vdso for 64-bit programs.
+pub fn own_vdso() -> Option<Image> {
     let pid = std::process::id();
     image(pid, proc::maps(pid).iter().find(|entry| entry.path == Path::new("[vdso]"))?)
 }

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use memory::own_vdso;
 use perftap_binary::Image;
 use perftap_binary::names::Location;
 use perftap_stacks::{CodeFile, Mapping};

@@ -9,4 +9,5 @@ mod sampler;
 mod tally;
 
 pub use logger::Logger;
+pub use records::split_call_chain;
 pub use sampler::Sampler;

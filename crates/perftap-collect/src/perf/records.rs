@@ -96,7 +96,7 @@ fn sample(mut body: Cursor, sample_type: u64) -> Option<Body> {
     let has = |field: u32| sample_type & u64::from(field) != 0;
     let (mut kernel, mut user, mut raw) = Default::default();
     if has(abi::PERF_SAMPLE_CALLCHAIN) {
-        (kernel, user) = call_chain(&mut body)?;
+        (kernel, user) = split_call_chain((0..body.u64()?).map_while(|_| body.u64()));
     }
     if has(abi::PERF_SAMPLE_RAW) {
         let size = body.u32()?;
@@ -107,18 +107,18 @@ fn sample(mut body: Cursor, sample_type: u64) -> Option<Body> {
     Some(Body::Sample { kernel, raw, callers })
 }
 
-/// The kernel's part of a call chain, and the user's.
-fn call_chain(body: &mut Cursor) -> Option<(Vec<u64>, Vec<u64>)> {
+/// The kernel's part of a call chain and the user's, without the markers between them.
+pub fn split_call_chain(chain: impl Iterator<Item = u64>) -> (Vec<u64>, Vec<u64>) {
     let (mut kernel, mut user, mut context) = (Vec::new(), Vec::new(), 0);
-    for _ in 0..body.u64()? {
-        match (body.u64()?, context) {
+    for entry in chain {
+        match (entry, context) {
             (marker @ abi::PERF_CONTEXT_MAX.., _) => context = marker,
             (address, abi::PERF_CONTEXT_KERNEL) => kernel.push(address),
             (address, abi::PERF_CONTEXT_USER) => user.push(address),
             _ => {}
         }
     }
-    Some((kernel, user))
+    (kernel, user)
 }
 
 fn user_stack(mut body: Cursor, frame_pointer_chain: Vec<u64>) -> Option<Callers> {

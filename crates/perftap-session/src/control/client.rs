@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 
 use super::address::{Address, check_name, own_uid};
 use super::{Answer, Reply, Request};
@@ -71,18 +71,8 @@ impl Peer {
 
     /// Makes a request, and waits until it has taken effect.
     pub fn send(&self, request: &Request) -> Result<Reply> {
-        self.send_within(request, None)?.context("the session did not answer")
-    }
-
-    /// The same, but gives `None` and withdraws the request if `patience` runs out.
-    pub fn send_within(
-        &self,
-        request: &Request,
-        patience: Option<Duration>,
-    ) -> Result<Option<Reply>> {
-        match self.exchange(request, patience) {
-            Ok(answer) => answer.map(Some).map_err(|reason| anyhow!(reason)),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
+        match self.exchange(request, None) {
+            Ok(answer) => answer.map_err(|reason| anyhow!(reason)),
             // Not as a cause: a broken pipe would be taken for a closed standard output.
             Err(error) => bail!("session {} ended without an answer ({error})", self.name()),
         }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fmt;
+use std::time::Duration;
 
 pub use perftap_collect::api::Scope;
 use perftap_collect::targets::Group;
@@ -55,7 +56,10 @@ pub enum Request {
         terminate: bool,
     },
     /// Ends the session once it has no targets. Hanging up before that withdraws the request.
-    StopWhenIdle,
+    StopWhenIdle {
+        /// After this long the answer is `Done`, and the session goes on.
+        patience: Option<Duration>,
+    },
 }
 
 impl Request {

@@ -82,7 +82,8 @@ impl Session {
         let file = is_kept.then(|| self.output.path().into());
         let set_aside = self.output.set_aside().map(Into::into);
         let stopped = Stopped { file, set_aside, terminated, failure };
-        let callers = end.callers.into_iter().chain(std::mem::take(&mut self.waiting_for_idle));
+        let waiting = std::mem::take(&mut self.waiting_for_idle);
+        let callers = end.callers.into_iter().chain(waiting.into_iter().map(|(caller, _)| caller));
         // The name and the file are free by the time that a command returns.
         drop(self);
         callers.for_each(|caller| caller.answer(Ok(Reply::Stopped(stopped.clone()))));

@@ -1,6 +1,7 @@
 //! Carries out requests.
 
 use std::path::Path;
+use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use perftap_collect::api::Scope;
@@ -61,7 +62,12 @@ impl Session {
             Request::Mark { id, text } => self.mark(id, text).map(|()| Reply::Done),
             Request::Log { specs, on } => self.log(&specs, on).map(|()| Reply::Done),
             Request::Status => Ok(Reply::Status(Box::new(self.status()))),
-            Request::StopWhenIdle => return self.waiting_for_idle.push(caller),
+            Request::StopWhenIdle { patience } => {
+                let deadline = patience.and_then(|patience| Instant::now().checked_add(patience));
+                // A target that has just exited must not use up the patience.
+                self.settle(false);
+                return self.waiting_for_idle.push((caller, deadline));
+            }
             Request::Stop { terminate } => {
                 let end = self.end.get_or_insert_default();
                 end.terminate |= terminate;

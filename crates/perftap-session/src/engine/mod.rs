@@ -10,7 +10,7 @@ mod sources;
 mod watches;
 
 use std::fs::File;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use perftap_binary::names::Search;
@@ -25,7 +25,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::control::{Caller, Server, Stopped};
+use crate::control::{Caller, Reply, Server, Stopped};
 use crate::ledger::Ledger;
 use crate::switches::{Change, Switches};
 use crate::{Output, Settings};
@@ -62,8 +62,8 @@ pub struct Session {
     flushed: u64,
     flushed_size: u64,
     largest_flush: u64,
-    /// Clients that want the session to end once it has no targets.
-    waiting_for_idle: Vec<Caller>,
+    /// Clients that want the session to end once it has no targets, and until when.
+    waiting_for_idle: Vec<(Caller, Option<Instant>)>,
     end: Option<closing::End>,
 }
 
@@ -187,12 +187,19 @@ impl Session {
         if self.now - self.flushed >= FLUSH_PERIOD {
             self.flush();
         }
-        self.waiting_for_idle.retain(|caller| !caller.has_hung_up());
+        self.waiting_for_idle.retain(|(caller, _)| !caller.has_hung_up());
         let ends_when_idle = !self.settings.background || !self.waiting_for_idle.is_empty();
         let is_idle = self.members.is_empty() && self.watches.is_empty();
         if ends_when_idle && is_idle || self.deadline().is_some_and(|deadline| self.now >= deadline)
         {
             self.end.get_or_insert_default();
+        } else {
+            let is_tired = |(_, until): &mut (_, Option<Instant>)| {
+                until.is_some_and(|it| it <= Instant::now())
+            };
+            self.waiting_for_idle
+                .extract_if(.., is_tired)
+                .for_each(|(caller, _)| caller.answer(Ok(Reply::Done)));
         }
     }
 

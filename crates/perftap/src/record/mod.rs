@@ -12,11 +12,11 @@ use std::io;
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-pub use background::Start;
+pub use background::{Start, start};
 pub use foreground::Record;
 pub use launch::{CannotRun, Launch};
 use perftap_session::control::Stopped;
-pub use plan::{HowOptions, LaunchOptions, TargetOptions};
+pub use plan::{HowOptions, LaunchOptions, Plan, TargetOptions, symbol_folders};
 
 use crate::read::print_summary;
 use crate::terminal::{list, say, shell_word, size};
@@ -27,13 +27,14 @@ pub fn sum_up(Stopped { file, set_aside, terminated, failure }: Stopped) -> Resu
         say(format!("Sent SIGTERM to {}.", list(&terminated)));
     }
     let shown = match file {
-        Some(file) => show(file.as_ref(), set_aside.as_deref().map(Path::new)),
+        Some(file) => show_recording(file.as_ref(), set_aside.as_deref().map(Path::new)),
         None => Err(anyhow!("nothing was recorded: no target had started yet")),
     };
     failure.map_or(shown, |failure| Err(anyhow!(failure)))
 }
 
-fn show(file: &Path, set_aside: Option<&Path>) -> Result<()> {
+/// Prints a new recording's summary, and where an earlier file of its name has gone.
+pub fn show_recording(file: &Path, set_aside: Option<&Path>) -> Result<()> {
     let word = shell_word(file);
     let Some(metadata) = file.metadata().ok().filter(|metadata| metadata.is_file()) else {
         say(format!("Wrote the recording to {word}."));

@@ -159,10 +159,6 @@ impl Plan {
             counter_interval >= LEAST_COUNTER_INTERVAL,
             "--counter-interval must be at least 10ms"
         );
-        let folder = |path: &PathBuf| {
-            let folder = path.canonicalize().ok().filter(|path| path.is_dir());
-            folder.with_context(|| format!("--symbol-path {} is not a folder", path.display()))
-        };
         let uid = |name: &String| user(name).map(|user| user.uid);
         Ok(Settings {
             name: self.session.clone(),
@@ -179,11 +175,19 @@ impl Plan {
             counters: self.counters.clone(),
             counter_interval,
             log_events: self.log_events.clone(),
-            symbol_paths: self.symbol_paths.iter().map(folder).collect::<Result<_>>()?,
+            symbol_paths: symbol_folders(&self.symbol_paths)?,
             allowed_users: self.allowed_users.iter().map(uid).collect::<Result<_>>()?,
             background,
         })
     }
+}
+
+/// The places of `--symbol-path`, which must exist, as absolute paths.
+pub fn symbol_folders(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let absolute = |path: &PathBuf| {
+        path.canonicalize().with_context(|| format!("--symbol-path {}", path.display()))
+    };
+    paths.iter().map(absolute).collect()
 }
 
 /// The account with this name or uid.

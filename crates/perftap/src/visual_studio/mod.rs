@@ -1,3 +1,15 @@
 //! The command lines of the Visual Studio Profiling Tools.
 
 pub mod syntax;
+pub mod vsperfcmd;
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+const TOOLS: &[&str] = &["vsperfcmd", "vsperfreport"];
+
+/// The subcommand that a link to perftap stands for, such as `VSPerfCmd.exe`.
+pub fn tool_named(program: &OsStr) -> Option<&'static str> {
+    let name = Path::new(program).file_name()?.to_str()?.to_lowercase();
+    TOOLS.iter().copied().find(|tool| name.strip_suffix(".exe").unwrap_or(&name) == *tool)
+}

@@ -3,9 +3,15 @@
 #[macro_use]
 mod support;
 
+mod api;
 mod attach;
+mod config;
+mod convert;
 mod counting;
 mod errors;
+mod events;
 mod files;
 mod launch;
+mod sessions;
 mod stacks;
+mod vsperfcmd;

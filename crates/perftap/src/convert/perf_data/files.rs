@@ -1,0 +1,129 @@
+//! Finds the files that were mapped when perf recorded, and never takes a later build for one.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use linux_perf_data::linux_perf_event_reader::Mmap2FileId;
+use linux_perf_data::{DsoKey, PerfFile};
+use perftap_binary::Image;
+use perftap_binary::names::{Location, Search, find_image};
+use perftap_collect::files::own_vdso;
+use perftap_collect::snapshot;
+use perftap_stacks::{CodeFile, Kernel, Mapping};
+use rustc_hash::FxHashMap;
+
+pub(super) struct Files {
+    search: Search,
+    /// When the perf.data file was.
+    written: SystemTime,
+    /// By path, for the files that were sampled.
+    build_ids: FxHashMap<Vec<u8>, Vec<u8>>,
+    kernel_build_id: Vec<u8>,
+    kernel_start: u64,
+    /// By path, build id and inode.
+    opened: FxHashMap<(PathBuf, Vec<u8>, Option<u64>), Arc<CodeFile>>,
+}
+
+impl Files {
+    pub(super) fn new(file: &PerfFile, written: SystemTime, search: Search) -> Self {
+        let mut listed = file.build_ids().unwrap_or_default();
+        Self {
+            search,
+            written,
+            kernel_build_id: listed
+                .remove(&DsoKey::Kernel)
+                .map(|it| it.build_id)
+                .unwrap_or_default(),
+            build_ids: listed.into_values().map(|it| (it.path, it.build_id)).collect(),
+            kernel_start: 0,
+            opened: FxHashMap::default(),
+        }
+    }
+
+    /// perf notes where the kernel was as a mapping whose offset is the address of its first symbol.
+    pub(super) fn note_kernel(&mut self, path: &[u8], offset: u64) {
+        if path.starts_with(b"[kernel.kallsyms]") {
+            self.kernel_start = offset;
+        }
+    }
+
+    /// Its names are the running kernel's, or those that perf kept.
+    pub(super) fn kernel(&self) -> Option<Kernel> {
+        let (build_id, start) =
+            (self.kernel_build_id.clone(), Some(self.kernel_start).filter(|&it| it != 0)?);
+        let running = snapshot::kernel()
+            .filter(|it| it.start == start && (build_id.is_empty() || build_id == it.build_id));
+        running.or_else(|| {
+            Some(Kernel { symbols: kept_by_perf(&build_id, "kallsyms"), build_id, start })
+        })
+    }
+
+    pub(super) fn mapping(
+        &mut self,
+        start: u64,
+        length: u64,
+        offset: u64,
+        path: &[u8],
+        id: Option<&Mmap2FileId>,
+    ) -> Mapping {
+        let (build_id, inode) = match id {
+            Some(Mmap2FileId::BuildId(build_id)) => (Some(build_id), None),
+            Some(Mmap2FileId::InodeAndVersion(file)) => {
+                (self.build_ids.get(path), Some(file.inode))
+            }
+            None => (self.build_ids.get(path), None),
+        };
+        let is_file = path == b"[vdso]"
+            || path.starts_with(b"/") && !path.starts_with(b"//") && !path.starts_with(b"/memfd:");
+        let path = Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)));
+        let key = (path.to_owned(), build_id.cloned().unwrap_or_default(), inode);
+        let file = is_file.then(|| match self.opened.get(&key) {
+            Some(file) => file.clone(),
+            None => {
+                let file = Arc::new(self.open(path, &key.1, inode));
+                self.opened.entry(key).or_insert(file).clone()
+            }
+        });
+        Mapping { start, end: start.saturating_add(length), offset, file }
+    }
+
+    fn open(&self, path: &Path, build_id: &[u8], inode: Option<u64>) -> CodeFile {
+        let metadata = fs::metadata(path).ok().filter(|it| it.is_file());
+        let is_untouched = metadata.as_ref().is_some_and(|it| {
+            inode.is_none_or(|inode| inode == it.ino())
+                && it.modified().is_ok_and(|time| time <= self.written)
+        });
+        let map = |path: &Path| Image::map(&File::open(path).ok()?).ok();
+        let is_that_build = |image: &Image| build_id.is_empty() || image.build_id() == build_id;
+        let image = if path == Path::new("[vdso]") {
+            own_vdso().filter(is_that_build).or_else(|| map(&kept_by_perf(build_id, "vdso")?))
+        } else if build_id.is_empty() {
+            is_untouched.then(|| map(path)).flatten()
+        } else {
+            // A debug file alone does not say where in the program a file offset lies.
+            let found =
+                find_image(build_id, path, &self.search).filter(|image| !image.is_debug_only());
+            found.or_else(|| map(&kept_by_perf(build_id, "elf")?))
+        };
+        let modified = metadata.filter(|_| is_untouched).map_or(0, |it| it.mtime().max(0) as u64);
+        match image.filter(is_that_build) {
+            Some(image) => {
+                CodeFile::new(Location { path: path.into(), root: None }, image, modified)
+            }
+            None => CodeFile::unreadable(path.into(), build_id.into()),
+        }
+    }
+}
+
+/// A file in perf's cache of builds.
+fn kept_by_perf(build_id: &[u8], name: &str) -> Option<PathBuf> {
+    let digits: String = build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let (first, rest) = digits.split_at_checked(2)?;
+    let path = std::env::home_dir()?.join(".debug/.build-id").join(first).join(rest).join(name);
+    path.is_file().then_some(path)
+}

@@ -1,0 +1,207 @@
+//! `perftap vsperfcmd`: VSPerfCmd's command line, turned into the requests that every front end makes.
+
+mod rules;
+mod start;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use perftap_collect::events::Pace;
+use perftap_session::How;
+use perftap_session::control::{Peer, Request, Scope};
+
+use super::syntax::{CommandLine, Switch};
+use crate::control::{add_targets, detach, print_events, print_status, show_stopped};
+use crate::record::{LaunchOptions, TargetOptions};
+
+const USAGE: &str = "\
+VSPerfCmd /start:MODE /output:FILE [options]      begin a session; MODE is sample
+    /user:NAME                                    let that account set marks and switches
+    /wincounter:PATH  /automark:MS                read a counter, every MS (500)
+VSPerfCmd /attach:PID|NAME[,…] [event]            add running processes
+VSPerfCmd /launch:PROGRAM [/args:\"…\"] [event]     start a program
+    event: /timer[:CYCLES]  /pf[:N]  /sys[:N]  /counter:NAME[,N[,LABEL]]
+VSPerfCmd /globalon | /globaloff                  switch collection
+    /processon:PID  /processoff:PID  /threadon:TID  /threadoff:TID
+VSPerfCmd /events:on|off,GROUP[,…]                log kernel events
+VSPerfCmd /mark:ID[,TEXT]
+VSPerfCmd /detach[:PID|NAME[,…]]
+VSPerfCmd /status
+VSPerfCmd /shutdown[:SECONDS]                     wait for the targets, then close the file
+VSPerfCmd /querycounters
+";
+
+const DEFAULT_CYCLES: u64 = 10_000_000;
+const FEWEST_CYCLES: u64 = 50_000;
+
+/// Runs the command, given the words after its name.
+pub fn main(words: Vec<OsString>) -> Result<ExitCode> {
+    let line = rules::parse(words)?;
+    if line.switches.is_empty() || line.has("?") || line.has("help") {
+        io::stdout().write_all(USAGE.as_bytes())?;
+    } else if line.has("querycounters") {
+        print_events(false)?;
+    } else if line.has("start") {
+        let orders = Orders::of(&line)?;
+        start::start(&line, orders.how.clone(), |session| orders.give(session))?;
+    } else {
+        let orders = Orders::of(&line)?;
+        orders.give(&session(line.get("waitstart"))?)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The syntax cannot name a session, so only the environment can choose among several.
+fn session_name() -> Option<String> {
+    std::env::var("PERFTAP_SESSION").ok()
+}
+
+/// With `/waitstart`, waits for a session that another command is starting.
+fn session(wait: Option<&Switch>) -> Result<Peer> {
+    let patience = wait.map_or(Ok(Some(Duration::ZERO)), seconds)?;
+    let began = std::time::Instant::now();
+    loop {
+        match Peer::find(session_name().as_deref()) {
+            Err(_) if patience.is_none_or(|patience| began.elapsed() < patience) => {
+                std::thread::sleep(Duration::from_millis(50));
+            }
+            found => return found.context("Error VSP1306"),
+        }
+    }
+}
+
+/// An optional limit in seconds.
+fn seconds(switch: &Switch) -> Result<Option<Duration>> {
+    Ok(optional_number(switch)?.map(Duration::from_secs))
+}
+
+fn optional_number(switch: &Switch) -> Result<Option<u64>> {
+    switch.value.as_ref().map(|_| switch.number()).transpose()
+}
+
+/// What a line asks of a running session. It is read whole before any of it is done.
+struct Orders<'a> {
+    line: &'a CommandLine,
+    how: How,
+    /// These come before the targets join, so that `/attach … /globaloff` records nothing.
+    before: Vec<Request>,
+    launch: LaunchOptions,
+    after: Vec<Request>,
+}
+
+impl<'a> Orders<'a> {
+    fn of(line: &'a CommandLine) -> Result<Self> {
+        let (mut before, mut after) = (Vec::new(), Vec::new());
+        for switch in &line.switches {
+            let on = switch.name.ends_with("on");
+            let mut switch_each = |scope: fn(u32) -> Scope| {
+                after.extend(
+                    switch
+                        .numbers()?
+                        .into_iter()
+                        .map(|id| Request::Switch { scope: scope(id), on }),
+                );
+                anyhow::Ok(())
+            };
+            match switch.name {
+                "globalon" | "globaloff" => {
+                    before.push(Request::Switch { scope: Scope::Global, on })
+                }
+                "processon" | "processoff" => switch_each(Scope::Process)?,
+                "threadon" | "threadoff" => switch_each(Scope::Thread)?,
+                "events" => before.extend(start::log_request(switch)?),
+                "mark" => after.push(mark(switch)?),
+                _ => {}
+            }
+        }
+        Ok(Self { line, how: how(line)?, before, launch: launch(line)?, after })
+    }
+
+    fn give(&self, session: &Peer) -> Result<()> {
+        let send_all =
+            |requests: &[Request]| requests.iter().try_for_each(|it| session.send(it).map(drop));
+        let parts = |name| self.line.all(name).flat_map(Switch::parts).collect::<Vec<_>>();
+        let attached: Vec<String> = parts("attach").into_iter().map(linux_name).collect();
+        let targets = TargetOptions::default().with_processes(&attached)?;
+        send_all(&self.before)?;
+        add_targets(session, self.how.clone(), false, targets, &self.launch)?;
+        send_all(&self.after)?;
+        if self.line.has("detach") {
+            detach(session, parts("detach").into_iter().map(linux_name).collect())?;
+        }
+        if self.line.has("status") {
+            print_status(session, false)?;
+        }
+        self.line.get("shutdown").map_or(Ok(()), |switch| shut_down(session, seconds(switch)?))
+    }
+}
+
+fn shut_down(session: &Peer, patience: Option<Duration>) -> Result<()> {
+    match session.send(&Request::StopWhenIdle { patience })? {
+        reply @ perftap_session::control::Reply::Stopped(_) => show_stopped(reply),
+        _ => bail!(
+            "targets are still attached, so the session stays open; use /detach, or wait for them with /shutdown"
+        ),
+    }
+}
+
+/// Scripts from Windows say `server.exe` for what is `server` here.
+fn linux_name(name: String) -> String {
+    let stem = name.rsplit_once('.').filter(|(_, extension)| extension.eq_ignore_ascii_case("exe"));
+    let exists = || !perftap_collect::targets::matching(&name).is_empty();
+    stem.filter(|_| !exists()).map_or(name.clone(), |(stem, _)| stem.into())
+}
+
+fn mark(switch: &Switch) -> Result<Request> {
+    let value = switch.required()?.to_string_lossy();
+    let (id, text) = value.split_once(',').unwrap_or((&value, ""));
+    let id =
+        id.trim().parse().ok().with_context(|| {
+            format!("/mark takes a number first, as in /mark:1,load; not `{id}`")
+        })?;
+    let text = text.strip_prefix('"').and_then(|text| text.strip_suffix('"')).unwrap_or(text);
+    Ok(Request::Mark { id: Some(id), text: text.into() })
+}
+
+/// Without an event the session keeps the one that it has: the timer, unless `perftap start` chose.
+fn how(line: &CommandLine) -> Result<How> {
+    let sampled = |event: &str, pace| How { event: Some(event.into()), pace, ..How::default() };
+    let counted = |number: Option<u64>| number.map_or(Pace::Default, Pace::Interval);
+    let Some(switch) = line.switches.iter().find(|it| rules::EVENTS.contains(&it.name)) else {
+        return Ok(How::default());
+    };
+    Ok(match switch.name {
+        "timer" => {
+            let cycles = optional_number(switch)?.unwrap_or(DEFAULT_CYCLES);
+            ensure!(cycles >= FEWEST_CYCLES, "/timer takes at least {FEWEST_CYCLES} cycles");
+            sampled("cpu", Pace::Cycles(cycles))
+        }
+        "pf" => sampled("page-faults", counted(optional_number(switch)?)),
+        "sys" => sampled("syscalls", counted(optional_number(switch)?)),
+        _ => {
+            switch.required()?;
+            let mut parts = switch.parts().into_iter();
+            let name = parts.next().unwrap_or_default();
+            let reload = parts.next().filter(|it| !it.is_empty()).map(|it| it.parse()).transpose();
+            let reload = reload.context("/counter takes NAME[,EVENTS PER SAMPLE[,LABEL]]")?;
+            How { label: parts.next(), ..sampled(&name, counted(reload)) }
+        }
+    })
+}
+
+fn launch(line: &CommandLine) -> Result<LaunchOptions> {
+    let Some(switch) = line.get("launch") else { return Ok(LaunchOptions::default()) };
+    // Windows looks in the current folder first.
+    let program = std::path::Path::new(switch.required()?);
+    let program =
+        if program.is_file() { std::path::Path::new(".").join(program) } else { program.into() };
+    let arguments =
+        line.get("args").and_then(|it| it.value.as_deref()).unwrap_or_default().to_string_lossy();
+    let arguments = shlex::split(&arguments).context("/args has a quote that is not closed")?;
+    let command =
+        std::iter::once(program.into()).chain(arguments.into_iter().map(Into::into)).collect();
+    Ok(LaunchOptions { user: None, command })
+}

@@ -1,0 +1,112 @@
+//! VSPerfCmd's options, and which may share a line.
+
+use std::ffi::OsString;
+
+use anyhow::{Result, bail, ensure};
+
+use crate::terminal::say;
+use crate::visual_studio::syntax::CommandLine;
+
+#[rustfmt::skip]
+const OPTIONS: &[&str] = &[
+    "start", "output", "user", "crosssession", "CS", "waitstart", "startwait", "wincounter", "automark",
+    "events", "launch", "args", "console", "lineoff", "targetclr", "attach", "detach", "timer", "pf", "sys",
+    "counter", "gc", "globalon", "globaloff", "processon", "processoff", "threadon", "threadoff", "mark",
+    "status", "shutdown", "querycounters", "admin", "driver", "U", "?", "help",
+];
+
+/// The options that choose what is sampled.
+pub(super) const EVENTS: [&str; 4] = ["timer", "pf", "sys", "counter"];
+
+/// Options that mean nothing here, and why.
+const WITHOUT_EFFECT: &[(&str, &str)] = &[
+    ("crosssession", "Linux has no logon sessions to cross"),
+    ("CS", "Linux has no logon sessions to cross"),
+    ("console", "a launched program uses this terminal"),
+    ("lineoff", "lines cost the target nothing"),
+    ("targetclr", "a Linux process has one runtime"),
+    ("U", "output is always UTF-8"),
+];
+
+/// Options that would change the result, and so cannot be passed over.
+const REFUSED: &[(&str, &str)] = &[
+    ("gc", "this version does not record allocations"),
+    ("admin", "this version has no helper service; run perftap with sudo"),
+    ("driver", "there is no driver; run perftap with sudo"),
+];
+
+/// An option, and those of which it needs one beside it.
+const COMPANIONS: &[(&str, &[&str])] = &[
+    ("start", &["output"]),
+    ("output", &["start"]),
+    ("user", &["start"]),
+    ("wincounter", &["start"]),
+    ("automark", &["wincounter"]),
+    ("args", &["launch"]),
+    ("timer", &["launch", "attach", "start"]),
+    ("pf", &["launch", "attach", "start"]),
+    ("sys", &["launch", "attach", "start"]),
+    ("counter", &["launch", "attach", "start"]),
+];
+
+const ALONE: [&str; 4] = ["mark", "status", "shutdown", "querycounters"];
+
+/// At most one of each of these groups.
+const EXCLUSIVE: &[&[&str]] = &[
+    &EVENTS,
+    &["globalon", "globaloff"],
+    &["start", "detach"],
+    &["launch", "attach", "detach"],
+    &["output"],
+];
+
+const WITHOUT_VALUE: [&str; 4] = ["globalon", "globaloff", "status", "querycounters"];
+
+/// Splits the line and checks it. Options without effect are mentioned, and left out.
+pub(super) fn parse(words: Vec<OsString>) -> Result<CommandLine> {
+    let mut line = CommandLine::parse(words, OPTIONS)?;
+    if let Some(word) = line.operands.first() {
+        bail!(
+            "Error VSP1005: {word:?} is not an option; a value follows a colon, as in /attach:1234"
+        );
+    }
+    if let Some((name, reason)) = REFUSED.iter().find(|(name, _)| line.has(name)) {
+        bail!("/{name} cannot be used: {reason}");
+    }
+    for (name, reason) in WITHOUT_EFFECT {
+        if line.switches.extract_if(.., |switch| switch.name == *name).count() > 0 {
+            say(format!("/{name} does nothing on Linux: {reason}."));
+        }
+    }
+    for switch in &mut line.switches {
+        switch.name = if switch.name == "startwait" { "waitstart" } else { switch.name };
+        ensure!(
+            switch.value.is_none() || !WITHOUT_VALUE.contains(&switch.name),
+            "/{} takes no value",
+            switch.name
+        );
+    }
+    line.all("attach").try_for_each(|switch| switch.required().map(drop))?;
+    for (name, companions) in COMPANIONS.iter().filter(|(name, _)| line.has(name)) {
+        ensure!(
+            companions.iter().any(|it| line.has(it)),
+            "Error VSP1311: /{name} needs /{}",
+            companions.join(" or /")
+        );
+    }
+    if let Some(name) = ALONE.iter().find(|name| line.has(name)) {
+        ensure!(
+            line.switches.len() == 1,
+            "/{name} must stand alone; give the other options in a command of their own"
+        );
+    }
+    for group in EXCLUSIVE {
+        let mut used: Vec<&str> =
+            line.switches.iter().map(|it| it.name).filter(|it| group.contains(it)).collect();
+        used.dedup_by(|one, other| one == other && ["attach", "detach"].contains(one));
+        if let [one, other, ..] = used[..] {
+            bail!("/{one} and /{other} cannot share a line; choose one");
+        }
+    }
+    Ok(line)
+}

@@ -1,0 +1,53 @@
+//! Saved settings.
+
+use std::fs;
+
+use crate::support::*;
+
+on_tiers! { perf;
+    fn saved_settings_record_the_same_again(lab) {
+        lab.build("loops.c -o loops");
+        let options = "--event page-faults --interval 100 --counter cpu -o out -- ./loops faults 20000 2 0";
+        lab.perftap(&format!("record --save-config saved.toml {options}")).ok();
+        fs::remove_file(lab.path("out")).unwrap();
+        lab.perftap("record --config saved.toml").ok();
+        let profile = lab.profile("out");
+        assert_eq!(profile.summary["event"], "page-faults");
+        assert_near(profile.total(), 20_000, 2, &profile);
+
+        lab.perftap("start --config saved.toml --event timer -o other").ok();
+        let status = lab.json("status --json");
+        assert_eq!((&status["event"], &status["interval"]), (&"timer".into(), &(1_000_000_000 / 997).into()));
+        assert!(status["output"].as_str().unwrap().ends_with("/other"));
+    }
+}
+
+on_tiers! { perf;
+    fn every_key_of_the_first_version_keeps_its_meaning(lab) {
+        let sample = include_str!("samples/settings-1.toml");
+        let windows = format!("\u{feff}{}", sample.replace('\n', "\r\n\r\n").replace("\"sample\"", "\"Sample\""));
+        for text in [sample, &windows] {
+            fs::write(lab.path("old.toml"), text).unwrap();
+            lab.perftap("record --config old.toml --save-config new.toml").env_remove("PERFTAP_SESSION").env_remove("PERFTAP_COLLECTOR").fails(&["no-such-program"]);
+            assert_eq!(fs::read_to_string(lab.path("new.toml")).unwrap(), sample);
+        }
+    }
+}
+
+on_tiers! { perf;
+    fn a_mistake_is_named_with_its_line(lab) {
+        for (text, words) in [
+            ("mode = \"sample\"\n\nevnet = \"cpu\"\n", ["line 3", "evnet"]),
+            ("rate = 10\nduration = \"soon\"\n", ["line 2", "such as 10s"]),
+            ("rate = \"fast\"\n", ["line 1", "fast"]),
+            ("rate = 10\ninterval = 10\n", ["`rate`", "`interval`"]),
+        ] {
+            fs::write(lab.path("bad.toml"), text).unwrap();
+            lab.perftap("record --config bad.toml -- true").fails(&words).says(&["bad.toml"]);
+        }
+        lab.record("-- true");
+        let recording = fs::read(lab.path("out")).unwrap();
+        lab.perftap("record --save-config out").fails(&["is a recording"]);
+        assert_eq!(fs::read(lab.path("out")).unwrap(), recording);
+    }
+}
