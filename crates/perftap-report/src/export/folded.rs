@@ -47,7 +47,8 @@ pub fn folded(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
     for branch in named.branches(0) {
         ends.truncate(branch.depth as usize + 1);
         line.truncate(ends[branch.depth as usize]);
-        line.extend([if branch.depth > 0 { ";" } else { "" }, &names[branch.label as usize]]);
+        // Imported folded stacks have a process without a name, and come out as they went in.
+        line.extend([if line.is_empty() { "" } else { ";" }, &names[branch.label as usize]]);
         ends.push(line.len());
         if branch.cost.own > 0 {
             writeln!(out, "{line} {}", branch.cost.own)?;

@@ -1,16 +1,20 @@
 //! `perftap vsperfreport`: reports in the syntax of Visual Studio's VSPerfReport.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
+use perftap_binary::names::Search;
 use perftap_report::diff::{By, Comparison};
 use perftap_report::visual_studio::{self, DiffColumn, SUMMARIES, Summary};
 use perftap_report::{Filter, Metric, MyCode, Profile, Selection, Table};
 
 use super::files;
+use crate::convert::with_more_names;
+use crate::record::symbol_folders;
 use crate::visual_studio::syntax::CommandLine;
 
 const USAGE: &str = "\
@@ -151,9 +155,20 @@ fn diff(line: &CommandLine) -> Result<()> {
     save(line, Path::new(base), [("Diff", table)].into_iter())
 }
 
+/// With `/symbolpath`, names are added to a copy in memory; the file stays as it is.
 fn load(line: &CommandLine, path: &Path) -> Result<Profile> {
-    let _ = line;
-    files::load(path)
+    let Some(switch) = line.get("symbolpath") else { return files::load(path) };
+    let places = switch.required()?.to_string_lossy();
+    // `srv*CACHE*URL` names a symbol server, whose part DEBUGINFOD_URLS plays here.
+    let folders =
+        places.split(';').filter(|it| !it.is_empty() && !it.contains('*')).map(PathBuf::from);
+    let search = Search::new(symbol_folders(&folders.collect::<Vec<_>>())?);
+    let load = || {
+        let mut copy = Vec::new();
+        with_more_names(File::open(path)?, &mut copy, &search)?;
+        anyhow::Ok(Profile::load(copy.as_slice())?)
+    };
+    load().with_context(|| path.display().to_string())
 }
 
 /// Applies the filters, and says how good the data is.

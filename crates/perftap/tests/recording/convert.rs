@@ -25,7 +25,7 @@ on_tiers! { perf;
             ("--call-graph fp --buildid-mmap", "main;pad;recurse;work"),
             ("", "split;[truncated]"),
         ] {
-            let truth = perf(lab, &format!("record -e cpu-clock -F 997 {options} ./split 600"));
+            let truth = perf(lab, &format!("record -o perf.data -e cpu-clock -F 997 {options} ./split 600"));
             let profile = import(lab, "perf.data");
             profile.assert_split(&truth, &["sixty", "thirty", "ten"]);
             assert_near(profile.under(path), profile.total(), 3, &profile);
@@ -45,10 +45,10 @@ on_tiers! { perf;
         let script = "(until redis-cli -s redis.sock ping; do sleep 0.1; done
                        redis-benchmark -s redis.sock -q -P 32 -n 200000 -t set,lpush,zadd
                        redis-cli -s redis.sock shutdown nosave) > /dev/null 2>&1 &
-                      perf record -e cpu-clock --call-graph dwarf,2048 redis-server --port 0 --unixsocket redis.sock";
+                      perf record -o perf.data -e cpu-clock --call-graph dwarf,2048 redis-server --port 0 --unixsocket redis.sock";
         lab.command("sh -c").arg(script).env("HOME", lab.path("")).ok();
         let mut theirs = BTreeMap::<String, u64>::new();
-        let report = perf(lab, "report --stdio --no-children --no-inline -g none -F period,dso,sym -t | -q");
+        let report = perf(lab, "report -i perf.data --stdio --no-children --no-inline -g none -F period,dso,sym -t | -q");
         for line in report.stdout.lines().filter(|line| line.contains("redis-") || line.contains("[k]")) {
             let [period, _, symbol] = line.split('|').map(str::trim).collect::<Vec<_>>()[..] else { panic!("{line}") };
             // Clones go under their function's name, and perf does not group stripped code.
@@ -73,7 +73,7 @@ on_tiers! { perf;
     fn a_program_rebuilt_since_perf_recorded_it_lends_no_names(lab) {
         needs!(tool "perf");
         lab.build("split.c -o split");
-        let truth = perf(lab, "record -e cpu-clock --no-buildid-cache --call-graph dwarf ./split 300");
+        let truth = perf(lab, "record -o perf.data -e cpu-clock --no-buildid-cache --call-graph dwarf ./split 300");
         lab.command("mkdir kept").ok();
         lab.command("mv split kept").ok();
         lab.build("split.c -o split -Dsixty=impostor");

@@ -102,7 +102,7 @@ on_tiers! { perf;
         lab.stop();
         let rows = lab.rows("counters");
         let series = |name: &str| {
-            let rows = rows.iter().filter(|row| row["counter"] == name);
+            let rows = rows.iter().filter(|row| row["name"] == name);
             rows.map(|row| (row["time_ns"].as_f64().unwrap(), row["value"].as_f64().unwrap())).collect::<Vec<_>>()
         };
         assert!(series("cpu").len() >= 8 && series("process-threads").iter().all(|it| it.1 == 2.0), "{rows:?}");
@@ -124,7 +124,7 @@ on_tiers! {
         puppet.ask("child alpha 1");
         lab.stop();
         let rows = lab.rows("events");
-        let logged: Vec<_> = rows.iter().map(|row| (row["event"].as_str().unwrap(), row["pid"].as_u64().unwrap())).collect();
+        let logged: Vec<_> = rows.iter().map(|row| (row["name"].as_str().unwrap(), row["pid"].as_u64().unwrap())).collect();
         assert_eq!(logged, [("sched:sched_process_fork", puppet.pid.into()), ("sched:sched_process_exit", child)]);
         assert!(rows[0]["fields"].to_string().contains(&format!("child_pid={child}")), "{}", rows[0]);
     }

@@ -88,7 +88,7 @@ on_tiers! { perf;
         profile.assert_time("alpha", used);
         assert_eq!(profile.under("beta"), 0);
         let events = lab.json("report out.vsp --view events --format json");
-        assert_eq!(events["rows"].as_array().unwrap().iter().filter(|it| it["event"] == "sched:sched_process_fork").count(), 1);
+        assert_eq!(events["rows"].as_array().unwrap().iter().filter(|it| it["name"] == "sched:sched_process_fork").count(), 1);
     }
 }
 
