@@ -36,6 +36,12 @@ ids! {
     CounterId,
     /// An [`EventType`](crate::EventType).
     EventTypeId,
+    /// A [`Resource`](crate::Resource).
+    ResourceId,
+    /// A [`Wait`](crate::Wait).
+    WaitId,
+    /// A [`Waker`](crate::Waker).
+    WakerId,
 }
 
 impl StackId {
@@ -59,6 +65,9 @@ pub struct Definitions {
     pub(crate) threads: u32,
     pub(crate) counters: u32,
     pub(crate) event_types: u32,
+    pub(crate) resources: u32,
+    pub(crate) waits: u32,
+    pub(crate) wakers: u32,
 }
 
 impl Default for Definitions {
@@ -73,6 +82,9 @@ impl Default for Definitions {
             threads: 0,
             counters: 0,
             event_types: 0,
+            resources: 0,
+            waits: 0,
+            wakers: 0,
         }
     }
 }

@@ -7,6 +7,7 @@
 mod chunk;
 mod columns;
 mod ids;
+mod intervals;
 mod reader;
 mod record;
 mod validate;

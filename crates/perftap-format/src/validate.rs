@@ -5,6 +5,9 @@ use crate::*;
 /// About 146 years. Keeping times below it lets readers add two of them without overflow.
 const MAX_TIME: Nanos = 1 << 62;
 
+/// Linux numbers at most 8,192 CPUs. A limit lets readers keep a table with a place for each.
+const MAX_CPUS: u32 = 1 << 16;
+
 /// Checks each record against those before it.
 #[derive(Default)]
 pub(crate) struct Validator {
@@ -30,6 +33,14 @@ impl Validator {
         };
         let line = |at: Option<SourceLine>| at.is_none_or(|at| at.file.0 < defined.files);
         let call = |call: &Call| call.function.0 < defined.functions && line(call.at);
+        let resource = |id: ResourceId| id.0 < defined.resources;
+        let state = |state: State| match state {
+            State::Running { cpu } => cpu < MAX_CPUS,
+            State::Waiting { wait, waker } => {
+                wait.0 < defined.waits && waker.is_none_or(|id| id.0 < defined.wakers)
+            }
+            State::Paused | State::Lost => true,
+        };
         let moment = |time: Nanos| time < MAX_TIME;
         let period = |start: Nanos, end: Nanos| start <= end && moment(end);
         match record {
@@ -72,6 +83,26 @@ impl Validator {
             }
             Record::Progress(it) => moment(it.time),
             Record::End(it) => moment(it.time),
+            Record::Resources(rows) => rows.iter().all(|it| match it {
+                Resource::Futex { process: owner, .. } => owner.is_none_or(process),
+                _ => true,
+            }),
+            Record::Waits(rows) => rows
+                .iter()
+                .all(|it| it.stack.0 < defined.stacks && it.resource.is_none_or(resource)),
+            Record::Wakers(rows) => rows.iter().all(|it| match *it {
+                Waker::Thread { thread: id, stack } => thread(id) && stack.0 < defined.stacks,
+                _ => true,
+            }),
+            Record::Intervals(rows) => rows
+                .iter()
+                .all(|it| thread(it.thread) && period(it.start, it.end) && state(it.state)),
+            Record::ResourceName(it) => resource(it.resource),
+            Record::Transfers(it) => {
+                thread(it.thread) && resource(it.resource) && period(it.start, it.end)
+            }
+            Record::CoreUse(it) => period(it.start, it.end),
+            Record::Throttling(it) => period(it.start, it.end),
         }
     }
 
@@ -87,6 +118,12 @@ impl Validator {
             Record::Thread(_) => (&mut defined.threads, 1),
             Record::Counter(_) => (&mut defined.counters, 1),
             Record::EventType(_) => (&mut defined.event_types, 1),
+            Record::Resources(rows) => (&mut defined.resources, rows.len()),
+            Record::Waits(rows) => (&mut defined.waits, rows.len()),
+            Record::Wakers(rows) => (&mut defined.wakers, rows.len()),
+            Record::Intervals(rows) => {
+                return rows.iter().try_for_each(|it| add(&mut self.weights, it.end - it.start));
+            }
             Record::Samples(rows) => {
                 return rows.iter().try_for_each(|sample| add(&mut self.weights, sample.weight));
             }

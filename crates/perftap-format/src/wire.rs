@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::columns::*;
+use crate::intervals::IntervalColumns;
 use crate::{Definitions, Record, StackId};
 
 /// The bytes are not a record.
@@ -49,12 +50,14 @@ kinds! {
         1 Origin, 2 Setup, 3 Module, 6 Files, 9 Process, 10 Thread, 11 Counter, 12 EventType,
         14 Gap, 15 CpuTime, 16 Rename, 17 Exit, 18 Switch, 19 Mark, 20 Span, 21 Readings,
         22 LoggedEvent, 23 Notice, 24 Progress, 25 End,
+        26 Resources, 27 Waits, 28 Wakers, 30 ResourceName, 31 Transfers, 32 CoreUse, 33 Throttling,
     }
     columns {
         4 Frames FrameColumns,
         7 Functions FunctionColumns,
         8 Names NameColumns,
         13 Samples SampleColumns,
+        29 Intervals IntervalColumns,
     }
 }
 

@@ -18,6 +18,9 @@ const ROW_SIZE: usize = 12;
 /// Past this many stacks the writer forgets them and defines them anew, so its memory stays bounded.
 const REMEMBERED_STACKS: usize = 900_000;
 
+/// The same for waits and for wakers.
+const REMEMBERED_WAITS: usize = 200_000;
+
 /// Writes a recording. Nothing reaches the output until a chunk fills or [`flush`](Self::flush) is called.
 ///
 /// After a failed write it writes nothing more, so that the output stays a readable prefix. The
@@ -34,6 +37,10 @@ pub struct Writer<W> {
     functions: Batch<Function>,
     names: Vec<FrameName>,
     samples: Vec<Sample>,
+    resources: Batch<Resource>,
+    waits: Batch<Wait>,
+    wakers: Batch<Waker>,
+    intervals: Vec<Interval>,
     /// Encoded definitions, which open the next chunk.
     head: Vec<u8>,
     /// Encoded records that define nothing, which close it.
@@ -50,6 +57,12 @@ struct Batch<T> {
 impl<T: Clone + Eq + Hash> Batch<T> {
     fn new() -> Self {
         Self { ids: FxHashMap::default(), unwritten: Vec::new() }
+    }
+
+    fn forget_past(&mut self, limit: usize) {
+        if self.ids.len() >= limit {
+            self.ids.clear();
+        }
     }
 
     /// The definition's id, and whether it is new.
@@ -94,6 +107,10 @@ impl<W: Write> Writer<W> {
             functions: Batch::new(),
             names: Vec::new(),
             samples: Vec::new(),
+            resources: Batch::new(),
+            waits: Batch::new(),
+            wakers: Batch::new(),
+            intervals: Vec::new(),
             head: Vec::new(),
             tail: Vec::new(),
             batched_size: 0,
@@ -144,9 +161,7 @@ impl<W: Write> Writer<W> {
 
     /// The id of the stack in which `parent` calls `frame`.
     pub fn stack(&mut self, parent: StackId, frame: FrameId) -> StackId {
-        if self.stacks.ids.len() >= REMEMBERED_STACKS {
-            self.stacks.ids.clear();
-        }
+        self.stacks.forget_past(REMEMBERED_STACKS);
         let (id, new) = self.stacks.intern(StackNode { parent, frame }, &mut self.defined.stacks);
         self.grow(usize::from(new) * ROW_SIZE);
         StackId(id)
@@ -180,6 +195,43 @@ impl<W: Write> Writer<W> {
     /// Adds a sample.
     pub fn sample(&mut self, sample: Sample) {
         self.samples.push(sample);
+        self.grow(ROW_SIZE);
+    }
+
+    /// The id of a resource, and whether it is new and so has no [`ResourceName`] yet.
+    pub fn resource(&mut self, resource: Resource) -> (ResourceId, bool) {
+        let size = match &resource {
+            Resource::Futex { .. } => 0,
+            Resource::File(name)
+            | Resource::Pipe(name)
+            | Resource::Socket(name)
+            | Resource::Other(name) => name.len(),
+        };
+        let (id, new) = self.resources.intern(resource, &mut self.defined.resources);
+        self.grow(usize::from(new) * (ROW_SIZE + size));
+        (ResourceId(id), new)
+    }
+
+    /// The id of a wait.
+    pub fn wait(&mut self, wait: Wait) -> WaitId {
+        self.waits.forget_past(REMEMBERED_WAITS);
+        let size = ROW_SIZE + wait.system_call.as_ref().map_or(0, String::len);
+        let (id, new) = self.waits.intern(wait, &mut self.defined.waits);
+        self.grow(usize::from(new) * size);
+        WaitId(id)
+    }
+
+    /// The id of a waker.
+    pub fn waker(&mut self, waker: Waker) -> WakerId {
+        self.wakers.forget_past(REMEMBERED_WAITS);
+        let (id, new) = self.wakers.intern(waker, &mut self.defined.wakers);
+        self.grow(usize::from(new) * ROW_SIZE);
+        WakerId(id)
+    }
+
+    /// Adds a stretch of a thread's time.
+    pub fn interval(&mut self, interval: Interval) {
+        self.intervals.push(interval);
         self.grow(ROW_SIZE);
     }
 
@@ -224,6 +276,7 @@ impl<W: Write> Writer<W> {
     fn write_chunk(&mut self) {
         let first_stack = StackId(self.defined.stacks - self.stacks.unwritten.len() as u32);
         let mut records = take(&mut self.head);
+        self.intervals.sort_by_key(|interval| interval.thread);
         let batches = [
             batch(&mut self.frames.unwritten, Record::Frames),
             batch(&mut self.stacks.unwritten, Record::Stacks),
@@ -231,6 +284,10 @@ impl<W: Write> Writer<W> {
             batch(&mut self.functions.unwritten, Record::Functions),
             batch(&mut self.names, Record::Names),
             batch(&mut self.samples, Record::Samples),
+            batch(&mut self.resources.unwritten, Record::Resources),
+            batch(&mut self.waits.unwritten, Record::Waits),
+            batch(&mut self.wakers.unwritten, Record::Wakers),
+            batch(&mut self.intervals, Record::Intervals),
         ];
         for record in batches.iter().flatten() {
             wire::encode(record, first_stack, &mut records);
@@ -268,3 +325,4 @@ macro_rules! plain {
 }
 
 plain!(Gap CpuTime Rename Exit Switch Mark Span Readings LoggedEvent Notice Progress End);
+plain!(ResourceName Transfers CoreUse Throttling);

@@ -5,10 +5,12 @@
 
 mod activity;
 mod code;
+mod concurrency;
 mod session;
 
 pub use activity::*;
 pub use code::*;
+pub use concurrency::*;
 pub use session::*;
 
 /// Nanoseconds of `CLOCK_MONOTONIC` since the recording began.
@@ -43,4 +45,12 @@ pub enum Record {
     Notice(Notice),
     Progress(Progress),
     End(End),
+    Resources(Vec<Resource>),
+    Waits(Vec<Wait>),
+    Wakers(Vec<Waker>),
+    Intervals(Vec<Interval>),
+    ResourceName(ResourceName),
+    Transfers(Transfers),
+    CoreUse(CoreUse),
+    Throttling(Throttling),
 }

@@ -104,7 +104,15 @@ impl Loader {
             Record::Readings(readings) => profile.readings.push(readings),
             Record::LoggedEvent(event) => profile.events.push(event),
             Record::Notice(notice) => profile.notices.push(notice.text),
-            Record::Progress(_) => {}
+            Record::Progress(_)
+            | Record::Resources(_)
+            | Record::Waits(_)
+            | Record::Wakers(_)
+            | Record::Intervals(_)
+            | Record::ResourceName(_)
+            | Record::Transfers(_)
+            | Record::CoreUse(_)
+            | Record::Throttling(_) => {}
             Record::End(end) => self.end = Some(end),
         }
     }

@@ -1,0 +1,219 @@
+//! Records of concurrency mode: how each thread spent its time, what it waited for, and who woke it.
+//!
+//! One context switch usually makes three intervals: a run, a wait, and the wait for a core after
+//! the wake-up. CPU samples are ordinary [`Sample`](super::Sample)s.
+
+use serde::{Deserialize, Serialize};
+
+use super::Nanos;
+use crate::{ProcessId, ResourceId, StackId, ThreadId, WaitId, WakerId};
+
+/// A stretch of one thread's time, to the nanosecond.
+///
+/// A thread's intervals come in order of time, and each starts where the one before ended, from the
+/// thread's start to its exit. Readers count a hole as [`State::Lost`] and cut an overlap off the
+/// later interval. Different threads' intervals may come in any order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interval {
+    /// Its start.
+    pub start: Nanos,
+    /// Its end; never before `start`. A wait for anything but a core ends at its wake-up.
+    pub end: Nanos,
+    /// Whose time it is.
+    pub thread: ThreadId,
+    /// What the thread was doing.
+    pub state: State,
+    /// Whether the state began at `start`.
+    pub onset: Onset,
+}
+
+/// What a thread was doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum State {
+    /// It was on a core.
+    Running {
+        /// The core's number.
+        cpu: u32,
+    },
+    /// It was off the cores.
+    Waiting {
+        /// Why, and where in the code.
+        wait: WaitId,
+        /// What ended the wait. `None` if that is unknown, if the wait goes on in the next interval
+        /// or outlasts the recording, and for a wait for a core.
+        waker: Option<WakerId>,
+    },
+    /// Its collection was switched off.
+    Paused,
+    /// The records of this time were lost.
+    Lost,
+}
+
+/// How an interval relates to the time before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Onset {
+    /// The thread was seen to enter the state at the interval's start.
+    Seen,
+    /// It was already in the state at the attach, or when a pause or a loss ended.
+    Earlier,
+    /// The interval goes on from the thread's one before. Writing every open state as far as it has
+    /// come, before each flush, lets long waits survive a crash. Readers join the parts into one
+    /// interval, which takes the `state` of the last part: that may know more than the first did.
+    Continued,
+}
+
+/// A reason to be off the cores, at one place in the code.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Wait {
+    /// The sort of wait.
+    pub category: WaitCategory,
+    /// Where the thread left its core; the wait for a core that follows a wake-up has the stack of
+    /// the wait before it. [`StackId::TRUNCATED`] if there is none. Readers add `system_call` as
+    /// the innermost frame, so the stack has no label for it.
+    pub stack: StackId,
+    /// The system call that blocked, such as `futex` or `epoll_wait`. `None` outside one, where it
+    /// is unknown, and for a wait for a core.
+    pub system_call: Option<String>,
+    /// The arguments, if that call is `futex`.
+    pub futex: Option<FutexCall>,
+    /// What was waited on, if it is one known thing.
+    pub resource: Option<ResourceId>,
+}
+
+/// The sorts of wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum WaitCategory {
+    /// For another thread or process: `futex`, `semop`, `flock`, `wait4`.
+    Synchronization,
+    /// For a file, pipe or socket, or for any of several: `read`, `fsync`, `accept`, `epoll_wait`.
+    Io,
+    /// For time to pass or a signal to come: `nanosleep`, `pause`, `sched_yield`.
+    Sleep,
+    /// For memory: a page fault, or `mmap` and its kin.
+    Paging,
+    /// For a core: preempted, held by a CPU quota, or woken and not yet running.
+    Preempted,
+    /// Blocked for an unknown reason. Where wake-ups are not seen, as in a plain user's switch
+    /// records, it lasts until the thread runs again.
+    Unknown,
+}
+
+/// What a `futex` call asked for. With the stack it tells a lock from a condition variable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FutexCall {
+    /// The second argument, with its flags.
+    pub operation: u32,
+    /// Whether the third argument was 2, which most mutexes use for "locked, with waiters".
+    pub expects_two: bool,
+}
+
+/// Something that threads wait on, read or write.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Resource {
+    /// The word of memory behind a lock, a condition variable, a semaphore, a barrier or a join.
+    Futex {
+        /// The process that `address` belongs to; `None` for memory that processes share.
+        process: Option<ProcessId>,
+        /// The first argument of `futex`.
+        address: u64,
+    },
+    /// A file or device, by its path as the target sees it.
+    File(String),
+    /// A pipe, such as `pipe:[4711]`.
+    Pipe(String),
+    /// A socket, such as `tcp 127.0.0.1:5432` or `socket:[4711]`.
+    Socket(String),
+    /// Any other descriptor or kernel object, such as `[eventfd]` or `semaphore set 3`.
+    Other(String),
+}
+
+/// A better name for a resource, found later. The last one holds for the whole recording.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ResourceName {
+    /// Which.
+    pub resource: ResourceId,
+    /// For a futex, the global that holds it: `cache_lock`, or `pool+0x28` inside one.
+    pub name: String,
+}
+
+/// What ended a wait.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Waker {
+    /// A thread of the session, by its own act.
+    Thread {
+        /// Which.
+        thread: ThreadId,
+        /// Its stack at that moment; [`StackId::TRUNCATED`] if there is none.
+        stack: StackId,
+    },
+    /// A timer: the sleep or the timeout ran out.
+    Timer,
+    /// Any other interrupt, such as a disk's or the network's.
+    Interrupt,
+    /// A process outside the session, or a kernel thread, by name.
+    Outside(String),
+}
+
+/// One thread's reads of, or writes to, one resource in a period, whether or not they blocked.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Transfers {
+    /// The start of the period, which is best kept under a second: time filters take a share of it.
+    pub start: Nanos,
+    /// Its end; never before `start`.
+    pub end: Nanos,
+    /// Who made the calls.
+    pub thread: ThreadId,
+    /// The file, pipe or socket.
+    pub resource: ResourceId,
+    /// What the calls did.
+    pub operation: Operation,
+    /// How many calls returned in the period.
+    pub calls: u64,
+    /// The bytes that they moved.
+    pub bytes: u64,
+    /// Their time from entry to return, added up.
+    pub latency: Nanos,
+    /// The time of the slowest.
+    pub longest: Nanos,
+}
+
+/// What a call does to a file or socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Operation {
+    /// `read`, `recvfrom` and their kin.
+    Read,
+    /// `write`, `sendto` and their kin.
+    Write,
+    /// `fsync` and its kin.
+    Sync,
+}
+
+/// How busy the cores that the targets may run on were in a period, as `/proc/stat` tells it.
+///
+/// What is neither idle nor the targets' own running time was used by others.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CoreUse {
+    /// The start of the period.
+    pub start: Nanos,
+    /// Its end; never before `start`.
+    pub end: Nanos,
+    /// How many cores the targets may run on.
+    pub cores: u32,
+    /// Those cores' idle time, added up, with the time that they waited for I/O.
+    pub idle: Nanos,
+}
+
+/// A CPU quota held a target's cgroup back in a period, as its `cpu.stat` tells it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Throttling {
+    /// The start of the period.
+    pub start: Nanos,
+    /// Its end; never before `start`.
+    pub end: Nanos,
+    /// The path of the cgroup that has the quota.
+    pub cgroup: String,
+    /// The quota, in thousandths of a core; 0 if unknown.
+    pub millicores: u32,
+    /// The throttled time, which the kernel adds up over cores.
+    pub throttled: Nanos,
+}
