@@ -1,6 +1,6 @@
 //! `import` and `symbolize`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
@@ -59,8 +59,15 @@ on_tiers! { perf;
         }
         import(lab, "perf.data");
         let rows = lab.rows("functions");
+        // Of several names for one kernel function, each tool prefers another.
+        let kernel = fs::read_to_string("/proc/kallsyms").unwrap();
+        let symbols = kernel.lines().filter(|line| line.starts_with('f'));
+        let addresses: HashMap<&str, &str> = symbols.map(|line| (&line[19..], &line[..16])).collect();
+        let is_same = |one: &str, other: &str| {
+            one == other || addresses.get(one).is_some_and(|it| addresses.get(other) == Some(it))
+        };
         let ours = |name: &str| -> u64 {
-            let rows = rows.iter().filter(|row| row["function"] == name && !row["module"].as_str().unwrap().starts_with("lib"));
+            let rows = rows.iter().filter(|row| is_same(row["function"].as_str().unwrap(), name) && !row["module"].as_str().unwrap().starts_with("lib"));
             rows.map(|row| row["self"].as_u64().unwrap()).sum()
         };
         let all = theirs.len();

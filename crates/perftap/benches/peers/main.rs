@@ -1,0 +1,35 @@
+//! Runs perftap beside its peers, and prints a table of figures and ratios.
+//!
+//! `sudo -E cargo bench -p perftap --bench peers [-- SECTION…]`, on a machine that does nothing else.
+
+mod bench;
+mod reading;
+mod sampling;
+mod shares;
+
+use bench::Bench;
+
+type Section = (&'static str, fn(&Bench));
+
+const SECTIONS: &[Section] = &[
+    ("overhead", sampling::overhead),
+    ("compiler", sampling::compiler),
+    ("redis", sampling::redis),
+    ("shares", shares::run),
+    ("reading", reading::run),
+];
+
+fn main() {
+    let wanted: Vec<String> =
+        std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let names: Vec<&str> = SECTIONS.iter().map(|section| section.0).collect();
+    assert!(wanted.iter().all(|it| names.contains(&it.as_str())), "the sections are {names:?}");
+    assert!(rustix::process::geteuid().is_root(), "the benchmark needs root, for the eBPF tier");
+    let bench = Bench::new();
+    println!("| what | figure | target | |\n|---|---|---|---|");
+    for (name, run) in SECTIONS {
+        if wanted.is_empty() || wanted.iter().any(|it| it == name) {
+            run(&bench);
+        }
+    }
+}
