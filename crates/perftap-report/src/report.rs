@@ -79,7 +79,8 @@ impl Head {
         let mut costs = std::collections::BTreeMap::<&str, u64>::new();
         for (thread, (cost, _)) in profile.threads.iter().zip(&selection.by_thread) {
             if selection.scope.has_process(thread.process) {
-                *costs.entry(&profile.processes[thread.process.index()].name).or_default() += cost;
+                *costs.entry(profile.processes[thread.process.index()].label()).or_default() +=
+                    cost;
             }
         }
         let mut programs: Vec<_> = costs.into_iter().collect();
@@ -115,7 +116,7 @@ impl Head {
         let cost = units::cost(self.total, self.unit);
         let cost = match (self.metric, self.label.as_ref().or(self.event.as_ref())) {
             (Metric::Cpu, _) => format!("{cost} of CPU time"),
-            (Metric::Events, Some(event)) => format!("{cost} {event}"),
+            (Metric::Events, Some(event)) if event != "unknown" => format!("{cost} {event}"),
             (metric, _) => format!("{cost} {}", metric.noun()),
         };
         let (from, length) = (self.from_ns, self.duration_ns);

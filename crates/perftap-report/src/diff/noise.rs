@@ -15,7 +15,7 @@ pub(super) struct Noise {
 
 impl Noise {
     pub(super) fn new(sides: [&Selection; 2]) -> Self {
-        let weights = sides.map(Selection::mean_weight);
+        let weights = sides.map(sample_weight);
         // A side without samples is taken to have been sampled as the other was.
         let weights = weights.map(|it| if it > 0.0 { it } else { weights[0].max(weights[1]) });
         Self { totals: sides.map(|side| side.total as f64), weights }
@@ -48,5 +48,14 @@ impl Noise {
             false if costs[1] > costs[0] => "more",
             false => "less",
         }
+    }
+}
+
+/// What one sample weighs. Where samples were summed before, the lightest stack is taken for one.
+fn sample_weight(side: &Selection) -> f64 {
+    let lightest = || side.stacks.own.iter().filter(|&&cost| cost > 0).min();
+    match side.profile.is_aggregated() {
+        true => lightest().map_or(0.0, |&cost| cost as f64),
+        false => side.mean_weight(),
     }
 }

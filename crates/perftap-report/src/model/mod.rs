@@ -82,7 +82,19 @@ pub struct Thread {
     pub end: Option<Nanos>,
 }
 
+impl Process {
+    /// Its name, or a stand-in where an imported file gave none.
+    pub fn label(&self) -> &str {
+        if self.name.is_empty() { "[unknown program]" } else { &self.name }
+    }
+}
+
 impl Profile {
+    /// Whether its samples have no times, and each is a sum of many, as imported folded stacks are.
+    pub fn is_aggregated(&self) -> bool {
+        self.duration == 0
+    }
+
     /// The process that a thread belongs to.
     pub fn process_of(&self, thread: ThreadId) -> &Process {
         &self.processes[self.threads[thread.index()].process.index()]

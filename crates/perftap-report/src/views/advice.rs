@@ -37,7 +37,7 @@ fn few_samples(selection: &Selection) -> Option<String> {
             "No samples were taken in this time: the targets were idle, or collection was off."
                 .into(),
         ),
-        samples @ 1..FEW_SAMPLES => Some(format!(
+        samples @ 1..FEW_SAMPLES if !selection.profile.is_aggregated() => Some(format!(
             "With so few samples, a share may be off by {:.0} points. Record for longer, or sample more often (--rate, --interval).",
             100.0 / (samples as f64).sqrt()
         )),

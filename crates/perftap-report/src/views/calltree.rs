@@ -19,7 +19,7 @@ impl Branch {
     pub(crate) fn name<'p>(&self, profile: &'p Profile) -> &'p str {
         match self.function() {
             Some(function) => &profile.code.function(function).name,
-            None => &profile.processes[self.label as usize].name,
+            None => profile.processes[self.label as usize].label(),
         }
     }
 }

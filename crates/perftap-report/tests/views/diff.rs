@@ -1,6 +1,6 @@
 //! Comparisons.
 
-use perftap_format::Weight;
+use perftap_format::{Sample, Weight};
 use perftap_report::Profile;
 use perftap_report::diff::{By, Comparison};
 
@@ -120,4 +120,21 @@ fn different_events_are_not_compared() {
     let calls = load(Recording::of("syscalls", Weight::Events, 0).end(1));
     let error = Comparison::new(&whole(&faults), &whole(&calls)).err().unwrap().to_string();
     assert!(error.starts_with("the base measures page-faults and the new recording syscalls"));
+}
+
+#[test]
+fn summed_stacks_are_not_taken_for_single_samples() {
+    let [base, new] = [1000, 1500].map(|hot| {
+        let mut it = Recording::of("unknown", Weight::Events, 0);
+        let thread = it.app();
+        for (name, weight) in [("hot", hot), ("rare", 1)] {
+            let stack = it.stack(&[name]);
+            it.writer.sample(Sample { time: 0, thread, stack, weight, cpu: 0 });
+        }
+        load(it.end(0))
+    });
+    let report =
+        Comparison::new(&whole(&base), &whole(&new)).unwrap().report(By::Function, false, 0.0);
+    assert_eq!(rows(&report, "function verdict"), ["hot more", "rare noise"]);
+    assert_eq!(report.head.title(), "app: 1,501 events");
 }
