@@ -76,6 +76,16 @@ impl Stat {
     }
 }
 
+/// Fails unless `/proc` counts pids as the caller does; otherwise they would name other processes.
+pub fn check_mount() -> anyhow::Result<()> {
+    anyhow::ensure!(
+        fs::read_link("/proc/self")
+            .is_ok_and(|own| own == Path::new(&std::process::id().to_string())),
+        "/proc is missing, or belongs to another pid namespace; mount it, as `unshare --mount-proc` does"
+    );
+    Ok(())
+}
+
 /// A process's state, summed over its threads.
 pub fn stat(pid: u32) -> Option<Stat> {
     Stat::parse(&fs::read(format!("/proc/{pid}/stat")).ok()?)

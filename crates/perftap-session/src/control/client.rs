@@ -14,6 +14,8 @@ const LONGEST_ANSWER: u64 = 64 << 20;
 /// How long another account's session may take to say whether it lets us in.
 const GREETING_TIME: Duration = Duration::from_secs(2);
 
+const STATUS_TIME: Duration = Duration::from_secs(10);
+
 /// A running session.
 #[derive(Clone, Debug)]
 pub struct Peer(Address);
@@ -71,8 +73,16 @@ impl Peer {
 
     /// Makes a request, and waits until it has taken effect.
     pub fn send(&self, request: &Request) -> Result<Reply> {
-        match self.exchange(request, None) {
+        // A session that has been suspended, as by Ctrl-Z, must not hang a command that only looks.
+        let patience = matches!(request, Request::Status).then_some(STATUS_TIME);
+        match self.exchange(request, patience) {
             Ok(answer) => answer.map_err(|reason| anyhow!(reason)),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                bail!(
+                    "session {} does not answer; if it has been suspended, let it continue",
+                    self.name()
+                )
+            }
             // Not as a cause: a broken pipe would be taken for a closed standard output.
             Err(error) => bail!("session {} ended without an answer ({error})", self.name()),
         }

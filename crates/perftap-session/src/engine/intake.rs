@@ -49,7 +49,7 @@ impl Session {
         let readings = self.ledger.read();
         let exited =
             readings.iter().filter(|(_, usage)| usage.is_none_or(|usage| usage.has_exited));
-        let exited: Vec<u32> = exited.map(|&(pid, _)| pid).collect();
+        let mut exited: Vec<u32> = exited.map(|&(pid, _)| pid).collect();
         self.advance(Some(Audit { user_share: self.ledger.user_share(), closing }));
 
         let mut partial = std::mem::take(&mut self.period.switched);
@@ -73,6 +73,8 @@ impl Session {
                     .into(),
             );
         }
+        // An account outlasts its member until the parent has reaped it.
+        exited.retain(|pid| self.members.contains_key(pid));
         exited.into_iter().for_each(|pid| self.part_from(pid));
     }
 

@@ -55,7 +55,7 @@ impl Session {
             self.ledger.open(pid, Usage::read(pid, &Usage::default()).unwrap_or_default());
         }
         self.apply_switches();
-        for &pid in joined {
+        for &pid in joined.iter().filter(|pid| self.members.contains_key(pid)) {
             self.api.discover(pid);
         }
         self.publish_switches();

@@ -86,6 +86,7 @@ impl Session {
     /// Checks the settings, opens the output and takes over the signals that ask perftap to stop.
     /// Nothing is recorded until a target is attached.
     pub fn new(settings: Settings) -> Result<(Self, Signals)> {
+        proc::check_mount()?;
         // Each thread of a target takes descriptors for each CPU.
         let limit = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();

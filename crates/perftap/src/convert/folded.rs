@@ -62,6 +62,10 @@ fn parse(line: &str) -> Result<Option<(impl Iterator<Item = &str>, u64)>> {
     );
     ensure!((line.len() as u64) < LONGEST_LINE, "it is longer than 16 MiB");
     let line = line.trim_start_matches('\u{feff}').trim();
+    ensure!(
+        !line.contains('\r'),
+        "it has a carriage return inside; save the file with LF or CRLF line ends"
+    );
     if line.is_empty() || line == "#" || line.starts_with("# ") {
         return Ok(None);
     }

@@ -109,7 +109,7 @@ on_tiers! { perf;
             assert_eq!(lab.perftap("export out --format folded").ok().stdout, clean);
             assert!(lab.rows("functions").iter().any(|row| row["function"] == "main" && row["total"] == 321));
         }
-        for (text, words) in [("main 1\nmain;work\n", "line 2"), ("main -3", "whole number"), ("", "no stacks"), ("m\0a\0", "UTF-8")] {
+        for (text, words) in [("main 1\nmain;work\n", "line 2"), ("main -3", "whole number"), ("a 1\rb 2\r", "carriage return"), ("", "no stacks"), ("m\0a\0", "UTF-8")] {
             fs::write(lab.path("stacks"), text).unwrap();
             lab.perftap("import stacks -o never").fails(&[words]);
         }

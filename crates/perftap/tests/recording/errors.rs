@@ -75,3 +75,10 @@ on_tiers! { perf;
         }
     }
 }
+
+on_tiers! { perf;
+    fn the_proc_of_another_pid_namespace(lab) {
+        needs!(root);
+        assert_eq!(lab.command("unshare -pf ./perftap record -o out -- echo started").fails(&["--mount-proc"]).stdout, "");
+    }
+}
