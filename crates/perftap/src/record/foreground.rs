@@ -46,6 +46,10 @@ impl Record {
 
         let mut line = ProgressLine::new(child.is_some());
         let stopped = session.run(&signals, move |progress| line.show(progress));
+        if child.is_some() {
+            // The program's last words, or a ^C, may not have ended their line.
+            say("");
+        }
         let summed_up = sum_up(stopped);
         let Some(child) = child else { return summed_up.map(|()| ExitCode::SUCCESS) };
         let failed = summed_up.inspect_err(complain).is_err();
