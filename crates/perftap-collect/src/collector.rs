@@ -32,6 +32,32 @@ pub trait Collector {
     /// Hands over what has happened up to now. With `audit` it also checks its samples against the
     /// kernel's counts, which costs more.
     fn poll(&mut self, files: &mut Files, audit: Option<Audit>) -> Harvest;
+
+    /// Follows the next process that execs a program of each of these names, and of no other, from its
+    /// first instruction. Returns false if it cannot.
+    fn await_starts(&mut self, _names: &[&str]) -> bool {
+        false
+    }
+
+    /// The processes whose events begin in the last harvest, because they were awaited.
+    fn take_caught(&mut self) -> Vec<Caught> {
+        Vec::new()
+    }
+}
+
+/// A process that a collector follows from its exec on.
+#[derive(Clone, Debug)]
+pub struct Caught {
+    /// The process.
+    pub pid: u32,
+    /// Its parent.
+    pub parent_pid: u32,
+    /// The name by which it was awaited.
+    pub name: String,
+    /// When it was caught.
+    pub time: u64,
+    /// The CPU time that it had used by then.
+    pub cpu_time: u64,
 }
 
 /// A request to account for every event so far.

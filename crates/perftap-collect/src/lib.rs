@@ -5,6 +5,7 @@ mod arch;
 mod collector;
 pub mod counters;
 pub mod denial;
+pub mod ebpf;
 pub mod events;
 pub mod files;
 pub mod perf;
@@ -13,4 +14,4 @@ pub mod snapshot;
 mod spelling;
 pub mod targets;
 
-pub use collector::{Audit, Collector, Harvest, IsOn, Trouble};
+pub use collector::{Audit, Caught, Collector, Harvest, IsOn, Trouble};

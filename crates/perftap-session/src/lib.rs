@@ -12,4 +12,4 @@ mod switches;
 
 pub use engine::{Progress, Session};
 pub use output::{Output, refuse_if_live};
-pub use settings::{How, Mode, Settings};
+pub use settings::{How, Mode, Settings, Tier};

@@ -48,6 +48,36 @@ impl From<Mode> for &'static str {
     }
 }
 
+/// A way of collecting, which is chosen by what the account may do unless one is asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", rename_all = "lowercase")]
+pub enum Tier {
+    /// Programs in the kernel.
+    Ebpf,
+    /// Perf events on each thread.
+    Perf,
+}
+
+impl FromStr for Tier {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        match name.to_ascii_lowercase().as_str() {
+            "ebpf" => Ok(Self::Ebpf),
+            "perf" => Ok(Self::Perf),
+            _ => Err(format!("there is no collector {name:?}; choose `ebpf` or `perf`")),
+        }
+    }
+}
+
+impl TryFrom<String> for Tier {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        name.parse()
+    }
+}
+
 /// How to sample. It may change until a session's first target joins; what is unset stays as it was.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct How {
@@ -87,6 +117,8 @@ pub struct Settings {
     pub name: Option<String>,
     /// How to sample.
     pub how: How,
+    /// The collector to use, and no other.
+    pub collector: Option<Tier>,
     /// The file to write; without one it gets a new name from `title` and the time.
     pub output: Option<PathBuf>,
     /// What is being recorded, in a word.

@@ -1,6 +1,7 @@
 //! What collectors and importers report.
 
 use std::sync::Arc;
+use std::sync::mpsc::Sender;
 
 use perftap_binary::arch::Registers;
 use perftap_binary::unwind::Found;
@@ -96,6 +97,16 @@ pub enum Callers {
     Unknown,
     /// It can be unwound from this.
     Copied(Box<StackCopy>),
+    /// Likewise. The collector could have unwound it had it known the code, and asks what that was.
+    Unfamiliar(Box<StackCopy>, Sender<Sighting>),
+}
+
+/// The code that a copied stack has led through.
+pub struct Sighting {
+    /// The size of the copy.
+    pub bytes: usize,
+    /// Each file and offset that was looked up.
+    pub code: Vec<(Arc<CodeFile>, u64)>,
 }
 
 /// A thread's registers and the top of its stack.

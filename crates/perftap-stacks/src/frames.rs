@@ -1,6 +1,7 @@
 //! From a raw sample to a stack of the recording.
 
 use std::io::Write;
+use std::sync::Arc;
 
 use perftap_binary::unwind::{self, AddressSpace, Code, Ending, Found};
 use perftap_format::{
@@ -11,7 +12,7 @@ use rustc_hash::FxHashMap;
 use crate::modules::Modules;
 use crate::naming::{Naming, Subject};
 use crate::space::Space;
-use crate::{Callers, Kernel, RawSample};
+use crate::{Callers, CodeFile, Kernel, RawSample, Sighting};
 
 /// Where an address of a process lies.
 #[derive(Clone, Copy)]
@@ -24,6 +25,8 @@ enum Place {
 struct Locator<'a> {
     space: &'a Space,
     modules: &'a mut Modules,
+    /// The code that has been looked up, if the collector wants to know.
+    sighted: Option<Vec<(Arc<CodeFile>, u64)>>,
 }
 
 impl AddressSpace for Locator<'_> {
@@ -35,6 +38,9 @@ impl AddressSpace for Locator<'_> {
             return Some((Place::Anonymous(address), Code::Anonymous));
         };
         let (key, offset) = (file.key(), mapping.offset.wrapping_add(address - mapping.start));
+        if let Some(sighted) = &mut self.sighted {
+            sighted.push((file.clone(), offset));
+        }
         Some(match file.image.as_ref().zip(self.modules.tables(file)) {
             Some((image, tables)) => {
                 let address = image.address_of_offset(offset)?;
@@ -100,7 +106,7 @@ impl Frames {
 
     /// Fills `places` with the user frames, innermost first, and returns the root.
     fn unwind(&mut self, sample: &RawSample, space: &Space) -> StackId {
-        let mut locator = Locator { space, modules: &mut self.modules };
+        let mut locator = Locator { space, modules: &mut self.modules, sighted: None };
         for &(address, found) in &sample.user {
             let Some((place, _)) = locator.locate(address) else {
                 // Only an interrupted address is a fact. A caller outside all code is a stray value.
@@ -115,6 +121,10 @@ impl Frames {
             Callers::None => return StackId::WHOLE,
             Callers::Unknown => return StackId::TRUNCATED,
             Callers::Copied(copy) => copy,
+            Callers::Unfamiliar(copy, _) => {
+                locator.sighted = Some(Vec::new());
+                copy
+            }
         };
         let stack = unwind::Stack {
             start: copy.start,
@@ -126,6 +136,10 @@ impl Frames {
             true => unwind::unwind(registers, &stack, &mut locator, places),
             false => unwind::resume(registers, copy.found, &stack, &mut locator, places),
         };
+        if let (Callers::Unfamiliar(_, asker), Some(code)) = (&sample.callers, locator.sighted) {
+            // The collector may have closed meanwhile.
+            asker.send(Sighting { bytes: copy.bytes.len(), code }).ok();
+        }
         if self.places.is_empty() {
             self.places.push((Place::Unmapped(copy.registers.pc()), copy.found));
         }

@@ -1,5 +1,6 @@
 //! Safe wrappers around the system calls that perftap needs. All of its `unsafe` code is here.
 
+pub mod bpf;
 pub mod clock;
 pub mod mapped;
 pub mod perf;

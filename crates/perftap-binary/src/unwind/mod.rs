@@ -1,5 +1,6 @@
 //! Turns registers and a copy of the stack into the chain of callers. Nothing here does I/O.
 
+mod compact;
 mod frame_pointers;
 pub(crate) mod rule;
 mod tables;
@@ -7,6 +8,7 @@ mod walk;
 
 use crate::arch::Registers;
 use crate::bytes::number;
+pub use compact::{CallersFp, Compact, compact_rules};
 pub use tables::Tables;
 use walk::Walk;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gimli::{CfaRule, RegisterRule, UnwindContext};
+use gimli::{CfaRule, RegisterRule, UnwindContext, UnwindTableRow};
 use rustc_hash::FxHashMap;
 
 use super::Reason;
@@ -42,7 +42,7 @@ impl Tables {
     }
 }
 
-fn find_rule(image: &Image, address: u64, is_caller: bool) -> Rule {
+pub(super) fn find_rule(image: &Image, address: u64, is_caller: bool) -> Rule {
     let pc = address.wrapping_add(is_caller.into());
     // These are returned to at their first byte, so `address` is in some other function.
     if let Some(row) = arch::signal_return(image, pc) {
@@ -72,7 +72,14 @@ fn find_rule(image: &Image, address: u64, is_caller: bool) -> Rule {
 
 fn dwarf_rule(image: &Image, description: &Description, address: u64) -> Option<Rule> {
     let mut context = UnwindContext::new();
-    let row = description.row(&mut context, address).ok()?;
+    rule_of_row(image, description, description.row(&mut context, address).ok()?)
+}
+
+pub(super) fn rule_of_row(
+    image: &Image,
+    description: &Description,
+    row: &UnwindTableRow<usize>,
+) -> Option<Rule> {
     let code = |expression| description.expression(expression).ok().map(Box::new);
     let return_column = description.entry.cie().return_address_register();
     match row.register(return_column)? {

@@ -35,6 +35,7 @@ impl Session {
                 Target::Process(_) | Target::Launching { .. } => {}
             }
         }
+        self.publish_awaited();
         named.retain(|pid| self.members.contains_key(pid));
         for pid in &named {
             let member = self.members.entry(*pid).or_default();
@@ -154,6 +155,7 @@ impl Session {
         }
         if targets.is_empty() {
             self.watches = Default::default();
+            self.publish_awaited();
         }
         self.apply_switches();
         Ok(detached)

@@ -25,6 +25,7 @@ impl Session {
     /// Takes in everything up to now.
     pub(super) fn advance(&mut self, audit: Option<Audit>) {
         let harvest = self.sources.poll(&mut self.files, audit);
+        self.admit_caught();
         self.collect_api_calls(&harvest.events);
         let mut has_new_tasks = false;
         for event in harvest.events {

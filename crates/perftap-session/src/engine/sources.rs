@@ -2,20 +2,21 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use perftap_collect::events::{self, LoggedTracepoint, SamplingEvent};
 use perftap_collect::files::Files;
-use perftap_collect::perf::{Logger, Sampler};
-use perftap_collect::{Audit, Collector, Harvest, IsOn};
+use perftap_collect::perf::{self, Logger};
+use perftap_collect::{Audit, Caught, Collector, Harvest, IsOn, ebpf};
 use perftap_format::{Setup, Weight};
 use perftap_stacks::Event;
 
 use crate::ledger::Sight;
-use crate::{How, Settings};
+use crate::{How, Settings, Tier};
 
 pub(super) struct Sources {
     pub(super) how: How,
     pub(super) event: SamplingEvent,
+    tier: Option<Tier>,
     sampler: Option<Box<dyn Collector>>,
     collector_name: &'static str,
     logged: Vec<LoggedTracepoint>,
@@ -26,11 +27,12 @@ pub(super) struct Sources {
 
 impl Sources {
     pub(super) fn new(settings: &Settings) -> Result<Self> {
-        let event = resolve(&settings.how)?;
-        let sampler = open_sampler(&event)?;
+        let mut event = resolve(&settings.how)?;
+        let sampler = open_sampler(&mut event, settings.collector)?;
         let mut sources = Self {
             how: settings.how.clone(),
             event,
+            tier: settings.collector,
             collector_name: sampler.name(),
             sampler: Some(sampler),
             logged: Vec::new(),
@@ -43,21 +45,21 @@ impl Sources {
 
     /// Whether these settings sample just as the present ones do.
     pub(super) fn samples_like(&self, how: &How) -> Result<bool> {
-        Ok(*how == self.how || resolve(how)? == self.event && how.label == self.how.label)
+        Ok(*how == self.how || resolve(how)? == resolve(&self.how)? && how.label == self.how.label)
     }
 
     /// Samples in another way. Nothing may be attached.
     pub(super) fn reconfigure(&mut self, how: How) -> Result<()> {
-        let event = resolve(&how)?;
+        let mut event = resolve(&how)?;
         // The old buffers go first, since a plain user may lock only so much memory.
         self.sampler = None;
-        let opened = open_sampler(&event);
+        let opened = open_sampler(&mut event, self.tier);
         if opened.is_ok() {
             (self.how, self.event) = (how, event);
         }
         let (sampler, result) = match opened {
             Ok(sampler) => (sampler, Ok(())),
-            Err(error) => (open_sampler(&self.event)?, Err(error)),
+            Err(error) => (open_sampler(&mut self.event, self.tier)?, Err(error)),
         };
         self.collector_name = sampler.name();
         self.sampler = Some(sampler);
@@ -127,6 +129,19 @@ impl Sources {
         harvest
     }
 
+    /// Whether the sampler can catch these programs as they start.
+    pub(super) fn await_starts(&mut self, names: &[&str]) -> bool {
+        self.sampler.as_mut().is_some_and(|sampler| sampler.await_starts(names))
+    }
+
+    pub(super) fn take_caught(&mut self) -> Vec<Caught> {
+        let caught = self.sampler.as_mut().map(|it| it.take_caught()).unwrap_or_default();
+        if let Some(logger) = &mut self.logger {
+            caught.iter().for_each(|it| drop(logger.attach(it.pid, Path::new(""))));
+        }
+        caught
+    }
+
     /// Gives everything back to the kernel.
     pub(super) fn close(&mut self) {
         (self.sampler, self.logger) = (None, None);
@@ -142,6 +157,20 @@ fn resolve(how: &How) -> Result<SamplingEvent> {
     events::resolve(how.event_name(), how.pace)
 }
 
-fn open_sampler(event: &SamplingEvent) -> Result<Box<dyn Collector>> {
-    Ok(Box::new(Sampler::new(event.clone())?))
+/// The best sampler that works. Where a privileged account has to step down, the event says why.
+fn open_sampler(event: &mut SamplingEvent, tier: Option<Tier>) -> Result<Box<dyn Collector>> {
+    if tier == Some(Tier::Ebpf) || tier.is_none() && ebpf::is_allowed() {
+        match ebpf::Sampler::new(event.clone()) {
+            Ok(sampler) => return Ok(Box::new(sampler)),
+            Err(error) if tier.is_some() => {
+                return Err(error)
+                    .context("cannot collect with eBPF (`--collector perf` does without)");
+            }
+            Err(error) => event.notices.push(format!(
+                "This was recorded with perf events, which miss short threads and deep stacks, \
+                 since eBPF does not work here: {error:#}."
+            )),
+        }
+    }
+    Ok(Box::new(perf::Sampler::new(event.clone())?))
 }

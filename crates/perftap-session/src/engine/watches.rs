@@ -1,21 +1,27 @@
 //! Targets that are not one process: services, containers, and programs that have yet to start.
 
 use anyhow::Result;
-use perftap_collect::proc;
 use perftap_collect::targets::{self, Group};
+use perftap_collect::{Caught, proc};
+use perftap_stacks::{Event, EventKind};
 use perftap_sys::clock;
 use rustc_hash::FxHashSet;
 
 use super::Session;
+use super::members::Member;
+use crate::ledger::Usage;
 
-/// How often the groups are listed. Only a restart needs it: other processes are forked by members.
-const GROUP_PERIOD: u64 = 100_000_000;
+/// How often processes are listed, where only the odd case needs it: a group's restart, or an awaited
+/// name that the kernel cannot see at an exec.
+const LISTING_PERIOD: u64 = 100_000_000;
 
 #[derive(Default)]
 pub(super) struct Watches {
     groups: Vec<Group>,
-    groups_listed: u64,
+    listed: u64,
     awaited: Vec<Awaited>,
+    /// Whether the sampler catches the awaited programs as they start.
+    has_help: bool,
     /// Processes that were detached or could not be attached, and must not join by themselves.
     declined: FxHashSet<u32>,
 }
@@ -33,7 +39,7 @@ impl Watches {
 
     /// Whether each moment of delay is missing from the recording.
     pub(super) fn is_urgent(&self) -> bool {
-        !self.awaited.is_empty()
+        !self.awaited.is_empty() && !self.has_help
     }
 
     pub(super) fn descriptions(&self) -> Vec<String> {
@@ -61,12 +67,16 @@ impl Watches {
         self.declined.contains(&pid)
     }
 
-    fn group_members_if_due(&mut self) -> Vec<u32> {
+    fn is_listing_due(&mut self) -> bool {
         let now = clock::now();
-        if self.groups.is_empty() || now - self.groups_listed < GROUP_PERIOD {
-            return Vec::new();
+        let is_due = !self.is_empty() && now - self.listed >= LISTING_PERIOD;
+        if is_due {
+            self.listed = now;
         }
-        self.groups_listed = now;
+        is_due
+    }
+
+    fn group_members(&mut self) -> Vec<u32> {
         self.declined.retain(|&pid| clock::process_cpu_time(pid).is_some());
         self.groups.iter().flat_map(Group::pids).collect()
     }
@@ -104,9 +114,44 @@ impl Session {
         Ok(())
     }
 
+    /// Tells the sampler which programs are awaited now.
+    pub(super) fn publish_awaited(&mut self) {
+        let names: Vec<&str> = self.watches.awaited.iter().map(|it| it.name.as_str()).collect();
+        self.watches.has_help = self.sources.await_starts(&names);
+    }
+
+    /// Makes members of the programs that the sampler has caught. Their events are about to come.
+    pub(super) fn admit_caught(&mut self) {
+        for Caught { pid, parent_pid, name, time, cpu_time } in self.sources.take_caught() {
+            self.watches.awaited.retain(|it| it.name != name);
+            self.publish_awaited();
+            self.recorder.apply(Event {
+                time,
+                pid,
+                tid: pid,
+                kind: EventKind::Found { parent_pid, name },
+            });
+            self.members.insert(pid, Member { is_named: true, is_launching: true });
+            let mut usage = Usage::read(pid, &Usage::default()).unwrap_or_default();
+            (usage.own.total, usage.start_time) = (cpu_time, 0);
+            usage.own.system = usage.own.system.min(cpu_time);
+            self.ledger.open(pid, usage);
+            self.api.discover(pid);
+        }
+    }
+
     pub(super) fn look_for_newcomers(&mut self) {
-        let started = self.watches.take_started();
-        let mut newcomers = [self.watches.group_members_if_due(), started.clone()].concat();
+        let is_due = self.watches.is_listing_due();
+        let started = if is_due || self.watches.is_urgent() {
+            self.watches.take_started()
+        } else {
+            Vec::new()
+        };
+        if !started.is_empty() {
+            self.publish_awaited();
+        }
+        let grouped = if is_due { self.watches.group_members() } else { Vec::new() };
+        let mut newcomers = [grouped, started.clone()].concat();
         newcomers.retain(|pid| !self.members.contains_key(pid) && !self.watches.is_declined(*pid));
         if newcomers.is_empty() {
             return;
@@ -133,9 +178,13 @@ impl Session {
         self.members.entry(pid).and_modify(|member| member.is_named = true);
         self.recorder.process(pid);
         let missed = clock::process_cpu_time(pid).unwrap_or_default() as f64 / 1e6;
+        let remedy = match self.watches.has_help {
+            true => "Give the name that it is started under, to catch it",
+            false => "As root, perftap catches a program",
+        };
         self.notice(format!(
             "The start of {} was found by polling, so its first {missed:.1} ms of CPU time are missed. \
-             As root, perftap catches a program from its first instruction.",
+             {remedy} from its first instruction.",
             self.named(pid)
         ));
     }

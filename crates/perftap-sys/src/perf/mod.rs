@@ -40,6 +40,13 @@ impl Event {
         check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), ring.as_fd().as_raw_fd()) }).map(drop)
     }
 
+    /// Has the event run a program, in place of writing records.
+    pub fn run(&self, program: &crate::bpf::Program) -> io::Result<()> {
+        let program = program.as_fd().as_raw_fd() as u32;
+        // SAFETY: the request takes a descriptor, which is borrowed.
+        check(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program) }).map(drop)
+    }
+
     /// The id that the event's records, and those of its inherited copies, carry.
     pub fn id(&self) -> io::Result<u64> {
         let mut id = 0;

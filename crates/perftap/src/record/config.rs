@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use perftap_session::Mode;
+use perftap_session::{Mode, Tier};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::plan::{HowOptions, LaunchOptions, Plan, TargetOptions};
@@ -54,6 +54,7 @@ struct Saved {
     rate: Option<u64>,
     interval: Option<u64>,
     paused: Option<bool>,
+    collector: Option<Tier>,
     counters: Option<Vec<String>>,
     counter_interval: Option<Time>,
     log_events: Option<Vec<String>>,
@@ -91,6 +92,7 @@ impl Saved {
             rate: plan.how.rate,
             interval: plan.how.interval,
             paused: plan.how.paused.then_some(true),
+            collector: plan.collector,
             counters: given(plan.counters),
             counter_interval: plan.counter_interval,
             log_events: given(plan.log_events),
@@ -138,6 +140,7 @@ impl Saved {
                 paused: plan.how.paused || self.paused == Some(true),
             },
             launch: LaunchOptions { user: plan.launch.user.or(saved_user), ..plan.launch },
+            collector: plan.collector.or(self.collector),
             counters: or(plan.counters, self.counters),
             counter_interval: plan.counter_interval.or(self.counter_interval),
             log_events: or(plan.log_events, self.log_events),

@@ -9,7 +9,7 @@ use clap::Args;
 use perftap_collect::events::Pace;
 use perftap_collect::targets::{self, Group};
 use perftap_session::control::Target;
-use perftap_session::{How, Mode, Settings};
+use perftap_session::{How, Mode, Settings, Tier};
 use perftap_sys::users::{self, User};
 
 use super::quantity::{Size, Time};
@@ -95,6 +95,9 @@ pub struct Plan {
     pub allowed_users: Vec<String>,
     #[command(flatten)]
     pub how: HowOptions,
+    /// Collect with `ebpf` or with `perf` events [default: ebpf where this account may]
+    #[arg(long, value_name = "NAME", env = "PERFTAP_COLLECTOR")]
+    pub collector: Option<Tier>,
     /// Also read this counter, such as process-memory; see `perftap events`
     #[arg(long = "counter", value_name = "NAME")]
     pub counters: Vec<String>,
@@ -163,6 +166,7 @@ impl Plan {
         Ok(Settings {
             name: self.session.clone(),
             how: self.how.how(),
+            collector: self.collector,
             output: self.output.clone(),
             title: targets
                 .first()

@@ -8,6 +8,7 @@ mod attach;
 mod config;
 mod convert;
 mod counting;
+mod ebpf;
 mod errors;
 mod events;
 mod files;

@@ -19,6 +19,10 @@ pub struct Tier {
 }
 
 impl Tier {
+    pub fn ebpf() -> Self {
+        Self { collector: "ebpf", is_plain_user: false }
+    }
+
     pub fn perf() -> Self {
         Self { collector: "perf", is_plain_user: !is_root() }
     }

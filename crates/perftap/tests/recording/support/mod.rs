@@ -16,10 +16,10 @@ pub const MS: u64 = 1_000_000;
 /// Defines a test for each collector, or for the tiers that are listed.
 macro_rules! on_tiers {
     ($(#[$doc:meta])* fn $name:ident($lab:ident) $body:block) => {
-        on_tiers!(perf; $(#[$doc])* fn $name($lab) $body);
+        on_tiers!(ebpf, perf; $(#[$doc])* fn $name($lab) $body);
     };
     (all; $($test:tt)*) => {
-        on_tiers!(perf, plain_user; $($test)*);
+        on_tiers!(ebpf, perf, plain_user; $($test)*);
     };
     ($($tier:ident),+; $(#[$doc:meta])* fn $name:ident($lab:ident) $body:block) => {
         $(#[$doc])*

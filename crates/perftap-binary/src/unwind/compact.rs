@@ -1,0 +1,108 @@
+//! The rules that are simple enough for an unwinder in the kernel.
+
+use std::ops::Range;
+
+use gimli::UnwindContext;
+
+use super::rule::{GoFrame, Origin, Recover, Rule};
+use super::tables::{find_rule, rule_of_row};
+use crate::Image;
+use crate::arch::{self, Roles};
+
+/// A rule that needs only the stack pointer and the frame pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compact {
+    /// Only the full unwinder can go on from here.
+    TooComplex,
+    /// There is no caller.
+    Root,
+    /// The return address lies just below the caller's stack pointer.
+    Frame {
+        /// Whether `size` counts from the frame pointer, and not from the stack pointer.
+        is_from_fp: bool,
+        /// How far above that the caller's stack pointer is.
+        size: u32,
+        /// The caller's frame pointer.
+        fp: CallersFp,
+    },
+}
+
+/// Where the caller's frame pointer is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallersFp {
+    /// Still in its register.
+    Kept,
+    /// At this distance from the caller's stack pointer.
+    Saved(i16),
+    /// Nowhere that a compact rule can say.
+    Lost,
+}
+
+/// The rule for the code at each of these file offsets. It holds alike for an interrupted instruction
+/// and for the byte before a return address.
+pub fn compact_rules(image: &Image, offsets: Range<u64>) -> Vec<Compact> {
+    let mut known = (0..0, Compact::TooComplex);
+    let rule = |offset| {
+        let address = image.address_of_offset(offset)?;
+        if !known.0.contains(&address) {
+            known = run_at(image, address)?;
+        }
+        Some(known.1).filter(|_| !is_trampoline(image, address))
+    };
+    offsets.map(rule).map(|rule| rule.unwrap_or(Compact::TooComplex)).collect()
+}
+
+fn is_trampoline(image: &Image, address: u64) -> bool {
+    let next = address.wrapping_add(1);
+    [address, next].into_iter().any(|pc| arch::signal_return(image, pc).is_some())
+        || arch::is_context_start(image, next)
+}
+
+/// The rule at an address, and addresses that share it.
+fn run_at(image: &Image, address: u64) -> Option<(Range<u64>, Compact)> {
+    let only_here = address..address.checked_add(1)?;
+    if let Some(function) = image.go().and_then(|table| table.function_at(address)) {
+        if function.switches_stacks() {
+            return Some((function.extent, Compact::TooComplex));
+        }
+        return Some((only_here, compact(image, &find_rule(image, address, true))?));
+    }
+    let Some(found) = image.call_frames().find(image, address).ok()? else {
+        return arch::is_in_entry_stub(image, address).then_some((only_here, Compact::Root));
+    };
+    if image.is_program() && found.extent().start == image.entry() {
+        return Some((found.extent(), Compact::Root));
+    }
+    let mut context = UnwindContext::new();
+    let Ok(row) = found.row(&mut context, address) else {
+        return Some((found.extent(), Compact::TooComplex));
+    };
+    let rule = rule_of_row(image, &found, row).and_then(|rule| compact(image, &rule));
+    Some((address..row.end_address().min(found.extent().end), rule.unwrap_or(Compact::TooComplex)))
+}
+
+fn compact(image: &Image, rule: &Rule) -> Option<Compact> {
+    let (roles, word) = (Roles::of(image.is_64_bit()), image.word_size());
+    let row = match rule {
+        Rule::Root => return Some(Compact::Root),
+        &Rule::Go(GoFrame { size, switched: false, injected: false }) => {
+            let size = size.checked_add(word as u32)?;
+            return Some(Compact::Frame { is_from_fp: false, size, fp: CallersFp::Lost });
+        }
+        Rule::Row(row) if row.origin == Origin::Table => row,
+        _ => return None,
+    };
+    let saved = |wanted| row.saved.iter().find(|(it, _)| *it == wanted).map(|(_, how)| how);
+    let (&Recover::Register(base, size), Some(&Recover::AtCfa(return_address)), None) =
+        (&row.cfa, saved(roles.pc), saved(roles.sp))
+    else {
+        return None;
+    };
+    let fp = match saved(roles.fp) {
+        None => CallersFp::Kept,
+        Some(&Recover::AtCfa(offset)) => CallersFp::Saved(offset.try_into().ok()?),
+        Some(_) => CallersFp::Lost,
+    };
+    ([roles.sp, roles.fp].contains(&base) && return_address == -(word as i64))
+        .then_some(Compact::Frame { is_from_fp: base == roles.fp, size: size.try_into().ok()?, fp })
+}

@@ -1,0 +1,207 @@
+//! Turns the programs' records into events, and keeps the kernel's view of the targets in step.
+
+use std::os::fd::OwnedFd;
+
+use anyhow::{Context, Result};
+use perftap_binary::unwind::Found;
+use perftap_stacks::{Callers, Event, EventKind, RawSample, StackCopy};
+use perftap_sys::bpf::Program;
+use rustc_hash::FxHashMap;
+
+use super::awaited::Awaited;
+use super::kernel::{Kernel, Loader, MOST_PROCESSES, Shared};
+use super::records::{Form, Kind, Record};
+use super::tables::Tables;
+use super::targets::{self, Targets};
+use crate::files::Files;
+use crate::{Caught, Harvest, arch, proc};
+
+/// The stack memory that has come for the record of some time.
+#[derive(Default)]
+struct Blocks {
+    time: u64,
+    bytes: Vec<u8>,
+}
+
+pub(super) struct Feed {
+    pub(super) kernel: Kernel,
+    pub(super) targets: Targets,
+    pub(super) awaited: Awaited,
+    pub(super) caught: Vec<Caught>,
+    tables: Tables,
+    trackers: Vec<(Program, OwnedFd)>,
+    /// How often the kernel has not run them.
+    skipped: u64,
+    /// Processes whose mappings the kernel has yet to be told.
+    attached: Vec<u32>,
+    blocks: FxHashMap<(u16, u8), Blocks>,
+}
+
+impl Feed {
+    pub(super) fn new(loader: &Loader) -> Result<Self> {
+        let kernel = Kernel::new()?;
+        let trackers = [
+            ("on_fork", "sched_process_fork"),
+            ("on_exec", "sched_process_exec"),
+            ("on_rename", "task_rename"),
+            ("on_exit", "sched_process_exit"),
+            ("on_free_area", "vm_unmapped_area"),
+            ("on_unlock", "mmap_lock_released"),
+        ];
+        let trackers = trackers.into_iter().map(|(name, tracepoint)| {
+            let program = loader.load(&kernel, name, loader.tracepoint(tracepoint)?, &[])?;
+            let link = program.attach().with_context(|| format!("the kernel cannot run {name}"))?;
+            Ok((program, link))
+        });
+        let (trackers, tables) = (trackers.collect::<Result<_>>()?, Tables::new());
+        let (targets, awaited, caught, skipped, attached, blocks) = Default::default();
+        Ok(Self { kernel, targets, awaited, caught, tables, trackers, skipped, attached, blocks })
+    }
+
+    pub(super) fn attach(&mut self, pid: u32) -> Result<()> {
+        self.targets.attach(pid, &self.kernel)?;
+        self.attached.push(pid);
+        Ok(())
+    }
+
+    /// Gives the kernel what it needs for unwinding.
+    pub(super) fn teach(&mut self, files: &mut Files, sweep: bool) {
+        for pid in std::mem::take(&mut self.attached) {
+            // The kernel ignores a layout that was read while the memory changed.
+            const ATTEMPTS: usize = 3;
+            (0..ATTEMPTS).any(|_| self.write_layout(pid, files).unwrap_or(true));
+        }
+        self.tables.learn(&self.kernel.tables);
+        if sweep {
+            self.tables.sweep(&self.kernel.tables);
+        }
+    }
+
+    /// Reports what the kernel could not keep track of.
+    pub(super) fn check(&mut self, harvest: &mut Harvest) {
+        let skipped = self.trackers.iter().filter_map(|(program, _)| program.skipped().ok()).sum();
+        harvest.trouble.lost_track |= std::mem::replace(&mut self.skipped, skipped) != skipped;
+        harvest.trouble.lost_track |= self.kernel.take(Shared::LostReports) > 0;
+        if self.kernel.take(Shared::Unfollowed) > 0 {
+            harvest.trouble.uncovered = true;
+            harvest.notices.push(format!(
+                "Some new processes are not recorded: a session can follow {MOST_PROCESSES} at a time."
+            ));
+        }
+    }
+
+    /// The event that a record stands for, if it is one about the targets' lives or a sample.
+    pub(super) fn translate(
+        &mut self,
+        record: &Record,
+        time: u64,
+        files: &mut Files,
+    ) -> Option<Event> {
+        let &Record { pid, tid, values, .. } = record;
+        let kind = match record.kind {
+            Kind::Caught if !self.targets.contains(pid) => {
+                let name = self.awaited.name(values[1])?.to_owned();
+                let (parent_pid, cpu_time) = (values[0] as u32, values[2]);
+                self.caught.push(Caught { pid, parent_pid, name, time, cpu_time });
+                self.targets.exec(pid);
+                EventKind::Exec(record.name())
+            }
+            Kind::Fork => self.fork(record)?,
+            _ if !self.targets.contains(pid) => return None,
+            Kind::StackBlock => {
+                self.add_block(record);
+                return None;
+            }
+            Kind::Sample => {
+                EventKind::Sample(RawSample { weight: values[0], ..self.stack(record) })
+            }
+            Kind::Exec | Kind::Caught => {
+                self.targets.exec(pid);
+                EventKind::Exec(record.name())
+            }
+            Kind::Named => EventKind::Named(record.name()),
+            Kind::Exit => {
+                self.targets.remove_thread(pid, tid);
+                EventKind::Exit
+            }
+            Kind::Mapped => {
+                let (entry, number) = record.mapping()?;
+                let mapping = files.mapping(tid, &entry);
+                if let Some(file) = &mapping.file {
+                    self.tables.introduce(file, number, &self.kernel.tables);
+                }
+                EventKind::Mapped(mapping)
+            }
+        };
+        Some(Event { time, pid, tid, kind })
+    }
+
+    /// The stack of a record that has one, as a sample without weight.
+    pub(super) fn stack(&mut self, record: &Record) -> RawSample {
+        let (mut user, mut callers) = (Vec::new(), Callers::None);
+        match record.form {
+            Form::NoStack => {}
+            Form::Walked => {
+                let found =
+                    std::iter::once(Found::Interrupted).chain(std::iter::repeat(Found::ByTable));
+                user = record.user_words().zip(found).collect();
+            }
+            Form::Copied => callers = self.copy(record).map_or(Callers::Unknown, Callers::Copied),
+            Form::Unfamiliar => {
+                let asker = self.tables.asker.clone();
+                callers =
+                    self.copy(record).map_or(Callers::Unknown, |it| Callers::Unfamiliar(it, asker));
+            }
+        }
+        let kernel = record.kernel_frames();
+        RawSample { cpu: record.cpu.into(), weight: 0, leaf: None, kernel, user, callers }
+    }
+
+    fn fork(&mut self, &Record { pid, tid, values, .. }: &Record) -> Option<EventKind> {
+        let (parent_pid, parent_tid) = (values[0] as u32, values[1] as u32);
+        if pid != parent_pid && self.targets.contains(pid) {
+            // It was found, and attached, before this record was read.
+            return None;
+        }
+        if !self.targets.contains(parent_pid) {
+            self.targets.detach(pid, &self.kernel);
+            return None;
+        }
+        self.targets.add_thread(pid, tid);
+        Some(EventKind::Fork { parent_pid, parent_tid })
+    }
+
+    fn add_block(&mut self, record: &Record) {
+        let blocks = self.blocks.entry((record.cpu, record.slot)).or_default();
+        if std::mem::replace(&mut blocks.time, record.time) != record.time {
+            blocks.bytes.clear();
+        }
+        // Pages that were never touched are left out.
+        blocks.bytes.resize(record.values[0] as usize, 0);
+        blocks.bytes.extend_from_slice(record.body);
+    }
+
+    fn copy(&mut self, record: &Record) -> Option<Box<StackCopy>> {
+        let blocks = self.blocks.remove(&(record.cpu, record.slot));
+        let words: Vec<u64> = record.user_words().collect();
+        let (saved, chain) = words.split_first_chunk()?;
+        let registers = arch::registers(saved, record.is_64_bit)?;
+        Some(Box::new(StackCopy {
+            start: registers.sp(),
+            registers,
+            found: Found::Interrupted,
+            bytes: blocks.filter(|it| it.time == record.time).unwrap_or_default().bytes,
+            frame_pointer_chain: chain.to_vec(),
+        }))
+    }
+
+    /// Returns whether the memory stayed as it was meanwhile; `None` if there is nothing more to do.
+    fn write_layout(&mut self, pid: u32, files: &mut Files) -> Option<bool> {
+        let (changes, thread) = (targets::changes(pid, &self.kernel)?, proc::live_thread(pid)?);
+        let code = proc::maps(pid).into_iter().filter(|entry| entry.executable);
+        let mappings = code.map(|entry| files.mapping(thread, &entry)).collect();
+        let layout = self.tables.layout(mappings, changes, &self.kernel.tables);
+        self.kernel.layouts.set(&pid.to_ne_bytes(), &layout).ok()?;
+        Some(targets::changes(pid, &self.kernel)? == changes)
+    }
+}

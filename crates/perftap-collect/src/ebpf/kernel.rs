@@ -1,0 +1,163 @@
+//! The maps, and the loading of programs that use them. The sizes are those in `programs/records.h`.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use anyhow::{Context, Result, anyhow};
+use perftap_sys::bpf::{self, Hook, Map, MapKind, Program};
+use perftap_sys::shared::SharedWords;
+
+use super::btf::KernelTypes;
+use super::object::{Object, Supply};
+use super::{awaited, tables};
+use crate::proc;
+
+pub(super) const MOST_PROCESSES: usize = 32_768;
+pub(super) const PROCESS_SIZE: usize = 16;
+const MOST_PAUSED: usize = 65_536;
+
+const SCRATCH_SIZE: usize = 16 << 10;
+const SCRATCH_SLOTS: usize = 3;
+const DAMAGED: &str = "this build's eBPF programs are damaged";
+
+/// The fields of `struct shared`.
+#[derive(Clone, Copy)]
+pub(super) enum Shared {
+    IsOn,
+    HasPaused,
+    HasAwaited,
+    LostSamples,
+    LostReports,
+    Unfollowed,
+}
+
+const SHARED_WORDS: usize = 16;
+
+pub(super) struct Kernel {
+    pub(super) processes: Map,
+    pub(super) paused: Map,
+    pub(super) awaited: Map,
+    pub(super) layouts: Map,
+    pub(super) tables: Map,
+    pub(super) ring: Map,
+    pub(super) ring_size: usize,
+    scratch: Map,
+    shared: Map,
+    shared_words: SharedWords,
+}
+
+impl Kernel {
+    pub(super) fn new() -> Result<Self> {
+        Self::with_maps().map_err(explain)
+    }
+
+    fn with_maps() -> io::Result<Self> {
+        use MapKind::*;
+        let ring_size =
+            (proc::online_cpus().len() << 21).next_power_of_two().clamp(32 << 20, 256 << 20);
+        let shared = Map::new("shared", SharedArray, (4, 4 * SHARED_WORDS), 1)?;
+        let shared_file = File::from(shared.as_fd().try_clone_to_owned()?);
+        Ok(Self {
+            processes: Map::new("processes", Hash, (4, PROCESS_SIZE), MOST_PROCESSES)?,
+            paused: Map::new("paused", GrowingHash, (8, 1), MOST_PAUSED)?,
+            awaited: Map::new("awaited", Hash, (awaited::NAME_SIZE, 4), awaited::MOST)?,
+            layouts: Map::new("layouts", GrowingHash, (4, tables::LAYOUT_SIZE), MOST_PROCESSES)?,
+            tables: Map::new("tables", GrowingHash, (16, tables::TABLE_SIZE), tables::MOST)?,
+            ring: Map::new("ring", Ring, (0, 0), ring_size)?,
+            ring_size,
+            scratch: Map::new("scratch", PerCpuArray, (4, SCRATCH_SIZE), SCRATCH_SLOTS)?,
+            shared_words: SharedWords::new(&shared_file, SHARED_WORDS)?,
+            shared,
+        })
+    }
+
+    pub(super) fn set(&self, field: Shared, is_so: bool) {
+        self.word(field).store(is_so.into(), Ordering::SeqCst);
+    }
+
+    /// Reads a counter, and starts it afresh.
+    pub(super) fn take(&self, counter: Shared) -> u32 {
+        self.word(counter).swap(0, Ordering::SeqCst)
+    }
+
+    fn word(&self, field: Shared) -> &AtomicU32 {
+        &self.shared_words[field as usize]
+    }
+
+    fn supply(&self, name: &str) -> Option<Supply> {
+        let map = match name {
+            "processes" => &self.processes,
+            "paused" => &self.paused,
+            "awaited" => &self.awaited,
+            "layouts" => &self.layouts,
+            "tables" => &self.tables,
+            "ring" => &self.ring,
+            "scratch" => &self.scratch,
+            "shared" => return Some(Supply::ValueOf(self.shared.as_fd().as_raw_fd())),
+            "ring_size" => return Some(Supply::Number(self.ring_size as u64)),
+            _ => return None,
+        };
+        Some(Supply::Map(map.as_fd().as_raw_fd()))
+    }
+}
+
+/// What loading programs takes. It is needed only while a session starts.
+pub(super) struct Loader {
+    object: Object,
+    types: OwnedFd,
+    kernel_types: KernelTypes,
+    /// Ours, or 0 for the machine's own, whose ids need no translation.
+    pid_namespace: u64,
+}
+
+impl Loader {
+    pub(super) fn new() -> Result<Self> {
+        const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
+        let object = Object::parse().context(DAMAGED)?;
+        let namespace = std::fs::metadata("/proc/self/ns/pid").map(|it| it.ino()).ok();
+        Ok(Self {
+            types: bpf::load_types(object.types().context(DAMAGED)?).map_err(explain)?,
+            object,
+            kernel_types: KernelTypes::read()?,
+            pid_namespace: namespace.filter(|&it| it != FIRST_PID_NAMESPACE).unwrap_or(0),
+        })
+    }
+
+    pub(super) fn tracepoint(&self, name: &str) -> Result<Hook> {
+        let id = self.kernel_types.typedef(&format!("btf_trace_{name}"));
+        id.map(Hook::Tracepoint).with_context(|| format!("the kernel has no tracepoint {name}"))
+    }
+
+    pub(super) fn load(
+        &self,
+        kernel: &Kernel,
+        name: &str,
+        hook: Hook,
+        constants: &[(&str, u64)],
+    ) -> Result<Program> {
+        let constants = [constants, &[("pid_namespace", self.pid_namespace)]].concat();
+        let supply = |name: &str| {
+            let constant = constants.iter().find(|it| it.0 == name);
+            constant.map(|it| Supply::Number(it.1)).or_else(|| kernel.supply(name))
+        };
+        let code = self.object.link(name, supply).context(DAMAGED)?;
+        Program::load(name, hook, &code, self.types.as_fd())
+            .with_context(|| format!("it needs Linux 6.1 or later, and this one refuses {name}"))
+    }
+}
+
+fn explain(error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        _ if !super::is_allowed() => {
+            anyhow!("it needs root, or CAP_BPF and CAP_PERFMON; run the same command with `sudo`")
+        }
+        io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported => anyhow!(
+            "the bpf system call is denied, as it is in a user namespace, by a seccomp filter or \
+             under lockdown; run perftap outside the container"
+        ),
+        _ => anyhow!("it needs Linux 6.1 or later, and this one answers: {error}"),
+    }
+}

@@ -1,0 +1,112 @@
+/* What the programs share with the Rust side, which mirrors it in `records.rs` and `kernel.rs`. */
+
+enum kind { SAMPLE, STACK_BLOCK, FORK, EXEC, NAMED, EXIT, MAPPED, CAUGHT };
+
+/* What a record tells of the user stack. */
+enum form {
+    NO_STACK,
+    WALKED,     /* its frames */
+    COPIED,     /* registers and the chain of frame pointers; the memory came in blocks before */
+    UNFAMILIAR, /* likewise, for want of a table that could be loaded */
+};
+
+struct header {
+    u64 time;
+    u32 pid, tid;
+    u8 kind, form, slot, word_size;
+    u16 cpu, kernel_frames;
+    u64 values[4];
+};
+
+enum { MOST_KERNEL_FRAMES = 127, MOST_FRAMES = 1024, MOST_CHAINED = 127, MOST_PATH = 4096 };
+
+/* Set and read while the programs run. */
+struct shared {
+    u32 is_on, has_paused, has_awaited;
+    u32 lost_samples, lost_reports, unfollowed;
+};
+#define SHARED ((volatile struct shared *)SUPPLIED(shared))
+
+struct process {
+    u32 changes; /* of its executable memory */
+    u32 lost_samples;
+    u64 free_area; /* what the kernel has found for the mmap that is under way */
+};
+
+/* The files that a process has mapped. It holds only while `as_of` equals the process's `changes`. */
+enum { MOST_MAPPINGS = 160 };
+struct layout {
+    u32 as_of, count;
+    struct mapping {
+        u64 start;
+        u32 size, first_page;
+        u64 file;
+    } mappings[MOST_MAPPINGS];
+};
+
+/* The unwinding rules for one piece of a file. */
+enum { TABLE_SPAN = 512, MOST_RULES = 32 };
+struct table_key { u64 file, number; };
+struct table {
+    u8 rule_of_byte[TABLE_SPAN];
+    struct rule {
+        u8 base, fp;
+        s16 fp_offset;
+        u32 cfa_offset;
+    } rules[MOST_RULES];
+};
+enum { TOO_COMPLEX, ROOT, FROM_SP, FROM_FP };
+enum { FP_KEPT, FP_SAVED, FP_LOST };
+
+struct name { char bytes[128]; };
+
+/* A program's working memory. Programs can interrupt each other, so each has its own on each CPU. */
+enum slot { FOR_SAMPLES, FOR_MAPPINGS, FOR_EXECS };
+struct scratch {
+    struct header header;
+    union {
+        u64 words[MOST_KERNEL_FRAMES + MOST_FRAMES + 1];
+        struct { u64 device, file; char path[MOST_PATH + 256]; } mapped;
+    };
+    struct header block_header;
+    union {
+        u8 block[PAGE + 8];
+        struct layout no_layout;
+    };
+    /* Loops keep their state here, where the verifier does not try to follow each value. */
+    u64 used;
+    struct registers registers;
+    struct {
+        u64 pc, sp, fp, block_start, block_size, end, is_end_certain;
+        struct mapping mapping;
+    } walk;
+    struct { struct vfsmount *mount, *root_mount; struct dentry *entry, *root; } place;
+    struct { u64 next, end, node, last, pivots[16]; } search;
+    u64 free_mapping;
+    struct { u32 position, chosen; } draw;
+    struct { u64 time, rests, weight; } tick;
+};
+
+INLINE struct scratch *scratch_of(u32 slot) { return map_lookup(MAP(scratch), &slot); }
+
+INLINE void begin(struct header *header, enum kind kind, u32 pid, u32 tid) {
+    *header = (struct header){
+        .time = monotonic_time(), .pid = pid, .tid = tid, .kind = kind, .cpu = current_cpu()};
+}
+
+/* The reader comes by itself now and then, and is woken only when the ring fills faster. */
+INLINE long output(void *record, u64 size, u64 most_waiting) {
+    u64 waiting = ring_query(MAP(ring), BPF_RB_AVAIL_DATA), mark = SUPPLIED(ring_size) / 8;
+    if (waiting > most_waiting) return -1;
+    u64 crosses_mark = waiting / mark != (waiting + size + 16) / mark;
+    return ring_output(MAP(ring), record, size, crosses_mark ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+}
+
+/* Leaves the ring's last part to `report`, so that a burst cannot push out a fork or a mapping. */
+INLINE long offer(void *record, u64 size) { return output(record, size, SUPPLIED(ring_size) / 8 * 7); }
+
+INLINE long report(void *record, u64 size) {
+    long error = output(record, size, -1);
+    if (error) __sync_fetch_and_add(&SHARED->lost_reports, 1);
+    return error;
+}

@@ -1,0 +1,163 @@
+/* Takes the current thread's user stack: as frames if the tables lead to its root, else as a copy. */
+
+enum {
+    MOST_COPIED = 1280 << 10,
+    /* How far a copy reaches past the last known frame, when the stack's end is not known. */
+    BLIND_REACH = 64 << 10,
+    /* A read costs the same for a word as for this much. */
+    WINDOW = 1024,
+};
+
+struct walker {
+    struct scratch *scratch;
+    struct layout *layout;
+};
+
+/* A read fails as a whole if it reaches a page that is not there. */
+INLINE u64 rest_of_page(u64 address) { return PAGE - (address & (PAGE - 1)); }
+
+INLINE long read_word(struct scratch *scratch, u64 address, u64 *word) {
+    u64 size = scratch->header.word_size, at = address - scratch->walk.block_start;
+    if (at >= WINDOW || at + size > scratch->walk.block_size) {
+        u64 wanted = rest_of_page(address);
+        if (wanted > WINDOW) wanted = WINDOW;
+        if (wanted < size || read_user(scratch->block, wanted, address)) return -1;
+        scratch->walk.block_start = address;
+        scratch->walk.block_size = wanted;
+        at = 0;
+    }
+    PIN(at);
+    u64 value = *(u64 *)&scratch->block[at & (WINDOW - 1)];
+    *word = size == 4 ? (u32)value : value;
+    return 0;
+}
+
+static long find_mapping(u64 index, struct walker *walker) {
+    if (index >= MOST_MAPPINGS) return STOP;
+    struct mapping *mapping = &walker->layout->mappings[index];
+    if (walker->scratch->walk.pc - mapping->start >= mapping->size) return GO_ON;
+    walker->scratch->walk.mapping = *mapping;
+    return STOP;
+}
+
+/* Notes a frame and moves to its caller. It takes only steps that the Rust unwinder takes alike. */
+static long walk_frame(u64 depth, struct walker *walker) {
+    struct scratch *scratch = walker->scratch;
+    struct mapping *mapping = &scratch->walk.mapping;
+    u64 pc = scratch->walk.pc, used = scratch->used;
+    if (used >= MOST_KERNEL_FRAMES + MOST_FRAMES) return STOP;
+    scratch->words[used] = pc;
+    scratch->used = used + 1;
+
+    if (pc - mapping->start >= mapping->size) loop(walker->layout->count, find_mapping, walker, 0);
+    if (pc - mapping->start >= mapping->size) return STOP;
+    u64 offset = pc - mapping->start + (u64)mapping->first_page * PAGE;
+    struct table_key key = {mapping->file, offset / TABLE_SPAN};
+    struct table *table = map_lookup(MAP(tables), &key);
+    if (!table) {
+        scratch->header.form = UNFAMILIAR;
+        return STOP;
+    }
+    struct rule *rule = &table->rules[table->rule_of_byte[offset % TABLE_SPAN] % MOST_RULES];
+    if (rule->base == ROOT) scratch->header.form = WALKED;
+    if (rule->base <= ROOT) return STOP;
+
+    u64 sp = scratch->walk.sp, cfa = (rule->base == FROM_SP ? sp : scratch->walk.fp) + rule->cfa_offset;
+    if (cfa <= sp) return STOP;
+    if (rule->fp == FP_LOST) scratch->walk.fp = 0;
+    if (rule->fp == FP_SAVED) {
+        /* In an epilogue the rule outlasts the register's pop. */
+        u64 saved_at = cfa + rule->fp_offset;
+        if (saved_at < sp ? depth > 0 : read_word(scratch, saved_at, &scratch->walk.fp)) return STOP;
+    }
+    if (read_word(scratch, cfa - scratch->header.word_size, &scratch->walk.pc)) return STOP;
+    scratch->walk.pc--;
+    scratch->walk.sp = cfa;
+    return GO_ON;
+}
+
+CHECKED_ONCE walk_stack(u32 slot, u32 changes) {
+    struct walker walker = {scratch_of(slot)};
+    struct scratch *scratch = walker.scratch;
+    if (!scratch) return 0;
+    scratch->walk = (typeof(scratch->walk)){
+        .pc = scratch->registers.pc, .sp = scratch->registers.sp, .fp = scratch->registers.fp};
+    scratch->header.form = COPIED;
+    walker.layout = map_lookup(MAP(layouts), &scratch->header.pid);
+    if (walker.layout && walker.layout->as_of == changes) loop(MOST_FRAMES, walk_frame, &walker, 0);
+    return 0;
+}
+
+/* The first thread's stack ends at the program's arguments. A C library puts the control block of any
+ * other thread, which begins with its own address, just above that thread's stack. */
+INLINE void find_end(struct scratch *scratch, struct task_struct *task, u64 control_block) {
+    u64 sp = scratch->registers.sp, size = task->mm->start_stack + 64 - sp;
+    if (control_block - sp < size) size = control_block - sp;
+    scratch->walk.is_end_certain = size <= MOST_COPIED;
+    if (size > MOST_COPIED) size = scratch->walk.sp - sp + BLIND_REACH;
+    scratch->walk.end = sp + (size > MOST_COPIED ? MOST_COPIED : size);
+    scratch->walk.sp = sp;
+    scratch->block_header = scratch->header;
+    scratch->block_header.kind = STACK_BLOCK;
+}
+
+/* Sends the rest of a page. `walk.end` becomes 0 if the ring has no room. */
+#define COPY_BLOCK(scratch, read)                                                      \
+    u64 address = scratch->walk.sp, size = rest_of_page(address);                      \
+    if (address >= scratch->walk.end) return STOP;                                     \
+    if (size > scratch->walk.end - address) size = scratch->walk.end - address;        \
+    scratch->walk.sp = address + size;                                                 \
+    PIN(size);                                                                         \
+    if (size > PAGE) return STOP;                                                      \
+    /* A large local variable leaves pages untouched. */                               \
+    if (read) return scratch->walk.is_end_certain ? GO_ON : STOP;                      \
+    scratch->block_header.values[0] = address - scratch->registers.sp;                 \
+    if (!offer(&scratch->block_header, sizeof(struct header) + size)) return GO_ON;    \
+    scratch->walk.end = 0;                                                             \
+    return STOP
+
+static long copy_block(u64 index, struct walker *walker) {
+    struct scratch *scratch = walker->scratch;
+    COPY_BLOCK(scratch, read_user(scratch->block, size, address));
+}
+
+/* Returns 0 if the ring has no room. */
+CHECKED_ONCE copy_stack(u32 slot) {
+    struct walker walker = {scratch_of(slot)};
+    if (!walker.scratch) return 0;
+    struct task_struct *task = current_task();
+    u64 control_block = thread_pointer(task), first_word = 0;
+    read_user(&first_word, sizeof first_word, control_block);
+    find_end(walker.scratch, task, first_word == control_block ? control_block : 0);
+    loop(MOST_COPIED / PAGE + 1, copy_block, &walker, 0);
+    return walker.scratch->walk.end != 0;
+}
+
+/* Reads the thread's registers, and returns whether a user stack goes with them. */
+INLINE int has_user_stack(struct scratch *scratch, struct task_struct *task) {
+    read_kernel(&scratch->registers, sizeof scratch->registers, user_registers(task));
+    scratch->header.word_size = word_size(&scratch->registers);
+    /* A worker that the kernel runs for the process, such as io_uring's, has no user side. */
+    return task->mm && task->mm->end_code && (scratch->registers.pc || scratch->registers.sp);
+}
+
+INLINE long offer_words(struct scratch *scratch, u64 count) {
+    PIN(count);
+    if (count > MOST_KERNEL_FRAMES + MOST_FRAMES) return -1;
+    return offer(&scratch->header, sizeof(struct header) + count * 8);
+}
+
+/* Sends the record that has been begun in `scratch`, with the user stack after its kernel frames. */
+INLINE long offer_with_stack(void *context, struct scratch *scratch, u32 slot, struct process *process) {
+    scratch->header.slot = slot;
+    scratch->used = scratch->header.kernel_frames;
+    if (has_user_stack(scratch, current_task())) walk_stack(slot, process->changes);
+    if (scratch->header.form < COPIED) return offer_words(scratch, scratch->used);
+
+    if (!copy_stack(slot)) return -1;
+    u64 used = scratch->header.kernel_frames & MOST_KERNEL_FRAMES;
+    read_kernel(&scratch->words[used], sizeof scratch->registers, &scratch->registers);
+    used += sizeof scratch->registers / 8;
+    long chained = get_stack(context, &scratch->words[used], MOST_CHAINED * 8, BPF_F_USER_STACK);
+    return offer_words(scratch, used + (chained > 0 ? (u64)chained / 8 : 0));
+}

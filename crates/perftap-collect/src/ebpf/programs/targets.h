@@ -1,0 +1,36 @@
+/* Which threads belong to the session. Ids are those of perftap's own pid namespace. */
+
+/* 0 for a task that perftap's namespace cannot see. */
+CHECKED_ONCE number_in_namespace(u64 address) {
+    struct pid *pid = (void *)address;
+    struct upid *numbers = (void *)(address + OFFSET(struct pid, numbers));
+    u32 deepest = READ(pid->level);
+    for (u32 level = 1; level <= MAX_PID_NS_LEVEL && level <= deepest; level++) {
+        struct upid number = READ(numbers[level]);
+        if (READ(number.ns->ns.inum) == SUPPLIED(pid_namespace)) return number.nr;
+    }
+    return 0;
+}
+
+INLINE u32 pid_of(struct task_struct *task) {
+    if (!SUPPLIED(pid_namespace)) return task->tgid;
+    return number_in_namespace((u64)READ(task->signal->pids[PIDTYPE_TGID]));
+}
+
+INLINE u32 tid_of(struct task_struct *task) {
+    if (!SUPPLIED(pid_namespace)) return task->pid;
+    return number_in_namespace((u64)READ(task->thread_pid));
+}
+
+INLINE struct process *target(u32 pid) { return map_lookup(MAP(processes), &pid); }
+
+INLINE int is_on(u32 pid, u32 tid) {
+    if (!SHARED->is_on) return 0;
+    if (!SHARED->has_paused) return 1;
+    u32 process[] = {pid, 0}, thread[] = {pid, tid};
+    if (map_lookup(MAP(paused), process)) return 0;
+    return !map_lookup(MAP(paused), thread);
+}
+
+/* From an exec's point of no return until the new program is ready to run. */
+INLINE int is_loading(struct task_struct *task) { return task->mm && !task->mm->end_code; }

@@ -1,0 +1,107 @@
+//! Reads what the programs write, as `programs/records.h` lays it out.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use crate::proc::MapsEntry;
+
+const HEADER_WORDS: usize = 7;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Sample,
+    StackBlock,
+    Fork,
+    Exec,
+    Named,
+    Exit,
+    Mapped,
+    Caught,
+}
+
+/// What a record tells of the user stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Form {
+    NoStack,
+    Walked,
+    Copied,
+    Unfamiliar,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Record<'a> {
+    pub(super) time: u64,
+    pub(super) pid: u32,
+    pub(super) tid: u32,
+    pub(super) kind: Kind,
+    pub(super) form: Form,
+    /// With the CPU, it tells apart the programs that may be writing at one time.
+    pub(super) slot: u8,
+    pub(super) is_64_bit: bool,
+    pub(super) cpu: u16,
+    kernel_frames: usize,
+    pub(super) values: [u64; 4],
+    pub(super) body: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    pub(super) fn parse(bytes: &'a [u8]) -> Option<Self> {
+        use Kind::*;
+        const KINDS: &[Kind] = &[Sample, StackBlock, Fork, Exec, Named, Exit, Mapped, Caught];
+        const FORMS: &[Form] = &[Form::NoStack, Form::Walked, Form::Copied, Form::Unfamiliar];
+        let header: &[[u8; 8]; HEADER_WORDS] = bytes.as_chunks().0.first_chunk()?;
+        let [time, ids, details, values @ ..] = header.map(u64::from_le_bytes);
+        let [kind, form, slot, word_size, ..] = details.to_le_bytes();
+        Some(Self {
+            time,
+            pid: ids as u32,
+            tid: (ids >> 32) as u32,
+            kind: *KINDS.get(usize::from(kind))?,
+            form: *FORMS.get(usize::from(form))?,
+            slot,
+            is_64_bit: word_size != 4,
+            cpu: (details >> 32) as u16,
+            kernel_frames: (details >> 48) as usize,
+            values,
+            body: &bytes[8 * HEADER_WORDS..],
+        })
+    }
+
+    fn words(&self) -> impl Iterator<Item = u64> + use<'a> {
+        self.body.as_chunks().0.iter().copied().map(u64::from_le_bytes)
+    }
+
+    pub(super) fn kernel_frames(&self) -> Vec<u64> {
+        self.words().take(self.kernel_frames).collect()
+    }
+
+    /// What its [`Form`] says.
+    pub(super) fn user_words(&self) -> impl Iterator<Item = u64> + use<'a> {
+        self.words().skip(self.kernel_frames)
+    }
+
+    pub(super) fn name(&self) -> String {
+        String::from_utf8_lossy(self.body.split(|&byte| byte == 0).next().unwrap_or_default())
+            .into()
+    }
+
+    /// A mapping, and the number that its tables go by.
+    pub(super) fn mapping(&self) -> Option<(MapsEntry, u64)> {
+        let [start, end, first_page, inode] = self.values;
+        let mut words = self.words();
+        let (device, number) = (words.next()? as u32, words.next()?);
+        let path = match inode {
+            0 => Self { body: &self.body[16..], ..*self }.name().into(),
+            _ => path(&self.body[16..]),
+        };
+        let (offset, device) = (first_page << 12, (device >> 20, device & 0xf_ffff));
+        Some((MapsEntry { start, end, executable: true, offset, device, inode, path }, number))
+    }
+}
+
+/// Joins the parts of a path, which come from last to first.
+fn path(parts: &[u8]) -> PathBuf {
+    let parts = parts.rsplit(|&byte| byte == 0).map(|part| OsString::from_vec(part.to_vec()));
+    std::iter::once("/".into()).chain(parts).collect()
+}

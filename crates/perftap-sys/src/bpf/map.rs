@@ -1,0 +1,126 @@
+//! The tables that programs share with us.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use super::{call, label, open};
+
+const CREATE: u32 = 0;
+const LOOKUP: u32 = 1;
+const UPDATE: u32 = 2;
+const DELETE: u32 = 3;
+
+/// How a map keeps its entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MapKind {
+    /// A hash table whose memory is all taken at the start.
+    Hash,
+    /// A hash table that takes memory for each entry.
+    GrowingHash,
+    /// An array that can be mapped.
+    SharedArray,
+    /// An array with a copy for each CPU, which only programs can use.
+    PerCpuArray,
+    /// The buffer of a [`Ring`](super::Ring), with an entry for each byte.
+    Ring,
+}
+
+/// An open map.
+#[derive(Debug)]
+pub struct Map {
+    descriptor: OwnedFd,
+    kind: MapKind,
+    key_size: usize,
+    value_size: usize,
+}
+
+#[repr(C)]
+struct Create {
+    kind: u32,
+    key_size: u32,
+    value_size: u32,
+    entries: u32,
+    flags: u32,
+    unused: [u32; 2],
+    name: [u8; 16],
+}
+
+impl Map {
+    /// Makes an empty map.
+    pub fn new(
+        name: &str,
+        kind: MapKind,
+        (key_size, value_size): (usize, usize),
+        entries: usize,
+    ) -> io::Result<Self> {
+        const NO_PREALLOC: u32 = 1;
+        const MMAPABLE: u32 = 1 << 10;
+        let (number, flags) = match kind {
+            MapKind::Hash => (1, 0),
+            MapKind::GrowingHash => (1, NO_PREALLOC),
+            MapKind::SharedArray => (2, MMAPABLE),
+            MapKind::PerCpuArray => (6, 0),
+            MapKind::Ring => (27, 0),
+        };
+        let narrow = |size: usize| u32::try_from(size).map_err(io::Error::other);
+        let mut attr = Create {
+            kind: number,
+            key_size: narrow(key_size)?,
+            value_size: narrow(value_size)?,
+            entries: narrow(entries)?,
+            flags,
+            unused: [0; 2],
+            name: label(name),
+        };
+        // SAFETY: the attributes hold no pointer.
+        let descriptor = unsafe { open(CREATE, &mut attr) }?;
+        Ok(Self { descriptor, kind, key_size, value_size })
+    }
+
+    /// The value under a key.
+    pub fn get(&self, key: &[u8]) -> Option<Vec<u8>> {
+        let mut value = vec![0; self.value_size];
+        self.on_entry(LOOKUP, key, value.as_mut_ptr() as u64, 0).ok().map(|()| value)
+    }
+
+    /// Adds or replaces an entry.
+    pub fn set(&self, key: &[u8], value: &[u8]) -> io::Result<()> {
+        self.update(key, value, 0)
+    }
+
+    /// Adds an entry, unless there is one.
+    pub fn set_if_absent(&self, key: &[u8], value: &[u8]) -> io::Result<()> {
+        const NOEXIST: u64 = 1;
+        match self.update(key, value, NOEXIST) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            result => result,
+        }
+    }
+
+    /// Removes an entry, if there is one.
+    pub fn remove(&self, key: &[u8]) {
+        self.on_entry(DELETE, key, 0, 0).ok();
+    }
+
+    fn update(&self, key: &[u8], value: &[u8], flags: u64) -> io::Result<()> {
+        if value.len() != self.value_size {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        self.on_entry(UPDATE, key, value.as_ptr() as u64, flags)
+    }
+
+    fn on_entry(&self, command: u32, key: &[u8], value: u64, flags: u64) -> io::Result<()> {
+        if key.len() != self.key_size || self.kind == MapKind::PerCpuArray {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        let mut attr = [self.descriptor.as_raw_fd() as u64, key.as_ptr() as u64, value, flags];
+        // SAFETY: the key has the map's size, and so has the value of each caller that passes one.
+        unsafe { call(command, &mut attr) }.map(drop)
+    }
+}
+
+impl AsFd for Map {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.descriptor.as_fd()
+    }
+}

@@ -1,0 +1,76 @@
+//! The buffer through which programs hand over their records.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use memmap2::{MmapOptions, MmapRaw};
+
+use super::Map;
+
+const HEADER: usize = 8;
+const BUSY: u32 = 1 << 31;
+const DISCARDED: u32 = 1 << 30;
+
+/// A mapped ring buffer. One is shared by all CPUs, so its records are in the order of their causes.
+pub struct Ring {
+    /// A page with the position that we read next.
+    consumer: MmapRaw,
+    /// A page with the position that programs write next, then the data twice over.
+    producer: MmapRaw,
+    size: usize,
+}
+
+impl Ring {
+    /// Maps a ring of `size` bytes.
+    pub fn new(map: &Map, size: usize) -> io::Result<Self> {
+        let (page, descriptor) = (rustix::param::page_size(), map.as_fd().as_raw_fd());
+        let mut producer = MmapOptions::new();
+        producer.offset(page as u64).len(page + 2 * size);
+        Ok(Self {
+            consumer: MmapOptions::new().len(page).map_raw(descriptor)?,
+            producer: producer.map_raw_read_only(descriptor)?,
+            size,
+        })
+    }
+
+    /// How many bytes programs have begun to write so far.
+    pub fn end(&self) -> u64 {
+        // SAFETY: the mapping starts with an aligned position that the kernel stores atomically, and
+        // that we only load.
+        unsafe { AtomicU64::from_ptr(self.producer.as_mut_ptr().cast()) }.load(Ordering::Acquire)
+    }
+
+    /// Shows each waiting record to `visit`, and gives its room back. It stops at one that is still
+    /// being written, and returns how far it has come.
+    pub fn drain(&mut self, mut visit: impl FnMut(&[u8])) -> u64 {
+        // SAFETY: the mapping starts with an aligned position that the kernel loads atomically.
+        let tail = unsafe { AtomicU64::from_ptr(self.consumer.as_mut_ptr().cast()) };
+        let data = self.producer.as_mut_ptr().wrapping_add(self.producer.len() - 2 * self.size);
+        let (mut position, end) = (tail.load(Ordering::Relaxed), self.end());
+        let mut released = position;
+        while position < end {
+            let start = position as usize % self.size;
+            // SAFETY: a record starts with an aligned word that the kernel stores last.
+            let header = unsafe { AtomicU32::from_ptr(data.add(start).cast()) };
+            let header = header.load(Ordering::Acquire);
+            if header & BUSY != 0 {
+                break;
+            }
+            let length = ((header & !DISCARDED) as usize).min(self.size - HEADER);
+            if header & DISCARDED == 0 {
+                // SAFETY: the second copy of the data holds what wraps around, and the kernel does
+                // not write to a record until the tail has passed it.
+                visit(unsafe { std::slice::from_raw_parts(data.add(start + HEADER), length) });
+            }
+            position += (HEADER + length).next_multiple_of(8) as u64;
+            // Each store takes the cache line away from the CPUs that write.
+            if position - released >= 256 << 10 {
+                released = position;
+                tail.store(position, Ordering::Release);
+            }
+        }
+        tail.store(position, Ordering::Release);
+        position
+    }
+}
