@@ -1,4 +1,5 @@
 //! Writes a large made-up recording to measure the readers with: `synthesize OUT SAMPLES THREADS`.
+//! With `--mode concurrency` before OUT, the number is that of context switches.
 //!
 //! It has 100,000 distinct stacks, 20 to 40 frames deep before inlined calls are counted, over
 //! 20,000 functions with lines, in 4 processes. The same arguments give the same file.
@@ -18,11 +19,20 @@ const PROCESSES: u32 = 4;
 const INTERVAL: u64 = 1_003_009;
 const BUSY_CPUS: u64 = 64;
 const MARKS: u64 = 20;
+const WAIT_STACKS: usize = 2_000;
+const LOCKS: usize = 100;
+/// Threads hand a lock around in teams of this many, each team on a core of its own.
+const TEAM: usize = 16;
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let [path, samples, threads] = &arguments[..] else {
-        bail!("usage: synthesize OUT SAMPLES THREADS");
+    let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+    let (mode, path, samples, threads) = match arguments[..] {
+        [path, samples, threads] => ("sample", path, samples, threads),
+        ["--mode", mode @ ("sample" | "concurrency"), path, samples, threads] => {
+            (mode, path, samples, threads)
+        }
+        _ => bail!("usage: synthesize [--mode concurrency] OUT SAMPLES|SWITCHES THREADS"),
     };
     let samples: u64 = samples.parse().context("SAMPLES must be a number")?;
     let threads: std::num::NonZeroU32 = threads.parse().context("THREADS must be at least 1")?;
@@ -30,7 +40,7 @@ fn main() -> Result<()> {
     let mut random = Rng::with_seed(1);
     let mut writer = Writer::new(File::create(path)?, Origin::default())?;
     writer.setup(Setup {
-        mode: "sample".into(),
+        mode: mode.into(),
         collector: "synthetic".into(),
         event: "timer".into(),
         label: None,
@@ -41,6 +51,13 @@ fn main() -> Result<()> {
     let threads = add_threads(&mut writer, threads.get());
     let frames = add_frames(&mut writer, &mut random);
     let stacks = add_stacks(&mut writer, &mut random, &frames);
+    if mode == "concurrency" {
+        let time =
+            add_switches(&mut writer, &mut random, &threads, &stacks[..WAIT_STACKS], samples);
+        writer.add(End { time, cut_short: None });
+        writer.finish()?;
+        return Ok(());
+    }
     let time_of = |sample: u64| sample * INTERVAL / BUSY_CPUS;
     for sample in 0..samples {
         writer.sample(Sample {
@@ -59,6 +76,69 @@ fn main() -> Result<()> {
     writer.add(End { time: time_of(samples), cut_short: None });
     writer.finish()?;
     Ok(())
+}
+
+/// Each switch is a wait for a lock, a wait for the core, and a run. Returns the time of the last.
+fn add_switches(
+    writer: &mut Writer<File>,
+    random: &mut Rng,
+    threads: &[ThreadId],
+    stacks: &[StackId],
+    switches: u64,
+) -> Nanos {
+    let waits = |(index, &stack): (usize, &StackId)| {
+        let lock = Resource::Futex { process: None, address: 0x1000 + (index % LOCKS) as u64 * 64 };
+        let core = Wait {
+            category: WaitCategory::Preempted,
+            stack,
+            system_call: None,
+            futex: None,
+            resource: None,
+        };
+        let lock = Wait {
+            category: WaitCategory::Synchronization,
+            system_call: Some("futex".into()),
+            futex: Some(FutexCall { operation: 128, expects_two: true }),
+            resource: Some(writer.resource(lock).0),
+            stack,
+        };
+        [lock, core].map(|wait| writer.wait(wait))
+    };
+    let waits: Vec<_> = stacks.iter().enumerate().map(waits).collect();
+    let teams: Vec<_> = threads.chunks(TEAM).collect();
+    let (mut team_times, mut thread_times) = (vec![0; teams.len()], vec![0; threads.len()]);
+    for switch in 0..switches as usize {
+        let (cpu, turn) = (switch % teams.len(), switch / teams.len());
+        let [before, thread] = [turn, turn + 1].map(|turn| teams[cpu][turn % teams[cpu].len()]);
+        let place = (random.f64().powi(4) * stacks.len() as f64) as usize;
+        let waker =
+            Some(writer.waker(Waker::Thread { thread: before, stack: stacks[place % TEAM] }));
+        let woken = team_times[cpu];
+        let runs = woken + random.u64(1_000..5_000);
+        team_times[cpu] = runs + random.u64(1_000..50_000);
+        for (end, state) in [
+            (woken, State::Waiting { wait: waits[place][0], waker }),
+            (runs, State::Waiting { wait: waits[place][1], waker: None }),
+            (team_times[cpu], State::Running { cpu: cpu as u32 }),
+        ] {
+            let start = std::mem::replace(&mut thread_times[thread.index()], end);
+            writer.interval(Interval { start, end, thread, state, onset: Onset::Seen });
+        }
+        if random.u64(..INTERVAL) < team_times[cpu] - runs {
+            let time = runs.midpoint(team_times[cpu]);
+            writer.sample(Sample {
+                time,
+                thread,
+                stack: stacks[place],
+                weight: INTERVAL,
+                cpu: cpu as u32,
+            });
+        }
+    }
+    for (&thread, &time) in threads.iter().zip(&thread_times) {
+        writer.add(Exit { time, task: Task::Thread(thread) });
+    }
+    team_times.into_iter().max().unwrap_or(0)
 }
 
 fn add_threads(writer: &mut Writer<File>, count: u32) -> Vec<ThreadId> {

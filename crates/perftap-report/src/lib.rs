@@ -5,6 +5,7 @@
 //! [`Report`] of [`Table`]s, which [`render`] writes out. Nothing here touches the system.
 
 mod arch;
+pub mod concurrency;
 pub mod diff;
 pub mod export;
 pub mod model;

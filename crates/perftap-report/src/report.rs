@@ -117,6 +117,7 @@ impl Head {
         let cost = match (self.metric, self.label.as_ref().or(self.event.as_ref())) {
             (Metric::Cpu, _) => format!("{cost} of CPU time"),
             (Metric::Events, Some(event)) if event != "unknown" => format!("{cost} {event}"),
+            (metric, _) if metric.is_timed() => format!("{cost} of {}", metric.noun()),
             (metric, _) => format!("{cost} {}", metric.noun()),
         };
         let (from, length) = (self.from_ns, self.duration_ns);
@@ -130,10 +131,15 @@ impl Head {
 
     /// How the samples were taken, in one line.
     pub fn method(&self) -> String {
+        let (one, many) = match self.metric {
+            Metric::Wall => ("wait or sample", "waits and samples"),
+            metric if metric.is_timed() => ("wait", "waits"),
+            _ => ("sample", "samples"),
+        };
         let mut method = match self.samples {
-            0 => "No samples".into(),
-            1 => "1 sample".into(),
-            samples => format!("{} samples", units::count(samples)),
+            0 => format!("No {many}"),
+            1 => format!("1 {one}"),
+            samples => format!("{} {many}", units::count(samples)),
         };
         if let (Some(event), Some(collector)) = (&self.event, &self.collector) {
             let pace = match (event.as_str(), self.interval) {

@@ -54,16 +54,17 @@ fn difference([base, new]: [u64; 2]) -> i64 {
 impl<'s, 'p> Comparison<'s, 'p> {
     /// Fails if the two count different things.
     pub fn new(base: &'s Selection<'p>, new: &'s Selection<'p>) -> Result<Self> {
-        let subject =
-            |side: &Selection| match (&side.profile.setup, Metric::available(side.profile)[0]) {
-                (Some(setup), Metric::Events) => {
-                    crate::render::escape::printable(&setup.event).into_owned()
-                }
-                (_, metric) => metric.noun().into(),
-            };
+        let subject = |side: &Selection| match (&side.profile.setup, Metric::sampled(side.profile))
+        {
+            _ if side.metric.is_timed() => side.metric.noun().to_owned(),
+            (Some(setup), Metric::Events) => {
+                crate::render::escape::printable(&setup.event).into_owned()
+            }
+            (_, metric) => metric.noun().into(),
+        };
         ensure!(
             base.metric == new.metric && subject(base) == subject(new),
-            "the base measures {} and the new recording {}; record both with the same --event",
+            "the base measures {} and the new recording {}; record both with the same --mode and --event",
             subject(base),
             subject(new)
         );

@@ -5,6 +5,10 @@ use crate::Selection;
 /// A change counts once it exceeds this many standard errors. Chance does that to 3 rows in 1,000.
 const STANDARD_ERRORS: f64 = 3.0;
 
+/// Waits are timed, not sampled, yet no two runs agree to the nanosecond. They are judged as CPU time
+/// is at the default rate: as if sampled once in this many nanoseconds.
+const TIMED_GRAIN: f64 = 1e6;
+
 /// The sampling error of two selections.
 #[derive(Clone, Copy)]
 pub(super) struct Noise {
@@ -55,6 +59,7 @@ impl Noise {
 fn sample_weight(side: &Selection) -> f64 {
     let lightest = || side.stacks.own.iter().filter(|&&cost| cost > 0).min();
     match side.profile.is_aggregated() {
+        _ if side.metric.is_timed() => TIMED_GRAIN,
         true => lightest().map_or(0.0, |&cost| cost as f64),
         false => side.mean_weight(),
     }

@@ -6,6 +6,7 @@ use perftap_format::{Nanos, ThreadId};
 use serde_json::{Value, json};
 
 use super::Strings;
+use super::states::{State, states};
 use crate::model::{Code, Module, ROOT, Site};
 use crate::query::Charge;
 use crate::render::escape::printable;
@@ -25,9 +26,11 @@ struct Marker {
     end: Option<Nanos>,
     /// The name of its schema, and its text.
     data: (&'static str, String),
+    /// The wake-up that it is, or follows.
+    flow: Option<u64>,
 }
 
-/// Writes the threads with their samples, marks, spans, pauses and logged events.
+/// Writes the threads with their samples, states, wake-ups, marks, spans, pauses and logged events.
 pub fn firefox(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
     let code = selection.code();
     let mut strings = Strings::new();
@@ -65,7 +68,10 @@ fn meta(selection: &Selection) -> Value {
     let mut entries = vec![entry("Samples", &head.method())];
     entries.extend(head.warnings().iter().map(|warning| entry("Quality", warning)));
     let schema = |name, display: &[&str]| {
-        let fields = [json!({"key": "text", "label": "Details", "format": "string"})];
+        let fields = [
+            json!({"key": "text", "label": "Details", "format": "string"}),
+            json!({"key": "flow", "label": "Wake-up", "format": "flow-id"}),
+        ];
         json!({"name": name, "display": display, "tableLabel": "{marker.data.text}", "fields": fields})
     };
     let is_timed = head.unit == Unit::Nanoseconds && head.samples > 0;
@@ -87,6 +93,8 @@ fn meta(selection: &Selection) -> Value {
         "categories": column(&CATEGORIES, |(name, color)| json!({"name": name, "color": color, "subcategories": ["Other"]})),
         "markerSchema": [
             schema("Mark", &["marker-chart", "marker-table", "timeline-overview"]),
+            schema("State", &["marker-chart", "marker-table"]),
+            schema("WakeUp", &["marker-chart", "marker-table"]),
             schema("Event", &["marker-chart", "marker-table"]),
         ],
         "extra": [{"label": "perftap", "entries": entries}],
@@ -221,7 +229,13 @@ fn markers(selection: &Selection) -> Vec<Vec<Marker>> {
     for moment in selection.moments() {
         if let Some(thread) = moment.thread().map(ThreadId::index).or(costliest) {
             let (name, data) = (moment.label(), ("Mark", moment.kind.into()));
-            markers[thread].push(Marker { name, start: moment.start, end: moment.end, data });
+            markers[thread].push(Marker {
+                name,
+                start: moment.start,
+                end: moment.end,
+                data,
+                flow: None,
+            });
         }
     }
     for event in selection.logged_events() {
@@ -229,19 +243,47 @@ fn markers(selection: &Selection) -> Vec<Vec<Marker>> {
             profile.event_types[event.kind.index()].name.clone(),
             ("Event", fields(profile, event)),
         );
-        markers[event.thread.index()].push(Marker { name, start: event.time, end: None, data });
+        markers[event.thread.index()].push(Marker {
+            name,
+            start: event.time,
+            end: None,
+            data,
+            flow: None,
+        });
+    }
+    for State { thread, interval, details, wake_up } in states(selection) {
+        let flow = wake_up.as_ref().map(|it| it.id);
+        if let Some(it) = wake_up {
+            let (name, data) = ("wake-up".into(), ("WakeUp", it.details));
+            markers[it.waker.index()].push(Marker { name, start: it.time, end: None, data, flow });
+        }
+        let (name, data) = (interval.activity.name().into(), ("State", details));
+        markers[thread.index()].push(Marker {
+            name,
+            start: interval.start,
+            end: Some(interval.end),
+            data,
+            flow,
+        });
     }
     markers
 }
 
 fn marker_table(markers: &[Marker], strings: &mut Strings) -> Value {
+    let data = column(markers, |it| {
+        let mut data = json!({"type": it.data.0, "text": printable(&it.data.1)});
+        if let Some(flow) = it.flow {
+            data["flow"] = strings.index(&format!("{flow:x}")).into();
+        }
+        data
+    });
     json!({
         "name": column(markers, |it| strings.index(&it.name)),
         "startTime": column(markers, |it| milliseconds(it.start)),
         "endTime": column(markers, |it| it.end.map(milliseconds)),
         "phase": column(markers, |it| u8::from(it.end.is_some())),
         "category": column(markers, |_| 0),
-        "data": column(markers, |it| json!({"type": it.data.0, "text": printable(&it.data.1)})),
+        "data": data,
         "length": markers.len(),
     })
 }

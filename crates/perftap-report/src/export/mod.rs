@@ -7,6 +7,7 @@ mod perfetto;
 mod pprof;
 mod protos;
 mod speedscope;
+mod states;
 
 use rustc_hash::FxHashMap;
 

@@ -10,12 +10,13 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::protos::perfetto::*;
+use super::states::{State, states};
 use crate::model::Code;
 use crate::render::escape::printable;
 use crate::views::timeline::fields;
 use crate::{Head, Selection};
 
-/// Writes a track of samples for each thread, and tracks for marks, logged events and counters.
+/// Writes a track of samples for each thread, and tracks for states, marks, logged events and counters.
 pub fn perfetto(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
     let mut trace = TraceWriter { selection, out, tracks: FxHashMap::default() };
     trace.packet(TracePacket {
@@ -24,6 +25,7 @@ pub fn perfetto(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
         ..Default::default()
     })?;
     trace.samples()?;
+    trace.states()?;
     trace.moments()?;
     trace.logged_events()?;
     trace.counters()
@@ -90,6 +92,8 @@ enum Track {
         lane: usize,
     },
     Events(ThreadId),
+    States(ThreadId),
+    WakeUps(ThreadId),
     Counter(usize),
 }
 
@@ -151,6 +155,8 @@ impl<W: Write> TraceWriter<'_, '_, W> {
             }
             Track::Marks { of, .. } => (of, named("Marks")),
             Track::Events(thread) => (Some(Task::Thread(thread)), named("Events")),
+            Track::States(thread) => (Some(Task::Thread(thread)), named("State")),
+            Track::WakeUps(thread) => (Some(Task::Thread(thread)), named("Wake-ups")),
             Track::Counter(index) => {
                 let it = &profile.counters[index];
                 let process =
@@ -186,6 +192,30 @@ impl<W: Write> TraceWriter<'_, '_, W> {
             }
         });
         written
+    }
+
+    /// A slice for each state, and a flow from each wake-up to the state that follows it.
+    fn states(&mut self) -> io::Result<()> {
+        // Events of one moment keep the order of the file, and a flow must begin before it ends.
+        for it in states(self.selection).filter_map(|state| state.wake_up) {
+            let event =
+                TrackEvent { flow_ids: vec![it.id], ..instant("wake-up", "details", &it.details) };
+            self.event(Track::WakeUps(it.waker), it.time, event)?;
+        }
+        for State { thread, interval, details, wake_up } in states(self.selection) {
+            let mut begin = TrackEvent {
+                r#type: TYPE_SLICE_BEGIN,
+                ..instant(interval.activity.name(), "details", &details)
+            };
+            begin.terminating_flow_ids.extend(wake_up.map(|it| it.id));
+            self.event(Track::States(thread), interval.start, begin)?;
+            self.event(
+                Track::States(thread),
+                interval.end,
+                TrackEvent { r#type: TYPE_SLICE_END, ..Default::default() },
+            )?;
+        }
+        Ok(())
     }
 
     fn moments(&mut self) -> io::Result<()> {

@@ -115,6 +115,8 @@ pub(super) mod perfetto {
             track_uuid: u64 = (uint64, tag = 11),
             name: String = (string, tag = 23),
             double_counter_value: Option<f64> = (double, optional, tag = 44),
+            flow_ids: Vec<u64> = (fixed64, repeated, packed = "false", tag = 47),
+            terminating_flow_ids: Vec<u64> = (fixed64, repeated, packed = "false", tag = 48),
             callstack_iid: u64 = (uint64, tag = 56),
             callstack_weight: Option<f64> = (double, optional, tag = 57),
         }

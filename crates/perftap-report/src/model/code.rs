@@ -118,6 +118,11 @@ impl Entry {
     }
 }
 
+const SYSTEM_LIBRARIES: [&str; 2] = ["/lib", "/usr/lib"];
+const SYSTEM_SOURCES: [&str; 4] = ["/usr/include/", "/usr/lib/", "/usr/local/go/src/", "/rustc/"];
+const SYSTEM_NAMES: [&str; 6] =
+    ["std::", "core::", "alloc::", "__gnu_cxx::", "__libc_", "runtime."];
+
 impl Code {
     /// A function.
     pub fn function(&self, key: FunctionKey) -> &Function {
@@ -137,6 +142,26 @@ impl Code {
     /// The path of a line's file.
     pub fn path(&self, line: SourceLine) -> &str {
         &self.files[line.file.index()].path
+    }
+
+    /// Whether a function is the kernel's, a system library's or a language runtime's.
+    pub(crate) fn is_system(&self, key: FunctionKey) -> bool {
+        let (function, Some(module)) = (self.function(key), self.module_of(key)) else {
+            return false;
+        };
+        let starts = |text: &str, prefixes: &[&str]| prefixes.iter().any(|it| text.starts_with(it));
+        module.file.kind == ModuleKind::Kernel
+        || module.name == "[vdso]"
+        || (starts(&module.file.path, &SYSTEM_LIBRARIES) && module.name.contains(".so"))
+        || function.name == "_start"
+        || function.source.is_some_and(|line| starts(self.path(line), &SYSTEM_SOURCES))
+        // Without sources only the name tells. `<alloc::Vec<T> as Mine>::f` is then taken for theirs.
+        || (function.source.is_none() && starts(function.name.trim_start_matches('<'), &SYSTEM_NAMES))
+    }
+
+    /// Whether a function is only the label, such as `[futex]`, in which a wait's stack ends.
+    pub fn is_wait_label(&self, key: FunctionKey) -> bool {
+        self.module_of(key).is_some_and(|module| module.file.path == super::schedule::WAITS_MODULE)
     }
 
     /// Whether a function is the kernel's.

@@ -1,10 +1,11 @@
 //! Reads a recording into a [`Profile`].
 
-use std::io::Read;
+use std::io::{self, Read};
 
-use perftap_format::{End, Ending, Nanos, OpenError, Reader, Record, StackId, StackNode, Task};
+use perftap_format::{End, Ending, Nanos, OpenError, Reader, Record, StackNode, Task};
 
 use super::merge::Definitions;
+use super::schedule::ScheduleLoader;
 use super::{Code, Process, Profile, Samples, Stacks, Thread};
 
 /// The name of the thread that stands for a whole process.
@@ -19,11 +20,19 @@ impl Profile {
             code: Definitions::default(),
             stacks: vec![],
             end: None,
+            schedule: ScheduleLoader::default(),
         };
         for record in &mut reader {
             loader.add(record?);
         }
-        Ok(loader.finish(reader.ending()))
+        let profile = loader.finish(reader.ending());
+        // Lost time is not among the weights that the reader keeps from overflowing.
+        let mut lives =
+            profile.schedule.threads().map(|thread| profile.schedule.lane(thread).life());
+        match lives.try_fold(0i64, |sum, life| sum.checked_add_unsigned(life.end - life.start)) {
+            Some(_) => Ok(profile),
+            None => Err(io::Error::other("damaged: its threads' time adds up to centuries").into()),
+        }
     }
 
     fn empty() -> Self {
@@ -45,6 +54,7 @@ impl Profile {
             events: vec![],
             stacks: Stacks::new(&[], &[], &[]),
             samples: Samples::default(),
+            schedule: Default::default(),
             gaps: vec![],
             cpu_times: vec![],
         }
@@ -56,11 +66,12 @@ struct Loader {
     code: Definitions,
     stacks: Vec<StackNode>,
     end: Option<End>,
+    schedule: ScheduleLoader,
 }
 
 impl Loader {
     fn add(&mut self, record: Record) {
-        let profile = &mut self.profile;
+        let (profile, schedule) = (&mut self.profile, &mut self.schedule.schedule);
         profile.duration = profile.duration.max(latest_time(&record));
         match record {
             Record::Origin(origin) => profile.origin = origin,
@@ -82,12 +93,11 @@ impl Loader {
             Record::Thread(perftap_format::Thread { process, tid, name, start }) => {
                 let name = if tid == 0 { UNKNOWN_THREAD.into() } else { name };
                 profile.threads.push(Thread { process, tid, name, start, end: None });
+                self.schedule.add_thread(start);
             }
             Record::Counter(counter) => profile.counters.push(counter),
             Record::EventType(kind) => profile.event_types.push(kind),
-            Record::Samples(rows) => {
-                profile.samples.extend(&rows, StackId::FIRST.index() + self.stacks.len())
-            }
+            Record::Samples(rows) => profile.samples.extend(&rows),
             Record::Gap(gap) => profile.gaps.push(gap),
             Record::CpuTime(time) => profile.cpu_times.push(time),
             Record::Rename(rename) => match rename.task {
@@ -104,21 +114,24 @@ impl Loader {
             Record::Readings(readings) => profile.readings.push(readings),
             Record::LoggedEvent(event) => profile.events.push(event),
             Record::Notice(notice) => profile.notices.push(notice.text),
-            Record::Progress(_)
-            | Record::Resources(_)
-            | Record::Waits(_)
-            | Record::Wakers(_)
-            | Record::Intervals(_)
-            | Record::ResourceName(_)
-            | Record::Transfers(_)
-            | Record::CoreUse(_)
-            | Record::Throttling(_) => {}
+            Record::Resources(rows) => {
+                schedule.resources.extend(rows.into_iter().map(|it| (it, None)))
+            }
+            Record::ResourceName(it) => schedule.resources[it.resource.index()].1 = Some(it.name),
+            Record::Waits(rows) => self.schedule.waits.extend(rows),
+            Record::Wakers(rows) => self.schedule.wakers.extend(rows),
+            Record::Intervals(rows) => self.schedule.add_intervals(&rows),
+            Record::Transfers(it) => schedule.transfers.push(it),
+            Record::CoreUse(it) => schedule.core_use.push(it),
+            Record::Throttling(it) => schedule.throttling.push(it),
+            Record::Progress(_) => {}
             Record::End(end) => self.end = Some(end),
         }
     }
 
-    fn finish(self, ending: Option<Ending>) -> Profile {
+    fn finish(mut self, ending: Option<Ending>) -> Profile {
         let mut profile = self.profile;
+        self.schedule.add_stacks(&mut self.code, &mut self.stacks, &mut profile.samples);
         let (code, frame_sites) = self.code.merge();
         (profile.code, profile.stacks) =
             (code, Stacks::new(&self.stacks, &frame_sites, &profile.samples.tips));
@@ -136,6 +149,7 @@ impl Loader {
         profile.switches.sort_by_key(|switch| switch.time);
         profile.readings.sort_by_key(|readings| readings.time);
         profile.events.sort_by_key(|event| event.time);
+        profile.schedule = self.schedule.finish(&profile);
         profile
     }
 }
@@ -143,6 +157,8 @@ impl Loader {
 fn latest_time(record: &Record) -> Nanos {
     match record {
         Record::Samples(rows) => rows.iter().map(|sample| sample.time).max().unwrap_or(0),
+        Record::Intervals(rows) => rows.iter().map(|it| it.end).max().unwrap_or(0),
+        Record::Transfers(it) => it.end,
         Record::Process(it) => it.start,
         Record::Thread(it) => it.start,
         Record::Gap(it) => it.end,

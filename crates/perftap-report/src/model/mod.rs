@@ -1,14 +1,21 @@
 //! A recording in memory.
 
 mod code;
+mod lane;
 mod load;
 mod merge;
+mod purpose;
 mod samples;
+mod schedule;
 mod stacks;
 
 pub(crate) use code::base_name;
 pub use code::{Code, Entry, Function, FunctionKey, Module, Site};
+pub use lane::{Activity, Interval, Lane, Times};
+pub use purpose::Purpose;
+pub(crate) use purpose::StackReader;
 pub(crate) use samples::Samples;
+pub use schedule::{Place, Schedule, Wait, Waker};
 pub(crate) use stacks::{Link, ROOT, Stacks};
 
 use perftap_format::{
@@ -48,6 +55,8 @@ pub struct Profile {
     pub event_types: Vec<EventType>,
     /// Their hits, in order of time.
     pub events: Vec<LoggedEvent>,
+    /// How each thread spent its time, in concurrency mode.
+    pub schedule: Schedule,
     pub(crate) stacks: Stacks,
     pub(crate) samples: Samples,
     pub(crate) gaps: Vec<Gap>,

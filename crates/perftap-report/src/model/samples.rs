@@ -6,7 +6,7 @@ use perftap_format::{Nanos, Sample, StackId, ThreadId};
 #[derive(Default)]
 pub(crate) struct Samples {
     batches: Vec<Batch>,
-    /// The stacks that samples end in. Most stacks are only callers, so sums that are indexed by
+    /// The stacks that samples and waits end in. Most stacks are only callers, so sums that are indexed by
     /// these fit the processor's cache.
     pub(super) tips: Vec<StackId>,
     /// For each stack, its index among the tips plus one; 0 if it is none.
@@ -21,23 +21,29 @@ struct Batch {
 }
 
 impl Samples {
-    /// Adds samples, given how many stacks are defined by now.
-    pub(super) fn extend(&mut self, samples: &[Sample], stacks: usize) {
+    /// Adds samples.
+    pub(super) fn extend(&mut self, samples: &[Sample]) {
         let Some(first) = samples.first() else { return };
         let weights = match samples.iter().all(|sample| sample.weight == first.weight) {
             true => vec![first.weight],
             false => samples.iter().map(|sample| sample.weight).collect(),
         };
-        self.tip_of.resize(stacks, 0);
-        let point = |sample: &Sample| {
-            let tip = &mut self.tip_of[sample.stack.0 as usize];
-            if *tip == 0 {
-                self.tips.push(sample.stack);
-                *tip = self.tips.len() as u32;
-            }
-            (sample.time, sample.thread, *tip - 1)
-        };
-        self.batches.push(Batch { points: samples.iter().map(point).collect(), weights });
+        let points = samples.iter().map(|it| (it.time, it.thread, self.tip(it.stack))).collect();
+        self.batches.push(Batch { points, weights });
+    }
+
+    /// A stack's index among the tips, which it joins if it is new.
+    #[inline]
+    pub(super) fn tip(&mut self, stack: StackId) -> u32 {
+        if self.tip_of.len() <= stack.index() {
+            self.tip_of.resize(stack.index() + 1, 0);
+        }
+        let tip = &mut self.tip_of[stack.index()];
+        if *tip == 0 {
+            self.tips.push(stack);
+            *tip = self.tips.len() as u32;
+        }
+        *tip - 1
     }
 
     /// Calls `visit` with each sample's time, thread, tip and weight.

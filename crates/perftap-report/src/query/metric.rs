@@ -1,10 +1,10 @@
 //! What is counted: the one place that turns records into weights.
 
 use anyhow::{Result, bail};
-use perftap_format::{Nanos, ThreadId, Weight};
+use perftap_format::{GapCause, Nanos, ThreadId, Weight};
 
 use super::scope::Scope;
-use crate::model::Profile;
+use crate::model::{Activity, Profile};
 
 /// What the costs in a view measure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +15,20 @@ pub enum Metric {
     Events,
     /// The raw count of samples.
     Samples,
+    /// Time in waits of every kind but those for a core.
+    Blocked,
+    /// Time in waits for other threads and processes.
+    Synchronization,
+    /// Time in waits for files, pipes and sockets.
+    Io,
+    /// Time asleep.
+    Sleep,
+    /// Time in waits for memory.
+    Paging,
+    /// Time in waits for a core.
+    Preempted,
+    /// All time of the threads, while their collection was on.
+    Wall,
 }
 
 /// The unit of a metric.
@@ -37,16 +51,47 @@ pub(crate) struct Charge {
     /// The stack: a tip of the profile's as a metric gives it, and a node once a selection has it.
     pub(crate) node: u32,
     pub(crate) weight: u64,
-    /// Whether it is a sample, and not a gap.
+    /// Whether it is a sample or a wait, and not a gap.
     pub(crate) sampled: bool,
 }
 
 impl Metric {
     /// The metrics that a profile has, the default first.
-    pub fn available(profile: &Profile) -> [Self; 2] {
+    pub fn available(profile: &Profile) -> &'static [Self] {
+        use Metric::*;
+        match Self::sampled(profile) {
+            _ if profile.is_concurrency() => {
+                &[Blocked, Cpu, Synchronization, Io, Sleep, Paging, Preempted, Wall, Samples]
+            }
+            Events => &[Events, Samples],
+            _ => &[Cpu, Samples],
+        }
+    }
+
+    /// What the weights of a profile's samples measure.
+    pub(crate) fn sampled(profile: &Profile) -> Self {
         match profile.setup.as_ref().map(|setup| setup.weight) {
-            Some(Weight::Events) => [Self::Events, Self::Samples],
-            Some(Weight::CpuTime) | None => [Self::Cpu, Self::Samples],
+            Some(Weight::Events) => Self::Events,
+            Some(Weight::CpuTime) | None => Self::Cpu,
+        }
+    }
+
+    /// Whether it comes from intervals, which are timed, and not from samples alone.
+    pub fn is_timed(self) -> bool {
+        !matches!(self, Self::Cpu | Self::Events | Self::Samples)
+    }
+
+    /// Whether it counts the intervals of an activity.
+    pub(crate) fn counts(self, activity: Activity) -> bool {
+        match self {
+            Self::Cpu | Self::Events | Self::Samples => false,
+            Self::Blocked => activity.is_blocked(),
+            Self::Synchronization => activity == Activity::Synchronization,
+            Self::Io => activity == Activity::Io,
+            Self::Sleep => activity == Activity::Sleep,
+            Self::Paging => activity == Activity::Paging,
+            Self::Preempted => activity == Activity::Preempted,
+            Self::Wall => activity != Activity::Paused,
         }
     }
 
@@ -54,12 +99,17 @@ impl Metric {
     pub fn choose(profile: &Profile, name: Option<&str>) -> Result<Self> {
         let available = Self::available(profile);
         let Some(name) = name else { return Ok(available[0]) };
-        match available.into_iter().find(|metric| metric.name().eq_ignore_ascii_case(name)) {
+        match available.iter().copied().find(|metric| metric.name().eq_ignore_ascii_case(name)) {
             Some(metric) => Ok(metric),
-            None => bail!(
-                "this recording has no metric `{name}`; it has {}",
-                available.map(Self::name).join(" and ")
-            ),
+            None => {
+                let names: Vec<_> = available.iter().map(|metric| metric.name()).collect();
+                let (most, last) = names.split_at(names.len() - 1);
+                bail!(
+                    "this recording has no metric `{name}`; it has {} and {}",
+                    most.join(", "),
+                    last[0]
+                )
+            }
         }
     }
 
@@ -69,6 +119,13 @@ impl Metric {
             Self::Cpu => "cpu",
             Self::Events => "events",
             Self::Samples => "samples",
+            Self::Blocked => "blocked",
+            Self::Synchronization => "synchronization",
+            Self::Io => "io",
+            Self::Sleep => "sleep",
+            Self::Paging => "paging",
+            Self::Preempted => "preempted",
+            Self::Wall => "wall",
         }
     }
 
@@ -77,25 +134,30 @@ impl Metric {
         match self {
             Self::Cpu => "CPU time",
             Self::Events | Self::Samples => self.name(),
+            Self::Blocked => "blocked time",
+            Self::Synchronization => "synchronization time",
+            Self::Io => "I/O time",
+            Self::Sleep => "sleep time",
+            Self::Paging => "paging time",
+            Self::Preempted => "preempted time",
+            Self::Wall => "thread time",
         }
     }
 
     /// Its unit.
     pub fn unit(self) -> Unit {
         match self {
-            Self::Cpu => Unit::Nanoseconds,
             Self::Events | Self::Samples => Unit::Count,
+            _ => Unit::Nanoseconds,
         }
     }
 
     /// Visits all cost within the scope, on the profile's own stacks.
     pub(super) fn charges(self, profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
-        profile.samples.for_each(|time, thread, node, weight| {
-            if scope.has_time(time) && scope.has_thread(thread) {
-                let weight = if self == Self::Samples { 1 } else { weight };
-                visit(Charge { time, thread, node, length: 0, weight, sampled: true });
-            }
-        });
+        if self.is_timed() {
+            return self.interval_charges(profile, scope, visit);
+        }
+        self.charges_of_samples(profile, scope, &mut visit);
         if self == Self::Samples {
             return;
         }
@@ -108,5 +170,75 @@ impl Metric {
                 visit(Charge { time, length, thread: gap.thread, node, weight, sampled: false });
             }
         }
+    }
+
+    fn charges_of_samples(self, profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
+        profile.samples.for_each(|time, thread, node, weight| {
+            if scope.has_time(time) && scope.has_thread(thread) {
+                let weight = if self == Self::Samples { 1 } else { weight };
+                visit(Charge { time, thread, node, length: 0, weight, sampled: true });
+            }
+        });
+    }
+
+    fn interval_charges(self, profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
+        let (schedule, range) = (&profile.schedule, scope.from..scope.to);
+        for thread in schedule.threads().filter(|&thread| scope.has_thread(thread)) {
+            for interval in schedule.lane(thread).intervals(&range) {
+                if interval.activity == Activity::Running || !self.counts(interval.activity) {
+                    continue;
+                }
+                let (part, wait) = (interval.clipped(&range), interval.wait());
+                let node = wait.map_or_else(
+                    || profile.stacks.tip_of_gap(GapCause::Lost),
+                    |id| schedule.wait(id).place.tip,
+                );
+                let (time, length) = (part.start, part.length());
+                visit(Charge {
+                    time,
+                    length,
+                    thread,
+                    node,
+                    weight: length,
+                    sampled: wait.is_some(),
+                });
+            }
+        }
+        if self.counts(Activity::Running) {
+            running_charges(profile, scope, visit);
+        }
+    }
+}
+
+/// Shares each thread's running time, which is known exactly, among its samples.
+fn running_charges(profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
+    let (schedule, range) = (&profile.schedule, scope.from..scope.to);
+    let running = |thread| {
+        schedule.lane(thread).times(&range)[Activity::Running] * u64::from(scope.has_thread(thread))
+    };
+    // For each thread: the time still to be shared, and the weight of the samples still to come.
+    let mut left: Vec<_> = schedule.threads().map(|thread| (running(thread), 0)).collect();
+    Metric::Cpu.charges_of_samples(profile, scope, |sample| {
+        left[sample.thread.index()].1 += sample.weight
+    });
+    Metric::Cpu.charges_of_samples(profile, scope, |sample| {
+        let (time, weights) = &mut left[sample.thread.index()];
+        let weight =
+            (u128::from(*time) * u128::from(sample.weight) / u128::from(*weights).max(1)) as u64;
+        (*time, *weights) = (*time - weight, *weights - sample.weight);
+        visit(Charge { weight, ..sample });
+    });
+    for (thread, (weight, _)) in schedule.threads().zip(left).filter(|it| it.1.0 > 0) {
+        let (life, node) =
+            (schedule.lane(thread).life(), profile.stacks.tip_of_gap(GapCause::Unsampled));
+        let time = life.start.max(scope.from);
+        visit(Charge {
+            time,
+            length: life.end.min(scope.to) - time,
+            thread,
+            node,
+            weight,
+            sampled: false,
+        });
     }
 }

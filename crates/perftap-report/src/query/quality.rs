@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use super::scope::Scope;
-use crate::model::{Entry, Profile, Stacks};
+use crate::model::{Activity, Entry, Profile, Stacks, Times};
 use crate::render::units;
 use crate::{Metric, Unit};
 
@@ -81,7 +81,10 @@ impl Quality {
             }
         }
         quality.sampled = quality.total - quality.gaps().iter().map(|gap| gap.0).sum::<u64>();
-        quality.notices.extend(of_unknown_threads(profile, scope));
+        if !metric.is_timed() {
+            quality.notices.extend(of_unknown_threads(profile, scope));
+        }
+        quality.notices.extend(of_states(profile, scope));
         if metric == Metric::Samples && !profile.gaps.is_empty() {
             quality.notices.extend(uncounted(profile, scope));
         }
@@ -133,7 +136,7 @@ impl Quality {
 
 /// Gaps weigh nothing as samples, so the shares of a count of samples do not show them.
 fn uncounted(profile: &Profile, scope: &Scope) -> Option<String> {
-    let metric = Metric::available(profile)[0];
+    let metric = Metric::sampled(profile);
     let (mut gaps, mut total) = (0, 0);
     metric.charges(profile, scope, |charge| {
         total += charge.weight;
@@ -154,7 +157,27 @@ fn of_unknown_threads(profile: &Profile, scope: &Scope) -> Option<String> {
         thread.tid == 0 && !scope.has_thread(gap.thread) && processes.contains(&thread.process)
     });
     let cost: u64 = dropped.map(|gap| scope.clip(gap.start, gap.end, gap.weight)).sum();
-    let metric = Metric::available(profile)[0];
+    let metric = Metric::sampled(profile);
     let (amount, noun) = (units::cost(cost, metric.unit()), metric.noun());
     (cost > 0).then(|| format!("Not shown, since its thread is unknown: {amount} of the process's {noun}, without samples."))
+}
+
+/// What is missing from the threads' states.
+fn of_states(profile: &Profile, scope: &Scope) -> impl Iterator<Item = String> {
+    let schedule = &profile.schedule;
+    let chosen = schedule.threads().filter(|&thread| scope.has_thread(thread));
+    let times: Times =
+        chosen.map(|thread| schedule.lane(thread).times(&(scope.from..scope.to))).sum();
+    let (lost, unknown) = (times[Activity::Lost], times[Activity::Unknown]);
+    let lost = (lost > 0).then(|| {
+        let share = units::share(lost, times.total());
+        format!("The states of {share} of the threads' time ({}) were lost.", units::duration(lost))
+    });
+    let only_switches = schedule.wakers.is_empty() && unknown == times.blocked();
+    let unknown = (unknown > 0).then(|| match only_switches {
+        true => "The recording tells when threads were blocked, but not where, on what, or who woke them. \
+                 To see that, record as root, or with CAP_BPF and CAP_PERFMON.".into(),
+        false => format!("The cause of {} of the blocked time is unknown.", units::share(unknown, times.blocked())),
+    });
+    lost.into_iter().chain(unknown)
 }

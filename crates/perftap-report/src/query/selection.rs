@@ -25,7 +25,7 @@ pub struct Selection<'p> {
     pub metric: Metric,
     /// All its cost: the base of every percentage.
     pub total: u64,
-    /// The number of samples in it.
+    /// The number of samples and waits in it.
     pub samples: u64,
     /// How far it can be trusted.
     pub quality: Quality,
@@ -38,6 +38,7 @@ pub struct Selection<'p> {
     sampled: u64,
     /// The node of `stacks` that takes the cost of each tip of the profile's.
     places: Vec<u32>,
+    filter: Filter,
 }
 
 impl<'p> Selection<'p> {
@@ -77,12 +78,24 @@ impl<'p> Selection<'p> {
             by_thread,
             sampled,
             places,
+            filter: filter.clone(),
         };
         if let Some(my_code) = filter.my_code {
             let (links, places) = my_code.hide_system(&profile.code, &profile.stacks.links);
             selection.rearrange(links, &places);
         }
         Ok(selection)
+    }
+
+    /// The same part of the profile, in another metric.
+    pub fn with_metric(&self, metric: Metric) -> Result<Self> {
+        Self::new(self.profile, metric, &self.filter)
+    }
+
+    /// The node of its stacks for a tip of the profile's; `None` if the filter leaves that out.
+    #[inline]
+    pub(crate) fn node_of(&self, tip: u32) -> Option<u32> {
+        Some(self.places[tip as usize]).filter(|&node| node != DROPPED)
     }
 
     /// Pools the call paths below a percentage into an `[other]` frame under their caller.

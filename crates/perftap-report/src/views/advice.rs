@@ -65,7 +65,7 @@ fn waiting(selection: &Selection) -> Option<String> {
         watched += end.min(to).saturating_sub(start.max(reached));
         reached = reached.max(end);
     }
-    (watched >= SHORT_RUN && units::percent(cpu, watched) < IDLE_PERCENT).then(|| {
+    (watched >= SHORT_RUN && !profile.is_concurrency() && units::percent(cpu, watched) < IDLE_PERCENT).then(|| {
         format!(
             "The targets mostly waited: they ran for {} of {}. Sampling shows only the running; \
              concurrency mode (--mode concurrency) is for the waits.",

@@ -6,7 +6,7 @@ use perftap_format::{FileId, ModuleId, SourceLine};
 
 use super::Detail;
 use super::columns::pool;
-use crate::model::{Code, Entry, FunctionKey, Site};
+use crate::model::{Code, Entry, FunctionKey, ROOT, Site};
 use crate::query::Cost;
 use crate::table::Rows;
 use crate::{Cell, Report, Selection, Table};
@@ -44,9 +44,16 @@ impl Selection<'_> {
 
     /// Like [`by_site`](Self::by_site), but only for the innermost site of each stack.
     pub(crate) fn by_leaf<K: Copy + Ord + Hash>(&self, key: impl Fn(&Site) -> K) -> Vec<(K, Cost)> {
+        // A wait's label is no code, so the call that waited stands for it.
+        let code_at = |node| match self.stacks.parent(node) {
+            parent if parent != ROOT && self.code().is_wait_label(self.site(node).function) => {
+                parent
+            }
+            _ => node,
+        };
         let rows = self
             .stacks
-            .tally(|node| (self.stacks.cost(node).own > 0).then(|| key(self.site(node))));
+            .tally(|node| (self.stacks.cost(node).own > 0).then(|| key(self.site(code_at(node)))));
         rows.into_iter().map(|(key, Cost { own, .. })| (key, Cost { own, total: own })).collect()
     }
 }

@@ -5,6 +5,7 @@ mod asm;
 mod callers;
 mod calltree;
 mod columns;
+mod concurrency;
 mod counters;
 pub(crate) mod flat;
 mod listing;
@@ -17,6 +18,10 @@ pub(crate) mod timeline;
 pub use asm::{Binaries, MachineCode, asm};
 pub use callers::callers;
 pub use calltree::{calltree, inverted};
+pub(crate) use concurrency::is_contention;
+pub use concurrency::{
+    blocking, contention, cores, critical_path, files, spans, utilization, wakers,
+};
 pub use counters::counters;
 pub use flat::{functions, ips, lines, modules};
 pub use source::{SourceText, Sources, source};

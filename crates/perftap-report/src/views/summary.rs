@@ -24,6 +24,9 @@ const START_UP: [&str; 5] = ["_start", "__libc_start", "__clone", "clone", "star
 
 /// The summary.
 pub fn summary<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
+    if selection.metric.is_timed() {
+        return super::concurrency::summary(selection, detail);
+    }
     let least = selection.share(detail.min_percent).max(1);
     let mut functions = selection.by_site(|site| site.function);
     let advice = advice::about(selection, &functions);

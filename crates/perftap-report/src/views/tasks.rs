@@ -31,7 +31,9 @@ fn cost_columns<'p, Id: 'p>(selection: &Selection, rows: Vec<Row<Id>>) -> Rows<'
     Rows::new(rows)
         .own_cost(selection.total, |row| row.cost)
         .hidden("total", |row| Cell::Cost(row.cost))
-        .column("samples", "Samples", |row| Cell::Count(row.samples))
+        .column("samples", if selection.metric.is_timed() { "Count" } else { "Samples" }, |row| {
+            Cell::Count(row.samples)
+        })
 }
 
 fn thread_rows(selection: &Selection) -> impl Iterator<Item = Row<ThreadId>> {
@@ -56,9 +58,12 @@ pub(super) fn thread_table<'p>(selection: &Selection<'p>, least: u64, most: usiz
         .table()
 }
 
-/// The cost of each thread.
+/// The cost of each thread; in concurrency mode, its time in each state.
 pub fn threads<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
-    let table = thread_table(selection, selection.share(detail.min_percent), usize::MAX);
+    let table = match selection.metric.is_timed() {
+        true => super::concurrency::state_table(selection, detail, usize::MAX),
+        false => thread_table(selection, selection.share(detail.min_percent), usize::MAX),
+    };
     Report::new("threads", selection, vec![table])
 }
 

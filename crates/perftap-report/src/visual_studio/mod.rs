@@ -3,6 +3,7 @@
 //! In these tables a column's heading is its CSV header, and a table's key is its XML element.
 
 mod code;
+mod contention;
 mod dialect;
 mod session;
 
@@ -34,8 +35,8 @@ const fn always(
     Summary { types, file, applies: |_| true, table }
 }
 
-/// The reports that a sampled recording can have.
-pub const SUMMARIES: [Summary; 12] = [
+/// The reports that a recording can have.
+pub const SUMMARIES: [Summary; 13] = [
     always(&["Header"], "Header", session::header),
     always(&["Function"], "FunctionSummary", code::functions),
     always(&["CallerCallee"], "CallerCalleeSummary", code::callers),
@@ -53,6 +54,10 @@ pub const SUMMARIES: [Summary; 12] = [
     Summary {
         applies: |it| !it.events.is_empty(),
         ..always(&["ETW"], "ETWSummary", session::events)
+    },
+    Summary {
+        applies: Profile::is_concurrency,
+        ..always(&["Contention"], "ContentionSummary", contention::contention)
     },
 ];
 

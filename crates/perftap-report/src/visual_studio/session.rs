@@ -10,7 +10,10 @@ use crate::{Cell, Filter, Head, Metric, Selection, Table};
 pub(super) fn header<'p>(selection: &Selection<'p>) -> Table<'p> {
     let (head, origin) = (Head::of(selection), &selection.profile.origin);
     let mut rows: Vec<(_, Cell)> = vec![
-        ("Collection Method", "Sampling".into()),
+        (
+            "Collection Method",
+            if selection.profile.is_concurrency() { "Concurrency" } else { "Sampling" }.into(),
+        ),
         ("Collector", head.collector.clone().into()),
         ("Sampling Event", head.label.clone().or(head.event.clone()).into()),
         ("Sampling Interval", Cell::Count(head.interval)),
@@ -135,7 +138,8 @@ pub(super) fn warnings<'p>(selection: &Selection<'p>) -> Table<'p> {
     let profile = selection.profile;
     let mut rows: Vec<_> =
         Head::of(selection).warnings().into_iter().map(|it| ("Quality", it)).collect();
-    if let Ok(whole) = Selection::new(profile, Metric::available(profile)[0], &Filter::default()) {
+    if let Ok(whole) = Selection::new(profile, Metric::sampled(profile), &Filter::default()) {
+        rows.extend(crate::concurrency::bottleneck(&whole).map(|it| ("Advice", it.sentence)));
         let advice = advice::about(&whole, &whole.by_site(|site| site.function));
         rows.extend(advice.into_iter().map(|advice| ("Advice", advice)));
     }

@@ -1,11 +1,13 @@
 //! The views and comparisons, on recordings whose answers are known.
 
+mod concurrency;
 mod costs;
 mod diff;
 mod filters;
 mod model;
 mod properties;
 mod recording;
+mod simulation;
 mod summary;
 mod timeline;
 

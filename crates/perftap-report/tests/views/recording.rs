@@ -14,6 +14,11 @@ pub struct Recording {
     frames: HashMap<Vec<String>, FrameId>,
 }
 
+fn setup(event: &str, weight: Weight) -> Setup {
+    let (mode, collector, event) = ("sample".into(), "perf".into(), event.into());
+    Setup { mode, collector, event, label: None, weight, interval: MS, kernel: true }
+}
+
 impl Recording {
     /// CPU time, sampled by the timer every millisecond.
     pub fn new() -> Self {
@@ -22,17 +27,15 @@ impl Recording {
 
     pub fn of(event: &str, weight: Weight, build: u8) -> Self {
         let mut writer = Writer::new(Vec::new(), Origin::default()).unwrap();
-        let (mode, collector, event) = ("sample".into(), "perf".into(), event.into());
-        writer.setup(Setup {
-            mode,
-            collector,
-            event,
-            label: None,
-            weight,
-            interval: MS,
-            kernel: true,
-        });
+        writer.setup(setup(event, weight));
         Self { writer, build, modules: HashMap::new(), frames: HashMap::new() }
+    }
+
+    /// The same in concurrency mode.
+    pub fn concurrency() -> Self {
+        let mut it = Self::new();
+        it.writer.setup(Setup { mode: "concurrency".into(), ..setup("timer", Weight::CpuTime) });
+        it
     }
 
     pub fn process(&mut self, pid: u32, name: &str) -> ProcessId {

@@ -80,7 +80,7 @@ impl Diff {
         written.or_else(|error| if files::is_closed_pipe(&error) { Ok(()) } else { Err(error) })?;
         for (side, path) in sides.iter().zip([&self.base, &self.new]) {
             anyhow::ensure!(
-                side.samples > 0,
+                side.samples > 0 || (side.metric.is_timed() && side.lanes().next().is_some()),
                 "{} has no samples here, so --fail-above cannot judge",
                 path.display()
             );

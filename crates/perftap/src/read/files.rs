@@ -75,7 +75,11 @@ pub fn note(text: &str) {
 pub fn note_quality(selection: &Selection) {
     selection.quality.sentences(selection.metric).iter().for_each(|it| note(&format!("! {it}")));
     if selection.samples == 0 {
-        note("! There are no samples here.");
+        note(if selection.metric.is_timed() {
+            "! There are no such waits here."
+        } else {
+            "! There are no samples here."
+        });
     }
 }
 

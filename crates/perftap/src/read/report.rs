@@ -64,7 +64,7 @@ enum View {
     Modules,
     /// Cost of each process
     Processes,
-    /// Cost of each thread
+    /// Cost of each thread; in concurrency mode, its time in each state
     Threads,
     /// Marks, spans and pauses
     Marks,
@@ -72,13 +72,29 @@ enum View {
     Counters,
     /// The tracepoints that --log-events logged
     Events,
+    /// The spans of each name, and what their threads did meanwhile
+    Spans,
+    /// Concurrency: a call tree for each category of wait
+    Blocking,
+    /// Concurrency: each lock, who waited and who released it
+    Contention,
+    /// Concurrency: who woke whom
+    Wakers,
+    /// Concurrency: context switches and migrations
+    Cores,
+    /// Concurrency: cores in use over time
+    Utilization,
+    /// Concurrency: reads and writes of each file and socket
+    Files,
+    /// Concurrency: the threads, functions and waits that the elapsed time depended on
+    CriticalPath,
 }
 
 impl View {
     /// The share below which text pools rows, unless it is told otherwise.
     fn min_percent(self) -> f64 {
         match self {
-            Self::Calltree => 1.0,
+            Self::Calltree | Self::Blocking => 1.0,
             Self::Inverted => 0.5,
             Self::Functions | Self::Callers | Self::Lines | Self::Ips => 0.1,
             _ => 0.0,
@@ -116,6 +132,14 @@ impl Report {
             View::Marks => views::marks(selection),
             View::Counters => views::counters(selection, detail),
             View::Events => views::events(selection),
+            View::Spans => views::spans(selection, detail),
+            View::Blocking => views::blocking(selection, detail),
+            View::Contention => views::contention(selection, detail),
+            View::Wakers => views::wakers(selection, detail),
+            View::Cores => views::cores(selection),
+            View::Utilization => views::utilization(selection, detail),
+            View::Files => views::files(selection, detail),
+            View::CriticalPath => views::critical_path(selection, detail),
             View::Lines => views::lines(selection, detail),
             View::Ips => views::ips(selection, detail),
             View::Modules => views::modules(selection, detail),

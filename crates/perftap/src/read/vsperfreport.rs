@@ -60,7 +60,7 @@ const REFUSED: [(&str, &str); 2] = [
 ];
 
 /// Types of `/summary` that need data of another mode.
-const OTHER_MODES: [&str; 3] = ["Type", "Life", "Contention"];
+const OTHER_MODES: [&str; 2] = ["Type", "Life"];
 
 const DIFF_TABLES: [(&str, By); 3] =
     [("Function", By::Function), ("Module", By::Module), ("Line", By::Line)];

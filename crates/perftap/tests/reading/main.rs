@@ -2,10 +2,14 @@
 
 mod code;
 mod command_line;
+mod concurrency;
 mod hostile_names;
 mod other_readers;
 #[path = "../../../perftap-report/tests/views/recording.rs"]
 mod recording;
+#[path = "../../../perftap-report/tests/views/simulation.rs"]
+#[allow(dead_code, reason = "these tests need only one of the programs")]
+mod simulation;
 mod vsperfreport;
 
 use std::ffi::OsStr;

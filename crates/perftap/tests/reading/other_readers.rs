@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::recording::shop;
+use crate::simulation::{MACHINE, Machine, convoy};
 use crate::{Folder, stdout, tool};
 
 const PYTHON: &str = "python/bin/python";
@@ -138,6 +139,39 @@ fn the_firefox_profiler_reads_its_export() {
     let markers = stdout(&mut firefox.command(&format!("thread markers {threads} --list")));
     assert!(
         ["warm", "request", "pause", "fs:open"].iter().all(|name| markers.contains(name)),
+        "{markers}"
+    );
+}
+
+#[test]
+fn timelines_show_states_and_wake_ups() {
+    let (Some(python), Some(program)) = (tool(PYTHON), tool("node_modules/.bin/profiler-cli"))
+    else {
+        return;
+    };
+    let folder = Folder::with(convoy(Machine { length: 30, ..MACHINE }));
+    folder.run("export --format perfetto -o trace");
+    folder.write("read.py", include_str!("read_perfetto.py"));
+    let trace: Value =
+        serde_json::from_str(&stdout(&mut folder.command(python, "read.py trace"))).unwrap();
+    assert_eq!(
+        trace["flows"],
+        json!([
+            [20, "app/right/Wake-ups", "app/left/State"],
+            [10, "app/left/Wake-ups", "app/right/State"]
+        ])
+    );
+    let state = json!([10, "app/left/State", "TYPE_SLICE_BEGIN", "synchronization"]);
+    assert!(trace["events"].as_array().unwrap().contains(&state));
+
+    folder.run("export --format firefox -o profile");
+    let firefox = Firefox(&folder, program);
+    stdout(&mut firefox.command("load profile"));
+    let markers = stdout(&mut firefox.command("thread markers --thread t-0 --list"));
+    assert!(
+        ["running", "futex on cache_lock", "wakes right (11)"]
+            .iter()
+            .all(|it| markers.contains(it)),
         "{markers}"
     );
 }

@@ -20,7 +20,8 @@ def main(path: str) -> None:
 
     interned: dict[str, dict[int, Any]] = defaultdict(dict)
     tracks: dict[int, list[str]] = {0: []}
-    stacks, events = [], []
+    stacks, events, flows = [], [], []
+    sources: dict[int, str] = {}
     for packet in trace.packet:
         for field, entries in packet.interned_data.ListFields():
             interned[field.name].update((entry.iid, entry) for entry in entries)
@@ -32,6 +33,8 @@ def main(path: str) -> None:
             continue
         event = packet.track_event
         place = "/".join(tracks[event.track_uuid])
+        sources.update((flow, place) for flow in event.flow_ids)
+        flows += [(packet.timestamp // 10**6, sources[flow], place) for flow in event.terminating_flow_ids]
         if event.callstack_iid:
             frames = [interned["frames"][iid] for iid in interned["callstacks"][event.callstack_iid].frame_ids]
             assert all(frame.mapping_id in interned["mappings"] for frame in frames)
@@ -41,7 +44,7 @@ def main(path: str) -> None:
         else:
             value = event.double_counter_value or event.name
             events.append((packet.timestamp // 10**6, place, TrackEvent.Type.Name(event.type), value))
-    json.dump({"stacks": stacks, "events": events}, sys.stdout)
+    json.dump({"stacks": stacks, "events": events, "flows": flows}, sys.stdout)
 
 
 main(*sys.argv[1:])

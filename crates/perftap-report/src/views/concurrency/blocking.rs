@@ -1,0 +1,70 @@
+//! A call tree for each category of wait.
+
+use super::{Detail, report};
+use crate::concurrency::Waited;
+use crate::model::Activity;
+use crate::query::{Branch, Cost};
+use crate::table::Rows;
+use crate::{Cell, Layout, Metric, Report, Selection};
+
+impl<'p> Selection<'p> {
+    /// The call paths of some waits, under a row for each group. Each row has its time and its count.
+    pub(crate) fn wait_tree(
+        &self,
+        waits: impl Iterator<Item = (u32, Waited<'p>)>,
+        min_percent: f64,
+    ) -> Vec<(Branch, Cost)> {
+        let placed =
+            |(group, it): (u32, Waited)| Some((group, self.node_of(it.wait.place.tip)?, it.tally));
+        let mut waits: Vec<_> = waits.filter_map(placed).collect();
+        waits.sort_by_key(|it| (it.0, it.1));
+        // Both trees grow from the same list, so they number their nodes alike.
+        let [time, count] = [false, true].map(|counts| {
+            let costs: Vec<_> = waits
+                .iter()
+                .map(|it| (it.0, it.1, if counts { it.2.count } else { it.2.time }))
+                .collect();
+            self.stacks.regrouped(&costs, |site| self.code().site(site).function)
+        });
+        let least = (time.total[0] as f64 * min_percent / 100.0).ceil() as u64;
+        let row =
+            |branch: Branch| (branch, branch.node.map_or(Cost::default(), |node| count.cost(node)));
+        time.branches_by_cost(least).into_iter().map(row).collect()
+    }
+}
+
+/// Where threads waited: for each category, the count and time of each call path.
+///
+/// A metric that is one category shows only that one.
+pub fn blocking<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
+    let (code, metric) = (selection.code(), selection.metric);
+    let all = !metric.is_timed() || metric == Metric::Blocked;
+    let waits = selection.waits().into_iter().filter(|it| all || metric.counts(it.wait.activity));
+    let mut branches =
+        selection.wait_tree(waits.map(|it| (it.wait.activity as u32, it)), detail.min_percent);
+    let whole = branches.iter().filter(|row| row.0.depth == 0).map(|row| row.0.cost.total).sum();
+    branches.retain(|row| {
+        !detail.brief
+            || !row.0.is_pool()
+            || crate::render::units::percent(row.0.cost.total, whole) >= detail.min_percent
+    });
+    let mut category = None;
+    let rows = branches.into_iter().map(|(branch, count)| {
+        if branch.depth == 0 {
+            category = branch.node.map(|_| Activity::ALL[branch.label as usize].name());
+        }
+        (branch, count, category)
+    });
+    let table = Rows::new(rows.collect())
+        .hidden("depth", |row| Cell::Count(row.0.depth.into()))
+        .hidden("category", |row| row.2)
+        .column("total_percent", "Total", move |row| Cell::percent(row.0.cost.total, whole))
+        .column("total", "", |row| Cell::Duration(row.0.cost.total))
+        .hidden("self", |row| Cell::Duration(row.0.cost.own))
+        .column("waits", "Waits", |row| row.0.node.map(|_| Cell::Count(row.1.total)))
+        .module(code, |row| row.0.function())
+        .laid_out(Layout::Function, "function", "Function", |row| {
+            row.0.function().map(|key| &*code.function(key).name).or(row.2)
+        });
+    report("blocking", selection, vec![table.table()])
+}

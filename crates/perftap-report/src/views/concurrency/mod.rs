@@ -1,0 +1,146 @@
+//! The views of concurrency mode.
+
+mod blocking;
+mod contention;
+mod cores;
+mod files;
+mod path;
+mod spans;
+mod states;
+mod summary;
+mod wakers;
+
+pub use blocking::blocking;
+pub use contention::contention;
+pub(crate) use contention::is_contention;
+pub use cores::{cores, utilization};
+pub use files::files;
+pub use path::critical_path;
+use perftap_format::{Nanos, ResourceId, ThreadId};
+pub use spans::spans;
+pub(super) use states::state_table;
+pub(super) use summary::summary;
+pub use wakers::wakers;
+
+use super::Detail;
+use crate::concurrency::{Tally, Waited, ranked};
+use crate::model::{Activity, FunctionKey, Profile, Purpose, Times, Wait};
+use crate::render::units;
+use crate::table::Rows;
+use crate::{Cell, Layout, Report, Selection, Table};
+
+/// The most rows of a ranking that a person is shown.
+const BRIEF_ROWS: usize = 20;
+
+/// A report that says why it is empty, if it is.
+fn report<'p>(view: &'static str, selection: &Selection<'p>, tables: Vec<Table<'p>>) -> Report<'p> {
+    let mut report = Report::new(view, selection, tables);
+    if !selection.profile.is_concurrency() {
+        report.advice.push("This view needs a recording made with --mode concurrency.".into());
+    } else if report.tables.iter().all(|table| table.rows == 0) {
+        report.advice.push("The recording has nothing for this view here.".into());
+    }
+    report
+}
+
+/// Shortens a ranking to the rows that are wanted, and says so in its title.
+fn top<T>(rows: &mut Vec<T>, title: &str, detail: Detail, time: impl Fn(&T) -> Nanos) -> String {
+    let (all, total) = (rows.len(), rows.iter().map(&time).fold(0, u64::saturating_add));
+    rows.retain(|row| units::percent(time(row), total) >= detail.min_percent);
+    rows.truncate(if detail.brief { BRIEF_ROWS } else { usize::MAX });
+    match rows.len() < all {
+        true => format!(
+            "{title} ({} of {}; --format csv lists all)",
+            rows.len(),
+            units::count(all as u64)
+        ),
+        false => title.into(),
+    }
+}
+
+/// A length of time, left blank if it is zero and the table is for a person.
+fn length(time: Nanos, detail: Detail) -> Cell<'static> {
+    if time == 0 && detail.brief { Cell::Empty } else { Cell::Duration(time) }
+}
+
+impl<'a, T: 'a> Rows<'a, T> {
+    /// The total, count and longest time of some waits.
+    fn tally(self, tally: impl Fn(&T) -> Tally + Copy + 'a) -> Self {
+        self.column("time_ns", "Time", move |row| Cell::Duration(tally(row).time))
+            .column("waits", "Waits", move |row| Cell::Count(tally(row).count))
+            .column("longest_ns", "Longest", move |row| Cell::Duration(tally(row).longest))
+    }
+
+    /// A column for each activity. Text leaves out those that no row has.
+    fn times(mut self, detail: Detail, times: impl Fn(&T) -> Times + Copy + 'a) -> Self {
+        const HEADINGS: [&str; Activity::ALL.len()] =
+            ["Running", "Sync", "I/O", "Sleep", "Paging", "Blocked", "Preempted", "Paused", "Lost"];
+        for (activity, heading) in Activity::ALL.into_iter().zip(HEADINGS) {
+            let key = format!("{}_ns", activity.name());
+            self = self.column(key, heading, move |row| length(times(row)[activity], detail));
+        }
+        self
+    }
+
+    /// A thread's ids and name.
+    fn thread(self, profile: &'a Profile, id: impl Fn(&T) -> ThreadId + Copy + 'a) -> Self {
+        self.hidden("pid", move |row| Cell::id(profile.process_of(id(row)).pid))
+            .column("tid", "TID", move |row| Cell::id(profile.threads[id(row).index()].tid))
+            .hidden("process", move |row| &*profile.process_of(id(row)).name)
+            .column("name", "Thread", move |row| &*profile.threads[id(row).index()].name)
+    }
+
+    /// A function that may be unknown.
+    fn place(
+        self,
+        profile: &'a Profile,
+        [key, heading]: [&'a str; 2],
+        function: impl Fn(&T) -> Option<FunctionKey> + 'a,
+    ) -> Self {
+        self.laid_out(Layout::Function, key, heading, move |row| {
+            function(row).map(|it| &*profile.code.function(it).name)
+        })
+    }
+}
+
+/// Waits that a person takes for the same.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Kind<'p> {
+    purpose: Purpose,
+    system_call: Option<&'p str>,
+    resource: Option<ResourceId>,
+    function: Option<FunctionKey>,
+}
+
+impl<'p> Kind<'p> {
+    /// Where a thread happened to be when it lost its core says little, so those waits are all one.
+    fn of(wait: &'p Wait) -> Self {
+        let known = wait.purpose != Purpose::Core;
+        Self {
+            purpose: wait.purpose,
+            system_call: wait.system_call.as_deref(),
+            resource: wait.resource.filter(|_| known),
+            function: wait.place.function.filter(|_| known),
+        }
+    }
+
+    /// The idle waits, or the others. Idle threads often have an object each, which is left out.
+    fn ranked(waits: &[Waited<'p>], idle: bool) -> Vec<(Self, Tally)> {
+        let kind =
+            |wait: &'p Wait| Self { resource: wait.resource.filter(|_| !idle), ..Self::of(wait) };
+        ranked(waits.iter().filter(|it| it.idle == idle).map(|it| (kind(it.wait), it.tally)))
+    }
+
+    fn table(profile: &'p Profile, rows: Vec<(Self, Tally)>, whole: Nanos) -> Table<'p> {
+        Rows::new(rows)
+            .column("percent", "Share", move |row| Cell::percent(row.1.time, whole))
+            .tally(|row| row.1)
+            .column("kind", "Kind", |row| row.0.purpose.name())
+            .column("system_call", "Call", |row| row.0.system_call)
+            .column("resource", "Object", |row| {
+                row.0.resource.map(|id| profile.schedule.resource_name(id))
+            })
+            .place(profile, ["function", "Function"], |row| row.0.function)
+            .table()
+    }
+}

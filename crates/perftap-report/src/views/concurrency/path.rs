@@ -1,0 +1,133 @@
+//! The threads, functions and waits on the critical path.
+
+use perftap_format::{Nanos, ThreadId};
+use rustc_hash::FxHashMap;
+
+use super::{Detail, Kind, report, top};
+use crate::concurrency::{CriticalPath, Segment, Tally, ranked};
+use crate::model::{Activity, Entry, FunctionKey, Times};
+use crate::render::units;
+use crate::table::Rows;
+use crate::{Cell, Report, Selection};
+
+/// The sums over a path.
+struct Sums {
+    threads: Vec<Times>,
+    /// For each wait: its time on the path, and the time for which the path held it up.
+    waits: Vec<[Tally; 2]>,
+    /// Each thread's samples that the path has not yet passed, in order of time.
+    samples: Vec<Vec<(Nanos, u32)>>,
+    /// The number of samples on the path, by thread and tip.
+    hits: FxHashMap<(ThreadId, u32), u64>,
+}
+
+impl Sums {
+    fn of(selection: &Selection) -> Self {
+        let profile = selection.profile;
+        let mut sums = Self {
+            threads: vec![Times::default(); profile.threads.len()],
+            waits: vec![Default::default(); profile.schedule.waits.len()],
+            samples: vec![Vec::new(); profile.threads.len()],
+            hits: FxHashMap::default(),
+        };
+        profile
+            .samples
+            .for_each(|time, thread, tip, _| sums.samples[thread.index()].push((time, tip)));
+        sums.samples.iter_mut().for_each(|samples| samples.sort_unstable());
+        CriticalPath::new(selection).for_each(|segment| sums.add(segment));
+        sums
+    }
+
+    fn add(&mut self, Segment { thread, interval, holds_up }: Segment) {
+        self.threads[thread.index()][interval.activity] += interval.length();
+        for (role, wait) in [interval.wait(), holds_up].into_iter().enumerate() {
+            if let Some(wait) = wait {
+                self.waits[wait.index()][role].add(Tally::of(interval.length()));
+            }
+        }
+        while let Some((time, tip)) =
+            self.samples[thread.index()].pop_if(|it| it.0 >= interval.start)
+        {
+            if time < interval.end && interval.activity == Activity::Running {
+                *self.hits.entry((thread, tip)).or_default() += 1;
+            }
+        }
+    }
+
+    /// Shares each thread's running time on the path among the functions that were sampled there.
+    fn functions(&self, selection: &Selection) -> Vec<(FunctionKey, Tally)> {
+        let mut hits: Vec<_> =
+            self.hits.iter().map(|(&(thread, tip), &count)| (thread, tip, count)).collect();
+        hits.sort_unstable();
+        let mut left: Vec<_> =
+            self.threads.iter().map(|times| (times[Activity::Running], 0)).collect();
+        hits.iter().for_each(|hit| left[hit.0.index()].1 += hit.2);
+        let mut parts = Vec::new();
+        for (thread, tip, count) in hits {
+            let (time, samples) = &mut left[thread.index()];
+            let part = (u128::from(*time) * u128::from(count) / u128::from(*samples)) as u64;
+            (*time, *samples) = (*time - part, *samples - count);
+            parts.extend(
+                selection.node_of(tip).map(|node| (selection.site(node).function, Tally::of(part))),
+            );
+        }
+        parts.extend(
+            left.iter()
+                .filter(|it| it.0 > 0)
+                .map(|it| (Entry::Unsampled.function(), Tally::of(it.0))),
+        );
+        ranked(parts)
+    }
+}
+
+/// What the elapsed time depended on: the threads, functions and waits along the wake-ups that lead
+/// to the end of the chosen time.
+pub fn critical_path<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
+    let (profile, sums) = (selection.profile, Sums::of(selection));
+    let all: Times = sums.threads.iter().copied().sum();
+    let share = move |time| Cell::percent(time, all.total());
+
+    let mut threads: Vec<_> = (0..)
+        .map(ThreadId)
+        .zip(sums.threads.iter().copied())
+        .filter(|it| it.1.total() > 0)
+        .collect();
+    threads.sort_by_key(|row| std::cmp::Reverse(row.1.total()));
+    let title = format!("Threads on the critical path of {}", units::duration(all.total()));
+    let title = top(&mut threads, &title, detail, |row| row.1.total());
+    let threads = Rows::new(threads)
+        .column("percent", "Share", move |row| share(row.1.total()))
+        .column("time_ns", "Time", |row| Cell::Duration(row.1.total()))
+        .times(detail, |row| row.1)
+        .thread(profile, |row| row.0);
+    let mut tables = vec![threads.table().titled("threads", title)];
+
+    let mut functions = sums.functions(selection);
+    let title = top(&mut functions, "Functions that ran on it", detail, |row| row.1.time);
+    let functions = Rows::new(functions)
+        .column("percent", "Share", move |row| share(row.1.time))
+        .column("time_ns", "Time", |row| Cell::Duration(row.1.time))
+        .function(&profile.code, |row| row.0);
+    tables.push(functions.table().titled("functions", title));
+
+    let titles =
+        [("waits", "Waits on it, which no thread ended"), ("held_up", "Waits that it kept going")];
+    for (role, (key, title)) in titles.into_iter().enumerate() {
+        let waits =
+            profile.schedule.waits.iter().zip(&sums.waits).filter(|it| it.1[role].count > 0);
+        let mut rows = ranked(waits.map(|(wait, sums)| (Kind::of(wait), sums[role])));
+        let title = top(&mut rows, title, detail, |row| row.1.time);
+        let mut table = Kind::table(profile, rows, all.total()).titled(key, title);
+        // The path cuts waits into pieces, whose number and lengths mean nothing.
+        table.columns.retain(|column| !["waits", "longest_ns"].contains(&&*column.key));
+        tables.push(table);
+    }
+    let mut report = report("critical-path", selection, tables);
+    if all[Activity::Unknown] > 0 {
+        report.advice.push(
+            "Where wake-ups were not recorded, the path cannot leave the thread that waited."
+                .into(),
+        );
+    }
+    report
+}

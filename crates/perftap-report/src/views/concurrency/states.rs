@@ -1,0 +1,34 @@
+//! Each thread's time in each state.
+
+use std::cmp::Reverse;
+
+use super::Detail;
+use crate::model::Activity;
+use crate::table::Rows;
+use crate::{Cell, Selection, Table};
+
+/// The `most` threads that ran or wanted to run longest. The states add up to each one's time.
+pub(in crate::views) fn state_table<'p>(
+    selection: &Selection<'p>,
+    detail: Detail,
+    most: usize,
+) -> Table<'p> {
+    let (profile, range) = (selection.profile, selection.range());
+    let costs = |thread: perftap_format::ThreadId| selection.by_thread[thread.index()].0;
+    let mut rows: Vec<_> = selection
+        .lanes()
+        .map(|(thread, lane)| (thread, lane.times(&range), costs(thread)))
+        .collect();
+    rows.sort_by_key(|row| Reverse(row.1[Activity::Running] + row.1[Activity::Preempted]));
+    rows.truncate(most);
+    let total = selection.total;
+    Rows::new(rows)
+        .column("time_ns", "Time", |row| Cell::Duration(row.1.total()))
+        .times(detail, |row| row.1)
+        .hidden("blocked_ns", |row| Cell::Duration(row.1.blocked()))
+        .hidden("self", |row| Cell::Cost(row.2))
+        .hidden("self_percent", move |row| Cell::percent(row.2, total))
+        .hidden("total", |row| Cell::Cost(row.2))
+        .thread(profile, |row| row.0)
+        .table()
+}

@@ -1,0 +1,50 @@
+//! The first thing to read of a concurrency recording.
+
+use super::{Detail, Kind, state_table};
+use crate::concurrency::Bottleneck;
+use crate::model::Activity;
+use crate::table::Rows;
+use crate::views::flat::function_table;
+use crate::{Cell, Metric, Report, Selection};
+
+const TOP_WAITS: usize = 8;
+const TOP_OTHERS: usize = 5;
+
+pub(in crate::views) fn summary<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
+    let (profile, times, waits) = (selection.profile, selection.times(), selection.waits());
+    let idle_time = |activity| {
+        waits
+            .iter()
+            .filter(|it| it.idle && it.wait.activity == activity)
+            .map(|it| it.tally.time)
+            .sum()
+    };
+    let states =
+        Activity::ALL.into_iter().filter(|&it| times[it] > 0).map(|it| (it, idle_time(it)));
+    let states = Rows::new(states.collect())
+        .column("percent", "Share", move |row| Cell::percent(times[row.0], times.total()))
+        .column("time_ns", "Time", move |row| Cell::Duration(times[row.0]))
+        .column("idle_ns", "Of it idle", move |row| super::length(row.1, detail))
+        .column("state", "State", |row| row.0.name());
+    let ranking = |idle, most| {
+        let mut rows = Kind::ranked(&waits, idle);
+        rows.truncate(most);
+        Kind::table(profile, rows, times.total())
+    };
+    let mut tables = vec![
+        states.table().titled("states", "Time of all threads"),
+        ranking(false, TOP_WAITS).titled("waits", "Waits that hold work up"),
+        ranking(true, TOP_OTHERS).titled("idle_waits", "Idle waits"),
+    ];
+    if let Ok(cpu) = selection.with_metric(Metric::Cpu) {
+        let functions = cpu.by_site(|site| site.function).into_iter().filter(|row| row.1.own > 0);
+        let table = function_table(&cpu, functions.take(TOP_OTHERS).collect());
+        tables.push(table.titled("top_self", "Functions that use the most CPU time themselves"));
+    }
+    tables.push(state_table(selection, detail, TOP_OTHERS).titled("threads", "Busiest threads"));
+    let advice = match Bottleneck::among(selection, &waits) {
+        Some(bottleneck) => bottleneck.sentence,
+        None => "Nothing was recorded of these threads in this time.".into(),
+    };
+    Report { advice: vec![advice], ..Report::new("summary", selection, tables) }
+}

@@ -1,0 +1,49 @@
+//! Who woke whom.
+
+use perftap_format::{ThreadId, Waker, WakerId};
+use rustc_hash::FxHashMap;
+
+use super::{Detail, report, top};
+use crate::table::Rows;
+use crate::{Cell, Report, Selection};
+
+/// For each waker and each thread that it woke, with the function of each: the waits that it ended.
+pub fn wakers<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
+    let (profile, schedule, end) =
+        (selection.profile, &selection.profile.schedule, selection.range().end);
+    // The first waker of the same thread and function, or the same other cause, stands for all.
+    let mut first = FxHashMap::default();
+    let alike = (0..).map(WakerId).zip(&schedule.wakers).map(|(id, waker)| {
+        *first.entry((waker.thread().ok_or(&waker.cause), waker.place.function)).or_insert(id)
+    });
+    let alike: Vec<_> = alike.collect();
+    let mut rows = selection.waits_by(|thread, interval, wait, _| {
+        let woke =
+            interval.end < end || schedule.lane(thread).at(end - 1).is_some_and(|it| it.end == end);
+        Some((
+            alike[interval.waker.filter(|_| woke)?.index()],
+            thread,
+            wait.place.function,
+            wait.purpose,
+        ))
+    });
+    let title = top(&mut rows, "Wake-ups, by the time that they ended", detail, |row| row.1.time);
+    let thread = |id: ThreadId| &profile.threads[id.index()];
+    let table = Rows::new(rows)
+        .tally(|row| row.1)
+        .column("kind", "Kind", |row| row.0.3.name())
+        .hidden("waker_kind", |row| match schedule.waker(row.0.0).cause {
+            Waker::Thread { .. } => "thread",
+            Waker::Timer => "timer",
+            Waker::Interrupt => "interrupt",
+            Waker::Outside(_) => "outside",
+        })
+        .hidden("waker_tid", move |row| {
+            schedule.waker(row.0.0).thread().map(|id| Cell::id(thread(id).tid))
+        })
+        .column("waker", "Waker", |row| profile.waker_label(row.0.0))
+        .place(profile, ["waker_function", "In"], |row| schedule.waker(row.0.0).place.function)
+        .thread(profile, |row| row.0.1)
+        .place(profile, ["function", "Waited in"], |row| row.0.2);
+    report("wakers", selection, vec![table.table().titled("rows", title)])
+}

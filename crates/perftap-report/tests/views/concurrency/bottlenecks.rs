@@ -1,0 +1,141 @@
+//! The summary names the bottleneck of a program that was built to have it.
+
+use perftap_format::WaitCategory::{Io, Paging, Sleep};
+use perftap_report::concurrency::{Limit, bottleneck};
+use perftap_report::views;
+
+use crate::simulation::Step::{self, *};
+use crate::simulation::{MACHINE, Machine, convoy, simulate};
+use crate::{ALL, load, table, whole};
+
+const BUSY: (&str, &[Step]) = ("busy", &[Work(7, "crunch")]);
+const TICKER: (&str, &[Step]) = ("ticker", &[Call(50, Sleep, "nanosleep")]);
+
+#[track_caller]
+fn assert_finding(recording: Vec<u8>, limit: Limit, words: &[&str]) {
+    let profile = load(recording);
+    let found = bottleneck(&whole(&profile)).unwrap();
+    assert_eq!(found.limit, limit, "{}", found.sentence);
+    assert!(words.iter().all(|it| found.sentence.contains(it)), "{}", found.sentence);
+    assert_eq!(views::summary(&whole(&profile), ALL).advice, [found.sentence]);
+}
+
+fn jacobi(machine: Machine) -> Vec<u8> {
+    let fast: &[Step] = &[Work(4, "worker relax"), Barrier(4)];
+    let slow: &[Step] = &[Work(4, "worker relax"), Work(6, "worker relax_edge"), Barrier(4)];
+    let machine = Machine { attach: 333, ..machine };
+    simulate(
+        machine,
+        &[("main", &[Take]), TICKER, ("a", fast), ("b", fast), ("slow", slow), ("d", fast)],
+    )
+}
+
+#[test]
+fn a_lock_though_idle_waits_take_longer() {
+    let words = ["`cache_lock` takes 50.0%", "mostly in `update`", "released by `publish`"];
+    assert_finding(convoy(MACHINE), Limit::Lock, &words);
+}
+
+#[test]
+fn a_deadlock_that_began_before_the_attach() {
+    let scripts: [(_, &[Step]); 2] = [("holder", &[Lock, Take]), ("stuck", &[Lock])];
+    assert_finding(
+        simulate(Machine { attach: 5, ..MACHINE }, &scripts),
+        Limit::Lock,
+        &["1.00 s in 1 wait)"],
+    );
+}
+
+#[test]
+fn the_slow_worker_of_a_jacobi_relaxation() {
+    for machine in
+        [MACHINE, Machine { cores: 2, ..MACHINE }, Machine { plain_user: true, ..MACHINE }]
+    {
+        assert_finding(
+            jacobi(machine),
+            Limit::UnevenWork,
+            &["thread slow (14)", "mostly in `relax_edge`"],
+        );
+    }
+}
+
+#[test]
+fn the_critical_path_of_a_jacobi_relaxation_stays_with_the_slow_worker() {
+    let profile = load(jacobi(MACHINE));
+    let report = views::critical_path(&whole(&profile), ALL);
+    // The last sweep is 3 ms old, and any worker may yet turn out to be its slowest.
+    assert_eq!(table(&report, "functions", "function time_ns"), ["relax_edge 600", "relax 400"]);
+    assert_eq!(table(&report, "threads", "name running_ns")[0], "slow 997");
+}
+
+#[test]
+fn workers_that_are_slow_in_turn() {
+    let (long, short) = (Work(9, "relax"), Work(3, "relax"));
+    let odd: &[Step] = &[long, Barrier(4), short, Barrier(4)];
+    let even: &[Step] = &[short, Barrier(4), long, Barrier(4)];
+    let recording = simulate(MACHINE, &[("a", odd), ("b", odd), ("c", even), ("d", even)]);
+    assert_finding(recording, Limit::UnevenWork, &["barrier", "`sweep_done`"]);
+}
+
+#[test]
+fn a_serial_phase() {
+    let main: &[Step] = &[Work(30, "main merge"), Give(3), Barrier(4)];
+    let worker: (_, &[Step]) = ("worker", &[Take, Work(10, "sort"), Barrier(4)]);
+    let recording = simulate(MACHINE, &[("main", main), worker, worker, worker]);
+    assert_finding(recording, Limit::SerialPhase, &["about 75%", "thread main (10)", "`merge`"]);
+}
+
+#[test]
+fn too_few_cores_for_three_reasons() {
+    assert_finding(
+        simulate(MACHINE, &[BUSY; 12]),
+        Limit::TooManyThreads,
+        &["12.0 want to run and 4.0 do", "66.7%"],
+    );
+    let shared = Machine { cores: 2, taken: 2, ..MACHINE };
+    assert_finding(simulate(shared, &[BUSY; 4]), Limit::OtherProcesses, &["2.0 of the 4 cores"]);
+    let limited = Machine { quota: Some(50), ..MACHINE };
+    assert_finding(
+        simulate(limited, &[BUSY; 2]),
+        Limit::Quota,
+        &["/pod", "0.5 cores", "1.50 s", "75.0%"],
+    );
+}
+
+#[test]
+fn io_and_paging() {
+    let writer: &[Step] = &[Work(2, "encode"), Call(8, Io, "fsync")];
+    assert_finding(
+        simulate(MACHINE, &[("writer", writer), TICKER]),
+        Limit::Io,
+        &["`/data/log` takes 80.0%", "`do_fsync`"],
+    );
+    let mapper: &[Step] = &[Work(5, "fill"), Call(5, Paging, "mmap")];
+    assert_finding(simulate(MACHINE, &[("mapper", mapper)]), Limit::Paging, &["50.0%"]);
+}
+
+#[test]
+fn none_where_threads_run_or_have_nothing_to_do() {
+    assert_finding(
+        simulate(MACHINE, &[BUSY, BUSY, TICKER]),
+        Limit::Cpu,
+        &["2.0 cores", "`crunch`"],
+    );
+    assert_finding(simulate(MACHINE, &[BUSY, TICKER]), Limit::Cpu, &["1.0 cores"]);
+    let server: &[Step] = &[Work(1, "serve"), Call(99, Io, "epoll_wait")];
+    let console: &[Step] = &[Call(5000, Io, "read")];
+    assert_finding(
+        simulate(MACHINE, &[("server", server), ("console", console)]),
+        Limit::Idle,
+        &["10.0 ms in 1.00 s"],
+    );
+}
+
+#[test]
+fn a_plain_user_is_told_what_is_missing() {
+    let profile = load(convoy(Machine { plain_user: true, ..MACHINE }));
+    let report = views::threads(&whole(&profile), ALL);
+    assert_eq!(table(&report, "rows", "running_ns unknown_ns blocked_ns")[0], "500 500 500");
+    assert!(report.head.warnings()[0].contains("CAP_BPF"), "{:?}", report.head.warnings());
+    assert!(views::threads(&whole(&load(convoy(MACHINE))), ALL).head.warnings().is_empty());
+}
