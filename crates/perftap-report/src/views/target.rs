@@ -11,7 +11,7 @@ use crate::render::short_name;
 const LISTED: usize = 8;
 
 /// The functions with cost that `wish` names, the costliest first; without a wish, the one that
-/// does the most work itself.
+/// does the most work itself, or the program's own that waits longest.
 ///
 /// A wish is a whole name, a name without its arguments or scope, or a part of only one name. It may
 /// end in `@MODULE` or `@FILE`. Namesakes and overloads are all returned.
@@ -19,8 +19,11 @@ pub fn find_functions(selection: &Selection, wish: Option<&str>) -> Result<Vec<F
     let code = selection.code();
     let mut rows = selection.by_site(|site| site.function);
     let Some(wish) = wish else {
-        let hottest = rows.iter().find(|row| code.module_of(row.0).is_some());
-        return Ok(vec![hottest.context("no function has any samples here")?.0]);
+        let is_code =
+            |&key: &FunctionKey| code.module_of(key).is_some() && !code.is_wait_label(key);
+        let hottest =
+            longest_waiter(selection).or_else(|| rows.iter().map(|row| row.0).find(is_code));
+        return Ok(vec![hottest.context("no function has any samples here")?]);
     };
     rows.sort_by_key(|row| std::cmp::Reverse(row.1.total));
     let keys: Vec<_> = rows.into_iter().map(|row| row.0).collect();
@@ -89,4 +92,13 @@ pub(super) fn title(code: &Code, keys: &[FunctionKey]) -> String {
         }
         _ => keys.iter().map(|&key| describe(code, key)).collect(),
     }
+}
+
+/// The own cost of waits lies in their labels, which have no source and no callees.
+fn longest_waiter(selection: &Selection) -> Option<FunctionKey> {
+    let metric = Some(selection.metric).filter(|metric| metric.is_timed())?;
+    let waiters = selection.waits_by(|_, _, wait, idle| {
+        Some((idle, wait.place.function.filter(|_| metric.counts(wait.activity))?))
+    });
+    waiters.into_iter().min_by_key(|it| it.0.0).map(|it| it.0.1)
 }

@@ -94,6 +94,13 @@ fn the_critical_path_follows_the_lock_from_holder_to_holder() {
 }
 
 #[test]
+fn the_default_function_is_the_one_that_waits_longest_and_is_not_idle() {
+    let profile = load(convoy(Machine { length: 100, ..MACHINE }));
+    let found = views::find_functions(&whole(&profile), None).unwrap();
+    assert_eq!(profile.code.function(found[0]).name, "update");
+}
+
+#[test]
 fn utilization_splits_the_cores() {
     let profile = load(convoy(Machine { taken: 2, ..MACHINE }));
     let report = views::utilization(&whole(&profile), Detail { brief: true, ..ALL });
