@@ -25,6 +25,8 @@ pub struct Filter {
     pub ignore: Vec<String>,
     /// Charges the cost of system code to the code that called it.
     pub my_code: Option<MyCode>,
+    /// Charges the cost of inlined code to the function that it was inlined into.
+    pub no_inline: bool,
 }
 
 impl Filter {

@@ -80,8 +80,11 @@ impl<'p> Selection<'p> {
             places,
             filter: filter.clone(),
         };
+        if filter.no_inline {
+            selection.drop_inlined_frames();
+        }
         if let Some(my_code) = filter.my_code {
-            let (links, places) = my_code.hide_system(&profile.code, &profile.stacks.links);
+            let (links, places) = my_code.hide_system(&profile.code, &selection.stacks.links);
             selection.rearrange(links, &places);
         }
         Ok(selection)
@@ -112,6 +115,20 @@ impl<'p> Selection<'p> {
             places[node as usize] = places[parent as usize];
             if !small(parent) {
                 let label = if small(node) { Entry::Other.site() } else { label };
+                links.push(Link { parent: places[parent as usize], label });
+                places[node as usize] = links.len() as u32 - 1;
+            }
+        }
+        self.rearrange(links, &places);
+    }
+
+    fn drop_inlined_frames(&mut self) {
+        let mut links = vec![Link::default()];
+        let mut places = vec![ROOT; self.stacks.links.len()];
+        for node in self.stacks.nodes() {
+            let Link { parent, label } = self.stacks.links[node as usize];
+            places[node as usize] = places[parent as usize];
+            if self.code().site(label).inline_depth == 0 {
                 links.push(Link { parent: places[parent as usize], label });
                 places[node as usize] = links.len() as u32 - 1;
             }

@@ -91,6 +91,7 @@ fn random_filter(random: &mut Rng) -> Filter {
         modules: text(&["app", "kernel"]),
         focus: text(&["^b$", "^[ce]$"]),
         ignore: text(&["^f$", "^c$"]),
+        no_inline: random.u8(..4) == 0,
         my_code: sometimes(random, [MyCode::default(), MyCode { callers: true, callees: false }])
             .pop(),
     }

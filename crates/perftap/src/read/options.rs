@@ -42,6 +42,9 @@ pub struct Filters {
     /// Charge the kernel and system libraries to the calls that your code makes
     #[arg(long)]
     just_my_code: bool,
+    /// Charge inlined code to the function that it was inlined into
+    #[arg(long)]
+    no_inline: bool,
     /// Pool what costs less than this share of the total as [other]
     #[arg(long, value_name = "PCT", value_parser = percentage)]
     pub min_percent: Option<f64>,
@@ -59,6 +62,7 @@ impl Filters {
             focus: self.focus.clone(),
             ignore: self.ignore.clone(),
             my_code: self.just_my_code.then(MyCode::default),
+            no_inline: self.no_inline,
         };
         Selection::new(profile, Metric::choose(profile, self.metric.as_deref())?, &filter)
     }

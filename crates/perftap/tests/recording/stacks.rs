@@ -113,6 +113,8 @@ on_tiers! { perf;
 
         let (profile, truth) = lab.record("--symbol-path symbols -- ./split 500");
         profile.assert_time("work;sixty;burn", truth.figure("sixty"));
+        let flat = lab.profile("out --no-inline");
+        assert_eq!((flat.under("burn"), flat.under("work;sixty")), (0, profile.under("work;sixty")));
     }
 }
 
