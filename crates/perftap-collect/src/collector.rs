@@ -33,6 +33,9 @@ pub trait Collector {
     /// kernel's counts, which costs more.
     fn poll(&mut self, files: &mut Files, audit: Option<Audit>) -> Harvest;
 
+    /// In concurrency mode, reports with the next harvest what each thread of a process is doing now.
+    fn survey(&mut self, _pid: u32) {}
+
     /// Follows the next process that execs a program of each of these names, and of no other, from its
     /// first instruction. Returns false if it cannot.
     fn await_starts(&mut self, _names: &[&str]) -> bool {

@@ -3,6 +3,7 @@
 //! A [`Session`] owns the targets, the on/off state and the recording. Every front end turns its
 //! input into the same few [`control::Request`]s.
 
+mod concurrency;
 pub mod control;
 mod engine;
 mod ledger;

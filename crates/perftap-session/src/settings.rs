@@ -14,6 +14,8 @@ pub enum Mode {
     /// Stacks, caught at intervals of an event.
     #[default]
     Sample,
+    /// What every thread was doing, what it waited for, and who woke it.
+    Concurrency,
 }
 
 impl Mode {
@@ -21,6 +23,7 @@ impl Mode {
     pub fn name(self) -> &'static str {
         match self {
             Self::Sample => "sample",
+            Self::Concurrency => "concurrency",
         }
     }
 }
@@ -29,8 +32,12 @@ impl FromStr for Mode {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let found = [Self::Sample].into_iter().find(|mode| mode.name().eq_ignore_ascii_case(name));
-        found.ok_or_else(|| format!("there is no mode {name:?}; this version has `sample`"))
+        let found = [Self::Sample, Self::Concurrency]
+            .into_iter()
+            .find(|mode| mode.name().eq_ignore_ascii_case(name));
+        found.ok_or_else(|| {
+            format!("there is no mode {name:?}; this version has `sample` and `concurrency`")
+        })
     }
 }
 

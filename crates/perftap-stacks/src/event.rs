@@ -7,7 +7,7 @@ use perftap_binary::arch::Registers;
 use perftap_binary::unwind::Found;
 use perftap_format::{EventType, FieldValue, GapCause};
 
-use crate::CodeFile;
+use crate::{CodeFile, Scheduling};
 
 /// Something that happened to a thread.
 pub struct Event {
@@ -56,6 +56,8 @@ pub enum EventKind {
         /// Why.
         cause: GapCause,
     },
+    /// News of concurrency mode, which a [`Recorder`](crate::Recorder) leaves to its caller.
+    Scheduling(Scheduling),
     /// A logged tracepoint fired, with these values.
     Logged(Arc<EventType>, Vec<FieldValue>),
 }

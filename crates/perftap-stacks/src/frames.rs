@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use perftap_binary::unwind::{self, AddressSpace, Code, Ending, Found};
 use perftap_format::{
-    Call, Frame, FrameId, FrameName, Function, Module, ModuleId, ModuleKind, StackId, Writer,
+    Call, Frame, FrameId, FrameName, Function, Module, ModuleId, ModuleKind, ResourceId, StackId,
+    Writer,
 };
 use rustc_hash::FxHashMap;
 
@@ -86,6 +87,26 @@ impl Frames {
             stack = writer.stack(stack, frame);
         }
         (stack, unmapped)
+    }
+
+    pub(crate) fn name_variable(
+        &mut self,
+        space: &Space,
+        address: u64,
+        resource: ResourceId,
+        writer: &mut Writer<impl Write>,
+    ) -> Option<()> {
+        let mapping = space.file_below(address)?;
+        let file = mapping.file.as_ref()?;
+        let start = self.modules.tables(file)?.image().address_of_offset(mapping.offset)?;
+        let module = self.modules.id_of_file(file.key(), writer)?;
+        self.naming.ask_variable(
+            module,
+            file,
+            resource,
+            start.checked_add(address - mapping.start)?,
+        );
+        Some(())
     }
 
     /// A frame that is only a name.

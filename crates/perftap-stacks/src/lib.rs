@@ -8,6 +8,7 @@ mod frames;
 mod modules;
 mod naming;
 mod recorder;
+mod schedule;
 mod space;
 mod tasks;
 
@@ -15,3 +16,4 @@ pub use event::*;
 pub use modules::{CodeFile, Kernel};
 pub use naming::write_name;
 pub use recorder::Recorder;
+pub use schedule::*;

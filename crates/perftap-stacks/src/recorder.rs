@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use perftap_binary::names::Search;
 use perftap_format::{
-    EventType, EventTypeId, Gap, LoggedEvent, Nanos, Origin, ProcessId, Sample, StackId, ThreadId,
-    Writer,
+    EventType, EventTypeId, Gap, LoggedEvent, Nanos, Origin, ProcessId, ResourceId, Sample,
+    StackId, ThreadId, Writer,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -94,6 +94,7 @@ impl<W: Write> Recorder<W> {
                     self.writer.add(Gap { start, end: time, thread, cause, weight });
                 }
             }
+            EventKind::Scheduling(_) => {}
             EventKind::Logged(event_type, values) => {
                 if let Some(thread) = self.thread_at(pid, tid, time) {
                     let kind = self.event_type(&event_type);
@@ -107,6 +108,26 @@ impl<W: Write> Recorder<W> {
     pub fn labelled_stack(&mut self, parent: StackId, name: &str) -> StackId {
         let frame = self.frames.label(name, &mut self.writer);
         self.writer.stack(parent, frame)
+    }
+
+    /// The stack that a thread of a known process has now.
+    pub fn stack(&mut self, pid: u32, sample: &RawSample) -> StackId {
+        let space = self.processes.get(&pid).map(|process| &process.space);
+        space.map_or(StackId::TRUNCATED, |space| {
+            self.frames.stack(sample, space, &mut self.writer).0
+        })
+    }
+
+    /// Names a resource after the global variable at an address of a process, if there is one.
+    pub fn name_variable(&mut self, pid: u32, address: u64, resource: ResourceId) {
+        if let Some(process) = self.processes.get(&pid) {
+            self.frames.name_variable(&process.space, address, resource, &mut self.writer);
+        }
+    }
+
+    /// When a thread of a known process joined the recording.
+    pub fn thread_start(&self, pid: u32, tid: u32) -> Option<Nanos> {
+        self.processes.get(&pid)?.thread_start(tid)
     }
 
     /// The id of a known process.

@@ -30,6 +30,12 @@ impl Space {
         mappings.splice(first..after, [left, Some(new), right].into_iter().flatten());
     }
 
+    /// The nearest code of a file below an address. A file's variables lie above its code.
+    pub(crate) fn file_below(&self, address: u64) -> Option<&Mapping> {
+        let index = self.0.partition_point(|mapping| mapping.start <= address);
+        self.0[..index].iter().rfind(|mapping| mapping.file.is_some())
+    }
+
     pub(crate) fn find(&self, address: u64) -> Option<&Mapping> {
         let index = self.0.partition_point(|mapping| mapping.end <= address);
         self.0.get(index).filter(|mapping| mapping.start <= address)

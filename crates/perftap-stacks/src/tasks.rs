@@ -64,6 +64,10 @@ impl Process {
         self.threads.contains_key(&tid)
     }
 
+    pub(crate) fn thread_start(&self, tid: u32) -> Option<Nanos> {
+        self.threads.get(&tid).map(|thread| thread.start)
+    }
+
     /// The name that a thread started by `tid` is born with.
     pub(crate) fn thread_name(&self, tid: u32) -> &str {
         self.threads.get(&tid).map_or(self.name(), |thread| &thread.name)

@@ -76,6 +76,11 @@ impl Names {
         Names { symbols, stubs: Stubs::new(&image), debug_info, image }
     }
 
+    /// The global variable at a virtual address: `pool`, or `pool+0x28` inside it.
+    pub fn variable(&self, address: u64) -> Option<String> {
+        self.symbols.variable_at(address)
+    }
+
     /// The function at a virtual address, then each one inlined there. Empty if nothing is known.
     pub fn lookup(&mut self, address: u64) -> Vec<Call> {
         let image = &*self.image;

@@ -29,6 +29,7 @@ pub(super) struct Symbols {
     sized: Vec<Entry>,
     /// Symbols without a size, mostly from assembly.
     labels: Vec<Entry>,
+    variables: Vec<Entry>,
     /// The public symbols behind internal ones such as `__libc_malloc`.
     public: FxHashMap<Box<[u8]>, Entry>,
 }
@@ -44,20 +45,27 @@ impl Symbols {
                     let is_label =
                         symbol.kind == elf::STT_NOTYPE && image.is_code_section(symbol.section);
                     let is_named = table.strings.get(symbol.name as usize).is_some_and(|c| *c != 0);
-                    if (is_function || is_label) && is_named && symbol.section != elf::SHN_UNDEF {
-                        entries.push(Entry {
-                            address: symbol.address,
-                            size: symbol.size.try_into().unwrap_or(0),
-                            name: symbol.name,
-                            table: symbols.strings.len() as u8,
-                            is_local: symbol.is_local,
-                            is_function,
-                        });
+                    let is_variable = symbol.kind == elf::STT_OBJECT && symbol.size > 0;
+                    if (is_function || is_label || is_variable)
+                        && is_named
+                        && symbol.section != elf::SHN_UNDEF
+                    {
+                        if is_variable { &mut symbols.variables } else { &mut entries }.push(
+                            Entry {
+                                address: symbol.address,
+                                size: symbol.size.try_into().unwrap_or(0),
+                                name: symbol.name,
+                                table: symbols.strings.len() as u8,
+                                is_local: symbol.is_local,
+                                is_function,
+                            },
+                        );
                     }
                 }
                 symbols.strings.push(table.strings);
             }
         }
+        symbols.variables.sort_unstable_by_key(|entry| entry.address);
         entries.sort_unstable_by_key(|entry| entry.address);
         for aliases in entries.chunk_by(|one, other| one.address == other.address) {
             symbols.add(aliases);
@@ -108,6 +116,16 @@ impl Symbols {
         let public = public.map(|entry| String::from_utf8_lossy(self.symbol(entry)));
         let symbol = public.as_deref().map_or(symbol, without_suffixes);
         demangle(symbol.strip_prefix("__GI_").unwrap_or(symbol))
+    }
+
+    pub fn variable_at(&self, address: u64) -> Option<String> {
+        let mut nearest = split(&self.variables, address).0.iter().rev().take(MOST_NESTED);
+        let entry = nearest.find(|entry| address - entry.address < entry.size.into())?;
+        let name = self.spell(self.symbol(entry));
+        Some(match address - entry.address {
+            0 => name,
+            offset => format!("{name}+{offset:#x}"),
+        })
     }
 
     /// The name of the function that starts at an address.

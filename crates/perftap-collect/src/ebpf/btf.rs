@@ -4,7 +4,8 @@ use anyhow::{Context, Result};
 
 const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
 
-const TYPEDEF: u32 = 8;
+pub(super) const TYPEDEF: u32 = 8;
+pub(super) const FUNCTION: u32 = 12;
 
 pub(super) fn word(bytes: &[u8], index: usize) -> Option<u32> {
     bytes.as_chunks().0.get(index).copied().map(u32::from_ne_bytes)
@@ -32,12 +33,12 @@ impl KernelTypes {
         })
     }
 
-    pub(super) fn typedef(&self, name: &str) -> Option<u32> {
+    pub(super) fn find(&self, wanted_kind: u32, name: &str) -> Option<u32> {
         let (mut types, strings) = (part(&self.0, 0)?, part(&self.0, 1)?);
         for id in 1.. {
             let info = word(types, 1)?;
             let (kind, members) = (info >> 24 & 0x7f, info as usize & 0xff_ffff);
-            if kind == TYPEDEF && is_string(strings, word(types, 0)?, name) {
+            if kind == wanted_kind && is_string(strings, word(types, 0)?, name) {
                 return Some(id);
             }
             let more = match kind {

@@ -132,6 +132,7 @@ impl Feed {
                 }
                 EventKind::Mapped(mapping)
             }
+            _ => return None,
         };
         Some(Event { time, pid, tid, kind })
     }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use perftap_sys::bpf::{self, Hook, Map, MapKind, Program};
 use perftap_sys::shared::SharedWords;
 
-use super::btf::KernelTypes;
+use super::btf::{self, KernelTypes};
 use super::object::{Object, Supply};
 use super::{awaited, tables};
 use crate::proc;
@@ -20,7 +20,7 @@ pub(super) const PROCESS_SIZE: usize = 16;
 const MOST_PAUSED: usize = 65_536;
 
 const SCRATCH_SIZE: usize = 16 << 10;
-const SCRATCH_SLOTS: usize = 3;
+const SCRATCH_SLOTS: usize = 7;
 const DAMAGED: &str = "this build's eBPF programs are damaged";
 
 /// The fields of `struct shared`.
@@ -32,6 +32,8 @@ pub(super) enum Shared {
     LostSamples,
     LostReports,
     Unfollowed,
+    IsBlind,
+    LostTransfers,
 }
 
 const SHARED_WORDS: usize = 16;
@@ -96,11 +98,14 @@ impl Kernel {
             "tables" => &self.tables,
             "ring" => &self.ring,
             "scratch" => &self.scratch,
-            "shared" => return Some(Supply::ValueOf(self.shared.as_fd().as_raw_fd())),
+            "shared" => return Some(Supply::value_of(&self.shared)),
+            // Unless the caller supplies them, the code that would use memos is never reached.
+            "memos" => &self.scratch,
+            "keeps_memos" => return Some(Supply::Number(0)),
             "ring_size" => return Some(Supply::Number(self.ring_size as u64)),
             _ => return None,
         };
-        Some(Supply::Map(map.as_fd().as_raw_fd()))
+        Some(Supply::map(map))
     }
 }
 
@@ -127,8 +132,13 @@ impl Loader {
     }
 
     pub(super) fn tracepoint(&self, name: &str) -> Result<Hook> {
-        let id = self.kernel_types.typedef(&format!("btf_trace_{name}"));
+        let id = self.kernel_types.find(btf::TYPEDEF, &format!("btf_trace_{name}"));
         id.map(Hook::Tracepoint).with_context(|| format!("the kernel has no tracepoint {name}"))
+    }
+
+    pub(super) fn task_iterator(&self) -> Result<Hook> {
+        let id = self.kernel_types.find(btf::FUNCTION, "bpf_iter_task");
+        id.map(Hook::Iterator).context("the kernel has no task iterator")
     }
 
     pub(super) fn load(
@@ -136,12 +146,12 @@ impl Loader {
         kernel: &Kernel,
         name: &str,
         hook: Hook,
-        constants: &[(&str, u64)],
+        supplies: &[(&str, Supply)],
     ) -> Result<Program> {
-        let constants = [constants, &[("pid_namespace", self.pid_namespace)]].concat();
+        let supplies =
+            [supplies, &[("pid_namespace", Supply::Number(self.pid_namespace))]].concat();
         let supply = |name: &str| {
-            let constant = constants.iter().find(|it| it.0 == name);
-            constant.map(|it| Supply::Number(it.1)).or_else(|| kernel.supply(name))
+            supplies.iter().find(|it| it.0 == name).map(|it| it.1).or_else(|| kernel.supply(name))
         };
         let code = self.object.link(name, supply).context(DAMAGED)?;
         Program::load(name, hook, &code, self.types.as_fd())

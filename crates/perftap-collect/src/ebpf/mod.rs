@@ -3,12 +3,15 @@
 
 mod awaited;
 mod btf;
+mod calls;
 mod feed;
 mod inbox;
 mod kernel;
 mod object;
 mod records;
+mod resources;
 mod sampler;
+mod scheduler;
 mod tables;
 mod targets;
 mod trigger;

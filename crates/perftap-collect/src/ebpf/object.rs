@@ -2,12 +2,14 @@
 //!
 //! The kernel itself fits the programs to its types, so a session starts without parsing those.
 
+use std::os::fd::{AsFd, AsRawFd};
+
 use object::read::elf::ElfFile64;
 use object::{
     LittleEndian, Object as _, ObjectSection, ObjectSymbol, RelocationTarget, SectionIndex,
     SymbolKind,
 };
-use perftap_sys::bpf::Code;
+use perftap_sys::bpf::{Code, Map};
 
 use super::btf;
 
@@ -31,6 +33,16 @@ pub(super) enum Supply {
     Map(i32),
     /// The address of a map's only value.
     ValueOf(i32),
+}
+
+impl Supply {
+    pub(super) fn map(map: &Map) -> Self {
+        Self::Map(map.as_fd().as_raw_fd())
+    }
+
+    pub(super) fn value_of(map: &Map) -> Self {
+        Self::ValueOf(map.as_fd().as_raw_fd())
+    }
 }
 
 /// A section, and an offset in it.

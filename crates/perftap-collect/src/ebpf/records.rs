@@ -18,6 +18,12 @@ pub(super) enum Kind {
     Exit,
     Mapped,
     Caught,
+    Switch,
+    Waking,
+    Found,
+    Blind,
+    Described,
+    Transfer,
 }
 
 /// What a record tells of the user stack.
@@ -48,7 +54,10 @@ pub(super) struct Record<'a> {
 impl<'a> Record<'a> {
     pub(super) fn parse(bytes: &'a [u8]) -> Option<Self> {
         use Kind::*;
-        const KINDS: &[Kind] = &[Sample, StackBlock, Fork, Exec, Named, Exit, Mapped, Caught];
+        const KINDS: &[Kind] = &[
+            Sample, StackBlock, Fork, Exec, Named, Exit, Mapped, Caught, Switch, Waking, Found,
+            Blind, Described, Transfer,
+        ];
         const FORMS: &[Form] = &[Form::NoStack, Form::Walked, Form::Copied, Form::Unfamiliar];
         let header: &[[u8; 8]; HEADER_WORDS] = bytes.as_chunks().0.first_chunk()?;
         let [time, ids, details, values @ ..] = header.map(u64::from_le_bytes);
@@ -101,7 +110,7 @@ impl<'a> Record<'a> {
 }
 
 /// Joins the parts of a path, which come from last to first.
-fn path(parts: &[u8]) -> PathBuf {
+pub(super) fn path(parts: &[u8]) -> PathBuf {
     let parts = parts.rsplit(|&byte| byte == 0).map(|part| OsString::from_vec(part.to_vec()));
     std::iter::once("/".into()).chain(parts).collect()
 }

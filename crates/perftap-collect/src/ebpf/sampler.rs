@@ -10,6 +10,7 @@ use perftap_sys::clock;
 use super::feed::Feed;
 use super::inbox::Inbox;
 use super::kernel::{Loader, Shared};
+use super::scheduler::Scheduler;
 use super::trigger::Trigger;
 use crate::events::{self, SamplingEvent};
 use crate::files::Files;
@@ -19,6 +20,7 @@ use crate::{Audit, Caught, Collector, Harvest, IsOn};
 pub struct Sampler {
     event: SamplingEvent,
     trigger: Trigger,
+    scheduler: Option<Scheduler>,
     is_on: bool,
     inbox: Inbox,
     feed: Feed,
@@ -28,11 +30,13 @@ pub struct Sampler {
 
 impl Sampler {
     /// Loads the programs. This is where an account or a kernel that cannot is refused.
-    pub fn new(event: SamplingEvent) -> Result<Self> {
+    /// `with_switches` also reports what concurrency mode needs.
+    pub fn new(event: SamplingEvent, with_switches: bool) -> Result<Self> {
         let loader = Loader::new()?;
         let feed = Feed::new(&loader)?;
         Ok(Self {
             trigger: Trigger::new(&event, &loader, &feed.kernel)?,
+            scheduler: with_switches.then(|| Scheduler::new(&loader, &feed.kernel)).transpose()?,
             inbox: Inbox::new(&feed.kernel.ring, feed.kernel.ring_size)?,
             event,
             feed,
@@ -40,6 +44,11 @@ impl Sampler {
             polled: clock::now(),
             notices: Vec::new(),
         })
+    }
+
+    fn set_enabled(&mut self, on: bool) -> std::io::Result<()> {
+        self.scheduler.iter_mut().try_for_each(|scheduler| scheduler.set_enabled(on))?;
+        self.trigger.set_enabled(on)
     }
 
     /// CPU time is the session's to account for. Of other events, the kernel has counted what it lost.
@@ -68,13 +77,14 @@ impl Collector for Sampler {
 
     fn detach(&mut self, pid: u32) {
         self.feed.targets.detach(pid, &self.feed.kernel);
+        self.scheduler.iter_mut().for_each(|scheduler| scheduler.forget(pid));
     }
 
     fn switch(&mut self, is_on: IsOn) {
         let awaits_more = !self.feed.awaited.is_empty() && is_on(0, 0);
         let on = self.feed.targets.switch(is_on, awaits_more, &self.feed.kernel);
         if std::mem::replace(&mut self.is_on, on) != on
-            && let Err(error) = self.trigger.set_enabled(on)
+            && let Err(error) = self.set_enabled(on)
         {
             self.notices.push(format!("The kernel would not switch the sampling event: {error}."));
         }
@@ -84,20 +94,28 @@ impl Collector for Sampler {
         self.feed.teach(files, audit.is_some());
         let mut events = Vec::new();
         let until = self.inbox.take(|record, time| {
-            let Some(mut event) = self.feed.translate(&record, time, files) else { return };
-            if let EventKind::Sample(sample) = &mut event.kind
+            let mut event = self.feed.translate(&record, time, files);
+            if let Some(Event { kind: EventKind::Sample(sample), .. }) = &mut event
                 && self.event.trigger == events::Trigger::Syscalls
             {
                 let name = events::syscall_name(record.values[1] as i64, record.is_64_bit);
                 sample.leaf = Some(name.unwrap_or("[unknown system call]"));
             }
-            events.push(event);
+            events.extend(event);
+            if let Some(scheduler) = &mut self.scheduler {
+                scheduler.translate(&record, time, &mut self.feed, &mut events);
+            }
         });
         let notices = std::mem::take(&mut self.notices);
         let mut harvest = Harvest { events, until, notices, ..Harvest::default() };
         self.feed.check(&mut harvest);
         self.report_losses(&mut harvest);
+        self.scheduler.iter_mut().for_each(|it| it.check(&self.feed.kernel, &mut harvest));
         harvest
+    }
+
+    fn survey(&mut self, pid: u32) {
+        self.scheduler.iter().for_each(|scheduler| scheduler.survey(pid));
     }
 
     fn await_starts(&mut self, names: &[&str]) -> bool {

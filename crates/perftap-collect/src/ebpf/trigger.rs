@@ -8,6 +8,7 @@ use perftap_sys::bpf::{Hook, Program};
 use perftap_sys::perf::{Attr, Event, abi};
 
 use super::kernel::{Kernel, Loader};
+use super::object::Supply;
 use crate::denial::{self, Wanted};
 use crate::events::{self, SamplingEvent, Source};
 use crate::proc;
@@ -30,7 +31,8 @@ impl Trigger {
             ("one_in", one_in),
             ("weight", event.sample_time().unwrap_or(event.interval)),
             ("counts_cycles", (event.trigger == events::Trigger::Cycles).into()),
-        ];
+        ]
+        .map(|(name, number)| (name, Supply::Number(number)));
         let load = |name, hook| loader.load(kernel, name, hook, &constants);
         let attr = |source| attr(event, source, event.interval / one_in);
         if event.trigger == events::Trigger::Syscalls {

@@ -6,6 +6,7 @@ mod logger;
 mod records;
 mod rings;
 mod sampler;
+mod switches;
 mod tally;
 
 pub use logger::Logger;

@@ -29,6 +29,7 @@ pub(super) enum Body {
     Exec(String),
     Named { pid: u32, tid: u32, name: String },
     Mapped(MapsEntry),
+    Switch(u16),
     Lost(u64),
     Throttled,
 }
@@ -80,6 +81,7 @@ fn side_band(kind: u32, misc: u16, mut body: Cursor) -> Option<Body> {
             let end = start.saturating_add(length);
             Body::Mapped(MapsEntry { start, end, executable: true, offset, device, inode, path })
         }
+        abi::PERF_RECORD_SWITCH => Body::Switch(misc),
         abi::PERF_RECORD_LOST => Body::Lost(body.u64().and(body.u64())?),
         abi::PERF_RECORD_THROTTLE => Body::Throttled,
         _ => return None,

@@ -9,11 +9,11 @@ use perftap_stacks::{Callers, Event, EventKind, RawSample};
 use perftap_sys::{clock, perf};
 use rustc_hash::FxHashMap;
 
-use super::attrs;
 use super::inherited::{FamilyId, Inherited, Wish, descriptors_left};
 use super::records::{Body, Entry};
 use super::rings::Rings;
 use super::tally::{CycleClock, Reading, Tally};
+use super::{attrs, switches};
 use crate::events::{self, SamplingEvent, Trigger};
 use crate::files::Files;
 use crate::{Audit, Collector, Harvest, IsOn};
@@ -39,17 +39,21 @@ pub struct Sampler {
     audited_until: u64,
     reported_uncovered: usize,
     notices: Vec<String>,
+    /// The threads that have been surveyed, if switches are reported.
+    surveyed: Option<Vec<Event>>,
 }
 
 impl Sampler {
     /// Sets up the buffers. This is where an account that may not profile is refused.
-    pub fn new(event: SamplingEvent) -> Result<Self> {
+    /// `with_switches` also reports what it can of concurrency mode.
+    pub fn new(event: SamplingEvent, with_switches: bool) -> Result<Self> {
         let wish =
             |source| Wish { attr: attrs::sampling(&event, source), cpus: source.cpus.clone() };
-        let wishes: Vec<Wish> = event.sources.iter().map(wish).collect();
+        let mut wishes: Vec<Wish> = event.sources.iter().map(wish).collect();
+        wishes.iter_mut().for_each(|wish| wish.attr.set_context_switch(with_switches.into()));
         let sample_type = wishes.first().map_or(0, |wish| wish.attr.sample_type);
         let rings = Rings::new(ring_size(&event), sample_type)?;
-        let mut notices = Vec::new();
+        let mut notices = Vec::from_iter(with_switches.then(|| switches::NOTICE.to_owned()));
         if rings.size() < SMALL_RING {
             notices.push(format!(
                 "The limit on locked memory shrank the sample buffers to {} KiB per CPU, so samples \
@@ -66,6 +70,7 @@ impl Sampler {
             last_audit: None,
             audited_until: clock::now(),
             reported_uncovered: 0,
+            surveyed: with_switches.then(Vec::new),
             event,
             wishes,
             notices,
@@ -153,6 +158,7 @@ impl Sampler {
                 EventKind::Exit
             }
             Body::Mapped(mapping) => EventKind::Mapped(files.mapping(tid, &mapping)),
+            Body::Switch(flags) => EventKind::Scheduling(switches::switch(flags, cpu)),
             Body::Lost(_) | Body::Throttled => return None,
         };
         Some(Event { time, pid, tid, kind })
@@ -185,6 +191,10 @@ impl Collector for Sampler {
         self.inherited.switch(is_on);
     }
 
+    fn survey(&mut self, pid: u32) {
+        self.surveyed.iter_mut().for_each(|surveyed| surveyed.extend(switches::survey(pid)));
+    }
+
     fn poll(&mut self, files: &mut Files, audit: Option<Audit>) -> Harvest {
         self.last_audit = audit.or(self.last_audit);
         // Reading a counter interrupts its CPU, so only a few are read at every poll.
@@ -197,6 +207,7 @@ impl Collector for Sampler {
         let events = batch.entries.into_iter().filter_map(|it| self.translate(it, files)).collect();
         let notices = std::mem::take(&mut self.notices);
         let mut harvest = Harvest { events, until: batch.until, trouble: batch.trouble, notices };
+        self.surveyed.iter_mut().for_each(|surveyed| switches::complete(&mut harvest, surveyed));
         if let Some(audit) = audit {
             self.settle(readings, audit, &mut harvest);
         }

@@ -86,16 +86,16 @@ fn unit_name(name: &str) -> String {
 }
 
 /// A mounted cgroup file system.
-struct Hierarchy {
-    mount_point: PathBuf,
+pub(super) struct Hierarchy {
+    pub(super) mount_point: PathBuf,
     /// The cgroup that is at the mount point.
-    root: PathBuf,
+    pub(super) root: PathBuf,
     /// The mount options of version 1, which name its controllers; `None` for version 2.
     controllers: Option<Vec<String>>,
 }
 
 impl Hierarchy {
-    fn mounted() -> Vec<Self> {
+    pub(super) fn mounted() -> Vec<Self> {
         Self::parse(&String::from_utf8_lossy(&fs::read("/proc/self/mountinfo").unwrap_or_default()))
     }
 
@@ -118,12 +118,12 @@ impl Hierarchy {
     }
 
     /// Whether it has a controller, spelled as in `/proc/PID/cgroup`.
-    fn has(&self, controller: &str) -> bool {
+    pub(super) fn has(&self, controller: &str) -> bool {
         let listed = |all: &Vec<String>| all.iter().any(|known| known == controller);
         self.controllers.as_ref().map_or(controller.is_empty(), listed)
     }
 
-    fn folder_of(&self, path: &Path) -> Option<PathBuf> {
+    pub(super) fn folder_of(&self, path: &Path) -> Option<PathBuf> {
         if path.starts_with(&self.mount_point) {
             return Some(path.into());
         }

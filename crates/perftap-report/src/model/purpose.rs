@@ -95,9 +95,10 @@ const WAITING: [(Purpose, &[&str]); 6] = [
 
 /// Parts of the names of other functions that stand between a program and its waits and wake-ups.
 #[rustfmt::skip]
-const PLUMBING: [&str; 15] = [
+const PLUMBING: [&str; 18] = [
     "pthread_", "__gthread_", "futex", "__timedwait", "__wait", "__wake", "__syscall", "__cp_", "sem_post",
     "parking_lot", "lock_api::", "LWLock", "PGSemaphore", "Latch", "WaitEventSet",
+    "LockAcquire", "LockTuple", "XactLockTableWait",
 ];
 
 /// A function further out than this is no part of the call that waits.
@@ -138,6 +139,15 @@ impl<'p> StackReader<'p> {
         } else {
             1
         })
+    }
+
+    /// Where the program waits or wakes. A program that is stripped but for its exports does so in
+    /// small unnamed helpers, whose caller says more.
+    pub(super) fn place(&mut self, tip: u32) -> Option<FunctionKey> {
+        const NEAREST: usize = 4;
+        let code = &self.profile.code;
+        let nearest: Vec<_> = self.own_calls(tip).take(NEAREST).collect();
+        nearest.iter().find(|&&key| code.function(key).named).or(nearest.first()).copied()
     }
 
     pub(super) fn purpose(

@@ -211,13 +211,13 @@ impl ScheduleLoader {
             schedule.waits.push(Wait {
                 activity: wait.category.into(),
                 purpose: reader.purpose(&wait, resource, tip),
-                place: Place { function: reader.own_calls(tip).next(), tip },
+                place: Place { function: reader.place(tip), tip },
                 system_call: wait.system_call,
                 resource: wait.resource,
             });
         }
         for (cause, &tip) in wakers.into_iter().zip(waker_tips) {
-            let place = Place { function: reader.own_calls(tip).next(), tip };
+            let place = Place { function: reader.place(tip), tip };
             schedule.wakers.push(Waker { cause, place });
         }
         schedule

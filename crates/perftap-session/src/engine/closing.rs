@@ -27,6 +27,7 @@ pub(super) struct End {
 impl Session {
     pub(super) fn flush(&mut self) {
         self.flushed = self.now;
+        self.timeline.iter_mut().for_each(|it| it.flush(self.now, &mut self.recorder));
         if !self.members.is_empty() && self.switches.level(Scope::Global).is_on() {
             let time = self.recorder.relative(self.now);
             self.recorder.writer().add(perftap_format::Progress { time });

@@ -11,6 +11,7 @@ use rustc_hash::FxHashSet;
 
 use super::Session;
 use crate::How;
+use crate::concurrency::Timeline;
 use crate::control::{Caller, Named, ProcessStatus, Reply, Request, Status, Target};
 use crate::switches::Change;
 
@@ -86,13 +87,15 @@ impl Session {
         }
         if self.began.is_some() || !self.members.is_empty() || !self.watches.is_empty() {
             bail!(
-                "this session samples {} at an interval of {}, which is fixed once a target has joined; \
+                "this session is in {} mode and samples {} at an interval of {}, which is fixed once a target has joined; \
                  start another session to sample differently",
+                self.sources.how.mode.unwrap_or_default().name(),
                 self.sources.event.name,
                 self.sources.event.interval
             );
         }
         self.sources.reconfigure(how)?;
+        self.timeline = Timeline::for_mode(self.sources.how.mode);
         self.recorder.writer().setup(self.sources.setup());
         Ok(())
     }

@@ -76,6 +76,7 @@ impl Session {
         }
         // An account outlasts its member until the parent has reaped it.
         exited.retain(|pid| self.members.contains_key(pid));
+        self.timeline.iter_mut().for_each(|it| it.account(self.now, &mut self.recorder));
         exited.into_iter().for_each(|pid| self.part_from(pid));
     }
 
@@ -113,6 +114,9 @@ impl Session {
     }
 
     fn take_in(&mut self, event: Event) {
+        if let EventKind::Scheduling(_) = event.kind {
+            return self.record(event);
+        }
         let Event { pid, tid, time, .. } = event;
         let is_launching = self.members.get(&pid).is_some_and(|member| member.is_launching);
         match &event.kind {
@@ -136,13 +140,20 @@ impl Session {
             EventKind::Exit => self.switches.forget(Scope::Thread(tid)),
             EventKind::Exec(_) if is_launching => {
                 self.members.entry(pid).and_modify(|member| member.is_launching = false);
-                self.recorder.apply(event);
+                self.record(event);
                 self.recorder.process(pid);
                 return self.begin(time);
             }
             _ => {}
         }
-        self.recorder.apply(event);
+        self.record(event);
+    }
+
+    fn record(&mut self, event: Event) {
+        match &mut self.timeline {
+            Some(timeline) => timeline.apply(event, &self.switches, &mut self.recorder),
+            None => self.recorder.apply(event),
+        }
     }
 
     fn write_statement(

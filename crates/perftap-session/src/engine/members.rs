@@ -88,6 +88,7 @@ impl Session {
             || self.recorder.name(pid).is_some_and(|it| !it.starts_with(&name))
         {
             self.sources.detach(pid);
+            self.timeline.iter_mut().for_each(|it| it.close(pid, self.now, &mut self.recorder));
             self.join(pid)?;
         } else {
             self.sources.attach(pid, &program_of(pid))?;
@@ -104,6 +105,7 @@ impl Session {
         for event in snapshot::process(pid, clock::now(), &mut self.files) {
             self.recorder.apply(event);
         }
+        self.timeline.iter_mut().for_each(|it| it.adopt(pid, &self.switches, &mut self.recorder));
     }
 
     /// Ends a process's part in the session.
@@ -115,6 +117,7 @@ impl Session {
             .tids(pid)
             .into_iter()
             .for_each(|tid| self.switches.forget(Scope::Thread(tid)));
+        self.timeline.iter_mut().for_each(|it| it.close(pid, self.now, &mut self.recorder));
         self.recorder.close(pid, self.now);
         self.members.remove(&pid);
     }

@@ -25,6 +25,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::concurrency::Timeline;
 use crate::control::{Caller, Reply, Server, Stopped};
 use crate::ledger::Ledger;
 use crate::switches::{Change, Switches};
@@ -43,6 +44,8 @@ pub struct Session {
     output: Output,
     recorder: Recorder<File>,
     sources: sources::Sources,
+    /// In concurrency mode.
+    timeline: Option<Timeline>,
     files: Files,
     members: FxHashMap<u32, members::Member>,
     watches: watches::Watches,
@@ -107,6 +110,7 @@ impl Session {
         let now = clock::now();
         let mut session = Self {
             recorder: Recorder::new(output.file()?, origin(now), search, kernel)?,
+            timeline: Timeline::for_mode(settings.how.mode),
             settings,
             server,
             output,
@@ -252,11 +256,14 @@ impl Session {
         let on = self.switches.change(scope, change)?;
         let time = self.recorder.relative(time);
         self.recorder.writer().add(Switch { time, task, on });
+        self.timeline.iter_mut().for_each(|it| it.switch(&self.switches, time, &mut self.recorder));
         Some(on)
     }
 
     fn apply_switches(&mut self) {
         self.sources.switch(&|pid, tid| self.switches.is_on(pid, tid));
+        let unknown = self.timeline.iter_mut().flat_map(Timeline::kernel_switched);
+        unknown.for_each(|pid| self.sources.survey(pid));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use perftap_collect::events::{self, LoggedTracepoint, SamplingEvent};
 use perftap_collect::files::Files;
 use perftap_collect::perf::{self, Logger};
@@ -11,7 +11,7 @@ use perftap_format::{Setup, Weight};
 use perftap_stacks::Event;
 
 use crate::ledger::Sight;
-use crate::{How, Settings, Tier};
+use crate::{How, Mode, Settings, Tier};
 
 pub(super) struct Sources {
     pub(super) how: How,
@@ -28,7 +28,7 @@ pub(super) struct Sources {
 impl Sources {
     pub(super) fn new(settings: &Settings) -> Result<Self> {
         let mut event = resolve(&settings.how)?;
-        let sampler = open_sampler(&mut event, settings.collector)?;
+        let sampler = open_sampler(&mut event, &settings.how, settings.collector)?;
         let mut sources = Self {
             how: settings.how.clone(),
             event,
@@ -45,7 +45,9 @@ impl Sources {
 
     /// Whether these settings sample just as the present ones do.
     pub(super) fn samples_like(&self, how: &How) -> Result<bool> {
-        Ok(*how == self.how || resolve(how)? == resolve(&self.how)? && how.label == self.how.label)
+        let same_mode = how.mode.unwrap_or_default() == self.how.mode.unwrap_or_default();
+        Ok(*how == self.how
+            || same_mode && resolve(how)? == resolve(&self.how)? && how.label == self.how.label)
     }
 
     /// Samples in another way. Nothing may be attached.
@@ -53,13 +55,13 @@ impl Sources {
         let mut event = resolve(&how)?;
         // The old buffers go first, since a plain user may lock only so much memory.
         self.sampler = None;
-        let opened = open_sampler(&mut event, self.tier);
+        let opened = open_sampler(&mut event, &how, self.tier);
         if opened.is_ok() {
             (self.how, self.event) = (how, event);
         }
         let (sampler, result) = match opened {
             Ok(sampler) => (sampler, Ok(())),
-            Err(error) => (open_sampler(&mut self.event, self.tier)?, Err(error)),
+            Err(error) => (open_sampler(&mut self.event, &self.how, self.tier)?, Err(error)),
         };
         self.collector_name = sampler.name();
         self.sampler = Some(sampler);
@@ -129,6 +131,10 @@ impl Sources {
         harvest
     }
 
+    pub(super) fn survey(&mut self, pid: u32) {
+        self.sampler.iter_mut().for_each(|sampler| sampler.survey(pid));
+    }
+
     /// Whether the sampler can catch these programs as they start.
     pub(super) fn await_starts(&mut self, names: &[&str]) -> bool {
         self.sampler.as_mut().is_some_and(|sampler| sampler.await_starts(names))
@@ -154,13 +160,24 @@ impl Sources {
 }
 
 fn resolve(how: &How) -> Result<SamplingEvent> {
-    events::resolve(how.event_name(), how.pace)
+    let event = events::resolve(how.event_name(), how.pace)?;
+    ensure!(
+        event.is_cpu() || how.mode != Some(Mode::Concurrency),
+        "concurrency mode samples the CPU, not {}; leave out the event, or use sample mode",
+        event.name
+    );
+    Ok(event)
 }
 
 /// The best sampler that works. Where a privileged account has to step down, the event says why.
-fn open_sampler(event: &mut SamplingEvent, tier: Option<Tier>) -> Result<Box<dyn Collector>> {
+fn open_sampler(
+    event: &mut SamplingEvent,
+    how: &How,
+    tier: Option<Tier>,
+) -> Result<Box<dyn Collector>> {
+    let with_switches = how.mode == Some(Mode::Concurrency);
     if tier == Some(Tier::Ebpf) || tier.is_none() && ebpf::is_allowed() {
-        match ebpf::Sampler::new(event.clone()) {
+        match ebpf::Sampler::new(event.clone(), with_switches) {
             Ok(sampler) => return Ok(Box::new(sampler)),
             Err(error) if tier.is_some() => {
                 return Err(error)
@@ -172,5 +189,5 @@ fn open_sampler(event: &mut SamplingEvent, tier: Option<Tier>) -> Result<Box<dyn
             )),
         }
     }
-    Ok(Box::new(perf::Sampler::new(event.clone())?))
+    Ok(Box::new(perf::Sampler::new(event.clone(), with_switches)?))
 }

@@ -30,6 +30,8 @@ struct Awaited {
     name: String,
     /// Those that ran under the name before, and their forks.
     old: FxHashSet<u32>,
+    /// Those that have been seen once. They may be in mid-exec, and about to be caught by the sampler.
+    glimpsed: FxHashSet<u32>,
 }
 
 impl Watches {
@@ -52,7 +54,8 @@ impl Watches {
     }
 
     pub(super) fn await_start(&mut self, name: String) {
-        self.awaited.push(Awaited { old: targets::matching(&name).into_iter().collect(), name });
+        let old = targets::matching(&name).into_iter().collect();
+        self.awaited.push(Awaited { name, old, glimpsed: FxHashSet::default() });
     }
 
     pub(super) fn decline(&mut self, pid: u32, declined: bool) {
@@ -90,7 +93,7 @@ impl Watches {
                 }
                 if proc::stat(pid).is_some_and(|stat| stat.is_bare_fork) {
                     awaited.old.insert(pid);
-                } else {
+                } else if !self.has_help || !awaited.glimpsed.insert(pid) {
                     started.push(pid);
                     return false;
                 }

@@ -14,7 +14,8 @@ use std::time::{Duration, Instant};
 
 use perftap_binary::names::{self, Search};
 use perftap_format::{
-    Call, Extent, FrameId, FrameName, Function, ModuleId, SourceFile, SourceLine, Writer,
+    Call, Extent, FrameId, FrameName, Function, ModuleId, ResourceId, ResourceName, SourceFile,
+    SourceLine, Writer,
 };
 use rustc_hash::FxHashMap;
 use worker::{Answer, Depth, Question, Worker};
@@ -63,8 +64,21 @@ impl Naming {
         frame: FrameId,
         address: u64,
     ) {
-        let new = || Question { module, subject: subject(), frames: Vec::new() };
+        let new =
+            || Question { module, subject: subject(), frames: Vec::new(), variables: Vec::new() };
         self.unsent.entry(module).or_insert_with(new).frames.push((frame, address));
+    }
+
+    pub(crate) fn ask_variable(
+        &mut self,
+        module: ModuleId,
+        file: &Arc<CodeFile>,
+        resource: ResourceId,
+        address: u64,
+    ) {
+        let subject = Subject::File(file.clone());
+        let new = Question { module, subject, frames: Vec::new(), variables: Vec::new() };
+        self.unsent.entry(module).or_insert(new).variables.push((resource, address));
     }
 
     /// Sends the new questions, and writes the answers that have come.
@@ -113,6 +127,10 @@ impl Naming {
 }
 
 fn write_answer(answer: Answer, writer: &mut Writer<impl Write>) {
+    answer
+        .variables
+        .into_iter()
+        .for_each(|(resource, name)| writer.add(ResourceName { resource, name }));
     for (&(frame, _), calls) in answer.question.frames.iter().zip(answer.names) {
         write_name(answer.question.module, frame, calls, writer);
     }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use perftap_binary::names::{Call, KernelNames, Names, Search};
-use perftap_format::{FrameId, ModuleId};
+use perftap_format::{FrameId, ModuleId, ResourceId};
 use rustc_hash::FxHashMap;
 
 use super::Subject;
@@ -21,12 +21,14 @@ pub(super) struct Question {
     pub(super) module: ModuleId,
     pub(super) subject: Subject,
     pub(super) frames: Vec<(FrameId, u64)>,
+    pub(super) variables: Vec<(ResourceId, u64)>,
 }
 
 pub(super) struct Answer {
     pub(super) question: Arc<Question>,
     /// For each of its frames; none at all if the file could not be read.
     pub(super) names: Vec<Vec<Call>>,
+    pub(super) variables: Vec<(ResourceId, String)>,
 }
 
 pub(super) enum Depth {
@@ -78,7 +80,9 @@ impl Library {
                     // A parser that trips over one odd file must not cost the other files their names.
                     let names = catch_unwind(AssertUnwindSafe(|| self.look_up(&question)));
                     let names = names.ok().flatten().unwrap_or_default();
-                    outbox.send(Answer { question, names }).ok();
+                    let variables = catch_unwind(AssertUnwindSafe(|| self.variables(&question)));
+                    let variables = variables.ok().flatten().unwrap_or_default();
+                    outbox.send(Answer { question, names, variables }).ok();
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -99,6 +103,13 @@ impl Library {
                 addresses.map(|offset| kernel_call(names, offset).into_iter().collect()).collect()
             }
         })
+    }
+
+    fn variables(&mut self, question: &Question) -> Option<Vec<(ResourceId, String)>> {
+        let Subject::File(file) = &question.subject else { return None };
+        let names = self.file(file)?;
+        let name = |&(resource, address)| Some((resource, names.variable(address)?));
+        Some(question.variables.iter().filter_map(name).collect())
     }
 
     fn file(&mut self, file: &Arc<CodeFile>) -> Option<&mut Names> {

@@ -9,6 +9,11 @@ const LOAD: u32 = 5;
 const GET_INFO: u32 = 15;
 const RAW_TRACEPOINT_OPEN: u32 = 17;
 const LOAD_TYPES: u32 = 18;
+const LINK_CREATE: u32 = 28;
+const ITERATOR_CREATE: u32 = 33;
+
+const ITERATOR: u32 = 28;
+const SLEEPABLE: u32 = 1 << 4;
 
 /// The kernel keeps its tracing helpers from programs under a licence that does not suit the GPL.
 const LICENCE: &std::ffi::CStr = c"Dual MIT/GPL";
@@ -22,6 +27,8 @@ pub enum Hook {
     PerfTracepoint,
     /// A tracepoint, by its `btf_trace_` type.
     Tracepoint(u32),
+    /// An iterator, by its `bpf_iter_` function. Such a program may sleep.
+    Iterator(u32),
 }
 
 /// A linked program.
@@ -82,6 +89,7 @@ impl Program {
             Hook::PerfTracepoint => (5, 0, 0),
             Hook::PerfEvent => (7, 0, 0),
             Hook::Tracepoint(id) => (26, 23, id),
+            Hook::Iterator(id) => (26, ITERATOR, id),
         };
         let mut attr = Load {
             kind,
@@ -89,6 +97,7 @@ impl Program {
             instructions: code.instructions.as_ptr() as u64,
             licence: LICENCE.as_ptr() as u64,
             name: label(name),
+            flags: if attach_kind == ITERATOR { SLEEPABLE } else { 0 },
             attach_kind,
             attach_id,
             types: types.as_raw_fd() as u32,
@@ -126,6 +135,21 @@ impl Program {
     pub fn attach(&self) -> io::Result<OwnedFd> {
         // SAFETY: the fields are no name, and the program.
         unsafe { open(RAW_TRACEPOINT_OPEN, &mut [0, self.0.as_raw_fd() as u64]) }
+    }
+
+    /// Runs a task iterator over the threads of a process.
+    pub fn visit_threads(&self, pid: u32) -> io::Result<()> {
+        // A thread, a process or a pidfd.
+        let scope = [0, pid, 0];
+        let (program, size) = (self.0.as_raw_fd() as u64, size_of_val(&scope) as u64);
+        // SAFETY: the fields are the program, the kind of link, the scope and its size; then the link.
+        let iterator = unsafe {
+            let link =
+                open(LINK_CREATE, &mut [program, ITERATOR.into(), scope.as_ptr() as u64, size])?;
+            open(ITERATOR_CREATE, &mut [link.as_raw_fd() as u64])?
+        };
+        // The program writes nothing, so one read runs it to the end.
+        Ok(rustix::io::read(iterator, &mut [0; 8]).map(drop)?)
     }
 
     /// How often the kernel has skipped it because it was already running on that CPU.

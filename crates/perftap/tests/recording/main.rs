@@ -5,6 +5,7 @@ mod support;
 
 mod api;
 mod attach;
+mod concurrency;
 mod config;
 mod convert;
 mod counting;

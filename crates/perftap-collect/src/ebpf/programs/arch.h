@@ -3,19 +3,26 @@
 /* The kernel's `pt_regs`. */
 struct registers {
     u64 r15, r14, r13, r12, fp, bx, r11, r10, r9, r8, ax, cx, dx, si, di;
-    u64 call_number, pc, cs, flags, sp, ss;
+    u64 call_number, pc;
+    u16 cs;
+    u64 flags, sp, ss;
 };
 
-INLINE u64 word_size(const struct registers *registers) {
-    return (u16)registers->cs == 0x23 ? 4 : 8;
+INLINE u64 word_size(const volatile struct registers *registers) {
+    return registers->cs == 0x23 ? 4 : 8;
+}
+
+/* Those that unwinding by table needs. */
+INLINE void read_main_registers(struct registers *to, const volatile struct registers *from) {
+    to->pc = from->pc, to->sp = from->sp, to->fp = from->fp, to->cs = from->cs;
 }
 
 INLINE u64 thread_pointer(struct task_struct *task) { return task->thread.fsbase; }
 
-INLINE u64 argument(const struct registers *registers, int index) {
-    u64 wide[] = {registers->di, registers->si, registers->dx, registers->r10};
-    u32 narrow[] = {registers->bx, registers->cx, registers->dx, registers->si};
-    return word_size(registers) == 8 ? wide[index] : narrow[index];
+INLINE u64 argument(const volatile struct registers *registers, int index) {
+    u64 wide = index == 0 ? registers->di : index == 1 ? registers->si : registers->dx;
+    u64 narrow = index == 0 ? registers->bx : index == 1 ? registers->cx : registers->dx;
+    return word_size(registers) == 8 ? wide : (u32)narrow;
 }
 
 /* Whether the thread is in mmap, mprotect or pkey_mprotect, which all take a range and a protection. */
@@ -25,4 +32,4 @@ INLINE int is_mapping(const struct registers *registers) {
     return call == 192 || call == 125 || call == 380;
 }
 
-enum { HUGE_PAGE = 2 << 20 };
+enum { HUGE_PAGE = 2 << 20, LARGEST_KERNEL_STACK = 16 << 10 };

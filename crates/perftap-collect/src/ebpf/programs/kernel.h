@@ -38,6 +38,7 @@ HELPER(134, u64, ring_query, void *ring, u64 what);
 HELPER(158, struct task_struct *, current_task, void);
 HELPER(175, void *, user_registers, struct task_struct *task);
 HELPER(181, long, loop, u32 count, void *step, void *argument, u64 flags);
+HELPER(191, long, copy_from_task, void *to, u32 size, u64 from, struct task_struct *task, u64 flags);
 
 enum { GO_ON, STOP };
 enum { BPF_ANY, BPF_NOEXIST };
@@ -64,7 +65,7 @@ struct pid_namespace { struct ns_common ns; };
 struct pid { u32 level; struct upid numbers[1]; };
 
 struct super_block { u32 s_dev; unsigned long s_magic; };
-struct inode { unsigned long i_ino; s64 i_size; struct super_block *i_sb; };
+struct inode { u16 i_mode; unsigned long i_ino; s64 i_size; struct super_block *i_sb; };
 struct timespec64 { s64 tv_sec; long tv_nsec; };
 struct inode___until_6_6 { struct timespec64 i_mtime; };
 struct inode___until_6_10 { struct timespec64 __i_mtime; };
@@ -79,9 +80,24 @@ struct dentry {
 struct vfsmount { struct dentry *mnt_root; struct super_block *mnt_sb; };
 struct mount { struct mount *mnt_parent; struct dentry *mnt_mountpoint; struct vfsmount mnt; };
 struct path { struct vfsmount *mnt; struct dentry *dentry; };
-struct file { struct path f_path; struct inode *f_inode; };
+struct file { struct path f_path; struct inode *f_inode; void *private_data; };
 struct backing_file { struct path user_path; };
 struct fs_struct { struct path root; };
+
+struct fdtable { u32 max_fds; struct file **fd; };
+struct files_struct { struct fdtable *fdt; };
+
+struct in6_addr { int unused; };
+struct sock_common {
+    u32 skc_daddr, skc_rcv_saddr, skc_portpair;
+    u16 skc_family;
+    struct in6_addr skc_v6_daddr, skc_v6_rcv_saddr;
+};
+struct sock { struct sock_common __sk_common; u16 sk_protocol; };
+struct socket { struct sock *sk; };
+struct sockaddr_un { u16 sun_family; };
+struct unix_address { int len; struct sockaddr_un name[0]; };
+struct unix_sock { struct unix_address *addr; struct sock *peer; };
 
 struct maple_tree { void *ma_root; };
 struct mm_struct {
@@ -100,19 +116,25 @@ struct vm_area_struct {
 };
 
 struct signal_struct { struct pid *pids[4]; u64 sum_sched_runtime; };
-struct rq { struct task_struct *idle; };
+struct sched_info { u64 last_arrival; };
+struct rq { u64 clock; struct task_struct *idle; };
 struct cfs_rq { struct rq *rq; };
 struct sched_entity { u64 sum_exec_runtime; struct cfs_rq *cfs_rq; };
 struct thread_struct { unsigned long fsbase; };
+struct thread_info { u32 cpu; };
 struct task_struct {
-    u32 flags, personality;
-    int pid, tgid;
+    struct thread_info thread_info;
+    u32 __state, flags, personality;
+    int pid, tgid, on_cpu;
+    void *stack;
+    struct files_struct *files;
     char comm[16];
     unsigned long nvcsw, nivcsw;
     struct sched_entity se;
+    struct sched_info sched_info;
     struct mm_struct *mm;
     struct fs_struct *fs;
-    struct task_struct *real_parent;
+    struct task_struct *real_parent, *group_leader;
     struct pid *thread_pid;
     struct signal_struct *signal;
     struct thread_struct thread;

@@ -83,13 +83,11 @@ PROGRAM(on_unlock)(u64 *arguments) {
     if (!(u8)was_writing) return 0;
     struct task_struct *task = current_task();
     struct process *process = target(pid_of(task));
-    struct scratch *scratch = scratch_of(FOR_MAPPINGS);
-    if (!process || !scratch) return 0;
+    if (!process) return 0;
     u64 found = process->free_area;
     process->free_area = 0;
 
-    struct registers *registers = &scratch->registers;
-    read_kernel(registers, sizeof *registers, user_registers(task));
+    struct registers *registers = user_registers(task);
     u64 executable = task->personality & READ_IMPLIES_EXEC ? PROT_EXEC | PROT_READ : PROT_EXEC;
     if (!is_mapping(registers) || !(argument(registers, 2) & executable)) return 0;
     u64 start = found ?: argument(registers, 0) & -PAGE, size = argument(registers, 1);

@@ -12,3 +12,7 @@
 #include "memory.h"
 #include "samples.h"
 #include "tasks.h"
+
+#include "descriptors.h"
+#include "schedule.h"
+#include "transfers.h"

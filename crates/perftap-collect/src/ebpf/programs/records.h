@@ -1,6 +1,9 @@
 /* What the programs share with the Rust side, which mirrors it in `records.rs` and `kernel.rs`. */
 
-enum kind { SAMPLE, STACK_BLOCK, FORK, EXEC, NAMED, EXIT, MAPPED, CAUGHT };
+enum kind {
+    SAMPLE, STACK_BLOCK, FORK, EXEC, NAMED, EXIT, MAPPED, CAUGHT,
+    SWITCH, WAKING, FOUND, BLIND, DESCRIBED, TRANSFER,
+};
 
 /* What a record tells of the user stack. */
 enum form {
@@ -24,6 +27,7 @@ enum { MOST_KERNEL_FRAMES = 127, MOST_FRAMES = 1024, MOST_CHAINED = 127, MOST_PA
 struct shared {
     u32 is_on, has_paused, has_awaited;
     u32 lost_samples, lost_reports, unfollowed;
+    u32 is_blind, lost_transfers;
 };
 #define SHARED ((volatile struct shared *)SUPPLIED(shared))
 
@@ -58,10 +62,21 @@ struct table {
 enum { TOO_COMPLEX, ROOT, FROM_SP, FROM_FP };
 enum { FP_KEPT, FP_SAVED, FP_LOST };
 
+/* A walk that a thread will probably repeat: where it began, each word of the stack that decided its
+ * course, and the frames that it found. */
+enum { MEMOS = 256, MOST_CHECKS = 48 };
+struct memo {
+    u32 pid, changes;
+    u64 pc, sp, fp;
+    u8 needs_fp, is_complete, check_count, frame_count;
+    struct check { u64 address, word; } checks[MOST_CHECKS];
+    u64 frames[MOST_CHECKS];
+};
+
 struct name { char bytes[128]; };
 
 /* A program's working memory. Programs can interrupt each other, so each has its own on each CPU. */
-enum slot { FOR_SAMPLES, FOR_MAPPINGS, FOR_EXECS };
+enum slot { FOR_SAMPLES, FOR_MAPPINGS, FOR_EXECS, FOR_SWITCHES, FOR_WAKES, FOR_SURVEYS, FOR_TRANSFERS };
 struct scratch {
     struct header header;
     union {
@@ -77,12 +92,12 @@ struct scratch {
     u64 used;
     struct registers registers;
     struct {
-        u64 pc, sp, fp, block_start, block_size, end, is_end_certain;
+        u64 pc, sp, fp, fp_source, block_start, block_size, end, is_end_certain;
         struct mapping mapping;
     } walk;
     struct { struct vfsmount *mount, *root_mount; struct dentry *entry, *root; } place;
     struct { u64 next, end, node, last, pivots[16]; } search;
-    u64 free_mapping;
+    u64 free_mapping, identity, address, is_in_timer;
     struct { u32 position, chosen; } draw;
     struct { u64 time, rests, weight; } tick;
 };

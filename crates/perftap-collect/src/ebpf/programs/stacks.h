@@ -11,6 +11,7 @@ enum {
 struct walker {
     struct scratch *scratch;
     struct layout *layout;
+    struct memo *memo;
 };
 
 /* A read fails as a whole if it reaches a page that is not there. */
@@ -30,6 +31,14 @@ INLINE long read_word(struct scratch *scratch, u64 address, u64 *word) {
     u64 value = *(u64 *)&scratch->block[at & (WINDOW - 1)];
     *word = size == 4 ? (u32)value : value;
     return 0;
+}
+
+INLINE void note_check(struct memo *memo, u64 address, u64 word) {
+    if (!memo) return;
+    u64 count = memo->check_count;
+    if (!address) memo->needs_fp = 1;
+    else if (count >= MOST_CHECKS) memo->pid = 0;
+    else memo->checks[count] = (struct check){address, word}, memo->check_count = count + 1;
 }
 
 static long find_mapping(u64 index, struct walker *walker) {
@@ -64,16 +73,44 @@ static long walk_frame(u64 depth, struct walker *walker) {
 
     u64 sp = scratch->walk.sp, cfa = (rule->base == FROM_SP ? sp : scratch->walk.fp) + rule->cfa_offset;
     if (cfa <= sp) return STOP;
+    if (rule->base == FROM_FP) note_check(walker->memo, scratch->walk.fp_source, scratch->walk.fp);
     if (rule->fp == FP_LOST) scratch->walk.fp = 0;
     if (rule->fp == FP_SAVED) {
         /* In an epilogue the rule outlasts the register's pop. */
         u64 saved_at = cfa + rule->fp_offset;
         if (saved_at < sp ? depth > 0 : read_word(scratch, saved_at, &scratch->walk.fp)) return STOP;
+        if (saved_at >= sp) scratch->walk.fp_source = saved_at;
     }
     if (read_word(scratch, cfa - scratch->header.word_size, &scratch->walk.pc)) return STOP;
+    note_check(walker->memo, cfa - scratch->header.word_size, scratch->walk.pc);
     scratch->walk.pc--;
     scratch->walk.sp = cfa;
     return GO_ON;
+}
+
+/* Threads block and wake at the same few places, and to check the words of an earlier walk costs a
+ * fraction of a new one. Only the scheduler's programs keep memos, since they cannot interrupt each other. */
+INLINE struct memo *memo_for(struct scratch *scratch) {
+    u32 index = ((scratch->walk.pc ^ scratch->walk.sp << 8) + scratch->header.pid) * 0x9e3779b97f4a7c15 >> 32;
+    index %= MEMOS;
+    return SUPPLIED(keeps_memos) ? map_lookup(MAP(memos), &index) : 0;
+}
+
+INLINE int recall(struct scratch *scratch, struct memo *memo, u32 changes) {
+    if (!memo->is_complete || memo->pid != scratch->header.pid || memo->changes != changes ||
+        memo->pc != scratch->walk.pc || memo->sp != scratch->walk.sp ||
+        (memo->needs_fp && memo->fp != scratch->walk.fp))
+        return 0;
+    for (u64 index = 0; index < MOST_CHECKS && index < memo->check_count; index++) {
+        u64 word;
+        if (read_word(scratch, memo->checks[index].address, &word) || word != memo->checks[index].word) return 0;
+    }
+    u64 count = memo->frame_count;
+    if (count > MOST_CHECKS) return 0;
+    read_kernel(scratch->words, count * 8, memo->frames);
+    scratch->used = count;
+    scratch->header.form = WALKED;
+    return 1;
 }
 
 CHECKED_ONCE walk_stack(u32 slot, u32 changes) {
@@ -82,9 +119,22 @@ CHECKED_ONCE walk_stack(u32 slot, u32 changes) {
     if (!scratch) return 0;
     scratch->walk = (typeof(scratch->walk)){
         .pc = scratch->registers.pc, .sp = scratch->registers.sp, .fp = scratch->registers.fp};
+    struct memo *memo = walker.memo = memo_for(scratch);
+    if (memo) {
+        if (recall(scratch, memo, changes)) return 0;
+        memo->pid = scratch->header.pid, memo->changes = changes;
+        memo->pc = scratch->walk.pc, memo->sp = scratch->walk.sp, memo->fp = scratch->walk.fp;
+        memo->needs_fp = memo->is_complete = memo->check_count = 0;
+    }
     scratch->header.form = COPIED;
     walker.layout = map_lookup(MAP(layouts), &scratch->header.pid);
     if (walker.layout && walker.layout->as_of == changes) loop(MOST_FRAMES, walk_frame, &walker, 0);
+    u64 count = scratch->used;
+    if (memo && scratch->header.form == WALKED && count <= MOST_CHECKS) {
+        read_kernel(memo->frames, count * 8, scratch->words);
+        memo->frame_count = count;
+        memo->is_complete = 1;
+    }
     return 0;
 }
 
@@ -135,7 +185,7 @@ CHECKED_ONCE copy_stack(u32 slot) {
 
 /* Reads the thread's registers, and returns whether a user stack goes with them. */
 INLINE int has_user_stack(struct scratch *scratch, struct task_struct *task) {
-    read_kernel(&scratch->registers, sizeof scratch->registers, user_registers(task));
+    read_main_registers(&scratch->registers, user_registers(task));
     scratch->header.word_size = word_size(&scratch->registers);
     /* A worker that the kernel runs for the process, such as io_uring's, has no user side. */
     return task->mm && task->mm->end_code && (scratch->registers.pc || scratch->registers.sp);
@@ -156,7 +206,7 @@ INLINE long offer_with_stack(void *context, struct scratch *scratch, u32 slot, s
 
     if (!copy_stack(slot)) return -1;
     u64 used = scratch->header.kernel_frames & MOST_KERNEL_FRAMES;
-    read_kernel(&scratch->words[used], sizeof scratch->registers, &scratch->registers);
+    read_kernel(&scratch->words[used], sizeof scratch->registers, user_registers(current_task()));
     used += sizeof scratch->registers / 8;
     long chained = get_stack(context, &scratch->words[used], MOST_CHAINED * 8, BPF_F_USER_STACK);
     return offer_words(scratch, used + (chained > 0 ? (u64)chained / 8 : 0));

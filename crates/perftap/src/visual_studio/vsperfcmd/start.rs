@@ -13,8 +13,12 @@ use crate::terminal::say;
 use crate::visual_studio::syntax::{CommandLine, Switch};
 
 /// `None` for a mode of the original that perftap lacks.
-const MODES: &[(&str, Option<Mode>)] =
-    &[("sample", Some(Mode::Sample)), ("trace", None), ("coverage", None), ("concurrency", None)];
+const MODES: &[(&str, Option<Mode>)] = &[
+    ("sample", Some(Mode::Sample)),
+    ("trace", None),
+    ("coverage", None),
+    ("concurrency", Some(Mode::Concurrency)),
+];
 
 /// The kernel keywords of `/events`, with the groups that `--log-events` has for them.
 const KEYWORDS: &[(&str, Option<&str>)] = &[
@@ -63,10 +67,16 @@ pub(super) fn start(
 
 fn mode(switch: &Switch) -> Result<Mode> {
     switch.required()?;
-    let name = switch.parts().remove(0);
-    switch
+    let mut parts = switch.parts();
+    let name = parts.remove(0);
+    let mode = switch
         .choice(&name, MODES)?
-        .with_context(|| format!("this version has no {name} mode; use /start:sample"))
+        .with_context(|| format!("this version has no {name} mode; use /start:sample"))?;
+    // Contention and thread execution are the same records here, so each choice gives both.
+    for part in parts.iter().filter(|_| mode == Mode::Concurrency) {
+        switch.choice(part, &[("resourceonly", ()), ("threadonly", ())])?;
+    }
+    Ok(mode)
 }
 
 /// As in the original, a name without an extension gets `.vsp`.

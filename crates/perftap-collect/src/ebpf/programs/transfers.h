@@ -1,0 +1,37 @@
+/* Concurrency mode: the targets' reads and writes, whether or not they block. */
+
+PROGRAM(on_call_entry)(u64 *arguments) {
+    if (role_of((void *)arguments[0], arguments[1]) != TRANSFERS) return 0;
+    struct process *process;
+    u64 ids = watched(current_task(), &process);
+    if (!ids) return 0;
+    u64 now = monotonic_time();
+    map_update(MAP(entries), &ids, &now, BPF_ANY);
+    return 0;
+}
+
+PROGRAM(on_call_exit)(u64 *arguments) {
+    struct registers *registers = (void *)arguments[0];
+    if (role_of(registers, registers->call_number) != TRANSFERS) return 0;
+    struct task_struct *task = current_task();
+    u32 pid = pid_of(task);
+    struct scratch *scratch = scratch_of(FOR_TRANSFERS);
+    if (!target(pid) || !scratch) return 0;
+    u32 tid = tid_of(task), ids[] = {pid, tid};
+    u64 *entry = map_lookup(MAP(entries), ids), entered = entry ? *entry : 0;
+    map_delete(MAP(entries), ids);
+    if (!is_watched(pid, tid)) return 0;
+
+    identify(FOR_TRANSFERS, as_number(scratch, task), argument(registers, 0));
+    if (!scratch->identity) return 0;
+    begin(&scratch->header, TRANSFER, pid, tid);
+    scratch->header.word_size = word_size(registers);
+    scratch->header.values[0] = entered;
+    scratch->header.values[1] = registers->call_number;
+    scratch->header.values[2] = scratch->identity;
+    scratch->header.values[3] = arguments[1];
+    /* The switches matter more, and get the ring's other half. */
+    if (output(&scratch->header, sizeof(struct header), SUPPLIED(ring_size) / 2))
+        __sync_fetch_and_add(&SHARED->lost_transfers, 1);
+    return 0;
+}

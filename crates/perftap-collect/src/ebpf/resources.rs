@@ -1,0 +1,100 @@
+//! The files, sockets and memory that threads wait on.
+
+use std::net::{IpAddr, SocketAddr};
+use std::ops::Range;
+use std::sync::Arc;
+
+use perftap_format::Resource;
+use rustc_hash::FxHashMap;
+
+use super::records::{self, Record};
+
+/// The programs remember as many, in the same places.
+pub(super) const MOST_DESCRIBED: usize = 4096;
+
+/// For how long a list of shared memory is taken to be complete.
+const FRESH: u64 = 1_000_000_000;
+
+#[derive(Default)]
+pub(super) struct Resources {
+    described: FxHashMap<usize, (u64, Arc<Resource>)>,
+    /// Each process's shared memory, and when that was read.
+    shared: FxHashMap<u32, (u64, Vec<Range<u64>>)>,
+}
+
+impl Resources {
+    pub(super) fn describe(&mut self, record: &Record) {
+        let [identity, kind, inode, socket] = record.values;
+        let body = record.body.get(16..).unwrap_or_default();
+        let path = || records::path(body).to_string_lossy().into_owned();
+        let resource = match kind as u32 {
+            libc::S_IFSOCK => {
+                Resource::Socket(address(socket, body).unwrap_or(format!("socket:[{inode}]")))
+            }
+            libc::S_IFIFO if body.len() <= 1 => Resource::Pipe(format!("pipe:[{inode}]")),
+            libc::S_IFIFO => Resource::Pipe(path()),
+            // What has no file, such as `[eventfd]`, has a path of one part in brackets.
+            _ if body.starts_with(b"[") && path().rfind('/') == Some(0) => {
+                Resource::Other(path().split_off(1))
+            }
+            _ => Resource::File(path()),
+        };
+        self.described.insert(identity as usize % MOST_DESCRIBED, (identity, Arc::new(resource)));
+    }
+
+    pub(super) fn get(&self, identity: u64) -> Option<Arc<Resource>> {
+        let known = self.described.get(&(identity as usize % MOST_DESCRIBED));
+        known.filter(|it| it.0 == identity).map(|it| it.1.clone())
+    }
+
+    pub(super) fn is_shared(&mut self, (pid, tid): (u32, u32), address: u64, time: u64) -> bool {
+        let (read, ranges) = self.shared.entry(pid).or_default();
+        let has_it = |ranges: &[Range<u64>]| ranges.iter().any(|range| range.contains(&address));
+        if !has_it(ranges) && time.saturating_sub(*read) > FRESH {
+            // The thread may have gone, or only the first one.
+            let maps = [tid, pid].into_iter().find_map(shared_memory);
+            (*read, *ranges) = (time, maps.unwrap_or_default());
+        }
+        has_it(ranges)
+    }
+
+    pub(super) fn forget(&mut self, pid: u32) {
+        self.shared.remove(&pid);
+    }
+}
+
+fn shared_memory(tid: u32) -> Option<Vec<Range<u64>>> {
+    let range = |line: &str| {
+        let (range, rest) = line.split_once(' ')?;
+        let (start, end) =
+            range.split_once('-').filter(|_| rest.as_bytes().get(3) == Some(&b's'))?;
+        Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
+    };
+    let maps = std::fs::read(format!("/proc/{tid}/maps")).ok()?;
+    Some(String::from_utf8_lossy(&maps).lines().filter_map(range).collect())
+}
+
+fn address(socket: u64, body: &[u8]) -> Option<String> {
+    let [family, protocol, remote_port, local_port] =
+        [0, 16, 32, 48].map(|shift| (socket >> shift) as u16);
+    let ip = |bytes: &[u8]| match i32::from(family) {
+        libc::AF_INET => bytes.first_chunk::<4>().map(|it| IpAddr::from(*it)),
+        libc::AF_INET6 => bytes.first_chunk::<16>().map(|it| IpAddr::from(*it).to_canonical()),
+        _ => None,
+    };
+    if i32::from(family) == libc::AF_UNIX {
+        // An abstract name starts with a zero, and a path ends with one.
+        let name = String::from_utf8_lossy(body).trim_end_matches('\0').replace('\0', "@");
+        return (!name.is_empty()).then(|| format!("unix {name}"));
+    }
+    let protocol = match i32::from(protocol) {
+        libc::IPPROTO_TCP | libc::IPPROTO_MPTCP => "tcp",
+        libc::IPPROTO_UDP => "udp",
+        _ => "ip",
+    };
+    let local = SocketAddr::new(ip(body)?, local_port);
+    Some(match SocketAddr::new(ip(body.get(16..)?)?, u16::from_be(remote_port)) {
+        remote if remote.port() == 0 => format!("{protocol} {local}"),
+        remote => format!("{protocol} {local} -> {remote}"),
+    })
+}

@@ -1,0 +1,235 @@
+//! Cuts one thread's time into intervals, so that each moment is in exactly one.
+
+use perftap_format::{Interval, Nanos, Onset, State, ThreadId, WaitId, WakerId};
+
+/// How long before a thread has left its core the wake-up that ends that wait may have come.
+const EARLIEST_WAKE_UP: Nanos = 20_000_000;
+
+/// A wait, and the wait for a core that follows it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Waits {
+    pub(super) own: WaitId,
+    /// `None` if the thread needs no wake-up.
+    pub(super) for_core: Option<WaitId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Doing {
+    /// No change has been missed, so the next news tells what it has been doing all along.
+    Unknown,
+    Lost,
+    Running(u32),
+    Waiting(Waits),
+}
+
+pub(super) struct Lane {
+    pub(super) thread: ThreadId,
+    doing: Doing,
+    /// Its time before this has been written.
+    since: Nanos,
+    onset: Onset,
+    is_on: bool,
+    /// When it was last switched on.
+    pub(super) on_since: Nanos,
+    /// Whether the kernel has been told that it is off, so that `doing` may be out of date.
+    is_unwatched: bool,
+    /// A wake-up that found it not blocked. It is about to be, or has been kept from it.
+    early: Option<(Nanos, WakerId)>,
+}
+
+impl Lane {
+    pub(super) fn new(thread: ThreadId, start: Nanos, doing: Doing, is_on: bool) -> Self {
+        let onset = if doing == Doing::Unknown { Onset::Earlier } else { Onset::Seen };
+        Self {
+            thread,
+            doing,
+            since: start,
+            onset,
+            is_on,
+            on_since: start,
+            is_unwatched: !is_on,
+            early: None,
+        }
+    }
+
+    pub(super) fn is_on(&self) -> bool {
+        self.is_on
+    }
+
+    pub(super) fn is_known(&self) -> bool {
+        !matches!(self.doing, Doing::Unknown | Doing::Lost)
+    }
+
+    pub(super) fn is_waiting(&self) -> bool {
+        matches!(self.doing, Doing::Waiting(_))
+    }
+
+    /// It has been doing this for a while. News of a change overrides a survey.
+    pub(super) fn found(&mut self, doing: Doing, time: Nanos, out: &mut Vec<Interval>) {
+        if self.doing == Doing::Lost {
+            self.change(doing, time, None, out);
+            self.onset = Onset::Earlier;
+        } else if self.doing == Doing::Unknown {
+            self.doing = doing;
+        }
+    }
+
+    pub(super) fn left(&mut self, cpu: u32, waits: Waits, time: Nanos, out: &mut Vec<Interval>) {
+        match self.doing {
+            Doing::Unknown => self.doing = Doing::Running(cpu),
+            Doing::Waiting(_) => self.lose_track(),
+            Doing::Running(_) | Doing::Lost => {}
+        }
+        self.change(Doing::Waiting(waits), time, None, out);
+        self.early = self.early.filter(|&(woken, _)| time.saturating_sub(woken) < EARLIEST_WAKE_UP);
+    }
+
+    pub(super) fn woken(&mut self, waker: WakerId, time: Nanos, out: &mut Vec<Interval>) {
+        self.early = None;
+        match self.doing {
+            Doing::Waiting(Waits { for_core: Some(own), .. }) => {
+                self.change(Doing::Waiting(Waits { own, for_core: None }), time, Some(waker), out);
+            }
+            _ => self.early = Some((time, waker)),
+        }
+    }
+
+    pub(super) fn arrived(&mut self, cpu: u32, time: Nanos, out: &mut Vec<Interval>) {
+        match (self.doing, self.early) {
+            (Doing::Waiting(Waits { for_core: Some(_), .. }), Some((_, waker))) => {
+                self.woken(waker, self.since, out);
+            }
+            (Doing::Running(_), _) => self.lose_track(),
+            _ => {}
+        }
+        self.early = None;
+        self.change(Doing::Running(cpu), time, None, out);
+    }
+
+    pub(super) fn blind(&mut self, time: Nanos, out: &mut Vec<Interval>) {
+        self.change(Doing::Lost, time, None, out);
+    }
+
+    pub(super) fn switch(&mut self, on: bool, time: Nanos, out: &mut Vec<Interval>) {
+        if on != self.is_on {
+            self.write(time, None, out);
+            (self.is_on, self.on_since) = (on, self.since);
+            self.onset = if on { Onset::Earlier } else { Onset::Seen };
+        }
+    }
+
+    /// The kernel now watches the thread if it is on, and only then.
+    pub(super) fn kernel_switched(&mut self) {
+        if std::mem::replace(&mut self.is_unwatched, !self.is_on) && self.is_on {
+            (self.doing, self.early) = (Doing::Unknown, None);
+        }
+    }
+
+    /// Writes the open interval as far as it has come, so that it survives a crash.
+    pub(super) fn flush(&mut self, time: Nanos, out: &mut Vec<Interval>) {
+        if self.is_on && self.is_known() && time > self.since {
+            self.write(time, None, out);
+            self.onset = Onset::Continued;
+        }
+    }
+
+    pub(super) fn write(&mut self, time: Nanos, waker: Option<WakerId>, out: &mut Vec<Interval>) {
+        let (start, end) = (self.since, self.since.max(time));
+        let state = match self.doing {
+            _ if !self.is_on => State::Paused,
+            Doing::Unknown | Doing::Lost => State::Lost,
+            Doing::Running(cpu) => State::Running { cpu },
+            Doing::Waiting(waits) => State::Waiting { wait: waits.own, waker },
+        };
+        if start < end || waker.is_some() {
+            out.push(Interval { start, end, thread: self.thread, state, onset: self.onset });
+        }
+        self.since = end;
+    }
+
+    /// The news contradicts what it was doing.
+    fn lose_track(&mut self) {
+        self.doing = Doing::Lost;
+    }
+
+    fn change(
+        &mut self,
+        doing: Doing,
+        time: Nanos,
+        waker: Option<WakerId>,
+        out: &mut Vec<Interval>,
+    ) {
+        if self.is_on {
+            self.write(time, waker, out);
+            self.onset = Onset::Seen;
+        }
+        self.doing = doing;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const WAITS: Waits = Waits { own: WaitId(0), for_core: Some(WaitId(1)) };
+    const RUNNING: State = State::Running { cpu: 0 };
+    const FOR_CORE: State = State::Waiting { wait: WaitId(1), waker: None };
+
+    fn wait(waker: Option<u32>) -> State {
+        State::Waiting { wait: WaitId(0), waker: waker.map(WakerId) }
+    }
+
+    /// The end and the state of each interval up to 100, which must leave no hole.
+    fn intervals(story: impl FnOnce(&mut Lane, &mut Vec<Interval>)) -> Vec<(Nanos, State)> {
+        let (mut lane, mut out) = (Lane::new(ThreadId(0), 0, Doing::Unknown, true), Vec::new());
+        story(&mut lane, &mut out);
+        lane.write(100, None, &mut out);
+        assert!(out[0].start == 0 && out.windows(2).all(|pair| pair[0].end == pair[1].start));
+        out.iter().map(|it| (it.end, it.state)).collect()
+    }
+
+    #[test]
+    fn a_wake_up_may_come_before_the_switch() {
+        let seen = intervals(|lane, out| {
+            lane.woken(WakerId(7), 9, out);
+            lane.left(0, WAITS, 10, out);
+            lane.arrived(0, 20, out);
+        });
+        assert_eq!(seen, [(10, RUNNING), (10, wait(Some(7))), (20, FOR_CORE), (100, RUNNING)]);
+    }
+
+    #[test]
+    fn a_wake_up_that_prevented_a_wait_does_not_end_the_next() {
+        let seen = intervals(|lane, out| {
+            lane.woken(WakerId(7), 9, out);
+            lane.left(0, WAITS, 10, out);
+            lane.woken(WakerId(8), 50, out);
+            lane.arrived(0, 60, out);
+        });
+        assert_eq!(seen, [(10, RUNNING), (50, wait(Some(8))), (60, FOR_CORE), (100, RUNNING)]);
+    }
+
+    #[test]
+    fn a_survey_reaches_back_to_a_resume_but_not_into_a_loss() {
+        let seen = intervals(|lane, out| {
+            lane.found(Doing::Running(0), 5, out);
+            lane.switch(false, 10, out);
+            lane.kernel_switched();
+            lane.switch(true, 30, out);
+            lane.kernel_switched();
+            lane.found(Doing::Waiting(WAITS), 35, out);
+            lane.blind(50, out);
+            lane.found(Doing::Running(0), 70, out);
+        });
+        assert_eq!(
+            seen,
+            [
+                (10, RUNNING),
+                (30, State::Paused),
+                (50, wait(None)),
+                (70, State::Lost),
+                (100, RUNNING)
+            ]
+        );
+    }
+}

@@ -1,0 +1,101 @@
+//! What else decides how much CPU the targets get: other processes, and quotas.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::ops::Range;
+
+use perftap_collect::targets::Quota;
+use perftap_format::{CoreUse, Nanos, Throttling, Writer};
+use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::process::Pid;
+use rustix::thread::sched_getaffinity;
+
+#[derive(Default)]
+pub(super) struct Machine {
+    /// When the figures below were read.
+    read: Nanos,
+    idle: FxHashMap<u32, Nanos>,
+    throttled: FxHashMap<Quota, Nanos>,
+    /// The cores that the targets have run on. A thread may have other cores than its process's first.
+    cores_seen: Vec<bool>,
+    seen_processes: FxHashSet<u32>,
+    seen_cgroups: FxHashSet<String>,
+}
+
+impl Machine {
+    pub(super) fn saw(&mut self, core: u32) {
+        self.cores_seen.resize(self.cores_seen.len().max(core as usize + 1), false);
+        self.cores_seen[core as usize] = true;
+    }
+
+    /// Writes the figures of the time since the last call, if collection `was_on`.
+    pub(super) fn account(
+        &mut self,
+        pids: &[u32],
+        was_on: bool,
+        now: Nanos,
+        writer: &mut Writer<File>,
+    ) {
+        let period = std::mem::replace(&mut self.read, now)..now;
+        let (before, throttled) =
+            (std::mem::replace(&mut self.idle, idle_times()), self.throttled_since());
+        self.find_quotas(pids);
+        if !was_on || before.is_empty() || period.is_empty() {
+            return;
+        }
+        let Range { start, end } = period;
+        let cores = self.cores_of(pids);
+        let idle = cores
+            .iter()
+            .filter_map(|core| Some(self.idle.get(core)?.saturating_sub(*before.get(core)?)));
+        writer.add(CoreUse { start, end, cores: cores.len() as u32, idle: idle.sum() });
+        for (Quota { cgroup, millicores, .. }, throttled) in throttled {
+            writer.add(Throttling { start, end, cgroup, millicores, throttled });
+        }
+    }
+
+    fn cores_of(&self, pids: &[u32]) -> BTreeSet<u32> {
+        let allowed: Vec<_> = pids
+            .iter()
+            .filter_map(|&pid| sched_getaffinity(Pid::from_raw(pid as i32)).ok())
+            .collect();
+        let is_usable = |&core: &u32| {
+            self.cores_seen.get(core as usize) == Some(&true)
+                || (core as usize) < rustix::thread::CpuSet::MAX_CPU
+                    && allowed.iter().any(|cores| cores.is_set(core as usize))
+        };
+        self.idle.keys().copied().filter(is_usable).collect()
+    }
+
+    fn throttled_since(&mut self) -> Vec<(Quota, Nanos)> {
+        let growth = self.throttled.iter_mut().filter_map(|(quota, total)| {
+            let before = std::mem::replace(total, quota.throttled()?);
+            (*total > before).then(|| (quota.clone(), *total - before))
+        });
+        growth.collect()
+    }
+
+    fn find_quotas(&mut self, pids: &[u32]) {
+        let seen = std::mem::replace(&mut self.seen_processes, pids.iter().copied().collect());
+        for pid in pids.iter().filter(|pid| !seen.contains(pid)) {
+            let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
+            if self.seen_cgroups.insert(cgroups.clone()) {
+                for quota in Quota::above(&cgroups) {
+                    let total = quota.throttled().unwrap_or_default();
+                    self.throttled.entry(quota).or_insert(total);
+                }
+            }
+        }
+    }
+}
+
+/// Each core's time idle and waiting for I/O, which `/proc/stat` gives as its fourth and fifth figure.
+fn idle_times() -> FxHashMap<u32, Nanos> {
+    let tick = 1_000_000_000 / rustix::param::clock_ticks_per_second().max(1);
+    let core = |line: &str| {
+        let (number, figures) = line.strip_prefix("cpu")?.split_once(' ')?;
+        let ticks: u64 = figures.split(' ').skip(3).take(2).flat_map(str::parse::<u64>).sum();
+        Some((number.parse().ok()?, ticks * tick))
+    };
+    fs::read_to_string("/proc/stat").unwrap_or_default().lines().filter_map(core).collect()
+}
