@@ -19,6 +19,9 @@ pub enum Mode {
 }
 
 impl Mode {
+    /// Every mode.
+    pub const ALL: [Self; 2] = [Self::Sample, Self::Concurrency];
+
     /// Its name on the command line and in the recording.
     pub fn name(self) -> &'static str {
         match self {
@@ -32,9 +35,7 @@ impl FromStr for Mode {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let found = [Self::Sample, Self::Concurrency]
-            .into_iter()
-            .find(|mode| mode.name().eq_ignore_ascii_case(name));
+        let found = Self::ALL.into_iter().find(|mode| mode.name().eq_ignore_ascii_case(name));
         found.ok_or_else(|| {
             format!("there is no mode {name:?}; this version has `sample` and `concurrency`")
         })

@@ -5,6 +5,8 @@ mod convert;
 mod read;
 mod record;
 mod terminal;
+mod top;
+mod view;
 mod visual_studio;
 
 use std::ffi::OsString;
@@ -26,6 +28,10 @@ enum Command {
     Record(Box<record::Record>),
     #[command(flatten)]
     Read(Box<read::ReadCommand>),
+    /// Explore recordings, and make them, in a browser
+    View(view::View),
+    /// Watch the hottest functions and threads, live
+    Top(Box<top::Top>),
     /// Start a background session, for the commands below to drive
     Start(Box<record::Start>),
     #[command(flatten)]
@@ -61,6 +67,8 @@ fn run(mut arguments: Vec<OsString>) -> Result<ExitCode> {
     match Command::parse_from(arguments) {
         Command::Record(command) => command.run(),
         Command::Read(command) => command.run(),
+        Command::View(command) => command.run(),
+        Command::Top(command) => command.run(),
         Command::Start(command) => command.run(),
         Command::Control(command) => command.run(),
         Command::Import(command) => command.run(),

@@ -29,24 +29,29 @@ pub struct CoreSlice {
 
 const BLOCK: usize = 32;
 
+/// The runs on one core.
 #[derive(Default)]
-struct Core {
+pub(crate) struct Core {
     /// Each run's thread and its index in that thread's lane, in order of time.
     runs: Vec<(ThreadId, u32)>,
     /// The busy time before each `BLOCK` runs.
     busy_before: Vec<Nanos>,
 }
 
-/// An index of a profile's runs by core. Making it reads every interval, so keep it.
+/// An index of a profile's runs by core. It is made once, by reading every interval.
 pub struct CoreLanes<'p> {
     schedule: &'p Schedule,
-    cores: Vec<Core>,
+    cores: &'p [Core],
 }
 
 impl<'p> CoreLanes<'p> {
     /// Indexes a profile.
     pub fn new(profile: &'p Profile) -> Self {
         let schedule = &profile.schedule;
+        Self { schedule, cores: schedule.cores.get_or_init(|| Self::index(schedule)) }
+    }
+
+    fn index(schedule: &Schedule) -> Vec<Core> {
         let mut runs: Vec<Vec<_>> = Vec::new();
         for thread in schedule.threads() {
             for (index, interval) in (0..).zip(schedule.lane(thread).intervals(&(0..Nanos::MAX))) {
@@ -66,12 +71,12 @@ impl<'p> CoreLanes<'p> {
             core.runs = runs.iter().map(|run| (run.2, run.3)).collect();
             core
         };
-        Self { schedule, cores: runs.into_iter().map(core).collect() }
+        runs.into_iter().map(core).collect()
     }
 
     /// The numbers of the cores on which a target ran.
     pub fn cpus(&self) -> impl Iterator<Item = u32> {
-        (0..).zip(&self.cores).filter(|(_, core)| !core.runs.is_empty()).map(|it| it.0)
+        (0..).zip(self.cores).filter(|(_, core)| !core.runs.is_empty()).map(|it| it.0)
     }
 
     fn run(&self, &(thread, index): &(ThreadId, u32)) -> Run {

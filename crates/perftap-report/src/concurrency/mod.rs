@@ -11,6 +11,7 @@ mod utilization;
 use std::ops::Range;
 
 pub use bottleneck::{Bottleneck, Limit, bottleneck};
+pub(crate) use cores::Core;
 pub use cores::{CoreLanes, CoreSlice, Run};
 pub use path::{CriticalPath, Segment};
 use perftap_format::{Nanos, ThreadId};

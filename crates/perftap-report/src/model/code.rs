@@ -172,7 +172,7 @@ impl Code {
 }
 
 /// The last part of a path. A name in brackets is no path.
-pub(crate) fn base_name(path: &str) -> &str {
+pub fn base_name(path: &str) -> &str {
     match path.rsplit_once('/') {
         Some((_, name)) if !name.is_empty() && !path.starts_with('[') => name,
         _ => path,

@@ -9,7 +9,7 @@ mod samples;
 mod schedule;
 mod stacks;
 
-pub(crate) use code::base_name;
+pub use code::base_name;
 pub use code::{Code, Entry, Function, FunctionKey, Module, Site};
 pub use lane::{Activity, Interval, Lane, Times};
 pub use purpose::Purpose;

@@ -26,6 +26,8 @@ pub struct Schedule {
     pub(crate) transfers: Vec<Transfers>,
     pub(crate) core_use: Vec<CoreUse>,
     pub(crate) throttling: Vec<Throttling>,
+    /// The runs by core, once they have been asked for.
+    pub(crate) cores: std::sync::OnceLock<Vec<crate::concurrency::Core>>,
 }
 
 /// A reason to be off the cores, at one place in the code.

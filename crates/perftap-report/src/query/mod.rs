@@ -1,5 +1,6 @@
 //! From a profile to weighted stacks.
 
+mod course;
 mod filter;
 mod metric;
 mod my_code;

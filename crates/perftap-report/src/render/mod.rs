@@ -13,7 +13,7 @@ use std::io::{self, Write};
 
 pub use self::csv::csv;
 pub use json::json;
-pub(crate) use short_names::short_name;
+pub use short_names::short_name;
 pub use text::{TextStyle, text};
 pub(crate) use xml::write_attribute;
 pub use xml::xml;

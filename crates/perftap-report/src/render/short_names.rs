@@ -8,7 +8,7 @@ const OPERATORS: [&str; 26] = [
 
 /// The name without parameter lists, and with `<…>` for the arguments of templates and generics.
 /// A Rust method goes by its type, as in `Type::method`.
-pub(crate) fn short_name(name: &str) -> String {
+pub fn short_name(name: &str) -> String {
     let short = without_arguments(name);
     by_type(&short).unwrap_or(short)
 }

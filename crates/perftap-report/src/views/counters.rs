@@ -15,7 +15,7 @@ const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
 
 impl Selection<'_> {
     /// Every value of the chosen time, of the system and of the chosen processes, in order of time.
-    pub(crate) fn readings(&self) -> Vec<(Nanos, CounterId, f64)> {
+    pub fn readings(&self) -> Vec<(Nanos, CounterId, f64)> {
         let (profile, scope) = (self.profile, &self.scope);
         let processes = (0..).map(perftap_format::ProcessId).zip(&profile.processes);
         let all = processes.clone().all(|(id, _)| scope.has_process(id));

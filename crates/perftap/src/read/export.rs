@@ -8,6 +8,7 @@ use perftap_report::export;
 
 use super::files;
 use super::options::Filters;
+use crate::view::CodePaths;
 
 /// The options of `export`.
 #[derive(clap::Args)]
@@ -20,12 +21,19 @@ pub struct Export {
     /// Write to this file instead of standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Put the source of the costliest functions into the html page
+    #[arg(long)]
+    with_source: bool,
+    #[command(flatten)]
+    code: CodePaths,
     #[command(flatten)]
     filters: Filters,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
+    /// The browser interface as one file, which needs no server
+    Html,
     /// A flame graph to open in a browser
     Svg,
     /// A line for each stack, for flame graph tools and scripts
@@ -41,7 +49,12 @@ enum Format {
 }
 
 impl Export {
-    pub(super) fn run(self) -> Result<()> {
+    pub(super) fn run(mut self) -> Result<()> {
+        ensure!(
+            !self.with_source || self.format == Format::Html,
+            "--with-source goes with --format html"
+        );
+        self.code.anchor()?;
         let is_binary = matches!(self.format, Format::Pprof | Format::Perfetto);
         ensure!(
             !(is_binary && self.output.is_none() && std::io::stdout().is_terminal()),
@@ -54,6 +67,7 @@ impl Export {
         }
         files::note_quality(&selection);
         files::write(self.output.as_deref(), |out| match self.format {
+            Format::Html => perftap_view::html(&selection, &self.code, self.with_source, out),
             Format::Svg => export::svg(&selection, out),
             Format::Folded => export::folded(&selection, out),
             Format::Pprof => export::pprof(&selection, out),

@@ -1,10 +1,10 @@
 //! The commands that read a recording.
 
-mod code;
+pub mod code;
 mod diff;
 mod export;
 pub mod files;
-mod options;
+pub mod options;
 mod report;
 pub mod vsperfreport;
 

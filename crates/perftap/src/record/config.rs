@@ -48,7 +48,7 @@ impl Configured {
 /// The file's keys. Whatever a release has written must keep its meaning.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
-struct Saved {
+pub struct Saved {
     mode: Option<Mode>,
     event: Option<String>,
     rate: Option<u64>,
@@ -155,7 +155,8 @@ impl Saved {
     }
 }
 
-fn read(path: &Path) -> Result<Saved> {
+/// Reads a settings file.
+pub fn read(path: &Path) -> Result<Saved> {
     let mut bytes = Vec::new();
     File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
     ensure!(

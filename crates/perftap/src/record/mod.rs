@@ -13,6 +13,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 pub use background::{Start, start};
+pub use config::{Saved, read as read_settings};
 pub use foreground::Record;
 pub use launch::{CannotRun, Launch};
 use perftap_session::control::Stopped;

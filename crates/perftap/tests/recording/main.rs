@@ -5,6 +5,7 @@ mod support;
 
 mod api;
 mod attach;
+mod browser;
 mod concurrency;
 mod config;
 mod convert;
@@ -14,6 +15,8 @@ mod errors;
 mod events;
 mod files;
 mod launch;
+mod server;
 mod sessions;
 mod stacks;
+mod top;
 mod vsperfcmd;

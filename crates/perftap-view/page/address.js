@@ -1,0 +1,51 @@
+// The view's state. All of it is in the address, so that Back and links work.
+
+/** @import {Address, Period} from './types.js' */
+
+/** @returns {Address} */
+export function address() {
+  return Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+}
+
+/**
+ * A link to a state. What is undefined or empty is left out.
+ * @param {Address} state
+ */
+export function linkTo(state) {
+  const given = Object.entries(state).flatMap(([key, value]) => (value ? [[key, value]] : []));
+  return `#${new URLSearchParams(given)}`;
+}
+
+/**
+ * A link to this state, with changes.
+ * @param {Address} changes
+ */
+export const link = (changes) => linkTo({ ...address(), ...changes });
+
+/**
+ * Changes the state as a step that Back undoes.
+ * @param {Address} changes
+ */
+export function go(changes) {
+  location.hash = link(changes);
+}
+
+/**
+ * Changes the state without a step in the history, and without showing anything anew.
+ * @param {Address} changes
+ */
+export function note(changes) {
+  history.replaceState(null, '', link(changes));
+}
+
+/**
+ * @param {string | undefined} text
+ * @returns {Period | undefined}
+ */
+export function parsePeriod(text) {
+  const [from, to] = (text ?? '').split('-').map((part) => Math.round(Number(part)));
+  return from >= 0 && to > from ? [from, to] : undefined;
+}
+
+/** @param {Period} period */
+export const periodText = (period) => period.map(Math.round).join('-');

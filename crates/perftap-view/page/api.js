@@ -1,0 +1,104 @@
+// Asks Rust: the server, or in an exported file the answers that came with it.
+
+import { address, note, parsePeriod } from './address.js';
+
+/** @import {Address} from './types.js' */
+
+/** @type {[Record<string, unknown>, unknown][] | null} */
+const ready = JSON.parse(document.getElementById('answers')?.textContent ?? 'null');
+
+/** Whether this is an exported file, which cannot filter. */
+export const isExport = ready !== null;
+
+/** Moves the token out of the address, so that a link which is passed on does not hold it. */
+export function keepToken() {
+  const { token } = address();
+  if (!token || isExport) return;
+  localStorage.setItem('token', token);
+  note({ token: undefined });
+}
+
+/**
+ * @param {string} name
+ * @param {object} body
+ * @returns {Promise<any>}
+ */
+async function call(name, body) {
+  const headers = { Authorization: `Bearer ${localStorage.getItem('token')}` };
+  const request = fetch(`api/${name}`, { method: 'POST', headers, body: JSON.stringify(body) });
+  const response = await request.catch(() => {
+    throw new Error(
+      'the server does not answer; run `perftap view` again, and open its new address',
+    );
+  });
+  if (!response.ok) throw new Error(await response.text());
+  const answer = await response.json();
+  if (answer.error) throw new Error(answer.error);
+  return answer;
+}
+
+/**
+ * The answer that an exported file holds.
+ * @param {Record<string, unknown>} question
+ */
+export function readyAnswer(question) {
+  return ready?.find(([asked]) =>
+    Object.keys(asked).every((key) => asked[key] === question[key]),
+  )?.[1];
+}
+
+/**
+ * Asks about the part of the recording that a state chooses.
+ * @param {Address} state
+ * @param {Record<string, unknown>} question
+ * @returns {Promise<any>}
+ */
+export async function ask(state, question) {
+  if (isExport) {
+    const answer = readyAnswer(question);
+    if (!answer) throw new Error('this file does not hold that view; `perftap view` shows it');
+    return answer;
+  }
+  const { file, metric, pid, tid, module, focus } = state;
+  const part = {
+    metric,
+    pid,
+    tid,
+    module,
+    focus,
+    mine: !!state.mine,
+    range: parsePeriod(state.range),
+  };
+  return call('query', { file, part, question });
+}
+
+/**
+ * Gives an order about the machine or its sessions.
+ * @param {string} name
+ * @param {object} [details]
+ */
+export const order = (name, details) => call('control', { order: name, ...details });
+
+/**
+ * Makes a task run once at a time. Calls that come meanwhile become one more run.
+ * @param {() => Promise<void>} task
+ */
+export function coalesced(task) {
+  /** @type {Promise<void> | undefined} */
+  let running;
+  let isWanted = false;
+  const run = async () => {
+    try {
+      while (isWanted) {
+        isWanted = false;
+        await task();
+      }
+    } finally {
+      running = undefined;
+    }
+  };
+  return () => {
+    isWanted = true;
+    return (running ??= run());
+  };
+}

@@ -1,0 +1,191 @@
+// A lane for each thread, coloured by what it was doing, or for each core. They share the timeline's zoom.
+
+import { address, go } from '../address.js';
+import { ask, coalesced } from '../api.js';
+import { checkbox, choices, el, empty, explain, fill, legend, onArrival } from '../dom.js';
+import { duration } from '../units.js';
+import { GUTTER } from '../widgets/axis.js';
+import { hideTooltip, sheet, showTooltip } from '../widgets/canvas.js';
+import { ACTIVITIES, followWaker, momentPanel, pick } from './moment.js';
+import { ROW, paint } from './paint.js';
+
+/** @import {Address, Head, Lanes, Moment, View} from '../types.js' */
+/** @import {Axis} from '../widgets/axis.js' */
+
+/** Rows that are fetched beyond the view, so that scrolling shows no gap. */
+const SPARE = 8;
+const LABEL =
+  'Lanes. Up and down choose a thread, comma and full stop step through its time, W goes to the waker.';
+
+/** What the next lanes take over from the last, so that live ones stay in place. */
+const last = { key: '', top: 0, canvas: /** @type {Element | null} */ (null) };
+
+/**
+ * @param {Address} state
+ * @param {Axis} axis
+ * @returns {Promise<View>}
+ */
+export async function lanesView(state, axis) {
+  const [cores, key] = [
+    state.lanes === 'cores',
+    [state.file, state.lanes, state.pid, state.tid].join(),
+  ];
+  const showsPath = !!state.path && !cores;
+  const hadFocus = last.canvas === document.activeElement;
+  /** @type {Lanes} */
+  let lanes = { period: axis.period, ids: [], first: 0, rows: [], names: {} };
+  /** @type {Moment | undefined} */
+  let picked;
+  let [asked, shownPick] = ['', ''];
+  const view = sheet(LABEL, (pen, width, height) =>
+    paint(pen, { axis, width, height, top: view.element.scrollTop }, lanes, {
+      picked: cores ? undefined : picked,
+      showsPath,
+    }),
+  );
+  Object.assign(last, { key, top: last.key === key ? last.top : 0, canvas: view.canvas });
+  const panel = el('aside', { className: 'stack panel', hidden: true, ariaLabel: 'Chosen moment' });
+
+  const load = coalesced(async () => {
+    const first = Math.max(0, Math.floor(last.top / ROW / SPARE - 1) * SPARE);
+    const rows = Math.ceil((view.canvas.clientHeight || innerHeight) / ROW) + 3 * SPARE;
+    const question = {
+      view: 'lanes',
+      cores,
+      path: showsPath,
+      period: axis.period.map(Math.round),
+      buckets: Math.round(innerWidth / 3),
+      first,
+      rows,
+    };
+    if (JSON.stringify(question) === asked) return;
+    lanes = await ask(state, question);
+    asked = JSON.stringify(question);
+    view.setHeight(lanes.ids.length * ROW);
+    view.redraw();
+  });
+
+  const loadPick = coalesced(async () => {
+    const wanted = address().pick ?? '';
+    if (wanted === shownPick) return;
+    const [thread, time] = (shownPick = wanted).split('_').map(Number);
+    picked = undefined;
+    try {
+      if (wanted)
+        picked = /** @type {Moment} */ (await ask(state, { view: 'moment', thread, time }));
+      fill(panel, ...(picked ? momentPanel(picked) : []));
+    } catch (error) {
+      fill(panel, el('p', 'faint', explain(error)));
+    }
+    panel.hidden = !wanted;
+    const y = lanes.ids.indexOf(thread) * ROW;
+    if (picked && !cores && y >= 0)
+      view.element.scrollTop = Math.min(
+        y,
+        Math.max(view.element.scrollTop, y + ROW - view.canvas.clientHeight),
+      );
+    view.redraw();
+  });
+
+  /** @param {MouseEvent} event */
+  function under({ offsetX, offsetY }) {
+    const index = Math.floor((offsetY + view.element.scrollTop) / ROW);
+    const [row, time] = [
+      lanes.rows[index - lanes.first],
+      axis.scale(view.canvas.clientWidth).time(offsetX),
+    ];
+    const holds = (/** @type {[number, number, ...unknown[]]} */ [start, end]) =>
+      start <= time && time < end;
+    return {
+      id: lanes.ids[index],
+      row,
+      time,
+      span: row?.spans?.find(holds),
+      run: row?.runs?.find(holds),
+    };
+  }
+
+  view.canvas.onpointermove = (event) => {
+    const { row, time, span, run } = under(event);
+    const [from, to] = lanes.period;
+    if (!row) hideTooltip();
+    else if (event.offsetX < GUTTER) showTooltip(event, row.label);
+    else if (span)
+      showTooltip(event, `${ACTIVITIES[span[2]]} for ${duration(span[1] - span[0])}`, row.label);
+    else if (run)
+      showTooltip(
+        event,
+        lanes.names[run[2]],
+        `${row.label}, ${run[3]}% busy for ${duration(run[1] - run[0])}`,
+      );
+    else if (row.shares) {
+      const shareOf = (/** @type {number[]} */ parts) =>
+        parts[Math.floor(((time - from) / (to - from)) * parts.length)];
+      showTooltip(
+        event,
+        row.label,
+        ...row.shares.map(
+          ([activity, parts]) => shareOf(parts) > 0 && `${ACTIVITIES[activity]} ${shareOf(parts)}%`,
+        ),
+      );
+    } else hideTooltip();
+  };
+  axis.listen(view.canvas, view.redraw, (event) => {
+    const { id, row, time, span, run } = under(event);
+    if (event.offsetX >= GUTTER && (span || run || row?.shares)) pick(run?.[2] ?? id, time);
+    else go({ pick: undefined });
+  });
+  view.canvas.onkeydown = (event) => {
+    const step = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+    const [thread, time = (axis.period[0] + axis.period[1]) / 2] = address()
+      .pick?.split('_')
+      .map(Number) ?? [-1];
+    if (step && !cores) pick(lanes.ids[lanes.ids.indexOf(thread) + step] ?? lanes.ids[0], time);
+    else if (picked && event.key === ',') pick(thread, picked.start - 1);
+    else if (picked && event.key === '.') pick(thread, picked.end);
+    else if (picked && event.key === 'w') followWaker(picked);
+    else return;
+    event.preventDefault();
+  };
+
+  /** @type {[Head, void, void]} */
+  const [head] = await Promise.all([ask(state, { view: 'head' }), load(), loadPick()]);
+  const top = last.top;
+  onArrival(view.canvas, () => {
+    view.element.scrollTop = top;
+    if (hadFocus) view.canvas.focus({ preventScroll: true });
+  });
+  view.element.addEventListener('scroll', () => {
+    last.top = view.element.scrollTop;
+    load();
+  });
+
+  const rare = ['unknown', 'paused', 'lost'].filter(
+    (name) =>
+      !lanes.rows.some(
+        (row) =>
+          row.spans?.some((it) => it[2] === name) || row.shares?.some((it) => it[0] === name),
+      ),
+  );
+  const toolbar = el(
+    'div',
+    'row toolbar',
+    choices({ threads: 'Threads', cores: 'Cores' }, cores ? 'cores' : 'threads', (value) =>
+      go({ lanes: value }),
+    ),
+    !cores && checkbox('Critical path', showsPath, (on) => go({ path: on ? '1' : undefined })),
+    el('span', 'grow cut faint', 'Click a wait. Ctrl and the wheel zoom.'),
+    !cores &&
+      legend(
+        Object.fromEntries(Object.entries(ACTIVITIES).filter(([name]) => !rare.includes(name))),
+      ),
+  );
+  const body = lanes.ids.length
+    ? view.element
+    : empty('No thread ran here', 'Choose another time, or take a filter away.');
+  const follow = async () => {
+    view.redraw();
+    await Promise.all([load(), loadPick()]);
+  };
+  return { element: el('div', 'view', toolbar, body, panel), head, follow };
+}

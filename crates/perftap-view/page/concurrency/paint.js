@@ -1,0 +1,134 @@
+// Paints lanes, the critical path, and the arrow from a waker.
+
+import { GUTTER } from '../widgets/axis.js';
+import { palette, write } from '../widgets/canvas.js';
+
+/** @import {Lanes, Moment} from '../types.js' */
+/** @import {Axis} from '../widgets/axis.js' */
+
+/** The height of a row, and of the lane in it. */
+export const [ROW, LANE] = [24, 16];
+/** A core's lane tells neighbouring threads apart by these. */
+const THREAD_COLORS = ['program', 'kernel', 'library', 'match', 'paging', 'unknown', 'io'];
+  'paging',
+  'program',
+  'io',
+  'kernel',
+  'preempted',
+];
+
+/**
+ * @param {CanvasRenderingContext2D} pen
+ * @param {{axis: Axis, width: number, height: number, top: number}} view `top` is how far it is scrolled.
+ * @param {Lanes} lanes
+ * @param {{picked?: Moment, showsPath: boolean}} marks
+ */
+export function paint(pen, { axis, width, height, top }, lanes, { picked, showsPath }) {
+  const [color, scale] = [palette(), axis.scale(width)];
+  const x = (/** @type {number} */ time) => Math.max(0, Math.min(width, scale.x(time)));
+  const topOf = (/** @type {number} */ index) => index * ROW + (ROW - LANE) / 2 - top;
+  const rows = lanes.rows
+    .map((row, index) => ({ ...row, y: topOf(lanes.first + index) }))
+    .filter(({ y }) => y > -ROW && y < height);
+
+  /**
+   * A period as a box, on whole pixels and at least one wide.
+   * @param {number} start
+   * @param {number} end
+   * @param {number} y
+   * @param {number} tall
+   * @returns {[number, number, number, number]}
+   */
+  const box = (start, end, y, tall) => [
+    Math.round(x(start)),
+    y,
+    Math.max(1, Math.round(x(end)) - Math.round(x(start))),
+    tall,
+  ];
+
+  /** @param {typeof rows[number]} row */
+  function paintShares({ shares = [], y }) {
+    const [[from, to], buckets] = [lanes.period, shares[0]?.[1].length ?? 0];
+    const edge = (/** @type {number} */ bucket) => from + ((to - from) * bucket) / buckets;
+    const filled = new Float32Array(buckets);
+    for (const [activity, parts] of shares) {
+      pen.fillStyle = color(activity);
+      parts.forEach((part, bucket) => {
+        const tall = Math.min(LANE - filled[bucket], (part * LANE) / 100);
+        if (tall > 0)
+          pen.fillRect(
+            ...box(edge(bucket), edge(bucket + 1), y + LANE - (filled[bucket] += tall), tall),
+          );
+      });
+    }
+  }
+
+  /** @param {typeof rows[number]} row */
+  function paintRuns({ runs = [], y }) {
+    for (const [start, end, thread, busy] of runs) {
+      const place = box(start, end, y + LANE * (1 - busy / 100), (LANE * busy) / 100);
+      pen.fillStyle = color(THREAD_COLORS[thread % THREAD_COLORS.length]);
+      pen.fillRect(...place);
+      pen.fillStyle = color('on-frame');
+      const left = Math.max(GUTTER, place[0]);
+      if (place[2] > 40)
+        write(pen, lanes.names[thread], left + 4, y + LANE / 2, place[0] + place[2] - left - 8);
+    }
+  }
+
+  /** Veils all that is off the path, and joins its pieces where it changes thread. */
+  function paintPath() {
+    const pieces = rows.flatMap(({ path = [], y }) =>
+      path.map(([start, end]) => ({ start, end, y })),
+    );
+    const veil = new Path2D();
+    veil.rect(0, 0, width, height);
+    for (const { start, end, y } of pieces) veil.rect(...box(start, end, y, LANE));
+    pen.fillStyle = color('veil');
+    pen.fill(veil, 'evenodd');
+    pen.fillStyle = color('text');
+    const byStart = new Map(pieces.map((piece) => [piece.start, piece.y]));
+    for (const { start, end, y } of pieces) {
+      const next = byStart.get(end) ?? y;
+      pen.fillRect(...box(start, end, y + LANE, 2));
+      if (x(end) - x(start) > 3)
+        pen.fillRect(Math.round(x(end)) - 1, Math.min(y, next) + LANE, 1, Math.abs(next - y));
+    }
+  }
+
+  /** @param {Moment} picked */
+  function paintPicked({ thread, start, end, waker }) {
+    const [row, from] = [thread, waker?.thread ?? -1].map((id) => lanes.ids.indexOf(id));
+    if (row < 0) return;
+    pen.strokeStyle = pen.fillStyle = color('text');
+    pen.lineWidth = 2;
+    pen.strokeRect(...box(start, end, topOf(row) - 1, LANE + 2));
+    if (from < 0 || from === row) return;
+    const [at, down] = [Math.round(x(end)), Math.sign(row - from)];
+    const [tail, tip] = [topOf(from) + LANE / 2, topOf(row) + LANE / 2 - down * 2];
+    const arrow = new Path2D(
+      `M${at - 1} ${tail}V${tip - down * 9}h-5l6 ${down * 10}l6 ${-down * 10}h-5V${tail}z`,
+    );
+    arrow.moveTo(at + 4, tail);
+    arrow.arc(at, tail, 4, 0, 2 * Math.PI, down > 0);
+    pen.strokeStyle = color('page');
+    pen.stroke(arrow);
+    pen.fill(arrow);
+  }
+
+  axis.drawTicks(pen, width, height, false);
+  pen.fillStyle = color('text');
+  for (const { label, y } of rows) write(pen, label, 14, y + LANE / 2, GUTTER - 20);
+  axis.clip(pen, width, height);
+  for (const row of rows) {
+    paintShares(row);
+    paintRuns(row);
+    for (const [start, end, activity] of row.spans ?? []) {
+      pen.fillStyle = color(activity);
+      pen.fillRect(...box(start, end, row.y, LANE));
+    }
+  }
+  if (showsPath) paintPath();
+  axis.drawSelection(pen, width, height);
+  if (picked) paintPicked(picked);
+}

@@ -1,0 +1,131 @@
+// Builds elements. Text only ever becomes a text node, so no name can become markup.
+
+/** @typedef {Node | string | false | null | undefined} Child */
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {string | Partial<HTMLElementTagNameMap[Tag]>} properties Or only its classes.
+ * @param {...Child} children
+ * @returns {HTMLElementTagNameMap[Tag]}
+ */
+export function el(tag, properties, ...children) {
+  const element = document.createElement(tag);
+  Object.assign(element, typeof properties === 'string' ? { className: properties } : properties);
+  fill(element, ...children);
+  return element;
+}
+
+/**
+ * @param {Element} element
+ * @param {...Child} children
+ */
+export function fill(element, ...children) {
+  element.replaceChildren(...children.flatMap((child) => (child ? [child] : [])));
+}
+
+/**
+ * @param {string} text
+ * @param {() => unknown} onclick
+ * @param {string} [className]
+ */
+export const button = (text, onclick, className = '') =>
+  el('button', { type: 'button', onclick, className }, text);
+
+/**
+ * @param {string} text
+ * @param {boolean} checked
+ * @param {(checked: boolean) => void} change
+ */
+export function checkbox(text, checked, change) {
+  const box = el('input', { type: 'checkbox', checked, onchange: () => change(box.checked) });
+  return el('label', '', box, text);
+}
+
+/**
+ * A row of buttons of which one is pressed.
+ * @param {Record<string, string>} labels By value.
+ * @param {string} chosen
+ * @param {(value: string) => void} choose
+ */
+export function choices(labels, chosen, choose) {
+  const choice = (/** @type {string} */ value) =>
+    el(
+      'button',
+      { type: 'button', ariaPressed: `${value === chosen}`, onclick: () => choose(value) },
+      labels[value],
+    );
+  return el('div', { className: 'choices', role: 'group' }, ...Object.keys(labels).map(choice));
+}
+
+/**
+ * @param {string} title
+ * @param {...Child} children
+ */
+export const card = (title, ...children) =>
+  el('section', { className: 'card', ariaLabel: title }, el('h2', 'cut', title), ...children);
+
+/**
+ * What stands where there is nothing to show.
+ * @param {string} title
+ * @param {string} remedy
+ * @param {...Child} children
+ */
+export const empty = (title, remedy, ...children) =>
+  el('div', 'empty', el('h2', '', title), el('p', '', ...prose(remedy)), ...children);
+
+/**
+ * Rust's words for a reader, with what is in backticks as code.
+ * @param {string} text
+ */
+export const prose = (text) =>
+  text.split('`').map((part, index) => (index % 2 ? el('code', '', part) : part));
+
+/**
+ * An error as a sentence.
+ * @param {unknown} error
+ */
+export function explain(error) {
+  const text = error instanceof Error ? error.message : String(error);
+  return text.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1));
+}
+
+/** @param {string} color The name of one of the theme's. */
+export function swatch(color) {
+  const element = el('span', 'swatch');
+  element.style.background = `var(--${color})`;
+  return element;
+}
+
+/** @param {Record<string, string>} labels By colour. */
+export const legend = (labels) =>
+  el(
+    'div',
+    'row legend',
+    ...Object.keys(labels).map((color) => el('span', '', swatch(color), labels[color])),
+  );
+
+/**
+ * Acts once an element is in the page: only then can it be scrolled and focused.
+ * @param {Element} element
+ * @param {() => void} action
+ */
+export function onArrival(element, action) {
+  const observer = new ResizeObserver(() => {
+    observer.disconnect();
+    action();
+  });
+  observer.observe(element);
+}
+
+let isPressed = false;
+addEventListener('pointerdown', () => (isPressed = true), true);
+for (const type of ['pointerup', 'pointercancel', 'contextmenu', 'blur']) {
+  addEventListener(type, () => setTimeout(() => (isPressed = false)));
+}
+
+/** Waits for the end of a click, which would be lost if its element were replaced. */
+export async function handsOff() {
+  for (let waits = 0; isPressed && waits < 20; waits++)
+    await new Promise((done) => setTimeout(done, 50));
+}

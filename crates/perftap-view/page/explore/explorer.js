@@ -1,0 +1,219 @@
+// A recording: its header, session, timeline, filters and tabs.
+
+import { address, go, link, linkTo, note, parsePeriod } from '../address.js';
+import { ask, coalesced, isExport, order } from '../api.js';
+import { button, checkbox, el, empty, explain, fill, handsOff, prose } from '../dom.js';
+import { duration, moment } from '../units.js';
+import { sessionBars } from '../control/session.js';
+import { Axis } from '../widgets/axis.js';
+import { TABS } from './tabs.js';
+import { timeline } from './timeline.js';
+
+/** @import {About, Address, Session, View} from '../types.js' */
+
+/** How the address's filters are named. */
+const FILTERS = { pid: 'Process', tid: 'Thread', module: 'Module', focus: 'Stacks with' };
+/** What goes without saying under a session's bar. */
+const STILL_WRITTEN = 'still being written';
+
+/** The screen for the recording that the address names. */
+export function explorer() {
+  const { file } = address();
+  const [title, method] = [el('h1', 'cut', file), el('p', 'faint cut', 'Reading…')];
+  const chooser = el('select', {
+    ariaLabel: 'Metric',
+    onchange: () => go({ metric: chooser.value }),
+  });
+  const mine = checkbox('Just my code', false, (on) =>
+    go({ mine: on ? '1' : undefined, zoom: undefined }),
+  );
+  mine.title = 'Charge the kernel and system libraries to the calls that your code makes';
+  const brand = isExport
+    ? el('span', 'brand', 'perftap')
+    : el('a', { className: 'brand', href: '#', title: 'All recordings' }, 'perftap');
+  const [warnings, filters, tabs, main] = [
+    el('div', { className: 'warning', role: 'note' }),
+    el('div', 'row filters'),
+    el('nav', 'row'),
+    el('main', ''),
+  ];
+  const search = el('input', {
+    type: 'search',
+    placeholder: 'Search  ( / )',
+    ariaLabel: 'Search',
+    ariaKeyShortcuts: '/',
+  });
+  const links = TABS.map((tab) => el('a', '', tab.label));
+  fill(tabs, ...links, search);
+  const axis = new Axis();
+  const [course, bars] = [timeline(axis), sessionBars(false, () => poll())];
+  const header = el(
+    'header',
+    'row',
+    brand,
+    el('div', 'grow', title, method),
+    !isExport && mine,
+    !isExport && chooser,
+  );
+  const element = el(
+    'div',
+    'screen',
+    header,
+    bars.element,
+    course.element,
+    filters,
+    warnings,
+    tabs,
+    main,
+  );
+
+  /** @type {About | undefined} */
+  let about;
+  /** @type {View | undefined} */
+  let view;
+  /** @type {{address?: string, about?: About, scheme?: string}} What the view was made for. */
+  let shown = {};
+  let isLive = false;
+
+  search.oninput = () => {
+    note({ search: search.value });
+    view?.search?.(search.value);
+  };
+  /** Follows a change that leaves the costs as they are. */
+  async function follow() {
+    showFilters();
+    await Promise.all([course.update(), view?.follow?.()]);
+  }
+  axis.onzoom = follow;
+
+  function showFilters() {
+    const state = address();
+    const chip = (/** @type {string} */ key, /** @type {string} */ text) =>
+      el(
+        'button',
+        {
+          className: 'row chip',
+          title: 'Take this filter away',
+          onclick: () => go({ [key]: undefined }),
+        },
+        el('span', 'cut', text),
+        '×',
+      );
+    const [from, to] = (parsePeriod(state.range) ?? []).map((time) =>
+      Math.min(time, axis.whole[1]),
+    );
+    fill(
+      filters,
+      to > from &&
+        chip(
+          'range',
+          `${moment(from, (to - from) / 100)} to ${moment(to, (to - from) / 100)} (${duration(to - from)})`,
+        ),
+      ...Object.entries(FILTERS).map(
+        ([key, label]) => state[key] && chip(key, `${label} ${state[key]}`),
+      ),
+      to > from &&
+        state.range !== state.window &&
+        button('Zoom to the selection', () => go({ window: `${from}-${to}` }), 'action'),
+      state.window && button('Show all time', () => go({ window: undefined }), 'action'),
+    );
+  }
+
+  /** @param {About} about */
+  function showOptions({ metrics }) {
+    // It stays as it is while the recording grows, since it may be open.
+    if (chooser.options[0]?.value !== metrics[0].name) {
+      fill(chooser, ...metrics.map((it) => el('option', { value: it.name }, it.noun)));
+    }
+    const [metric, box] = [address().metric ?? metrics[0].name, mine.querySelector('input')];
+    if (chooser.value !== metric) chooser.value = metric;
+    if (box) box.checked = !!address().mine;
+  }
+
+  const show = coalesced(async () => {
+    if (!about) {
+      await lookForSession();
+      about = await ask({ file }, { view: 'about' });
+    }
+    const [state, known] = [address(), /** @type {About} */ (about)];
+    if (state.file !== file) return;
+    const offered = TABS.filter((it) => it.isOffered?.(known, state) ?? true);
+    const tab = offered.find((it) => it.name === state.tab) ?? TABS[0];
+    TABS.forEach((it, index) => {
+      const place = offered.indexOf(it) + 1;
+      const [ariaCurrent, ariaKeyShortcuts] = [
+        it === tab ? 'page' : null,
+        place > 0 && place < 10 ? `${place}` : null,
+      ];
+      const onclick = () => (links[index].href = link({ tab: it.name }));
+      Object.assign(links[index], {
+        href: link({ tab: it.name }),
+        hidden: !place,
+        ariaCurrent,
+        ariaKeyShortcuts,
+        onclick,
+      });
+    });
+    axis.whole = known.period;
+    showOptions(known);
+    showFilters();
+
+    // A view that only grows is not dimmed meanwhile.
+    const wanted = linkTo({ ...state, window: undefined, pick: undefined, search: undefined });
+    const [isSame, scheme] = [wanted === shown.address, getComputedStyle(main).color];
+    main.ariaBusy = `${!isSame || known === shown.about}`;
+    if (isSame && known === shown.about && scheme === shown.scheme) await follow();
+    else await replaceView(tab, state, isSame);
+    shown = { address: wanted, about: known, scheme };
+    const [typed, sought] = [search.value, address().search ?? ''];
+    if (typed !== sought) search.value = sought;
+    if (typed || sought) view?.search?.(sought);
+    main.ariaBusy = 'false';
+  });
+
+  /**
+   * @param {typeof TABS[number]} tab
+   * @param {Address} state
+   * @param {boolean} keepsPlace
+   */
+  async function replaceView(tab, state, keepsPlace) {
+    const failure = (/** @type {unknown} */ error) => ({
+      element: empty('This cannot be shown', explain(error)),
+    });
+    /** @type {[View, void]} */
+    const [next] = await Promise.all([tab.view(state, axis).catch(failure), course.update()]);
+    await handsOff();
+    const top = keepsPlace ? main.querySelector('.scroll')?.scrollTop : 0;
+    view = next;
+    fill(main, view.element);
+    main.querySelector('.scroll')?.scrollTo(0, top ?? 0);
+    search.disabled = !view.search;
+    if (view.head) {
+      fill(title, view.head.title);
+      fill(method, [file, view.head.method].filter(Boolean).join(' · '));
+      const news = view.head.warnings.filter((it) => !(isLive && it.includes(STILL_WRITTEN)));
+      fill(warnings, ...prose(news.join(' ')));
+    }
+  }
+
+  async function lookForSession() {
+    /** @type {Session[]} */
+    const sessions = isExport ? [] : await order('sessions');
+    const ours = sessions.filter((it) => it.file === file);
+    isLive = ours.length > 0;
+    bars.update(ours);
+  }
+
+  /** While a session writes the file, and once more when it has ended, reads what has been added. */
+  async function poll() {
+    if (!isLive && !about?.isPartial) return;
+    const wasLive = isLive;
+    await lookForSession();
+    const now = await ask({ file }, { view: 'about' });
+    if (wasLive === isLive && JSON.stringify(now) === JSON.stringify(about)) return;
+    about = now;
+    await show();
+  }
+
+  return { element, show, poll };
+}

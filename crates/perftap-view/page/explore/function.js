@@ -1,0 +1,106 @@
+// One function: its callers and callees beside its source or its machine code.
+
+import { go } from '../address.js';
+import { ask, isExport } from '../api.js';
+import { button, card, choices, el, empty, explain } from '../dom.js';
+import { cost, percent } from '../units.js';
+import { cellOf, tableView } from '../widgets/table.js';
+import { wholeTable } from './reports.js';
+
+/** @import {Address, Report, View} from '../types.js' */
+
+/**
+ * @param {Address} state
+ * @returns {Promise<View>}
+ */
+export async function functionView(state) {
+  if (!state.function)
+    return {
+      element: empty(
+        'No function is chosen',
+        'Click one in the summary or in the list of functions.',
+      ),
+    };
+  const which = { function: state.function, module: state.in };
+  const kind = state.code === 'asm' ? 'asm' : 'source';
+  /** @type {[Report | undefined, View]} */
+  const [callers, code] = await Promise.all([
+    isExport ? undefined : ask(state, { view: 'callers', ...which }),
+    ask(state, { view: kind, ...which }).then(
+      (report) => listing(report, kind),
+      (error) => ({ element: empty('This code cannot be shown', explain(error)) }),
+    ),
+  ]);
+  const toolbar = el(
+    'div',
+    'row toolbar',
+    el('h2', { className: 'cut', title: state.function }, state.function),
+    el('span', 'faint cut', state.in),
+    el('span', 'grow'),
+    !isExport && button('Only stacks with it', () => go({ focus: state.function, tab: 'flame' })),
+    !isExport &&
+      choices({ source: 'Source', asm: 'Assembly' }, kind, (value) => go({ code: value })),
+  );
+  const body = el('div', 'split', callers && relatives(callers), code.element);
+  return {
+    element: el('div', 'view', toolbar, body),
+    head: callers?.head ?? code.head,
+    search: code.search,
+  };
+}
+
+/**
+ * Source or machine code, scrolled to its costliest line.
+ * @param {Report} report
+ * @param {string} kind
+ */
+function listing(report, kind) {
+  const totals = report.tables[0].columns.find((it) => it.key === 'total')?.cells.map(Number) ?? [];
+  const start = totals.indexOf(totals.reduce((most, it) => Math.max(most, it), 0));
+  return wholeTable(report, {
+    label: kind === 'asm' ? 'Assembly' : 'Source',
+    start,
+    isListing: true,
+    without: ['self', 'total'],
+  });
+}
+
+/** @param {Report} report */
+function relatives({ head, tables: [table] }) {
+  const related = (/** @type {string} */ relation) =>
+    [...table.columns[0].cells.keys()].filter((row) => cellOf(table, 'relation', row) === relation);
+  const group = (
+    /** @type {string} */ relation,
+    /** @type {string} */ label,
+    /** @type {string} */ none,
+  ) => {
+    const options = {
+      label,
+      rows: related(relation),
+      without: ['relation', 'self', 'self_percent'],
+    };
+    return card(
+      label,
+      options.rows.length ? tableView(table, head.unit, options).element : el('p', 'faint', none),
+    );
+  };
+  const amount = (/** @type {string} */ key) => {
+    const sum = related('function').reduce((sum, row) => sum + Number(cellOf(table, key, row)), 0);
+    return el('b', '', `${cost(sum, head.unit)} (${percent((100 * sum) / (head.total || 1))})`);
+  };
+  return el(
+    'aside',
+    'stack',
+    el(
+      'p',
+      '',
+      'It costs ',
+      amount('total'),
+      ' in all, of which ',
+      amount('self'),
+      ' is its own work.',
+    ),
+    group('caller', 'Called by', 'No caller was recorded.'),
+    group('callee', 'Calls', 'No call was recorded.'),
+  );
+}

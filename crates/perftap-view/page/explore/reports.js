@@ -1,0 +1,92 @@
+// The views that are nothing but Rust's tables.
+
+import { ask } from '../api.js';
+import { card, el, empty, prose } from '../dom.js';
+import { count } from '../units.js';
+import { tableView } from '../widgets/table.js';
+
+/** @import {Address, Report, View} from '../types.js' */
+
+/** What stands in for a view without any cost. */
+export const nothingHere = () =>
+  empty(
+    'Nothing was recorded here',
+    'The program was idle or paused. Choose another time or metric, or take a filter away.',
+  );
+
+/**
+ * Sentences above a table.
+ * @param {string[]} sentences
+ */
+export const notes = (sentences) =>
+  sentences.map((sentence) => el('p', 'advice', ...prose(sentence)));
+
+/**
+ * A report with one table, which fills the view.
+ * @param {Report} report
+ * @param {Parameters<typeof tableView>[2]} options
+ * @returns {View}
+ */
+export function wholeTable({ head, tables: [table], advice }, options) {
+  if (!table?.rows)
+    return {
+      element: advice.length ? empty('Nothing to list', advice.join('\n')) : nothingHere(),
+      head,
+    };
+  const { element, search } = tableView(table, head.unit, options);
+  const sent = table.columns[0].cells.length;
+  const cut =
+    sent < table.rows
+      ? [
+          `These are the first ${count(sent)} of ${count(table.rows)} rows. Select a shorter time to see others.`,
+        ]
+      : [];
+  return { element: el('div', 'view', ...notes([...advice, ...cut]), element), head, search };
+}
+
+/**
+ * A report with a card for each table.
+ * @param {Report} report
+ * @param {string} label
+ * @param {boolean} inColumns
+ * @returns {View}
+ */
+function cards({ head, tables, advice }, label, inColumns) {
+  const filled = tables.filter((table) => table.rows > 0);
+  if (!filled.length) return wholeTable({ head, base: null, tables, advice }, { label });
+  const views = filled.map((table) =>
+    tableView(table, head.unit, { label: table.title ?? label, isListing: inColumns }),
+  );
+  const all = filled.map((table, index) => card(table.title ?? label, views[index].element));
+  const findings =
+    advice.length > 0 && card('Advice', ...advice.map((it) => el('p', '', ...prose(it))));
+  if (findings) findings.classList.add('wide');
+  const stacks = inColumns
+    ? [0, 1].map((side) => all.filter((_, index) => index % 2 === side))
+    : [all];
+  const element = el(
+    'div',
+    'scroll',
+    el(
+      'div',
+      'cards',
+      findings,
+      ...stacks.map((it) => el('div', inColumns ? 'stack' : 'stack wide', ...it)),
+    ),
+  );
+  return { element, head, search: (text) => views.forEach((view) => view.search(text)) };
+}
+
+/**
+ * The view of one of `perftap report`'s.
+ * @param {string} name
+ * @param {string} label
+ * @returns {(state: Address) => Promise<View>}
+ */
+export const reportView = (name, label) => async (state) => {
+  /** @type {Report} */
+  const report = await ask(state, { view: 'report', name });
+  return report.tables.length > 1
+    ? cards(report, label, report.tables[0].key === 'hot_path')
+    : wholeTable(report, { label });
+};

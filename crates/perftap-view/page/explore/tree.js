@@ -1,0 +1,158 @@
+// What the flame graph and the call tree share: the tree, its zoom, and their toolbar.
+
+import { go } from '../address.js';
+import { ask, isExport } from '../api.js';
+import { button, checkbox, el, fill } from '../dom.js';
+import { percent } from '../units.js';
+import { openFunction } from '../widgets/table.js';
+
+/** @import {Address, TreeAnswer} from '../types.js' */
+
+/** A call tree. A node is its index in depth-first order, and node 0 stands for everything. */
+export class Tree {
+  /** @param {Address} state */
+  static async fetch(state) {
+    const [id, share] = (state.zoom ?? '').split('_').map(Number);
+    const zoom = id > 0 && share >= 0 ? [id, share] : undefined;
+    return new Tree(
+      await ask(state, { view: 'tree', inverted: !!state.inverted, zoom }),
+      id,
+      !!state.inverted,
+    );
+  }
+
+  /**
+   * @param {TreeAnswer} nodes
+   * @param {number} zoomId
+   * @param {boolean} inverted
+   */
+  constructor(nodes, zoomId, inverted) {
+    const { depth, total, id } = nodes;
+    this.nodes = nodes;
+    this.inverted = inverted;
+    this.parent = new Int32Array(depth.length).fill(-1);
+    /** The node that follows each one's descendants. */
+    this.end = new Int32Array(depth.length).fill(depth.length);
+    /** The cost to the left of each node. */
+    this.offset = new Float64Array(depth.length);
+    const path = [0];
+    for (let node = 1; node < depth.length; node++) {
+      const [parent, sibling] = [path[depth[node] - 1], path[depth[node]]];
+      for (const ended of path.splice(depth[node], Infinity, node)) this.end[ended] = node;
+      this.parent[node] = parent;
+      this.offset[node] = sibling ? this.offset[sibling] + total[sibling] : this.offset[parent];
+    }
+    /** The node that fills the view. */
+    this.root = Math.max(0, id.indexOf(zoomId));
+    /** @type {boolean[] | undefined} For each name, whether the search finds it. */
+    this.found = undefined;
+  }
+
+  /** @param {number} node */
+  name(node) {
+    const [short, whole, module] = this.nodes.names[this.nodes.name[node]];
+    return { short, whole, module };
+  }
+
+  /**
+   * The colour of the kind of code that a node is.
+   * @param {number} node
+   */
+  color(node) {
+    const { short, module } = this.name(node);
+    if ((module ?? short).startsWith('[kernel')) return 'kernel';
+    if (!module || module === '[waits]') return 'unknown';
+    return /\.so\b|^\[/.test(module) ? 'library' : 'program';
+  }
+
+  /** @param {number} node */
+  *children(node) {
+    for (let child = node + 1; child < this.end[node]; child = this.end[child]) yield child;
+  }
+
+  /** @param {number} node */
+  matches(node) {
+    return node > 0 && !!this.found?.[this.nodes.name[node]];
+  }
+
+  /** @param {number} cost */
+  share(cost) {
+    return (100 * cost) / (this.nodes.head.total || 1);
+  }
+
+  /** @param {number} node */
+  zoom(node) {
+    const { id, total } = this.nodes;
+    go({ zoom: node > 0 ? `${id[node]}_${this.share(total[node]).toPrecision(2)}` : undefined });
+  }
+
+  /** @param {number} node */
+  open(node) {
+    const { whole, module } = this.name(node);
+    if (module) openFunction(whole, module);
+  }
+
+  /**
+   * Marks the functions whose names hold a text, and says how much of the cost is under them.
+   * @param {string} text
+   */
+  search(text) {
+    const wanted = text.toLowerCase();
+    this.found = text
+      ? this.nodes.names.map(([short, whole]) =>
+          `${short}\n${whole}`.toLowerCase().includes(wanted),
+        )
+      : undefined;
+    if (!text) return '';
+    let [cost, pooled] = [0, 0];
+    for (let node = this.root; node < this.end[this.root];) {
+      const matches = this.matches(node);
+      if (matches) cost += this.nodes.total[node];
+      else pooled += this.nodes.pooled[node];
+      node = matches ? this.end[node] : node + 1;
+    }
+    if (!cost) return pooled ? 'No match large enough to show' : 'No match';
+    return `Matches: ${pooled ? 'at least ' : ''}${percent(this.share(cost))}`;
+  }
+}
+
+/**
+ * The controls above a tree.
+ * @param {Tree} tree
+ * @param {HTMLElement} hint What to show while no function is chosen.
+ */
+export function treeToolbar(tree, hint) {
+  const [chosen, matches] = [el('div', 'row grow'), el('b', { role: 'status' })];
+  const invert = checkbox('Invert', tree.inverted, (on) =>
+    go({ inverted: on ? '1' : undefined, zoom: undefined }),
+  );
+  invert.ariaKeyShortcuts = 'i';
+  invert.title = 'Begin at the functions that do the work, and go out to their callers (i)';
+  const element = el(
+    'div',
+    'row toolbar',
+    invert,
+    tree.root > 0 && button('Zoom out', () => tree.zoom(0)),
+    chosen,
+    matches,
+  );
+
+  /** @param {number} node */
+  function choose(node) {
+    const { short, whole, module } = tree.name(Math.max(0, node));
+    if (node <= 0) return fill(chosen, el('span', 'grow'), hint);
+    fill(
+      chosen,
+      el('b', { className: 'cut', title: whole }, short),
+      node !== tree.root && button('Zoom in', () => tree.zoom(node)),
+      module && button(isExport ? 'Open' : 'Callers and source', () => tree.open(node)),
+      module && !isExport && button('Only stacks with it', () => go({ focus: whole })),
+    );
+  }
+  choose(tree.root);
+  return {
+    element,
+    choose,
+    search: (/** @type {string} */ text) => (matches.textContent = tree.search(text)),
+  };
+}

@@ -1,0 +1,58 @@
+// Shows what the address names: the home screen, or a recording.
+
+import { address } from './address.js';
+import { coalesced, isExport, keepToken } from './api.js';
+import { el, empty, explain, fill } from './dom.js';
+import { homeScreen } from './control/home.js';
+import { explorer } from './explore/explorer.js';
+import { hideTooltip } from './widgets/canvas.js';
+
+/** How long to wait between two looks at what may change, in milliseconds. */
+const POLL = 1000;
+/** A large recording is read again less often, so that the server rests most of the time. */
+const REST = 4;
+
+/** @type {{element: HTMLElement, show: () => Promise<void>, poll: () => Promise<void>} | undefined} */
+let screen;
+/** @type {string | undefined} */
+let file;
+
+/** @param {unknown} error */
+function fail(error) {
+  screen = undefined;
+  const home = !isExport && address().file && el('a', { href: '#' }, 'All recordings');
+  fill(document.body, empty('This cannot be shown', explain(error), home));
+}
+
+const show = coalesced(async () => {
+  keepToken();
+  hideTooltip();
+  if (!screen || file !== address().file) {
+    file = address().file;
+    document.title = file ? `${file} · perftap` : 'perftap';
+    screen = file || isExport ? explorer() : homeScreen();
+    fill(document.body, screen.element);
+  }
+  await screen.show().catch(fail);
+});
+
+async function poll() {
+  const start = performance.now();
+  if (!document.hidden) await screen?.poll().catch(fail);
+  setTimeout(poll, Math.max(POLL, REST * (performance.now() - start)));
+}
+
+addEventListener('hashchange', show);
+matchMedia('(prefers-color-scheme: dark)').addEventListener('change', show);
+addEventListener('keydown', (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.target instanceof Element && event.target.matches('input, select')) return;
+  const shortcut = document.querySelector(`[aria-keyshortcuts="${CSS.escape(event.key)}"]`);
+  if (!(shortcut instanceof HTMLElement)) return;
+  event.preventDefault();
+  shortcut.focus();
+  shortcut.click();
+});
+
+await show();
+if (!isExport) setTimeout(poll, POLL);

@@ -1,0 +1,106 @@
+// The shapes of what Rust answers. Only the type checker reads this file.
+
+/**
+ * @typedef {Record<string, string | undefined>} Address The view's state.
+ * @typedef {[number, number]} Period A start and an end, in nanoseconds.
+ * @typedef {string} Unit `nanoseconds`, or a plain count.
+ *
+ * @typedef {object} About
+ * @property {string | null} mode
+ * @property {Period} period
+ * @property {boolean} isPartial
+ * @property {{name: string, noun: string}[]} metrics The default comes first.
+ * @property {boolean} hasEvents
+ *
+ * @typedef {{title: string, method: string, warnings: string[], unit: Unit, total: number}} Head
+ * @typedef {string | number | boolean | null} Cell
+ *
+ * @typedef {object} Column
+ * @property {string} key
+ * @property {string} heading
+ * @property {string} layout `plain`, `function`, `code`, `path` or `hidden`.
+ * @property {string} kind What its cells are: `text`, `cost`, `percent` and so on.
+ * @property {Cell[]} cells
+ * @property {Cell[]} [short] Functions' names without their arguments.
+ *
+ * @typedef {{key: string, title: string | null, rows: number, columns: Column[]}} Table
+ * @typedef {{head: Head, base: Head | null, advice: string[], tables: Table[]}} Report
+ *
+ * @typedef {object} TreeAnswer Nodes, depth first; each list but `names` has an item for each.
+ * @property {Head} head
+ * @property {number[]} id
+ * @property {number[]} depth
+ * @property {number[]} total
+ * @property {number[]} own
+ * @property {number[]} pooled The cost of children that are too small to list.
+ * @property {number[]} name An index into `names`.
+ * @property {[short: string, whole: string, module: string | null][]} names
+ *
+ * @typedef {object} Timeline
+ * @property {Period} period
+ * @property {string} title
+ * @property {string} unit
+ * @property {[color: string, label: string][]} kinds
+ * @property {number[][]} rates For each bucket, one of each kind.
+ * @property {Table} marks
+ * @property {{name: string, unit: string, points: [number, number][]}[]} counters
+ *
+ * @typedef {object} Lane A thread's has `spans` or `shares`, and a core's has `runs`.
+ * @property {string} label
+ * @property {[start: number, end: number, activity: string][]} [spans]
+ * @property {[activity: string, percentages: number[]][]} [shares]
+ * @property {[start: number, end: number, thread: number, busy: number][]} [runs]
+ * @property {Period[]} [path]
+ *
+ * @typedef {object} Lanes
+ * @property {Period} period
+ * @property {number[]} ids Every thread or core.
+ * @property {number} first The index among them of the first row.
+ * @property {Lane[]} rows
+ * @property {Record<number, string>} names Of the threads in `runs`.
+ *
+ * @typedef {{short: string, whole: string, module: string | null, line: string | null}} Frame
+ *
+ * @typedef {object} Moment
+ * @property {number} thread
+ * @property {string} label
+ * @property {number} start
+ * @property {number} end
+ * @property {string} activity
+ * @property {boolean} beganEarlier
+ * @property {number | null} cpu
+ * @property {{kind: string, object: string | null, stack: Frame[]} | null} wait
+ * @property {{label: string, thread: number | null, stack: Frame[]} | null} waker
+ *
+ * @typedef {object} Session
+ * @property {string} session
+ * @property {string | null} file Its recording, if that is in the folder.
+ * @property {string} output
+ * @property {string} mode
+ * @property {number} bytes
+ * @property {number} samples
+ * @property {number} elapsed_ns
+ * @property {boolean} paused
+ * @property {{pid: number, name: string}[]} processes
+ *
+ * @typedef {Record<string, any>} Settings The keys of a `--config` file.
+ *
+ * @typedef {object} Folder
+ * @property {string} path
+ * @property {{name: string, bytes: number, modified: number}[]} recordings
+ * @property {{name: string, settings: Settings}[]} settings
+ *
+ * @typedef {object} Choices
+ * @property {string[]} modes
+ * @property {{name: string, kind: string, description: string, default_interval: number, why_not: string | null}[]} events
+ *
+ * @typedef {{pid: number, name: string, user: string, cpu_percent: number, may_attach: boolean}} Process
+ *
+ * @typedef {object} View What a tab shows.
+ * @property {HTMLElement} element
+ * @property {Head} [head]
+ * @property {(text: string) => void} [search]
+ * @property {() => Promise<void>} [follow] Called when the time in view or the picked moment has changed.
+ */
+
+export {};

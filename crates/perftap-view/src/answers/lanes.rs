@@ -1,0 +1,176 @@
+//! A lane for each thread or core. Only the rows in view are answered, and a crowded one in buckets.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use perftap_format::{Nanos, ThreadId};
+use perftap_report::concurrency::{CoreLanes, CriticalPath, slice_edges};
+use perftap_report::model::{Activity, Lane, Place, base_name};
+use perftap_report::render::escape::printable;
+use perftap_report::render::short_name;
+use perftap_report::{Profile, Selection};
+use rustc_hash::FxHashMap;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+const MOST_ROWS: usize = 300;
+const MOST_BUCKETS: usize = 4000;
+
+/// The lanes in view.
+#[derive(Deserialize)]
+pub(crate) struct Wish {
+    cores: bool,
+    period: (Nanos, Nanos),
+    buckets: usize,
+    first: usize,
+    rows: usize,
+    /// Whether to mark the selection's critical path.
+    path: bool,
+}
+
+impl Wish {
+    pub(super) fn answer(&self, selection: &Selection) -> Value {
+        let (profile, period) =
+            (selection.profile, self.period.0..self.period.1.max(self.period.0));
+        let edges = slice_edges(&period, self.buckets.min(MOST_BUCKETS));
+        let in_view = |all: &[u32]| -> Vec<u32> {
+            all.iter().copied().skip(self.first).take(self.rows.min(MOST_ROWS)).collect()
+        };
+        let (ids, rows, names): (Vec<u32>, Vec<Value>, _) = if self.cores {
+            let (cores, mut names) = (CoreLanes::new(profile), BTreeMap::new());
+            let ids: Vec<_> = cores.cpus().collect();
+            let mut name = |thread: ThreadId| {
+                names.entry(thread.0).or_insert_with(|| label(profile, thread));
+                thread.0
+            };
+            let rows =
+                in_view(&ids).into_iter().map(|cpu| core_row(&cores, cpu, &edges, &mut name));
+            (ids, rows.collect(), names)
+        } else {
+            let ids: Vec<_> = selection.lanes().map(|(thread, _)| thread.0).collect();
+            let mut path = if self.path { path(selection, &edges) } else { FxHashMap::default() };
+            let row = |thread| {
+                let mut row = thread_row(profile.schedule.lane(thread), &edges);
+                row["label"] = label(profile, thread).into();
+                row["path"] = json!(path.remove(&thread).unwrap_or_default());
+                row
+            };
+            let rows = in_view(&ids).into_iter().map(ThreadId).map(row).collect();
+            (ids, rows, BTreeMap::new())
+        };
+        let mut answer =
+            json!({ "period": self.period, "ids": ids, "first": self.first, "names": names });
+        answer["rows"] = rows.into();
+        answer
+    }
+}
+
+fn label(profile: &Profile, thread: ThreadId) -> String {
+    printable(&profile.thread_label(thread)).into()
+}
+
+fn period_of(edges: &[Nanos]) -> Range<Nanos> {
+    edges[0]..edges[edges.len() - 1]
+}
+
+/// A part of a bucket as a whole percentage, which is never zero for a part that is not.
+fn percentage(part: Nanos, bucket: &[Nanos]) -> u64 {
+    (part as f64 * 100.0 / (bucket[1] - bucket[0]).max(1) as f64).round().max(part.min(1) as f64)
+        as u64
+}
+
+/// Its intervals, or if they outnumber the buckets, each activity's share of each bucket.
+fn thread_row(lane: &Lane, edges: &[Nanos]) -> Value {
+    let intervals = lane.intervals(&period_of(edges));
+    if intervals.len() < edges.len() {
+        let spans = intervals.map(|it| json!([it.start, it.end, it.activity.name()]));
+        return Value::from_iter([("spans", spans.collect::<Value>())]);
+    }
+    let slices: Vec<_> = lane.slices(edges).collect();
+    let shares = |activity: Activity| {
+        let parts = slices.iter().zip(edges.windows(2));
+        let shares = parts.map(|(times, bucket)| percentage(times[activity], bucket));
+        Value::from(vec![activity.name().into(), shares.collect::<Value>()])
+    };
+    let present = Activity::ALL.into_iter().filter(|&it| slices.iter().any(|times| times[it] > 0));
+    Value::from_iter([("shares", present.map(shares).collect::<Value>())])
+}
+
+/// Its runs, or if they outnumber the buckets, how busy each bucket was and with which thread.
+fn core_row(
+    cores: &CoreLanes,
+    cpu: u32,
+    edges: &[Nanos],
+    name: &mut impl FnMut(ThreadId) -> u32,
+) -> Value {
+    let runs = cores.runs(cpu, &period_of(edges));
+    let runs: Value = if runs.len() < edges.len() {
+        runs.map(|run| json!([run.start, run.end, name(run.thread), 100])).collect()
+    } else {
+        let slices = cores.slices(cpu, edges).into_iter().zip(edges.windows(2));
+        let busy = slices.filter_map(|(slice, bucket)| {
+            Some(json!([bucket[0], bucket[1], name(slice.thread?), percentage(slice.busy, bucket)]))
+        });
+        busy.collect()
+    };
+    Value::from_iter([("label", format!("Core {cpu}").into()), ("runs", runs)])
+}
+
+/// For each thread, its periods on the critical path. Those less than a bucket apart are joined.
+fn path(selection: &Selection, edges: &[Nanos]) -> FxHashMap<ThreadId, Vec<(Nanos, Nanos)>> {
+    let (period, bucket) = (period_of(edges), edges[1] - edges[0]);
+    let mut pieces = FxHashMap::<_, Vec<(Nanos, Nanos)>>::default();
+    let segments = CriticalPath::new(selection).skip_while(|it| it.interval.start >= period.end);
+    for segment in segments.take_while(|it| it.interval.end > period.start) {
+        let (start, end) = (segment.interval.start, segment.interval.end);
+        let pieces = pieces.entry(segment.thread).or_default();
+        match pieces.last_mut() {
+            Some(later) if later.0.saturating_sub(end) <= bucket => later.0 = start,
+            _ => pieces.push((start, end)),
+        }
+    }
+    pieces
+}
+
+/// What a thread was doing at a moment: for a wait, where, on what, and who ended it from where.
+pub(super) fn moment(profile: &Profile, thread: ThreadId, time: Nanos) -> Result<Value> {
+    let (code, schedule) = (&profile.code, &profile.schedule);
+    ensure!(thread.index() < profile.threads.len(), "the recording has no such thread");
+    let interval =
+        schedule.lane(thread).at(time).context("the thread did not exist at that time")?;
+    let stack = |place: Place| {
+        let frames = profile.calls(place).map(|site| {
+            let name = printable(&code.function(site.function).name);
+            let module = code.module_of(site.function).map(|module| printable(&module.name));
+            let line = site.at.filter(|at| at.line > 0);
+            let line =
+                line.map(|at| format!("{}:{}", printable(base_name(code.path(at))), at.line));
+            json!({ "short": short_name(&name), "whole": name, "module": module, "line": line })
+        });
+        frames.collect::<Value>()
+    };
+    let wait = interval.wait().map(|id| schedule.wait(id)).map(|wait| {
+        json!({
+            "kind": wait.purpose.name(),
+            "object": wait.resource.map(|id| printable(&schedule.resource_name(id)).into_owned()),
+            "stack": stack(wait.place),
+        })
+    });
+    let waker = interval.waker.map(|id| {
+        let (waker, label) = (schedule.waker(id), profile.waker_label(id));
+        let stack = waker.thread().map_or(json!([]), |_| stack(waker.place));
+        json!({ "label": printable(&label), "thread": waker.thread(), "stack": stack })
+    });
+    Ok(json!({
+        "thread": thread,
+        "label": label(profile, thread),
+        "start": interval.start,
+        "end": interval.end,
+        "activity": interval.activity.name(),
+        "beganEarlier": interval.began_earlier,
+        "cpu": interval.cpu(),
+        "wait": wait,
+        "waker": waker,
+    }))
+}

@@ -1,0 +1,208 @@
+//! What the page asks about a recording, and the answers. `page/types.js` describes their shapes.
+
+mod lanes;
+mod report;
+mod timeline;
+mod tree;
+
+use anyhow::{Result, bail, ensure};
+use perftap_format::{Nanos, ThreadId};
+use perftap_report::diff::{By, Comparison};
+use perftap_report::model::FunctionKey;
+use perftap_report::render::escape::printable;
+use perftap_report::views::{self, Binaries, Detail, Sources};
+use perftap_report::{Filter, Head, Metric, MyCode, Profile, Report, Selection};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::Folder;
+
+/// Finds the source and the machine code that a recording refers to.
+pub trait CodeFinder {
+    /// The source files that are proved to belong to a recording.
+    fn sources<'a>(&'a self, profile: &'a Profile) -> Box<dyn Sources + 'a>;
+    /// The builds that are here.
+    fn binaries(&self) -> Box<dyn Binaries + '_>;
+}
+
+/// A question about a part of a recording.
+#[derive(Deserialize)]
+pub struct Query {
+    file: String,
+    #[serde(default)]
+    part: Part,
+    question: Question,
+}
+
+/// The metric and the filters.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Part {
+    metric: Option<String>,
+    range: Option<(Nanos, Nanos)>,
+    pid: Option<String>,
+    tid: Option<String>,
+    module: Option<String>,
+    focus: Option<String>,
+    mine: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "view", rename_all = "kebab-case")]
+pub(crate) enum Question {
+    /// What the recording is. Asking this also reads what has been added to it.
+    About,
+    /// What the part measures, and how well.
+    Head,
+    Lanes(lanes::Wish),
+    Moment {
+        thread: ThreadId,
+        time: Nanos,
+    },
+    Timeline {
+        buckets: usize,
+    },
+    Tree(tree::Wish),
+    Report {
+        name: String,
+    },
+    Callers(Function),
+    Source(Function),
+    Asm(Function),
+    Diff {
+        base: String,
+        by: String,
+        inclusive: bool,
+    },
+}
+
+/// A function as the page knows it. Its key would not outlast a reload.
+#[derive(Deserialize)]
+pub(crate) struct Function {
+    function: String,
+    module: Option<String>,
+}
+
+const WHOLE: Detail = Detail { min_percent: 0.0, brief: false };
+const BRIEF: Detail = Detail { min_percent: 0.0, brief: true };
+
+impl Query {
+    /// Answers from the recordings of a folder.
+    pub fn answer(&self, folder: &Folder, code: &dyn CodeFinder) -> Result<Value> {
+        let profile = folder.profile(&self.file, matches!(self.question, Question::About))?;
+        match &self.question {
+            Question::About => {
+                Ok(about(&profile, (0, profile.duration), Metric::available(&profile)))
+            }
+            Question::Diff { base, by, inclusive } => {
+                // Times, pids and tids of one run mean nothing in another.
+                let Part { metric, focus, mine, .. } = &self.part;
+                let part = Part {
+                    metric: metric.clone(),
+                    focus: focus.clone(),
+                    mine: *mine,
+                    ..Part::default()
+                };
+                let base = folder.profile(base, true)?;
+                let (base, new) = (part.select(&base)?, part.select(&profile)?);
+                let by = match &**by {
+                    "module" => By::Module,
+                    "line" => By::Line,
+                    _ => By::Function,
+                };
+                Ok(report::of(&Comparison::new(&base, &new)?.report(by, *inclusive, 0.0)))
+            }
+            Question::Moment { thread, time } => lanes::moment(&profile, *thread, *time),
+            // These go by intervals whatever the metric, so they take the one that is least work.
+            Question::Lanes(_) | Question::Timeline { .. } if profile.is_concurrency() => {
+                let part =
+                    Part { metric: Some(Metric::Samples.name().into()), ..self.part.clone() };
+                self.question.answer(&part.select(&profile)?, code)
+            }
+            question => question.answer(&self.part.select(&profile)?, code),
+        }
+    }
+}
+
+impl Part {
+    fn select<'p>(&self, profile: &'p Profile) -> Result<Selection<'p>> {
+        let list = |item: &Option<String>| item.iter().cloned().collect();
+        let filter = Filter {
+            from: self.range.map(|range| format!("{}ns", range.0)),
+            to: self.range.map(|range| format!("{}ns", range.1)),
+            processes: list(&self.pid),
+            threads: list(&self.tid),
+            modules: list(&self.module),
+            focus: list(&self.focus),
+            my_code: self.mine.then(MyCode::default),
+            ..Filter::default()
+        };
+        Selection::new(profile, Metric::choose(profile, self.metric.as_deref())?, &filter)
+    }
+}
+
+impl Question {
+    /// Answers what needs no more than one selection.
+    pub(crate) fn answer(&self, selection: &Selection, code: &dyn CodeFinder) -> Result<Value> {
+        let profile = selection.profile;
+        let report = match self {
+            Self::About => return Ok(about(profile, selection.period(), &[selection.metric])),
+            Self::Head => return Ok(report::head(&Head::of(selection))),
+            Self::Lanes(wish) => return Ok(wish.answer(selection)),
+            Self::Moment { thread, time } => return lanes::moment(profile, *thread, *time),
+            Self::Timeline { buckets } => return Ok(timeline::of(selection, *buckets)),
+            Self::Tree(wish) => return Ok(wish.answer(selection)),
+            Self::Report { name } => named_report(selection, name)?,
+            Self::Callers(it) => views::callers(selection, &it.keys(profile)?, WHOLE),
+            Self::Source(it) => {
+                views::source(selection, &it.keys(profile)?, &*code.sources(profile), WHOLE)
+            }
+            Self::Asm(it) => views::asm(selection, &it.keys(profile)?, &*code.binaries(), WHOLE)?,
+            Self::Diff { .. } => bail!("a comparison needs two recordings"),
+        };
+        Ok(report::of(&report))
+    }
+}
+
+impl Function {
+    fn keys(&self, profile: &Profile) -> Result<Vec<FunctionKey>> {
+        let code = &profile.code;
+        let is_meant = |&key: &FunctionKey| {
+            let module = || code.module_of(key).map(|module| printable(&module.name));
+            printable(&code.function(key).name) == self.function
+                && (self.module.is_none() || module().as_deref() == self.module.as_deref())
+        };
+        let keys: Vec<_> = (0..code.functions.len() as FunctionKey).filter(is_meant).collect();
+        ensure!(!keys.is_empty(), "this recording has no function {}", self.function);
+        Ok(keys)
+    }
+}
+
+/// The views that are only tables, by the names that `perftap report --view` takes.
+fn named_report<'p>(selection: &Selection<'p>, name: &str) -> Result<Report<'p>> {
+    Ok(match name {
+        "summary" => views::summary(selection, BRIEF),
+        "functions" => views::functions(selection, WHOLE),
+        "modules" => views::modules(selection, WHOLE),
+        "processes" => views::processes(selection, WHOLE),
+        "threads" => views::threads(selection, WHOLE),
+        "marks" => views::marks(selection),
+        "contention" => views::contention(selection, WHOLE),
+        "files" => views::files(selection, WHOLE),
+        "wakers" => views::wakers(selection, WHOLE),
+        "critical-path" => views::critical_path(selection, BRIEF),
+        "events" => views::events(selection),
+        _ => bail!("there is no view {name}"),
+    })
+}
+
+fn about(profile: &Profile, (from, to): (Nanos, Nanos), metrics: &[Metric]) -> Value {
+    let metric = |metric: &Metric| json!({ "name": metric.name(), "noun": metric.noun() });
+    json!({
+        "mode": profile.setup.as_ref().map(|setup| &setup.mode),
+        "period": [from, to.max(from + 1)],
+        "isPartial": profile.partial.is_some(),
+        "metrics": metrics.iter().map(metric).collect::<Vec<_>>(),
+        "hasEvents": !profile.events.is_empty(),
+    })
+}

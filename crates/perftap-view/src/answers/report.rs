@@ -1,0 +1,79 @@
+//! Reports for the page: column by column, each with the kind of its cells.
+
+use perftap_report::render::escape::printable;
+use perftap_report::render::short_name;
+use perftap_report::{Cell, Column, Head, Layout, Report, Table};
+use serde_json::{Value, json};
+
+/// The rows of a table that are sent. The page says so if there are more.
+const MOST_ROWS: usize = 50_000;
+
+pub(super) fn of(report: &Report) -> Value {
+    let mut answer = json!({
+        "head": head(&report.head),
+        "base": report.base.as_ref().map(head),
+        "advice": sentences(&report.advice),
+    });
+    // Not through `json!`, which would copy them.
+    answer["tables"] = report.tables.iter().map(table).collect();
+    answer
+}
+
+pub(super) fn head(head: &Head) -> Value {
+    json!({
+        "title": printable(&head.title()),
+        "method": printable(&head.method()),
+        "warnings": sentences(&head.warnings()),
+        "unit": head.unit,
+        "total": head.total,
+    })
+}
+
+fn sentences(all: &[String]) -> Value {
+    all.iter().map(|sentence| printable(sentence)).collect()
+}
+
+pub(super) fn table(table: &Table) -> Value {
+    let title = table.title.as_deref().map(printable);
+    let mut answer = json!({ "key": table.key, "title": title, "rows": table.rows });
+    let rows = table.rows.min(MOST_ROWS);
+    answer["columns"] = table.columns.iter().map(|it| column(it, rows)).collect();
+    answer
+}
+
+fn column(column: &Column, rows: usize) -> Value {
+    let mut kind = "empty";
+    let value = |row| {
+        let value;
+        (kind, value) = match column.cell(row) {
+            Cell::Empty => (kind, Value::Null),
+            Cell::Text(text) => ("text", printable(&text).into()),
+            Cell::Id(number) => ("id", number.into()),
+            Cell::Count(number) => ("count", number.into()),
+            Cell::Cost(cost) => ("cost", cost.into()),
+            Cell::CostChange(change) => ("cost-change", change.into()),
+            Cell::Percent(share) => ("percent", rounded(share)),
+            Cell::PercentChange(points) => ("percent-change", rounded(points)),
+            Cell::Time(time) => ("time", time.into()),
+            Cell::Duration(time) => ("duration", time.into()),
+            Cell::Address(address) => ("address", format!("{address:#x}").into()),
+            Cell::Number(number) => ("number", number.into()),
+            Cell::Flag(flag) => ("flag", flag.into()),
+        };
+        value
+    };
+    let cells: Vec<Value> = (0..rows).map(value).collect();
+    let layout = format!("{:?}", column.layout).to_lowercase();
+    let mut answer = json!({
+        "key": column.key, "heading": printable(&column.heading), "layout": layout, "kind": kind,
+    });
+    if column.layout == Layout::Function {
+        answer["short"] = cells.iter().map(|cell| cell.as_str().map(short_name)).collect();
+    }
+    answer["cells"] = cells.into();
+    answer
+}
+
+fn rounded(share: f64) -> Value {
+    ((share * 1e4).round() / 1e4).into()
+}

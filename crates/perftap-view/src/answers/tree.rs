@@ -1,0 +1,148 @@
+//! Call trees, for the flame graph and the tree view: as much of one as a page can draw.
+
+use std::hash::BuildHasher;
+
+use perftap_report::model::Entry;
+use perftap_report::render::escape::printable;
+use perftap_report::render::short_name;
+use perftap_report::views::{self, Detail};
+use perftap_report::{Cell, Selection, Table};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::report;
+
+/// Calls below this share of what is in view, less than a pixel, are pooled.
+const FINEST: f64 = 0.0005;
+const MOST_NODES: usize = 40_000;
+/// For a page that cannot ask for more.
+const FINEST_IN_WHOLE: f64 = 0.000_01;
+const MOST_NODES_IN_WHOLE: usize = 200_000;
+
+/// Which tree is wanted, and which part of it.
+#[derive(Deserialize)]
+pub(crate) struct Wish {
+    inverted: bool,
+    /// The id of the node that fills the view, and about what percentage of the total it has.
+    zoom: Option<(u32, f64)>,
+    /// Whether this is the only answer that the page will get.
+    #[serde(default)]
+    whole: bool,
+}
+
+struct Node<'a> {
+    /// A hash of its path, which stays the same as a recording grows or is filtered.
+    id: u32,
+    depth: usize,
+    name: (&'a str, Option<&'a str>),
+    total: u64,
+    own: u64,
+    /// The cost of its children that are not listed.
+    pooled: u64,
+}
+
+impl Wish {
+    /// The nodes depth first, under a root for everything: the path to the zoomed one, and what is below.
+    pub(super) fn answer(&self, selection: &Selection) -> Value {
+        let (finest, most) =
+            if self.whole { (FINEST_IN_WHOLE, MOST_NODES_IN_WHOLE) } else { (FINEST, MOST_NODES) };
+        let percent = self.zoom.map_or(100.0, |zoom| zoom.1.clamp(0.0, 100.0));
+        let detail = Detail { min_percent: percent * finest, brief: false };
+        let report = match self.inverted {
+            true => views::inverted(selection, detail),
+            false => views::calltree(selection, detail),
+        };
+        let mut nodes = nodes(&report.tables[0], selection.total).unwrap_or_default();
+        if let Some(zoomed) = self.zoom.and_then(|it| nodes.iter().position(|n| n.id == it.0)) {
+            keep_around(&mut nodes, zoomed);
+        }
+        let nodes = pool_cheapest(nodes, most);
+        let (mut known, mut names) = (FxHashMap::default(), Vec::new());
+        let mut number = |node: &Node<'_>| {
+            let (name, module) = node.name;
+            *known.entry((name.as_ptr(), name.len())).or_insert_with(|| {
+                let name = printable(name);
+                names.push(json!([short_name(&name), name, module.map(printable)]));
+                names.len() - 1
+            })
+        };
+        let column = |of: fn(&Node) -> u64| nodes.iter().map(of).collect::<Value>();
+        let name: Value = nodes.iter().map(&mut number).collect();
+        let fields = [
+            ("head", report::head(&report.head)),
+            ("id", column(|node| node.id.into())),
+            ("depth", column(|node| node.depth as u64)),
+            ("total", column(|node| node.total)),
+            ("own", column(|node| node.own)),
+            ("pooled", column(|node| node.pooled)),
+            ("name", name),
+            ("names", names.into()),
+        ];
+        fields.into_iter().collect()
+    }
+}
+
+/// The rows of a tree's table, with its pools charged to their parents.
+fn nodes<'a>(table: &Table<'a>, total: u64) -> Option<Vec<Node<'a>>> {
+    let [depth, function, module, totals, own] =
+        ["depth", "function", "module", "total", "self"].map(|key| table.column(key));
+    let number = |cell| if let Cell::Count(it) | Cell::Cost(it) = cell { it } else { 0 };
+    let text = |cell| match cell {
+        Cell::Text(std::borrow::Cow::Borrowed(text)) => Some(text),
+        _ => None,
+    };
+    let mut nodes = vec![Node { id: 0, depth: 0, name: ("all", None), total, own: 0, pooled: 0 }];
+    let mut path = vec![0];
+    for row in 0..table.rows {
+        path.truncate(number(depth?.cell(row)) as usize + 1);
+        let parent = &mut nodes[*path.last()?];
+        let name = (text(function?.cell(row))?, text(module?.cell(row)));
+        let total = number(totals?.cell(row));
+        if name == (Entry::Other.name(), None) {
+            parent.pooled += total;
+            continue;
+        }
+        let id = (FxBuildHasher.hash_one((parent.id, name)) as u32).max(1);
+        let own = number(own?.cell(row));
+        nodes.push(Node { id, depth: path.len(), name, total, own, pooled: 0 });
+        path.push(nodes.len() - 1);
+    }
+    Some(nodes)
+}
+
+/// Keeps a node, its callers and its callees.
+fn keep_around(nodes: &mut Vec<Node>, zoomed: usize) {
+    let mut depth = nodes[zoomed].depth;
+    let below = nodes[zoomed + 1..].iter().take_while(|node| node.depth > depth).count();
+    nodes.truncate(zoomed + 1 + below);
+    let mut callers: Vec<_> = nodes.drain(..zoomed).rev().collect();
+    callers.retain(|node| {
+        let is_caller = node.depth < depth;
+        depth = depth.min(node.depth);
+        is_caller
+    });
+    nodes.splice(..0, callers.into_iter().rev());
+}
+
+/// Leaves no more than about `most` nodes.
+fn pool_cheapest(nodes: Vec<Node>, most: usize) -> Vec<Node> {
+    if nodes.len() <= most {
+        return nodes;
+    }
+    let mut totals: Vec<_> = nodes.iter().map(|node| node.total).collect();
+    let too_small = *totals.select_nth_unstable(nodes.len() - most).1;
+    let (mut kept, mut path) = (Vec::<Node>::new(), Vec::<usize>::new());
+    for node in nodes {
+        path.truncate(node.depth);
+        match path.last() {
+            _ if path.len() < node.depth => {}
+            Some(&parent) if node.total <= too_small => kept[parent].pooled += node.total,
+            _ => {
+                path.push(kept.len());
+                kept.push(node);
+            }
+        }
+    }
+    kept
+}

@@ -1,0 +1,56 @@
+//! The files of the page.
+
+macro_rules! files {
+    ($($path:literal,)*) => { &[$(($path, include_str!(concat!("../page/", $path))),)*] };
+}
+
+/// Each file's path and text. No two share a last name: [`html`](crate::html) goes by that alone.
+pub(crate) const FILES: &[(&str, &str)] = files![
+    "index.html",
+    "theme.css",
+    "layout.css",
+    "address.js",
+    "api.js",
+    "dom.js",
+    "main.js",
+    "units.js",
+    "concurrency/lanes.js",
+    "concurrency/moment.js",
+    "concurrency/paint.js",
+    "control/home.js",
+    "control/session.js",
+    "control/settings.js",
+    "explore/calltree.js",
+    "explore/compare.js",
+    "explore/explorer.js",
+    "explore/flame.js",
+    "explore/function.js",
+    "explore/reports.js",
+    "explore/tabs.js",
+    "explore/timeline.js",
+    "explore/tree.js",
+    "widgets/axis.js",
+    "widgets/canvas.js",
+    "widgets/grid.js",
+    "widgets/table.js",
+];
+
+/// The media type and the text of the file at a path.
+pub(crate) fn find(path: &str) -> Option<(&'static str, &'static str)> {
+    let (path, text) = FILES.iter().find(|file| file.0 == path)?;
+    let kind = match path.rsplit_once('.')?.1 {
+        "html" => "text/html",
+        "css" => "text/css",
+        _ => "text/javascript",
+    };
+    Some((kind, text))
+}
+
+/// The text as a part of a URL.
+pub(crate) fn percent_encoded(text: &str) -> String {
+    let encode = |byte: u8| match byte.is_ascii_alphanumeric() || b"-_.(),;:*".contains(&byte) {
+        true => char::from(byte).into(),
+        false => format!("%{byte:02X}"),
+    };
+    text.bytes().map(encode).collect()
+}

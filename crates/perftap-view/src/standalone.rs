@@ -1,0 +1,99 @@
+//! The page as one file that needs no server: it carries the answers to all that it will ask.
+
+use std::io::{self, Write};
+
+use perftap_report::render::escape::printable;
+use perftap_report::views::{self, Detail};
+use perftap_report::{Cell, Selection};
+use serde_json::{Map, Value, json};
+
+use crate::CodeFinder;
+use crate::answers::Question;
+use crate::assets::{FILES, percent_encoded};
+
+const REPORTS: [&str; 6] = ["summary", "functions", "modules", "processes", "threads", "marks"];
+const CONCURRENCY_REPORTS: [&str; 4] = ["contention", "files", "wakers", "critical-path"];
+/// How many functions get their source, counting from the one that does the most work itself.
+const FUNCTIONS_WITH_SOURCE: usize = 100;
+
+/// Writes the page for a selection. It holds source text only `with_source`.
+pub fn html(
+    selection: &Selection,
+    code: &dyn CodeFinder,
+    with_source: bool,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    // Each question as the page will recognize it, and what else to ask with it.
+    let mut questions = vec![
+        (json!({ "view": "about" }), None),
+        (json!({ "view": "timeline" }), Some(("buckets", json!(1000)))),
+    ];
+    let tree = |it| (json!({ "view": "tree", "inverted": it }), Some(("whole", json!(true))));
+    questions.extend([false, true].map(tree));
+    let report = |name| (json!({ "view": "report", "name": name }), None);
+    questions.extend(REPORTS.map(report));
+    if selection.profile.is_concurrency() {
+        questions.extend(CONCURRENCY_REPORTS.map(report));
+    }
+    if with_source {
+        questions.extend(source_questions(selection).into_iter().map(|it| (it, None)));
+    }
+    let mut answers = Vec::new();
+    for (question, more) in questions {
+        let mut whole = question.clone();
+        more.into_iter().for_each(|(key, value)| whole[key] = value);
+        let answer = serde_json::from_value::<Question>(whole)?.answer(selection, code);
+        let answer = answer.map_err(io::Error::other)?;
+        answers.push([question, answer]);
+    }
+    // Without a `<`, no name can end the element that holds it.
+    let answers = serde_json::to_string(&answers)?.replace('<', "\\u003c");
+
+    let with_ending = |ending| FILES.iter().filter(move |file| file.0.ends_with(ending));
+    let style: String = with_ending(".css").map(|file| file.1).collect();
+    let imports: Map<_, _> = with_ending(".js").map(|file| module(file.0, file.1)).collect();
+    let (imports, nonce) = (json!({ "imports": imports }), crate::secret()?);
+    write!(
+        out,
+        r#"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'">
+<meta name="viewport" content="width=device-width">
+<title>perftap</title>
+<link rel="icon" href="data:,">
+<style nonce="{nonce}">{style}</style>
+<script type="application/json" id="answers">{answers}</script>
+<script type="importmap" nonce="{nonce}">{imports}</script>
+<script type="module" nonce="{nonce}">import 'main.js';</script>
+<body><noscript>This profile needs JavaScript.</noscript></body>
+</html>
+"#
+    )
+}
+
+fn source_questions(selection: &Selection) -> Vec<Value> {
+    let report = views::functions(selection, Detail::default());
+    let table = &report.tables[0];
+    let text = |key, row| match table.column(key)?.cell(row) {
+        Cell::Text(text) => Some(printable(&text).into_owned()),
+        _ => None,
+    };
+    let question = |row| {
+        text("file", row)?;
+        let (function, module) = (text("function", row)?, text("module", row)?);
+        Some(json!({ "view": "source", "function": function, "module": module }))
+    };
+    (0..table.rows).filter_map(question).take(FUNCTIONS_WITH_SOURCE).collect()
+}
+
+/// A module's entry in the import map. Nothing is relative to a `data:` URL, so imports go by name.
+fn module(path: &str, text: &str) -> (String, Value) {
+    let name = |path: &str| path.rsplit('/').next().unwrap_or_default().to_owned();
+    let line = |line: &str| match line.split_once(" from '.") {
+        Some((start, path)) if path.ends_with(';') => format!("{start} from '{}\n", name(path)),
+        _ => format!("{}\n", line.trim_start()),
+    };
+    let text = percent_encoded(&text.lines().map(line).collect::<String>());
+    (name(path), format!("data:text/javascript;charset=utf-8,{text}").into())
+}

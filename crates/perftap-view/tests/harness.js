@@ -1,0 +1,136 @@
+// What the scenarios share. `cargo test` runs each in a folder that holds perftap and its workloads.
+
+import assert from 'node:assert/strict';
+import { execFileSync, spawn } from 'node:child_process';
+import { createInterface } from 'node:readline';
+import { chromium } from 'playwright-core';
+
+/** @import {Locator, Page} from 'playwright-core' */
+
+/** @type {import('node:child_process').ChildProcess[]} */
+const started = [];
+process.on('exit', () => started.forEach((child) => child.kill('SIGKILL')));
+
+/**
+ * Starts a program that is killed when the scenario ends, and waits for its first line.
+ * @param {string} program
+ * @param {...string} words
+ */
+export async function start(program, ...words) {
+  const child = spawn(program, words, { stdio: ['pipe', 'pipe', 'inherit'] });
+  started.push(child);
+  const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
+  const line = async () => `${(await lines.next()).value}`;
+  /** Gives it a line, and returns the figure that it answers with. */
+  const ask = async (/** @type {string} */ text) => {
+    child.stdin.write(`${text}\n`);
+    return Number((await line()).split(' ')[1]);
+  };
+  return { child, ask, greeting: await line() };
+}
+
+/** @param {...string} words */
+export const perftap = (...words) =>
+  execFileSync('./perftap', words, { encoding: 'utf8', stdio: 'pipe' });
+
+/**
+ * Starts `perftap view`, and returns its address.
+ * @param {...string} words
+ */
+export const serve = async (...words) =>
+  (await start('./perftap', 'view', '--no-open', ...words)).greeting;
+
+/** Starts the Chromium that is on the PATH, or in `$CHROMIUM`. */
+export function launch() {
+  const executablePath =
+    process.env.CHROMIUM ??
+    execFileSync('sh', ['-c', 'command -v chromium'], { encoding: 'utf8' }).trim();
+  return chromium.launch({ executablePath, args: ['--disable-gpu', '--disable-quic'] });
+}
+
+/**
+ * Runs a scenario and exits. It fails on any error in the console, and on any request to another place.
+ * @param {string} address
+ * @param {(page: Page) => Promise<void>} steps
+ */
+export async function scenario(address, steps) {
+  const browser = await launch();
+  const page = await browser.newPage({ viewport: { width: 1400, height: 900 } });
+  page.setDefaultTimeout(30_000);
+  /** @type {string[]} */
+  const faults = [];
+  const allowed = ['data:', address.split('#')[0]];
+  page.on('console', (message) => message.type() === 'error' && faults.push(message.text()));
+  page.on('pageerror', (error) => faults.push(`${error.stack}`));
+  page.on(
+    'request',
+    (request) => allowed.some((it) => request.url().startsWith(it)) || faults.push(request.url()),
+  );
+  try {
+    await page.goto(address);
+    await steps(page);
+    assert.deepEqual(faults, []);
+  } catch (error) {
+    console.error(error, faults);
+    console.error(await page.locator('body').innerText({ timeout: 5000 }));
+    process.exitCode = 1;
+  }
+  await browser.close();
+  process.exit();
+}
+
+/**
+ * @param {Page | Locator} within
+ * @param {string} name
+ */
+export const press = (within, name) => within.getByRole('button', { name, exact: true }).click();
+
+/**
+ * Does something that changes the address, and waits until the view has followed.
+ * @param {Page} page
+ * @param {() => Promise<unknown>} action
+ */
+export async function step(page, action) {
+  const before = await page.locator('main > *').elementHandle();
+  await action();
+  await page.waitForFunction((element) => !element?.isConnected, before);
+  await page.locator('main[aria-busy="false"]').waitFor();
+}
+
+/**
+ * @param {Page} page
+ * @param {string} name
+ */
+export const openTab = (page, name) =>
+  step(page, () => page.getByRole('link', { name, exact: true }).click());
+
+/**
+ * The row of a table that has a cell with exactly this text.
+ * @param {Page} page
+ * @param {string} table
+ * @param {string} name
+ */
+export const row = (page, table, name) =>
+  page
+    .getByRole('grid', { name: table, exact: true })
+    .getByRole('row')
+    .filter({ has: page.getByRole('gridcell', { name, exact: true }) });
+
+/**
+ * A row's inclusive share.
+ * @param {Locator} line
+ */
+export const total = (line) => line.getByRole('gridcell').nth(2);
+
+/**
+ * Asserts that the first percentage in an element is within 5 points of another.
+ * @param {Locator} element
+ * @param {number} expected
+ */
+export async function assertShare(element, expected) {
+  const text = await element.innerText();
+  assert.ok(
+    Math.abs(Number(text.match(/([\d.]+)%/)?.[1]) - expected) <= 5,
+    `expected ${expected}% in: ${text}`,
+  );
+}

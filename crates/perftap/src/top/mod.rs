@@ -1,0 +1,88 @@
+//! `perftap top`: a session whose recording is read again and again, and shown in the terminal.
+
+mod dashboard;
+mod screen;
+
+use std::io::{self, IsTerminal};
+use std::os::fd::AsRawFd;
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use perftap_session::control::{Peer, Request};
+use perftap_session::{How, Session};
+
+use self::dashboard::Dashboard;
+use crate::record::{HowOptions, Plan};
+use crate::terminal::{say, shell_word};
+
+const HELP: &str = "Keys:
+  p pauses and resumes, m sets a mark, s saves the recording, q quits,
+  a switches between the last seconds and all of the time
+
+Example:
+  perftap top -p redis-server";
+
+/// The arguments of `top`.
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub struct Top {
+    /// Running processes to attach to
+    #[arg(short = 'p', long = "pid", value_name = "PID|NAME", required = true, num_args = 1.., value_delimiter = ',')]
+    processes: Vec<String>,
+    /// What other commands call this session
+    #[arg(long, value_name = "NAME", env = "PERFTAP_SESSION")]
+    session: Option<String>,
+    #[command(flatten)]
+    how: HowOptions,
+}
+
+impl Top {
+    /// Shows the targets until the user quits or they end.
+    pub fn run(self) -> Result<ExitCode> {
+        ensure!(
+            io::stdin().is_terminal() && io::stdout().is_terminal(),
+            "top needs a terminal; without one, use `perftap record -p NAME -d 5s`"
+        );
+        // It has no name, so nothing is left behind however we end.
+        let file = tempfile::tempfile().context("cannot make a temporary file; set TMPDIR")?;
+        let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+        let plan = Plan {
+            how: self.how,
+            session: self.session,
+            output: Some(path.clone().into()),
+            ..Plan::default()
+        };
+        let targets = plan.targets.with_processes(&self.processes)?;
+        let settings = plan.settings(&targets, false)?;
+        let title = settings.title.clone();
+        let (mut session, signals) = Session::new(settings)?;
+        session.attach(How::default(), false, targets)?;
+        let peer = Peer::find(Some(session.name()))?;
+
+        let mut dashboard = Dashboard::new(peer.clone(), path.into(), title);
+        let has_ended = AtomicBool::new(false);
+        let (stopped, shown) = thread::scope(|scope| {
+            let showing = scope.spawn(|| {
+                let shown = dashboard.run(&has_ended);
+                // If it has ended by itself, there is nobody to tell.
+                peer.send(&Request::Stop { terminate: false }).ok();
+                shown
+            });
+            let stopped = session.run(&signals, drop);
+            has_ended.store(true, Ordering::Relaxed);
+            (stopped, showing.join().unwrap_or_else(|_| Err(anyhow!("the display failed"))))
+        });
+        let saved = dashboard.finish()?;
+        if !shown? {
+            say("The session has ended.");
+            crate::read::print_summary(dashboard.recording(), &mut io::stderr())?;
+        }
+        if let Some(word) = saved.as_deref().map(shell_word) {
+            say(format!("Wrote {word}. Next:"));
+            say(format!("  perftap view {word}"));
+        }
+        stopped.failure.map_or(Ok(ExitCode::SUCCESS), |failure| Err(anyhow!(failure)))
+    }
+}

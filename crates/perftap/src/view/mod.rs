@@ -1,0 +1,79 @@
+//! `perftap view`.
+
+mod browser;
+mod control;
+mod recorder;
+mod settings;
+mod sources;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use perftap_view::{Folder, Query, Server};
+pub use sources::CodePaths;
+
+use crate::terminal::say;
+
+const EXAMPLES: &str = "Examples:
+  perftap view                   record, or open a recording of this folder
+  perftap view load.perftap
+  ssh -t -L 7070:127.0.0.1:7070 HOST perftap view --port 7070";
+
+/// The arguments of `view`.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct View {
+    /// A recording, or the folder to work in [default: this folder]
+    file: Option<PathBuf>,
+    /// Listen on this port of 127.0.0.1 [default: a free one]
+    #[arg(long)]
+    port: Option<u16>,
+    /// Only print the address
+    #[arg(long)]
+    no_open: bool,
+    #[command(flatten)]
+    code: CodePaths,
+}
+
+impl View {
+    /// Serves until it is interrupted.
+    pub fn run(mut self) -> Result<ExitCode> {
+        let (folder, recording) = locate(self.file.as_deref().unwrap_or(Path::new(".")))?;
+        if let Some(name) = &recording {
+            folder.profile(name, true)?;
+        }
+        self.code.anchor()?;
+        // Recordings are made there, and programs are launched there.
+        std::env::set_current_dir(folder.path())?;
+        let server = Server::bind(self.port.unwrap_or(0))?;
+        let address = server.address(recording.as_deref());
+        crate::read::files::write(None, |out| {
+            std::io::Write::write_all(out, format!("{address}\n").as_bytes())
+        })?;
+        say(
+            "Open that address, and keep it to yourself: it can start programs. Ctrl-C ends the server.",
+        );
+        let doorway = if self.no_open { None } else { browser::open(&address) };
+        server.run(&|call, body| {
+            doorway.iter().for_each(browser::Doorway::remove);
+            match call {
+                "query" => serde_json::from_slice::<Query>(body)?.answer(&folder, &self.code),
+                "control" => serde_json::from_slice::<control::Order>(body)?.carry_out(&folder),
+                _ => bail!("there is no call {call}"),
+            }
+        });
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// The folder to serve, and the recording in it to begin with.
+fn locate(given: &Path) -> Result<(Folder, Option<String>)> {
+    let path = given.canonicalize().with_context(|| format!("cannot open {}", given.display()))?;
+    let (Some(folder), Some(name), false) = (path.parent(), path.file_name(), path.is_dir()) else {
+        return Ok((Folder::new(&path)?, None));
+    };
+    let name =
+        name.to_str().context("an address cannot hold that file's name; rename it in UTF-8")?;
+    Ok((Folder::new(folder)?, Some(name.into())))
+}

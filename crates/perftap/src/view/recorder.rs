@@ -1,0 +1,75 @@
+//! Starts a recording for the page. It is a `perftap record` of its own: a program with threads
+//! cannot fork as a launch needs, and the recording must survive the server.
+
+use std::fs::{self, File};
+use std::io::{Read, Seek, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use perftap_session::Output;
+use perftap_session::control::{Peer, Request};
+use perftap_view::Folder;
+
+use crate::record::Saved;
+
+const LONGEST_COMPLAINT: u64 = 16 << 10;
+
+/// Records in the folder, under a name made from `title`, and returns that once the recording has begun.
+/// The output of a launched program goes to a file of the same name that ends in `.log`.
+pub fn start(folder: &Folder, title: &str, settings: &Saved) -> Result<String> {
+    static STARTED: AtomicU32 = AtomicU32::new(1);
+    let session =
+        format!("view-{}-{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed));
+    let path = Output::with_new_name(title)?.path().to_owned();
+    let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let recording = folder.file(&name)?;
+
+    // A file, since a pipe would break the program when the server ends.
+    let log_path = recording.with_extension("log");
+    let mut options = File::options();
+    let mut log = (options.read(true).append(true).create_new(true).mode(0o600).open(&log_path))
+        .with_context(|| format!("cannot write {}", log_path.display()))?;
+    let began = run(&session, &recording, settings, &log);
+    let is_launch = serde_json::to_value(settings)?["command"].is_array();
+    if !(is_launch && matches!(began, Ok(true))) {
+        fs::remove_file(&log_path).ok();
+    }
+    if !began? {
+        let mut complaint = Vec::new();
+        log.rewind().and_then(|()| log.take(LONGEST_COMPLAINT).read_to_end(&mut complaint))?;
+        bail!("{}", String::from_utf8_lossy(&complaint).trim().trim_start_matches("perftap: "));
+    }
+    Ok(name)
+}
+
+/// Whether the recorder got as far as recording.
+fn run(session: &str, recording: &Path, settings: &Saved, log: &File) -> Result<bool> {
+    let mut child = Command::new(std::env::current_exe()?)
+        .args(["record", "--config", "/dev/stdin", "--session", session, "--output"])
+        .arg(recording)
+        .stdin(Stdio::piped())
+        .stdout(log.try_clone()?)
+        .stderr(log.try_clone()?)
+        .spawn()
+        .context("cannot start perftap; if it was replaced, run `perftap view` again")?;
+    let text = toml::to_string(settings)?;
+    // If it has gone already, its log says why.
+    child.stdin.take().map(|mut input| input.write_all(text.as_bytes()));
+    let answers = || Peer::find(Some(session)).and_then(|it| it.send(&Request::Hello)).is_ok();
+    // A short session may end unseen while its program runs on, but it leaves a file that is not empty.
+    let has_written = || recording.metadata().is_ok_and(|it| it.len() > 0);
+    let has_ended = || has_written() && perftap_session::refuse_if_live(recording).is_ok();
+    while child.try_wait()?.is_none() {
+        if answers() || has_ended() {
+            thread::spawn(move || child.wait());
+            return Ok(true);
+        }
+        thread::sleep(Duration::from_millis(20));
+    }
+    Ok(recording.exists())
+}

@@ -1,0 +1,118 @@
+//! Decides which files a recording may show as its source.
+//!
+//! A recording can come from anyone and name any path, so naming a file proves nothing. One of these
+//! does: the recording has the file's checksum; a program that was built on this machine says in its own
+//! debug data that it was made from the file; or the file is code in a folder that the user named.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+
+use anyhow::{Context, Result};
+use perftap_binary::Image;
+use perftap_binary::names::{Location, Names, Search};
+use perftap_format::{Module, ModuleId};
+use perftap_report::Profile;
+use perftap_report::views::{Binaries, SourceText, Sources};
+use perftap_view::CodeFinder;
+
+use crate::read::code::{Builds, SourceTrees};
+
+/// The endings of the files that compilers name in debug data.
+const CODE_ENDINGS: &str = "c h cc cp cpp cxx c++ hh hpp hxx h++ inl inc ipp tcc def cu cuh m mm s \
+    asm y yy l ll rs go zig d di swift nim pyx pxd f for f77 f90 f95 f03 f08 adb ads pas pp ml hs cs kt";
+
+/// Where to find the code of a recording.
+#[derive(clap::Args)]
+pub struct CodePaths {
+    /// Show source files from under this folder too
+    #[arg(long, value_name = "DIR")]
+    source_path: Vec<PathBuf>,
+    /// Look here too for binaries and debug files
+    #[arg(long, value_name = "DIR")]
+    symbol_path: Vec<PathBuf>,
+}
+
+impl CodePaths {
+    /// Makes the paths independent of the current folder.
+    pub fn anchor(&mut self) -> Result<()> {
+        for path in self.source_path.iter_mut().chain(&mut self.symbol_path) {
+            *path =
+                path.canonicalize().with_context(|| format!("cannot open {}", path.display()))?;
+        }
+        Ok(())
+    }
+}
+
+impl CodeFinder for CodePaths {
+    fn sources<'a>(&'a self, profile: &'a Profile) -> Box<dyn Sources + 'a> {
+        Box::new(Proved { paths: self, profile, builds: RefCell::default() })
+    }
+
+    fn binaries(&self) -> Box<dyn Binaries + '_> {
+        Box::new(Builds(&self.symbol_path))
+    }
+}
+
+struct Proved<'a> {
+    paths: &'a CodePaths,
+    profile: &'a Profile,
+    /// The debug data of each module that has been asked, if it was built here.
+    builds: RefCell<HashMap<ModuleId, Option<Names>>>,
+}
+
+impl Sources for Proved<'_> {
+    fn candidates(&self, path: &str) -> Vec<SourceText> {
+        let mut candidates = SourceTrees(&self.paths.source_path).candidates(path);
+        let checksums = || self.profile.code.files.iter().filter(|it| it.path == path);
+        candidates.retain(|text| {
+            checksums().any(|file| file.md5 == Some(md5::compute(&text.bytes).0))
+                || self.is_code_in_a_named_folder(Path::new(&text.path))
+                || (text.path == path && self.is_named_by_a_local_build(path))
+        });
+        candidates
+    }
+}
+
+impl Proved<'_> {
+    fn is_code_in_a_named_folder(&self, path: &Path) -> bool {
+        let Ok(path) = path.canonicalize() else { return false };
+        let ending = path.extension().unwrap_or_default();
+        self.paths.source_path.iter().any(|folder| path.starts_with(folder))
+            && CODE_ENDINGS.split_whitespace().any(|it| ending.eq_ignore_ascii_case(it))
+    }
+
+    fn is_named_by_a_local_build(&self, path: &str) -> bool {
+        let (code, mut builds) = (&self.profile.code, self.builds.borrow_mut());
+        let sites = code.sites.iter().filter(|it| it.at.is_some_and(|at| code.path(at) == path));
+        sites.filter_map(|it| Some((code.function(it.function).module?, it.address?))).any(
+            |(module, address)| {
+                let load = || self.local_build(&code.modules[module.index()].file);
+                let names = builds.entry(module).or_insert_with(load).as_mut();
+                let calls = names.map(|names| names.lookup(address)).unwrap_or_default();
+                calls.iter().any(|call| call.at.as_ref().is_some_and(|at| at.path == path))
+            },
+        )
+    }
+
+    /// A binary may have come along with the recording. An archive gives it a time from before its birth
+    /// here, and a download or a checkout one that the recording could not know.
+    fn local_build(&self, module: &Module) -> Option<Names> {
+        let path = Path::new(&module.path);
+        let file = path.is_file().then(|| File::open(path).ok())??;
+        let metadata = file.metadata().ok()?;
+        let born = metadata.created().ok().and_then(|it| it.duration_since(UNIX_EPOCH).ok());
+        let born = born.map_or(metadata.ctime(), |it| it.as_secs() as i64);
+        let is_local = u64::try_from(metadata.mtime()) == Ok(module.modified)
+            && (born..=metadata.ctime()).contains(&metadata.mtime());
+        let image = is_local.then(|| Image::map(&file).ok())??;
+        let search = Search::with_environment(self.paths.symbol_path.clone(), |_| None);
+        let location = Location { path: path.into(), root: None };
+        (image.build_id() == module.build_id)
+            .then(|| Names::thorough(Arc::new(image), &location, &search))
+    }
+}

@@ -1,0 +1,36 @@
+//! The browser interface in Chromium. The scenarios are in `perftap-view/tests`.
+
+use std::path::Path;
+
+use crate::support::{Lab, Run, has, has_tool};
+
+fn run_scenario(lab: &Lab, name: &str) {
+    let web = Path::new(env!("CARGO_MANIFEST_DIR")).join("../perftap-view");
+    let has_driver = has_tool("node") && web.join("node_modules/playwright-core").is_dir();
+    if has(has_driver, "node, and what .ci/check-web installs")
+        && has(has_tool("chromium") || std::env::var_os("CHROMIUM").is_some(), "chromium")
+    {
+        lab.command("node").arg(web.join("tests").join(name)).ok();
+    }
+}
+
+on_tiers! { perf;
+    fn attaches_pauses_marks_detaches_and_explores(lab) {
+        lab.build("puppet.c -g -o puppet");
+        run_scenario(lab, "attach.js");
+    }
+}
+
+on_tiers! { perf;
+    fn saves_settings_launches_and_terminates(lab) {
+        lab.build("puppet.c -o puppet");
+        lab.build("split.c -g -o split");
+        run_scenario(lab, "control.js");
+    }
+}
+
+on_tiers! { perf;
+    fn an_export_opens_from_disk_and_keeps_names_text(lab) {
+        run_scenario(lab, "export.js");
+    }
+}

@@ -1,0 +1,180 @@
+//! What the server of `perftap view` refuses, and which source files it and the export show.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, UNIX_EPOCH};
+
+use perftap_format::*;
+use serde_json::{Value, json};
+
+use crate::support::{Lab, Run, wait_until};
+
+struct Server {
+    child: Child,
+    host: String,
+    token: String,
+}
+
+impl Server {
+    fn start(command: &mut Command) -> Self {
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut line = String::new();
+        BufReader::new(child.stdout.take().unwrap()).read_line(&mut line).unwrap();
+        let (host, token) =
+            line.trim().trim_start_matches("http://").split_once("/#token=").unwrap();
+        Self { child, host: host.into(), token: token.into() }
+    }
+
+    /// The status and the body of the answer.
+    fn send(&self, first_line: &str, headers: &[&str], body: &str) -> (u32, String) {
+        let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
+        let length = format!("Content-Length: {}", body.len());
+        let mut stream = TcpStream::connect(&self.host).unwrap();
+        let request = format!("{first_line} HTTP/1.1\r\n{headers}{length}\r\n\r\n{body}");
+        stream
+            .write_all(request.as_bytes())
+            .and_then(|()| stream.shutdown(Shutdown::Write))
+            .unwrap();
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).unwrap();
+        (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.into())
+    }
+
+    fn call(&self, name: &str, body: Value) -> String {
+        let headers = ["Host: localhost", &format!("Authorization: Bearer {}", self.token)];
+        self.send(&format!("POST /api/{name}"), &headers, &body.to_string()).1
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
+    }
+}
+
+on_tiers! { perf;
+    fn only_its_own_page_with_the_token_changes_anything(lab) {
+        let server = Server::start(&mut lab.perftap("view --no-open"));
+        assert!(server.host.starts_with("127.0.0.1:"));
+        let save = json!({ "order": "save", "name": "made", "settings": {} }).to_string();
+        let (host, token) = ("Host: localhost:9", &*format!("Authorization: Bearer {}", server.token));
+        let wrong = format!("Authorization: Bearer {}", "0".repeat(server.token.len()));
+        let refused: [(&str, &[&str], u32); 10] = [
+            ("POST", &[host], 403),
+            ("POST", &[host, &wrong], 403),
+            ("POST", &[host, "Authorization: Bearer "], 403),
+            ("POST", &[token], 403),
+            ("POST", &["Host: localhost.example.invalid:9", token], 403),
+            ("POST", &[host, token, "Origin: http://example.invalid"], 403),
+            ("POST", &[host, token, "Origin: http://localhost:10"], 403),
+            ("POST", &[host, token, "Origin: null"], 403),
+            ("POST", &[host, token, "Content-Length: 99999999999"], 400),
+            ("GET", &[host, token], 405),
+        ];
+        for (method, headers, status) in refused {
+            assert_eq!(server.send(&format!("{method} /api/control"), headers, &save).0, status, "{headers:?}");
+            assert!(!lab.path("made.toml").exists());
+        }
+        let ours = [host, token, "Origin: http://localhost:9"];
+        assert_eq!(server.send("POST /api/control", &ours, &save).0, 200);
+        assert!(lab.path("made.toml").exists());
+        assert_eq!(server.send("GET /made.toml", &ours, "").0, 404);
+
+        let port = server.host.split_once(':').unwrap().1;
+        lab.perftap(&format!("view --no-open --port {port}")).fails(&["cannot listen", "--port"]);
+        lab.perftap("view --no-open perftap").fails(&["not a perftap recording"]);
+    }
+}
+
+on_tiers! { perf;
+    fn serves_only_the_recordings_of_its_folder(lab) {
+        lab.record("-- true");
+        fs::create_dir(lab.path("served")).unwrap();
+        fs::copy(lab.path("out"), lab.path("served/inside")).unwrap();
+        symlink("../out", lab.path("served/link")).unwrap();
+        let server = Server::start(&mut lab.perftap("view --no-open served"));
+        let about = |file: &str| server.call("query", json!({ "file": file, "question": { "view": "about" } }));
+        assert!(about("inside").contains("metrics"));
+        for file in ["../out", "link", "..", lab.path("out").to_str().unwrap()] {
+            assert!(about(file).contains("not a file in this folder"), "{file}");
+        }
+        let listed = server.call("control", json!({ "order": "folder" }));
+        assert!(listed.contains("inside") && !listed.contains("link"));
+        server.call("control", json!({ "order": "save", "name": "../made", "settings": {} }));
+        assert!(!lab.path("made.toml").exists());
+    }
+}
+
+on_tiers! { perf;
+    fn the_browser_gets_the_token_through_a_private_file(lab) {
+        fs::write(lab.path("browser"), "#!/bin/sh\necho \"$@\" >words.new; mv words.new words\n").unwrap();
+        lab.command("install browser opener").ok();
+        let server = Server::start(lab.perftap("view").env("BROWSER", lab.path("opener")));
+        wait_until("the browser has started", || lab.path("words").exists());
+        let words = fs::read_to_string(lab.path("words")).unwrap();
+        assert!(!words.contains(&server.token));
+        assert!(fs::read_to_string(words.trim()).unwrap().contains(&server.token));
+        assert_eq!(fs::metadata(words.trim()).unwrap().permissions().mode() & 0o077, 0);
+        server.call("control", json!({ "order": "folder" }));
+        assert!(fs::metadata(words.trim()).is_err());
+    }
+}
+
+/// Writes a recording in which `f`, at some place of a real module, claims to be line 1 of a file.
+fn claim(lab: &Lab, name: &str, md5: Option<[u8; 16]>) {
+    let real = perftap_report::Profile::load(File::open(lab.path("out")).unwrap()).unwrap();
+    let is_sixty =
+        |site: &&perftap_report::model::Site| real.code.function(site.function).name == "sixty";
+    let site = real.code.sites.iter().find(is_sixty).unwrap();
+    let mut writer =
+        Writer::new(File::create(lab.path("claim")).unwrap(), Origin::default()).unwrap();
+    let module = writer.module(real.code.module_of(site.function).unwrap().file.clone());
+    let file = writer.file(SourceFile { path: lab.path(name).to_str().unwrap().into(), md5 });
+    let at = Some(SourceLine { file, line: 1 });
+    let function =
+        writer.function(Function { module, name: Some("f".into()), extent: None, source: at });
+    let (frame, _) =
+        writer.frame(Frame { module, address: site.address.unwrap(), found: Found::Interrupted });
+    writer.name(FrameName { frame, calls: vec![Call { function, at }] });
+    let process = writer.process(Process { pid: 1, parent_pid: 0, name: "p".into(), start: 0 });
+    let thread = writer.thread(Thread { process, tid: 1, name: "p".into(), start: 0 });
+    let stack = writer.stack(StackId::WHOLE, frame);
+    writer.sample(Sample { time: 0, thread, stack, weight: 1, cpu: 0 });
+    writer.finish().unwrap();
+}
+
+on_tiers! { perf;
+    fn source_is_shown_only_with_proof(lab) {
+        const SECRET: &str = "hunter2";
+        const CODE: &str = "burn(6 * step)";
+        lab.build("split.c -g -gdwarf-4 -o split");
+        lab.record("-- ./split 100");
+        let export = |words: &str| lab.perftap(&format!("export --format html {words}")).ok().stdout;
+        assert!(export("out --with-source").contains(CODE));
+        assert!(!export("out").contains(CODE));
+
+        let server = Server::start(&mut lab.perftap("view --no-open"));
+        let question = json!({ "file": "claim", "question": { "view": "source", "function": "f" } });
+        for name in ["secret.c", ".env"] {
+            fs::write(lab.path(name), SECRET).unwrap();
+            claim(lab, name, Some([7; 16]));
+            let answer = server.call("query", question.clone());
+            assert!(answer.contains("--source-path") && !answer.contains(SECRET));
+            assert!(!export("claim --with-source").contains(SECRET));
+            // The user's word counts, but only for code.
+            assert_eq!(export("claim --with-source --source-path .").contains(SECRET), name == "secret.c");
+        }
+        claim(lab, "secret.c", Some(md5::compute(SECRET).0));
+        assert!(export("claim --with-source").contains(SECRET));
+
+        // A binary that came in an archive, older than its arrival, vouches for nothing.
+        let binary = File::open(lab.path("split")).unwrap();
+        binary.set_modified(UNIX_EPOCH + Duration::from_secs(1_000_000_000)).unwrap();
+        lab.record("-- ./split 100");
+        assert!(!export("out --with-source").contains(CODE));
+    }
+}
