@@ -10,12 +10,6 @@ import { palette, write } from '../widgets/canvas.js';
 export const [ROW, LANE] = [24, 16];
 /** A core's lane tells neighbouring threads apart by these. */
 const THREAD_COLORS = ['program', 'kernel', 'library', 'match', 'paging', 'unknown', 'io'];
-  'paging',
-  'program',
-  'io',
-  'kernel',
-  'preempted',
-];
 
 /**
  * @param {CanvasRenderingContext2D} pen
