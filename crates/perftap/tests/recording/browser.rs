@@ -34,3 +34,10 @@ on_tiers! { perf;
         run_scenario(lab, "export.js");
     }
 }
+
+on_tiers! { ebpf;
+    fn finds_a_contended_lock_and_its_waker(lab) {
+        lab.build("held.c -o held");
+        run_scenario(lab, "lock.js");
+    }
+}
