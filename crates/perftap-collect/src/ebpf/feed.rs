@@ -78,9 +78,12 @@ impl Feed {
     }
 
     /// Reports what the kernel could not keep track of.
-    pub(super) fn check(&mut self, harvest: &mut Harvest) {
-        let skipped = self.trackers.iter().filter_map(|(program, _)| program.skipped().ok()).sum();
-        harvest.trouble.lost_track |= std::mem::replace(&mut self.skipped, skipped) != skipped;
+    pub(super) fn check(&mut self, harvest: &mut Harvest, thoroughly: bool) {
+        if thoroughly {
+            let skipped =
+                self.trackers.iter().filter_map(|(program, _)| program.skipped().ok()).sum();
+            harvest.trouble.lost_track |= std::mem::replace(&mut self.skipped, skipped) != skipped;
+        }
         harvest.trouble.lost_track |= self.kernel.take(Shared::LostReports) > 0;
         if self.kernel.take(Shared::Unfollowed) > 0 {
             harvest.trouble.uncovered = true;

@@ -29,6 +29,9 @@ pub struct Sampler {
 }
 
 impl Sampler {
+    /// What the recording calls it.
+    pub const NAME: &str = "ebpf";
+
     /// Loads the programs. This is where an account or a kernel that cannot is refused.
     /// `with_switches` also reports what concurrency mode needs.
     pub fn new(event: SamplingEvent, with_switches: bool) -> Result<Self> {
@@ -68,7 +71,7 @@ impl Sampler {
 
 impl Collector for Sampler {
     fn name(&self) -> &'static str {
-        "ebpf"
+        Self::NAME
     }
 
     fn attach(&mut self, pid: u32, _program: &Path) -> Result<()> {
@@ -108,7 +111,7 @@ impl Collector for Sampler {
         });
         let notices = std::mem::take(&mut self.notices);
         let mut harvest = Harvest { events, until, notices, ..Harvest::default() };
-        self.feed.check(&mut harvest);
+        self.feed.check(&mut harvest, audit.is_some());
         self.report_losses(&mut harvest);
         self.scheduler.iter_mut().for_each(|it| it.check(&self.feed.kernel, &mut harvest));
         harvest

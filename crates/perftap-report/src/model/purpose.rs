@@ -95,10 +95,10 @@ const WAITING: [(Purpose, &[&str]); 6] = [
 
 /// Parts of the names of other functions that stand between a program and its waits and wake-ups.
 #[rustfmt::skip]
-const PLUMBING: [&str; 18] = [
+const PLUMBING: [&str; 16] = [
     "pthread_", "__gthread_", "futex", "__timedwait", "__wait", "__wake", "__syscall", "__cp_", "sem_post",
     "parking_lot", "lock_api::", "LWLock", "PGSemaphore", "Latch", "WaitEventSet",
-    "LockAcquire", "LockTuple", "XactLockTableWait",
+    "LockAcquire",
 ];
 
 /// A function further out than this is no part of the call that waits.

@@ -33,6 +33,8 @@ pub(super) struct Lane {
     pub(super) on_since: Nanos,
     /// Whether the kernel has been told that it is off, so that `doing` may be out of date.
     is_unwatched: bool,
+    /// How many surveys in a row have not found it. It may have exited unseen.
+    fruitless_surveys: u8,
     /// A wake-up that found it not blocked. It is about to be, or has been kept from it.
     early: Option<(Nanos, WakerId)>,
 }
@@ -48,6 +50,7 @@ impl Lane {
             is_on,
             on_since: start,
             is_unwatched: !is_on,
+            fruitless_surveys: 0,
             early: None,
         }
     }
@@ -108,6 +111,7 @@ impl Lane {
 
     pub(super) fn blind(&mut self, time: Nanos, out: &mut Vec<Interval>) {
         self.change(Doing::Lost, time, None, out);
+        self.fruitless_surveys = 0;
     }
 
     pub(super) fn switch(&mut self, on: bool, time: Nanos, out: &mut Vec<Interval>) {
@@ -123,6 +127,15 @@ impl Lane {
         if std::mem::replace(&mut self.is_unwatched, !self.is_on) && self.is_on {
             (self.doing, self.early) = (Doing::Unknown, None);
         }
+    }
+
+    /// Whether to have its process surveyed now.
+    pub(super) fn wants_survey(&mut self) -> bool {
+        const ATTEMPTS: u8 = 8;
+        let is_missing = self.is_on && !self.is_known();
+        self.fruitless_surveys =
+            if is_missing { self.fruitless_surveys.saturating_add(1) } else { 0 };
+        (1..=ATTEMPTS).contains(&self.fruitless_surveys)
     }
 
     /// Writes the open interval as far as it has come, so that it survives a crash.

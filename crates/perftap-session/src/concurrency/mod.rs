@@ -130,12 +130,10 @@ impl Timeline {
     /// Notes that the kernel has been given the switches. Returns the processes that need a survey.
     pub(crate) fn kernel_switched(&mut self) -> Vec<u32> {
         self.lanes.values_mut().flat_map(FxHashMap::values_mut).for_each(Lane::kernel_switched);
-        let is_unknown = |lane: &Lane| lane.is_on() && !lane.is_known();
-        self.lanes
-            .iter()
-            .filter(|(_, lanes)| lanes.values().any(is_unknown))
-            .map(|(&pid, _)| pid)
-            .collect()
+        let wanting = self.lanes.iter_mut().filter_map(|(&pid, lanes)| {
+            (lanes.values_mut().map(Lane::wants_survey).filter(|&it| it).count() > 0).then_some(pid)
+        });
+        wanting.collect()
     }
 
     /// Writes how busy the machine has been since the last call, and the reads and writes.

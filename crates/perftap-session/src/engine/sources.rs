@@ -99,7 +99,11 @@ impl Sources {
     }
 
     pub(super) fn sight(&self) -> Sight {
-        Sight { sample_time: self.event.sample_time(), kernel: self.event.kernel }
+        Sight {
+            sample_time: self.event.sample_time(),
+            kernel: self.event.kernel,
+            is_per_cpu: self.collector_name == ebpf::Sampler::NAME,
+        }
     }
 
     pub(super) fn attach(&mut self, pid: u32, program: &Path) -> Result<()> {

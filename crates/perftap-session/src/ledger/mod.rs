@@ -30,6 +30,8 @@ pub(crate) struct Sight {
     /// The CPU time that a sample stands for; `None` if the event is not the CPU.
     pub(crate) sample_time: Option<u64>,
     pub(crate) kernel: bool,
+    /// Whether the event runs on each CPU, so that it is chance which threads its ticks fall on.
+    pub(crate) is_per_cpu: bool,
 }
 
 /// How a process's collection stood throughout a period.
@@ -154,6 +156,10 @@ impl Ledger {
             let busy_cpus =
                 statements.iter().map(|it| it.cpu_time).sum::<u64>() / length.max(CLOCK_LAG);
             let noise = (CLOCK_LAG + sample_time).saturating_mul(busy_cpus + 1);
+            // Three standard deviations, had every thread run for less than a period at a time.
+            let by_chance = 3.0 * (self.total.total as f64 * sample_time as f64).sqrt();
+            let is_chance = sight.is_per_cpu && !self.trouble.overrun && !self.trouble.lost_track;
+            let noise = noise.saturating_add(if is_chance { by_chance as u64 } else { 0 });
             self.find_gaps(&mut statements, noise, sight.kernel);
         }
         statements.retain(|statement| statement.cpu_time > 0 || !statement.gaps.is_empty());
@@ -182,7 +188,7 @@ impl Ledger {
     /// Only the sum over all processes can tell a gap: by chance, one gets samples that another earned.
     fn find_gaps(&mut self, statements: &mut [Statement], noise: u64, kernel_is_sampled: bool) {
         let net = self.closed_balance + self.accounts.values().map(|it| it.balance).sum::<i64>();
-        self.closed_balance += (-LONGEST_LEAD - net).max(0);
+        self.closed_balance += (-LONGEST_LEAD.max(noise as i64) - net).max(0);
         if net <= noise as i64 {
             if net <= 0 {
                 self.trouble = Trouble::default();

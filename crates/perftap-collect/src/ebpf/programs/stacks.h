@@ -185,7 +185,10 @@ CHECKED_ONCE copy_stack(u32 slot) {
 
 /* Reads the thread's registers, and returns whether a user stack goes with them. */
 INLINE int has_user_stack(struct scratch *scratch, struct task_struct *task) {
-    read_main_registers(&scratch->registers, user_registers(task));
+    struct registers *registers = user_registers(task);
+    read_main_registers(&scratch->registers, registers);
+    /* At the end of an exec, the registers are the new program's before its code has been reported. */
+    if (registers->sp == task->mm->start_stack && (s64)registers->call_number >= 0) return 0;
     scratch->header.word_size = word_size(&scratch->registers);
     /* A worker that the kernel runs for the process, such as io_uring's, has no user side. */
     return task->mm && task->mm->end_code && (scratch->registers.pc || scratch->registers.sp);
