@@ -30,15 +30,19 @@ fn two_cpus() -> (u32, u32) {
 }
 
 /// A workload cannot tell its wait from the wait for a core that follows, so it measures both.
+/// It also takes for a wait the time that a hypervisor has `stolen` while it was on its core.
 #[track_caller]
-fn assert_wait(lab: &Lab, category: &str, function: &str, truth: u64) {
+fn assert_wait(lab: &Lab, category: &str, function: &str, truth: u64, stolen: u64) {
     let (own, blocked) = (metric(lab, category), metric(lab, "blocked"));
     assert!(
         own.under(function) > 0 && own.under(function) == blocked.under(function),
         "{function}:\n{blocked}"
     );
     let seen = own.under(function) + metric(lab, "preempted").under(function);
-    assert!(seen.abs_diff(truth) <= truth / 20 + MS, "{function}: {seen}, not {truth}, in\n{own}");
+    assert!(
+        (truth.saturating_sub(truth / 20 + stolen + MS)..truth + truth / 20 + MS).contains(&seen),
+        "{function}: {seen}, not {truth}, in\n{own}"
+    );
 }
 
 on_tiers! { ebpf;
@@ -51,8 +55,10 @@ on_tiers! { ebpf;
             true => say_skipped("a disk, not tmpfs, for its fsync and its page faults"),
             false => waits.extend([("io", "flush_file"), ("paging", "touch_page")]),
         }
+        let running = sum(&lab.rows("threads"), "running_ns", |row| row["pid"] == row["tid"]);
+        let stolen = running.saturating_sub(truth.figure("cpu"));
         for (category, function) in waits {
-            assert_wait(lab, category, &format!("main;{function}"), truth.figure(function));
+            assert_wait(lab, category, &format!("main;{function}"), truth.figure(function), stolen);
         }
 
         let wakers = lab.rows("wakers");
@@ -81,7 +87,7 @@ on_tiers! { ebpf;
     fn a_rust_mutex_is_a_named_lock(lab) {
         lab.command("rustc -O -o mutex").arg(Lab::workload("mutex.rs")).ok();
         let (_, truth) = lab.record(&format!("{MODE} -- ./mutex"));
-        assert_wait(lab, "synchronization", "mutex::take_lock", truth.figure("take_lock"));
+        assert_wait(lab, "synchronization", "mutex::take_lock", truth.figure("take_lock"), 0);
         let locks = lab.rows("contention");
         assert!(sum(&locks, "waits", |row| row["resource"] == "mutex::LEDGER" && row["kind"] == "lock") >= 10, "{locks:#?}");
     }

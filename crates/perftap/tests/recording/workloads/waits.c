@@ -79,5 +79,6 @@ int main(void) {
     tell("read_pipe", in_read_pipe);
     tell("flush_file", in_flush_file);
     tell("touch_page", in_touch_page);
+    tell("cpu", cpu_ns());
     return 0;
 }
