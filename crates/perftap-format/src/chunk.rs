@@ -7,6 +7,7 @@ pub(crate) const MAX_SIZE: usize = 16 << 20;
 
 const HEADER_SIZE: usize = 12;
 const COMPRESSION_LEVEL: i32 = 6;
+const HURRIED_LEVEL: i32 = 1;
 
 /// Compresses chunks, and keeps its buffers from one to the next.
 pub(crate) struct Packer(zstd::bulk::Compressor<'static>);
@@ -16,10 +17,11 @@ impl Packer {
         zstd::bulk::Compressor::new(COMPRESSION_LEVEL).map(Self)
     }
 
-    pub(crate) fn pack(&mut self, records: &[u8]) -> io::Result<Vec<u8>> {
+    pub(crate) fn pack(&mut self, records: &[u8], is_hurried: bool) -> io::Result<Vec<u8>> {
         if records.len() > MAX_SIZE {
             return Err(io::Error::other("a record is too large for a recording"));
         }
+        self.0.set_compression_level(if is_hurried { HURRIED_LEVEL } else { COMPRESSION_LEVEL })?;
         let packed = self.0.compress(records)?;
         let mut chunk = Vec::with_capacity(HEADER_SIZE + packed.len());
         chunk.extend((packed.len() as u32).to_le_bytes());

@@ -50,6 +50,7 @@ impl Validator {
             | Record::Files(_)
             | Record::Counter(_)
             | Record::EventType(_)
+            | Record::Skipped(_)
             | Record::Notice(_) => true,
             Record::Frames(rows) => rows.iter().all(|frame| frame.module.0 < defined.modules),
             Record::Stacks(rows) => rows.iter().all(|node| node.frame.0 < defined.frames),
@@ -100,6 +101,9 @@ impl Validator {
             Record::ResourceName(it) => resource(it.resource),
             Record::Transfers(it) => {
                 thread(it.thread) && resource(it.resource) && period(it.start, it.end)
+            }
+            Record::Calls(it) => {
+                thread(it.thread) && moment(it.end()) && it.is_sound(defined.stacks)
             }
             Record::CoreUse(it) => period(it.start, it.end),
             Record::Throttling(it) => period(it.start, it.end),

@@ -292,15 +292,17 @@ impl<W: Write> Writer<W> {
         for record in batches.iter().flatten() {
             wire::encode(record, first_stack, &mut records);
         }
+        // Only calls come in such floods, and their threads wait while we compress.
+        let is_hurried = self.tail.len() > CHUNK_SIZE / 4;
         records.append(&mut self.tail);
         self.batched_size = 0;
         if !records.is_empty() && self.failure.is_none() {
-            self.failure = self.store(&records).err();
+            self.failure = self.store(&records, is_hurried).err();
         }
     }
 
-    fn store(&mut self, records: &[u8]) -> io::Result<()> {
-        let chunk = self.packer.pack(records)?;
+    fn store(&mut self, records: &[u8], is_hurried: bool) -> io::Result<()> {
+        let chunk = self.packer.pack(records, is_hurried)?;
         self.output.write_all(&chunk)?;
         self.bytes_written += chunk.len() as u64;
         Ok(())
@@ -325,4 +327,5 @@ macro_rules! plain {
 }
 
 plain!(Gap CpuTime Rename Exit Switch Mark Span Readings LoggedEvent Notice Progress End);
+plain!(Calls Skipped);
 plain!(ResourceName Transfers CoreUse Throttling);

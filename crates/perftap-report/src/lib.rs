@@ -13,6 +13,7 @@ mod query;
 pub mod render;
 mod report;
 mod table;
+pub mod trace;
 pub mod views;
 pub mod visual_studio;
 

@@ -64,6 +64,12 @@ pub struct Head {
     pub duration_ns: Nanos,
     /// The length of the whole recording.
     pub recording_duration_ns: Nanos,
+    /// In trace mode, what one probe cost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probe_cost_ns: Option<f64>,
+    /// In trace mode, the time that has been subtracted for the probes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overhead_ns: Option<Nanos>,
     /// How far the numbers can be trusted.
     pub quality: Quality,
 }
@@ -100,6 +106,12 @@ impl Head {
             from_ns: from,
             duration_ns: to - from,
             recording_duration_ns: profile.duration,
+            probe_cost_ns: profile
+                .is_trace()
+                .then(|| f64::from(profile.trace.probe_cost()) / 1000.0),
+            overhead_ns: profile
+                .is_trace()
+                .then(|| crate::trace::overhead(profile, &selection.scope)),
             quality: selection.quality.clone(),
         }
     }
@@ -117,7 +129,9 @@ impl Head {
         let cost = match (self.metric, self.label.as_ref().or(self.event.as_ref())) {
             (Metric::Cpu, _) => format!("{cost} of CPU time"),
             (Metric::Events, Some(event)) if event != "unknown" => format!("{cost} {event}"),
-            (metric, _) if metric.is_timed() => format!("{cost} of {}", metric.noun()),
+            (metric, _) if metric.unit() == Unit::Nanoseconds => {
+                format!("{cost} of {}", metric.noun())
+            }
             (metric, _) => format!("{cost} {}", metric.noun()),
         };
         let (from, length) = (self.from_ns, self.duration_ns);
@@ -134,6 +148,7 @@ impl Head {
         let (one, many) = match self.metric {
             Metric::Wall => ("wait or sample", "waits and samples"),
             metric if metric.is_timed() => ("wait", "waits"),
+            metric if metric.is_traced() => ("call", "calls"),
             _ => ("sample", "samples"),
         };
         let mut method = match self.samples {
@@ -141,7 +156,12 @@ impl Head {
             1 => format!("1 {one}"),
             samples => format!("{} {many}", units::count(samples)),
         };
-        if let (Some(event), Some(collector)) = (&self.event, &self.collector) {
+        if let Some((cost, overhead)) = self.probe_cost_ns.zip(self.overhead_ns) {
+            let overhead = units::duration(overhead);
+            method += &format!(
+                "; probes cost {cost:.1} ns each and {overhead} in all, which is subtracted"
+            );
+        } else if let (Some(event), Some(collector)) = (&self.event, &self.collector) {
             let pace = match (event.as_str(), self.interval) {
                 (_, 0) => "at a varying interval".into(),
                 ("timer", interval) => format!("at {:.0} Hz", 1e9 / interval as f64),

@@ -16,17 +16,20 @@ pub enum Mode {
     Sample,
     /// What every thread was doing, what it waited for, and who woke it.
     Concurrency,
+    /// Every call of some functions.
+    Trace,
 }
 
 impl Mode {
     /// Every mode.
-    pub const ALL: [Self; 2] = [Self::Sample, Self::Concurrency];
+    pub const ALL: [Self; 3] = [Self::Sample, Self::Concurrency, Self::Trace];
 
     /// Its name on the command line and in the recording.
     pub fn name(self) -> &'static str {
         match self {
             Self::Sample => "sample",
             Self::Concurrency => "concurrency",
+            Self::Trace => "trace",
         }
     }
 }
@@ -37,7 +40,9 @@ impl FromStr for Mode {
     fn from_str(name: &str) -> Result<Self, String> {
         let found = Self::ALL.into_iter().find(|mode| mode.name().eq_ignore_ascii_case(name));
         found.ok_or_else(|| {
-            format!("there is no mode {name:?}; this version has `sample` and `concurrency`")
+            format!(
+                "there is no mode {name:?}; this version has `sample`, `concurrency` and `trace`"
+            )
         })
     }
 }
@@ -97,6 +102,8 @@ pub struct How {
     pub pace: Pace,
     /// The user's own name for the event.
     pub label: Option<String>,
+    /// The functions to trace.
+    pub functions: perftap_agent::trace::Selection,
 }
 
 impl How {
@@ -110,7 +117,16 @@ impl How {
             event: changes.event.or(kept.event),
             pace: if changes.pace == Pace::Default { kept.pace } else { changes.pace },
             label: changes.label.or(kept.label),
+            functions: if changes.functions == Default::default() {
+                self.functions.clone()
+            } else {
+                changes.functions
+            },
         }
+    }
+
+    pub(crate) fn is_trace(&self) -> bool {
+        self.mode == Some(Mode::Trace)
     }
 
     pub(crate) fn event_name(&self) -> &str {

@@ -56,7 +56,7 @@ pub enum EventKind {
         /// Why.
         cause: GapCause,
     },
-    /// News of concurrency mode, which a [`Recorder`](crate::Recorder) leaves to its caller.
+    /// News of the scheduler, which a [`Recorder`](crate::Recorder) leaves to its caller.
     Scheduling(Scheduling),
     /// A logged tracepoint fired, with these values.
     Logged(Arc<EventType>, Vec<FieldValue>),

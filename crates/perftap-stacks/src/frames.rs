@@ -125,6 +125,30 @@ impl Frames {
         frame
     }
 
+    /// The frame of a function's entry.
+    pub(crate) fn traced(
+        &mut self,
+        function: crate::TracedFunction,
+        writer: &mut Writer<impl Write>,
+    ) -> FrameId {
+        let crate::TracedFunction { file, address, name } = function;
+        self.modules.tables(&file);
+        let Some((name, module)) = name.zip(self.modules.id_of_file(file.key(), writer)) else {
+            return self.user_frame(
+                Place::File { key: file.key(), address },
+                Found::Interrupted,
+                writer,
+            );
+        };
+        // An import keeps the name that its callers know, which need not be the first of its aliases.
+        let (frame, _) =
+            writer.frame(Frame { module, address, found: perftap_format::Found::ByTable });
+        let function =
+            writer.function(Function { module, name: Some(name), extent: None, source: None });
+        writer.name(FrameName { frame, calls: vec![Call { function, at: None }] });
+        frame
+    }
+
     /// Fills `places` with the user frames, innermost first, and returns the root.
     fn unwind(&mut self, sample: &RawSample, space: &Space) -> StackId {
         let mut locator = Locator { space, modules: &mut self.modules, sighted: None };

@@ -3,6 +3,7 @@
 //! Live collectors and importers both produce [`Event`]s. A [`Recorder`] follows them in order of
 //! time, so that each sample is unwound against the mappings of its moment.
 
+mod calls;
 mod event;
 mod frames;
 mod modules;
@@ -10,10 +11,13 @@ mod naming;
 mod recorder;
 mod schedule;
 mod space;
+mod steps;
 mod tasks;
 
+pub use calls::{CallStack, CallWriter, TracedFrames};
 pub use event::*;
 pub use modules::{CodeFile, Kernel};
 pub use naming::write_name;
 pub use recorder::Recorder;
 pub use schedule::*;
+pub use steps::*;

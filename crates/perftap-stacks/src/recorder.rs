@@ -130,6 +130,16 @@ impl<W: Write> Recorder<W> {
         self.processes.get(&pid)?.thread_start(tid)
     }
 
+    pub(crate) fn traced_frame(
+        &mut self,
+        function: Option<crate::TracedFunction>,
+    ) -> perftap_format::FrameId {
+        match function {
+            Some(function) => self.frames.traced(function, &mut self.writer),
+            None => self.frames.label("[unknown]", &mut self.writer),
+        }
+    }
+
     /// The id of a known process.
     pub fn process(&mut self, pid: u32) -> Option<ProcessId> {
         Some(self.processes.get_mut(&pid)?.id(&mut self.writer))

@@ -1,9 +1,12 @@
 //! Safe wrappers around the system calls that perftap needs. All of its `unsafe` code is here.
 
+pub mod arch;
 pub mod bpf;
 pub mod clock;
+pub mod fanotify;
 pub mod mapped;
 pub mod perf;
+pub mod ptrace;
 pub mod shared;
 pub mod signals;
 pub mod spawn;

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::ops::Deref;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use memmap2::{MmapOptions, MmapRaw};
 
@@ -15,6 +15,14 @@ impl SharedWords {
     pub fn new(file: &File, words: usize) -> io::Result<Self> {
         crate::mapped::survive_truncation();
         MmapOptions::new().len(words * size_of::<u32>()).map_raw(file).map(Self)
+    }
+
+    /// The same memory as 64-bit words. Use one width only.
+    pub fn wide(&self) -> &[AtomicU64] {
+        // SAFETY: as for the narrow words.
+        unsafe {
+            std::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / size_of::<u64>())
+        }
     }
 }
 

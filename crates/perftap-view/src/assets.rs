@@ -29,6 +29,7 @@ pub(crate) const FILES: &[(&str, &str)] = files![
     "explore/tabs.js",
     "explore/timeline.js",
     "explore/tree.js",
+    "trace/chart.js",
     "widgets/axis.js",
     "widgets/canvas.js",
     "widgets/grid.js",

@@ -2,6 +2,7 @@
 
 mod control;
 mod convert;
+mod environment;
 mod read;
 mod record;
 mod terminal;
@@ -36,17 +37,27 @@ enum Command {
     Start(Box<record::Start>),
     #[command(flatten)]
     Control(Box<control::ControlCommand>),
+    /// Print the lines that make a shell's programs join a trace session
+    Env(environment::Environment),
     /// Convert a perf.data file, or folded stacks, into a recording
     Import(convert::Import),
     /// Add names to a recording, from debug files that were not at hand
     Symbolize(convert::Symbolize),
     /// Drive a session, in the syntax of Visual Studio's VSPerfCmd
-    #[command(disable_help_flag = true)]
-    Vsperfcmd {
-        /// Its words; /? lists them
-        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
-        words: Vec<OsString>,
-    },
+    Vsperfcmd(Words),
+    /// Make a program join trace sessions by itself, in the syntax of Visual Studio's VSInstr
+    Vsinstr(Words),
+    /// Like `env`, in the syntax of Visual Studio's VSPerfCLREnv
+    Vsperfclrenv(Words),
+}
+
+/// The command line of a Visual Studio tool.
+#[derive(clap::Args)]
+#[command(disable_help_flag = true)]
+struct Words {
+    /// Its words; /? lists them
+    #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+    words: Vec<OsString>,
 }
 
 fn main() -> ExitCode {
@@ -73,6 +84,9 @@ fn run(mut arguments: Vec<OsString>) -> Result<ExitCode> {
         Command::Control(command) => command.run(),
         Command::Import(command) => command.run(),
         Command::Symbolize(command) => command.run(),
-        Command::Vsperfcmd { words } => visual_studio::vsperfcmd::main(words),
+        Command::Env(command) => command.run("perftap env"),
+        Command::Vsperfcmd(Words { words }) => visual_studio::vsperfcmd::main(words),
+        Command::Vsinstr(Words { words }) => visual_studio::vsinstr::main(words),
+        Command::Vsperfclrenv(Words { words }) => visual_studio::vsperfclrenv::main(words),
     }
 }

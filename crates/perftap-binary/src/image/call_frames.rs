@@ -78,6 +78,12 @@ impl CallFrames {
         let entry = indexed.find(&self.bases, address)?;
         Ok(entry.map(|entry| Description { entry, frames: self, debug_frame }))
     }
+
+    /// The addresses that each entry of `.eh_frame` covers.
+    pub fn extents(&self) -> Vec<Range<u64>> {
+        let entries = self.eh_frame.entries(&self.bases);
+        entries.map(|entry| entry.initial_address()..entry.end_address()).collect()
+    }
 }
 
 impl Description<'_> {
@@ -126,19 +132,20 @@ impl<Section: UnwindSection<Bytes>> Indexed<Section> {
     }
 
     fn index(&self, bases: &BaseAddresses) -> Vec<(u64, usize)> {
-        let mut starts = Vec::new();
-        let mut entries = self.section.entries(bases);
-        while let Ok(Some(entry)) = entries.next() {
-            // Linkers leave the entries of discarded functions at address zero.
-            if let CieOrFde::Fde(partial) = entry
-                && let Ok(entry) = partial.parse(Section::cie_from_offset)
-                && entry.initial_address() != 0
-                && entry.len() != 0
-            {
-                starts.push((entry.initial_address(), entry.offset()));
-            }
-        }
+        let start = |entry: Entry| (entry.initial_address(), entry.offset());
+        let mut starts: Vec<_> = self.entries(bases).map(start).collect();
         starts.sort_unstable();
         starts
+    }
+
+    fn entries(&self, bases: &BaseAddresses) -> impl Iterator<Item = Entry> {
+        let mut entries = self.section.entries(bases);
+        let functions =
+            std::iter::from_fn(move || entries.next().ok()?).filter_map(|it| match it {
+                CieOrFde::Fde(partial) => partial.parse(Section::cie_from_offset).ok(),
+                CieOrFde::Cie(_) => None,
+            });
+        // Linkers leave the entries of discarded functions at address zero.
+        functions.filter(|entry| entry.initial_address() != 0 && entry.len() != 0)
     }
 }

@@ -14,6 +14,8 @@ pub(crate) struct Segment {
     pub address: u64,
     pub offset: u64,
     pub size: u64,
+    /// With the zeros that follow it in memory.
+    pub memory_size: u64,
     pub executable: bool,
     pub writable: bool,
 }
@@ -101,6 +103,7 @@ impl Headers {
                     address,
                     offset: segment.p_offset(LE).into(),
                     size: segment.p_filesz(LE).into(),
+                    memory_size: segment.p_memsz(LE).into(),
                     executable: segment.p_flags(LE) & elf::PF_X != 0,
                     writable: segment.p_flags(LE) & elf::PF_W != 0,
                 }),

@@ -26,6 +26,7 @@ pub(crate) struct Relocation {
     pub address: u64,
     /// An index into the dynamic symbols, or zero.
     pub symbol: usize,
+    pub kind: u32,
     pub addend: Option<u64>,
 }
 
@@ -77,6 +78,15 @@ impl Image {
         code.any(|section| address.wrapping_sub(section.address) < section.size)
     }
 
+    /// The addresses of the loaded sections with code, or of those without; `None` if it has no sections.
+    pub(crate) fn loaded_sections(&self, executable: bool) -> Option<Vec<std::ops::Range<u64>>> {
+        let sections = &self.headers.sections;
+        let chosen =
+            sections.iter().filter(|it| it.loaded && it.in_file && it.executable == executable);
+        let ranges = chosen.map(|it| it.address..it.address.saturating_add(it.size));
+        (!sections.is_empty()).then(|| ranges.collect())
+    }
+
     fn symbols_in_section(&self, kind: u32) -> Option<SymbolTable> {
         let section = self.headers.sections.iter().find(|section| section.kind == kind)?;
         Some(SymbolTable {
@@ -122,6 +132,7 @@ impl Image {
                 Some(Relocation {
                     address: number(&bytes, at, word)?,
                     symbol: (info >> if word == 8 { 32 } else { 8 }) as usize,
+                    kind: if word == 8 { info as u32 } else { u32::from(info as u8) },
                     addend: number(&bytes, at + 2 * word, word).filter(|_| has_addend),
                 })
             })

@@ -116,7 +116,7 @@ impl Image {
     }
 
     /// Whether the entry point is meant to be used; that of a library is often arbitrary.
-    pub(crate) fn is_program(&self) -> bool {
+    pub fn is_program(&self) -> bool {
         self.headers.is_program
     }
 

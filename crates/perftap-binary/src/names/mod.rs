@@ -3,6 +3,7 @@
 mod debuginfod;
 mod dwarf;
 mod files;
+mod inventory;
 mod kernel;
 mod search;
 mod spelling;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use crate::{Image, go, recursion};
 use dwarf::DebugInfo;
 pub use files::Location;
+pub use inventory::{FrameContext, FrameState, Routine, Slot, spell_import};
 pub use kernel::KernelNames;
 pub use search::{Search, find_image};
 use stubs::Stubs;

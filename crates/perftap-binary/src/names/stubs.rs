@@ -26,6 +26,10 @@ impl Stubs {
         Stubs { tables: tables.collect(), slots: OnceCell::new() }
     }
 
+    pub fn contains(&self, address: u64) -> bool {
+        self.tables.iter().any(|(table, _)| table.contains(&address))
+    }
+
     pub fn lookup(&self, image: &Image, symbols: &Symbols, address: u64) -> Option<Call> {
         let (table, size) = self.tables.iter().find(|(table, _)| table.contains(&address))?;
         let start = address - (address - table.start) % size;

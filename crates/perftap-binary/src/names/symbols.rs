@@ -128,6 +128,13 @@ impl Symbols {
         })
     }
 
+    /// The extents and symbols of the functions that have a size, in order.
+    pub fn sized(&self) -> impl Iterator<Item = (Range<u64>, &[u8])> {
+        let extent = |entry: &Entry| entry.address..entry.address.saturating_add(entry.size.into());
+        let functions = self.sized.iter().filter(|entry| entry.is_function);
+        functions.map(move |entry| (extent(entry), self.symbol(entry)))
+    }
+
     /// The name of the function that starts at an address.
     pub fn starting_at(&self, address: u64) -> Option<String> {
         let index = self.sized.binary_search_by_key(&address, |entry| entry.address).ok()?;

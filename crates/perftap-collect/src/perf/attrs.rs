@@ -48,6 +48,13 @@ pub(super) fn tracking(mappings: bool) -> Attr {
     attr
 }
 
+/// Reports each time that a thread leaves a core or gets one.
+pub(super) fn switching() -> Attr {
+    let mut attr = dummy();
+    attr.set_context_switch(1);
+    attr
+}
+
 /// Samples with stacks. There is no PERF_SAMPLE_PERIOD: it makes software events ignore the period.
 pub(super) fn sampling(event: &SamplingEvent, source: &Source) -> Attr {
     let mut attr = base(source.kind, source.config[0]);

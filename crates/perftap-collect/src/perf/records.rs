@@ -5,9 +5,10 @@ use std::os::unix::ffi::OsStringExt;
 
 use perftap_binary::arch::{PERF_REGISTER_MASK, Registers};
 use perftap_binary::unwind::Found;
-use perftap_stacks::{Callers, StackCopy};
+use perftap_stacks::{Callers, Event, EventKind, StackCopy};
 use perftap_sys::perf::{Cursor, Record, abi};
 
+use crate::files::Files;
 use crate::proc::MapsEntry;
 
 /// A record, copied out of its ring.
@@ -35,6 +36,25 @@ pub(super) enum Body {
 }
 
 impl Entry {
+    /// The event that it is, unless it is a sample or news of the ring itself.
+    pub(super) fn into_event(self, files: &mut Files) -> Option<Event> {
+        let Self { time, pid, tid, cpu, body, .. } = self;
+        let (pid, tid, kind) = match body {
+            Body::Fork { pid: child_pid, tid: child_tid } => {
+                (child_pid, child_tid, EventKind::Fork { parent_pid: pid, parent_tid: tid })
+            }
+            Body::Named { pid, tid, name } => (pid, tid, EventKind::Named(name)),
+            Body::Exec(name) => (pid, tid, EventKind::Exec(name)),
+            Body::Exit => (pid, tid, EventKind::Exit),
+            Body::Mapped(mapping) => (pid, tid, EventKind::Mapped(files.mapping(tid, &mapping))),
+            Body::Switch(flags) => {
+                (pid, tid, EventKind::Scheduling(super::switches::switch(flags, cpu)))
+            }
+            Body::Sample { .. } | Body::Lost(_) | Body::Throttled => return None,
+        };
+        Some(Event { time, pid, tid, kind })
+    }
+
     /// Roughly how much memory it holds.
     pub(super) fn size(&self) -> usize {
         match &self.body {

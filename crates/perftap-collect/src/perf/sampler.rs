@@ -122,46 +122,29 @@ impl Sampler {
     fn translate(&mut self, entry: Entry, files: &mut Files) -> Option<Event> {
         let (family, wish) = self.inherited.owner(&entry)?;
         let admitted = self.inherited.admit(&entry);
-        let Entry { time, mut pid, mut tid, cpu, body, .. } = entry;
-        if let Body::Sample { .. } = body {
-            self.tally.sampled(family, admitted.then_some(pid), self.event.interval);
-        }
-        let kind = match admitted.then_some(body)? {
+        let Entry { time, pid, tid, cpu, .. } = entry;
+        match entry.body {
             Body::Sample { kernel, raw, callers } => {
+                self.tally.sampled(family, admitted.then_some(pid), self.event.interval);
                 let weight = self.cycle_clocks.get(wish).map_or(self.event.interval, |clock| {
                     (self.event.interval as f64 * clock.nanoseconds_per_cycle) as u64
                 });
                 let leaf = matches!(self.event.trigger, Trigger::Syscalls)
                     .then(|| syscall(&raw, &callers));
-                EventKind::Sample(RawSample {
-                    cpu,
-                    weight,
-                    leaf,
-                    kernel,
-                    user: Vec::new(),
-                    callers,
-                })
+                let sample = RawSample { cpu, weight, leaf, kernel, user: Vec::new(), callers };
+                return admitted.then_some(Event {
+                    time,
+                    pid,
+                    tid,
+                    kind: EventKind::Sample(sample),
+                });
             }
-            Body::Fork { pid: child_pid, tid: child_tid } => {
-                self.keep_period_of(pid, tid);
-                let kind = EventKind::Fork { parent_pid: pid, parent_tid: tid };
-                (pid, tid) = (child_pid, child_tid);
-                kind
-            }
-            Body::Named { pid: named_pid, tid: named_tid, name } => {
-                (pid, tid) = (named_pid, named_tid);
-                EventKind::Named(name)
-            }
-            Body::Exec(name) => EventKind::Exec(name),
-            Body::Exit => {
-                self.anchors.remove(&tid);
-                EventKind::Exit
-            }
-            Body::Mapped(mapping) => EventKind::Mapped(files.mapping(tid, &mapping)),
-            Body::Switch(flags) => EventKind::Scheduling(switches::switch(flags, cpu)),
-            Body::Lost(_) | Body::Throttled => return None,
-        };
-        Some(Event { time, pid, tid, kind })
+            _ if !admitted => return None,
+            Body::Fork { .. } => self.keep_period_of(pid, tid),
+            Body::Exit => drop(self.anchors.remove(&tid)),
+            _ => {}
+        }
+        entry.into_event(files)
     }
 }
 

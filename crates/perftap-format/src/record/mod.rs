@@ -7,11 +7,13 @@ mod activity;
 mod code;
 mod concurrency;
 mod session;
+mod trace;
 
 pub use activity::*;
 pub use code::*;
 pub use concurrency::*;
 pub use session::*;
+pub use trace::*;
 
 /// Nanoseconds of `CLOCK_MONOTONIC` since the recording began.
 pub type Nanos = u64;
@@ -53,4 +55,6 @@ pub enum Record {
     Transfers(Transfers),
     CoreUse(CoreUse),
     Throttling(Throttling),
+    Calls(Calls),
+    Skipped(Skipped),
 }

@@ -56,7 +56,7 @@ impl<'s, 'p> Comparison<'s, 'p> {
     pub fn new(base: &'s Selection<'p>, new: &'s Selection<'p>) -> Result<Self> {
         let subject = |side: &Selection| match (&side.profile.setup, Metric::sampled(side.profile))
         {
-            _ if side.metric.is_timed() => side.metric.noun().to_owned(),
+            _ if side.metric.is_timed() || side.metric.is_traced() => side.metric.noun().to_owned(),
             (Some(setup), Metric::Events) => {
                 crate::render::escape::printable(&setup.event).into_owned()
             }

@@ -59,7 +59,9 @@ impl Noise {
 fn sample_weight(side: &Selection) -> f64 {
     let lightest = || side.stacks.own.iter().filter(|&&cost| cost > 0).min();
     match side.profile.is_aggregated() {
-        _ if side.metric.is_timed() => TIMED_GRAIN,
+        // Calls are counted exactly.
+        _ if side.metric == crate::Metric::Calls => f64::EPSILON,
+        _ if side.metric.is_timed() || side.metric.is_traced() => TIMED_GRAIN,
         true => lightest().map_or(0.0, |&cost| cost as f64),
         false => side.mean_weight(),
     }

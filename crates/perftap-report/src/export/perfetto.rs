@@ -16,7 +16,7 @@ use crate::render::escape::printable;
 use crate::views::timeline::fields;
 use crate::{Head, Selection};
 
-/// Writes a track of samples for each thread, and tracks for states, marks, logged events and counters.
+/// Writes a track of samples or calls for each thread, and tracks for states, marks, logged events and counters.
 pub fn perfetto(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
     let mut trace = TraceWriter { selection, out, tracks: FxHashMap::default() };
     trace.packet(TracePacket {
@@ -24,7 +24,11 @@ pub fn perfetto(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
         sequence_flags: SEQ_INCREMENTAL_STATE_CLEARED,
         ..Default::default()
     })?;
-    trace.samples()?;
+    if selection.metric.is_traced() {
+        trace.calls()?
+    } else {
+        trace.samples()?
+    }
     trace.states()?;
     trace.moments()?;
     trace.logged_events()?;
@@ -48,6 +52,10 @@ fn definitions(selection: &Selection) -> InternedData {
     sites.sort_unstable();
     sites.dedup();
     let mut functions: Vec<_> = sites.iter().map(|&site| code.site(site).function).collect();
+    if selection.metric.is_traced() {
+        // A call may have none of the metric, and is drawn all the same.
+        functions = (0..code.functions.len() as u32).collect();
+    }
     functions.sort_unstable();
     functions.dedup();
     let names: Vec<_> =
@@ -216,6 +224,24 @@ impl<W: Write> TraceWriter<'_, '_, W> {
             )?;
         }
         Ok(())
+    }
+
+    /// A slice for each call, which makes a flame chart.
+    fn calls(&mut self) -> io::Result<()> {
+        let (selection, mut written) = (self.selection, Ok(()));
+        for thread in selection.traced_threads() {
+            selection.for_each_call(thread, |call, is_left| {
+                let (time, r#type, name_iid) = match is_left {
+                    false => (call.start, TYPE_SLICE_BEGIN, iid(call.function)),
+                    true => (call.end, TYPE_SLICE_END, 0),
+                };
+                if written.is_ok() {
+                    let event = TrackEvent { r#type, name_iid, ..Default::default() };
+                    written = self.event(Track::Task(Task::Thread(thread)), time, event);
+                }
+            });
+        }
+        written
     }
 
     fn moments(&mut self) -> io::Result<()> {

@@ -29,7 +29,11 @@ impl Profile {
         // Lost time is not among the weights that the reader keeps from overflowing.
         let mut lives =
             profile.schedule.threads().map(|thread| profile.schedule.lane(thread).life());
-        match lives.try_fold(0i64, |sum, life| sum.checked_add_unsigned(life.end - life.start)) {
+        let traced = profile.duration.checked_mul(profile.trace.thread_count());
+        match lives
+            .try_fold(0i64, |sum, life| sum.checked_add_unsigned(life.end - life.start))
+            .zip(traced.and_then(|it| i64::try_from(it).ok()))
+        {
             Some(_) => Ok(profile),
             None => Err(io::Error::other("damaged: its threads' time adds up to centuries").into()),
         }
@@ -55,6 +59,7 @@ impl Profile {
             stacks: Stacks::new(&[], &[], &[]),
             samples: Samples::default(),
             schedule: Default::default(),
+            trace: Default::default(),
             gaps: vec![],
             cpu_times: vec![],
         }
@@ -124,6 +129,8 @@ impl Loader {
             Record::Transfers(it) => schedule.transfers.push(it),
             Record::CoreUse(it) => schedule.core_use.push(it),
             Record::Throttling(it) => schedule.throttling.push(it),
+            Record::Calls(it) => profile.trace.add(it, &mut profile.samples),
+            Record::Skipped(it) => profile.trace.skipped.push(it),
             Record::Progress(_) => {}
             Record::End(end) => self.end = Some(end),
         }
@@ -132,6 +139,10 @@ impl Loader {
     fn finish(mut self, ending: Option<Ending>) -> Profile {
         let mut profile = self.profile;
         self.schedule.add_stacks(&mut self.code, &mut self.stacks, &mut profile.samples);
+        if profile.is_trace() {
+            // A frame stands for a whole call, not for what is inlined at its first instruction.
+            self.code.frames.iter_mut().for_each(|(_, calls)| calls.truncate(1));
+        }
         let (code, frame_sites) = self.code.merge();
         (profile.code, profile.stacks) =
             (code, Stacks::new(&self.stacks, &frame_sites, &profile.samples.tips));
@@ -159,6 +170,7 @@ fn latest_time(record: &Record) -> Nanos {
         Record::Samples(rows) => rows.iter().map(|sample| sample.time).max().unwrap_or(0),
         Record::Intervals(rows) => rows.iter().map(|it| it.end).max().unwrap_or(0),
         Record::Transfers(it) => it.end,
+        Record::Calls(it) => it.end(),
         Record::Process(it) => it.start,
         Record::Thread(it) => it.start,
         Record::Gap(it) => it.end,

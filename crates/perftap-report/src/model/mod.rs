@@ -57,6 +57,8 @@ pub struct Profile {
     pub events: Vec<LoggedEvent>,
     /// How each thread spent its time, in concurrency mode.
     pub schedule: Schedule,
+    /// The calls, in trace mode.
+    pub trace: crate::trace::Trace,
     pub(crate) stacks: Stacks,
     pub(crate) samples: Samples,
     pub(crate) gaps: Vec<Gap>,

@@ -34,7 +34,7 @@ impl Samples {
 
     /// A stack's index among the tips, which it joins if it is new.
     #[inline]
-    pub(super) fn tip(&mut self, stack: StackId) -> u32 {
+    pub(crate) fn tip(&mut self, stack: StackId) -> u32 {
         if self.tip_of.len() <= stack.index() {
             self.tip_of.resize(stack.index() + 1, 0);
         }

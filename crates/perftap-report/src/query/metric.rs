@@ -29,6 +29,12 @@ pub enum Metric {
     Preempted,
     /// All time of the threads, while their collection was on.
     Wall,
+    /// Time in traced calls, less what the probes took.
+    Elapsed,
+    /// The part of that on a core.
+    Application,
+    /// The count of traced calls.
+    Calls,
 }
 
 /// The unit of a metric.
@@ -51,7 +57,9 @@ pub(crate) struct Charge {
     /// The stack: a tip of the profile's as a metric gives it, and a node once a selection has it.
     pub(crate) node: u32,
     pub(crate) weight: u64,
-    /// Whether it is a sample or a wait, and not a gap.
+    /// How many samples, waits or calls it is.
+    pub(crate) count: u64,
+    /// Whether it was seen, and is not a gap.
     pub(crate) sampled: bool,
 }
 
@@ -63,6 +71,7 @@ impl Metric {
             _ if profile.is_concurrency() => {
                 &[Blocked, Cpu, Synchronization, Io, Sleep, Paging, Preempted, Wall, Samples]
             }
+            _ if profile.is_trace() => &[Elapsed, Application, Calls],
             Events => &[Events, Samples],
             _ => &[Cpu, Samples],
         }
@@ -78,13 +87,19 @@ impl Metric {
 
     /// Whether it comes from intervals, which are timed, and not from samples alone.
     pub fn is_timed(self) -> bool {
-        !matches!(self, Self::Cpu | Self::Events | Self::Samples)
+        !matches!(self, Self::Cpu | Self::Events | Self::Samples) && !self.is_traced()
+    }
+
+    /// Whether it comes from traced calls.
+    pub fn is_traced(self) -> bool {
+        matches!(self, Self::Elapsed | Self::Application | Self::Calls)
     }
 
     /// Whether it counts the intervals of an activity.
     pub(crate) fn counts(self, activity: Activity) -> bool {
         match self {
             Self::Cpu | Self::Events | Self::Samples => false,
+            Self::Elapsed | Self::Application | Self::Calls => false,
             Self::Blocked => activity.is_blocked(),
             Self::Synchronization => activity == Activity::Synchronization,
             Self::Io => activity == Activity::Io,
@@ -126,6 +141,9 @@ impl Metric {
             Self::Paging => "paging",
             Self::Preempted => "preempted",
             Self::Wall => "wall",
+            Self::Elapsed => "elapsed",
+            Self::Application => "application",
+            Self::Calls => "calls",
         }
     }
 
@@ -133,7 +151,9 @@ impl Metric {
     pub fn noun(self) -> &'static str {
         match self {
             Self::Cpu => "CPU time",
-            Self::Events | Self::Samples => self.name(),
+            Self::Events | Self::Samples | Self::Calls => self.name(),
+            Self::Elapsed => "elapsed time",
+            Self::Application => "application time",
             Self::Blocked => "blocked time",
             Self::Synchronization => "synchronization time",
             Self::Io => "I/O time",
@@ -147,14 +167,16 @@ impl Metric {
     /// Its unit.
     pub fn unit(self) -> Unit {
         match self {
-            Self::Events | Self::Samples => Unit::Count,
+            Self::Events | Self::Samples | Self::Calls => Unit::Count,
             _ => Unit::Nanoseconds,
         }
     }
 
     /// Visits all cost within the scope, on the profile's own stacks.
     pub(super) fn charges(self, profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
-        if self.is_timed() {
+        if self.is_traced() {
+            return crate::trace::charges(self, profile, scope, visit);
+        } else if self.is_timed() {
             return self.interval_charges(profile, scope, visit);
         }
         self.charges_of_samples(profile, scope, &mut visit);
@@ -167,7 +189,15 @@ impl Metric {
                 let (time, node) =
                     (gap.start.max(scope.from), profile.stacks.tip_of_gap(gap.cause));
                 let length = gap.end.min(scope.to) - time;
-                visit(Charge { time, length, thread: gap.thread, node, weight, sampled: false });
+                visit(Charge {
+                    time,
+                    length,
+                    thread: gap.thread,
+                    node,
+                    weight,
+                    count: 0,
+                    sampled: false,
+                });
             }
         }
     }
@@ -176,7 +206,7 @@ impl Metric {
         profile.samples.for_each(|time, thread, node, weight| {
             if scope.has_time(time) && scope.has_thread(thread) {
                 let weight = if self == Self::Samples { 1 } else { weight };
-                visit(Charge { time, thread, node, length: 0, weight, sampled: true });
+                visit(Charge { time, thread, node, length: 0, weight, count: 1, sampled: true });
             }
         });
     }
@@ -200,6 +230,7 @@ impl Metric {
                     thread,
                     node,
                     weight: length,
+                    count: wait.is_some().into(),
                     sampled: wait.is_some(),
                 });
             }
@@ -238,6 +269,7 @@ fn running_charges(profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charg
             thread,
             node,
             weight,
+            count: 0,
             sampled: false,
         });
     }

@@ -14,5 +14,6 @@ pub(crate) use metric::Charge;
 pub use metric::{Metric, Unit};
 pub use my_code::MyCode;
 pub use quality::Quality;
+pub(crate) use scope::Scope;
 pub use selection::Selection;
 pub(crate) use tree::{Branch, Cost, Tree};

@@ -85,6 +85,7 @@ impl Quality {
             quality.notices.extend(of_unknown_threads(profile, scope));
         }
         quality.notices.extend(of_states(profile, scope));
+        quality.notices.extend(profile.trace.notices(scope));
         if metric == Metric::Samples && !profile.gaps.is_empty() {
             quality.notices.extend(uncounted(profile, scope));
         }

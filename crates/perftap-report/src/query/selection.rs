@@ -57,7 +57,7 @@ impl<'p> Selection<'p> {
             if *kept {
                 let (cost, samples) = &mut by_thread[charge.thread.0 as usize];
                 *cost += charge.weight;
-                *samples += u64::from(charge.sampled);
+                *samples += charge.count;
                 sampled += charge.weight * u64::from(charge.sampled);
             }
         });
@@ -146,6 +146,12 @@ impl<'p> Selection<'p> {
         for place in self.places.iter_mut().filter(|place| **place != DROPPED) {
             *place = places[*place as usize];
         }
+    }
+
+    /// The node that takes the cost of a tip of the profile's, unless the filter drops it.
+    #[inline]
+    pub(crate) fn place(&self, tip: u32) -> Option<u32> {
+        Some(self.places[tip as usize]).filter(|&node| node != DROPPED)
     }
 
     /// The start and the end of the time that it covers.
@@ -237,13 +243,17 @@ impl<'p> Selection<'p> {
         costs
     }
 
+    /// For each process, the id of the first one of its name.
+    pub(crate) fn programs(&self) -> Vec<u32> {
+        let mut first = FxHashMap::default();
+        let processes = (0..).zip(&self.profile.processes);
+        processes.map(|(id, it)| *first.entry(&it.name).or_insert(id)).collect()
+    }
+
     /// A call tree of functions under a node for each program name, labelled with the id of the
     /// first process of that name.
     pub(crate) fn tree_by_program(&self) -> Tree<'static> {
-        let mut first = FxHashMap::default();
-        let processes = (0..).zip(&self.profile.processes);
-        let programs: Vec<u32> =
-            processes.map(|(id, it)| *first.entry(&it.name).or_insert(id)).collect();
+        let programs = self.programs();
         let costs = self.grouped(|id| programs[self.profile.threads[id.index()].process.index()]);
         self.stacks.regrouped(&costs, |site| self.code().site(site).function)
     }

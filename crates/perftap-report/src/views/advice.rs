@@ -21,6 +21,16 @@ const UNNAMED_PERCENT: f64 = 5.0;
 
 /// `functions` holds the cost of every function of the selection.
 pub(crate) fn about(selection: &Selection, functions: &[(FunctionKey, Cost)]) -> Vec<String> {
+    if selection.metric.is_traced() {
+        let is_empty = selection.total == 0 && selection.samples == 0;
+        let empty = "No traced function was called here. Tiny and inlined ones are not traced, nor are a \
+                     library's unless --include names it.";
+        return is_empty
+            .then(|| empty.into())
+            .into_iter()
+            .chain(unnamed(selection, functions))
+            .collect();
+    }
     let advice = [
         few_samples(selection),
         waiting(selection),

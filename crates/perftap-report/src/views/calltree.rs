@@ -62,11 +62,15 @@ fn tree_report<'p>(
             detail.min_percent
         ));
     }
+    let figures = (selection.metric.is_traced() && view == "calltree")
+        .then(|| selection.figures_of_paths(&rows));
     let rows = Rows::new(rows)
         .hidden("depth", |row| Cell::Count(row.depth.into()))
         .total_cost(selection.total, |row| row.cost.total)
         .own_cost(selection.total, |row| row.cost.own);
-    Report { advice, ..Report::new(view, selection, vec![add_names(rows).table()]) }
+    let mut table = add_names(rows).table();
+    super::calls::add_figures(&mut table, selection, figures);
+    Report { advice, ..Report::new(view, selection, vec![table]) }
 }
 
 /// Follows all stacks outwards at once, and only as far as rows are wanted.

@@ -74,7 +74,13 @@ pub(super) fn function_table<'p>(
 pub fn functions<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let rows = selection.by_site(|site| site.function);
     let rows = pool(rows, selection.share(detail.min_percent), Entry::Other.function());
-    Report::new("functions", selection, vec![function_table(selection, rows)])
+    let figures = selection
+        .metric
+        .is_traced()
+        .then(|| selection.figures_of_functions(rows.iter().map(|row| row.0)));
+    let mut table = function_table(selection, rows);
+    super::calls::add_figures(&mut table, selection, figures);
+    Report::new("functions", selection, vec![table])
 }
 
 /// Exclusive and inclusive cost of each module.

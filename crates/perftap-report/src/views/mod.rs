@@ -3,6 +3,7 @@
 pub(crate) mod advice;
 mod asm;
 mod callers;
+pub(crate) mod calls;
 mod calltree;
 mod columns;
 mod concurrency;
@@ -17,6 +18,7 @@ pub(crate) mod timeline;
 
 pub use asm::{Binaries, MachineCode, asm};
 pub use callers::callers;
+pub use calls::{calls, path_statistics, skipped, statistics};
 pub use calltree::{calltree, inverted};
 pub(crate) use concurrency::is_contention;
 pub use concurrency::{

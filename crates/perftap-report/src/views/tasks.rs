@@ -31,9 +31,17 @@ fn cost_columns<'p, Id: 'p>(selection: &Selection, rows: Vec<Row<Id>>) -> Rows<'
     Rows::new(rows)
         .own_cost(selection.total, |row| row.cost)
         .hidden("total", |row| Cell::Cost(row.cost))
-        .column("samples", if selection.metric.is_timed() { "Count" } else { "Samples" }, |row| {
-            Cell::Count(row.samples)
-        })
+        .column(
+            "samples",
+            if selection.metric.is_traced() {
+                "Calls"
+            } else if selection.metric.is_timed() {
+                "Count"
+            } else {
+                "Samples"
+            },
+            |row| Cell::Count(row.samples),
+        )
 }
 
 fn thread_rows(selection: &Selection) -> impl Iterator<Item = Row<ThreadId>> {

@@ -7,26 +7,26 @@ use perftap_format::SourceLine;
 use rustc_hash::FxHashMap;
 
 use crate::model::{FunctionKey, Profile, ROOT, Site};
-use crate::query::{Cost, Tree};
+use crate::query::{Branch, Cost, Tree};
 use crate::table::Rows;
-use crate::views::flat::{line_key, line_of, module_key, module_name};
+use crate::views::flat::{ModuleKey, line_key, line_of, module_key, module_name};
 use crate::{Cell, Layout, Selection, Table};
 
 #[derive(Clone, Copy, Default)]
-struct Row {
-    process: u32,
+pub(super) struct Row {
+    pub(super) process: u32,
     /// `None` for the root of a process's call tree.
-    function: Option<FunctionKey>,
-    cost: Cost,
-    level: u32,
-    line: Option<SourceLine>,
-    address: u64,
+    pub(super) function: Option<FunctionKey>,
+    pub(super) cost: Cost,
+    pub(super) level: u32,
+    pub(super) line: Option<SourceLine>,
+    pub(super) address: u64,
     /// `Root`, `Caller` or `Callee`, and of which function.
-    relation: (&'static str, FunctionKey),
+    pub(super) relation: (&'static str, FunctionKey),
 }
 
 /// A column: its CSV header, its XML attribute, and its value, given the total.
-struct Field(&'static str, &'static str, for<'p> fn(&'p Profile, &Row, u64) -> Cell<'p>);
+pub(super) struct Field(&'static str, &'static str, for<'p> fn(&'p Profile, &Row, u64) -> Cell<'p>);
 
 fn function_name<'p>(profile: &'p Profile, row: &Row) -> &'p str {
     match row.function {
@@ -51,8 +51,8 @@ fn line_number(line: Option<SourceLine>) -> Cell<'static> {
     Cell::Id(line.map_or(0, |line| line.line.into()))
 }
 
-const LEVEL: Field = Field("Level", "Level", |_, row, _| Cell::Count(row.level.into()));
-const NAME: Field =
+pub(super) const LEVEL: Field = Field("Level", "Level", |_, row, _| Cell::Count(row.level.into()));
+pub(super) const NAME: Field =
     Field("Function Name", "FunctionName", |it, row, _| function_name(it, row).into());
 const INCLUSIVE: Field =
     Field("Inclusive Samples", "InclSamples", |_, row, _| Cell::Cost(row.cost.total));
@@ -71,7 +71,7 @@ const FUNCTION_ADDRESS: Field = Field("Function Address", "FunctionAddress", |it
     let extent = row.function.and_then(|key| it.code.function(key).extents.first());
     Cell::Address(extent.map_or(0, |extent| extent.start))
 });
-const MODULE: Field = Field("Module Name", "ModuleName", |it, row, _| {
+pub(super) const MODULE: Field = Field("Module Name", "ModuleName", |it, row, _| {
     module(it, row).map_or("", |it| &it.name).into()
 });
 const MODULE_PATH: Field = Field("Module Path", "ModulePath", |it, row, _| {
@@ -83,10 +83,21 @@ const PROCESS: Field = Field("Process Name", "ProcessName", |it, row, _| {
 const PID: Field = Field("Process ID", "PID", |it, row, _| {
     Cell::Id(it.processes[row.process as usize].pid.into())
 });
+pub(super) const TYPE: Field = Field("Type", "Type", |_, row, _| row.relation.0.into());
+const ROOT_NAME: Field = Field("Root Function Name", "RootFunctionName", |it, row, _| {
+    it.code.function(row.relation.1).name.as_str().into()
+});
+pub(super) const MODULE_OR_ENTRY: Field = Field("Name", "Name", |it, row, _| {
+    row.function.map(|key| module_name(&it.code, module_key(&it.code, key))).into()
+});
 
+pub(super) const RELATION: [Field; 8] =
+    [FILE, FUNCTION_LINE, MODULE, MODULE_PATH, FUNCTION_ADDRESS, ROOT_NAME, PROCESS, PID];
+pub(super) const TREE_EXTRAS: [Field; 6] =
+    [FILE, FUNCTION_LINE, MODULE_PATH, FUNCTION_ADDRESS, PROCESS, PID];
 const SAMPLES: [Field; 4] = [INCLUSIVE, EXCLUSIVE, INCLUSIVE_SHARE, EXCLUSIVE_SHARE];
-const OWNER: [Field; 4] = [MODULE, MODULE_PATH, PROCESS, PID];
-const DEFINITION: [Field; 3] = [FILE, FUNCTION_LINE, FUNCTION_ADDRESS];
+pub(super) const OWNER: [Field; 4] = [MODULE, MODULE_PATH, PROCESS, PID];
+pub(super) const DEFINITION: [Field; 3] = [FILE, FUNCTION_LINE, FUNCTION_ADDRESS];
 /// The columns that the reports on lines and on instructions share.
 const PLACE: [Field; 10] = [
     NAME,
@@ -102,7 +113,7 @@ const PLACE: [Field; 10] = [
 ];
 
 /// `fields` are in CSV and XML, and `more` only in XML.
-fn table<'p>(
+pub(super) fn table<'p>(
     selection: &Selection<'p>,
     key: &'static str,
     rows: Vec<Row>,
@@ -145,7 +156,7 @@ fn tally<K: Copy + Ord + Hash>(
     costs.into_iter().map(|((process, key), cost)| Row { process, cost, ..row(key) }).collect()
 }
 
-fn row_of(function: FunctionKey) -> Row {
+pub(super) fn row_of(function: FunctionKey) -> Row {
     Row { function: Some(function), ..Row::default() }
 }
 
@@ -166,37 +177,44 @@ pub(super) fn functions<'p>(selection: &Selection<'p>) -> Table<'p> {
 }
 
 pub(super) fn callers<'p>(selection: &Selection<'p>) -> Table<'p> {
-    const TYPE: Field = Field("Type", "Type", |_, row, _| row.relation.0.into());
-    const ROOT_NAME: Field = Field("Root Function Name", "RootFunctionName", |it, row, _| {
-        it.code.function(row.relation.1).name.as_str().into()
-    });
     let mut calls = tally(
         selection,
         |site, caller| Some((caller?.function, site.function)),
         |(caller, callee)| Row { relation: ("Callee", caller), ..row_of(callee) },
     );
     calls.sort_by_key(|row| Reverse(row.cost.total));
-    let mut related = FxHashMap::<_, Vec<Row>>::default();
-    let mirror = |row: &Row| {
-        Some(Row { function: Some(row.relation.1), relation: ("Caller", row.function?), ..*row })
-    };
-    for row in calls.iter().filter_map(mirror).chain(calls.iter().copied()) {
-        related.entry((row.process, Some(row.relation.1))).or_default().push(row);
-    }
-    let mut rows = Vec::new();
-    for root in function_rows(selection) {
-        rows.extend(root.function.map(|key| Row { relation: ("Root", key), ..root }));
-        rows.extend(related.remove(&(root.process, root.function)).unwrap_or_default());
-    }
-    let rest =
-        [FILE, FUNCTION_LINE, MODULE, MODULE_PATH, FUNCTION_ADDRESS, ROOT_NAME, PROCESS, PID];
-    table(selection, "CallerCallee", rows, &[&[TYPE, NAME], &SAMPLES, &rest], &[])
+    let bare = |rows: Vec<Row>| rows.into_iter().map(|row| (row, ()));
+    let rows = relate(bare(function_rows(selection)), bare(calls).collect());
+    let rows = rows.into_iter().map(|(row, ())| row).collect();
+    table(selection, "CallerCallee", rows, &[&[TYPE, NAME], &SAMPLES, &RELATION], &[])
 }
 
-pub(super) fn calltree<'p>(selection: &Selection<'p>) -> Table<'p> {
+/// Each function, then its callers, then its callees. Each row carries something along.
+pub(super) fn relate<T: Clone>(
+    functions: impl Iterator<Item = (Row, T)>,
+    calls: Vec<(Row, T)>,
+) -> Vec<(Row, T)> {
+    let mut related = FxHashMap::<_, Vec<(Row, T)>>::default();
+    let mirror = |(row, more): &(Row, T)| {
+        let relation = ("Caller", row.function?);
+        Some((Row { function: Some(row.relation.1), relation, ..*row }, more.clone()))
+    };
+    for call in calls.iter().filter_map(mirror).chain(calls.iter().cloned()) {
+        related.entry((call.0.process, Some(call.0.relation.1))).or_default().push(call);
+    }
+    let mut rows = Vec::new();
+    for (root, more) in functions {
+        rows.extend(root.function.map(|key| (Row { relation: ("Root", key), ..root }, more)));
+        rows.extend(related.remove(&(root.process, root.function)).unwrap_or_default());
+    }
+    rows
+}
+
+/// The call tree under a root for each process, and a row for each of its branches.
+pub(super) fn tree_rows(selection: &Selection) -> (Vec<Branch>, Vec<Row>) {
     let tree = tree_by_process(selection, |site| selection.code().site(site).function);
-    let mut process = 0;
-    let rows = tree.branches_by_cost(0).into_iter().map(|branch| {
+    let (branches, mut process) = (tree.branches_by_cost(0), 0);
+    let row = |branch: &Branch| {
         process = if branch.depth == 0 { branch.label } else { process };
         Row {
             process,
@@ -205,19 +223,24 @@ pub(super) fn calltree<'p>(selection: &Selection<'p>) -> Table<'p> {
             level: branch.depth,
             ..Row::default()
         }
-    });
-    let more = [FILE, FUNCTION_LINE, MODULE_PATH, FUNCTION_ADDRESS, PROCESS, PID];
-    table(selection, "CallTree", rows.collect(), &[&[LEVEL, NAME], &SAMPLES, &[MODULE]], &more)
+    };
+    let rows = branches.iter().map(row).collect();
+    (branches, rows)
+}
+
+pub(super) fn calltree<'p>(selection: &Selection<'p>) -> Table<'p> {
+    let rows = tree_rows(selection).1;
+    table(selection, "CallTree", rows, &[&[LEVEL, NAME], &SAMPLES, &[MODULE]], &TREE_EXTRAS)
+}
+
+/// For each module, one of its functions: any can stand for it.
+pub(super) fn module_members(selection: &Selection) -> FxHashMap<ModuleKey, FunctionKey> {
+    let keys = 0..selection.code().functions.len() as u32;
+    keys.map(|key| (module_key(selection.code(), key), key)).collect()
 }
 
 pub(super) fn modules<'p>(selection: &Selection<'p>) -> Table<'p> {
-    const MODULE_OR_ENTRY: Field = Field("Name", "Name", |it, row, _| {
-        row.function.map(|key| module_name(&it.code, module_key(&it.code, key))).into()
-    });
-    let code = selection.code();
-    // Any one of a module's functions can stand for it.
-    let keys = 0..code.functions.len() as u32;
-    let members: FxHashMap<_, _> = keys.map(|key| (module_key(code, key), key)).collect();
+    let (code, members) = (selection.code(), module_members(selection));
     let rows = tally(
         selection,
         |site, _| Some(module_key(code, site.function)),

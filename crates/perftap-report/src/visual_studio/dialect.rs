@@ -11,6 +11,7 @@ fn spelled(cell: &Cell) -> Option<String> {
         Cell::Percent(share) => Some(format!("{share:.2}")),
         Cell::Address(address) => Some(format!("0x{address:08X}")),
         Cell::Time(time) => Some(format!("{:.3}", time as f64 / 1e6)),
+        Cell::Duration(time) => Some(format!("{:.6}", time as f64 / 1e6)),
         _ => None,
     }
 }

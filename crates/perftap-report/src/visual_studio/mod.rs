@@ -5,9 +5,11 @@
 mod code;
 mod contention;
 mod dialect;
+mod instrumentation;
 mod session;
 
 pub use dialect::{csv, xml};
+pub use instrumentation::calltrace;
 pub use session::marks;
 
 use crate::diff::{By, Comparison};
@@ -23,7 +25,7 @@ pub struct Summary {
     pub file: &'static str,
     /// Whether a recording has anything for it.
     pub applies: fn(&Profile) -> bool,
-    /// Makes it from a selection that counts samples.
+    /// Makes it from a selection that counts samples, or in trace mode calls.
     pub table: for<'p> fn(&Selection<'p>) -> Table<'p>,
 }
 
@@ -35,15 +37,27 @@ const fn always(
     Summary { types, file, applies: |_| true, table }
 }
 
+const fn sampled(summary: Summary) -> Summary {
+    Summary { applies: |it| !it.is_trace(), ..summary }
+}
+
+const fn traced(summary: Summary) -> Summary {
+    Summary { applies: Profile::is_trace, ..summary }
+}
+
 /// The reports that a recording can have.
-pub const SUMMARIES: [Summary; 13] = [
+pub const SUMMARIES: [Summary; 17] = [
     always(&["Header"], "Header", session::header),
-    always(&["Function"], "FunctionSummary", code::functions),
-    always(&["CallerCallee"], "CallerCalleeSummary", code::callers),
-    always(&["CallTree"], "CallTreeSummary", code::calltree),
-    always(&["Module"], "ModuleSummary", code::modules),
-    always(&["Line"], "LineSummary", code::lines),
-    always(&["Ip"], "IPSummary", code::ips),
+    sampled(always(&["Function"], "FunctionSummary", code::functions)),
+    traced(always(&["Function"], "FunctionSummary", instrumentation::functions)),
+    sampled(always(&["CallerCallee"], "CallerCalleeSummary", code::callers)),
+    traced(always(&["CallerCallee"], "CallerCalleeSummary", instrumentation::callers)),
+    sampled(always(&["CallTree"], "CallTreeSummary", code::calltree)),
+    traced(always(&["CallTree"], "CallTreeSummary", instrumentation::calltree)),
+    sampled(always(&["Module"], "ModuleSummary", code::modules)),
+    traced(always(&["Module"], "ModuleSummary", instrumentation::modules)),
+    sampled(always(&["Line"], "LineSummary", code::lines)),
+    sampled(always(&["Ip"], "IPSummary", code::ips)),
     always(&["Process", "Thread"], "ProcessThreadSummary", session::tasks),
     always(&["Mark"], "MarksSummary", marks),
     always(&["RuleWarnings"], "RuleWarnings", session::warnings),

@@ -12,12 +12,22 @@ pub(super) fn header<'p>(selection: &Selection<'p>) -> Table<'p> {
     let mut rows: Vec<(_, Cell)> = vec![
         (
             "Collection Method",
-            if selection.profile.is_concurrency() { "Concurrency" } else { "Sampling" }.into(),
+            if selection.profile.is_trace() {
+                "Instrumentation"
+            } else if selection.profile.is_concurrency() {
+                "Concurrency"
+            } else {
+                "Sampling"
+            }
+            .into(),
         ),
         ("Collector", head.collector.clone().into()),
         ("Sampling Event", head.label.clone().or(head.event.clone()).into()),
         ("Sampling Interval", Cell::Count(head.interval)),
-        ("Total Samples", Cell::Count(head.samples)),
+        (
+            if selection.profile.is_trace() { "Total Calls" } else { "Total Samples" },
+            Cell::Count(head.samples),
+        ),
         ("Total Elapsed Time", Cell::Time(head.duration_ns)),
         ("Number of Processors", Cell::Count(origin.cpus.into())),
         ("Architecture", origin.architecture.as_str().into()),
@@ -138,7 +148,8 @@ pub(super) fn warnings<'p>(selection: &Selection<'p>) -> Table<'p> {
     let profile = selection.profile;
     let mut rows: Vec<_> =
         Head::of(selection).warnings().into_iter().map(|it| ("Quality", it)).collect();
-    if let Ok(whole) = Selection::new(profile, Metric::sampled(profile), &Filter::default()) {
+    let metric = if profile.is_trace() { Metric::Elapsed } else { Metric::sampled(profile) };
+    if let Ok(whole) = Selection::new(profile, metric, &Filter::default()) {
         rows.extend(crate::concurrency::bottleneck(&whole).map(|it| ("Advice", it.sentence)));
         let advice = advice::about(&whole, &whole.by_site(|site| site.function));
         rows.extend(advice.into_iter().map(|advice| ("Advice", advice)));

@@ -83,7 +83,7 @@ pub enum Target {
     },
     /// Every process of a service or container, now and later.
     Group(Group),
-    /// The next process that starts under this name.
+    /// The next process that starts under this name, or under that of the file at this absolute path.
     Awaited(String),
 }
 

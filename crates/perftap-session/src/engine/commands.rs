@@ -32,7 +32,7 @@ impl Session {
         for target in targets {
             match target {
                 Target::Group(group) => self.watches.add_group(group),
-                Target::Awaited(name) => self.watches.await_start(name),
+                Target::Awaited(name) => self.await_start(name),
                 Target::Process(_) | Target::Launching { .. } => {}
             }
         }
@@ -86,6 +86,10 @@ impl Session {
             return Ok(());
         }
         if self.began.is_some() || !self.members.is_empty() || !self.watches.is_empty() {
+            ensure!(
+                !how.is_trace() && !self.sources.how.is_trace(),
+                "a session's mode and patterns are fixed once a target has joined; start another session"
+            );
             bail!(
                 "this session is in {} mode and samples {} at an interval of {}, which is fixed once a target has joined; \
                  start another session to sample differently",
@@ -97,7 +101,7 @@ impl Session {
         self.sources.reconfigure(how)?;
         self.timeline = Timeline::for_mode(self.sources.how.mode);
         self.recorder.writer().setup(self.sources.setup());
-        Ok(())
+        self.update_door()
     }
 
     fn join_target(

@@ -26,14 +26,17 @@ impl Session {
     pub(super) fn advance(&mut self, audit: Option<Audit>) {
         let harvest = self.sources.poll(&mut self.files, audit);
         self.admit_caught();
+        self.collect_steps();
         self.collect_api_calls(&harvest.events);
         let mut has_new_tasks = false;
         for event in harvest.events {
             self.apply_api_calls(event.time);
             has_new_tasks |= matches!(event.kind, EventKind::Fork { .. });
+            self.trace_event(&event);
             self.take_in(event);
         }
         self.apply_api_calls(harvest.until);
+        self.write_calls(harvest.until);
         self.now = harvest.until;
         self.ledger.note(harvest.trouble);
         self.period.lost_track |= harvest.trouble.lost_track;

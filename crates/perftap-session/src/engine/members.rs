@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use perftap_agent::trace::Tracer;
 use perftap_collect::api::Scope;
 use perftap_collect::{proc, snapshot, targets};
 use perftap_format::Task;
@@ -38,8 +39,20 @@ impl Session {
 
     /// Follows a child that is held just before it execs `program`.
     pub(super) fn join_launching(&mut self, pid: u32, program: &Path) -> Result<()> {
+        self.join_exec(pid, program, |tracer| tracer.await_exec(pid, program))
+    }
+
+    /// Follows a process from its exec on. In trace mode, `patch` sees to the new program.
+    pub(super) fn join_exec(
+        &mut self,
+        pid: u32,
+        program: &Path,
+        patch: impl FnOnce(&Tracer) -> Result<()>,
+    ) -> Result<()> {
         self.sources
             .attach(pid, program)
+            .and_then(|()| self.sources.tracing.as_ref().map_or(Ok(()), |it| patch(&it.tracer)))
+            .inspect_err(|_| self.sources.detach(pid))
             .with_context(|| format!("cannot record {}", program.display()))?;
         let name = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
         self.introduce(pid, EventKind::Found { parent_pid: 0, name: name.clone() });
@@ -111,6 +124,7 @@ impl Session {
     /// Ends a process's part in the session.
     pub(super) fn part_from(&mut self, pid: u32) {
         self.sources.detach(pid);
+        self.forget_calls_of(pid);
         self.forget_api_of(pid);
         self.switches.forget(Scope::Process(pid));
         self.recorder
@@ -180,7 +194,12 @@ impl Session {
         self.introduce(pid, EventKind::Found { parent_pid: stat.parent, name: text(&stat.name) });
         self.describe(pid);
         self.members.entry(pid).or_default();
-        Ok(())
+        let patched = self
+            .sources
+            .tracing
+            .as_ref()
+            .map(|it| it.tracer.attach(pid, it.own_selection.as_ref()));
+        patched.unwrap_or(Ok(())).inspect_err(|_| self.part_from(pid))
     }
 
     /// Children are listed after their parent has its events, so that none is born unnoticed.

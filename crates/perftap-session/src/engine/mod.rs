@@ -1,12 +1,14 @@
 //! The session: one thread that takes in events, answers requests and writes the recording.
 
 mod api_calls;
+mod arrivals;
 mod closing;
 mod commands;
 mod intake;
 mod members;
 mod readings;
 mod sources;
+mod tracing;
 mod watches;
 
 use std::fs::File;
@@ -49,6 +51,7 @@ pub struct Session {
     files: Files,
     members: FxHashMap<u32, members::Member>,
     watches: watches::Watches,
+    arrivals: arrivals::Arrivals,
     switches: Switches,
     ledger: Ledger,
     api: api_calls::Api,
@@ -75,8 +78,10 @@ pub struct Session {
 pub struct Progress {
     /// Since the first target joined; `None` before that.
     pub elapsed: Option<Duration>,
-    /// Samples so far.
+    /// Samples so far, or in trace mode calls.
     pub samples: u64,
+    /// What is recorded.
+    pub mode: crate::Mode,
     /// Bytes written.
     pub bytes: u64,
     /// Attached processes.
@@ -119,6 +124,7 @@ impl Session {
             files: Files::default(),
             members: FxHashMap::default(),
             watches: watches::Watches::default(),
+            arrivals: arrivals::Arrivals::new(),
             switches: Switches::default(),
             ledger: Ledger::default(),
             api: api_calls::Api::default(),
@@ -135,6 +141,7 @@ impl Session {
             end: None,
         };
         session.recorder.writer().setup(session.sources.setup());
+        session.update_door()?;
         if session.settings.paused {
             session.change_switch(Scope::Global, Change::Stop, now);
         }
@@ -177,6 +184,7 @@ impl Session {
         if self.end.is_some() {
             return;
         }
+        self.admit_arrivals();
         self.look_for_newcomers();
         let is_ending = !self.members.is_empty()
             && self.members.keys().all(|&pid| self.recorder.has_ended(pid));
@@ -215,6 +223,7 @@ impl Session {
     fn wait(&self, signals: &Signals) {
         const MILLISECOND: u64 = 1_000_000;
         let pause = match () {
+            () if self.sources.tracing.as_ref().is_some_and(|it| it.is_busy) => MILLISECOND,
             () if self.api.is_in_use() || self.watches.is_urgent() => 10 * MILLISECOND,
             () if !self.members.is_empty() && self.switches.level(Scope::Global).is_on() => {
                 25 * MILLISECOND
@@ -225,7 +234,10 @@ impl Session {
         let pause = due.map(|due| due.saturating_sub(clock::now())).fold(pause, u64::min);
         let mut waits = vec![PollFd::new(signals, PollFlags::IN)];
         waits.extend(
-            self.server.descriptors().map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)),
+            self.server
+                .descriptors()
+                .chain(self.arrivals.descriptors())
+                .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)),
         );
         // An interrupted wait is only a short one.
         poll(&mut waits, Some(&Timespec { tv_sec: 0, tv_nsec: pause as i64 })).ok();
@@ -235,6 +247,7 @@ impl Session {
         Progress {
             elapsed: self.began.map(|began| Duration::from_nanos(self.now.saturating_sub(began))),
             samples: self.samples,
+            mode: self.sources.how.mode.unwrap_or_default(),
             bytes: self.recorder.bytes_written(),
             processes: self.members.len(),
             paused: !self.switches.level(Scope::Global).is_on(),
@@ -253,7 +266,9 @@ impl Session {
     /// events follow with the next `apply_switches`.
     fn change_switch(&mut self, scope: Scope, change: Change, time: u64) -> Option<bool> {
         let task = self.task(scope, time)?;
+        self.write_calls(time);
         let on = self.switches.change(scope, change)?;
+        self.write_calls(time);
         let time = self.recorder.relative(time);
         self.recorder.writer().add(Switch { time, task, on });
         self.timeline.iter_mut().for_each(|it| it.switch(&self.switches, time, &mut self.recorder));

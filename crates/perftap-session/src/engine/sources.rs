@@ -10,6 +10,7 @@ use perftap_collect::{Audit, Caught, Collector, Harvest, IsOn, ebpf};
 use perftap_format::{Setup, Weight};
 use perftap_stacks::Event;
 
+use super::tracing::Tracing;
 use crate::ledger::Sight;
 use crate::{How, Mode, Settings, Tier};
 
@@ -19,6 +20,7 @@ pub(super) struct Sources {
     tier: Option<Tier>,
     sampler: Option<Box<dyn Collector>>,
     collector_name: &'static str,
+    pub(super) tracing: Option<Tracing>,
     logged: Vec<LoggedTracepoint>,
     logger: Option<Logger>,
     /// Logged events from after the sampler's last harvest.
@@ -28,13 +30,14 @@ pub(super) struct Sources {
 impl Sources {
     pub(super) fn new(settings: &Settings) -> Result<Self> {
         let mut event = resolve(&settings.how)?;
-        let sampler = open_sampler(&mut event, &settings.how, settings.collector)?;
+        let (sampler, tracing) = open(&settings.how, &mut event, settings.collector)?;
         let mut sources = Self {
             how: settings.how.clone(),
             event,
             tier: settings.collector,
             collector_name: sampler.name(),
             sampler: Some(sampler),
+            tracing,
             logged: Vec::new(),
             logger: None,
             early: Vec::new(),
@@ -45,9 +48,8 @@ impl Sources {
 
     /// Whether these settings sample just as the present ones do.
     pub(super) fn samples_like(&self, how: &How) -> Result<bool> {
-        let same_mode = how.mode.unwrap_or_default() == self.how.mode.unwrap_or_default();
-        Ok(*how == self.how
-            || same_mode && resolve(how)? == resolve(&self.how)? && how.label == self.how.label)
+        let key = |it: &How| (it.mode.unwrap_or_default(), it.label.clone(), it.functions.clone());
+        Ok(*how == self.how || resolve(how)? == resolve(&self.how)? && key(how) == key(&self.how))
     }
 
     /// Samples in another way. Nothing may be attached.
@@ -55,14 +57,15 @@ impl Sources {
         let mut event = resolve(&how)?;
         // The old buffers go first, since a plain user may lock only so much memory.
         self.sampler = None;
-        let opened = open_sampler(&mut event, &how, self.tier);
+        let opened = open(&how, &mut event, self.tier);
         if opened.is_ok() {
             (self.how, self.event) = (how, event);
         }
-        let (sampler, result) = match opened {
-            Ok(sampler) => (sampler, Ok(())),
-            Err(error) => (open_sampler(&mut self.event, &self.how, self.tier)?, Err(error)),
+        let ((sampler, tracing), result) = match opened {
+            Ok(opened) => (opened, Ok(())),
+            Err(error) => (open(&self.how, &mut self.event, self.tier)?, Err(error)),
         };
+        self.tracing = tracing;
         self.collector_name = sampler.name();
         self.sampler = Some(sampler);
         result
@@ -100,7 +103,7 @@ impl Sources {
 
     pub(super) fn sight(&self) -> Sight {
         Sight {
-            sample_time: self.event.sample_time(),
+            sample_time: self.event.sample_time().filter(|_| !self.how.is_trace()),
             kernel: self.event.kernel,
             is_per_cpu: self.collector_name == ebpf::Sampler::NAME,
         }
@@ -112,6 +115,7 @@ impl Sources {
     }
 
     pub(super) fn detach(&mut self, pid: u32) {
+        self.tracing.iter().for_each(|tracing| tracing.tracer.detach(pid));
         self.collectors().for_each(|collector| collector.detach(pid));
     }
 
@@ -154,7 +158,7 @@ impl Sources {
 
     /// Gives everything back to the kernel.
     pub(super) fn close(&mut self) {
-        (self.sampler, self.logger) = (None, None);
+        (self.sampler, self.logger, self.tracing) = (None, None, None);
     }
 
     fn collectors(&mut self) -> impl Iterator<Item = &mut (dyn Collector + 'static)> {
@@ -164,6 +168,14 @@ impl Sources {
 }
 
 fn resolve(how: &How) -> Result<SamplingEvent> {
+    ensure!(
+        how.is_trace() || how.functions == Default::default(),
+        "--include and --exclude choose functions to trace; add `--mode trace`"
+    );
+    ensure!(
+        !how.is_trace() || how.event_name() == "cpu" && how.pace == Default::default(),
+        "trace mode records every call, and takes no --event, --rate or --interval; leave it out"
+    );
     let event = events::resolve(how.event_name(), how.pace)?;
     ensure!(
         event.is_cpu() || how.mode != Some(Mode::Concurrency),
@@ -171,6 +183,18 @@ fn resolve(how: &How) -> Result<SamplingEvent> {
         event.name
     );
     Ok(event)
+}
+
+fn open(
+    how: &How,
+    event: &mut SamplingEvent,
+    tier: Option<Tier>,
+) -> Result<(Box<dyn Collector>, Option<Tracing>)> {
+    if !how.is_trace() {
+        return Ok((open_sampler(event, how, tier)?, None));
+    }
+    (event.name, event.interval, event.notices) = ("call".into(), 1, Vec::new());
+    Ok((Box::new(perf::Follower::new()?), Some(Tracing::new(how.functions.clone())?)))
 }
 
 /// The best sampler that works. Where a privileged account has to step down, the event says why.

@@ -58,6 +58,14 @@ impl Watches {
         self.awaited.push(Awaited { name, old, glimpsed: FxHashSet::default() });
     }
 
+    pub(super) fn is_awaited(&self, name: &str) -> bool {
+        self.awaited.iter().any(|it| it.name == name)
+    }
+
+    pub(super) fn stop_awaiting(&mut self, name: &str) {
+        self.awaited.retain(|it| it.name != name);
+    }
+
     pub(super) fn decline(&mut self, pid: u32, declined: bool) {
         if declined {
             self.declined.insert(pid);
@@ -126,7 +134,7 @@ impl Session {
     /// Makes members of the programs that the sampler has caught. Their events are about to come.
     pub(super) fn admit_caught(&mut self) {
         for Caught { pid, parent_pid, name, time, cpu_time } in self.sources.take_caught() {
-            self.watches.awaited.retain(|it| it.name != name);
+            self.watches.stop_awaiting(&name);
             self.publish_awaited();
             self.recorder.apply(Event {
                 time,
@@ -177,11 +185,18 @@ impl Session {
         self.welcome(&joined);
     }
 
-    fn note_late_start(&mut self, pid: u32) {
+    pub(super) fn make_named(&mut self, pid: u32) {
         self.members.entry(pid).and_modify(|member| member.is_named = true);
         self.recorder.process(pid);
+    }
+
+    fn note_late_start(&mut self, pid: u32) {
+        self.make_named(pid);
         let missed = clock::process_cpu_time(pid).unwrap_or_default() as f64 / 1e6;
         let remedy = match self.watches.has_help {
+            _ if self.sources.how.is_trace() => {
+                "As root, and given the path of its file, perftap traces a program"
+            }
             true => "Give the name that it is started under, to catch it",
             false => "As root, perftap catches a program",
         };
@@ -192,7 +207,7 @@ impl Session {
         ));
     }
 
-    fn refuse_newcomer(&mut self, error: anyhow::Error) {
+    pub(super) fn refuse_newcomer(&mut self, error: anyhow::Error) {
         if self.began.is_none() && !self.settings.background {
             self.end.get_or_insert_default().failure = Some(format!("{error:#}"));
         }

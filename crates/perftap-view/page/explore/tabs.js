@@ -2,6 +2,7 @@
 
 import { isExport } from '../api.js';
 import { lanesView } from '../concurrency/lanes.js';
+import { chartView } from '../trace/chart.js';
 import { callTree } from './calltree.js';
 import { compareView } from './compare.js';
 import { flameGraph } from './flame.js';
@@ -35,6 +36,9 @@ const report = (name, label, isOffered) => ({
 /** @param {About} about */
 const isConcurrency = (about) => about.mode === 'concurrency';
 
+/** @param {About} about */
+const isServedTrace = (about) => about.mode === 'trace' && !isExport;
+
 /** @type {Tab[]} The first is the default. */
 export const TABS = [
   report('summary', 'Summary'),
@@ -48,6 +52,9 @@ export const TABS = [
   report('files', 'Files', isConcurrency),
   report('wakers', 'Wakers', isConcurrency),
   report('critical-path', 'Critical path', isConcurrency),
+  { name: 'chart', label: 'Flame chart', view: chartView, isOffered: isServedTrace },
+  report('statistics', 'Statistics', isServedTrace),
+  report('skipped', 'Skipped', isServedTrace),
   { name: 'flame', label: 'Flame graph', view: flameGraph },
   { name: 'tree', label: 'Call tree', view: callTree },
   report('functions', 'Functions'),

@@ -1,5 +1,6 @@
 //! What the page asks about a recording, and the answers. `page/types.js` describes their shapes.
 
+mod chart;
 mod lanes;
 mod report;
 mod timeline;
@@ -55,6 +56,7 @@ pub(crate) enum Question {
     /// What the part measures, and how well.
     Head,
     Lanes(lanes::Wish),
+    Chart(chart::Wish),
     Moment {
         thread: ThreadId,
         time: Nanos,
@@ -148,6 +150,7 @@ impl Question {
         let report = match self {
             Self::About => return Ok(about(profile, selection.period(), &[selection.metric])),
             Self::Head => return Ok(report::head(&Head::of(selection))),
+            Self::Chart(wish) => return Ok(wish.answer(selection)),
             Self::Lanes(wish) => return Ok(wish.answer(selection)),
             Self::Moment { thread, time } => return lanes::moment(profile, *thread, *time),
             Self::Timeline { buckets } => return Ok(timeline::of(selection, *buckets)),
@@ -191,6 +194,8 @@ fn named_report<'p>(selection: &Selection<'p>, name: &str) -> Result<Report<'p>>
         "files" => views::files(selection, WHOLE),
         "wakers" => views::wakers(selection, WHOLE),
         "critical-path" => views::critical_path(selection, BRIEF),
+        "statistics" => views::statistics(selection, WHOLE)?,
+        "skipped" => views::skipped(selection)?,
         "events" => views::events(selection),
         _ => bail!("there is no view {name}"),
     })

@@ -28,6 +28,10 @@ pub fn print_status(session: &Peer, json: bool) -> Result<()> {
         "timer" => duration(status.interval),
         _ => count(status.interval),
     };
+    let (things, method) = match status.mode.as_str() {
+        "trace" => ("calls", String::new()),
+        _ => ("samples", format!("{} every {interval}, ", status.event)),
+    };
     let lines = [
         (
             "Session",
@@ -41,19 +45,13 @@ pub fn print_status(session: &Peer, json: bool) -> Result<()> {
         (
             "Output",
             format!(
-                "{} ({}, {} samples)",
+                "{} ({}, {} {things})",
                 status.output,
                 size(status.bytes),
                 count(status.samples)
             ),
         ),
-        (
-            "Mode",
-            format!(
-                "{}, {} every {interval}, collector {}",
-                status.mode, status.event, status.collector
-            ),
-        ),
+        ("Mode", format!("{}, {method}collector {}", status.mode, status.collector)),
         ("Collection", state(status.level)),
         ("Allowed users", list(&status.allowed_users)),
         ("Watching", list(&status.watching)),

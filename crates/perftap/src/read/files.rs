@@ -74,7 +74,9 @@ pub fn note(text: &str) {
 /// Says on standard error in what ways the data is less than whole.
 pub fn note_quality(selection: &Selection) {
     selection.quality.sentences(selection.metric).iter().for_each(|it| note(&format!("! {it}")));
-    if selection.samples == 0 {
+    if selection.metric.is_traced() && selection.total == 0 {
+        note("! There are no calls here.");
+    } else if selection.samples == 0 && !selection.metric.is_traced() {
         note(if selection.metric.is_timed() {
             "! There are no such waits here."
         } else {

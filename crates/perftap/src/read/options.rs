@@ -15,7 +15,8 @@ use super::files;
 #[command(next_help_heading = "Filters")]
 pub struct Filters {
     /// What to count: cpu or events (the default, whichever was recorded), or samples. In
-    /// concurrency mode: blocked (the default), cpu, synchronization, io, sleep, paging, preempted, wall
+    /// concurrency mode: blocked (the default), cpu, synchronization, io, sleep, paging, preempted, wall.
+    /// In trace mode: elapsed (the default), application, calls
     #[arg(long, value_name = "METRIC")]
     metric: Option<String>,
     /// Begin at a time (1.5s, 200ms), or at a mark or span

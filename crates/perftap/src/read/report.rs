@@ -88,13 +88,21 @@ enum View {
     Files,
     /// Concurrency: the threads, functions and waits that the elapsed time depended on
     CriticalPath,
+    /// Trace: each function's calls, and the spread of their times
+    Statistics,
+    /// Trace: the same for each call path
+    PathStatistics,
+    /// Trace: each entry and exit
+    Calls,
+    /// Trace: the functions that could not be patched, and why
+    Skipped,
 }
 
 impl View {
     /// The share below which text pools rows, unless it is told otherwise.
     fn min_percent(self) -> f64 {
         match self {
-            Self::Calltree | Self::Blocking => 1.0,
+            Self::Calltree | Self::Blocking | Self::PathStatistics => 1.0,
             Self::Inverted => 0.5,
             Self::Functions | Self::Callers | Self::Lines | Self::Ips => 0.1,
             _ => 0.0,
@@ -140,6 +148,10 @@ impl Report {
             View::Utilization => views::utilization(selection, detail),
             View::Files => views::files(selection, detail),
             View::CriticalPath => views::critical_path(selection, detail),
+            View::Statistics => views::statistics(selection, detail)?,
+            View::PathStatistics => views::path_statistics(selection, detail)?,
+            View::Calls => views::calls(selection, detail)?,
+            View::Skipped => views::skipped(selection)?,
             View::Lines => views::lines(selection, detail),
             View::Ips => views::ips(selection, detail),
             View::Modules => views::modules(selection, detail),

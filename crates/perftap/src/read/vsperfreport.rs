@@ -23,6 +23,7 @@ VSPerfReport /diff BASE NEW [options]
 
   /summary:TYPE         All, Header, Function, CallerCallee, CallTree, Module, Line, Ip,
                         Process, Thread, Mark, Counter, ETW, RuleWarnings
+  /calltrace            each entry, exit and mark of a traced recording
   /xml                  XML instead of CSV
   /output:DIR|PREFIX    where the reports go; by default the current folder
   /printmarks           print the marks
@@ -54,10 +55,8 @@ const WITHOUT_EFFECT: [(&str, &str); 6] = [
 ];
 
 /// Options that would change the result, and so cannot be passed over.
-const REFUSED: [(&str, &str); 2] = [
-    ("calltrace", "needs an instrumented recording; /summary:CallTree is the sampled counterpart"),
-    ("filterfile", "is not supported; use /starttime, /endtime, /process and /thread"),
-];
+const REFUSED: [(&str, &str); 1] =
+    [("filterfile", "is not supported; use /starttime, /endtime, /process and /thread")];
 
 /// Types of `/summary` that need data of another mode.
 const OTHER_MODES: [&str; 2] = ["Type", "Life"];
@@ -93,7 +92,8 @@ pub fn main(args: Vec<OsString>) -> Result<ExitCode> {
     } else if line.has("diff") {
         diff(&line)?;
     } else {
-        let has_task = line.has("summary") || line.has("printmarks") || idle.next().is_some();
+        let has_task = ["summary", "printmarks", "calltrace"].iter().any(|it| line.has(it))
+            || idle.next().is_some();
         ensure!(has_task, "say what to report, such as /summary:all; /? lists the options");
         summarize(&line)?;
     }
@@ -110,7 +110,12 @@ fn summarize(line: &CommandLine) -> Result<()> {
         files::write(None, |out| visual_studio::csv(&visual_studio::marks(&selection), out))?;
     }
     let tables = summaries.iter().map(|summary| (summary.file, (summary.table)(&selection)));
-    save(line, &path, tables)
+    ensure!(
+        profile.is_trace() || !line.has("calltrace"),
+        "/calltrace needs a recording made with /start:trace; /summary:CallTree is the sampled counterpart"
+    );
+    let calls = line.has("calltrace").then(|| visual_studio::calltrace(&selection)).transpose()?;
+    save(line, &path, tables.chain(calls.map(|table| ("CallTrace", table))))
 }
 
 fn wanted_summaries(line: &CommandLine, profile: &Profile) -> Result<Vec<&'static Summary>> {
@@ -201,7 +206,8 @@ fn select<'p>(line: &CommandLine, profile: &'p Profile) -> Result<Selection<'p>>
         }
         filter.my_code = Some(kept);
     }
-    let selection = Selection::new(profile, Metric::Samples, &filter)?;
+    let metric = if profile.is_trace() { Metric::Elapsed } else { Metric::Samples };
+    let selection = Selection::new(profile, metric, &filter)?;
     files::note_quality(&selection);
     Ok(selection)
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use perftap_agent::trace::Selection;
 use perftap_collect::events::Pace;
 use perftap_collect::targets::{self, Group};
 use perftap_session::control::Target;
@@ -23,7 +24,7 @@ const LEAST_COUNTER_INTERVAL: Duration = Duration::from_millis(10);
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "How")]
 pub struct HowOptions {
-    /// What to record: sample or concurrency [default: sample]
+    /// What to record: sample, concurrency or trace [default: sample]
     #[arg(long)]
     pub mode: Option<Mode>,
     /// What triggers a sample: cpu, page-faults, syscalls, a counter or a tracepoint; see `perftap events` [default: cpu]
@@ -35,6 +36,12 @@ pub struct HowOptions {
     /// One sample in about N events (for the timer, nanoseconds)
     #[arg(long, value_name = "N")]
     pub interval: Option<u64>,
+    /// Trace these functions or modules, such as 'parse_*' or 'libz.so*' [default: the main program]
+    #[arg(long, value_name = "PATTERN")]
+    pub include: Vec<String>,
+    /// Do not trace these
+    #[arg(long, value_name = "PATTERN")]
+    pub exclude: Vec<String>,
     /// Keep collection off until `perftap resume`
     #[arg(long)]
     pub paused: bool,
@@ -118,6 +125,11 @@ impl HowOptions {
             event: self.event.clone(),
             pace: pace.unwrap_or_default(),
             label: None,
+            functions: Selection {
+                include: self.include.clone(),
+                exclude: self.exclude.clone(),
+                tiny: false,
+            },
         }
     }
 }
@@ -133,7 +145,11 @@ impl TargetOptions {
         found.extend(
             units.chain(self.cgroups.iter().cloned().map(Group::Cgroup)).map(Target::Group),
         );
-        found.extend(self.awaited.iter().cloned().map(Target::Awaited));
+        for name in &self.awaited {
+            let path = name.contains('/').then(|| std::path::absolute(name)).transpose()?;
+            found
+                .push(Target::Awaited(path.map_or(name.clone(), |it| it.to_string_lossy().into())));
+        }
         Ok(found)
     }
 
@@ -208,6 +224,6 @@ fn title(target: &Target) -> Option<String> {
         }
         Target::Launching { program, .. } => base_name(Path::new(program)),
         Target::Group(Group::Cgroup(path)) => base_name(path),
-        Target::Group(Group::Unit(name)) | Target::Awaited(name) => Some(name.clone()),
+        Target::Group(Group::Unit(name)) | Target::Awaited(name) => base_name(Path::new(name)),
     }
 }

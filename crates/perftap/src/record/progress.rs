@@ -34,7 +34,9 @@ impl ProgressLine {
         let text = match progress.elapsed {
             None => "waiting for a target to start".to_owned(),
             Some(time) => {
-                format!("{state} {:.1} s, {} samples", time.as_secs_f64(), count(progress.samples))
+                let things =
+                    if progress.mode == perftap_session::Mode::Trace { "calls" } else { "samples" };
+                format!("{state} {:.1} s, {} {things}", time.as_secs_f64(), count(progress.samples))
             }
         };
         if self.shares_terminal {

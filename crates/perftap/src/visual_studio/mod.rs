@@ -1,12 +1,14 @@
 //! The command lines of the Visual Studio Profiling Tools.
 
 pub mod syntax;
+pub mod vsinstr;
+pub mod vsperfclrenv;
 pub mod vsperfcmd;
 
 use std::ffi::OsStr;
 use std::path::Path;
 
-const TOOLS: &[&str] = &["vsperfcmd", "vsperfreport"];
+const TOOLS: &[&str] = &["vsperfcmd", "vsperfreport", "vsinstr", "vsperfclrenv"];
 
 /// The subcommand that a link to perftap stands for, such as `VSPerfCmd.exe`.
 pub fn tool_named(program: &OsStr) -> Option<&'static str> {

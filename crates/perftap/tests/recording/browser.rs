@@ -41,3 +41,10 @@ on_tiers! { ebpf;
         run_scenario(lab, "lock.js");
     }
 }
+
+on_tiers! { perf;
+    fn finds_a_call_in_the_flame_chart(lab) {
+        lab.build("trace/ledger.c -o ledger");
+        run_scenario(lab, "chart.js");
+    }
+}

@@ -19,4 +19,5 @@ mod server;
 mod sessions;
 mod stacks;
 mod top;
+mod trace;
 mod vsperfcmd;

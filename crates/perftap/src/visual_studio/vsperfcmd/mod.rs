@@ -18,7 +18,7 @@ use crate::control::{add_targets, detach, print_events, print_status, show_stopp
 use crate::record::{LaunchOptions, TargetOptions};
 
 const USAGE: &str = "\
-VSPerfCmd /start:MODE /output:FILE [options]      begin a session; MODE is sample or concurrency
+VSPerfCmd /start:MODE /output:FILE [options]      begin a session; MODE is sample, concurrency or trace
     /user:NAME                                    let that account set marks and switches
     /wincounter:PATH  /automark:MS                read a counter, every MS (500)
 VSPerfCmd /attach:PID|NAME[,…] [event]            add running processes

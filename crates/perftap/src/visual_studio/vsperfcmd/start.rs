@@ -15,7 +15,7 @@ use crate::visual_studio::syntax::{CommandLine, Switch};
 /// `None` for a mode of the original that perftap lacks.
 const MODES: &[(&str, Option<Mode>)] = &[
     ("sample", Some(Mode::Sample)),
-    ("trace", None),
+    ("trace", Some(Mode::Trace)),
     ("coverage", None),
     ("concurrency", Some(Mode::Concurrency)),
 ];
@@ -60,7 +60,8 @@ pub(super) fn start(
     };
     let mut settings = plan.settings(&[], true)?;
     let mode = line.get("start").map(mode).transpose()?;
-    settings.how = How { mode, pace: Pace::Cycles(DEFAULT_CYCLES), ..How::default() }.with(how);
+    let pace = if mode == Some(Mode::Trace) { Pace::Default } else { Pace::Cycles(DEFAULT_CYCLES) };
+    settings.how = How { mode, pace, ..How::default() }.with(how);
     settings.paused = line.has("globaloff");
     record::start(settings, then)
 }

@@ -1,0 +1,24 @@
+/* System calls and the clock, without a C library: no errno, no locks. */
+#pragma once
+#include <asm/unistd.h>
+
+typedef unsigned long u64;
+typedef unsigned int u32;
+
+struct time {
+    long seconds, nanoseconds;
+};
+
+static inline long system_call(long number, long a, long b, long c, long d, long e)
+{
+    register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = 0;
+    __asm__ volatile("syscall"
+                     : "+a"(number)
+                     : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
+                     : "rcx", "r11", "memory");
+    return number;
+}
+
+static inline long ask_kernel(long number) { return system_call(number, 0, 0, 0, 0, 0); }
+
+static inline u64 ticks(void) { return __builtin_ia32_rdtsc(); }

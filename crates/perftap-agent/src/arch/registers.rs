@@ -1,0 +1,135 @@
+//! A stopped thread's registers: interrupted system calls, borrowed ones, and signal frames.
+
+use perftap_sys::ptrace::Registers;
+
+/// What seccomp calls this architecture.
+pub(crate) const AUDIT_ARCH: u32 = 0xc000_003e;
+
+const USER_CODE_SEGMENT: u64 = 0x33;
+const RED_ZONE: u64 = 128;
+const SYSCALL_LENGTH: u64 = 2;
+
+/// What the kernel leaves in `rax` for a system call that is to be made again.
+const ERESTARTSYS: i64 = 512;
+const ERESTARTNOHAND: i64 = 514;
+const ERESTART_RESTARTBLOCK: i64 = 516;
+
+/// These fail with `EINTR` after any stop, having done nothing, where others are restarted.
+const INTERRUPTED_BY_STOPS: &[i64] = &[
+    libc::SYS_epoll_wait,
+    libc::SYS_epoll_pwait,
+    libc::SYS_epoll_pwait2,
+    libc::SYS_rt_sigtimedwait,
+    libc::SYS_semop,
+    libc::SYS_semtimedop,
+    libc::SYS_io_getevents,
+    libc::SYS_io_uring_enter,
+    libc::SYS_accept,
+    libc::SYS_accept4,
+    libc::SYS_read,
+    libc::SYS_readv,
+    libc::SYS_recvfrom,
+    libc::SYS_recvmsg,
+    libc::SYS_recvmmsg,
+    libc::SYS_write,
+    libc::SYS_writev,
+    libc::SYS_sendto,
+    libc::SYS_sendmsg,
+    libc::SYS_sendmmsg,
+];
+
+/// Makes a system call, then puts the thread back as it was, with no help from outside:
+/// `syscall`, a `pop` for each of rax, rdi, rsi, rdx, r10, r8, r9, rcx and r11, and `ret` past the
+/// text and the red zone. None of that changes a flag.
+pub(crate) const ERRAND: [u8; 18] = [
+    0x0f,
+    0x05,
+    0x58,
+    0x5f,
+    0x5e,
+    0x5a,
+    0x41,
+    0x5a,
+    0x41,
+    0x58,
+    0x41,
+    0x59,
+    0x59,
+    0x41,
+    0x5b,
+    0xc2,
+    (ERRAND_TEXT as u64 + RED_ZONE) as u8,
+    0,
+];
+
+/// The room on the stack for a string that a borrowed system call takes.
+pub(crate) const ERRAND_TEXT: usize = 16;
+
+pub(crate) fn is_64_bit(registers: &Registers) -> bool {
+    registers.cs == USER_CODE_SEGMENT
+}
+
+pub(crate) fn instruction_pointer(registers: &mut Registers) -> &mut u64 {
+    &mut registers.rip
+}
+
+pub(crate) fn stack_pointer(registers: &Registers) -> u64 {
+    registers.rsp
+}
+
+/// The number and the result of the system call that a thread is leaving; `None` on its way in.
+pub(crate) fn finished_call(registers: &Registers) -> Option<(i64, i64)> {
+    let result = registers.rax as i64;
+    (result != -i64::from(libc::ENOSYS)).then_some((registers.orig_rax as i64, result))
+}
+
+/// Has a system call that our stop broke off made again, unless a signal's handler runs first.
+/// Returns whether there was one.
+pub(crate) fn hide_interruption(registers: &mut Registers) -> bool {
+    let is_broken_off = registers.rax as i64 == -i64::from(libc::EINTR)
+        && INTERRUPTED_BY_STOPS.contains(&(registers.orig_rax as i64));
+    if is_broken_off {
+        registers.rax = -ERESTARTNOHAND as u64;
+    }
+    is_broken_off
+}
+
+/// Where the text of an errand lies.
+pub(crate) fn errand_text(own: &Registers) -> u64 {
+    own.rsp.wrapping_sub(RED_ZONE + ERRAND_TEXT as u64)
+}
+
+/// The registers with which a thread runs [`ERRAND`] at `code`, and what must lie on its stack.
+pub(crate) fn errand(
+    own: &Registers,
+    code: u64,
+    number: i64,
+    [rdi, rsi, rdx, r10, r8, r9]: [u64; 6],
+) -> (Registers, Vec<u8>) {
+    // If it comes to the pops, the kernel will not be restarting the thread's own call.
+    let (rax, rip) = match (own.rax as i64).wrapping_neg() {
+        _ if (own.orig_rax as i64) < 0 => (own.rax, own.rip),
+        ERESTARTSYS..=ERESTARTNOHAND => (own.orig_rax, own.rip - SYSCALL_LENGTH),
+        ERESTART_RESTARTBLOCK => (libc::SYS_restart_syscall as u64, own.rip - SYSCALL_LENGTH),
+        _ => (own.rax, own.rip),
+    };
+    let saved = [rax, own.rdi, own.rsi, own.rdx, own.r10, own.r8, own.r9, own.rcx, own.r11, rip];
+    let stack: Vec<u8> = saved.into_iter().flat_map(u64::to_le_bytes).collect();
+    let rsp = errand_text(own).wrapping_sub(stack.len() as u64);
+    let (rax, orig_rax) = (number as u64, u64::MAX);
+    (Registers { rip: code, rsp, rax, orig_rax, rdi, rsi, rdx, r10, r8, r9, ..*own }, stack)
+}
+
+/// The offsets on a stack at which signal frames may hold the address of an interrupted instruction.
+/// In a `sigcontext` it is followed by the flags, and by the segment selectors.
+pub(crate) fn interrupted_addresses(stack: &[u8]) -> impl Iterator<Item = (usize, u64)> {
+    const ALWAYS_SET: u64 = 0x202;
+    let words = stack.as_chunks::<8>().0.windows(3).enumerate();
+    words.filter_map(|(index, words)| {
+        let [address, flags, selectors] = [0, 1, 2].map(|at| u64::from_le_bytes(words[at]));
+        let is_frame = selectors as u32 == USER_CODE_SEGMENT as u32
+            && flags & ALWAYS_SET == ALWAYS_SET
+            && flags >> 22 == 0;
+        is_frame.then_some((8 * index, address))
+    })
+}

@@ -1,0 +1,61 @@
+//! From the ticks that the agent reads to the recording's clock.
+
+use std::time::Duration;
+
+use perftap_sys::{arch, clock};
+
+/// How long a reading of both clocks serves, in nanoseconds. Over longer, NTP makes them drift apart.
+const ANCHOR_LIFE: u64 = 100_000_000;
+const FRACTION_BITS: u32 = 32;
+
+#[derive(Clone, Copy)]
+pub(crate) struct TickClock {
+    /// Ticks, and the time at which they were read.
+    anchor: (u64, u64),
+    /// Nanoseconds per tick, in fixed point.
+    rate: i64,
+}
+
+impl TickClock {
+    pub fn new() -> Self {
+        let mut clock = Self { anchor: read_both(), rate: 0 };
+        std::thread::sleep(Duration::from_millis(2));
+        clock.measure();
+        clock
+    }
+
+    pub fn refresh(&mut self) {
+        if clock::now() - self.anchor.1 > ANCHOR_LIFE {
+            self.measure();
+        }
+    }
+
+    /// The time of a tick of which only the low `bits` are known.
+    #[inline]
+    pub fn time(&self, tick: u64, bits: u32) -> u64 {
+        let since = (tick.wrapping_sub(self.anchor.0) << (64 - bits)) as i64 >> (64 - bits);
+        let since = (i128::from(since) * i128::from(self.rate)) >> FRACTION_BITS;
+        self.anchor.1.saturating_add_signed(since as i64)
+    }
+
+    pub fn ticks_in(&self, duration: Duration) -> u64 {
+        ((duration.as_nanos() << FRACTION_BITS) / self.rate as u128) as u64
+    }
+
+    fn measure(&mut self) {
+        let (before, now) = (self.anchor, read_both());
+        let (ticks, time) = (now.0.wrapping_sub(before.0).max(1), now.1 - before.1);
+        self.rate = ((u128::from(time) << FRACTION_BITS) / u128::from(ticks)).max(1) as i64;
+        self.anchor = now;
+    }
+}
+
+/// The closest of a few tries, since any one may be interrupted.
+fn read_both() -> (u64, u64) {
+    let tries = std::iter::repeat_with(|| {
+        let (before, time, after) = (arch::ticks(), clock::now(), arch::ticks());
+        let spread = after.wrapping_sub(before);
+        (spread, before.wrapping_add(spread / 2), time)
+    });
+    tries.take(8).min().map_or((0, 0), |(_, ticks, time)| (ticks, time))
+}

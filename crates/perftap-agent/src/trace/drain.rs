@@ -1,0 +1,135 @@
+//! Empties the rings, on a thread that nothing else holds up.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use perftap_stacks::Steps;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::family::{Family, Reading};
+use super::sites::Traits;
+use crate::arena::{Arena, Request};
+use crate::clock::TickClock;
+
+/// With this many steps waiting for the session, the rings are left to fill.
+const MOST_WAITING: usize = 8 << 20;
+
+/// How long a thread waits for us. With its last nap and the scheduler's delay it stays under 100 ms.
+const PATIENCE: Duration = Duration::from_millis(90);
+
+pub(super) struct Drain {
+    /// By the inode of the arena.
+    pub families: FxHashMap<u64, Family>,
+    pub traits: Vec<Traits>,
+    pub batches: Vec<Steps>,
+    pub notices: Vec<String>,
+    clock: TickClock,
+    probe_cost: u32,
+    /// The requests that are being dealt with.
+    taken: FxHashSet<(u64, u64)>,
+}
+
+/// A request, with our names for its thread.
+pub(super) struct Errand {
+    pub arena: Arc<Arena>,
+    pub request: Request,
+    pub pid: u32,
+    pub tid: u32,
+}
+
+impl Drain {
+    pub fn new() -> Self {
+        let (families, traits, batches, notices, taken) = Default::default();
+        Self { families, traits, batches, notices, clock: TickClock::new(), probe_cost: 0, taken }
+    }
+
+    /// Turns an agent on, for a process that is stopped.
+    pub fn add(&mut self, arena: Arena, pid: u32, time: u64) {
+        arena.open(self.clock.ticks_in(PATIENCE));
+        self.families.insert(arena.inode(), Family::new(arena, pid, time));
+    }
+
+    /// Whether the session has fallen too far behind.
+    pub fn is_full(&self) -> bool {
+        self.batches.iter().map(|batch| batch.steps.len()).sum::<usize>() > MOST_WAITING
+    }
+
+    /// Returns whether events are coming quickly.
+    pub fn read(&mut self) -> bool {
+        self.clock.refresh();
+        let Self { clock, traits, probe_cost, batches, .. } = self;
+        let mut reading = Reading { clock: *clock, traits, probe_cost, batches, is_busy: false };
+        for family in self.families.values_mut() {
+            family.read(&mut reading);
+            if let Some(pid) = family.arena.take_confined() {
+                let pid = family.identify(pid, pid).map_or(pid, |it| it.0);
+                self.notices.push(format!(
+                    "Tracing of pid {pid} ended when it turned to seccomp, whose filter might have \
+                     killed it for the agent's system calls. Attach to it again to have the filter checked."
+                ));
+            }
+            if let (dropped @ 1.., Some(&pid)) =
+                (family.arena.take_unseated(), family.members.keys().min())
+            {
+                reading.batches.push(Steps {
+                    pid,
+                    tid: 0,
+                    probe_cost: 0,
+                    dropped,
+                    steps: Vec::new(),
+                });
+            }
+        }
+        reading.is_busy
+    }
+
+    /// Shows the agents that we are alive, and returns their new requests.
+    pub fn listen(&mut self) -> Vec<Errand> {
+        let (mut errands, mut waiting) = (Vec::new(), FxHashSet::default());
+        for (&inode, family) in &self.families {
+            family.arena.beat();
+            for request in family.arena.requests() {
+                waiting.insert((inode, request.ticket));
+                if self.taken.contains(&(inode, request.ticket)) {
+                    continue;
+                }
+                match family.identify(request.pid, request.tid) {
+                    Some((pid, tid)) => {
+                        errands.push(Errand { arena: family.arena.clone(), request, pid, tid })
+                    }
+                    None => drop(family.arena.answer(&request)),
+                }
+            }
+        }
+        self.taken = waiting;
+        errands
+    }
+
+    /// Adds a forked child to the family that its parent was in at the time.
+    pub fn fork(&mut self, parent: u32, child: u32, time: u64) {
+        let joined =
+            |family: &&mut Family| family.members.get(&parent).copied().filter(|&it| it <= time);
+        let families = self.families.values_mut().filter(|family| joined(family).is_some());
+        if let Some(family) = families.max_by_key(joined) {
+            family.members.entry(child).or_insert(time);
+        }
+    }
+
+    /// Takes a process out of the families that it had joined by a time, and ends those that are empty.
+    pub fn leave(&mut self, pid: u32, time: u64) {
+        let is_left = |family: &Family| family.members.get(&pid).is_some_and(|&it| it <= time);
+        if self.families.values().any(is_left) {
+            self.read();
+            self.families.retain(|_, family| {
+                if is_left(family) {
+                    family.members.remove(&pid);
+                }
+                !family.members.is_empty()
+            });
+        }
+    }
+
+    pub fn has(&self, pid: u32) -> bool {
+        self.families.values().any(|family| family.members.contains_key(&pid))
+    }
+}

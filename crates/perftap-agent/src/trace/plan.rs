@@ -1,0 +1,326 @@
+//! Decides where the probes of one file go. The result holds for every process that maps it.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use perftap_binary::Image;
+use perftap_binary::names::{FrameContext, FrameState, Names, Routine};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Selection;
+use super::selection::Filter;
+use super::sites::{BACK, EXIT, Traits, identity};
+use crate::arch::{Body, Flow, Need, Probes, Trampolines, choose_windows};
+use crate::layout::{HOOK_EXEC, HOOK_LOADED, HOOK_PRCTL, HOOK_SYSCALL};
+use crate::patch::{Callee, Obstacle, Survey};
+
+/// A function of up to this many bytes that neither calls nor loops takes less time than its probes.
+const TINY: u64 = 96;
+
+const HOOKED: [&str; 4] = ["_dl_debug_state", "execve", "prctl", "syscall"];
+const HOOKS: [u64; 4] = [HOOK_LOADED, HOOK_EXEC, HOOK_PRCTL, HOOK_SYSCALL];
+
+/// A function with an entry probe.
+pub(super) struct Site {
+    pub traits: Traits,
+    /// Its address, or for an import that of its slot.
+    pub address: u64,
+    pub import: Option<Box<[u8]>>,
+}
+
+#[derive(Default)]
+pub(super) struct Plan {
+    pub trampolines: Trampolines,
+    pub sites: Vec<Site>,
+    /// The names of the selected functions that cannot be traced, with the reasons.
+    pub skipped: Vec<(String, &'static str)>,
+    /// The patterns that have matched.
+    pub matched: FxHashSet<String>,
+}
+
+/// What a plan is made for.
+pub(super) struct Subject<'a> {
+    pub image: &'a Arc<Image>,
+    pub module: &'a str,
+    pub is_main: bool,
+    pub selection: &'a Selection,
+    pub first_site: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Untraced,
+    Function,
+    /// Seldom-run code of a traced function, which that jumps to.
+    Piece,
+}
+
+impl Plan {
+    pub fn new(subject: &Subject) -> Self {
+        let &Subject { image, module, is_main, selection, first_site } = subject;
+        let hooks = image.functions_named(&HOOKED).into_iter();
+        let hooks: FxHashMap<u64, u32> =
+            hooks.map(|(it, address)| (address, HOOKS[it] as u32)).collect();
+        let filter = selection.for_module(module, is_main);
+        // glibc's loader runs in the midst of calls, and before the thread pointer is set for good.
+        let is_selected = !filter.is_empty() && (is_main || !module.starts_with("ld-linux"));
+        let mut plan = Self::default();
+        if !is_selected && hooks.is_empty() {
+            return plan;
+        }
+        let names = Names::quick(image.clone());
+        let routines = names.routines();
+        let name = |it: &Routine| {
+            if filter.needs_names() { names.spell(it.symbol) } else { String::new() }
+        };
+        let spelled: Vec<String> = routines.iter().filter(|_| is_selected).map(name).collect();
+        let matched =
+            spelled.iter().flat_map(|name| filter.matching(name)).collect::<FxHashSet<_>>();
+        plan.matched = matched.into_iter().map(String::from).collect();
+        if plan.matched.is_empty() && hooks.is_empty() {
+            return plan;
+        }
+        if let Some(reason) = obstacle_to_all(image) {
+            plan.skipped
+                .extend((!plan.matched.is_empty()).then(|| ("[every function]".into(), reason)));
+            return plan;
+        }
+        let slots = image.slots();
+        let survey = Survey::new(image, &names, routines, &slots);
+        let roles = vec![Role::Untraced; survey.routines.len()];
+        let (imports, may_leave_unseen) = Default::default();
+        let mut planner = Planner {
+            survey,
+            names: &names,
+            selection,
+            first_site,
+            roles,
+            may_leave_unseen,
+            imports,
+            plan,
+        };
+        planner.assign_roles(&filter, &spelled);
+        for index in 0..planner.roles.len() {
+            planner.patch(index, hooks.get(&planner.survey.routines[index].extent.start).copied());
+        }
+        planner.plan
+    }
+}
+
+/// The names of a program's functions that a selection traces.
+pub fn list_functions(image: Image, selection: &Selection) -> Result<Vec<String>> {
+    crate::inject::check_program(&image)?;
+    let image = Arc::new(image);
+    let plan =
+        Plan::new(&Subject { image: &image, module: "", is_main: true, selection, first_site: 0 });
+    let names = Names::quick(image);
+    let traced: FxHashSet<u64> = plan.sites.iter().map(|site| site.address).collect();
+    let routines = names.routines().into_iter().filter(|it| traced.contains(&it.extent.start));
+    Ok(routines.map(|routine| shown_name(&names, &routine)).collect())
+}
+
+fn shown_name(names: &Names, routine: &Routine) -> String {
+    match routine.symbol {
+        [] => format!("{:#x}", routine.extent.start),
+        symbol => names.spell(symbol),
+    }
+}
+
+fn obstacle_to_all(image: &Image) -> Option<&'static str> {
+    match () {
+        () if image.is_go() => Some("Go's runtime moves stacks and must know all code"),
+        () if image.has_text_relocations() => Some("the loader writes into its code"),
+        () if !image.functions_named(&["__morestack"]).is_empty() => Some("it has split stacks"),
+        () => None,
+    }
+}
+
+struct Planner<'a> {
+    survey: Survey<'a>,
+    names: &'a Names,
+    selection: &'a Selection,
+    first_site: u32,
+    roles: Vec<Role>,
+    /// Whether a function may end without one of its exit probes, so that its callers have to tell.
+    may_leave_unseen: Vec<bool>,
+    /// The site for each slot.
+    imports: FxHashMap<u64, Option<u32>>,
+    plan: Plan,
+}
+
+impl Planner<'_> {
+    fn assign_roles(&mut self, filter: &Filter, spelled: &[String]) {
+        let Survey { image, routines, outlines, .. } = &self.survey;
+        let mut context = FrameContext::default();
+        let states: Vec<_> = routines[..spelled.len()]
+            .iter()
+            .map(|it| image.frame_state(it.extent.start, &mut context))
+            .collect();
+        let is_described = states.iter().flatten().count() * 2 > states.len();
+        let is_piece = |index: usize| {
+            states[index] == Some(FrameState::Other) || has_suffix(&routines[index], b".cold")
+        };
+        self.may_leave_unseen = vec![false; routines.len()];
+        let mut obstacles = Vec::new();
+        for (index, name) in spelled.iter().enumerate() {
+            let (routine, outline) = (&routines[index], &outlines[index]);
+            let is_leaf =
+                !outline.may_take_long && !outline.has_indirect_jump && outline.exits.is_empty();
+            if !filter.takes(name, is_leaf && routine.extent.end - routine.extent.start <= TINY) {
+                continue;
+            } else if is_piece(index) {
+                let is_own_function =
+                    !matches!(routine.symbol, b"" | b"_start") && !has_suffix(routine, b".cold");
+                obstacles.extend(is_own_function.then_some((index, Obstacle::NotCalled)));
+            } else if states[index].is_none() && is_described {
+                obstacles.push((index, Obstacle::NoUnwindEntry));
+            } else if routine.stem().ends_with("able_asynccancel") {
+                obstacles.push((index, Obstacle::Cancellation));
+            } else {
+                self.roles[index] = Role::Function;
+                self.may_leave_unseen[index] = outline.has_indirect_jump;
+                for target in outline.exits.iter().map(|&exit| self.survey.routine_at(exit)) {
+                    let piece = target.filter(|&it| is_piece(it));
+                    piece.inspect(|&piece| self.roles[piece] = Role::Piece);
+                    self.may_leave_unseen[index] |=
+                        piece.map(|it| &outlines[it]).is_none_or(|piece| {
+                            let comes_back =
+                                piece.exits.iter().all(|it| routine.extent.contains(it));
+                            piece.returns || piece.has_indirect_jump || !comes_back
+                        });
+                }
+            }
+        }
+        obstacles.into_iter().for_each(|(index, obstacle)| self.skip(index, obstacle));
+    }
+
+    fn patch(&mut self, index: usize, hook: Option<u32>) {
+        let role = self.roles[index];
+        let mut callees = self.survey.outlines[index].callees.iter();
+        if role == Role::Untraced
+            && hook.is_none()
+            && !callees.any(|&it| self.may_leave_unseen[it as usize])
+        {
+            return;
+        }
+        if let Err(obstacle) = self.try_patch(index, role, hook) {
+            if role == Role::Function {
+                self.skip(index, obstacle);
+            }
+            if role != Role::Untraced {
+                self.try_patch(index, Role::Untraced, hook).ok();
+            }
+        }
+    }
+
+    fn try_patch(&mut self, index: usize, role: Role, hook: Option<u32>) -> Result<(), Obstacle> {
+        let (body, bytes, pads) = self.survey.body(index)?;
+        let mut probes = self.probes_of_calls(index, &body, role);
+        for pad in pads.into_iter().filter(|_| role != Role::Untraced) {
+            probes[pad] = Probes { need: Need::Wanted, arrival: Some(BACK), ..probes[pad] };
+        }
+        for (probes, it) in
+            probes.iter_mut().zip(&body.instructions).filter(|_| role != Role::Untraced)
+        {
+            if it.flow == Flow::Return {
+                probes.departure = Some(EXIT);
+                probes.need = if role == Role::Function { Need::Required } else { Need::Wanted };
+            }
+        }
+        if role == Role::Function || hook.is_some() {
+            let arrival = (role == Role::Function).then(|| self.next_site());
+            probes[0] = Probes { need: Need::Required, hook, arrival, ..probes[0] };
+        }
+        // A branch that has moved passes the probes for arrivals: a loop to the entry is no new call.
+        for &(from, to) in &body.branches {
+            if probes[to].arrival.or(probes[to].hook).is_some() {
+                let need = if to == 0 { probes[0].need } else { Need::Wanted };
+                probes[from].need = probes[from].need.max(need);
+            }
+        }
+        let dead = probes.iter_mut().zip(&body.is_reachable).filter(|(_, reached)| !**reached);
+        dead.for_each(|(probes, _)| *probes = Probes::default());
+
+        let windows = choose_windows(&body, &probes).or_else(|| {
+            let wanted = probes.iter_mut().filter(|it| it.need == Need::Wanted);
+            wanted.for_each(|it| it.need = Need::None);
+            choose_windows(&body, &probes)
+        });
+        let windows = windows.ok_or(Obstacle::NoRoom)?;
+        if windows.is_moved.contains(&true) {
+            self.plan.trampolines.add(&body, bytes, &probes, &windows);
+        }
+        let is_missed = |(probes, moved): (&Probes, &bool)| probes.departure > Some(BACK) && !moved;
+        if probes.iter().zip(&windows.is_moved).any(is_missed) {
+            self.skip(index, Obstacle::NoRoomAtCall);
+        }
+        if role == Role::Function {
+            let routine = &self.survey.routines[index];
+            let traits = Traits {
+                identity: identity(routine.stem(), routine.extent.start),
+                may_jump_on: self.may_leave_unseen[index],
+                is_rest: has_suffix(routine, b".part"),
+                ..Traits::default()
+            };
+            self.plan.sites.push(Site { traits, address: routine.extent.start, import: None });
+        }
+        Ok(())
+    }
+
+    /// Probes around the calls into other files, and after those whose end may go unseen.
+    fn probes_of_calls(&mut self, index: usize, body: &Body, role: Role) -> Vec<Probes> {
+        let extent = self.survey.routines[index].extent.clone();
+        let mut probes = vec![Probes::default(); body.instructions.len()];
+        for (at, it) in body.instructions.iter().enumerate() {
+            let leaves = matches!(it.flow, Flow::JumpThrough(_))
+                || it.destination().is_some_and(|target| !extent.contains(&target));
+            if !it.is_call() && !leaves {
+                continue;
+            }
+            let callee = self.survey.callee(it.flow);
+            if let (Callee::Import(slot, symbol), Role::Function | Role::Piece) = (callee, role)
+                && let Some(site) = self.import_site(slot, symbol)
+            {
+                probes[at] = Probes { need: Need::Wanted, departure: Some(site), ..probes[at] };
+            }
+            let may_end_unseen = match callee {
+                Callee::Routine(callee) => self.may_leave_unseen[callee],
+                _ => role != Role::Untraced,
+            };
+            if it.is_call() && may_end_unseen && it.end() < extent.end {
+                probes[at + 1] =
+                    Probes { need: Need::Wanted, arrival: Some(BACK), ..probes[at + 1] };
+            }
+        }
+        probes
+    }
+
+    fn import_site(&mut self, slot: u64, symbol: &[u8]) -> Option<u32> {
+        if let Some(&known) = self.imports.get(&slot) {
+            return known;
+        }
+        let is_excluded = !self.selection.exclude.is_empty()
+            && self.selection.excludes_import("", &self.names.spell(symbol));
+        let site = (!is_excluded).then(|| self.next_site());
+        if site.is_some() {
+            let identity = identity(&String::from_utf8_lossy(symbol), slot);
+            let traits = Traits { identity, is_import: true, ..Traits::default() };
+            self.plan.sites.push(Site { traits, address: slot, import: Some(symbol.into()) });
+        }
+        *self.imports.entry(slot).or_insert(site)
+    }
+
+    fn next_site(&self) -> u32 {
+        self.first_site + self.plan.sites.len() as u32
+    }
+
+    fn skip(&mut self, index: usize, obstacle: Obstacle) {
+        self.plan
+            .skipped
+            .push((shown_name(self.names, &self.survey.routines[index]), obstacle.reason()));
+    }
+}
+
+fn has_suffix(routine: &Routine, suffix: &[u8]) -> bool {
+    routine.symbol[routine.stem().len()..].windows(suffix.len()).any(|it| it == suffix)
+}

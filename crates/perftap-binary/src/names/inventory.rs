@@ -1,0 +1,217 @@
+//! All the functions of an image, and the ways into them that its tables tell of.
+
+use std::ops::Range;
+
+use gimli::{CfaRule, Pointer, Reader, RegisterRule, UnwindContext, X86_64};
+use object::elf;
+use rustc_hash::FxHashMap;
+
+use super::Names;
+use super::spelling::{demangle, without_suffixes};
+use crate::Image;
+use crate::bytes::{Bytes, number};
+use crate::image::Relocation;
+
+/// A function, or a piece of one that the compiler set apart.
+pub struct Routine<'a> {
+    /// Its addresses.
+    pub extent: Range<u64>,
+    /// Its symbol; empty in stripped code.
+    pub symbol: &'a [u8],
+}
+
+impl Routine<'_> {
+    /// The symbol without what sets clones and pieces of a function apart.
+    pub fn stem(&self) -> &str {
+        without_suffixes(str::from_utf8(self.symbol).unwrap_or_default())
+    }
+}
+
+/// What the loader puts into a slot of the global offset table.
+pub enum Slot {
+    /// An address in this image.
+    Own(u64),
+    /// The address of this symbol in another.
+    Import(Box<[u8]>),
+}
+
+impl Names {
+    /// Every function that has a sized symbol or an unwind entry, in order of address. Stubs are left out.
+    pub fn routines(&self) -> Vec<Routine<'_>> {
+        let named = self.symbols.sized().map(|(extent, symbol)| Routine { extent, symbol });
+        let mut routines: Vec<Routine> = named.collect();
+        let is_named = |start: u64| {
+            let before = &routines[..routines.partition_point(|it| it.extent.start <= start)];
+            before.last().is_some_and(|it| it.extent.contains(&start))
+        };
+        let mut extents = self.image.call_frames().extents();
+        extents.retain(|extent| !is_named(extent.start) && !self.stubs.contains(extent.start));
+        routines.extend(extents.into_iter().map(|extent| Routine { extent, symbol: b"" }));
+        routines.sort_by_key(|routine| routine.extent.start);
+        routines
+    }
+
+    /// The name under which a symbol's function is shown.
+    pub fn spell(&self, symbol: &[u8]) -> String {
+        self.symbols.spell(symbol)
+    }
+
+    /// The slot that the stub at an address jumps through, if there is a stub.
+    pub fn slot_of_stub(&self, address: u64) -> Option<u64> {
+        self.stubs.contains(address).then(|| crate::arch::slot_of_stub(&self.image, address))?
+    }
+}
+
+/// How a 64-bit function's stack looks at an instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FrameState {
+    /// The return address is on top.
+    Empty,
+    /// It has put something on the stack, or has no caller.
+    Other,
+}
+
+impl Image {
+    /// The state of the stack at an address; `None` without an unwind entry.
+    pub fn frame_state(&self, address: u64, context: &mut FrameContext) -> Option<FrameState> {
+        let description = self.call_frames().find(self, address).ok()??;
+        let row = description.row(&mut context.0, address).ok()?;
+        let is_empty = *row.cfa()
+            == CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 }
+            && row.register(X86_64::RA) == Some(RegisterRule::Offset(-8))
+            && !description.entry.is_signal_trampoline();
+        Some(if is_empty { FrameState::Empty } else { FrameState::Other })
+    }
+
+    /// Where exceptions resume in the function at an address; `None` if its table cannot be read.
+    pub fn landing_pads(&self, address: u64) -> Option<Vec<u64>> {
+        let Ok(Some(description)) = self.call_frames().find(self, address) else {
+            return Some(Vec::new());
+        };
+        match description.entry.lsda() {
+            None | Some(Pointer::Direct(0)) => Some(Vec::new()),
+            Some(Pointer::Direct(table)) => {
+                landing_pads(self.bytes_from(table)?, description.extent().start)
+            }
+            Some(Pointer::Indirect(_)) => None,
+        }
+    }
+
+    /// The symbol and the address of each function that the image exports.
+    pub fn exports(&self) -> Vec<(Box<[u8]>, u64)> {
+        let Some(table) = self.dynamic_symbols() else { return Vec::new() };
+        let exported = (1..).map_while(|index| table.get(index)).filter(|symbol| {
+            matches!(symbol.kind, elf::STT_FUNC | elf::STT_GNU_IFUNC)
+                && symbol.section != elf::SHN_UNDEF
+        });
+        exported.map(|symbol| (table.name(&symbol).into(), symbol.address)).collect()
+    }
+
+    /// Each slot of the global offset table whose content the file tells, by address.
+    pub fn slots(&self) -> FxHashMap<u64, Slot> {
+        let symbols = self.dynamic_symbols();
+        let tables = [self.section(".got.plt"), self.section(".got")];
+        let is_slot = |address: u64| {
+            tables.iter().flatten().any(|table| address.wrapping_sub(table.address) < table.size)
+        };
+        let relocations = self.relocations().filter(|relocation| is_slot(relocation.address));
+        let content = |relocation: &Relocation| match relocation.kind {
+            elf::R_X86_64_RELATIVE => relocation.addend.map(Slot::Own),
+            elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT => {
+                let table = symbols.as_ref()?;
+                let symbol =
+                    table.get(relocation.symbol).filter(|it| it.section == elf::SHN_UNDEF)?;
+                Some(Slot::Import(table.name(&symbol).into()))
+            }
+            _ => None,
+        };
+        relocations.filter_map(|it| Some((it.address, content(&it)?))).collect()
+    }
+
+    /// The addresses of the functions with these names, exported or not.
+    pub fn functions_named(&self, names: &[&str]) -> Vec<(usize, u64)> {
+        let mut found = FxHashMap::default();
+        for table in [self.static_symbols(), self.dynamic_symbols()].into_iter().flatten() {
+            for symbol in (1..).map_while(|index| table.get(index)) {
+                if symbol.kind == elf::STT_FUNC && symbol.section != elf::SHN_UNDEF {
+                    let name = table.name(&symbol);
+                    let index = names.iter().position(|it| it.as_bytes() == name);
+                    found.extend(index.map(|index| (index, symbol.address)));
+                }
+            }
+        }
+        found.into_iter().collect()
+    }
+
+    /// Calls `visit` with every aligned word of the image's data. The addends of its relocations are
+    /// among them, so this covers every address of code that a table may hold.
+    pub fn data_words(&self, mut visit: impl FnMut(u64)) {
+        let sections = self.loaded_sections(false);
+        let whole_segments =
+            self.segments().iter().map(|it| it.address..it.address.saturating_add(it.size));
+        for range in sections.unwrap_or_else(|| whole_segments.collect()) {
+            let start = range.start.next_multiple_of(8);
+            let bytes = self.bytes_at(start, range.end.saturating_sub(start)).unwrap_or_default();
+            bytes.as_chunks().0.iter().for_each(|word| visit(u64::from_le_bytes(*word)));
+        }
+    }
+
+    /// Whether the loader writes into its code.
+    pub fn has_text_relocations(&self) -> bool {
+        let code = self.code_ranges();
+        self.relocations().any(|it| code.iter().any(|range| range.contains(&it.address)))
+    }
+
+    /// The addresses that it takes when it is loaded.
+    pub fn extent(&self) -> Range<u64> {
+        let start = self.segments().iter().map(|it| it.address).min();
+        let end = self.segments().iter().map(|it| it.address.saturating_add(it.memory_size)).max();
+        start.unwrap_or(0)..end.unwrap_or(0)
+    }
+
+    /// Where its code lies, in order.
+    pub fn code_ranges(&self) -> Vec<Range<u64>> {
+        let segments = self.segments().iter().filter(|segment| segment.executable);
+        let whole_segments =
+            || segments.map(|it| it.address..it.address.saturating_add(it.size)).collect();
+        let mut ranges = self.loaded_sections(true).unwrap_or_else(whole_segments);
+        ranges.sort_by_key(|range| range.start);
+        ranges
+    }
+}
+
+/// The name under which an imported function is shown.
+pub fn spell_import(symbol: &[u8]) -> String {
+    demangle(&String::from_utf8_lossy(symbol))
+}
+
+/// Working memory for [`Image::frame_state`].
+#[derive(Default)]
+pub struct FrameContext(UnwindContext<usize>);
+
+/// Reads the call-site table of the Itanium C++ ABI's language-specific data, which Rust uses too.
+fn landing_pads(mut table: Bytes, function: u64) -> Option<Vec<u64>> {
+    const OMITTED: u8 = gimli::DW_EH_PE_omit.0;
+    // With a base of their own, the pads may lie in any function.
+    (table.read_u8().ok()? == OMITTED).then_some(())?;
+    if table.read_u8().ok()? != OMITTED {
+        table.read_uleb128().ok()?;
+    }
+    let encoding = gimli::DwEhPe(table.read_u8().ok()?);
+    let length = table.read_uleb128().ok()?;
+    let mut sites = table.split(length as usize).ok()?;
+    let field = |sites: &mut Bytes| match encoding {
+        gimli::DW_EH_PE_uleb128 => sites.read_uleb128().ok(),
+        gimli::DW_EH_PE_udata4 | gimli::DW_EH_PE_sdata4 => number(&sites.split(4).ok()?, 0, 4),
+        _ => None,
+    };
+    let mut pads = Vec::new();
+    while !Reader::is_empty(&sites) {
+        let (_start, _length, pad) = (field(&mut sites)?, field(&mut sites)?, field(&mut sites)?);
+        sites.read_uleb128().ok()?;
+        pads.extend((pad != 0).then(|| function.wrapping_add(pad)));
+    }
+    pads.sort_unstable();
+    pads.dedup();
+    Some(pads)
+}

@@ -1,0 +1,149 @@
+//! Records of trace mode.
+
+use serde::{Deserialize, Serialize};
+
+use super::Nanos;
+use crate::{StackId, ThreadId};
+
+/// Some of one thread's calls, as a run of [`Move`]s.
+///
+/// It goes on from the thread's record before. Calls that are open after the last end with the thread.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Calls {
+    /// Who made them.
+    pub thread: ThreadId,
+    /// What one probe cost, in picoseconds. The times include the probes.
+    pub probe_cost: u32,
+    /// How many events the thread has dropped since its record before.
+    pub dropped: u64,
+    start: Nanos,
+    end: Nanos,
+    /// What happened and the nanoseconds since the move before, as LEB128 numbers. They lie apart
+    /// since the first repeat a lot, and the second are noise.
+    #[serde(with = "serde_bytes")]
+    codes: Vec<u8>,
+    #[serde(with = "serde_bytes")]
+    pauses: Vec<u8>,
+}
+
+/// A change in what a thread does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Move {
+    /// It calls a function. The stack is that of its innermost call, with this one's frame added.
+    Enter(StackId),
+    /// It is found in a call that began while collection was off.
+    Rejoin(StackId),
+    /// Its innermost call ends.
+    Leave,
+    /// All its calls are lost from sight.
+    Cut,
+    /// It runs a probe that changes nothing. This takes the time of the move before.
+    Probe,
+    /// It begins to wait for perftap, or to drop events.
+    Stall,
+    /// That ends.
+    Resume,
+    /// It leaves its core.
+    Off,
+    /// It is back on one.
+    On,
+}
+
+/// The moves without a stack, by their codes. Two codes for each stack follow.
+const PLAIN: [Move; 7] =
+    [Move::Leave, Move::Probe, Move::Cut, Move::Stall, Move::Resume, Move::Off, Move::On];
+const FIRST_STACK_CODE: u64 = 8;
+
+impl Calls {
+    /// A record without moves, none of which will be earlier than `start`.
+    pub fn new(thread: ThreadId, start: Nanos, probe_cost: u32) -> Self {
+        let (codes, pauses) = Default::default();
+        Self { thread, probe_cost, dropped: 0, start, end: start, codes, pauses }
+    }
+
+    /// Adds a move. Time does not run back: an earlier one takes that of the move before.
+    #[inline]
+    pub fn push(&mut self, time: Nanos, change: Move) {
+        let code = match change {
+            Move::Enter(stack) => FIRST_STACK_CODE + 2 * u64::from(stack.0),
+            Move::Rejoin(stack) => FIRST_STACK_CODE + 2 * u64::from(stack.0) + 1,
+            plain => PLAIN.iter().position(|it| *it == plain).unwrap_or_default() as u64,
+        };
+        put(code, &mut self.codes);
+        if change != Move::Probe {
+            put(time.saturating_sub(self.end), &mut self.pauses);
+            self.end = self.end.max(time);
+        }
+    }
+
+    /// The time of its last move.
+    pub fn end(&self) -> Nanos {
+        self.end
+    }
+
+    /// Its size in bytes, before compression.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.codes.len() + self.pauses.len()
+    }
+
+    /// Its moves, each with its time. In a damaged record they end early.
+    #[inline]
+    pub fn moves(&self) -> impl Iterator<Item = (Nanos, Move)> {
+        let (mut codes, mut pauses, mut time) = (&self.codes[..], &self.pauses[..], self.start);
+        std::iter::from_fn(move || {
+            let code = take(&mut codes)?;
+            let change = match code.checked_sub(FIRST_STACK_CODE) {
+                None => *PLAIN.get(code as usize)?,
+                Some(code) if code % 2 == 0 => Move::Enter(StackId((code / 2).try_into().ok()?)),
+                Some(code) => Move::Rejoin(StackId((code / 2).try_into().ok()?)),
+            };
+            if change != Move::Probe {
+                time = time.checked_add(take(&mut pauses)?).filter(|&time| time <= self.end)?;
+            }
+            Some((time, change))
+        })
+    }
+
+    /// Whether its moves reach its end, and use only stacks below `stacks`.
+    pub(crate) fn is_sound(&self, stacks: u32) -> bool {
+        let last = self.moves().try_fold(self.start, |_, (time, change)| match change {
+            Move::Enter(stack) | Move::Rejoin(stack) => (stack.0 < stacks).then_some(time),
+            _ => Some(time),
+        });
+        last == Some(self.end)
+    }
+}
+
+#[inline]
+fn put(mut number: u64, bytes: &mut Vec<u8>) {
+    while number >= 0x80 {
+        bytes.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    bytes.push(number as u8);
+}
+
+#[inline]
+fn take(bytes: &mut &[u8]) -> Option<u64> {
+    let mut number = 0;
+    for shift in (0..64).step_by(7) {
+        let byte = *bytes.split_off_first()?;
+        number |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(number);
+        }
+    }
+    None
+}
+
+/// A function that was selected for tracing, and left alone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Skipped {
+    /// The name of its file.
+    pub module: String,
+    /// Its name.
+    pub function: String,
+    /// Why.
+    pub reason: String,
+}

@@ -1,0 +1,93 @@
+//! The calls of trace mode: their times, and the figures that sum them up.
+
+mod figures;
+mod histogram;
+mod list;
+mod walk;
+
+pub(crate) use figures::{Figures, Paths, Spread};
+pub use list::TracedCall;
+pub use walk::Time;
+pub(crate) use walk::{Visitor, charges, overhead, walk};
+
+use perftap_format::{Calls, Move, Skipped, StackId, ThreadId};
+
+use crate::Profile;
+use crate::model::Samples;
+use crate::query::Scope;
+use crate::render::units;
+
+/// The calls of a recording. They stay as compact as they were read, and each query decodes them.
+#[derive(Default)]
+pub struct Trace {
+    /// The functions that were selected, and could not be traced.
+    pub skipped: Vec<Skipped>,
+    /// The records of each thread, in order.
+    threads: Vec<Vec<Calls>>,
+    /// The tip of each stack that a call has.
+    tips: Vec<u32>,
+}
+
+impl Trace {
+    pub(crate) fn add(&mut self, calls: Calls, samples: &mut Samples) {
+        for (_, change) in calls.moves() {
+            if let Move::Enter(stack) | Move::Rejoin(stack) = change {
+                self.tips.resize(self.tips.len().max(stack.index() + 1), 0);
+                self.tips[stack.index()] = samples.tip(stack);
+            }
+        }
+        let thread = calls.thread.index();
+        self.threads.resize_with(self.threads.len().max(thread + 1), Vec::new);
+        self.threads[thread].push(calls);
+    }
+
+    pub(crate) fn thread_count(&self) -> u64 {
+        self.threads.len() as u64
+    }
+
+    /// The threads of a scope that have calls.
+    pub(crate) fn threads_in(&self, scope: &Scope) -> impl Iterator<Item = ThreadId> {
+        let threads = (0..self.threads.len() as u32).map(ThreadId);
+        threads.filter(|&it| scope.has_thread(it) && !self.threads[it.index()].is_empty())
+    }
+
+    /// What one probe cost, in picoseconds: the median over the threads.
+    pub fn probe_cost(&self) -> u32 {
+        let last = self.threads.iter().filter_map(|records| records.last());
+        let mut costs: Vec<u32> = last.map(|it| it.probe_cost).filter(|&cost| cost > 0).collect();
+        costs.sort_unstable();
+        costs.get(costs.len() / 2).copied().unwrap_or(0)
+    }
+
+    /// A sentence for each way in which the calls of a scope are less than all.
+    pub(crate) fn notices(&self, scope: &Scope) -> impl Iterator<Item = String> {
+        let records = self.threads_in(scope).flat_map(|thread| &self.threads[thread.index()]);
+        let dropped = records.fold(0u64, |sum, it| sum.saturating_add(it.dropped));
+        let dropped = (dropped > 0).then(|| {
+            format!(
+                "{} entries and exits were dropped while the recorder was behind, so counts and \
+                 times are too low. Trace less with --include or --exclude.",
+                units::count(dropped)
+            )
+        });
+        let skipped = (!self.skipped.is_empty()).then(|| {
+            format!(
+                "Functions that could not be patched safely count towards their callers; \
+                 `--view skipped` lists the {}.",
+                units::count(self.skipped.len() as u64)
+            )
+        });
+        dropped.into_iter().chain(skipped)
+    }
+
+    fn tip(&self, stack: StackId) -> u32 {
+        self.tips[stack.index()]
+    }
+}
+
+impl Profile {
+    /// Whether it was recorded in trace mode.
+    pub fn is_trace(&self) -> bool {
+        self.setup.as_ref().is_some_and(|setup| setup.mode == "trace")
+    }
+}

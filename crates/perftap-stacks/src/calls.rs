@@ -1,0 +1,157 @@
+//! Turns a thread's steps into records of calls.
+
+use std::io::Write;
+
+use perftap_format::{Calls, FrameId, Move, Nanos, StackId, ThreadId, Writer};
+
+use crate::{Recorder, Step, StepKind, TracedFunction};
+
+/// A record is written once it has this many bytes, so that chunks keep their size.
+const LARGEST_RECORD: usize = 256 << 10;
+
+/// The frames of the functions that steps enter, by their numbers.
+#[derive(Default)]
+pub struct TracedFrames(Vec<Option<FrameId>>);
+
+/// What has to be at hand to write calls.
+pub struct CallWriter<'a, W> {
+    /// Where they go.
+    pub recorder: &'a mut Recorder<W>,
+    /// The frames that have been defined.
+    pub frames: &'a mut TracedFrames,
+    /// Tells what a function's number stands for.
+    pub describe: &'a dyn Fn(u32) -> Option<TracedFunction>,
+}
+
+/// One thread's open calls. They are followed during a pause too, so that paths are whole after it.
+pub struct CallStack {
+    /// Without the thread's moves since it was last written.
+    record: Calls,
+    open: Vec<Open>,
+    /// Stands for the caller of the outermost calls.
+    root: Open,
+    is_recorded: bool,
+    is_off_core: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Open {
+    function: u32,
+    /// Only while the thread is recorded.
+    stack: StackId,
+    /// Loops call one function again and again, which then needs no look-up.
+    last_callee: Option<(u32, StackId)>,
+}
+
+impl<W: Write> CallWriter<'_, W> {
+    fn stack(&mut self, parent: StackId, function: u32) -> StackId {
+        let known = &mut self.frames.0;
+        known.resize(known.len().max(function as usize + 1), None);
+        let frame = known[function as usize]
+            .get_or_insert_with(|| self.recorder.traced_frame((self.describe)(function)));
+        self.recorder.writer().stack(parent, *frame)
+    }
+}
+
+impl CallStack {
+    /// A thread that is in no call.
+    pub fn new(thread: ThreadId, time: Nanos, is_recorded: bool) -> Self {
+        let root = Open { function: 0, stack: StackId::WHOLE, last_callee: None };
+        let record = Calls::new(thread, time, 0);
+        Self { record, open: Vec::new(), root, is_recorded, is_off_core: false }
+    }
+
+    /// Takes in steps, and returns how many calls it has recorded.
+    pub fn apply(
+        &mut self,
+        steps: &[Step],
+        probe_cost: u32,
+        out: &mut CallWriter<impl Write>,
+    ) -> u64 {
+        self.record.probe_cost = probe_cost;
+        let mut calls = 0;
+        // The report of its return to a core may have been lost.
+        if let Some(first) = steps.first() {
+            self.schedule(out.recorder.relative(first.time), true);
+        }
+        for step in steps {
+            let change = match step.kind {
+                StepKind::Enter(function) => {
+                    calls += u64::from(self.is_recorded);
+                    Move::Enter(self.enter(function, out))
+                }
+                StepKind::Leave if self.open.pop().is_some() => Move::Leave,
+                StepKind::Leave | StepKind::Probe => Move::Probe,
+                StepKind::Stalled => Move::Stall,
+                StepKind::Resumed => Move::Resume,
+                StepKind::Lost => {
+                    self.open.clear();
+                    Move::Cut
+                }
+            };
+            self.push(out.recorder.relative(step.time), change);
+            if self.record.size() >= LARGEST_RECORD {
+                self.write(out.recorder.writer());
+            }
+        }
+        calls
+    }
+
+    /// Notes that events were dropped.
+    pub fn count_dropped(&mut self, events: u64) {
+        self.record.dropped =
+            self.record.dropped.saturating_add(events * u64::from(self.is_recorded));
+    }
+
+    /// Notes that the thread has left its core, or is back on one. Between calls that does not matter.
+    pub fn schedule(&mut self, time: Nanos, is_on_core: bool) {
+        if self.is_off_core == is_on_core && (is_on_core || !self.open.is_empty()) {
+            self.is_off_core = !is_on_core;
+            self.push(time, if is_on_core { Move::On } else { Move::Off });
+        }
+    }
+
+    /// Turns the thread's collection on or off.
+    pub fn switch(&mut self, time: Nanos, on: bool, out: &mut CallWriter<impl Write>) {
+        if on == self.is_recorded {
+            return;
+        }
+        self.push(time, Move::Cut);
+        self.is_recorded = on;
+        if on {
+            self.push(time, if self.is_off_core { Move::Off } else { Move::On });
+            for Open { function, .. } in std::mem::take(&mut self.open) {
+                let stack = self.enter(function, out);
+                self.push(time, Move::Rejoin(stack));
+            }
+        }
+    }
+
+    /// Writes what has gathered.
+    pub fn write(&mut self, writer: &mut Writer<impl Write>) {
+        let Calls { thread, probe_cost, dropped, .. } = self.record;
+        if self.record.size() > 0 || dropped > 0 {
+            let next = Calls::new(thread, self.record.end(), probe_cost);
+            writer.add(std::mem::replace(&mut self.record, next));
+        }
+    }
+
+    #[inline]
+    fn enter(&mut self, function: u32, out: &mut CallWriter<impl Write>) -> StackId {
+        let caller = self.open.last_mut().unwrap_or(&mut self.root);
+        let stack = match caller.last_callee {
+            _ if !self.is_recorded => StackId::WHOLE,
+            Some((last, stack)) if last == function => stack,
+            _ => caller.last_callee.insert((function, out.stack(caller.stack, function))).1,
+        };
+        self.open.push(Open { function, stack, last_callee: None });
+        stack
+    }
+
+    #[inline]
+    fn push(&mut self, time: Nanos, change: Move) {
+        if self.is_recorded {
+            self.record.push(time, change);
+        }
+    }
+}

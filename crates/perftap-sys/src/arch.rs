@@ -1,0 +1,13 @@
+//! What is specific to x86-64.
+
+/// The processor's time stamp counter.
+pub fn ticks() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+/// Whether a program may read its thread pointer with `rdfsbase`, as it may since Linux 5.9.
+pub fn has_thread_pointer_instruction() -> bool {
+    const HWCAP2_FSGSBASE: usize = 2;
+    rustix::param::linux_hwcap().1 & HWCAP2_FSGSBASE != 0
+}

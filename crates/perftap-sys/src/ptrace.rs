@@ -1,0 +1,137 @@
+//! Stops and steers the threads of other processes.
+//!
+//! The kernel ties a tracee to the thread that seized it, and lets it go when that thread ends.
+
+use std::io;
+use std::mem::MaybeUninit;
+
+/// A thread's general registers.
+pub type Registers = libc::user_regs_struct;
+
+/// One instruction of a classic BPF program.
+pub type FilterInstruction = libc::sock_filter;
+
+const PTRACE_SECCOMP_GET_FILTER: i64 = 0x420c;
+const SYSCALL_TRAP: i32 = libc::SIGTRAP | 0x80;
+
+/// Why a tracee has stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// It was interrupted.
+    Interrupted,
+    /// Its process is stopped, by `SIGSTOP` or job control.
+    Group,
+    /// It is entering or leaving a system call.
+    Syscall,
+    /// Its exec has succeeded. It now has its process's pid, whichever thread it was.
+    Exec,
+    /// It is about to receive this signal, which is lost unless it is passed on.
+    Signal(i32),
+}
+
+/// A thread that the calling thread traces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tracee(pub u32);
+
+impl Tracee {
+    /// Begins to trace a thread, which runs on.
+    pub fn seize(tid: u32) -> io::Result<Self> {
+        let options = libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACEEXEC;
+        Self(tid).command(libc::PTRACE_SEIZE.into(), options).map(|()| Self(tid))
+    }
+
+    /// Makes it stop before it next runs its own code. No signal is involved.
+    pub fn interrupt(self) -> io::Result<()> {
+        self.command(libc::PTRACE_INTERRUPT.into(), 0)
+    }
+
+    /// Lets it go on, with a signal unless that is 0.
+    pub fn resume(self, signal: i32) -> io::Result<()> {
+        self.command(libc::PTRACE_CONT.into(), signal)
+    }
+
+    /// Lets it go on until it enters or leaves a system call.
+    pub fn resume_to_syscall(self, signal: i32) -> io::Result<()> {
+        self.command(libc::PTRACE_SYSCALL.into(), signal)
+    }
+
+    /// Stops tracing it. It must be stopped.
+    pub fn detach(self) -> io::Result<()> {
+        self.command(libc::PTRACE_DETACH.into(), 0)
+    }
+
+    /// The stop that it is in, if any. An error if it has ended or is no tracee.
+    ///
+    /// Nothing is consumed: its exit status is left for its parent, and a signal is still delivered
+    /// if we die before passing it on.
+    pub fn poll(self) -> io::Result<Option<Stop>> {
+        let flags =
+            libc::WSTOPPED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL | libc::__WNOTHREAD;
+        // SAFETY: a zeroed `siginfo_t` is valid, and `waitid` fills the fields that are read.
+        let (pid, status) = unsafe {
+            let mut info: libc::siginfo_t = std::mem::zeroed();
+            if libc::waitid(libc::P_PID, self.0, &mut info, flags) != 0 {
+                return Err(io::Error::last_os_error());
+            }
+            (info.si_pid(), info.si_status())
+        };
+        Ok((pid != 0).then_some(match (status >> 8, status & 0xff) {
+            (libc::PTRACE_EVENT_EXEC, _) => Stop::Exec,
+            (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Stop::Interrupted,
+            (libc::PTRACE_EVENT_STOP, _) => Stop::Group,
+            (_, SYSCALL_TRAP) => Stop::Syscall,
+            (_, signal) => Stop::Signal(signal),
+        }))
+    }
+
+    /// Lets a thread that has ended disappear. Any thread of the tracer's process may do this.
+    pub fn reap(self) {
+        // SAFETY: no status is asked for.
+        unsafe { libc::waitpid(self.0 as i32, std::ptr::null_mut(), libc::WNOHANG | libc::__WALL) };
+    }
+
+    /// Its registers, in the 64-bit layout whatever it runs.
+    pub fn registers(self) -> io::Result<Registers> {
+        let mut registers = MaybeUninit::<Registers>::uninit();
+        // SAFETY: this request writes a whole `Registers` if it succeeds.
+        unsafe {
+            request(libc::PTRACE_GETREGS.into(), self.0, 0, registers.as_mut_ptr() as usize)?;
+            Ok(registers.assume_init())
+        }
+    }
+
+    /// Replaces its registers, all at once.
+    pub fn set_registers(self, registers: &Registers) -> io::Result<()> {
+        let address = std::ptr::from_ref(registers) as usize;
+        // SAFETY: this request reads one `Registers`.
+        unsafe { request(libc::PTRACE_SETREGS.into(), self.0, 0, address) }.map(drop)
+    }
+
+    /// One of its seccomp filters; `None` past the last. It needs `CAP_SYS_ADMIN`.
+    pub fn seccomp_filter(self, index: usize) -> io::Result<Option<Vec<FilterInstruction>>> {
+        let blank = FilterInstruction { code: 0, jt: 0, jf: 0, k: 0 };
+        let mut filter = vec![blank; libc::BPF_MAXINSNS as usize];
+        // SAFETY: the kernel accepts no filter that is longer than the buffer.
+        match unsafe {
+            request(PTRACE_SECCOMP_GET_FILTER, self.0, index, filter.as_mut_ptr() as usize)
+        } {
+            Ok(length) => Ok(Some(filter[..length].to_vec())),
+            Err(error) if error.raw_os_error() == Some(libc::ENOENT) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn command(self, command: i64, data: i32) -> io::Result<()> {
+        // SAFETY: the commands that come here take a number, not an address.
+        unsafe { request(command, self.0, 0, data as usize) }.map(drop)
+    }
+}
+
+/// # Safety
+///
+/// `data` must be valid for whatever the request reads or writes there.
+unsafe fn request(request: i64, tid: u32, address: usize, data: usize) -> io::Result<usize> {
+    // SAFETY: the caller's promise.
+    let result = unsafe { libc::syscall(libc::SYS_ptrace, request, i64::from(tid), address, data) };
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}

@@ -1,0 +1,117 @@
+// The flame chart: each thread's calls along time, with callees beneath their callers.
+
+import { go, periodText } from '../address.js';
+import { ask, coalesced } from '../api.js';
+import { el } from '../dom.js';
+import { count, duration } from '../units.js';
+import { GUTTER } from '../widgets/axis.js';
+import { hideTooltip, palette, sheet, showTooltip, write } from '../widgets/canvas.js';
+
+/** @import {Address, Head, View} from '../types.js' */
+/** @import {Axis} from '../widgets/axis.js' */
+
+/**
+ * A call or a crowd: its start and end, its function if it has one, its calls and their elapsed time.
+ * @typedef {[number, number, number | null, number, number]} Bar
+ */
+
+/**
+ * @typedef {object} Chart
+ * @property {{label: string, rows: Bar[][]}[]} threads
+ * @property {Record<number, [string, string]>} names Each function's short and whole name.
+ * @property {boolean} isCut Whether threads or deep calls are left out.
+ */
+
+const ROW = 19;
+const HINT = 'Click a call to zoom to it. Ctrl and the wheel zoom; Escape goes back.';
+const CUT = 'Some threads or deep calls are left out: choose a thread, or a shorter time.';
+
+/**
+ * @param {Address} state
+ * @param {Axis} axis
+ * @returns {Promise<View>}
+ */
+export async function chartView(state, axis) {
+  /** @type {{label: string, bars: Bar[]}[]} With a blank one after each thread. */
+  let lines = [];
+  /** @type {Chart['names']} */
+  let names = {};
+  let [asked, sought] = ['', ''];
+  const hint = el('span', 'grow cut faint', HINT);
+
+  const view = sheet(
+    'Flame chart. Plus and minus zoom, left and right pan.',
+    (pen, width, height) => {
+      const [{ x }, color, top] = [axis.scale(width), palette(), view.element.scrollTop];
+      const first = Math.floor(top / ROW);
+      const shown = lines.slice(first, first + height / ROW + 2);
+      const yOf = (/** @type {number} */ index) => (first + index) * ROW - top;
+      pen.fillStyle = color('faint');
+      shown.forEach(({ label }, index) => write(pen, label, 14, yOf(index) + ROW / 2, GUTTER - 20));
+      axis.clip(pen, width, height);
+      axis.drawTicks(pen, width, height, false);
+      shown.forEach(({ bars }, index) => {
+        for (const [start, end, key, calls] of bars) {
+          const left = Math.max(GUTTER, x(start));
+          const room = Math.max(1, Math.min(width, x(end)) - left - 1);
+          const [short, whole] = key === null ? ['', ''] : names[key];
+          pen.globalAlpha = sought && !whole.toLowerCase().includes(sought) ? 0.25 : 1;
+          pen.fillStyle = key === null ? 'hsl(0 0% 75%)' : `hsl(${(key * 137.5) % 360} 55% 78%)`;
+          pen.fillRect(left, yOf(index), room, ROW - 1);
+          pen.fillStyle = 'black';
+          const text = calls > 1 ? `${count(calls)} × ${short || 'calls'}` : short;
+          write(pen, text, left + 3, yOf(index) + ROW / 2, room - 6);
+        }
+      });
+      pen.globalAlpha = 1;
+      axis.drawSelection(pen, width, height);
+    },
+  );
+
+  const load = coalesced(async () => {
+    const period = axis.period.map(Math.round);
+    if (period.join() === asked) return;
+    /** @type {Chart} */
+    const chart = await ask(state, { view: 'chart', period, buckets: Math.round(innerWidth / 3) });
+    [asked, names] = [period.join(), chart.names];
+    lines = chart.threads.flatMap(({ label, rows }) =>
+      [...rows, []].map((bars, depth) => ({ label: depth ? '' : label, bars })),
+    );
+    hint.textContent = chart.isCut ? CUT : lines.length ? HINT : 'No call was made in this time.';
+    view.setHeight(lines.length * ROW);
+    view.redraw();
+  });
+
+  /** @param {MouseEvent} event */
+  function under({ offsetX, offsetY }) {
+    const { x } = axis.scale(view.canvas.clientWidth);
+    const bars =
+      offsetX < GUTTER ? [] : lines[Math.floor((offsetY + view.element.scrollTop) / ROW)]?.bars;
+    return bars?.find(([start, end]) => x(start) - 1 <= offsetX && offsetX <= x(end) + 1);
+  }
+
+  view.canvas.onpointermove = (event) => {
+    const bar = under(event);
+    if (!bar) return hideTooltip();
+    const [, , key, calls, elapsed] = bar;
+    const time = calls > 1 ? `${count(calls)} calls, ${duration(elapsed)}` : duration(elapsed);
+    showTooltip(event, key === null ? 'Several functions' : names[key][1], `${time} elapsed`);
+  };
+  axis.listen(view.canvas, view.redraw, (event) => {
+    const bar = under(event);
+    if (bar) go({ window: periodText([bar[0], Math.max(bar[1], bar[0] + 1000)]) });
+  });
+
+  /** @type {[Head, void]} */
+  const [head] = await Promise.all([ask(state, { view: 'head' }), load()]);
+  const follow = async () => {
+    view.redraw();
+    await load();
+  };
+  const search = (/** @type {string} */ text) => {
+    sought = text.toLowerCase();
+    view.redraw();
+  };
+  const element = el('div', 'view', el('div', 'row toolbar', hint), view.element);
+  return { element, head, follow, search };
+}

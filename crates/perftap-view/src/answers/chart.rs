@@ -1,0 +1,72 @@
+//! The flame chart of a trace. Calls that are too narrow to be seen are sent as crowds.
+
+use std::collections::BTreeMap;
+
+use perftap_format::Nanos;
+use perftap_report::Selection;
+use perftap_report::model::FunctionKey;
+use perftap_report::render::escape::printable;
+use perftap_report::render::short_name;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+const MOST_THREADS: usize = 64;
+const MOST_DEPTH: u32 = 128;
+const MOST_BUCKETS: u64 = 4000;
+
+/// The time in view, and into how many parts the eye can split it.
+#[derive(Deserialize)]
+pub(crate) struct Wish {
+    period: (Nanos, Nanos),
+    buckets: u64,
+}
+
+/// Its start and end, its function unless it is a crowd of several, its calls, and their elapsed time.
+type Bar = (Nanos, Nanos, Option<FunctionKey>, u64, Nanos);
+
+impl Wish {
+    pub(super) fn answer(&self, selection: &Selection) -> Value {
+        let (profile, (from, to)) = (selection.profile, self.period);
+        let grain = to.saturating_sub(from) / self.buckets.clamp(1, MOST_BUCKETS);
+        let (mut threads, mut names, mut is_cut) = (Vec::new(), BTreeMap::new(), false);
+        for thread in selection.traced_threads() {
+            let mut rows: Vec<Vec<Bar>> = Vec::new();
+            selection.for_each_call(thread, |call, is_left| {
+                let is_in_view = is_left && call.end >= from && call.start <= to;
+                is_cut |= is_in_view && (call.depth >= MOST_DEPTH || threads.len() == MOST_THREADS);
+                if is_in_view && call.depth < MOST_DEPTH {
+                    rows.resize_with(rows.len().max(call.depth as usize + 1), Vec::new);
+                    let bar =
+                        (call.start, call.end, Some(call.function), 1, call.inclusive.elapsed);
+                    add(&mut rows[call.depth as usize], bar, grain);
+                }
+            });
+            if rows.is_empty() {
+                continue;
+            } else if threads.len() == MOST_THREADS {
+                break;
+            }
+            for key in rows.iter().flatten().filter_map(|bar| bar.2) {
+                let name = || printable(&profile.code.function(key).name).into_owned();
+                names.entry(key).or_insert_with(|| [short_name(&name()).to_string(), name()]);
+            }
+            threads
+                .push(json!({ "label": printable(&profile.thread_label(thread)), "rows": rows }));
+        }
+        json!({ "threads": threads, "names": names, "isCut": is_cut })
+    }
+}
+
+/// A narrow bar joins the narrow one or the crowd just before it.
+fn add(row: &mut Vec<Bar>, bar: Bar, grain: Nanos) {
+    match row.last_mut() {
+        Some(last)
+            if bar.1 - bar.0 < grain
+                && bar.0 - last.1 < grain
+                && (last.3 > 1 || last.1 - last.0 < grain) =>
+        {
+            *last = (last.0, bar.1, last.2.filter(|_| last.2 == bar.2), last.3 + 1, last.4 + bar.4);
+        }
+        _ => row.push(bar),
+    }
+}

@@ -1,0 +1,237 @@
+//! The target behaves as it does untraced, whatever happens.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+use perftap_collect::proc;
+use rustix::process::Signal;
+
+use super::{TRACE, assert_calls, statistics};
+use crate::support::{Lab, Run, Running};
+
+/// Runs a command with and without tracing.
+#[track_caller]
+fn assert_same_output(lab: &Lab, options: &str, command: &str) {
+    let (_, traced) = lab.record(&format!("{TRACE} {options} -- {command}"));
+    assert_eq!(traced.stdout, lab.command(command).ok().stdout);
+}
+
+/// Whether all of a process's code is that of its files.
+fn is_unpatched(pid: u32) -> bool {
+    let memory = File::open(format!("/proc/{pid}/mem")).unwrap();
+    proc::maps(pid).iter().filter(|it| it.executable && it.inode != 0).all(|it| {
+        let mut code = vec![0; (it.end - it.start) as usize];
+        memory.read_exact_at(&mut code, it.start).unwrap();
+        fs::read(&it.path).unwrap()[it.offset as usize..].iter().zip(code).all(|(a, b)| *a == b)
+    })
+}
+
+#[track_caller]
+fn assert_unharmed(mut steady: Running) {
+    let finished = steady.finish().succeeded();
+    let harm = ["wrong", "interrupted", "lost_signals"].map(|it| finished.figure(it));
+    assert_eq!(harm, [0; 3]);
+}
+
+on_tiers! { perf;
+    fn unwinding_jumps_signals_and_registers_are_undisturbed(lab) {
+        lab.build("trace/hazards.cpp -o hazards");
+        let named = "--include hazards --include after --include one_byte --include entered --include keeper --include vector";
+        let (_, traced) = lab.record(&format!("{TRACE} {named} -- ./hazards"));
+        assert_eq!(traced.stdout, lab.command("./hazards").ok().stdout);
+        let signals = traced.stderr.lines().next().unwrap().strip_prefix("signals ").unwrap();
+        let unwound = [("thrower", 400), ("rethrower", 100), ("jumper", 300), ("yields", 100), ("is_odd", 50_000)];
+        assert_calls(lab, "", &unwound);
+        let kept = [("vector", 100_000), ("keeper", 100_000), ("countdown", 100_000), ("handler", signals.parse().unwrap())];
+        assert_calls(lab, "", &kept);
+        // What follows a throw, a longjmp or a switch is back under its true caller.
+        let calls = lab.profile("out --metric calls");
+        for (path, count) in [("exceptions;after", 100), ("jumps;after", 100), ("coroutines;after", 101)] {
+            assert_eq!(calls.under(&format!("main;{path}")), count, "{calls}");
+        }
+        let skipped = lab.rows("skipped");
+        let names: Vec<_> = skipped.iter().map(|row| row["function"].as_str().unwrap()).collect();
+        assert_eq!(names, ["entered", "one_byte"]);
+        assert!(skipped[0]["reason"].as_str().unwrap().contains("no room"));
+
+        // The same with the unwinder and the C library traced too.
+        assert_same_output(lab, "--include *", "./hazards");
+        lab.build("trace/hazards.cpp -o hazards -static");
+        assert_same_output(lab, "", "./hazards");
+    }
+}
+
+on_tiers! { perf;
+    fn rust_panics_are_caught(lab) {
+        lab.command("rustc -O -o panics").arg(Lab::workload("trace/panics.rs")).ok();
+        assert_same_output(lab, "", "./panics");
+        assert_calls(lab, "", &[("panics::descend", 200)]);
+    }
+}
+
+on_tiers! { perf;
+    fn perftap_itself_gives_the_same_report(lab) {
+        lab.build("trace/ledger.c -o ledger");
+        lab.perftap(&format!("record {TRACE} -o small -- ./ledger child")).ok();
+        assert_same_output(lab, "", "./perftap report small --view calltree --format json");
+        assert!(statistics(lab, "").len() > 300);
+    }
+}
+
+on_tiers! { perf;
+    fn python_passes_its_own_tests(lab) {
+        const PYTHON: &str = "/usr/bin/python3";
+        let has_tests = fs::exists(PYTHON).unwrap() && lab.command(PYTHON).args(["-c", "import test.test_struct"]).run().status == Some(0);
+        needs!(has_tests, "Python's test suite");
+        let command = format!("{PYTHON} -B -m unittest -v test.test_bisect test.test_generators");
+        let verdicts = |text: &str| text.lines().filter(|it| it.contains(" ... ")).map(String::from).collect::<Vec<_>>();
+        let traced = lab.perftap(&format!("record -o out {TRACE} -- {command}")).ok();
+        let plain = verdicts(&lab.command(&command).ok().stderr);
+        assert!(plain.len() > 50);
+        assert_eq!(verdicts(&traced.stderr), plain);
+        assert!(traced.stderr.contains("of elapsed time") && lab.path("out").metadata().unwrap().len() > 1 << 20);
+    }
+}
+
+on_tiers! { perf;
+    fn a_hundred_attaches_change_no_result(lab) {
+        lab.build("trace/steady.c -o steady");
+        let target = lab.start("./steady");
+        let mut recorder = lab.perftap(&format!("record -o out {TRACE} --wait {}", lab.name)).start();
+        recorder = lab.attached(recorder);
+        let regions = || proc::maps(target.pid).iter().filter(|it| it.executable).map(|it| it.end - it.start).sum::<u64>();
+        let mut first = None;
+        for _ in 0..100 {
+            lab.perftap(&format!("attach {}", target.pid)).ok();
+            assert!(!is_unpatched(target.pid));
+            lab.perftap(&format!("detach {}", target.pid)).ok();
+            assert!(is_unpatched(target.pid));
+            assert_eq!(*first.get_or_insert_with(regions), regions());
+        }
+        lab.perftap("stop").ok();
+        recorder.finish().succeeded();
+        assert!(statistics(lab, "")["check"]["calls"].as_u64() > Some(100));
+        assert_unharmed(target);
+    }
+}
+
+on_tiers! { perf;
+    fn the_target_outlives_a_killed_recorder(lab) {
+        lab.build("trace/steady.c -o steady");
+        let mut target = lab.start("./steady");
+        let mut random = fastrand::Rng::with_seed(8);
+        for _ in 0..30 {
+            let mut recorder = lab.perftap(&format!("record -o killed {TRACE} -p {}", target.pid)).start();
+            std::thread::sleep(Duration::from_micros(random.u64(..90_000)));
+            recorder.signal(Signal::KILL);
+            recorder.finish();
+            target.ask("");
+        }
+        // The next recorder takes out what they have left.
+        lab.record(&format!("{TRACE} -p {} -d 200ms", target.pid));
+        assert!(is_unpatched(target.pid) && statistics(lab, "").contains_key("check"));
+        // A wait that a stop has broken off cannot be mended by a recorder that dies in that instant.
+        let finished = target.finish().succeeded();
+        assert_eq!((finished.figure("wrong"), finished.figure("lost_signals")), (0, 0));
+    }
+}
+
+on_tiers! { perf;
+    fn a_stalled_recorder_costs_events_and_not_time(lab) {
+        lab.build("trace/rapid.c -o rapid");
+        let mut target = lab.start("./rapid");
+        let mut recorder = lab.begin_recording(&format!("{TRACE} --include call -p {}", target.pid));
+        recorder.signal(Signal::STOP);
+        // It answers, though its ring has room for an eighth of these.
+        target.ask("1000000");
+        recorder.signal(Signal::CONT);
+        lab.perftap("status").ok();
+        target.ask("1000");
+        let notices = lab.stop().notices();
+        recorder.finish().succeeded();
+        let (count, _) = notices.split_once(" entries and exits were dropped").unwrap();
+        let dropped: u64 = count.replace(|it: char| !it.is_ascii_digit(), "").parse().unwrap();
+        let calls = statistics(lab, "")["call"]["calls"].as_u64().unwrap();
+        assert_eq!(calls + dropped / 2, 1_001_000);
+    }
+}
+
+on_tiers! { perf;
+    fn a_stopped_target_stays_stopped(lab) {
+        lab.build("trace/rapid.c -o rapid");
+        let mut target = lab.start("./rapid");
+        let is_stopped = |pid| proc::stat(pid).unwrap().state == b'T';
+        target.signal(Signal::STOP);
+        crate::support::wait_until("it has stopped", || is_stopped(target.pid));
+        lab.record(&format!("{TRACE} -p {} -d 50ms", target.pid));
+        crate::support::wait_until("it has stopped again", || is_stopped(target.pid));
+        target.signal(Signal::CONT);
+        target.ask("5");
+    }
+}
+
+on_tiers! { perf;
+    fn confined_targets_are_traced_only_where_that_is_safe(lab) {
+        needs!(root);
+        lab.build("trace/confined.c -o confined");
+        for (how, forbidden) in [("memfd", "memfd_create"), ("sleep", "clock_nanosleep")] {
+            let mut target = lab.start(&format!("./confined {how}"));
+            let before = proc::maps(target.pid);
+            lab.perftap(&format!("record {TRACE} -p {}", target.pid)).fails(&["seccomp", forbidden]);
+            assert!(proc::maps(target.pid) == before && is_unpatched(target.pid));
+            assert_eq!(target.ask(""), 1);
+        }
+        for how in ["harmless", "mdwe"] {
+            let mut target = lab.start(&format!("./confined {how}"));
+            let mut recorder = lab.begin_recording(&format!("{TRACE} -p {}", target.pid));
+            target.ask("");
+            target.finish().succeeded();
+            recorder.finish().succeeded();
+            assert_calls(lab, "", &[("work", 500_000)]);
+        }
+        // A filter that comes later turns the agent off.
+        let (profile, finished) = lab.record(&format!("{TRACE} -- ./confined sleep"));
+        assert!(finished.figure("confined") == 1 && profile.notices().contains("seccomp"), "{profile}");
+        let mut target = lab.as_nobody("./confined harmless").start().ready();
+        lab.as_nobody(&format!("./perftap record {TRACE} -p {}", target.pid)).fails(&["sudo"]);
+        assert_eq!(target.ask(""), 1);
+    }
+}
+
+on_tiers! { perf;
+    fn programs_that_the_agent_cannot_run_in_are_refused(lab) {
+        needs!(tool "go");
+        lab.build("trace/rapid.c -o narrow -m32");
+        lab.perftap(&format!("record {TRACE} -- ./narrow 1")).fails(&["narrow", "32-bit"]);
+        let mut target = lab.start("./narrow");
+        lab.perftap(&format!("record {TRACE} -p {}", target.pid)).fails(&["narrow", "32-bit"]);
+        target.ask("1");
+        let refused = lab.perftap(&format!("record {TRACE} -- go version")).fails(&["Go program"]);
+        assert_eq!(refused.stdout, "");
+
+        lab.build("trace/rapid.c -o rapid");
+        let mut shadowed = lab.command("./rapid");
+        let target = shadowed.env("GLIBC_TUNABLES", "glibc.cpu.hwcaps=SHSTK").start().ready();
+        lab.perftap(&format!("record {TRACE} -p {}", target.pid)).fails(&["shadow stack"]);
+
+        let target = lab.start("./rapid");
+        let _first = lab.begin_recording(&format!("{TRACE} -p {}", target.pid));
+        lab.perftap(&format!("record {TRACE} --session {}2 -p {}", lab.name, target.pid)).fails(&["is tracing it"]);
+    }
+}
+
+on_tiers! { perf;
+    fn a_container_needs_nothing_installed(lab) {
+        needs!(root);
+        lab.build("trace/ledger.c -o ledger -static");
+        let mut target = lab.start("unshare --pid --fork --kill-child --mount --root . /ledger wait");
+        let inner = proc::children(target.pid)[0];
+        let mut recorder = lab.begin_recording(&format!("{TRACE} --include branch --include round_of_calls -p {inner}"));
+        target.ask("round");
+        lab.stop();
+        recorder.finish().succeeded();
+        assert_calls(lab, "", &[("branch", 3000)]);
+        assert_calls(lab, &format!("--tid {inner}"), &[("round_of_calls", 1), ("branch", 0)]);
+    }
+}
