@@ -23,7 +23,9 @@ fn is_unpatched(pid: u32) -> bool {
     proc::maps(pid).iter().filter(|it| it.executable && it.inode != 0).all(|it| {
         let mut code = vec![0; (it.end - it.start) as usize];
         memory.read_exact_at(&mut code, it.start).unwrap();
-        fs::read(&it.path).unwrap()[it.offset as usize..].iter().zip(code).all(|(a, b)| *a == b)
+        let mut original = vec![0; code.len()];
+        let length = File::open(&it.path).unwrap().read_at(&mut original, it.offset).unwrap();
+        code[..length] == original[..length]
     })
 }
 
