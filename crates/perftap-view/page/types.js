@@ -8,7 +8,6 @@
  * @typedef {object} About
  * @property {string | null} mode
  * @property {Period} period
- * @property {boolean} isPartial
  * @property {{name: string, noun: string}[]} metrics The default comes first.
  * @property {boolean} hasEvents
  *

@@ -57,7 +57,8 @@ function stackCard(label, frames) {
       },
       {
         heading: 'Where',
-        width: 150,
+        width: 120,
+        grows: true,
         className: 'faint',
         draw: (row, cell) =>
           (cell.textContent = cell.title = frames[row].line ?? frames[row].module ?? ''),

@@ -62,7 +62,7 @@ export async function compareView(state) {
 /** @param {Report} report */
 function changes(report) {
   const base = report.base
-    ? [report.base.title, ...report.base.warnings].map((line) => `Base: ${line}`)
+    ? [[`Base: ${report.base.title}.`, ...report.base.warnings].join(' ')]
     : [];
   return wholeTable({ ...report, advice: [...base, ...report.advice] }, { label: 'Changes' });
 }

@@ -204,12 +204,12 @@ export function explorer() {
     bars.update(ours);
   }
 
-  /** While a session writes the file, and once more when it has ended, reads what has been added. */
+  /** Reads what has been added to the file. */
   async function poll() {
-    if (!isLive && !about?.isPartial) return;
     const wasLive = isLive;
-    await lookForSession();
-    const now = await ask({ file }, { view: 'about' });
+    if (isLive) await lookForSession();
+    // A finished recording stays in view when its server or its file goes.
+    const now = await ask({ file }, { view: 'about' }).catch(() => about);
     if (wasLive === isLive && JSON.stringify(now) === JSON.stringify(about)) return;
     about = now;
     await show();

@@ -207,7 +207,7 @@ export function tableView(table, unit, options) {
             openFunction(value, undefined);
           };
         }
-        if (column.kind.endsWith('change') && value)
+        if (column.kind.endsWith('change') && !cellOf(table, 'within_noise', shown[index]))
           cell.style.color = `var(--${Number(value) > 0 ? 'danger' : 'accent'})`;
         if (depths && column === widest)
           cell.style.paddingLeft = `${8 + 12 * Number(depths[shown[index]])}px`;

@@ -48,7 +48,9 @@ impl Wish {
                 in_view(&ids).into_iter().map(|cpu| core_row(&cores, cpu, &edges, &mut name));
             (ids, rows.collect(), names)
         } else {
-            let ids: Vec<_> = selection.lanes().map(|(thread, _)| thread.0).collect();
+            let mut ids: Vec<_> = selection.lanes().map(|(thread, _)| thread.0).collect();
+            let threads = &profile.threads;
+            ids.sort_by_key(|&id| (threads[id as usize].process, threads[id as usize].tid));
             let mut path = if self.path { path(selection, &edges) } else { FxHashMap::default() };
             let row = |thread| {
                 let mut row = thread_row(profile.schedule.lane(thread), &edges);

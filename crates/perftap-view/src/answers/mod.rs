@@ -206,7 +206,8 @@ fn about(profile: &Profile, (from, to): (Nanos, Nanos), metrics: &[Metric]) -> V
     json!({
         "mode": profile.setup.as_ref().map(|setup| &setup.mode),
         "period": [from, to.max(from + 1)],
-        "isPartial": profile.partial.is_some(),
+        // Names may arrive after the end, and the page draws anew when this answer changes.
+        "state": (&profile.partial, profile.code.functions.len(), profile.code.sites.len()),
         "metrics": metrics.iter().map(metric).collect::<Vec<_>>(),
         "hasEvents": !profile.events.is_empty(),
     })

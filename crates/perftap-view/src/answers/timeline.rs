@@ -55,7 +55,7 @@ fn cores_in_use(selection: &Selection, buckets: usize, counters: &mut Vec<Value>
     json!({
         "title": "Utilization",
         "unit": "cores",
-        "kinds": [["running", "these threads"], ["unknown", "others"], ["hover", "idle"]],
+        "kinds": [["running", "these threads"], ["others", "others"], ["panel", "idle"]],
         "rates": usage.iter().map(rates).collect::<Vec<_>>(),
     })
 }
