@@ -2,6 +2,9 @@
 
 use super::Selection;
 
+/// The kind of the cost that the filter drops.
+const LEFT_OUT: u8 = 3;
+
 impl Selection<'_> {
     /// The cost in each of some equal parts of its period: that of the program, that of the kernel, and
     /// that of no known code.
@@ -12,33 +15,37 @@ impl Selection<'_> {
             Some(_) => 0,
             None => 2,
         };
-        let of_sites: Vec<u8> = code.sites.iter().map(|site| kind_of(site.function)).collect();
-        let kinds: Vec<u8> =
-            self.stacks.links.iter().map(|it| of_sites[it.label as usize]).collect();
+        // By tip rather than by node, so that the table fits the processor's cache.
+        let kind_of_place = |&node: &u32| {
+            let link = self.stacks.links.get(node as usize);
+            link.map_or(LEFT_OUT, |link| kind_of(code.site(link.label).function))
+        };
+        let kinds: Vec<u8> = self.places.iter().map(kind_of_place).collect();
         let (last, scale) = (buckets.max(1) - 1, buckets as f64 / (to - from).max(1) as f64);
-        let mut costs = vec![[0.0; 3]; last + 1];
+        // Signed numbers convert to and from floating point in one instruction.
+        let position = |time: u64| (time - from) as i64 as f64 * scale;
+        let bucket_of = |position: f64| (position as u32 as usize).min(last);
+        let mut costs = vec![[0u64; 4]; last + 1];
         // How much more each bucket has than the one before, of cost that covers whole buckets.
-        let mut steps = costs.clone();
-        self.for_each_charge(|charge| {
-            let (kind, weight) = (kinds[charge.node as usize] as usize, charge.weight as f64);
-            let start = (charge.time - from) as f64 * scale;
-            let end = start + charge.length as f64 * scale;
-            let (first, end_bucket) = ((start as usize).min(last), (end as usize).min(last));
-            if first == end_bucket {
-                costs[first][kind] += weight;
+        let mut steps = vec![[0.0; 4]; last + 1];
+        self.metric.charges(self.profile, &self.scope, |charge| {
+            let (kind, start) = (kinds[charge.node as usize] as usize, position(charge.time));
+            let (first, end) = (bucket_of(start), position(charge.time + charge.length));
+            if charge.length == 0 || first == bucket_of(end) {
+                costs[first][kind] += charge.weight;
                 return;
             }
-            let rate = weight / (end - start);
-            costs[first][kind] += rate * ((first + 1) as f64 - start);
-            costs[end_bucket][kind] += rate * (end - end_bucket as f64);
+            let (end_bucket, rate) = (bucket_of(end), charge.weight as f64 / (end - start));
+            costs[first][kind] += (rate * ((first + 1) as f64 - start)) as u64;
+            costs[end_bucket][kind] += (rate * (end - end_bucket as f64)) as u64;
             steps[first + 1][kind] += rate;
             steps[end_bucket][kind] -= rate;
         });
         let mut level = [0.0; 3];
-        let bucket = |(cost, step): ([f64; 3], [f64; 3])| {
+        let bucket = |(cost, step): ([u64; 4], [f64; 4])| {
             std::array::from_fn(|kind| {
                 level[kind] += step[kind];
-                (cost[kind] + level[kind]).round() as u64
+                cost[kind] + level[kind].round() as u64
             })
         };
         costs.into_iter().zip(steps).map(bucket).collect()

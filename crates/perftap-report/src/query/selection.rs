@@ -37,7 +37,7 @@ pub struct Selection<'p> {
     /// The cost of its samples, without the gaps.
     sampled: u64,
     /// The node of `stacks` that takes the cost of each tip of the profile's.
-    places: Vec<u32>,
+    pub(super) places: Vec<u32>,
     filter: Filter,
 }
 

@@ -44,3 +44,17 @@ fn counters_and_events_follow_the_filters() {
     assert!(views::counters(&backup, ALL).advice[0].starts_with("There are no readings"));
     assert!(views::events(&server).advice[0].starts_with("There are no events"));
 }
+
+#[test]
+fn each_bucket_of_the_course_holds_the_cost_of_its_time() {
+    let profile = load(shop());
+    for ignore in [vec![], vec!["main".to_owned()]] {
+        let filter = Filter { ignore, ..Filter::default() };
+        let (course, step) = (select(&profile, &filter).course(8), profile.duration / 8);
+        for (bucket, costs) in (0..).zip(course) {
+            let [from, to] = [bucket, bucket + 1].map(|edge| Some(format!("{}ns", edge * step)));
+            let total = select(&profile, &Filter { from, to, ..filter.clone() }).total;
+            assert!(costs.iter().sum::<u64>().abs_diff(total) < 10, "{bucket}: {costs:?}, {total}");
+        }
+    }
+}

@@ -54,7 +54,7 @@ export async function lanesView(state, axis) {
       cores,
       path: showsPath,
       period: axis.period.map(Math.round),
-      buckets: Math.round(innerWidth / 3),
+      buckets: Math.round(innerWidth / (cores ? 6 : 3)),
       first,
       rows,
     };

@@ -180,8 +180,10 @@ export function explorer() {
     const failure = (/** @type {unknown} */ error) => ({
       element: empty('This cannot be shown', explain(error)),
     });
-    /** @type {[View, void]} */
-    const [next] = await Promise.all([tab.view(state, axis).catch(failure), course.update()]);
+    // The timeline draws itself when it is ready.
+    course.update();
+    /** @type {View} */
+    const next = await tab.view(state, axis).catch(failure);
     await handsOff();
     const top = keepsPlace ? main.querySelector('.scroll')?.scrollTop : 0;
     view = next;

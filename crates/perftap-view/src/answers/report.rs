@@ -37,7 +37,10 @@ pub(super) fn table(table: &Table) -> Value {
     let title = table.title.as_deref().map(printable);
     let mut answer = json!({ "key": table.key, "title": title, "rows": table.rows });
     let rows = table.rows.min(MOST_ROWS);
-    answer["columns"] = table.columns.iter().map(|it| column(it, rows)).collect();
+    // They would be a third of a long list of functions, and the page has no use for them.
+    let is_needed =
+        |it: &&Column| it.layout != Layout::Hidden || !["file", "line"].contains(&&*it.key);
+    answer["columns"] = table.columns.iter().filter(is_needed).map(|it| column(it, rows)).collect();
     answer
 }
 

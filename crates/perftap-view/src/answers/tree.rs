@@ -146,3 +146,29 @@ fn pool_cheapest(nodes: Vec<Node>, most: usize) -> Vec<Node> {
     }
     kept
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Nodes with these depths and totals, numbered from 0.
+    fn tree() -> Vec<Node<'static>> {
+        let shape = [(0, 100), (1, 60), (2, 5), (3, 4), (2, 50), (3, 30), (3, 2), (1, 40)];
+        let node =
+            |(id, (depth, total))| Node { id, depth, name: ("", None), total, own: 0, pooled: 0 };
+        (0..).zip(shape).map(node).collect()
+    }
+
+    #[test]
+    fn a_zoom_keeps_callers_and_callees_but_no_cousins() {
+        let mut nodes = tree();
+        keep_around(&mut nodes, 4);
+        assert_eq!(nodes.iter().map(|it| it.id).collect::<Vec<_>>(), [0, 1, 4, 5, 6]);
+    }
+
+    #[test]
+    fn the_cheapest_calls_are_charged_once_to_their_callers() {
+        let kept: Vec<_> = pool_cheapest(tree(), 6).iter().map(|it| (it.id, it.pooled)).collect();
+        assert_eq!(kept, [(0, 0), (1, 5), (4, 2), (5, 0), (7, 0)]);
+    }
+}
