@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use perftap_format::{CounterId, Nanos};
 use perftap_report::concurrency::{Usage, utilization};
 use perftap_report::render::escape::printable;
-use perftap_report::{Selection, Unit, views};
+use perftap_report::{Metric, Selection, Unit, views};
 use serde_json::{Value, json};
 
 use super::report;
@@ -33,7 +33,11 @@ fn costs(selection: &Selection, buckets: usize) -> Value {
     let ((from, to), metric) = (selection.period(), selection.metric);
     let supported = (selection.samples / SAMPLES_PER_BUCKET) as usize;
     let costs = selection.course(buckets.min(supported.max(FEWEST_BUCKETS)));
-    let (unit, time) = if metric.unit() == Unit::Count { ("/s", 1e9) } else { ("cores", 1.0) };
+    let (unit, time) = match metric {
+        Metric::Cpu => ("cores", 1.0),
+        _ if metric.unit() == Unit::Nanoseconds => ("threads", 1.0),
+        _ => ("/s", 1e9),
+    };
     let scale = time * costs.len() as f64 / (to - from).max(1) as f64;
     let rates: Vec<_> =
         costs.iter().map(|it| it.map(|cost| (cost as f64 * scale) as f32)).collect();
