@@ -3,9 +3,11 @@
 //! `sudo -E cargo bench -p perftap --bench peers [-- SECTION…]`, on a machine that does nothing else.
 
 mod bench;
+mod concurrency;
 mod reading;
 mod sampling;
 mod shares;
+mod trace;
 
 use bench::Bench;
 
@@ -16,6 +18,10 @@ const SECTIONS: &[Section] = &[
     ("compiler", sampling::compiler),
     ("redis", sampling::redis),
     ("shares", shares::run),
+    ("semaphore", concurrency::semaphore),
+    ("postgres", concurrency::postgres),
+    ("trace", trace::run),
+    ("browser", reading::browser),
     ("reading", reading::run),
 ];
 

@@ -1,5 +1,7 @@
 //! Reports of very large recordings.
 
+use std::collections::BTreeMap;
+
 use crate::bench::{Bench, Target, row};
 
 const VIEWS: &[&str] = &[
@@ -16,7 +18,7 @@ const VIEWS: &[&str] = &[
     "functions --from 1s --focus 7 --just-my-code",
 ];
 
-pub fn synthesize(bench: &Bench, arguments: &str) {
+fn synthesize(bench: &Bench, arguments: &str) {
     // With the whole workspace's features, so that nothing is compiled a second time.
     let cargo = format!(
         r#"{} run -q --release --manifest-path "$PERFTAP_CRATE/../../Cargo.toml""#,
@@ -48,4 +50,30 @@ pub fn run(bench: &Bench) {
         "×",
         Target::AtMost(10.0),
     );
+}
+
+/// Needs Chromium, and the tools that `.ci/check-web` installs.
+pub fn browser(bench: &Bench) {
+    for (what, mode) in [("samples", ""), ("switches", "--mode concurrency")] {
+        synthesize(bench, &format!("{mode} {what}.perftap 10000000 1000"));
+        let output = bench.run(&format!(
+            r#"node "$PERFTAP_CRATE/../perftap-view/tests/speed.js" ./perftap {what}.perftap"#
+        ));
+        let mut times: BTreeMap<String, f64> = serde_json::from_str(&output).unwrap();
+        let first_paint = times.remove("first_paint").unwrap();
+        row(
+            &format!("The browser on 10 million {what}: first paint"),
+            first_paint,
+            " ms",
+            Target::AtMost(2000.0),
+        );
+        for (action, prefix) in [("zoom", "zoom_"), ("selection, in the slowest view", "select_")] {
+            let slowest = times
+                .iter()
+                .filter(|it| it.0.starts_with(prefix))
+                .map(|it| *it.1)
+                .fold(0.0, f64::max);
+            row(&format!("A {action}"), slowest, " ms", Target::AtMost(200.0));
+        }
+    }
 }

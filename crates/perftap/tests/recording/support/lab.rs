@@ -146,6 +146,10 @@ impl Lab {
 
     /// Reads a recording. Filters may follow its name.
     pub fn profile(&self, file: &str) -> Profile {
+        // It is read twice, and may be growing.
+        let (name, filters) = file.split_once(' ').unwrap_or((file, ""));
+        fs::write(self.path("as-it-was"), fs::read(self.path(name)).unwrap()).unwrap();
+        let file = format!("as-it-was {filters}");
         let folded = self.perftap(&format!("export --format folded {file}")).ok().stdout;
         Profile::new(&folded, self.json(&format!("report --format json {file}")))
     }
