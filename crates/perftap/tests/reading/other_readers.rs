@@ -98,14 +98,31 @@ fn perfettos_schema_reads_its_export() {
     }
 }
 
-/// A session of the Firefox Profiler's command line, which keeps a daemon until it is stopped.
-struct Firefox<'a>(&'a Folder, std::path::PathBuf);
+/// A session of the Firefox Profiler's command line, which a daemon serves.
+struct Firefox<'a> {
+    folder: &'a Folder,
+    program: std::path::PathBuf,
+    daemon: Option<std::process::Child>,
+}
 
-impl Firefox<'_> {
+impl<'a> Firefox<'a> {
+    /// Its own `load` gives the daemon half a second to start, which a busy machine does not meet.
+    fn load(folder: &'a Folder, program: std::path::PathBuf, file: &str) -> Self {
+        let mut firefox = Self { folder, program, daemon: None };
+        let mut daemon = firefox.command(&format!("--daemon {}", folder.path(file).display()));
+        firefox.daemon = Some(daemon.spawn().unwrap());
+        let start = std::time::Instant::now();
+        while !firefox.command("profile info").output().unwrap().status.success() {
+            assert!(start.elapsed().as_secs() < 30, "the Firefox Profiler did not load {file}");
+        }
+        firefox
+    }
+
     fn command(&self, arguments: &str) -> std::process::Command {
-        let mut command = self.0.command(&self.1, arguments);
+        let mut command =
+            self.folder.command(&self.program, &format!("{arguments} --session test"));
         command
-            .env("PROFILER_CLI_SESSION_DIR", self.0.path("session"))
+            .env("PROFILER_CLI_SESSION_DIR", self.folder.path("session"))
             .env("PROFILER_CLI_NO_SYMBOLICATE", "1");
         command
     }
@@ -113,7 +130,9 @@ impl Firefox<'_> {
 
 impl Drop for Firefox<'_> {
     fn drop(&mut self) {
-        let _ = self.command("stop").output();
+        if let Some(daemon) = &mut self.daemon {
+            daemon.kill().and_then(|()| daemon.wait()).unwrap();
+        }
     }
 }
 
@@ -121,8 +140,7 @@ impl Drop for Firefox<'_> {
 fn the_firefox_profiler_reads_its_export() {
     let Some(program) = tool("node_modules/.bin/profiler-cli") else { return };
     let folder = exported("firefox");
-    let firefox = Firefox(&folder, program);
-    stdout(&mut firefox.command("load exported"));
+    let firefox = Firefox::load(&folder, program, "exported");
     let mut costs = BTreeMap::<_, (f64, f64)>::new();
     for thread in 0..4 {
         let report =
@@ -165,8 +183,7 @@ fn timelines_show_states_and_wake_ups() {
     assert!(trace["events"].as_array().unwrap().contains(&state));
 
     folder.run("export --format firefox -o profile");
-    let firefox = Firefox(&folder, program);
-    stdout(&mut firefox.command("load profile"));
+    let firefox = Firefox::load(&folder, program, "profile");
     let markers = stdout(&mut firefox.command("thread markers --thread t-0 --list"));
     assert!(
         ["running", "futex on cache_lock", "wakes right (11)"]

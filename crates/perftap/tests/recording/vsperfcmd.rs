@@ -25,7 +25,7 @@ on_tiers! {
         vsperfcmd(lab, "/globalon").ok();
         let before = cpu_time();
         vsperfcmd(lab, "/mark:1,load").ok();
-        load("lpush,lpush,lpop");
+        (0..4).for_each(|_| drop(load("lpush,lpop")));
         let used = cpu_time() - before;
         vsperfcmd(lab, "/globaloff").ok();
         load("sadd");
@@ -74,7 +74,7 @@ on_tiers! { perf;
         needs!(root);
         let mut puppet = lab.puppet();
         let worker = puppet.ask("worker tid");
-        vsperfcmd(lab, &format!("/start:sample /output:out.vsp /attach:{0} /processoff:{0}", puppet.pid)).ok();
+        vsperfcmd(lab, &format!("/start:sample /output:out.vsp /attach:{0} /timer:1000000 /processoff:{0}", puppet.pid)).ok();
         puppet.ask("beta 100");
         vsperfcmd(lab, &format!("/processon:{} /threadoff:{worker}", puppet.pid)).ok();
         puppet.ask("worker beta 100");
