@@ -5,11 +5,16 @@ use std::path::PathBuf;
 
 macro_rules! constants {
     ($($(#[$doc:meta])* $name:ident = $value:expr;)*) => {
-        $(const $name: u64 = $value;)*
-        const CONSTANTS: &[(&str, u64)] = &[$((stringify!($name), $name)),*];
+        $(pub(crate) const $name: u64 = $value;)*
+        pub(crate) const CONSTANTS: &[(&str, u64)] = &[$((stringify!($name), $name)),*];
     };
 }
 include!("agent/layout.rs");
+use heap::{HEAP_END, PRIVATE_END};
+mod heap {
+    use super::*;
+    include!("agent/heap/layout.rs");
+}
 
 const FREESTANDING: &[&str] = &[
     "-O2",
@@ -30,7 +35,12 @@ const LIBRARY: &[&str] = &["-fPIC", "-shared", "-s", "-Wl,-z,initfirst", "-Wl,-z
 
 fn main() {
     println!("cargo::rerun-if-changed=agent");
-    build("agent.bin", FLAT, &["agent/probes.S", "agent/rings.c", "agent/hooks.c"]);
+    let heap = ["agent/heap/detours.S", "agent/heap/hooks.c", "agent/heap/stacks.c"];
+    build(
+        "agent.bin",
+        FLAT,
+        &[["agent/probes.S", "agent/rings.c", "agent/hooks.c"], heap].concat(),
+    );
     build("entry.bin", FLAT, &["agent/entry.S", "agent/join.c"]);
     build("preload.so", LIBRARY, &["agent/preload.c", "agent/join.c"]);
 }
@@ -40,6 +50,7 @@ fn build(output: &str, kind: &[&str], sources: &[&str]) {
     // Only the compiler's path is taken: flags from the environment could add calls into a runtime.
     let mut compiler = std::process::Command::new(cc::Build::new().get_compiler().path());
     compiler.args(FREESTANDING).args(kind).args(sources).arg("-o").arg(folder.join(output));
-    compiler.args(CONSTANTS.iter().map(|(name, value)| format!("-D{name}={value}")));
+    let constants = CONSTANTS.iter().chain(heap::CONSTANTS);
+    compiler.args(constants.map(|(name, value)| format!("-D{name}={value}")));
     assert!(compiler.status().is_ok_and(|status| status.success()), "{compiler:?} failed");
 }

@@ -50,6 +50,11 @@ static inline int is_overdue(u64 since)
     return (long)(ticks() - since) > (long)*shared(ARENA_PATIENCE);
 }
 
+static inline int is_perftap_alive(void)
+{
+    return is_recording() && !is_overdue(*shared(ARENA_HEARTBEAT));
+}
+
 static inline void nap(void)
 {
     struct time moment = {0, 100000};

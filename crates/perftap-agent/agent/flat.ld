@@ -7,5 +7,5 @@ SECTIONS
     /DISCARD/ : { *(.note .note.* .comment .eh_frame) }
 }
 ASSERT(SIZEOF(.data) == 0, "the agent cannot have variables")
-ASSERT(end - base <= 0x2000, "the code overlaps the agent's state")
+ASSERT(end - base <= 0x4000, "the code overlaps the agent's state")
 ENTRY(base)

@@ -6,8 +6,6 @@
 
 void mark_wait(u64 site) __attribute__((visibility("hidden")));
 
-static int is_perftap_alive(void) { return is_recording() && !is_overdue(*shared(ARENA_HEARTBEAT)); }
-
 static u64 take_mailbox(u64 ticket)
 {
     for (; is_perftap_alive(); nap())

@@ -2,12 +2,15 @@
 // Places are in bytes, and every field is a 64-bit word.
 
 constants! {
-    /// The agent's code starts its reservation. These are its two ways in.
+    /// The agent's code starts its reservation. These are its ways in.
     PROBE_ENTRY = 0;
     HOOK_ENTRY = 16;
+    /// For the detours of memory mode: any function, one like `malloc`, and one like `free`.
+    DETOUR_ENTRIES = 128;
+    DETOUR_ENTRY_SIZE = 8;
 
     /// Private state, which a forked child inherits.
-    STATE = 0x2000;
+    STATE = 0x4000;
     /// Set once the process has begun to confine itself with seccomp.
     STATE_CONFINED = 0;
     /// A word for perftap's own use.
@@ -16,12 +19,12 @@ constants! {
     STATE_REGIONS = 64;
 
     /// The private table that leads from a thread pointer to a ring. A forked child finds it empty.
-    TABLE = 0x6000;
+    TABLE = 0x8000;
     TABLE_BITS = 13;
     SEAT_SIZE = 64;
 
     /// The memory that is shared with perftap, and with forked children.
-    ARENA = TABLE + (SEAT_SIZE << TABLE_BITS);
+    ARENA = PRIVATE_END;
     /// The pid of the perftap that reads it; 0 once that has detached.
     ARENA_OWNER = 0;
     /// How many ticks a thread waits for perftap.
@@ -75,8 +78,9 @@ constants! {
     MEDIUM_RINGS_START = RINGS + LARGE_RINGS * LARGE_RING_EVENTS * EVENT_SIZE;
     SMALL_RINGS_START = MEDIUM_RINGS_START + MEDIUM_RINGS * MEDIUM_RING_EVENTS * EVENT_SIZE;
     /// With room for a large ring after the last, so that no mix of two seats leads outside.
-    ARENA_SIZE = SMALL_RINGS_START
+    RINGS_END = SMALL_RINGS_START
         + (SLOT_COUNT * SMALL_RING_EVENTS + LARGE_RING_EVENTS) * EVENT_SIZE;
+    ARENA_SIZE = HEAP_END;
 
     /// An event's first word is its tick above a stamp from its index, which shows that it is whole.
     STAMP_BITS = 16;

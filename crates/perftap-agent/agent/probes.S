@@ -56,6 +56,13 @@
     call_c hook
     restore_and_return
 
+    .org DETOUR_ENTRIES
+    jmp on_any
+    .org DETOUR_ENTRIES + DETOUR_ENTRY_SIZE
+    jmp on_allocate
+    .org DETOUR_ENTRIES + 2 * DETOUR_ENTRY_SIZE
+    jmp on_free
+
 /* Records one event. */
     .p2align 6
 probe:

@@ -30,7 +30,7 @@ static int holds_slot(volatile struct seat *seat, u64 ticket)
     return ticket && ticket == *shared(seat->slot + SLOT_OWNER);
 }
 
-static volatile struct seat *find_seat(u64 thread)
+volatile struct seat *find_seat(u64 thread)
 {
     for (u64 distance = 0; distance < FARTHEST_SEAT; distance++) {
         volatile struct seat *seat = seat_near(thread, distance);

@@ -112,7 +112,11 @@ impl Arena {
         if word.load(Relaxed) == 0 { 0 } else { word.swap(0, Relaxed) }
     }
 
-    fn word(&self, place: u64) -> &AtomicU64 {
+    pub fn words(&self, place: u64, count: u64) -> &[AtomicU64] {
+        &self.words.wide()[place as usize / 8..][..count as usize]
+    }
+
+    pub fn word(&self, place: u64) -> &AtomicU64 {
         &self.words.wide()[place as usize / 8]
     }
 }
@@ -129,6 +133,11 @@ impl Drop for Arena {
         )
         .ok();
     }
+}
+
+#[inline]
+fn is_stamped(first: u64, index: u64) -> bool {
+    first != 0 && (first ^ (index >> STAMP_SHIFT)) << TICK_BITS == 0
 }
 
 /// One thread's events.
@@ -172,7 +181,7 @@ impl Ring<'_> {
             let index = tail.wrapping_add(count);
             let [first, second] = &events[(index & (capacity - 1)) as usize];
             let first = first.load(Acquire);
-            if first == 0 || (first ^ (index >> STAMP_SHIFT)) << TICK_BITS != 0 {
+            if !is_stamped(first, index) {
                 break;
             }
             let second = second.load(Relaxed);
@@ -182,6 +191,23 @@ impl Ring<'_> {
         }
         self.skip(count);
         count
+    }
+
+    /// The two words of each event that waits, and whether the first has its stamp.
+    #[inline]
+    pub fn events(&self) -> impl Fn(u64) -> ([u64; 2], bool) {
+        let ((start, capacity), tail) = (self.place(), self.field(SLOT_TAIL).load(Relaxed));
+        let events = self.arena.words(start, 2 * capacity).as_chunks::<2>().0;
+        move |index| {
+            let index = tail.wrapping_add(index);
+            let words =
+                events[(index & (capacity - 1)) as usize].each_ref().map(|it| it.load(Acquire));
+            (words, is_stamped(words[0], index))
+        }
+    }
+
+    pub fn arena(&self) -> &Arena {
+        self.arena
     }
 
     /// Passes over events.

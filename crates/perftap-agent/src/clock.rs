@@ -38,6 +38,11 @@ impl TickClock {
         self.anchor.1.saturating_add_signed(since as i64)
     }
 
+    /// The time as the agent would tell it now.
+    pub fn now(&self) -> u64 {
+        self.time(arch::ticks(), u64::BITS)
+    }
+
     pub fn ticks_in(&self, duration: Duration) -> u64 {
         ((duration.as_nanos() << FRACTION_BITS) / self.rate as u128) as u64
     }

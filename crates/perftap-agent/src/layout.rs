@@ -9,3 +9,4 @@ macro_rules! constants {
     };
 }
 include!("../agent/layout.rs");
+include!("../agent/heap/layout.rs");

@@ -1,16 +1,19 @@
 //! The code that perftap puts into a process, and the tracing of functions with it.
 //!
 //! The agent, in `agent/`, is freestanding C and assembly that gives each thread a ring in shared
-//! memory. `patch` and `arch` plan where probes can go, and `inject` puts them there. Only [`trace`]
-//! knows what the events in the rings mean.
+//! memory. `patch` and `arch` plan where probes can go, and `inject` puts them there. [`trace`] follows
+//! the processes and knows the events of calls; `heap` knows allocators and their messages.
 
 mod arch;
 mod arena;
 mod clock;
 pub mod gate;
+mod heap;
 mod inject;
 pub mod instrument;
 pub mod join;
 mod layout;
 mod patch;
 pub mod trace;
+
+pub use heap::LONGEST_INTERVAL;

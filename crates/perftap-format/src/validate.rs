@@ -15,6 +15,7 @@ pub(crate) struct Validator {
     /// Every weight so far. It fits in an `i64`, and so does any sum of weights that a reader makes.
     weights: i64,
     cpu_time: i64,
+    heap_slots: u32,
 }
 
 impl Validator {
@@ -105,6 +106,7 @@ impl Validator {
             Record::Calls(it) => {
                 thread(it.thread) && moment(it.end()) && it.is_sound(defined.stacks)
             }
+            Record::HeapChanges(it) => moment(it.end()),
             Record::CoreUse(it) => period(it.start, it.end),
             Record::Throttling(it) => period(it.start, it.end),
         }
@@ -130,6 +132,11 @@ impl Validator {
             }
             Record::Samples(rows) => {
                 return rows.iter().try_for_each(|sample| add(&mut self.weights, sample.weight));
+            }
+            Record::HeapChanges(it) => {
+                let (slots, bytes) = it.check(defined, self.heap_slots)?;
+                self.heap_slots = slots;
+                return add(&mut self.weights, bytes);
             }
             Record::Gap(gap) => return add(&mut self.weights, gap.weight),
             Record::CpuTime(cpu) => return add(&mut self.cpu_time, cpu.total),

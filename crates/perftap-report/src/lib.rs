@@ -8,6 +8,7 @@ mod arch;
 pub mod concurrency;
 pub mod diff;
 pub mod export;
+mod memory;
 pub mod model;
 mod query;
 pub mod render;
@@ -17,6 +18,7 @@ pub mod trace;
 pub mod views;
 pub mod visual_studio;
 
+pub use memory::HeapCourse;
 pub use model::Profile;
 pub use query::{Filter, Metric, MyCode, Quality, Selection, Unit};
 pub use report::{Head, Report};

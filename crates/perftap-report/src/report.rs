@@ -97,7 +97,7 @@ impl Head {
             mode: setup.map(|setup| setup.mode.clone()),
             event: setup.map(|setup| setup.event.clone()),
             label: setup.and_then(|setup| setup.label.clone()),
-            interval: setup.map_or(0, |setup| setup.interval),
+            interval: setup.map_or(0, |setup| setup.interval).max(profile.heap.interval.into()),
             collector: setup.map(|setup| setup.collector.clone()),
             metric: selection.metric,
             unit: selection.metric.unit(),
@@ -128,6 +128,9 @@ impl Head {
         let cost = units::cost(self.total, self.unit);
         let cost = match (self.metric, self.label.as_ref().or(self.event.as_ref())) {
             (Metric::Cpu, _) => format!("{cost} of CPU time"),
+            (Metric::Bytes, _) => format!("{cost} allocated"),
+            (Metric::LiveBytes, _) => format!("{cost} still alive"),
+            (Metric::PeakBytes, _) => format!("{cost} alive at the peak"),
             (Metric::Events, Some(event)) if event != "unknown" => format!("{cost} {event}"),
             (metric, _) if metric.unit() == Unit::Nanoseconds => {
                 format!("{cost} of {}", metric.noun())
@@ -149,6 +152,7 @@ impl Head {
             Metric::Wall => ("wait or sample", "waits and samples"),
             metric if metric.is_timed() => ("wait", "waits"),
             metric if metric.is_traced() => ("call", "calls"),
+            metric if metric.is_of_heap() && self.interval <= 1 => ("allocation", "allocations"),
             _ => ("sample", "samples"),
         };
         let mut method = match self.samples {
@@ -164,6 +168,10 @@ impl Head {
         } else if let (Some(event), Some(collector)) = (&self.event, &self.collector) {
             let pace = match (event.as_str(), self.interval) {
                 (_, 0) => "at a varying interval".into(),
+                (_, 1) if self.metric.is_of_heap() => "each one".into(),
+                (_, interval) if self.metric.is_of_heap() => {
+                    format!("about every {}", units::bytes(interval))
+                }
                 ("timer", interval) => format!("at {:.0} Hz", 1e9 / interval as f64),
                 (_, interval) => format!("one in {}", units::count(interval)),
             };

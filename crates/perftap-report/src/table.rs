@@ -18,6 +18,8 @@ pub enum Cell<'a> {
     Count(u64),
     /// A cost in the metric's unit.
     Cost(u64),
+    /// An amount of memory.
+    Bytes(u64),
     /// A difference of costs.
     CostChange(i64),
     /// A share of the total, from 0 to 100.

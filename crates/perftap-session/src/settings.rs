@@ -18,11 +18,13 @@ pub enum Mode {
     Concurrency,
     /// Every call of some functions.
     Trace,
+    /// Allocations and frees.
+    Memory,
 }
 
 impl Mode {
     /// Every mode.
-    pub const ALL: [Self; 3] = [Self::Sample, Self::Concurrency, Self::Trace];
+    pub const ALL: [Self; 4] = [Self::Sample, Self::Concurrency, Self::Trace, Self::Memory];
 
     /// Its name on the command line and in the recording.
     pub fn name(self) -> &'static str {
@@ -30,6 +32,7 @@ impl Mode {
             Self::Sample => "sample",
             Self::Concurrency => "concurrency",
             Self::Trace => "trace",
+            Self::Memory => "memory",
         }
     }
 }
@@ -41,7 +44,7 @@ impl FromStr for Mode {
         let found = Self::ALL.into_iter().find(|mode| mode.name().eq_ignore_ascii_case(name));
         found.ok_or_else(|| {
             format!(
-                "there is no mode {name:?}; this version has `sample`, `concurrency` and `trace`"
+                "there is no mode {name:?}; this version has `sample`, `concurrency`, `trace` and `memory`"
             )
         })
     }
@@ -110,7 +113,10 @@ impl How {
     /// These settings, with those that `changes` sets replaced.
     pub fn with(&self, changes: Self) -> Self {
         // An interval and a label belong to the event that they were given for.
-        let same_event = changes.event.as_ref().is_none_or(|event| event == self.event_name());
+        let enters_or_leaves_memory =
+            changes.mode.is_some_and(|it| (it == Mode::Memory) != self.is_memory());
+        let same_event = !enters_or_leaves_memory
+            && changes.event.as_ref().is_none_or(|event| event == self.event_name());
         let kept = if same_event { self.clone() } else { Self::default() };
         Self {
             mode: changes.mode.or(self.mode),
@@ -127,6 +133,15 @@ impl How {
 
     pub(crate) fn is_trace(&self) -> bool {
         self.mode == Some(Mode::Trace)
+    }
+
+    pub(crate) fn is_memory(&self) -> bool {
+        self.mode == Some(Mode::Memory)
+    }
+
+    /// Whether the targets get the agent.
+    pub(crate) fn needs_agent(&self) -> bool {
+        self.is_trace() || self.is_memory()
     }
 
     pub(crate) fn event_name(&self) -> &str {

@@ -6,6 +6,7 @@
 mod calls;
 mod event;
 mod frames;
+mod heap;
 mod modules;
 mod naming;
 mod recorder;
@@ -16,6 +17,7 @@ mod tasks;
 
 pub use calls::{CallStack, CallWriter, TracedFrames};
 pub use event::*;
+pub use heap::{HeapBook, HeapStep, HeapStepKind, Request, Unwound};
 pub use modules::{CodeFile, Kernel};
 pub use naming::write_name;
 pub use recorder::Recorder;

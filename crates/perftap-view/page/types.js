@@ -3,7 +3,7 @@
 /**
  * @typedef {Record<string, string | undefined>} Address The view's state.
  * @typedef {[number, number]} Period A start and an end, in nanoseconds.
- * @typedef {string} Unit `nanoseconds`, or a plain count.
+ * @typedef {string} Unit `nanoseconds`, `bytes`, or a plain count.
  *
  * @typedef {object} About
  * @property {string | null} mode

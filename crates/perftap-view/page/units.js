@@ -35,7 +35,8 @@ export function moment(time, step = 1e6) {
  * @param {number} amount
  * @param {Unit} unit
  */
-export const cost = (amount, unit) => (unit === 'nanoseconds' ? duration(amount) : count(amount));
+export const cost = (amount, unit) =>
+  unit === 'nanoseconds' ? duration(amount) : unit === 'bytes' ? size(amount) : count(amount);
 
 /**
  * Never zero for a share that is not.

@@ -35,6 +35,9 @@ pub fn html(
     if selection.profile.is_concurrency() {
         questions.extend(CONCURRENCY_REPORTS.map(report));
     }
+    if selection.profile.is_memory() {
+        questions.extend(["allocations", "lifetime", "growth"].map(report));
+    }
     if with_source {
         questions.extend(source_questions(selection).into_iter().map(|it| (it, None)));
     }

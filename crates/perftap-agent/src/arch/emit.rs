@@ -7,13 +7,23 @@ use std::ops::Range;
 
 use super::windows::{LONG_JUMP, Windows};
 use super::{Body, Flow, Instruction, Probes, Reference};
-use crate::layout::{HOOK_ENTRY, PROBE_ENTRY};
+use crate::layout::*;
 
 const JUMP: u8 = 0xe9;
 const SHORT_JUMP: u8 = 0xeb;
-/// Where a region holds the addresses of the agent's two entries.
+/// Where a region holds the addresses of the agent's entries.
 const PROBE_POINTER: usize = 0;
 const HOOK_POINTER: usize = 8;
+const DETOUR_POINTERS: [usize; 3] = [16, 24, 32];
+
+/// Hands a function's calls to the agent, which runs it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Detour {
+    /// Its role and arguments, as the heap's layout describes them.
+    pub shape: [u8; 4],
+    /// The address of a function to try first, because this one may throw.
+    pub substitute: Option<u64>,
+}
 
 /// The trampolines of one file, for any address of it and of them.
 pub(crate) struct Trampolines {
@@ -86,6 +96,7 @@ impl Trampolines {
                 self.jumps.push(Jump { address: it.address, island, place: self.here() });
             }
             self.probe(HOOK_POINTER, probes[index].hook);
+            probes[index].detour.inspect(|detour| self.detour(detour));
             self.probe(PROBE_POINTER, probes[index].arrival);
             places[index] = self.here();
             if entrance.is_none() {
@@ -172,6 +183,24 @@ impl Trampolines {
         self.code.extend([0x48, 0x8d, 0xa4, 0x24, 0x88, 0, 0, 0]); // lea rsp, [rsp + 136]
     }
 
+    fn detour(&mut self, &Detour { shape, substitute }: &Detour) {
+        let entry = match (u64::from(shape[0]), shape[1], u64::from(shape[2]), substitute) {
+            (ROLE_ALLOCATE, 0, NO_ARGUMENT, None) => 1,
+            (ROLE_FREE, ..) => 2,
+            _ => 0,
+        };
+        self.code.extend([0x41, 0x53, 0x4c, 0x8d, 0x1d, 14, 0, 0, 0]); // push r11; lea r11, [rip + 14]
+        self.code.extend([0xff, 0x25]); // jmp [rip + pointer]
+        self.code
+            .extend((DETOUR_POINTERS[entry] as u32).wrapping_sub(self.here() + 4).to_le_bytes());
+        match substitute {
+            Some(address) => self.distance_to(address),
+            None => self.code.extend([0; 4]),
+        }
+        self.code.extend(shape);
+        self.code.extend([0x41, 0x5b]); // pop r11
+    }
+
     fn distance_to(&mut self, target: u64) {
         self.distances.push(self.here());
         self.code.extend((target as u32).wrapping_sub(self.here() + 4).to_le_bytes());
@@ -188,6 +217,10 @@ impl Linked<'_> {
         let mut code = self.trampolines.code.clone();
         code[PROBE_POINTER..][..8].copy_from_slice(&(agent + PROBE_ENTRY).to_le_bytes());
         code[HOOK_POINTER..][..8].copy_from_slice(&(agent + HOOK_ENTRY).to_le_bytes());
+        for (index, pointer) in (0..).zip(DETOUR_POINTERS) {
+            let entry = agent + DETOUR_ENTRIES + index * DETOUR_ENTRY_SIZE;
+            code[pointer..][..8].copy_from_slice(&entry.to_le_bytes());
+        }
         for &at in &self.trampolines.distances {
             add_at(&mut code, at, self.bias.wrapping_sub(self.region) as u32);
         }

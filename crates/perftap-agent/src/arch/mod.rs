@@ -6,7 +6,7 @@ mod registers;
 mod windows;
 
 pub(crate) use decode::{Flow, Instruction, Reference, decode, is_padding};
-pub(crate) use emit::{Linked, Trampolines, follow_jump};
+pub(crate) use emit::{Detour, Linked, Trampolines, follow_jump};
 pub(crate) use registers::*;
 pub(crate) use windows::{Body, Need, Probes, choose_windows};
 

@@ -31,6 +31,7 @@ pub(crate) struct Probes {
     pub need: Need,
     /// A hook, and a site, for when control arrives other than by a branch that has moved.
     pub hook: Option<u32>,
+    pub detour: Option<super::Detour>,
     pub arrival: Option<u32>,
     /// A site for when it calls, jumps or returns.
     pub departure: Option<u32>,

@@ -22,7 +22,7 @@ pub(crate) fn check_program(image: &Image) -> Result<()> {
 }
 
 /// Refuses a process that the agent, or putting it there, could kill.
-pub(crate) fn check_process(stopped: &Stopped) -> Result<()> {
+pub(crate) fn check_process(stopped: &Stopped, reads_heap: bool) -> Result<()> {
     ensure!(
         !asks_for_shadow_stack(stopped.tid()),
         "its GLIBC_TUNABLES turn on a shadow stack, which patched calls would violate; {SAMPLE_INSTEAD}"
@@ -42,7 +42,7 @@ pub(crate) fn check_process(stopped: &Stopped) -> Result<()> {
         );
         match field("Seccomp") {
             "" | "0" => {}
-            "2" => check_filters(thread.tracee, field("Seccomp_filters"))?,
+            "2" => check_filters(thread.tracee, field("Seccomp_filters"), reads_heap)?,
             _ => bail!(
                 "it runs in seccomp's strict mode, where the agent would be killed; {SAMPLE_INSTEAD}"
             ),
@@ -51,7 +51,7 @@ pub(crate) fn check_process(stopped: &Stopped) -> Result<()> {
     Ok(())
 }
 
-fn check_filters(tracee: perftap_sys::ptrace::Tracee, count: &str) -> Result<()> {
+fn check_filters(tracee: perftap_sys::ptrace::Tracee, count: &str, reads_heap: bool) -> Result<()> {
     // What the agent calls while it runs, after what installs it.
     let running = [
         ("gettid", libc::SYS_gettid, [0; 6]),
@@ -64,6 +64,11 @@ fn check_filters(tracee: perftap_sys::ptrace::Tracee, count: &str) -> Result<()>
         ),
         ("restart_syscall", libc::SYS_restart_syscall, [0; 6]),
     ];
+    let for_heap = [
+        ("rt_sigprocmask", libc::SYS_rt_sigprocmask, [u64::MAX, 1, 0, 8, 0, 0]),
+        ("process_vm_readv", libc::SYS_process_vm_readv, [tracee.0.into(), 1, 1, 1, 1, 0]),
+    ];
+    let running = running.into_iter().chain(for_heap.into_iter().filter(|_| reads_heap));
     for index in 0.. {
         let filter = match tracee.seccomp_filter(index) {
             Ok(Some(filter)) => filter,
@@ -74,7 +79,7 @@ fn check_filters(tracee: perftap_sys::ptrace::Tracee, count: &str) -> Result<()>
                  root, outside any container, can read the filter; use `sudo` there, or {SAMPLE_INSTEAD}"
             ),
         };
-        for (name, number, arguments) in resident::calls().into_iter().chain(running) {
+        for (name, number, arguments) in resident::calls().into_iter().chain(running.clone()) {
             ensure!(
                 seccomp::allows(&filter, number, arguments),
                 "its seccomp filter forbids the agent's use of {name}; {SAMPLE_INSTEAD}"

@@ -3,25 +3,34 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use perftap_stacks::Steps;
+use perftap_stacks::{HeapStep, Steps};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::family::{Family, Reading};
 use super::sites::Traits;
 use crate::arena::{Arena, Request};
 use crate::clock::TickClock;
+use crate::heap::{Mail, Pace};
 
 /// With this many steps waiting for the session, the rings are left to fill.
 const MOST_WAITING: usize = 8 << 20;
+const MOST_HEAP_STEPS: usize = 128 << 10;
 
 /// How long a thread waits for us. With its last nap and the scheduler's delay it stays under 100 ms.
 const PATIENCE: Duration = Duration::from_millis(90);
+
+/// Where every allocation is wanted: one lost free would show as a leak.
+const LONG_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct Drain {
     /// By the inode of the arena.
     pub families: FxHashMap<u64, Family>,
     pub traits: Vec<Traits>,
     pub batches: Vec<Steps>,
+    /// Set in memory mode.
+    pub pace: Option<Pace>,
+    /// The steps of each reading.
+    pub heap: Vec<Vec<HeapStep>>,
     pub notices: Vec<String>,
     clock: TickClock,
     probe_cost: u32,
@@ -38,27 +47,47 @@ pub(super) struct Errand {
 }
 
 impl Drain {
-    pub fn new() -> Self {
+    pub fn new(pace: Option<Pace>) -> Self {
         let (families, traits, batches, notices, taken) = Default::default();
-        Self { families, traits, batches, notices, clock: TickClock::new(), probe_cost: 0, taken }
+        Self {
+            pace,
+            heap: Vec::new(),
+            families,
+            traits,
+            batches,
+            notices,
+            clock: TickClock::new(),
+            probe_cost: 0,
+            taken,
+        }
     }
 
     /// Turns an agent on, for a process that is stopped.
     pub fn add(&mut self, arena: Arena, pid: u32, time: u64) {
-        arena.open(self.clock.ticks_in(PATIENCE));
-        self.families.insert(arena.inode(), Family::new(arena, pid, time));
+        let interval = self.pace.as_ref().map(|it| it.interval_of(pid));
+        arena.open(self.clock.ticks_in(if interval == Some(1) { LONG_PATIENCE } else { PATIENCE }));
+        let mail = interval.map(|it| Mail::new(&arena, it));
+        self.families.insert(arena.inode(), Family::new(arena, mail, pid, time));
     }
 
     /// Whether the session has fallen too far behind.
     pub fn is_full(&self) -> bool {
         self.batches.iter().map(|batch| batch.steps.len()).sum::<usize>() > MOST_WAITING
+            || self.heap.iter().map(Vec::len).sum::<usize>() > MOST_HEAP_STEPS
+    }
+
+    /// How many batches wait for the session.
+    pub fn waiting(&self) -> usize {
+        self.batches.len() + self.heap.len()
     }
 
     /// Returns whether events are coming quickly.
     pub fn read(&mut self) -> bool {
         self.clock.refresh();
         let Self { clock, traits, probe_cost, batches, .. } = self;
-        let mut reading = Reading { clock: *clock, traits, probe_cost, batches, is_busy: false };
+        let (heap, began) = (Vec::new(), clock.now());
+        let mut reading =
+            Reading { heap, began, clock: *clock, traits, probe_cost, batches, is_busy: false };
         for family in self.families.values_mut() {
             family.read(&mut reading);
             if let Some(pid) = family.arena.take_confined() {
@@ -80,7 +109,10 @@ impl Drain {
                 });
             }
         }
-        reading.is_busy
+        let Reading { mut heap, is_busy, .. } = reading;
+        heap.sort_by_key(|step| step.time);
+        self.heap.extend((!heap.is_empty()).then_some(heap));
+        is_busy
     }
 
     /// Shows the agents that we are alive, and returns their new requests.
@@ -107,6 +139,7 @@ impl Drain {
 
     /// Adds a forked child to the family that its parent was in at the time.
     pub fn fork(&mut self, parent: u32, child: u32, time: u64) {
+        self.pace.iter_mut().for_each(|it| it.fork(parent, child));
         let joined =
             |family: &&mut Family| family.members.get(&parent).copied().filter(|&it| it <= time);
         let families = self.families.values_mut().filter(|family| joined(family).is_some());

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use perftap_collect::proc;
-use perftap_stacks::Steps;
+use perftap_stacks::{HeapStep, Steps};
 use perftap_sys::clock;
 use rustc_hash::FxHashMap;
 
@@ -12,6 +12,7 @@ use super::replay::Replay;
 use super::sites::Traits;
 use crate::arena::{Arena, Ring, TICK_BITS};
 use crate::clock::TickClock;
+use crate::heap::Mail;
 use crate::layout::{CALIBRATION_PROBES, SITE_CALIBRATE};
 
 /// How long an event may stay half written before it is given up: a signal handler that interrupts a
@@ -22,6 +23,8 @@ const QUIET: u64 = 20_000_000;
 
 pub(super) struct Family {
     pub arena: Arc<Arena>,
+    /// In memory mode.
+    pub mail: Option<Mail>,
     /// Each pid, and when it joined.
     pub members: FxHashMap<u32, u64>,
     /// Whether they live in another pid namespace than ours.
@@ -50,16 +53,20 @@ pub(super) struct Reading<'a> {
     /// The latest measurements of a probe's cost, in picoseconds.
     pub probe_cost: &'a mut u32,
     pub batches: &'a mut Vec<Steps>,
+    /// The heap's steps from before the reading `began`.
+    pub heap: Vec<HeapStep>,
+    pub began: u64,
     /// Whether some ring is filling quickly.
     pub is_busy: bool,
 }
 
 impl Family {
-    pub fn new(arena: Arena, pid: u32, time: u64) -> Self {
+    pub fn new(arena: Arena, mail: Option<Mail>, pid: u32, time: u64) -> Self {
         let (readers, replays) = Default::default();
         let is_nested = own_ids(pid).len() > 1;
         Self {
             arena: Arc::new(arena),
+            mail,
             members: [(pid, time)].into_iter().collect(),
             is_nested,
             readers,
@@ -91,7 +98,10 @@ impl Family {
                     proc::thread_stat(reader.pid, reader.tid).is_none_or(|it| it.state == b'Z');
                 reader.next_check = now + (now - reader.last_heard).clamp(QUIET, 50 * QUIET);
             }
-            if has_ended || ring.backlog().0 > 0 || ring.dropped() != reader.dropped {
+            if let Some(mail) = &mut self.mail {
+                reader.read_heap(&ring, mail, reading, now);
+                has_ended &= ring.backlog().0 == 0;
+            } else if has_ended || ring.backlog().0 > 0 || ring.dropped() != reader.dropped {
                 reader.read(
                     &ring,
                     self.replays.entry(reader.tid).or_default(),
@@ -161,6 +171,19 @@ impl Reader {
         if !steps.is_empty() || dropped > 0 {
             let (pid, tid, probe_cost) = (self.pid, self.tid, *reading.probe_cost);
             reading.batches.push(Steps { pid, tid, probe_cost, dropped, steps });
+        }
+    }
+
+    fn read_heap(&mut self, ring: &Ring, mail: &mut Mail, reading: &mut Reading, now: u64) {
+        let Self { pid, tid, .. } = *self;
+        if ring.backlog().0 > 0 {
+            (self.last_heard, self.next_check) = (now, now + QUIET);
+            reading.is_busy |=
+                mail.read(ring, (pid, tid), &reading.clock, reading.began, &mut reading.heap);
+        }
+        let before = std::mem::replace(&mut self.dropped, ring.dropped());
+        if let dropped @ 1.. = self.dropped.wrapping_sub(before) {
+            reading.batches.push(Steps { pid, tid, probe_cost: 0, dropped, steps: Vec::new() });
         }
     }
 

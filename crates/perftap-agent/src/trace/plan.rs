@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Selection;
 use super::selection::Filter;
 use super::sites::{BACK, EXIT, Traits, identity};
-use crate::arch::{Body, Flow, Need, Probes, Trampolines, choose_windows};
+use crate::arch::{Body, Detour, Flow, Need, Probes, Trampolines, choose_windows};
 use crate::layout::{HOOK_EXEC, HOOK_LOADED, HOOK_PRCTL, HOOK_SYSCALL};
 use crate::patch::{Callee, Obstacle, Survey};
 
@@ -45,6 +45,8 @@ pub(super) struct Subject<'a> {
     pub is_main: bool,
     pub selection: &'a Selection,
     pub first_site: u32,
+    /// Whether its allocator gets detours.
+    pub reads_heap: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,15 +59,20 @@ enum Role {
 
 impl Plan {
     pub fn new(subject: &Subject) -> Self {
-        let &Subject { image, module, is_main, selection, first_site } = subject;
+        let &Subject { image, module, is_main, selection, first_site, reads_heap } = subject;
         let hooks = image.functions_named(&HOOKED).into_iter();
         let hooks: FxHashMap<u64, u32> =
             hooks.map(|(it, address)| (address, HOOKS[it] as u32)).collect();
         let filter = selection.for_module(module, is_main);
         // glibc's loader runs in the midst of calls, and before the thread pointer is set for good.
         let is_selected = !filter.is_empty() && (is_main || !module.starts_with("ld-linux"));
+        let detours = match reads_heap && !module.starts_with("ld-linux") {
+            true => crate::heap::detours(image),
+            false => FxHashMap::default(),
+        };
+        let is_hooked = !hooks.is_empty() || !detours.is_empty();
         let mut plan = Self::default();
-        if !is_selected && hooks.is_empty() {
+        if !is_selected && !is_hooked {
             return plan;
         }
         let names = Names::quick(image.clone());
@@ -77,7 +84,7 @@ impl Plan {
         let matched =
             spelled.iter().flat_map(|name| filter.matching(name)).collect::<FxHashSet<_>>();
         plan.matched = matched.into_iter().map(String::from).collect();
-        if plan.matched.is_empty() && hooks.is_empty() {
+        if plan.matched.is_empty() && !is_hooked {
             return plan;
         }
         if let Some(reason) = obstacle_to_all(image) {
@@ -97,6 +104,7 @@ impl Plan {
             roles,
             may_leave_unseen,
             imports,
+            detours,
             plan,
         };
         planner.assign_roles(&filter, &spelled);
@@ -111,8 +119,14 @@ impl Plan {
 pub fn list_functions(image: Image, selection: &Selection) -> Result<Vec<String>> {
     crate::inject::check_program(&image)?;
     let image = Arc::new(image);
-    let plan =
-        Plan::new(&Subject { image: &image, module: "", is_main: true, selection, first_site: 0 });
+    let plan = Plan::new(&Subject {
+        image: &image,
+        module: "",
+        is_main: true,
+        selection,
+        first_site: 0,
+        reads_heap: false,
+    });
     let names = Names::quick(image);
     let traced: FxHashSet<u64> = plan.sites.iter().map(|site| site.address).collect();
     let routines = names.routines().into_iter().filter(|it| traced.contains(&it.extent.start));
@@ -145,6 +159,7 @@ struct Planner<'a> {
     may_leave_unseen: Vec<bool>,
     /// The site for each slot.
     imports: FxHashMap<u64, Option<u32>>,
+    detours: FxHashMap<u64, Detour>,
     plan: Plan,
 }
 
@@ -197,14 +212,16 @@ impl Planner<'_> {
     fn patch(&mut self, index: usize, hook: Option<u32>) {
         let role = self.roles[index];
         let mut callees = self.survey.outlines[index].callees.iter();
+        let is_detoured = self.detours.contains_key(&self.survey.routines[index].extent.start);
         if role == Role::Untraced
             && hook.is_none()
+            && !is_detoured
             && !callees.any(|&it| self.may_leave_unseen[it as usize])
         {
             return;
         }
         if let Err(obstacle) = self.try_patch(index, role, hook) {
-            if role == Role::Function {
+            if role == Role::Function || is_detoured {
                 self.skip(index, obstacle);
             }
             if role != Role::Untraced {
@@ -227,13 +244,14 @@ impl Planner<'_> {
                 probes.need = if role == Role::Function { Need::Required } else { Need::Wanted };
             }
         }
-        if role == Role::Function || hook.is_some() {
+        let detour = self.detours.get(&self.survey.routines[index].extent.start).copied();
+        if role == Role::Function || hook.is_some() || detour.is_some() {
             let arrival = (role == Role::Function).then(|| self.next_site());
-            probes[0] = Probes { need: Need::Required, hook, arrival, ..probes[0] };
+            probes[0] = Probes { need: Need::Required, hook, detour, arrival, ..probes[0] };
         }
         // A branch that has moved passes the probes for arrivals: a loop to the entry is no new call.
         for &(from, to) in &body.branches {
-            if probes[to].arrival.or(probes[to].hook).is_some() {
+            if probes[to].arrival.or(probes[to].hook).is_some() || probes[to].detour.is_some() {
                 let need = if to == 0 { probes[0].need } else { Need::Wanted };
                 probes[from].need = probes[from].need.max(need);
             }

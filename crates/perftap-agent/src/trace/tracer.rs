@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use perftap_binary::Image;
 use perftap_collect::proc;
 use perftap_format::Skipped;
-use perftap_stacks::{Event, EventKind, Steps, TracedFunction};
+use perftap_stacks::{Event, EventKind, HeapStep, Steps, TracedFunction};
 use perftap_sys::clock;
 use rustc_hash::FxHashMap;
 
@@ -21,6 +21,7 @@ use super::Selection;
 use super::drain::{Drain, Errand};
 use super::workshop::{Findings, Workshop};
 use crate::gate::Held;
+use crate::heap::Pace;
 use crate::inject::{self, Awaited, Resident, Stopped, as_tracer};
 use crate::layout::HOOK_EXEC;
 
@@ -32,6 +33,8 @@ const LONGEST_EXEC: Duration = Duration::from_secs(10);
 pub struct Yield {
     /// Each thread's in order.
     pub steps: Vec<Steps>,
+    /// What threads did to their heaps, in order.
+    pub heap: Vec<Vec<HeapStep>>,
     /// The functions that were selected, and cannot be traced.
     pub skipped: Vec<Skipped>,
     /// Limits of the recording that its reader should know.
@@ -75,12 +78,23 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Tracer {
     /// Refuses a machine that the agent cannot run on.
     pub fn new(selection: Selection) -> Result<Self> {
+        Self::start(selection, None)
+    }
+
+    /// Records allocations instead of calls, with a sample in about every `interval` bytes. Without
+    /// one, that is all of a launched program's, and a few of any other's.
+    pub fn for_heap(interval: Option<u32>) -> Result<Self> {
+        let nothing = Selection { exclude: vec!["*".into()], ..Selection::default() };
+        Self::start(nothing, Some(Pace { interval, ..Pace::default() }))
+    }
+
+    fn start(selection: Selection, pace: Option<Pace>) -> Result<Self> {
         ensure!(
             perftap_sys::arch::has_thread_pointer_instruction(),
             "tracing needs Linux 5.9 and a processor with FSGSBASE; use `--mode sample` here"
         );
         let (drain, findings) =
-            (Arc::new(Mutex::new(Drain::new())), Arc::<Mutex<Findings>>::default());
+            (Arc::new(Mutex::new(Drain::new(pace))), Arc::<Mutex<Findings>>::default());
         let workshop = Mutex::new(Workshop::new(drain.clone(), findings.clone()));
         let (busy, freed, followed, is_closing) = Default::default();
         let shared = Arc::new(Shared {
@@ -116,6 +130,7 @@ impl Tracer {
             !inject::gains_privileges(program),
             "it would lose its privileges if it were traced; use `sudo`"
         );
+        lock(&self.shared.drain).pace.iter_mut().for_each(|it| it.launched.extend([pid]));
         let (claim, (sender, watching)) = (self.shared.claim(pid, false), mpsc::channel());
         thread::Builder::new().spawn(move || {
             let awaited = Awaited { pid, tid: pid, is_persistent: true };
@@ -164,6 +179,7 @@ impl Tracer {
         drain.read();
         Yield {
             steps: std::mem::take(&mut drain.batches),
+            heap: std::mem::take(&mut drain.heap),
             skipped,
             notices: std::mem::take(&mut drain.notices),
         }
@@ -211,9 +227,9 @@ impl Shared {
         let mut idle_since = Instant::now();
         while !self.is_closing.load(Relaxed) {
             let mut drain = lock(&self.drain);
-            let (errands, waiting) = (drain.listen(), drain.batches.len());
+            let (errands, waiting) = (drain.listen(), drain.waiting());
             let is_busy = !drain.is_full() && drain.read();
-            if !errands.is_empty() || drain.batches.len() > waiting {
+            if !errands.is_empty() || drain.waiting() > waiting {
                 idle_since = Instant::now();
             }
             drop(drain);
@@ -362,12 +378,14 @@ impl Shared {
 fn patch_new_modules(workshop: &mut Workshop, pid: u32) -> Result<()> {
     let (resident, memory, selection) = workshop.family_of(pid).context("it has exited")?;
     let selection = selection.clone();
-    if !workshop.modules(pid, &selection)?.iter().any(|it| workshop.lacks(resident, &memory, it)) {
+    let modules = workshop.modules(pid, &selection)?;
+    workshop.announce(resident, &modules);
+    if !modules.iter().any(|it| workshop.lacks(resident, &memory, it)) {
         return Ok(());
     }
     as_tracer(pid, || {
         let mut stopped = Stopped::new(pid)?;
-        inject::check_process(&stopped)?;
+        inject::check_process(&stopped, workshop.reads_heap)?;
         // Until the stop it may have run an exec, or unloaded a library.
         let (resident, ..) = workshop.family_of(pid).context("it runs another program")?;
         let modules = workshop.modules(pid, &selection)?;

@@ -19,6 +19,7 @@ use super::plan::{Plan, Subject};
 use super::sites::FIRST_FUNCTION;
 use super::tracer::lock;
 use crate::arch::Linked;
+use crate::heap::Loaded;
 use crate::inject::{self, Memory, Placed, Resident, Stopped};
 use crate::layout::SITE_BITS;
 use crate::patch::Obstacle;
@@ -58,6 +59,7 @@ pub(super) struct Findings {
 }
 
 pub(super) struct Workshop {
+    pub reads_heap: bool,
     drain: Arc<Mutex<Drain>>,
     findings: Arc<Mutex<Findings>>,
     files: Files,
@@ -70,7 +72,8 @@ pub(super) struct Workshop {
 impl Workshop {
     pub fn new(drain: Arc<Mutex<Drain>>, findings: Arc<Mutex<Findings>>) -> Self {
         let (files, plans, patched) = Default::default();
-        Self { drain, findings, files, plans, site_count: 0, patched }
+        let reads_heap = lock(&drain).pace.is_some();
+        Self { reads_heap, drain, findings, files, plans, site_count: 0, patched }
     }
 
     /// The agent of a process, if it is one of ours, and what that traces.
@@ -133,7 +136,7 @@ impl Workshop {
     /// Gives a process an agent and its patches, and makes it the first of a family.
     pub fn install(&mut self, stopped: &mut Stopped, selection: &Selection) -> Result<()> {
         let modules = self.modules(stopped.pid, selection)?;
-        inject::check_process(stopped)?;
+        inject::check_process(stopped, self.reads_heap)?;
         let old = Resident::find(&proc::maps(stopped.pid), &stopped.memory);
         if let Some(old) = old {
             let is_perftap = |&pid: &u32| {
@@ -152,12 +155,27 @@ impl Workshop {
         drain.add(arena, stopped.pid, perftap_sys::clock::now());
         self.patched.retain(|inode, _| drain.families.contains_key(inode));
         drop(drain);
+        self.announce(resident, &modules);
         self.patched
             .insert(resident.inode, Patched { selection: selection.clone(), modules: Vec::new() });
         self.patch(stopped, resident, modules).inspect_err(|_| {
             self.restore(stopped, resident).ok();
             lock(&self.drain).leave(stopped.pid, u64::MAX);
         })
+    }
+
+    /// Tells the reader of a family's heap what code its stacks may lead through.
+    pub fn announce(&self, resident: Resident, modules: &[Module]) {
+        let loaded = |it: &Module| Loaded {
+            image: it.planned.image.clone(),
+            bias: it.bias,
+            span: it.span.clone(),
+        };
+        if let Some(family) = lock(&self.drain).families.get_mut(&resident.inode)
+            && let Some(mail) = &mut family.mail
+        {
+            mail.load(&family.arena, modules.iter().map(loaded));
+        }
     }
 
     /// Whether a module has patches that a process lacks.
@@ -219,8 +237,14 @@ impl Workshop {
             return Ok(known.clone());
         }
         let (module, first_site) = (&module_name(&file), FIRST_FUNCTION + self.site_count);
-        let mut plan =
-            Plan::new(&Subject { image: &image, module, is_main, selection, first_site });
+        let mut plan = Plan::new(&Subject {
+            image: &image,
+            module,
+            is_main,
+            selection,
+            first_site,
+            reads_heap: self.reads_heap,
+        });
         ensure!(
             first_site as usize + plan.sites.len() < 1 << SITE_BITS,
             "a session can trace 16 million functions at most; choose fewer with --include"

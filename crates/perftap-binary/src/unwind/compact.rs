@@ -52,6 +52,12 @@ pub fn compact_rules(image: &Image, offsets: Range<u64>) -> Vec<Compact> {
     offsets.map(rule).map(|rule| rule.unwrap_or(Compact::TooComplex)).collect()
 }
 
+/// The same for one address in the file.
+pub fn compact_rule_at(image: &Image, address: u64) -> Compact {
+    let run = run_at(image, address).filter(|_| !is_trampoline(image, address));
+    run.map_or(Compact::TooComplex, |run| run.1)
+}
+
 fn is_trampoline(image: &Image, address: u64) -> bool {
     let next = address.wrapping_add(1);
     [address, next].into_iter().any(|pc| arch::signal_return(image, pc).is_some())

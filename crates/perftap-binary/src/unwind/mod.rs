@@ -8,7 +8,7 @@ mod walk;
 
 use crate::arch::Registers;
 use crate::bytes::number;
-pub use compact::{CallersFp, Compact, compact_rules};
+pub use compact::{CallersFp, Compact, compact_rule_at, compact_rules};
 pub use tables::Tables;
 use walk::Walk;
 

@@ -16,13 +16,14 @@ const RING_SIZE: usize = 8 << 20;
 /// Reports what becomes of the targets' threads, for a tracer that gets their calls by other means.
 pub struct Follower {
     inherited: Inherited,
+    sees_switches: bool,
 }
 
 impl Follower {
     /// Sets up the buffers.
-    pub fn new() -> Result<Self> {
+    pub fn new(sees_switches: bool) -> Result<Self> {
         let rings = Rings::new(RING_SIZE, attrs::switching().sample_type)?;
-        Ok(Self { inherited: Inherited::new(rings, attrs::tracking(true)) })
+        Ok(Self { inherited: Inherited::new(rings, attrs::tracking(true)), sees_switches })
     }
 }
 
@@ -32,7 +33,8 @@ impl Collector for Follower {
     }
 
     fn attach(&mut self, pid: u32, _program: &Path) -> Result<()> {
-        self.inherited.attach(pid, &[Wish { attr: attrs::switching(), cpus: None }])?;
+        let switches = self.sees_switches.then(|| Wish { attr: attrs::switching(), cpus: None });
+        self.inherited.attach(pid, switches.as_slice())?;
         // A thread may be asleep when a pause ends, so its switches are followed throughout.
         self.inherited.switch(&|_, _| true);
         Ok(())
@@ -51,7 +53,7 @@ impl Collector for Follower {
         let events: Vec<Event> = admitted.filter_map(|entry| entry.into_event(files)).collect();
         self.inherited.prune();
         let mut notices = Vec::new();
-        if batch.trouble.overrun || !self.inherited.uncovered.is_empty() {
+        if self.sees_switches && (batch.trouble.overrun || !self.inherited.uncovered.is_empty()) {
             notices.push(
                 "Some context switches went unreported, so application times may include waits. \
                  Raise `ulimit -l` and `ulimit -Hn`."

@@ -6,12 +6,14 @@
 mod activity;
 mod code;
 mod concurrency;
+mod memory;
 mod session;
 mod trace;
 
 pub use activity::*;
 pub use code::*;
 pub use concurrency::*;
+pub use memory::*;
 pub use session::*;
 pub use trace::*;
 
@@ -57,4 +59,5 @@ pub enum Record {
     Throttling(Throttling),
     Calls(Calls),
     Skipped(Skipped),
+    HeapChanges(HeapChanges),
 }

@@ -24,7 +24,7 @@ pub struct Origin {
 /// What was sampled, and how. A later one replaces an earlier one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Setup {
-    /// The mode: `sample`, `concurrency` or `trace`.
+    /// The mode: `sample`, `concurrency`, `trace` or `memory`.
     pub mode: String,
     /// What gathered the samples: `perf`, `ebpf`, or the kind of file that was imported.
     pub collector: String,

@@ -116,7 +116,7 @@ impl Calls {
 }
 
 #[inline]
-fn put(mut number: u64, bytes: &mut Vec<u8>) {
+pub(super) fn put(mut number: u64, bytes: &mut Vec<u8>) {
     while number >= 0x80 {
         bytes.push(number as u8 | 0x80);
         number >>= 7;
@@ -125,7 +125,7 @@ fn put(mut number: u64, bytes: &mut Vec<u8>) {
 }
 
 #[inline]
-fn take(bytes: &mut &[u8]) -> Option<u64> {
+pub(super) fn take(bytes: &mut &[u8]) -> Option<u64> {
     let mut number = 0;
     for shift in (0..64).step_by(7) {
         let byte = *bytes.split_off_first()?;

@@ -57,6 +57,7 @@ impl<'s, 'p> Comparison<'s, 'p> {
         let subject = |side: &Selection| match (&side.profile.setup, Metric::sampled(side.profile))
         {
             _ if side.metric.is_timed() || side.metric.is_traced() => side.metric.noun().to_owned(),
+            _ if side.metric.is_of_heap() => side.metric.noun().to_owned(),
             (Some(setup), Metric::Events) => {
                 crate::render::escape::printable(&setup.event).into_owned()
             }

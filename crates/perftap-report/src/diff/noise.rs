@@ -61,6 +61,7 @@ fn sample_weight(side: &Selection) -> f64 {
     match side.profile.is_aggregated() {
         // Calls are counted exactly.
         _ if side.metric == crate::Metric::Calls => f64::EPSILON,
+        _ if side.metric.is_of_heap() && side.profile.heap.interval <= 1 => f64::EPSILON,
         _ if side.metric.is_timed() || side.metric.is_traced() => TIMED_GRAIN,
         true => lightest().map_or(0.0, |&cost| cost as f64),
         false => side.mean_weight(),

@@ -210,6 +210,7 @@ fn thread(selection: &Selection, id: ThreadId) -> Value {
 fn samples(selection: &Selection, charges: &[Charge], stack_of: &[usize]) -> Value {
     let (weight_type, weights) = match selection.metric.unit() {
         Unit::Nanoseconds => ("tracing-ms", column(charges, |it| milliseconds(it.weight))),
+        Unit::Bytes => ("bytes", column(charges, |it| it.weight)),
         Unit::Count => ("samples", column(charges, |it| it.weight)),
     };
     json!({

@@ -3,6 +3,7 @@
 mod firefox;
 pub(crate) mod flame;
 mod folded;
+mod heap_types;
 mod perfetto;
 mod pprof;
 mod protos;

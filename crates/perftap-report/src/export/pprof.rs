@@ -8,8 +8,8 @@ use perftap_format::ThreadId;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::Strings;
 use super::protos::pprof::*;
+use super::{Strings, heap_types};
 use crate::model::{Code, Site};
 use crate::render::units;
 use crate::views::flat::hex;
@@ -27,7 +27,13 @@ pub fn pprof(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
     };
     // Messages that follow one another are merged, so the samples need not be held.
     let mut out = io::BufWriter::new(GzEncoder::new(out, Compression::fast()));
-    for costs in selection.grouped(|thread| thread.0).chunk_by(|a, b| a.0 == b.0) {
+    let values = match selection.metric.is_of_heap() {
+        true => heap_types::values(selection),
+        false => {
+            selection.grouped(|it| it.0).into_iter().map(|it| (it.0, it.1, vec![it.2])).collect()
+        }
+    };
+    for costs in values.chunk_by(|a, b| a.0 == b.0) {
         let (thread, process) =
             (&profile.threads[costs[0].0 as usize], profile.process_of(ThreadId(costs[0].0)));
         let (pid, tid) = (process.pid.to_string(), thread.tid.to_string());
@@ -38,9 +44,9 @@ pub fn pprof(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
             str: builder.strings.index(text),
         };
         let label = labels.map(label).to_vec();
-        for &(_, node, cost) in costs {
+        for &(_, node, ref value) in costs {
             let location_id = builder.locations(&selection.stacks.path(node).collect::<Vec<_>>());
-            let sample = vec![Sample { location_id, value: vec![cost], label: label.clone() }];
+            let sample = vec![Sample { location_id, value: value.clone(), label: label.clone() }];
             out.write_all(&Profile { sample, ..Profile::default() }.encode_to_vec())?;
         }
     }
@@ -106,7 +112,18 @@ impl Builder<'_> {
             _ => head.metric.name(),
         };
         let unit = if head.unit == Unit::Nanoseconds { "nanoseconds" } else { "count" };
-        let value_type = ValueType { r#type: strings.index(name), unit: strings.index(unit) };
+        let mut typed =
+            |(name, unit)| ValueType { r#type: strings.index(name), unit: strings.index(unit) };
+        let (heap_type, value_type) = (heap_types::type_of(head.metric), typed((name, unit)));
+        let (sample_type, value_type, period) = match heap_type {
+            Some(_) => (
+                heap_types::TYPES.map(&mut typed).to_vec(),
+                typed(("space", "bytes")),
+                head.interval,
+            ),
+            None => (vec![value_type.clone()], value_type, selection.mean_weight() as u64),
+        };
+        let default_sample_type = heap_type.map_or(0, |it| strings.index(it));
         // With every flag set, pprof looks for no binary: another build may stand at its path.
         let mapping = |(id, module): (u64, &crate::model::Module)| Mapping {
             id,
@@ -125,9 +142,10 @@ impl Builder<'_> {
         let comments = std::iter::once(head.method()).chain(head.warnings()).chain(marks);
         let origin = selection.profile.origin.unix_time;
         Profile {
-            sample_type: vec![value_type.clone()],
+            sample_type,
+            default_sample_type,
             period_type: Some(value_type),
-            period: selection.mean_weight() as u64,
+            period,
             mapping,
             comment: comments.map(|comment| strings.index(&comment)).collect(),
             time_nanos: if origin == 0 { 0 } else { origin.saturating_add(head.from_ns) },

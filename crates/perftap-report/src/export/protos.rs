@@ -25,6 +25,7 @@ pub(super) mod pprof {
             period_type: Option<ValueType> = (message, optional, tag = 11),
             period: u64 = (uint64, tag = 12),
             comment: Vec<u64> = (uint64, repeated, tag = 13),
+            default_sample_type: u64 = (uint64, tag = 14),
         }
         ValueType {
             r#type: u64 = (uint64, tag = 1),

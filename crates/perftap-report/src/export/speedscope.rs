@@ -43,7 +43,11 @@ pub fn speedscope(selection: &Selection, out: &mut impl Write) -> io::Result<()>
             r#"{}{{"type":"sampled","name":{},"unit":"{}","startValue":0,"endValue":{},"samples":["#,
             separator(index),
             Value::from(printable(&name)),
-            if head.unit == Unit::Nanoseconds { "nanoseconds" } else { "none" },
+            match head.unit {
+                Unit::Nanoseconds => "nanoseconds",
+                Unit::Bytes => "bytes",
+                Unit::Count => "none",
+            },
             selection.by_thread[id.index()].0,
         )?;
         let mut weights = Vec::<u64>::new();

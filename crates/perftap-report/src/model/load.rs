@@ -60,6 +60,7 @@ impl Profile {
             samples: Samples::default(),
             schedule: Default::default(),
             trace: Default::default(),
+            heap: Default::default(),
             gaps: vec![],
             cpu_times: vec![],
         }
@@ -131,6 +132,7 @@ impl Loader {
             Record::Throttling(it) => schedule.throttling.push(it),
             Record::Calls(it) => profile.trace.add(it, &mut profile.samples),
             Record::Skipped(it) => profile.trace.skipped.push(it),
+            Record::HeapChanges(it) => profile.heap.add(it, &mut profile.samples),
             Record::Progress(_) => {}
             Record::End(end) => self.end = Some(end),
         }
@@ -146,6 +148,9 @@ impl Loader {
         let (code, frame_sites) = self.code.merge();
         (profile.code, profile.stacks) =
             (code, Stacks::new(&self.stacks, &frame_sites, &profile.samples.tips));
+        if profile.is_memory() {
+            crate::memory::leave_allocators(&mut profile);
+        }
         profile.partial = match (self.end, ending) {
             (Some(End { cut_short: Some(reason), .. }), _) => Some(reason),
             (_, Some(Ending::Damaged)) => Some("the rest of the file is damaged".into()),
@@ -171,6 +176,7 @@ fn latest_time(record: &Record) -> Nanos {
         Record::Intervals(rows) => rows.iter().map(|it| it.end).max().unwrap_or(0),
         Record::Transfers(it) => it.end,
         Record::Calls(it) => it.end(),
+        Record::HeapChanges(it) => it.end(),
         Record::Process(it) => it.start,
         Record::Thread(it) => it.start,
         Record::Gap(it) => it.end,

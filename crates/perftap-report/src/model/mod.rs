@@ -59,6 +59,7 @@ pub struct Profile {
     pub schedule: Schedule,
     /// The calls, in trace mode.
     pub trace: crate::trace::Trace,
+    pub(crate) heap: crate::memory::Heap,
     pub(crate) stacks: Stacks,
     pub(crate) samples: Samples,
     pub(crate) gaps: Vec<Gap>,

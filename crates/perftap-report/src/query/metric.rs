@@ -35,6 +35,14 @@ pub enum Metric {
     Application,
     /// The count of traced calls.
     Calls,
+    /// The bytes that were allocated.
+    Bytes,
+    /// The count of allocations.
+    Allocations,
+    /// The bytes that are still alive at the end.
+    LiveBytes,
+    /// The bytes that were alive when the most were.
+    PeakBytes,
 }
 
 /// The unit of a metric.
@@ -45,6 +53,8 @@ pub enum Unit {
     Nanoseconds,
     /// A plain number.
     Count,
+    /// Memory.
+    Bytes,
 }
 
 /// Cost on one stack of one thread.
@@ -72,6 +82,7 @@ impl Metric {
                 &[Blocked, Cpu, Synchronization, Io, Sleep, Paging, Preempted, Wall, Samples]
             }
             _ if profile.is_trace() => &[Elapsed, Application, Calls],
+            _ if profile.is_memory() => &[Bytes, Allocations, LiveBytes, PeakBytes],
             Events => &[Events, Samples],
             _ => &[Cpu, Samples],
         }
@@ -87,7 +98,14 @@ impl Metric {
 
     /// Whether it comes from intervals, which are timed, and not from samples alone.
     pub fn is_timed(self) -> bool {
-        !matches!(self, Self::Cpu | Self::Events | Self::Samples) && !self.is_traced()
+        !matches!(self, Self::Cpu | Self::Events | Self::Samples)
+            && !self.is_traced()
+            && !self.is_of_heap()
+    }
+
+    /// Whether it comes from allocations.
+    pub fn is_of_heap(self) -> bool {
+        matches!(self, Self::Bytes | Self::Allocations | Self::LiveBytes | Self::PeakBytes)
     }
 
     /// Whether it comes from traced calls.
@@ -100,6 +118,7 @@ impl Metric {
         match self {
             Self::Cpu | Self::Events | Self::Samples => false,
             Self::Elapsed | Self::Application | Self::Calls => false,
+            Self::Bytes | Self::Allocations | Self::LiveBytes | Self::PeakBytes => false,
             Self::Blocked => activity.is_blocked(),
             Self::Synchronization => activity == Activity::Synchronization,
             Self::Io => activity == Activity::Io,
@@ -144,6 +163,10 @@ impl Metric {
             Self::Elapsed => "elapsed",
             Self::Application => "application",
             Self::Calls => "calls",
+            Self::Bytes => "bytes",
+            Self::Allocations => "allocations",
+            Self::LiveBytes => "live-bytes",
+            Self::PeakBytes => "peak-bytes",
         }
     }
 
@@ -154,6 +177,10 @@ impl Metric {
             Self::Events | Self::Samples | Self::Calls => self.name(),
             Self::Elapsed => "elapsed time",
             Self::Application => "application time",
+            Self::Bytes => "allocated bytes",
+            Self::Allocations => "allocations",
+            Self::LiveBytes => "live bytes",
+            Self::PeakBytes => "bytes at the peak",
             Self::Blocked => "blocked time",
             Self::Synchronization => "synchronization time",
             Self::Io => "I/O time",
@@ -167,7 +194,8 @@ impl Metric {
     /// Its unit.
     pub fn unit(self) -> Unit {
         match self {
-            Self::Events | Self::Samples | Self::Calls => Unit::Count,
+            Self::Events | Self::Samples | Self::Calls | Self::Allocations => Unit::Count,
+            Self::Bytes | Self::LiveBytes | Self::PeakBytes => Unit::Bytes,
             _ => Unit::Nanoseconds,
         }
     }
@@ -176,6 +204,8 @@ impl Metric {
     pub(super) fn charges(self, profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
         if self.is_traced() {
             return crate::trace::charges(self, profile, scope, visit);
+        } else if self.is_of_heap() {
+            return crate::memory::charges(&profile.heap, self, scope, visit);
         } else if self.is_timed() {
             return self.interval_charges(profile, scope, visit);
         }

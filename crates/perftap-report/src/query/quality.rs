@@ -86,6 +86,7 @@ impl Quality {
         }
         quality.notices.extend(of_states(profile, scope));
         quality.notices.extend(profile.trace.notices(scope));
+        quality.notices.extend(profile.heap.notices());
         if metric == Metric::Samples && !profile.gaps.is_empty() {
             quality.notices.extend(uncounted(profile, scope));
         }

@@ -25,9 +25,11 @@ pub(crate) fn write_plain(cell: &Cell, out: &mut impl Write) -> io::Result<()> {
     match *cell {
         Cell::Empty | Cell::Text(_) => Ok(()),
         Cell::Id(number) | Cell::CostChange(number) => Ok(serde_json::to_writer(out, &number)?),
-        Cell::Count(number) | Cell::Cost(number) | Cell::Time(number) | Cell::Duration(number) => {
-            Ok(serde_json::to_writer(out, &number)?)
-        }
+        Cell::Count(number)
+        | Cell::Bytes(number)
+        | Cell::Cost(number)
+        | Cell::Time(number)
+        | Cell::Duration(number) => Ok(serde_json::to_writer(out, &number)?),
         Cell::Percent(share) | Cell::PercentChange(share) => {
             Ok(serde_json::to_writer(out, &((share * 1e4).round() / 1e4))?)
         }

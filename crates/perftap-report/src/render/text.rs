@@ -159,6 +159,7 @@ impl TextStyle {
             Cell::Id(id) => id.to_string(),
             Cell::Count(count) => units::count(count),
             Cell::Cost(cost) => units::cost(cost, unit),
+            Cell::Bytes(amount) => units::bytes(amount),
             Cell::CostChange(change) => units::cost_change(change, unit),
             Cell::Percent(share) => format!("{share:.1}%"),
             Cell::PercentChange(points) => format!("{points:+.1}"),

@@ -31,11 +31,21 @@ pub fn count(number: u64) -> String {
     text
 }
 
+/// An amount of memory, to three digits at most.
+pub fn bytes(amount: u64) -> String {
+    let step = amount.max(1).ilog2() / 10;
+    let value = amount as f64 / (1u64 << (10 * step)) as f64;
+    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    let decimals = if value.fract() == 0.0 { 0 } else { decimals };
+    format!("{value:.decimals$} {}", ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][step as usize])
+}
+
 /// A cost in its unit.
 pub fn cost(cost: u64, unit: Unit) -> String {
     match unit {
         Unit::Nanoseconds => duration(cost),
         Unit::Count => count(cost),
+        Unit::Bytes => bytes(cost),
     }
 }
 

@@ -31,6 +31,16 @@ pub(crate) fn about(selection: &Selection, functions: &[(FunctionKey, Cost)]) ->
             .chain(unnamed(selection, functions))
             .collect();
     }
+    if selection.metric.is_of_heap() {
+        let is_exact = selection.profile.heap.interval <= 1;
+        let few = few_samples(selection).filter(|_| !is_exact && selection.samples > 0);
+        let none =
+            "Nothing was recorded here: little was allocated, or the allocator has no symbols.";
+        let none = (selection.quality.total == 0 && selection.metric == Metric::Bytes)
+            .then(|| none.into());
+        let few = few.map(|it| it.replace("--rate, ", ""));
+        return [few, none, unnamed(selection, functions)].into_iter().flatten().collect();
+    }
     let advice = [
         few_samples(selection),
         waiting(selection),

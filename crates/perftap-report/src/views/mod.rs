@@ -10,6 +10,7 @@ mod concurrency;
 mod counters;
 pub(crate) mod flat;
 mod listing;
+mod memory;
 mod source;
 mod summary;
 mod target;
@@ -26,6 +27,8 @@ pub use concurrency::{
 };
 pub use counters::counters;
 pub use flat::{functions, ips, lines, modules};
+pub(crate) use memory::Usage;
+pub use memory::{allocations, growth, lifetime};
 pub use source::{SourceText, Sources, source};
 pub use summary::summary;
 pub use target::find_functions;

@@ -33,6 +33,10 @@ pub fn summary<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let by_own = functions.iter().filter(|row| row.1.own >= least).take(TOP_FUNCTIONS).copied();
     let by_own = function_table(selection, by_own.collect());
 
+    let own = match selection.metric.is_of_heap() {
+        true => "Functions that allocate the most themselves",
+        false => "Functions that do the most work themselves",
+    };
     let path = hot_path(selection);
     functions.retain(|row| row.1.total >= least);
     if detail.brief {
@@ -40,13 +44,16 @@ pub fn summary<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     }
     functions.sort_by_key(|row| Reverse(row.1.total));
     functions.truncate(if detail.brief { TOP_FUNCTIONS / 2 } else { TOP_FUNCTIONS });
-    let tables = vec![
+    let mut tables = vec![
         hot_path_table(selection, path, detail).titled("hot_path", "Hot path"),
-        by_own.titled("top_self", "Functions that do the most work themselves"),
+        by_own.titled("top_self", own),
         function_table(selection, functions)
             .titled("top_total", "Costliest calls off the hot path"),
         thread_table(selection, least, TOP_THREADS).titled("threads", "Threads"),
     ];
+    if selection.metric.is_of_heap() {
+        tables.splice(..0, super::memory::overview(selection, detail));
+    }
     Report { advice, ..Report::new("summary", selection, tables) }
 }
 

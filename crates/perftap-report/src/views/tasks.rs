@@ -35,7 +35,7 @@ fn cost_columns<'p, Id: 'p>(selection: &Selection, rows: Vec<Row<Id>>) -> Rows<'
             "samples",
             if selection.metric.is_traced() {
                 "Calls"
-            } else if selection.metric.is_timed() {
+            } else if selection.metric.is_timed() || selection.metric.is_of_heap() {
                 "Count"
             } else {
                 "Samples"

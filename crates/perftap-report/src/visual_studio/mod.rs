@@ -6,6 +6,7 @@ mod code;
 mod contention;
 mod dialect;
 mod instrumentation;
+mod memory;
 mod session;
 
 pub use dialect::{csv, xml};
@@ -46,7 +47,7 @@ const fn traced(summary: Summary) -> Summary {
 }
 
 /// The reports that a recording can have.
-pub const SUMMARIES: [Summary; 17] = [
+pub const SUMMARIES: [Summary; 19] = [
     always(&["Header"], "Header", session::header),
     sampled(always(&["Function"], "FunctionSummary", code::functions)),
     traced(always(&["Function"], "FunctionSummary", instrumentation::functions)),
@@ -73,6 +74,8 @@ pub const SUMMARIES: [Summary; 17] = [
         applies: Profile::is_concurrency,
         ..always(&["Contention"], "ContentionSummary", contention::contention)
     },
+    Summary { applies: Profile::is_memory, ..always(&["Type"], "TypeSummary", memory::types) },
+    Summary { applies: Profile::is_memory, ..always(&["Life"], "LifetimeSummary", memory::lives) },
 ];
 
 /// The value that a comparison compares.

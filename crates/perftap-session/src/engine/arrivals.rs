@@ -66,7 +66,7 @@ impl Session {
         let file = Some(PathBuf::from(&program)).filter(|it| it.is_absolute());
         let name =
             file.as_ref().and_then(|it| it.file_name()?.to_str()).unwrap_or(&program).to_owned();
-        if self.sources.how.is_trace() {
+        if self.sources.how.needs_agent() {
             self.arrivals.guard(&name, file);
         }
         self.watches.await_start(name);

@@ -87,8 +87,8 @@ impl Session {
         }
         if self.began.is_some() || !self.members.is_empty() || !self.watches.is_empty() {
             ensure!(
-                !how.is_trace() && !self.sources.how.is_trace(),
-                "a session's mode and patterns are fixed once a target has joined; start another session"
+                !how.needs_agent() && !self.sources.how.needs_agent(),
+                "a session's mode, interval and patterns are fixed once a target has joined; start another session"
             );
             bail!(
                 "this session is in {} mode and samples {} at an interval of {}, which is fixed once a target has joined; \

@@ -125,6 +125,7 @@ impl Session {
     pub(super) fn part_from(&mut self, pid: u32) {
         self.sources.detach(pid);
         self.forget_calls_of(pid);
+        self.end_heap(pid, self.now);
         self.forget_api_of(pid);
         self.switches.forget(Scope::Process(pid));
         self.recorder

@@ -4,6 +4,7 @@ mod api_calls;
 mod arrivals;
 mod closing;
 mod commands;
+mod heap;
 mod intake;
 mod members;
 mod readings;
@@ -78,7 +79,7 @@ pub struct Session {
 pub struct Progress {
     /// Since the first target joined; `None` before that.
     pub elapsed: Option<Duration>,
-    /// Samples so far, or in trace mode calls.
+    /// Samples so far, or calls, or allocations.
     pub samples: u64,
     /// What is recorded.
     pub mode: crate::Mode,
@@ -196,6 +197,7 @@ impl Session {
             self.advance(None);
         }
         self.read_counters();
+        self.weigh_heaps();
         self.recorder.exchange_names();
         if self.now - self.flushed >= FLUSH_PERIOD {
             self.flush();

@@ -2,14 +2,15 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use perftap_collect::events::{self, LoggedTracepoint, SamplingEvent};
+use anyhow::{Context, Result, bail, ensure};
+use perftap_collect::events::{self, LoggedTracepoint, Pace, SamplingEvent};
 use perftap_collect::files::Files;
 use perftap_collect::perf::{self, Logger};
 use perftap_collect::{Audit, Caught, Collector, Harvest, IsOn, ebpf};
 use perftap_format::{Setup, Weight};
 use perftap_stacks::Event;
 
+use super::heap::Heaps;
 use super::tracing::Tracing;
 use crate::ledger::Sight;
 use crate::{How, Mode, Settings, Tier};
@@ -101,9 +102,14 @@ impl Sources {
         }
     }
 
+    /// In memory mode.
+    pub(super) fn heaps(&mut self) -> Option<&mut Heaps> {
+        self.tracing.as_mut()?.heaps.as_mut()
+    }
+
     pub(super) fn sight(&self) -> Sight {
         Sight {
-            sample_time: self.event.sample_time().filter(|_| !self.how.is_trace()),
+            sample_time: self.event.sample_time().filter(|_| !self.how.needs_agent()),
             kernel: self.event.kernel,
             is_per_cpu: self.collector_name == ebpf::Sampler::NAME,
         }
@@ -176,6 +182,10 @@ fn resolve(how: &How) -> Result<SamplingEvent> {
         !how.is_trace() || how.event_name() == "cpu" && how.pace == Default::default(),
         "trace mode records every call, and takes no --event, --rate or --interval; leave it out"
     );
+    if how.is_memory() {
+        let interval = heap_interval(how)?.unwrap_or_default().into();
+        return Ok(SamplingEvent { interval, ..events::resolve("cpu", Pace::Default)? });
+    }
     let event = events::resolve(how.event_name(), how.pace)?;
     ensure!(
         event.is_cpu() || how.mode != Some(Mode::Concurrency),
@@ -185,16 +195,38 @@ fn resolve(how: &How) -> Result<SamplingEvent> {
     Ok(event)
 }
 
+/// The bytes between samples that are asked for.
+fn heap_interval(how: &How) -> Result<Option<u32>> {
+    ensure!(
+        how.event.is_none(),
+        "memory mode replaces the sampling event with allocations; leave out --event or `--mode memory`"
+    );
+    let bytes = match how.pace {
+        Pace::Default => return Ok(None),
+        Pace::Interval(bytes) => u32::try_from(bytes).ok(),
+        _ => bail!("memory mode samples by bytes, not by time; use `--interval BYTES`"),
+    };
+    let bytes = bytes.filter(|it| (1..=perftap_agent::LONGEST_INTERVAL).contains(it));
+    bytes.context("--interval is from 1 byte, for every allocation, to 1 GiB").map(Some)
+}
+
 fn open(
     how: &How,
     event: &mut SamplingEvent,
     tier: Option<Tier>,
 ) -> Result<(Box<dyn Collector>, Option<Tracing>)> {
+    if how.is_memory() {
+        (event.name, event.interval, event.notices) = ("allocation".into(), 1, Vec::new());
+        return Ok((
+            Box::new(perf::Follower::new(false)?),
+            Some(Tracing::for_heap(heap_interval(how)?)?),
+        ));
+    }
     if !how.is_trace() {
         return Ok((open_sampler(event, how, tier)?, None));
     }
     (event.name, event.interval, event.notices) = ("call".into(), 1, Vec::new());
-    Ok((Box::new(perf::Follower::new()?), Some(Tracing::new(how.functions.clone())?)))
+    Ok((Box::new(perf::Follower::new(true)?), Some(Tracing::new(how.functions.clone())?)))
 }
 
 /// The best sampler that works. Where a privileged account has to step down, the event says why.

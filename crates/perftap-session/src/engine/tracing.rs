@@ -8,6 +8,7 @@ use perftap_stacks::{CallStack, CallWriter, Event, EventKind, Scheduling, Steps,
 use rustc_hash::FxHashMap;
 
 use super::Session;
+use super::heap::Heaps;
 
 /// With this many steps in one harvest, the session does not rest before the next.
 const BUSY: usize = 50_000;
@@ -17,6 +18,8 @@ pub(super) struct Tracing {
     /// What the process that is joining has been marked with.
     pub(super) own_selection: Option<Selection>,
     pub(super) is_busy: bool,
+    /// In memory mode, where there are no calls.
+    pub(super) heaps: Option<Heaps>,
     frames: TracedFrames,
     /// By pid and tid.
     threads: FxHashMap<(u32, u32), Thread>,
@@ -33,8 +36,16 @@ struct Thread {
 
 impl Tracing {
     pub(super) fn new(selection: Selection) -> Result<Self> {
+        Ok(Self::with(Tracer::new(selection)?, None))
+    }
+
+    pub(super) fn for_heap(interval: Option<u32>) -> Result<Self> {
+        Ok(Self::with(Tracer::for_heap(interval)?, Some(Heaps::default())))
+    }
+
+    fn with(tracer: Tracer, heaps: Option<Heaps>) -> Self {
         let (own_selection, is_busy, frames, threads) = Default::default();
-        Ok(Self { tracer: Tracer::new(selection)?, own_selection, is_busy, frames, threads })
+        Self { tracer, heaps, own_selection, is_busy, frames, threads }
     }
 }
 
@@ -42,8 +53,9 @@ impl Session {
     /// Fetches the steps. Call it after the collectors' harvest, so that it has all those up to then.
     pub(super) fn collect_steps(&mut self) {
         let Some(tracing) = &mut self.sources.tracing else { return };
-        let found = tracing.tracer.take();
+        let mut found = tracing.tracer.take();
         tracing.is_busy = found.steps.iter().map(|it| it.steps.len()).sum::<usize>() > BUSY;
+        tracing.is_busy |= tracing.heaps.as_mut().is_some_and(|it| it.take_from(&mut found));
         for steps in found.steps {
             tracing.threads.entry((steps.pid, steps.tid)).or_default().waiting.push_back(steps);
         }
@@ -55,6 +67,7 @@ impl Session {
     pub(super) fn trace_event(&mut self, event: &Event) {
         let Some(tracing) = &self.sources.tracing else { return };
         tracing.tracer.observe(event);
+        self.heap_event(event);
         let (thread, time) = ((event.pid, event.tid), event.time);
         match event.kind {
             EventKind::Scheduling(ref news @ (Scheduling::Arrived(_) | Scheduling::Left(_))) => {
@@ -70,6 +83,7 @@ impl Session {
 
     /// Writes every thread's steps up to a time, and from then on heeds the switches as they are now.
     pub(super) fn write_calls(&mut self, time: u64) {
+        self.write_heap(time);
         let relative = self.recorder.relative(time);
         for (pid, tid) in self.traced_threads() {
             let is_on = self.switches.is_on(pid, tid);
@@ -79,6 +93,7 @@ impl Session {
 
     /// Hands the calls that have gathered to the writer.
     pub(super) fn flush_calls(&mut self) {
+        self.flush_heap();
         let Some(tracing) = &mut self.sources.tracing else { return };
         let calls = tracing.threads.values_mut().filter_map(|thread| thread.calls.as_mut());
         calls.for_each(|calls| calls.write(self.recorder.writer()));

@@ -194,7 +194,7 @@ impl Session {
         self.make_named(pid);
         let missed = clock::process_cpu_time(pid).unwrap_or_default() as f64 / 1e6;
         let remedy = match self.watches.has_help {
-            _ if self.sources.how.is_trace() => {
+            _ if self.sources.how.needs_agent() => {
                 "As root, and given the path of its file, perftap traces a program"
             }
             true => "Give the name that it is started under, to catch it",

@@ -80,12 +80,20 @@ export function settingsForm({ modes, events }, processes, onsave) {
   /** @type {Settings} What a saved file holds beyond the fields. It is kept, and shown. */
   let rest = {};
 
-  const chosenEvent = () => events.find((it) => it.name === event.value);
+  // Allocations take the place of the event.
+  const isMemory = () => mode.value === 'memory';
+  const chosenEvent = () => events.find((it) => !isMemory() && it.name === event.value);
+  mode.addEventListener('change', () => {
+    if (event.disabled !== isMemory()) interval.value = `${chosenEvent()?.default_interval ?? ''}`;
+    describePace();
+  });
 
   function describePace() {
     const number = Number(interval.value);
     const timer = `ns of CPU time between samples${number > 0 ? ` (${decimal(1e9 / number)} a second)` : ''}`;
-    fill(pace, chosenEvent()?.kind === 'timer' ? timer : 'events between samples');
+    const other = isMemory() ? 'bytes between samples; 1 for all' : 'events between samples';
+    event.disabled = isMemory();
+    fill(pace, chosenEvent()?.kind === 'timer' ? timer : other);
   }
 
   /** @param {boolean} launch */
@@ -153,7 +161,7 @@ export function settingsForm({ modes, events }, processes, onsave) {
       ...(isOwnPace && { interval: number, rate: undefined }),
       ...(words.length > 0 && { [isLaunch ? 'command' : 'targets']: words }),
       mode: mode.value,
-      event: event.value,
+      event: isMemory() ? undefined : event.value,
       paused: paused.checked || undefined,
       duration: duration.value.trim() || undefined,
     };

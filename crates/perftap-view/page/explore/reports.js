@@ -87,6 +87,6 @@ export const reportView = (name, label) => async (state) => {
   /** @type {Report} */
   const report = await ask(state, { view: 'report', name });
   return report.tables.length > 1
-    ? cards(report, label, report.tables[0].key === 'hot_path')
+    ? cards(report, label, name === 'summary' && report.tables.some((it) => it.key === 'hot_path'))
     : wholeTable(report, { label });
 };

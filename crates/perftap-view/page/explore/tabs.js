@@ -39,6 +39,9 @@ const isConcurrency = (about) => about.mode === 'concurrency';
 /** @param {About} about */
 const isServedTrace = (about) => about.mode === 'trace' && !isExport;
 
+/** @param {About} about */
+const isMemory = (about) => about.mode === 'memory';
+
 /** @type {Tab[]} The first is the default. */
 export const TABS = [
   report('summary', 'Summary'),
@@ -55,6 +58,9 @@ export const TABS = [
   { name: 'chart', label: 'Flame chart', view: chartView, isOffered: isServedTrace },
   report('statistics', 'Statistics', isServedTrace),
   report('skipped', 'Skipped', isServedTrace),
+  report('allocations', 'Allocations', isMemory),
+  report('lifetime', 'Lifetime', isMemory),
+  report('growth', 'Growth', isMemory),
   { name: 'flame', label: 'Flame graph', view: flameGraph },
   { name: 'tree', label: 'Call tree', view: callTree },
   report('functions', 'Functions'),

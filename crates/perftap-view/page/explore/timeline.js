@@ -12,6 +12,8 @@ import { cellOf } from '../widgets/table.js';
 /** @import {Axis} from '../widgets/axis.js' */
 
 const [RULER, MARKS, COSTS, COUNTER] = [20, 18, 54, 34];
+/** The height of a line of the legend, which the bands of a heap have. */
+const LEGEND = 15;
 const LABEL =
   'Timeline. Drag to select. Plus and minus zoom, arrow keys move, Enter selects what is in view, Escape resets.';
 
@@ -22,6 +24,9 @@ const LABEL =
 const reading = (value, unit) =>
   unit.startsWith('bytes') ? size(value) + unit.slice(5) : `${decimal(value)} ${unit}`;
 
+/** @param {number[]} parts */
+const sum = (parts) => parts.reduce((all, part) => all + part, 0);
+
 /** @param {Axis} axis */
 export function timeline(axis) {
   /** @type {Timeline | undefined} */
@@ -31,13 +36,15 @@ export function timeline(axis) {
   let asked = '';
   const { canvas, redraw } = surface(LABEL, draw);
   canvas.style.height = `${RULER + COSTS}px`;
+  const legend = () => (data?.unit === 'bytes' ? data.kinds : []);
+  const costsHeight = () => COSTS + legend().length * LEGEND;
   const costsTop = () => RULER + (marks.some((it) => it.kind !== 'pause') ? MARKS : 0);
 
   /** @type {import('../widgets/canvas.js').Draw} */
   function draw(pen, width, height) {
     if (!data) return;
     const [color, { x }, top] = [palette(), axis.scale(width), costsTop()];
-    const peak = data.rates.reduce((most, [a, b, c]) => Math.max(most, a + b + c), 0);
+    const peak = data.rates.reduce((most, parts) => Math.max(most, sum(parts)), 0);
     const peaks = data.counters.map((it) =>
       it.points.reduce((most, point) => Math.max(most, point[1]), 0),
     );
@@ -52,9 +59,20 @@ export function timeline(axis) {
     axis.drawTicks(pen, width, height, true);
     caption(data.title[0].toUpperCase() + data.title.slice(1), top + 19, 'text');
     caption(`up to ${reading(peak, data.unit)}`, top + 35, 'faint');
+    legend().forEach(([tone, name], index) => {
+      const y = top + costsHeight() - 12 - index * LEGEND;
+      pen.fillStyle = color(tone);
+      pen.fillRect(14, y - 4, 8, 8);
+      pen.fillStyle = color('text');
+      write(pen, name, 27, y, GUTTER - 33);
+    });
     data.counters.forEach(({ name, unit }, index) => {
-      caption(name, top + COSTS + index * COUNTER + 10, 'text');
-      caption(`up to ${reading(peaks[index], unit)}`, top + COSTS + index * COUNTER + 24, 'faint');
+      caption(name, top + costsHeight() + index * COUNTER + 10, 'text');
+      caption(
+        `up to ${reading(peaks[index], unit)}`,
+        top + costsHeight() + index * COUNTER + 24,
+        'faint',
+      );
     });
     axis.clip(pen, width, height);
 
@@ -66,9 +84,9 @@ export function timeline(axis) {
     const edge = (/** @type {number} */ bucket) =>
       Math.round(x(from + ((to - from) * bucket) / rates.length));
     rates.forEach((parts, bucket) => {
-      let y = top + COSTS;
+      let y = top + costsHeight();
       parts.forEach((cost, kind) => {
-        const tall = (cost / (peak || 1)) * (COSTS - 4);
+        const tall = (cost / (peak || 1)) * (costsHeight() - 4);
         pen.fillStyle = color(kinds[kind][0]);
         pen.fillRect(edge(bucket), (y -= tall), edge(bucket + 1) - edge(bucket), tall);
       });
@@ -76,7 +94,7 @@ export function timeline(axis) {
     pen.strokeStyle = color('accent');
     pen.lineWidth = 1.5;
     data.counters.forEach(({ points }, index) => {
-      const floor = top + COSTS + (index + 1) * COUNTER - 2;
+      const floor = top + costsHeight() + (index + 1) * COUNTER - 2;
       pen.beginPath();
       for (const [time, value] of points)
         pen.lineTo(x(time), floor - (value / (peaks[index] || 1)) * (COUNTER - 8));
@@ -93,9 +111,9 @@ export function timeline(axis) {
       const [left, length] = [Math.max(GUTTER, x(start)), x(end) - Math.max(GUTTER, x(start))];
       if (kind === 'pause') {
         pen.fillStyle = color('hover');
-        pen.fillRect(left, top, length, COSTS);
+        pen.fillRect(left, top, length, costsHeight());
         pen.fillStyle = color('faint');
-        return write(pen, 'paused', left + 6, top + COSTS / 2, length - 8);
+        return write(pen, 'paused', left + 6, top + costsHeight() / 2, length - 8);
       }
       pen.fillStyle = color(kind === 'span' ? 'chosen' : 'text');
       if (kind === 'span') pen.fillRect(left, RULER, Math.max(1, length - 1), MARKS - 2);
@@ -132,7 +150,8 @@ export function timeline(axis) {
         mark.text,
         mark.end > mark.start ? `${when}, for ${duration(mark.end - mark.start)}` : when,
       );
-    const counter = data.counters[Math.floor((event.offsetY - costsTop() - COSTS) / COUNTER)];
+    const counter =
+      data.counters[Math.floor((event.offsetY - costsTop() - costsHeight()) / COUNTER)];
     const point = counter?.points.find((it) => it[0] >= time);
     if (counter)
       return showTooltip(
@@ -191,7 +210,7 @@ export function timeline(axis) {
               : { kind: `${kind}`, text: `${text || `${kind} ${id ?? ''}`}` };
           return { start: Number(start), end: Number(start) + Number(length), ...shown };
         });
-    canvas.style.height = `${costsTop() + COSTS + (data?.counters.length ?? 0) * COUNTER}px`;
+    canvas.style.height = `${costsTop() + costsHeight() + (data?.counters.length ?? 0) * COUNTER}px`;
     redraw();
   });
 

@@ -2,7 +2,7 @@
 
 import { address, go, periodText } from '../address.js';
 import { isExport, readyAnswer } from '../api.js';
-import { cost, count, decimal, duration, moment, percent } from '../units.js';
+import { cost, count, decimal, duration, moment, percent, size } from '../units.js';
 import { widthOf } from './canvas.js';
 import { grid } from './grid.js';
 
@@ -75,6 +75,8 @@ function textOf(column, row, unit) {
       return moment(value);
     case 'duration':
       return value ? duration(value) : '';
+    case 'bytes':
+      return size(value);
     case 'count':
       return count(value);
     case 'number':

@@ -196,6 +196,9 @@ fn named_report<'p>(selection: &Selection<'p>, name: &str) -> Result<Report<'p>>
         "critical-path" => views::critical_path(selection, BRIEF),
         "statistics" => views::statistics(selection, WHOLE)?,
         "skipped" => views::skipped(selection)?,
+        "allocations" => views::allocations(selection, WHOLE)?,
+        "lifetime" => views::lifetime(selection, WHOLE)?,
+        "growth" => views::growth(selection, WHOLE)?,
         "events" => views::events(selection),
         _ => bail!("there is no view {name}"),
     })

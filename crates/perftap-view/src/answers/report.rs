@@ -53,6 +53,7 @@ fn column(column: &Column, rows: usize) -> Value {
             Cell::Text(text) => ("text", printable(&text).into()),
             Cell::Id(number) => ("id", number.into()),
             Cell::Count(number) => ("count", number.into()),
+            Cell::Bytes(amount) => ("bytes", amount.into()),
             Cell::Cost(cost) => ("cost", cost.into()),
             Cell::CostChange(change) => ("cost-change", change.into()),
             Cell::Percent(share) => ("percent", rounded(share)),

@@ -20,6 +20,7 @@ pub(super) fn of(selection: &Selection, buckets: usize) -> Value {
     let mut counters = counters(selection, buckets);
     let mut answer = match selection.profile.is_concurrency() {
         true => cores_in_use(selection, buckets, &mut counters),
+        false if selection.profile.is_memory() => heap(selection, buckets),
         false => costs(selection, buckets),
     };
     answer["period"] = json!(selection.period());
@@ -47,6 +48,15 @@ fn costs(selection: &Selection, buckets: usize) -> Value {
         "kinds": [["program", "user code"], ["kernel", "kernel"], ["unknown", "no stack"]],
         "rates": rates,
     })
+}
+
+/// The live bytes in each bucket, by site.
+fn heap(selection: &Selection, buckets: usize) -> Value {
+    const COLORS: [&str; 5] = ["program", "paging", "running", "io", "preempted"];
+    let course = selection.heap_course(buckets, COLORS.len());
+    let colors = COLORS[..course.sites.len() - 1].iter().chain(&["unknown"]);
+    let kinds: Vec<_> = colors.zip(course.sites.iter().map(|it| printable(it))).collect();
+    json!({ "title": "live heap", "unit": "bytes", "kinds": kinds, "rates": course.bytes })
 }
 
 /// Who used the cores in each bucket. The threads that waited for one become a counter.

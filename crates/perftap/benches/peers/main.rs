@@ -4,6 +4,7 @@
 
 mod bench;
 mod concurrency;
+mod memory;
 mod reading;
 mod sampling;
 mod shares;
@@ -23,6 +24,7 @@ const SECTIONS: &[Section] = &[
     ("trace", trace::run),
     ("browser", reading::browser),
     ("reading", reading::run),
+    ("memory", memory::run),
 ];
 
 fn main() {

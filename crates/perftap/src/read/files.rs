@@ -77,7 +77,9 @@ pub fn note_quality(selection: &Selection) {
     if selection.metric.is_traced() && selection.total == 0 {
         note("! There are no calls here.");
     } else if selection.samples == 0 && !selection.metric.is_traced() {
-        note(if selection.metric.is_timed() {
+        note(if selection.metric.is_of_heap() {
+            "! There are no such allocations here."
+        } else if selection.metric.is_timed() {
             "! There are no such waits here."
         } else {
             "! There are no samples here."

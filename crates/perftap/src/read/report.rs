@@ -88,6 +88,12 @@ enum View {
     Files,
     /// Concurrency: the threads, functions and waits that the elapsed time depended on
     CriticalPath,
+    /// Memory: what each line allocates, and in what sizes
+    Allocations,
+    /// Memory: how long the blocks of each line live
+    Lifetime,
+    /// Memory: what was allocated after --from, and is still alive at --to
+    Growth,
     /// Trace: each function's calls, and the spread of their times
     Statistics,
     /// Trace: the same for each call path
@@ -152,6 +158,9 @@ impl Report {
             View::PathStatistics => views::path_statistics(selection, detail)?,
             View::Calls => views::calls(selection, detail)?,
             View::Skipped => views::skipped(selection)?,
+            View::Allocations => views::allocations(selection, detail)?,
+            View::Lifetime => views::lifetime(selection, detail)?,
+            View::Growth => views::growth(selection, detail)?,
             View::Lines => views::lines(selection, detail),
             View::Ips => views::ips(selection, detail),
             View::Modules => views::modules(selection, detail),

@@ -22,7 +22,7 @@ VSPerfReport FILE /summary:TYPE[,TYPE] [options]
 VSPerfReport /diff BASE NEW [options]
 
   /summary:TYPE         All, Header, Function, CallerCallee, CallTree, Module, Line, Ip,
-                        Process, Thread, Mark, Counter, ETW, RuleWarnings
+                        Process, Thread, Mark, Counter, ETW, Type, Life, RuleWarnings
   /calltrace            each entry, exit and mark of a traced recording
   /xml                  XML instead of CSV
   /output:DIR|PREFIX    where the reports go; by default the current folder
@@ -57,9 +57,6 @@ const WITHOUT_EFFECT: [(&str, &str); 6] = [
 /// Options that would change the result, and so cannot be passed over.
 const REFUSED: [(&str, &str); 1] =
     [("filterfile", "is not supported; use /starttime, /endtime, /process and /thread")];
-
-/// Types of `/summary` that need data of another mode.
-const OTHER_MODES: [&str; 2] = ["Type", "Life"];
 
 const DIFF_TABLES: [(&str, By); 3] =
     [("Function", By::Function), ("Module", By::Module), ("Line", By::Line)];
@@ -120,8 +117,7 @@ fn summarize(line: &CommandLine) -> Result<()> {
 
 fn wanted_summaries(line: &CommandLine, profile: &Profile) -> Result<Vec<&'static Summary>> {
     let summaries: &'static [Summary] = &SUMMARIES;
-    let types =
-        summaries.iter().flat_map(|summary| summary.types).chain(&OTHER_MODES).chain(&["All"]);
+    let types = summaries.iter().flat_map(|summary| summary.types).chain(&["All"]);
     let choices: Vec<_> = types.map(|&name| (name, name)).collect();
     let mut wanted = Vec::new();
     for switch in line.all("summary") {
@@ -206,7 +202,11 @@ fn select<'p>(line: &CommandLine, profile: &'p Profile) -> Result<Selection<'p>>
         }
         filter.my_code = Some(kept);
     }
-    let metric = if profile.is_trace() { Metric::Elapsed } else { Metric::Samples };
+    let metric = match () {
+        () if profile.is_trace() => Metric::Elapsed,
+        () if profile.is_memory() => Metric::Allocations,
+        () => Metric::Samples,
+    };
     let selection = Selection::new(profile, metric, &filter)?;
     files::note_quality(&selection);
     Ok(selection)

@@ -90,7 +90,7 @@ impl Saved {
         };
         Ok(Self {
             mode: Some(plan.how.mode.unwrap_or_default()),
-            event: Some(plan.how.event.unwrap_or("cpu".into())),
+            event: plan.how.event.or((plan.how.mode != Some(Mode::Memory)).then(|| "cpu".into())),
             rate: plan.how.rate,
             interval: plan.how.interval,
             include: given(plan.how.include),

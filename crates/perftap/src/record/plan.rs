@@ -33,7 +33,7 @@ pub struct HowOptions {
     /// Samples per second of CPU time [default: 997]
     #[arg(short = 'F', long, value_name = "HZ", conflicts_with = "interval")]
     pub rate: Option<u64>,
-    /// One sample in about N events (for the timer, nanoseconds)
+    /// One sample in about N events (for the timer, nanoseconds; in memory mode, bytes, and 1 for all)
     #[arg(long, value_name = "N")]
     pub interval: Option<u64>,
     /// Trace these functions or modules, such as 'parse_*' or 'libz.so*' [default: the main program]

@@ -34,8 +34,11 @@ impl ProgressLine {
         let text = match progress.elapsed {
             None => "waiting for a target to start".to_owned(),
             Some(time) => {
-                let things =
-                    if progress.mode == perftap_session::Mode::Trace { "calls" } else { "samples" };
+                let things = match progress.mode {
+                    perftap_session::Mode::Trace => "calls",
+                    perftap_session::Mode::Memory => "allocations",
+                    _ => "samples",
+                };
                 format!("{state} {:.1} s, {} {things}", time.as_secs_f64(), count(progress.samples))
             }
         };

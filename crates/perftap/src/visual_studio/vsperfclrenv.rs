@@ -43,6 +43,9 @@ pub fn main(words: Vec<OsString>) -> Result<ExitCode> {
         "sampleon" | "globalsampleon" | "samplelineoff" => {
             say(format!("/{option} is not needed: sampling attaches to any program as it is."));
         }
+        "samplegc" | "samplegclife" | "globalsamplegc" | "globalsamplegclife" => {
+            say(format!("/{option} is not needed: `VSPerfCmd /gc` records any program as it is."));
+        }
         _ => bail!("/{option} is for .NET's runtime; /traceon traces native programs"),
     }
     Ok(ExitCode::SUCCESS)

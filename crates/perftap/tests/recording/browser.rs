@@ -48,3 +48,10 @@ on_tiers! { perf;
         run_scenario(lab, "chart.js");
     }
 }
+
+on_tiers! { perf;
+    fn shows_the_heap_over_time_and_its_leak(lab) {
+        lab.build("memory/server.c -o server");
+        run_scenario(lab, "heap.js");
+    }
+}

@@ -15,6 +15,7 @@ mod errors;
 mod events;
 mod files;
 mod launch;
+mod memory;
 mod server;
 mod sessions;
 mod stacks;

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use perftap_collect::events::Pace;
-use perftap_session::How;
 use perftap_session::control::{Peer, Request, Scope};
+use perftap_session::{How, Mode};
 
 use super::syntax::{CommandLine, Switch};
 use crate::control::{add_targets, detach, print_events, print_status, show_stopped};
@@ -23,7 +23,7 @@ VSPerfCmd /start:MODE /output:FILE [options]      begin a session; MODE is sampl
     /wincounter:PATH  /automark:MS                read a counter, every MS (500)
 VSPerfCmd /attach:PID|NAME[,…] [event]            add running processes
 VSPerfCmd /launch:PROGRAM [/args:\"…\"] [event]     start a program
-    event: /timer[:CYCLES]  /pf[:N]  /sys[:N]  /counter:NAME[,N[,LABEL]]
+    event: /timer[:CYCLES]  /pf[:N]  /sys[:N]  /counter:NAME[,N[,LABEL]]  /gc[:lifetime]
 VSPerfCmd /globalon | /globaloff                  switch collection
     /processon:PID  /processoff:PID  /threadon:TID  /threadoff:TID
 VSPerfCmd /events:on|off,GROUP[,…]                log kernel events
@@ -178,6 +178,13 @@ fn how(line: &CommandLine) -> Result<How> {
             let cycles = optional_number(switch)?.unwrap_or(DEFAULT_CYCLES);
             ensure!(cycles >= FEWEST_CYCLES, "/timer takes at least {FEWEST_CYCLES} cycles");
             sampled("cpu", Pace::Cycles(cycles))
+        }
+        "gc" => {
+            // Lifetimes are recorded either way.
+            for part in switch.parts().iter().filter(|part| !part.is_empty()) {
+                switch.choice(part, &[("allocation", ()), ("lifetime", ())])?;
+            }
+            How { mode: Some(Mode::Memory), ..How::default() }
         }
         "pf" => sampled("page-faults", counted(optional_number(switch)?)),
         "sys" => sampled("syscalls", counted(optional_number(switch)?)),

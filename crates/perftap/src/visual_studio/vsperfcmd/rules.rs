@@ -16,7 +16,7 @@ const OPTIONS: &[&str] = &[
 ];
 
 /// The options that choose what is sampled.
-pub(super) const EVENTS: [&str; 4] = ["timer", "pf", "sys", "counter"];
+pub(super) const EVENTS: [&str; 5] = ["timer", "pf", "sys", "counter", "gc"];
 
 /// Options that mean nothing here, and why.
 const WITHOUT_EFFECT: &[(&str, &str)] = &[
@@ -30,7 +30,6 @@ const WITHOUT_EFFECT: &[(&str, &str)] = &[
 
 /// Options that would change the result, and so cannot be passed over.
 const REFUSED: &[(&str, &str)] = &[
-    ("gc", "this version does not record allocations"),
     ("admin", "this version has no helper service; run perftap with sudo"),
     ("driver", "there is no driver; run perftap with sudo"),
 ];
@@ -43,6 +42,7 @@ const COMPANIONS: &[(&str, &[&str])] = &[
     ("wincounter", &["start"]),
     ("automark", &["wincounter"]),
     ("args", &["launch"]),
+    ("gc", &["launch", "attach", "start"]),
     ("timer", &["launch", "attach", "start"]),
     ("pf", &["launch", "attach", "start"]),
     ("sys", &["launch", "attach", "start"]),

@@ -1,0 +1,43 @@
+//! pprof's view of a heap: several values for each sample.
+
+use std::collections::BTreeMap;
+
+use crate::memory::Fate;
+use crate::{Metric, Selection};
+
+/// The names and units of the values, as Go's heap profiles have them, and then the peak.
+pub(super) const TYPES: [(&str, &str); 5] = [
+    ("alloc_objects", "count"),
+    ("alloc_space", "bytes"),
+    ("inuse_objects", "count"),
+    ("inuse_space", "bytes"),
+    ("peak_space", "bytes"),
+];
+
+/// The name of the value that a metric stands for.
+pub(super) fn type_of(metric: Metric) -> Option<&'static str> {
+    let index = match metric {
+        Metric::Allocations => 0,
+        Metric::Bytes => 1,
+        Metric::LiveBytes => 3,
+        Metric::PeakBytes => 4,
+        _ => return None,
+    };
+    Some(TYPES[index].0)
+}
+
+/// The values of each thread and node, in that order.
+pub(super) fn values(selection: &Selection) -> Vec<(u32, u32, Vec<u64>)> {
+    let mut sums = BTreeMap::<_, [u64; TYPES.len()]>::new();
+    selection.lives(|life, fate, node| {
+        let (sum, alive) = (sums.entry((life.thread.0, node)).or_default(), fate == Fate::Alive);
+        let values = [life.count, life.bytes];
+        (0..if alive { 4 } else { 2 }).for_each(|index| sum[index] += values[index % 2]);
+    });
+    crate::memory::charges(&selection.profile.heap, Metric::PeakBytes, &selection.scope, |it| {
+        if let Some(node) = selection.node_of(it.node) {
+            sums.entry((it.thread.0, node)).or_default()[4] += it.weight;
+        }
+    });
+    sums.into_iter().map(|((thread, node), values)| (thread, node, values.into())).collect()
+}

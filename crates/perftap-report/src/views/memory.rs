@@ -1,0 +1,207 @@
+//! The views of memory mode: what each line of the program allocates, and what becomes of that.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use rustc_hash::FxHashMap;
+
+use super::Detail;
+use crate::memory::{Fate, Life, Place, SizeClass};
+use crate::model::Entry;
+use crate::render::units;
+use crate::table::Rows;
+use crate::{Cell, Metric, Report, Selection, Table};
+
+/// The most sites that a person is shown, in a view and in the summary.
+const TOP_SITES: usize = 40;
+const SUMMARY_SITES: usize = 5;
+
+/// Sums over some lives.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Usage {
+    /// By fate.
+    pub(crate) counts: [u64; 4],
+    pub(crate) bytes: [u64; 4],
+    /// The smallest and the largest size.
+    sizes: Option<(u64, u64)>,
+}
+
+impl Usage {
+    pub(crate) fn add(&mut self, life: &Life, fate: Fate) {
+        self.counts[fate as usize] += life.count;
+        self.bytes[fate as usize] += life.bytes;
+        self.widen((life.size, life.size));
+    }
+
+    pub(crate) fn count(&self) -> u64 {
+        self.counts.iter().sum()
+    }
+
+    pub(crate) fn total(&self) -> u64 {
+        self.bytes.iter().sum()
+    }
+
+    fn live(&self) -> u64 {
+        self.bytes[Fate::Alive as usize]
+    }
+
+    fn widen(&mut self, (low, high): (u64, u64)) {
+        self.sizes = Some(self.sizes.map_or((low, high), |it| (it.0.min(low), it.1.max(high))));
+    }
+
+    fn merge(&mut self, other: &Self) {
+        for fate in 0..self.counts.len() {
+            self.counts[fate] += other.counts[fate];
+            self.bytes[fate] += other.bytes[fate];
+        }
+        other.sizes.inspect(|&sizes| self.widen(sizes));
+    }
+}
+
+type Row = (Place, Usage);
+
+struct Census {
+    sites: Vec<Row>,
+    classes: BTreeMap<SizeClass, Usage>,
+    whole: Usage,
+}
+
+impl Census {
+    fn new(selection: &Selection) -> Self {
+        let (mut nodes, mut classes) = (FxHashMap::<u32, Usage>::default(), BTreeMap::new());
+        selection.lives(|life, fate, node| {
+            nodes.entry(node).or_default().add(life, fate);
+            classes.entry(SizeClass::of(life)).or_insert_with(Usage::default).add(life, fate);
+        });
+        let (places, mut whole) = (selection.places(), Usage::default());
+        let mut sites = FxHashMap::<Place, Usage>::default();
+        for (node, usage) in nodes {
+            sites.entry(places[node as usize]).or_default().merge(&usage);
+            whole.merge(&usage);
+        }
+        Self { sites: sites.into_iter().collect(), classes, whole }
+    }
+
+    /// The sites that have some of a figure, the most first, and the small ones pooled.
+    fn ranked(&self, figure: impl Fn(&Usage) -> u64, detail: Detail, most: usize) -> Vec<Row> {
+        let mut rows: Vec<Row> =
+            self.sites.iter().filter(|it| figure(&it.1) > 0).copied().collect();
+        let line = |place: &Place| place.at.map(|it| (it.file, it.line));
+        rows.sort_by_key(|(place, usage)| (Reverse(figure(usage)), place.function, line(place)));
+        let least = (figure(&self.whole) as f64 * detail.min_percent / 100.0).ceil() as u64;
+        let kept = rows.partition_point(|it| figure(&it.1) >= least);
+        let small = rows.split_off(if detail.brief { kept.min(most) } else { kept });
+        if !small.is_empty() {
+            let mut rest = Usage::default();
+            small.iter().for_each(|it| rest.merge(&it.1));
+            rows.push((Place { function: Entry::Other.function(), at: None }, rest));
+        }
+        rows
+    }
+
+    fn growth<'p>(&self, selection: &Selection<'p>, detail: Detail, most: usize) -> Table<'p> {
+        let whole = self.whole.live();
+        let rows = Rows::new(self.ranked(Usage::live, detail, most))
+            .column("live_percent", "Alive", move |row| Cell::percent(row.1.live(), whole))
+            .column("live_bytes", "", |row| Cell::Bytes(row.1.live()))
+            .column("live_blocks", "Blocks", |row| Cell::Count(row.1.counts[Fate::Alive as usize]))
+            .column("allocations", "Of", |row| Cell::Count(row.1.count()));
+        with_places(rows, selection)
+    }
+}
+
+fn census(selection: &Selection, view: &str) -> Result<Census> {
+    ensure!(
+        selection.profile.is_memory(),
+        "the view `{view}` shows the heap, which this recording lacks; record with `--mode memory`"
+    );
+    Ok(Census::new(selection))
+}
+
+/// What the sites are ranked by under a metric.
+fn figure(metric: Metric) -> fn(&Usage) -> u64 {
+    match metric {
+        Metric::Allocations => Usage::count,
+        Metric::LiveBytes => Usage::live,
+        _ => |usage| usage.total().max(usage.count().min(1)),
+    }
+}
+
+fn with_places<'p>(rows: Rows<'p, Row>, selection: &Selection<'p>) -> Table<'p> {
+    let code = selection.code();
+    rows.source_line(code, true, |row| row.0.at).function(code, |row| row.0.function).table()
+}
+
+fn with_amounts<'p, K: 'p>(rows: Rows<'p, (K, Usage)>, whole: u64) -> Rows<'p, (K, Usage)> {
+    rows.column("percent", "Bytes", move |row| Cell::percent(row.1.total(), whole))
+        .column("bytes", "", |row| Cell::Bytes(row.1.total()))
+        .column("allocations", "Allocations", |row| Cell::Count(row.1.count()))
+}
+
+/// How much each site allocates, and in what sizes.
+pub fn allocations<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
+    let census = census(selection, "allocations")?;
+    let whole = census.whole.total();
+    let sites = Rows::new(census.ranked(figure(selection.metric), detail, TOP_SITES));
+    let sites = with_amounts(sites, whole)
+        .column("smallest", "Smallest", |row| row.1.sizes.map(|it| Cell::Bytes(it.0)))
+        .column("mean", "Mean", |row| Cell::Bytes(row.1.total() / row.1.count().max(1)))
+        .column("largest", "Largest", |row| row.1.sizes.map(|it| Cell::Bytes(it.1)));
+    let sizes = with_amounts(Rows::new(census.classes.into_iter().collect()), whole)
+        .hidden("largest", |row| row.0.limit().map(Cell::Bytes))
+        .column("size", "Size", |row| row.0.name());
+    let tables = vec![
+        with_places(sites, selection).titled("rows", "Sites"),
+        sizes.table().titled("sizes", "Sizes"),
+    ];
+    Ok(Report::new("allocations", selection, tables))
+}
+
+/// How long the blocks of each site live.
+pub fn lifetime<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
+    const FATES: [[&str; 3]; 4] = [
+        ["temporary", "temporary_bytes", "Temporary"],
+        ["short_lived", "short_lived_bytes", "Short-lived"],
+        ["long_lived", "long_lived_bytes", "Long-lived"],
+        ["alive", "alive_bytes", "Alive at end"],
+    ];
+    let rows = census(selection, "lifetime")?.ranked(figure(selection.metric), detail, TOP_SITES);
+    let mut rows = Rows::new(rows)
+        .column("bytes", "Bytes", |row| Cell::Bytes(row.1.total()))
+        .column("allocations", "Allocations", |row| Cell::Count(row.1.count()));
+    for (fate, [count, bytes, heading]) in FATES.into_iter().enumerate() {
+        rows = rows
+            .column(count, heading, move |row| Cell::Count(row.1.counts[fate]))
+            .hidden(bytes, move |row| Cell::Bytes(row.1.bytes[fate]));
+    }
+    let legend = "A temporary block is freed before its thread allocates again, and a short-lived \
+                  one within 100 ms.";
+    let report = Report::new("lifetime", selection, vec![with_places(rows, selection)]);
+    Ok(Report { advice: vec![legend.into()], ..report })
+}
+
+/// What each site allocated in the chosen time and had not freed at its end.
+pub fn growth<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
+    let table = census(selection, "growth")?.growth(selection, detail, TOP_SITES);
+    let next = "For the callers of these sites, add `--metric live-bytes` to `--view inverted`.";
+    let advice = Vec::from_iter((table.rows > 0).then(|| next.into()));
+    let live = selection.with_metric(Metric::LiveBytes)?;
+    Ok(Report { advice, ..Report::new("growth", &live, vec![table]) })
+}
+
+/// What the summary adds for a heap: its totals, and the sites with the most that is alive.
+pub(super) fn overview<'p>(selection: &Selection<'p>, detail: Detail) -> [Table<'p>; 2] {
+    let census = Census::new(selection);
+    let (_, time, peak) = selection.profile.heap.peak(&selection.scope);
+    let totals = Rows::new(vec![census.whole])
+        .column("bytes", "Allocated", |it| Cell::Bytes(it.total()))
+        .column("allocations", "Allocations", |it| Cell::Count(it.count()))
+        .column("temporary", "Temporary", |it| Cell::Count(it.counts[Fate::Temporary as usize]))
+        .column("peak_bytes", "Peak", move |_| Cell::Bytes(peak))
+        .column("peak_ns", "At", move |_| Cell::Time(time))
+        .column("live_bytes", "Alive at end", |it| Cell::Bytes(it.live()));
+    let title = format!("Alive at the end: {}", units::bytes(census.whole.live()));
+    let growth = census.growth(selection, detail, SUMMARY_SITES);
+    [totals.table().titled("heap", "Heap"), growth.titled("alive", title)]
+}

@@ -1,0 +1,98 @@
+//! The reports on memory. Native code has no types, so classes of sizes stand in for them, and the
+//! fates of blocks for the collector's generations.
+
+use std::collections::BTreeMap;
+
+use crate::memory::{Fate, SizeClass};
+use crate::query::{Branch, Cost};
+use crate::table::Rows;
+use crate::views::Usage;
+use crate::{Cell, Selection, Table};
+
+fn class_name(class: SizeClass) -> String {
+    class.limit().map_or("Mapping".into(), |_| format!("Block of {}", class.name()))
+}
+
+/// Each class roots a tree of the paths that allocated it.
+pub(super) fn types<'p>(selection: &Selection<'p>) -> Table<'p> {
+    let (code, mut sums) = (selection.code(), BTreeMap::<(u32, u32), Usage>::new());
+    selection.lives(|life, fate, node| {
+        sums.entry((SizeClass::of(life).0, node)).or_default().add(life, fate)
+    });
+    // The same paths in the same order, so both trees have the same nodes.
+    let [counts, bytes] = [Usage::count, Usage::total].map(|figure| {
+        let costs: Vec<_> = sums.iter().map(|(key, usage)| (key.0, key.1, figure(usage))).collect();
+        selection.stacks.regrouped(&costs, |site| code.site(site).function)
+    });
+    let (all_counts, all_bytes) = (counts.total[0], bytes.total[0]);
+    let branches = counts.branches(1, |node| std::cmp::Reverse(bytes.total[node as usize]));
+    let with_bytes = |it: Branch| (it, it.node.map(|node| bytes.cost(node)).unwrap_or_default());
+    let source = |row: &(Branch, Cost)| code.function(row.0.function()?).source;
+    let rows = Rows::new(branches.into_iter().map(with_bytes).collect())
+        .column("Level", "Level", |row| Cell::Count(row.0.depth.into()))
+        .column("Name", "Name", |row| match row.0.function() {
+            Some(function) => code.function(function).name.clone(),
+            None => class_name(SizeClass(row.0.label)),
+        })
+        .column("InclAllocations", "Inclusive Allocations", |row| Cell::Count(row.0.cost.total))
+        .column("ExclAllocations", "Exclusive Allocations", |row| Cell::Count(row.0.cost.own))
+        .column("InclBytes", "Inclusive Bytes", |row| Cell::Count(row.1.total))
+        .column("ExclBytes", "Exclusive Bytes", |row| Cell::Count(row.1.own))
+        .column("InclAllocationsPercent", "Inclusive Allocations %", move |row| {
+            Cell::percent(row.0.cost.total, all_counts)
+        })
+        .column("ExclAllocationsPercent", "Exclusive Allocations %", move |row| {
+            Cell::percent(row.0.cost.own, all_counts)
+        })
+        .column("InclBytesPercent", "Inclusive Bytes %", move |row| {
+            Cell::percent(row.1.total, all_bytes)
+        })
+        .column("ExclBytesPercent", "Exclusive Bytes %", move |row| {
+            Cell::percent(row.1.own, all_bytes)
+        })
+        .column("SourceFile", "Source File", move |row| source(row).map_or("", |it| code.path(it)))
+        .column("LineNumber", "Function Line Number", move |row| {
+            Cell::Id(source(row).map_or(0, |it| it.line.into()))
+        })
+        .column("ModuleName", "Module Name", |row| {
+            row.0.function().and_then(|it| code.module_of(it)).map_or("", |it| &it.name)
+        });
+    Table { key: "Type", ..rows.table() }
+}
+
+/// For each process and class, what became of its blocks.
+pub(super) fn lives<'p>(selection: &Selection<'p>) -> Table<'p> {
+    let (profile, mut sums) = (selection.profile, BTreeMap::<_, Usage>::new());
+    selection.lives(|life, fate, _| {
+        let process = profile.threads[life.thread.index()].process;
+        sums.entry((process, SizeClass::of(life))).or_default().add(life, fate)
+    });
+    let (count, bytes) =
+        (sums.values().map(Usage::count).sum(), sums.values().map(Usage::total).sum());
+    let mut rows = Rows::new(sums.into_iter().collect())
+        .column("ClassName", "Class Name", |row| class_name(row.0.1))
+        .column("ProcessName", "Process Name", |row| profile.processes[row.0.0.index()].label())
+        .column("ProcessID", "Process ID", |row| Cell::id(profile.processes[row.0.0.index()].pid))
+        .column("Instances", "Instances", |row| Cell::Count(row.1.count()))
+        .column("InstancesPercent", "Total Instances %", move |row| {
+            Cell::percent(row.1.count(), count)
+        });
+    for age in 0..Fate::Alive as usize {
+        let names =
+            (format!("Gen{age}InstancesCollected"), format!("Gen {age} Instances Collected"));
+        rows = rows.column(names.0, names.1, move |row| Cell::Count(row.1.counts[age]));
+    }
+    rows = rows
+        .column("InstancesAliveAtEnd", "Instances Alive At End", |row| {
+            Cell::Count(row.1.counts[Fate::Alive as usize])
+        })
+        .column("TotalBytesAllocated", "Total Bytes Allocated", |row| Cell::Count(row.1.total()))
+        .column("TotalBytesPercent", "Total Bytes %", move |row| {
+            Cell::percent(row.1.total(), bytes)
+        });
+    for age in 0..Fate::Alive as usize {
+        let names = (format!("Gen{age}BytesCollected"), format!("Gen {age} Bytes Collected"));
+        rows = rows.column(names.0, names.1, move |row| Cell::Count(row.1.bytes[age]));
+    }
+    Table { key: "Life", ..rows.table() }
+}

@@ -1,0 +1,318 @@
+//! Follows the blocks that are alive, and writes what becomes of them. It keeps nothing of the others.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use perftap_binary::unwind::Found;
+use perftap_format::{Block, HeapChange, HeapChanges, Nanos, StackId, ThreadId, Writer};
+use rustc_hash::FxHashMap;
+
+use crate::{Callers, RawSample, Recorder};
+
+/// A record is written once it has this many bytes, so that chunks keep their size.
+const LARGEST_RECORD: usize = 256 << 10;
+const PAGE: u64 = 4096;
+
+/// One thing that a thread did to its heap.
+pub struct HeapStep {
+    /// When.
+    pub time: u64,
+    /// The process.
+    pub pid: u32,
+    /// The thread.
+    pub tid: u32,
+    /// The block, or the start of the range.
+    pub address: u64,
+    /// What.
+    pub kind: HeapStepKind,
+}
+
+/// What a thread did to its heap.
+pub enum HeapStepKind {
+    /// It got a block from an allocator that is sampled at this interval, or for 0 a mapping.
+    Allocate(Request, u32),
+    /// It got a mapping in exchange for the range that it has just moved.
+    Remap(Request),
+    /// It freed a block; with `true`, the last that it had allocated.
+    Free(bool),
+    /// It unmapped so many bytes.
+    Unmap(u64),
+    /// Like `Free`, unless the `Moved` that follows says otherwise.
+    Moving(bool),
+    /// Like `Unmap`, in the same way.
+    Remapping(u64),
+    /// The old memory has gone, or with `true` has stayed after all.
+    Moved(bool),
+}
+
+/// A request for memory.
+pub struct Request {
+    /// Its bytes.
+    pub size: u64,
+    /// Stands for its stack from when that is first given; 0 if it stands for none.
+    pub key: u64,
+    /// Its stack, if that is new.
+    pub stack: Option<Box<Unwound>>,
+}
+
+/// The addresses of a stack's frames, innermost first, and whether they reach the root.
+pub type Unwound = (Vec<(u64, Found)>, bool);
+
+/// The live blocks of all processes.
+#[derive(Default)]
+pub struct HeapBook {
+    processes: FxHashMap<u32, Heap>,
+    stacks: FxHashMap<u64, StackId>,
+    slots: Slots,
+    /// The thread that allocated last, with its pid and tid.
+    latest: Option<((u32, u32), ThreadId)>,
+}
+
+#[derive(Default)]
+struct Slots {
+    record: HeapChanges,
+    /// The bytes that are left in each.
+    sizes: Vec<u64>,
+    vacant: Vec<u32>,
+}
+
+#[derive(Default)]
+struct Heap {
+    blocks: FxHashMap<u64, u32>,
+    /// The end and the slot of each piece of a mapping, by its start.
+    pieces: BTreeMap<u64, (u64, u32)>,
+    /// What each thread is moving.
+    moves: FxHashMap<u32, Move>,
+    /// An estimate of the bytes that are alive, and of the most that ever were.
+    live: u64,
+    peak: u64,
+    interval: u32,
+}
+
+enum Move {
+    Block(u32, bool),
+    Pieces(Vec<(u64, (u64, u32))>),
+}
+
+impl HeapBook {
+    /// Takes in a step, and returns whether it has recorded an allocation. Frees count even if the
+    /// thread's collection is off.
+    pub fn apply(&mut self, step: HeapStep, is_on: bool, out: &mut Recorder<impl Write>) -> bool {
+        let HeapStep { time, pid, tid, address, kind } = step;
+        let (at, slots) = (out.relative(time), &mut self.slots);
+        if slots.record.size() >= LARGEST_RECORD {
+            slots.write(out.writer());
+        }
+        let heap = self.processes.entry(pid).or_default();
+        let (request, interval, is_on) = match kind {
+            HeapStepKind::Allocate(request, interval) => (request, interval, is_on),
+            HeapStepKind::Remap(request) => {
+                let was_followed = heap.moves.remove(&tid).is_some();
+                (request, 0, is_on && was_followed)
+            }
+            ending => {
+                heap.release(at, tid, address, ending, slots);
+                return false;
+            }
+        };
+        let stack = stack_of(&mut self.stacks, pid, request.key, request.stack, out);
+        if interval == 0 {
+            heap.release(at, tid, address, HeapStepKind::Unmap(request.size), slots);
+        }
+        if !is_on {
+            return false;
+        }
+        if self.latest.is_none_or(|it| it.0 != (pid, tid)) {
+            self.latest = out.thread(pid, tid, time).map(|id| ((pid, tid), id));
+        }
+        let Some((_, thread)) = self.latest else { return false };
+        let slot = slots.fill(at, Block { thread, stack, size: request.size, interval });
+        if interval == 0 {
+            heap.pieces.insert(address, (address.saturating_add(request.size), slot));
+            heap.grow(request.size);
+        } else {
+            heap.interval = interval;
+            heap.grow(footprint(request.size, interval));
+            // The free of the block before has been dropped.
+            if let Some(old) = heap.blocks.insert(address, slot) {
+                heap.free(at, old, false, slots);
+            }
+        }
+        true
+    }
+
+    /// Notes that allocations and frees were dropped.
+    pub fn count_dropped(&mut self, count: u64) {
+        self.slots.record.dropped = self.slots.record.dropped.saturating_add(count);
+    }
+
+    /// Notes that a thread has ended, since another may get its id.
+    pub fn end_thread(&mut self) {
+        self.latest = None;
+    }
+
+    /// Closes the books on a process that has ended, has run an exec or is detached.
+    pub fn end_process(&mut self, pid: u32, time: Nanos, writer: &mut Writer<impl Write>) {
+        self.latest = None;
+        let Some(Heap { blocks, pieces, moves, .. }) = self.processes.remove(&pid) else { return };
+        let mut alive: Vec<u32> = blocks.into_values().collect();
+        alive.extend(pieces.into_values().map(|it| it.1));
+        alive.extend(moves.into_values().filter_map(|it| match it {
+            Move::Block(slot, _) => Some(slot),
+            Move::Pieces(_) => None,
+        }));
+        alive.sort_unstable();
+        alive.dedup();
+        for slot in alive {
+            self.slots.vacate(time, slot, HeapChange::Abandon);
+            if self.slots.record.size() >= LARGEST_RECORD {
+                self.write(writer);
+            }
+        }
+    }
+
+    /// Roughly the most memory that a process's live blocks have taken.
+    pub fn peak(&self, pid: u32) -> u64 {
+        self.processes.get(&pid).map_or(0, |heap| heap.peak)
+    }
+
+    /// Writes what has gathered.
+    pub fn write(&mut self, writer: &mut Writer<impl Write>) {
+        self.slots.write(writer);
+    }
+}
+
+#[inline]
+fn stack_of(
+    known: &mut FxHashMap<u64, StackId>,
+    pid: u32,
+    key: u64,
+    given: Option<Box<Unwound>>,
+    out: &mut Recorder<impl Write>,
+) -> StackId {
+    let Some(given) = given else { return known.get(&key).copied().unwrap_or(StackId::TRUNCATED) };
+    let (user, is_whole) = *given;
+    let callers = if is_whole { Callers::None } else { Callers::Unknown };
+    let sample = RawSample { cpu: 0, weight: 0, leaf: None, kernel: Vec::new(), user, callers };
+    let stack = out.stack(pid, &sample);
+    known.extend((key != 0).then_some((key, stack)));
+    stack
+}
+
+/// Roughly the memory that a recorded block stands for, with an allocator's header and rounding.
+#[inline]
+fn footprint(size: u64, interval: u32) -> u64 {
+    let blocks = if interval > 1 { u64::from(interval) / size.max(1) } else { 1 };
+    (size + 32) * blocks.max(1)
+}
+
+impl Heap {
+    fn grow(&mut self, bytes: u64) {
+        self.live = self.live.saturating_add(bytes);
+        self.peak = self.peak.max(self.live);
+    }
+
+    /// Memory that was never recorded, such as a block from before the attach, changes nothing.
+    #[inline]
+    fn release(&mut self, at: Nanos, tid: u32, address: u64, how: HeapStepKind, slots: &mut Slots) {
+        match how {
+            HeapStepKind::Free(is_latest) => {
+                if let Some(slot) = self.blocks.remove(&address) {
+                    self.free(at, slot, is_latest, slots);
+                }
+            }
+            HeapStepKind::Unmap(length) => {
+                let pieces = self.cut(address, length);
+                self.unmap(at, &pieces, slots);
+            }
+            HeapStepKind::Moving(is_latest) => {
+                let moved = self.blocks.remove(&address).map(|it| Move::Block(it, is_latest));
+                self.begin_move(tid, moved);
+            }
+            HeapStepKind::Remapping(length) => {
+                let pieces = Some(self.cut(address, length)).filter(|it| !it.is_empty());
+                self.begin_move(tid, pieces.map(Move::Pieces));
+            }
+            HeapStepKind::Moved(has_stayed) => match self.moves.remove(&tid) {
+                Some(Move::Block(slot, _)) if has_stayed => drop(self.blocks.insert(address, slot)),
+                Some(Move::Block(slot, is_latest)) => self.free(at, slot, is_latest, slots),
+                Some(Move::Pieces(pieces)) => {
+                    match has_stayed {
+                        true => self.pieces.extend(pieces),
+                        false => self.unmap(at, &pieces, slots),
+                    }
+                    // This tells the `Remap` that it is of a mapping which we follow.
+                    self.moves.insert(tid, Move::Pieces(Vec::new()));
+                }
+                None => {}
+            },
+            HeapStepKind::Allocate(..) | HeapStepKind::Remap(_) => {}
+        }
+    }
+
+    fn begin_move(&mut self, tid: u32, moved: Option<Move>) {
+        match moved {
+            Some(moved) => self.moves.insert(tid, moved),
+            None => self.moves.remove(&tid),
+        };
+    }
+
+    #[inline]
+    fn free(&mut self, at: Nanos, slot: u32, is_latest: bool, slots: &mut Slots) {
+        self.live = self.live.saturating_sub(footprint(slots.sizes[slot as usize], self.interval));
+        slots.vacate(at, slot, if is_latest { HeapChange::FreeAtOnce } else { HeapChange::Free });
+    }
+
+    fn unmap(&mut self, at: Nanos, pieces: &[(u64, (u64, u32))], slots: &mut Slots) {
+        for &(start, (end, slot)) in pieces {
+            self.live = self.live.saturating_sub(end - start);
+            let left = &mut slots.sizes[slot as usize];
+            *left = left.saturating_sub(end - start);
+            match left {
+                0 => slots.vacate(at, slot, HeapChange::Free),
+                _ => slots.record.push(at, slot, HeapChange::Trim(end - start)),
+            }
+        }
+    }
+
+    /// Takes out what lies in the pages of a range.
+    fn cut(&mut self, start: u64, length: u64) -> Vec<(u64, (u64, u32))> {
+        // The kernel refuses any other.
+        let end = start.checked_add(length).and_then(|it| it.checked_next_multiple_of(PAGE));
+        let Some(end) = end.filter(|_| start.is_multiple_of(PAGE)) else { return Vec::new() };
+        for border in [start, end] {
+            let before = self.pieces.range_mut(..border).next_back().map(|it| it.1);
+            if let Some(piece) = before.filter(|piece| piece.0 > border) {
+                let rest = std::mem::replace(piece, (border, piece.1));
+                self.pieces.insert(border, rest);
+            }
+        }
+        self.pieces.extract_if(start..end, |_, _| true).collect()
+    }
+}
+
+impl Slots {
+    #[inline]
+    fn fill(&mut self, at: Nanos, block: Block) -> u32 {
+        let slot = self.vacant.pop().unwrap_or_else(|| {
+            self.sizes.push(0);
+            self.sizes.len() as u32 - 1
+        });
+        self.sizes[slot as usize] = block.size;
+        self.record.push(at, slot, HeapChange::Allocate(block));
+        slot
+    }
+
+    #[inline]
+    fn vacate(&mut self, at: Nanos, slot: u32, change: HeapChange) {
+        self.record.push(at, slot, change);
+        self.vacant.push(slot);
+    }
+
+    fn write(&mut self, writer: &mut Writer<impl Write>) {
+        if self.record.size() > 0 || self.record.dropped > 0 {
+            let next = HeapChanges::new(self.record.end());
+            writer.add(std::mem::replace(&mut self.record, next));
+        }
+    }
+}

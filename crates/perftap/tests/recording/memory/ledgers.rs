@@ -1,0 +1,121 @@
+//! Workloads that know what they have allocated.
+
+use super::{MEMORY, against_ledger, assert_ledger, attach_to_round, in_metric, sum_of};
+use crate::support::{Lab, Run};
+
+fn assert_at_launch_and_on_attach(lab: &Lab, what: &str) {
+    assert_ledger(lab, &attach_to_round(lab, "./app", "--interval 1"), what);
+    let (profile, truth) = lab.record(&format!("{MEMORY} -- ./app"));
+    assert_ledger(lab, &truth, what);
+    assert_eq!(profile.notices(), "[]", "{what}");
+}
+
+on_tiers! { perf, plain_user;
+    fn c_matches_to_the_byte(lab) {
+        lab.build("memory/ledger.c -o app");
+        assert_at_launch_and_on_attach(lab, "glibc");
+        let profile = lab.profile("out");
+        let deep = format!("main;round_of_allocations;{}deepest", "descends;".repeat(501));
+        assert_eq!(profile.under(&deep), 2100, "{profile}");
+        let is_under_main = |it: &[String]| ["main", "in_handler"].iter().all(|name| it.contains(&name.to_string()));
+        assert_eq!(profile.weight(is_under_main), 10, "{profile}");
+        let peak = in_metric(lab, "peak-bytes");
+        assert_eq!((peak.total(), peak.under("large")), (90_000_000, 90_000_000), "{peak}");
+
+        let lives = lab.rows("lifetime");
+        let fates = |function| ["temporary", "long_lived", "alive"].map(|it| sum_of(&lives, function, it));
+        assert_eq!(fates("leaks"), [0, 0, 77]);
+        assert_eq!(fates("outlasts"), [0, 1, 0]);
+        // A thread may be kept from its core for long.
+        assert!(fates("temporary")[0] >= 4990 && fates("produces")[0] == 0, "{lives:?}");
+        let sites = lab.rows("allocations");
+        let sizes = ["smallest", "largest", "allocations"].map(|it| sum_of(&sites, "temporary", it));
+        assert_eq!(sizes, [0, 99, 5000]);
+    }
+}
+
+on_tiers! { perf;
+    fn cpp_and_rust_match_to_the_byte(lab) {
+        lab.build("memory/ledger.cpp -o app -g");
+        assert_at_launch_and_on_attach(lab, "C++");
+        assert_eq!(sum_of(&lab.rows("functions"), "objects", "self"), 8639);
+        assert_eq!(sum_of(&lab.rows("allocations"), "containers", "allocations"), 11);
+        lab.command("rustc -O --edition 2021 -o app").arg(Lab::workload("memory/ledger.rs")).ok();
+        assert_at_launch_and_on_attach(lab, "Rust");
+    }
+}
+
+on_tiers! { perf;
+    fn other_allocators_count_nothing_twice(lab) {
+        let has = |name: &str| lab.command(&format!("gcc -print-file-name={name}")).ok().stdout.starts_with('/');
+        needs!(has("libjemalloc.a") && has("libmimalloc.so"), "libjemalloc-dev and libmimalloc-dev");
+        for build in [
+            "c -static",
+            "c -ljemalloc",
+            "c -l:libjemalloc_pic.a -lm",
+            "c -lmimalloc",
+            "cpp -ljemalloc",
+            "cpp -lmimalloc -DNO_THROWING",
+        ] {
+            lab.build(&format!("memory/ledger.{} -o app", build.replacen(' ', " -Wl,--no-as-needed ", 1)));
+            assert_ledger(lab, &lab.record(&format!("{MEMORY} -- ./app")).1, build);
+        }
+    }
+}
+
+on_tiers! { perf;
+    fn an_exec_begins_a_new_heap(lab) {
+        lab.build("memory/ledger.c -o app");
+        let truth = lab.perftap(&format!("record -o out {MEMORY} -- sh -c")).arg("./app; exec ./app").ok();
+        assert_ledger(lab, &truth, "two runs");
+        assert_eq!(truth.figure("leaks/allocations"), 154);
+        assert_eq!(in_metric(lab, "peak-bytes").under("large"), 90_000_000);
+    }
+}
+
+on_tiers! { perf;
+    /// Each figure rests on 7,000 samples or more, so 5% is over four standard errors.
+    fn an_attach_samples_without_bias(lab) {
+        lab.build("memory/crowd.c -o app");
+        let truth = attach_to_round(lab, "./app", "");
+        for (name, seen, truth) in against_ledger(lab, &truth) {
+            assert!(seen.abs_diff(truth) * 20 <= truth, "{name}: {seen}, not {truth}");
+        }
+        let profile = lab.profile("out");
+        assert!(profile.notices().contains("sampled about every 512 KiB"), "{profile}");
+        assert!(profile.summary["samples"].as_u64().unwrap() < 100_000, "{profile}");
+    }
+}
+
+on_tiers! { perf;
+    fn an_allocator_that_cannot_be_seen_is_reported(lab) {
+        lab.build("memory/unseen.c -o app");
+        let notices = lab.record(&format!("{MEMORY} -- ./app")).0.notices();
+        assert!(notices.contains("unseen") && notices.contains("96"), "{notices}");
+    }
+}
+
+on_tiers! { perf;
+    fn a_real_program_agrees_with_heaptrack(lab) {
+        needs!(tool "heaptrack");
+        let source = Lab::workload("memory/server.c");
+        let compiler = lab.command("gcc -print-prog-name=cc1").ok().stdout;
+        let machine = lab.command("gcc -print-multiarch").ok().stdout;
+        let line = format!("{} -quiet -O2 -imultiarch {} {} -o s.s", compiler.trim(), machine.trim(), source.display());
+        lab.record(&format!("{MEMORY} -- {line}"));
+        lab.command(&format!("heaptrack -o theirs {line}")).ok();
+        let mut files = std::fs::read_dir(lab.path(".")).unwrap().map(|it| it.unwrap().path());
+        let file = files.find(|it| it.file_stem().is_some_and(|it| it == "theirs")).unwrap();
+        lab.command("heaptrack_print -H sizes -f").arg(file).ok();
+        let mut theirs = [0, 0];
+        for line in std::fs::read_to_string(lab.path("sizes")).unwrap().lines() {
+            let numbers: Vec<u64> = line.split_whitespace().map(|it| it.parse().unwrap()).collect();
+            theirs = [theirs[0] + numbers[1], theirs[1] + numbers[0] * numbers[1]];
+        }
+        // heaptrack sees no mappings, and brings a C++ library with allocations of its own.
+        let report = lab.json("report out --format json --view allocations");
+        let blocks = report["sizes"].as_array().unwrap().iter().filter(|it| it["size"] != "mappings");
+        let ours = ["allocations", "bytes"].map(|key| blocks.clone().map(|it| it[key].as_u64().unwrap()).sum::<u64>());
+        assert!(ours[0] > 10_000 && (0..2).all(|it| ours[it].abs_diff(theirs[it]) * 100 <= theirs[it]), "{ours:?}, not {theirs:?}");
+    }
+}

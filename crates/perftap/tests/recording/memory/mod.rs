@@ -1,0 +1,59 @@
+//! Memory mode.
+
+mod ledgers;
+mod reports;
+mod services;
+
+use serde_json::Value;
+
+use crate::support::{Finished, Lab, Profile};
+
+const MEMORY: &str = "--mode memory";
+const METRICS: [&str; 3] = ["bytes", "allocations", "live-bytes"];
+
+/// Attaches to a workload that waits, and has it run its round.
+fn attach_to_round(lab: &Lab, program: &str, options: &str) -> Finished {
+    let mut target = lab.start(&format!("{program} wait"));
+    let mut recorder = lab.begin_recording(&format!("{MEMORY} {options} -p {}", target.pid));
+    target.tell("go");
+    let truth = target.finish().succeeded();
+    recorder.finish().succeeded();
+    truth
+}
+
+/// Each figure of a workload's ledger, as the file `out` has it and as it truly is.
+fn against_ledger(lab: &Lab, truth: &Finished) -> Vec<(String, u64, u64)> {
+    let mut figures = Vec::new();
+    for metric in METRICS {
+        let profile = in_metric(lab, metric);
+
+        for (name, _) in truth.figures() {
+            if let Some(function) = name.strip_suffix(metric).and_then(|it| it.strip_suffix('/')) {
+                figures.push((name.to_owned(), profile.under(function), truth.figure(name)));
+            }
+        }
+    }
+    assert!(figures.len() >= 6, "{}", truth.stdout);
+    figures
+}
+
+#[track_caller]
+fn assert_ledger(lab: &Lab, truth: &Finished, what: &str) {
+    let mut figures = against_ledger(lab, truth);
+    figures.retain(|it| it.1 != it.2);
+    let profile = lab.profile("out");
+    assert!(
+        figures.is_empty() && profile.under("[truncated]") == 0,
+        "{what}: {figures:?} in\n{profile}"
+    );
+}
+
+fn in_metric(lab: &Lab, metric: &str) -> Profile {
+    lab.profile(&format!("out --metric {metric}"))
+}
+
+/// The sum of a column over the rows of a function.
+fn sum_of(rows: &[Value], function: &str, column: &str) -> u64 {
+    let rows = rows.iter().filter(|row| row["function"] == function);
+    rows.map(|row| row[column].as_u64().unwrap()).sum()
+}
