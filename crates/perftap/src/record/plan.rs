@@ -24,7 +24,7 @@ const LEAST_COUNTER_INTERVAL: Duration = Duration::from_millis(10);
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "How")]
 pub struct HowOptions {
-    /// What to record: sample, concurrency or trace [default: sample]
+    /// What to record: sample, concurrency, trace or memory [default: sample]
     #[arg(long)]
     pub mode: Option<Mode>,
     /// What triggers a sample: cpu, page-faults, syscalls, a counter or a tracepoint; see `perftap events` [default: cpu]

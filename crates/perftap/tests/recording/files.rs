@@ -174,3 +174,16 @@ on_tiers! { perf;
         assert!(lab.perftap("report").ok().says(&["split-"]).stdout.contains("sixty"));
     }
 }
+
+on_tiers! { perf;
+    fn recordings_of_every_format_version_open_whole(lab) {
+        let samples = Lab::workload("../samples");
+        for mode in ["sample", "concurrency", "trace", "memory"] {
+            let sample = samples.join(format!("{mode}-1"));
+            fs::copy(sample.with_extension("perftap"), lab.path("old")).unwrap();
+            let folded = lab.perftap("export old --format folded").ok().stdout;
+            assert_eq!(folded, fs::read_to_string(sample.with_extension("folded")).unwrap());
+            assert!(!lab.profile("old").is_partial());
+        }
+    }
+}

@@ -63,10 +63,12 @@ impl Profile {
     #[track_caller]
     pub fn assert_split(&self, truth: &Finished, functions: &[&str]) {
         let all: u64 = functions.iter().map(|function| truth.figure(function)).sum();
+        // The workload's clocks spread its time in the kernel over its functions.
+        let total = self.total() - self.quality("kernel_unsampled");
         for function in functions {
             let (seen, truth) = (self.under(function), truth.figure(function));
             assert!(
-                shares_agree((seen, self.total()), (truth, all)),
+                shares_agree((seen, total), (truth, all)),
                 "{function}: {truth} of {all} in\n{self}"
             );
         }
