@@ -36,6 +36,7 @@ impl Bench {
     fn command(&self, script: &str) -> Command {
         let mut command = Command::new("sh");
         command.args(["-c", script]).current_dir(self.0.path()).stdin(Stdio::null());
+        command.env("PERFTAP_SESSION", format!("benchmark-{}", std::process::id()));
         command.env("PERFTAP_CRATE", env!("CARGO_MANIFEST_DIR")).env_remove("DEBUGINFOD_URLS");
         command
     }
