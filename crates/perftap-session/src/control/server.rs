@@ -67,8 +67,11 @@ impl Server {
     }
 
     /// The requests that have come in whole and that their callers may make.
-    pub(crate) fn requests(&mut self) -> Vec<(Request, Caller)> {
-        self.accept();
+    /// Even an `accept` that finds nobody makes a socket, so it needs `may_be_called`.
+    pub(crate) fn requests(&mut self, may_be_called: bool) -> Vec<(Request, Caller)> {
+        if may_be_called {
+            self.accept();
+        }
         let mut requests = Vec::new();
         for mut connection in std::mem::take(&mut self.connections) {
             match connection.receive() {

@@ -171,11 +171,11 @@ impl Session {
             if let Some(end) = self.end.take() {
                 return self.finish(end, signals);
             }
-            self.wait(signals);
+            let is_called = self.wait(signals);
             if signals.interrupt().is_some() {
                 self.end.get_or_insert_default();
             }
-            for (request, caller) in self.server.requests() {
+            for (request, caller) in self.server.requests(is_called) {
                 self.serve(request, caller);
             }
         }
@@ -222,13 +222,14 @@ impl Session {
         Some(self.began?.saturating_add(self.settings.duration?.as_nanos().try_into().ok()?))
     }
 
-    fn wait(&self, signals: &Signals) {
+    /// Returns whether anything came before the time was up.
+    fn wait(&self, signals: &Signals) -> bool {
         const MILLISECOND: u64 = 1_000_000;
         let pause = match () {
             () if self.sources.tracing.as_ref().is_some_and(|it| it.is_busy) => MILLISECOND,
             () if self.api.is_in_use() || self.watches.is_urgent() => 10 * MILLISECOND,
             () if !self.members.is_empty() && self.switches.level(Scope::Global).is_on() => {
-                25 * MILLISECOND
+                if self.sources.is_leisurely() { 50 * MILLISECOND } else { 25 * MILLISECOND }
             }
             () => 100 * MILLISECOND,
         };
@@ -242,7 +243,7 @@ impl Session {
                 .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)),
         );
         // An interrupted wait is only a short one.
-        poll(&mut waits, Some(&Timespec { tv_sec: 0, tv_nsec: pause as i64 })).ok();
+        poll(&mut waits, Some(&Timespec { tv_sec: 0, tv_nsec: pause as i64 })) != Ok(0)
     }
 
     fn progress(&self) -> Progress {

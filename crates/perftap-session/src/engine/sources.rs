@@ -115,6 +115,13 @@ impl Sources {
         }
     }
 
+    /// Whether so little comes from the kernel that waking up for it is most of the cost.
+    pub(super) fn is_leisurely(&self) -> bool {
+        self.how.mode.unwrap_or_default() == Mode::Sample
+            && self.event.is_cpu()
+            && self.sight().is_per_cpu
+    }
+
     pub(super) fn attach(&mut self, pid: u32, program: &Path) -> Result<()> {
         let attached = self.collectors().try_for_each(|collector| collector.attach(pid, program));
         attached.inspect_err(|_| self.detach(pid))

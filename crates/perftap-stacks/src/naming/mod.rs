@@ -23,7 +23,10 @@ use worker::{Answer, Depth, Question, Worker};
 use crate::CodeFile;
 
 /// How long a frame may wait for its full name before it is given a quick one.
-const PATIENCE: Duration = Duration::from_millis(250);
+const PATIENCE: Duration = Duration::from_millis(150);
+
+/// How long questions gather. Waking a worker costs more than most answers do.
+const SEND_PERIOD: Duration = Duration::from_millis(150);
 
 /// What holds the frames to be named.
 #[derive(Clone)]
@@ -43,6 +46,7 @@ pub(crate) struct Naming {
     unsent: FxHashMap<ModuleId, Question>,
     /// In the order of asking, which is also the order of the thorough answers.
     waiting: VecDeque<Waiting>,
+    next_send: Instant,
     thorough: Worker,
     quick: Worker,
 }
@@ -52,6 +56,7 @@ impl Naming {
         Ok(Self {
             unsent: FxHashMap::default(),
             waiting: VecDeque::new(),
+            next_send: Instant::now(),
             thorough: Worker::start(Depth::Thorough(search))?,
             quick: Worker::start(Depth::Quick)?,
         })
@@ -84,7 +89,9 @@ impl Naming {
     /// Sends the new questions, and writes the answers that have come.
     pub(crate) fn exchange(&mut self, writer: &mut Writer<impl Write>) {
         let now = Instant::now();
-        for (_, question) in self.unsent.drain() {
+        let is_due = now >= self.next_send;
+        for (_, question) in self.unsent.extract_if(|_, _| is_due) {
+            self.next_send = now + SEND_PERIOD;
             let question = Arc::new(question);
             self.thorough.ask(question.clone());
             self.waiting.push_back(Waiting { question, since: now, asked_quickly: false });
@@ -111,6 +118,7 @@ impl Naming {
 
     /// Waits a moment for the names that are still due. Returns whether all have come.
     pub(crate) fn wait(&mut self, moment: Duration, writer: &mut Writer<impl Write>) -> bool {
+        self.next_send = Instant::now();
         self.exchange(writer);
         if !self.waiting.is_empty()
             && let Some(answer) = self.thorough.answer(moment)

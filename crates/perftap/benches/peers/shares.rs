@@ -50,8 +50,7 @@ fn short_lives(bench: &Bench) {
 
 fn deep_stacks(bench: &Bench) {
     bench.build("split");
-    let whole =
-        |under: fn(&Bench, &str) -> f64| 100.0 * under(bench, "main") / under(bench, "work");
+    let whole = |under: fn(&Bench, &str) -> f64| 100.0 * under(bench, "main") / under(bench, "pad");
     bench.run(&format!("{PERF} -e cpu-clock -F 997 ./split 500 256"));
     row("256 KiB stacks that are whole: perf", whole(perfs_under), "%", Target::None);
     bench.run(&format!("{OURS} -- ./split 500 256"));
