@@ -8,7 +8,7 @@ const VIEWS: &[&str] = &[
     "summary",
     "functions",
     "calltree",
-    "calltree --inverted",
+    "inverted",
     "lines",
     "ips",
     "modules",
@@ -31,7 +31,10 @@ pub fn run(bench: &Bench) {
     synthesize(bench, "large.perftap 10000000 1000");
     synthesize(bench, "small.perftap 1000000 1000");
     let hottest =
-        bench.summary("large.perftap")["rows"][0]["function"].as_str().unwrap().to_owned();
+        bench.summary("large.perftap --view functions --min-percent 0.001")["rows"][1]["function"]
+            .as_str()
+            .unwrap()
+            .to_owned();
     let callers = format!("callers --function {}", shlex::try_quote(&hottest).unwrap());
     let views = VIEWS.iter().copied().chain([callers.as_str()]);
     let measure = |view| {

@@ -95,6 +95,7 @@ pub fn redis(bench: &Bench) {
     let _load = bench
         .spawn("exec redis-benchmark -s redis.sock -q -l -t set,get,incr,lpush,lpop,sadd,hset");
     for (collector, most) in COLLECTORS.into_iter().zip([3.0, 1.0]) {
+        let at_start = process_cpu_time(server.pid()).unwrap() as f64;
         let recorder = bench.spawn(&format!(
             "exec ./perftap record --collector {collector} -d 60s -o redis.perftap -p {}",
             server.pid()
@@ -127,7 +128,7 @@ pub fn redis(bench: &Bench) {
         );
         row(
             "The same with its start and the loading of names",
-            100.0 * our_total / their_total,
+            100.0 * our_total / (their_total - at_start),
             "%",
             Target::None,
         );
