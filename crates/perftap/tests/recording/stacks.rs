@@ -85,7 +85,8 @@ on_tiers! { perf;
     fn a_library_cut_short_in_place_does_not_end_the_recording(lab) {
         let mut puppet = lab.puppet();
         lab.build("plugin.c -o a.so -shared -fPIC -DNAME=in_a");
-        lab.build("plugin.c -o b.so -shared -fPIC -DNAME=in_b");
+        // Names of one length would give both the same build id.
+        lab.build("plugin.c -o b.so -shared -fPIC -DNAME=in_the_new_one");
         lab.build("plugin.c -o other.so -shared -fPIC -DNAME=other");
         let _recorder = lab.begin_recording(&format!("-p {}", puppet.pid));
         let first = ["load ./a.so", "plugin 300", "load ./other.so"].map(|job| puppet.ask(job))[1];
@@ -94,7 +95,7 @@ on_tiers! { perf;
         let second = ["load ./a.so", "plugin 300"].map(|job| puppet.ask(job))[1];
         let profile = lab.stop();
         profile.assert_time("in_a", first);
-        profile.assert_time("in_b", second);
+        profile.assert_time("in_the_new_one", second);
     }
 }
 

@@ -20,7 +20,9 @@ fn assert_times(lab: &Lab, timed: u64, timed_cpu: u64, naps: u64) {
         elapsed + timed.saturating_sub(elapsed).min(away("clock_gettime") + away("measure")),
         timed,
     );
-    near(figure("timed", "application_ns"), timed_cpu);
+    // Time that the host takes from a virtual machine is on its core, but not on the CPU clock.
+    let application = figure("timed", "application_ns");
+    near(application, application.clamp(timed_cpu, timed.max(timed_cpu)));
     // It jumps to the library instead of calling it, and sleeps there.
     near(figure("naps", "elapsed_ns"), naps);
     near(figure("usleep", "elapsed_ns"), naps);
