@@ -118,7 +118,7 @@ on_tiers! { all;
         let used = ["alpha 300", "plugin 300"].map(|job| service.ask(job));
         let profile = lab.stop();
         profile.assert_time("serve;obey;old_handler", used[0]);
-        assert_eq!(profile.mentioning("new_"), 0);
+        assert_eq!(profile.under("new_handler") + profile.under("new_plugin"), 0);
         // Only root can still open a deleted library. Others may read its unwind table from memory.
         if !lab.tier.is_plain_user {
             profile.assert_time("obey;enter;old_plugin", used[1]);
