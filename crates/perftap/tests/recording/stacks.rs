@@ -43,7 +43,8 @@ on_tiers! {
         lab.build("split.c -o split -g -gz -fno-asynchronous-unwind-tables");
         let (profile, truth) = lab.record("-- ./split 500");
         profile.assert_time("main;pad;recurse;work;sixty", truth.figure("sixty"));
-        assert_eq!(profile.quality("by_frame_pointer"), 0);
+        // A sample may fall into the start-up code, which has no tables.
+        assert!(profile.quality("by_frame_pointer") * 100 < profile.total(), "{profile}");
     }
 }
 
@@ -54,7 +55,7 @@ on_tiers! {
         profile.assert_time("main;faults_at_once", truth.figure("handler"));
         profile.assert_time("main;ends_in_a_call;never_returns", truth.figure("never_returns"));
         profile.assert_time("main;generate", truth.figure("beneath_generated"));
-        assert_eq!(profile.quality("by_frame_pointer"), profile.under("beneath_generated"));
+        assert_near(profile.quality("by_frame_pointer"), profile.under("beneath_generated"), 1, &profile);
         assert_eq!(profile.under("neighbour"), 0);
         profile.assert_whole();
     }
