@@ -63,8 +63,9 @@ impl Profile {
     #[track_caller]
     pub fn assert_split(&self, truth: &Finished, functions: &[&str]) {
         let all: u64 = functions.iter().map(|function| truth.figure(function)).sum();
-        // The workload's clocks spread its time in the kernel over its functions.
-        let total = self.total() - self.quality("kernel_unsampled");
+        // The workload's clocks leave out its start, its end and its runtime's own threads.
+        let total: u64 = functions.iter().map(|function| self.under(function)).sum();
+        assert!(total.abs_diff(all) <= all / 12 + 10 * MS, "{total}, not {all}, in\n{self}");
         for function in functions {
             let (seen, truth) = (self.under(function), truth.figure(function));
             assert!(
