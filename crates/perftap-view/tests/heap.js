@@ -20,9 +20,12 @@ await scenario(await serve(), async (page) => {
   await press(bar, 'Stop');
   await bar.waitFor({ state: 'detached' });
 
+  // Away first, so that the answer cannot be one to the page as it was.
+  const address = page.url();
+  await page.goto('about:blank');
   const [answer] = await Promise.all([
     page.waitForResponse((it) => !!it.request().postData()?.includes('"timeline"')),
-    page.reload(),
+    page.goto(address),
   ]);
   /** @type {import('../page/types.js').Timeline} */
   const { kinds, rates } = await answer.json();

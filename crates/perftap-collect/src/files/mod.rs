@@ -14,6 +14,7 @@ pub use memory::own_vdso;
 use perftap_binary::Image;
 use perftap_binary::names::Location;
 use perftap_stacks::{CodeFile, Mapping};
+use perftap_sys::mapped::MappedFile;
 use rustc_hash::FxHashMap;
 use search::Roots;
 
@@ -21,6 +22,9 @@ use crate::proc::MapsEntry;
 
 /// How long a file stays open after its last use, for the next run of the same program.
 const LINGER: Duration = Duration::from_secs(10);
+
+/// Smaller files are copied: a plugin may be overwritten in place before its names have been read.
+const LARGEST_COPY: u64 = 1 << 20;
 
 /// The open files of all targets, each shared by everyone who maps it.
 #[derive(Default)]
@@ -36,6 +40,8 @@ struct Known {
     /// Tells whether the file has been overwritten in place; `None` if it could not be opened.
     version: Option<Version>,
     last_used: Instant,
+    /// Keeps the inode from being given to another file, also where the image is a copy.
+    _pin: Option<MappedFile>,
 }
 
 type Version = (u64, i64, i64);
@@ -85,6 +91,7 @@ impl Files {
                 return Some(known.file.clone());
             }
         }
+        let _pin = opened.as_ref().and_then(|(_, file)| MappedFile::new(file).ok());
         let location = Location { path, root };
         let file = Arc::new(match opened {
             Some((metadata, file)) => map(location, &file, &metadata)?,
@@ -94,7 +101,7 @@ impl Files {
                 None => CodeFile::unreadable(location.path, Vec::new()),
             },
         });
-        let known = Known { file: file.clone(), version, last_used: Instant::now() };
+        let known = Known { file: file.clone(), version, last_used: Instant::now(), _pin };
         self.by_inode.insert((entry.device, entry.inode), known);
         Some(file)
     }
@@ -114,7 +121,11 @@ impl Files {
 }
 
 fn map(location: Location, file: &File, metadata: &Metadata) -> Option<CodeFile> {
-    Some(CodeFile::new(location, Image::map(file).ok()?, metadata.mtime().max(0) as u64))
+    let image = match metadata.len() {
+        ..=LARGEST_COPY => Image::from_bytes(MappedFile::new(file).ok()?.to_vec()),
+        _ => Image::map(file),
+    };
+    Some(CodeFile::new(location, image.ok()?, metadata.mtime().max(0) as u64))
 }
 
 fn without_deleted_suffix(path: &Path) -> PathBuf {

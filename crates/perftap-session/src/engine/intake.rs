@@ -140,7 +140,13 @@ impl Session {
                 self.ledger.open(pid, Usage { parent: parent_pid, ..Usage::default() });
             }
             EventKind::Fork { .. } => self.ledger.churn(pid),
-            EventKind::Exit => self.switches.forget(Scope::Thread(tid)),
+            EventKind::Exit => {
+                // A paused thread's time is on its process's clock, and must not become a gap.
+                if !self.switches.level(Scope::Thread(tid)).is_on() {
+                    self.period.switched.insert(pid);
+                }
+                self.switches.forget(Scope::Thread(tid));
+            }
             EventKind::Exec(_) if is_launching => {
                 self.members.entry(pid).and_modify(|member| member.is_launching = false);
                 self.record(event);

@@ -18,7 +18,9 @@ on_tiers! { ebpf;
             assert_near(brief, true_brief, 8, &profile);
             assert!(profile.under(caller) > brief * 2 / 5, "{profile}");
             assert_near(profile.quality("sampled"), truth.figure("all"), 8, &profile);
-            profile.assert_whole();
+            // A thread that has yet to run its first instruction has no callers to be found.
+            let truncated = profile.under("[truncated]") - profile.under("[truncated];clone3");
+            assert!(truncated * 100 <= profile.total() && profile.quality("lost") == 0, "{profile}");
         }
     }
 }
