@@ -3,28 +3,31 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use perftap_binary::unwind::{self, AddressSpace, Code, Ending, Found};
+use perftap_binary::unwind::{self, AddressSpace, Code, Ending, Found, Linkage};
 use perftap_format::{
     Call, Frame, FrameId, FrameName, Function, Module, ModuleId, ModuleKind, ResourceId, StackId,
     Writer,
 };
 use rustc_hash::FxHashMap;
 
+use crate::generated::Book;
 use crate::modules::Modules;
 use crate::naming::{Naming, Subject};
 use crate::space::Space;
+use crate::tasks::Process;
 use crate::{Callers, CodeFile, Kernel, RawSample, Sighting};
 
 /// Where an address of a process lies.
 #[derive(Clone, Copy)]
 enum Place {
     File { key: u64, address: u64 },
-    Anonymous(u64),
+    Generated(u64),
     Unmapped(u64),
 }
 
 struct Locator<'a> {
     space: &'a Space,
+    generated: &'a Book,
     modules: &'a mut Modules,
     /// The code that has been looked up, if the collector wants to know.
     sighted: Option<Vec<(Arc<CodeFile>, u64)>>,
@@ -35,8 +38,15 @@ impl AddressSpace for Locator<'_> {
 
     fn locate(&mut self, address: u64) -> Option<(Place, Code<'_>)> {
         let mapping = self.space.find(address)?;
-        let Some(file) = &mapping.file else {
-            return Some((Place::Anonymous(address), Code::Anonymous));
+        let is_elf = mapping.file.as_ref().is_some_and(|file| file.image.is_some());
+        let named = if is_elf { None } else { self.generated.find(address) };
+        let Some(file) = mapping.file.as_ref().filter(|_| named.is_none()) else {
+            let (linkage, offset) = match named {
+                _ if self.generated.omits_frame_pointers => (Linkage::Unknown, None),
+                Some(code) => (code.linkage, Some(address - code.range.start)),
+                None => (Linkage::FramePointer, None),
+            };
+            return Some((Place::Generated(address), Code::Generated { linkage, offset }));
         };
         let (key, offset) = (file.key(), mapping.offset.wrapping_add(address - mapping.start));
         if let Some(sighted) = &mut self.sighted {
@@ -68,17 +78,28 @@ impl Frames {
         Self { modules, naming, kernel, kernel_id: None, labels, places }
     }
 
-    /// The sample's stack, and whether it ran in memory that `space` does not know.
+    /// The sample's stack, and whether it ran in memory that no mapping accounts for.
     pub(crate) fn stack(
         &mut self,
         sample: &RawSample,
-        space: &Space,
+        process: &mut Process,
+        now: u64,
         writer: &mut Writer<impl Write>,
     ) -> (StackId, bool) {
-        let mut stack = self.unwind(sample, space);
+        process.generated.advance(now, &mut self.modules, writer);
+        let mut stack = self.unwind(sample, process);
         let unmapped = matches!(self.places.first(), Some((Place::Unmapped(_), _)));
         while let Some((place, found)) = self.places.pop() {
-            let frame = self.user_frame(place, found, writer);
+            let frame = match place {
+                Place::Generated(address) => process.generated.frame(
+                    (address, evidence(found)),
+                    now,
+                    &mut self.modules,
+                    writer,
+                ),
+                Place::File { key, address } => self.file_frame(key, address, found, writer),
+                Place::Unmapped(address) => self.unknown_frame(address, found, writer),
+            };
             stack = writer.stack(stack, frame);
         }
         stack = self.add_kernel_frames(stack, &sample.kernel, writer);
@@ -134,11 +155,7 @@ impl Frames {
         let crate::TracedFunction { file, address, name } = function;
         self.modules.tables(&file);
         let Some((name, module)) = name.zip(self.modules.id_of_file(file.key(), writer)) else {
-            return self.user_frame(
-                Place::File { key: file.key(), address },
-                Found::Interrupted,
-                writer,
-            );
+            return self.file_frame(file.key(), address, Found::Interrupted, writer);
         };
         // An import keeps the name that its callers know, which need not be the first of its aliases.
         let (frame, _) =
@@ -150,8 +167,9 @@ impl Frames {
     }
 
     /// Fills `places` with the user frames, innermost first, and returns the root.
-    fn unwind(&mut self, sample: &RawSample, space: &Space) -> StackId {
-        let mut locator = Locator { space, modules: &mut self.modules, sighted: None };
+    fn unwind(&mut self, sample: &RawSample, process: &Process) -> StackId {
+        let Process { space, generated, .. } = process;
+        let mut locator = Locator { space, generated, modules: &mut self.modules, sighted: None };
         for &(address, found) in &sample.user {
             let Some((place, _)) = locator.locate(address) else {
                 // Only an interrupted address is a fact. A caller outside all code is a stray value.
@@ -191,33 +209,31 @@ impl Frames {
         if matches!(ending, Ending::Whole) { StackId::WHOLE } else { StackId::TRUNCATED }
     }
 
-    fn user_frame(
+    fn file_frame(
         &mut self,
-        place: Place,
+        key: u64,
+        address: u64,
         found: Found,
         writer: &mut Writer<impl Write>,
     ) -> FrameId {
-        let found = match found {
-            Found::Interrupted => perftap_format::Found::Interrupted,
-            Found::ByTable => perftap_format::Found::ByTable,
-            Found::ByFramePointer => perftap_format::Found::ByFramePointer,
+        let Some(module) = self.modules.id_of_file(key, writer) else {
+            return self.unknown_frame(address, found, writer);
         };
-        let (name, address) = match place {
-            Place::Anonymous(address) => ("[anonymous]", address),
-            Place::Unmapped(address) => ("[unknown]", address),
-            Place::File { key, address } => match self.modules.id_of_file(key, writer) {
-                Some(module) => {
-                    let (frame, new) = writer.frame(Frame { module, address, found });
-                    if let Some(file) = new.then(|| self.modules.file(key)).flatten() {
-                        self.naming.ask(module, || Subject::File(file), frame, address);
-                    }
-                    return frame;
-                }
-                None => ("[unknown]", address),
-            },
-        };
-        let module = self.region(name, ModuleKind::Anonymous, writer);
-        writer.frame(Frame { module, address, found }).0
+        let (frame, new) = writer.frame(Frame { module, address, found: evidence(found) });
+        if let Some(file) = new.then(|| self.modules.file(key)).flatten() {
+            self.naming.ask(module, || Subject::File(file), frame, address);
+        }
+        frame
+    }
+
+    fn unknown_frame(
+        &mut self,
+        address: u64,
+        found: Found,
+        writer: &mut Writer<impl Write>,
+    ) -> FrameId {
+        let module = self.region("[unknown]", ModuleKind::Anonymous, writer);
+        writer.frame(Frame { module, address, found: evidence(found) }).0
     }
 
     fn add_kernel_frames(
@@ -261,5 +277,13 @@ impl Frames {
     ) -> ModuleId {
         let module = Module { path: name.to_owned(), build_id: Vec::new(), kind, modified: 0 };
         self.modules.id(module, writer)
+    }
+}
+
+fn evidence(found: Found) -> perftap_format::Found {
+    match found {
+        Found::Interrupted => perftap_format::Found::Interrupted,
+        Found::ByTable => perftap_format::Found::ByTable,
+        Found::ByFramePointer => perftap_format::Found::ByFramePointer,
     }
 }

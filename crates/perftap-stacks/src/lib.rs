@@ -6,6 +6,7 @@
 mod calls;
 mod event;
 mod frames;
+mod generated;
 mod heap;
 mod modules;
 mod naming;
@@ -17,6 +18,9 @@ mod tasks;
 
 pub use calls::{CallStack, CallWriter, TracedFrames};
 pub use event::*;
+pub use generated::{
+    CodeChange, CodeEvent, CodeLine, CodeOutcome, GeneratedCode, JIT_MODULE, Linkage,
+};
 pub use heap::{HeapBook, HeapStep, HeapStepKind, Request, Unwound};
 pub use modules::{CodeFile, Kernel};
 pub use naming::write_name;

@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::frames::Frames;
 use crate::naming::Naming;
 use crate::tasks::Process;
-use crate::{Callers, Event, EventKind, Kernel, RawSample};
+use crate::{Callers, CodeEvent, CodeOutcome, Event, EventKind, Kernel, RawSample};
 
 /// Turns [`Event`]s, given in order of time, into a recording.
 ///
@@ -22,6 +22,8 @@ use crate::{Callers, Event, EventKind, Kernel, RawSample};
 pub struct Recorder<W> {
     writer: Writer<W>,
     time_zero: u64,
+    /// The time of the stacks that are being taken in.
+    now: u64,
     processes: FxHashMap<u32, Process>,
     frames: Frames,
     event_types: FxHashMap<String, EventTypeId>,
@@ -38,6 +40,7 @@ impl<W: Write> Recorder<W> {
     ) -> io::Result<Self> {
         Ok(Self {
             time_zero: origin.monotonic_time,
+            now: origin.monotonic_time,
             writer: Writer::new(output, origin)?,
             processes: FxHashMap::default(),
             frames: Frames::new(Naming::start(search)?, kernel),
@@ -63,6 +66,9 @@ impl<W: Write> Recorder<W> {
 
     /// Takes in one event.
     pub fn apply(&mut self, Event { time, pid, tid, kind }: Event) {
+        if matches!(kind, EventKind::Sample(_) | EventKind::Fork { .. }) {
+            self.advance(time);
+        }
         let time = self.relative(time);
         match kind {
             EventKind::Found { parent_pid, name } => {
@@ -104,6 +110,33 @@ impl<W: Write> Recorder<W> {
         }
     }
 
+    /// Notes that the events have come up to a time, which is then that of [`Self::stack`].
+    pub fn advance(&mut self, time: u64) {
+        self.now = self.now.max(time);
+    }
+
+    /// Takes in changes to the generated code of a known process.
+    pub fn apply_code(&mut self, pid: u32, events: impl IntoIterator<Item = CodeEvent>) {
+        let Some(Process { generated, .. }) = self.processes.get_mut(&pid) else { return };
+        for event in events {
+            generated.add(event);
+            generated.advance(self.now, &mut self.frames.modules, &mut self.writer);
+        }
+    }
+
+    /// Ends the stacks of a known process at its generated code, which keeps no frame pointers.
+    pub fn distrust_frame_pointers(&mut self, pid: u32) {
+        self.processes.entry(pid).and_modify(|it| it.generated.omits_frame_pointers = true);
+    }
+
+    /// What has become of the frames in a known process's generated code, given all changes so far.
+    /// Changes that are ahead of their time take effect, so call it only as the process leaves.
+    pub fn conclude_code(&mut self, pid: u32) -> Option<CodeOutcome> {
+        let generated = &mut self.processes.get_mut(&pid)?.generated;
+        generated.advance(u64::MAX, &mut self.frames.modules, &mut self.writer);
+        Some(generated.outcome())
+    }
+
     /// The stack in which `parent` calls a frame that is only a name.
     pub fn labelled_stack(&mut self, parent: StackId, name: &str) -> StackId {
         let frame = self.frames.label(name, &mut self.writer);
@@ -112,9 +145,8 @@ impl<W: Write> Recorder<W> {
 
     /// The stack that a thread of a known process has now.
     pub fn stack(&mut self, pid: u32, sample: &RawSample) -> StackId {
-        let space = self.processes.get(&pid).map(|process| &process.space);
-        space.map_or(StackId::TRUNCATED, |space| {
-            self.frames.stack(sample, space, &mut self.writer).0
+        self.processes.get_mut(&pid).map_or(StackId::TRUNCATED, |process| {
+            self.frames.stack(sample, process, self.now, &mut self.writer).0
         })
     }
 
@@ -224,7 +256,8 @@ impl<W: Write> Recorder<W> {
             return parent.name_thread(tid, thread_name, time, &mut self.writer);
         }
         let mut child = Process::new(pid, parent_pid, parent.name().to_owned(), time);
-        child.space = parent.space.clone();
+        parent.generated.advance(self.now, &mut self.frames.modules, &mut self.writer);
+        (child.space, child.generated) = (parent.space.clone(), parent.generated.fork());
         child.name_thread(tid, thread_name, time, &mut self.writer);
         self.replace(pid, child, time);
     }
@@ -248,7 +281,7 @@ impl<W: Write> Recorder<W> {
                 (sample.user, sample.callers) = (Vec::new(), Callers::None);
             }
         }
-        let (stack, strayed) = self.frames.stack(&sample, &process.space, &mut self.writer);
+        let (stack, strayed) = self.frames.stack(&sample, process, self.now, &mut self.writer);
         if strayed {
             self.strayed.insert(pid);
         }

@@ -9,6 +9,7 @@ use perftap_format::{self as format, Exit, Nanos, ProcessId, Rename, Task, Threa
 use rustc_hash::FxHashMap;
 
 use crate::Mapping;
+use crate::generated::Book;
 use crate::space::Space;
 
 /// The kernel cuts a program's name to this many bytes.
@@ -18,6 +19,7 @@ pub(crate) struct Process {
     definition: format::Process,
     id: Option<ProcessId>,
     pub(crate) space: Space,
+    pub(crate) generated: Book,
     /// Between an exec and the new program's first instruction, the user registers are the old one's.
     pub(crate) loading: bool,
     threads: FxHashMap<u32, Thread>,
@@ -40,6 +42,7 @@ impl Process {
             definition: format::Process { pid, parent_pid, name, start },
             id: None,
             space: Space::default(),
+            generated: Book::default(),
             loading: false,
             threads: FxHashMap::default(),
             any_thread: None,

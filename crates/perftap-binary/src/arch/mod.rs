@@ -1,10 +1,12 @@
 //! Everything that is specific to the processor: x86, with 32 or 64 bits.
 
 mod code;
+mod generated;
 mod registers;
 mod return_path;
 
 pub(crate) use code::*;
+pub(crate) use generated::*;
 pub use registers::{PERF_REGISTER_MASK, Registers};
 pub(crate) use registers::{Register, Roles};
 pub(crate) use return_path::{CALL_ALIGNMENT, rule_from_code};

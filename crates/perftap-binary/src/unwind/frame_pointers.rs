@@ -2,7 +2,7 @@
 
 use super::rule::{GoFrame, Rule};
 use super::walk::{Step, Walk};
-use super::{AddressSpace, Code, Ending, Found, Reason};
+use super::{AddressSpace, Code, Ending, Found, Linkage, Reason};
 use crate::arch::{self, Registers};
 
 /// How many words of a frame without a table are searched for its return address.
@@ -30,8 +30,21 @@ impl<A: AddressSpace> Walk<'_, A> {
         self.return_through(fp.wrapping_add(self.word()), Some(saved), Found::ByFramePointer)
     }
 
+    pub(super) fn leave_generated(&mut self, linkage: Linkage, offset: Option<u64>) -> Step {
+        match (linkage, offset) {
+            (Linkage::FramePointer, _) => self.leave_generated_code(),
+            (Linkage::Trampoline(size), Some(offset)) => {
+                let row = arch::trampoline_rule(size, offset).ok_or(Reason::NoTable)?;
+                self.registers = row.apply(&self.registers, &self.stack, false)?;
+                self.found = Found::ByTable;
+                Ok(())
+            }
+            _ => Err(Reason::NoTable.into()),
+        }
+    }
+
     /// Leaves code that cannot be read, which by convention keeps frame pointers.
-    pub(super) fn leave_generated_code(&mut self) -> Step {
+    fn leave_generated_code(&mut self) -> Step {
         let sp = self.registers.sp();
         let fp = self.registers.fp().filter(|fp| *fp >= sp && fp % self.word() == 0);
         let fp = fp.ok_or(Reason::NoTable)?;

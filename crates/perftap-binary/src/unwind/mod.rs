@@ -24,10 +24,26 @@ pub enum Code<'a> {
         /// The virtual address within the file.
         address: u64,
     },
-    /// Executable memory with no file, such as a JIT compiler's.
-    Anonymous,
+    /// Executable memory with no ELF file, such as a JIT compiler's.
+    Generated {
+        /// How its caller is found.
+        linkage: Linkage,
+        /// How far into its function the address lies, if that is known.
+        offset: Option<u64>,
+    },
     /// A file that could not be opened.
     Unreadable,
+}
+
+/// How generated code keeps track of its caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Linkage {
+    /// By the frame pointer, as is the convention.
+    FramePointer,
+    /// It is one of CPython's trampolines, of so many bytes, which do nothing but make a call.
+    Trampoline(u64),
+    /// In no way that can be followed.
+    Unknown,
 }
 
 /// A process's executable mappings at the time of a sample.

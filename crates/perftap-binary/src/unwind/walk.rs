@@ -68,7 +68,7 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
         self.latest = [address, self.latest[0]];
         let rule = match code {
             Code::Module { tables, address } => tables.rule(address, is_caller),
-            Code::Anonymous => return self.leave_generated_code(),
+            Code::Generated { linkage, offset } => return self.leave_generated(linkage, offset),
             Code::Unreadable => return Err(Reason::UnreadableFile.into()),
         };
         match rule {

@@ -27,7 +27,10 @@ impl AddressSpace for Space {
     fn locate(&mut self, address: u64) -> Option<(u64, Code<'_>)> {
         let code = match address & !0xfff {
             ROOT => Code::Module { tables: &mut self.0, address },
-            GENERATED => Code::Anonymous,
+            GENERATED => Code::Generated {
+                linkage: perftap_binary::unwind::Linkage::FramePointer,
+                offset: None,
+            },
             UNREADABLE => Code::Unreadable,
             _ => return None,
         };

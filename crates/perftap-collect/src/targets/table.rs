@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::names::is_live_program;
+use crate::runtimes::Runtime;
 use crate::{denial, proc};
 
 const WINDOW: Duration = Duration::from_millis(200);
@@ -22,6 +23,8 @@ pub struct ProcessRow {
     pub name: String,
     /// Its owner's name, or else the user id.
     pub user: String,
+    /// Its managed runtime, such as `JVM` or `Python 3.13`.
+    pub runtime: Option<String>,
     /// Its use of the CPU just now; 100 is one whole core.
     pub cpu_percent: f64,
     /// How many threads it has.
@@ -46,6 +49,7 @@ pub fn list() -> Vec<ProcessRow> {
             pid,
             name: String::from_utf8_lossy(&stat.name).into_owned(),
             user: user.clone(),
+            runtime: Runtime::of_process(pid).map(|it| it.to_string()),
             cpu_percent: (share * 1000.0).round() / 10.0,
             threads: stat.threads,
             // The kernel guards a thread's executable with the same check as its events.

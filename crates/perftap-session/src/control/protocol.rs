@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 pub use perftap_collect::api::Scope;
+use perftap_collect::runtimes::Kind;
 use perftap_collect::targets::Group;
 use serde::{Deserialize, Serialize};
 
@@ -80,6 +81,8 @@ pub enum Target {
         pid: u32,
         /// The absolute path of the program.
         program: OsString,
+        /// The runtimes that write files only because the launch has set them up.
+        set_up: Vec<Kind>,
     },
     /// Every process of a service or container, now and later.
     Group(Group),

@@ -120,8 +120,9 @@ impl Session {
                 self.join_family(pid, joined)?;
                 named.push(pid);
             }
-            Target::Launching { pid, ref program } => {
+            Target::Launching { pid, ref program, ref set_up } => {
                 self.join_launching(pid, Path::new(program))?;
+                self.note_set_up(pid, set_up.clone());
                 joined.push(pid);
                 named.push(pid);
             }

@@ -32,12 +32,15 @@ impl Session {
         for event in harvest.events {
             self.apply_api_calls(event.time);
             has_new_tasks |= matches!(event.kind, EventKind::Fork { .. });
+            self.runtimes_event(&event);
             self.trace_event(&event);
+            self.recorder.advance(event.time);
             self.take_in(event);
         }
         self.apply_api_calls(harvest.until);
         self.write_calls(harvest.until);
         self.now = harvest.until;
+        self.recorder.advance(self.now);
         self.ledger.note(harvest.trouble);
         self.period.lost_track |= harvest.trouble.lost_track;
         harvest.notices.into_iter().for_each(|text| self.notice(text));

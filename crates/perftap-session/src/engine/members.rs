@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use perftap_agent::trace::Tracer;
 use perftap_collect::api::Scope;
+use perftap_collect::runtimes::Runtime;
 use perftap_collect::{proc, snapshot, targets};
 use perftap_format::Task;
 use perftap_stacks::{Event, EventKind};
@@ -49,8 +50,8 @@ impl Session {
         program: &Path,
         patch: impl FnOnce(&Tracer) -> Result<()>,
     ) -> Result<()> {
-        self.sources
-            .attach(pid, program)
+        self.check_traceable(|| Runtime::of_program(program))
+            .and_then(|()| self.sources.attach(pid, program))
             .and_then(|()| self.sources.tracing.as_ref().map_or(Ok(()), |it| patch(&it.tracer)))
             .inspect_err(|_| self.sources.detach(pid))
             .with_context(|| format!("cannot record {}", program.display()))?;
@@ -101,6 +102,7 @@ impl Session {
             || self.recorder.name(pid).is_some_and(|it| !it.starts_with(&name))
         {
             self.sources.detach(pid);
+            self.end_program(pid);
             self.timeline.iter_mut().for_each(|it| it.close(pid, self.now, &mut self.recorder));
             self.join(pid)?;
         } else {
@@ -116,6 +118,7 @@ impl Session {
     /// Tells the recorder of a process's present threads and mappings.
     pub(super) fn describe(&mut self, pid: u32) {
         for event in snapshot::process(pid, clock::now(), &mut self.files) {
+            self.runtimes_event(&event);
             self.recorder.apply(event);
         }
         self.timeline.iter_mut().for_each(|it| it.adopt(pid, &self.switches, &mut self.recorder));
@@ -124,6 +127,7 @@ impl Session {
     /// Ends a process's part in the session.
     pub(super) fn part_from(&mut self, pid: u32) {
         self.sources.detach(pid);
+        self.leave_runtimes(pid);
         self.forget_calls_of(pid);
         self.end_heap(pid, self.now);
         self.forget_api_of(pid);
@@ -187,6 +191,7 @@ impl Session {
     }
 
     fn join(&mut self, pid: u32) -> Result<()> {
+        self.check_traceable(|| Runtime::of_process(pid))?;
         self.sources.attach(pid, &program_of(pid))?;
         let Some(stat) = proc::stat(pid) else {
             self.sources.detach(pid);

@@ -8,6 +8,7 @@ mod heap;
 mod intake;
 mod members;
 mod readings;
+mod runtimes;
 mod sources;
 mod tracing;
 mod watches;
@@ -53,6 +54,7 @@ pub struct Session {
     members: FxHashMap<u32, members::Member>,
     watches: watches::Watches,
     arrivals: arrivals::Arrivals,
+    runtimes: runtimes::Runtimes,
     switches: Switches,
     ledger: Ledger,
     api: api_calls::Api,
@@ -126,6 +128,7 @@ impl Session {
             members: FxHashMap::default(),
             watches: watches::Watches::default(),
             arrivals: arrivals::Arrivals::new(),
+            runtimes: runtimes::Runtimes::default(),
             switches: Switches::default(),
             ledger: Ledger::default(),
             api: api_calls::Api::default(),
@@ -196,6 +199,7 @@ impl Session {
         } else {
             self.advance(None);
         }
+        self.tick_runtimes();
         self.read_counters();
         self.weigh_heaps();
         self.recorder.exchange_names();

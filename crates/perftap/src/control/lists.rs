@@ -47,13 +47,14 @@ pub fn print_processes(json: bool) -> Result<()> {
             row.pid.to_string(),
             row.name,
             row.user,
+            row.runtime.unwrap_or("-".into()),
             cpu,
             row.threads.to_string(),
             attached,
             yes_or_no(row.may_attach),
         ]
     };
-    let headings = ["PID", "NAME", "USER", "CPU %", "THREADS", "ATTACHED", "MAY ATTACH"];
+    let headings = ["PID", "NAME", "USER", "RUNTIME", "CPU %", "THREADS", "ATTACHED", "MAY ATTACH"];
     Ok(print_table(headings, processes.into_iter().map(row))?)
 }
 

@@ -183,7 +183,7 @@ pub fn add_targets(
     mut targets: Vec<Target>,
     launch: &LaunchOptions,
 ) -> Result<()> {
-    let launch = Launch::prepare(launch)?;
+    let launch = Launch::prepare_for(session, launch, how.mode)?;
     targets.extend(launch.as_ref().map(Launch::target));
     if targets.is_empty() {
         return Ok(());

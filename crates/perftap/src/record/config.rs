@@ -68,6 +68,7 @@ pub struct Saved {
     command: Option<Vec<String>>,
     #[serde(rename = "as")]
     user: Option<String>,
+    no_runtime_setup: Option<bool>,
     output: Option<PathBuf>,
     duration: Option<Time>,
     max_size: Option<Size>,
@@ -106,6 +107,7 @@ impl Saved {
             wait: given(plan.targets.awaited),
             command: given(plan.launch.command.into_iter().map(word).collect::<Result<_>>()?),
             user: plan.launch.user,
+            no_runtime_setup: plan.launch.no_runtime_setup.then_some(true),
             output: plan.output,
             duration: plan.duration,
             max_size: plan.max_size,
@@ -145,7 +147,12 @@ impl Saved {
                 exclude: or(plan.how.exclude, self.exclude),
                 paused: plan.how.paused || self.paused == Some(true),
             },
-            launch: LaunchOptions { user: plan.launch.user.or(saved_user), ..plan.launch },
+            launch: LaunchOptions {
+                user: plan.launch.user.or(saved_user),
+                no_runtime_setup: plan.launch.no_runtime_setup
+                    || self.no_runtime_setup == Some(true),
+                ..plan.launch
+            },
             collector: plan.collector.or(self.collector),
             counters: or(plan.counters, self.counters),
             counter_interval: plan.counter_interval.or(self.counter_interval),

@@ -8,7 +8,9 @@ use std::process::Command;
 use std::{env, fmt, io};
 
 use anyhow::{Context, Result, ensure};
-use perftap_session::control::Target;
+use perftap_collect::runtimes::{Kind, Purpose, Setup};
+use perftap_session::Mode;
+use perftap_session::control::{Peer, Reply, Request, Target};
 use perftap_sys::spawn::{Credentials, Held};
 use perftap_sys::users;
 use rustix::fs::{Access, access};
@@ -19,6 +21,7 @@ use super::plan::{self, LaunchOptions};
 pub struct Launch {
     child: Held,
     program: PathBuf,
+    set_up: Vec<Kind>,
 }
 
 /// The command does not exist or cannot be executed.
@@ -51,8 +54,23 @@ impl fmt::Display for CannotRun {
 impl std::error::Error for CannotRun {}
 
 impl Launch {
+    /// Like [`Self::prepare`], for a running session, whose mode holds unless another is given.
+    pub fn prepare_for(
+        session: &Peer,
+        options: &LaunchOptions,
+        mut mode: Option<Mode>,
+    ) -> Result<Option<Self>> {
+        if mode.is_none()
+            && !options.command.is_empty()
+            && let Reply::Status(status) = session.send(&Request::Status)?
+        {
+            mode = status.mode.parse().ok();
+        }
+        Self::prepare(options, mode.unwrap_or_default())
+    }
+
     /// Forks the child, if there is a command. Call it before starting threads or blocking signals.
-    pub fn prepare(options: &LaunchOptions) -> Result<Option<Self>> {
+    pub fn prepare(options: &LaunchOptions, mode: Mode) -> Result<Option<Self>> {
         let Some((name, arguments)) = options.command.split_first() else {
             ensure!(options.user.is_none(), "--as needs a command to run; give one after --");
             return Ok(None);
@@ -61,6 +79,14 @@ impl Launch {
             find_program(name).map_err(|error| CannotRun { command: name.into(), error })?;
         let mut command = Command::new(&program);
         command.arg0(name).args(arguments).envs(perftap_collect::api::launch_environment());
+        let purpose = match mode {
+            Mode::Sample | Mode::Concurrency => Some(Purpose::Stacks),
+            Mode::Memory => Some(Purpose::Memory),
+            Mode::Trace => None,
+        };
+        let set_up = |purpose| Setup::new(purpose, &|name| env::var_os(name));
+        let setup = purpose.filter(|_| !options.no_runtime_setup).map(set_up).unwrap_or_default();
+        command.envs(setup.variables);
         let mut credentials = None;
         let us = rustix::process::geteuid();
         if let Some(user) = options.user.as_deref().map(plan::user).transpose()?
@@ -72,7 +98,7 @@ impl Launch {
                 Some(Credentials { uid: user.uid, gid: user.gid, groups: users::groups(&user) });
         }
         let child = Held::new(command, credentials).context("cannot start a process")?;
-        Ok(Some(Self { child, program: std::path::absolute(program)? }))
+        Ok(Some(Self { child, program: std::path::absolute(program)?, set_up: setup.writers }))
     }
 
     /// The child's pid.
@@ -82,7 +108,11 @@ impl Launch {
 
     /// What the session is to attach to.
     pub fn target(&self) -> Target {
-        Target::Launching { pid: self.pid(), program: self.program.clone().into() }
+        Target::Launching {
+            pid: self.pid(),
+            program: self.program.clone().into(),
+            set_up: self.set_up.clone(),
+        }
     }
 
     /// Lets the program run.

@@ -67,6 +67,9 @@ pub struct LaunchOptions {
     /// Run the command as this user (needs root)
     #[arg(long = "as", value_name = "USER")]
     pub user: Option<String>,
+    /// Leave the command's environment alone, at the price of names for Java, JavaScript and Python
+    #[arg(long)]
+    pub no_runtime_setup: bool,
     /// The command to run, with its arguments
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,

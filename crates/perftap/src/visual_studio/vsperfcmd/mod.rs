@@ -210,5 +210,5 @@ fn launch(line: &CommandLine) -> Result<LaunchOptions> {
     let arguments = shlex::split(&arguments).context("/args has a quote that is not closed")?;
     let command =
         std::iter::once(program.into()).chain(arguments.into_iter().map(Into::into)).collect();
-    Ok(LaunchOptions { user: None, command })
+    Ok(LaunchOptions { command, ..LaunchOptions::default() })
 }

@@ -1,0 +1,86 @@
+//! The variables with which a launched program's runtimes give names and walkable stacks.
+//!
+//! They are set whatever the program is, since a script or a child may start the runtime.
+
+use std::ffi::OsString;
+
+use super::Kind;
+
+/// What a session records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// The stacks of samples or waits.
+    Stacks,
+    /// Allocations.
+    Memory,
+}
+
+/// What a launch adds to the environment.
+#[derive(Debug, Default)]
+pub struct Setup {
+    /// The variables, each with whatever the user had in it.
+    pub variables: Vec<(&'static str, OsString)>,
+    /// The runtimes that write files only because of them.
+    pub writers: Vec<Kind>,
+}
+
+/// Looks up a variable of the user's environment.
+type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
+
+impl Setup {
+    /// The set-up for every runtime, on top of the user's environment.
+    pub fn new(purpose: Purpose, environment: Environment) -> Self {
+        let mut setup = Self::default();
+        setup.jvm(environment);
+        setup.node(environment);
+        // The heap's hooks could not walk through the trampolines, and would lose the native callers.
+        if purpose == Purpose::Stacks {
+            setup.python(environment);
+        }
+        setup
+    }
+
+    fn jvm(&mut self, environment: Environment) {
+        // Before Java 16 there is no map, and an unknown option would keep the JVM from starting.
+        let options = "-XX:+IgnoreUnrecognizedVMOptions -XX:+PreserveFramePointer -XX:+StartAttachListener \
+                       -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit";
+        self.prepend(Kind::Jvm, "JAVA_TOOL_OPTIONS", options, environment);
+    }
+
+    fn node(&mut self, environment: Environment) {
+        let options = "--perf-basic-prof --interpreted-frames-native-stack";
+        self.prepend(Kind::Node, "NODE_OPTIONS", options, environment);
+    }
+
+    fn python(&mut self, environment: Environment) {
+        if ["PYTHONPERFSUPPORT", "PYTHON_PERF_JIT_SUPPORT"].map(environment) == [None, None] {
+            self.variables.push(("PYTHONPERFSUPPORT", "1".into()));
+            self.writers.push(Kind::Python);
+        }
+    }
+
+    /// The user's own options come last, and so win.
+    fn prepend(&mut self, kind: Kind, name: &'static str, ours: &str, environment: Environment) {
+        let (mut value, theirs) = (OsString::from(ours), environment(name).unwrap_or_default());
+        if !kind.is_asked_for_files(&theirs.to_string_lossy()) {
+            self.writers.push(kind);
+        }
+        if !theirs.is_empty() {
+            value.extend([" ".into(), theirs]);
+        }
+        self.variables.push((name, value));
+    }
+}
+
+impl Kind {
+    /// Whether these options of the user's make the runtime write a map, which is then theirs to keep.
+    pub(super) fn is_asked_for_files(self, options: &str) -> bool {
+        let signs: &[&str] = match self {
+            Self::DotNet => &[],
+            Self::Jvm => &["+DumpPerfMapAtExit"],
+            Self::Node => &["--perf-basic-prof", "--perf_basic_prof", "--prof", "--log"],
+            Self::Python => &["-X perf", "-Xperf"],
+        };
+        signs.iter().any(|sign| options.contains(sign))
+    }
+}
