@@ -1,8 +1,7 @@
-//! What a perf.data file says of itself: its layout, its machine and its events.
+//! What a perf.data file says of itself: its machine and its events.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader};
-use std::os::unix::fs::FileExt;
+use std::io::BufReader;
 
 use anyhow::{Context, Result, bail, ensure};
 use linux_perf_data::linux_perf_event_reader::{
@@ -10,16 +9,16 @@ use linux_perf_data::linux_perf_event_reader::{
 };
 use linux_perf_data::{AttributeDescription, PerfFile, PerfFileReader};
 use perftap_format::{Origin, Setup, Weight};
+use rustc_hash::FxHashSet;
 
 use super::DAMAGED;
+use super::claims::Checked;
 
-pub(super) fn open(mut input: BufReader<File>) -> Result<PerfFileReader<BufReader<File>>> {
-    const PIPE_HEADER_SIZE: [u8; 8] = 16u64.to_le_bytes();
-    let reader = if input.fill_buf()?.get(8..16) == Some(&PIPE_HEADER_SIZE) {
-        PerfFileReader::parse_pipe(input)
-    } else {
-        check_sections(input.get_ref())?;
-        PerfFileReader::parse_file(input)
+pub(super) fn open(input: BufReader<File>) -> Result<PerfFileReader<Checked>> {
+    let input = Checked::new(input)?;
+    let reader = match input.is_pipe() {
+        true => PerfFileReader::parse_pipe(input),
+        false => PerfFileReader::parse_file(input),
     };
     let reader = reader.context(DAMAGED)?;
     let architecture = reader.perf_file.arch().context(DAMAGED)?.unwrap_or(std::env::consts::ARCH);
@@ -29,36 +28,6 @@ pub(super) fn open(mut input: BufReader<File>) -> Result<PerfFileReader<BufReade
          and import those"
     );
     Ok(reader)
-}
-
-/// The parser trusts the sizes of the sections, and would set aside as much memory as they claim.
-fn check_sections(file: &File) -> Result<()> {
-    let metadata = file.metadata()?;
-    ensure!(metadata.is_file(), "this kind of perf.data cannot be read from a pipe; name the file");
-    let word = |position: u64| {
-        let mut bytes = [0; 8];
-        file.read_exact_at(&mut bytes, position).ok().map(|()| u64::from_le_bytes(bytes))
-    };
-    let section_end = |position: u64| {
-        word(position)?.checked_add(word(position + 8)?).filter(|&end| end <= metadata.len())
-    };
-    // After the magic and two sizes come the sections of attributes, data and types, then feature bits.
-    let [_, data_end, _] = [24, 40, 56].map(section_end);
-    ensure!(
-        word(48) != Some(0),
-        "`perf record` is still running, or was killed before it closed the file"
-    );
-    let features: u32 = [72, 80, 88, 96].into_iter().filter_map(word).map(u64::count_ones).sum();
-    let table = (0..u64::from(features)).map(|feature| Some(data_end? + 16 * feature));
-    ensure!(
-        [24, 40, 56]
-            .map(Some)
-            .into_iter()
-            .chain(table)
-            .all(|it| it.and_then(section_end).is_some()),
-        DAMAGED
-    );
-    Ok(())
 }
 
 pub(super) fn origin(file: &PerfFile, time_zero: u64) -> Origin {
@@ -85,10 +54,9 @@ pub(super) struct Chosen {
 
 impl Chosen {
     pub(super) fn among(attributes: &[AttributeDescription], wanted: Option<&str>) -> Result<Self> {
-        let mut names: Vec<&str> = Vec::new();
-        for name in attributes.iter().filter_map(sampled_name) {
-            names.extend(Some(name).filter(|name| !names.contains(name)));
-        }
+        let (mut names, mut seen): (Vec<&str>, _) =
+            (attributes.iter().filter_map(sampled_name).collect(), FxHashSet::default());
+        names.retain(|name| seen.insert(*name));
         let is_wanted =
             |name: &&str| wanted.is_none_or(|wanted| plain_name(wanted).eq_ignore_ascii_case(name));
         let name = names.iter().copied().find(is_wanted);

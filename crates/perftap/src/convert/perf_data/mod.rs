@@ -1,5 +1,6 @@
 //! Reads a file of `perf record` as the events that a live collector would have reported.
 
+mod claims;
 mod files;
 mod header;
 mod samples;
@@ -7,7 +8,7 @@ mod samples;
 use std::fs::File;
 use std::io::BufReader;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use files::Files;
 use header::Chosen;
 use linux_perf_data::linux_perf_event_reader::{CpuMode, EventRecord, RawData};
@@ -43,6 +44,7 @@ pub(super) fn convert(
             return Ok(false);
         };
         if let PerfFileRecord::EventRecord { attr_index, record } = record {
+            ensure!(!claims::has_overlong_build_id(&record), DAMAGED);
             translator.time = record.timestamp().unwrap_or(translator.time);
             translator.translate(record.parse().context(DAMAGED)?, attr_index);
         }
