@@ -14,6 +14,7 @@ mod ebpf;
 mod errors;
 mod events;
 mod files;
+mod guide;
 mod launch;
 mod memory;
 mod server;
