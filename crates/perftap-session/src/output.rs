@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 /// How much of a file system is left to the programs that we must not harm, at most.
 const DISK_RESERVE: u64 = 32 << 20;
@@ -36,6 +36,10 @@ impl Output {
 
     /// The file, device or pipe at `path`.
     pub fn at(path: &Path) -> Result<Self> {
+        ensure!(
+            path != Path::new("-"),
+            "`-` means standard output, where a recording does not go; name a file or a pipe"
+        );
         let opened = std::path::absolute(path).map_err(Into::into).and_then(Self::open);
         opened.with_context(|| cannot_write(path))?.checked()
     }

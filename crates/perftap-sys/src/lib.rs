@@ -5,6 +5,8 @@ pub mod bpf;
 pub mod clock;
 pub mod fanotify;
 pub mod mapped;
+#[cfg(target_env = "gnu")]
+pub mod name_service;
 pub mod perf;
 pub mod ptrace;
 pub mod shared;

@@ -3,6 +3,7 @@
 mod control;
 mod convert;
 mod environment;
+mod manual;
 mod read;
 mod record;
 mod terminal;
@@ -11,19 +12,28 @@ mod view;
 mod visual_studio;
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+
+const EXAMPLES: &str = "Examples:
+  perftap record -p redis-server -d 5s   # attach, record, show the summary
+  perftap report --view calltree         # read the newest recording
+  perftap help record";
+
+const VSPERFCMD: &str = "Example:
+  perftap vsperfcmd /start:sample /output:load.vsp /attach:redis-server
+  perftap vsperfcmd /detach
+  perftap vsperfcmd /shutdown";
+const VSPERFREPORT: &str = "Example:\n  perftap vsperfreport load.vsp /summary:function,calltree";
+const VSINSTR: &str = "Example:\n  perftap vsinstr ./server /excludesmallfuncs";
+const VSPERFCLRENV: &str = "Example:\n  eval \"$(perftap vsperfclrenv /traceon)\"";
 
 /// Attaches to a running program and shows where its time goes.
 #[derive(Parser)]
-#[command(
-    name = "perftap",
-    version,
-    after_help = "Example:\n  perftap record -p redis-server -d 5s"
-)]
+#[command(name = "perftap", version, after_help = EXAMPLES)]
 enum Command {
     /// Record a command or a running program, then show where its time went
     Record(Box<record::Record>),
@@ -44,23 +54,47 @@ enum Command {
     /// Add names to a recording, from debug files that were not at hand
     Symbolize(convert::Symbolize),
     /// Drive a session, in the syntax of Visual Studio's VSPerfCmd
+    #[command(after_help = VSPERFCMD)]
     Vsperfcmd(Words),
+    /// Write reports, in the syntax of Visual Studio's VSPerfReport
+    #[command(after_help = VSPERFREPORT)]
+    Vsperfreport(Words),
     /// Make a program join trace sessions by itself, in the syntax of Visual Studio's VSInstr
+    #[command(after_help = VSINSTR)]
     Vsinstr(Words),
     /// Like `env`, in the syntax of Visual Studio's VSPerfCLREnv
+    #[command(after_help = VSPERFCLRENV)]
     Vsperfclrenv(Words),
+    /// Print the script with which a shell completes perftap's commands
+    Completions(manual::Completions),
+    /// Write the manual pages
+    Man(manual::Man),
 }
 
 /// The command line of a Visual Studio tool.
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
 struct Words {
-    /// Its words; /? lists them
+    /// Its options, each written /option[:value]; /? lists them
     #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
     words: Vec<OsString>,
 }
 
+impl Words {
+    /// Runs the tool. `-h` and `--help` give its own list of options, and the example.
+    fn run(self, tool: fn(Vec<OsString>) -> Result<ExitCode>, example: &str) -> Result<ExitCode> {
+        if !self.words.iter().any(|word| word == "-h" || word == "--help") {
+            return tool(self.words);
+        }
+        let status = tool(vec!["/?".into()])?;
+        writeln!(io::stdout(), "\n{example}")?;
+        Ok(status)
+    }
+}
+
 fn main() -> ExitCode {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    perftap_sys::name_service::use_no_plug_ins();
     run(std::env::args_os().collect()).unwrap_or_else(|error| {
         let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
         if causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
@@ -85,8 +119,11 @@ fn run(mut arguments: Vec<OsString>) -> Result<ExitCode> {
         Command::Import(command) => command.run(),
         Command::Symbolize(command) => command.run(),
         Command::Env(command) => command.run("perftap env"),
-        Command::Vsperfcmd(Words { words }) => visual_studio::vsperfcmd::main(words),
-        Command::Vsinstr(Words { words }) => visual_studio::vsinstr::main(words),
-        Command::Vsperfclrenv(Words { words }) => visual_studio::vsperfclrenv::main(words),
+        Command::Vsperfcmd(words) => words.run(visual_studio::vsperfcmd::main, VSPERFCMD),
+        Command::Vsperfreport(words) => words.run(read::vsperfreport::main, VSPERFREPORT),
+        Command::Vsinstr(words) => words.run(visual_studio::vsinstr::main, VSINSTR),
+        Command::Vsperfclrenv(words) => words.run(visual_studio::vsperfclrenv::main, VSPERFCLRENV),
+        Command::Completions(command) => command.run(Command::command()),
+        Command::Man(command) => command.run(Command::command()),
     }
 }

@@ -1,5 +1,6 @@
 //! The commands that drive a session, and those that list what can be recorded.
 
+mod levels;
 mod lists;
 mod status;
 mod table;
@@ -8,9 +9,10 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
+use levels::Levels;
 pub use lists::print_events;
 use perftap_session::How;
-use perftap_session::control::{Peer, Reply, Request, Scope, Target};
+use perftap_session::control::{Peer, Reply, Request, Target};
 pub use status::print_status;
 
 use crate::record::{HowOptions, Launch, LaunchOptions, TargetOptions, sum_up};
@@ -52,7 +54,7 @@ pub enum ControlCommand {
         session: Which,
     },
     /// Switch collection off
-    #[command(after_help = "Example:\n  perftap pause --pid 1234")]
+    #[command(after_help = "Examples:\n  perftap pause\n  perftap pause -p redis-server")]
     Pause(Levels),
     /// Switch collection on
     #[command(after_help = "Example:\n  perftap resume")]
@@ -107,37 +109,9 @@ pub struct Which {
     session: Option<String>,
 }
 
-/// Whose collection is switched: without a pid or a tid, the whole session's.
-#[derive(Args)]
-pub struct Levels {
-    /// Only that of this process
-    #[arg(long = "pid", value_name = "PID", value_delimiter = ',')]
-    pids: Vec<u32>,
-    /// Only that of this thread, whichever process it is in
-    #[arg(long = "tid", value_name = "TID", value_delimiter = ',')]
-    tids: Vec<u32>,
-    #[command(flatten)]
-    session: Which,
-}
-
 impl Which {
     fn find(&self) -> Result<Peer> {
         Peer::find(self.session.as_deref())
-    }
-}
-
-impl Levels {
-    fn switch(self, on: bool) -> Result<()> {
-        let session = self.session.find()?;
-        // Beside a tid, a pid only says where the thread is.
-        let scopes: Vec<Scope> = match (self.pids.is_empty(), self.tids.is_empty()) {
-            (true, true) => vec![Scope::Global],
-            (_, true) => self.pids.into_iter().map(Scope::Process).collect(),
-            (_, false) => self.tids.into_iter().map(Scope::Thread).collect(),
-        };
-        scopes
-            .into_iter()
-            .try_for_each(|scope| session.send(&Request::Switch { scope, on }).map(drop))
     }
 }
 

@@ -23,7 +23,7 @@ use crate::terminal::{list, say, shell_word};
 pub struct Symbolize {
     /// The recording [default: the newest in this folder]
     file: Option<PathBuf>,
-    /// Look in this folder too, for programs and debug files with the recorded build ids
+    /// Also look for programs and debug files in this folder
     #[arg(long = "symbol-path", value_name = "DIR")]
     symbol_paths: Vec<PathBuf>,
 }

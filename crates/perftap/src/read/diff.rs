@@ -8,23 +8,29 @@ use perftap_report::diff::{By, Comparison};
 
 use super::files;
 use super::options::{self, Filters, TableFormat};
+use crate::terminal::say;
 
 /// The status of a comparison that exceeds `--fail-above`. Errors have 1, and wrong usage 2.
 const REGRESSION: u8 = 3;
 /// The share below which text pools rows, unless it is told otherwise.
 const TEXT_MIN_PERCENT: f64 = 0.5;
 
+const EXAMPLES: &str = "Examples:
+  perftap diff before.perftap after.perftap
+  perftap diff before.perftap after.perftap --fail-above 5   # for CI";
+
 /// The options of `diff`.
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Diff {
     /// The recording to start from
     base: PathBuf,
     /// The recording to compare with it
     new: PathBuf,
     /// What to compare
-    #[arg(long, value_enum, ignore_case = true, default_value = "function")]
+    #[arg(long, value_enum, ignore_case = true, value_name = "ROWS", default_value = "function")]
     by: Rows,
-    /// Compare inclusive costs instead of own ones
+    /// Compare total costs, which include callees, instead of self costs
     #[arg(long)]
     inclusive: bool,
     /// Exit with status 3 if the total or a row grew, beyond noise, by more than this share of the
@@ -85,7 +91,7 @@ impl Diff {
                 path.display()
             );
         }
-        regressions.iter().for_each(|regression| files::note(regression));
+        regressions.iter().for_each(say);
         Ok(if regressions.is_empty() { ExitCode::SUCCESS } else { REGRESSION.into() })
     }
 

@@ -10,8 +10,13 @@ use super::files;
 use super::options::Filters;
 use crate::view::CodePaths;
 
+const EXAMPLES: &str = "Examples:
+  perftap export --format svg -o flame.svg
+  perftap export load.perftap --format pprof --metric live-bytes -o heap.pb.gz";
+
 /// The options of `export`.
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Export {
     /// The recording [default: the newest in this folder]
     file: Option<PathBuf>,

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use perftap_format::MAGIC;
-use perftap_report::render::escape::printable;
 use perftap_report::{Profile, Selection};
+
+use crate::terminal::say;
 
 /// Where a command's result goes.
 pub type Output = BufWriter<Box<dyn Write>>;
@@ -33,7 +34,7 @@ pub fn given_or_newest(given: Option<&Path>) -> Result<PathBuf> {
         "no recording that this account may read is in this folder; name one, or make one with \
          `perftap record`",
     )?;
-    note(&format!("Reading {}, the newest recording here.", newest.display()));
+    say(format!("Reading {}, the newest recording here.", newest.display()));
     Ok(newest)
 }
 
@@ -65,19 +66,13 @@ pub fn write(path: Option<&Path>, write: impl FnOnce(&mut Output) -> io::Result<
     write(&mut out).and_then(|()| out.flush()).with_context(|| format!("cannot write {name}"))
 }
 
-/// Says something on standard error, beside the result.
-pub fn note(text: &str) {
-    // A closed standard error is no reason to withhold the result.
-    let _ = writeln!(io::stderr(), "{}", printable(text));
-}
-
 /// Says on standard error in what ways the data is less than whole.
 pub fn note_quality(selection: &Selection) {
-    selection.quality.sentences(selection.metric).iter().for_each(|it| note(&format!("! {it}")));
+    selection.quality.sentences(selection.metric).iter().for_each(|it| say(format!("! {it}")));
     if selection.metric.is_traced() && selection.total == 0 {
-        note("! There are no calls here.");
+        say("! There are no calls here.");
     } else if selection.samples == 0 && !selection.metric.is_traced() {
-        note(if selection.metric.is_of_heap() {
+        say(if selection.metric.is_of_heap() {
             "! There are no such allocations here."
         } else if selection.metric.is_timed() {
             "! There are no such waits here."

@@ -6,9 +6,9 @@ mod export;
 pub mod files;
 pub mod options;
 mod report;
+mod view;
 pub mod vsperfreport;
 
-use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
@@ -20,19 +20,12 @@ use perftap_report::{Filter, Metric, Selection, render};
 /// A command that reads recordings.
 #[derive(clap::Subcommand)]
 pub enum ReadCommand {
-    /// Show where the time went
+    /// Show where the time, the waiting or the memory went
     Report(report::Report),
     /// Compare two recordings
     Diff(diff::Diff),
     /// Write a recording as a flame graph, or for another tool
     Export(export::Export),
-    /// Write reports, in the syntax of Visual Studio's VSPerfReport
-    #[command(disable_help_flag = true)]
-    Vsperfreport {
-        /// Its words; /? lists them
-        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
-        words: Vec<OsString>,
-    },
 }
 
 impl ReadCommand {
@@ -42,7 +35,6 @@ impl ReadCommand {
             Self::Report(command) => command.run()?,
             Self::Diff(command) => return command.run(),
             Self::Export(command) => command.run()?,
-            Self::Vsperfreport { words } => return vsperfreport::main(words),
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -9,14 +9,27 @@ use perftap_report::render::{self, TextStyle};
 use perftap_report::{Filter, Metric, MyCode, Profile, Report, Selection};
 
 use super::files;
+use crate::terminal::say;
+
+/// The metrics of sample, concurrency, trace and memory mode.
+#[rustfmt::skip]
+pub const METRICS: &[Metric] = {
+    use Metric::*;
+    &[
+        Cpu, Events, Samples,
+        Blocked, Synchronization, Io, Sleep, Paging, Preempted, Wall,
+        Elapsed, Application, Calls,
+        Bytes, Allocations, LiveBytes, PeakBytes,
+    ]
+};
 
 /// The metric and the filters.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
 pub struct Filters {
-    /// What to count: cpu or events (the default, whichever was recorded), or samples. In
-    /// concurrency mode: blocked (the default), cpu, synchronization, io, sleep, paging, preempted, wall.
-    /// In trace mode: elapsed (the default), application, calls
+    /// What to count. Sample mode: cpu or events, samples. Concurrency: blocked, cpu,
+    /// synchronization, io, sleep, paging, preempted, wall. Trace: elapsed, application, calls.
+    /// Memory: bytes, allocations, live-bytes, peak-bytes [default: the first of the mode]
     #[arg(long, value_name = "METRIC")]
     metric: Option<String>,
     /// Begin at a time (1.5s, 200ms), or at a mark or span
@@ -26,19 +39,19 @@ pub struct Filters {
     #[arg(long, value_name = "TIME|MARK")]
     to: Option<String>,
     /// Only these processes
-    #[arg(long, visible_alias = "process", value_name = "PID|NAME", value_delimiter = ',')]
+    #[arg(short, long, value_name = "PID|NAME", value_delimiter = ',')]
     pid: Vec<String>,
     /// Only these threads
-    #[arg(long, visible_alias = "thread", value_name = "TID|NAME", value_delimiter = ',')]
+    #[arg(short, long, value_name = "TID|NAME", value_delimiter = ',')]
     tid: Vec<String>,
     /// Only cost whose innermost frame is in these modules
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     module: Vec<String>,
     /// Only stacks with a function of this name, or that matches this regular expression
-    #[arg(long, value_name = "PATTERN")]
+    #[arg(long, value_name = "REGEX")]
     focus: Vec<String>,
     /// Leave out stacks with such a function
-    #[arg(long, value_name = "PATTERN")]
+    #[arg(long, value_name = "REGEX")]
     ignore: Vec<String>,
     /// Charge the kernel and system libraries to the calls that your code makes
     #[arg(long)]
@@ -107,9 +120,9 @@ impl TableFormat {
 /// Says on standard error what a format has no room for: the data's quality, and the advice.
 pub fn warn(report: &Report) {
     for (label, head) in report.heads() {
-        head.warnings().iter().for_each(|warning| files::note(&format!("! {label}{warning}")));
+        head.warnings().iter().for_each(|warning| say(format!("! {label}{warning}")));
     }
-    report.advice.iter().for_each(|advice| files::note(&format!("* {advice}")));
+    report.advice.iter().for_each(|advice| say(format!("* {advice}")));
 }
 
 /// The width and colours that suit a stream.

@@ -15,6 +15,7 @@ use perftap_report::{Filter, Metric, MyCode, Profile, Selection, Table};
 use super::files;
 use crate::convert::with_more_names;
 use crate::record::symbol_folders;
+use crate::terminal::say;
 use crate::visual_studio::syntax::CommandLine;
 
 const USAGE: &str = "\
@@ -76,8 +77,7 @@ pub fn main(args: Vec<OsString>) -> Result<ExitCode> {
         bail!("/{name} {reason}");
     }
     let mut idle = WITHOUT_EFFECT.iter().filter(|(name, _)| line.has(name));
-    idle.clone()
-        .for_each(|(name, reason)| files::note(&format!("/{name} does nothing: {reason}.")));
+    idle.clone().for_each(|(name, reason)| say(format!("/{name} does nothing: {reason}.")));
 
     if line.has("?") || line.has("help") || (line.switches.is_empty() && line.operands.is_empty()) {
         files::write(None, |out| out.write_all(USAGE.as_bytes()))?;

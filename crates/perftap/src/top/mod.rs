@@ -14,7 +14,7 @@ use perftap_session::control::{Peer, Request};
 use perftap_session::{How, Session};
 
 use self::dashboard::Dashboard;
-use crate::record::{HowOptions, Plan};
+use crate::record::{HowOptions, Plan, TargetOptions};
 use crate::terminal::{say, shell_word};
 
 const HELP: &str = "Keys:
@@ -29,8 +29,10 @@ Example:
 #[command(after_help = HELP)]
 pub struct Top {
     /// Running processes to attach to
-    #[arg(short = 'p', long = "pid", value_name = "PID|NAME", required = true, num_args = 1.., value_delimiter = ',')]
+    #[arg(short = 'p', long = "pid", value_name = "PID|NAME", num_args = 1.., value_delimiter = ',')]
     processes: Vec<String>,
+    #[command(flatten)]
+    targets: TargetOptions,
     /// What other commands call this session
     #[arg(long, value_name = "NAME", env = "PERFTAP_SESSION")]
     session: Option<String>,
@@ -41,6 +43,10 @@ pub struct Top {
 impl Top {
     /// Shows the targets until the user quits or they end.
     pub fn run(self) -> Result<ExitCode> {
+        ensure!(
+            !(self.processes.is_empty() && self.targets.is_empty()),
+            "nothing to watch: give a running program with -p PID|NAME; `perftap ps` lists them"
+        );
         ensure!(
             io::stdin().is_terminal() && io::stdout().is_terminal(),
             "top needs a terminal; without one, use `perftap record -p NAME -d 5s`"
@@ -54,7 +60,7 @@ impl Top {
             output: Some(path.clone().into()),
             ..Plan::default()
         };
-        let targets = plan.targets.with_processes(&self.processes)?;
+        let targets = self.targets.with_processes(&self.processes)?;
         let settings = plan.settings(&targets, false)?;
         let title = settings.title.clone();
         let (mut session, signals) = Session::new(settings)?;

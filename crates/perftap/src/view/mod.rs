@@ -16,7 +16,7 @@ pub use sources::CodePaths;
 use crate::terminal::say;
 
 const EXAMPLES: &str = "Examples:
-  perftap view                   record, or open a recording of this folder
+  perftap view   # record, or open a recording of this folder
   perftap view load.perftap
   ssh -t -L 7070:127.0.0.1:7070 HOST perftap view --port 7070";
 

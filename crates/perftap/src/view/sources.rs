@@ -29,12 +29,12 @@ const CODE_ENDINGS: &str = "c h cc cp cpp cxx c++ hh hpp hxx h++ inl inc ipp tcc
 /// Where to find the code of a recording.
 #[derive(clap::Args)]
 pub struct CodePaths {
-    /// Show source files from under this folder too
+    /// Also look for source files under this folder
     #[arg(long, value_name = "DIR")]
-    source_path: Vec<PathBuf>,
-    /// Look here too for binaries and debug files
+    pub source_path: Vec<PathBuf>,
+    /// Also look for programs and debug files in this folder
     #[arg(long, value_name = "DIR")]
-    symbol_path: Vec<PathBuf>,
+    pub symbol_path: Vec<PathBuf>,
 }
 
 impl CodePaths {

@@ -4,6 +4,8 @@ mod code;
 mod command_line;
 mod concurrency;
 mod hostile_names;
+mod huge_claims;
+mod manual;
 mod other_readers;
 #[path = "../../../perftap-report/tests/views/recording.rs"]
 mod recording;

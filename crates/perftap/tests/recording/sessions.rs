@@ -84,7 +84,7 @@ on_tiers! { all;
         let mut other = lab.start("./puppet");
         lab.perftap("start -o out").ok();
         lab.perftap(&format!("attach {} {}", puppet.pid, other.pid)).ok();
-        let worker = puppet.ask("worker tid");
+        puppet.ask("worker tid");
         lab.perftap(&format!("pause --tid {}", puppet.pid)).ok();
         lab.perftap(&format!("pause --pid {}", other.pid)).ok();
         puppet.ask("beta 100");
@@ -96,7 +96,11 @@ on_tiers! { all;
         assert_eq!(process(puppet.pid)["paused_threads"], serde_json::json!([puppet.pid]));
         assert_eq!((&process(puppet.pid)["threads"], &process(other.pid)["paused"]), (&2.into(), &true.into()));
 
-        for command in [format!("pause --tid {worker}"), format!("resume --tid {}", puppet.pid), format!("resume --pid {}", other.pid)] {
+        lab.perftap("resume -t puppet,nobody").fails(&["no attached process has a thread nobody"]);
+        lab.perftap("pause -p nobody").fails(&["nobody is not attached"]);
+        assert_eq!(lab.json("status --json")["processes"], status["processes"]);
+
+        for command in ["pause -p puppet -t worker".into(), format!("resume --tid {}", puppet.pid), format!("resume --pid {}", other.pid)] {
             lab.perftap(&command).ok();
         }
         puppet.ask("worker beta 100");

@@ -1,0 +1,89 @@
+//! `perftap completions`.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::builder::PossibleValuesParser;
+use clap::{Arg, Command, ValueHint};
+use perftap_collect::counters;
+use perftap_session::Mode;
+
+use crate::read::files;
+use crate::read::options::METRICS;
+
+const EXAMPLES: &str = "Examples:
+  perftap completions bash > ~/.local/share/bash-completion/completions/perftap
+  perftap completions zsh > ~/.zfunc/_perftap
+  perftap completions fish > ~/.config/fish/completions/perftap.fish";
+
+/// The arguments of `completions`.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Completions {
+    /// The shell that is to read it
+    #[arg(value_enum, ignore_case = true)]
+    shell: Shell,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Shell {
+    Bash,
+    Zsh,
+    Fish,
+}
+
+impl Completions {
+    /// Prints the script for a tree of commands.
+    pub fn run(self, tree: Command) -> Result<ExitCode> {
+        let shell = match self.shell {
+            Shell::Bash => clap_complete::Shell::Bash,
+            Shell::Zsh => clap_complete::Shell::Zsh,
+            Shell::Fish => clap_complete::Shell::Fish,
+        };
+        // The generator panics if it cannot write.
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut with_values(tree), "perftap", &mut script);
+        files::write(None, |out| out.write_all(&script))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Tells the tree what its options take, where their own parsers do not say.
+fn with_values(command: Command) -> Command {
+    command.mut_subcommands(with_values).mut_args(|option| {
+        if !option.get_action().takes_values() || !option.get_possible_values().is_empty() {
+            return option;
+        }
+        match option.get_long().and_then(choices) {
+            Some(choices) => option.value_parser(PossibleValuesParser::new(choices)),
+            None => {
+                let hint = hint(&option);
+                option.value_hint(hint)
+            }
+        }
+    })
+}
+
+/// The script may be made on another machine, so these are what every machine has.
+pub(super) fn choices(option: &str) -> Option<Vec<&'static str>> {
+    Some(match option {
+        "mode" => Mode::ALL.map(Mode::name).into(),
+        "metric" => METRICS.iter().map(|metric| metric.name()).collect(),
+        "collector" => vec!["ebpf", "perf"],
+        "event" => vec!["cpu", "page-faults", "syscalls"],
+        "counter" => counters::list().iter().map(|counter| counter.name).collect(),
+        _ => return None,
+    })
+}
+
+fn hint(option: &Arg) -> ValueHint {
+    match option.get_value_names().and_then(<[_]>::first).map(|name| name.as_str()) {
+        Some("DIR" | "PATH") => ValueHint::DirPath,
+        Some("USER") => ValueHint::Username,
+        Some("COMMAND") => ValueHint::CommandWithArguments,
+        Some("WORDS") => ValueHint::AnyPath,
+        _ if option.get_value_hint() == ValueHint::AnyPath => ValueHint::FilePath,
+        _ => ValueHint::Other,
+    }
+}
