@@ -107,6 +107,8 @@ pub struct How {
     pub label: Option<String>,
     /// The functions to trace.
     pub functions: perftap_agent::trace::Selection,
+    /// Whether a JVM among the targets may be sent the signal that makes it give its names.
+    pub runtime_attach: bool,
 }
 
 impl How {
@@ -123,6 +125,7 @@ impl How {
             event: changes.event.or(kept.event),
             pace: if changes.pace == Pace::Default { kept.pace } else { changes.pace },
             label: changes.label.or(kept.label),
+            runtime_attach: self.runtime_attach,
             functions: if changes.functions == Default::default() {
                 self.functions.clone()
             } else {

@@ -3,14 +3,14 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use perftap_binary::unwind::{self, AddressSpace, Code, Ending, Found, Linkage};
+use perftap_binary::unwind::{self, AddressSpace, Code, Ending, Found, Framing, Linkage};
 use perftap_format::{
     Call, Frame, FrameId, FrameName, Function, Module, ModuleId, ModuleKind, ResourceId, StackId,
     Writer,
 };
 use rustc_hash::FxHashMap;
 
-use crate::generated::Book;
+use crate::generated::{Book, METHOD};
 use crate::modules::Modules;
 use crate::naming::{Naming, Subject};
 use crate::space::Space;
@@ -27,7 +27,7 @@ enum Place {
 
 struct Locator<'a> {
     space: &'a Space,
-    generated: &'a Book,
+    generated: &'a mut Book,
     modules: &'a mut Modules,
     /// The code that has been looked up, if the collector wants to know.
     sighted: Option<Vec<(Arc<CodeFile>, u64)>>,
@@ -42,10 +42,12 @@ impl AddressSpace for Locator<'_> {
         let named = if is_elf { None } else { self.generated.find(address) };
         let Some(file) = mapping.file.as_ref().filter(|_| named.is_none()) else {
             let (linkage, offset) = match named {
-                _ if self.generated.omits_frame_pointers => (Linkage::Unknown, None),
                 Some(code) => (code.linkage, Some(address - code.range.start)),
                 None => (Linkage::FramePointer, None),
             };
+            let is_omitted =
+                self.generated.omits_frame_pointers && linkage == Linkage::FramePointer;
+            let linkage = if is_omitted { Linkage::Unknown } else { linkage };
             return Some((Place::Generated(address), Code::Generated { linkage, offset }));
         };
         let (key, offset) = (file.key(), mapping.offset.wrapping_add(address - mapping.start));
@@ -59,6 +61,14 @@ impl AddressSpace for Locator<'_> {
             }
             None => (Place::File { key, address: offset }, Code::Unreadable),
         })
+    }
+
+    fn framing(&mut self, address: u64) -> Framing {
+        self.generated.framing(address)
+    }
+
+    fn method(&mut self, method: u64) -> Option<Place> {
+        Some(Place::Generated(method | METHOD))
     }
 }
 
@@ -167,7 +177,7 @@ impl Frames {
     }
 
     /// Fills `places` with the user frames, innermost first, and returns the root.
-    fn unwind(&mut self, sample: &RawSample, process: &Process) -> StackId {
+    fn unwind(&mut self, sample: &RawSample, process: &mut Process) -> StackId {
         let Process { space, generated, .. } = process;
         let mut locator = Locator { space, generated, modules: &mut self.modules, sighted: None };
         for &(address, found) in &sample.user {

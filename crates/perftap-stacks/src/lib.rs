@@ -19,7 +19,7 @@ mod tasks;
 pub use calls::{CallStack, CallWriter, TracedFrames};
 pub use event::*;
 pub use generated::{
-    CodeChange, CodeEvent, CodeLine, CodeOutcome, GeneratedCode, JIT_MODULE, Linkage,
+    CodeChange, CodeEvent, CodeLine, CodeOutcome, GeneratedCode, JIT_MODULE, Linkage, MemoryReader,
 };
 pub use heap::{HeapBook, HeapStep, HeapStepKind, Request, Unwound};
 pub use modules::{CodeFile, Kernel};

@@ -12,9 +12,13 @@ use perftap_format::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::frames::Frames;
+use crate::generated::METHOD;
 use crate::naming::Naming;
 use crate::tasks::Process;
-use crate::{Callers, CodeEvent, CodeOutcome, Event, EventKind, Kernel, RawSample};
+use crate::{
+    Callers, CodeChange, CodeEvent, CodeOutcome, Event, EventKind, GeneratedCode, Kernel,
+    MemoryReader, RawSample,
+};
 
 /// Turns [`Event`]s, given in order of time, into a recording.
 ///
@@ -122,6 +126,26 @@ impl<W: Write> Recorder<W> {
             generated.add(event);
             generated.advance(self.now, &mut self.frames.modules, &mut self.writer);
         }
+    }
+
+    /// Lets a known process's generated code be read, which tells where it has no frame pointer of its own.
+    pub fn lend_memory(&mut self, pid: u32, read: MemoryReader) {
+        self.processes.entry(pid).and_modify(|it| it.generated.memory = Some(read));
+    }
+
+    /// Names the interpreted methods that are new in a known process's stacks.
+    /// `look_up` gives the name and the module of the method at an address.
+    pub fn name_methods(&mut self, pid: u32, look_up: impl Fn(u64) -> (String, &'static str)) {
+        let methods =
+            self.processes.get_mut(&pid).map(|it| std::mem::take(&mut it.generated.new_methods));
+        let event = |method| {
+            let (name, module) = look_up(method & !METHOD);
+            CodeEvent {
+                time: 0,
+                change: CodeChange::Listed(GeneratedCode::new(method, 1, name, module.into())),
+            }
+        };
+        self.apply_code(pid, methods.into_iter().flatten().map(event));
     }
 
     /// Ends the stacks of a known process at its generated code, which keeps no frame pointers.

@@ -1,6 +1,10 @@
 //! The frames of code that is generated at run time.
 
+use iced_x86::Register::{RBP, RSP};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
+
 use super::Roles;
+use crate::unwind::Framing;
 use crate::unwind::rule::{Origin, Recover, Row};
 
 /// The rule at an offset in one of CPython's trampolines, whose size tells its instructions.
@@ -19,4 +23,108 @@ pub(crate) fn trampoline_rule(size: u64, offset: u64) -> Option<Row> {
         saved: [(roles.pc, Recover::AtCfa(-8))].into_iter().chain(fp).collect(),
         origin: Origin::Table,
     })
+}
+
+/// Where HotSpot's interpreter keeps the address of its method, from the frame pointer.
+pub(crate) const INTERPRETED_METHOD: i64 = -24;
+
+/// Whether generated 64-bit code that is about to run at `address` has its own frame pointer.
+///
+/// It follows the code until that tells. `read` fills a buffer from an address, and returns how far.
+pub fn framing(mut address: u64, read: impl Fn(u64, &mut [u8]) -> usize) -> Framing {
+    const MOST_INSTRUCTIONS: usize = 256;
+    let (mut block, mut known) = ([0; 512], 0..0);
+    let mut decode = |address: u64| {
+        if address < known.start || address.saturating_add(15) > known.end {
+            known = address..address.saturating_add(read(address, &mut block) as u64);
+        }
+        let bytes = &block[(address - known.start) as usize..(known.end - known.start) as usize];
+        Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).decode()
+    };
+    // How far the stack pointer has moved, and a branch to take should this way lead nowhere.
+    let (mut moved, mut exit, mut seen) = (0_i64, None, Vec::new());
+    let unset = |slot: i64| u32::try_from(slot).map_or(Framing::Unknown, Framing::Unset);
+    while seen.len() < MOST_INSTRUCTIONS {
+        if seen.contains(&address) {
+            let Some(other) = exit.take() else { break };
+            (address, moved) = other;
+        }
+        seen.push(address);
+        let next = decode(address);
+        address = next.next_ip();
+        let amount = |it: &Instruction| it.try_immediate(1).map(|it| i64::from(it as i32)).ok();
+        match (next.mnemonic(), next.op0_register(), next.op1_register()) {
+            (Mnemonic::Ret, ..) | (Mnemonic::Push, RBP, _) => return unset(moved),
+            (Mnemonic::Mov, RBP, RSP) => {
+                let then = Some(decode(address))
+                    .filter(|it| it.mnemonic() == Mnemonic::Add && it.op0_register() == RBP);
+                return unset(moved + 8 + then.as_ref().and_then(amount).unwrap_or(0));
+            }
+            (Mnemonic::Lea, RBP, _) if next.memory_base() == RSP => {
+                return unset(moved + 8 + i64::from(next.memory_displacement32() as i32));
+            }
+            (Mnemonic::Leave, ..) | (Mnemonic::Pop, RBP, _) | (Mnemonic::Mov, RSP, RBP) => {
+                return Framing::Set;
+            }
+            (Mnemonic::Call, ..) => return Framing::Set,
+            (Mnemonic::Lea, RSP, _) if next.memory_base() == RBP => return Framing::Set,
+            (Mnemonic::Push | Mnemonic::Pop, ..) => {
+                moved += i64::from(next.stack_pointer_increment())
+            }
+            (Mnemonic::Add, RSP, _) if let Some(amount) = amount(&next) => moved += amount,
+            (Mnemonic::Sub, RSP, _) if let Some(amount) = amount(&next) => moved -= amount,
+            (Mnemonic::Cmp | Mnemonic::Test, ..) => {}
+            (_, RSP | RBP, _) => break,
+            _ => match next.flow_control() {
+                FlowControl::Next => {}
+                FlowControl::ConditionalBranch if seen.contains(&next.near_branch_target()) => {}
+                FlowControl::ConditionalBranch => exit = Some((next.near_branch_target(), moved)),
+                FlowControl::UnconditionalBranch => address = next.near_branch_target(),
+                _ => address = next.ip(),
+            },
+        }
+    }
+    Framing::Unknown
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use Framing::{Set, Unset};
+
+    fn framings(instructions: &[&[u8]]) -> Vec<Framing> {
+        let code = instructions.concat();
+        let read = |address: u64, out: &mut [u8]| {
+            let rest = code.get(address as usize..).unwrap_or_default();
+            out[..rest.len()].copy_from_slice(rest);
+            rest.len()
+        };
+        let starts = instructions
+            .iter()
+            .scan(0, |at, it| Some(std::mem::replace(at, *at + it.len() as u64)));
+        starts.map(|start| framing(start, read)).collect()
+    }
+
+    #[test]
+    fn a_frame_is_set_between_the_prologue_and_the_epilogue() {
+        // push rbp; push rbx; lea rbp, [rsp+8]; dec edi; jnz back; pop rbx; pop rbp; ret
+        let framed: [&[u8]; 8] = [
+            &[0x55],
+            &[0x53],
+            &[0x48, 0x8d, 0x6c, 0x24, 8],
+            &[0xff, 0xcf],
+            &[0x75, 0xfc],
+            &[0x5b],
+            &[0x5d],
+            &[0xc3],
+        ];
+        assert_eq!(
+            framings(&framed),
+            [Unset(0), Unset(8), Unset(16), Set, Set, Set, Set, Unset(0)]
+        );
+        // dec edi; jz out; jmp back; ret
+        assert_eq!(framings(&[&[0xff, 0xcf], &[0x74, 2], &[0xeb, 0xfa], &[0xc3]]), [Unset(0); 4]);
+        // nop; jmp rax
+        assert_eq!(framings(&[&[0x90], &[0xff, 0xe0]]), [Framing::Unknown; 2]);
+    }
 }

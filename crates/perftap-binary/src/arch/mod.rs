@@ -6,7 +6,8 @@ mod registers;
 mod return_path;
 
 pub(crate) use code::*;
-pub(crate) use generated::*;
+pub use generated::framing;
+pub(crate) use generated::{INTERPRETED_METHOD, trampoline_rule};
 pub use registers::{PERF_REGISTER_MASK, Registers};
 pub(crate) use registers::{Register, Roles};
 pub(crate) use return_path::{CALL_ALIGNMENT, rule_from_code};

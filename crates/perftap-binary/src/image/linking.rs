@@ -58,6 +58,13 @@ impl SymbolTable {
 }
 
 impl Image {
+    /// The address of the symbol that it exports under this name.
+    pub fn export(&self, name: &str) -> Option<u64> {
+        let table = self.dynamic_symbols()?;
+        let mut symbols = (0..).map_while(|index| table.get(index));
+        symbols.find(|it| it.section != 0 && table.name(it) == name.as_bytes()).map(|it| it.address)
+    }
+
     /// The full symbol table, which stripping removes.
     pub(crate) fn static_symbols(&self) -> Option<SymbolTable> {
         self.symbols_in_section(elf::SHT_SYMTAB)

@@ -2,7 +2,7 @@
 
 use super::rule::{GoFrame, Rule};
 use super::walk::{Step, Walk};
-use super::{AddressSpace, Code, Ending, Found, Linkage, Reason};
+use super::{AddressSpace, Code, Ending, Found, Framing, Linkage, Reason};
 use crate::arch::{self, Registers};
 
 /// How many words of a frame without a table are searched for its return address.
@@ -32,7 +32,39 @@ impl<A: AddressSpace> Walk<'_, A> {
 
     pub(super) fn leave_generated(&mut self, linkage: Linkage, offset: Option<u64>) -> Step {
         match (linkage, offset) {
-            (Linkage::FramePointer, _) => self.leave_generated_code(),
+            (Linkage::FramePointer, _) => {
+                let framing = match self.found {
+                    Found::Interrupted if self.registers.is_64_bit() => {
+                        self.space.framing(self.latest[0])
+                    }
+                    Found::Interrupted => Framing::Unknown,
+                    _ => Framing::Set,
+                };
+                match framing {
+                    Framing::Set => self.leave_generated_code(false),
+                    Framing::Unset(slot) => {
+                        let slot = self.registers.sp().wrapping_add(slot.into());
+                        if !self.is_return_address(self.read(slot, 0)?) {
+                            return Err(Reason::NoTable.into());
+                        }
+                        self.return_through(slot, self.registers.fp(), Found::ByFramePointer)
+                    }
+                    Framing::Unknown => self.leave_generated_code(true),
+                }
+            }
+            (Linkage::Interpreter, _) => {
+                let slot =
+                    self.registers.fp().map(|fp| fp.wrapping_add_signed(arch::INTERPRETED_METHOD));
+                let method = slot
+                    .filter(|&it| it >= self.registers.sp())
+                    .and_then(|it| self.read(it, 0).ok());
+                if let Some((frame, place)) =
+                    self.frames.last_mut().zip(method.and_then(|it| self.space.method(it)))
+                {
+                    frame.0 = place;
+                }
+                self.leave_generated_code(self.found == Found::Interrupted)
+            }
             (Linkage::Trampoline(size), Some(offset)) => {
                 let row = arch::trampoline_rule(size, offset).ok_or(Reason::NoTable)?;
                 self.registers = row.apply(&self.registers, &self.stack, false)?;
@@ -43,14 +75,14 @@ impl<A: AddressSpace> Walk<'_, A> {
         }
     }
 
-    /// Leaves code that cannot be read, which by convention keeps frame pointers.
-    fn leave_generated_code(&mut self) -> Step {
+    /// Leaves code that by convention keeps frame pointers.
+    fn leave_generated_code(&mut self, may_lack_frame: bool) -> Step {
         let sp = self.registers.sp();
         let fp = self.registers.fp().filter(|fp| *fp >= sp && fp % self.word() == 0);
         let fp = fp.ok_or(Reason::NoTable)?;
         // With a return address on top, or just under the pushed frame pointer, the function may
         // have no frame of its own at this moment.
-        if self.found == Found::Interrupted && fp != sp {
+        if may_lack_frame && fp != sp {
             let top = self.read(sp, 0)?;
             let top = if top == fp { self.read(sp, 1)? } else { top };
             if self.is_return_address(top) {

@@ -42,7 +42,20 @@ pub enum Linkage {
     FramePointer,
     /// It is one of CPython's trampolines, of so many bytes, which do nothing but make a call.
     Trampoline(u64),
+    /// By the frame pointer. It is HotSpot's interpreter, whose frames tell which method they run.
+    Interpreter,
     /// In no way that can be followed.
+    Unknown,
+}
+
+/// Whose frame the frame pointer points to, at some instruction of generated code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    /// The function's own.
+    Set,
+    /// Its caller's. The return address is so many bytes above the stack pointer.
+    Unset(u32),
+    /// The code cannot be read, or does not tell.
     Unknown,
 }
 
@@ -56,6 +69,16 @@ pub trait AddressSpace {
     /// For callers the address is one less than the return address. Words of the stack that turn
     /// out to be no frames are looked up too.
     fn locate(&mut self, address: u64) -> Option<(Self::Place, Code<'_>)>;
+
+    /// What generated code shows at an address where it was interrupted.
+    fn framing(&mut self, _address: u64) -> Framing {
+        Framing::Unknown
+    }
+
+    /// The place that stands for a method of a [`Linkage::Interpreter`], if methods are told apart.
+    fn method(&mut self, _method: u64) -> Option<Self::Place> {
+        None
+    }
 }
 
 /// What was copied of a thread's stack.

@@ -13,7 +13,7 @@ pub(super) struct Walk<'a, A: AddressSpace> {
     pub first_frame_pointer: Option<u64>,
     /// The lookup addresses of the latest frame and of the one before it.
     pub latest: [u64; 2],
-    frames: &'a mut Vec<(A::Place, Found)>,
+    pub frames: &'a mut Vec<(A::Place, Found)>,
     limit: usize,
 }
 

@@ -3,5 +3,6 @@
 mod api;
 mod counters;
 mod events;
+mod runtimes;
 mod support;
 mod targets;

@@ -153,6 +153,7 @@ impl Code {
         module.file.kind == ModuleKind::Kernel
         || module.name == "[vdso]"
         || (starts(&module.file.path, &SYSTEM_LIBRARIES) && module.name.contains(".so"))
+        || self.is_managed_library(key, module)
         || function.name == "_start"
         || function.source.is_some_and(|line| starts(self.path(line), &SYSTEM_SOURCES))
         // Without sources only the name tells. `<alloc::Vec<T> as Mine>::f` is then taken for theirs.

@@ -3,6 +3,7 @@
 mod code;
 mod lane;
 mod load;
+mod managed;
 mod merge;
 mod purpose;
 mod samples;

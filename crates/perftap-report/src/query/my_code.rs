@@ -20,8 +20,9 @@ impl Default for MyCode {
 impl MyCode {
     /// The tree without system frames, and the node in it that each old node's cost goes to.
     pub(super) fn hide_system(self, code: &Code, links: &[Link]) -> (Vec<Link>, Vec<u32>) {
+        let engine = code.engine_functions();
         let system: Vec<_> =
-            (0..code.functions.len() as u32).map(|it| code.is_system(it)).collect();
+            (0..).zip(&engine).map(|(it, &is_engine)| is_engine || code.is_system(it)).collect();
         let function = |node: u32| code.site(links[node as usize].label).function;
         let theirs = |node: u32| node != ROOT && system[function(node) as usize];
         let mine = |node: u32| {
@@ -30,8 +31,11 @@ impl MyCode {
                 && !code.is_wait_label(function(node))
                 && code.module_of(function(node)).is_some()
         };
-        let shown =
-            |node: u32| !theirs(node) || (self.callees && mine(links[node as usize].parent));
+        // An interpreter lies between any two functions that it runs, and is never what they called.
+        let is_engine = |node: u32| engine[function(node) as usize];
+        let shown = |node: u32| {
+            !theirs(node) || (self.callees && !is_engine(node) && mine(links[node as usize].parent))
+        };
 
         let mut new = vec![Link::default(), Link { parent: ROOT, label: Entry::External.site() }];
         let external = new.len() as u32 - 1;
@@ -42,7 +46,7 @@ impl MyCode {
         let mut places = vec![ROOT; links.len()];
         for (node, link) in (0..).zip(links).skip(1) {
             let mut place = places[link.parent as usize];
-            if self.callers && mine(node) && !shown(link.parent) {
+            if self.callers && mine(node) && !shown(link.parent) && !is_engine(link.parent) {
                 place = push(place, links[link.parent as usize].label);
             }
             places[node as usize] = if shown(node) { push(place, link.label) } else { place };

@@ -20,11 +20,16 @@ const LONGEST_MARK: usize = 4096;
 impl Session {
     /// Adds targets, all of them or none, and returns the processes that were asked for.
     pub fn attach(&mut self, how: How, paused: bool, targets: Vec<Target>) -> Result<Vec<Named>> {
+        let may_signal = how.runtime_attach;
         self.reconfigure(self.sources.how.with(how))?;
         self.settle(false);
+        let could_signal = self.allow_runtime_attach(may_signal);
         let (mut joined, mut named) = (Vec::new(), Vec::new());
         let result =
             targets.iter().try_for_each(|target| self.join_target(target, &mut joined, &mut named));
+        let is_open_ended =
+            targets.iter().any(|it| matches!(it, Target::Group(_) | Target::Awaited(_)));
+        self.allow_runtime_attach(could_signal || may_signal && is_open_ended && result.is_ok());
         if let Err(error) = result {
             joined.into_iter().for_each(|pid| self.part_from(pid));
             return Err(error);

@@ -2,6 +2,8 @@
 //!
 //! A runtime plugs into `runtime_found`, `tick_runtimes` and `runtime_left`.
 
+mod jit;
+
 use anyhow::Result;
 use perftap_collect::runtimes::{Kind, Runtime, refuse_tracing};
 use perftap_stacks::{Event, EventKind};
@@ -15,6 +17,7 @@ pub(super) struct Runtimes {
     found: FxHashMap<u32, Vec<Runtime>>,
     /// For launched members and their descendants, the runtimes that the launch has set up.
     set_up: FxHashMap<u32, Vec<Kind>>,
+    jit: jit::Jit,
 }
 
 impl Session {
@@ -30,7 +33,9 @@ impl Session {
     }
 
     /// Called at each step of the session, after the events up to `self.now`.
-    pub(super) fn tick_runtimes(&mut self) {}
+    pub(super) fn tick_runtimes(&mut self) {
+        self.tick_jit();
+    }
 
     /// A member has exited, is about to exec, or is being detached, as all are when the session closes.
     /// This is the last moment at which the recorder takes names for it.
@@ -45,10 +50,11 @@ impl Session {
     /// Notes which runtimes a launch has set up.
     pub(super) fn note_set_up(&mut self, pid: u32, kinds: Vec<Kind>) {
         self.runtimes.set_up.insert(pid, kinds);
+        self.jit_launch(pid);
     }
 
     /// Looks at an event before the recorder does.
-    pub(super) fn runtimes_event(&mut self, &Event { pid, ref kind, .. }: &Event) {
+    pub(super) fn runtimes_event(&mut self, event @ &Event { pid, ref kind, .. }: &Event) {
         match *kind {
             EventKind::Mapped(ref mapping) if self.recorder.name(pid).is_some() => {
                 let file = mapping.file.as_ref();
@@ -64,6 +70,7 @@ impl Session {
             EventKind::Exec(_) => self.end_program(pid),
             _ => {}
         }
+        self.jit_event(event);
     }
 
     /// Notes a runtime of a member, unless that is known.
@@ -79,6 +86,7 @@ impl Session {
     pub(super) fn leave_runtimes(&mut self, pid: u32) {
         self.end_program(pid);
         self.runtimes.set_up.remove(&pid);
+        self.forget_jit_of(pid);
     }
 
     /// Called as a member's program ends, or is found to have been replaced.
@@ -86,5 +94,6 @@ impl Session {
         for runtime in self.runtimes.found.remove(&pid).unwrap_or_default() {
             self.runtime_left(pid, runtime);
         }
+        self.end_jit(pid);
     }
 }

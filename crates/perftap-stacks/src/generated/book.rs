@@ -5,15 +5,20 @@ use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
+use perftap_binary::arch;
 use perftap_binary::names::{Call, Line};
+use perftap_binary::unwind::Framing;
 use perftap_format::{Found, Frame, FrameId, Module, ModuleId, ModuleKind, Writer};
 
-use super::{CodeChange, CodeEvent, CodeLine, CodeOutcome, GeneratedCode};
+use super::{CodeChange, CodeEvent, CodeLine, CodeOutcome, GeneratedCode, MemoryReader};
 use crate::modules::Modules;
 use crate::write_name;
 
 /// Listed code that replaces code which ran this shortly before may have taken some of its samples.
 const RECENT: u64 = 100_000_000;
+
+/// Marks the address of an interpreted method, which stands in for that of its code.
+pub(crate) const METHOD: u64 = 1 << 63;
 
 #[derive(Clone)]
 struct Placed {
@@ -45,6 +50,11 @@ pub(crate) struct Book {
     spots: BTreeMap<u64, Spot>,
     /// A frame is known by its module and address, so each layer has a module. Readers merge them.
     layers: Vec<ModuleId>,
+    pub(crate) memory: Option<MemoryReader>,
+    /// What the code has shown at the addresses where it was interrupted.
+    framings: BTreeMap<u64, Framing>,
+    /// Interpreted methods whose names have yet to be asked for.
+    pub(crate) new_methods: Vec<u64>,
     /// Whether the code uses the frame pointer's register for other things.
     pub(crate) omits_frame_pointers: bool,
     /// Whether some frame stands for two functions.
@@ -59,6 +69,11 @@ impl Book {
 
     pub(crate) fn find(&self, address: u64) -> Option<&GeneratedCode> {
         self.placed_at(address).map(|placed| &*placed.code)
+    }
+
+    pub(crate) fn framing(&mut self, address: u64) -> Framing {
+        let Some(read) = &self.memory else { return Framing::Unknown };
+        *self.framings.entry(address).or_insert_with(|| arch::framing(address, read))
     }
 
     pub(crate) fn outcome(&self) -> CodeOutcome {
@@ -104,6 +119,8 @@ impl Book {
     ) -> FrameId {
         let known = self.spots.get(&address).is_some_and(|spot| spot.tenant.is_some());
         let named = if known { None } else { self.placed_at(address).cloned() };
+        self.new_methods
+            .extend((!known && named.is_none() && address >= METHOD).then_some(address));
         let spot = self.spots.entry(address).or_insert(Spot { layer: 0, tenant: None });
         let new = Tenant { frames: Vec::new(), first_seen: now, last_seen: now, named };
         let tenant = spot.tenant.get_or_insert(new);
@@ -142,6 +159,7 @@ impl Book {
         if range.is_empty() || is_known {
             return;
         }
+        self.framings.extract_if(range.clone(), |_, _| true).for_each(drop);
         let new = Placed { code: Arc::new(code), since };
         for (&address, spot) in self.spots.range_mut(range.clone()) {
             let Some(tenant) = &mut spot.tenant else { continue };

@@ -5,11 +5,14 @@ mod book;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub(crate) use book::Book;
+pub(crate) use book::{Book, METHOD};
 pub use perftap_binary::unwind::Linkage;
 
 /// The module of generated code that belongs to no file.
 pub const JIT_MODULE: &str = "[jit]";
+
+/// Fills a buffer from an address of a process, and returns how far.
+pub type MemoryReader = Box<dyn Fn(u64, &mut [u8]) -> usize + Send>;
 
 /// A change in a process's generated code. Unlike an [`Event`](crate::Event), it may be given ahead of
 /// its time or long after it, for as long as the process is in the recording.

@@ -56,6 +56,7 @@ pub struct Saved {
     include: Option<Vec<String>>,
     exclude: Option<Vec<String>>,
     paused: Option<bool>,
+    runtime_attach: Option<bool>,
     collector: Option<Tier>,
     counters: Option<Vec<String>>,
     counter_interval: Option<Time>,
@@ -97,6 +98,7 @@ impl Saved {
             include: given(plan.how.include),
             exclude: given(plan.how.exclude),
             paused: plan.how.paused.then_some(true),
+            runtime_attach: plan.how.runtime_attach.then_some(true),
             collector: plan.collector,
             counters: given(plan.counters),
             counter_interval: plan.counter_interval,
@@ -146,6 +148,7 @@ impl Saved {
                 include: or(plan.how.include, self.include),
                 exclude: or(plan.how.exclude, self.exclude),
                 paused: plan.how.paused || self.paused == Some(true),
+                runtime_attach: plan.how.runtime_attach || self.runtime_attach == Some(true),
             },
             launch: LaunchOptions {
                 user: plan.launch.user.or(saved_user),

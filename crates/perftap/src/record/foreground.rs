@@ -44,6 +44,8 @@ impl Record {
         let child = launch.as_ref().map(Launch::pid);
         launch.map(Launch::release).transpose()?;
 
+        // The program may outlast the recording, and a JVM writes its map as it exits.
+        let _litter = session.litter();
         let mut line = ProgressLine::new(child.is_some());
         let stopped = session.run(&signals, move |progress| line.show(progress));
         if child.is_some() {

@@ -45,6 +45,9 @@ pub struct HowOptions {
     /// Keep collection off until `perftap resume`
     #[arg(long)]
     pub paused: bool,
+    /// Ask a running JVM for the names of its compiled methods, which takes one signal
+    #[arg(long)]
+    pub runtime_attach: bool,
 }
 
 /// Targets other than a pid or a name.
@@ -128,6 +131,7 @@ impl HowOptions {
             event: self.event.clone(),
             pace: pace.unwrap_or_default(),
             label: None,
+            runtime_attach: self.runtime_attach,
             functions: Selection {
                 include: self.include.clone(),
                 exclude: self.exclude.clone(),

@@ -17,6 +17,7 @@ mod files;
 mod guide;
 mod launch;
 mod memory;
+mod runtimes;
 mod server;
 mod sessions;
 mod stacks;

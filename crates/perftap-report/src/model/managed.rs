@@ -1,0 +1,64 @@
+//! Tells a managed program's own code from its runtime's.
+
+use perftap_format::ModuleKind;
+
+use super::{Code, FunctionKey, Module};
+
+/// The native code that runs managed code, by the start of its file's name.
+const ENGINES: [&str; 8] = [
+    "libjvm.so",
+    "libjli.so",
+    "libnode.so",
+    "libpython3",
+    "python3",
+    "libcoreclr.so",
+    "libclrjit.so",
+    "libhost",
+];
+const LAUNCHERS: [&str; 6] = ["[jvm]", "java", "node", "nodejs", "python", "dotnet"];
+
+const JAVA_PACKAGES: [&str; 5] = ["java.", "javax.", "jdk.", "sun.", "com.sun."];
+const DOTNET_ASSEMBLIES: [&str; 2] = ["System.", "Microsoft."];
+
+impl Module {
+    fn is_managed(&self) -> bool {
+        self.file.kind == ModuleKind::Anonymous
+            && !["[anonymous]", "[unknown]", "[jit]"].contains(&&*self.name)
+    }
+}
+
+impl Code {
+    /// For each function, whether it is part of what runs the managed code. Where there is none, an
+    /// interpreter is a program like any other.
+    pub(crate) fn engine_functions(&self) -> Vec<bool> {
+        let has_managed_code = self.modules.iter().any(Module::is_managed);
+        let is_engine = |module: &Module| {
+            has_managed_code
+                && (LAUNCHERS.contains(&&*module.name) || starts(&module.name, &ENGINES))
+        };
+        let engines: Vec<_> = self.modules.iter().map(is_engine).collect();
+        self.functions
+            .iter()
+            .map(|function| function.module.is_some_and(|it| engines[it.index()]))
+            .collect()
+    }
+
+    /// Whether a function belongs to the library that comes with a managed runtime.
+    pub(super) fn is_managed_library(&self, key: FunctionKey, module: &Module) -> bool {
+        let function = self.function(key);
+        let source = function.source.map_or("", |line| self.path(line));
+        let is_pythons = |path: &str| path.contains("/lib/python3") && !path.contains("-packages/");
+        match &*module.name {
+            "[jvm]" | "libjava.so" | "libnio.so" | "libnet.so" => true,
+            "[java]" => starts(&function.name, &JAVA_PACKAGES),
+            "[javascript]" => source.starts_with("node:"),
+            "[python]" => source.starts_with("<frozen ") || is_pythons(source),
+            name if module.is_managed() => starts(name, &DOTNET_ASSEMBLIES),
+            _ => is_pythons(&module.file.path),
+        }
+    }
+}
+
+fn starts(text: &str, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| text.starts_with(prefix))
+}

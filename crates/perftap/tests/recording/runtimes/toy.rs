@@ -1,0 +1,124 @@
+//! Perf maps and jitdumps, from a toy JIT compiler.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{chown, symlink};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use super::Map;
+use crate::support::{Finished, Lab, Profile, Run};
+
+/// The line for the toy's first slot, as an editor on Windows would save it.
+const LINE: &str = "\u{feff}0x20000000 0xB planted\r\n";
+
+fn launch(lab: &Lab, steps: &str) -> (Profile, Finished, Map) {
+    lab.build("runtimes/toy.c -o toy");
+    let (profile, truth) = lab.record(&format!("-- ./toy {steps}"));
+    let map = Map::of(truth.figure("pid"));
+    (profile, truth, map)
+}
+
+/// Records a toy that writes no names, after `plant` has put something where its map would be.
+fn with_planted_map(lab: &Lab, plant: impl FnOnce(&Path)) -> Profile {
+    let mut toy = lab.start("./toy none hide:f:0 wait run:f:0:80");
+    let map = Map::of(toy.pid.into());
+    fs::remove_file(&map.0).ok();
+    plant(&map.0);
+    let mut recorder = lab.begin_recording(&format!("-p {}", toy.pid));
+    toy.finish();
+    recorder.finish().succeeded();
+    lab.profile("out")
+}
+
+on_tiers! {
+    all;
+    fn a_map_names_code_whenever_its_line_comes_but_not_by_half_a_line(lab) {
+        let (profile, truth, map) = launch(
+            lab,
+            "map emit:early:0 hide:late:1 hide:cut:2 bare:leaf:3 run:early:0:150 run:late:1:150 \
+             run:leaf:3:150 name:late:1 half:cu:2 run:cut:2:100",
+        );
+        for function in ["early", "late", "leaf"] {
+            profile.assert_time(&format!("main;run;{function}"), truth.figure(function));
+        }
+        assert_eq!(profile.under("cu"), 0, "{profile}");
+        assert!(profile.mentioning("[anonymous]+0x200002") > truth.figure("cut") / 2, "{profile}");
+        assert!(!profile.notices().contains("overlap"), "{profile}");
+        profile.assert_whole();
+        assert!(map.0.exists(), "the program's own map is not perftap's to remove");
+    }
+}
+
+on_tiers! {
+    fn a_jitdump_tells_reused_and_moved_code_apart_by_any_clock(lab) {
+        for format in ["dump", "ticks", "liar"] {
+            let steps = "emit:f:0 run:f:0:210 emit:g:0 run:g:0:45 move:g:0:1 emit:h:0 run:g:1:45 run:h:0:100";
+            let (profile, truth, _) = launch(lab, &format!("{format} {steps}"));
+            profile.assert_split(&truth, &["f", "g", "h"]);
+            assert!(!profile.notices().contains("overlap"), "{profile}");
+            let hottest = &lab.rows("lines")[0];
+            assert!(hottest.to_string().contains("toy.source") && hottest.to_string().contains("42"), "{hottest}");
+        }
+    }
+}
+
+on_tiers! {
+    perf;
+    fn reuse_in_a_map_is_followed_and_warned_of(lab) {
+        let (profile, truth, _map) = launch(lab, "map emit:f:0 run:f:0:400 emit:g:0 run:g:0:200");
+        assert!(profile.under("f") > truth.figure("f") / 2, "{profile}");
+        assert!(profile.under("g") > truth.figure("g") / 2, "{profile}");
+        assert!(profile.notices().contains("overlaps"), "{profile}");
+    }
+}
+
+on_tiers! {
+    fn a_forked_child_has_its_parents_names(lab) {
+        let (profile, truth, _map) = launch(lab, "map emit:f:0 fork run:f:0:150");
+        profile.assert_time("main;run;f", truth.figure("f"));
+    }
+}
+
+on_tiers! {
+    perf;
+    fn only_a_fresh_regular_map_of_the_targets_own_account_is_trusted(lab) {
+        needs!(root);
+        lab.build("runtimes/toy.c -o toy");
+        let write = |path: &Path| fs::write(path, LINE).map(|()| File::options().write(true).open(path).unwrap()).unwrap();
+        let trusted = with_planted_map(lab, |path| drop(write(path)));
+        assert!(trusted.under("run;planted") > trusted.total() / 2, "{trusted}");
+
+        let refused = |reason: &str, plant: &dyn Fn(&Path)| {
+            let profile = with_planted_map(lab, plant);
+            assert_eq!(profile.under("planted"), 0, "{profile}");
+            assert!(profile.notices().contains(reason), "no {reason:?} in {profile}");
+        };
+        let a_minute_ago = SystemTime::now() - Duration::from_secs(60);
+        refused("older than the process", &|path| write(path).set_modified(a_minute_ago).unwrap());
+        refused("belongs to uid 65534", &|path| {
+            write(path);
+            chown(path, Some(65534), None).unwrap();
+        });
+        refused("a link", &|path| {
+            write(&lab.path("elsewhere"));
+            symlink(lab.path("elsewhere"), path).unwrap();
+        });
+        refused("a pipe", &|path| drop(lab.command("mkfifo").arg(path).ok()));
+        refused("limit of 1 GiB", &|path| write(path).set_len(1 << 40).unwrap());
+    }
+}
+
+on_tiers! {
+    fn a_containers_map_is_found_by_its_inner_pid(lab) {
+        needs!(root);
+        lab.build("runtimes/toy.c -o toy");
+        // The lab may lie in the /tmp that is covered, where only the current folder still leads to it.
+        let script = "mount -t tmpfs none /tmp && exec ./toy map emit:inner:0 wait run:inner:0:150";
+        let mut toy = lab.command("unshare --kill-child --pid --mount sh -c").arg(script).start();
+        assert_eq!([toy.figure(), toy.figure()], [1, 1]);
+        let mut recorder = lab.begin_recording(&format!("-p {}", toy.pid));
+        let truth = toy.finish();
+        recorder.finish().succeeded();
+        lab.profile("out").assert_time("main;run;inner", truth.figure("inner"));
+    }
+}
