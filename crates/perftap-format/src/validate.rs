@@ -16,6 +16,7 @@ pub(crate) struct Validator {
     weights: i64,
     cpu_time: i64,
     heap_slots: u32,
+    object_slots: u32,
 }
 
 impl Validator {
@@ -107,6 +108,16 @@ impl Validator {
                 thread(it.thread) && moment(it.end()) && it.is_sound(defined.stacks)
             }
             Record::HeapChanges(it) => moment(it.end()),
+            Record::ObjectChanges(it) => moment(it.changes.end()),
+            Record::Collections(all) => {
+                let is_sound = |it: &Collection| {
+                    let is_within = |&(start, end): &(Nanos, Nanos)| {
+                        it.start <= start && start <= end && end <= it.end
+                    };
+                    period(it.start, it.end) && it.pauses.iter().all(is_within)
+                };
+                process(all.process) && all.list.iter().all(is_sound)
+            }
             Record::CoreUse(it) => period(it.start, it.end),
             Record::Throttling(it) => period(it.start, it.end),
         }
@@ -137,6 +148,14 @@ impl Validator {
                 let (slots, bytes) = it.check(defined, self.heap_slots)?;
                 self.heap_slots = slots;
                 return add(&mut self.weights, bytes);
+            }
+            Record::ObjectChanges(it) => {
+                let (slots, bytes) = it.changes.check(defined, self.object_slots)?;
+                self.object_slots = slots;
+                return add(&mut self.weights, bytes);
+            }
+            Record::Collections(all) => {
+                return all.list.iter().try_for_each(|it| add(&mut self.weights, it.paused()));
             }
             Record::Gap(gap) => return add(&mut self.weights, gap.weight),
             Record::CpuTime(cpu) => return add(&mut self.cpu_time, cpu.total),

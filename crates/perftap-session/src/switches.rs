@@ -35,7 +35,7 @@ pub(crate) enum Change {
 }
 
 /// The levels that are not in their initial state.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Switches(FxHashMap<Scope, Level>);
 
 impl Switches {

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::{Callers, RawSample, Recorder};
 
 /// A record is written once it has this many bytes, so that chunks keep their size.
-const LARGEST_RECORD: usize = 256 << 10;
+pub(crate) const LARGEST_RECORD: usize = 256 << 10;
 const PAGE: u64 = 4096;
 
 /// One thing that a thread did to its heap.

@@ -10,6 +10,7 @@ mod generated;
 mod heap;
 mod modules;
 mod naming;
+mod objects;
 mod recorder;
 mod schedule;
 mod space;
@@ -24,6 +25,7 @@ pub use generated::{
 pub use heap::{HeapBook, HeapStep, HeapStepKind, Request, Unwound};
 pub use modules::{CodeFile, Kernel};
 pub use naming::write_name;
+pub use objects::ObjectBook;
 pub use recorder::Recorder;
 pub use schedule::*;
 pub use steps::*;

@@ -13,3 +13,4 @@ pub mod shared;
 pub mod signals;
 pub mod spawn;
 pub mod users;
+pub mod watchdog;

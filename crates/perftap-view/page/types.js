@@ -9,6 +9,7 @@
  * @property {string | null} mode
  * @property {Period} period
  * @property {{name: string, noun: string}[]} metrics The default comes first.
+ * @property {boolean} hasManagedHeap
  * @property {boolean} hasEvents
  *
  * @typedef {{title: string, method: string, warnings: string[], unit: Unit, total: number}} Head

@@ -38,6 +38,9 @@ pub fn html(
     if selection.profile.is_memory() {
         questions.extend(["allocations", "lifetime", "growth"].map(report));
     }
+    if selection.profile.has_managed_heap() {
+        questions.extend(["types", "generations", "collections"].map(report));
+    }
     if with_source {
         questions.extend(source_questions(selection).into_iter().map(|it| (it, None)));
     }

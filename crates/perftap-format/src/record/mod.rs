@@ -6,6 +6,7 @@
 mod activity;
 mod code;
 mod concurrency;
+mod managed;
 mod memory;
 mod session;
 mod trace;
@@ -13,6 +14,7 @@ mod trace;
 pub use activity::*;
 pub use code::*;
 pub use concurrency::*;
+pub use managed::*;
 pub use memory::*;
 pub use session::*;
 pub use trace::*;
@@ -60,4 +62,6 @@ pub enum Record {
     Calls(Calls),
     Skipped(Skipped),
     HeapChanges(HeapChanges),
+    ObjectChanges(ObjectChanges),
+    Collections(Collections),
 }

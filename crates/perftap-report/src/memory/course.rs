@@ -34,7 +34,7 @@ impl Selection<'_> {
             *sums.entry(*place).or_default() += most;
         }
         let mut top: Vec<_> = sums.into_iter().collect();
-        top.sort_by_key(|(place, most)| (Reverse(*most), place.function));
+        top.sort_by_key(|(place, most)| (Reverse(*most), place.function, place.class));
         top.truncate(most_sites);
         let band = |place| top.iter().position(|it| it.0 == place).unwrap_or(top.len());
         let bands: Vec<usize> = places.iter().copied().map(band).collect();
@@ -72,9 +72,15 @@ impl Selection<'_> {
         });
     }
 
-    fn name_of(&self, Place { function, at }: Place) -> String {
+    fn name_of(&self, Place { function, at, class }: Place) -> String {
         let code = self.code();
         let line = at.map(|at| format!(" ({}:{})", base_name(code.path(at)), at.line));
-        format!("{}{}", short_name(&code.function(function).name), line.unwrap_or_default())
+        let class = class.and_then(|it| code.class(it)).map(|it| format!("{} in ", short_name(it)));
+        format!(
+            "{}{}{}",
+            class.unwrap_or_default(),
+            short_name(&code.function(function).name),
+            line.unwrap_or_default()
+        )
     }
 }

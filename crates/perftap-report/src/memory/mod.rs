@@ -8,7 +8,7 @@ mod course;
 mod replay;
 mod sites;
 
-use perftap_format::{HeapChange, HeapChanges};
+use perftap_format::{Collections, Generation, HeapChange, HeapChanges};
 
 use crate::Profile;
 use crate::model::Samples;
@@ -21,34 +21,67 @@ pub(crate) use sites::{Place, SizeClass, leave_allocators};
 /// Every allocation and free that was recorded.
 #[derive(Default)]
 pub(crate) struct Heap {
-    records: Vec<HeapChanges>,
+    records: Vec<(HeapChanges, Keeper)>,
+    pub(crate) collections: Vec<Collections>,
     /// For each stack that allocates, its index among the profile's tips.
     tips: Vec<u32>,
     /// The longest interval at which any process was sampled.
     pub(crate) interval: u32,
+    /// The same for native blocks and for managed objects, if there are any.
+    native_interval: Option<u32>,
+    managed_interval: Option<u32>,
     dropped: u64,
 }
 
+/// Who frees the blocks of a record.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Keeper {
+    Program,
+    /// With the generation that they are in, if that is known.
+    Collector(Option<Generation>),
+}
+
+/// How often .NET takes a sample. Each that it takes at a stride has an interval of its own, near this.
+const RUNTIME_INTERVAL: u32 = 100 << 10;
+
 impl Heap {
-    pub(crate) fn add(&mut self, record: HeapChanges, samples: &mut Samples) {
+    pub(crate) fn add(&mut self, record: HeapChanges, keeper: Keeper, samples: &mut Samples) {
         for (_, _, change) in record.changes() {
             if let HeapChange::Allocate(block) = change {
                 self.tips.resize(self.tips.len().max(block.stack.index() + 1), 0);
                 self.tips[block.stack.index()] = samples.tip(block.stack);
-                self.interval = self.interval.max(block.interval);
+                let (longest, interval) = match keeper {
+                    Keeper::Program => (&mut self.native_interval, block.interval),
+                    Keeper::Collector(_) => (&mut self.managed_interval, RUNTIME_INTERVAL),
+                };
+                *longest = Some(interval).max(*longest);
+                self.interval = self.interval.max(interval);
             }
         }
         self.dropped = self.dropped.saturating_add(record.dropped);
-        self.records.push(record);
+        self.records.push((record, keeper));
+    }
+
+    /// Whether it has any native block.
+    pub(crate) fn has_blocks(&self) -> bool {
+        self.native_interval.is_some()
     }
 
     /// A sentence for each way in which its figures are not exact.
     pub(crate) fn notices(&self) -> impl Iterator<Item = String> {
-        let sampled = (self.interval > 1).then(|| {
+        let sampled = self.native_interval.filter(|&it| it > 1).map(|interval| {
             format!(
                 "The figures are estimates: allocations were sampled about every {}. \
                  `--interval 1` records them all.",
-                units::bytes(self.interval.into())
+                units::bytes(interval.into())
+            )
+        });
+        let managed = self.managed_interval.map(|interval| {
+            format!(
+                "The figures of .NET objects are estimates: the runtime only samples them, about every \
+                 {}, whatever `--interval` says. Collections are all counted, and their pauses include \
+                 the time to report what survives.",
+                units::bytes(interval.into())
             )
         });
         let dropped = (self.dropped > 0).then(|| {
@@ -58,7 +91,7 @@ impl Heap {
                 units::count(self.dropped)
             )
         });
-        sampled.into_iter().chain(dropped)
+        sampled.into_iter().chain(managed).chain(dropped)
     }
 }
 
@@ -66,5 +99,10 @@ impl Profile {
     /// Whether it was recorded in memory mode.
     pub fn is_memory(&self) -> bool {
         self.setup.as_ref().is_some_and(|setup| setup.mode == "memory")
+    }
+
+    /// Whether it has objects or collections of a garbage collector.
+    pub fn has_managed_heap(&self) -> bool {
+        self.heap.managed_interval.is_some() || !self.heap.collections.is_empty()
     }
 }

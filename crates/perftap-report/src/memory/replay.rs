@@ -1,8 +1,8 @@
 //! Follows each block from its birth to its end.
 
-use perftap_format::{Block, HeapChange, Nanos, ThreadId};
+use perftap_format::{Block, Generation, HeapChange, Nanos, ThreadId};
 
-use super::Heap;
+use super::{Heap, Keeper};
 
 /// A block that is freed sooner than this is short-lived.
 const SHORT_LIFE: Nanos = 100_000_000;
@@ -32,6 +32,21 @@ pub(crate) enum Fate {
     LongLived,
     /// It outlasted its process's part in the recording.
     Alive,
+    /// A garbage collector reclaimed it from a generation.
+    Gen0,
+    Gen1,
+    Gen2,
+    Large,
+    /// The recorder lost track of it.
+    Unknown,
+}
+
+impl Fate {
+    pub(crate) const COUNT: usize = Self::Unknown as usize + 1;
+
+    fn collected_from(generation: Generation) -> Self {
+        [Self::Gen0, Self::Gen1, Self::Gen2, Self::Large][generation as usize]
+    }
 }
 
 /// What a replay tells of a life.
@@ -46,8 +61,9 @@ impl Heap {
     /// Visits every birth and end, in order. What is left alive ends at the latest time there is.
     #[inline]
     pub(crate) fn replay(&self, mut visit: impl FnMut(&Life, Turn)) {
-        let (mut slots, mut number) = (Vec::<Option<Life>>::new(), 0);
-        for record in &self.records {
+        let (mut slots, mut number) = ([Vec::<Option<Life>>::new(), Vec::new()], 0);
+        for &(ref record, keeper) in &self.records {
+            let slots = &mut slots[usize::from(keeper != Keeper::Program)];
             for (time, slot, change) in record.changes() {
                 number += 1;
                 if slot as usize == slots.len() {
@@ -57,6 +73,9 @@ impl Heap {
                 if let Some(life) = slot {
                     let fate = match change {
                         HeapChange::Abandon => Fate::Alive,
+                        _ if let Keeper::Collector(generation) = keeper => {
+                            generation.map_or(Fate::Unknown, Fate::collected_from)
+                        }
                         _ if time.saturating_sub(life.born) >= SHORT_LIFE => Fate::LongLived,
                         HeapChange::FreeAtOnce => Fate::Temporary,
                         _ => Fate::ShortLived,
@@ -76,7 +95,7 @@ impl Heap {
                 }
             }
         }
-        for life in slots.iter().flatten() {
+        for life in slots.iter().flatten().flatten() {
             visit(life, Turn::Ended(Fate::Alive, Nanos::MAX, u64::MAX));
         }
     }

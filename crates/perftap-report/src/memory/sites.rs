@@ -47,6 +47,8 @@ pub(crate) fn leave_allocators(profile: &mut Profile) {
 pub(crate) struct Place {
     pub(crate) function: FunctionKey,
     pub(crate) at: Option<SourceLine>,
+    /// The label of the type, for managed objects.
+    pub(crate) class: Option<FunctionKey>,
 }
 
 impl Selection<'_> {
@@ -59,19 +61,41 @@ impl Selection<'_> {
         });
     }
 
+    /// The label of a managed object's type.
+    pub(crate) fn class_of(&self, life: &Life) -> Option<FunctionKey> {
+        let (code, stacks) = (self.code(), &self.profile.stacks);
+        let label = stacks.links[stacks.tips[life.tip as usize] as usize].label;
+        Some(code.site(label).function).filter(|&key| code.class(key).is_some())
+    }
+
+    /// The node of the function that allocates, given that of an allocation.
+    pub(crate) fn allocator(&self, node: u32) -> u32 {
+        let (is_type, parent) =
+            (self.code().class(self.site(node).function), self.stacks.parent(node));
+        if is_type.is_some() && parent != ROOT { parent } else { node }
+    }
+
     /// For each node, its innermost frame that is not a system library's, or else its own.
     pub(crate) fn places(&self) -> Vec<Place> {
         let (code, links) = (self.code(), &self.stacks.links);
         let is_own: Vec<bool> = (0..code.functions.len() as u32)
-            .map(|key| code.function(key).module.is_some() && !code.is_system(key))
+            .map(|key| {
+                code.function(key).module.is_some()
+                    && !code.is_system(key)
+                    && code.class(key).is_none()
+            })
             .collect();
         let mut owners = vec![None; links.len()];
         for (node, link) in links.iter().enumerate().skip(1) {
             let own = is_own[code.site(link.label).function as usize].then_some(link.label);
             owners[node] = own.or(owners[link.parent as usize]);
         }
-        let sites = owners.iter().zip(links.iter()).map(|(it, link)| it.unwrap_or(link.label));
-        sites.map(|it| code.site(it)).map(|it| Place { function: it.function, at: it.at }).collect()
+        let place = |(node, owner): (u32, Option<u32>)| {
+            let site = owner.map_or_else(|| self.site(self.allocator(node)), |it| code.site(it));
+            let class = Some(self.site(node).function).filter(|&key| code.class(key).is_some());
+            Place { function: site.function, at: site.at, class }
+        };
+        (0..).zip(owners).map(place).collect()
     }
 }
 

@@ -152,6 +152,7 @@ impl Code {
         let starts = |text: &str, prefixes: &[&str]| prefixes.iter().any(|it| text.starts_with(it));
         module.file.kind == ModuleKind::Kernel
         || module.name == "[vdso]"
+        || module.is_of_dotnet()
         || (starts(&module.file.path, &SYSTEM_LIBRARIES) && module.name.contains(".so"))
         || self.is_managed_library(key, module)
         || function.name == "_start"

@@ -7,6 +7,7 @@ use perftap_format::{End, Ending, Nanos, OpenError, Reader, Record, StackNode, T
 use super::merge::Definitions;
 use super::schedule::ScheduleLoader;
 use super::{Code, Process, Profile, Samples, Stacks, Thread};
+use crate::memory::Keeper;
 
 /// The name of the thread that stands for a whole process.
 const UNKNOWN_THREAD: &str = "[unknown thread]";
@@ -132,7 +133,11 @@ impl Loader {
             Record::Throttling(it) => schedule.throttling.push(it),
             Record::Calls(it) => profile.trace.add(it, &mut profile.samples),
             Record::Skipped(it) => profile.trace.skipped.push(it),
-            Record::HeapChanges(it) => profile.heap.add(it, &mut profile.samples),
+            Record::HeapChanges(it) => profile.heap.add(it, Keeper::Program, &mut profile.samples),
+            Record::ObjectChanges(it) => {
+                profile.heap.add(it.changes, Keeper::Collector(it.generation), &mut profile.samples)
+            }
+            Record::Collections(it) => profile.heap.collections.push(it),
             Record::Progress(_) => {}
             Record::End(end) => self.end = Some(end),
         }
@@ -177,6 +182,8 @@ fn latest_time(record: &Record) -> Nanos {
         Record::Transfers(it) => it.end,
         Record::Calls(it) => it.end(),
         Record::HeapChanges(it) => it.end(),
+        Record::ObjectChanges(it) => it.changes.end(),
+        Record::Collections(all) => all.list.iter().map(|it| it.end).max().unwrap_or(0),
         Record::Process(it) => it.start,
         Record::Thread(it) => it.start,
         Record::Gap(it) => it.end,

@@ -1,6 +1,7 @@
 //! A recording in memory.
 
 mod code;
+mod dotnet;
 mod lane;
 mod load;
 mod managed;

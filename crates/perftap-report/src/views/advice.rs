@@ -38,7 +38,10 @@ pub(crate) fn about(selection: &Selection, functions: &[(FunctionKey, Cost)]) ->
             "Nothing was recorded here: little was allocated, or the allocator has no symbols.";
         let none = (selection.quality.total == 0 && selection.metric == Metric::Bytes)
             .then(|| none.into());
-        let few = few.map(|it| it.replace("--rate, ", ""));
+        let few = few.map(|it| match selection.profile.has_managed_heap() {
+            true => it.replace(", or sample more often (--rate, --interval)", ""),
+            false => it.replace("--rate, ", ""),
+        });
         return [few, none, unnamed(selection, functions)].into_iter().flatten().collect();
     }
     let advice = [

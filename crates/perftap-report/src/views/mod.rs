@@ -10,6 +10,7 @@ mod concurrency;
 mod counters;
 pub(crate) mod flat;
 mod listing;
+mod managed;
 mod memory;
 mod source;
 mod summary;
@@ -27,6 +28,7 @@ pub use concurrency::{
 };
 pub use counters::counters;
 pub use flat::{functions, ips, lines, modules};
+pub use managed::{collections, generations, types};
 pub(crate) use memory::Usage;
 pub use memory::{allocations, growth, lifetime};
 pub use source::{SourceText, Sources, source};

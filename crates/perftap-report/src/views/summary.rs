@@ -31,7 +31,11 @@ pub fn summary<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let mut functions = selection.by_site(|site| site.function);
     let advice = advice::about(selection, &functions);
     let by_own = functions.iter().filter(|row| row.1.own >= least).take(TOP_FUNCTIONS).copied();
-    let by_own = function_table(selection, by_own.collect());
+    let is_managed = selection.metric.is_of_heap() && selection.profile.has_managed_heap();
+    let by_own = match is_managed {
+        true => super::memory::top_sites(selection, detail, TOP_FUNCTIONS),
+        false => function_table(selection, by_own.collect()),
+    };
 
     let own = match selection.metric.is_of_heap() {
         true => "Functions that allocate the most themselves",
@@ -53,6 +57,9 @@ pub fn summary<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     ];
     if selection.metric.is_of_heap() {
         tables.splice(..0, super::memory::overview(selection, detail));
+    }
+    if is_managed {
+        tables.splice(..0, super::managed::overview(selection, detail));
     }
     Report { advice, ..Report::new("summary", selection, tables) }
 }

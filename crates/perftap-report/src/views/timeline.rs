@@ -1,12 +1,14 @@
 //! What happened when: marks, spans, pauses and logged events.
 
-use perftap_format::{FieldValue, LoggedEvent, Nanos, ProcessId, Task, ThreadId};
+use perftap_format::{
+    Collection, FieldValue, Generation, LoggedEvent, Nanos, ProcessId, Task, ThreadId,
+};
 use rustc_hash::FxHashMap;
 
 use crate::table::Rows;
 use crate::{Cell, Layout, Profile, Report, Selection};
 
-/// A mark, a span or a pause.
+/// A mark, a span, a pause, or a collection of garbage.
 pub(crate) struct Moment<'p> {
     pub(crate) kind: &'static str,
     pub(crate) start: Nanos,
@@ -64,6 +66,7 @@ impl<'p> Selection<'p> {
             text: &span.text,
         });
         let mut moments: Vec<_> = pauses(profile).into_iter().chain(marks).chain(spans).collect();
+        moments.extend(self.collections().flat_map(|(process, it)| collection(process, it)));
         moments.retain(|moment| {
             let in_time = match moment.end {
                 Some(end) => scope.overlaps(moment.start, end),
@@ -86,6 +89,23 @@ impl<'p> Selection<'p> {
             .iter()
             .filter(|it| scope.has_time(it.time) && scope.has_thread(it.thread))
     }
+}
+
+/// A blocking collection is its own pause. The pauses of a background one follow it.
+fn collection(process: ProcessId, it: &Collection) -> impl Iterator<Item = Moment<'_>> {
+    let (id, task) = (Some(it.number.into()), Some(Task::Process(process)));
+    let moment =
+        move |kind, (start, end), text| Moment { kind, start, end: Some(end), id, task, text };
+    let text = match it.generation {
+        _ if it.is_background => "GC in background",
+        Generation::Zero => "GC pause, gen 0",
+        Generation::One => "GC pause, gen 1",
+        Generation::Two | Generation::Large => "GC pause, gen 2",
+    };
+    let pauses = it.pauses.iter().filter(|_| it.is_background);
+    let pauses =
+        pauses.map(move |&pause| moment("collection-pause", pause, "GC pause, background"));
+    std::iter::once(moment("collection", (it.start, it.end), text)).chain(pauses)
 }
 
 /// The periods in which each level was off. One that was never ended lasts as long as its task.
@@ -113,7 +133,7 @@ fn pauses(profile: &Profile) -> Vec<Moment<'static>> {
     pauses
 }
 
-/// The marks, spans and pauses.
+/// The marks, spans, pauses and collections.
 pub fn marks<'p>(selection: &Selection<'p>) -> Report<'p> {
     let profile = selection.profile;
     let table = Rows::new(selection.moments())

@@ -1,23 +1,47 @@
-//! The reports on memory. Native code has no types, so classes of sizes stand in for them, and the
-//! fates of blocks for the collector's generations.
+//! The reports on memory. Native code has no types, so there classes of sizes stand in for them, and
+//! the fates of blocks for the collector's generations.
 
 use std::collections::BTreeMap;
 
-use crate::memory::{Fate, SizeClass};
+use crate::memory::{Fate, Life, SizeClass};
+use crate::model::Code;
 use crate::query::{Branch, Cost};
 use crate::table::Rows;
 use crate::views::Usage;
 use crate::{Cell, Selection, Table};
 
-fn class_name(class: SizeClass) -> String {
-    class.limit().map_or("Mapping".into(), |_| format!("Block of {}", class.name()))
+/// For each generation, the fates that count in it.
+const GENERATIONS: [[Fate; 2]; 3] =
+    [[Fate::Gen0, Fate::Temporary], [Fate::Gen1, Fate::ShortLived], [Fate::Gen2, Fate::LongLived]];
+
+/// Classes of sizes are numbered below this, and types from it on.
+const FIRST_TYPE: u32 = 100;
+
+fn class_of(selection: &Selection, life: &Life) -> u32 {
+    selection.class_of(life).map_or(SizeClass::of(life).0, |key| FIRST_TYPE + key)
+}
+
+fn class_name(code: &Code, class: u32) -> String {
+    let (name, size) =
+        (class.checked_sub(FIRST_TYPE).and_then(|key| code.class(key)), SizeClass(class));
+    match (name, size.limit()) {
+        (Some(name), _) => name.into(),
+        (None, Some(_)) => format!("Block of {}", size.name()),
+        (None, None) => "Mapping".into(),
+    }
+}
+
+fn collected(by_fate: &[u64], age: usize) -> Cell<'static> {
+    Cell::Count(GENERATIONS[age].iter().map(|&fate| by_fate[fate as usize]).sum())
 }
 
 /// Each class roots a tree of the paths that allocated it.
 pub(super) fn types<'p>(selection: &Selection<'p>) -> Table<'p> {
     let (code, mut sums) = (selection.code(), BTreeMap::<(u32, u32), Usage>::new());
     selection.lives(|life, fate, node| {
-        sums.entry((SizeClass::of(life).0, node)).or_default().add(life, fate)
+        sums.entry((class_of(selection, life), selection.allocator(node)))
+            .or_default()
+            .add(life, fate)
     });
     // The same paths in the same order, so both trees have the same nodes.
     let [counts, bytes] = [Usage::count, Usage::total].map(|figure| {
@@ -32,7 +56,7 @@ pub(super) fn types<'p>(selection: &Selection<'p>) -> Table<'p> {
         .column("Level", "Level", |row| Cell::Count(row.0.depth.into()))
         .column("Name", "Name", |row| match row.0.function() {
             Some(function) => code.function(function).name.clone(),
-            None => class_name(SizeClass(row.0.label)),
+            None => class_name(code, row.0.label),
         })
         .column("InclAllocations", "Inclusive Allocations", |row| Cell::Count(row.0.cost.total))
         .column("ExclAllocations", "Exclusive Allocations", |row| Cell::Count(row.0.cost.own))
@@ -65,22 +89,22 @@ pub(super) fn lives<'p>(selection: &Selection<'p>) -> Table<'p> {
     let (profile, mut sums) = (selection.profile, BTreeMap::<_, Usage>::new());
     selection.lives(|life, fate, _| {
         let process = profile.threads[life.thread.index()].process;
-        sums.entry((process, SizeClass::of(life))).or_default().add(life, fate)
+        sums.entry((process, class_of(selection, life))).or_default().add(life, fate)
     });
     let (count, bytes) =
         (sums.values().map(Usage::count).sum(), sums.values().map(Usage::total).sum());
     let mut rows = Rows::new(sums.into_iter().collect())
-        .column("ClassName", "Class Name", |row| class_name(row.0.1))
+        .column("ClassName", "Class Name", |row| class_name(&profile.code, row.0.1))
         .column("ProcessName", "Process Name", |row| profile.processes[row.0.0.index()].label())
         .column("ProcessID", "Process ID", |row| Cell::id(profile.processes[row.0.0.index()].pid))
         .column("Instances", "Instances", |row| Cell::Count(row.1.count()))
         .column("InstancesPercent", "Total Instances %", move |row| {
             Cell::percent(row.1.count(), count)
         });
-    for age in 0..Fate::Alive as usize {
+    for age in 0..GENERATIONS.len() {
         let names =
             (format!("Gen{age}InstancesCollected"), format!("Gen {age} Instances Collected"));
-        rows = rows.column(names.0, names.1, move |row| Cell::Count(row.1.counts[age]));
+        rows = rows.column(names.0, names.1, move |row| collected(&row.1.counts, age));
     }
     rows = rows
         .column("InstancesAliveAtEnd", "Instances Alive At End", |row| {
@@ -90,9 +114,18 @@ pub(super) fn lives<'p>(selection: &Selection<'p>) -> Table<'p> {
         .column("TotalBytesPercent", "Total Bytes %", move |row| {
             Cell::percent(row.1.total(), bytes)
         });
-    for age in 0..Fate::Alive as usize {
+    for age in 0..GENERATIONS.len() {
         let names = (format!("Gen{age}BytesCollected"), format!("Gen {age} Bytes Collected"));
-        rows = rows.column(names.0, names.1, move |row| Cell::Count(row.1.bytes[age]));
+        rows = rows.column(names.0, names.1, move |row| collected(&row.1.bytes, age));
     }
+    rows = rows
+        .column(
+            "LargeObjectHeapInstancesCollected",
+            "Large Object Heap Instances Collected",
+            |row| Cell::Count(row.1.counts[Fate::Large as usize]),
+        )
+        .column("LargeObjectHeapBytesCollected", "Large Object Heap Bytes Collected", |row| {
+            Cell::Count(row.1.bytes[Fate::Large as usize])
+        });
     Table { key: "Life", ..rows.table() }
 }

@@ -29,6 +29,7 @@ impl Session {
         self.flushed = self.now;
         self.timeline.iter_mut().for_each(|it| it.flush(self.now, &mut self.recorder));
         self.flush_calls();
+        self.flush_objects();
         if !self.members.is_empty() && self.switches.level(Scope::Global).is_on() {
             let time = self.recorder.relative(self.now);
             self.recorder.writer().add(perftap_format::Progress { time });
@@ -55,6 +56,7 @@ impl Session {
     pub(super) fn finish(mut self, end: End, signals: &Signals) -> Stopped {
         self.sources.switch(&|_, _| false);
         self.settle(true);
+        self.stop_dotnet();
         self.conclude_tracing();
         let doomed = if end.terminate { self.topmost_members() } else { Vec::new() };
         self.members

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use perftap_agent::trace::Yield;
 use perftap_collect::proc;
 use perftap_stacks::{Event, EventKind, HeapBook, HeapStep};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Session;
 
@@ -23,6 +23,8 @@ pub(super) struct Heaps {
     weighed: u64,
     /// For each process, its anonymous resident bytes when first seen, and the most since.
     resident: FxHashMap<u32, (u64, u64)>,
+    /// The processes whose heap is told by their runtime.
+    managed: FxHashSet<u32>,
 }
 
 impl Heaps {
@@ -61,10 +63,10 @@ impl Session {
 
     /// Writes every step up to a time.
     pub(super) fn write_heap(&mut self, until: u64) {
-        let Some(Heaps { book, waiting, .. }) = self.sources.heaps() else { return };
+        let Some(Heaps { book, waiting, managed, .. }) = self.sources.heaps() else { return };
         while let Some(steps) = waiting.front_mut() {
             let due = steps.as_slice().partition_point(|step| step.time <= until);
-            for step in steps.take(due) {
+            for step in steps.take(due).filter(|step| !managed.contains(&step.pid)) {
                 let is_on = self.switches.is_on(step.pid, step.tid);
                 self.samples += u64::from(book.apply(step, is_on, &mut self.recorder));
             }
@@ -86,7 +88,8 @@ impl Session {
             return;
         }
         heaps.weighed = self.now;
-        for (&pid, _) in self.members.iter().filter(|(_, member)| !member.is_launching) {
+        let members = self.members.iter().filter(|(pid, _)| !heaps.managed.contains(pid));
+        for (&pid, _) in members.filter(|(_, member)| !member.is_launching) {
             let field = proc::status_field(pid, "RssAnon").unwrap_or_default();
             let Ok(size) = field.trim_end_matches("kB").trim().parse::<u64>() else { continue };
             let (first, most) = heaps.resident.entry(pid).or_insert((size << 10, 0));
@@ -98,10 +101,21 @@ impl Session {
         }
     }
 
+    /// Keeps the agent out of a .NET process, or takes it out if it came in with the exec. It could not
+    /// walk managed frames, and would count the collector's own mappings on top of the objects in them.
+    pub(super) fn leave_heap_to_runtime(&mut self, pid: u32, time: u64) {
+        if self.sources.heaps().is_some_and(|it| !it.managed.contains(&pid)) {
+            self.sources.tracing.iter().for_each(|it| it.tracer.detach(pid));
+            self.end_heap(pid, time);
+            self.sources.heaps().map(|it| it.managed.insert(pid));
+        }
+    }
+
     /// Closes the books on a process.
     pub(super) fn end_heap(&mut self, pid: u32, time: u64) {
         self.write_heap(time);
         let Some(heaps) = self.sources.heaps() else { return };
+        heaps.managed.remove(&pid);
         let grown = heaps.resident.remove(&pid).map_or(0, |it| it.1.saturating_sub(it.0));
         let seen = heaps.book.peak(pid);
         heaps.book.end_process(pid, self.recorder.relative(time), self.recorder.writer());

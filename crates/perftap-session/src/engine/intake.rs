@@ -29,10 +29,11 @@ impl Session {
         self.collect_steps();
         self.collect_api_calls(&harvest.events);
         let mut has_new_tasks = false;
-        for event in harvest.events {
+        for mut event in harvest.events {
             self.apply_api_calls(event.time);
             has_new_tasks |= matches!(event.kind, EventKind::Fork { .. });
             self.runtimes_event(&event);
+            self.dotnet_event(&mut event);
             self.trace_event(&event);
             self.recorder.advance(event.time);
             self.take_in(event);
@@ -41,6 +42,7 @@ impl Session {
         self.write_calls(harvest.until);
         self.now = harvest.until;
         self.recorder.advance(self.now);
+        self.adopt_scouted();
         self.ledger.note(harvest.trouble);
         self.period.lost_track |= harvest.trouble.lost_track;
         harvest.notices.into_iter().for_each(|text| self.notice(text));

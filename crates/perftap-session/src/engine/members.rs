@@ -14,6 +14,7 @@ use perftap_sys::clock;
 use rustc_hash::FxHashSet;
 
 use super::Session;
+use super::dotnet::is_dotnet;
 use crate::control::Named;
 use crate::ledger::Usage;
 
@@ -40,7 +41,11 @@ impl Session {
 
     /// Follows a child that is held just before it execs `program`.
     pub(super) fn join_launching(&mut self, pid: u32, program: &Path) -> Result<()> {
-        self.join_exec(pid, program, |tracer| tracer.await_exec(pid, program))
+        let is_managed = self.sources.how.is_memory() && is_dotnet(Runtime::of_program(program));
+        self.join_exec(pid, program, |tracer| match is_managed {
+            true => Ok(()),
+            false => tracer.await_exec(pid, program),
+        })
     }
 
     /// Follows a process from its exec on. In trace mode, `patch` sees to the new program.
@@ -59,6 +64,7 @@ impl Session {
         self.introduce(pid, EventKind::Found { parent_pid: 0, name: name.clone() });
         self.introduce(pid, EventKind::Named(name));
         self.members.insert(pid, Member { is_launching: true, ..Member::default() });
+        self.scout_for_dotnet(pid);
         Ok(())
     }
 
@@ -117,8 +123,9 @@ impl Session {
 
     /// Tells the recorder of a process's present threads and mappings.
     pub(super) fn describe(&mut self, pid: u32) {
-        for event in snapshot::process(pid, clock::now(), &mut self.files) {
+        for mut event in snapshot::process(pid, clock::now(), &mut self.files) {
             self.runtimes_event(&event);
+            self.dotnet_event(&mut event);
             self.recorder.apply(event);
         }
         self.timeline.iter_mut().for_each(|it| it.adopt(pid, &self.switches, &mut self.recorder));
@@ -128,6 +135,7 @@ impl Session {
     pub(super) fn part_from(&mut self, pid: u32) {
         self.sources.detach(pid);
         self.leave_runtimes(pid);
+        self.stop_scouting(pid);
         self.forget_calls_of(pid);
         self.end_heap(pid, self.now);
         self.forget_api_of(pid);
@@ -191,15 +199,21 @@ impl Session {
     }
 
     fn join(&mut self, pid: u32) -> Result<()> {
-        self.check_traceable(|| Runtime::of_process(pid))?;
+        let runtime = Runtime::of_process(pid);
+        self.check_traceable(|| runtime)?;
         self.sources.attach(pid, &program_of(pid))?;
         let Some(stat) = proc::stat(pid) else {
             self.sources.detach(pid);
             bail!("it has exited");
         };
         self.introduce(pid, EventKind::Found { parent_pid: stat.parent, name: text(&stat.name) });
+        // No mapped file shows the runtime of a single file.
+        runtime.into_iter().for_each(|it| self.note_runtime(pid, it));
         self.describe(pid);
         self.members.entry(pid).or_default();
+        if self.sources.how.is_memory() && is_dotnet(runtime) {
+            return self.await_dotnet(pid).inspect_err(|_| self.part_from(pid));
+        }
         let patched = self
             .sources
             .tracing

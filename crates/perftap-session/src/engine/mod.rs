@@ -4,6 +4,7 @@ mod api_calls;
 mod arrivals;
 mod closing;
 mod commands;
+mod dotnet;
 mod heap;
 mod intake;
 mod members;
@@ -55,6 +56,7 @@ pub struct Session {
     watches: watches::Watches,
     arrivals: arrivals::Arrivals,
     runtimes: runtimes::Runtimes,
+    dotnet: dotnet::DotNet,
     switches: Switches,
     ledger: Ledger,
     api: api_calls::Api,
@@ -129,6 +131,7 @@ impl Session {
             watches: watches::Watches::default(),
             arrivals: arrivals::Arrivals::new(),
             runtimes: runtimes::Runtimes::default(),
+            dotnet: dotnet::DotNet::default(),
             switches: Switches::default(),
             ledger: Ledger::default(),
             api: api_calls::Api::default(),
@@ -274,6 +277,7 @@ impl Session {
     fn change_switch(&mut self, scope: Scope, change: Change, time: u64) -> Option<bool> {
         let task = self.task(scope, time)?;
         self.write_calls(time);
+        self.remember_switches(time);
         let on = self.switches.change(scope, change)?;
         self.write_calls(time);
         let time = self.recorder.relative(time);

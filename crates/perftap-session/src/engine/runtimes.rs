@@ -23,6 +23,9 @@ pub(super) struct Runtimes {
 impl Session {
     /// A member has mapped a runtime, or was found with it. The runtime may not have started yet.
     fn runtime_found(&mut self, pid: u32, runtime: Runtime) {
+        if runtime.kind == Kind::DotNet {
+            self.dotnet_found(pid);
+        }
         if self.sources.how.is_trace() {
             self.notice(format!(
                 "Trace mode sees only the native functions of {}, and not the code that {runtime} runs; \
@@ -35,11 +38,16 @@ impl Session {
     /// Called at each step of the session, after the events up to `self.now`.
     pub(super) fn tick_runtimes(&mut self) {
         self.tick_jit();
+        self.tick_dotnet();
     }
 
     /// A member has exited, is about to exec, or is being detached, as all are when the session closes.
     /// This is the last moment at which the recorder takes names for it.
-    fn runtime_left(&mut self, _pid: u32, _runtime: Runtime) {}
+    fn runtime_left(&mut self, pid: u32, runtime: Runtime) {
+        if runtime.kind == Kind::DotNet {
+            self.dotnet_left(pid);
+        }
+    }
 
     /// Fails, before anything is patched, if trace mode is asked for managed code.
     pub(super) fn check_traceable(&self, runtime: impl FnOnce() -> Option<Runtime>) -> Result<()> {

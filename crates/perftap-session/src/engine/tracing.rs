@@ -4,10 +4,12 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 use perftap_agent::trace::{Selection, Tracer};
+use perftap_collect::runtimes::Runtime;
 use perftap_stacks::{CallStack, CallWriter, Event, EventKind, Scheduling, Steps, TracedFrames};
 use rustc_hash::FxHashMap;
 
 use super::Session;
+use super::dotnet::is_dotnet;
 use super::heap::Heaps;
 
 /// With this many steps in one harvest, the session does not rest before the next.
@@ -66,8 +68,17 @@ impl Session {
     /// Writes the steps that an event must come after.
     pub(super) fn trace_event(&mut self, event: &Event) {
         let Some(tracing) = &self.sources.tracing else { return };
-        tracing.tracer.observe(event);
+        let program = || Runtime::of_program(format!("/proc/{}/exe", event.pid).as_ref());
+        let starts_dotnet = tracing.heaps.is_some()
+            && matches!(event.kind, EventKind::Exec(_))
+            && is_dotnet(program());
+        if !starts_dotnet {
+            tracing.tracer.observe(event);
+        }
         self.heap_event(event);
+        if starts_dotnet {
+            self.leave_heap_to_runtime(event.pid, event.time);
+        }
         let (thread, time) = ((event.pid, event.tid), event.time);
         match event.kind {
             EventKind::Scheduling(ref news @ (Scheduling::Arrived(_) | Scheduling::Left(_))) => {

@@ -42,6 +42,9 @@ const isServedTrace = (about) => about.mode === 'trace' && !isExport;
 /** @param {About} about */
 const isMemory = (about) => about.mode === 'memory';
 
+/** @param {About} about */
+const isManaged = (about) => about.hasManagedHeap;
+
 /** @type {Tab[]} The first is the default. */
 export const TABS = [
   report('summary', 'Summary'),
@@ -58,6 +61,9 @@ export const TABS = [
   { name: 'chart', label: 'Flame chart', view: chartView, isOffered: isServedTrace },
   report('statistics', 'Statistics', isServedTrace),
   report('skipped', 'Skipped', isServedTrace),
+  report('types', 'Types', isManaged),
+  report('generations', 'Generations', isManaged),
+  report('collections', 'Collections', isManaged),
   report('allocations', 'Allocations', isMemory),
   report('lifetime', 'Lifetime', isMemory),
   report('growth', 'Growth', isMemory),

@@ -31,7 +31,7 @@ const sum = (parts) => parts.reduce((all, part) => all + part, 0);
 export function timeline(axis) {
   /** @type {Timeline | undefined} */
   let data;
-  /** @type {{start: number, end: number, kind: string, text: string}[]} */
+  /** @type {{start: number, end: number, kind: string, text: string, stopsProgram?: boolean}[]} */
   let marks = [];
   let asked = '';
   const { canvas, redraw } = surface(LABEL, draw);
@@ -115,7 +115,8 @@ export function timeline(axis) {
         pen.fillStyle = color('faint');
         return write(pen, 'paused', left + 6, top + costsHeight() / 2, length - 8);
       }
-      pen.fillStyle = color(kind === 'span' ? 'chosen' : 'text');
+      const isStop = marks[index].stopsProgram;
+      pen.fillStyle = color(isStop ? 'preempted' : kind === 'span' ? 'chosen' : 'text');
       if (kind === 'span') pen.fillRect(left, RULER, Math.max(1, length - 1), MARKS - 2);
       else pen.fillRect(Math.round(left), RULER, 1, height);
       const next = marks[index + 1]?.kind === 'pause' ? marks[index + 2] : marks[index + 1];
@@ -208,7 +209,12 @@ export function timeline(axis) {
             kind === 'pause' && pid
               ? { kind: 'span', text: `${pid} paused` }
               : { kind: `${kind}`, text: `${text || `${kind} ${id ?? ''}`}` };
-          return { start: Number(start), end: Number(start) + Number(length), ...shown };
+          const collection = shown.kind.startsWith('collection') && {
+            kind: 'span',
+            stopsProgram: shown.text.startsWith('GC pause'),
+          };
+          const end = Number(start) + Number(length);
+          return { start: Number(start), end, ...shown, ...collection };
         });
     canvas.style.height = `${costsTop() + costsHeight() + (data?.counters.length ?? 0) * COUNTER}px`;
     redraw();

@@ -199,6 +199,9 @@ fn named_report<'p>(selection: &Selection<'p>, name: &str) -> Result<Report<'p>>
         "allocations" => views::allocations(selection, WHOLE)?,
         "lifetime" => views::lifetime(selection, WHOLE)?,
         "growth" => views::growth(selection, WHOLE)?,
+        "types" => views::types(selection, WHOLE)?,
+        "generations" => views::generations(selection, WHOLE)?,
+        "collections" => views::collections(selection, WHOLE)?,
         "events" => views::events(selection),
         _ => bail!("there is no view {name}"),
     })
@@ -212,6 +215,7 @@ fn about(profile: &Profile, (from, to): (Nanos, Nanos), metrics: &[Metric]) -> V
         // Names may arrive after the end, and the page draws anew when this answer changes.
         "state": (&profile.partial, profile.code.functions.len(), profile.code.sites.len()),
         "metrics": metrics.iter().map(metric).collect::<Vec<_>>(),
+        "hasManagedHeap": profile.has_managed_heap(),
         "hasEvents": !profile.events.is_empty(),
     })
 }

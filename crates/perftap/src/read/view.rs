@@ -38,7 +38,8 @@ pub enum View {
     Processes,
     /// Cost of each thread; in concurrency mode, its time in each state
     Threads,
-    /// Marks, spans and pauses
+    /// Marks, spans, pauses and collections, in order of time
+    #[value(alias = "timeline")]
     Marks,
     /// The counters that --counter read
     Counters,
@@ -66,6 +67,12 @@ pub enum View {
     Lifetime,
     /// Memory: what was allocated after --from, and is still alive at --to
     Growth,
+    /// Memory, .NET: how much of each type is allocated
+    Types,
+    /// Memory, .NET: in which generation the objects of each type die
+    Generations,
+    /// Memory, .NET: the collections and their pauses
+    Collections,
     /// Trace: each function's calls, and the spread of their times
     Statistics,
     /// Trace: the same for each call path
@@ -121,6 +128,9 @@ impl View {
             Self::Allocations => views::allocations(selection, detail)?,
             Self::Lifetime => views::lifetime(selection, detail)?,
             Self::Growth => views::growth(selection, detail)?,
+            Self::Types => views::types(selection, detail)?,
+            Self::Generations => views::generations(selection, detail)?,
+            Self::Collections => views::collections(selection, detail)?,
             Self::Lines => views::lines(selection, detail),
             Self::Ips => views::ips(selection, detail),
             Self::Modules => views::modules(selection, detail),

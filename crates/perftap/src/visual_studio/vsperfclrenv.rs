@@ -1,7 +1,8 @@
-//! VSPerfCLREnv: prints what a shell must run so that its programs join a trace session, or no longer do.
+//! VSPerfCLREnv: prints what a shell must run to prepare its programs for a session, or to undo that.
 
+use std::env;
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
@@ -10,12 +11,15 @@ use super::syntax::CommandLine;
 use crate::environment::Environment;
 use crate::terminal::say;
 
-const USAGE: &str = "Usage: eval \"$(VSPerfCLREnv /traceon)\"
+const USAGE: &str = "Usage: eval \"$(VSPerfCLREnv /sampleon)\"
 
-  /traceon        Programs started from this shell join a running trace session
-  /off            Undo that
-  /globaltraceon  Print the lines for a service's unit file
-  /sampleon       Not needed: sampling attaches to any program as it is
+  /sampleon       .NET programs started from this shell open their diagnostics socket
+  /samplegc       That, and VSPerfCmd records their allocations as if given /gc
+  /samplegclife   The same, as if given /gc:lifetime
+  /traceon        Native programs started from this shell join a running trace session
+  /off            Undo all of these
+  /globalsampleon, /globalsamplegc, /globalsamplegclife, /globaltraceon
+                  Print the lines for a service's unit file
 ";
 
 #[rustfmt::skip]
@@ -25,28 +29,83 @@ const OPTIONS: &[&str] = &[
     "globalsamplegc", "globalsamplegclife", "interactionon", "globalinteractionon", "?", "help",
 ];
 
+/// Holds the option that was chosen, for VSPerfCmd to read.
+const CHOICE: &str = "PERFTAP_CLR";
+/// With either of these at 0, a runtime has no socket.
+const SOCKET_SWITCHES: [&str; 2] = ["DOTNET_EnableDiagnostics", "DOTNET_EnableDiagnostics_IPC"];
+/// Lists those of them that were 0, for `/off` to restore.
+const WERE_OFF: &str = "PERFTAP_CLR_WERE_OFF";
+
 /// Runs the tool.
 pub fn main(words: Vec<OsString>) -> Result<ExitCode> {
     let line = CommandLine::parse(words, OPTIONS)?;
     ensure!(line.operands.is_empty() && line.switches.len() <= 1, "give one option; /? lists them");
     let option = line.switches.first().map_or("?", |switch| switch.name);
     let command = format!("perftap vsperfclrenv /{option}");
-    match option {
-        "?" | "help" => io::stdout().write_all(USAGE.as_bytes())?,
-        "traceon" | "off" | "globaltraceon" => {
-            return Environment { off: option == "off", systemd: option == "globaltraceon" }
-                .run(&command);
+    let (choice, systemd) = option.strip_prefix("global").map_or((option, false), |it| (it, true));
+    match (choice, systemd) {
+        ("?" | "help", _) => io::stdout().write_all(USAGE.as_bytes())?,
+        ("traceon", _) => return Environment { off: false, systemd }.run(&command),
+        ("off", false) => {
+            print(&undoing_lines())?;
+            return Environment { off: true, systemd }.run(&command);
         }
-        "globaloff" => say(
-            "Remove the line that sets LD_PRELOAD with `systemctl edit UNIT`, and restart the unit.",
+        ("off", true) => say(format!(
+            "Remove the lines that set LD_PRELOAD, {CHOICE} and {} with `systemctl edit UNIT`, and \
+             restart the unit.",
+            SOCKET_SWITCHES.join(" and ")
+        )),
+        ("sampleon" | "samplelineoff" | "samplegc" | "samplegclife", _) => {
+            print(&sampling_lines(choice, systemd))?;
+            if io::stdout().is_terminal() {
+                say(match systemd {
+                    true => {
+                        "Add these lines with `systemctl edit UNIT`, and restart the unit.".into()
+                    }
+                    false => {
+                        format!("To change this shell's environment, run: eval \"$({command})\"")
+                    }
+                });
+            }
+        }
+        _ => bail!(
+            "/{option} needs managed code to be instrumented, which it is not; use /sampleon or /samplegc"
         ),
-        "sampleon" | "globalsampleon" | "samplelineoff" => {
-            say(format!("/{option} is not needed: sampling attaches to any program as it is."));
-        }
-        "samplegc" | "samplegclife" | "globalsamplegc" | "globalsamplegclife" => {
-            say(format!("/{option} is not needed: `VSPerfCmd /gc` records any program as it is."));
-        }
-        _ => bail!("/{option} is for .NET's runtime; /traceon traces native programs"),
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Whether a process was started after `/samplegc` or `/samplegclife`.
+pub(super) fn asks_for_allocations(pid: u32) -> bool {
+    let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    let start = format!("{CHOICE}=samplegc");
+    environment.split(|&byte| byte == 0).any(|entry| entry.starts_with(start.as_bytes()))
+}
+
+fn print(lines: &[String]) -> io::Result<()> {
+    lines.iter().try_for_each(|line| writeln!(io::stdout(), "{line}"))
+}
+
+fn sampling_lines(choice: &str, systemd: bool) -> Vec<String> {
+    let mut settings: Vec<_> = SOCKET_SWITCHES.map(|name| format!("{name}=1")).into();
+    settings.push(format!("{CHOICE}={choice}"));
+    if systemd {
+        return vec!["[Service]".into(), format!("Environment={}", settings.join(" "))];
+    }
+    let is_off = |name: &&str| env::var(name).is_ok_and(|value| value == "0");
+    let off: Vec<_> = SOCKET_SWITCHES.into_iter().filter(is_off).collect();
+    settings.extend((!off.is_empty()).then(|| format!("{WERE_OFF}={}", off.join(","))));
+    settings.iter().map(|setting| format!("export {setting}")).collect()
+}
+
+fn undoing_lines() -> Vec<String> {
+    if env::var_os(CHOICE).is_none() {
+        return vec![format!("unset {CHOICE}")];
+    }
+    let were_off = env::var(WERE_OFF).unwrap_or_default();
+    let undo = |name| match were_off.split(',').any(|it| it == name) {
+        true => format!("export {name}=0"),
+        false => format!("unset {name}"),
+    };
+    SOCKET_SWITCHES.map(undo).into_iter().chain([format!("unset {CHOICE} {WERE_OFF}")]).collect()
 }

@@ -10,6 +10,7 @@ mod concurrency;
 mod config;
 mod convert;
 mod counting;
+mod dotnet;
 mod ebpf;
 mod errors;
 mod events;

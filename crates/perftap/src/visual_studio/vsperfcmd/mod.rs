@@ -10,10 +10,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use perftap_collect::events::Pace;
-use perftap_session::control::{Peer, Request, Scope};
+use perftap_session::control::{Peer, Reply, Request, Scope, Target};
 use perftap_session::{How, Mode};
 
 use super::syntax::{CommandLine, Switch};
+use super::vsperfclrenv::asks_for_allocations;
 use crate::control::{add_targets, detach, print_events, print_status, show_stopped};
 use crate::record::{LaunchOptions, TargetOptions};
 
@@ -120,6 +121,21 @@ impl<'a> Orders<'a> {
         Ok(Self { line, how: how(line)?, before, launch: launch(line)?, after })
     }
 
+    /// `VSPerfCLREnv /samplegc` stands in for `/gc` in a sampling session that has no target yet.
+    fn how_for(&self, session: &Peer, targets: &[Target]) -> Result<How> {
+        let pid = |it: &Target| if let Target::Process(pid) = *it { Some(pid) } else { None };
+        let launcher = self.line.has("launch").then(std::process::id);
+        if self.how == How::default()
+            && targets.iter().filter_map(pid).chain(launcher).any(asks_for_allocations)
+            && let Reply::Status(status) = session.send(&Request::Status)?
+            && status.mode == Mode::Sample.name()
+            && status.processes.is_empty()
+        {
+            return Ok(How { mode: Some(Mode::Memory), ..How::default() });
+        }
+        Ok(self.how.clone())
+    }
+
     fn give(&self, session: &Peer) -> Result<()> {
         let send_all =
             |requests: &[Request]| requests.iter().try_for_each(|it| session.send(it).map(drop));
@@ -127,7 +143,7 @@ impl<'a> Orders<'a> {
         let attached: Vec<String> = parts("attach").into_iter().map(linux_name).collect();
         let targets = TargetOptions::default().with_processes(&attached)?;
         send_all(&self.before)?;
-        add_targets(session, self.how.clone(), false, targets, &self.launch)?;
+        add_targets(session, self.how_for(session, &targets)?, false, targets, &self.launch)?;
         send_all(&self.after)?;
         if self.line.has("detach") {
             detach(session, parts("detach").into_iter().map(linux_name).collect())?;
@@ -141,7 +157,7 @@ impl<'a> Orders<'a> {
 
 fn shut_down(session: &Peer, patience: Option<Duration>) -> Result<()> {
     match session.send(&Request::StopWhenIdle { patience })? {
-        reply @ perftap_session::control::Reply::Stopped(_) => show_stopped(reply),
+        reply @ Reply::Stopped(_) => show_stopped(reply),
         _ => bail!(
             "targets are still attached, so the session stays open; use /detach, or wait for them with /shutdown"
         ),

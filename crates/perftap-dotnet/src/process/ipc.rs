@@ -1,0 +1,173 @@
+//! The diagnostics IPC protocol: one command to a connection, and after some a stream of events.
+
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use perftap_sys::watchdog::Watchdog;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::SendFlags;
+
+use super::connect;
+use crate::stream::events::{CODE_EVENTS, HEAP_EVENTS, RUNTIME_PROVIDER};
+
+const MAGIC: &[u8] = b"DOTNET_IPC_V1\0";
+const HEADER_SIZE: usize = 20;
+const EVENT_PIPE: u8 = 2;
+const STOP_TRACING: u8 = 1;
+const COLLECT_TRACING_2: u8 = 3;
+const COLLECT_TRACING_5: u8 = 6;
+const OK: [u8; 2] = [0xff, 0];
+const UNKNOWN_COMMAND: u32 = 0x8013_1385;
+
+const NETTRACE: u32 = 1;
+const VERBOSE: u32 = 5;
+/// The keywords for the loader, the compiler and precompiled entry points.
+const CODE_KEYWORDS: u64 = 0x8 | 0x10 | 0x20_0000_0000;
+/// Those for the collector, its survivors, and random samples.
+const HEAP_KEYWORDS: u64 = 0x1 | 0x40_0000 | 0x800_0000_0000;
+/// The rundown provider's, for modules, compiled and precompiled methods at a session's end.
+const RUNDOWN_KEYWORDS: u64 = 0x8 | 0x10 | 0x20 | 0x100;
+/// The most that the runtime buffers, which it allocates as needed. A whole rundown has to fit.
+const BUFFER_MIB: u32 = 256;
+
+/// How long a read waits before its caller can look about.
+pub(super) const MOMENT: Duration = Duration::from_millis(50);
+/// A runtime cannot exit while its stream is full, so ours is cut if we stall for this long.
+const LONGEST_STALL: Duration = Duration::from_secs(2);
+
+/// What a session is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    /// The names of code.
+    Names,
+    /// Those, and allocations and collections.
+    Heap,
+}
+
+/// An EventPipe session. It ends with a rundown, when it is stopped or the runtime exits. If its
+/// stream is closed, the runtime ends it at the next write.
+pub(super) struct Session {
+    pub(super) id: u64,
+    /// Whether the runtime is .NET 10 or later.
+    pub(super) samples_at_random: bool,
+    stream: UnixStream,
+    watchdog: Option<Watchdog>,
+}
+
+impl Session {
+    /// Starts a session over a new connection. Without a subject it is good only for its rundown.
+    /// The answer is awaited for as long as `is_wanted`.
+    pub(super) fn start(
+        pid: u32,
+        stream: UnixStream,
+        subject: Option<Subject>,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<Self> {
+        let ask = |stream: UnixStream, command| {
+            let reply = exchange(&stream, command, &request(command, subject), is_wanted)?;
+            anyhow::Ok(reply.map(|id| (id, stream, command == COLLECT_TRACING_5)))
+        };
+        let reply = match ask(stream, COLLECT_TRACING_5)? {
+            Err(UNKNOWN_COMMAND) => ask(connect(pid)?, COLLECT_TRACING_2)?,
+            reply => reply,
+        };
+        let (id, stream, samples_at_random) = match reply {
+            Ok(started) => started,
+            Err(code) => bail!("its runtime refuses an EventPipe session, with error {code:#x}"),
+        };
+        let watchdog = Watchdog::new(&stream, LONGEST_STALL).ok();
+        Ok(Self { id, samples_at_random, stream, watchdog })
+    }
+
+    /// The number of bytes that came within a moment; `None` at the end.
+    pub(super) fn read(&self, buffer: &mut [u8]) -> Option<usize> {
+        self.watchdog.iter().for_each(Watchdog::feed);
+        read_for_a_moment(&self.stream, buffer).ok()
+    }
+
+    /// Asks for the end. The answer comes once the rundown has been read, so it is not awaited, and
+    /// the connection is to be kept until then.
+    pub(super) fn stop(&self, pid: u32) -> io::Result<UnixStream> {
+        let stream = connect(pid)?;
+        send(&stream, STOP_TRACING, &self.id.to_le_bytes())?;
+        Ok(stream)
+    }
+}
+
+/// The later command can choose single events and the rundown's contents, which spares the target work.
+fn request(command: u8, subject: Option<Subject>) -> Vec<u8> {
+    let (keywords, events) = match subject {
+        None => (0x8, Vec::new()),
+        Some(Subject::Names) => (CODE_KEYWORDS, CODE_EVENTS.to_vec()),
+        Some(Subject::Heap) => {
+            (CODE_KEYWORDS | HEAP_KEYWORDS, [&CODE_EVENTS[..], &HEAP_EVENTS].concat())
+        }
+    };
+    let words = |words: &[u32]| words.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>();
+    let name = RUNTIME_PROVIDER.encode_utf16().chain([0]);
+    let (one_provider, no_arguments) = (words(&[1]), words(&[0]));
+    let provider = [
+        one_provider,
+        keywords.to_le_bytes().into(),
+        words(&[VERBOSE, name.clone().count() as u32]),
+        name.flat_map(u16::to_le_bytes).collect(),
+        no_arguments,
+    ];
+    let (buffer, provider) = (words(&[BUFFER_MIB, NETTRACE]), provider.concat());
+    if command == COLLECT_TRACING_2 {
+        let with_rundown = vec![1];
+        return [buffer, with_rundown, provider].concat();
+    }
+    let (streaming, rundown) = (words(&[0]), RUNDOWN_KEYWORDS.to_le_bytes().into());
+    let with_stacks = vec![u8::from(subject == Some(Subject::Heap))];
+    let only_these = [vec![1], words(&[events.len() as u32]), words(&events)].concat();
+    [streaming, buffer, rundown, with_stacks, provider, only_these].concat()
+}
+
+fn send(stream: &UnixStream, command: u8, payload: &[u8]) -> io::Result<()> {
+    let size = ((HEADER_SIZE + payload.len()) as u16).to_le_bytes();
+    let message = [MAGIC, &size, &[EVENT_PIPE, command, 0, 0], payload].concat();
+    // A new connection has room for all of it.
+    rustix::net::send(stream, &message, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+/// The session's id, or the runtime's error code.
+fn exchange(
+    stream: &UnixStream,
+    command: u8,
+    payload: &[u8],
+    is_wanted: &dyn Fn() -> bool,
+) -> Result<Result<u64, u32>> {
+    send(stream, command, payload)?;
+    let fill = |mut rest: &mut [u8]| {
+        while !rest.is_empty() {
+            let count = read_for_a_moment(stream, rest)?;
+            ensure!(count > 0 || is_wanted(), "its runtime does not answer");
+            rest = &mut rest[count..];
+        }
+        Ok(())
+    };
+    let (mut header, mut id, mut code) = ([0; HEADER_SIZE], [0; 8], [0; 4]);
+    fill(&mut header)?;
+    ensure!(header.starts_with(MAGIC), "its diagnostics socket speaks another protocol");
+    match header[16..18] == OK {
+        true => fill(&mut id).map(|()| Ok(u64::from_le_bytes(id))),
+        false => fill(&mut code).map(|()| Err(u32::from_le_bytes(code))),
+    }
+}
+
+/// The end of the stream is an error, and 0 means that nothing has come.
+fn read_for_a_moment(mut stream: &UnixStream, buffer: &mut [u8]) -> io::Result<usize> {
+    let moment = Timespec { tv_sec: 0, tv_nsec: MOMENT.subsec_nanos().into() };
+    poll(&mut [PollFd::new(stream, PollFlags::IN)], Some(&moment)).ok();
+    match stream.read(buffer) {
+        Ok(0) => Err(io::Error::new(ErrorKind::UnexpectedEof, "its runtime has hung up")),
+        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+            Ok(0)
+        }
+        result => result,
+    }
+}

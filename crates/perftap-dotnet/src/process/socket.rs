@@ -1,0 +1,106 @@
+//! Finds a runtime's diagnostics socket, as the process itself sees the file system.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use perftap_collect::proc;
+use perftap_collect::runtimes::inner_pid;
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+
+/// How the name of each socket begins. The pid in the process's own namespace follows.
+pub(super) const PREFIX: &str = "dotnet-diagnostic-";
+
+/// Connects to the diagnostics socket of a process, and to nobody else's. It never blocks, and nor
+/// does the stream. This is all that needs rights over the process.
+pub fn connect(pid: u32) -> io::Result<UnixStream> {
+    let folder = open_in_root(pid, &temporary_folder(pid))?;
+    let mut failure = io::Error::from(ErrorKind::NotFound);
+    for name in socket_names(pid, &folder) {
+        match connect_in(&folder, &name, pid) {
+            Ok(stream) => return Ok(stream),
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}
+
+/// Where a process's runtime puts its socket.
+pub(super) fn temporary_folder(pid: u32) -> PathBuf {
+    let folder = variable(pid, "TMPDIR").filter(|it| !it.is_empty());
+    let folder = PathBuf::from(folder.unwrap_or("/tmp".into()));
+    fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default().join(folder)
+}
+
+/// The setting with which a process has switched its socket off, if it has one.
+pub(super) fn refusal(pid: u32) -> Option<String> {
+    let names = ["DOTNET_", "COMPlus_"].into_iter().flat_map(|prefix| {
+        ["EnableDiagnostics", "EnableDiagnostics_IPC"].map(|name| format!("{prefix}{name}"))
+    });
+    names.into_iter().find(|name| variable(pid, name).is_some_and(|value| value == "0"))
+}
+
+fn variable(pid: u32, name: &str) -> Option<OsString> {
+    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let mut entries = environment.split(|&byte| byte == 0);
+    let value = entries.find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    Some(OsStr::from_bytes(value).into())
+}
+
+/// A link in a container must not lead out of it.
+fn open_in_root(pid: u32, path: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let root = rustix::fs::open(format!("/proc/{pid}/root"), flags, Mode::empty())?;
+    Ok(match rustix::fs::openat2(&root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT) {
+        // Before Linux 5.6, and under seccomp filters of that age. The socket's owner is still checked.
+        Err(Errno::NOSYS | Errno::PERM) => {
+            rustix::fs::openat(&root, path.strip_prefix("/").unwrap_or(path), flags, Mode::empty())
+        }
+        opened => opened,
+    }?)
+}
+
+/// The name ends in the process's start time, which a process in other namespaces may see otherwise.
+fn socket_names(pid: u32, folder: &OwnedFd) -> Vec<String> {
+    let start = format!("{PREFIX}{}-", inner_pid(pid).unwrap_or(pid));
+    let is_ours = |kind: &str| {
+        let of = |process: &str| fs::read_link(format!("/proc/{process}/ns/{kind}")).ok();
+        of("self") == of(&pid.to_string())
+    };
+    if is_ours("pid") && is_ours("time") {
+        let tick = 1_000_000_000 / rustix::param::clock_ticks_per_second();
+        let name = |stat: proc::Stat| format!("{start}{}-socket", stat.start_time / tick);
+        return Vec::from_iter(proc::stat(pid).map(name));
+    }
+    let entries = fs::read_dir(path_of(folder)).into_iter().flatten().flatten();
+    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    names.filter(|name| name.starts_with(&start) && name.ends_with("-socket")).collect()
+}
+
+fn connect_in(folder: &OwnedFd, name: &str, pid: u32) -> io::Result<UnixStream> {
+    let foreign = || io::Error::other("its diagnostics socket belongs to another process");
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let file = rustix::fs::openat(folder, name, flags, Mode::empty())?;
+    let stat = rustix::fs::fstat(&file)?;
+    let uids = proc::status_field(pid, "Uid").unwrap_or_default();
+    if FileType::from_raw_mode(stat.st_mode) != FileType::Socket
+        || !uids.split_whitespace().any(|uid| uid.parse() == Ok(stat.st_uid))
+    {
+        return Err(foreign());
+    }
+    let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+    let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+    rustix::net::connect(&socket, &SocketAddrUnix::new(path_of(&file))?)?;
+    let listener = rustix::net::sockopt::socket_peercred(&socket)?.pid;
+    (listener.as_raw_pid() as u32 == pid).then(|| socket.into()).ok_or_else(foreign)
+}
+
+fn path_of(file: &OwnedFd) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}

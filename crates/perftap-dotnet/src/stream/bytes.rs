@@ -1,0 +1,57 @@
+//! Reads little-endian fields off the front of a slice.
+
+/// What is left to read. Each method gives `None` if that is too little.
+#[derive(Clone, Copy)]
+pub(super) struct Bytes<'a>(pub(super) &'a [u8]);
+
+impl<'a> Bytes<'a> {
+    pub(super) fn take(&mut self, length: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..length)
+    }
+
+    /// Passes over fields that are of no use to us.
+    pub(super) fn skip(&mut self, length: usize) -> Option<&mut Self> {
+        self.take(length).map(|_| self)
+    }
+
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.take(N)?.try_into().ok()
+    }
+
+    pub(super) fn u8(&mut self) -> Option<u8> {
+        self.array().map(u8::from_le_bytes)
+    }
+
+    pub(super) fn u16(&mut self) -> Option<u16> {
+        self.array().map(u16::from_le_bytes)
+    }
+
+    pub(super) fn u32(&mut self) -> Option<u32> {
+        self.array().map(u32::from_le_bytes)
+    }
+
+    pub(super) fn u64(&mut self) -> Option<u64> {
+        self.array().map(u64::from_le_bytes)
+    }
+
+    /// Seven bits to a byte, the lowest first.
+    pub(super) fn varint(&mut self) -> Option<u64> {
+        let mut value = 0;
+        for shift in (0..u64::BITS).step_by(7) {
+            let byte = self.u8()?;
+            value |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Some(value);
+            }
+        }
+        None
+    }
+
+    /// UTF-16, up to a zero.
+    pub(super) fn text(&mut self) -> Option<String> {
+        let units = self.0.as_chunks().0.iter().map(|&unit| u16::from_le_bytes(unit));
+        let length = units.clone().position(|unit| unit == 0)?;
+        self.take(2 * length + 2)?;
+        Some(String::from_utf16_lossy(&units.take(length).collect::<Vec<_>>()))
+    }
+}

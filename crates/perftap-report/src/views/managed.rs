@@ -1,0 +1,156 @@
+//! The views of a heap that a garbage collector manages: its types, its generations and its collections.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use perftap_format::{Collection, Generation, Nanos, ProcessId};
+use rustc_hash::FxHashMap;
+
+use super::Detail;
+use super::memory::{SUMMARY_SITES, TOP_SITES, Usage, figure, with_amounts, with_generations};
+use super::timeline::or_else;
+use crate::model::FunctionKey;
+use crate::table::Rows;
+use crate::{Cell, Layout, Report, Selection, Table};
+
+pub(super) const GENERATIONS_LEGEND: &str = "Each object counts in the generation from which it was \
+    collected. One that is alive at the end may be garbage that no collection has come to yet.";
+
+/// The most collections that a person is shown one by one.
+const LONGEST_COLLECTIONS: usize = 20;
+
+/// Each type with its figures, the most first. `None` stands for the small ones, which are pooled.
+type Types<'p> = Vec<(Option<&'p str>, Usage)>;
+
+fn by_type<'p>(selection: &Selection<'p>, detail: Detail, most: usize) -> Types<'p> {
+    let mut sums = FxHashMap::<FunctionKey, Usage>::default();
+    selection.lives(|life, fate, _| {
+        if let Some(class) = selection.class_of(life) {
+            sums.entry(class).or_default().add(life, fate);
+        }
+    });
+    let (code, figure) = (selection.code(), figure(selection.metric));
+    let mut types: Types = sums.into_iter().map(|(key, usage)| (code.class(key), usage)).collect();
+    types.sort_by_key(|(name, usage)| (Reverse(figure(usage)), *name));
+    let whole: u64 = types.iter().map(|it| figure(&it.1)).sum();
+    let least = (whole as f64 * detail.min_percent / 100.0).ceil() as u64;
+    let kept = types.partition_point(|it| figure(&it.1) >= least);
+    let small = types.split_off(if detail.brief { kept.min(most) } else { kept });
+    types.extend(Usage::pooled(small.iter().map(|it| &it.1)).map(|rest| (None, rest)));
+    types
+}
+
+fn type_table<'p>(
+    types: Types<'p>,
+    more: impl FnOnce(Rows<'p, (Option<&'p str>, Usage)>) -> Rows<'p, (Option<&'p str>, Usage)>,
+) -> Table<'p> {
+    let whole = types.iter().map(|it| it.1.total()).sum();
+    let rows = more(with_amounts(Rows::new(types), whole));
+    rows.laid_out(Layout::Code, "type", "Type", |row| row.0.unwrap_or("[other]")).table()
+}
+
+fn amounts_table(types: Types) -> Table {
+    type_table(types, |rows| {
+        rows.column("mean", "Mean", |row| Cell::Bytes(row.1.total() / row.1.count().max(1))).column(
+            "live_bytes",
+            "Alive at end",
+            |row| Cell::Bytes(row.1.live()),
+        )
+    })
+}
+
+fn check(selection: &Selection, view: &str) -> Result<()> {
+    ensure!(
+        selection.profile.has_managed_heap(),
+        "the view `{view}` shows a managed heap, which this recording lacks; record a .NET process \
+         with `--mode memory`"
+    );
+    Ok(())
+}
+
+/// How much of each type is allocated.
+pub fn types<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
+    check(selection, "types")?;
+    let table = amounts_table(by_type(selection, detail, TOP_SITES));
+    let next = "`--view allocations` shows who allocates each type, and `--view inverted` the whole stacks.";
+    Ok(Report { advice: vec![next.into()], ..Report::new("types", selection, vec![table]) })
+}
+
+/// In which generation the objects of each type die.
+pub fn generations<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
+    check(selection, "generations")?;
+    let table = type_table(by_type(selection, detail, TOP_SITES), |rows| {
+        with_generations(rows)
+            .column("alive", "Alive at end", |row| Cell::Count(row.1.live_count()))
+            .hidden("alive_bytes", |row| Cell::Bytes(row.1.live()))
+    });
+    let report = Report::new("generations", selection, vec![table]);
+    Ok(Report { advice: vec![GENERATIONS_LEGEND.into()], ..report })
+}
+
+/// Each collection with its pauses; for a person, those with the longest.
+pub fn collections<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
+    check(selection, "collections")?;
+    let (profile, mut all) = (selection.profile, selection.collections().collect::<Vec<_>>());
+    let is_cut = detail.brief && all.len() > LONGEST_COLLECTIONS;
+    if is_cut {
+        all.sort_by_key(|it| Reverse(it.1.paused()));
+        all.truncate(LONGEST_COLLECTIONS);
+    }
+    all.sort_by_key(|it| it.1.start);
+    let each = Rows::new(all)
+        .column("time_ns", "Time (s)", |row| Cell::Time(row.1.start))
+        .column("pid", "PID", |row| Cell::id(profile.processes[row.0.index()].pid))
+        .column("number", "Number", |row| Cell::id(row.1.number))
+        .column("generation", "Gen", |row| Cell::Id(row.1.generation as i64))
+        .column("kind", "Kind", |row| kind(row.1.is_background))
+        .column("pause_ns", "Pause", |row| Cell::Duration(row.1.paused()))
+        .column("duration_ns", "Length", |row| Cell::Duration(row.1.end - row.1.start))
+        .column("survived_bytes", "Survived", |row| Cell::Bytes(row.1.survived_bytes))
+        .column("heap_bytes", "Heap after", |row| Cell::Bytes(row.1.heap_bytes))
+        .column("reason", "Reason", |row| &*row.1.reason);
+    let title = if is_cut { "Those with the longest pauses" } else { "Each collection" };
+    let tables = vec![totals(selection), each.table().titled("rows", title)];
+    let report = Report::new("collections", selection, tables);
+    Ok(or_else(report, "collections", "too little was allocated to need one"))
+}
+
+fn kind(is_background: bool) -> &'static str {
+    if is_background { "background" } else { "blocking" }
+}
+
+fn totals<'p>(selection: &Selection<'p>) -> Table<'p> {
+    // The count, the sum of the pauses, and the longest.
+    let mut sums = BTreeMap::<(Generation, bool), (u64, Nanos, Nanos)>::new();
+    for (_, it) in selection.collections() {
+        let sum = sums.entry((it.generation, it.is_background)).or_default();
+        let longest = it.pauses.iter().map(|(start, end)| end - start).fold(sum.2, Nanos::max);
+        *sum = (sum.0 + 1, sum.1 + it.paused(), longest);
+    }
+    let (from, to) = selection.period();
+    let rows = Rows::new(sums.into_iter().collect())
+        .column("generation", "Gen", |row| Cell::Id(row.0.0 as i64))
+        .column("kind", "Kind", |row| kind(row.0.1))
+        .column("collections", "Collections", |row| Cell::Count(row.1.0))
+        .column("pause_ns", "Paused", |row| Cell::Duration(row.1.1))
+        .column("pause_percent", "Of the time", move |row| Cell::percent(row.1.1, to - from))
+        .column("longest_pause_ns", "Longest pause", |row| Cell::Duration(row.1.2));
+    rows.table().titled("collections", "Collections")
+}
+
+/// What the summary leads with: the top types, and the collections.
+pub(super) fn overview<'p>(selection: &Selection<'p>, detail: Detail) -> [Table<'p>; 2] {
+    let types = amounts_table(by_type(selection, detail, SUMMARY_SITES));
+    [types.titled("types", "Types"), totals(selection)]
+}
+
+impl<'p> Selection<'p> {
+    /// The collections that touch the chosen time and processes.
+    pub(crate) fn collections(&self) -> impl Iterator<Item = (ProcessId, &'p Collection)> {
+        let all =
+            self.profile.heap.collections.iter().filter(|it| self.scope.has_process(it.process));
+        let each = all.flat_map(|all| all.list.iter().map(|it| (all.process, it)));
+        each.filter(|(_, it)| self.scope.overlaps(it.start, it.end))
+    }
+}

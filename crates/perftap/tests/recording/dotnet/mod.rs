@@ -1,0 +1,74 @@
+//! .NET: names, the heap, and what is left behind in the runtime.
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::{env, fs};
+
+use crate::support::{Lab, Run};
+
+/// Leaves the test unless the lab can be given .NET and the workload.
+macro_rules! needs_dotnet {
+    ($lab:expr) => {
+        needs!($crate::dotnet::install($lab), "the .NET SDK, which .ci/install-runtimes installs")
+    };
+}
+
+mod harm;
+mod heap;
+mod names;
+
+/// The command that runs the workload in a lab.
+pub const APP: &str = "./dotnet Managed.dll";
+
+/// Any runtime from 8 on will do, and it needs no ICU.
+const CONFIGURATION: &str = r#"{"runtimeOptions": {
+    "framework": {"name": "Microsoft.NETCore.App", "version": "8.0.0"},
+    "rollForward": "LatestMajor",
+    "configProperties": {"System.Globalization.Invariant": true}}}"#;
+
+fn root() -> Option<PathBuf> {
+    let usual = || Some(env::home_dir()?.join(".cache/perftap-runtimes/conda/lib/dotnet/dotnet"));
+    let program = env::var_os("PERFTAP_TEST_DOTNET").map(PathBuf::from).or_else(usual)?;
+    Some(program.canonicalize().ok()?.parent()?.into())
+}
+
+/// Puts the runtime and the workload where every account can read them.
+pub fn install(lab: &Lab) -> bool {
+    static ASSEMBLY: OnceLock<Vec<u8>> = OnceLock::new();
+    let Some(root) = root() else { return false };
+    let parts = ["dotnet", "host", "shared"].map(|part| root.join(part));
+    if lab.command("cp -al -t .").args(&parts).run().status != Some(0) {
+        lab.command("cp -a --remove-destination -t .").args(&parts).ok();
+    }
+    fs::write(lab.path("Managed.dll"), ASSEMBLY.get_or_init(|| compile(lab, &root))).unwrap();
+    fs::write(lab.path("Managed.runtimeconfig.json"), CONFIGURATION).unwrap();
+    true
+}
+
+/// The compiler alone is quicker than `dotnet build`, and leaves no server behind.
+fn compile(lab: &Lab, root: &Path) -> Vec<u8> {
+    let version_in = |folder: &str| {
+        fs::read_dir(root.join(folder)).unwrap().map(|it| it.unwrap().path()).max().unwrap()
+    };
+    let framework = version_in("shared/Microsoft.NETCore.App");
+    let reference = |name| format!("-r:{}/System.{name}.dll", framework.display());
+    lab.command("env DOTNET_CLI_TELEMETRY_OPTOUT=1 DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1")
+        .args([root.join("dotnet"), version_in("sdk").join("Roslyn/bincore/csc.dll")])
+        .args(["-nologo", "-optimize", "-warnaserror", "-nowarn:649", "-out:Managed.dll"])
+        .args(["Private.CoreLib", "Runtime", "Console", "Text.RegularExpressions"].map(reference))
+        .arg(Lab::workload("Managed.cs"))
+        .ok();
+    fs::read(lab.path("Managed.dll")).unwrap()
+}
+
+/// Starts the workload with a temporary folder of its own, where a kill can leave its socket.
+fn start(lab: &Lab, prefix: &str) -> crate::support::Running {
+    lab.start(&format!("env TMPDIR={} {prefix} {APP}", lab.path("").display()))
+}
+
+/// How many EventPipe sessions a process has. Each has a thread, named like that of the socket.
+fn sessions(pid: u32) -> usize {
+    use perftap_collect::proc::{tasks, thread_name};
+    let names = tasks(pid).into_iter().filter_map(|tid| thread_name(pid, tid));
+    names.filter(|name| name == b".NET EventPipe").count() - 1
+}
