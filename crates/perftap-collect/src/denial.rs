@@ -1,12 +1,16 @@
-//! Finds out why the kernel refused an event, and what would mend it.
+//! Finds out why the kernel refused an event or a debugger, and what would mend it.
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
 
 use perftap_sys::perf::{Attr, Event, abi};
 use rustix::io::Errno;
+use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::proc;
+
+/// How a refusal ends.
+pub const SEE_DOCTOR: &str = " (`perftap doctor` shows what this account can do)";
 
 /// What was asked of the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +25,7 @@ pub enum Wanted {
 
 /// The cause and the remedy of an error from `perf_event_open`, as a clause.
 pub fn explain(error: &io::Error, wanted: Wanted) -> String {
-    match (Errno::from_io_error(error), wanted) {
+    let reason = match (Errno::from_io_error(error), wanted) {
         (Some(Errno::ACCESS | Errno::PERM | Errno::NOSYS), _) if !can_sample_self() => {
             no_events_at_all(error)
         }
@@ -34,16 +38,74 @@ pub fn explain(error: &io::Error, wanted: Wanted) -> String {
         (Some(Errno::MFILE), _) => {
             "perftap has run out of file descriptors; raise the limit with `ulimit -Hn`".into()
         }
-        _ => error.to_string(),
+        _ => return error.to_string(),
+    };
+    reason + SEE_DOCTOR
+}
+
+/// Why this account may open no perf events at all, and the remedy; `None` if it may.
+pub fn of_events() -> Option<String> {
+    sample_self().err().map(|error| no_events_at_all(&error) + SEE_DOCTOR)
+}
+
+/// Why this account may not use ptrace at all, and the remedy.
+pub(crate) fn of_ptrace() -> String {
+    let reason = match yama_scope() {
+        3.. => "kernel.yama.ptrace_scope is 3, which denies ptrace to everybody until a reboot",
+        2 if !may_debug_all() => {
+            "kernel.yama.ptrace_scope is 2, so ptrace needs root or CAP_SYS_PTRACE"
+        }
+        _ => {
+            "a seccomp filter denies ptrace; start the container with `--cap-add SYS_PTRACE`, or \
+             add ptrace to the unit's SystemCallFilter"
+        }
+    };
+    match of_events() {
+        Some(other) => format!("{reason}. Nor are there perf events: {other}"),
+        None => format!("{reason}{SEE_DOCTOR}"),
     }
 }
 
-pub(crate) fn can_sample_self() -> bool {
+/// Why this account may not debug a process, and the remedy.
+pub(crate) fn of_debugging(pid: u32) -> String {
+    let reason = match proc::live_thread(pid) {
+        _ if proc::stat(pid).is_none_or(|it| it.has_exited()) => return "it has exited".into(),
+        Some(_) if yama_scope() == 1 && !may_debug_all() => {
+            "kernel.yama.ptrace_scope is 1, so ptrace reaches only the programs that `perftap \
+             record` starts; start it that way, run the same command with `sudo`, or allow it \
+             with `sudo sysctl kernel.yama.ptrace_scope=0`"
+                .into()
+        }
+        Some(_) if may_debug_all() => {
+            "reading its memory needs CAP_DAC_OVERRIDE too, or a security module denies it".into()
+        }
+        Some(_) => "a security module denies ptrace; see `sudo dmesg`".into(),
+        None => foreign_process(pid),
+    };
+    reason + SEE_DOCTOR
+}
+
+/// How far Yama restricts ptrace, from 0 to 3.
+pub fn yama_scope() -> u32 {
+    proc::setting("kernel/yama/ptrace_scope").unwrap_or_default()
+}
+
+/// Whether this process has `CAP_SYS_PTRACE`.
+pub fn may_debug_all() -> bool {
+    capabilities(None).is_ok_and(|own| own.effective.contains(CapabilitySet::SYS_PTRACE))
+}
+
+/// Whether this account may open perf events, on its own processes at least.
+pub fn can_sample_self() -> bool {
+    sample_self().is_ok()
+}
+
+fn sample_self() -> io::Result<Event> {
     let config = abi::PERF_COUNT_SW_DUMMY.into();
     let mut attr = Attr { type_: abi::PERF_TYPE_SOFTWARE, config, ..Attr::default() };
     attr.set_exclude_kernel(1);
     attr.set_exclude_hv(1);
-    Event::open(&attr, 0, -1).is_ok()
+    Event::open(&attr, 0, -1)
 }
 
 fn paranoid_level() -> i32 {

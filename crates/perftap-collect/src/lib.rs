@@ -10,6 +10,7 @@ pub mod events;
 pub mod files;
 pub mod perf;
 pub mod proc;
+pub mod ptrace;
 pub mod runtimes;
 pub mod snapshot;
 mod spelling;

@@ -11,6 +11,6 @@ mod output;
 mod settings;
 mod switches;
 
-pub use engine::{Progress, Session};
+pub use engine::{Progress, Session, Trial, try_out};
 pub use output::{Output, refuse_if_live};
 pub use settings::{How, Mode, Settings, Tier};

@@ -72,6 +72,8 @@ pub enum Tier {
     Ebpf,
     /// Perf events on each thread.
     Perf,
+    /// Stops of running threads, where perf events are denied.
+    Ptrace,
 }
 
 impl FromStr for Tier {
@@ -81,7 +83,8 @@ impl FromStr for Tier {
         match name.to_ascii_lowercase().as_str() {
             "ebpf" => Ok(Self::Ebpf),
             "perf" => Ok(Self::Perf),
-            _ => Err(format!("there is no collector {name:?}; choose `ebpf` or `perf`")),
+            "ptrace" => Ok(Self::Ptrace),
+            _ => Err(format!("there is no collector {name:?}; choose `ebpf`, `perf` or `ptrace`")),
         }
     }
 }

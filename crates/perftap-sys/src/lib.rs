@@ -12,5 +12,6 @@ pub mod ptrace;
 pub mod shared;
 pub mod signals;
 pub mod spawn;
+pub mod tracer;
 pub mod users;
 pub mod watchdog;

@@ -13,6 +13,7 @@ pub type FilterInstruction = libc::sock_filter;
 
 const PTRACE_SECCOMP_GET_FILTER: i64 = 0x420c;
 const SYSCALL_TRAP: i32 = libc::SIGTRAP | 0x80;
+pub(crate) const OWN_STOPS: i32 = libc::WSTOPPED | libc::WNOWAIT | libc::__WALL | libc::__WNOTHREAD;
 
 /// Why a tracee has stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,23 +58,32 @@ impl Tracee {
 
     /// Stops tracing it. It must be stopped.
     pub fn detach(self) -> io::Result<()> {
-        self.command(libc::PTRACE_DETACH.into(), 0)
+        self.detach_with(0)
+    }
+
+    /// Likewise, and passes on the signal that it stopped for.
+    pub fn detach_with(self, signal: i32) -> io::Result<()> {
+        self.command(libc::PTRACE_DETACH.into(), signal)
     }
 
     /// The stop that it is in, if any. An error if it has ended or is no tracee.
     ///
     /// Nothing is consumed: its exit status is left for its parent, and a signal is still delivered
-    /// if we die before passing it on.
+    /// if we die before passing it on. Only an exec is reported just once.
     pub fn poll(self) -> io::Result<Option<Stop>> {
-        let flags =
-            libc::WSTOPPED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL | libc::__WNOTHREAD;
+        let flags = OWN_STOPS | libc::WNOHANG;
         // SAFETY: a zeroed `siginfo_t` is valid, and `waitid` fills the fields that are read.
         let (pid, status) = unsafe {
             let mut info: libc::siginfo_t = std::mem::zeroed();
             if libc::waitid(libc::P_PID, self.0, &mut info, flags) != 0 {
                 return Err(io::Error::last_os_error());
             }
-            (info.si_pid(), info.si_status())
+            let found = (info.si_pid(), info.si_status());
+            // A thread whose id the exec has changed takes no request until the stop is consumed.
+            if found.1 >> 8 == libc::PTRACE_EVENT_EXEC {
+                libc::waitid(libc::P_PID, self.0, &mut info, flags & !libc::WNOWAIT);
+            }
+            found
         };
         Ok((pid != 0).then_some(match (status >> 8, status & 0xff) {
             (libc::PTRACE_EVENT_EXEC, _) => Stop::Exec,

@@ -2,6 +2,7 @@
 
 mod control;
 mod convert;
+mod doctor;
 mod environment;
 mod manual;
 mod read;
@@ -49,6 +50,8 @@ enum Command {
     Control(Box<control::ControlCommand>),
     /// Print the lines that make a shell's programs join a trace session
     Env(environment::Environment),
+    /// Show what this account can record here, and what would mend each gap
+    Doctor(doctor::Doctor),
     /// Convert a perf.data file, or folded stacks, into a recording
     Import(convert::Import),
     /// Add names to a recording, from debug files that were not at hand
@@ -116,6 +119,7 @@ fn run(mut arguments: Vec<OsString>) -> Result<ExitCode> {
         Command::Top(command) => command.run(),
         Command::Start(command) => command.run(),
         Command::Control(command) => command.run(),
+        Command::Doctor(command) => command.run(),
         Command::Import(command) => command.run(),
         Command::Symbolize(command) => command.run(),
         Command::Env(command) => command.run("perftap env"),

@@ -1,5 +1,7 @@
 //! A stopped thread's registers: interrupted system calls, borrowed ones, and signal frames.
 
+use perftap_sys::arch::ERESTARTNOHAND;
+pub(crate) use perftap_sys::arch::{hide_interruption, is_64_bit};
 use perftap_sys::ptrace::Registers;
 
 /// What seccomp calls this architecture.
@@ -11,32 +13,7 @@ const SYSCALL_LENGTH: u64 = 2;
 
 /// What the kernel leaves in `rax` for a system call that is to be made again.
 const ERESTARTSYS: i64 = 512;
-const ERESTARTNOHAND: i64 = 514;
 const ERESTART_RESTARTBLOCK: i64 = 516;
-
-/// These fail with `EINTR` after any stop, having done nothing, where others are restarted.
-const INTERRUPTED_BY_STOPS: &[i64] = &[
-    libc::SYS_epoll_wait,
-    libc::SYS_epoll_pwait,
-    libc::SYS_epoll_pwait2,
-    libc::SYS_rt_sigtimedwait,
-    libc::SYS_semop,
-    libc::SYS_semtimedop,
-    libc::SYS_io_getevents,
-    libc::SYS_io_uring_enter,
-    libc::SYS_accept,
-    libc::SYS_accept4,
-    libc::SYS_read,
-    libc::SYS_readv,
-    libc::SYS_recvfrom,
-    libc::SYS_recvmsg,
-    libc::SYS_recvmmsg,
-    libc::SYS_write,
-    libc::SYS_writev,
-    libc::SYS_sendto,
-    libc::SYS_sendmsg,
-    libc::SYS_sendmmsg,
-];
 
 /// Makes a system call, then puts the thread back as it was, with no help from outside:
 /// `syscall`, a `pop` for each of rax, rdi, rsi, rdx, r10, r8, r9, rcx and r11, and `ret` past the
@@ -65,10 +42,6 @@ pub(crate) const ERRAND: [u8; 18] = [
 /// The room on the stack for a string that a borrowed system call takes.
 pub(crate) const ERRAND_TEXT: usize = 16;
 
-pub(crate) fn is_64_bit(registers: &Registers) -> bool {
-    registers.cs == USER_CODE_SEGMENT
-}
-
 pub(crate) fn instruction_pointer(registers: &mut Registers) -> &mut u64 {
     &mut registers.rip
 }
@@ -81,17 +54,6 @@ pub(crate) fn stack_pointer(registers: &Registers) -> u64 {
 pub(crate) fn finished_call(registers: &Registers) -> Option<(i64, i64)> {
     let result = registers.rax as i64;
     (result != -i64::from(libc::ENOSYS)).then_some((registers.orig_rax as i64, result))
-}
-
-/// Has a system call that our stop broke off made again, unless a signal's handler runs first.
-/// Returns whether there was one.
-pub(crate) fn hide_interruption(registers: &mut Registers) -> bool {
-    let is_broken_off = registers.rax as i64 == -i64::from(libc::EINTR)
-        && INTERRUPTED_BY_STOPS.contains(&(registers.orig_rax as i64));
-    if is_broken_off {
-        registers.rax = -ERESTARTNOHAND as u64;
-    }
-    is_broken_off
 }
 
 /// Where the text of an errand lies.

@@ -119,13 +119,46 @@ pub fn resolve(name: &str, pace: Pace) -> anyhow::Result<SamplingEvent> {
     catalogue::resolve(&Machine::this(), name, pace)
 }
 
+/// The timer of a collector that keeps time by itself; `None` if `name` is another event.
+pub(crate) fn own_timer(name: &str, pace: Pace) -> Option<anyhow::Result<SamplingEvent>> {
+    let event = portable::find(name.trim()).filter(|it| it.trigger == Trigger::Timer)?;
+    let machine = Machine { max_sample_rate: u32::MAX.into(), ..Machine::this() };
+    Some(pace::settle(&machine, event.trigger, 0, pace).map(|(interval, _)| SamplingEvent {
+        name: portable::TIMER.names[0].into(),
+        trigger: event.trigger,
+        sources: Vec::new(),
+        interval,
+        nominal_hz: machine.nominal_hz,
+        kernel: true,
+        notices: Vec::new(),
+    }))
+}
+
 /// The portable events, then this processor's own counters.
 pub fn list() -> Vec<Listed> {
-    catalogue::list(&Machine::this())
+    let mut events = catalogue::list(&Machine::this());
+    for event in events.iter_mut().filter(|it| !it.works) {
+        if let Ok(timer) = crate::ptrace::event(&event.name, Pace::Default)
+            && crate::ptrace::is_allowed()
+        {
+            (event.default_interval, event.works, event.why_not) = (timer.interval, true, None);
+        }
+    }
+    events
 }
 
 /// The call's number in the raw data (without its length) of a `raw_syscalls:sys_enter` sample.
 pub fn syscall_number(raw: &[u8]) -> Option<i64> {
     const COMMON_FIELDS: usize = 8;
     raw.get(COMMON_FIELDS..)?.first_chunk().copied().map(i64::from_ne_bytes)
+}
+
+/// The names of the events that mean the same on every processor.
+pub fn portable_names() -> impl Iterator<Item = &'static str> {
+    portable::ALL.iter().map(|event| event.names[0])
+}
+
+/// Whether this account can look tracepoints up.
+pub fn may_read_tracefs() -> bool {
+    tracefs::Tracefs::open().is_ok()
 }

@@ -12,6 +12,7 @@ mod readings;
 mod runtimes;
 mod sources;
 mod tracing;
+mod trial;
 mod watches;
 
 use std::fs::File;
@@ -35,6 +36,7 @@ use crate::control::{Caller, Reply, Server, Stopped};
 use crate::ledger::Ledger;
 use crate::switches::{Change, Switches};
 use crate::{Output, Settings};
+pub use trial::{Trial, try_out};
 
 /// How often the samples are checked against the kernel's account.
 const SETTLE_PERIOD: u64 = 250_000_000;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use perftap_collect::events::{self, LoggedTracepoint, Pace, SamplingEvent};
 use perftap_collect::files::Files;
 use perftap_collect::perf::{self, Logger};
-use perftap_collect::{Audit, Caught, Collector, Harvest, IsOn, ebpf};
+use perftap_collect::{Audit, Caught, Collector, Harvest, IsOn, denial, ebpf, ptrace};
 use perftap_format::{Setup, Weight};
 use perftap_stacks::Event;
 
@@ -30,32 +30,37 @@ pub(super) struct Sources {
 
 impl Sources {
     pub(super) fn new(settings: &Settings) -> Result<Self> {
-        let mut event = resolve(&settings.how)?;
-        let (sampler, tracing) = open(&settings.how, &mut event, settings.collector)?;
-        let mut sources = Self {
-            how: settings.how.clone(),
+        let mut sources = Self::open(&settings.how, settings.collector)?;
+        sources.log(&settings.log_events, true, &[])?;
+        Ok(sources)
+    }
+
+    pub(super) fn open(how: &How, tier: Option<Tier>) -> Result<Self> {
+        let mut event = resolve(how, tier)?;
+        let (sampler, tracing) = open(how, &mut event, tier)?;
+        Ok(Self {
+            how: how.clone(),
             event,
-            tier: settings.collector,
+            tier,
             collector_name: sampler.name(),
             sampler: Some(sampler),
             tracing,
             logged: Vec::new(),
             logger: None,
             early: Vec::new(),
-        };
-        sources.log(&settings.log_events, true, &[])?;
-        Ok(sources)
+        })
     }
 
     /// Whether these settings sample just as the present ones do.
     pub(super) fn samples_like(&self, how: &How) -> Result<bool> {
         let key = |it: &How| (it.mode.unwrap_or_default(), it.label.clone(), it.functions.clone());
+        let resolve = |how| resolve(how, self.tier);
         Ok(*how == self.how || resolve(how)? == resolve(&self.how)? && key(how) == key(&self.how))
     }
 
     /// Samples in another way. Nothing may be attached.
     pub(super) fn reconfigure(&mut self, how: How) -> Result<()> {
-        let mut event = resolve(&how)?;
+        let mut event = resolve(&how, self.tier)?;
         // The old buffers go first, since a plain user may lock only so much memory.
         self.sampler = None;
         let opened = open(&how, &mut event, self.tier);
@@ -111,7 +116,8 @@ impl Sources {
         Sight {
             sample_time: self.event.sample_time().filter(|_| !self.how.needs_agent()),
             kernel: self.event.kernel,
-            is_per_cpu: self.collector_name == ebpf::Sampler::NAME,
+            is_by_chance: [ebpf::Sampler::NAME, ptrace::Sampler::NAME]
+                .contains(&self.collector_name),
         }
     }
 
@@ -119,7 +125,7 @@ impl Sources {
     pub(super) fn is_leisurely(&self) -> bool {
         self.how.mode.unwrap_or_default() == Mode::Sample
             && self.event.is_cpu()
-            && self.sight().is_per_cpu
+            && self.collector_name == ebpf::Sampler::NAME
     }
 
     pub(super) fn attach(&mut self, pid: u32, program: &Path) -> Result<()> {
@@ -180,7 +186,13 @@ impl Sources {
     }
 }
 
-fn resolve(how: &How) -> Result<SamplingEvent> {
+/// Whether ptrace is to stand in for perf events.
+fn needs_ptrace(tier: Option<Tier>) -> bool {
+    tier.map_or_else(|| !denial::can_sample_self(), |tier| tier == Tier::Ptrace)
+}
+
+fn resolve(how: &How, tier: Option<Tier>) -> Result<SamplingEvent> {
+    let look_up = if needs_ptrace(tier) { ptrace::event } else { events::resolve };
     ensure!(
         how.is_trace() || how.functions == Default::default(),
         "--include and --exclude choose functions to trace; add `--mode trace`"
@@ -191,9 +203,9 @@ fn resolve(how: &How) -> Result<SamplingEvent> {
     );
     if how.is_memory() {
         let interval = heap_interval(how)?.unwrap_or_default().into();
-        return Ok(SamplingEvent { interval, ..events::resolve("cpu", Pace::Default)? });
+        return Ok(SamplingEvent { interval, ..look_up("cpu", Pace::Default)? });
     }
-    let event = events::resolve(how.event_name(), how.pace)?;
+    let event = look_up(how.event_name(), how.pace)?;
     ensure!(
         event.is_cpu() || how.mode != Some(Mode::Concurrency),
         "concurrency mode samples the CPU, not {}; leave out the event, or use sample mode",
@@ -222,18 +234,35 @@ fn open(
     event: &mut SamplingEvent,
     tier: Option<Tier>,
 ) -> Result<(Box<dyn Collector>, Option<Tracing>)> {
-    if how.is_memory() {
-        (event.name, event.interval, event.notices) = ("allocation".into(), 1, Vec::new());
-        return Ok((
-            Box::new(perf::Follower::new(false)?),
-            Some(Tracing::for_heap(heap_interval(how)?)?),
-        ));
-    }
-    if !how.is_trace() {
+    if !how.needs_agent() {
         return Ok((open_sampler(event, how, tier)?, None));
     }
-    (event.name, event.interval, event.notices) = ("call".into(), 1, Vec::new());
-    Ok((Box::new(perf::Follower::new(true)?), Some(Tracing::new(how.functions.clone())?)))
+    let name = if how.is_memory() { "allocation" } else { "call" };
+    (event.name, event.interval, event.notices) = (name.into(), 1, Vec::new());
+    let follower = open_follower(event, how, tier)?;
+    let tracing = match how.is_memory() {
+        true => Tracing::for_heap(heap_interval(how)?)?,
+        false => Tracing::new(how.functions.clone())?,
+    };
+    Ok((follower, Some(tracing)))
+}
+
+/// What tells the agent's modes of threads, children and mappings.
+fn open_follower(
+    event: &mut SamplingEvent,
+    how: &How,
+    tier: Option<Tier>,
+) -> Result<Box<dyn Collector>> {
+    if !needs_ptrace(tier) {
+        ptrace::check()?;
+        return Ok(Box::new(perf::Follower::new(how.is_trace())?));
+    }
+    let waits = if how.is_trace() { ", and application times include waits" } else { "" };
+    event.notices.push(format!(
+        "Without perf events, forks and execs are placed only within a few milliseconds, so a \
+         shorter process may be missing{waits}."
+    ));
+    Ok(Box::new(ptrace::Sampler::follower()?))
 }
 
 /// The best sampler that works. Where a privileged account has to step down, the event says why.
@@ -243,7 +272,7 @@ fn open_sampler(
     tier: Option<Tier>,
 ) -> Result<Box<dyn Collector>> {
     let with_switches = how.mode == Some(Mode::Concurrency);
-    if tier == Some(Tier::Ebpf) || tier.is_none() && ebpf::is_allowed() {
+    if tier == Some(Tier::Ebpf) || tier.is_none() && ebpf::is_allowed() && !needs_ptrace(tier) {
         match ebpf::Sampler::new(event.clone(), with_switches) {
             Ok(sampler) => return Ok(Box::new(sampler)),
             Err(error) if tier.is_some() => {
@@ -256,5 +285,19 @@ fn open_sampler(
             )),
         }
     }
-    Ok(Box::new(perf::Sampler::new(event.clone(), with_switches)?))
+    if !needs_ptrace(tier) {
+        return Ok(Box::new(perf::Sampler::new(event.clone(), with_switches)?));
+    }
+    ensure!(
+        !with_switches,
+        "concurrency mode needs perf events, since ptrace sees no waits: {}",
+        ptrace::way_to_events()
+    );
+    event.notices.push(format!(
+        "This was recorded with ptrace, which stops a thread for each sample, and counts time in \
+         the kernel under the caller. Perf events stop nothing, sample four times as often, see \
+         every short process, and add other events and concurrency mode: {}.",
+        ptrace::way_to_events()
+    ));
+    Ok(Box::new(ptrace::Sampler::new(event.interval)?))
 }

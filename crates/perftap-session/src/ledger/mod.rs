@@ -30,8 +30,8 @@ pub(crate) struct Sight {
     /// The CPU time that a sample stands for; `None` if the event is not the CPU.
     pub(crate) sample_time: Option<u64>,
     pub(crate) kernel: bool,
-    /// Whether the event runs on each CPU, so that it is chance which threads its ticks fall on.
-    pub(crate) is_per_cpu: bool,
+    /// Whether it is chance which threads the ticks fall on, since no thread has an event of its own.
+    pub(crate) is_by_chance: bool,
 }
 
 /// How a process's collection stood throughout a period.
@@ -158,7 +158,7 @@ impl Ledger {
             let noise = (CLOCK_LAG + sample_time).saturating_mul(busy_cpus + 1);
             // Three standard deviations, had every thread run for less than a period at a time.
             let by_chance = 3.0 * (self.total.total as f64 * sample_time as f64).sqrt();
-            let is_chance = sight.is_per_cpu && !self.trouble.overrun && !self.trouble.lost_track;
+            let is_chance = sight.is_by_chance && !self.trouble.overrun && !self.trouble.lost_track;
             let noise = noise.saturating_add(if is_chance { by_chance as u64 } else { 0 });
             self.find_gaps(&mut statements, noise, sight.kernel);
         }

@@ -1,7 +1,7 @@
 use super::*;
 
 const MS: u64 = 1_000_000;
-const ROOT: Sight = Sight { sample_time: Some(MS), kernel: true, is_per_cpu: false };
+const ROOT: Sight = Sight { sample_time: Some(MS), kernel: true, is_by_chance: false };
 const PLAIN_USER: Sight = Sight { kernel: false, ..ROOT };
 
 fn usage(parent: u32, own_ms: u64, system_ms: u64, reaped_ms: u64) -> Usage {

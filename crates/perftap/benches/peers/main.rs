@@ -16,6 +16,7 @@ type Section = (&'static str, fn(&Bench));
 
 const SECTIONS: &[Section] = &[
     ("overhead", sampling::overhead),
+    ("ptrace", sampling::ptrace),
     ("compiler", sampling::compiler),
     ("redis", sampling::redis),
     ("shares", shares::run),

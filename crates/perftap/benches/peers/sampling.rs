@@ -59,6 +59,29 @@ pub fn overhead(bench: &Bench) {
     row("The same at 10 kHz", neighbours[2] / neighbours[0], "×", Target::None);
 }
 
+/// As a plain user under a filter that denies perf events, with no option.
+pub fn ptrace(bench: &Bench) {
+    bench.build("busy");
+    bench.build("deny_events");
+    // Other accounts may be unable to reach the build's folder.
+    bench.run("cp perftap reachable && chmod 755 .");
+    let confined = "setpriv --reuid 65534 --regid 65534 --clear-groups ./deny_events";
+    let recorded = "./reachable record -o /dev/null --";
+    let cpu = proc::online_cpus()[0];
+    for (place, pin) in [("", String::new()), (", on one CPU", format!("taskset -c {cpu}"))] {
+        let elapsed = |prefix: &&str| {
+            figure(&bench.run(&format!("{pin} {confined} {prefix} ./busy 700")), "elapsed")
+        };
+        let times = in_turns(&["", recorded], 7, elapsed);
+        row(
+            &format!("Busy loop, ptrace tier at its default rate{place}, run time over bare"),
+            times[1] / times[0],
+            "×",
+            if pin.is_empty() { Target::AtMost(1.05) } else { Target::None },
+        );
+    }
+}
+
 pub fn compiler(bench: &Bench) {
     let compile = r#"g++ -O2 -c "$PERFTAP_CRATE/benches/peers/workloads/big.cpp""#;
     bench.run(&format!("{PERF} -F 997 --call-graph dwarf -o perf.data {compile}"));

@@ -3,7 +3,7 @@
 mod levels;
 mod lists;
 mod status;
-mod table;
+pub mod table;
 
 use std::process::ExitCode;
 

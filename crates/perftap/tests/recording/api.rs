@@ -25,7 +25,7 @@ fn assert_switches_were_obeyed(lab: &Lab, truth: &Finished) {
     assert!(texts.contains(&"kept".into()) && !texts.contains(&"dropped".into()), "{texts:?}");
 }
 
-on_tiers! { all;
+on_tiers! { ebpf, perf, plain_user, ptrace;
     fn a_launched_program_switches_its_own_collection(lab) {
         build(lab);
         let (_, truth) = lab.record("--paused -- ./annotated");

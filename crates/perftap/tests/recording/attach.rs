@@ -8,7 +8,7 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
-on_tiers! { all;
+on_tiers! { ebpf, perf, plain_user, ptrace;
     fn threads_and_children_are_followed_whenever_they_were_born(lab) {
         let mut puppet = lab.puppet();
         puppet.ask("worker tid");
@@ -64,7 +64,7 @@ on_tiers! {
     }
 }
 
-on_tiers! { all;
+on_tiers! { ebpf, perf, plain_user, ptrace;
     fn recording_outlasts_the_main_thread(lab) {
         lab.build("puppet.c -o puppet");
         lab.build("plugin.c -o late.so -shared -fPIC -DNAME=loaded_late");
@@ -88,7 +88,7 @@ on_tiers! { all;
     }
 }
 
-on_tiers! {
+on_tiers! { ebpf, perf, ptrace;
     fn thousands_of_sleepers_do_not_hide_the_busy_threads(lab) {
         lab.build("crowd.c -o crowd");
         let mut crowd = lab.start("./crowd 2000");
@@ -146,7 +146,7 @@ on_tiers! { all;
     }
 }
 
-on_tiers! {
+on_tiers! { ebpf, perf, ptrace;
     fn killing_perftap_at_any_moment_leaves_the_target_alone(lab) {
         lab.build("heartbeat.c -o heartbeat");
         let mut target = lab.start("./heartbeat");
@@ -164,7 +164,7 @@ on_tiers! {
     }
 }
 
-on_tiers! {
+on_tiers! { ebpf, perf, ptrace;
     fn a_stopped_target_stays_stopped(lab) {
         let puppet = lab.puppet();
         puppet.signal(Signal::STOP);

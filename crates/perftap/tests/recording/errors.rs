@@ -20,7 +20,7 @@ on_tiers! { perf;
     }
 }
 
-on_tiers! { plain_user;
+on_tiers! { plain_user, ptrace;
     fn another_users_process(lab) {
         needs!(root);
         lab.build("puppet.c -o puppet");
@@ -30,11 +30,24 @@ on_tiers! { plain_user;
     }
 }
 
-on_tiers! { plain_user;
-    fn events_denied_by_a_filter(lab) {
-        lab.build("deny_events.c -o deny");
-        let finished = lab.as_user("./deny ./perftap record -o out -- echo started").fails(&["seccomp", "PERFMON"]);
-        assert!(finished.stdout.is_empty() && !lab.path("out").exists());
+on_tiers! { ptrace;
+    fn what_needs_the_events_that_a_filter_denies(lab) {
+        for options in ["--collector perf", "--collector ebpf", "--event page-faults", "--event cycles", "--mode concurrency"] {
+            let line = format!("record -o out {options} -- echo started");
+            let finished = lab.perftap(&line).fails(&["seccomp", "PERFMON", "perftap doctor"]);
+            assert!(finished.stdout.is_empty() && !lab.path("out").exists());
+        }
+        lab.as_user("./perftap record -o out --event page-faults -- true").fails(&["--collector ptrace"]);
+    }
+}
+
+on_tiers! { ptrace;
+    fn a_filter_that_denies_ptrace_too(lab) {
+        lab.build("deny_events.c -o deny -DAND_PTRACE");
+        for mode in ["sample", "trace"] {
+            let line = format!("record -o out --mode {mode} -- echo started");
+            assert_eq!(lab.perftap(&line).fails(&["SYS_PTRACE", "PERFMON", "perftap doctor"]).stdout, "");
+        }
     }
 }
 

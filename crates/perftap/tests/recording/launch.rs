@@ -20,7 +20,7 @@ on_tiers! { all;
     }
 }
 
-on_tiers! { all;
+on_tiers! { ebpf, perf, plain_user, ptrace;
     fn a_32_bit_program_is_sampled(lab) {
         needs!(std::path::Path::new("/usr/lib32/crt1.o").exists(), "gcc-multilib");
         lab.build("split.c -o split -m32");
@@ -30,7 +30,7 @@ on_tiers! { all;
     }
 }
 
-on_tiers! { all;
+on_tiers! { ebpf, perf, plain_user, ptrace;
     fn short_lived_children_have_names_from_their_constructors_on(lab) {
         lab.build("brief.c -o brief_program_with_a_long_name");
         let (profile, truth) = lab.record("-- ./brief_program_with_a_long_name children 20000 40");
@@ -41,7 +41,7 @@ on_tiers! { all;
     }
 }
 
-on_tiers! {
+on_tiers! { ebpf, perf, ptrace;
     fn the_program_keeps_its_streams_and_gives_record_its_status(lab) {
         let mut recorder = lab.perftap("record -o out -- sh -c").arg("read word; echo $word; exit 7").start();
         recorder.tell("hello");
@@ -51,7 +51,7 @@ on_tiers! {
     }
 }
 
-on_tiers! {
+on_tiers! { ebpf, perf, ptrace;
     fn the_program_inherits_nothing_from_perftap(lab) {
         fs::write(lab.path("state"), "grep -E '^Sig(Blk|Ign)' /proc/self/status; ulimit -n; ls /proc/self/fd").unwrap();
         let state = |line: &str| lab.command(&format!("prlimit --nofile=500: {line} sh state")).ok().stdout;

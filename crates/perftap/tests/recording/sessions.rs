@@ -18,7 +18,7 @@ fn attached(lab: &Lab) -> Vec<u64> {
     status["processes"].as_array().unwrap().iter().map(|it| it["pid"].as_u64().unwrap()).collect()
 }
 
-on_tiers! { all;
+on_tiers! { ebpf, perf, plain_user, ptrace;
     fn only_the_time_that_is_switched_on_and_attached_is_recorded(lab) {
         let mut puppet = lab.puppet();
         lab.build("plugin.c -o late.so -shared -fPIC -DNAME=loaded_in_a_pause");
@@ -78,7 +78,7 @@ on_tiers! { perf;
     }
 }
 
-on_tiers! { all;
+on_tiers! { ebpf, perf, plain_user, ptrace;
     fn processes_and_threads_are_switched_one_by_one(lab) {
         let mut puppet = lab.puppet();
         let mut other = lab.start("./puppet");
@@ -135,7 +135,7 @@ on_tiers! {
     }
 }
 
-on_tiers! {
+on_tiers! { ebpf, perf, ptrace;
     fn marks_cut_the_report(lab) {
         let mut puppet = lab.puppet();
         let _recorder = lab.begin_recording(&format!("-p {}", puppet.pid));
@@ -153,7 +153,7 @@ on_tiers! {
     }
 }
 
-on_tiers! {
+on_tiers! { ebpf, perf, ptrace;
     fn launch_uses_its_callers_folder_environment_and_streams(lab) {
         lab.build("split.c -o split");
         fs::create_dir(lab.path("elsewhere")).unwrap();

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-on_tiers! {
+on_tiers! { ebpf, perf, ptrace;
     fn a_deep_stack_is_whole_or_marked(lab) {
         lab.build("split.c -o split");
         for (kib, frames) in [(4, 0), (56, 0), (1, 500), (256, 0)] {
@@ -61,7 +61,7 @@ on_tiers! {
     }
 }
 
-on_tiers! { all;
+on_tiers! { ebpf, perf, plain_user, ptrace;
     fn a_plugin_loaded_where_another_was_has_its_own_names(lab) {
         let mut puppet = lab.puppet();
         lab.build("plugin.c -o a.so -shared -fPIC -DNAME=in_a");

@@ -9,7 +9,11 @@ struct Terminal<'a>(&'a Lab);
 
 impl Terminal<'_> {
     fn tmux(&self, words: &[&str]) -> String {
-        self.0.command("tmux -u -f /dev/null -S tmux.socket").args(words).run().stdout
+        self.0
+            .as_user("env SHELL=/bin/sh tmux -u -f /dev/null -S tmux.socket")
+            .args(words)
+            .run()
+            .stdout
     }
 
     /// Waits for a line that holds all of these, and returns the screen.
@@ -30,7 +34,7 @@ impl Drop for Terminal<'_> {
     }
 }
 
-on_tiers! { perf;
+on_tiers! { perf, ptrace;
     fn shows_the_hottest_and_pauses_marks_and_saves(lab) {
         needs!(tool "tmux");
         let mut puppet = lab.puppet();

@@ -73,7 +73,7 @@ on_tiers! { perf;
     }
 }
 
-on_tiers! { perf;
+on_tiers! { perf, ptrace;
     /// Each figure rests on 7,000 samples or more, so 5% is over four standard errors.
     fn an_attach_samples_without_bias(lab) {
         lab.build("memory/crowd.c -o app");

@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use perftap_collect::denial;
 use serde_json::Value;
 
 use super::{Finished, Profile, Run, Running, has, is_root, wait_until};
@@ -30,6 +31,11 @@ impl Tier {
     pub fn plain_user() -> Self {
         Self { collector: "perf", is_plain_user: true }
     }
+
+    /// What is left, with no option, to a plain user under a filter that denies perf events.
+    pub fn ptrace() -> Self {
+        Self { collector: "ptrace", is_plain_user: true }
+    }
 }
 
 pub struct Lab {
@@ -43,11 +49,12 @@ impl Lab {
     /// `None` if the machine does not let this tier record.
     pub fn new(tier: Tier) -> Option<Self> {
         let paranoid = perftap_collect::proc::setting::<i32>("kernel/perf_event_paranoid");
-        let is_allowed = if tier.is_plain_user { paranoid <= Some(2) } else { is_root() };
-        if !has(
-            is_allowed,
-            if tier.is_plain_user { "perf_event_paranoid of 2 or less" } else { "root" },
-        ) {
+        let (is_allowed, need) = match tier {
+            _ if tier == Tier::ptrace() => (denial::yama_scope() == 0, "a ptrace_scope of 0"),
+            _ if tier.is_plain_user => (paranoid <= Some(2), "perf_event_paranoid of 2 or less"),
+            _ => (is_root(), "root"),
+        };
+        if !has(is_allowed, need) {
             return None;
         }
         let folder = tempfile::Builder::new().prefix("pt").rand_bytes(8).tempdir().unwrap();
@@ -57,6 +64,9 @@ impl Lab {
         // Other accounts may be unable to reach the build's folder.
         if fs::hard_link(env!("CARGO_BIN_EXE_perftap"), lab.path("perftap")).is_err() {
             lab.command("cp").args([env!("CARGO_BIN_EXE_perftap"), "."]).ok();
+        }
+        if tier == Tier::ptrace() {
+            lab.build("deny_events.c -o deny");
         }
         Some(lab)
     }
@@ -86,7 +96,12 @@ impl Lab {
     }
 
     pub fn perftap(&self, arguments: &str) -> Command {
-        self.as_user(&format!("./perftap {arguments}"))
+        if self.tier != Tier::ptrace() {
+            return self.as_user(&format!("./perftap {arguments}"));
+        }
+        let mut command = self.as_user(&format!("./deny ./perftap {arguments}"));
+        command.env_remove("PERFTAP_COLLECTOR");
+        command
     }
 
     /// Compiles a workload as it would be shipped. The line is `SOURCE -o NAME [FLAGS]`.

@@ -91,7 +91,7 @@ on_tiers! { perf, plain_user;
     }
 }
 
-on_tiers! { perf;
+on_tiers! { perf, ptrace;
     fn short_lived_children_are_traced_from_their_start(lab) {
         lab.build("trace/ledger.c -o ledger");
         let script = "for i in $(seq 50); do ./ledger child & ./ledger child; done; wait";
@@ -120,7 +120,7 @@ on_tiers! { perf;
     }
 }
 
-on_tiers! { perf;
+on_tiers! { perf, ptrace;
     fn pauses_and_marks_apply(lab) {
         lab.build("trace/ledger.c -o ledger");
         let mut target = lab.start("./ledger wait");

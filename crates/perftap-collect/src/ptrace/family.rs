@@ -1,0 +1,129 @@
+//! The processes that are followed, and what has been seen of them.
+
+use perftap_stacks::{Event, EventKind};
+use perftap_sys::clock;
+use rustc_hash::FxHashMap;
+
+use super::process::Process;
+use crate::Harvest;
+use crate::files::Files;
+use crate::proc::MapsEntry;
+
+pub(super) struct Family {
+    pub processes: FxHashMap<u32, Process>,
+    pub news: News,
+    /// The mean time between two rounds.
+    pub period: u64,
+}
+
+/// What the session has not been told yet.
+#[derive(Default)]
+pub(super) struct News {
+    items: Vec<Item>,
+    pub notices: Vec<String>,
+    pub takes_samples: bool,
+    /// What follows has not been looked for.
+    until: u64,
+}
+
+struct Item {
+    time: u64,
+    pid: u32,
+    tid: u32,
+    what: What,
+}
+
+enum What {
+    Event(EventKind),
+    /// Its file is for the session to open.
+    Mapped(MapsEntry),
+}
+
+/// While the session stands still, samples past this many are not taken.
+const LONGEST_BACKLOG: usize = 10_000;
+
+impl Family {
+    pub fn new(period: u64, takes_samples: bool) -> Self {
+        let news = News { takes_samples, ..News::default() };
+        Self { processes: FxHashMap::default(), news, period }
+    }
+
+    pub fn attach(&mut self, pid: u32, launching: Option<String>) {
+        // If we have found it first, the session is about to describe it afresh.
+        self.news.items.retain(|item| item.pid != pid);
+        let mut process = Process::found(pid);
+        process.launching = launching;
+        self.processes.insert(pid, process);
+    }
+
+    /// Notes what has changed, and returns the pid and tid of each thread that may be running.
+    pub fn look(&mut self, is_thorough: bool) -> Vec<(u32, u32)> {
+        let mut running = Vec::new();
+        let mut due: Vec<u32> = self.processes.keys().copied().collect();
+        while let Some(pid) = due.pop() {
+            let Some(process) = self.processes.get_mut(&pid) else { continue };
+            let sight = process.look(self.period, is_thorough, &mut self.news);
+            running.extend(sight.running.iter().map(|&tid| (pid, tid)));
+            for (parent_tid, child) in sight.children {
+                if !self.processes.contains_key(&child) && child != std::process::id() {
+                    let process = self.processes[&pid].fork(parent_tid, child, &mut self.news);
+                    self.processes.insert(child, process);
+                    due.push(child);
+                }
+            }
+        }
+        self.processes.retain(|_, process| !process.has_ended());
+        running
+    }
+
+    /// Everything up to now.
+    pub fn take(&mut self) -> News {
+        let until = clock::now();
+        // A tracer's steps are written up to this time, so what they depend on must be known by then.
+        if !self.news.takes_samples {
+            self.look(true);
+        }
+        let News { items, notices, takes_samples, .. } = &mut self.news;
+        let items = items.extract_if(.., |item| item.time <= until).collect();
+        News { items, notices: std::mem::take(notices), takes_samples: *takes_samples, until }
+    }
+}
+
+impl News {
+    /// The time to give a change that came after `unchanged`. Every sample so far precedes it, whereas
+    /// the steps that a tracer gets by other means may follow it at once.
+    pub fn time_of_change(&self, unchanged: u64) -> u64 {
+        if self.takes_samples { clock::now() } else { unchanged }
+    }
+
+    pub fn add(&mut self, time: u64, (pid, tid): (u32, u32), kind: EventKind) {
+        self.items.push(Item { time, pid, tid, what: What::Event(kind) });
+    }
+
+    pub fn add_mapping(&mut self, time: u64, (pid, tid): (u32, u32), entry: MapsEntry) {
+        self.items.push(Item { time, pid, tid, what: What::Mapped(entry) });
+    }
+
+    pub fn notice(&mut self, text: String) {
+        if !self.notices.contains(&text) {
+            self.notices.push(text);
+        }
+    }
+
+    pub fn wants_samples(&self) -> bool {
+        self.takes_samples && self.items.len() < LONGEST_BACKLOG
+    }
+
+    pub fn into_harvest(mut self, files: &mut Files) -> Harvest {
+        self.items.sort_by_key(|item| item.time);
+        let event = |Item { time, pid, tid, what }| {
+            let kind = match what {
+                What::Event(kind) => kind,
+                What::Mapped(entry) => EventKind::Mapped(files.mapping(tid, &entry)),
+            };
+            Event { time, pid, tid, kind }
+        };
+        let events = self.items.into_iter().map(event).collect();
+        Harvest { events, until: self.until, notices: self.notices, ..Harvest::default() }
+    }
+}

@@ -1,0 +1,111 @@
+//! One thread, from its seize to its release.
+
+use std::io;
+use std::sync::Arc;
+
+use perftap_stacks::StackCopy;
+use perftap_sys::arch::{hide_interruption, is_64_bit};
+use perftap_sys::ptrace::{Stop, Tracee};
+
+use super::memory::Memory;
+use super::{remainder, rights, stack};
+use crate::arch;
+use crate::proc::{self, MapsEntry};
+
+pub(super) struct Hold {
+    pid: u32,
+    pub tracee: Tracee,
+    maps: Arc<Vec<MapsEntry>>,
+    is_go: bool,
+    /// Whether it has run an exec since the seize.
+    is_new_program: bool,
+}
+
+pub(super) enum Progress {
+    Pending,
+    Released(Box<Taken>),
+    Ended,
+}
+
+/// What was taken from a thread while it stood still.
+pub(super) struct Taken {
+    pub pid: u32,
+    pub tid: u32,
+    /// `None` for a thread that has no user side, such as a worker of io_uring's.
+    pub stack: Option<Box<StackCopy>>,
+    /// The system call that it was leaving.
+    pub call: Option<&'static str>,
+    pub notice: Option<String>,
+}
+
+impl Hold {
+    /// Asks a thread to stop.
+    pub fn new(pid: u32, tid: u32, maps: Arc<Vec<MapsEntry>>, is_go: bool) -> io::Result<Self> {
+        let tracee = Tracee::seize(tid)?;
+        // If it has taken the first thread's id in an exec, it stops for that.
+        tracee.interrupt().ok();
+        Ok(Self { pid, tracee, maps, is_go, is_new_program: false })
+    }
+
+    /// Releases it, if it has stopped.
+    pub fn advance(&mut self) -> Progress {
+        match self.tracee.poll() {
+            Ok(None) => Progress::Pending,
+            // The exec has yet to return, and would overwrite any change of the registers.
+            Ok(Some(Stop::Exec)) => {
+                self.is_new_program = true;
+                self.tracee.interrupt().and_then(|()| self.tracee.resume(0)).ok();
+                Progress::Pending
+            }
+            Ok(Some(stop)) => self.release(stop).map_or(Progress::Pending, Progress::Released),
+            // In an exec, a thread gives up its id for its process's. One that has ended keeps it.
+            Err(_)
+                if self.tracee.0 != self.pid
+                    && proc::thread_stat(self.pid, self.tracee.0).is_none() =>
+            {
+                self.tracee = Tracee(self.pid);
+                self.advance()
+            }
+            Err(_) => {
+                // The exit status of our own child is for `record` to take.
+                let is_ours = self.tracee.0 == self.pid
+                    && proc::stat(self.pid).is_none_or(|it| it.parent == std::process::id());
+                if !is_ours {
+                    self.tracee.reap();
+                }
+                Progress::Ended
+            }
+        }
+    }
+
+    /// `None` if it has been killed meanwhile.
+    fn release(&self, stop: Stop) -> Option<Box<Taken>> {
+        let (pid, Tracee(tid)) = (self.pid, self.tracee);
+        let mut registers = self.tracee.registers().ok()?;
+        // After a stop of its own, the program would have seen the interruption without us.
+        let is_ours = stop != Stop::Group;
+        if is_ours && hide_interruption(&mut registers) {
+            self.tracee.set_registers(&registers).ok()?;
+        }
+        let call = arch::finished_call(&registers).map(|(number, ..)| {
+            arch::syscall_name(number, is_64_bit(&registers)).unwrap_or_default()
+        });
+        let mut taken = Taken { pid, tid, stack: None, call, notice: None };
+        let memory = Memory::open(tid).ok();
+        let fresh = self.is_new_program.then(|| proc::maps(pid));
+        let maps = fresh.as_ref().unwrap_or(&self.maps);
+        taken.stack = stack::copy(&registers, memory.as_ref(), maps, self.is_go);
+        let redirected = match &memory {
+            _ if self.is_new_program => rights::restore(pid, &registers, memory.as_ref(), maps),
+            Some(memory) if is_ours => remainder::finish(tid, &registers, memory, maps),
+            _ => Ok(None),
+        };
+        match redirected {
+            Ok(Some(registers)) => self.tracee.set_registers(&registers).ok()?,
+            Ok(None) => {}
+            Err(consequence) => taken.notice = Some(format!("Pid {pid} {consequence}.")),
+        }
+        self.tracee.detach_with(if let Stop::Signal(signal) = stop { signal } else { 0 }).ok()?;
+        Some(Box::new(taken))
+    }
+}

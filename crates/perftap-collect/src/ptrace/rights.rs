@@ -1,0 +1,61 @@
+//! Gives a setuid program the rights that the kernel withheld, because a sample met its exec.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use perftap_sys::ptrace::Registers;
+
+use super::memory::Memory;
+use crate::proc::MapsEntry;
+use crate::{arch, denial};
+
+const DEPRIVED: &str = "was sampled in the midst of an exec; if the new program is setuid, it ran \
+                        without its rights this once";
+
+/// The registers with which a process that is at its first instruction runs its exec again,
+/// once it is released; `None` if it has lost nothing.
+pub(super) fn restore(
+    pid: u32,
+    registers: &Registers,
+    memory: Option<&Memory>,
+    maps: &[MapsEntry],
+) -> Result<Option<Registers>, &'static str> {
+    if denial::may_debug_all() {
+        return Ok(None);
+    }
+    let memory = memory.ok_or(DEPRIVED)?;
+    let program = format!("/proc/{pid}/exe");
+    let file = fs::metadata(&program).map_err(|_| DEPRIVED)?;
+    let has_capabilities =
+        rustix::fs::getxattr(&program, "security.capability", &mut [0; 64]).is_ok();
+    if file.mode() & (libc::S_ISUID | libc::S_ISGID) == 0 && !has_capabilities {
+        return Ok(None);
+    }
+    let again = || {
+        let (_, sp) = arch::position(registers);
+        let arguments = sp + 8;
+        let environment =
+            memory.word(sp)?.checked_add(1)?.checked_mul(8)?.checked_add(arguments)?;
+        let path = path_as_run(pid, memory, &file).or_else(|| {
+            let spare = sp.checked_sub(512)?;
+            memory.write(spare, b"/proc/self/exe\0").map(|()| spare)
+        })?;
+        memory.detour(registers, maps, libc::SYS_execve, [path, arguments, environment, 0, 0, 0])
+    };
+    again().map(Some).ok_or(DEPRIVED)
+}
+
+/// The address of the path that it was run by, unless that is a script's or leads nowhere now.
+fn path_as_run(pid: u32, memory: &Memory, program: &fs::Metadata) -> Option<u64> {
+    let vector = fs::read(format!("/proc/{pid}/auxv")).ok()?;
+    let mut pairs = vector.as_chunks::<8>().0.chunks_exact(2);
+    let address = u64::from_ne_bytes(pairs.find(|it| it[0] == libc::AT_EXECFN.to_ne_bytes())?[1]);
+    let text = memory.read(address, libc::PATH_MAX as u64);
+    let path = Path::new(OsStr::from_bytes(text.split(|&byte| byte == 0).next()?));
+    let (start, path) = path.strip_prefix("/").map_or(("cwd", path), |path| ("root", path));
+    let found = fs::metadata(Path::new(&format!("/proc/{pid}/{start}")).join(path)).ok()?;
+    ((found.dev(), found.ino()) == (program.dev(), program.ino())).then_some(address)
+}

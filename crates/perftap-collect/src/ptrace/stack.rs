@@ -1,0 +1,62 @@
+//! Copies the stack of a thread that stands still.
+
+use perftap_binary::unwind::{Found, MOST_FRAMES};
+use perftap_stacks::StackCopy;
+use perftap_sys::ptrace::Registers;
+
+use super::memory::{Memory, mapping};
+use crate::arch;
+use crate::proc::MapsEntry;
+
+const LARGEST_STACK: u64 = 64 << 20;
+/// How much is copied of a stack whose end is not known, such as a coroutine's.
+const UNKNOWN_STACK: u64 = 128 << 10;
+
+/// `None` for a thread that has no user side.
+pub(super) fn copy(
+    stopped: &Registers,
+    memory: Option<&Memory>,
+    maps: &[MapsEntry],
+    is_go: bool,
+) -> Option<Box<StackCopy>> {
+    let in_detour = memory.filter(|it| it.is_in_detour(stopped, maps));
+    let own = in_detour.and_then(|memory| arch::before_detour(stopped, |at| memory.word(at)));
+    let stopped = own.as_ref().unwrap_or(stopped);
+    let registers = arch::stopped_registers(stopped).filter(|it| (it.pc(), it.sp()) != (0, 0))?;
+    let (start, (fp, thread_pointer)) = (registers.sp(), arch::frame_and_thread_pointer(stopped));
+    let (mut bytes, mut frame_pointer_chain) = Default::default();
+    if let Some(memory) = memory {
+        bytes = memory.read(start, length(start, thread_pointer, memory, maps));
+        // Go runs some work on another stack than its callers', where only frame pointers lead.
+        if is_go && registers.is_64_bit() {
+            let links = std::iter::successors(Some(fp), |&fp| memory.word(fp));
+            let returns = links.map_while(|fp| memory.word(fp.checked_add(8)?));
+            frame_pointer_chain =
+                std::iter::once(registers.pc()).chain(returns).take(MOST_FRAMES).collect();
+        }
+    }
+    let found = Found::Interrupted;
+    Some(Box::new(StackCopy { registers, found, start, bytes, frame_pointer_chain }))
+}
+
+/// How far the stack reaches above `sp`.
+fn length(sp: u64, thread_pointer: u64, memory: &Memory, maps: &[MapsEntry]) -> u64 {
+    // The first thread's stack may have grown since the mappings were read.
+    let above = maps.get(maps.partition_point(|it| it.end <= sp));
+    let first = above.filter(|it| it.path.as_os_str() == "[stack]").map(|it| it.end);
+    // The C library keeps any other thread's descriptor, which points to itself, above its stack.
+    let known = mapping(maps, sp);
+    let other = || {
+        let is_above = thread_pointer > sp && known.is_none_or(|it| thread_pointer < it.end);
+        (is_above && memory.word(thread_pointer)? == thread_pointer).then_some(thread_pointer)
+    };
+    // A mapping just above a guard is a stack of its own.
+    let guarded = || {
+        let below = mapping(maps, known?.start.checked_sub(1)?)?;
+        let is_guard = below.inode == 0 && below.end - below.start <= 64 << 10;
+        Some(known?.end).filter(|end| is_guard && end - sp <= 8 << 20)
+    };
+    let whole = first.or_else(other).or_else(guarded).map(|end| end - sp);
+    let rest = known.map_or(UNKNOWN_STACK, |it| (it.end - sp).min(UNKNOWN_STACK));
+    whole.filter(|&it| it <= LARGEST_STACK).unwrap_or(rest)
+}

@@ -1,0 +1,96 @@
+//! What a thread needs to stop the threads of other processes often, and each for a moment only.
+
+use std::io;
+use std::marker::PhantomData;
+use std::mem::zeroed;
+use std::ptr::null_mut;
+
+use crate::ptrace::OWN_STOPS;
+
+/// Lets the thread that made it wait for its tracees, with a limit.
+pub struct Waiter {
+    timer: libc::c_int,
+    _of_one_thread: PhantomData<*const ()>,
+}
+
+impl Waiter {
+    /// Also keeps the stops of tracees from sending this process a `SIGCHLD` each.
+    pub fn new() -> io::Result<Self> {
+        extern "C" fn nothing(_: libc::c_int) {}
+        let mut timer: libc::c_int = 0;
+        // SAFETY: zeroed actions and events are valid, the handler does nothing, and every pointer
+        // refers to a local.
+        let failed = unsafe {
+            let (mut quiet, mut wake): (libc::sigaction, libc::sigaction) = (zeroed(), zeroed());
+            quiet.sa_flags = libc::SA_NOCLDSTOP;
+            wake.sa_sigaction = nothing as *const () as usize;
+            let mut event: libc::sigevent = zeroed();
+            event.sigev_notify = libc::SIGEV_THREAD_ID;
+            event.sigev_signo = libc::SIGRTMAX();
+            event.sigev_notify_thread_id = rustix::thread::gettid().as_raw_pid();
+            libc::sigaction(libc::SIGCHLD, &quiet, null_mut()) != 0
+                || libc::sigaction(event.sigev_signo, &wake, null_mut()) != 0
+                || libc::syscall(libc::SYS_timer_create, libc::CLOCK_MONOTONIC, &event, &mut timer)
+                    != 0
+        };
+        if failed {
+            return Err(io::Error::last_os_error());
+        }
+        mask(libc::SIG_UNBLOCK, libc::SIGRTMAX());
+        Ok(Self { timer, _of_one_thread: PhantomData })
+    }
+
+    /// Returns once a tracee is in a stop, all have ended, or so many nanoseconds have passed.
+    pub fn wait(&self, longest: u64) {
+        self.ring_every(longest.clamp(50_000, 999_999_999));
+        // SAFETY: a zeroed `siginfo_t` is a valid place for the result.
+        unsafe { libc::waitid(libc::P_ALL, 0, &mut zeroed(), OWN_STOPS) };
+        self.ring_every(0);
+    }
+
+    /// Again and again, since the first ring may come before the wait has begun.
+    fn ring_every(&self, nanoseconds: u64) {
+        let time = libc::timespec { tv_sec: 0, tv_nsec: nanoseconds as i64 };
+        let setting = libc::itimerspec { it_interval: time, it_value: time };
+        // SAFETY: the timer is ours, and the old setting is not asked for.
+        unsafe { libc::syscall(libc::SYS_timer_settime, self.timer, 0, &setting, 0usize) };
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        // SAFETY: the timer is ours, and is not used again.
+        unsafe { libc::syscall(libc::SYS_timer_delete, self.timer) };
+    }
+}
+
+/// Keeps Ctrl-Z from taking effect through this thread, and those that it starts from now on.
+pub fn defer_suspension(is_deferred: bool) {
+    mask(if is_deferred { libc::SIG_BLOCK } else { libc::SIG_UNBLOCK }, libc::SIGTSTP);
+}
+
+fn mask(how: libc::c_int, signal: libc::c_int) {
+    // SAFETY: a zeroed set is valid, and both pointers refer to it.
+    unsafe {
+        let mut set = zeroed();
+        libc::sigemptyset(&mut set);
+        libc::sigaddset(&mut set, signal);
+        libc::pthread_sigmask(how, &set, null_mut());
+    }
+}
+
+/// Asks for short turns on the CPU. Since Linux 6.12 this thread then gets its turn as it wakes.
+pub fn prefer_short_turns() {
+    const TURN: u64 = 500_000;
+    const SIZE: usize = size_of::<libc::sched_attr>();
+    // SAFETY: zeroed attributes are valid, and the kernel is told their size.
+    unsafe {
+        let mut attributes: libc::sched_attr = zeroed();
+        if libc::syscall(libc::SYS_sched_getattr, 0, &mut attributes, SIZE, 0) == 0
+            && attributes.sched_policy == libc::SCHED_OTHER as u32
+        {
+            attributes.sched_runtime = TURN;
+            libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0);
+        }
+    }
+}

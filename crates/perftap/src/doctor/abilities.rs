@@ -1,0 +1,118 @@
+//! Tries each mode and event.
+
+use anyhow::{Error, Result};
+use perftap_agent::trace::Selection;
+use perftap_collect::denial::SEE_DOCTOR;
+use perftap_collect::events;
+use perftap_session::{How, Mode, Trial, try_out};
+use serde::Serialize;
+
+use super::account::Account;
+use super::patients::Patients;
+
+/// Stands for all of its kind.
+const TRACEPOINT: &str = "sched:sched_switch";
+
+/// What this account can do with one mode and event.
+#[derive(Serialize)]
+pub struct Ability {
+    pub mode: Mode,
+    /// In sample mode.
+    pub event: Option<String>,
+    pub collector: Option<String>,
+    /// What would be missing from a recording, and what would mend that.
+    pub limits: Vec<String>,
+    pub launch: Verdict,
+    pub attach_own: Verdict,
+    pub attach_others: Verdict,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Verdict {
+    pub works: bool,
+    /// The cause and the remedy.
+    pub why_not: Option<String>,
+}
+
+impl Verdict {
+    fn new(why_not: Option<String>) -> Self {
+        Self { works: why_not.is_none(), why_not }
+    }
+
+    fn of(result: Result<()>) -> Self {
+        Self::new(result.err().as_ref().map(reason))
+    }
+}
+
+pub fn examine(account: &Account, patients: &Patients) -> Vec<Ability> {
+    // A processor's own counters go as the portable ones do, and `perftap events` lists them.
+    let portable = events::portable_names().chain([TRACEPOINT]);
+    let sampling = portable.map(|event| (Mode::Sample, Some(event.to_owned())));
+    let others = Mode::ALL.into_iter().filter(|&it| it != Mode::Sample).map(|it| (it, None));
+    sampling.chain(others).map(|(mode, event)| ability(mode, event, account, patients)).collect()
+}
+
+fn ability(mode: Mode, event: Option<String>, account: &Account, patients: &Patients) -> Ability {
+    let mut how = How { mode: Some(mode), event: event.clone(), ..How::default() };
+    if mode == Mode::Trace {
+        how.functions = Selection { exclude: vec!["*".into()], ..Selection::default() };
+    }
+    let (collector, limits, [launch, attach_own]) =
+        match try_out(&how, &[patients.child.pid(), patients.unrelated]) {
+            Ok(trial) => {
+                let (collector, limits) = (trial.collector.clone(), limits(&trial, account));
+                let mut verdicts = trial.attaches.into_iter().map(Verdict::of);
+                let verdicts = [(); 2].map(|()| verdicts.next().unwrap_or(Verdict::new(None)));
+                (Some(collector), limits, verdicts)
+            }
+            Err(error) => (None, Vec::new(), [(); 2].map(|()| Verdict::new(Some(reason(&error))))),
+        };
+    let attach_others = match &collector {
+        Some(collector) if launch.works => others(collector, account),
+        _ => launch.clone(),
+    };
+    Ability { mode, event, collector, limits, launch, attach_own, attach_others }
+}
+
+fn limits(trial: &Trial, account: &Account) -> Vec<String> {
+    let mut limits: Vec<String> = trial.notices.iter().map(|it| in_general(it)).collect();
+    if trial.collector == "perf" && !trial.counts_kernel {
+        limits.push(
+            "The kernel's part is not sampled; that needs CAP_PERFMON, or \
+             `sudo sysctl kernel.perf_event_paranoid=1`."
+                .into(),
+        );
+    }
+    if trial.collector == "perf" && !account.has("CAP_SYS_ADMIN") && !account.has("CAP_BPF") {
+        limits.push(
+            "Threads shorter than a period and stacks over 64 KiB need eBPF, which needs CAP_BPF \
+             and CAP_PERFMON."
+                .into(),
+        );
+    }
+    limits
+}
+
+/// This is not tried, since it would take a process that is not ours.
+fn others(collector: &str, account: &Account) -> Verdict {
+    let opens_memory = ["ptrace", "agent"].contains(&collector);
+    let needed =
+        ["CAP_SYS_PTRACE", "CAP_DAC_OVERRIDE"].into_iter().take(1 + usize::from(opens_memory));
+    let missing: Vec<&str> = needed.filter(|it| !account.has(it)).collect();
+    let why_not = format!("Another user's process needs root, or {}.", missing.join(" and "));
+    Verdict::new((!missing.is_empty()).then_some(why_not))
+}
+
+/// Without the event's name, so that events which fail alike share one note.
+fn reason(error: &Error) -> String {
+    let text = format!("{error:#}");
+    let text = text
+        .strip_prefix("cannot sample on `")
+        .and_then(|it| it.split_once("`: "))
+        .map_or(&*text, |it| it.1);
+    in_general(text)
+}
+
+fn in_general(text: &str) -> String {
+    text.replace(SEE_DOCTOR, "").replace("This was recorded with", "It records with")
+}

@@ -1,0 +1,32 @@
+//! Idle copies of perftap to try things on, so that no one else's process is touched.
+
+use std::io::{self, PipeReader, Read, Write};
+use std::process::Command;
+
+use perftap_sys::spawn::{self, Held};
+use rustix::event::{PollFd, PollFlags, poll};
+
+/// Both end when this is dropped, or we die.
+pub struct Patients {
+    /// Stands for a program that `record` launches. It is never released.
+    pub child: Held,
+    /// A process of this account that does not descend from us, which matters to Yama.
+    pub unrelated: u32,
+    _leash: PipeReader,
+}
+
+impl Patients {
+    /// Call it before any thread is started.
+    pub fn start() -> io::Result<Self> {
+        let mut leash = spawn::daemon(|mut starter| {
+            starter.write_all(&std::process::id().to_ne_bytes()).ok();
+            // It returns once the other end has been closed.
+            while poll(&mut [PollFd::new(&starter, PollFlags::empty())], None).is_err() {}
+            0
+        })?;
+        let mut pid = [0; 4];
+        leash.read_exact(&mut pid)?;
+        let child = Held::new(Command::new("/proc/self/exe"), None)?;
+        Ok(Self { child, unrelated: u32::from_ne_bytes(pid), _leash: leash })
+    }
+}

@@ -1,0 +1,95 @@
+//! A program that is stopped for samples must not be able to tell.
+
+use std::os::unix::process::CommandExt;
+use std::time::Duration;
+
+use perftap_collect::proc;
+use rustix::process::Signal;
+
+use crate::support::*;
+
+/// So often that the stops meet every moment of a short workload.
+const OFTEN: &str = "--rate 4999";
+
+fn state(pid: u32) -> u8 {
+    proc::stat(pid).unwrap().state
+}
+
+on_tiers! { ptrace;
+    fn waits_see_no_eintr_and_their_timeouts_hold(lab) {
+        needs!(std::path::Path::new("/usr/lib32/crt1.o").exists(), "gcc-multilib");
+        for (flags, rate, rounds) in [("", "", 500), ("", OFTEN, 1000), ("-m32", OFTEN, 500)] {
+            lab.build(&format!("ptrace/timeouts.c -o timeouts {flags}"));
+            let mut target = lab.start(&format!("./timeouts {rounds}"));
+            let mut recorder = lab.begin_recording(&format!("{rate} -p {}", target.pid));
+            let truth = target.finish().succeeded();
+            recorder.finish().succeeded();
+            assert_eq!((truth.figure("interruptions"), truth.figure("early")), (0, 0), "{flags} {rate}");
+            // A loaded machine is late with a few timers, and with a few of our releases.
+            assert!(truth.figure("late") < rounds / 5, "{}", truth.stdout);
+            assert!((200 * MS..400 * MS).contains(&truth.figure("long_wait")), "{}", truth.stdout);
+            let profile = lab.profile("out");
+            assert!(rate.is_empty() || profile.under("work") > truth.figure("work") / 2, "{}{profile}", truth.stdout);
+        }
+    }
+}
+
+on_tiers! { ptrace;
+    fn large_transfers_are_not_cut_short(lab) {
+        lab.build("ptrace/transfers.c -o transfers");
+        let (profile, truth) = lab.record(&format!("{OFTEN} -- ./transfers"));
+        assert_eq!((truth.figure("cut"), truth.figure("wrong")), (0, 0), "{profile}");
+        assert!(profile.under("main;transmit") > 0 && profile.under("receive") > 0, "{profile}");
+        profile.assert_whole();
+    }
+}
+
+on_tiers! { ptrace;
+    fn signals_and_job_control_pass_unchanged(lab) {
+        lab.build("ptrace/signals.c -o signals");
+        let (profile, truth) = lab.record(&format!("{OFTEN} -- ./signals"));
+        let expected =
+            [("received", 4000), ("disordered", 0), ("continued", 1), ("status", 7), ("stops", 40), ("ran_while_stopped", 0)];
+        assert_eq!(truth.figures().collect::<Vec<_>>(), expected);
+        assert!(profile.under("busy") > profile.total() / 2, "{profile}");
+    }
+}
+
+on_tiers! { ptrace;
+    fn a_setuid_program_keeps_its_rights_when_a_sample_meets_its_exec(lab) {
+        needs!(root);
+        lab.build("ptrace/execs.c -o execs");
+        for line in ["cp execs setuid", "chown 1 setuid", "chmod u+s setuid"] {
+            lab.command(line).ok();
+        }
+        // Not under the filter, which itself takes such rights away.
+        let truth = lab.as_user(&format!("./perftap record -o out {OFTEN} -- ./execs ./setuid")).ok();
+        assert_eq!(truth.figure("deprived"), 0);
+        assert!(lab.profile("out").under("run") > 0);
+    }
+}
+
+on_tiers! { ptrace;
+    fn neither_ctrl_z_nor_kill_9_of_perftap_holds_a_busy_target(lab) {
+        let mut puppet = lab.puppet();
+        puppet.tell("alpha 600000");
+        let mut random = fastrand::Rng::with_seed(3);
+        let mut pause = || std::thread::sleep(Duration::from_micros(random.u64(0..8000)));
+        for _ in 0..8 {
+            // A group of its own, since the kernel spares an orphaned one.
+            let line = format!("record -o /dev/null {OFTEN} -p {}", puppet.pid);
+            let mut recorder = lab.attached(lab.perftap(&line).process_group(0).start());
+            for _ in 0..6 {
+                pause();
+                recorder.signal(Signal::TSTP);
+                wait_until("perftap has stopped", || state(recorder.pid) == b'T');
+                assert_eq!(proc::status_field(puppet.pid, "TracerPid").unwrap(), "0");
+                recorder.signal(Signal::CONT);
+            }
+            pause();
+            recorder.signal(Signal::KILL);
+            assert_eq!(recorder.finish().signal, Some(9));
+            assert_eq!(state(puppet.pid), b'R');
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! The ptrace tier. Many tests of the other tiers run on it too.
+
+mod harm;
+
+use crate::support::*;
+
+on_tiers! { ptrace;
+    fn it_is_chosen_unasked_and_says_what_a_better_tier_would_add(lab) {
+        lab.build("split.c -o split");
+        let (profile, truth) = lab.record("-- ./split 2500 256");
+        profile.assert_split(&truth, &["sixty", "thirty", "ten"]);
+        profile.assert_whole();
+        assert_near(profile.total(), profile.quality("kernel_cpu_ns"), 3, &profile);
+        let seconds = profile.summary["duration_ns"].as_f64().unwrap() / 1e9;
+        assert!(profile.summary["samples"].as_f64().unwrap() <= 260.0 * seconds, "{}", profile.summary);
+        truth.says(&["collector: ptrace", "Perf events stop nothing", "PERFMON"]);
+    }
+}
+
+on_tiers! { ptrace;
+    fn time_in_the_kernel_counts_under_its_caller(lab) {
+        lab.build("kernel_half.c -o kernel_half");
+        let (profile, truth) = lab.record("--rate 1000 -- ./kernel_half");
+        profile.assert_split(&truth, &["compute", "read_zeros"]);
+        profile.assert_whole();
+    }
+}
+
+on_tiers! { ptrace;
+    fn short_bursts_have_their_share_and_their_sleeps_have_none(lab) {
+        lab.build("ptrace/bursts.c -o bursts");
+        let (profile, truth) = lab.record("--rate 2000 -- ./bursts");
+        let all = truth.figure("brief") + truth.figure("lengthy");
+        let share = profile.under("brief") as f64 / profile.total() as f64;
+        assert!((share - truth.figure("brief") as f64 / all as f64).abs() < 0.07, "{}{profile}", truth.stdout);
+        assert!(profile.under("usleep") * 10 < profile.total(), "{profile}");
+        assert_near(profile.total(), all, 10, &profile);
+    }
+}
