@@ -4,7 +4,7 @@ use perftap_stacks::{Event, EventKind};
 use perftap_sys::clock;
 use rustc_hash::FxHashMap;
 
-use super::process::Process;
+use super::process::{Process, Sight};
 use crate::Harvest;
 use crate::files::Files;
 use crate::proc::MapsEntry;
@@ -79,8 +79,12 @@ impl Family {
     /// Everything up to now.
     pub fn take(&mut self) -> News {
         let until = clock::now();
-        // A tracer's steps are written up to this time, so what they depend on must be known by then.
-        if !self.news.takes_samples {
+        // The API's calls and a tracer's steps are written up to this time, with what they depend on.
+        if self.news.takes_samples {
+            for process in self.processes.values_mut() {
+                process.list_threads(false, &mut Sight::default(), &mut self.news);
+            }
+        } else {
             self.look(true);
         }
         let News { items, notices, takes_samples, .. } = &mut self.news;

@@ -263,14 +263,15 @@ impl Process {
         (sight, ended)
     }
 
-    fn list_threads(&mut self, is_needed: bool, sight: &mut Sight, news: &mut News) {
+    pub fn list_threads(&mut self, is_needed: bool, sight: &mut Sight, news: &mut News) {
         // The folder has a link for each thread, an ended first one included, and two of its own.
         let expected = self.threads.len() + usize::from(!self.threads.contains_key(&self.pid)) + 2;
         let folder = fs::metadata(format!("/proc/{}/task", self.pid));
         if !is_needed && folder.is_ok_and(|it| it.nlink() == expected as u64) {
             return;
         }
-        let (pid, time) = (self.pid, news.time_of_change(self.looked));
+        // A thread may call the API before we find it, and must be known by then.
+        let (pid, time) = (self.pid, self.looked);
         let listed: FxHashSet<u32> = proc::tasks(pid).into_iter().collect();
         for &tid in listed.iter().filter(|&&tid| tid != pid) {
             self.threads.entry(tid).or_insert_with(|| {

@@ -30,7 +30,7 @@ on_tiers! { ebpf, perf, plain_user, ptrace;
     }
 }
 
-on_tiers! { ebpf, perf, plain_user, ptrace;
+on_tiers! { all;
     fn short_lived_children_have_names_from_their_constructors_on(lab) {
         lab.build("brief.c -o brief_program_with_a_long_name");
         let (profile, truth) = lab.record("-- ./brief_program_with_a_long_name children 20000 40");

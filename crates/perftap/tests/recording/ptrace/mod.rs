@@ -37,3 +37,14 @@ on_tiers! { ptrace;
         assert_near(profile.total(), all, 10, &profile);
     }
 }
+
+on_tiers! { ptrace;
+    fn children_of_a_few_periods_have_their_time_and_their_names(lab) {
+        lab.build("brief.c -o brief_program_with_a_long_name");
+        let (profile, truth) = lab.record("-- ./brief_program_with_a_long_name children 20000 40");
+        // Some 200 samples fall on them, and it is chance which do.
+        assert_near(profile.under("brief"), truth.figure("brief"), 20, &profile);
+        assert_near(profile.under("early;brief"), truth.figure("brief") / 2, 30, &profile);
+        assert_eq!(profile.under("brief_program_with_a_long_name"), profile.total());
+    }
+}
