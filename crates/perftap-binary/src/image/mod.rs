@@ -4,6 +4,7 @@ mod call_frames;
 mod compressed;
 mod headers;
 mod linking;
+mod v8;
 
 use std::fs::File;
 use std::sync::OnceLock;
@@ -26,6 +27,7 @@ pub struct Image {
     headers: Headers,
     call_frames: OnceLock<CallFrames>,
     go: OnceLock<Option<go::Table>>,
+    v8_builtins: OnceLock<std::ops::Range<u64>>,
 }
 
 impl Image {
@@ -41,7 +43,13 @@ impl Image {
 
     fn new(bytes: Bytes) -> anyhow::Result<Image> {
         let headers = Headers::parse(&bytes).context("not a little-endian ELF file")?;
-        Ok(Image { bytes, headers, call_frames: OnceLock::new(), go: OnceLock::new() })
+        Ok(Image {
+            bytes,
+            headers,
+            call_frames: OnceLock::new(),
+            go: OnceLock::new(),
+            v8_builtins: OnceLock::new(),
+        })
     }
 
     /// The GNU build id; empty if there is none.

@@ -63,7 +63,11 @@ impl<A: AddressSpace> Walk<'_, A> {
                 {
                     frame.0 = place;
                 }
-                self.leave_generated_code(self.found == Found::Interrupted)
+                // Between two interpreted methods the frame is that of the one which has just been named.
+                let top = self.space.locate(self.read(self.registers.sp(), 0)?);
+                let is_within =
+                    matches!(top, Some((_, Code::Generated { linkage: Linkage::Interpreter, .. })));
+                self.leave_generated_code(self.found == Found::Interrupted && !is_within)
             }
             (Linkage::Trampoline(size), Some(offset)) => {
                 let row = arch::trampoline_rule(size, offset).ok_or(Reason::NoTable)?;
@@ -76,7 +80,7 @@ impl<A: AddressSpace> Walk<'_, A> {
     }
 
     /// Leaves code that by convention keeps frame pointers.
-    fn leave_generated_code(&mut self, may_lack_frame: bool) -> Step {
+    pub(super) fn leave_generated_code(&mut self, may_lack_frame: bool) -> Step {
         let sp = self.registers.sp();
         let fp = self.registers.fp().filter(|fp| *fp >= sp && fp % self.word() == 0);
         let fp = fp.ok_or(Reason::NoTable)?;

@@ -15,6 +15,8 @@ pub(crate) enum Rule {
     ContextStart,
     Row(Row),
     Go(GoFrame),
+    /// It has no table, but is known to have set up its frame pointer.
+    Framed,
     Missing,
     /// The caller cannot be known.
     Stop(Reason),

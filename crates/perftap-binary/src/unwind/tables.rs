@@ -5,8 +5,8 @@ use std::sync::Arc;
 use gimli::{CfaRule, RegisterRule, UnwindContext, UnwindTableRow};
 use rustc_hash::FxHashMap;
 
-use super::Reason;
 use super::rule::{GoFrame, Origin, Recover, Row, Rule};
+use super::{Framing, Reason};
 use crate::arch::{self, Roles};
 use crate::image::Description;
 use crate::{Image, go};
@@ -65,9 +65,22 @@ pub(super) fn find_rule(image: &Image, address: u64, is_caller: bool) -> Rule {
         }
         Ok(None) if arch::is_in_entry_stub(image, address) => Rule::Root,
         Ok(None) if is_caller && arch::is_thread_start(image, pc) => Rule::Root,
+        Ok(None) if image.is_v8_builtin(address) && (is_caller || has_frame(image, pc)) => {
+            Rule::Framed
+        }
         Ok(None) => arch::rule_from_code(image, pc, is_caller).map_or(Rule::Missing, Rule::Row),
         Err(_) => Rule::Stop(Reason::BadTable),
     }
+}
+
+fn has_frame(image: &Image, address: u64) -> bool {
+    let read = |address, out: &mut [u8]| {
+        image
+            .bytes_at(address, out.len() as u64)
+            .inspect(|it| out.copy_from_slice(it))
+            .map_or(0, <[u8]>::len)
+    };
+    image.is_64_bit() && arch::framing(address, read) == Framing::Set
 }
 
 fn dwarf_rule(image: &Image, description: &Description, address: u64) -> Option<Rule> {

@@ -92,6 +92,7 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
                 Ok(())
             }
             &Rule::Go(frame) => self.leave_go(frame),
+            Rule::Framed => self.leave_generated_code(false),
             Rule::Missing => self.leave_endless_code(),
             &Rule::Stop(reason) => Err(reason.into()),
             Rule::Root => Err(Ending::Whole),

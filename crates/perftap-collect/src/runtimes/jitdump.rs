@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use perftap_stacks::{CodeChange, CodeEvent, CodeLine};
+use perftap_stacks::{CodeChange, CodeEvent, CodeLine, GeneratedCode};
 
 use super::{Kind, spelling};
 
@@ -131,6 +131,9 @@ impl Jitdump {
                     code.lines =
                         self.lines.remove(index).1.into_iter().filter_map(offset).collect();
                     code.lines.sort_by_key(|it| it.0);
+                    if spelling::is_javascript(&code) {
+                        forget_garbled_lines(&mut code);
+                    }
                     code.source = code.source.take().or(code.lines.first().map(|it| it.1.clone()));
                 }
                 Some(CodeChange::Loaded(code)).filter(|_| !name.trim().is_empty())
@@ -146,6 +149,19 @@ impl Jitdump {
             }
             _ => None,
         }
+    }
+}
+
+/// Node 20 writes stray bytes for the names of some files.
+fn forget_garbled_lines(code: &mut GeneratedCode) {
+    let Some(source) = &code.source else { return };
+    let is_path = |file: &str| {
+        (file.starts_with('/') || file.starts_with("node:")) && !file.contains(char::is_control)
+    };
+    for (_, line) in
+        code.lines.iter_mut().filter(|it| it.1.file != source.file && !is_path(&it.1.file))
+    {
+        *line = CodeLine { file: source.file.clone(), line: 0 };
     }
 }
 

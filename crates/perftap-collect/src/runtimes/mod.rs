@@ -17,4 +17,4 @@ pub use habitat::Habitat;
 pub use jitdump::{Clocks, Jitdump};
 pub use litter::Litter;
 pub use perf_map::parse_perf_map;
-pub use setup::{Purpose, Setup};
+pub use setup::{Launching, Purpose, Setup};

@@ -3,8 +3,13 @@
 //! They are set whatever the program is, since a script or a child may start the runtime.
 
 use std::ffi::OsString;
+use std::path::Path;
 
-use super::Kind;
+use super::{Kind, Runtime};
+
+/// `+` is V8's word for a temporary file that has no name.
+const NODE_ARGUMENTS: &str =
+    "--perf-basic-prof --interpreted-frames-native-stack --logfile=+ --no-logfile-per-isolate";
 
 /// What a session records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,8 +25,20 @@ pub enum Purpose {
 pub struct Setup {
     /// The variables, each with whatever the user had in it.
     pub variables: Vec<(&'static str, OsString)>,
+    /// Arguments to put before the user's.
+    pub arguments: Vec<&'static str>,
     /// The runtimes that write files only because of them.
     pub writers: Vec<Kind>,
+}
+
+/// What is launched, and where.
+pub struct Launching<'a> {
+    /// The program's file.
+    pub program: &'a Path,
+    /// Whether its account may create files in `/tmp`.
+    pub may_write_tmp: bool,
+    /// Whether it may in the current folder.
+    pub may_write_here: bool,
 }
 
 /// Looks up a variable of the user's environment.
@@ -29,12 +46,15 @@ type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
 
 impl Setup {
     /// The set-up for every runtime, on top of the user's environment.
-    pub fn new(purpose: Purpose, environment: Environment) -> Self {
+    pub fn new(purpose: Purpose, launching: &Launching, environment: Environment) -> Self {
         let mut setup = Self::default();
-        setup.jvm(environment);
-        setup.node(environment);
-        // The heap's hooks could not walk through the trampolines, and would lose the native callers.
-        if purpose == Purpose::Stacks {
+        // Without a place for its map, Node aborts and the JVM complains on standard output.
+        if launching.may_write_tmp {
+            setup.jvm(environment);
+        }
+        // The heap's stacks end at generated code, and so would lose Python's native callers.
+        if launching.may_write_tmp && purpose == Purpose::Stacks {
+            setup.node(launching, environment);
             setup.python(environment);
         }
         setup
@@ -47,9 +67,16 @@ impl Setup {
         self.prepend(Kind::Jvm, "JAVA_TOOL_OPTIONS", options, environment);
     }
 
-    fn node(&mut self, environment: Environment) {
+    /// With these options V8 also logs: to the current folder, or else to standard output. Only an
+    /// argument can send that elsewhere.
+    fn node(&mut self, launching: &Launching, environment: Environment) {
         let options = "--perf-basic-prof --interpreted-frames-native-stack";
-        self.prepend(Kind::Node, "NODE_OPTIONS", options, environment);
+        if launching.may_write_here {
+            self.prepend(Kind::Node, "NODE_OPTIONS", options, environment);
+        } else if Runtime::of_program(launching.program).is_some_and(|it| it.kind == Kind::Node) {
+            self.arguments.extend(NODE_ARGUMENTS.split(' '));
+            self.writers.push(Kind::Node);
+        }
     }
 
     fn python(&mut self, environment: Environment) {
@@ -78,9 +105,9 @@ impl Kind {
         let signs: &[&str] = match self {
             Self::DotNet => &[],
             Self::Jvm => &["+DumpPerfMapAtExit"],
-            Self::Node => &["--perf-basic-prof", "--perf_basic_prof", "--prof", "--log"],
+            Self::Node => &["--perf-basic-prof", "--perf_basic_prof", "--prof"],
             Self::Python => &["-X perf", "-Xperf"],
         };
-        signs.iter().any(|sign| options.contains(sign))
+        signs.iter().any(|sign| options.replace(NODE_ARGUMENTS, "").contains(sign))
     }
 }

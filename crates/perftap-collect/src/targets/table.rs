@@ -1,8 +1,10 @@
 //! The table of `perftap ps`.
 
+use std::fs::File;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use perftap_binary::Image;
 use perftap_sys::clock::process_cpu_time;
 use perftap_sys::users;
 use rustc_hash::FxHashMap;
@@ -23,7 +25,7 @@ pub struct ProcessRow {
     pub name: String,
     /// Its owner's name, or else the user id.
     pub user: String,
-    /// Its managed runtime, such as `JVM` or `Python 3.13`.
+    /// Its runtime, such as `JVM`, `Python 3.13` or `Go`.
     pub runtime: Option<String>,
     /// Its use of the CPU just now; 100 is one whole core.
     pub cpu_percent: f64,
@@ -49,7 +51,7 @@ pub fn list() -> Vec<ProcessRow> {
             pid,
             name: String::from_utf8_lossy(&stat.name).into_owned(),
             user: user.clone(),
-            runtime: Runtime::of_process(pid).map(|it| it.to_string()),
+            runtime: runtime_of(pid),
             cpu_percent: (share * 1000.0).round() / 10.0,
             threads: stat.threads,
             // The kernel guards a thread's executable with the same check as its events.
@@ -60,6 +62,13 @@ pub fn list() -> Vec<ProcessRow> {
     let mut rows: Vec<ProcessRow> = others.filter_map(row).collect();
     rows.sort_by(|a, b| b.cpu_percent.total_cmp(&a.cpu_percent).then(a.pid.cmp(&b.pid)));
     rows
+}
+
+fn runtime_of(pid: u32) -> Option<String> {
+    let program = || Image::map(&File::open(format!("/proc/{pid}/exe")).ok()?).ok();
+    Runtime::of_process(pid)
+        .map(|it| it.to_string())
+        .or_else(|| program()?.is_go().then(|| "Go".into()))
 }
 
 pub(super) fn user_name(uid: u32) -> String {

@@ -1,6 +1,8 @@
 //! Code that is not in an ELF file, and whose names a runtime gives: at any time, and often late.
 
 mod book;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -2,13 +2,14 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fmt, io};
 
 use anyhow::{Context, Result, ensure};
-use perftap_collect::runtimes::{Kind, Purpose, Setup};
+use perftap_collect::runtimes::{Kind, Launching, Purpose, Setup};
 use perftap_session::Mode;
 use perftap_session::control::{Peer, Reply, Request, Target};
 use perftap_sys::spawn::{Credentials, Held};
@@ -78,15 +79,7 @@ impl Launch {
         let program =
             find_program(name).map_err(|error| CannotRun { command: name.into(), error })?;
         let mut command = Command::new(&program);
-        command.arg0(name).args(arguments).envs(perftap_collect::api::launch_environment());
-        let purpose = match mode {
-            Mode::Sample | Mode::Concurrency => Some(Purpose::Stacks),
-            Mode::Memory => Some(Purpose::Memory),
-            Mode::Trace => None,
-        };
-        let set_up = |purpose| Setup::new(purpose, &|name| env::var_os(name));
-        let setup = purpose.filter(|_| !options.no_runtime_setup).map(set_up).unwrap_or_default();
-        command.envs(setup.variables);
+        command.arg0(name).envs(perftap_collect::api::launch_environment());
         let mut credentials = None;
         let us = rustix::process::geteuid();
         if let Some(user) = options.user.as_deref().map(plan::user).transpose()?
@@ -97,6 +90,17 @@ impl Launch {
             credentials =
                 Some(Credentials { uid: user.uid, gid: user.gid, groups: users::groups(&user) });
         }
+        let purpose = match mode {
+            Mode::Sample | Mode::Concurrency => Some(Purpose::Stacks),
+            Mode::Memory => Some(Purpose::Memory),
+            Mode::Trace => None,
+        };
+        let [may_write_tmp, may_write_here] =
+            ["/tmp", "."].map(|it| may_write(it.as_ref(), credentials.as_ref()));
+        let launching = Launching { program: &program, may_write_tmp, may_write_here };
+        let set_up = |purpose| Setup::new(purpose, &launching, &|name| env::var_os(name));
+        let setup = purpose.filter(|_| !options.no_runtime_setup).map(set_up).unwrap_or_default();
+        command.envs(setup.variables).args(setup.arguments).args(arguments);
         let child = Held::new(command, credentials).context("cannot start a process")?;
         Ok(Some(Self { child, program: std::path::absolute(program)?, set_up: setup.writers }))
     }
@@ -119,6 +123,20 @@ impl Launch {
     pub fn release(self) -> Result<(), CannotRun> {
         self.child.release().map_err(|error| CannotRun { command: self.program, error })
     }
+}
+
+/// Whether we may create files in a folder, and so may the account that the program is to have.
+fn may_write(folder: &Path, account: Option<&Credentials>) -> bool {
+    let is_open_to = |account: &Credentials| {
+        let Ok(folder) = folder.metadata() else { return false };
+        let shift = match () {
+            () if folder.uid() == account.uid => 6,
+            () if folder.gid() == account.gid || account.groups.contains(&folder.gid()) => 3,
+            () => 0,
+        };
+        folder.mode() >> shift & 0o3 == 0o3
+    };
+    access(folder, Access::WRITE_OK | Access::EXEC_OK).is_ok() && account.is_none_or(is_open_to)
 }
 
 /// Done here and not by `execvp`, so that a mistyped command fails before a file is touched.

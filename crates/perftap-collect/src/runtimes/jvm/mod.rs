@@ -5,11 +5,12 @@ mod structures;
 
 use std::fs::File;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use attach::{Knock, Request};
 use perftap_stacks::{GeneratedCode, Mapping};
+use perftap_sys::clock;
 use structures::Structures;
 
 use super::spelling::{self, INTERPRETER, JAVA, JVM};
@@ -22,6 +23,9 @@ const PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(2
 /// Its compilers wait while it writes a map, so the pause is at least so many times as long as that took.
 const PAUSE_PER_COST: u32 = 20;
 
+/// Those from which it takes options.
+pub(super) const VARIABLES: [&str; 3] = ["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"];
+
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(super) struct Jvm {
@@ -31,7 +35,7 @@ pub(super) struct Jvm {
     facts: Option<Facts>,
     asking: Asking,
     /// When `asking` last changed.
-    since: Instant,
+    since: u64,
     pause: Duration,
     /// Why it is asked no more.
     pub(super) problem: Option<String>,
@@ -54,7 +58,7 @@ enum Asking {
 
 impl Jvm {
     pub(super) fn new(library: Mapping, consent: Consent) -> Self {
-        let (asking, since, pause) = (Asking::Resting(Duration::ZERO), Instant::now(), PAUSES[0]);
+        let (asking, since, pause) = (Asking::Resting(Duration::ZERO), clock::now(), PAUSES[0]);
         Self {
             library,
             consent,
@@ -77,8 +81,7 @@ impl Jvm {
             return None;
         }
         let structures = memory.and_then(|it| Structures::read(it.clone(), &self.library));
-        let options =
-            habitat.options(&["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"])?;
+        let options = habitat.options(&VARIABLES)?;
         let has_option_files =
             [" @", "-XX:Flags=", "-XX:VMOptionsFile="].iter().any(|it| options.contains(it));
         let flag = |name: &str| {
@@ -121,20 +124,23 @@ impl Jvm {
         }
     }
 
-    /// Goes on asking for a map, or begins to if one `is_wanted` and due. Returns whether one has come.
-    pub(super) fn ask(&mut self, habitat: &Habitat, is_wanted: bool) -> bool {
-        self.advance(habitat, is_wanted).unwrap_or_else(|error| {
+    /// Goes on asking for a map, or begins to if one `is_wanted` and due. If one has come, returns when it was asked for.
+    pub(super) fn ask(&mut self, habitat: &Habitat, is_wanted: bool) -> Option<u64> {
+        let asked_at = self.since;
+        let has_come = self.advance(habitat, is_wanted).unwrap_or_else(|error| {
             self.problem = habitat.is_alive().then(|| format!("{error:#}"));
             (self.consent, self.asking) = (Consent::Read, Asking::Resting(Duration::ZERO));
             false
-        })
+        });
+        has_come.then_some(asked_at)
     }
 
     fn advance(&mut self, habitat: &Habitat, is_wanted: bool) -> Result<bool> {
         let Some(facts) = self.facts.as_ref().filter(|_| self.consent != Consent::Read) else {
             return Ok(false);
         };
-        let waited = self.since.elapsed();
+        let now = clock::now();
+        let waited = Duration::from_nanos(now - self.since);
         ensure!(!self.is_busy() || waited < PATIENCE, "it did not answer");
         let next = match &mut self.asking {
             Asking::Resting(pause) if !is_wanted || waited < *pause => None,
@@ -155,7 +161,7 @@ impl Jvm {
             }),
         };
         let Some(next) = next else { return Ok(false) };
-        (self.asking, self.since) = (next, Instant::now());
+        (self.asking, self.since) = (next, now);
         self.has_answered |= !self.is_busy();
         Ok(!self.is_busy())
     }

@@ -87,18 +87,26 @@ impl Program {
     /// Attaches to a program that stands by, and detaches once it has done its work.
     fn attach(&self, lab: &Lab, program: &mut Running, options: &str) -> (Profile, Finished) {
         let mut recorder = lab.begin_recording(&format!("{options} -p {}", program.pid));
-        program.tell("");
-        let figures: Vec<u64> = (0..13).map(|_| program.figure()).collect();
-        lab.perftap("stop").ok();
-        recorder.finish().succeeded();
-        let mut truth = program.finish().succeeded();
-        assert_eq!(truth.stdout, "", "it has been made to say something");
-        truth.stdout = figures
-            .chunks_exact(2)
-            .map(|it| format!("seventy {}\nthirty {}\n", it[0], it[1]))
-            .collect();
+        let truth = work(program, || {
+            lab.perftap("stop").ok();
+            recorder.finish().succeeded();
+        });
         (lab.profile("out"), truth)
     }
+}
+
+/// Lets a program that stands by do its work, and lets it end after `meanwhile`.
+fn work(program: &mut Running, meanwhile: impl FnOnce()) -> Finished {
+    program.tell("");
+    let figures: Vec<u64> = (0..13).map(|_| program.figure()).collect();
+    meanwhile();
+    let mut truth = program.finish().succeeded();
+    assert_eq!(truth.stdout, "", "it has been made to say something");
+    truth.stdout = figures
+        .chunks_exact(2)
+        .map(|it| format!("seventy {}\nthirty {}\n", it[0], it[1]))
+        .collect();
+    truth
 }
 
 #[track_caller]
@@ -209,5 +217,34 @@ on_tiers! {
         lab.perftap("record --mode trace -- node -v").fails(&["managed code (Node)"]);
         let record = lab.perftap("record -o out -- node -p").arg("`pid ${process.pid}`").env("NODE_OPTIONS", "--perf-basic-prof").ok();
         assert!(Map::of(record.figure("pid")).0.exists());
+    }
+}
+
+on_tiers! {
+    perf;
+    /// V8 would then log to standard output.
+    fn node_in_a_folder_that_it_cannot_write_to_has_names_and_its_own_output(lab) {
+        needs!(root);
+        let Some(node) = node() else { return };
+        let node = Program { source: "split.js".into(), ..node };
+        lab.command("cp").arg(Lab::workload("runtimes/split.js")).arg(".").ok();
+        lab.command("chmod 755 .").ok();
+        needs!(lab.as_nobody("node -v").run().status == Some(0), "a Node that any account may run");
+        let (_, truth) = lab.record(&format!("--as nobody -- {}", node.line("")));
+        assert_eq!(truth.stdout.lines().count(), truth.figures().count(), "{}", truth.stdout);
+        node.assert_split(lab, &truth);
+        assert_tidy(lab, truth.figure("pid"));
+    }
+}
+
+on_tiers! {
+    ebpf;
+    fn a_jvm_that_outlasts_its_recording_has_names_and_leaves_nothing(lab) {
+        let Some(java) = java() else { return };
+        let mut recorder = lab.perftap(&format!("record -o out -- {} wait", java.line(""))).start();
+        let pid = recorder.figure();
+        let truth = work(&mut recorder, || drop(lab.perftap("stop").ok()));
+        java.assert_split(lab, &truth);
+        assert_tidy(lab, pid);
     }
 }

@@ -35,12 +35,13 @@ on_tiers! {
     fn a_map_names_code_whenever_its_line_comes_but_not_by_half_a_line(lab) {
         let (profile, truth, map) = launch(
             lab,
-            "map emit:early:0 hide:late:1 hide:cut:2 bare:leaf:3 run:early:0:150 run:late:1:150 \
+            "map interpret:script:4:100 emit:early:0 hide:late:1 hide:cut:2 bare:leaf:3 run:early:0:150 run:late:1:150 \
              run:leaf:3:150 name:late:1 half:cu:2 run:cut:2:100",
         );
         for function in ["early", "late", "leaf"] {
             profile.assert_time(&format!("main;run;{function}"), truth.figure(function));
         }
+        profile.assert_time("main;script;evaluate", truth.figure("script"));
         assert_eq!(profile.under("cu"), 0, "{profile}");
         assert!(profile.mentioning("[anonymous]+0x200002") > truth.figure("cut") / 2, "{profile}");
         assert!(!profile.notices().contains("overlap"), "{profile}");

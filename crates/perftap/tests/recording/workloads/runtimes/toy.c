@@ -12,6 +12,9 @@
 static const unsigned char framed[] = {0x55, 0x48, 0x89, 0xe5, 0x48, 0xff, 0xcf, 0x75, 0xfb, 0x5d, 0xc3};
 static const unsigned char frameless[] = {0x48, 0xff, 0xcf, 0x75, 0xfb, 0xc3};
 
+/* CPython's where it is built without frame pointers: sub rsp, 8; call rcx; add rsp, 8; ret */
+static const unsigned char trampoline[] = {0x48, 0x83, 0xec, 0x08, 0xff, 0xd1, 0x48, 0x83, 0xc4, 0x08, 0xc3};
+
 static const char *format;
 static int file = -1;
 
@@ -56,6 +59,14 @@ APART __attribute__((optimize("no-omit-frame-pointer"))) static long long run(vo
     return used;
 }
 
+APART static long long evaluate(long long wanted) { return burn(wanted); }
+
+INLINED void interpret(void *code, const char *name, long long wanted) {
+    memcpy(code, trampoline, sizeof trampoline);
+    dprintf(file, "%lx %zx py::%s:toy.py\n", (uint64_t)code, sizeof trampoline, name);
+    tell(name, ((long long (*)(long long, int, int, void *))code)(wanted, 0, 0, evaluate));
+}
+
 int main(int count, char **words) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
     if (mmap(AREA, 16 * 4096, PROT_READ | PROT_WRITE | PROT_EXEC, flags, -1, 0) != AREA) abort();
@@ -76,6 +87,7 @@ int main(int count, char **words) {
             record(1, (uint64_t[]){0, (uint64_t)other, (uint64_t)code, (uint64_t)other, sizeof framed, 0}, 6, 0);
         }
         if (is(step, "run")) tell(name, run(code, figure * MS));
+        if (is(step, "interpret")) interpret(code, name, figure * MS);
         if (is(step, "wait")) stand_by();
         if (is(step, "fork") && fork() != 0) return wait(0) < 0;
     }

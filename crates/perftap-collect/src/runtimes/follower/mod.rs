@@ -1,24 +1,22 @@
 //! Gathers the names of one program's generated code, from wherever its runtime leaves them.
 
+mod dumps;
+mod notices;
+
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use perftap_stacks::{CodeChange, CodeEvent, CodeOutcome, Mapping, Recorder};
+use perftap_stacks::{CodeChange, CodeEvent, GeneratedCode, Mapping, Recorder};
 use perftap_sys::{arch, clock};
-use rustix::time::ClockId;
 
-use super::habitat::lead_of;
-use super::jvm::Jvm;
+use super::jvm::{self, Jvm};
 use super::litter::remove_isolate_logs;
 use super::tail::Tail;
-use super::{Clocks, Habitat, Jitdump, Kind, Litter, Runtime, parse_perf_map};
+use super::{Habitat, Jitdump, Kind, Litter, Runtime, parse_perf_map};
 use crate::proc;
-
-const MOST_JITDUMPS: usize = 16;
 
 /// How long a JVM's last map is waited for.
 const LAST_PATIENCE: Duration = Duration::from_secs(3);
@@ -40,12 +38,14 @@ pub struct Follower {
     runtime: Option<Runtime>,
     /// Whether its map is there only for us.
     is_littering: bool,
+    /// Whether its own options ask for one.
+    wants_map: bool,
     memory: Option<Arc<File>>,
     map: Tail,
     dumps: Vec<(Tail, Jitdump)>,
     may_have_new_dump: bool,
     jvm: Option<Jvm>,
-    /// When the files were last read, and when the map last had news.
+    /// When the files were last read, and a time before the map last had news.
     read_at: u64,
     listed_at: u64,
     has_listed: bool,
@@ -62,6 +62,7 @@ impl Follower {
             habitat,
             runtime: None,
             is_littering: false,
+            wants_map: false,
             memory: None,
             dumps: Vec::new(),
             may_have_new_dump: true,
@@ -100,9 +101,10 @@ impl Follower {
         if runtime.kind == Kind::Jvm {
             (self.jvm, self.map.is_snapshot) = (Some(Jvm::new(mapping.clone(), consent)), true);
         }
-        let is_wanted =
-            || self.habitat.options(&[]).is_some_and(|it| runtime.kind.is_asked_for_files(&it));
-        if let Some(litter) = litter.filter(|_| !is_wanted()) {
+        // Where the launch has set the variables, it has seen what the user had in them.
+        let options = self.habitat.options(if litter.is_some() { &[] } else { &jvm::VARIABLES });
+        self.wants_map = options.is_some_and(|it| runtime.kind.is_asked_for_files(&it));
+        if let Some(litter) = litter {
             self.litter(litter);
         }
     }
@@ -123,10 +125,7 @@ impl Follower {
         }
         if let Some(jvm) = &mut self.jvm {
             let interpreter = jvm.study(&self.habitat, self.memory.as_ref());
-            recorder.apply_code(
-                pid,
-                interpreter.map(|it| CodeEvent { time: 0, change: CodeChange::Listed(it) }),
-            );
+            recorder.apply_code(pid, interpreter.map(listed_all_along));
             if jvm.keeps_frame_pointers() == Some(false) {
                 recorder.distrust_frame_pointers(pid);
             }
@@ -136,7 +135,7 @@ impl Follower {
         if (!self.has_dumped || self.kind() == Some(Kind::Node))
             && !self.jvm.as_ref().is_some_and(Jvm::is_busy)
         {
-            self.read_map(now, recorder);
+            self.read_map(recorder);
         }
         self.read_at = now;
     }
@@ -150,14 +149,15 @@ impl Follower {
     ) -> bool {
         let Some(jvm) = &mut self.jvm else { return false };
         recorder.name_methods(self.habitat.pid, |method| jvm.method(method));
-        let has_come = jvm.ask(&self.habitat, has_run && !self.has_dumped);
+        let answered = jvm.ask(&self.habitat, has_run && !self.has_dumped);
         if jvm.is_busy() && !self.map.is_open() {
             self.litter(litter);
         }
-        if has_come {
+        if let Some(asked_at) = answered {
             self.catch_up(u64::MAX, recorder);
+            self.listed_at = asked_at;
         }
-        has_come
+        answered.is_some()
     }
 
     /// Gives the recorder the last names. `is_detached` if the program goes on.
@@ -178,63 +178,14 @@ impl Follower {
         self.catch_up(u64::MAX, recorder);
     }
 
-    /// What the reader of the recording should know of a program of this name, whose stacks it holds.
-    pub fn notices(&self, name: &str, outcome: CodeOutcome) -> Vec<String> {
-        let mut notices = Vec::new();
-        let has_names = self.has_listed || self.has_dumped;
-        for tail in self.dumps.iter().map(|it| &it.0).chain([&self.map]) {
-            if let Some(problem) = tail.problem.as_ref().filter(|_| outcome.unnamed > 0) {
-                notices.push(format!(
-                    "Names for {name} were not taken from {}: {problem}.",
-                    tail.path.display()
-                ));
-            }
-        }
-        if outcome.is_contested && has_names {
-            notices.push(format!(
-                "The generated code of {name} overlaps: an address was reused, and its perf map does not say \
-                 when, so the samples of that moment may have the other function's name. A jitdump has times."
-            ));
-        }
-        match self.runtime {
-            Some(Runtime { kind: Kind::Python, version: Some(version) }) if version < (3, 12) => {
-                notices.push(format!("The Python functions of {name} have no frames: that takes Python 3.12 or later."));
-            }
-            Some(Runtime { kind: Kind::Python, .. }) if !has_names => notices.push(format!(
-                "The Python functions of {name} have no frames. Start it with `-X perf` or PYTHONPERFSUPPORT=1, \
-                 which take Python 3.12 or later."
-            )),
-            Some(Runtime { kind: Kind::Node, .. }) if !has_names => notices.push(format!(
-                "The JavaScript functions of {name} have no names. Start it with \
-                 `--perf-basic-prof --interpreted-frames-native-stack`."
-            )),
-            _ => {}
-        }
-        let Some(jvm) = &self.jvm else { return notices };
-        notices.extend(
-            jvm.problem
-                .iter()
-                .map(|it| format!("The JVM of {name} could not be asked for a map: {it}.")),
-        );
-        if !jvm.has_answered && !self.has_dumped && outcome.unnamed > 0 {
-            notices.push(format!(
-                "Compiled Java methods of {name} have no names{}. Attach with --runtime-attach, or start it with \
-                 `-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit` and record until it exits.",
-                if self.has_listed { " if they are newer than its map" } else { "" }
-            ));
-        }
-        if jvm.keeps_frame_pointers() == Some(false) {
-            notices.push(format!("The stacks of {name} end at compiled Java code. Start it with `-XX:+PreserveFramePointer`."));
-        }
-        notices
-    }
-
     fn kind(&self) -> Option<Kind> {
         self.runtime.map(|runtime| runtime.kind)
     }
 
     fn litter(&mut self, litter: &Litter) {
-        if let Some(kind) = self.kind().filter(|_| !std::mem::replace(&mut self.is_littering, true))
+        if !self.wants_map
+            && let Some(kind) =
+                self.kind().filter(|_| !std::mem::replace(&mut self.is_littering, true))
         {
             litter.add(&self.habitat, kind);
         }
@@ -254,67 +205,30 @@ impl Follower {
             proc::stat(pid).filter(|it| it.is_bare_fork && !self.has_listed).map(|it| it.parent);
         if let Some(parent) = parent.and_then(Habitat::of) {
             let mut inherited = Tail::new(parent.temporary("perf-", ".map"));
-            self.has_listed |= list(&mut inherited, &parent, self.kind(), 0, pid, recorder);
+            self.has_listed |=
+                list(&mut inherited, &parent, self.kind(), listed_all_along, pid, recorder);
         }
     }
 
-    fn read_map(&mut self, now: u64, recorder: &mut Recorder<impl Write>) {
+    fn read_map(&mut self, recorder: &mut Recorder<impl Write>) {
         let (kind, was_open) = (self.kind(), self.map.is_open());
         let since = if self.map.is_snapshot { self.listed_at } else { self.read_at };
-        if list(&mut self.map, &self.habitat, kind, since, self.habitat.pid, recorder) {
-            (self.has_listed, self.listed_at) = (true, now);
+        // What ran before a map that we asked for, and was not in it, had been freed: no later map names it.
+        let is_asked = self.jvm.as_ref().is_some_and(|jvm| jvm.has_answered);
+        let change = if is_asked { CodeChange::Loaded } else { CodeChange::Listed };
+        let event = |code| CodeEvent { time: since, change: change(code) };
+        if list(&mut self.map, &self.habitat, kind, event, self.habitat.pid, recorder) {
+            self.has_listed = true;
+            self.listed_at = if is_asked { since } else { self.read_at };
         }
         if self.is_littering && kind == Some(Kind::Node) && self.map.is_open() && !was_open {
             remove_isolate_logs(&self.habitat);
         }
     }
+}
 
-    fn read_dumps(&mut self, recorder: &mut Recorder<impl Write>) {
-        let (pid, kind) = (self.habitat.pid, self.kind());
-        if std::mem::take(&mut self.may_have_new_dump) {
-            for entry in proc::maps(pid)
-                .into_iter()
-                .filter(|it| self.is_jitdump(&it.path))
-                .collect::<Vec<_>>()
-            {
-                if self.dumps.len() < MOST_JITDUMPS
-                    && self.dumps.iter().all(|it| it.0.path != entry.path)
-                {
-                    self.dumps.push((Tail::new(entry.path), Jitdump::default()));
-                }
-            }
-        }
-        for (tail, dump) in &mut self.dumps {
-            tail.read(&self.habitat, |bytes, is_start| {
-                if is_start {
-                    *dump = Jitdump::default();
-                }
-                let (ticks, now) = (arch::ticks(), clock::now());
-                let clocks = Clocks {
-                    started: self.habitat.started,
-                    last_read: self.read_at,
-                    now,
-                    monotonic_lead: self.habitat.clock_lead,
-                    realtime_lead: lead_of(ClockId::Realtime),
-                    ticks,
-                    tick_length: (now - self.first_ticks.1) as f64
-                        / ticks.wrapping_sub(self.first_ticks.0) as f64,
-                };
-                let (events, used) = dump.parse(bytes, kind, &clocks)?;
-                self.has_dumped |= !events.is_empty();
-                recorder.apply_code(pid, events);
-                Ok(used)
-            });
-        }
-    }
-
-    fn is_jitdump(&self, path: &Path) -> bool {
-        let name = path
-            .file_name()
-            .and_then(|name| name.to_str()?.strip_prefix("jit-")?.strip_suffix(".dump"));
-        name.and_then(|it| it.split(|it: char| !it.is_ascii_digit()).next()?.parse().ok())
-            == Some(self.habitat.inner_pid)
-    }
+fn listed_all_along(code: GeneratedCode) -> CodeEvent {
+    CodeEvent { time: 0, change: CodeChange::Listed(code) }
 }
 
 /// Gives a process the news of a map, and returns whether there was any.
@@ -322,7 +236,7 @@ fn list(
     map: &mut Tail,
     habitat: &Habitat,
     kind: Option<Kind>,
-    time: u64,
+    event: impl Fn(GeneratedCode) -> CodeEvent,
     pid: u32,
     recorder: &mut Recorder<impl Write>,
 ) -> bool {
@@ -330,10 +244,7 @@ fn list(
     map.read(habitat, |bytes, _| {
         let (code, used) = parse_perf_map(bytes, kind)?;
         has_news |= !code.is_empty();
-        recorder.apply_code(
-            pid,
-            code.into_iter().map(|it| CodeEvent { time, change: CodeChange::Listed(it) }),
-        );
+        recorder.apply_code(pid, code.into_iter().map(&event));
         Ok(used)
     });
     has_news

@@ -1,0 +1,25 @@
+//! V8's built-in functions: generated code that is linked into the program, and has no tables.
+
+use std::ops::Range;
+
+use super::Image;
+
+/// `v8::V8::GetVersion`, which spares other programs the search.
+const SIGN: &str = "_ZN2v82V810GetVersionEv";
+
+impl Image {
+    /// Whether an address is in one of them.
+    pub(crate) fn is_v8_builtin(&self, address: u64) -> bool {
+        self.v8_builtins
+            .get_or_init(|| self.find_v8_builtins().unwrap_or_default())
+            .contains(&address)
+    }
+
+    fn find_v8_builtins(&self) -> Option<Range<u64>> {
+        let table = self.export(SIGN).and_then(|_| self.static_symbols())?;
+        let symbols = (0..).map_while(|index| table.get(index));
+        let builtins = symbols.filter(|it| table.name(it).starts_with(b"Builtins_"));
+        let extents = builtins.map(|it| it.address..it.address.saturating_add(it.size));
+        extents.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end))
+    }
+}

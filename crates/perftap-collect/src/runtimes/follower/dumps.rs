@@ -1,0 +1,65 @@
+//! Finds a program's jitdumps, and reads them as they grow.
+
+use std::io::Write;
+use std::path::Path;
+
+use perftap_stacks::Recorder;
+use perftap_sys::{arch, clock};
+use rustix::time::ClockId;
+
+use super::Follower;
+use crate::proc;
+use crate::runtimes::habitat::lead_of;
+use crate::runtimes::tail::Tail;
+use crate::runtimes::{Clocks, Jitdump};
+
+const MOST_JITDUMPS: usize = 16;
+
+impl Follower {
+    pub(super) fn read_dumps(&mut self, recorder: &mut Recorder<impl Write>) {
+        let (pid, kind) = (self.habitat.pid, self.kind());
+        if std::mem::take(&mut self.may_have_new_dump) {
+            for entry in proc::maps(pid)
+                .into_iter()
+                .filter(|it| self.is_jitdump(&it.path))
+                .collect::<Vec<_>>()
+            {
+                if self.dumps.len() < MOST_JITDUMPS
+                    && self.dumps.iter().all(|it| it.0.path != entry.path)
+                {
+                    self.dumps.push((Tail::new(entry.path), Jitdump::default()));
+                }
+            }
+        }
+        for (tail, dump) in &mut self.dumps {
+            tail.read(&self.habitat, |bytes, is_start| {
+                if is_start {
+                    *dump = Jitdump::default();
+                }
+                let (ticks, now) = (arch::ticks(), clock::now());
+                let clocks = Clocks {
+                    started: self.habitat.started,
+                    last_read: self.read_at,
+                    now,
+                    monotonic_lead: self.habitat.clock_lead,
+                    realtime_lead: lead_of(ClockId::Realtime),
+                    ticks,
+                    tick_length: (now - self.first_ticks.1) as f64
+                        / ticks.wrapping_sub(self.first_ticks.0) as f64,
+                };
+                let (events, used) = dump.parse(bytes, kind, &clocks)?;
+                self.has_dumped |= !events.is_empty();
+                recorder.apply_code(pid, events);
+                Ok(used)
+            });
+        }
+    }
+
+    fn is_jitdump(&self, path: &Path) -> bool {
+        let name = path
+            .file_name()
+            .and_then(|name| name.to_str()?.strip_prefix("jit-")?.strip_suffix(".dump"));
+        name.and_then(|it| it.split(|it: char| !it.is_ascii_digit()).next()?.parse().ok())
+            == Some(self.habitat.inner_pid)
+    }
+}
