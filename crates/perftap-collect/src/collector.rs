@@ -42,6 +42,11 @@ pub trait Collector {
         false
     }
 
+    /// Why it will deliver nothing more, once that is so.
+    fn failure(&self) -> Option<&str> {
+        None
+    }
+
     /// The processes whose events begin in the last harvest, because they were awaited.
     fn take_caught(&mut self) -> Vec<Caught> {
         Vec::new()

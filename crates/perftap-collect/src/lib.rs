@@ -12,6 +12,7 @@ pub mod perf;
 pub mod proc;
 pub mod ptrace;
 pub mod runtimes;
+pub mod secrets;
 pub mod snapshot;
 mod spelling;
 pub mod targets;

@@ -2,9 +2,12 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+
+use crate::secrets::{self, Secret};
 
 /// The fields of a `stat` file that perftap uses. Times are in nanoseconds, in steps of a clock tick.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -123,6 +126,34 @@ pub fn uid(pid: u32) -> Option<u32> {
     status_field(pid, "Uid")?.split_whitespace().next()?.parse().ok()
 }
 
+/// The user that a process runs as; or root, if it has switched off core dumps or gained rights.
+pub fn owner(pid: u32) -> Option<u32> {
+    use std::os::unix::fs::MetadataExt;
+    Some(fs::metadata(format!("/proc/{}/maps", remaining_thread(pid)?)).ok()?.uid())
+}
+
+/// What decides who may inspect a thread.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Credentials {
+    /// The real, effective and saved user id.
+    pub uids: [u32; 3],
+    /// The same for its group.
+    pub gids: [u32; 3],
+    /// The permitted capabilities.
+    pub capabilities: u64,
+}
+
+/// A thread's credentials.
+pub fn credentials(tid: u32) -> Option<Credentials> {
+    let ids = |key| {
+        let ids: Vec<u32> =
+            status_field(tid, key)?.split_whitespace().flat_map(str::parse).collect();
+        ids.first_chunk().copied()
+    };
+    let capabilities = u64::from_str_radix(&status_field(tid, "CapPrm")?, 16).ok()?;
+    Some(Credentials { uids: ids("Uid")?, gids: ids("Gid")?, capabilities })
+}
+
 /// Every process that is visible.
 pub fn pids() -> Vec<u32> {
     numbered_entries(Path::new("/proc"))
@@ -196,15 +227,38 @@ impl MapsEntry {
 }
 
 /// A thread of the process that still has its memory and files: not the first, if that has ended.
+/// `None` also if this account may not inspect it.
 pub fn live_thread(pid: u32) -> Option<u32> {
-    let has_memory = |&tid: &u32| fs::read_link(format!("/proc/{tid}/exe")).is_ok();
-    Some(pid).filter(has_memory).or_else(|| tasks(pid).into_iter().find(has_memory))
+    first_thread(pid, |&tid| fs::read_link(format!("/proc/{tid}/exe")).is_ok())
+}
+
+/// The same for anybody's process.
+pub fn remaining_thread(pid: u32) -> Option<u32> {
+    let remains = |it: Stat| !it.is_exiting && !it.is_kernel_thread;
+    live_thread(pid)
+        .or_else(|| first_thread(pid, |&tid| thread_stat(pid, tid).is_some_and(remains)))
+}
+
+fn first_thread(pid: u32, is_wanted: impl Fn(&u32) -> bool) -> Option<u32> {
+    Some(pid).filter(&is_wanted).or_else(|| tasks(pid).into_iter().find(is_wanted))
 }
 
 /// The memory mappings of a process, in order of address.
 pub fn maps(pid: u32) -> Vec<MapsEntry> {
-    let text = fs::read(format!("/proc/{}/maps", live_thread(pid).unwrap_or(pid)));
+    let text = maps_text(remaining_thread(pid).unwrap_or(pid));
     text.unwrap_or_default().split(|&byte| byte == b'\n').filter_map(MapsEntry::parse).collect()
+}
+
+/// The text of a thread's `maps` file.
+pub(crate) fn maps_text(tid: u32) -> Option<Vec<u8>> {
+    let mut file = match fs::File::open(format!("/proc/{tid}/maps")) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            secrets::open(Secret::Maps(tid)).ok()?
+        }
+        file => file.ok()?,
+    };
+    let mut text = Vec::new();
+    file.read_to_end(&mut text).ok().map(|_| text)
 }
 
 /// The value of a setting under `/proc/sys`, such as `kernel/perf_event_paranoid`.

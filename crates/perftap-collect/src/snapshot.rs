@@ -1,18 +1,21 @@
 //! Describes what was there before a collector could report it.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
+use std::os::fd::IntoRawFd;
+use std::path::PathBuf;
 
 use perftap_stacks::{Event, EventKind, Kernel};
 
 use crate::files::Files;
 use crate::proc;
+use crate::secrets::{self, Secret};
 
 const KERNEL_SYMBOLS: &str = "/proc/kallsyms";
 
 /// The threads and the executable mappings that a process has now.
 pub fn process(pid: u32, time: u64, files: &mut Files) -> Vec<Event> {
-    let live = proc::live_thread(pid).unwrap_or(pid);
+    let live = proc::remaining_thread(pid).unwrap_or(pid);
     let thread = |tid| {
         let name = String::from_utf8_lossy(&proc::thread_name(pid, tid)?).into_owned();
         Some(Event { time, pid, tid, kind: EventKind::Named(name) })
@@ -32,18 +35,27 @@ pub fn process(pid: u32, time: u64, files: &mut Files) -> Vec<Event> {
 
 /// The running kernel; `None` if it hides its addresses from this account.
 pub fn kernel() -> Option<Kernel> {
+    kernel_in(KERNEL_SYMBOLS.into()).or_else(|| kernel_in(lent_symbols()?))
+}
+
+/// A copy that lasts as long as this process. Opened anew, the file itself would hide its addresses.
+fn lent_symbols() -> Option<PathBuf> {
+    let mut lent = secrets::open(Secret::KernelSymbols).ok()?;
+    let mut copy =
+        File::from(rustix::fs::memfd_create("kallsyms", rustix::fs::MemfdFlags::CLOEXEC).ok()?);
+    io::copy(&mut lent, &mut copy).ok()?;
+    Some(format!("/proc/self/fd/{}", copy.into_raw_fd()).into())
+}
+
+fn kernel_in(symbols: PathBuf) -> Option<Kernel> {
     let start_of_code = |line: String| {
         let address = line.strip_suffix(" T _text").or_else(|| line.strip_suffix(" T _stext"))?;
         u64::from_str_radix(address, 16).ok()
     };
-    let lines = BufReader::new(File::open(KERNEL_SYMBOLS).ok()?).lines();
+    let lines = BufReader::new(File::open(&symbols).ok()?).lines();
     let start = lines.map_while(Result::ok).find_map(start_of_code).filter(|&start| start != 0)?;
     let build_id = fs::read("/sys/kernel/notes").ok().and_then(|notes| build_id(&notes));
-    Some(Kernel {
-        build_id: build_id.unwrap_or_default(),
-        start,
-        symbols: Some(KERNEL_SYMBOLS.into()),
-    })
+    Some(Kernel { build_id: build_id.unwrap_or_default(), start, symbols: Some(symbols) })
 }
 
 fn build_id(mut notes: &[u8]) -> Option<Vec<u8>> {

@@ -101,12 +101,9 @@ impl Frames {
         let unmapped = matches!(self.places.first(), Some((Place::Unmapped(_), _)));
         while let Some((place, found)) = self.places.pop() {
             let frame = match place {
-                Place::Generated(address) => process.generated.frame(
-                    (address, evidence(found)),
-                    now,
-                    &mut self.modules,
-                    writer,
-                ),
+                Place::Generated(address) => {
+                    process.generated.frame((address, found), now, &mut self.modules, writer)
+                }
                 Place::File { key, address } => self.file_frame(key, address, found, writer),
                 Place::Unmapped(address) => self.unknown_frame(address, found, writer),
             };
@@ -147,8 +144,7 @@ impl Frames {
         }
         let module = self.region("[labels]", ModuleKind::Labels, writer);
         let address = self.labels.len() as u64;
-        let (frame, _) =
-            writer.frame(Frame { module, address, found: perftap_format::Found::ByTable });
+        let (frame, _) = writer.frame(Frame { module, address, found: Found::ByTable });
         let function = Function { module, name: Some(name.to_owned()), extent: None, source: None };
         let calls = vec![Call { function: writer.function(function), at: None }];
         writer.name(FrameName { frame, calls });
@@ -168,8 +164,7 @@ impl Frames {
             return self.file_frame(file.key(), address, Found::Interrupted, writer);
         };
         // An import keeps the name that its callers know, which need not be the first of its aliases.
-        let (frame, _) =
-            writer.frame(Frame { module, address, found: perftap_format::Found::ByTable });
+        let (frame, _) = writer.frame(Frame { module, address, found: Found::ByTable });
         let function =
             writer.function(Function { module, name: Some(name), extent: None, source: None });
         writer.name(FrameName { frame, calls: vec![Call { function, at: None }] });
@@ -229,7 +224,7 @@ impl Frames {
         let Some(module) = self.modules.id_of_file(key, writer) else {
             return self.unknown_frame(address, found, writer);
         };
-        let (frame, new) = writer.frame(Frame { module, address, found: evidence(found) });
+        let (frame, new) = writer.frame(Frame { module, address, found });
         if let Some(file) = new.then(|| self.modules.file(key)).flatten() {
             self.naming.ask(module, || Subject::File(file), frame, address);
         }
@@ -243,7 +238,7 @@ impl Frames {
         writer: &mut Writer<impl Write>,
     ) -> FrameId {
         let module = self.region("[unknown]", ModuleKind::Anonymous, writer);
-        writer.frame(Frame { module, address, found: evidence(found) }).0
+        writer.frame(Frame { module, address, found }).0
     }
 
     fn add_kernel_frames(
@@ -266,8 +261,8 @@ impl Frames {
         });
         for (depth, &address) in chain.iter().enumerate().rev() {
             let (address, found) = match depth {
-                0 => (address, perftap_format::Found::Interrupted),
-                _ => (address.wrapping_sub(1), perftap_format::Found::ByTable),
+                0 => (address, Found::Interrupted),
+                _ => (address.wrapping_sub(1), Found::ByTable),
             };
             let address = address.wrapping_sub(kernel.start);
             let (frame, new) = writer.frame(Frame { module, address, found });
@@ -287,13 +282,5 @@ impl Frames {
     ) -> ModuleId {
         let module = Module { path: name.to_owned(), build_id: Vec::new(), kind, modified: 0 };
         self.modules.id(module, writer)
-    }
-}
-
-fn evidence(found: Found) -> perftap_format::Found {
-    match found {
-        Found::Interrupted => perftap_format::Found::Interrupted,
-        Found::ByTable => perftap_format::Found::ByTable,
-        Found::ByFramePointer => perftap_format::Found::ByFramePointer,
     }
 }

@@ -6,6 +6,7 @@ use std::io::Write;
 use perftap_binary::unwind::Found;
 use perftap_format::{Block, HeapChange, HeapChanges, Nanos, StackId, ThreadId, Writer};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::{Callers, RawSample, Recorder};
 
@@ -14,6 +15,7 @@ pub(crate) const LARGEST_RECORD: usize = 256 << 10;
 const PAGE: u64 = 4096;
 
 /// One thing that a thread did to its heap.
+#[derive(Serialize, Deserialize)]
 pub struct HeapStep {
     /// When.
     pub time: u64,
@@ -28,6 +30,7 @@ pub struct HeapStep {
 }
 
 /// What a thread did to its heap.
+#[derive(Serialize, Deserialize)]
 pub enum HeapStepKind {
     /// It got a block from an allocator that is sampled at this interval, or for 0 a mapping.
     Allocate(Request, u32),
@@ -46,6 +49,7 @@ pub enum HeapStepKind {
 }
 
 /// A request for memory.
+#[derive(Serialize, Deserialize)]
 pub struct Request {
     /// Its bytes.
     pub size: u64,

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::CodeFile;
 
 /// Some of one thread's steps, in order.
+#[derive(Serialize, Deserialize)]
 pub struct Steps {
     /// The process.
     pub pid: u32,
@@ -19,7 +22,7 @@ pub struct Steps {
 }
 
 /// One thing that a thread did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Step {
     /// When.
     pub time: u64,
@@ -35,7 +38,7 @@ impl Step {
 }
 
 /// What a thread did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StepKind {
     /// It entered the [`TracedFunction`] with this number.
     Enter(u32),

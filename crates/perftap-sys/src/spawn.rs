@@ -108,7 +108,7 @@ pub fn daemon(body: impl FnOnce(PipeWriter) -> i32) -> io::Result<PipeReader> {
 }
 
 /// The child's pid in the parent, and `None` in the child.
-fn fork() -> io::Result<Option<Pid>> {
+pub fn fork() -> io::Result<Option<Pid>> {
     if std::fs::read_dir("/proc/self/task")?.count() > 1 {
         return Err(io::Error::other("cannot fork once other threads run"));
     }

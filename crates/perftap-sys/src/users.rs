@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
@@ -47,6 +48,55 @@ pub fn groups(user: &User) -> Vec<u32> {
     groups.sort_unstable();
     groups.dedup();
     groups
+}
+
+/// The id of the group with this name.
+pub fn group_by_name(name: &str) -> Option<u32> {
+    let name = CString::new(name).ok()?;
+    // The entry holds the names of all members.
+    let mut buffer = vec![0; 4 << 20];
+    let (mut entry, mut found) = (MaybeUninit::uninit(), std::ptr::null_mut());
+    // SAFETY: the pointers are valid for the call, and `found` is null or points to the filled `entry`.
+    unsafe {
+        libc::getgrnam_r(
+            name.as_ptr(),
+            entry.as_mut_ptr(),
+            buffer.as_mut_ptr(),
+            buffer.len(),
+            &mut found,
+        );
+        found.as_ref().map(|entry| entry.gr_gid)
+    }
+}
+
+/// The process at the other end of a socket, as it was when it connected.
+#[derive(Clone, Copy, Debug)]
+pub struct Peer {
+    /// Its pid; 0 if our namespace cannot see it.
+    pub pid: u32,
+    /// Its effective user id.
+    pub uid: u32,
+    /// Its effective group id.
+    pub gid: u32,
+}
+
+/// Asks the kernel who is at the other end. rustix's version cannot express a pid of 0.
+pub fn peer(socket: impl AsFd) -> std::io::Result<Peer> {
+    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
+    let (socket, mut size) = (socket.as_fd().as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
+    // SAFETY: `size` is that of `peer`.
+    match unsafe {
+        libc::getsockopt(
+            socket,
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &mut size,
+        )
+    } {
+        0 => Ok(Peer { pid: peer.pid as u32, uid: peer.uid, gid: peer.gid }),
+        _ => Err(std::io::Error::last_os_error()),
+    }
 }
 
 fn look_up(

@@ -7,6 +7,7 @@ mod environment;
 mod manual;
 mod read;
 mod record;
+mod service;
 mod terminal;
 mod top;
 mod view;
@@ -56,6 +57,8 @@ enum Command {
     Import(convert::Import),
     /// Add names to a recording, from debug files that were not at hand
     Symbolize(convert::Symbolize),
+    /// Let accounts profile without root: the helper and its policy
+    Service(service::Service),
     /// Drive a session, in the syntax of Visual Studio's VSPerfCmd
     #[command(after_help = VSPERFCMD)]
     Vsperfcmd(Words),
@@ -122,6 +125,7 @@ fn run(mut arguments: Vec<OsString>) -> Result<ExitCode> {
         Command::Doctor(command) => command.run(),
         Command::Import(command) => command.run(),
         Command::Symbolize(command) => command.run(),
+        Command::Service(command) => command.run(),
         Command::Env(command) => command.run("perftap env"),
         Command::Vsperfcmd(words) => words.run(visual_studio::vsperfcmd::main, VSPERFCMD),
         Command::Vsperfreport(words) => words.run(read::vsperfreport::main, VSPERFREPORT),

@@ -16,6 +16,7 @@ use perftap_format::Skipped;
 use perftap_stacks::{Event, EventKind, HeapStep, Steps, TracedFunction};
 use perftap_sys::clock;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::Selection;
 use super::drain::{Drain, Errand};
@@ -29,7 +30,7 @@ use crate::layout::HOOK_EXEC;
 const LONGEST_EXEC: Duration = Duration::from_secs(10);
 
 /// What has gathered since the last [`Tracer::take`].
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Yield {
     /// Each thread's in order.
     pub steps: Vec<Steps>,

@@ -52,6 +52,11 @@ impl Image {
         })
     }
 
+    /// The whole file.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     /// The GNU build id; empty if there is none.
     pub fn build_id(&self) -> &[u8] {
         &self.headers.build_id

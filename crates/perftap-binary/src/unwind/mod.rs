@@ -9,6 +9,7 @@ mod walk;
 use crate::arch::Registers;
 use crate::bytes::number;
 pub use compact::{CallersFp, Compact, compact_rule_at, compact_rules};
+pub use perftap_format::Found;
 pub use tables::Tables;
 use walk::Walk;
 
@@ -98,17 +99,6 @@ impl Stack<'_> {
     fn read(&self, address: u64, size: u64) -> Result<u64, Reason> {
         number(self.bytes, address.wrapping_sub(self.start), size).ok_or(Reason::OutsideCopy)
     }
-}
-
-/// How a frame was found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Found {
-    /// It was running when the sample was taken or a signal came.
-    Interrupted,
-    /// Through the unwind table of the function that it called.
-    ByTable,
-    /// Without a table: through a frame pointer, or by reading the called function's code.
-    ByFramePointer,
 }
 
 /// Whether a stack reached its root.

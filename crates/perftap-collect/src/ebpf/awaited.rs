@@ -1,6 +1,6 @@
 //! The names of the programs that the kernel is to catch at their exec.
 
-use super::kernel::{Kernel, Shared};
+use super::{Order, Port};
 
 pub(super) const NAME_SIZE: usize = 128;
 pub(super) const MOST: usize = 256;
@@ -14,21 +14,21 @@ pub(super) struct Awaited {
 
 impl Awaited {
     /// The kernel takes out a name that it has caught, so one that was given before is not put in anew.
-    pub(super) fn set(&mut self, names: &[&str], kernel: &Kernel) {
+    pub(super) fn set(&mut self, names: &[&str], port: &mut dyn Port) {
         for (name, is_awaited) in self.names.iter_mut().filter(|(_, is_awaited)| *is_awaited) {
             *is_awaited = names.contains(&name.as_str());
             if !*is_awaited {
-                kernel.awaited.remove(&key(name));
+                port.order(Order::Await { name: name.clone(), number: None });
             }
         }
         // What the kernel is not given is found by the session's polling, which leaves out perftap.
         for &name in names.iter().filter(|name| name.len() < NAME_SIZE - 1 && **name != "perftap") {
             if !self.names.contains(&(name.to_owned(), true)) {
                 self.names.push((name.to_owned(), true));
-                kernel.awaited.set(&key(name), &(self.names.len() as u32).to_ne_bytes()).ok();
+                let number = Some(self.names.len() as u32);
+                port.order(Order::Await { name: name.to_owned(), number });
             }
         }
-        kernel.set(Shared::HasAwaited, !self.is_empty());
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -38,10 +38,4 @@ impl Awaited {
     pub(super) fn name(&self, number: u64) -> Option<&str> {
         Some(&self.names.get((number as usize).checked_sub(1)?)?.0)
     }
-}
-
-fn key(name: &str) -> Vec<u8> {
-    let mut key = name.as_bytes().to_vec();
-    key.resize(NAME_SIZE, 0);
-    key
 }

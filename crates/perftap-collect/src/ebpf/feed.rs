@@ -1,20 +1,19 @@
 //! Turns the programs' records into events, and keeps the kernel's view of the targets in step.
 
-use std::os::fd::OwnedFd;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use perftap_binary::unwind::Found;
 use perftap_stacks::{Callers, Event, EventKind, RawSample, StackCopy};
-use perftap_sys::bpf::Program;
+
 use rustc_hash::FxHashMap;
 
 use super::awaited::Awaited;
-use super::kernel::{Kernel, Loader, MOST_PROCESSES, Shared};
+
 use super::records::{Form, Kind, Record};
 use super::tables::Tables;
-use super::targets::{self, Targets};
+use super::targets::Targets;
+use super::{Order, Port};
 use crate::files::Files;
-use crate::{Caught, Harvest, arch, proc};
+use crate::{Caught, arch, proc};
 
 /// The stack memory that has come for the record of some time.
 #[derive(Default)]
@@ -24,44 +23,32 @@ struct Blocks {
 }
 
 pub(super) struct Feed {
-    pub(super) kernel: Kernel,
+    pub(super) port: Box<dyn Port>,
     pub(super) targets: Targets,
     pub(super) awaited: Awaited,
     pub(super) caught: Vec<Caught>,
     tables: Tables,
-    trackers: Vec<(Program, OwnedFd)>,
-    /// How often the kernel has not run them.
-    skipped: u64,
     /// Processes whose mappings the kernel has yet to be told.
     attached: Vec<u32>,
     blocks: FxHashMap<(u16, u8), Blocks>,
 }
 
 impl Feed {
-    pub(super) fn new(loader: &Loader) -> Result<Self> {
-        let kernel = Kernel::new()?;
-        let trackers = [
-            ("on_fork", "sched_process_fork"),
-            ("on_exec", "sched_process_exec"),
-            ("on_rename", "task_rename"),
-            ("on_exit", "sched_process_exit"),
-            ("on_free_area", "vm_unmapped_area"),
-            ("on_unlock", "mmap_lock_released"),
-        ];
-        let trackers = trackers.into_iter().map(|(name, tracepoint)| {
-            let program = loader.load(&kernel, name, loader.tracepoint(tracepoint)?, &[])?;
-            let link = program.attach().with_context(|| format!("the kernel cannot run {name}"))?;
-            Ok((program, link))
-        });
-        let (trackers, tables) = (trackers.collect::<Result<_>>()?, Tables::new());
-        let (targets, awaited, caught, skipped, attached, blocks) = Default::default();
-        Ok(Self { kernel, targets, awaited, caught, tables, trackers, skipped, attached, blocks })
+    pub(super) fn new(port: Box<dyn Port>) -> Self {
+        let (targets, awaited, caught, attached, blocks) = Default::default();
+        Self { port, targets, awaited, caught, tables: Tables::new(), attached, blocks }
     }
 
     pub(super) fn attach(&mut self, pid: u32) -> Result<()> {
-        self.targets.attach(pid, &self.kernel)?;
+        self.port.follow(pid)?;
+        self.targets.add(pid);
         self.attached.push(pid);
         Ok(())
+    }
+
+    pub(super) fn detach(&mut self, pid: u32) {
+        self.targets.remove(pid);
+        self.port.order(Order::Unfollow(pid));
     }
 
     /// Gives the kernel what it needs for unwinding.
@@ -71,25 +58,9 @@ impl Feed {
             const ATTEMPTS: usize = 3;
             (0..ATTEMPTS).any(|_| self.write_layout(pid, files).unwrap_or(true));
         }
-        self.tables.learn(&self.kernel.tables);
+        self.tables.learn(&mut *self.port);
         if sweep {
-            self.tables.sweep(&self.kernel.tables);
-        }
-    }
-
-    /// Reports what the kernel could not keep track of.
-    pub(super) fn check(&mut self, harvest: &mut Harvest, thoroughly: bool) {
-        if thoroughly {
-            let skipped =
-                self.trackers.iter().filter_map(|(program, _)| program.skipped().ok()).sum();
-            harvest.trouble.lost_track |= std::mem::replace(&mut self.skipped, skipped) != skipped;
-        }
-        harvest.trouble.lost_track |= self.kernel.take(Shared::LostReports) > 0;
-        if self.kernel.take(Shared::Unfollowed) > 0 {
-            harvest.trouble.uncovered = true;
-            harvest.notices.push(format!(
-                "Some new processes are not recorded: a session can follow {MOST_PROCESSES} at a time."
-            ));
+            self.tables.sweep(&mut *self.port);
         }
     }
 
@@ -131,7 +102,7 @@ impl Feed {
                 let (entry, number) = record.mapping()?;
                 let mapping = files.mapping(tid, &entry);
                 if let Some(file) = &mapping.file {
-                    self.tables.introduce(file, number, &self.kernel.tables);
+                    self.tables.introduce(file, number, &mut *self.port);
                 }
                 EventKind::Mapped(mapping)
             }
@@ -157,8 +128,13 @@ impl Feed {
                     self.copy(record).map_or(Callers::Unknown, |it| Callers::Unfamiliar(it, asker));
             }
         }
-        let kernel = record.kernel_frames();
-        RawSample { cpu: record.cpu.into(), weight: 0, leaf: None, kernel, user, callers }
+        let mut kernel = record.kernel_frames();
+        // The service may withhold the addresses.
+        let leaf = (kernel.first() == Some(&0)).then(|| {
+            kernel.clear();
+            "[kernel]"
+        });
+        RawSample { cpu: record.cpu.into(), weight: 0, leaf, kernel, user, callers }
     }
 
     fn fork(&mut self, &Record { pid, tid, values, .. }: &Record) -> Option<EventKind> {
@@ -168,7 +144,7 @@ impl Feed {
             return None;
         }
         if !self.targets.contains(parent_pid) {
-            self.targets.detach(pid, &self.kernel);
+            self.detach(pid);
             return None;
         }
         self.targets.add_thread(pid, tid);
@@ -201,11 +177,11 @@ impl Feed {
 
     /// Returns whether the memory stayed as it was meanwhile; `None` if there is nothing more to do.
     fn write_layout(&mut self, pid: u32, files: &mut Files) -> Option<bool> {
-        let (changes, thread) = (targets::changes(pid, &self.kernel)?, proc::live_thread(pid)?);
+        let (changes, thread) = (self.port.counts(pid)?.changes, proc::remaining_thread(pid)?);
         let code = proc::maps(pid).into_iter().filter(|entry| entry.executable);
         let mappings = code.map(|entry| files.mapping(thread, &entry)).collect();
-        let layout = self.tables.layout(mappings, changes, &self.kernel.tables);
-        self.kernel.layouts.set(&pid.to_ne_bytes(), &layout).ok()?;
-        Some(targets::changes(pid, &self.kernel)? == changes)
+        let layout = self.tables.layout(mappings, changes, &mut *self.port);
+        self.port.order(Order::Layout { pid, layout });
+        Some(self.port.counts(pid)?.changes == changes)
     }
 }

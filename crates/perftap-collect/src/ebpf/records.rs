@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use crate::proc::MapsEntry;
 
-const HEADER_WORDS: usize = 7;
+pub(super) const HEADER_WORDS: usize = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -24,6 +24,7 @@ pub(super) enum Kind {
     Blind,
     Described,
     Transfer,
+    Estranged,
 }
 
 /// What a record tells of the user stack.
@@ -46,9 +47,19 @@ pub(super) struct Record<'a> {
     pub(super) slot: u8,
     pub(super) is_64_bit: bool,
     pub(super) cpu: u16,
-    kernel_frames: usize,
+    pub(super) kernel_frames: usize,
     pub(super) values: [u64; 4],
     pub(super) body: &'a [u8],
+}
+
+/// The records in a buffer, where each comes after its length.
+pub(super) fn split(mut buffer: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (length, rest) = buffer.split_first_chunk()?;
+        let record;
+        (record, buffer) = rest.split_at_checked(u32::from_ne_bytes(*length) as usize)?;
+        Some(record)
+    })
 }
 
 impl<'a> Record<'a> {
@@ -56,7 +67,7 @@ impl<'a> Record<'a> {
         use Kind::*;
         const KINDS: &[Kind] = &[
             Sample, StackBlock, Fork, Exec, Named, Exit, Mapped, Caught, Switch, Waking, Found,
-            Blind, Described, Transfer,
+            Blind, Described, Transfer, Estranged,
         ];
         const FORMS: &[Form] = &[Form::NoStack, Form::Walked, Form::Copied, Form::Unfamiliar];
         let header: &[[u8; 8]; HEADER_WORDS] = bytes.as_chunks().0.first_chunk()?;

@@ -8,6 +8,7 @@ use perftap_format::Resource;
 use rustc_hash::FxHashMap;
 
 use super::records::{self, Record};
+use crate::proc;
 
 /// The programs remember as many, in the same places.
 pub(super) const MOST_DESCRIBED: usize = 4096;
@@ -70,7 +71,7 @@ fn shared_memory(tid: u32) -> Option<Vec<Range<u64>>> {
             range.split_once('-').filter(|_| rest.as_bytes().get(3) == Some(&b's'))?;
         Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
     };
-    let maps = std::fs::read(format!("/proc/{tid}/maps")).ok()?;
+    let maps = proc::maps_text(tid)?;
     Some(String::from_utf8_lossy(&maps).lines().filter_map(range).collect())
 }
 

@@ -1,27 +1,16 @@
-//! Concurrency mode: the programs on the scheduler and on system calls, and the meaning of their records.
+//! Concurrency mode: the meaning of the records from the scheduler and from system calls.
 
-use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use anyhow::Result;
 use perftap_format::{FutexCall, Resource, WaitCategory};
 use perftap_stacks::{Cause, Event, EventKind, Halt, Object, RawSample, Scheduling, Transfer};
-use perftap_sys::bpf::{Map, MapKind, Program};
 
-use super::calls::{Calls, First, ROLES_SIZE};
+use super::Tally;
+use super::calls::{Calls, First};
 use super::feed::Feed;
-use super::kernel::{Kernel, Loader, Shared};
-use super::object::Supply;
 use super::records::{Form, Kind, Record};
-use super::resources::{MOST_DESCRIBED, Resources};
+use super::resources::Resources;
 use crate::Harvest;
-
-/// How many threads can be in a read or a write at once, and have its latency measured.
-const MOST_IN_CALLS: usize = 65_536;
-
-const MEMOS: usize = 256;
-const MEMO_SIZE: usize = 40 + 48 * 24;
 
 /// The programs' `enum standing`.
 const RUNNING: u64 = 0;
@@ -30,81 +19,29 @@ const UNINTERRUPTIBLE: u64 = 3;
 const STOPPED: u64 = 4;
 
 pub(super) struct Scheduler {
-    programs: Vec<Program>,
-    links: Vec<OwnedFd>,
-    survey: Program,
     calls: Calls,
     resources: Resources,
     is_blind: bool,
 }
 
 impl Scheduler {
-    pub(super) fn new(loader: &Loader, kernel: &Kernel) -> Result<Self> {
-        let calls = Calls::new();
-        let roles = Map::new("roles", MapKind::SharedArray, (4, ROLES_SIZE), 1)?;
-        roles.set(&[0; 4], &calls.roles())?;
-        let described = Map::new("described", MapKind::SharedArray, (4, 8 * MOST_DESCRIBED), 1)?;
-        let entries = Map::new("entries", MapKind::Hash, (8, 8), MOST_IN_CALLS)?;
-        let memos = Map::new("memos", MapKind::PerCpuArray, (4, MEMO_SIZE), MEMOS)?;
-        let load = |name, hook, is_entry: bool| {
-            let supplies = [
-                ("roles", Supply::value_of(&roles)),
-                ("described", Supply::value_of(&described)),
-                ("entries", Supply::map(&entries)),
-                ("memos", Supply::map(&memos)),
-                ("keeps_memos", Supply::Number(1)),
-                ("is_entry", Supply::Number(is_entry.into())),
-            ];
-            loader.load(kernel, name, hook, &supplies)
-        };
-        // In the order of attaching: an exit before its entry, and a wake-up before the switch to its wait.
-        let hooks = [
-            ("on_timer_edge", "hrtimer_expire_exit"),
-            ("on_timer_edge", "hrtimer_expire_entry"),
-            ("on_timer_edge", "timer_expire_exit"),
-            ("on_timer_edge", "timer_expire_entry"),
-            ("on_call_exit", "sys_exit"),
-            ("on_call_entry", "sys_enter"),
-            ("on_waking", "sched_waking"),
-            ("on_switch", "sched_switch"),
-        ];
-        let programs = hooks.into_iter().map(|(name, tracepoint)| {
-            load(name, loader.tracepoint(tracepoint)?, tracepoint.ends_with("_entry"))
-        });
-        Ok(Self {
-            programs: programs.collect::<Result<_>>()?,
-            survey: load("on_survey", loader.task_iterator()?, false)?,
-            links: Vec::new(),
-            calls,
-            resources: Resources::default(),
-            is_blind: false,
-        })
-    }
-
-    pub(super) fn set_enabled(&mut self, on: bool) -> io::Result<()> {
-        self.links =
-            self.programs.iter().filter(|_| on).map(Program::attach).collect::<Result<_, _>>()?;
-        Ok(())
-    }
-
-    pub(super) fn survey(&self, pid: u32) {
-        // It fails only for a process that has gone.
-        self.survey.visit_threads(pid).ok();
+    pub(super) fn new() -> Self {
+        Self { calls: Calls::new(), resources: Resources::default(), is_blind: false }
     }
 
     pub(super) fn forget(&mut self, pid: u32) {
         self.resources.forget(pid);
     }
 
-    /// Lets the programs go on after a loss, now that the ring has been emptied.
-    pub(super) fn check(&mut self, kernel: &Kernel, harvest: &mut Harvest) {
-        if kernel.take(Shared::IsBlind) > 0 && !self.is_blind {
+    /// Reports what has been lost.
+    pub(super) fn check(&mut self, tally: &Tally, harvest: &mut Harvest) {
+        if tally.was_blind && !self.is_blind {
             // The report of the loss is lost too, or is still on its way.
             let kind = EventKind::Scheduling(Scheduling::Blind);
             harvest.events.push(Event { time: harvest.until, pid: 0, tid: 0, kind });
         }
         self.is_blind = false;
-        if kernel.take(Shared::LostTransfers) > 0 {
+        if tally.lost_transfers {
             let text = "Reads and writes came faster than they could be recorded, so the files view lacks some.";
             harvest.notices.push(text.into());
         }
@@ -223,6 +160,8 @@ fn cause(record: &Record, feed: &mut Feed) -> Cause {
         0 => Cause::Thread { pid: record.pid, tid: record.tid, stack: stack(record, feed) },
         1 => Cause::Timer,
         2 => Cause::Interrupt,
+        // The service withholds the name.
+        _ if record.name().is_empty() => Cause::Outside("another process".into()),
         _ => Cause::Outside(record.name()),
     }
 }

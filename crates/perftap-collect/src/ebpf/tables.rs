@@ -10,8 +10,10 @@ use std::sync::{Arc, Weak};
 use perftap_binary::Image;
 use perftap_binary::unwind::{CallersFp, Compact, compact_rules};
 use perftap_stacks::{CodeFile, Mapping, Sighting};
-use perftap_sys::bpf::Map;
+
 use rustc_hash::FxHashMap;
+
+use super::{Order, Port};
 
 /// The bytes of code that one table covers.
 const SPAN: u64 = 512;
@@ -61,7 +63,7 @@ impl Tables {
     }
 
     /// Notes that the kernel looks for a file's tables under this number.
-    pub(super) fn introduce(&mut self, file: &Arc<CodeFile>, number: u64, map: &Map) {
+    pub(super) fn introduce(&mut self, file: &Arc<CodeFile>, number: u64, port: &mut dyn Port) {
         let new = || Known {
             file: Arc::downgrade(file),
             numbers: Vec::new(),
@@ -75,14 +77,18 @@ impl Tables {
         for (&piece, state) in &known.pieces {
             if let Piece::Loaded(table) = state {
                 self.loaded += 1;
-                // Without it, stacks are copied.
-                map.set(&key(number, piece), table).ok();
+                port.order(Order::Table { number, piece, table: Some(table.to_vec()) });
             }
         }
     }
 
     /// A `struct layout` of the largest mappings, with room for some more.
-    pub(super) fn layout(&mut self, mut mappings: Vec<Mapping>, as_of: u32, map: &Map) -> Vec<u8> {
+    pub(super) fn layout(
+        &mut self,
+        mut mappings: Vec<Mapping>,
+        as_of: u32,
+        port: &mut dyn Port,
+    ) -> Vec<u8> {
         /// The kernel's own numbers are the vdso's 1 and 2, and hashes with the top bit set.
         const FIRST_NUMBER: u64 = 3;
         mappings.retain(|it| it.file.as_ref().is_some_and(|file| file.image.is_some()));
@@ -91,7 +97,7 @@ impl Tables {
         let mut layout = [as_of, mappings.len() as u32].map(u32::to_ne_bytes).concat();
         for Mapping { start, end, offset, file } in mappings {
             let number = file.map_or(0, |file| {
-                self.introduce(&file, FIRST_NUMBER + file.key(), map);
+                self.introduce(&file, FIRST_NUMBER + file.key(), port);
                 FIRST_NUMBER + file.key()
             });
             layout.extend(start.to_ne_bytes());
@@ -103,7 +109,7 @@ impl Tables {
     }
 
     /// Loads the tables that have become worth it.
-    pub(super) fn learn(&mut self, map: &Map) {
+    pub(super) fn learn(&mut self, port: &mut dyn Port) {
         let mut allowance = if self.is_off { 0 } else { MOST_AT_ONCE };
         for Sighting { bytes, code } in self.sightings.try_iter() {
             for (file, offset) in code {
@@ -119,7 +125,11 @@ impl Tables {
                     let table = table(image, offset / SPAN);
                     for &number in &known.numbers {
                         self.loaded += 1;
-                        map.set(&key(number, offset / SPAN), &table).ok();
+                        port.order(Order::Table {
+                            number,
+                            piece: offset / SPAN,
+                            table: Some(table.to_vec()),
+                        });
                     }
                     *piece = Piece::Loaded(table);
                 }
@@ -128,24 +138,22 @@ impl Tables {
     }
 
     /// Unloads the tables of files that have been closed; or all, to start afresh, if the map is full.
-    pub(super) fn sweep(&mut self, map: &Map) {
+    pub(super) fn sweep(&mut self, port: &mut dyn Port) {
         let is_full = self.loaded >= MOST;
         self.files.retain(|_, known| {
             let is_open = known.file.strong_count() > 0;
             if is_full || !is_open {
                 for (piece, _) in known.pieces.drain().filter(|it| matches!(it.1, Piece::Loaded(_)))
                 {
-                    known.numbers.iter().for_each(|&number| map.remove(&key(number, piece)));
+                    for &number in &known.numbers {
+                        port.order(Order::Table { number, piece, table: None });
+                    }
                     self.loaded -= known.numbers.len();
                 }
             }
             is_open
         });
     }
-}
-
-fn key(number: u64, piece: u64) -> [u8; 16] {
-    (u128::from(piece) << 64 | u128::from(number)).to_le_bytes()
 }
 
 /// A `struct table`.

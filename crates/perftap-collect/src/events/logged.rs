@@ -42,12 +42,30 @@ pub struct LoggedTracepoint {
 }
 
 impl LoggedTracepoint {
+    /// Whether its fields are known to say nothing of other processes.
+    pub fn tells_only_of_its_thread(&self) -> bool {
+        let name = self.event_type.name.as_str();
+        let is_call = ["syscalls:", "raw_syscalls:"].iter().any(|it| name.starts_with(it));
+        is_call || GROUPS.iter().any(|(_, members)| members.contains(&name))
+    }
+
     /// A value for each field, from a sample's raw data (without its length). A field that the data
     /// does not hold is empty text.
     pub fn decode(&self, raw: &[u8]) -> Vec<FieldValue> {
         let value = |field: &Field| field.decode(raw).unwrap_or(FieldValue::Text(String::new()));
         self.fields.iter().map(value).collect()
     }
+}
+
+/// The tracepoints that are left after these lists were added, or with `false` removed, in turn.
+pub fn logged_after(changes: &[(Vec<String>, bool)]) -> Result<Vec<LoggedTracepoint>> {
+    let mut left = Vec::<LoggedTracepoint>::new();
+    for (specs, is_added) in changes {
+        let named = logged(specs)?;
+        left.retain(|old| named.iter().all(|new| new.id != old.id));
+        left.extend(named.into_iter().filter(|_| *is_added));
+    }
+    Ok(left)
 }
 
 /// The tracepoints that these lists of groups, names and patterns mean, each once.

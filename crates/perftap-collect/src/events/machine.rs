@@ -45,9 +45,7 @@ impl Machine {
     }
 
     fn explain(&self, error: &io::Error, source: &Source, needs_kernel: bool) -> String {
-        let is_hardware =
-            ![abi::PERF_TYPE_SOFTWARE, abi::PERF_TYPE_TRACEPOINT].contains(&source.kind);
-        match Errno::from_io_error(error).filter(|_| is_hardware) {
+        match Errno::from_io_error(error).filter(|_| source.is_hardware()) {
             Some(Errno::NOENT | Errno::NODEV | Errno::OPNOTSUPP) if self.pmus.is_empty() => {
                 "this machine has no hardware counters (a virtual machine needs a virtual PMU)"
                     .into()

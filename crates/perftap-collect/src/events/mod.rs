@@ -11,7 +11,7 @@ mod portable;
 mod tests;
 mod tracefs;
 
-pub use logged::{LoggedTracepoint, logged};
+pub use logged::{LoggedTracepoint, logged, logged_after};
 use machine::Machine;
 use serde::{Deserialize, Serialize};
 
@@ -50,7 +50,7 @@ pub enum Trigger {
 }
 
 /// What to pass to `perf_event_open`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source {
     /// The attribute's `type`.
     pub kind: u32,
@@ -60,8 +60,16 @@ pub struct Source {
     pub cpus: Option<Vec<u32>>,
 }
 
+impl Source {
+    /// Whether the processor counts it.
+    pub fn is_hardware(&self) -> bool {
+        use perftap_sys::perf::abi;
+        ![abi::PERF_TYPE_SOFTWARE, abi::PERF_TYPE_TRACEPOINT].contains(&self.kind)
+    }
+}
+
 /// An event that this account can sample on this machine.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SamplingEvent {
     /// What it really is: `timer` or `cycles`, never `cpu`.
     pub name: String,
@@ -96,7 +104,7 @@ impl SamplingEvent {
 }
 
 /// A row of `perftap events`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Listed {
     /// What to pass to `--event`.
     pub name: String,

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use rustix::fs::{CWD, FileType, Mode, OFlags, fstat, fstatfs, major, minor, openat};
 
 use crate::proc::MapsEntry;
+use crate::secrets::{self, Secret};
 
 /// File systems whose `stat` gives another device than the kernel's record of a mapping does.
 const OVERLAYFS_AND_BTRFS: [u32; 2] = [0x794c_7630, 0x9123_683e];
@@ -53,7 +54,11 @@ impl Roots {
         let found = through_process
             .iter()
             .find_map(|candidate| open_if_same(CWD, candidate, entry, Proof::Inode))
-            .or_else(|| open_if_same(CWD, path, entry, Proof::InodeAndDevice));
+            .or_else(|| open_if_same(CWD, path, entry, Proof::InodeAndDevice))
+            .or_else(|| {
+                let lent = secrets::open(Secret::Code { tid, address: entry.start }).ok()?;
+                is_same(&lent, entry, Proof::Inode)?.then_some(lent)
+            });
         if found.is_some() {
             return (found, root);
         }
@@ -100,11 +105,16 @@ fn handle(folder: impl AsFd, path: &Path) -> Option<OwnedFd> {
 
 fn open_if_same(folder: impl AsFd, path: &Path, entry: &MapsEntry, proof: Proof) -> Option<File> {
     let handle = handle(folder, path)?;
+    let reopen = || File::open(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok();
+    is_same(&handle, entry, proof)?.then(reopen).flatten()
+}
+
+fn is_same(handle: impl AsFd, entry: &MapsEntry, proof: Proof) -> Option<bool> {
     let stat = fstat(&handle).ok()?;
     let same = FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile
         && (stat.st_ino ^ entry.inode) & INODE_BITS == 0
         && (proof == Proof::Inode
             || (major(stat.st_dev), minor(stat.st_dev)) == entry.device
             || OVERLAYFS_AND_BTRFS.contains(&(fstatfs(&handle).ok()?.f_type as u32)));
-    same.then(|| File::open(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok()).flatten()
+    Some(same)
 }

@@ -12,6 +12,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::inner_pid;
 use crate::proc;
+use crate::secrets::{self, Secret};
 
 /// What is needed to find a process's files and to trust them, also once it has exited.
 #[derive(Clone)]
@@ -25,13 +26,14 @@ pub struct Habitat {
     pub(super) clock_lead: i64,
     /// The folders in which it may have begun.
     pub(super) folders: Vec<Arc<OwnedFd>>,
-    root: Arc<OwnedFd>,
+    /// `None` for another account's process, whose files only the service can open.
+    root: Option<Arc<OwnedFd>>,
 }
 
 impl Habitat {
     /// That of a running process.
     pub fn of(pid: u32) -> Option<Self> {
-        let thread = proc::live_thread(pid)?;
+        let thread = proc::remaining_thread(pid)?;
         let folder = |name| {
             let flags = OFlags::PATH | OFlags::CLOEXEC;
             openat(CWD, format!("/proc/{thread}/{name}"), flags, Mode::empty()).ok().map(Arc::new)
@@ -43,7 +45,7 @@ impl Habitat {
             started: proc::stat(pid)?.start_time as i64 - lead_of(ClockId::Boottime),
             clock_lead: perftap_sys::clock::namespace_offset(&thread.to_string()),
             folders: folder("cwd").into_iter().collect(),
-            root: folder("root")?,
+            root: folder("root"),
         })
     }
 
@@ -66,7 +68,29 @@ impl Habitat {
 
     /// Opens a regular file of the process's own account for reading.
     pub(super) fn open(&self, path: &Path) -> io::Result<File> {
+        if self.root.is_none() {
+            let wanted = Secret::Names { pid: self.pid, path: path.into() };
+            return secrets::open(wanted);
+        }
         File::open(path_of(&self.own_file(path, FileType::RegularFile)?))
+    }
+
+    /// Like `open`, but only for its perf map or a jitdump that it has mapped.
+    pub fn open_names(&self, path: &Path) -> io::Result<File> {
+        let is_mapped = || proc::maps(self.pid).iter().any(|it| it.path == path);
+        match path == self.temporary("perf-", ".map") || self.is_jitdump(path) && is_mapped() {
+            true => self.open(path),
+            false => Err(io::ErrorKind::PermissionDenied.into()),
+        }
+    }
+
+    /// Whether a file has the name of one of its jitdumps.
+    pub(super) fn is_jitdump(&self, path: &Path) -> bool {
+        let name = path
+            .file_name()
+            .and_then(|name| name.to_str()?.strip_prefix("jit-")?.strip_suffix(".dump"));
+        name.and_then(|it| it.split(|it: char| !it.is_ascii_digit()).next()?.parse().ok())
+            == Some(self.inner_pid)
     }
 
     /// Refers to a file without opening it, if it is of this type and belongs to the process's account.
@@ -97,13 +121,14 @@ impl Habitat {
 
     /// Whether it still runs.
     pub(super) fn is_alive(&self) -> bool {
-        proc::live_thread(self.pid).is_some()
+        proc::remaining_thread(self.pid).is_some()
     }
 
     /// Its command line, and those of its variables that have these names.
     pub(super) fn options(&self, variables: &[&str]) -> Option<String> {
         let read = |name| fs::read(format!("/proc/{}/{name}", self.pid)).ok();
-        let (line, environment) = (read("cmdline").filter(|it| !it.is_empty())?, read("environ")?);
+        let (line, environment) =
+            (read("cmdline").filter(|it| !it.is_empty())?, read("environ").unwrap_or_default());
         let environment = String::from_utf8_lossy(&environment);
         let value = |name: &&str| {
             environment.split('\0').find_map(|it| it.strip_prefix(name)?.strip_prefix('='))
@@ -118,10 +143,11 @@ impl Habitat {
     fn handle(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
         let (path, flags) =
             (path.strip_prefix("/").unwrap_or(path), flags | OFlags::PATH | OFlags::CLOEXEC);
+        let root = self.root.as_ref().ok_or(io::ErrorKind::PermissionDenied)?;
         let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        Ok(match openat2(&self.root, path, flags, Mode::empty(), resolve) {
+        Ok(match openat2(root, path, flags, Mode::empty(), resolve) {
             // Linux before 5.6, or a sandbox that does not know the call. The owner is checked all the same.
-            Err(Errno::NOSYS | Errno::PERM) => openat(&self.root, path, flags, Mode::empty()),
+            Err(Errno::NOSYS | Errno::PERM) => openat(root, path, flags, Mode::empty()),
             other => other,
         }?)
     }

@@ -5,11 +5,12 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use perftap_collect::secrets::{self, Secret};
 use perftap_sys::watchdog::Watchdog;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::SendFlags;
 
-use super::connect;
+use super::socket::connect;
 use crate::stream::events::{CODE_EVENTS, HEAP_EVENTS, RUNTIME_PROVIDER};
 
 const MAGIC: &[u8] = b"DOTNET_IPC_V1\0";
@@ -57,20 +58,26 @@ pub(super) struct Session {
 }
 
 impl Session {
-    /// Starts a session over a new connection. Without a subject it is good only for its rundown.
-    /// The answer is awaited for as long as `is_wanted`.
+    /// Asks for a session. Without a subject it is good only for its rundown.
+    pub(super) fn ask(pid: u32, subject: Option<Subject>) -> io::Result<UnixStream> {
+        deliver(pid, &request(COLLECT_TRACING_5, subject))
+    }
+
+    /// Starts the session that was asked for. The answer is awaited for as long as `is_wanted`.
     pub(super) fn start(
         pid: u32,
         stream: UnixStream,
         subject: Option<Subject>,
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<Self> {
-        let ask = |stream: UnixStream, command| {
-            let reply = exchange(&stream, command, &request(command, subject), is_wanted)?;
+        let hear = |stream: UnixStream, command| {
+            let reply = answer(&stream, is_wanted)?;
             anyhow::Ok(reply.map(|id| (id, stream, command == COLLECT_TRACING_5)))
         };
-        let reply = match ask(stream, COLLECT_TRACING_5)? {
-            Err(UNKNOWN_COMMAND) => ask(connect(pid)?, COLLECT_TRACING_2)?,
+        let reply = match hear(stream, COLLECT_TRACING_5)? {
+            Err(UNKNOWN_COMMAND) => {
+                hear(deliver(pid, &request(COLLECT_TRACING_2, subject))?, COLLECT_TRACING_2)?
+            }
             reply => reply,
         };
         let (id, stream, samples_at_random) = match reply {
@@ -90,9 +97,7 @@ impl Session {
     /// Asks for the end. The answer comes once the rundown has been read, so it is not awaited, and
     /// the connection is to be kept until then.
     pub(super) fn stop(&self, pid: u32) -> io::Result<UnixStream> {
-        let stream = connect(pid)?;
-        send(&stream, STOP_TRACING, &self.id.to_le_bytes())?;
-        Ok(stream)
+        deliver(pid, &message(STOP_TRACING, &self.id.to_le_bytes()))
     }
 }
 
@@ -118,30 +123,62 @@ fn request(command: u8, subject: Option<Subject>) -> Vec<u8> {
     let (buffer, provider) = (words(&[BUFFER_MIB, NETTRACE]), provider.concat());
     if command == COLLECT_TRACING_2 {
         let with_rundown = vec![1];
-        return [buffer, with_rundown, provider].concat();
+        return message(command, &[buffer, with_rundown, provider].concat());
     }
     let (streaming, rundown) = (words(&[0]), RUNDOWN_KEYWORDS.to_le_bytes().into());
     let with_stacks = vec![u8::from(subject == Some(Subject::Heap))];
     let only_these = [vec![1], words(&[events.len() as u32]), words(&events)].concat();
-    [streaming, buffer, rundown, with_stacks, provider, only_these].concat()
+    message(command, &[streaming, buffer, rundown, with_stacks, provider, only_these].concat())
 }
 
-fn send(stream: &UnixStream, command: u8, payload: &[u8]) -> io::Result<()> {
+fn message(command: u8, payload: &[u8]) -> Vec<u8> {
     let size = ((HEADER_SIZE + payload.len()) as u16).to_le_bytes();
-    let message = [MAGIC, &size, &[EVENT_PIPE, command, 0, 0], payload].concat();
-    // A new connection has room for all of it.
-    rustix::net::send(stream, &message, SendFlags::NOSIGNAL)?;
-    Ok(())
+    [MAGIC, &size, &[EVENT_PIPE, command, 0, 0], payload].concat()
+}
+
+/// Whether a runtime still listens.
+pub(super) fn listens(pid: u32) -> bool {
+    deliver(pid, &[]).is_ok()
+}
+
+/// A new connection over which a message has been sent; by the service, if the process is another account's.
+fn deliver(pid: u32, message: &[u8]) -> io::Result<UnixStream> {
+    match send(pid, message) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            let lent = secrets::open(Secret::Diagnostics { pid, message: message.into() })?;
+            Ok(std::os::fd::OwnedFd::from(lent).into())
+        }
+        sent => sent,
+    }
+}
+
+/// Sends another account's message, if it is one that perftap itself sends for names or, if it `may_see_heap`,
+/// for the heap. Other commands could load code. The runtime takes no second one over a connection.
+pub fn relay(pid: u32, wanted: &[u8], may_see_heap: bool) -> io::Result<UnixStream> {
+    let subjects = [None, Some(Subject::Names), may_see_heap.then_some(Subject::Heap)];
+    let starts = |command| subjects.map(|subject| request(command, subject));
+    let stop = wanted.last_chunk::<8>().map(|id| message(STOP_TRACING, id));
+    let mut known =
+        starts(COLLECT_TRACING_2).into_iter().chain(starts(COLLECT_TRACING_5)).chain(stop);
+    match wanted.is_empty() || known.any(|it| it == wanted) {
+        true => send(pid, wanted),
+        false => Err(ErrorKind::InvalidInput.into()),
+    }
+}
+
+fn send(pid: u32, message: &[u8]) -> io::Result<UnixStream> {
+    let stream = connect(pid)?;
+    if message.is_empty() {
+        stream.shutdown(std::net::Shutdown::Both)?;
+    } else {
+        // A new connection has room for all of it.
+        rustix::net::send(&stream, message, SendFlags::NOSIGNAL)?;
+    }
+    Ok(stream)
 }
 
 /// The session's id, or the runtime's error code.
-fn exchange(
-    stream: &UnixStream,
-    command: u8,
-    payload: &[u8],
-    is_wanted: &dyn Fn() -> bool,
-) -> Result<Result<u64, u32>> {
-    send(stream, command, payload)?;
+fn answer(stream: &UnixStream, is_wanted: &dyn Fn() -> bool) -> Result<Result<u64, u32>> {
     let fill = |mut rest: &mut [u8]| {
         while !rest.is_empty() {
             let count = read_for_a_moment(stream, rest)?;
@@ -169,5 +206,28 @@ fn read_for_a_moment(mut stream: &UnixStream, buffer: &mut [u8]) -> io::Result<u
             Ok(0)
         }
         result => result,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_our_own_messages_are_relayed() {
+        // This process has no runtime, so what is let through finds no socket.
+        let is_let_through = |message: &[u8], may_see_heap| {
+            relay(std::process::id(), message, may_see_heap).unwrap_err().kind()
+                == ErrorKind::NotFound
+        };
+        let [names, heap] =
+            [Subject::Names, Subject::Heap].map(|it| request(COLLECT_TRACING_5, Some(it)));
+        assert!(is_let_through(&names, false) && is_let_through(&heap, true));
+        assert!(is_let_through(&message(STOP_TRACING, &[7; 8]), false));
+        let mut attach_profiler = message(1, &[7; 8]);
+        attach_profiler[16] = 3;
+        for refused in [&heap[..], &attach_profiler, &names[..10], &[&names[..], &[0]].concat()] {
+            assert!(!is_let_through(refused, false));
+        }
     }
 }

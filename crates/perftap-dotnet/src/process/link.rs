@@ -14,7 +14,7 @@ use anyhow::{Result, bail, ensure};
 use perftap_collect::proc;
 use perftap_sys::clock;
 
-use super::ipc::{MOMENT, Session, Subject};
+use super::ipc::{self, MOMENT, Session, Subject};
 use super::{lock, socket};
 use crate::stream::Methods;
 use crate::{Decoder, News};
@@ -134,7 +134,7 @@ impl Shared {
     fn await_socket(&self) -> Result<UnixStream> {
         let began = Instant::now();
         loop {
-            let error = match socket::connect(self.pid) {
+            let error = match Session::ask(self.pid, Some(self.subject)) {
                 Ok(stream) => return Ok(stream),
                 Err(error) => error,
             };
@@ -203,7 +203,7 @@ impl Shared {
     }
 
     fn rundown(&self) -> Result<bool> {
-        let (stream, is_wanted) = (socket::connect(self.pid)?, || self.is_worth_waiting(None));
+        let (stream, is_wanted) = (Session::ask(self.pid, None)?, || self.is_worth_waiting(None));
         let session = Session::start(self.pid, stream, None, &is_wanted)?;
         self.read(session, &mut self.decoder(), true)
     }
@@ -226,7 +226,7 @@ impl Shared {
     /// A process that is killed closes its files a moment before it is gone.
     fn outlives_its_stream(&self) -> bool {
         thread::sleep(MOMENT);
-        !self.has_exited() && socket::connect(self.pid).is_ok()
+        !self.has_exited() && ipc::listens(self.pid)
     }
 
     fn has_exited(&self) -> bool {

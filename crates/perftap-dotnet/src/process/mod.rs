@@ -7,10 +7,9 @@ mod socket;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use ipc::Subject;
+pub use ipc::{Subject, relay};
 pub use link::Link;
 pub use scout::Scout;
-pub use socket::connect;
 
 /// A panic elsewhere must not keep us from ending a session.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -19,7 +19,7 @@ pub(super) const PREFIX: &str = "dotnet-diagnostic-";
 
 /// Connects to the diagnostics socket of a process, and to nobody else's. It never blocks, and nor
 /// does the stream. This is all that needs rights over the process.
-pub fn connect(pid: u32) -> io::Result<UnixStream> {
+pub(super) fn connect(pid: u32) -> io::Result<UnixStream> {
     let folder = open_in_root(pid, &temporary_folder(pid))?;
     let mut failure = io::Error::from(ErrorKind::NotFound);
     for name in socket_names(pid, &folder) {
@@ -97,8 +97,8 @@ fn connect_in(folder: &OwnedFd, name: &str, pid: u32) -> io::Result<UnixStream> 
     let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
     let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
     rustix::net::connect(&socket, &SocketAddrUnix::new(path_of(&file))?)?;
-    let listener = rustix::net::sockopt::socket_peercred(&socket)?.pid;
-    (listener.as_raw_pid() as u32 == pid).then(|| socket.into()).ok_or_else(foreign)
+    let listener = perftap_sys::users::peer(&socket)?.pid;
+    (listener == pid).then(|| socket.into()).ok_or_else(foreign)
 }
 
 fn path_of(file: &OwnedFd) -> String {

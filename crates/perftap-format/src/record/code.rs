@@ -44,13 +44,13 @@ pub struct Frame {
 }
 
 /// The evidence for a frame.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Found {
     /// The thread was interrupted at exactly this instruction.
     Interrupted,
     /// A caller, from unwind tables.
     ByTable,
-    /// A caller, from the frame pointer of code that has no tables.
+    /// A caller, of code that has no tables: from its frame pointer, or by reading that code.
     ByFramePointer,
 }
 

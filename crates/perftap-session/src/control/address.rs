@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use rustix::net::sockopt::{Timeout, set_socket_timeout, socket_peercred};
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
 
 const LONGEST_NAME: usize = 64;
@@ -55,7 +55,7 @@ impl Address {
             socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
         set_socket_timeout(&socket, Timeout::Send, Some(CONNECT_TIME))?;
         connect(&socket, &SocketAddrUnix::new_abstract_name(self.name().as_bytes())?)?;
-        if socket_peercred(&socket)?.uid.as_raw() != self.owner {
+        if perftap_sys::users::peer(&socket)?.uid != self.owner {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         Ok(socket.into())

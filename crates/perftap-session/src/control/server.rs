@@ -92,8 +92,8 @@ impl Server {
     fn accept(&mut self) {
         for _ in 0..MOST_CONNECTIONS {
             let Ok((stream, _)) = self.listener.accept() else { return };
-            let Ok(peer) = rustix::net::sockopt::socket_peercred(&stream) else { continue };
-            let caller = Caller { stream, uid: peer.uid.as_raw() };
+            let Ok(peer) = perftap_sys::users::peer(&stream) else { continue };
+            let caller = Caller { stream, uid: peer.uid };
             let of_this_account = self.connections.iter().filter(|it| it.caller.uid == caller.uid);
             if caller.uid != own_uid() && !self.guests.contains(&caller.uid) {
                 caller.send(Err(format!(

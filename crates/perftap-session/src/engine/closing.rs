@@ -53,6 +53,15 @@ impl Session {
         }
     }
 
+    /// Ends the session if its right to record has gone.
+    pub(super) fn check_rights(&mut self) {
+        if let Some(failure) = self.sources.failure() {
+            let end = self.end.get_or_insert_default();
+            end.cut_short = Some("the right to record had ended".into());
+            end.failure = Some(failure);
+        }
+    }
+
     pub(super) fn finish(mut self, end: End, signals: &Signals) -> Stopped {
         self.sources.switch(&|_, _| false);
         self.settle(true);

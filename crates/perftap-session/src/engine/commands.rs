@@ -87,7 +87,7 @@ impl Session {
     }
 
     fn reconfigure(&mut self, how: How) -> Result<()> {
-        if self.sources.samples_like(&how)? {
+        if self.sources.samples_like(&how) {
             return Ok(());
         }
         if self.began.is_some() || !self.members.is_empty() || !self.watches.is_empty() {

@@ -4,11 +4,12 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use perftap_agent::trace::Tracer;
+
 use perftap_collect::api::Scope;
 use perftap_collect::runtimes::Runtime;
 use perftap_collect::{proc, snapshot, targets};
 use perftap_format::Task;
+use perftap_service::client::Tracer;
 use perftap_stacks::{Event, EventKind};
 use perftap_sys::clock;
 use rustc_hash::FxHashSet;

@@ -11,6 +11,7 @@ mod members;
 mod readings;
 mod runtimes;
 mod sources;
+mod tiers;
 mod tracing;
 mod trial;
 mod watches;
@@ -205,6 +206,7 @@ impl Session {
             self.advance(None);
         }
         self.tick_runtimes();
+        self.check_rights();
         self.read_counters();
         self.weigh_heaps();
         self.recorder.exchange_names();

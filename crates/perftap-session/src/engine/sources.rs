@@ -2,15 +2,17 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use perftap_collect::events::{self, LoggedTracepoint, Pace, SamplingEvent};
+use anyhow::Result;
+use perftap_collect::events::SamplingEvent;
 use perftap_collect::files::Files;
-use perftap_collect::perf::{self, Logger};
-use perftap_collect::{Audit, Caught, Collector, Harvest, IsOn, denial, ebpf, ptrace};
+use perftap_collect::{Audit, Caught, Collector, Harvest, IsOn, ebpf, ptrace};
 use perftap_format::{Setup, Weight};
+use perftap_service::policy::OwnTiers;
+use perftap_service::protocol::AgentWork;
 use perftap_stacks::Event;
 
 use super::heap::Heaps;
+use super::tiers::{self, Choice, Service};
 use super::tracing::Tracing;
 use crate::ledger::Sight;
 use crate::{How, Mode, Settings, Tier};
@@ -22,8 +24,11 @@ pub(super) struct Sources {
     sampler: Option<Box<dyn Collector>>,
     collector_name: &'static str,
     pub(super) tracing: Option<Tracing>,
-    logged: Vec<LoggedTracepoint>,
-    logger: Option<Logger>,
+    service: Service,
+    policy: OwnTiers,
+    /// The lists of tracepoints that have been added to the log, or removed.
+    logged: Vec<(Vec<String>, bool)>,
+    logger: Option<Box<dyn Collector>>,
     /// Logged events from after the sampler's last harvest.
     early: Vec<Event>,
 }
@@ -36,15 +41,18 @@ impl Sources {
     }
 
     pub(super) fn open(how: &How, tier: Option<Tier>) -> Result<Self> {
-        let mut event = resolve(how, tier)?;
-        let (sampler, tracing) = open(how, &mut event, tier)?;
+        let mut policy = OwnTiers::default();
+        policy.check()?;
+        let (Choice { collector, event, service }, tracing) = open(how, tier)?;
         Ok(Self {
             how: how.clone(),
             event,
             tier,
-            collector_name: sampler.name(),
-            sampler: Some(sampler),
+            collector_name: collector.name(),
+            sampler: Some(collector),
             tracing,
+            service,
+            policy,
             logged: Vec::new(),
             logger: None,
             early: Vec::new(),
@@ -52,28 +60,31 @@ impl Sources {
     }
 
     /// Whether these settings sample just as the present ones do.
-    pub(super) fn samples_like(&self, how: &How) -> Result<bool> {
-        let key = |it: &How| (it.mode.unwrap_or_default(), it.label.clone(), it.functions.clone());
-        let resolve = |how| resolve(how, self.tier);
-        Ok(*how == self.how || resolve(how)? == resolve(&self.how)? && key(how) == key(&self.how))
+    pub(super) fn samples_like(&self, how: &How) -> bool {
+        let key = |it: &How| {
+            let bytes = it.is_memory().then_some(it.pace);
+            (it.mode.unwrap_or_default(), bytes, it.label.clone(), it.functions.clone())
+        };
+        let resolve = |how| tiers::resolve(how, self.tier, &self.service);
+        let is_same_event =
+            || resolve(how).ok().is_some_and(|it| resolve(&self.how).ok() == Some(it));
+        *how == self.how || key(how) == key(&self.how) && is_same_event()
     }
 
     /// Samples in another way. Nothing may be attached.
     pub(super) fn reconfigure(&mut self, how: How) -> Result<()> {
-        let mut event = resolve(&how, self.tier)?;
         // The old buffers go first, since a plain user may lock only so much memory.
         self.sampler = None;
-        let opened = open(&how, &mut event, self.tier);
-        if opened.is_ok() {
-            (self.how, self.event) = (how, event);
-        }
-        let ((sampler, tracing), result) = match opened {
-            Ok(opened) => (opened, Ok(())),
-            Err(error) => (open(&self.how, &mut self.event, self.tier)?, Err(error)),
+        let ((choice, tracing), result) = match open(&how, self.tier) {
+            Ok(opened) => {
+                self.how = how;
+                (opened, Ok(()))
+            }
+            Err(error) => (open(&self.how, self.tier)?, Err(error)),
         };
-        self.tracing = tracing;
-        self.collector_name = sampler.name();
-        self.sampler = Some(sampler);
+        (self.event, self.service, self.tracing) = (choice.event, choice.service, tracing);
+        self.collector_name = choice.collector.name();
+        self.sampler = Some(choice.collector);
         result
     }
 
@@ -82,11 +93,8 @@ impl Sources {
         if specs.is_empty() {
             return Ok(());
         }
-        let named = events::logged(specs)?;
-        let mut logged = self.logged.clone();
-        logged.retain(|old| named.iter().all(|new| new.id != old.id));
-        logged.extend(named.into_iter().filter(|_| on));
-        let mut logger = (!logged.is_empty()).then(|| Logger::new(logged.clone())).transpose()?;
+        let logged = [&self.logged[..], &[(specs.to_vec(), on)]].concat();
+        let mut logger = tiers::logger(&logged, &self.service)?;
         if let Some(logger) = &mut logger {
             // It fails only for a process that has just exited, since the sampler was let in.
             pids.iter().for_each(|&pid| drop(logger.attach(pid, Path::new(""))));
@@ -130,7 +138,7 @@ impl Sources {
 
     pub(super) fn attach(&mut self, pid: u32, program: &Path) -> Result<()> {
         let attached = self.collectors().try_for_each(|collector| collector.attach(pid, program));
-        attached.inspect_err(|_| self.detach(pid))
+        attached.inspect_err(|_| self.detach(pid)).map_err(|error| self.service.explain(error))
     }
 
     pub(super) fn detach(&mut self, pid: u32) {
@@ -158,6 +166,13 @@ impl Sources {
         harvest
     }
 
+    /// Why the session may not go on, once that is so.
+    pub(super) fn failure(&mut self) -> Option<String> {
+        let denial =
+            self.policy.check().err().map(|error| format!("the recording was ended: {error:#}"));
+        self.collectors().find_map(|it| it.failure().map(String::from)).or(denial)
+    }
+
     pub(super) fn survey(&mut self, pid: u32) {
         self.sampler.iter_mut().for_each(|sampler| sampler.survey(pid));
     }
@@ -181,123 +196,17 @@ impl Sources {
     }
 
     fn collectors(&mut self) -> impl Iterator<Item = &mut (dyn Collector + 'static)> {
-        let logger = self.logger.as_mut().map(|logger| logger as &mut dyn Collector);
-        self.sampler.as_deref_mut().into_iter().chain(logger)
+        self.sampler.as_deref_mut().into_iter().chain(self.logger.as_deref_mut())
     }
 }
 
-/// Whether ptrace is to stand in for perf events.
-fn needs_ptrace(tier: Option<Tier>) -> bool {
-    tier.map_or_else(|| !denial::can_sample_self(), |tier| tier == Tier::Ptrace)
-}
-
-fn resolve(how: &How, tier: Option<Tier>) -> Result<SamplingEvent> {
-    let look_up = if needs_ptrace(tier) { ptrace::event } else { events::resolve };
-    ensure!(
-        how.is_trace() || how.functions == Default::default(),
-        "--include and --exclude choose functions to trace; add `--mode trace`"
-    );
-    ensure!(
-        !how.is_trace() || how.event_name() == "cpu" && how.pace == Default::default(),
-        "trace mode records every call, and takes no --event, --rate or --interval; leave it out"
-    );
-    if how.is_memory() {
-        let interval = heap_interval(how)?.unwrap_or_default().into();
-        return Ok(SamplingEvent { interval, ..look_up("cpu", Pace::Default)? });
-    }
-    let event = look_up(how.event_name(), how.pace)?;
-    ensure!(
-        event.is_cpu() || how.mode != Some(Mode::Concurrency),
-        "concurrency mode samples the CPU, not {}; leave out the event, or use sample mode",
-        event.name
-    );
-    Ok(event)
-}
-
-/// The bytes between samples that are asked for.
-fn heap_interval(how: &How) -> Result<Option<u32>> {
-    ensure!(
-        how.event.is_none(),
-        "memory mode replaces the sampling event with allocations; leave out --event or `--mode memory`"
-    );
-    let bytes = match how.pace {
-        Pace::Default => return Ok(None),
-        Pace::Interval(bytes) => u32::try_from(bytes).ok(),
-        _ => bail!("memory mode samples by bytes, not by time; use `--interval BYTES`"),
+fn open(how: &How, tier: Option<Tier>) -> Result<(Choice, Option<Tracing>)> {
+    let choice = tiers::choose(how, tier)?;
+    let work = match how.mode {
+        Some(Mode::Trace) => AgentWork::Calls(how.functions.clone()),
+        Some(Mode::Memory) => AgentWork::Heap(tiers::heap_interval(how)?),
+        _ => return Ok((choice, None)),
     };
-    let bytes = bytes.filter(|it| (1..=perftap_agent::LONGEST_INTERVAL).contains(it));
-    bytes.context("--interval is from 1 byte, for every allocation, to 1 GiB").map(Some)
-}
-
-fn open(
-    how: &How,
-    event: &mut SamplingEvent,
-    tier: Option<Tier>,
-) -> Result<(Box<dyn Collector>, Option<Tracing>)> {
-    if !how.needs_agent() {
-        return Ok((open_sampler(event, how, tier)?, None));
-    }
-    let name = if how.is_memory() { "allocation" } else { "call" };
-    (event.name, event.interval, event.notices) = (name.into(), 1, Vec::new());
-    let follower = open_follower(event, how, tier)?;
-    let tracing = match how.is_memory() {
-        true => Tracing::for_heap(heap_interval(how)?)?,
-        false => Tracing::new(how.functions.clone())?,
-    };
-    Ok((follower, Some(tracing)))
-}
-
-/// What tells the agent's modes of threads, children and mappings.
-fn open_follower(
-    event: &mut SamplingEvent,
-    how: &How,
-    tier: Option<Tier>,
-) -> Result<Box<dyn Collector>> {
-    if !needs_ptrace(tier) {
-        ptrace::check()?;
-        return Ok(Box::new(perf::Follower::new(how.is_trace())?));
-    }
-    let waits = if how.is_trace() { ", and application times include waits" } else { "" };
-    event.notices.push(format!(
-        "Without perf events, forks and execs are placed only within a few milliseconds, so a \
-         shorter process may be missing{waits}."
-    ));
-    Ok(Box::new(ptrace::Sampler::follower()?))
-}
-
-/// The best sampler that works. Where a privileged account has to step down, the event says why.
-fn open_sampler(
-    event: &mut SamplingEvent,
-    how: &How,
-    tier: Option<Tier>,
-) -> Result<Box<dyn Collector>> {
-    let with_switches = how.mode == Some(Mode::Concurrency);
-    if tier == Some(Tier::Ebpf) || tier.is_none() && ebpf::is_allowed() && !needs_ptrace(tier) {
-        match ebpf::Sampler::new(event.clone(), with_switches) {
-            Ok(sampler) => return Ok(Box::new(sampler)),
-            Err(error) if tier.is_some() => {
-                return Err(error)
-                    .context("cannot collect with eBPF (`--collector perf` does without)");
-            }
-            Err(error) => event.notices.push(format!(
-                "This was recorded with perf events, which miss short threads and deep stacks, \
-                 since eBPF does not work here: {error:#}."
-            )),
-        }
-    }
-    if !needs_ptrace(tier) {
-        return Ok(Box::new(perf::Sampler::new(event.clone(), with_switches)?));
-    }
-    ensure!(
-        !with_switches,
-        "concurrency mode needs perf events, since ptrace sees no waits: {}",
-        ptrace::way_to_events()
-    );
-    event.notices.push(format!(
-        "This was recorded with ptrace, which stops a thread for each sample, and counts time in \
-         the kernel under the caller. Perf events stop nothing, sample four times as often, see \
-         every short process, and add other events and concurrency mode: {}.",
-        ptrace::way_to_events()
-    ));
-    Ok(Box::new(ptrace::Sampler::new(event.interval)?))
+    let tracing = Tracing::new(work, matches!(choice.service, Service::Lends))?;
+    Ok((choice, Some(tracing)))
 }

@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 
 use anyhow::Result;
-use perftap_agent::trace::{Selection, Tracer};
+use perftap_agent::trace::Selection;
 use perftap_collect::runtimes::Runtime;
+use perftap_service::client::Tracer;
+use perftap_service::protocol::AgentWork;
 use perftap_stacks::{CallStack, CallWriter, Event, EventKind, Scheduling, Steps, TracedFrames};
 use rustc_hash::FxHashMap;
 
@@ -37,17 +39,18 @@ struct Thread {
 }
 
 impl Tracing {
-    pub(super) fn new(selection: Selection) -> Result<Self> {
-        Ok(Self::with(Tracer::new(selection)?, None))
-    }
-
-    pub(super) fn for_heap(interval: Option<u32>) -> Result<Self> {
-        Ok(Self::with(Tracer::for_heap(interval)?, Some(Heaps::default())))
-    }
-
-    fn with(tracer: Tracer, heaps: Option<Heaps>) -> Self {
+    /// If the session `is_served`, the service runs the agent in other accounts' processes.
+    pub(super) fn new(work: AgentWork, is_served: bool) -> Result<Self> {
+        let heaps = matches!(work, AgentWork::Heap(_)).then(Heaps::default);
         let (own_selection, is_busy, frames, threads) = Default::default();
-        Self { tracer, heaps, own_selection, is_busy, frames, threads }
+        Ok(Self {
+            tracer: Tracer::new(work, is_served)?,
+            heaps,
+            own_selection,
+            is_busy,
+            frames,
+            threads,
+        })
     }
 }
 

@@ -5,9 +5,10 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use perftap_collect::counters;
-use perftap_collect::events::{self, Listed, Trigger};
-use perftap_collect::targets::{self, ProcessRow};
+use perftap_collect::events::{Listed, Trigger};
+use perftap_collect::targets::ProcessRow;
 use perftap_report::render::units::{count, duration};
+use perftap_service::client;
 use perftap_session::control::Peer;
 use serde::Serialize;
 
@@ -35,7 +36,7 @@ pub fn print_processes(json: bool) -> Result<()> {
         let sessions = sessions_of.remove(&row.pid).unwrap_or_default();
         Process { row, attached: !sessions.is_empty(), sessions }
     };
-    let processes: Vec<Process> = targets::list().into_iter().map(process).collect();
+    let processes: Vec<Process> = client::processes().into_iter().map(process).collect();
     if json {
         return Ok(print_json(&processes)?);
     }
@@ -60,7 +61,7 @@ pub fn print_processes(json: bool) -> Result<()> {
 
 /// Prints the events that can be sampled, then the counters that can be read.
 pub fn print_events(json: bool) -> Result<()> {
-    let events = events::list();
+    let events = client::events();
     if json {
         return Ok(print_json(
             &serde_json::json!({ "events": events, "counters": counters::list() }),

@@ -4,6 +4,7 @@ use anyhow::{Error, Result};
 use perftap_agent::trace::Selection;
 use perftap_collect::denial::SEE_DOCTOR;
 use perftap_collect::events;
+use perftap_service::policy::Level;
 use perftap_session::{How, Mode, Trial, try_out};
 use serde::Serialize;
 
@@ -67,8 +68,11 @@ fn ability(mode: Mode, event: Option<String>, account: &Account, patients: &Pati
             }
             Err(error) => (None, Vec::new(), [(); 2].map(|()| Verdict::new(Some(reason(&error))))),
         };
+    let is_cpu = event.as_deref().is_some_and(|it| ["cpu", "timer", "cycles"].contains(&it));
     let attach_others = match &collector {
-        Some(collector) if launch.works => others(collector, account),
+        Some(collector) if launch.works => {
+            others(collector, mode == Mode::Sample && is_cpu, account)
+        }
         _ => launch.clone(),
     };
     Ability { mode, event, collector, limits, launch, attach_own, attach_others }
@@ -94,12 +98,19 @@ fn limits(trial: &Trial, account: &Account) -> Vec<String> {
 }
 
 /// This is not tried, since it would take a process that is not ours.
-fn others(collector: &str, account: &Account) -> Verdict {
+fn others(collector: &str, samples_cpu: bool, account: &Account) -> Verdict {
+    let level = if samples_cpu { Level::Sample } else { Level::Full };
+    if account.lent.reaches_past(account.uid, level) {
+        return Verdict::new(None);
+    }
     let opens_memory = ["ptrace", "agent"].contains(&collector);
     let needed =
         ["CAP_SYS_PTRACE", "CAP_DAC_OVERRIDE"].into_iter().take(1 + usize::from(opens_memory));
     let missing: Vec<&str> = needed.filter(|it| !account.has(it)).collect();
-    let why_not = format!("Another user's process needs root, or {}.", missing.join(" and "));
+    let why_not = format!(
+        "Another user's process needs root, or {}, or a reach in the policy of `perftap service`.",
+        missing.join(" and ")
+    );
     Verdict::new((!missing.is_empty()).then_some(why_not))
 }
 

@@ -2,6 +2,8 @@
 
 use perftap_collect::events::{self, Pace};
 use perftap_collect::{denial, proc, ptrace};
+use perftap_service::client;
+use perftap_service::policy::{self, Rights};
 use perftap_sys::users;
 use rustix::process::{Resource, geteuid, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
@@ -37,6 +39,10 @@ pub struct Account {
     /// `None` where perf events are denied, so that they cannot be tried.
     pub has_hardware_counters: Option<bool>,
     pub may_read_tracefs: bool,
+    /// What the service gives it, in words; `None` if that does not run.
+    pub service: Option<String>,
+    #[serde(skip)]
+    pub lent: Rights,
 }
 
 impl Account {
@@ -45,6 +51,7 @@ impl Account {
         let own = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
         let held = CAPABILITIES.iter().filter(|(capability, _)| own.contains(*capability));
         let may_open_perf_events = denial::can_sample_self();
+        let lent = client::rights();
         let has_counter = || events::resolve("instructions", Pace::Default).is_ok();
         Self {
             user: users::by_uid(uid).map_or(uid.to_string(), |user| user.name),
@@ -59,6 +66,8 @@ impl Account {
             locked_memory: getrlimit(Resource::Memlock).maximum,
             has_hardware_counters: may_open_perf_events.then(has_counter),
             may_read_tracefs: events::may_read_tracefs(),
+            service: lent.as_ref().map(|it| it.describe(&policy::Account::own())),
+            lent: lent.unwrap_or_default(),
         }
     }
 
@@ -83,6 +92,7 @@ impl Account {
             ("locked memory", self.locked_memory.map_or("unlimited".into(), size)),
             ("tracefs", either(self.may_read_tracefs, "readable", "not readable")),
             ("hardware counters", counters.unwrap_or("cannot be tried".into())),
+            ("perftap service", self.service.clone().unwrap_or("not running".into())),
         ];
         rows.map(|(name, value)| [name.to_owned(), value]).into()
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use perftap_collect::{events, targets};
+use perftap_service::client;
 use perftap_session::Mode;
 use perftap_session::control::{Peer, Reply, Request, Scope, Stopped};
 use perftap_view::Folder;
@@ -62,9 +62,9 @@ impl Order {
                 "settings": settings::list(folder),
             }),
             Self::Choices => {
-                json!({ "modes": Mode::ALL.map(Mode::name), "events": events::list() })
+                json!({ "modes": Mode::ALL.map(Mode::name), "events": client::events() })
             }
-            Self::Processes => json!(targets::list()),
+            Self::Processes => json!(client::processes()),
             Self::Sessions => Peer::own().iter().filter_map(|it| describe(it, folder)).collect(),
             Self::Save { name, settings } => json!(settings::save(folder, &name, &settings)?),
             Self::Record { title, settings } => json!(recorder::start(folder, &title, &settings)?),

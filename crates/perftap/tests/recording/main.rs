@@ -22,6 +22,7 @@ mod memory;
 mod ptrace;
 mod runtimes;
 mod server;
+mod service;
 mod sessions;
 mod stacks;
 mod top;

@@ -46,7 +46,7 @@ enum { BPF_RB_AVAIL_DATA = 0, BPF_RB_NO_WAKEUP = 1, BPF_RB_FORCE_WAKEUP = 2 };
 enum { BPF_F_USER_STACK = 1 << 8 };
 enum { PAGE = 4096, VM_EXEC = 4, PF_EXITING = 4, PIDTYPE_TGID = 1, MAX_PID_NS_LEVEL = 32 };
 enum { PROT_READ = 1, PROT_EXEC = 4, READ_IMPLIES_EXEC = 0x400000 };
-enum { OVERLAYFS_SUPER_MAGIC = 0x794c7630 };
+enum { OVERLAYFS_SUPER_MAGIC = 0x794c7630, BINPRM_FLAGS_ENFORCE_NONDUMP = 1 };
 
 /* A field behind a pointer whose type the verifier does not know. */
 #define READ(field) ({ typeof(field) it; read_kernel(&it, sizeof it, &(field)); it; })
@@ -105,7 +105,7 @@ struct mm_struct {
     unsigned long end_code, start_stack, arg_start;
     struct file *exe_file;
 };
-struct linux_binprm { const char *filename; };
+struct linux_binprm { const char *filename; u32 interp_flags; };
 struct trace_event_raw_mmap_lock { u32 __data_loc_memcg_path; };
 struct vm_special_mapping { const char *name; };
 struct vm_area_struct {
@@ -113,6 +113,15 @@ struct vm_area_struct {
     struct file *vm_file;
     const struct vm_operations_struct *vm_ops;
     void *vm_private_data;
+};
+
+typedef struct { u32 val; } kuid_t;
+typedef struct { u32 val; } kgid_t;
+typedef struct { int unused; } kernel_cap_t;
+struct cred {
+    kuid_t uid, euid, suid;
+    kgid_t gid, egid, sgid;
+    kernel_cap_t cap_permitted;
 };
 
 struct signal_struct { struct pid *pids[4]; u64 sum_sched_runtime; };
@@ -127,6 +136,7 @@ struct task_struct {
     u32 __state, flags, personality;
     int pid, tgid, on_cpu;
     void *stack;
+    const struct cred *real_cred;
     struct files_struct *files;
     char comm[16];
     unsigned long nvcsw, nivcsw;

@@ -105,7 +105,7 @@ static long make_room(u64 index, struct walker *walker) {
 
 /* The kernel makes one change to a process's memory at a time. */
 CHECKED_ONCE update_layout(u32 slot, u32 pid) {
-    struct process *process = target(pid);
+    struct process *process = listed(pid);
     struct walker walker = {scratch_of(slot), map_lookup(MAP(layouts), &pid)};
     struct scratch *scratch = walker.scratch;
     if (!process || !scratch) return 0;

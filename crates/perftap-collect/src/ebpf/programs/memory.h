@@ -68,7 +68,7 @@ CHECKED_ONCE report_code(u32 slot, u64 start, u64 end) {
 }
 
 PROGRAM(on_free_area)(u64 *arguments) {
-    struct process *process = target(pid_of(current_task()));
+    struct process *process = listed(pid_of(current_task()));
     if (process) process->free_area = arguments[0];
     return 0;
 }
@@ -82,7 +82,7 @@ PROGRAM(on_unlock)(u64 *arguments) {
         was_writing = arguments[1];
     if (!(u8)was_writing) return 0;
     struct task_struct *task = current_task();
-    struct process *process = target(pid_of(task));
+    struct process *process = target(task, pid_of(task));
     if (!process) return 0;
     u64 found = process->free_area;
     process->free_area = 0;

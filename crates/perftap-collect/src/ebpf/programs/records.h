@@ -2,7 +2,7 @@
 
 enum kind {
     SAMPLE, STACK_BLOCK, FORK, EXEC, NAMED, EXIT, MAPPED, CAUGHT,
-    SWITCH, WAKING, FOUND, BLIND, DESCRIBED, TRANSFER,
+    SWITCH, WAKING, FOUND, BLIND, DESCRIBED, TRANSFER, ESTRANGED,
 };
 
 /* What a record tells of the user stack. */
@@ -35,6 +35,8 @@ struct process {
     u32 changes; /* of its executable memory */
     u32 lost_samples;
     u64 free_area; /* what the kernel has found for the mmap that is under way */
+    /* Under the service, those that it was admitted with. The ids are the real, effective and saved. */
+    struct credentials { u32 uids[3], gids[3]; u64 capabilities; } credentials;
 };
 
 /* The files that a process has mapped. It holds only while `as_of` equals the process's `changes`. */

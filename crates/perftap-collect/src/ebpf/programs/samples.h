@@ -29,7 +29,7 @@ INLINE void time_cycles(void) {
 INLINE void sample(void *context, int is_call, u64 call_number) {
     struct task_struct *task = current_task();
     u32 pid = pid_of(task);
-    struct process *process = target(pid);
+    struct process *process = target(task, pid);
     if (!process) return;
     u32 tid = tid_of(task);
     struct scratch *scratch = scratch_of(FOR_SAMPLES);

@@ -27,7 +27,7 @@ INLINE u64 as_number(struct scratch *scratch, void *address) {
 /* A thread's pid and tid if it is a target that is on, else 0. */
 INLINE u64 watched(struct task_struct *task, struct process **process) {
     u32 pid = pid_of(task);
-    if (!(*process = target(pid)) || task->flags & PF_EXITING) return 0;
+    if (!(*process = target(task, pid)) || task->flags & PF_EXITING) return 0;
     u32 tid = tid_of(task);
     return is_watched(pid, tid) ? (u64)tid << 32 | pid : 0;
 }
@@ -75,13 +75,13 @@ PROGRAM(on_switch)(u64 *arguments) {
     if (!(leaving | arriving) || SHARED->is_blind) return 0;
     struct scratch *scratch = scratch_of(FOR_SWITCHES);
     if (!scratch) return 0;
-    if (!leaving) process = 0;
+    if (!leaving || SUPPLIED(is_brief)) process = 0;
     if (process) {
         enum standing standing = (u8)arguments[0] ? RUNNABLE : standing_of(previous->__state);
         begin_standing(scratch, FOR_SWITCHES, SWITCH, previous, leaving, standing);
         scratch->header.values[1] |= time_on_core(previous) << 24;
     } else {
-        begin(&scratch->header, SWITCH, 0, 0);
+        begin(&scratch->header, SWITCH, leaving, leaving >> 32);
     }
     scratch->header.values[0] = arriving;
     if (process ? offer_with_stack(arguments, scratch, FOR_SWITCHES, process) : offer_words(scratch, 0))
@@ -107,7 +107,7 @@ PROGRAM(on_waking)(u64 *arguments) {
     if (!woken || !scratch || SHARED->is_blind) return 0;
     struct task_struct *task = current_task();
     u32 pid = pid_of(task);
-    if (pid != (u32)woken) process = target(pid);
+    if (pid != (u32)woken || SUPPLIED(is_lent)) process = target(task, pid);
     begin(&scratch->header, WAKING, 0, 0);
     scratch->header.values[0] = woken;
     long error;
@@ -124,7 +124,7 @@ PROGRAM(on_waking)(u64 *arguments) {
     } else {
         scratch->header.values[1] = BY_OUTSIDER;
         scratch->words[0] = scratch->words[1] = 0;
-        read_kernel_text(scratch->words, 16, task->group_leader->comm);
+        if (!SUPPLIED(is_lent)) read_kernel_text(scratch->words, 16, task->group_leader->comm);
         error = offer_words(scratch, 2);
     }
     if (error) go_blind();

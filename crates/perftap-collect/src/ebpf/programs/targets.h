@@ -22,7 +22,39 @@ INLINE u32 tid_of(struct task_struct *task) {
     return number_in_namespace((u64)READ(task->thread_pid));
 }
 
-INLINE struct process *target(u32 pid) { return map_lookup(MAP(processes), &pid); }
+INLINE struct process *listed(u32 pid) { return map_lookup(MAP(processes), &pid); }
+
+INLINE void forget(u32 pid) {
+    map_delete(MAP(processes), &pid);
+    map_delete(MAP(layouts), &pid);
+}
+
+/* Drops a process that the service has to judge anew. */
+CHECKED_ONCE estrange(u32 pid) {
+    struct header header;
+    forget(pid);
+    begin(&header, ESTRANGED, pid, 0);
+    report(&header, sizeof header);
+    return 0;
+}
+
+INLINE int differs_from(struct task_struct *task, struct credentials *known) {
+    const struct cred *now = task->real_cred;
+    u64 capabilities;
+    read_kernel(&capabilities, sizeof capabilities, &now->cap_permitted);
+    return ((now->uid.val ^ known->uids[0]) | (now->euid.val ^ known->uids[1]) | (now->suid.val ^ known->uids[2]) |
+            (now->gid.val ^ known->gids[0]) | (now->egid.val ^ known->gids[1]) | (now->sgid.val ^ known->gids[2]) |
+            (capabilities & ~known->capabilities)) != 0;
+}
+
+/* A task's process, if the session follows it. Every record begins here, so under the service none is
+ * made of a task that has changed its user or gained a right. */
+INLINE struct process *target(struct task_struct *task, u32 pid) {
+    struct process *process = listed(pid);
+    if (!process || !SUPPLIED(is_lent) || !differs_from(task, &process->credentials)) return process;
+    estrange(pid);
+    return 0;
+}
 
 INLINE int is_on(u32 pid, u32 tid) {
     if (!SHARED->is_on) return 0;

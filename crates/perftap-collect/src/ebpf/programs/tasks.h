@@ -5,27 +5,23 @@ struct named {
     char name[16];
 };
 
-INLINE long follow(u32 pid, u32 changes) {
-    struct process process = {.changes = changes};
+INLINE long follow(u32 pid, struct process *parent) {
+    struct process process = {};
+    if (parent) process.changes = parent->changes, process.credentials = parent->credentials;
     long error = map_update(MAP(processes), &pid, &process, BPF_ANY);
     if (error) __sync_fetch_and_add(&SHARED->unfollowed, 1);
     return error;
-}
-
-INLINE void forget(u32 pid) {
-    map_delete(MAP(processes), &pid);
-    map_delete(MAP(layouts), &pid);
 }
 
 PROGRAM(on_fork)(u64 *arguments) {
     struct task_struct *parent = (void *)arguments[0], *child = (void *)arguments[1];
     u32 parent_pid = pid_of(parent), pid = pid_of(child);
     /* A target stays listed after its end, for its last samples. Its number now means another. */
-    if (pid != parent_pid && target(pid)) forget(pid);
-    struct process *process = target(parent_pid);
+    if (pid != parent_pid && listed(pid)) forget(pid);
+    struct process *process = target(parent, parent_pid);
     if (!process) return 0;
     if (pid != parent_pid) {
-        if (follow(pid, process->changes)) return 0;
+        if (follow(pid, process)) return 0;
         struct layout *layout = map_lookup(MAP(layouts), &parent_pid);
         if (layout) map_update(MAP(layouts), &pid, layout, BPF_ANY);
     }
@@ -40,7 +36,7 @@ PROGRAM(on_fork)(u64 *arguments) {
 PROGRAM(on_rename)(u64 *arguments) {
     struct task_struct *task = (void *)arguments[0];
     u32 pid = pid_of(task);
-    if (!target(pid) || is_loading(task)) return 0;
+    if (!target(task, pid) || is_loading(task)) return 0;
     struct named record = {};
     begin(&record.header, NAMED, pid, tid_of(task));
     read_kernel_text(record.name, sizeof record.name, (void *)arguments[1]);
@@ -51,7 +47,7 @@ PROGRAM(on_rename)(u64 *arguments) {
 PROGRAM(on_exit)(u64 *arguments) {
     struct task_struct *task = (void *)arguments[0];
     u32 pid = pid_of(task);
-    if (!target(pid)) return 0;
+    if (!target(task, pid)) return 0;
     struct header header;
     begin(&header, EXIT, pid, tid_of(task));
     report(&header, sizeof header);
@@ -62,8 +58,8 @@ PROGRAM(on_exit)(u64 *arguments) {
 INLINE u32 claim(const void *text) {
     struct name name = {};
     read_kernel_text(&name, sizeof name, text);
-    u32 *listed = map_lookup(MAP(awaited), &name);
-    u32 number = listed ? *listed : 0;
+    u32 *entry = map_lookup(MAP(awaited), &name);
+    u32 number = entry ? *entry : 0;
     return number && !map_delete(MAP(awaited), &name) ? number : 0;
 }
 
@@ -99,15 +95,21 @@ INLINE u32 claim_program(struct scratch *scratch, struct task_struct *task, stru
 /* Runs when the new program is in memory, just before its first instruction. */
 PROGRAM(on_exec)(u64 *arguments) {
     struct task_struct *task = (void *)arguments[0];
+    struct linux_binprm *program = (void *)arguments[2];
     struct scratch *scratch = scratch_of(FOR_EXECS);
     u32 pid = pid_of(task), awaited = 0;
     if (!scratch || !pid) return 0;
-    if (SHARED->has_awaited && !target(pid)) {
-        awaited = claim_program(scratch, task, (void *)arguments[2]);
+    if (SHARED->has_awaited && !listed(pid)) {
+        awaited = claim_program(scratch, task, program);
         if (awaited) follow(pid, 0);
     }
-    struct process *process = target(pid);
+    struct process *process = target(task, pid);
     if (!process) return 0;
+    /* A program that its user may run but not read. */
+    if (SUPPLIED(is_lent) && program->interp_flags & BINPRM_FLAGS_ENFORCE_NONDUMP) {
+        estrange(pid);
+        return 0;
+    }
     process->changes++;
 
     struct named record = {};

@@ -1,12 +1,16 @@
 /* Concurrency mode: the targets' reads and writes, whether or not they block. */
 
+/* When a thread entered its call. Should two threads meet in one place, a latency goes unmeasured. */
+enum { MOST_IN_CALLS = 65536 };
+struct entry { u64 ids, time; };
+
+INLINE struct entry *entry_of(u32 tid) { return (struct entry *)SUPPLIED(entries) + tid % MOST_IN_CALLS; }
+
 PROGRAM(on_call_entry)(u64 *arguments) {
     if (role_of((void *)arguments[0], arguments[1]) != TRANSFERS) return 0;
     struct process *process;
     u64 ids = watched(current_task(), &process);
-    if (!ids) return 0;
-    u64 now = monotonic_time();
-    map_update(MAP(entries), &ids, &now, BPF_ANY);
+    if (ids) *entry_of(ids >> 32) = (struct entry){ids, monotonic_time()};
     return 0;
 }
 
@@ -15,12 +19,13 @@ PROGRAM(on_call_exit)(u64 *arguments) {
     if (role_of(registers, registers->call_number) != TRANSFERS) return 0;
     struct task_struct *task = current_task();
     u32 pid = pid_of(task);
+    if (!target(task, pid)) return 0;
+    u32 tid = tid_of(task);
+    struct entry *entry = entry_of(tid);
+    u64 entered = entry->ids == ((u64)tid << 32 | pid) ? entry->time : 0;
+    entry->ids = 0;
     struct scratch *scratch = scratch_of(FOR_TRANSFERS);
-    if (!target(pid) || !scratch) return 0;
-    u32 tid = tid_of(task), ids[] = {pid, tid};
-    u64 *entry = map_lookup(MAP(entries), ids), entered = entry ? *entry : 0;
-    map_delete(MAP(entries), ids);
-    if (!is_watched(pid, tid)) return 0;
+    if (!scratch || !is_watched(pid, tid)) return 0;
 
     identify(FOR_TRANSFERS, as_number(scratch, task), argument(registers, 0));
     if (!scratch->identity) return 0;

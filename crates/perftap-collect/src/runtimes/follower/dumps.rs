@@ -1,7 +1,6 @@
 //! Finds a program's jitdumps, and reads them as they grow.
 
 use std::io::Write;
-use std::path::Path;
 
 use perftap_stacks::Recorder;
 use perftap_sys::{arch, clock};
@@ -21,7 +20,7 @@ impl Follower {
         if std::mem::take(&mut self.may_have_new_dump) {
             for entry in proc::maps(pid)
                 .into_iter()
-                .filter(|it| self.is_jitdump(&it.path))
+                .filter(|it| self.habitat.is_jitdump(&it.path))
                 .collect::<Vec<_>>()
             {
                 if self.dumps.len() < MOST_JITDUMPS
@@ -53,13 +52,5 @@ impl Follower {
                 Ok(used)
             });
         }
-    }
-
-    fn is_jitdump(&self, path: &Path) -> bool {
-        let name = path
-            .file_name()
-            .and_then(|name| name.to_str()?.strip_prefix("jit-")?.strip_suffix(".dump"));
-        name.and_then(|it| it.split(|it: char| !it.is_ascii_digit()).next()?.parse().ok())
-            == Some(self.habitat.inner_pid)
     }
 }

@@ -1,5 +1,6 @@
 //! `perftap vsperfcmd`: VSPerfCmd's command line, turned into the requests that every front end makes.
 
+mod admin;
 mod rules;
 mod start;
 
@@ -33,6 +34,8 @@ VSPerfCmd /detach[:PID|NAME[,…]]
 VSPerfCmd /status
 VSPerfCmd /shutdown[:SECONDS]                     wait for the targets, then close the file
 VSPerfCmd /querycounters
+VSPerfCmd /admin:security,allow|deny,RIGHT,USER   RIGHT is SampleProfiling or FullAccess; /admin:security,list
+VSPerfCmd /admin:service,start|stop|install|uninstall|autostart,on|off
 ";
 
 const DEFAULT_CYCLES: u64 = 10_000_000;
@@ -45,6 +48,8 @@ pub fn main(words: Vec<OsString>) -> Result<ExitCode> {
         io::stdout().write_all(USAGE.as_bytes())?;
     } else if line.has("querycounters") {
         print_events(false)?;
+    } else if let Some(switch) = line.get("admin") {
+        admin::run(switch)?;
     } else if line.has("start") {
         let orders = Orders::of(&line)?;
         start::start(&line, orders.how.clone(), |session| orders.give(session))?;

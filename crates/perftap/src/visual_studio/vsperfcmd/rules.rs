@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use anyhow::{Result, bail, ensure};
 
 use crate::terminal::say;
-use crate::visual_studio::syntax::CommandLine;
+use crate::visual_studio::syntax::{CommandLine, Switch};
 
 #[rustfmt::skip]
 const OPTIONS: &[&str] = &[
@@ -28,12 +28,6 @@ const WITHOUT_EFFECT: &[(&str, &str)] = &[
     ("U", "output is always UTF-8"),
 ];
 
-/// Options that would change the result, and so cannot be passed over.
-const REFUSED: &[(&str, &str)] = &[
-    ("admin", "this version has no helper service; run perftap with sudo"),
-    ("driver", "there is no driver; run perftap with sudo"),
-];
-
 /// An option, and those of which it needs one beside it.
 const COMPANIONS: &[(&str, &[&str])] = &[
     ("start", &["output"]),
@@ -49,7 +43,7 @@ const COMPANIONS: &[(&str, &[&str])] = &[
     ("counter", &["launch", "attach", "start"]),
 ];
 
-const ALONE: [&str; 4] = ["mark", "status", "shutdown", "querycounters"];
+const ALONE: [&str; 5] = ["admin", "mark", "status", "shutdown", "querycounters"];
 
 /// At most one of each of these groups.
 const EXCLUSIVE: &[&[&str]] = &[
@@ -65,14 +59,16 @@ const WITHOUT_VALUE: [&str; 4] = ["globalon", "globaloff", "status", "querycount
 /// Splits the line and checks it. Options without effect are mentioned, and left out.
 pub(super) fn parse(words: Vec<OsString>) -> Result<CommandLine> {
     let mut line = CommandLine::parse(words, OPTIONS)?;
+    // Its parts are also written as words of their own.
+    if let [Switch { name: "admin", value: Some(value) }] = &mut line.switches[..] {
+        line.operands.drain(..).for_each(|word| value.extend([OsString::from(","), word]));
+    }
     if let Some(word) = line.operands.first() {
         bail!(
             "Error VSP1005: {word:?} is not an option; a value follows a colon, as in /attach:1234"
         );
     }
-    if let Some((name, reason)) = REFUSED.iter().find(|(name, _)| line.has(name)) {
-        bail!("/{name} cannot be used: {reason}");
-    }
+    ensure!(!line.has("driver"), "/driver is obsolete; use /admin:driver,start and the like");
     for (name, reason) in WITHOUT_EFFECT {
         if line.switches.extract_if(.., |switch| switch.name == *name).count() > 0 {
             say(format!("/{name} does nothing on Linux: {reason}."));

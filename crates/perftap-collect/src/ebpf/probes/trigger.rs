@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use perftap_sys::bpf::{Hook, Program};
 use perftap_sys::perf::{Attr, Event, abi};
 
-use super::kernel::{Kernel, Loader};
+use super::maps::{Loader, Maps};
 use super::object::Supply;
 use crate::denial::{self, Wanted};
 use crate::events::{self, SamplingEvent, Source};
@@ -22,10 +22,9 @@ pub(super) enum Trigger {
 }
 
 impl Trigger {
-    pub(super) fn new(event: &SamplingEvent, loader: &Loader, kernel: &Kernel) -> Result<Self> {
+    pub(super) fn new(event: &SamplingEvent, loader: &Loader, maps: &Maps) -> Result<Self> {
         let first = event.sources.first().context("the event has no source")?;
-        let is_drawn = !event.is_cpu()
-            && [abi::PERF_TYPE_SOFTWARE, abi::PERF_TYPE_TRACEPOINT].contains(&first.kind);
+        let is_drawn = !event.is_cpu() && !first.is_hardware();
         let one_in = if is_drawn { event.interval.min(u32::MAX.into()) } else { 1 };
         let constants = [
             ("one_in", one_in),
@@ -33,7 +32,7 @@ impl Trigger {
             ("counts_cycles", (event.trigger == events::Trigger::Cycles).into()),
         ]
         .map(|(name, number)| (name, Supply::Number(number)));
-        let load = |name, hook| loader.load(kernel, name, hook, &constants);
+        let load = |name, hook| loader.load(maps, name, hook, &constants);
         let attr = |source| attr(event, source, event.interval / one_in);
         if event.trigger == events::Trigger::Syscalls {
             return Ok(Self::Calls(load("on_call", loader.tracepoint("sys_enter")?)?, None));

@@ -12,11 +12,10 @@ use perftap_sys::shared::SharedWords;
 
 use super::btf::{self, KernelTypes};
 use super::object::{Object, Supply};
-use super::{awaited, tables};
+use crate::ebpf::{MOST_PROCESSES, awaited, tables};
 use crate::proc;
 
-pub(super) const MOST_PROCESSES: usize = 32_768;
-pub(super) const PROCESS_SIZE: usize = 16;
+pub(super) const PROCESS_SIZE: usize = 48;
 const MOST_PAUSED: usize = 65_536;
 
 const SCRATCH_SIZE: usize = 16 << 10;
@@ -38,7 +37,7 @@ pub(super) enum Shared {
 
 const SHARED_WORDS: usize = 16;
 
-pub(super) struct Kernel {
+pub(super) struct Maps {
     pub(super) processes: Map,
     pub(super) paused: Map,
     pub(super) awaited: Map,
@@ -51,7 +50,7 @@ pub(super) struct Kernel {
     shared_words: SharedWords,
 }
 
-impl Kernel {
+impl Maps {
     pub(super) fn new() -> Result<Self> {
         Self::with_maps().map_err(explain)
     }
@@ -116,10 +115,11 @@ pub(super) struct Loader {
     kernel_types: KernelTypes,
     /// Ours, or 0 for the machine's own, whose ids need no translation.
     pid_namespace: u64,
+    is_lent: bool,
 }
 
 impl Loader {
-    pub(super) fn new() -> Result<Self> {
+    pub(super) fn new(is_lent: bool) -> Result<Self> {
         const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
         let object = Object::parse().context(DAMAGED)?;
         let namespace = std::fs::metadata("/proc/self/ns/pid").map(|it| it.ino()).ok();
@@ -128,6 +128,7 @@ impl Loader {
             object,
             kernel_types: KernelTypes::read()?,
             pid_namespace: namespace.filter(|&it| it != FIRST_PID_NAMESPACE).unwrap_or(0),
+            is_lent,
         })
     }
 
@@ -143,15 +144,21 @@ impl Loader {
 
     pub(super) fn load(
         &self,
-        kernel: &Kernel,
+        maps: &Maps,
         name: &str,
         hook: Hook,
         supplies: &[(&str, Supply)],
     ) -> Result<Program> {
-        let supplies =
-            [supplies, &[("pid_namespace", Supply::Number(self.pid_namespace))]].concat();
+        let supplies = [
+            supplies,
+            &[
+                ("pid_namespace", Supply::Number(self.pid_namespace)),
+                ("is_lent", Supply::Number(self.is_lent.into())),
+            ],
+        ]
+        .concat();
         let supply = |name: &str| {
-            supplies.iter().find(|it| it.0 == name).map(|it| it.1).or_else(|| kernel.supply(name))
+            supplies.iter().find(|it| it.0 == name).map(|it| it.1).or_else(|| maps.supply(name))
         };
         let code = self.object.link(name, supply).context(DAMAGED)?;
         Program::load(name, hook, &code, self.types.as_fd())
@@ -161,7 +168,7 @@ impl Loader {
 
 fn explain(error: io::Error) -> anyhow::Error {
     match error.kind() {
-        _ if !super::is_allowed() => {
+        _ if !crate::ebpf::is_allowed() => {
             anyhow!("it needs root, or CAP_BPF and CAP_PERFMON; run the same command with `sudo`")
         }
         io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported => anyhow!(

@@ -13,7 +13,7 @@ use perftap_sys::bpf::{Code, Map};
 
 use super::btf;
 
-static BYTES: &[u8] = include_bytes!("programs/perftap.o");
+pub(super) static BYTES: &[u8] = include_bytes!("../programs/perftap.o");
 
 const CALL: u8 = 0x85;
 const LOAD_64: u8 = 0x18;

@@ -11,14 +11,6 @@ use perftap_sys::clock;
 use rustix::event::epoll;
 use rustix::io::Errno;
 
-use super::records::Record;
-
-/// The most that may wait for the session. Past it we leave records to the kernel, which drops them.
-const BACKLOG_LIMIT: usize = 256 << 20;
-
-/// What a buffer shrinks to after a burst.
-const USUAL_SIZE: usize = 8 << 20;
-
 /// How long we wait for a program that was preempted while it wrote a record.
 const PATIENCE: u64 = 50_000_000;
 
@@ -39,15 +31,13 @@ impl Backlog {
 
 pub(super) struct Inbox {
     backlog: Arc<Mutex<Backlog>>,
-    spare: Vec<u8>,
-    /// No later record may claim an earlier time.
-    latest: u64,
     /// Closing the pipe ends the thread.
     drainer: Option<(PipeWriter, JoinHandle<()>)>,
 }
 
 impl Inbox {
-    pub(super) fn new(map: &Map, size: usize) -> io::Result<Self> {
+    /// Once `most_waiting` bytes wait for the session, records are left to the kernel, which drops them.
+    pub(super) fn new(map: &Map, size: usize, most_waiting: usize) -> io::Result<Self> {
         let backlog =
             Arc::new(Mutex::new(Backlog { ring: Ring::new(map, size)?, bytes: Vec::new() }));
         let ((stopped, stop), shared) = (io::pipe()?, backlog.clone());
@@ -57,35 +47,20 @@ impl Inbox {
         epoll::add(&waits, map.as_fd(), epoll::EventData::new_u64(0), on_wake_up)?;
         epoll::add(&waits, &stopped, epoll::EventData::new_u64(1), epoll::EventFlags::IN)?;
         let thread = std::thread::Builder::new().name("drain".into());
-        let thread = thread.spawn(move || drain_when_filling(&shared, &waits, stopped))?;
-        Ok(Self { backlog, spare: Vec::new(), latest: 0, drainer: Some((stop, thread)) })
+        let thread =
+            thread.spawn(move || drain_when_filling(&shared, most_waiting, &waits, stopped))?;
+        Ok(Self { backlog, drainer: Some((stop, thread)) })
     }
 
-    /// Shows every record up to now to `visit`, with the time that it counts at, and returns the time
-    /// that they reach to. The ring's order is that of cause and effect, so where a record was stamped
-    /// a moment before the one ahead of it, it is the time that gives way.
-    pub(super) fn take(&mut self, mut visit: impl FnMut(Record, u64)) -> u64 {
+    /// Exchanges an empty buffer for one with every record up to now, and returns when that was.
+    pub(super) fn take(&mut self, records: &mut Vec<u8>) -> u64 {
         let (start, mut backlog) = (clock::now(), lock(&self.backlog));
         let end = backlog.ring.end();
         while backlog.fill() < end && clock::now() - start < PATIENCE {
             std::thread::sleep(Duration::from_micros(100));
         }
-        std::mem::swap(&mut backlog.bytes, &mut self.spare);
-        drop(backlog);
-        let mut rest = &self.spare[..];
-        while let Some((length, after)) = rest.split_first_chunk() {
-            let bytes;
-            (bytes, rest) = after.split_at(u32::from_ne_bytes(*length) as usize);
-            if let Some(record) = Record::parse(bytes) {
-                self.latest = self.latest.max(record.time);
-                visit(record, self.latest);
-            }
-        }
-        let used = self.spare.len();
-        self.spare.clear();
-        self.spare.shrink_to(USUAL_SIZE.max(2 * used));
-        self.latest = self.latest.max(start);
-        self.latest
+        std::mem::swap(&mut backlog.bytes, records);
+        start
     }
 }
 
@@ -102,7 +77,12 @@ fn lock(backlog: &Mutex<Backlog>) -> MutexGuard<'_, Backlog> {
     backlog.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn drain_when_filling(backlog: &Mutex<Backlog>, waits: &OwnedFd, _stopped: PipeReader) {
+fn drain_when_filling(
+    backlog: &Mutex<Backlog>,
+    most_waiting: usize,
+    waits: &OwnedFd,
+    _stopped: PipeReader,
+) {
     let mut ready = [std::mem::MaybeUninit::uninit(); 2];
     loop {
         match epoll::wait(waits, &mut ready, None) {
@@ -111,7 +91,7 @@ fn drain_when_filling(backlog: &Mutex<Backlog>, waits: &OwnedFd, _stopped: PipeR
             _ => return,
         }
         let mut backlog = lock(backlog);
-        if backlog.bytes.len() < BACKLOG_LIMIT {
+        if backlog.bytes.len() < most_waiting {
             backlog.fill();
         }
     }

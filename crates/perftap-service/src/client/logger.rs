@@ -1,0 +1,71 @@
+//! The collector of logged tracepoints, run by the service.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use perftap_collect::files::Files;
+use perftap_collect::{Audit, Collector, Harvest, IsOn};
+use perftap_format::EventType;
+use perftap_stacks::{Event, EventKind};
+
+use super::Connection;
+use crate::protocol::{LogBatch, LogRequest, Purpose};
+
+/// Logs the tracepoints that are left after these were added or removed in turn.
+pub fn logger(changes: &[(Vec<String>, bool)]) -> Option<Result<Box<dyn Collector>>> {
+    let opened = Connection::open::<Vec<EventType>>(&Purpose::Log(changes.to_vec()))?;
+    Some(opened.map(|(connection, types)| {
+        Box::new(Logger {
+            connection,
+            types: types.into_iter().map(Arc::new).collect(),
+            failure: None,
+        }) as _
+    }))
+}
+
+struct Logger {
+    connection: Connection,
+    types: Vec<Arc<EventType>>,
+    failure: Option<String>,
+}
+
+impl Collector for Logger {
+    fn name(&self) -> &'static str {
+        "log"
+    }
+
+    fn attach(&mut self, pid: u32, _program: &Path) -> Result<()> {
+        self.connection.ask(&LogRequest::Attach(pid)).context("the perftap service refuses")
+    }
+
+    fn detach(&mut self, pid: u32) {
+        self.connection.ask::<()>(&LogRequest::Detach(pid)).ok();
+    }
+
+    fn switch(&mut self, _: IsOn) {}
+
+    fn failure(&self) -> Option<&str> {
+        self.failure.as_deref()
+    }
+
+    fn poll(&mut self, _: &mut Files, audit: Option<Audit>) -> Harvest {
+        let closing = audit.is_some_and(|audit| audit.closing);
+        let LogBatch { hits, notices } = match self.connection.ask(&LogRequest::Poll { closing }) {
+            Ok(batch) => batch,
+            Err(error) => {
+                self.failure = Some(format!("the perftap service ended the recording: {error:#}"));
+                return Harvest::default();
+            }
+        };
+        let events = hits.into_iter().filter_map(|(time, pid, tid, index, values)| {
+            Some(Event {
+                time,
+                pid,
+                tid,
+                kind: EventKind::Logged(Arc::clone(self.types.get(index)?), values),
+            })
+        });
+        Harvest { events: events.collect(), notices, ..Harvest::default() }
+    }
+}

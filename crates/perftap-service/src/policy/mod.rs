@@ -1,0 +1,213 @@
+//! Who may profile what.
+
+mod file;
+mod rule;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+pub use file::{PATH, Policy, change};
+use perftap_sys::users;
+pub use rule::{Level, Rule, Subject, Verdict};
+
+/// An account that asks for something.
+#[derive(Clone, Debug)]
+pub struct Account {
+    /// Its user id.
+    pub uid: u32,
+    /// Its login name, or its id.
+    pub name: String,
+    /// The group that it runs under, then those that the name service gives it.
+    pub groups: Vec<u32>,
+}
+
+impl Account {
+    /// Looks up the account behind a process's ids.
+    pub fn new(uid: u32, gid: u32) -> Self {
+        let listed = users::by_uid(uid).map(|user| users::groups(&user)).unwrap_or_default();
+        Self { uid, name: user_name(uid), groups: [vec![gid], listed].concat() }
+    }
+
+    /// The one that this process runs as.
+    pub fn own() -> Self {
+        Self::new(rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
+    }
+
+    /// Root writes the policy, so only a rule that names it binds it.
+    fn is(&self, subject: &Subject) -> bool {
+        match subject {
+            Subject::User(name) => uid_of(name) == Some(self.uid),
+            _ if self.uid == 0 => false,
+            Subject::Group(name) => gid_of(name).is_some_and(|gid| self.groups.contains(&gid)),
+            Subject::Everybody => true,
+        }
+    }
+}
+
+/// What the policy gives one account.
+#[derive(Clone, Debug, Default)]
+pub struct Rights {
+    /// Each level with a user whose processes it holds for. Root stands for every process.
+    grants: Vec<(Level, u32)>,
+    /// The line that denies the account.
+    pub denied_at: Option<usize>,
+}
+
+impl Rights {
+    /// The level that holds for a user's processes.
+    pub fn level_for(&self, owner: u32) -> Level {
+        let grants = self.grants.iter().filter(|grant| grant.1 == owner || grant.1 == 0);
+        grants.map(|grant| grant.0).max().unwrap_or(Level::None)
+    }
+
+    /// Whether a level holds for the processes of anybody but this user.
+    pub fn reaches_past(&self, uid: u32, level: Level) -> bool {
+        self.grants.iter().any(|grant| grant.0 >= level && grant.1 != uid)
+    }
+
+    /// What they come to, in a few words.
+    pub fn describe(&self, account: &Account) -> String {
+        let mut owners: Vec<u32> =
+            self.grants.iter().map(|it| it.1).filter(|&it| it != account.uid).collect();
+        owners.sort_unstable();
+        owners.dedup();
+        let whose = |uid| {
+            if uid == 0 { "every process".into() } else { format!("those of {}", user_name(uid)) }
+        };
+        let reach =
+            owners.into_iter().map(|uid| format!(", `{}` for {}", self.level_for(uid), whose(uid)));
+        match self.denied_at {
+            Some(line) => format!("denied by line {line}"),
+            None => format!(
+                "`{}` for its own processes{}",
+                self.level_for(account.uid),
+                reach.collect::<String>()
+            ),
+        }
+    }
+}
+
+impl Policy {
+    /// What an account may ask of the service. A deny wins, and a faulty policy grants nothing.
+    pub fn rights(&self, account: &Account) -> Rights {
+        let rules: Vec<_> = self.rules.iter().filter(|it| account.is(&it.1.subject)).collect();
+        let line_of = |verdict| rules.iter().find(|it| it.1.verdict == verdict).map(|it| it.0);
+        let (denied_at, stays_home) =
+            (line_of(Verdict::Deny), line_of(Verdict::DenyReach).is_some());
+        let mut grants = Vec::new();
+        for (_, rule) in rules.iter().filter(|_| denied_at.is_none() && self.fault.is_none()) {
+            if let Verdict::Allow(level, reach) = &rule.verdict {
+                let others = reach.iter().filter(|_| !stays_home).filter_map(|name| uid_of(name));
+                grants.extend(others.chain([account.uid]).map(|owner| (*level, owner)));
+            }
+        }
+        Rights { grants, denied_at }
+    }
+}
+
+/// Keeps an account that the policy denies from recording by any means of perftap's.
+#[derive(Default)]
+pub struct OwnTiers {
+    checked: Option<(Instant, Policy)>,
+}
+
+impl OwnTiers {
+    /// Fails if this account is denied. It is cheap to call often.
+    pub fn check(&mut self) -> Result<()> {
+        const PERIOD: Duration = Duration::from_millis(500);
+        if self.checked.as_ref().is_some_and(|it| it.0.elapsed() < PERIOD) {
+            return Ok(());
+        }
+        let policy = Policy::read();
+        if policy.is_hidden {
+            bail!(
+                "{PATH} may deny this account, and cannot be read; have root run `chmod a+rX -R` on its folder"
+            );
+        }
+        // The name service may be slow, so it is asked only when the policy has changed.
+        let is_new = self.checked.take().is_none_or(|it| it.1.rules != policy.rules);
+        if is_new && !policy.rules.is_empty() {
+            let account = Account::own();
+            if let Some(line) = policy.rights(&account).denied_at {
+                bail!(denial(&account, line));
+            }
+        }
+        self.checked = Some((Instant::now(), policy));
+        Ok(())
+    }
+}
+
+pub(crate) fn denial(account: &Account, line: usize) -> String {
+    format!("line {line} of {PATH} denies profiling to {}; ask an administrator", account.name)
+}
+
+/// A user's login name, or the id if there is none.
+pub fn user_name(uid: u32) -> String {
+    users::by_uid(uid).map_or(uid.to_string(), |user| user.name)
+}
+
+fn uid_of(name: &str) -> Option<u32> {
+    name.parse().ok().or_else(|| Some(users::by_name(name)?.uid))
+}
+
+fn gid_of(name: &str) -> Option<u32> {
+    name.parse().ok().or_else(|| users::group_by_name(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The levels of user 1000, in group 50, for its own processes and those of 2000 and 3000.
+    fn levels(text: &str) -> [Level; 3] {
+        let account = Account { uid: 1000, name: String::new(), groups: vec![1000, 50] };
+        let rights = Policy::parse(text).rights(&account);
+        [1000, 2000, 3000].map(|owner| rights.level_for(owner))
+    }
+
+    #[test]
+    fn rules_add_up_but_a_reach_keeps_the_level_of_its_own_rule() {
+        use Level::*;
+        assert_eq!(levels("allow 1001 full\nallow @51 full"), [None, None, None]);
+        assert_eq!(levels("allow everybody sample"), [Sample, None, None]);
+        assert_eq!(levels("allow 1000 full\nallow @50 sample reach 2000"), [Full, Sample, None]);
+        assert_eq!(levels("allow 1000 sample reach root"), [Sample, Sample, Sample]);
+        assert_eq!(levels("allow 1000 full reach 2000\ndeny @50 reach"), [Full, None, None]);
+    }
+
+    #[test]
+    fn a_deny_wins_wherever_it_stands() {
+        for deny in ["deny 1000", "deny @50", "deny everybody"] {
+            assert_eq!(levels(&format!("{deny}\nallow 1000 full")), [Level::None; 3]);
+            assert_eq!(levels(&format!("allow 1000 full reach root\n{deny}")), [Level::None; 3]);
+        }
+        let root = Account { uid: 0, name: String::new(), groups: vec![0] };
+        assert_eq!(Policy::parse("deny everybody").rights(&root).denied_at, None);
+        assert_eq!(Policy::parse("\ndeny root").rights(&root).denied_at, Some(2));
+    }
+
+    #[test]
+    fn a_file_reads_the_same_however_it_was_saved() {
+        let saved = "\u{feff}# ours\r\n\r\n\tALLOW  1000 Full  Reach 2000, 3000 # both\r\n";
+        assert_eq!(levels(saved), [Level::Full; 3]);
+    }
+
+    #[test]
+    fn a_faulty_line_voids_the_grants_but_not_the_denies() {
+        for line in [
+            "alow 5 full",
+            "allow 5",
+            "allow 5 ful",
+            "allow 5 full reach",
+            "deny",
+            "deny 5 6",
+            "deny '5",
+        ] {
+            let policy = Policy::parse(&format!("allow 1000 full\n{line}\ndeny 7"));
+            assert!(policy.fault.as_ref().unwrap().starts_with("line 2 of"), "{line}");
+            assert_eq!(levels(&format!("allow 1000 full\n{line}")), [Level::None; 3]);
+            let other = Account { uid: 7, name: String::new(), groups: Vec::new() };
+            assert_eq!(policy.rights(&other).denied_at, Some(3));
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Trace and memory mode on another account's processes.
+//!
+//! This process becomes that account, for good, before it reads or patches anything. So the kernel
+//! keeps it to that account's processes, and the client gets results but no way to run code there.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use perftap_collect::proc;
+use perftap_stacks::{CodeFile, Event, EventKind};
+use rustc_hash::FxHashMap;
+
+use super::guest::Guest;
+use super::owner::Target;
+use crate::policy::{Level, user_name};
+use crate::protocol::{AgentRequest, AgentWork};
+
+/// Each exec that is reported starts one, at the account's expense.
+const MOST_THREADS: usize = 64;
+
+pub(super) fn serve(guest: &mut Guest, first: u32, work: AgentWork) -> Result<()> {
+    guest.require(Level::Full, "the agent")?;
+    let target = Target::hold(first)?;
+    let owner = guest.reach(first, Level::Full, |it, _| Ok(it.uid()))?;
+    ensure!(owner == target.uid(), "it has changed its user; try again");
+    target.become_owner()?;
+    let tracer = work.start()?;
+    guest.grant(Level::Full, &format!("the agent, as {}", user_name(owner)));
+    guest.reply(Ok(()))?;
+    let mut files = FxHashMap::<u64, Arc<CodeFile>>::default();
+    loop {
+        match guest.next()? {
+            AgentRequest::Attach(pid) => {
+                let attach = || {
+                    ensure!(
+                        proc::uid(pid).context("it has exited")? == owner,
+                        "in this mode a session reaches the processes of one account, here {}; start another",
+                        user_name(owner)
+                    );
+                    tracer.attach(pid, None)
+                };
+                guest.reply(guest.record(pid, attach()))?;
+            }
+            AgentRequest::Detach(pid) => {
+                tracer.detach(pid);
+                guest.reply(Ok(()))?;
+            }
+            AgentRequest::Observe(time, pid, parent) => {
+                while proc::tasks(std::process::id()).len() > MOST_THREADS {
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+                let fork = |parent_pid| EventKind::Fork { parent_pid, parent_tid: parent_pid };
+                let kind = parent.map_or(EventKind::Exec(String::new()), fork);
+                tracer.observe(&Event { time, pid, tid: pid, kind });
+                guest.reply(Ok(()))?;
+            }
+            AgentRequest::Take => guest.reply(Ok(tracer.take()))?,
+            AgentRequest::Function(number) => {
+                let function = tracer.function(number).map(|it| {
+                    (files.entry(it.file.key()).or_insert(it.file).key(), it.address, it.name)
+                });
+                guest.reply(Ok(function))?;
+            }
+            AgentRequest::File(key) => {
+                let file = files.get(&key).context("no function has led to that file")?;
+                guest.reply(Ok((file.location.path.as_os_str(), file.modified)))?;
+                guest.send_bytes(file.image.as_ref().map_or(&[], |image| image.bytes()))?;
+            }
+            AgentRequest::Unmatched => guest.reply(Ok(tracer.unmatched()))?,
+        }
+    }
+}

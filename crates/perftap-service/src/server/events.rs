@@ -1,0 +1,35 @@
+//! Which events the service samples, and for whom.
+
+use anyhow::{Result, ensure};
+use perftap_collect::events::{self, Pace, SamplingEvent, Trigger};
+
+use super::guest::Guest;
+use crate::policy::Level;
+
+/// The events fire on every CPU, so every process on the machine pays for their rate.
+const SHORTEST_PERIOD: u64 = 99_000;
+const SHORTEST_COUNTER_INTERVAL: u64 = 10_000;
+
+pub(super) fn level_of(trigger: Trigger) -> Level {
+    if matches!(trigger, Trigger::Timer | Trigger::Cycles) { Level::Sample } else { Level::Full }
+}
+
+pub(super) fn resolve(name: &str, pace: Pace) -> Result<SamplingEvent> {
+    let event = events::resolve(name, pace)?;
+    ensure!(
+        event.sample_time().is_none_or(|period| period >= SHORTEST_PERIOD),
+        "it samples at 10 kHz at most; lower the rate, or use `sudo`"
+    );
+    ensure!(
+        !event.sources.iter().any(|it| it.is_hardware())
+            || event.interval >= SHORTEST_COUNTER_INTERVAL,
+        "it samples one in {SHORTEST_COUNTER_INTERVAL} of a processor's events at most; raise the interval, or use `sudo`"
+    );
+    Ok(event)
+}
+
+pub(super) fn list(guest: &mut Guest) -> Result<()> {
+    let mut listed = events::list();
+    listed.retain(|event| guest.level_for(None) >= level_of(event.kind));
+    guest.reply(Ok(listed))
+}

@@ -1,0 +1,66 @@
+//! Logs tracepoints of a client's targets.
+
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+use perftap_collect::files::Files;
+use perftap_collect::perf::Logger;
+use perftap_collect::{Audit, Collector, events};
+use perftap_stacks::{Event, EventKind};
+
+use super::guest::Guest;
+use crate::policy::Level;
+use crate::protocol::{LogBatch, LogRequest};
+
+const MOST_SPECS: usize = 1024;
+
+pub(super) fn serve(guest: &mut Guest, changes: &[(Vec<String>, bool)]) -> Result<()> {
+    guest.require(Level::Full, "logging events")?;
+    let specs = changes.iter().flat_map(|it| &it.0).map(|list| list.split(',').count());
+    ensure!(specs.sum::<usize>() <= MOST_SPECS, "it takes {MOST_SPECS} names of events at most");
+    let tracepoints = events::logged_after(changes)?;
+    if let Some(it) = tracepoints.iter().find(|it| !it.tells_only_of_its_thread()) {
+        bail!(
+            "the fields of {} may tell of other processes; log a group or `syscalls:…`, or use `sudo`",
+            it.event_type.name
+        );
+    }
+    let types: Vec<_> = tracepoints.iter().map(|it| it.event_type.clone()).collect();
+    let mut logger = Logger::new(tracepoints)?;
+    guest.grant(Level::Full, &format!("logging {} kinds of event", types.len()));
+    guest.reply(Ok(&types))?;
+    loop {
+        match guest.next()? {
+            LogRequest::Attach(pid) => {
+                // The events begin switched off, and the kernel takes them off at an exec that gains rights.
+                let attached =
+                    guest.reach(pid, Level::Full, |_, _| logger.attach(pid, Path::new("")));
+                match attached {
+                    Ok(()) => logger.switch(&|_, _| true),
+                    Err(_) => logger.detach(pid),
+                }
+                guest.reply(guest.record(pid, attached))?;
+            }
+            LogRequest::Detach(pid) => {
+                logger.detach(pid);
+                guest.reply(Ok(()))?;
+            }
+            LogRequest::Poll { closing } => {
+                let harvest =
+                    logger.poll(&mut Files::default(), Some(Audit { user_share: 1.0, closing }));
+                let hit = |Event { time, pid, tid, kind }| match kind {
+                    EventKind::Logged(kind, values) => Some((
+                        time,
+                        pid,
+                        tid,
+                        types.iter().position(|it| it.name == kind.name)?,
+                        values,
+                    )),
+                    _ => None,
+                };
+                let hits = harvest.events.into_iter().filter_map(hit).collect();
+                guest.reply(Ok(LogBatch { hits, notices: harvest.notices }))?;
+            }
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! `perftap service`: the root helper, and its policy.
+
+mod life;
+mod rules;
+mod unit;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use perftap_service::policy::{Level, Rule, Subject, Verdict};
+use perftap_service::server::Server;
+pub use rules::change;
+pub use unit::set_autostart;
+
+const EXAMPLE: &str = "Example:
+  sudo perftap service allow @developers full --reach postgres
+  sudo perftap service start";
+
+/// The arguments of `service`.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLE)]
+pub struct Service {
+    #[command(subcommand)]
+    action: Action,
+}
+
+/// What to do with the service.
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// Run it in the foreground, with its log on standard error
+    #[command(after_help = "Example:\n  sudo perftap service run")]
+    Run,
+    /// Install it as a systemd unit that starts at boot
+    #[command(after_help = "Example:\n  sudo perftap service install")]
+    Install,
+    /// Stop it and remove the unit; the policy stays
+    #[command(after_help = "Example:\n  sudo perftap service uninstall")]
+    Uninstall,
+    /// Start it in the background
+    #[command(after_help = "Example:\n  sudo perftap service start")]
+    Start,
+    /// Stop it, which ends the recordings that use it
+    #[command(after_help = "Example:\n  sudo perftap service stop")]
+    Stop,
+    /// Tell whether it runs, and what this account gets from it; the status is 3 if it does not run
+    #[command(after_help = "Example:\n  perftap service status")]
+    Status,
+    /// Give a user or a group a level, in place of its earlier rules
+    #[command(
+        after_help = "Example:\n  sudo perftap service allow @developers full --reach postgres"
+    )]
+    Allow {
+        /// USER, @GROUP or `everybody`
+        who: Subject,
+        /// `sample` for samples of CPU time, `full` for every mode and event, or `none`
+        #[arg(default_value = "sample")]
+        level: Level,
+        /// Also these users' processes; `root` stands for every process
+        #[arg(long, value_name = "USER", value_delimiter = ',')]
+        reach: Vec<String>,
+    },
+    /// Forbid a user or a group to profile with perftap, whatever other rules say
+    #[command(after_help = "Example:\n  sudo perftap service deny @guests")]
+    Deny {
+        /// USER, @GROUP or `everybody`
+        who: Subject,
+        /// Forbid only the reach into other users' processes
+        #[arg(long)]
+        reach_only: bool,
+    },
+    /// Print the policy
+    #[command(after_help = "Example:\n  perftap service list")]
+    List,
+}
+
+impl Service {
+    /// Carries out the command.
+    pub fn run(self) -> Result<ExitCode> {
+        self.action.run()
+    }
+}
+
+impl Action {
+    /// Carries out the action.
+    pub fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Run => Server::bind()?.run(),
+            Self::Install => unit::install()?,
+            Self::Uninstall => unit::uninstall()?,
+            Self::Start => life::start()?,
+            Self::Stop => life::stop()?,
+            Self::Status => return life::status(),
+            Self::Allow { who, level, reach } => {
+                change(&Rule { subject: who, verdict: Verdict::Allow(level, reach) })?;
+            }
+            Self::Deny { who, reach_only } => {
+                let verdict = if reach_only { Verdict::DenyReach } else { Verdict::Deny };
+                change(&Rule { subject: who, verdict })?;
+            }
+            Self::List => rules::list()?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn require_root() -> Result<()> {
+    anyhow::ensure!(
+        rustix::process::geteuid().is_root(),
+        "only root may manage the service; use `sudo`"
+    );
+    Ok(())
+}

@@ -1,0 +1,51 @@
+//! The commands that show and change the policy.
+
+use std::io::{self, Write};
+
+use anyhow::{Result, anyhow};
+use perftap_report::render::escape::printable;
+use perftap_service::policy::{self, Account, Level, PATH, Policy, Rule, Subject, Verdict};
+use perftap_service::server;
+use perftap_sys::users;
+
+use crate::terminal::{list as joined, say};
+
+/// Writes a rule, and says what stands in its way.
+pub fn change(rule: &Rule) -> Result<()> {
+    let policy = policy::change(rule)?;
+    say(format!("{PATH} now says: {rule}"));
+    if !matches!(rule.verdict, Verdict::Allow(Level::Sample | Level::Full, _)) {
+        return Ok(());
+    }
+    let denied_at = match &rule.subject {
+        Subject::User(name) => users::by_name(name)
+            .and_then(|user| policy.rights(&Account::new(user.uid, user.gid)).denied_at),
+        _ => {
+            let denies_all = Rule { subject: Subject::Everybody, verdict: Verdict::Deny };
+            policy.rules.iter().find(|it| it.1 == denies_all).map(|it| it.0)
+        }
+    };
+    if let Some(line) = denied_at {
+        say(format!("The deny on line {line} wins over it."));
+    } else if server::running().is_none() {
+        say("It takes effect once the service runs: perftap service start");
+    }
+    Ok(())
+}
+
+pub(super) fn list() -> Result<()> {
+    let Policy { rules, fault, .. } = Policy::read();
+    for (_, rule) in &rules {
+        let unknown = rule.unknown_names();
+        let remark = if unknown.is_empty() {
+            String::new()
+        } else {
+            format!("  # unknown: {}", joined(&unknown))
+        };
+        writeln!(io::stdout(), "{}", printable(&format!("{rule}{remark}")))?;
+    }
+    if rules.is_empty() && fault.is_none() {
+        say(format!("{PATH} has no rules, so the service grants nothing."));
+    }
+    fault.map_or(Ok(()), |fault| Err(anyhow!("nothing is granted, since {fault}")))
+}

@@ -1,0 +1,87 @@
+//! `VSPerfCmd /admin`: the service and its policy.
+
+use anyhow::{Result, bail};
+use perftap_service::policy::{Level, Policy, Rule, Subject, Verdict};
+use perftap_sys::users;
+
+use crate::service::{Action, change, set_autostart};
+use crate::terminal::say;
+use crate::visual_studio::syntax::Switch;
+
+const FORMS: &str = "/admin takes security,allow|deny,RIGHT[,RIGHT],USER|GROUP or security,list or \
+                     service,start|stop|install|uninstall or service,autostart,on|off";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Right {
+    CrossSession,
+    Profiling(Level),
+}
+
+const RIGHTS: [(&str, Right); 3] = [
+    ("CrossSession", Right::CrossSession),
+    ("SampleProfiling", Right::Profiling(Level::Sample)),
+    ("FullAccess", Right::Profiling(Level::Full)),
+];
+
+/// Carries out the option, whose parts are all in its value by now.
+pub(super) fn run(switch: &Switch) -> Result<()> {
+    let parts = switch.parts();
+    let lower: Vec<String> = parts.iter().map(|part| part.to_lowercase()).collect();
+    let action = match lower.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["security", "list"] => Action::Status.run().map(|_| Action::List)?,
+        ["security", verb @ ("allow" | "deny"), _, .., _] => {
+            let [_, _, rights @ .., who] = &parts[..] else { bail!(FORMS) };
+            let rights = rights.iter().map(|right| switch.choice(right, &RIGHTS));
+            return set_rights(
+                verb == "allow",
+                &rights.collect::<Result<Vec<_>>>()?,
+                subject(who)?,
+            );
+        }
+        ["service" | "driver", "start"] => Action::Start,
+        ["service" | "driver", "stop"] => Action::Stop,
+        ["service" | "driver", "install"] => Action::Install,
+        ["service" | "driver", "uninstall"] => Action::Uninstall,
+        ["service" | "driver", "autostart", state @ ("on" | "off")] => {
+            return set_autostart(state == "on");
+        }
+        _ => bail!(FORMS),
+    };
+    action.run().map(drop)
+}
+
+/// Windows does not mark a group's name.
+fn subject(name: &str) -> Result<Subject> {
+    match users::by_name(name).is_none() && users::group_by_name(name).is_some() {
+        true => Ok(Subject::Group(name.into())),
+        false => name.parse(),
+    }
+}
+
+fn set_rights(allows: bool, rights: &[Right], subject: Subject) -> Result<()> {
+    let levels = rights.iter().filter_map(|right| match right {
+        Right::Profiling(level) => Some(*level),
+        Right::CrossSession => None,
+    });
+    if allows && rights.contains(&Right::CrossSession) {
+        say(
+            "CrossSession grants nothing on Linux; `perftap service allow WHO LEVEL --reach USER` opens another account's processes.",
+        );
+    }
+    let verdict = match (allows, levels.max()) {
+        (true, Some(level)) => {
+            // Rights add up there, so an earlier level and reach stay.
+            let rules = Policy::read().rules.into_iter().filter(|it| it.1.subject == subject);
+            let earlier = rules.rev().find_map(|(_, rule)| match rule.verdict {
+                Verdict::Allow(level, reach) => Some((level, reach)),
+                _ => None,
+            });
+            let (earlier, reach) = earlier.unwrap_or((Level::None, Vec::new()));
+            Verdict::Allow(level.max(earlier), reach)
+        }
+        (true, None) => return Ok(()),
+        (false, Some(_)) => Verdict::Deny,
+        (false, None) => Verdict::DenyReach,
+    };
+    change(&Rule { subject, verdict })
+}
