@@ -8,7 +8,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use rustix::process::{Pid, WaitOptions, waitpid};
+use rustix::process::{PTracer, Pid, WaitOptions, set_ptracer, waitpid};
 
 /// The account that a child is to run as.
 pub struct Credentials {
@@ -39,10 +39,19 @@ impl Held {
             return Ok(Self { pid, go: Some(go), failure });
         }
         drop((go, failure));
-        if wait.read_exact(&mut [0]).is_ok() {
+        // Each word is the pid of a tracer to admit, until 0 lets it go on.
+        let mut word = [0; 4];
+        while wait.read_exact(&mut word).is_ok() {
+            if let Some(tracer) = Pid::from_raw(i32::from_ne_bytes(word)) {
+                // It fails only where there is no Yama.
+                set_ptracer(PTracer::ProcessID(tracer)).ok();
+                report.write_all(&[0]).ok();
+                continue;
+            }
             let error =
                 credentials.map_or(Ok(()), assume).map_or_else(|error| error, |()| command.exec());
             report.write_all(&error.raw_os_error().unwrap_or(libc::EINVAL).to_ne_bytes()).ok();
+            break;
         }
         exit_at_once(127)
     }
@@ -52,10 +61,17 @@ impl Held {
         self.pid.as_raw_pid() as u32
     }
 
+    /// Lets a process that is not the child's ancestor trace it, as Yama otherwise forbids.
+    pub fn admit(&self, tracer: Pid) -> io::Result<()> {
+        let mut go = self.go.as_ref().ok_or(io::ErrorKind::NotFound)?;
+        go.write_all(&tracer.as_raw_pid().to_ne_bytes())?;
+        (&self.failure).read_exact(&mut [0])
+    }
+
     /// Lets the child go on, and returns once the exec has succeeded or failed.
     pub fn release(mut self) -> io::Result<()> {
         let mut go = self.go.take().ok_or(io::ErrorKind::NotFound)?;
-        go.write_all(&[1])?;
+        go.write_all(&[0; 4])?;
         let mut number = [0; 4];
         match self.failure.read_exact(&mut number) {
             Ok(()) => Err(io::Error::from_raw_os_error(i32::from_ne_bytes(number))),

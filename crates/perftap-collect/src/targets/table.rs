@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::names::is_live_program;
 use crate::runtimes::Runtime;
-use crate::{denial, proc};
+use crate::{denial, proc, ptrace};
 
 const WINDOW: Duration = Duration::from_millis(200);
 
@@ -40,7 +40,9 @@ pub fn list() -> Vec<ProcessRow> {
     let reading = |pid| Some((pid, (process_cpu_time(pid)?, Instant::now())));
     let before: FxHashMap<_, _> = proc::pids().into_iter().filter_map(reading).collect();
     sleep(WINDOW);
-    let may_sample = denial::can_sample_self();
+    // Perf events ask as much of a process as the name of its executable does; ptrace may ask more.
+    let (has_events, has_ptrace) = (denial::can_sample_self(), ptrace::is_allowed());
+    let may_attach = |tid| has_events || has_ptrace && ptrace::reaches(tid);
     let mut user_names = FxHashMap::default();
     let row = |pid| {
         let stat = proc::stat(pid).filter(is_live_program)?;
@@ -54,8 +56,7 @@ pub fn list() -> Vec<ProcessRow> {
             runtime: runtime_of(pid),
             cpu_percent: (share * 1000.0).round() / 10.0,
             threads: stat.threads,
-            // The kernel guards a thread's executable with the same check as its events.
-            may_attach: may_sample && proc::live_thread(pid).is_some(),
+            may_attach: proc::live_thread(pid).is_some_and(may_attach),
         })
     };
     let others = proc::pids().into_iter().filter(|&pid| pid != std::process::id());

@@ -71,6 +71,11 @@ impl Peer {
         &self.0.session
     }
 
+    /// The session's process; `None` if it has ended.
+    pub fn pid(&self) -> Option<rustix::process::Pid> {
+        Some(rustix::net::sockopt::socket_peercred(self.0.connect().ok()?).ok()?.pid)
+    }
+
     /// Makes a request, and waits until it has taken effect.
     pub fn send(&self, request: &Request) -> Result<Reply> {
         // A session that has been suspended, as by Ctrl-Z, must not hang a command that only looks.

@@ -158,6 +158,7 @@ pub fn add_targets(
     launch: &LaunchOptions,
 ) -> Result<()> {
     let launch = Launch::prepare_for(session, launch, how.mode)?;
+    launch.iter().try_for_each(|launch| launch.admit(session))?;
     targets.extend(launch.as_ref().map(Launch::target));
     if targets.is_empty() {
         return Ok(());

@@ -119,6 +119,11 @@ impl Launch {
         }
     }
 
+    /// Lets a background session stop the program, which does not descend from it.
+    pub fn admit(&self, session: &Peer) -> io::Result<()> {
+        session.pid().map_or(Ok(()), |pid| self.child.admit(pid))
+    }
+
     /// Lets the program run.
     pub fn release(self) -> Result<(), CannotRun> {
         self.child.release().map_err(|error| CannotRun { command: self.program, error })

@@ -108,7 +108,7 @@ pub struct Plan {
     pub allowed_users: Vec<String>,
     #[command(flatten)]
     pub how: HowOptions,
-    /// Collect with `ebpf` or with `perf` events [default: ebpf where this account may]
+    /// Collect with `ebpf`, `perf` or `ptrace` [default: the first that this account may]
     #[arg(long, value_name = "NAME", env = "PERFTAP_COLLECTOR")]
     pub collector: Option<Tier>,
     /// Also read this counter, such as process-memory; see `perftap events`

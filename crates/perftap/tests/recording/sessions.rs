@@ -274,7 +274,7 @@ on_tiers! { perf;
     }
 }
 
-on_tiers! { plain_user;
+on_tiers! { plain_user, ptrace;
     fn ps_tells_what_is_attached_and_what_may_be(lab) {
         needs!(root);
         let mut own = lab.puppet();
