@@ -98,7 +98,10 @@ impl Head {
             event: setup.map(|setup| setup.event.clone()),
             label: setup.and_then(|setup| setup.label.clone()),
             interval: setup.map_or(0, |setup| setup.interval).max(profile.heap.interval.into()),
-            collector: setup.map(|setup| setup.collector.clone()),
+            collector: match profile.has_managed_heap() && !profile.heap.has_blocks() {
+                true => Some("eventpipe".into()),
+                false => setup.map(|setup| setup.collector.clone()),
+            },
             metric: selection.metric,
             unit: selection.metric.unit(),
             total: selection.total,

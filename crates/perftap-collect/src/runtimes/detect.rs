@@ -1,6 +1,8 @@
 //! Tells a process's runtime from the files that it has mapped.
 
 use std::fmt;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Result, bail};
@@ -64,6 +66,7 @@ impl Runtime {
             "java" => Kind::Jvm,
             "dotnet" => Kind::DotNet,
             _ if path.with_added_extension("runtimeconfig.json").exists() => Kind::DotNet,
+            _ if is_dotnet_host(&path) => Kind::DotNet,
             _ => return Self::of_file(&path),
         };
         Some(Self { kind, version: None })
@@ -80,6 +83,15 @@ impl fmt::Display for Runtime {
         })?;
         self.version.map_or(Ok(()), |(major, minor)| write!(out, " {major}.{minor}"))
     }
+}
+
+/// A .NET program that is a single file begins with a host, among whose first strings is this name.
+fn is_dotnet_host(program: &Path) -> bool {
+    let mut start = Vec::new();
+    let read = |file: File| file.take(2 << 20).read_to_end(&mut start);
+    program.is_file()
+        && File::open(program).and_then(read).is_ok()
+        && start.split(|&byte| byte == 0).any(|text| text == b"hostfxr_main_bundle_startupinfo")
 }
 
 /// The two numbers with which a text such as `3.13t.so.1.0` begins.

@@ -11,11 +11,16 @@ const LIBRARIES: [&str; 5] =
     ["libcoreclr.", "libclr", "libhostfxr.", "libhostpolicy.", "libSystem."];
 
 impl Module {
+    /// Whether it holds managed code.
+    pub(crate) fn is_assembly(&self) -> bool {
+        self.name.ends_with(".dll")
+    }
+
     /// Whether it is a part of .NET itself.
     pub(super) fn is_of_dotnet(&self) -> bool {
         let starts = |prefixes: &[&str]| prefixes.iter().any(|it| self.name.starts_with(it));
         ["dotnet", "[.NET]"].contains(&&*self.name)
-            || starts(&ASSEMBLIES) && self.name.ends_with(".dll")
+            || starts(&ASSEMBLIES) && self.is_assembly()
             || starts(&LIBRARIES) && self.name.ends_with(".so")
     }
 }

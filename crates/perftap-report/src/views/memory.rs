@@ -144,7 +144,7 @@ fn with_places<'p>(rows: Rows<'p, Row>, selection: &Selection<'p>) -> Table<'p> 
     let (is_managed, has_blocks) =
         (selection.profile.has_managed_heap(), selection.profile.heap.has_blocks());
     let rows = match is_managed {
-        true => rows.laid_out(Layout::Function, "type", "Type", |row| code.class(row.0.class?)),
+        true => rows.laid_out(Layout::Code, "type", "Type", |row| code.class(row.0.class?)),
         false => rows,
     };
     rows.source_line(code, has_blocks || !is_managed, |row| row.0.at)

@@ -114,11 +114,16 @@ fn hot_path_table<'p>(selection: &Selection<'p>, path: Vec<Branch>, detail: Deta
     if detail.brief {
         let is_start_up =
             |step: &&Branch| START_UP.iter().any(|it| step.name(profile).starts_with(it));
+        let module = |step: usize| code.function(path.get(step)?.function()?).module;
+        // All that lies above a managed program's first method is its host's start.
+        let is_managed =
+            |step| module(step).is_some_and(|it| code.modules[it.index()].is_assembly());
+        let start_up = (1..path.len()).position(is_managed);
         let start_up =
-            path.iter().skip(1).take_while(is_start_up).count().min(path.len().saturating_sub(2));
+            start_up.unwrap_or_else(|| path.iter().skip(1).take_while(is_start_up).count());
+        let start_up = start_up.min(path.len().saturating_sub(2));
         steps.retain(|&step| step == 0 || step > start_up);
         // What matters of a long path: its ends, where it changes module, and where cost leaves it.
-        let module = |step: usize| code.function(path.get(step)?.function()?).module;
         steps.sort_by_key(|&step| {
             let leaving = path[step].cost.total - path.get(step + 1).map_or(0, |it| it.cost.total);
             let is_end = step <= start_up + 1 || step + 1 == path.len();

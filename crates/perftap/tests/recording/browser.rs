@@ -55,3 +55,11 @@ on_tiers! { perf;
         run_scenario(lab, "heap.js");
     }
 }
+
+on_tiers! { perf;
+    fn shows_the_types_and_collections_of_a_managed_heap(lab) {
+        needs!(crate::dotnet::install(lab), crate::dotnet::NEEDED);
+        lab.record(&format!("--mode memory -- {} age:10", crate::dotnet::APP));
+        run_scenario(lab, "managed.js");
+    }
+}

@@ -9,13 +9,15 @@ use crate::support::{Lab, Run};
 /// Leaves the test unless the lab can be given .NET and the workload.
 macro_rules! needs_dotnet {
     ($lab:expr) => {
-        needs!($crate::dotnet::install($lab), "the .NET SDK, which .ci/install-runtimes installs")
+        needs!($crate::dotnet::install($lab), $crate::dotnet::NEEDED)
     };
 }
 
 mod harm;
 mod heap;
 mod names;
+
+pub const NEEDED: &str = "the .NET SDK, which .ci/install-runtimes installs";
 
 /// The command that runs the workload in a lab.
 pub const APP: &str = "./dotnet Managed.dll";

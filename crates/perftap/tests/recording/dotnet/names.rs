@@ -105,6 +105,13 @@ on_tiers! { perf;
 }
 
 on_tiers! { perf;
+    fn trace_mode_is_refused(lab) {
+        needs_dotnet!(lab);
+        lab.perftap(&format!("record --mode trace -- {APP} doze:1")).fails(&["managed code (.NET", "--mode sample"]);
+    }
+}
+
+on_tiers! { perf;
     fn a_process_without_its_socket_is_told_of(lab) {
         needs_dotnet!(lab);
         let app = start(lab, "DOTNET_EnableDiagnostics=0");
