@@ -1,0 +1,20 @@
+//! A request to the service: decoded as each kind, and the events that it names looked up.
+//! No service runs, and no process is followed.
+
+#![no_main]
+
+use perftap_collect::events;
+use perftap_service::protocol::{AgentRequest, LogRequest, ProbeRequest, Purpose};
+
+libfuzzer_sys::fuzz_target!(|body: &[u8]| {
+    postcard::from_bytes::<ProbeRequest>(body).ok();
+    postcard::from_bytes::<LogRequest>(body).ok();
+    postcard::from_bytes::<AgentRequest>(body).ok();
+    match postcard::from_bytes(body) {
+        Ok(Purpose::FindEvent(event, pace) | Purpose::Sample { event, pace, .. }) => {
+            drop(events::resolve(&event, pace))
+        }
+        Ok(Purpose::Log(changes)) => drop(events::logged_after(&changes)),
+        _ => {}
+    }
+});

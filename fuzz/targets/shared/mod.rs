@@ -1,0 +1,46 @@
+//! Takes what a runtime says of its code on into a recording.
+
+use perftap_binary::names::Search;
+use perftap_binary::unwind::Found;
+use perftap_collect::runtimes::Kind;
+use perftap_format::Origin;
+use perftap_report::Profile;
+use perftap_stacks::{
+    Callers, CodeChange, CodeEvent, Event, EventKind, Mapping, RawSample, Recorder,
+};
+
+const PID: u32 = 7;
+
+/// The runtime that an input's first byte stands for, which decides how names are spelled.
+pub fn runtime(byte: u8) -> Option<Kind> {
+    [Kind::DotNet, Kind::Jvm, Kind::Node, Kind::Python].get(usize::from(byte % 5)).copied()
+}
+
+/// Samples each piece of code after each change. The recording must read to its end.
+pub fn record(changes: Vec<CodeEvent>) {
+    let (mut file, search) = (Vec::new(), Search::with_environment(Vec::new(), |_| None));
+    let mut recorder = Recorder::new(&mut file, Origin::default(), search, None).unwrap();
+    let event = |time, kind| Event { time, pid: PID, tid: PID, kind };
+    recorder.apply(event(0, EventKind::Found { parent_pid: 1, name: "runtime".into() }));
+    let anonymous = Mapping { start: 0, end: u64::MAX, offset: 0, file: None };
+    recorder.apply(event(0, EventKind::Mapped(anonymous)));
+    let (mut user, mut time) = (Vec::new(), 0);
+    for change in changes.into_iter().take(32) {
+        let range = match &change.change {
+            CodeChange::Loaded(code) | CodeChange::Listed(code) => code.range.clone(),
+            CodeChange::Moved { from, to } => *from..*to,
+            CodeChange::Unloaded(range) => range.clone(),
+        };
+        user.extend([range.start, range.end.wrapping_sub(1)].map(|it| (it, Found::ByFramePointer)));
+        time = change.time.clamp(time, 1 << 60);
+        recorder.apply_code(PID, [change]);
+        let (kernel, user, callers) = (Vec::new(), user.clone(), Callers::None);
+        let sample = RawSample { cpu: 0, weight: 1, leaf: None, kernel, user, callers };
+        recorder.apply(event(time, EventKind::Sample(sample)));
+    }
+    recorder.close(PID, time);
+    recorder.flush().unwrap();
+    drop(recorder);
+    let partial = Profile::load(&file[..]).unwrap().partial;
+    assert!(partial.is_none_or(|reason| !reason.contains("damaged")));
+}
