@@ -5,8 +5,8 @@ use perftap_format::Generation;
 
 const RUNTIME: &str = "Microsoft-Windows-DotNETRuntime";
 
-struct Stream {
-    bytes: Vec<u8>,
+pub(crate) struct Stream {
+    pub(crate) bytes: Vec<u8>,
     types: u64,
     sequence: u64,
     time: u64,
@@ -93,7 +93,8 @@ impl Stream {
 }
 
 /// Three objects, of which the second survives two collections without being promoted in the first.
-fn example() -> Stream {
+/// The fuzzer starts from it too.
+pub(crate) fn example() -> Stream {
     let mut it = Stream::new();
     it.event(
         143,
