@@ -5,6 +5,13 @@ use std::io::{self, Read};
 /// The most that a chunk may hold before compression. The writer stays far below it.
 pub(crate) const MAX_SIZE: usize = 16 << 20;
 
+/// How many times its stored size a chunk may hold, so that a reader's memory follows the file's size.
+/// The writer pads the rare chunk that would compress better.
+const MAX_RATIO: usize = 64;
+
+/// Begins a frame that zstd passes over.
+const SKIPPABLE: u32 = 0x184d_2a50;
+
 const HEADER_SIZE: usize = 12;
 const COMPRESSION_LEVEL: i32 = 6;
 const HURRIED_LEVEL: i32 = 1;
@@ -22,7 +29,12 @@ impl Packer {
             return Err(io::Error::other("a record is too large for a recording"));
         }
         self.0.set_compression_level(if is_hurried { HURRIED_LEVEL } else { COMPRESSION_LEVEL })?;
-        let packed = self.0.compress(records)?;
+        let mut packed = self.0.compress(records)?;
+        let missing = records.len().div_ceil(MAX_RATIO).saturating_sub(packed.len());
+        if missing > 0 {
+            packed.extend([SKIPPABLE, missing as u32].map(u32::to_le_bytes).concat());
+            packed.resize(packed.len() + missing, 0);
+        }
         let mut chunk = Vec::with_capacity(HEADER_SIZE + packed.len());
         chunk.extend((packed.len() as u32).to_le_bytes());
         chunk.extend((records.len() as u32).to_le_bytes());
@@ -47,7 +59,9 @@ pub(crate) fn read(input: &mut impl Read) -> io::Result<Next> {
     };
     let packed_size = u32::from_le_bytes(packed_size) as usize;
     let size = u32::from_le_bytes(size) as usize;
-    if size > MAX_SIZE || packed_size > zstd::zstd_safe::compress_bound(size) {
+    if size > MAX_SIZE.min(packed_size * MAX_RATIO)
+        || packed_size > zstd::zstd_safe::compress_bound(size)
+    {
         return Ok(Next::Damaged);
     }
     let packed = read_up_to(input, packed_size)?;

@@ -26,7 +26,8 @@ impl Profile {
         for record in &mut reader {
             loader.add(record?);
         }
-        let profile = loader.finish(reader.ending());
+        loader.profile.allowance.file_size = reader.whole_bytes();
+        let profile = loader.finish(reader.ending())?;
         // Lost time is not among the weights that the reader keeps from overflowing.
         let mut lives =
             profile.schedule.threads().map(|thread| profile.schedule.lane(thread).life());
@@ -58,6 +59,7 @@ impl Profile {
             event_types: vec![],
             events: vec![],
             stacks: Stacks::new(&[], &[], &[]),
+            allowance: Default::default(),
             samples: Samples::default(),
             schedule: Default::default(),
             trace: Default::default(),
@@ -143,7 +145,7 @@ impl Loader {
         }
     }
 
-    fn finish(mut self, ending: Option<Ending>) -> Profile {
+    fn finish(mut self, ending: Option<Ending>) -> io::Result<Profile> {
         let mut profile = self.profile;
         self.schedule.add_stacks(&mut self.code, &mut self.stacks, &mut profile.samples);
         if profile.is_trace() {
@@ -151,6 +153,7 @@ impl Loader {
             self.code.frames.iter_mut().for_each(|(_, calls)| calls.truncate(1));
         }
         let (code, frame_sites) = self.code.merge();
+        profile.allowance.check(&self.stacks, &frame_sites, &code)?;
         (profile.code, profile.stacks) =
             (code, Stacks::new(&self.stacks, &frame_sites, &profile.samples.tips));
         if profile.is_memory() {
@@ -171,7 +174,7 @@ impl Loader {
         profile.readings.sort_by_key(|readings| readings.time);
         profile.events.sort_by_key(|event| event.time);
         profile.schedule = self.schedule.finish(&profile);
-        profile
+        Ok(profile)
     }
 }
 

@@ -124,7 +124,8 @@ impl Merger {
         if let Some(&key) = self.unnamed.get(&(module, address)) {
             return key;
         }
-        let name = format!("{}+{address:#x}", self.code.modules[module.index()].name);
+        // No real file has a longer name, and each address has a copy of it.
+        let name = format!("{:.255}+{address:#x}", self.code.modules[module.index()].name);
         let key = self.add_function(name, false, Some(module));
         self.unnamed.insert((module, address), key);
         key

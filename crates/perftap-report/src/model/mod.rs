@@ -1,5 +1,6 @@
 //! A recording in memory.
 
+mod allowance;
 mod code;
 mod dotnet;
 mod lane;
@@ -11,6 +12,7 @@ mod samples;
 mod schedule;
 mod stacks;
 
+pub(crate) use allowance::Allowance;
 pub use code::base_name;
 pub use code::{Code, Entry, Function, FunctionKey, Module, Site};
 pub use lane::{Activity, Interval, Lane, Times};
@@ -63,6 +65,7 @@ pub struct Profile {
     pub trace: crate::trace::Trace,
     pub(crate) heap: crate::memory::Heap,
     pub(crate) stacks: Stacks,
+    pub(crate) allowance: Allowance,
     pub(crate) samples: Samples,
     pub(crate) gaps: Vec<Gap>,
     pub(crate) cpu_times: Vec<CpuTime>,

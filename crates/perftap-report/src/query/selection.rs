@@ -2,14 +2,14 @@
 
 use std::borrow::Cow;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use perftap_format::{Nanos, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::metric::Charge;
 use super::scope::Scope;
 use super::{Filter, Metric, Quality, Tree};
-use crate::model::{Code, Entry, Link, Profile, ROOT, Site};
+use crate::model::{Allowance, Code, Entry, Link, Profile, ROOT, Site};
 
 /// The place of a tip whose cost is left out.
 const DROPPED: u32 = u32::MAX;
@@ -87,7 +87,26 @@ impl<'p> Selection<'p> {
             let (links, places) = my_code.hide_system(&profile.code, &selection.stacks.links);
             selection.rearrange(links, &places);
         }
+        selection.check_size()?;
         Ok(selection)
+    }
+
+    /// Programs share the recording's stacks, but each gets its own copy in a call tree.
+    fn check_size(&self) -> Result<()> {
+        let (programs, most) = (self.programs(), self.profile.allowance.nodes());
+        let distinct = (0..).zip(&programs).filter(|(id, first)| id == *first).count();
+        if (distinct * self.stacks.links.len()) as u64 <= most {
+            return Ok(());
+        }
+        let (mut last_program, mut nodes) = (vec![None; self.stacks.links.len()], 0);
+        let program_of = |id: ThreadId| programs[self.profile.threads[id.index()].process.index()];
+        for (program, mut node, _) in self.grouped(program_of) {
+            while last_program[node as usize].replace(program) != Some(program) {
+                (node, nodes) = (self.stacks.parent(node), nodes + 1);
+            }
+            ensure!(nodes <= most, Allowance::exceeded());
+        }
+        Ok(())
     }
 
     /// The same part of the profile, in another metric.

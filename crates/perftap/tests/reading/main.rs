@@ -5,6 +5,7 @@ mod command_line;
 mod concurrency;
 mod hostile_names;
 mod huge_claims;
+mod huge_recordings;
 mod manual;
 mod other_readers;
 #[path = "../../../perftap-report/tests/views/recording.rs"]
