@@ -112,7 +112,13 @@ impl<'a> Firefox<'a> {
         let mut daemon = firefox.command(&format!("--daemon {}", folder.path(file).display()));
         firefox.daemon = Some(daemon.spawn().unwrap());
         let start = std::time::Instant::now();
-        while !firefox.command("profile info").output().unwrap().status.success() {
+        // A command that finds the session half set up takes it for a dead one, and removes it.
+        let is_up =
+            || ["session/test.sock", "session/test.json"].map(|it| folder.path(it).exists());
+        while is_up() != [true; 2]
+            || !firefox.command("profile info").output().unwrap().status.success()
+        {
+            std::thread::sleep(std::time::Duration::from_millis(20));
             assert!(start.elapsed().as_secs() < 30, "the Firefox Profiler did not load {file}");
         }
         firefox
