@@ -74,6 +74,18 @@ pub(crate) struct Charge {
 }
 
 impl Metric {
+    /// Every metric, of any mode.
+    #[rustfmt::skip]
+    pub const ALL: [Self; 17] = {
+        use Metric::*;
+        [
+            Cpu, Events, Samples,
+            Blocked, Synchronization, Io, Sleep, Paging, Preempted, Wall,
+            Elapsed, Application, Calls,
+            Bytes, Allocations, LiveBytes, PeakBytes,
+        ]
+    };
+
     /// The metrics that a profile has, the default first.
     pub fn available(profile: &Profile) -> &'static [Self] {
         use Metric::*;

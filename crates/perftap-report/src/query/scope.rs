@@ -112,26 +112,11 @@ fn moment(profile: &Profile, text: &str, after: Option<Nanos>) -> Result<Nanos> 
         let (name, number) = text.rsplit_once('#')?;
         times_of(name).get(number.parse::<usize>().ok()?.checked_sub(1)?).copied()
     };
-    match next.or(times.last()).copied().or_else(nth).or_else(|| parse_time(text)) {
+    match next.or(times.last()).copied().or_else(nth).or_else(|| units::parse_duration(text)) {
         Some(time) => Ok(time),
         None => bail!(
             "`{text}` is neither a time, such as 1.5s or 200ms, nor a mark of this recording; \
              `perftap report --view marks` lists them"
         ),
     }
-}
-
-fn parse_time(text: &str) -> Option<Nanos> {
-    let number = text.trim().trim_end_matches(char::is_alphabetic);
-    let scale = match text.trim()[number.len()..].to_lowercase().as_str() {
-        "ns" => 1.0,
-        "us" | "µs" => 1e3,
-        "ms" => 1e6,
-        "s" | "" => 1e9,
-        "m" | "min" => 60e9,
-        "h" => 3600e9,
-        _ => return None,
-    };
-    let number: f64 = number.trim().parse().ok()?;
-    (number >= 0.0).then(|| (number * scale).round() as Nanos)
 }

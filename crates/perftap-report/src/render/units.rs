@@ -1,4 +1,4 @@
-//! Numbers as people read them.
+//! Numbers as people read and type them.
 
 use perftap_format::Nanos;
 
@@ -15,6 +15,37 @@ pub fn duration(time: Nanos) -> String {
     };
     let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
     format!("{value:.decimals$} {unit}")
+}
+
+/// A length of time as users type it, such as `1.5s` or `200 MS`. A bare number counts seconds.
+pub fn parse_duration(text: &str) -> Option<Nanos> {
+    parse(text, |unit| match unit {
+        "ns" => Some(1.0),
+        "us" | "µs" => Some(1e3),
+        "ms" => Some(1e6),
+        "s" | "" => Some(1e9),
+        "m" | "min" => Some(60e9),
+        "h" => Some(3600e9),
+        _ => None,
+    })
+}
+
+/// An amount of memory as users type it, such as `500MiB` or `2g`. Its units go up in steps of 1024.
+pub fn parse_bytes(text: &str) -> Option<u64> {
+    parse(text, |unit| match unit {
+        "" | "b" => Some(1.0),
+        "k" | "kb" | "kib" => Some(1024.0),
+        "m" | "mb" | "mib" => Some(1024.0 * 1024.0),
+        "g" | "gb" | "gib" => Some(1024.0 * 1024.0 * 1024.0),
+        _ => None,
+    })
+}
+
+fn parse(text: &str, factor_of: fn(&str) -> Option<f64>) -> Option<u64> {
+    let text = text.trim();
+    let (number, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
+    let value = number.trim().parse::<f64>().ok()? * factor_of(&unit.to_lowercase())?;
+    (0.0..u64::MAX as f64).contains(&value).then_some(value.round() as u64)
 }
 
 /// A moment of a recording, to the millisecond.

@@ -208,7 +208,7 @@ pub fn calls<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>
         move |row: &Edge| row.is_exit.then(|| Cell::Duration(time(&row.call)))
     };
     let table = Rows::new(edges)
-        .column("time_ns", "Time", |row| Cell::Time(row.time()))
+        .column("time_ns", "Time (s)", |row| Cell::Time(row.time()))
         .hidden("pid", |row| Cell::id(profile.process_of(row.call.thread).pid))
         .column("tid", "Thread", |row| Cell::id(profile.threads[row.call.thread.index()].tid))
         .column("kind", "", |row| if row.is_exit { "exit" } else { "enter" })

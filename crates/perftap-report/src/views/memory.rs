@@ -248,7 +248,7 @@ pub(super) fn overview<'p>(selection: &Selection<'p>, detail: Detail) -> [Table<
             Cell::Count(it.counts[Fate::Temporary as usize])
         })
         .column("peak_bytes", "Peak", move |_| Cell::Bytes(peak))
-        .column("peak_ns", "At", move |_| Cell::Time(time))
+        .column("peak_ns", "At (s)", move |_| Cell::Time(time))
         .column("live_bytes", "Alive at end", |it| Cell::Bytes(it.live()));
     let title = format!("Alive at the end: {}", units::bytes(census.whole.live()));
     let growth = census.growth(selection, detail, SUMMARY_SITES);

@@ -94,8 +94,8 @@ pub fn processes<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
         .column("pid", "PID", move |row| process(row).map(|it| Cell::id(it.pid)))
         .column("parent_pid", "Parent", move |row| process(row).map(|it| Cell::id(it.parent_pid)))
         .column("threads", "Threads", move |row| row.id.map(|id| Cell::Count(threads[id.index()])))
-        .column("start_ns", "Start", move |row| process(row).map(|it| Cell::Time(it.start)))
-        .column("end_ns", "End", move |row| process(row)?.end.map(Cell::Time))
+        .column("start_ns", "Start (s)", move |row| process(row).map(|it| Cell::Time(it.start)))
+        .column("end_ns", "End (s)", move |row| process(row)?.end.map(Cell::Time))
         .column("name", "Process", move |row| {
             process(row).map_or(Entry::Other.name(), |it| &it.name)
         });

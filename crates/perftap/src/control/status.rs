@@ -4,12 +4,12 @@ use std::io::{self, Write};
 
 use anyhow::{Result, bail};
 use perftap_report::render::escape::printable;
-use perftap_report::render::units::{count, duration};
+use perftap_report::render::units::{bytes, count, duration};
 use perftap_session::control::{Level, Peer, ProcessStatus, Reply, Request, Status};
 
 use super::UNEXPECTED_REPLY;
 use super::table::{print_json, print_table};
-use crate::terminal::{list, size};
+use crate::terminal::list;
 
 pub fn status(session: &Peer) -> Result<Status> {
     match session.send(&Request::Status)? {
@@ -47,7 +47,7 @@ pub fn print_status(session: &Peer, json: bool) -> Result<()> {
             format!(
                 "{} ({}, {} {things})",
                 status.output,
-                size(status.bytes),
+                bytes(status.bytes),
                 count(status.samples)
             ),
         ),

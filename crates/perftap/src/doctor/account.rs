@@ -2,14 +2,13 @@
 
 use perftap_collect::events::{self, Pace};
 use perftap_collect::{denial, proc, ptrace};
+use perftap_report::render::units;
 use perftap_service::client;
 use perftap_service::policy::{self, Rights};
 use perftap_sys::users;
 use rustix::process::{Resource, geteuid, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 use serde::Serialize;
-
-use crate::terminal::size;
 
 const CAPABILITIES: [(CapabilitySet, &str); 7] = [
     (CapabilitySet::SYS_ADMIN, "CAP_SYS_ADMIN"),
@@ -89,7 +88,7 @@ impl Account {
             ("seccomp", either(self.has_seccomp_filter, "a filter is in force", "no filter")),
             ("perf events", either(self.may_open_perf_events, "allowed", "denied")),
             ("ptrace", either(self.may_call_ptrace, "allowed", "denied")),
-            ("locked memory", self.locked_memory.map_or("unlimited".into(), size)),
+            ("locked memory", self.locked_memory.map_or("unlimited".into(), units::bytes)),
             ("tracefs", either(self.may_read_tracefs, "readable", "not readable")),
             ("hardware counters", counters.unwrap_or("cannot be tried".into())),
             ("perftap service", self.service.clone().unwrap_or("not running".into())),

@@ -7,10 +7,10 @@ use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, Command, ValueHint};
 use perftap_collect::counters;
+use perftap_report::Metric;
 use perftap_session::Mode;
 
 use crate::read::files;
-use crate::read::options::METRICS;
 
 const EXAMPLES: &str = "Examples:
   perftap completions bash > ~/.local/share/bash-completion/completions/perftap
@@ -55,7 +55,7 @@ fn with_values(command: Command) -> Command {
         if !option.get_action().takes_values() || !option.get_possible_values().is_empty() {
             return option;
         }
-        match option.get_long().and_then(choices) {
+        match choices(option.get_long().unwrap_or(option.get_id().as_str())) {
             Some(choices) => option.value_parser(PossibleValuesParser::new(choices)),
             None => {
                 let hint = hint(&option);
@@ -69,8 +69,9 @@ fn with_values(command: Command) -> Command {
 pub(super) fn choices(option: &str) -> Option<Vec<&'static str>> {
     Some(match option {
         "mode" => Mode::ALL.map(Mode::name).into(),
-        "metric" => METRICS.iter().map(|metric| metric.name()).collect(),
-        "collector" => vec!["ebpf", "perf"],
+        "metric" => Metric::ALL.map(Metric::name).into(),
+        "collector" => vec!["ebpf", "perf", "ptrace"],
+        "level" => vec!["none", "sample", "full"],
         "event" => vec!["cpu", "page-faults", "syscalls"],
         "counter" => counters::list().iter().map(|counter| counter.name).collect(),
         _ => return None,

@@ -11,18 +11,6 @@ use perftap_report::{Filter, Metric, MyCode, Profile, Report, Selection};
 use super::files;
 use crate::terminal::say;
 
-/// The metrics of sample, concurrency, trace and memory mode.
-#[rustfmt::skip]
-pub const METRICS: &[Metric] = {
-    use Metric::*;
-    &[
-        Cpu, Events, Samples,
-        Blocked, Synchronization, Io, Sleep, Paging, Preempted, Wall,
-        Elapsed, Application, Calls,
-        Bytes, Allocations, LiveBytes, PeakBytes,
-    ]
-};
-
 /// The metric and the filters.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]

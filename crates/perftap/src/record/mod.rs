@@ -16,11 +16,12 @@ pub use background::{Start, start};
 pub use config::{Saved, read as read_settings};
 pub use foreground::Record;
 pub use launch::{CannotRun, Launch};
+use perftap_report::render::units;
 use perftap_session::control::Stopped;
 pub use plan::{HowOptions, LaunchOptions, Plan, TargetOptions, symbol_folders};
 
 use crate::read::print_summary;
-use crate::terminal::{list, say, shell_word, size};
+use crate::terminal::{list, say, shell_word};
 
 /// Shows what a finished session has recorded, and what to run next.
 pub fn sum_up(Stopped { file, set_aside, terminated, failure }: Stopped) -> Result<()> {
@@ -46,8 +47,9 @@ pub fn show_recording(file: &Path, set_aside: Option<&Path>) -> Result<()> {
     if let Some(earlier) = set_aside {
         say(format!("The earlier {word} is now {}.", shell_word(earlier)));
     }
-    say(format!("Wrote {word} ({}). Next:", size(metadata.len())));
+    say(format!("Wrote {word} ({}). Next:", units::bytes(metadata.len())));
     say(format!("  perftap report {word} --view calltree"));
+    say(format!("  perftap view {word}"));
     say(format!("  perftap export {word} --format svg -o flame.svg"));
     Ok(())
 }

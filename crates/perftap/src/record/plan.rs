@@ -37,10 +37,10 @@ pub struct HowOptions {
     #[arg(long, value_name = "N")]
     pub interval: Option<u64>,
     /// Trace these functions or modules, such as 'parse_*' or 'libz.so*' [default: the main program]
-    #[arg(long, value_name = "PATTERN")]
+    #[arg(long, value_name = "GLOB")]
     pub include: Vec<String>,
     /// Do not trace these
-    #[arg(long, value_name = "PATTERN")]
+    #[arg(long, value_name = "GLOB")]
     pub exclude: Vec<String>,
     /// Keep collection off until `perftap resume`
     #[arg(long)]
@@ -54,7 +54,7 @@ pub struct HowOptions {
 #[derive(Args, Clone, Default)]
 pub struct TargetOptions {
     /// Every process of a systemd unit, across restarts
-    #[arg(long = "unit", value_name = "NAME")]
+    #[arg(long = "unit", value_name = "NAME", value_delimiter = ',')]
     pub units: Vec<String>,
     /// Every process of a cgroup, such as a container's
     #[arg(long = "cgroup", value_name = "PATH")]
@@ -97,14 +97,14 @@ pub struct Plan {
     /// Stop before the file grows past this [default: 2GiB]
     #[arg(long, value_name = "SIZE")]
     pub max_size: Option<Size>,
-    /// Also look for debug files in this folder
+    /// Also look for programs and debug files in this folder
     #[arg(long = "symbol-path", value_name = "DIR")]
     pub symbol_paths: Vec<PathBuf>,
     /// What other commands call this session
     #[arg(long, value_name = "NAME", env = "PERFTAP_SESSION")]
     pub session: Option<String>,
-    /// Let this account set marks, pause and resume
-    #[arg(long = "allow-user", value_name = "NAME")]
+    /// Let these accounts set marks, pause and resume
+    #[arg(long = "allow-user", value_name = "USER", value_delimiter = ',')]
     pub allowed_users: Vec<String>,
     #[command(flatten)]
     pub how: HowOptions,

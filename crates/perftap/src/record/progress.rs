@@ -3,11 +3,9 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use perftap_report::render::units::count;
+use perftap_report::render::units::{bytes, count};
 use perftap_session::Progress;
 use rustix::termios::{LocalModes, tcgetattr, tcgetpgrp, tcgetwinsize};
-
-use crate::terminal::size;
 
 const REDRAW_PERIOD: Duration = Duration::from_millis(250);
 
@@ -49,7 +47,7 @@ impl ProgressLine {
             self.draw(&format!(
                 "{text}, {} {processes}, {}; Ctrl-C ends it",
                 progress.processes,
-                size(progress.bytes)
+                bytes(progress.bytes)
             ));
         }
     }

@@ -4,11 +4,12 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use perftap_report::render::units;
 use serde::{Deserialize, Serialize};
 
 /// A number with a unit, which remembers how it was spelled.
 macro_rules! quantity {
-    ($(#[$doc:meta])* $name:ident, $units:expr, $example:literal) => {
+    ($(#[$doc:meta])* $name:ident, $parse:path, $example:literal) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
         #[serde(try_from = "Spelling", into = "String")]
@@ -21,7 +22,7 @@ macro_rules! quantity {
             type Err = String;
 
             fn from_str(text: &str) -> Result<Self, String> {
-                let value = parse(text, $units).ok_or(concat!("expected ", $example))?;
+                let value = $parse(text).filter(|&it| it > 0).ok_or(concat!("expected ", $example))?;
                 Ok(Self { text: text.to_owned(), value })
             }
         }
@@ -45,23 +46,16 @@ macro_rules! quantity {
 quantity!(
     /// A length of time. A bare number counts seconds.
     Time,
-    &[("us", 1e3), ("ms", 1e6), ("s", 1e9), ("", 1e9), ("m", 60e9), ("min", 60e9), ("h", 3600e9)],
+    units::parse_duration,
     "a time above zero, such as 10s, 500ms or 1.5m"
 );
 
 quantity!(
     /// A number of bytes. Its units go up in steps of 1024.
     Size,
-    &[
-        ("", 1.0), ("b", 1.0), ("k", KIB), ("kb", KIB), ("kib", KIB), ("m", MIB), ("mb", MIB),
-        ("mib", MIB), ("g", GIB), ("gb", GIB), ("gib", GIB),
-    ],
+    units::parse_bytes,
     "a size above zero, such as 500MiB or 2GiB"
 );
-
-const KIB: f64 = 1024.0;
-const MIB: f64 = KIB * KIB;
-const GIB: f64 = KIB * MIB;
 
 impl Time {
     pub fn duration(&self) -> Duration {
@@ -73,13 +67,6 @@ impl Size {
     pub fn bytes(&self) -> u64 {
         self.value
     }
-}
-
-fn parse(text: &str, units: &[(&str, f64)]) -> Option<u64> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let (_, factor) = units.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()))?;
-    let value = number.trim().parse::<f64>().ok()? * factor;
-    (1.0..u64::MAX as f64).contains(&value).then_some(value.round() as u64)
 }
 
 /// A value that a settings file may give with or without quotes.
@@ -114,6 +101,7 @@ mod tests {
             [1500, 2000, 250, 60_000].map(Some)
         );
         assert_eq!(["", "0", "-1s", "5x", "s", "1e99", "nan"].map(milliseconds), [None; 7]);
+        assert_eq!(["2000µs", "2e6ns"].map(milliseconds), [Some(2); 2]);
         assert_eq!("1.5 KiB".parse::<Size>().unwrap().bytes(), 1536);
     }
 }

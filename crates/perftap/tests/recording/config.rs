@@ -45,6 +45,11 @@ on_tiers! { perf;
             fs::write(lab.path("bad.toml"), text).unwrap();
             lab.perftap("record --config bad.toml -- true").fails(&words).says(&["bad.toml"]);
         }
+        // As PowerShell's `>` saves it, and as an old editor does.
+        for bytes in [&b"\xff\xfer\0a\0t\0e\0"[..], b"output = \"caf\xe9\""] {
+            fs::write(lab.path("bad.toml"), bytes).unwrap();
+            lab.perftap("record --config bad.toml -- true").fails(&["save it as UTF-8"]);
+        }
         lab.record("-- true");
         let recording = fs::read(lab.path("out")).unwrap();
         lab.perftap("record --save-config out").fails(&["is a recording"]);

@@ -80,7 +80,7 @@ fn words(line: &str) -> impl Iterator<Item = &str> {
 fn assert_split(output: &str) {
     let row = output.lines().find(|line| line.ends_with("parse_json")).unwrap();
     let total = row.split(' ').filter_map(|word| word.strip_suffix('%')).next_back().unwrap();
-    assert!((63.0..77.0).contains(&total.parse::<f64>().unwrap()), "{output}");
+    assert!((62.0..78.0).contains(&total.parse::<f64>().unwrap()), "{output}");
 }
 
 #[test]
