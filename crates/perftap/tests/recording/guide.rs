@@ -15,7 +15,8 @@ const SECTIONS: [&str; 7] = [
 ];
 
 /// The page's times, and those that a test has.
-const HURRIED: [(&str, &str); 3] = [(" 10s", " 1s"), (" 10m", " 1s"), (" 2m", " 0.2s")];
+const HURRIED: [(&str, &str); 4] =
+    [("sleep 10s", "sleep 2s"), (" 10s", " 1s"), (" 10m", " 1s"), (" 2m", " 0.2s")];
 
 fn page() -> String {
     fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/guide.md")).unwrap()

@@ -38,8 +38,9 @@ APART void copy_body(void) {
 
 APART void build_index(void) { WORK(50 * MS); }
 
-APART void wait_for_database(void) {
-    usleep(600000);
+/* It outlasts all that came before, however busy the machine is. */
+APART void wait_for_database(long long since) {
+    usleep(400000 + (clock_ns(CLOCK_MONOTONIC) - since) / 1000);
     STAY();
 }
 
@@ -55,8 +56,9 @@ APART void *serve(void *ailment) {
 
 int main(int count, char **arguments) {
     if (count == 1) {
+        long long start = clock_ns(CLOCK_MONOTONIC);
         build_index();
-        wait_for_database();
+        wait_for_database(start);
         return 0;
     }
     for (int threads = strcmp(arguments[1], "locked") ? 1 : 4; threads > 0; threads--)
