@@ -161,6 +161,20 @@ on_tiers! { all;
 }
 
 on_tiers! { ebpf;
+    fn a_packet_over_loopback_wakes_in_the_name_of_its_sender(lab) {
+        lab.build("echo.c -o echo");
+        let (_, truth) = lab.record(&format!("{MODE} -- ./echo"));
+        let wakers = lab.rows("wakers");
+        for sender in ["ask", "answer"] {
+            let seen = sum(&wakers, "waits", |row| row["waker_function"] == sender && row["waker_tid"] != row["tid"]);
+            // A byte may come just before its reader would have slept.
+            let waits = truth.figure(sender);
+            assert!(seen <= waits && seen * 10 >= waits * 8 && waits > 10, "{sender}, {waits}: {wakers:#?}");
+        }
+    }
+}
+
+on_tiers! { ebpf;
     fn a_waker_outside_the_session_is_only_a_name(lab) {
         let mut puppet = lab.puppet();
         let _recorder = lab.begin_recording(&format!("{MODE} -p {}", puppet.pid));

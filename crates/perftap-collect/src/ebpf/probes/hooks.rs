@@ -17,11 +17,13 @@ const MEMOS: usize = 256;
 const MEMO_SIZE: usize = 40 + 48 * 24;
 
 /// In the order of attaching: an exit before its entry, and a wake-up before the switch to its wait.
-const HOOKS: [(&str, &str); 8] = [
+const HOOKS: [(&str, &str); 10] = [
     ("on_timer_edge", "hrtimer_expire_exit"),
     ("on_timer_edge", "hrtimer_expire_entry"),
     ("on_timer_edge", "timer_expire_exit"),
     ("on_timer_edge", "timer_expire_entry"),
+    ("on_softirq_end", "softirq_exit"),
+    ("on_packet", "netif_rx"),
     ("on_call_exit", "sys_exit"),
     ("on_call_entry", "sys_enter"),
     ("on_waking", "sched_waking"),

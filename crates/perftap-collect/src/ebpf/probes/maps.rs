@@ -19,7 +19,7 @@ pub(super) const PROCESS_SIZE: usize = 48;
 const MOST_PAUSED: usize = 65_536;
 
 const SCRATCH_SIZE: usize = 16 << 10;
-const SCRATCH_SLOTS: usize = 7;
+const SCRATCH_SLOTS: usize = 8;
 const DAMAGED: &str = "this build's eBPF programs are damaged";
 
 /// The fields of `struct shared`.

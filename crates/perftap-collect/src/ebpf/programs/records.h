@@ -78,7 +78,7 @@ struct memo {
 struct name { char bytes[128]; };
 
 /* A program's working memory. Programs can interrupt each other, so each has its own on each CPU. */
-enum slot { FOR_SAMPLES, FOR_MAPPINGS, FOR_EXECS, FOR_SWITCHES, FOR_WAKES, FOR_SURVEYS, FOR_TRANSFERS };
+enum slot { FOR_SAMPLES, FOR_MAPPINGS, FOR_EXECS, FOR_SWITCHES, FOR_WAKES, FOR_SURVEYS, FOR_TRANSFERS, FOR_PACKETS };
 struct scratch {
     struct header header;
     union {
@@ -100,6 +100,7 @@ struct scratch {
     struct { struct vfsmount *mount, *root_mount; struct dentry *entry, *root; } place;
     struct { u64 next, end, node, last, pivots[16]; } search;
     u64 free_mapping, identity, address, is_in_timer;
+    struct { u64 thread, time; } sender;
     struct { u32 position, chosen; } draw;
     struct { u64 time, rests, weight; } tick;
 };

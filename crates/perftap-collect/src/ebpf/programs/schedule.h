@@ -98,6 +98,29 @@ INLINE int is_interrupt(struct scratch *scratch, struct task_struct *task, void 
     return (s64)registers->call_number < 0;
 }
 
+/* A packet for this machine is delivered in a soft interrupt, which its sender runs at once. */
+enum { NET_RX_SOFTIRQ = 3, LONGEST_DELIVERY = 200000 };
+
+PROGRAM(on_packet)(u64 *arguments) {
+    struct scratch *wakes = scratch_of(FOR_WAKES), *own = scratch_of(FOR_PACKETS);
+    struct task_struct *task = current_task();
+    if (!wakes || !own || task->flags & PF_KTHREAD || is_interrupt(own, task, arguments)) return 0;
+    wakes->sender.thread = task->pid;
+    wakes->sender.time = monotonic_time();
+    return 0;
+}
+
+PROGRAM(on_softirq_end)(u64 *arguments) {
+    struct scratch *wakes = (u32)arguments[0] == NET_RX_SOFTIRQ ? scratch_of(FOR_WAKES) : 0;
+    if (wakes) wakes->sender.thread = 0;
+    return 0;
+}
+
+INLINE int delivers_own_packet(struct scratch *scratch, struct task_struct *task) {
+    return scratch->sender.thread && scratch->sender.thread == task->pid && !scratch->is_in_timer &&
+           scratch->header.time - scratch->sender.time < LONGEST_DELIVERY;
+}
+
 /* Runs in the waker, which may be before the sleeper has left its core. */
 PROGRAM(on_waking)(u64 *arguments) {
     struct task_struct *sleeper = (void *)arguments[0];
@@ -111,7 +134,7 @@ PROGRAM(on_waking)(u64 *arguments) {
     begin(&scratch->header, WAKING, 0, 0);
     scratch->header.values[0] = woken;
     long error;
-    if (is_interrupt(scratch, task, arguments)) {
+    if (is_interrupt(scratch, task, arguments) && !delivers_own_packet(scratch, task)) {
         scratch->header.values[1] = scratch->is_in_timer ? BY_TIMER : BY_INTERRUPT;
         error = offer_words(scratch, 0);
     } else if (sleeper->pid == task->pid) {
