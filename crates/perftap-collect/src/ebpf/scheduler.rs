@@ -72,6 +72,8 @@ impl Scheduler {
             Kind::Found if standing(record) != RUNNING => {
                 add(own, Scheduling::FoundHalted(self.halt(record, feed)));
             }
+            // Execs are reported during a loss too, but the switch that follows would not be.
+            Kind::Exec | Kind::Caught if self.is_blind => {}
             Kind::Found | Kind::Exec | Kind::Caught => add(own, Scheduling::FoundRunning(cpu)),
             Kind::Blind => {
                 self.is_blind = true;
@@ -161,7 +163,7 @@ fn cause(record: &Record, feed: &mut Feed) -> Cause {
         1 => Cause::Timer,
         2 => Cause::Interrupt,
         // The service withholds the name.
-        _ if record.name().is_empty() => Cause::Outside("another process".into()),
+        _ if record.body.first() == Some(&0) => Cause::Outside("another process".into()),
         _ => Cause::Outside(record.name()),
     }
 }

@@ -207,6 +207,23 @@ on_tiers! { ebpf, plain_user;
     }
 }
 
+on_tiers! { ebpf;
+    fn a_program_that_starts_during_a_loss_is_not_taken_to_run(lab) {
+        lab.build("handover.c -o handover");
+        let script = format!("./handover 200000 {0} {0}; sleep 0.4; echo slept 0; read line", two_cpus().0);
+        let mut shell = lab.command("sh -c").arg(script).start().ready();
+        let recorder = lab.begin_recording(&format!("{MODE} -p {}", shell.pid));
+        recorder.signal(Signal::STOP);
+        shell.ask("go");
+        shell.figure();
+        recorder.signal(Signal::CONT);
+        lab.stop();
+        let threads = lab.rows("threads");
+        let of_sleep = |state| sum(&threads, state, |row| row["thread"] == "sleep");
+        assert!(of_sleep("lost_ns") >= 400 * MS && of_sleep("running_ns") == 0, "{threads:#?}");
+    }
+}
+
 on_tiers! { all;
     fn the_slow_worker_of_a_jacobi_relaxation_is_named(lab) {
         lab.build("jacobi.c -o jacobi");

@@ -53,7 +53,7 @@ impl SchedulerHooks {
                 ("described", Supply::value_of(&described)),
                 ("entries", Supply::value_of(&entries)),
                 ("memos", Supply::map(&memos)),
-                ("keeps_memos", Supply::Number(1)),
+                ("is_scheduler", Supply::Number(1)),
                 ("is_entry", Supply::Number(is_entry.into())),
                 ("is_brief", Supply::Number(is_brief.into())),
             ];

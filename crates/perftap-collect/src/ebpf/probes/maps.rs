@@ -100,7 +100,7 @@ impl Maps {
             "shared" => return Some(Supply::value_of(&self.shared)),
             // Unless the caller supplies them, the code that would use memos is never reached.
             "memos" => &self.scratch,
-            "keeps_memos" => return Some(Supply::Number(0)),
+            "is_scheduler" => return Some(Supply::Number(0)),
             "ring_size" => return Some(Supply::Number(self.ring_size as u64)),
             _ => return None,
         };

@@ -120,8 +120,11 @@ INLINE long output(void *record, u64 size, u64 most_waiting) {
     return ring_output(MAP(ring), record, size, crosses_mark ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
 }
 
-/* Leaves the ring's last part to `report`, so that a burst cannot push out a fork or a mapping. */
-INLINE long offer(void *record, u64 size) { return output(record, size, SUPPLIED(ring_size) / 8 * 7); }
+/* Leaves the ring's last part to `report`, so that a burst cannot push out a fork or a mapping. Samples
+ * leave some more to the scheduler's records, since the loss of one of those costs the states of all threads. */
+INLINE long offer(void *record, u64 size) {
+    return output(record, size, SUPPLIED(ring_size) / 16 * (SUPPLIED(is_scheduler) ? 15 : 14));
+}
 
 INLINE long report(void *record, u64 size) {
     long error = output(record, size, -1);

@@ -93,7 +93,7 @@ static long walk_frame(u64 depth, struct walker *walker) {
 INLINE struct memo *memo_for(struct scratch *scratch) {
     u32 index = ((scratch->walk.pc ^ scratch->walk.sp << 8) + scratch->header.pid) * 0x9e3779b97f4a7c15 >> 32;
     index %= MEMOS;
-    return SUPPLIED(keeps_memos) ? map_lookup(MAP(memos), &index) : 0;
+    return SUPPLIED(is_scheduler) ? map_lookup(MAP(memos), &index) : 0;
 }
 
 INLINE int recall(struct scratch *scratch, struct memo *memo, u32 changes) {
@@ -205,6 +205,12 @@ INLINE long offer_with_stack(void *context, struct scratch *scratch, u32 slot, s
     scratch->header.slot = slot;
     scratch->used = scratch->header.kernel_frames;
     if (has_user_stack(scratch, current_task())) walk_stack(slot, process->changes);
+    /* A switch is worth more than its stack. */
+    if (SUPPLIED(is_scheduler) && scratch->header.form >= COPIED &&
+        ring_query(MAP(ring), BPF_RB_AVAIL_DATA) > SUPPLIED(ring_size) / 8 * 3) {
+        scratch->header.form = NO_STACK;
+        scratch->used = 0;
+    }
     if (scratch->header.form < COPIED) return offer_words(scratch, scratch->used);
 
     if (!copy_stack(slot)) return -1;

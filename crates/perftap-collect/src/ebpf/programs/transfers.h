@@ -35,8 +35,8 @@ PROGRAM(on_call_exit)(u64 *arguments) {
     scratch->header.values[1] = registers->call_number;
     scratch->header.values[2] = scratch->identity;
     scratch->header.values[3] = arguments[1];
-    /* The switches matter more, and get the ring's other half. */
-    if (output(&scratch->header, sizeof(struct header), SUPPLIED(ring_size) / 2))
+    /* The switches matter more, and get the rest of the ring. */
+    if (output(&scratch->header, sizeof(struct header), SUPPLIED(ring_size) / 16 * 13))
         __sync_fetch_and_add(&SHARED->lost_transfers, 1);
     return 0;
 }
