@@ -17,6 +17,9 @@ pub fn fingerprint() -> String {
     format!("{} ({parts:08x})", env!("CARGO_PKG_VERSION"))
 }
 
+/// The most orders in one request.
+pub const MOST_ORDERS: usize = 128;
+
 /// The service's reply.
 pub type Answer<T> = Result<T, Refusal>;
 
@@ -96,6 +99,8 @@ pub struct LogBatch {
     pub hits: Vec<(u64, u32, u32, usize, Vec<FieldValue>)>,
     /// Limits of the recording that its reader should know.
     pub notices: Vec<String>,
+    /// Whether new threads may have gone unnoticed.
+    pub lost_track: bool,
 }
 
 /// What the agent records.

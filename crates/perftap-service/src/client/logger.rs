@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use perftap_collect::files::Files;
-use perftap_collect::{Audit, Collector, Harvest, IsOn};
+use perftap_collect::{Audit, Collector, Harvest, IsOn, Trouble};
 use perftap_format::EventType;
 use perftap_stacks::{Event, EventKind};
 
@@ -51,13 +51,15 @@ impl Collector for Logger {
 
     fn poll(&mut self, _: &mut Files, audit: Option<Audit>) -> Harvest {
         let closing = audit.is_some_and(|audit| audit.closing);
-        let LogBatch { hits, notices } = match self.connection.ask(&LogRequest::Poll { closing }) {
-            Ok(batch) => batch,
-            Err(error) => {
-                self.failure = Some(format!("the perftap service ended the recording: {error:#}"));
-                return Harvest::default();
-            }
-        };
+        let LogBatch { hits, notices, lost_track } =
+            match self.connection.ask(&LogRequest::Poll { closing }) {
+                Ok(batch) => batch,
+                Err(error) => {
+                    self.failure =
+                        Some(format!("the perftap service ended the recording: {error:#}"));
+                    return Harvest::default();
+                }
+            };
         let events = hits.into_iter().filter_map(|(time, pid, tid, index, values)| {
             Some(Event {
                 time,
@@ -66,6 +68,7 @@ impl Collector for Logger {
                 kind: EventKind::Logged(Arc::clone(self.types.get(index)?), values),
             })
         });
-        Harvest { events: events.collect(), notices, ..Harvest::default() }
+        let trouble = Trouble { lost_track, ..Trouble::default() };
+        Harvest { events: events.collect(), notices, trouble, until: 0 }
     }
 }

@@ -9,10 +9,9 @@ use perftap_collect::events::{Pace, SamplingEvent};
 use perftap_collect::secrets::{self, Broker, Secret};
 
 use super::Connection;
-use crate::protocol::{ProbeRequest, Purpose};
+use crate::protocol::{MOST_ORDERS, ProbeRequest, Purpose};
 
-/// So many tables stay within the limit on a request.
-const MOST_WAITING: usize = 128;
+/// So many stay within the limit on a request. The session drops the samples of any more.
 const MOST_PAUSED: usize = 65_536;
 
 /// A sampler, and the event that it really samples.
@@ -87,7 +86,7 @@ impl Port for Lent {
             paused.truncate(MOST_PAUSED);
         }
         match order {
-            Order::Table { .. } if self.tables.len() < MOST_WAITING => self.tables.push(order),
+            Order::Table { .. } if self.tables.len() + 1 < MOST_ORDERS => self.tables.push(order),
             _ => self.send(Some(order)),
         }
     }

@@ -51,6 +51,8 @@ pub struct Rights {
     grants: Vec<(Level, u32)>,
     /// The line that denies the account.
     pub denied_at: Option<usize>,
+    /// Why the policy grants nothing to anybody, with the remedy.
+    pub fault: Option<String>,
 }
 
 impl Rights {
@@ -94,14 +96,23 @@ impl Policy {
         let line_of = |verdict| rules.iter().find(|it| it.1.verdict == verdict).map(|it| it.0);
         let (denied_at, stays_home) =
             (line_of(Verdict::Deny), line_of(Verdict::DenyReach).is_some());
+        // The name service may be out of order, and then a deny must not lapse.
+        let unknown = |(line, rule): &(usize, Rule)| {
+            let name = rule.unknown_names().pop()?;
+            Some(format!(
+                "line {line} of {PATH} denies {name}, which cannot be looked up; mend or remove it"
+            ))
+        };
+        let denies = self.rules.iter().filter(|it| !matches!(it.1.verdict, Verdict::Allow(..)));
+        let fault = self.fault.clone().or_else(|| denies.clone().find_map(unknown));
         let mut grants = Vec::new();
-        for (_, rule) in rules.iter().filter(|_| denied_at.is_none() && self.fault.is_none()) {
+        for (_, rule) in rules.iter().filter(|_| denied_at.is_none() && fault.is_none()) {
             if let Verdict::Allow(level, reach) = &rule.verdict {
                 let others = reach.iter().filter(|_| !stays_home).filter_map(|name| uid_of(name));
                 grants.extend(others.chain([account.uid]).map(|owner| (*level, owner)));
             }
         }
-        Rights { grants, denied_at }
+        Rights { grants, denied_at, fault }
     }
 }
 
@@ -181,6 +192,7 @@ mod tests {
             assert_eq!(levels(&format!("{deny}\nallow 1000 full")), [Level::None; 3]);
             assert_eq!(levels(&format!("allow 1000 full reach root\n{deny}")), [Level::None; 3]);
         }
+        assert_eq!(levels("allow 1000 full\ndeny @no-such-group"), [Level::None; 3]);
         let root = Account { uid: 0, name: String::new(), groups: vec![0] };
         assert_eq!(Policy::parse("deny everybody").rights(&root).denied_at, None);
         assert_eq!(Policy::parse("\ndeny root").rights(&root).denied_at, Some(2));

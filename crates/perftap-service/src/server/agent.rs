@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use perftap_collect::proc;
 use perftap_stacks::{CodeFile, Event, EventKind};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::guest::Guest;
 use super::owner::Target;
@@ -19,6 +19,8 @@ use crate::protocol::{AgentRequest, AgentWork};
 /// Each exec that is reported starts one, at the account's expense.
 const MOST_THREADS: usize = 64;
 
+const LONGEST_ATTACH: Duration = Duration::from_secs(120);
+
 pub(super) fn serve(guest: &mut Guest, first: u32, work: AgentWork) -> Result<()> {
     guest.require(Level::Full, "the agent")?;
     let target = Target::hold(first)?;
@@ -26,28 +28,40 @@ pub(super) fn serve(guest: &mut Guest, first: u32, work: AgentWork) -> Result<()
     ensure!(owner == target.uid(), "it has changed its user; try again");
     target.become_owner()?;
     let tracer = work.start()?;
-    guest.grant(Level::Full, &format!("the agent, as {}", user_name(owner)));
+    guest.grant(Level::Full, &format!("the agent, as {}", user_name(owner)), LONGEST_ATTACH)?;
     guest.reply(Ok(()))?;
     let mut files = FxHashMap::<u64, Arc<CodeFile>>::default();
+    let mut followed = FxHashSet::default();
     loop {
         match guest.next()? {
             AgentRequest::Attach(pid) => {
-                let attach = || {
+                let mut attach = || {
                     ensure!(
                         proc::uid(pid).context("it has exited")? == owner,
                         "in this mode a session reaches the processes of one account, here {}; start another",
                         user_name(owner)
                     );
-                    tracer.attach(pid, None)
+                    tracer.attach(pid, None).inspect(|()| followed.extend([pid]))
                 };
                 guest.reply(guest.record(pid, attach()))?;
             }
             AgentRequest::Detach(pid) => {
+                followed.remove(&pid);
                 tracer.detach(pid);
                 guest.reply(Ok(()))?;
             }
+            AgentRequest::Observe(_, pid, parent) if !followed.contains(&parent.unwrap_or(pid)) => {
+                guest.reply(Ok(()))?
+            }
             AgentRequest::Observe(time, pid, parent) => {
+                // An orphan cannot be told from a process that the client only claims to be a child.
+                if followed.insert(pid)
+                    && proc::stat(pid).is_some_and(|it| Some(it.parent) != parent)
+                {
+                    guest.record(pid, Ok(()))?;
+                }
                 while proc::tasks(std::process::id()).len() > MOST_THREADS {
+                    guest.check()?;
                     std::thread::sleep(Duration::from_millis(1));
                 }
                 let fork = |parent_pid| EventKind::Fork { parent_pid, parent_tid: parent_pid };

@@ -14,7 +14,14 @@ pub(super) fn level_of(trigger: Trigger) -> Level {
     if matches!(trigger, Trigger::Timer | Trigger::Cycles) { Level::Sample } else { Level::Full }
 }
 
+/// A name is compared with that of every tracepoint.
+pub(super) fn check_name(name: &str) -> Result<()> {
+    ensure!(name.len() <= 128, "no event has a name of more than 128 bytes");
+    Ok(())
+}
+
 pub(super) fn resolve(name: &str, pace: Pace) -> Result<SamplingEvent> {
+    check_name(name)?;
     let event = events::resolve(name, pace)?;
     ensure!(
         event.sample_time().is_none_or(|period| period >= SHORTEST_PERIOD),

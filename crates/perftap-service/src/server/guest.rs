@@ -2,6 +2,7 @@
 
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
@@ -19,6 +20,9 @@ use crate::wire::Wire;
 /// How often the policy is read again, and how often the name service is asked.
 const POLICY_PERIOD: Duration = Duration::from_millis(100);
 const ACCOUNT_PERIOD: Duration = Duration::from_secs(10);
+
+/// For most purposes, how long one request may keep the policy from being looked at.
+pub(super) const LONGEST_REQUEST: Duration = Duration::from_secs(20);
 
 const MOST_FILES: u64 = 16_384;
 
@@ -41,6 +45,8 @@ struct Pass {
     read: Instant,
     looked_up: Instant,
     began: Instant,
+    /// Told of each look at the policy.
+    pulse: Option<SyncSender<()>>,
 }
 
 impl Guest {
@@ -65,6 +71,7 @@ impl Guest {
             read: now,
             looked_up: now,
             began: now,
+            pulse: None,
         };
         Self { wire: Wire::to_client(stream), pass }
     }
@@ -130,9 +137,27 @@ impl Guest {
     }
 
     /// Notes what the connection is for. It ends when the account no longer has this level.
-    pub(super) fn grant(&mut self, level: Level, purpose: &str) {
-        self.pass.level = Some(level);
+    ///
+    /// It also ends if one request takes longer than `longest`, as with a file on a client's own file system.
+    pub(super) fn grant(&mut self, level: Level, purpose: &str, longest: Duration) -> Result<()> {
+        let ((pulse, beats), account, pid) =
+            (sync_channel(1), self.pass.account.clone(), self.pass.pid);
+        std::thread::Builder::new().spawn(move || {
+            if std::iter::repeat_with(|| beats.recv_timeout(longest)).find(Result::is_err)
+                == Some(Err(RecvTimeoutError::Timeout))
+            {
+                log::about(&account, pid, "ended: a request took too long");
+                std::process::exit(1);
+            }
+        })?;
+        (self.pass.level, self.pass.pulse) = (Some(level), Some(pulse));
         self.log(&format!("granted: {purpose}"));
+        Ok(())
+    }
+
+    /// Fails once the client's right has gone.
+    pub(super) fn check(&mut self) -> Result<()> {
+        self.pass.check()
     }
 
     /// The level that the account has for a user's processes.
@@ -177,6 +202,7 @@ impl Pass {
             return Ok(());
         }
         self.read = Instant::now();
+        self.pulse.as_ref().map(|pulse| pulse.try_send(()));
         ensure!(getppid() == Some(self.service), "it has been stopped");
         ensure!(
             self.level.is_some() || self.began.elapsed() < Duration::from_secs(5),
@@ -204,7 +230,7 @@ impl Pass {
 /// Fails, with the remedy, unless an account has a level for its own processes.
 pub(super) fn check_level(policy: &Policy, account: &Account, needed: Level) -> Result<()> {
     let (rights, name) = (policy.rights(account), &account.name);
-    match (rights.denied_at, &policy.fault, rights.level_for(account.uid)) {
+    match (rights.denied_at, &rights.fault, rights.level_for(account.uid)) {
         (Some(line), ..) => bail!(policy::denial(account, line)),
         (_, Some(fault), _) => bail!("nothing is granted, since {fault}"),
         (.., level) if level < needed => bail!(

@@ -8,16 +8,20 @@ use perftap_collect::perf::Logger;
 use perftap_collect::{Audit, Collector, events};
 use perftap_stacks::{Event, EventKind};
 
-use super::guest::Guest;
+use super::guest::{Guest, LONGEST_REQUEST};
 use crate::policy::Level;
 use crate::protocol::{LogBatch, LogRequest};
 
-const MOST_SPECS: usize = 1024;
+const MOST_SPECS: usize = 256;
 
 pub(super) fn serve(guest: &mut Guest, changes: &[(Vec<String>, bool)]) -> Result<()> {
     guest.require(Level::Full, "logging events")?;
-    let specs = changes.iter().flat_map(|it| &it.0).map(|list| list.split(',').count());
-    ensure!(specs.sum::<usize>() <= MOST_SPECS, "it takes {MOST_SPECS} names of events at most");
+    let mut specs = changes.iter().flat_map(|it| &it.0).flat_map(|list| list.split(','));
+    ensure!(
+        changes.len() + specs.clone().count() <= MOST_SPECS,
+        "it takes {MOST_SPECS} names of events at most"
+    );
+    specs.try_for_each(super::events::check_name)?;
     let tracepoints = events::logged_after(changes)?;
     if let Some(it) = tracepoints.iter().find(|it| !it.tells_only_of_its_thread()) {
         bail!(
@@ -27,7 +31,11 @@ pub(super) fn serve(guest: &mut Guest, changes: &[(Vec<String>, bool)]) -> Resul
     }
     let types: Vec<_> = tracepoints.iter().map(|it| it.event_type.clone()).collect();
     let mut logger = Logger::new(tracepoints)?;
-    guest.grant(Level::Full, &format!("logging {} kinds of event", types.len()));
+    guest.grant(
+        Level::Full,
+        &format!("logging {} kinds of event", types.len()),
+        LONGEST_REQUEST,
+    )?;
     guest.reply(Ok(&types))?;
     loop {
         match guest.next()? {
@@ -59,7 +67,11 @@ pub(super) fn serve(guest: &mut Guest, changes: &[(Vec<String>, bool)]) -> Resul
                     _ => None,
                 };
                 let hits = harvest.events.into_iter().filter_map(hit).collect();
-                guest.reply(Ok(LogBatch { hits, notices: harvest.notices }))?;
+                guest.reply(Ok(LogBatch {
+                    hits,
+                    notices: harvest.notices,
+                    lost_track: harvest.trouble.lost_track,
+                }))?;
             }
         }
     }

@@ -14,6 +14,8 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result, ensure};
 use guest::Guest;
 use log::Refusals;
@@ -23,7 +25,7 @@ use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, WaitOptions, wait};
 
-use crate::policy::{Account, Policy};
+use crate::policy::{Account, Level, Policy};
 use crate::protocol::{Answer, Refusal};
 use crate::wire::Wire;
 use crate::{FOLDER, PID_FILE, SOCKET};
@@ -48,7 +50,10 @@ pub struct Server {
     /// The uid that each child serves.
     children: FxHashMap<Pid, u32>,
     refusals: Refusals,
-    fault: Option<String>,
+    /// As it was last read, and when it was last found to have changed or the refusals were forgotten.
+    policy: (Policy, Instant),
+    /// By uid and gid, so that a flood of connections does not reach the name service.
+    refused: FxHashMap<(u32, u32), (Account, String)>,
 }
 
 impl Server {
@@ -67,7 +72,8 @@ impl Server {
             _lock: lock,
             children: FxHashMap::default(),
             refusals: Refusals::default(),
-            fault: None,
+            policy: (Policy::default(), Instant::now()),
+            refused: FxHashMap::default(),
         })
     }
 
@@ -78,9 +84,9 @@ impl Server {
             while let Ok(Some((child, _))) = wait(WaitOptions::NOHANG) {
                 self.children.remove(&child);
             }
-            let policy = self.read_policy();
+            self.read_policy();
             if let Ok((stream, _)) = self.listener.accept() {
-                if let Some(guest) = self.admit(stream, policy) {
+                if let Some(guest) = self.admit(stream) {
                     drop(self);
                     return guest.serve();
                 }
@@ -97,38 +103,62 @@ impl Server {
         log::write("stopped");
     }
 
-    fn read_policy(&mut self) -> Policy {
-        let policy = Policy::read();
-        if std::mem::replace(&mut self.fault, policy.fault.clone()) != policy.fault {
-            log::write(&policy.fault.as_ref().map_or("the policy is mended".into(), |fault| {
-                format!("nothing is granted, since {fault}")
-            }));
+    fn read_policy(&mut self) {
+        let (policy, (before, since)) = (Policy::read(), &self.policy);
+        if policy.fault != before.fault {
+            let told =
+                policy.fault.as_ref().map(|fault| format!("nothing is granted, since {fault}"));
+            log::write(told.as_deref().unwrap_or("the policy is mended"));
         }
-        policy
+        if policy != *before || since.elapsed() > Duration::from_secs(1) {
+            self.refused.clear();
+            self.policy = (policy, Instant::now());
+        }
     }
 
     /// Returns the guest in a new child. An account without rights costs no process and no wait.
-    fn admit(&mut self, stream: UnixStream, policy: Policy) -> Option<Guest> {
-        let peer = perftap_sys::users::peer(&stream).ok()?;
-        let (account, service) = (Account::new(peer.uid, peer.gid), rustix::process::getpid());
-        let admitted = guest::check_level(&policy, &account, crate::policy::Level::Sample)
-            .and_then(|()| self.check_peer(peer.pid, peer.uid));
-        match admitted.and_then(|()| Ok(spawn::fork()?)) {
-            Ok(None) => Some(Guest::new(stream, account, peer.pid, policy, service)),
-            Ok(Some(child)) => {
-                self.children.insert(child, account.uid);
-                None
+    fn admit(&mut self, stream: UnixStream) -> Option<Guest> {
+        let (peer, service) = (perftap_sys::users::peer(&stream).ok()?, rustix::process::getpid());
+        let (account, reason) = match self.judge(peer.uid, peer.gid) {
+            Err(refusal) => refusal,
+            Ok(account) => {
+                match self.check_peer(peer.pid, peer.uid).and_then(|()| Ok(spawn::fork()?)) {
+                    Ok(None) => {
+                        return Some(Guest::new(
+                            stream,
+                            account,
+                            peer.pid,
+                            self.policy.0.clone(),
+                            service,
+                        ));
+                    }
+                    Ok(Some(child)) => {
+                        self.children.insert(child, account.uid);
+                        return None;
+                    }
+                    Err(error) => (account, format!("{error:#}")),
+                }
             }
-            Err(error) => {
-                let reason = format!("{error:#}");
-                self.refusals.note(&account, peer.pid, &reason);
-                stream.set_nonblocking(true).ok()?;
-                let answer = Answer::<()>::Err(Refusal::Final(reason));
-                Wire::to_client(stream)
-                    .send(&answer, None, &mut || anyhow::bail!("it is full"))
-                    .ok();
-                None
-            }
+        };
+        self.refusals.note(&account, peer.pid, &reason);
+        stream.set_nonblocking(true).ok()?;
+        let answer = Answer::<()>::Err(Refusal::Final(reason));
+        Wire::to_client(stream).send(&answer, None, &mut || anyhow::bail!("it is full")).ok();
+        None
+    }
+
+    fn judge(&mut self, uid: u32, gid: u32) -> Result<Account, (Account, String)> {
+        if let Some(refusal) = self.refused.get(&(uid, gid)) {
+            return Err(refusal.clone());
+        }
+        let account = Account::new(uid, gid);
+        match guest::check_level(&self.policy.0, &account, Level::Sample) {
+            Ok(()) => Ok(account),
+            Err(error) => Err(self
+                .refused
+                .entry((uid, gid))
+                .or_insert((account, format!("{error:#}")))
+                .clone()),
         }
     }
 
@@ -138,7 +168,9 @@ impl Server {
         };
         let is_shared = |kind| namespace("self", kind) == namespace(&pid.to_string(), kind);
         ensure!(
-            ["pid", "user"].into_iter().all(is_shared),
+            // The pid may be another process's by now.
+            ["pid", "user"].into_iter().all(is_shared)
+                && perftap_collect::proc::credentials(pid).is_some_and(|it| it.uids[1] == uid),
             "it does not serve clients in a container; run perftap outside it"
         );
         ensure!(

@@ -2,14 +2,15 @@
 
 use std::os::fd::AsFd;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, ensure};
 use perftap_collect::ebpf::{Hooks, Order, Port, Probes, Screen, Wish};
 use perftap_collect::events::Pace;
 
-use super::guest::Guest;
-use super::{events, secrets};
+use super::events;
+use super::guest::{Guest, LONGEST_REQUEST};
+use super::secrets::Secrets;
 use crate::policy::Level;
-use crate::protocol::ProbeRequest;
+use crate::protocol::{MOST_ORDERS, ProbeRequest};
 
 pub(super) fn sample(guest: &mut Guest, name: &str, pace: Pace, with_waits: bool) -> Result<()> {
     let event = events::resolve(name, pace)?;
@@ -35,12 +36,13 @@ pub(super) fn follow(guest: &mut Guest, with_switches: bool) -> Result<()> {
 fn load(guest: &mut Guest, level: Level, purpose: &str, wish: &Wish) -> Result<Probes> {
     guest.require(level, purpose)?;
     let probes = Probes::to_lend(wish).map_err(|it| it.context("it cannot use eBPF"))?;
-    guest.grant(level, purpose);
+    guest.grant(level, purpose, LONGEST_REQUEST)?;
     Ok(probes)
 }
 
 fn serve(guest: &mut Guest, mut probes: Probes, level: Level) -> Result<()> {
     let (mut screen, mut batch, mut passed) = (Screen::default(), Vec::new(), Vec::new());
+    let mut secrets = Secrets::default();
     loop {
         match guest.next()? {
             ProbeRequest::Follow(pid) => {
@@ -53,7 +55,9 @@ fn serve(guest: &mut Guest, mut probes: Probes, level: Level) -> Result<()> {
                 guest.reply(guest.record(pid, followed))?;
             }
             ProbeRequest::Orders(orders) => {
+                ensure!(orders.len() <= MOST_ORDERS, "a request has too many orders");
                 for order in orders {
+                    guest.check()?;
                     match order {
                         // It would catch anybody's program.
                         Order::Await { .. } => continue,
@@ -75,9 +79,9 @@ fn serve(guest: &mut Guest, mut probes: Probes, level: Level) -> Result<()> {
                 batch.clear();
                 passed.clear();
             }
-            ProbeRequest::Open(secret) => match secrets::open(guest, level, &screen, secret) {
+            ProbeRequest::Open(secret) => match secrets.open(guest, level, &screen, secret) {
                 Ok(file) => guest.reply_with(Ok(()), Some(file.as_fd()))?,
-                Err(error) => guest.reply(Err::<(), _>(anyhow!(error)))?,
+                Err(error) => guest.reply(Err::<(), _>(error))?,
             },
         }
     }

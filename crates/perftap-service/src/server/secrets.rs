@@ -7,24 +7,60 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use perftap_collect::ebpf::Screen;
 use perftap_collect::proc;
 use perftap_collect::runtimes::Habitat;
 use perftap_collect::secrets::Secret;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
+use rustix::net::{Shutdown, shutdown};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use super::guest::Guest;
 use super::owner::Target;
 use crate::policy::Level;
 
-pub(super) fn open(
-    guest: &mut Guest,
-    level: Level,
-    screen: &Screen,
-    secret: Secret,
-) -> Result<OwnedFd> {
+/// A session, a rundown, and a request to stop each; and as many that are still closing.
+const MOST_STREAMS: usize = 8;
+
+/// The connections to runtimes that have been lent, each with its pid. Dropping this cuts them.
+#[derive(Default)]
+pub(super) struct Secrets(Vec<(u32, OwnedFd)>);
+
+impl Secrets {
+    pub(super) fn open(
+        &mut self,
+        guest: &mut Guest,
+        level: Level,
+        screen: &Screen,
+        secret: Secret,
+    ) -> Result<OwnedFd> {
+        let Secret::Diagnostics { pid, .. } = secret else {
+            return open(guest, level, screen, secret);
+        };
+        self.0.retain(|(_, stream)| {
+            poll(&mut [PollFd::new(stream, PollFlags::RDHUP)], Some(&Timespec::default())) == Ok(0)
+        });
+        ensure!(
+            self.0.iter().filter(|it| it.0 == pid).count() < MOST_STREAMS,
+            "its runtime has too many sessions"
+        );
+        let stream = open(guest, level, screen, secret)?;
+        self.0.push((pid, stream.try_clone()?));
+        Ok(stream)
+    }
+}
+
+impl Drop for Secrets {
+    fn drop(&mut self) {
+        for (_, stream) in &self.0 {
+            shutdown(stream, Shutdown::Both).ok();
+        }
+    }
+}
+
+fn open(guest: &mut Guest, level: Level, screen: &Screen, secret: Secret) -> Result<OwnedFd> {
     let (tid, work): (u32, Box<Opener>) = match secret {
         Secret::KernelSymbols => {
             guest.require(Level::Full, "the kernel's addresses")?;

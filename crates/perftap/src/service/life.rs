@@ -81,11 +81,12 @@ pub(super) fn status() -> Result<ExitCode> {
         None => writeln!(out, "Service:  not running")?,
     }
     writeln!(out, "Unit:     {}", unit::installed().unwrap_or("not installed"))?;
-    match &policy.fault {
+    let rights = policy.rights(&account);
+    match &rights.fault {
         Some(fault) => writeln!(out, "Policy:   nothing is granted, since {fault}")?,
         None => writeln!(out, "Policy:   {} rules", policy.rules.len())?,
     }
-    writeln!(out, "Account:  {}: {}", account.name, policy.rights(&account).describe(&account))?;
+    writeln!(out, "Account:  {}: {}", account.name, rights.describe(&account))?;
     // As `systemctl status` does.
     Ok(ExitCode::from(if running.is_some() { 0 } else { 3 }))
 }

@@ -34,7 +34,8 @@ pub fn change(rule: &Rule) -> Result<()> {
 }
 
 pub(super) fn list() -> Result<()> {
-    let Policy { rules, fault, .. } = Policy::read();
+    let policy = Policy::read();
+    let (fault, rules) = (policy.rights(&Account::own()).fault, policy.rules);
     for (_, rule) in &rules {
         let unknown = rule.unknown_names();
         let remark = if unknown.is_empty() {
