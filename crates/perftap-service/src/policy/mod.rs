@@ -213,6 +213,7 @@ mod tests {
             "allow 5 full reach",
             "deny",
             "deny 5 6",
+            "allow 5 full reach a\0b",
             "deny '5",
         ] {
             let policy = Policy::parse(&format!("allow 1000 full\n{line}\ndeny 7"));

@@ -54,6 +54,10 @@ pub struct Rule {
 impl Rule {
     /// `None` for a blank line or a comment.
     pub(super) fn parse(line: &str) -> Result<Option<Self>> {
+        ensure!(
+            !line.contains(|it: char| it.is_control() && it != '\t'),
+            "it has a control character"
+        );
         let words = shlex::split(line).context("a quote is not closed")?;
         let words: Vec<&str> = words.iter().map(String::as_str).collect();
         let is = |word: &str, keyword| word.eq_ignore_ascii_case(keyword);

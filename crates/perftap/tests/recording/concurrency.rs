@@ -215,7 +215,7 @@ on_tiers! { ebpf;
         let recorder = lab.begin_recording(&format!("{MODE} -p {}", shell.pid));
         recorder.signal(Signal::STOP);
         shell.ask("go");
-        shell.figure();
+        let [_cpu, _slept] = [shell.figure(), shell.figure()];
         recorder.signal(Signal::CONT);
         lab.stop();
         let threads = lab.rows("threads");
