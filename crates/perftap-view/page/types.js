@@ -35,6 +35,7 @@
  * @property {number[]} pooled The cost of children that are too small to list.
  * @property {number[]} name An index into `names`.
  * @property {[short: string, whole: string, module: string | null][]} names
+ * @property {{base: number, verdict: string}[]} [changes] In a comparison, where `total` is that of both runs.
  *
  * @typedef {object} Timeline
  * @property {Period} period

@@ -122,4 +122,8 @@ await scenario(await serve(), async (page) => {
   await step(page, () => page.getByLabel('Base').selectOption('copy'));
   assert.match(await row(page, 'Changes', 'spin').innerText(), /noise/);
   await page.getByText('In all: 0 s').waitFor();
+  await step(page, () => press(page, 'Flame graph'));
+  await page.getByText('Within noise').waitFor();
+  await page.getByLabel('Flame graph. Arrow keys').press('ArrowDown');
+  await page.getByText(/^(\S+ m?s) → \1$/).waitFor();
 });

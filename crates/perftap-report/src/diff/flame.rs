@@ -45,7 +45,7 @@ impl Comparison<'_, '_> {
     }
 
     /// The call tree of both sides together, and the base's part of each node's inclusive cost.
-    fn united(&self) -> (Tree<'static>, Vec<u64>) {
+    pub(super) fn united(&self) -> (Tree<'static>, Vec<u64>) {
         let (mut links, mut own) = (Vec::new(), Vec::new());
         for (index, side) in self.sides.into_iter().enumerate() {
             let offset = links.len() as u32;

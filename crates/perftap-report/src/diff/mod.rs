@@ -3,6 +3,7 @@
 mod flame;
 mod matching;
 mod noise;
+mod tree;
 
 use std::cmp::Reverse;
 

@@ -138,7 +138,7 @@ function sessionBar(session, withLink, refresh) {
     }
     const facts = [
       duration(now.elapsed_ns),
-      `${count(now.samples)} samples`,
+      `${count(now.samples)} ${{ trace: 'calls', memory: 'allocations' }[now.mode] ?? 'samples'}`,
       size(now.bytes),
       `session ${now.session}`,
     ];

@@ -3,9 +3,12 @@
 import { go } from '../address.js';
 import { ask, order } from '../api.js';
 import { checkbox, choices, el, empty, explain } from '../dom.js';
-import { wholeTable } from './reports.js';
+import { cellOf } from '../widgets/table.js';
+import { flameOf } from './flame.js';
+import { notes, wholeTable } from './reports.js';
+import { Tree, zoomOf } from './tree.js';
 
-/** @import {Address, Folder, Report, View} from '../types.js' */
+/** @import {Address, Folder, Report, TreeAnswer, View} from '../types.js' */
 
 /**
  * @param {Address} state
@@ -28,7 +31,7 @@ export async function compareView(state) {
   );
   const chooser = el(
     'select',
-    { ariaLabel: 'Base', onchange: () => go({ base: chooser.value }) },
+    { ariaLabel: 'Base', onchange: () => go({ base: chooser.value, zoom: undefined }) },
     el('option', { value: '' }, 'Choose a recording…'),
     ...options,
   );
@@ -36,16 +39,19 @@ export async function compareView(state) {
     'div',
     'row toolbar',
     el('label', '', 'Changes since', chooser),
-    choices({ function: 'Functions', module: 'Modules', line: 'Lines' }, by, (value) =>
-      go({ by: value }),
+    choices(
+      { function: 'Functions', module: 'Modules', line: 'Lines', path: 'Flame graph' },
+      by,
+      (value) => go({ by: value, zoom: undefined }),
     ),
-    checkbox('With their calls', !!state.inclusive, (on) =>
-      go({ inclusive: on ? '1' : undefined }),
-    ),
+    by !== 'path' &&
+      checkbox('With their calls', !!state.inclusive, (on) =>
+        go({ inclusive: on ? '1' : undefined }),
+      ),
   );
   const view = base
     ? await ask(state, { view: 'diff', base, by, inclusive: !!state.inclusive }).then(
-        changes,
+        (report) => (by === 'path' ? flame(report, state) : table(report)),
         (error) => ({
           element: empty('These two cannot be compared', explain(error)),
         }),
@@ -60,9 +66,53 @@ export async function compareView(state) {
 }
 
 /** @param {Report} report */
-function changes(report) {
-  const base = report.base
-    ? [[`Base: ${report.base.title}.`, ...report.base.warnings].join(' ')]
-    : [];
-  return wholeTable({ ...report, advice: [...base, ...report.advice] }, { label: 'Changes' });
+const sentences = ({ base, advice }) => [
+  ...(base ? [[`Base: ${base.title}.`, ...base.warnings].join(' ')] : []),
+  ...advice,
+];
+
+/** @param {Report} report */
+const table = (report) =>
+  wholeTable({ ...report, advice: sentences(report) }, { label: 'Changes' });
+
+/**
+ * One flame graph of both runs, so that paths which came or went are both seen.
+ * @param {Report} report
+ * @param {Address} state
+ * @returns {View}
+ */
+function flame(report, state) {
+  const [paths, base] = [report.tables[0], report.base?.total ?? 0];
+  const functions = paths.columns.find((it) => it.key === 'function');
+  const rows = [...(functions?.cells.keys() ?? [])];
+  const number = (/** @type {string} */ key, /** @type {number} */ row) =>
+    Number(cellOf(paths, key, row));
+  const total = base + report.head.total;
+  const id = [0, ...rows.map((row) => row + 1)];
+  /** @type {TreeAnswer} */
+  const nodes = {
+    head: { ...report.head, total },
+    id,
+    name: id,
+    depth: [0, ...rows.map((row) => number('depth', row) + 1)],
+    total: [total, ...rows.map((row) => number('base', row) + number('new', row))],
+    own: id.map(() => 0),
+    pooled: id.map(() => 0),
+    names: id.map((node) =>
+      node
+        ? [`${functions?.short?.[node - 1]}`, `${functions?.cells[node - 1]}`, null]
+        : ['all', 'all', null],
+    ),
+    changes: [
+      { base, verdict: 'noise' },
+      ...rows.map((row) => ({
+        base: number('base', row),
+        verdict: `${cellOf(paths, 'verdict', row)}`,
+      })),
+    ],
+  };
+  const view = flameOf(new Tree(nodes, zoomOf(state)[0], false), state);
+  const width = 'A frame is as wide as its cost in both runs together.';
+  view.element.prepend(...notes([[...sentences(report), width].join(' ')]));
+  return { ...view, head: report.head };
 }

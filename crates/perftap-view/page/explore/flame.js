@@ -17,24 +17,29 @@ const LEGEND = {
   unknown: 'No function',
 };
 
+const CHANGES = { more: 'Costs more now', less: 'Costs less', unknown: 'Within noise' };
+
 /** What the next flame graph takes over from the last, so that a live one stays in place. */
 const last = { zoom: '', top: 0, cursor: -1, canvas: /** @type {Element | null} */ (null) };
 
+/** @param {Address} state */
+export const flameGraph = async (state) => flameOf(await Tree.fetch(state), state);
+
 /**
+ * @param {Tree} tree
  * @param {Address} state
- * @returns {Promise<View>}
+ * @returns {View}
  */
-export async function flameGraph(state) {
-  const tree = await Tree.fetch(state);
-  const { head, depth, total, own, id } = tree.nodes;
+export function flameOf(tree, state) {
+  const { head, depth, total, own, id, changes } = tree.nodes;
   if (!head.total) return { element: nothingHere(), head };
   const { root } = tree;
-  const toolbar = treeToolbar(tree, legend(LEGEND));
+  const toolbar = treeToolbar(tree, legend(changes ? CHANGES : LEGEND));
   const view = sheet(
     'Flame graph. Arrow keys move, Enter zooms in, Escape zooms out, O opens the function.',
     draw,
   );
-  const zoom = [state.file, state.zoom, state.inverted].join();
+  const zoom = [state.file, state.tab, state.zoom, state.inverted].join();
   let [hovered, cursor] = [-1, last.zoom === zoom ? id.indexOf(last.cursor) : -1];
 
   /**
@@ -105,6 +110,11 @@ export async function flameGraph(state) {
   function describe(at, node) {
     if (node < 0) return hideTooltip();
     const { whole, module } = tree.name(node);
+    if (changes) {
+      const { base } = changes[node];
+      const [before, now] = [base, total[node] - base].map((it) => cost(it, head.unit));
+      return showTooltip(at, whole, `${before} → ${now}`);
+    }
     const amount = (/** @type {number} */ it) =>
       `${cost(it, head.unit)} (${percent(tree.share(it))})`;
     const self = own[node] > 0 && !tree.inverted ? `, self ${amount(own[node])}` : '';

@@ -8,11 +8,20 @@ import { openFunction } from '../widgets/table.js';
 
 /** @import {Address, TreeAnswer} from '../types.js' */
 
+/** The modules of generated code. Where there is some, the executable is only what runs it. */
+const MANAGED = /^\[(java|javascript|python)\]$|\.dll$/;
+
+/**
+ * The id of the node that fills the view, and its share.
+ * @param {Address} state
+ */
+export const zoomOf = (state) => (state.zoom ?? '').split('_').map(Number);
+
 /** A call tree. A node is its index in depth-first order, and node 0 stands for everything. */
 export class Tree {
   /** @param {Address} state */
   static async fetch(state) {
-    const [id, share] = (state.zoom ?? '').split('_').map(Number);
+    const [id, share] = zoomOf(state);
     const zoom = id > 0 && share >= 0 ? [id, share] : undefined;
     return new Tree(
       await ask(state, { view: 'tree', inverted: !!state.inverted, zoom }),
@@ -30,6 +39,7 @@ export class Tree {
     const { depth, total, id } = nodes;
     this.nodes = nodes;
     this.inverted = inverted;
+    this.isManaged = nodes.names.some(([, , module]) => MANAGED.test(module ?? ''));
     this.parent = new Int32Array(depth.length).fill(-1);
     /** The node that follows each one's descendants. */
     this.end = new Int32Array(depth.length).fill(depth.length);
@@ -55,14 +65,17 @@ export class Tree {
   }
 
   /**
-   * The colour of the kind of code that a node is.
+   * The colour of the kind of code that a node is, or of its change.
    * @param {number} node
    */
   color(node) {
+    const verdict = this.nodes.changes?.[node].verdict;
+    if (verdict) return verdict === 'noise' ? 'unknown' : verdict;
     const { short, module } = this.name(node);
     if ((module ?? short).startsWith('[kernel')) return 'kernel';
     if (!module || module === '[waits]') return 'unknown';
-    return /\.so\b|^\[/.test(module) ? 'library' : 'program';
+    if (MANAGED.test(module)) return 'program';
+    return /\.so\b|^\[/.test(module) || this.isManaged ? 'library' : 'program';
   }
 
   /** @param {number} node */
@@ -131,7 +144,7 @@ export function treeToolbar(tree, hint) {
   const element = el(
     'div',
     'row toolbar',
-    invert,
+    !tree.nodes.changes && invert,
     tree.root > 0 && button('Zoom out', () => tree.zoom(0)),
     chosen,
     matches,

@@ -110,6 +110,7 @@ impl Query {
                 let by = match &**by {
                     "module" => By::Module,
                     "line" => By::Line,
+                    "path" => return Ok(report::of(&Comparison::new(&base, &new)?.calltree(0.05))),
                     _ => By::Function,
                 };
                 Ok(report::of(&Comparison::new(&base, &new)?.report(by, *inclusive, 0.0)))
