@@ -18,11 +18,14 @@ pub struct Report<'a> {
     pub tables: Vec<Table<'a>>,
     /// What the reader should know or do next.
     pub advice: Vec<String>,
+    /// The options of the reports that are worth reading next, word by word.
+    pub next: Vec<Vec<String>>,
 }
 
 impl<'a> Report<'a> {
     pub(crate) fn new(view: &'static str, selection: &Selection, tables: Vec<Table<'a>>) -> Self {
-        Self { view, head: Head::of(selection), base: None, tables, advice: Vec::new() }
+        let (advice, next) = Default::default();
+        Self { view, head: Head::of(selection), base: None, tables, advice, next }
     }
 
     /// Its heads, each with the word that tells it from the other.

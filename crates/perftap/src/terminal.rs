@@ -20,7 +20,12 @@ pub fn shell_word(path: &Path) -> String {
     let here = std::env::current_dir().unwrap_or_default();
     let text = path.strip_prefix(here).unwrap_or(path).to_string_lossy();
     let text = if text.starts_with('-') { format!("./{text}") } else { text.into_owned() };
-    shlex::try_quote(&text).map_or_else(|_| text.clone(), String::from)
+    quoted(&text)
+}
+
+/// A text as one word of a shell command.
+pub fn quoted(text: &str) -> String {
+    shlex::try_quote(text).map_or_else(|_| text.into(), String::from)
 }
 
 /// Things in a row, such as `a, b`.

@@ -48,8 +48,12 @@ pub struct Bottleneck {
 const NOTABLE: f64 = 20.0;
 /// The same for a quota, and the activity, in percent of one thread, below which a program is idle.
 const SLIGHT: f64 = 10.0;
+/// Once waiting for a core takes this percentage of the time, it comes before uneven work.
+const STARVED: f64 = 50.0;
 /// At this many moments, the threads that want a core are counted.
 const MOMENTS: usize = 1000;
+
+const OPENING: &str = "The bottleneck is ";
 
 /// The bottleneck of the chosen time and threads; `None` if nothing of them was recorded.
 pub fn bottleneck(selection: &Selection) -> Option<Bottleneck> {
@@ -75,7 +79,7 @@ impl Bottleneck {
             .idle(longest)
             .or_else(|| case.quota())
             .or_else(|| (worst != Purpose::Core && notable(worst)).then(|| case.waiting(worst)))
-            .or_else(|| case.lone_thread())
+            .or_else(|| case.lone_thread().map(|it| case.after_crowding(it)))
             .or_else(|| notable(Purpose::Core).then(|| case.crowded()))
             .or_else(|| {
                 [Purpose::Barrier, Purpose::Unknown]
@@ -150,7 +154,7 @@ impl Case<'_, '_> {
             let time = duration((throttled * (self.usage.end - self.usage.start) as f64) as u64);
             let waited = share(self.times[Activity::Preempted], self.active);
             let sentence = format!(
-                "The bottleneck is a CPU quota: cgroup {} is limited{quota} and was throttled for {time}; \
+                "{OPENING}a CPU quota: cgroup {} is limited{quota} and was throttled for {time}; \
                  waiting for a core takes {waited} of the threads' active time.",
                 worst.cgroup
             );
@@ -191,9 +195,15 @@ impl Case<'_, '_> {
             Purpose::Barrier => (Limit::UnevenWork, "uneven work before a barrier"),
             Purpose::Transfer => (Limit::Io, "I/O"),
             Purpose::Paging => (Limit::Paging, "paging"),
-            _ => (Limit::Unknown, "a wait whose cause the recording does not tell"),
+            _ => {
+                let doubt = "the recording does not say whether for work, a lock or I/O";
+                return (
+                    Limit::Unknown,
+                    format!("The bottleneck cannot be told: {evidence}, and {doubt}."),
+                );
+            }
         };
-        (limit, format!("The bottleneck is {what}: {evidence}."))
+        (limit, format!("{OPENING}{what}: {evidence}."))
     }
 
     /// One thread often works alone. If it also works beside the others it is one of them, and slower.
@@ -234,7 +244,7 @@ impl Case<'_, '_> {
         Some((
             limit,
             format!(
-                "The bottleneck is {what}: for about {alone:.0}% of the time only thread {name} works{work}."
+                "{OPENING}{what}: for about {alone:.0}% of the time only thread {name} works{work}."
             ),
         ))
     }
@@ -268,6 +278,15 @@ impl Case<'_, '_> {
         words
     }
 
+    /// Threads that are starved of cores gain little from sharing their work better.
+    fn after_crowding(&self, (limit, sentence): Finding) -> Finding {
+        if percent(self.time(Purpose::Core), self.active) < STARVED {
+            return (limit, sentence);
+        }
+        let (limit, first) = self.crowded();
+        (limit, format!("{first} Next comes {}", sentence.trim_start_matches(OPENING)))
+    }
+
     fn crowded(&self) -> Finding {
         let Usage { target, runnable, others, idle, .. } = self.usage;
         let waited = share(self.times[Activity::Preempted], self.active);
@@ -275,16 +294,20 @@ impl Case<'_, '_> {
         let cores = others.zip(idle).map(|(others, idle)| target + others + idle);
         let (wanted, others) = (target + runnable, others.unwrap_or(0.0));
         match cores {
-            Some(cores) if others >= runnable / 2.0 && wanted <= cores * 1.05 => (
-                Limit::OtherProcesses,
-                format!(
-                    "The bottleneck is other processes: they use {others:.1} of the {cores:.0} cores, and {evidence}."
-                ),
-            ),
+            Some(cores)
+                if others > target || (others >= runnable / 2.0 && wanted <= cores * 1.05) =>
+            {
+                (
+                    Limit::OtherProcesses,
+                    format!(
+                        "{OPENING}other processes: they use {others:.1} of the {cores:.0} cores, and {evidence}."
+                    ),
+                )
+            }
             _ => (
                 Limit::TooManyThreads,
                 format!(
-                    "The bottleneck is too many threads for the cores: on average {wanted:.1} want to run and {target:.1} do, so {evidence}."
+                    "{OPENING}too many threads for the cores: on average {wanted:.1} want to run and {target:.1} do, so {evidence}."
                 ),
             ),
         }

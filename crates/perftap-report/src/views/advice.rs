@@ -13,59 +13,78 @@ pub(super) const NO_LINES: &str = "The recording has no source lines for this co
 
 /// Below this many samples, a share of a half is uncertain by more than 5 points.
 const FEW_SAMPLES: u64 = 400;
+/// Below this many, it is uncertain by more than 20.
+const TOO_FEW_SAMPLES: u64 = 25;
 /// Below this percentage of one CPU, the targets mostly wait.
 const IDLE_PERCENT: f64 = 25.0;
 /// Shorter runs are mostly start-up, and say little about waiting.
 const SHORT_RUN: Nanos = 200_000_000;
 const UNNAMED_PERCENT: f64 = 5.0;
+const WAITING_PERCENT: f64 = 25.0;
+/// How the names of the C library's functions begin that do nothing but wait.
+#[rustfmt::skip]
+const WAITING_CALLS: [&str; 16] = [
+    "epoll_wait", "epoll_pwait", "poll", "ppoll", "select", "pselect", "accept", "sem_wait", "pthread_cond_",
+    "pthread_join", "wait", "sigsuspend", "sleep", "usleep", "nanosleep", "clock_nanosleep",
+];
 
 /// `functions` holds the cost of every function of the selection.
 pub(crate) fn about(selection: &Selection, functions: &[(FunctionKey, Cost)]) -> Vec<String> {
-    if selection.metric.is_traced() {
-        let is_empty = selection.total == 0 && selection.samples == 0;
-        let empty = "No traced function was called here. Tiny and inlined ones are not traced, nor are a \
-                     library's unless --include names it.";
-        return is_empty
-            .then(|| empty.into())
-            .into_iter()
-            .chain(unnamed(selection, functions))
-            .collect();
-    }
-    if selection.metric.is_of_heap() {
-        let is_exact = selection.profile.heap.interval <= 1;
-        let few = few_samples(selection).filter(|_| !is_exact && selection.samples > 0);
+    let unnamed = unnamed(selection, functions);
+    let is_empty = selection.total == 0 && selection.samples == 0;
+    let advice = if selection.metric.is_traced() {
+        let none = "No traced function was called here. Tiny and inlined ones are not traced, nor are a \
+                    library's unless --include names it.";
+        vec![is_empty.then(|| none.into()), waiting_calls(selection, functions), unnamed]
+    } else if selection.metric.is_of_heap() {
         let none =
             "Nothing was recorded here: little was allocated, or the allocator has no symbols.";
-        let none = (selection.quality.total == 0 && selection.metric == Metric::Bytes)
-            .then(|| none.into());
-        let few = few.map(|it| match selection.profile.has_managed_heap() {
-            true => it.replace(", or sample more often (--rate, --interval)", ""),
-            false => it.replace("--rate, ", ""),
-        });
-        return [few, none, unnamed(selection, functions)].into_iter().flatten().collect();
-    }
-    let advice = [
-        few_samples(selection),
-        waiting(selection),
-        kernel(selection, functions),
-        unnamed(selection, functions),
-    ];
+        let is_empty = selection.quality.total == 0 && selection.metric == Metric::Bytes;
+        let option = (!selection.profile.has_managed_heap()).then_some("--interval");
+        let few = few_samples(selection, option).filter(|_| selection.profile.heap.interval > 1);
+        vec![few, is_empty.then(|| none.into()), unnamed]
+    } else {
+        let none = match selection.quality.sampled {
+            0 => {
+                "No samples were taken in this time: the targets were idle, or collection was off."
+            }
+            _ => "No sample passes the filters.",
+        };
+        let none = (selection.samples == 0).then(|| none.into());
+        let few = few_samples(selection, Some("--rate, --interval"));
+        vec![none, few, waiting(selection), kernel(selection, functions), unnamed]
+    };
     advice.into_iter().flatten().collect()
 }
 
-fn few_samples(selection: &Selection) -> Option<String> {
-    match selection.samples {
-        0 if selection.quality.sampled > 0 => Some("No sample passes the filters.".into()),
-        0 => Some(
-            "No samples were taken in this time: the targets were idle, or collection was off."
-                .into(),
-        ),
-        samples @ 1..FEW_SAMPLES if !selection.profile.is_aggregated() => Some(format!(
-            "With so few samples, a share may be off by {:.0} points. Record for longer, or sample more often (--rate, --interval).",
-            100.0 / (samples as f64).sqrt()
-        )),
-        _ => None,
-    }
+/// `options` are those that make samples more frequent.
+fn few_samples(selection: &Selection, options: Option<&str>) -> Option<String> {
+    let doubt = match selection.samples {
+        _ if selection.profile.is_aggregated() => return None,
+        1..TOO_FEW_SAMPLES => "the shares mean little".into(),
+        samples @ TOO_FEW_SAMPLES..FEW_SAMPLES => {
+            format!("a share may be off by {:.0} points", 100.0 / (samples as f64).sqrt())
+        }
+        _ => return None,
+    };
+    let more = options.map_or(String::new(), |it| format!(", or sample more often ({it})"));
+    Some(format!("With so few samples, {doubt}. Record for longer{more}."))
+}
+
+/// A server's elapsed time is mostly its wait for requests, which reads like work.
+fn waiting_calls(selection: &Selection, functions: &[(FunctionKey, Cost)]) -> Option<String> {
+    let code = selection.code();
+    let waits = |key| WAITING_CALLS.iter().any(|it| code.function(key).name.starts_with(it));
+    let calls = functions.iter().filter(|row| waits(row.0) && code.is_system(row.0));
+    let (longest, time) = (calls.clone().next()?.0, calls.map(|row| row.1.own).sum());
+    (selection.metric == Metric::Elapsed && time >= selection.share(WAITING_PERCENT).max(1)).then(|| {
+        format!(
+            "{} of the elapsed time is waiting, mostly in `{}`. --metric application counts only \
+             the time on a core.",
+            units::share(time, selection.total),
+            code.function(longest).name
+        )
+    })
 }
 
 fn waiting(selection: &Selection) -> Option<String> {

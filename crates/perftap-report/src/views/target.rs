@@ -11,7 +11,7 @@ use crate::render::short_name;
 const LISTED: usize = 8;
 
 /// The functions with cost that `wish` names, the costliest first; without a wish, the one that
-/// does the most work itself, or the program's own that waits longest.
+/// does the most work itself outside the kernel, or the program's own that waits longest.
 ///
 /// A wish is a whole name, a name without its arguments or scope, or a part of only one name. It may
 /// end in `@MODULE` or `@FILE`. Namesakes and overloads are all returned.
@@ -21,8 +21,11 @@ pub fn find_functions(selection: &Selection, wish: Option<&str>) -> Result<Vec<F
     let Some(wish) = wish else {
         let is_code =
             |&key: &FunctionKey| code.module_of(key).is_some() && !code.is_wait_label(key);
-        let hottest =
-            longest_waiter(selection).or_else(|| rows.iter().map(|row| row.0).find(is_code));
+        // The kernel's functions come last: the reader has neither their source nor a say in them.
+        let functions = rows.iter().filter(|row| row.1.own > 0).map(|row| row.0).filter(is_code);
+        let hottest = longest_waiter(selection)
+            .or_else(|| functions.min_by_key(|&key| code.in_kernel(key)))
+            .or_else(|| rows.iter().map(|row| row.0).find(is_code));
         return Ok(vec![hottest.context("no function has any samples here")?]);
     };
     rows.sort_by_key(|row| std::cmp::Reverse(row.1.total));
@@ -46,7 +49,7 @@ pub fn find_functions(selection: &Selection, wish: Option<&str>) -> Result<Vec<F
     }
 }
 
-fn bare_name(name: &str) -> String {
+pub(super) fn bare_name(name: &str) -> String {
     short_name(name).replace("<…>", "")
 }
 

@@ -66,6 +66,25 @@ pub(super) fn thread_table<'p>(selection: &Selection<'p>, least: u64, most: usiz
         .table()
 }
 
+/// The cost of each program name, such as those of a build; nothing, where one has nearly all of it.
+pub(super) fn program_table<'p>(selection: &Selection<'p>, most: usize) -> Table<'p> {
+    const NEARLY_ALL_PERCENT: f64 = 95.0;
+    let (profile, programs) = (selection.profile, selection.programs());
+    let row = |&id| Row { id: Some(ProcessId(id)), cost: 0, samples: 0 };
+    let mut rows: Vec<_> = programs.iter().map(row).collect();
+    for (thread, (cost, samples)) in profile.threads.iter().zip(&selection.by_thread) {
+        let row = &mut rows[programs[thread.process.index()] as usize];
+        (row.cost, row.samples) = (row.cost + cost, row.samples + samples);
+    }
+    if rows.iter().any(|row| row.cost >= selection.share(NEARLY_ALL_PERCENT)) {
+        rows.clear();
+    }
+    let name = |id: ProcessId| profile.processes[id.index()].label();
+    cost_columns(selection, ranked(rows, 1, most))
+        .column("name", "Program", move |row| row.id.map_or(Entry::Other.name(), name))
+        .table()
+}
+
 /// The cost of each thread; in concurrency mode, its time in each state.
 pub fn threads<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let table = match selection.metric.is_timed() {

@@ -1,7 +1,7 @@
 //! The head, the summary and its advice.
 
 use perftap_format::{GapCause, Weight};
-use perftap_report::{Head, views};
+use perftap_report::{Head, Profile, Report, views};
 
 use crate::recording::{MS, Recording, shop};
 use crate::{ALL, load, table, whole};
@@ -55,6 +55,7 @@ fn advice_comes_only_with_its_evidence() {
     assert_eq!(advice(1000, "main", 0), "");
     assert!(advice(0, "main", 0).starts_with("No samples were taken"));
     assert!(advice(100, "main", 0).contains("off by 10 points"));
+    assert!(advice(1, "main", 0).contains("the shares mean little"));
     assert!(
         advice(450, "main", 0)
             .starts_with("The targets mostly waited: they ran for 450 ms of 2.00 s.")
@@ -79,4 +80,84 @@ fn a_person_is_spared_start_up_frames_and_repetition() {
     let report = views::summary(&whole(&profile), views::Detail { brief: true, ..ALL });
     assert_eq!(table(&report, "hot_path", "skipped function"), ["- app", "… main", "- hot"]);
     assert_eq!(table(&report, "top_total", "function"), ["side"]);
+}
+
+/// One thread that spends so many milliseconds on each stack.
+fn spending(stacks: &[(u64, &str)]) -> Profile {
+    let mut it = Recording::new();
+    let (thread, mut time) = (it.app(), 0);
+    for &(length, stack) in stacks {
+        it.run(thread, time..time + length, stack);
+        time += length;
+    }
+    load(it.end(time))
+}
+
+fn brief(profile: &Profile) -> Report<'_> {
+    views::summary(&whole(profile), views::Detail { brief: true, ..ALL })
+}
+
+#[test]
+fn a_server_that_lives_in_the_kernel_is_told_of_its_own_functions() {
+    let call = "[kernel]!entry_SYSCALL_64 [kernel]!do_syscall_64";
+    let send = format!(
+        "_start main reply ? /lib/libc.so.6!write {call} [kernel]!ksys_write [kernel]!tcp_sendmsg [kernel]!xmit"
+    );
+    let receive = format!("_start main ? receive /lib/libc.so.6!read {call} [kernel]!ksys_read");
+    let profile = spending(&[(600, &send), (300, &receive), (100, "_start main parse")]);
+    let report = brief(&profile);
+    let path = table(&report, "hot_path", "function");
+    assert_eq!(path[..3], ["app", "main", "reply"]);
+    assert_eq!(path[4..], ["write", "ksys_write", "xmit"]);
+    assert_eq!(
+        table(&report, "top_own", "function total mostly_in"),
+        ["reply 600 [kernel]", "receive 300 [kernel]", "parse 100 -"]
+    );
+    assert_eq!(table(&report, "top_total", "function"), ["receive"]);
+    assert_eq!(report.next, [["--function", "reply"], ["--view", "calltree"]]);
+    let hottest = views::find_functions(&whole(&profile), None).unwrap();
+    assert_eq!(profile.code.function(hottest[0]).name, "parse");
+}
+
+#[test]
+fn a_program_that_does_its_work_itself_gets_no_second_list() {
+    let profile = spending(&[(900, "main hot"), (100, "main /lib/libc.so.6!memcpy")]);
+    let report = brief(&profile);
+    assert!(table(&report, "top_own", "function").is_empty());
+    assert!(table(&report, "programs", "name").is_empty());
+    assert_eq!(report.next[0], ["--function", "hot"]);
+}
+
+#[test]
+fn the_hot_path_begins_after_the_start_up_of_any_language() {
+    for start_up in [
+        "_start __libc_start_main main std::rt::lang_start std::sys::backtrace::__rust_begin_short_backtrace",
+        "runtime.goexit runtime.main",
+        "/lib/libc.so.6!clone3 /lib/libc.so.6!start_thread /lib/libstdc++.so.6!execute_native_thread_routine",
+    ] {
+        let profile = spending(&[(100, &format!("{start_up} clone_tree work"))]);
+        assert_eq!(table(&brief(&profile), "hot_path", "function"), ["app", "clone_tree", "work"]);
+    }
+}
+
+#[test]
+fn the_hot_path_passes_over_time_without_stacks() {
+    let mut it = Recording::new();
+    let thread = it.app();
+    it.run(thread, 0..250, "_start main serve");
+    it.gap(thread, 0..1000, GapCause::Kernel, 750 * MS);
+    let profile = load(it.end(1000));
+    assert_eq!(table(&brief(&profile), "hot_path", "function"), ["app", "main", "serve"]);
+}
+
+#[test]
+fn several_programs_are_listed_by_name() {
+    let mut it = Recording::new();
+    for (pid, name, time) in [(1, "cc", 0..300), (2, "ld", 300..700), (3, "cc", 700..1000)] {
+        let process = it.process(pid, name);
+        let thread = it.thread(process, pid, name);
+        it.run(thread, time, "main");
+    }
+    let profile = load(it.end(1000));
+    assert_eq!(table(&brief(&profile), "programs", "name self"), ["cc 600", "ld 400"]);
 }

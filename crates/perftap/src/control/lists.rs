@@ -13,7 +13,7 @@ use perftap_session::control::Peer;
 use serde::Serialize;
 
 use super::status::status;
-use super::table::{print_json, print_table, yes_or_no};
+use super::table::{Footnotes, print_json, print_table, yes_or_no};
 
 #[derive(Serialize)]
 struct Process {
@@ -67,15 +67,9 @@ pub fn print_events(json: bool) -> Result<()> {
             &serde_json::json!({ "events": events, "counters": counters::list() }),
         )?);
     }
-    let mut reasons: Vec<String> = Vec::new();
+    let mut reasons = Footnotes::default();
     let row = |Listed { name, aliases, kind, description, default_interval, why_not, .. }| {
-        let works = why_not.map_or(yes_or_no(true), |reason| {
-            let number = reasons.iter().position(|known| *known == reason).unwrap_or_else(|| {
-                reasons.push(reason);
-                reasons.len() - 1
-            });
-            format!("no ({})", number + 1)
-        });
+        let works = reasons.verdict(why_not.as_deref());
         let interval = if kind == Trigger::Timer {
             duration(default_interval)
         } else {
@@ -90,9 +84,7 @@ pub fn print_events(json: bool) -> Result<()> {
     };
     let rows: Vec<_> = events.into_iter().map(row).collect();
     print_table(["--event", "INTERVAL", "WORKS HERE", "COUNTS"], rows)?;
-    for (index, reason) in reasons.iter().enumerate() {
-        writeln!(io::stdout(), "({}) {reason}", index + 1)?;
-    }
+    reasons.print()?;
     writeln!(io::stdout())?;
     let row = |counter: counters::Listed| {
         [counter.name.into(), counter.unit.into(), counter.description.into()]

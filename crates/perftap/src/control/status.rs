@@ -9,6 +9,7 @@ use perftap_session::control::{Level, Peer, ProcessStatus, Reply, Request, Statu
 
 use super::UNEXPECTED_REPLY;
 use super::table::{print_json, print_table};
+use crate::record::counted;
 use crate::terminal::list;
 
 pub fn status(session: &Peer) -> Result<Status> {
@@ -24,13 +25,13 @@ pub fn print_status(session: &Peer, json: bool) -> Result<()> {
     if json {
         return Ok(print_json(&status)?);
     }
-    let interval = match status.event.as_str() {
-        "timer" => duration(status.interval),
-        _ => count(status.interval),
-    };
-    let (things, method) = match status.mode.as_str() {
-        "trace" => ("calls", String::new()),
-        _ => ("samples", format!("{} every {interval}, ", status.event)),
+    let things = counted(&status.mode);
+    let method = match (status.mode.as_str(), status.event.as_str(), status.interval) {
+        ("trace", ..) => String::new(),
+        ("memory", _, 0 | 1) => "every allocation, ".into(),
+        ("memory", _, interval) => format!("an allocation about every {}, ", bytes(interval)),
+        (_, "timer", interval) => format!("timer every {}, ", duration(interval)),
+        (_, event, interval) => format!("{event} every {}, ", count(interval)),
     };
     let lines = [
         (

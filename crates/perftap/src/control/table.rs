@@ -31,3 +31,29 @@ pub fn print_json(value: &impl Serialize) -> io::Result<()> {
 pub fn yes_or_no(yes: bool) -> String {
     if yes { "yes" } else { "no" }.into()
 }
+
+/// Long texts that the cells of a table refer to by number, each listed once below it.
+#[derive(Default)]
+pub struct Footnotes(Vec<String>);
+
+impl Footnotes {
+    /// What follows a cell's words to refer to a text.
+    pub fn mark(&mut self, text: &str) -> String {
+        let known = self.0.iter().position(|it| it == text);
+        let index = known.unwrap_or_else(|| {
+            self.0.push(text.into());
+            self.0.len() - 1
+        });
+        format!(" ({})", index + 1)
+    }
+
+    /// "yes", or "no" with the mark of the reason.
+    pub fn verdict(&mut self, why_not: Option<&str>) -> String {
+        why_not.map_or(yes_or_no(true), |reason| yes_or_no(false) + &self.mark(reason))
+    }
+
+    /// Lists the texts.
+    pub fn print(self) -> io::Result<()> {
+        (1..).zip(self.0).try_for_each(|(number, text)| writeln!(io::stdout(), "({number}) {text}"))
+    }
+}

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use patients::Patients;
 use perftap_collect::proc;
 
-use crate::control::table::{print_json, print_table};
+use crate::control::table::{Footnotes, print_json, print_table};
 
 const EXAMPLE: &str = "Example:
   perftap doctor
@@ -47,20 +47,12 @@ impl Doctor {
 }
 
 fn print_abilities(abilities: &[Ability]) -> io::Result<()> {
-    let mut notes: Vec<String> = Vec::new();
-    let mut note = |text: &String| {
-        if !notes.contains(text) {
-            notes.push(text.clone());
-        }
-        format!(" ({})", notes.iter().take_while(|known| *known != text).count() + 1)
-    };
+    let mut notes = Footnotes::default();
     let row = |ability: &Ability| {
-        let limits: String = ability.limits.iter().map(&mut note).collect();
+        let limits: String = ability.limits.iter().map(|it| notes.mark(it)).collect();
         let collector = format!("{}{limits}", ability.collector.as_deref().unwrap_or("-"));
         let [launch, own, others] = [&ability.launch, &ability.attach_own, &ability.attach_others]
-            .map(|Verdict { why_not, .. }| {
-                why_not.as_ref().map_or("yes".into(), |reason| format!("no{}", note(reason)))
-            });
+            .map(|Verdict { why_not, .. }| notes.verdict(why_not.as_deref()));
         [
             ability.mode.name().into(),
             ability.event.clone().unwrap_or_default(),
@@ -72,7 +64,6 @@ fn print_abilities(abilities: &[Ability]) -> io::Result<()> {
     };
     let rows: Vec<_> = abilities.iter().map(row).collect();
     print_table(["--mode", "--event", "COLLECTOR", "LAUNCH", "ATTACH: OWN", "OTHERS'"], rows)?;
-    let mut out = io::stdout().lock();
-    writeln!(out)?;
-    (1..).zip(notes).try_for_each(|(number, text)| writeln!(out, "({number}) {text}"))
+    writeln!(io::stdout())?;
+    notes.print()
 }

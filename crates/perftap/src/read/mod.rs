@@ -9,13 +9,9 @@ mod report;
 mod view;
 pub mod vsperfreport;
 
-use std::io::{self, Write};
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use perftap_report::views::{self, Detail};
-use perftap_report::{Filter, Metric, Selection, render};
 
 /// A command that reads recordings.
 #[derive(clap::Subcommand)]
@@ -38,12 +34,4 @@ impl ReadCommand {
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-/// Writes the summary of a recording, laid out for standard error.
-pub fn print_summary(recording: &Path, mut out: &mut dyn Write) -> Result<()> {
-    let profile = files::load(recording)?;
-    let selection = Selection::new(&profile, Metric::choose(&profile, None)?, &Filter::default())?;
-    let report = views::summary(&selection, Detail { min_percent: 0.0, brief: true });
-    Ok(render::text(&report, options::text_style(Some(io::stderr())), &mut out)?)
 }

@@ -7,8 +7,8 @@ mod launch;
 mod plan;
 mod progress;
 mod quantity;
+mod summary;
 
-use std::io;
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
@@ -16,12 +16,13 @@ pub use background::{Start, start};
 pub use config::{Saved, read as read_settings};
 pub use foreground::Record;
 pub use launch::{CannotRun, Launch};
-use perftap_report::render::units;
+
 use perftap_session::control::Stopped;
 pub use plan::{HowOptions, LaunchOptions, Plan, TargetOptions, symbol_folders};
+pub use progress::counted;
+pub use summary::{print_summary, show_recording};
 
-use crate::read::print_summary;
-use crate::terminal::{list, say, shell_word};
+use crate::terminal::{list, say};
 
 /// Shows what a finished session has recorded, and what to run next.
 pub fn sum_up(Stopped { file, set_aside, terminated, failure }: Stopped) -> Result<()> {
@@ -33,23 +34,4 @@ pub fn sum_up(Stopped { file, set_aside, terminated, failure }: Stopped) -> Resu
         None => Err(anyhow!("nothing was recorded: no target had started yet")),
     };
     failure.map_or(shown, |failure| Err(anyhow!(failure)))
-}
-
-/// Prints a new recording's summary, and where an earlier file of its name has gone.
-pub fn show_recording(file: &Path, set_aside: Option<&Path>) -> Result<()> {
-    let word = shell_word(file);
-    let Some(metadata) = file.metadata().ok().filter(|metadata| metadata.is_file()) else {
-        say(format!("Wrote the recording to {word}."));
-        return Ok(());
-    };
-    print_summary(file, &mut io::stderr())?;
-    say("");
-    if let Some(earlier) = set_aside {
-        say(format!("The earlier {word} is now {}.", shell_word(earlier)));
-    }
-    say(format!("Wrote {word} ({}). Next:", units::bytes(metadata.len())));
-    say(format!("  perftap report {word} --view calltree"));
-    say(format!("  perftap view {word}"));
-    say(format!("  perftap export {word} --format svg -o flame.svg"));
-    Ok(())
 }

@@ -9,6 +9,15 @@ use rustix::termios::{LocalModes, tcgetattr, tcgetpgrp, tcgetwinsize};
 
 const REDRAW_PERIOD: Duration = Duration::from_millis(250);
 
+/// What a session's count is of, by the name of its mode.
+pub fn counted(mode: &str) -> &'static str {
+    match mode {
+        "trace" => "calls",
+        "memory" => "allocations",
+        _ => "samples",
+    }
+}
+
 /// Draws on standard error if that is a terminal, and clears up after itself when dropped.
 pub struct ProgressLine {
     /// A launched program writes to the same terminal, so the line keeps to the right margin, leaves
@@ -32,11 +41,7 @@ impl ProgressLine {
         let text = match progress.elapsed {
             None => "waiting for a target to start".to_owned(),
             Some(time) => {
-                let things = match progress.mode {
-                    perftap_session::Mode::Trace => "calls",
-                    perftap_session::Mode::Memory => "allocations",
-                    _ => "samples",
-                };
+                let things = counted(progress.mode.name());
                 format!("{state} {:.1} s, {} {things}", time.as_secs_f64(), count(progress.samples))
             }
         };

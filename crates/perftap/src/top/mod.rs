@@ -14,7 +14,7 @@ use perftap_session::control::{Peer, Request};
 use perftap_session::{How, Session};
 
 use self::dashboard::Dashboard;
-use crate::record::{HowOptions, Plan, TargetOptions};
+use crate::record::{HowOptions, Plan, TargetOptions, print_summary};
 use crate::terminal::{say, shell_word};
 
 const HELP: &str = "Keys:
@@ -83,7 +83,7 @@ impl Top {
         let saved = dashboard.finish()?;
         if !shown? {
             say("The session has ended.");
-            crate::read::print_summary(dashboard.recording(), &mut io::stderr())?;
+            print_summary(dashboard.recording())?;
         }
         if let Some(word) = saved.as_deref().map(shell_word) {
             say(format!("Wrote {word}. Next:"));

@@ -25,6 +25,7 @@ mod server;
 mod service;
 mod sessions;
 mod stacks;
+mod summary;
 mod top;
 mod trace;
 mod vsperfcmd;

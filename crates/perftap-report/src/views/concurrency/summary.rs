@@ -1,14 +1,17 @@
 //! The first thing to read of a concurrency recording.
 
 use super::{Detail, Kind, state_table};
-use crate::concurrency::Bottleneck;
+use crate::concurrency::{Bottleneck, Limit};
 use crate::model::Activity;
 use crate::table::Rows;
 use crate::views::flat::function_table;
+use crate::views::owners::{owner_table, owners};
 use crate::{Cell, Metric, Report, Selection};
 
 const TOP_WAITS: usize = 8;
 const TOP_OTHERS: usize = 5;
+/// A person is shown no wait that is this many times shorter than all of its sort.
+const NEGLIGIBLE: u64 = 200;
 
 pub(in crate::views) fn summary<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let (profile, times, waits) = (selection.profile, selection.times(), selection.waits());
@@ -28,6 +31,8 @@ pub(in crate::views) fn summary<'p>(selection: &Selection<'p>, detail: Detail) -
         .column("state", "State", |row| row.0.name());
     let ranking = |idle, most| {
         let mut rows = Kind::ranked(&waits, idle);
+        let all: u64 = rows.iter().map(|row| row.1.time).sum();
+        rows.retain(|row| !detail.brief || row.1.time >= all / NEGLIGIBLE);
         rows.truncate(most);
         Kind::table(profile, rows, times.total())
     };
@@ -37,14 +42,29 @@ pub(in crate::views) fn summary<'p>(selection: &Selection<'p>, detail: Detail) -
         ranking(true, TOP_OTHERS).titled("idle_waits", "Idle waits"),
     ];
     if let Ok(cpu) = selection.with_metric(Metric::Cpu) {
+        tables.push(owner_table(&cpu, owners(&cpu, &cpu.roles())));
         let functions = cpu.by_site(|site| site.function).into_iter().filter(|row| row.1.own > 0);
         let table = function_table(&cpu, functions.take(TOP_OTHERS).collect());
         tables.push(table.titled("top_self", "Functions that use the most CPU time themselves"));
     }
     tables.push(state_table(selection, detail, TOP_OTHERS).titled("threads", "Busiest threads"));
-    let advice = match Bottleneck::among(selection, &waits) {
-        Some(bottleneck) => bottleneck.sentence,
-        None => "Nothing was recorded of these threads in this time.".into(),
-    };
-    Report { advice: vec![advice], ..Report::new("summary", selection, tables) }
+    let bottleneck = Bottleneck::among(selection, &waits);
+    let next =
+        bottleneck.iter().map(|it| next_report(it.limit).split(' ').map(Into::into).collect());
+    let next = next.collect();
+    let nothing = "Nothing was recorded of these threads in this time.";
+    let advice = vec![bottleneck.map_or(nothing.into(), |it| it.sentence)];
+    Report { advice, next, ..Report::new("summary", selection, tables) }
+}
+
+/// The report that says more about a bottleneck.
+fn next_report(limit: Limit) -> &'static str {
+    match limit {
+        Limit::Lock => "--view contention",
+        Limit::Io => "--view files",
+        Limit::Paging => "--view blocking --metric paging",
+        Limit::SerialPhase | Limit::UnevenWork => "--view critical-path",
+        Limit::Quota | Limit::TooManyThreads | Limit::OtherProcesses => "--view utilization",
+        Limit::Cpu | Limit::Idle | Limit::Unknown => "--metric cpu",
+    }
 }

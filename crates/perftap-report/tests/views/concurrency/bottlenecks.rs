@@ -103,6 +103,23 @@ fn too_few_cores_for_three_reasons() {
 }
 
 #[test]
+fn a_machine_that_others_fill_is_not_the_fault_of_the_threads() {
+    let full = Machine { cores: 1, taken: 3, ..MACHINE };
+    assert_finding(simulate(full, &[BUSY; 3]), Limit::OtherProcesses, &["3.0 of the 4 cores"]);
+    let main: &[Step] = &[Work(30, "main merge"), Give(7), Barrier(8)];
+    let mut scripts = vec![("worker", &[Take, Work(10, "sort"), Barrier(8)][..]); 7];
+    scripts.insert(0, ("main", main));
+    assert_finding(simulate(full, &scripts), Limit::OtherProcesses, &["Next comes a serial phase"]);
+}
+
+#[test]
+fn the_next_report_suits_the_bottleneck() {
+    for (recording, view) in [(convoy(MACHINE), "contention"), (jacobi(MACHINE), "critical-path")] {
+        assert_eq!(views::summary(&whole(&load(recording)), ALL).next, [["--view", view]]);
+    }
+}
+
+#[test]
 fn io_and_paging() {
     let writer: &[Step] = &[Work(2, "encode"), Call(8, Io, "fsync")];
     assert_finding(

@@ -1,0 +1,138 @@
+//! The costliest call path, and the costliest calls beside it.
+
+use std::cmp::Reverse;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Detail;
+use super::roles::Role;
+use crate::model::{Entry, FunctionKey};
+use crate::query::{Branch, Cost};
+use crate::table::Rows;
+use crate::{Layout, Selection, Table};
+
+/// The most rows of the hot path that a person is shown.
+const ROWS: usize = 12;
+/// The hot path follows no call that costs less than this percentage.
+const LEAST_PERCENT: f64 = 5.0;
+const SIDE_BRANCH_PERCENT: f64 = 2.0;
+
+pub(super) struct HotPath<'s, 'p> {
+    selection: &'s Selection<'p>,
+    roles: &'s [Role],
+    /// A program, then its calls.
+    steps: Vec<Branch>,
+}
+
+impl<'s, 'p> HotPath<'s, 'p> {
+    /// From the costliest program, the costliest call of each function, until one does more itself.
+    /// Cost that has no stack leads nowhere, and is passed over.
+    pub(super) fn new(selection: &'s Selection<'p>, roles: &'s [Role]) -> Self {
+        let branches = selection.tree_by_program().branches_by_cost(selection.share(LEAST_PERCENT));
+        let has_stack = |it: &Branch| {
+            it.depth != 1
+                || roles[it.label as usize] != Role::Entry
+                || it.label == Entry::Truncated.function()
+        };
+        let mut steps: Vec<Branch> = Vec::new();
+        for branch in branches.into_iter().filter(has_stack) {
+            let goes_on =
+                |last: &Branch| branch.depth > last.depth && branch.cost.total >= last.cost.own;
+            if branch.is_pool() || !steps.last().is_none_or(goes_on) {
+                break;
+            }
+            steps.push(branch);
+        }
+        Self { selection, roles, steps }
+    }
+
+    fn role(&self, step: usize) -> Option<Role> {
+        Some(self.roles[self.steps.get(step)?.function()? as usize])
+    }
+
+    /// The first step of the program's own, after those of its start-up.
+    fn beginning(&self) -> usize {
+        let (code, calls) = (self.selection.code(), 1..self.steps.len());
+        // All that lies above a managed program's first method is its host's start.
+        let is_managed = |&step: &usize| {
+            code.module_of(self.steps[step].label).is_some_and(|module| module.is_assembly())
+        };
+        let handed_over = calls.clone().rfind(|&it| self.role(it) == Some(Role::LastOfStartUp));
+        let first = calls.clone().find(is_managed).or(handed_over.map(|step| step + 1));
+        let first = first.or(calls.clone().find(|&it| self.role(it) != Some(Role::StartUp)));
+        first.unwrap_or(calls.end).min(calls.end.saturating_sub(1))
+    }
+
+    /// The steps that a person is shown.
+    fn telling_steps(&self) -> Vec<usize> {
+        let (steps, code) = (&self.steps, self.selection.code());
+        let (beginning, least) = (self.beginning(), self.selection.share(LEAST_PERCENT));
+        let is_end = |step| step == 0 || step + 1 == steps.len();
+        let works = |step: usize| steps[step].cost.own >= least;
+        let tells = |&step: &usize| match self.role(step) {
+            _ if is_end(step) || works(step) => true,
+            _ if step < beginning => false,
+            Some(Role::Engine | Role::StartUp) => false,
+            // The first names what the kernel was asked for.
+            Some(Role::Kernel) => !(0..step).any(|it| self.role(it) == Some(Role::Kernel)),
+            _ => true,
+        };
+        let mut shown: Vec<_> = (0..steps.len()).filter(tells).collect();
+        // What matters of a long path: its ends, its names, where it changes module, and where cost leaves it.
+        let module = |step: usize| code.function(steps.get(step)?.function()?).module;
+        shown.sort_by_key(|&step| {
+            let leaving =
+                steps[step].cost.total - steps.get(step + 1).map_or(0, |it| it.cost.total);
+            let is_named = self.role(step) != Some(Role::Unnamed);
+            let is_border = module(step) != module(step + 1);
+            Reverse((is_end(step) || step == beginning, works(step), is_named, is_border, leaving))
+        });
+        shown.truncate(ROWS);
+        shown.sort_unstable();
+        shown
+    }
+
+    pub(super) fn table(&self, detail: Detail) -> Table<'p> {
+        let (profile, code) = (self.selection.profile, self.selection.code());
+        let shown = match detail.brief {
+            true => self.telling_steps(),
+            false => (0..self.steps.len()).collect(),
+        };
+        let skips = |index: usize| index > 0 && shown[index] > shown[index - 1] + 1;
+        let rows = (0..shown.len()).map(|index| (self.steps[shown[index]], skips(index))).collect();
+        let mut rows = Rows::new(rows)
+            .costs(self.selection.total, |row: &(Branch, bool)| row.0.cost)
+            .module(code, |row| row.0.function());
+        if detail.brief {
+            rows = rows.column("skipped", "", |row| row.1.then_some("…"));
+        }
+        rows.laid_out(Layout::Function, "function", "Function", |row| row.0.name(profile)).table()
+    }
+
+    /// Keeps the callers that say something new: those that have a name which the reader may know, are
+    /// off the path, and do not merely take over all the cost of their own caller.
+    pub(super) fn keep_side_branches(&self, functions: &mut Vec<(FunctionKey, Cost)>) {
+        let (selection, stacks) = (self.selection, &self.selection.stacks);
+        let least = selection.share(SIDE_BRANCH_PERCENT);
+        functions.retain(|(key, cost)| {
+            cost.total >= least && matches!(self.roles[*key as usize], Role::Own | Role::Helper)
+        });
+        let totals: FxHashMap<_, _> = functions.iter().map(|it| (it.0, it.1.total)).collect();
+        let above = selection.innermost(|key| totals.contains_key(&key));
+        let call = |node| {
+            let callee = Some(selection.site(node).function).filter(|it| totals.contains_key(it));
+            above[stacks.parent(node) as usize].zip(callee)
+        };
+        let mut known: FxHashSet<_> = self.steps.iter().filter_map(Branch::function).collect();
+        for ((caller, callee), call) in stacks.tally(call) {
+            let (outer, inner) = (totals[&caller], totals[&callee]);
+            if caller == callee || outer < inner || call.total < outer / 10 * 9 {
+                continue;
+            }
+            // Of a library's function and the program's own under it, the latter says more.
+            let roles = [caller, callee].map(|key| self.roles[key as usize]);
+            known.insert(if roles == [Role::Helper, Role::Own] { caller } else { callee });
+        }
+        functions.retain(|(key, cost)| cost.total > cost.own && !known.contains(key));
+    }
+}

@@ -1,0 +1,77 @@
+//! What a function means to the reader of a summary.
+
+use crate::Selection;
+use crate::model::FunctionKey;
+
+/// How the names of the C library's functions above every `main` and every thread begin.
+const START_UP: [&str; 5] = ["_start", "__libc_start", "__clone", "clone", "start_thread"];
+/// Parts of the names of the last function of a language's start-up, which then calls the program.
+const LAST_OF_START_UP: [&str; 4] = [
+    "__rust_begin_short_backtrace",
+    "execute_native_thread_routine",
+    "runtime.goexit",
+    "runtime.main",
+];
+/// How the names of the functions begin that every entry into the kernel passes.
+const KERNEL_ENTRY: [&str; 5] = ["entry_", "asm_", "exc_", "do_syscall_", "x64_sys_call"];
+
+/// What a function is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    /// A named function of the program.
+    Own,
+    /// A named function of a system library, or the program's wrapper around an allocator.
+    Helper,
+    /// One without a name.
+    Unnamed,
+    /// It lies above every `main` or thread, or every entry into the kernel.
+    StartUp,
+    /// The same, and so do all of its callers.
+    LastOfStartUp,
+    /// An interpreter's or a virtual machine's, in a recording that has the code which that runs.
+    Engine,
+    Kernel,
+    /// No function, such as `[lost]`.
+    Entry,
+}
+
+impl Selection<'_> {
+    /// The role of each function.
+    pub(super) fn roles(&self) -> Vec<Role> {
+        let code = self.code();
+        let role = |(key, is_engine): (FunctionKey, bool)| {
+            let function = code.function(key);
+            let name = &*function.name;
+            let starts = |prefixes: &[&str]| prefixes.iter().any(|it| name.starts_with(it));
+            match code.in_kernel(key) {
+                _ if function.module.is_none() || code.class(key).is_some() => Role::Entry,
+                true if starts(&KERNEL_ENTRY) => Role::StartUp,
+                true => Role::Kernel,
+                _ if is_engine => Role::Engine,
+                _ if !function.named => Role::Unnamed,
+                _ if LAST_OF_START_UP.iter().any(|it| name.contains(it)) => Role::LastOfStartUp,
+                _ if code.is_system(key) && starts(&START_UP) => Role::StartUp,
+                _ if code.is_system(key) => Role::Helper,
+                _ if self.metric.is_of_heap() && is_allocator(name) => Role::Helper,
+                _ => Role::Own,
+            }
+        };
+        (0..).zip(code.engine_functions()).map(role).collect()
+    }
+
+    /// For each node of its stacks, the innermost function on the way there that passes a test.
+    pub(super) fn innermost(&self, test: impl Fn(FunctionKey) -> bool) -> Vec<Option<FunctionKey>> {
+        let mut found = vec![None; self.stacks.links.len()];
+        for node in self.stacks.nodes() {
+            let function = Some(self.site(node).function).filter(|&key| test(key));
+            found[node as usize] = function.or(found[self.stacks.parent(node) as usize]);
+        }
+        found
+    }
+}
+
+/// Such as `zmalloc`, `ngx_palloc` or `MemoryContextAllocZero`, but not `f(std::allocator<int>)`.
+fn is_allocator(name: &str) -> bool {
+    let own_name = name.split(['<', '(']).next().unwrap_or(name);
+    ["alloc", "memalign"].iter().any(|it| own_name.to_ascii_lowercase().contains(it))
+}
