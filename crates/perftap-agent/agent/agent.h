@@ -31,6 +31,8 @@ _Static_assert(sizeof(struct seat) == SEAT_SIZE, "the probe relies on this layou
 
 extern char base[] __attribute__((visibility("hidden")));
 
+void request(u64 kind, u64 argument) __attribute__((visibility("hidden")));
+
 static inline volatile u64 *at(u64 place)
 {
     char *start = base;

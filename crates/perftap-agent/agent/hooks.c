@@ -16,7 +16,7 @@ static u64 take_mailbox(u64 ticket)
 }
 
 /* Waits until perftap has dealt with it, or has shown no sign of life for a while. */
-static void request(u64 kind, u64 argument)
+void request(u64 kind, u64 argument)
 {
     u64 ticket = draw_ticket() << 8, box = take_mailbox(ticket);
     if (!box)

@@ -29,6 +29,8 @@ constants! {
     ARENA_OWNER = 0;
     /// How many ticks a thread waits for perftap.
     ARENA_PATIENCE = 8;
+    /// Set where no kernel tells perftap of forks.
+    ARENA_ANNOUNCES_FORKS = 16;
     /// The tick at which perftap was last seen alive.
     ARENA_HEARTBEAT = 64;
     /// The last ticket that a thread drew.
@@ -104,6 +106,8 @@ constants! {
     /// The functions through which a seccomp filter may be installed.
     HOOK_PRCTL = 3;
     HOOK_SYSCALL = 4;
+    /// A process is about to record its first event.
+    HOOK_FORKED = 5;
 
     /// How many trace sessions of one account can take programs that join by themselves.
     JOIN_SOCKETS = 4;

@@ -103,13 +103,15 @@ static volatile struct seat *sit_down(u64 thread)
         seat->ticket = 0;
         return 0;
     }
-    u32 tid = ask_kernel(__NR_gettid);
+    u32 pid = ask_kernel(__NR_getpid), tid = ask_kernel(__NR_gettid);
+    if (tid == pid && *shared(ARENA_ANNOUNCES_FORKS))
+        request(HOOK_FORKED, 0);
     give_ring(seat, index);
     seat->tid_place = find_tid_place(thread, tid);
     seat->tid = word_of(thread, seat->tid_place);
     seat->key = key_of(thread);
     seat->ticket = ticket;
-    *shared(seat->slot + SLOT_PID) = ask_kernel(__NR_getpid);
+    *shared(seat->slot + SLOT_PID) = pid;
     *shared(seat->slot + SLOT_TID) = tid;
     *shared(seat->slot + SLOT_READY) = ticket;
     calibrate();

@@ -60,7 +60,8 @@ impl Arena {
     }
 
     /// Has the agent record. A thread then waits for us for `patience` ticks at most.
-    pub fn open(&self, patience: u64) {
+    pub fn open(&self, patience: u64, announces_forks: bool) {
+        self.word(ARENA_ANNOUNCES_FORKS).store(announces_forks.into(), Relaxed);
         // No seat that is left from an earlier arena can hold one of these tickets.
         self.word(ARENA_TICKETS).store(ticks() >> 9, Relaxed);
         self.word(ARENA_PATIENCE).store(patience, Relaxed);

@@ -1,8 +1,8 @@
-//! The code that perftap puts into a process, and the tracing of functions with it.
+//! The code that perftap puts into a process, and the tracing of calls and allocations with it.
 //!
 //! The agent, in `agent/`, is freestanding C and assembly that gives each thread a ring in shared
-//! memory. `patch` and `arch` plan where probes can go, and `inject` puts them there. [`trace`] follows
-//! the processes and knows the events of calls; `heap` knows allocators and their messages.
+//! memory. `patch` and `arch` plan where probes can go, and `inject` puts them there. `tracer` follows
+//! the processes in both modes. [`trace`] knows the events of calls; `heap`, allocators and their messages.
 
 mod arch;
 mod arena;
@@ -15,5 +15,6 @@ pub mod join;
 mod layout;
 mod patch;
 pub mod trace;
+mod tracer;
 
 pub use heap::LONGEST_INTERVAL;

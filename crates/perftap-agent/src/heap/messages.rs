@@ -56,7 +56,7 @@ impl Mail {
             count += 1 + u64::from(kind >= MESSAGE_UNMAP);
             let detail = second >> 8 & 0xff;
             let (key, stack) = if second & MESSAGE_HAS_PARCEL != 0 {
-                (key, Some(Box::new(self.unwinder.open(ring.arena(), detail % PARCEL_COUNT))))
+                (key, Some(Box::new(self.unwinder.open(ring.arena(), detail % PARCEL_COUNT, pid))))
             } else if kind >= MESSAGE_UNMAP && detail == DETAIL_ONLY_CALLER {
                 (0, Some(Box::new((vec![(key.wrapping_sub(1), Found::ByTable)], false))))
             } else {

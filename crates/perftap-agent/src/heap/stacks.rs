@@ -7,12 +7,17 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use perftap_binary::Image;
 use perftap_binary::arch::Registers;
 use perftap_binary::unwind::{
-    self, AddressSpace, CallersFp, Code, Compact, Ending, Found, Tables, compact_rule_at,
+    self, AddressSpace, CallersFp, Code, Compact, Ending, Found, Linkage, Tables, compact_rule_at,
 };
+use perftap_collect::proc;
 use perftap_stacks::Unwound;
+use perftap_sys::clock;
 
 use crate::arena::Arena;
 use crate::layout::*;
+
+/// The mappings are read again only after so many times as long as that took.
+const THRIFT: u64 = 20;
 
 /// A file in a process.
 pub(crate) struct Loaded {
@@ -23,12 +28,25 @@ pub(crate) struct Loaded {
 
 /// The code of the processes that share an arena, in order of address.
 #[derive(Default)]
-pub(super) struct Unwinder(Vec<(Loaded, Tables)>);
+pub(super) struct Unwinder {
+    files: Vec<(Loaded, Tables)>,
+    /// Executable memory with no file.
+    generated: Vec<Range<u64>>,
+    /// When that may be looked for again.
+    next_search: u64,
+}
 
 impl AddressSpace for Unwinder {
     type Place = u64;
 
     fn locate(&mut self, address: u64) -> Option<(u64, Code<'_>)> {
+        let index = self.generated.partition_point(|it| it.end <= address);
+        if self.generated.get(index).is_some_and(|it| it.contains(&address)) {
+            return Some((
+                address,
+                Code::Generated { linkage: Linkage::FramePointer, offset: None },
+            ));
+        }
         let (loaded, tables) = self.find(address)?;
         Some((address, Code::Module { tables, address: address.wrapping_sub(loaded.bias) }))
     }
@@ -37,9 +55,9 @@ impl AddressSpace for Unwinder {
 impl Unwinder {
     /// Adds a file. If it takes another's place, the agent must forget what it knows of addresses.
     pub fn load(&mut self, new: Loaded, arena: &Arena) {
-        let first = self.0.partition_point(|it| it.0.span.end <= new.span.start);
-        let after = self.0.partition_point(|it| it.0.span.start < new.span.end).max(first);
-        match &self.0[first..after] {
+        let first = self.files.partition_point(|it| it.0.span.end <= new.span.start);
+        let after = self.files.partition_point(|it| it.0.span.start < new.span.end).max(first);
+        match &self.files[first..after] {
             [(old, _)] if old.bias == new.bias && Arc::ptr_eq(&old.image, &new.image) => return,
             [] => {}
             _ => {
@@ -48,12 +66,13 @@ impl Unwinder {
                 arena.word(HEAP_SEED).store(seed(), Release);
             }
         }
+        self.generated.retain(|it| it.end <= new.span.start || it.start >= new.span.end);
         let tables = Tables::new(new.image.clone());
-        self.0.splice(first..after, [(new, tables)]);
+        self.files.splice(first..after, [(new, tables)]);
     }
 
     /// Reads a parcel and gives it back.
-    pub fn open(&mut self, arena: &Arena, number: u64) -> Unwound {
+    pub fn open(&mut self, arena: &Arena, number: u64, pid: u32) -> Unwound {
         let words = arena.words(PARCELS + number * PARCEL_SIZE, PARCEL_SIZE / 8);
         let field = |place: u64| words[place as usize / 8].load(Acquire);
         let count = field(PARCEL_FRAME_COUNT).clamp(1, MOST_FRAMES) as usize;
@@ -68,8 +87,12 @@ impl Unwinder {
             let stack =
                 unwind::Stack { start, bytes: words.as_flattened(), frame_pointer_chain: &[] };
             let registers = Registers::partial(true, last.wrapping_add(1), start, fp);
-            is_whole =
-                unwind::resume(&registers, found, &stack, self, &mut frames) == Ending::Whole;
+            let resume = |this: &mut Self, frames: &mut Vec<_>| {
+                frames.truncate(count - 1);
+                unwind::resume(&registers, found, &stack, this, frames) == Ending::Whole
+            };
+            is_whole = resume(self, &mut frames)
+                || self.search_for_generated(arena, pid) && resume(self, &mut frames);
             let callers = frames[count - 1..].iter().filter(|it| it.1 != Found::Interrupted);
             callers.for_each(|it| self.teach(arena, it.0));
             frames.extend((frames.len() < count).then_some((last, found)));
@@ -78,9 +101,26 @@ impl Unwinder {
         (frames, is_whole)
     }
 
+    /// Nothing announces generated code. Returns whether it has changed.
+    fn search_for_generated(&mut self, arena: &Arena, pid: u32) -> bool {
+        let start = clock::now();
+        if start < self.next_search {
+            return false;
+        }
+        let maps = proc::maps(pid);
+        let shared = maps.iter().find(|it| it.inode == arena.inode());
+        let Some(agent) = shared.map(|it| it.start.wrapping_sub(ARENA)) else { return false };
+        let is_generated = |it: &&proc::MapsEntry| {
+            it.executable && it.start != agent && it.path.as_os_str().is_empty()
+        };
+        let found: Vec<_> = maps.iter().filter(is_generated).map(|it| it.start..it.end).collect();
+        self.next_search = start + THRIFT * (clock::now() - start);
+        std::mem::replace(&mut self.generated, found) != self.generated
+    }
+
     fn find(&mut self, address: u64) -> Option<&mut (Loaded, Tables)> {
-        let index = self.0.partition_point(|it| it.0.span.end <= address);
-        self.0.get_mut(index).filter(|it| it.0.span.start <= address)
+        let index = self.files.partition_point(|it| it.0.span.end <= address);
+        self.files.get_mut(index).filter(|it| it.0.span.start <= address)
     }
 
     /// Adds the rule for the call whose last byte is at an address.

@@ -5,8 +5,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use object::LittleEndian as LE;
-use object::elf::FileHeader64;
+
 use perftap_collect::proc;
 use perftap_sys::ptrace::Stop;
 
@@ -45,17 +44,12 @@ impl Stopped {
         bail!("it receives signals faster than it can be patched")
     }
 
-    /// The vDSO's first section header, which is blank by definition and lies in executable memory.
     fn errand_place(&mut self) -> Result<u64> {
         let find = || {
-            let maps = proc::maps(self.tid());
-            let vdso = maps.iter().find(|it| it.path.as_os_str() == "[vdso]")?;
-            let bytes = self.memory.read(vdso.start, size_of::<FileHeader64<LE>>()).ok()?;
-            let (header, _) = object::pod::from_bytes::<FileHeader64<LE>>(&bytes).ok()?;
-            let place = vdso.start.checked_add(header.e_shoff.get(LE))?;
-            let found = self.memory.read(place, ERRAND.len()).ok()?;
+            let spare = self.memory.spare_code(&proc::maps(self.tid()))?;
+            let found = self.memory.read(spare.start, ERRAND.len()).ok()?;
             let is_unused = found == ERRAND || found == [0; ERRAND.len()];
-            (is_unused && place + ERRAND.len() as u64 <= vdso.end).then_some(place)
+            (is_unused && spare.start + ERRAND.len() as u64 <= spare.end).then_some(spare.start)
         };
         let place = self.errand.or_else(find).context("it has no vDSO to start the agent from")?;
         Ok(*self.errand.insert(place))

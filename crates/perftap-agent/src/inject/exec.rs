@@ -1,14 +1,12 @@
 //! Catches a thread's exec before the new program's first instruction.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use perftap_sys::ptrace::{Stop, Tracee};
 
-use super::stop::{next_stop, refusal, settle};
-use super::{Memory, Stopped};
+use super::Stopped;
+use super::stop::{next_stop, open_memory, refusal, settle};
 use crate::arch;
 
 const LONGEST_STOP: Duration = Duration::from_secs(2);
@@ -46,12 +44,7 @@ pub(crate) fn await_exec(
                 tracee.interrupt()?;
                 tracee.resume(0)?;
                 let threads = vec![settle(tracee, Instant::now() + LONGEST_STOP)?];
-                return Ok(Some(Stopped {
-                    pid,
-                    memory: Memory::open(pid)?,
-                    threads,
-                    errand: None,
-                }));
+                return Ok(Some(Stopped { pid, memory: open_memory(pid)?, threads, errand: None }));
             }
             Ok(Stop::Syscall) => {
                 let finished = arch::finished_call(&tracee.registers()?);
@@ -63,16 +56,4 @@ pub(crate) fn await_exec(
         }
     }
     Ok(None)
-}
-
-/// Whether the kernel would deny a program its privileges because we are watching its exec.
-pub(crate) fn gains_privileges(program: &Path) -> bool {
-    use rustix::thread::{CapabilitySet, capabilities};
-    let is_exempt =
-        capabilities(None).is_ok_and(|own| own.effective.contains(CapabilitySet::SYS_PTRACE));
-    let changes_id =
-        program.metadata().is_ok_and(|it| it.mode() & (libc::S_ISUID | libc::S_ISGID) != 0);
-    let has_capabilities =
-        rustix::fs::getxattr(program, "security.capability", &mut [0; 64]).is_ok();
-    !is_exempt && (changes_id || has_capabilities)
 }

@@ -4,16 +4,16 @@
 
 mod errand;
 mod exec;
-mod memory;
+mod pages;
 mod patching;
 mod resident;
 mod safety;
 mod seccomp;
 mod stop;
 
-pub(crate) use exec::{Awaited, await_exec, gains_privileges};
-pub(crate) use memory::Memory;
+pub(crate) use exec::{Awaited, await_exec};
 pub(crate) use patching::{Placed, apply, is_applied, restore, restore_leftovers};
+pub(crate) use perftap_collect::ptrace::Memory;
 pub(crate) use resident::Resident;
 pub(crate) use safety::{check_process, check_program};
 pub(crate) use stop::{NO_RIGHTS, Stopped, as_tracer};

@@ -6,7 +6,7 @@ use anyhow::Result;
 use perftap_binary::Image;
 use perftap_collect::proc;
 
-use super::memory::Pages;
+use super::pages::Pages;
 use super::{Memory, Stopped};
 use crate::arch::{self, Linked, PAGE};
 
@@ -105,7 +105,7 @@ fn leads_into(regions: &[Range<u64>], address: u64, code: &[u8]) -> Option<u64> 
     arch::follow_jump(address, code).filter(|target| regions.iter().any(|it| it.contains(target)))
 }
 
-/// Changes where threads go on: now, and when the signal handlers that they are in return.
+/// Changes where threads go on: now, and when a signal handler or the rest of a transfer returns.
 fn redirect(
     threads: &mut [super::stop::Thread],
     memory: &Memory,
@@ -117,6 +117,11 @@ fn redirect(
         if let Some(new) = new_address(*address) {
             *address = new;
             thread.tracee.set_registers(&thread.registers)?;
+        }
+        if let Some(place) = memory.way_back(&thread.registers, &maps)
+            && let Some(new) = memory.word(place).and_then(&new_address)
+        {
+            memory.write(place, &new.to_le_bytes())?;
         }
         let top = arch::stack_pointer(&thread.registers) / 8 * 8;
         let Some(mapping) = maps.get(maps.partition_point(|it| it.end <= top)) else { continue };

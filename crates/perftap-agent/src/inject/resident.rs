@@ -19,6 +19,7 @@ use crate::layout::*;
 
 const CODE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.bin"));
 const ARENA_NAME: &str = "perftap-agent";
+const ARENA_PATH: &str = "/memfd:perftap-agent (deleted)";
 const MOST_REGIONS: u64 = (TABLE - STATE - STATE_REGIONS) / 16 - 1;
 /// Above the limit of `vm.mmap_min_addr` on any usual system.
 const LOWEST_ADDRESS: u64 = 0x10000;
@@ -58,12 +59,13 @@ pub(crate) struct Resident {
 impl Resident {
     /// The agent of this build among a process's mappings.
     pub fn find(maps: &[MapsEntry], memory: &Memory) -> Option<Self> {
-        let name = format!("/memfd:{ARENA_NAME} (deleted)");
-        maps.iter().filter(|it| it.path.as_os_str() == &*name && it.offset == 0).find_map(|arena| {
-            let base = arena.start.checked_sub(ARENA)?;
-            (memory.read(base, CODE.len()).ok()? == CODE)
-                .then_some(Self { base, inode: arena.inode })
-        })
+        maps.iter().filter(|it| it.path.as_os_str() == ARENA_PATH && it.offset == 0).find_map(
+            |arena| {
+                let base = arena.start.checked_sub(ARENA)?;
+                (memory.read(base, CODE.len()).ok()? == CODE)
+                    .then_some(Self { base, inode: arena.inode })
+            },
+        )
     }
 
     /// The agent that a process has, and its memory.
@@ -78,14 +80,18 @@ impl Resident {
         let parent =
             proc::stat(pid).filter(|it| it.is_bare_fork).and_then(|it| Self::of(it.parent));
         parent.is_some_and(|(_, theirs)| {
-            memory.write(place, &token.to_le_bytes()).is_ok()
-                && theirs.word(place).is_ok_and(|it| it == token)
+            memory.write(place, &token.to_le_bytes()).is_ok() && theirs.word(place) == Some(token)
         })
     }
 
-    /// The pid of the perftap that last read its arena, unless that has detached.
+    /// The pid of another perftap that reads its arena.
     pub fn owner(&self, memory: &Memory) -> Option<u32> {
-        memory.word(self.base + ARENA + ARENA_OWNER).ok().filter(|&it| it != 0).map(|it| it as u32)
+        let pid = memory.word(self.base + ARENA + ARENA_OWNER)? as u32;
+        let is_alive = pid != std::process::id() && !proc::stat(pid)?.has_exited();
+        // The pid of one that was killed may be any program's by now.
+        let maps = proc::maps(pid);
+        (is_alive && (maps.is_empty() || maps.iter().any(|it| it.inode == self.inode)))
+            .then_some(pid)
     }
 
     /// Puts an agent into the process, or gives the one that it has a new arena.
@@ -120,9 +126,10 @@ impl Resident {
         let list = self.base + STATE + STATE_REGIONS;
         let region = |index: u64| {
             let start = memory.word(list + 8 + 16 * index)?;
-            Ok(start..start.saturating_add(memory.word(list + 16 + 16 * index)?))
+            Some(start..start.saturating_add(memory.word(list + 16 + 16 * index)?))
         };
-        (0..memory.word(list)?.min(MOST_REGIONS)).map(region).collect()
+        let read = || (0..memory.word(list)?.min(MOST_REGIONS)).map(region).collect::<Option<_>>();
+        read().context("it has exited")
     }
 
     /// Maps the trampolines of a file that lies at `span`, unless they are there, and tells where.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use perftap_collect::proc;
+use perftap_collect::{proc, ptrace};
 use perftap_sys::ptrace::{Registers, Stop, Tracee};
 use rustc_hash::FxHashSet;
 
@@ -28,11 +28,7 @@ pub(crate) fn as_tracer<T: Send>(pid: u32, work: impl FnOnce() -> Result<T> + Se
             match receiver.recv_timeout(Duration::from_millis(50)) {
                 Ok(result) => return result,
                 Err(RecvTimeoutError::Disconnected) => bail!("the tracing thread has failed"),
-                // An exec waits for the threads that it has killed, and a seize waits for the exec.
-                Err(RecvTimeoutError::Timeout) => {
-                    let ended = proc::tasks(pid).into_iter().filter(|&tid| tid != pid);
-                    ended.filter(|&tid| has_ended(pid, tid)).for_each(|tid| Tracee(tid).reap());
-                }
+                Err(RecvTimeoutError::Timeout) => ptrace::untangle(pid),
             }
         }
     })
@@ -64,7 +60,7 @@ impl Stopped {
         let mut hold = Some(hold);
         let live = proc::live_thread(pid).context("it has exited")?;
         let mut stopped =
-            Self { pid, memory: Memory::open(live)?, threads: Vec::new(), errand: None };
+            Self { pid, memory: open_memory(live)?, threads: Vec::new(), errand: None };
         let (mut seen, deadline) = (FxHashSet::default(), Instant::now() + LONGEST_WAIT);
         loop {
             let (mut pending, mut failure) = (Vec::new(), None);
@@ -87,19 +83,39 @@ impl Stopped {
                 }
             }
             drop(hold.take());
-            for tracee in pending {
-                match settle(tracee, deadline) {
-                    Ok(thread) => stopped.threads.push(thread),
-                    Err(_) if has_ended(pid, tracee.0) => {}
-                    Err(error) => failure = Some(error),
-                }
-            }
+            // In the order in which they stop: if we die before a broken wait is mended, it fails.
+            let settled = patiently(|| {
+                pending.retain(|&tracee| {
+                    match try_to_settle(tracee) {
+                        Ok(None) => return true,
+                        Ok(Some(thread)) => stopped.threads.push(thread),
+                        Err(_) if has_ended(pid, tracee.0) => {}
+                        Err(error) => failure = Some(error),
+                    }
+                    false
+                });
+                pending.first().map_or(Ok(Some(())), |&it| in_time(it, Instant::now() > deadline))
+            });
+            settled?;
             failure.map_or(Ok(()), Err)?;
         }
         ensure!(!stopped.threads.is_empty(), "it has exited");
         // It may have run an exec meanwhile.
-        stopped.memory = Memory::open(stopped.tid())?;
+        stopped.memory = open_memory(stopped.tid())?;
+        stopped.finish_transfers();
         Ok(stopped)
+    }
+
+    /// Has the threads whose reads and writes were cut short by the stop move the rest afterwards.
+    fn finish_transfers(&mut self) {
+        let maps = proc::maps(self.tid());
+        for Thread { tracee, registers } in &mut self.threads {
+            if let Ok(Some(new)) = ptrace::finish_transfer(tracee.0, registers, &self.memory, &maps)
+                && tracee.set_registers(&new).is_ok()
+            {
+                *registers = new;
+            }
+        }
     }
 
     /// One of its threads, under which `/proc` describes it.
@@ -114,39 +130,59 @@ impl Drop for Stopped {
     }
 }
 
-/// Waits for an interrupted thread to stop. A signal that comes first is delivered as far as the
-/// first instruction of its handler.
+/// Waits for an interrupted thread to stop.
 pub(super) fn settle(tracee: Tracee, deadline: Instant) -> Result<Thread> {
-    loop {
-        let stop = next_stop(tracee, || Instant::now() > deadline)?;
-        let mut registers = tracee.registers()?;
-        // After a stop of its own, the program would have seen the interruption without us.
-        if stop != Stop::Group
-            && arch::is_64_bit(&registers)
-            && arch::hide_interruption(&mut registers)
-        {
-            tracee.set_registers(&registers)?;
-        }
-        let signal = match stop {
-            Stop::Interrupted | Stop::Group => return Ok(Thread { tracee, registers }),
-            Stop::Signal(signal) => signal,
-            Stop::Syscall | Stop::Exec => 0,
-        };
-        tracee.interrupt()?;
-        tracee.resume(signal)?;
+    patiently(|| match try_to_settle(tracee)? {
+        None => in_time(tracee, Instant::now() > deadline),
+        thread => Ok(thread),
+    })
+}
+
+/// A signal that comes before the stop is delivered as far as the first instruction of its handler.
+fn try_to_settle(tracee: Tracee) -> Result<Option<Thread>> {
+    let Some(stop) = tracee.poll().context("it has exited")? else { return Ok(None) };
+    let mut registers = tracee.registers()?;
+    // After a stop of its own, the program would have seen the interruption without us.
+    if stop != Stop::Group && arch::hide_interruption(&mut registers) {
+        tracee.set_registers(&registers)?;
     }
+    let signal = match stop {
+        Stop::Interrupted | Stop::Group => return Ok(Some(Thread { tracee, registers })),
+        Stop::Signal(signal) => signal,
+        Stop::Syscall | Stop::Exec => 0,
+    };
+    tracee.interrupt()?;
+    tracee.resume(signal)?;
+    Ok(None)
 }
 
 pub(super) fn next_stop(tracee: Tracee, is_hopeless: impl Fn() -> bool) -> Result<Stop> {
+    patiently(|| match tracee.poll().context("it has exited")? {
+        None => in_time(tracee, is_hopeless()),
+        stop => Ok(stop),
+    })
+}
+
+/// Tries until there is a result.
+fn patiently<T>(mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let mut pause = Duration::from_micros(1);
     loop {
-        if let Some(stop) = tracee.poll().context("it has exited")? {
-            return Ok(stop);
+        if let Some(result) = attempt()? {
+            return Ok(result);
         }
-        ensure!(!is_hopeless(), "its thread {} is stuck in the kernel; try again later", tracee.0);
         thread::sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(1));
     }
+}
+
+/// No result yet, unless it is too late for one.
+fn in_time<T>(tracee: Tracee, is_late: bool) -> Result<Option<T>> {
+    ensure!(!is_late, "its thread {} is stuck in the kernel; try again later", tracee.0);
+    Ok(None)
+}
+
+pub(super) fn open_memory(tid: u32) -> Result<Memory> {
+    Memory::open(tid).context(NO_RIGHTS)
 }
 
 pub(super) fn refusal(tid: u32, error: io::Error) -> anyhow::Error {

@@ -1,14 +1,11 @@
-//! Traces calls: a probe at each entry and each return, and a replay of their events.
+//! Traces calls: which functions get probes, and a replay of their events.
 
-mod drain;
-mod family;
-mod plan;
 mod replay;
 mod selection;
-mod sites;
-mod tracer;
-mod workshop;
+pub(crate) mod sites;
 
-pub use plan::list_functions;
+pub(crate) use replay::Replay;
+pub(crate) use selection::Filter;
 pub use selection::Selection;
-pub use tracer::{Tracer, Yield};
+
+pub use crate::tracer::{Tracer, Yield, list_functions};

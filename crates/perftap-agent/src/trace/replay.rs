@@ -26,7 +26,7 @@ struct Frame {
 }
 
 #[derive(Default)]
-pub(super) struct Replay {
+pub(crate) struct Replay {
     frames: Vec<Frame>,
     /// A signal handler's events can overtake the one that it interrupts, but time must not run back.
     time: u64,

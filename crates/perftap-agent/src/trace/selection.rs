@@ -17,7 +17,7 @@ pub struct Selection {
 }
 
 /// The patterns that concern one file.
-pub(super) struct Filter<'a> {
+pub(crate) struct Filter<'a> {
     /// Each as it was given, and its part for functions; `None` for all but the tiny ones.
     include: Vec<(&'a str, Option<&'a str>)>,
     exclude: Vec<Option<&'a str>>,
@@ -25,7 +25,7 @@ pub(super) struct Filter<'a> {
 }
 
 impl Selection {
-    pub(super) fn for_module<'a>(&'a self, module: &str, is_main: bool) -> Filter<'a> {
+    pub(crate) fn for_module<'a>(&'a self, module: &str, is_main: bool) -> Filter<'a> {
         let part = |pattern: &'a str| match split(pattern) {
             Some((wanted, function)) => {
                 let is_meant = if wanted.is_empty() { is_main } else { matches(wanted, module) };
@@ -44,7 +44,7 @@ impl Selection {
     }
 
     /// Whether calls into a library are left out, though their callers are traced.
-    pub(super) fn excludes_import(&self, module: &str, function: &str) -> bool {
+    pub(crate) fn excludes_import(&self, module: &str, function: &str) -> bool {
         let filter = self.for_module(module, false);
         filter.exclude.iter().any(|it| it.is_none_or(|it| names(it, function)))
     }

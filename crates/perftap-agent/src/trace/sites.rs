@@ -3,15 +3,15 @@
 use std::hash::BuildHasher;
 
 /// A function is about to return.
-pub(super) const EXIT: u32 = 4;
+pub(crate) const EXIT: u32 = 4;
 /// Control is back in a function, after a call or an exception: whatever lay deeper has ended.
-pub(super) const BACK: u32 = 5;
+pub(crate) const BACK: u32 = 5;
 /// From here on, each number is the entry of a function.
-pub(super) const FIRST_FUNCTION: u32 = 8;
+pub(crate) const FIRST_FUNCTION: u32 = 8;
 
 /// What the replay needs to know of a function.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Traits {
+pub(crate) struct Traits {
     /// Equal for the copies and pieces of one function, and for the calls to it from other files.
     pub identity: u32,
     /// Whether it may jump to another function instead of returning.
@@ -24,7 +24,7 @@ pub(super) struct Traits {
     pub is_hidden: bool,
 }
 
-pub(super) fn identity(stem: &str, address: u64) -> u32 {
+pub(crate) fn identity(stem: &str, address: u64) -> u32 {
     let hasher = rustc_hash::FxBuildHasher;
     (if stem.is_empty() { hasher.hash_one(address) } else { hasher.hash_one(stem) }) as u32
 }

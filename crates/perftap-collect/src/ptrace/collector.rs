@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use perftap_sys::ptrace::Tracee;
+
 use perftap_sys::tracer;
 
 use super::family::Family;
@@ -38,7 +38,7 @@ impl Sampler {
 
     /// Only reports what becomes of the targets' threads, for a tracer that gets their calls by other means.
     pub fn follower() -> Result<Self> {
-        Self::start(FOLLOWING_PERIOD, false)
+        Self::start(FOLLOWING_PERIOD, false).inspect(|it| super::lookout::appoint(&it.shared))
     }
 
     fn start(period: u64, takes_samples: bool) -> Result<Self> {
@@ -54,13 +54,8 @@ impl Sampler {
         Ok(Self { shared, bell: Some(bell), rounds, takes_samples })
     }
 
-    /// An exec waits for the threads that it has killed, and a seize waits for the exec.
     fn untangle(&self) {
-        let Some(pid) = self.shared.seized_process() else { return };
-        let has_ended = |&tid: &u32| {
-            tid != pid && proc::thread_stat(pid, tid).is_some_and(|stat| stat.state == b'Z')
-        };
-        proc::tasks(pid).into_iter().filter(has_ended).for_each(|tid| Tracee(tid).reap());
+        self.shared.seized_process().into_iter().for_each(super::untangle);
     }
 }
 

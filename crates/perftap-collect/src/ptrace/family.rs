@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::process::{Process, Sight};
 use crate::Harvest;
 use crate::files::Files;
-use crate::proc::MapsEntry;
+use crate::proc::{self, MapsEntry};
 
 pub(super) struct Family {
     pub processes: FxHashMap<u32, Process>,
@@ -74,6 +74,40 @@ impl Family {
         }
         self.processes.retain(|_, process| !process.has_ended());
         running
+    }
+
+    /// See [`super::lookout::look_at`].
+    pub fn look_at(&mut self, pid: u32, kin: &[u32]) {
+        self.admit(pid, kin);
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.look_at_code(&mut self.news);
+        }
+    }
+
+    pub fn note_thread(&mut self, pid: u32, tid: u32) {
+        if let Some(process) = self.processes.get_mut(&pid).filter(|_| tid != pid) {
+            process.add_thread(tid, &mut self.news);
+        }
+    }
+
+    /// Follows a process that no look has found yet, and those between it and a known one.
+    fn admit(&mut self, pid: u32, kin: &[u32]) {
+        let is_known = |pid: &u32| self.processes.contains_key(pid);
+        let (mut line, mut ancestor) = (Vec::new(), Some(pid));
+        while let Some(new) = ancestor.filter(|it| !is_known(it)) {
+            line.push(new);
+            ancestor = proc::stat(new).map(|it| it.parent).filter(|it| !line.contains(it));
+        }
+        if ancestor.is_none() {
+            (line, ancestor) = (vec![pid], kin.iter().copied().find(is_known));
+        }
+        let Some(mut parent) = ancestor else { return };
+        for child in line.into_iter().rev() {
+            let adopt = |it: &mut Process| it.adopt(child, &mut self.news);
+            let Some(process) = self.processes.get_mut(&parent).and_then(adopt) else { return };
+            self.processes.insert(child, process);
+            parent = child;
+        }
     }
 
     /// Everything up to now.

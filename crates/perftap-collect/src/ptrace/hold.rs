@@ -97,7 +97,7 @@ impl Hold {
         taken.stack = stack::copy(&registers, memory.as_ref(), maps, self.is_go);
         let redirected = match &memory {
             _ if self.is_new_program => rights::restore(pid, &registers, memory.as_ref(), maps),
-            Some(memory) if is_ours => remainder::finish(tid, &registers, memory, maps),
+            Some(memory) if is_ours => remainder::finish_transfer(tid, &registers, memory, maps),
             _ => Ok(None),
         };
         match redirected {
@@ -108,4 +108,13 @@ impl Hold {
         self.tracee.detach_with(if let Stop::Signal(signal) = stop { signal } else { 0 }).ok()?;
         Some(Box::new(taken))
     }
+}
+
+/// Frees a seize that is stuck, from another thread: it waits for an exec, and that waits for us to
+/// take note of the threads that it has killed.
+pub fn untangle(pid: u32) {
+    let has_ended = |&tid: &u32| {
+        tid != pid && proc::thread_stat(pid, tid).is_some_and(|stat| stat.state == b'Z')
+    };
+    proc::tasks(pid).into_iter().filter(has_ended).for_each(|tid| Tracee(tid).reap());
 }

@@ -3,10 +3,13 @@
 //! A thread is seized only for the moment of a sample. Between samples nothing is traced, so signals,
 //! job control, setuid programs and debuggers work as ever, and a perftap that stands still holds up
 //! nobody. In return the kernel reports nothing: threads, children and mappings are read from `/proc`.
+//!
+//! The agent stops threads too, and shares the means of doing that unnoticed.
 
 mod collector;
 mod family;
 mod hold;
+pub mod lookout;
 mod memory;
 mod process;
 mod remainder;
@@ -17,7 +20,11 @@ mod thread;
 
 use anyhow::{Context, Result, ensure};
 pub use collector::Sampler;
+pub use hold::untangle;
+pub use memory::Memory;
 use perftap_sys::ptrace::Tracee;
+pub use remainder::finish_transfer;
+pub use rights::is_privileged;
 
 use crate::denial;
 use crate::events::{self, Pace, SamplingEvent};
@@ -66,5 +73,5 @@ pub fn is_allowed() -> bool {
 
 /// Whether this process may debug a thread. The kernel guards its memory with the same check.
 pub fn reaches(tid: u32) -> bool {
-    memory::Memory::open(tid).is_ok()
+    Memory::open(tid).is_ok()
 }

@@ -113,6 +113,11 @@ impl Process {
         }
     }
 
+    /// The same for a child that we are told of; `None` if it is not ours to report.
+    pub fn adopt(&mut self, child: u32, news: &mut News) -> Option<Self> {
+        self.children.insert(child).then(|| self.fork(self.pid, child, news))
+    }
+
     pub fn has_ended(&self) -> bool {
         self.threads.is_empty()
     }
@@ -154,6 +159,17 @@ impl Process {
             thread.is_on && self.launching.is_none()
         });
         sight
+    }
+
+    /// Looks at its program and its mappings, whatever its clocks say.
+    pub fn look_at_code(&mut self, news: &mut News) {
+        let now = clock::now();
+        self.may_have_mapped = true;
+        if !self.has_ended() && self.check_program(now, news) && self.may_have_mapped {
+            self.read_maps(news);
+        }
+        // Its next children are of this program.
+        (self.looked, self.looking) = (now, now);
     }
 
     /// Whether it may still run the program that is known, which is not so in the midst of an exec.
@@ -270,18 +286,24 @@ impl Process {
         if !is_needed && folder.is_ok_and(|it| it.nlink() == expected as u64) {
             return;
         }
-        // A thread may call the API before we find it, and must be known by then.
-        let (pid, time) = (self.pid, self.looked);
+        let pid = self.pid;
         let listed: FxHashSet<u32> = proc::tasks(pid).into_iter().collect();
         for &tid in listed.iter().filter(|&&tid| tid != pid) {
-            self.threads.entry(tid).or_insert_with(|| {
-                news.add(time, (pid, tid), EventKind::Fork { parent_pid: pid, parent_tid: pid });
-                sight.running.push(tid);
-                Thread::born(pid, tid, self.is_on)
-            });
+            sight.running.extend(self.add_thread(tid, news).then_some(tid));
         }
         let missing = self.threads.iter_mut().filter(|(tid, _)| !listed.contains(tid));
         missing.for_each(|(_, thread)| thread.suspect());
+    }
+
+    /// Returns whether it is new.
+    pub fn add_thread(&mut self, tid: u32, news: &mut News) -> bool {
+        let (pid, is_new) = (self.pid, !self.threads.contains_key(&tid));
+        if is_new {
+            // It may call the API before we find it, and must be known by then.
+            news.add(self.looked, (pid, tid), EventKind::Fork { parent_pid: pid, parent_tid: pid });
+            self.threads.insert(tid, Thread::born(pid, tid, self.is_on));
+        }
+        is_new
     }
 
     /// Only a thread that has run can have forked, but one that ends leaves its children to another.

@@ -20,7 +20,8 @@ const CUT_SHORT: &str = "had a large read or write return early for a sample, as
 const LARGEST_TRANSFER: u64 = 0x7fff_f000;
 
 /// The registers that finish the call which the thread is leaving, if it needs any.
-pub(super) fn finish(
+/// An error says what the process has suffered.
+pub fn finish_transfer(
     tid: u32,
     registers: &Registers,
     memory: &Memory,
@@ -59,7 +60,7 @@ pub(super) fn finish(
 }
 
 fn total(memory: &Memory, vector: u64, count: u64) -> u64 {
-    let bytes = memory.read(vector, 16 * count.min(libc::UIO_MAXIOV as u64));
+    let bytes = memory.read_some(vector, 16 * count.min(libc::UIO_MAXIOV as u64) as usize);
     let lengths = bytes.as_chunks::<8>().0.iter().skip(1).step_by(2);
     lengths.fold(0, |sum: u64, length| sum.saturating_add(u64::from_ne_bytes(*length)))
 }

@@ -15,6 +15,15 @@ use crate::{arch, denial};
 const DEPRIVED: &str = "was sampled in the midst of an exec; if the new program is setuid, it ran \
                         without its rights this once";
 
+/// Whether a program has rights of its own, which the kernel withholds if we watch its exec.
+pub fn is_privileged(program: &Path) -> bool {
+    let changes_id =
+        program.metadata().is_ok_and(|it| it.mode() & (libc::S_ISUID | libc::S_ISGID) != 0);
+    let has_capabilities =
+        rustix::fs::getxattr(program, "security.capability", &mut [0; 64]).is_ok();
+    (changes_id || has_capabilities) && !denial::may_debug_all()
+}
+
 /// The registers with which a process that is at its first instruction runs its exec again,
 /// once it is released; `None` if it has lost nothing.
 pub(super) fn restore(
@@ -29,9 +38,7 @@ pub(super) fn restore(
     let memory = memory.ok_or(DEPRIVED)?;
     let program = format!("/proc/{pid}/exe");
     let file = fs::metadata(&program).map_err(|_| DEPRIVED)?;
-    let has_capabilities =
-        rustix::fs::getxattr(&program, "security.capability", &mut [0; 64]).is_ok();
-    if file.mode() & (libc::S_ISUID | libc::S_ISGID) == 0 && !has_capabilities {
+    if !is_privileged(program.as_ref()) {
         return Ok(None);
     }
     let again = || {
@@ -41,7 +48,7 @@ pub(super) fn restore(
             memory.word(sp)?.checked_add(1)?.checked_mul(8)?.checked_add(arguments)?;
         let path = path_as_run(pid, memory, &file).or_else(|| {
             let spare = sp.checked_sub(512)?;
-            memory.write(spare, b"/proc/self/exe\0").map(|()| spare)
+            memory.write(spare, b"/proc/self/exe\0").ok().map(|()| spare)
         })?;
         memory.detour(registers, maps, libc::SYS_execve, [path, arguments, environment, 0, 0, 0])
     };
@@ -53,7 +60,7 @@ fn path_as_run(pid: u32, memory: &Memory, program: &fs::Metadata) -> Option<u64>
     let vector = fs::read(format!("/proc/{pid}/auxv")).ok()?;
     let mut pairs = vector.as_chunks::<8>().0.chunks_exact(2);
     let address = u64::from_ne_bytes(pairs.find(|it| it[0] == libc::AT_EXECFN.to_ne_bytes())?[1]);
-    let text = memory.read(address, libc::PATH_MAX as u64);
+    let text = memory.read_some(address, libc::PATH_MAX as usize);
     let path = Path::new(OsStr::from_bytes(text.split(|&byte| byte == 0).next()?));
     let (start, path) = path.strip_prefix("/").map_or(("cwd", path), |path| ("root", path));
     let found = fs::metadata(Path::new(&format!("/proc/{pid}/{start}")).join(path)).ok()?;

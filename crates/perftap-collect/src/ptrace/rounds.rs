@@ -26,6 +26,9 @@ const WAKE_UP: u64 = 50_000;
 /// Parts of the names of the system calls that are there to wait.
 const WAITS: [&str; 6] = ["sleep", "poll", "select", "wait", "futex", "accept"];
 
+/// These bring the thread's account up to date, and so end a turn that would have lasted to the next tick.
+const CLOCK_READINGS: [&str; 4] = ["clock_gettime", "clock_gettime64", "getrusage", "times"];
+
 pub(super) struct Shared {
     pub family: Mutex<Family>,
     /// The process that a seize is under way in, or 0.
@@ -143,7 +146,7 @@ impl Rounds<'_> {
         family.news.wants_samples().then_some(())?;
         let process = family.processes.get_mut(&pid)?;
         let (maps, is_go) = (process.maps.clone(), process.is_go);
-        let running = process.threads.get_mut(&tid)?.examine()?;
+        let running = process.threads.get_mut(&tid)?.examine(self.period)?;
         drop(family);
         self.shared.seizing.store(pid, Relaxed);
         let hold = Hold::new(pid, tid, maps, is_go);
@@ -200,12 +203,12 @@ impl Rounds<'_> {
         let Family { processes, news, .. } = &mut *self.shared.family();
         notice.into_iter().for_each(|text| news.notice(text));
         let process = processes.get_mut(&pid)?;
-        process.threads.get_mut(&tid)?.stopped();
+        let clocks = process.threads.get_mut(&tid)?.stopped()?;
         if let Some(pc) = stack.as_ref().map(|it| it.registers.pc()) {
             process.prepare_for_sample(pc, occasion.running.code_size, news).then_some(())?;
         }
         let thread = process.threads.get_mut(&tid).filter(|it| it.is_on)?;
-        let clocks = thread.read_clocks()?;
+
         let Occasion { began, gap, pause, running, interrupted } = occasion;
         let waited = running.queued.map_or(0, |before| clocks.queued.saturating_sub(before));
         let was_on_cpu = waited <= released - began + WAKE_UP;
@@ -213,6 +216,14 @@ impl Rounds<'_> {
         let is_wait = call.is_some_and(|name| WAITS.iter().any(|part| name.contains(part)));
         let is_credible = was_on_cpu && (!is_wait || waited <= interrupted - began + 2 * WAKE_UP);
         if call.is_some() && running.has_slept && !is_credible {
+            return None;
+        }
+        // Unless we took it off its CPU, such a call chose the moment. The next sample has its weight.
+        let is_by_us = match running.queued {
+            None => clocks.arrivals == running.arrivals,
+            Some(_) => was_on_cpu && gap <= pause + 3 * WAKE_UP,
+        };
+        if !is_by_us && call.is_some_and(|name| CLOCK_READINGS.contains(&name)) {
             return None;
         }
         let sample = RawSample {

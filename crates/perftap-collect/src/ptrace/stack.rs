@@ -26,7 +26,7 @@ pub(super) fn copy(
     let (start, (fp, thread_pointer)) = (registers.sp(), arch::frame_and_thread_pointer(stopped));
     let (mut bytes, mut frame_pointer_chain) = Default::default();
     if let Some(memory) = memory {
-        bytes = memory.read(start, length(start, thread_pointer, memory, maps));
+        bytes = memory.read_some(start, length(start, thread_pointer, memory, maps) as usize);
         // Go runs some work on another stack than its callers', where only frame pointers lead.
         if is_go && registers.is_64_bit() {
             let links = std::iter::successors(Some(fp), |&fp| memory.word(fp));

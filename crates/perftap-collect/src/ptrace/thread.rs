@@ -22,6 +22,9 @@ pub(super) struct Thread {
     /// Kept open while the thread is active.
     schedstat: Option<File>,
     clocks: Clocks,
+    at_stop: Clocks,
+    /// Since it was last examined.
+    was_stopped: bool,
     last_active: u64,
     /// Whether to ask for its state even if its clocks stand still, as they do between two ticks.
     is_suspect: bool,
@@ -46,7 +49,7 @@ pub(super) struct Clocks {
     /// The time that it has waited for a CPU.
     pub queued: u64,
     /// 0 on a kernel that does not count.
-    arrivals: u64,
+    pub arrivals: u64,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -67,6 +70,8 @@ pub(super) enum Activity {
 pub(super) struct Running {
     /// Its time in the queue so far, unless it is on a CPU.
     pub queued: Option<u64>,
+    /// How often it has come onto a CPU so far.
+    pub arrivals: u64,
     /// Whether it may have just woken, rather than been preempted.
     pub has_slept: bool,
     /// How much code its process has mapped, besides the program's.
@@ -82,6 +87,8 @@ impl Thread {
             is_on,
             schedstat: None,
             clocks: Clocks::default(),
+            at_stop: Clocks::default(),
+            was_stopped: false,
             last_active: 0,
             is_suspect: true,
             switches: Switches::default(),
@@ -146,33 +153,46 @@ impl Thread {
 
     /// Whether it is on a CPU now, or was taken off one. A thread that has only been woken is not:
     /// a sample would blame its wait, and the restart of that would prolong it.
-    pub fn examine(&mut self) -> Option<Running> {
+    ///
+    /// A stop ends its turn. So if it queues more than it runs, it first gets to run for a `period`.
+    pub fn examine(&mut self, period: u64) -> Option<Running> {
         let clocks = self.read_clocks()?;
         let (is_runnable, now, code_size) = self.read_state()?;
         let before = std::mem::replace(&mut self.switches, now);
-        let has_slept = now.sleeps != before.sleeps;
+        let (has_slept, follows_stop) =
+            (now.sleeps != before.sleeps, std::mem::take(&mut self.was_stopped));
         self.has_slept |= has_slept;
         let surplus = clocks.arrivals as i64 - (now.sleeps + now.preemptions) as i64;
         if !is_runnable {
             self.drift = surplus;
             return None;
         }
-        if now == before && self.sampled_at.is_some_and(|it| clocks.cpu_time > it) {
+        // If it has run since our stop and has not left its CPU, it is still there.
+        if follows_stop && now == before && clocks.cpu_time > self.at_stop.cpu_time {
             self.drift = self.drift.min(surplus - 1);
         }
         let is_on_cpu = clocks.arrivals == 0 || surplus > self.drift;
         self.is_suspect = is_on_cpu;
+        let used = clocks.cpu_time.saturating_sub(self.at_stop.cpu_time);
+        let is_starved = clocks.queued.saturating_sub(self.at_stop.queued) > used.max(period);
+        if !is_on_cpu && !self.has_slept && is_starved && used < period {
+            return None;
+        }
         let queued = (!is_on_cpu).then_some(clocks.queued);
         (is_on_cpu || now.preemptions != before.preemptions).then_some(Running {
             queued,
+            arrivals: clocks.arrivals,
             has_slept,
             code_size,
         })
     }
 
-    /// Notes that we have stopped it, which the kernel counts as a sleep.
-    pub fn stopped(&mut self) {
+    /// Notes that we have stopped it, which the kernel counts as a sleep, and returns its clocks.
+    pub fn stopped(&mut self) -> Option<Clocks> {
         self.switches.sleeps += 1;
+        self.was_stopped = true;
+        self.at_stop = self.read_clocks()?;
+        Some(self.at_stop)
     }
 
     /// What a sample stands for, in a round that came `gap` after the one before.
@@ -186,7 +206,8 @@ impl Thread {
         let before = self.sampled_at.replace(now);
         let used = now.saturating_sub(before.unwrap_or(self.credited));
         let usual = match std::mem::take(&mut self.has_slept) {
-            true => used.min(gap).max(pause.unwrap_or(0)),
+            // A pause that overload has stretched would make one meeting count for many.
+            true => used.min(gap).max(pause.unwrap_or(0).min(period * 3 / 2)),
             false => used,
         };
         let usual = usual.clamp(1, heaviest) as i64;
@@ -199,7 +220,7 @@ impl Thread {
         weight
     }
 
-    pub fn read_clocks(&mut self) -> Option<Clocks> {
+    fn read_clocks(&mut self) -> Option<Clocks> {
         static SPARE_DESCRIPTORS: LazyLock<u64> =
             LazyLock::new(|| getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2);
         let Some(file) = self.schedstat.take().or_else(|| self.open("schedstat")) else {

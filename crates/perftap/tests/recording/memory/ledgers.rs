@@ -7,10 +7,11 @@ fn assert_at_launch_and_on_attach(lab: &Lab, what: &str) {
     assert_ledger(lab, &attach_to_round(lab, "./app", "--interval 1"), what);
     let (profile, truth) = lab.record(&format!("{MEMORY} -- ./app"));
     assert_ledger(lab, &truth, what);
-    assert_eq!(profile.notices(), "[]", "{what}");
+    let mut notices = profile.summary["quality"]["notices"].as_array().unwrap().iter();
+    assert!(notices.all(|it| it.to_string().contains("Without perf events")), "{what}: {profile}");
 }
 
-on_tiers! { perf, plain_user;
+on_tiers! { perf, plain_user, ptrace;
     fn c_matches_to_the_byte(lab) {
         lab.build("memory/ledger.c -o app");
         assert_at_launch_and_on_attach(lab, "glibc");
@@ -63,7 +64,7 @@ on_tiers! { perf;
     }
 }
 
-on_tiers! { perf;
+on_tiers! { perf, ptrace;
     fn an_exec_begins_a_new_heap(lab) {
         lab.build("memory/ledger.c -o app");
         let truth = lab.perftap(&format!("record -o out {MEMORY} -- sh -c")).arg("./app; exec ./app").ok();
@@ -117,5 +118,17 @@ on_tiers! { perf;
         let blocks = report["sizes"].as_array().unwrap().iter().filter(|it| it["size"] != "mappings");
         let ours = ["allocations", "bytes"].map(|key| blocks.clone().map(|it| it[key].as_u64().unwrap()).sum::<u64>());
         assert!(ours[0] > 10_000 && (0..2).all(|it| ours[it].abs_diff(theirs[it]) * 100 <= theirs[it]), "{ours:?}, not {theirs:?}");
+    }
+}
+
+on_tiers! { perf, ptrace;
+    fn stacks_lead_through_generated_code(lab) {
+        lab.build("memory/generated.c -o app");
+        let mut target = lab.start("./app");
+        let _recorder = lab.begin_recording(&format!("{MEMORY} --interval 1 -p {}", target.pid));
+        target.ask("");
+        let profile = lab.stop();
+        let is_meant = |it: &[String]| matches!(it, [.., a, b, _, c] if [a, b, c] == ["main", "above", "beneath"]);
+        assert_eq!((profile.weight(is_meant), profile.under("[truncated]")), (7770, 0), "{profile}");
     }
 }

@@ -48,3 +48,13 @@ on_tiers! { ptrace;
         assert_eq!(profile.under("brief_program_with_a_long_name"), profile.total());
     }
 }
+
+on_tiers! { ptrace;
+    /// The kernel ends most of their turns in `clock_gettime`, which takes under 1% of their time.
+    fn threads_that_queue_are_not_blamed_for_where_their_turns_end(lab) {
+        lab.build("ptrace/rivals.c -o rivals");
+        let (profile, truth) = lab.record("-- ./rivals");
+        assert!(profile.mentioning("clock_gettime") * 8 < profile.under("work"), "{profile}");
+        assert!(profile.under("work") > truth.figure("cpu") / 2, "{profile}");
+    }
+}

@@ -237,3 +237,15 @@ on_tiers! { perf;
         assert_calls(lab, &format!("--tid {inner}"), &[("round_of_calls", 1), ("branch", 0)]);
     }
 }
+
+on_tiers! { perf;
+    fn a_blocked_write_is_not_cut_short(lab) {
+        lab.build("trace/blocked_write.c -o writer");
+        let mut target = lab.start("./writer");
+        lab.record(&format!("{TRACE} -p {} -d 10ms", target.pid));
+        // This time the code that the write returns to is patched.
+        let _recorder = lab.begin_recording(&format!("{TRACE} --include *write -p {}", target.pid));
+        let truth = target.finish().succeeded();
+        assert_eq!([truth.figure("written"), truth.figure("read")], [1 << 20; 2]);
+    }
+}

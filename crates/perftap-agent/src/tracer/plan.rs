@@ -7,12 +7,12 @@ use perftap_binary::Image;
 use perftap_binary::names::{FrameContext, FrameState, Names, Routine};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Selection;
-use super::selection::Filter;
-use super::sites::{BACK, EXIT, Traits, identity};
 use crate::arch::{Body, Detour, Flow, Need, Probes, Trampolines, choose_windows};
 use crate::layout::{HOOK_EXEC, HOOK_LOADED, HOOK_PRCTL, HOOK_SYSCALL};
 use crate::patch::{Callee, Obstacle, Survey};
+use crate::trace::Filter;
+use crate::trace::Selection;
+use crate::trace::sites::{BACK, EXIT, Traits, identity};
 
 /// A function of up to this many bytes that neither calls nor loops takes less time than its probes.
 const TINY: u64 = 96;

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use perftap_collect::ptrace::lookout;
 use perftap_stacks::{HeapStep, Steps};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::family::{Family, Reading};
-use super::sites::Traits;
 use crate::arena::{Arena, Request};
 use crate::clock::TickClock;
 use crate::heap::{Mail, Pace};
+use crate::trace::sites::Traits;
 
 /// With this many steps waiting for the session, the rings are left to fill.
 const MOST_WAITING: usize = 8 << 20;
@@ -32,6 +33,8 @@ pub(super) struct Drain {
     /// The steps of each reading.
     pub heap: Vec<Vec<HeapStep>>,
     pub notices: Vec<String>,
+    /// The pid and tid of those that have got a ring.
+    pub new_threads: Vec<(u32, u32)>,
     clock: TickClock,
     probe_cost: u32,
     /// The requests that are being dealt with.
@@ -44,6 +47,8 @@ pub(super) struct Errand {
     pub request: Request,
     pub pid: u32,
     pub tid: u32,
+    /// The processes of its family, the earliest first.
+    pub kin: Vec<u32>,
 }
 
 impl Drain {
@@ -52,6 +57,7 @@ impl Drain {
         Self {
             pace,
             heap: Vec::new(),
+            new_threads: Vec::new(),
             families,
             traits,
             batches,
@@ -65,7 +71,8 @@ impl Drain {
     /// Turns an agent on, for a process that is stopped.
     pub fn add(&mut self, arena: Arena, pid: u32, time: u64) {
         let interval = self.pace.as_ref().map(|it| it.interval_of(pid));
-        arena.open(self.clock.ticks_in(if interval == Some(1) { LONG_PATIENCE } else { PATIENCE }));
+        let patience = if interval == Some(1) { LONG_PATIENCE } else { PATIENCE };
+        arena.open(self.clock.ticks_in(patience), lookout::is_wanted());
         let mail = interval.map(|it| Mail::new(&arena, it));
         self.families.insert(arena.inode(), Family::new(arena, mail, pid, time));
     }
@@ -84,10 +91,18 @@ impl Drain {
     /// Returns whether events are coming quickly.
     pub fn read(&mut self) -> bool {
         self.clock.refresh();
-        let Self { clock, traits, probe_cost, batches, .. } = self;
+        let Self { clock, traits, probe_cost, batches, new_threads, .. } = self;
         let (heap, began) = (Vec::new(), clock.now());
-        let mut reading =
-            Reading { heap, began, clock: *clock, traits, probe_cost, batches, is_busy: false };
+        let mut reading = Reading {
+            heap,
+            began,
+            clock: *clock,
+            traits,
+            probe_cost,
+            batches,
+            new_threads,
+            is_busy: false,
+        };
         for family in self.families.values_mut() {
             family.read(&mut reading);
             if let Some(pid) = family.arena.take_confined() {
@@ -126,9 +141,13 @@ impl Drain {
                     continue;
                 }
                 match family.identify(request.pid, request.tid) {
-                    Some((pid, tid)) => {
-                        errands.push(Errand { arena: family.arena.clone(), request, pid, tid })
-                    }
+                    Some((pid, tid)) => errands.push(Errand {
+                        arena: family.arena.clone(),
+                        request,
+                        pid,
+                        tid,
+                        kin: family.elders(),
+                    }),
                     None => drop(family.arena.answer(&request)),
                 }
             }

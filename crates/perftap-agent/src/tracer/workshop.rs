@@ -13,16 +13,16 @@ use perftap_format::Skipped;
 use perftap_stacks::{CodeFile, TracedFunction};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Selection;
 use super::drain::Drain;
+use super::lock;
 use super::plan::{Plan, Subject};
-use super::sites::FIRST_FUNCTION;
-use super::tracer::lock;
 use crate::arch::Linked;
 use crate::heap::Loaded;
 use crate::inject::{self, Memory, Placed, Resident, Stopped};
 use crate::layout::SITE_BITS;
 use crate::patch::Obstacle;
+use crate::trace::Selection;
+use crate::trace::sites::FIRST_FUNCTION;
 
 /// A file with its plan. It is kept for the session, since its sites are.
 pub(super) struct Planned {
@@ -87,6 +87,7 @@ impl Workshop {
     pub fn modules(&mut self, pid: u32, selection: &Selection) -> Result<Vec<Module>> {
         let tid = proc::live_thread(pid).context("it has exited")?;
         let program = fs::read_link(format!("/proc/{tid}/exe")).context(inject::NO_RIGHTS)?;
+        self.files.sweep();
         let (maps, mut modules) = (proc::maps(pid), Vec::<Module>::new());
         for entry in maps.iter().filter(|entry| entry.executable && entry.inode != 0) {
             let Some(file) = self.files.mapping(tid, entry).file else { continue };
@@ -139,10 +140,7 @@ impl Workshop {
         inject::check_process(stopped, self.reads_heap)?;
         let old = Resident::find(&proc::maps(stopped.pid), &stopped.memory);
         if let Some(old) = old {
-            let is_perftap = |&pid: &u32| {
-                pid != std::process::id() && proc::stat(pid).is_some_and(|it| !it.has_exited())
-            };
-            if let Some(owner) = old.owner(&stopped.memory).filter(is_perftap) {
+            if let Some(owner) = old.owner(&stopped.memory) {
                 bail!("the perftap with pid {owner} is tracing it; detach that first");
             }
             let regions = old.regions(&stopped.memory)?;

@@ -8,12 +8,12 @@ use perftap_stacks::{HeapStep, Steps};
 use perftap_sys::clock;
 use rustc_hash::FxHashMap;
 
-use super::replay::Replay;
-use super::sites::Traits;
 use crate::arena::{Arena, Ring, TICK_BITS};
 use crate::clock::TickClock;
 use crate::heap::Mail;
 use crate::layout::{CALIBRATION_PROBES, SITE_CALIBRATE};
+use crate::trace::Replay;
+use crate::trace::sites::Traits;
 
 /// How long an event may stay half written before it is given up: a signal handler that interrupts a
 /// probe may never return.
@@ -53,6 +53,7 @@ pub(super) struct Reading<'a> {
     /// The latest measurements of a probe's cost, in picoseconds.
     pub probe_cost: &'a mut u32,
     pub batches: &'a mut Vec<Steps>,
+    pub new_threads: &'a mut Vec<(u32, u32)>,
     /// The heap's steps from before the reading `began`.
     pub heap: Vec<HeapStep>,
     pub began: u64,
@@ -79,6 +80,13 @@ impl Family {
         identify(&self.members, self.is_nested, pid, tid)
     }
 
+    /// Its members, the earliest first.
+    pub fn elders(&self) -> Vec<u32> {
+        let mut pids: Vec<u32> = self.members.keys().copied().collect();
+        pids.sort_unstable_by_key(|pid| self.members[pid]);
+        pids
+    }
+
     pub fn read(&mut self, reading: &mut Reading) {
         let now = clock::now();
         for ring in self.arena.rings() {
@@ -90,6 +98,7 @@ impl Family {
                     || identify(&self.members, self.is_nested, pid, pid).map_or(0, |it| it.0);
                 let (pid, tid) = identify(&self.members, self.is_nested, pid, tid)
                     .unwrap_or_else(|| (process(), tid));
+                reading.new_threads.push((pid, tid));
                 Reader::new(pid, tid, now)
             });
             let mut has_ended = false;

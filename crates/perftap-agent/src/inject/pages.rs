@@ -1,46 +1,11 @@
-//! Another process's memory, read-only code included.
+//! Changes code a page at a time.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 
-use anyhow::{Context, Result};
-
+use super::Memory;
 use crate::arch::PAGE;
-
-pub(crate) struct Memory(File);
-
-impl Memory {
-    /// The memory that a thread has now. After an exec it reads as empty.
-    pub fn open(tid: u32) -> Result<Self> {
-        let file = File::options().read(true).write(true).open(format!("/proc/{tid}/mem"));
-        file.map(Self).context(super::stop::NO_RIGHTS)
-    }
-
-    pub fn read(&self, address: u64, size: usize) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; size];
-        self.0.read_exact_at(&mut bytes, address).map(|()| bytes)
-    }
-
-    /// As much as is mapped from an address on, up to a size.
-    pub fn read_some(&self, address: u64, size: usize) -> Vec<u8> {
-        let mut bytes = vec![0; size];
-        let length = self.0.read_at(&mut bytes, address).unwrap_or(0);
-        bytes.truncate(length);
-        bytes
-    }
-
-    pub fn word(&self, address: u64) -> io::Result<u64> {
-        let mut bytes = [0; 8];
-        self.0.read_exact_at(&mut bytes, address).map(|()| u64::from_le_bytes(bytes))
-    }
-
-    pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
-        self.0.write_all_at(bytes, address)
-    }
-}
 
 /// Changes to code, gathered so that each page is written in one piece.
 pub(super) struct Pages<'a> {
