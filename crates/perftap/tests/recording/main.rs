@@ -13,6 +13,7 @@ mod counting;
 mod doctor;
 mod dotnet;
 mod ebpf;
+mod endurance;
 mod errors;
 mod events;
 mod files;

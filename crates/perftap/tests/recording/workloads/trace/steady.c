@@ -39,6 +39,10 @@ KEPT void *compute(void *unused)
 {
     for (unsigned seed = 0; !is_over; seed++, rounds++) {
         check(seed);
+        unsigned *block = calloc(seed % 100 + 1, sizeof *block);
+        __asm__ volatile("" : "+r"(block) : : "memory");
+        wrong += block[seed % 100]++;
+        free(block);
         /* Busy in its own code, but with few enough calls for a slow machine to record. */
         for (volatile int spin = 0; spin < 20000; spin++)
             ;

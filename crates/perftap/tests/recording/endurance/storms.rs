@@ -1,0 +1,49 @@
+//! Targets that fork, exec and exit all the time.
+
+use super::{Footprint, is_full, options, tell};
+use crate::support::{Lab, MS, Run, wait_until};
+
+in_modes!(a_storm_is_accounted_for_and_leaves_nothing_behind;
+    sample: ebpf perf ptrace, concurrency: ebpf perf, trace: perf ptrace, memory: perf ptrace);
+
+fn a_storm_is_accounted_for_and_leaves_nothing_behind(lab: &Lab, mode: &str) {
+    lab.build("endurance/storm.c -o storm");
+    let mut storm = lab.start("./storm");
+    let mut recorder = lab.begin_recording(&format!("{} -p {}", options(mode), storm.pid));
+    let footprint = || {
+        // It lets go of what has exited before it answers.
+        lab.perftap("mark calm").ok();
+        Footprint::of(recorder.pid)
+    };
+    let (first, rest) = if is_full() { (50, 250) } else { (1, 5) };
+    assert_eq!(storm.ask(&first.to_string()), 0);
+    let before = footprint();
+    assert_eq!(storm.ask(&rest.to_string()), 0);
+    // Debug files may still be being read in a short run.
+    let before = if is_full() { before } else { Footprint { kibibytes: 256 << 10, ..before } };
+    wait_until(&format!("it is back at {before:?}"), || footprint().is_as_flat_as(before));
+    let after = footprint();
+    let truth = storm.finish().succeeded();
+    recorder.finish().succeeded();
+
+    let (profile, seen, truth) = match mode {
+        "trace" | "memory" => {
+            let metric = if mode == "trace" { "calls" } else { "allocations" };
+            let profile = lab.profile(&format!("out --metric {metric}"));
+            let seen = profile.weight(|frames| frames.last().is_some_and(|it| it == "piece"));
+            assert_eq!(seen, truth.figure("pieces"), "{profile}");
+            (profile, seen, truth.figure("pieces"))
+        }
+        _ => {
+            let profile = lab.profile("out --metric cpu");
+            let (seen, truth) = (profile.total(), truth.figure("cpu"));
+            // Where chance picks the samples, a difference within their noise is no gap.
+            let period = if lab.tier.collector == "ptrace" { 4 * MS } else { MS };
+            let noise = 4 * (truth * period).isqrt() + truth / 10 + 10 * MS;
+            assert!(seen.abs_diff(truth) <= noise, "{seen}, not {truth}, in\n{profile}");
+            (profile, seen, truth)
+        }
+    };
+    let missing = profile.quality("unsampled");
+    tell(format!("{seen} of {truth}, {missing} of it not sampled; {before:?}, then {after:?}"));
+}
