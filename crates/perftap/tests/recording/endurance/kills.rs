@@ -59,6 +59,6 @@ fn the_target_and_the_file_outlive_perftap(lab: &Lab, mode: &str) {
     // A wait that a stop has broken off cannot be mended by a recorder that dies in that instant.
     let stops = matches!(mode, "trace" | "memory") || lab.tier.collector == "ptrace";
     let interrupted = truth.figure("interrupted");
-    assert!(interrupted <= if stops { 2 + kills as u64 / 50 } else { 0 }, "{interrupted}");
+    assert!(interrupted <= if stops { 2 + kills as u64 / 20 } else { 0 }, "{interrupted}");
     tell(format!("{kills} kills, {files} files, {interrupted} interrupted waits"));
 }

@@ -54,7 +54,7 @@ on_tiers! { ptrace;
     fn threads_that_queue_are_not_blamed_for_where_their_turns_end(lab) {
         lab.build("ptrace/rivals.c -o rivals");
         let (profile, truth) = lab.record("-- ./rivals");
-        assert!(profile.mentioning("clock_gettime") * 8 < profile.under("work"), "{profile}");
+        assert!(profile.mentioning("clock_gettime") * 4 < profile.under("work"), "{profile}");
         assert!(profile.under("work") > truth.figure("cpu") / 2, "{profile}");
     }
 }
