@@ -293,22 +293,18 @@ impl Case<'_, '_> {
         let evidence = format!("waiting for a core takes {waited} of the threads' active time");
         let cores = others.zip(idle).map(|(others, idle)| target + others + idle);
         let (wanted, others) = (target + runnable, others.unwrap_or(0.0));
+        let fits = cores.is_some_and(|cores| wanted <= cores * 1.05);
+        let crowd = format!("too many threads for the cores: on average {wanted:.1} want to run");
         match cores {
-            Some(cores)
-                if others > target || (others >= runnable / 2.0 && wanted <= cores * 1.05) =>
-            {
-                (
-                    Limit::OtherProcesses,
-                    format!(
-                        "{OPENING}other processes: they use {others:.1} of the {cores:.0} cores, and {evidence}."
-                    ),
-                )
+            Some(cores) if others > target || (fits && others >= runnable / 2.0) => {
+                let usage = format!("they use {others:.1} of the {cores:.0} cores");
+                let also = if fits { String::new() } else { format!(" There are also {crowd}.") };
+                let sentence = format!("{OPENING}other processes: {usage}, and {evidence}.{also}");
+                (Limit::OtherProcesses, sentence)
             }
             _ => (
                 Limit::TooManyThreads,
-                format!(
-                    "{OPENING}too many threads for the cores: on average {wanted:.1} want to run and {target:.1} do, so {evidence}."
-                ),
+                format!("{OPENING}{crowd} and {target:.1} do, so {evidence}."),
             ),
         }
     }

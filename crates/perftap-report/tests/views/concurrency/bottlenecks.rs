@@ -106,6 +106,7 @@ fn too_few_cores_for_three_reasons() {
 fn a_machine_that_others_fill_is_not_the_fault_of_the_threads() {
     let full = Machine { cores: 1, taken: 3, ..MACHINE };
     assert_finding(simulate(full, &[BUSY; 3]), Limit::OtherProcesses, &["3.0 of the 4 cores"]);
+    assert_finding(simulate(full, &[BUSY; 8]), Limit::OtherProcesses, &["also too many threads"]);
     let main: &[Step] = &[Work(30, "main merge"), Give(7), Barrier(8)];
     let mut scripts = vec![("worker", &[Take, Work(10, "sort"), Barrier(8)][..]); 7];
     scripts.insert(0, ("main", main));
