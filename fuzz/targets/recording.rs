@@ -5,19 +5,16 @@
 
 #![no_main]
 
-#[path = "../../crates/perftap/src/read/view.rs"]
-mod view;
-
 use std::io::{self, sink};
 
 use anyhow::Result;
-use clap::ValueEnum;
 use perftap_format::{Extent, MAGIC, Module, VERSION};
 use perftap_report::diff::{By, Comparison};
 use perftap_report::views::{Binaries, Detail, MachineCode, SourceText, Sources};
 use perftap_report::visual_studio::{self, SUMMARIES};
-use perftap_report::{Filter, Metric, MyCode, Profile, Report, Selection, export, render};
-use view::{CodeRequest, View};
+use perftap_report::{
+    CodeRequest, Filter, Metric, MyCode, Profile, Report, Selection, View, export, render,
+};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&[output, metric, filter], rest)) = input.split_first_chunk() else { return };
@@ -59,10 +56,10 @@ fn filter_of(bits: u8, profile: &Profile) -> Filter {
 }
 
 fn show<'p>(selection: &'p Selection<'p>, output: usize, brief: bool) -> Result<()> {
-    let (views, out) = (View::value_variants(), &mut sink());
+    let (views, out) = (View::ALL, &mut sink());
     if let Some(view) = views.get(output) {
         let code = CodeRequest { function: None, sources: &MadeUp, binaries: &MadeUp };
-        let detail = Detail { min_percent: if brief { view.min_percent() } else { 0.0 }, brief };
+        let detail = Detail { min_percent: if brief { view.min_percent } else { 0.0 }, brief };
         return Ok(print(&view.of(selection, &code, detail)?, brief)?);
     }
     let output = output - views.len();

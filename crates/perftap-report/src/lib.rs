@@ -5,6 +5,7 @@
 //! [`Report`] of [`Table`]s, which [`render`] writes out. Nothing here touches the system.
 
 mod arch;
+mod catalog;
 pub mod concurrency;
 pub mod diff;
 pub mod export;
@@ -18,6 +19,7 @@ pub mod trace;
 pub mod views;
 pub mod visual_studio;
 
+pub use catalog::{CodeRequest, View};
 pub use memory::HeapCourse;
 pub use model::Profile;
 pub use query::{Filter, Metric, MyCode, Quality, Selection, Unit};

@@ -8,10 +8,12 @@ mod course;
 mod replay;
 mod sites;
 
+use std::sync::Arc;
+
 use perftap_format::{Collections, Generation, HeapChange, HeapChanges};
 
 use crate::Profile;
-use crate::model::Samples;
+use crate::model::Tips;
 use crate::render::units;
 pub(crate) use charges::charges;
 pub use course::HeapCourse;
@@ -23,8 +25,7 @@ pub(crate) use sites::{Place, SizeClass, leave_allocators};
 pub(crate) struct Heap {
     records: Vec<(HeapChanges, Keeper)>,
     pub(crate) collections: Vec<Collections>,
-    /// For each stack that allocates, its index among the profile's tips.
-    tips: Vec<u32>,
+    pub(crate) tips: Arc<Tips>,
     /// The longest interval at which any process was sampled.
     pub(crate) interval: u32,
     /// The same for native blocks and for managed objects, if there are any.
@@ -45,11 +46,10 @@ pub(crate) enum Keeper {
 const RUNTIME_INTERVAL: u32 = 100 << 10;
 
 impl Heap {
-    pub(crate) fn add(&mut self, record: HeapChanges, keeper: Keeper, samples: &mut Samples) {
+    pub(crate) fn add(&mut self, record: HeapChanges, keeper: Keeper, tips: &mut Tips) {
         for (_, _, change) in record.changes() {
             if let HeapChange::Allocate(block) = change {
-                self.tips.resize(self.tips.len().max(block.stack.index() + 1), 0);
-                self.tips[block.stack.index()] = samples.tip(block.stack);
+                tips.add(block.stack);
                 let (longest, interval) = match keeper {
                     Keeper::Program => (&mut self.native_interval, block.interval),
                     Keeper::Collector(_) => (&mut self.managed_interval, RUNTIME_INTERVAL),
@@ -98,7 +98,7 @@ impl Heap {
 impl Profile {
     /// Whether it was recorded in memory mode.
     pub fn is_memory(&self) -> bool {
-        self.setup.as_ref().is_some_and(|setup| setup.mode == "memory")
+        self.has_mode("memory")
     }
 
     /// Whether it has objects or collections of a garbage collector.

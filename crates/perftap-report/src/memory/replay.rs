@@ -108,7 +108,7 @@ impl Heap {
         birth: u64,
     ) -> Life {
         let (bytes, count) = if interval <= 1 { (size, 1) } else { weigh(size, interval, birth) };
-        let (tip, is_mapping) = (self.tips[stack.index()], interval == 0);
+        let (tip, is_mapping) = (self.tips.of(stack), interval == 0);
         Life { thread, tip, size, is_mapping, bytes, count, born, birth }
     }
 }

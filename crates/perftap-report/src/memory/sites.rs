@@ -3,7 +3,7 @@
 use perftap_format::SourceLine;
 
 use super::{Fate, Life};
-use crate::model::{FunctionKey, ROOT};
+use crate::model::{FunctionKey, ROOT, starts};
 use crate::render::units;
 use crate::{Profile, Selection};
 
@@ -28,8 +28,7 @@ const FORWARDERS: [&str; 13] = [
 pub(crate) fn leave_allocators(profile: &mut Profile) {
     let (code, stacks) = (&profile.code, &mut profile.stacks);
     let forwards = |name: &str| {
-        FORWARDERS.iter().any(|it| name.trim_start_matches('<').starts_with(it))
-            || name.contains("GlobalAlloc")
+        starts(name.trim_start_matches('<'), &FORWARDERS) || name.contains("GlobalAlloc")
     };
     let forwards: Vec<bool> = code.functions.iter().map(|it| forwards(&it.name)).collect();
     for tip in &mut stacks.tips {
@@ -40,6 +39,14 @@ pub(crate) fn leave_allocators(profile: &mut Profile) {
             *tip = link.parent;
         }
     }
+}
+
+/// Whether a function is a program's own allocator, such as `zmalloc` or `ngx_palloc_block`. Those
+/// that spell out `allocate` mostly make one kind of thing, which is what the reader wants to know.
+fn is_wrapper(name: &str) -> bool {
+    let name = name.split(['<', '(']).next().unwrap_or(name).to_ascii_lowercase();
+    let name = name.rsplit([':', '.']).next().unwrap_or(&name);
+    name.contains("memalign") || name.split("alloc").skip(1).any(|rest| !rest.starts_with("at"))
 }
 
 /// A line of the program that allocates.
@@ -75,7 +82,8 @@ impl Selection<'_> {
         if is_type.is_some() && parent != ROOT { parent } else { node }
     }
 
-    /// For each node, its innermost frame that is not a system library's, or else its own.
+    /// For each node, its innermost frame that is neither a system library's nor an allocator, or else
+    /// its own. What an allocator calls without a name is a part of it.
     pub(crate) fn places(&self) -> Vec<Place> {
         let (code, links) = (self.code(), &self.stacks.links);
         let is_own: Vec<bool> = (0..code.functions.len() as u32)
@@ -85,9 +93,14 @@ impl Selection<'_> {
                     && code.class(key).is_none()
             })
             .collect();
-        let mut owners = vec![None; links.len()];
+        let wrappers: Vec<_> =
+            code.functions.iter().map(|it| it.named && is_wrapper(&it.name)).collect();
+        let (mut owners, mut wraps) = (vec![None; links.len()], vec![false; links.len()]);
         for (node, link) in links.iter().enumerate().skip(1) {
-            let own = is_own[code.site(link.label).function as usize].then_some(link.label);
+            let key = code.site(link.label).function;
+            wraps[node] = wrappers[key as usize]
+                || (wraps[link.parent as usize] && !code.function(key).named);
+            let own = (is_own[key as usize] && !wraps[node]).then_some(link.label);
             owners[node] = own.or(owners[link.parent as usize]);
         }
         let place = |(node, owner): (u32, Option<u32>)| {

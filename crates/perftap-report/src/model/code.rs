@@ -149,7 +149,6 @@ impl Code {
         let (function, Some(module)) = (self.function(key), self.module_of(key)) else {
             return false;
         };
-        let starts = |text: &str, prefixes: &[&str]| prefixes.iter().any(|it| text.starts_with(it));
         module.file.kind == ModuleKind::Kernel
         || module.name == "[vdso]"
         || module.is_of_dotnet()
@@ -171,6 +170,11 @@ impl Code {
         key == Entry::KernelUnsampled.function()
             || self.module_of(key).is_some_and(|module| module.file.kind == ModuleKind::Kernel)
     }
+}
+
+/// Whether a text begins in one of some ways.
+pub(crate) fn starts(text: &str, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| text.starts_with(prefix))
 }
 
 /// The last part of a path. A name in brackets is no path.

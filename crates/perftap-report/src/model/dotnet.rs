@@ -2,10 +2,10 @@
 
 use perftap_format::{TYPE_PREFIX, TYPES_MODULE};
 
-use super::{Code, FunctionKey, Module};
+use super::{Code, FunctionKey, Module, starts};
 
 /// How the names of the framework's assemblies begin. A self-contained program has them beside its own.
-const ASSEMBLIES: [&str; 2] = ["System.", "Microsoft."];
+pub(super) const ASSEMBLIES: [&str; 2] = ["System.", "Microsoft."];
 /// The same for the runtime's own libraries.
 const LIBRARIES: [&str; 5] =
     ["libcoreclr.", "libclr", "libhostfxr.", "libhostpolicy.", "libSystem."];
@@ -18,10 +18,9 @@ impl Module {
 
     /// Whether it is a part of .NET itself.
     pub(super) fn is_of_dotnet(&self) -> bool {
-        let starts = |prefixes: &[&str]| prefixes.iter().any(|it| self.name.starts_with(it));
         ["dotnet", "[.NET]"].contains(&&*self.name)
-            || starts(&ASSEMBLIES) && self.is_assembly()
-            || starts(&LIBRARIES) && self.name.ends_with(".so")
+            || starts(&self.name, &ASSEMBLIES) && self.is_assembly()
+            || starts(&self.name, &LIBRARIES) && self.name.ends_with(".so")
     }
 }
 

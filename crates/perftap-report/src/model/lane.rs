@@ -1,265 +1,168 @@
 //! One thread's time as a chain of intervals, kept small and indexed: there may be tens of millions.
 
-use std::ops::{Index, IndexMut, Range};
+use std::ops::Range;
 
-use perftap_format::{Nanos, WaitCategory, WaitId, WakerId};
+use perftap_format::{Nanos, WakerId};
 
-/// What a thread does with its time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Activity {
-    /// It runs on a core.
-    Running,
-    /// It waits for another thread or process.
-    Synchronization,
-    /// It waits for a file, pipe or socket.
-    Io,
-    /// It waits for time to pass.
-    Sleep,
-    /// It waits for memory.
-    Paging,
-    /// It is blocked for an unknown reason.
-    Unknown,
-    /// It could run, and waits for a core.
-    Preempted,
-    /// Its collection is off.
-    Paused,
-    /// Its records were lost.
-    Lost,
-}
-
-impl Activity {
-    /// Every activity, in the order in which views show them.
-    pub const ALL: [Self; 9] = [
-        Self::Running,
-        Self::Synchronization,
-        Self::Io,
-        Self::Sleep,
-        Self::Paging,
-        Self::Unknown,
-        Self::Preempted,
-        Self::Paused,
-        Self::Lost,
-    ];
-
-    /// Its name in views and exports.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::Synchronization => "synchronization",
-            Self::Io => "io",
-            Self::Sleep => "sleep",
-            Self::Paging => "paging",
-            Self::Unknown => "unknown",
-            Self::Preempted => "preempted",
-            Self::Paused => "paused",
-            Self::Lost => "lost",
-        }
-    }
-
-    /// Whether the thread could not have run, even with a core to spare.
-    pub fn is_blocked(self) -> bool {
-        (Self::Synchronization..=Self::Unknown).contains(&self)
-    }
-
-    /// Whether the thread has a core, or wants one.
-    pub fn wants_core(self) -> bool {
-        matches!(self, Self::Running | Self::Preempted)
-    }
-}
-
-impl From<WaitCategory> for Activity {
-    fn from(category: WaitCategory) -> Self {
-        match category {
-            WaitCategory::Synchronization => Self::Synchronization,
-            WaitCategory::Io => Self::Io,
-            WaitCategory::Sleep => Self::Sleep,
-            WaitCategory::Paging => Self::Paging,
-            WaitCategory::Preempted => Self::Preempted,
-            WaitCategory::Unknown => Self::Unknown,
-        }
-    }
-}
-
-/// A length of time for each activity.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Times([Nanos; Activity::ALL.len()]);
-
-impl Times {
-    /// The time of all activities.
-    pub fn total(&self) -> Nanos {
-        self.0.iter().sum()
-    }
-
-    /// The time in which the thread was blocked.
-    pub fn blocked(&self) -> Nanos {
-        Activity::ALL.into_iter().filter(|it| it.is_blocked()).map(|it| self[it]).sum()
-    }
-
-    fn since(self, earlier: Self) -> Self {
-        Self(std::array::from_fn(|index| self.0[index] - earlier.0[index]))
-    }
-}
-
-impl Index<Activity> for Times {
-    type Output = Nanos;
-
-    fn index(&self, activity: Activity) -> &Nanos {
-        &self.0[activity as usize]
-    }
-}
-
-impl IndexMut<Activity> for Times {
-    fn index_mut(&mut self, activity: Activity) -> &mut Nanos {
-        &mut self.0[activity as usize]
-    }
-}
-
-impl std::iter::Sum for Times {
-    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
-        parts.fold(Self::default(), |sum, part| {
-            Self(std::array::from_fn(|it| sum.0[it] + part.0[it]))
-        })
-    }
-}
-
-/// A stretch of a thread's time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Interval {
-    /// Its start.
-    pub start: Nanos,
-    /// The first moment after it.
-    pub end: Nanos,
-    /// What the thread was doing.
-    pub activity: Activity,
-    /// What ended it, if it is a wait and that is known.
-    pub waker: Option<WakerId>,
-    /// Whether the state is older than the interval: it began before the attach, or during a pause.
-    pub began_earlier: bool,
-    /// The core, or the wait.
-    pub(super) detail: u32,
-}
-
-impl Interval {
-    pub(super) fn lost(start: Nanos, end: Nanos) -> Self {
-        Self { start, end, activity: Activity::Lost, waker: None, began_earlier: false, detail: 0 }
-    }
-
-    /// The core that the thread ran on.
-    pub fn cpu(&self) -> Option<u32> {
-        (self.activity == Activity::Running).then_some(self.detail)
-    }
-
-    /// Why and where it waited, for a core or for anything else.
-    pub fn wait(&self) -> Option<WaitId> {
-        let waits = self.activity.is_blocked() || self.activity == Activity::Preempted;
-        waits.then_some(WaitId(self.detail))
-    }
-
-    /// Its length.
-    pub fn length(&self) -> Nanos {
-        self.end - self.start
-    }
-
-    /// Its part in a period that it overlaps.
-    pub fn clipped(self, period: &Range<Nanos>) -> Self {
-        Self { start: self.start.max(period.start), end: self.end.min(period.end), ..self }
-    }
-}
+use super::{Activity, Interval, Times};
 
 const BLOCK: usize = u128::BITS as usize;
 
-/// The index entry for a run of `BLOCK` intervals.
+/// The `end` of an entry that lies too far from the start of its block.
+const FAR: u32 = u32::MAX;
+
+/// An interval as it is stored.
+#[derive(Clone, Copy)]
+struct Entry {
+    /// Counted from the start of its block.
+    end: u32,
+    /// Four bits of activity, one for `began_earlier`, and the detail.
+    code: u32,
+}
+
+impl Entry {
+    #[inline]
+    fn activity(self) -> Activity {
+        Activity::ALL[(self.code & 15) as usize]
+    }
+
+    #[inline]
+    fn interval(self, start: Nanos, end: Nanos, waker: Option<WakerId>) -> Interval {
+        let (began_earlier, detail) = (self.code & 16 != 0, self.code >> 5);
+        Interval { start, end, activity: self.activity(), waker, began_earlier, detail }
+    }
+}
+
+/// A run of `BLOCK` intervals. Each has memory of its own, so a lane grows without being copied.
 struct Block {
+    start: Nanos,
+    entries: Vec<Entry>,
+    /// The ends of the last entries, which are [`FAR`].
+    far_ends: Vec<Nanos>,
     times_before: Times,
     wakers_before: usize,
     /// A bit for each interval that has a waker.
     woken: u128,
 }
 
+impl Block {
+    #[inline]
+    fn end_of(&self, row: usize) -> Nanos {
+        match self.entries[row].end {
+            FAR => self.far_ends[row + self.far_ends.len() - self.entries.len()],
+            end => self.start + u64::from(end),
+        }
+    }
+
+    #[inline]
+    fn start_of(&self, row: usize) -> Nanos {
+        row.checked_sub(1).map_or(self.start, |before| self.end_of(before))
+    }
+
+    /// How many of the lane's wakers come before a row's.
+    #[inline]
+    fn rank(&self, row: usize) -> usize {
+        self.wakers_before + (self.woken & ((1 << row) - 1)).count_ones() as usize
+    }
+
+    /// How many of its intervals have ended by a moment that is not before its start.
+    fn ended_by(&self, time: Nanos) -> usize {
+        let near = &self.entries[..self.entries.len() - self.far_ends.len()];
+        near.partition_point(|it| self.start + u64::from(it.end) <= time)
+            + self.far_ends.partition_point(|&end| end <= time)
+    }
+}
+
 /// A thread's intervals. None is empty, and each starts where the one before ends.
 #[derive(Default)]
 pub struct Lane {
-    /// Each interval's start, then the last one's end.
-    edges: Vec<Nanos>,
-    /// Four bits of activity, one for `began_earlier`, and the detail.
-    codes: Vec<u32>,
-    wakers: Vec<WakerId>,
     blocks: Vec<Block>,
+    wakers: Vec<WakerId>,
+    life: Range<Nanos>,
     times: Times,
 }
 
 impl Lane {
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, interval: Interval) {
-        let bit = self.codes.len() % BLOCK;
-        if bit == 0 {
-            self.blocks.push(Block {
-                times_before: self.times,
-                wakers_before: self.wakers.len(),
-                woken: 0,
-            });
-            self.edges.extend(self.codes.is_empty().then_some(interval.start));
+        if self.blocks.last().is_none_or(|block| block.entries.len() == BLOCK) {
+            self.add_block(interval.start);
         }
-        if let (Some(waker), Some(block)) = (interval.waker, self.blocks.last_mut()) {
-            block.woken |= 1 << bit;
+        let Some(block) = self.blocks.last_mut() else { return };
+        if let Some(waker) = interval.waker {
+            block.woken |= 1 << block.entries.len();
             self.wakers.push(waker);
         }
-        self.edges.push(interval.end);
-        self.codes.push(
-            interval.activity as u32
-                | u32::from(interval.began_earlier) << 4
-                | interval.detail << 5,
-        );
+        let end = u32::try_from(interval.end - block.start).unwrap_or(FAR);
+        if end == FAR {
+            block.far_ends.push(interval.end);
+        }
+        let flags = interval.activity as u32 | u32::from(interval.began_earlier) << 4;
+        block.entries.push(Entry { end, code: flags | interval.detail << 5 });
+        self.life.end = interval.end;
         self.times[interval.activity] += interval.length();
     }
 
-    /// The time that it covers; empty for a thread without intervals.
-    pub fn life(&self) -> Range<Nanos> {
-        self.edges.first().map_or(0, |it| *it)..self.edges.last().map_or(0, |it| *it)
+    #[cold]
+    fn add_block(&mut self, start: Nanos) {
+        // Most threads of a program that starts many never fill a block.
+        let is_first = self.blocks.is_empty();
+        if is_first {
+            self.life.start = start;
+            self.blocks.reserve_exact(1);
+        }
+        self.blocks.push(Block {
+            start,
+            entries: Vec::with_capacity(if is_first { 0 } else { BLOCK }),
+            far_ends: Vec::new(),
+            times_before: self.times,
+            wakers_before: self.wakers.len(),
+            woken: 0,
+        });
     }
 
+    /// The time that it covers; empty for a thread without intervals.
     #[inline]
-    fn activity(&self, index: usize) -> Activity {
-        Activity::ALL[(self.codes[index] & 15) as usize]
+    pub fn life(&self) -> Range<Nanos> {
+        self.life.clone()
     }
 
     /// The interval with an index that [`indices`](Self::indices) gave.
     #[inline(always)]
     pub(crate) fn get(&self, index: usize) -> Interval {
-        let (block, bit) = (&self.blocks[index / BLOCK], 1 << (index % BLOCK));
-        let rank = || block.wakers_before + (block.woken & (bit - 1)).count_ones() as usize;
-        Interval {
-            start: self.edges[index],
-            end: self.edges[index + 1],
-            activity: self.activity(index),
-            waker: if block.woken & bit == 0 { None } else { self.wakers.get(rank()).copied() },
-            began_earlier: self.codes[index] & 16 != 0,
-            detail: self.codes[index] >> 5,
-        }
+        let (block, row) = (&self.blocks[index / BLOCK], index % BLOCK);
+        let is_woken = block.woken >> row & 1 == 1;
+        let waker = if is_woken { self.wakers.get(block.rank(row)).copied() } else { None };
+        block.entries[row].interval(block.start_of(row), block.end_of(row), waker)
+    }
+
+    /// How many intervals have ended by a moment.
+    fn ended_by(&self, time: Nanos) -> usize {
+        let last = self.blocks.partition_point(|block| block.start <= time).checked_sub(1);
+        last.map_or(0, |last| last * BLOCK + self.blocks[last].ended_by(time))
     }
 
     /// The indices of the intervals that overlap a period.
     pub(crate) fn indices(&self, period: &Range<Nanos>) -> Range<usize> {
-        if period.is_empty() || self.codes.is_empty() {
+        if period.is_empty() || period.end <= self.life.start || self.life.is_empty() {
             return 0..0;
         }
-        let first = self.edges[1..].partition_point(|&end| end <= period.start);
-        first..self.edges[..self.codes.len()].partition_point(|&start| start < period.end)
+        self.ended_by(period.start)..self.ended_by(period.end.min(self.life.end) - 1) + 1
     }
 
     /// The intervals that overlap a period, whole. Finding and counting them takes no scan.
+    #[inline]
     pub fn intervals(
         &self,
         period: &Range<Nanos>,
     ) -> impl ExactSizeIterator<Item = Interval> + DoubleEndedIterator + use<'_> {
-        self.indices(period).map(|index| self.get(index))
+        let indices = self.indices(period);
+        Intervals { lane: self, indices, entries: &[], base: 0, start: 0, rank: 0, woken: 0 }
     }
 
     /// The interval that holds a moment.
     pub fn at(&self, time: Nanos) -> Option<Interval> {
-        self.life()
-            .contains(&time)
-            .then(|| self.get(self.edges.partition_point(|&edge| edge <= time) - 1))
+        self.life.contains(&time).then(|| self.get(self.ended_by(time)))
     }
 
     /// The time of each activity in a period.
@@ -270,23 +173,33 @@ impl Lane {
     /// The time of each activity between each two of some ascending moments. The work grows with
     /// their number, not with that of the intervals.
     pub fn slices(&self, moments: &[Nanos]) -> impl Iterator<Item = Times> {
-        let (life, mut index, mut before) = (self.life(), 0, Times::default());
+        // The interval that has been reached, its start, and the times before it.
+        let (mut number, mut row, mut start, mut before) =
+            (0, 0, self.life.start, Times::default());
         let mut until = move |time: Nanos| {
-            if time >= life.end {
+            if time >= self.life.end {
                 return self.times;
-            } else if time <= life.start {
+            } else if time <= self.life.start {
                 return Times::default();
             }
-            if self.edges.get(index + BLOCK).is_some_and(|&edge| edge <= time) {
-                let block = (self.edges.partition_point(|&edge| edge <= time) - 1) / BLOCK;
-                (index, before) = (block * BLOCK, self.blocks[block].times_before);
+            let has_begun = |block: &Block| block.start <= time;
+            if self.blocks.get(number + 1).is_some_and(has_begun) {
+                number += match self.blocks.get(number + 2).is_some_and(has_begun) {
+                    true => self.blocks[number + 1..].partition_point(has_begun),
+                    false => 1,
+                };
+                let block = &self.blocks[number];
+                (row, start, before) = (0, block.start, block.times_before);
             }
-            while self.edges[index + 1] <= time {
-                before[self.activity(index)] += self.edges[index + 1] - self.edges[index];
-                index += 1;
+            let block = &self.blocks[number];
+            while let end = block.end_of(row)
+                && end <= time
+            {
+                before[block.entries[row].activity()] += end - start;
+                (row, start) = (row + 1, end);
             }
             let mut times = before;
-            times[self.activity(index)] += time - self.edges[index];
+            times[block.entries[row].activity()] += time - start;
             times
         };
         let mut previous = moments.first().map(|&time| until(time)).unwrap_or_default();
@@ -294,5 +207,95 @@ impl Lane {
             let times = until(time);
             times.since(std::mem::replace(&mut previous, times))
         })
+    }
+}
+
+/// Reads on through a block without looking each interval up. Every sum over waits is such a scan.
+struct Intervals<'a> {
+    lane: &'a Lane,
+    indices: Range<usize>,
+    /// What is left of the block, and the moment that its ends count from.
+    entries: &'a [Entry],
+    base: Nanos,
+    /// Of the next interval: its start, the number of wakers before it, and its block's bits from its own on.
+    start: Nanos,
+    rank: usize,
+    woken: u128,
+}
+
+impl Iterator for Intervals<'_> {
+    type Item = Interval;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Interval> {
+        let index = self.indices.next()?;
+        let place = || (&self.lane.blocks[index / BLOCK], index % BLOCK);
+        if self.entries.is_empty() {
+            let (block, row) = place();
+            (self.entries, self.base) = (&block.entries[row..], block.start);
+            (self.start, self.rank) = (block.start_of(row), block.rank(row));
+            self.woken = block.woken >> row;
+        }
+        let entry = *self.entries.split_off_first()?;
+        let end = match entry.end {
+            FAR => place().0.end_of(place().1),
+            end => self.base + u64::from(end),
+        };
+        let is_woken = self.woken & 1 == 1;
+        let waker = if is_woken { self.lane.wakers.get(self.rank).copied() } else { None };
+        (self.rank, self.woken) = (self.rank + usize::from(is_woken), self.woken >> 1);
+        Some(entry.interval(std::mem::replace(&mut self.start, end), end, waker))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.indices.size_hint()
+    }
+}
+
+impl DoubleEndedIterator for Intervals<'_> {
+    fn next_back(&mut self) -> Option<Interval> {
+        self.indices.next_back().map(|index| self.lane.get(index))
+    }
+}
+
+impl ExactSizeIterator for Intervals<'_> {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn intervals_of_any_length_come_back_as_they_went_in() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for longest in [10, 1 << 26, 1 << 33] {
+            let (mut lane, mut all, mut start) = (Lane::default(), Vec::new(), 5);
+            for detail in 0..BLOCK as u32 * 4 {
+                let length = if detail == 0 && longest > 1 << 32 {
+                    FAR.into()
+                } else {
+                    random.u64(1..longest)
+                };
+                let (end, activity) = (start + length, Activity::ALL[random.usize(..9)]);
+                let (waker, began_earlier) =
+                    (random.bool().then_some(WakerId(detail)), random.bool());
+                all.push(Interval { start, end, activity, waker, began_earlier, detail });
+                lane.push(all[detail as usize]);
+                start = end;
+            }
+            let mut moment =
+                || (all[random.usize(..all.len())].end + random.u64(..3)).saturating_sub(1);
+            let periods = (0..200).map(|_| moment()..moment());
+            for period in periods.chain([0..5, 0..6, 0..start, start..start + 1, 0..Nanos::MAX]) {
+                let overlaps = |it: &&Interval| it.start.max(period.start) < it.end.min(period.end);
+                let wanted: Vec<_> = all.iter().filter(overlaps).copied().collect();
+                assert_eq!(lane.intervals(&period).collect::<Vec<_>>(), wanted);
+                assert!(lane.intervals(&period).rev().eq(wanted.iter().rev().copied()));
+                let holds = |it: &&Interval| (it.start..it.end).contains(&period.start);
+                assert_eq!(lane.at(period.start), all.iter().find(holds).copied());
+                let mut times = Times::default();
+                wanted.iter().for_each(|it| times[it.activity] += it.clipped(&period).length());
+                assert_eq!(lane.times(&period), times);
+            }
+        }
     }
 }

@@ -1,31 +1,35 @@
 //! Reads a recording into a [`Profile`].
 
 use std::io::{self, Read};
+use std::sync::{Arc, mpsc};
+use std::{mem, panic, thread};
 
 use perftap_format::{End, Ending, Nanos, OpenError, Reader, Record, StackNode, Task};
 
 use super::merge::Definitions;
 use super::schedule::ScheduleLoader;
-use super::{Code, Process, Profile, Samples, Stacks, Thread};
+use super::{Code, Process, Profile, Samples, Stacks, Thread, Tips};
 use crate::memory::Keeper;
 
 /// The name of the thread that stands for a whole process.
 const UNKNOWN_THREAD: &str = "[unknown thread]";
 
+/// The most records that are handed to the loader at once, if their chunk has not ended before.
+const BATCH: usize = 256;
+
 impl Profile {
     /// Reads a recording, as far as it is whole.
-    pub fn load(input: impl Read) -> Result<Self, OpenError> {
+    pub fn load(input: impl Read + Send) -> Result<Self, OpenError> {
         let mut reader = Reader::new(input)?;
         let mut loader = Loader {
             profile: Self::empty(),
             code: Definitions::default(),
             stacks: vec![],
+            tips: Tips::default(),
             end: None,
             schedule: ScheduleLoader::default(),
         };
-        for record in &mut reader {
-            loader.add(record?);
-        }
+        loader.read(&mut reader)?;
         loader.profile.allowance.file_size = reader.whole_bytes();
         let profile = loader.finish(reader.ending())?;
         // Lost time is not among the weights that the reader keeps from overflowing.
@@ -74,12 +78,26 @@ struct Loader {
     profile: Profile,
     code: Definitions,
     stacks: Vec<StackNode>,
+    tips: Tips,
     end: Option<End>,
     schedule: ScheduleLoader,
 }
 
 impl Loader {
+    /// Decoding records and storing them take about as long, so each has a thread. This one stores,
+    /// since the C library grows the heap of any other a page at a time.
+    fn read(&mut self, reader: &mut Reader<impl Read + Send>) -> io::Result<()> {
+        thread::scope(|scope| {
+            let (sender, batches) = mpsc::sync_channel(0);
+            let decoder =
+                thread::Builder::new().spawn_scoped(scope, move || decode(reader, sender))?;
+            batches.into_iter().flatten().for_each(|record| self.add(record));
+            decoder.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+        })
+    }
+
     fn add(&mut self, record: Record) {
+        let tips = &mut self.tips;
         let (profile, schedule) = (&mut self.profile, &mut self.schedule.schedule);
         profile.duration = profile.duration.max(latest_time(&record));
         match record {
@@ -106,7 +124,7 @@ impl Loader {
             }
             Record::Counter(counter) => profile.counters.push(counter),
             Record::EventType(kind) => profile.event_types.push(kind),
-            Record::Samples(rows) => profile.samples.extend(&rows),
+            Record::Samples(rows) => profile.samples.extend(&rows, tips),
             Record::Gap(gap) => profile.gaps.push(gap),
             Record::CpuTime(time) => profile.cpu_times.push(time),
             Record::Rename(rename) => match rename.task {
@@ -127,17 +145,17 @@ impl Loader {
                 schedule.resources.extend(rows.into_iter().map(|it| (it, None)))
             }
             Record::ResourceName(it) => schedule.resources[it.resource.index()].1 = Some(it.name),
-            Record::Waits(rows) => self.schedule.waits.extend(rows),
+            Record::Waits(rows) => self.schedule.add_waits(rows),
             Record::Wakers(rows) => self.schedule.wakers.extend(rows),
             Record::Intervals(rows) => self.schedule.add_intervals(&rows),
             Record::Transfers(it) => schedule.transfers.push(it),
             Record::CoreUse(it) => schedule.core_use.push(it),
             Record::Throttling(it) => schedule.throttling.push(it),
-            Record::Calls(it) => profile.trace.add(it, &mut profile.samples),
+            Record::Calls(it) => profile.trace.add(it, tips),
             Record::Skipped(it) => profile.trace.skipped.push(it),
-            Record::HeapChanges(it) => profile.heap.add(it, Keeper::Program, &mut profile.samples),
+            Record::HeapChanges(it) => profile.heap.add(it, Keeper::Program, tips),
             Record::ObjectChanges(it) => {
-                profile.heap.add(it.changes, Keeper::Collector(it.generation), &mut profile.samples)
+                profile.heap.add(it.changes, Keeper::Collector(it.generation), tips)
             }
             Record::Collections(it) => profile.heap.collections.push(it),
             Record::Progress(_) => {}
@@ -147,7 +165,7 @@ impl Loader {
 
     fn finish(mut self, ending: Option<Ending>) -> io::Result<Profile> {
         let mut profile = self.profile;
-        self.schedule.add_stacks(&mut self.code, &mut self.stacks, &mut profile.samples);
+        self.schedule.add_stacks(&mut self.code, &mut self.stacks, &mut self.tips);
         if profile.is_trace() {
             // A frame stands for a whole call, not for what is inlined at its first instruction.
             self.code.frames.iter_mut().for_each(|(_, calls)| calls.truncate(1));
@@ -155,7 +173,9 @@ impl Loader {
         let (code, frame_sites) = self.code.merge();
         profile.allowance.check(&self.stacks, &frame_sites, &code)?;
         (profile.code, profile.stacks) =
-            (code, Stacks::new(&self.stacks, &frame_sites, &profile.samples.tips));
+            (code, Stacks::new(&self.stacks, &frame_sites, &self.tips.stacks));
+        let tips = Arc::new(self.tips);
+        (profile.trace.tips, profile.heap.tips) = (Arc::clone(&tips), tips);
         if profile.is_memory() {
             crate::memory::leave_allocators(&mut profile);
         }
@@ -176,6 +196,19 @@ impl Loader {
         profile.schedule = self.schedule.finish(&profile);
         Ok(profile)
     }
+}
+
+/// Sends the records in batches, since each hand-over may wake a thread.
+fn decode(reader: &mut Reader<impl Read>, sender: mpsc::SyncSender<Vec<Record>>) -> io::Result<()> {
+    let (mut batch, mut sent_at) = (Vec::new(), 0);
+    while let Some(record) = reader.next() {
+        batch.push(record?);
+        if batch.len() == BATCH || sent_at != reader.whole_bytes() {
+            sent_at = reader.whole_bytes();
+            sender.send(mem::take(&mut batch)).map_err(io::Error::other)?;
+        }
+    }
+    sender.send(batch).map_err(io::Error::other)
 }
 
 fn latest_time(record: &Record) -> Nanos {

@@ -2,7 +2,7 @@
 
 use perftap_format::ModuleKind;
 
-use super::{Code, FunctionKey, Module};
+use super::{Code, FunctionKey, Module, dotnet, starts};
 
 /// The native code that runs managed code, by the start of its file's name.
 const ENGINES: [&str; 8] = [
@@ -18,7 +18,6 @@ const ENGINES: [&str; 8] = [
 const LAUNCHERS: [&str; 6] = ["[jvm]", "java", "node", "nodejs", "python", "dotnet"];
 
 const JAVA_PACKAGES: [&str; 5] = ["java.", "javax.", "jdk.", "sun.", "com.sun."];
-const DOTNET_ASSEMBLIES: [&str; 2] = ["System.", "Microsoft."];
 
 impl Module {
     fn is_managed(&self) -> bool {
@@ -53,12 +52,8 @@ impl Code {
             "[java]" => starts(&function.name, &JAVA_PACKAGES),
             "[javascript]" => source.starts_with("node:"),
             "[python]" => source.starts_with("<frozen ") || is_pythons(source),
-            name if module.is_managed() => starts(name, &DOTNET_ASSEMBLIES),
+            name if module.is_managed() => starts(name, &dotnet::ASSEMBLIES),
             _ => is_pythons(&module.file.path),
         }
     }
-}
-
-fn starts(text: &str, prefixes: &[&str]) -> bool {
-    prefixes.iter().any(|prefix| text.starts_with(prefix))
 }

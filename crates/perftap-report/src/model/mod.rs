@@ -3,6 +3,7 @@
 mod allowance;
 mod code;
 mod dotnet;
+mod interval;
 mod lane;
 mod load;
 mod managed;
@@ -11,16 +12,20 @@ mod purpose;
 mod samples;
 mod schedule;
 mod stacks;
+mod tips;
 
 pub(crate) use allowance::Allowance;
 pub use code::base_name;
+pub(crate) use code::starts;
 pub use code::{Code, Entry, Function, FunctionKey, Module, Site};
-pub use lane::{Activity, Interval, Lane, Times};
+pub use interval::{Activity, Interval, Times};
+pub use lane::Lane;
 pub use purpose::Purpose;
 pub(crate) use purpose::StackReader;
 pub(crate) use samples::Samples;
 pub use schedule::{Place, Schedule, Wait, Waker};
 pub(crate) use stacks::{Link, ROOT, Stacks};
+pub(crate) use tips::Tips;
 
 use perftap_format::{
     Counter, CpuTime, EventType, Gap, LoggedEvent, Mark, Nanos, Origin, ProcessId, Readings, Setup,
@@ -110,6 +115,16 @@ impl Profile {
     /// Whether its samples have no times, and each is a sum of many, as imported folded stacks are.
     pub fn is_aggregated(&self) -> bool {
         self.duration == 0
+    }
+
+    /// When a thread left the recording; at its end, if it stayed.
+    pub(crate) fn end_of(&self, thread: ThreadId) -> Nanos {
+        self.threads[thread.index()].end.or(self.process_of(thread).end).unwrap_or(self.duration)
+    }
+
+    /// Whether it was recorded in a mode.
+    pub(crate) fn has_mode(&self, mode: &str) -> bool {
+        self.setup.as_ref().is_some_and(|setup| setup.mode == mode)
     }
 
     /// The process that a thread belongs to.

@@ -70,6 +70,8 @@ const WAITING: [(Purpose, &[&str]); 6] = [
         "RawRwLock::lock_", "RawRwLock::wait_for_readers",
         // Go's runtime; its other locks park goroutines, not threads
         "runtime.lock2",
+        // CPython, whose interpreter lock is built on a condition variable
+        "take_gil",
         // PostgreSQL
         "LWLockAcquire", "LWLockWaitForVar", "ProcSleep", "LockBufferForCleanup", "perform_spin_delay",
         "ProcArrayGroupClearXid", "TransactionGroupUpdateXidStatus",
@@ -95,20 +97,29 @@ const WAITING: [(Purpose, &[&str]); 6] = [
 
 /// Parts of the names of other functions that stand between a program and its waits and wake-ups.
 #[rustfmt::skip]
-const PLUMBING: [&str; 16] = [
+const PLUMBING: &[&str] = &[
     "pthread_", "__gthread_", "futex", "__timedwait", "__wait", "__wake", "__syscall", "__cp_", "sem_post",
     "parking_lot", "lock_api::", "LWLock", "PGSemaphore", "Latch", "WaitEventSet",
-    "LockAcquire",
+    "LockAcquire", "PyCOND_", "_PySemaphore_", "_PyParkingLot_", "drop_gil",
+    "runtime.usleep", "runtime.osyield", "runtime.epollwait", "syscall.", "internal/poll.",
 ];
 
 /// A function further out than this is no part of the call that waits.
 const DEEPEST_WRAPPER: usize = 24;
 
+/// What is known of a function.
+#[derive(Clone, Copy)]
+struct Role {
+    purpose: Option<Purpose>,
+    /// Whether it only carries a wait or a wake-up out.
+    is_plumbing: bool,
+    is_own: bool,
+}
+
 /// Reads stacks, and remembers what it learns about each function.
 pub(crate) struct StackReader<'p> {
     profile: &'p Profile,
-    /// What each function waits for, and whether it is the program's own.
-    known: Vec<Option<(Option<Purpose>, bool)>>,
+    known: Vec<Option<Role>>,
 }
 
 impl<'p> StackReader<'p> {
@@ -116,38 +127,48 @@ impl<'p> StackReader<'p> {
         Self { profile, known: vec![None; profile.code.functions.len()] }
     }
 
-    fn about(&mut self, key: FunctionKey) -> (Option<Purpose>, bool) {
+    fn about(&mut self, key: FunctionKey) -> Role {
         let code = &self.profile.code;
         *self.known[key as usize].get_or_insert_with(|| {
             // Rust spells a method `Mutex::lock`, `<Mutex>::lock` or `Mutex<T>::lock`.
             let name = code.function(key).name.replace("<T>", "").replace(">::", "::");
             let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
             let purpose = WAITING.iter().find(|it| has(it.1)).map(|it| it.0);
-            (purpose, purpose.is_none() && !has(&PLUMBING) && !code.is_system(key))
+            let is_plumbing =
+                purpose.is_some() || has(PLUMBING) || name == "syscall" || code.in_kernel(key);
+            Role { purpose, is_plumbing, is_own: !is_plumbing && !code.is_system(key) }
         })
+    }
+
+    /// The functions of a stack that are code, the innermost first.
+    fn calls(&self, tip: u32) -> impl Iterator<Item = FunctionKey> + Clone + use<'p> {
+        let profile = self.profile;
+        let is_code = |key: &FunctionKey| {
+            profile.code.module_of(*key).is_some() && !profile.code.is_wait_label(*key)
+        };
+        profile.sites_of(tip).map(|site| site.function).filter(is_code)
     }
 
     /// The program's own functions on a stack, the innermost first; if it has none, the innermost of all.
     pub(crate) fn own_calls(&mut self, tip: u32) -> impl Iterator<Item = FunctionKey> {
-        let code = &self.profile.code;
-        let is_code =
-            |key: &FunctionKey| code.module_of(*key).is_some() && !code.is_wait_label(*key);
-        let calls = self.profile.sites_of(tip).map(|site| site.function).filter(is_code);
-        let has_own = calls.clone().any(|key| self.about(key).1);
-        calls.filter(move |&key| !has_own || self.about(key).1).take(if has_own {
-            usize::MAX
-        } else {
-            1
-        })
+        let calls = self.calls(tip);
+        let has_own = calls.clone().any(|key| self.about(key).is_own);
+        let most = if has_own { usize::MAX } else { 1 };
+        calls.filter(move |&key| !has_own || self.about(key).is_own).take(most)
     }
 
     /// Where the program waits or wakes. A program that is stripped but for its exports does so in
-    /// small unnamed helpers, whose caller says more.
+    /// small unnamed helpers, whose caller says more. A thread of a runtime has no code of the
+    /// program's, and goes by the first that is more than plumbing.
     pub(super) fn place(&mut self, tip: u32) -> Option<FunctionKey> {
         const NEAREST: usize = 4;
-        let code = &self.profile.code;
-        let nearest: Vec<_> = self.own_calls(tip).take(NEAREST).collect();
-        nearest.iter().find(|&&key| code.function(key).named).or(nearest.first()).copied()
+        let (code, mut calls) = (&self.profile.code, self.calls(tip));
+        let is_named = |key: FunctionKey| code.function(key).named;
+        let own: Vec<_> =
+            calls.clone().filter(|&key| self.about(key).is_own).take(NEAREST).collect();
+        let own = own.iter().copied().find(|&key| is_named(key)).or(own.first().copied());
+        own.or_else(|| calls.clone().find(|&key| is_named(key) && !self.about(key).is_plumbing))
+            .or_else(|| calls.next())
     }
 
     pub(super) fn purpose(
@@ -171,7 +192,7 @@ impl<'p> StackReader<'p> {
             .map(|site| site.function)
             .filter(|&key| !profile.code.in_kernel(key));
         let mut known =
-            calls.take(DEEPEST_WRAPPER).filter_map(|key| Some((key, self.about(key).0?)));
+            calls.take(DEEPEST_WRAPPER).filter_map(|key| Some((key, self.about(key).purpose?)));
         let (function, innermost) = known.next()?;
         // glibc waits for a signal with another operation, so this one takes the mutex back.
         let relocks = innermost == Purpose::Condition

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::merge::Definitions;
 use super::purpose::StackReader;
-use super::{Activity, FunctionKey, Interval, Lane, Profile, Purpose, Samples};
+use super::{Activity, FunctionKey, Interval, Lane, Profile, Purpose, Tips};
 
 /// The module of the frames, such as `[futex]`, in which the stacks of waits end.
 pub(super) const WAITS_MODULE: &str = "[waits]";
@@ -112,7 +112,9 @@ impl Schedule {
 #[derive(Default)]
 pub(super) struct ScheduleLoader {
     pub(super) schedule: Schedule,
-    pub(super) waits: Vec<format::Wait>,
+    waits: Vec<format::Wait>,
+    /// That of each wait, apart so that they fit the processor's cache.
+    activities: Vec<Activity>,
     pub(super) wakers: Vec<format::Waker>,
     /// Each thread's latest interval, which the next may continue. It may be empty.
     open: Vec<Interval>,
@@ -126,36 +128,29 @@ impl ScheduleLoader {
         self.open.push(Interval::lost(start, start));
     }
 
+    pub(super) fn add_waits(&mut self, rows: Vec<format::Wait>) {
+        self.activities.extend(rows.iter().map(|wait| Activity::from(wait.category)));
+        self.waits.extend(rows);
+    }
+
     pub(super) fn add_intervals(&mut self, rows: &[format::Interval]) {
-        for row in rows {
-            let (lane, open) =
-                (&mut self.schedule.lanes[row.thread.index()], &mut self.open[row.thread.index()]);
-            let (activity, detail, waker) = match row.state {
-                State::Running { cpu } => (Activity::Running, cpu, None),
-                State::Waiting { wait, waker } => {
-                    (self.waits[wait.index()].category.into(), wait.0, waker)
+        for rows in rows.chunk_by(|a, b| a.thread == b.thread) {
+            let thread = rows[0].thread.index();
+            let (lane, mut open) = (&mut self.schedule.lanes[thread], self.open[thread]);
+            for row in rows {
+                let next = interval(row, &self.activities, open.end);
+                if row.onset == Onset::Continued
+                    && next.start == open.end
+                    && open.activity < Activity::Paused
+                    && next.activity < Activity::Paused
+                {
+                    open =
+                        Interval { start: open.start, began_earlier: open.began_earlier, ..next };
+                } else {
+                    close(lane, std::mem::replace(&mut open, next), next.start);
                 }
-                State::Paused => (Activity::Paused, 0, None),
-                State::Lost => (Activity::Lost, 0, None),
-            };
-            let (start, end) = (row.start.max(open.end), row.end.max(open.end));
-            let next = Interval {
-                start,
-                end,
-                activity,
-                waker,
-                began_earlier: row.onset != Onset::Seen,
-                detail,
-            };
-            if row.onset == Onset::Continued
-                && start == open.end
-                && open.activity < Activity::Paused
-                && activity < Activity::Paused
-            {
-                *open = Interval { start: open.start, began_earlier: open.began_earlier, ..next };
-            } else {
-                close(lane, std::mem::replace(open, next), start);
             }
+            self.open[thread] = open;
         }
     }
 
@@ -164,7 +159,7 @@ impl ScheduleLoader {
         &mut self,
         code: &mut Definitions,
         stacks: &mut Vec<StackNode>,
-        samples: &mut Samples,
+        tips: &mut Tips,
     ) {
         let module = ModuleId(code.modules.len() as u32);
         if !self.waits.is_empty() {
@@ -189,22 +184,21 @@ impl ScheduleLoader {
                 stacks.push(StackNode { parent, frame });
                 StackId(StackId::FIRST.0 + stacks.len() as u32 - 1)
             });
-            self.tips.push(samples.tip(stack));
+            self.tips.push(tips.add(stack));
         }
         self.tips.extend(self.wakers.iter().map(|waker| match *waker {
-            format::Waker::Thread { stack, .. } => samples.tip(stack),
-            _ => samples.tip(StackId::WHOLE),
+            format::Waker::Thread { stack, .. } => tips.add(stack),
+            _ => tips.add(StackId::WHOLE),
         }));
     }
 
     /// `profile` is whole but for its schedule.
     pub(super) fn finish(self, profile: &Profile) -> Schedule {
-        let Self { mut schedule, waits, wakers, open, tips } = self;
+        let Self { mut schedule, waits, wakers, open, tips, .. } = self;
         for (thread, last) in schedule.threads().zip(open) {
-            let it = &profile.threads[thread.index()];
-            let is_followed = profile.is_concurrency() && it.tid != 0;
-            let end = it.end.or(profile.process_of(thread).end).unwrap_or(profile.duration);
-            close(&mut schedule.lanes[thread.index()], last, if is_followed { end } else { 0 });
+            let is_followed = profile.is_concurrency() && profile.threads[thread.index()].tid != 0;
+            let end = if is_followed { profile.end_of(thread) } else { 0 };
+            close(&mut schedule.lanes[thread.index()], last, end);
         }
         let mut reader = StackReader::new(profile);
         let (wait_tips, waker_tips) = tips.split_at(waits.len());
@@ -226,8 +220,21 @@ impl ScheduleLoader {
     }
 }
 
-/// Adds an interval to its lane, and the time from its end to `next` as lost.
+/// The part of a row that is not before `earliest`.
 #[inline]
+fn interval(row: &format::Interval, activities: &[Activity], earliest: Nanos) -> Interval {
+    let (activity, detail, waker) = match row.state {
+        State::Running { cpu } => (Activity::Running, cpu, None),
+        State::Waiting { wait, waker } => (activities[wait.0 as usize], wait.0, waker),
+        State::Paused => (Activity::Paused, 0, None),
+        State::Lost => (Activity::Lost, 0, None),
+    };
+    let (start, end) = (row.start.max(earliest), row.end.max(earliest));
+    Interval { start, end, activity, waker, began_earlier: row.onset != Onset::Seen, detail }
+}
+
+/// Adds an interval to its lane, and the time from its end to `next` as lost.
+#[inline(always)]
 fn close(lane: &mut Lane, interval: Interval, next: Nanos) {
     if interval.start < interval.end {
         lane.push(interval);
@@ -240,7 +247,7 @@ fn close(lane: &mut Lane, interval: Interval, next: Nanos) {
 impl Profile {
     /// Whether it was recorded in concurrency mode.
     pub fn is_concurrency(&self) -> bool {
-        self.setup.as_ref().is_some_and(|setup| setup.mode == "concurrency")
+        self.has_mode("concurrency")
     }
 
     /// The sites of a stack, the innermost first.

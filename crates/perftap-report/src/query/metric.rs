@@ -245,8 +245,8 @@ impl Metric {
     }
 
     fn charges_of_samples(self, profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
-        profile.samples.for_each(|time, thread, node, weight| {
-            if scope.has_time(time) && scope.has_thread(thread) {
+        profile.samples.for_each_in(scope.from..scope.to, |time, thread, node, weight| {
+            if scope.has_thread(thread) {
                 let weight = if self == Self::Samples { 1 } else { weight };
                 visit(Charge { time, thread, node, length: 0, weight, count: 1, sampled: true });
             }
@@ -255,16 +255,17 @@ impl Metric {
 
     fn interval_charges(self, profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
         let (schedule, range) = (&profile.schedule, scope.from..scope.to);
+        let counted = Activity::ALL.map(|it| it != Activity::Running && self.counts(it));
+        // Apart from the rest of the waits, so that they fit the processor's cache.
+        let tips: Vec<_> = schedule.waits.iter().map(|wait| wait.place.tip).collect();
+        let lost = profile.stacks.tip_of_gap(GapCause::Lost);
         for thread in schedule.threads().filter(|&thread| scope.has_thread(thread)) {
             for interval in schedule.lane(thread).intervals(&range) {
-                if interval.activity == Activity::Running || !self.counts(interval.activity) {
+                if !counted[interval.activity as usize] {
                     continue;
                 }
                 let (part, wait) = (interval.clipped(&range), interval.wait());
-                let node = wait.map_or_else(
-                    || profile.stacks.tip_of_gap(GapCause::Lost),
-                    |id| schedule.wait(id).place.tip,
-                );
+                let node = wait.map_or(lost, |id| tips[id.0 as usize]);
                 let (time, length) = (part.start, part.length());
                 visit(Charge {
                     time,

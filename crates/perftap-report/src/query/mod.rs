@@ -2,6 +2,7 @@
 
 mod course;
 mod filter;
+mod groups;
 mod metric;
 mod my_code;
 mod quality;

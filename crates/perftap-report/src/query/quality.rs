@@ -175,11 +175,11 @@ fn of_states(profile: &Profile, scope: &Scope) -> impl Iterator<Item = String> {
         let share = units::share(lost, times.total());
         format!("The states of {share} of the threads' time ({}) were lost.", units::duration(lost))
     });
-    let only_switches = schedule.wakers.is_empty() && unknown == times.blocked();
-    let unknown = (unknown > 0).then(|| match only_switches {
-        true => "The recording tells when threads were blocked, but not where, on what, or who woke them. \
-                 To see that, record as root, or with CAP_BPF and CAP_PERFMON.".into(),
-        false => format!("The cause of {} of the blocked time is unknown.", units::share(unknown, times.blocked())),
+    let unknown = (unknown > 0).then(|| {
+        format!(
+            "The cause of {} of the blocked time is unknown.",
+            units::share(unknown, times.blocked())
+        )
     });
     lost.into_iter().chain(unknown)
 }

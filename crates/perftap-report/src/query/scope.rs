@@ -1,5 +1,7 @@
 //! The time, processes and threads that a filter picks.
 
+use std::sync::OnceLock;
+
 use anyhow::{Result, bail, ensure};
 use perftap_format::{Nanos, ProcessId, ThreadId};
 
@@ -15,6 +17,8 @@ pub(crate) struct Scope {
     pub(crate) to: Nanos,
     /// Whether every thread of the chosen processes is in it.
     pub(crate) whole_processes: bool,
+    /// What the probes of a trace took within it, once that is known.
+    pub(crate) overhead: OnceLock<Nanos>,
     processes: Vec<bool>,
     threads: Vec<bool>,
 }
@@ -42,7 +46,8 @@ impl Scope {
         for (picked, thread) in threads.iter_mut().zip(&profile.threads) {
             *picked &= processes[thread.process.index()];
         }
-        Ok(Self { from, to, whole_processes: filter.threads.is_empty(), processes, threads })
+        let (whole_processes, overhead) = (filter.threads.is_empty(), OnceLock::new());
+        Ok(Self { from, to, whole_processes, overhead, processes, threads })
     }
 
     #[inline]

@@ -2,14 +2,13 @@
 
 use std::borrow::Cow;
 
-use anyhow::{Result, ensure};
-use perftap_format::{Nanos, ThreadId};
-use rustc_hash::FxHashMap;
+use anyhow::Result;
+use perftap_format::Nanos;
 
 use super::metric::Charge;
 use super::scope::Scope;
 use super::{Filter, Metric, Quality, Tree};
-use crate::model::{Allowance, Code, Entry, Link, Profile, ROOT, Site};
+use crate::model::{Code, Entry, Link, Profile, ROOT, Site};
 
 /// The place of a tip whose cost is left out.
 const DROPPED: u32 = u32::MAX;
@@ -47,14 +46,13 @@ impl<'p> Selection<'p> {
         let scope = Scope::new(profile, filter)?;
         let kept = filter.kept_nodes(profile)?;
         let tips = &profile.stacks.tips;
-        // For each tip: whether it is kept, and its cost.
-        let mut sums: Vec<_> = tips.iter().map(|&node| (kept[node as usize], 0)).collect();
+        let is_kept: Vec<_> = tips.iter().map(|&node| kept[node as usize]).collect();
+        let (keeps_all, mut sums) = (!is_kept.contains(&false), vec![0; tips.len()]);
         let mut by_thread = vec![(0, 0); profile.threads.len()];
         let mut sampled = 0;
         metric.charges(profile, &scope, |charge| {
-            let (kept, sum) = &mut sums[charge.node as usize];
-            *sum += charge.weight;
-            if *kept {
+            sums[charge.node as usize] += charge.weight;
+            if keeps_all || is_kept[charge.node as usize] {
                 let (cost, samples) = &mut by_thread[charge.thread.0 as usize];
                 *cost += charge.weight;
                 *samples += charge.count;
@@ -62,7 +60,7 @@ impl<'p> Selection<'p> {
             }
         });
         let mut own = vec![0; kept.len()];
-        tips.iter().zip(sums).for_each(|(&node, (_, sum))| own[node as usize] += sum);
+        tips.iter().zip(sums).for_each(|(&node, sum)| own[node as usize] += sum);
         let quality = Quality::measure(profile, metric, &scope, &own);
         let places =
             tips.iter().map(|&node| if kept[node as usize] { node } else { DROPPED }).collect();
@@ -89,24 +87,6 @@ impl<'p> Selection<'p> {
         }
         selection.check_size()?;
         Ok(selection)
-    }
-
-    /// Programs share the recording's stacks, but each gets its own copy in a call tree.
-    fn check_size(&self) -> Result<()> {
-        let (programs, most) = (self.programs(), self.profile.allowance.nodes());
-        let distinct = (0..).zip(&programs).filter(|(id, first)| id == *first).count();
-        if (distinct * self.stacks.links.len()) as u64 <= most {
-            return Ok(());
-        }
-        let (mut last_program, mut nodes) = (vec![None; self.stacks.links.len()], 0);
-        let program_of = |id: ThreadId| programs[self.profile.threads[id.index()].process.index()];
-        for (program, mut node, _) in self.grouped(program_of) {
-            while last_program[node as usize].replace(program) != Some(program) {
-                (node, nodes) = (self.stacks.parent(node), nodes + 1);
-            }
-            ensure!(nodes <= most, Allowance::exceeded());
-        }
-        Ok(())
     }
 
     /// The same part of the profile, in another metric.
@@ -165,12 +145,6 @@ impl<'p> Selection<'p> {
         for place in self.places.iter_mut().filter(|place| **place != DROPPED) {
             *place = places[*place as usize];
         }
-    }
-
-    /// The node that takes the cost of a tip of the profile's, unless the filter drops it.
-    #[inline]
-    pub(crate) fn place(&self, tip: u32) -> Option<u32> {
-        Some(self.places[tip as usize]).filter(|&node| node != DROPPED)
     }
 
     /// The start and the end of the time that it covers.
@@ -240,40 +214,5 @@ impl<'p> Selection<'p> {
     /// The site of a node of its stacks.
     pub(crate) fn site(&self, node: u32) -> &'p Site {
         self.code().site(self.stacks.label(node))
-    }
-
-    /// The cost of each group of threads on each stack, as `(group, node, cost)` in that order.
-    pub(crate) fn grouped(&self, group_of: impl Fn(ThreadId) -> u32) -> Vec<(u32, u32, u64)> {
-        let groups: Vec<_> = (0..self.by_thread.len() as u32).map(ThreadId).map(group_of).collect();
-        let mut busy =
-            groups.iter().zip(&self.by_thread).filter(|(_, it)| it.0 > 0).map(|it| *it.0);
-        let Some(first) = busy.next() else { return Vec::new() };
-        if busy.all(|group| group == first) {
-            let own = (0..).zip(&self.stacks.own).filter(|(_, cost)| **cost > 0);
-            return own.map(|(node, &cost)| (first, node, cost)).collect();
-        }
-        let mut costs = FxHashMap::<_, u64>::default();
-        self.for_each_charge(|charge| {
-            *costs.entry((groups[charge.thread.index()], charge.node)).or_default() +=
-                charge.weight;
-        });
-        let mut costs: Vec<_> = costs.into_iter().map(|(key, cost)| (key.0, key.1, cost)).collect();
-        costs.sort_unstable();
-        costs
-    }
-
-    /// For each process, the id of the first one of its name.
-    pub(crate) fn programs(&self) -> Vec<u32> {
-        let mut first = FxHashMap::default();
-        let processes = (0..).zip(&self.profile.processes);
-        processes.map(|(id, it)| *first.entry(&it.name).or_insert(id)).collect()
-    }
-
-    /// A call tree of functions under a node for each program name, labelled with the id of the
-    /// first process of that name.
-    pub(crate) fn tree_by_program(&self) -> Tree<'static> {
-        let programs = self.programs();
-        let costs = self.grouped(|id| programs[self.profile.threads[id.index()].process.index()]);
-        self.stacks.regrouped(&costs, |site| self.code().site(site).function)
     }
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::hash::Hash;
+use std::sync::OnceLock;
 
 use rustc_hash::FxHashMap;
 
@@ -15,6 +16,8 @@ pub(crate) struct Tree<'a> {
     pub(crate) own: Vec<u64>,
     /// The cost at or below each node.
     pub(crate) total: Vec<u64>,
+    /// See [`depth_first`](Self::depth_first).
+    order: OnceLock<Vec<(u32, u32)>>,
 }
 
 /// Exclusive and inclusive cost.
@@ -50,7 +53,7 @@ impl<'a> Tree<'a> {
         for (node, link) in links.iter().enumerate().skip(1).rev() {
             total[link.parent as usize] += total[node];
         }
-        Self { links, own, total }
+        Self { links, own, total, order: OnceLock::new() }
     }
 
     /// The nodes that have cost at or below them, parents first, without the root.
@@ -76,33 +79,40 @@ impl<'a> Tree<'a> {
         nodes.take_while(|&node| node != ROOT).map(|node| self.label(node))
     }
 
+    /// The [`nodes`](Self::nodes), each with the length of the run of itself and its descendants.
+    fn depth_first(&self) -> &[(u32, u32)] {
+        self.order.get_or_init(|| {
+            let mut sizes = vec![1u32; self.links.len()];
+            for node in self.nodes().rev() {
+                sizes[self.parent(node) as usize] += sizes[node as usize];
+            }
+            let mut order = vec![(ROOT, 0); std::mem::take(&mut sizes[ROOT as usize]) as usize - 1];
+            // A node that has its place needs its size no more, and notes where its next child goes.
+            for node in self.nodes() {
+                let size = sizes[node as usize];
+                let free = &mut sizes[self.parent(node) as usize];
+                let position = std::mem::replace(free, *free + size);
+                order[position as usize] = (node, size);
+                sizes[node as usize] = position + 1;
+            }
+            order
+        })
+    }
+
     /// The cost of each key, the costliest first. A stack counts once for a key, however many of
     /// its nodes have it.
     pub(crate) fn tally<K: Copy + Ord + Hash>(
         &self,
         key_of: impl Fn(u32) -> Option<K>,
     ) -> Vec<(K, Cost)> {
-        // In depth-first order, a node's descendants are the run that follows it.
-        let mut sizes = vec![1u32; self.links.len()];
-        for node in self.nodes().rev() {
-            sizes[self.parent(node) as usize] += sizes[node as usize];
-        }
-        let mut order = vec![ROOT; sizes[ROOT as usize] as usize - 1];
-        let mut next_free = vec![0u32; self.links.len()];
-        for node in self.nodes() {
-            let free = &mut next_free[self.parent(node) as usize];
-            let position = std::mem::replace(free, *free + sizes[node as usize]);
-            order[position as usize] = node;
-            next_free[node as usize] = position + 1;
-        }
         let mut sums = FxHashMap::<K, (Cost, u32)>::default();
-        for (position, node) in (0..).zip(order) {
+        for (position, &(node, size)) in (0..).zip(self.depth_first()) {
             let Some(key) = key_of(node) else { continue };
             let (cost, counted_until) = sums.entry(key).or_default();
             cost.own += self.own[node as usize];
             if position >= *counted_until {
                 cost.total += self.total[node as usize];
-                *counted_until = position + sizes[node as usize];
+                *counted_until = position + size;
             }
         }
         let mut sums: Vec<_> = sums.into_iter().map(|(key, (cost, _))| (key, cost)).collect();

@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::{escape, write_plain};
+use super::escape::{Quotes, write_cell};
+use super::write_plain;
 use crate::{Cell, Report};
 
 /// Writes the tables. Several share one header, and a `section` column tells them apart.
@@ -31,15 +32,9 @@ fn write_row<'a>(cells: impl Iterator<Item = Cell<'a>>, out: &mut impl Write) ->
         if index > 0 {
             out.write_all(b",")?;
         }
-        let Cell::Text(text) = cell else {
-            write_plain(&cell, out)?;
-            continue;
-        };
-        let text = escape::spreadsheet(&text);
-        // Some spreadsheets split at semicolons, and would find a formula after one.
-        match text.bytes().any(|byte| matches!(byte, b',' | b'"' | b';')) {
-            true => write!(out, "\"{}\"", text.replace('"', "\"\""))?,
-            false => out.write_all(text.as_bytes())?,
+        match cell {
+            Cell::Text(text) => write_cell(&text, Quotes::WhereNeeded, out)?,
+            _ => write_plain(&cell, out)?,
         }
     }
     out.write_all(b"\n")

@@ -1,6 +1,7 @@
 //! Keeps names from a recording from being taken for anything but text.
 
 use std::borrow::Cow;
+use std::io::{self, Write};
 
 /// Control characters, and those that reorder text or that XML forbids.
 pub(super) fn is_unsafe(character: char) -> bool {
@@ -8,9 +9,19 @@ pub(super) fn is_unsafe(character: char) -> bool {
         || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 
+/// Whether a text is printable ASCII without any of some characters, as nearly every name is. It
+/// never stops early, so the compiler tests many bytes at once.
+#[inline]
+pub(super) fn is_plain<const N: usize>(text: &str, special: &[u8; N]) -> bool {
+    let is_odd = |byte: u8| {
+        special.iter().fold(byte.wrapping_sub(b' ') > b'~' - b' ', |odd, &it| odd | (byte == it))
+    };
+    !text.bytes().fold(false, |odd, byte| odd | is_odd(byte))
+}
+
 /// The text with every control character spelled out, as in `\u{1b}`.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+    if is_plain(text, b"") {
         return text.into();
     }
     let mut safe = String::with_capacity(text.len());
@@ -25,22 +36,44 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 /// The text for an XML element or attribute.
 pub(crate) fn markup(text: &str) -> Cow<'_, str> {
-    let text = printable(text);
-    if !text.bytes().any(|byte| matches!(byte, b'&' | b'<' | b'>' | b'"')) {
-        return text;
+    if is_plain(text, b"&<>\"") {
+        return text.into();
     }
-    text.replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
-        .into()
+    let mut safe = String::with_capacity(text.len() + 32);
+    for character in printable(text).chars() {
+        match character {
+            '&' => safe += "&amp;",
+            '<' => safe += "&lt;",
+            '>' => safe += "&gt;",
+            '"' => safe += "&quot;",
+            _ => safe.push(character),
+        }
+    }
+    safe.into()
 }
 
-/// The text for a CSV cell, which a spreadsheet will not run as a formula.
-pub(crate) fn spreadsheet(text: &str) -> Cow<'_, str> {
-    let text = printable(text);
-    match text.trim_start().starts_with(['=', '+', '-', '@']) {
-        true => format!("'{text}").into(),
-        false => text,
+/// When the text of a CSV cell stands in quotes.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Quotes {
+    Always,
+    WhereNeeded,
+}
+
+/// Writes the text of a CSV cell, which a spreadsheet will not run as a formula.
+pub(crate) fn write_cell(text: &str, quotes: Quotes, out: &mut impl Write) -> io::Result<()> {
+    let text: Cow<str> = match is_plain(text, b"\"") {
+        true => text.into(),
+        false => printable(text).replace('"', "\"\"").into(),
+    };
+    // Some spreadsheets split at semicolons, and would find a formula after one.
+    let is_quoted =
+        quotes == Quotes::Always || !is_plain(&text, b",\";") && text.contains([',', '"', ';']);
+    if is_quoted {
+        out.write_all(b"\"")?;
     }
+    if text.trim_start().starts_with(['=', '+', '-', '@']) {
+        out.write_all(b"'")?;
+    }
+    out.write_all(text.as_bytes())?;
+    if is_quoted { out.write_all(b"\"") } else { Ok(()) }
 }

@@ -37,6 +37,9 @@ fn write_table(table: &Table, out: &mut impl Write) -> io::Result<()> {
             out.write_all(opening.as_bytes())?;
             match column.cell(row) {
                 Cell::Empty => out.write_all(b"null")?,
+                Cell::Text(text) if escape::is_plain(&text, b"\"\\") => ["\"", &text, "\""]
+                    .iter()
+                    .try_for_each(|part| out.write_all(part.as_bytes()))?,
                 Cell::Text(text) => write_value(&text, out)?,
                 // As a string, since many readers round numbers above 2^53.
                 Cell::Address(address) => write!(out, "\"{address:#x}\"")?,
@@ -61,7 +64,7 @@ impl serde_json::ser::Formatter for Printable {
         out: &mut W,
         text: &str,
     ) -> io::Result<()> {
-        if text.is_ascii() {
+        if escape::is_plain(text, b"") {
             return out.write_all(text.as_bytes());
         }
         text.chars().try_for_each(|character| match escape::is_unsafe(character) {

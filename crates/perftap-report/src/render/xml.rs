@@ -20,7 +20,7 @@ pub fn xml(report: &Report, out: &mut impl Write) -> io::Result<()> {
         for row in 0..table.rows {
             out.write_all(b"    <row")?;
             for column in &table.columns {
-                write_attribute(&column.key, &column.cell(row), out)?;
+                write_attribute(&column.key, &column.cell(row), write_plain, out)?;
             }
             out.write_all(b"/>\n")?;
         }
@@ -29,14 +29,20 @@ pub fn xml(report: &Report, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "</report>")
 }
 
-pub(crate) fn write_attribute(name: &str, cell: &Cell, out: &mut impl Write) -> io::Result<()> {
+/// Writes a cell as an attribute. `write_number` spells what is no text.
+pub(crate) fn write_attribute<W: Write>(
+    name: &str,
+    cell: &Cell,
+    write_number: impl Fn(&Cell, &mut W) -> io::Result<()>,
+    out: &mut W,
+) -> io::Result<()> {
     if *cell == Cell::Empty {
         return Ok(());
     }
     [" ", name, "=\""].iter().try_for_each(|part| out.write_all(part.as_bytes()))?;
     match cell {
         Cell::Text(text) => out.write_all(escape::markup(text).as_bytes())?,
-        _ => write_plain(cell, out)?,
+        _ => write_number(cell, out)?,
     }
     out.write_all(b"\"")
 }

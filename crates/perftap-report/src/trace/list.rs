@@ -66,7 +66,7 @@ impl<F: FnMut(&TracedCall, bool)> Visitor for Lister<'_, '_, F> {
             selection.stacks.label(node) == site
                 && self.open.last().is_none_or(|it| it.node != node)
         };
-        let node = selection.place(tip).filter(is_own);
+        let node = selection.node_of(tip).filter(is_own);
         self.is_shown.push(node.is_some());
         if let Some(node) = node {
             let call = TracedCall {
@@ -88,7 +88,7 @@ impl<F: FnMut(&TracedCall, bool)> Visitor for Lister<'_, '_, F> {
 
     #[inline]
     fn spend(&mut self, _: Range<Nanos>, tip: u32, time: Time) {
-        if let (Some(call), Some(_)) = (self.open.last_mut(), self.selection.place(tip)) {
+        if let (Some(call), Some(_)) = (self.open.last_mut(), self.selection.node_of(tip)) {
             call.exclusive += time;
         }
     }

@@ -10,10 +10,12 @@ pub use list::TracedCall;
 pub use walk::Time;
 pub(crate) use walk::{Visitor, charges, overhead, walk};
 
-use perftap_format::{Calls, Move, Skipped, StackId, ThreadId};
+use std::sync::Arc;
+
+use perftap_format::{Calls, Move, Skipped, ThreadId};
 
 use crate::Profile;
-use crate::model::Samples;
+use crate::model::Tips;
 use crate::query::Scope;
 use crate::render::units;
 
@@ -24,16 +26,14 @@ pub struct Trace {
     pub skipped: Vec<Skipped>,
     /// The records of each thread, in order.
     threads: Vec<Vec<Calls>>,
-    /// The tip of each stack that a call has.
-    tips: Vec<u32>,
+    pub(crate) tips: Arc<Tips>,
 }
 
 impl Trace {
-    pub(crate) fn add(&mut self, calls: Calls, samples: &mut Samples) {
+    pub(crate) fn add(&mut self, calls: Calls, tips: &mut Tips) {
         for (_, change) in calls.moves() {
             if let Move::Enter(stack) | Move::Rejoin(stack) = change {
-                self.tips.resize(self.tips.len().max(stack.index() + 1), 0);
-                self.tips[stack.index()] = samples.tip(stack);
+                tips.add(stack);
             }
         }
         let thread = calls.thread.index();
@@ -79,15 +79,11 @@ impl Trace {
         });
         dropped.into_iter().chain(skipped)
     }
-
-    fn tip(&self, stack: StackId) -> u32 {
-        self.tips[stack.index()]
-    }
 }
 
 impl Profile {
     /// Whether it was recorded in trace mode.
     pub fn is_trace(&self) -> bool {
-        self.setup.as_ref().is_some_and(|setup| setup.mode == "trace")
+        self.has_mode("trace")
     }
 }

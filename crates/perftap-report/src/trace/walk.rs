@@ -71,8 +71,8 @@ pub(crate) fn walk(profile: &Profile, thread: ThreadId, scope: &Scope, visitor: 
                 return;
             }
             match change {
-                Move::Enter(stack) => walker.enter(trace.tip(stack), true),
-                Move::Rejoin(stack) => walker.enter(trace.tip(stack), false),
+                Move::Enter(stack) => walker.enter(trace.tips.of(stack), true),
+                Move::Rejoin(stack) => walker.enter(trace.tips.of(stack), false),
                 Move::Leave => walker.leave(true),
                 Move::Cut => walker.cut(),
                 Move::Probe => {}
@@ -81,14 +81,13 @@ pub(crate) fn walk(profile: &Profile, thread: ThreadId, scope: &Scope, visitor: 
             }
         }
     }
-    let end = profile.threads[thread.index()].end.or(profile.process_of(thread).end);
-    walker.pass(end.unwrap_or(profile.duration));
+    walker.pass(profile.end_of(thread));
     walker.cut();
 }
 
 impl<V: Visitor> Walker<'_, V> {
     /// Gives the time up to a move to the innermost call. Returns whether the chosen time goes on.
-    #[inline]
+    #[inline(always)]
     fn pass(&mut self, until: Nanos) -> bool {
         let (start, end, scope) = (self.time, until.max(self.time), self.scope);
         let cost = self.debt / 1000;
@@ -151,12 +150,14 @@ pub(crate) fn charges(metric: Metric, profile: &Profile, scope: &Scope, visit: i
         since: 0,
         places: vec![0; profile.stacks.tips.len()],
         sums: Vec::new(),
+        overhead: 0,
     };
     for thread in profile.trace.threads_in(scope) {
         (summer.thread, summer.since) = (thread, 0);
         walk(profile, thread, scope, &mut summer);
         summer.flush();
     }
+    scope.overhead.get_or_init(|| summer.overhead);
 }
 
 struct Summer<F> {
@@ -168,6 +169,7 @@ struct Summer<F> {
     /// For each tip, one more than its index in `sums`; 0 if it has none.
     places: Vec<u32>,
     sums: Vec<Charge>,
+    overhead: Nanos,
 }
 
 impl<F: FnMut(Charge)> Summer<F> {
@@ -214,6 +216,7 @@ impl<F: FnMut(Charge)> Visitor for Summer<F> {
 
     #[inline]
     fn spend(&mut self, period: Range<Nanos>, tip: u32, time: Time) {
+        self.overhead += time.overhead;
         match self.metric {
             Metric::Elapsed => self.add(period, tip, time.elapsed, 0),
             Metric::Application => self.add(period, tip, time.application, 0),
@@ -224,19 +227,11 @@ impl<F: FnMut(Charge)> Visitor for Summer<F> {
     fn leave(&mut self, _: Nanos, _: bool) {}
 }
 
-/// The time in calls that went to the probes, and to waits for perftap.
+/// The time in calls that went to the probes, and to waits for perftap. The walk that made a selection
+/// has added it up, unless the metric is not a traced one.
 pub(crate) fn overhead(profile: &Profile, scope: &Scope) -> Nanos {
-    struct Sum(Nanos);
-    impl Visitor for Sum {
-        fn enter(&mut self, _: Nanos, _: u32, _: bool) {}
-
-        fn spend(&mut self, _: Range<Nanos>, _: u32, time: Time) {
-            self.0 += time.overhead;
-        }
-
-        fn leave(&mut self, _: Nanos, _: bool) {}
+    if scope.overhead.get().is_none() {
+        charges(Metric::Calls, profile, scope, drop);
     }
-    let mut sum = Sum(0);
-    profile.trace.threads_in(scope).for_each(|thread| walk(profile, thread, scope, &mut sum));
-    sum.0
+    scope.overhead.get().copied().unwrap_or(0)
 }

@@ -137,77 +137,94 @@ fn tree_by_process(selection: &Selection, relabel: impl Fn(u32) -> u32) -> Tree<
     selection.stacks.regrouped(&costs, relabel)
 }
 
-/// A row for each process and each key of a site and its caller's, which `row` fills in.
-fn tally<K: Copy + Ord + Hash>(
-    selection: &Selection,
-    key: impl Fn(&Site, Option<&Site>) -> Option<K>,
-    row: impl Fn(K) -> Row,
-) -> Vec<Row> {
-    let tree = tree_by_process(selection, |site| site);
-    let mut processes = vec![0; tree.links.len()];
-    for node in tree.nodes() {
-        let parent = tree.parent(node);
-        processes[node as usize] =
-            if parent == ROOT { tree.label(node) } else { processes[parent as usize] };
+/// The sites of each process, for several sums to share.
+struct Sites<'s, 'p> {
+    selection: &'s Selection<'p>,
+    tree: Tree<'static>,
+    /// The process of each node.
+    processes: Vec<u32>,
+}
+
+impl<'s, 'p> Sites<'s, 'p> {
+    fn new(selection: &'s Selection<'p>) -> Self {
+        let tree = tree_by_process(selection, |site| site);
+        let mut processes = vec![0; tree.links.len()];
+        for node in tree.nodes() {
+            let parent = tree.parent(node);
+            processes[node as usize] =
+                if parent == ROOT { tree.label(node) } else { processes[parent as usize] };
+        }
+        Self { selection, tree, processes }
     }
-    let site = |node| (tree.parent(node) != ROOT).then(|| selection.code().site(tree.label(node)));
-    let costs = tree
-        .tally(|node| Some((processes[node as usize], key(site(node)?, site(tree.parent(node)))?)));
-    costs.into_iter().map(|((process, key), cost)| Row { process, cost, ..row(key) }).collect()
+
+    /// `None` for the node of a process.
+    fn site(&self, node: u32) -> Option<&Site> {
+        (self.tree.parent(node) != ROOT).then(|| self.selection.code().site(self.tree.label(node)))
+    }
+
+    /// A row for each process and each key of a site and its node, which `row` fills in.
+    fn tally<K: Copy + Ord + Hash>(
+        &self,
+        key: impl Fn(&Site, u32) -> Option<K>,
+        row: impl Fn(K) -> Row,
+    ) -> Vec<Row> {
+        let key = |node| Some((self.processes[node as usize], key(self.site(node)?, node)?));
+        let row = |((process, key), cost)| Row { process, cost, ..row(key) };
+        self.tree.tally(key).into_iter().map(row).collect()
+    }
+
+    fn functions(&self) -> Vec<Row> {
+        let mut rows = self.tally(|site, _| Some(site.function), row_of);
+        rows.sort_by_key(|row| Reverse(row.cost.total));
+        rows
+    }
 }
 
 pub(super) fn row_of(function: FunctionKey) -> Row {
     Row { function: Some(function), ..Row::default() }
 }
 
-fn function_rows(selection: &Selection) -> Vec<Row> {
-    let mut rows = tally(selection, |site, _| Some(site.function), row_of);
-    rows.sort_by_key(|row| Reverse(row.cost.total));
-    rows
-}
-
 pub(super) fn functions<'p>(selection: &Selection<'p>) -> Table<'p> {
-    table(
-        selection,
-        "Function",
-        function_rows(selection),
-        &[&[NAME], &SAMPLES, &DEFINITION, &OWNER],
-        &[],
-    )
+    let rows = Sites::new(selection).functions();
+    table(selection, "Function", rows, &[&[NAME], &SAMPLES, &DEFINITION, &OWNER], &[])
 }
 
 pub(super) fn callers<'p>(selection: &Selection<'p>) -> Table<'p> {
-    let mut calls = tally(
-        selection,
-        |site, caller| Some((caller?.function, site.function)),
+    let sites = Sites::new(selection);
+    let mut calls = sites.tally(
+        |site, node| Some((sites.site(sites.tree.parent(node))?.function, site.function)),
         |(caller, callee)| Row { relation: ("Callee", caller), ..row_of(callee) },
     );
-    calls.sort_by_key(|row| Reverse(row.cost.total));
-    let bare = |rows: Vec<Row>| rows.into_iter().map(|row| (row, ()));
-    let rows = relate(bare(function_rows(selection)), bare(calls).collect());
-    let rows = rows.into_iter().map(|(row, ())| row).collect();
+    calls.sort_by_cached_key(|row| Reverse(row.cost.total));
+    let functions = sites.functions();
+    drop(sites);
+    let related = relate(&functions, &calls, |row| *row);
+    let rows = related.map(|(row, _)| row).collect();
     table(selection, "CallerCallee", rows, &[&[TYPE, NAME], &SAMPLES, &RELATION], &[])
 }
 
-/// Each function, then its callers, then its callees. Each row carries something along.
-pub(super) fn relate<T: Clone>(
-    functions: impl Iterator<Item = (Row, T)>,
-    calls: Vec<(Row, T)>,
-) -> Vec<(Row, T)> {
-    let mut related = FxHashMap::<_, Vec<(Row, T)>>::default();
-    let mirror = |(row, more): &(Row, T)| {
-        let relation = ("Caller", row.function?);
-        Some((Row { function: Some(row.relation.1), relation, ..*row }, more.clone()))
-    };
-    for call in calls.iter().filter_map(mirror).chain(calls.iter().cloned()) {
-        related.entry((call.0.process, Some(call.0.relation.1))).or_default().push(call);
+/// Each function, then its callers, then its callees, each with the item that its row came from.
+pub(super) fn relate<'a, T>(
+    functions: &'a [T],
+    calls: &'a [T],
+    row: fn(&T) -> Row,
+) -> impl Iterator<Item = (Row, &'a T)> {
+    // The indices of the calls to each function, and of those from it.
+    let mut related = FxHashMap::<_, [Vec<u32>; 2]>::default();
+    for (index, call) in (0..).zip(calls.iter().map(row)) {
+        related.entry((call.process, call.function)).or_default()[0].push(index);
+        related.entry((call.process, Some(call.relation.1))).or_default()[1].push(index);
     }
-    let mut rows = Vec::new();
-    for (root, more) in functions {
-        rows.extend(root.function.map(|key| (Row { relation: ("Root", key), ..root }, more)));
-        rows.extend(related.remove(&(root.process, root.function)).unwrap_or_default());
-    }
-    rows
+    let roots = functions.iter().filter_map(move |item| Some((row(item).function?, item)));
+    roots.flat_map(move |(key, item)| {
+        let root = Row { relation: ("Root", key), ..row(item) };
+        let [callers, callees] = related.remove(&(root.process, root.function)).unwrap_or_default();
+        let call = move |index: u32| (row(&calls[index as usize]), &calls[index as usize]);
+        let callers = callers.into_iter().map(call).map(move |(call, item)| {
+            (Row { function: Some(call.relation.1), relation: ("Caller", key), ..call }, item)
+        });
+        std::iter::once((root, item)).chain(callers).chain(callees.into_iter().map(call))
+    })
 }
 
 /// The call tree under a root for each process, and a row for each of its branches.
@@ -241,27 +258,25 @@ pub(super) fn module_members(selection: &Selection) -> FxHashMap<ModuleKey, Func
 
 pub(super) fn modules<'p>(selection: &Selection<'p>) -> Table<'p> {
     let (code, members) = (selection.code(), module_members(selection));
-    let rows = tally(
-        selection,
-        |site, _| Some(module_key(code, site.function)),
-        |key| row_of(members[&key]),
-    );
+    let rows = Sites::new(selection)
+        .tally(|site, _| Some(module_key(code, site.function)), |key| row_of(members[&key]));
     table(selection, "Module", rows, &[&[MODULE_OR_ENTRY], &SAMPLES, &OWNER], &[])
 }
 
 /// The lines, or the instructions, at which samples fell.
 fn place_rows(selection: &Selection, by_address: bool) -> Vec<Row> {
-    let mut rows = tally(
-        selection,
-        |site, _| Some((line_key(site), site.address.filter(|_| by_address))),
+    let sites = Sites::new(selection);
+    let is_sampled = |node| sites.tree.cost(node).own > 0;
+    sites.tally(
+        |site, node| {
+            is_sampled(node).then(|| (line_key(site), site.address.filter(|_| by_address)))
+        },
         |(line, address)| Row {
             line: line_of(line),
             address: address.unwrap_or(0),
             ..row_of(line.0)
         },
-    );
-    rows.retain(|row| row.cost.own > 0);
-    rows
+    )
 }
 
 pub(super) fn lines<'p>(selection: &Selection<'p>) -> Table<'p> {

@@ -2,41 +2,52 @@
 
 use std::io::{self, Write};
 
-use crate::render::{escape, write_attribute, write_plain};
+use crate::render::escape::{Quotes, write_cell};
+use crate::render::{write_attribute, write_plain};
 use crate::{Cell, Layout, Table};
 
-/// A number as Visual Studio spells it, where that differs from perftap. Times are milliseconds.
-fn spelled(cell: &Cell) -> Option<String> {
+/// Writes a number as Visual Studio spells it. Times are milliseconds.
+fn write_number(cell: &Cell, out: &mut impl Write) -> io::Result<()> {
     match *cell {
-        Cell::Percent(share) => Some(format!("{share:.2}")),
-        Cell::Address(address) => Some(format!("0x{address:08X}")),
-        Cell::Time(time) => Some(format!("{:.3}", time as f64 / 1e6)),
-        Cell::Duration(time) => Some(format!("{:.6}", time as f64 / 1e6)),
-        _ => None,
+        Cell::Percent(share) => {
+            let hundredths = (share * 100.0).round() as i64;
+            if hundredths < 0 {
+                out.write_all(b"-")?;
+            }
+            write_fixed::<2>(hundredths.unsigned_abs(), out)
+        }
+        Cell::Address(address) => write!(out, "0x{address:08X}"),
+        Cell::Time(time) => write_fixed::<3>(time.saturating_add(500) / 1000, out),
+        Cell::Duration(time) => write_fixed::<6>(time, out),
+        _ => write_plain(cell, out),
     }
+}
+
+/// Writes a number with a point before its last digits. Formatting floats is many times slower.
+fn write_fixed<const DECIMALS: usize>(mut number: u64, out: &mut impl Write) -> io::Result<()> {
+    let mut fraction = [b'0'; DECIMALS];
+    for digit in fraction.iter_mut().rev() {
+        (*digit, number) = (b'0' + (number % 10) as u8, number / 10);
+    }
+    write_plain(&Cell::Count(number), out)?;
+    out.write_all(b".")?;
+    out.write_all(&fraction)
 }
 
 /// Writes a table as CSV: text is always quoted, and every cell is followed by a comma.
 pub fn csv(table: &Table, out: &mut impl Write) -> io::Result<()> {
-    let quoted = |text: &str| format!("\"{}\"", text.replace('"', "\"\""));
     let columns = table.columns.iter().filter(|column| column.layout != Layout::Hidden);
     for column in columns.clone() {
         // A counter's name is a header too.
-        match escape::spreadsheet(&column.heading) {
-            heading if heading.contains([',', '"', ';']) => write!(out, "{},", quoted(&heading))?,
-            heading => write!(out, "{heading},")?,
-        }
+        write_cell(&column.heading, Quotes::WhereNeeded, out)?;
+        out.write_all(b",")?;
     }
     out.write_all(b"\r\n")?;
     for row in 0..table.rows {
         for column in columns.clone() {
-            let cell = column.cell(row);
-            match (&cell, spelled(&cell)) {
-                (Cell::Text(text), _) => {
-                    out.write_all(quoted(&escape::spreadsheet(text)).as_bytes())?
-                }
-                (_, Some(number)) => out.write_all(number.as_bytes())?,
-                _ => write_plain(&cell, out)?,
+            match column.cell(row) {
+                Cell::Text(text) => write_cell(&text, Quotes::Always, out)?,
+                cell => write_number(&cell, out)?,
             }
             out.write_all(b",")?;
         }
@@ -55,10 +66,29 @@ pub fn xml(table: &Table, out: &mut impl Write) -> io::Result<()> {
     for row in 0..table.rows {
         write!(out, "    <{name}")?;
         for column in &table.columns {
-            let cell = column.cell(row);
-            write_attribute(&column.key, &spelled(&cell).map_or(cell, Cell::from), out)?;
+            write_attribute(&column.key, &column.cell(row), write_number, out)?;
         }
         writeln!(out, "/>")?;
     }
     writeln!(out, "  </{name}Summary>\n</PerformanceReport>")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_have_a_fixed_number_of_decimals() {
+        for (cell, text) in [
+            (Cell::Percent(99.996), "100.00"),
+            (Cell::Percent(-0.051), "-0.05"),
+            (Cell::Percent(-0.001), "0.00"),
+            (Cell::Time(1_999_700), "2.000"),
+            (Cell::Duration(12_000_034), "12.000034"),
+        ] {
+            let mut written = Vec::new();
+            write_number(&cell, &mut written).unwrap();
+            assert_eq!(written, text.as_bytes());
+        }
+    }
 }

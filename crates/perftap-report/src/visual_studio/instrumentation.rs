@@ -102,12 +102,12 @@ fn tally<K: Copy + Eq + Hash>(
     rows
 }
 
-fn by_function(selection: &Selection) -> (Vec<Row>, Vec<Figures>) {
-    tally(selection, |node| Some(selection.site(node).function), row_of).into_iter().unzip()
+fn by_function(selection: &Selection) -> Vec<(Row, Figures)> {
+    tally(selection, |node| Some(selection.site(node).function), row_of)
 }
 
 pub(super) fn functions<'p>(selection: &Selection<'p>) -> Table<'p> {
-    let (rows, figures) = by_function(selection);
+    let (rows, figures): (_, Vec<_>) = by_function(selection).into_iter().unzip();
     let totals = totals(figures.iter());
     let names = table(selection, "Function", rows, &[&[NAME], &DEFINITION, &OWNER], &[]);
     with_figures(names, 1, figure_columns(figures, totals, None))
@@ -131,8 +131,9 @@ pub(super) fn callers<'p>(selection: &Selection<'p>) -> Table<'p> {
         ..row_of(callee)
     });
     let roots = by_function(selection);
-    let totals = totals(roots.1.iter());
-    let (rows, figures) = relate(roots.0.into_iter().zip(roots.1), calls).into_iter().unzip();
+    let totals = totals(roots.iter().map(|it| &it.1));
+    let related = relate(&roots, &calls, |it| it.0);
+    let (rows, figures) = related.map(|(row, it)| (row, it.1.clone())).unzip();
     let names = table(selection, "CallerCallee", rows, &[&[TYPE, NAME], &RELATION], &[]);
     with_figures(names, 2, figure_columns(figures, totals, None))
 }

@@ -4,6 +4,7 @@ mod concurrency;
 mod costs;
 mod diff;
 mod filters;
+mod heap;
 mod model;
 mod properties;
 mod recording;

@@ -105,3 +105,25 @@ fn very_deep_stacks_need_no_deep_recursion() {
         std::thread::Builder::new().stack_size(128 << 10).spawn_scoped(scope, check).unwrap();
     });
 }
+
+#[test]
+fn a_failure_of_the_input_is_an_error() {
+    struct Failing;
+    impl std::io::Read for Failing {
+        fn read(&mut self, _: &mut [u8]) -> std::io::Result<usize> {
+            Err(std::io::Error::other("the disk is gone"))
+        }
+    }
+    let error = Profile::load(std::io::Read::chain(&shop()[..], Failing)).err().unwrap();
+    assert_eq!(error.to_string(), "the disk is gone");
+}
+
+#[test]
+fn json_spells_out_the_delete_character() {
+    let mut it = Recording::new();
+    let thread = it.app();
+    it.run(thread, 0..1, "a\x7fb");
+    let (profile, mut json) = (load(it.end(1)), Vec::new());
+    perftap_report::render::json(&views::functions(&whole(&profile), ALL), &mut json).unwrap();
+    assert!(String::from_utf8(json).unwrap().contains(r#""a\u007fb""#));
+}

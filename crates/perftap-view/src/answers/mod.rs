@@ -6,13 +6,13 @@ mod report;
 mod timeline;
 mod tree;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use perftap_format::{Nanos, ThreadId};
 use perftap_report::diff::{By, Comparison};
 use perftap_report::model::FunctionKey;
 use perftap_report::render::escape::printable;
 use perftap_report::views::{self, Binaries, Detail, Sources};
-use perftap_report::{Filter, Head, Metric, MyCode, Profile, Report, Selection};
+use perftap_report::{CodeRequest, Filter, Head, Metric, MyCode, Profile, Report, Selection, View};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -87,6 +87,8 @@ pub(crate) struct Function {
 
 const WHOLE: Detail = Detail { min_percent: 0.0, brief: false };
 const BRIEF: Detail = Detail { min_percent: 0.0, brief: true };
+/// The page shows these as they are; in the others it scrolls, sorts and searches.
+const BRIEF_VIEWS: [&str; 2] = ["summary", "critical-path"];
 
 impl Query {
     /// Answers from the recordings of a folder.
@@ -156,7 +158,7 @@ impl Question {
             Self::Moment { thread, time } => return lanes::moment(profile, *thread, *time),
             Self::Timeline { buckets } => return Ok(timeline::of(selection, *buckets)),
             Self::Tree(wish) => return Ok(wish.answer(selection)),
-            Self::Report { name } => named_report(selection, name)?,
+            Self::Report { name } => named_report(selection, name, code)?,
             Self::Callers(it) => views::callers(selection, &it.keys(profile)?, WHOLE),
             Self::Source(it) => {
                 views::source(selection, &it.keys(profile)?, &*code.sources(profile), WHOLE)
@@ -182,30 +184,16 @@ impl Function {
     }
 }
 
-/// The views that are only tables, by the names that `perftap report --view` takes.
-fn named_report<'p>(selection: &Selection<'p>, name: &str) -> Result<Report<'p>> {
-    Ok(match name {
-        "summary" => views::summary(selection, BRIEF),
-        "functions" => views::functions(selection, WHOLE),
-        "modules" => views::modules(selection, WHOLE),
-        "processes" => views::processes(selection, WHOLE),
-        "threads" => views::threads(selection, WHOLE),
-        "marks" => views::marks(selection),
-        "contention" => views::contention(selection, WHOLE),
-        "files" => views::files(selection, WHOLE),
-        "wakers" => views::wakers(selection, WHOLE),
-        "critical-path" => views::critical_path(selection, BRIEF),
-        "statistics" => views::statistics(selection, WHOLE)?,
-        "skipped" => views::skipped(selection)?,
-        "allocations" => views::allocations(selection, WHOLE)?,
-        "lifetime" => views::lifetime(selection, WHOLE)?,
-        "growth" => views::growth(selection, WHOLE)?,
-        "types" => views::types(selection, WHOLE)?,
-        "generations" => views::generations(selection, WHOLE)?,
-        "collections" => views::collections(selection, WHOLE)?,
-        "events" => views::events(selection),
-        _ => bail!("there is no view {name}"),
-    })
+/// A view, by the name that `perftap report --view` takes.
+fn named_report<'p>(
+    selection: &Selection<'p>,
+    name: &str,
+    code: &dyn CodeFinder,
+) -> Result<Report<'p>> {
+    let view = View::named(name).with_context(|| format!("there is no view {name}"))?;
+    let (sources, binaries) = (code.sources(selection.profile), code.binaries());
+    let code = CodeRequest { function: None, sources: &*sources, binaries: &*binaries };
+    view.of(selection, &code, if BRIEF_VIEWS.contains(&name) { BRIEF } else { WHOLE })
 }
 
 fn about(profile: &Profile, (from, to): (Nanos, Nanos), metrics: &[Metric]) -> Value {

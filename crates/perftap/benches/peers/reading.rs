@@ -15,6 +15,8 @@ const VIEWS: &[&str] = &[
     "processes",
     "threads",
     "marks",
+    "source",
+    "calltree --format json",
     "functions --from 1s --focus 7 --just-my-code",
 ];
 
@@ -53,6 +55,13 @@ pub fn run(bench: &Bench) {
         "×",
         Target::AtMost(10.0),
     );
+    let (time, _) = bench.cost("./perftap vsperfreport large.perftap /summary:Function");
+    row("`vsperfreport /summary:Function`", time, " s", Target::AtMost(2.0));
+
+    synthesize(bench, "--mode concurrency switches.perftap 10000000 1000");
+    let (time, memory) = bench.cost("./perftap report switches.perftap");
+    row("10 million switches: the summary", time, " s", Target::AtMost(2.0));
+    row("Its memory", memory, " MB", Target::AtMost(500.0));
 }
 
 /// Needs Chromium, and the tools that `.ci/check-web` installs.

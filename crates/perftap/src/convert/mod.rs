@@ -6,4 +6,4 @@ mod perf_data;
 mod symbolize;
 
 pub use import::Import;
-pub use symbolize::{Symbolize, with_more_names};
+pub use symbolize::Symbolize;

@@ -4,9 +4,9 @@ pub mod code;
 mod diff;
 mod export;
 pub mod files;
+pub mod names;
 pub mod options;
 mod report;
-mod view;
 pub mod vsperfreport;
 
 use std::process::ExitCode;

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use perftap_report::views::Detail;
+use perftap_report::{CodeRequest, View};
 
 use super::code::{Builds, SourceTrees};
 use super::files;
 use super::options::{Filters, TableFormat};
-use super::view::{CodeRequest, View};
 use crate::view::CodePaths;
 
 const EXAMPLES: &str = "Examples:
@@ -23,7 +24,7 @@ pub struct Report {
     /// The recording [default: the newest in this folder]
     file: Option<PathBuf>,
     /// What to show [default: summary, or callers with --function]
-    #[arg(long, value_enum, ignore_case = true)]
+    #[arg(long, value_parser = views(), ignore_case = true)]
     view: Option<View>,
     /// The function for callers, source and asm: its name or a part of it, then perhaps @MODULE or
     /// @FILE [default: the hottest]
@@ -44,22 +45,25 @@ pub struct Report {
     filters: Filters,
 }
 
+fn views() -> impl TypedValueParser<Value = View> {
+    let value = |it: &View| PossibleValue::new(it.name).help(it.about).aliases(it.alias());
+    PossibleValuesParser::new(View::ALL.iter().map(value))
+        .try_map(|name| View::named(&name).ok_or("there is no such view"))
+}
+
 impl Report {
     pub(super) fn run(mut self) -> Result<()> {
-        let view = self.view.unwrap_or(if self.function.is_some() {
-            View::Callers
-        } else {
-            View::Summary
-        });
+        let default = if self.function.is_some() { "callers" } else { "summary" };
+        let view = self.view.or(View::named(default)).context("there is no such view")?;
         ensure!(
-            self.function.is_none() || matches!(view, View::Callers | View::Source | View::Asm),
+            self.function.is_none() || view.is_of_function(),
             "--function goes with the views callers, source and asm; --focus narrows any view to a function"
         );
         self.code.anchor()?;
         let profile = files::load(&files::given_or_newest(self.file.as_deref())?)?;
         let selection = &self.filters.select(&profile)?;
         let brief = self.format == TableFormat::Text;
-        let default = if brief { view.min_percent() } else { 0.0 };
+        let default = if brief { view.min_percent } else { 0.0 };
         let detail = Detail { min_percent: self.filters.min_percent.unwrap_or(default), brief };
         let code = CodeRequest {
             function: self.function.as_deref(),

@@ -13,7 +13,7 @@ use perftap_report::visual_studio::{self, DiffColumn, SUMMARIES, Summary};
 use perftap_report::{Filter, Metric, MyCode, Profile, Selection, Table};
 
 use super::files;
-use crate::convert::with_more_names;
+use super::names::with_more_names;
 use crate::record::symbol_folders;
 use crate::terminal::say;
 use crate::visual_studio::syntax::CommandLine;
@@ -23,7 +23,8 @@ VSPerfReport FILE /summary:TYPE[,TYPE] [options]
 VSPerfReport /diff BASE NEW [options]
 
   /summary:TYPE         All, Header, Function, CallerCallee, CallTree, Module, Line, Ip,
-                        Process, Thread, Mark, Counter, ETW, Type, Life, RuleWarnings
+                        Process, Thread, Mark, Counter, ETW, Contention, Type, Life,
+                        RuleWarnings
   /calltrace            each entry, exit and mark of a traced recording
   /xml                  XML instead of CSV
   /output:DIR|PREFIX    where the reports go; by default the current folder

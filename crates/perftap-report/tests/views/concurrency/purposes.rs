@@ -7,10 +7,12 @@ use crate::recording::Recording;
 
 /// The purpose and own function of a wait in `futex`. `operation` is its second argument.
 fn read(calls: &str, operation: u32, expects_two: bool) -> String {
+    read_stack(&format!("main {calls}"), operation, expects_two)
+}
+
+fn read_stack(calls: &str, operation: u32, expects_two: bool) -> String {
     let mut it = Recording::concurrency();
-    let calls = format!("main {calls}")
-        .replace("GLIBC", "/lib/libc.so.6")
-        .replace("MUSL", "/lib/ld-musl.so.1");
+    let calls = calls.replace("GLIBC", "/lib/libc.so.6").replace("MUSL", "/lib/ld-musl.so.1");
     let stack = it.stack(&calls.split(' ').collect::<Vec<_>>());
     let (category, futex) =
         (WaitCategory::Synchronization, Some(FutexCall { operation, expects_two }));
@@ -46,6 +48,7 @@ fn known_functions_decide() {
         ("parking_lot::raw_mutex::RawMutex::lock_slow parking_lot_core::parking_lot::park", "lock"),
         ("runtime.stopm runtime.notesleep runtime.futex", "parked"),
         ("LWLockAcquire PGSemaphoreLock GLIBC!sem_wait", "lock"),
+        ("take_gil PyCOND_TIMEDWAIT GLIBC!pthread_cond_timedwait", "lock"),
     ] {
         assert_eq!(read(calls, 137, false), format!("{purpose} in main"), "{calls}");
     }
@@ -59,4 +62,15 @@ fn the_operation_decides_in_stripped_code() {
     assert_eq!(read("GLIBC!?", 128, false), "unknown in main");
     assert_eq!(read("GLIBC!pthread_cond_wait GLIBC!?", 128, true), "lock in main");
     assert_eq!(read("MUSL!pthread_cond_timedwait MUSL!?", 128, true), "condition in main");
+}
+
+#[test]
+fn a_runtimes_own_thread_waits_in_what_is_more_than_plumbing() {
+    let place = |calls| read_stack(calls, 128, false);
+    assert_eq!(
+        place("runtime.sysmon runtime.notetsleep runtime.futex"),
+        "parked in runtime.sysmon"
+    );
+    assert_eq!(place("std::pool::idle GLIBC!syscall"), "unknown in std::pool::idle");
+    assert_eq!(place("GLIBC!? GLIBC!syscall"), "unknown in syscall");
 }

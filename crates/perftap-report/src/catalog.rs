@@ -1,0 +1,149 @@
+//! The one list of views, which the command line and the browser choose from by name.
+
+use anyhow::Result;
+
+use crate::model::FunctionKey;
+use crate::views::*;
+use crate::{Report, Selection};
+
+/// What the views of one function need besides the recording.
+pub struct CodeRequest<'a> {
+    /// Its name; without one, the hottest is meant.
+    pub function: Option<&'a str>,
+    /// Where its source is.
+    pub sources: &'a dyn Sources,
+    /// Where its machine code is.
+    pub binaries: &'a dyn Binaries,
+}
+
+type OfFunction =
+    for<'p> fn(&Selection<'p>, &[FunctionKey], &CodeRequest, Detail) -> Result<Report<'p>>;
+
+#[derive(Clone, Copy)]
+enum Maker {
+    Plain(for<'p> fn(&Selection<'p>, Detail) -> Report<'p>),
+    /// It refuses a recording of another mode.
+    Checked(for<'p> fn(&Selection<'p>, Detail) -> Result<Report<'p>>),
+    Function(OfFunction),
+}
+
+/// A way to look at a selection.
+#[derive(Clone, Copy)]
+pub struct View {
+    /// Its name, as `--view` takes it.
+    pub name: &'static str,
+    /// What it shows, in a line.
+    pub about: &'static str,
+    /// The share below which text pools rows, unless it is told otherwise.
+    pub min_percent: f64,
+    maker: Maker,
+}
+
+const fn view(name: &'static str, min_percent: f64, maker: Maker, about: &'static str) -> View {
+    View { name, about, min_percent, maker }
+}
+
+impl View {
+    /// Every view.
+    #[rustfmt::skip]
+    pub const ALL: &[Self] = { use Maker::*; &[
+        view("summary", 0.0, Plain(summary),
+            "The hot path, the top functions and threads, and advice"),
+        view("functions", 0.1, Plain(functions),
+            "Self and total cost of each function"),
+        view("calltree", 1.0, Plain(calltree),
+            "Cost of each call path"),
+        view("inverted", 0.5, Plain(inverted),
+            "The call tree upside down: who calls the functions that do the work"),
+        view("callers", 0.1, Function(|it, keys, _, detail| Ok(callers(it, keys, detail))),
+            "Callers and callees of a function"),
+        view("source", 0.0, Function(|it, keys, code, detail| Ok(source(it, keys, code.sources, detail))),
+            "A function's source, with the cost of each line"),
+        view("asm", 0.0, Function(|it, keys, code, detail| asm(it, keys, code.binaries, detail)),
+            "A function's machine code, with the cost of each instruction"),
+        view("lines", 0.1, Plain(lines),
+            "Self cost of each source line"),
+        view("ips", 0.1, Plain(ips),
+            "Self cost of each instruction"),
+        view("modules", 0.0, Plain(modules),
+            "Cost of each executable and library"),
+        view("processes", 0.0, Plain(processes),
+            "Cost of each process"),
+        view("threads", 0.0, Plain(threads),
+            "Cost of each thread; in concurrency mode, its time in each state"),
+        view("marks", 0.0, Plain(|it, _| marks(it)),
+            "Marks, spans, pauses and collections, in order of time"),
+        view("counters", 0.0, Plain(counters),
+            "The counters that --counter read"),
+        view("events", 0.0, Plain(|it, _| events(it)),
+            "The tracepoints that --log-events logged"),
+        view("spans", 0.0, Plain(spans),
+            "The spans of each name, and what their threads did meanwhile"),
+        view("blocking", 1.0, Plain(blocking),
+            "Concurrency: a call tree for each category of wait"),
+        view("contention", 0.0, Plain(contention),
+            "Concurrency: each lock, who waited and who released it"),
+        view("wakers", 0.0, Plain(wakers),
+            "Concurrency: who woke whom"),
+        view("cores", 0.0, Plain(|it, _| cores(it)),
+            "Concurrency: context switches and migrations"),
+        view("utilization", 0.0, Plain(utilization),
+            "Concurrency: cores in use over time"),
+        view("files", 0.0, Plain(files),
+            "Concurrency: reads and writes of each file and socket"),
+        view("critical-path", 0.0, Plain(critical_path),
+            "Concurrency: the threads, functions and waits that the elapsed time depended on"),
+        view("allocations", 0.0, Checked(allocations),
+            "Memory: what each line allocates, and in what sizes"),
+        view("lifetime", 0.0, Checked(lifetime),
+            "Memory: how long the blocks of each line live"),
+        view("growth", 0.0, Checked(growth),
+            "Memory: what was allocated after --from, and is still alive at --to"),
+        view("types", 0.0, Checked(types),
+            "Memory, .NET: how much of each type is allocated"),
+        view("generations", 0.0, Checked(generations),
+            "Memory, .NET: in which generation the objects of each type die"),
+        view("collections", 0.0, Checked(collections),
+            "Memory, .NET: the collections and their pauses"),
+        view("statistics", 0.0, Checked(statistics),
+            "Trace: each function's calls, and the spread of their times"),
+        view("path-statistics", 1.0, Checked(path_statistics),
+            "Trace: the same for each call path"),
+        view("calls", 0.0, Checked(calls),
+            "Trace: each entry and exit"),
+        view("skipped", 0.0, Checked(|it, _| skipped(it)),
+            "Trace: the functions that could not be patched, and why"),
+    ]};
+
+    /// Another name that it goes by.
+    pub fn alias(&self) -> Option<&'static str> {
+        (self.name == "marks").then_some("timeline")
+    }
+
+    /// The view of a name, in any case.
+    pub fn named(name: &str) -> Option<Self> {
+        let is_meant = |it: &str| it.eq_ignore_ascii_case(name);
+        Self::ALL.iter().find(|it| is_meant(it.name) || it.alias().is_some_and(is_meant)).copied()
+    }
+
+    /// Whether it shows one function.
+    pub fn is_of_function(&self) -> bool {
+        matches!(self.maker, Maker::Function(_))
+    }
+
+    /// This view of a selection.
+    pub fn of<'p>(
+        &self,
+        selection: &Selection<'p>,
+        code: &CodeRequest,
+        detail: Detail,
+    ) -> Result<Report<'p>> {
+        match self.maker {
+            Maker::Plain(make) => Ok(make(selection, detail)),
+            Maker::Checked(make) => make(selection, detail),
+            Maker::Function(make) => {
+                make(selection, &find_functions(selection, code.function)?, code, detail)
+            }
+        }
+    }
+}

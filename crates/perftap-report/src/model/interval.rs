@@ -1,0 +1,167 @@
+//! What a thread does in a stretch of its time.
+
+use std::ops::{Index, IndexMut, Range};
+
+use perftap_format::{Nanos, WaitCategory, WaitId, WakerId};
+
+/// What a thread does with its time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Activity {
+    /// It runs on a core.
+    Running,
+    /// It waits for another thread or process.
+    Synchronization,
+    /// It waits for a file, pipe or socket.
+    Io,
+    /// It waits for time to pass.
+    Sleep,
+    /// It waits for memory.
+    Paging,
+    /// It is blocked for an unknown reason.
+    Unknown,
+    /// It could run, and waits for a core.
+    Preempted,
+    /// Its collection is off.
+    Paused,
+    /// Its records were lost.
+    Lost,
+}
+
+impl Activity {
+    /// Every activity, in the order in which views show them.
+    pub const ALL: [Self; 9] = [
+        Self::Running,
+        Self::Synchronization,
+        Self::Io,
+        Self::Sleep,
+        Self::Paging,
+        Self::Unknown,
+        Self::Preempted,
+        Self::Paused,
+        Self::Lost,
+    ];
+
+    /// Its name in views and exports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Synchronization => "synchronization",
+            Self::Io => "io",
+            Self::Sleep => "sleep",
+            Self::Paging => "paging",
+            Self::Unknown => "unknown",
+            Self::Preempted => "preempted",
+            Self::Paused => "paused",
+            Self::Lost => "lost",
+        }
+    }
+
+    /// Whether the thread could not have run, even with a core to spare.
+    pub fn is_blocked(self) -> bool {
+        (Self::Synchronization..=Self::Unknown).contains(&self)
+    }
+
+    /// Whether the thread has a core, or wants one.
+    pub fn wants_core(self) -> bool {
+        matches!(self, Self::Running | Self::Preempted)
+    }
+}
+
+impl From<WaitCategory> for Activity {
+    fn from(category: WaitCategory) -> Self {
+        match category {
+            WaitCategory::Synchronization => Self::Synchronization,
+            WaitCategory::Io => Self::Io,
+            WaitCategory::Sleep => Self::Sleep,
+            WaitCategory::Paging => Self::Paging,
+            WaitCategory::Preempted => Self::Preempted,
+            WaitCategory::Unknown => Self::Unknown,
+        }
+    }
+}
+
+/// A length of time for each activity.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Times([Nanos; Activity::ALL.len()]);
+
+impl Times {
+    /// The time of all activities.
+    pub fn total(&self) -> Nanos {
+        self.0.iter().sum()
+    }
+
+    /// The time in which the thread was blocked.
+    pub fn blocked(&self) -> Nanos {
+        Activity::ALL.into_iter().filter(|it| it.is_blocked()).map(|it| self[it]).sum()
+    }
+
+    pub(super) fn since(self, earlier: Self) -> Self {
+        Self(std::array::from_fn(|index| self.0[index] - earlier.0[index]))
+    }
+}
+
+impl Index<Activity> for Times {
+    type Output = Nanos;
+
+    fn index(&self, activity: Activity) -> &Nanos {
+        &self.0[activity as usize]
+    }
+}
+
+impl IndexMut<Activity> for Times {
+    fn index_mut(&mut self, activity: Activity) -> &mut Nanos {
+        &mut self.0[activity as usize]
+    }
+}
+
+impl std::iter::Sum for Times {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |sum, part| {
+            Self(std::array::from_fn(|it| sum.0[it] + part.0[it]))
+        })
+    }
+}
+
+/// A stretch of a thread's time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interval {
+    /// Its start.
+    pub start: Nanos,
+    /// The first moment after it.
+    pub end: Nanos,
+    /// What the thread was doing.
+    pub activity: Activity,
+    /// What ended it, if it is a wait and that is known.
+    pub waker: Option<WakerId>,
+    /// Whether the state is older than the interval: it began before the attach, or during a pause.
+    pub began_earlier: bool,
+    /// The core, or the wait.
+    pub(super) detail: u32,
+}
+
+impl Interval {
+    pub(super) fn lost(start: Nanos, end: Nanos) -> Self {
+        Self { start, end, activity: Activity::Lost, waker: None, began_earlier: false, detail: 0 }
+    }
+
+    /// The core that the thread ran on.
+    pub fn cpu(&self) -> Option<u32> {
+        (self.activity == Activity::Running).then_some(self.detail)
+    }
+
+    /// Why and where it waited, for a core or for anything else.
+    pub fn wait(&self) -> Option<WaitId> {
+        let waits = self.activity.is_blocked() || self.activity == Activity::Preempted;
+        waits.then_some(WaitId(self.detail))
+    }
+
+    /// Its length.
+    pub fn length(&self) -> Nanos {
+        self.end - self.start
+    }
+
+    /// Its part in a period that it overlaps.
+    pub fn clipped(self, period: &Range<Nanos>) -> Self {
+        Self { start: self.start.max(period.start), end: self.end.min(period.end), ..self }
+    }
+}

@@ -1,0 +1,97 @@
+//! A selection's cost, split by groups of threads such as programs.
+
+use anyhow::{Result, ensure};
+use perftap_format::ThreadId;
+use rustc_hash::FxHashMap;
+
+use super::{Selection, Tree};
+use crate::model::Allowance;
+
+/// Up to this many pairs of a group and a tip are summed in a table, and more in a hash map.
+const LARGEST_TABLE: usize = 1 << 22;
+
+impl Selection<'_> {
+    /// Programs share the recording's stacks, but each gets its own copy in a call tree.
+    pub(super) fn check_size(&self) -> Result<()> {
+        let (programs, most) = (self.programs(), self.profile.allowance.nodes());
+        let distinct = (0..).zip(&programs).filter(|(id, first)| id == *first).count();
+        if (distinct * self.stacks.links.len()) as u64 <= most {
+            return Ok(());
+        }
+        let (mut last_program, mut nodes) = (vec![None; self.stacks.links.len()], 0);
+        let program_of = |id: ThreadId| programs[self.profile.threads[id.index()].process.index()];
+        for (program, mut node, _) in self.grouped(program_of) {
+            while last_program[node as usize].replace(program) != Some(program) {
+                (node, nodes) = (self.stacks.parent(node), nodes + 1);
+            }
+            ensure!(nodes <= most, Allowance::exceeded());
+        }
+        Ok(())
+    }
+
+    /// The cost of each group of threads on each stack, as `(group, node, cost)` in that order.
+    pub(crate) fn grouped(&self, group_of: impl Fn(ThreadId) -> u32) -> Vec<(u32, u32, u64)> {
+        let groups: Vec<_> = (0..self.by_thread.len() as u32).map(ThreadId).map(group_of).collect();
+        let busy = groups.iter().zip(&self.by_thread).filter(|(_, it)| it.0 > 0);
+        let mut busy: Vec<_> = busy.map(|it| *it.0).collect();
+        busy.sort_unstable();
+        busy.dedup();
+        match busy[..] {
+            [] => Vec::new(),
+            [group] => {
+                let own = (0..).zip(&self.stacks.own).filter(|(_, cost)| **cost > 0);
+                own.map(|(node, &cost)| (group, node, cost)).collect()
+            }
+            _ if busy.len() * self.places.len() <= LARGEST_TABLE => self.in_table(&groups, &busy),
+            _ => self.in_map(&groups),
+        }
+    }
+
+    /// `groups` has each thread's group, and `busy` those with any cost, in order.
+    fn in_table(&self, groups: &[u32], busy: &[u32]) -> Vec<(u32, u32, u64)> {
+        let columns: Vec<_> = groups.iter().map(|group| busy.binary_search(group).ok()).collect();
+        let mut sums = vec![0u64; self.places.len() * busy.len()];
+        self.metric.charges(self.profile, &self.scope, |charge| {
+            if let Some(column) = columns[charge.thread.0 as usize] {
+                sums[charge.node as usize * busy.len() + column] += charge.weight;
+            }
+        });
+        let tips = (0..self.places.len()).filter_map(|tip| Some((self.node_of(tip as u32)?, tip)));
+        let mut tips: Vec<_> = tips.collect();
+        tips.sort_unstable();
+        let mut costs = Vec::new();
+        for (column, &group) in busy.iter().enumerate() {
+            for tips in tips.chunk_by(|a, b| a.0 == b.0) {
+                let cost = tips.iter().map(|(_, tip)| sums[tip * busy.len() + column]).sum();
+                costs.extend((cost > 0).then_some((group, tips[0].0, cost)));
+            }
+        }
+        costs
+    }
+
+    fn in_map(&self, groups: &[u32]) -> Vec<(u32, u32, u64)> {
+        let mut costs = FxHashMap::<_, u64>::default();
+        self.for_each_charge(|charge| {
+            *costs.entry((groups[charge.thread.index()], charge.node)).or_default() +=
+                charge.weight;
+        });
+        let mut costs: Vec<_> = costs.into_iter().map(|(key, cost)| (key.0, key.1, cost)).collect();
+        costs.sort_unstable();
+        costs
+    }
+
+    /// For each process, the id of the first one of its name.
+    pub(crate) fn programs(&self) -> Vec<u32> {
+        let mut first = FxHashMap::default();
+        let processes = (0..).zip(&self.profile.processes);
+        processes.map(|(id, it)| *first.entry(&it.name).or_insert(id)).collect()
+    }
+
+    /// A call tree of functions under a node for each program name, labelled with the id of the
+    /// first process of that name.
+    pub(crate) fn tree_by_program(&self) -> Tree<'static> {
+        let programs = self.programs();
+        let costs = self.grouped(|id| programs[self.profile.threads[id.index()].process.index()]);
+        self.stacks.regrouped(&costs, |site| self.code().site(site).function)
+    }
+}
