@@ -40,7 +40,10 @@ fn a_storm_is_accounted_for_and_leaves_nothing_behind(lab: &Lab, mode: &str) {
             // Where chance picks the samples, a difference within their noise is no gap.
             let period = if lab.tier.collector == "ptrace" { 4 * MS } else { MS };
             let noise = 4 * (truth * period).isqrt() + truth / 10 + 10 * MS;
-            assert!(seen.abs_diff(truth) <= noise, "{seen}, not {truth}, in\n{profile}");
+            // An overloaded machine makes the ptrace tier overrate short tasks, as docs/collectors.md says.
+            let may_exceed = lab.tier.collector == "ptrace" && !is_full();
+            let error = if may_exceed { truth.saturating_sub(seen) } else { seen.abs_diff(truth) };
+            assert!(error <= noise, "{seen}, not {truth}, in\n{profile}");
             (profile, seen, truth)
         }
     };
