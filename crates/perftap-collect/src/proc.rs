@@ -121,6 +121,24 @@ pub fn status_field(id: u32, key: &str) -> Option<String> {
     String::from_utf8_lossy(&status).lines().find_map(value)
 }
 
+/// The process that a thread belongs to.
+pub fn process_of(tid: u32) -> Option<u32> {
+    status_field(tid, "Tgid")?.parse().ok()
+}
+
+/// The id of a process or thread as it knows it itself, which in a container is another.
+pub fn inner_id(id: u32) -> Option<u32> {
+    status_field(id, "NSpid")?.split_whitespace().last()?.parse().ok()
+}
+
+/// A variable of the environment that a process began with.
+pub fn variable(pid: u32, name: &str) -> Option<OsString> {
+    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let mut entries = environment.split(|&byte| byte == 0);
+    let value = entries.find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    Some(OsString::from_vec(value.to_vec()))
+}
+
 /// The real user id of a process.
 pub fn uid(pid: u32) -> Option<u32> {
     status_field(pid, "Uid")?.split_whitespace().next()?.parse().ok()
@@ -267,7 +285,7 @@ pub fn setting<T: FromStr>(name: &str) -> Option<T> {
 }
 
 /// The numbers in a list such as `0-3,8`.
-pub fn parse_cpu_list(list: &str) -> Vec<u32> {
+pub(crate) fn parse_cpu_list(list: &str) -> Vec<u32> {
     let range = |part: &str| {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         Some(first.parse::<u32>().ok()?..=last.parse().ok()?)

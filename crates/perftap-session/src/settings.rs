@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use anyhow::{Context, bail};
 use perftap_collect::events::Pace;
 use serde::{Deserialize, Serialize};
 
@@ -148,6 +149,17 @@ impl How {
     /// Whether the targets get the agent.
     pub(crate) fn needs_agent(&self) -> bool {
         self.is_trace() || self.is_memory()
+    }
+
+    /// The bytes between samples that memory mode is asked for.
+    pub(crate) fn heap_interval(&self) -> anyhow::Result<Option<u32>> {
+        let bytes = match self.pace {
+            Pace::Default => return Ok(None),
+            Pace::Interval(bytes) => u32::try_from(bytes).ok(),
+            _ => bail!("memory mode samples by bytes, not by time; use `--interval BYTES`"),
+        };
+        let bytes = bytes.filter(|it| (1..=perftap_agent::LONGEST_INTERVAL).contains(it));
+        bytes.context("--interval is from 1 byte, for every allocation, to 1 GiB").map(Some)
     }
 
     pub(crate) fn event_name(&self) -> &str {

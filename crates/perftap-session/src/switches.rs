@@ -35,7 +35,7 @@ pub(crate) enum Change {
 }
 
 /// The levels that are not in their initial state.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Switches(FxHashMap<Scope, Level>);
 
 impl Switches {

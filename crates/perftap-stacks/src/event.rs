@@ -91,6 +91,14 @@ pub struct RawSample {
     pub callers: Callers,
 }
 
+impl RawSample {
+    /// A stack whose user frames have all been found, innermost first. It has no weight.
+    pub fn unwound(user: Vec<(u64, Found)>, is_whole: bool) -> Self {
+        let callers = if is_whole { Callers::None } else { Callers::Unknown };
+        Self { cpu: 0, weight: 0, leaf: None, kernel: Vec::new(), user, callers }
+    }
+}
+
 /// The outer part of a user stack.
 pub enum Callers {
     /// There is none: the stack has reached the thread's entry.

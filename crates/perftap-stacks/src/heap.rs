@@ -8,7 +8,7 @@ use perftap_format::{Block, HeapChange, HeapChanges, Nanos, StackId, ThreadId, W
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Callers, RawSample, Recorder};
+use crate::{RawSample, Recorder};
 
 /// A record is written once it has this many bytes, so that chunks keep their size.
 pub(crate) const LARGEST_RECORD: usize = 256 << 10;
@@ -196,9 +196,7 @@ fn stack_of(
 ) -> StackId {
     let Some(given) = given else { return known.get(&key).copied().unwrap_or(StackId::TRUNCATED) };
     let (user, is_whole) = *given;
-    let callers = if is_whole { Callers::None } else { Callers::Unknown };
-    let sample = RawSample { cpu: 0, weight: 0, leaf: None, kernel: Vec::new(), user, callers };
-    let stack = out.stack(pid, &sample);
+    let stack = out.stack(pid, &RawSample::unwound(user, is_whole));
     known.extend((key != 0).then_some((key, stack)));
     stack
 }
@@ -207,7 +205,7 @@ fn stack_of(
 #[inline]
 fn footprint(size: u64, interval: u32) -> u64 {
     let blocks = if interval > 1 { u64::from(interval) / size.max(1) } else { 1 };
-    (size + 32) * blocks.max(1)
+    size.saturating_add(32).saturating_mul(blocks.max(1))
 }
 
 impl Heap {

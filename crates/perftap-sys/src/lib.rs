@@ -4,6 +4,7 @@ pub mod arch;
 pub mod bpf;
 pub mod clock;
 pub mod fanotify;
+pub mod handle;
 pub mod mapped;
 #[cfg(target_env = "gnu")]
 pub mod name_service;
@@ -12,6 +13,7 @@ pub mod ptrace;
 pub mod shared;
 pub mod signals;
 pub mod spawn;
+pub mod threads;
 pub mod tracer;
 pub mod users;
 pub mod watchdog;

@@ -36,6 +36,11 @@ pub fn by_uid(uid: u32) -> Option<User> {
     })
 }
 
+/// A user's login name, or the id if there is none.
+pub fn name_of(uid: u32) -> String {
+    by_uid(uid).map_or_else(|| uid.to_string(), |user| user.name)
+}
+
 /// The groups that a login would give the account, its primary group included.
 pub fn groups(user: &User) -> Vec<u32> {
     const NGROUPS_MAX: c_int = 65536;

@@ -1,10 +1,11 @@
 //! The memory that a program shares with us. Nothing in it can be trusted.
 
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::fence;
 
+use perftap_sys::handle::path_of;
 use perftap_sys::shared::SharedWords;
 use rustix::fs::{FileType, SealFlags};
 
@@ -53,8 +54,7 @@ impl Channel {
         let is_file = FileType::from_raw_mode(stat.st_mode).is_file();
         (is_file && stat.st_size == (WORDS * size_of::<u32>()) as i64).then_some(())?;
         // A lock needs a file description of our own.
-        let path = format!("/proc/self/fd/{}", handle.as_fd().as_raw_fd());
-        let file = File::options().read(true).write(true).open(path).ok()?;
+        let file = File::options().read(true).write(true).open(path_of(&handle)).ok()?;
         // Only a memfd can have this seal, so we never write to a file on disk.
         rustix::fs::fcntl_get_seals(&file)
             .ok()

@@ -5,9 +5,8 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use perftap_sys::clock;
+use perftap_sys::{clock, handle};
 use rustc_hash::FxHashMap;
-use rustix::fs::{Mode, OFlags};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::is_channel;
@@ -36,7 +35,7 @@ impl Target {
     pub fn new(pid: u32, since: u64) -> Self {
         Self {
             pid,
-            inner_pid: inner_id(pid).unwrap_or(pid),
+            inner_pid: proc::inner_id(pid).unwrap_or(pid),
             since,
             until: None,
             clock_offset: clock::namespace_offset("self"),
@@ -79,8 +78,7 @@ impl Target {
     /// A handle on a mapped channel, which does not open it yet.
     pub fn locate(&self, entry: &MapsEntry) -> Option<OwnedFd> {
         let handle = |path: &Path| {
-            let handle =
-                rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
+            let handle = handle::open(path).ok()?;
             (rustix::fs::fstat(&handle).ok()?.st_ino == entry.inode).then_some(handle)
         };
         let folder = format!("/proc/{}", proc::live_thread(self.pid)?);
@@ -104,7 +102,7 @@ impl Target {
             return Some(self.pid);
         }
         if !self.threads.contains_key(&tid) && std::mem::take(&mut self.may_list_threads) {
-            let pair = |outer| Some((inner_id(outer)?, outer));
+            let pair = |outer| Some((proc::inner_id(outer)?, outer));
             let live: FxHashMap<_, _> =
                 proc::tasks(self.pid).into_iter().filter_map(pair).collect();
             // Threads that have just ended may still have calls in the channel.
@@ -119,10 +117,6 @@ impl Target {
 
 fn has_channel_path(path: &Path) -> bool {
     is_channel(path.as_os_str().as_bytes())
-}
-
-fn inner_id(id: u32) -> Option<u32> {
-    proc::status_field(id, "NSpid")?.split_whitespace().last()?.parse().ok()
 }
 
 fn own_cpu_time() -> u64 {

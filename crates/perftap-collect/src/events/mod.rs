@@ -156,7 +156,7 @@ pub fn list() -> Vec<Listed> {
 }
 
 /// The call's number in the raw data (without its length) of a `raw_syscalls:sys_enter` sample.
-pub fn syscall_number(raw: &[u8]) -> Option<i64> {
+pub(crate) fn syscall_number(raw: &[u8]) -> Option<i64> {
     const COMMON_FIELDS: usize = 8;
     raw.get(COMMON_FIELDS..)?.first_chunk().copied().map(i64::from_ne_bytes)
 }

@@ -1,7 +1,7 @@
 //! The kernel's descriptions of its tracepoints.
 
 use std::fs;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -25,7 +25,7 @@ impl Tracefs {
         }
         match mount_privately() {
             Ok(mount) => {
-                let events = format!("/proc/self/fd/{}/events", mount.as_raw_fd()).into();
+                let events = perftap_sys::handle::path_of(&mount).join("events");
                 Ok(Self { events, _private_mount: Some(mount) })
             }
             Err(Errno::NODEV) => bail!("this kernel has no tracepoints (CONFIG_EVENT_TRACING)"),

@@ -1,14 +1,16 @@
 //! The ways to reach a mapped file. Each result is checked by inode: a path may name a newer build.
 
 use std::fs::{self, File};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use perftap_sys::handle;
 use rustc_hash::FxHashMap;
-use rustix::fs::{CWD, FileType, Mode, OFlags, fstat, fstatfs, major, minor, openat};
+use rustix::fs::{FileType, OFlags, fstat, fstatfs, major, minor};
 
 use crate::proc::MapsEntry;
 use crate::secrets::{self, Secret};
@@ -44,17 +46,13 @@ impl Roots {
         path: &Path,
     ) -> (Option<File>, Option<Arc<OwnedFd>>) {
         let root = self.of_thread(tid);
-        let relative = path.strip_prefix("/").unwrap_or(path);
-        let process = Path::new("/proc").join(tid.to_string());
-        let through_process = [
-            process.join(format!("map_files/{:x}-{:x}", entry.start, entry.end)),
-            process.join("root").join(relative),
-            process.join("exe"),
-        ];
-        let found = through_process
-            .iter()
-            .find_map(|candidate| open_if_same(CWD, candidate, entry, Proof::Inode))
-            .or_else(|| open_if_same(CWD, path, entry, Proof::InodeAndDevice))
+        let link = |name: &str| handle::open(format!("/proc/{tid}/{name}"));
+        let inside = |root: &OwnedFd| handle::in_root(root, path, OFlags::empty());
+        let through_process = |handle| open_if_same(handle, entry, Proof::Inode);
+        let found = through_process(link(&format!("map_files/{:x}-{:x}", entry.start, entry.end)))
+            .or_else(|| through_process(link("root").and_then(|root| inside(&root))))
+            .or_else(|| through_process(link("exe")))
+            .or_else(|| open_if_same(handle::open(path), entry, Proof::InodeAndDevice))
             .or_else(|| {
                 let lent = secrets::open(Secret::Code { tid, address: entry.start }).ok()?;
                 is_same(&lent, entry, Proof::Inode)?.then_some(lent)
@@ -63,7 +61,7 @@ impl Roots {
             return (found, root);
         }
         let in_foreign_root = self.foreign.values().find_map(|(root, _)| {
-            let file = open_if_same(root, relative, entry, Proof::InodeAndDevice)?;
+            let file = open_if_same(inside(root), entry, Proof::InodeAndDevice)?;
             Some((Some(file), Some(root.clone())))
         });
         in_foreign_root.unwrap_or((None, root))
@@ -78,7 +76,7 @@ impl Roots {
         let id = root_id(tid).filter(|&id| Some(id) != self.own)?;
         let root = match self.foreign.remove(&id) {
             Some((root, _)) => root,
-            None => Arc::new(handle(CWD, Path::new(&format!("/proc/{tid}/root")))?),
+            None => Arc::new(handle::open(format!("/proc/{tid}/root")).ok()?),
         };
         self.foreign.insert(id, (root.clone(), Instant::now()));
         Some(root)
@@ -98,14 +96,9 @@ enum Proof {
     InodeAndDevice,
 }
 
-/// Refers to a file without opening it, so that a device or a pipe does nothing.
-fn handle(folder: impl AsFd, path: &Path) -> Option<OwnedFd> {
-    openat(folder, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()
-}
-
-fn open_if_same(folder: impl AsFd, path: &Path, entry: &MapsEntry, proof: Proof) -> Option<File> {
-    let handle = handle(folder, path)?;
-    let reopen = || File::open(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok();
+fn open_if_same(handle: io::Result<OwnedFd>, entry: &MapsEntry, proof: Proof) -> Option<File> {
+    let handle = handle.ok()?;
+    let reopen = || File::open(handle::path_of(&handle)).ok();
     is_same(&handle, entry, proof)?.then(reopen).flatten()
 }
 

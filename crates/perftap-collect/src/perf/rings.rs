@@ -1,14 +1,13 @@
 //! Each CPU's two ring buffers, and the thread that empties them while the session is busy.
 
-use std::io::{self, PipeReader, PipeWriter};
-use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::JoinHandle;
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, anyhow};
 use perftap_sys::clock;
 use perftap_sys::perf::{Event, Ring};
-use rustix::event::{PollFd, PollFlags, poll};
+use perftap_sys::threads::{Watcher, lock};
 use rustix::io::Errno;
 
 use super::attrs;
@@ -59,8 +58,7 @@ pub(super) struct Batch {
 
 pub(super) struct Rings {
     inbox: Arc<Mutex<Inbox>>,
-    /// Closing the pipe ends the thread.
-    drainer: Option<(PipeWriter, JoinHandle<()>)>,
+    _drainer: Watcher,
 }
 
 impl Rings {
@@ -76,16 +74,19 @@ impl Rings {
                 Err(refusal) => return Err(refusal.explain()),
             }
         };
-        let wakers = rings.iter().flat_map(|it| [&it.samples, &it.tracking]);
-        let wakers =
-            wakers.map(|ring| ring.as_fd().try_clone_to_owned()).collect::<Result<_, _>>()?;
         let (entries, backlog, trouble, lost_samples) = Default::default();
         let inbox = Inbox { rings, size, sample_type, entries, backlog, trouble, lost_samples };
         let inbox = Arc::new(Mutex::new(inbox));
-        let ((stopped, stop), shared) = (io::pipe()?, inbox.clone());
-        let thread = std::thread::Builder::new().name("drain".into());
-        let thread = thread.spawn(move || drain_when_filling(&shared, wakers, &stopped))?;
-        Ok(Self { inbox, drainer: Some((stop, thread)) })
+        let (shared, locked) = (inbox.clone(), lock(&inbox));
+        let wakers = locked.rings.iter().flat_map(|it| [it.samples.as_fd(), it.tracking.as_fd()]);
+        let _drainer = Watcher::spawn("drain", wakers, move || {
+            let mut inbox = lock(&shared);
+            if inbox.backlog < BACKLOG_LIMIT {
+                inbox.drain();
+            }
+        })?;
+        drop(locked);
+        Ok(Self { inbox, _drainer })
     }
 
     /// The size of each CPU's ring of samples.
@@ -120,32 +121,6 @@ impl Rings {
         drop(inbox);
         entries.sort_by_key(|entry| entry.time);
         Batch { entries, until, trouble, lost_samples }
-    }
-}
-
-impl Drop for Rings {
-    fn drop(&mut self) {
-        if let Some((stop, thread)) = self.drainer.take() {
-            drop(stop);
-            thread.join().ok();
-        }
-    }
-}
-
-fn lock(inbox: &Mutex<Inbox>) -> MutexGuard<'_, Inbox> {
-    inbox.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn drain_when_filling(inbox: &Mutex<Inbox>, wakers: Vec<OwnedFd>, stopped: &PipeReader) {
-    let mut waits = vec![PollFd::new(stopped, PollFlags::IN)];
-    waits.extend(wakers.iter().map(|waker| PollFd::new(waker, PollFlags::IN)));
-    while matches!(poll(&mut waits, None), Ok(_) | Err(Errno::INTR))
-        && waits[0].revents().is_empty()
-    {
-        let mut inbox = lock(inbox);
-        if inbox.backlog < BACKLOG_LIMIT {
-            inbox.drain();
-        }
     }
 }
 

@@ -101,11 +101,6 @@ fn version(text: &str) -> Option<(u32, u32)> {
     Some((major.parse().ok()?, minor.parse().ok()?))
 }
 
-/// A process's pid as it knows it itself, which in a container is another.
-pub fn inner_pid(pid: u32) -> Option<u32> {
-    proc::status_field(pid, "NSpid")?.split_whitespace().last()?.parse().ok()
-}
-
 /// Fails if trace mode, with these `--include` patterns, is asked for a runtime's managed code.
 ///
 /// Native libraries may be traced in any process, and so may CPython itself, which generates nothing.

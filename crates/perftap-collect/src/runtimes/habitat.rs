@@ -2,15 +2,14 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat, openat2};
-use rustix::io::Errno;
+use perftap_sys::handle::{self, path_of};
+use rustix::fs::{FileType, OFlags, fstat};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::inner_pid;
 use crate::proc;
 use crate::secrets::{self, Secret};
 
@@ -34,13 +33,10 @@ impl Habitat {
     /// That of a running process.
     pub fn of(pid: u32) -> Option<Self> {
         let thread = proc::remaining_thread(pid)?;
-        let folder = |name| {
-            let flags = OFlags::PATH | OFlags::CLOEXEC;
-            openat(CWD, format!("/proc/{thread}/{name}"), flags, Mode::empty()).ok().map(Arc::new)
-        };
+        let folder = |name| handle::open(format!("/proc/{thread}/{name}")).ok().map(Arc::new);
         Some(Self {
             pid,
-            inner_pid: inner_pid(pid).unwrap_or(pid),
+            inner_pid: proc::inner_id(pid).unwrap_or(pid),
             uid: owner_of_new_files(thread)?,
             started: proc::stat(pid)?.start_time as i64 - lead_of(ClockId::Boottime),
             clock_lead: perftap_sys::clock::namespace_offset(&thread.to_string()),
@@ -126,35 +122,19 @@ impl Habitat {
 
     /// Its command line, and those of its variables that have these names.
     pub(super) fn options(&self, variables: &[&str]) -> Option<String> {
-        let read = |name| fs::read(format!("/proc/{}/{name}", self.pid)).ok();
-        let (line, environment) =
-            (read("cmdline").filter(|it| !it.is_empty())?, read("environ").unwrap_or_default());
-        let environment = String::from_utf8_lossy(&environment);
-        let value = |name: &&str| {
-            environment.split('\0').find_map(|it| it.strip_prefix(name)?.strip_prefix('='))
-        };
+        let line =
+            fs::read(format!("/proc/{}/cmdline", self.pid)).ok().filter(|it| !it.is_empty())?;
+        let value =
+            |name: &&str| Some(proc::variable(self.pid, name)?.to_string_lossy().into_owned());
         let mut options: Vec<_> = variables.iter().filter_map(value).collect();
-        let line = String::from_utf8_lossy(&line);
-        options.extend(line.split('\0'));
+        options.extend(String::from_utf8_lossy(&line).split('\0').map(String::from));
         Some(options.join(" "))
     }
 
     /// Links among the folders are followed as the process would follow them.
     fn handle(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
-        let (path, flags) =
-            (path.strip_prefix("/").unwrap_or(path), flags | OFlags::PATH | OFlags::CLOEXEC);
-        let root = self.root.as_ref().ok_or(io::ErrorKind::PermissionDenied)?;
-        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        Ok(match openat2(root, path, flags, Mode::empty(), resolve) {
-            // Linux before 5.6, or a sandbox that does not know the call. The owner is checked all the same.
-            Err(Errno::NOSYS | Errno::PERM) => openat(root, path, flags, Mode::empty()),
-            other => other,
-        }?)
+        handle::in_root(self.root.as_ref().ok_or(io::ErrorKind::PermissionDenied)?, path, flags)
     }
-}
-
-pub(super) fn path_of(handle: &OwnedFd) -> PathBuf {
-    format!("/proc/self/fd/{}", handle.as_raw_fd()).into()
 }
 
 /// By how many nanoseconds a clock is ahead of perftap's.

@@ -3,12 +3,13 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use perftap_sys::handle::path_of;
+use perftap_sys::threads::lock;
 use rustix::fs::{AtFlags, FileType, unlinkat};
 
-use super::Kind;
-use super::habitat::{Habitat, path_of};
+use super::{Habitat, Kind};
 
 /// Removes a process's files once it has exited, and those of the others when the last clone is dropped.
 ///
@@ -23,14 +24,12 @@ struct Leavings {
 
 impl Litter {
     pub(super) fn add(&self, habitat: &Habitat, kind: Kind) {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        all.push(Leavings { habitat: habitat.clone(), kind });
+        lock(&self.0).push(Leavings { habitat: habitat.clone(), kind });
     }
 
     /// Removes the files of the processes that have exited, unless they are still to be read.
     pub fn sweep(&self, is_needed: impl Fn(u32) -> bool) {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        all.retain(|it| is_needed(it.habitat.pid) || it.habitat.is_alive());
+        lock(&self.0).retain(|it| is_needed(it.habitat.pid) || it.habitat.is_alive());
     }
 }
 

@@ -11,7 +11,7 @@ mod setup;
 mod spelling;
 mod tail;
 
-pub use detect::{Kind, Runtime, inner_pid, refuse_tracing};
+pub use detect::{Kind, Runtime, refuse_tracing};
 pub use follower::{Consent, Follower};
 pub use habitat::Habitat;
 pub use jitdump::{Clocks, Jitdump};

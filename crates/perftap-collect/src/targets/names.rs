@@ -5,8 +5,8 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::{fs, iter};
 
 use anyhow::{Context, Result, bail, ensure};
+use perftap_sys::users;
 
-use super::table::user_name;
 use crate::proc::{self, Stat};
 use crate::spelling::suggestion;
 
@@ -34,7 +34,7 @@ pub(super) fn is_live_program(stat: &Stat) -> bool {
 }
 
 fn by_id(id: &str) -> Result<u32> {
-    let pid = id.parse().ok().and_then(|tid| proc::status_field(tid, "Tgid")?.parse().ok());
+    let pid = id.parse().ok().and_then(proc::process_of);
     let (pid, stat) = pid
         .and_then(|pid| Some((pid, proc::stat(pid)?)))
         .with_context(|| format!("there is no process {id}; `perftap ps` lists those that run"))?;
@@ -79,7 +79,7 @@ fn explain_absence(name: &str) -> Result<u32> {
 }
 
 fn describe(pid: u32) -> String {
-    let user = proc::uid(pid).map(user_name).unwrap_or_default();
+    let user = proc::uid(pid).map(users::name_of).unwrap_or_default();
     let command: String = printable(&arguments(pid).join(&b' ')).chars().take(100).collect();
     format!("\n  {pid:>7}  {user}  {command}")
 }

@@ -48,7 +48,7 @@ pub fn list() -> Vec<ProcessRow> {
         let stat = proc::stat(pid).filter(is_live_program)?;
         let (spent, window) = before.get(&pid).map_or((0, WINDOW), |&(ns, at)| (ns, at.elapsed()));
         let share = process_cpu_time(pid)?.saturating_sub(spent) as f64 / window.as_nanos() as f64;
-        let user = user_names.entry(proc::uid(pid)?).or_insert_with_key(|&uid| user_name(uid));
+        let user = user_names.entry(proc::uid(pid)?).or_insert_with_key(|&uid| users::name_of(uid));
         Some(ProcessRow {
             pid,
             name: String::from_utf8_lossy(&stat.name).into_owned(),
@@ -70,8 +70,4 @@ fn runtime_of(pid: u32) -> Option<String> {
     Runtime::of_process(pid)
         .map(|it| it.to_string())
         .or_else(|| program()?.is_go().then(|| "Go".into()))
-}
-
-pub(super) fn user_name(uid: u32) -> String {
-    users::by_uid(uid).map_or_else(|| uid.to_string(), |user| user.name)
 }

@@ -13,9 +13,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use perftap_collect::proc;
 use perftap_sys::clock;
+use perftap_sys::threads::lock;
 
 use super::ipc::{self, MOMENT, Session, Subject};
-use super::{lock, socket};
+use super::socket;
 use crate::stream::Methods;
 use crate::{Decoder, News};
 

@@ -3,25 +3,23 @@
 //! A small program is over in 30 ms, before the session has heard of it. The runtime could be told to
 //! wait for us, but would then wait for ever if we were killed.
 
-use std::io::{self, PipeReader, PipeWriter};
+use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex};
-use std::thread;
 
 use perftap_collect::proc;
 use perftap_sys::clock;
+use perftap_sys::threads::{Watcher, lock};
 use rustc_hash::{FxHashMap, FxHashSet};
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use super::{Link, Subject, lock, socket};
+use super::{Link, Subject, socket};
 
 /// Watches the temporary folders of some processes.
 pub struct Scout {
     shared: Arc<Shared>,
-    /// Closing it ends the thread.
-    _alive: PipeWriter,
+    _watcher: Watcher,
 }
 
 struct Shared {
@@ -44,9 +42,10 @@ impl Scout {
     pub fn new(subject: Subject) -> io::Result<Self> {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
         let shared = Arc::new(Shared { inotify, subject, state: Mutex::default() });
-        let (worker, (gone, alive)) = (shared.clone(), io::pipe()?);
-        thread::Builder::new().name("dotnet-scout".into()).spawn(move || worker.run(&gone))?;
-        Ok(Self { shared, _alive: alive })
+        let worker = shared.clone();
+        let _watcher =
+            Watcher::spawn("dotnet-scout", [shared.inotify.as_fd()], move || worker.look())?;
+        Ok(Self { shared, _watcher })
     }
 
     /// Looks out for a process and its descendants.
@@ -84,21 +83,14 @@ impl Scout {
 }
 
 impl Shared {
-    fn run(&self, gone: &PipeReader) {
+    fn look(&self) {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut changes = inotify::Reader::new(&self.inotify, &mut buffer);
-        loop {
-            let mut waits =
-                [PollFd::new(gone, PollFlags::IN), PollFd::new(&self.inotify, PollFlags::IN)];
-            if poll(&mut waits, None).is_ok() && !waits[0].revents().is_empty() {
-                return;
-            }
-            while let Ok(change) = changes.next() {
-                let name = change.file_name().and_then(|name| name.to_str().ok());
-                let rest = name.and_then(|name| name.strip_prefix(socket::PREFIX)?.split_once('-'));
-                if let Some(pid) = rest.and_then(|it| it.0.parse().ok()) {
-                    self.meet(pid);
-                }
+        while let Ok(change) = changes.next() {
+            let name = change.file_name().and_then(|name| name.to_str().ok());
+            let rest = name.and_then(|name| name.strip_prefix(socket::PREFIX)?.split_once('-'));
+            if let Some(pid) = rest.and_then(|it| it.0.parse().ok()) {
+                self.meet(pid);
             }
         }
     }

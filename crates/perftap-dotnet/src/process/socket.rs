@@ -1,17 +1,14 @@
 //! Finds a runtime's diagnostics socket, as the process itself sees the file system.
 
-use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use perftap_collect::proc;
-use perftap_collect::runtimes::inner_pid;
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
-use rustix::io::Errno;
+use perftap_sys::handle::{self, path_of};
+use rustix::fs::{FileType, Mode, OFlags};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 /// How the name of each socket begins. The pid in the process's own namespace follows.
@@ -20,7 +17,8 @@ pub(super) const PREFIX: &str = "dotnet-diagnostic-";
 /// Connects to the diagnostics socket of a process, and to nobody else's. It never blocks, and nor
 /// does the stream. This is all that needs rights over the process.
 pub(super) fn connect(pid: u32) -> io::Result<UnixStream> {
-    let folder = open_in_root(pid, &temporary_folder(pid))?;
+    let root = handle::open(format!("/proc/{pid}/root"))?;
+    let folder = handle::in_root(root, &temporary_folder(pid), OFlags::DIRECTORY)?;
     let mut failure = io::Error::from(ErrorKind::NotFound);
     for name in socket_names(pid, &folder) {
         match connect_in(&folder, &name, pid) {
@@ -33,7 +31,7 @@ pub(super) fn connect(pid: u32) -> io::Result<UnixStream> {
 
 /// Where a process's runtime puts its socket.
 pub(super) fn temporary_folder(pid: u32) -> PathBuf {
-    let folder = variable(pid, "TMPDIR").filter(|it| !it.is_empty());
+    let folder = proc::variable(pid, "TMPDIR").filter(|it| !it.is_empty());
     let folder = PathBuf::from(folder.unwrap_or("/tmp".into()));
     fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default().join(folder)
 }
@@ -43,32 +41,12 @@ pub(super) fn refusal(pid: u32) -> Option<String> {
     let names = ["DOTNET_", "COMPlus_"].into_iter().flat_map(|prefix| {
         ["EnableDiagnostics", "EnableDiagnostics_IPC"].map(|name| format!("{prefix}{name}"))
     });
-    names.into_iter().find(|name| variable(pid, name).is_some_and(|value| value == "0"))
-}
-
-fn variable(pid: u32, name: &str) -> Option<OsString> {
-    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
-    let mut entries = environment.split(|&byte| byte == 0);
-    let value = entries.find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
-    Some(OsStr::from_bytes(value).into())
-}
-
-/// A link in a container must not lead out of it.
-fn open_in_root(pid: u32, path: &Path) -> io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let root = rustix::fs::open(format!("/proc/{pid}/root"), flags, Mode::empty())?;
-    Ok(match rustix::fs::openat2(&root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT) {
-        // Before Linux 5.6, and under seccomp filters of that age. The socket's owner is still checked.
-        Err(Errno::NOSYS | Errno::PERM) => {
-            rustix::fs::openat(&root, path.strip_prefix("/").unwrap_or(path), flags, Mode::empty())
-        }
-        opened => opened,
-    }?)
+    names.into_iter().find(|name| proc::variable(pid, name).is_some_and(|value| value == "0"))
 }
 
 /// The name ends in the process's start time, which a process in other namespaces may see otherwise.
 fn socket_names(pid: u32, folder: &OwnedFd) -> Vec<String> {
-    let start = format!("{PREFIX}{}-", inner_pid(pid).unwrap_or(pid));
+    let start = format!("{PREFIX}{}-", proc::inner_id(pid).unwrap_or(pid));
     let is_ours = |kind: &str| {
         let of = |process: &str| fs::read_link(format!("/proc/{process}/ns/{kind}")).ok();
         of("self") == of(&pid.to_string())
@@ -99,8 +77,4 @@ fn connect_in(folder: &OwnedFd, name: &str, pid: u32) -> io::Result<UnixStream> 
     rustix::net::connect(&socket, &SocketAddrUnix::new(path_of(&file))?)?;
     let listener = perftap_sys::users::peer(&socket)?.pid;
     (listener == pid).then(|| socket.into()).ok_or_else(foreign)
-}
-
-fn path_of(file: &OwnedFd) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
 }

@@ -15,9 +15,9 @@ use events::{Event, Kind};
 pub(crate) use methods::{Methods, NO_ASSEMBLY};
 pub use nettrace::Damaged;
 use nettrace::Parser;
+use perftap_sys::threads::lock;
 
 use crate::News;
-use crate::process::lock;
 
 /// Reads one session's stream, in pieces of any size.
 #[derive(Default)]

@@ -68,7 +68,7 @@ impl Session {
         api.pending.extend(calls);
         api.pending.make_contiguous().sort_by_key(|call| call.time);
         if lost > 0 {
-            self.notice("The program called perftap's API faster than it was read, so some marks, spans or switches are missing.".into());
+            self.context.notice("The program called perftap's API faster than it was read, so some marks, spans or switches are missing.".into());
         }
     }
 
@@ -92,7 +92,7 @@ impl Session {
 
     pub(super) fn publish_switches(&mut self) {
         self.api.has_news = false;
-        self.api.channels.publish(|pid| self.switches.is_process_on(pid));
+        self.api.channels.publish(|pid| self.context.switches.is_process_on(pid));
     }
 
     pub(super) fn look_for_api_users(&mut self) {
@@ -109,17 +109,18 @@ impl Session {
     pub(super) fn forget_api_of(&mut self, pid: u32) {
         self.api.channels.forget(pid);
         self.api.looks_left.remove(&pid);
-        let end = self.recorder.relative(self.now);
+        let end = self.context.recorder.relative(self.context.now);
         for (_, span) in self.api.spans.remove(&pid).into_iter().flatten() {
-            self.recorder.writer().add(Span { end: end.max(span.start), ..span });
+            self.context.recorder.writer().add(Span { end: end.max(span.start), ..span });
         }
     }
 
     fn apply_api_call(&mut self, Call { time, pid, tid, action }: Call) {
-        if !self.members.contains_key(&pid) {
+        if !self.context.members.contains_key(&pid) {
             return;
         }
-        let (now, is_on) = (self.recorder.relative(time), self.switches.is_on(pid, tid));
+        let (now, is_on) =
+            (self.context.recorder.relative(time), self.context.switches.is_on(pid, tid));
         match action {
             Action::Start(scope) => self.switch_from_inside(scope, Change::Start, time),
             Action::Stop(scope) => self.switch_from_inside(scope, Change::Stop, time),
@@ -129,14 +130,14 @@ impl Session {
             Action::Mark { id: Some(_), .. } | Action::SpanBegin { .. } if !is_on => {}
             Action::Mark { id, text, at } => {
                 let thread = self.caller(pid, tid, time);
-                let time = at.map_or(now, |at| self.recorder.relative(at).min(now));
-                self.recorder.writer().add(Mark { time, id, text, thread });
+                let time = at.map_or(now, |at| self.context.recorder.relative(at).min(now));
+                self.context.recorder.writer().add(Mark { time, id, text, thread });
             }
             Action::SpanBegin { span, text } => {
                 let thread = self.caller(pid, tid, time);
                 let open = self.api.spans.entry(pid).or_default();
                 if open.len() >= MOST_OPEN_SPANS {
-                    self.notice(format!("A process had over {MOST_OPEN_SPANS} spans open at once; the rest are missing."));
+                    self.context.notice(format!("A process had over {MOST_OPEN_SPANS} spans open at once; the rest are missing."));
                 } else if let Some(thread) = thread {
                     open.insert(span, Span { start: now, end: now, thread, text });
                 }
@@ -144,7 +145,7 @@ impl Session {
             Action::SpanEnd { span } => {
                 if let Some(span) = self.api.spans.get_mut(&pid).and_then(|open| open.remove(&span))
                 {
-                    self.recorder.writer().add(Span { end: now.max(span.start), ..span });
+                    self.context.recorder.writer().add(Span { end: now.max(span.start), ..span });
                 }
             }
             Action::Name(scope, name) => self.name_from_inside(scope, name, time),
@@ -153,8 +154,8 @@ impl Session {
 
     /// The calling thread; the process as a whole if the call names a thread that it does not have.
     fn caller(&mut self, pid: u32, tid: u32, time: u64) -> Option<ThreadId> {
-        let tid = if self.recorder.has_thread(pid, tid) { tid } else { 0 };
-        self.recorder.thread(pid, tid, time)
+        let tid = if self.context.recorder.has_thread(pid, tid) { tid } else { 0 };
+        self.context.recorder.thread(pid, tid, time)
     }
 
     /// Samples are dropped from the call's own moment on. The kernel's events are turned off only at
@@ -173,7 +174,7 @@ impl Session {
         if let Some(task) =
             self.task(scope, time).flatten().filter(|&task| self.api.named.insert(task))
         {
-            self.recorder.writer().add(Rename { task, name });
+            self.context.recorder.writer().add(Rename { task, name });
         }
     }
 }

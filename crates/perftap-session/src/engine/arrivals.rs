@@ -1,4 +1,4 @@
-//! Trace mode: programs that wait at their start until the session has patched them.
+//! Programs that wait at their start until the session has put the agent into them.
 
 use std::env;
 use std::fs;
@@ -13,6 +13,7 @@ use perftap_agent::trace::Selection;
 use perftap_collect::targets;
 
 use super::Session;
+use crate::observer::{Arrival, Entry};
 
 #[derive(Default)]
 pub(super) struct Arrivals {
@@ -22,6 +23,8 @@ pub(super) struct Arrivals {
     gates: Vec<(String, Gate)>,
     /// Where the session was started, which a background session leaves.
     folder: PathBuf,
+    /// The functions that the family which is joining has been marked with.
+    pub(super) selection: Option<Selection>,
 }
 
 impl Arrivals {
@@ -86,14 +89,17 @@ impl Session {
     fn admit_newcomer(&mut self, &Newcomer { pid, ref text, .. }: &Newcomer) {
         // It may be the child of a member, whose fork is still on its way.
         self.advance(None);
-        if self.members.contains_key(&pid) || self.watches.is_declined(pid) || is_perftap(pid) {
+        if self.context.members.contains_key(&pid)
+            || self.watches.is_declined(pid)
+            || is_perftap(pid)
+        {
             return;
         }
-        let own = serde_json::from_slice(text).ok().filter(|it| *it != Selection::default());
-        self.sources.tracing.iter_mut().for_each(|it| it.own_selection = own.clone());
+        self.arrivals.selection =
+            serde_json::from_slice(text).ok().filter(|it| *it != Selection::default());
         let mut joined = Vec::new();
         let result = self.join_family(pid, &mut joined);
-        self.sources.tracing.iter_mut().for_each(|it| it.own_selection = None);
+        self.arrivals.selection = None;
         match result {
             Ok(()) => self.make_named(pid),
             Err(error) => self.refuse_newcomer(error),
@@ -105,13 +111,12 @@ impl Session {
         let pid = held.pid;
         self.advance(None);
         self.watches.stop_awaiting(name);
-        if self.members.contains_key(&pid) {
+        if self.context.members.contains_key(&pid) {
             return;
         }
-        let joined = self.join_exec(pid, name.as_ref(), |tracer| tracer.attach_held(held));
-        match joined {
+        match self.join_exec(pid, name.as_ref(), Entry::Held(held), Arrival::Held) {
             Ok(()) => {
-                self.members.entry(pid).and_modify(|member| member.is_named = true);
+                self.context.members.entry(pid).and_modify(|member| member.is_named = true);
                 self.welcome(&[pid]);
             }
             Err(error) => self.refuse_newcomer(error),

@@ -10,6 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::{FLUSH_PERIOD, Session};
 use crate::control::{Caller, Named, Reply, Stopped};
+use crate::modes::Sampling;
 
 /// Room for the last samples and names, however little has been written so far.
 const LEAST_ROOM: u64 = 16 << 10;
@@ -26,19 +27,17 @@ pub(super) struct End {
 
 impl Session {
     pub(super) fn flush(&mut self) {
-        self.flushed = self.now;
-        self.timeline.iter_mut().for_each(|it| it.flush(self.now, &mut self.recorder));
-        self.flush_calls();
-        self.flush_objects();
-        if !self.members.is_empty() && self.switches.level(Scope::Global).is_on() {
-            let time = self.recorder.relative(self.now);
-            self.recorder.writer().add(perftap_format::Progress { time });
+        self.flushed = self.context.now;
+        self.observers.all().rev().for_each(|it| it.flush(&mut self.context));
+        if !self.context.members.is_empty() && self.context.switches.level(Scope::Global).is_on() {
+            let time = self.context.recorder.relative(self.context.now);
+            self.context.recorder.writer().add(perftap_format::Progress { time });
         }
-        if self.recorder.flush().is_err() {
+        if self.context.recorder.flush().is_err() {
             // The writer keeps its failure, and `finish` reports it.
             self.end.get_or_insert_default();
         }
-        let size = self.recorder.bytes_written();
+        let size = self.context.recorder.bytes_written();
         self.largest_flush =
             self.largest_flush.max(size - std::mem::replace(&mut self.flushed_size, size));
         let room = LEAST_ROOM + 2 * self.largest_flush;
@@ -65,17 +64,17 @@ impl Session {
     pub(super) fn finish(mut self, end: End, signals: &Signals) -> Stopped {
         self.sources.switch(&|_, _| false);
         self.settle(true);
-        self.stop_dotnet();
-        self.conclude_tracing();
+        self.observers.all().for_each(|it| it.closing(&mut self.context));
         let doomed = if end.terminate { self.topmost_members() } else { Vec::new() };
-        self.members
+        self.context
+            .members
             .keys()
             .copied()
             .collect::<Vec<_>>()
             .into_iter()
             .for_each(|pid| self.part_from(pid));
-        let time = self.recorder.relative(self.now);
-        self.recorder.writer().add(perftap_format::End { time, cut_short: end.cut_short });
+        let time = self.context.recorder.relative(self.context.now);
+        self.context.recorder.writer().add(perftap_format::End { time, cut_short: end.cut_short });
         let mut failure = end.failure;
         let mut terminated = Vec::new();
         for (process, start_time) in doomed {
@@ -85,6 +84,8 @@ impl Session {
             }
         }
         self.sources.close();
+        // The last names may take long, and the agent's threads need not wait for them.
+        self.observers.mode = Box::new(Sampling);
         if let Err(error) = self.write_last_names(signals) {
             let path = self.output.path().display();
             failure = Some(format!(
@@ -92,7 +93,7 @@ impl Session {
             ));
         }
 
-        let is_kept = self.began.is_some() || self.settings.background;
+        let is_kept = self.context.began.is_some() || self.settings.background;
         let file = is_kept.then(|| self.output.path().into());
         let set_aside = self.output.set_aside().map(Into::into);
         let stopped = Stopped { file, set_aside, terminated, failure };
@@ -106,9 +107,13 @@ impl Session {
 
     /// Those that were asked for, and those whose ancestors have gone. Their children are theirs to end.
     fn topmost_members(&self) -> Vec<(Named, u64)> {
-        let topmost =
-            self.members.iter().filter(|&(&pid, it)| it.is_named || self.lineage(pid).count() == 1);
-        let identify = |(&pid, _)| Some((self.named(pid), self.ledger.usage(pid)?.start_time));
+        let topmost = self
+            .context
+            .members
+            .iter()
+            .filter(|&(&pid, it)| it.is_named || self.lineage(pid).count() == 1);
+        let identify =
+            |(&pid, _)| Some((self.context.named(pid), self.ledger.usage(pid)?.start_time));
         let mut topmost: Vec<_> = topmost.filter_map(identify).collect();
         topmost.sort();
         topmost
@@ -118,19 +123,19 @@ impl Session {
     fn write_last_names(&mut self, signals: &Signals) -> std::io::Result<()> {
         const MOMENT: Duration = Duration::from_millis(50);
         let mut signal_counts = false;
-        while !self.recorder.wait_for_names(MOMENT) {
+        while !self.context.recorder.wait_for_names(MOMENT) {
             // Signals often come in pairs, one to the process and one to its group.
             if signals.interrupt().is_some() && signal_counts {
                 break;
             }
             let now = clock::now();
-            signal_counts = now - self.now > FLUSH_PERIOD;
+            signal_counts = now - self.context.now > FLUSH_PERIOD;
             if now - self.flushed > FLUSH_PERIOD {
                 self.flushed = now;
-                self.recorder.flush()?;
+                self.context.recorder.flush()?;
             }
         }
-        self.recorder.flush()
+        self.context.recorder.flush()
     }
 }
 

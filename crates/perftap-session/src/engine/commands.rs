@@ -10,10 +10,11 @@ use perftap_sys::users;
 use rustc_hash::FxHashSet;
 
 use super::Session;
-use crate::How;
-use crate::concurrency::Timeline;
+use super::observers::Observers;
 use crate::control::{Caller, Named, ProcessStatus, Reply, Request, Status, Target};
+use crate::observer::{Arrival, Entry};
 use crate::switches::Change;
+use crate::{How, runtimes};
 
 const LONGEST_MARK: usize = 4096;
 
@@ -23,13 +24,16 @@ impl Session {
         let may_signal = how.runtime_attach;
         self.reconfigure(self.sources.how.with(how))?;
         self.settle(false);
-        let could_signal = self.allow_runtime_attach(may_signal);
+        let could_signal = std::mem::replace(
+            &mut self.context.may_signal,
+            may_signal || self.settings.how.runtime_attach,
+        );
         let (mut joined, mut named) = (Vec::new(), Vec::new());
         let result =
             targets.iter().try_for_each(|target| self.join_target(target, &mut joined, &mut named));
         let is_open_ended =
             targets.iter().any(|it| matches!(it, Target::Group(_) | Target::Awaited(_)));
-        self.allow_runtime_attach(could_signal || may_signal && is_open_ended && result.is_ok());
+        self.context.may_signal = could_signal || may_signal && is_open_ended && result.is_ok();
         if let Err(error) = result {
             joined.into_iter().for_each(|pid| self.part_from(pid));
             return Err(error);
@@ -42,20 +46,20 @@ impl Session {
             }
         }
         self.publish_awaited();
-        named.retain(|pid| self.members.contains_key(pid));
+        named.retain(|pid| self.context.members.contains_key(pid));
         for pid in &named {
-            let member = self.members.entry(*pid).or_default();
+            let member = self.context.members.entry(*pid).or_default();
             member.is_named = true;
             // It belongs in the report even if it is never sampled.
             if !member.is_launching {
-                self.recorder.process(*pid);
+                self.context.recorder.process(*pid);
             }
         }
         if paused {
-            self.change_switch(Scope::Global, Change::Stop, self.now);
+            self.change_switch(Scope::Global, Change::Stop, self.context.now);
         }
         self.welcome(&joined);
-        Ok(named.into_iter().map(|pid| self.named(pid)).collect())
+        Ok(named.into_iter().map(|pid| self.context.named(pid)).collect())
     }
 
     pub(super) fn serve(&mut self, request: Request, caller: Caller) {
@@ -90,7 +94,10 @@ impl Session {
         if self.sources.samples_like(&how) {
             return Ok(());
         }
-        if self.began.is_some() || !self.members.is_empty() || !self.watches.is_empty() {
+        if self.context.began.is_some()
+            || !self.context.members.is_empty()
+            || !self.watches.is_empty()
+        {
             ensure!(
                 !how.needs_agent() && !self.sources.how.needs_agent(),
                 "a session's mode, interval and patterns are fixed once a target has joined; start another session"
@@ -103,9 +110,9 @@ impl Session {
                 self.sources.event.interval
             );
         }
-        self.sources.reconfigure(how)?;
-        self.timeline = Timeline::for_mode(self.sources.how.mode);
-        self.recorder.writer().setup(self.sources.setup());
+        let mode = self.sources.reconfigure(how)?;
+        self.observers = Observers::new(runtimes::open(&self.sources.how, &self.litter), mode);
+        self.context.recorder.writer().setup(self.sources.setup());
         self.update_door()
     }
 
@@ -126,8 +133,8 @@ impl Session {
                 named.push(pid);
             }
             Target::Launching { pid, ref program, ref set_up } => {
-                self.join_launching(pid, Path::new(program))?;
-                self.note_set_up(pid, set_up.clone());
+                let program = Path::new(program);
+                self.join_exec(pid, program, Entry::Launching(program), Arrival::Launched(set_up))?;
                 joined.push(pid);
                 named.push(pid);
             }
@@ -147,19 +154,20 @@ impl Session {
     fn detach(&mut self, targets: &[String]) -> Result<Vec<Named>> {
         self.advance(None);
         let meant = |session: &Self| match targets {
-            [] => Ok(session.members.keys().copied().collect()),
+            [] => Ok(session.context.members.keys().copied().collect()),
             _ => targets.iter().try_fold(FxHashSet::default(), |mut meant, target| {
                 meant.extend(session.members_meant_by(target)?);
                 Result::<_>::Ok(meant)
             }),
         };
         let mut leaving = meant(self)?;
-        self.sources.switch(&|pid, tid| !leaving.contains(&pid) && self.switches.is_on(pid, tid));
+        self.sources
+            .switch(&|pid, tid| !leaving.contains(&pid) && self.context.switches.is_on(pid, tid));
         self.settle(true);
         // Children may have been born meanwhile, and members may have exited.
         leaving.extend(meant(self).unwrap_or_default());
-        leaving.retain(|pid| self.members.contains_key(pid));
-        let mut detached: Vec<Named> = leaving.iter().map(|&pid| self.named(pid)).collect();
+        leaving.retain(|pid| self.context.members.contains_key(pid));
+        let mut detached: Vec<Named> = leaving.iter().map(|&pid| self.context.named(pid)).collect();
         detached.sort();
         for pid in leaving {
             self.ledger.abandon(pid);
@@ -174,34 +182,6 @@ impl Session {
         Ok(detached)
     }
 
-    fn switch(&mut self, scope: Scope, on: bool) -> Result<()> {
-        self.advance(None);
-        match scope {
-            Scope::Process(pid) if self.member_of(scope).is_none() => {
-                bail!("pid {pid} is not attached; `perftap status` lists the processes that are")
-            }
-            Scope::Thread(tid) if self.member_of(scope).is_none() => {
-                bail!(
-                    "no attached process has a thread {tid}; `ps -T -p PID` lists a process's threads"
-                )
-            }
-            _ => {}
-        }
-        if !on {
-            // The events stop first, so that the settlement sees their final counts.
-            let is_stopping = |pid, tid| {
-                [Scope::Global, Scope::Process(pid), Scope::Thread(tid)].contains(&scope)
-            };
-            self.sources
-                .switch(&|pid, tid| self.switches.is_on(pid, tid) && !is_stopping(pid, tid));
-        }
-        self.settle(!on && scope == Scope::Global);
-        self.change_switch(scope, if on { Change::Start } else { Change::Stop }, self.now);
-        self.apply_switches();
-        self.publish_switches();
-        Ok(())
-    }
-
     fn mark(&mut self, id: Option<i64>, text: String) -> Result<()> {
         ensure!(
             text.len() <= LONGEST_MARK,
@@ -209,14 +189,14 @@ impl Session {
         );
         // Reports are cut at marks, so no gap should reach across one.
         self.settle(false);
-        let time = self.recorder.relative(self.now);
-        self.recorder.writer().add(Mark { time, id, text, thread: None });
+        let time = self.context.recorder.relative(self.context.now);
+        self.context.recorder.writer().add(Mark { time, id, text, thread: None });
         Ok(())
     }
 
     fn log(&mut self, specs: &[String], on: bool) -> Result<()> {
         self.settle(false);
-        self.sources.log(specs, on, &self.members.keys().copied().collect::<Vec<_>>())?;
+        self.sources.log(specs, on, &self.context.members.keys().copied().collect::<Vec<_>>())?;
         self.apply_switches();
         Ok(())
     }
@@ -224,38 +204,44 @@ impl Session {
     fn status(&mut self) -> Status {
         self.settle(false);
         let process = |&pid: &u32| {
-            let level = self.switches.level(Scope::Process(pid));
-            let mut paused_threads = self.recorder.tids(pid);
+            let level = self.context.switches.level(Scope::Process(pid));
+            let mut paused_threads = self.context.recorder.tids(pid);
             let threads = paused_threads.len();
-            paused_threads.retain(|&tid| !self.switches.level(Scope::Thread(tid)).is_on());
+            paused_threads.retain(|&tid| !self.context.switches.level(Scope::Thread(tid)).is_on());
             paused_threads.sort_unstable();
             ProcessStatus {
                 pid,
-                name: self.named(pid).name,
+                name: self.context.named(pid).name,
                 threads,
                 paused: !level.is_on(),
                 level,
                 paused_threads,
             }
         };
-        let mut processes: Vec<_> = self.members.keys().map(process).collect();
+        let mut processes: Vec<_> = self.context.members.keys().map(process).collect();
         processes.sort_by_key(|process| process.pid);
-        let user = |&uid: &u32| users::by_uid(uid).map_or(uid.to_string(), |user| user.name);
-        let (setup, level) = (self.sources.setup(), self.switches.level(Scope::Global));
+
+        let (setup, level) = (self.sources.setup(), self.context.switches.level(Scope::Global));
         Status {
             session: self.name().into(),
             pid: std::process::id(),
             output: self.output.path().to_string_lossy().into_owned(),
-            bytes: self.recorder.bytes_written(),
+            bytes: self.context.recorder.bytes_written(),
             mode: setup.mode,
             event: setup.event,
             interval: setup.interval,
             collector: setup.collector,
-            elapsed_ns: self.recorder.relative(self.now),
-            samples: self.samples,
+            elapsed_ns: self.context.recorder.relative(self.context.now),
+            samples: self.context.samples,
             paused: !level.is_on(),
             level,
-            allowed_users: self.settings.allowed_users.iter().map(user).collect(),
+            allowed_users: self
+                .settings
+                .allowed_users
+                .iter()
+                .copied()
+                .map(users::name_of)
+                .collect(),
             watching: self.watches.descriptions(),
             processes,
         }

@@ -7,8 +7,8 @@ use perftap_stacks::{Event, EventKind};
 use rustc_hash::FxHashSet;
 
 use super::Session;
-use super::members::Member;
 use crate::ledger::{Coverage, Statement, Usage};
+use crate::observer::Member;
 
 /// What has happened since the last settlement, and needs attention at the next.
 #[derive(Default)]
@@ -26,28 +26,26 @@ impl Session {
     pub(super) fn advance(&mut self, audit: Option<Audit>) {
         let harvest = self.sources.poll(&mut self.files, audit);
         self.admit_caught();
-        self.collect_steps();
+        self.observers.mode.fetch(&mut self.context);
         self.collect_api_calls(&harvest.events);
         let mut has_new_tasks = false;
         for mut event in harvest.events {
             self.apply_api_calls(event.time);
             has_new_tasks |= matches!(event.kind, EventKind::Fork { .. });
-            self.runtimes_event(&event);
-            self.dotnet_event(&mut event);
-            self.trace_event(&event);
-            self.recorder.advance(event.time);
+            self.observers.event(&mut event, &mut self.context);
+            self.context.recorder.advance(event.time);
             self.take_in(event);
         }
         self.apply_api_calls(harvest.until);
-        self.write_calls(harvest.until);
-        self.now = harvest.until;
-        self.recorder.advance(self.now);
-        self.adopt_scouted();
+        self.observers.all().for_each(|it| it.catch_up(harvest.until, &mut self.context));
+        self.context.now = harvest.until;
+        self.context.recorder.advance(self.context.now);
+        self.observers.share_finds(&mut self.context);
         self.ledger.note(harvest.trouble);
         self.period.lost_track |= harvest.trouble.lost_track;
-        harvest.notices.into_iter().for_each(|text| self.notice(text));
+        harvest.notices.into_iter().for_each(|text| self.context.notice(text));
         // A new task is on, though it may have inherited events that are off.
-        if self.api.take_switched_on() || has_new_tasks && self.switches.is_selective() {
+        if self.api.take_switched_on() || has_new_tasks && self.context.switches.is_selective() {
             self.apply_switches();
         }
         self.acknowledge_api_calls();
@@ -62,53 +60,63 @@ impl Session {
         self.advance(Some(Audit { user_share: self.ledger.user_share(), closing }));
 
         let mut partial = std::mem::take(&mut self.period.switched);
-        let threads_off =
-            self.switches.threads_off().filter_map(|tid| self.member_of(Scope::Thread(tid)));
+        let threads_off = self
+            .context
+            .switches
+            .threads_off()
+            .filter_map(|tid| self.member_of(Scope::Thread(tid)));
         partial.extend(threads_off.map(|(pid, _)| pid));
         let all_partial = std::mem::take(&mut self.period.switched_globally);
         let coverage = |pid| match () {
             () if all_partial || partial.contains(&pid) => Coverage::Partial,
-            () if self.switches.is_process_on(pid) => Coverage::On,
+            () if self.context.switches.is_process_on(pid) => Coverage::On,
             () => Coverage::Off,
         };
-        let (since, sight) = (std::mem::replace(&mut self.settled, self.now), self.sources.sight());
-        for statement in self.ledger.settle(readings, self.now - since, sight, coverage) {
+        let (since, sight) =
+            (std::mem::replace(&mut self.settled, self.context.now), self.sources.sight());
+        for statement in self.ledger.settle(readings, self.context.now - since, sight, coverage) {
             self.write_statement(statement, since);
         }
         if (all_partial || !partial.is_empty()) && !sight.kernel && sight.sample_time.is_some() {
-            self.notice(
+            self.context.notice(
                 "While single threads were paused, or the program was switching collection itself, \
                  its time in the kernel could not be measured, and is left out."
                     .into(),
             );
         }
         // An account outlasts its member until the parent has reaped it.
-        exited.retain(|pid| self.members.contains_key(pid));
-        self.timeline.iter_mut().for_each(|it| it.account(self.now, &mut self.recorder));
+        exited.retain(|pid| self.context.members.contains_key(pid));
+        self.observers.all().for_each(|it| it.settled(&mut self.context));
         exited.into_iter().for_each(|pid| self.part_from(pid));
     }
 
     /// Looks in `/proc` for what the collectors have not reported.
-    pub(super) fn catch_up(&mut self) {
+    pub(super) fn look_around(&mut self) {
         let lost_track = std::mem::take(&mut self.period.lost_track);
         if lost_track {
-            self.notice(
+            self.context.notice(
                 "The kernel dropped reports of new threads and mappings, so for a moment some samples \
                  may be missing or have the names of code that was mapped there before."
                     .into(),
             );
         }
-        let strayed = self.recorder.take_strayed();
-        for pid in self.members.keys().copied().collect::<Vec<_>>() {
-            if self.recorder.has_ended(pid) && proc::stat(pid).is_some_and(|stat| !stat.is_exiting)
+        let strayed = self.context.recorder.take_strayed();
+        for pid in self.context.members.keys().copied().collect::<Vec<_>>() {
+            if self.context.recorder.has_ended(pid)
+                && proc::stat(pid).is_some_and(|stat| !stat.is_exiting)
             {
                 // The kernel takes the events off a process that gains privileges in an exec.
                 if let Err(error) = self.rejoin(pid) {
-                    self.notice(format!("{} is recorded no further: {error:#}.", self.named(pid)));
+                    self.context.notice(format!(
+                        "{} is recorded no further: {error:#}.",
+                        self.context.named(pid)
+                    ));
                     self.ledger.abandon(pid);
                     self.part_from(pid);
                 }
-            } else if self.recorder.has_ended(pid) || self.members[&pid].is_launching {
+            } else if self.context.recorder.has_ended(pid)
+                || self.context.members.get(&pid).is_none_or(|it| it.is_launching)
+            {
                 continue;
             } else if lost_track {
                 // If it has exited, the next settlement finds out.
@@ -126,36 +134,36 @@ impl Session {
             return self.record(event);
         }
         let Event { pid, tid, time, .. } = event;
-        let is_launching = self.members.get(&pid).is_some_and(|member| member.is_launching);
+        let is_launching = self.context.members.get(&pid).is_some_and(|member| member.is_launching);
         match &event.kind {
             EventKind::Sample(_) | EventKind::Logged(..)
-                if is_launching || !self.switches.is_on(pid, tid) =>
+                if is_launching || !self.context.switches.is_on(pid, tid) =>
             {
                 return;
             }
-            EventKind::Missed { .. } if !self.switches.is_process_on(pid) => return,
+            EventKind::Missed { .. } if !self.context.switches.is_process_on(pid) => return,
             EventKind::Sample(sample) => {
-                self.samples += 1;
+                self.context.samples += 1;
                 if self.sources.event.is_cpu() {
                     self.ledger.sampled(pid, sample.weight);
                 }
             }
             &EventKind::Fork { parent_pid, .. } if parent_pid != pid => {
-                self.members.insert(pid, Member::default());
+                self.context.members.insert(pid, Member::default());
                 self.ledger.open(pid, Usage { parent: parent_pid, ..Usage::default() });
             }
             EventKind::Fork { .. } => self.ledger.churn(pid),
             EventKind::Exit => {
                 // A paused thread's time is on its process's clock, and must not become a gap.
-                if !self.switches.level(Scope::Thread(tid)).is_on() {
+                if !self.context.switches.level(Scope::Thread(tid)).is_on() {
                     self.period.switched.insert(pid);
                 }
-                self.switches.forget(Scope::Thread(tid));
+                self.context.switches.forget(Scope::Thread(tid));
             }
             EventKind::Exec(_) if is_launching => {
-                self.members.entry(pid).and_modify(|member| member.is_launching = false);
+                self.context.members.entry(pid).and_modify(|member| member.is_launching = false);
                 self.record(event);
-                self.recorder.process(pid);
+                self.context.recorder.process(pid);
                 return self.begin(time);
             }
             _ => {}
@@ -164,10 +172,7 @@ impl Session {
     }
 
     fn record(&mut self, event: Event) {
-        match &mut self.timeline {
-            Some(timeline) => timeline.apply(event, &self.switches, &mut self.recorder),
-            None => self.recorder.apply(event),
-        }
+        self.observers.mode.record(event, &mut self.context);
     }
 
     fn write_statement(
@@ -175,12 +180,15 @@ impl Session {
         Statement { pid, cpu_time, system_time, gaps }: Statement,
         since: u64,
     ) {
-        let (start, end) = (self.recorder.relative(since), self.recorder.relative(self.now));
+        let (start, end) = (
+            self.context.recorder.relative(since),
+            self.context.recorder.relative(self.context.now),
+        );
         if cpu_time > 0
-            && self.members.get(&pid).is_some_and(|member| !member.is_launching)
-            && let Some(process) = self.recorder.process(pid)
+            && self.context.members.get(&pid).is_some_and(|member| !member.is_launching)
+            && let Some(process) = self.context.recorder.process(pid)
         {
-            self.recorder.writer().add(CpuTime {
+            self.context.recorder.writer().add(CpuTime {
                 start,
                 end,
                 process,
@@ -190,7 +198,7 @@ impl Session {
         }
         for (cause, weight) in gaps {
             let kind = EventKind::Missed { since, weight, cause };
-            self.recorder.apply(Event { time: self.now, pid, tid: 0, kind });
+            self.context.recorder.apply(Event { time: self.context.now, pid, tid: 0, kind });
         }
     }
 }

@@ -4,39 +4,36 @@ mod api_calls;
 mod arrivals;
 mod closing;
 mod commands;
-mod dotnet;
-mod heap;
 mod intake;
 mod members;
+mod observers;
 mod readings;
-mod runtimes;
-mod sources;
-mod tiers;
-mod tracing;
+mod switching;
 mod trial;
 mod watches;
 
-use std::fs::File;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
+use observers::Observers;
 use perftap_binary::names::Search;
 use perftap_collect::api::Scope;
 use perftap_collect::files::Files;
+use perftap_collect::runtimes::Litter;
 use perftap_collect::{proc, snapshot};
-use perftap_format::{Notice, Origin, Switch};
+use perftap_format::Origin;
 use perftap_stacks::Recorder;
 use perftap_sys::clock;
 use perftap_sys::signals::Signals;
-use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::concurrency::Timeline;
 use crate::control::{Caller, Reply, Server, Stopped};
 use crate::ledger::Ledger;
-use crate::switches::{Change, Switches};
-use crate::{Output, Settings};
+use crate::observer::Context;
+use crate::sources::Sources;
+use crate::switches::Change;
+use crate::{Output, Settings, runtimes};
 pub use trial::{Trial, try_out};
 
 /// How often the samples are checked against the kernel's account.
@@ -50,28 +47,18 @@ pub struct Session {
     settings: Settings,
     server: Server,
     output: Output,
-    recorder: Recorder<File>,
-    sources: sources::Sources,
-    /// In concurrency mode.
-    timeline: Option<Timeline>,
+    context: Context,
+    sources: Sources,
+    observers: Observers,
+    litter: Litter,
     files: Files,
-    members: FxHashMap<u32, members::Member>,
     watches: watches::Watches,
     arrivals: arrivals::Arrivals,
-    runtimes: runtimes::Runtimes,
-    dotnet: dotnet::DotNet,
-    switches: Switches,
     ledger: Ledger,
     api: api_calls::Api,
     readings: readings::CounterReadings,
     /// What the period since `settled` has left to do.
     period: intake::Period,
-    notices: FxHashSet<String>,
-    samples: u64,
-    /// When the first target joined.
-    began: Option<u64>,
-    /// Every event up to this time has been taken in.
-    now: u64,
     settled: u64,
     flushed: u64,
     flushed_size: u64,
@@ -118,31 +105,27 @@ impl Session {
         };
         // Not sooner, since opening a pipe can block; not later, since new threads must inherit the mask.
         let signals = Signals::take_over()?;
-        let sources = sources::Sources::new(&settings)?;
+        let (mut sources, mode) = Sources::open(&settings.how, settings.collector)?;
+        sources.log(&settings.log_events, true, &[])?;
         let (kernel, search) = (snapshot::kernel(), Search::new(settings.symbol_paths.clone()));
         let now = clock::now();
+        let (recorder, litter) =
+            (Recorder::new(output.file()?, origin(now), search, kernel)?, Litter::default());
         let mut session = Self {
-            recorder: Recorder::new(output.file()?, origin(now), search, kernel)?,
-            timeline: Timeline::for_mode(settings.how.mode),
+            context: Context::new(recorder, now, settings.how.runtime_attach),
+            observers: Observers::new(runtimes::open(&settings.how, &litter), mode),
+            litter,
             settings,
             server,
             output,
             sources,
             readings,
             files: Files::default(),
-            members: FxHashMap::default(),
             watches: watches::Watches::default(),
             arrivals: arrivals::Arrivals::new(),
-            runtimes: runtimes::Runtimes::default(),
-            dotnet: dotnet::DotNet::default(),
-            switches: Switches::default(),
             ledger: Ledger::default(),
             api: api_calls::Api::default(),
             period: intake::Period::default(),
-            notices: FxHashSet::default(),
-            samples: 0,
-            began: None,
-            now,
             settled: now,
             flushed: now,
             flushed_size: 0,
@@ -150,14 +133,14 @@ impl Session {
             waiting_for_idle: Vec::new(),
             end: None,
         };
-        session.recorder.writer().setup(session.sources.setup());
+        session.context.recorder.writer().setup(session.sources.setup());
         session.update_door()?;
         if session.settings.paused {
             session.change_switch(Scope::Global, Change::Stop, now);
         }
         if session.settings.background {
             session.output.commit()?;
-            session.recorder.flush()?;
+            session.context.recorder.flush()?;
         }
         Ok((session, signals))
     }
@@ -170,6 +153,11 @@ impl Session {
     /// The recording.
     pub fn output(&self) -> &Output {
         &self.output
+    }
+
+    /// The files that runtimes write for the session's sake. A clone keeps them for as long as it lives.
+    pub fn litter(&self) -> Litter {
+        self.litter.clone()
     }
 
     /// Records until the session is stopped, by a request, a signal, a limit or its last target.
@@ -196,27 +184,27 @@ impl Session {
         }
         self.admit_arrivals();
         self.look_for_newcomers();
-        let is_ending = !self.members.is_empty()
-            && self.members.keys().all(|&pid| self.recorder.has_ended(pid));
+        let is_ending = !self.context.members.is_empty()
+            && self.context.members.keys().all(|&pid| self.context.recorder.has_ended(pid));
         if is_ending || clock::now() - self.settled >= SETTLE_PERIOD {
             self.settle(false);
-            self.catch_up();
+            self.look_around();
             self.apply_switches();
         } else {
             self.advance(None);
         }
-        self.tick_runtimes();
+        self.observers.all().for_each(|it| it.tick(&mut self.context));
         self.check_rights();
-        self.read_counters();
-        self.weigh_heaps();
-        self.recorder.exchange_names();
-        if self.now - self.flushed >= FLUSH_PERIOD {
+        self.readings.read(&mut self.context);
+        self.context.recorder.exchange_names();
+        if self.context.now - self.flushed >= FLUSH_PERIOD {
             self.flush();
         }
         self.waiting_for_idle.retain(|(caller, _)| !caller.has_hung_up());
         let ends_when_idle = !self.settings.background || !self.waiting_for_idle.is_empty();
-        let is_idle = self.members.is_empty() && self.watches.is_empty();
-        if ends_when_idle && is_idle || self.deadline().is_some_and(|deadline| self.now >= deadline)
+        let is_idle = self.context.members.is_empty() && self.watches.is_empty();
+        if ends_when_idle && is_idle
+            || self.deadline().is_some_and(|deadline| self.context.now >= deadline)
         {
             self.end.get_or_insert_default();
         } else {
@@ -230,16 +218,20 @@ impl Session {
     }
 
     fn deadline(&self) -> Option<u64> {
-        Some(self.began?.saturating_add(self.settings.duration?.as_nanos().try_into().ok()?))
+        Some(
+            self.context.began?.saturating_add(self.settings.duration?.as_nanos().try_into().ok()?),
+        )
     }
 
     /// Returns whether anything came before the time was up.
     fn wait(&self, signals: &Signals) -> bool {
         const MILLISECOND: u64 = 1_000_000;
         let pause = match () {
-            () if self.sources.tracing.as_ref().is_some_and(|it| it.is_busy) => MILLISECOND,
+            () if self.observers.mode.is_busy() => MILLISECOND,
             () if self.api.is_in_use() || self.watches.is_urgent() => 10 * MILLISECOND,
-            () if !self.members.is_empty() && self.switches.level(Scope::Global).is_on() => {
+            () if !self.context.members.is_empty()
+                && self.context.switches.level(Scope::Global).is_on() =>
+            {
                 if self.sources.is_leisurely() { 50 * MILLISECOND } else { 25 * MILLISECOND }
             }
             () => 100 * MILLISECOND,
@@ -259,41 +251,16 @@ impl Session {
 
     fn progress(&self) -> Progress {
         Progress {
-            elapsed: self.began.map(|began| Duration::from_nanos(self.now.saturating_sub(began))),
-            samples: self.samples,
+            elapsed: self
+                .context
+                .began
+                .map(|began| Duration::from_nanos(self.context.now.saturating_sub(began))),
+            samples: self.context.samples,
             mode: self.sources.how.mode.unwrap_or_default(),
-            bytes: self.recorder.bytes_written(),
-            processes: self.members.len(),
-            paused: !self.switches.level(Scope::Global).is_on(),
+            bytes: self.context.recorder.bytes_written(),
+            processes: self.context.members.len(),
+            paused: !self.context.switches.level(Scope::Global).is_on(),
         }
-    }
-
-    /// Tells the recording's reader of a limit, once.
-    fn notice(&mut self, text: String) {
-        const MOST_NOTICES: usize = 20;
-        if self.notices.len() < MOST_NOTICES && self.notices.insert(text.clone()) {
-            self.recorder.writer().add(Notice { text });
-        }
-    }
-
-    /// Changes a level's state as of `time`, and returns its new state if that differs. The kernel's
-    /// events follow with the next `apply_switches`.
-    fn change_switch(&mut self, scope: Scope, change: Change, time: u64) -> Option<bool> {
-        let task = self.task(scope, time)?;
-        self.write_calls(time);
-        self.remember_switches(time);
-        let on = self.switches.change(scope, change)?;
-        self.write_calls(time);
-        let time = self.recorder.relative(time);
-        self.recorder.writer().add(Switch { time, task, on });
-        self.timeline.iter_mut().for_each(|it| it.switch(&self.switches, time, &mut self.recorder));
-        Some(on)
-    }
-
-    fn apply_switches(&mut self) {
-        self.sources.switch(&|pid, tid| self.switches.is_on(pid, tid));
-        let unknown = self.timeline.iter_mut().flat_map(Timeline::kernel_switched);
-        unknown.for_each(|pid| self.sources.survey(pid));
     }
 }
 

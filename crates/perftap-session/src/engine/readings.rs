@@ -7,8 +7,8 @@ use perftap_format::{Counter, CounterId, Readings};
 use perftap_sys::clock;
 use rustc_hash::FxHashMap;
 
-use super::Session;
 use crate::Settings;
+use crate::observer::Context;
 
 pub(super) struct CounterReadings {
     counters: Option<Counters>,
@@ -31,29 +31,25 @@ impl CounterReadings {
     pub(super) fn due(&self) -> Option<u64> {
         self.counters.as_ref().map(|_| self.due)
     }
-}
 
-impl Session {
-    pub(super) fn read_counters(&mut self) {
-        let (now, readings) = (clock::now(), &mut self.readings);
-        let Some(counters) = readings.counters.as_mut().filter(|_| now >= readings.due) else {
+    /// Writes a reading, if one is due.
+    pub(super) fn read(&mut self, context: &mut Context) {
+        let now = clock::now();
+        let Some(counters) = self.counters.as_mut().filter(|_| now >= self.due) else {
             return;
         };
         // After a stall the missed readings are skipped, not made up.
-        let next = readings.due.saturating_add(readings.interval);
-        readings.due = if next > now { next } else { now.saturating_add(readings.interval) };
+        let next = self.due.saturating_add(self.interval);
+        self.due = if next > now { next } else { now.saturating_add(self.interval) };
         // They are read during a pause too, so that the first rate after it covers one interval.
-        let values = counters.read(&self.members.keys().copied().collect::<Vec<_>>());
-        if values.is_empty() || !self.switches.level(Scope::Global).is_on() {
+        let values = counters.read(&context.members.keys().copied().collect::<Vec<_>>());
+        if values.is_empty() || !context.switches.level(Scope::Global).is_on() {
             return;
         }
-        let time = self.recorder.relative(now);
-        let writer = self.recorder.writer();
+        let time = context.recorder.relative(now);
+        let writer = context.recorder.writer();
         let identify = |(counter, value): (Counter, f64)| {
-            (
-                *readings.ids.entry(counter).or_insert_with_key(|it| writer.counter(it.clone())),
-                value,
-            )
+            (*self.ids.entry(counter).or_insert_with_key(|it| writer.counter(it.clone())), value)
         };
         let values = values.into_iter().map(identify).collect();
         writer.add(Readings { time, values });

@@ -3,8 +3,9 @@
 use anyhow::Result;
 use perftap_collect::files::Files;
 
-use super::sources::Sources;
 use crate::How;
+use crate::observer::Entry;
+use crate::sources::Sources;
 
 /// A way of recording that this account has been let to set up.
 pub struct Trial {
@@ -21,10 +22,11 @@ pub struct Trial {
 /// Opens the collectors, attaches to each of the processes in turn, and lets it go again.
 /// In trace and memory mode that patches them.
 pub fn try_out(how: &How, pids: &[u32]) -> Result<Trial> {
-    let mut sources = Sources::open(how, None)?;
+    let (mut sources, mut mode) = Sources::open(how, None)?;
     let mut attach = |&pid: &u32| {
         sources.attach(pid, format!("/proc/{pid}/exe").as_ref())?;
-        let patched = sources.tracing.as_ref().map_or(Ok(()), |it| it.tracer.attach(pid, None));
+        let patched = mode.enter(pid, Entry::Running(None, None));
+        mode.withdraw(pid);
         sources.detach(pid);
         patched
     };

@@ -8,8 +8,8 @@ use perftap_sys::clock;
 use rustc_hash::FxHashSet;
 
 use super::Session;
-use super::members::Member;
 use crate::ledger::Usage;
+use crate::observer::Member;
 
 /// How often processes are listed, where only the odd case needs it: a group's restart, or an awaited
 /// name that the kernel cannot see at an exec.
@@ -136,13 +136,13 @@ impl Session {
         for Caught { pid, parent_pid, name, time, cpu_time } in self.sources.take_caught() {
             self.watches.stop_awaiting(&name);
             self.publish_awaited();
-            self.recorder.apply(Event {
+            self.context.recorder.apply(Event {
                 time,
                 pid,
                 tid: pid,
                 kind: EventKind::Found { parent_pid, name },
             });
-            self.members.insert(pid, Member { is_named: true, is_launching: true });
+            self.context.members.insert(pid, Member { is_named: true, is_launching: true });
             let mut usage = Usage::read(pid, &Usage::default()).unwrap_or_default();
             (usage.own.total, usage.start_time) = (cpu_time, 0);
             usage.own.system = usage.own.system.min(cpu_time);
@@ -163,13 +163,15 @@ impl Session {
         }
         let grouped = if is_due { self.watches.group_members() } else { Vec::new() };
         let mut newcomers = [grouped, started.clone()].concat();
-        newcomers.retain(|pid| !self.members.contains_key(pid) && !self.watches.is_declined(*pid));
+        newcomers.retain(|pid| {
+            !self.context.members.contains_key(pid) && !self.watches.is_declined(*pid)
+        });
         if newcomers.is_empty() {
             return;
         }
         // Most are children of members, whose forks are still on their way.
         self.advance(None);
-        newcomers.retain(|pid| !self.members.contains_key(pid));
+        newcomers.retain(|pid| !self.context.members.contains_key(pid));
         let mut joined = Vec::new();
         for pid in newcomers {
             let is_awaited = started.contains(&pid);
@@ -186,8 +188,8 @@ impl Session {
     }
 
     pub(super) fn make_named(&mut self, pid: u32) {
-        self.members.entry(pid).and_modify(|member| member.is_named = true);
-        self.recorder.process(pid);
+        self.context.members.entry(pid).and_modify(|member| member.is_named = true);
+        self.context.recorder.process(pid);
     }
 
     fn note_late_start(&mut self, pid: u32) {
@@ -200,18 +202,18 @@ impl Session {
             true => "Give the name that it is started under, to catch it",
             false => "As root, perftap catches a program",
         };
-        self.notice(format!(
+        self.context.notice(format!(
             "The start of {} was found by polling, so its first {missed:.1} ms of CPU time are missed. \
              {remedy} from its first instruction.",
-            self.named(pid)
+            self.context.named(pid)
         ));
     }
 
     pub(super) fn refuse_newcomer(&mut self, error: anyhow::Error) {
-        if self.began.is_none() && !self.settings.background {
+        if self.context.began.is_none() && !self.settings.background {
             self.end.get_or_insert_default().failure = Some(format!("{error:#}"));
         }
-        self.notice(format!("A process is missing: {error:#}."));
+        self.context.notice(format!("A process is missing: {error:#}."));
     }
 }
 

@@ -5,12 +5,13 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, bail, ensure};
+use perftap_sys::handle::path_of;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Uid, fchown, openat, unlinkat};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 
 use crate::proc;
-use crate::runtimes::habitat::{Habitat, path_of};
+use crate::runtimes::Habitat;
 
 /// The protocol's version, the operation, and its three arguments.
 const REQUEST: &[u8] = b"1\0jcmd\0Compiler.perfmap\0\0\0";

@@ -1,5 +1,7 @@
 //! The session's collectors: one that samples, and perhaps one that logs tracepoints.
 
+mod tiers;
+
 use std::path::Path;
 
 use anyhow::Result;
@@ -8,22 +10,21 @@ use perftap_collect::files::Files;
 use perftap_collect::{Audit, Caught, Collector, Harvest, IsOn, ebpf, ptrace};
 use perftap_format::{Setup, Weight};
 use perftap_service::policy::OwnTiers;
-use perftap_service::protocol::AgentWork;
+
 use perftap_stacks::Event;
+use tiers::{Choice, Service};
 
-use super::heap::Heaps;
-use super::tiers::{self, Choice, Service};
-use super::tracing::Tracing;
 use crate::ledger::Sight;
-use crate::{How, Mode, Settings, Tier};
+use crate::observer::Driver;
+use crate::{How, Mode, Tier, modes};
 
-pub(super) struct Sources {
-    pub(super) how: How,
-    pub(super) event: SamplingEvent,
+pub(crate) struct Sources {
+    pub(crate) how: How,
+    pub(crate) event: SamplingEvent,
     tier: Option<Tier>,
     sampler: Option<Box<dyn Collector>>,
     collector_name: &'static str,
-    pub(super) tracing: Option<Tracing>,
+
     service: Service,
     policy: OwnTiers,
     /// The lists of tracepoints that have been added to the log, or removed.
@@ -34,33 +35,28 @@ pub(super) struct Sources {
 }
 
 impl Sources {
-    pub(super) fn new(settings: &Settings) -> Result<Self> {
-        let mut sources = Self::open(&settings.how, settings.collector)?;
-        sources.log(&settings.log_events, true, &[])?;
-        Ok(sources)
-    }
-
-    pub(super) fn open(how: &How, tier: Option<Tier>) -> Result<Self> {
+    /// Opens the collectors, and the mode that goes with them.
+    pub(crate) fn open(how: &How, tier: Option<Tier>) -> Result<(Self, Box<dyn Driver>)> {
         let mut policy = OwnTiers::default();
         policy.check()?;
-        let (Choice { collector, event, service }, tracing) = open(how, tier)?;
-        Ok(Self {
+        let (Choice { collector, event, service }, mode) = open(how, tier)?;
+        let sources = Self {
             how: how.clone(),
             event,
             tier,
             collector_name: collector.name(),
             sampler: Some(collector),
-            tracing,
             service,
             policy,
             logged: Vec::new(),
             logger: None,
             early: Vec::new(),
-        })
+        };
+        Ok((sources, mode))
     }
 
     /// Whether these settings sample just as the present ones do.
-    pub(super) fn samples_like(&self, how: &How) -> bool {
+    pub(crate) fn samples_like(&self, how: &How) -> bool {
         let key = |it: &How| {
             let bytes = it.is_memory().then_some(it.pace);
             (it.mode.unwrap_or_default(), bytes, it.label.clone(), it.functions.clone())
@@ -71,25 +67,25 @@ impl Sources {
         *how == self.how || key(how) == key(&self.how) && is_same_event()
     }
 
-    /// Samples in another way. Nothing may be attached.
-    pub(super) fn reconfigure(&mut self, how: How) -> Result<()> {
+    /// Samples in another way, and returns the new mode. Nothing may be attached.
+    pub(crate) fn reconfigure(&mut self, how: How) -> Result<Box<dyn Driver>> {
         // The old buffers go first, since a plain user may lock only so much memory.
         self.sampler = None;
-        let ((choice, tracing), result) = match open(&how, self.tier) {
-            Ok(opened) => {
+        let (choice, result) = match open(&how, self.tier) {
+            Ok((choice, mode)) => {
                 self.how = how;
-                (opened, Ok(()))
+                (choice, Ok(mode))
             }
-            Err(error) => (open(&self.how, self.tier)?, Err(error)),
+            Err(error) => (tiers::choose(&self.how, self.tier)?, Err(error)),
         };
-        (self.event, self.service, self.tracing) = (choice.event, choice.service, tracing);
+        (self.event, self.service) = (choice.event, choice.service);
         self.collector_name = choice.collector.name();
         self.sampler = Some(choice.collector);
         result
     }
 
     /// Adds tracepoints to the log, or removes them, for the processes that are attached.
-    pub(super) fn log(&mut self, specs: &[String], on: bool, pids: &[u32]) -> Result<()> {
+    pub(crate) fn log(&mut self, specs: &[String], on: bool, pids: &[u32]) -> Result<()> {
         if specs.is_empty() {
             return Ok(());
         }
@@ -103,7 +99,7 @@ impl Sources {
         Ok(())
     }
 
-    pub(super) fn setup(&self) -> Setup {
+    pub(crate) fn setup(&self) -> Setup {
         Setup {
             mode: self.how.mode.unwrap_or_default().name().into(),
             collector: self.collector_name.into(),
@@ -115,12 +111,7 @@ impl Sources {
         }
     }
 
-    /// In memory mode.
-    pub(super) fn heaps(&mut self) -> Option<&mut Heaps> {
-        self.tracing.as_mut()?.heaps.as_mut()
-    }
-
-    pub(super) fn sight(&self) -> Sight {
+    pub(crate) fn sight(&self) -> Sight {
         Sight {
             sample_time: self.event.sample_time().filter(|_| !self.how.needs_agent()),
             kernel: self.event.kernel,
@@ -130,27 +121,26 @@ impl Sources {
     }
 
     /// Whether so little comes from the kernel that waking up for it is most of the cost.
-    pub(super) fn is_leisurely(&self) -> bool {
+    pub(crate) fn is_leisurely(&self) -> bool {
         self.how.mode.unwrap_or_default() == Mode::Sample
             && self.event.is_cpu()
             && self.collector_name == ebpf::Sampler::NAME
     }
 
-    pub(super) fn attach(&mut self, pid: u32, program: &Path) -> Result<()> {
+    pub(crate) fn attach(&mut self, pid: u32, program: &Path) -> Result<()> {
         let attached = self.collectors().try_for_each(|collector| collector.attach(pid, program));
         attached.inspect_err(|_| self.detach(pid)).map_err(|error| self.service.explain(error))
     }
 
-    pub(super) fn detach(&mut self, pid: u32) {
-        self.tracing.iter().for_each(|tracing| tracing.tracer.detach(pid));
+    pub(crate) fn detach(&mut self, pid: u32) {
         self.collectors().for_each(|collector| collector.detach(pid));
     }
 
-    pub(super) fn switch(&mut self, is_on: IsOn) {
+    pub(crate) fn switch(&mut self, is_on: IsOn) {
         self.collectors().for_each(|collector| collector.switch(is_on));
     }
 
-    pub(super) fn poll(&mut self, files: &mut Files, audit: Option<Audit>) -> Harvest {
+    pub(crate) fn poll(&mut self, files: &mut Files, audit: Option<Audit>) -> Harvest {
         let nothing = || Harvest { until: perftap_sys::clock::now(), ..Harvest::default() };
         let mut harvest = self.sampler.as_mut().map_or_else(nothing, |it| it.poll(files, audit));
         if let Some(logger) = &mut self.logger {
@@ -167,22 +157,22 @@ impl Sources {
     }
 
     /// Why the session may not go on, once that is so.
-    pub(super) fn failure(&mut self) -> Option<String> {
+    pub(crate) fn failure(&mut self) -> Option<String> {
         let denial =
             self.policy.check().err().map(|error| format!("the recording was ended: {error:#}"));
         self.collectors().find_map(|it| it.failure().map(String::from)).or(denial)
     }
 
-    pub(super) fn survey(&mut self, pid: u32) {
+    pub(crate) fn survey(&mut self, pid: u32) {
         self.sampler.iter_mut().for_each(|sampler| sampler.survey(pid));
     }
 
     /// Whether the sampler can catch these programs as they start.
-    pub(super) fn await_starts(&mut self, names: &[&str]) -> bool {
+    pub(crate) fn await_starts(&mut self, names: &[&str]) -> bool {
         self.sampler.as_mut().is_some_and(|sampler| sampler.await_starts(names))
     }
 
-    pub(super) fn take_caught(&mut self) -> Vec<Caught> {
+    pub(crate) fn take_caught(&mut self) -> Vec<Caught> {
         let caught = self.sampler.as_mut().map(|it| it.take_caught()).unwrap_or_default();
         if let Some(logger) = &mut self.logger {
             caught.iter().for_each(|it| drop(logger.attach(it.pid, Path::new(""))));
@@ -191,8 +181,8 @@ impl Sources {
     }
 
     /// Gives everything back to the kernel.
-    pub(super) fn close(&mut self) {
-        (self.sampler, self.logger, self.tracing) = (None, None, None);
+    pub(crate) fn close(&mut self) {
+        (self.sampler, self.logger) = (None, None);
     }
 
     fn collectors(&mut self) -> impl Iterator<Item = &mut (dyn Collector + 'static)> {
@@ -200,13 +190,8 @@ impl Sources {
     }
 }
 
-fn open(how: &How, tier: Option<Tier>) -> Result<(Choice, Option<Tracing>)> {
+fn open(how: &How, tier: Option<Tier>) -> Result<(Choice, Box<dyn Driver>)> {
     let choice = tiers::choose(how, tier)?;
-    let work = match how.mode {
-        Some(Mode::Trace) => AgentWork::Calls(how.functions.clone()),
-        Some(Mode::Memory) => AgentWork::Heap(tiers::heap_interval(how)?),
-        _ => return Ok((choice, None)),
-    };
-    let tracing = Tracing::new(work, matches!(choice.service, Service::Lends))?;
-    Ok((choice, Some(tracing)))
+    let mode = modes::open(how, matches!(choice.service, Service::Lends))?;
+    Ok((choice, mode))
 }

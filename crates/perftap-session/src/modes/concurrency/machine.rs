@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use perftap_collect::targets::Quota;
 use perftap_format::{CoreUse, Nanos, Throttling, Writer};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use rustix::process::Pid;
 use rustix::thread::sched_getaffinity;
 
@@ -18,8 +18,8 @@ pub(super) struct Machine {
     throttled: FxHashMap<Quota, Nanos>,
     /// The cores that the targets have run on. A thread may have other cores than its process's first.
     cores_seen: Vec<bool>,
-    seen_processes: FxHashSet<u32>,
-    seen_cgroups: FxHashSet<String>,
+    /// The text of each process's `cgroup` file.
+    cgroups: FxHashMap<u32, String>,
 }
 
 impl Machine {
@@ -68,23 +68,32 @@ impl Machine {
     }
 
     fn throttled_since(&mut self) -> Vec<(Quota, Nanos)> {
-        let growth = self.throttled.iter_mut().filter_map(|(quota, total)| {
-            let before = std::mem::replace(total, quota.throttled()?);
-            (*total > before).then(|| (quota.clone(), *total - before))
+        let mut growth = Vec::new();
+        // A cgroup that has been removed is forgotten.
+        self.throttled.retain(|quota, total| {
+            let Some(now) = quota.throttled() else { return false };
+            growth.extend((now > *total).then(|| (quota.clone(), now - *total)));
+            *total = now;
+            true
         });
-        growth.collect()
+        growth
     }
 
     fn find_quotas(&mut self, pids: &[u32]) {
-        let seen = std::mem::replace(&mut self.seen_processes, pids.iter().copied().collect());
-        for pid in pids.iter().filter(|pid| !seen.contains(pid)) {
+        let mut before = std::mem::take(&mut self.cgroups);
+        self.cgroups = pids.iter().filter_map(|pid| before.remove_entry(pid)).collect();
+        for &pid in pids {
+            if self.cgroups.contains_key(&pid) {
+                continue;
+            }
             let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
-            if self.seen_cgroups.insert(cgroups.clone()) {
+            if self.cgroups.values().all(|known| *known != cgroups) {
                 for quota in Quota::above(&cgroups) {
                     let total = quota.throttled().unwrap_or_default();
                     self.throttled.entry(quota).or_insert(total);
                 }
             }
+            self.cgroups.insert(pid, cgroups);
         }
     }
 }

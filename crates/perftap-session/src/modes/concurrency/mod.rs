@@ -3,20 +3,19 @@
 mod causes;
 mod lane;
 mod machine;
+mod transfers;
 
 use std::fs::File;
-use std::sync::Arc;
 
 use causes::{Causes, bare_wait};
 use lane::{Doing, Lane, Waits};
 use machine::Machine;
-use perftap_format::{
-    Interval, Nanos, Operation, Resource, StackId, ThreadId, Transfers, WaitCategory, Waker,
-};
-use perftap_stacks::{Cause, Event, EventKind, Recorder, Scheduling, Transfer};
+use perftap_format::{Interval, Nanos, StackId, ThreadId, WaitCategory, Waker};
+use perftap_stacks::{Cause, Event, EventKind, Recorder, Scheduling};
 use rustc_hash::FxHashMap;
+use transfers::Sums;
 
-use crate::Mode;
+use crate::observer::{Context, Driver, Observer};
 use crate::switches::Switches;
 
 /// For how long a thread that has exited may still wake others, such as the one that joins it.
@@ -27,7 +26,7 @@ const STRAGGLERS: Nanos = 1_000_000;
 
 /// What the threads of all targets are doing.
 #[derive(Default)]
-pub(crate) struct Timeline {
+pub(super) struct Timeline {
     /// By pid, then by tid.
     lanes: FxHashMap<u32, FxHashMap<u32, Lane>>,
     exited: FxHashMap<(u32, u32), (ThreadId, Nanos)>,
@@ -35,42 +34,23 @@ pub(crate) struct Timeline {
     blind_since: Option<Nanos>,
     causes: Causes,
     /// Those of the period since `flushed`.
-    transfers: FxHashMap<(ThreadId, Arc<Resource>, Operation), Transfers>,
+    transfers: Sums,
     flushed: Nanos,
     machine: Machine,
     /// Intervals on their way to the writer.
     finished: Vec<Interval>,
 }
 
-impl Timeline {
-    pub(crate) fn for_mode(mode: Option<Mode>) -> Option<Self> {
-        (mode == Some(Mode::Concurrency)).then(Self::default)
-    }
-
+impl Driver for Timeline {
     /// Follows the threads that the recorder knows of a process, from when each of them joined.
-    pub(crate) fn adopt(&mut self, pid: u32, switches: &Switches, recorder: &mut Recorder<File>) {
+    fn described(&mut self, pid: u32, Context { recorder, switches, .. }: &mut Context) {
         self.causes.forget(pid);
         for tid in recorder.tids(pid) {
             self.open((pid, tid), Doing::Unknown, switches, recorder);
         }
     }
 
-    /// Ends the lanes of a process.
-    pub(crate) fn close(&mut self, pid: u32, time: u64, recorder: &mut Recorder<File>) {
-        for (_, mut lane) in self.lanes.remove(&pid).into_iter().flatten() {
-            lane.write(recorder.relative(time), None, &mut self.finished);
-        }
-        self.causes.forget(pid);
-        self.write_finished(recorder);
-    }
-
-    /// Takes in an event, and passes it on to the recorder.
-    pub(crate) fn apply(
-        &mut self,
-        event: Event,
-        switches: &Switches,
-        recorder: &mut Recorder<File>,
-    ) {
+    fn record(&mut self, event: Event, Context { recorder, switches, .. }: &mut Context) {
         let (ids, time) = ((event.pid, event.tid), recorder.relative(event.time));
         let mut begins = None;
         match event.kind {
@@ -83,17 +63,11 @@ impl Timeline {
                     lane.found(Doing::Running(sample.cpu), time, &mut self.finished);
                 }
             }
-            EventKind::Fork { parent_pid, .. } => {
-                if parent_pid != ids.0 {
-                    self.close(ids.0, event.time, recorder);
-                }
+            EventKind::Fork { .. } => {
                 let own = bare_wait(WaitCategory::Preempted, StackId::WHOLE, recorder);
                 begins = Some(Doing::Waiting(Waits { own, for_core: None }));
             }
-            EventKind::Exec(_) => {
-                self.close(ids.0, event.time, recorder);
-                begins = Some(Doing::Unknown);
-            }
+            EventKind::Exec(_) => begins = Some(Doing::Unknown),
             EventKind::Exit => {
                 if let Some(mut lane) =
                     self.lanes.get_mut(&ids.0).and_then(|lanes| lanes.remove(&ids.1))
@@ -112,51 +86,54 @@ impl Timeline {
         }
     }
 
-    /// Notes a change of the switches.
-    pub(crate) fn switch(
-        &mut self,
-        switches: &Switches,
-        time: Nanos,
-        recorder: &mut Recorder<File>,
-    ) {
-        for (&pid, lanes) in &mut self.lanes {
-            for (&tid, lane) in lanes {
-                lane.switch(switches.is_on(pid, tid), time, &mut self.finished);
-            }
-        }
-        self.write_finished(recorder);
-    }
-
-    /// Notes that the kernel has been given the switches. Returns the processes that need a survey.
-    pub(crate) fn kernel_switched(&mut self) -> Vec<u32> {
+    fn kernel_switched(&mut self) -> Vec<u32> {
         self.lanes.values_mut().flat_map(FxHashMap::values_mut).for_each(Lane::kernel_switched);
         let wanting = self.lanes.iter_mut().filter_map(|(&pid, lanes)| {
             (lanes.values_mut().map(Lane::wants_survey).filter(|&it| it).count() > 0).then_some(pid)
         });
         wanting.collect()
     }
+}
+
+impl Observer for Timeline {
+    fn switched(&mut self, time: u64, Context { recorder, switches, .. }: &mut Context) {
+        for (&pid, lanes) in &mut self.lanes {
+            for (&tid, lane) in lanes {
+                lane.switch(switches.is_on(pid, tid), recorder.relative(time), &mut self.finished);
+            }
+        }
+        self.write_finished(recorder);
+    }
 
     /// Writes how busy the machine has been since the last call, and the reads and writes.
-    pub(crate) fn account(&mut self, time: u64, recorder: &mut Recorder<File>) {
-        let (end, pids) = (recorder.relative(time), Vec::from_iter(self.lanes.keys().copied()));
+    fn settled(&mut self, Context { recorder, now, .. }: &mut Context) {
+        let (end, pids) = (recorder.relative(*now), Vec::from_iter(self.lanes.keys().copied()));
         let was_on = self.lanes.values().flat_map(FxHashMap::values).any(Lane::is_on)
             || self.exited.values().any(|&(_, exited)| exited > self.flushed);
         self.machine.account(&pids, was_on, end, recorder.writer());
-        for (_, transfers) in self.transfers.drain() {
-            recorder.writer().add(Transfers { end: end.max(transfers.start), ..transfers });
-        }
+        self.transfers.write(end, recorder.writer());
         self.exited.retain(|_, (_, exited)| *exited + AFTERLIFE > end);
         self.flushed = end;
     }
 
     /// Writes what each thread is doing, as far as it has come.
-    pub(crate) fn flush(&mut self, time: u64, recorder: &mut Recorder<File>) {
+    fn flush(&mut self, Context { recorder, now, .. }: &mut Context) {
         for lane in self.lanes.values_mut().flat_map(FxHashMap::values_mut) {
-            lane.flush(recorder.relative(time), &mut self.finished);
+            lane.flush(recorder.relative(*now), &mut self.finished);
         }
         self.write_finished(recorder);
     }
 
+    fn program_ended(&mut self, pid: u32, time: u64, Context { recorder, .. }: &mut Context) {
+        for (_, mut lane) in self.lanes.remove(&pid).into_iter().flatten() {
+            lane.write(recorder.relative(time), None, &mut self.finished);
+        }
+        self.causes.forget(pid);
+        self.write_finished(recorder);
+    }
+}
+
+impl Timeline {
     fn open(
         &mut self,
         (pid, tid): (u32, u32),
@@ -214,29 +191,12 @@ impl Timeline {
             Scheduling::FoundHalted(halt) if !lane.is_known() => {
                 lane.found(Doing::Waiting(self.causes.waits(ids.0, *halt, recorder)), time, out);
             }
-            Scheduling::Transferred(Transfer { resource, operation, bytes, entered })
-                if lane.is_on() =>
-            {
-                let latency = time.saturating_sub(recorder.relative(entered).max(lane.on_since));
-                let (start, thread) = (self.flushed.max(lane.on_since), lane.thread);
-                let sum =
-                    self.transfers.entry((thread, resource, operation)).or_insert_with_key(|key| {
-                        let resource = recorder.writer().resource(Resource::clone(&key.1)).0;
-                        let (end, calls, bytes, latency, longest) = Default::default();
-                        Transfers {
-                            start,
-                            end,
-                            thread,
-                            resource,
-                            operation,
-                            calls,
-                            bytes,
-                            latency,
-                            longest,
-                        }
-                    });
-                (sum.calls, sum.bytes) = (sum.calls + 1, sum.bytes + bytes);
-                (sum.latency, sum.longest) = (sum.latency + latency, sum.longest.max(latency));
+            Scheduling::Transferred(transfer) if lane.is_on() => {
+                let latency =
+                    time.saturating_sub(recorder.relative(transfer.entered).max(lane.on_since));
+                let resource = self.causes.resource(&transfer.resource, recorder);
+                let start = self.flushed.max(lane.on_since);
+                self.transfers.add((lane.thread, resource), start, &transfer, latency);
             }
             _ => {}
         }

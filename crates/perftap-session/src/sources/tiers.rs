@@ -1,8 +1,8 @@
 //! Chooses the best collector that this account may use: eBPF, its own or the service's; perf events; ptrace.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use perftap_collect::ebpf::{Hooks, Probes, Wish};
-use perftap_collect::events::{self, Pace, SamplingEvent};
+use perftap_collect::events::{self, SamplingEvent};
 use perftap_collect::perf::{self, Logger};
 use perftap_collect::{Collector, denial, ebpf, ptrace};
 use perftap_service::client;
@@ -80,17 +80,6 @@ pub(super) fn logger(
     }
 }
 
-/// The bytes between samples that memory mode is asked for.
-pub(super) fn heap_interval(how: &How) -> Result<Option<u32>> {
-    let bytes = match how.pace {
-        Pace::Default => return Ok(None),
-        Pace::Interval(bytes) => u32::try_from(bytes).ok(),
-        _ => bail!("memory mode samples by bytes, not by time; use `--interval BYTES`"),
-    };
-    let bytes = bytes.filter(|it| (1..=perftap_agent::LONGEST_INTERVAL).contains(it));
-    bytes.context("--interval is from 1 byte, for every allocation, to 1 GiB").map(Some)
-}
-
 fn check(how: &How) -> Result<()> {
     ensure!(
         how.is_trace() || how.functions == Default::default(),
@@ -104,7 +93,7 @@ fn check(how: &How) -> Result<()> {
         !how.is_memory() || how.event.is_none(),
         "memory mode replaces the sampling event with allocations; leave out --event or `--mode memory`"
     );
-    if how.is_memory() { heap_interval(how).map(drop) } else { Ok(()) }
+    if how.is_memory() { how.heap_interval().map(drop) } else { Ok(()) }
 }
 
 fn check_event(how: &How, event: SamplingEvent) -> Result<SamplingEvent> {

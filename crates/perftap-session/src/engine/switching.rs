@@ -1,0 +1,65 @@
+//! Turns collection on and off: in the recording, in the modes and in the kernel.
+
+use anyhow::{Result, bail};
+use perftap_collect::api::Scope;
+use perftap_format::Switch;
+
+use super::Session;
+use crate::switches::Change;
+
+impl Session {
+    /// Carries out a request to start or stop.
+    pub(super) fn switch(&mut self, scope: Scope, on: bool) -> Result<()> {
+        self.advance(None);
+        match scope {
+            Scope::Process(pid) if self.member_of(scope).is_none() => {
+                bail!("pid {pid} is not attached; `perftap status` lists the processes that are")
+            }
+            Scope::Thread(tid) if self.member_of(scope).is_none() => {
+                bail!(
+                    "no attached process has a thread {tid}; `ps -T -p PID` lists a process's threads"
+                )
+            }
+            _ => {}
+        }
+        if !on {
+            // The events stop first, so that the settlement sees their final counts.
+            let is_stopping = |pid, tid| {
+                [Scope::Global, Scope::Process(pid), Scope::Thread(tid)].contains(&scope)
+            };
+            self.sources.switch(&|pid, tid| {
+                self.context.switches.is_on(pid, tid) && !is_stopping(pid, tid)
+            });
+        }
+        self.settle(!on && scope == Scope::Global);
+        self.change_switch(scope, if on { Change::Start } else { Change::Stop }, self.context.now);
+        self.apply_switches();
+        self.publish_switches();
+        Ok(())
+    }
+
+    /// Changes a level's state as of `time`, and returns its new state if that differs. The kernel's
+    /// events follow with the next `apply_switches`.
+    pub(super) fn change_switch(
+        &mut self,
+        scope: Scope,
+        change: Change,
+        time: u64,
+    ) -> Option<bool> {
+        let task = self.task(scope, time)?;
+        let (observers, context) = (&mut self.observers, &mut self.context);
+        observers.all().for_each(|it| it.catch_up(time, context));
+        observers.all().for_each(|it| it.switching(time, context));
+        let on = context.switches.change(scope, change)?;
+        observers.all().for_each(|it| it.catch_up(time, context));
+        let switch = Switch { time: context.recorder.relative(time), task, on };
+        context.recorder.writer().add(switch);
+        observers.all().for_each(|it| it.switched(time, context));
+        Some(on)
+    }
+
+    pub(super) fn apply_switches(&mut self) {
+        self.sources.switch(&|pid, tid| self.context.switches.is_on(pid, tid));
+        self.observers.mode.kernel_switched().into_iter().for_each(|pid| self.sources.survey(pid));
+    }
+}

@@ -1,0 +1,60 @@
+//! Holds the memory that processes have against what they were seen to allocate.
+
+use perftap_collect::proc;
+use rustc_hash::FxHashMap;
+
+use crate::observer::Context;
+
+const WEIGHING_PERIOD: u64 = 100_000_000;
+
+/// An allocator may need twice what it hands out, and a process this much more for stacks and data.
+const ALLOWANCE: u64 = 32 << 20;
+
+#[derive(Default)]
+pub(super) struct Resident {
+    weighed: u64,
+    /// For each process, its anonymous resident bytes when first seen, and the most since.
+    sizes: FxHashMap<u32, (u64, u64)>,
+}
+
+impl Resident {
+    /// Notes that a process begins a new program.
+    pub(super) fn start_empty(&mut self, pid: u32) {
+        self.sizes.insert(pid, (0, 0));
+    }
+
+    /// Reads the sizes of the members that have the agent, if that is due.
+    pub(super) fn weigh(&mut self, has_agent: impl Fn(u32) -> bool, context: &Context) {
+        if context.now - self.weighed < WEIGHING_PERIOD {
+            return;
+        }
+        self.weighed = context.now;
+        for (&pid, _) in context.members.iter().filter(|it| has_agent(*it.0) && !it.1.is_launching)
+        {
+            let field = proc::status_field(pid, "RssAnon").unwrap_or_default();
+            let Ok(size) = field.trim_end_matches("kB").trim().parse::<u64>() else { continue };
+            let (first, most) = self.sizes.entry(pid).or_insert((size << 10, 0));
+            *most = (size << 10).max(*most);
+            // What it allocates during a pause is meant to go unseen.
+            if !context.switches.is_process_on(pid) {
+                *first = *most;
+            }
+        }
+    }
+
+    /// Forgets a process, and tells if it has grown by far more than the bytes that were `seen`.
+    pub(super) fn conclude(&mut self, pid: u32, seen: u64, context: &mut Context) {
+        let grown = self.sizes.remove(&pid).map_or(0, |it| it.1.saturating_sub(it.0));
+        if grown > seen.saturating_mul(2).saturating_add(ALLOWANCE) {
+            context.notice(format!(
+                "About {} MiB of the memory of {} is unseen: its resident size grew by {} MiB, and its \
+                 recorded blocks account for about {} MiB. It may have an allocator without symbols, or be \
+                 filling memory that it had before.",
+                (grown - seen) >> 20,
+                context.named(pid),
+                grown >> 20,
+                seen >> 20
+            ));
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Trace mode: writes the tracer's steps, in step with the events and switches around them.
+
+mod thread;
+
+use std::fs::File;
+
+use anyhow::Result;
+use perftap_collect::runtimes::{Runtime, refuse_tracing};
+use perftap_service::client::Tracer;
+use perftap_stacks::{CallStack, CallWriter, Event, EventKind, Scheduling, TracedFrames};
+use rustc_hash::FxHashMap;
+use thread::Thread;
+
+use crate::observer::{Context, Driver, Entry, Observer};
+
+/// With this many steps in one harvest, the session does not rest before the next.
+const BUSY: usize = 50_000;
+
+pub(super) struct Tracing {
+    tracer: Tracer,
+    /// The patterns of `--include`.
+    included: Vec<String>,
+    is_busy: bool,
+    frames: TracedFrames,
+    /// By pid and tid.
+    threads: FxHashMap<(u32, u32), Thread>,
+}
+
+impl Driver for Tracing {
+    fn vet(&self, runtime: &dyn Fn() -> Option<Runtime>) -> Result<()> {
+        runtime().map_or(Ok(()), |it| refuse_tracing(it, &self.included))
+    }
+
+    fn enter(&mut self, pid: u32, entry: Entry) -> Result<()> {
+        super::bring_agent(&self.tracer, pid, entry)
+    }
+
+    fn withdraw(&mut self, pid: u32) {
+        self.tracer.detach(pid);
+    }
+
+    fn fetch(&mut self, context: &mut Context) {
+        let found = self.tracer.take();
+        self.is_busy = found.steps.iter().map(|it| it.steps.len()).sum::<usize>() > BUSY;
+        for steps in found.steps {
+            self.threads.entry((steps.pid, steps.tid)).or_default().waiting.push_back(steps);
+        }
+        found.skipped.into_iter().for_each(|it| context.recorder.writer().add(it));
+        found.notices.into_iter().for_each(|text| context.notice(text));
+    }
+
+    fn is_busy(&self) -> bool {
+        self.is_busy
+    }
+}
+
+impl Observer for Tracing {
+    fn runtime_found(&mut self, pid: u32, runtime: Runtime, context: &mut Context) {
+        context.notice(format!(
+            "Trace mode sees only the native functions of {}, and not the code that {runtime} runs; \
+             `--mode sample` shows that.",
+            context.named(pid)
+        ));
+    }
+
+    /// Writes the steps that the event must come after.
+    fn event(&mut self, event: &mut Event, context: &mut Context) {
+        self.tracer.observe(event);
+        let (ids, time) = ((event.pid, event.tid), event.time);
+        match event.kind {
+            EventKind::Scheduling(ref news @ (Scheduling::Arrived(_) | Scheduling::Left(_))) => {
+                let is_on_core = matches!(news, Scheduling::Arrived(_));
+                let at = context.recorder.relative(time);
+                self.write_steps(ids, time, context, |calls, _| calls.schedule(at, is_on_core));
+            }
+            EventKind::Exit => self.end_calls(ids, time, context),
+            EventKind::Exec(_) => self.end_calls_of(event.pid, time, context),
+            _ => {}
+        }
+    }
+
+    fn catch_up(&mut self, time: u64, context: &mut Context) {
+        let at = context.recorder.relative(time);
+        for (pid, tid) in Vec::from_iter(self.threads.keys().copied()) {
+            let is_on = context.switches.is_on(pid, tid);
+            self.write_steps((pid, tid), time, context, |calls, out| calls.switch(at, is_on, out));
+        }
+    }
+
+    fn flush(&mut self, context: &mut Context) {
+        let calls = self.threads.values_mut().filter_map(|thread| thread.calls.as_mut());
+        calls.for_each(|calls| calls.write(context.recorder.writer()));
+        self.threads.retain(|_, thread| thread.calls.is_some() || !thread.waiting.is_empty());
+    }
+
+    fn left(&mut self, pid: u32, context: &mut Context) {
+        self.end_calls_of(pid, context.now, context);
+        self.threads.retain(|ids, _| ids.0 != pid);
+    }
+
+    fn closing(&mut self, context: &mut Context) {
+        if context.began.is_some() {
+            for pattern in self.tracer.unmatched() {
+                context.notice(format!("No function and no module matched --include {pattern}."));
+            }
+        }
+    }
+}
+
+impl Tracing {
+    pub(super) fn new(tracer: Tracer, included: Vec<String>) -> Self {
+        let (is_busy, frames, threads) = Default::default();
+        Self { tracer, included, is_busy, frames, threads }
+    }
+
+    fn end_calls_of(&mut self, pid: u32, time: u64, context: &mut Context) {
+        for ids in Vec::from_iter(self.threads.keys().copied().filter(|ids| ids.0 == pid)) {
+            self.end_calls(ids, time, context);
+        }
+    }
+
+    /// Later steps are those of the next program, or of a new thread with the same id.
+    fn end_calls(&mut self, ids: (u32, u32), time: u64, context: &mut Context) {
+        self.write_steps(ids, time, context, |calls, out| calls.write(out.recorder.writer()));
+        self.threads.entry(ids).and_modify(|thread| thread.calls = None);
+    }
+
+    /// Writes a thread's steps up to a time. If it has made calls, `then` follows.
+    fn write_steps(
+        &mut self,
+        ids: (u32, u32),
+        until: u64,
+        context: &mut Context,
+        then: impl FnOnce(&mut CallStack, &mut CallWriter<File>),
+    ) {
+        let Some(thread) = self.threads.get_mut(&ids) else { return };
+        let (frames, describe) = (&mut self.frames, &|number| self.tracer.function(number));
+        let out = &mut CallWriter { recorder: &mut context.recorder, frames, describe };
+        context.samples += thread.write(until, &context.switches, out);
+        if let Some(calls) = &mut thread.calls {
+            then(calls, out);
+        }
+    }
+}
