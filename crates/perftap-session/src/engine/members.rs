@@ -55,6 +55,8 @@ impl Session {
     /// Begins to sample the processes that have joined. Their clocks are read only now, so that the
     /// time which the attach took is not held against the samples.
     pub(super) fn welcome(&mut self, joined: &[u32]) {
+        // What the mode has put into them starts with this, and so in all of them together.
+        self.observers.mode.fetch(&mut self.context);
         for &pid in joined {
             self.ledger.open(pid, Usage::read(pid, &Usage::default()).unwrap_or_default());
         }
