@@ -152,11 +152,9 @@ fn open_follower(
         ptrace::check()?;
         return Ok(Box::new(perf::Follower::new(how.is_trace())?));
     }
-    let waits = if how.is_trace() { ", and application times include waits" } else { "" };
-    event.notices.push(format!(
-        "Without perf events, forks and execs are placed only within a few milliseconds, so a \
-         shorter process may be missing{waits}."
-    ));
+    if how.is_trace() {
+        event.notices.push("Without perf events, application times include waits.".into());
+    }
     Ok(Box::new(ptrace::Sampler::follower()?))
 }
 
