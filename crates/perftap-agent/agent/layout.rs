@@ -31,6 +31,8 @@ constants! {
     ARENA_PATIENCE = 8;
     /// Set where no kernel tells perftap of forks.
     ARENA_ANNOUNCES_FORKS = 16;
+    /// Set while the other processes of an attach are being patched. Only the hooks work then.
+    ARENA_IS_MUTE = 24;
     /// The tick at which perftap was last seen alive.
     ARENA_HEARTBEAT = 64;
     /// The last ticket that a thread drew.

@@ -154,7 +154,7 @@ static int has_room(volatile struct seat *seat)
 /* The seat whose ring takes the thread's next event, or null if that is dropped. */
 volatile struct seat *prepare(u64 thread)
 {
-    if (!is_recording())
+    if (!is_recording() || *shared(ARENA_IS_MUTE))
         return 0;
     volatile struct seat *seat = find_seat(thread);
     if (!seat && !(seat = seat_new_thread(thread))) {

@@ -69,6 +69,11 @@ impl Arena {
         self.word(ARENA_OWNER).store(std::process::id().into(), Release);
     }
 
+    /// Keeps threads from getting rings, or lets them.
+    pub fn mute(&self, is_mute: bool) {
+        self.word(ARENA_IS_MUTE).store(is_mute.into(), Release);
+    }
+
     pub fn beat(&self) {
         self.word(ARENA_HEARTBEAT).store(ticks(), Relaxed);
     }

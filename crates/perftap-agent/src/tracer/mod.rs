@@ -93,9 +93,11 @@ impl Tracer {
 
     /// Patches a running process, unless it has inherited our patches. With a `selection` of its own,
     /// that replaces the tracer's.
+    ///
+    /// It records from the next [`Self::take`] on, together with all others that are attached by then.
     pub fn attach(&self, pid: u32, selection: Option<&Selection>) -> Result<()> {
         let _claim = self.shared.claim(pid, false);
-        self.shared.attach(pid, selection.unwrap_or(&self.shared.selection))?;
+        self.shared.attach(pid, selection.unwrap_or(&self.shared.selection), true)?;
         lock(&self.shared.followed).entry(pid).or_default();
         Ok(())
     }
@@ -126,7 +128,7 @@ impl Tracer {
         as_tracer(pid, || {
             let mut stopped = Stopped::once_released(pid, held)?;
             lock(&shared.followed).insert(pid, clock::now());
-            lock(&shared.workshop).install(&mut stopped, &shared.selection)
+            lock(&shared.workshop).install(&mut stopped, &shared.selection, false)
         })
     }
 
@@ -155,6 +157,7 @@ impl Tracer {
     pub fn take(&self) -> Yield {
         let skipped = std::mem::take(&mut lock(&self.shared.findings).skipped);
         let mut drain = lock(&self.shared.drain);
+        drain.families.values().for_each(|family| family.arena.mute(false));
         drain.read();
         Yield {
             steps: std::mem::take(&mut drain.batches),

@@ -85,7 +85,7 @@ impl Shared {
         Claim(self.clone(), pid)
     }
 
-    pub fn attach(&self, pid: u32, selection: &Selection) -> Result<()> {
+    pub fn attach(&self, pid: u32, selection: &Selection, is_mute: bool) -> Result<()> {
         let mut workshop = lock(&self.workshop);
         ensure!(!self.is_closing.load(Relaxed), "the session is ending");
         if let Some((resident, ..)) = workshop.family_of(pid) {
@@ -97,7 +97,7 @@ impl Shared {
         }
         workshop.modules(pid, selection)?;
         let workshop = &mut *workshop;
-        as_tracer(pid, || workshop.install(&mut Stopped::new(pid)?, selection))
+        as_tracer(pid, || workshop.install(&mut Stopped::new(pid)?, selection, is_mute))
     }
 
     pub fn detach(self: &Arc<Self>, pid: u32) {
@@ -176,7 +176,7 @@ impl Shared {
         as_tracer(pid, || {
             if let Some(mut stopped) = inject::await_exec(awaited, release, is_cancelled)? {
                 lock(&self.followed).insert(pid, clock::now());
-                let installed = lock(&self.workshop).install(&mut stopped, &self.selection);
+                let installed = lock(&self.workshop).install(&mut stopped, &self.selection, false);
                 self.complain(pid, "is not traced", installed);
                 lookout::look_at(pid, &[]);
             }
@@ -189,7 +189,7 @@ impl Shared {
         let _claim = self.claim(pid, false);
         let was_missed = lock(&self.followed).get(&pid).is_some_and(|&time| time < exec_time);
         if was_missed && !lock(&self.drain).has(pid) {
-            let attached = self.attach(pid, &self.selection);
+            let attached = self.attach(pid, &self.selection, false);
             // With no pid in them, a storm of these says each thing once.
             let notice = match (attached, proc::stat(pid).filter(|it| !it.has_exited())) {
                 (Ok(()), Some(stat)) => format!(

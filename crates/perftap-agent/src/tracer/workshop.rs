@@ -135,7 +135,12 @@ impl Workshop {
     }
 
     /// Gives a process an agent and its patches, and makes it the first of a family.
-    pub fn install(&mut self, stopped: &mut Stopped, selection: &Selection) -> Result<()> {
+    pub fn install(
+        &mut self,
+        stopped: &mut Stopped,
+        selection: &Selection,
+        is_mute: bool,
+    ) -> Result<()> {
         let modules = self.modules(stopped.pid, selection)?;
         inject::check_process(stopped, self.reads_heap)?;
         let old = Resident::find(&proc::maps(stopped.pid), &stopped.memory);
@@ -149,6 +154,7 @@ impl Workshop {
             }
         }
         let (resident, arena) = Resident::install(stopped, old)?;
+        arena.mute(is_mute);
         let mut drain = lock(&self.drain);
         drain.add(arena, stopped.pid, perftap_sys::clock::now());
         self.patched.retain(|inode, _| drain.families.contains_key(inode));
