@@ -85,6 +85,17 @@ pub(crate) fn is_context_start(image: &Image, return_address: u64) -> bool {
     starts_with(image, return_address.wrapping_add(skip), code)
 }
 
+/// Whether a signal's return or a context's start can lie in or next to this code. Most code has none
+/// of their instructions, and then need not be searched byte by byte.
+pub(crate) fn may_hold_trampoline(image: &Image, address: u64, size: u64) -> bool {
+    const MARGIN: u64 = 16;
+    // syscall; int 0x80; the ends of `mov rsp, rbx` and of `lea esp, [esp+4*ebx]`
+    let is_telling =
+        |it: &[u8]| matches!(it, [0x0f, 0x05] | [0xcd, 0x80] | [0x89, 0xdc] | [0x24, 0x9c]);
+    let code = image.bytes_at(address.wrapping_sub(MARGIN), size.saturating_add(2 * MARGIN));
+    code.is_none_or(|code| code.windows(2).any(is_telling))
+}
+
 /// Whether this is where a `clone` that has no table calls the new thread's function.
 pub(crate) fn is_thread_start(image: &Image, return_address: u64) -> bool {
     let calls: &[&[u8]] = if image.is_64_bit() {

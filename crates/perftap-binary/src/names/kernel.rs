@@ -34,8 +34,7 @@ struct Symbol<'a> {
 impl KernelNames {
     /// Reads the text of `/proc/kallsyms`. Gives `None` if its addresses are hidden.
     pub fn parse(kallsyms: &[u8]) -> Option<KernelNames> {
-        let text = String::from_utf8_lossy(kallsyms);
-        let symbols = text.lines().filter_map(Symbol::parse);
+        let symbols = str::from_utf8(kallsyms).ok()?.lines().filter_map(Symbol::parse);
         let mut symbols: Vec<_> = symbols.filter(|symbol| symbol.address != 0).collect();
         symbols.sort_by_key(|symbol| symbol.address);
         let start =
@@ -44,11 +43,15 @@ impl KernelNames {
         let mut groups = symbols.chunk_by(|one, other| one.address == other.address).peekable();
         while let Some(aliases) = groups.next() {
             let functions = aliases.iter().filter(|symbol| symbol.is_function());
-            let best = functions.min_by_key(|alias| {
-                obscurity(alias.name.as_bytes(), alias.kind.is_ascii_lowercase())
-            });
+
+            // Unlike `min_by_key`, this ranks nothing where there is no alias.
+            let best = functions.min_by(|one, other| one.obscurity().cmp(&other.obscurity()));
             let Some(symbol) = best else { continue };
-            names.names.push_str(without_suffixes(symbol.name));
+            names.names.push_str(if symbol.name.contains('.') {
+                without_suffixes(symbol.name)
+            } else {
+                symbol.name
+            });
             names.functions.push(Function {
                 address: symbol.address,
                 size: symbol.size(groups.peek().map(|next| &next[0])) as u32,
@@ -76,13 +79,16 @@ impl KernelNames {
 
 impl<'a> Symbol<'a> {
     fn parse(line: &'a str) -> Option<Self> {
-        let mut fields = line.split_ascii_whitespace();
-        Some(Symbol {
-            address: u64::from_str_radix(fields.next()?, 16).ok()?,
-            kind: fields.next()?.bytes().next()?,
-            name: fields.next()?,
-            owner: fields.next().unwrap_or_default(),
-        })
+        let (address, rest) = line.split_once(' ')?;
+        let (kind, rest) = (*rest.as_bytes().first()?, rest.get(2..)?);
+        // Only a module's line ends in a bracket, so no other is searched.
+        let (name, owner) =
+            if rest.ends_with(']') { rest.rsplit_once(['\t', ' '])? } else { (rest, "") };
+        Some(Symbol { address: u64::from_str_radix(address, 16).ok()?, kind, name, owner })
+    }
+
+    fn obscurity(&self) -> impl Ord + 'a {
+        obscurity(self.name.as_bytes(), self.kind.is_ascii_lowercase())
     }
 
     fn is_function(&self) -> bool {

@@ -42,12 +42,17 @@ pub enum CallersFp {
 /// and for the byte before a return address.
 pub fn compact_rules(image: &Image, offsets: Range<u64>) -> Vec<Compact> {
     let mut known = (0..0, Compact::TooComplex);
+    let size = offsets.end.saturating_sub(offsets.start);
+    let plain = image
+        .address_of_offset(offsets.start)
+        .filter(|&it| !arch::may_hold_trampoline(image, it, size));
+    let plain = plain.map_or(0..0, |start| start..start.saturating_add(size));
     let rule = |offset| {
         let address = image.address_of_offset(offset)?;
         if !known.0.contains(&address) {
             known = run_at(image, address)?;
         }
-        Some(known.1).filter(|_| !is_trampoline(image, address))
+        Some(known.1).filter(|_| plain.contains(&address) || !is_trampoline(image, address))
     };
     offsets.map(rule).map(|rule| rule.unwrap_or(Compact::TooComplex)).collect()
 }

@@ -28,14 +28,18 @@ INLINE void describe_socket(struct scratch *scratch, struct sock *socket) {
     }
 }
 
-/* Sets `scratch->identity`, to 0 if the task has no such descriptor. It overwrites the scratch's record. */
-CHECKED_ONCE identify(u32 slot, u64 task, u32 descriptor) {
+/* The address of a descriptor's file, or 0. While the verifier knows the types, reading costs no call. */
+INLINE u64 file_of(struct task_struct *task, u32 descriptor) {
+    struct fdtable *table = task->files->fdt;
+    return descriptor < table->max_fds ? (u64)READ(table->fd[descriptor]) : 0;
+}
+
+/* Sets `scratch->identity`, to 0 without a file. It overwrites the scratch's record. */
+CHECKED_ONCE identify(u32 slot, u64 address) {
     struct scratch *scratch = scratch_of(slot);
     if (!scratch) return 0;
     scratch->identity = 0;
-    struct fdtable *table = READ(READ(((struct task_struct *)task)->files)->fdt);
-    if (descriptor >= READ(table->max_fds)) return 0;
-    struct file *file = READ(READ(table->fd)[descriptor]);
+    struct file *file = (void *)address;
     if (!file) return 0;
     struct inode *inode = READ(file->f_inode);
     struct dentry *entry = READ(file->f_path.dentry);

@@ -53,7 +53,7 @@ INLINE void begin_standing(struct scratch *scratch, u32 slot, enum kind kind, st
     struct registers *registers = user_registers(task);
     scratch->identity = argument(registers, 0);
     if (standing >= BLOCKED && role_of(registers, registers->call_number))
-        identify(slot, as_number(scratch, task), scratch->identity);
+        identify(slot, file_of(task, scratch->identity));
     begin(&scratch->header, kind, ids, ids >> 32);
     scratch->header.values[1] = (u16)registers->call_number | (u64)standing << 16;
     scratch->header.values[2] = scratch->identity;

@@ -27,7 +27,7 @@ PROGRAM(on_call_exit)(u64 *arguments) {
     struct scratch *scratch = scratch_of(FOR_TRANSFERS);
     if (!scratch || !is_watched(pid, tid)) return 0;
 
-    identify(FOR_TRANSFERS, as_number(scratch, task), argument(registers, 0));
+    identify(FOR_TRANSFERS, file_of(task, argument(registers, 0)));
     if (!scratch->identity) return 0;
     begin(&scratch->header, TRANSFER, pid, tid);
     scratch->header.word_size = word_size(registers);
