@@ -18,7 +18,7 @@ use crate::render::units;
 pub(crate) use charges::charges;
 pub use course::HeapCourse;
 pub(crate) use replay::{Fate, Life, Turn};
-pub(crate) use sites::{Place, SizeClass, leave_allocators};
+pub(crate) use sites::{Place, SizeClass, is_wrapper, leave_allocators};
 
 /// Every allocation and free that was recorded.
 #[derive(Default)]

@@ -43,7 +43,7 @@ pub(crate) fn leave_allocators(profile: &mut Profile) {
 
 /// Whether a function is a program's own allocator, such as `zmalloc` or `ngx_palloc_block`. Those
 /// that spell out `allocate` mostly make one kind of thing, which is what the reader wants to know.
-fn is_wrapper(name: &str) -> bool {
+pub(crate) fn is_wrapper(name: &str) -> bool {
     let name = name.split(['<', '(']).next().unwrap_or(name).to_ascii_lowercase();
     let name = name.rsplit([':', '.']).next().unwrap_or(&name);
     name.contains("memalign") || name.split("alloc").skip(1).any(|rest| !rest.starts_with("at"))

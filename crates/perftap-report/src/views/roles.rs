@@ -1,6 +1,7 @@
 //! What a function means to the reader of a summary.
 
 use crate::Selection;
+use crate::memory::is_wrapper;
 use crate::model::FunctionKey;
 
 /// How the names of the C library's functions above every `main` and every thread begin.
@@ -52,7 +53,7 @@ impl Selection<'_> {
                 _ if LAST_OF_START_UP.iter().any(|it| name.contains(it)) => Role::LastOfStartUp,
                 _ if code.is_system(key) && starts(&START_UP) => Role::StartUp,
                 _ if code.is_system(key) => Role::Helper,
-                _ if self.metric.is_of_heap() && is_allocator(name) => Role::Helper,
+                _ if self.metric.is_of_heap() && is_wrapper(name) => Role::Helper,
                 _ => Role::Own,
             }
         };
@@ -68,10 +69,4 @@ impl Selection<'_> {
         }
         found
     }
-}
-
-/// Such as `zmalloc`, `ngx_palloc` or `MemoryContextAllocZero`, but not `f(std::allocator<int>)`.
-fn is_allocator(name: &str) -> bool {
-    let own_name = name.split(['<', '(']).next().unwrap_or(name);
-    ["alloc", "memalign"].iter().any(|it| own_name.to_ascii_lowercase().contains(it))
 }
