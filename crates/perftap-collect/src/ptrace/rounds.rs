@@ -214,7 +214,8 @@ impl Rounds<'_> {
         let was_on_cpu = waited <= released - began + WAKE_UP;
         // We may have been slow to see it stop, so a call that mostly waits is held to more.
         let is_wait = call.is_some_and(|name| WAITS.iter().any(|part| name.contains(part)));
-        let is_credible = was_on_cpu && (!is_wait || waited <= interrupted - began + 2 * WAKE_UP);
+        let was_met = was_on_cpu && waited <= interrupted - began + 2 * WAKE_UP;
+        let is_credible = if is_wait { was_met } else { was_on_cpu };
         if call.is_some() && running.has_slept && !is_credible {
             return None;
         }
@@ -228,7 +229,7 @@ impl Rounds<'_> {
         }
         let sample = RawSample {
             cpu: thread.cpu().unwrap_or_default(),
-            weight: thread.weigh(clocks, gap, was_on_cpu.then_some(pause), self.period),
+            weight: thread.weigh(clocks, gap, was_met.then_some(pause), self.period),
             leaf: None,
             kernel: Vec::new(),
             user: Vec::new(),
