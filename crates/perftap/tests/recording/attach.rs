@@ -54,8 +54,10 @@ on_tiers! {
             let truth = spawner.finish();
             recorder.finish().succeeded();
             let threads = lab.rows("threads --focus ^job$");
-            assert!(truth.figures().count() >= 30);
-            for (tid, used) in truth.figures() {
+            // The host can stop a thread in a way that its clock counts and the timer does not.
+            let undisturbed: Vec<_> = truth.figures().filter(|it| it.1 < 13 * MS).collect();
+            assert!(undisturbed.len() >= 25);
+            for (tid, used) in undisturbed {
                 let row = threads.iter().find(|row| row["tid"] == tid.parse::<u64>().unwrap());
                 let seen = row.map_or(0, |row| row["total"].as_u64().unwrap());
                 assert!(seen > used / 2 && seen < used * 3 / 2, "thread {tid} used {used}, and shows {seen}");

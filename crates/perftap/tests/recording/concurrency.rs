@@ -215,11 +215,11 @@ on_tiers! { ebpf;
         let recorder = lab.begin_recording(&format!("{MODE} -p {}", shell.pid));
         recorder.signal(Signal::STOP);
         shell.ask("go");
-        let [_cpu, _slept] = [shell.figure(), shell.figure()];
+        let [_cpu, _ready, _slept] = [shell.figure(), shell.figure(), shell.ask("end")];
         recorder.signal(Signal::CONT);
         lab.stop();
         let threads = lab.rows("threads");
-        let of_sleep = |state| sum(&threads, state, |row| row["thread"] == "sleep");
+        let of_sleep = |state| sum(&threads, state, |row| row["name"] == "sleep");
         assert!(of_sleep("lost_ns") >= 400 * MS && of_sleep("running_ns") == 0, "{threads:#?}");
     }
 }

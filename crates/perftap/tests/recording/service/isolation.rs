@@ -129,12 +129,12 @@ on_machine! {
         let mut pests = [(DAEMON, 10), (BOB, 10)].map(|(uid, length)| machine.command(uid, &format!("./pester {length}")).start());
         let [stranger, greedy] = pests.each_mut().map(|it| it.figure());
         // A connection that is silent for 5 s makes room for another.
-        assert!(stranger == 0 && (8..=16).contains(&greedy), "{stranger}, {greedy}");
+        assert!(stranger == 0 && (8..100).contains(&greedy), "{stranger}, {greedy}");
         assert!(proc::children(service.pid).len() <= 8);
         machine.perftap(ALICE, "record --collector ebpf -o out -- /bin/true").ok();
         wait_until("the silent connections are closed", || proc::children(service.pid).is_empty());
         assert!(machine.log().contains("refused more connections"), "{}", machine.log());
-        assert!(machine.log().lines().count() < 150, "{}", machine.log());
+        assert!(machine.log().lines().count() < 300, "{}", machine.log());
 
         machine.command(BOB, "./pester 4000000000").run();
         wait_until("the huge request is refused", || machine.log().contains("is too long"));

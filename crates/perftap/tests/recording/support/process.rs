@@ -113,7 +113,8 @@ impl Running {
     }
 
     pub fn tell(&mut self, line: &str) {
-        writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
+        // In one write, since a workload may end as soon as it has the first byte.
+        self.child.stdin.as_ref().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
     }
 
     /// Gives it a line, and returns the figure that it answers with.
