@@ -10,7 +10,7 @@ mod workshop;
 use std::fs::File;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Result, ensure};
@@ -19,6 +19,7 @@ use perftap_collect::ptrace;
 use perftap_format::Skipped;
 use perftap_stacks::{Event, EventKind, HeapStep, Steps, TracedFunction};
 use perftap_sys::clock;
+use perftap_sys::threads::lock;
 pub use plan::list_functions;
 use serde::{Deserialize, Serialize};
 
@@ -47,11 +48,6 @@ pub struct Yield {
 pub struct Tracer {
     shared: Arc<Shared>,
     drainer: Option<JoinHandle<()>>,
-}
-
-/// A panic elsewhere must not keep us from restoring a target.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Tracer {

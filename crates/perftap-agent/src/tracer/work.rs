@@ -12,10 +12,10 @@ use anyhow::{Context, Result, ensure};
 use perftap_collect::proc;
 use perftap_collect::ptrace::{self, lookout};
 use perftap_sys::clock;
+use perftap_sys::threads::lock;
 use rustc_hash::FxHashMap;
 
 use super::drain::{Drain, Errand};
-use super::lock;
 use super::workshop::{Findings, Workshop};
 use crate::inject::{self, Awaited, Resident, Stopped, as_tracer};
 use crate::layout::{HOOK_EXEC, HOOK_FORKED};

@@ -11,10 +11,10 @@ use perftap_collect::files::Files;
 use perftap_collect::proc;
 use perftap_format::Skipped;
 use perftap_stacks::{CodeFile, TracedFunction};
+use perftap_sys::threads::lock;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::drain::Drain;
-use super::lock;
 use super::plan::{Plan, Subject};
 use crate::arch::Linked;
 use crate::heap::Loaded;

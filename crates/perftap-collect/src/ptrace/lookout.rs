@@ -2,18 +2,20 @@
 //!
 //! A process runs one session, so it has one follower at most. Without one, these do nothing.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
+
+use perftap_sys::threads::lock;
 
 use super::rounds::Shared;
 
 static FOLLOWER: Mutex<Weak<Shared>> = Mutex::new(Weak::new());
 
 pub(super) fn appoint(follower: &Arc<Shared>) {
-    *FOLLOWER.lock().unwrap_or_else(PoisonError::into_inner) = Arc::downgrade(follower);
+    *lock(&FOLLOWER) = Arc::downgrade(follower);
 }
 
 fn follower() -> Option<Arc<Shared>> {
-    FOLLOWER.lock().unwrap_or_else(PoisonError::into_inner).upgrade()
+    lock(&FOLLOWER).upgrade()
 }
 
 /// Whether the targets are followed by looking at `/proc`, rather than by the kernel's reports.

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use perftap_stacks::{Callers, EventKind, RawSample};
@@ -37,7 +37,7 @@ pub(super) struct Shared {
 
 impl Shared {
     pub fn family(&self) -> MutexGuard<'_, Family> {
-        self.family.lock().unwrap_or_else(PoisonError::into_inner)
+        perftap_sys::threads::lock(&self.family)
     }
 
     pub fn seized_process(&self) -> Option<u32> {

@@ -110,7 +110,7 @@ fn waiting(selection: &Selection) -> Option<String> {
     (watched >= SHORT_RUN && !profile.is_concurrency() && units::percent(cpu, watched) < IDLE_PERCENT).then(|| {
         format!(
             "The targets mostly waited: they ran for {} of {}. Sampling shows only the running; \
-             concurrency mode (--mode concurrency) is for the waits.",
+             concurrency mode (--mode concurrency) is for the waits, those for a core too.",
             units::duration(cpu),
             units::duration(watched)
         )

@@ -1,7 +1,7 @@
 //! The eBPF tier, with its privileged half in the service.
 
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result};
 use perftap_collect::ebpf::{Counts, Hooks, Order, Port, Sampler, Tally, Wish};
@@ -48,7 +48,7 @@ struct Shared(Mutex<Connection>);
 
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, Connection> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        perftap_sys::threads::lock(&self.0)
     }
 }
 

@@ -25,7 +25,7 @@ impl Account {
     /// Looks up the account behind a process's ids.
     pub fn new(uid: u32, gid: u32) -> Self {
         let listed = users::by_uid(uid).map(|user| users::groups(&user)).unwrap_or_default();
-        Self { uid, name: user_name(uid), groups: [vec![gid], listed].concat() }
+        Self { uid, name: users::name_of(uid), groups: [vec![gid], listed].concat() }
     }
 
     /// The one that this process runs as.
@@ -74,7 +74,11 @@ impl Rights {
         owners.sort_unstable();
         owners.dedup();
         let whose = |uid| {
-            if uid == 0 { "every process".into() } else { format!("those of {}", user_name(uid)) }
+            if uid == 0 {
+                "every process".into()
+            } else {
+                format!("those of {}", users::name_of(uid))
+            }
         };
         let reach =
             owners.into_iter().map(|uid| format!(", `{}` for {}", self.level_for(uid), whose(uid)));
@@ -150,11 +154,6 @@ impl OwnTiers {
 
 pub(crate) fn denial(account: &Account, line: usize) -> String {
     format!("line {line} of {PATH} denies profiling to {}; ask an administrator", account.name)
-}
-
-/// A user's login name, or the id if there is none.
-pub fn user_name(uid: u32) -> String {
-    users::by_uid(uid).map_or(uid.to_string(), |user| user.name)
 }
 
 fn uid_of(name: &str) -> Option<u32> {

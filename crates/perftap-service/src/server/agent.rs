@@ -9,11 +9,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use perftap_collect::proc;
 use perftap_stacks::{CodeFile, Event, EventKind};
+use perftap_sys::users;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::guest::Guest;
 use super::owner::Target;
-use crate::policy::{Level, user_name};
+use crate::policy::Level;
 use crate::protocol::{AgentRequest, AgentWork};
 
 /// Each exec that is reported starts one, at the account's expense.
@@ -28,7 +29,11 @@ pub(super) fn serve(guest: &mut Guest, first: u32, work: AgentWork) -> Result<()
     ensure!(owner == target.uid(), "it has changed its user; try again");
     target.become_owner()?;
     let tracer = work.start()?;
-    guest.grant(Level::Full, &format!("the agent, as {}", user_name(owner)), LONGEST_ATTACH)?;
+    guest.grant(
+        Level::Full,
+        &format!("the agent, as {}", users::name_of(owner)),
+        LONGEST_ATTACH,
+    )?;
     guest.reply(Ok(()))?;
     let mut files = FxHashMap::<u64, Arc<CodeFile>>::default();
     let mut followed = FxHashSet::default();
@@ -39,7 +44,7 @@ pub(super) fn serve(guest: &mut Guest, first: u32, work: AgentWork) -> Result<()
                     ensure!(
                         proc::uid(pid).context("it has exited")? == owner,
                         "in this mode a session reaches the processes of one account, here {}; start another",
-                        user_name(owner)
+                        users::name_of(owner)
                     );
                     tracer.attach(pid, None).inspect(|()| followed.extend([pid]))
                 };

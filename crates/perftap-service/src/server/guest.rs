@@ -241,7 +241,7 @@ pub(super) fn check_level(policy: &Policy, account: &Account, needed: Level) -> 
 }
 
 pub(super) fn out_of_reach(account: &Account, owner: u32, level: Level) -> String {
-    let (name, owner) = (&account.name, policy::user_name(owner));
+    let (name, owner) = (&account.name, perftap_sys::users::name_of(owner));
     format!(
         "the policy does not let {name} reach the processes of {owner} at the level `{level}`; an \
          administrator can run `perftap service allow {name} {level} --reach {owner}`"

@@ -11,7 +11,7 @@ use rustix::process::{Gid, Pid, PidfdFlags, Uid, pidfd_open};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 use super::guest::out_of_reach;
-use crate::policy::{Account, Level, Rights, user_name};
+use crate::policy::{Account, Level, Rights};
 
 /// A process, held so that its pid cannot come to mean another unnoticed.
 pub(super) struct Target {
@@ -50,7 +50,7 @@ impl Target {
         if !is_users && rights.level_for(0) < level {
             bail!(
                 "it has more rights than {}, or has switched off core dumps, so it counts as root's: {}",
-                user_name(uid),
+                users::name_of(uid),
                 out_of_reach(account, 0, level)
             );
         }
@@ -92,7 +92,7 @@ impl Target {
             // The user must not take over this process, which can write to the log.
             rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)
         };
-        change().with_context(|| format!("cannot become {}", user_name(self.uid())))
+        change().with_context(|| format!("cannot become {}", users::name_of(self.uid())))
     }
 
     fn identity(&self) -> (Uid, Gid, Vec<Gid>) {
@@ -106,7 +106,11 @@ impl Target {
 pub(super) fn describe(pid: u32) -> String {
     match proc::stat(pid).zip(proc::uid(pid)) {
         Some((stat, uid)) => {
-            format!("pid {pid} ({:?} of {})", String::from_utf8_lossy(&stat.name), user_name(uid))
+            format!(
+                "pid {pid} ({:?} of {})",
+                String::from_utf8_lossy(&stat.name),
+                users::name_of(uid)
+            )
         }
         None => format!("pid {pid}"),
     }

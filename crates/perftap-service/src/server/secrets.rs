@@ -3,7 +3,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use std::path::Path;
 
@@ -12,8 +12,8 @@ use perftap_collect::ebpf::Screen;
 use perftap_collect::proc;
 use perftap_collect::runtimes::Habitat;
 use perftap_collect::secrets::Secret;
+use perftap_sys::handle;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{Mode, OFlags};
 use rustix::net::{Shutdown, shutdown};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
@@ -75,7 +75,7 @@ fn open(guest: &mut Guest, level: Level, screen: &Screen, secret: Secret) -> Res
         }
         Secret::Names { pid, path } => (pid, Box::new(move |target| names(target, path.as_ref()))),
     };
-    let pid = proc::status_field(tid, "Tgid").and_then(|it| it.parse().ok());
+    let pid = proc::process_of(tid);
     let pid = pid.filter(|&pid| screen.admits(pid)).context("it is not attached")?;
     guest.reach(pid, level, |target, owner| match owner {
         0 => Ok(work(target)?),
@@ -102,8 +102,8 @@ fn code(target: &Target, address: u64) -> io::Result<OwnedFd> {
     sets.effective |= sets.permitted & CapabilitySet::CHECKPOINT_RESTORE;
     set_capabilities(None, sets)?;
     let link = format!("/proc/{}/map_files/{:x}-{:x}", target.thread, entry.start, entry.end);
-    let handle = rustix::fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-    let reopened = format!("/proc/self/fd/{}", handle.as_raw_fd());
+    let handle = handle::open(link)?;
+    let reopened = handle::path_of(&handle);
     match fs::metadata(&reopened)?.is_file() {
         true => Ok(File::open(reopened)?.into()),
         false => Err(io::ErrorKind::InvalidInput.into()),

@@ -53,7 +53,7 @@ impl Account {
         let lent = client::rights();
         let has_counter = || events::resolve("instructions", Pace::Default).is_ok();
         Self {
-            user: users::by_uid(uid).map_or(uid.to_string(), |user| user.name),
+            user: users::name_of(uid),
             uid,
             capabilities: held.map(|&(_, name)| name).collect(),
             perf_event_paranoid: proc::setting("kernel/perf_event_paranoid"),
