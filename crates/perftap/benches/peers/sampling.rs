@@ -87,7 +87,8 @@ pub fn compiler(bench: &Bench) {
     bench.run(&format!("{PERF} -F 997 --call-graph dwarf -o perf.data {compile}"));
     let script = bench.run("perf script -i perf.data --no-inline --max-stack 4096 -F ip,sym");
     let stacks: Vec<&str> = script.split("\n\n").filter(|stack| !stack.trim().is_empty()).collect();
-    let whole = stacks.iter().filter(|stack| stack.contains(" _start")).count();
+    // In some runs perf never gets from the C library to `_start`, which costs a reader nothing.
+    let whole = stacks.iter().filter(|stack| stack.contains(" main\n")).count();
     row("g++, whole stacks: perf", 100.0 * whole as f64 / stacks.len() as f64, "%", Target::None);
     let their_size = bench.size("perf.data") / stacks.len() as f64;
     row("g++, bytes a sample: perf", their_size, "", Target::None);
