@@ -52,7 +52,7 @@ impl Selection<'_> {
                 _ if !function.named => Role::Unnamed,
                 _ if LAST_OF_START_UP.iter().any(|it| name.contains(it)) => Role::LastOfStartUp,
                 _ if code.is_system(key) && starts(&START_UP) => Role::StartUp,
-                _ if code.is_system(key) => Role::Helper,
+                _ if code.is_system(key) || name.ends_with("@plt") => Role::Helper,
                 _ if self.metric.is_of_heap() && is_wrapper(name) => Role::Helper,
                 _ => Role::Own,
             }

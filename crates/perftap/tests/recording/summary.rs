@@ -36,7 +36,7 @@ on_tiers! { perf;
 on_tiers! { perf;
     fn a_suggested_function_is_one_word_of_the_shell(lab) {
         let name = "it's hot $(x)";
-        std::fs::write(lab.path("stacks"), format!("main;{name} 90\nmain;cold 10\n")).unwrap();
+        std::fs::write(lab.path("stacks"), format!("main;{name} 90\nmain;cold 10\nfree@plt 200\n")).unwrap();
         let suggested = run_suggestions(lab, &lab.perftap("import stacks -o out").ok().stderr);
         assert!(suggested[0].contains("$(x)"), "{suggested:?}");
     }
