@@ -46,6 +46,7 @@ impl Start {
 
 /// Starts a background session and gives it its first commands. If they fail, it is ended again.
 pub fn start(settings: Settings, first_commands: impl FnOnce(&Peer) -> Result<()>) -> Result<()> {
+    perftap_collect::proc::check_mount()?;
     let mut greeting = Vec::new();
     spawn::daemon(|starter| serve(settings, starter))?.read_to_end(&mut greeting)?;
     let greeting: Greeting =
@@ -77,7 +78,11 @@ fn serve(settings: Settings, mut starter: PipeWriter) -> i32 {
 /// Opens the session, then lets go of the starter's streams and folder, which must be free to close.
 fn leave_the_login(settings: Settings) -> Result<(Session, Signals)> {
     let started = Session::new(settings)?;
-    let nothing = File::options().read(true).write(true).open("/dev/null")?;
+    let nothing = File::options()
+        .read(true)
+        .write(true)
+        .open("/dev/null")
+        .context("a background session needs /dev/null; mount /dev")?;
     dup2_stdin(&nothing).and(dup2_stdout(&nothing)).and(dup2_stderr(&nothing))?;
     std::env::set_current_dir("/")?;
     Ok(started)

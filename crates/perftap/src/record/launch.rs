@@ -76,6 +76,7 @@ impl Launch {
             ensure!(options.user.is_none(), "--as needs a command to run; give one after --");
             return Ok(None);
         };
+        perftap_collect::proc::check_mount()?;
         let program =
             find_program(name).map_err(|error| CannotRun { command: name.into(), error })?;
         let mut command = Command::new(&program);
