@@ -102,7 +102,8 @@ impl Sampler {
             let slack = self.event.interval.saturating_mul(counting as u64);
             harvest.events.extend(self.tally.settle((id, family), reading, slack, period));
         }
-        self.tally.trouble = Default::default();
+        // The last batch is newer than the readings, so what it has lost may show only in the next.
+        self.tally.trouble = harvest.trouble;
         self.inherited.prune();
         self.tally.retain(|id| self.inherited.families.contains_key(id));
     }
