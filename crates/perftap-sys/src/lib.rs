@@ -5,6 +5,7 @@ pub mod bpf;
 pub mod clock;
 pub mod fanotify;
 pub mod handle;
+mod inherited;
 pub mod mapped;
 #[cfg(target_env = "gnu")]
 pub mod name_service;

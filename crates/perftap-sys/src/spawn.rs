@@ -3,12 +3,72 @@
 //! Both run Rust code between `fork` and `exec` or `exit`, so they must be made while the caller has
 //! one thread. That is checked.
 
+use std::ffi::{CStr, CString, OsString, c_char};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use rustix::process::{PTracer, Pid, WaitOptions, set_ptracer, waitpid};
+
+use crate::inherited;
+
+unsafe extern "C" {
+    static environ: *const *const c_char;
+}
+
+/// What a child is to exec. `std::process::Command` would sort the environment and reset SIGPIPE.
+#[derive(Default)]
+pub struct Program {
+    /// Its file.
+    pub path: PathBuf,
+    /// Its `argv`, from the program's name on.
+    pub arguments: Vec<OsString>,
+    /// Variables to set. The rest of the environment is passed on as it is, in its order.
+    pub variables: Vec<(OsString, OsString)>,
+}
+
+impl Program {
+    /// Returns only if the exec fails. The caller must have no other thread.
+    fn exec(&self) -> io::Result<std::convert::Infallible> {
+        let pointers = |strings: &[CString]| -> Vec<*const c_char> {
+            strings.iter().map(|it| it.as_ptr()).chain([std::ptr::null()]).collect()
+        };
+        let arguments = self.arguments.iter().map(|it| CString::new(it.as_bytes()));
+        let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
+        let (path, environment) =
+            (CString::new(self.path.as_os_str().as_bytes())?, self.environment()?);
+        inherited::restore();
+        // SAFETY: the strings outlive the call, and each list ends in a null pointer.
+        unsafe {
+            // Unlike `execve`, it has the shell run a script without a `#!` line.
+            libc::execvpe(
+                path.as_ptr(),
+                pointers(&arguments).as_ptr(),
+                pointers(&environment).as_ptr(),
+            )
+        };
+        Err(io::Error::last_os_error())
+    }
+
+    fn environment(&self) -> io::Result<Vec<CString>> {
+        // SAFETY: `environ` is a list of strings that ends in a null pointer, and no other thread
+        // can change it.
+        let mut entries: Vec<CString> = unsafe {
+            let pointers = (0..).map(|index| *environ.add(index)).take_while(|it| !it.is_null());
+            pointers.map(|it| CStr::from_ptr(it).to_owned()).collect()
+        };
+        for (name, value) in &self.variables {
+            let prefix = [name.as_bytes(), b"="].concat();
+            let entry = CString::new([&prefix, value.as_bytes()].concat())?;
+            match entries.iter_mut().find(|it| it.as_bytes().starts_with(&prefix)) {
+                Some(old) => *old = entry,
+                None => entries.push(entry),
+            }
+        }
+        Ok(entries)
+    }
+}
 
 /// The account that a child is to run as.
 pub struct Credentials {
@@ -29,8 +89,9 @@ pub struct Held {
 }
 
 impl Held {
-    /// Forks. The child has the caller's signal mask, limits and streams as they are now.
-    pub fn new(mut command: Command, credentials: Option<Credentials>) -> io::Result<Self> {
+    /// Forks. The program gets the caller's limits as they are now, and the signal dispositions,
+    /// signal mask and descriptors that the caller was started with.
+    pub fn new(program: &Program, credentials: Option<Credentials>) -> io::Result<Self> {
         let ((mut wait, go), (failure, mut report)) = (io::pipe()?, io::pipe()?);
         if let Some(pid) = fork()? {
             // If our parent left SIGCHLD ignored, the kernel would throw the exit status away.
@@ -48,8 +109,7 @@ impl Held {
                 report.write_all(&[0]).ok();
                 continue;
             }
-            let error =
-                credentials.map_or(Ok(()), assume).map_or_else(|error| error, |()| command.exec());
+            let Err(error) = credentials.map_or(Ok(()), assume).and_then(|()| program.exec());
             report.write_all(&error.raw_os_error().unwrap_or(libc::EINVAL).to_ne_bytes()).ok();
             break;
         }

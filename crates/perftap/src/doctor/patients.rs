@@ -1,9 +1,8 @@
 //! Idle copies of perftap to try things on, so that no one else's process is touched.
 
 use std::io::{self, PipeReader, Read, Write};
-use std::process::Command;
 
-use perftap_sys::spawn::{self, Held};
+use perftap_sys::spawn::{self, Held, Program};
 use rustix::event::{PollFd, PollFlags, poll};
 
 /// Both end when this is dropped, or we die.
@@ -26,7 +25,7 @@ impl Patients {
         })?;
         let mut pid = [0; 4];
         leash.read_exact(&mut pid)?;
-        let child = Held::new(Command::new("/proc/self/exe"), None)?;
+        let child = Held::new(&Program::default(), None)?;
         Ok(Self { child, unrelated: u32::from_ne_bytes(pid), _leash: leash })
     }
 }

@@ -69,6 +69,7 @@ pub struct Saved {
     command: Option<Vec<String>>,
     #[serde(rename = "as")]
     user: Option<String>,
+    runtime_setup: Option<bool>,
     no_runtime_setup: Option<bool>,
     output: Option<PathBuf>,
     duration: Option<Time>,
@@ -109,6 +110,7 @@ impl Saved {
             wait: given(plan.targets.awaited),
             command: given(plan.launch.command.into_iter().map(word).collect::<Result<_>>()?),
             user: plan.launch.user,
+            runtime_setup: plan.launch.runtime_setup.then_some(true),
             no_runtime_setup: plan.launch.no_runtime_setup.then_some(true),
             output: plan.output,
             duration: plan.duration,
@@ -139,6 +141,13 @@ impl Saved {
             (self.rate, self.interval) = (plan.how.rate, plan.how.interval);
         }
         let saved_user = self.user.filter(|_| !plan.launch.command.is_empty());
+        let [runtime_setup, no_runtime_setup] =
+            match [plan.launch.runtime_setup, plan.launch.no_runtime_setup] {
+                [false, false] => {
+                    [self.runtime_setup, self.no_runtime_setup].map(|it| it == Some(true))
+                }
+                given => given,
+            };
         Plan {
             how: HowOptions {
                 mode: plan.how.mode.or(self.mode),
@@ -152,8 +161,8 @@ impl Saved {
             },
             launch: LaunchOptions {
                 user: plan.launch.user.or(saved_user),
-                no_runtime_setup: plan.launch.no_runtime_setup
-                    || self.no_runtime_setup == Some(true),
+                runtime_setup,
+                no_runtime_setup,
                 ..plan.launch
             },
             collector: plan.collector.or(self.collector),
@@ -184,6 +193,10 @@ pub fn read(path: &Path) -> Result<Saved> {
     ensure!(
         saved.rate.and(saved.interval).is_none(),
         "it sets both `rate` and `interval`; remove one"
+    );
+    ensure!(
+        [saved.runtime_setup, saved.no_runtime_setup] != [Some(true); 2],
+        "it sets both `runtime-setup` and `no-runtime-setup`; remove one"
     );
     Ok(saved)
 }

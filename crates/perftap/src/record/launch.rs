@@ -3,16 +3,14 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::{env, fmt, io};
 
 use anyhow::{Context, Result, ensure};
 use perftap_collect::runtimes::{Kind, Launching, Purpose, Setup};
 use perftap_session::Mode;
 use perftap_session::control::{Peer, Reply, Request, Target};
-use perftap_sys::spawn::{Credentials, Held};
+use perftap_sys::spawn::{Credentials, Held, Program};
 use perftap_sys::users;
 use rustix::fs::{Access, access};
 
@@ -79,15 +77,19 @@ impl Launch {
         perftap_collect::proc::check_mount()?;
         let program =
             find_program(name).map_err(|error| CannotRun { command: name.into(), error })?;
-        let mut command = Command::new(&program);
-        command.arg0(name).envs(perftap_collect::api::launch_environment());
+        let mut variables = perftap_collect::api::launch_environment();
+        // A shell sets this variable to the path of the command that it runs.
+        if env::var_os("_").is_some_and(|path| is_own_executable(path.as_ref())) {
+            variables.push(("_".into(), program.clone().into()));
+        }
         let mut credentials = None;
         let us = rustix::process::geteuid();
         if let Some(user) = options.user.as_deref().map(plan::user).transpose()?
             && user.uid != us.as_raw()
         {
             ensure!(us.is_root(), "--as needs root; run the same command with `sudo`");
-            command.env("HOME", &user.home).env("USER", &user.name).env("LOGNAME", &user.name);
+            variables.push(("HOME".into(), user.home.clone().into()));
+            variables.extend(["USER", "LOGNAME"].map(|it| (it.into(), user.name.clone().into())));
             credentials =
                 Some(Credentials { uid: user.uid, gid: user.gid, groups: users::groups(&user) });
         }
@@ -100,9 +102,13 @@ impl Launch {
             ["/tmp", "."].map(|it| may_write(it.as_ref(), credentials.as_ref()));
         let launching = Launching { program: &program, may_write_tmp, may_write_here };
         let set_up = |purpose| Setup::new(purpose, &launching, &|name| env::var_os(name));
-        let setup = purpose.filter(|_| !options.no_runtime_setup).map(set_up).unwrap_or_default();
-        command.envs(setup.variables).args(setup.arguments).args(arguments);
-        let child = Held::new(command, credentials).context("cannot start a process")?;
+        let setup = purpose.filter(|_| options.runtime_setup).map(set_up).unwrap_or_default();
+        variables.extend(setup.variables.into_iter().map(|(name, value)| (name.into(), value)));
+        let ours = setup.arguments.into_iter().map(Into::into);
+        let arguments = [name.clone()].into_iter().chain(ours).chain(arguments.to_vec()).collect();
+        let child =
+            Held::new(&Program { path: program.clone(), arguments, variables }, credentials)
+                .context("cannot start a process")?;
         Ok(Some(Self { child, program: std::path::absolute(program)?, set_up: setup.writers }))
     }
 
@@ -129,6 +135,11 @@ impl Launch {
     pub fn release(self) -> Result<(), CannotRun> {
         self.child.release().map_err(|error| CannotRun { command: self.program, error })
     }
+}
+
+fn is_own_executable(path: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+    identity(path) == identity("/proc/self/exe".as_ref())
 }
 
 /// Whether we may create files in a folder, and so may the account that the program is to have.

@@ -70,8 +70,11 @@ pub struct LaunchOptions {
     /// Run the command as this user (needs root)
     #[arg(long = "as", value_name = "USER")]
     pub user: Option<String>,
-    /// Leave the command's environment alone, at the price of names for Java, JavaScript and Python
-    #[arg(long)]
+    /// Set the variables that make Java, Node and Python write perf maps; this can change how they run
+    #[arg(long, overrides_with = "no_runtime_setup")]
+    pub runtime_setup: bool,
+    /// Leave the command's environment alone [default]
+    #[arg(long, overrides_with = "runtime_setup")]
     pub no_runtime_setup: bool,
     /// The command to run, with its arguments
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]

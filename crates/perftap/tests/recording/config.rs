@@ -35,6 +35,24 @@ on_tiers! { perf;
 }
 
 on_tiers! { perf;
+    fn runtime_setup_is_off_unless_the_last_word_asks_for_it(lab) {
+        for (file, options, expected) in [
+            ("", "", false),
+            ("", "--no-runtime-setup --runtime-setup", true),
+            ("", "--runtime-setup --no-runtime-setup", false),
+            ("runtime-setup = true", "", true),
+            ("runtime-setup = true", "--no-runtime-setup", false),
+            ("no-runtime-setup = true", "", false),
+            ("no-runtime-setup = true", "--runtime-setup", true),
+        ] {
+            fs::write(lab.path("saved.toml"), file).unwrap();
+            let environment = lab.perftap(&format!("record --config saved.toml -o out {options} -- env")).ok().stdout;
+            assert_eq!(environment.contains("PYTHONPERFSUPPORT=1"), expected, "{file} {options}");
+        }
+    }
+}
+
+on_tiers! { perf;
     fn a_mistake_is_named_with_its_line(lab) {
         for (text, words) in [
             ("mode = \"sample\"\n\nevnet = \"cpu\"\n", ["line 3", "evnet"]),

@@ -52,10 +52,26 @@ on_tiers! { ebpf, perf, ptrace;
 }
 
 on_tiers! { ebpf, perf, ptrace;
-    fn the_program_inherits_nothing_from_perftap(lab) {
-        fs::write(lab.path("state"), "grep -E '^Sig(Blk|Ign)' /proc/self/status; ulimit -n; ls /proc/self/fd").unwrap();
-        let state = |line: &str| lab.command(&format!("prlimit --nofile=500: {line} sh state")).ok().stdout;
-        assert_eq!(state("./perftap record -o out --"), state(""));
+    fn the_program_starts_in_the_state_of_a_bare_run(lab) {
+        lab.build("initial_state.c -o initial_state");
+        let setups = [
+            "ulimit -Sn 500",
+            "trap '' PIPE CHLD HUP XFSZ BUS; exec 7</dev/null",
+            "exec 0<&- 2>&-",
+            "export ZZ=1 AA=2 NODE_OPTIONS=--no-warnings",
+        ];
+        for (setup, mode) in setups.into_iter().flat_map(|it| ["sample", "trace", "memory"].map(|mode| (it, mode))) {
+            // Not as the last command, which bash would exec with a lower SHLVL.
+            let state = |perftap: &str| {
+                let script = format!("{setup}; {perftap} ./initial_state; exit");
+                let mut shell = lab.as_user("env --block-signal=USR1,TERM bash -c");
+                let state = shell.arg(script).ok().stdout;
+                state.lines().filter(|it| !it.starts_with("PERFTAP_API_")).map(String::from).collect::<Vec<_>>()
+            };
+            let bare = state("");
+            assert!(bare.contains(&"_=./initial_state".into()), "{bare:?}");
+            assert_eq!(state(&format!("./perftap record --mode {mode} -o out --")), bare, "{setup}");
+        }
     }
 }
 

@@ -29,12 +29,12 @@ impl Follower {
                 notices.push(format!("The Python functions of {name} have no frames: that takes Python 3.12 or later."));
             }
             Some(Runtime { kind: Kind::Python, .. }) if !has_names => notices.push(format!(
-                "The Python functions of {name} have no frames. Start it with `-X perf` or PYTHONPERFSUPPORT=1, \
-                 which take Python 3.12 or later."
+                "The Python functions of {name} have no frames. Start it with `-X perf`, or launch it with \
+                 --runtime-setup; both need Python 3.12 or later."
             )),
             Some(Runtime { kind: Kind::Node, .. }) if !has_names => notices.push(format!(
                 "The JavaScript functions of {name} have no names. Start it with \
-                 `--perf-basic-prof --interpreted-frames-native-stack`."
+                 `--perf-basic-prof --interpreted-frames-native-stack`, or launch it with --runtime-setup."
             )),
             _ => {}
         }
@@ -46,13 +46,13 @@ impl Follower {
         );
         if !jvm.has_answered && !self.has_dumped && outcome.unnamed > 0 {
             notices.push(format!(
-                "Compiled Java methods of {name} have no names{}. Attach with --runtime-attach, or start it with \
+                "Compiled Java methods of {name} have no names{}. Record with --runtime-attach, or start it with \
                  `-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit` and record until it exits.",
                 if self.has_listed { " if they are newer than its map" } else { "" }
             ));
         }
         if jvm.keeps_frame_pointers() == Some(false) {
-            notices.push(format!("The stacks of {name} end at compiled Java code. Start it with `-XX:+PreserveFramePointer`."));
+            notices.push(format!("The stacks of {name} end at compiled Java code. Start it with `-XX:+PreserveFramePointer`, or launch it with --runtime-setup."));
         }
         notices
     }

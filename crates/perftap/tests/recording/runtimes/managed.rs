@@ -123,7 +123,7 @@ fn split_at_launch(lab: &Lab, program: Option<Program>) {
     let Some(program) = program else { return };
     // The runtime is the child of a script, which perftap knows nothing about.
     let script = format!("{}; exit", program.line(""));
-    let truth = lab.perftap("record -o out -- sh -c").arg(script).ok();
+    let truth = lab.perftap("record -o out --runtime-setup -- sh -c").arg(script).ok();
     program.assert_split(lab, &truth);
     assert!(!lab.profile("out").notices().contains("Start it with"), "{}", truth.stderr);
     assert_tidy(lab, truth.figure("pid"));
@@ -131,7 +131,8 @@ fn split_at_launch(lab: &Lab, program: Option<Program>) {
 
 fn wait_at_launch(lab: &Lab, program: Option<Program>) {
     let Some(program) = program else { return };
-    let (_, truth) = lab.record(&format!("--mode concurrency -- {}", program.line("")));
+    let (_, truth) =
+        lab.record(&format!("--mode concurrency --runtime-setup -- {}", program.line("")));
     lab.profile("out --just-my-code")
         .assert_time(&program.path(&["main", "nap"]), truth.figure("nap"));
 }
@@ -199,9 +200,9 @@ on_tiers! {
     fn without_names_the_summary_gives_the_flag(lab) {
         for (program, flag) in [(node(), "--perf-basic-prof"), (python(), "-X perf")] {
             let Some(program) = program else { continue };
-            let (profile, truth) = lab.record(&format!("--no-runtime-setup -- {}", program.line("")));
+            let (profile, truth) = lab.record(&format!("-- {}", program.line("")));
             assert_eq!(profile.under("seventy"), 0, "{profile}");
-            truth.says(&[flag]);
+            truth.says(&[flag, "--runtime-setup"]);
         }
     }
 }
@@ -209,13 +210,13 @@ on_tiers! {
 on_tiers! {
     perf;
     fn a_launch_keeps_the_users_options_and_the_map_that_they_asked_for(lab) {
-        let mut record = lab.perftap("record -o out -- printenv JAVA_TOOL_OPTIONS PYTHONPERFSUPPORT");
+        let mut record = lab.perftap("record -o out --runtime-setup -- printenv JAVA_TOOL_OPTIONS PYTHONPERFSUPPORT");
         let shown = record.env("JAVA_TOOL_OPTIONS", "-Xmx9m").env("PYTHONPERFSUPPORT", "0").ok().stdout;
         assert!(shown.contains("-XX:+PreserveFramePointer") && shown.ends_with(" -Xmx9m\n0\n"), "{shown}");
 
         needs!(tool "node");
         lab.perftap("record --mode trace -- node -v").fails(&["managed code (Node)"]);
-        let record = lab.perftap("record -o out -- node -p").arg("`pid ${process.pid}`").env("NODE_OPTIONS", "--perf-basic-prof").ok();
+        let record = lab.perftap("record -o out --runtime-setup -- node -p").arg("`pid ${process.pid}`").env("NODE_OPTIONS", "--perf-basic-prof").ok();
         assert!(Map::of(record.figure("pid")).0.exists());
     }
 }
@@ -230,7 +231,7 @@ on_tiers! {
         lab.command("cp").arg(Lab::workload("runtimes/split.js")).arg(".").ok();
         lab.command("chmod 755 .").ok();
         needs!(lab.as_nobody("node -v").run().status == Some(0), "a Node that any account may run");
-        let (_, truth) = lab.record(&format!("--as nobody -- {}", node.line("")));
+        let (_, truth) = lab.record(&format!("--as nobody --runtime-setup -- {}", node.line("")));
         assert_eq!(truth.stdout.lines().count(), truth.figures().count(), "{}", truth.stdout);
         node.assert_split(lab, &truth);
         assert_tidy(lab, truth.figure("pid"));
@@ -241,7 +242,7 @@ on_tiers! {
     ebpf;
     fn a_jvm_that_outlasts_its_recording_has_names_and_leaves_nothing(lab) {
         let Some(java) = java() else { return };
-        let mut recorder = lab.perftap(&format!("record -o out -- {} wait", java.line(""))).start();
+        let mut recorder = lab.perftap(&format!("record -o out --runtime-setup -- {} wait", java.line(""))).start();
         let pid = recorder.figure();
         let truth = work(&mut recorder, || drop(lab.perftap("stop").ok()));
         java.assert_split(lab, &truth);
