@@ -59,6 +59,7 @@ impl Sampler {
                 // finds the process alive, and asks for it anew.
                 let end = |tid| Event { time, pid, tid, kind: EventKind::Exit };
                 events.extend(self.feed.targets.remove(pid).into_iter().map(end));
+                self.feed.port.order(Order::Unfollow(pid));
             }
             let mut event = self.feed.translate(&record, time, files);
             if let Some(Event { kind: EventKind::Sample(sample), .. }) = &mut event

@@ -23,6 +23,8 @@ pub enum MapKind {
     PerCpuArray,
     /// The buffer of a [`Ring`](super::Ring), with an entry for each byte.
     Ring,
+    /// An array of other maps, which are set by their descriptors.
+    ArrayOfMaps,
 }
 
 /// An open map.
@@ -41,7 +43,8 @@ struct Create {
     value_size: u32,
     entries: u32,
     flags: u32,
-    unused: [u32; 2],
+    inner_map: u32,
+    numa_node: u32,
     name: [u8; 16],
 }
 
@@ -53,6 +56,22 @@ impl Map {
         (key_size, value_size): (usize, usize),
         entries: usize,
     ) -> io::Result<Self> {
+        Self::create(name, kind, (key_size, value_size), entries, 0)
+    }
+
+    /// Makes an empty array for maps that are like `template`.
+    pub fn array_of_maps(name: &str, template: &Self, entries: usize) -> io::Result<Self> {
+        let template = template.descriptor.as_raw_fd() as u32;
+        Self::create(name, MapKind::ArrayOfMaps, (4, 4), entries, template)
+    }
+
+    fn create(
+        name: &str,
+        kind: MapKind,
+        (key_size, value_size): (usize, usize),
+        entries: usize,
+        inner_map: u32,
+    ) -> io::Result<Self> {
         const NO_PREALLOC: u32 = 1;
         const MMAPABLE: u32 = 1 << 10;
         let (number, flags) = match kind {
@@ -60,6 +79,7 @@ impl Map {
             MapKind::GrowingHash => (1, NO_PREALLOC),
             MapKind::SharedArray => (2, MMAPABLE),
             MapKind::PerCpuArray => (6, 0),
+            MapKind::ArrayOfMaps => (12, 0),
             MapKind::Ring => (27, 0),
         };
         let narrow = |size: usize| u32::try_from(size).map_err(io::Error::other);
@@ -69,7 +89,8 @@ impl Map {
             value_size: narrow(value_size)?,
             entries: narrow(entries)?,
             flags,
-            unused: [0; 2],
+            inner_map,
+            numa_node: 0,
             name: label(name),
         };
         // SAFETY: the attributes hold no pointer.

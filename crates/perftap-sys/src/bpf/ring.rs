@@ -12,7 +12,7 @@ const HEADER: usize = 8;
 const BUSY: u32 = 1 << 31;
 const DISCARDED: u32 = 1 << 30;
 
-/// A mapped ring buffer. One is shared by all CPUs, so its records are in the order of their causes.
+/// A mapped ring buffer. Its records are in the order in which they were reserved.
 pub struct Ring {
     /// A page with the position that we read next.
     consumer: MmapRaw,

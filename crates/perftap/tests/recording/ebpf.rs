@@ -219,6 +219,18 @@ on_tiers! { ebpf;
 }
 
 on_tiers! { ebpf;
+    /// The sampler may run in NMI, and the mmap_lock tracepoints slow every process on some kernels.
+    fn the_sampler_has_a_ring_on_each_cpu_and_no_mmap_lock_hook(lab) {
+        let puppet = lab.puppet();
+        let recorder = lab.begin_recording(&format!("--mode concurrency -p {}", puppet.pid));
+        let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", recorder.pid)).unwrap();
+        let all: String = descriptors.filter_map(|it| fs::read_to_string(it.ok()?.path()).ok()).collect();
+        assert_eq!(all.matches("map_type:\t27\n").count(), 1 + proc::online_cpus().len());
+        assert!(all.contains("tp_name:\tma_write") && !all.contains("mmap_lock"), "{all}");
+    }
+}
+
+on_tiers! { ebpf;
     fn nothing_stays_loaded_after_a_kill(lab) {
         needs!(proc::setting("net/core/bpf_jit_kallsyms") == Some(1), "net.core.bpf_jit_kallsyms");
         let puppet = lab.puppet();

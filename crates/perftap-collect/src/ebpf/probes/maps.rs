@@ -12,14 +12,18 @@ use perftap_sys::shared::SharedWords;
 
 use super::btf::{self, KernelTypes};
 use super::object::{Object, Supply};
+use super::rings::RingSizes;
 use crate::ebpf::{MOST_PROCESSES, awaited, tables};
-use crate::proc;
 
-pub(super) const PROCESS_SIZE: usize = 48;
+pub(super) const PROCESS_SIZE: usize = 72;
+/// Where `struct process` has `is_estranged`, in 32-bit words.
+pub(super) const IS_ESTRANGED: usize = 8;
 const MOST_PAUSED: usize = 65_536;
 
 const SCRATCH_SIZE: usize = 16 << 10;
-const SCRATCH_SLOTS: usize = 8;
+const SCRATCH_SLOTS: usize = 10;
+/// The most that any kernel is built for.
+const MAX_CPUS: usize = 8192;
 const DAMAGED: &str = "this build's eBPF programs are damaged";
 
 /// The fields of `struct shared`.
@@ -44,21 +48,22 @@ pub(super) struct Maps {
     pub(super) layouts: Map,
     pub(super) tables: Map,
     pub(super) ring: Map,
-    pub(super) ring_size: usize,
+    /// By CPU, the sampler's ring buffers.
+    pub(super) sample_rings: Map,
+    pub(super) ring_sizes: RingSizes,
     scratch: Map,
     shared: Map,
     shared_words: SharedWords,
 }
 
 impl Maps {
-    pub(super) fn new() -> Result<Self> {
-        Self::with_maps().map_err(explain)
+    pub(super) fn new(ring_sizes: RingSizes) -> Result<Self> {
+        Self::with_maps(ring_sizes).map_err(explain)
     }
 
-    fn with_maps() -> io::Result<Self> {
+    fn with_maps(ring_sizes: RingSizes) -> io::Result<Self> {
         use MapKind::*;
-        let ring_size =
-            (proc::online_cpus().len() << 21).next_power_of_two().clamp(32 << 20, 256 << 20);
+        let template = Map::new("template", Ring, (0, 0), ring_sizes.per_cpu)?;
         let shared = Map::new("shared", SharedArray, (4, 4 * SHARED_WORDS), 1)?;
         let shared_file = File::from(shared.as_fd().try_clone_to_owned()?);
         Ok(Self {
@@ -67,8 +72,9 @@ impl Maps {
             awaited: Map::new("awaited", Hash, (awaited::NAME_SIZE, 4), awaited::MOST)?,
             layouts: Map::new("layouts", GrowingHash, (4, tables::LAYOUT_SIZE), MOST_PROCESSES)?,
             tables: Map::new("tables", GrowingHash, (16, tables::TABLE_SIZE), tables::MOST)?,
-            ring: Map::new("ring", Ring, (0, 0), ring_size)?,
-            ring_size,
+            ring: Map::new("ring", Ring, (0, 0), ring_sizes.shared)?,
+            sample_rings: Map::array_of_maps("sample_rings", &template, MAX_CPUS)?,
+            ring_sizes,
             scratch: Map::new("scratch", PerCpuArray, (4, SCRATCH_SIZE), SCRATCH_SLOTS)?,
             shared_words: SharedWords::new(&shared_file, SHARED_WORDS)?,
             shared,
@@ -96,12 +102,13 @@ impl Maps {
             "layouts" => &self.layouts,
             "tables" => &self.tables,
             "ring" => &self.ring,
+            "sample_rings" => &self.sample_rings,
             "scratch" => &self.scratch,
             "shared" => return Some(Supply::value_of(&self.shared)),
             // Unless the caller supplies them, the code that would use memos is never reached.
             "memos" => &self.scratch,
-            "is_scheduler" => return Some(Supply::Number(0)),
-            "ring_size" => return Some(Supply::Number(self.ring_size as u64)),
+            "is_scheduler" | "is_sampler" => return Some(Supply::Number(0)),
+            "ring_size" => return Some(Supply::Number(self.ring_sizes.shared as u64)),
             _ => return None,
         };
         Some(Supply::map(map))

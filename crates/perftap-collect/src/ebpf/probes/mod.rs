@@ -3,9 +3,9 @@
 
 mod btf;
 mod hooks;
-mod inbox;
 mod maps;
 mod object;
+mod rings;
 mod trigger;
 
 use std::fs::File;
@@ -14,9 +14,9 @@ use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use hooks::SchedulerHooks;
-use inbox::Inbox;
-use maps::{Loader, Maps, PROCESS_SIZE, Shared};
+use maps::{IS_ESTRANGED, Loader, Maps, PROCESS_SIZE, Shared};
 use perftap_sys::bpf::Program;
+use rings::{RingSizes, Rings};
 use rustc_hash::FxHashSet;
 use trigger::Trigger;
 
@@ -25,13 +25,12 @@ use crate::denial::{self, Wanted};
 use crate::proc::{self, Credentials};
 
 /// Each program that follows the targets' lives, and its tracepoint.
-const TRACKERS: [(&str, &str); 6] = [
+const TRACKERS: [(&str, &str); 5] = [
     ("on_fork", "sched_process_fork"),
     ("on_exec", "sched_process_exec"),
     ("on_rename", "task_rename"),
     ("on_exit", "sched_process_exit"),
-    ("on_free_area", "vm_unmapped_area"),
-    ("on_unlock", "mmap_lock_released"),
+    ("on_maple_write", "ma_write"),
 ];
 
 /// The compiled programs, whose records only a perftap with the same ones can read.
@@ -43,7 +42,7 @@ pub fn programs() -> &'static [u8] {
 pub struct Probes {
     trigger: Option<Trigger>,
     hooks: Option<SchedulerHooks>,
-    inbox: Inbox,
+    rings: Rings,
     trackers: Vec<(Program, OwnedFd)>,
     maps: Maps,
     /// How often the kernel has not run the trackers.
@@ -67,28 +66,46 @@ impl Probes {
     }
 
     fn load(wish: &Wish, loader: &Loader, most_waiting: usize) -> Result<Self> {
-        let maps = Maps::new()?;
+        let maps = Maps::new(RingSizes::new(wish))?;
         let trackers = TRACKERS.into_iter().map(|(name, tracepoint)| {
             let program = loader.load(&maps, name, loader.tracepoint(tracepoint)?, &[])?;
             let link = program.attach().with_context(|| format!("the kernel cannot run {name}"))?;
             Ok((program, link))
         });
-        Ok(Self {
+        let mut probes = Self {
             trackers: trackers.collect::<Result<_>>()?,
             trigger: wish.event.as_ref().map(|it| Trigger::new(it, loader, &maps)).transpose()?,
             hooks: SchedulerHooks::new(wish.hooks, loader, &maps)?,
-            inbox: Inbox::new(&maps.ring, maps.ring_size, most_waiting)?,
+            rings: Rings::new(&maps, most_waiting)?,
             maps,
             skipped: 0,
             is_on: false,
             paused: FxHashSet::default(),
             awaited: FxHashSet::default(),
             notices: Vec::new(),
-        })
+        };
+        probes.sample_online_cpus().map(|()| probes)
+    }
+
+    /// How many bytes of kernel memory the ring buffers of such a session pin.
+    pub fn pinned_memory(wish: &Wish) -> usize {
+        let sizes = RingSizes::new(wish);
+        sizes.shared + sizes.per_cpu * proc::online_cpus().len()
+    }
+
+    fn sample_online_cpus(&mut self) -> Result<()> {
+        let Some(trigger) = &mut self.trigger else { return Ok(()) };
+        let cpus = proc::online_cpus();
+        self.rings.add_cpus(&cpus, &self.maps).context("cannot make the ring buffers")?;
+        trigger.set_cpus(&cpus, self.is_on)
     }
 
     /// Has the programs report a process, and whatever it starts, while they have these credentials.
     pub fn follow_as(&mut self, pid: u32, credentials: &Credentials) -> Result<()> {
+        let known = self.maps.processes.get(&pid.to_ne_bytes()).unwrap_or_default();
+        if btf::word(&known, IS_ESTRANGED) == Some(1) {
+            self.order(Order::Unfollow(pid));
+        }
         let ids = [credentials.uids, credentials.gids].concat();
         let mut process = vec![0; PROCESS_SIZE - 32];
         process.extend(ids.into_iter().flat_map(u32::to_ne_bytes));
@@ -178,7 +195,10 @@ impl Port for Probes {
     }
 
     fn take(&mut self, records: &mut Vec<u8>, thoroughly: bool) -> Result<Tally> {
-        let until = self.inbox.take(records);
+        let until = self.rings.take(records);
+        if thoroughly && let Err(error) = self.sample_online_cpus() {
+            self.notices.push(format!("A CPU that came online is not sampled: {error:#}."));
+        }
         let has = |counter| self.maps.take(counter) > 0;
         let mut lost_track = has(Shared::LostReports);
         if thoroughly {

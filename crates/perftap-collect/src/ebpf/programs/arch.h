@@ -25,11 +25,13 @@ INLINE u64 argument(const volatile struct registers *registers, int index) {
     return word_size(registers) == 8 ? wide : (u32)narrow;
 }
 
-/* Whether the thread is in mmap, mprotect or pkey_mprotect, which all take a range and a protection. */
-INLINE int is_mapping(const struct registers *registers) {
+/* Whether the thread is in mprotect or pkey_mprotect, and asks for executable memory. */
+INLINE int is_making_code(struct task_struct *task) {
+    const struct registers *registers = user_registers(task);
     u64 call = registers->call_number;
-    if (word_size(registers) == 8) return call == 9 || call == 10 || call == 329;
-    return call == 192 || call == 125 || call == 380;
+    u64 executable = task->personality & READ_IMPLIES_EXEC ? PROT_EXEC | PROT_READ : PROT_EXEC;
+    if (!(argument(registers, 2) & executable)) return 0;
+    return word_size(registers) == 8 ? call == 10 || call == 329 : call == 125 || call == 380;
 }
 
-enum { HUGE_PAGE = 2 << 20, LARGEST_KERNEL_STACK = 16 << 10 };
+enum { LARGEST_KERNEL_STACK = 16 << 10 };

@@ -106,10 +106,11 @@ struct mm_struct {
     struct file *exe_file;
 };
 struct linux_binprm { const char *filename; u32 interp_flags; };
-struct trace_event_raw_mmap_lock { u32 __data_loc_memcg_path; };
+struct ma_state { struct maple_tree *tree; };
 struct vm_special_mapping { const char *name; };
 struct vm_area_struct {
     unsigned long vm_start, vm_end, vm_flags, vm_pgoff;
+    struct mm_struct *vm_mm;
     struct file *vm_file;
     const struct vm_operations_struct *vm_ops;
     void *vm_private_data;

@@ -146,7 +146,7 @@ CHECKED_ONCE report_mapping(u32 slot, u64 address) {
     } else {
         describe_memory(scratch, area);
     }
-    update_layout(slot, scratch->header.pid);
+    if (!TAKES_STACKS) update_layout(slot, scratch->header.pid);
     u64 used = scratch->used;
     if (used <= sizeof scratch->mapped.path) report(&scratch->header, sizeof(struct header) + 16 + used);
     return 0;

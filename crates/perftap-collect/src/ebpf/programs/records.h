@@ -34,7 +34,9 @@ struct shared {
 struct process {
     u32 changes; /* of its executable memory */
     u32 lost_samples;
-    u64 free_area; /* what the kernel has found for the mmap that is under way */
+    u64 last_store; /* a hash of the VMA that was last stored into its maple tree */
+    struct { u64 start, end; } mprotect; /* what it may have made executable since its last stack */
+    u64 is_estranged;
     /* Under the service, those that it was admitted with. The ids are the real, effective and saved. */
     struct credentials { u32 uids[3], gids[3]; u64 capabilities; } credentials;
 };
@@ -78,7 +80,11 @@ struct memo {
 struct name { char bytes[128]; };
 
 /* A program's working memory. Programs can interrupt each other, so each has its own on each CPU. */
-enum slot { FOR_SAMPLES, FOR_MAPPINGS, FOR_EXECS, FOR_SWITCHES, FOR_WAKES, FOR_SURVEYS, FOR_TRANSFERS, FOR_PACKETS };
+enum slot {
+    FOR_SAMPLES, FOR_MAPPINGS, FOR_EXECS, FOR_SWITCHES, FOR_WAKES, FOR_SURVEYS, FOR_TRANSFERS, FOR_PACKETS,
+    FOR_SAMPLED_MAPPINGS, FOR_SWITCHED_MAPPINGS,
+};
+enum { REPORTED_VMAS = 128 };
 struct scratch {
     struct header header;
     union {
@@ -94,37 +100,57 @@ struct scratch {
     u64 used;
     struct registers registers;
     struct {
-        u64 pc, sp, fp, fp_source, block_start, block_size, end, is_end_certain;
+        u64 pc, sp, fp, fp_source, unknown_pc, block_start, block_size, end, is_end_certain;
         struct mapping mapping;
     } walk;
     struct { struct vfsmount *mount, *root_mount; struct dentry *entry, *root; } place;
-    struct { u64 next, end, node, last, pivots[16]; } search;
+    struct { u64 next, end, node, last, seed, pivots[16]; } search;
+    u64 reported_vmas[REPORTED_VMAS];
     u64 free_mapping, identity, address, is_in_timer;
     struct { u64 thread, time; } sender;
     struct { u32 position, chosen; } draw;
     struct { u64 time, rests, weight; } tick;
 };
 
+_Static_assert(sizeof(struct scratch) <= 16 << 10, "maps.rs has its size");
+
 INLINE struct scratch *scratch_of(u32 slot) { return map_lookup(MAP(scratch), &slot); }
+
+/* The verifier lets us calculate with an address only after it has been through a map. */
+INLINE u64 as_number(struct scratch *scratch, void *address) {
+    if (!scratch) return 0;
+    *(void *volatile *)&scratch->address = address;
+    return *(volatile u64 *)&scratch->address;
+}
+
+/* Whether this program may interrupt a process that is changing its mappings. */
+#define TAKES_STACKS (SUPPLIED(is_sampler) || SUPPLIED(is_scheduler))
 
 INLINE void begin(struct header *header, enum kind kind, u32 pid, u32 tid) {
     *header = (struct header){
         .time = monotonic_time(), .pid = pid, .tid = tid, .kind = kind, .cpu = current_cpu()};
 }
 
-/* The reader comes by itself now and then, and is woken only when the ring fills faster. */
-INLINE long output(void *record, u64 size, u64 most_waiting) {
-    u64 waiting = ring_query(MAP(ring), BPF_RB_AVAIL_DATA), mark = SUPPLIED(ring_size) / 8;
-    if (waiting > most_waiting) return -1;
-    u64 crosses_mark = waiting / mark != (waiting + size + 16) / mark;
-    return ring_output(MAP(ring), record, size, crosses_mark ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+/* A ring buffer has a spinlock, and the sampler may run in NMI. If it waited there for a lock that its
+ * own CPU holds, the machine would freeze; where it only tries the lock, samples would be lost. So on
+ * each CPU it has a ring that no other program writes to. */
+INLINE void *own_ring(void) {
+    u32 cpu = current_cpu();
+    return SUPPLIED(is_sampler) ? map_lookup(MAP(sample_rings), &cpu) : MAP(ring);
 }
 
-/* Leaves the ring's last part to `report`, so that a burst cannot push out a fork or a mapping. Samples
- * leave some more to the scheduler's records, since the loss of one of those costs the states of all threads. */
-INLINE long offer(void *record, u64 size) {
-    return output(record, size, SUPPLIED(ring_size) / 16 * (SUPPLIED(is_scheduler) ? 15 : 14));
+/* The reader comes by itself now and then, and is woken only when the ring fills faster. */
+INLINE long output(void *record, u64 size, u64 most_waiting) {
+    void *ring = own_ring();
+    if (!ring) return -1;
+    u64 waiting = ring_query(ring, BPF_RB_AVAIL_DATA), mark = SUPPLIED(ring_size) / 8;
+    if (waiting > most_waiting) return -1;
+    u64 crosses_mark = waiting / mark != (waiting + size + 16) / mark;
+    return ring_output(ring, record, size, crosses_mark ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
 }
+
+/* Leaves the ring's last part to `report`, so that a burst cannot push out a fork or a mapping. */
+INLINE long offer(void *record, u64 size) { return output(record, size, SUPPLIED(ring_size) / 16 * 15); }
 
 INLINE long report(void *record, u64 size) {
     long error = output(record, size, -1);

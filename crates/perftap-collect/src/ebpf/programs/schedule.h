@@ -18,12 +18,6 @@ CHECKED_ONCE is_unpaused(u32 pid, u32 tid) { return is_on(pid, tid); }
 
 INLINE int is_watched(u32 pid, u32 tid) { return SHARED->has_paused ? is_unpaused(pid, tid) : SHARED->is_on; }
 
-/* The verifier lets us calculate with an address only after it has been through a map. */
-INLINE u64 as_number(struct scratch *scratch, void *address) {
-    *(void *volatile *)&scratch->address = address;
-    return *(volatile u64 *)&scratch->address;
-}
-
 /* A thread's pid and tid if it is a target that is on, else 0. */
 INLINE u64 watched(struct task_struct *task, struct process **process) {
     u32 pid = pid_of(task);

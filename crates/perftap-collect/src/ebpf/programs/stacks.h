@@ -14,6 +14,8 @@ struct walker {
     struct memo *memo;
 };
 
+int report_unknown_code(u32 pid, u64 pc);
+
 /* A read fails as a whole if it reaches a page that is not there. */
 INLINE u64 rest_of_page(u64 address) { return PAGE - (address & (PAGE - 1)); }
 
@@ -59,7 +61,10 @@ static long walk_frame(u64 depth, struct walker *walker) {
     scratch->used = used + 1;
 
     if (pc - mapping->start >= mapping->size) loop(walker->layout->count, find_mapping, walker, 0);
-    if (pc - mapping->start >= mapping->size) return STOP;
+    if (pc - mapping->start >= mapping->size) {
+        scratch->walk.unknown_pc = pc;
+        return STOP;
+    }
     u64 offset = pc - mapping->start + (u64)mapping->first_page * PAGE;
     struct table_key key = {mapping->file, offset / TABLE_SPAN};
     struct table *table = map_lookup(MAP(tables), &key);
@@ -129,6 +134,7 @@ CHECKED_ONCE walk_stack(u32 slot, u32 changes) {
     scratch->header.form = COPIED;
     walker.layout = map_lookup(MAP(layouts), &scratch->header.pid);
     if (walker.layout && walker.layout->as_of == changes) loop(MOST_FRAMES, walk_frame, &walker, 0);
+    else scratch->walk.unknown_pc = scratch->walk.pc;
     u64 count = scratch->used;
     if (memo && scratch->header.form == WALKED && count <= MOST_CHECKS) {
         read_kernel(memo->frames, count * 8, scratch->words);
@@ -204,7 +210,11 @@ INLINE long offer_words(struct scratch *scratch, u64 count) {
 INLINE long offer_with_stack(void *context, struct scratch *scratch, u32 slot, struct process *process) {
     scratch->header.slot = slot;
     scratch->used = scratch->header.kernel_frames;
-    if (has_user_stack(scratch, current_task())) walk_stack(slot, process->changes);
+    if (has_user_stack(scratch, current_task())) {
+        walk_stack(slot, process->changes);
+        if (scratch->walk.unknown_pc || process->mprotect.end)
+            report_unknown_code(scratch->header.pid, scratch->walk.unknown_pc);
+    }
     /* A switch is worth more than its stack. */
     if (SUPPLIED(is_scheduler) && scratch->header.form >= COPIED &&
         ring_query(MAP(ring), BPF_RB_AVAIL_DATA) > SUPPLIED(ring_size) / 8 * 3) {

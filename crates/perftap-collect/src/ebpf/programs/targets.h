@@ -29,10 +29,13 @@ INLINE void forget(u32 pid) {
     map_delete(MAP(layouts), &pid);
 }
 
-/* Drops a process that the service has to judge anew. */
+/* Silences a process that the service has to judge anew. It stays in the map until the service takes it
+ * out: a deletion takes a lock, which the sampler must not do in NMI. */
 CHECKED_ONCE estrange(u32 pid) {
+    struct process *process = listed(pid);
+    if (!process) return 0;
+    process->is_estranged = 1;
     struct header header;
-    forget(pid);
     begin(&header, ESTRANGED, pid, 0);
     report(&header, sizeof header);
     return 0;
@@ -40,6 +43,8 @@ CHECKED_ONCE estrange(u32 pid) {
 
 INLINE int differs_from(struct task_struct *task, struct credentials *known) {
     const struct cred *now = task->real_cred;
+    /* It is never null, but a verifier that knows of `__rcu` wants to see the check. */
+    if (!now) return 1;
     u64 capabilities;
     read_kernel(&capabilities, sizeof capabilities, &now->cap_permitted);
     return ((now->uid.val ^ known->uids[0]) | (now->euid.val ^ known->uids[1]) | (now->suid.val ^ known->uids[2]) |
@@ -51,7 +56,9 @@ INLINE int differs_from(struct task_struct *task, struct credentials *known) {
  * made of a task that has changed its user or gained a right. */
 INLINE struct process *target(struct task_struct *task, u32 pid) {
     struct process *process = listed(pid);
-    if (!process || !SUPPLIED(is_lent) || !differs_from(task, &process->credentials)) return process;
+    if (!process || !SUPPLIED(is_lent)) return process;
+    if (process->is_estranged) return 0;
+    if (!differs_from(task, &process->credentials)) return process;
     estrange(pid);
     return 0;
 }

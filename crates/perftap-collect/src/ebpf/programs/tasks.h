@@ -7,7 +7,11 @@ struct named {
 
 INLINE long follow(u32 pid, struct process *parent) {
     struct process process = {};
-    if (parent) process.changes = parent->changes, process.credentials = parent->credentials;
+    if (parent) {
+        process.changes = parent->changes;
+        process.mprotect = parent->mprotect;
+        process.credentials = parent->credentials;
+    }
     long error = map_update(MAP(processes), &pid, &process, BPF_ANY);
     if (error) __sync_fetch_and_add(&SHARED->unfollowed, 1);
     return error;
@@ -81,7 +85,8 @@ CHECKED_ONCE claim_path(u32 slot) {
 /* The number of an awaited name that the new program has: as it was run, as its `comm`, as its
  * executable or as its first argument. */
 INLINE u32 claim_program(struct scratch *scratch, struct task_struct *task, struct linux_binprm *program) {
-    const void *names[] = {program->filename, task->comm, READ(task->mm->exe_file->f_path.dentry->d_name.name)};
+    struct file *executable = READ(task->mm->exe_file);
+    const void *names[] = {program->filename, task->comm, READ(READ(executable->f_path.dentry)->d_name.name)};
 #pragma unroll
     for (int index = 0; index < 3; index++) {
         read_kernel_text(scratch->block, PAGE, names[index]);
@@ -111,14 +116,17 @@ PROGRAM(on_exec)(u64 *arguments) {
         return 0;
     }
     process->changes++;
+    process->last_store = process->mprotect.end = 0;
 
     struct named record = {};
     begin(&record.header, awaited ? CAUGHT : EXEC, pid, pid);
-    record.header.values[0] = pid_of(task->real_parent);
+    struct task_struct *parent = task->real_parent;
+    record.header.values[0] = parent ? pid_of(parent) : 0;
     record.header.values[1] = awaited;
     record.header.values[2] = task->se.sum_exec_runtime + task->signal->sum_sched_runtime;
     read_kernel_text(record.name, sizeof record.name, task->comm);
     if (report(&record, sizeof record) && awaited) forget(pid);
-    report_code(FOR_EXECS, 0, -1);
+    /* If the tree is not as we know it, the session reads the mappings from /proc. */
+    if (!report_code(FOR_EXECS, 0, -1, 0)) __sync_fetch_and_add(&SHARED->lost_reports, 1);
     return 0;
 }

@@ -123,3 +123,16 @@ on_tiers! {
         lab.profile("out").assert_time("main;run;inner", truth.figure("inner"));
     }
 }
+
+on_tiers! {
+    fn code_that_only_mprotect_makes_executable_is_named(lab) {
+        lab.build("plugin.c -o plugin.so -shared -fPIC -DNAME=unloaded");
+        lab.build("protected_code.c -o protected_code");
+        let (profile, truth) = lab.record("-- ./protected_code");
+        let _map = Map::of(truth.figure("pid"));
+        for function in ["splits_a_vma", "fills_a_vma", "replaces_a_library"] {
+            profile.assert_time(&format!("main;{function};callee"), truth.figure(function));
+        }
+        profile.assert_whole();
+    }
+}
