@@ -114,11 +114,29 @@ pub fn thread_name(pid: u32, tid: u32) -> Option<Vec<u8>> {
     Some(name)
 }
 
+/// The `status` file of a process or thread.
+pub struct Status(String);
+
+impl Status {
+    /// `None` once it has gone.
+    pub fn read(id: u32) -> Option<Self> {
+        Some(Self(String::from_utf8_lossy(&fs::read(format!("/proc/{id}/status")).ok()?).into()))
+    }
+
+    /// The value of a line, such as `Tgid`.
+    pub fn field(&self, key: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim()))
+    }
+
+    /// A size such as `VmSize`, in bytes.
+    pub fn bytes(&self, key: &str) -> Option<u64> {
+        Some(self.field(key)?.strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
+    }
+}
+
 /// The value of a line of a process's or thread's `status` file, such as `Tgid`.
 pub fn status_field(id: u32, key: &str) -> Option<String> {
-    let status = fs::read(format!("/proc/{id}/status")).ok()?;
-    let value = |line: &str| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned());
-    String::from_utf8_lossy(&status).lines().find_map(value)
+    Some(Status::read(id)?.field(key)?.to_owned())
 }
 
 /// The process that a thread belongs to.
@@ -161,14 +179,14 @@ pub struct Credentials {
     pub capabilities: u64,
 }
 
-/// A thread's credentials.
+/// A thread's credentials, from one read, so that no two fields are of different moments.
 pub fn credentials(tid: u32) -> Option<Credentials> {
+    let status = Status::read(tid)?;
     let ids = |key| {
-        let ids: Vec<u32> =
-            status_field(tid, key)?.split_whitespace().flat_map(str::parse).collect();
+        let ids: Vec<u32> = status.field(key)?.split_whitespace().flat_map(str::parse).collect();
         ids.first_chunk().copied()
     };
-    let capabilities = u64::from_str_radix(&status_field(tid, "CapPrm")?, 16).ok()?;
+    let capabilities = u64::from_str_radix(status.field("CapPrm")?, 16).ok()?;
     Some(Credentials { uids: ids("Uid")?, gids: ids("Gid")?, capabilities })
 }
 

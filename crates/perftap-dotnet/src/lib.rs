@@ -10,5 +10,5 @@ mod stream;
 
 pub use arch::{Mender, STAND_INS};
 pub use news::{Allocation, Method, News};
-pub use process::{Link, Scout, Subject, relay};
+pub use process::{Link, Relay, Scout, Subject, send};
 pub use stream::{Damaged, Decoder, decode};

@@ -43,6 +43,11 @@ impl Logger {
         })
     }
 
+    /// The most kernel memory that its ring buffers pin, in bytes.
+    pub fn pinned_memory() -> usize {
+        Rings::pinned_memory(RING_SIZE)
+    }
+
     fn translate(&mut self, entry: Entry) -> Option<Event> {
         let (_, wish) = self.inherited.owner(&entry)?;
         let admitted = self.inherited.admit(&entry);

@@ -61,12 +61,27 @@ pub(super) struct Rings {
     _drainer: Watcher,
 }
 
+fn tracking_size(sample_size: usize) -> usize {
+    (sample_size / 16).clamp(32 << 10, 1 << 20)
+}
+
+fn size_per_cpu(wanted: usize, cpus: usize) -> usize {
+    let fair_share = 1 << (TOTAL_LIMIT / cpus.max(1)).ilog2();
+    wanted.next_power_of_two().min(fair_share).max(SMALLEST)
+}
+
 impl Rings {
+    /// The most that rings of `wanted` bytes of samples per CPU take together.
+    pub(super) fn pinned_memory(wanted: usize) -> usize {
+        let cpus = proc::online_cpus().len();
+        let size = size_per_cpu(wanted, cpus);
+        cpus * (size + tracking_size(size))
+    }
+
     /// Maps rings of `wanted` bytes of samples per CPU, or as much as this account may lock.
     pub(super) fn new(wanted: usize, sample_type: u64) -> Result<Self> {
         let cpus = proc::online_cpus();
-        let fair_share = 1 << (TOTAL_LIMIT / cpus.len().max(1)).ilog2();
-        let mut size = wanted.next_power_of_two().min(fair_share).max(SMALLEST);
+        let mut size = size_per_cpu(wanted, cpus.len());
         let rings = loop {
             match cpus.iter().map(|&cpu| CpuRings::new(cpu, size)).collect::<Result<Vec<_>, _>>() {
                 Ok(rings) => break rings,
@@ -187,10 +202,6 @@ impl CpuRings {
                 _ => Refusal::Event(error),
             })
         };
-        Ok(Self {
-            cpu,
-            samples: ring(size)?,
-            tracking: ring((size / 16).clamp(32 << 10, 1 << 20))?,
-        })
+        Ok(Self { cpu, samples: ring(size)?, tracking: ring(tracking_size(size))? })
     }
 }

@@ -15,6 +15,8 @@ use crate::stream::events::{CODE_EVENTS, HEAP_EVENTS, RUNTIME_PROVIDER};
 
 const MAGIC: &[u8] = b"DOTNET_IPC_V1\0";
 const HEADER_SIZE: usize = 20;
+/// A header and a session's id.
+pub(super) const ANSWER_SIZE: usize = HEADER_SIZE + 8;
 const EVENT_PIPE: u8 = 2;
 const STOP_TRACING: u8 = 1;
 const COLLECT_TRACING_2: u8 = 3;
@@ -152,21 +154,36 @@ fn deliver(pid: u32, message: &[u8]) -> io::Result<UnixStream> {
     }
 }
 
-/// Sends another account's message, if it is one that perftap itself sends for names or, if it `may_see_heap`,
-/// for the heap. Other commands could load code. The runtime takes no second one over a connection.
-pub fn relay(pid: u32, wanted: &[u8], may_see_heap: bool) -> io::Result<UnixStream> {
+/// What a message of perftap's asks for.
+pub(super) enum Request {
+    Nothing,
+    Start,
+    Stop(u64),
+}
+
+/// `None` unless perftap itself sends this message, for names or, if it `may_see_heap`, for the heap.
+pub(super) fn classify(wanted: &[u8], may_see_heap: bool) -> Option<Request> {
     let subjects = [None, Some(Subject::Names), may_see_heap.then_some(Subject::Heap)];
-    let starts = |command| subjects.map(|subject| request(command, subject));
-    let stop = wanted.last_chunk::<8>().map(|id| message(STOP_TRACING, id));
-    let mut known =
-        starts(COLLECT_TRACING_2).into_iter().chain(starts(COLLECT_TRACING_5)).chain(stop);
-    match wanted.is_empty() || known.any(|it| it == wanted) {
-        true => send(pid, wanted),
-        false => Err(ErrorKind::InvalidInput.into()),
+    let is_start = |command| subjects.iter().any(|&subject| request(command, subject) == wanted);
+    match wanted.last_chunk() {
+        None => wanted.is_empty().then_some(Request::Nothing),
+        Some(id) if message(STOP_TRACING, id) == wanted => {
+            Some(Request::Stop(u64::from_le_bytes(*id)))
+        }
+        Some(_) => {
+            (is_start(COLLECT_TRACING_2) || is_start(COLLECT_TRACING_5)).then_some(Request::Start)
+        }
     }
 }
 
-fn send(pid: u32, message: &[u8]) -> io::Result<UnixStream> {
+/// The session's id, if the answer is a success.
+pub(super) fn session_in(answer: &[u8]) -> Option<u64> {
+    let (header, id) = answer.split_at_checked(HEADER_SIZE)?;
+    (header[16..18] == OK).then_some(u64::from_le_bytes(*id.first_chunk()?))
+}
+
+/// Connects to a process's runtime, and sends it a message.
+pub fn send(pid: u32, message: &[u8]) -> io::Result<UnixStream> {
     let stream = connect(pid)?;
     if message.is_empty() {
         stream.shutdown(std::net::Shutdown::Both)?;
@@ -210,24 +227,20 @@ fn read_for_a_moment(mut stream: &UnixStream, buffer: &mut [u8]) -> io::Result<u
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
 
-    #[test]
-    fn only_our_own_messages_are_relayed() {
-        // This process has no runtime, so what is let through finds no socket.
-        let is_let_through = |message: &[u8], may_see_heap| {
-            relay(std::process::id(), message, may_see_heap).unwrap_err().kind()
-                == ErrorKind::NotFound
-        };
-        let [names, heap] =
-            [Subject::Names, Subject::Heap].map(|it| request(COLLECT_TRACING_5, Some(it)));
-        assert!(is_let_through(&names, false) && is_let_through(&heap, true));
-        assert!(is_let_through(&message(STOP_TRACING, &[7; 8]), false));
-        let mut attach_profiler = message(1, &[7; 8]);
-        attach_profiler[16] = 3;
-        for refused in [&heap[..], &attach_profiler, &names[..10], &[&names[..], &[0]].concat()] {
-            assert!(!is_let_through(refused, false));
-        }
+    pub fn start_message(subject: Subject) -> Vec<u8> {
+        request(COLLECT_TRACING_5, Some(subject))
+    }
+
+    pub fn stop_message(id: u64) -> Vec<u8> {
+        message(STOP_TRACING, &id.to_le_bytes())
+    }
+
+    pub fn answer_with_session(id: u64) -> Vec<u8> {
+        let mut answer = stop_message(id);
+        answer[16..18].copy_from_slice(&OK);
+        answer
     }
 }

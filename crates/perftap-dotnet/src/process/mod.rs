@@ -2,9 +2,11 @@
 
 mod ipc;
 mod link;
+mod relay;
 mod scout;
 mod socket;
 
-pub use ipc::{Subject, relay};
+pub use ipc::{Subject, send};
 pub use link::Link;
+pub use relay::Relay;
 pub use scout::Scout;

@@ -19,13 +19,20 @@ pub struct Account {
     pub name: String,
     /// The group that it runs under, then those that the name service gives it.
     pub groups: Vec<u32>,
+    /// Whether the name service has answered. If not, it may be a member of any group.
+    pub is_listed: bool,
 }
 
 impl Account {
     /// Looks up the account behind a process's ids.
     pub fn new(uid: u32, gid: u32) -> Self {
-        let listed = users::by_uid(uid).map(|user| users::groups(&user)).unwrap_or_default();
-        Self { uid, name: users::name_of(uid), groups: [vec![gid], listed].concat() }
+        let user = users::by_uid(uid);
+        Self {
+            uid,
+            groups: [vec![gid], user.as_ref().map(users::groups).unwrap_or_default()].concat(),
+            is_listed: user.is_some(),
+            name: user.map_or_else(|| uid.to_string(), |user| user.name),
+        }
     }
 
     /// The one that this process runs as.
@@ -34,10 +41,13 @@ impl Account {
     }
 
     /// Root writes the policy, so only a rule that names it binds it.
-    fn is(&self, subject: &Subject) -> bool {
-        match subject {
+    fn is_bound_by(&self, rule: &Rule) -> bool {
+        match &rule.subject {
             Subject::User(name) => uid_of(name) == Some(self.uid),
             _ if self.uid == 0 => false,
+            Subject::Group(_) if !self.is_listed && !matches!(rule.verdict, Verdict::Allow(..)) => {
+                true
+            }
             Subject::Group(name) => gid_of(name).is_some_and(|gid| self.groups.contains(&gid)),
             Subject::Everybody => true,
         }
@@ -96,7 +106,7 @@ impl Rights {
 impl Policy {
     /// What an account may ask of the service. A deny wins, and a faulty policy grants nothing.
     pub fn rights(&self, account: &Account) -> Rights {
-        let rules: Vec<_> = self.rules.iter().filter(|it| account.is(&it.1.subject)).collect();
+        let rules: Vec<_> = self.rules.iter().filter(|it| account.is_bound_by(&it.1)).collect();
         let line_of = |verdict| rules.iter().find(|it| it.1.verdict == verdict).map(|it| it.0);
         let (denied_at, stays_home) =
             (line_of(Verdict::Deny), line_of(Verdict::DenyReach).is_some());
@@ -153,7 +163,11 @@ impl OwnTiers {
 }
 
 pub(crate) fn denial(account: &Account, line: usize) -> String {
-    format!("line {line} of {PATH} denies profiling to {}; ask an administrator", account.name)
+    let doubt = if account.is_listed { "" } else { ", whose groups cannot be looked up" };
+    format!(
+        "line {line} of {PATH} denies profiling to {}{doubt}; ask an administrator",
+        account.name
+    )
 }
 
 fn uid_of(name: &str) -> Option<u32> {
@@ -170,7 +184,8 @@ mod tests {
 
     /// The levels of user 1000, in group 50, for its own processes and those of 2000 and 3000.
     fn levels(text: &str) -> [Level; 3] {
-        let account = Account { uid: 1000, name: String::new(), groups: vec![1000, 50] };
+        let account =
+            Account { uid: 1000, name: String::new(), groups: vec![1000, 50], is_listed: true };
         let rights = Policy::parse(text).rights(&account);
         [1000, 2000, 3000].map(|owner| rights.level_for(owner))
     }
@@ -192,7 +207,7 @@ mod tests {
             assert_eq!(levels(&format!("allow 1000 full reach root\n{deny}")), [Level::None; 3]);
         }
         assert_eq!(levels("allow 1000 full\ndeny @no-such-group"), [Level::None; 3]);
-        let root = Account { uid: 0, name: String::new(), groups: vec![0] };
+        let root = Account { uid: 0, name: String::new(), groups: vec![0], is_listed: true };
         assert_eq!(Policy::parse("deny everybody").rights(&root).denied_at, None);
         assert_eq!(Policy::parse("\ndeny root").rights(&root).denied_at, Some(2));
     }
@@ -218,7 +233,8 @@ mod tests {
             let policy = Policy::parse(&format!("allow 1000 full\n{line}\ndeny 7"));
             assert!(policy.fault.as_ref().unwrap().starts_with("line 2 of"), "{line}");
             assert_eq!(levels(&format!("allow 1000 full\n{line}")), [Level::None; 3]);
-            let other = Account { uid: 7, name: String::new(), groups: Vec::new() };
+            let other =
+                Account { uid: 7, name: String::new(), groups: Vec::new(), is_listed: true };
             assert_eq!(policy.rights(&other).denied_at, Some(3));
         }
     }

@@ -13,7 +13,6 @@ use perftap_sys::users;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::guest::Guest;
-use super::owner::Target;
 use crate::policy::Level;
 use crate::protocol::{AgentRequest, AgentWork};
 
@@ -24,9 +23,8 @@ const LONGEST_ATTACH: Duration = Duration::from_secs(120);
 
 pub(super) fn serve(guest: &mut Guest, first: u32, work: AgentWork) -> Result<()> {
     guest.require(Level::Full, "the agent")?;
-    let target = Target::hold(first)?;
-    let owner = guest.reach(first, Level::Full, |it, _| Ok(it.uid()))?;
-    ensure!(owner == target.uid(), "it has changed its user; try again");
+    let (target, _) = guest.judge(first, Level::Full)?;
+    let owner = target.uid();
     target.become_owner()?;
     let tracer = work.start()?;
     guest.grant(

@@ -11,6 +11,7 @@ use rustix::process::{Pid, Resource, Rlimit, getppid, getrlimit, setrlimit};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::budget::{self, Reservation};
 use super::owner::{Target, describe};
 use super::{agent, events, log, logger, probes};
 use crate::policy::{self, Account, Level, Policy, Rights};
@@ -29,6 +30,7 @@ const MOST_FILES: u64 = 16_384;
 pub(super) struct Guest {
     wire: Wire,
     pass: Pass,
+    reservation: Option<Reservation>,
 }
 
 /// What the client has been granted. It holds only for as long as the policy says so.
@@ -73,7 +75,7 @@ impl Guest {
             began: now,
             pulse: None,
         };
-        Self { wire: Wire::to_client(stream), pass }
+        Self { wire: Wire::to_client(stream), pass, reservation: None }
     }
 
     pub(super) fn serve(mut self) {
@@ -136,6 +138,12 @@ impl Guest {
         check_level(policy, account, level).map_err(|it| it.context(purpose.to_owned()))
     }
 
+    /// Fails unless the service can afford to pin this many bytes for as long as the connection lasts.
+    pub(super) fn reserve_memory(&mut self, bytes: usize) -> Result<()> {
+        self.reservation = Some(budget::reserve(self.pass.account.uid, bytes)?);
+        Ok(())
+    }
+
     /// Notes what the connection is for. It ends when the account no longer has this level.
     ///
     /// It also ends if one request takes longer than `longest`, as with a file on a client's own file system.
@@ -173,13 +181,20 @@ impl Guest {
         level: Level,
         work: impl FnOnce(&Target, u32) -> Result<T>,
     ) -> Result<T> {
+        let (target, owner) = self.judge(pid, level)?;
+        let done = work(&target, owner)?;
+        let Pass { account, rights, owners, .. } = &mut self.pass;
+        owners.insert(target.judge(account, rights, level)?);
+        Ok(done)
+    }
+
+    /// A process that the client may reach, as it was judged, and the user whose it counts as.
+    pub(super) fn judge(&mut self, pid: u32, level: Level) -> Result<(Target, u32)> {
         let Pass { account, rights, owners, .. } = &mut self.pass;
         let target = Target::hold(pid)?;
         let owner = target.judge(account, rights, level)?;
         owners.insert(owner);
-        let done = work(&target, owner)?;
-        owners.insert(target.judge(account, rights, level)?);
-        Ok(done)
+        Ok((target, owner))
     }
 
     /// Logs the outcome of a request for a process.

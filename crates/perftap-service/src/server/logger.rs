@@ -30,6 +30,7 @@ pub(super) fn serve(guest: &mut Guest, changes: &[(Vec<String>, bool)]) -> Resul
         );
     }
     let types: Vec<_> = tracepoints.iter().map(|it| it.event_type.clone()).collect();
+    guest.reserve_memory(Logger::pinned_memory())?;
     let mut logger = Logger::new(tracepoints)?;
     guest.grant(
         Level::Full,

@@ -1,6 +1,7 @@
 //! The root helper. This part only accepts connections, and forks a process for each that it admits.
 
 mod agent;
+mod budget;
 mod events;
 mod guest;
 mod log;

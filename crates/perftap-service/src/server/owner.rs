@@ -43,10 +43,18 @@ impl Target {
         ensure!(rights.level_for(uid) >= level, out_of_reach(account, uid, level));
         let is_inspectable =
             || self.as_owner(|| fs::read_link(format!("/proc/{}/exe", self.thread))).is_ok();
-        let is_users = (uid != account.uid || account.groups.contains(&gid)) && is_inspectable();
+        let Credentials { uids, gids, .. } = self.credentials;
+        let is_users = (uids, gids) == ([uid; 3], [gid; 3])
+            && (uid != account.uid || account.groups.contains(&gid))
+            && is_inspectable();
         let has_exited =
             poll(&mut [PollFd::new(&self.handle, PollFlags::IN)], Some(&Timespec::default()))? > 0;
         ensure!(!has_exited && proc::live_thread(self.pid).is_some(), "it has exited");
+        // The kernel has judged the process as it is now, and we go on to use what was read before.
+        ensure!(
+            proc::credentials(self.thread).is_none_or(|now| now == self.credentials),
+            "it is changing its user or its capabilities; try again"
+        );
         if !is_users && rights.level_for(0) < level {
             bail!(
                 "it has more rights than {}, or has switched off core dumps, so it counts as root's: {}",

@@ -6,9 +6,8 @@ use anyhow::{Result, ensure};
 use perftap_collect::ebpf::{Hooks, Order, Port, Probes, Screen, Wish};
 use perftap_collect::events::Pace;
 
-use super::events;
 use super::guest::{Guest, LONGEST_REQUEST};
-use super::secrets::Secrets;
+use super::{events, secrets};
 use crate::policy::Level;
 use crate::protocol::{MOST_ORDERS, ProbeRequest};
 
@@ -35,6 +34,7 @@ pub(super) fn follow(guest: &mut Guest, with_switches: bool) -> Result<()> {
 
 fn load(guest: &mut Guest, level: Level, purpose: &str, wish: &Wish) -> Result<Probes> {
     guest.require(level, purpose)?;
+    guest.reserve_memory(Probes::pinned_memory(wish))?;
     let probes = Probes::to_lend(wish).map_err(|it| it.context("it cannot use eBPF"))?;
     guest.grant(level, purpose, LONGEST_REQUEST)?;
     Ok(probes)
@@ -42,7 +42,7 @@ fn load(guest: &mut Guest, level: Level, purpose: &str, wish: &Wish) -> Result<P
 
 fn serve(guest: &mut Guest, mut probes: Probes, level: Level) -> Result<()> {
     let (mut screen, mut batch, mut passed) = (Screen::default(), Vec::new(), Vec::new());
-    let mut secrets = Secrets::default();
+    let mut relay = perftap_dotnet::Relay::default();
     loop {
         match guest.next()? {
             ProbeRequest::Follow(pid) => {
@@ -79,10 +79,12 @@ fn serve(guest: &mut Guest, mut probes: Probes, level: Level) -> Result<()> {
                 batch.clear();
                 passed.clear();
             }
-            ProbeRequest::Open(secret) => match secrets.open(guest, level, &screen, secret) {
-                Ok(file) => guest.reply_with(Ok(()), Some(file.as_fd()))?,
-                Err(error) => guest.reply(Err::<(), _>(error))?,
-            },
+            ProbeRequest::Open(secret) => {
+                match secrets::open(guest, level, &screen, &mut relay, secret) {
+                    Ok(file) => guest.reply_with(Ok(()), Some(file.as_fd()))?,
+                    Err(error) => guest.reply(Err::<(), _>(error))?,
+                }
+            }
         }
     }
 }

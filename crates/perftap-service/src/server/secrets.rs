@@ -7,60 +7,39 @@ use std::os::fd::OwnedFd;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use perftap_collect::ebpf::Screen;
 use perftap_collect::proc;
 use perftap_collect::runtimes::Habitat;
 use perftap_collect::secrets::Secret;
+use perftap_dotnet::Relay;
 use perftap_sys::handle;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::{Shutdown, shutdown};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use super::guest::Guest;
 use super::owner::Target;
 use crate::policy::Level;
 
-/// A session, a rundown, and a request to stop each; and as many that are still closing.
-const MOST_STREAMS: usize = 8;
-
-/// The connections to runtimes that have been lent, each with its pid. Dropping this cuts them.
-#[derive(Default)]
-pub(super) struct Secrets(Vec<(u32, OwnedFd)>);
-
-impl Secrets {
-    pub(super) fn open(
-        &mut self,
-        guest: &mut Guest,
-        level: Level,
-        screen: &Screen,
-        secret: Secret,
-    ) -> Result<OwnedFd> {
-        let Secret::Diagnostics { pid, .. } = secret else {
-            return open(guest, level, screen, secret);
-        };
-        self.0.retain(|(_, stream)| {
-            poll(&mut [PollFd::new(stream, PollFlags::RDHUP)], Some(&Timespec::default())) == Ok(0)
-        });
-        ensure!(
-            self.0.iter().filter(|it| it.0 == pid).count() < MOST_STREAMS,
-            "its runtime has too many sessions"
-        );
-        let stream = open(guest, level, screen, secret)?;
-        self.0.push((pid, stream.try_clone()?));
-        Ok(stream)
-    }
+pub(super) fn open(
+    guest: &mut Guest,
+    level: Level,
+    screen: &Screen,
+    relay: &mut Relay,
+    secret: Secret,
+) -> Result<OwnedFd> {
+    let Secret::Diagnostics { pid, ref message } = secret else {
+        return open_as_owner(guest, level, screen, secret);
+    };
+    relay.check(pid, message, level == Level::Full)?;
+    Ok(relay.forward(pid, open_as_owner(guest, level, screen, secret)?.into())?.into())
 }
 
-impl Drop for Secrets {
-    fn drop(&mut self) {
-        for (_, stream) in &self.0 {
-            shutdown(stream, Shutdown::Both).ok();
-        }
-    }
-}
-
-fn open(guest: &mut Guest, level: Level, screen: &Screen, secret: Secret) -> Result<OwnedFd> {
+fn open_as_owner(
+    guest: &mut Guest,
+    level: Level,
+    screen: &Screen,
+    secret: Secret,
+) -> Result<OwnedFd> {
     let (tid, work): (u32, Box<Opener>) = match secret {
         Secret::KernelSymbols => {
             guest.require(Level::Full, "the kernel's addresses")?;
@@ -69,9 +48,7 @@ fn open(guest: &mut Guest, level: Level, screen: &Screen, secret: Secret) -> Res
         Secret::Maps(tid) => (tid, Box::new(maps)),
         Secret::Code { tid, address } => (tid, Box::new(move |target| code(target, address))),
         Secret::Diagnostics { pid, message } => {
-            let relay =
-                move |_: &Target| perftap_dotnet::relay(pid, &message, level == Level::Full);
-            (pid, Box::new(move |target| Ok(relay(target)?.into())))
+            (pid, Box::new(move |_| Ok(perftap_dotnet::send(pid, &message)?.into())))
         }
         Secret::Names { pid, path } => (pid, Box::new(move |target| names(target, path.as_ref()))),
     };

@@ -72,12 +72,12 @@ on_tiers! { perf;
     fn a_socket_that_is_not_the_runtimes_is_told_nothing(lab) {
         needs_dotnet!(lab);
         let app = start(lab, "");
-        assert!(perftap_dotnet::relay(app.pid, &[], false).is_ok());
+        assert!(perftap_dotnet::send(app.pid, &[]).is_ok());
         let mut paths = fs::read_dir(lab.path("")).unwrap().map(|it| it.unwrap().path());
         let path = paths.find(|it| it.to_string_lossy().ends_with("-socket")).unwrap();
         fs::remove_file(&path).unwrap();
         let _ours = UnixListener::bind(&path).unwrap();
-        let error = perftap_dotnet::relay(app.pid, &[], false).unwrap_err();
+        let error = perftap_dotnet::send(app.pid, &[]).unwrap_err();
         assert!(error.to_string().contains("belongs to another process"), "{error}");
     }
 }

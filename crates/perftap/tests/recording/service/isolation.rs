@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use perftap_collect::ebpf::{Hooks, Probes, Wish};
 use perftap_collect::proc;
 
 use super::{ALICE, BOB, DAEMON};
@@ -139,5 +140,26 @@ on_machine! {
         machine.command(BOB, "./pester 4000000000").run();
         wait_until("the huge request is refused", || machine.log().contains("is too long"));
         machine.perftap(ALICE, "record --collector ebpf --rate 50000 -- /bin/true").fails(&["10 kHz"]);
+    }
+}
+
+on_machine! {
+    fn ring_buffers_stay_within_a_sixteenth_of_the_memory(machine) {
+        let event = perftap_collect::events::resolve("cpu", Default::default()).ok();
+        let session = Probes::pinned_memory(&Wish { event, hooks: Hooks::None });
+        // The budget is then two and a half sessions.
+        std::fs::write(machine.lab.path("meminfo"), format!("MemTotal: {} kB\n", 40 * session / 1024)).unwrap();
+        machine.command(0, "mount --bind meminfo /proc/meminfo").ok();
+        let _service = machine.serve(&["allow everybody sample"]);
+        let start = |uid, name: &str| machine.perftap(uid, &format!("start --collector ebpf --session {0} -o {0}", format_args!("{}{name}", machine.lab.name)));
+        let stop = |uid, name: &str| machine.perftap(uid, &format!("stop --session {}{name}", machine.lab.name)).ok();
+        start(ALICE, "a").ok();
+        start(ALICE, "b").fails(&["this account's sessions have their share"]);
+        start(BOB, "c").ok();
+        start(DAEMON, "d").fails(&["MiB for buffers are in use"]);
+        stop(ALICE, "a");
+        wait_until("the share is free", || start(DAEMON, "d").run().status == Some(0));
+        stop(BOB, "c");
+        stop(DAEMON, "d");
     }
 }

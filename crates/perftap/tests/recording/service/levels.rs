@@ -216,3 +216,16 @@ on_machine! {
         assert_near(profile.under("Shop.Program.Split;Shop.Program.Seventy"), truth, 15, &profile);
     }
 }
+
+on_machine! {
+    fn a_deny_for_a_group_holds_while_the_account_cannot_be_looked_up(machine) {
+        let _service = machine.serve(&["allow everybody sample", "deny @pt-team"]);
+        let record = "record --collector ebpf -o out -- /bin/true";
+        machine.perftap(BOB, record).ok();
+        machine.command(0, "sed -i /pt-alice/d /etc/passwd").ok();
+        machine.perftap(ALICE, record).fails(&["denies profiling to 61001, whose groups cannot be looked up"]);
+        // A client that skips its own check gets no further.
+        machine.lab.build("pester.c -o pester");
+        assert_eq!(machine.command(ALICE, "./pester 10").start().figure(), 0);
+    }
+}
