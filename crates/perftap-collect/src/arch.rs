@@ -1,7 +1,7 @@
 //! What is specific to the processor.
 
 use perftap_binary::arch::{PERF_REGISTER_MASK, Registers};
-use perftap_sys::arch::{ERESTARTNOHAND, is_64_bit};
+use perftap_sys::arch::is_64_bit;
 use perftap_sys::ptrace::Registers as Stopped;
 
 /// The length of the kernel's `pt_regs`.
@@ -25,6 +25,14 @@ pub fn syscall_name(number: i64, is_64_bit: bool) -> Option<&'static str> {
     }
 }
 
+/// The number of a system call.
+pub(crate) fn syscall_number(name: &str, is_64_bit: bool) -> Option<i64> {
+    match is_64_bit {
+        true => name.parse::<syscalls::Sysno>().ok().map(|call| call.id().into()),
+        false => name.parse::<syscalls::x86::Sysno>().ok().map(|call| call.id().into()),
+    }
+}
+
 /// A stopped thread's registers, for the unwinder.
 pub(crate) fn stopped_registers(it: &Stopped) -> Option<Registers> {
     let values = [
@@ -39,56 +47,99 @@ pub(crate) fn frame_and_thread_pointer(registers: &Stopped) -> (u64, u64) {
     (registers.rbp, registers.fs_base)
 }
 
+/// The size of a stopped thread's pointers, in bytes.
+pub(crate) fn word_size(registers: &Stopped) -> u64 {
+    if is_64_bit(registers) { 8 } else { 4 }
+}
+
+/// How many bytes below its stack pointer a thread may be using.
+pub(crate) fn red_zone(registers: &Stopped) -> u64 {
+    if is_64_bit(registers) { 128 } else { 0 }
+}
+
+/// `orig_rax`, and the registers that hold a system call's arguments.
+pub(crate) fn call_registers(it: &Stopped) -> (i64, [u64; 6]) {
+    let arguments = match is_64_bit(it) {
+        true => [it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9],
+        false => [it.rbx, it.rcx, it.rdx, it.rsi, it.rdi, it.rbp].map(|it| u64::from(it as u32)),
+    };
+    ((it.orig_rax as i32).into(), arguments)
+}
+
 /// The system call that a stopped thread is leaving: its number, its arguments and its result.
 pub(crate) fn finished_call(it: &Stopped) -> Option<(i64, [u64; 6], i64)> {
-    let arguments = [it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9];
-    (it.orig_rax as i64 >= 0).then_some((it.orig_rax as i64, arguments, it.rax as i64))
+    let (number, arguments) = call_registers(it);
+    let result = if is_64_bit(it) { it.rax as i64 } else { (it.rax as i32).into() };
+    (number >= 0).then_some((number, arguments, result))
 }
 
-/// Makes a system call, and returns to the thread's own code with the result, or 0 for an error,
-/// plus the sixth argument. It needs no help from outside, and no `ret` that a shadow stack refuses.
+/// The registers of a thread that is leaving this system call instead of its own.
+pub(crate) fn with_call(own: &Stopped, number: i64, [a, b, c, d, e, f]: [u64; 6]) -> Stopped {
+    let orig_rax = number as u64;
+    match is_64_bit(own) {
+        true => Stopped { orig_rax, rdi: a, rsi: b, rdx: c, r10: d, r8: e, r9: f, ..*own },
+        false => Stopped { orig_rax, rbx: a, rcx: b, rdx: c, rsi: d, rdi: e, rbp: f, ..*own },
+    }
+}
+
+pub(crate) fn set_result(registers: &mut Stopped, result: i64) {
+    registers.rax = result as u64;
+}
+
+pub(crate) fn set_position(registers: &mut Stopped, (pc, sp): (u64, u64)) {
+    (registers.rip, registers.rsp) = (pc, sp);
+}
+
+/// The length of `syscall`, and of `int 0x80`.
+pub(crate) const SYSCALL_LENGTH: u64 = 2;
+
+/// Runs a continuation; `ptrace/restart/stub.rs` has the layout of its stack. It has no `ret`, which a
+/// shadow stack would refuse. It may use rcx, since a system call does too.
 #[rustfmt::skip]
-pub(crate) const DETOUR: [u8; 30] = [
-    0x0f, 0x05,                            // syscall
-    0x9c,                                  // pushf
-    0x48, 0x85, 0xc0,                      // test rax, rax
-    0x79, 0x02,                            // jns +2
-    0x31, 0xc0,                            // xor eax, eax
-    0x4c, 0x01, 0xc8,                      // add rax, r9
-    0x9d,                                  // popf
-    0x5f, 0x5e, 0x5a, 0x41, 0x59, 0x59,    // pop rdi, rsi, rdx, r9, rcx
-    0x48, 0x8d, 0xa4, 0x24, 0x80, 0, 0, 0, // lea rsp, [rsp + 128]
-    0xff, 0xe1,                            // jmp rcx
+pub(crate) const CONTINUATION_64: [u8; 39] = [
+    0x0f, 0x05,                         // syscall
+    0x59, 0x5a, 0x5f,                   // pop rcx, rdx, rdi: expected result, counter, saved registers
+    0x85, 0xc0, 0x78, 0x02, 0x01, 0x02, // if eax >= 0: add [rdx], eax
+    0x39, 0xc8, 0x74, 0x09,             // if eax != ecx:
+    0x48, 0x89, 0xfc,                   //     mov rsp, rdi
+    0x59, 0xe3, 0x02, 0x48, 0x91, 0x50, //     if [rsp] == 0: mov [rsp], rax
+    0x58, 0x5f, 0x5e, 0x5a,             // pop rax, rdi, rsi, rdx
+    0x41, 0x5a, 0x41, 0x58, 0x41, 0x59, // pop r10, r8, r9
+    0x59, 0x9d, 0x5c,                   // pop rcx; popf; pop rsp
+    0xff, 0xe1,                         // jmp rcx
 ];
 
-/// How far into [`DETOUR`] a thread is while it makes the call.
-pub(crate) const DETOUR_CALL: u64 = 2;
+/// The same for 32 bits. No register is free, so the next address lies just below the next stack pointer.
+#[rustfmt::skip]
+pub(crate) const CONTINUATION_32: [u8; 33] = [
+    0xcd, 0x80,                               // int 0x80
+    0x59, 0x5a, 0x5f,                         // pop ecx, edx, edi
+    0x85, 0xc0, 0x78, 0x02, 0x01, 0x02,       // if eax >= 0: add [edx], eax
+    0x39, 0xc8, 0x74, 0x07,                   // if eax != ecx:
+    0x89, 0xfc,                               //     mov esp, edi
+    0x59, 0xe3, 0x01, 0x91, 0x50,             //     if [esp] == 0: mov [esp], eax
+    0x58, 0x5b, 0x59, 0x5a, 0x5e, 0x5f, 0x5d, // pop eax, ebx, ecx, edx, esi, edi, ebp
+    0x9d, 0x9d, 0x5c,                         // popf, twice; pop esp
+    0xc3,                                     // ret
+];
 
-/// From the stack pointer in a detour to the thread's own: five saved registers, and the red zone.
-const DETOUR_FRAME: u64 = 5 * 8 + 128;
-
-/// Where the saved registers of a thread that enters a detour go, and their bytes.
-pub(crate) fn detour_frame(it: &Stopped) -> (u64, Vec<u8>) {
-    let saved = [it.rdi, it.rsi, it.rdx, it.r9, it.rip];
-    (it.rsp.wrapping_sub(DETOUR_FRAME), saved.into_iter().flat_map(u64::to_le_bytes).collect())
-}
-
-/// The registers that make a call through the [`DETOUR`] at `code`, with its frame at `rsp`. They
-/// look like an interrupted call's, so that a signal's handler breaks it off as it would any other.
-pub(crate) fn detour(
+/// The words from which a continuation loads the registers, and goes on at `pc` with `sp`.
+pub(crate) fn stub_record(
     own: &Stopped,
-    (code, rsp): (u64, u64),
-    number: i64,
-    [rdi, rsi, rdx, _, _, r9]: [u64; 6],
-) -> Stopped {
-    let (rip, rax, orig_rax) = (code + DETOUR_CALL, -ERESTARTNOHAND as u64, number as u64);
-    Stopped { rip, rsp, rax, orig_rax, rdi, rsi, rdx, r9, ..*own }
+    rax: i64,
+    [a, b, c, d, e, f]: [u64; 6],
+    (pc, sp): (u64, u64),
+) -> [u64; 10] {
+    let [x, y, z] =
+        if is_64_bit(own) { [pc, own.eflags, sp] } else { [own.eflags, own.eflags, sp - 4] };
+    [rax as u64, a, b, c, d, e, f, x, y, z]
 }
 
-/// Where a thread in a detour's call came from. `read` gives a word of its memory.
-pub(crate) fn before_detour(it: &Stopped, read: impl Fn(u64) -> Option<u64>) -> Option<Stopped> {
-    let rip = read(it.rsp.wrapping_add(4 * 8))?;
-    Some(Stopped { rip, rsp: it.rsp.wrapping_add(DETOUR_FRAME), ..*it })
+/// The registers that such a record stands for, as a thread has them that leaves a system call.
+pub(crate) fn from_stub_record(now: &Stopped, record: &[u64; 10], number: i64, pc: u64) -> Stopped {
+    let [rax, a, b, c, d, e, f, _, eflags, sp] = *record;
+    let rsp = if is_64_bit(now) { sp } else { sp + 4 };
+    Stopped { rax, eflags, rip: pc, rsp, ..with_call(now, number, [a, b, c, d, e, f]) }
 }
 
 /// A stopped thread's program counter and stack pointer.

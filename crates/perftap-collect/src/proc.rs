@@ -20,6 +20,8 @@ pub struct Stat {
     pub parent: u32,
     /// Whether it is a kernel thread.
     pub is_kernel_thread: bool,
+    /// Whether it is a thread that the kernel runs for the process, as for io_uring or vhost.
+    pub is_kernel_worker: bool,
     /// Whether the thread, or the process's first, has begun to exit.
     pub is_exiting: bool,
     /// Whether it still runs the program of the process that forked it.
@@ -40,6 +42,8 @@ pub struct Stat {
     pub threads: u32,
     /// When it started, since boot. With the pid, this identifies a process.
     pub start_time: u64,
+    /// The CPU that it last ran on.
+    pub cpu: u32,
 }
 
 impl Stat {
@@ -50,7 +54,9 @@ impl Stat {
 
     fn parse(text: &[u8]) -> Option<Self> {
         const PF_EXITING: u64 = 0x4;
+        const PF_IO_WORKER: u64 = 0x10;
         const PF_FORKNOEXEC: u64 = 0x40;
+        const PF_USER_WORKER: u64 = 0x4000;
         const PF_KTHREAD: u64 = 0x0020_0000;
         // The name may hold spaces and brackets of its own.
         let open = text.iter().position(|&byte| byte == b'(')?;
@@ -65,6 +71,7 @@ impl Stat {
             state: *fields.first()?.as_bytes().first()?,
             parent: field(4)? as u32,
             is_kernel_thread: field(9)? & PF_KTHREAD != 0,
+            is_kernel_worker: field(9)? & (PF_IO_WORKER | PF_USER_WORKER) != 0,
             is_exiting: field(9)? & PF_EXITING != 0,
             is_bare_fork: field(9)? & PF_FORKNOEXEC != 0,
             minor_faults: field(10)?,
@@ -75,6 +82,7 @@ impl Stat {
             children_system_time: field(17)? * tick,
             threads: field(20)? as u32,
             start_time: field(22)? * tick,
+            cpu: field(39).unwrap_or_default() as u32,
         })
     }
 }
@@ -198,6 +206,11 @@ pub fn pids() -> Vec<u32> {
 /// The threads of a process.
 pub fn tasks(pid: u32) -> Vec<u32> {
     numbered_entries(Path::new(&format!("/proc/{pid}/task")))
+}
+
+/// The open descriptors of a thread.
+pub fn descriptors(tid: u32) -> Vec<u32> {
+    numbered_entries(Path::new(&format!("/proc/{tid}/fd")))
 }
 
 /// The child processes of a process, ended ones that it has not reaped included.

@@ -1,7 +1,7 @@
 //! A stopped thread's registers: interrupted system calls, borrowed ones, and signal frames.
 
 use perftap_sys::arch::ERESTARTNOHAND;
-pub(crate) use perftap_sys::arch::{hide_interruption, is_64_bit};
+pub(crate) use perftap_sys::arch::is_64_bit;
 use perftap_sys::ptrace::Registers;
 
 /// What seccomp calls this architecture.

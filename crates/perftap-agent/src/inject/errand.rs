@@ -45,12 +45,7 @@ impl Stopped {
     }
 
     fn errand_place(&mut self) -> Result<u64> {
-        let find = || {
-            let spare = self.memory.spare_code(&proc::maps(self.tid()))?;
-            let found = self.memory.read(spare.start, ERRAND.len()).ok()?;
-            let is_unused = found == ERRAND || found == [0; ERRAND.len()];
-            (is_unused && spare.start + ERRAND.len() as u64 <= spare.end).then_some(spare.start)
-        };
+        let find = || self.memory.remote_syscall_place(&proc::maps(self.tid()));
         let place = self.errand.or_else(find).context("it has no vDSO to start the agent from")?;
         Ok(*self.errand.insert(place))
     }

@@ -118,11 +118,6 @@ fn redirect(
             *address = new;
             thread.tracee.set_registers(&thread.registers)?;
         }
-        if let Some(place) = memory.way_back(&thread.registers, &maps)
-            && let Some(new) = memory.word(place).and_then(&new_address)
-        {
-            memory.write(place, &new.to_le_bytes())?;
-        }
         let top = arch::stack_pointer(&thread.registers) / 8 * 8;
         let Some(mapping) = maps.get(maps.partition_point(|it| it.end <= top)) else { continue };
         let stack = memory.read_some(top, (mapping.end - top).min(SEARCHED_STACK) as usize);

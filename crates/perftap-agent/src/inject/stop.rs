@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use perftap_collect::ptrace::restart::{self, StoppedThread};
 use perftap_collect::{proc, ptrace};
 use perftap_sys::ptrace::{Registers, Stop, Tracee};
 use rustc_hash::FxHashSet;
 
 use super::Memory;
-use crate::arch;
 
 pub(crate) const NO_RIGHTS: &str = "this account may not debug it, which tracing needs; use `sudo`, \
                                     or start the program with `perftap record --mode trace -- CMD`";
@@ -110,11 +110,14 @@ impl Stopped {
     fn finish_transfers(&mut self) {
         let maps = proc::maps(self.tid());
         for Thread { tracee, registers } in &mut self.threads {
-            if let Ok(Some(new)) = ptrace::finish_transfer(tracee.0, registers, &self.memory, &maps)
-                && tracee.set_registers(&new).is_ok()
-            {
-                *registers = new;
-            }
+            let thread = StoppedThread { tid: tracee.0, memory: &self.memory, maps: &maps };
+            let own = *registers;
+            let set_registers = |new: &Registers| {
+                if tracee.set_registers(new).is_ok() {
+                    *registers = *new;
+                }
+            };
+            thread.continue_partial_call(&own, set_registers).ok();
         }
     }
 
@@ -143,7 +146,7 @@ fn try_to_settle(tracee: Tracee) -> Result<Option<Thread>> {
     let Some(stop) = tracee.poll().context("it has exited")? else { return Ok(None) };
     let mut registers = tracee.registers()?;
     // After a stop of its own, the program would have seen the interruption without us.
-    if stop != Stop::Group && arch::hide_interruption(&mut registers) {
+    if stop != Stop::Group && restart::restart_after_eintr(&mut registers) {
         tracee.set_registers(&registers)?;
     }
     let signal = match stop {

@@ -4,11 +4,12 @@ use std::io;
 use std::sync::Arc;
 
 use perftap_stacks::StackCopy;
-use perftap_sys::arch::{hide_interruption, is_64_bit};
+use perftap_sys::arch::is_64_bit;
 use perftap_sys::ptrace::{Stop, Tracee};
 
 use super::memory::Memory;
-use super::{remainder, rights, stack};
+use super::restart::{self, StoppedThread};
+use super::{rights, stack};
 use crate::arch;
 use crate::proc::{self, MapsEntry};
 
@@ -31,8 +32,9 @@ pub(super) enum Progress {
 pub(super) struct Taken {
     pub pid: u32,
     pub tid: u32,
-    /// `None` for a thread that has no user side, such as a worker of io_uring's.
     pub stack: Option<Box<StackCopy>>,
+    /// Stands in for the stack of a thread that was not stopped.
+    pub label: Option<&'static str>,
     /// The system call that it was leaving.
     pub call: Option<&'static str>,
     pub notice: Option<String>,
@@ -84,27 +86,28 @@ impl Hold {
         let mut registers = self.tracee.registers().ok()?;
         // After a stop of its own, the program would have seen the interruption without us.
         let is_ours = stop != Stop::Group;
-        if is_ours && hide_interruption(&mut registers) {
+        if is_ours && restart::restart_after_eintr(&mut registers) {
             self.tracee.set_registers(&registers).ok()?;
         }
         let call = arch::finished_call(&registers).map(|(number, ..)| {
             arch::syscall_name(number, is_64_bit(&registers)).unwrap_or_default()
         });
-        let mut taken = Taken { pid, tid, stack: None, call, notice: None };
+        let mut taken = Taken { pid, tid, stack: None, label: None, call, notice: None };
         let memory = Memory::open(tid).ok();
         let fresh = self.is_new_program.then(|| proc::maps(pid));
         let maps = fresh.as_ref().unwrap_or(&self.maps);
-        taken.stack = stack::copy(&registers, memory.as_ref(), maps, self.is_go);
-        let redirected = match &memory {
-            _ if self.is_new_program => rights::restore(pid, &registers, memory.as_ref(), maps),
-            Some(memory) if is_ours => remainder::finish_transfer(tid, &registers, memory, maps),
-            _ => Ok(None),
+        let thread = memory.as_ref().map(|memory| StoppedThread { tid, memory, maps });
+        let own = thread.as_ref().and_then(|it| it.own_registers(&registers)).unwrap_or(registers);
+        // If it has been killed meanwhile, the detach fails too.
+        let set_registers = |new: &_| _ = self.tracee.set_registers(new);
+        let repaired = match thread {
+            _ if self.is_new_program => rights::restore(pid, &registers, memory.as_ref(), maps)
+                .map(|new| new.iter().for_each(set_registers)),
+            Some(thread) if is_ours => thread.continue_partial_call(&registers, set_registers),
+            _ => Ok(()),
         };
-        match redirected {
-            Ok(Some(registers)) => self.tracee.set_registers(&registers).ok()?,
-            Ok(None) => {}
-            Err(consequence) => taken.notice = Some(format!("Pid {pid} {consequence}.")),
-        }
+        taken.notice = repaired.err().map(|consequence| format!("Pid {pid} {consequence}."));
+        taken.stack = stack::copy(&own, memory.as_ref(), maps, self.is_go);
         self.tracee.detach_with(if let Stop::Signal(signal) = stop { signal } else { 0 }).ok()?;
         Some(Box::new(taken))
     }

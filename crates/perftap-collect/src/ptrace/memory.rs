@@ -1,25 +1,26 @@
-//! The memory of a target, and the few bytes of code that let it make a system call for us.
+//! The memory of a target.
 
 use std::fs::File;
 use std::io;
-use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use perftap_sys::arch::is_64_bit;
-use perftap_sys::ptrace::Registers;
-
-use crate::arch::{self, DETOUR, DETOUR_CALL};
 use crate::proc::MapsEntry;
 
 /// Another process's memory, read-only code included.
 pub struct Memory(File);
 
-/// From the stack pointer in a detour to the saved program counter.
-const DETOUR_RETURN: u64 = 4 * 8;
+/// How much of the room in the vDSO is for the agent's remote system calls.
+const REMOTE_SYSCALL_SIZE: u64 = 24;
 
 /// The mapping that holds an address.
 pub(super) fn mapping(maps: &[MapsEntry], address: u64) -> Option<&MapsEntry> {
     maps.get(maps.partition_point(|it| it.end <= address)).filter(|it| it.start <= address)
+}
+
+/// Little-endian words of `size` bytes each.
+pub(super) fn decode_words(bytes: &[u8], size: u64) -> Vec<u64> {
+    let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
+    bytes.chunks(size as usize).map(word).collect()
 }
 
 impl Memory {
@@ -53,52 +54,39 @@ impl Memory {
         self.0.write_all_at(bytes, address)
     }
 
-    /// Room for code that is not in use yet: the vDSO's first section header, which is blank by
-    /// definition, and which nothing reads. Its end is kept for the detour.
-    pub fn spare_code(&self, maps: &[MapsEntry]) -> Option<Range<u64>> {
-        const E_SHOFF: u64 = 40;
-        const HEADER_SIZE: u64 = 64;
-        let vdso = maps.iter().rfind(|it| it.path.as_os_str() == "[vdso]")?;
-        let end = self.word(vdso.start + E_SHOFF)?.checked_add(vdso.start + HEADER_SIZE)?;
-        (end <= vdso.end).then(|| end - HEADER_SIZE..end - DETOUR.len() as u64)
+    /// So many little-endian words, of `size` bytes each.
+    pub fn words(&self, address: u64, count: u64, size: u64) -> Option<Vec<u64>> {
+        Some(decode_words(&self.read(address, (count * size) as usize).ok()?, size))
     }
 
-    /// If a thread is finishing a transfer for us, the place of the address at which it then goes on.
-    pub fn way_back(&self, registers: &Registers, maps: &[MapsEntry]) -> Option<u64> {
-        self.is_in_detour(registers, maps).then(|| arch::position(registers).1 + DETOUR_RETURN)
-    }
-
-    /// Whether a thread is in the call of a detour.
-    pub(super) fn is_in_detour(&self, registers: &Registers, maps: &[MapsEntry]) -> bool {
-        let (pc, _) = arch::position(registers);
-        let is_in_vdso = mapping(maps, pc).is_some_and(|it| it.path.as_os_str() == "[vdso]");
-        is_in_vdso && self.detour_place(maps).is_some_and(|it| [it, it + DETOUR_CALL].contains(&pc))
-    }
-
-    /// The registers with which a thread makes a call through the detour; see [`arch::DETOUR`].
-    /// Until they are set, nothing has changed that the program uses.
-    pub(super) fn detour(
-        &self,
-        own: &Registers,
-        maps: &[MapsEntry],
-        number: i64,
-        arguments: [u64; 6],
-    ) -> Option<Registers> {
-        let code = self.detour_place(maps).filter(|_| is_64_bit(own))?;
-        let mut frame = arch::position(own).1;
-        if !self.is_in_detour(own, maps) {
-            let found = self.read_some(code, DETOUR.len());
-            if found != DETOUR {
-                self.write(Some(code).filter(|_| found == [0; DETOUR.len()])?, &DETOUR).ok()?;
-            }
-            let (address, saved) = arch::detour_frame(own);
-            self.write(address, &saved).ok()?;
-            frame = address;
+    /// Writes code where there are only zeros, unless it is there already.
+    pub fn write_into_blank(&self, address: u64, code: &[u8]) -> io::Result<()> {
+        match self.read(address, code.len())? {
+            found if found == code => Ok(()),
+            found if found.iter().all(|&byte| byte == 0) => self.write(address, code),
+            _ => Err(io::Error::other("other code is in the place of ours")),
         }
-        Some(arch::detour(own, (code, frame), number, arguments))
     }
 
-    fn detour_place(&self, maps: &[MapsEntry]) -> Option<u64> {
-        self.spare_code(maps).map(|it| it.end)
+    /// Where the code goes with which the agent has a thread of a 64-bit process make a system call.
+    pub fn remote_syscall_place(&self, maps: &[MapsEntry]) -> Option<u64> {
+        self.null_section_header(maps).map(|(address, _)| address)
+    }
+
+    /// Where the code goes that finishes interrupted system calls.
+    pub(super) fn continuation_place(&self, maps: &[MapsEntry]) -> Option<u64> {
+        let (address, is_64_bit) = self.null_section_header(maps)?;
+        Some(address + if is_64_bit { REMOTE_SYSCALL_SIZE } else { 0 })
+    }
+
+    /// Executable room that every process has: the vDSO's first section header is blank by definition.
+    fn null_section_header(&self, maps: &[MapsEntry]) -> Option<(u64, bool)> {
+        const EI_CLASS: u64 = 4;
+        let vdso = maps.iter().rfind(|it| it.path.as_os_str() == "[vdso]")?;
+        let is_64_bit = self.read(vdso.start + EI_CLASS, 1).ok()? == [libc::ELFCLASS64];
+        let (e_shoff, word, header_size) = if is_64_bit { (40, 8, 64) } else { (32, 4, 40) };
+        let offset = self.words(vdso.start + e_shoff, 1, word)?[0];
+        (offset.checked_add(header_size)? <= vdso.end - vdso.start)
+            .then_some((vdso.start + offset, is_64_bit))
     }
 }

@@ -12,7 +12,7 @@ mod hold;
 pub mod lookout;
 mod memory;
 mod process;
-mod remainder;
+pub mod restart;
 mod rights;
 mod rounds;
 mod stack;
@@ -23,7 +23,6 @@ pub use collector::Sampler;
 pub use hold::untangle;
 pub use memory::Memory;
 use perftap_sys::ptrace::Tracee;
-pub use remainder::finish_transfer;
 pub use rights::is_privileged;
 
 use crate::denial;

@@ -10,6 +10,7 @@ use perftap_sys::clock;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::family::News;
+use super::restart::is_generator;
 use super::thread::{Activity, Thread};
 use crate::IsOn;
 use crate::proc::{self, MapsEntry};
@@ -18,6 +19,7 @@ use crate::proc::{self, MapsEntry};
 const FEW_THREADS: usize = 64;
 /// So many take next to no time to read.
 const FEW_MAPPINGS: usize = 200;
+const FEW_DESCRIPTORS: usize = 8;
 /// How often everything is read, in case a shortcut has missed something.
 const REVIEW_PERIOD: u64 = 500_000_000;
 /// What takes long to read is read again only after so many times that long.
@@ -51,6 +53,8 @@ pub(super) struct Process {
     next_review: u64,
     /// Its CPU clock, less what its threads have been seen to use since the last sweep.
     explained: u64,
+    /// Whether it had both an io_uring and a generator such as `/dev/urandom` open, and until when that holds.
+    has_io_uring_and_generator: (bool, u64),
 }
 
 /// What a look has found.
@@ -83,6 +87,7 @@ impl Process {
             next_sweep: 0,
             next_review: time + REVIEW_PERIOD,
             explained: 0,
+            has_io_uring_and_generator: (false, 0),
         }
     }
 
@@ -216,6 +221,26 @@ impl Process {
         for (tid, _) in self.threads.drain() {
             news.add(clock::now(), (self.pid, tid), EventKind::Exit);
         }
+    }
+
+    /// Such a read can run inside `io_uring_enter`. A stop would leave a short count in its completion.
+    pub fn may_read_generator_with_io_uring(&mut self) -> bool {
+        let now = clock::now();
+        if now >= self.has_io_uring_and_generator.1 {
+            let tid = self.threads.keys().copied().min().unwrap_or(self.pid);
+            let descriptors = proc::descriptors(tid);
+            let is_io_uring = |it: &u32| {
+                fs::read_link(format!("/proc/{tid}/fd/{it}"))
+                    .is_ok_and(|it| it.as_os_str() == "anon_inode:[io_uring]")
+            };
+            let has_both = descriptors.iter().any(|&it| is_generator(tid, it.into()))
+                && (descriptors.iter().any(is_io_uring)
+                    || self.maps.iter().any(|it| it.path.as_os_str() == "anon_inode:[io_uring]"));
+            let pause =
+                if descriptors.len() < FEW_DESCRIPTORS { 0 } else { THRIFT * (clock::now() - now) };
+            self.has_io_uring_and_generator = (has_both, now + pause);
+        }
+        self.has_io_uring_and_generator.0
     }
 
     /// Makes sure of the mappings for a sample at `pc`. Returns false if the sample cannot be placed.

@@ -8,7 +8,8 @@ use std::path::Path;
 
 use perftap_sys::ptrace::Registers;
 
-use super::memory::Memory;
+use super::memory::{Memory, decode_words};
+use super::restart::StoppedThread;
 use crate::proc::MapsEntry;
 use crate::{arch, denial};
 
@@ -43,23 +44,24 @@ pub(super) fn restore(
     }
     let again = || {
         let (_, sp) = arch::position(registers);
-        let arguments = sp + 8;
-        let environment =
-            memory.word(sp)?.checked_add(1)?.checked_mul(8)?.checked_add(arguments)?;
-        let path = path_as_run(pid, memory, &file).or_else(|| {
-            let spare = sp.checked_sub(512)?;
+        let word = arch::word_size(registers);
+        let (count, arguments) = (memory.words(sp, 1, word)?[0], sp + word);
+        let environment = count.checked_add(1)?.checked_mul(word)?.checked_add(arguments)?;
+        let path = path_as_run(pid, memory, &file, word).or_else(|| {
+            // Below the continuation's frame.
+            let spare = sp.checked_sub(1024)?;
             memory.write(spare, b"/proc/self/exe\0").ok().map(|()| spare)
         })?;
-        memory.detour(registers, maps, libc::SYS_execve, [path, arguments, environment, 0, 0, 0])
+        let thread = StoppedThread { tid: pid, memory, maps };
+        thread.make_call(registers, "execve", [path, arguments, environment, 0, 0, 0])
     };
     again().map(Some).ok_or(DEPRIVED)
 }
 
 /// The address of the path that it was run by, unless that is a script's or leads nowhere now.
-fn path_as_run(pid: u32, memory: &Memory, program: &fs::Metadata) -> Option<u64> {
-    let vector = fs::read(format!("/proc/{pid}/auxv")).ok()?;
-    let mut pairs = vector.as_chunks::<8>().0.chunks_exact(2);
-    let address = u64::from_ne_bytes(pairs.find(|it| it[0] == libc::AT_EXECFN.to_ne_bytes())?[1]);
+fn path_as_run(pid: u32, memory: &Memory, program: &fs::Metadata, word: u64) -> Option<u64> {
+    let vector = decode_words(&fs::read(format!("/proc/{pid}/auxv")).ok()?, word);
+    let address = vector.as_chunks::<2>().0.iter().find(|it| it[0] == libc::AT_EXECFN)?[1];
     let text = memory.read_some(address, libc::PATH_MAX as usize);
     let path = Path::new(OsStr::from_bytes(text.split(|&byte| byte == 0).next()?));
     let (start, path) = path.strip_prefix("/").map_or(("cwd", path), |path| ("root", path));

@@ -146,8 +146,23 @@ impl Rounds<'_> {
         family.news.wants_samples().then_some(())?;
         let process = family.processes.get_mut(&pid)?;
         let (maps, is_go) = (process.maps.clone(), process.is_go);
+        // Whatever takes time comes before the thread is examined, or it might be asleep by the stop.
+        let is_kernel_worker = process.threads.get_mut(&tid)?.is_kernel_worker();
+        let is_unsafe = !is_kernel_worker && process.may_read_generator_with_io_uring();
         let running = process.threads.get_mut(&tid)?.examine(self.period)?;
+        if is_unsafe {
+            family.news.notice(format!(
+                "The samples of pid {pid} have no stacks while it has both an io_uring and /dev/urandom \
+                 or /dev/zero open: a stop could cut a read short. Perf events need no stop."
+            ));
+        }
         drop(family);
+        if is_kernel_worker || is_unsafe {
+            let (now, label) =
+                (clock::now(), Some(if is_unsafe { "[not stopped]" } else { "[kernel]" }));
+            let taken = Taken { pid, tid, stack: None, label, call: None, notice: None };
+            return self.report(taken, Occasion { running, interrupted: now, ..occasion }, now);
+        }
         self.shared.seizing.store(pid, Relaxed);
         let hold = Hold::new(pid, tid, maps, is_go);
         self.shared.seizing.store(0, Relaxed);
@@ -199,11 +214,11 @@ impl Rounds<'_> {
     }
 
     fn report(&self, taken: Taken, occasion: Occasion, released: u64) -> Option<()> {
-        let Taken { pid, tid, stack, call, notice } = taken;
+        let Taken { pid, tid, stack, label, call, notice } = taken;
         let Family { processes, news, .. } = &mut *self.shared.family();
         notice.into_iter().for_each(|text| news.notice(text));
         let process = processes.get_mut(&pid)?;
-        let clocks = process.threads.get_mut(&tid)?.stopped()?;
+        let clocks = process.threads.get_mut(&tid)?.sampled(label.is_none())?;
         if let Some(pc) = stack.as_ref().map(|it| it.registers.pc()) {
             process.prepare_for_sample(pc, occasion.running.code_size, news).then_some(())?;
         }
@@ -230,7 +245,7 @@ impl Rounds<'_> {
         let sample = RawSample {
             cpu: thread.cpu().unwrap_or_default(),
             weight: thread.weigh(clocks, gap, was_met.then_some(pause), self.period),
-            leaf: None,
+            leaf: label,
             kernel: Vec::new(),
             user: Vec::new(),
             callers: stack.map_or(Callers::None, Callers::Copied),

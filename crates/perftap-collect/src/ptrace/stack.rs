@@ -19,9 +19,6 @@ pub(super) fn copy(
     maps: &[MapsEntry],
     is_go: bool,
 ) -> Option<Box<StackCopy>> {
-    let in_detour = memory.filter(|it| it.is_in_detour(stopped, maps));
-    let own = in_detour.and_then(|memory| arch::before_detour(stopped, |at| memory.word(at)));
-    let stopped = own.as_ref().unwrap_or(stopped);
     let registers = arch::stopped_registers(stopped).filter(|it| (it.pc(), it.sp()) != (0, 0))?;
     let (start, (fp, thread_pointer)) = (registers.sp(), arch::frame_and_thread_pointer(stopped));
     let (mut bytes, mut frame_pointer_chain) = Default::default();

@@ -37,6 +37,7 @@ pub(super) struct Thread {
     sampled_at: Option<u64>,
     /// The reading of its CPU clock that its samples add up to.
     credited: u64,
+    is_kernel_worker: Option<bool>,
     name: Vec<u8>,
     first_named: Option<u64>,
     next_name: u64,
@@ -96,6 +97,7 @@ impl Thread {
             has_slept: true,
             sampled_at: None,
             credited: 0,
+            is_kernel_worker: None,
             name: Vec::new(),
             first_named: None,
             next_name: 0,
@@ -187,10 +189,10 @@ impl Thread {
         })
     }
 
-    /// Notes that we have stopped it, which the kernel counts as a sleep, and returns its clocks.
-    pub fn stopped(&mut self) -> Option<Clocks> {
-        self.switches.sleeps += 1;
-        self.was_stopped = true;
+    /// Notes that it has been sampled, and returns its clocks. The kernel counts a stop as a sleep.
+    pub fn sampled(&mut self, was_stopped: bool) -> Option<Clocks> {
+        self.switches.sleeps += u64::from(was_stopped);
+        self.was_stopped = was_stopped;
         self.at_stop = self.read_clocks()?;
         Some(self.at_stop)
     }
@@ -237,10 +239,13 @@ impl Thread {
 
     /// The CPU that it last ran on.
     pub fn cpu(&self) -> Option<u32> {
-        let mut text = [0; 1024];
-        let length = self.open("stat")?.read_at(&mut text, 0).ok()?;
-        let fields = text[..length].rsplit(|&byte| byte == b')').next()?;
-        str::from_utf8(fields).ok()?.split_ascii_whitespace().nth(39 - 3)?.parse().ok()
+        Some(proc::thread_stat(self.pid, self.tid)?.cpu)
+    }
+
+    /// Whether the kernel runs it for the process. A stop would cut its transfer short for good.
+    pub fn is_kernel_worker(&mut self) -> bool {
+        let read = || proc::thread_stat(self.pid, self.tid).is_none_or(|it| it.is_kernel_worker);
+        *self.is_kernel_worker.get_or_insert_with(read)
     }
 
     fn read_state(&self) -> Option<(bool, Switches, u64)> {

@@ -36,11 +36,28 @@ on_tiers! { ptrace;
 
 on_tiers! { ptrace;
     fn large_transfers_are_not_cut_short(lab) {
-        lab.build("ptrace/transfers.c -o transfers");
-        let (profile, truth) = lab.record(&format!("{OFTEN} -- ./transfers"));
-        assert_eq!((truth.figure("cut"), truth.figure("wrong")), (0, 0), "{profile}");
-        assert!(profile.under("main;transmit") > 0 && profile.under("receive") > 0, "{profile}");
-        profile.assert_whole();
+        needs!(std::path::Path::new("/usr/lib32/crt1.o").exists(), "gcc-multilib");
+        for flags in ["", "-m32"] {
+            lab.build(&format!("ptrace/transfers.c -o transfers {flags}"));
+            let (profile, truth) = lab.record(&format!("{OFTEN} -- ./transfers"));
+            let harmed: Vec<_> = truth.figures().filter(|(_, count)| *count > 0).collect();
+            assert_eq!((harmed, truth.figures().count()), (vec![], 15), "{flags}");
+            assert!(profile.under("main;transmit") > 0 && profile.under("receive") > 0, "{profile}");
+            assert!(!profile.notices().contains("return early"), "{profile}");
+            profile.assert_whole();
+        }
+    }
+}
+
+on_tiers! { ptrace;
+    fn io_uring_requests_complete_as_in_a_bare_run(lab) {
+        lab.build("ptrace/uring.c -o uring -luring");
+        needs!(lab.as_user("./uring wait").run().status != Some(77), "io_uring");
+        for (kind, frame) in [("worker", "[kernel]"), ("inline", "[not stopped]"), ("wait", "work_and_wait")] {
+            let (profile, truth) = lab.record(&format!("{OFTEN} -- ./uring {kind}"));
+            assert_eq!(truth.figure("wrong"), 0, "{kind}");
+            assert!(profile.under(frame) > truth.figure("cpu") / 2, "{kind}: {profile}");
+        }
     }
 }
 

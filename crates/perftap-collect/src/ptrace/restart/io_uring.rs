@@ -1,0 +1,30 @@
+//! `io_uring_enter` hides an interrupted wait: it returns the number of submissions, or 0 if any
+//! completion is ready.
+
+use super::Syscall;
+use super::stub::Continuation;
+
+const IORING_ENTER_GETEVENTS: u64 = 1;
+const IORING_ENTER_REGISTERED_RING: u64 = 1 << 4;
+
+/// Whether the call has waited for completions, and has to wait again. That returns at once if they
+/// are there.
+pub(super) fn is_wait_unfinished(tid: u32, call: &Syscall) -> bool {
+    let [ring, _, min_complete, flags, ..] = call.arguments;
+    let waits = flags & IORING_ENTER_GETEVENTS != 0 && min_complete as u32 > 0;
+    // A timeout request ends a wait with fewer completions than it asked for.
+    let has_timed_out = || {
+        let info = std::fs::read_to_string(format!("/proc/{tid}/fdinfo/{}", ring as i32));
+        info.is_ok_and(|it| it.contains(&format!(", res:-{},", libc::ETIME)))
+    };
+    waits && (flags & IORING_ENTER_REGISTERED_RING != 0 || !has_timed_out())
+}
+
+/// Plans the wait of a call that has submitted requests.
+pub(super) fn plan(tid: u32, call: &Syscall, rest: &mut Continuation) {
+    let [ring, to_submit, min_complete, flags, argument, size] = call.arguments;
+    // After fewer submissions than that, the kernel does not wait.
+    if call.result == i64::from(to_submit as u32) && is_wait_unfinished(tid, call) {
+        rest.steps.push(call.step([ring, 0, min_complete, flags, argument, size]));
+    }
+}

@@ -1,0 +1,136 @@
+//! Hides a ptrace stop from the system call that it interrupted.
+//!
+//! The kernel restarts most calls by itself. Some fail with `EINTR` instead, some return the part
+//! that they have done, and some start their timeout afresh. A program that handles no signal need
+//! not expect any of that.
+
+mod io_uring;
+mod stub;
+mod timeouts;
+mod transfers;
+
+use std::time::Duration;
+
+use perftap_sys::arch::{ERESTARTNOHAND, is_64_bit};
+use perftap_sys::ptrace::Registers;
+pub use timeouts::has_relative_timeout;
+pub(super) use transfers::is_generator;
+
+use self::stub::{Continuation, Step};
+use super::memory::Memory;
+use crate::arch;
+use crate::proc::MapsEntry;
+
+const RETURNED_EARLY: &str = "had a system call return early for a stop, as it would for a signal";
+
+/// A thread in a ptrace stop.
+pub struct StoppedThread<'a> {
+    /// Its id.
+    pub tid: u32,
+    /// Its process's memory.
+    pub memory: &'a Memory,
+    /// And mappings.
+    pub maps: &'a [MapsEntry],
+}
+
+/// The system call that a thread is leaving.
+#[derive(Clone, Copy)]
+struct Syscall {
+    name: &'static str,
+    number: i64,
+    arguments: [u64; 6],
+    result: i64,
+    /// The size of a pointer, in bytes.
+    word: u64,
+}
+
+impl Syscall {
+    fn of(registers: &Registers) -> Option<Self> {
+        let (number, arguments, result) = arch::finished_call(registers)?;
+        let name = arch::syscall_name(number, is_64_bit(registers)).unwrap_or_default();
+        Some(Self { name, number, arguments, result, word: arch::word_size(registers) })
+    }
+
+    /// The same call with other arguments, as the last step of a continuation.
+    fn step(&self, arguments: [u64; 6]) -> Step {
+        Step { number: self.number, arguments, expected: None, counter: None }
+    }
+}
+
+/// Has a call that failed with `EINTR` made again, unless a signal's handler runs first.
+/// Returns whether the registers have changed. It is quick, since perftap may be killed at any moment.
+pub fn restart_after_eintr(registers: &mut Registers) -> bool {
+    // `close` has given up the descriptor, whatever it returns.
+    let is_interrupted = Syscall::of(registers)
+        .is_some_and(|call| call.result == -i64::from(libc::EINTR) && call.name != "close");
+    if is_interrupted {
+        arch::set_result(registers, -ERESTARTNOHAND);
+    }
+    is_interrupted
+}
+
+impl StoppedThread<'_> {
+    /// If the thread's call has returned with a part of its work, has it do the rest and return the sum.
+    /// `set_registers` gives the thread each new state. An error says what the process has suffered.
+    pub fn continue_partial_call(
+        &self,
+        registers: &Registers,
+        mut set_registers: impl FnMut(&Registers),
+    ) -> Result<(), &'static str> {
+        let Some(mut call) = Syscall::of(registers).filter(|it| it.result >= 0) else {
+            return Ok(());
+        };
+        let mut own = *registers;
+        if call.name == "io_uring_enter" && call.result == 0 {
+            if io_uring::is_wait_unfinished(self.tid, &call) {
+                arch::set_result(&mut own, -ERESTARTNOHAND);
+                set_registers(&own);
+            }
+            return Ok(());
+        }
+        if call.result == 0 {
+            return Ok(());
+        }
+        // The next continuation takes the place of the one that was cut short.
+        if let Some(returned) = stub::abandon(self, registers) {
+            set_registers(&returned);
+            (own, call) = (returned, Syscall::of(&returned).ok_or(RETURNED_EARLY)?);
+        }
+        let mut rest = Continuation::new(&own, call.result);
+        match call.name {
+            "io_uring_enter" => io_uring::plan(self.tid, &call, &mut rest),
+            _ => transfers::plan(self, &call, &mut rest).ok_or(RETURNED_EARLY)?,
+        }
+        if !rest.steps.is_empty() {
+            set_registers(&rest.install(self).ok_or(RETURNED_EARLY)?);
+        }
+        Ok(())
+    }
+
+    /// The registers with which a call that is to be restarted waits only for the rest of its timeout.
+    pub fn shorten_timeout(&self, registers: &Registers, waited: Duration) -> Option<Registers> {
+        let call = Syscall::of(registers).filter(|it| it.result == -ERESTARTNOHAND)?;
+        timeouts::shorten(self, registers, &call, waited)
+    }
+
+    /// The registers with which the thread makes a system call once it is released, and then goes on.
+    pub(super) fn make_call(
+        &self,
+        own: &Registers,
+        name: &str,
+        arguments: [u64; 6],
+    ) -> Option<Registers> {
+        let (mut call, number) =
+            (Continuation::new(own, 0), arch::syscall_number(name, is_64_bit(own))?);
+        call.steps.push(Step { number, arguments, expected: None, counter: None });
+        call.install(self)
+    }
+
+    /// The registers that lead to the thread's own frames; `None` if it is between two steps of ours.
+    pub(super) fn own_registers(&self, registers: &Registers) -> Option<Registers> {
+        match stub::contains(self, arch::position(registers).0, registers) {
+            true => stub::saved_registers(self, registers),
+            false => Some(*registers),
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Continuations: system calls that a released thread makes before it returns from its own.
+//!
+//! A few bytes of code in the vDSO run them from a list on the thread's stack, and then restore its
+//! registers. So a continuation needs no tracer, and finishes whatever becomes of perftap.
+//!
+//! From the stack pointer up, in words:
+//!
+//! ```text
+//! for each step    expected result, address of its counter, address of the saved registers
+//! between steps    the next step's registers
+//! data             DATA_SIZE bytes for iovecs, a msghdr or a timespec
+//! saved registers  the thread's own, with the sum of the results in rax; then its system call's number
+//! ```
+
+use perftap_sys::arch::{ERESTARTNOHAND, is_64_bit};
+use perftap_sys::ptrace::Registers;
+
+use super::StoppedThread;
+use crate::arch::{self, CONTINUATION_32, CONTINUATION_64, SYSCALL_LENGTH};
+use crate::ptrace::memory::mapping;
+
+const DATA_SIZE: u64 = 128;
+
+/// The words of a set of registers: rax, the six arguments, and three for the pc, the flags and the sp.
+const REGISTER_WORDS: u64 = 10;
+const STEP_WORDS: u64 = 3;
+
+/// As an expected result: no call returns this.
+const NEVER: u64 = i32::MIN as u64;
+
+/// One system call.
+pub(super) struct Step {
+    pub number: i64,
+    pub arguments: [u64; 6],
+    /// The next step follows only after this result.
+    pub expected: Option<i64>,
+    /// The 32 bits that a positive result is added to, if not the sum.
+    pub counter: Option<u64>,
+}
+
+pub(super) struct Continuation {
+    own: Registers,
+    /// What the thread's call has returned so far. While it is 0, the last step's error is returned.
+    sum: i64,
+    pub steps: Vec<Step>,
+    data: Vec<u8>,
+}
+
+impl Continuation {
+    pub fn new(own: &Registers, sum: i64) -> Self {
+        Self { own: *own, sum, steps: Vec::new(), data: Vec::new() }
+    }
+
+    /// Keeps some words for a step to point to, and returns their address.
+    pub fn store(&mut self, words: &[u64]) -> u64 {
+        let address = data_address(&self.own) + self.data.len() as u64;
+        self.data.extend(encode(words, arch::word_size(&self.own)));
+        address
+    }
+
+    /// Writes the list, and returns the registers that start it. Until they are set, nothing has changed
+    /// that the program uses. They look like an interrupted call's, so that a signal's handler ends the
+    /// continuation as it would have ended that call.
+    pub fn install(&self, thread: &StoppedThread) -> Option<Registers> {
+        let (own, word) = (&self.own, arch::word_size(&self.own));
+        let code = place_code(thread, own)?;
+        let (saved, data) = (saved_address(own), data_address(own));
+        let count = self.steps.len() as u64;
+        let start = data - word * (count * STEP_WORDS + (count - 1) * (REGISTER_WORDS + 1));
+        // The write would go through even where the thread itself cannot read.
+        let stack = mapping(thread.maps, arch::position(own).1);
+        stack
+            .is_none_or(|it| it.start <= start || it.path.as_os_str() == "[stack]")
+            .then_some(())?;
+
+        let mut words = Vec::new();
+        for (index, step) in self.steps.iter().enumerate() {
+            if index > 0 {
+                let next = start + word * (words.len() as u64 + REGISTER_WORDS + 1);
+                words.extend(arch::stub_record(own, step.number, step.arguments, (code, next)));
+                words.push(code);
+            }
+            let expected = step.expected.filter(|_| index + 1 < self.steps.len());
+            words.extend([
+                expected.map_or(NEVER, |it| it as u64),
+                step.counter.unwrap_or(saved),
+                saved,
+            ]);
+        }
+        let mut bytes = [encode(&words, word), self.data.clone()].concat();
+        bytes.resize((saved - start) as usize, 0);
+        let (number, arguments) = arch::call_registers(own);
+        let position = arch::position(own);
+        let record = arch::stub_record(own, self.sum, arguments, position);
+        bytes.extend(encode(&[&record[..], &[number as u64, position.0]].concat(), word));
+        thread.memory.write(start, &bytes).ok()?;
+
+        let first = &self.steps[0];
+        let mut registers = arch::with_call(own, first.number, first.arguments);
+        arch::set_position(&mut registers, (code + SYSCALL_LENGTH, start));
+        arch::set_result(&mut registers, -ERESTARTNOHAND);
+        Some(registers)
+    }
+}
+
+/// Whether an address lies in the stub.
+pub(super) fn contains(thread: &StoppedThread, pc: u64, registers: &Registers) -> bool {
+    let is_in_vdso = mapping(thread.maps, pc).is_some_and(|it| it.path.as_os_str() == "[vdso]");
+    is_in_vdso
+        && thread
+            .memory
+            .continuation_place(thread.maps)
+            .is_some_and(|start| (start..start + code_for(registers).len() as u64).contains(&pc))
+}
+
+/// The registers that a thread in a step's system call will return with, given the sum so far.
+pub(super) fn saved_registers(thread: &StoppedThread, registers: &Registers) -> Option<Registers> {
+    let ((pc, sp), word) = (arch::position(registers), arch::word_size(registers));
+    let start = thread.memory.continuation_place(thread.maps)?;
+    [start, start + SYSCALL_LENGTH].contains(&pc).then_some(())?;
+    let saved = thread.memory.words(sp + 2 * word, 1, word)?[0];
+    let words = thread.memory.words(saved, REGISTER_WORDS + 2, word)?;
+    let (record, &[number, pc]) = words.split_first_chunk()? else { return None };
+    Some(arch::from_stub_record(registers, record, number as i64, pc))
+}
+
+/// For a thread whose step has returned a count: the registers with which its own call returns now.
+pub(super) fn abandon(thread: &StoppedThread, registers: &Registers) -> Option<Registers> {
+    let ((pc, sp), word) = (arch::position(registers), arch::word_size(registers));
+    contains(thread, pc, registers).then_some(())?;
+    let mut own = saved_registers(thread, registers)?;
+    let (count, sum) = (arch::finished_call(registers)?.2, arch::finished_call(&own)?.2);
+    let [counter, saved] = thread.memory.words(sp + word, 2, word)?[..] else { return None };
+    if counter == saved {
+        arch::set_result(&mut own, sum + count);
+    } else {
+        let before = thread.memory.words(counter, 1, 4)?[0];
+        thread.memory.write(counter, &encode(&[before + count as u64], 4)).ok()?;
+    }
+    Some(own)
+}
+
+/// Where the data of a thread's continuation lies, given the thread's own registers.
+pub(super) fn data_address(own: &Registers) -> u64 {
+    saved_address(own) - DATA_SIZE
+}
+
+pub(super) fn encode(words: &[u64], word: u64) -> Vec<u8> {
+    words.iter().flat_map(|it| it.to_le_bytes().into_iter().take(word as usize)).collect()
+}
+
+fn saved_address(own: &Registers) -> u64 {
+    let top = arch::position(own).1.wrapping_sub(arch::red_zone(own));
+    top.wrapping_sub((REGISTER_WORDS + 2) * arch::word_size(own))
+}
+
+fn code_for(registers: &Registers) -> &'static [u8] {
+    if is_64_bit(registers) { &CONTINUATION_64 } else { &CONTINUATION_32 }
+}
+
+fn place_code(thread: &StoppedThread, own: &Registers) -> Option<u64> {
+    let address = thread.memory.continuation_place(thread.maps)?;
+    thread.memory.write_into_blank(address, code_for(own)).ok().map(|()| address)
+}
