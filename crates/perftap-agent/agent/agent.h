@@ -1,65 +1,145 @@
 /* What the parts of the agent share. The constants come from layout.rs.
  *
- * Any of this code may be interrupted by a signal whose handler runs it again. Other processes can
- * write to the arena, so no address is ever taken from there. Each system call that is made here must
- * be listed in src/inject/safety.rs. */
+ * Any of this code may be interrupted by a signal whose handler runs it again, or switches to another
+ * coroutine and comes back after a detach. Other processes can write to the shared memory, so no offset
+ * from there is used unchecked. Each system call that is made here must be listed in src/inject/safety.rs. */
 #pragma once
 
-/* The fields of a seat: a thread's entry in the private table. */
-#define SEAT_KEY 0        /* The thread pointer, or 1 while the thread has none. */
-#define SEAT_TICKET 8     /* The seat is good while its slot's owner equals this. */
-#define SEAT_TID_PLACE 16 /* Where, from the thread pointer, the C library keeps the thread's id, */
-#define SEAT_TID 20       /* and what was there. A new thread may reuse an old one's pointer. */
-#define SEAT_SLOT 24      /* From the start of the arena, as is the ring. */
-#define SEAT_RING 32
-#define SEAT_MASK 40
-#define SEAT_LIMIT 48 /* Up to this head there is room. */
+/* The fields of `struct thread` that the fast paths use. */
+#define THREAD_KEY 0
+#define THREAD_ID 8
+#define THREAD_TID_OFFSET 16
+#define THREAD_TID 20
+#define THREAD_SLOT 24
+#define THREAD_RING 32
+#define THREAD_LIMIT 40
+#define THREAD_EPOCH 72
+#define THREAD_COUNTDOWN 88
+#define THREAD_LATEST 96
 
-#define SEAT_HASH 0x9e3779b97f4a7c15
+#define GOLDEN_RATIO 0x9e3779b97f4a7c15
 #define RED_ZONE 128
 
 #ifndef __ASSEMBLER__
 #include "system.h"
 
-struct seat {
-    u64 key, ticket;
-    u32 tid_place, tid;
-    u64 slot, ring, mask, limit;
-    u64 is_dropping;
+#define HIDDEN __attribute__((visibility("hidden")))
+#define PAGE 4096ul
+
+/* An entry of the thread table. */
+struct thread {
+    u64 key;        /* The thread pointer, or 1 while the thread has none. */
+    u64 id;         /* The entry is valid while its slot's owner equals this. */
+    u32 tid_offset; /* Where, from the thread pointer, the C library keeps the thread's id, */
+    u32 tid;        /* and what was there. A new thread may reuse an old one's pointer. */
+    u64 slot;       /* An offset into the shared memory. */
+    u64 ring;       /* An allocation that this process has mapped. */
+    u64 limit;      /* Up to this head there is room. */
+    u64 timed_out;  /* One more than the tail at which a wait for room has timed out. */
+    u32 is_dropping;
+    u32 stack_pages; /* Memory mode: how many pages below `stack_top` are known to be readable. */
+
+    /* The allocator state, for memory mode. */
+    u64 heap_key, epoch;
+    u64 allocator_frame; /* Where on the stack the allocator was entered, while it runs. */
+    u64 countdown;       /* The bytes until the next sample. */
+    u64 latest;          /* The block that the thread allocated last. */
+    u64 random;
+
+    u64 stack_bottom, stack_top; /* The stack that the thread was started on; 0 until it is needed. */
 };
-_Static_assert(sizeof(struct seat) == SEAT_SIZE, "the probe relies on this layout");
+_Static_assert(sizeof(struct thread) == 1 << THREAD_SIZE_BITS, "the fast paths rely on this layout");
+_Static_assert(__builtin_offsetof(struct thread, allocator_frame) == THREAD_ALLOCATOR_FRAME, "likewise");
 
-extern char base[] __attribute__((visibility("hidden")));
+/* A call of a detoured function, as probes.S lays it out on the stack. */
+struct call {
+    u64 arguments[6];
+    u64 result, fp, original, r11, return_address;
+};
 
-void request(u64 kind, u64 argument) __attribute__((visibility("hidden")));
+/* Before the function's own code lie its role and the indices of its arguments. */
+static inline const unsigned char *shape_of(const struct call *call)
+{
+    return (const unsigned char *)call->original - 4;
+}
 
-static inline volatile u64 *at(u64 place)
+extern char base[] HIDDEN;
+
+/* threads.c */
+HIDDEN volatile struct thread *thread_near(u64 pointer, u64 distance);
+HIDDEN volatile struct thread *find_thread(u64 pointer);
+HIDDEN volatile struct thread *add_thread(u64 pointer);
+#define MAX_PROBE_DISTANCE 32
+
+/* rings.c */
+HIDDEN volatile struct thread *prepare(u64 pointer);
+HIDDEN u64 wait_for_room(volatile struct thread *thread, u64 events);
+HIDDEN int extend_shared(u64 end);
+HIDDEN void mark_wait(u64 site);
+
+HIDDEN void request(u64 kind, u64 argument);
+HIDDEN int answer_unwinder(struct call *call);
+HIDDEN int run_allocator(struct call *call);
+
+static inline volatile u64 *at(u64 offset)
 {
     char *start = base;
-    /* Or the compiler would take `base` for an array that the place lies outside of. */
+    /* Or the compiler would take `base` for an array that the offset lies outside of. */
     __asm__("" : "+r"(start));
-    return (volatile u64 *)(start + place);
+    return (volatile u64 *)(start + offset);
 }
 
-static inline volatile u64 *shared(u64 place) { return at(ARENA + place); }
+static inline volatile u64 *shared(u64 offset) { return at(SHARED + offset); }
 
-static inline int is_recording(void) { return *shared(ARENA_OWNER) && !*at(STATE + STATE_CONFINED); }
-
-static inline u64 draw_ticket(void) { return __sync_add_and_fetch(shared(ARENA_TICKETS), 1); }
-
-static inline int is_overdue(u64 since)
+static inline volatile u64 *slot_field(volatile struct thread *thread, u64 field)
 {
-    return (long)(ticks() - since) > (long)*shared(ARENA_PATIENCE);
+    return shared(thread->slot + field);
 }
 
-static inline int is_perftap_alive(void)
+/* The start of an allocation in the pool, and the mask of its 16-byte units. */
+static inline volatile u64 *start_of(u64 allocation) { return shared(allocation >> 32); }
+static inline u64 mask_of(u64 allocation) { return (u32)allocation; }
+
+/* Whether this process can use an allocation. */
+static inline int map_allocation(u64 allocation)
 {
-    return is_recording() && !is_overdue(*shared(ARENA_HEARTBEAT));
+    u64 end = (allocation >> 32) + 16 * (mask_of(allocation) + 1);
+    return end <= *at(STATE_SHARED_SIZE) || extend_shared(end);
 }
 
-static inline void nap(void)
+static inline u64 thread_pointer(void)
+{
+    u64 pointer;
+    __asm__ volatile("rdfsbase %0" : "=r"(pointer));
+    return pointer;
+}
+
+static inline u64 new_id(u64 pid, u64 tid)
+{
+    u64 sequence = __sync_add_and_fetch(shared(SHARED_SEQUENCE), 1) << ID_SEQUENCE_SHIFT;
+    return pid << ID_PID_SHIFT | tid << ID_TID_SHIFT | sequence % (1 << ID_TID_SHIFT);
+}
+
+static inline int is_recording(void) { return *shared(SHARED_OWNER) && !*at(STATE_DISABLED); }
+
+static inline int is_overdue(u64 since) { return (long)(ticks() - since) > (long)*shared(SHARED_TIMEOUT); }
+
+static inline void sleep_briefly(void)
 {
     struct time moment = {0, 100000};
     system_call(__NR_clock_nanosleep, 1 /* CLOCK_MONOTONIC */, 0, (long)&moment, 0, 0);
+}
+
+/* Returns whether it has worked. */
+static inline int set_signal_mask(u64 mask, u64 *before)
+{
+    return !system_call(__NR_rt_sigprocmask, 2 /* SIG_SETMASK */, (long)&mask, (long)before, sizeof mask, 0);
+}
+
+/* The kernel reads the set before it finds that the request means nothing. */
+static inline int is_readable(u64 address)
+{
+    enum { NO_REQUEST = -1, EINVAL = 22 };
+    return system_call(__NR_rt_sigprocmask, NO_REQUEST, address, 0, sizeof(u64), 0) == -EINVAL;
 }
 #endif

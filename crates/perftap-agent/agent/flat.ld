@@ -1,11 +1,13 @@
-/* Code and constants in one piece that runs at any address. There is no data. */
+/* Code, constants and call frame information in one piece that runs at any address. There is no data. */
 SECTIONS
 {
     . = 0x10000;
     .text : { base = .; KEEP(*(.text.first)) *(.text .text.* .rodata .rodata.*) end = .; }
+    .eh_frame_hdr : { eh_frame_hdr = .; *(.eh_frame_hdr) }
+    .eh_frame : { KEEP(*(.eh_frame)) }
     .data : { *(.data .data.* .bss .bss.* .got .got.*) }
-    /DISCARD/ : { *(.note .note.* .comment .eh_frame) }
+    /DISCARD/ : { *(.note .note.* .comment) }
 }
 ASSERT(SIZEOF(.data) == 0, "the agent cannot have variables")
-ASSERT(end - base <= 0x4000, "the code overlaps the agent's state")
+ASSERT(ADDR(.eh_frame) + SIZEOF(.eh_frame) - base <= 0x8000, "the code overlaps the agent's state")
 ENTRY(base)

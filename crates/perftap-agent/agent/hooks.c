@@ -4,36 +4,38 @@
 #define PR_SET_SECCOMP 22
 #define PR_SET_TSC 26
 
-void mark_wait(u64 site) __attribute__((visibility("hidden")));
+static int is_perftap_alive(void) { return is_recording() && !is_overdue(*shared(SHARED_HEARTBEAT)); }
 
-static u64 take_mailbox(u64 ticket)
+/* perftap frees a mailbox that stays without a kind, since its thread may have been killed. */
+static volatile u64 *post(u64 id, u64 kind, u64 argument)
 {
-    for (; is_perftap_alive(); nap())
+    for (; is_perftap_alive(); sleep_briefly())
         for (u64 box = MAILBOXES; box < MAILBOXES + MAILBOX_COUNT * MAILBOX_SIZE; box += MAILBOX_SIZE)
-            if (__sync_bool_compare_and_swap(shared(box + MAILBOX_REQUEST), 0, ticket))
-                return box;
+            if (__sync_bool_compare_and_swap(shared(box + MAILBOX_ID), 0, id)) {
+                *shared(box + MAILBOX_ARGUMENT) = argument;
+                if (__sync_bool_compare_and_swap(shared(box + MAILBOX_ID), id, id | kind))
+                    return shared(box + MAILBOX_ID);
+            }
     return 0;
 }
 
 /* Waits until perftap has dealt with it, or has shown no sign of life for a while. */
 void request(u64 kind, u64 argument)
 {
-    u64 ticket = draw_ticket() << 8, box = take_mailbox(ticket);
-    if (!box)
+    if (!is_perftap_alive())
         return;
     mark_wait(SITE_STALLED);
-    *shared(box + MAILBOX_PID) = ask_kernel(__NR_getpid);
-    *shared(box + MAILBOX_TID) = ask_kernel(__NR_gettid);
-    *shared(box + MAILBOX_ARGUMENT) = argument;
-    *shared(box + MAILBOX_REQUEST) = ticket | kind;
-    while (*shared(box + MAILBOX_REQUEST) == (ticket | kind) && is_perftap_alive())
-        nap();
-    __sync_bool_compare_and_swap(shared(box + MAILBOX_REQUEST), ticket | kind, 0);
+    u64 id = new_id(system_call0(__NR_getpid), system_call0(__NR_gettid));
+    volatile u64 *box = post(id, kind, argument);
+    while (box && *box == (id | kind) && is_perftap_alive())
+        sleep_briefly();
+    if (box)
+        __sync_bool_compare_and_swap(box, id | kind, 0);
     mark_wait(SITE_RESUMED);
 }
 
 /* Runs at the entry of a hooked function, with its first argument. */
-void hook(u64 kind, u64 argument)
+HIDDEN void hook(u64 kind, u64 argument)
 {
     int first = argument;
     if (!is_recording())
@@ -42,7 +44,13 @@ void hook(u64 kind, u64 argument)
         request(kind, argument);
     } else if (kind == HOOK_PRCTL ? first == PR_SET_SECCOMP || first == PR_SET_TSC : first == __NR_seccomp) {
         /* From now on a system call or a read of the clock might kill the process. */
-        *shared(ARENA_CONFINED) = ask_kernel(__NR_getpid);
-        *at(STATE + STATE_CONFINED) = 1;
+        *shared(SHARED_CONFINED) = system_call0(__NR_getpid);
+        *at(STATE_DISABLED) = 1;
     }
+}
+
+/* Runs at the entry of a detoured function. Returns whether the call is done, and has its result. */
+HIDDEN int detour(struct call *call)
+{
+    return shape_of(call)[0] >= ROLE_FIND_OBJECT ? answer_unwinder(call) : run_allocator(call);
 }

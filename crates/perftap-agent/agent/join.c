@@ -64,7 +64,7 @@ static int await_answer(long socket, long seconds)
 void join(const char *text, u64 length)
 {
     enum { NO_SIGNAL = 0x4000 };
-    u32 own = ask_kernel(__NR_geteuid), session;
+    u32 own = system_call0(__NR_geteuid), session;
     for (u32 index = 0; index < (own ? 2 : 1) * JOIN_SOCKETS; index++) {
         long socket = connect_to(index < JOIN_SOCKETS ? own : 0, index % JOIN_SOCKETS, &session);
         if (socket < 0)

@@ -1,100 +1,150 @@
-// The memory that the agent and perftap share a view of. Both sides are compiled from this file.
-// Places are in bytes, and every field is a 64-bit word.
+// The agent's memory. Both the agent and perftap are compiled from this file.
+// Offsets are in bytes, and every field is a 64-bit word.
+//
+// Each part has a fixed distance from the agent's code, and only as much of it is mapped as is needed.
 
 constants! {
-    /// The agent's code starts its reservation. These are its ways in.
+    /// The entry points, at the start of the code.
     PROBE_ENTRY = 0;
-    HOOK_ENTRY = 16;
-    /// For the detours of memory mode: any function, one like `malloc`, and one like `free`.
-    DETOUR_ENTRIES = 128;
-    DETOUR_ENTRY_SIZE = 8;
+    HOOK_ENTRY = 8;
+    /// For detours: of any function, of one like `malloc`, and of one like `free`.
+    DETOUR_ENTRY = 16;
+    MALLOC_ENTRY = 24;
+    FREE_ENTRY = 32;
+    /// Makes the system calls in `BATCH`.
+    BATCH_ENTRY = 40;
 
     /// Private state, which a forked child inherits.
-    STATE = 0x4000;
-    /// Set once the process has begun to confine itself with seccomp.
-    STATE_CONFINED = 0;
-    /// A word for perftap's own use.
-    STATE_SCRATCH = 8;
-    /// The regions of trampolines that have been mapped: their count, then each start and length.
-    STATE_REGIONS = 64;
+    STATE = 0x8000;
+    /// Set by a detach, and once the process has begun to confine itself with seccomp.
+    STATE_DISABLED = STATE;
+    /// Its value once the patches are gone too.
+    RESTORED = 2;
+    /// For perftap's own use.
+    STATE_SCRATCH = STATE + 8;
+    /// The size of the thread table, less that of one entry.
+    STATE_THREAD_MASK = STATE + 16;
+    STATE_SLOT_COUNT = STATE + 24;
+    /// How much of the shared memory this process has mapped.
+    STATE_SHARED_SIZE = STATE + 32;
+    /// How much of that must stay mapped, because a preempted coroutine may still use it.
+    STATE_SHARED_KEPT = STATE + 40;
+    /// Set in memory mode, whose rings hold no marks.
+    STATE_IS_HEAP = STATE + 48;
+    /// The first word that is left for memory mode.
+    STATE_HEAP = STATE + 56;
+    BATCH_COUNT = STATE + 128;
+    BATCH_PROGRESS = STATE + 136;
+    /// The values of that: the calls have been made; the signal mask is the thread's own again; and the
+    /// thread has given up waiting for perftap.
+    BATCH_MADE = 1;
+    BATCH_FINISHED = 2;
+    BATCH_LEFT = 3;
+    /// Set for good once a thread was in a detoured `operator new` when its entry was cleared. Nothing
+    /// tells when it leaves, and an exception may be what takes it out.
+    STATE_NEEDS_UNWINDER = STATE + 152;
+    /// The addresses of the regions of trampolines.
+    REGION_COUNT = STATE + 144;
+    REGIONS = STATE + 256;
+    MAX_REGIONS = 2016;
+    /// For each system call: its number, which the result replaces, and six arguments.
+    BATCH = REGIONS + 8 * MAX_REGIONS;
+    MAX_BATCH = 146;
+    STATE_END = BATCH + 0x2000;
 
-    /// The private table that leads from a thread pointer to a ring. A forked child finds it empty.
-    TABLE = 0x8000;
-    TABLE_BITS = 13;
-    SEAT_SIZE = 64;
+    /// A region starts with the addresses of the five entry points above. Then come the offsets of its
+    /// `.eh_frame_hdr` and its patch table, the length of that, its size, and a hash of its contents.
+    REGION_EH_FRAME_HDR = 40;
+    REGION_PATCHES = 48;
+    REGION_PATCH_COUNT = 56;
+    REGION_SIZE = 64;
+    REGION_HASH = 72;
+    REGION_HEADER_SIZE = 128;
 
-    /// The memory that is shared with perftap, and with forked children.
-    ARENA = PRIVATE_END;
+    /// The private hash table from thread pointers to slots. A forked child finds it empty.
+    THREADS = 0x10000;
+    THREAD_SIZE_BITS = 7;
+    MAX_THREADS_BITS = 20;
+    /// Fields of an entry: the thread pointer that its allocator state is for, and the address of the
+    /// allocator's frame while that runs.
+    THREAD_HEAP_KEY = 64;
+    THREAD_ALLOCATOR_FRAME = 80;
+
+    /// The memory that is shared with perftap and with forked children. Offsets from here on are from
+    /// its start. Its first bytes serve as slot and ring for a thread whose entry a detach has cleared.
+    SHARED = 16 << 20;
     /// The pid of the perftap that reads it; 0 once that has detached.
-    ARENA_OWNER = 0;
+    SHARED_OWNER = 128;
     /// How many ticks a thread waits for perftap.
-    ARENA_PATIENCE = 8;
+    SHARED_TIMEOUT = 136;
     /// Set where no kernel tells perftap of forks.
-    ARENA_ANNOUNCES_FORKS = 16;
+    SHARED_ANNOUNCES_FORKS = 144;
     /// Set while the other processes of an attach are being patched. Only the hooks work then.
-    ARENA_IS_MUTE = 24;
+    SHARED_IS_MUTE = 152;
+    /// One more than the highest slot that was ever taken.
+    SHARED_SLOTS_USED = 160;
     /// The tick at which perftap was last seen alive.
-    ARENA_HEARTBEAT = 64;
-    /// The last ticket that a thread drew.
-    ARENA_TICKETS = 128;
-    /// How many slots are taken, and one more than the highest that ever was.
-    ARENA_TAKEN = 136;
-    ARENA_REACH = 144;
-    /// Events of threads that found no slot.
-    ARENA_UNSEATED = 152;
+    SHARED_HEARTBEAT = 192;
+    /// Counts the ids that threads have made.
+    SHARED_SEQUENCE = 256;
+    /// Set by a thread that has found no slot, until perftap sees a free one.
+    SHARED_IS_FULL = 264;
+    /// The events of such threads.
+    SHARED_DROPPED = 272;
     /// The pid of a process that has confined itself.
-    ARENA_CONFINED = 160;
+    SHARED_CONFINED = 280;
+    /// The first word that is left for memory mode.
+    SHARED_HEAP = 320;
+
+    /// An id is a pid, a tid, a sequence number, and four bits for the kind of a request. One atomic
+    /// write takes a slot and tells whose it is, so a thread that is killed leaves nothing half taken.
+    ID_PID_SHIFT = 42;
+    ID_TID_SHIFT = 20;
+    ID_SEQUENCE_SHIFT = 4;
 
     /// Where threads leave requests that they wait for.
     MAILBOXES = 1024;
     MAILBOX_COUNT = 64;
-    MAILBOX_SIZE = 32;
-    /// The hook in the low byte under a ticket; 0 if free, and the ticket alone while it is filled.
-    MAILBOX_REQUEST = 0;
-    MAILBOX_PID = 8;
-    MAILBOX_TID = 16;
-    MAILBOX_ARGUMENT = 24;
+    MAILBOX_SIZE = 16;
+    /// 0 if free. The id has no kind while the argument is being written.
+    MAILBOX_ID = 0;
+    MAILBOX_ARGUMENT = 8;
 
-    /// One slot for each thread.
+    /// One slot for each thread. After the slots comes the pool, from which perftap allocates rings and
+    /// tables. An allocation is described by one word: its offset above a mask of its 16-byte units.
     SLOTS = 4096;
-    SLOT_COUNT = 4096;
+    MAX_SLOTS = 4096;
     SLOT_SIZE = 128;
     /// How many events have been reserved.
     SLOT_HEAD = 0;
-    /// The ticket of its thread; 0 if free.
+    /// The id of its thread; 0 if free.
     SLOT_OWNER = 8;
-    /// The same, once the ids are filled in.
-    SLOT_READY = 16;
-    SLOT_PID = 24;
-    SLOT_TID = 32;
-    SLOT_DROPPED = 40;
-    /// How many events perftap has taken. It has a cache line to itself.
+    SLOT_DROPPED = 16;
+    /// The ring that the thread writes to.
+    SLOT_RING = 24;
+    /// How many events the thread lacks room for. perftap clears it once it has answered.
+    SLOT_WANTED = 32;
+    /// An offer that the process could not map.
+    SLOT_REFUSED = 40;
+    /// perftap's cache line: how many events it has taken, and the ring that the thread is to switch to
+    /// once the present one is empty.
     SLOT_TAIL = 64;
+    SLOT_OFFER = 72;
 
-    /// The slots' rings. Most programs have few threads, so the first slots have the largest.
-    RINGS = SLOTS + SLOT_COUNT * SLOT_SIZE;
     EVENT_SIZE = 16;
-    LARGE_RINGS = 8;
-    LARGE_RING_EVENTS = 1 << 18;
-    MEDIUM_RINGS = 64;
-    MEDIUM_RING_EVENTS = 1 << 14;
-    SMALL_RING_EVENTS = 1 << 10;
-    MEDIUM_RINGS_START = RINGS + LARGE_RINGS * LARGE_RING_EVENTS * EVENT_SIZE;
-    SMALL_RINGS_START = MEDIUM_RINGS_START + MEDIUM_RINGS * MEDIUM_RING_EVENTS * EVENT_SIZE;
-    /// With room for a large ring after the last, so that no mix of two seats leads outside.
-    RINGS_END = SMALL_RINGS_START
-        + (SLOT_COUNT * SMALL_RING_EVENTS + LARGE_RING_EVENTS) * EVENT_SIZE;
-    ARENA_SIZE = HEAP_END;
-
+    /// Kept free for the marks around a wait, and for signal handlers that run between a probe's check
+    /// for room and its write.
+    SPARE_EVENTS = 64;
     /// An event's first word is its tick above a stamp from its index, which shows that it is whole.
     STAMP_BITS = 16;
+    /// No ring has fewer events than this many bits count, so the stamp changes with each lap.
     STAMP_SHIFT = 10;
     /// Its second is the stack pointer, in words, above the site.
     SITE_BITS = 24;
 
     /// The sites that the agent reports by itself: a run of probes with nothing between them,
     SITE_CALIBRATE = 0;
-    /// the two ends of a wait for room,
+    /// the two ends of a wait for perftap,
     SITE_STALLED = 1;
     SITE_RESUMED = 2;
     /// and the end of a stretch in which events were dropped.
@@ -110,6 +160,10 @@ constants! {
     HOOK_SYSCALL = 4;
     /// A process is about to record its first event.
     HOOK_FORKED = 5;
+
+    /// The roles of the detoured functions through which unwinders look for call frame information.
+    ROLE_FIND_OBJECT = 16;
+    ROLE_ITERATE_PHDR = 17;
 
     /// How many trace sessions of one account can take programs that join by themselves.
     JOIN_SOCKETS = 4;

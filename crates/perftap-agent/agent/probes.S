@@ -1,95 +1,117 @@
-/* The ways into the agent. A trampoline steps over the red zone, pushes a number and calls one of
- * them. They leave every register and flag as it was, since a caller may rely on any that it knows
- * the callee to leave alone. */
-#include "agent.h"
-    .intel_syntax noprefix
+/* The agent's entry points.
+ *
+ * For a probe or a hook, a trampoline steps over the red zone, pushes a number and calls one of them.
+ * They leave every register and flag as it was, since a caller may rely on any that it knows the callee
+ * to leave alone. */
+#include "asm.h"
 
 .macro save
-    push rax
+    push_saved rax
     lahf
     seto al
     push rax
-    push rcx
-    push rdx
-    push rsi
-    push rdi
+    .cfi_adjust_cfa_offset 8
+    .irp register, rcx, rdx, rsi, rdi
+    push_saved \register
+    .endr
 .endm
 #define NUMBER 56
 #define TARGET_STACK (64 + RED_ZONE)
 
 .macro restore_and_return
-    pop rdi
-    pop rsi
-    pop rdx
-    pop rcx
+    .cfi_remember_state
+    .irp register, rdi, rsi, rdx, rcx
+    pop_saved \register
+    .endr
     pop rax
+    .cfi_adjust_cfa_offset -8
     add al, 0x7f /* Overflows if it had before. */
     sahf
-    pop rax
+    pop_saved rax
     ret
+    .cfi_restore_state
 .endm
 
 .macro call_c function
-    push r8
-    push r9
-    push r10
-    push r11
-    push rbp
+    .irp register, r8, r9, r10, r11, rbp
+    push_saved \register
+    .endr
     mov rbp, rsp
+    .cfi_def_cfa_register rbp
     and rsp, -16
     call \function
-    leave
-    pop r11
-    pop r10
-    pop r9
-    pop r8
+    mov rsp, rbp
+    .cfi_def_cfa_register rsp
+    .irp register, rbp, r11, r10, r9, r8
+    pop_saved \register
+    .endr
 .endm
 
     .section .text.first, "ax"
+    .cfi_startproc
     .org PROBE_ENTRY
     jmp probe
-
     .org HOOK_ENTRY
+    jmp on_hook
+    .org DETOUR_ENTRY
+    .cfi_adjust_cfa_offset 8
+    jmp on_detour
+    .org MALLOC_ENTRY
+    jmp on_malloc
+    .org FREE_ENTRY
+    jmp on_free
+    .cfi_endproc
+
+/* perftap has borrowed the thread, and has saved its registers as for a single system call. If perftap
+ * dies, the thread restores them by itself. */
+    .org BATCH_ENTRY
+    pushf
+    push rbp
+    mov rbp, rsp
+    and rsp, -16
+    cld
+    call run_batch
+    leave
+    popf
+    .irp register, rax, rdi, rsi, rdx, r10, r8, r9, rcx, r11
+    pop \register
+    .endr
+    ret 16 + RED_ZONE
+
+on_hook:
+    .cfi_startproc
     save
     mov rsi, rdi
     mov rdi, [rsp + NUMBER]
     call_c hook
     restore_and_return
+    .cfi_endproc
 
-    .org DETOUR_ENTRIES
-    jmp on_any
-    .org DETOUR_ENTRIES + DETOUR_ENTRY_SIZE
-    jmp on_allocate
-    .org DETOUR_ENTRIES + 2 * DETOUR_ENTRY_SIZE
-    jmp on_free
-
-/* Records one event. */
+/* Records one event. The number is its site, plus the distance to the stack pointer that it is to report. */
     .p2align 6
 probe:
+    .cfi_startproc
     save
     rdfsbase rax
-    movabs rcx, SEAT_HASH
-    imul rcx, rax
-    shr rcx, 64 - TABLE_BITS
-    imul ecx, ecx, SEAT_SIZE
-    lea rsi, [rip + base + TABLE]
+    hash_thread rcx
+    lea rsi, [rip + base + THREADS]
     add rsi, rcx
     test rax, rax
     jz .Lprepare
-    cmp rax, [rsi + SEAT_KEY]
+    cmp rax, [rsi + THREAD_KEY]
     jne .Lprepare
-    mov ecx, [rsi + SEAT_TID_PLACE]
+    mov ecx, [rsi + THREAD_TID_OFFSET]
     mov ecx, [rax + rcx]
-    cmp ecx, [rsi + SEAT_TID]
+    cmp ecx, [rsi + THREAD_TID]
     jne .Lprepare
-    lea rdi, [rip + base + ARENA]
-    add rdi, [rsi + SEAT_SLOT]
+    lea rdi, [rip + base + SHARED]
+    add rdi, [rsi + THREAD_SLOT]
     mov rax, [rdi + SLOT_OWNER]
-    xor rax, [rsi + SEAT_TICKET]
-    or rax, [rip + base + STATE + STATE_CONFINED]
+    xor rax, [rsi + THREAD_ID]
+    or rax, [rip + base + STATE_DISABLED]
     jnz .Lprepare
     mov rax, [rdi + SLOT_HEAD]
-    cmp rax, [rsi + SEAT_LIMIT]
+    cmp rax, [rsi + THREAD_LIMIT]
     jae .Lprepare
 .Lrecord:
     rdtsc
@@ -103,14 +125,17 @@ probe:
     shr rdx, STAMP_SHIFT
     movzx edx, dx
     or rax, rdx
-    and rcx, [rsi + SEAT_MASK]
+    /* The ring is read only now. So a thread that holds its address has a reserved event to show for it. */
+    mov rsi, [rsi + THREAD_RING]
+    and ecx, esi
+    shr rsi, 32
     shl rcx, 4
-    add rcx, [rsi + SEAT_RING]
-    lea rdi, [rip + base + ARENA]
+    add rcx, rsi
+    lea rdi, [rip + base + SHARED]
     lea rdx, [rsp + TARGET_STACK]
     shr rdx, 3
     shl rdx, SITE_BITS
-    or rdx, [rsp + NUMBER]
+    add rdx, [rsp + NUMBER]
     mov [rdi + rcx + 8], rdx
     mov [rdi + rcx], rax
 .Ldone:
@@ -121,14 +146,16 @@ probe:
     test rax, rax
     jz .Ldone
     mov rsi, rax
-    lea rdi, [rip + base + ARENA]
-    add rdi, [rsi + SEAT_SLOT]
+    lea rdi, [rip + base + SHARED]
+    add rdi, [rsi + THREAD_SLOT]
     jmp .Lrecord
+    .cfi_endproc
 
 /* Runs probes just as trampolines do, with nothing between them, so that their cost can be read off. */
     .globl calibrate
     .hidden calibrate
 calibrate:
+    .cfi_startproc
     mov ecx, CALIBRATION_PROBES
     lea rax, [rip + base + PROBE_ENTRY]
 .Lagain:
@@ -140,9 +167,45 @@ calibrate:
     .p2align 6
 .Ltrampoline:
     lea rsp, [rsp - RED_ZONE]
+    .cfi_adjust_cfa_offset RED_ZONE
     push SITE_CALIBRATE
+    .cfi_adjust_cfa_offset 8
     call rax
     lea rsp, [rsp + RED_ZONE + 8]
+    .cfi_adjust_cfa_offset -(RED_ZONE + 8)
     jmp .Lback
+    .cfi_endproc
 
-    .section .note.GNU-stack, "", @progbits
+/* For a detour, a trampoline at a function's entry pushes r11, points it at the function's own code, and
+ * jumps here. That code starts by popping r11. Every register but the result is left as it was: a
+ * caller that was compiled together with the function may know which ones that uses. */
+    .globl on_detour
+    .hidden on_detour
+on_detour:
+    start_detour
+    push r11
+    .cfi_adjust_cfa_offset 8
+    .irp register, rbp, rax, r9, r8, rcx, rdx, rsi, rdi
+    push_saved \register
+    .endr
+    mov rbp, rsp
+    .cfi_def_cfa_register rbp
+    push r10
+    and rsp, -16
+    mov rdi, rbp
+    call detour
+    mov r10, [rbp - 8]
+    mov rsp, rbp
+    .cfi_def_cfa_register rsp
+    test eax, eax
+    .irp register, rdi, rsi, rdx, rcx, r8, r9, rax, rbp
+    pop_saved \register
+    .endr
+    pop r11
+    .cfi_adjust_cfa_offset -8
+    jnz .Lhas_run
+    jmp r11
+.Lhas_run:
+    pop_saved r11
+    ret
+    .cfi_endproc

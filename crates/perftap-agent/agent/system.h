@@ -9,9 +9,9 @@ struct time {
     long seconds, nanoseconds;
 };
 
-static inline long system_call(long number, long a, long b, long c, long d, long e)
+static inline long system_call6(long number, long a, long b, long c, long d, long e, long f)
 {
-    register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = 0;
+    register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = f;
     __asm__ volatile("syscall"
                      : "+a"(number)
                      : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
@@ -19,6 +19,11 @@ static inline long system_call(long number, long a, long b, long c, long d, long
     return number;
 }
 
-static inline long ask_kernel(long number) { return system_call(number, 0, 0, 0, 0, 0); }
+static inline long system_call(long number, long a, long b, long c, long d, long e)
+{
+    return system_call6(number, a, b, c, d, e, 0);
+}
+
+static inline long system_call0(long number) { return system_call(number, 0, 0, 0, 0, 0); }
 
 static inline u64 ticks(void) { return __builtin_ia32_rdtsc(); }

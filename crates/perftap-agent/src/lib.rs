@@ -5,7 +5,7 @@
 //! the processes in both modes. [`trace`] knows the events of calls; `heap`, allocators and their messages.
 
 mod arch;
-mod arena;
+mod budget;
 mod clock;
 pub mod gate;
 mod heap;
@@ -14,7 +14,8 @@ pub mod instrument;
 pub mod join;
 mod layout;
 mod patch;
+mod shared;
 pub mod trace;
 mod tracer;
 
-pub use heap::LONGEST_INTERVAL;
+pub use heap::MAX_INTERVAL;

@@ -44,6 +44,8 @@ pub struct Stat {
     pub start_time: u64,
     /// The CPU that it last ran on.
     pub cpu: u32,
+    /// Where its `brk` heap starts; 0 unless this account may inspect it.
+    pub heap_start: u64,
 }
 
 impl Stat {
@@ -83,6 +85,7 @@ impl Stat {
             threads: field(20)? as u32,
             start_time: field(22)? * tick,
             cpu: field(39).unwrap_or_default() as u32,
+            heap_start: field(47).unwrap_or_default(),
         })
     }
 }

@@ -117,11 +117,13 @@ pub enum AgentWork {
 pub enum AgentRequest {
     /// Patch this process.
     Attach(u32),
-    /// Restore it.
+    /// Restore it. The answer is why that has failed, if it has.
     Detach(u32),
+    /// Restores these now. Their later `Detach` tells how that went.
+    Halt(Vec<u32>),
     /// At this time this process was born to the one given, or without one ran an exec.
     Observe(u64, u32, Option<u32>),
-    /// The answer is a `Yield`.
+    /// The answer is a part of an `AgentBatch`, and whether the next `Take` has more of it.
     Take,
     /// The answer is the key of its file, its address and its name, if it exists.
     Function(u32),

@@ -158,7 +158,7 @@ impl How {
             Pace::Interval(bytes) => u32::try_from(bytes).ok(),
             _ => bail!("memory mode samples by bytes, not by time; use `--interval BYTES`"),
         };
-        let bytes = bytes.filter(|it| (1..=perftap_agent::LONGEST_INTERVAL).contains(it));
+        let bytes = bytes.filter(|it| (1..=perftap_agent::MAX_INTERVAL).contains(it));
         bytes.context("--interval is from 1 byte, for every allocation, to 1 GiB").map(Some)
     }
 

@@ -12,6 +12,7 @@ pub type Registers = libc::user_regs_struct;
 pub type FilterInstruction = libc::sock_filter;
 
 const PTRACE_SECCOMP_GET_FILTER: i64 = 0x420c;
+const PTRACE_GET_RSEQ_CONFIGURATION: i64 = 0x420f;
 const SYSCALL_TRAP: i32 = libc::SIGTRAP | 0x80;
 pub(crate) const OWN_STOPS: i32 = libc::WSTOPPED | libc::WNOWAIT | libc::__WALL | libc::__WNOTHREAD;
 
@@ -129,6 +130,16 @@ impl Tracee {
             Err(error) if error.raw_os_error() == Some(libc::ENOENT) => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    /// The address of its `struct rseq`; `None` if it has none, and before Linux 5.13.
+    pub fn rseq_address(self) -> Option<u64> {
+        // A `struct ptrace_rseq_configuration`, which starts with that.
+        let mut configuration = [0u64; 3];
+        let (size, data) = (size_of_val(&configuration), configuration.as_mut_ptr() as usize);
+        // SAFETY: the kernel writes no more than the size that it is told.
+        unsafe { request(PTRACE_GET_RSEQ_CONFIGURATION, self.0, size, data) }.ok()?;
+        Some(configuration[0]).filter(|&address| address != 0)
     }
 
     fn command(self, command: i64, data: i32) -> io::Result<()> {

@@ -1,43 +1,32 @@
-/* What the heap's hooks share. The constants come from layout.rs. */
+/* What the parts of memory mode share. */
 #pragma once
 #include "../agent.h"
-
-/* The fields of a desk that the fast paths use. */
-#define DESK_THREAD 0
-#define DESK_EPOCH 8
-#define DESK_INSIDE 16
-#define DESK_COUNTDOWN 24
-#define DESK_LATEST 32
-
-#ifndef __ASSEMBLER__
-#define HIDDEN __attribute__((visibility("hidden")))
-
-/* A thread's state, beside its seat. */
-struct desk {
-    u64 thread, epoch;
-    u64 inside;    /* Where on the stack the allocator was entered, while it runs. */
-    u64 countdown; /* The bytes until the next sample. */
-    u64 latest;    /* The block that the thread allocated last. */
-    u64 random;
-    u64 low, high; /* The part of its stack that is known to be readable. */
-};
-_Static_assert(sizeof(struct desk) == SEAT_SIZE, "the fast paths rely on this layout");
-
-/* A call of a detoured function, as detours.S lays it out on the stack. */
-struct call {
-    u64 arguments[6];
-    u64 result, fp, original, r11, return_address;
-};
 
 /* A stack as a message tells it. */
 struct stack {
     u64 hash;   /* 0 if it has no rules up to its root. */
-    u64 parcel; /* One more than the number of the parcel that holds it, if any does. */
+    u64 events; /* How many events it fills after the message's own two; 0 if it is not sent. */
 };
 
-HIDDEN volatile struct seat *prepare(u64 thread);
-HIDDEN volatile struct seat *find_seat(u64 thread);
-HIDDEN struct stack take_stack(struct desk *desk, const struct call *call);
+/* The part of a stack that may be read. */
+struct readable {
+    u64 end;
+    int is_final; /* Whether the stack ends there. */
+};
 
-static inline volatile u64 *sent(u64 hash) { return shared(SENT) + (hash >> (64 - SENT_BITS)); }
-#endif
+HIDDEN struct stack take_stack(volatile struct thread *thread, const struct call *call);
+HIDDEN struct readable readable_from(volatile struct thread *thread, u64 sp);
+HIDDEN int extend_readable(struct readable *readable, u64 end);
+
+/* A table that perftap may have replaced by a larger one; or else one that has no entries. */
+static inline u64 open_table(u64 field)
+{
+    u64 allocation = *shared(field);
+    return map_allocation(allocation) ? allocation : 0;
+}
+
+static inline volatile u64 *sent_entry(u64 hash)
+{
+    u64 table = open_table(HEAP_SENT);
+    return start_of(table) + (hash >> 32 & (2 * mask_of(table) + 1));
+}

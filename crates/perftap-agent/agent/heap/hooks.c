@@ -4,19 +4,19 @@
  * it. So whatever two threads do with one address, their messages are in order of time. */
 #include "heap.h"
 
-enum { ANONYMOUS = 0x20, FIXED = 0x10, REMAP_KEEPS_OLD = 4 };
-/* In a byte of the sieve: its bucket has overflowed, so any address may be a sampled one. */
-#define CROWDED 0x80
+enum { MAP_ANONYMOUS = 0x20, MAP_FIXED = 0x10, MREMAP_DONTUNMAP = 4 };
+/* In a byte of the filter: a bucket has overflowed, so any address with this hash may be a sampled one. */
+#define OVERFLOWED 0x80
 /* A call from this little above the last entry shows that a `longjmp` has left the allocator. */
 #define SAME_STACK (1ul << 20)
 
 typedef u64 function(u64, u64, u64, u64, u64, u64);
 
 /* An exponentially distributed number of bytes, so that each byte has the same chance. */
-static u64 draw_distance(struct desk *desk, u64 interval)
+static u64 draw_distance(struct thread *state, u64 interval)
 {
     enum { BITS = 20, LN_2 = 726817 };
-    u64 mixed = desk->random += SEAT_HASH;
+    u64 mixed = state->random += GOLDEN_RATIO;
     mixed = (mixed ^ mixed >> 30) * 0xbf58476d1ce4e5b9;
     mixed = (mixed ^ mixed >> 27) * 0x94d049bb133111eb | 1;
     /* Its binary logarithm: each squaring of the mantissa gives one more bit. */
@@ -29,27 +29,32 @@ static u64 draw_distance(struct desk *desk, u64 interval)
     return interval <= 1 ? 0 : ((logarithm * LN_2 >> BITS) * interval >> BITS) + 1;
 }
 
-static int is_sampled(struct desk *desk, u64 size)
+static int is_sampled(struct thread *state, u64 size)
 {
     u64 interval = *shared(HEAP_INTERVAL);
     size += !size;
-    if (size < desk->countdown) {
-        desk->countdown -= size;
+    if (size < state->countdown) {
+        state->countdown -= size;
         return 0;
     }
-    desk->countdown = interval > 1 ? draw_distance(desk, interval) : 0;
+    state->countdown = interval > 1 ? draw_distance(state, interval) : 0;
     return 1;
 }
 
-static u64 sieve_index(u64 block) { return block * SEAT_HASH >> (64 - SIEVE_BITS); }
+static u64 hash_of(u64 block) { return block * GOLDEN_RATIO >> (64 - MAX_FILTER_BITS); }
 
-/* Replaces an address in its bucket, and counts that in the sieve. */
+static volatile char *filter_byte(u64 block)
+{
+    return (volatile char *)at(ADDRESS_FILTER) + (hash_of(block) & *at(STATE_FILTER_MASK));
+}
+
+/* Replaces an address in its bucket, and counts that in the filter. */
 static int exchange(u64 block, u64 old, u64 new, int change)
 {
-    volatile u64 *bucket = at(BUCKETS) + sieve_index(block) / 4 * BUCKET_WORDS;
+    volatile u64 *bucket = at(BUCKETS) + (hash_of(block) & *at(STATE_BUCKET_MASK)) * BUCKET_WORDS;
     for (int index = 0; index < BUCKET_WORDS; index++)
         if (bucket[index] == old && __sync_bool_compare_and_swap(bucket + index, old, new)) {
-            __sync_fetch_and_add((volatile char *)at(SIEVE) + sieve_index(block), change);
+            __sync_fetch_and_add(filter_byte(block), change);
             return 1;
         }
     return 0;
@@ -58,7 +63,7 @@ static int exchange(u64 block, u64 old, u64 new, int change)
 static void remember(u64 block)
 {
     if (*shared(HEAP_INTERVAL) > 1 && !exchange(block, 0, block, 1))
-        __sync_fetch_and_or((volatile char *)at(SIEVE) + sieve_index(block), CROWDED);
+        __sync_fetch_and_or(filter_byte(block), OVERFLOWED);
 }
 
 /* Whether the block may have been reported. */
@@ -66,125 +71,132 @@ static int forget(u64 block)
 {
     if (!block || *shared(HEAP_INTERVAL) == 1)
         return block != 0;
-    char count = ((volatile char *)at(SIEVE))[sieve_index(block)];
-    return count && (exchange(block, block, 0, -1) || count & CROWDED);
+    char count = *filter_byte(block);
+    return count && (exchange(block, block, 0, -1) || count & OVERFLOWED);
 }
 
-/* With `call`, the message has its stack. */
-static void report(struct desk *desk, u64 kind, u64 detail, u64 address, u64 size, const struct call *call)
+/* With `call`, the message has its stack. The head moves last, so perftap sees only whole messages. */
+static void report(struct thread *state, u64 kind, u64 detail, u64 address, u64 size, const struct call *call)
 {
-    volatile struct seat *seat = (volatile struct seat *)((char *)desk - (DESKS - TABLE));
-    int is_ready = seat->ticket == *shared(seat->slot + SLOT_OWNER) && seat->key == desk->thread
-        && desk->thread > 1 && seat->tid == *(volatile u32 *)(desk->thread + seat->tid_place)
-        && *shared(seat->slot + SLOT_HEAD) < seat->limit && is_recording();
-    if (!is_ready && !(seat = prepare(desk->thread)))
+    volatile struct thread *thread = state;
+    u64 pointer = state->heap_key;
+    int is_ready = thread->id == *slot_field(thread, SLOT_OWNER) && thread->key == pointer && pointer > 1
+        && thread->tid == *(volatile u32 *)(pointer + thread->tid_offset)
+        && *slot_field(thread, SLOT_HEAD) < thread->limit && is_recording();
+    if (!is_ready && !(thread = prepare(pointer)))
         return;
-    struct stack stack = call ? take_stack(desk, call) : (struct stack){0, 0};
-    if (stack.parcel)
-        kind |= MESSAGE_HAS_PARCEL, detail = stack.parcel - 1;
+    struct stack stack = call ? take_stack(thread, call) : (struct stack){0, 0};
+    if (stack.events)
+        detail = DETAIL_HAS_STACK;
     else if (call && !stack.hash)
         detail = DETAIL_ONLY_CALLER, stack.hash = call->return_address;
-    volatile u64 *head = shared(seat->slot + SLOT_HEAD), *ring = shared(seat->ring);
-    u64 index = *head, mask = seat->mask;
+    u64 index = *slot_field(thread, SLOT_HEAD), allocation = thread->ring, mask = mask_of(allocation);
+    volatile u64 *ring = start_of(allocation);
     /* Or the clock might be read before the address has come from another thread. */
-    if (*shared(ARENA_TAKEN) > 1)
+    if (*shared(SHARED_SLOTS_USED) > 1)
         __asm__ volatile("lfence" ::: "memory");
-    ring[2 * (index & mask)] = ticks() << STAMP_BITS | (index >> STAMP_SHIFT) % (1 << STAMP_BITS);
+    ring[2 * (index & mask)] = ticks() << STAMP_BITS;
     ring[2 * (index++ & mask) + 1] = address << 16 | detail << 8 | kind;
     if (kind >= MESSAGE_UNMAP) {
         ring[2 * (index & mask)] = size;
         ring[2 * (index++ & mask) + 1] = stack.hash;
     }
-    *head = index;
-    if (stack.parcel && stack.hash)
-        *sent(stack.hash) = stack.hash;
+    *slot_field(thread, SLOT_HEAD) = index + stack.events;
+    if (stack.events && stack.hash)
+        *sent_entry(stack.hash) = stack.hash;
 }
 
-static struct desk *find_desk(void)
+static struct thread *find_state(void)
 {
-    u64 thread, epoch = *shared(HEAP_EPOCH);
-    __asm__("rdfsbase %0" : "=r"(thread));
-    struct desk *desk = (struct desk *)at(DESKS) + (thread * SEAT_HASH >> (64 - TABLE_BITS));
-    if (!epoch || (desk->thread == thread && desk->epoch == epoch))
-        return epoch ? desk : 0;
-    volatile struct seat *seat = find_seat(thread);
-    if (!seat && !(seat = prepare(thread)))
+    u64 pointer = thread_pointer(), epoch = *shared(HEAP_EPOCH);
+    u64 home = pointer * GOLDEN_RATIO >> (64 - MAX_THREADS_BITS) & *at(STATE_THREAD_MASK);
+    struct thread *state = (struct thread *)at(THREADS + home);
+    if (!epoch || (state->heap_key == pointer && state->epoch == epoch))
+        return epoch ? state : 0;
+    if (!(state = (struct thread *)find_thread(pointer)) && !(state = (struct thread *)prepare(pointer)))
         return 0;
-    desk = (struct desk *)((char *)seat + (DESKS - TABLE));
-    if (desk->thread != thread || desk->epoch != epoch) {
-        desk->inside = desk->latest = desk->low = desk->high = 0;
-        desk->random = ticks() * SEAT_HASH;
-        desk->countdown = draw_distance(desk, *shared(HEAP_INTERVAL));
-        desk->thread = thread;
-        desk->epoch = epoch;
+    if (state->heap_key != pointer || state->epoch != epoch) {
+        state->allocator_frame = state->latest = 0;
+        state->random = ticks() * GOLDEN_RATIO;
+        state->countdown = draw_distance(state, *shared(HEAP_INTERVAL));
+        state->heap_key = pointer;
+        state->epoch = epoch;
     }
-    return desk;
+    return state;
 }
 
 static u64 run(u64 code, const u64 *it) { return ((function *)code)(it[0], it[1], it[2], it[3], it[4], it[5]); }
 
-static void note_birth(struct desk *desk, const struct call *call, u64 block, u64 size)
+static void note_birth(struct thread *state, const struct call *call, u64 block, u64 size)
 {
-    desk->latest = block;
-    if (block && is_sampled(desk, size)) {
+    state->latest = block;
+    if (block && is_sampled(state, size)) {
         remember(block);
-        report(desk, MESSAGE_ALLOCATE, 0, block, size, call);
+        report(state, MESSAGE_ALLOCATE, 0, block, size, call);
     }
 }
 
 /* Mappings are few, and can be given back in parts, so all of them are reported. */
-static u64 run_mapper(struct desk *desk, const struct call *call, u64 role, u64 code)
+static u64 run_mapper(struct thread *state, const struct call *call, u64 role, u64 code)
 {
     const u64 *it = call->arguments;
-    if (role == ROLE_UNMAP || (role == ROLE_MAP && it[3] & FIXED))
-        report(desk, MESSAGE_UNMAP, 0, it[0], it[1], 0);
+    if (role == ROLE_UNMAP || (role == ROLE_MAP && it[3] & MAP_FIXED))
+        report(state, MESSAGE_UNMAP, 0, it[0], it[1], 0);
     if (role == ROLE_REMAP)
-        report(desk, MESSAGE_REMAPPING, 0, it[0], it[1], 0);
+        report(state, MESSAGE_REMAPPING, 0, it[0], it[1], 0);
     u64 result = run(code, it);
     int has_failed = (long)result == -1;
     if (role == ROLE_REMAP)
-        report(desk, MESSAGE_MOVED, has_failed || it[3] & REMAP_KEEPS_OLD, it[0], 0, 0);
+        report(state, MESSAGE_MOVED, has_failed || it[3] & MREMAP_DONTUNMAP, it[0], 0, 0);
     if (role == ROLE_REMAP && !has_failed)
-        report(desk, MESSAGE_REMAP, 0, result, it[2], call);
-    if (role == ROLE_MAP && !has_failed && (u32)it[2] && it[3] & ANONYMOUS)
-        report(desk, MESSAGE_MAP, 0, result, it[1], call);
+        report(state, MESSAGE_REMAP, 0, result, it[2], call);
+    if (role == ROLE_MAP && !has_failed && (u32)it[2] && it[3] & MAP_ANONYMOUS)
+        report(state, MESSAGE_MAP, 0, result, it[1], call);
     return result;
 }
 
 /* Returns whether it has run the function. */
-HIDDEN int intercept(struct call *call)
+int run_allocator(struct call *call)
 {
     enum { POP_R11 = 2 };
-    struct desk *desk = find_desk();
+    struct thread *state = find_state();
     /* What the allocator calls, for its own ends or to pass a request on, is not counted again. */
-    if (!desk || (desk->inside && (u64)(call + 1) - desk->inside > SAME_STACK))
+    if (!state || (state->allocator_frame && (u64)(call + 1) - state->allocator_frame > SAME_STACK))
         return 0;
-    const unsigned char *shape = (const unsigned char *)call->original - 4;
+    const unsigned char *shape = shape_of(call);
     const u64 *it = call->arguments;
-    int substitute = ((const int *)shape)[-1];
-    u64 role = shape[0], code = substitute ? (u64)shape + substitute : call->original + POP_R11;
+    u64 role = shape[0], code = call->original + POP_R11;
     u64 size = shape[1] == NO_ARGUMENT ? 0 : it[shape[1]], old = shape[3] == NO_ARGUMENT ? 0 : it[shape[3]];
     if (shape[2] != NO_ARGUMENT && __builtin_mul_overflow(size, it[shape[2]], &size))
         size = ~0ul;
-    desk->inside = (u64)call;
+    state->allocator_frame = (u64)call;
     int is_known = forget(old);
     if (is_known)
-        report(desk, role == ROLE_FREE ? MESSAGE_FREE : MESSAGE_MOVING, old == desk->latest, old, 0, 0);
-    u64 result = role >= ROLE_MAP ? run_mapper(desk, call, role, code) : run(code, it);
+        report(state, role == ROLE_FREE ? MESSAGE_FREE : MESSAGE_MOVING, old == state->latest, old, 0, 0);
+    u64 result = role >= ROLE_MAP ? run_mapper(state, call, role, code) : run(code, it);
     if (role == ROLE_REALLOCATE && is_known) {
         int has_failed = !result && size;
         if (has_failed)
             remember(old);
-        report(desk, MESSAGE_MOVED, has_failed, old, 0, 0);
+        report(state, MESSAGE_MOVED, has_failed, old, 0, 0);
     }
     if (role == ROLE_ALLOCATE_INTO)
-        note_birth(desk, call, (int)result ? 0 : *(u64 *)it[0], size);
+        note_birth(state, call, (int)result ? 0 : *(u64 *)it[0], size);
     else if (role < ROLE_FREE)
-        note_birth(desk, call, result, size);
-    desk->inside = 0;
-    /* No exception could pass our frame, so where the substitute fails the function itself has to. */
-    if (substitute && !result)
-        return 0;
+        note_birth(state, call, result, size);
+    state->allocator_frame = 0;
     call->result = result;
     return 1;
+}
+
+/* The personality routine of the detours: an exception or a cancellation is passing through one. */
+HIDDEN int leave_allocator(int version, int actions)
+{
+    enum { UA_CLEANUP_PHASE = 2, URC_CONTINUE_UNWIND = 8 };
+    (void)version;
+    u64 pointer = thread_pointer();
+    for (u64 distance = 0; actions & UA_CLEANUP_PHASE && distance < MAX_PROBE_DISTANCE; distance++)
+        if (thread_near(pointer, distance)->heap_key == pointer)
+            thread_near(pointer, distance)->allocator_frame = 0;
+    return URC_CONTINUE_UNWIND;
 }

@@ -1,37 +1,40 @@
 // What memory mode adds to the layout.
 
 constants! {
-    /// Private, after the seats, and empty in a forked child. First a desk beside each seat.
-    DESKS = TABLE + (SEAT_SIZE << TABLE_BITS);
-    /// A byte for each hash of an address: how many sampled blocks have it.
-    SIEVE = DESKS + (SEAT_SIZE << TABLE_BITS);
-    SIEVE_BITS = 18;
-    /// Their addresses: a bucket for each four bytes of the sieve.
-    BUCKETS = SIEVE + (1 << SIEVE_BITS);
+    /// Private, and empty in a forked child. A byte for each hash of an address: how many sampled
+    /// blocks have it.
+    ADDRESS_FILTER = 2 << 20;
+    MAX_FILTER_BITS = 18;
+    /// The addresses of those blocks, as a hash table.
+    BUCKETS = 4 << 20;
     BUCKET_WORDS = 8;
-    /// For each desk, the trails of its thread's latest stacks.
-    TRAILS = BUCKETS + (BUCKET_WORDS << (SIEVE_BITS + 1));
-    TRAIL_SIZE = 1024;
-    TRAIL_BITS = 2;
-    PRIVATE_END = TRAILS + (TRAIL_SIZE << (TRAIL_BITS + TABLE_BITS));
+    MAX_BUCKETS = 1 << 16;
+    /// For the thread in each of the first slots, its latest stacks.
+    STACK_CACHES = 12 << 20;
+    CACHED_STACK_SIZE = 1024;
+    STACK_CACHE_BITS = 2;
+    MAX_STACK_CACHES = 256;
 
-    /// In the arena, after the rings: the mean number of bytes between samples; 1 for all, 0 for none.
-    HEAP_INTERVAL = RINGS_END;
-    /// Differs from that of every arena before, and is never 0 while the heap is recorded.
-    HEAP_EPOCH = HEAP_INTERVAL + 8;
+    /// In the private state: one less than the number of bytes in the filter, and of buckets.
+    STATE_FILTER_MASK = STATE_HEAP;
+    STATE_BUCKET_MASK = STATE_HEAP + 8;
+    STATE_STACK_CACHE_COUNT = STATE_HEAP + 16;
+    /// The end of the main thread's stack.
+    STATE_STACK_TOP = STATE_HEAP + 24;
+    /// The kernel maps nothing else within this distance of that.
+    MIN_STACK_GAP = 128 << 20;
+
+    /// In the shared memory: the mean number of bytes between samples; 1 for all, 0 for none.
+    HEAP_INTERVAL = SHARED_HEAP;
+    /// Differs from that of every attach before, and is never 0 while the heap is recorded.
+    HEAP_EPOCH = SHARED_HEAP + 8;
     /// Where the hash of a stack starts. It changes when addresses come to mean other code.
-    HEAP_SEED = HEAP_INTERVAL + 16;
-    /// Set once a thread has waited for a parcel in vain, until one is free again.
-    HEAP_STARVED = HEAP_INTERVAL + 64;
-
-    /// A word for each parcel, which is 1 from when a thread takes it until perftap has read it.
-    PARCEL_FLAGS = HEAP_INTERVAL + 2048;
-    PARCEL_COUNT = 256;
-
-    /// How to get from a frame to its caller: pairs of a return address and a rule, which perftap adds.
-    RULES = HEAP_INTERVAL + 4096;
-    RULE_COUNT = 1 << 18;
-    /// How far from its place an address may lie.
+    HEAP_SEED = SHARED_HEAP + 16;
+    /// An allocation in the pool: the hashes of the stacks that perftap has been sent.
+    HEAP_SENT = SHARED_HEAP + 24;
+    /// Another: pairs of a return address and the rule that leads to its caller, which perftap adds.
+    HEAP_RULES = SHARED_HEAP + 32;
+    /// How far from its home a return address may lie.
     RULE_PROBES = 16;
     /// A rule has the frame's size in its low half, then 16 bits for where the frame pointer is saved.
     RULE_ROOT = 1 << 48;
@@ -41,26 +44,7 @@ constants! {
     /// Only the full unwinder can go on.
     RULE_COMPLEX = 1 << 52;
 
-    /// The hashes of stacks that perftap has been sent.
-    SENT = RULES + RULE_COUNT * 16;
-    SENT_BITS = 18;
-
-    /// A parcel holds a stack that is new: return addresses, then the raw bytes that no rule covers.
-    PARCELS = SENT + (8 << SENT_BITS);
-    PARCEL_SIZE = 320 << 10;
-    PARCEL_FRAME_COUNT = 0;
-    /// 1 if the last return address is in the root.
-    PARCEL_IS_WHOLE = 8;
-    /// The registers in the frame of the last return address, and how much was copied from there.
-    PARCEL_SP = 16;
-    PARCEL_FP = 24;
-    PARCEL_BYTE_COUNT = 32;
-    PARCEL_FRAMES = 64;
-    MOST_FRAMES = 8000;
-    HEAP_END = PARCELS + PARCEL_COUNT * PARCEL_SIZE;
-
     /// A message's second word is an address above 16 bits: a detail, then one of these kinds.
-    /// They lie above the sites that the agent reports by itself.
     MESSAGE_FREE = 8;
     /// The block is given to `realloc`. It ends with the thread's next `MOVED`, unless that failed.
     MESSAGE_MOVING = 9;
@@ -72,10 +56,22 @@ constants! {
     MESSAGE_REMAP = 14;
     /// The range is given to `mremap`; otherwise like `MOVING`.
     MESSAGE_REMAPPING = 15;
-    /// A flag on the kind: the detail is the number of a parcel.
-    MESSAGE_HAS_PARCEL = 0x80;
-    /// Otherwise this detail says that none was free, and a return address stands in the hash's place.
+    /// The details of those with a stack: there was no room for it, and a return address stands in the
+    /// hash's place; or it is new, and follows the second event.
     DETAIL_ONLY_CALLER = 1;
+    DETAIL_HAS_STACK = 2;
+
+    /// Such a stack, in words: a header, return addresses, then the raw stack that no rule covers.
+    STACK_FRAME_COUNT = 0;
+    /// 1 if the last return address is in the root.
+    STACK_IS_WHOLE = 1;
+    /// The registers in the frame of the last return address, and how many words were copied from there.
+    STACK_SP = 2;
+    STACK_FP = 3;
+    STACK_RAW_COUNT = 4;
+    STACK_FRAMES = 5;
+    MAX_FRAMES = 8000;
+    MAX_RAW_WORDS = 40_000;
 
     /// What a detoured function does, in the low byte of its shape.
     ROLE_ALLOCATE = 1;

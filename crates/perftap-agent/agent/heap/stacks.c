@@ -1,11 +1,5 @@
-/* Walks the stack by rules that perftap supplies. A rule may be stale and a stack damaged, so no
- * page is read before the kernel has found it readable. */
+/* Walks the stack by rules that perftap supplies, and sends the stacks that are new. */
 #include "heap.h"
-
-#define PAGE 4096ul
-/* How far a stack may have grown, and how large a frame may be, for the pages between to be tried. */
-#define LARGEST_GROWTH (64 * PAGE)
-#define LARGEST_FRAME (4096 * PAGE)
 
 struct walk {
     u64 sp, fp, hash, count;
@@ -13,45 +7,29 @@ struct walk {
 };
 
 /* The words that a walk has depended on. While they stay the same, so does the stack. */
-#define TRAIL_WORDS (TRAIL_SIZE / 16 - 2)
-struct trail {
+#define CACHED_WORDS (CACHED_STACK_SIZE / 16 - 2)
+struct cached_stack {
     const struct call *start;
     u64 seed, hash, count;
-    struct { const u64 *place; u64 value; } words[TRAIL_WORDS];
+    struct { const u64 *address; u64 value; } words[CACHED_WORDS];
 };
-_Static_assert(sizeof(struct trail) == TRAIL_SIZE, "the trails would overlap");
+_Static_assert(sizeof(struct cached_stack) == CACHED_STACK_SIZE, "the entries would overlap");
 
-/* The kernel reads the set before it finds that the request means nothing. */
-static int is_readable(u64 page)
+/* The words of a ring, from one of them on. */
+struct output {
+    volatile u64 *ring;
+    u64 first, mask;
+};
+
+static inline volatile u64 *word_at(const struct output *output, u64 index)
 {
-    enum { NO_REQUEST = -1, INVALID = -22 };
-    return system_call(__NR_rt_sigprocmask, NO_REQUEST, page, 0, sizeof(u64), 0) == INVALID;
+    return output->ring + ((output->first + index) & output->mask);
 }
 
-static __attribute__((noinline)) int reach(struct desk *desk, u64 end)
-{
-    if (end - desk->high > LARGEST_FRAME)
-        return 0;
-    while (desk->high < end && is_readable(desk->high))
-        desk->high += PAGE;
-    return desk->high >= end;
-}
-
-static void stand_at(struct desk *desk, u64 place)
-{
-    if (place < desk->low && desk->low - place <= LARGEST_GROWTH)
-        while (place < desk->low && is_readable(desk->low - PAGE))
-            desk->low -= PAGE;
-    if (place < desk->low || place >= desk->high) {
-        desk->low = place / PAGE * PAGE;
-        desk->high = desk->low + PAGE;
-    }
-}
-
-static inline u64 rule_for(u64 address)
+static inline u64 rule_for(volatile u64 *rules, u64 mask, u64 address)
 {
     for (u64 probe = 0; probe < RULE_PROBES; probe++) {
-        volatile u64 *entry = shared(RULES) + 2 * ((address + probe) % RULE_COUNT);
+        volatile u64 *entry = rules + 2 * ((address + probe) & mask);
         u64 found = entry[0];
         if (__builtin_expect(found == address, 1))
             return entry[1];
@@ -61,114 +39,129 @@ static inline u64 rule_for(u64 address)
     return RULE_COMPLEX;
 }
 
-static inline u64 depend_on(const u64 *place, struct trail *trail, u64 *count)
+static inline u64 depend_on(const u64 *address, struct cached_stack *cached, u64 *count)
 {
-    if (trail && (*count)++ < TRAIL_WORDS)
-        trail->words[*count - 1].place = place, trail->words[*count - 1].value = *place;
-    return *place;
+    if (cached && (*count)++ < CACHED_WORDS)
+        cached->words[*count - 1].address = address, cached->words[*count - 1].value = *address;
+    return *address;
 }
 
 static inline __attribute__((always_inline)) struct walk
-walk(struct desk *desk, const struct call *call, volatile u64 *frames, struct trail *trail)
+walk(const struct call *call, struct readable *readable, u64 max_frames, const struct output *output,
+     struct cached_stack *cached)
 {
     static const u64 unknown = 0;
     const u64 *fp = &call->fp;
-    u64 seed = *shared(HEAP_SEED), hash = seed, count = 0, words = 0, rule;
-    u64 address = depend_on(&call->return_address, trail, &words), sp = (u64)(call + 1);
+    u64 table = open_table(HEAP_RULES), seed = *shared(HEAP_SEED), hash = seed, count = 0, words = 0, rule;
+    u64 address = depend_on(&call->return_address, cached, &words), sp = (u64)(call + 1);
     for (;;) {
-        if (frames)
-            frames[count] = address;
+        if (output)
+            *word_at(output, STACK_FRAMES + count) = address;
         count++;
-        hash = (hash ^ address) * SEAT_HASH;
+        hash = (hash ^ address) * GOLDEN_RATIO;
         hash ^= hash >> 32;
-        rule = rule_for(address);
+        rule = rule_for(start_of(table), mask_of(table), address);
         u64 next = sp + (u32)rule;
         if (__builtin_expect(rule & (RULE_ROOT | RULE_COMPLEX | RULE_FROM_FP), 0)) {
             if (rule & (RULE_ROOT | RULE_COMPLEX))
                 break;
-            next = depend_on(fp, trail, &words) + (u32)rule;
+            next = depend_on(fp, cached, &words) + (u32)rule;
         }
-        if (next < sp + 8 || count == MOST_FRAMES || (next > desk->high && !reach(desk, next)))
+        if (next < sp + 8 || count == max_frames || (next > readable->end && !extend_readable(readable, next)))
             break;
         if (rule & RULE_FP_SAVED) {
-            u64 place = next + (short)(rule >> 32);
-            if (place < sp || place > next - 8)
+            u64 saved = next + (short)(rule >> 32);
+            if (saved < sp || saved > next - 8)
                 break;
-            fp = (u64 *)place;
+            fp = (u64 *)saved;
         } else if (rule & RULE_FP_LOST) {
             fp = &unknown;
         }
         sp = next;
-        address = depend_on((u64 *)sp - 1, trail, &words);
+        address = depend_on((u64 *)sp - 1, cached, &words);
     }
-    if (trail) {
-        trail->start = rule & RULE_ROOT && words <= TRAIL_WORDS ? call : 0;
-        trail->seed = seed, trail->hash = hash | 1, trail->count = words;
+    if (cached) {
+        cached->start = rule & RULE_ROOT && words <= CACHED_WORDS ? call : 0;
+        cached->seed = seed, cached->hash = hash | 1, cached->count = words;
     }
     return (struct walk){sp, *fp, hash | 1, count, (rule & RULE_ROOT) != 0};
 }
 
-static u64 take_parcel(void)
+static u64 min(u64 a, u64 b) { return a < b ? a : b; }
+
+/* The kernel does the copying, since nobody knows where a coroutine's stack ends. Returns the words. */
+static u64 copy_stack(const struct output *output, u64 index, u64 sp, u64 words)
 {
-    for (u64 since = ticks();; nap()) {
-        for (u64 index = 0; index < PARCEL_COUNT; index++) {
-            volatile u64 *flag = shared(PARCEL_FLAGS) + index;
-            if (!*flag && __sync_bool_compare_and_swap(flag, 0, 1)) {
-                *shared(HEAP_STARVED) = 0;
-                return index + 1;
-            }
-        }
-        if (*shared(HEAP_STARVED) || !is_perftap_alive() || is_overdue(since)) {
-            *shared(HEAP_STARVED) = 1;
-            return 0;
-        }
-    }
+    u64 before_wrap = min(words, output->mask + 1 - (word_at(output, index) - output->ring));
+    u64 local[] = {(u64)word_at(output, index), 8 * before_wrap, (u64)output->ring, 8 * (words - before_wrap)};
+    u64 remote[] = {sp, 8 * words};
+    long bytes = system_call(__NR_process_vm_readv, system_call0(__NR_gettid), (long)local, 2, (long)remote, 1);
+    return bytes < 0 ? 0 : bytes / 8;
 }
 
-/* The kernel does the copying, since nobody knows where the stack ends. */
-static u64 copy_stack(u64 thread, u64 sp, volatile u64 *into, u64 room)
+static u64 raw_words(struct walk found, const struct readable *readable)
 {
-    /* The C libraries keep a thread's block just above its stack. */
-    u64 length = thread > sp && thread - sp < room ? thread - sp : room;
-    u64 local[] = {(u64)into, length}, remote[] = {sp, length};
-    long copied = system_call(__NR_process_vm_readv, ask_kernel(__NR_gettid), (long)local, 1, (long)remote, 1);
-    return copied < 0 ? 0 : copied;
+    return found.is_whole ? 0 : min(MAX_RAW_WORDS, readable->is_final ? (readable->end - found.sp) / 8 : ~0ul);
 }
 
-static __attribute__((noinline)) struct stack pack(struct desk *desk, const struct call *call)
+static __attribute__((noinline)) struct walk
+walk_uncached(const struct call *call, struct readable *readable, u64 max_frames, const struct output *output)
 {
-    u64 number = take_parcel();
-    if (!number)
+    return walk(call, readable, max_frames, output, 0);
+}
+
+/* Writes the stack into the ring, past the room for its message. */
+static __attribute__((noinline)) struct stack
+send_stack(volatile struct thread *thread, const struct call *call, struct readable *readable)
+{
+    enum { MESSAGE_EVENTS = 2 };
+    struct walk found = walk_uncached(call, readable, MAX_FRAMES, 0);
+    u64 wanted = MESSAGE_EVENTS + (STACK_FRAMES + found.count + raw_words(found, readable) + 1) / 2;
+    /* If perftap is behind, half of the ring is kept for the messages themselves. */
+    wanted += mask_of(thread->ring) / 2;
+    u64 room = wait_for_room(thread, wanted), ring = thread->ring;
+    if ((thread->timed_out && room < wanted) || room < MESSAGE_EVENTS + STACK_FRAMES)
         return (struct stack){0, 0};
-    u64 parcel = PARCELS + (number - 1) * PARCEL_SIZE;
-    struct walk found = walk(desk, call, shared(parcel + PARCEL_FRAMES), 0);
-    u64 used = PARCEL_FRAMES + 8 * found.count;
-    *shared(parcel + PARCEL_FRAME_COUNT) = found.count;
-    *shared(parcel + PARCEL_IS_WHOLE) = found.is_whole;
-    *shared(parcel + PARCEL_SP) = found.sp;
-    *shared(parcel + PARCEL_FP) = found.fp;
-    *shared(parcel + PARCEL_BYTE_COUNT) =
-        found.is_whole ? 0 : copy_stack(desk->thread, found.sp, shared(parcel + used), PARCEL_SIZE - used);
-    return (struct stack){found.is_whole ? found.hash : 0, number};
+    u64 words = 2 * (room - MESSAGE_EVENTS) - STACK_FRAMES;
+    u64 first = 2 * (*slot_field(thread, SLOT_HEAD) + MESSAGE_EVENTS);
+    struct output output = {start_of(ring), first, 2 * mask_of(ring) + 1};
+    found = walk_uncached(call, readable, min(MAX_FRAMES, words), &output);
+    u64 raw = min(raw_words(found, readable), words - found.count);
+    raw = raw ? copy_stack(&output, STACK_FRAMES + found.count, found.sp, raw) : 0;
+    *word_at(&output, STACK_FRAME_COUNT) = found.count;
+    *word_at(&output, STACK_IS_WHOLE) = found.is_whole;
+    *word_at(&output, STACK_SP) = found.sp;
+    *word_at(&output, STACK_FP) = found.fp;
+    *word_at(&output, STACK_RAW_COUNT) = raw;
+    return (struct stack){found.is_whole ? found.hash : 0, (STACK_FRAMES + found.count + raw + 1) / 2};
 }
 
 /* It reads what a walk would, in the same order, but need not wait for one rule to find the next. */
-static int is_retraced(const struct trail *trail, const struct desk *desk, const struct call *call)
+static int is_unchanged(const struct cached_stack *cached, struct readable *readable, const struct call *call)
 {
-    if (trail->start != call || trail->seed != *shared(HEAP_SEED)
-        || (u64)trail->words[trail->count - 1].place >= desk->high)
+    if (cached->start != call || cached->seed != *shared(HEAP_SEED) || !cached->count)
         return 0;
-    for (u64 index = 0; index < trail->count; index++)
-        if (*trail->words[index].place != trail->words[index].value)
+    u64 end = (u64)(cached->words[cached->count - 1].address + 1);
+    if (end > readable->end && !extend_readable(readable, end))
+        return 0;
+    for (u64 index = 0; index < cached->count; index++)
+        if (*cached->words[index].address != cached->words[index].value)
             return 0;
     return 1;
 }
 
-struct stack take_stack(struct desk *desk, const struct call *call)
+struct stack take_stack(volatile struct thread *thread, const struct call *call)
 {
-    stand_at(desk, (u64)&call->return_address);
-    struct trail *trail = (struct trail *)at(TRAILS) + ((desk - (struct desk *)at(DESKS)) << TRAIL_BITS)
-        + ((call->return_address + (u64)call) * SEAT_HASH >> (64 - TRAIL_BITS));
-    int is_whole = is_retraced(trail, desk, call) || walk(desk, call, 0, trail).is_whole;
-    return is_whole && *sent(trail->hash) == trail->hash ? (struct stack){trail->hash, 0} : pack(desk, call);
+    struct readable readable = readable_from(thread, (u64)&call->return_address);
+    u64 slot = (thread->slot - SLOTS) / SLOT_SIZE, hash;
+    if (slot < *at(STATE_STACK_CACHE_COUNT)) {
+        struct cached_stack *cached = (struct cached_stack *)at(STACK_CACHES) + (slot << STACK_CACHE_BITS)
+            + ((call->return_address + (u64)call) * GOLDEN_RATIO >> (64 - STACK_CACHE_BITS));
+        int is_whole = is_unchanged(cached, &readable, call) || walk(call, &readable, MAX_FRAMES, 0, cached).is_whole;
+        hash = is_whole ? cached->hash : 0;
+    } else {
+        struct walk found = walk_uncached(call, &readable, MAX_FRAMES, 0);
+        hash = found.is_whole ? found.hash : 0;
+    }
+    return hash && *sent_entry(hash) == hash ? (struct stack){hash, 0} : send_stack(thread, call, &readable);
 }

@@ -1,134 +1,163 @@
-//! Writes trampolines: the moved instructions with their probes, and the jumps that lead to them.
+//! Writes trampolines: the copied instructions with their probes.
 //!
-//! No return address is ever changed, and a moved call pushes the one that it would have pushed. So
+//! No return address is ever changed, and a copied call pushes the one that it would have pushed. So
 //! unwinders, `longjmp`, coroutines and debuggers find the stack just as it is without us.
 
 use std::ops::Range;
 
-use super::windows::{LONG_JUMP, Windows};
+use super::cfi::Row;
+use super::entrances::Entrances;
+use super::jumps::{JUMP, JUMP_LENGTH, Jump};
 use super::{Body, Flow, Instruction, Probes, Reference};
 use crate::layout::*;
 
-const JUMP: u8 = 0xe9;
+const RED_ZONE: u8 = 128;
 const SHORT_JUMP: u8 = 0xeb;
-/// Where a region holds the addresses of the agent's entries.
-const PROBE_POINTER: usize = 0;
-const HOOK_POINTER: usize = 8;
-const DETOUR_POINTERS: [usize; 3] = [16, 24, 32];
+/// The bytes that [`Trampolines::probe`] writes.
+const PROBE_LENGTH: u8 = 24;
 
-/// Hands a function's calls to the agent, which runs it.
+/// Hands a function's calls to the agent.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Detour {
     /// Its role and arguments, as the heap's layout describes them.
     pub shape: [u8; 4],
-    /// The address of a function to try first, because this one may throw.
-    pub substitute: Option<u64>,
 }
 
 /// The trampolines of one file, for any address of it and of them.
+#[derive(Hash)]
 pub(crate) struct Trampolines {
-    code: Vec<u8>,
+    /// It starts with room for the region's header.
+    pub(super) code: Vec<u8>,
     /// The distances in `code` that lead into the file, and its addresses there.
-    distances: Vec<u32>,
-    addresses: Vec<u32>,
-    jumps: Vec<Jump>,
-    /// Each moved instruction that gets no jump, and its place in `code`, in order.
-    moves: Vec<(u64, u32)>,
-    /// The addresses of each function with its padding, and its part of `jumps`.
-    functions: Vec<(Range<u64>, Range<usize>)>,
+    pub(super) distances: Vec<u32>,
+    pub(super) addresses: Vec<u32>,
+    pub(super) patches: Vec<Patch>,
+    pub(super) rows: Vec<Row>,
+    pub(super) functions: Vec<Function>,
 }
 
-/// A jump at `address`: to `place` in the code, or by way of a long jump at `island`.
-struct Jump {
-    address: u64,
-    island: u64,
-    place: u32,
+#[derive(Hash)]
+pub(super) struct Function {
+    /// The bytes of the file that its patches rely on.
+    pub extent: Range<u64>,
+    /// Its part of the code, of the patches and of the rows.
+    pub code: Range<u32>,
+    pub patches: Range<usize>,
+    pub rows: Range<usize>,
 }
 
-/// Bytes to write over code.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Patch {
-    pub address: u64,
-    length: u8,
-    bytes: [u8; LONG_JUMP as usize],
-}
-
-impl Patch {
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes[..self.length.into()]
-    }
-}
-
-/// Trampolines at an address, for a file at an address.
-#[derive(Clone, Copy)]
-pub(crate) struct Linked<'a> {
-    pub trampolines: &'a Trampolines,
-    pub region: u64,
-    /// What is added to the file's addresses.
-    pub bias: u64,
+#[derive(Hash)]
+pub(super) struct Patch {
+    pub jump: Jump,
+    /// Where in the code it leads.
+    pub target: u32,
+    pub original: [u8; JUMP_LENGTH as usize],
+    /// Whether unwinders need it to get through our code.
+    pub serves_unwinder: bool,
 }
 
 impl Default for Trampolines {
     fn default() -> Self {
-        let (distances, addresses, jumps, moves, functions) = Default::default();
-        Self { code: vec![0; 64], distances, addresses, jumps, moves, functions }
+        let (distances, addresses, patches, rows, functions) = Default::default();
+        Self {
+            code: vec![0; REGION_HEADER_SIZE as usize],
+            distances,
+            addresses,
+            patches,
+            rows,
+            functions,
+        }
     }
 }
 
 impl Trampolines {
-    pub fn size(&self) -> u64 {
-        self.code.len() as u64
-    }
-
     pub fn is_empty(&self) -> bool {
         self.functions.is_empty()
     }
 
-    /// Adds a function that lies after all those before. `bytes` are those of its body.
-    pub fn add(&mut self, body: &Body, bytes: &[u8], probes: &[Probes], windows: &Windows) {
-        let (code, first_jump) = (&body.instructions, self.jumps.len());
-        let mut places = vec![0; code.len()];
+    pub fn add(&mut self, body: &Body, probes: &[Probes], entrances: &Entrances) {
+        let Entrances { is_copied, jumps, undone } = entrances;
+        let (code, start, first_row) = (&body.instructions, self.here(), self.rows.len());
+        // For each instruction: where a jump leads, and where a branch in the copy does.
+        let mut labels = vec![(start, start); code.len()];
         let mut inner_jumps = Vec::new();
-        let mut entrances = windows.entrances.iter().peekable();
-        for (index, it) in code.iter().enumerate().filter(|&(index, _)| windows.is_moved[index]) {
-            let entrance = entrances.next_if(|(entered, _)| *entered == index);
-            if let Some(&(_, island)) = entrance {
-                self.jumps.push(Jump { address: it.address, island, place: self.here() });
+        self.undo(body, *undone);
+        for (index, it) in code.iter().enumerate().filter(|&(index, _)| is_copied[index]) {
+            let Probes { hook, detour, arrival, stack_growth, passing, departure } = probes[index];
+            let falls_in = index > 0
+                && is_copied[index - 1]
+                && code[index - 1].falls_through()
+                && !code[index - 1].is_call();
+            if falls_in && arrival.is_some() {
+                self.row(it.address, 0);
+                self.code.extend([SHORT_JUMP, PROBE_LENGTH]);
             }
-            self.probe(HOOK_POINTER, probes[index].hook);
-            probes[index].detour.inspect(|detour| self.detour(detour));
-            self.probe(PROBE_POINTER, probes[index].arrival);
-            places[index] = self.here();
-            if entrance.is_none() {
-                self.moves.push((it.address, self.here()));
-            }
-            let own = &bytes[(it.address - code[0].address) as usize..][..it.length.into()];
-            if let Some(target) = self.copy(it, own, probes[index].departure) {
+            labels[index].0 = if index == *undone { start } else { self.here() };
+            self.row(it.address, 0);
+            self.probe(it, HOOK_ENTRY, hook);
+            detour.inspect(|detour| self.detour(it, detour));
+            let distance = ((stack_growth / 8) as u32) << SITE_BITS;
+            self.probe(it, PROBE_ENTRY, arrival.map(|site| site | distance));
+            labels[index].1 = self.here();
+            self.probe(it, PROBE_ENTRY, passing);
+            if let Some(target) = self.copy(it, body.bytes_of(index), departure) {
                 match code.binary_search_by_key(&target, |it| it.address) {
-                    Ok(to) if windows.is_moved[to] && !it.is_call() => {
+                    Ok(to) if is_copied[to] && !it.is_call() => {
                         inner_jumps.push((self.here(), to));
                         self.code.extend([0; 4]);
                     }
                     _ => self.distance_to(target),
                 }
             }
-            let is_last = !windows.is_moved.get(index + 1).is_some_and(|&moved| moved);
-            if is_last && it.falls_through() && !it.is_call() {
+            if is_copied.get(index + 1) != Some(&true) && it.falls_through() && !it.is_call() {
+                self.row(it.end(), 0);
                 self.code.push(JUMP);
                 self.distance_to(it.end());
             }
         }
         for (at, to) in inner_jumps {
-            add_at(&mut self.code, at, places[to].wrapping_sub(at + 4));
+            add_at(&mut self.code, at, labels[to].1.wrapping_sub(at + 4));
         }
-        let extent = code[0].address..code[0].address + bytes.len() as u64;
-        self.functions.push((extent, first_jump..self.jumps.len()));
+
+        let (first_patch, origin) = (self.patches.len(), code[0].address);
+        let serves_unwinder =
+            probes[0].detour.is_some_and(|it| u64::from(it.shape[0]) >= ROLE_FIND_OBJECT);
+        for &jump in jumps {
+            let mut original = [0; JUMP_LENGTH as usize];
+            let length = usize::from(jump.length);
+            original[..length]
+                .copy_from_slice(&body.bytes[(jump.address - origin) as usize..][..length]);
+            let target = labels[code.partition_point(|it| it.address < jump.address)].0;
+            self.patches.push(Patch { jump, target, original, serves_unwinder });
+        }
+        self.functions.push(Function {
+            extent: origin
+                ..jumps.iter().map(Jump::end).fold(origin + body.bytes.len() as u64, u64::max),
+            code: start..self.here(),
+            patches: first_patch..self.patches.len(),
+            rows: first_row..self.rows.len(),
+        });
+    }
+
+    /// Takes a thread that has run so many instructions of a function back to its entry.
+    fn undo(&mut self, body: &Body, count: usize) {
+        for index in (0..count).rev() {
+            let effect = body.effect_of(index);
+            let undoing = match (effect.pushed, effect.stack_growth) {
+                (Some(register @ ..8), _) => vec![0x58 + register], // pop
+                (Some(register), _) => vec![0x41, 0x58 + register - 8],
+                (None, Some(0) | None) => continue,
+                (None, Some(growth)) => [[0x48, 0x8d, 0xa4, 0x24], growth.to_le_bytes()].concat(), // lea rsp, [rsp + growth]
+            };
+            self.row(body.instructions[index].end(), 0);
+            self.code.extend(undoing);
+        }
     }
 
     /// Writes an instruction anew. If it has a target, the distance to that is still to be added.
     fn copy(&mut self, it: &Instruction, bytes: &[u8], departure: Option<u32>) -> Option<u64> {
         if it.is_call() {
-            self.push_return_address(it.end());
+            self.push_return_address(it);
         }
         if let Flow::Branch(target) = it.flow {
             let is_short = bytes.len() < 6 || bytes[bytes.len() - 6] != 0x0f;
@@ -140,12 +169,12 @@ impl Trampolines {
             // The opposite condition leads past the probe and the jump.
             self.code.extend([0x70 | (condition ^ 1), 0]);
             let after = self.code.len();
-            self.probe(PROBE_POINTER, departure);
-            self.code[after - 1] = (self.code.len() - after) as u8 + LONG_JUMP as u8;
+            self.probe(it, PROBE_ENTRY, departure);
+            self.code[after - 1] = (self.code.len() - after) as u8 + JUMP_LENGTH as u8;
             self.code.push(JUMP);
             return Some(target);
         }
-        self.probe(PROBE_POINTER, departure);
+        self.probe(it, PROBE_ENTRY, departure);
         if let Flow::Jump(target) | Flow::Call(target) = it.flow {
             self.code.push(JUMP);
             return Some(target);
@@ -165,40 +194,51 @@ impl Trampolines {
     }
 
     /// A real call comes first, so that the processor's own record of calls keeps its depth.
-    fn push_return_address(&mut self, address: u64) {
+    fn push_return_address(&mut self, call: &Instruction) {
         self.code.extend([0xe8, 8, 0, 0, 0]); // call past the address
         self.addresses.push(self.here());
-        self.code.extend(address.to_le_bytes());
+        self.code.extend(call.end().to_le_bytes());
+        self.row(call.address, 8);
         self.code.extend([0x48, 0x8d, 0x64, 0x24, 0x08]); // lea rsp, [rsp + 8]
+        self.row(call.address, 0);
         self.code.extend([0xff, 0x35]); // push [rip + the address]
         self.code.extend((-19i32).to_le_bytes());
+        self.row(call.address, 8);
     }
 
-    fn probe(&mut self, pointer: usize, number: Option<u32>) {
+    fn probe(&mut self, it: &Instruction, entry: u64, number: Option<u32>) {
         let Some(number) = number else { return };
-        self.code.extend([0x48, 0x8d, 0x64, 0x24, 0x80, 0x68]); // lea rsp, [rsp - 128]; push
+        let depth = self.rows.last().map_or(0, |row| row.depth);
+        self.code.extend([0x48, 0x8d, 0x64, 0x24, 0x80]); // lea rsp, [rsp - 128]
+        self.row(it.address, depth + RED_ZONE);
+        self.code.push(0x68); // push
         self.code.extend(number.to_le_bytes());
-        self.code.extend([0xff, 0x15]); // call [rip + pointer]
-        self.code.extend((pointer as u32).wrapping_sub(self.here() + 4).to_le_bytes());
+        self.row(it.address, depth + RED_ZONE + 8);
+        self.code.extend([0xff, 0x15]); // call [rip + the entry's address]
+        self.code.extend((entry as u32).wrapping_sub(self.here() + 4).to_le_bytes());
         self.code.extend([0x48, 0x8d, 0xa4, 0x24, 0x88, 0, 0, 0]); // lea rsp, [rsp + 136]
+        self.row(it.address, depth);
     }
 
-    fn detour(&mut self, &Detour { shape, substitute }: &Detour) {
-        let entry = match (u64::from(shape[0]), shape[1], u64::from(shape[2]), substitute) {
-            (ROLE_ALLOCATE, 0, NO_ARGUMENT, None) => 1,
-            (ROLE_FREE, ..) => 2,
-            _ => 0,
+    fn detour(&mut self, it: &Instruction, &Detour { shape }: &Detour) {
+        let entry = match (u64::from(shape[0]), shape[1], u64::from(shape[2])) {
+            (ROLE_ALLOCATE, 0, NO_ARGUMENT) => MALLOC_ENTRY,
+            (ROLE_FREE, ..) => FREE_ENTRY,
+            _ => DETOUR_ENTRY,
         };
-        self.code.extend([0x41, 0x53, 0x4c, 0x8d, 0x1d, 14, 0, 0, 0]); // push r11; lea r11, [rip + 14]
-        self.code.extend([0xff, 0x25]); // jmp [rip + pointer]
-        self.code
-            .extend((DETOUR_POINTERS[entry] as u32).wrapping_sub(self.here() + 4).to_le_bytes());
-        match substitute {
-            Some(address) => self.distance_to(address),
-            None => self.code.extend([0; 4]),
-        }
+        self.code.extend([0x41, 0x53]); // push r11
+        self.row(it.address, 8);
+        self.code.extend([0x4c, 0x8d, 0x1d, 10, 0, 0, 0]); // lea r11, [rip + 10]
+        self.code.extend([0xff, 0x25]); // jmp [rip + the entry's address]
+        self.code.extend((entry as u32).wrapping_sub(self.here() + 4).to_le_bytes());
         self.code.extend(shape);
         self.code.extend([0x41, 0x5b]); // pop r11
+        self.row(it.address, 0);
+    }
+
+    /// Says that the code from here on stands for an instruction, with so many bytes more on the stack.
+    fn row(&mut self, address: u64, depth: u8) {
+        self.rows.push(Row { offset: self.here(), depth, address });
     }
 
     fn distance_to(&mut self, target: u64) {
@@ -211,63 +251,7 @@ impl Trampolines {
     }
 }
 
-impl Linked<'_> {
-    /// The contents of the region, for an agent at an address.
-    pub fn code(&self, agent: u64) -> Vec<u8> {
-        let mut code = self.trampolines.code.clone();
-        code[PROBE_POINTER..][..8].copy_from_slice(&(agent + PROBE_ENTRY).to_le_bytes());
-        code[HOOK_POINTER..][..8].copy_from_slice(&(agent + HOOK_ENTRY).to_le_bytes());
-        for (index, pointer) in (0..).zip(DETOUR_POINTERS) {
-            let entry = agent + DETOUR_ENTRIES + index * DETOUR_ENTRY_SIZE;
-            code[pointer..][..8].copy_from_slice(&entry.to_le_bytes());
-        }
-        for &at in &self.trampolines.distances {
-            add_at(&mut code, at, self.bias.wrapping_sub(self.region) as u32);
-        }
-        for &at in &self.trampolines.addresses {
-            if let Some(word) = code[at as usize..].first_chunk_mut() {
-                *word = u64::from_le_bytes(*word).wrapping_add(self.bias).to_le_bytes();
-            }
-        }
-        code
-    }
-
-    /// Each function's addresses in the file, and its patches.
-    pub fn functions(&self) -> impl Iterator<Item = (Range<u64>, impl Iterator<Item = Patch>)> {
-        self.trampolines.functions.iter().map(|(extent, jumps)| {
-            let jumps = &self.trampolines.jumps[jumps.clone()];
-            (extent.clone(), jumps.iter().flat_map(|jump| self.patches(jump)))
-        })
-    }
-
-    /// Where a thread that is about to run the instruction at an address has to go on instead.
-    pub fn moved(&self, address: u64) -> Option<u64> {
-        let moves = &self.trampolines.moves;
-        let index = moves.binary_search_by_key(&address.wrapping_sub(self.bias), |it| it.0).ok()?;
-        Some(self.region + u64::from(moves[index].1))
-    }
-
-    fn patches(&self, jump: &Jump) -> impl Iterator<Item = Patch> + use<> {
-        let (address, island) = (jump.address + self.bias, jump.island + self.bias);
-        let distance = (self.region + u64::from(jump.place)).wrapping_sub(island + LONG_JUMP);
-        let [a, b, c, d] = (distance as u32).to_le_bytes();
-        let long = Patch { address: island, length: 5, bytes: [JUMP, a, b, c, d] };
-        let bytes = [SHORT_JUMP, island.wrapping_sub(address + 2) as u8, 0, 0, 0];
-        std::iter::once(long).chain((island != address).then_some(Patch {
-            address,
-            length: 2,
-            bytes,
-        }))
-    }
-}
-
-/// Where the code at an address leads, if it is a long jump.
-pub(crate) fn follow_jump(address: u64, code: &[u8]) -> Option<u64> {
-    let [JUMP, distance @ ..] = *code.first_chunk::<5>()? else { return None };
-    Some((address + LONG_JUMP).wrapping_add_signed(i32::from_le_bytes(distance).into()))
-}
-
-fn add_at(code: &mut [u8], at: u32, amount: u32) {
+pub(super) fn add_at(code: &mut [u8], at: u32, amount: u32) {
     if let Some(word) = code[at as usize..].first_chunk_mut() {
         *word = u32::from_le_bytes(*word).wrapping_add(amount).to_le_bytes();
     }

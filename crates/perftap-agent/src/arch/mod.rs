@@ -1,17 +1,29 @@
 //! What is specific to x86-64.
 
+mod cfi;
 mod decode;
+mod effect;
 mod emit;
+mod entrances;
+mod jumps;
+mod region;
 mod registers;
-mod windows;
+mod stubs;
 
 pub(crate) use decode::{Flow, Instruction, Reference, decode, is_padding};
-pub(crate) use emit::{Detour, Linked, Trampolines, follow_jump};
+pub(crate) use emit::{Detour, Trampolines};
+pub(crate) use entrances::{Body, Probes, choose_entrances};
+pub(crate) use jumps::{JUMP_LENGTH, Jumps, follow_jump};
+pub(crate) use region::{Linked, PatchRecord};
 pub(crate) use registers::*;
-pub(crate) use windows::{Body, Need, Probes, choose_windows};
+pub(crate) use stubs::{StubSpace, overlaps_other_stub};
 
 /// The unit in which code is patched.
 pub(crate) const PAGE: u64 = 4096;
 
 /// How far a jump or an operand reaches, less a margin.
 pub(crate) const REACH: u64 = (1 << 31) - (1 << 20);
+
+pub(crate) fn page_of(address: u64) -> u64 {
+    address - address % PAGE
+}

@@ -1,4 +1,4 @@
-//! A stopped thread's registers: interrupted system calls, borrowed ones, and signal frames.
+//! A stopped thread's registers, and remote system calls.
 
 use perftap_sys::arch::ERESTARTNOHAND;
 pub(crate) use perftap_sys::arch::is_64_bit;
@@ -7,7 +7,6 @@ use perftap_sys::ptrace::Registers;
 /// What seccomp calls this architecture.
 pub(crate) const AUDIT_ARCH: u32 = 0xc000_003e;
 
-const USER_CODE_SEGMENT: u64 = 0x33;
 const RED_ZONE: u64 = 128;
 const SYSCALL_LENGTH: u64 = 2;
 
@@ -18,32 +17,26 @@ const ERESTART_RESTARTBLOCK: i64 = 516;
 /// Makes a system call, then puts the thread back as it was, with no help from outside:
 /// `syscall`, a `pop` for each of rax, rdi, rsi, rdx, r10, r8, r9, rcx and r11, and `ret` past the
 /// text and the red zone. None of that changes a flag.
-pub(crate) const ERRAND: [u8; 18] = [
-    0x0f,
-    0x05,
-    0x58,
-    0x5f,
-    0x5e,
-    0x5a,
-    0x41,
-    0x5a,
-    0x41,
-    0x58,
-    0x41,
-    0x59,
-    0x59,
-    0x41,
-    0x5b,
-    0xc2,
-    (ERRAND_TEXT as u64 + RED_ZONE) as u8,
-    0,
+#[rustfmt::skip]
+pub(crate) const REMOTE_SYSCALL: [u8; 18] = [
+    0x0f, 0x05,
+    0x58, 0x5f, 0x5e, 0x5a, 0x41, 0x5a, 0x41, 0x58, 0x41, 0x59, 0x59, 0x41, 0x5b,
+    0xc2, (REMOTE_TEXT_SIZE as u64 + RED_ZONE) as u8, 0,
 ];
 
-/// The room on the stack for a string that a borrowed system call takes.
-pub(crate) const ERRAND_TEXT: usize = 16;
+/// The room on the stack for a string that a remote system call takes.
+pub(crate) const REMOTE_TEXT_SIZE: usize = 16;
 
-pub(crate) fn instruction_pointer(registers: &mut Registers) -> &mut u64 {
-    &mut registers.rip
+pub(crate) fn instruction_pointer(registers: &Registers) -> u64 {
+    registers.rip
+}
+
+pub(crate) fn set_instruction_pointer(registers: &mut Registers, address: u64) {
+    registers.rip = address;
+}
+
+pub(crate) fn thread_pointer(registers: &Registers) -> u64 {
+    registers.fs_base
 }
 
 pub(crate) fn stack_pointer(registers: &Registers) -> u64 {
@@ -56,13 +49,13 @@ pub(crate) fn finished_call(registers: &Registers) -> Option<(i64, i64)> {
     (result != -i64::from(libc::ENOSYS)).then_some((registers.orig_rax as i64, result))
 }
 
-/// Where the text of an errand lies.
-pub(crate) fn errand_text(own: &Registers) -> u64 {
-    own.rsp.wrapping_sub(RED_ZONE + ERRAND_TEXT as u64)
+/// Where the text of a remote system call lies.
+pub(crate) fn remote_text(own: &Registers) -> u64 {
+    own.rsp.wrapping_sub(RED_ZONE + REMOTE_TEXT_SIZE as u64)
 }
 
-/// The registers with which a thread runs [`ERRAND`] at `code`, and what must lie on its stack.
-pub(crate) fn errand(
+/// The registers with which a thread runs [`REMOTE_SYSCALL`] at `code`, and what must lie on its stack.
+pub(crate) fn remote_syscall(
     own: &Registers,
     code: u64,
     number: i64,
@@ -77,21 +70,12 @@ pub(crate) fn errand(
     };
     let saved = [rax, own.rdi, own.rsi, own.rdx, own.r10, own.r8, own.r9, own.rcx, own.r11, rip];
     let stack: Vec<u8> = saved.into_iter().flat_map(u64::to_le_bytes).collect();
-    let rsp = errand_text(own).wrapping_sub(stack.len() as u64);
+    let rsp = remote_text(own).wrapping_sub(stack.len() as u64);
     let (rax, orig_rax) = (number as u64, u64::MAX);
     (Registers { rip: code, rsp, rax, orig_rax, rdi, rsi, rdx, r10, r8, r9, ..*own }, stack)
 }
 
-/// The offsets on a stack at which signal frames may hold the address of an interrupted instruction.
-/// In a `sigcontext` it is followed by the flags, and by the segment selectors.
-pub(crate) fn interrupted_addresses(stack: &[u8]) -> impl Iterator<Item = (usize, u64)> {
-    const ALWAYS_SET: u64 = 0x202;
-    let words = stack.as_chunks::<8>().0.windows(3).enumerate();
-    words.filter_map(|(index, words)| {
-        let [address, flags, selectors] = [0, 1, 2].map(|at| u64::from_le_bytes(words[at]));
-        let is_frame = selectors as u32 == USER_CODE_SEGMENT as u32
-            && flags & ALWAYS_SET == ALWAYS_SET
-            && flags >> 22 == 0;
-        is_frame.then_some((8 * index, address))
-    })
+/// Whether the kernel will make a thread's interrupted system call again, with the same arguments.
+pub(crate) fn is_to_restart(registers: &Registers) -> bool {
+    registers.orig_rax as i64 >= 0 && registers.rax as i64 == -ERESTARTNOHAND
 }

@@ -55,6 +55,11 @@ const NOTHROW: &str = "RKSt9nothrow_t";
 const DELETE_ENDINGS: [&str; 6] =
     ["", "m", NOTHROW, "St11align_val_t", "mSt11align_val_t", "St11align_val_tRKSt9nothrow_t"];
 
+/// Whether a file has a `new` with a detour, through which `std::bad_alloc` may be thrown.
+pub(crate) fn has_own_operators(image: &Image) -> bool {
+    !image.functions_named(&OWN_OPERATORS).is_empty()
+}
+
 /// The detours of a file, by the addresses of their functions.
 pub(crate) fn detours(image: &Image) -> FxHashMap<u64, Detour> {
     let each =
@@ -64,26 +69,19 @@ pub(crate) fn detours(image: &Image) -> FxHashMap<u64, Detour> {
         .flat_map(|(shape, name)| PREFIXES.map(|prefix| (shape, format!("{prefix}{name}"))))
         .collect();
     wanted.extend(OTHERS.iter().flat_map(each).map(|(shape, name)| (shape, name.into())));
-    let has_operators = !image.functions_named(&OWN_OPERATORS).is_empty();
-    if has_operators {
-        wanted.extend(NEW.map(|name| (allocates(0, NONE), format!("{name}{NOTHROW}"))));
+    if has_own_operators(image) {
+        for name in NEW {
+            wanted.extend(
+                ["", NOTHROW].map(|ending| (allocates(0, NONE), format!("{name}{ending}"))),
+            );
+        }
         for name in DELETE {
             wanted.extend(DELETE_ENDINGS.map(|ending| (FREES, format!("{name}{ending}"))));
         }
     }
     let names: Vec<&str> = wanted.iter().map(|it| &*it.1).collect();
-    let found: FxHashMap<usize, u64> = image.functions_named(&names).into_iter().collect();
-    let detour = |(&index, &address): (&usize, &u64)| {
-        (address, Detour { shape: wanted[index].0, substitute: None })
-    };
-    let mut detours: FxHashMap<_, _> = found.iter().map(detour).collect();
-    // A `new` that may throw is served by its twin that does not.
-    for (index, address) in if has_operators { image.functions_named(&NEW) } else { Vec::new() } {
-        let twin = names.iter().position(|it| it.strip_prefix(NEW[index]) == Some(NOTHROW));
-        if let Some(&twin) = twin.and_then(|twin| found.get(&twin)) {
-            let detour = Detour { shape: allocates(0, NONE), substitute: Some(twin) };
-            detours.entry(address).or_insert(detour);
-        }
-    }
-    detours
+    let mut found = image.functions_named(&names);
+    // Where several names stand for one function, the choice among them must not vary.
+    found.sort_unstable_by(|a, b| b.cmp(a));
+    found.into_iter().map(|(index, address)| (address, Detour { shape: wanted[index].0 })).collect()
 }

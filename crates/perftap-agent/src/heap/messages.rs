@@ -6,63 +6,71 @@ use perftap_binary::unwind::Found;
 use perftap_stacks::{HeapStep, HeapStepKind, Request};
 
 use super::stacks::{Loaded, Unwinder, seed};
-use crate::arena::{Arena, Ring, TICK_BITS};
 use crate::clock::TickClock;
 use crate::layout::*;
+use crate::shared::{Pool, Ring, SharedMemory, TICK_BITS};
 
-/// Our end of one arena's heap hooks.
-pub(crate) struct Mail {
+/// Our end of the heap hooks of one agent and its forks.
+pub(crate) struct HeapReader {
     interval: u32,
     unwinder: Unwinder,
 }
 
-impl Mail {
+impl HeapReader {
     /// Turns the hooks on, with a sample in about every `interval` bytes.
-    pub fn new(arena: &Arena, interval: u32) -> Self {
-        arena.word(HEAP_INTERVAL).store(interval.into(), Relaxed);
-        arena.word(HEAP_SEED).store(seed(), Relaxed);
-        arena.word(HEAP_EPOCH).store(seed(), Release);
+    pub fn new(shared: &SharedMemory, interval: u32) -> Self {
+        shared.word(HEAP_INTERVAL).store(interval.into(), Relaxed);
+        shared.word(HEAP_SEED).store(seed(), Relaxed);
+        shared.word(HEAP_EPOCH).store(seed(), Release);
         Self { interval, unwinder: Unwinder::default() }
     }
 
     /// Takes note of files that a process has mapped.
-    pub fn load(&mut self, arena: &Arena, files: impl Iterator<Item = Loaded>) {
-        files.for_each(|it| self.unwinder.load(it, arena));
+    pub fn load(&mut self, shared: &SharedMemory, files: impl Iterator<Item = Loaded>) {
+        files.for_each(|it| self.unwinder.load(it, shared));
     }
 
-    /// Adds a thread's steps from before `until`, and returns whether the thread may be waiting for us.
+    /// Tells the agent what has been learnt from the stacks of a process.
+    pub fn publish(&mut self, shared: &SharedMemory, pool: &mut Pool, pid: u32) {
+        self.unwinder.tables.publish(shared, pool, pid);
+    }
+
+    /// Adds a thread's steps from before `until`, and returns whether any came with a new stack.
     ///
     /// If `until` has passed before any ring is read, then whatever caused one of these steps is in
     /// its ring by now.
     pub fn read(
         &mut self,
-        ring: &Ring,
+        ring: &mut Ring,
         (pid, tid): (u32, u32),
         clock: &TickClock,
         until: u64,
         steps: &mut Vec<HeapStep>,
     ) -> bool {
-        let ((waiting, capacity), event) = (ring.backlog(), ring.events());
-        let (mut count, mut has_parcels) = (0, false);
-        steps.reserve(waiting as usize);
-        while count < waiting {
-            let ([first, second], is_whole) = event(count);
-            let (time, kind) =
-                (clock.time(first >> STAMP_BITS, TICK_BITS), second & (MESSAGE_HAS_PARCEL - 1));
-            if !is_whole || time >= until {
+        let (mut count, mut has_stacks) = (0, false);
+        while count < ring.left() {
+            let word = |index: u64| ring.word(2 * count + index);
+            let (time, second) = (clock.time(word(0) >> STAMP_BITS, TICK_BITS), word(1));
+            if time >= until {
                 break;
             }
-            let [size, key] = if kind >= MESSAGE_UNMAP { event(count + 1).0 } else { [0; 2] };
-            count += 1 + u64::from(kind >= MESSAGE_UNMAP);
-            let detail = second >> 8 & 0xff;
-            let (key, stack) = if second & MESSAGE_HAS_PARCEL != 0 {
-                (key, Some(Box::new(self.unwinder.open(ring.arena(), detail % PARCEL_COUNT, pid))))
-            } else if kind >= MESSAGE_UNMAP && detail == DETAIL_ONLY_CALLER {
-                (0, Some(Box::new((vec![(key.wrapping_sub(1), Found::ByTable)], false))))
-            } else {
-                (key, None)
+            let (kind, detail) = (second & 0xff, second >> 8 & 0xff);
+            let (size, key) = if kind >= MESSAGE_UNMAP { (word(2), word(3)) } else { (0, 0) };
+            let mut events = 1 + u64::from(kind >= MESSAGE_UNMAP);
+            let (key, stack) = match detail {
+                DETAIL_HAS_STACK if kind >= MESSAGE_UNMAP => {
+                    let room = 2 * (ring.left() - count).saturating_sub(2);
+                    let (stack, words) =
+                        self.unwinder.read_stack(|index| word(4 + index), room, pid);
+                    (events, has_stacks) = (events + words.div_ceil(2), true);
+                    (key, Some(Box::new(stack)))
+                }
+                DETAIL_ONLY_CALLER if kind >= MESSAGE_UNMAP => {
+                    (0, Some(Box::new((vec![(key.wrapping_sub(1), Found::ByTable)], false))))
+                }
+                _ => (key, None),
             };
-            has_parcels |= stack.is_some();
+            count += events;
             // No address has more bits, and sums of larger sizes could overflow.
             let request = Request { size: size % (1 << 48), key, stack };
             let kind = match kind {
@@ -78,7 +86,7 @@ impl Mail {
             };
             steps.push(HeapStep { time, pid, tid, address: second >> 16, kind });
         }
-        ring.skip(count.min(waiting));
-        has_parcels || waiting > capacity / 16
+        ring.skip(count);
+        has_stacks
     }
 }

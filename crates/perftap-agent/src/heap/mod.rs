@@ -2,11 +2,12 @@
 
 mod allocators;
 mod messages;
-mod pace;
+mod sampling;
 mod stacks;
+mod tables;
 
-pub(crate) use allocators::detours;
-pub(crate) use messages::Mail;
-pub use pace::LONGEST_INTERVAL;
-pub(crate) use pace::Pace;
+pub(crate) use allocators::{detours, has_own_operators};
+pub(crate) use messages::HeapReader;
+pub use sampling::MAX_INTERVAL;
+pub(crate) use sampling::Sampling;
 pub(crate) use stacks::Loaded;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Release;
 
 use perftap_binary::Image;
 use perftap_binary::arch::Registers;
@@ -13,11 +13,12 @@ use perftap_collect::proc;
 use perftap_stacks::Unwound;
 use perftap_sys::clock;
 
-use crate::arena::Arena;
+use super::tables::StackTables;
 use crate::layout::*;
+use crate::shared::SharedMemory;
 
 /// The mappings are read again only after so many times as long as that took.
-const THRIFT: u64 = 20;
+const SEARCH_BACKOFF: u64 = 20;
 
 /// A file in a process.
 pub(crate) struct Loaded {
@@ -26,7 +27,7 @@ pub(crate) struct Loaded {
     pub span: Range<u64>,
 }
 
-/// The code of the processes that share an arena, in order of address.
+/// The code of a process and its forks, in order of address.
 #[derive(Default)]
 pub(super) struct Unwinder {
     files: Vec<(Loaded, Tables)>,
@@ -34,6 +35,7 @@ pub(super) struct Unwinder {
     generated: Vec<Range<u64>>,
     /// When that may be looked for again.
     next_search: u64,
+    pub tables: StackTables,
 }
 
 impl AddressSpace for Unwinder {
@@ -54,16 +56,15 @@ impl AddressSpace for Unwinder {
 
 impl Unwinder {
     /// Adds a file. If it takes another's place, the agent must forget what it knows of addresses.
-    pub fn load(&mut self, new: Loaded, arena: &Arena) {
+    pub fn load(&mut self, new: Loaded, shared: &SharedMemory) {
         let first = self.files.partition_point(|it| it.0.span.end <= new.span.start);
         let after = self.files.partition_point(|it| it.0.span.start < new.span.end).max(first);
         match &self.files[first..after] {
             [(old, _)] if old.bias == new.bias && Arc::ptr_eq(&old.image, &new.image) => return,
             [] => {}
             _ => {
-                let addresses = arena.words(RULES, 2 * RULE_COUNT).iter().step_by(2);
-                addresses.filter(|it| it.load(Relaxed) != 0).for_each(|it| it.store(0, Release));
-                arena.word(HEAP_SEED).store(seed(), Release);
+                self.tables.clear_rules(shared);
+                shared.word(HEAP_SEED).store(seed(), Release);
             }
         }
         self.generated.retain(|it| it.end <= new.span.start || it.start >= new.span.end);
@@ -71,19 +72,19 @@ impl Unwinder {
         self.files.splice(first..after, [(new, tables)]);
     }
 
-    /// Reads a parcel and gives it back.
-    pub fn open(&mut self, arena: &Arena, number: u64, pid: u32) -> Unwound {
-        let words = arena.words(PARCELS + number * PARCEL_SIZE, PARCEL_SIZE / 8);
-        let field = |place: u64| words[place as usize / 8].load(Acquire);
-        let count = field(PARCEL_FRAME_COUNT).clamp(1, MOST_FRAMES) as usize;
-        let (addresses, raw) = words[PARCEL_FRAMES as usize / 8..].split_at(count);
-        let mut frames: Vec<_> =
-            addresses.iter().map(|it| (it.load(Relaxed).wrapping_sub(1), Found::ByTable)).collect();
-        let mut is_whole = field(PARCEL_IS_WHOLE) != 0;
-        if !is_whole && let Some((last, found)) = frames.pop() {
-            let raw = &raw[..raw.len().min(field(PARCEL_BYTE_COUNT) as usize / 8)];
-            let words: Vec<_> = raw.iter().map(|it| it.load(Relaxed).to_le_bytes()).collect();
-            let (start, fp) = (field(PARCEL_SP), Some(field(PARCEL_FP)).filter(|&it| it != 0));
+    /// Reads a stack from at most `room` words of a ring. Also returns how many it has.
+    pub fn read_stack(&mut self, word: impl Fn(u64) -> u64, room: u64, pid: u32) -> (Unwound, u64) {
+        let raw_start = STACK_FRAMES + word(STACK_FRAME_COUNT).min(room).clamp(1, MAX_FRAMES);
+        let end = raw_start + word(STACK_RAW_COUNT).min(room).min(MAX_RAW_WORDS);
+        let mut frames: Vec<_> = (STACK_FRAMES..raw_start)
+            .map(|it| (word(it).wrapping_sub(1), Found::ByTable))
+            .collect();
+        let (count, mut is_whole) = (frames.len(), word(STACK_IS_WHOLE) != 0);
+        if is_whole {
+            self.tables.count_sent();
+        } else if let Some((last, found)) = frames.pop() {
+            let words: Vec<_> = (raw_start..end).map(|it| word(it).to_le_bytes()).collect();
+            let (start, fp) = (word(STACK_SP), Some(word(STACK_FP)).filter(|&it| it != 0));
             let stack =
                 unwind::Stack { start, bytes: words.as_flattened(), frame_pointer_chain: &[] };
             let registers = Registers::partial(true, last.wrapping_add(1), start, fp);
@@ -92,29 +93,27 @@ impl Unwinder {
                 unwind::resume(&registers, found, &stack, this, frames) == Ending::Whole
             };
             is_whole = resume(self, &mut frames)
-                || self.search_for_generated(arena, pid) && resume(self, &mut frames);
+                || self.search_for_generated(pid) && resume(self, &mut frames);
             let callers = frames[count - 1..].iter().filter(|it| it.1 != Found::Interrupted);
-            callers.for_each(|it| self.teach(arena, it.0));
+            callers.for_each(|it| self.add_rule(it.0));
             frames.extend((frames.len() < count).then_some((last, found)));
         }
-        arena.word(PARCEL_FLAGS + 8 * number).store(0, Release);
-        (frames, is_whole)
+        ((frames, is_whole), end)
     }
 
     /// Nothing announces generated code. Returns whether it has changed.
-    fn search_for_generated(&mut self, arena: &Arena, pid: u32) -> bool {
+    fn search_for_generated(&mut self, pid: u32) -> bool {
         let start = clock::now();
         if start < self.next_search {
             return false;
         }
         let maps = proc::maps(pid);
-        let shared = maps.iter().find(|it| it.inode == arena.inode());
-        let Some(agent) = shared.map(|it| it.start.wrapping_sub(ARENA)) else { return false };
-        let is_generated = |it: &&proc::MapsEntry| {
-            it.executable && it.start != agent && it.path.as_os_str().is_empty()
-        };
+        if maps.is_empty() {
+            return false;
+        }
+        let is_generated = |it: &&proc::MapsEntry| it.executable && it.path.as_os_str().is_empty();
         let found: Vec<_> = maps.iter().filter(is_generated).map(|it| it.start..it.end).collect();
-        self.next_search = start + THRIFT * (clock::now() - start);
+        self.next_search = start + SEARCH_BACKOFF * (clock::now() - start);
         std::mem::replace(&mut self.generated, found) != self.generated
     }
 
@@ -124,11 +123,11 @@ impl Unwinder {
     }
 
     /// Adds the rule for the call whose last byte is at an address.
-    fn teach(&mut self, arena: &Arena, address: u64) {
+    fn add_rule(&mut self, address: u64) {
         let key = address.wrapping_add(1);
-        let place = |probe| RULES + 16 * (key.wrapping_add(probe) % RULE_COUNT);
-        let found = (0..RULE_PROBES).map(place).map(|it| (it, arena.word(it).load(Relaxed)));
-        let Some((place, 0)) = { found }.find(|it| it.1 == 0 || it.1 == key) else { return };
+        if self.tables.has_rule(key) {
+            return;
+        }
         let Some((loaded, _)) = self.find(address) else { return };
         let rule = match compact_rule_at(&loaded.image, address.wrapping_sub(loaded.bias)) {
             Compact::TooComplex => RULE_COMPLEX,
@@ -142,12 +141,11 @@ impl Unwinder {
                 u64::from(size) | fp | if is_from_fp { RULE_FROM_FP } else { 0 }
             }
         };
-        arena.word(place + 8).store(rule, Relaxed);
-        arena.word(place).store(key, Release);
+        self.tables.add_rule(key, rule);
     }
 }
 
-/// A start for hashes that keeps them apart from those of every other arena and time.
+/// A start for hashes that keeps them apart from those of every other agent and time.
 pub(super) fn seed() -> u64 {
     perftap_sys::arch::ticks().wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use perftap_sys::ptrace::{Stop, Tracee};
 
 use super::Stopped;
-use super::stop::{next_stop, open_memory, refusal, settle};
+use super::stop::{next_stop, refusal, settle};
 use crate::arch;
 
 const LONGEST_STOP: Duration = Duration::from_secs(2);
@@ -43,8 +43,8 @@ pub(crate) fn await_exec(
             Ok(Stop::Exec) => {
                 tracee.interrupt()?;
                 tracee.resume(0)?;
-                let threads = vec![settle(tracee, Instant::now() + LONGEST_STOP)?];
-                return Ok(Some(Stopped { pid, memory: open_memory(pid)?, threads, errand: None }));
+                let registers = settle(tracee, Instant::now() + LONGEST_STOP)?;
+                return Stopped::at_exec(tracee, registers).map(Some);
             }
             Ok(Stop::Syscall) => {
                 let finished = arch::finished_call(&tracee.registers()?);

@@ -2,18 +2,25 @@
 //!
 //! If perftap dies at any step here, the kernel lets the threads go, and they run on correctly.
 
-mod errand;
+mod address_space;
+mod agent;
 mod exec;
+mod mappings;
 mod pages;
 mod patching;
-mod resident;
+mod regions;
+mod remote;
 mod safety;
 mod seccomp;
 mod stop;
+mod tables;
 
+pub(crate) use address_space::{AddressSpace, Placement};
+pub(crate) use agent::Agent;
 pub(crate) use exec::{Awaited, await_exec};
-pub(crate) use patching::{Placed, apply, is_applied, restore, restore_leftovers};
+pub(crate) use mappings::is_agents;
+pub(crate) use patching::{apply, is_applied, restore};
 pub(crate) use perftap_collect::ptrace::Memory;
-pub(crate) use resident::Resident;
-pub(crate) use safety::{check_process, check_program};
+pub(crate) use safety::{check_process, check_program, check_stop};
 pub(crate) use stop::{NO_RIGHTS, Stopped, as_tracer};
+pub(crate) use tables::TableSizes;

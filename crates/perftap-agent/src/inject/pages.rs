@@ -2,55 +2,50 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::io;
 
 use super::Memory;
-use crate::arch::PAGE;
+use crate::arch::{PAGE, page_of};
 
 /// Changes to code, gathered so that each page is written in one piece.
-pub(super) struct Pages<'a> {
-    memory: &'a Memory,
+#[derive(Default)]
+pub(super) struct Pages {
     /// By address: the contents, and whether they have changed.
     pages: BTreeMap<u64, (Vec<u8>, bool)>,
 }
 
-impl<'a> Pages<'a> {
-    pub fn new(memory: &'a Memory) -> Self {
-        Self { memory, pages: BTreeMap::new() }
-    }
-
-    /// Whether these bytes are at an address.
-    pub fn holds(&mut self, mut address: u64, mut bytes: &[u8]) -> bool {
-        while !bytes.is_empty() {
-            let Some((page, _)) = self.page(address) else { return false };
-            let rest = &page[(address % PAGE) as usize..];
-            let length = rest.len().min(bytes.len());
-            if rest[..length] != bytes[..length] {
-                return false;
-            }
-            (address, bytes) = (address + length as u64, &bytes[length..]);
+impl Pages {
+    /// So many bytes at an address, as far as they are mapped.
+    pub fn read(&mut self, memory: &Memory, address: u64, length: usize) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(length);
+        while bytes.len() < length
+            && let next = address.wrapping_add(bytes.len() as u64)
+            && let Some((page, _)) = self.page(memory, next)
+        {
+            bytes.extend(page[(next % PAGE) as usize..].iter().take(length - bytes.len()));
         }
-        true
+        bytes
     }
 
     /// Changes bytes within one page.
-    pub fn set(&mut self, address: u64, bytes: &[u8]) {
-        if let Some((page, is_changed)) = self.page(address) {
-            page[(address % PAGE) as usize..][..bytes.len()].copy_from_slice(bytes);
+    pub fn set(&mut self, memory: &Memory, address: u64, bytes: &[u8]) {
+        if let Some((page, is_changed)) = self.page(memory, address)
+            && let Some(old) = page[(address % PAGE) as usize..].get_mut(..bytes.len())
+        {
+            old.copy_from_slice(bytes);
             *is_changed = true;
         }
     }
 
-    pub fn write(self) -> io::Result<()> {
-        let mut changed = self.pages.iter().filter(|(_, (_, is_changed))| *is_changed);
-        changed.try_for_each(|(&address, (page, _))| self.memory.write(address, page))
+    /// The address and the new contents of each page that has changed.
+    pub fn changed(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        self.pages.iter().filter(|(_, it)| it.1).map(|(&address, (page, _))| (address, &page[..]))
     }
 
-    fn page(&mut self, address: u64) -> Option<&mut (Vec<u8>, bool)> {
-        let start = address - address % PAGE;
+    fn page(&mut self, memory: &Memory, address: u64) -> Option<&mut (Vec<u8>, bool)> {
+        let start = page_of(address);
         Some(match self.pages.entry(start) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert((self.memory.read(start, PAGE as usize).ok()?, false)),
+            Entry::Vacant(new) => new.insert((memory.read(start, PAGE as usize).ok()?, false)),
         })
     }
 }

@@ -4,9 +4,12 @@ use std::fs;
 
 use anyhow::{Context, Result, bail, ensure};
 use perftap_binary::Image;
-use perftap_collect::proc;
+use perftap_collect::proc::{self, Status};
+use perftap_collect::ptrace::restart::has_io_uring_and_generator;
+use perftap_collect::targets::frozen_cgroup;
 
-use super::{Stopped, resident, seccomp};
+use super::remote::Syscall;
+use super::{Stopped, mappings, seccomp};
 use crate::arch;
 
 const SAMPLE_INSTEAD: &str = "use `--mode sample`, which changes nothing in it";
@@ -21,6 +24,19 @@ pub(crate) fn check_program(image: &Image) -> Result<()> {
     Ok(())
 }
 
+/// Refuses a process that cannot be stopped, or not without harm.
+pub(crate) fn check_stop(pid: u32) -> Result<()> {
+    let tid = proc::live_thread(pid).unwrap_or(pid);
+    if let Some(cgroup) = frozen_cgroup(tid) {
+        bail!("it is frozen with the cgroup {cgroup}; thaw that first");
+    }
+    ensure!(
+        !has_io_uring_and_generator(tid, &proc::descriptors(tid), &proc::maps(pid)),
+        "it has both an io_uring and /dev/urandom or /dev/zero open, and a stop could cut a read short; {SAMPLE_INSTEAD}"
+    );
+    Ok(())
+}
+
 /// Refuses a process that the agent, or putting it there, could kill.
 pub(crate) fn check_process(stopped: &Stopped, reads_heap: bool) -> Result<()> {
     ensure!(
@@ -28,13 +44,8 @@ pub(crate) fn check_process(stopped: &Stopped, reads_heap: bool) -> Result<()> {
         "its GLIBC_TUNABLES turn on a shadow stack, which patched calls would violate; {SAMPLE_INSTEAD}"
     );
     for thread in &stopped.threads {
-        let tid = thread.tracee.0;
-        let status = fs::read(format!("/proc/{tid}/status")).context("it has exited")?;
-        let status = String::from_utf8_lossy(&status);
-        let field = |key: &str| {
-            let value = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'));
-            value.unwrap_or_default().trim()
-        };
+        let status = Status::read(thread.tracee.0).context("it has exited")?;
+        let field = |key| status.field(key).unwrap_or_default();
         ensure!(arch::is_64_bit(&thread.registers), "it runs 32-bit code; {SAMPLE_INSTEAD}");
         ensure!(
             !field("x86_Thread_features").contains("shstk"),
@@ -42,7 +53,11 @@ pub(crate) fn check_process(stopped: &Stopped, reads_heap: bool) -> Result<()> {
         );
         match field("Seccomp") {
             "" | "0" => {}
-            "2" => check_filters(thread.tracee, field("Seccomp_filters"), reads_heap)?,
+            "2" => {
+                let calls =
+                    system_calls(thread.tracee.0, reads_heap, status.bytes("VmLck") > Some(0));
+                check_filters(thread.tracee, field("Seccomp_filters"), &calls)?;
+            }
             _ => bail!(
                 "it runs in seccomp's strict mode, where the agent would be killed; {SAMPLE_INSTEAD}"
             ),
@@ -51,24 +66,30 @@ pub(crate) fn check_process(stopped: &Stopped, reads_heap: bool) -> Result<()> {
     Ok(())
 }
 
-fn check_filters(tracee: perftap_sys::ptrace::Tracee, count: &str, reads_heap: bool) -> Result<()> {
-    // What the agent calls while it runs, after what installs it.
-    let running = [
-        ("gettid", libc::SYS_gettid, [0; 6]),
-        ("getpid", libc::SYS_getpid, [0; 6]),
-        ("rt_sigprocmask", libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as u64, 1, 1, 8, 0, 0]),
-        (
-            "clock_nanosleep",
-            libc::SYS_clock_nanosleep,
-            [libc::CLOCK_MONOTONIC as u64, 0, 1, 0, 0, 0],
-        ),
-        ("restart_syscall", libc::SYS_restart_syscall, [0; 6]),
-    ];
-    let for_heap = [
-        ("rt_sigprocmask", libc::SYS_rt_sigprocmask, [u64::MAX, 1, 0, 8, 0, 0]),
-        ("process_vm_readv", libc::SYS_process_vm_readv, [tracee.0.into(), 1, 1, 1, 1, 0]),
-    ];
-    let running = running.into_iter().chain(for_heap.into_iter().filter(|_| reads_heap));
+/// An example of each call that the agent makes, and that installs or removes it.
+fn system_calls(tid: u32, reads_heap: bool, locks_memory: bool) -> Vec<Syscall> {
+    let (monotonic, set_mask) = (libc::CLOCK_MONOTONIC as u64, libc::SIG_SETMASK as u64);
+    let mut calls = mappings::examples(locks_memory);
+    calls.extend([
+        Syscall::new("gettid", libc::SYS_gettid, &[]),
+        Syscall::new("getpid", libc::SYS_getpid, &[]),
+        Syscall::new("rt_sigprocmask", libc::SYS_rt_sigprocmask, &[set_mask, 1, 1, 8]),
+        Syscall::new("rt_sigprocmask", libc::SYS_rt_sigprocmask, &[u64::MAX, 1, 0, 8]),
+        Syscall::new("clock_nanosleep", libc::SYS_clock_nanosleep, &[monotonic, 0, 1]),
+        Syscall::new("restart_syscall", libc::SYS_restart_syscall, &[]),
+        Syscall::new("mremap", libc::SYS_mremap, &[arch::PAGE, arch::PAGE, 2 * arch::PAGE]),
+    ]);
+    let copy =
+        Syscall::new("process_vm_readv", libc::SYS_process_vm_readv, &[tid.into(), 1, 2, 1, 1]);
+    calls.extend(reads_heap.then_some(copy));
+    calls
+}
+
+fn check_filters(
+    tracee: perftap_sys::ptrace::Tracee,
+    count: &str,
+    calls: &[Syscall],
+) -> Result<()> {
     for index in 0.. {
         let filter = match tracee.seccomp_filter(index) {
             Ok(Some(filter)) => filter,
@@ -79,11 +100,10 @@ fn check_filters(tracee: perftap_sys::ptrace::Tracee, count: &str, reads_heap: b
                  root, outside any container, can read the filter; use `sudo` there, or {SAMPLE_INSTEAD}"
             ),
         };
-        for (name, number, arguments) in resident::calls().into_iter().chain(running.clone()) {
-            ensure!(
-                seccomp::allows(&filter, number, arguments),
-                "its seccomp filter forbids the agent's use of {name}; {SAMPLE_INSTEAD}"
-            );
+        if let Some(Syscall { name, .. }) =
+            calls.iter().find(|call| !seccomp::allows(&filter, call))
+        {
+            bail!("its seccomp filter forbids the agent's use of {name}; {SAMPLE_INSTEAD}");
         }
     }
     Ok(())

@@ -7,12 +7,16 @@ use libc::{
 };
 use perftap_sys::ptrace::FilterInstruction;
 
+use super::remote::Syscall;
 use crate::arch::AUDIT_ARCH;
 
 const BPF_TXA: u32 = 0x80;
 
 /// Whether a filter lets a call through.
-pub(super) fn allows(filter: &[FilterInstruction], number: i64, arguments: [u64; 6]) -> bool {
+pub(super) fn allows(
+    filter: &[FilterInstruction],
+    &Syscall { number, arguments, .. }: &Syscall,
+) -> bool {
     // The words of `struct seccomp_data`.
     let mut data = vec![number as u32, AUDIT_ARCH, 0, 0];
     data.extend(arguments.into_iter().flat_map(|it| [it as u32, (it >> 32) as u32]));

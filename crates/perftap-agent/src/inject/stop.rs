@@ -2,31 +2,42 @@
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{fs, io, thread};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use perftap_collect::ptrace::restart::{self, StoppedThread};
+use perftap_collect::ptrace::restart::{self, Sleep, StoppedThread};
+use perftap_collect::targets::frozen_cgroup;
 use perftap_collect::{proc, ptrace};
 use perftap_sys::ptrace::{Registers, Stop, Tracee};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Memory;
+use crate::arch;
 
 pub(crate) const NO_RIGHTS: &str = "this account may not debug it, which tracing needs; use `sudo`, \
                                     or start the program with `perftap record --mode trace -- CMD`";
 
 /// The other threads wait this long for one that is stuck in the kernel.
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
+/// After so long, a detach goes on without such a thread.
+const DETACH_TIMEOUT: Duration = Duration::from_millis(50);
 
 /// Does some work on a process from a thread of its own. When that ends, the kernel releases
 /// whatever it still traces: also threads that never stopped, and those that have died.
 pub(crate) fn as_tracer<T: Send>(pid: u32, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     thread::scope(|scope| {
         let (sender, receiver) = mpsc::channel();
-        thread::Builder::new().spawn_scoped(scope, move || sender.send(work()).ok())?;
+        let tracer = thread::Builder::new().spawn_scoped(scope, move || {
+            perftap_sys::tracer::prefer_short_turns();
+            sender.send(work()).ok()
+        })?;
         loop {
             match receiver.recv_timeout(Duration::from_millis(50)) {
-                Ok(result) => return result,
+                Ok(result) => {
+                    return tracer
+                        .join()
+                        .map_or(Err(anyhow!("the tracing thread has failed")), |_| result);
+                }
                 Err(RecvTimeoutError::Disconnected) => bail!("the tracing thread has failed"),
                 Err(RecvTimeoutError::Timeout) => ptrace::untangle(pid),
             }
@@ -36,17 +47,24 @@ pub(crate) fn as_tracer<T: Send>(pid: u32, work: impl FnOnce() -> Result<T> + Se
 
 pub(super) struct Thread {
     pub tracee: Tracee,
-    /// Its own registers, which it has whenever it is not on an errand.
+    /// Its own registers, which it has whenever it is not borrowed.
     pub registers: Registers,
+    /// Since when the call that it was stopped in has been waiting, at the least.
+    waiting_since: Instant,
 }
 
-/// A process none of whose threads runs. Dropping this lets them go on.
+/// A process none of whose threads runs its own code. Dropping this lets them go on.
 pub(crate) struct Stopped {
     pub pid: u32,
     pub memory: Memory,
+    /// Those that are in a ptrace stop.
     pub(super) threads: Vec<Thread>,
-    /// Where the code for errands lies, once that is known.
-    pub(super) errand: Option<u64>,
+    /// Those that are in the kernel, and will stop before they leave it.
+    blocked: Vec<Tracee>,
+    /// Whether the first of `threads` can be borrowed.
+    pub(super) can_run_calls: bool,
+    /// Where the code for remote system calls lies, once that is known.
+    pub(super) remote_syscall: Option<u64>,
 }
 
 impl Stopped {
@@ -57,92 +75,197 @@ impl Stopped {
 
     /// Likewise, for a process that waits in the kernel until `hold` is dropped.
     pub fn once_released(pid: u32, hold: impl Sized) -> Result<Self> {
+        Self::stop_all(pid, hold, false)
+    }
+
+    /// Likewise, but a thread may stay frozen or in an uninterruptible sleep.
+    pub fn for_detach(pid: u32) -> Result<Self> {
+        let mut stopped = Self::stop_all(pid, (), true)?;
+        stopped.can_run_calls &=
+            stopped.blocked.is_empty() && frozen_cgroup(stopped.tid()).is_none();
+        Ok(stopped)
+    }
+
+    /// For a thread that has stopped at the end of its exec, and so is the only one.
+    pub(super) fn at_exec(tracee: Tracee, registers: Registers) -> Result<Self> {
+        let mut stopped = Self::empty(tracee.0, tracee.0)?;
+        stopped.threads.push(Thread { tracee, registers, waiting_since: Instant::now() });
+        Ok(stopped)
+    }
+
+    fn empty(pid: u32, tid: u32) -> Result<Self> {
+        let (memory, (threads, blocked)) = (open_memory(tid)?, Default::default());
+        Ok(Self { pid, memory, threads, blocked, can_run_calls: true, remote_syscall: None })
+    }
+
+    fn stop_all(pid: u32, hold: impl Sized, may_stay_blocked: bool) -> Result<Self> {
         let mut hold = Some(hold);
-        let live = proc::live_thread(pid).context("it has exited")?;
-        let mut stopped =
-            Self { pid, memory: open_memory(live)?, threads: Vec::new(), errand: None };
-        let (mut seen, deadline) = (FxHashSet::default(), Instant::now() + LONGEST_WAIT);
+        let mut stopped = Self::empty(pid, proc::live_thread(pid).context("it has exited")?)?;
+        let (mut seen, mut sleeps, mut start) = (FxHashSet::default(), None, None);
         loop {
-            let (mut pending, mut failure) = (Vec::new(), None);
-            let new: Vec<u32> =
+            let mut new: Vec<u32> =
                 proc::tasks(pid).into_iter().filter(|&it| seen.insert(it)).collect();
             // A listing can miss threads while others end, but the kernel's count does not.
             let listed =
                 || proc::stat(pid).is_none_or(|it| it.threads as usize <= proc::tasks(pid).len());
-            if new.is_empty() && (listed() || Instant::now() > deadline) {
+            if new.is_empty()
+                && (listed() || start.is_some_and(|it: Instant| it.elapsed() > TIMEOUT))
+            {
                 break;
             }
-            for tid in new {
-                match Tracee::seize(tid).and_then(|it| it.interrupt().map(|()| it)) {
-                    Ok(tracee) => pending.push(tracee),
-                    Err(_) if has_ended(pid, tid) => {}
-                    Err(error) => {
-                        failure = Some(refusal(tid, error));
-                        break;
-                    }
-                }
-            }
+            // Such a worker runs none of the program's code, and a stop would cut its transfer short.
+            new.retain(|&tid| proc::thread_stat(pid, tid).is_some_and(|it| !it.is_kernel_worker));
+            sleeps.get_or_insert_with(|| Sleep::of_all(&new));
+            let start = *start.get_or_insert_with(Instant::now);
+            let (pending, failure) = interrupt_all(pid, &new);
             drop(hold.take());
-            // In the order in which they stop: if we die before a broken wait is mended, it fails.
-            let settled = patiently(|| {
-                pending.retain(|&tracee| {
-                    match try_to_settle(tracee) {
-                        Ok(None) => return true,
-                        Ok(Some(thread)) => stopped.threads.push(thread),
-                        Err(_) if has_ended(pid, tracee.0) => {}
-                        Err(error) => failure = Some(error),
-                    }
-                    false
-                });
-                pending.first().map_or(Ok(Some(())), |&it| in_time(it, Instant::now() > deadline))
-            });
-            settled?;
-            failure.map_or(Ok(()), Err)?;
+            let waited = stopped.wait_for(pending, start, may_stay_blocked);
+            stopped.date_waits(sleeps.as_mut().map(std::mem::take).unwrap_or_default());
+            failure.map_or(waited, Err)?;
         }
-        ensure!(!stopped.threads.is_empty(), "it has exited");
+        ensure!(stopped.threads.len() + stopped.blocked.len() > 0, "it has exited");
         // It may have run an exec meanwhile.
         stopped.memory = open_memory(stopped.tid())?;
-        stopped.finish_transfers();
         Ok(stopped)
     }
 
-    /// Has the threads whose reads and writes were cut short by the stop move the rest afterwards.
-    fn finish_transfers(&mut self) {
-        let maps = proc::maps(self.tid());
-        for Thread { tracee, registers } in &mut self.threads {
-            let thread = StoppedThread { tid: tracee.0, memory: &self.memory, maps: &maps };
-            let own = *registers;
-            let set_registers = |new: &Registers| {
-                if tracee.set_registers(new).is_ok() {
-                    *registers = *new;
+    /// Takes threads in the order in which they stop: if we die before a broken call is repaired, it fails.
+    fn wait_for(
+        &mut self,
+        mut pending: Vec<Tracee>,
+        start: Instant,
+        may_stay_blocked: bool,
+    ) -> Result<()> {
+        let (pid, mut failure, mut maps) = (self.pid, None, None);
+        poll_until(|| {
+            pending.retain(|&tracee| {
+                match try_to_settle(tracee) {
+                    Ok(None) => return true,
+                    Ok(Some((mut registers, is_ours))) => {
+                        if is_ours
+                            && arch::finished_call(&registers)
+                                .is_some_and(|(number, result)| number >= 0 && result >= 0)
+                        {
+                            let maps = maps.get_or_insert_with(|| proc::maps(pid));
+                            continue_call(tracee, &mut registers, &self.memory, maps);
+                        }
+                        self.threads.push(Thread {
+                            tracee,
+                            registers,
+                            waiting_since: Instant::now(),
+                        });
+                    }
+                    Err(_) if has_ended(pid, tracee.0) => {}
+                    Err(error) => failure = Some(error),
                 }
-            };
-            thread.continue_partial_call(&own, set_registers).ok();
+                false
+            });
+            if may_stay_blocked && start.elapsed() > DETACH_TIMEOUT {
+                self.blocked
+                    .extend(pending.extract_if(.., |it| is_blocked(pid, it.0, &self.memory)));
+            }
+            pending.first().map_or(Ok(Some(())), |&it| in_time(it, start.elapsed() > TIMEOUT))
+        })?;
+        failure.map_or(Ok(()), Err)
+    }
+
+    fn date_waits(&mut self, sleeps: FxHashMap<u32, Sleep>) {
+        for thread in &mut self.threads {
+            let start = sleeps.get(&thread.tracee.0).and_then(Sleep::start_if_interrupted);
+            thread.waiting_since = start.unwrap_or(thread.waiting_since);
         }
     }
 
     /// One of its threads, under which `/proc` describes it.
     pub fn tid(&self) -> u32 {
-        self.threads[0].tracee.0
+        self.threads.first().map_or_else(|| self.blocked[0].0, |it| it.tracee.0)
+    }
+
+    /// Whether it has run none of its program yet.
+    pub fn is_at_exec(&self) -> bool {
+        let [Thread { registers, .. }] = &self.threads[..] else { return false };
+        matches!(arch::finished_call(registers), Some((libc::SYS_execve | libc::SYS_execveat, 0)))
+    }
+
+    /// Whether remote system calls can be made.
+    pub fn can_run_calls(&self) -> bool {
+        self.can_run_calls
     }
 }
 
 impl Drop for Stopped {
     fn drop(&mut self) {
-        self.threads.iter().for_each(|thread| drop(thread.tracee.detach()));
+        let mut maps = None;
+        // A thread that has failed to come back from a remote system call has other registers by now.
+        let is_lost = |index| index == 0 && !self.can_run_calls && self.remote_syscall.is_some();
+        for (index, &Thread { tracee, registers, waiting_since }) in self.threads.iter().enumerate()
+        {
+            if !is_lost(index) && arch::is_to_restart(&registers) {
+                let maps = maps.get_or_insert_with(|| proc::maps(self.pid));
+                let thread = StoppedThread { tid: tracee.0, memory: &self.memory, maps };
+                let shortened = thread.shorten_timeout(&registers, waiting_since.elapsed());
+                shortened.map(|it| tracee.set_registers(&it));
+            }
+            tracee.detach().ok();
+        }
+        // Any of these that has stopped meanwhile may have a call to repair.
+        self.blocked.iter().for_each(|&it| drop(try_to_settle(it).and_then(|_| Ok(it.detach()?))));
     }
 }
 
-/// Waits for an interrupted thread to stop.
-pub(super) fn settle(tracee: Tracee, deadline: Instant) -> Result<Thread> {
-    patiently(|| match try_to_settle(tracee)? {
+fn interrupt_all(pid: u32, tids: &[u32]) -> (Vec<Tracee>, Option<anyhow::Error>) {
+    let mut interrupted = Vec::new();
+    for &tid in tids {
+        match Tracee::seize(tid).and_then(|it| it.interrupt().map(|()| it)) {
+            Ok(tracee) => interrupted.push(tracee),
+            Err(_) if has_ended(pid, tid) => {}
+            Err(error) => return (interrupted, Some(refusal(tid, error))),
+        }
+    }
+    (interrupted, None)
+}
+
+/// Has a thread whose read or write was cut short by the stop move the rest afterwards.
+fn continue_call(
+    tracee: Tracee,
+    registers: &mut Registers,
+    memory: &Memory,
+    maps: &[proc::MapsEntry],
+) {
+    let own = *registers;
+    let set_registers = |new: &Registers| _ = tracee.set_registers(new).map(|()| *registers = *new);
+    StoppedThread { tid: tracee.0, memory, maps }.continue_partial_call(&own, set_registers).ok();
+}
+
+/// Whether an interrupted thread is frozen or in an uninterruptible sleep. That of a `vfork` does not
+/// count, since the child runs the same code meanwhile.
+fn is_blocked(pid: u32, tid: u32, memory: &Memory) -> bool {
+    let clone_flags = || {
+        let call = fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
+        let (number, arguments) = call.split_once(" 0x")?;
+        let first = u64::from_str_radix(arguments.split(' ').next()?, 16).ok()?;
+        match number.parse().ok()? {
+            libc::SYS_vfork => Some(libc::CLONE_VFORK as u64),
+            libc::SYS_clone => Some(first),
+            libc::SYS_clone3 => memory.word(first),
+            _ => None,
+        }
+    };
+    proc::thread_stat(pid, tid).is_some_and(|it| it.state == b'D')
+        && clone_flags().is_none_or(|it| it & libc::CLONE_VFORK as u64 == 0)
+}
+
+/// Waits for an interrupted thread to stop, and returns its registers.
+pub(super) fn settle(tracee: Tracee, deadline: Instant) -> Result<Registers> {
+    poll_until(|| match try_to_settle(tracee)? {
         None => in_time(tracee, Instant::now() > deadline),
-        thread => Ok(thread),
+        Some((registers, _)) => Ok(Some(registers)),
     })
 }
 
-/// A signal that comes before the stop is delivered as far as the first instruction of its handler.
-fn try_to_settle(tracee: Tracee) -> Result<Option<Thread>> {
+/// Returns the registers, and whether the stop is ours and not one by job control. A signal that comes
+/// before the stop is delivered as far as the first instruction of its handler.
+fn try_to_settle(tracee: Tracee) -> Result<Option<(Registers, bool)>> {
     let Some(stop) = tracee.poll().context("it has exited")? else { return Ok(None) };
     let mut registers = tracee.registers()?;
     // After a stop of its own, the program would have seen the interruption without us.
@@ -150,7 +273,7 @@ fn try_to_settle(tracee: Tracee) -> Result<Option<Thread>> {
         tracee.set_registers(&registers)?;
     }
     let signal = match stop {
-        Stop::Interrupted | Stop::Group => return Ok(Some(Thread { tracee, registers })),
+        Stop::Interrupted | Stop::Group => return Ok(Some((registers, stop != Stop::Group))),
         Stop::Signal(signal) => signal,
         Stop::Syscall | Stop::Exec => 0,
     };
@@ -160,14 +283,14 @@ fn try_to_settle(tracee: Tracee) -> Result<Option<Thread>> {
 }
 
 pub(super) fn next_stop(tracee: Tracee, is_hopeless: impl Fn() -> bool) -> Result<Stop> {
-    patiently(|| match tracee.poll().context("it has exited")? {
+    poll_until(|| match tracee.poll().context("it has exited")? {
         None => in_time(tracee, is_hopeless()),
         stop => Ok(stop),
     })
 }
 
 /// Tries until there is a result.
-fn patiently<T>(mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+pub(super) fn poll_until<T>(mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let mut pause = Duration::from_micros(1);
     loop {
         if let Some(result) = attempt()? {
@@ -179,12 +302,12 @@ fn patiently<T>(mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
 }
 
 /// No result yet, unless it is too late for one.
-fn in_time<T>(tracee: Tracee, is_late: bool) -> Result<Option<T>> {
+pub(super) fn in_time<T>(tracee: Tracee, is_late: bool) -> Result<Option<T>> {
     ensure!(!is_late, "its thread {} is stuck in the kernel; try again later", tracee.0);
     Ok(None)
 }
 
-pub(super) fn open_memory(tid: u32) -> Result<Memory> {
+fn open_memory(tid: u32) -> Result<Memory> {
     Memory::open(tid).context(NO_RIGHTS)
 }
 

@@ -44,8 +44,8 @@ impl Obstacle {
 }
 
 impl<'a> Survey<'a> {
-    /// A routine's body, the bytes of that, and the indices of its landing pads.
-    pub fn body(&self, index: usize) -> Result<(Body, &'a [u8], Vec<usize>), Obstacle> {
+    /// A routine's body, and the indices of its landing pads.
+    pub fn body(&self, index: usize) -> Result<(Body<'a>, Vec<usize>), Obstacle> {
         let extent = self.routines[index].extent.clone();
         let next = self.routines.get(index + 1).map_or(u64::MAX, |it| it.extent.start);
         let mut before = self.routines[..index].iter().rev().take(16);
@@ -105,8 +105,15 @@ impl<'a> Survey<'a> {
 
         let has_indirect_jump = instructions.iter().any(|it| it.flow == Flow::JumpIndirect);
         let is_delicate = is_tabled && !has_indirect_jump;
-        let mut body =
-            Body { instructions, is_pinned, is_reachable: Vec::new(), branches, is_delicate };
+        let bytes = &bytes[..(end - extent.start) as usize];
+        let mut body = Body {
+            instructions,
+            bytes,
+            is_pinned,
+            is_reachable: Vec::new(),
+            branches,
+            is_delicate,
+        };
         body.is_reachable = reachable(&body);
         let is_unexplained = |(it, &reached): (&crate::arch::Instruction, &bool)| {
             !reached && !it.is_filler && it.flow != Flow::Trap
@@ -118,7 +125,7 @@ impl<'a> Survey<'a> {
             (true, _) if body.instructions.iter().zip(&body.is_reachable).any(is_unexplained) => {
                 Err(Obstacle::UnknownTargets)
             }
-            _ => Ok((body, &bytes[..(end - extent.start) as usize], pads)),
+            _ => Ok((body, pads)),
         }
     }
 }

@@ -8,4 +8,4 @@ pub(crate) use replay::Replay;
 pub(crate) use selection::Filter;
 pub use selection::Selection;
 
-pub use crate::tracer::{Tracer, Yield, list_functions};
+pub use crate::tracer::{AgentBatch, Tracer, list_functions};

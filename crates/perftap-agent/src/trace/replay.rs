@@ -6,8 +6,8 @@
 use perftap_stacks::{Step, StepKind};
 
 use super::sites::{BACK, EXIT, FIRST_FUNCTION, Traits};
-use crate::arena::RawEvent;
 use crate::layout::{SITE_LOST, SITE_RESUMED, SITE_STALLED};
+use crate::shared::RawEvent;
 
 /// Frames that lie further apart than this, in words, are taken to be on different stacks.
 const SAME_STACK: u64 = (1 << 20) / 8;

@@ -1,35 +1,38 @@
 //! Empties the rings, on a thread that nothing else holds up.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use perftap_collect::ptrace::lookout;
-use perftap_stacks::{HeapStep, Steps};
-use rustc_hash::{FxHashMap, FxHashSet};
+use perftap_collect::targets::Headroom;
+use perftap_stacks::{HeapStep, Step, StepKind, Steps};
+use rustc_hash::FxHashMap;
 
-use super::family::{Family, Reading};
-use crate::arena::{Arena, Request};
+use super::family::Family;
+use super::reader::Reading;
+use crate::budget::Account;
 use crate::clock::TickClock;
-use crate::heap::{Mail, Pace};
+use crate::heap::{HeapReader, Sampling};
+use crate::shared::{Id, Pool, Request, SharedMemory};
 use crate::trace::sites::Traits;
 
 /// With this many steps waiting for the session, the rings are left to fill.
-const MOST_WAITING: usize = 8 << 20;
-const MOST_HEAP_STEPS: usize = 128 << 10;
+const MAX_WAITING: usize = 4 << 20;
+const MAX_HEAP_STEPS: usize = 128 << 10;
 
-/// How long a thread waits for us. With its last nap and the scheduler's delay it stays under 100 ms.
-const PATIENCE: Duration = Duration::from_millis(90);
+/// How long a thread waits for us. With its last sleep and the scheduler's delay it stays under 100 ms.
+const TIMEOUT: Duration = Duration::from_millis(90);
 
 /// Where every allocation is wanted: one lost free would show as a leak.
-const LONG_PATIENCE: Duration = Duration::from_secs(1);
+const LONG_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Drain {
-    /// By the inode of the arena.
+    /// By the inode of the shared memory.
     pub families: FxHashMap<u64, Family>,
     pub traits: Vec<Traits>,
     pub batches: Vec<Steps>,
     /// Set in memory mode.
-    pub pace: Option<Pace>,
+    pub sampling: Option<Sampling>,
     /// The steps of each reading.
     pub heap: Vec<Vec<HeapStep>>,
     pub notices: Vec<String>,
@@ -37,50 +40,59 @@ pub(super) struct Drain {
     pub new_threads: Vec<(u32, u32)>,
     clock: TickClock,
     probe_cost: u32,
-    /// The requests that are being dealt with.
-    taken: FxHashSet<(u64, u64)>,
+    /// Less than [`MAX_WAITING`] where our own memory is short, since a target may share the limit.
+    max_waiting: usize,
+    /// The mailboxes that were taken at the last look, and since when.
+    requests: FxHashMap<(u64, Id), Instant>,
 }
 
 /// A request, with our names for its thread.
-pub(super) struct Errand {
-    pub arena: Arc<Arena>,
+pub(super) struct AgentRequest {
+    pub shared: Arc<SharedMemory>,
     pub request: Request,
     pub pid: u32,
     pub tid: u32,
     /// The processes of its family, the earliest first.
-    pub kin: Vec<u32>,
+    pub family: Vec<u32>,
 }
 
 impl Drain {
-    pub fn new(pace: Option<Pace>) -> Self {
-        let (families, traits, batches, notices, taken) = Default::default();
+    pub fn new(sampling: Option<Sampling>) -> Self {
+        let (families, traits, batches, heap, notices, new_threads, requests) = Default::default();
+        let clock = TickClock::new();
+        let headroom = Headroom::of(std::process::id(), false).iter().map(|it| it.bytes).min();
+        let max_waiting = headroom
+            .map_or(MAX_WAITING, |it| MAX_WAITING.min(it as usize / 16 / size_of::<Step>()));
         Self {
-            pace,
-            heap: Vec::new(),
-            new_threads: Vec::new(),
             families,
             traits,
             batches,
+            sampling,
+            heap,
             notices,
-            clock: TickClock::new(),
+            new_threads,
+            clock,
             probe_cost: 0,
-            taken,
+            max_waiting,
+            requests,
         }
     }
 
     /// Turns an agent on, for a process that is stopped.
-    pub fn add(&mut self, arena: Arena, pid: u32, time: u64) {
-        let interval = self.pace.as_ref().map(|it| it.interval_of(pid));
-        let patience = if interval == Some(1) { LONG_PATIENCE } else { PATIENCE };
-        arena.open(self.clock.ticks_in(patience), lookout::is_wanted());
-        let mail = interval.map(|it| Mail::new(&arena, it));
-        self.families.insert(arena.inode(), Family::new(arena, mail, pid, time));
+    pub fn add(&mut self, shared: SharedMemory, account: Account, pid: u32, time: u64) {
+        let interval = self.sampling.as_ref().map(|it| it.interval_of(pid));
+        let timeout = if interval == Some(1) { LONG_TIMEOUT } else { TIMEOUT };
+        shared.open(self.clock.ticks_in(timeout), lookout::is_wanted());
+        let (heap, pool) =
+            (interval.map(|it| HeapReader::new(&shared, it)), Pool::new(&shared, account));
+        self.families.insert(shared.inode(), Family::new(shared, pool, heap, pid, time));
     }
 
     /// Whether the session has fallen too far behind.
     pub fn is_full(&self) -> bool {
-        self.batches.iter().map(|batch| batch.steps.len()).sum::<usize>() > MOST_WAITING
-            || self.heap.iter().map(Vec::len).sum::<usize>() > MOST_HEAP_STEPS
+        self.batches.iter().map(|batch| batch.steps.len()).sum::<usize>() > self.max_waiting
+            || self.heap.iter().map(Vec::len).sum::<usize>()
+                > MAX_HEAP_STEPS.min(self.max_waiting / 8)
     }
 
     /// How many batches wait for the session.
@@ -105,7 +117,7 @@ impl Drain {
         };
         for family in self.families.values_mut() {
             family.read(&mut reading);
-            if let Some(pid) = family.arena.take_confined() {
+            if let Some(pid) = family.shared.take_confined() {
                 let pid = family.identify(pid, pid).map_or(pid, |it| it.0);
                 self.notices.push(format!(
                     "Tracing of pid {pid} ended when it turned to seccomp, whose filter might have \
@@ -113,7 +125,7 @@ impl Drain {
                 ));
             }
             if let (dropped @ 1.., Some(&pid)) =
-                (family.arena.take_unseated(), family.members.keys().min())
+                (family.shared.take_dropped(), family.members.keys().min())
             {
                 reading.batches.push(Steps {
                     pid,
@@ -131,39 +143,60 @@ impl Drain {
     }
 
     /// Shows the agents that we are alive, and returns their new requests.
-    pub fn listen(&mut self) -> Vec<Errand> {
-        let (mut errands, mut waiting) = (Vec::new(), FxHashSet::default());
+    pub fn listen(&mut self) -> Vec<AgentRequest> {
+        let (mut new, before) = (Vec::new(), std::mem::take(&mut self.requests));
         for (&inode, family) in &self.families {
-            family.arena.beat();
-            for request in family.arena.requests() {
-                waiting.insert((inode, request.ticket));
-                if self.taken.contains(&(inode, request.ticket)) {
-                    continue;
-                }
-                match family.identify(request.pid, request.tid) {
-                    Some((pid, tid)) => errands.push(Errand {
-                        arena: family.arena.clone(),
-                        request,
-                        pid,
-                        tid,
-                        kin: family.elders(),
-                    }),
-                    None => drop(family.arena.answer(&request)),
+            let shared = &family.shared;
+            shared.beat();
+            for request in shared.requests() {
+                let (id, since) = (request.id, before.get(&(inode, request.id)).copied());
+                self.requests.insert((inode, id), since.unwrap_or_else(Instant::now));
+                match since {
+                    // Its thread has been killed while it wrote the request; or else it will try again.
+                    Some(since) if id.hook() == 0 && since.elapsed() > TIMEOUT => {
+                        _ = shared.answer(&request)
+                    }
+                    None if id.hook() != 0 => match family.identify(id.pid(), id.tid()) {
+                        Some((pid, tid)) => new.push(AgentRequest {
+                            shared: shared.clone(),
+                            request,
+                            pid,
+                            tid,
+                            family: family.by_age(),
+                        }),
+                        None => _ = shared.answer(&request),
+                    },
+                    _ => {}
                 }
             }
         }
-        self.taken = waiting;
-        errands
+        new
     }
 
     /// Adds a forked child to the family that its parent was in at the time.
     pub fn fork(&mut self, parent: u32, child: u32, time: u64) {
-        self.pace.iter_mut().for_each(|it| it.fork(parent, child));
+        self.sampling.iter_mut().for_each(|it| it.fork(parent, child));
         let joined =
             |family: &&mut Family| family.members.get(&parent).copied().filter(|&it| it <= time);
         let families = self.families.values_mut().filter(|family| joined(family).is_some());
         if let Some(family) = families.max_by_key(joined) {
             family.members.entry(child).or_insert(time);
+        }
+    }
+
+    /// Ends the open calls of a process's threads, which have recorded nothing since a time.
+    pub fn cut_calls(&mut self, pid: u32, time: u64) {
+        if self.sampling.is_none() && self.has(pid) {
+            self.read();
+            let tids = self.families.values().flat_map(|family| family.threads_of(pid));
+            let (probe_cost, step) = (self.probe_cost, Step::new(time, StepKind::Lost));
+            self.batches.extend(tids.map(|tid| Steps {
+                pid,
+                tid,
+                probe_cost,
+                dropped: 0,
+                steps: vec![step],
+            }));
         }
     }
 
@@ -174,7 +207,7 @@ impl Drain {
             self.read();
             self.families.retain(|_, family| {
                 if is_left(family) {
-                    family.members.remove(&pid);
+                    family.remove(pid);
                 }
                 !family.members.is_empty()
             });

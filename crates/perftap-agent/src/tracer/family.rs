@@ -1,77 +1,60 @@
-//! The processes that share one arena: one that got the agent, and its forks until they exec.
+//! The processes that have one shared memory: one that got the agent, and its forks until they exec.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use perftap_collect::proc;
-use perftap_stacks::{HeapStep, Steps};
 use perftap_sys::clock;
 use rustc_hash::FxHashMap;
 
-use crate::arena::{Arena, Ring, TICK_BITS};
-use crate::clock::TickClock;
-use crate::heap::Mail;
-use crate::layout::{CALIBRATION_PROBES, SITE_CALIBRATE};
+use super::reader::{Reader, Reading};
+use super::slots::SlotRings;
+use crate::heap::HeapReader;
+use crate::shared::{Id, Pool, SharedMemory, Slot};
 use crate::trace::Replay;
-use crate::trace::sites::Traits;
 
-/// How long an event may stay half written before it is given up: a signal handler that interrupts a
-/// probe may never return.
-const LONGEST_WRITE: u64 = 50_000_000;
-/// How long a ring is silent before we look whether its thread has ended.
-const QUIET: u64 = 20_000_000;
+/// How many free slots have a ring ready.
+const SPARE_SLOTS: u64 = 4;
 
 pub(super) struct Family {
-    pub arena: Arc<Arena>,
+    pub shared: Arc<SharedMemory>,
+    pub pool: Pool,
     /// In memory mode.
-    pub mail: Option<Mail>,
+    pub heap: Option<HeapReader>,
     /// Each pid, and when it joined.
     pub members: FxHashMap<u32, u64>,
+    /// The one that got the agent.
+    first: u32,
     /// Whether they live in another pid namespace than ours.
     is_nested: bool,
-    /// By ticket.
-    readers: FxHashMap<u64, Reader>,
-    /// By thread, since the first thread of a static program changes rings when it gets its pointer.
+    /// By index.
+    slots: Vec<(SlotRings, Option<Reader>)>,
+    /// By thread, since the first thread of a static program changes slots when it gets its pointer.
     replays: FxHashMap<u32, Replay>,
-}
-
-struct Reader {
-    pid: u32,
-    tid: u32,
-    calibration: Vec<u64>,
-    probe_cost: Option<u32>,
-    dropped: u64,
-    /// When it last had an event, and when to look for its thread next.
-    last_heard: u64,
-    next_check: u64,
-}
-
-/// What reading needs, and what it gives.
-pub(super) struct Reading<'a> {
-    pub clock: TickClock,
-    pub traits: &'a [Traits],
-    /// The latest measurements of a probe's cost, in picoseconds.
-    pub probe_cost: &'a mut u32,
-    pub batches: &'a mut Vec<Steps>,
-    pub new_threads: &'a mut Vec<(u32, u32)>,
-    /// The heap's steps from before the reading `began`.
-    pub heap: Vec<HeapStep>,
-    pub began: u64,
-    /// Whether some ring is filling quickly.
-    pub is_busy: bool,
+    /// Whether an event has been given up that a preempted probe may yet write.
+    has_skipped: bool,
 }
 
 impl Family {
-    pub fn new(arena: Arena, mail: Option<Mail>, pid: u32, time: u64) -> Self {
-        let (readers, replays) = Default::default();
-        let is_nested = own_ids(pid).len() > 1;
+    pub fn new(
+        shared: SharedMemory,
+        pool: Pool,
+        heap: Option<HeapReader>,
+        pid: u32,
+        time: u64,
+    ) -> Self {
+        let (slots, replays, has_skipped) = Default::default();
+        let (members, is_nested) = ([(pid, time)].into_iter().collect(), own_ids(pid).len() > 1);
         Self {
-            arena: Arc::new(arena),
-            mail,
-            members: [(pid, time)].into_iter().collect(),
+            shared: Arc::new(shared),
+            pool,
+            heap,
+            members,
+            first: pid,
             is_nested,
-            readers,
+            slots,
             replays,
+            has_skipped,
         }
     }
 
@@ -81,135 +64,110 @@ impl Family {
     }
 
     /// Its members, the earliest first.
-    pub fn elders(&self) -> Vec<u32> {
+    pub fn by_age(&self) -> Vec<u32> {
         let mut pids: Vec<u32> = self.members.keys().copied().collect();
         pids.sort_unstable_by_key(|pid| self.members[pid]);
         pids
     }
 
-    pub fn read(&mut self, reading: &mut Reading) {
-        let now = clock::now();
-        for ring in self.arena.rings() {
-            let ticket = ring.ticket();
-            let reader = self.readers.entry(ticket).or_insert_with(|| {
-                let (pid, tid) = ring.ids();
-                // A thread in a container that has ended already keeps the number that it had there.
-                let process =
-                    || identify(&self.members, self.is_nested, pid, pid).map_or(0, |it| it.0);
-                let (pid, tid) = identify(&self.members, self.is_nested, pid, tid)
-                    .unwrap_or_else(|| (process(), tid));
-                reading.new_threads.push((pid, tid));
-                Reader::new(pid, tid, now)
-            });
-            let mut has_ended = false;
-            if now >= reader.next_check {
-                has_ended =
-                    proc::thread_stat(reader.pid, reader.tid).is_none_or(|it| it.state == b'Z');
-                reader.next_check = now + (now - reader.last_heard).clamp(QUIET, 50 * QUIET);
-            }
-            if let Some(mail) = &mut self.mail {
-                reader.read_heap(&ring, mail, reading, now);
-                has_ended &= ring.backlog().0 == 0;
-            } else if has_ended || ring.backlog().0 > 0 || ring.dropped() != reader.dropped {
-                reader.read(
-                    &ring,
-                    self.replays.entry(reader.tid).or_default(),
-                    reading,
-                    now,
-                    has_ended,
-                );
-            }
-            if has_ended {
+    /// Those that have a slot.
+    pub fn threads_of(&self, pid: u32) -> impl Iterator<Item = u32> {
+        self.slots.iter().filter_map(move |(_, reader)| {
+            reader.as_ref().filter(|it| it.pid == pid).map(|it| it.tid)
+        })
+    }
+
+    /// Forgets a member that has been detached or has run an exec. Its threads live on, and so would their slots.
+    pub fn remove(&mut self, pid: u32) {
+        self.members.remove(&pid);
+        for (slot, (rings, reader)) in self.shared.slots(0).zip(&mut self.slots) {
+            if let Some(reader) = reader.take_if(|it| it.pid == pid) {
                 self.replays.remove(&reader.tid);
-                self.readers.remove(&ticket);
-                ring.free();
+                self.has_skipped |= slot.backlog() > 0 && pid == self.first;
+                rings.release(slot, &mut self.pool);
             }
         }
     }
-}
 
-impl Reader {
-    fn new(pid: u32, tid: u32, now: u64) -> Self {
-        Self {
-            pid,
-            tid,
-            calibration: Vec::new(),
-            probe_cost: None,
-            dropped: 0,
-            last_heard: now,
-            next_check: now + QUIET,
-        }
+    /// For a process that is stopped: whether no probe in it has been preempted with the address of a
+    /// ring in hand. A fork may have a copy of such a probe, of which its own slots show nothing.
+    pub fn is_done_with_rings(&self, pid: u32) -> bool {
+        let is_writing = |slot: Slot| {
+            let Some((rings, Some(reader))) = self.slots.get(slot.index as usize) else {
+                return slot.owner().is_some();
+            };
+            let is_whole =
+                |it| slot.uses(it) && !slot.ring(it, slot.backlog()).has_unwritten_event();
+            reader.pid == pid && slot.backlog() > 0 && !rings.current.is_some_and(is_whole)
+        };
+        pid == self.first
+            && !self.has_skipped
+            && (self.heap.is_some() || !self.shared.slots(0).any(is_writing))
     }
 
-    fn read(
-        &mut self,
-        ring: &Ring,
-        replay: &mut Replay,
-        reading: &mut Reading,
-        now: u64,
-        has_ended: bool,
-    ) {
-        let ((mut left, capacity), clock, traits) = (ring.backlog(), reading.clock, reading.traits);
-        reading.is_busy |= left > capacity / 16;
-        let mut steps = Vec::with_capacity(left as usize);
-        let mut dropped =
-            ring.dropped().wrapping_sub(std::mem::replace(&mut self.dropped, ring.dropped()));
-        while left > 0 {
-            // In portions, so that a thread which waits for room gets some soon.
-            let count = ring.read(left.min(capacity / 8), |event| {
-                let time = clock.time(event.tick, TICK_BITS);
-                if u64::from(event.site) == SITE_CALIBRATE {
-                    self.calibrate(time);
-                } else {
-                    replay.apply(event, time, traits, &mut steps);
-                }
-            });
-            if count > 0 {
-                (self.last_heard, self.next_check) = (now, now + QUIET);
-            } else if has_ended || left > 1 && now - self.last_heard > LONGEST_WRITE {
-                ring.skip(1);
-                dropped += 1;
+    pub fn read(&mut self, reading: &mut Reading) {
+        let (shared, now, mut free) = (self.shared.clone(), clock::now(), 0);
+        for slot in shared.slots(SPARE_SLOTS) {
+            if self.slots.len() == slot.index as usize {
+                self.slots.push(Default::default());
+            }
+            if let Some(id) = slot.owner() {
+                self.read_slot(slot, id, reading, now);
             } else {
-                // Until others follow it, the event may just be that of a thread which is not running.
-                self.last_heard = if left > 1 { self.last_heard } else { now };
-                break;
+                free += 1;
+                if free <= SPARE_SLOTS {
+                    self.slots[slot.index as usize].0.prepare(
+                        slot,
+                        &shared,
+                        &mut self.pool,
+                        self.first,
+                    );
+                }
             }
-            left -= count.max(1);
         }
-        *reading.probe_cost = self.probe_cost.unwrap_or(*reading.probe_cost);
-        if !steps.is_empty() || dropped > 0 {
-            let (pid, tid, probe_cost) = (self.pid, self.tid, *reading.probe_cost);
-            reading.batches.push(Steps { pid, tid, probe_cost, dropped, steps });
+        if free > 0 {
+            shared.announce_free_slot();
         }
     }
 
-    fn read_heap(&mut self, ring: &Ring, mail: &mut Mail, reading: &mut Reading, now: u64) {
-        let Self { pid, tid, .. } = *self;
-        if ring.backlog().0 > 0 {
-            (self.last_heard, self.next_check) = (now, now + QUIET);
-            reading.is_busy |=
-                mail.read(ring, (pid, tid), &reading.clock, reading.began, &mut reading.heap);
+    fn read_slot(&mut self, slot: Slot, id: Id, reading: &mut Reading, now: u64) {
+        let (rings, reader) = &mut self.slots[slot.index as usize];
+        reader.take_if(|it| it.id != id);
+        let known = reader.get_or_insert_with(|| {
+            let identify = |tid| identify(&self.members, self.is_nested, id.pid(), tid);
+            // A thread in a container that has ended already keeps the number that it had there.
+            let ids = identify(id.tid())
+                .unwrap_or_else(|| (identify(id.pid()).map_or(0, |it| it.0), id.tid()));
+            reading.new_threads.push(ids);
+            Reader::new(id, ids, now)
+        });
+        let mut has_ended = known.has_ended(now);
+        let backlog = slot.backlog();
+        reading.is_busy |= rings.update(slot, &self.shared, &mut self.pool, known.pid);
+        if let Some(mut ring) =
+            rings.current.filter(|_| backlog > 0).map(|it| slot.ring(it, backlog))
+        {
+            reading.is_busy |= ring.left() > ring.capacity() / 16;
+            rings.count(ring.left(), now);
+            if let Some(heap) = &mut self.heap {
+                known.hear(now);
+                let ids = (known.pid, known.tid);
+                if heap.read(&mut ring, ids, &reading.clock, reading.began, &mut reading.heap) {
+                    heap.publish(&self.shared, &mut self.pool, known.pid);
+                    reading.is_busy = true;
+                }
+                has_ended &= ring.left() == 0;
+            } else {
+                let replay = self.replays.entry(known.tid).or_default();
+                self.has_skipped |=
+                    known.read_calls(&mut ring, replay, reading, now, has_ended) > 0;
+            }
         }
-        let before = std::mem::replace(&mut self.dropped, ring.dropped());
-        if let dropped @ 1.. = self.dropped.wrapping_sub(before) {
-            reading.batches.push(Steps { pid, tid, probe_cost: 0, dropped, steps: Vec::new() });
-        }
-    }
-
-    /// Takes the mean time between the probes, less the slowest, which met a cold cache or an interrupt.
-    #[cold]
-    fn calibrate(&mut self, time: u64) {
-        self.calibration.push(time);
-        if self.calibration.len() == CALIBRATION_PROBES as usize {
-            let times = std::mem::take(&mut self.calibration);
-            let mut gaps: Vec<u64> =
-                times.windows(2).map(|it| it[1].saturating_sub(it[0])).collect();
-            gaps.sort_unstable();
-            // Some clocks advance in steps of about the time that a probe takes.
-            let usual = gaps[gaps.len() * 3 / 4];
-            gaps.retain(|&gap| gap <= usual.saturating_mul(2));
-            self.probe_cost =
-                (gaps.iter().sum::<u64>().saturating_mul(1000) / gaps.len() as u64).try_into().ok();
+        known.report_dropped(slot.dropped(), reading);
+        if has_ended {
+            self.replays.remove(&known.tid);
+            rings.release(slot, &mut self.pool);
+            *reader = None;
         }
     }
 }

@@ -3,9 +3,14 @@
 
 mod drain;
 mod family;
+mod findings;
+mod modules;
+mod patcher;
 mod plan;
+mod plans;
+mod reader;
+mod slots;
 mod work;
-mod workshop;
 
 use std::fs::File;
 use std::path::Path;
@@ -15,25 +20,27 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Result, ensure};
 use perftap_binary::Image;
-use perftap_collect::ptrace;
+use perftap_collect::{proc, ptrace};
 use perftap_format::Skipped;
 use perftap_stacks::{Event, EventKind, HeapStep, Steps, TracedFunction};
 use perftap_sys::clock;
 use perftap_sys::threads::lock;
 pub use plan::list_functions;
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use self::drain::Drain;
+use self::findings::Findings;
+use self::patcher::Patcher;
 use self::work::Shared;
-use self::workshop::{Findings, Workshop};
 use crate::gate::Held;
-use crate::heap::Pace;
+use crate::heap::Sampling;
 use crate::inject::{self, Awaited, Stopped, as_tracer};
 use crate::trace::Selection;
 
 /// What has gathered since the last [`Tracer::take`].
 #[derive(Default, Serialize, Deserialize)]
-pub struct Yield {
+pub struct AgentBatch {
     /// Each thread's in order.
     pub steps: Vec<Steps>,
     /// What threads did to their heaps, in order.
@@ -42,6 +49,35 @@ pub struct Yield {
     pub skipped: Vec<Skipped>,
     /// Limits of the recording that its reader should know.
     pub notices: Vec<String>,
+}
+
+impl AgentBatch {
+    /// Whether it holds no steps.
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty() && self.heap.is_empty()
+    }
+
+    /// Takes out all but the steps after the first `count` or so.
+    pub fn split_off_first(&mut self, count: usize) -> Self {
+        fn length_of(sizes: impl Iterator<Item = usize>, count: usize) -> usize {
+            sizes
+                .scan(0, |sum, size| Some(std::mem::replace(sum, *sum + size)))
+                .take_while(|&before| before < count)
+                .count()
+        }
+        let steps =
+            self.steps.split_off(length_of(self.steps.iter().map(|it| it.steps.len()), count));
+        let heap = self.heap.split_off(length_of(self.heap.iter().map(Vec::len), count));
+        std::mem::replace(self, Self { steps, heap, ..Self::default() })
+    }
+
+    /// Adds one that comes after it.
+    pub fn append(&mut self, next: Self) {
+        self.steps.extend(next.steps);
+        self.heap.extend(next.heap);
+        self.skipped.extend(next.skipped);
+        self.notices.extend(next.notices);
+    }
 }
 
 /// Records the calls or the allocations of processes. Dropping it restores them all.
@@ -60,26 +96,27 @@ impl Tracer {
     /// one, that is all of a launched program's, and a few of any other's.
     pub fn for_heap(interval: Option<u32>) -> Result<Self> {
         let nothing = Selection { exclude: vec!["*".into()], ..Selection::default() };
-        Self::start(nothing, Some(Pace { interval, ..Pace::default() }))
+        Self::start(nothing, Some(Sampling { interval, ..Sampling::default() }))
     }
 
-    fn start(selection: Selection, pace: Option<Pace>) -> Result<Self> {
+    fn start(selection: Selection, sampling: Option<Sampling>) -> Result<Self> {
         ensure!(
             perftap_sys::arch::has_thread_pointer_instruction(),
             "tracing needs Linux 5.9 and a processor with FSGSBASE; use `--mode sample` here"
         );
         let (drain, findings) =
-            (Arc::new(Mutex::new(Drain::new(pace))), Arc::<Mutex<Findings>>::default());
-        let workshop = Mutex::new(Workshop::new(drain.clone(), findings.clone()));
-        let (busy, freed, followed, is_closing) = Default::default();
+            (Arc::new(Mutex::new(Drain::new(sampling))), Arc::<Mutex<Findings>>::default());
+        let patcher = Mutex::new(Patcher::new(drain.clone(), findings.clone()));
+        let (busy, freed, followed, failures, is_closing) = Default::default();
         let shared = Arc::new(Shared {
             selection,
             drain,
             findings,
-            workshop,
+            patcher,
             busy,
             freed,
             followed,
+            failures,
             is_closing,
         });
         let drainer = shared.clone();
@@ -107,7 +144,7 @@ impl Tracer {
             !ptrace::is_privileged(program),
             "it would lose its privileges if it were traced; use `sudo`"
         );
-        lock(&self.shared.drain).pace.iter_mut().for_each(|it| it.launched.extend([pid]));
+        lock(&self.shared.drain).sampling.iter_mut().for_each(|it| it.launched.extend([pid]));
         let (claim, (sender, watching)) = (self.shared.claim(pid, false), mpsc::channel());
         thread::Builder::new().spawn(move || {
             let awaited = Awaited { pid, tid: pid, is_persistent: true };
@@ -124,13 +161,30 @@ impl Tracer {
         as_tracer(pid, || {
             let mut stopped = Stopped::once_released(pid, held)?;
             lock(&shared.followed).insert(pid, clock::now());
-            lock(&shared.workshop).install(&mut stopped, &shared.selection, false)
+            lock(&shared.patcher).install(&mut stopped, &shared.selection, false)
         })
     }
 
-    /// Restores a process's code. Also call it for one that has exited.
-    pub fn detach(&self, pid: u32) {
-        self.shared.detach(pid);
+    /// Restores a process's code, and fails if it keeps its patches. Also call it for one that has exited.
+    pub fn detach(&self, pid: u32) -> Result<()> {
+        let time = clock::now();
+        work::disable(pid);
+        self.shared.detach(pid, time);
+        lock(&self.shared.failures).remove(&pid).map_or(Ok(()), Err)
+    }
+
+    /// Turns the agent off in some processes and their descendants at once, and then restores them.
+    /// Their later [`Self::detach`] tells how that went.
+    pub fn halt(&self, pids: &[u32]) {
+        let (time, mut waiting) = (clock::now(), pids.to_vec());
+        let (mut seen, mut disabled) = (FxHashSet::default(), Vec::new());
+        while let Some(pid) = waiting.pop() {
+            if seen.insert(pid) {
+                disabled.extend(work::disable(pid).map(|_| pid));
+                waiting.extend(proc::children(pid));
+            }
+        }
+        disabled.into_iter().for_each(|pid| self.shared.detach(pid, time));
     }
 
     /// Takes note of forks and execs, which must come in order of time.
@@ -150,12 +204,12 @@ impl Tracer {
     }
 
     /// Everything that the probes have recorded up to now.
-    pub fn take(&self) -> Yield {
+    pub fn take(&self) -> AgentBatch {
         let skipped = std::mem::take(&mut lock(&self.shared.findings).skipped);
         let mut drain = lock(&self.shared.drain);
-        drain.families.values().for_each(|family| family.arena.mute(false));
+        drain.families.values().for_each(|family| family.shared.mute(false));
         drain.read();
-        Yield {
+        AgentBatch {
             steps: std::mem::take(&mut drain.batches),
             heap: std::mem::take(&mut drain.heap),
             skipped,
@@ -195,7 +249,7 @@ impl Drop for Tracer {
             else {
                 break;
             };
-            self.shared.detach(pid);
+            self.detach(pid).ok();
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Decides where the probes of one file go. The result holds for every process that maps it.
+//! Decides where the probes of one file go. The result holds for every process that has room for its stubs.
 
 use std::sync::Arc;
 
@@ -7,8 +7,8 @@ use perftap_binary::Image;
 use perftap_binary::names::{FrameContext, FrameState, Names, Routine};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::arch::{Body, Detour, Flow, Need, Probes, Trampolines, choose_windows};
-use crate::layout::{HOOK_EXEC, HOOK_LOADED, HOOK_PRCTL, HOOK_SYSCALL};
+use crate::arch::{Body, Detour, Flow, Jumps, Probes, StubSpace, Trampolines, choose_entrances};
+use crate::layout::*;
 use crate::patch::{Callee, Obstacle, Survey};
 use crate::trace::Filter;
 use crate::trace::Selection;
@@ -19,6 +19,10 @@ const TINY: u64 = 96;
 
 const HOOKED: [&str; 4] = ["_dl_debug_state", "execve", "prctl", "syscall"];
 const HOOKS: [u64; 4] = [HOOK_LOADED, HOOK_EXEC, HOOK_PRCTL, HOOK_SYSCALL];
+
+/// Where unwinders look for call frame information.
+const UNWINDER_FUNCTIONS: [&str; 2] = ["_dl_find_object", "dl_iterate_phdr"];
+const UNWINDER_ROLES: [u64; 2] = [ROLE_FIND_OBJECT, ROLE_ITERATE_PHDR];
 
 /// A function with an entry probe.
 pub(super) struct Site {
@@ -47,6 +51,10 @@ pub(super) struct Subject<'a> {
     pub first_site: u32,
     /// Whether its allocator gets detours.
     pub reads_heap: bool,
+    /// What is added to its addresses in the process at hand.
+    pub bias: u64,
+    /// Whether that has run none of its code yet.
+    pub is_at_exec: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -58,22 +66,38 @@ enum Role {
 }
 
 impl Plan {
-    pub fn new(subject: &Subject) -> Self {
-        let &Subject { image, module, is_main, selection, first_site, reads_heap } = subject;
+    /// `stub_space` is given a generous guess at the size of the region.
+    pub fn new(
+        subject: &Subject,
+        stub_space: impl FnOnce(u64) -> Result<StubSpace>,
+    ) -> Result<Self> {
+        let &Subject {
+            image,
+            module,
+            is_main,
+            selection,
+            first_site,
+            reads_heap,
+            bias,
+            is_at_exec,
+        } = subject;
         let hooks = image.functions_named(&HOOKED).into_iter();
         let hooks: FxHashMap<u64, u32> =
             hooks.map(|(it, address)| (address, HOOKS[it] as u32)).collect();
         let filter = selection.for_module(module, is_main);
         // glibc's loader runs in the midst of calls, and before the thread pointer is set for good.
         let is_selected = !filter.is_empty() && (is_main || !module.starts_with("ld-linux"));
-        let detours = match reads_heap && !module.starts_with("ld-linux") {
+        let mut detours = match reads_heap && !module.starts_with("ld-linux") {
             true => crate::heap::detours(image),
             false => FxHashMap::default(),
         };
+        for (index, address) in image.functions_named(&UNWINDER_FUNCTIONS) {
+            detours.insert(address, Detour { shape: [UNWINDER_ROLES[index] as u8, 0, 0, 0] });
+        }
         let is_hooked = !hooks.is_empty() || !detours.is_empty();
         let mut plan = Self::default();
         if !is_selected && !is_hooked {
-            return plan;
+            return Ok(plan);
         }
         let names = Names::quick(image.clone());
         let routines = names.routines();
@@ -85,13 +109,20 @@ impl Plan {
             spelled.iter().flat_map(|name| filter.matching(name)).collect::<FxHashSet<_>>();
         plan.matched = matched.into_iter().map(String::from).collect();
         if plan.matched.is_empty() && !is_hooked {
-            return plan;
+            return Ok(plan);
         }
         if let Some(reason) = obstacle_to_all(image) {
             plan.skipped
                 .extend((!plan.matched.is_empty()).then(|| ("[every function]".into(), reason)));
-            return plan;
+            return Ok(plan);
         }
+        let code_size: u64 = image.code_ranges().iter().map(|it| it.end - it.start).sum();
+        let region_size = if plan.matched.is_empty() {
+            64 << 10
+        } else {
+            code_size.saturating_mul(8).min(1 << 29)
+        };
+        let jumps = Jumps::new(image, bias, stub_space(region_size)?, is_at_exec);
         let slots = image.slots();
         let survey = Survey::new(image, &names, routines, &slots);
         let roles = vec![Role::Untraced; survey.routines.len()];
@@ -105,13 +136,14 @@ impl Plan {
             may_leave_unseen,
             imports,
             detours,
+            jumps,
             plan,
         };
         planner.assign_roles(&filter, &spelled);
-        for index in 0..planner.roles.len() {
+        for index in (0..planner.roles.len()).rev() {
             planner.patch(index, hooks.get(&planner.survey.routines[index].extent.start).copied());
         }
-        planner.plan
+        Ok(planner.plan)
     }
 }
 
@@ -119,14 +151,25 @@ impl Plan {
 pub fn list_functions(image: Image, selection: &Selection) -> Result<Vec<String>> {
     crate::inject::check_program(&image)?;
     let image = Arc::new(image);
-    let plan = Plan::new(&Subject {
+    // `vsinstr`'s programs join a session before they run, so nothing is in the way of their stubs.
+    let bias = 1 << 40;
+    let space = StubSpace {
+        free: std::iter::once(0..bias).collect(),
+        max_pages: usize::MAX,
+        ..StubSpace::default()
+    };
+    let (module, is_main, first_site, reads_heap, is_at_exec) = ("", true, 0, false, false);
+    let subject = Subject {
         image: &image,
-        module: "",
-        is_main: true,
+        module,
+        is_main,
         selection,
-        first_site: 0,
-        reads_heap: false,
-    });
+        first_site,
+        reads_heap,
+        bias,
+        is_at_exec,
+    };
+    let plan = Plan::new(&subject, |_| Ok(space))?;
     let names = Names::quick(image);
     let traced: FxHashSet<u64> = plan.sites.iter().map(|site| site.address).collect();
     let routines = names.routines().into_iter().filter(|it| traced.contains(&it.extent.start));
@@ -160,6 +203,7 @@ struct Planner<'a> {
     /// The site for each slot.
     imports: FxHashMap<u64, Option<u32>>,
     detours: FxHashMap<u64, Detour>,
+    jumps: Jumps<'a>,
     plan: Plan,
 }
 
@@ -206,7 +250,7 @@ impl Planner<'_> {
                 }
             }
         }
-        obstacles.into_iter().for_each(|(index, obstacle)| self.skip(index, obstacle));
+        obstacles.into_iter().rev().for_each(|(index, obstacle)| self.skip(index, obstacle));
     }
 
     fn patch(&mut self, index: usize, hook: Option<u32>) {
@@ -231,45 +275,29 @@ impl Planner<'_> {
     }
 
     fn try_patch(&mut self, index: usize, role: Role, hook: Option<u32>) -> Result<(), Obstacle> {
-        let (body, bytes, pads) = self.survey.body(index)?;
+        let (body, pads) = self.survey.body(index)?;
         let mut probes = self.probes_of_calls(index, &body, role);
-        for pad in pads.into_iter().filter(|_| role != Role::Untraced) {
-            probes[pad] = Probes { need: Need::Wanted, arrival: Some(BACK), ..probes[pad] };
+        if role != Role::Untraced {
+            pads.into_iter().for_each(|pad| probes[pad].arrival = Some(BACK));
+            let returns =
+                probes.iter_mut().zip(&body.instructions).filter(|(_, it)| it.flow == Flow::Return);
+            returns.for_each(|(probes, _)| probes.departure = Some(EXIT));
         }
-        for (probes, it) in
-            probes.iter_mut().zip(&body.instructions).filter(|_| role != Role::Untraced)
-        {
-            if it.flow == Flow::Return {
-                probes.departure = Some(EXIT);
-                probes.need = if role == Role::Function { Need::Required } else { Need::Wanted };
-            }
-        }
-        let detour = self.detours.get(&self.survey.routines[index].extent.start).copied();
-        if role == Role::Function || hook.is_some() || detour.is_some() {
-            let arrival = (role == Role::Function).then(|| self.next_site());
-            probes[0] = Probes { need: Need::Required, hook, detour, arrival, ..probes[0] };
-        }
-        // A branch that has moved passes the probes for arrivals: a loop to the entry is no new call.
-        for &(from, to) in &body.branches {
-            if probes[to].arrival.or(probes[to].hook).is_some() || probes[to].detour.is_some() {
-                let need = if to == 0 { probes[0].need } else { Need::Wanted };
-                probes[from].need = probes[from].need.max(need);
-            }
-        }
+        probes[0].hook = hook;
+        probes[0].detour = self.detours.get(&self.survey.routines[index].extent.start).copied();
+        probes[0].arrival = (role == Role::Function).then(|| self.next_site());
         let dead = probes.iter_mut().zip(&body.is_reachable).filter(|(_, reached)| !**reached);
         dead.for_each(|(probes, _)| *probes = Probes::default());
 
-        let windows = choose_windows(&body, &probes).or_else(|| {
-            let wanted = probes.iter_mut().filter(|it| it.need == Need::Wanted);
-            wanted.for_each(|it| it.need = Need::None);
-            choose_windows(&body, &probes)
-        });
-        let windows = windows.ok_or(Obstacle::NoRoom)?;
-        if windows.is_moved.contains(&true) {
-            self.plan.trampolines.add(&body, bytes, &probes, &windows);
+        let entrances =
+            choose_entrances(&body, &mut probes, role == Role::Function, &mut self.jumps);
+        let entrances = entrances.ok_or(Obstacle::NoRoom)?;
+        if entrances.is_copied.contains(&true) {
+            self.plan.trampolines.add(&body, &probes, &entrances);
         }
-        let is_missed = |(probes, moved): (&Probes, &bool)| probes.departure > Some(BACK) && !moved;
-        if probes.iter().zip(&windows.is_moved).any(is_missed) {
+        let is_missed =
+            |(probes, copied): (&Probes, &bool)| probes.departure > Some(BACK) && !copied;
+        if probes.iter().zip(&entrances.is_copied).any(is_missed) {
             self.skip(index, Obstacle::NoRoomAtCall);
         }
         if role == Role::Function {
@@ -299,15 +327,14 @@ impl Planner<'_> {
             if let (Callee::Import(slot, symbol), Role::Function | Role::Piece) = (callee, role)
                 && let Some(site) = self.import_site(slot, symbol)
             {
-                probes[at] = Probes { need: Need::Wanted, departure: Some(site), ..probes[at] };
+                probes[at].departure = Some(site);
             }
             let may_end_unseen = match callee {
                 Callee::Routine(callee) => self.may_leave_unseen[callee],
                 _ => role != Role::Untraced,
             };
             if it.is_call() && may_end_unseen && it.end() < extent.end {
-                probes[at + 1] =
-                    Probes { need: Need::Wanted, arrival: Some(BACK), ..probes[at + 1] };
+                probes[at + 1].arrival = Some(BACK);
             }
         }
         probes

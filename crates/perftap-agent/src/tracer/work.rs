@@ -15,9 +15,10 @@ use perftap_sys::clock;
 use perftap_sys::threads::lock;
 use rustc_hash::FxHashMap;
 
-use super::drain::{Drain, Errand};
-use super::workshop::{Findings, Workshop};
-use crate::inject::{self, Awaited, Resident, Stopped, as_tracer};
+use super::drain::{AgentRequest, Drain};
+use super::findings::Findings;
+use super::patcher::{Patcher, Restored};
+use crate::inject::{self, Agent, Awaited, Stopped, as_tracer};
 use crate::layout::{HOOK_EXEC, HOOK_FORKED};
 use crate::trace::Selection;
 
@@ -28,12 +29,14 @@ pub(super) struct Shared {
     pub selection: Selection,
     pub drain: Arc<Mutex<Drain>>,
     pub findings: Arc<Mutex<Findings>>,
-    pub workshop: Mutex<Workshop>,
+    pub patcher: Mutex<Patcher>,
     /// The processes that a thread of ours is at work on, and whether it has been asked to give up.
     pub busy: Mutex<FxHashMap<u32, bool>>,
     pub freed: Condvar,
     /// The processes to follow, and when each last ran an exec that we watched.
     pub followed: Mutex<FxHashMap<u32, u64>>,
+    /// Why processes have kept their patches.
+    pub failures: Mutex<FxHashMap<u32, anyhow::Error>>,
     pub is_closing: AtomicBool,
 }
 
@@ -52,18 +55,18 @@ impl Shared {
         let mut idle_since = Instant::now();
         while !self.is_closing.load(Relaxed) {
             let mut drain = lock(&self.drain);
-            let (errands, waiting) = (drain.listen(), drain.waiting());
+            let (requests, waiting) = (drain.listen(), drain.waiting());
             let is_busy = !drain.is_full() && drain.read();
-            if !errands.is_empty() || drain.waiting() > waiting {
+            if is_busy || !requests.is_empty() || drain.waiting() > waiting {
                 idle_since = Instant::now();
             }
             let threads = std::mem::take(&mut drain.new_threads);
             drop(drain);
             threads.into_iter().for_each(|(pid, tid)| lookout::note_thread(pid, tid));
-            for errand in errands {
-                let (shared, arena, request) = (self.clone(), errand.arena.clone(), errand.request);
-                if thread::Builder::new().spawn(move || shared.serve(errand)).is_err() {
-                    arena.answer(&request);
+            for it in requests {
+                let (tracer, shared, request) = (self.clone(), it.shared.clone(), it.request);
+                if thread::Builder::new().spawn(move || tracer.serve(it)).is_err() {
+                    shared.answer(&request);
                 }
             }
             // Even the shortest pause lets others have the lock.
@@ -86,58 +89,90 @@ impl Shared {
     }
 
     pub fn attach(&self, pid: u32, selection: &Selection, is_mute: bool) -> Result<()> {
-        let mut workshop = lock(&self.workshop);
+        let mut patcher = lock(&self.patcher);
         ensure!(!self.is_closing.load(Relaxed), "the session is ending");
-        if let Some((resident, ..)) = workshop.family_of(pid) {
+        if let Some((agent, ..)) = patcher.family_of(pid) {
             let mut drain = lock(&self.drain);
-            let family = drain.families.get_mut(&resident.inode).context("it has exited")?;
+            let family = drain.families.get_mut(&agent.inode).context("it has exited")?;
             family.members.entry(pid).or_insert_with(clock::now);
             drop(drain);
-            return patch_new_modules(&mut workshop, pid);
+            return patch_new_modules(&mut patcher, pid, true);
         }
-        workshop.modules(pid, selection)?;
-        let workshop = &mut *workshop;
-        as_tracer(pid, || workshop.install(&mut Stopped::new(pid)?, selection, is_mute))
+        inject::check_stop(pid)?;
+        patcher.prepare(pid, selection, false)?;
+        let patcher = &mut *patcher;
+        as_tracer(pid, || patcher.install(&mut Stopped::new(pid)?, selection, is_mute))
     }
 
-    pub fn detach(self: &Arc<Self>, pid: u32) {
+    /// Restores a process, whose agent has been off since a time.
+    pub fn detach(self: &Arc<Self>, pid: u32, time: u64) {
         let claim = self.claim(pid, true);
         lock(&self.followed).remove(&pid);
-        let workshop = lock(&self.workshop);
-        let mut unannounced = Vec::new();
-        // The code of a `vfork`'s child is its parent's, whose other threads are running.
-        let family = workshop.family_of(pid).filter(|it| !it.0.is_shared_with_parent(pid, &it.1));
-        if let Some((resident, ..)) = family {
-            let workshop = &*workshop;
-            let restored = as_tracer(pid, || {
-                let mut stopped = Stopped::new(pid)?;
-                unannounced = proc::children(pid);
-                workshop.restore(&mut stopped, resident)
-            });
-            self.complain(pid, "keeps its probes, which now record nothing", restored);
-        }
-        unannounced
-            .retain(|&child| !lock(&self.drain).has(child) && workshop.family_of(child).is_some());
-        drop((workshop, claim));
-        unannounced.into_iter().for_each(|child| self.detach(child));
+        let (agent, mut children) = (disable(pid), Vec::new());
+        let restored = agent.map_or(Ok(()), |agent| self.restore(pid, agent, &mut children));
         let has_exited = proc::stat(pid).is_none_or(|it| it.has_exited());
+        if let (Err(error), false) = (restored, has_exited) {
+            let failure = error
+                .context(format!("{} keeps its probes, which now record nothing", described(pid)));
+            lock(&self.failures).insert(pid, failure);
+        }
+        drop(claim);
+        // The session may not have come to their forks yet.
+        children
+            .retain(|child| !lock(&self.followed).contains_key(child) && disable(*child).is_some());
+        children.into_iter().for_each(|child| self.detach(child, time));
         let mut drain = lock(&self.drain);
+        if agent.is_some() {
+            drain.cut_calls(pid, time);
+        }
         drain.leave(pid, u64::MAX);
-        if let Some(pace) = drain.pace.as_mut().filter(|_| has_exited) {
-            pace.launched.remove(&pid);
+        if let Some(sampling) = drain.sampling.as_mut().filter(|_| has_exited) {
+            sampling.launched.remove(&pid);
         }
     }
 
-    fn serve(self: Arc<Self>, Errand { arena, request, pid, tid, kin }: Errand) {
-        // The ids are the target's word, so they count only if that process has this very arena.
-        // The workshop must not be needed here: it may be waiting for the parent of this `vfork`.
-        let memory = Resident::of(pid).filter(|it| it.0.inode == arena.inode()).map(|it| it.1);
+    /// Also gives the children that the process had by then.
+    fn restore(&self, pid: u32, agent: Agent, children: &mut Vec<u32>) -> Result<()> {
+        // A thread leaves our code as soon as it gets a CPU.
+        for pause in [2, 15, 40, 0] {
+            let restored = as_tracer(pid, || {
+                let mut patcher = lock(&self.patcher);
+                let mut stopped = Stopped::for_detach(pid)?;
+                *children = proc::children(pid);
+                // It may have run an exec meanwhile.
+                match Agent::find(&proc::maps(stopped.tid()), &stopped.memory) {
+                    Some(it) if it.inode == agent.inode => {
+                        patcher.restore(&mut stopped, agent, pause == 0)
+                    }
+                    _ => Ok(Restored::Wholly),
+                }
+            })?;
+            match restored {
+                Restored::Wholly => break,
+                Restored::NotYet => thread::sleep(Duration::from_millis(pause)),
+                Restored::ExceptUnwinder => {
+                    lock(&self.drain).notices.push(format!(
+                        "{} keeps two patches in its C library, without which an exception could not \
+                         leave the `operator new` that one of its threads was in.",
+                        described(pid)
+                    ));
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn serve(self: Arc<Self>, AgentRequest { shared, request, pid, tid, family }: AgentRequest) {
+        // The ids are the target's word, so they count only if that process has this very memory.
+        // The patcher must not be needed here: it may be waiting for the parent of this `vfork`.
+        let memory = Agent::of(pid).filter(|it| it.0.inode == shared.inode()).map(|it| it.1);
         let memory = memory.filter(|_| proc::thread_stat(pid, tid).is_some());
-        memory.iter().for_each(|_| lookout::look_at(pid, &kin));
-        let memory = memory.filter(|_| request.hook() != HOOK_FORKED);
+        memory.iter().for_each(|_| lookout::look_at(pid, &family));
+        let memory = memory.filter(|_| request.id.hook() != HOOK_FORKED);
         let _claim = memory.is_some().then(|| self.claim(pid, false));
         match memory {
-            Some(memory) if request.hook() == HOOK_EXEC => {
+            Some(memory) if request.id.hook() == HOOK_EXEC => {
                 let path = memory.read_some(request.argument, libc::PATH_MAX as usize);
                 let path = path.split(|&byte| byte == 0).next().unwrap_or_default();
                 let program = program_path(tid, Path::new(OsStr::from_bytes(path)));
@@ -147,19 +182,19 @@ impl Shared {
                     // If it cannot be watched, it is caught up with afterwards.
                     self.follow_exec(
                         awaited,
-                        || arena.answer(&request),
+                        || shared.answer(&request),
                         Some(Instant::now() + LONGEST_EXEC),
                     )
                     .ok();
                 }
             }
             Some(_) => {
-                let patched = patch_new_modules(&mut lock(&self.workshop), pid);
+                let patched = patch_new_modules(&mut lock(&self.patcher), pid, false);
                 self.complain(pid, "has a library that is not traced", patched);
             }
             None => {}
         }
-        arena.answer(&request);
+        shared.answer(&request);
     }
 
     pub fn follow_exec(
@@ -176,7 +211,7 @@ impl Shared {
         as_tracer(pid, || {
             if let Some(mut stopped) = inject::await_exec(awaited, release, is_cancelled)? {
                 lock(&self.followed).insert(pid, clock::now());
-                let installed = lock(&self.workshop).install(&mut stopped, &self.selection, false);
+                let installed = lock(&self.patcher).install(&mut stopped, &self.selection, false);
                 self.complain(pid, "is not traced", installed);
                 lookout::look_at(pid, &[]);
             }
@@ -211,23 +246,28 @@ impl Shared {
     }
 }
 
+/// Turns a process's agent off, if that is one of ours, and returns it. This waits for no lock.
+pub(super) fn disable(pid: u32) -> Option<Agent> {
+    let (agent, memory) = Agent::of(pid)?;
+    // The code of a `vfork`'s child is its parent's, whose other threads are running.
+    (agent.is_ours(&memory)
+        && !agent.is_restored(&memory)
+        && !agent.is_shared_with_parent(pid, &memory))
+    .then_some(())?;
+    agent.disable(&memory).ok().map(|()| agent)
+}
+
 /// The process is stopped only if there is something to patch.
-fn patch_new_modules(workshop: &mut Workshop, pid: u32) -> Result<()> {
-    let (resident, memory, selection) = workshop.family_of(pid).context("it has exited")?;
-    let selection = selection.clone();
-    let modules = workshop.modules(pid, &selection)?;
-    workshop.announce(resident, &modules);
-    if !modules.iter().any(|it| workshop.lacks(resident, &memory, it)) {
+fn patch_new_modules(patcher: &mut Patcher, pid: u32, is_attach: bool) -> Result<()> {
+    let (agent, memory, selection) = patcher.family_of(pid).context("it has exited")?;
+    let (selection, is_disabled) = (selection.clone(), agent.is_disabled(&memory));
+    let has_work =
+        if is_disabled { is_attach } else { !patcher.prepare(pid, &selection, false)?.is_empty() };
+    if !has_work {
         return Ok(());
     }
-    as_tracer(pid, || {
-        let mut stopped = Stopped::new(pid)?;
-        inject::check_process(&stopped, workshop.reads_heap)?;
-        // Until the stop it may have run an exec, or unloaded a library.
-        let (resident, ..) = workshop.family_of(pid).context("it runs another program")?;
-        let modules = workshop.modules(pid, &selection)?;
-        workshop.patch(&mut stopped, resident, modules)
-    })
+    // Until the stop it may run an exec, or unload a library, so the plan is checked again then.
+    as_tracer(pid, || patcher.update(&mut Stopped::new(pid)?, is_attach))
 }
 
 /// How we reach the file that a thread means by a path.

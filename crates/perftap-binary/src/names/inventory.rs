@@ -107,6 +107,14 @@ impl Image {
         exported.map(|symbol| (table.name(&symbol).into(), symbol.address)).collect()
     }
 
+    /// Whether it takes a symbol with one of these names from another file.
+    pub fn imports_any(&self, names: &[&str]) -> bool {
+        let Some(table) = self.dynamic_symbols() else { return false };
+        let mut imports =
+            (1..).map_while(|index| table.get(index)).filter(|it| it.section == elf::SHN_UNDEF);
+        imports.any(|symbol| names.iter().any(|name| name.as_bytes() == table.name(&symbol)))
+    }
+
     /// Each slot of the global offset table whose content the file tells, by address.
     pub fn slots(&self) -> FxHashMap<u64, Slot> {
         let symbols = self.dynamic_symbols();

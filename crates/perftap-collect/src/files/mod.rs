@@ -26,6 +26,11 @@ const LINGER: Duration = Duration::from_secs(10);
 /// Smaller files are copied: a plugin may be overwritten in place before its names have been read.
 const LARGEST_COPY: u64 = 1 << 20;
 
+/// How `/proc/PID/maps` shows the code of perftap's agent, and the memory that it shares with perftap.
+pub const AGENT_CODE_PATH: &str = "/memfd:perftap-code (deleted)";
+/// The second of those.
+pub const AGENT_SHARED_PATH: &str = "/memfd:perftap-agent (deleted)";
+
 /// The open files of all targets, each shared by everyone who maps it.
 #[derive(Default)]
 pub struct Files {
@@ -56,6 +61,12 @@ impl Files {
         let file = match entry.inode {
             0 if entry.path == Path::new("[vdso]") => self.vdso(tid, entry),
             0 => None,
+            // There may be thousands of these, and none is an image.
+            _ if without_deleted_suffix(&entry.path)
+                == without_deleted_suffix(Path::new(AGENT_CODE_PATH)) =>
+            {
+                None
+            }
             _ => self.file(tid, entry),
         };
         Mapping { start: entry.start, end: entry.end, offset: entry.offset, file }

@@ -10,7 +10,7 @@ use perftap_sys::clock;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::family::News;
-use super::restart::is_generator;
+use super::restart::has_io_uring_and_generator;
 use super::thread::{Activity, Thread};
 use crate::IsOn;
 use crate::proc::{self, MapsEntry};
@@ -223,19 +223,13 @@ impl Process {
         }
     }
 
-    /// Such a read can run inside `io_uring_enter`. A stop would leave a short count in its completion.
+    /// The answer is kept for a while if it takes long to find.
     pub fn may_read_generator_with_io_uring(&mut self) -> bool {
         let now = clock::now();
         if now >= self.has_io_uring_and_generator.1 {
             let tid = self.threads.keys().copied().min().unwrap_or(self.pid);
             let descriptors = proc::descriptors(tid);
-            let is_io_uring = |it: &u32| {
-                fs::read_link(format!("/proc/{tid}/fd/{it}"))
-                    .is_ok_and(|it| it.as_os_str() == "anon_inode:[io_uring]")
-            };
-            let has_both = descriptors.iter().any(|&it| is_generator(tid, it.into()))
-                && (descriptors.iter().any(is_io_uring)
-                    || self.maps.iter().any(|it| it.path.as_os_str() == "anon_inode:[io_uring]"));
+            let has_both = has_io_uring_and_generator(tid, &descriptors, &self.maps);
             let pause =
                 if descriptors.len() < FEW_DESCRIPTORS { 0 } else { THRIFT * (clock::now() - now) };
             self.has_io_uring_and_generator = (has_both, now + pause);

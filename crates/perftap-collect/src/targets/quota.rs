@@ -1,9 +1,9 @@
 //! The CPU quotas that hold a process back.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::group::Hierarchy;
+use super::cgroup::Cgroup;
 
 /// A cgroup that has a CPU quota.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -18,18 +18,7 @@ pub struct Quota {
 impl Quota {
     /// Those of the cgroups in a process's `/proc/PID/cgroup`, and of the cgroups above them.
     pub fn above(cgroups: &str) -> Vec<Self> {
-        let mut quotas = Vec::new();
-        for hierarchy in Hierarchy::mounted().iter().filter(|it| it.has("") || it.has("cpu")) {
-            let own = cgroups.lines().find_map(|line| hierarchy.folder_of(Path::new(line)));
-            let levels = own.iter().flat_map(|own| own.ancestors()).map_while(|folder| {
-                Some((
-                    folder,
-                    hierarchy.root.join(folder.strip_prefix(&hierarchy.mount_point).ok()?),
-                ))
-            });
-            quotas.extend(levels.filter_map(|(folder, cgroup)| Self::at(folder, &cgroup)));
-        }
-        quotas
+        Cgroup::above(cgroups, "cpu").into_iter().filter_map(Self::of).collect()
     }
 
     /// For how many nanoseconds it has held its processes back so far, added up over the cores.
@@ -43,13 +32,16 @@ impl Quota {
     }
 
     /// Without a quota, version 2 has `max` and version 1 has -1.
-    fn at(folder: &Path, cgroup: &Path) -> Option<Self> {
-        let read = |name| fs::read_to_string(folder.join(name)).ok();
+    fn of(cgroup: Cgroup) -> Option<Self> {
+        let read = |name| cgroup.read(name);
         let limit = read("cpu.max")
             .or_else(|| Some(read("cpu.cfs_quota_us")? + &read("cpu.cfs_period_us")?))?;
         let mut numbers = limit.split_whitespace().map(|number| number.parse::<u64>().ok());
         let millicores = numbers.next()??.checked_mul(1000)?.checked_div(numbers.next()??)?;
-        let cgroup = cgroup.components().collect::<PathBuf>().to_string_lossy().into_owned();
-        Some(Self { folder: folder.into(), cgroup, millicores: millicores.try_into().ok()? })
+        Some(Self {
+            folder: cgroup.folder,
+            cgroup: cgroup.path,
+            millicores: millicores.try_into().ok()?,
+        })
     }
 }

@@ -1,18 +1,19 @@
 //! The agent's tracer: here for this account's processes, or in the service for another's.
 
-use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use perftap_agent::gate::Held;
-use perftap_agent::trace::{self, Selection, Yield};
+use perftap_agent::trace::{self, AgentBatch, Selection};
 use perftap_binary::Image;
 use perftap_binary::names::Location;
 use perftap_collect::proc;
 use perftap_stacks::{CodeFile, Event, EventKind, TracedFunction};
-use rustc_hash::FxHashMap;
+use perftap_sys::threads::lock;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Connection;
 use crate::protocol::{AgentRequest, AgentWork, Purpose};
@@ -34,8 +35,11 @@ pub struct Tracer {
     work: AgentWork,
     is_served: bool,
     local: trace::Tracer,
-    has_local_targets: Cell<bool>,
-    remote: RefCell<Option<Remote>>,
+    has_local_targets: AtomicBool,
+    remote: Mutex<Option<Remote>>,
+    followed: Mutex<FxHashSet<u32>>,
+    /// Those that the service is to halt. Whichever thread has the connection next tells it.
+    halting: Mutex<Vec<u32>>,
 }
 
 struct Remote {
@@ -47,18 +51,26 @@ struct Remote {
 impl Tracer {
     /// Only a session that `is_served` turns to the service.
     pub fn new(work: AgentWork, is_served: bool) -> Result<Self> {
-        let (has_local_targets, remote) = Default::default();
-        Ok(Self { local: work.start()?, work, is_served, has_local_targets, remote })
+        let (has_local_targets, remote, followed, halting) = Default::default();
+        Ok(Self {
+            local: work.start()?,
+            work,
+            is_served,
+            has_local_targets,
+            remote,
+            followed,
+            halting,
+        })
     }
 
     /// Patches a running process.
     pub fn attach(&self, pid: u32, selection: Option<&Selection>) -> Result<()> {
         let us = rustix::process::geteuid().as_raw();
         if !self.is_served || proc::uid(pid).is_none_or(|owner| owner == us) {
-            return self.locally(|tracer| tracer.attach(pid, selection));
+            return self.locally(pid, |tracer| tracer.attach(pid, selection));
         }
-        ensure!(!self.has_local_targets.get(), ONE_ACCOUNT);
-        let mut remote = self.remote.borrow_mut();
+        ensure!(!self.has_local_targets.load(Relaxed), ONE_ACCOUNT);
+        let mut remote = lock(&self.remote);
         let remote = match &mut *remote {
             Some(remote) => remote,
             vacant => {
@@ -67,23 +79,52 @@ impl Tracer {
                 vacant.insert(Remote { connection, files: FxHashMap::default() })
             }
         };
-        remote.connection.ask(&AgentRequest::Attach(pid))
+        remote
+            .connection
+            .ask(&AgentRequest::Attach(pid))
+            .inspect(|()| lock(&self.followed).extend([pid]))
     }
 
     /// Patches a process that is about to exec `program`.
     pub fn await_exec(&self, pid: u32, program: &Path) -> Result<()> {
-        self.locally(|tracer| tracer.await_exec(pid, program))
+        self.locally(pid, |tracer| tracer.await_exec(pid, program))
     }
 
     /// Patches a process that is held in the midst of its exec.
     pub fn attach_held(&self, held: Held) -> Result<()> {
-        self.locally(|tracer| tracer.attach_held(held))
+        self.locally(held.pid, |tracer| tracer.attach_held(held))
     }
 
     /// Restores a process's code.
-    pub fn detach(&self, pid: u32) {
-        if self.ask::<()>(&AgentRequest::Detach(pid)).is_none() {
-            self.local.detach(pid);
+    pub fn detach(&self, pid: u32) -> Result<()> {
+        lock(&self.followed).remove(&pid);
+        match self.ask(&AgentRequest::Detach(pid)) {
+            None => self.local.detach(pid),
+            // A service that has hung up has restored all processes.
+            Some(answer) => answer
+                .map_or(Ok(()), |failure: Option<String>| failure.map_or(Ok(()), |it| bail!(it))),
+        }
+    }
+
+    /// The processes that have been attached, and their forks.
+    pub fn followed(&self) -> Vec<u32> {
+        lock(&self.followed).iter().copied().collect()
+    }
+
+    /// Restores some processes now, from any thread. Their later [`Self::detach`] tells how that went.
+    pub fn halt(&self, pids: &[u32]) {
+        lock(&self.halting).extend(pids);
+        let is_remote = lock(&self.remote).as_mut().map(|remote| self.send_halt(remote)).is_some();
+        if !is_remote {
+            lock(&self.halting).clear();
+            self.local.halt(pids);
+        }
+    }
+
+    fn send_halt(&self, remote: &mut Remote) {
+        let pids = std::mem::take(&mut *lock(&self.halting));
+        if !pids.is_empty() {
+            remote.connection.ask::<()>(&AgentRequest::Halt(pids)).ok();
         }
     }
 
@@ -94,26 +135,36 @@ impl Tracer {
             EventKind::Exec(_) => None,
             _ => return,
         };
+        lock(&self.followed).extend(parent.map(|_| event.pid));
         if self.ask::<()>(&AgentRequest::Observe(event.time, event.pid, parent)).is_none() {
             self.local.observe(event);
         }
     }
 
     /// Everything that the probes have recorded up to now.
-    pub fn take(&self) -> Yield {
-        match self.ask(&AgentRequest::Take) {
-            None => self.local.take(),
-            Some(Ok(found)) => found,
-            Some(Err(error)) => Yield {
-                notices: vec![format!("The perftap service took its agent away early: {error:#}.")],
-                ..Yield::default()
-            },
+    pub fn take(&self) -> AgentBatch {
+        let mut all = AgentBatch::default();
+        loop {
+            match self.ask::<(AgentBatch, bool)>(&AgentRequest::Take) {
+                None => return self.local.take(),
+                Some(Ok((part, has_more))) => {
+                    all.append(part);
+                    if !has_more {
+                        return all;
+                    }
+                }
+                Some(Err(error)) => {
+                    all.notices
+                        .push(format!("The perftap service took its agent away early: {error:#}."));
+                    return all;
+                }
+            }
         }
     }
 
     /// The function that steps enter by this number.
     pub fn function(&self, number: u32) -> Option<TracedFunction> {
-        match &mut *self.remote.borrow_mut() {
+        match &mut *lock(&self.remote) {
             Some(remote) => remote.function(number),
             None => self.local.function(number),
         }
@@ -125,14 +176,19 @@ impl Tracer {
             .map_or_else(|| self.local.unmatched(), Result::unwrap_or_default)
     }
 
-    fn locally(&self, work: impl FnOnce(&trace::Tracer) -> Result<()>) -> Result<()> {
-        ensure!(self.remote.borrow().is_none(), ONE_ACCOUNT);
-        work(&self.local).inspect(|()| self.has_local_targets.set(true))
+    fn locally(&self, pid: u32, work: impl FnOnce(&trace::Tracer) -> Result<()>) -> Result<()> {
+        ensure!(lock(&self.remote).is_none(), ONE_ACCOUNT);
+        work(&self.local)?;
+        self.has_local_targets.store(true, Relaxed);
+        lock(&self.followed).insert(pid);
+        Ok(())
     }
 
     /// `None` unless the tracer runs in the service.
     fn ask<T: serde::de::DeserializeOwned>(&self, request: &AgentRequest) -> Option<Result<T>> {
-        Some(self.remote.borrow_mut().as_mut()?.connection.ask(request))
+        let mut remote = lock(&self.remote);
+        self.send_halt(remote.as_mut()?);
+        Some(remote.as_mut()?.connection.ask(request))
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use perftap_agent::trace::AgentBatch;
 use perftap_collect::proc;
 use perftap_stacks::{CodeFile, Event, EventKind};
 use perftap_sys::users;
@@ -18,6 +19,9 @@ use crate::protocol::{AgentRequest, AgentWork};
 
 /// Each exec that is reported starts one, at the account's expense.
 const MOST_THREADS: usize = 64;
+
+/// About so many go into one reply, so that a request to halt need not wait long.
+const MAX_STEPS: usize = 32 << 10;
 
 const LONGEST_ATTACH: Duration = Duration::from_secs(120);
 
@@ -34,7 +38,7 @@ pub(super) fn serve(guest: &mut Guest, first: u32, work: AgentWork) -> Result<()
     )?;
     guest.reply(Ok(()))?;
     let mut files = FxHashMap::<u64, Arc<CodeFile>>::default();
-    let mut followed = FxHashSet::default();
+    let (mut followed, mut untold) = (FxHashSet::default(), None::<AgentBatch>);
     loop {
         match guest.next()? {
             AgentRequest::Attach(pid) => {
@@ -50,7 +54,11 @@ pub(super) fn serve(guest: &mut Guest, first: u32, work: AgentWork) -> Result<()
             }
             AgentRequest::Detach(pid) => {
                 followed.remove(&pid);
-                tracer.detach(pid);
+                guest.reply(Ok(tracer.detach(pid).err().map(|error| format!("{error:#}"))))?;
+            }
+            AgentRequest::Halt(mut pids) => {
+                pids.retain(|pid| followed.contains(pid));
+                tracer.halt(&pids);
                 guest.reply(Ok(()))?;
             }
             AgentRequest::Observe(_, pid, parent) if !followed.contains(&parent.unwrap_or(pid)) => {
@@ -72,7 +80,12 @@ pub(super) fn serve(guest: &mut Guest, first: u32, work: AgentWork) -> Result<()
                 tracer.observe(&Event { time, pid, tid: pid, kind });
                 guest.reply(Ok(()))?;
             }
-            AgentRequest::Take => guest.reply(Ok(tracer.take()))?,
+            AgentRequest::Take => {
+                let mut rest = untold.take().unwrap_or_else(|| tracer.take());
+                let part = rest.split_off_first(MAX_STEPS);
+                untold = Some(rest).filter(|it| !it.is_empty());
+                guest.reply(Ok((part, untold.is_some())))?;
+            }
             AgentRequest::Function(number) => {
                 let function = tracer.function(number).map(|it| {
                     (files.entry(it.file.key()).or_insert(it.file).key(), it.address, it.name)

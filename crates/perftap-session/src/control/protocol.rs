@@ -65,7 +65,7 @@ pub enum Request {
 
 impl Request {
     /// Whether an account that the owner has let in may make it.
-    pub(super) fn is_open_to_guests(&self) -> bool {
+    pub(crate) fn is_open_to_guests(&self) -> bool {
         matches!(self, Self::Hello | Self::Switch { .. } | Self::Mark { .. })
     }
 }

@@ -25,6 +25,12 @@ pub(super) struct End {
     cut_short: Option<String>,
 }
 
+impl End {
+    pub(super) fn failed(failure: String) -> Self {
+        Self { failure: Some(failure), ..Self::default() }
+    }
+}
+
 impl Session {
     pub(super) fn flush(&mut self) {
         self.flushed = self.context.now;
@@ -75,7 +81,7 @@ impl Session {
             .for_each(|pid| self.part_from(pid));
         let time = self.context.recorder.relative(self.context.now);
         self.context.recorder.writer().add(perftap_format::End { time, cut_short: end.cut_short });
-        let mut failure = end.failure;
+        let mut failure = end.failure.or(self.take_detach_failure());
         let mut terminated = Vec::new();
         for (process, start_time) in doomed {
             match terminate(process.pid, start_time) {

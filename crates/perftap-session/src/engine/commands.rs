@@ -113,6 +113,7 @@ impl Session {
         let mode = self.sources.reconfigure(how)?;
         self.observers = Observers::new(runtimes::open(&self.sources.how, &self.litter), mode);
         self.context.recorder.writer().setup(self.sources.setup());
+        self.listener.update(None, self.observers.mode.tracer());
         self.update_door()
     }
 
@@ -179,7 +180,7 @@ impl Session {
             self.publish_awaited();
         }
         self.apply_switches();
-        Ok(detached)
+        self.take_detach_failure().map_or(Ok(detached), |failure| bail!(failure))
     }
 
     fn mark(&mut self, id: Option<i64>, text: String) -> Result<()> {

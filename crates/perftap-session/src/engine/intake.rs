@@ -24,7 +24,12 @@ pub(super) struct Period {
 impl Session {
     /// Takes in everything up to now.
     pub(super) fn advance(&mut self, audit: Option<Audit>) {
-        let harvest = self.sources.poll(&mut self.files, audit);
+        let mut harvest = self.sources.poll(&mut self.files, audit);
+        // The recording ends where the agent was taken out, however late we come to it.
+        if let Some(end) = self.listener.halted_at() {
+            harvest.until = harvest.until.min(end).max(self.context.now);
+            harvest.events.retain(|event| event.time <= harvest.until);
+        }
         self.admit_caught();
         self.observers.mode.fetch(&mut self.context);
         self.collect_api_calls(&harvest.events);

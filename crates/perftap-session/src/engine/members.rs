@@ -207,8 +207,15 @@ impl Session {
 
     /// Takes everything of ours off a process.
     fn let_go(&mut self, pid: u32) {
-        self.observers.mode.withdraw(pid);
+        if let Err(error) = self.observers.mode.withdraw(pid) {
+            self.context.notice(format!("{error:#}."));
+            self.detach_failures.push(format!("{error:#}"));
+        }
         self.sources.detach(pid);
+    }
+
+    pub(super) fn take_detach_failure(&mut self) -> Option<String> {
+        Some(std::mem::take(&mut self.detach_failures).join("\n")).filter(|it| !it.is_empty())
     }
 
     /// Children are listed after their parent has its events, so that none is born unnoticed.

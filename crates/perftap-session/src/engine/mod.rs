@@ -5,6 +5,7 @@ mod arrivals;
 mod closing;
 mod commands;
 mod intake;
+mod listener;
 mod members;
 mod observers;
 mod readings;
@@ -12,9 +13,11 @@ mod switching;
 mod trial;
 mod watches;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
+use listener::{Listener, Message};
 use observers::Observers;
 use perftap_binary::names::Search;
 use perftap_collect::api::Scope;
@@ -45,7 +48,8 @@ const FLUSH_PERIOD: u64 = 400_000_000;
 /// A recording in progress.
 pub struct Session {
     settings: Settings,
-    server: Server,
+    name: String,
+    listener: Arc<Listener>,
     output: Output,
     context: Context,
     sources: Sources,
@@ -65,6 +69,8 @@ pub struct Session {
     largest_flush: u64,
     /// Clients that want the session to end once it has no targets, and until when.
     waiting_for_idle: Vec<(Caller, Option<Instant>)>,
+    /// Why processes could not be restored, since that was last told.
+    detach_failures: Vec<String>,
     end: Option<closing::End>,
 }
 
@@ -94,6 +100,9 @@ impl Session {
         let limit = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
 
+        // Where perftap shares a memory limit with a target, the kernel is to kill perftap first.
+        std::fs::write("/proc/self/oom_score_adj", "1000").ok();
+
         let readings = readings::CounterReadings::new(&settings)?;
         let fallback_name = if settings.background { "default" } else { "record" };
         let name = settings.name.as_deref().or(settings.background.then_some(fallback_name));
@@ -116,7 +125,8 @@ impl Session {
             observers: Observers::new(runtimes::open(&settings.how, &litter), mode),
             litter,
             settings,
-            server,
+            name: server.name().into(),
+            listener: Arc::new(Listener::new(server)?),
             output,
             sources,
             readings,
@@ -131,6 +141,7 @@ impl Session {
             flushed_size: 0,
             largest_flush: 0,
             waiting_for_idle: Vec::new(),
+            detach_failures: Vec::new(),
             end: None,
         };
         session.context.recorder.writer().setup(session.sources.setup());
@@ -147,7 +158,7 @@ impl Session {
 
     /// What commands call this session.
     pub fn name(&self) -> &str {
-        self.server.name()
+        &self.name
     }
 
     /// The recording.
@@ -161,19 +172,44 @@ impl Session {
     }
 
     /// Records until the session is stopped, by a request, a signal, a limit or its last target.
-    pub fn run(mut self, signals: &Signals, mut show: impl FnMut(Progress)) -> Stopped {
+    pub fn run(mut self, signals: &Signals, show: impl FnMut(Progress)) -> Stopped {
+        struct StopOnDrop<'a>(&'a Listener);
+        impl Drop for StopOnDrop<'_> {
+            fn drop(&mut self) {
+                self.0.stop();
+            }
+        }
+        let listener = self.listener.clone();
+        let end = std::thread::scope(|scope| {
+            let _stop = StopOnDrop(&listener);
+            match std::thread::Builder::new()
+                .name("listener".into())
+                .spawn_scoped(scope, || listener.run(signals))
+            {
+                Ok(_) => self.record_until_end(show),
+                Err(error) => closing::End::failed(format!(
+                    "cannot start a thread: {error}; check `ulimit -u`"
+                )),
+            }
+        });
+        drop(listener);
+        self.finish(end, signals)
+    }
+
+    fn record_until_end(&mut self, mut show: impl FnMut(Progress)) -> closing::End {
         loop {
+            self.listener.update(self.deadline(), self.observers.mode.tracer());
             self.step();
             show(self.progress());
             if let Some(end) = self.end.take() {
-                return self.finish(end, signals);
+                return end;
             }
-            let is_called = self.wait(signals);
-            if signals.interrupt().is_some() {
-                self.end.get_or_insert_default();
-            }
-            for (request, caller) in self.server.requests(is_called) {
-                self.serve(request, caller);
+            self.wait();
+            for message in self.listener.take_messages() {
+                match message {
+                    Message::Request(request, caller) => self.serve(request, caller),
+                    Message::Interrupt => _ = self.end.get_or_insert_default(),
+                }
             }
         }
     }
@@ -223,8 +259,7 @@ impl Session {
         )
     }
 
-    /// Returns whether anything came before the time was up.
-    fn wait(&self, signals: &Signals) -> bool {
+    fn wait(&self) {
         const MILLISECOND: u64 = 1_000_000;
         let pause = match () {
             () if self.observers.mode.is_busy() => MILLISECOND,
@@ -238,15 +273,11 @@ impl Session {
         };
         let due = [self.deadline(), self.readings.due()].into_iter().flatten();
         let pause = due.map(|due| due.saturating_sub(clock::now())).fold(pause, u64::min);
-        let mut waits = vec![PollFd::new(signals, PollFlags::IN)];
-        waits.extend(
-            self.server
-                .descriptors()
-                .chain(self.arrivals.descriptors())
-                .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)),
-        );
+        let descriptors = self.arrivals.descriptors().chain([self.listener.descriptor()]);
+        let mut waits: Vec<_> =
+            descriptors.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
         // An interrupted wait is only a short one.
-        poll(&mut waits, Some(&Timespec { tv_sec: 0, tv_nsec: pause as i64 })) != Ok(0)
+        poll(&mut waits, Some(&Timespec { tv_sec: 0, tv_nsec: pause as i64 })).ok();
     }
 
     fn progress(&self) -> Progress {

@@ -26,9 +26,9 @@ pub fn try_out(how: &How, pids: &[u32]) -> Result<Trial> {
     let mut attach = |&pid: &u32| {
         sources.attach(pid, format!("/proc/{pid}/exe").as_ref())?;
         let patched = mode.enter(pid, Entry::Running(None, None));
-        mode.withdraw(pid);
+        let restored = mode.withdraw(pid);
         sources.detach(pid);
-        patched
+        patched.and(restored)
     };
     let attaches = pids.iter().map(&mut attach).collect();
     let mut notices = sources.event.notices.clone();

@@ -7,12 +7,14 @@ mod context;
 mod notices;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
 pub(crate) use context::{Context, Member};
 use perftap_agent::gate::Held;
 use perftap_agent::trace::Selection;
 use perftap_collect::runtimes::{Kind, Runtime};
+use perftap_service::client::Tracer;
 use perftap_stacks::Event;
 
 /// The moments of a session. Times are those of the clock, not of the recording.
@@ -75,7 +77,14 @@ pub(crate) trait Driver: Observer {
     }
 
     /// Takes it out again.
-    fn withdraw(&mut self, _pid: u32) {}
+    fn withdraw(&mut self, pid: u32) -> Result<()> {
+        self.tracer().map_or(Ok(()), |tracer| tracer.detach(pid))
+    }
+
+    /// What keeps the agent in the processes, if the mode has one.
+    fn tracer(&self) -> Option<&Arc<Tracer>> {
+        None
+    }
 
     /// Fetches what the mode gathers by itself. It follows the collectors' harvest, so that it has
     /// everything up to then.

@@ -3,6 +3,7 @@
 #[macro_use]
 mod support;
 
+mod agent;
 mod api;
 mod attach;
 mod browser;

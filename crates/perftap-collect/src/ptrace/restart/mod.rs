@@ -5,16 +5,17 @@
 //! not expect any of that.
 
 mod io_uring;
+mod sleep;
 mod stub;
 mod timeouts;
 mod transfers;
 
 use std::time::Duration;
 
+pub use io_uring::has_io_uring_and_generator;
 use perftap_sys::arch::{ERESTARTNOHAND, is_64_bit};
 use perftap_sys::ptrace::Registers;
-pub use timeouts::has_relative_timeout;
-pub(super) use transfers::is_generator;
+pub use sleep::Sleep;
 
 use self::stub::{Continuation, Step};
 use super::memory::Memory;

@@ -37,11 +37,11 @@ fn timeout_of(name: &str) -> Option<Timeout> {
 }
 
 /// Whether a 64-bit system call can have such a timeout.
-pub fn has_relative_timeout(number: i64) -> bool {
+pub(super) fn has_relative_timeout(number: i64) -> bool {
     arch::syscall_name(number, true).and_then(timeout_of).is_some()
 }
 
-/// `None` if the call has no timeout, or that has passed. The time was then another call's.
+/// `None` if the call has no timeout.
 pub(super) fn shorten(
     thread: &StoppedThread,
     registers: &Registers,
@@ -54,13 +54,14 @@ pub(super) fn shorten(
     let rest_of = |timespec: u64| {
         let [seconds, nanoseconds] = thread.memory.words(timespec, 2, 8)?[..] else { return None };
         let whole = Duration::from_secs(seconds).checked_add(Duration::from_nanos(nanoseconds))?;
-        whole.checked_sub(waited).map(|it| [it.as_secs(), it.subsec_nanos().into()])
+        let rest = whole.saturating_sub(waited);
+        Some([rest.as_secs(), rest.subsec_nanos().into()])
     };
     let mut words = Vec::new();
     match timeout {
         Timeout::Milliseconds(index) => {
             let whole = Duration::from_millis((arguments[index] as i32).try_into().ok()?);
-            arguments[index] = whole.checked_sub(waited)?.as_micros().div_ceil(1000) as u64;
+            arguments[index] = whole.saturating_sub(waited).as_nanos().div_ceil(1_000_000) as u64;
         }
         Timeout::Timespec(index) => {
             words.extend(rest_of(arguments[index])?);

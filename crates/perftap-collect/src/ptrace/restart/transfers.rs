@@ -275,7 +275,7 @@ fn unpack_socketcall(thread: &StoppedThread, call: &Syscall) -> Option<Syscall> 
 }
 
 /// Whether a descriptor of a thread is `/dev/zero`, `/dev/full`, `/dev/random` or `/dev/urandom`.
-pub(crate) fn is_generator(tid: u32, descriptor: u64) -> bool {
+pub(super) fn is_generator(tid: u32, descriptor: u64) -> bool {
     let link = format!("/proc/{tid}/fd/{}", descriptor as i32);
     fs::read_link(&link).is_ok_and(|it| it.starts_with("/dev"))
         && fs::metadata(link).is_ok_and(|it| {

@@ -3,6 +3,7 @@
 mod resident;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use anyhow::Result;
 use perftap_collect::runtimes::{Kind, Runtime};
@@ -17,7 +18,7 @@ use crate::observer::{Context, Driver, Entry, Observer};
 const BUSY: usize = 2000;
 
 pub(super) struct Heaps {
-    tracer: Tracer,
+    tracer: Arc<Tracer>,
     is_busy: bool,
     book: HeapBook,
     waiting: VecDeque<std::vec::IntoIter<HeapStep>>,
@@ -35,8 +36,8 @@ impl Driver for Heaps {
         }
     }
 
-    fn withdraw(&mut self, pid: u32) {
-        self.tracer.detach(pid);
+    fn tracer(&self) -> Option<&Arc<Tracer>> {
+        Some(&self.tracer)
     }
 
     fn fetch(&mut self, context: &mut Context) {
@@ -121,14 +122,16 @@ impl Observer for Heaps {
 impl Heaps {
     pub(super) fn new(tracer: Tracer) -> Self {
         let (is_busy, book, waiting, resident, managed) = Default::default();
-        Self { tracer, is_busy, book, waiting, resident, managed }
+        Self { tracer: Arc::new(tracer), is_busy, book, waiting, resident, managed }
     }
 
     /// Keeps the agent out of a process, or takes it out if it came in with the exec. It could not
     /// walk managed frames, and would count the collector's own mappings on top of the objects in them.
     fn leave_to_runtime(&mut self, pid: u32, time: u64, context: &mut Context) {
         if !self.managed.contains(&pid) {
-            self.tracer.detach(pid);
+            if let Err(error) = self.tracer.detach(pid) {
+                context.notice(format!("{error:#}."));
+            }
             self.end_heap(pid, time, context);
             self.managed.insert(pid);
         }

@@ -3,6 +3,7 @@
 mod thread;
 
 use std::fs::File;
+use std::sync::Arc;
 
 use anyhow::Result;
 use perftap_collect::runtimes::{Runtime, refuse_tracing};
@@ -17,7 +18,7 @@ use crate::observer::{Context, Driver, Entry, Observer};
 const BUSY: usize = 50_000;
 
 pub(super) struct Tracing {
-    tracer: Tracer,
+    tracer: Arc<Tracer>,
     /// The patterns of `--include`.
     included: Vec<String>,
     is_busy: bool,
@@ -35,8 +36,8 @@ impl Driver for Tracing {
         super::bring_agent(&self.tracer, pid, entry)
     }
 
-    fn withdraw(&mut self, pid: u32) {
-        self.tracer.detach(pid);
+    fn tracer(&self) -> Option<&Arc<Tracer>> {
+        Some(&self.tracer)
     }
 
     fn fetch(&mut self, context: &mut Context) {
@@ -110,7 +111,7 @@ impl Observer for Tracing {
 impl Tracing {
     pub(super) fn new(tracer: Tracer, included: Vec<String>) -> Self {
         let (is_busy, frames, threads) = Default::default();
-        Self { tracer, included, is_busy, frames, threads }
+        Self { tracer: Arc::new(tracer), included, is_busy, frames, threads }
     }
 
     fn end_calls_of(&mut self, pid: u32, time: u64, context: &mut Context) {

@@ -1,13 +1,10 @@
 //! A server that was running before, and runs on.
 
-use std::fs;
-use std::os::unix::fs::FileExt;
-
 use perftap_collect::proc;
 use rustix::process::Signal;
 
 use super::{MEMORY, in_metric, sum_of};
-use crate::support::{Lab, Run, Running, wait_until};
+use crate::support::{Lab, Run, Running, is_unpatched, wait_until};
 
 fn server(lab: &Lab) -> Running {
     lab.build("memory/server.c -o server");
@@ -16,24 +13,12 @@ fn server(lab: &Lab) -> Running {
     server
 }
 
-/// The code of the files that a process has mapped.
-fn code_of(pid: u32) -> Vec<Vec<u8>> {
-    let memory = fs::File::open(format!("/proc/{pid}/mem")).unwrap();
-    let maps = proc::maps(pid);
-    let read = |it: &proc::MapsEntry| {
-        let mut bytes = vec![0; (it.end - it.start) as usize];
-        memory.read_exact_at(&mut bytes, it.start).map(|()| bytes).unwrap()
-    };
-    maps.iter().filter(|it| it.executable && it.inode != 0).map(read).collect()
-}
-
 on_tiers! { perf;
     fn a_planted_leak_tops_growth(lab) {
         let mut server = server(lab);
-        let code = code_of(server.pid);
         for (options, requests) in [("--interval 1", 2000), ("", 200_000)] {
             let mut recorder = lab.begin_recording(&format!("{MEMORY} {options} -p {}", server.pid));
-            assert!(code_of(server.pid) != code);
+            assert!(!is_unpatched(server.pid));
             for mark in ["warm", "later", "end"] {
                 server.ask(&requests.to_string());
                 lab.perftap(&format!("mark {mark}")).ok();
@@ -48,7 +33,7 @@ on_tiers! { perf;
                 assert_eq!(live, [200_000, 64 * 500]);
                 assert_eq!(in_metric(lab, "live-bytes --to later").under("forgets"), 400_000);
             }
-            assert!(code_of(server.pid) == code);
+            assert!(is_unpatched(server.pid));
         }
         assert_eq!(server.ask("100"), 0);
         server.finish().succeeded();
@@ -72,24 +57,23 @@ on_tiers! { perf;
 }
 
 on_tiers! { perf;
-    /// There are far more requests than parcels for their stacks.
+    /// The ring has no room for a stack with each request.
     fn sites_survive_a_recorder_that_stands_still(lab) {
         let mut server = server(lab);
         let recorder = lab.begin_recording(&format!("{MEMORY} --interval 2 -p {}", server.pid));
         recorder.signal(Signal::STOP);
         let is_stopped = |tid| proc::thread_stat(recorder.pid, tid).is_none_or(|it| it.state == b'T');
         wait_until("it stands still", || proc::tasks(recorder.pid).into_iter().all(is_stopped));
-        assert_eq!(server.ask("5000"), 0);
+        assert_eq!(server.ask("150"), 0);
         recorder.signal(Signal::CONT);
         let profile = lab.stop();
-        assert!(profile.under("forgets") == 500_000 && profile.under("[truncated];forgets") > 400_000, "{profile}");
+        assert!(profile.under("forgets") == 15_000 && profile.under("[truncated];forgets") > 12_000, "{profile}");
     }
 }
 
 on_tiers! { perf;
     fn the_target_outlives_perftap_and_can_be_recorded_again(lab) {
         let mut server = server(lab);
-        let code = code_of(server.pid);
         let mut recorder = lab.begin_recording(&format!("{MEMORY} --interval 1 -p {}", server.pid));
         server.tell("100000");
         recorder.signal(Signal::KILL);
@@ -98,7 +82,7 @@ on_tiers! { perf;
         let _recorder = lab.begin_recording(&format!("{MEMORY} --interval 1 -p {}", server.pid));
         assert_eq!(server.ask("50"), 0);
         assert_eq!(lab.stop().under("forgets"), 5000);
-        assert!(code_of(server.pid) == code);
+        assert!(is_unpatched(server.pid));
         server.finish().succeeded();
     }
 }

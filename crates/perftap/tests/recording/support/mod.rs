@@ -1,15 +1,19 @@
 //! What the tests share.
 
+mod cgroup;
 mod lab;
 mod process;
 mod profile;
+mod target;
 
 use std::io::Write;
 use std::time::{Duration, Instant};
 
+pub use cgroup::Cgroup;
 pub use lab::{Lab, Tier};
 pub use process::{Finished, Run, Running};
 pub use profile::{Profile, assert_near, assert_share};
+pub use target::{is_unpatched, status_bytes};
 
 pub const MS: u64 = 1_000_000;
 

@@ -1,32 +1,19 @@
 //! The target behaves as it does untraced, whatever happens.
 
-use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
+use std::fs;
 use std::time::Duration;
 
 use perftap_collect::proc;
 use rustix::process::Signal;
 
 use super::{TRACE, assert_calls, statistics};
-use crate::support::{Lab, Run, Running};
+use crate::support::{Lab, Run, Running, is_unpatched};
 
 /// Runs a command with and without tracing.
 #[track_caller]
 fn assert_same_output(lab: &Lab, options: &str, command: &str) {
     let (_, traced) = lab.record(&format!("{TRACE} {options} -- {command}"));
     assert_eq!(traced.stdout, lab.command(command).ok().stdout);
-}
-
-/// Whether all of a process's code is that of its files.
-fn is_unpatched(pid: u32) -> bool {
-    let memory = File::open(format!("/proc/{pid}/mem")).unwrap();
-    proc::maps(pid).iter().filter(|it| it.executable && it.inode != 0).all(|it| {
-        let mut code = vec![0; (it.end - it.start) as usize];
-        memory.read_exact_at(&mut code, it.start).unwrap();
-        let mut original = vec![0; code.len()];
-        let length = File::open(&it.path).unwrap().read_at(&mut original, it.offset).unwrap();
-        code[..length] == original[..length]
-    })
 }
 
 #[track_caller]
@@ -45,7 +32,7 @@ on_tiers! { perf;
         let signals = traced.stderr.lines().next().unwrap().strip_prefix("signals ").unwrap();
         let unwound = [("thrower", 400), ("rethrower", 100), ("jumper", 300), ("yields", 100), ("is_odd", 50_000)];
         assert_calls(lab, "", &unwound);
-        let kept = [("vector", 100_000), ("keeper", 100_000), ("countdown", 100_000), ("handler", signals.parse().unwrap())];
+        let kept = [("vector", 100_000), ("one_byte", 100_000), ("keeper", 100_000), ("countdown", 100_000), ("handler", signals.parse().unwrap())];
         assert_calls(lab, "", &kept);
         // What follows a throw, a longjmp or a switch is back under its true caller.
         let calls = lab.profile("out --metric calls");
@@ -54,7 +41,7 @@ on_tiers! { perf;
         }
         let skipped = lab.rows("skipped");
         let names: Vec<_> = skipped.iter().map(|row| row["function"].as_str().unwrap()).collect();
-        assert_eq!(names, ["entered", "one_byte"]);
+        assert_eq!(names, ["entered"]);
         assert!(skipped[0]["reason"].as_str().unwrap().contains("no room"));
 
         // The same with the unwinder and the C library traced too.
@@ -226,7 +213,7 @@ on_tiers! { perf;
 on_tiers! { perf;
     fn a_container_needs_nothing_installed(lab) {
         needs!(root);
-        lab.build("trace/ledger.c -o ledger -static");
+        lab.build("trace/ledger.c -o ledger -static-pie");
         let mut target = lab.start("unshare --pid --fork --kill-child --mount --root . /ledger wait");
         let inner = proc::children(target.pid)[0];
         let mut recorder = lab.begin_recording(&format!("{TRACE} --include branch --include round_of_calls -p {inner}"));

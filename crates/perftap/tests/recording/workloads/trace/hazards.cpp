@@ -124,7 +124,7 @@ asm(R"(
     .size \name, . - \name
 .endm
     .pushsection .text
-begin one_byte; ret; finish one_byte
+begin one_byte; ret; finish one_byte; hlt; hlt; hlt; hlt
 begin entered; xor %esi, %esi; 1: lea 1(%rdi,%rsi), %eax; add $2, %eax; ret; finish entered
 begin intruder; mov $40, %esi; jmp 1b; finish intruder
 begin countdown; 2: dec %edi; jnz 2b; mov $7, %eax; ret; finish countdown

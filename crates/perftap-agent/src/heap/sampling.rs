@@ -7,17 +7,17 @@ use rustc_hash::FxHashSet;
 const DEFAULT_INTERVAL: u32 = 512 << 10;
 
 /// The most bytes that can lie between samples, on average.
-pub const LONGEST_INTERVAL: u32 = 1 << 30;
+pub const MAX_INTERVAL: u32 = 1 << 30;
 
 #[derive(Default)]
-pub(crate) struct Pace {
+pub(crate) struct Sampling {
     /// What the user has asked for.
     pub interval: Option<u32>,
     /// The processes that we have launched, and their descendants.
     pub launched: FxHashSet<u32>,
 }
 
-impl Pace {
+impl Sampling {
     pub fn fork(&mut self, parent: u32, child: u32) {
         match self.launched.contains(&parent) {
             true => self.launched.insert(child),

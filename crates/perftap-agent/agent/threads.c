@@ -1,0 +1,113 @@
+/* The thread table, which leads from a thread pointer to a slot. */
+#include "agent.h"
+
+/* As an entry's id: a thread is filling it in. */
+#define BUSY (~0ul)
+
+/* Where the C libraries keep a thread's id. glibc's block has its own address in its third word too. */
+#define GLIBC_TID_OFFSET 0x2d0
+#define MUSL_TID_OFFSET 0x30
+
+HIDDEN void calibrate(void);
+
+volatile struct thread *thread_near(u64 pointer, u64 distance)
+{
+    u64 offset = (pointer * GOLDEN_RATIO >> (64 - MAX_THREADS_BITS)) + (distance << THREAD_SIZE_BITS);
+    return (volatile struct thread *)at(THREADS + (offset & *at(STATE_THREAD_MASK)));
+}
+
+static u32 word_of(u64 pointer, u32 offset) { return pointer ? *(volatile u32 *)(pointer + offset) : 0; }
+
+static u64 key_of(u64 pointer) { return pointer ? pointer : 1; }
+
+static int holds_slot(volatile struct thread *thread, u64 id)
+{
+    return id && id == *slot_field(thread, SLOT_OWNER);
+}
+
+volatile struct thread *find_thread(u64 pointer)
+{
+    for (u64 distance = 0; distance < MAX_PROBE_DISTANCE; distance++) {
+        volatile struct thread *thread = thread_near(pointer, distance);
+        if (thread->key == key_of(pointer) && holds_slot(thread, thread->id)
+            && thread->tid == word_of(pointer, thread->tid_offset))
+            return thread;
+    }
+    return 0;
+}
+
+/* An entry is free once its slot is gone, or its thread: which it is if we have its thread pointer. */
+static volatile struct thread *take_entry(u64 pointer)
+{
+    for (u64 distance = 0; distance < MAX_PROBE_DISTANCE; distance++) {
+        volatile struct thread *thread = thread_near(pointer, distance);
+        u64 id = thread->id;
+        if (id != BUSY && (thread->key == key_of(pointer) || !holds_slot(thread, id))
+            && __sync_bool_compare_and_swap(&thread->id, id, BUSY))
+            return thread;
+    }
+    return 0;
+}
+
+/* Returns its offset, or 0. */
+static u64 take_slot(u64 id)
+{
+    for (u64 index = 0; index < *at(STATE_SLOT_COUNT); index++) {
+        volatile u64 *owner = shared(SLOTS + index * SLOT_SIZE + SLOT_OWNER);
+        for (u64 used; (used = *shared(SHARED_SLOTS_USED)) <= index;)
+            __sync_bool_compare_and_swap(shared(SHARED_SLOTS_USED), used, index + 1);
+        if (!*owner && __sync_bool_compare_and_swap(owner, 0, id))
+            return SLOTS + index * SLOT_SIZE;
+    }
+    *shared(SHARED_IS_FULL) = 1;
+    return 0;
+}
+
+/* With an unknown C library this is the first word, which never changes. */
+static u32 find_tid_offset(u64 pointer, u32 tid)
+{
+    if (!pointer)
+        return 0;
+    /* musl's list of threads begins at the third word, and both its links may point back. */
+    if (((u64 *)pointer)[2] == pointer && ((u64 *)pointer)[3] != pointer)
+        return GLIBC_TID_OFFSET;
+    return word_of(pointer, MUSL_TID_OFFSET) == tid ? MUSL_TID_OFFSET : 0;
+}
+
+static volatile struct thread *fill_entry(u64 pointer)
+{
+    volatile struct thread *thread = take_entry(pointer);
+    if (!thread)
+        return 0;
+    u32 pid = system_call0(__NR_getpid), tid = system_call0(__NR_gettid);
+    if (tid == pid && *shared(SHARED_ANNOUNCES_FORKS))
+        request(HOOK_FORKED, 0);
+    u64 id = new_id(pid, tid), slot = take_slot(id);
+    if (!slot) {
+        thread->id = 0;
+        return 0;
+    }
+    thread->slot = slot;
+    thread->ring = thread->limit = thread->timed_out = thread->is_dropping = 0;
+    thread->stack_bottom = thread->stack_top = thread->stack_pages = 0;
+    thread->tid_offset = find_tid_offset(pointer, tid);
+    thread->tid = word_of(pointer, thread->tid_offset);
+    thread->key = key_of(pointer);
+    thread->id = id;
+    if (!*at(STATE_IS_HEAP) && wait_for_room(thread, CALIBRATION_PROBES) >= CALIBRATION_PROBES)
+        calibrate();
+    return thread;
+}
+
+/* Signals are held back, so that a handler never finds its thread's entry half filled in. */
+volatile struct thread *add_thread(u64 pointer)
+{
+    u64 mask;
+    if (*shared(SHARED_IS_FULL) || !set_signal_mask(~0ul, &mask))
+        return 0;
+    volatile struct thread *thread = find_thread(pointer);
+    if (!thread && is_recording())
+        thread = fill_entry(pointer);
+    set_signal_mask(mask, 0);
+    return thread;
+}

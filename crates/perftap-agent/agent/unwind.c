@@ -1,0 +1,120 @@
+/* Lets the process's unwinders find the call frame information of our code.
+ *
+ * They ask the C library which loaded object holds an address. Ours is none, so those two functions have
+ * detours that answer for it. `__register_frame` would need the unwinder's locks and `malloc`. */
+#include "agent.h"
+
+enum { PT_LOAD = 1, PT_GNU_EH_FRAME = 0x6474e550, PF_X = 1, PF_R = 4 };
+
+struct eh_frame_hdr {
+    unsigned char version, encodings[3];
+    int eh_frame;
+    u32 count;
+    struct { int start, fde; } table[];
+};
+
+struct fde {
+    u32 length, cie;
+    int start;
+    u32 size;
+};
+
+struct dl_find_object {
+    u64 flags, map_start, map_end;
+    const void *link_map, *eh_frame;
+};
+
+struct program_header {
+    u32 type, flags;
+    u64 offset, address, physical_address, file_size, memory_size, alignment;
+};
+
+/* Without its later fields, which tells the unwinder not to cache it. */
+struct dl_phdr_info {
+    u64 bias;
+    const char *name;
+    const struct program_header *headers;
+    u64 count;
+};
+
+extern const struct eh_frame_hdr eh_frame_hdr HIDDEN;
+
+static int covers(const struct eh_frame_hdr *header, u64 pc)
+{
+    long distance = pc - (u64)header;
+    u64 low = 0, high = distance == (int)distance ? header->count : 0;
+    while (low < high) {
+        u64 middle = (low + high) / 2;
+        if (header->table[middle].start <= distance)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    if (!low)
+        return 0;
+    const struct fde *fde = (const void *)((const char *)header + header->table[low - 1].fde);
+    return (u64)(distance - header->table[low - 1].start) < fde->size;
+}
+
+static const struct eh_frame_hdr *find_table(u64 pc)
+{
+    for (u64 index = *at(REGION_COUNT); index--;) {
+        u64 region = at(REGIONS)[index];
+        const struct eh_frame_hdr *header = (const void *)(region + *(u64 *)(region + REGION_EH_FRAME_HDR));
+        if (covers(header, pc))
+            return header;
+    }
+    return covers(&eh_frame_hdr, pc) ? &eh_frame_hdr : 0;
+}
+
+static int find_object(struct call *call)
+{
+    /* The public part of a `struct link_map`. It has no name, as the main program's has none. */
+    static const u64 link_map[5] = {0};
+    u64 pc = call->arguments[0];
+    const struct eh_frame_hdr *header = find_table(pc);
+    if (header) {
+        *(struct dl_find_object *)call->arguments[1] = (struct dl_find_object){0, pc, pc + 1, link_map, header};
+        call->result = 0;
+    }
+    return header != 0;
+}
+
+static __attribute__((noinline)) int show_object(struct call *call, u64 pc, const struct eh_frame_hdr *header)
+{
+    typedef int callback(const struct dl_phdr_info *, u64, u64);
+    u64 size = sizeof *header + header->count * sizeof header->table[0];
+    struct program_header headers[] = {
+        {PT_LOAD, PF_R | PF_X, 0, pc, pc, 1, 1, 1},
+        {PT_GNU_EH_FRAME, PF_R, 0, (u64)header, (u64)header, size, size, 4},
+    };
+    struct dl_phdr_info info = {0, "", headers, 2};
+    int result = ((callback *)call->arguments[0])(&info, sizeof info, call->arguments[1]);
+    if (result)
+        call->result = result;
+    return result != 0;
+}
+
+/* Only a caller that is looking for one of our addresses is shown our code. Unwinders keep the address in
+ * a structure in their own frame: libgcc and libunwind in its first word, LLVM's in its third. */
+static int iterate_phdr(struct call *call)
+{
+    enum { MAX_FRAME = 2048 };
+    const u64 *data = (const u64 *)call->arguments[1];
+    if ((u64)data - (u64)(call + 1) > MAX_FRAME || (u64)data % 8)
+        return 0;
+    if ((u64)(data + 2) / PAGE != (u64)&call->return_address / PAGE
+        && (*at(STATE_DISABLED) || !is_readable((u64)(data + 2))))
+        return 0;
+    for (int index = 0; index <= 2; index += 2) {
+        const struct eh_frame_hdr *header = find_table(data[index]);
+        if (header && show_object(call, data[index], header))
+            return 1;
+    }
+    return 0;
+}
+
+int answer_unwinder(struct call *call)
+{
+    return shape_of(call)[0] == ROLE_FIND_OBJECT ? find_object(call) : iterate_phdr(call);
+}

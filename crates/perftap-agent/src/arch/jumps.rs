@@ -1,0 +1,181 @@
+//! The jumps that lead from a function to its trampolines.
+//!
+//! A preempted coroutine or a signal frame can hold the address of any instruction, and nobody can find
+//! them all. So in a running process a jump overwrites one instruction only, and dead padding after it.
+//!
+//! Where that has fewer than five bytes, the jump is *punned*: the high bytes of its displacement are
+//! the following instructions, unchanged. It lands wherever those say, and a stub there leads on.
+//! Prefixes shift the displacement, which gives an instruction of n bytes n ranges to land in.
+//!
+//! No jump writes to two pages, or relies on bytes that another writes. So the code is right with any
+//! subset of the pages patched, whenever perftap dies.
+
+use std::ops::Range;
+
+use perftap_binary::Image;
+
+use super::stubs::{Pages, StubAllocator, StubSpace};
+use super::{PAGE, page_of};
+
+pub(crate) const JUMP_LENGTH: u64 = 5;
+pub(super) const JUMP: u8 = 0xe9;
+/// The CS segment override, which means nothing in 64-bit code.
+const PREFIX: u8 = 0x2e;
+
+/// What a jump may cost, from the least to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Cost {
+    Direct,
+    /// A stub in a page that has others.
+    UsedPage,
+    /// A stub in a new page, chosen among 16 MiB, which later stubs are likely to share.
+    WideRange,
+    /// Chosen among 64 KiB.
+    NarrowRange,
+    AnyPage,
+    AboveHeap,
+}
+
+impl Cost {
+    pub const ALL: [Self; 6] = [
+        Self::Direct,
+        Self::UsedPage,
+        Self::WideRange,
+        Self::NarrowRange,
+        Self::AnyPage,
+        Self::AboveHeap,
+    ];
+}
+
+/// Addresses are the file's, and wrap around below its start.
+#[derive(Clone, Copy, Debug, Hash)]
+pub(super) struct Jump {
+    pub address: u64,
+    /// How many bytes are overwritten.
+    pub length: u8,
+    pub prefixes: u8,
+    pub stub: Option<u64>,
+}
+
+impl Jump {
+    pub fn end(&self) -> u64 {
+        self.address + u64::from(self.prefixes) + JUMP_LENGTH
+    }
+
+    /// The whole instruction, of which the first `length` bytes are to be written.
+    pub fn encode(&self, target: u64) -> Vec<u8> {
+        let mut bytes = vec![PREFIX; self.prefixes.into()];
+        bytes.push(JUMP);
+        bytes.extend((target.wrapping_sub(self.end()) as u32).to_le_bytes());
+        bytes
+    }
+
+    fn written(&self) -> Range<u64> {
+        self.address..self.address + u64::from(self.length)
+    }
+}
+
+/// Where the code at an address leads, if it is a jump of ours.
+pub(crate) fn follow_jump(address: u64, code: &[u8]) -> Option<u64> {
+    let prefixes = code.iter().take(3).take_while(|&&byte| byte == PREFIX).count();
+    let [JUMP, distance @ ..] = *code[prefixes..].first_chunk::<5>()? else { return None };
+    let end = address.wrapping_add(prefixes as u64 + JUMP_LENGTH);
+    Some(end.wrapping_add_signed(i32::from_le_bytes(distance).into()))
+}
+
+/// The jumps of one file in one process. Its functions must come from the last to the first.
+pub(crate) struct Jumps<'a> {
+    image: &'a Image,
+    bias: u64,
+    stubs: StubAllocator,
+    /// Whether the process has not run yet, so that a jump may overwrite several instructions.
+    pub(super) is_at_exec: bool,
+    /// Those of the function at hand, in the order in which they were added.
+    current: Vec<Jump>,
+    /// The same, by address.
+    sorted: std::collections::BTreeMap<u64, Jump>,
+    /// The first byte that a later function has overwritten.
+    limit: u64,
+}
+
+impl<'a> Jumps<'a> {
+    pub fn new(image: &'a Image, bias: u64, space: StubSpace, is_at_exec: bool) -> Self {
+        let (current, sorted) = Default::default();
+        Self {
+            image,
+            bias,
+            stubs: StubAllocator::new(space),
+            is_at_exec,
+            current,
+            sorted,
+            limit: u64::MAX,
+        }
+    }
+
+    /// Adds a jump at an address, from which `room` bytes may be overwritten.
+    pub(super) fn add(&mut self, address: u64, room: u64, max_cost: Cost) -> bool {
+        let length = room.min(page_of(address) + PAGE - address).min(JUMP_LENGTH) as u8;
+        let direct = Jump { address, length, prefixes: 0, stub: None };
+        let found = match u64::from(length) {
+            JUMP_LENGTH => Some(direct).filter(|it| self.is_compatible(it)),
+            _ if max_cost == Cost::Direct => None,
+            _ => self.pun(direct, Pages::Used, 0).or_else(|| match max_cost {
+                Cost::WideRange => self.pun(direct, Pages::Free, 3),
+                Cost::NarrowRange => self.pun(direct, Pages::Free, 2),
+                Cost::AnyPage => self.pun(direct, Pages::Free, 0),
+                Cost::AboveHeap => self
+                    .pun(direct, Pages::Free, 0)
+                    .or_else(|| self.pun(direct, Pages::AboveHeap, 0)),
+                Cost::Direct | Cost::UsedPage => None,
+            }),
+        };
+        self.current.extend(found);
+        self.sorted.extend(found.map(|it| (address, it)));
+        found.is_some()
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.current.len()
+    }
+
+    /// Takes back all but the first so many of the function's jumps.
+    pub(super) fn truncate(&mut self, count: usize) {
+        for jump in self.current.drain(count..) {
+            self.sorted.remove(&jump.address);
+            jump.stub.inspect(|stub| self.stubs.release(stub.wrapping_add(self.bias)));
+        }
+    }
+
+    /// Ends a function, and returns its jumps in order.
+    pub(super) fn finish_function(&mut self) -> Vec<Jump> {
+        self.current.clear();
+        self.limit = self.sorted.keys().next().copied().unwrap_or(self.limit);
+        std::mem::take(&mut self.sorted).into_values().collect()
+    }
+
+    /// Tries each number of prefixes that leaves at least `min_free` bytes of the displacement to us.
+    fn pun(&mut self, direct: Jump, pages: Pages, min_free: u8) -> Option<Jump> {
+        (0..direct.length.saturating_sub(min_free)).find_map(|prefixes| {
+            let (jump, free) =
+                (Jump { prefixes, ..direct }, usize::from(direct.length - 1 - prefixes));
+            self.is_compatible(&jump).then_some(())?;
+            let mut displacement: [u8; 4] =
+                self.image.bytes_at(jump.end() - 4, 4)?.try_into().ok()?;
+            displacement[..free].fill(0);
+            let end = jump.end().wrapping_add(self.bias);
+            let first = end.checked_add_signed(i32::from_le_bytes(displacement).into())?;
+            let targets = first..first.checked_add(1 << (8 * free))?;
+            let stub = self.stubs.allocate(jump.address.wrapping_add(self.bias), targets, pages)?;
+            Some(Jump { stub: Some(stub.wrapping_sub(self.bias)), ..jump })
+        })
+    }
+
+    /// Two jumps may read the same bytes, but neither may write what the other reads or writes.
+    fn is_compatible(&self, new: &Jump) -> bool {
+        let writes_into =
+            |a: &Jump, b: &Jump| a.written().start < b.end() && b.address < a.written().end;
+        let mut near = self.sorted.range(new.address.saturating_sub(2 * JUMP_LENGTH)..new.end());
+        new.end() <= self.limit
+            && near.all(|(_, old)| !writes_into(old, new) && !writes_into(new, old))
+    }
+}

@@ -1,0 +1,175 @@
+//! Links a file's trampolines into a region: a header, the code, a table of the patches, and the CFI.
+//!
+//! The table lets any later perftap take the patches out, and tells it which stubs there are.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use rustc_hash::FxBuildHasher;
+
+use super::cfi::{FrameTable, Row};
+use super::emit::{Patch, add_at};
+use super::jumps::{JUMP_LENGTH, Jump};
+use super::{Trampolines, follow_jump};
+use crate::layout::*;
+
+/// Trampolines at an address, for a file at an address.
+#[derive(Clone, Copy)]
+pub(crate) struct Linked<'a> {
+    pub trampolines: &'a Trampolines,
+    pub region: u64,
+    /// What is added to the file's addresses.
+    pub bias: u64,
+}
+
+/// An entry of a region's patch table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PatchRecord {
+    pub address: u64,
+    /// Where its jump leads: into the region, or to a stub.
+    pub target: u64,
+    pub is_punned: bool,
+    /// Whether unwinders need it to get through our code.
+    pub serves_unwinder: bool,
+    length: u8,
+    original: [u8; JUMP_LENGTH as usize],
+}
+
+impl PatchRecord {
+    pub const SIZE: usize = 16;
+    /// The most bytes that a jump has.
+    pub const MAX_JUMP: usize = 8;
+
+    pub fn parse(region: u64, bytes: &[u8; Self::SIZE]) -> Self {
+        let [a, b, c, d, e, f, g, h, is_punned, serves_unwinder, length, original @ ..] = *bytes;
+        let address = |distance| region.wrapping_add_signed(i32::from_le_bytes(distance).into());
+        Self {
+            address: address([a, b, c, d]),
+            target: address([e, f, g, h]),
+            is_punned: is_punned != 0,
+            serves_unwinder: serves_unwinder != 0,
+            length: length.min(JUMP_LENGTH as u8),
+            original,
+        }
+    }
+
+    /// The bytes that the patch has replaced.
+    pub fn original(&self) -> &[u8] {
+        &self.original[..self.length.into()]
+    }
+
+    /// Whether the code at its address is the patch.
+    pub fn is_in(&self, code: &[u8]) -> bool {
+        follow_jump(self.address, code) == Some(self.target)
+    }
+
+    fn write(&self, region: u64, bytes: &mut Vec<u8>) {
+        let distances =
+            [self.address, self.target].map(|it| (it.wrapping_sub(region) as u32).to_le_bytes());
+        bytes.extend(distances.as_flattened());
+        bytes.extend([self.is_punned.into(), self.serves_unwinder.into(), self.length]);
+        bytes.extend(self.original);
+    }
+}
+
+impl Trampolines {
+    /// The size of their region, and a hash of what it holds. Both take a while.
+    pub fn measure(&self) -> (u64, u64) {
+        let size = Linked { trampolines: self, region: 0, bias: 0 }.contents(0, 0).len();
+        (size as u64, FxBuildHasher.hash_one(self))
+    }
+
+    /// The addresses in the file of the patches.
+    pub fn sites(&self) -> impl Iterator<Item = u64> {
+        self.patches.iter().map(|it| it.jump.address)
+    }
+}
+
+impl<'a> Linked<'a> {
+    /// The bytes of the region, for an agent at an address.
+    pub fn contents(&self, agent: u64, hash: u64) -> Vec<u8> {
+        let Trampolines { code, distances, addresses, patches, .. } = self.trampolines;
+        let mut bytes = code.clone();
+        for &at in distances {
+            add_at(&mut bytes, at, self.bias.wrapping_sub(self.region) as u32);
+        }
+        for &at in addresses {
+            if let Some(word) = bytes[at as usize..].first_chunk_mut() {
+                *word = u64::from_le_bytes(*word).wrapping_add(self.bias).to_le_bytes();
+            }
+        }
+        let table = bytes.len().next_multiple_of(16);
+        bytes.resize(table, 0);
+        patches.iter().for_each(|patch| self.record(patch).write(self.region, &mut bytes));
+        let frames = bytes.len() as u64;
+        bytes.extend(self.frame_table(self.region.wrapping_add(frames)));
+
+        let entries = [PROBE_ENTRY, HOOK_ENTRY, DETOUR_ENTRY, MALLOC_ENTRY, FREE_ENTRY];
+        let fields = [
+            (REGION_EH_FRAME_HDR, frames),
+            (REGION_PATCHES, table as u64),
+            (REGION_PATCH_COUNT, patches.len() as u64),
+            (REGION_SIZE, bytes.len() as u64),
+            (REGION_HASH, hash),
+        ];
+        for (offset, value) in entries.map(|it| (it, agent + it)).into_iter().chain(fields) {
+            bytes[offset as usize..][..8].copy_from_slice(&value.to_le_bytes());
+        }
+        bytes
+    }
+
+    /// For each function: the addresses in the file that must be unaltered, and what to write where.
+    pub fn functions(
+        &self,
+    ) -> impl Iterator<Item = (Range<u64>, impl Iterator<Item = (u64, Vec<u8>)>)> {
+        self.trampolines.functions.iter().map(|function| {
+            let patches = self.trampolines.patches[function.patches.clone()].iter().map(|patch| {
+                let PatchRecord { address, target, .. } = self.record(patch);
+                let mut bytes = Jump { address, ..patch.jump }.encode(target);
+                bytes.truncate(patch.jump.length.into());
+                (address, bytes)
+            });
+            (function.extent.clone(), patches)
+        })
+    }
+
+    pub fn records(self) -> impl Iterator<Item = PatchRecord> + 'a {
+        self.trampolines.patches.iter().map(move |patch| self.record(patch))
+    }
+
+    /// The address and the code of each stub.
+    pub fn stubs(self) -> impl Iterator<Item = (u64, Vec<u8>)> + 'a {
+        self.trampolines.patches.iter().filter_map(move |patch| {
+            let address = patch.jump.stub?.wrapping_add(self.bias);
+            let jump = Jump { address, length: JUMP_LENGTH as u8, prefixes: 0, stub: None };
+            Some((address, jump.encode(self.region + u64::from(patch.target))))
+        })
+    }
+
+    fn record(&self, &Patch { jump, target, original, serves_unwinder }: &Patch) -> PatchRecord {
+        let direct = self.region.wrapping_add(target.into());
+        PatchRecord {
+            address: jump.address.wrapping_add(self.bias),
+            target: jump.stub.map_or(direct, |stub| stub.wrapping_add(self.bias)),
+            is_punned: jump.stub.is_some(),
+            serves_unwinder,
+            length: jump.length,
+            original,
+        }
+    }
+
+    fn frame_table(&self, address: u64) -> Vec<u8> {
+        let Trampolines { functions, patches, rows, .. } = self.trampolines;
+        let stubs = patches.iter().filter_map(|it| Some((it.jump.stub?, it.jump.address)));
+        let mut table = FrameTable::new(address, functions.len() + stubs.clone().count());
+        for function in functions {
+            let start = self.region.wrapping_add(function.code.start.into());
+            table.add(start, function.code.len() as u32, &rows[function.rows.clone()], self.bias);
+        }
+        for (stub, address) in stubs {
+            let row = Row { offset: 0, depth: 0, address };
+            table.add(stub.wrapping_add(self.bias), JUMP_LENGTH as u32, &[row], self.bias);
+        }
+        table.finish()
+    }
+}

@@ -1,0 +1,297 @@
+//! The agent's own code and tables in a process.
+//!
+//! They are never unmapped: a preempted coroutine or a signal frame that we cannot see may lead back into
+//! them. A detach gives their pages back, and a later attach uses them again.
+
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Context, Result, ensure};
+use perftap_collect::proc::{self, MapsEntry};
+
+use super::mappings::{
+    self, Backing, CODE_NAME, NO_MEMORY, SHARED_NAME, madvise, mmap, munlock, munmap,
+};
+use super::{Memory, Stopped, TableSizes};
+use crate::arch::{self, PAGE};
+use crate::layout::*;
+use crate::shared::{MAX_SHARED_SIZE, SharedMemory};
+
+const CODE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.bin"));
+
+/// An agent that is in a process.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Agent {
+    pub(super) base: u64,
+    /// Tells its shared memory from all others.
+    pub inode: u64,
+}
+
+/// Where a process's threads are.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Occupancy {
+    /// Whether one is in our code, or in an allocator that we have called.
+    pub is_in_agent: bool,
+    pub is_in_allocator: bool,
+}
+
+impl Agent {
+    /// The agent of this build among a process's mappings.
+    pub fn find(maps: &[MapsEntry], memory: &Memory) -> Option<Self> {
+        maps.iter().filter(|it| mappings::is_shared_memory(it) && it.offset == 0).find_map(
+            |shared| {
+                let base = shared.start.checked_sub(SHARED)?;
+                (memory.read(base, CODE.len()).ok()? == CODE)
+                    .then_some(Self { base, inode: shared.inode })
+            },
+        )
+    }
+
+    /// The agent that a process has, and its memory.
+    pub fn of(pid: u32) -> Option<(Self, Memory)> {
+        let memory = Memory::open(proc::live_thread(pid)?).ok()?;
+        Some((Self::find(&proc::maps(pid), &memory)?, memory))
+    }
+
+    /// Whether what is written into a process's private memory shows in its parent's.
+    pub fn is_shared_with_parent(&self, pid: u32, memory: &Memory) -> bool {
+        let (address, token) = (self.base + STATE_SCRATCH, perftap_sys::arch::ticks());
+        let parent =
+            proc::stat(pid).filter(|it| it.is_bare_fork).and_then(|it| Self::of(it.parent));
+        parent.is_some_and(|(_, theirs)| {
+            memory.write(address, &token.to_le_bytes()).is_ok()
+                && theirs.word(address) == Some(token)
+        })
+    }
+
+    /// Whether this perftap reads its shared memory.
+    pub fn is_ours(&self, memory: &Memory) -> bool {
+        memory.word(self.base + SHARED + SHARED_OWNER) == Some(std::process::id().into())
+    }
+
+    /// The pid of another perftap that reads its shared memory.
+    pub fn owner(&self, memory: &Memory) -> Option<u32> {
+        let pid = memory.word(self.base + SHARED + SHARED_OWNER)? as u32;
+        let is_alive = pid != std::process::id() && !proc::stat(pid)?.has_exited();
+        // The pid of one that was killed may be any program's by now.
+        let maps = proc::maps(pid);
+        (is_alive && (maps.is_empty() || maps.iter().any(|it| it.inode == self.inode)))
+            .then_some(pid)
+    }
+
+    /// Puts an agent into the process, or gives the one that it has new tables and shared memory.
+    /// It records nothing until that memory is opened.
+    pub fn install(
+        stopped: &mut Stopped,
+        old: Option<Self>,
+        sizes: TableSizes,
+        is_heap: bool,
+    ) -> Result<(Self, SharedMemory)> {
+        let maps = proc::maps(stopped.tid());
+        let base = match old {
+            Some(old) => old.base,
+            None => free_base(&maps).context("its address space has no room for the agent")?,
+        };
+        let mut agent = Self { base, inode: 0 };
+        let mut install = || {
+            if old.is_none() {
+                agent.map_code(stopped)?;
+            }
+            agent.map_tables(stopped, &maps, sizes, is_heap)
+        };
+        let shared = install().inspect_err(|_| {
+            if old.is_none() {
+                stopped.call(munmap(&(base..base + SHARED + MAX_SHARED_SIZE))).ok();
+            }
+        })?;
+        agent.inode = shared.inode();
+        Ok((agent, shared))
+    }
+
+    fn map_code(&self, stopped: &mut Stopped) -> Result<()> {
+        stopped.with_memfd(CODE_NAME, |stopped, descriptor, file| {
+            file.write_all_at(CODE, 0)
+                .context("cannot write the agent's code; check `ulimit -f`")?;
+            match stopped.call(mmap(&self.code(), Backing::Code(descriptor, 0), false))? {
+                Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => Err(error)
+                    .context(
+                        "a security policy forbids it new executable memory; use `--mode sample`",
+                    ),
+                mapped => mapped.context(NO_MEMORY),
+            }
+        })?;
+        stopped.call(mmap(&self.state(), Backing::Private, false))?.map(drop).context(NO_MEMORY)
+    }
+
+    fn map_tables(
+        &self,
+        stopped: &mut Stopped,
+        maps: &[MapsEntry],
+        sizes: TableSizes,
+        is_heap: bool,
+    ) -> Result<SharedMemory> {
+        let word = |offset| stopped.memory.word(self.base + offset);
+        let old = TableSizes::read(word).zip(word(STATE_SHARED_SIZE)).context("it has exited")?;
+        let sizes = sizes.max(old.0);
+        let shared_size = SharedMemory::slots_end(sizes.slots).max(old.1.min(MAX_SHARED_SIZE));
+        let shared = self.base + SHARED..self.base + SHARED + shared_size;
+        let ranges: Vec<_> = sizes.ranges(self.base).chain([shared.clone()]).collect();
+        let is_in_the_way = |it: &MapsEntry| {
+            ranges.iter().any(|range| (range.start + 1..range.end).contains(&it.start))
+        };
+        ensure!(
+            !maps.iter().any(is_in_the_way),
+            "it has mapped memory where the agent's tables go"
+        );
+
+        let locks = mappings::locks_memory(stopped.tid());
+        let memory = stopped.with_memfd(SHARED_NAME, |stopped, descriptor, file| {
+            let memory = SharedMemory::new(file, sizes.slots)?;
+            let mut calls =
+                Vec::from_iter([self.code(), self.state()].iter().filter(|_| locks).map(munlock));
+            for range in &ranges {
+                let is_shared = *range == shared;
+                calls.push(mmap(
+                    range,
+                    if is_shared { Backing::Shared(descriptor) } else { Backing::Private },
+                    true,
+                ));
+                // With `MCL_FUTURE` the kernel has just filled it.
+                calls.extend(
+                    [munlock(range), madvise(range, libc::MADV_DONTNEED)].iter().filter(|_| locks),
+                );
+                calls.push(madvise(
+                    range,
+                    if is_shared { libc::MADV_DONTDUMP } else { libc::MADV_WIPEONFORK },
+                ));
+            }
+            stopped
+                .call_all(self.base, &calls)?
+                .into_iter()
+                .try_for_each(|it| it.map(drop))
+                .context(NO_MEMORY)?;
+            Ok(memory)
+        })?;
+
+        let stack = maps.iter().find(|it| it.path.as_os_str() == "[stack]");
+        let state = [
+            (STATE_SHARED_SIZE, shared_size),
+            (STATE_SHARED_KEPT, shared_size),
+            (STATE_STACK_TOP, stack.map_or(0, |it| it.end)),
+            (STATE_IS_HEAP, is_heap.into()),
+        ];
+        // Its seccomp filters have just been found harmless.
+        let state = state.into_iter().chain(sizes.state()).chain([(STATE_DISABLED, 0)]);
+        { state }.try_for_each(|(offset, value)| self.set(&stopped.memory, offset, value))?;
+        Ok(memory)
+    }
+
+    /// Keeps the process from recording, whatever its forks do. It need not be stopped.
+    pub fn disable(&self, memory: &Memory) -> Result<()> {
+        self.set(memory, STATE_DISABLED, 1)
+    }
+
+    pub fn is_restored(&self, memory: &Memory) -> bool {
+        memory.word(self.base + STATE_DISABLED) == Some(RESTORED)
+    }
+
+    pub fn set_restored(&self, memory: &Memory) -> Result<()> {
+        self.set(memory, STATE_DISABLED, RESTORED)
+    }
+
+    /// Whether the detours for unwinders have to stay.
+    pub fn needs_unwinder(&self, memory: &Memory) -> bool {
+        memory.word(self.base + STATE_NEEDS_UNWINDER) == Some(1)
+    }
+
+    pub fn set_needs_unwinder(&self, memory: &Memory) -> Result<()> {
+        self.set(memory, STATE_NEEDS_UNWINDER, 1)
+    }
+
+    pub fn is_disabled(&self, memory: &Memory) -> bool {
+        memory.word(self.base + STATE_DISABLED) != Some(0)
+    }
+
+    /// Its seccomp filters must have been found harmless.
+    pub fn enable(&self, memory: &Memory) -> Result<()> {
+        self.set(memory, STATE_DISABLED, 0)
+    }
+
+    pub fn occupancy(&self, stopped: &Stopped, maps: &[MapsEntry]) -> Occupancy {
+        let sizes = TableSizes::read(|offset| stopped.memory.word(self.base + offset));
+        let is_heap = stopped.memory.word(self.base + STATE_IS_HEAP) != Some(0);
+        let table = sizes.filter(|_| is_heap).and_then(|it| it.ranges(self.base).next());
+        let table = table
+            .map(|it| stopped.memory.read_some(it.start, (it.end - it.start) as usize))
+            .unwrap_or_default();
+        let field = |entry: &[u8], offset: u64| {
+            entry[offset as usize..].first_chunk().map_or(0, |it| u64::from_le_bytes(*it))
+        };
+        let in_allocator = table
+            .chunks_exact(1 << THREAD_SIZE_BITS)
+            .filter(|it| field(it, THREAD_ALLOCATOR_FRAME) != 0);
+        let keys: Vec<u64> = in_allocator.map(|it| field(it, THREAD_HEAP_KEY)).collect();
+        let registers = || stopped.threads.iter().map(|it| &it.registers);
+        let is_in_allocator = registers().any(|it| keys.contains(&arch::thread_pointer(it)));
+        let is_ours = |pc: u64| {
+            let entry = maps.get(maps.partition_point(|it| it.end <= pc));
+            entry.is_some_and(|it| it.start <= pc && mappings::is_agents(it))
+        };
+        let is_in_agent =
+            is_in_allocator || registers().any(|it| is_ours(arch::instruction_pointer(it)));
+        Occupancy { is_in_agent, is_in_allocator }
+    }
+
+    /// Gives back the pages of a disabled agent, and unlocks what stays. With `is_pool_unused`, which
+    /// must be certain, it also unmaps the rings.
+    pub fn release_memory(
+        &self,
+        stopped: &mut Stopped,
+        maps: &[MapsEntry],
+        is_pool_unused: bool,
+    ) -> Result<()> {
+        let word = |offset| stopped.memory.word(self.base + offset).context("it has exited");
+        let sizes = TableSizes::read(|offset| word(offset).ok()).context("it has exited")?;
+        let (size, kept) =
+            (word(STATE_SHARED_SIZE)?.min(MAX_SHARED_SIZE), word(STATE_SHARED_KEPT)?);
+        let shared = self.base + SHARED..self.base + SHARED + size;
+        let code = maps.iter().filter(|it| mappings::is_agents(it)).map(|it| it.start..it.end);
+        let droppable: Vec<_> =
+            sizes.ranges(self.base).chain([shared.clone()]).chain(code).collect();
+        let locks = mappings::locks_memory(stopped.tid());
+        let mut calls: Vec<_> =
+            droppable.iter().chain([&self.state()]).filter(|_| locks).map(munlock).collect();
+        calls.extend(droppable.iter().map(|it| madvise(it, libc::MADV_DONTNEED)));
+        let results = stopped.call_all(self.base, &calls)?;
+        // Only an empty thread table has no entry that leads to a ring.
+        if is_pool_unused && kept < size && results.iter().all(Result::is_ok) {
+            self.set(&stopped.memory, STATE_SHARED_SIZE, kept)?;
+            stopped.call(munmap(&(shared.start + kept..shared.end)))??;
+        }
+        Ok(())
+    }
+
+    pub(super) fn set(&self, memory: &Memory, offset: u64, value: u64) -> Result<()> {
+        Ok(memory.write(self.base + offset, &value.to_le_bytes())?)
+    }
+
+    fn code(&self) -> Range<u64> {
+        self.base..self.base + (CODE.len() as u64).next_multiple_of(PAGE)
+    }
+
+    fn state(&self) -> Range<u64> {
+        self.base + STATE..self.base + STATE_END
+    }
+}
+
+/// Far from all other mappings, so that the shared memory can grow in place; and yet near the stack, in
+/// the range that sanitizers leave to the program.
+fn free_base(maps: &[MapsEntry]) -> Option<u64> {
+    const DISTANCE: u64 = 64 << 30;
+    const USER_END: u64 = 1 << 47;
+    let pairs = maps.windows(2).filter(|it| it[1].end <= USER_END);
+    let end = pairs.rev().find(|it| it[1].start - it[0].end >= 2 * DISTANCE)?[1].start;
+    // At a fixed distance, it would give away the address of its neighbour.
+    let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), end);
+    Some(arch::page_of(end - DISTANCE - random % (DISTANCE / 4)))
+}

@@ -1,0 +1,211 @@
+//! Borrows a stopped thread for system calls. It runs none of the program's code, so it needs none of
+//! its locks.
+
+use std::fs::File;
+use std::io;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use perftap_collect::proc;
+use perftap_sys::ptrace::{Stop, Tracee};
+
+use super::Stopped;
+use super::stop::{in_time, next_stop, poll_until, settle};
+use crate::arch::{self, REMOTE_SYSCALL, REMOTE_TEXT_SIZE};
+use crate::layout::*;
+
+/// Each try that a signal cuts short leaves that signal blocked, as a rule.
+const MAX_TRIES: usize = 200;
+/// The process's other threads are stopped meanwhile.
+const TIMEOUT: Duration = Duration::from_secs(1);
+
+/// As an argument: the address of the text.
+const TEXT: u64 = 0x7e87_7e87_7e87_7e87;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Syscall {
+    pub name: &'static str,
+    pub number: i64,
+    pub arguments: [u64; 6],
+}
+
+impl Syscall {
+    pub fn new(name: &'static str, number: i64, given: &[u64]) -> Self {
+        let mut arguments = [0; 6];
+        arguments[..given.len()].copy_from_slice(given);
+        Self { name, number, arguments }
+    }
+
+    pub fn memfd_create() -> Self {
+        Self::new("memfd_create", libc::SYS_memfd_create, &[TEXT, libc::MFD_CLOEXEC.into()])
+    }
+
+    pub fn close(descriptor: u64) -> Self {
+        Self::new("close", libc::SYS_close, &[descriptor])
+    }
+}
+
+fn outcome(result: i64) -> io::Result<u64> {
+    match result {
+        -4095..0 => Err(io::Error::from_raw_os_error(-result as i32)),
+        _ => Ok(result as u64),
+    }
+}
+
+impl Stopped {
+    /// The outer result tells whether the thread could be borrowed, the inner one how the call went.
+    pub(super) fn call(&mut self, call: Syscall) -> Result<io::Result<u64>> {
+        self.call_with_text(call, "")
+    }
+
+    /// Has the process make a memfd, which both it and we can use until `work` returns. So it needs to
+    /// see no path of ours.
+    pub(super) fn with_memfd<T>(
+        &mut self,
+        name: &str,
+        work: impl FnOnce(&mut Self, u64, File) -> Result<T>,
+    ) -> Result<T> {
+        let made = self.call_with_text(Syscall::memfd_create(), name)?;
+        let descriptor = made.context("it cannot open one more file; check its `ulimit -n`")?;
+        let path = format!("/proc/{}/fd/{descriptor}", self.tid());
+        let file = File::options().read(true).write(true).open(path).map_err(anyhow::Error::from);
+        let result = file.and_then(|file| work(self, descriptor, file));
+        let closed = self.call(Syscall::close(descriptor));
+        result.and_then(|it| closed.map(|_| it))
+    }
+
+    /// Has the agent at `base` make all of some calls, whether or not one fails.
+    pub(super) fn call_all(
+        &mut self,
+        base: u64,
+        calls: &[Syscall],
+    ) -> Result<Vec<io::Result<u64>>> {
+        let mut results = Vec::new();
+        for batch in calls.chunks(MAX_BATCH as usize) {
+            let words =
+                batch.iter().flat_map(|it| [it.number as u64].into_iter().chain(it.arguments));
+            self.memory
+                .write(base + BATCH, &words.flat_map(u64::to_le_bytes).collect::<Vec<_>>())?;
+            self.memory.write(
+                base + BATCH_COUNT,
+                [batch.len() as u64, 0].map(u64::to_le_bytes).as_flattened(),
+            )?;
+            let idle = Syscall::new("", 0, &[]);
+            self.borrow(base + BATCH_ENTRY, idle, "", |this, tracee, deadline| {
+                this.run_batch(base, tracee, deadline)
+            })?;
+            let words = self
+                .memory
+                .words(base + BATCH, 7 * batch.len() as u64, 8)
+                .context("it has exited")?;
+            // A thread that an earlier perftap has left in the midst of a batch must find none.
+            self.memory.write(base + BATCH_COUNT, &[0; 8])?;
+            results.extend(words.iter().step_by(7).map(|&it| outcome(it as i64)));
+        }
+        Ok(results)
+    }
+
+    fn call_with_text(&mut self, call: Syscall, text: &str) -> Result<io::Result<u64>> {
+        let find = || self.memory.remote_syscall_place(&proc::maps(self.tid()));
+        let code =
+            self.remote_syscall.or_else(find).context("it has no vDSO to start the agent from")?;
+        self.remote_syscall = Some(code);
+        self.memory.write_into_blank(code, &REMOTE_SYSCALL).context(
+            "the kernel lets no debugger change its code (see the boot option proc_mem.force_override)",
+        )?;
+        self.borrow(code, call, text, |_, tracee, deadline| run_syscall(tracee, deadline))
+            .map(outcome)
+    }
+
+    /// Sends the thread to some code of ours. `run` gives a result unless a signal came first, and the
+    /// signal that the thread has stopped for.
+    fn borrow<T>(
+        &mut self,
+        code: u64,
+        call: Syscall,
+        text: &str,
+        run: impl Fn(&Self, Tracee, Instant) -> Result<(Option<T>, i32)>,
+    ) -> Result<T> {
+        for _ in 0..MAX_TRIES {
+            ensure!(self.can_run_calls, "its thread {} does not run; try again later", self.tid());
+            self.abort_restartable_sequence();
+            let (tracee, own) = (self.threads[0].tracee, self.threads[0].registers);
+            let arguments =
+                call.arguments.map(|it| if it == TEXT { arch::remote_text(&own) } else { it });
+            let (borrowed, mut stack) = arch::remote_syscall(&own, code, call.number, arguments);
+            stack.extend(text.bytes().chain(std::iter::repeat(0)).take(REMOTE_TEXT_SIZE));
+            self.memory
+                .write(arch::stack_pointer(&borrowed), &stack)
+                .context("its stack is full")?;
+            tracee.set_registers(&borrowed)?;
+
+            // If this fails, the thread finishes and restores itself whenever it gets to run.
+            self.can_run_calls = false;
+            let (result, signal) = run(self, tracee, Instant::now() + TIMEOUT)?;
+            // Back to the kind of stop after which the kernel restarts the thread's own system call.
+            tracee.interrupt()?;
+            tracee.set_registers(&own)?;
+            tracee.resume(signal)?;
+            self.threads[0].registers = settle(tracee, Instant::now() + TIMEOUT)?;
+            self.can_run_calls = true;
+            if let Some(result) = result {
+                return Ok(result);
+            }
+        }
+        bail!("it receives signals faster than it can be patched")
+    }
+
+    fn run_batch(&self, base: u64, tracee: Tracee, deadline: Instant) -> Result<(Option<()>, i32)> {
+        let progress = || self.memory.word(base + BATCH_PROGRESS).unwrap_or(0);
+        tracee.resume(0)?;
+        poll_until(|| {
+            match tracee.poll().context("it has exited")? {
+                Some(_) if progress() == BATCH_LEFT => {
+                    settle(tracee, Instant::now() + TIMEOUT)?;
+                    bail!("perftap was held up while it patched it; try again")
+                }
+                // Any other signal is held back while the calls are made.
+                Some(Stop::Signal(libc::SIGSTOP)) => tracee.resume(libc::SIGSTOP)?,
+                Some(Stop::Signal(signal)) => {
+                    return Ok(Some(((progress() >= BATCH_MADE).then_some(()), signal)));
+                }
+                Some(_) if progress() == BATCH_FINISHED => return Ok(Some((Some(()), 0))),
+                Some(_) => tracee.resume(0)?,
+                None if progress() >= BATCH_FINISHED => tracee.interrupt()?,
+                None => {}
+            }
+            in_time(tracee, Instant::now() > deadline)
+        })
+    }
+
+    /// The kernel does this when a preempted thread returns to user mode, but it would find the thread
+    /// in our code, and leave the sequence to go on later as if nothing had happened.
+    fn abort_restartable_sequence(&mut self) -> Option<()> {
+        let thread = &mut self.threads[0];
+        let descriptor =
+            self.memory.word(thread.tracee.rseq_address()? + 8).filter(|&it| it != 0)?;
+        let [_, start, length, abort] = self.memory.words(descriptor, 4, 8)?[..] else {
+            return None;
+        };
+        if arch::instruction_pointer(&thread.registers).wrapping_sub(start) < length {
+            arch::set_instruction_pointer(&mut thread.registers, abort);
+        }
+        Some(())
+    }
+}
+
+fn run_syscall(tracee: Tracee, deadline: Instant) -> Result<(Option<i64>, i32)> {
+    let mut has_entered = false;
+    loop {
+        tracee.resume_to_syscall(0)?;
+        match next_stop(tracee, || Instant::now() > deadline)? {
+            Stop::Syscall if has_entered => {
+                let finished = arch::finished_call(&tracee.registers()?);
+                return Ok((Some(finished.map_or(-i64::from(libc::ENOSYS), |it| it.1)), 0));
+            }
+            Stop::Syscall => has_entered = true,
+            Stop::Signal(signal) => return Ok((None, signal)),
+            Stop::Interrupted | Stop::Group | Stop::Exec => {}
+        }
+    }
+}

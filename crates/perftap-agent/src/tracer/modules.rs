@@ -1,0 +1,93 @@
+//! The files that a process has mapped.
+
+use std::fs;
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use perftap_binary::Image;
+use perftap_collect::files::Files;
+use perftap_collect::proc::{self, MapsEntry};
+use perftap_stacks::CodeFile;
+use rustc_hash::FxHashMap;
+
+use crate::inject;
+
+/// A file in a process.
+#[derive(Clone)]
+pub(super) struct Module {
+    pub file: Arc<CodeFile>,
+    pub image: Arc<Image>,
+    pub bias: u64,
+    pub span: Range<u64>,
+    pub is_main: bool,
+    pub traits: FileTraits,
+}
+
+/// What a file's symbols tell of how its code uses memory.
+#[derive(Clone, Copy)]
+pub(super) struct FileTraits {
+    pub may_lock_all: bool,
+    /// Whether it may move the program break for other ends than `malloc`'s, which copes with a failure.
+    pub may_need_brk: bool,
+}
+
+impl FileTraits {
+    fn of(image: &Image, is_main: bool) -> Self {
+        let defines = |name| !image.functions_named(&[name]).is_empty();
+        let is_static = is_main
+            && image
+                .slots()
+                .values()
+                .all(|it| !matches!(it, perftap_binary::names::Slot::Import(_)));
+        Self {
+            may_lock_all: image.imports_any(&["mlockall"]) || is_static && defines("mlockall"),
+            may_need_brk: (is_static || image.imports_any(&["sbrk", "brk", "__sbrk"]))
+                && !defines("malloc"),
+        }
+    }
+}
+
+impl Module {
+    pub fn is(&self, other: &Self) -> bool {
+        self.bias == other.bias && self.file.key() == other.file.key()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Modules {
+    pub files: Files,
+    traits: FxHashMap<(u64, bool), FileTraits>,
+}
+
+impl Modules {
+    /// Refuses a program that the agent cannot run in.
+    pub fn of(&mut self, pid: u32, maps: &[MapsEntry]) -> Result<Vec<Module>> {
+        let tid = proc::live_thread(pid).context("it has exited")?;
+        let program = fs::read_link(format!("/proc/{tid}/exe")).context(inject::NO_RIGHTS)?;
+        self.files.sweep();
+        let mut modules = Vec::<Module>::new();
+        for entry in
+            maps.iter().filter(|it| it.executable && it.inode != 0 && !inject::is_agents(it))
+        {
+            let Some(file) = self.files.mapping(tid, entry).file else { continue };
+            let Some(image) = file.image.clone() else { continue };
+            let Some(address) = image.address_of_offset(entry.offset) else { continue };
+            let (bias, is_main) = (entry.start.wrapping_sub(address), entry.path == program);
+            if is_main {
+                inject::check_program(&image)?;
+            }
+            let extent = image.extent();
+            let span = extent.start.wrapping_add(bias)..extent.end.wrapping_add(bias);
+            let traits = *self
+                .traits
+                .entry((file.key(), is_main))
+                .or_insert_with(|| FileTraits::of(&image, is_main));
+            let module = Module { file, image, bias, span, is_main, traits };
+            if module.image.is_64_bit() && !modules.iter().any(|it| it.is(&module)) {
+                modules.push(module);
+            }
+        }
+        Ok(modules)
+    }
+}

@@ -1,0 +1,175 @@
+//! Receives requests and signals on a thread of its own.
+//!
+//! The session's thread may be seconds behind a traced program. So when recording is to end, this one
+//! takes the agent out at once, and leaves the rest to the session.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex, Weak};
+
+use anyhow::anyhow;
+use perftap_collect::{proc, targets};
+use perftap_service::client::Tracer;
+use perftap_sys::clock;
+use perftap_sys::signals::Signals;
+use perftap_sys::threads::lock;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+
+use crate::control::{Caller, Request, Server};
+
+/// With so many requests waiting, those that other accounts may make are refused.
+const MAX_WAITING: usize = 256;
+/// How often connections are checked for their timeout, in nanoseconds.
+const IDLE_PERIOD: u64 = 999_999_999;
+
+pub(super) enum Message {
+    Request(Request, Caller),
+    /// A signal has asked perftap to stop, or the time is up.
+    Interrupt,
+}
+
+pub(super) struct Listener {
+    server: Mutex<Server>,
+    state: Mutex<State>,
+    /// Eventfds that wake the session's thread, and the listener's.
+    for_session: OwnedFd,
+    for_listener: OwnedFd,
+}
+
+#[derive(Default)]
+struct State {
+    messages: VecDeque<Message>,
+    deadline: Option<u64>,
+    tracer: Weak<Tracer>,
+    halted_at: Option<u64>,
+    is_done: bool,
+}
+
+impl Listener {
+    pub fn new(server: Server) -> io::Result<Self> {
+        let event = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+        Ok(Self {
+            server: Mutex::new(server),
+            state: Mutex::default(),
+            for_session: event()?,
+            for_listener: event()?,
+        })
+    }
+
+    /// Readable once there are messages, or a child has ended.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.for_session.as_fd()
+    }
+
+    pub fn take_messages(&self) -> VecDeque<Message> {
+        clear(&self.for_session);
+        std::mem::take(&mut lock(&self.state).messages)
+    }
+
+    /// Tells when the session ends by itself, and what has to be taken out of its targets then.
+    pub fn update(&self, deadline: Option<u64>, tracer: Option<&Arc<Tracer>>) {
+        let mut state = lock(&self.state);
+        state.tracer = tracer.map_or_else(Weak::new, Arc::downgrade);
+        if std::mem::replace(&mut state.deadline, deadline) != deadline {
+            signal(&self.for_listener);
+        }
+    }
+
+    /// When the agent was taken out of all targets, because the session is to end.
+    pub fn halted_at(&self) -> Option<u64> {
+        lock(&self.state).halted_at
+    }
+
+    /// Makes [`Self::run`] return.
+    pub fn stop(&self) {
+        lock(&self.state).is_done = true;
+        signal(&self.for_listener);
+    }
+
+    pub fn run(&self, signals: &Signals) {
+        let (mut server, mut is_ending) = (lock(&self.server), false);
+        while !lock(&self.state).is_done {
+            let deadline = lock(&self.state).deadline.filter(|_| !is_ending);
+            let pause =
+                deadline.map_or(IDLE_PERIOD, |it| it.saturating_sub(clock::now()).min(IDLE_PERIOD));
+            // A second signal means something else, and is left for those who come later.
+            let own = [self.for_listener.as_fd()]
+                .into_iter()
+                .chain((!is_ending).then(|| signals.as_fd()));
+            let mut waits: Vec<_> = own
+                .chain(server.descriptors())
+                .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN))
+                .collect();
+            let is_called =
+                poll(&mut waits, Some(&Timespec { tv_sec: 0, tv_nsec: pause as i64 })) != Ok(0);
+            clear(&self.for_listener);
+            let is_interrupted = !is_ending && signals.interrupt().is_some();
+            if is_interrupted || deadline.is_some_and(|it| clock::now() >= it) {
+                is_ending = true;
+                self.halt_all(Message::Interrupt);
+            }
+            for (request, caller) in server.requests(is_called) {
+                self.receive(request, caller);
+            }
+            if is_called {
+                signal(&self.for_session);
+            }
+        }
+    }
+
+    fn receive(&self, request: Request, caller: Caller) {
+        match &request {
+            Request::Stop { .. } => self.halt_all(Message::Request(request, caller)),
+            Request::Detach(names) => {
+                let tracer = lock(&self.state).tracer.upgrade();
+                tracer.inspect(|tracer| tracer.halt(&meant_by(names, tracer.followed())));
+                self.post(Message::Request(request, caller));
+            }
+            _ if request.is_open_to_guests() && lock(&self.state).messages.len() >= MAX_WAITING => {
+                caller.answer(Err(anyhow!("the session has too many clients; try again")));
+            }
+            _ => self.post(Message::Request(request, caller)),
+        }
+    }
+
+    fn halt_all(&self, message: Message) {
+        let mut state = lock(&self.state);
+        let tracer = state.tracer.upgrade();
+        state.halted_at = state.halted_at.or(tracer.as_ref().map(|_| clock::now()));
+        drop(state);
+        self.post(message);
+        tracer.inspect(|tracer| tracer.halt(&tracer.followed()));
+    }
+
+    fn post(&self, message: Message) {
+        lock(&self.state).messages.push_back(message);
+        signal(&self.for_session);
+    }
+}
+
+/// The processes that a `detach` is for, with their descendants; none if the session may refuse it.
+fn meant_by(names: &[String], followed: Vec<u32>) -> Vec<u32> {
+    if names.is_empty() {
+        return followed;
+    }
+    let roots = names.iter().map(|name| {
+        let mut pids = name.parse().map_or_else(|_| targets::matching(name), |pid| vec![pid]);
+        pids.retain(|pid| followed.contains(pid));
+        Some(pids).filter(|it| !it.is_empty())
+    });
+    let roots = roots.collect::<Option<Vec<_>>>().unwrap_or_default().concat();
+    let parent = |&pid: &u32| Some(proc::stat(pid)?.parent).filter(|it| followed.contains(it));
+    let descends = |pid: &u32| {
+        std::iter::successors(Some(*pid), parent).take(followed.len()).any(|it| roots.contains(&it))
+    };
+    followed.iter().copied().filter(descends).collect()
+}
+
+fn signal(event: &OwnedFd) {
+    rustix::io::write(event, &1u64.to_ne_bytes()).ok();
+}
+
+fn clear(event: &OwnedFd) {
+    rustix::io::read(event, &mut [0; 8]).ok();
+}

@@ -1,0 +1,83 @@
+//! A thread may go on at any instruction, whenever patches come or go.
+
+use std::time::Duration;
+
+use perftap_collect::proc;
+use rustix::process::Signal;
+
+use super::{MODES, count_under};
+use crate::support::*;
+
+on_tiers! { perf;
+    fn preempted_fibers_outlast_attaches_detaches_and_kills(lab) {
+        let mut random = fastrand::Rng::with_seed(16);
+        for flags in ["-O1", "-O2 -fno-omit-frame-pointer", "-Os -no-pie", "-O2 -static-pie"] {
+            lab.build(&format!("agent/fibers.c -o fibers {flags}"));
+            let mut target = lab.start("./fibers");
+            // Each choice has other trampolines for the same instructions.
+            for functions in ["", "--include fibonacci", "--include *", "--include digits --include work", ""] {
+                let mut recorder = lab.begin_recording(&format!("--mode trace {functions} -p {}", target.pid));
+                assert_eq!(target.ask(""), 0);
+                if random.u8(..4) == 0 {
+                    recorder.signal(Signal::KILL);
+                    recorder.finish();
+                } else {
+                    lab.stop();
+                    recorder.finish().succeeded();
+                    assert!(is_unpatched(target.pid), "{flags} {functions}");
+                    let traced = if functions.contains("digits") { "digits" } else { "fibonacci" };
+                    // Without PIE, it depends on the place of the heap which functions find room.
+                    assert!(flags.contains("no-pie") || count_under(lab, "trace", traced) > 100, "{flags} {functions}");
+                }
+                assert_eq!(target.ask(""), 0, "{flags} {functions}");
+            }
+            assert!(target.finish().succeeded().figure("rounds") > 1000);
+        }
+    }
+}
+
+on_tiers! { perf;
+    fn mappings_do_not_pile_up_over_sessions(lab) {
+        let target = lab.start("sh -c echo${IFS}ready${IFS}1;read${IFS}line");
+        let mut counts = Vec::new();
+        for options in ["--mode trace --include *", "--mode memory"].repeat(4) {
+            lab.record(&format!("{options} -d 1ms -p {}", target.pid));
+            counts.push(proc::maps(target.pid).len());
+        }
+        assert!(counts[0] > 200 && counts[4..].iter().all(|&it| it == counts[3]), "{counts:?}");
+    }
+}
+
+on_tiers! { perf;
+    fn a_restartable_sequence_is_aborted_by_a_stop(lab) {
+        lab.build("agent/rseq.c -o rseq");
+        let mut target = lab.command("./rseq").start();
+        needs!(target.figure() > 0, "a C library that registers rseq");
+        for _ in 0..5 {
+            lab.record(&format!("--mode trace --include is_forgotten -d 10ms -p {}", target.pid));
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        target.signal(Signal::TERM);
+        assert_eq!(target.finish().succeeded().figure("forgotten"), 0);
+    }
+}
+
+on_tiers! { perf;
+    fn a_stack_that_is_unmapped_is_not_read(lab) {
+        lab.build("agent/remapped_stack.c -o remapped");
+        lab.record("--mode memory -- ./remapped");
+        assert_eq!(count_under(lab, "memory", "allocates"), 40);
+    }
+}
+
+on_tiers! { perf;
+    fn killed_children_leave_no_slot_or_buffer_taken(lab) {
+        lab.build("agent/killed_children.c -o killer");
+        for (mode, expected) in MODES.into_iter().zip([300 * 301 / 2 + 1, 300]) {
+            // The limit leaves the agent a few hundred slots.
+            let functions = if mode.contains("trace") { "--include allocates --include survivor --exclude libc*" } else { "" };
+            let (profile, _) = lab.record(&format!("{mode} {functions} -- prlimit --as=8000000 ./killer 1500"));
+            assert_eq!(count_under(lab, mode, "survivor"), expected, "{}", profile.notices());
+        }
+    }
+}

@@ -1,0 +1,33 @@
+/* Forks more children than there are slots, and kills each at a random moment of its calls, allocations
+ * and failing execs. Then it does some work of its own, which must be recorded in full. */
+#include "../truth.h"
+#include <signal.h>
+
+APART void allocates(int depth) {
+    void *volatile block = depth ? (allocates(depth - 1), NULL) : malloc(50);
+    free(block);
+}
+
+APART void survivor(void) {
+    for (int depth = 0; depth < 300; depth++) allocates(depth);
+    STAY();
+}
+
+static void *in_new_thread(void *unused) { return survivor(), unused; }
+
+int main(int count, char **arguments) {
+    for (int round = 0; count > 1 && round < atoi(arguments[1]); round++) {
+        pid_t child = fork();
+        for (int depth = round; !child; depth++) {
+            allocates(depth % 200);
+            if (round % 8 == 0) execl("/nonexistent", "nonexistent", NULL);
+        }
+        usleep(rand() % 300);
+        kill(child, SIGKILL);
+        waitpid(child, NULL, 0);
+    }
+    /* The slots of the last ones are freed once they have been found silent. */
+    usleep(200000);
+    pthread_join(start_thread(in_new_thread, NULL), NULL);
+    return 0;
+}
