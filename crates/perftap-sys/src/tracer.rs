@@ -4,8 +4,11 @@ use std::io;
 use std::marker::PhantomData;
 use std::mem::zeroed;
 use std::ptr::null_mut;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::ptrace::OWN_STOPS;
+use crate::threads::lock;
 
 /// Lets the thread that made it wait for its tracees, with a limit.
 pub struct Waiter {
@@ -67,6 +70,51 @@ impl Drop for Waiter {
 /// Keeps Ctrl-Z from taking effect through this thread, and those that it starts from now on.
 pub fn defer_suspension(is_deferred: bool) {
     mask(if is_deferred { libc::SIG_BLOCK } else { libc::SIG_UNBLOCK }, libc::SIGTSTP);
+}
+
+/// While one of these exists, Ctrl-Z does not stop this process. It takes effect when the last is dropped.
+pub struct SuspensionGuard(());
+
+/// How many guards there are, and the action that the first has replaced.
+static GUARDS: Mutex<(usize, Option<libc::sigaction>)> = Mutex::new((0, None));
+static IS_SUSPENSION_PENDING: AtomicBool = AtomicBool::new(false);
+
+impl SuspensionGuard {
+    /// Begins to defer it.
+    pub fn acquire() -> Self {
+        extern "C" fn remember(_: libc::c_int) {
+            IS_SUSPENSION_PENDING.store(true, Relaxed);
+        }
+        let (count, before) = &mut *lock(&GUARDS);
+        *count += 1;
+        // SAFETY: zeroed actions are valid, the handler only stores to an atomic, and the pointers refer to locals.
+        before.get_or_insert_with(|| unsafe {
+            let (mut action, mut before): (libc::sigaction, libc::sigaction) = (zeroed(), zeroed());
+            (action.sa_sigaction, action.sa_flags) =
+                (remember as *const () as usize, libc::SA_RESTART);
+            libc::sigaction(libc::SIGTSTP, &action, &mut before);
+            before
+        });
+        Self(())
+    }
+}
+
+impl Drop for SuspensionGuard {
+    fn drop(&mut self) {
+        let (count, before) = &mut *lock(&GUARDS);
+        *count -= 1;
+        if let Some(before) = before.take_if(|_| *count == 0) {
+            // SAFETY: the kernel has filled in this action.
+            unsafe { libc::sigaction(libc::SIGTSTP, &before, null_mut()) };
+            if IS_SUSPENSION_PENDING.swap(false, Relaxed) {
+                rustix::process::kill_process(
+                    rustix::process::getpid(),
+                    rustix::process::Signal::TSTP,
+                )
+                .ok();
+            }
+        }
+    }
 }
 
 fn mask(how: libc::c_int, signal: libc::c_int) {

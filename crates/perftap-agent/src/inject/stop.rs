@@ -25,6 +25,7 @@ const DETACH_TIMEOUT: Duration = Duration::from_millis(50);
 /// Does some work on a process from a thread of its own. When that ends, the kernel releases
 /// whatever it still traces: also threads that never stopped, and those that have died.
 pub(crate) fn as_tracer<T: Send>(pid: u32, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let _guard = perftap_sys::tracer::SuspensionGuard::acquire();
     thread::scope(|scope| {
         let (sender, receiver) = mpsc::channel();
         let tracer = thread::Builder::new().spawn_scoped(scope, move || {

@@ -10,6 +10,8 @@ mod plan;
 mod plans;
 mod reader;
 mod slots;
+#[cfg(test)]
+mod tests;
 mod work;
 
 use std::fs::File;

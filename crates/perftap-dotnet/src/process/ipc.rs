@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use perftap_collect::secrets::{self, Secret};
+use perftap_collect::targets::Headroom;
 use perftap_sys::watchdog::Watchdog;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::SendFlags;
@@ -33,7 +34,7 @@ const HEAP_KEYWORDS: u64 = 0x1 | 0x40_0000 | 0x800_0000_0000;
 /// The rundown provider's, for modules, compiled and precompiled methods at a session's end.
 const RUNDOWN_KEYWORDS: u64 = 0x8 | 0x10 | 0x20 | 0x100;
 /// The most that the runtime buffers, which it allocates as needed. A whole rundown has to fit.
-const BUFFER_MIB: u32 = 256;
+const MAX_BUFFER_MIB: u32 = 256;
 
 /// How long a read waits before its caller can look about.
 pub(super) const MOMENT: Duration = Duration::from_millis(50);
@@ -62,7 +63,7 @@ pub(super) struct Session {
 impl Session {
     /// Asks for a session. Without a subject it is good only for its rundown.
     pub(super) fn ask(pid: u32, subject: Option<Subject>) -> io::Result<UnixStream> {
-        deliver(pid, &request(COLLECT_TRACING_5, subject))
+        deliver(pid, &request(COLLECT_TRACING_5, subject, buffer_mib(pid)))
     }
 
     /// Starts the session that was asked for. The answer is awaited for as long as `is_wanted`.
@@ -77,9 +78,10 @@ impl Session {
             anyhow::Ok(reply.map(|id| (id, stream, command == COLLECT_TRACING_5)))
         };
         let reply = match hear(stream, COLLECT_TRACING_5)? {
-            Err(UNKNOWN_COMMAND) => {
-                hear(deliver(pid, &request(COLLECT_TRACING_2, subject))?, COLLECT_TRACING_2)?
-            }
+            Err(UNKNOWN_COMMAND) => hear(
+                deliver(pid, &request(COLLECT_TRACING_2, subject, buffer_mib(pid)))?,
+                COLLECT_TRACING_2,
+            )?,
             reply => reply,
         };
         let (id, stream, samples_at_random) = match reply {
@@ -103,8 +105,17 @@ impl Session {
     }
 }
 
+fn buffer_mib(pid: u32) -> u32 {
+    buffer_within(Headroom::of(pid, false).iter().map(|it| it.bytes).min().unwrap_or(u64::MAX))
+}
+
+/// A power of two. A session and a rundown together take at most half of the process's headroom.
+fn buffer_within(headroom: u64) -> u32 {
+    1 << (headroom >> 22).clamp(1, MAX_BUFFER_MIB.into()).ilog2()
+}
+
 /// The later command can choose single events and the rundown's contents, which spares the target work.
-fn request(command: u8, subject: Option<Subject>) -> Vec<u8> {
+fn request(command: u8, subject: Option<Subject>, buffer_mib: u32) -> Vec<u8> {
     let (keywords, events) = match subject {
         None => (0x8, Vec::new()),
         Some(Subject::Names) => (CODE_KEYWORDS, CODE_EVENTS.to_vec()),
@@ -122,7 +133,7 @@ fn request(command: u8, subject: Option<Subject>) -> Vec<u8> {
         name.flat_map(u16::to_le_bytes).collect(),
         no_arguments,
     ];
-    let (buffer, provider) = (words(&[BUFFER_MIB, NETTRACE]), provider.concat());
+    let (buffer, provider) = (words(&[buffer_mib, NETTRACE]), provider.concat());
     if command == COLLECT_TRACING_2 {
         let with_rundown = vec![1];
         return message(command, &[buffer, with_rundown, provider].concat());
@@ -164,7 +175,10 @@ pub(super) enum Request {
 /// `None` unless perftap itself sends this message, for names or, if it `may_see_heap`, for the heap.
 pub(super) fn classify(wanted: &[u8], may_see_heap: bool) -> Option<Request> {
     let subjects = [None, Some(Subject::Names), may_see_heap.then_some(Subject::Heap)];
-    let is_start = |command| subjects.iter().any(|&subject| request(command, subject) == wanted);
+    let is_start = |command| {
+        let mut sizes = (0..=MAX_BUFFER_MIB.ilog2()).map(|bits| 1 << bits);
+        sizes.any(|size| subjects.iter().any(|&subject| request(command, subject, size) == wanted))
+    };
     match wanted.last_chunk() {
         None => wanted.is_empty().then_some(Request::Nothing),
         Some(id) if message(STOP_TRACING, id) == wanted => {
@@ -231,7 +245,12 @@ pub(super) mod tests {
     use super::*;
 
     pub fn start_message(subject: Subject) -> Vec<u8> {
-        request(COLLECT_TRACING_5, Some(subject))
+        request(COLLECT_TRACING_5, Some(subject), buffer_within(100 << 20))
+    }
+
+    #[test]
+    fn the_buffer_fits_the_headroom() {
+        assert_eq!([0, 100 << 20, u64::MAX].map(buffer_within), [1, 16, 256]);
     }
 
     pub fn stop_message(id: u64) -> Vec<u8> {

@@ -76,8 +76,14 @@ on_tiers! { perf;
         for (mode, expected) in MODES.into_iter().zip([300 * 301 / 2 + 1, 300]) {
             // The limit leaves the agent a few hundred slots.
             let functions = if mode.contains("trace") { "--include allocates --include survivor --exclude libc*" } else { "" };
-            let (profile, _) = lab.record(&format!("{mode} {functions} -- prlimit --as=8000000 ./killer 1500"));
-            assert_eq!(count_under(lab, mode, "survivor"), expected, "{}", profile.notices());
+            let mut target = lab.start("prlimit --as=8000000 ./killer");
+            let mut recorder = lab.begin_recording(&format!("{mode} {functions} -p {}", target.pid));
+            target.ask("");
+            let members = || lab.json("status --json")["processes"].as_array().unwrap().len();
+            wait_until("the recorder has caught up", || members() == 1);
+            target.finish().succeeded();
+            recorder.finish().succeeded();
+            assert_eq!(count_under(lab, mode, "survivor"), expected, "{}", lab.profile("out"));
         }
     }
 }

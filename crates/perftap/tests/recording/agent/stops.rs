@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
 use perftap_collect::proc;
@@ -85,6 +86,30 @@ on_tiers! { perf;
             tried += 1;
         }
         needs!(tried > 0, "a cgroup freezer");
+    }
+}
+
+on_tiers! { perf;
+    fn ctrl_z_of_perftap_holds_no_thread(lab) {
+        lab.build("trace/steady.c -o steady");
+        let target = lab.start("./steady");
+        let is_traced = || proc::tasks(target.pid).into_iter().any(|it| proc::status_field(it, "TracerPid").is_some_and(|it| it != "0"));
+        let mut met = 0;
+        for _ in 0..10 {
+            // A group of its own, since the kernel spares an orphaned one.
+            let line = format!("record -o out --mode trace --include * -d 200ms -p {}", target.pid);
+            let mut recorder = lab.perftap(&line).process_group(0).start();
+            while !is_traced() && !recorder.has_exited() {}
+            if !recorder.has_exited() {
+                recorder.signal(Signal::TSTP);
+                wait_until("perftap has stopped", || proc::stat(recorder.pid).is_some_and(|it| matches!(it.state, b'T' | b'Z')));
+                assert!(!is_traced());
+                recorder.signal(Signal::CONT);
+                met += 1;
+            }
+            recorder.finish().succeeded();
+        }
+        assert!(met > 5);
     }
 }
 

@@ -1,5 +1,5 @@
 /* Forks more children than there are slots, and kills each at a random moment of its calls, allocations
- * and failing execs. Then it does some work of its own, which must be recorded in full. */
+ * and failing execs. After another line of input it does some work, which must be recorded in full. */
 #include "../truth.h"
 #include <signal.h>
 
@@ -15,8 +15,9 @@ APART void survivor(void) {
 
 static void *in_new_thread(void *unused) { return survivor(), unused; }
 
-int main(int count, char **arguments) {
-    for (int round = 0; count > 1 && round < atoi(arguments[1]); round++) {
+int main(void) {
+    stand_by();
+    for (int round = 0; round < 1500; round++) {
         pid_t child = fork();
         for (int depth = round; !child; depth++) {
             allocates(depth % 200);
@@ -26,8 +27,7 @@ int main(int count, char **arguments) {
         kill(child, SIGKILL);
         waitpid(child, NULL, 0);
     }
-    /* The slots of the last ones are freed once they have been found silent. */
-    usleep(200000);
+    stand_by();
     pthread_join(start_thread(in_new_thread, NULL), NULL);
     return 0;
 }
