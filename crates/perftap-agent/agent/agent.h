@@ -36,7 +36,8 @@ struct thread {
     u64 ring;       /* An allocation that this process has mapped. */
     u64 limit;      /* Up to this head there is room. */
     u64 timed_out;  /* One more than the tail at which a wait for room has timed out. */
-    u32 is_dropping;
+    unsigned short is_dropping;
+    unsigned short reports; /* Memory mode: how many messages are being written, by any of its coroutines. */
     u32 stack_pages; /* Memory mode: how many pages below `stack_top` are known to be readable. */
 
     /* The allocator state, for memory mode. */
@@ -50,6 +51,7 @@ struct thread {
 };
 _Static_assert(sizeof(struct thread) == 1 << THREAD_SIZE_BITS, "the fast paths rely on this layout");
 _Static_assert(__builtin_offsetof(struct thread, allocator_frame) == THREAD_ALLOCATOR_FRAME, "likewise");
+_Static_assert(__builtin_offsetof(struct thread, reports) == THREAD_REPORTS, "perftap reads it");
 
 /* A call of a detoured function, as probes.S lays it out on the stack. */
 struct call {

@@ -34,15 +34,17 @@ void request(u64 kind, u64 argument)
     mark_wait(SITE_RESUMED);
 }
 
-/* Runs at the entry of a hooked function, with its first argument. */
-HIDDEN void hook(u64 kind, u64 argument)
+static int confines(int option) { return option == PR_SET_SECCOMP || option == PR_SET_TSC; }
+
+/* Runs at the entry of a hooked function, with its first two arguments. */
+HIDDEN void hook(u64 kind, u64 argument, int second)
 {
     int first = argument;
     if (!is_recording())
         return;
     if (kind == HOOK_LOADED || kind == HOOK_EXEC) {
         request(kind, argument);
-    } else if (kind == HOOK_PRCTL ? first == PR_SET_SECCOMP || first == PR_SET_TSC : first == __NR_seccomp) {
+    } else if (kind == HOOK_PRCTL ? confines(first) : first == __NR_seccomp || (first == __NR_prctl && confines(second))) {
         /* From now on a system call or a read of the clock might kill the process. */
         *shared(SHARED_CONFINED) = system_call0(__NR_getpid);
         *at(STATE_DISABLED) = 1;

@@ -43,6 +43,8 @@ constants! {
     /// Set for good once a thread was in a detoured `operator new` when its entry was cleared. Nothing
     /// tells when it leaves, and an exception may be what takes it out.
     STATE_NEEDS_UNWINDER = STATE + 152;
+    /// Likewise once a message was being written then, whose coroutine may go on to use any ring.
+    STATE_NEEDS_POOL = STATE + 160;
     /// The addresses of the regions of trampolines.
     REGION_COUNT = STATE + 144;
     REGIONS = STATE + 256;
@@ -69,6 +71,8 @@ constants! {
     /// allocator's frame while that runs.
     THREAD_HEAP_KEY = 64;
     THREAD_ALLOCATOR_FRAME = 80;
+    /// 16 bits: how many messages of memory mode are being written.
+    THREAD_REPORTS = 58;
 
     /// The memory that is shared with perftap and with forked children. Offsets from here on are from
     /// its start. Its first bytes serve as slot and ring for a thread whose entry a detach has cleared.

@@ -81,6 +81,7 @@
 on_hook:
     .cfi_startproc
     save
+    mov rdx, rsi
     mov rsi, rdi
     mov rdi, [rsp + NUMBER]
     call_c hook

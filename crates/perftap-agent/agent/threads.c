@@ -36,7 +36,7 @@ volatile struct thread *find_thread(u64 pointer)
     return 0;
 }
 
-/* An entry is free once its slot is gone, or its thread: which it is if we have its thread pointer. */
+/* An entry is free once its slot has been freed. So is one with our thread pointer, whose thread must have ended. */
 static volatile struct thread *take_entry(u64 pointer)
 {
     for (u64 distance = 0; distance < MAX_PROBE_DISTANCE; distance++) {

@@ -73,6 +73,11 @@ pub(crate) fn finished_call(it: &Stopped) -> Option<(i64, [u64; 6], i64)> {
     (number >= 0).then_some((number, arguments, result))
 }
 
+/// Whether a stopped thread is just past a system call instruction, given the bytes before its pc.
+pub(crate) fn has_returned_from_syscall(it: &Stopped, before: &[u8]) -> bool {
+    if is_64_bit(it) { before == [0x0f, 0x05] && it.rcx == it.rip } else { before == [0xcd, 0x80] }
+}
+
 /// The registers of a thread that is leaving this system call instead of its own.
 pub(crate) fn with_call(own: &Stopped, number: i64, [a, b, c, d, e, f]: [u64; 6]) -> Stopped {
     let orig_rax = number as u64;

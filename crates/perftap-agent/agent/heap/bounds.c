@@ -41,13 +41,14 @@ struct readable readable_from(volatile struct thread *thread, u64 sp)
 {
     if (sp < thread->stack_bottom || sp >= thread->stack_top)
         find_own_stack(thread, sp);
-    if (sp >= thread->stack_bottom && sp < thread->stack_top) {
-        u64 top_page = (thread->stack_top - 1) / PAGE, pages = thread->stack_pages;
+    u64 top = thread->stack_top;
+    if (sp >= thread->stack_bottom && sp < top) {
+        u64 top_page = (top - 1) / PAGE, pages = thread->stack_pages;
         /* A guard page on the way means that a coroutine's stack has been carved out of this one. */
         while (top_page - pages >= sp / PAGE && is_readable((top_page - pages) * PAGE))
             thread->stack_pages = ++pages;
         if (top_page - pages < sp / PAGE)
-            return (struct readable){thread->stack_top, 1};
+            return (struct readable){top, 1};
     }
     return (struct readable){sp / PAGE * PAGE + PAGE, 0};
 }

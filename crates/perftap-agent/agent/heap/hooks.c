@@ -76,7 +76,8 @@ static int forget(u64 block)
 }
 
 /* With `call`, the message has its stack. The head moves last, so perftap sees only whole messages. */
-static void report(struct thread *state, u64 kind, u64 detail, u64 address, u64 size, const struct call *call)
+static inline void
+write_message(struct thread *state, u64 kind, u64 detail, u64 address, u64 size, const struct call *call)
 {
     volatile struct thread *thread = state;
     u64 pointer = state->heap_key;
@@ -104,6 +105,14 @@ static void report(struct thread *state, u64 kind, u64 detail, u64 address, u64 
     *slot_field(thread, SLOT_HEAD) = index + stack.events;
     if (stack.events && stack.hash)
         *sent_entry(stack.hash) = stack.hash;
+}
+
+/* The count tells a detach that the pool may be in use. Each change is one instruction, for signals' sake. */
+static void report(struct thread *state, u64 kind, u64 detail, u64 address, u64 size, const struct call *call)
+{
+    __asm__ volatile("incw %0" : "+m"(state->reports) : : "memory");
+    write_message(state, kind, detail, address, size, call);
+    __asm__ volatile("decw %0" : "+m"(state->reports) : : "memory");
 }
 
 static struct thread *find_state(void)

@@ -120,6 +120,8 @@ send_stack(volatile struct thread *thread, const struct call *call, struct reada
     /* If perftap is behind, half of the ring is kept for the messages themselves. */
     wanted += mask_of(thread->ring) / 2;
     u64 room = wait_for_room(thread, wanted), ring = thread->ring;
+    /* A detach may have cleared the entry in between. */
+    room = min(room, mask_of(ring));
     if ((thread->timed_out && room < wanted) || room < MESSAGE_EVENTS + STACK_FRAMES)
         return (struct stack){0, 0};
     u64 words = 2 * (room - MESSAGE_EVENTS) - STACK_FRAMES;
@@ -136,17 +138,21 @@ send_stack(volatile struct thread *thread, const struct call *call, struct reada
     return (struct stack){found.is_whole ? found.hash : 0, (STACK_FRAMES + found.count + raw + 1) / 2};
 }
 
-/* It reads what a walk would, in the same order, but need not wait for one rule to find the next. */
-static int is_unchanged(const struct cached_stack *cached, struct readable *readable, const struct call *call)
+/* It reads what a walk would, in the same order, but need not wait for one rule to find the next. A detach
+ * or another coroutine may change the entry meanwhile, so each address is checked as it is used. */
+static int is_unchanged(const volatile struct cached_stack *cached, struct readable *readable, const struct call *call)
 {
-    if (cached->start != call || cached->seed != *shared(HEAP_SEED) || !cached->count)
+    u64 count = min(cached->count, CACHED_WORDS);
+    if (cached->start != call || cached->seed != *shared(HEAP_SEED) || !count)
         return 0;
-    u64 end = (u64)(cached->words[cached->count - 1].address + 1);
+    u64 end = (u64)(cached->words[count - 1].address + 1);
     if (end > readable->end && !extend_readable(readable, end))
         return 0;
-    for (u64 index = 0; index < cached->count; index++)
-        if (*cached->words[index].address != cached->words[index].value)
+    for (u64 index = 0, span = readable->end - (u64)call - 8; index < count; index++) {
+        const u64 *address = cached->words[index].address;
+        if ((u64)address - (u64)call > span || *address != cached->words[index].value)
             return 0;
+    }
     return 1;
 }
 

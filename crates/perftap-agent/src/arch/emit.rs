@@ -6,8 +6,8 @@
 use std::ops::Range;
 
 use super::cfi::Row;
-use super::entrances::Entrances;
 use super::jumps::{JUMP, JUMP_LENGTH, Jump};
+use super::patch_sites::PatchSites;
 use super::{Body, Flow, Instruction, Probes, Reference};
 use crate::layout::*;
 
@@ -75,8 +75,8 @@ impl Trampolines {
         self.functions.is_empty()
     }
 
-    pub fn add(&mut self, body: &Body, probes: &[Probes], entrances: &Entrances) {
-        let Entrances { is_copied, jumps, undone } = entrances;
+    pub fn add(&mut self, body: &Body, probes: &[Probes], patch_sites: &PatchSites) {
+        let PatchSites { is_copied, jumps, undone } = patch_sites;
         let (code, start, first_row) = (&body.instructions, self.here(), self.rows.len());
         // For each instruction: where a jump leads, and where a branch in the copy does.
         let mut labels = vec![(start, start); code.len()];

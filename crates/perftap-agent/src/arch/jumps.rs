@@ -33,7 +33,8 @@ pub(super) enum Cost {
     /// Chosen among 64 KiB.
     NarrowRange,
     AnyPage,
-    AboveHeap,
+    /// A pun that relies on the next function's first bytes, or a stub above the heap.
+    LastResort,
 }
 
 impl Cost {
@@ -43,7 +44,7 @@ impl Cost {
         Self::WideRange,
         Self::NarrowRange,
         Self::AnyPage,
-        Self::AboveHeap,
+        Self::LastResort,
     ];
 }
 
@@ -59,7 +60,7 @@ pub(super) struct Jump {
 
 impl Jump {
     pub fn end(&self) -> u64 {
-        self.address + u64::from(self.prefixes) + JUMP_LENGTH
+        self.address.wrapping_add(u64::from(self.prefixes) + JUMP_LENGTH)
     }
 
     /// The whole instruction, of which the first `length` bytes are to be written.
@@ -75,14 +76,6 @@ impl Jump {
     }
 }
 
-/// Where the code at an address leads, if it is a jump of ours.
-pub(crate) fn follow_jump(address: u64, code: &[u8]) -> Option<u64> {
-    let prefixes = code.iter().take(3).take_while(|&&byte| byte == PREFIX).count();
-    let [JUMP, distance @ ..] = *code[prefixes..].first_chunk::<5>()? else { return None };
-    let end = address.wrapping_add(prefixes as u64 + JUMP_LENGTH);
-    Some(end.wrapping_add_signed(i32::from_le_bytes(distance).into()))
-}
-
 /// The jumps of one file in one process. Its functions must come from the last to the first.
 pub(crate) struct Jumps<'a> {
     image: &'a Image,
@@ -94,7 +87,9 @@ pub(crate) struct Jumps<'a> {
     current: Vec<Jump>,
     /// The same, by address.
     sorted: std::collections::BTreeMap<u64, Jump>,
-    /// The first byte that a later function has overwritten.
+    /// Where the next function starts. A breakpoint there would change a jump that relies on it.
+    next_function: u64,
+    /// The first byte that no jump may rely on.
     limit: u64,
 }
 
@@ -108,8 +103,16 @@ impl<'a> Jumps<'a> {
             is_at_exec,
             current,
             sorted,
+            next_function: u64::MAX,
             limit: u64::MAX,
         }
+    }
+
+    /// Begins the function before the one at `next`. Tools that watch a whole machine put uprobes on
+    /// what a library exports, so no jump relies on that.
+    pub fn start_function(&mut self, next: u64, is_next_exported: bool) {
+        self.next_function = next;
+        self.limit = if is_next_exported { self.limit.min(next) } else { self.limit };
     }
 
     /// Adds a jump at an address, from which `room` bytes may be overwritten.
@@ -119,15 +122,23 @@ impl<'a> Jumps<'a> {
         let found = match u64::from(length) {
             JUMP_LENGTH => Some(direct).filter(|it| self.is_compatible(it)),
             _ if max_cost == Cost::Direct => None,
-            _ => self.pun(direct, Pages::Used, 0).or_else(|| match max_cost {
-                Cost::WideRange => self.pun(direct, Pages::Free, 3),
-                Cost::NarrowRange => self.pun(direct, Pages::Free, 2),
-                Cost::AnyPage => self.pun(direct, Pages::Free, 0),
-                Cost::AboveHeap => self
-                    .pun(direct, Pages::Free, 0)
-                    .or_else(|| self.pun(direct, Pages::AboveHeap, 0)),
-                Cost::Direct | Cost::UsedPage => None,
-            }),
+            _ => {
+                let (own, any) = (self.next_function, u64::MAX);
+                let tries: &[(Pages, u8, u64)] = match max_cost {
+                    Cost::WideRange => &[(Pages::Free, 3, own)],
+                    Cost::NarrowRange => &[(Pages::Free, 2, own)],
+                    Cost::AnyPage => &[(Pages::Free, 0, own)],
+                    Cost::LastResort => &[
+                        (Pages::Free, 0, own),
+                        (Pages::Used, 0, any),
+                        (Pages::Free, 0, any),
+                        (Pages::AboveHeap, 0, any),
+                    ],
+                    Cost::Direct | Cost::UsedPage => &[],
+                };
+                let mut tries = [(Pages::Used, 0, own)].into_iter().chain(tries.iter().copied());
+                tries.find_map(|(pages, min_free, end)| self.pun(direct, pages, min_free, end))
+            }
         };
         self.current.extend(found);
         self.sorted.extend(found.map(|it| (address, it)));
@@ -154,11 +165,11 @@ impl<'a> Jumps<'a> {
     }
 
     /// Tries each number of prefixes that leaves at least `min_free` bytes of the displacement to us.
-    fn pun(&mut self, direct: Jump, pages: Pages, min_free: u8) -> Option<Jump> {
+    fn pun(&mut self, direct: Jump, pages: Pages, min_free: u8, max_end: u64) -> Option<Jump> {
         (0..direct.length.saturating_sub(min_free)).find_map(|prefixes| {
             let (jump, free) =
                 (Jump { prefixes, ..direct }, usize::from(direct.length - 1 - prefixes));
-            self.is_compatible(&jump).then_some(())?;
+            (jump.end() <= max_end && self.is_compatible(&jump)).then_some(())?;
             let mut displacement: [u8; 4] =
                 self.image.bytes_at(jump.end() - 4, 4)?.try_into().ok()?;
             displacement[..free].fill(0);

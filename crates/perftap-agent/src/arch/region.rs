@@ -7,10 +7,10 @@ use std::ops::Range;
 
 use rustc_hash::FxBuildHasher;
 
+use super::Trampolines;
 use super::cfi::{FrameTable, Row};
 use super::emit::{Patch, add_at};
 use super::jumps::{JUMP_LENGTH, Jump};
-use super::{Trampolines, follow_jump};
 use crate::layout::*;
 
 /// Trampolines at an address, for a file at an address.
@@ -32,6 +32,7 @@ pub(crate) struct PatchRecord {
     /// Whether unwinders need it to get through our code.
     pub serves_unwinder: bool,
     length: u8,
+    prefixes: u8,
     original: [u8; JUMP_LENGTH as usize],
 }
 
@@ -41,13 +42,14 @@ impl PatchRecord {
     pub const MAX_JUMP: usize = 8;
 
     pub fn parse(region: u64, bytes: &[u8; Self::SIZE]) -> Self {
-        let [a, b, c, d, e, f, g, h, is_punned, serves_unwinder, length, original @ ..] = *bytes;
+        let [a, b, c, d, e, f, g, h, flags, prefixes, length, original @ ..] = *bytes;
         let address = |distance| region.wrapping_add_signed(i32::from_le_bytes(distance).into());
         Self {
             address: address([a, b, c, d]),
             target: address([e, f, g, h]),
-            is_punned: is_punned != 0,
-            serves_unwinder: serves_unwinder != 0,
+            is_punned: flags & 1 != 0,
+            serves_unwinder: flags & 2 != 0,
+            prefixes: prefixes.min(3),
             length: length.min(JUMP_LENGTH as u8),
             original,
         }
@@ -58,16 +60,26 @@ impl PatchRecord {
         &self.original[..self.length.into()]
     }
 
-    /// Whether the code at its address is the patch.
+    /// Whether the code at its address is the patch. The instructions after it may have got breakpoints.
     pub fn is_in(&self, code: &[u8]) -> bool {
-        follow_jump(self.address, code) == Some(self.target)
+        const INT3: u8 = 0xcc;
+        let Self { address, length, prefixes, .. } = *self;
+        let jump = Jump { address, length, prefixes, stub: None }.encode(self.target);
+        let is_same = |(index, (wanted, found)): (u8, (&u8, &u8))| {
+            wanted == found || index >= length && *found == INT3
+        };
+        code.len() >= jump.len() && (0..).zip(jump.iter().zip(code)).all(is_same)
     }
 
     fn write(&self, region: u64, bytes: &mut Vec<u8>) {
         let distances =
             [self.address, self.target].map(|it| (it.wrapping_sub(region) as u32).to_le_bytes());
         bytes.extend(distances.as_flattened());
-        bytes.extend([self.is_punned.into(), self.serves_unwinder.into(), self.length]);
+        bytes.extend([
+            u8::from(self.is_punned) | u8::from(self.serves_unwinder) << 1,
+            self.prefixes,
+            self.length,
+        ]);
         bytes.extend(self.original);
     }
 }
@@ -154,6 +166,7 @@ impl<'a> Linked<'a> {
             is_punned: jump.stub.is_some(),
             serves_unwinder,
             length: jump.length,
+            prefixes: jump.prefixes,
             original,
         }
     }

@@ -19,6 +19,8 @@ const LOWEST_ADDRESS: u64 = 0x10000;
 const LOW_MEMORY_END: u64 = 0x7fff_0000;
 /// The `brk` heap can always grow by this much. Once it cannot, `malloc` turns to `mmap`.
 const HEAP_ROOM: u64 = 256 << 20;
+/// The other end of the gap above the heap is where libraries lie, and their stubs.
+const MAX_HEAP: u64 = 1 << 40;
 /// Left free below the stack's limit, which the program may raise.
 const STACK_ROOM: u64 = 1 << 30;
 /// By how much a region may lie off the place that its stubs were planned for.
@@ -28,7 +30,7 @@ const MAX_STUB_PAGES: u64 = 16384;
 pub(crate) struct AddressSpace {
     /// The unmapped pages, bar those that the stack may want.
     free: RangeSet<u64>,
-    /// From the heap's end to the next mapping.
+    /// Where the heap may grow.
     above_heap: Range<u64>,
     /// For each stub, its instruction. This includes those of the placements so far.
     stubs: BTreeMap<u64, u64>,
@@ -75,7 +77,8 @@ impl AddressSpace {
         let named = |name: &str| maps.iter().rfind(|it| it.path.as_os_str() == name);
         let heap_start = proc::thread_stat(pid, tid).map_or(0, |it| it.heap_start);
         let heap_end = named("[heap]").map_or(page_of(heap_start), |it| it.end);
-        let above_heap = heap_end..free.get(&heap_end).map_or(heap_end, |it| it.end);
+        let gap_end = free.get(&heap_end).map_or(heap_end, |it| it.end);
+        let above_heap = heap_end..gap_end.min(heap_end + MAX_HEAP);
         if let Some(stack) = named("[stack]") {
             let limit =
                 ResourceLimits::of(tid).get("Max stack size").unwrap_or(u64::MAX).min(1 << 40);

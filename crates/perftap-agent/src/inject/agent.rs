@@ -33,6 +33,8 @@ pub(crate) struct Occupancy {
     /// Whether one is in our code, or in an allocator that we have called.
     pub is_in_agent: bool,
     pub is_in_allocator: bool,
+    /// Whether a message of memory mode is being written, perhaps by a coroutine that is switched out.
+    is_reporting: bool,
 }
 
 impl Agent {
@@ -204,10 +206,6 @@ impl Agent {
         memory.word(self.base + STATE_NEEDS_UNWINDER) == Some(1)
     }
 
-    pub fn set_needs_unwinder(&self, memory: &Memory) -> Result<()> {
-        self.set(memory, STATE_NEEDS_UNWINDER, 1)
-    }
-
     pub fn is_disabled(&self, memory: &Memory) -> bool {
         memory.word(self.base + STATE_DISABLED) != Some(0)
     }
@@ -239,7 +237,23 @@ impl Agent {
         };
         let is_in_agent =
             is_in_allocator || registers().any(|it| is_ours(arch::instruction_pointer(it)));
-        Occupancy { is_in_agent, is_in_allocator }
+        let mut entries = table.chunks_exact(1 << THREAD_SIZE_BITS);
+        let is_reporting = entries.any(|it| field(it, THREAD_REPORTS) as u16 != 0);
+        Occupancy { is_in_agent, is_in_allocator, is_reporting }
+    }
+
+    /// Call it before the thread table is cleared, which holds the only sign of what is in flight.
+    pub fn keep_what_is_needed(
+        &self,
+        memory: &Memory,
+        occupancy: Occupancy,
+        may_throw: impl FnOnce() -> bool,
+    ) -> Result<()> {
+        let needs = [
+            (STATE_NEEDS_UNWINDER, occupancy.is_in_allocator && may_throw()),
+            (STATE_NEEDS_POOL, occupancy.is_reporting),
+        ];
+        needs.into_iter().filter(|it| it.1).try_for_each(|(offset, _)| self.set(memory, offset, 1))
     }
 
     /// Gives back the pages of a disabled agent, and unlocks what stays. With `is_pool_unused`, which
@@ -254,6 +268,7 @@ impl Agent {
         let sizes = TableSizes::read(|offset| word(offset).ok()).context("it has exited")?;
         let (size, kept) =
             (word(STATE_SHARED_SIZE)?.min(MAX_SHARED_SIZE), word(STATE_SHARED_KEPT)?);
+        let is_pool_unused = is_pool_unused && word(STATE_NEEDS_POOL)? == 0;
         let shared = self.base + SHARED..self.base + SHARED + size;
         let code = maps.iter().filter(|it| mappings::is_agents(it)).map(|it| it.start..it.end);
         let droppable: Vec<_> =

@@ -121,7 +121,7 @@ impl Stopped {
             let (pending, failure) = interrupt_all(pid, &new);
             drop(hold.take());
             let waited = stopped.wait_for(pending, start, may_stay_blocked);
-            stopped.date_waits(sleeps.as_mut().map(std::mem::take).unwrap_or_default());
+            stopped.set_wait_starts(sleeps.as_mut().map(std::mem::take).unwrap_or_default());
             failure.map_or(waited, Err)?;
         }
         ensure!(stopped.threads.len() + stopped.blocked.len() > 0, "it has exited");
@@ -170,7 +170,7 @@ impl Stopped {
         failure.map_or(Ok(()), Err)
     }
 
-    fn date_waits(&mut self, sleeps: FxHashMap<u32, Sleep>) {
+    fn set_wait_starts(&mut self, sleeps: FxHashMap<u32, Sleep>) {
         for thread in &mut self.threads {
             let start = sleeps.get(&thread.tracee.0).and_then(Sleep::start_if_interrupted);
             thread.waiting_since = start.unwrap_or(thread.waiting_since);
@@ -283,9 +283,9 @@ fn try_to_settle(tracee: Tracee) -> Result<Option<(Registers, bool)>> {
     Ok(None)
 }
 
-pub(super) fn next_stop(tracee: Tracee, is_hopeless: impl Fn() -> bool) -> Result<Stop> {
+pub(super) fn next_stop(tracee: Tracee, has_timed_out: impl Fn() -> bool) -> Result<Stop> {
     poll_until(|| match tracee.poll().context("it has exited")? {
-        None => in_time(tracee, is_hopeless()),
+        None => in_time(tracee, has_timed_out()),
         stop => Ok(stop),
     })
 }

@@ -71,8 +71,8 @@ impl<'a> Survey<'a> {
         let index_of =
             |address: u64| instructions.binary_search_by_key(&address, |it| it.address).ok();
 
-        let mut is_pinned = vec![false; instructions.len()];
-        is_pinned[0] = true;
+        let mut has_unknown_predecessors = vec![false; instructions.len()];
+        has_unknown_predecessors[0] = true;
         let (mut is_computed, mut is_tabled) = (false, false);
         for &(address, mention) in self.mentions_in(extent.clone()) {
             match (mention, index_of(address)) {
@@ -80,7 +80,7 @@ impl<'a> Survey<'a> {
                 (Mention::Branch, None) => return Err(Obstacle::IntoInstruction),
                 (Mention::Table, None) | (_, Some(0)) => {}
                 (_, Some(index)) => {
-                    is_pinned[index] = true;
+                    has_unknown_predecessors[index] = true;
                     is_computed |= mention == Mention::Computed;
                     is_tabled |= mention == Mention::Table;
                 }
@@ -90,7 +90,7 @@ impl<'a> Survey<'a> {
         let pads: Option<Vec<usize>> =
             pads.and_then(|pads| pads.into_iter().map(index_of).collect());
         let pads = pads.ok_or(Obstacle::UnknownTargets)?;
-        pads.iter().for_each(|&pad| is_pinned[pad] = true);
+        pads.iter().for_each(|&pad| has_unknown_predecessors[pad] = true);
 
         let mut branches = Vec::new();
         for (from, it) in instructions.iter().enumerate() {
@@ -104,15 +104,15 @@ impl<'a> Survey<'a> {
         }
 
         let has_indirect_jump = instructions.iter().any(|it| it.flow == Flow::JumpIndirect);
-        let is_delicate = is_tabled && !has_indirect_jump;
+        let may_have_rseq = is_tabled && !has_indirect_jump;
         let bytes = &bytes[..(end - extent.start) as usize];
         let mut body = Body {
             instructions,
             bytes,
-            is_pinned,
+            has_unknown_predecessors,
             is_reachable: Vec::new(),
             branches,
-            is_delicate,
+            may_have_rseq,
         };
         body.is_reachable = reachable(&body);
         let is_unexplained = |(it, &reached): (&crate::arch::Instruction, &bool)| {
@@ -132,7 +132,8 @@ impl<'a> Survey<'a> {
 
 fn reachable(body: &Body) -> Vec<bool> {
     let mut is_reached = vec![false; body.instructions.len()];
-    let mut starts: Vec<usize> = (0..is_reached.len()).filter(|&it| body.is_pinned[it]).collect();
+    let mut starts: Vec<usize> =
+        (0..is_reached.len()).filter(|&it| body.has_unknown_predecessors[it]).collect();
     while let Some(mut index) = starts.pop() {
         while is_reached.get(index) == Some(&false) {
             is_reached[index] = true;

@@ -150,7 +150,7 @@ impl Family {
             reading.is_busy |= ring.left() > ring.capacity() / 16;
             rings.count(ring.left(), now);
             if let Some(heap) = &mut self.heap {
-                known.hear(now);
+                known.note_activity(now);
                 let ids = (known.pid, known.tid);
                 if heap.read(&mut ring, ids, &reading.clock, reading.began, &mut reading.heap) {
                     heap.publish(&self.shared, &mut self.pool, known.pid);

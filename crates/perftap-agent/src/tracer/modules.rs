@@ -24,6 +24,10 @@ pub(super) struct Module {
     pub traits: FileTraits,
 }
 
+/// Functions of the allocators that turn to `mmap` when `brk` fails: glibc's, musl's, jemalloc and tcmalloc.
+const ALLOCATORS_WITH_FALLBACK: [&str; 6] =
+    ["_int_malloc", "__libc_malloc_impl", "mallocx", "je_mallocx", "_rjem_mallocx", "tc_malloc"];
+
 /// What a file's symbols tell of how its code uses memory.
 #[derive(Clone, Copy)]
 pub(super) struct FileTraits {
@@ -43,7 +47,7 @@ impl FileTraits {
         Self {
             may_lock_all: image.imports_any(&["mlockall"]) || is_static && defines("mlockall"),
             may_need_brk: (is_static || image.imports_any(&["sbrk", "brk", "__sbrk"]))
-                && !defines("malloc"),
+                && image.functions_named(&ALLOCATORS_WITH_FALLBACK).is_empty(),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use perftap_binary::names::Names;
-use perftap_collect::proc::{self, Status};
+use perftap_collect::proc::{self, MapsEntry, Status};
 use perftap_sys::clock;
 use perftap_sys::threads::lock;
 use rustc_hash::FxHashMap;
@@ -58,6 +58,22 @@ impl Pending {
 
 fn may_lock_all(modules: &[Module]) -> bool {
     modules.iter().any(|it| it.traits.may_lock_all)
+}
+
+/// Whether stubs may go above the heap. Only a program at a low address needs that. It must cope with
+/// a failure of `brk`, and must not have mapped anything in the low 2 GiB, as `MAP_32BIT` does.
+fn may_limit_heap(modules: &[Module], maps: &[MapsEntry]) -> bool {
+    const LOW: u64 = 1 << 31;
+    let Some(main) = modules.iter().find(|it| it.is_main && it.span.end < LOW) else {
+        return false;
+    };
+    let is_usual = |it: &MapsEntry| {
+        it.start >= LOW
+            || it.start < main.span.end && it.end > main.span.start
+            || it.path.as_os_str() == "[heap]"
+            || inject::is_agents(it)
+    };
+    modules.iter().all(|it| !it.traits.may_need_brk) && maps.iter().all(is_usual)
 }
 
 /// How far a detach has got.
@@ -113,7 +129,7 @@ impl Patcher {
                 self.budget.open_account(pid, may_lock_all(&modules)).allowance(Need::Required);
             AddressSpace::read(pid, &maps, agent.map(|it| (it, &memory)), allowance / 2)
         };
-        let may_limit_heap = modules.iter().all(|it| !it.traits.may_need_brk);
+        let may_limit_heap = may_limit_heap(&modules, &maps);
         let mut process =
             Process { selection, is_at_exec, may_limit_heap, space: None, read_space: &read_space };
         let is_alive = |it: &Agent| lock(&self.drain).families.contains_key(&it.inode);
@@ -170,10 +186,12 @@ impl Patcher {
         account.charge(pid, sizes.total() + pending.cost(), Need::Required)?;
 
         if let Some(old) = old {
-            let is_in_allocator = old.occupancy(stopped, &proc::maps(pid)).is_in_allocator;
-            if is_in_allocator && pending.modules.iter().any(|it| has_own_operators(&it.image)) {
-                old.set_needs_unwinder(&stopped.memory)?;
-            }
+            let may_throw = || pending.modules.iter().any(|it| has_own_operators(&it.image));
+            old.keep_what_is_needed(
+                &stopped.memory,
+                old.occupancy(stopped, &proc::maps(pid)),
+                may_throw,
+            )?;
             inject::restore(stopped, old, false, None)?;
         }
         let (agent, shared) = Agent::install(stopped, old, sizes, self.reads_heap)?;
@@ -257,15 +275,14 @@ impl Patcher {
         stopped: &mut Stopped,
         agent: Agent,
         is_last_try: bool,
+        may_run_calls: bool,
     ) -> Result<Restored> {
         let maps = proc::maps(stopped.tid());
         let occupancy = agent.occupancy(stopped, &maps);
         let mut patched = self.families.get(&agent.inode).into_iter().flat_map(|it| &it.patched);
-        if is_last_try
-            && occupancy.is_in_allocator
-            && patched.any(|it| has_own_operators(&it.module.image))
-        {
-            agent.set_needs_unwinder(&stopped.memory)?;
+        if is_last_try || !occupancy.is_in_agent {
+            let may_throw = || patched.any(|it| has_own_operators(&it.module.image));
+            agent.keep_what_is_needed(&stopped.memory, occupancy, may_throw)?;
         }
         let restored = match () {
             () if occupancy.is_in_agent && !is_last_try => Restored::NotYet,
@@ -274,8 +291,9 @@ impl Patcher {
         };
         let keeps_unwinder = restored != Restored::Wholly;
         // It may have confined itself since the attach.
-        let can_run_calls =
-            stopped.can_run_calls() && inject::check_process(stopped, false).is_ok();
+        let can_run_calls = may_run_calls
+            && stopped.can_run_calls()
+            && inject::check_process(stopped, false).is_ok();
         inject::restore(
             stopped,
             agent,

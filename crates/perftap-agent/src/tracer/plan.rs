@@ -7,7 +7,7 @@ use perftap_binary::Image;
 use perftap_binary::names::{FrameContext, FrameState, Names, Routine};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::arch::{Body, Detour, Flow, Jumps, Probes, StubSpace, Trampolines, choose_entrances};
+use crate::arch::{Body, Detour, Flow, Jumps, Probes, StubSpace, Trampolines, choose_patch_sites};
 use crate::layout::*;
 use crate::patch::{Callee, Obstacle, Survey};
 use crate::trace::Filter;
@@ -137,6 +137,11 @@ impl Plan {
             imports,
             detours,
             jumps,
+            exported: if is_main {
+                FxHashSet::default()
+            } else {
+                image.exports().into_iter().map(|it| it.1).collect()
+            },
             plan,
         };
         planner.assign_roles(&filter, &spelled);
@@ -204,6 +209,8 @@ struct Planner<'a> {
     imports: FxHashMap<u64, Option<u32>>,
     detours: FxHashMap<u64, Detour>,
     jumps: Jumps<'a>,
+    /// The functions that other files can call, if it is a library.
+    exported: FxHashSet<u64>,
     plan: Plan,
 }
 
@@ -276,6 +283,8 @@ impl Planner<'_> {
 
     fn try_patch(&mut self, index: usize, role: Role, hook: Option<u32>) -> Result<(), Obstacle> {
         let (body, pads) = self.survey.body(index)?;
+        let next = self.survey.routines.get(index + 1).map_or(u64::MAX, |it| it.extent.start);
+        self.jumps.start_function(next, self.exported.contains(&next));
         let mut probes = self.probes_of_calls(index, &body, role);
         if role != Role::Untraced {
             pads.into_iter().for_each(|pad| probes[pad].arrival = Some(BACK));
@@ -289,15 +298,15 @@ impl Planner<'_> {
         let dead = probes.iter_mut().zip(&body.is_reachable).filter(|(_, reached)| !**reached);
         dead.for_each(|(probes, _)| *probes = Probes::default());
 
-        let entrances =
-            choose_entrances(&body, &mut probes, role == Role::Function, &mut self.jumps);
-        let entrances = entrances.ok_or(Obstacle::NoRoom)?;
-        if entrances.is_copied.contains(&true) {
-            self.plan.trampolines.add(&body, &probes, &entrances);
+        let patch_sites =
+            choose_patch_sites(&body, &mut probes, role == Role::Function, &mut self.jumps);
+        let patch_sites = patch_sites.ok_or(Obstacle::NoRoom)?;
+        if patch_sites.is_copied.contains(&true) {
+            self.plan.trampolines.add(&body, &probes, &patch_sites);
         }
         let is_missed =
             |(probes, copied): (&Probes, &bool)| probes.departure > Some(BACK) && !copied;
-        if probes.iter().zip(&entrances.is_copied).any(is_missed) {
+        if probes.iter().zip(&patch_sites.is_copied).any(is_missed) {
             self.skip(index, Obstacle::NoRoomAtCall);
         }
         if role == Role::Function {

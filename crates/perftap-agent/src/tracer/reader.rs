@@ -39,7 +39,7 @@ pub(super) struct Reader {
     /// How many of the thread's dropped events have been reported.
     dropped: u64,
     /// When it last had an event, and when to look for its thread next.
-    last_heard: u64,
+    last_active: u64,
     next_check: u64,
 }
 
@@ -53,22 +53,22 @@ impl Reader {
             calibration,
             probe_cost,
             dropped,
-            last_heard: now,
+            last_active: now,
             next_check: now + QUIET,
         }
     }
 
-    /// It looks only now and then.
+    /// It reads `/proc` only when the ring has been silent for a while, and is false otherwise.
     pub fn has_ended(&mut self, now: u64) -> bool {
         let is_due = now >= self.next_check;
         if is_due {
-            self.next_check = now + (now - self.last_heard).clamp(QUIET, 50 * QUIET);
+            self.next_check = now + (now - self.last_active).clamp(QUIET, 50 * QUIET);
         }
         is_due && proc::thread_stat(self.pid, self.tid).is_none_or(|it| it.state == b'Z')
     }
 
-    pub fn hear(&mut self, now: u64) {
-        (self.last_heard, self.next_check) = (now, now + QUIET);
+    pub fn note_activity(&mut self, now: u64) {
+        (self.last_active, self.next_check) = (now, now + QUIET);
     }
 
     /// Reads the events of probes. Returns how many it has given up, because they were never written.
@@ -95,16 +95,16 @@ impl Reader {
             // An event that holds up a full ring will not be written: its thread is waiting for room.
             let is_full = ring.left() > ring.capacity() - 2 * SPARE_EVENTS;
             if count > 0 {
-                self.hear(now);
+                self.note_activity(now);
             } else if has_ended
                 || is_full
-                || ring.left() > 1 && now - self.last_heard > WRITE_TIMEOUT
+                || ring.left() > 1 && now - self.last_active > WRITE_TIMEOUT
             {
                 ring.skip(1);
                 skipped += 1;
             } else {
                 // Until others follow it, the event may just be that of a thread which is not running.
-                self.last_heard = if ring.left() > 1 { self.last_heard } else { now };
+                self.last_active = if ring.left() > 1 { self.last_active } else { now };
                 break;
             }
         }

@@ -40,7 +40,7 @@ impl SlotRings {
             (Some(old), Some(events)) => {
                 self.offer(slot, pool.larger_ring(shared, pid, old, events))
             }
-            // It would not outlast a moment in which we are held up.
+            // At this rate it would overflow if perftap were descheduled for a second.
             (Some(old), None) if self.recent.0 > old.units() / 2 => {
                 self.recent.0 = 0;
                 self.offer(slot, pool.larger_ring(shared, pid, old, 0));

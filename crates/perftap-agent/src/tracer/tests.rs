@@ -13,7 +13,7 @@ use perftap_binary::names::Names;
 use perftap_collect::proc;
 
 use super::plan::{Plan, Subject};
-use crate::arch::{JUMP_LENGTH, Linked, PAGE, PatchRecord, StubSpace, decode, follow_jump};
+use crate::arch::{JUMP_LENGTH, Linked, PAGE, PatchRecord, StubSpace, decode};
 use crate::layout::REGION_EH_FRAME_HDR;
 use crate::trace::Selection;
 
@@ -49,6 +49,10 @@ fn plan(image: &Arc<Image>, existing: BTreeMap<u64, u64>) -> Plan {
         Ok(StubSpace { free, existing, max_pages: 16384, ..StubSpace::default() })
     })
     .unwrap()
+}
+
+fn follow_jump(address: u64, code: &[u8]) -> Option<u64> {
+    decode(code, address).next()?.destination()
 }
 
 fn linked(plan: &Plan) -> Linked<'_> {

@@ -134,7 +134,9 @@ impl Shared {
     /// Also gives the children that the process had by then.
     fn restore(&self, pid: u32, agent: Agent, children: &mut Vec<u32>) -> Result<()> {
         // A thread leaves our code as soon as it gets a CPU.
-        for pause in [2, 15, 40, 0] {
+        let (mut pauses, mut may_run_calls) = ([2, 15, 40].into_iter(), true);
+        loop {
+            let pause = pauses.next();
             let restored = as_tracer(pid, || {
                 let mut patcher = lock(&self.patcher);
                 let mut stopped = Stopped::for_detach(pid)?;
@@ -142,15 +144,18 @@ impl Shared {
                 // It may have run an exec meanwhile.
                 match Agent::find(&proc::maps(stopped.tid()), &stopped.memory) {
                     Some(it) if it.inode == agent.inode => {
-                        patcher.restore(&mut stopped, agent, pause == 0)
+                        patcher.restore(&mut stopped, agent, pause.is_none(), may_run_calls)
                     }
                     _ => Ok(Restored::Wholly),
                 }
-            })?;
+            });
             match restored {
-                Restored::Wholly => break,
-                Restored::NotYet => thread::sleep(Duration::from_millis(pause)),
-                Restored::ExceptUnwinder => {
+                // The patches can be taken out without the help of a thread that does not get to run.
+                Err(_) if may_run_calls => may_run_calls = false,
+                Err(error) => return Err(error),
+                Ok(Restored::Wholly) => break,
+                Ok(Restored::NotYet) => thread::sleep(Duration::from_millis(pause.unwrap_or(0))),
+                Ok(Restored::ExceptUnwinder) => {
                     lock(&self.drain).notices.push(format!(
                         "{} keeps two patches in its C library, without which an exception could not \
                          leave the `operator new` that one of its threads was in.",

@@ -7,9 +7,13 @@ use rustc_hash::FxHashSet;
 
 const MAX_INSTRUCTIONS: usize = 256;
 
-/// Whether the 64-bit code at `pc` cannot read `r10`, a system call's fourth argument, before it
-/// writes it. No call or return keeps that register. `read` gives the bytes at an address.
-pub fn is_r10_dead(pc: u64, read: impl Fn(u64) -> Vec<u8>) -> bool {
+/// Whether the 64-bit code at `pc` cannot read the register of a system call's argument, by its index,
+/// before it writes it. No return keeps those registers. `read` gives the bytes at an address.
+pub fn is_argument_dead(index: usize, pc: u64, read: impl Fn(u64) -> Vec<u8>) -> bool {
+    use Register::{R8, R9, R10, RDI, RDX, RSI};
+    let register = [RDI, RSI, RDX, R10, R8, R9][index];
+    // A function may take an argument in any of the others.
+    let is_passed_on = register != R10;
     let (mut pending, mut seen) = (vec![pc], FxHashSet::default());
     let mut factory = InstructionInfoFactory::new();
     while let Some(address) = pending.pop() {
@@ -19,7 +23,7 @@ pub fn is_r10_dead(pc: u64, read: impl Fn(u64) -> Vec<u8>) -> bool {
         let it = Decoder::with_ip(64, &read(address), address, DecoderOptions::NONE).decode();
         let uses = factory.info(&it).used_registers().iter();
         let accesses: Vec<_> =
-            uses.filter(|it| it.register().full_register() == Register::R10).collect();
+            uses.filter(|it| it.register().full_register() == register).collect();
         let is_overwritten = |it: &&iced_x86::UsedRegister| {
             it.access() == OpAccess::Write && it.register().size() >= 4
         };
@@ -38,7 +42,10 @@ pub fn is_r10_dead(pc: u64, read: impl Fn(u64) -> Vec<u8>) -> bool {
             }
             FlowControl::UnconditionalBranch => pending.push(it.near_branch_target()),
             // A compiler may know that a callee leaves the register alone, so the search goes on.
-            FlowControl::Call | FlowControl::IndirectCall => pending.push(it.next_ip()),
+            FlowControl::Call | FlowControl::IndirectCall if !is_passed_on => {
+                pending.push(it.next_ip())
+            }
+            FlowControl::Call => pending.extend([it.next_ip(), it.near_branch_target()]),
             FlowControl::Return | FlowControl::Exception => {}
             _ => return false,
         }
@@ -51,7 +58,7 @@ mod tests {
     use super::*;
 
     fn is_dead(code: &[u8]) -> bool {
-        is_r10_dead(0, |address| code.get(address as usize..).unwrap_or_default().to_vec())
+        is_argument_dead(3, 0, |address| code.get(address as usize..).unwrap_or_default().to_vec())
     }
 
     #[test]
@@ -64,5 +71,10 @@ mod tests {
         assert!(!is_dead(&[0x44, 0x89, 0xd0, 0xc3]));
         // jmp rax
         assert!(!is_dead(&[0xff, 0xe0]));
+        // call +1; ret; mov eax, edx; ret
+        let code = [0xe8, 1, 0, 0, 0, 0xc3, 0x89, 0xd0, 0xc3];
+        assert!(
+            is_dead(&code) && !is_argument_dead(2, 0, |address| code[address as usize..].to_vec())
+        );
     }
 }

@@ -9,7 +9,7 @@ mod return_path;
 pub(crate) use code::*;
 pub use generated::framing;
 pub(crate) use generated::{INTERPRETED_METHOD, trampoline_rule};
-pub use liveness::is_r10_dead;
+pub use liveness::is_argument_dead;
 pub use registers::{PERF_REGISTER_MASK, Registers};
 pub(crate) use registers::{Register, Roles};
 pub(crate) use return_path::{CALL_ALIGNMENT, rule_from_code};

@@ -10,7 +10,7 @@ use perftap_sys::clock;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::family::News;
-use super::restart::has_io_uring_and_generator;
+use super::restart::has_io_uring_and_random_device;
 use super::thread::{Activity, Thread};
 use crate::IsOn;
 use crate::proc::{self, MapsEntry};
@@ -53,8 +53,8 @@ pub(super) struct Process {
     next_review: u64,
     /// Its CPU clock, less what its threads have been seen to use since the last sweep.
     explained: u64,
-    /// Whether it had both an io_uring and a generator such as `/dev/urandom` open, and until when that holds.
-    has_io_uring_and_generator: (bool, u64),
+    /// Whether it had both an io_uring and a device such as `/dev/urandom` open, and until when that holds.
+    has_io_uring_and_random_device: (bool, u64),
 }
 
 /// What a look has found.
@@ -87,7 +87,7 @@ impl Process {
             next_sweep: 0,
             next_review: time + REVIEW_PERIOD,
             explained: 0,
-            has_io_uring_and_generator: (false, 0),
+            has_io_uring_and_random_device: (false, 0),
         }
     }
 
@@ -224,17 +224,17 @@ impl Process {
     }
 
     /// The answer is kept for a while if it takes long to find.
-    pub fn may_read_generator_with_io_uring(&mut self) -> bool {
+    pub fn may_read_random_device_with_io_uring(&mut self) -> bool {
         let now = clock::now();
-        if now >= self.has_io_uring_and_generator.1 {
+        if now >= self.has_io_uring_and_random_device.1 {
             let tid = self.threads.keys().copied().min().unwrap_or(self.pid);
             let descriptors = proc::descriptors(tid);
-            let has_both = has_io_uring_and_generator(tid, &descriptors, &self.maps);
+            let has_both = has_io_uring_and_random_device(tid, &descriptors, &self.maps);
             let pause =
                 if descriptors.len() < FEW_DESCRIPTORS { 0 } else { THRIFT * (clock::now() - now) };
-            self.has_io_uring_and_generator = (has_both, now + pause);
+            self.has_io_uring_and_random_device = (has_both, now + pause);
         }
-        self.has_io_uring_and_generator.0
+        self.has_io_uring_and_random_device.0
     }
 
     /// Makes sure of the mappings for a sample at `pc`. Returns false if the sample cannot be placed.

@@ -148,7 +148,7 @@ impl Rounds<'_> {
         let (maps, is_go) = (process.maps.clone(), process.is_go);
         // Whatever takes time comes before the thread is examined, or it might be asleep by the stop.
         let is_kernel_worker = process.threads.get_mut(&tid)?.is_kernel_worker();
-        let is_unsafe = !is_kernel_worker && process.may_read_generator_with_io_uring();
+        let is_unsafe = !is_kernel_worker && process.may_read_random_device_with_io_uring();
         let running = process.threads.get_mut(&tid)?.examine(self.period)?;
         if is_unsafe {
             family.news.notice(format!(

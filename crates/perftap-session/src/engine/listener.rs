@@ -93,7 +93,7 @@ impl Listener {
             let deadline = lock(&self.state).deadline.filter(|_| !is_ending);
             let pause =
                 deadline.map_or(IDLE_PERIOD, |it| it.saturating_sub(clock::now()).min(IDLE_PERIOD));
-            // A second signal means something else, and is left for those who come later.
+            // A second signal is left unread: it ends the wait for names, or for a launched program.
             let own = [self.for_listener.as_fd()]
                 .into_iter()
                 .chain((!is_ending).then(|| signals.as_fd()));
@@ -123,7 +123,7 @@ impl Listener {
             Request::Stop { .. } => self.halt_all(Message::Request(request, caller)),
             Request::Detach(names) => {
                 let tracer = lock(&self.state).tracer.upgrade();
-                tracer.inspect(|tracer| tracer.halt(&meant_by(names, tracer.followed())));
+                tracer.inspect(|tracer| tracer.halt(&pids_to_detach(names, tracer.followed())));
                 self.post(Message::Request(request, caller));
             }
             _ if request.is_open_to_guests() && lock(&self.state).messages.len() >= MAX_WAITING => {
@@ -149,7 +149,7 @@ impl Listener {
 }
 
 /// The processes that a `detach` is for, with their descendants; none if the session may refuse it.
-fn meant_by(names: &[String], followed: Vec<u32>) -> Vec<u32> {
+fn pids_to_detach(names: &[String], followed: Vec<u32>) -> Vec<u32> {
     if names.is_empty() {
         return followed;
     }

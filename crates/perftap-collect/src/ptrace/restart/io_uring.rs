@@ -3,7 +3,7 @@
 
 use super::Syscall;
 use super::stub::Continuation;
-use super::transfers::is_generator;
+use super::transfers::is_zero_or_random;
 use crate::proc::MapsEntry;
 
 const IORING_ENTER_GETEVENTS: u64 = 1;
@@ -11,13 +11,13 @@ const IORING_ENTER_REGISTERED_RING: u64 = 1 << 4;
 
 /// Whether a process may read `/dev/urandom` or its kin through an io_uring. Such a read can run inside
 /// `io_uring_enter`, and a stop would leave a short count in its completion.
-pub fn has_io_uring_and_generator(tid: u32, descriptors: &[u32], maps: &[MapsEntry]) -> bool {
+pub fn has_io_uring_and_random_device(tid: u32, descriptors: &[u32], maps: &[MapsEntry]) -> bool {
     const PATH: &str = "anon_inode:[io_uring]";
     let is_io_uring = |descriptor: &u32| {
         std::fs::read_link(format!("/proc/{tid}/fd/{descriptor}"))
             .is_ok_and(|it| it.as_os_str() == PATH)
     };
-    descriptors.iter().any(|&it| is_generator(tid, it.into()))
+    descriptors.iter().any(|&it| is_zero_or_random(tid, it.into()))
         && (descriptors.iter().any(is_io_uring)
             || maps.iter().any(|it| it.path.as_os_str() == PATH))
 }

@@ -12,14 +12,14 @@ mod transfers;
 
 use std::time::Duration;
 
-pub use io_uring::has_io_uring_and_generator;
+pub use io_uring::has_io_uring_and_random_device;
 use perftap_sys::arch::{ERESTARTNOHAND, is_64_bit};
 use perftap_sys::ptrace::Registers;
 pub use sleep::Sleep;
 
 use self::stub::{Continuation, Step};
 use super::memory::Memory;
-use crate::arch;
+use crate::arch::{self, SYSCALL_LENGTH};
 use crate::proc::MapsEntry;
 
 const RETURNED_EARLY: &str = "had a system call return early for a stop, as it would for a signal";
@@ -81,6 +81,12 @@ impl StoppedThread<'_> {
         let Some(mut call) = Syscall::of(registers).filter(|it| it.result >= 0) else {
             return Ok(());
         };
+        // At a signal handler's first instruction, the registers still name the call that was interrupted.
+        let before =
+            self.memory.read_some(arch::position(registers).0.wrapping_sub(SYSCALL_LENGTH), 2);
+        if !arch::has_returned_from_syscall(registers, &before) {
+            return Ok(());
+        }
         let mut own = *registers;
         if call.name == "io_uring_enter" && call.result == 0 {
             if io_uring::is_wait_unfinished(self.tid, &call) {

@@ -67,11 +67,7 @@ impl Continuation {
         let (saved, data) = (saved_address(own), data_address(own));
         let count = self.steps.len() as u64;
         let start = data - word * (count * STEP_WORDS + (count - 1) * (REGISTER_WORDS + 1));
-        // The write would go through even where the thread itself cannot read.
-        let stack = mapping(thread.maps, arch::position(own).1);
-        stack
-            .is_none_or(|it| it.start <= start || it.path.as_os_str() == "[stack]")
-            .then_some(())?;
+        is_on_stack(thread, arch::position(own).1, start).then_some(())?;
 
         let mut words = Vec::new();
         for (index, step) in self.steps.iter().enumerate() {
@@ -101,6 +97,12 @@ impl Continuation {
         arch::set_result(&mut registers, -ERESTARTNOHAND);
         Some(registers)
     }
+}
+
+/// Whether a stack reaches down to an address. Our write would go through even where the thread cannot read.
+pub(super) fn is_on_stack(thread: &StoppedThread, sp: u64, address: u64) -> bool {
+    mapping(thread.maps, sp)
+        .is_none_or(|it| it.start <= address || it.path.as_os_str() == "[stack]")
 }
 
 /// Whether an address lies in the stub.

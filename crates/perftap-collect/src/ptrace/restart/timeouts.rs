@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use perftap_binary::arch::is_r10_dead;
+use perftap_binary::arch::is_argument_dead;
 use perftap_sys::arch::is_64_bit;
 use perftap_sys::ptrace::Registers;
 
@@ -15,6 +15,10 @@ use crate::arch;
 const IORING_ENTER_EXT_ARG: u64 = 1 << 3;
 /// A deadline, or arguments in registered memory.
 const IORING_ENTER_ABS_TIMER_OR_REG: u64 = 1 << 5 | 1 << 6;
+
+/// How far below the stack pointer a shortened timeout is kept: out of reach of the remote system calls
+/// that a later stop may make before it reads the timeout again.
+const TIMESPEC_DEPTH: u64 = 1024;
 
 /// Which argument holds a call's timeout, and how.
 #[derive(Clone, Copy)]
@@ -50,7 +54,17 @@ pub(super) fn shorten(
 ) -> Option<Registers> {
     let timeout = timeout_of(call.name).filter(|_| is_64_bit(registers))?;
     let own = thread.own_registers(registers)?;
-    let (mut arguments, data) = (call.arguments, stub::data_address(&own));
+    let ((pc, sp), mut arguments) = (arch::position(registers), call.arguments);
+    let (Timeout::Milliseconds(index) | Timeout::Timespec(index) | Timeout::IoUring(index)) =
+        timeout;
+    // Where the program does not read the register again, the thread can wait in its own code, where
+    // debuggers and cancellation can unwind it.
+    let is_in_stub = stub::contains(thread, pc, registers);
+    let below_stack = sp.wrapping_sub(TIMESPEC_DEPTH);
+    let is_in_place = !is_in_stub
+        && stub::is_on_stack(thread, sp, below_stack)
+        && is_argument_dead(index, pc, |address| thread.memory.read_some(address, 16));
+    let data = if is_in_place { below_stack } else { stub::data_address(&own) };
     let rest_of = |timespec: u64| {
         let [seconds, nanoseconds] = thread.memory.words(timespec, 2, 8)?[..] else { return None };
         let whole = Duration::from_secs(seconds).checked_add(Duration::from_nanos(nanoseconds))?;
@@ -78,15 +92,9 @@ pub(super) fn shorten(
         }
     }
 
-    let pc = arch::position(registers).0;
-    let in_place = arch::with_call(registers, call.number, arguments);
-    if stub::contains(thread, pc, registers) {
-        return thread.memory.write(data, &stub::encode(&words, 8)).ok().map(|()| in_place);
-    }
-    // Where the program does not read the register again, the thread can wait in its own code, where
-    // debuggers and cancellation can unwind it.
-    if words.is_empty() && is_r10_dead(pc, |address| thread.memory.read_some(address, 16)) {
-        return Some(in_place);
+    if is_in_stub || is_in_place {
+        thread.memory.write(data, &stub::encode(&words, 8)).ok()?;
+        return Some(arch::with_call(registers, call.number, arguments));
     }
     let mut wait = Continuation::new(registers, 0);
     wait.store(&words);

@@ -16,7 +16,7 @@ const MSGHDR_WORDS: u64 = 7;
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum FileKind {
     /// `/dev/zero`, `/dev/full`, `/dev/random` or `/dev/urandom`, which check for signals at each page.
-    Generator,
+    ZeroOrRandom,
     Regular,
     BlockingPipe,
     BlockingDevice,
@@ -46,7 +46,7 @@ impl Planner<'_> {
         let has = |index: usize, flags: i32| arguments[index] & flags as u64 != 0;
         let is_short = |index: usize| done < arguments[index].min(MAX_RW_COUNT);
         let waits_to_write = |index| {
-            matches!(file(index), Generator | BlockingPipe | BlockingDevice | BlockingStream)
+            matches!(file(index), ZeroOrRandom | BlockingPipe | BlockingDevice | BlockingStream)
         };
         let sends_all =
             |flags| !has(flags, libc::MSG_DONTWAIT | libc::MSG_OOB) && file(0) == BlockingStream;
@@ -56,7 +56,7 @@ impl Planner<'_> {
         match self.call.name {
             "getrandom" if is_short(1) => self.rest_of_buffer(0),
             "getdents" | "getdents64" if is_short(2) => self.rest_of_buffer(1),
-            "read" | "pread64" | "pwrite64" if is_short(2) && file(0) == Generator => {
+            "read" | "pread64" | "pwrite64" if is_short(2) && file(0) == ZeroOrRandom => {
                 self.rest_of_buffer(1)
             }
             "write" if is_short(2) && waits_to_write(0) => {
@@ -70,7 +70,7 @@ impl Planner<'_> {
             }
             "recvfrom" if is_short(2) && receives_all(3) => self.rest_of_buffer(1),
             "preadv2" | "pwritev2" if has(5, libc::RWF_NOWAIT) => {}
-            "readv" | "preadv" | "preadv2" if file(0) == Generator => {
+            "readv" | "preadv" | "preadv2" if file(0) == ZeroOrRandom => {
                 self.rest_of_vector(arguments[1], arguments[2], done, None)?;
             }
             "writev" | "pwritev" | "pwritev2" if waits_to_write(0) => {
@@ -93,7 +93,7 @@ impl Planner<'_> {
             "sendfile" | "sendfile64"
                 if is_short(3)
                     && matches!(file(0), Regular | BlockingDevice | BlockingStream)
-                    && matches!(file(1), Regular | Generator) =>
+                    && matches!(file(1), Regular | ZeroOrRandom) =>
             {
                 self.rest_of_count(3);
             }
@@ -251,7 +251,7 @@ impl Planner<'_> {
     }
 }
 
-/// The connection exists by now, too.
+/// Also without `MSG_FASTOPEN`, since the first part has opened the connection.
 fn without_sigpipe(flags: u64) -> u64 {
     flags & !(libc::MSG_FASTOPEN as u64) | libc::MSG_NOSIGNAL as u64
 }
@@ -275,7 +275,7 @@ fn unpack_socketcall(thread: &StoppedThread, call: &Syscall) -> Option<Syscall> 
 }
 
 /// Whether a descriptor of a thread is `/dev/zero`, `/dev/full`, `/dev/random` or `/dev/urandom`.
-pub(super) fn is_generator(tid: u32, descriptor: u64) -> bool {
+pub(super) fn is_zero_or_random(tid: u32, descriptor: u64) -> bool {
     let link = format!("/proc/{tid}/fd/{}", descriptor as i32);
     fs::read_link(&link).is_ok_and(|it| it.starts_with("/dev"))
         && fs::metadata(link).is_ok_and(|it| {
@@ -286,8 +286,8 @@ pub(super) fn is_generator(tid: u32, descriptor: u64) -> bool {
 
 fn kind_of(tid: u32, descriptor: u64) -> FileKind {
     use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, statx};
-    if is_generator(tid, descriptor) {
-        return FileKind::Generator;
+    if is_zero_or_random(tid, descriptor) {
+        return FileKind::ZeroOrRandom;
     }
     let link = format!("/proc/{tid}/fd/{}", descriptor as i32);
     // The file system's server may hang, or be the stopped thread itself, so it is not asked.

@@ -37,6 +37,26 @@ on_tiers! { perf;
 }
 
 on_tiers! { perf;
+    fn fibers_that_are_preempted_in_a_report_outlast_a_detach(lab) {
+        lab.build("agent/fibers.c -o fibers -DMAPS");
+        let mut target = lab.start("./fibers");
+        for interval in ["", "--interval 1"].repeat(4) {
+            lab.record(&format!("--mode memory {interval} -d 100ms -p {}", target.pid));
+            assert_eq!(target.ask(""), 0);
+        }
+    }
+}
+
+on_tiers! { perf;
+    fn a_program_with_its_own_brk_heap_keeps_the_room_for_it(lab) {
+        lab.build("agent/own_brk.c -o own -Os -no-pie -fno-builtin");
+        let mut target = lab.start("./own");
+        lab.record(&format!("--mode trace --include malloc --include main --include free -d 1ms -p {}", target.pid));
+        assert_eq!(target.ask(""), 1500);
+    }
+}
+
+on_tiers! { perf;
     fn mappings_do_not_pile_up_over_sessions(lab) {
         let target = lab.start("sh -c echo${IFS}ready${IFS}1;read${IFS}line");
         let mut counts = Vec::new();

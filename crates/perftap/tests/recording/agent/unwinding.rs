@@ -45,6 +45,17 @@ on_tiers! { perf;
 }
 
 on_tiers! { perf;
+    fn a_wait_that_was_stopped_can_be_cancelled_afterwards(lab) {
+        lab.build("agent/cancelled.cpp -o cancelled");
+        let mut target = lab.start("./cancelled");
+        for mode in MODES {
+            lab.record(&format!("{mode} -d 10ms -p {}", target.pid));
+        }
+        assert_eq!(target.ask(""), 3);
+    }
+}
+
+on_tiers! { perf;
     fn an_exception_leaves_a_detoured_new_also_after_the_detach(lab) {
         needs!(Path::new("/usr/lib/x86_64-linux-gnu/libjemalloc.so").exists(), "libjemalloc-dev");
         needs!(Path::new(LLVM_LIBUNWIND).exists(), LLVM_LIBUNWIND);

@@ -53,7 +53,7 @@ on_tiers! { ptrace;
     fn io_uring_requests_complete_as_in_a_bare_run(lab) {
         lab.build("ptrace/uring.c -o uring -luring");
         needs!(lab.as_user("./uring wait").run().status != Some(77), "io_uring");
-        for (kind, frame) in [("worker", "[kernel]"), ("inline", "[not stopped]"), ("wait", "work_and_wait")] {
+        for (kind, frame) in [("worker", "[kernel]"), ("inline", "[not stopped]"), ("wait", "work_and_wait"), ("signals", "work_and_be_interrupted")] {
             let (profile, truth) = lab.record(&format!("{OFTEN} -- ./uring {kind}"));
             assert_eq!(truth.figure("wrong"), 0, "{kind}");
             assert!(profile.under(frame) > truth.figure("cpu") / 2, "{kind}: {profile}");

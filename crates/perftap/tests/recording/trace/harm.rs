@@ -180,8 +180,10 @@ on_tiers! { perf;
             assert_calls(lab, "", &[("work", 500_000)]);
         }
         // A filter that comes later turns the agent off.
-        let (profile, finished) = lab.record(&format!("{TRACE} -- ./confined sleep"));
-        assert!(finished.figure("confined") == 1 && profile.notices().contains("seccomp"), "{profile}");
+        for how in ["sleep", "sleep-by-number"] {
+            let (profile, finished) = lab.record(&format!("{TRACE} -- ./confined {how}"));
+            assert!(finished.figure("confined") == 1 && profile.notices().contains("seccomp"), "{profile}");
+        }
         let mut target = lab.as_nobody("./confined harmless").start().ready();
         lab.as_nobody(&format!("./perftap record {TRACE} -p {}", target.pid)).fails(&["sudo"]);
         assert_eq!(target.ask(""), 1);

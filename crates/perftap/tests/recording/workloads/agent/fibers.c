@@ -2,6 +2,7 @@
  * stack is scrambled, so no search of memory could find where it will go on. */
 #include "../truth.h"
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/time.h>
 #include <ucontext.h>
 
@@ -25,6 +26,9 @@ APART int digits(int n) {
 APART void work(void) {
     for (is_in_fiber = 1;; rounds++) {
         volatile int n = 12;
+#ifdef MAPS
+        munmap(mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096);
+#endif
         if (fibonacci(n) != 144 || digits(n * 5) != 370) wrong = 1;
     }
 }

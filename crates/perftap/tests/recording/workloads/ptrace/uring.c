@@ -1,8 +1,9 @@
 /* Reads /dev/urandom through an io_uring, in a worker of the kernel's or in the submitting thread, or
- * alternates work with waits for timeout requests. Tells how many calls did not end as they should. */
+ * alternates work with waits for timeout requests or signals. Tells how many calls did not end as they should. */
 #include "../truth.h"
 #include <fcntl.h>
 #include <liburing.h>
+#include <sys/time.h>
 
 static struct io_uring ring;
 
@@ -34,9 +35,22 @@ APART int work_and_wait(void) {
     return complete() != -ETIME;
 }
 
+static void on_alarm(int signal) { (void)signal; }
+
+/* Only the signal ends this wait. */
+APART int work_and_be_interrupted(void) {
+    burn(100000);
+    return io_uring_enter(ring.ring_fd, 0, 1, IORING_ENTER_GETEVENTS, NULL) != -EINTR;
+}
+
 int main(int count, char **arguments) {
     if (count < 2 || io_uring_queue_init(8, &ring, 0)) return 77;
     int wrong = 0, is_wait = !strcmp(arguments[1], "wait");
+    if (!strcmp(arguments[1], "signals")) {
+        signal(SIGALRM, on_alarm);
+        setitimer(ITIMER_REAL, &(struct itimerval){{0, 200}, {0, 200}}, NULL);
+        while (clock_ns(CLOCK_PROCESS_CPUTIME_ID) < 1000 * MS) wrong += work_and_be_interrupted();
+    }
     while (clock_ns(CLOCK_PROCESS_CPUTIME_ID) < 400 * MS)
         wrong += is_wait ? work_and_wait() : read_block(strcmp(arguments[1], "worker") ? 0 : IOSQE_ASYNC);
     tell("wrong", wrong);

@@ -17,6 +17,8 @@ __attribute__((noipa)) void work(int rounds)
         sink++;
 }
 
+static int is_by_number;
+
 static int kill_for(int number)
 {
     struct sock_filter filter[] = {
@@ -26,16 +28,19 @@ static int kill_for(int number)
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
     struct sock_fprog program = {4, filter};
-    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+        || (is_by_number ? syscall(SYS_prctl, PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program)
+                         : prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
 }
 
 int main(int count, char **arguments)
 {
     const char *how = arguments[1];
     char line[64];
+    is_by_number = !strcmp(how, "sleep-by-number");
     int failed = !strcmp(how, "mdwe")   ? prctl(SET_MDWE, REFUSE_EXEC_GAIN, 0, 0, 0)
                  : !strcmp(how, "memfd") ? kill_for(SYS_memfd_create)
-                 : !strcmp(how, "sleep") ? kill_for(SYS_clock_nanosleep)
+                 : !strncmp(how, "sleep", 5) ? kill_for(SYS_clock_nanosleep)
                                          : kill_for(SYS_reboot);
     if (count > 2)
         return execv(arguments[2], arguments + 2);

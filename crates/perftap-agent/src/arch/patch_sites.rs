@@ -36,12 +36,12 @@ pub(crate) struct Body<'a> {
     pub instructions: Vec<Instruction>,
     pub bytes: &'a [u8],
     /// Whether control may arrive by other means than `branches` and the instruction before.
-    pub is_pinned: Vec<bool>,
+    pub has_unknown_predecessors: Vec<bool>,
     pub is_reachable: Vec<bool>,
     /// The branches within the function, as indices from and to, in order.
     pub branches: Vec<(usize, usize)>,
     /// Whether tables refer to its inside for an unknown purpose, as they do to a restartable sequence.
-    pub is_delicate: bool,
+    pub may_have_rseq: bool,
 }
 
 impl Body<'_> {
@@ -55,7 +55,7 @@ impl Body<'_> {
     }
 }
 
-pub(crate) struct Entrances {
+pub(crate) struct PatchSites {
     pub is_copied: Vec<bool>,
     pub(super) jumps: Vec<Jump>,
     /// The jump for the entry is at this instruction, and its trampoline first undoes those before.
@@ -64,33 +64,33 @@ pub(crate) struct Entrances {
 
 /// Moves each arrival to the instruction at which it is probed. `None` if the entry cannot have its
 /// probes, or a return cannot while `needs_returns`. Any other probe is left out where it finds no room.
-pub(crate) fn choose_entrances(
+pub(crate) fn choose_patch_sites(
     body: &Body,
     probes: &mut [Probes],
     needs_returns: bool,
     jumps: &mut Jumps,
-) -> Option<Entrances> {
+) -> Option<PatchSites> {
     let mut chooser = Chooser::new(body, jumps);
     let Some(undone) = chooser.place_required(probes, needs_returns) else {
         jumps.truncate(0);
         return None;
     };
     for index in (0..probes.len()).filter(|&index| probes[index].departure.is_some()) {
-        chooser.cover(index, Cost::AboveHeap);
+        chooser.cover(index, Cost::LastResort);
     }
     for index in (1..probes.len()).rev() {
-        if probes[index].arrival.is_some() && chooser.is_fixed[index] {
+        if probes[index].arrival.is_some() && chooser.needs_own_jump[index] {
             chooser.place_return_point(index, probes);
         }
     }
-    Some(Entrances { is_copied: chooser.is_copied, jumps: jumps.finish_function(), undone })
+    Some(PatchSites { is_copied: chooser.is_copied, jumps: jumps.finish_function(), undone })
 }
 
 struct Chooser<'a, 'b> {
     body: &'a Body<'a>,
     jumps: &'a mut Jumps<'b>,
     /// Entered from where we cannot follow, or by a return from a call.
-    is_fixed: Vec<bool>,
+    needs_own_jump: Vec<bool>,
     /// The reachable branches, as indices to and from, in order.
     sources: Vec<(usize, usize)>,
     /// Whether it lies in a loop that calls nothing, which a jump in each round would slow down.
@@ -103,8 +103,9 @@ struct Chooser<'a, 'b> {
 impl<'a, 'b> Chooser<'a, 'b> {
     fn new(body: &'a Body<'a>, jumps: &'a mut Jumps<'b>) -> Self {
         let code = &body.instructions;
-        let is_fixed =
-            (0..code.len()).map(|it| body.is_pinned[it] || code[it - 1].is_call()).collect();
+        let needs_own_jump = (0..code.len())
+            .map(|it| body.has_unknown_predecessors[it] || code[it - 1].is_call())
+            .collect();
         let branches = body.branches.iter().filter(|it| body.is_reachable[it.0]);
         let mut sources: Vec<_> = branches.map(|&(from, to)| (to, from)).collect();
         sources.sort_unstable();
@@ -117,7 +118,15 @@ impl<'a, 'b> Chooser<'a, 'b> {
             }
         }
         let is_copied = vec![false; code.len()];
-        Self { body, jumps, is_fixed, sources, is_in_tight_loop, is_copied, copied: Vec::new() }
+        Self {
+            body,
+            jumps,
+            needs_own_jump,
+            sources,
+            is_in_tight_loop,
+            is_copied,
+            copied: Vec::new(),
+        }
     }
 
     /// Returns how many instructions the entry's trampoline undoes.
@@ -125,11 +134,12 @@ impl<'a, 'b> Chooser<'a, 'b> {
         let Probes { hook, detour, arrival, .. } = probes[0];
         let mut undone = 0;
         if hook.is_some() || detour.is_some() {
-            (undone, _) = self.place_arrival(&self.undoable_prefix(), Cost::AboveHeap, true)?;
+            (undone, _) = self.place_arrival(&self.undoable_prefix(), Cost::LastResort, true)?;
             (0..undone).for_each(|index| self.copy(index));
         } else if arrival.is_some() {
             let (block, line) = (self.straight_line(0, false), self.straight_line(0, true));
-            let tries = [(&block, Cost::AnyPage), (&line, Cost::AnyPage), (&line, Cost::AboveHeap)];
+            let tries =
+                [(&block, Cost::AnyPage), (&line, Cost::AnyPage), (&line, Cost::LastResort)];
             delay_arrival(
                 probes,
                 0,
@@ -141,14 +151,14 @@ impl<'a, 'b> Chooser<'a, 'b> {
             needs_returns && is_return && probes[*index].departure.is_some()
         };
         let returns: Vec<usize> = (0..probes.len()).filter(is_required).collect();
-        returns.into_iter().all(|index| self.cover(index, Cost::AboveHeap)).then_some(undone)
+        returns.into_iter().all(|index| self.cover(index, Cost::LastResort)).then_some(undone)
     }
 
     /// Places the probe for where a call returns or an exception lands. To run it too often costs only
     /// time, so it may also go on each of the paths from there, where others join them.
     fn place_return_point(&mut self, index: usize, probes: &mut [Probes]) {
         let line = self.straight_line(index, false);
-        for cost in [Cost::WideRange, Cost::NarrowRange, Cost::AboveHeap] {
+        for cost in [Cost::WideRange, Cost::NarrowRange, Cost::LastResort] {
             if let Some(found) = self.place_arrival(&line, cost, false) {
                 return delay_arrival(probes, index, found);
             }
@@ -197,20 +207,20 @@ impl<'a, 'b> Chooser<'a, 'b> {
     }
 
     /// The first and cheapest instruction of a line that can take the jump for an arrival at its start.
-    /// A branch into the line is no arrival. It passes the probe if it runs in the copy, as it `must` for an entry.
+    /// A branch into the line is no arrival. It passes the probe if it runs in the copy, as it must for an entry.
     fn place_arrival(
         &mut self,
         line: &[(usize, i32)],
         max_cost: Cost,
-        must: bool,
+        is_required: bool,
     ) -> Option<(usize, i32)> {
-        let branch_cost = if must { max_cost } else { Cost::WideRange };
+        let branch_cost = if is_required { max_cost } else { Cost::WideRange };
         Cost::ALL.into_iter().filter(|&cost| cost <= max_cost).find_map(|cost| {
             line.iter().copied().find(|&(index, _)| {
                 self.attempt(|this| {
                     (this.is_copied[index] || this.add_jump(index, cost))
                         && (this.attempt(|this| this.cover_branches(line[0].0, index, branch_cost))
-                            || !must)
+                            || !is_required)
                 })
             })
         })
@@ -246,7 +256,7 @@ impl<'a, 'b> Chooser<'a, 'b> {
             let (it, effect) = (&self.body.instructions[index], self.body.effect_of(index));
             let growth = growth.checked_add(effect.stack_growth?)?;
             let goes_on = it.flow == Flow::Next && it.is_movable && !effect.repeats;
-            let is_end = self.is_fixed.get(index + 1) != Some(&false)
+            let is_end = self.needs_own_jump.get(index + 1) != Some(&false)
                 || !passes_branch_targets && self.is_target(index + 1);
             (goes_on
                 && !is_end
@@ -259,13 +269,14 @@ impl<'a, 'b> Chooser<'a, 'b> {
 
     /// The start of that line from the entry, as far as popping what was pushed takes the thread back there.
     fn undoable_prefix(&self) -> Vec<(usize, i32)> {
-        let (mut line, mut pushed) = (self.straight_line(0, false), 0);
+        // rax, r10 and r11 hold no argument, so they need not be restored.
+        let (mut line, mut restorable) = (self.straight_line(0, false), 1 | 1 << 10 | 1 << 11);
         let is_lasting = |&(index, _): &(usize, i32)| {
             let effect = self.body.effect_of(index);
-            pushed |= effect.pushed.map_or(0, |register| 1 << register);
+            restorable |= effect.pushed.map_or(0, |register| 1 << register);
             let is_undoable = effect.pushed.is_some()
                 || !effect.stores
-                    && effect.written & !pushed == 0
+                    && effect.written & !restorable == 0
                     && effect.stack_growth >= Some(0);
             !is_undoable || !self.can_copy(index)
         };
@@ -294,7 +305,7 @@ impl<'a, 'b> Chooser<'a, 'b> {
         {
             return true;
         }
-        if self.is_fixed[index] || !self.can_copy(index) || self.copied.len() >= max_copied {
+        if self.needs_own_jump[index] || !self.can_copy(index) || self.copied.len() >= max_copied {
             return false;
         }
         self.copy(index);
@@ -336,11 +347,13 @@ impl<'a, 'b> Chooser<'a, 'b> {
         let may_be_in_sequence = || {
             let effect = self.body.effect_of(index);
             let stores = effect.stores && effect.pushed.is_none() && !it.is_call();
-            stores || matches!(it.flow, Flow::Branch(_)) || index > 0 && self.body.is_pinned[index]
+            stores
+                || matches!(it.flow, Flow::Branch(_))
+                || index > 0 && self.body.has_unknown_predecessors[index]
         };
         self.body.is_reachable[index]
             && it.is_movable
-            && !(self.body.is_delicate && may_be_in_sequence())
+            && !(self.body.may_have_rseq && may_be_in_sequence())
     }
 
     fn copy(&mut self, index: usize) {
@@ -350,7 +363,7 @@ impl<'a, 'b> Chooser<'a, 'b> {
     }
 
     fn is_target(&self, index: usize) -> bool {
-        self.is_fixed[index] || self.sources.binary_search_by_key(&index, |it| it.0).is_ok()
+        self.needs_own_jump[index] || self.sources.binary_search_by_key(&index, |it| it.0).is_ok()
     }
 
     fn branches_to(&self, index: usize) -> Vec<usize> {
