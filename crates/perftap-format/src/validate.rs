@@ -108,6 +108,7 @@ impl Validator {
                 thread(it.thread) && moment(it.end()) && it.is_sound(defined.stacks)
             }
             Record::HeapChanges(it) => moment(it.end()),
+            Record::Wrappers(it) => it.0.iter().all(|it| it.0.0 < defined.stacks),
             Record::ObjectChanges(it) => moment(it.changes.end()),
             Record::Collections(all) => {
                 let is_sound = |it: &Collection| {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use perftap_binary::unwind::Found;
-use perftap_format::{Block, HeapChange, HeapChanges, Nanos, StackId, ThreadId, Writer};
+use perftap_format::{Block, HeapChange, HeapChanges, Nanos, StackId, ThreadId, Wrappers, Writer};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -59,17 +59,43 @@ pub struct Request {
     pub stack: Option<Box<Unwound>>,
 }
 
-/// The addresses of a stack's frames, innermost first, and whether they reach the root.
-pub type Unwound = (Vec<(u64, Found)>, bool);
+/// The stack of a request.
+#[derive(Serialize, Deserialize)]
+pub struct Unwound {
+    /// The addresses of its frames, innermost first.
+    pub frames: Vec<(u64, Found)>,
+    /// Whether they reach the root.
+    pub is_whole: bool,
+    /// How many of the innermost are wrappers around the allocator.
+    pub wrappers: u8,
+}
+
+/// Signs that a process has used entry points of its allocator that have no detour.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Unmatched {
+    /// All recorded allocations.
+    pub allocations: u64,
+    /// Those at the address of a block that was never seen to be freed.
+    pub reused: u64,
+    /// The frees of blocks that were never seen to be allocated, while every allocation is recorded.
+    pub unknown: u64,
+}
 
 /// The live blocks of all processes.
 #[derive(Default)]
 pub struct HeapBook {
     processes: FxHashMap<u32, Heap>,
-    stacks: FxHashMap<u64, StackId>,
+    stacks: Stacks,
     slots: Slots,
     /// The thread that allocated last, with its pid and tid.
     latest: Option<((u32, u32), ThreadId)>,
+}
+
+#[derive(Default)]
+struct Stacks {
+    by_key: FxHashMap<u64, StackId>,
+    wrappers: Wrappers,
+    has_written_wrappers: bool,
 }
 
 #[derive(Default)]
@@ -91,6 +117,7 @@ struct Heap {
     live: u64,
     peak: u64,
     interval: u32,
+    unmatched: Unmatched,
 }
 
 enum Move {
@@ -119,7 +146,7 @@ impl HeapBook {
                 return false;
             }
         };
-        let stack = stack_of(&mut self.stacks, pid, request.key, request.stack, out);
+        let stack = self.stacks.id(pid, request.key, request.stack, out);
         if interval == 0 {
             heap.release(at, tid, address, HeapStepKind::Unmap(request.size), slots);
         }
@@ -137,8 +164,9 @@ impl HeapBook {
         } else {
             heap.interval = interval;
             heap.grow(footprint(request.size, interval));
-            // The free of the block before has been dropped.
+            heap.unmatched.allocations += 1;
             if let Some(old) = heap.blocks.insert(address, slot) {
+                heap.unmatched.reused += 1;
                 heap.free(at, old, false, slots);
             }
         }
@@ -180,25 +208,45 @@ impl HeapBook {
         self.processes.get(&pid).map_or(0, |heap| heap.peak)
     }
 
+    /// What has not matched up in a process.
+    pub fn unmatched(&self, pid: u32) -> Unmatched {
+        self.processes.get(&pid).map_or_else(Unmatched::default, |heap| heap.unmatched)
+    }
+
     /// Writes what has gathered.
     pub fn write(&mut self, writer: &mut Writer<impl Write>) {
+        self.stacks.write(writer);
         self.slots.write(writer);
     }
 }
 
-#[inline]
-fn stack_of(
-    known: &mut FxHashMap<u64, StackId>,
-    pid: u32,
-    key: u64,
-    given: Option<Box<Unwound>>,
-    out: &mut Recorder<impl Write>,
-) -> StackId {
-    let Some(given) = given else { return known.get(&key).copied().unwrap_or(StackId::TRUNCATED) };
-    let (user, is_whole) = *given;
-    let stack = out.stack(pid, &RawSample::unwound(user, is_whole));
-    known.extend((key != 0).then_some((key, stack)));
-    stack
+impl Stacks {
+    #[inline]
+    fn id(
+        &mut self,
+        pid: u32,
+        key: u64,
+        given: Option<Box<Unwound>>,
+        out: &mut Recorder<impl Write>,
+    ) -> StackId {
+        let Some(given) = given else {
+            return self.by_key.get(&key).copied().unwrap_or(StackId::TRUNCATED);
+        };
+        let Unwound { frames, is_whole, wrappers } = *given;
+        let stack = out.stack(pid, &RawSample::unwound(frames, is_whole));
+        self.by_key.extend((key != 0).then_some((key, stack)));
+        self.wrappers.0.extend((wrappers > 0).then_some((stack, wrappers)));
+        if self.wrappers.0.len() >= LARGEST_RECORD / 8 {
+            self.write(out.writer());
+        }
+        stack
+    }
+
+    fn write(&mut self, writer: &mut Writer<impl Write>) {
+        if !std::mem::replace(&mut self.has_written_wrappers, true) || !self.wrappers.0.is_empty() {
+            writer.add(std::mem::take(&mut self.wrappers));
+        }
+    }
 }
 
 /// Roughly the memory that a recorded block stands for, with an allocator's header and rounding.
@@ -218,11 +266,10 @@ impl Heap {
     #[inline]
     fn release(&mut self, at: Nanos, tid: u32, address: u64, how: HeapStepKind, slots: &mut Slots) {
         match how {
-            HeapStepKind::Free(is_latest) => {
-                if let Some(slot) = self.blocks.remove(&address) {
-                    self.free(at, slot, is_latest, slots);
-                }
-            }
+            HeapStepKind::Free(is_latest) => match self.blocks.remove(&address) {
+                Some(slot) => self.free(at, slot, is_latest, slots),
+                None => self.unmatched.unknown += u64::from(self.interval <= 1),
+            },
             HeapStepKind::Unmap(length) => {
                 let pieces = self.cut(address, length);
                 self.unmap(at, &pieces, slots);

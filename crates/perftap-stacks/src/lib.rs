@@ -22,7 +22,7 @@ pub use event::*;
 pub use generated::{
     CodeChange, CodeEvent, CodeLine, CodeOutcome, GeneratedCode, JIT_MODULE, Linkage, MemoryReader,
 };
-pub use heap::{HeapBook, HeapStep, HeapStepKind, Request, Unwound};
+pub use heap::{HeapBook, HeapStep, HeapStepKind, Request, Unmatched, Unwound};
 pub use modules::{CodeFile, Kernel};
 pub use naming::write_name;
 pub use objects::ObjectBook;

@@ -10,7 +10,11 @@ enum { MAP_ANONYMOUS = 0x20, MAP_FIXED = 0x10, MREMAP_DONTUNMAP = 4 };
 /* A call from this little above the last entry shows that a `longjmp` has left the allocator. */
 #define SAME_STACK (1ul << 20)
 
-typedef u64 function(u64, u64, u64, u64, u64, u64);
+/* tcmalloc has forms of `new` that return the block's size in `rdx`. */
+struct result {
+    u64 rax, rdx;
+};
+typedef struct result function(u64, u64, u64, u64, u64, u64);
 
 /* An exponentially distributed number of bytes, so that each byte has the same chance. */
 static u64 draw_distance(struct thread *state, u64 interval)
@@ -134,7 +138,17 @@ static struct thread *find_state(void)
     return state;
 }
 
-static u64 run(u64 code, const u64 *it) { return ((function *)code)(it[0], it[1], it[2], it[3], it[4], it[5]); }
+static struct result run(u64 code, const u64 *it)
+{
+    return ((function *)code)(it[0], it[1], it[2], it[3], it[4], it[5]);
+}
+
+static u64 size_of_string(const volatile char *text)
+{
+    u64 size = 0;
+    while (text && text[size++]) {}
+    return size;
+}
 
 static void note_birth(struct thread *state, const struct call *call, u64 block, u64 size)
 {
@@ -146,14 +160,15 @@ static void note_birth(struct thread *state, const struct call *call, u64 block,
 }
 
 /* Mappings are few, and can be given back in parts, so all of them are reported. */
-static u64 run_mapper(struct thread *state, const struct call *call, u64 role, u64 code)
+static struct result run_mapper(struct thread *state, const struct call *call, u64 role, u64 code)
 {
     const u64 *it = call->arguments;
     if (role == ROLE_UNMAP || (role == ROLE_MAP && it[3] & MAP_FIXED))
         report(state, MESSAGE_UNMAP, 0, it[0], it[1], 0);
     if (role == ROLE_REMAP)
         report(state, MESSAGE_REMAPPING, 0, it[0], it[1], 0);
-    u64 result = run(code, it);
+    struct result returned = run(code, it);
+    u64 result = returned.rax;
     int has_failed = (long)result == -1;
     if (role == ROLE_REMAP)
         report(state, MESSAGE_MOVED, has_failed || it[3] & MREMAP_DONTUNMAP, it[0], 0, 0);
@@ -161,7 +176,7 @@ static u64 run_mapper(struct thread *state, const struct call *call, u64 role, u
         report(state, MESSAGE_REMAP, 0, result, it[2], call);
     if (role == ROLE_MAP && !has_failed && (u32)it[2] && it[3] & MAP_ANONYMOUS)
         report(state, MESSAGE_MAP, 0, result, it[1], call);
-    return result;
+    return returned;
 }
 
 /* Returns whether it has run the function. */
@@ -176,25 +191,31 @@ int run_allocator(struct call *call)
     const u64 *it = call->arguments;
     u64 role = shape[0], code = call->original + POP_R11;
     u64 size = shape[1] == NO_ARGUMENT ? 0 : it[shape[1]], old = shape[3] == NO_ARGUMENT ? 0 : it[shape[3]];
-    if (shape[2] != NO_ARGUMENT && __builtin_mul_overflow(size, it[shape[2]], &size))
+    if (shape[2] != NO_ARGUMENT && __builtin_mul_overflow(size, shape[2] == IN_WORDS ? 8 : it[shape[2]], &size))
         size = ~0ul;
     state->allocator_frame = (u64)call;
     int is_known = forget(old);
     if (is_known)
         report(state, role == ROLE_FREE ? MESSAGE_FREE : MESSAGE_MOVING, old == state->latest, old, 0, 0);
-    u64 result = role >= ROLE_MAP ? run_mapper(state, call, role, code) : run(code, it);
-    if (role == ROLE_REALLOCATE && is_known) {
-        int has_failed = !result && size;
+    struct result returned = role >= ROLE_MAP ? run_mapper(state, call, role, code) : run(code, it);
+    u64 block = returned.rax;
+    if (role == ROLE_ALLOCATE_INTO)
+        block = (int)block ? 0 : *(u64 *)it[0];
+    else if (role == ROLE_RESIZE)
+        block = block < size ? 0 : old;
+    else if (role == ROLE_DUPLICATE)
+        size = size_of_string((const char *)block);
+    if (role != ROLE_FREE && is_known) {
+        int has_failed = !block && size;
         if (has_failed)
             remember(old);
         report(state, MESSAGE_MOVED, has_failed, old, 0, 0);
     }
-    if (role == ROLE_ALLOCATE_INTO)
-        note_birth(state, call, (int)result ? 0 : *(u64 *)it[0], size);
-    else if (role < ROLE_FREE)
-        note_birth(state, call, result, size);
+    if (role < ROLE_FREE)
+        note_birth(state, call, block, size);
     state->allocator_frame = 0;
-    call->result = result;
+    call->result = returned.rax;
+    call->arguments[2] = returned.rdx;
     return 1;
 }
 

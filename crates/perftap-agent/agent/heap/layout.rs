@@ -69,7 +69,9 @@ constants! {
     STACK_SP = 2;
     STACK_FP = 3;
     STACK_RAW_COUNT = 4;
-    STACK_FRAMES = 5;
+    /// The shape of the function that was called.
+    STACK_SHAPE = 5;
+    STACK_FRAMES = 6;
     MAX_FRAMES = 8000;
     MAX_RAW_WORDS = 40_000;
 
@@ -78,10 +80,16 @@ constants! {
     /// It stores the block through its first argument, and returns 0.
     ROLE_ALLOCATE_INTO = 2;
     ROLE_REALLOCATE = 3;
-    ROLE_FREE = 4;
-    ROLE_MAP = 5;
-    ROLE_UNMAP = 6;
-    ROLE_REMAP = 7;
+    /// It returns a copy of a string.
+    ROLE_DUPLICATE = 4;
+    /// It changes a block's size in place, and returns the size that the block has then.
+    ROLE_RESIZE = 5;
+    ROLE_FREE = 6;
+    ROLE_MAP = 7;
+    ROLE_UNMAP = 8;
+    ROLE_REMAP = 9;
     /// The next three bytes are the indices of the arguments with the size, a factor, and the block.
     NO_ARGUMENT = 7;
+    /// As the factor: the size counts words.
+    IN_WORDS = 6;
 }

@@ -135,6 +135,8 @@ send_stack(volatile struct thread *thread, const struct call *call, struct reada
     *word_at(&output, STACK_SP) = found.sp;
     *word_at(&output, STACK_FP) = found.fp;
     *word_at(&output, STACK_RAW_COUNT) = raw;
+    const unsigned char *shape = shape_of(call);
+    *word_at(&output, STACK_SHAPE) = shape[0] | shape[1] << 8 | shape[2] << 16;
     return (struct stack){found.is_whole ? found.hash : 0, (STACK_FRAMES + found.count + raw + 1) / 2};
 }
 

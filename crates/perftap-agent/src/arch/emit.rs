@@ -221,9 +221,9 @@ impl Trampolines {
     }
 
     fn detour(&mut self, it: &Instruction, &Detour { shape }: &Detour) {
-        let entry = match (u64::from(shape[0]), shape[1], u64::from(shape[2])) {
-            (ROLE_ALLOCATE, 0, NO_ARGUMENT) => MALLOC_ENTRY,
-            (ROLE_FREE, ..) => FREE_ENTRY,
+        let entry = match shape.map(u64::from) {
+            [ROLE_ALLOCATE, 0, NO_ARGUMENT, _] => MALLOC_ENTRY,
+            [ROLE_FREE, .., 0] => FREE_ENTRY,
             _ => DETOUR_ENTRY,
         };
         self.code.extend([0x41, 0x53]); // push r11

@@ -1,6 +1,7 @@
 //! What is specific to x86-64.
 
 mod cfi;
+mod dataflow;
 mod decode;
 mod effect;
 mod emit;
@@ -10,6 +11,9 @@ mod region;
 mod registers;
 mod stubs;
 
+pub(crate) use dataflow::{
+    ARGUMENTS, CallUse, LOADED, Origins, arguments_read, call_use, forwarding, part_at,
+};
 pub(crate) use decode::{Flow, Instruction, Reference, decode, is_padding};
 pub(crate) use emit::{Detour, Trampolines};
 pub(crate) use jumps::{JUMP_LENGTH, Jumps};

@@ -1,87 +1,186 @@
-//! The functions that hand out memory and take it back, by their symbols.
+//! Chooses the functions of a file that get detours.
+//!
+//! A block must be seen at one level from its allocation to its free. So `operator new` and Rust's
+//! allocator, which compilers inline at some calls and not at others, get detours only where they go round
+//! the functions of a C allocator.
+
+use std::cell::LazyCell;
 
 use perftap_binary::Image;
+use perftap_binary::names::Slot;
 use rustc_hash::FxHashMap;
 
-use crate::arch::Detour;
+use super::entry_points::{FREES, Shape, allocates, operator, reallocates, shape_of};
+use crate::arch::{Detour, Flow, arguments_read, decode, forwarding, part_at};
 use crate::layout::*;
 
-const NONE: u8 = NO_ARGUMENT as u8;
+/// How many calls may lie between `operator new` or `__rust_alloc` and `malloc`.
+const MAX_CALL_DEPTH: usize = 4;
+const MAX_SEARCHED_FUNCTIONS: usize = 64;
 
-/// A role, then the arguments with the size, a factor of that, and the block to give back.
-type Shape = [u8; 4];
-
-const fn allocates(size: u8, factor: u8) -> Shape {
-    [ROLE_ALLOCATE as u8, size, factor, NONE]
-}
-
-const fn reallocates(block: u8, size: u8, factor: u8) -> Shape {
-    [ROLE_REALLOCATE as u8, size, factor, block]
-}
-
-const FREES: Shape = [ROLE_FREE as u8, NONE, NONE, 0];
-
-/// The C library's, and jemalloc's own. Both allocators also have them under one of [`PREFIXES`].
-const STANDARD: &[(Shape, &str)] = &[
-    (allocates(0, NONE), "malloc valloc pvalloc mallocx"),
-    (allocates(0, 1), "calloc"),
-    (allocates(1, NONE), "memalign aligned_alloc"),
-    ([ROLE_ALLOCATE_INTO as u8, 2, NONE, NONE], "posix_memalign"),
-    (reallocates(0, 1, NONE), "realloc rallocx"),
-    (reallocates(0, 1, 2), "reallocarray"),
-    (FREES, "free cfree free_sized free_aligned_sized dallocx sdallocx"),
-];
-const PREFIXES: [&str; 4] = ["", "je_", "_rjem_", "mi_"];
-
-const OTHERS: &[(Shape, &str)] = &[
-    ([ROLE_MAP as u8, NONE, NONE, NONE], "mmap mmap64"),
-    ([ROLE_UNMAP as u8, NONE, NONE, NONE], "munmap"),
-    ([ROLE_REMAP as u8, NONE, NONE, NONE], "mremap"),
-    (allocates(0, NONE), "mi_zalloc mi_malloc_small mi_zalloc_small mi_malloc_aligned"),
-    (allocates(0, NONE), "mi_zalloc_aligned mi_malloc_aligned_at mi_zalloc_aligned_at"),
-    (allocates(0, 1), "mi_mallocn mi_calloc_aligned mi_calloc_aligned_at"),
-    // mimalloc's `strdup` and the like come here, and not to `malloc`.
-    (allocates(1, NONE), "mi_heap_malloc"),
-    (reallocates(0, 1, NONE), "mi_rezalloc mi_realloc_aligned mi_rezalloc_aligned"),
-    (reallocates(0, 1, 2), "mi_reallocn mi_recalloc"),
-    (FREES, "mi_free_size mi_free_size_aligned"),
+/// The functions through which Rust reaches its global allocator.
+const RUST_SHIMS: [(&str, Shape); 4] = [
+    ("__rust_alloc", allocates(0)),
+    ("__rust_alloc_zeroed", allocates(0)),
+    ("__rust_realloc", reallocates(0, 3, NO_ARGUMENT as u8)),
+    ("__rust_dealloc", FREES),
 ];
 
-/// A file with one of these has a `new` and a `delete` that go round `malloc` and `free`.
-const OWN_OPERATORS: [&str; 3] = ["mallocx", "je_mallocx", "mi_malloc"];
-const NEW: [&str; 4] = ["_Znwm", "_Znam", "_ZnwmSt11align_val_t", "_ZnamSt11align_val_t"];
-const DELETE: [&str; 2] = ["_ZdlPv", "_ZdaPv"];
-const NOTHROW: &str = "RKSt9nothrow_t";
-const DELETE_ENDINGS: [&str; 6] =
-    ["", "m", NOTHROW, "St11align_val_t", "mSt11align_val_t", "St11align_val_tRKSt9nothrow_t"];
-
-/// Whether a file has a `new` with a detour, through which `std::bad_alloc` may be thrown.
-pub(crate) fn has_own_operators(image: &Image) -> bool {
-    !image.functions_named(&OWN_OPERATORS).is_empty()
+/// The allocator's entry points in a file.
+#[derive(Default)]
+pub(crate) struct Allocators {
+    /// By the addresses of their functions.
+    pub detours: FxHashMap<u64, Detour>,
+    /// Whether it has an allocator written in Rust that the compiler was free to inline.
+    pub may_be_inlined: bool,
 }
 
-/// The detours of a file, by the addresses of their functions.
-pub(crate) fn detours(image: &Image) -> FxHashMap<u64, Detour> {
-    let each =
-        |&(shape, names): &(Shape, &'static str)| names.split(' ').map(move |it| (shape, it));
-    let standard = STANDARD.iter().flat_map(each);
-    let mut wanted: Vec<(Shape, String)> = standard
-        .flat_map(|(shape, name)| PREFIXES.map(|prefix| (shape, format!("{prefix}{name}"))))
-        .collect();
-    wanted.extend(OTHERS.iter().flat_map(each).map(|(shape, name)| (shape, name.into())));
-    if has_own_operators(image) {
-        for name in NEW {
-            wanted.extend(
-                ["", NOTHROW].map(|ending| (allocates(0, NONE), format!("{name}{ending}"))),
-            );
+impl Allocators {
+    pub fn find(image: &Image) -> Self {
+        let symbols = candidates(image);
+        let prefixes: Vec<&str> =
+            symbols.iter().filter_map(|it| it.0.strip_suffix("sdallocx")).collect();
+        let detours = |shape_of: &dyn Fn(&str) -> Option<Shape>| -> FxHashMap<u64, Detour> {
+            symbols
+                .iter()
+                .filter_map(|it| Some((it.1, Detour { shape: shape_of(&it.0)? })))
+                .collect()
+        };
+        let mut found =
+            Self { detours: detours(&|it| shape_of(it, &prefixes)), may_be_inlined: false };
+        let slots = LazyCell::new(|| image.slots());
+        let calls = Calls { image, slot: &|address| slots.get(&address) };
+
+        let is_allocator = found.detours.values().any(|it| is_allocating(it.shape));
+        let operators = detours(&operator);
+        let mut allocating = operators.iter().filter(|it| is_allocating(it.1.shape));
+        if is_allocator || !allocating.any(|it| calls.reach_allocator(*it.0, &found.detours)) {
+            found.detours.extend(operators);
         }
-        for name in DELETE {
-            wanted.extend(DELETE_ENDINGS.map(|ending| (FREES, format!("{name}{ending}"))));
+
+        let shims = RUST_SHIMS.map(|(name, shape)| {
+            Some((symbols.iter().find(|it| is_rust_shim(&it.0, name))?.1, shape))
+        });
+        if shims[0].is_some_and(|it| !calls.reach_allocator(it.0, &found.detours)) {
+            shims.into_iter().flatten().for_each(|(at, shape)| found.add_shim(&calls, at, shape));
+        }
+        found
+    }
+
+    /// An inlined copy of a shim that only passes its arguments on calls the same function, so that gets
+    /// the detour. The order of its arguments is read from the shim, since Rust's ABI has no fixed one.
+    fn add_shim(&mut self, calls: &Calls, mut address: u64, mut shape: Shape) {
+        let mut is_forwarded = false;
+        for _ in 0..MAX_CALL_DEPTH {
+            let next = calls.code(address).and_then(|code| {
+                let (jump, positions) = forwarding(code, address)?;
+                let mut moved = shape;
+                for index in moved[1..].iter_mut().filter(|it| u64::from(**it) != NO_ARGUMENT) {
+                    *index = positions[usize::from(*index)]?;
+                }
+                Some((calls.target(jump)?.ok()?, moved))
+            });
+            let Some(next) = next else { break };
+            (address, shape, is_forwarded) = (next.0, next.1, true);
+        }
+        // Link-time optimization drops unused parameters, which would move the new size.
+        let is_sound = u64::from(shape[0]) != ROLE_REALLOCATE
+            || arguments_read(&|it| part_at(calls.image, it), address) & 1 << shape[1] != 0;
+        self.may_be_inlined |= !is_forwarded || !is_sound;
+        if is_sound {
+            self.detours.insert(address, Detour { shape });
         }
     }
-    let names: Vec<&str> = wanted.iter().map(|it| &*it.1).collect();
-    let mut found = image.functions_named(&names);
-    // Where several names stand for one function, the choice among them must not vary.
-    found.sort_unstable_by(|a, b| b.cmp(a));
-    found.into_iter().map(|(index, address)| (address, Detour { shape: wanted[index].0 })).collect()
+}
+
+/// Whether a file may have a `new` with a detour, through which `std::bad_alloc` is thrown.
+pub(crate) fn has_own_operators(image: &Image) -> bool {
+    let new = image.functions_named(&["_Znwm", "tc_new", "mi_new", "TCMallocInternalNew"]);
+    !new.is_empty() && {
+        let detours = Allocators::find(image).detours;
+        new.iter().any(|it| detours.contains_key(&it.1))
+    }
+}
+
+/// The symbols that are worth a closer look, in an order that does not vary: where several stand for one
+/// function, the last is taken.
+fn candidates(image: &Image) -> Vec<(String, u64)> {
+    let mut found = Vec::new();
+    image.function_symbols(|symbol, address| {
+        let is_candidate = match symbol {
+            [b'_', b'Z', kind, ..] => matches!(kind, b'n' | b'd'),
+            [b'_', b'R', ..] => symbol.ends_with(b"alloc") || symbol.ends_with(b"_zeroed"),
+            _ => true,
+        };
+        if is_candidate && let Ok(symbol) = str::from_utf8(symbol) {
+            found.push((symbol.to_owned(), address));
+        }
+    });
+    found.sort_unstable();
+    found
+}
+
+fn is_allocating(shape: Shape) -> bool {
+    u64::from(shape[0]) < ROLE_FREE
+}
+
+/// Since Rust 1.88 the symbols are mangled, as in `_RNvCs…_7___rustc12___rust_alloc`.
+fn is_rust_shim(symbol: &str, name: &str) -> bool {
+    symbol.strip_suffix(name).is_some_and(|it| it.is_empty() || it.contains("7___rustc"))
+}
+
+/// Follows the calls in a file.
+struct Calls<'a> {
+    image: &'a Image,
+    slot: &'a dyn Fn(u64) -> Option<&'a Slot>,
+}
+
+impl<'a> Calls<'a> {
+    fn code(&self, start: u64) -> Option<&'a [u8]> {
+        let extent = self.image.function_extent(start).filter(|it| it.start == start)?;
+        self.image.bytes_at(start, extent.end - start)
+    }
+
+    /// An address in this file, or else the symbol of a function in another.
+    fn target(&self, flow: Flow) -> Option<Result<u64, &'a [u8]>> {
+        let slot = match flow {
+            Flow::Call(to) | Flow::Jump(to) | Flow::Branch(to) => match self.image.stub_slot(to) {
+                Some(slot) => slot,
+                None => return Some(Ok(to)),
+            },
+            Flow::CallThrough(slot) | Flow::JumpThrough(slot) => slot,
+            _ => return None,
+        };
+        Some(match (self.slot)(slot)? {
+            Slot::Own(address) => Ok(*address),
+            Slot::Import(symbol) => Err(symbol),
+        })
+    }
+
+    /// Whether a function calls one that hands out blocks, in this file or in another.
+    fn reach_allocator(&self, start: u64, detours: &FxHashMap<u64, Detour>) -> bool {
+        let (mut functions, mut next) = (vec![(start, 0)], 0);
+        while let Some(&(address, depth)) = functions.get(next) {
+            next += 1;
+            let instructions = decode(self.code(address).unwrap_or_default(), address);
+            for target in instructions.filter_map(|it| self.target(it.flow)) {
+                let shape = match target {
+                    Ok(to) => detours.get(&to).map(|it| it.shape),
+                    Err(symbol) => str::from_utf8(symbol).ok().and_then(|it| shape_of(it, &[])),
+                };
+                if shape.is_some_and(is_allocating) {
+                    return true;
+                }
+                if let Ok(to) = target
+                    && depth < MAX_CALL_DEPTH
+                    && functions.len() < MAX_SEARCHED_FUNCTIONS
+                    && self.code(to).is_some()
+                    && functions.iter().all(|it| it.0 != to)
+                {
+                    functions.push((to, depth + 1));
+                }
+            }
+        }
+        false
+    }
 }

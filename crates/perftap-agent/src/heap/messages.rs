@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use perftap_binary::unwind::Found;
-use perftap_stacks::{HeapStep, HeapStepKind, Request};
+use perftap_stacks::{HeapStep, HeapStepKind, Request, Unwound};
 
 use super::stacks::{Loaded, Unwinder, seed};
 use crate::clock::TickClock;
@@ -66,7 +66,8 @@ impl HeapReader {
                     (key, Some(Box::new(stack)))
                 }
                 DETAIL_ONLY_CALLER if kind >= MESSAGE_UNMAP => {
-                    (0, Some(Box::new((vec![(key.wrapping_sub(1), Found::ByTable)], false))))
+                    let frames = vec![(key.wrapping_sub(1), Found::ByTable)];
+                    (0, Some(Box::new(Unwound { frames, is_whole: false, wrappers: 0 })))
                 }
                 _ => (key, None),
             };

@@ -12,8 +12,11 @@ use perftap_binary::unwind::{
 use perftap_collect::proc;
 use perftap_stacks::Unwound;
 use perftap_sys::clock;
+use rustc_hash::FxHashMap;
 
 use super::tables::StackTables;
+use super::wrappers;
+use crate::arch::{CallUse, call_use, part_at};
 use crate::layout::*;
 use crate::shared::SharedMemory;
 
@@ -35,6 +38,7 @@ pub(super) struct Unwinder {
     generated: Vec<Range<u64>>,
     /// When that may be looked for again.
     next_search: u64,
+    call_uses: FxHashMap<u64, Option<CallUse>>,
     pub tables: StackTables,
 }
 
@@ -67,6 +71,7 @@ impl Unwinder {
                 shared.word(HEAP_SEED).store(seed(), Release);
             }
         }
+        self.call_uses.retain(|address, _| !new.span.contains(address));
         self.generated.retain(|it| it.end <= new.span.start || it.start >= new.span.end);
         let tables = Tables::new(new.image.clone());
         self.files.splice(first..after, [(new, tables)]);
@@ -98,7 +103,29 @@ impl Unwinder {
             callers.for_each(|it| self.add_rule(it.0));
             frames.extend((frames.len() < count).then_some((last, found)));
         }
-        ((frames, is_whole), end)
+        let shape = (word(STACK_SHAPE) as u32).to_le_bytes();
+        let wrappers = wrappers::count(shape, |index| {
+            self.call_use(
+                frames.get(index)?.0,
+                index == 0 && u64::from(shape[0]) == ROLE_ALLOCATE_INTO,
+            )
+        });
+        (Unwound { frames, is_whole, wrappers }, end)
+    }
+
+    /// What a function does around the call whose last byte is at an address.
+    fn call_use(&mut self, address: u64, is_stored: bool) -> Option<CallUse> {
+        if let Some(&known) = self.call_uses.get(&address) {
+            return known;
+        }
+        let found = self.find(address).and_then(|(Loaded { image, bias, .. }, _)| {
+            call_use(
+                &|it| part_at(image, it),
+                address.wrapping_sub(*bias).wrapping_add(1),
+                is_stored,
+            )
+        });
+        *self.call_uses.entry(address).or_insert(found)
     }
 
     /// Nothing announces generated code. Returns whether it has changed.

@@ -19,7 +19,8 @@ pub(crate) fn check_program(image: &Image) -> Result<()> {
     ensure!(image.is_64_bit(), "it is a 32-bit program, and the agent is 64-bit; {SAMPLE_INSTEAD}");
     ensure!(
         !image.is_go(),
-        "it is a Go program, whose runtime moves stacks and must know all code; {SAMPLE_INSTEAD}"
+        "it is a Go program, whose runtime moves stacks and must know all code, so its calls and the \
+         Go heap stay unseen; {SAMPLE_INSTEAD}"
     );
     Ok(())
 }

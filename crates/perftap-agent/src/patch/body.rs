@@ -73,15 +73,17 @@ impl<'a> Survey<'a> {
 
         let mut has_unknown_predecessors = vec![false; instructions.len()];
         has_unknown_predecessors[0] = true;
+        let has_indirect_jump = instructions.iter().any(|it| it.flow == Flow::JumpIndirect);
         let (mut is_computed, mut is_tabled) = (false, false);
         for &(address, mention) in self.mentions_in(extent.clone()) {
             match (mention, index_of(address)) {
                 (Mention::Data, _) | (Mention::Computed, None) => return Err(Obstacle::Data),
                 (Mention::Branch, None) => return Err(Obstacle::IntoInstruction),
-                (Mention::Table, None) | (_, Some(0)) => {}
+                (Mention::Table | Mention::ProgramCounter, None) | (_, Some(0)) => {}
                 (_, Some(index)) => {
                     has_unknown_predecessors[index] = true;
-                    is_computed |= mention == Mention::Computed;
+                    is_computed |= mention == Mention::Computed
+                        || mention == Mention::ProgramCounter && has_indirect_jump;
                     is_tabled |= mention == Mention::Table;
                 }
             }
@@ -103,7 +105,6 @@ impl<'a> Survey<'a> {
             }
         }
 
-        let has_indirect_jump = instructions.iter().any(|it| it.flow == Flow::JumpIndirect);
         let may_have_rseq = is_tabled && !has_indirect_jump;
         let bytes = &bytes[..(end - extent.start) as usize];
         let mut body = Body {

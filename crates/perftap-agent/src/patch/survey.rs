@@ -17,6 +17,8 @@ pub(super) enum Mention {
     Table,
     /// An instruction computes it.
     Computed,
+    /// The instruction before it computes it, as sanitizers do to name themselves in a report.
+    ProgramCounter,
     /// An instruction reads or writes it.
     Data,
 }
@@ -132,6 +134,9 @@ impl<'a> Survey<'a> {
                 Reference::None => {}
                 Reference::Address(address) if self.end_of_code(address).is_none() => {
                     tables.push(address)
+                }
+                Reference::Address(address) if address == it.end() => {
+                    self.mention(address, Mention::ProgramCounter)
                 }
                 Reference::Address(address) => self.mention(address, Mention::Computed),
                 Reference::Access(address) => self.mention(address, Mention::Data),

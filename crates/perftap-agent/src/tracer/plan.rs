@@ -8,6 +8,7 @@ use perftap_binary::names::{FrameContext, FrameState, Names, Routine};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::arch::{Body, Detour, Flow, Jumps, Probes, StubSpace, Trampolines, choose_patch_sites};
+use crate::heap::Allocators;
 use crate::layout::*;
 use crate::patch::{Callee, Obstacle, Survey};
 use crate::trace::Filter;
@@ -40,6 +41,8 @@ pub(super) struct Plan {
     pub skipped: Vec<(String, &'static str)>,
     /// The patterns that have matched.
     pub matched: FxHashSet<String>,
+    /// What memory mode cannot see in the file.
+    pub notices: Vec<String>,
 }
 
 /// What a plan is made for.
@@ -87,15 +90,29 @@ impl Plan {
         let filter = selection.for_module(module, is_main);
         // glibc's loader runs in the midst of calls, and before the thread pointer is set for good.
         let is_selected = !filter.is_empty() && (is_main || !module.starts_with("ld-linux"));
-        let mut detours = match reads_heap && !module.starts_with("ld-linux") {
-            true => crate::heap::detours(image),
-            false => FxHashMap::default(),
-        };
+        let Allocators { mut detours, may_be_inlined } =
+            match reads_heap && !module.starts_with("ld-linux") {
+                true => Allocators::find(image),
+                false => Allocators::default(),
+            };
         for (index, address) in image.functions_named(&UNWINDER_FUNCTIONS) {
             detours.insert(address, Detour { shape: [UNWINDER_ROLES[index] as u8, 0, 0, 0] });
         }
         let is_hooked = !hooks.is_empty() || !detours.is_empty();
         let mut plan = Self::default();
+        plan.notices.extend(may_be_inlined.then(|| {
+            format!(
+                "{module} has a global allocator written in Rust. Where the compiler has inlined it, \
+                 allocations are unseen, and freed blocks seem to be alive. `#[inline(never)]` on its \
+                 methods makes every call visible."
+            )
+        }));
+        plan.notices.extend((reads_heap && image.is_go()).then(|| {
+            format!(
+                "The Go heap of {module} is unseen: the figures hold only what its C code takes from \
+                 `malloc` and `mmap`."
+            )
+        }));
         if !is_selected && !is_hooked {
             return Ok(plan);
         }

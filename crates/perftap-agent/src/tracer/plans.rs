@@ -112,7 +112,7 @@ impl Plans {
             bias,
             is_at_exec,
         };
-        let Plan { trampolines, sites, skipped, matched } = Plan::new(&subject, |size| {
+        let Plan { trampolines, sites, skipped, matched, notices } = Plan::new(&subject, |size| {
             Ok(process.space()?.stub_space(span, size, may_limit_heap))
         })?;
         ensure!(
@@ -120,7 +120,10 @@ impl Plans {
             "a session can trace 16 million functions at most; choose fewer with --include"
         );
         self.site_count += sites.len() as u32;
-        lock(&self.drain).traits.extend(sites.iter().map(|site| site.traits));
+        let mut drain = lock(&self.drain);
+        drain.traits.extend(sites.iter().map(|site| site.traits));
+        drain.notices.extend(notices);
+        drop(drain);
         let sites =
             Arc::new(Sites { file: file.clone(), first, sites, neighbours: Mutex::default() });
         let mut findings = lock(&self.findings);

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::Names;
 use super::spelling::{demangle, without_suffixes};
+use super::stubs::Stubs;
 use crate::Image;
 use crate::bytes::{Bytes, number};
 use crate::image::Relocation;
@@ -139,16 +140,32 @@ impl Image {
     /// The addresses of the functions with these names, exported or not.
     pub fn functions_named(&self, names: &[&str]) -> Vec<(usize, u64)> {
         let mut found = FxHashMap::default();
+        self.function_symbols(|symbol, address| {
+            let index = names.iter().position(|it| it.as_bytes() == symbol);
+            found.extend(index.map(|index| (index, address)));
+        });
+        found.into_iter().collect()
+    }
+
+    /// Calls `visit` with the symbol and the address of each function, exported or not.
+    pub fn function_symbols(&self, mut visit: impl FnMut(&[u8], u64)) {
         for table in [self.static_symbols(), self.dynamic_symbols()].into_iter().flatten() {
             for symbol in (1..).map_while(|index| table.get(index)) {
                 if symbol.kind == elf::STT_FUNC && symbol.section != elf::SHN_UNDEF {
-                    let name = table.name(&symbol);
-                    let index = names.iter().position(|it| it.as_bytes() == name);
-                    found.extend(index.map(|index| (index, symbol.address)));
+                    visit(table.name(&symbol), symbol.address);
                 }
             }
         }
-        found.into_iter().collect()
+    }
+
+    /// The addresses that the unwind entry around an address covers.
+    pub fn function_extent(&self, address: u64) -> Option<Range<u64>> {
+        Some(self.call_frames().find(self, address).ok()??.extent())
+    }
+
+    /// The slot that the stub at an address jumps through, if there is a stub.
+    pub fn stub_slot(&self, address: u64) -> Option<u64> {
+        Stubs::new(self).contains(address).then(|| crate::arch::slot_of_stub(self, address))?
     }
 
     /// Calls `visit` with every aligned word of the image's data. The addends of its relocations are

@@ -31,6 +31,11 @@ struct Context {
     interval: u32,
 }
 
+/// Stacks of allocations, each with how many of its innermost frames are wrappers around the allocator:
+/// their code takes the size from the caller and returns the block. The first record may be empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wrappers(pub Vec<(StackId, u8)>);
+
 /// Memory that a thread was given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Block {

@@ -62,6 +62,7 @@ pub enum Record {
     Calls(Calls),
     Skipped(Skipped),
     HeapChanges(HeapChanges),
+    Wrappers(Wrappers),
     ObjectChanges(ObjectChanges),
     Collections(Collections),
 }

@@ -7,6 +7,7 @@ mod charges;
 mod course;
 mod replay;
 mod sites;
+mod wrappers;
 
 use std::sync::Arc;
 
@@ -18,7 +19,8 @@ use crate::render::units;
 pub(crate) use charges::charges;
 pub use course::HeapCourse;
 pub(crate) use replay::{Fate, Life, Turn};
-pub(crate) use sites::{Place, SizeClass, is_wrapper, leave_allocators};
+pub(crate) use sites::{Place, SizeClass, leave_allocators};
+pub(crate) use wrappers::{infer_wrappers, mark_wrappers};
 
 /// Every allocation and free that was recorded.
 #[derive(Default)]
@@ -32,6 +34,8 @@ pub(crate) struct Heap {
     native_interval: Option<u32>,
     managed_interval: Option<u32>,
     dropped: u64,
+    /// For each tip, the smallest and the largest of its native blocks.
+    sizes: Vec<Option<wrappers::Sizes>>,
 }
 
 /// Who frees the blocks of a record.
@@ -49,7 +53,11 @@ impl Heap {
     pub(crate) fn add(&mut self, record: HeapChanges, keeper: Keeper, tips: &mut Tips) {
         for (_, _, change) in record.changes() {
             if let HeapChange::Allocate(block) = change {
-                tips.add(block.stack);
+                let tip = tips.add(block.stack) as usize;
+                if keeper == Keeper::Program {
+                    self.sizes.resize(self.sizes.len().max(tip + 1), None);
+                    wrappers::widen(&mut self.sizes[tip], Some((block.size, block.size)));
+                }
                 let (longest, interval) = match keeper {
                     Keeper::Program => (&mut self.native_interval, block.interval),
                     Keeper::Collector(_) => (&mut self.managed_interval, RUNTIME_INTERVAL),

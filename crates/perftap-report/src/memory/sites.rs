@@ -41,14 +41,6 @@ pub(crate) fn leave_allocators(profile: &mut Profile) {
     }
 }
 
-/// Whether a function is a program's own allocator, such as `zmalloc` or `ngx_palloc_block`. Those
-/// that spell out `allocate` mostly make one kind of thing, which is what the reader wants to know.
-pub(crate) fn is_wrapper(name: &str) -> bool {
-    let name = name.split(['<', '(']).next().unwrap_or(name).to_ascii_lowercase();
-    let name = name.rsplit([':', '.']).next().unwrap_or(&name);
-    name.contains("memalign") || name.split("alloc").skip(1).any(|rest| !rest.starts_with("at"))
-}
-
 /// A line of the program that allocates.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Place {
@@ -82,8 +74,7 @@ impl Selection<'_> {
         if is_type.is_some() && parent != ROOT { parent } else { node }
     }
 
-    /// For each node, its innermost frame that is neither a system library's nor an allocator, or else
-    /// its own. What an allocator calls without a name is a part of it.
+    /// For each node, its innermost frame that is neither a system library's nor a wrapper, or else its own.
     pub(crate) fn places(&self) -> Vec<Place> {
         let (code, links) = (self.code(), &self.stacks.links);
         let is_own: Vec<bool> = (0..code.functions.len() as u32)
@@ -93,14 +84,10 @@ impl Selection<'_> {
                     && code.class(key).is_none()
             })
             .collect();
-        let wrappers: Vec<_> =
-            code.functions.iter().map(|it| it.named && is_wrapper(&it.name)).collect();
-        let (mut owners, mut wraps) = (vec![None; links.len()], vec![false; links.len()]);
+        let mut owners = vec![None; links.len()];
         for (node, link) in links.iter().enumerate().skip(1) {
-            let key = code.site(link.label).function;
-            wraps[node] = wrappers[key as usize]
-                || (wraps[link.parent as usize] && !code.function(key).named);
-            let own = (is_own[key as usize] && !wraps[node]).then_some(link.label);
+            let site = code.site(link.label);
+            let own = (is_own[site.function as usize] && !site.is_wrapper).then_some(link.label);
             owners[node] = own.or(owners[link.parent as usize]);
         }
         let place = |(node, owner): (u32, Option<u32>)| {

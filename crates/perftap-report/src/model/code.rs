@@ -54,6 +54,8 @@ pub struct Site {
     pub inline_depth: u32,
     /// How the frame was found.
     pub found: Found,
+    /// Whether the function only passes a request for memory on here.
+    pub is_wrapper: bool,
 }
 
 /// A row that stands for no real function.

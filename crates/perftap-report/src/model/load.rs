@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::sync::{Arc, mpsc};
 use std::{mem, panic, thread};
 
-use perftap_format::{End, Ending, Nanos, OpenError, Reader, Record, StackNode, Task};
+use perftap_format::{End, Ending, Nanos, OpenError, Reader, Record, StackId, StackNode, Task};
 
 use super::merge::Definitions;
 use super::schedule::ScheduleLoader;
@@ -27,6 +27,7 @@ impl Profile {
             stacks: vec![],
             tips: Tips::default(),
             end: None,
+            wrappers: None,
             schedule: ScheduleLoader::default(),
         };
         loader.read(&mut reader)?;
@@ -80,6 +81,7 @@ struct Loader {
     stacks: Vec<StackNode>,
     tips: Tips,
     end: Option<End>,
+    wrappers: Option<Vec<(StackId, u8)>>,
     schedule: ScheduleLoader,
 }
 
@@ -154,6 +156,7 @@ impl Loader {
             Record::Calls(it) => profile.trace.add(it, tips),
             Record::Skipped(it) => profile.trace.skipped.push(it),
             Record::HeapChanges(it) => profile.heap.add(it, Keeper::Program, tips),
+            Record::Wrappers(it) => self.wrappers.get_or_insert_default().extend(it.0),
             Record::ObjectChanges(it) => {
                 profile.heap.add(it.changes, Keeper::Collector(it.generation), tips)
             }
@@ -170,7 +173,10 @@ impl Loader {
             // A frame stands for a whole call, not for what is inlined at its first instruction.
             self.code.frames.iter_mut().for_each(|(_, calls)| calls.truncate(1));
         }
-        let (code, frame_sites) = self.code.merge();
+        let (mut code, frame_sites) = self.code.merge();
+        if let Some(wrappers) = &self.wrappers {
+            crate::memory::mark_wrappers(wrappers, &self.stacks, &frame_sites, &mut code);
+        }
         profile.allowance.check(&self.stacks, &frame_sites, &code)?;
         (profile.code, profile.stacks) =
             (code, Stacks::new(&self.stacks, &frame_sites, &self.tips.stacks));
@@ -178,6 +184,7 @@ impl Loader {
         (profile.trace.tips, profile.heap.tips) = (Arc::clone(&tips), tips);
         if profile.is_memory() {
             crate::memory::leave_allocators(&mut profile);
+            crate::memory::infer_wrappers(&mut profile, self.wrappers.is_some());
         }
         profile.partial = match (self.end, ending) {
             (Some(End { cut_short: Some(reason), .. }), _) => Some(reason),

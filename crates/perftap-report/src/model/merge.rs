@@ -24,8 +24,9 @@ impl Definitions {
         let mut merger = Merger::default();
         for entry in Entry::ALL {
             let function = merger.add_function(entry.name().into(), true, None);
-            let found = Found::ByTable;
-            let site = Site { function, at: None, address: None, inline_depth: 0, found };
+            let (found, is_wrapper) = (Found::ByTable, false);
+            let site =
+                Site { function, at: None, address: None, inline_depth: 0, found, is_wrapper };
             merger.code.sites.push(site);
         }
         merger.add_modules(self.modules);
@@ -147,7 +148,8 @@ impl Merger {
                 .and_then(|call| functions[call.function.index()])
                 .unwrap_or_else(|| self.unnamed_function(module, frame.address));
             let at = self.line(call.and_then(|call| call.at));
-            self.code.sites.push(Site { function, at, address, inline_depth: depth as u32, found });
+            let (inline_depth, is_wrapper) = (depth as u32, false);
+            self.code.sites.push(Site { function, at, address, inline_depth, found, is_wrapper });
         }
         first..self.code.sites.len() as u32
     }

@@ -118,7 +118,7 @@ impl<'s, 'p> HotPath<'s, 'p> {
             cost.total >= least && matches!(self.roles[*key as usize], Role::Own | Role::Helper)
         });
         let totals: FxHashMap<_, _> = functions.iter().map(|it| (it.0, it.1.total)).collect();
-        let above = selection.innermost(|key| totals.contains_key(&key));
+        let above = selection.innermost(|site| totals.contains_key(&site.function));
         let call = |node| {
             let callee = Some(selection.site(node).function).filter(|it| totals.contains_key(it));
             above[stacks.parent(node) as usize].zip(callee)

@@ -1,8 +1,7 @@
 //! What a function means to the reader of a summary.
 
 use crate::Selection;
-use crate::memory::is_wrapper;
-use crate::model::FunctionKey;
+use crate::model::{FunctionKey, Site};
 
 /// How the names of the C library's functions above every `main` and every thread begin.
 const START_UP: [&str; 5] = ["_start", "__libc_start", "__clone", "clone", "start_thread"];
@@ -40,6 +39,10 @@ impl Selection<'_> {
     /// The role of each function.
     pub(super) fn roles(&self) -> Vec<Role> {
         let code = self.code();
+        let mut is_wrapper = vec![None; code.functions.len()];
+        for site in &code.sites {
+            *is_wrapper[site.function as usize].get_or_insert(true) &= site.is_wrapper;
+        }
         let role = |(key, is_engine): (FunctionKey, bool)| {
             let function = code.function(key);
             let name = &*function.name;
@@ -53,18 +56,18 @@ impl Selection<'_> {
                 _ if LAST_OF_START_UP.iter().any(|it| name.contains(it)) => Role::LastOfStartUp,
                 _ if code.is_system(key) && starts(&START_UP) => Role::StartUp,
                 _ if code.is_system(key) || name.ends_with("@plt") => Role::Helper,
-                _ if self.metric.is_of_heap() && is_wrapper(name) => Role::Helper,
+                _ if is_wrapper[key as usize] == Some(true) => Role::Helper,
                 _ => Role::Own,
             }
         };
         (0..).zip(code.engine_functions()).map(role).collect()
     }
 
-    /// For each node of its stacks, the innermost function on the way there that passes a test.
-    pub(super) fn innermost(&self, test: impl Fn(FunctionKey) -> bool) -> Vec<Option<FunctionKey>> {
+    /// For each node of its stacks, the function of the innermost site on the way there that passes a test.
+    pub(super) fn innermost(&self, test: impl Fn(&Site) -> bool) -> Vec<Option<FunctionKey>> {
         let mut found = vec![None; self.stacks.links.len()];
         for node in self.stacks.nodes() {
-            let function = Some(self.site(node).function).filter(|&key| test(key));
+            let function = Some(self.site(node)).filter(|site| test(site)).map(|it| it.function);
             found[node as usize] = function.or(found[self.stacks.parent(node) as usize]);
         }
         found

@@ -6,8 +6,8 @@ use perftap_report::views;
 use crate::recording::Recording;
 use crate::{ALL, load, rows, whole};
 
-#[test]
-fn a_programs_own_allocator_is_no_site() {
+/// The sites of a recording in which each stack has a live block of its size, and so many wrappers.
+fn sites(blocks: &[(&[&str], u64, u8)], has_judged_code: bool) -> Vec<String> {
     let mut it = Recording::new();
     let [mode, collector, event] = ["memory", "agent", "allocation"].map(String::from);
     let weight = Weight::Events;
@@ -21,22 +21,44 @@ fn a_programs_own_allocator_is_no_site() {
         kernel: false,
     });
     let (thread, mut changes) = (it.app(), HeapChanges::new(0));
-    let stacks: [&[&str]; 5] = [
-        &["main", "add_key", "zmalloc", "ztrymalloc_usable"],
-        &["main", "plan", "MemoryContextAllocZero", "?"],
-        &["main", "allocate_page"],
-        &["main", "allocs::grow"],
-        &["xmalloc"],
-    ];
-    for (slot, calls) in (0..).zip(stacks) {
-        let block =
-            Block { thread, stack: it.stack(calls), size: 9 - u64::from(slot), interval: 1 };
-        changes.push(0, slot, HeapChange::Allocate(block));
+    let mut wrappers = Wrappers::default();
+    for (slot, &(calls, size, count)) in (0..).zip(blocks) {
+        let stack = it.stack(calls);
+        changes.push(0, slot, HeapChange::Allocate(Block { thread, stack, size, interval: 1 }));
+        wrappers.0.push((stack, count));
     }
     it.writer.add(changes);
+    if has_judged_code {
+        it.writer.add(wrappers);
+    }
     let profile = load(it.end(1));
+    rows(&views::growth(&whole(&profile), ALL).unwrap(), "function live_bytes")
+}
+
+const BLOCKS: [(&[&str], u64, u8); 6] = [
+    (&["main", "add_key", "get", "try_get"], 9, 2),
+    (&["main", "plan", "get", "try_get"], 8, 2),
+    (&["main", "sort", "get", "refill"], 7, 0),
+    (&["main", "add_key", "alloc_node"], 3, 0),
+    (&["main", "plan", "alloc_node"], 3, 0),
+    (&["xmalloc"], 5, 1),
+];
+
+#[test]
+fn a_wrapper_is_no_site() {
     assert_eq!(
-        rows(&views::growth(&whole(&profile), ALL).unwrap(), "function live_bytes"),
-        ["add_key 9", "plan 8", "allocate_page 7", "allocs::grow 6", "xmalloc 5"]
+        sites(&BLOCKS, true),
+        ["add_key 9", "plan 8", "sort 7", "alloc_node 6", "xmalloc 5"]
     );
+}
+
+#[test]
+fn in_an_older_recording_the_sizes_tell_a_wrapper() {
+    let blocks: [(&[&str], _, _); 4] = [
+        (&["main", "add_key", "get"], 9, 0),
+        (&["main", "plan", "get"], 8, 0),
+        BLOCKS[3],
+        BLOCKS[4],
+    ];
+    assert_eq!(sites(&blocks, false), ["add_key 9", "plan 8", "alloc_node 6"]);
 }

@@ -1,6 +1,7 @@
 //! Memory mode: writes the heap's steps, in step with the events and switches around them.
 
 mod resident;
+mod unseen;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use perftap_service::client::Tracer;
 use perftap_stacks::{Event, EventKind, HeapBook, HeapStep};
 use resident::Resident;
 use rustc_hash::FxHashSet;
+use unseen::UnseenCalls;
 
 use crate::observer::{Context, Driver, Entry, Observer};
 
@@ -23,6 +25,7 @@ pub(super) struct Heaps {
     book: HeapBook,
     waiting: VecDeque<std::vec::IntoIter<HeapStep>>,
     resident: Resident,
+    unseen: UnseenCalls,
     /// The processes whose heap is told by their runtime.
     managed: FxHashSet<u32>,
 }
@@ -42,7 +45,10 @@ impl Driver for Heaps {
 
     fn fetch(&mut self, context: &mut Context) {
         let found = self.tracer.take();
-        found.steps.iter().for_each(|steps| self.book.count_dropped(steps.dropped));
+        for steps in found.steps.iter().filter(|it| it.dropped > 0) {
+            self.book.count_dropped(steps.dropped);
+            self.unseen.has_dropped = true;
+        }
         self.is_busy = found.heap.iter().map(Vec::len).sum::<usize>() > BUSY;
         self.waiting.extend(found.heap.into_iter().map(Vec::into_iter));
         found.notices.into_iter().for_each(|text| context.notice(text));
@@ -67,6 +73,7 @@ impl Observer for Heaps {
         if tells_its_heap(Some(runtime)) {
             self.leave_to_runtime(pid, context.now, context);
         }
+        unseen::managed_heap(runtime).into_iter().for_each(|it| context.notice(it));
     }
 
     /// Writes the steps that the event must come after.
@@ -84,6 +91,7 @@ impl Observer for Heaps {
             EventKind::Exec(_) => {
                 self.end_heap(pid, time, context);
                 self.resident.start_empty(pid);
+                self.unseen.start_empty(pid);
             }
             _ => {}
         }
@@ -97,6 +105,9 @@ impl Observer for Heaps {
             let due = steps.as_slice().partition_point(|step| step.time <= time);
             for step in steps.take(due).filter(|step| !self.managed.contains(&step.pid)) {
                 let is_on = context.switches.is_on(step.pid, step.tid);
+                if !is_on {
+                    self.unseen.pause(step.pid);
+                }
                 context.samples += u64::from(self.book.apply(step, is_on, &mut context.recorder));
             }
             if steps.len() > 0 {
@@ -121,8 +132,8 @@ impl Observer for Heaps {
 
 impl Heaps {
     pub(super) fn new(tracer: Tracer) -> Self {
-        let (is_busy, book, waiting, resident, managed) = Default::default();
-        Self { tracer: Arc::new(tracer), is_busy, book, waiting, resident, managed }
+        let (is_busy, book, waiting, resident, unseen, managed) = Default::default();
+        Self { tracer: Arc::new(tracer), is_busy, book, waiting, resident, unseen, managed }
     }
 
     /// Keeps the agent out of a process, or takes it out if it came in with the exec. It could not
@@ -142,6 +153,7 @@ impl Heaps {
         self.catch_up(time, context);
         self.managed.remove(&pid);
         let seen = self.book.peak(pid);
+        self.unseen.conclude(pid, self.book.unmatched(pid), context);
         self.book.end_process(pid, context.recorder.relative(time), context.recorder.writer());
         self.book.write(context.recorder.writer());
         self.resident.conclude(pid, seen, context);

@@ -41,26 +41,8 @@ on_tiers! { perf;
         assert_at_launch_and_on_attach(lab, "C++");
         assert_eq!(sum_of(&lab.rows("functions"), "objects", "self"), 8639);
         assert_eq!(sum_of(&lab.rows("allocations"), "containers", "allocations"), 11);
-        lab.command("rustc -O --edition 2021 -o app").arg(Lab::workload("memory/ledger.rs")).ok();
+        lab.command("rustc -O --edition 2021 -o app").arg(Lab::workload("memory/crates/src/main.rs")).ok();
         assert_at_launch_and_on_attach(lab, "Rust");
-    }
-}
-
-on_tiers! { perf;
-    fn other_allocators_count_nothing_twice(lab) {
-        let has = |name: &str| lab.command(&format!("gcc -print-file-name={name}")).ok().stdout.starts_with('/');
-        needs!(has("libjemalloc.a") && has("libmimalloc.so"), "libjemalloc-dev and libmimalloc-dev");
-        for build in [
-            "c -static",
-            "c -ljemalloc",
-            "c -l:libjemalloc_pic.a -lm",
-            "c -lmimalloc",
-            "cpp -ljemalloc",
-            "cpp -lmimalloc -DNO_THROWING",
-        ] {
-            lab.build(&format!("memory/ledger.{} -o app", build.replacen(' ', " -Wl,--no-as-needed ", 1)));
-            assert_ledger(lab, &lab.record(&format!("{MEMORY} -- ./app")).1, build);
-        }
     }
 }
 
@@ -89,21 +71,14 @@ on_tiers! { perf, ptrace;
 }
 
 on_tiers! { perf;
-    fn an_allocator_that_cannot_be_seen_is_reported(lab) {
-        lab.build("memory/unseen.c -o app");
-        let notices = lab.record(&format!("{MEMORY} -- ./app")).0.notices();
-        assert!(notices.contains("unseen") && notices.contains("96"), "{notices}");
-    }
-}
-
-on_tiers! { perf;
     fn a_real_program_agrees_with_heaptrack(lab) {
         needs!(tool "heaptrack");
         let source = Lab::workload("memory/server.c");
         let compiler = lab.command("gcc -print-prog-name=cc1").ok().stdout;
         let machine = lab.command("gcc -print-multiarch").ok().stdout;
         let line = format!("{} -quiet -O2 -imultiarch {} {} -o s.s", compiler.trim(), machine.trim(), source.display());
-        lab.record(&format!("{MEMORY} -- {line}"));
+        let notices = lab.record(&format!("{MEMORY} -- {line}")).0.notices();
+        assert!(!notices.contains("unseen"), "{notices}");
         lab.command(&format!("heaptrack -o theirs {line}")).ok();
         let mut files = std::fs::read_dir(lab.path(".")).unwrap().map(|it| it.unwrap().path());
         let file = files.find(|it| it.file_stem().is_some_and(|it| it == "theirs")).unwrap();

@@ -1,5 +1,6 @@
 //! Memory mode.
 
+mod allocators;
 mod ledgers;
 mod reports;
 mod services;

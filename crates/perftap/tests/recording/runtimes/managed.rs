@@ -141,6 +141,17 @@ on_tiers! { fn java_has_its_split_by_name(lab) { split_at_launch(lab, java()) } 
 on_tiers! { fn node_has_its_split_by_name(lab) { split_at_launch(lab, node()) } }
 on_tiers! { fn python_has_its_split_by_name(lab) { split_at_launch(lab, python()) } }
 
+on_tiers! { perf;
+    fn memory_mode_says_which_heap_is_unseen(lab) {
+        for (program, heap) in [(java(), "Java heap"), (node(), "JavaScript heap"), (python(), "Python objects")] {
+            let Some(program) = program else { continue };
+            let mut waiting = lab.start(&(program.line("") + " wait"));
+            let notices = program.attach(lab, &mut waiting, "--mode memory").0.notices();
+            assert!(notices.contains(heap), "{notices}");
+        }
+    }
+}
+
 on_tiers! { ebpf; fn java_has_its_wait_by_name(lab) { wait_at_launch(lab, java()) } }
 on_tiers! { ebpf; fn node_has_its_wait_by_name(lab) { wait_at_launch(lab, node()) } }
 on_tiers! { ebpf; fn python_has_its_wait_by_name(lab) { wait_at_launch(lab, python()) } }

@@ -4,18 +4,20 @@
 
 static void *volatile block;
 
-__attribute__((noinline)) void xmalloc(size_t size) {
-    block = malloc(size);
-    free(block);
+__attribute__((noinline)) void *xmalloc(size_t size) {
+    void *new = malloc(size);
+    if (!new)
+        abort();
+    return new;
 }
 
 __attribute__((noinline)) void parse(void) {
-    xmalloc(3000000);
+    free(block = xmalloc(3000000));
     block = NULL;
 }
 
 __attribute__((noinline)) void reply(void) {
-    xmalloc(1000000);
+    free(block = xmalloc(1000000));
     block = NULL;
 }
 

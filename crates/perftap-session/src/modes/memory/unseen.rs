@@ -1,0 +1,64 @@
+//! Says which of a process's allocations and frees memory mode has not seen.
+
+use perftap_collect::runtimes::{Kind, Runtime};
+use perftap_stacks::Unmatched;
+use rustc_hash::FxHashSet;
+
+use crate::observer::Context;
+
+/// The loader allocates a few blocks before the agent is in place.
+const MIN_COUNT: u64 = 100;
+
+/// Which heap of a runtime the allocator's functions know nothing of.
+pub(super) fn managed_heap(runtime: Runtime) -> Option<String> {
+    let unseen = match runtime.kind {
+        Kind::DotNet => return None,
+        Kind::Jvm => "The Java heap is unseen",
+        Kind::Node => "The JavaScript heap is unseen",
+        Kind::Python => "Python objects of up to 512 bytes are unseen",
+    };
+    Some(format!(
+        "{unseen}: the figures hold only what the runtime ({runtime}) and its libraries take from \
+         `malloc` and `mmap`. A leak of objects shows as the runtime's own mappings, or not at all."
+    ))
+}
+
+/// Tells from allocations and frees that do not match up that some have passed no detour.
+#[derive(Default)]
+pub(super) struct UnseenCalls {
+    /// The report says so already, and it explains any mismatch.
+    pub has_dropped: bool,
+    /// The processes that have been recorded since their exec, and so have no block from before.
+    complete: FxHashSet<u32>,
+}
+
+impl UnseenCalls {
+    pub fn start_empty(&mut self, pid: u32) {
+        self.complete.insert(pid);
+    }
+
+    pub fn pause(&mut self, pid: u32) {
+        self.complete.remove(&pid);
+    }
+
+    /// Forgets a process, and tells if over 1% of its calls have no counterpart.
+    pub fn conclude(&mut self, pid: u32, found: Unmatched, context: &mut Context) {
+        let Unmatched { allocations, reused, unknown } = found;
+        let is_complete = self.complete.remove(&pid);
+        let matters = |count: u64| !self.has_dropped && count > MIN_COUNT.max(allocations / 100);
+        let name = context.named(pid);
+        let cause = "Its allocator may be inlined, or have functions that perftap does not know.";
+        if matters(reused) {
+            context.notice(format!(
+                "Some frees of {name} are unseen, so some blocks only seem to be alive: {reused} of its \
+                 {allocations} recorded blocks took the place of one that was never freed. {cause}"
+            ));
+        }
+        if is_complete && matters(unknown) {
+            context.notice(format!(
+                "At least {unknown} allocations of {name} are unseen: it freed that many blocks that \
+                 were not recorded. {cause}"
+            ));
+        }
+    }
+}
