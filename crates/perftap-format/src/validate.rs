@@ -104,6 +104,9 @@ impl Validator {
             Record::Transfers(it) => {
                 thread(it.thread) && resource(it.resource) && period(it.start, it.end)
             }
+            Record::TransferCalls(it) => {
+                thread(it.thread) && resource(it.resource) && moment(it.end()) && it.is_sound()
+            }
             Record::Calls(it) => {
                 thread(it.thread) && moment(it.end()) && it.is_sound(defined.stacks)
             }

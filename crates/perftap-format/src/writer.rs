@@ -328,4 +328,4 @@ macro_rules! plain {
 
 plain!(Gap CpuTime Rename Exit Switch Mark Span Readings LoggedEvent Notice Progress End);
 plain!(Calls Skipped HeapChanges Wrappers ObjectChanges Collections);
-plain!(ResourceName Transfers CoreUse Throttling);
+plain!(ResourceName Transfers CoreUse Throttling TransferCalls);

@@ -71,3 +71,38 @@ mod intervals {
         assert_eq!(reader.ending(), Some(Ending::Damaged));
     }
 }
+
+#[cfg(test)]
+mod transfer_calls {
+    use perftap_format::*;
+
+    /// Writes some calls on a resource, of which one is defined, and reads them back.
+    fn round_trip(
+        resource: ResourceId,
+        calls: &[TransferCall],
+    ) -> (Vec<TransferCall>, Option<Ending>) {
+        let mut writer = Writer::new(Vec::new(), Origin::default()).unwrap();
+        let process = writer.process(Process { pid: 1, parent_pid: 0, name: "p".into(), start: 0 });
+        let thread = writer.thread(Thread { process, tid: 1, name: "t".into(), start: 0 });
+        writer.resource(Resource::File("/log".into()));
+        let mut record = TransferCalls::new(thread, resource, Operation::Write, 5);
+        calls.iter().for_each(|&call| record.push(call));
+        writer.add(record);
+        let (file, mut read) = (writer.finish().unwrap(), Vec::new());
+        let mut reader = Reader::new(&file[..]).unwrap();
+        for record in reader.by_ref() {
+            if let Record::TransferCalls(it) = record.unwrap() {
+                read.extend(it.calls());
+            }
+        }
+        (read, reader.ending())
+    }
+
+    #[test]
+    fn come_back_exactly_unless_their_resource_is_undefined() {
+        let calls = [(5, 0, 0), (5, 900, 1), (1 << 40, 1 << 33, u64::MAX)]
+            .map(|(time, latency, bytes)| TransferCall { time, latency, bytes });
+        assert_eq!(round_trip(ResourceId(0), &calls).0, calls);
+        assert_eq!(round_trip(ResourceId(1), &calls), (vec![], Some(Ending::Damaged)));
+    }
+}

@@ -73,6 +73,10 @@ pub struct Head {
     /// In trace mode, the time that has been subtracted for the probes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overhead_ns: Option<Nanos>,
+    /// In trace mode, the time in which threads waited for the recorder or dropped events. It has
+    /// been subtracted too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stalled_ns: Option<Nanos>,
     /// How far the numbers can be trusted.
     pub quality: Quality,
 }
@@ -95,6 +99,8 @@ impl Head {
         let mut programs: Vec<_> = costs.into_iter().collect();
         programs.sort_by_key(|&(_, cost)| std::cmp::Reverse(cost));
         let setup = profile.setup.as_ref();
+        let traced =
+            profile.is_trace().then(|| crate::trace::total_time(profile, &selection.scope));
         Self {
             programs: programs.into_iter().map(|(name, _)| name.to_owned()).collect(),
             mode: setup.map(|setup| setup.mode.clone()),
@@ -115,9 +121,8 @@ impl Head {
             probe_cost_ns: profile
                 .is_trace()
                 .then(|| f64::from(profile.trace.probe_cost()) / 1000.0),
-            overhead_ns: profile
-                .is_trace()
-                .then(|| crate::trace::overhead(profile, &selection.scope)),
+            overhead_ns: traced.map(|time| time.overhead),
+            stalled_ns: traced.map(|time| time.stalled),
             quality: selection.quality.clone(),
         }
     }
@@ -171,6 +176,12 @@ impl Head {
             method += &format!(
                 "; probes cost {cost:.1} ns each and {overhead} in all, which is subtracted"
             );
+            if let Some(stalled) = self.stalled_ns.filter(|&it| it > 0) {
+                let stalled = units::duration(stalled);
+                method += &format!(
+                    ", as is {stalled} in which threads waited for the recorder or dropped events"
+                );
+            }
         } else if let (Some(event), Some(collector)) = (&self.event, &self.collector) {
             let pace = match (event.as_str(), self.interval) {
                 (_, 0) => "at a varying interval".into(),
@@ -192,6 +203,6 @@ impl Head {
 
     /// A sentence for each way in which the data is less than whole.
     pub fn warnings(&self) -> Vec<String> {
-        self.quality.sentences(self.metric)
+        self.quality.sentences()
     }
 }

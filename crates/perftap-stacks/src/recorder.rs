@@ -186,6 +186,11 @@ impl<W: Write> Recorder<W> {
         self.processes.get(&pid)?.thread_start(tid)
     }
 
+    /// Lets a thread of a known process join later, unless it is in the recording already.
+    pub fn delay_thread_start(&mut self, pid: u32, tid: u32, start: Nanos) {
+        self.processes.entry(pid).and_modify(|it| it.delay_thread_start(tid, start));
+    }
+
     pub(crate) fn traced_frame(
         &mut self,
         function: Option<crate::TracedFunction>,

@@ -71,6 +71,12 @@ impl Process {
         self.threads.get(&tid).map(|thread| thread.start)
     }
 
+    pub(crate) fn delay_thread_start(&mut self, tid: u32, start: Nanos) {
+        if let Some(thread) = self.threads.get_mut(&tid).filter(|it| it.id.is_none()) {
+            thread.start = thread.start.max(start);
+        }
+    }
+
     /// The name that a thread started by `tid` is born with.
     pub(crate) fn thread_name(&self, tid: u32) -> &str {
         self.threads.get(&tid).map_or(self.name(), |thread| &thread.name)
@@ -136,6 +142,7 @@ impl Process {
     }
 
     pub(crate) fn end_thread(&mut self, tid: u32, time: Nanos, writer: &mut Writer<impl Write>) {
+        let time = time.max(self.thread_start(tid).unwrap_or(0));
         if self.threads.len() == 1 && self.threads.contains_key(&tid) {
             // The last thread stays until `close`: the cost of the process's last moments is still due.
             self.ended = Some(time);
@@ -145,7 +152,8 @@ impl Process {
     }
 
     pub(crate) fn close(self, time: Nanos, writer: &mut Writer<impl Write>) {
-        let time = self.ended.unwrap_or(time);
+        let time =
+            self.threads.values().fold(self.ended.unwrap_or(time), |end, it| end.max(it.start));
         let threads = self.threads.values().filter_map(|thread| thread.id).chain(self.any_thread);
         for task in threads.map(Task::Thread).chain(self.id.map(Task::Process)) {
             writer.add(Exit { time, task });

@@ -155,9 +155,11 @@ pub enum Waker {
 }
 
 /// One thread's reads of, or writes to, one resource in a period, whether or not they blocked.
+///
+/// Readers ignore these sums in a recording that has [`TransferCalls`](super::TransferCalls).
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Transfers {
-    /// The start of the period, which is best kept under a second: time filters take a share of it.
+    /// The start of the period.
     pub start: Nanos,
     /// Its end; never before `start`.
     pub end: Nanos,

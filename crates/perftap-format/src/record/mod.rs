@@ -10,6 +10,7 @@ mod managed;
 mod memory;
 mod session;
 mod trace;
+mod transfers;
 
 pub use activity::*;
 pub use code::*;
@@ -18,6 +19,7 @@ pub use managed::*;
 pub use memory::*;
 pub use session::*;
 pub use trace::*;
+pub use transfers::*;
 
 /// Nanoseconds of `CLOCK_MONOTONIC` since the recording began.
 pub type Nanos = u64;
@@ -59,6 +61,7 @@ pub enum Record {
     Transfers(Transfers),
     CoreUse(CoreUse),
     Throttling(Throttling),
+    TransferCalls(TransferCalls),
     Calls(Calls),
     Skipped(Skipped),
     HeapChanges(HeapChanges),

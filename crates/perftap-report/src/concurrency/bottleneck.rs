@@ -151,7 +151,7 @@ impl Case<'_, '_> {
                 0 => String::new(),
                 millicores => format!(" to {} cores", f64::from(millicores) / 1000.0),
             };
-            let time = duration((throttled * (self.usage.end - self.usage.start) as f64) as u64);
+            let time = duration((throttled * self.usage.collected as f64) as u64);
             let waited = share(self.times[Activity::Preempted], self.active);
             let sentence = format!(
                 "{OPENING}a CPU quota: cgroup {} is limited{quota} and was throttled for {time}; \

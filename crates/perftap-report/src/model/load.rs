@@ -150,7 +150,14 @@ impl Loader {
             Record::Waits(rows) => self.schedule.add_waits(rows),
             Record::Wakers(rows) => self.schedule.wakers.extend(rows),
             Record::Intervals(rows) => self.schedule.add_intervals(&rows),
-            Record::Transfers(it) => schedule.transfers.push(it),
+            Record::Transfers(it) if schedule.transfer_calls.is_empty() => {
+                schedule.transfers.push(it)
+            }
+            Record::Transfers(_) => {}
+            Record::TransferCalls(it) => {
+                schedule.transfers.clear();
+                schedule.transfer_calls.push(it);
+            }
             Record::CoreUse(it) => schedule.core_use.push(it),
             Record::Throttling(it) => schedule.throttling.push(it),
             Record::Calls(it) => profile.trace.add(it, tips),
@@ -223,6 +230,7 @@ fn latest_time(record: &Record) -> Nanos {
         Record::Samples(rows) => rows.iter().map(|sample| sample.time).max().unwrap_or(0),
         Record::Intervals(rows) => rows.iter().map(|it| it.end).max().unwrap_or(0),
         Record::Transfers(it) => it.end,
+        Record::TransferCalls(it) => it.end(),
         Record::Calls(it) => it.end(),
         Record::HeapChanges(it) => it.end(),
         Record::ObjectChanges(it) => it.changes.end(),

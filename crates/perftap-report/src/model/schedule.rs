@@ -3,8 +3,8 @@
 use perftap_format as format;
 use perftap_format::{
     Call, CoreUse, Found, Frame, FrameId, FunctionId, ModuleId, ModuleKind, Nanos, Onset, Resource,
-    ResourceId, StackId, StackNode, State, ThreadId, Throttling, Transfers, WaitCategory, WaitId,
-    WakerId,
+    ResourceId, StackId, StackNode, State, ThreadId, Throttling, TransferCalls, Transfers,
+    WaitCategory, WaitId, WakerId,
 };
 use rustc_hash::FxHashMap;
 
@@ -23,7 +23,9 @@ pub struct Schedule {
     pub(crate) wakers: Vec<Waker>,
     /// Each resource, and the better name that it may have been given.
     pub(crate) resources: Vec<(Resource, Option<String>)>,
+    /// Sums of reads and writes over periods. Only a recording without single calls has any.
     pub(crate) transfers: Vec<Transfers>,
+    pub(crate) transfer_calls: Vec<TransferCalls>,
     pub(crate) core_use: Vec<CoreUse>,
     pub(crate) throttling: Vec<Throttling>,
     /// The runs by core, once they have been asked for.

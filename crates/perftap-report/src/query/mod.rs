@@ -1,6 +1,7 @@
 //! From a profile to weighted stacks.
 
 mod course;
+mod cpu_time;
 mod filter;
 mod groups;
 mod metric;

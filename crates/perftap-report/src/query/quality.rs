@@ -4,10 +4,11 @@ use perftap_format::{Found, Nanos, ThreadId};
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 
+use super::cpu_time::{self, TOLERANCE};
 use super::scope::Scope;
+use crate::Metric;
 use crate::model::{Activity, Entry, Profile, Stacks, Times};
 use crate::render::units;
-use crate::{Metric, Unit};
 
 /// The quality of the chosen time, processes and threads. Filters on stacks do not change it.
 ///
@@ -42,21 +43,19 @@ pub struct Quality {
     pub by_frame_pointer: u64,
     /// What the recorder had to say.
     pub notices: Vec<String>,
+    /// By how much the samples differ from the kernel's account, if that is more than noise.
+    #[serde(skip)]
+    cpu_mismatch: Option<String>,
 }
-
-/// Sampled CPU time this close to the kernel's figure counts as whole.
-const CPU_TOLERANCE: f64 = 0.02;
 
 impl Quality {
     /// `own` is the cost that ends at each node of the profile's stacks.
     pub(super) fn measure(profile: &Profile, metric: Metric, scope: &Scope, own: &[u64]) -> Self {
         let entry = |entry| own[Stacks::node_of(entry) as usize];
-        let times = profile.cpu_times.iter().filter(|time| scope.has_process(time.process));
         let mut quality = Self {
             partial: profile.partial.is_some(),
             partial_reason: profile.partial.clone(),
-            kernel_cpu_ns: (scope.whole_processes && times.clone().next().is_some())
-                .then(|| times.map(|it| scope.clip(it.start, it.end, it.total)).sum()),
+            kernel_cpu_ns: cpu_time::kernel_cpu_time(profile, scope),
             lost: entry(Entry::Lost),
             throttled: entry(Entry::Throttled),
             kernel_unsampled: entry(Entry::KernelUnsampled),
@@ -81,6 +80,14 @@ impl Quality {
             }
         }
         quality.sampled = quality.total - quality.gaps().iter().map(|gap| gap.0).sum::<u64>();
+        let differs =
+            |kernel: u64| quality.sampled.abs_diff(kernel) as f64 > kernel as f64 * TOLERANCE;
+        if metric == Metric::Cpu && quality.kernel_cpu_ns.is_some_and(differs) {
+            quality.cpu_mismatch = cpu_time::mismatch(profile, scope);
+        }
+        if matches!(metric, Metric::Cpu | Metric::Events) {
+            quality.notices.extend(of_cut_gaps(profile, scope, quality.total));
+        }
         if !metric.is_timed() {
             quality.notices.extend(of_unknown_threads(profile, scope));
         }
@@ -104,21 +111,12 @@ impl Quality {
     }
 
     /// A sentence for each way in which the data is less than whole.
-    pub fn sentences(&self, metric: Metric) -> Vec<String> {
+    pub fn sentences(&self) -> Vec<String> {
         let mut sentences = Vec::new();
         if let Some(reason) = &self.partial_reason {
             sentences.push(format!("The recording is partial: {}.", reason.trim_end_matches('.')));
         }
-        if let Some(kernel) = self.kernel_cpu_ns.filter(|&it| metric == Metric::Cpu && it > 0)
-            && self.sampled.abs_diff(kernel) as f64 > kernel as f64 * CPU_TOLERANCE
-        {
-            sentences.push(format!(
-                "Samples account for {} ({}) of the {} of CPU time that the kernel counted.",
-                units::cost(self.sampled, Unit::Nanoseconds),
-                units::share(self.sampled, kernel),
-                units::duration(kernel),
-            ));
-        }
+        sentences.extend(self.cpu_mismatch.clone());
         let flaws = [
             (self.truncated, "truncated"),
             (self.unnamed, "in unnamed code"),
@@ -147,6 +145,25 @@ fn uncounted(profile: &Profile, scope: &Scope) -> Option<String> {
     let (share, noun) = (units::share(gaps, total), metric.noun());
     (gaps > 0).then(|| {
         format!("No samples were taken of {share} of the {noun}; these counts leave it out.")
+    })
+}
+
+/// A gap does not tell when in its period the cost fell, so a scope that cuts it has only an estimate.
+fn of_cut_gaps(profile: &Profile, scope: &Scope, total: u64) -> Option<String> {
+    let cut = profile
+        .gaps
+        .iter()
+        .filter(|it| scope.has_thread(it.thread) && scope.cuts(it.start, it.end));
+    let whole: u64 = cut.clone().map(|gap| gap.weight).sum();
+    let counted: u64 = cut.map(|gap| scope.clip(gap.start, gap.end, gap.weight)).sum();
+    let cost = |amount| units::cost(amount, Metric::sampled(profile).unit());
+    (whole as f64 > total as f64 * TOLERANCE).then(|| {
+        format!(
+            "The cost without samples is an estimate: {} fell in periods that reach beyond the chosen \
+             time, and {} of it is counted here.",
+            cost(whole),
+            cost(counted)
+        )
     })
 }
 

@@ -17,8 +17,8 @@ pub(crate) struct Scope {
     pub(crate) to: Nanos,
     /// Whether every thread of the chosen processes is in it.
     pub(crate) whole_processes: bool,
-    /// What the probes of a trace took within it, once that is known.
-    pub(crate) overhead: OnceLock<Nanos>,
+    /// The time of a trace's calls within it, once that is known.
+    pub(crate) traced_time: OnceLock<crate::trace::Time>,
     processes: Vec<bool>,
     threads: Vec<bool>,
 }
@@ -46,8 +46,8 @@ impl Scope {
         for (picked, thread) in threads.iter_mut().zip(&profile.threads) {
             *picked &= processes[thread.process.index()];
         }
-        let (whole_processes, overhead) = (filter.threads.is_empty(), OnceLock::new());
-        Ok(Self { from, to, whole_processes, overhead, processes, threads })
+        let (whole_processes, traced_time) = (filter.threads.is_empty(), OnceLock::new());
+        Ok(Self { from, to, whole_processes, traced_time, processes, threads })
     }
 
     #[inline]
@@ -58,6 +58,11 @@ impl Scope {
     /// Whether any of a period lies in the scope.
     pub(crate) fn overlaps(&self, start: Nanos, end: Nanos) -> bool {
         self.has_time(start) || (start < self.from && self.from < end)
+    }
+
+    /// Whether a period lies partly in the scope and partly outside.
+    pub(crate) fn cuts(&self, start: Nanos, end: Nanos) -> bool {
+        self.overlaps(start, end) && (start < self.from || self.to < end)
     }
 
     pub(crate) fn has_process(&self, process: ProcessId) -> bool {

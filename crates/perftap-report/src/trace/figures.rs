@@ -58,6 +58,7 @@ pub(crate) struct Figures {
     pub(crate) own_application: Spread,
     pub(crate) overhead: Nanos,
     pub(crate) own_overhead: Nanos,
+    pub(crate) stalled: Nanos,
     /// Of the inclusive time that the selection's metric stands for.
     histogram: Histogram,
     /// How many of them are open while the calls are walked.
@@ -78,7 +79,8 @@ impl Figures {
     #[inline]
     fn add(&mut self, call: &TracedCall, metric: Metric) {
         let (is_whole, is_outermost) = (call.begins && call.ends, self.open == 0);
-        let (Time { elapsed, application, overhead }, own) = (call.inclusive, call.exclusive);
+        let (Time { elapsed, application, overhead, stalled }, own) =
+            (call.inclusive, call.exclusive);
         self.calls += u64::from(call.begins);
         self.elapsed.add(elapsed, is_whole, is_outermost);
         self.application.add(application, is_whole, is_outermost);
@@ -86,6 +88,7 @@ impl Figures {
         self.own_application.add(own.application, is_whole, true);
         self.overhead += overhead * u64::from(is_outermost);
         self.own_overhead += own.overhead;
+        self.stalled += stalled * u64::from(is_outermost);
         if is_whole {
             self.histogram.add(if metric == Metric::Application { application } else { elapsed });
         }

@@ -8,7 +8,7 @@ mod walk;
 pub(crate) use figures::{Figures, Paths, Spread};
 pub use list::TracedCall;
 pub use walk::Time;
-pub(crate) use walk::{Visitor, charges, overhead, walk};
+pub(crate) use walk::{Visitor, charges, total_time, walk};
 
 use std::sync::Arc;
 
@@ -59,10 +59,21 @@ impl Trace {
         costs.get(costs.len() / 2).copied().unwrap_or(0)
     }
 
+    /// How many events a thread may have dropped within a scope. A record counts those that were
+    /// dropped some time between the record before it and the one after.
+    fn dropped(&self, thread: ThreadId, scope: &Scope) -> u64 {
+        let records = &self.threads[thread.index()];
+        let starts = std::iter::once(0).chain(records.iter().map(Calls::end));
+        let ends = records.iter().skip(1).map(Calls::end).chain([u64::MAX]);
+        let chosen =
+            starts.zip(ends).zip(records).filter(|((start, end), _)| scope.overlaps(*start, *end));
+        chosen.fold(0, |sum, (_, it)| sum.saturating_add(it.dropped))
+    }
+
     /// A sentence for each way in which the calls of a scope are less than all.
     pub(crate) fn notices(&self, scope: &Scope) -> impl Iterator<Item = String> {
-        let records = self.threads_in(scope).flat_map(|thread| &self.threads[thread.index()]);
-        let dropped = records.fold(0u64, |sum, it| sum.saturating_add(it.dropped));
+        let dropped = self.threads_in(scope).map(|thread| self.dropped(thread, scope));
+        let dropped = dropped.fold(0, u64::saturating_add);
         let dropped = (dropped > 0).then(|| {
             format!(
                 "{} entries and exits were dropped while the recorder was behind, so counts and \

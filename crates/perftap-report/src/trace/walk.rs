@@ -14,12 +14,14 @@ const MOST_WINDOWS: u64 = 1000;
 /// A length of time, measured three ways.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Time {
-    /// By the clock, less the overhead.
+    /// By the clock, less the overhead and the stalls.
     pub elapsed: Nanos,
     /// The part of that on a core.
     pub application: Nanos,
-    /// What the probes took, and the waits for perftap.
+    /// What the probes took.
     pub overhead: Nanos,
+    /// The time in which the thread waited for perftap, or dropped events.
+    pub stalled: Nanos,
 }
 
 impl AddAssign for Time {
@@ -28,6 +30,7 @@ impl AddAssign for Time {
         self.elapsed += other.elapsed;
         self.application += other.application;
         self.overhead += other.overhead;
+        self.stalled += other.stalled;
     }
 }
 
@@ -107,8 +110,9 @@ impl<V: Visitor> Walker<'_, V> {
                 elapsed = scope.clip(start, end, elapsed);
             }
             let application = if self.is_off_core { 0 } else { elapsed };
-            let overhead = (period.end - period.start).saturating_sub(elapsed);
-            self.visitor.spend(period, tip, Time { elapsed, application, overhead });
+            let rest = (period.end - period.start).saturating_sub(elapsed);
+            let (overhead, stalled) = if self.is_stalled { (0, rest) } else { (rest, 0) };
+            self.visitor.spend(period, tip, Time { elapsed, application, overhead, stalled });
         }
         if end >= scope.to {
             self.time = scope.to;
@@ -150,14 +154,14 @@ pub(crate) fn charges(metric: Metric, profile: &Profile, scope: &Scope, visit: i
         since: 0,
         places: vec![0; profile.stacks.tips.len()],
         sums: Vec::new(),
-        overhead: 0,
+        total: Time::default(),
     };
     for thread in profile.trace.threads_in(scope) {
         (summer.thread, summer.since) = (thread, 0);
         walk(profile, thread, scope, &mut summer);
         summer.flush();
     }
-    scope.overhead.get_or_init(|| summer.overhead);
+    scope.traced_time.get_or_init(|| summer.total);
 }
 
 struct Summer<F> {
@@ -169,7 +173,7 @@ struct Summer<F> {
     /// For each tip, one more than its index in `sums`; 0 if it has none.
     places: Vec<u32>,
     sums: Vec<Charge>,
-    overhead: Nanos,
+    total: Time,
 }
 
 impl<F: FnMut(Charge)> Summer<F> {
@@ -216,7 +220,7 @@ impl<F: FnMut(Charge)> Visitor for Summer<F> {
 
     #[inline]
     fn spend(&mut self, period: Range<Nanos>, tip: u32, time: Time) {
-        self.overhead += time.overhead;
+        self.total += time;
         match self.metric {
             Metric::Elapsed => self.add(period, tip, time.elapsed, 0),
             Metric::Application => self.add(period, tip, time.application, 0),
@@ -227,11 +231,11 @@ impl<F: FnMut(Charge)> Visitor for Summer<F> {
     fn leave(&mut self, _: Nanos, _: bool) {}
 }
 
-/// The time in calls that went to the probes, and to waits for perftap. The walk that made a selection
-/// has added it up, unless the metric is not a traced one.
-pub(crate) fn overhead(profile: &Profile, scope: &Scope) -> Nanos {
-    if scope.overhead.get().is_none() {
+/// All time in calls. The walk that made a selection has added it up, unless the metric is not a
+/// traced one.
+pub(crate) fn total_time(profile: &Profile, scope: &Scope) -> Time {
+    if scope.traced_time.get().is_none() {
         charges(Metric::Calls, profile, scope, drop);
     }
-    scope.overhead.get().copied().unwrap_or(0)
+    scope.traced_time.get().copied().unwrap_or_default()
 }

@@ -20,7 +20,7 @@ const LONGEST_LIST: usize = 10_000_000;
 /// A column: its key, its heading if text shows it, and its value.
 type Column = (&'static str, &'static str, fn(&Figures, Metric) -> Option<Nanos>);
 
-const TIMES: [Column; 12] = [
+const TIMES: [Column; 13] = [
     ("elapsed_ns", "Elapsed", |it, _| Some(it.elapsed.total)),
     ("elapsed_self_ns", "Self", |it, _| Some(it.own_elapsed.total)),
     ("application_ns", "On CPU", |it, _| Some(it.application.total)),
@@ -33,6 +33,7 @@ const TIMES: [Column; 12] = [
     ("max_ns", "Max", |it, metric| it.spread(metric).most()),
     ("overhead_ns", "", |it, _| Some(it.overhead)),
     ("overhead_self_ns", "", |it, _| Some(it.own_overhead)),
+    ("stalled_ns", "", |it, _| Some(it.stalled)),
 ];
 
 /// The columns for each row's figures. Text shows the calls, and the times with `is_shown` keys.

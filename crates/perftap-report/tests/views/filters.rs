@@ -18,7 +18,7 @@ fn a_time_range_clips_gaps_and_the_kernels_account() {
     let profile = load(shop());
     let selection = select(&profile, &between("0.4s", "500 ms"));
     assert_eq!(folded(&selection), ["server;[lost] 10", "server;start;main;parse 100"]);
-    assert_eq!(selection.quality.kernel_cpu_ns, Some(100 * MS));
+    assert_eq!(selection.quality.kernel_cpu_ns, Some(110 * MS));
 }
 
 #[test]

@@ -68,8 +68,9 @@ impl Session {
     }
 
     pub(super) fn finish(mut self, end: End, signals: &Signals) -> Stopped {
-        self.sources.switch(&|_, _| false);
+        self.sources.switch_before_settling(&|_, _| false);
         self.settle(true);
+        self.sources.switch(&|_, _| false);
         self.observers.all().for_each(|it| it.closing(&mut self.context));
         let doomed = if end.terminate { self.topmost_members() } else { Vec::new() };
         self.context

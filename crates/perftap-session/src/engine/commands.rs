@@ -162,8 +162,9 @@ impl Session {
             }),
         };
         let mut leaving = meant(self)?;
-        self.sources
-            .switch(&|pid, tid| !leaving.contains(&pid) && self.context.switches.is_on(pid, tid));
+        self.sources.switch_before_settling(&|pid, tid| {
+            !leaving.contains(&pid) && self.context.switches.is_on(pid, tid)
+        });
         self.settle(true);
         // Children may have been born meanwhile, and members may have exited.
         leaving.extend(meant(self).unwrap_or_default());

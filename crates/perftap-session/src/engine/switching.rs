@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use perftap_collect::api::Scope;
 use perftap_format::Switch;
+use perftap_sys::clock;
 
 use super::Session;
 use crate::switches::Change;
@@ -23,11 +24,10 @@ impl Session {
             _ => {}
         }
         if !on {
-            // The events stop first, so that the settlement sees their final counts.
             let is_stopping = |pid, tid| {
                 [Scope::Global, Scope::Process(pid), Scope::Thread(tid)].contains(&scope)
             };
-            self.sources.switch(&|pid, tid| {
+            self.sources.switch_before_settling(&|pid, tid| {
                 self.context.switches.is_on(pid, tid) && !is_stopping(pid, tid)
             });
         }
@@ -60,6 +60,7 @@ impl Session {
 
     pub(super) fn apply_switches(&mut self) {
         self.sources.switch(&|pid, tid| self.context.switches.is_on(pid, tid));
-        self.observers.mode.kernel_switched().into_iter().for_each(|pid| self.sources.survey(pid));
+        let unknown = self.observers.mode.kernel_switched(clock::now(), &mut self.context);
+        unknown.into_iter().for_each(|pid| self.sources.survey(pid));
     }
 }

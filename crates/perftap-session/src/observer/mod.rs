@@ -103,8 +103,8 @@ pub(crate) trait Driver: Observer {
     /// The recorder has been told of a process's present threads and mappings.
     fn described(&mut self, _pid: u32, _: &mut Context) {}
 
-    /// The kernel has been given the switches. Returns the processes that need a survey.
-    fn kernel_switched(&mut self) -> Vec<u32> {
+    /// The kernel has had the switches since this time. Returns the processes that need a survey.
+    fn kernel_switched(&mut self, _time: u64, _: &mut Context) -> Vec<u32> {
         Vec::new()
     }
 }

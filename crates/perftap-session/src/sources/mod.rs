@@ -140,6 +140,14 @@ impl Sources {
         self.collectors().for_each(|collector| collector.switch(is_on));
     }
 
+    /// Stops events ahead of the settlement that ends their collection, so that it sees their final
+    /// counts. Concurrency mode needs every context switch up to the settlement, so it stops afterwards.
+    pub(crate) fn switch_before_settling(&mut self, is_on: IsOn) {
+        if self.how.mode != Some(Mode::Concurrency) {
+            self.switch(is_on);
+        }
+    }
+
     pub(crate) fn poll(&mut self, files: &mut Files, audit: Option<Audit>) -> Harvest {
         let nothing = || Harvest { until: perftap_sys::clock::now(), ..Harvest::default() };
         let mut harvest = self.sampler.as_mut().map_or_else(nothing, |it| it.poll(files, audit));

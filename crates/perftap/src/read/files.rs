@@ -68,7 +68,7 @@ pub fn write(path: Option<&Path>, write: impl FnOnce(&mut Output) -> io::Result<
 
 /// Says on standard error in what ways the data is less than whole.
 pub fn note_quality(selection: &Selection) {
-    selection.quality.sentences(selection.metric).iter().for_each(|it| say(format!("! {it}")));
+    selection.quality.sentences().iter().for_each(|it| say(format!("! {it}")));
     if selection.metric.is_traced() && selection.total == 0 {
         say("! There are no calls here.");
     } else if selection.samples == 0 && !selection.metric.is_traced() {

@@ -28,6 +28,7 @@ mod service;
 mod sessions;
 mod stacks;
 mod summary;
+mod time_ranges;
 mod top;
 mod trace;
 mod vsperfcmd;

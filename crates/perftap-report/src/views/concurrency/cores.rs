@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use super::{Detail, report};
 use crate::concurrency::{self, Usage};
 use crate::model::Activity;
+use crate::render::units;
 use crate::table::Rows;
 use crate::{Cell, Layout, Report, Selection};
 
@@ -74,12 +75,13 @@ const BAR_WIDTH: f64 = 32.0;
 pub fn utilization<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let mut rows =
         concurrency::utilization(selection, if detail.brief { BRIEF_SLICES } else { SLICES });
-    rows.retain(|row| row.start < row.end && selection.profile.is_concurrency());
+    rows.retain(|row| row.collected > 0);
     let parts = |row: &Usage| {
         [("█", row.target), ("▒", row.others.unwrap_or(0.0)), ("·", row.idle.unwrap_or(0.0))]
     };
     let most = rows.iter().map(|row| parts(row).iter().map(|it| it.1).sum()).fold(1.0, f64::max);
     let is_throttled = rows.iter().any(|row| row.throttled > 0.0);
+    let notice = resolution_notice(selection, &rows);
     let mut table = Rows::new(rows)
         .column("time_ns", "Time (s)", |row| Cell::Time(row.start))
         .hidden("duration_ns", |row| Cell::Duration(row.end - row.start))
@@ -104,9 +106,22 @@ pub fn utilization<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> 
             bar
         });
     }
-    report(
-        "utilization",
-        selection,
-        vec![table.table().titled("rows", "Cores in use, and threads waiting for one")],
-    )
+    let table = table.table().titled("rows", "Cores in use, and threads waiting for one");
+    let mut report = report("utilization", selection, vec![table]);
+    report.head.quality.notices.extend(notice);
+    report
+}
+
+/// Says so if the slices are shorter than the periods for which the machine's figures are known.
+fn resolution_notice(selection: &Selection, slices: &[Usage]) -> Option<String> {
+    let periods = selection.profile.schedule.core_use.iter();
+    let periods = periods.filter(|it| selection.scope.overlaps(it.start, it.end));
+    let longest = periods.map(|it| it.end - it.start).max()?;
+    slices.iter().any(|it| it.end - it.start < longest).then(|| {
+        format!(
+            "The use by others, idle time and throttling are estimates: they were read up to {} \
+             apart, which is longer than a row.",
+            units::duration(longest)
+        )
+    })
 }

@@ -1,10 +1,13 @@
 //! Reads and writes of each file and socket.
 
-use perftap_format::{Operation, Resource};
+use perftap_format::{Operation, Resource, ResourceId, Transfers};
 use rustc_hash::FxHashMap;
 
 use super::{Detail, report, top};
 use crate::concurrency::{Tally, ranked};
+use crate::model::Schedule;
+use crate::query::Scope;
+use crate::render::units;
 use crate::table::Rows;
 use crate::{Cell, Report, Selection};
 
@@ -12,16 +15,11 @@ use crate::{Cell, Report, Selection};
 pub fn files<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let (schedule, scope) = (&selection.profile.schedule, &selection.scope);
     let mut bytes = FxHashMap::<_, u64>::default();
-    let chosen = schedule
-        .transfers
-        .iter()
-        .filter(|it| scope.has_thread(it.thread) && scope.overlaps(it.start, it.end));
-    let mut rows = ranked(chosen.map(|it| {
-        let (key, part) =
-            ((it.resource, it.operation), |whole| scope.clip(it.start, it.end, whole));
+    let parts = single_calls(schedule, scope).chain(shares_of_sums(schedule, scope));
+    let mut rows = ranked(parts.map(|(key, tally, moved)| {
         let sum = bytes.entry(key).or_default();
-        *sum = sum.saturating_add(part(it.bytes));
-        (key, Tally { count: part(it.calls), time: part(it.latency), longest: it.longest })
+        *sum = sum.saturating_add(moved);
+        (key, tally)
     }));
     let title = top(&mut rows, "Files, pipes and sockets", detail, |row| row.1.time);
     let table = Rows::new(rows)
@@ -42,5 +40,50 @@ pub fn files<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
             Resource::Futex { .. } | Resource::Other(_) => "other",
         })
         .column("name", "Name", |row| schedule.resource_name(row.0.0));
-    report("files", selection, vec![table.table().titled("rows", title)])
+    let mut report = report("files", selection, vec![table.table().titled("rows", title)]);
+    report.head.quality.notices.extend(estimate_notice(schedule, scope));
+    report
+}
+
+/// Some calls of one kind on one resource, and the bytes that they moved.
+type Part = ((ResourceId, Operation), Tally, u64);
+
+/// A call counts, with all its latency, at the time when it returned.
+fn single_calls(schedule: &Schedule, scope: &Scope) -> impl Iterator<Item = Part> {
+    let records = schedule.transfer_calls.iter();
+    let chosen = records
+        .filter(|it| scope.has_thread(it.thread) && scope.overlaps(it.start(), it.end() + 1));
+    chosen.filter_map(|record| {
+        let (mut tally, mut bytes) = (Tally::default(), 0u64);
+        for call in record.calls().filter(|call| scope.has_time(call.time)) {
+            tally.add(Tally::of(call.latency));
+            bytes = bytes.saturating_add(call.bytes);
+        }
+        (tally.count > 0).then_some(((record.resource, record.operation), tally, bytes))
+    })
+}
+
+fn sums<'a>(schedule: &'a Schedule, scope: &Scope) -> impl Iterator<Item = &'a Transfers> {
+    let all = schedule.transfers.iter();
+    all.filter(|it| scope.has_thread(it.thread) && scope.overlaps(it.start, it.end))
+}
+
+fn shares_of_sums(schedule: &Schedule, scope: &Scope) -> impl Iterator<Item = Part> {
+    sums(schedule, scope).map(|it| {
+        let part = |whole| scope.clip(it.start, it.end, whole);
+        let tally = Tally { count: part(it.calls), time: part(it.latency), longest: it.longest };
+        ((it.resource, it.operation), tally, part(it.bytes))
+    })
+}
+
+/// Says so if the chosen time takes only a part of some sums.
+fn estimate_notice(schedule: &Schedule, scope: &Scope) -> Option<String> {
+    let cut = sums(schedule, scope).filter(|it| scope.cuts(it.start, it.end));
+    let longest = cut.map(|it| it.end - it.start).max()?;
+    Some(format!(
+        "These figures are estimates, and may be far off: this recording has only sums of reads and \
+         writes over periods of up to {}, and the chosen time cuts through some. A new recording has \
+         each call.",
+        units::duration(longest),
+    ))
 }

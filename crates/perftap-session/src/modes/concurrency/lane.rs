@@ -22,6 +22,15 @@ pub(super) enum Doing {
     Waiting(Waits),
 }
 
+/// Whether the kernel reports a thread's context switches. It lags behind the session's on and off.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Reporting {
+    /// It has reported all of them since this time.
+    EnabledAt(Nanos),
+    /// It was told to stop at this time, so `doing` may be out of date.
+    DisabledAt(Nanos),
+}
+
 pub(super) struct Lane {
     pub(super) thread: ThreadId,
     doing: Doing,
@@ -29,10 +38,9 @@ pub(super) struct Lane {
     since: Nanos,
     onset: Onset,
     is_on: bool,
-    /// When it was last switched on.
+    /// When its collection last began.
     pub(super) on_since: Nanos,
-    /// Whether the kernel has been told that it is off, so that `doing` may be out of date.
-    is_unwatched: bool,
+    pub(super) reporting: Reporting,
     /// How many surveys in a row have not found it. It may have exited unseen.
     fruitless_surveys: u8,
     /// A wake-up that found it not blocked. It is about to be, or has been kept from it.
@@ -40,7 +48,13 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub(super) fn new(thread: ThreadId, start: Nanos, doing: Doing, is_on: bool) -> Self {
+    pub(super) fn new(
+        thread: ThreadId,
+        start: Nanos,
+        doing: Doing,
+        is_on: bool,
+        reporting: Reporting,
+    ) -> Self {
         let onset = if doing == Doing::Unknown { Onset::Earlier } else { Onset::Seen };
         Self {
             thread,
@@ -49,14 +63,21 @@ impl Lane {
             onset,
             is_on,
             on_since: start,
-            is_unwatched: !is_on,
+            reporting,
             fruitless_surveys: 0,
             early: None,
         }
     }
 
-    pub(super) fn is_on(&self) -> bool {
-        self.is_on
+    /// Whether it is on, and the kernel reports it. Any other time is written as paused.
+    pub(super) fn is_collected(&self) -> bool {
+        self.is_on && matches!(self.reporting, Reporting::EnabledAt(_))
+    }
+
+    /// Whether an event is from before all hooks were enabled, so that the next may be missing.
+    pub(super) fn is_stale(&self, time: Nanos) -> bool {
+        let (Reporting::EnabledAt(since) | Reporting::DisabledAt(since)) = self.reporting;
+        time < since
     }
 
     pub(super) fn is_known(&self) -> bool {
@@ -122,17 +143,30 @@ impl Lane {
         }
     }
 
-    /// The kernel now watches the thread if it is on, and only then.
-    pub(super) fn kernel_switched(&mut self) {
-        if std::mem::replace(&mut self.is_unwatched, !self.is_on) && self.is_on {
-            (self.doing, self.early) = (Doing::Unknown, None);
+    /// From `time` on, the kernel reports the thread if it is on, and only then.
+    pub(super) fn kernel_switched(&mut self, time: Nanos, out: &mut Vec<Interval>) {
+        match (self.is_on, self.reporting) {
+            (true, Reporting::DisabledAt(_)) => {
+                self.write(time, None, out);
+                (self.reporting, self.on_since) = (Reporting::EnabledAt(time), self.since);
+                (self.doing, self.onset, self.early) = (Doing::Unknown, Onset::Earlier, None);
+            }
+            (false, Reporting::EnabledAt(_)) => self.reporting = Reporting::DisabledAt(time),
+            _ => {}
+        }
+    }
+
+    /// The kernel has reported one of its context switches, so it reports them all.
+    pub(super) fn switch_reported(&mut self, time: Nanos, out: &mut Vec<Interval>) {
+        if self.is_on {
+            self.kernel_switched(time, out);
         }
     }
 
     /// Whether to have its process surveyed now.
     pub(super) fn wants_survey(&mut self) -> bool {
         const ATTEMPTS: u8 = 8;
-        let is_missing = self.is_on && !self.is_known();
+        let is_missing = self.is_collected() && !self.is_known();
         self.fruitless_surveys =
             if is_missing { self.fruitless_surveys.saturating_add(1) } else { 0 };
         (1..=ATTEMPTS).contains(&self.fruitless_surveys)
@@ -140,7 +174,7 @@ impl Lane {
 
     /// Writes the open interval as far as it has come, so that it survives a crash.
     pub(super) fn flush(&mut self, time: Nanos, out: &mut Vec<Interval>) {
-        if self.is_on && self.is_known() && time > self.since {
+        if self.is_collected() && self.is_known() && time > self.since {
             self.write(time, None, out);
             self.onset = Onset::Continued;
         }
@@ -149,7 +183,7 @@ impl Lane {
     pub(super) fn write(&mut self, time: Nanos, waker: Option<WakerId>, out: &mut Vec<Interval>) {
         let (start, end) = (self.since, self.since.max(time));
         let state = match self.doing {
-            _ if !self.is_on => State::Paused,
+            _ if !self.is_collected() => State::Paused,
             Doing::Unknown | Doing::Lost => State::Lost,
             Doing::Running(cpu) => State::Running { cpu },
             Doing::Waiting(waits) => State::Waiting { wait: waits.own, waker },
@@ -172,7 +206,7 @@ impl Lane {
         waker: Option<WakerId>,
         out: &mut Vec<Interval>,
     ) {
-        if self.is_on {
+        if self.is_collected() {
             self.write(time, waker, out);
             self.onset = Onset::Seen;
         }
@@ -194,7 +228,8 @@ mod tests {
 
     /// The end and the state of each interval up to 100, which must leave no hole.
     fn intervals(story: impl FnOnce(&mut Lane, &mut Vec<Interval>)) -> Vec<(Nanos, State)> {
-        let (mut lane, mut out) = (Lane::new(ThreadId(0), 0, Doing::Unknown, true), Vec::new());
+        let mut lane = Lane::new(ThreadId(0), 0, Doing::Unknown, true, Reporting::EnabledAt(0));
+        let mut out = Vec::new();
         story(&mut lane, &mut out);
         lane.write(100, None, &mut out);
         assert!(out[0].start == 0 && out.windows(2).all(|pair| pair[0].end == pair[1].start));
@@ -223,13 +258,14 @@ mod tests {
     }
 
     #[test]
-    fn a_survey_reaches_back_to_a_resume_but_not_into_a_loss() {
+    fn a_survey_reaches_back_to_when_the_kernel_resumed_but_not_into_a_loss() {
         let seen = intervals(|lane, out| {
             lane.found(Doing::Running(0), 5, out);
             lane.switch(false, 10, out);
-            lane.kernel_switched();
-            lane.switch(true, 30, out);
-            lane.kernel_switched();
+            lane.kernel_switched(12, out);
+            lane.switch(true, 20, out);
+            lane.kernel_switched(30, out);
+            assert!(lane.is_stale(29) && !lane.is_stale(30));
             lane.found(Doing::Waiting(WAITS), 35, out);
             lane.blind(50, out);
             lane.found(Doing::Running(0), 70, out);
@@ -238,6 +274,7 @@ mod tests {
             seen,
             [
                 (10, RUNNING),
+                (20, State::Paused),
                 (30, State::Paused),
                 (50, wait(None)),
                 (70, State::Lost),

@@ -1,35 +1,55 @@
-//! Adds up each thread's reads and writes over a period.
+//! Gathers each thread's reads and writes into records.
 
 use std::fs::File;
 
-use perftap_format::{Nanos, Operation, ResourceId, ThreadId, Transfers, Writer};
-use perftap_stacks::Transfer;
+use perftap_format::{
+    Nanos, Operation, ResourceId, ThreadId, TransferCall, TransferCalls, Transfers, Writer,
+};
 use rustc_hash::FxHashMap;
 
+/// A record is written once it has this many bytes, so that it fits a chunk however many calls come.
+const MAX_RECORD_SIZE: usize = 64 << 10;
+
+type Key = (ThreadId, ResourceId, Operation);
+
+/// The calls that have not been written yet.
 #[derive(Default)]
-pub(super) struct Sums(FxHashMap<(ThreadId, ResourceId, Operation), Transfers>);
+pub(super) struct PendingTransfers(FxHashMap<Key, TransferCalls>);
 
-impl Sums {
-    /// `start` is when the thread's part in the period began.
-    pub(super) fn add(
-        &mut self,
-        (thread, resource): (ThreadId, ResourceId),
-        start: Nanos,
-        &Transfer { operation, bytes, .. }: &Transfer,
-        latency: Nanos,
-    ) {
-        let sum = self.0.entry((thread, resource, operation)).or_insert_with(|| {
-            let (end, calls, bytes, latency, longest) = Default::default();
-            Transfers { start, end, thread, resource, operation, calls, bytes, latency, longest }
-        });
-        (sum.calls, sum.bytes) = (sum.calls + 1, sum.bytes + bytes);
-        (sum.latency, sum.longest) = (sum.latency + latency, sum.longest.max(latency));
+impl PendingTransfers {
+    pub(super) fn add(&mut self, key: Key, call: TransferCall, writer: &mut Writer<File>) {
+        let new = || TransferCalls::new(key.0, key.1, key.2, call.time);
+        let calls = self.0.entry(key).or_insert_with(new);
+        calls.push(call);
+        if calls.size() >= MAX_RECORD_SIZE {
+            self.0.remove(&key).into_iter().for_each(|calls| write(calls, writer));
+        }
     }
 
-    /// Ends the period.
-    pub(super) fn write(&mut self, end: Nanos, writer: &mut Writer<File>) {
-        self.0
-            .drain()
-            .for_each(|(_, sum)| writer.add(Transfers { end: end.max(sum.start), ..sum }));
+    pub(super) fn write(&mut self, writer: &mut Writer<File>) {
+        self.0.drain().for_each(|(_, calls)| write(calls, writer));
     }
+}
+
+/// The sum is for readers from before the record of single calls, which skip that.
+fn write(record: TransferCalls, writer: &mut Writer<File>) {
+    let TransferCalls { thread, resource, operation, .. } = record;
+    let (start, end) = (record.start(), record.end());
+    let (mut calls, mut bytes, mut latency, mut longest) = (0, 0, 0, 0);
+    for call in record.calls() {
+        (calls, bytes) = (calls + 1, bytes + call.bytes);
+        (latency, longest) = (latency + call.latency, Nanos::max(longest, call.latency));
+    }
+    writer.add(record);
+    writer.add(Transfers {
+        start,
+        end,
+        thread,
+        resource,
+        operation,
+        calls,
+        bytes,
+        latency,
+        longest,
+    });
 }

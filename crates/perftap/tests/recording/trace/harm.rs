@@ -147,6 +147,22 @@ on_tiers! { perf;
 }
 
 on_tiers! { perf;
+    fn a_wait_for_the_recorder_is_not_counted_as_the_cost_of_probes(lab) {
+        lab.build("trace/rapid.c -o rapid");
+        // The program has the recorder's input and output.
+        let mut recorder = lab.begin_recording(&format!("{TRACE} -- ./rapid")).ready();
+        recorder.signal(Signal::STOP);
+        recorder.ask("1000000");
+        recorder.signal(Signal::CONT);
+        recorder.finish().succeeded();
+        let head = lab.profile("out").summary;
+        let figure = |key: &str| head[key].as_f64().unwrap();
+        assert!(figure("overhead_ns") <= 2.0 * figure("samples") * figure("probe_cost_ns") * 1.01, "{head}");
+        assert!(figure("stalled_ns") > figure("overhead_ns"), "{head}");
+    }
+}
+
+on_tiers! { perf;
     fn a_stopped_target_stays_stopped(lab) {
         lab.build("trace/rapid.c -o rapid");
         let mut target = lab.start("./rapid");

@@ -1,0 +1,84 @@
+//! Concurrency mode's record of single reads and writes.
+
+use serde::{Deserialize, Serialize};
+
+use super::trace::{put, take};
+use super::{Nanos, Operation};
+use crate::{ResourceId, ThreadId};
+
+/// Some of one thread's reads of, or writes to, one resource, in order of time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TransferCalls {
+    /// Who made the calls.
+    pub thread: ThreadId,
+    /// The file, pipe or socket.
+    pub resource: ResourceId,
+    /// What the calls did.
+    pub operation: Operation,
+    start: Nanos,
+    end: Nanos,
+    /// A LEB128 number for each call: the nanoseconds since the one before returned.
+    #[serde(with = "serde_bytes")]
+    steps: Vec<u8>,
+    #[serde(with = "serde_bytes")]
+    latencies: Vec<u8>,
+    #[serde(with = "serde_bytes")]
+    sizes: Vec<u8>,
+}
+
+/// One read, write or flush.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TransferCall {
+    /// When it returned.
+    pub time: Nanos,
+    /// Its time from entry to return.
+    pub latency: Nanos,
+    /// The bytes that it moved.
+    pub bytes: u64,
+}
+
+impl TransferCalls {
+    /// A record without calls, none of which will return before `start`.
+    pub fn new(thread: ThreadId, resource: ResourceId, operation: Operation, start: Nanos) -> Self {
+        let (steps, latencies, sizes) = Default::default();
+        Self { thread, resource, operation, start, end: start, steps, latencies, sizes }
+    }
+
+    /// Adds a call. Time does not run back: an earlier one takes that of the call before.
+    pub fn push(&mut self, call: TransferCall) {
+        put(call.time.saturating_sub(self.end), &mut self.steps);
+        put(call.latency, &mut self.latencies);
+        put(call.bytes, &mut self.sizes);
+        self.end = self.end.max(call.time);
+    }
+
+    /// No call returned before this time.
+    pub fn start(&self) -> Nanos {
+        self.start
+    }
+
+    /// When its last call returned.
+    pub fn end(&self) -> Nanos {
+        self.end
+    }
+
+    /// Its size in bytes, before compression.
+    pub fn size(&self) -> usize {
+        self.steps.len() + self.latencies.len() + self.sizes.len()
+    }
+
+    /// Its calls. In a damaged record they end early.
+    pub fn calls(&self) -> impl Iterator<Item = TransferCall> {
+        let (mut steps, mut latencies) = (&self.steps[..], &self.latencies[..]);
+        let (mut sizes, mut time) = (&self.sizes[..], self.start);
+        std::iter::from_fn(move || {
+            time = time.checked_add(take(&mut steps)?).filter(|&time| time <= self.end)?;
+            Some(TransferCall { time, latency: take(&mut latencies)?, bytes: take(&mut sizes)? })
+        })
+    }
+
+    /// Whether its calls reach its end.
+    pub(crate) fn is_sound(&self) -> bool {
+        self.calls().last().is_some_and(|call| call.time == self.end)
+    }
+}

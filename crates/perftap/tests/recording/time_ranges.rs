@@ -1,0 +1,89 @@
+//! What a recording says of a part of its time: the edges of collection, and short selections.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::time::Duration;
+
+use perftap_format::ThreadId;
+use perftap_report::model::Activity;
+
+use crate::support::*;
+
+fn load(lab: &Lab) -> perftap_report::Profile {
+    perftap_report::Profile::load(File::open(lab.path("out")).unwrap()).unwrap()
+}
+
+on_tiers! { all;
+    fn no_wait_reaches_into_time_that_was_not_collected(lab) {
+        lab.build("ticks.c -o ticks");
+        let mut families = [lab.start("./ticks 8"), lab.start("./ticks 8")];
+        let [first, second] = families.each_ref().map(|it| it.pid);
+        let _recorder = lab.begin_recording(&format!("--mode concurrency -p {first}"));
+        for command in ["pause", "resume", &format!("attach {second}"), &format!("detach {first}"), "stop"] {
+            std::thread::sleep(Duration::from_millis(100));
+            lab.perftap(command).ok();
+        }
+        let profile = load(lab);
+        let mut ticks = HashMap::<u32, Vec<u64>>::new();
+        for truth in families.each_mut().map(Running::finish) {
+            for (pid, time) in truth.figures() {
+                let time = time.checked_sub(profile.origin.monotonic_time);
+                ticks.entry(pid.parse().unwrap()).or_default().extend(time);
+            }
+        }
+        let threads = (0..).map(ThreadId).zip(&profile.threads).filter(|(_, it)| it.tid != 0);
+        let lanes: HashMap<_, _> = threads.map(|(id, it)| (it.tid, profile.schedule.lane(id))).collect();
+        assert_eq!((lanes.len(), ticks.len()), (18, 16));
+        for (pid, ticks) in &ticks {
+            let lane = lanes[pid];
+            let waits: Vec<_> = lane.intervals(&lane.life()).filter(|it| it.wait().is_some()).collect();
+            assert!(waits.len() > 10, "{pid} has {} waits", waits.len());
+            for wait in waits {
+                // Two ticks have a whole nap between them, and a run on each side.
+                let within = ticks.partition_point(|&it| it < wait.end) - ticks.partition_point(|&it| it < wait.start);
+                assert!(within < 2, "{pid} ran {within} times in {wait:?}");
+            }
+        }
+        for parent in [first, second] {
+            let (life, times) = (lanes[&parent].life(), lanes[&parent].times(&(0..u64::MAX)));
+            assert_eq!(times.blocked() + times[Activity::Paused], times.total(), "{parent}");
+            assert_eq!(times[Activity::Paused] > 0, parent == first);
+            let together = lanes.values().filter(|lane| lane.life() == life);
+            assert_eq!(together.count(), 9, "{parent} is blocked for as long as its children are collected");
+        }
+    }
+}
+
+on_tiers! { ebpf;
+    fn files_has_exactly_the_calls_of_the_chosen_time(lab) {
+        lab.build("write_phases.c -o phases");
+        let (_, truth) = lab.record("--mode concurrency -- ./phases");
+        let [from, to] = ["from", "to"].map(|name| truth.figure(name) - load(lab).origin.monotonic_time);
+        let written = |range: String| {
+            let report = lab.json(&format!("report out --view files --format json {range}"));
+            assert!(!report["quality"]["notices"].to_string().contains("estimate"), "{report}");
+            let row = report["rows"].as_array().unwrap().iter().find(|row| row["name"] == "/dev/null").unwrap();
+            ["calls", "bytes"].map(|key| row[key].as_u64().unwrap())
+        };
+        assert_eq!(written(format!("--to {from}ns")), [20_000, 20_000 << 16]);
+        assert_eq!(written(format!("--from {from}ns --to {to}ns")), [10, 10]);
+        assert_eq!(written(format!("--from {to}ns")), [20, 20 << 16]);
+    }
+}
+
+on_tiers! {
+    fn short_selections_of_a_whole_recording_do_not_warn_of_missing_samples(lab) {
+        let mut puppet = lab.puppet();
+        let _recorder = lab.begin_recording(&format!("-p {}", puppet.pid));
+        for _ in 0..6 {
+            puppet.ask("alpha 50");
+            std::thread::sleep(Duration::from_millis(70));
+        }
+        lab.stop().assert_whole();
+        for from in (0..load(lab).duration).step_by(60 * MS as usize) {
+            let range = format!("--from {from}ns --to {}ns", from + 40 * MS);
+            let report = lab.perftap(&format!("report out --view modules {range}")).ok().stdout;
+            assert!(!report.contains("the kernel counted"), "{report}");
+        }
+    }
+}
