@@ -12,6 +12,14 @@ use crate::proc;
 /// How a refusal ends.
 pub const SEE_DOCTOR: &str = " (`perftap doctor` shows what this account can do)";
 
+/// perftap has raised its soft limits already, and `ulimit` cannot raise a hard one for a plain user.
+pub(crate) const RAISE_OPEN_FILES: &str = "root can raise the hard limit (`ulimit -Hn`) with `nofile` \
+    in /etc/security/limits.conf, a unit's LimitNOFILE or a container's `--ulimit nofile`";
+
+/// The same for locked memory.
+pub(crate) const RAISE_LOCKED_MEMORY: &str = "root can raise the hard limit (`ulimit -l -H`) with `memlock` \
+    in /etc/security/limits.conf, a unit's LimitMEMLOCK or a container's `--ulimit memlock`";
+
 /// What was asked of the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wanted {
@@ -31,12 +39,12 @@ pub fn explain(error: &io::Error, wanted: Wanted) -> String {
         }
         (Some(Errno::ACCESS | Errno::PERM), Wanted::Process(pid)) => foreign_process(pid),
         (Some(Errno::ACCESS | Errno::PERM), _) => format!(
-            "events in the kernel need root or CAP_PERFMON while kernel.perf_event_paranoid is {}; \
-             run the same command with `sudo`",
+            "events in the kernel need root or CAP_PERFMON while kernel.perf_event_paranoid is {}; {}",
             paranoid_level(),
+            how_to_get("PERFMON", is_root()),
         ),
         (Some(Errno::MFILE), _) => {
-            "perftap has run out of file descriptors; raise the limit with `ulimit -Hn`".into()
+            format!("perftap has run out of file descriptors; {RAISE_OPEN_FILES}")
         }
         _ => return error.to_string(),
     };
@@ -46,6 +54,48 @@ pub fn explain(error: &io::Error, wanted: Wanted) -> String {
 /// Why this account may open no perf events at all, and the remedy; `None` if it may.
 pub fn of_events() -> Option<String> {
     sample_self().err().map(|error| no_events_at_all(&error) + SEE_DOCTOR)
+}
+
+/// What eBPF needs that this account lacks, and the remedy.
+pub(crate) fn of_ebpf() -> String {
+    // Kernels without Debian's patch take any higher level for 2.
+    let level = if can_sample_self() { paranoid_level().min(2) } else { paranoid_level() };
+    ebpf_needs(level, is_root())
+}
+
+fn ebpf_needs(level: i32, is_root: bool) -> String {
+    match needs_sys_admin(level) {
+        true => format!(
+            "it needs root or CAP_SYS_ADMIN, since CAP_BPF and CAP_PERFMON are not enough while \
+             kernel.perf_event_paranoid is {level}; {}",
+            how_to_get("SYS_ADMIN", is_root)
+        ),
+        false => format!(
+            "it needs root, or CAP_BPF and CAP_PERFMON; {}",
+            how_to_get("BPF --cap-add PERFMON", is_root)
+        ),
+    }
+}
+
+/// Debian and Ubuntu patch `perf_event_open` to begin with
+/// `if (perf_paranoid_any() && !capable(CAP_SYS_ADMIN)) return -EACCES`, which ignores CAP_PERFMON.
+fn needs_sys_admin(level: i32) -> bool {
+    level > 2
+}
+
+/// `sudo` gains nothing for a root that lacks a capability, as in a container.
+fn how_to_get(capability: &str, is_root: bool) -> String {
+    match is_root {
+        true => format!(
+            "this root lacks that, so run perftap outside the container or start it with \
+             `--cap-add {capability}`"
+        ),
+        false => "run the same command with `sudo`".into(),
+    }
+}
+
+fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
 }
 
 /// Why this account may not use ptrace at all, and the remedy.
@@ -71,10 +121,12 @@ pub(crate) fn of_debugging(pid: u32) -> String {
     let reason = match proc::live_thread(pid) {
         _ if proc::stat(pid).is_none_or(|it| it.has_exited()) => return "it has exited".into(),
         Some(_) if yama_scope() == 1 && !may_debug_all() => {
-            "kernel.yama.ptrace_scope is 1, so ptrace reaches only the programs that `perftap \
-             record` starts; start it that way, run the same command with `sudo`, or allow it \
-             with `sudo sysctl kernel.yama.ptrace_scope=0`"
-                .into()
+            format!(
+                "kernel.yama.ptrace_scope is 1, so ptrace without CAP_SYS_PTRACE reaches only the programs \
+                 that `perftap record` starts; {}, or start it that way, or allow it with \
+                 `sudo sysctl kernel.yama.ptrace_scope=0`",
+                how_to_get("SYS_PTRACE", is_root())
+            )
         }
         Some(_) if may_debug_all() => {
             "reading its memory needs CAP_DAC_OVERRIDE too, or a security module denies it".into()
@@ -115,18 +167,29 @@ fn paranoid_level() -> i32 {
 fn no_events_at_all(error: &io::Error) -> String {
     let filtered =
         proc::status_field(std::process::id(), "Seccomp").is_some_and(|mode| mode != "0");
-    let level = paranoid_level();
+    why_no_events(Errno::from_io_error(error), paranoid_level(), filtered, is_root())
+}
+
+fn why_no_events(error: Option<Errno>, level: i32, filtered: bool, is_root: bool) -> String {
     // Above level 2 the kernel answers EACCES, where a container's filter answers EPERM or ENOSYS.
-    if level > 2 && Errno::from_io_error(error) == Some(Errno::ACCESS) {
+    if needs_sys_admin(level) && error == Some(Errno::ACCESS) {
         format!(
-            "kernel.perf_event_paranoid is {level}, which denies profiling to plain users; run \
-             perftap with sudo, or allow it with `sudo sysctl kernel.perf_event_paranoid=2`"
+            "kernel.perf_event_paranoid is {level}, which denies perf events to all but root or \
+             CAP_SYS_ADMIN, even with CAP_PERFMON; {}, or allow them with \
+             `sudo sysctl kernel.perf_event_paranoid=2`",
+            how_to_get("SYS_ADMIN", is_root)
+        )
+    } else if filtered && needs_sys_admin(level) {
+        format!(
+            "a seccomp filter denies perf_event_open, and at a kernel.perf_event_paranoid of {level} it \
+             needs CAP_SYS_ADMIN too; run perftap as root outside the container or unit, or start the \
+             container with `--cap-add SYS_ADMIN`"
         )
     } else if filtered {
         "a seccomp filter denies perf_event_open; run perftap outside the container, start the \
          container with `--cap-add PERFMON`, or add perf_event_open to the unit's SystemCallFilter"
             .into()
-    } else if Errno::from_io_error(error) == Some(Errno::NOSYS) {
+    } else if error == Some(Errno::NOSYS) {
         "this kernel has no perf events; use one built with CONFIG_PERF_EVENTS".into()
     } else {
         "a security module (SELinux, AppArmor or lockdown) denies perf_event_open; see `sudo dmesg`"
@@ -144,5 +207,52 @@ fn foreign_process(pid: u32) -> String {
         }
         _ => "it has a group or a capability that this account lacks".into(),
     };
-    format!("{cause}, so attaching needs root or CAP_SYS_PTRACE; run the same command with `sudo`")
+    let remedy = how_to_get("SYS_PTRACE", is_root());
+    format!("{cause}, so attaching needs root or CAP_SYS_PTRACE; {remedy}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn above_level_two_only_cap_sys_admin_is_advised() {
+        for level in [3, 4] {
+            let denied = why_no_events(Some(Errno::ACCESS), level, false, false);
+            let filtered = why_no_events(Some(Errno::PERM), level, true, true);
+            for advice in [&denied, &filtered, &ebpf_needs(level, false), &ebpf_needs(level, true)]
+            {
+                assert!(advice.contains("CAP_SYS_ADMIN"), "{advice}");
+                assert!(
+                    !advice.contains("--cap-add PERFMON") && !advice.contains("or CAP_BPF"),
+                    "{advice}"
+                );
+            }
+            assert!(denied.contains("perf_event_paranoid=2"), "{denied}");
+        }
+    }
+
+    #[test]
+    fn up_to_level_two_the_narrower_capabilities_are_advised() {
+        for level in -1..=2 {
+            assert!(ebpf_needs(level, false).contains("or CAP_BPF and CAP_PERFMON"));
+            let filtered = why_no_events(Some(Errno::PERM), level, true, true);
+            assert!(
+                filtered.contains("--cap-add PERFMON") && !filtered.contains("SYS_ADMIN"),
+                "{filtered}"
+            );
+        }
+    }
+
+    #[test]
+    fn root_is_not_told_to_use_sudo() {
+        let denied = |is_root| why_no_events(Some(Errno::ACCESS), 3, false, is_root);
+        assert!(
+            denied(false).contains("with `sudo`") && ebpf_needs(2, false).contains("with `sudo`")
+        );
+        assert!(
+            !denied(true).contains("with `sudo`") && denied(true).contains("--cap-add SYS_ADMIN")
+        );
+        assert!(ebpf_needs(2, true).ends_with("`--cap-add BPF --cap-add PERFMON`"));
+    }
 }

@@ -8,6 +8,7 @@ use perftap_stacks::Event;
 use super::attrs;
 use super::inherited::{Inherited, Wish};
 use super::rings::Rings;
+use crate::denial::RAISE_OPEN_FILES;
 use crate::files::Files;
 use crate::{Audit, Collector, Harvest, IsOn};
 
@@ -55,10 +56,17 @@ impl Collector for Follower {
         let mut notices = Vec::new();
         if self.sees_switches && (batch.trouble.overrun || !self.inherited.uncovered.is_empty()) {
             notices.push(
-                "Some context switches went unreported, so application times may include waits. \
-                 Raise `ulimit -l` and `ulimit -Hn`."
+                "Some context switches went unreported, so application times may include waits."
                     .into(),
             );
+            notices.extend(
+                batch.trouble.overrun.then(|| self.inherited.rings.limit_notice()).flatten(),
+            );
+            if !self.inherited.uncovered.is_empty() {
+                notices.push(format!(
+                    "The limit on open files is too low for all threads; {RAISE_OPEN_FILES}."
+                ));
+            }
         }
         Harvest { events, until: batch.until, trouble: batch.trouble, notices }
     }

@@ -11,6 +11,7 @@ use super::attrs;
 use super::inherited::{Inherited, Wish};
 use super::records::{Body, Entry};
 use super::rings::Rings;
+use crate::denial::RAISE_OPEN_FILES;
 use crate::events::LoggedTracepoint;
 use crate::files::Files;
 use crate::{Audit, Collector, Harvest, IsOn};
@@ -76,8 +77,8 @@ impl Logger {
         }
         if !self.inherited.uncovered.is_empty() {
             notices.push(format!(
-                "The events of {} threads are not logged: the limit on open files is too low. Raise it \
-                 with `ulimit -Hn`, or log fewer kinds.",
+                "The events of {} threads are not logged: the limit on open files is too low. Log fewer \
+                 kinds, or {RAISE_OPEN_FILES}.",
                 self.inherited.uncovered.len()
             ));
         }

@@ -5,6 +5,7 @@ mod follower;
 mod inherited;
 mod logger;
 mod records;
+mod ring_size;
 mod rings;
 mod sampler;
 mod switches;

@@ -12,14 +12,9 @@ use rustix::io::Errno;
 
 use super::attrs;
 use super::records::{self, Body, Entry};
-use crate::denial::{self, Wanted};
+use super::ring_size::{LockLimit, SMALLEST, size_per_cpu, tracking_size};
+use crate::denial::{self, RAISE_LOCKED_MEMORY, Wanted};
 use crate::{Trouble, proc};
-
-/// Room for a sample with the largest stack, and no more.
-const SMALLEST: usize = 128 << 10;
-
-/// The most memory that all rings together may lock.
-const TOTAL_LIMIT: usize = 512 << 20;
 
 /// The most that may wait for the session. Past it we leave samples to the kernel, which drops them.
 const BACKLOG_LIMIT: usize = 256 << 20;
@@ -39,7 +34,6 @@ struct CpuRings {
 
 struct Inbox {
     rings: Vec<CpuRings>,
-    size: usize,
     sample_type: u64,
     entries: Vec<Entry>,
     backlog: usize,
@@ -58,16 +52,9 @@ pub(super) struct Batch {
 
 pub(super) struct Rings {
     inbox: Arc<Mutex<Inbox>>,
+    /// The size of each ring of samples, if the limit on locked memory has reduced it.
+    reduced_size: Option<usize>,
     _drainer: Watcher,
-}
-
-fn tracking_size(sample_size: usize) -> usize {
-    (sample_size / 16).clamp(32 << 10, 1 << 20)
-}
-
-fn size_per_cpu(wanted: usize, cpus: usize) -> usize {
-    let fair_share = 1 << (TOTAL_LIMIT / cpus.max(1)).ilog2();
-    wanted.next_power_of_two().min(fair_share).max(SMALLEST)
 }
 
 impl Rings {
@@ -81,7 +68,9 @@ impl Rings {
     /// Maps rings of `wanted` bytes of samples per CPU, or as much as this account may lock.
     pub(super) fn new(wanted: usize, sample_type: u64) -> Result<Self> {
         let cpus = proc::online_cpus();
-        let mut size = size_per_cpu(wanted, cpus.len());
+        let full_size = size_per_cpu(wanted, cpus.len());
+        let mut size = LockLimit::raise().map_or(full_size, |it| it.fit(full_size, cpus.len()));
+        // The kernel does not tell how much of the user's allowance other processes hold.
         let rings = loop {
             match cpus.iter().map(|&cpu| CpuRings::new(cpu, size)).collect::<Result<Vec<_>, _>>() {
                 Ok(rings) => break rings,
@@ -90,7 +79,7 @@ impl Rings {
             }
         };
         let (entries, backlog, trouble, lost_samples) = Default::default();
-        let inbox = Inbox { rings, size, sample_type, entries, backlog, trouble, lost_samples };
+        let inbox = Inbox { rings, sample_type, entries, backlog, trouble, lost_samples };
         let inbox = Arc::new(Mutex::new(inbox));
         let (shared, locked) = (inbox.clone(), lock(&inbox));
         let wakers = locked.rings.iter().flat_map(|it| [it.samples.as_fd(), it.tracking.as_fd()]);
@@ -101,12 +90,16 @@ impl Rings {
             }
         })?;
         drop(locked);
-        Ok(Self { inbox, _drainer })
+        Ok(Self { inbox, reduced_size: (size < full_size).then_some(size), _drainer })
     }
 
-    /// The size of each CPU's ring of samples.
-    pub(super) fn size(&self) -> usize {
-        lock(&self.inbox).size
+    /// What to say once records have been lost, if larger rings could have been had.
+    pub(super) fn limit_notice(&self) -> Option<String> {
+        Some(format!(
+            "Records were lost from ring buffers that the limit on locked memory had cut to {} KiB per \
+             CPU; {RAISE_LOCKED_MEMORY}.",
+            self.reduced_size? >> 10
+        ))
     }
 
     pub(super) fn cpus(&self) -> Vec<u32> {
@@ -182,8 +175,8 @@ impl Refusal {
     fn explain(self) -> anyhow::Error {
         match self {
             Self::Memory => anyhow!(
-                "cannot lock memory for the kernel's sample buffers; raise the limit with `ulimit -l \
-                 8192`, end this account's other recordings, or raise kernel.perf_event_mlock_kb"
+                "cannot lock memory for the kernel's sample buffers; end this account's other recordings, \
+                 or {RAISE_LOCKED_MEMORY}"
             ),
             Self::Event(error) => {
                 anyhow!("cannot record: {}", denial::explain(&error, Wanted::Sampling))

@@ -14,6 +14,7 @@ use super::records::{Body, Entry};
 use super::rings::Rings;
 use super::tally::{CycleClock, Reading, Tally};
 use super::{attrs, switches};
+use crate::denial::RAISE_OPEN_FILES;
 use crate::events::{self, SamplingEvent, Trigger};
 use crate::files::Files;
 use crate::{Audit, Collector, Harvest, IsOn};
@@ -22,7 +23,7 @@ use crate::{Audit, Collector, Harvest, IsOn};
 const RING_NANOSECONDS: u64 = 250_000_000;
 const LARGEST_RING: usize = 64 << 20;
 
-/// Below this a ring holds too few samples to be relied on.
+/// Even at a low rate, a ring should take a burst of samples.
 const SMALL_RING: usize = 2 << 20;
 
 /// Samples with inherited perf events, which copy the top 64 KiB of the stack.
@@ -53,14 +54,7 @@ impl Sampler {
         wishes.iter_mut().for_each(|wish| wish.attr.set_context_switch(with_switches.into()));
         let sample_type = wishes.first().map_or(0, |wish| wish.attr.sample_type);
         let rings = Rings::new(ring_size(&event), sample_type)?;
-        let mut notices = Vec::from_iter(with_switches.then(|| switches::NOTICE.to_owned()));
-        if rings.size() < SMALL_RING {
-            notices.push(format!(
-                "The limit on locked memory shrank the sample buffers to {} KiB per CPU, so samples \
-                 may be lost. Raise it with `ulimit -l`.",
-                rings.size() >> 10
-            ));
-        }
+        let notices = Vec::from_iter(with_switches.then(switches::notice));
         let cycle_sources = if matches!(event.trigger, Trigger::Cycles) { wishes.len() } else { 0 };
         Ok(Self {
             inherited: Inherited::new(rings, attrs::tracking(true)),
@@ -189,7 +183,9 @@ impl Collector for Sampler {
         let batch = self.inherited.rings.take();
         self.tally.trouble |= batch.trouble;
         let events = batch.entries.into_iter().filter_map(|it| self.translate(it, files)).collect();
-        let notices = std::mem::take(&mut self.notices);
+        let mut notices = std::mem::take(&mut self.notices);
+        notices
+            .extend(batch.trouble.overrun.then(|| self.inherited.rings.limit_notice()).flatten());
         let mut harvest = Harvest { events, until: batch.until, trouble: batch.trouble, notices };
         self.surveyed.iter_mut().for_each(|surveyed| switches::complete(&mut harvest, surveyed));
         if let Some(audit) = audit {
@@ -200,8 +196,8 @@ impl Collector for Sampler {
         if uncovered > std::mem::replace(&mut self.reported_uncovered, uncovered) {
             harvest.notices.push(format!(
                 "{uncovered} threads, the least busy at the attach, are not covered, nor are those \
-                 that they start: the limit on open files is too low. Raise it with `ulimit -Hn`, or \
-                 run perftap as root."
+                 that they start: the limit on open files is too low; {RAISE_OPEN_FILES}. The eBPF \
+                 collector needs no files for threads."
             ));
         }
         harvest

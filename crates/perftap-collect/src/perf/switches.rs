@@ -6,10 +6,19 @@ use perftap_stacks::{Event, EventKind, Halt, Scheduling};
 use perftap_sys::clock;
 use perftap_sys::perf::abi;
 
-use crate::{Harvest, proc};
+use crate::{Harvest, denial, ebpf, proc};
 
-pub(super) const NOTICE: &str = "Waits have no cause, stack or waker, and include the wait for a core \
-    after them; files are not recorded. All that needs eBPF: run perftap with `sudo`, on Linux 6.1 or later.";
+/// What such a recording lacks, and how to get it.
+pub(super) fn notice() -> String {
+    let remedy = match ebpf::is_allowed() {
+        true => "`--collector ebpf` selects it".into(),
+        false => denial::of_ebpf(),
+    };
+    format!(
+        "Waits have no cause, stack or waker, and include the wait for a core after them; files are \
+         not recorded. All that needs eBPF, on Linux 6.1 or later: {remedy}."
+    )
+}
 
 /// What the flags of a switch record mean.
 pub(super) fn switch(flags: u16, cpu: u32) -> Scheduling {

@@ -3,7 +3,7 @@
 use anyhow::{Error, Result};
 use perftap_agent::trace::Selection;
 use perftap_collect::denial::SEE_DOCTOR;
-use perftap_collect::events;
+use perftap_collect::{ebpf, events};
 use perftap_service::policy::Level;
 use perftap_session::{How, Mode, Trial, try_out};
 use serde::Serialize;
@@ -61,7 +61,7 @@ fn ability(mode: Mode, event: Option<String>, account: &Account, patients: &Pati
     let (collector, limits, [launch, attach_own]) =
         match try_out(&how, &[patients.child.pid(), patients.unrelated]) {
             Ok(trial) => {
-                let (collector, limits) = (trial.collector.clone(), limits(&trial, account));
+                let (collector, limits) = (trial.collector.clone(), limits(&trial));
                 let mut verdicts = trial.attaches.into_iter().map(Verdict::of);
                 let verdicts = [(); 2].map(|()| verdicts.next().unwrap_or(Verdict::new(None)));
                 (Some(collector), limits, verdicts)
@@ -78,7 +78,7 @@ fn ability(mode: Mode, event: Option<String>, account: &Account, patients: &Pati
     Ability { mode, event, collector, limits, launch, attach_own, attach_others }
 }
 
-fn limits(trial: &Trial, account: &Account) -> Vec<String> {
+fn limits(trial: &Trial) -> Vec<String> {
     let mut limits: Vec<String> = trial.notices.iter().map(|it| in_general(it)).collect();
     if trial.collector == "perf" && !trial.counts_kernel {
         limits.push(
@@ -87,7 +87,7 @@ fn limits(trial: &Trial, account: &Account) -> Vec<String> {
                 .into(),
         );
     }
-    if trial.collector == "perf" && !account.has("CAP_SYS_ADMIN") && !account.has("CAP_BPF") {
+    if trial.collector == "perf" && !ebpf::is_allowed() {
         limits.push(
             "Threads shorter than a period and stacks over 64 KiB need eBPF, which needs CAP_BPF \
              and CAP_PERFMON."
@@ -107,8 +107,9 @@ fn others(collector: &str, samples_cpu: bool, account: &Account) -> Verdict {
     let needed =
         ["CAP_SYS_PTRACE", "CAP_DAC_OVERRIDE"].into_iter().take(1 + usize::from(opens_memory));
     let missing: Vec<&str> = needed.filter(|it| !account.has(it)).collect();
+    let root = if account.uid == 0 { "" } else { "root, or " };
     let why_not = format!(
-        "Another user's process needs root, or {}, or a reach in the policy of `perftap service`.",
+        "Another user's process needs {root}{}, or a reach in the policy of `perftap service`.",
         missing.join(" and ")
     );
     Verdict::new((!missing.is_empty()).then_some(why_not))

@@ -106,7 +106,8 @@ on_tiers! { all;
             assert_near(seen, truth.figure(state), allowance, &profile);
         }
         assert!(finding(lab).contains("too many threads"), "{}", finding(lab));
-        assert_eq!(profile.notices().contains("sudo"), lab.tier.collector == "perf", "{profile}");
+        assert_eq!(profile.notices().contains("needs eBPF"), lab.tier.collector == "perf", "{profile}");
+        assert_eq!(profile.notices().contains("sudo"), lab.tier.is_plain_user, "{profile}");
         if lab.tier.collector == "perf" {
             return assert!(sum(&threads, "unknown_ns", |row| row["pid"] == row["tid"]) >= 200 * MS);
         }

@@ -122,10 +122,31 @@ on_tiers! { plain_user;
         // The allowance is shared with this account's other recordings.
         if finished.status == Some(0) {
             let profile = lab.profile("out");
-            assert!(profile.notices().contains("ulimit -l"), "{profile}");
+            assert!(profile.notices().contains("ulimit -l") || profile.quality("lost") == 0, "{profile}");
             assert_near(profile.total(), 300 * MS, 15, &profile);
         } else {
             assert_eq!(finished.says(&["ulimit -l"]).stdout, "", "the program must not have run");
         }
+    }
+}
+
+on_tiers! { plain_user;
+    fn the_limit_on_locked_memory_is_named_only_once_samples_are_lost(lab) {
+        let mut puppet = lab.puppet();
+        // As much for each CPU as the usual 8 MiB leave on a machine with eight.
+        let limit = (1 << 20) * proc::online_cpus().len();
+        let record = format!("prlimit --memlock=0:{limit} ./perftap record -o out");
+        let launched = lab.as_user(&format!("{record} -- prlimit --memlock --raw --noheadings -o SOFT")).ok();
+        assert_eq!(launched.stdout.trim(), "0", "the program keeps its own soft limit");
+        assert!(!lab.profile("out").notices().contains("locked memory"));
+
+        let recorder = lab.attached(lab.as_user(&format!("{record} -p {}", puppet.pid)).start());
+        recorder.signal(Signal::STOP);
+        puppet.ask("alpha 200");
+        recorder.signal(Signal::CONT);
+        let profile = lab.stop();
+        assert!(profile.quality("lost") > 0 && profile.notices().contains("limits.conf"), "{profile}");
+        let report = lab.perftap("report out").ok().stdout;
+        assert!(report.contains("Samples account for"), "{report}");
     }
 }

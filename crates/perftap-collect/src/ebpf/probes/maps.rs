@@ -175,9 +175,7 @@ impl Loader {
 
 fn explain(error: io::Error) -> anyhow::Error {
     match error.kind() {
-        _ if !crate::ebpf::is_allowed() => {
-            anyhow!("it needs root, or CAP_BPF and CAP_PERFMON; run the same command with `sudo`")
-        }
+        _ if !crate::ebpf::is_allowed() => anyhow!(crate::denial::of_ebpf()),
         io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported => anyhow!(
             "the bpf system call is denied, as it is in a user namespace, by a seccomp filter or \
              under lockdown; run perftap outside the container"

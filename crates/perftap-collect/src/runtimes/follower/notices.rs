@@ -46,9 +46,10 @@ impl Follower {
         );
         if !jvm.has_answered && !self.has_dumped && outcome.unnamed > 0 {
             notices.push(format!(
-                "Compiled Java methods of {name} have no names{}. Record with --runtime-attach, or start it with \
+                "Compiled Java methods of {name} have no names{}. {} it with \
                  `-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit` and record until it exits.",
-                if self.has_listed { " if they are newer than its map" } else { "" }
+                if self.has_listed { " if they are newer than its map" } else { "" },
+                if jvm.problem.is_some() { "Start" } else { "Record with --runtime-attach, or start" }
             ));
         }
         if jvm.keeps_frame_pointers() == Some(false) {
