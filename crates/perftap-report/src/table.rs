@@ -5,6 +5,8 @@ use std::rc::Rc;
 
 use perftap_format::Nanos;
 
+use crate::model::{Code, FunctionKey};
+
 /// A value in a table.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cell<'a> {
@@ -92,12 +94,20 @@ pub struct Column<'a> {
     /// How it appears in text.
     pub layout: Layout,
     cell: Box<dyn Fn(usize) -> Cell<'a> + 'a>,
+    /// In a column of functions, the `NAME@FILE` of those that have one.
+    qualified_name: Option<Box<dyn Fn(usize) -> Option<&'a str> + 'a>>,
 }
 
 impl<'a> Column<'a> {
     /// Its value in a row.
     pub fn cell(&self, row: usize) -> Cell<'a> {
         (self.cell)(row)
+    }
+
+    /// The same for a person: a function that shares its name has its file after it.
+    pub fn display_cell(&self, row: usize) -> Cell<'a> {
+        let qualified = self.qualified_name.as_ref().and_then(|name| name(row));
+        qualified.map_or_else(|| self.cell(row), Cell::from)
     }
 }
 
@@ -144,8 +154,24 @@ impl<'a, T: 'a> Rows<'a, T> {
     ) -> Self {
         let items = Rc::clone(&self.items);
         let cell = Box::new(move |row: usize| cell(&items[row]).into());
-        self.columns.push(Column { key: key.into(), heading: heading.into(), layout, cell });
+        let (key, heading) = (key.into(), heading.into());
+        self.columns.push(Column { key, heading, layout, cell, qualified_name: None });
         self
+    }
+
+    /// Says which functions the last column names. If any shares its name, people see its `NAME@FILE`
+    /// there, and programs get that in a column of its own, `KEY_qualified`.
+    pub(crate) fn qualified(
+        mut self,
+        code: &'a Code,
+        function: impl Fn(&T) -> Option<FunctionKey> + Copy + 'a,
+    ) -> Self {
+        let name = move |item: &T| code.function(function(item)?).qualified_name.as_deref();
+        let is_needed = self.items.iter().any(|item| name(item).is_some());
+        let Some(column) = self.columns.last_mut().filter(|_| is_needed) else { return self };
+        let (items, key) = (Rc::clone(&self.items), format!("{}_qualified", column.key));
+        column.qualified_name = Some(Box::new(move |row| name(&items[row])));
+        self.laid_out(Layout::Hidden, key, "", name)
     }
 
     pub(crate) fn column<C: Into<Cell<'a>>>(

@@ -81,7 +81,7 @@ pub fn html(
 fn source_questions(selection: &Selection) -> Vec<Value> {
     let report = views::functions(selection, Detail::default());
     let table = &report.tables[0];
-    let text = |key, row| match table.column(key)?.cell(row) {
+    let text = |key, row| match table.column(key)?.display_cell(row) {
         Cell::Text(text) => Some(printable(&text).into_owned()),
         _ => None,
     };

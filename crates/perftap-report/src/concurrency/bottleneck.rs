@@ -114,7 +114,7 @@ impl Case<'_, '_> {
     }
 
     fn name(&self, function: FunctionKey) -> String {
-        format!("`{}`", short_name(&self.selection.code().function(function).name))
+        format!("`{}`", short_name(self.selection.code().function(function).display_name()))
     }
 
     /// The function with the most time, after some words; nothing if it is unknown.

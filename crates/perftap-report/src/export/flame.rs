@@ -35,7 +35,8 @@ pub fn svg(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
     };
     let branches = tree.branches(selection.share(NARROWEST_PERCENT), name);
     let blocks = branches.iter().filter(|branch| !branch.is_pool()).map(|branch| {
-        let (name, cost) = (branch.name(profile), branch.cost.total);
+        let function = branch.function().map(|key| code.function(key).display_name());
+        let (name, cost) = (function.unwrap_or(branch.name(profile)), branch.cost.total);
         let shade = (rustc_hash::FxBuildHasher.hash_one(name) % 64) as u8;
         let color = match branch.function() {
             Some(function) if code.module_of(function).is_none() => [200, 200, 200],

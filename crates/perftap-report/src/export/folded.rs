@@ -8,7 +8,7 @@ use crate::Selection;
 use crate::query::{Branch, Tree};
 use crate::render::escape::printable;
 
-/// A selection's call tree with nothing but names, so that namesakes are merged.
+/// A selection's call tree with nothing but names, so that those of different modules are merged.
 pub(crate) struct NamedTree<'p> {
     pub(crate) names: Vec<&'p str>,
     /// Labelled with indices into `names`: a program, then its functions.
@@ -19,13 +19,14 @@ impl<'p> NamedTree<'p> {
     pub(crate) fn new(selection: &Selection<'p>) -> Self {
         let profile = selection.profile;
         let (mut names, mut known) = (Vec::new(), FxHashMap::default());
-        let mut intern = |name: &'p String| {
+        let mut intern = |name: &'p str| {
             *known.entry(name).or_insert_with(|| {
-                names.push(name.as_str());
+                names.push(name);
                 names.len() as u32 - 1
             })
         };
-        let functions: Vec<_> = profile.code.functions.iter().map(|it| intern(&it.name)).collect();
+        let keys = 0..profile.code.functions.len() as u32;
+        let functions: Vec<_> = keys.map(|key| intern(profile.code.export_name(key))).collect();
         let programs: Vec<_> = profile.processes.iter().map(|it| intern(&it.name)).collect();
         let costs = selection.grouped(|id| programs[profile.threads[id.index()].process.index()]);
         let name_of = |site| functions[profile.code.site(site).function as usize];

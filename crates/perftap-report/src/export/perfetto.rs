@@ -59,7 +59,7 @@ fn definitions(selection: &Selection) -> InternedData {
     functions.sort_unstable();
     functions.dedup();
     let names: Vec<_> =
-        functions.into_iter().map(|key| string((key, &code.function(key).name))).collect();
+        functions.into_iter().map(|key| string((key, code.export_name(key)))).collect();
     // Every frame needs a mapping, so entries get one after those of the modules.
     let modules =
         code.modules.iter().map(|it| it.file.path.trim_start_matches('/')).chain(["[perftap]"]);

@@ -97,8 +97,10 @@ impl Builder<'_> {
             site.at.or(function.source).map_or(0, |at| self.strings.index(self.code.path(at)));
         let id = self.functions.len() as u64 + 1;
         let function_id = *self.functions.entry((site.function, filename)).or_insert_with(|| {
-            let (name, start_line) =
-                (self.strings.index(&function.name), function.source.map_or(0, |it| it.line));
+            let (name, start_line) = (
+                self.strings.index(self.code.export_name(site.function)),
+                function.source.map_or(0, |it| it.line),
+            );
             self.message.function.push(Function { id, name, filename, start_line });
             id
         });

@@ -39,7 +39,7 @@ pub(super) fn states<'a>(selection: &'a Selection) -> impl Iterator<Item = State
             let place = waker
                 .place
                 .function
-                .map(|key| format!(" from {}", profile.code.function(key).name));
+                .map(|key| format!(" from {}", profile.code.function(key).display_name()));
             let details =
                 format!("wakes {}{}", profile.thread_label(thread), place.unwrap_or_default());
             let waker = waker.thread().filter(|&waker| selection.scope.has_thread(waker))?;
@@ -58,7 +58,7 @@ fn details(profile: &Profile, interval: &Interval) -> String {
             Some(format!("on {}", profile.schedule.resource_name(wait.resource?)))
         }),
         wait.and_then(|wait| {
-            Some(format!("in {}", profile.code.function(wait.place.function?).name))
+            Some(format!("in {}", profile.code.function(wait.place.function?).display_name()))
         }),
         interval.waker.map(|waker| format!("until woken by {}", profile.waker_label(waker))),
     ];

@@ -26,7 +26,8 @@ impl Allowance {
         frame_sites: &[Range<u32>],
         code: &Code,
     ) -> io::Result<()> {
-        let name_length = |site| code.function(code.site(site).function).name.len() as u64;
+        let name_length =
+            |site| code.function(code.site(site).function).display_name().len() as u64;
         let text_of: Vec<u64> =
             frame_sites.iter().map(|sites| sites.clone().map(name_length).sum()).collect();
         let (mut nodes, mut text) = (0, 0u64);

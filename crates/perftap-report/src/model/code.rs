@@ -31,6 +31,8 @@ pub struct Module {
 pub struct Function {
     /// Its name, or `module+0xOFFSET` if it has none.
     pub name: String,
+    /// `NAME@FILE`, if its module has a function of that name in another file.
+    pub qualified_name: Option<String>,
     /// Whether its name is a real one.
     pub named: bool,
     /// Its module; `None` for an [`Entry`].
@@ -121,9 +123,18 @@ impl Entry {
 }
 
 const SYSTEM_LIBRARIES: [&str; 2] = ["/lib", "/usr/lib"];
+const SYSTEM_PROGRAMS: [&str; 4] = ["/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/"];
 const SYSTEM_SOURCES: [&str; 4] = ["/usr/include/", "/usr/lib/", "/usr/local/go/src/", "/rustc/"];
 const SYSTEM_NAMES: [&str; 6] =
     ["std::", "core::", "alloc::", "__gnu_cxx::", "__libc_", "runtime."];
+
+impl Module {
+    /// Whether it is a part of the system that packages install, and not of the user's own build.
+    pub(crate) fn is_installed(&self) -> bool {
+        let path = &self.file.path;
+        self.name == "[vdso]" || starts(path, &SYSTEM_LIBRARIES) || starts(path, &SYSTEM_PROGRAMS)
+    }
+}
 
 impl Code {
     /// A function.

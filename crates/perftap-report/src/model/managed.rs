@@ -20,6 +20,11 @@ const LAUNCHERS: [&str; 6] = ["[jvm]", "java", "node", "nodejs", "python", "dotn
 const JAVA_PACKAGES: [&str; 5] = ["java.", "javax.", "jdk.", "sun.", "com.sun."];
 
 impl Module {
+    /// Whether it is the native code of an interpreter or a virtual machine.
+    pub(crate) fn is_engine(&self) -> bool {
+        LAUNCHERS.contains(&&*self.name) || starts(&self.name, &ENGINES)
+    }
+
     fn is_managed(&self) -> bool {
         self.file.kind == ModuleKind::Anonymous
             && !["[anonymous]", "[unknown]", "[jit]"].contains(&&*self.name)
@@ -31,10 +36,7 @@ impl Code {
     /// interpreter is a program like any other.
     pub(crate) fn engine_functions(&self) -> Vec<bool> {
         let has_managed_code = self.modules.iter().any(Module::is_managed);
-        let is_engine = |module: &Module| {
-            has_managed_code
-                && (LAUNCHERS.contains(&&*module.name) || starts(&module.name, &ENGINES))
-        };
+        let is_engine = |module: &Module| has_managed_code && module.is_engine();
         let engines: Vec<_> = self.modules.iter().map(is_engine).collect();
         self.functions
             .iter()

@@ -38,6 +38,7 @@ impl Definitions {
             function.extents.sort_by_key(|extent| (extent.start, extent.size));
             function.extents.dedup();
         }
+        merger.code.qualify_names();
         (merger.code, frame_sites)
     }
 }
@@ -117,7 +118,8 @@ impl Merger {
     }
 
     fn add_function(&mut self, name: String, named: bool, module: Option<ModuleId>) -> FunctionKey {
-        self.code.functions.push(Function { name, named, module, source: None, extents: vec![] });
+        let (qualified_name, source, extents) = Default::default();
+        self.code.functions.push(Function { name, qualified_name, named, module, source, extents });
         self.code.functions.len() as u32 - 1
     }
 

@@ -9,6 +9,7 @@ mod load;
 mod managed;
 mod merge;
 mod purpose;
+mod qualified;
 mod samples;
 mod schedule;
 mod stacks;

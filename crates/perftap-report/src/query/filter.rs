@@ -60,14 +60,17 @@ fn stacks_that_hold(code: &Code, links: &[Link], functions: &[bool]) -> Vec<bool
     holds
 }
 
-/// A pattern is a regular expression, unless it is a function's very name, brackets and all.
+/// A pattern is a regular expression, unless it is a function's very name, brackets and all, which
+/// `@FILE` or `@MODULE` may follow.
 fn matching_functions(code: &Code, patterns: &[String]) -> Result<Vec<bool>> {
     let mut matching = vec![false; code.functions.len()];
     for pattern in patterns {
-        let is_name = code.functions.iter().any(|function| function.name == *pattern);
-        let source =
-            if is_name { format!("^{}$", regex::escape(pattern)) } else { pattern.clone() };
-        let regex = Regex::new(&source).ok().with_context(|| {
+        let named = code.functions_named(pattern);
+        if !named.is_empty() {
+            named.into_iter().for_each(|key| matching[key as usize] = true);
+            continue;
+        }
+        let regex = Regex::new(pattern).ok().with_context(|| {
             format!(
                 "`{pattern}` is neither a function's name nor a regular expression; \
                  put a backslash before each bracket that is meant literally"

@@ -128,7 +128,7 @@ impl TextStyle {
         };
         let mut cells = vec![(String::new(), printable(&column.heading).into_owned(), Some(DIM))];
         let mut is_text = false;
-        for cell in (0..table.rows).map(|row| column.cell(row)) {
+        for cell in (0..table.rows).map(|row| column.display_cell(row)) {
             is_text |= matches!(cell, Cell::Text(_));
             let text = self.cell(&cell, column.layout, unit);
             cells.push((lines.next().unwrap_or_default(), text, color_of(&cell)));

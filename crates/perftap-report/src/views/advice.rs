@@ -1,15 +1,13 @@
 //! Advice that the data supports.
 
-use perftap_format::{ModuleKind, Nanos, ProcessId};
+use perftap_format::{Nanos, ProcessId};
 use rustc_hash::FxHashMap;
 
+use super::remedies;
 use crate::model::{Entry, FunctionKey};
 use crate::query::Cost;
 use crate::render::units;
-use crate::{Metric, Selection};
-
-pub(super) const NO_LINES: &str = "The recording has no source lines for this code. Build it with \
-    -g, or add its debug files with `perftap symbolize FILE --symbol-path DIR`.";
+use crate::{Metric, Profile, Selection};
 
 /// Below this many samples, a share of a half is uncertain by more than 5 points.
 const FEW_SAMPLES: u64 = 400;
@@ -33,8 +31,13 @@ pub(crate) fn about(selection: &Selection, functions: &[(FunctionKey, Cost)]) ->
     let unnamed = unnamed(selection, functions);
     let is_empty = selection.total == 0 && selection.samples == 0;
     let advice = if selection.metric.is_traced() {
-        let none = "No traced function was called here. Tiny and inlined ones are not traced, nor are a \
-                    library's unless --include names it.";
+        let none = match selection.quality.total {
+            0 => {
+                "No traced function was called here. Tiny and inlined ones are not traced, nor are a \
+                  library's unless --include names it."
+            }
+            _ => "No call passes the filters.",
+        };
         vec![is_empty.then(|| none.into()), waiting_calls(selection, functions), unnamed]
     } else if selection.metric.is_of_heap() {
         let none =
@@ -51,10 +54,18 @@ pub(crate) fn about(selection: &Selection, functions: &[(FunctionKey, Cost)]) ->
             _ => "No sample passes the filters.",
         };
         let none = (selection.samples == 0).then(|| none.into());
-        let few = few_samples(selection, Some("--rate, --interval"));
+        let few = few_samples(selection, rate_options(selection.profile));
         vec![none, few, waiting(selection), kernel(selection, functions), unnamed]
     };
     advice.into_iter().flatten().collect()
+}
+
+/// The options that make a profile's samples more frequent, if any can.
+fn rate_options(profile: &Profile) -> Option<&'static str> {
+    match Metric::sampled(profile) {
+        Metric::Cpu => Some("--rate, --interval"),
+        _ => profile.setup.as_ref().filter(|it| it.interval != 1).map(|_| "--interval"),
+    }
 }
 
 /// `options` are those that make samples more frequent.
@@ -68,7 +79,10 @@ fn few_samples(selection: &Selection, options: Option<&str>) -> Option<String> {
         _ => return None,
     };
     let more = options.map_or(String::new(), |it| format!(", or sample more often ({it})"));
-    Some(format!("With so few samples, {doubt}. Record for longer{more}."))
+    // A longer recording has no more samples in the same part of it.
+    let is_whole = selection.period() == (0, selection.profile.duration);
+    let longer = if is_whole { "Record for longer" } else { "Choose a longer time" };
+    Some(format!("With so few samples, {doubt}. {longer}{more}."))
 }
 
 /// A server's elapsed time is mostly its wait for requests, which reads like work.
@@ -107,10 +121,13 @@ fn waiting(selection: &Selection) -> Option<String> {
         watched += end.min(to).saturating_sub(start.max(reached));
         reached = reached.max(end);
     }
+    let is_ptrace = profile.setup.as_ref().is_some_and(|setup| setup.collector == "ptrace");
+    let condition =
+        if is_ptrace { " It needs perf events, and does not work with ptrace." } else { "" };
     (watched >= SHORT_RUN && !profile.is_concurrency() && units::percent(cpu, watched) < IDLE_PERCENT).then(|| {
         format!(
             "The targets mostly waited: they ran for {} of {}. Sampling shows only the running; \
-             concurrency mode (--mode concurrency) is for the waits, those for a core too.",
+             concurrency mode (--mode concurrency) is for the waits, those for a core too.{condition}",
             units::duration(cpu),
             units::duration(watched)
         )
@@ -131,7 +148,7 @@ fn kernel(selection: &Selection, functions: &[(FunctionKey, Cost)]) -> Option<St
             true => "Record as root, or with CAP_PERFMON, to see where and for whom.",
             false =>
                 "--just-my-code charges it to the calls that cause it; recording with \
-                      --event syscalls or --event page-faults counts them.",
+                      --event page-faults, or as root with --event syscalls, counts them.",
         }
     ))
 }
@@ -147,16 +164,7 @@ fn unnamed(selection: &Selection, functions: &[(FunctionKey, Cost)]) -> Option<S
     }
     let (module, cost) = by_module.into_iter().max_by_key(|&(module, cost)| (cost, module))?;
     let module = &code.modules[module.index()];
-    let remedy = match module.file.kind {
-        ModuleKind::Elf | ModuleKind::Unreadable => {
-            "Install its debug package or set DEBUGINFOD_URLS, then run `perftap symbolize FILE`; \
-             --symbol-path DIR finds an unstripped build."
-        }
-        ModuleKind::Kernel => "The kernel hides its symbols from this account: record as root.",
-        ModuleKind::Anonymous | ModuleKind::Labels => {
-            "Code generated at run time has names only if its runtime writes a perf map."
-        }
-    };
+    let remedy = remedies::for_names(module);
     (units::percent(cost, selection.total) >= UNNAMED_PERCENT).then(|| {
         let share = units::share(cost, selection.total);
         format!("{share} is in functions of {} that have no names. {remedy}", module.name)

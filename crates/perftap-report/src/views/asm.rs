@@ -68,9 +68,7 @@ pub fn asm<'p>(
             None => rows.push(Row { cost, text: "[elsewhere]".into(), ..Row::default() }),
         }
     }
-    if functions.len() > 1 {
-        notes.push("Other functions have this name too; give a whole name, or NAME@FILE.".into());
-    }
+    notes.extend(target::how_to_choose(code, functions));
     let elision = |cost| Row { cost, text: "…".into(), ..Row::default() };
     let table = Rows::new(abridge(selection, detail, rows, |row| row.cost, elision))
         .costs(selection.total, |row| row.cost)
@@ -95,7 +93,7 @@ fn choose(selection: &Selection, functions: &[FunctionKey]) -> Result<(FunctionK
     let is_copy = |node| selection.site(node).function == key;
     let mut hosts = selection.stacks.tally(|node| is_copy(node).then(|| host(selection, node)));
     hosts.sort_by_key(|row| (row.0 != key, std::cmp::Reverse(row.1.total)));
-    let name = |key| short_name(&code.function(key).name);
+    let name = |key| short_name(code.function(key).display_name());
     Ok(match hosts[..] {
         [(host, _), ..] if host != key => (
             host,
@@ -150,7 +148,7 @@ fn listing(selection: &Selection, key: FunctionKey, instructions: &[Instruction]
     let neighbours =
         code.functions.iter().filter(|it| it.named && it.module == code.function(key).module);
     let names: FxHashMap<_, _> = neighbours
-        .flat_map(|it| it.extents.iter().map(|extent| (extent.start, &it.name)))
+        .flat_map(|it| it.extents.iter().map(|extent| (extent.start, it.display_name())))
         .collect();
     let row = |instruction: &Instruction| {
         let text = match instruction.target.and_then(|target| names.get(&target)) {

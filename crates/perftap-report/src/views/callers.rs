@@ -2,14 +2,16 @@
 
 use std::cmp::Reverse;
 
+use perftap_format::ModuleKind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Detail, target};
-use crate::model::{Entry, FunctionKey, ROOT};
+use crate::model::{Code, Entry, FunctionKey, ROOT};
 use crate::query::Cost;
 use crate::table::Rows;
-use crate::{Report, Selection};
+use crate::{Report, Selection, Table};
 
+#[derive(Clone, Copy)]
 struct Row {
     /// The function that was asked about.
     of: FunctionKey,
@@ -63,12 +65,40 @@ pub fn callers<'p>(
             }));
         }
     }
-    let table = Rows::new(rows)
+    let tables = match detail.brief {
+        true => rows
+            .chunk_by(|a, b| a.of == b.of)
+            .map(|it| table(selection, it.to_vec(), &[it[0].of]))
+            .collect(),
+        false => vec![table(selection, rows, functions)],
+    };
+    let pieces = functions.iter().find_map(|&key| pieces_note(code, key));
+    let advice = target::how_to_choose(code, functions).into_iter().chain(pieces).collect();
+    Report { advice, ..Report::new("callers", selection, tables) }
+}
+
+fn table<'p>(selection: &Selection<'p>, rows: Vec<Row>, functions: &[FunctionKey]) -> Table<'p> {
+    let code = selection.code();
+    Rows::new(rows)
         .hidden("of", |row| &*code.function(row.of).name)
+        .qualified(code, |row| Some(row.of))
         .column("relation", "", |row| row.relation)
         .costs(selection.total, |row| row.cost)
         .function(code, |row| row.function)
         .table()
-        .titled("rows", format!("Callers and callees of {}", target::title(code, functions)));
-    Report::new("callers", selection, vec![table])
+        .titled("rows", format!("Callers and callees of {}", target::title(code, functions)))
+}
+
+/// Without its file, a static function of the same name looks just like a compiler's clone.
+fn pieces_note(code: &Code, key: FunctionKey) -> Option<String> {
+    let function = code.function(key);
+    let kind = code.module_of(key)?.file.kind;
+    let is_native = matches!(kind, ModuleKind::Elf | ModuleKind::Kernel);
+    (is_native && function.source.is_none() && function.extents.len() > 1).then(|| {
+        format!(
+            "This sums {} pieces of code of one name. Without debug information, a compiler's copies \
+             cannot be told from static functions of different files; `--view ips` shows each address.",
+            function.extents.len()
+        )
+    })
 }

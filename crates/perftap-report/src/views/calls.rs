@@ -125,7 +125,8 @@ pub fn path_statistics<'p>(selection: &Selection<'p>, detail: Detail) -> Result<
     let names = Rows::new(rows)
         .hidden("depth", |row| Cell::Count(row.depth.into()))
         .module(&profile.code, Branch::function)
-        .laid_out(Layout::Function, "function", "Function", |row| row.name(profile));
+        .laid_out(Layout::Function, "function", "Function", |row| row.name(profile))
+        .qualified(&profile.code, Branch::function);
     table.columns.extend(names.table().columns);
     Ok(Report::new("path-statistics", selection, vec![table]))
 }

@@ -29,12 +29,9 @@ pub fn calltree<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let (profile, least) = (selection.profile, selection.share(detail.min_percent));
     let rows = selection.tree_by_program().branches_by_cost(least);
     tree_report("calltree", selection, detail, rows, |rows| {
-        rows.module(&profile.code, Branch::function).laid_out(
-            Layout::Function,
-            "function",
-            "Function",
-            |row| row.name(profile),
-        )
+        rows.module(&profile.code, Branch::function)
+            .laid_out(Layout::Function, "function", "Function", |row| row.name(profile))
+            .qualified(&profile.code, Branch::function)
     })
 }
 

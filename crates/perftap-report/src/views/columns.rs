@@ -47,12 +47,9 @@ impl<'a, T: 'a> Rows<'a, T> {
         key: impl Fn(&T) -> FunctionKey + Copy + 'a,
     ) -> Self {
         let name = move |row: &T| &*code.function(key(row)).name;
-        self.module(code, move |row| Some(key(row))).laid_out(
-            Layout::Function,
-            "function",
-            "Function",
-            name,
-        )
+        self.module(code, move |row| Some(key(row)))
+            .laid_out(Layout::Function, "function", "Function", name)
+            .qualified(code, move |row| Some(key(row)))
     }
 
     /// A file and a line.

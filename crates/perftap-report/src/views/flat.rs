@@ -109,15 +109,15 @@ pub(crate) fn hex(bytes: &[u8]) -> String {
 pub fn lines<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let (code, other) = (selection.code(), (Entry::Other.function(), None));
     let rows = pool(selection.by_leaf(line_key), selection.share(detail.min_percent), other);
-    let has_lines = rows.iter().any(|row| row.0.1.is_some());
+    let has_lines = rows.iter().any(|row| row.0.1.is_some_and(|(_, line)| line > 0));
+    let hottest = rows.iter().map(|row| row.0.0).find(|&key| code.module_of(key).is_some());
     let table = Rows::new(rows)
         .own_cost(selection.total, |row| row.1.own)
         .source_line(code, true, |row| line_of(row.0))
         .function(code, |row| row.0.0);
     let mut report = Report::new("lines", selection, vec![table.table()]);
-    if !has_lines && selection.samples > 0 {
-        report.advice.push(super::advice::NO_LINES.into());
-    }
+    let without_lines = hottest.filter(|_| !has_lines);
+    report.advice.extend(without_lines.map(|key| super::remedies::for_lines(code, key)));
     report
 }
 

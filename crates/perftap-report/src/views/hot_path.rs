@@ -106,7 +106,9 @@ impl<'s, 'p> HotPath<'s, 'p> {
         if detail.brief {
             rows = rows.column("skipped", "", |row| row.1.then_some("…"));
         }
-        rows.laid_out(Layout::Function, "function", "Function", |row| row.0.name(profile)).table()
+        rows.laid_out(Layout::Function, "function", "Function", |row| row.0.name(profile))
+            .qualified(code, |row| row.0.function())
+            .table()
     }
 
     /// Keeps the callers that say something new: those that have a name which the reader may know, are

@@ -14,6 +14,7 @@ mod listing;
 mod managed;
 mod memory;
 mod owners;
+mod remedies;
 mod roles;
 mod source;
 mod summary;

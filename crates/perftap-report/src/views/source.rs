@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use perftap_format::{FileId, SourceFile};
 
 use super::listing::abridge;
-use super::{Detail, advice, target};
-use crate::model::FunctionKey;
+use super::{Detail, remedies, target};
+use crate::model::{FunctionKey, starts};
 use crate::query::Cost;
 use crate::table::Rows;
 use crate::{Cell, Layout, Report, Selection};
@@ -29,6 +29,9 @@ pub struct SourceText {
 
 /// Lines shown after the last one with cost: the recording does not say where a function ends.
 const LINES_AFTER: u32 = 3;
+
+/// How Node and Python begin the names of their built-in modules, and compilers those of generated code.
+const BUILT_IN_SOURCES: [&str; 2] = ["node:", "<"];
 
 #[derive(Default)]
 struct Row {
@@ -61,9 +64,14 @@ pub fn source<'p>(
     let modules = functions.iter().filter_map(|&key| code.module_of(key));
     let built = modules.map(|module| module.file.modified).max().unwrap_or(0);
     let (mut rows, mut notes) = (Vec::new(), Vec::new());
-    if files.is_empty() {
-        notes.push(advice::NO_LINES.into());
+    if costs.is_empty() {
+        notes.push(
+            "This function has no cost here: other times, threads or metrics may have some.".into(),
+        );
+    } else if files.is_empty() {
+        notes.extend(functions.first().map(|&key| remedies::for_lines(code, key)));
     }
+    notes.extend(target::how_to_choose(code, functions));
     let (mut any_changed, several) = (false, files.len() > 1);
     for (file, mut lines) in files {
         let (text, changed) = fetch(&code.files[file.index()], built, sources, &mut notes);
@@ -118,10 +126,13 @@ fn fetch(
     // Only a checksum can prefer a later candidate: an older file may be any namesake.
     let intact = candidates.iter().find(|text| file.md5.is_some() && !is_changed(text));
     let Some(text) = intact.or(candidates.first()) else {
-        notes.push(format!(
-            "{} was not found. --source-path DIR says where its tree is now.",
-            file.path
-        ));
+        notes.push(match starts(&file.path, &BUILT_IN_SOURCES) {
+            true => format!("{} is built into its runtime, and is no file.", file.path),
+            false => format!(
+                "{} was not found. --source-path DIR says where its tree is now.",
+                file.path
+            ),
+        });
         return (Vec::new(), false);
     };
     let changed = is_changed(text);

@@ -79,7 +79,8 @@ fn next_reports(selection: &Selection, hottest: Option<FunctionKey>) -> Vec<Vec<
         metric if metric.is_of_heap() => "lifetime",
         _ => "calltree",
     };
-    let callers = hottest
-        .map(|key| vec!["--function".into(), bare_name(&selection.code().function(key).name)]);
+    let callers = hottest.map(|key| {
+        vec!["--function".into(), bare_name(selection.code().function(key).display_name())]
+    });
     callers.into_iter().chain([vec!["--view".into(), view.into()]]).collect()
 }

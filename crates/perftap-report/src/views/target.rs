@@ -30,10 +30,18 @@ pub fn find_functions(selection: &Selection, wish: Option<&str>) -> Result<Vec<F
     };
     rows.sort_by_key(|row| std::cmp::Reverse(row.1.total));
     let keys: Vec<_> = rows.into_iter().map(|row| row.0).collect();
-    let mut found = best_matches(code, keys.iter().copied(), wish);
-    if let Some((name, place)) = wish.rsplit_once('@').filter(|_| found.is_empty()) {
-        let there = keys.iter().copied().filter(|&key| places(code, key).any(|it| it == place));
-        found = best_matches(code, there, name);
+    let is_exact = |&key: &FunctionKey| code.function(key).qualified_name.as_deref() == Some(wish);
+    let mut found: Vec<_> = keys.iter().copied().filter(is_exact).collect();
+    if found.is_empty() {
+        found = best_matches(code, keys.iter().copied(), wish);
+    }
+    // Both a name and a path may have an `@` of their own.
+    for (at, _) in wish.match_indices('@') {
+        if found.is_empty() {
+            let there =
+                keys.iter().copied().filter(|&key| code.is_defined_in(key, &wish[at + 1..]));
+            found = best_matches(code, there, &wish[..at]);
+        }
     }
     let mut names: Vec<_> = found.iter().map(|&key| bare_name(&code.function(key).name)).collect();
     let mut seen = rustc_hash::FxHashSet::default();
@@ -76,7 +84,9 @@ fn best_matches(
 
 /// The names of the module and the file that a function is in.
 fn places(code: &Code, key: FunctionKey) -> impl Iterator<Item = &str> {
-    let file = code.function(key).source.map(|line| base_name(code.path(line)));
+    let function = code.function(key);
+    let qualifier = function.qualified_name.as_ref().map(|it| &it[function.name.len() + 1..]);
+    let file = qualifier.or(function.source.map(|line| base_name(code.path(line))));
     code.module_of(key).map(|module| &*module.name).into_iter().chain(file)
 }
 
@@ -95,6 +105,32 @@ pub(super) fn title(code: &Code, keys: &[FunctionKey]) -> String {
         }
         _ => keys.iter().map(|&key| describe(code, key)).collect(),
     }
+}
+
+/// What `--function` takes to select one function and none of these others, as far as anything does.
+pub(super) fn selector(code: &Code, key: FunctionKey, others: &[FunctionKey]) -> String {
+    let function = code.function(key);
+    let is_twin = |&other: &FunctionKey| {
+        let names = [code.function(other).display_name(), &code.function(other).name];
+        other != key && names.contains(&function.display_name())
+    };
+    match code.module_of(key).filter(|_| others.iter().any(is_twin)) {
+        Some(module) => format!("{}@{}", function.name, module.name),
+        None => function.display_name().into(),
+    }
+}
+
+/// Says how to select one of several functions that a name stands for.
+pub(super) fn how_to_choose(code: &Code, keys: &[FunctionKey]) -> Option<String> {
+    let names = keys.iter().take(LISTED).map(|&key| format!("`{}`", selector(code, key, keys)));
+    let names: Vec<_> = names.chain((keys.len() > LISTED).then(|| "…".into())).collect();
+    (keys.len() > 1).then(|| {
+        format!(
+            "{} functions have this name. --function selects one: {}.",
+            keys.len(),
+            names.join(", ")
+        )
+    })
 }
 
 /// The own cost of waits lies in their labels, which have no source and no callees.

@@ -30,7 +30,7 @@ pub(super) struct Field(&'static str, &'static str, for<'p> fn(&'p Profile, &Row
 
 fn function_name<'p>(profile: &'p Profile, row: &Row) -> &'p str {
     match row.function {
-        Some(key) => &profile.code.function(key).name,
+        Some(key) => profile.code.export_name(key),
         None => &profile.processes[row.process as usize].name,
     }
 }
@@ -85,7 +85,7 @@ const PID: Field = Field("Process ID", "PID", |it, row, _| {
 });
 pub(super) const TYPE: Field = Field("Type", "Type", |_, row, _| row.relation.0.into());
 const ROOT_NAME: Field = Field("Root Function Name", "RootFunctionName", |it, row, _| {
-    it.code.function(row.relation.1).name.as_str().into()
+    it.code.export_name(row.relation.1).into()
 });
 pub(super) const MODULE_OR_ENTRY: Field = Field("Name", "Name", |it, row, _| {
     row.function.map(|key| module_name(&it.code, module_key(&it.code, key))).into()

@@ -21,7 +21,7 @@ pub(super) fn contention<'p>(selection: &Selection<'p>) -> Table<'p> {
     let rows = Rows::new(rows)
         .column("Level", "Level", |row| Cell::Count(row.0.depth.into()))
         .column("Name", "Name", |row| match (row.0.function(), row.0.label) {
-            (Some(function), _) => code.function(function).name.clone(),
+            (Some(function), _) => code.export_name(function).to_owned(),
             (None, UNKNOWN) => "[unknown]".into(),
             (None, resource) => profile.schedule.resource_name(ResourceId(resource)),
         })

@@ -179,7 +179,7 @@ pub fn calltrace<'p>(selection: &Selection<'p>) -> Result<Table<'p>> {
         time: edge.time(),
         kind: if edge.is_exit { "Exit" } else { "Enter" },
         thread: Some(edge.call.thread),
-        name: profile.code.function(edge.call.function).name.as_str().into(),
+        name: profile.code.export_name(edge.call.function).into(),
         edge: Some(edge),
     });
     let marks = profile

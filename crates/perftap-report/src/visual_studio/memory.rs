@@ -55,7 +55,7 @@ pub(super) fn types<'p>(selection: &Selection<'p>) -> Table<'p> {
     let rows = Rows::new(branches.into_iter().map(with_bytes).collect())
         .column("Level", "Level", |row| Cell::Count(row.0.depth.into()))
         .column("Name", "Name", |row| match row.0.function() {
-            Some(function) => code.function(function).name.clone(),
+            Some(function) => code.export_name(function).to_owned(),
             None => class_name(code, row.0.label),
         })
         .column("InclAllocations", "Inclusive Allocations", |row| Cell::Count(row.0.cost.total))

@@ -1,16 +1,20 @@
 //! The views and comparisons, on recordings whose answers are known.
 
+mod advice;
 mod concurrency;
 mod costs;
+mod cpu_time;
 mod diff;
 mod filters;
 mod heap;
 mod model;
 mod properties;
 mod recording;
+mod shared_names;
 mod simulation;
 mod summary;
 mod timeline;
+mod trace;
 
 use perftap_report::views::Detail;
 use perftap_report::{Filter, Metric, Profile, Report, Selection, export, render};
@@ -28,6 +32,18 @@ fn select<'p>(profile: &'p Profile, filter: &Filter) -> Selection<'p> {
 
 fn whole(profile: &Profile) -> Selection<'_> {
     select(profile, &Filter::default())
+}
+
+/// The part of a profile between two milliseconds.
+fn during(profile: &Profile, from: u64, to: u64) -> Selection<'_> {
+    let [from, to] = [from, to].map(|time| Some(format!("{time}ms")));
+    select(profile, &Filter { from, to, ..Filter::default() })
+}
+
+fn text(report: &Report) -> String {
+    let mut bytes = Vec::new();
+    render::text(report, Default::default(), &mut bytes).unwrap();
+    String::from_utf8(bytes).unwrap()
 }
 
 fn json(report: &Report) -> Value {

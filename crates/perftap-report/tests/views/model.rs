@@ -20,7 +20,7 @@ fn namesakes_merge_unless_their_files_differ() {
         rows(&views::functions(&selection, ALL), "function file self"),
         ["helper a.c 8", "helper b.c 4", "solve a.c 3"]
     );
-    assert_eq!(folded(&selection), ["app;helper 12", "app;solve 3"]);
+    assert_eq!(folded(&selection), ["app;helper@a.c 8", "app;helper@b.c 4", "app;solve 3"]);
 }
 
 #[test]

@@ -33,8 +33,12 @@ impl Recording {
 
     /// The same in concurrency mode.
     pub fn concurrency() -> Self {
+        Self::in_mode("concurrency")
+    }
+
+    pub fn in_mode(mode: &str) -> Self {
         let mut it = Self::new();
-        it.writer.setup(Setup { mode: "concurrency".into(), ..setup("timer", Weight::CpuTime) });
+        it.writer.setup(Setup { mode: mode.into(), ..setup("timer", Weight::CpuTime) });
         it
     }
 
@@ -53,7 +57,11 @@ impl Recording {
     }
 
     pub fn module(&mut self, path: &str) -> ModuleId {
-        let kind = if path == "[kernel]" { ModuleKind::Kernel } else { ModuleKind::Elf };
+        let kind = match path {
+            "[kernel]" => ModuleKind::Kernel,
+            "[python]" | "[java]" | "[jit]" | "App.dll" => ModuleKind::Anonymous,
+            _ => ModuleKind::Elf,
+        };
         let module =
             Module { path: path.into(), build_id: vec![self.build; 20], kind, modified: 0 };
         *self.modules.entry(path.into()).or_insert_with(|| self.writer.module(module))

@@ -66,7 +66,7 @@ function listing(report, kind) {
 }
 
 /** @param {Report} report */
-function relatives({ head, tables: [table] }) {
+function relatives({ head, advice, tables: [table] }) {
   const related = (/** @type {string} */ relation) =>
     [...table.columns[0].cells.keys()].filter((row) => cellOf(table, 'relation', row) === relation);
   const group = (
@@ -100,6 +100,7 @@ function relatives({ head, tables: [table] }) {
       amount('self'),
       ' is its own work.',
     ),
+    ...advice.map((sentence) => el('p', 'faint', sentence)),
     group('caller', 'Called by', 'No caller was recorded.'),
     group('callee', 'Calls', 'No call was recorded.'),
   );

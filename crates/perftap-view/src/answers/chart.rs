@@ -47,7 +47,7 @@ impl Wish {
                 break;
             }
             for key in rows.iter().flatten().filter_map(|bar| bar.2) {
-                let name = || printable(&profile.code.function(key).name).into_owned();
+                let name = || printable(profile.code.function(key).display_name()).into_owned();
                 names.entry(key).or_insert_with(|| [short_name(&name()).to_string(), name()]);
             }
             threads

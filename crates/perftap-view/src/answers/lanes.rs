@@ -143,7 +143,7 @@ pub(super) fn moment(profile: &Profile, thread: ThreadId, time: Nanos) -> Result
         schedule.lane(thread).at(time).context("the thread did not exist at that time")?;
     let stack = |place: Place| {
         let frames = profile.calls(place).map(|site| {
-            let name = printable(&code.function(site.function).name);
+            let name = printable(code.function(site.function).display_name());
             let module = code.module_of(site.function).map(|module| printable(&module.name));
             let line = site.at.filter(|at| at.line > 0);
             let line =

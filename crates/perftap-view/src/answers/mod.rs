@@ -175,7 +175,10 @@ impl Function {
         let code = &profile.code;
         let is_meant = |&key: &FunctionKey| {
             let module = || code.module_of(key).map(|module| printable(&module.name));
-            printable(&code.function(key).name) == self.function
+            let function = code.function(key);
+            [function.display_name(), &function.name]
+                .iter()
+                .any(|it| printable(it) == self.function)
                 && (self.module.is_none() || module().as_deref() == self.module.as_deref())
         };
         let keys: Vec<_> = (0..code.functions.len() as FunctionKey).filter(is_meant).collect();

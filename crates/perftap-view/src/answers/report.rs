@@ -38,8 +38,8 @@ pub(super) fn table(table: &Table) -> Value {
     let mut answer = json!({ "key": table.key, "title": title, "rows": table.rows });
     let rows = table.rows.min(MOST_ROWS);
     // They would be a third of a long list of functions, and the page has no use for them.
-    let is_needed =
-        |it: &&Column| it.layout != Layout::Hidden || !["file", "line"].contains(&&*it.key);
+    let is_spare = |key: &str| ["file", "line"].contains(&key) || key.ends_with("_qualified");
+    let is_needed = |it: &&Column| it.layout != Layout::Hidden || !is_spare(&it.key);
     answer["columns"] = table.columns.iter().filter(is_needed).map(|it| column(it, rows)).collect();
     answer
 }
@@ -48,7 +48,7 @@ fn column(column: &Column, rows: usize) -> Value {
     let mut kind = "empty";
     let value = |row| {
         let value;
-        (kind, value) = match column.cell(row) {
+        (kind, value) = match column.display_cell(row) {
             Cell::Empty => (kind, Value::Null),
             Cell::Text(text) => ("text", printable(&text).into()),
             Cell::Id(number) => ("id", number.into()),

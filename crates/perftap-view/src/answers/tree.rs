@@ -97,7 +97,7 @@ fn nodes<'a>(table: &Table<'a>, total: u64) -> Option<Vec<Node<'a>>> {
     for row in 0..table.rows {
         path.truncate(number(depth?.cell(row)) as usize + 1);
         let parent = &mut nodes[*path.last()?];
-        let name = (text(function?.cell(row))?, text(module?.cell(row)));
+        let name = (text(function?.display_cell(row))?, text(module?.cell(row)));
         let total = number(totals?.cell(row));
         if name == (Entry::Other.name(), None) {
             parent.pooled += total;

@@ -63,3 +63,11 @@ on_tiers! { perf;
         run_scenario(lab, "managed.js");
     }
 }
+
+on_tiers! { perf;
+    fn tells_static_functions_of_one_name_apart(lab) {
+        lab.build(&format!("statics/main.c -o statics -g {}", Lab::workload("statics/other.c").display()));
+        lab.record("-- ./statics");
+        run_scenario(lab, "statics.js");
+    }
+}

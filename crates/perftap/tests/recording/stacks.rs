@@ -150,3 +150,17 @@ on_tiers! { all;
         profile.assert_whole();
     }
 }
+
+on_tiers! { perf;
+    fn static_functions_of_one_name_stay_apart(lab) {
+        lab.build(&format!("statics/main.c -o statics -g {}", Lab::workload("statics/other.c").display()));
+        let (profile, truth) = lab.record("-- ./statics");
+        for (caller, file) in [("main", "main.c"), ("call_other", "other.c")] {
+            let name = format!("helper@{file}");
+            profile.assert_time(&format!("{caller};{name}"), truth.figure(file));
+            assert_eq!(lab.profile(&format!("out --focus {name}")).total(), profile.under(&name));
+            let callers = &lab.rows(&format!("callers --function {name}"))[0];
+            assert_eq!((&callers["function"], &callers["total"]), (&caller.into(), &profile.under(&name).into()));
+        }
+    }
+}

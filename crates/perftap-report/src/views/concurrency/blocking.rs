@@ -65,6 +65,7 @@ pub fn blocking<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
         .module(code, |row| row.0.function())
         .laid_out(Layout::Function, "function", "Function", |row| {
             row.0.function().map(|key| &*code.function(key).name).or(row.2)
-        });
+        })
+        .qualified(code, |row| row.0.function());
     report("blocking", selection, vec![table.table()])
 }

@@ -95,11 +95,12 @@ impl<'a, T: 'a> Rows<'a, T> {
         self,
         profile: &'a Profile,
         [key, heading]: [&'a str; 2],
-        function: impl Fn(&T) -> Option<FunctionKey> + 'a,
+        function: impl Fn(&T) -> Option<FunctionKey> + Copy + 'a,
     ) -> Self {
         self.laid_out(Layout::Function, key, heading, move |row| {
             function(row).map(|it| &*profile.code.function(it).name)
         })
+        .qualified(&profile.code, function)
     }
 }
 

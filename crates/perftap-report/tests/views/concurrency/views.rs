@@ -1,13 +1,14 @@
 //! Each view, on two workers that take turns at a lock.
 
 use perftap_format::*;
+use perftap_report::concurrency::utilization;
 use perftap_report::diff::{By, Comparison};
 use perftap_report::views::{self, Detail};
-use perftap_report::{Filter, Metric, Selection};
+use perftap_report::{Filter, Metric, Profile, Selection};
 
 use crate::recording::{MS, Recording};
-use crate::simulation::{MACHINE, Machine, convoy};
-use crate::{ALL, folded, load, rows, select, table, whole};
+use crate::simulation::{MACHINE, Machine, bare, convoy};
+use crate::{ALL, during, folded, load, rows, select, table, whole};
 
 fn between(from: &str, to: &str) -> Filter {
     Filter { from: Some(from.into()), to: Some(to.into()), ..Filter::default() }
@@ -119,7 +120,7 @@ fn a_diff_finds_one_wait_that_grew() {
 }
 
 #[test]
-fn files_take_their_share_of_a_time_range() {
+fn an_old_files_sums_give_their_share_of_a_time_range_as_an_estimate() {
     let mut it = Recording::concurrency();
     let (thread, (resource, _)) =
         (it.app(), it.writer.resource(Resource::File("/data/log".into())));
@@ -147,4 +148,56 @@ fn files_take_their_share_of_a_time_range() {
         ),
         ["/data/log write 15 1200 30 2 7", "/data/log read 10 800 20 2 7"]
     );
+    let warnings =
+        |from| views::files(&during(&profile, from, 200), ALL).head.warnings().join("\n");
+    assert!(warnings(50).contains("These figures are estimates"), "{}", warnings(50));
+    assert!(!warnings(100).contains("estimates"));
+}
+
+/// A thread in these states for 100 ms each, on two cores that are read once and otherwise idle.
+fn one_reading(states: &[&str], throttled: u64) -> Profile {
+    let mut it = Recording::concurrency();
+    let thread = it.app();
+    for (start, name) in (0..).step_by(100).zip(states) {
+        let mut waiting = |category| State::Waiting {
+            wait: it.writer.wait(bare(category, StackId::WHOLE)),
+            waker: None,
+        };
+        let state = match *name {
+            "running" => State::Running { cpu: 0 },
+            "asleep" => waiting(WaitCategory::Sleep),
+            "preempted" => waiting(WaitCategory::Preempted),
+            _ => State::Paused,
+        };
+        let (start, end) = (start * MS, (start + 100) * MS);
+        it.writer.interval(Interval { start, end, thread, state, onset: Onset::Seen });
+    }
+    let (end, runs) =
+        (states.len() as u64 * 100 * MS, states.iter().filter(|it| **it == "running"));
+    it.writer.add(CoreUse {
+        start: 0,
+        end,
+        cores: 2,
+        idle: 2 * end - runs.count() as u64 * 100 * MS,
+    });
+    it.writer.add(Throttling { start: 0, end, cgroup: "/pod".into(), millicores: 0, throttled });
+    load(it.end(end / MS))
+}
+
+#[test]
+fn idle_and_throttled_time_fall_where_the_threads_allow_them() {
+    let profile = one_reading(&["running", "preempted", "asleep"], 100 * MS);
+    let usage = |from| {
+        let it = utilization(&during(&profile, from, from + 100), 1)[0];
+        [it.target, it.others.unwrap(), it.idle.unwrap(), it.throttled]
+    };
+    assert_eq!([0, 100, 200].map(usage), [[1., 0., 1., 0.], [0., 0., 2., 1.], [0., 0., 2., 0.]]);
+}
+
+#[test]
+fn time_that_was_not_collected_is_not_in_the_utilization() {
+    let profile = one_reading(&["paused", "running"], 0);
+    assert_eq!(utilization(&whole(&profile), 1)[0].target, 1.0);
+    let report = views::utilization(&whole(&profile), Detail { brief: true, ..ALL });
+    assert_eq!(rows(&report, "target"), ["1"; 10]);
 }
