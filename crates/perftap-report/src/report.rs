@@ -2,6 +2,7 @@
 
 use perftap_format::Nanos;
 use serde::Serialize;
+use serde_json::{Map, Value};
 
 use crate::render::units;
 use crate::{Metric, Quality, Selection, Table, Unit};
@@ -28,6 +29,16 @@ impl<'a> Report<'a> {
         Self { view, head: Head::of(selection), base: None, tables, advice, next }
     }
 
+    /// What JSON and XML have before the tables.
+    pub(crate) fn fields(&self) -> serde_json::Result<Vec<(String, Value)>> {
+        let mut fields = fields_of(&self.head)?;
+        if let Some(base) = &self.base {
+            fields.push(("base".into(), serde_json::to_value(base)?));
+        }
+        fields.push(("advice".into(), self.advice.clone().into()));
+        Ok(fields)
+    }
+
     /// Its heads, each with the word that tells it from the other.
     pub fn heads(&self) -> Vec<(&'static str, &Head)> {
         match &self.base {
@@ -35,6 +46,11 @@ impl<'a> Report<'a> {
             None => vec![("", &self.head)],
         }
     }
+}
+
+fn fields_of(object: &impl Serialize) -> serde_json::Result<Vec<(String, Value)>> {
+    let fields: Map<_, _> = serde_json::from_value(serde_json::to_value(object)?)?;
+    Ok(fields.into_iter().collect())
 }
 
 /// What a selection measures, and how well.

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use rustc_hash::FxHashSet;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -9,21 +10,31 @@ use super::{escape, write_plain};
 use crate::{Cell, Report, Table};
 
 /// Writes one object: the head's fields, the advice, and an array for each table.
+///
+/// Parsers keep only one value of a repeated key, so a report that has one fails before any output.
 pub fn json(report: &Report, out: &mut impl Write) -> io::Result<()> {
-    write!(out, "{{\n  \"view\": \"{}\"", report.view)?;
-    let Value::Object(mut fields) = serde_json::to_value(&report.head)? else {
-        return Err(io::Error::other("the head is no object"));
-    };
-    if let Some(base) = &report.base {
-        fields.insert("base".into(), serde_json::to_value(base)?);
+    let fields = report.fields()?;
+    let (names, tables) = (fields.iter().map(|field| &*field.0), report.tables.iter());
+    ensure_distinct(names.chain(["view"]).chain(tables.map(|table| table.key)))?;
+    for table in &report.tables {
+        ensure_distinct(table.columns.iter().map(|column| &*column.key))?;
     }
-    fields.insert("advice".into(), report.advice.clone().into());
+    write!(out, "{{\n  \"view\": \"{}\"", report.view)?;
     for (key, value) in &fields {
         write!(out, ",\n  \"{key}\": ")?;
         write_value(value, out)?;
     }
     report.tables.iter().try_for_each(|table| write_table(table, out))?;
     writeln!(out, "\n}}")
+}
+
+fn ensure_distinct<'a>(mut keys: impl Iterator<Item = &'a str>) -> io::Result<()> {
+    let mut seen = FxHashSet::default();
+    keys.find(|key| !seen.insert(*key)).map_or(Ok(()), |key| {
+        Err(io::Error::other(format!(
+            "this view has the key `{key}` twice, which is a bug in perftap; use --format text"
+        )))
+    })
 }
 
 fn write_table(table: &Table, out: &mut impl Write) -> io::Result<()> {

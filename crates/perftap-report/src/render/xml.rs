@@ -10,11 +10,7 @@ use crate::{Cell, Report};
 /// Writes a `report` element: the head's fields, the advice, and a `row` for each row of each table.
 pub fn xml(report: &Report, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<report view=\"{}\">", report.view)?;
-    if let Value::Object(fields) = serde_json::to_value(&report.head)? {
-        fields.iter().try_for_each(|(name, value)| write_value(name, value, 1, out))?;
-    }
-    write_value("base", &serde_json::to_value(&report.base)?, 1, out)?;
-    write_value("advice", &serde_json::to_value(&report.advice)?, 1, out)?;
+    report.fields()?.iter().try_for_each(|(name, value)| write_value(name, value, 1, out))?;
     for table in &report.tables {
         writeln!(out, "  <{}>", table.key)?;
         for row in 0..table.rows {

@@ -53,7 +53,7 @@ pub fn summary<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     functions.sort_by_key(|row| Reverse(row.1.total));
     functions.truncate(if detail.brief { TOP_FUNCTIONS / 2 } else { TOP_FUNCTIONS });
     let mut tables = vec![
-        program_table(selection, TOP_THREADS).titled("programs", "Programs"),
+        program_table(selection, TOP_THREADS).titled("top_programs", "Programs"),
         path.table(detail).titled("hot_path", "Hot path"),
         owner_table(selection, owners),
         by_own.titled("top_self", own_title),

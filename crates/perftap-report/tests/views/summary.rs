@@ -124,7 +124,7 @@ fn a_program_that_does_its_work_itself_gets_no_second_list() {
     let profile = spending(&[(900, "main hot"), (100, "main /lib/libc.so.6!memcpy")]);
     let report = brief(&profile);
     assert!(table(&report, "top_own", "function").is_empty());
-    assert!(table(&report, "programs", "name").is_empty());
+    assert!(table(&report, "top_programs", "name").is_empty());
     assert_eq!(report.next[0], ["--function", "hot"]);
 }
 
@@ -159,5 +159,5 @@ fn several_programs_are_listed_by_name() {
         it.run(thread, time, "main");
     }
     let profile = load(it.end(1000));
-    assert_eq!(table(&brief(&profile), "programs", "name self"), ["cc 600", "ld 400"]);
+    assert_eq!(table(&brief(&profile), "top_programs", "name self"), ["cc 600", "ld 400"]);
 }

@@ -6,6 +6,7 @@ mod concurrency;
 mod hostile_names;
 mod huge_claims;
 mod huge_recordings;
+mod json_keys;
 mod manual;
 mod other_readers;
 #[path = "../../../perftap-report/tests/views/recording.rs"]
