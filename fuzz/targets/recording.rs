@@ -9,7 +9,7 @@ use std::io::{self, sink};
 
 use anyhow::Result;
 use perftap_format::{Extent, MAGIC, Module, VERSION};
-use perftap_report::diff::{By, Comparison};
+use perftap_report::diff::{By, Compare, Comparison};
 use perftap_report::views::{Binaries, Detail, MachineCode, SourceText, Sources};
 use perftap_report::visual_studio::{self, SUMMARIES};
 use perftap_report::{
@@ -81,7 +81,7 @@ fn show<'p>(selection: &'p Selection<'p>, output: usize, brief: bool) -> Result<
         }
         other => {
             let whole = Selection::new(selection.profile, selection.metric, &Filter::default())?;
-            let comparison = Comparison::new(&whole, selection)?;
+            let comparison = Comparison::new(&whole, selection, brief.then_some(Compare::Relative))?;
             match [By::Function, By::Module, By::Line].get(other % 4) {
                 Some(&by) => print(&comparison.report(by, brief, 0.0), brief)?,
                 None => comparison.svg(0.0, out)?,

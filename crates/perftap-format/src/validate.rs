@@ -53,6 +53,7 @@ impl Validator {
             | Record::Counter(_)
             | Record::EventType(_)
             | Record::Skipped(_)
+            | Record::Coverage(_)
             | Record::Notice(_) => true,
             Record::Frames(rows) => rows.iter().all(|frame| frame.module.0 < defined.modules),
             Record::Stacks(rows) => rows.iter().all(|node| node.frame.0 < defined.frames),

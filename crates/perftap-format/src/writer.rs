@@ -326,6 +326,6 @@ macro_rules! plain {
     )*};
 }
 
-plain!(Gap CpuTime Rename Exit Switch Mark Span Readings LoggedEvent Notice Progress End);
+plain!(Gap CpuTime Rename Exit Switch Mark Span Readings LoggedEvent Notice Progress Coverage End);
 plain!(Calls Skipped HeapChanges Wrappers ObjectChanges Collections);
 plain!(ResourceName Transfers CoreUse Throttling TransferCalls);

@@ -4,6 +4,7 @@ use perftap_format::Nanos;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use crate::diff::Scaling;
 use crate::render::units;
 use crate::{Metric, Quality, Selection, Table, Unit};
 
@@ -15,6 +16,8 @@ pub struct Report<'a> {
     pub head: Head,
     /// The recording that a comparison starts from.
     pub base: Option<Head>,
+    /// How a comparison treats a difference in load.
+    pub scaling: Option<Scaling>,
     /// The tables.
     pub tables: Vec<Table<'a>>,
     /// What the reader should know or do next.
@@ -26,7 +29,7 @@ pub struct Report<'a> {
 impl<'a> Report<'a> {
     pub(crate) fn new(view: &'static str, selection: &Selection, tables: Vec<Table<'a>>) -> Self {
         let (advice, next) = Default::default();
-        Self { view, head: Head::of(selection), base: None, tables, advice, next }
+        Self { view, head: Head::of(selection), base: None, scaling: None, tables, advice, next }
     }
 
     /// What JSON and XML have before the tables.
@@ -34,6 +37,9 @@ impl<'a> Report<'a> {
         let mut fields = fields_of(&self.head)?;
         if let Some(base) = &self.base {
             fields.push(("base".into(), serde_json::to_value(base)?));
+        }
+        if let Some(scaling) = &self.scaling {
+            fields.extend(fields_of(scaling)?);
         }
         fields.push(("advice".into(), self.advice.clone().into()));
         Ok(fields)

@@ -24,7 +24,8 @@
  * @property {Cell[]} [short] Functions' names without their arguments.
  *
  * @typedef {{key: string, title: string | null, rows: number, columns: Column[]}} Table
- * @typedef {{head: Head, base: Head | null, advice: string[], tables: Table[]}} Report
+ * @typedef {{compare: string, sentence: string, newTotal: number}} Scaling How a comparison treats a difference in load.
+ * @typedef {{head: Head, base: Head | null, scaling: Scaling | null, advice: string[], tables: Table[]}} Report
  *
  * @typedef {object} TreeAnswer Nodes, depth first; each list but `names` has an item for each.
  * @property {Head} head

@@ -121,6 +121,9 @@ await scenario(await serve(), async (page) => {
   await openTab(page, 'Compare');
   await step(page, () => page.getByLabel('Base').selectOption('copy'));
   assert.match(await row(page, 'Changes', 'spin').innerText(), /noise/);
+  await page.getByText('Comparison: relative').waitFor();
+  await step(page, () => press(page, 'Absolute'));
+  await page.getByText('Comparison: absolute').waitFor();
   await page.getByText('In all: 0 s').waitFor();
   await step(page, () => press(page, 'Flame graph'));
   await page.getByText('Within noise').waitFor();

@@ -52,6 +52,7 @@ pub enum Record {
     LoggedEvent(LoggedEvent),
     Notice(Notice),
     Progress(Progress),
+    Coverage(Coverage),
     End(End),
     Resources(Vec<Resource>),
     Waits(Vec<Wait>),

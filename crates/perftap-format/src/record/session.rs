@@ -41,6 +41,15 @@ pub struct Setup {
     pub kernel: bool,
 }
 
+/// The [`Setup::event`] of imported weights that have no unit, and what they were multiplied by to
+/// make them whole numbers.
+pub const UNITLESS_EVENTS: [(&str, u64); 4] = [
+    ("unknown", 1),
+    ("thousandths", 1_000),
+    ("millionths", 1_000_000),
+    ("billionths", 1_000_000_000),
+];
+
 /// The unit of a weight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Weight {
@@ -62,6 +71,13 @@ pub struct Notice {
 pub struct Progress {
     /// How far the recording has come.
     pub time: Nanos,
+}
+
+/// Whether the recording covers its programs from start to exit. It is written at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Coverage {
+    /// Every target was launched and ran to its exit, and no command paused or detached one.
+    pub is_whole_run: bool,
 }
 
 /// The session ended in order. A file without it is partial. Names may still follow.

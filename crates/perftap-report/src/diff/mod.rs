@@ -1,23 +1,27 @@
 //! Compares two recordings.
 
 mod flame;
+mod load;
 mod matching;
+mod median;
 mod noise;
+mod scaling;
 mod tree;
 
 use std::cmp::Reverse;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use perftap_format::SourceLine;
 use rustc_hash::FxHashMap;
 
 use self::matching::Matching;
 use self::noise::Noise;
+pub use self::scaling::{Compare, Scaling};
 use crate::model::{Code, Entry, FunctionKey, base_name};
 use crate::render::{short_name, units};
 use crate::table::Rows;
 use crate::views::flat::{module_key, module_name};
-use crate::{Cell, Head, Layout, Metric, Report, Selection};
+use crate::{Cell, Head, Layout, Metric, Report, Selection, Table};
 
 /// What the rows of a comparison are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +38,7 @@ pub enum By {
 pub struct Comparison<'s, 'p> {
     sides: [&'s Selection<'p>; 2],
     matching: Matching<'p>,
+    scaling: Scaling,
     noise: Noise,
 }
 
@@ -48,17 +53,19 @@ pub(crate) struct Change<'p> {
     pub(crate) line: Option<(&'p str, u32)>,
 }
 
-fn difference([base, new]: [u64; 2]) -> i64 {
-    new as i64 - base as i64
-}
-
 impl<'s, 'p> Comparison<'s, 'p> {
-    /// Fails if the two count different things.
-    pub fn new(base: &'s Selection<'p>, new: &'s Selection<'p>) -> Result<Self> {
+    /// Fails if the two count different things. Without `compare`, whole launched runs are compared
+    /// in absolute terms, and all else in relative ones.
+    pub fn new(
+        base: &'s Selection<'p>,
+        new: &'s Selection<'p>,
+        compare: Option<Compare>,
+    ) -> Result<Self> {
         let subject = |side: &Selection| match (&side.profile.setup, Metric::sampled(side.profile))
         {
             _ if side.metric.is_timed() || side.metric.is_traced() => side.metric.noun().to_owned(),
             _ if side.metric.is_of_heap() => side.metric.noun().to_owned(),
+            _ if scaling::multiplier(side).is_some() => "imported weights".into(),
             (Some(setup), Metric::Events) => {
                 crate::render::escape::printable(&setup.event).into_owned()
             }
@@ -71,7 +78,10 @@ impl<'s, 'p> Comparison<'s, 'p> {
             subject(new)
         );
         let sides = [base, new];
-        Ok(Self { sides, matching: Matching::new(sides), noise: Noise::new(sides) })
+        let matching = Matching::new(sides);
+        let scaling = Scaling::new(sides, &matching, compare)?;
+        let noise = Noise::new(sides, scaling)?;
+        Ok(Self { sides, matching, scaling, noise })
     }
 
     pub(crate) fn totals(&self) -> [u64; 2] {
@@ -131,8 +141,9 @@ impl<'s, 'p> Comparison<'s, 'p> {
             }
         }
         changes.retain(|change| change.costs != [0; 2]);
-        let rank =
-            |it: &Change| (self.noise.explains_cost(it.costs), Reverse(difference(it.costs).abs()));
+        let rank = |it: &Change| {
+            (self.noise.explains_cost(it.costs), Reverse(self.scaling.change(it.costs).abs()))
+        };
         changes.sort_by_key(rank);
         changes
     }
@@ -140,7 +151,7 @@ impl<'s, 'p> Comparison<'s, 'p> {
     /// The comparison as a table of exclusive or of inclusive costs. Rows below `min_percent` in both
     /// recordings are pooled, or left out if they are inclusive.
     pub fn report(&self, by: By, inclusive: bool, min_percent: f64) -> Report<'p> {
-        let (noise, totals) = (self.noise, self.totals());
+        let (noise, scaling, totals) = (self.noise, self.scaling, self.totals());
         let mut changes = self.changes(by, inclusive);
         let least = self.sides.map(|side| side.share(min_percent));
         let small = changes
@@ -155,7 +166,10 @@ impl<'s, 'p> Comparison<'s, 'p> {
         let mut rows = Rows::new(changes)
             .column("base", "Base", |row| Cell::Cost(row.costs[0]))
             .column("new", "New", |row| Cell::Cost(row.costs[1]))
-            .column("change", "Change", |row| Cell::CostChange(difference(row.costs)))
+            .laid_out(scaling.layout(), "new_scaled", "Scaled", move |row| {
+                Cell::Cost(scaling.apply(row.costs)[1])
+            })
+            .column("change", "Change", move |row| Cell::CostChange(scaling.change(row.costs)))
             .hidden("base_percent", move |row| Cell::Percent(share(row, 0)))
             .column("new_percent", "Share", move |row| Cell::Percent(share(row, 1)))
             .column("change_points", "Points", move |row| {
@@ -163,7 +177,7 @@ impl<'s, 'p> Comparison<'s, 'p> {
             })
             .hidden("within_noise", move |row| Cell::Flag(noise.explains_cost(row.costs)))
             .hidden("share_within_noise", move |row| Cell::Flag(noise.explains_share(row.costs)))
-            .column("verdict", "Verdict", move |row| noise.verdict(row.costs));
+            .column("verdict", "Verdict", move |row| noise.verdict(row.name, row.costs));
         if by == By::Line {
             rows = rows
                 .laid_out(Layout::Path, "file", "File", |row| row.line.map(|line| line.0))
@@ -177,48 +191,68 @@ impl<'s, 'p> Comparison<'s, 'p> {
                     .laid_out(Layout::Function, "function", "Function", |row| row.name),
             };
         let title = if inclusive { "Inclusive cost" } else { "Own cost" };
+        self.report_of(rows.table().titled("rows", title))
+    }
+
+    fn report_of(&self, table: Table<'p>) -> Report<'p> {
         Report {
             base: Some(Head::of(self.sides[0])),
+            scaling: Some(self.scaling),
             advice: vec![self.overall()],
-            ..Report::new("diff", self.sides[1], vec![rows.table().titled("rows", title)])
+            ..Report::new("diff", self.sides[1], vec![table])
         }
     }
 
     /// The change of the total, in a sentence.
     fn overall(&self) -> String {
         let (totals, unit) = (self.totals(), self.sides[0].metric.unit());
-        let percent = units::percent(totals[1], totals[0]) - 100.0;
+        let [base, new] = self.scaling.apply(totals);
+        let percent = units::percent(new, base) - 100.0;
         format!(
-            "In all: {}{}, which is {} sampling noise.",
-            units::cost_change(difference(totals), unit),
-            if totals[0] > 0 { format!(" ({percent:+.1}%)") } else { String::new() },
-            if self.noise.explains_cost(totals) { "within" } else { "beyond" }
+            "In all{}: {}{}, which {}.",
+            self.scaling.qualifier(),
+            units::cost_change(self.scaling.change(totals), unit),
+            if base > 0 { format!(" ({percent:+.1}%)") } else { String::new() },
+            match self.noise.explains_cost(totals) {
+                true => "is within sampling noise",
+                false if self.scaling.is_unknown() => "may be a difference in load",
+                false => "is beyond sampling noise",
+            }
         )
     }
 
-    /// A sentence for the total and for each row whose cost grew, beyond sampling noise, by more than
-    /// a percentage of the base's total.
-    pub fn regressions(&self, by: By, inclusive: bool, percent: f64) -> Vec<String> {
+    /// A sentence for the total and for each row whose cost grew, beyond noise, by more than a
+    /// percentage of the base's total. Fails if such a change cannot be told from one in load.
+    pub fn regressions(&self, by: By, inclusive: bool, percent: f64) -> Result<Vec<String>> {
         let (totals, unit) = (self.totals(), self.sides[0].metric.unit());
         let total = Change { costs: totals, name: "The total", module: None, line: None };
-        let is_regression = |it: &Change| {
-            difference(it.costs) as f64 > totals[0] as f64 * percent / 100.0
+        let mut changes: Vec<_> =
+            std::iter::once(total).chain(self.changes(by, inclusive)).collect();
+        changes.retain(|it| {
+            self.scaling.change(it.costs).abs() as f64 > totals[0] as f64 * percent / 100.0
                 && !self.noise.explains_cost(it.costs)
-        };
+                && !noise::is_sampler_loss(it.name)
+        });
+        // Under less load even a cost that fell may hide a regression.
+        if self.scaling.is_unknown() && !changes.is_empty() {
+            bail!(
+                "--fail-above cannot judge: the costs differ, but too few functions are in both \
+                 recordings to tell a change from a difference in load; record for longer or, if \
+                 both did the same work, add --compare absolute"
+            );
+        }
+        changes.retain(|it| self.scaling.change(it.costs) > 0);
         let describe = |it: Change| {
             let line = it.line.map(|(file, line)| format!(" at {}:{line}", base_name(file)));
-            let [base, new] = it.costs.map(|cost| units::cost(cost, unit));
+            let [base, new] = self.scaling.apply(it.costs).map(|cost| units::cost(cost, unit));
             format!(
-                "{}{} grew from {base} to {new}: by more than {percent}% of the base's total.",
+                "{}{} grew from {base} to {new}{}: by more than {percent}% of the base's total.",
                 short_name(it.name),
-                line.unwrap_or_default()
+                line.unwrap_or_default(),
+                self.scaling.qualifier()
             )
         };
-        std::iter::once(total)
-            .chain(self.changes(by, inclusive))
-            .filter(is_regression)
-            .map(describe)
-            .collect()
+        Ok(changes.into_iter().map(describe).collect())
     }
 }
 

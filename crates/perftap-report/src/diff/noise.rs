@@ -1,13 +1,22 @@
 //! Tells a change from the luck of sampling.
 
-use crate::Selection;
+use anyhow::Result;
+
+use super::{Compare, Scaling};
+use crate::model::Entry;
+use crate::{Metric, Selection};
 
 /// A change counts once it exceeds this many standard errors. Chance does that to 3 rows in 1,000.
-const STANDARD_ERRORS: f64 = 3.0;
+pub(super) const STANDARD_ERRORS: f64 = 3.0;
 
 /// Waits are timed, not sampled, yet no two runs agree to the nanosecond. They are judged as CPU time
 /// is at the default rate: as if sampled once in this many nanoseconds.
 const TIMED_GRAIN: f64 = 1e6;
+
+/// Summed weights this large are nanoseconds or cycles, and no counts of samples.
+const MIN_PERIOD: u64 = 100_000;
+/// So many stacks of the least weight show that it is that of one sample.
+const MIN_SINGLE_SAMPLES: usize = 10;
 
 /// The sampling error of two selections.
 #[derive(Clone, Copy)]
@@ -15,21 +24,35 @@ pub(super) struct Noise {
     totals: [f64; 2],
     /// The mean cost that one sample stands for.
     weights: [f64; 2],
+    scaling: Scaling,
 }
 
 impl Noise {
-    pub(super) fn new(sides: [&Selection; 2]) -> Self {
-        let weights = sides.map(sample_weight);
+    pub(super) fn new(sides: [&Selection; 2], scaling: Scaling) -> Result<Self> {
+        let weight = |side: &Selection| match side.metric {
+            // Exact counts vary only with the load: with the mix of requests, and where it was cut.
+            _ if scaling.compare == Compare::Absolute && is_exact(side) => Ok(f64::EPSILON),
+            metric if side.profile.is_aggregated() => {
+                side.with_all_stacks(metric).map(|all| sample_weight(&all))
+            }
+            _ => Ok(sample_weight(side)),
+        };
+        let weights = [weight(sides[0])?, weight(sides[1])?];
         // A side without samples is taken to have been sampled as the other was.
         let weights = weights.map(|it| if it > 0.0 { it } else { weights[0].max(weights[1]) });
-        Self { totals: sides.map(|side| side.total as f64), weights }
+        Ok(Self { totals: sides.map(|side| side.total as f64), weights, scaling })
     }
 
-    /// Whether chance explains the difference of two costs. Each is a Poisson count times a weight;
-    /// if nothing changed, both estimate one cost, and the finer one estimates it better.
+    /// Whether chance explains the difference of two measured costs. Each is a Poisson count times a
+    /// weight; if nothing changed, both estimate one cost, and the finer one estimates it better.
+    /// The scale's error and the functions' scatter around it grow with the cost itself.
     pub(super) fn explains_cost(self, costs: [u64; 2]) -> bool {
-        let ([base, new], [base_weight, new_weight]) = (costs.map(|it| it as f64), self.weights);
-        let variance = base * new_weight + new * base_weight;
+        let Scaling { divisor, scale_error, scale_dispersion, .. } = self.scaling;
+        let (base, new) = (costs[0] as f64, costs[1] as f64 / divisor);
+        let (base_weight, new_weight) = (self.weights[0], self.weights[1] / divisor);
+        let variance = base * new_weight
+            + new * base_weight
+            + base * new * (scale_error.powi(2) + scale_dispersion.powi(2));
         (new - base).abs() <= STANDARD_ERRORS * variance.sqrt()
     }
 
@@ -45,25 +68,53 @@ impl Noise {
         (shares[1] - shares[0]).abs() <= STANDARD_ERRORS * variance.sqrt()
     }
 
-    /// What became of a cost, in a word.
-    pub(super) fn verdict(self, costs: [u64; 2]) -> &'static str {
+    /// What became of a row's cost, in a word.
+    pub(super) fn verdict(self, name: &str, costs: [u64; 2]) -> &'static str {
         match self.explains_cost(costs) {
             true => "noise",
-            false if costs[1] > costs[0] => "more",
+            false if self.scaling.is_unknown() || is_sampler_loss(name) => "unknown",
+            false if self.scaling.change(costs) > 0 => "more",
             false => "less",
         }
     }
 }
 
-/// What one sample weighs. Where samples were summed before, the lightest stack is taken for one.
-fn sample_weight(side: &Selection) -> f64 {
-    let lightest = || side.stacks.own.iter().filter(|&&cost| cost > 0).min();
-    match side.profile.is_aggregated() {
-        // Calls are counted exactly.
-        _ if side.metric == crate::Metric::Calls => f64::EPSILON,
-        _ if side.metric.is_of_heap() && side.profile.heap.interval <= 1 => f64::EPSILON,
-        _ if side.metric.is_timed() || side.metric.is_traced() => TIMED_GRAIN,
-        true => lightest().map_or(0.0, |&cost| cost as f64),
-        false => side.mean_weight(),
+/// Whether a row is cost that the sampler missed. It changes with the machine's load, not the program.
+pub(super) fn is_sampler_loss(name: &str) -> bool {
+    [Entry::Lost, Entry::Throttled, Entry::Multiplexed, Entry::Unsampled]
+        .iter()
+        .any(|it| it.name() == name)
+}
+
+/// Whether every call or allocation was counted.
+fn is_exact(side: &Selection) -> bool {
+    side.metric == Metric::Calls || side.metric.is_of_heap() && side.profile.heap.interval <= 1
+}
+
+/// What one sample, call or allocation weighs.
+pub(super) fn sample_weight(side: &Selection) -> f64 {
+    match side.metric {
+        Metric::Calls | Metric::Samples => 1.0,
+        metric if metric.is_timed() || metric.is_traced() => TIMED_GRAIN,
+        metric if side.profile.is_aggregated() && !metric.is_of_heap() => {
+            summed_sample_weight(side)
+        }
+        _ => side.mean_weight(),
     }
+}
+
+/// The same where an imported file has only each stack's sum, and may not state its period.
+fn summed_sample_weight(side: &Selection) -> f64 {
+    let period = side.profile.setup.as_ref().map_or(0, |setup| setup.interval);
+    let costs = side.stacks.own.iter().copied().filter(|&cost| cost > 0);
+    let Some(lightest) = costs.clone().min() else { return 0.0 };
+    let multiplier = super::scaling::multiplier(side);
+    let unit = multiplier.unwrap_or(1);
+    let weight = match period {
+        1.. if multiplier.is_none() => period,
+        _ if lightest / unit >= MIN_PERIOD => lightest,
+        _ if costs.filter(|&cost| cost == lightest).count() >= MIN_SINGLE_SAMPLES => lightest,
+        _ => unit.min(lightest),
+    };
+    weight as f64
 }

@@ -68,6 +68,7 @@ impl Profile {
             samples: Samples::default(),
             schedule: Default::default(),
             trace: Default::default(),
+            coverage: None,
             heap: Default::default(),
             gaps: vec![],
             cpu_times: vec![],
@@ -168,6 +169,7 @@ impl Loader {
                 profile.heap.add(it.changes, Keeper::Collector(it.generation), tips)
             }
             Record::Collections(it) => profile.heap.collections.push(it),
+            Record::Coverage(it) => profile.coverage = Some(it),
             Record::Progress(_) => {}
             Record::End(end) => self.end = Some(end),
         }

@@ -29,8 +29,8 @@ pub(crate) use stacks::{Link, ROOT, Stacks};
 pub(crate) use tips::Tips;
 
 use perftap_format::{
-    Counter, CpuTime, EventType, Gap, LoggedEvent, Mark, Nanos, Origin, ProcessId, Readings, Setup,
-    Span, Switch, ThreadId,
+    Counter, Coverage, CpuTime, EventType, Gap, LoggedEvent, Mark, Nanos, Origin, ProcessId,
+    Readings, Setup, Span, Switch, ThreadId,
 };
 
 /// Everything that a recording holds. It never changes, so any number of queries can share it.
@@ -69,6 +69,7 @@ pub struct Profile {
     pub schedule: Schedule,
     /// The calls, in trace mode.
     pub trace: crate::trace::Trace,
+    coverage: Option<Coverage>,
     pub(crate) heap: crate::memory::Heap,
     pub(crate) stacks: Stacks,
     pub(crate) allowance: Allowance,
@@ -116,6 +117,18 @@ impl Profile {
     /// Whether its samples have no times, and each is a sum of many, as imported folded stacks are.
     pub fn is_aggregated(&self) -> bool {
         self.duration == 0
+    }
+
+    /// Whether its programs were launched, and recorded until they exited.
+    pub(crate) fn is_whole_run(&self) -> bool {
+        // Files of perftap 0.1.0 do not say. There a launched program has no parent, and a process
+        // that was still running leaves at the recording's last moment.
+        let inferred = || {
+            self.setup.as_ref().is_some_and(|setup| setup.collector != "perf.data")
+                && self.processes.iter().any(|it| it.pid > 1 && it.parent_pid == 0)
+                && self.processes.iter().all(|it| it.end.is_some_and(|end| end < self.duration))
+        };
+        self.partial.is_none() && self.coverage.map_or_else(inferred, |it| it.is_whole_run)
     }
 
     /// When a thread left the recording; at its end, if it stayed.

@@ -9,6 +9,7 @@ use super::metric::Charge;
 use super::scope::Scope;
 use super::{Filter, Metric, Quality, Tree};
 use crate::model::{Code, Entry, Link, Profile, ROOT, Site};
+use crate::render::units;
 
 /// The place of a tip whose cost is left out.
 const DROPPED: u32 = u32::MAX;
@@ -92,6 +93,28 @@ impl<'p> Selection<'p> {
     /// The same part of the profile, in another metric.
     pub fn with_metric(&self, metric: Metric) -> Result<Self> {
         Self::new(self.profile, metric, &self.filter)
+    }
+
+    /// The same time, processes and threads in some metric, with every stack as it was recorded.
+    pub(crate) fn with_all_stacks(&self, metric: Metric) -> Result<Self> {
+        let Filter { from, to, processes, threads, .. } = self.filter.clone();
+        Self::new(
+            self.profile,
+            metric,
+            &Filter { from, to, processes, threads, ..Filter::default() },
+        )
+    }
+
+    /// Whether a time, and not a mark or a span, cuts off a part of the recording.
+    pub(crate) fn is_cut_by_time(&self) -> bool {
+        let is_time = |text: &Option<String>| {
+            let is_id = |text: &str| {
+                self.profile.marks.iter().any(|it| it.id.is_some() && it.id == text.parse().ok())
+            };
+            text.as_ref().is_some_and(|it| units::parse_duration(it).is_some() && !is_id(it))
+        };
+        is_time(&self.filter.from) && self.scope.from > 0
+            || is_time(&self.filter.to) && self.scope.to < self.profile.duration
     }
 
     /// The node of its stacks for a tip of the profile's; `None` if the filter leaves that out.

@@ -40,6 +40,7 @@ pub fn text(report: &Report, style: TextStyle, out: &mut impl Write) -> io::Resu
         style.paragraph("", &head.method(), None, out)?;
         head.warnings().iter().try_for_each(|it| style.paragraph("! ", it, Some(YELLOW), out))?;
     }
+    report.scaling.iter().try_for_each(|it| style.paragraph("", &it.sentence(), None, out))?;
     for table in report.tables.iter().filter(|table| table.rows > 0) {
         writeln!(out)?;
         if let Some(title) = &table.title {

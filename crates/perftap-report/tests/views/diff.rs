@@ -2,6 +2,7 @@
 
 use perftap_format::{Sample, Weight};
 use perftap_report::Profile;
+use perftap_report::diff::Compare::Absolute;
 use perftap_report::diff::{By, Comparison};
 
 use crate::recording::Recording;
@@ -42,7 +43,7 @@ fn rebuilt() -> [Profile; 2] {
 fn rows_match_across_a_rebuild_and_noise_is_marked() {
     let [base, new] = rebuilt();
     let (base, new) = (whole(&base), whole(&new));
-    let comparison = Comparison::new(&base, &new).unwrap();
+    let comparison = Comparison::new(&base, &new, Some(Absolute)).unwrap();
     assert_eq!(
         rows(&comparison.report(By::Function, false, 0.0), "function base new verdict"),
         [
@@ -75,8 +76,12 @@ fn rows_match_across_a_rebuild_and_noise_is_marked() {
 fn regressions_are_measured_against_the_bases_total() {
     let [base, new] = rebuilt();
     let (base, new) = (whole(&base), whole(&new));
-    let found =
-        |percent| Comparison::new(&base, &new).unwrap().regressions(By::Function, false, percent);
+    let found = |percent| {
+        Comparison::new(&base, &new, Some(Absolute))
+            .unwrap()
+            .regressions(By::Function, false, percent)
+            .unwrap()
+    };
     assert_eq!(
         [found(25.0).len(), found(20.0).len(), found(10.0).len(), found(0.0).len()],
         [0, 1, 2, 3]
@@ -94,7 +99,8 @@ fn chance_alone_is_rarely_taken_for_a_change() {
         build(number, &work)
     });
     let (base, new) = (whole(&base), whole(&new));
-    let report = Comparison::new(&base, &new).unwrap().report(By::Function, false, 0.0);
+    let report =
+        Comparison::new(&base, &new, Some(Absolute)).unwrap().report(By::Function, false, 0.0);
     let flags = rows(&report, "within_noise share_within_noise");
     assert!(flags.iter().filter(|row| *row == "true true").count() >= 197, "{flags:?}");
 }
@@ -103,7 +109,10 @@ fn chance_alone_is_rarely_taken_for_a_change() {
 fn the_flame_graph_has_paths_of_both_runs() {
     let [base, new] = rebuilt();
     let mut svg = Vec::new();
-    Comparison::new(&whole(&base), &whole(&new)).unwrap().svg(0.0, &mut svg).unwrap();
+    Comparison::new(&whole(&base), &whole(&new), Some(Absolute))
+        .unwrap()
+        .svg(0.0, &mut svg)
+        .unwrap();
     let svg = String::from_utf8(svg).unwrap();
     for title in [
         "main (2.50 s → 2.92 s, more)",
@@ -118,7 +127,8 @@ fn the_flame_graph_has_paths_of_both_runs() {
 fn different_events_are_not_compared() {
     let faults = load(Recording::of("page-faults", Weight::Events, 0).end(1));
     let calls = load(Recording::of("syscalls", Weight::Events, 0).end(1));
-    let error = Comparison::new(&whole(&faults), &whole(&calls)).err().unwrap().to_string();
+    let error =
+        Comparison::new(&whole(&faults), &whole(&calls), Some(Absolute)).err().unwrap().to_string();
     assert!(error.starts_with("the base measures page-faults and the new recording syscalls"));
 }
 
@@ -133,8 +143,11 @@ fn summed_stacks_are_not_taken_for_single_samples() {
         }
         load(it.end(0))
     });
-    let report =
-        Comparison::new(&whole(&base), &whole(&new)).unwrap().report(By::Function, false, 0.0);
+    let report = Comparison::new(&whole(&base), &whole(&new), Some(Absolute)).unwrap().report(
+        By::Function,
+        false,
+        0.0,
+    );
     assert_eq!(rows(&report, "function verdict"), ["hot more", "rare noise"]);
     assert_eq!(report.head.title(), "app: 1,501 events");
 }

@@ -10,6 +10,7 @@ mod heap;
 mod model;
 mod properties;
 mod recording;
+mod relative;
 mod shared_names;
 mod simulation;
 mod summary;

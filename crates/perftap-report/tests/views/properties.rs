@@ -176,7 +176,8 @@ fn exclusive_costs_sum_to_the_total_everywhere() {
         }
         let base = Selection::new(&profile, metric, &Filter::default()).unwrap();
         for by in [By::Function, By::Module, By::Line] {
-            let report = Comparison::new(&base, &selection).unwrap().report(by, false, min_percent);
+            let report =
+                Comparison::new(&base, &selection, None).unwrap().report(by, false, min_percent);
             assert_eq!(["base", "new"].map(|key| sum(&report.tables[0], key)), [base.total, total]);
         }
         selection.prune(min_percent);

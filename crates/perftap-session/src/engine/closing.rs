@@ -72,6 +72,9 @@ impl Session {
         self.settle(true);
         self.sources.switch(&|_, _| false);
         self.observers.all().for_each(|it| it.closing(&mut self.context));
+        let is_whole_run =
+            self.is_whole_run && !self.context.members.values().any(|it| it.is_named);
+        self.context.recorder.writer().add(perftap_format::Coverage { is_whole_run });
         let doomed = if end.terminate { self.topmost_members() } else { Vec::new() };
         self.context
             .members

@@ -38,6 +38,7 @@ impl Session {
             joined.into_iter().for_each(|pid| self.part_from(pid));
             return Err(error);
         }
+        self.is_whole_run &= targets.iter().all(|it| matches!(it, Target::Launching { .. }));
         for target in targets {
             match target {
                 Target::Group(group) => self.watches.add_group(group),
@@ -171,6 +172,7 @@ impl Session {
         leaving.retain(|pid| self.context.members.contains_key(pid));
         let mut detached: Vec<Named> = leaving.iter().map(|&pid| self.context.named(pid)).collect();
         detached.sort();
+        self.is_whole_run &= leaving.is_empty();
         for pid in leaving {
             self.ledger.abandon(pid);
             self.part_from(pid);

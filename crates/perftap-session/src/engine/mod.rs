@@ -71,6 +71,8 @@ pub struct Session {
     waiting_for_idle: Vec<(Caller, Option<Instant>)>,
     /// Why processes could not be restored, since that was last told.
     detach_failures: Vec<String>,
+    /// Whether all targets so far were launched, and no command or signal has cut into their run.
+    is_whole_run: bool,
     end: Option<closing::End>,
 }
 
@@ -142,6 +144,7 @@ impl Session {
             largest_flush: 0,
             waiting_for_idle: Vec::new(),
             detach_failures: Vec::new(),
+            is_whole_run: true,
             end: None,
         };
         session.context.recorder.writer().setup(session.sources.setup());
@@ -208,7 +211,10 @@ impl Session {
             for message in self.listener.take_messages() {
                 match message {
                     Message::Request(request, caller) => self.serve(request, caller),
-                    Message::Interrupt => _ = self.end.get_or_insert_default(),
+                    Message::Interrupt => {
+                        self.is_whole_run = false;
+                        self.end.get_or_insert_default();
+                    }
                 }
             }
         }

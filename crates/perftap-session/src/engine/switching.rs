@@ -23,6 +23,7 @@ impl Session {
             }
             _ => {}
         }
+        self.is_whole_run = false;
         if !on {
             let is_stopping = |pid, tid| {
                 [Scope::Global, Scope::Process(pid), Scope::Thread(tid)].contains(&scope)

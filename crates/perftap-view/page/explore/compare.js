@@ -25,7 +25,7 @@ export async function compareView(state) {
         'Make a second recording in this folder, after a change.',
       ),
     };
-  const { base = '', by = 'function' } = state;
+  const { base = '', by = 'function', compare } = state;
   const options = others.map((name) =>
     el('option', { value: name, selected: name === base }, name),
   );
@@ -50,8 +50,18 @@ export async function compareView(state) {
       ),
   );
   const view = base
-    ? await ask(state, { view: 'diff', base, by, inclusive: !!state.inclusive }).then(
-        (report) => (by === 'path' ? flame(report, state) : table(report)),
+    ? await ask(state, { view: 'diff', base, by, inclusive: !!state.inclusive, compare }).then(
+        (report) => {
+          // Only the answer says which of the two is the default.
+          toolbar.append(
+            choices(
+              { absolute: 'Absolute', relative: 'Relative' },
+              report.scaling?.compare ?? '',
+              (value) => go({ compare: value, zoom: undefined }),
+            ),
+          );
+          return by === 'path' ? flame(report, state) : table(report);
+        },
         (error) => ({
           element: empty('These two cannot be compared', explain(error)),
         }),
@@ -66,8 +76,9 @@ export async function compareView(state) {
 }
 
 /** @param {Report} report */
-const sentences = ({ base, advice }) => [
+const sentences = ({ base, scaling, advice }) => [
   ...(base ? [[`Base: ${base.title}.`, ...base.warnings].join(' ')] : []),
+  ...(scaling ? [scaling.sentence] : []),
   ...advice,
 ];
 
@@ -87,7 +98,8 @@ function flame(report, state) {
   const rows = [...(functions?.cells.keys() ?? [])];
   const number = (/** @type {string} */ key, /** @type {number} */ row) =>
     Number(cellOf(paths, key, row));
-  const total = base + report.head.total;
+  const both = rows.map((row) => number('base', row) + number('new_scaled', row));
+  const total = base + (report.scaling?.newTotal ?? 0);
   const id = [0, ...rows.map((row) => row + 1)];
   /** @type {TreeAnswer} */
   const nodes = {
@@ -95,7 +107,7 @@ function flame(report, state) {
     id,
     name: id,
     depth: [0, ...rows.map((row) => number('depth', row) + 1)],
-    total: [total, ...rows.map((row) => number('base', row) + number('new', row))],
+    total: [total, ...both],
     own: id.map(() => 0),
     pooled: id.map(() => 0),
     names: id.map((node) =>

@@ -8,7 +8,7 @@ mod tree;
 
 use anyhow::{Context, Result, bail, ensure};
 use perftap_format::{Nanos, ThreadId};
-use perftap_report::diff::{By, Comparison};
+use perftap_report::diff::{By, Compare, Comparison};
 use perftap_report::model::FunctionKey;
 use perftap_report::render::escape::printable;
 use perftap_report::views::{self, Binaries, Detail, Sources};
@@ -75,6 +75,7 @@ pub(crate) enum Question {
         base: String,
         by: String,
         inclusive: bool,
+        compare: Option<Compare>,
     },
 }
 
@@ -98,7 +99,7 @@ impl Query {
             Question::About => {
                 Ok(about(&profile, (0, profile.duration), Metric::available(&profile)))
             }
-            Question::Diff { base, by, inclusive } => {
+            Question::Diff { base, by, inclusive, compare } => {
                 // Times, pids and tids of one run mean nothing in another.
                 let Part { metric, focus, mine, .. } = &self.part;
                 let part = Part {
@@ -109,13 +110,14 @@ impl Query {
                 };
                 let base = folder.profile(base, true)?;
                 let (base, new) = (part.select(&base)?, part.select(&profile)?);
+                let comparison = Comparison::new(&base, &new, *compare)?;
                 let by = match &**by {
                     "module" => By::Module,
                     "line" => By::Line,
-                    "path" => return Ok(report::of(&Comparison::new(&base, &new)?.calltree(0.05))),
+                    "path" => return Ok(report::of(&comparison.calltree(0.05))),
                     _ => By::Function,
                 };
-                Ok(report::of(&Comparison::new(&base, &new)?.report(by, *inclusive, 0.0)))
+                Ok(report::of(&comparison.report(by, *inclusive, 0.0)))
             }
             Question::Moment { thread, time } => lanes::moment(&profile, *thread, *time),
             // These go by intervals whatever the metric, so they take the one that is least work.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use perftap_report::diff::{By, Comparison};
+use perftap_report::diff::{By, Compare, Comparison};
 
 use super::files;
 use super::options::{self, Filters, TableFormat};
@@ -30,6 +30,9 @@ pub struct Diff {
     /// What to compare
     #[arg(long, value_enum, ignore_case = true, value_name = "ROWS", default_value = "function")]
     by: Rows,
+    /// Whether to take out a difference in load [default: absolute for two whole launched runs, else relative]
+    #[arg(long, value_enum, ignore_case = true, value_name = "HOW")]
+    compare: Option<Terms>,
     /// Compare total costs, which include callees, instead of self costs
     #[arg(long)]
     inclusive: bool,
@@ -57,6 +60,14 @@ enum Rows {
     Line,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Terms {
+    /// The costs as they were measured: for two runs that did the same work
+    Absolute,
+    /// The new costs divided by the median ratio of the functions' costs
+    Relative,
+}
+
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
     Text,
@@ -73,7 +84,11 @@ impl Diff {
             self.filters.select(profile).with_context(|| path.display().to_string())
         };
         let sides = [select(&profiles[0], &self.base)?, select(&profiles[1], &self.new)?];
-        let comparison = Comparison::new(&sides[0], &sides[1])?;
+        let compare = self.compare.map(|terms| match terms {
+            Terms::Absolute => Compare::Absolute,
+            Terms::Relative => Compare::Relative,
+        });
+        let comparison = Comparison::new(&sides[0], &sides[1], compare)?;
         let by = match self.by {
             Rows::Function => By::Function,
             Rows::Module => By::Module,
@@ -91,6 +106,7 @@ impl Diff {
                 path.display()
             );
         }
+        let regressions = regressions?;
         regressions.iter().for_each(say);
         Ok(if regressions.is_empty() { ExitCode::SUCCESS } else { REGRESSION.into() })
     }

@@ -110,6 +110,7 @@ pub fn warn(report: &Report) {
     for (label, head) in report.heads() {
         head.warnings().iter().for_each(|warning| say(format!("! {label}{warning}")));
     }
+    report.scaling.iter().for_each(|scaling| say(scaling.sentence()));
     report.advice.iter().for_each(|advice| say(format!("* {advice}")));
 }
 

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use perftap_binary::names::Search;
-use perftap_report::diff::{By, Comparison};
+use perftap_report::diff::{By, Compare, Comparison};
 use perftap_report::visual_studio::{self, DiffColumn, SUMMARIES, Summary};
 use perftap_report::{Filter, Metric, MyCode, Profile, Selection, Table};
 
@@ -153,7 +153,8 @@ fn diff(line: &CommandLine) -> Result<()> {
     let threshold = threshold.map_or(Ok(0.0), |switch| switch.number())?;
     let profiles = [load(line, Path::new(base))?, load(line, Path::new(new))?];
     let sides = [select(line, &profiles[0])?, select(line, &profiles[1])?];
-    let table = visual_studio::diff(&Comparison::new(&sides[0], &sides[1])?, by, column, threshold);
+    let comparison = Comparison::new(&sides[0], &sides[1], Some(Compare::Absolute))?;
+    let table = visual_studio::diff(&comparison, by, column, threshold);
     save(line, Path::new(base), [("Diff", table)].into_iter())
 }
 

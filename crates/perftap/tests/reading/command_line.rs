@@ -11,6 +11,7 @@ fn busy(milliseconds: u64, stack: &str) -> Vec<u8> {
     let mut it = Recording::new();
     let thread = it.app();
     it.run(thread, 0..milliseconds, stack);
+    it.writer.add(perftap_format::Coverage { is_whole_run: true });
     it.end(milliseconds)
 }
 

@@ -89,7 +89,15 @@ fn managed_heap() -> Vec<u8> {
     let mut it = crate::recording::Recording::new();
     let (mode, collector, event) = ("memory".into(), "perf".into(), "allocations".into());
     let weight = Weight::Events;
-    it.writer.setup(Setup { mode, collector, event, label: None, weight, interval: 1, kernel: false });
+    it.writer.setup(Setup {
+        mode,
+        collector,
+        event,
+        label: None,
+        weight,
+        interval: 1,
+        kernel: false,
+    });
     let (thread, stack) = (it.app(), it.stack(&["main", "[types]!new Order"]));
     let mut changes = HeapChanges::new(0);
     changes.push(0, 0, HeapChange::Allocate(Block { thread, stack, size: 24, interval: 1 }));

@@ -3,6 +3,7 @@
 mod code;
 mod command_line;
 mod concurrency;
+mod diff;
 mod hostile_names;
 mod huge_claims;
 mod huge_recordings;

@@ -11,6 +11,7 @@ mod concurrency;
 mod config;
 mod convert;
 mod counting;
+mod diff;
 mod doctor;
 mod dotnet;
 mod ebpf;

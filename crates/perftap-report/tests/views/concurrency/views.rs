@@ -2,7 +2,7 @@
 
 use perftap_format::*;
 use perftap_report::concurrency::utilization;
-use perftap_report::diff::{By, Comparison};
+use perftap_report::diff::{By, Compare, Comparison};
 use perftap_report::views::{self, Detail};
 use perftap_report::{Filter, Metric, Profile, Selection};
 
@@ -113,9 +113,13 @@ fn a_diff_finds_one_wait_that_grew() {
     let [base, new] = [500, 1000].map(|length| load(convoy(Machine { length, ..MACHINE })));
     let filter = Filter { threads: vec!["spare".into()], ..Filter::default() };
     let (base, new) = (select(&base, &filter), select(&new, &filter));
-    let comparison = Comparison::new(&base, &new).unwrap();
+    let comparison = Comparison::new(&base, &new, Some(Compare::Absolute)).unwrap();
     assert!(
-        comparison.regressions(By::Function, true, 10.0).iter().any(|it| it.contains("next_job"))
+        comparison
+            .regressions(By::Function, true, 10.0)
+            .unwrap()
+            .iter()
+            .any(|it| it.contains("next_job"))
     );
 }
 

@@ -1,0 +1,106 @@
+//! Estimates how much more work the new recording did than the base, from its functions' costs.
+
+use anyhow::Result;
+use perftap_format::ModuleKind;
+use rustc_hash::FxHashMap;
+
+use super::matching::Matching;
+use super::median::{Estimate, Ratio, median_log};
+use super::noise::sample_weight;
+use crate::model::FunctionKey;
+use crate::{Metric, Selection};
+
+/// A ratio is used if its smaller side is expected to have this many samples.
+const MIN_SAMPLES: f64 = 4.0;
+
+/// The kinds of function. A stack's cost is charged to its innermost one of the highest kind, so
+/// that one function that makes more library or system calls changes one ratio, and not many.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    /// No function, such as `[lost]`.
+    Entry,
+    /// A frame that is only a name: a system call, a wait, a type, or any frame of folded stacks.
+    Label,
+    Kernel,
+    /// A system library's or an interpreter's.
+    Library,
+    Program,
+}
+
+/// `None` if fewer than two functions agree on it.
+///
+/// Filters on stacks are left aside: they may keep nothing but the function that changed.
+pub(super) fn estimate(sides: [&Selection; 2], matching: &Matching) -> Result<Option<Estimate>> {
+    let metric = sides[0].metric;
+    // One leak can be all that is alive, but the allocations still show the load.
+    let fallback =
+        matches!(metric, Metric::LiveBytes | Metric::PeakBytes).then_some(Metric::Allocations);
+    for metric in std::iter::once(metric).chain(fallback) {
+        let (base, new) = (sides[0].with_all_stacks(metric)?, sides[1].with_all_stacks(metric)?);
+        // A program may be one function around a library, whose functions then have to serve.
+        let ratios = [Kind::Program, Kind::Library]
+            .into_iter()
+            .map(|highest| ratios([&base, &new], matching, highest))
+            .find(|ratios| ratios.len() >= 2);
+        if let Some(estimate) = ratios.and_then(Estimate::of) {
+            return Ok(Some(estimate));
+        }
+    }
+    Ok(None)
+}
+
+/// The ratio of each function that has enough cost, and some on both sides.
+fn ratios(sides: [&Selection; 2], matching: &Matching, highest: Kind) -> Vec<Ratio> {
+    let mut costs = FxHashMap::<u32, [u64; 2]>::default();
+    for (index, side) in sides.into_iter().enumerate() {
+        for (function, cost) in charged_costs(side, highest) {
+            costs.entry(matching.id(index, function)).or_default()[index] += cost;
+        }
+    }
+    let mut costs: Vec<_> = costs.into_values().filter(|costs| !costs.contains(&0)).collect();
+    costs.sort_unstable();
+    let weights = sides.map(sample_weight);
+    let samples = |costs: [u64; 2]| [0, 1].map(|side| costs[side] as f64 / weights[side]);
+    // Functions are chosen and weighted by the sum of their samples. Going by each side's own count
+    // would favour those that chance has moved toward a ratio of 1.
+    let with_share = |share: f64| -> Vec<Ratio> {
+        let ratio = |&costs: &[u64; 2]| {
+            let sum: f64 = samples(costs).iter().sum();
+            (sum.is_finite() && sum * share.min(1.0 - share) >= MIN_SAMPLES).then(|| Ratio {
+                log: (costs[1] as f64 / costs[0] as f64).ln(),
+                variance: 1.0 / (sum * share * (1.0 - share)),
+            })
+        };
+        costs.iter().filter_map(ratio).collect()
+    };
+    let Some(rough) = median_log(&with_share(0.5)) else {
+        return Vec::new();
+    };
+    // The share of an unchanged function's samples that is the base's.
+    with_share(1.0 / (1.0 + rough.exp() * weights[0] / weights[1]))
+}
+
+/// The cost that ends at each node, and the function that it is charged to.
+fn charged_costs(side: &Selection, highest: Kind) -> Vec<(FunctionKey, u64)> {
+    let code = side.code();
+    let kind =
+        |(key, is_engine): (FunctionKey, bool)| match code.module_of(key).map(|it| it.file.kind) {
+            None => Kind::Entry,
+            Some(ModuleKind::Labels) => Kind::Label,
+            Some(ModuleKind::Kernel) => Kind::Kernel,
+            _ if is_engine || code.is_system(key) => Kind::Library,
+            _ => highest,
+        };
+    let kinds: Vec<_> = (0..).zip(code.engine_functions()).map(kind).collect();
+    let mut charged = vec![(Kind::Entry, 0); side.stacks.links.len()];
+    let charge = |node: u32| {
+        let function = side.site(node).function;
+        let (own, callers) =
+            ((kinds[function as usize], function), charged[side.stacks.parent(node) as usize]);
+        let (kind, function) = if own.0 >= callers.0 { own } else { callers };
+        charged[node as usize] = (kind, function);
+        let cost = side.stacks.cost(node).own;
+        (kind != Kind::Entry && cost > 0).then_some((function, cost))
+    };
+    side.stacks.nodes().filter_map(charge).collect()
+}

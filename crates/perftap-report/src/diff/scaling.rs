@@ -1,0 +1,134 @@
+//! Absolute and relative comparison: the scale that the new recording's costs are divided by.
+
+use anyhow::{Result, ensure};
+use perftap_format::UNITLESS_EVENTS;
+use serde::{Deserialize, Serialize};
+
+use super::load;
+use super::matching::Matching;
+use crate::{Layout, Metric, Selection};
+
+/// Whether a comparison takes out a difference in load.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Compare {
+    /// It does not: both recordings did the same work.
+    Absolute,
+    /// It divides the new costs by the median ratio of the functions' costs.
+    Relative,
+}
+
+/// How a comparison treats a difference in load.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Scaling {
+    /// Whether it takes it out.
+    pub compare: Compare,
+    /// The new recording's load over the base's: 1 if absolute, and `None` if it cannot be estimated.
+    pub scale: Option<f64>,
+    /// The standard error of the scale, as a fraction of it.
+    pub scale_error: f64,
+    /// The standard deviation of the functions' log ratios that sampling does not explain.
+    pub scale_dispersion: f64,
+    /// The scale, times the ratio of the two sides' units.
+    #[serde(skip)]
+    pub(super) divisor: f64,
+}
+
+/// The scatter of the functions' ratios is mentioned from this standard deviation on.
+const NOTABLE_DISPERSION: f64 = 0.005;
+
+/// What imported weights without a unit were multiplied by.
+pub(super) fn multiplier(side: &Selection) -> Option<u64> {
+    let event = &side.profile.setup.as_ref()?.event;
+    let (_, multiplier) = UNITLESS_EVENTS.iter().find(|it| it.0 == event)?;
+    Some(if side.metric == Metric::Events { *multiplier } else { 1 })
+}
+
+impl Scaling {
+    pub(super) fn new(
+        sides: [&Selection; 2],
+        matching: &Matching,
+        compare: Option<Compare>,
+    ) -> Result<Self> {
+        let is_whole = |side: &&Selection| side.profile.is_whole_run() && !side.is_cut_by_time();
+        let default =
+            if sides.iter().all(is_whole) { Compare::Absolute } else { Compare::Relative };
+        let compare = compare.unwrap_or(default);
+        let [base_unit, new_unit] = sides.map(|side| multiplier(side).unwrap_or(1) as f64);
+        let divisor = new_unit / base_unit;
+        let unscaled =
+            Self { compare, scale: None, scale_error: 0.0, scale_dispersion: 0.0, divisor };
+        let scaling = match compare {
+            Compare::Absolute => Self { scale: Some(1.0), ..unscaled },
+            Compare::Relative => load::estimate(sides, matching)?.map_or(unscaled, |it| Self {
+                compare,
+                scale: Some(it.ratio / divisor),
+                scale_error: it.error,
+                scale_dispersion: it.dispersion,
+                divisor: it.ratio,
+            }),
+        };
+        ensure!(
+            scaling.apply([0, sides[1].total])[1] <= i64::MAX as u64,
+            "the new recording's costs are too large to scale to the base's; swap the two"
+        );
+        Ok(scaling)
+    }
+
+    /// Two measured costs, with the new one at the base's load.
+    pub fn apply(self, [base, new]: [u64; 2]) -> [u64; 2] {
+        // Rounding down keeps callees within their caller. The margin keeps 1500 / 1.5 from being 999.
+        let scaled = || (new as f64 / self.divisor * (1.0 + 1e-14)) as u64;
+        [base, if self.divisor == 1.0 { new } else { scaled() }]
+    }
+
+    /// By how much a cost grew, at the base's load.
+    pub(super) fn change(self, measured: [u64; 2]) -> i64 {
+        let [base, new] = self.apply(measured);
+        new as i64 - base as i64
+    }
+
+    pub(super) fn is_unknown(self) -> bool {
+        self.scale.is_none()
+    }
+
+    fn takes_out_load(self) -> bool {
+        self.compare == Compare::Relative && !self.is_unknown()
+    }
+
+    /// How the column of scaled costs appears in text.
+    pub(super) fn layout(self) -> Layout {
+        if self.takes_out_load() || self.divisor != 1.0 { Layout::Plain } else { Layout::Hidden }
+    }
+
+    /// The words that follow a scaled cost.
+    pub(super) fn qualifier(self) -> &'static str {
+        if self.takes_out_load() { " at the base's load" } else { "" }
+    }
+
+    /// What the head says of it.
+    pub fn sentence(&self) -> String {
+        match (self.compare, self.scale) {
+            (Compare::Absolute, _) => "Comparison: absolute, which assumes that both did the same work.".into(),
+            (Compare::Relative, None) => "Comparison: relative, but too few functions have enough cost in both \
+                recordings to estimate the load, so nothing is scaled. If both did the same work, use \
+                --compare absolute."
+                .into(),
+            (Compare::Relative, Some(scale)) => {
+                let digits = (2.0 - scale.log10().floor()).max(0.0) as usize;
+                let mut sentence = format!(
+                    "Comparison: relative. New costs are divided by {scale:.digits$} (±{:.1}%), the \
+                     median ratio of the functions' costs, which hides a change that most of them share.",
+                    100.0 * self.scale_error
+                );
+                if self.scale_dispersion >= NOTABLE_DISPERSION {
+                    sentence += &format!(
+                        " The ratios scatter by ±{:.0}% more than sampling explains; that counts as noise.",
+                        100.0 * self.scale_dispersion
+                    );
+                }
+                sentence
+            }
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! `diff` of real recordings.
+
+use std::fs;
+
+use crate::support::*;
+
+on_tiers! { perf;
+    fn attaches_under_different_load_differ_only_in_what_changed(lab) {
+        lab.build("requests.c -o requests");
+        let mut service = lab.start("./requests");
+        for (mode, metrics) in [("sample", "cpu samples"), ("trace", "calls"), ("memory --interval 1", "bytes allocations")] {
+            for (name, requests) in [("base", "200 1"), ("busy", "500 1"), ("slower", "100 4")] {
+                let mut recorder = lab.begin_recording(&format!("-p {} --mode {mode}", service.pid));
+                service.ask(requests);
+                lab.perftap("stop").ok();
+                recorder.finish().succeeded();
+                fs::rename(lab.path("out"), lab.path(name)).unwrap();
+            }
+            for metric in metrics.split(' ') {
+                let diff = |arguments: &str| format!("diff base {arguments} --metric {metric}");
+                lab.perftap(&diff("busy --fail-above 5")).ok();
+                assert_eq!(lab.perftap(&diff("busy --fail-above 5 --compare absolute")).run().status, Some(3));
+                assert_eq!(lab.perftap(&diff("slower --fail-above 5")).run().says(&["sort grew"]).status, Some(3));
+                let json = lab.json(&diff("slower --format json --inclusive"));
+                assert!((json["scale"].as_f64().unwrap() - 0.5).abs() < 0.1, "{json}");
+                let verdict = |name| &json["rows"].as_array().unwrap().iter().find(|it| it["function"] == name).unwrap()["verdict"];
+                assert_eq!(["parse", "look_up", "sort", "reply"].map(verdict), ["noise", "noise", "more", "noise"], "{json}");
+            }
+        }
+    }
+}
+
+on_tiers! { perf;
+    fn a_launch_is_a_whole_run_if_it_is_recorded_until_it_exits(lab) {
+        lab.build("split.c -o split");
+        let compare = || lab.json("diff out out --format json")["compare"].clone();
+        lab.record("-- sh -c ./split${IFS}50");
+        assert_eq!(compare(), "absolute");
+        lab.record("-d 50ms -- ./split 1000");
+        assert_eq!(compare(), "relative");
+        lab.build("puppet.c -o puppet");
+        let mut recorder = lab.begin_recording("-- ./puppet").ready();
+        lab.perftap("pause").ok();
+        recorder.finish().succeeded();
+        assert_eq!(compare(), "relative");
+    }
+}
