@@ -46,7 +46,7 @@ fn only_whole_launched_runs_are_absolute_by_default() {
                 .perftap(&format!("{command} --fail-above 5 --format {format}"))
                 .output()
                 .unwrap();
-            let said = String::from_utf8_lossy(&output.stdout) + &*stderr(&output);
+            let said = stderr(&output) + &String::from_utf8_lossy(&output.stdout);
             let words = [format!("Comparison: {compare}"), format!("<compare>{compare}<")];
             assert!(words.iter().any(|it| said.contains(it)), "{arguments} {format}: {said}");
             assert_eq!(output.status.code(), Some(status), "{arguments} {format}");

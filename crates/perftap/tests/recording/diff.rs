@@ -8,7 +8,7 @@ on_tiers! { perf;
     fn attaches_under_different_load_differ_only_in_what_changed(lab) {
         lab.build("requests.c -o requests");
         let mut service = lab.start("./requests");
-        for (mode, metrics) in [("sample", "cpu samples"), ("trace", "calls"), ("memory --interval 1", "bytes allocations")] {
+        for (mode, metrics) in [("sample", "cpu samples"), ("concurrency", "cpu"), ("trace --exclude clock_gettime", "calls"), ("memory --interval 1", "bytes allocations live-bytes")] {
             for (name, requests) in [("base", "200 1"), ("busy", "500 1"), ("slower", "100 4")] {
                 let mut recorder = lab.begin_recording(&format!("-p {} --mode {mode}", service.pid));
                 service.ask(requests);
@@ -23,8 +23,10 @@ on_tiers! { perf;
                 assert_eq!(lab.perftap(&diff("slower --fail-above 5")).run().says(&["sort grew"]).status, Some(3));
                 let json = lab.json(&diff("slower --format json --inclusive"));
                 assert!((json["scale"].as_f64().unwrap() - 0.5).abs() < 0.1, "{json}");
-                let verdict = |name| &json["rows"].as_array().unwrap().iter().find(|it| it["function"] == name).unwrap()["verdict"];
-                assert_eq!(["parse", "look_up", "sort", "reply"].map(verdict), ["noise", "noise", "more", "noise"], "{json}");
+                let changed = json["rows"].as_array().unwrap().iter().filter(|it| it["verdict"] != "noise");
+                let mut changed: Vec<_> = changed.map(|it| it["function"].as_str().unwrap()).collect();
+                changed.retain(|name| ["parse", "look_up", "sort", "reply"].contains(name));
+                assert_eq!(changed, ["sort"], "{json}");
             }
         }
     }

@@ -1,21 +1,22 @@
 /* Serves as many requests as each line of its input says: "COUNT SORTS". A request calls each of four
- * functions once, but sort SORTS times. Each call uses 1 ms of CPU time and allocates one block. */
+ * functions once, but sort SORTS times. Each call uses 1 ms of CPU time and allocates one block,
+ * which only sort leaks. */
 #include "truth.h"
 
 static void *volatile block;
 
-#define STEP(name) \
+#define STEP(name, leaks) \
     APART void name(void) { \
         block = malloc(64); \
         burn(MS); \
-        free(block); \
+        if (!leaks) free(block); \
         STAY(); \
     }
 
-STEP(parse)
-STEP(look_up)
-STEP(sort)
-STEP(reply)
+STEP(parse, 0)
+STEP(look_up, 0)
+STEP(sort, 1)
+STEP(reply, 0)
 
 int main(void) {
     tell("ready", getpid());
