@@ -8,11 +8,13 @@ mod runtimes;
 use recordings::recording;
 
 use std::fs;
+use std::io::Read;
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 use perftap_collect::events::Pace;
+use perftap_report::{Filter, Metric, Profile, Selection, export};
 use perftap_service::protocol::{AgentWork, ProbeRequest, Purpose};
 use perftap_session::control::{Named, Reply, Request, Scope, Target};
 use perftap_session::{How, Mode};
@@ -143,8 +145,22 @@ fn unwind() -> Result<Vec<Vec<u8>>> {
 
 fn import() -> Result<Vec<Vec<u8>>> {
     let mut seeds = samples("folded")?;
-    for options in ["-g -o $OUT", "--call-graph dwarf,256 -z -o $OUT", "--buildid-mmap -o - >$OUT"]
-    {
+    seeds.push(b"main;work 10 30\nmain;Layer 2 0.5 1e3\n".into());
+    for recording in samples("perftap")? {
+        let profile = Profile::load(&recording[..])?;
+        let selection =
+            Selection::new(&profile, Metric::choose(&profile, None)?, &Filter::default())?;
+        let (mut packed, mut plain) = (Vec::new(), Vec::new());
+        export::pprof(&selection, &mut packed)?;
+        flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut plain)?;
+        seeds.extend([packed, plain]);
+    }
+    for options in [
+        "-g -o $OUT",
+        "-e '{page-faults:u,cpu-clock:u}:S' -g -o - >$OUT",
+        "--call-graph dwarf,256 -z -o $OUT",
+        "--buildid-mmap -o - >$OUT",
+    ] {
         // The program maps no library, and is gone by the time that its names are sought.
         let build = format!("gcc -O2 -static -pthread {TESTS}/workloads/split.c -o $OUT.program");
         let perf = "perf record --no-buildid-cache --no-bpf-event -e page-faults:u -c 5";

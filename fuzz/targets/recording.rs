@@ -81,7 +81,8 @@ fn show<'p>(selection: &'p Selection<'p>, output: usize, brief: bool) -> Result<
         }
         other => {
             let whole = Selection::new(selection.profile, selection.metric, &Filter::default())?;
-            let comparison = Comparison::new(&whole, selection, brief.then_some(Compare::Relative))?;
+            let comparison =
+                Comparison::new(&whole, selection, brief.then_some(Compare::Relative))?;
             match [By::Function, By::Module, By::Line].get(other % 4) {
                 Some(&by) => print(&comparison.report(by, brief, 0.0), brief)?,
                 None => comparison.svg(0.0, out)?,

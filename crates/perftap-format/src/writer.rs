@@ -159,6 +159,14 @@ impl<W: Write> Writer<W> {
         (FrameId(id), new)
     }
 
+    /// Defines a frame of its own, for code that its address does not tell apart from other code.
+    pub fn distinct_frame(&mut self, frame: Frame) -> FrameId {
+        self.frames.unwritten.push(frame);
+        let id = FrameId(next_id(&mut self.defined.frames));
+        self.grow(ROW_SIZE);
+        id
+    }
+
     /// The id of the stack in which `parent` calls `frame`.
     pub fn stack(&mut self, parent: StackId, frame: FrameId) -> StackId {
         self.stacks.forget_past(REMEMBERED_STACKS);

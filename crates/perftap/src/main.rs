@@ -53,7 +53,7 @@ enum Command {
     Env(environment::Environment),
     /// Show what this account can record here, and what would mend each gap
     Doctor(doctor::Doctor),
-    /// Convert a perf.data file, or folded stacks, into a recording
+    /// Convert perf.data, pprof or folded stacks into a recording
     Import(convert::Import),
     /// Add names to a recording, from debug files that were not at hand
     Symbolize(convert::Symbolize),

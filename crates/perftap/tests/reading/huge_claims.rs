@@ -23,15 +23,15 @@ fn import_fails(name: &str, file: &[u8], words: &str) {
     assert!(!folder.path("out").exists());
 }
 
-fn words(words: &[u64]) -> Vec<u8> {
+pub fn words(words: &[u64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
-fn pair(low: u32, high: u32) -> u64 {
+pub fn pair(low: u32, high: u32) -> u64 {
     u64::from(high) << 32 | u64::from(low)
 }
 
-fn record(kind: u32, misc: u32, body: &[u8]) -> Vec<u8> {
+pub fn record(kind: u32, misc: u32, body: &[u8]) -> Vec<u8> {
     [&words(&[pair(kind, (8 + body.len() as u32) << 16 | misc)]), body].concat()
 }
 

@@ -37,6 +37,51 @@ on_tiers! { perf;
     }
 }
 
+/// Each event's count, as `perf report` has it.
+fn event_counts(lab: &Lab) -> Vec<u64> {
+    let report = perf(lab, "report -i perf.data --stdio --no-group -g none -s comm").stdout;
+    report
+        .lines()
+        .filter_map(|line| line.strip_prefix("# Event count (approx.): ")?.parse().ok())
+        .collect()
+}
+
+on_tiers! { perf;
+    fn each_event_has_its_own_count(lab) {
+        needs!(tool "perf");
+        lab.build("faults.c -o faults -fno-omit-frame-pointer");
+        for (options, second) in [
+            ("-e {cpu-clock,page-faults}:S -g", "page-faults"),
+            ("-e {cpu-clock,page-faults}:S --call-graph dwarf --running-time", "page-faults"),
+            ("-e cpu-clock:S,task-clock:S --running-time -g", "task-clock"),
+            ("-e cpu-clock:u,cpu-clock:k -g", "cpu-clock:k"),
+            ("-e cpu-clock/period=1000000/,cpu-clock/period=3000000/", "cpu-clock/period=3000000/"),
+        ] {
+            let truth = perf(lab, &format!("record -o perf.data -F 997 {options} ./faults"));
+            let profiles = [import(lab, "perf.data"), import(lab, &format!("perf.data -e {second}"))];
+            assert_eq!(profiles.each_ref().map(|it| it.quality("sampled"))[..], event_counts(lab), "{options}");
+            profiles[0].assert_time("compute", truth.figure("compute"));
+            assert_eq!(lab.json("diff out out --format json")["compare"], "absolute");
+        }
+        perf(lab, "record -o threads --threads -e cpu-clock ./faults");
+        lab.command("./perftap import threads -o never").fails(&["perf inject"]);
+        lab.command("sh -c").arg("perf inject -i threads -o - | ./perftap import - -o out").ok().says(&["compute"]);
+    }
+}
+
+on_tiers! { perf;
+    fn sampled_and_lost_page_faults_add_up(lab) {
+        needs!(tool "perf");
+        lab.build("faults.c -o faults");
+        // perf is stopped for the first run, so its buffer overflows.
+        let record = "record -o perf.data -m 8 -e page-faults/period=1/,cpu-clock sh -c";
+        lab.command(&format!("perf {record}")).arg("kill -STOP $PPID; ./faults; kill -CONT $PPID; ./faults").env("HOME", lab.path("")).ok();
+        let profile = import(lab, "perf.data");
+        assert!(profile.quality("lost") > 15_000, "{profile}");
+        assert_near(profile.total(), 40_000, 2, &profile);
+    }
+}
+
 on_tiers! { perf;
     /// redis exports its functions, so both tools name them from the same symbol table.
     fn own_cost_per_function_equals_perf_reports(lab) {
@@ -109,7 +154,7 @@ on_tiers! { perf;
             assert_eq!(lab.perftap("export out --format folded").ok().stdout, clean);
             assert!(lab.rows("functions").iter().any(|row| row["function"] == "main" && row["total"] == 321));
         }
-        for (text, words) in [("main 1\nmain;work\n", "line 2"), ("main -3", "whole number"), ("a 1\rb 2\r", "carriage return"), ("", "no stacks"), ("m\0a\0", "UTF-8")] {
+        for (text, words) in [("main 1\nmain;work\n", "line 2"), ("main -3", "0 or more"), ("a 1\rb 2\r", "carriage return"), ("", "no stacks"), ("m\0a\0", "UTF-8")] {
             fs::write(lab.path("stacks"), text).unwrap();
             lab.perftap("import stacks -o never").fails(&[words]);
         }

@@ -20,6 +20,7 @@ mod errors;
 mod events;
 mod files;
 mod guide;
+mod import_pprof;
 mod launch;
 mod memory;
 mod ptrace;

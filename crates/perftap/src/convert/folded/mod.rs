@@ -1,90 +1,140 @@
 //! Reads folded stacks: a line for each, `root;…;leaf weight`.
 
+mod counts;
+mod line;
+
 use std::fs::File;
-use std::io::{BufRead, Read};
+use std::io::{BufRead, BufReader, Read};
 
 use anyhow::{Context, Result, ensure};
+use counts::Column;
+use encoding_rs_io::DecodeReaderBytes;
+use line::{Decimal, Line, MAX_LINE, ONE, split_number};
 use perftap_binary::names::Search;
-use perftap_format::{Origin, Process, Sample, Setup, StackId, Thread, Weight};
+use perftap_format::{
+    Notice, Origin, Process, Sample, Setup, StackId, Thread, UNITLESS_EVENTS, Weight,
+};
 use perftap_stacks::Recorder;
+use rustc_hash::FxHashSet;
 
-const LONGEST_LINE: u64 = 16 << 20;
-const LONGEST_NAME: usize = 1 << 20;
+/// A line whose end is read only once the whole file has shown what its numbers mean.
+struct Stack {
+    line: u64,
+    callers: StackId,
+    leaf: Box<str>,
+    /// Whether the line begins with a space, and has no callers.
+    is_indented_root: bool,
+    weight: Decimal,
+}
 
 pub(super) fn convert(
-    mut input: impl BufRead,
+    input: impl Read,
     output: File,
     search: Search,
+    event: Option<&str>,
 ) -> Result<Recorder<File>> {
     let origin = Origin { version: env!("CARGO_PKG_VERSION").into(), ..Origin::default() };
     let mut recorder = Recorder::new(output, origin, search, None)?;
+    let (stacks, numbered_callers) = read(input, &mut recorder)?;
+    ensure!(!stacks.is_empty(), "it holds no stacks; expected lines such as `main;work 12`");
+    let column = Column::choose(&stacks, &numbered_callers, event)?;
+    let (unit, multiplier) =
+        unit_of(stacks.iter().map(|stack| (stack.line, column.read(stack).1)))?;
+
     let writer = recorder.writer();
     writer.setup(Setup {
         mode: "sample".into(),
         collector: "folded stacks".into(),
-        event: "unknown".into(),
+        event: unit.into(),
         label: None,
         weight: Weight::Events,
         interval: 0,
         kernel: true,
     });
+    let scaled = (multiplier > 1)
+        .then(|| format!("The weights have decimals, so they are counted in {unit}."));
+    column.notice().into_iter().chain(scaled).for_each(|text| writer.add(Notice { text }));
     // The format does not say whether a first frame is a process, so all are kept as frames.
     let process = writer.process(Process { pid: 0, parent_pid: 0, name: String::new(), start: 0 });
     let thread = writer.thread(Thread { process, tid: 0, name: String::new(), start: 0 });
-
-    let (mut line, mut stacks, mut total) = (Vec::new(), 0u64, 0i64);
-    for number in 1.. {
-        line.clear();
-        if input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? == 0 {
-            break;
+    for it in &stacks {
+        let (leaf, weight) = column.read(it);
+        let weight = whole(weight, multiplier) as u64;
+        if weight > 0 {
+            let stack = if leaf.is_empty() {
+                it.callers
+            } else {
+                recorder.labelled_stack(it.callers, leaf)
+            };
+            recorder.writer().sample(Sample { time: 0, thread, stack, weight, cpu: 0 });
         }
-        let text = String::from_utf8_lossy(&line);
-        let Some((frames, weight)) = parse(&text).with_context(|| format!("line {number}"))? else {
-            continue;
-        };
-        total = total
-            .checked_add_unsigned(weight)
-            .with_context(|| format!("line {number}: the weights are too large"))?;
-        let stack =
-            frames.fold(StackId::WHOLE, |parent, name| recorder.labelled_stack(parent, name));
-        recorder.writer().sample(Sample { time: 0, thread, stack, weight, cpu: 0 });
-        stacks += 1;
     }
-    ensure!(stacks > 0, "it holds no stacks; expected lines such as `main;work 12`");
     Ok(recorder)
 }
 
-/// `None` for a blank line or a comment.
-fn parse(line: &str) -> Result<Option<(impl Iterator<Item = &str>, u64)>> {
-    ensure!(
-        !line.contains('\0'),
-        "it is neither a perf.data file nor UTF-8 text; save folded stacks as UTF-8"
-    );
-    ensure!((line.len() as u64) < LONGEST_LINE, "it is longer than 16 MiB");
-    let line = line.trim_start_matches('\u{feff}').trim();
-    ensure!(
-        !line.contains('\r'),
-        "it has a carriage return inside; save the file with LF or CRLF line ends"
-    );
-    if line.is_empty() || line == "#" || line.starts_with("# ") {
-        return Ok(None);
+/// The lines, and the callers whose names end in a number.
+fn read(
+    input: impl Read,
+    recorder: &mut Recorder<File>,
+) -> Result<(Vec<Stack>, FxHashSet<String>)> {
+    // PowerShell's `>` writes UTF-16, with a byte order mark.
+    let mut input = BufReader::new(DecodeReaderBytes::new(input));
+    let (mut bytes, mut stacks, mut numbered_callers) =
+        (Vec::new(), Vec::new(), FxHashSet::default());
+    for number in 1.. {
+        bytes.clear();
+        if input.by_ref().take(MAX_LINE).read_until(b'\n', &mut bytes)? == 0 {
+            break;
+        }
+        let text = String::from_utf8_lossy(&bytes);
+        let Some(line) = Line::parse(&text).with_context(|| format!("line {number}"))? else {
+            continue;
+        };
+        let mut callers = StackId::WHOLE;
+        for name in line.callers() {
+            callers = recorder.labelled_stack(callers, name);
+            if split_number(name).is_some() && !numbered_callers.contains(name) {
+                numbered_callers.insert(name.to_owned());
+            }
+        }
+        let is_indented_root = text.starts_with(' ') && callers == StackId::WHOLE;
+        stacks.push(Stack {
+            line: number,
+            callers,
+            leaf: line.leaf.into(),
+            is_indented_root,
+            weight: line.weight,
+        });
     }
-    let (stack, weight) = line.rsplit_once(char::is_whitespace).unwrap_or(("", line));
-    // Some tools write `12.0`.
-    let whole = weight
-        .split_once('.')
-        .filter(|(_, rest)| matches!(*rest, "0" | "00"))
-        .map_or(weight, |it| it.0);
-    let weight = whole.parse().ok().with_context(|| {
-        let shown: String = weight.chars().take(40).collect();
-        format!(
-            "it ends in `{shown}`, not in a whole number; expected a line such as `main;work 12`"
-        )
-    })?;
-    let frames = stack.split(';').map(str::trim).filter(|frame| !frame.is_empty());
-    ensure!(
-        frames.clone().all(|frame| frame.len() <= LONGEST_NAME),
-        "a name in it is longer than 1 MiB"
-    );
-    Ok(Some((frames, weight)))
+    Ok((stacks, numbered_callers))
+}
+
+/// The largest unit in which all weights are whole numbers, or else the smallest that their sum fits.
+fn unit_of(weights: impl Iterator<Item = (u64, Decimal)> + Clone) -> Result<(&'static str, u64)> {
+    let mut chosen = UNITLESS_EVENTS[0];
+    for (unit, multiplier) in UNITLESS_EVENTS {
+        let mut sum = 0;
+        let overflow = weights.clone().find(|&(_, weight)| {
+            sum += whole(weight, multiplier);
+            sum > i64::MAX as u128
+        });
+        if let Some((line, _)) = overflow {
+            ensure!(
+                multiplier > 1,
+                "line {line}: the weights are too large; divide them all by 1,000"
+            );
+            break;
+        }
+        chosen = (unit, multiplier);
+        if weights.clone().all(|(_, weight)| weight % (ONE / Decimal::from(multiplier)) == 0) {
+            break;
+        }
+    }
+    Ok(chosen)
+}
+
+/// A weight times a multiplier, rounded.
+fn whole(weight: Decimal, multiplier: u64) -> u128 {
+    let unit = ONE / Decimal::from(multiplier);
+    (weight + unit / 2) / unit
 }

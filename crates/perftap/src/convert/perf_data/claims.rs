@@ -1,10 +1,12 @@
 //! Holds the sizes that a perf.data file claims against what it has. The parser trusts them, and
 //! would set aside as much memory as they say.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use linux_perf_data::linux_perf_event_reader::constants::PERF_RECORD_MISC_MMAP_BUILD_ID;
@@ -16,6 +18,8 @@ use super::DAMAGED;
 
 const RECORD_HEADER: usize = 8;
 const PIPE_HEADER: u64 = 16;
+/// Where an attribute has its `read_format`.
+const READ_FORMAT_AT: usize = 32;
 
 /// What a byte of `perf record -z` may unpack to. A copy of 64 KiB of an unchanging stack comes
 /// nearest, since its time and registers still take some tens of bytes.
@@ -34,13 +38,28 @@ pub(super) struct Checked {
     /// The record that is being handed on.
     record: Cursor<Vec<u8>>,
     unpacked: Option<Unpacked>,
+    read_formats: Rc<Cell<u64>>,
 }
 
 impl Checked {
     pub(super) fn new(mut input: BufReader<File>) -> Result<Self> {
         let is_pipe = word(input.fill_buf()?, 8) == Some(PIPE_HEADER);
-        let records = if is_pipe { PIPE_HEADER..u64::MAX } else { sections(input.get_ref())? };
-        Ok(Self { input, position: 0, records, record: Cursor::default(), unpacked: None })
+        let (records, read_format) =
+            if is_pipe { (PIPE_HEADER..u64::MAX, 0) } else { sections(input.get_ref())? };
+        let read_formats = Rc::new(Cell::new(read_format));
+        Ok(Self {
+            input,
+            position: 0,
+            records,
+            record: Cursor::default(),
+            unpacked: None,
+            read_formats,
+        })
+    }
+
+    /// The bits of the attributes' `read_format`, which in a pipe are known once the parser has begun.
+    pub(super) fn read_formats(&self) -> Rc<Cell<u64>> {
+        Rc::clone(&self.read_formats)
     }
 
     /// Whether it was written by `perf record -o -`.
@@ -75,6 +94,11 @@ impl Checked {
         let is_sound = match kind {
             Some(UserRecordType::PERF_HEADER_FEATURE) if first as u32 == Feature::EVENT_DESC.0 => {
                 event_descriptions(rest).is_some()
+            }
+            Some(UserRecordType::PERF_HEADER_ATTR) => {
+                let format = word(record, RECORD_HEADER + READ_FORMAT_AT).unwrap_or(0);
+                self.read_formats.update(|formats| formats | format);
+                true
             }
             Some(UserRecordType::PERF_AUXTRACE) => self.append(first, record)?,
             // The formats of tracepoints follow it, which the parser would take for records.
@@ -164,8 +188,9 @@ impl Unpacked {
     }
 }
 
-/// Checks the sections of a file that has them, and returns that of the records.
-fn sections(file: &File) -> Result<Range<u64>> {
+/// Checks the sections of a file that has them, and returns that of the records, and the first
+/// attribute's `read_format`.
+fn sections(file: &File) -> Result<(Range<u64>, u64)> {
     let metadata = file.metadata()?;
     ensure!(metadata.is_file(), "this kind of perf.data cannot be read from a pipe; name the file");
     let read = |range: Range<u64>| {
@@ -184,7 +209,8 @@ fn sections(file: &File) -> Result<Range<u64>> {
     );
     // After the magic and two sizes come the sections of attributes, data and types, then feature bits.
     let check = || {
-        let (_, data, types, bits) = (section(24)?, section(40)?, section(56)?, read(72..104)?);
+        let (attributes, data, types, bits) =
+            (section(24)?, section(40)?, section(56)?, read(72..104)?);
         let features = (0..256).filter(|bit| bits[bit / 8] >> (bit % 8) & 1 == 1);
         let (mut room, mut has_events) = (metadata.len(), types.is_empty());
         for (index, feature) in (0..).zip(features) {
@@ -198,7 +224,8 @@ fn sections(file: &File) -> Result<Range<u64>> {
                 _ => {}
             }
         }
-        (has_events && (1..=metadata.len()).contains(&word_at(16)?)).then_some(data)
+        let read_format = word_at(attributes.start + READ_FORMAT_AT as u64)?;
+        (has_events && (1..=metadata.len()).contains(&word_at(16)?)).then_some((data, read_format))
     };
     check().context(DAMAGED)
 }
@@ -230,7 +257,7 @@ fn record_size(record: &[u8]) -> Option<usize> {
     half_word(record, 4).map(|misc_and_size| (misc_and_size >> 16) as usize)
 }
 
-fn word(bytes: &[u8], position: usize) -> Option<u64> {
+pub(super) fn word(bytes: &[u8], position: usize) -> Option<u64> {
     bytes.get(position..)?.first_chunk().copied().map(u64::from_le_bytes)
 }
 

@@ -25,6 +25,8 @@ pub(super) struct Files {
     build_ids: FxHashMap<Vec<u8>, Vec<u8>>,
     kernel_build_id: Vec<u8>,
     kernel_start: u64,
+    /// Whether the running kernel has the recorded release. Without a build id, only that tells.
+    is_same_release: bool,
     /// By path, build id and inode.
     opened: FxHashMap<(PathBuf, Vec<u8>, Option<u64>), Arc<CodeFile>>,
 }
@@ -41,6 +43,8 @@ impl Files {
                 .unwrap_or_default(),
             build_ids: listed.into_values().map(|it| (it.path, it.build_id)).collect(),
             kernel_start: 0,
+            is_same_release: file.os_release().ok().flatten().map(str::as_bytes)
+                == Some(rustix::system::uname().release().to_bytes()),
             opened: FxHashMap::default(),
         }
     }
@@ -57,10 +61,14 @@ impl Files {
         let (build_id, start) =
             (self.kernel_build_id.clone(), Some(self.kernel_start).filter(|&it| it != 0)?);
         let running = snapshot::kernel()
-            .filter(|it| it.start == start && (build_id.is_empty() || build_id == it.build_id));
+            .filter(|it| it.start == start && self.is_of_running_kernel(&build_id, &it.build_id));
         running.or_else(|| {
             Some(Kernel { symbols: kept_by_perf(&build_id, "kallsyms"), build_id, start })
         })
+    }
+
+    fn is_of_running_kernel(&self, recorded: &[u8], running: &[u8]) -> bool {
+        if recorded.is_empty() { self.is_same_release } else { recorded == running }
     }
 
     pub(super) fn mapping(
@@ -101,7 +109,9 @@ impl Files {
         let map = |path: &Path| Image::map(&File::open(path).ok()?).ok();
         let is_that_build = |image: &Image| build_id.is_empty() || image.build_id() == build_id;
         let image = if path == Path::new("[vdso]") {
-            own_vdso().filter(is_that_build).or_else(|| map(&kept_by_perf(build_id, "vdso")?))
+            own_vdso()
+                .filter(|it| self.is_of_running_kernel(build_id, it.build_id()))
+                .or_else(|| map(&kept_by_perf(build_id, "vdso")?))
         } else if build_id.is_empty() {
             is_untouched.then(|| map(path)).flatten()
         } else {

@@ -1,22 +1,23 @@
-//! What a perf.data file says of itself: its machine and its events.
+//! What a perf.data file says of its layout and its machine.
 
 use std::fs::File;
 use std::io::BufReader;
 
-use anyhow::{Context, Result, bail, ensure};
-use linux_perf_data::linux_perf_event_reader::{
-    AttrFlags, PerfEventType, SampleRecord, SamplingPolicy, SoftwareCounterType,
-};
-use linux_perf_data::{AttributeDescription, PerfFile, PerfFileReader};
-use perftap_format::{Origin, Setup, Weight};
-use rustc_hash::FxHashSet;
+use anyhow::{Context, Result, ensure};
+use linux_perf_data::{Feature, PerfFile, PerfFileReader};
+use perftap_format::Origin;
 
 use super::DAMAGED;
 use super::claims::Checked;
 
-pub(super) fn open(input: BufReader<File>) -> Result<PerfFileReader<Checked>> {
+/// The bit of an attribute's `read_format` that adds a count of lost samples to each value.
+const PERF_FORMAT_LOST: u64 = 1 << 4;
+
+/// Returns the reader, and whether the events have `PERF_FORMAT_LOST`.
+pub(super) fn open(input: BufReader<File>) -> Result<(PerfFileReader<Checked>, bool)> {
     let input = Checked::new(input)?;
-    let reader = match input.is_pipe() {
+    let (read_formats, is_pipe) = (input.read_formats(), input.is_pipe());
+    let reader = match is_pipe {
         true => PerfFileReader::parse_pipe(input),
         false => PerfFileReader::parse_file(input),
     };
@@ -27,7 +28,14 @@ pub(super) fn open(input: BufReader<File>) -> Result<PerfFileReader<Checked>> {
         "it was recorded on {architecture}, whose code this perftap cannot read; fold its stacks there \
          and import those"
     );
-    Ok(reader)
+    // Version 0 is a folder whose samples are all in this file.
+    let folder_version = reader.perf_file.feature_section_data(Feature::DIR_FORMAT);
+    ensure!(
+        folder_version.is_none_or(|version| is_pipe || version.iter().all(|&byte| byte == 0)),
+        "`perf record --threads` has spread its samples over several files; join them with \
+         `perf inject -i FOLDER -o - | perftap import -`"
+    );
+    Ok((reader, read_formats.get() & PERF_FORMAT_LOST != 0))
 }
 
 pub(super) fn origin(file: &PerfFile, time_zero: u64) -> Origin {
@@ -41,99 +49,5 @@ pub(super) fn origin(file: &PerfFile, time_zero: u64) -> Origin {
         kernel: file.os_release().ok().flatten().unwrap_or_default().into(),
         architecture: std::env::consts::ARCH.into(),
         cpus: file.nr_cpus().ok().flatten().map_or(0, |cpus| cpus.nr_cpus_online),
-    }
-}
-
-/// The event that is imported. On a hybrid processor it has an attribute for each type of core.
-pub(super) struct Chosen {
-    pub(super) setup: Setup,
-    pub(super) notice: Option<String>,
-    /// For each attribute that is taken, the weight of a sample that does not state its own.
-    periods: Vec<Option<u64>>,
-}
-
-impl Chosen {
-    pub(super) fn among(attributes: &[AttributeDescription], wanted: Option<&str>) -> Result<Self> {
-        let (mut names, mut seen): (Vec<&str>, _) =
-            (attributes.iter().filter_map(sampled_name).collect(), FxHashSet::default());
-        names.retain(|name| seen.insert(*name));
-        let is_wanted =
-            |name: &&str| wanted.is_none_or(|wanted| plain_name(wanted).eq_ignore_ascii_case(name));
-        let name = names.iter().copied().find(is_wanted);
-        let Some((name, first)) = name.zip(attributes.iter().find(|it| sampled_name(it) == name))
-        else {
-            ensure!(!names.is_empty(), "it holds no sampled event; make one with `perf record`");
-            bail!(
-                "it has no event {}; choose one of {}",
-                wanted.unwrap_or_default(),
-                names.join(", ")
-            );
-        };
-        let is_timer = matches!(
-            first.attr.type_,
-            PerfEventType::Software(SoftwareCounterType::CpuClock | SoftwareCounterType::TaskClock)
-        );
-        let period = |it: &AttributeDescription| match it.attr.sampling_policy {
-            SamplingPolicy::Period(period) => period.get(),
-            SamplingPolicy::Frequency(rate) if is_timer => 1_000_000_000 / rate.max(1),
-            _ => 0,
-        };
-        let setup = Setup {
-            mode: "sample".into(),
-            collector: "perf.data".into(),
-            event: if is_timer { "timer" } else { name }.into(),
-            label: None,
-            weight: if is_timer { Weight::CpuTime } else { Weight::Events },
-            interval: period(first),
-            kernel: !first.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL),
-        };
-        let periods =
-            attributes.iter().map(|it| (sampled_name(it) == Some(name)).then(|| period(it).max(1)));
-        names.retain(|other| *other != name);
-        let notice = (!names.is_empty())
-            .then(|| format!("The file also has {}; --event imports another.", names.join(", ")));
-        Ok(Self { setup, notice, periods: periods.collect() })
-    }
-
-    /// `None` for a sample of another event.
-    pub(super) fn weigh(&self, attr_index: usize, sample: &SampleRecord) -> Option<u64> {
-        self.periods.get(attr_index)?.map(|period| sample.period.unwrap_or(period))
-    }
-}
-
-fn sampled_name(description: &AttributeDescription) -> Option<&str> {
-    let is_sampled = !matches!(description.attr.sampling_policy, SamplingPolicy::NoSampling)
-        && !matches!(description.attr.type_, PerfEventType::Software(SoftwareCounterType::Dummy));
-    is_sampled.then(|| plain_name(description.name().unwrap_or("unknown")))
-}
-
-/// `cycles` for `cpu_atom/cycles/P` and for `cycles:ppp`; a tracepoint keeps its two parts.
-fn plain_name(name: &str) -> &str {
-    let name = match name.split('/').collect::<Vec<_>>()[..] {
-        [unit, event, _] if unit.starts_with("cpu") && !unit.contains('-') => event,
-        [event, ..] => event,
-        [] => name,
-    };
-    let is_modifier = |letter: char| "ukhIGHpPSDWeb".contains(letter);
-    name.rsplit_once(':')
-        .filter(|(_, tail)| tail.chars().all(is_modifier))
-        .map_or(name, |(event, _)| event)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_core_types_of_a_hybrid_processor_share_a_name() {
-        let names = [
-            "cpu_atom/cycles/P",
-            "cpu_core/cycles:P/",
-            "cycles:ppp",
-            "cycles/period=9/",
-            "sched:sched_switch",
-        ];
-        assert_eq!(
-            names.map(super::plain_name),
-            ["cycles", "cycles", "cycles", "cycles", "sched:sched_switch"]
-        );
     }
 }
