@@ -25,7 +25,7 @@
  *
  * @typedef {{key: string, title: string | null, rows: number, columns: Column[]}} Table
  * @typedef {{compare: string, sentence: string, newTotal: number}} Scaling How a comparison treats a difference in load.
- * @typedef {{head: Head, base: Head | null, scaling: Scaling | null, advice: string[], tables: Table[]}} Report
+ * @typedef {{head: Head, base: Head | null, scaling?: Scaling | null, advice: string[], tables: Table[]}} Report
  *
  * @typedef {object} TreeAnswer Nodes, depth first; each list but `names` has an item for each.
  * @property {Head} head
