@@ -273,9 +273,20 @@ impl MapsEntry {
             offset: hex(offset)?,
             device: (hex(major)? as u32, hex(minor)? as u32),
             inode,
-            path: OsString::from_vec(path.to_vec()).into(),
+            path: OsString::from_vec(with_newlines(path)).into(),
         })
     }
+}
+
+/// `maps` escapes a newline in a path as `\012`, and nothing else.
+fn with_newlines(mut path: &[u8]) -> Vec<u8> {
+    let mut plain = Vec::with_capacity(path.len());
+    while let Some(at) = path.windows(4).position(|it| it == b"\\012") {
+        plain.extend(path[..at].iter().chain(b"\n"));
+        path = &path[at + 4..];
+    }
+    plain.extend(path);
+    plain
 }
 
 /// A thread of the process that still has its memory and files: not the first, if that has ended.

@@ -22,14 +22,8 @@ pub fn process(pid: u32, time: u64, files: &mut Files) -> Vec<Event> {
     };
     let running = proc::tasks(pid).into_iter().filter(|&tid| tid != pid || tid == live);
     let mut events: Vec<Event> = running.filter_map(thread).collect();
-    for entry in proc::maps(pid).iter().filter(|entry| entry.executable) {
-        events.push(Event {
-            time,
-            pid,
-            tid: live,
-            kind: EventKind::Mapped(files.mapping(live, entry)),
-        });
-    }
+    let code = files.code(live, &proc::maps(pid)).into_iter();
+    events.extend(code.map(|it| Event { time, pid, tid: live, kind: EventKind::Mapped(it) }));
     events
 }
 

@@ -138,7 +138,15 @@ impl Unwinder {
         if maps.is_empty() {
             return false;
         }
-        let is_generated = |it: &&proc::MapsEntry| it.executable && it.path.as_os_str().is_empty();
+        // A copy of a file's code lies among that file's other mappings.
+        let is_mapped =
+            |span: &Range<u64>| maps.iter().any(|it| it.inode != 0 && span.contains(&it.start));
+        let is_generated = |it: &&proc::MapsEntry| {
+            let mut spans = self.files.iter().map(|file| &file.0.span);
+            it.executable
+                && it.path.as_os_str().is_empty()
+                && !spans.any(|span| span.contains(&it.start) && is_mapped(span))
+        };
         let found: Vec<_> = maps.iter().filter(is_generated).map(|it| it.start..it.end).collect();
         self.next_search = start + SEARCH_BACKOFF * (clock::now() - start);
         std::mem::replace(&mut self.generated, found) != self.generated

@@ -7,6 +7,7 @@ use anyhow::Result;
 use perftap_binary::Image;
 use perftap_collect::files::Files;
 use perftap_collect::proc::{self, MapsEntry};
+use perftap_stacks::Mapping;
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
@@ -75,14 +76,14 @@ fn clean_pages(tid: u32, pages: &Pages, files: &mut Files) -> RangeSet<u64> {
         let Some(entry) = entry.filter(|it| it.start <= address && it.inode != 0) else {
             return false;
         };
-        let file = known.entry(entry.start).or_insert_with(|| files.mapping(tid, entry).file);
+        let Mapping { file, offset, .. } =
+            known.entry(entry.start).or_insert_with(|| files.backing(tid, entry));
         // An image without a time has been rebuilt from memory, and may hold changes of the program's.
         let bytes = file
             .as_ref()
             .filter(|it| it.modified != 0)
             .and_then(|it| Some(it.image.as_ref()?.bytes()));
-        let original =
-            bytes.and_then(|it| it.get((entry.offset + address - entry.start) as usize..));
+        let original = bytes.and_then(|it| it.get((*offset + address - entry.start) as usize..));
         original
             .is_some_and(|it| it.iter().chain(std::iter::repeat(&0)).zip(page).all(|(a, b)| a == b))
     };

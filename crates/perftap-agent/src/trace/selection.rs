@@ -60,18 +60,23 @@ impl<'a> Filter<'a> {
         !self.exclude.is_empty() || self.include.iter().any(|it| it.1.is_some())
     }
 
-    /// The patterns that take in a function.
-    pub fn matching(&self, name: &str) -> impl Iterator<Item = &'a str> {
-        let found = self.include.iter().filter(move |it| it.1.is_none_or(|it| names(it, name)));
+    /// The patterns that take in a function, by any of its names.
+    pub fn matching(&self, all: &[String]) -> impl Iterator<Item = &'a str> {
+        let found = self.include.iter().filter(move |it| it.1.is_none_or(|it| names_any(it, all)));
         found.map(|it| it.0)
     }
 
-    pub fn takes(&self, name: &str, is_tiny: bool) -> bool {
+    pub fn takes(&self, all: &[String], is_tiny: bool) -> bool {
         let takes = |it: &(&str, Option<&str>)| {
-            it.1.map_or(!is_tiny || self.takes_tiny, |it| names(it, name))
+            it.1.map_or(!is_tiny || self.takes_tiny, |it| names_any(it, all))
         };
-        self.include.iter().any(takes) && !self.exclude.iter().flatten().any(|it| names(it, name))
+        self.include.iter().any(takes)
+            && !self.exclude.iter().flatten().any(|it| names_any(it, all))
     }
+}
+
+fn names_any(pattern: &str, all: &[String]) -> bool {
+    all.iter().any(|it| names(pattern, it))
 }
 
 fn split(pattern: &str) -> Option<(&str, &str)> {
@@ -115,7 +120,7 @@ mod tests {
     fn takes(include: &[&str], exclude: &[&str], module: &str, name: &str, is_tiny: bool) -> bool {
         let own = |patterns: &[&str]| patterns.iter().map(|it| it.to_string()).collect();
         let selection = Selection { include: own(include), exclude: own(exclude), tiny: false };
-        selection.for_module(module, module == "app").takes(name, is_tiny)
+        selection.for_module(module, module == "app").takes(&[name.into()], is_tiny)
     }
 
     #[test]

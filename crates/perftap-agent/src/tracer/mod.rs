@@ -22,6 +22,7 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Result, ensure};
 use perftap_binary::Image;
+use perftap_binary::names::Search;
 use perftap_collect::{proc, ptrace};
 use perftap_format::Skipped;
 use perftap_stacks::{Event, EventKind, HeapStep, Steps, TracedFunction};
@@ -90,25 +91,25 @@ pub struct Tracer {
 
 impl Tracer {
     /// Refuses a machine that the agent cannot run on.
-    pub fn new(selection: Selection) -> Result<Self> {
-        Self::start(selection, None)
+    pub fn new(selection: Selection, search: Search) -> Result<Self> {
+        Self::start(selection, None, search)
     }
 
     /// Records allocations instead of calls, with a sample in about every `interval` bytes. Without
     /// one, that is all of a launched program's, and a few of any other's.
-    pub fn for_heap(interval: Option<u32>) -> Result<Self> {
+    pub fn for_heap(interval: Option<u32>, search: Search) -> Result<Self> {
         let nothing = Selection { exclude: vec!["*".into()], ..Selection::default() };
-        Self::start(nothing, Some(Sampling { interval, ..Sampling::default() }))
+        Self::start(nothing, Some(Sampling { interval, ..Sampling::default() }), search)
     }
 
-    fn start(selection: Selection, sampling: Option<Sampling>) -> Result<Self> {
+    fn start(selection: Selection, sampling: Option<Sampling>, search: Search) -> Result<Self> {
         ensure!(
             perftap_sys::arch::has_thread_pointer_instruction(),
             "tracing needs Linux 5.9 and a processor with FSGSBASE; use `--mode sample` here"
         );
         let (drain, findings) =
             (Arc::new(Mutex::new(Drain::new(sampling))), Arc::<Mutex<Findings>>::default());
-        let patcher = Mutex::new(Patcher::new(drain.clone(), findings.clone()));
+        let patcher = Mutex::new(Patcher::new(drain.clone(), findings.clone(), search));
         let (busy, freed, followed, failures, is_closing) = Default::default();
         let shared = Arc::new(Shared {
             selection,

@@ -2,13 +2,15 @@
 
 use std::fs;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use perftap_binary::Image;
-use perftap_collect::files::Files;
+use perftap_binary::names::Search;
+use perftap_collect::files::{Files, without_deleted_suffix};
 use perftap_collect::proc::{self, MapsEntry};
-use perftap_stacks::CodeFile;
+use perftap_stacks::{CodeFile, Mapping};
 use rustc_hash::FxHashMap;
 
 use crate::inject;
@@ -58,26 +60,32 @@ impl Module {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Modules {
     pub files: Files,
     traits: FxHashMap<(u64, bool), FileTraits>,
 }
 
 impl Modules {
+    pub fn new(search: Search) -> Self {
+        Self { files: Files::new(search), traits: FxHashMap::default() }
+    }
+
     /// Refuses a program that the agent cannot run in.
     pub fn of(&mut self, pid: u32, maps: &[MapsEntry]) -> Result<Vec<Module>> {
         let tid = proc::live_thread(pid).context("it has exited")?;
         let program = fs::read_link(format!("/proc/{tid}/exe")).context(inject::NO_RIGHTS)?;
         self.files.sweep();
+        let code = self.files.code(tid, maps);
+        let main = main_program(&code, &program);
         let mut modules = Vec::<Module>::new();
-        for entry in
-            maps.iter().filter(|it| it.executable && it.inode != 0 && !inject::is_agents(it))
-        {
-            let Some(file) = self.files.mapping(tid, entry).file else { continue };
+        for mapping in code {
+            let Some(file) = mapping.file.filter(|it| it.location.path != Path::new("[vdso]"))
+            else {
+                continue;
+            };
             let Some(image) = file.image.clone() else { continue };
-            let Some(address) = image.address_of_offset(entry.offset) else { continue };
-            let (bias, is_main) = (entry.start.wrapping_sub(address), entry.path == program);
+            let Some(address) = image.address_of_offset(mapping.offset) else { continue };
+            let (bias, is_main) = (mapping.start.wrapping_sub(address), Some(file.key()) == main);
             if is_main {
                 inject::check_program(&image)?;
             }
@@ -93,5 +101,20 @@ impl Modules {
             }
         }
         Ok(modules)
+    }
+}
+
+/// The key of the program's file. `exe` is the loader where that has been run with the program as its
+/// argument, and it is a library.
+fn main_program(code: &[Mapping], exe: &Path) -> Option<u64> {
+    let mut files = code.iter().filter_map(|it| {
+        let file = it.file.as_ref()?;
+        Some((file, file.image.as_ref()?))
+    });
+    let exe = without_deleted_suffix(exe);
+    let (file, image) = files.clone().find(|it| it.0.location.path == exe)?;
+    match image.is_library() && !image.is_program() {
+        true => files.find(|it| it.1.is_program() && !it.1.is_library()).map(|it| it.0.key()),
+        false => Some(file.key()),
     }
 }

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use perftap_binary::names::Names;
+use perftap_binary::names::{Names, Search};
 use perftap_collect::proc::{self, MapsEntry, Status};
 use perftap_sys::clock;
 use perftap_sys::threads::lock;
@@ -98,8 +98,8 @@ pub(super) struct Patcher {
 }
 
 impl Patcher {
-    pub fn new(drain: Arc<Mutex<Drain>>, findings: Arc<Mutex<Findings>>) -> Self {
-        let (modules, budget, families) = Default::default();
+    pub fn new(drain: Arc<Mutex<Drain>>, findings: Arc<Mutex<Findings>>, search: Search) -> Self {
+        let (modules, (budget, families)) = (Modules::new(search), Default::default());
         let reads_heap = lock(&drain).sampling.is_some();
         let plans = Plans::new(drain.clone(), findings.clone(), reads_heap);
         Self { reads_heap, drain, findings, modules, plans, budget, families }

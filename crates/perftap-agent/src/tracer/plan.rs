@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use perftap_binary::Image;
 use perftap_binary::names::{FrameContext, FrameState, Names, Routine};
+use perftap_format::FOLDED_SEPARATOR;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::arch::{Body, Detour, Flow, Jumps, Probes, StubSpace, Trampolines, choose_patch_sites};
@@ -84,10 +85,13 @@ impl Plan {
             bias,
             is_at_exec,
         } = subject;
+        let filter = selection.for_module(module, is_main);
+        if is_main || !filter.is_empty() && filter.needs_names() {
+            image.download_symbols();
+        }
         let hooks = image.functions_named(&HOOKED).into_iter();
         let hooks: FxHashMap<u64, u32> =
             hooks.map(|(it, address)| (address, HOOKS[it] as u32)).collect();
-        let filter = selection.for_module(module, is_main);
         // glibc's loader runs in the midst of calls, and before the thread pointer is set for good.
         let is_selected = !filter.is_empty() && (is_main || !module.starts_with("ld-linux"));
         let Allocators { mut detours, may_be_inlined } =
@@ -119,9 +123,9 @@ impl Plan {
         let names = Names::quick(image.clone());
         let routines = names.routines();
         let name = |it: &Routine| {
-            if filter.needs_names() { names.spell(it.symbol) } else { String::new() }
+            if filter.needs_names() { names.names_of(it) } else { Vec::new() }
         };
-        let spelled: Vec<String> = routines.iter().filter(|_| is_selected).map(name).collect();
+        let spelled: Vec<Vec<String>> = routines.iter().filter(|_| is_selected).map(name).collect();
         let matched =
             spelled.iter().flat_map(|name| filter.matching(name)).collect::<FxHashSet<_>>();
         plan.matched = matched.into_iter().map(String::from).collect();
@@ -201,7 +205,7 @@ pub fn list_functions(image: Image, selection: &Selection) -> Result<Vec<String>
 fn shown_name(names: &Names, routine: &Routine) -> String {
     match routine.symbol {
         [] => format!("{:#x}", routine.extent.start),
-        symbol => names.spell(symbol),
+        _ => names.names_of(routine).join(FOLDED_SEPARATOR),
     }
 }
 
@@ -232,7 +236,7 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    fn assign_roles(&mut self, filter: &Filter, spelled: &[String]) {
+    fn assign_roles(&mut self, filter: &Filter, spelled: &[Vec<String>]) {
         let Survey { image, routines, outlines, .. } = &self.survey;
         let mut context = FrameContext::default();
         let states: Vec<_> = routines[..spelled.len()]

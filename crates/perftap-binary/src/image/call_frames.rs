@@ -68,21 +68,31 @@ impl CallFrames {
         if let Some(entry) = entry {
             return Ok(Some(Description { entry, frames: self, debug_frame: None }));
         }
-        let indexed = self.debug_frame.get_or_init(|| {
-            let bytes = image.section_bytes(".debug_frame").unwrap_or_default();
-            let mut section = DebugFrame::from(bytes);
-            section.set_address_size(image.word_size() as u8);
-            Indexed::new(section)
-        });
+        let indexed = self.debug_frame(image);
         let debug_frame = Some(&indexed.section);
         let entry = indexed.find(&self.bases, address)?;
         Ok(entry.map(|entry| Description { entry, frames: self, debug_frame }))
     }
 
-    /// The addresses that each entry of `.eh_frame` covers.
-    pub fn extents(&self) -> Vec<Range<u64>> {
-        let entries = self.eh_frame.entries(&self.bases);
-        entries.map(|entry| entry.initial_address()..entry.end_address()).collect()
+    /// The addresses that each entry covers, in order.
+    pub fn extents(&self, image: &Image) -> Vec<Range<u64>> {
+        let entries =
+            self.eh_frame.entries(&self.bases).chain(self.debug_frame(image).entries(&self.bases));
+        let mut extents: Vec<_> =
+            entries.map(|it| it.initial_address()..it.end_address()).collect();
+        extents.sort_by_key(|it| it.start);
+        extents.dedup_by_key(|it| it.start);
+        extents
+    }
+
+    fn debug_frame(&self, image: &Image) -> &Indexed<DebugFrame<Bytes>> {
+        self.debug_frame.get_or_init(|| {
+            let of = |image: &Image| image.section_bytes(".debug_frame");
+            let bytes = of(image).or_else(|| of(image.debug_file()?));
+            let mut section = DebugFrame::from(bytes.unwrap_or_default());
+            section.set_address_size(image.word_size() as u8);
+            Indexed::new(section)
+        })
     }
 }
 

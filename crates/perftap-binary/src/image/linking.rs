@@ -19,6 +19,7 @@ pub(crate) struct Symbol {
     pub size: u64,
     pub kind: u8,
     pub is_local: bool,
+    pub is_weak: bool,
     pub section: u16,
 }
 
@@ -48,6 +49,7 @@ impl SymbolTable {
             size: entry.st_size(LE).into(),
             kind: entry.st_type(),
             is_local: entry.st_bind() == elf::STB_LOCAL,
+            is_weak: entry.st_bind() == elf::STB_WEAK,
             section: entry.st_shndx(LE),
         })
     }
@@ -103,16 +105,22 @@ impl Image {
         })
     }
 
+    /// Whether it has a name for others to link to it by. The C library and its loader can be run, too.
+    pub fn is_library(&self) -> bool {
+        self.dynamic_entry(elf::DT_SONAME as u64).is_some()
+    }
+
+    fn dynamic_entry(&self, tag: u64) -> Option<u64> {
+        let (word, dynamic) = (self.word_size(), self.bytes_from(self.headers.dynamic?)?);
+        let entries = dynamic.chunks_exact(2 * word as usize);
+        let mut entries = entries.take_while(|entry| number(entry, 0, word) != Some(0));
+        number(entries.find(|entry| number(entry, 0, word) == Some(tag))?, word, word)
+    }
+
     /// Finds the dynamic symbols as the loader does. Only the hash table knows their number.
     fn symbols_in_segment(&self) -> Option<SymbolTable> {
         let word = self.word_size();
-        let dynamic = self.bytes_from(self.headers.dynamic?)?;
-        let table = |tag: u64| {
-            let entries = dynamic.chunks_exact(2 * word as usize);
-            let mut entries = entries.take_while(|entry| number(entry, 0, word) != Some(0));
-            let entry = entries.find(|entry| number(entry, 0, word) == Some(tag))?;
-            self.bytes_from(number(entry, word, word)?)
-        };
+        let table = |tag: u64| self.bytes_from(self.dynamic_entry(tag)?);
         let count = match table(elf::DT_HASH as u64) {
             Some(hash) => number(&hash, 4, 4)?,
             None => count_in_gnu_hash(&table(elf::DT_GNU_HASH as u64)?, word)?,

@@ -2,11 +2,13 @@
 
 mod call_frames;
 mod compressed;
+mod debug_file;
 mod headers;
 mod linking;
 mod v8;
 
 use std::fs::File;
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use anyhow::Context;
@@ -15,6 +17,7 @@ use perftap_sys::mapped::MappedFile;
 use crate::bytes::{Bytes, c_string};
 use crate::go;
 pub(crate) use call_frames::{CallFrames, Description};
+use debug_file::DebugFiles;
 use headers::Headers;
 pub(crate) use headers::{Section, Segment};
 pub(crate) use linking::Relocation;
@@ -27,13 +30,20 @@ pub struct Image {
     headers: Headers,
     call_frames: OnceLock<CallFrames>,
     go: OnceLock<Option<go::Table>>,
-    v8_builtins: OnceLock<std::ops::Range<u64>>,
+    v8_builtins: OnceLock<Range<u64>>,
+    debug_files: DebugFiles,
 }
 
 impl Image {
     /// Maps a file and reads its headers.
     pub fn map(file: &File) -> anyhow::Result<Image> {
-        Self::new(MappedFile::new(file).context("cannot map the file")?.into())
+        Self::map_at(file, 0)
+    }
+
+    /// The same for an image that begins at an offset in a file, such as an archive.
+    pub fn map_at(file: &File, offset: u64) -> anyhow::Result<Image> {
+        let bytes = Bytes::from(MappedFile::new(file).context("cannot map the file")?);
+        Self::new(bytes.after(offset).context("the file is too short")?)
     }
 
     /// Reads the headers of a file that is in memory.
@@ -49,6 +59,7 @@ impl Image {
             call_frames: OnceLock::new(),
             go: OnceLock::new(),
             v8_builtins: OnceLock::new(),
+            debug_files: DebugFiles::default(),
         })
     }
 
@@ -78,6 +89,26 @@ impl Image {
         Some(segment.address.wrapping_add(file_offset.wrapping_sub(segment.offset)))
     }
 
+    /// Where its code lies in a process that has the file's `offset` mapped at `address`: whole pages, with
+    /// their file offsets. Segments may share a page of the file, and each gives an answer.
+    pub fn code_beside(
+        &self,
+        address: u64,
+        offset: u64,
+    ) -> impl Iterator<Item = (Range<u64>, u64)> {
+        let holds_it = move |it: &&Segment| {
+            (it.offset - it.offset % PAGE..it.offset.saturating_add(it.size)).contains(&offset)
+        };
+        self.segments().iter().filter(holds_it).flat_map(move |mapped| {
+            let linked = mapped.address.wrapping_add(offset).wrapping_sub(mapped.offset);
+            self.segments().iter().filter(|it| it.executable).filter_map(move |code| {
+                let start = code.address.wrapping_add(address).wrapping_sub(linked);
+                let end = start.checked_add(code.size)?.checked_next_multiple_of(PAGE)?;
+                Some((start - start % PAGE..end, code.offset.checked_sub(start % PAGE)?))
+            })
+        })
+    }
+
     /// The file's bytes for a range of virtual addresses within one segment.
     pub fn bytes_at(&self, address: u64, size: u64) -> Option<&[u8]> {
         let (offset, available) = self.place_of(address)?;
@@ -93,6 +124,11 @@ impl Image {
     pub fn is_go(&self) -> bool {
         self.headers.has_go_note
             || self.section(".go.buildinfo").or_else(|| self.section(".gopclntab")).is_some()
+    }
+
+    /// Whether it has section headers, which are not loaded into memory.
+    pub fn has_sections(&self) -> bool {
+        !self.headers.sections.is_empty()
     }
 
     /// Whether this is a separate debug file, which describes code but holds none.

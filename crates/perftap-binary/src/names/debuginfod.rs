@@ -38,6 +38,15 @@ struct Server {
     is_down: AtomicBool,
 }
 
+impl Artifact {
+    fn name(self) -> &'static str {
+        match self {
+            Self::DebugInfo => "debuginfo",
+            Self::Executable => "executable",
+        }
+    }
+}
+
 impl Debuginfod {
     pub fn new(variable: &dyn Fn(&str) -> Option<OsString>) -> Debuginfod {
         let text = |name| variable(name)?.into_string().ok();
@@ -62,21 +71,25 @@ impl Debuginfod {
         }
     }
 
+    /// What an earlier download has left.
+    pub fn cached(&self, build_id: &[u8], artifact: Artifact) -> Option<Image> {
+        let cache = self.cache.as_deref().filter(|_| !self.servers.is_empty())?;
+        let path = cache.join(format!("{}.{}", hex(build_id), artifact.name()));
+        let image = make_private_folder(cache).then(|| open(None, &path))?;
+        image.filter(|it| !build_id.is_empty() && it.build_id() == build_id)
+    }
+
     pub fn fetch(&self, build_id: &[u8], artifact: Artifact) -> Option<Image> {
         if self.servers.is_empty() || build_id.is_empty() {
             return None;
         }
-        let id = hex(build_id);
-        let kind = match artifact {
-            Artifact::DebugInfo => "debuginfo",
-            Artifact::Executable => "executable",
-        };
+        if let Some(image) = self.cached(build_id, artifact) {
+            return Some(image);
+        }
+        let (id, kind) = (hex(build_id), artifact.name());
         let is_right = |image: &Image| image.build_id() == build_id;
         let cache = self.cache.as_deref().filter(|cache| make_private_folder(cache));
         let kept = cache.map(|cache| cache.join(format!("{id}.{kind}")));
-        if let Some(image) = kept.as_ref().and_then(|path| open(None, path)).filter(is_right) {
-            return Some(image);
-        }
         let mut servers =
             self.servers.iter().filter(|server| !server.is_down.load(Ordering::Relaxed));
         servers.find_map(|server| {

@@ -21,7 +21,7 @@ pub struct Location {
 }
 
 /// An image and the path at which it was found.
-pub(super) struct FoundImage {
+pub(crate) struct FoundImage {
     pub image: Image,
     pub path: PathBuf,
 }

@@ -45,7 +45,7 @@ impl Names {
             let before = &routines[..routines.partition_point(|it| it.extent.start <= start)];
             before.last().is_some_and(|it| it.extent.contains(&start))
         };
-        let mut extents = self.image.call_frames().extents();
+        let mut extents = self.image.call_frames().extents(&self.image);
         extents.retain(|extent| !is_named(extent.start) && !self.stubs.contains(extent.start));
         routines.extend(extents.into_iter().map(|extent| Routine { extent, symbol: b"" }));
         routines.sort_by_key(|routine| routine.extent.start);
@@ -55,6 +55,12 @@ impl Names {
     /// The name under which a symbol's function is shown.
     pub fn spell(&self, symbol: &[u8]) -> String {
         self.symbols.spell(symbol)
+    }
+
+    /// The names of a routine: several if functions share its code.
+    pub fn names_of(&self, routine: &Routine) -> Vec<String> {
+        let folded = self.symbols.folded_at(routine.extent.start);
+        folded.unwrap_or_else(|| vec![self.spell(routine.symbol)])
     }
 
     /// The slot that the stub at an address jumps through, if there is a stub.
@@ -149,7 +155,7 @@ impl Image {
 
     /// Calls `visit` with the symbol and the address of each function, exported or not.
     pub fn function_symbols(&self, mut visit: impl FnMut(&[u8], u64)) {
-        for table in [self.static_symbols(), self.dynamic_symbols()].into_iter().flatten() {
+        for table in [self.all_symbols(), self.dynamic_symbols()].into_iter().flatten() {
             for symbol in (1..).map_while(|index| table.get(index)) {
                 if symbol.kind == elf::STT_FUNC && symbol.section != elf::SHN_UNDEF {
                     visit(table.name(&symbol), symbol.address);

@@ -1,5 +1,6 @@
 //! Gives addresses their functions, inlined calls, files and lines.
 
+mod aliases;
 mod debuginfod;
 mod dwarf;
 mod files;
@@ -18,6 +19,7 @@ use dwarf::DebugInfo;
 pub use files::Location;
 pub use inventory::{FrameContext, FrameState, Routine, Slot, spell_import};
 pub use kernel::KernelNames;
+pub(crate) use search::Reach;
 pub use search::{Search, find_image};
 use stubs::Stubs;
 use symbols::Symbols;
@@ -52,22 +54,30 @@ pub struct Names {
     symbols: Symbols,
     stubs: Stubs,
     debug_info: Option<DebugInfo>,
+    /// A quick name is replaced later, and must not name a source file in another way than DWARF does.
+    is_final: bool,
 }
 
 impl Names {
-    /// Uses only what is cheap: symbol tables, Go's function table, stubs and unwind tables.
+    /// Uses only what is cheap: symbol tables, also that of a debug file at hand, Go's function table, stubs
+    /// and unwind tables.
     pub fn quick(image: Arc<Image>) -> Names {
         Names {
-            symbols: Symbols::new(&[&image]),
+            symbols: Symbols::new(
+                &[&*image].into_iter().chain(image.symbol_file()).collect::<Vec<_>>(),
+            ),
             stubs: Stubs::new(&image),
             debug_info: None,
+            is_final: false,
             image,
         }
     }
 
     /// Also uses DWARF, and searches for debug files. This may take long.
     pub fn thorough(image: Arc<Image>, location: &Location, search: &Search) -> Names {
-        let separate = (!image.has_dwarf()).then(|| search.debug_file(&image, location)).flatten();
+        let separate = (!image.has_dwarf())
+            .then(|| search.debug_file(&image, location, Reach::Servers))
+            .flatten();
         let debug_image = separate.as_ref().map(|found| &found.image);
         let embedded = debug_image.is_none().then(|| image.mini_debug_info()).flatten();
         let sources = [Some(&*image), debug_image, embedded.as_ref()];
@@ -75,7 +85,7 @@ impl Names {
         let debug_path = separate.as_ref().map_or(&location.path, |found| &found.path);
         let debug_info =
             DebugInfo::new(debug_image.unwrap_or(&image), debug_path, location, search);
-        Names { symbols, stubs: Stubs::new(&image), debug_info, image }
+        Names { symbols, stubs: Stubs::new(&image), debug_info, is_final: true, image }
     }
 
     /// The global variable at a virtual address: `pool`, or `pool+0x28` inside it.
@@ -105,6 +115,11 @@ impl Names {
         }
         if let Some(outermost) = calls.first_mut() {
             outermost.name = name.or(outermost.name.take());
+            outermost.defined = outermost.defined.take().or_else(|| {
+                let start = extent.as_ref().filter(|_| self.is_final)?.start;
+                let path = self.symbols.file_of_static(start)?;
+                Some(Line { path, md5: None, line: 0 })
+            });
             outermost.extent = extent.or(outermost.extent.take());
         }
         calls.retain(|call| call.name.is_some() || call.extent.is_some());

@@ -25,6 +25,19 @@ struct Places {
     debuginfod: Debuginfod,
 }
 
+/// Whether a search may ask a server.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reach {
+    Local,
+    Servers,
+}
+
+impl Default for Search {
+    fn default() -> Self {
+        Self::new(Vec::new())
+    }
+}
+
 impl Search {
     /// Searches these folders or files, the system's, and the servers in `DEBUGINFOD_URLS`.
     pub fn new(symbol_paths: Vec<PathBuf>) -> Search {
@@ -41,7 +54,12 @@ impl Search {
     }
 
     /// The file with an image's DWARF or, failing that, with the symbols that it lacks.
-    pub(super) fn debug_file(&self, image: &Image, location: &Location) -> Option<FoundImage> {
+    pub(crate) fn debug_file(
+        &self,
+        image: &Image,
+        location: &Location,
+        reach: Reach,
+    ) -> Option<FoundImage> {
         let id = image.build_id();
         let by_id = self.with_build_id(id, location);
         let mut symbols_only = None;
@@ -51,7 +69,11 @@ impl Search {
             }
             symbols_only = symbols_only.or(found.image.static_symbols().map(|_| found));
         }
-        self.download(id, Artifact::DebugInfo).or(symbols_only)
+        let image = match reach {
+            Reach::Local => self.0.debuginfod.cached(id, Artifact::DebugInfo),
+            Reach::Servers => self.0.debuginfod.fetch(id, Artifact::DebugInfo),
+        };
+        image.map(|image| FoundImage { image, path: PathBuf::new() }).or(symbols_only)
     }
 
     /// The file into which dwz moved what several debug files share.

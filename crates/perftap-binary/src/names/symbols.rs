@@ -1,10 +1,12 @@
 //! The function symbols of an image and of its debug files, sorted by address.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use object::elf;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::aliases::{self, Alias};
 use super::spelling::{demangle, is_mangled, obscurity, without_suffixes};
 use crate::bytes::{Bytes, c_string};
 use crate::{Image, arch};
@@ -18,8 +20,11 @@ struct Entry {
     address: u64,
     size: u32,
     name: u32,
+    /// For a local symbol, the name of its source file; or 0.
+    file: u32,
     table: u8,
     is_local: bool,
+    is_weak: bool,
     is_function: bool,
 }
 
@@ -32,15 +37,25 @@ pub(super) struct Symbols {
     variables: Vec<Entry>,
     /// The public symbols behind internal ones such as `__libc_malloc`.
     public: FxHashMap<Box<[u8]>, Entry>,
+    /// All symbols of the functions that have several, the best first.
+    aliases: FxHashMap<u64, Vec<Entry>>,
+    is_library: bool,
+    /// The addresses of the static functions whose name another file uses too.
+    ambiguous: OnceCell<FxHashSet<u64>>,
 }
 
 impl Symbols {
     pub fn new(images: &[&Image]) -> Symbols {
-        let mut symbols = Symbols::default();
+        let is_library = images.first().is_some_and(|it| it.is_library());
+        let mut symbols = Symbols { is_library, ..Symbols::default() };
         let mut entries = Vec::new();
         for image in images {
             for table in [image.static_symbols(), image.dynamic_symbols()].into_iter().flatten() {
+                let mut file = 0;
                 for symbol in (1..).map_while(|index| table.get(index)) {
+                    if symbol.kind == elf::STT_FILE {
+                        file = symbol.name;
+                    }
                     let is_function = matches!(symbol.kind, elf::STT_FUNC | elf::STT_GNU_IFUNC);
                     let is_label =
                         symbol.kind == elf::STT_NOTYPE && image.is_code_section(symbol.section);
@@ -56,7 +71,9 @@ impl Symbols {
                                 size: symbol.size.try_into().unwrap_or(0),
                                 name: symbol.name,
                                 table: symbols.strings.len() as u8,
+                                file: if symbol.is_local { file } else { 0 },
                                 is_local: symbol.is_local,
+                                is_weak: symbol.is_weak,
                                 is_function,
                             },
                         );
@@ -91,6 +108,13 @@ impl Symbols {
                 self.public.insert(symbol.into(), best);
             }
         }
+        let is_other = |it: &&Entry| {
+            it.is_function && it.size == best.size && self.symbol(it) != self.symbol(&best)
+        };
+        if aliases.len() > 1 && aliases.iter().any(|it| is_other(&it)) {
+            let all = [&best].into_iter().chain(aliases.iter().filter(is_other)).copied().collect();
+            self.aliases.insert(best.address, all);
+        }
         if best.size == 0 { &mut self.labels } else { &mut self.sized }.push(best);
     }
 
@@ -106,6 +130,42 @@ impl Symbols {
 
     fn symbol(&self, entry: &Entry) -> &[u8] {
         c_string(&self.strings[usize::from(entry.table)], entry.name as usize)
+    }
+
+    fn stem(&self, entry: &Entry) -> &str {
+        without_suffixes(str::from_utf8(self.symbol(entry)).unwrap_or_default())
+    }
+
+    /// The names of the functions that start at an address, if there are several.
+    pub fn folded_at(&self, address: u64) -> Option<Vec<String>> {
+        let all = self.aliases.get(&address)?.iter();
+        let all: Vec<_> =
+            all.map(|it| Alias { stem: self.stem(it), is_weak: it.is_weak }).collect();
+        let stems = aliases::distinct(&all, self.is_library);
+        let mut names: Vec<_> = stems.iter().map(|it| demangle(it)).collect();
+        names.sort_unstable();
+        names.dedup();
+        (names.len() > 1 && stems.contains(&all[0].stem)).then_some(names)
+    }
+
+    /// The source file of the static function at an address, if its name does not tell it from all others.
+    pub fn file_of_static(&self, address: u64) -> Option<String> {
+        let file = |it: &Entry| c_string(&self.strings[usize::from(it.table)], it.file as usize);
+        let entry = &self.sized[self.sized.binary_search_by_key(&address, |it| it.address).ok()?];
+        let ambiguous = || {
+            let statics = || self.sized.iter().filter(|it| !file(it).is_empty());
+            let mut sole_files = FxHashMap::default();
+            for it in statics() {
+                let sole = sole_files.entry(self.stem(it)).or_insert(Some(file(it)));
+                *sole = sole.filter(|&sole| sole == file(it));
+            }
+            statics()
+                .filter(|it| sole_files[self.stem(it)].is_none())
+                .map(|it| it.address)
+                .collect()
+        };
+        (entry.file != 0 && self.ambiguous.get_or_init(ambiguous).contains(&address))
+            .then(|| String::from_utf8_lossy(file(entry)).into_owned())
     }
 
     /// The name under which a symbol's function is shown, whichever copy or alias the symbol is.
@@ -143,7 +203,10 @@ impl Symbols {
 
     /// The name and extent of the function around an address. Stripped code has only an extent.
     pub fn function_at(&self, image: &Image, address: u64) -> (Option<String>, Option<Range<u64>>) {
-        let name = |entry| Some(self.spell(self.symbol(entry)));
+        let name = |entry: &Entry| {
+            let folded = self.folded_at(entry.address).map(aliases::joint_name);
+            Some(folded.unwrap_or_else(|| self.spell(self.symbol(entry))))
+        };
         let (before, after) = split(&self.sized, address);
         let mut nearest = before.iter().rev().take(MOST_NESTED);
         if let Some(entry) = nearest.find(|entry| address - entry.address < entry.size.into()) {

@@ -29,20 +29,20 @@ pub(super) struct Feed {
     pub(super) caught: Vec<Caught>,
     tables: Tables,
     /// Processes whose mappings the kernel has yet to be told.
-    attached: Vec<u32>,
+    lack_layout: Vec<u32>,
     blocks: FxHashMap<(u16, u8), Blocks>,
 }
 
 impl Feed {
     pub(super) fn new(port: Box<dyn Port>) -> Self {
-        let (targets, awaited, caught, attached, blocks) = Default::default();
-        Self { port, targets, awaited, caught, tables: Tables::new(), attached, blocks }
+        let (targets, awaited, caught, lack_layout, blocks) = Default::default();
+        Self { port, targets, awaited, caught, tables: Tables::new(), lack_layout, blocks }
     }
 
     pub(super) fn attach(&mut self, pid: u32) -> Result<()> {
         self.port.follow(pid)?;
         self.targets.add(pid);
-        self.attached.push(pid);
+        self.lack_layout.push(pid);
         Ok(())
     }
 
@@ -53,7 +53,7 @@ impl Feed {
 
     /// Gives the kernel what it needs for unwinding.
     pub(super) fn teach(&mut self, files: &mut Files, sweep: bool) {
-        for pid in std::mem::take(&mut self.attached) {
+        for pid in std::mem::take(&mut self.lack_layout) {
             // The kernel ignores a layout that was read while the memory changed.
             const ATTEMPTS: usize = 3;
             (0..ATTEMPTS).any(|_| self.write_layout(pid, files).unwrap_or(true));
@@ -101,8 +101,13 @@ impl Feed {
             Kind::Mapped => {
                 let (entry, number) = record.mapping()?;
                 let mapping = files.mapping(tid, &entry);
-                if let Some(file) = &mapping.file {
-                    self.tables.introduce(file, number, &mut *self.port);
+                match &mapping.file {
+                    // The kernel does not know which file a copy is of, nor where in an archive one begins.
+                    Some(_) if number == 0 || mapping.offset != entry.offset => {
+                        self.lack_layout.push(pid)
+                    }
+                    Some(file) => self.tables.introduce(file, number, &mut *self.port),
+                    None => {}
                 }
                 EventKind::Mapped(mapping)
             }
@@ -178,8 +183,7 @@ impl Feed {
     /// Returns whether the memory stayed as it was meanwhile; `None` if there is nothing more to do.
     fn write_layout(&mut self, pid: u32, files: &mut Files) -> Option<bool> {
         let (changes, thread) = (self.port.counts(pid)?.changes, proc::remaining_thread(pid)?);
-        let code = proc::maps(pid).into_iter().filter(|entry| entry.executable);
-        let mappings = code.map(|entry| files.mapping(thread, &entry)).collect();
+        let mappings = files.code(thread, &proc::maps(pid));
         let layout = self.tables.layout(mappings, changes, &mut *self.port);
         self.port.order(Order::Layout { pid, layout });
         Some(self.port.counts(pid)?.changes == changes)

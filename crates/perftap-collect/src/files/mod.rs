@@ -1,30 +1,34 @@
 //! Opens the very files that targets have mapped, whatever has happened to their paths.
 
+mod copies;
 mod memory;
 mod search;
 
 use std::fs::{File, Metadata};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use memory::own_vdso;
 use perftap_binary::Image;
-use perftap_binary::names::Location;
+use perftap_binary::names::{Location, Search};
 use perftap_stacks::{CodeFile, Mapping};
 use perftap_sys::mapped::MappedFile;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use search::Roots;
 
-use crate::proc::MapsEntry;
+use crate::proc::{self, MapsEntry};
 
 /// How long a file stays open after its last use, for the next run of the same program.
 const LINGER: Duration = Duration::from_secs(10);
 
 /// Smaller files are copied: a plugin may be overwritten in place before its names have been read.
 const LARGEST_COPY: u64 = 1 << 20;
+
+/// How far before its code an image may begin in a file that holds other things too.
+const MAX_DISTANCE_TO_HEADER: u64 = 64 << 20;
 
 /// How `/proc/PID/maps` shows the code of perftap's agent, and the memory that it shares with perftap.
 pub const AGENT_CODE_PATH: &str = "/memfd:perftap-code (deleted)";
@@ -34,11 +38,18 @@ pub const AGENT_SHARED_PATH: &str = "/memfd:perftap-agent (deleted)";
 /// The open files of all targets, each shared by everyone who maps it.
 #[derive(Default)]
 pub struct Files {
-    by_inode: FxHashMap<((u32, u32), u64), Known>,
+    by_inode: FxHashMap<Inode, Known>,
+    /// Files beside generated code that have turned out to be data.
+    data_files: FxHashSet<Inode>,
+    recent: copies::RecentCode,
+    search: Search,
     /// The 32-bit one and the 64-bit one.
     vdso: [Option<Arc<CodeFile>>; 2],
     roots: Roots,
 }
+
+/// A device, an inode, and where in that file the image begins.
+type Inode = ((u32, u32), u64, u64);
 
 struct Known {
     file: Arc<CodeFile>,
@@ -56,20 +67,71 @@ fn version(metadata: &Metadata) -> Version {
 }
 
 impl Files {
-    /// An executable mapping that the thread `tid` has, or had a moment ago, with its file.
+    /// Debug files are looked for with `search`.
+    pub fn new(search: Search) -> Self {
+        Self { search, ..Self::default() }
+    }
+
+    /// All the code of a process that has these `maps`, and a thread `tid`.
+    pub fn code(&mut self, tid: u32, maps: &[MapsEntry]) -> Vec<Mapping> {
+        let code = maps.iter().filter(|entry| entry.executable);
+        code.map(|entry| self.mapping_among(tid, entry, maps)).collect()
+    }
+
+    /// An executable mapping that the thread `tid` has, or had a moment ago, with the file that its code
+    /// comes from.
     pub fn mapping(&mut self, tid: u32, entry: &MapsEntry) -> Mapping {
-        let file = match entry.inode {
-            0 if entry.path == Path::new("[vdso]") => self.vdso(tid, entry),
-            0 => None,
-            // There may be thousands of these, and none is an image.
-            _ if without_deleted_suffix(&entry.path)
-                == without_deleted_suffix(Path::new(AGENT_CODE_PATH)) =>
-            {
-                None
+        self.resolve(tid, entry, |files| {
+            // Compilers at run time map code all the time, and reading `maps` is slow.
+            files.recent.overlaps(entry).then_some(())?;
+            match &proc::maps(tid)[..] {
+                [] => files.recent.over_program(tid, entry),
+                maps => files.copy(tid, entry, maps),
             }
-            _ => self.file(tid, entry),
+        })
+    }
+
+    /// The same, for a caller that has read the process's `maps`.
+    pub fn mapping_among(&mut self, tid: u32, entry: &MapsEntry, maps: &[MapsEntry]) -> Mapping {
+        self.resolve(tid, entry, |files| files.copy(tid, entry, maps))
+    }
+
+    fn resolve(
+        &mut self,
+        tid: u32,
+        entry: &MapsEntry,
+        find_copy: impl FnOnce(&mut Self) -> Option<Mapping>,
+    ) -> Mapping {
+        let backing = self.backing(tid, entry);
+        // A copy in a file on hugetlbfs may begin with the ELF header, but it lacks the sections.
+        let image = backing.file.as_ref().and_then(|it| it.image.as_ref());
+        let may_be_copy = !is_agents(entry) && !image.is_some_and(|it| it.has_sections());
+        let mapping = may_be_copy.then(|| find_copy(self)).flatten().unwrap_or(backing);
+        self.recent.add(tid, &mapping);
+        mapping
+    }
+
+    /// A mapping with the file that the kernel reads its pages from.
+    pub fn backing(&mut self, tid: u32, entry: &MapsEntry) -> Mapping {
+        let found = match () {
+            () if entry.path == Path::new("[vdso]") => self.vdso(tid, entry).map(|it| (it, 0)),
+            () if has_no_file(entry) => None,
+            () => self.file(tid, entry),
         };
-        Mapping { start: entry.start, end: entry.end, offset: entry.offset, file }
+        let offset = entry.offset - found.as_ref().map_or(0, |it| it.1);
+        Mapping { start: entry.start, end: entry.end, offset, file: found.map(|it| it.0) }
+    }
+
+    fn copy(&mut self, tid: u32, entry: &MapsEntry, maps: &[MapsEntry]) -> Option<Mapping> {
+        copies::neighbours(entry, maps).find_map(|beside| {
+            let inode = (beside.device, beside.inode, beside.offset);
+            let is_data = is_shared_memory(&beside.path) || self.data_files.contains(&inode);
+            let Some((file, start)) = (!is_data).then(|| self.file(tid, beside)).flatten() else {
+                self.data_files.insert(inode);
+                return None;
+            };
+            copies::find(tid, entry, &file, (beside.start, beside.offset - start))
+        })
     }
 
     /// Closes the files that have not been mapped for a while, so that we pin no deleted file or mount.
@@ -82,15 +144,19 @@ impl Files {
             now - known.last_used < LINGER
         });
         self.roots.sweep(LINGER);
+        self.data_files.clear();
     }
 
-    /// `None` for code that was generated into a file, as some compilers at run time do.
-    fn file(&mut self, tid: u32, entry: &MapsEntry) -> Option<Arc<CodeFile>> {
+    /// The image, and where in the file it begins. `None` for code that was generated into a file, as some
+    /// compilers at run time do.
+    fn file(&mut self, tid: u32, entry: &MapsEntry) -> Option<(Arc<CodeFile>, u64)> {
         let path = without_deleted_suffix(&entry.path);
         let (opened, root) = self.roots.open(tid, entry, &path);
         let opened = opened.and_then(|file| Some((file.metadata().ok()?, file)));
         let version = opened.as_ref().map(|(metadata, _)| version(metadata));
-        if let Some(known) = self.by_inode.get_mut(&(entry.device, entry.inode)) {
+        let start = opened.as_ref().map_or(Some(0), |(_, file)| start_of_image(file, entry))?;
+        let inode = (entry.device, entry.inode, start);
+        if let Some(known) = self.by_inode.get_mut(&inode) {
             // Our own mapping of a file keeps its inode from being given to another.
             let same = match (known.version, version) {
                 (Some(_), None) => true,
@@ -99,22 +165,28 @@ impl Files {
             };
             if same {
                 known.last_used = Instant::now();
-                return Some(known.file.clone());
+                return Some((known.file.clone(), start));
             }
         }
         let _pin = opened.as_ref().and_then(|(_, file)| MappedFile::new(file).ok());
         let location = Location { path, root };
         let file = Arc::new(match opened {
-            Some((metadata, file)) => map(location, &file, &metadata)?,
+            Some((metadata, file)) => {
+                let image = map(&file, &metadata, start)?.with_search(&location, &self.search);
+                CodeFile::new(location, image, metadata.mtime().max(0) as u64)
+            }
             None => match memory::rebuild(tid, entry) {
-                Some(image) => CodeFile::new(location, image, 0),
+                Some(image) => {
+                    let image = image.with_search(&location, &self.search);
+                    CodeFile::new(location, image, 0)
+                }
                 None if is_shared_memory(&location.path) => return None,
                 None => CodeFile::unreadable(location.path, Vec::new()),
             },
         });
         let known = Known { file: file.clone(), version, last_used: Instant::now(), _pin };
-        self.by_inode.insert((entry.device, entry.inode), known);
-        Some(file)
+        self.by_inode.insert(inode, known);
+        Some((file, start))
     }
 
     fn vdso(&mut self, tid: u32, entry: &MapsEntry) -> Option<Arc<CodeFile>> {
@@ -131,15 +203,44 @@ impl Files {
     }
 }
 
-fn map(location: Location, file: &File, metadata: &Metadata) -> Option<CodeFile> {
+fn map(file: &File, metadata: &Metadata, start: u64) -> Option<Image> {
     let image = match metadata.len() {
-        ..=LARGEST_COPY => Image::from_bytes(MappedFile::new(file).ok()?.to_vec()),
-        _ => Image::map(file),
+        ..=LARGEST_COPY => {
+            Image::from_bytes(MappedFile::new(file).ok()?.get(start as usize..)?.to_vec())
+        }
+        _ => Image::map_at(file, start),
     };
-    Some(CodeFile::new(location, image.ok()?, metadata.mtime().max(0) as u64))
+    image.ok()
 }
 
-fn without_deleted_suffix(path: &Path) -> PathBuf {
+/// A library may be mapped straight from an archive, in which it then begins at a page.
+fn start_of_image(file: &File, entry: &MapsEntry) -> Option<u64> {
+    let has = |magic: &[u8], offset: u64| {
+        let mut found = [0; 4];
+        file.read_exact_at(&mut found, offset).is_ok() && found.starts_with(magic)
+    };
+    match () {
+        () if has(b"\x7fELF", 0) => Some(0),
+        // .NET maps hundreds of its assemblies, and thousands of pieces of shared memory.
+        () if has(b"MZ", 0) || is_shared_memory(&entry.path) || !entry.executable => None,
+        () => (entry.offset.saturating_sub(MAX_DISTANCE_TO_HEADER)..=entry.offset)
+            .rev()
+            .step_by(4096)
+            .find(|&offset| has(b"\x7fELF", offset)),
+    }
+}
+
+/// There may be thousands of mappings of the agent's code, and none is an image.
+fn has_no_file(entry: &MapsEntry) -> bool {
+    entry.inode == 0 || is_agents(entry)
+}
+
+fn is_agents(entry: &MapsEntry) -> bool {
+    without_deleted_suffix(&entry.path) == without_deleted_suffix(Path::new(AGENT_CODE_PATH))
+}
+
+/// A path from `/proc`, as it was before the file was deleted.
+pub fn without_deleted_suffix(path: &Path) -> PathBuf {
     let bytes = path.as_os_str().as_bytes();
     std::ffi::OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)).into()
 }

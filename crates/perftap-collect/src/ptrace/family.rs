@@ -1,5 +1,7 @@
 //! The processes that are followed, and what has been seen of them.
 
+use std::sync::Arc;
+
 use perftap_stacks::{Event, EventKind};
 use perftap_sys::clock;
 use rustc_hash::FxHashMap;
@@ -36,7 +38,8 @@ struct Item {
 enum What {
     Event(EventKind),
     /// Its file is for the session to open.
-    Mapped(MapsEntry),
+    /// All mappings of the process, and the index of the one that is new.
+    Mapped(Arc<Vec<MapsEntry>>, usize),
 }
 
 /// While the session stands still, samples past this many are not taken.
@@ -138,8 +141,14 @@ impl News {
         self.items.push(Item { time, pid, tid, what: What::Event(kind) });
     }
 
-    pub fn add_mapping(&mut self, time: u64, (pid, tid): (u32, u32), entry: MapsEntry) {
-        self.items.push(Item { time, pid, tid, what: What::Mapped(entry) });
+    pub fn add_mapping(
+        &mut self,
+        time: u64,
+        (pid, tid): (u32, u32),
+        maps: Arc<Vec<MapsEntry>>,
+        index: usize,
+    ) {
+        self.items.push(Item { time, pid, tid, what: What::Mapped(maps, index) });
     }
 
     pub fn notice(&mut self, text: String) {
@@ -157,7 +166,9 @@ impl News {
         let event = |Item { time, pid, tid, what }| {
             let kind = match what {
                 What::Event(kind) => kind,
-                What::Mapped(entry) => EventKind::Mapped(files.mapping(tid, &entry)),
+                What::Mapped(maps, index) => {
+                    EventKind::Mapped(files.mapping_among(tid, &maps[index], &maps))
+                }
             };
             Event { time, pid, tid, kind }
         };

@@ -253,19 +253,19 @@ impl Process {
     }
 
     fn read_maps(&mut self, news: &mut News) {
-        let (start, maps) = (clock::now(), proc::maps(self.pid));
+        let (start, maps) = (clock::now(), Arc::new(proc::maps(self.pid)));
         let cost = clock::now() - start;
         // Reading may have been preempted, which says nothing of its cost.
         self.maps_cost = cost.min(2000 * maps.len() as u64);
         let time = news.time_of_change(std::mem::replace(&mut self.same_maps, start));
         let live = self.threads.keys().copied().min().unwrap_or(self.pid);
-        for entry in maps.iter().filter(|entry| entry.executable) {
+        for (index, entry) in maps.iter().enumerate().filter(|it| it.1.executable) {
             if self.mapping(entry.start) != Some(entry) {
-                news.add_mapping(time, (self.pid, live), entry.clone());
+                news.add_mapping(time, (self.pid, live), maps.clone(), index);
             }
         }
         if !maps.is_empty() {
-            (self.maps, self.may_have_mapped) = (Arc::new(maps), false);
+            (self.maps, self.may_have_mapped) = (maps, false);
         }
     }
 

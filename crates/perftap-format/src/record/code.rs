@@ -74,6 +74,9 @@ pub struct SourceFile {
     pub md5: Option<[u8; 16]>,
 }
 
+/// Stands between the names of functions that share their code, such as a linker has folded into one.
+pub const FOLDED_SEPARATOR: &str = " | ";
+
 /// A function. Its inlined copies and its clones may each have a definition of their own.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Function {

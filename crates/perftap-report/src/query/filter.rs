@@ -1,6 +1,7 @@
 //! What a reader can leave out.
 
 use anyhow::{Context, Result, bail};
+use perftap_format::FOLDED_SEPARATOR;
 use regex::Regex;
 
 use super::MyCode;
@@ -77,7 +78,8 @@ fn matching_functions(code: &Code, patterns: &[String]) -> Result<Vec<bool>> {
             )
         })?;
         for (matches, function) in matching.iter_mut().zip(&code.functions) {
-            *matches |= regex.is_match(&function.name);
+            *matches |= regex.is_match(&function.name)
+                || function.name.split(FOLDED_SEPARATOR).any(|it| regex.is_match(it));
         }
     }
     Ok(matching)

@@ -1,5 +1,7 @@
 //! Takes the noise out of C++ and Rust names.
 
+use perftap_format::FOLDED_SEPARATOR;
+
 /// C++'s operators of several characters, each before any that it begins with.
 const OPERATORS: [&str; 26] = [
     "()", "[]", "<=>", "<<=", ">>=", "->*", "<<", ">>", "<=", ">=", "==", "!=", "->", "++", "--",
@@ -9,8 +11,11 @@ const OPERATORS: [&str; 26] = [
 /// The name without parameter lists, and with `<…>` for the arguments of templates and generics.
 /// A Rust method goes by its type, as in `Type::method`.
 pub fn short_name(name: &str) -> String {
-    let short = without_arguments(name);
-    by_type(&short).unwrap_or(short)
+    let short = |name| {
+        let short = without_arguments(name);
+        by_type(&short).unwrap_or(short)
+    };
+    name.split(FOLDED_SEPARATOR).map(short).collect::<Vec<_>>().join(FOLDED_SEPARATOR)
 }
 
 /// `<Type as Trait>::f`, `<Type>::f` and `module::<impl Trait for Type>::f`, as `Type::f`.

@@ -1,6 +1,7 @@
 //! Finds the function that a user means.
 
 use anyhow::{Context, Result, bail};
+use perftap_format::FOLDED_SEPARATOR;
 
 use crate::Selection;
 use crate::model::{Code, FunctionKey, base_name};
@@ -77,7 +78,8 @@ fn best_matches(
         &|name| name.to_lowercase().contains(&lower_wish),
     ];
     let passing = |test: &&dyn Fn(&str) -> bool| -> Vec<_> {
-        keys.clone().filter(|&key| test(&code.function(key).name)).collect()
+        let passes = |name: &str| test(name) || name.split(FOLDED_SEPARATOR).any(test);
+        keys.clone().filter(|&key| passes(&code.function(key).name)).collect()
     };
     tests.iter().map(passing).find(|found| !found.is_empty()).unwrap_or_default()
 }

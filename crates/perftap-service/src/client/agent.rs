@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use perftap_agent::gate::Held;
 use perftap_agent::trace::{self, AgentBatch, Selection};
 use perftap_binary::Image;
-use perftap_binary::names::Location;
+use perftap_binary::names::{Location, Search};
 use perftap_collect::proc;
 use perftap_stacks::{CodeFile, Event, EventKind, TracedFunction};
 use perftap_sys::threads::lock;
@@ -22,10 +22,10 @@ const ONE_ACCOUNT: &str =
     "in this mode a session reaches the processes of one account; start another";
 
 impl AgentWork {
-    pub(crate) fn start(&self) -> Result<trace::Tracer> {
+    pub(crate) fn start(&self, search: Search) -> Result<trace::Tracer> {
         match self {
-            Self::Calls(selection) => trace::Tracer::new(selection.clone()),
-            Self::Heap(interval) => trace::Tracer::for_heap(*interval),
+            Self::Calls(selection) => trace::Tracer::new(selection.clone(), search),
+            Self::Heap(interval) => trace::Tracer::for_heap(*interval, search),
         }
     }
 }
@@ -50,10 +50,10 @@ struct Remote {
 
 impl Tracer {
     /// Only a session that `is_served` turns to the service.
-    pub fn new(work: AgentWork, is_served: bool) -> Result<Self> {
+    pub fn new(work: AgentWork, is_served: bool, search: Search) -> Result<Self> {
         let (has_local_targets, remote, followed, halting) = Default::default();
         Ok(Self {
-            local: work.start()?,
+            local: work.start(search)?,
             work,
             is_served,
             has_local_targets,

@@ -30,7 +30,8 @@ pub(super) fn serve(guest: &mut Guest, first: u32, work: AgentWork) -> Result<()
     let (target, _) = guest.judge(first, Level::Full)?;
     let owner = target.uid();
     target.become_owner()?;
-    let tracer = work.start()?;
+    // The client's symbol paths would be opened with the rights of the target's account.
+    let tracer = work.start(Default::default())?;
     guest.grant(
         Level::Full,
         &format!("the agent, as {}", users::name_of(owner)),

@@ -116,9 +116,10 @@ impl Session {
         };
         // Not sooner, since opening a pipe can block; not later, since new threads must inherit the mask.
         let signals = Signals::take_over()?;
-        let (mut sources, mode) = Sources::open(&settings.how, settings.collector)?;
+        let search = Search::new(settings.symbol_paths.clone());
+        let (mut sources, mode) = Sources::open(&settings.how, settings.collector, search.clone())?;
         sources.log(&settings.log_events, true, &[])?;
-        let (kernel, search) = (snapshot::kernel(), Search::new(settings.symbol_paths.clone()));
+        let (kernel, files) = (snapshot::kernel(), Files::new(search.clone()));
         let now = clock::now();
         let (recorder, litter) =
             (Recorder::new(output.file()?, origin(now), search, kernel)?, Litter::default());
@@ -132,7 +133,7 @@ impl Session {
             output,
             sources,
             readings,
-            files: Files::default(),
+            files,
             watches: watches::Watches::default(),
             arrivals: arrivals::Arrivals::new(),
             ledger: Ledger::default(),

@@ -22,7 +22,7 @@ pub struct Trial {
 /// Opens the collectors, attaches to each of the processes in turn, and lets it go again.
 /// In trace and memory mode that patches them.
 pub fn try_out(how: &How, pids: &[u32]) -> Result<Trial> {
-    let (mut sources, mut mode) = Sources::open(how, None)?;
+    let (mut sources, mut mode) = Sources::open(how, None, Default::default())?;
     let mut attach = |&pid: &u32| {
         sources.attach(pid, format!("/proc/{pid}/exe").as_ref())?;
         let patched = mode.enter(pid, Entry::Running(None, None));

@@ -5,6 +5,7 @@ mod memory;
 mod trace;
 
 use anyhow::Result;
+use perftap_binary::names::Search;
 use perftap_service::client::Tracer;
 use perftap_service::protocol::AgentWork;
 
@@ -19,16 +20,16 @@ impl Observer for Sampling {}
 impl Driver for Sampling {}
 
 /// If the session `is_served`, the service runs the agent in other accounts' processes.
-pub(crate) fn open(how: &How, is_served: bool) -> Result<Box<dyn Driver>> {
+pub(crate) fn open(how: &How, is_served: bool, search: Search) -> Result<Box<dyn Driver>> {
     Ok(match how.mode.unwrap_or_default() {
         Mode::Sample => Box::new(Sampling),
         Mode::Concurrency => Box::<concurrency::Timeline>::default(),
         Mode::Trace => {
-            let tracer = Tracer::new(AgentWork::Calls(how.functions.clone()), is_served)?;
+            let tracer = Tracer::new(AgentWork::Calls(how.functions.clone()), is_served, search)?;
             Box::new(trace::Tracing::new(tracer, how.functions.include.clone()))
         }
         Mode::Memory => {
-            let tracer = Tracer::new(AgentWork::Heap(how.heap_interval()?), is_served)?;
+            let tracer = Tracer::new(AgentWork::Heap(how.heap_interval()?), is_served, search)?;
             Box::new(memory::Heaps::new(tracer))
         }
     })

@@ -5,6 +5,7 @@ mod tiers;
 use std::path::Path;
 
 use anyhow::Result;
+use perftap_binary::names::Search;
 use perftap_collect::events::SamplingEvent;
 use perftap_collect::files::Files;
 use perftap_collect::{Audit, Caught, Collector, Harvest, IsOn, ebpf, ptrace};
@@ -22,6 +23,7 @@ pub(crate) struct Sources {
     pub(crate) how: How,
     pub(crate) event: SamplingEvent,
     tier: Option<Tier>,
+    search: Search,
     sampler: Option<Box<dyn Collector>>,
     collector_name: &'static str,
 
@@ -36,12 +38,17 @@ pub(crate) struct Sources {
 
 impl Sources {
     /// Opens the collectors, and the mode that goes with them.
-    pub(crate) fn open(how: &How, tier: Option<Tier>) -> Result<(Self, Box<dyn Driver>)> {
+    pub(crate) fn open(
+        how: &How,
+        tier: Option<Tier>,
+        search: Search,
+    ) -> Result<(Self, Box<dyn Driver>)> {
         let mut policy = OwnTiers::default();
         policy.check()?;
-        let (Choice { collector, event, service }, mode) = open(how, tier)?;
+        let (Choice { collector, event, service }, mode) = open(how, tier, search.clone())?;
         let sources = Self {
             how: how.clone(),
+            search,
             event,
             tier,
             collector_name: collector.name(),
@@ -71,7 +78,7 @@ impl Sources {
     pub(crate) fn reconfigure(&mut self, how: How) -> Result<Box<dyn Driver>> {
         // The old buffers go first, since a plain user may lock only so much memory.
         self.sampler = None;
-        let (choice, result) = match open(&how, self.tier) {
+        let (choice, result) = match open(&how, self.tier, self.search.clone()) {
             Ok((choice, mode)) => {
                 self.how = how;
                 (choice, Ok(mode))
@@ -198,8 +205,8 @@ impl Sources {
     }
 }
 
-fn open(how: &How, tier: Option<Tier>) -> Result<(Choice, Box<dyn Driver>)> {
+fn open(how: &How, tier: Option<Tier>, search: Search) -> Result<(Choice, Box<dyn Driver>)> {
     let choice = tiers::choose(how, tier)?;
-    let mode = modes::open(how, matches!(choice.service, Service::Lends))?;
+    let mode = modes::open(how, matches!(choice.service, Service::Lends), search)?;
     Ok((choice, mode))
 }

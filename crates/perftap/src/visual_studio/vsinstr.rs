@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use perftap_agent::instrument::{instrument, is_instrumented};
 use perftap_agent::trace::{Selection, list_functions};
 use perftap_binary::Image;
+use perftap_binary::names::{Location, Search};
 use perftap_report::render::escape::printable;
 
 use super::syntax::CommandLine;
@@ -85,7 +86,9 @@ fn open(program: &Path) -> Result<File> {
 
 fn dump(program: &Path, selection: &Selection) -> Result<()> {
     let mut out = io::BufWriter::new(io::stdout().lock());
-    for name in list_functions(Image::map(&open(program)?)?, selection)? {
+    let location = Location { path: program.canonicalize()?, root: None };
+    let image = Image::map(&open(program)?)?.with_search(&location, &Search::default());
+    for name in list_functions(image, selection)? {
         writeln!(out, "{}", printable(&name))?;
     }
     Ok(out.flush()?)

@@ -7,6 +7,7 @@ mod agent;
 mod api;
 mod attach;
 mod browser;
+mod code;
 mod concurrency;
 mod config;
 mod convert;

@@ -123,7 +123,9 @@ impl Files {
         let modified = metadata.filter(|_| is_untouched).map_or(0, |it| it.mtime().max(0) as u64);
         match image.filter(is_that_build) {
             Some(image) => {
-                CodeFile::new(Location { path: path.into(), root: None }, image, modified)
+                let location = Location { path: path.into(), root: None };
+                let image = image.with_search(&location, &self.search);
+                CodeFile::new(location, image, modified)
             }
             None => CodeFile::unreadable(path.into(), build_id.into()),
         }

@@ -1,0 +1,103 @@
+//! Finds code that a process has copied from a file over its own mapping, mostly to put it on huge pages.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, Weak};
+
+use perftap_stacks::{CodeFile, Mapping};
+
+use crate::proc::MapsEntry;
+
+/// The copy is compared with the file in so many places, of which breakpoints and patches spoil a few.
+const PROBES: u64 = 16;
+const PROBE_SIZE: u64 = 32;
+
+/// A process copies its code soon after it has mapped it, so only the latest places are remembered.
+const MAX_RECENT: usize = 4096;
+
+/// Where threads have lately mapped the code of files.
+#[derive(Default)]
+pub(super) struct RecentCode(VecDeque<Placed>);
+
+struct Placed {
+    tid: u32,
+    code: Range<u64>,
+    offset: u64,
+    file: Weak<CodeFile>,
+}
+
+impl Placed {
+    fn overlaps(&self, entry: &MapsEntry) -> bool {
+        self.code.start < entry.end && entry.start < self.code.end
+    }
+}
+
+impl RecentCode {
+    pub fn add(&mut self, tid: u32, mapping: &Mapping) {
+        let Some(file) = &mapping.file else { return };
+        let places = file.image.iter().flat_map(|it| it.code_beside(mapping.start, mapping.offset));
+        self.0.extend(places.map(|(code, offset)| Placed {
+            tid,
+            code,
+            offset,
+            file: Arc::downgrade(file),
+        }));
+        self.0.drain(..self.0.len().saturating_sub(MAX_RECENT));
+    }
+
+    pub fn overlaps(&self, entry: &MapsEntry) -> bool {
+        self.0.iter().any(|it| it.overlaps(entry))
+    }
+
+    /// For a process that has exited. A library may have been unloaded, but a program never is.
+    pub fn over_program(&self, tid: u32, entry: &MapsEntry) -> Option<Mapping> {
+        let placed = self.0.iter().rfind(|it| it.tid == tid && it.overlaps(entry))?;
+        let file = placed.file.upgrade();
+        file.as_ref()?.image.as_ref().filter(|it| it.is_program() && !it.is_library())?;
+        let (start, end) = (placed.code.start.max(entry.start), placed.code.end.min(entry.end));
+        Some(Mapping { start, end, offset: placed.offset + (start - placed.code.start), file })
+    }
+}
+
+/// The nearest mappings of other files below and above one.
+pub(super) fn neighbours<'a>(
+    entry: &MapsEntry,
+    maps: &'a [MapsEntry],
+) -> impl Iterator<Item = &'a MapsEntry> {
+    /// The copy may be split into several mappings.
+    const MAX_DISTANCE: usize = 8;
+    let (below, above) = maps.split_at(maps.partition_point(|it| it.start < entry.start));
+    let is_other = |it: &&MapsEntry| it.inode != entry.inode && !super::has_no_file(it);
+    let below = below.iter().rev().take(MAX_DISTANCE).find(is_other);
+    below.into_iter().chain(above.iter().take(MAX_DISTANCE).find(is_other))
+}
+
+/// The part of `entry` that lies where the code of a file belongs, whose `offset` is mapped at `address`.
+pub(super) fn find(
+    tid: u32,
+    entry: &MapsEntry,
+    file: &Arc<CodeFile>,
+    (address, offset): (u64, u64),
+) -> Option<Mapping> {
+    let image = file.image.as_ref()?;
+    image.code_beside(address, offset).find_map(|(code, offset)| {
+        let (start, end) = (code.start.max(entry.start), code.end.min(entry.end));
+        let (size, offset) = (end.checked_sub(start)?, offset.checked_add(start - code.start)?);
+        let bytes = image.bytes().get(offset as usize..)?;
+        (size > 0 && is_copy(tid, start, &bytes[..bytes.len().min(size as usize)]))
+            .then(|| Mapping { start, end, offset, file: Some(file.clone()) })
+    })
+}
+
+/// Where the memory cannot be read, it is enough that it lies in the midst of the file's mappings.
+fn is_copy(tid: u32, start: u64, code: &[u8]) -> bool {
+    let Ok(memory) = File::open(format!("/proc/{tid}/mem")) else { return true };
+    let is_same = |&probe: &u64| {
+        let (at, mut found) = (code.len() as u64 / PROBES * probe, [0; PROBE_SIZE as usize]);
+        memory.read_exact_at(&mut found, start + at).is_ok()
+            && code[at as usize..].starts_with(&found)
+    };
+    (0..PROBES).filter(is_same).count() as u64 > PROBES / 2
+}
