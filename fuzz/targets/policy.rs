@@ -6,7 +6,8 @@ use perftap_service::policy::{Account, Level, Policy};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let policy = Policy::parse(text);
-    let account = Account { uid: 1000, name: String::new(), groups: vec![1000, 50], is_listed: true };
+    let account =
+        Account { uid: 1000, name: String::new(), groups: vec![1000, 50], is_listed: true };
     let rights = policy.rights(&account);
     if policy.fault.is_some() || rights.denied_at.is_some() {
         assert_eq!([0, 1000, 2000].map(|owner| rights.level_for(owner)), [Level::None; 3]);
