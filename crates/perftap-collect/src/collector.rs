@@ -7,6 +7,10 @@ use perftap_stacks::Event;
 
 use crate::files::Files;
 
+/// The innermost frame of the CPU time that a thread is charged for its wake-ups and context switches,
+/// while it is not the current task.
+pub(crate) const CONTEXT_SWITCH: &str = "[context switch]";
+
 /// Whether collection is on for a thread, given its pid and tid.
 pub type IsOn<'a> = &'a dyn Fn(u32, u32) -> bool;
 

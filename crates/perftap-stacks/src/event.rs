@@ -47,6 +47,9 @@ pub enum EventKind {
     Mapped(Mapping),
     /// The sampling event fired.
     Sample(RawSample),
+    /// A sample of the CPU time that context switches cost the thread. It may stand for up to this much
+    /// more than its weight, and a [`Recorder`](crate::Recorder) leaves it to its caller to find out.
+    SwitchSample(RawSample, u64),
     /// The process had this much of the sampling event that no sample stands for.
     Missed {
         /// When the period in question began; it ends at the event's time.

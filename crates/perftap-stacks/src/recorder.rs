@@ -104,7 +104,7 @@ impl<W: Write> Recorder<W> {
                     self.writer.add(Gap { start, end: time, thread, cause, weight });
                 }
             }
-            EventKind::Scheduling(_) => {}
+            EventKind::Scheduling(_) | EventKind::SwitchSample(..) => {}
             EventKind::Logged(event_type, values) => {
                 if let Some(thread) = self.thread_at(pid, tid, time) {
                     let kind = self.event_type(&event_type);

@@ -12,8 +12,12 @@ use super::records::{Form, Kind, Record};
 use super::tables::Tables;
 use super::targets::Targets;
 use super::{Order, Port};
+use crate::collector::CONTEXT_SWITCH;
 use crate::files::Files;
 use crate::{Caught, arch, proc};
+
+/// The most CPU time that a sleep is taken to cost beyond what `wakeups.h` can measure.
+const MAX_IRQS_OFF_TIME: u64 = 15_000;
 
 /// The stack memory that has come for the record of some time.
 #[derive(Default)]
@@ -85,6 +89,12 @@ impl Feed {
             Kind::StackBlock => {
                 self.add_block(record);
                 return None;
+            }
+            // Only a sample of wake-ups has a number of sleeps.
+            Kind::Sample if values[2] > 0 => {
+                let (weight, leaf) = (values[0], Some(CONTEXT_SWITCH));
+                let sample = RawSample { weight, leaf, ..self.stack(record) };
+                EventKind::SwitchSample(sample, values[2].saturating_mul(MAX_IRQS_OFF_TIME))
             }
             Kind::Sample => {
                 EventKind::Sample(RawSample { weight: values[0], ..self.stack(record) })

@@ -78,6 +78,17 @@ pub(super) fn sampling(event: &SamplingEvent, source: &Source) -> Attr {
     attr
 }
 
+/// Samples one in `period` context switches, with the user stack alone. A `sampling` event gives the
+/// layout of the records, which is the same throughout a ring.
+pub(super) fn switch_sampling(sampling: &Attr, period: u64) -> Attr {
+    let (type_, config) = (abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CONTEXT_SWITCHES.into());
+    let mut attr = Attr { type_, config, ..*sampling };
+    (attr.config1, attr.config2, attr.sample_period) = (0, 0, period);
+    attr.set_context_switch(0);
+    attr.set_exclude_callchain_kernel(1);
+    attr
+}
+
 /// Reports every hit of a tracepoint, with its fields.
 pub(super) fn logging(tracepoint: u64) -> Attr {
     let mut attr = base(abi::PERF_TYPE_TRACEPOINT, tracepoint);

@@ -26,6 +26,10 @@ impl Follower {
         let rings = Rings::new(RING_SIZE, attrs::switching().sample_type)?;
         Ok(Self { inherited: Inherited::new(rings, attrs::tracking(true)), sees_switches })
     }
+
+    fn switches(&self) -> Option<Wish> {
+        self.sees_switches.then(|| Wish { attr: attrs::switching(), cpus: None })
+    }
 }
 
 impl Collector for Follower {
@@ -34,8 +38,7 @@ impl Collector for Follower {
     }
 
     fn attach(&mut self, pid: u32, _program: &Path) -> Result<()> {
-        let switches = self.sees_switches.then(|| Wish { attr: attrs::switching(), cpus: None });
-        self.inherited.attach(pid, switches.as_slice())?;
+        self.inherited.attach(pid, self.switches().as_slice())?;
         // A thread may be asleep when a pause ends, so its switches are followed throughout.
         self.inherited.switch(&|_, _| true);
         Ok(())
@@ -48,7 +51,7 @@ impl Collector for Follower {
 
     fn switch(&mut self, _: IsOn) {}
 
-    fn poll(&mut self, files: &mut Files, _: Option<Audit>) -> Harvest {
+    fn poll(&mut self, files: &mut Files, audit: Option<Audit>) -> Harvest {
         let batch = self.inherited.rings.take();
         let admitted = batch.entries.into_iter().filter(|entry| self.inherited.admit(entry));
         let events: Vec<Event> = admitted.filter_map(|entry| entry.into_event(files)).collect();
@@ -68,6 +71,8 @@ impl Collector for Follower {
                 ));
             }
         }
-        Harvest { events, until: batch.until, trouble: batch.trouble, notices }
+        let mut harvest = Harvest { events, until: batch.until, trouble: batch.trouble, notices };
+        self.inherited.cover_new_cpus(self.switches().as_slice(), audit, &mut harvest);
+        harvest
     }
 }

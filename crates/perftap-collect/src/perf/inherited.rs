@@ -16,7 +16,7 @@ use rustix::process::{Resource, getrlimit};
 use super::records::{Body, Entry};
 use super::rings::{Rings, Stream};
 use crate::denial::{self, Wanted};
-use crate::{IsOn, proc};
+use crate::{Audit, Harvest, IsOn, proc};
 
 /// Descriptors that are left for the targets' files, the clients and the rest.
 const SPARE_DESCRIPTORS: u64 = 96;
@@ -103,6 +103,35 @@ impl Inherited {
     pub(super) fn detach(&mut self, pid: u32) {
         for (_, family) in self.processes.remove(&pid).into_iter().flatten() {
             self.leave(family);
+        }
+    }
+
+    /// At an audit, opens all events afresh if a CPU has come online: an event that is added to a thread
+    /// does not reach those that it has started already. The new events are off until the next switch.
+    pub(super) fn cover_new_cpus(
+        &mut self,
+        wishes: &[Wish],
+        audit: Option<Audit>,
+        harvest: &mut Harvest,
+    ) {
+        if audit.is_none_or(|audit| audit.closing) {
+            return;
+        }
+        match self.rings.add_new_cpus() {
+            Ok(false) => {}
+            Ok(true) => {
+                self.cpus = self.rings.cpus();
+                let pids: Vec<u32> = self.processes.keys().copied().collect();
+                pids.iter().for_each(|&pid| self.detach(pid));
+                self.prune();
+                // The session attaches each once more, and then learns of any failure.
+                pids.into_iter().for_each(|pid| drop(self.attach(pid, wishes)));
+                harvest.trouble.lost_track = true;
+            }
+            Err(error) => {
+                harvest.notices.push(format!("A CPU that came online is not recorded: {error:#}."));
+                harvest.trouble.uncovered = true;
+            }
         }
     }
 

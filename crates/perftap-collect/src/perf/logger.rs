@@ -113,6 +113,8 @@ impl Collector for Logger {
         let notices =
             if audit.is_some_and(|audit| audit.closing) { self.notices() } else { Vec::new() };
         let trouble = crate::Trouble { lost_track: batch.trouble.lost_track, ..Default::default() };
-        Harvest { events, until: batch.until, trouble, notices }
+        let mut harvest = Harvest { events, until: batch.until, trouble, notices };
+        self.inherited.cover_new_cpus(&self.wishes, audit, &mut harvest);
+        harvest
     }
 }

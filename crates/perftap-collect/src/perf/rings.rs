@@ -52,8 +52,10 @@ pub(super) struct Batch {
 
 pub(super) struct Rings {
     inbox: Arc<Mutex<Inbox>>,
-    /// The size of each ring of samples, if the limit on locked memory has reduced it.
-    reduced_size: Option<usize>,
+    /// Of each ring of samples.
+    size: usize,
+    /// Whether the limit on locked memory has reduced it.
+    is_reduced: bool,
     _drainer: Watcher,
 }
 
@@ -81,25 +83,34 @@ impl Rings {
         let (entries, backlog, trouble, lost_samples) = Default::default();
         let inbox = Inbox { rings, sample_type, entries, backlog, trouble, lost_samples };
         let inbox = Arc::new(Mutex::new(inbox));
-        let (shared, locked) = (inbox.clone(), lock(&inbox));
-        let wakers = locked.rings.iter().flat_map(|it| [it.samples.as_fd(), it.tracking.as_fd()]);
-        let _drainer = Watcher::spawn("drain", wakers, move || {
-            let mut inbox = lock(&shared);
-            if inbox.backlog < BACKLOG_LIMIT {
-                inbox.drain();
-            }
-        })?;
-        drop(locked);
-        Ok(Self { inbox, reduced_size: (size < full_size).then_some(size), _drainer })
+        let _drainer = spawn_drainer(&inbox)?;
+        Ok(Self { inbox, size, is_reduced: size < full_size, _drainer })
+    }
+
+    /// Maps rings for the CPUs that have come online. Returns whether there are any.
+    pub(super) fn add_new_cpus(&mut self) -> Result<bool> {
+        let known = self.cpus();
+        let new = proc::online_cpus().into_iter().filter(|cpu| !known.contains(cpu));
+        // What the limit on locked memory has left may be less than the others have.
+        let open = |cpu| CpuRings::new(cpu, self.size).or_else(|_| CpuRings::new(cpu, SMALLEST));
+        let new: Vec<_> = new.map(open).collect::<Result<_, _>>().map_err(Refusal::explain)?;
+        if new.is_empty() {
+            return Ok(false);
+        }
+        lock(&self.inbox).rings.extend(new);
+        self._drainer = spawn_drainer(&self.inbox)?;
+        Ok(true)
     }
 
     /// What to say once records have been lost, if larger rings could have been had.
     pub(super) fn limit_notice(&self) -> Option<String> {
-        Some(format!(
-            "Records were lost from ring buffers that the limit on locked memory had cut to {} KiB per \
-             CPU; {RAISE_LOCKED_MEMORY}.",
-            self.reduced_size? >> 10
-        ))
+        self.is_reduced.then(|| {
+            format!(
+                "Records were lost from ring buffers that the limit on locked memory had cut to {} KiB \
+                 per CPU; {RAISE_LOCKED_MEMORY}.",
+                self.size >> 10
+            )
+        })
     }
 
     pub(super) fn cpus(&self) -> Vec<u32> {
@@ -130,6 +141,17 @@ impl Rings {
         entries.sort_by_key(|entry| entry.time);
         Batch { entries, until, trouble, lost_samples }
     }
+}
+
+fn spawn_drainer(inbox: &Arc<Mutex<Inbox>>) -> io::Result<Watcher> {
+    let (shared, locked) = (inbox.clone(), lock(inbox));
+    let wakers = locked.rings.iter().flat_map(|it| [it.samples.as_fd(), it.tracking.as_fd()]);
+    Watcher::spawn("drain", wakers, move || {
+        let mut inbox = lock(&shared);
+        if inbox.backlog < BACKLOG_LIMIT {
+            inbox.drain();
+        }
+    })
 }
 
 impl Inbox {

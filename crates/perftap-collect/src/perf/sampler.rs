@@ -14,6 +14,7 @@ use super::records::{Body, Entry};
 use super::rings::Rings;
 use super::tally::{CycleClock, Reading, Tally};
 use super::{attrs, switches};
+use crate::collector::CONTEXT_SWITCH;
 use crate::denial::RAISE_OPEN_FILES;
 use crate::events::{self, SamplingEvent, Trigger};
 use crate::files::Files;
@@ -25,6 +26,11 @@ const LARGEST_RING: usize = 64 << 20;
 
 /// Even at a low rate, a ring should take a burst of samples.
 const SMALL_RING: usize = 2 << 20;
+
+/// One in so many context switches is sampled. It is a prime, so that few loops are in step with it.
+const SWITCH_PERIOD: u64 = 61;
+/// The most CPU time that a wake-up and its context switches are taken to cost.
+const MAX_SWITCH_TIME: u64 = 50_000;
 
 /// Samples with inherited perf events, which copy the top 64 KiB of the stack.
 pub struct Sampler {
@@ -56,6 +62,10 @@ impl Sampler {
         let rings = Rings::new(ring_size(&event), sample_type)?;
         let notices = Vec::from_iter(with_switches.then(switches::notice));
         let cycle_sources = if matches!(event.trigger, Trigger::Cycles) { wishes.len() } else { 0 };
+        // The event is counted in the kernel, so a plain user gets no samples of it.
+        let switches = wishes.first().filter(|_| event.is_cpu() && event.kernel);
+        let switches = switches.map(|it| attrs::switch_sampling(&it.attr, SWITCH_PERIOD));
+        wishes.extend(switches.map(|attr| Wish { attr, cpus: None }));
         Ok(Self {
             inherited: Inherited::new(rings, attrs::tracking(true)),
             cycle_clocks: (0..cycle_sources).map(|_| CycleClock::new(event.nominal_hz)).collect(),
@@ -119,6 +129,13 @@ impl Sampler {
         let admitted = self.inherited.admit(&entry);
         let Entry { time, pid, tid, cpu, .. } = entry;
         match entry.body {
+            Body::Sample { callers, .. } if wish == self.event.sources.len() => {
+                let (weight, leaf) = (0, Some(CONTEXT_SWITCH));
+                let (kernel, user) = (Vec::new(), Vec::new());
+                let sample = RawSample { cpu, weight, leaf, kernel, user, callers };
+                let kind = EventKind::SwitchSample(sample, SWITCH_PERIOD * MAX_SWITCH_TIME);
+                return admitted.then_some(Event { time, pid, tid, kind });
+            }
             Body::Sample { kernel, raw, callers } => {
                 self.tally.sampled(family, admitted.then_some(pid), self.event.interval);
                 let weight = self.cycle_clocks.get(wish).map_or(self.event.interval, |clock| {
@@ -193,6 +210,7 @@ impl Collector for Sampler {
         }
         let uncovered = self.inherited.uncovered.len();
         harvest.trouble.uncovered = uncovered > 0;
+        self.inherited.cover_new_cpus(&self.wishes, audit, &mut harvest);
         if uncovered > std::mem::replace(&mut self.reported_uncovered, uncovered) {
             harvest.notices.push(format!(
                 "{uncovered} threads, the least busy at the attach, are not covered, nor are those \

@@ -80,9 +80,12 @@ impl Collector for Sampler {
         self.shared.family().processes.values_mut().for_each(|process| process.switch(is_on));
     }
 
-    fn poll(&mut self, files: &mut Files, _: Option<Audit>) -> Harvest {
+    fn poll(&mut self, files: &mut Files, audit: Option<Audit>) -> Harvest {
         self.untangle();
-        let news = self.shared.family().take();
+        let mut news = self.shared.family().take();
+        if audit.is_some_and(|audit| audit.closing) {
+            news.notices.extend(std::mem::take(&mut self.shared.family().bias).notices());
+        }
         news.into_harvest(files)
     }
 }

@@ -6,6 +6,7 @@ use perftap_stacks::{Event, EventKind};
 use perftap_sys::clock;
 use rustc_hash::FxHashMap;
 
+use super::bias::Bias;
 use super::process::{Process, Sight};
 use crate::Harvest;
 use crate::files::Files;
@@ -16,6 +17,7 @@ pub(super) struct Family {
     pub news: News,
     /// The mean time between two rounds.
     pub period: u64,
+    pub bias: Bias,
 }
 
 /// What the session has not been told yet.
@@ -48,7 +50,7 @@ const LONGEST_BACKLOG: usize = 10_000;
 impl Family {
     pub fn new(period: u64, takes_samples: bool) -> Self {
         let news = News { takes_samples, ..News::default() };
-        Self { processes: FxHashMap::default(), news, period }
+        Self { processes: FxHashMap::default(), news, period, bias: Bias::default() }
     }
 
     pub fn attach(&mut self, pid: u32, launching: Option<String>) {

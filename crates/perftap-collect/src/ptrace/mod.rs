@@ -6,6 +6,7 @@
 //!
 //! The agent stops threads too, and shares the means of doing that unnoticed.
 
+mod bias;
 mod collector;
 mod family;
 mod hold;
@@ -16,7 +17,9 @@ pub mod restart;
 mod rights;
 mod rounds;
 mod stack;
+mod sweep;
 mod thread;
+mod weights;
 
 use anyhow::{Context, Result, ensure};
 pub use collector::Sampler;

@@ -11,6 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::family::News;
 use super::restart::has_io_uring_and_random_device;
+use super::sweep::Sweep;
 use super::thread::{Activity, Thread};
 use crate::IsOn;
 use crate::proc::{self, MapsEntry};
@@ -49,10 +50,8 @@ pub(super) struct Process {
     /// What reading them takes, and how much code a sample last found.
     maps_cost: u64,
     code_size: u64,
-    next_sweep: u64,
+    sweep: Sweep,
     next_review: u64,
-    /// Its CPU clock, less what its threads have been seen to use since the last sweep.
-    explained: u64,
     /// Whether it had both an io_uring and a device such as `/dev/urandom` open, and until when that holds.
     has_io_uring_and_random_device: (bool, u64),
 }
@@ -84,9 +83,8 @@ impl Process {
             may_have_mapped: true,
             maps_cost: 0,
             code_size: 0,
-            next_sweep: 0,
+            sweep: Sweep::default(),
             next_review: time + REVIEW_PERIOD,
-            explained: 0,
             has_io_uring_and_random_device: (false, 0),
         }
     }
@@ -136,13 +134,16 @@ impl Process {
         let now = clock::now();
         self.looked = std::mem::replace(&mut self.looking, now);
         let is_review = now >= self.next_review;
-        let (mut sight, ended) = self.look_at_threads(now, period, is_review);
+        let swept = self.threads_to_sweep(now, period, is_review);
+        let (mut sight, ended) = self.look_at_threads(now, &swept);
+        let reviewed = if self.sweep.is_review { &swept[..] } else { &[] };
         let has_run = !sight.running.is_empty() || !ended.is_empty();
         if has_run || is_review {
             self.list_threads(!ended.is_empty() || is_review, &mut sight, news);
             sight.children = self.new_children(&sight.running, !ended.is_empty() || is_review);
             self.may_have_mapped = true;
         }
+        sight.children.extend(self.new_children(reviewed, false));
         self.next_review = if is_review { now + REVIEW_PERIOD } else { self.next_review };
         ended.iter().for_each(|tid| drop(self.threads.remove(tid)));
         let is_same = !self.may_have_mapped || self.check_program(now, news);
@@ -155,6 +156,10 @@ impl Process {
             (self.same_program, self.same_maps) = (now, now);
         } else if is_thorough || now >= self.same_maps + THRIFT * self.maps_cost {
             self.read_maps(news);
+        }
+        if is_same && self.threads.len() <= FEW_THREADS {
+            let may_wake = self.threads.iter().filter(|(_, thread)| thread.may_wake(now));
+            sight.running.extend(may_wake.map(|(&tid, _)| tid));
         }
         sight.running.retain(|&tid| {
             let Some(thread) = self.threads.get_mut(&tid) else { return false };
@@ -223,10 +228,10 @@ impl Process {
         }
     }
 
-    /// The answer is kept for a while if it takes long to find.
-    pub fn may_read_random_device_with_io_uring(&mut self) -> bool {
+    /// The answer is kept for the round that `began` then, and for a while if it takes long to find.
+    pub fn may_read_random_device_with_io_uring(&mut self, began: u64) -> bool {
         let now = clock::now();
-        if now >= self.has_io_uring_and_random_device.1 {
+        if began >= self.has_io_uring_and_random_device.1 {
             let tid = self.threads.keys().copied().min().unwrap_or(self.pid);
             let descriptors = proc::descriptors(tid);
             let has_both = has_io_uring_and_random_device(tid, &descriptors, &self.maps);
@@ -273,27 +278,32 @@ impl Process {
         super::memory::mapping(&self.maps, address)
     }
 
+    fn threads_to_sweep(&mut self, now: u64, period: u64, is_review: bool) -> Vec<u32> {
+        let has_many = self.threads.len() > FEW_THREADS;
+        let Some(cpu_time) = has_many.then(|| clock::process_cpu_time(self.pid)).flatten() else {
+            return self.threads.keys().copied().filter(|_| has_many).collect();
+        };
+        if is_review {
+            self.sweep.request_review();
+        }
+        let dormant = self.threads.iter().filter(|it| it.1.is_dormant(now)).map(|it| *it.0);
+        self.sweep.next(now, period, cpu_time, dormant)
+    }
+
     /// The threads that have run, and those that have ended.
-    fn look_at_threads(&mut self, now: u64, period: u64, is_review: bool) -> (Sight, Vec<u32>) {
-        let clock = (self.threads.len() > FEW_THREADS).then(|| clock::process_cpu_time(self.pid));
-        let is_sweep = clock.flatten().is_none_or(|clock| {
-            let is_sweep = (is_review || clock > self.explained + period) && now >= self.next_sweep;
-            self.explained = if is_sweep { clock } else { self.explained };
-            is_sweep
-        });
+    fn look_at_threads(&mut self, now: u64, swept: &[u32]) -> (Sight, Vec<u32>) {
         let (mut sight, mut ended) = (Sight::default(), Vec::new());
+        let (has_few, swept) = (self.threads.len() <= FEW_THREADS, FxHashSet::from_iter(swept));
         for (&tid, thread) in &mut self.threads {
-            match (is_sweep || !thread.is_dormant(now)).then(|| thread.look(now)) {
+            let is_active = has_few || !thread.is_dormant(now);
+            match (is_active || swept.contains(&tid)).then(|| thread.look(now)) {
                 Some(Activity::Ran(used)) => {
-                    self.explained += if is_sweep { 0 } else { used };
+                    self.sweep.explain(if is_active { used } else { 0 });
                     sight.running.push(tid);
                 }
                 Some(Activity::Ended) => ended.push(tid),
                 Some(Activity::Idle) | None => {}
             }
-        }
-        if is_sweep && clock.is_some() {
-            self.next_sweep = now + THRIFT / 10 * (clock::now() - now);
         }
         (sight, ended)
     }
@@ -333,13 +343,15 @@ impl Process {
             let list = list.unwrap_or_default();
             list.split(' ').flat_map(str::parse).map(|child| (tid, child)).collect::<Vec<_>>()
         };
-        let is_whole =
-            of_all && (self.threads.len() <= FEW_THREADS || clock::now() >= self.next_review);
-        let mut found: Vec<(u32, u32)> = match is_whole {
-            true => proc::children(pid).into_iter().map(|child| (pid, child)).collect(),
+        let mut found: Vec<(u32, u32)> = match of_all {
+            true if self.threads.len() <= FEW_THREADS => {
+                proc::children(pid).into_iter().map(|child| (pid, child)).collect()
+            }
+            // The kernel hands them to the first live thread. The sweep reads those of the others.
+            true => running.iter().chain(&proc::live_thread(pid)).flat_map(of_thread).collect(),
             false => running.iter().flat_map(of_thread).collect(),
         };
-        if is_whole {
+        if of_all {
             // A list can skip a child while another is reaped.
             self.children.retain(|&child| clock::process_cpu_time(child).is_some());
         }

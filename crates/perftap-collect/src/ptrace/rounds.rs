@@ -11,9 +11,11 @@ use perftap_stacks::{Callers, EventKind, RawSample};
 use perftap_sys::clock;
 use perftap_sys::tracer::{self, Waiter};
 
+use super::bias::Cause;
 use super::family::Family;
 use super::hold::{Hold, Progress, Taken};
 use super::thread::Running;
+use super::weights::Round;
 use crate::proc;
 
 /// With no target, how often Ctrl-Z gets its chance.
@@ -22,6 +24,9 @@ const IDLE_PERIOD: u64 = 50_000_000;
 const LAST_WAIT: u64 = 1_000_000_000;
 /// From the moment in which our wake-up preempts a thread to the start of the round.
 const WAKE_UP: u64 = 50_000;
+
+/// With its wake-up. A stop takes a good part of this to arrive.
+const SHORT_BURST: u64 = 50_000;
 
 /// Parts of the names of the system calls that are there to wait.
 const WAITS: [&str; 6] = ["sleep", "poll", "select", "wait", "futex", "accept"];
@@ -148,7 +153,8 @@ impl Rounds<'_> {
         let (maps, is_go) = (process.maps.clone(), process.is_go);
         // Whatever takes time comes before the thread is examined, or it might be asleep by the stop.
         let is_kernel_worker = process.threads.get_mut(&tid)?.is_kernel_worker();
-        let is_unsafe = !is_kernel_worker && process.may_read_random_device_with_io_uring();
+        let is_unsafe =
+            !is_kernel_worker && process.may_read_random_device_with_io_uring(occasion.began);
         let running = process.threads.get_mut(&tid)?.examine(self.period)?;
         if is_unsafe {
             family.news.notice(format!(
@@ -215,7 +221,7 @@ impl Rounds<'_> {
 
     fn report(&self, taken: Taken, occasion: Occasion, released: u64) -> Option<()> {
         let Taken { pid, tid, stack, label, call, notice } = taken;
-        let Family { processes, news, .. } = &mut *self.shared.family();
+        let Family { processes, news, bias, .. } = &mut *self.shared.family();
         notice.into_iter().for_each(|text| news.notice(text));
         let process = processes.get_mut(&pid)?;
         let clocks = process.threads.get_mut(&tid)?.sampled(label.is_none())?;
@@ -231,20 +237,29 @@ impl Rounds<'_> {
         let is_wait = call.is_some_and(|name| WAITS.iter().any(|part| name.contains(part)));
         let was_met = was_on_cpu && waited <= interrupted - began + 2 * WAKE_UP;
         let is_credible = if is_wait { was_met } else { was_on_cpu };
-        if call.is_some() && running.has_slept && !is_credible {
+        let had_no_cpu = running.may_be_waking && waited > WAKE_UP / 2;
+        if had_no_cpu || call.is_some() && running.has_slept && !is_credible {
             return None;
         }
         // Unless we took it off its CPU, such a call chose the moment. The next sample has its weight.
         let is_by_us = match running.queued {
+            _ if running.may_be_waking => true,
             None => clocks.arrivals == running.arrivals,
             Some(_) => was_on_cpu && gap <= pause + 3 * WAKE_UP,
         };
         if !is_by_us && call.is_some_and(|name| CLOCK_READINGS.contains(&name)) {
             return None;
         }
+        let round = Round { gap, pause: was_met.then_some(pause), period: self.period };
+        let cause = match call {
+            Some(_) if !was_on_cpu => Some(Cause::Overload),
+            _ => (is_wait && thread.mean_burst(clocks) < SHORT_BURST).then_some(Cause::ShortBursts),
+        };
+        let weight = thread.weigh(clocks, round);
+        bias.add(weight, cause);
         let sample = RawSample {
             cpu: thread.cpu().unwrap_or_default(),
-            weight: thread.weigh(clocks, gap, was_met.then_some(pause), self.period),
+            weight,
             leaf: label,
             kernel: Vec::new(),
             user: Vec::new(),

@@ -7,13 +7,13 @@ use std::sync::LazyLock;
 
 use rustix::process::{Resource, getrlimit};
 
+use super::weights::{Round, Weights};
 use crate::proc;
 
 const DORMANT_AFTER: u64 = 2_000_000_000;
 const NAME_PERIOD: u64 = 100_000_000;
-/// The most that one sample stands for, unless that is under two periods. The ledger reports what is
-/// more as not sampled.
-const HEAVIEST: u64 = 30_000_000;
+/// Of a thread that wakes less often, the first 0.1 ms of each burst can be missed.
+const MAX_BURST_SPACING: u64 = 100_000_000;
 
 pub(super) struct Thread {
     pid: u32,
@@ -31,12 +31,13 @@ pub(super) struct Thread {
     switches: Switches,
     /// Arrivals on a CPU less departures while it is on none. It is 0 unless the kernel skips a count.
     drift: i64,
-    /// Since its last sample.
-    has_slept: bool,
-    /// Its CPU time at its last sample.
-    sampled_at: Option<u64>,
-    /// The reading of its CPU clock that its samples add up to.
-    credited: u64,
+    /// When it was last examined.
+    examined: Clocks,
+    /// What was found then, if it had slept and gets a CPU as soon as it wakes.
+    between_bursts: Option<Running>,
+    /// Whether this round has found its clocks unchanged.
+    is_idle: bool,
+    weights: Weights,
     is_kernel_worker: Option<bool>,
     name: Vec<u8>,
     first_named: Option<u64>,
@@ -51,6 +52,14 @@ pub(super) struct Clocks {
     pub queued: u64,
     /// 0 on a kernel that does not count.
     pub arrivals: u64,
+}
+
+impl Clocks {
+    /// Whether the thread gets a CPU as soon as it wakes.
+    fn has_hardly_queued_since(self, before: Self) -> bool {
+        let queued = self.queued.saturating_sub(before.queued);
+        self.arrivals > 0 && queued <= self.cpu_time.saturating_sub(before.cpu_time) / 4
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -75,6 +84,8 @@ pub(super) struct Running {
     pub arrivals: u64,
     /// Whether it may have just woken, rather than been preempted.
     pub has_slept: bool,
+    /// Whether it was not seen to have had a CPU since it last slept.
+    pub may_be_waking: bool,
     /// How much code its process has mapped, besides the program's.
     pub code_size: u64,
 }
@@ -94,9 +105,10 @@ impl Thread {
             is_suspect: true,
             switches: Switches::default(),
             drift: 0,
-            has_slept: true,
-            sampled_at: None,
-            credited: 0,
+            examined: Clocks::default(),
+            between_bursts: None,
+            is_idle: false,
+            weights: Weights::default(),
             is_kernel_worker: None,
             name: Vec::new(),
             first_named: None,
@@ -114,7 +126,7 @@ impl Thread {
 
     pub fn switch(&mut self, is_on: bool) {
         if is_on && !self.is_on {
-            (self.credited, self.sampled_at, self.has_slept) = (self.clocks.cpu_time, None, true);
+            self.weights = Weights::starting_at(self.clocks.cpu_time);
         }
         self.is_on = is_on;
     }
@@ -127,13 +139,20 @@ impl Thread {
         !self.is_suspect && now > self.last_active + DORMANT_AFTER
     }
 
+    /// Whether it is asleep, but may well begin a burst before this round comes to stop it.
+    pub fn may_wake(&self, now: u64) -> bool {
+        self.is_idle && self.between_bursts.is_some() && now < self.last_active + MAX_BURST_SPACING
+    }
+
     pub fn look(&mut self, now: u64) -> Activity {
         let Some(clocks) = self.read_clocks() else { return Activity::Ended };
         let before = std::mem::replace(&mut self.clocks, clocks);
+        self.is_idle = false;
         if clocks != before {
             self.last_active = now;
         } else if !std::mem::take(&mut self.is_suspect) && clocks.arrivals > 0 {
             self.schedstat.take_if(|_| now > self.last_active + DORMANT_AFTER);
+            self.is_idle = true;
             return Activity::Idle;
         }
         // A first thread that has ended stays until the last has.
@@ -153,40 +172,63 @@ impl Thread {
         Some(String::from_utf8_lossy(&self.name).into_owned())
     }
 
-    /// Whether it is on a CPU now, or was taken off one. A thread that has only been woken is not:
-    /// a sample would blame its wait, and the restart of that would prolong it.
+    /// Whether it is on a CPU now, or was taken off one. A thread that has been woken and waits for a
+    /// CPU is not: a sample would blame its wait.
     ///
     /// A stop ends its turn. So if it queues more than it runs, it first gets to run for a `period`.
     pub fn examine(&mut self, period: u64) -> Option<Running> {
+        if let Some(last) = self.between_bursts.filter(|_| self.is_idle) {
+            let (queued, arrivals) = (Some(self.clocks.queued), self.clocks.arrivals);
+            let running = Running { queued, arrivals, may_be_waking: true, ..last };
+            return self.is_runnable_at_last_moment().then_some(running);
+        }
         let clocks = self.read_clocks()?;
         let (is_runnable, now, code_size) = self.read_state()?;
         let before = std::mem::replace(&mut self.switches, now);
         let (has_slept, follows_stop) =
             (now.sleeps != before.sleeps, std::mem::take(&mut self.was_stopped));
-        self.has_slept |= has_slept;
+        self.weights.sleeps += now.sleeps.saturating_sub(before.sleeps);
         let surplus = clocks.arrivals as i64 - (now.sleeps + now.preemptions) as i64;
         if !is_runnable {
             self.drift = surplus;
-            return None;
-        }
-        // If it has run since our stop and has not left its CPU, it is still there.
-        if follows_stop && now == before && clocks.cpu_time > self.at_stop.cpu_time {
+        } else if follows_stop && now == before && clocks.cpu_time > self.at_stop.cpu_time {
+            // It has run since our stop and has not left its CPU, so it is still there.
             self.drift = self.drift.min(surplus - 1);
         }
-        let is_on_cpu = clocks.arrivals == 0 || surplus > self.drift;
+        let is_on_cpu = is_runnable && (clocks.arrivals == 0 || surplus > self.drift);
+        let was_preempted = is_runnable && now.preemptions != before.preemptions;
         self.is_suspect = is_on_cpu;
-        let used = clocks.cpu_time.saturating_sub(self.at_stop.cpu_time);
-        let is_starved = clocks.queued.saturating_sub(self.at_stop.queued) > used.max(period);
-        if !is_on_cpu && !self.has_slept && is_starved && used < period {
-            return None;
-        }
-        let queued = (!is_on_cpu).then_some(clocks.queued);
-        (is_on_cpu || now.preemptions != before.preemptions).then_some(Running {
-            queued,
+        let running = Running {
+            queued: (!is_on_cpu).then_some(clocks.queued),
             arrivals: clocks.arrivals,
             has_slept,
+            may_be_waking: !is_on_cpu && !was_preempted,
             code_size,
-        })
+        };
+        let examined = std::mem::replace(&mut self.examined, clocks);
+        self.between_bursts =
+            (has_slept && clocks.has_hardly_queued_since(examined)).then_some(running);
+        if self.between_bursts.is_some() {
+            return self.is_runnable_at_last_moment().then_some(running);
+        }
+        let used = clocks.cpu_time.saturating_sub(self.at_stop.cpu_time);
+        let is_starved = clocks.queued.saturating_sub(self.at_stop.queued) > used.max(period);
+        if !is_on_cpu && self.weights.has_run_unbroken() && is_starved && used < period {
+            return None;
+        }
+        (is_on_cpu || was_preempted).then_some(running)
+    }
+
+    /// A stop misses the start of each burst, for as long as it comes after this reading, and finds the
+    /// thread that much more often in its next sleep. So this reads as little as it can. A thread counts
+    /// as runnable from its wake-up on, which is also when the kernel begins to charge it.
+    fn is_runnable_at_last_moment(&self) -> bool {
+        let mut text = [0; 64];
+        let Some(file) = self.open("stat") else { return false };
+        let length = file.read_at(&mut text, 0).unwrap_or(0);
+        // `TID (NAME) STATE ...`, where only the name can hold a parenthesis.
+        let after_name = text[..length].rsplit(|&byte| byte == b')').next();
+        after_name.is_some_and(|rest| rest.starts_with(b" R"))
     }
 
     /// Notes that it has been sampled, and returns its clocks. The kernel counts a stop as a sleep.
@@ -197,29 +239,13 @@ impl Thread {
         Some(self.at_stop)
     }
 
-    /// What a sample stands for, in a round that came `gap` after the one before.
-    ///
-    /// For a thread that has not slept, that is its CPU time since the last sample. For any other,
-    /// that time may belong to bursts of other work which were too short to be met, so it counts
-    /// only up to the gap; but a thread that was met on a CPU stands for the `pause` between the
-    /// rounds at least. A part of what the samples then lack, or have too much, goes into each later one.
-    pub fn weigh(&mut self, clocks: Clocks, gap: u64, pause: Option<u64>, period: u64) -> u64 {
-        let (now, heaviest) = (clocks.cpu_time, HEAVIEST.max(2 * period));
-        let before = self.sampled_at.replace(now);
-        let used = now.saturating_sub(before.unwrap_or(self.credited));
-        let usual = match std::mem::take(&mut self.has_slept) {
-            // A pause that overload has stretched would make one meeting count for many.
-            true => used.min(gap).max(pause.unwrap_or(0).min(period * 3 / 2)),
-            false => used,
-        };
-        let usual = usual.clamp(1, heaviest) as i64;
-        self.credited = self.credited.max(now.saturating_sub(2 * heaviest));
-        // On average it runs on for half a period after its last sample.
-        let owed = (now + period / 2) as i64 - self.credited as i64;
-        let correction = if before.is_some() { (owed - usual) / 4 } else { 0 };
-        let weight = (usual + correction).max(usual / 4 + 1) as u64;
-        self.credited += weight;
-        weight
+    pub fn mean_burst(&self, clocks: Clocks) -> u64 {
+        self.weights.mean_burst(clocks.cpu_time)
+    }
+
+    /// What a sample stands for, given the clocks after it.
+    pub fn weigh(&mut self, clocks: Clocks, round: Round) -> u64 {
+        self.weights.next(clocks.cpu_time, round)
     }
 
     fn read_clocks(&mut self) -> Option<Clocks> {

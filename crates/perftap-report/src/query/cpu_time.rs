@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use perftap_format::{CpuTime, Nanos, ProcessId, ThreadId};
+use perftap_format::{CpuTime, Gap, Nanos, ProcessId, ThreadId};
 use rustc_hash::FxHashSet;
 
 use super::scope::Scope;
@@ -82,7 +82,8 @@ pub(super) fn mismatch(profile: &Profile, scope: &Scope) -> Option<String> {
     let times =
         times.filter(|it| is_chosen[it.process.index()] && scope.overlaps(it.start, it.end));
     let (period, kernel) = (extent(times.clone())?, times.map(|it| it.total).sum::<u64>());
-    let gaps = profile.gaps.iter().filter(|it| has_thread(it.thread) && period.contains(&it.start));
+    let overlaps = |gap: &Gap| gap.start < period.end && gap.end > period.start;
+    let gaps = profile.gaps.iter().filter(|it| has_thread(it.thread) && overlaps(it));
     let known_missing: u64 = gaps.map(|it| it.weight).sum();
     let samples = Samples::sum(profile, period.clone(), has_thread);
 

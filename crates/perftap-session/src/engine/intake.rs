@@ -7,6 +7,7 @@ use perftap_stacks::{Event, EventKind};
 use rustc_hash::FxHashSet;
 
 use super::Session;
+use super::switch_samples::SwitchSamples;
 use crate::ledger::{Coverage, Statement, Usage};
 use crate::observer::Member;
 
@@ -19,6 +20,7 @@ pub(super) struct Period {
     /// Members with a child that is not followed.
     pub(super) parents_of_strangers: Vec<u32>,
     lost_track: bool,
+    switch_samples: SwitchSamples,
 }
 
 impl Session {
@@ -79,8 +81,12 @@ impl Session {
         };
         let (since, sight) =
             (std::mem::replace(&mut self.settled, self.context.now), self.sources.sight());
-        for statement in self.ledger.settle(readings, self.context.now - since, sight, coverage) {
+        for statement in self.ledger.settle(readings, since..self.context.now, sight, coverage) {
             self.write_statement(statement, since);
+        }
+        for sample in self.period.switch_samples.drain() {
+            self.context.samples += 1;
+            self.context.recorder.writer().sample(sample);
         }
         if (all_partial || !partial.is_empty()) && !sight.kernel && sight.sample_time.is_some() {
             self.context.notice(
@@ -141,7 +147,7 @@ impl Session {
         let Event { pid, tid, time, .. } = event;
         let is_launching = self.context.members.get(&pid).is_some_and(|member| member.is_launching);
         match &event.kind {
-            EventKind::Sample(_) | EventKind::Logged(..)
+            EventKind::Sample(_) | EventKind::SwitchSample(..) | EventKind::Logged(..)
                 if is_launching || !self.context.switches.is_on(pid, tid) =>
             {
                 return;
@@ -152,6 +158,12 @@ impl Session {
                 if self.sources.event.is_cpu() {
                     self.ledger.sampled(pid, sample.weight);
                 }
+            }
+            EventKind::SwitchSample(sample, max_extra) => {
+                self.ledger.sampled(pid, sample.weight);
+                self.ledger.sampled_switches(pid, *max_extra);
+                let recorder = &mut self.context.recorder;
+                return self.period.switch_samples.add((pid, tid), time, sample, recorder);
             }
             &EventKind::Fork { parent_pid, .. } if parent_pid != pid => {
                 self.context.members.insert(pid, Member::default());
@@ -182,7 +194,7 @@ impl Session {
 
     fn write_statement(
         &mut self,
-        Statement { pid, cpu_time, system_time, gaps }: Statement,
+        Statement { pid, cpu_time, system_time, switch_time, gaps, gaps_since }: Statement,
         since: u64,
     ) {
         let (start, end) = (
@@ -201,8 +213,9 @@ impl Session {
                 system: system_time,
             });
         }
+        self.period.switch_samples.charge(pid, switch_time);
         for (cause, weight) in gaps {
-            let kind = EventKind::Missed { since, weight, cause };
+            let kind = EventKind::Missed { since: gaps_since, weight, cause };
             self.context.recorder.apply(Event { time: self.context.now, pid, tid: 0, kind });
         }
     }

@@ -9,6 +9,7 @@ mod listener;
 mod members;
 mod observers;
 mod readings;
+mod switch_samples;
 mod switching;
 mod trial;
 mod watches;

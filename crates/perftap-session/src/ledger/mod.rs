@@ -8,6 +8,8 @@
 mod tests;
 mod usage;
 
+use std::ops::Range;
+
 use perftap_collect::Trouble;
 use perftap_format::GapCause;
 use rustc_hash::FxHashMap;
@@ -49,7 +51,11 @@ pub(crate) struct Statement {
     pub(crate) pid: u32,
     pub(crate) cpu_time: u64,
     pub(crate) system_time: u64,
+    /// The CPU time to add to its samples of context switches.
+    pub(crate) switch_time: u64,
     pub(crate) gaps: Vec<(GapCause, u64)>,
+    /// The start of this period, or of an earlier one if most of them has built up since then.
+    pub(crate) gaps_since: u64,
 }
 
 #[derive(Default)]
@@ -69,6 +75,10 @@ struct Account {
     children_unusable: u32,
     /// Whether threads or children came or went since the last gap.
     churn: bool,
+    /// How many did in this period.
+    new_tasks: u64,
+    /// The most that can be added to this period's samples of context switches.
+    max_switch_time: u64,
 }
 
 #[derive(Default)]
@@ -79,6 +89,8 @@ pub(crate) struct Ledger {
     closed_balance: i64,
     /// Since the last gap, or since the samples last added up.
     trouble: Trouble,
+    /// The start of the period after that, unless it is yet to come.
+    short_since: Option<u64>,
     total: Time,
 }
 
@@ -113,8 +125,12 @@ impl Ledger {
         self.accounts.entry(pid).and_modify(|account| account.sampled += cpu_time);
     }
 
+    pub(crate) fn sampled_switches(&mut self, pid: u32, max_cpu_time: u64) {
+        self.accounts.entry(pid).and_modify(|account| account.max_switch_time += max_cpu_time);
+    }
+
     pub(crate) fn churn(&mut self, pid: u32) {
-        self.accounts.entry(pid).and_modify(|account| account.churn = true);
+        self.accounts.entry(pid).and_modify(Account::churn);
     }
 
     pub(crate) fn note(&mut self, trouble: Trouble) {
@@ -132,16 +148,18 @@ impl Ledger {
         accounts.into_iter().map(|(&pid, it)| (pid, Usage::read(pid, &it.usage))).collect()
     }
 
-    /// Closes a period of `length`. The readings must precede its last samples, so that samples which
+    /// Closes a period. The readings must precede its last samples, so that samples which
     /// are still on their way are not taken for a gap.
     pub(crate) fn settle(
         &mut self,
         readings: Readings,
-        length: u64,
+        period: Range<u64>,
         sight: Sight,
         coverage: impl Fn(u32) -> Coverage,
     ) -> Vec<Statement> {
-        let mut statements = Vec::new();
+        let (mut statements, length) = (Vec::new(), period.end - period.start);
+        let carried = self.net_balance();
+        let short_since = *self.short_since.get_or_insert(period.start);
         for (pid, usage) in readings.into_iter().rev() {
             let used = match usage {
                 Some(usage) => self.accounts.get_mut(&pid).map(|it| it.debit(usage, coverage(pid))),
@@ -150,9 +168,16 @@ impl Ledger {
             let Time { total, system } = used.unwrap_or_default();
             let system_time = system.min(total);
             self.total = self.total + Time { total, system: system_time };
-            statements.push(Statement { pid, cpu_time: total, system_time, gaps: Vec::new() });
+            statements.push(Statement {
+                pid,
+                cpu_time: total,
+                system_time,
+                ..Statement::default()
+            });
         }
         if let Some(sample_time) = sight.sample_time {
+            // Only a thread's own event has a first period to run out.
+            self.charge_switches(&mut statements, if sight.is_by_chance { 0 } else { sample_time });
             let busy_cpus =
                 statements.iter().map(|it| it.cpu_time).sum::<u64>() / length.max(CLOCK_LAG);
             let noise = (CLOCK_LAG + sample_time).saturating_mul(busy_cpus + 1);
@@ -160,10 +185,34 @@ impl Ledger {
             let by_chance = 3.0 * (self.total.total as f64 * sample_time as f64).sqrt();
             let is_chance = sight.is_by_chance && !self.trouble.overrun && !self.trouble.lost_track;
             let noise = noise.saturating_add(if is_chance { by_chance as u64 } else { 0 });
+            let has_built_up = 2 * carried > self.net_balance();
+            let since = if has_built_up { short_since } else { period.start };
+            statements.iter_mut().for_each(|statement| statement.gaps_since = since);
             self.find_gaps(&mut statements, noise, sight.kernel);
         }
-        statements.retain(|statement| statement.cpu_time > 0 || !statement.gaps.is_empty());
+        statements.retain(|it| it.cpu_time > 0 || it.switch_time > 0 || !it.gaps.is_empty());
         statements
+    }
+
+    /// Gives the samples of context switches the shortfall that nothing else explains. Each new task
+    /// explains up to `per_new_task`.
+    fn charge_switches(&mut self, statements: &mut [Statement], per_new_task: u64) {
+        let Trouble { overrun, throttled, uncovered, lost_track } = self.trouble;
+        let has_other_cause = overrun || throttled || uncovered || lost_track;
+        let mut shortfall = if has_other_cause { 0 } else { self.net_balance().max(0) as u64 };
+        for statement in statements {
+            let Some(account) = self.accounts.get_mut(&statement.pid) else { continue };
+            let explained = std::mem::take(&mut account.new_tasks).saturating_mul(per_new_task);
+            let own = (account.balance.max(0) as u64).saturating_sub(explained);
+            let time = own.min(shortfall).min(std::mem::take(&mut account.max_switch_time));
+            account.balance -= time as i64;
+            shortfall -= time;
+            statement.switch_time = time;
+        }
+    }
+
+    fn net_balance(&self) -> i64 {
+        self.closed_balance + self.accounts.values().map(|it| it.balance).sum::<i64>()
     }
 
     /// Closes the account of a process that has been reaped. Its last samples stand in for a last reading.
@@ -179,7 +228,7 @@ impl Ledger {
         parent.children_newly_covered += covered.total;
         parent.balance += account.balance;
         parent.system += account.system;
-        parent.churn = true;
+        parent.churn();
         let unusable = if coverage == Coverage::On { account.children_unusable.min(2) } else { 2 };
         parent.children_unusable = parent.children_unusable.max(unusable);
         Some(last)
@@ -187,15 +236,16 @@ impl Ledger {
 
     /// Only the sum over all processes can tell a gap: by chance, one gets samples that another earned.
     fn find_gaps(&mut self, statements: &mut [Statement], noise: u64, kernel_is_sampled: bool) {
-        let net = self.closed_balance + self.accounts.values().map(|it| it.balance).sum::<i64>();
+        let net = self.net_balance();
         self.closed_balance += (-LONGEST_LEAD.max(noise as i64) - net).max(0);
         if net <= noise as i64 {
             if net <= 0 {
-                self.trouble = Trouble::default();
+                (self.trouble, self.short_since) = (Trouble::default(), None);
             }
             return;
         }
         let trouble = std::mem::take(&mut self.trouble);
+        self.short_since = None;
         let balance = |pid| self.accounts.get(&pid).map_or(0, |account| account.balance);
         statements.sort_by_key(|statement| std::cmp::Reverse(balance(statement.pid)));
         let mut unexplained = net;
@@ -211,6 +261,11 @@ impl Ledger {
 }
 
 impl Account {
+    fn churn(&mut self) {
+        self.churn = true;
+        self.new_tasks += 1;
+    }
+
     fn debit(&mut self, now: Usage, coverage: Coverage) -> Time {
         let before = std::mem::replace(&mut self.usage, now);
         let reaped = now.reaped.less(before.reaped);

@@ -23,7 +23,7 @@ fn settle(
     sight: Sight,
     readings: Readings,
 ) -> (u64, Vec<(u32, GapCause, u64)>) {
-    let statements = ledger.settle(readings, 250 * MS, sight, |_| Coverage::On);
+    let statements = ledger.settle(readings, 0..250 * MS, sight, |_| Coverage::On);
     let gaps =
         statements.iter().flat_map(|it| it.gaps.iter().map(|gap| (it.pid, gap.0, gap.1 / MS)));
     (statements.iter().map(|it| it.cpu_time / MS).sum(), gaps.collect())
@@ -80,4 +80,30 @@ fn a_detached_childs_time_is_not_charged_to_its_parent() {
     let mut ledger = ledger_of(&[(1, 0), (2, 1)]);
     ledger.abandon(2);
     assert_eq!(settle(&mut ledger, ROOT, vec![(1, Some(usage(0, 0, 0, 9000)))]), (0, vec![]));
+}
+
+#[test]
+fn a_gap_begins_where_most_of_it_did() {
+    let since = |missed_ms: [u64; 2]| {
+        let mut ledger = ledger_of(&[(1, 0)]);
+        let period = |number: u64| {
+            ledger.sampled(1, (100 - missed_ms[number as usize]) * MS);
+            let readings = vec![(1, Some(usage(0, (number + 1) * 100, 0, 0)))];
+            let period = number * 250 * MS..(number + 1) * 250 * MS;
+            ledger.settle(readings, period, ROOT, |_| Coverage::On).remove(0)
+        };
+        let with_gaps = (0..2).map(period).filter(|it| !it.gaps.is_empty());
+        with_gaps.map(|it| it.gaps_since / MS).collect::<Vec<_>>()
+    };
+    assert_eq!(since([5, 2]), [0]);
+    assert_eq!(since([5, 50]), [250]);
+}
+
+#[test]
+fn context_switches_get_no_more_of_a_shortfall_than_they_can_have_cost() {
+    let mut ledger = ledger_of(&[(1, 0)]);
+    ledger.sampled(1, 100 * MS);
+    ledger.sampled_switches(1, 30 * MS);
+    let (_, gaps) = settle(&mut ledger, ROOT, vec![(1, Some(usage(0, 150, 0, 0)))]);
+    assert_eq!(gaps, [(1, GapCause::Unsampled, 20)]);
 }

@@ -19,10 +19,21 @@ pub struct Event(OwnedFd);
 impl Event {
     /// Opens an event on a thread (0: the caller, -1: every one) and a CPU (-1: every one).
     pub fn open(attr: &Attr, pid: i32, cpu: i32) -> io::Result<Self> {
+        Self::open_in_group(attr, pid, cpu, None)
+    }
+
+    /// Opens one that counts only while the `leader` of its group is enabled too.
+    pub fn open_in_group(
+        attr: &Attr,
+        pid: i32,
+        cpu: i32,
+        leader: Option<&Self>,
+    ) -> io::Result<Self> {
+        let group = leader.map_or(-1, |leader| leader.0.as_raw_fd());
         let mut attr = Attr { size: size_of::<Attr>() as u32, ..*attr };
         let flags = abi::PERF_FLAG_FD_CLOEXEC.into();
         // SAFETY: `attr` is valid for the size that it states.
-        let descriptor = check(unsafe { perf_event_open(&mut attr, pid, cpu, -1, flags) })?;
+        let descriptor = check(unsafe { perf_event_open(&mut attr, pid, cpu, group, flags) })?;
         // SAFETY: the kernel has just made this descriptor, so nobody else owns it.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(descriptor) }))
     }

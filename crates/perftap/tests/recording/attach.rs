@@ -100,12 +100,7 @@ on_tiers! { ebpf, perf, ptrace;
         recorder.finish().succeeded();
         let profile = lab.profile("out");
         for busy in ["first", "second", "late"] {
-            let (path, used) = (format!("{busy};measured"), truth.figure(busy));
-            match lab.tier.collector {
-                // A round over so many threads is slow, and a thread's time after its last sample is missed.
-                "ptrace" => assert_near(profile.under(&path), used, 30, &profile),
-                _ => profile.assert_time(&path, used),
-            }
+            profile.assert_time(&format!("{busy};measured"), truth.figure(busy));
         }
         assert_eq!(profile.notices().contains("not covered"), lab.tier.collector == "perf", "{profile}");
     }

@@ -85,6 +85,20 @@ on_tiers! {
     }
 }
 
+on_tiers! { ebpf, perf;
+    fn a_cpu_that_comes_online_is_sampled(lab) {
+        needs!(proc::online_cpus().starts_with(&[0, 1]), "two CPUs");
+        lab.build("each_cpu.c -o each_cpu");
+        fs::write(lab.path("online"), "0\n").unwrap();
+        let workload = "echo 0-1 > online; sleep 1.5; ./each_cpu";
+        let script = format!("mount --bind online /sys/devices/system/cpu/online && ./perftap record -o out -- sh -c '{workload}'");
+        let truth = lab.command("unshare -m sh -c").arg(script).ok();
+        let profile = lab.profile("out");
+        profile.assert_time("on_first", truth.figure("on_first"));
+        profile.assert_time("on_second", truth.figure("on_second"));
+    }
+}
+
 on_tiers! {
     fn a_rate_above_the_kernels_limit_is_lowered_aloud(lab) {
         let limit: u64 = proc::setting("kernel/perf_event_max_sample_rate").unwrap();

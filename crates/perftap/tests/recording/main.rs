@@ -7,6 +7,7 @@ mod agent;
 mod api;
 mod attach;
 mod browser;
+mod bursts;
 mod code;
 mod concurrency;
 mod config;

@@ -30,6 +30,11 @@ const HOOKS: [(&str, &str); 10] = [
     ("on_switch", "sched_switch"),
 ];
 
+/// The map in which a program on the scheduler caches its stack walks.
+pub(super) fn memos() -> io::Result<Map> {
+    Map::new("memos", MapKind::PerCpuArray, (4, MEMO_SIZE), MEMOS)
+}
+
 pub(super) struct SchedulerHooks {
     programs: Vec<Program>,
     links: Vec<OwnedFd>,
@@ -46,7 +51,7 @@ impl SchedulerHooks {
         roles.set(&[0; 4], &Calls::new().roles())?;
         let described = Map::new("described", MapKind::SharedArray, (4, 8 * MOST_DESCRIBED), 1)?;
         let entries = Map::new("entries", MapKind::SharedArray, (4, ENTRIES_SIZE), 1)?;
-        let memos = Map::new("memos", MapKind::PerCpuArray, (4, MEMO_SIZE), MEMOS)?;
+        let memos = memos()?;
         let load = |name, hook, is_entry: bool| {
             let supplies = [
                 ("roles", Supply::value_of(&roles)),

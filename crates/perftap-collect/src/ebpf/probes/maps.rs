@@ -37,6 +37,7 @@ pub(super) enum Shared {
     Unfollowed,
     IsBlind,
     LostTransfers,
+    ShortRuns,
 }
 
 const SHARED_WORDS: usize = 16;
@@ -83,6 +84,10 @@ impl Maps {
 
     pub(super) fn set(&self, field: Shared, is_so: bool) {
         self.word(field).store(is_so.into(), Ordering::SeqCst);
+    }
+
+    pub(super) fn get(&self, counter: Shared) -> u32 {
+        self.word(counter).load(Ordering::SeqCst)
     }
 
     /// Reads a counter, and starts it afresh.

@@ -2,11 +2,14 @@
 //! nothing of a target's.
 
 mod btf;
+mod cpu_events;
 mod hooks;
 mod maps;
 mod object;
+mod periods;
 mod rings;
 mod trigger;
+mod wakeups;
 
 use std::fs::File;
 use std::io;
@@ -19,6 +22,7 @@ use perftap_sys::bpf::Program;
 use rings::{RingSizes, Rings};
 use rustc_hash::FxHashSet;
 use trigger::Trigger;
+use wakeups::WakeupSampler;
 
 use super::{Counts, MOST_PROCESSES, Order, Port, Tally, Wish, awaited};
 use crate::denial::{self, Wanted};
@@ -41,6 +45,7 @@ pub fn programs() -> &'static [u8] {
 /// One session's programs in the kernel. Dropping it unloads them.
 pub struct Probes {
     trigger: Option<Trigger>,
+    wakeups: Option<WakeupSampler>,
     hooks: Option<SchedulerHooks>,
     rings: Rings,
     trackers: Vec<(Program, OwnedFd)>,
@@ -72,9 +77,11 @@ impl Probes {
             let link = program.attach().with_context(|| format!("the kernel cannot run {name}"))?;
             Ok((program, link))
         });
+        let period = wish.event.as_ref().and_then(|event| event.sample_time());
         let mut probes = Self {
             trackers: trackers.collect::<Result<_>>()?,
             trigger: wish.event.as_ref().map(|it| Trigger::new(it, loader, &maps)).transpose()?,
+            wakeups: period.map(|it| WakeupSampler::new(it, loader, &maps)).transpose()?,
             hooks: SchedulerHooks::new(wish.hooks, loader, &maps)?,
             rings: Rings::new(&maps, most_waiting)?,
             maps,
@@ -97,7 +104,10 @@ impl Probes {
         let Some(trigger) = &mut self.trigger else { return Ok(()) };
         let cpus = proc::online_cpus();
         self.rings.add_cpus(&cpus, &self.maps).context("cannot make the ring buffers")?;
-        trigger.set_cpus(&cpus, self.is_on)
+        match trigger {
+            Trigger::PerCpu(events) => events.set_cpus(&cpus, self.is_on),
+            Trigger::Calls(..) | Trigger::Tracepoint(..) => Ok(()),
+        }
     }
 
     /// Has the programs report a process, and whatever it starts, while they have these credentials.
@@ -130,6 +140,7 @@ impl Probes {
         self.maps.set(Shared::IsOn, on);
         if std::mem::replace(&mut self.is_on, on) != on {
             self.hooks.iter_mut().try_for_each(|hooks| hooks.set_enabled(on))?;
+            self.wakeups.iter_mut().try_for_each(|wakeups| wakeups.set_enabled(on))?;
             self.trigger.iter_mut().try_for_each(|trigger| trigger.set_enabled(on))?;
         }
         Ok(())
@@ -198,6 +209,14 @@ impl Port for Probes {
         let until = self.rings.take(records);
         if thoroughly && let Err(error) = self.sample_online_cpus() {
             self.notices.push(format!("A CPU that came online is not sampled: {error:#}."));
+        }
+        if let Some(Trigger::PerCpu(events)) = &mut self.trigger
+            && wakeups::has_seen_bursts(&self.maps)
+            && let Err(error) = events.make_irregular(self.is_on)
+        {
+            self.notices.push(format!(
+                "Short bursts between sleeps may be misjudged, since the timer stays periodic: {error:#}."
+            ));
         }
         let has = |counter| self.maps.take(counter) > 0;
         let mut lost_track = has(Shared::LostReports);

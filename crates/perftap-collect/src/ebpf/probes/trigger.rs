@@ -1,23 +1,20 @@
 //! Has the sampling event run our program.
 
-use std::collections::hash_map::Entry;
 use std::io;
 use std::os::fd::OwnedFd;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use perftap_sys::bpf::{Hook, Program};
 use perftap_sys::perf::{Attr, Event, abi};
-use rustc_hash::FxHashMap;
 
+use super::cpu_events::CpuEvents;
 use super::maps::{Loader, Maps};
 use super::object::Supply;
-use crate::denial::{self, Wanted};
 use crate::events::{self, SamplingEvent, Source};
 
 /// While it is off, it costs the machine nothing.
 pub(super) enum Trigger {
-    /// The events of each CPU, and what it takes to open those of one that comes online.
-    PerCpu(Program, Vec<(Source, Attr)>, FxHashMap<u32, Vec<Event>>),
+    PerCpu(CpuEvents),
     Calls(Program, Option<OwnedFd>),
     /// A tracepoint runs the program on every CPU for as long as one event is open, enabled or not.
     Tracepoint(Program, Box<Attr>, Option<Event>),
@@ -28,7 +25,9 @@ impl Trigger {
         let first = event.sources.first().context("the event has no source")?;
         let is_drawn = !event.is_cpu() && !first.is_hardware();
         let one_in = if is_drawn { event.interval.min(u32::MAX.into()) } else { 1 };
+        let is_timer = event.trigger == events::Trigger::Timer;
         let constants = [
+            ("is_timer", is_timer.into()),
             ("one_in", one_in),
             ("weight", event.sample_time().unwrap_or(event.interval)),
             ("counts_cycles", (event.trigger == events::Trigger::Cycles).into()),
@@ -46,34 +45,16 @@ impl Trigger {
             return Ok(Self::Tracepoint(program, attr(first).into(), None));
         }
         let sources = event.sources.iter().map(|it| (it.clone(), attr(it))).collect();
-        Ok(Self::PerCpu(load("on_event", Hook::PerfEvent)?, sources, FxHashMap::default()))
-    }
-
-    /// Samples these CPUs from now on. One that has been offline needs new events.
-    pub(super) fn set_cpus(&mut self, cpus: &[u32], on: bool) -> Result<()> {
-        let Self::PerCpu(program, sources, events) = self else { return Ok(()) };
-        events.retain(|cpu, _| cpus.contains(cpu));
-        for &cpu in cpus {
-            let Entry::Vacant(vacant) = events.entry(cpu) else { continue };
-            let has_cpu = |it: &Source| it.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu));
-            let opened = sources.iter().filter(|it| has_cpu(&it.0)).map(|(_, attr)| {
-                let event = open(attr, -1, cpu as i32, program)?;
-                event.set_enabled(on).map(|()| event)
-            });
-            let opened = opened.collect::<io::Result<_>>();
-            vacant.insert(opened.map_err(|it| anyhow!(denial::explain(&it, Wanted::KernelEvent)))?);
-        }
-        Ok(())
+        Ok(Self::PerCpu(CpuEvents::new(load("on_event", Hook::PerfEvent)?, sources, is_timer)))
     }
 
     pub(super) fn set_enabled(&mut self, on: bool) -> io::Result<()> {
         match self {
-            Self::PerCpu(.., events) => {
-                events.values().flatten().try_for_each(|event| event.set_enabled(on))?
-            }
+            Self::PerCpu(events) => events.set_enabled(on)?,
             Self::Calls(program, link) => *link = on.then(|| program.attach()).transpose()?,
             Self::Tracepoint(program, attr, event) => {
-                *event = on.then(|| open(attr, 0, -1, program)).transpose()?
+                *event = on.then(|| Event::open(attr, 0, -1)).transpose()?;
+                event.iter().try_for_each(|event| event.run(program))?
             }
         }
         Ok(())
@@ -90,10 +71,4 @@ fn attr(event: &SamplingEvent, source: &Source, period: u64) -> Attr {
     attr.sample_period = period;
     attr.set_disabled(1);
     attr
-}
-
-fn open(attr: &Attr, pid: i32, cpu: i32, program: &Program) -> io::Result<Event> {
-    let event = Event::open(attr, pid, cpu)?;
-    event.run(program)?;
-    Ok(event)
 }

@@ -12,6 +12,7 @@
 #include "memory.h"
 #include "samples.h"
 #include "tasks.h"
+#include "wakeups.h"
 
 #include "descriptors.h"
 #include "schedule.h"

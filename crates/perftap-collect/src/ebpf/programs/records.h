@@ -28,6 +28,7 @@ struct shared {
     u32 is_on, has_paused, has_awaited;
     u32 lost_samples, lost_reports, unfollowed;
     u32 is_blind, lost_transfers;
+    u32 short_runs;
 };
 #define SHARED ((volatile struct shared *)SUPPLIED(shared))
 
@@ -109,7 +110,9 @@ struct scratch {
     u64 free_mapping, identity, address, is_in_timer;
     struct { u64 thread, time; } sender;
     struct { u32 position, chosen; } draw;
-    struct { u64 time, rests, weight; } tick;
+    struct { u64 time, rests, weight, is_irregular; } tick;
+    /* The target's thread that is on this CPU, and the CPU time of wake-ups that awaits a sample. */
+    struct { u64 thread, start, sum_exec_runtime, sleeps; s64 unsampled, threshold; } run;
 };
 
 _Static_assert(sizeof(struct scratch) <= 16 << 10, "maps.rs has its size");

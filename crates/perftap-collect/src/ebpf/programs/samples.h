@@ -26,6 +26,21 @@ INLINE void time_cycles(void) {
     scratch->tick.rests = rested;
 }
 
+INLINE void offer_sample(void *context, struct scratch *scratch, u32 slot, struct process *process) {
+    if (!offer_with_stack(context, scratch, slot, process)) return;
+    __sync_fetch_and_add(&process->lost_samples, 1);
+    __sync_fetch_and_add(&SHARED->lost_samples, 1);
+}
+
+/* The periodic timer is superseded on a CPU at the first tick of an irregular one (see `periods.rs`). */
+INLINE int is_superseded(struct bpf_perf_event_data *context) {
+    struct scratch *scratch = scratch_of(FOR_SAMPLES);
+    if (!scratch) return 0;
+    if (context->sample_period == SUPPLIED(weight)) return scratch->tick.is_irregular;
+    scratch->tick.is_irregular = 1;
+    return 0;
+}
+
 INLINE void sample(void *context, int is_call, u64 call_number) {
     struct task_struct *task = current_task();
     u32 pid = pid_of(task);
@@ -42,14 +57,12 @@ INLINE void sample(void *context, int is_call, u64 call_number) {
     /* The kernel's frames at the entry of a system call are always the same. */
     long size = is_call ? 0 : get_stack(context, scratch->words, MOST_KERNEL_FRAMES * 8, 0);
     if (size > 0) scratch->header.kernel_frames = (u64)size / 8;
-    if (offer_with_stack(context, scratch, FOR_SAMPLES, process)) {
-        __sync_fetch_and_add(&process->lost_samples, 1);
-        __sync_fetch_and_add(&SHARED->lost_samples, 1);
-    }
+    offer_sample(context, scratch, FOR_SAMPLES, process);
 }
 
 PROGRAM(on_event)(void *context) {
     if (SUPPLIED(counts_cycles)) time_cycles();
+    if (SUPPLIED(is_timer) && is_superseded(context)) return 0;
     sample(context, 0, 0);
     return 0;
 }

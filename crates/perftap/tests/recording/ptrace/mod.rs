@@ -27,18 +27,6 @@ on_tiers! { ptrace;
 }
 
 on_tiers! { ptrace;
-    fn short_bursts_have_their_share_and_their_sleeps_have_none(lab) {
-        lab.build("ptrace/bursts.c -o bursts");
-        let (profile, truth) = lab.record("--rate 2000 -- ./bursts");
-        let all = truth.figure("brief") + truth.figure("lengthy");
-        let share = profile.under("brief") as f64 / profile.total() as f64;
-        assert!((share - truth.figure("brief") as f64 / all as f64).abs() < 0.07, "{}{profile}", truth.stdout);
-        assert!(profile.under("usleep") * 10 < profile.total(), "{profile}");
-        assert_near(profile.total(), all, 10, &profile);
-    }
-}
-
-on_tiers! { ptrace;
     fn children_of_a_few_periods_have_their_time_and_their_names(lab) {
         lab.build("brief.c -o brief_program_with_a_long_name");
         let (profile, truth) = lab.record("-- ./brief_program_with_a_long_name children 20000 40");

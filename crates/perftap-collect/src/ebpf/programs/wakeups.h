@@ -1,0 +1,57 @@
+/* Samples the CPU time of wake-ups, which no tick can see.
+ *
+ * The kernel charges a woken thread from the moment it is enqueued (`rq_clock_skip_update`). Until the
+ * context switch the current task is still the idle task, for up to 30 us in a virtual machine. */
+
+enum {
+    /* A longer difference between the two clocks is steal time or an interrupt. */
+    MAX_WAKEUP_TIME = 200000,
+    MAX_UNCHARGED_TIME = 5000,
+    /* About what a sleep costs with interrupts off. No clock that a program can read measures it. */
+    IRQS_OFF_TIME = 2000,
+    /* In sampling periods. The ticks of a longer run hardly depend on when it began. */
+    MAX_SHORT_RUN = 8,
+};
+
+/* A thread's next sleep stands in for the one that it was woken from, whose stack is gone by now. */
+INLINE void end_run(void *context, struct scratch *scratch, struct task_struct *task, u64 now, int sleeps) {
+    s64 on_cpu = now - scratch->run.start, period = SUPPLIED(weight);
+    s64 unseen = task->se.sum_exec_runtime - scratch->run.sum_exec_runtime - on_cpu;
+    if (unseen > MAX_WAKEUP_TIME) unseen = MAX_WAKEUP_TIME;
+    if (unseen < -MAX_UNCHARGED_TIME) unseen = -MAX_UNCHARGED_TIME;
+    scratch->run.unsampled += unseen;
+    if (scratch->run.unsampled < -period) scratch->run.unsampled = -period;
+    if (!sleeps || task->flags & PF_EXITING) return;
+    if (on_cpu < period * MAX_SHORT_RUN && SHARED->short_runs < SUPPLIED(max_short_runs))
+        __sync_fetch_and_add(&SHARED->short_runs, 1);
+    /* A random threshold cannot fall into step with a loop. */
+    if (!scratch->run.threshold) scratch->run.threshold = (u64)period / 2 + random_number() % (u64)period;
+    s64 measured = scratch->run.unsampled > 0 ? scratch->run.unsampled : 0;
+    if (measured + (s64)++scratch->run.sleeps * IRQS_OFF_TIME < scratch->run.threshold) return;
+
+    u32 pid = pid_of(task), tid = tid_of(task);
+    struct process *process = target(task, pid);
+    begin(&scratch->header, SAMPLE, pid, tid);
+    scratch->header.values[0] = measured;
+    scratch->header.values[2] = scratch->run.sleeps;
+    scratch->run.unsampled -= measured;
+    scratch->run.threshold = scratch->run.sleeps = 0;
+    if (process && is_on(pid, tid)) offer_sample(context, scratch, FOR_SWITCHES, process);
+}
+
+PROGRAM(on_run_edge)(u64 *arguments) {
+    struct task_struct *previous = (void *)arguments[1], *next = (void *)arguments[2];
+    struct scratch *scratch = scratch_of(FOR_SWITCHES);
+    if (!scratch) return 0;
+    int ends = scratch->run.thread && scratch->run.thread == previous->pid;
+    int begins = next->pid && listed(pid_of(next));
+    scratch->run.thread = 0;
+    if (!(ends | begins)) return 0;
+    u64 now = monotonic_time();
+    if (ends) end_run(arguments, scratch, previous, now, !(u8)arguments[0] && previous->__state);
+    if (!begins) return 0;
+    scratch->run.thread = next->pid;
+    scratch->run.start = now;
+    scratch->run.sum_exec_runtime = next->se.sum_exec_runtime;
+    return 0;
+}

@@ -1,0 +1,47 @@
+//! Short bursts of work between sleeps, as a server has them.
+
+use crate::support::*;
+
+/// Shares are of the whole recording, so time without samples counts against them.
+#[track_caller]
+fn assert_shares(profile: &Profile, truth: &Finished) {
+    let all = truth.figure("long_run") + truth.figure("bursts");
+    for function in ["long_run", "bursts"] {
+        let share = profile.under(&format!("main;{function}")) as f64 / profile.total() as f64;
+        let error = share - truth.figure(function) as f64 / all as f64;
+        assert!(error.abs() <= 0.03, "{function} is off by {error}: {}{profile}", truth.stdout);
+    }
+}
+
+on_tiers! { ebpf, perf, ptrace;
+    /// With its timer slack, a sleep of this length can lock onto a periodic timer of 997 Hz.
+    fn bursts_have_their_share_from_start_to_end(lab) {
+        lab.build("bursts.c -o workload");
+        let rate = if lab.tier.collector == "ptrace" { "--rate 2000" } else { "" };
+        let (profile, truth) = lab.record(&format!("{rate} -- ./workload 250 200 4000"));
+        assert_shares(&profile, &truth);
+        let halves = [profile.under("first_half"), profile.under("second_half")];
+        let difference = halves[0].abs_diff(halves[1]) as f64 / profile.total() as f64;
+        assert!(difference <= 0.06, "{profile}");
+    }
+}
+
+on_tiers! { ebpf, perf;
+    fn the_time_of_wake_ups_is_charged_to_the_calls_that_sleep(lab) {
+        lab.build("bursts.c -o workload");
+        let (profile, truth) = lab.record("--rate 4000 -- ./workload 30 50 2000");
+        assert_shares(&profile, &truth);
+        let in_sleeps = profile.under("clock_nanosleep;[context switch]") as f64;
+        let (sleeps, preemptions) = (truth.figure("sleeps") as f64, truth.figure("preemptions") as f64);
+        let share = in_sleeps / profile.under("[context switch]") as f64;
+        assert!(share > sleeps / (sleeps + preemptions) - 0.1, "{}{profile}", truth.stdout);
+    }
+}
+
+on_tiers! { ptrace;
+    fn bursts_that_are_too_short_for_a_stop_are_told_of(lab) {
+        lab.build("bursts.c -o workload");
+        let (profile, _) = lab.record("--rate 2000 -- ./workload 4 50 1000");
+        assert!(profile.notices().contains("Shares may be off by up to"), "{profile}");
+    }
+}
