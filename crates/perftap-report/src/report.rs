@@ -18,6 +18,8 @@ pub struct Report<'a> {
     pub base: Option<Head>,
     /// How a comparison treats a difference in load.
     pub scaling: Option<Scaling>,
+    /// In a comparison, the new recording's total at the base's load.
+    pub scaled_total: Option<u64>,
     /// The tables.
     pub tables: Vec<Table<'a>>,
     /// What the reader should know or do next.
@@ -28,8 +30,8 @@ pub struct Report<'a> {
 
 impl<'a> Report<'a> {
     pub(crate) fn new(view: &'static str, selection: &Selection, tables: Vec<Table<'a>>) -> Self {
-        let (advice, next) = Default::default();
-        Self { view, head: Head::of(selection), base: None, scaling: None, tables, advice, next }
+        let (base, scaling, scaled_total, advice, next) = Default::default();
+        Self { view, head: Head::of(selection), base, scaling, scaled_total, tables, advice, next }
     }
 
     /// What JSON and XML have before the tables.

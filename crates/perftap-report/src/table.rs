@@ -93,10 +93,12 @@ pub struct Column<'a> {
     pub heading: Cow<'a, str>,
     /// How it appears in text.
     pub layout: Layout,
-    cell: Box<dyn Fn(usize) -> Cell<'a> + 'a>,
+    cell: ByRow<'a, Cell<'a>>,
     /// In a column of functions, the `NAME@FILE` of those that have one.
-    qualified_name: Option<Box<dyn Fn(usize) -> Option<&'a str> + 'a>>,
+    qualified_name: Option<ByRow<'a, Option<Cow<'a, str>>>>,
 }
+
+type ByRow<'a, T> = Box<dyn Fn(usize) -> T + 'a>;
 
 impl<'a> Column<'a> {
     /// Its value in a row.
@@ -107,7 +109,7 @@ impl<'a> Column<'a> {
     /// The same for a person: a function that shares its name has its file after it.
     pub fn display_cell(&self, row: usize) -> Cell<'a> {
         let qualified = self.qualified_name.as_ref().and_then(|name| name(row));
-        qualified.map_or_else(|| self.cell(row), Cell::from)
+        qualified.map_or_else(|| self.cell(row), Cell::Text)
     }
 }
 
@@ -162,16 +164,25 @@ impl<'a, T: 'a> Rows<'a, T> {
     /// Says which functions the last column names. If any shares its name, people see its `NAME@FILE`
     /// there, and programs get that in a column of its own, `KEY_qualified`.
     pub(crate) fn qualified(
-        mut self,
+        self,
         code: &'a Code,
         function: impl Fn(&T) -> Option<FunctionKey> + Copy + 'a,
     ) -> Self {
-        let name = move |item: &T| code.function(function(item)?).qualified_name.as_deref();
+        self.qualified_as(move |item| {
+            code.function(function(item)?).qualified_name.as_deref().map(Cow::Borrowed)
+        })
+    }
+
+    /// The same, given each row's `NAME@FILE`.
+    pub(crate) fn qualified_as(
+        mut self,
+        name: impl Fn(&T) -> Option<Cow<'a, str>> + Copy + 'a,
+    ) -> Self {
         let is_needed = self.items.iter().any(|item| name(item).is_some());
         let Some(column) = self.columns.last_mut().filter(|_| is_needed) else { return self };
         let (items, key) = (Rc::clone(&self.items), format!("{}_qualified", column.key));
         column.qualified_name = Some(Box::new(move |row| name(&items[row])));
-        self.laid_out(Layout::Hidden, key, "", name)
+        self.laid_out(Layout::Hidden, key, "", move |item| name(item).map(Cell::Text))
     }
 
     pub(crate) fn column<C: Into<Cell<'a>>>(

@@ -14,15 +14,14 @@ impl Comparison<'_, '_> {
     /// Writes one flame graph of both recordings, so that paths which came or went are both seen.
     /// Paths below `min_percent` of both together are not drawn.
     pub fn svg(&self, min_percent: f64, out: &mut impl Write) -> io::Result<()> {
-        let (both, measured) = self.united();
+        let (both, all_costs) = self.united();
         let (total, unit) = (both.total[ROOT as usize], self.sides[0].metric.unit());
         let least = (total as f64 * min_percent.max(NARROWEST_PERCENT) / 100.0) as u64;
-        let branches = both.branches(least, |node| self.matching.name(both.label(node)));
+        let branches = both.branches(least, |node| self.matching.display_name(both.label(node)));
         let blocks = branches.iter().filter_map(|branch| {
-            let name = self.matching.name(branch.label);
-            let measured = measured[branch.node? as usize];
-            let (costs, verdict) =
-                (self.scaling.apply(measured), self.noise.verdict(name, measured));
+            let name = self.matching.display_name(branch.label);
+            let costs = all_costs[branch.node? as usize];
+            let (costs, verdict) = (self.scaling.apply(costs), self.noise.verdict(name, costs));
             let strength = costs[0].abs_diff(costs[1]) as f64 / costs[0].max(costs[1]) as f64;
             let pale = (215.0 - 100.0 * strength) as u8;
             let color = match verdict {
@@ -34,7 +33,7 @@ impl Comparison<'_, '_> {
             let details = format!("{before} → {after}{}, {verdict}", self.scaling.qualifier());
             Some(Block { depth: branch.depth, name, cost: branch.cost.total, details, color })
         });
-        let mut heading = vec![self.overall()];
+        let mut heading = self.conclusions();
         for (label, head) in ["Base", "New"].into_iter().zip(self.sides.map(Head::of)) {
             let lines = std::iter::once(head.title()).chain(head.warnings());
             heading.extend(lines.map(|line| format!("{label}: {line}")));

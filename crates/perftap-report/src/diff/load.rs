@@ -4,10 +4,11 @@ use anyhow::Result;
 use perftap_format::ModuleKind;
 use rustc_hash::FxHashMap;
 
+use super::idle::idle_costs;
 use super::matching::Matching;
 use super::median::{Estimate, Ratio, median_log};
 use super::noise::sample_weight;
-use crate::model::FunctionKey;
+use crate::model::{FunctionKey, Site};
 use crate::{Metric, Selection};
 
 /// A ratio is used if its smaller side is expected to have this many samples.
@@ -22,7 +23,7 @@ enum Kind {
     /// A frame that is only a name: a system call, a wait, a type, or any frame of folded stacks.
     Label,
     Kernel,
-    /// A system library's or an interpreter's.
+    /// A system library's, an interpreter's, or a wrapper around the allocator.
     Library,
     Program,
 }
@@ -32,15 +33,21 @@ enum Kind {
 /// Filters on stacks are left aside: they may keep nothing but the function that changed.
 pub(super) fn estimate(sides: [&Selection; 2], matching: &Matching) -> Result<Option<Estimate>> {
     let metric = sides[0].metric;
-    // One leak can be all that is alive, but the allocations still show the load.
-    let fallback =
-        matches!(metric, Metric::LiveBytes | Metric::PeakBytes).then_some(Metric::Allocations);
+    let fallback = match metric {
+        // One leak can be all that is alive, but the allocations still show the load.
+        Metric::LiveBytes | Metric::PeakBytes => Some(Metric::Allocations),
+        // A server may wait for nothing but requests.
+        _ if metric.is_timed() => Some(Metric::Cpu),
+        Metric::Elapsed | Metric::Application => Some(Metric::Calls),
+        _ => None,
+    };
     for metric in std::iter::once(metric).chain(fallback) {
         let (base, new) = (sides[0].with_all_stacks(metric)?, sides[1].with_all_stacks(metric)?);
+        let idle = [idle_costs(&base)?, idle_costs(&new)?];
         // A program may be one function around a library, whose functions then have to serve.
         let ratios = [Kind::Program, Kind::Library]
             .into_iter()
-            .map(|highest| ratios([&base, &new], matching, highest))
+            .map(|highest| ratios([&base, &new], &idle, matching, highest))
             .find(|ratios| ratios.len() >= 2);
         if let Some(estimate) = ratios.and_then(Estimate::of) {
             return Ok(Some(estimate));
@@ -50,10 +57,15 @@ pub(super) fn estimate(sides: [&Selection; 2], matching: &Matching) -> Result<Op
 }
 
 /// The ratio of each function that has enough cost, and some on both sides.
-fn ratios(sides: [&Selection; 2], matching: &Matching, highest: Kind) -> Vec<Ratio> {
+fn ratios(
+    sides: [&Selection; 2],
+    idle: &[Vec<u64>; 2],
+    matching: &Matching,
+    highest: Kind,
+) -> Vec<Ratio> {
     let mut costs = FxHashMap::<u32, [u64; 2]>::default();
     for (index, side) in sides.into_iter().enumerate() {
-        for (function, cost) in charged_costs(side, highest) {
+        for (function, cost) in charged_costs(side, &idle[index], highest) {
             costs.entry(matching.id(index, function)).or_default()[index] += cost;
         }
     }
@@ -80,8 +92,8 @@ fn ratios(sides: [&Selection; 2], matching: &Matching, highest: Kind) -> Vec<Rat
     with_share(1.0 / (1.0 + rough.exp() * weights[0] / weights[1]))
 }
 
-/// The cost that ends at each node, and the function that it is charged to.
-fn charged_costs(side: &Selection, highest: Kind) -> Vec<(FunctionKey, u64)> {
+/// The cost that ends at each node, without idle time, and the function that it is charged to.
+fn charged_costs(side: &Selection, idle: &[u64], highest: Kind) -> Vec<(FunctionKey, u64)> {
     let code = side.code();
     let kind =
         |(key, is_engine): (FunctionKey, bool)| match code.module_of(key).map(|it| it.file.kind) {
@@ -94,12 +106,13 @@ fn charged_costs(side: &Selection, highest: Kind) -> Vec<(FunctionKey, u64)> {
     let kinds: Vec<_> = (0..).zip(code.engine_functions()).map(kind).collect();
     let mut charged = vec![(Kind::Entry, 0); side.stacks.links.len()];
     let charge = |node: u32| {
-        let function = side.site(node).function;
-        let (own, callers) =
-            ((kinds[function as usize], function), charged[side.stacks.parent(node) as usize]);
+        let Site { function, is_wrapper, .. } = *side.site(node);
+        let kind = kinds[function as usize];
+        let own = (if is_wrapper { kind.min(Kind::Library) } else { kind }, function);
+        let callers = charged[side.stacks.parent(node) as usize];
         let (kind, function) = if own.0 >= callers.0 { own } else { callers };
         charged[node as usize] = (kind, function);
-        let cost = side.stacks.cost(node).own;
+        let cost = side.stacks.cost(node).own.saturating_sub(idle[node as usize]);
         (kind != Kind::Entry && cost > 0).then_some((function, cost))
     };
     side.stacks.nodes().filter_map(charge).collect()

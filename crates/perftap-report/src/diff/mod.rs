@@ -1,6 +1,8 @@
 //! Compares two recordings.
 
+mod costs;
 mod flame;
+mod idle;
 mod load;
 mod matching;
 mod median;
@@ -8,16 +10,19 @@ mod noise;
 mod scaling;
 mod tree;
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 
 use anyhow::{Result, bail, ensure};
 use perftap_format::SourceLine;
 use rustc_hash::FxHashMap;
 
+use self::costs::Costs;
 use self::matching::Matching;
 use self::noise::Noise;
 pub use self::scaling::{Compare, Scaling};
-use crate::model::{Code, Entry, FunctionKey, base_name};
+use crate::model::{Code, Entry, FunctionKey, ROOT, base_name};
+use crate::query::{Cost, Tree};
 use crate::render::{short_name, units};
 use crate::table::Rows;
 use crate::views::flat::{module_key, module_name};
@@ -37,6 +42,8 @@ pub enum By {
 /// Two selections that measure the same thing. In each pair, the base comes first.
 pub struct Comparison<'s, 'p> {
     sides: [&'s Selection<'p>; 2],
+    /// Each side's stacks, with the part of their costs that may be idle time.
+    idle: [Tree<'s>; 2],
     matching: Matching<'p>,
     scaling: Scaling,
     noise: Noise,
@@ -45,12 +52,24 @@ pub struct Comparison<'s, 'p> {
 /// The costs of one function, module or line in both recordings.
 #[derive(Clone)]
 pub(crate) struct Change<'p> {
-    pub(crate) costs: [u64; 2],
+    pub(crate) costs: Costs,
     /// The function's name, or the module's.
     pub(crate) name: &'p str,
+    /// The function's `NAME@FILE`, if it shares its name.
+    qualified_name: Option<Cow<'p, str>>,
     pub(crate) module: Option<&'p str>,
     /// The file and line, in the new recording if it has them.
     pub(crate) line: Option<(&'p str, u32)>,
+}
+
+impl<'p> Change<'p> {
+    fn named(name: &'p str, costs: Costs) -> Self {
+        Self { costs, name, qualified_name: None, module: None, line: None }
+    }
+
+    pub(crate) fn display_name(&self) -> Cow<'p, str> {
+        self.qualified_name.clone().unwrap_or(self.name.into())
+    }
 }
 
 impl<'s, 'p> Comparison<'s, 'p> {
@@ -78,14 +97,24 @@ impl<'s, 'p> Comparison<'s, 'p> {
             subject(new)
         );
         let sides = [base, new];
-        let matching = Matching::new(sides);
+        let (matching, compare) =
+            (Matching::new(sides), compare.unwrap_or(Compare::default_for(sides)));
+        let idle_of = |side: &'s Selection| {
+            let own = match compare {
+                Compare::Absolute => vec![0; side.stacks.own.len()],
+                Compare::Relative => idle::idle_costs(side)?,
+            };
+            anyhow::Ok(Tree::new(Cow::Borrowed(&side.stacks.links), own))
+        };
+        let idle = [idle_of(base)?, idle_of(new)?];
         let scaling = Scaling::new(sides, &matching, compare)?;
         let noise = Noise::new(sides, scaling)?;
-        Ok(Self { sides, matching, scaling, noise })
+        Ok(Self { sides, idle, matching, scaling, noise })
     }
 
-    pub(crate) fn totals(&self) -> [u64; 2] {
-        self.sides.map(|side| side.total)
+    pub(crate) fn totals(&self) -> Costs {
+        let idle = self.idle.each_ref().map(|it| it.cost(ROOT).total);
+        Costs { measured: self.sides.map(|side| side.total), idle }
     }
 
     /// Every row: those beyond noise first, then by the size of the change.
@@ -117,16 +146,13 @@ impl<'s, 'p> Comparison<'s, 'p> {
                     continue;
                 }
                 let module = code.module_of(site.function).map(|module| &*module.name);
-                let function = self.matching.name(self.matching.id(index, site.function));
+                let id = self.matching.id(index, site.function);
+                let (name, qualified_name) =
+                    (self.matching.name(id), self.matching.qualified_name(id));
                 let line = site.at.filter(|_| by == By::Line).map(|at| (code.path(at), at.line));
                 let change = match by {
-                    By::Module => Change {
-                        costs: [0; 2],
-                        name: module.unwrap_or(function),
-                        module: None,
-                        line,
-                    },
-                    _ => Change { costs: [0; 2], name: function, module, line },
+                    By::Module => Change::named(module.unwrap_or(name), Costs::default()),
+                    _ => Change { costs: Costs::default(), name, qualified_name, module, line },
                 };
                 *row = *known.entry(key_of(node)).or_insert(changes.len());
                 match changes.get_mut(*row) {
@@ -134,15 +160,21 @@ impl<'s, 'p> Comparison<'s, 'p> {
                     None => changes.push(change),
                 }
             }
-            for (row, cost) in
-                side.stacks.tally(|node| Some(rows[side.stacks.label(node) as usize]))
-            {
-                changes[row].costs[index] = if inclusive { cost.total } else { cost.own };
+            let row_of = |node| Some(rows[side.stacks.label(node) as usize]);
+            let chosen = |cost: Cost| if inclusive { cost.total } else { cost.own };
+            for (row, cost) in side.stacks.tally(row_of) {
+                changes[row].costs.measured[index] = chosen(cost);
+            }
+            for (row, cost) in self.idle[index].tally(row_of) {
+                changes[row].costs.idle[index] = chosen(cost);
             }
         }
-        changes.retain(|change| change.costs != [0; 2]);
+        changes.retain(|change| change.costs.measured != [0; 2]);
         let rank = |it: &Change| {
-            (self.noise.explains_cost(it.costs), Reverse(self.scaling.change(it.costs).abs()))
+            (
+                self.noise.explains_cost(it.costs.without_idle()),
+                Reverse(self.scaling.change(it.costs).abs()),
+            )
         };
         changes.sort_by_key(rank);
         changes
@@ -151,45 +183,44 @@ impl<'s, 'p> Comparison<'s, 'p> {
     /// The comparison as a table of exclusive or of inclusive costs. Rows below `min_percent` in both
     /// recordings are pooled, or left out if they are inclusive.
     pub fn report(&self, by: By, inclusive: bool, min_percent: f64) -> Report<'p> {
-        let (noise, scaling, totals) = (self.noise, self.scaling, self.totals());
+        let (noise, scaling, totals) = (self.noise, self.scaling, self.totals().measured);
         let mut changes = self.changes(by, inclusive);
         let least = self.sides.map(|side| side.share(min_percent));
-        let small = changes
-            .extract_if(.., |it| it.costs[0] < least[0].max(1) && it.costs[1] < least[1].max(1));
-        let costs = small.fold([0; 2], |sum, it| {
-            [sum[0] + it.costs[0], sum[1] + it.costs[1]].map(|it| it.min(i64::MAX as u64))
-        });
-        if costs != [0; 2] && !inclusive {
-            changes.push(Change { costs, name: Entry::Other.name(), module: None, line: None });
-        }
-        let share = move |row: &Change, side: usize| units::percent(row.costs[side], totals[side]);
+        let is_small =
+            |it: &mut Change| (0..2).all(|side| it.costs.measured[side] < least[side].max(1));
+        let small =
+            changes.extract_if(.., is_small).map(|it| it.costs).reduce(Costs::saturating_add);
+        changes
+            .extend(small.filter(|_| !inclusive).map(|it| Change::named(Entry::Other.name(), it)));
+        let share =
+            move |row: &Change, side: usize| units::percent(row.costs.measured[side], totals[side]);
         let mut rows = Rows::new(changes)
-            .column("base", "Base", |row| Cell::Cost(row.costs[0]))
-            .column("new", "New", |row| Cell::Cost(row.costs[1]))
-            .laid_out(scaling.layout(), "new_scaled", "Scaled", move |row| {
-                Cell::Cost(scaling.apply(row.costs)[1])
-            })
+            .compared_costs(self, |row| row.costs)
             .column("change", "Change", move |row| Cell::CostChange(scaling.change(row.costs)))
             .hidden("base_percent", move |row| Cell::Percent(share(row, 0)))
             .column("new_percent", "Share", move |row| Cell::Percent(share(row, 1)))
             .column("change_points", "Points", move |row| {
                 Cell::PercentChange(share(row, 1) - share(row, 0))
             })
-            .hidden("within_noise", move |row| Cell::Flag(noise.explains_cost(row.costs)))
-            .hidden("share_within_noise", move |row| Cell::Flag(noise.explains_share(row.costs)))
+            .hidden("within_noise", move |row| {
+                Cell::Flag(noise.verdict(row.name, row.costs) == "noise")
+            })
+            .hidden("share_within_noise", move |row| {
+                Cell::Flag(noise.explains_share(row.costs.measured))
+            })
             .column("verdict", "Verdict", move |row| noise.verdict(row.name, row.costs));
         if by == By::Line {
             rows = rows
                 .laid_out(Layout::Path, "file", "File", |row| row.line.map(|line| line.0))
                 .column("line", "Line", |row| row.line.map(|line| Cell::id(line.1)));
         }
-        rows =
-            match by {
-                By::Module => rows.column("module", "Module", |row| row.name),
-                By::Function | By::Line => rows
-                    .column("module", "Module", |row| row.module)
-                    .laid_out(Layout::Function, "function", "Function", |row| row.name),
-            };
+        rows = match by {
+            By::Module => rows.column("module", "Module", |row| row.name),
+            By::Function | By::Line => rows
+                .column("module", "Module", |row| row.module)
+                .laid_out(Layout::Function, "function", "Function", |row| row.name)
+                .qualified_as(|row| row.qualified_name.clone()),
+        };
         let title = if inclusive { "Inclusive cost" } else { "Own cost" };
         self.report_of(rows.table().titled("rows", title))
     }
@@ -198,12 +229,30 @@ impl<'s, 'p> Comparison<'s, 'p> {
         Report {
             base: Some(Head::of(self.sides[0])),
             scaling: Some(self.scaling),
-            advice: vec![self.overall()],
+            scaled_total: Some(self.scaling.apply(self.totals())[1]),
+            advice: self.conclusions(),
             ..Report::new("diff", self.sides[1], vec![table])
         }
     }
 
-    /// The change of the total, in a sentence.
+    /// The change of the total, and how much was not judged.
+    fn conclusions(&self) -> Vec<String> {
+        let (idle, unit) = (self.totals().idle, self.sides[0].metric.unit());
+        let [base, new] = idle.map(|cost| units::cost(cost, unit));
+        let what = if self.sides[0].metric.is_traced() {
+            "off-CPU time"
+        } else {
+            "waits for events or for input"
+        };
+        let of_idle = (idle != [0; 2]).then(|| {
+            format!(
+                "Not judged: {base} and {new} of {what}, which may be idle time. --compare absolute \
+                 judges that too."
+            )
+        });
+        std::iter::once(self.overall()).chain(of_idle).collect()
+    }
+
     fn overall(&self) -> String {
         let (totals, unit) = (self.totals(), self.sides[0].metric.unit());
         let [base, new] = self.scaling.apply(totals);
@@ -213,7 +262,7 @@ impl<'s, 'p> Comparison<'s, 'p> {
             self.scaling.qualifier(),
             units::cost_change(self.scaling.change(totals), unit),
             if base > 0 { format!(" ({percent:+.1}%)") } else { String::new() },
-            match self.noise.explains_cost(totals) {
+            match self.noise.explains_cost(totals.without_idle()) {
                 true => "is within sampling noise",
                 false if self.scaling.is_unknown() => "may be a difference in load",
                 false => "is beyond sampling noise",
@@ -225,12 +274,12 @@ impl<'s, 'p> Comparison<'s, 'p> {
     /// percentage of the base's total. Fails if such a change cannot be told from one in load.
     pub fn regressions(&self, by: By, inclusive: bool, percent: f64) -> Result<Vec<String>> {
         let (totals, unit) = (self.totals(), self.sides[0].metric.unit());
-        let total = Change { costs: totals, name: "The total", module: None, line: None };
+        let total = Change::named("The total", totals);
         let mut changes: Vec<_> =
             std::iter::once(total).chain(self.changes(by, inclusive)).collect();
         changes.retain(|it| {
-            self.scaling.change(it.costs).abs() as f64 > totals[0] as f64 * percent / 100.0
-                && !self.noise.explains_cost(it.costs)
+            self.scaling.change(it.costs).abs() as f64 > totals.measured[0] as f64 * percent / 100.0
+                && !self.noise.explains_cost(it.costs.without_idle())
                 && !noise::is_sampler_loss(it.name)
         });
         // Under less load even a cost that fell may hide a regression.
@@ -247,7 +296,7 @@ impl<'s, 'p> Comparison<'s, 'p> {
             let [base, new] = self.scaling.apply(it.costs).map(|cost| units::cost(cost, unit));
             format!(
                 "{}{} grew from {base} to {new}{}: by more than {percent}% of the base's total.",
-                short_name(it.name),
+                short_name(&it.display_name()),
                 line.unwrap_or_default(),
                 self.scaling.qualifier()
             )

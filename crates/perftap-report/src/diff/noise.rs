@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Compare, Scaling};
+use super::{Compare, Costs, Scaling};
 use crate::model::Entry;
 use crate::{Metric, Selection};
 
@@ -69,9 +69,10 @@ impl Noise {
     }
 
     /// What became of a row's cost, in a word.
-    pub(super) fn verdict(self, name: &str, costs: [u64; 2]) -> &'static str {
-        match self.explains_cost(costs) {
-            true => "noise",
+    pub(super) fn verdict(self, name: &str, costs: Costs) -> &'static str {
+        match self.explains_cost(costs.without_idle()) {
+            true if self.explains_cost(costs.measured) => "noise",
+            true => "unknown",
             false if self.scaling.is_unknown() || is_sampler_loss(name) => "unknown",
             false if self.scaling.change(costs) > 0 => "more",
             false => "less",

@@ -4,9 +4,9 @@ use anyhow::{Result, ensure};
 use perftap_format::UNITLESS_EVENTS;
 use serde::{Deserialize, Serialize};
 
-use super::load;
 use super::matching::Matching;
-use crate::{Layout, Metric, Selection};
+use super::{Costs, load};
+use crate::{Metric, Selection};
 
 /// Whether a comparison takes out a difference in load.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +34,14 @@ pub struct Scaling {
     pub(super) divisor: f64,
 }
 
+impl Compare {
+    /// Whole launched runs are compared in absolute terms, and all else in relative ones.
+    pub(super) fn default_for(sides: [&Selection; 2]) -> Self {
+        let is_whole = |side: &&Selection| side.profile.is_whole_run() && !side.is_cut_by_time();
+        if sides.iter().all(is_whole) { Self::Absolute } else { Self::Relative }
+    }
+}
+
 /// The scatter of the functions' ratios is mentioned from this standard deviation on.
 const NOTABLE_DISPERSION: f64 = 0.005;
 
@@ -48,12 +56,8 @@ impl Scaling {
     pub(super) fn new(
         sides: [&Selection; 2],
         matching: &Matching,
-        compare: Option<Compare>,
+        compare: Compare,
     ) -> Result<Self> {
-        let is_whole = |side: &&Selection| side.profile.is_whole_run() && !side.is_cut_by_time();
-        let default =
-            if sides.iter().all(is_whole) { Compare::Absolute } else { Compare::Relative };
-        let compare = compare.unwrap_or(default);
         let [base_unit, new_unit] = sides.map(|side| multiplier(side).unwrap_or(1) as f64);
         let divisor = new_unit / base_unit;
         let unscaled =
@@ -69,22 +73,27 @@ impl Scaling {
             }),
         };
         ensure!(
-            scaling.apply([0, sides[1].total])[1] <= i64::MAX as u64,
+            scaling.divide(sides[1].total) <= i64::MAX as u64,
             "the new recording's costs are too large to scale to the base's; swap the two"
         );
         Ok(scaling)
     }
 
-    /// Two measured costs, with the new one at the base's load.
-    pub fn apply(self, [base, new]: [u64; 2]) -> [u64; 2] {
+    fn divide(self, new: u64) -> u64 {
         // Rounding down keeps callees within their caller. The margin keeps 1500 / 1.5 from being 999.
         let scaled = || (new as f64 / self.divisor * (1.0 + 1e-14)) as u64;
-        [base, if self.divisor == 1.0 { new } else { scaled() }]
+        if self.divisor == 1.0 { new } else { scaled() }
+    }
+
+    /// The base's cost, and the new one at the base's load. Idle time is then that of the base.
+    pub(super) fn apply(self, costs: Costs) -> [u64; 2] {
+        let new = self.divide(costs.without_idle()[1]).saturating_add(costs.idle[0]);
+        [costs.measured[0], new.min(i64::MAX as u64)]
     }
 
     /// By how much a cost grew, at the base's load.
-    pub(super) fn change(self, measured: [u64; 2]) -> i64 {
-        let [base, new] = self.apply(measured);
+    pub(super) fn change(self, costs: Costs) -> i64 {
+        let [base, new] = self.apply(costs);
         new as i64 - base as i64
     }
 
@@ -96,9 +105,9 @@ impl Scaling {
         self.compare == Compare::Relative && !self.is_unknown()
     }
 
-    /// How the column of scaled costs appears in text.
-    pub(super) fn layout(self) -> Layout {
-        if self.takes_out_load() || self.divisor != 1.0 { Layout::Plain } else { Layout::Hidden }
+    /// Whether the new costs are shown a second time, scaled.
+    pub(super) fn changes_costs(self) -> bool {
+        self.takes_out_load() || self.divisor != 1.0
     }
 
     /// The words that follow a scaled cost.

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::Comparison;
+use super::{Comparison, Costs};
 use crate::model::{Link, ROOT};
 use crate::query::Tree;
 use crate::table::Rows;
@@ -12,27 +12,25 @@ impl<'p> Comparison<'_, 'p> {
     /// Each call path of either recording, depth first and by name, with its inclusive cost in both.
     /// Paths below `min_percent` of both together are left out.
     pub fn calltree(&self, min_percent: f64) -> Report<'p> {
-        let ((both, measured), noise, scaling) = (self.united(), self.noise, self.scaling);
+        let ((both, costs), noise) = (self.united(), self.noise);
         let least = (both.total[ROOT as usize] as f64 * min_percent / 100.0) as u64;
-        let branches = both.branches(least, |node| self.matching.name(both.label(node)));
+        let branches = both.branches(least, |node| self.matching.display_name(both.label(node)));
         let paths = branches.iter().filter_map(|branch| {
-            Some((branch.depth, self.matching.name(branch.label), measured[branch.node? as usize]))
+            let (name, qualified) =
+                (self.matching.name(branch.label), self.matching.qualified_name(branch.label));
+            Some((branch.depth, name, costs[branch.node? as usize], qualified))
         });
         let rows = Rows::new(paths.collect())
             .hidden("depth", |row| Cell::Count(row.0.into()))
-            .column("base", "Base", |row| Cell::Cost(row.2[0]))
-            .column("new", "New", |row| Cell::Cost(row.2[1]))
-            .laid_out(scaling.layout(), "new_scaled", "Scaled", move |row| {
-                Cell::Cost(scaling.apply(row.2)[1])
-            })
+            .compared_costs(self, |row| row.2)
             .column("verdict", "Verdict", move |row| noise.verdict(row.1, row.2))
-            .laid_out(Layout::Function, "function", "Function", |row| row.1);
+            .laid_out(Layout::Function, "function", "Function", |row| row.1)
+            .qualified_as(|row| row.3.clone());
         self.report_of(rows.table())
     }
 
-    /// The call tree of both sides together, with the new side scaled; and each node's inclusive
-    /// cost on each side, as it was measured.
-    pub(super) fn united(&self) -> (Tree<'static>, Vec<[u64; 2]>) {
+    /// The call tree of both sides together, with the new side scaled; and each node's inclusive costs.
+    pub(super) fn united(&self) -> (Tree<'static>, Vec<Costs>) {
         let (mut links, mut own) = (Vec::new(), Vec::new());
         for (index, side) in self.sides.into_iter().enumerate() {
             let offset = links.len() as u32;
@@ -43,20 +41,26 @@ impl<'p> Comparison<'_, 'p> {
             own.extend(&side.stacks.own);
         }
         let (both, places) = Tree::new(Cow::Owned(links), own).merged(|id| id);
-        let mut base = vec![0; both.links.len()];
-        for (place, cost) in places.into_iter().zip(&self.sides[0].stacks.own) {
-            base[place as usize] += cost;
-        }
-        let base = Tree::new(Cow::Borrowed(&both.links), base).total;
-        let measured: Vec<_> =
-            base.into_iter().zip(&both.total).map(|(base, sum)| [base, sum - base]).collect();
+        let places: [&[u32]; 2] = places.split_at(self.sides[0].stacks.links.len()).into();
+        let inclusive = |side: usize, tree: &Tree| {
+            let mut own = vec![0; both.links.len()];
+            places[side].iter().zip(&tree.own).for_each(|(&at, cost)| own[at as usize] += cost);
+            Tree::new(Cow::Borrowed(&both.links), own).total
+        };
+        let measured = [0, 1].map(|side| inclusive(side, &self.sides[side].stacks));
+        let idle = [0, 1].map(|side| inclusive(side, &self.idle[side]));
+        let of_node = |node: usize| Costs {
+            measured: measured.each_ref().map(|it| it[node]),
+            idle: idle.each_ref().map(|it| it[node]),
+        };
+        let costs: Vec<Costs> = (0..both.links.len()).map(of_node).collect();
         // Inclusive costs are scaled, since the rounding of many small self costs would add up.
-        let scaled = |node: u32| self.scaling.apply(measured[node as usize]).iter().sum::<u64>();
-        let mut own: Vec<_> = (0..measured.len() as u32).map(scaled).collect();
+        let scaled = |node: u32| self.scaling.apply(costs[node as usize]).iter().sum::<u64>();
+        let mut own: Vec<_> = (0..costs.len() as u32).map(scaled).collect();
         for node in both.nodes() {
             let parent = &mut own[both.parent(node) as usize];
             *parent = parent.saturating_sub(scaled(node));
         }
-        (Tree::new(both.links, own), measured)
+        (Tree::new(both.links, own), costs)
     }
 }

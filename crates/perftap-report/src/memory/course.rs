@@ -79,7 +79,7 @@ impl Selection<'_> {
         format!(
             "{}{}{}",
             class.unwrap_or_default(),
-            short_name(&code.function(function).name),
+            short_name(code.function(function).display_name()),
             line.unwrap_or_default()
         )
     }

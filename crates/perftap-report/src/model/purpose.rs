@@ -2,7 +2,7 @@
 
 use perftap_format::{FutexCall, Resource, Wait, WaitCategory};
 
-use super::{FunctionKey, Profile};
+use super::{Code, FunctionKey, Profile, starts};
 
 /// What a wait is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -103,6 +103,20 @@ const PLUMBING: &[&str] = &[
     "LockAcquire", "PyCOND_", "_PySemaphore_", "_PyParkingLot_", "drop_gil",
     "runtime.usleep", "runtime.osyield", "runtime.epollwait", "syscall.", "internal/poll.",
 ];
+
+/// How the names of the C library's functions begin that do nothing but wait.
+#[rustfmt::skip]
+const WAITING_CALLS: [&str; 16] = [
+    "epoll_wait", "epoll_pwait", "poll", "ppoll", "select", "pselect", "accept", "sem_wait", "pthread_cond_",
+    "pthread_join", "wait", "sigsuspend", "sleep", "usleep", "nanosleep", "clock_nanosleep",
+];
+
+impl Code {
+    /// Whether a function is one of the C library's that do nothing but wait.
+    pub(crate) fn only_waits(&self, key: FunctionKey) -> bool {
+        starts(&self.function(key).name, &WAITING_CALLS) && self.is_system(key)
+    }
+}
 
 /// A function further out than this is no part of the call that waits.
 const DEEPEST_WRAPPER: usize = 24;

@@ -19,12 +19,6 @@ const IDLE_PERCENT: f64 = 25.0;
 const SHORT_RUN: Nanos = 200_000_000;
 const UNNAMED_PERCENT: f64 = 5.0;
 const WAITING_PERCENT: f64 = 25.0;
-/// How the names of the C library's functions begin that do nothing but wait.
-#[rustfmt::skip]
-const WAITING_CALLS: [&str; 16] = [
-    "epoll_wait", "epoll_pwait", "poll", "ppoll", "select", "pselect", "accept", "sem_wait", "pthread_cond_",
-    "pthread_join", "wait", "sigsuspend", "sleep", "usleep", "nanosleep", "clock_nanosleep",
-];
 
 /// `functions` holds the cost of every function of the selection.
 pub(crate) fn about(selection: &Selection, functions: &[(FunctionKey, Cost)]) -> Vec<String> {
@@ -88,15 +82,14 @@ fn few_samples(selection: &Selection, options: Option<&str>) -> Option<String> {
 /// A server's elapsed time is mostly its wait for requests, which reads like work.
 fn waiting_calls(selection: &Selection, functions: &[(FunctionKey, Cost)]) -> Option<String> {
     let code = selection.code();
-    let waits = |key| WAITING_CALLS.iter().any(|it| code.function(key).name.starts_with(it));
-    let calls = functions.iter().filter(|row| waits(row.0) && code.is_system(row.0));
+    let calls = functions.iter().filter(|row| code.only_waits(row.0));
     let (longest, time) = (calls.clone().next()?.0, calls.map(|row| row.1.own).sum());
     (selection.metric == Metric::Elapsed && time >= selection.share(WAITING_PERCENT).max(1)).then(|| {
         format!(
             "{} of the elapsed time is waiting, mostly in `{}`. --metric application counts only \
              the time on a core.",
             units::share(time, selection.total),
-            code.function(longest).name
+            code.function(longest).display_name()
         )
     })
 }

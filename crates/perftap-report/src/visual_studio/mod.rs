@@ -94,7 +94,7 @@ pub fn diff<'p>(
     column: DiffColumn,
     threshold: f64,
 ) -> Table<'p> {
-    let totals = comparison.totals();
+    let totals = comparison.totals().measured;
     let values = move |costs: [u64; 2]| match column.percent {
         true => [0, 1].map(|side| units::percent(costs[side], totals[side])),
         false => costs.map(|cost| cost as f64),
@@ -102,18 +102,20 @@ pub fn diff<'p>(
     let delta = move |costs| values(costs)[1] - values(costs)[0];
     let mut changes = comparison.changes(by, column.inclusive);
     changes.retain(|it| {
-        let scale = if column.percent { 1.0 } else { it.costs[0] as f64 / 100.0 };
-        delta(it.costs).abs() >= threshold * scale
+        let scale = if column.percent { 1.0 } else { it.costs.measured[0] as f64 / 100.0 };
+        delta(it.costs.measured).abs() >= threshold * scale
     });
-    changes.sort_by(|a, b| delta(b.costs).abs().total_cmp(&delta(a.costs).abs()));
+    changes.sort_by(|a, b| delta(b.costs.measured).abs().total_cmp(&delta(a.costs.measured).abs()));
     let cell = move |value: f64| {
         if column.percent { Cell::Percent(value) } else { Cell::Id(value as i64) }
     };
     let table = Rows::new(changes)
-        .column("Name", "Comparison Column", |row| row.name)
-        .column("Delta", "Delta", move |row| cell(delta(row.costs)))
-        .column("BaselineValue", "Baseline Value", move |row| cell(values(row.costs)[0]))
-        .column("ComparisonValue", "Comparison Value", move |row| cell(values(row.costs)[1]))
+        .column("Name", "Comparison Column", |row| Cell::Text(row.display_name()))
+        .column("Delta", "Delta", move |row| cell(delta(row.costs.measured)))
+        .column("BaselineValue", "Baseline Value", move |row| cell(values(row.costs.measured)[0]))
+        .column("ComparisonValue", "Comparison Value", move |row| {
+            cell(values(row.costs.measured)[1])
+        })
         .column("ModuleName", "Module Name", |row| row.module.unwrap_or(""))
         .column("SourceFile", "Source File", |row| row.line.map_or("", |line| line.0))
         .column("SourceLine", "Source Line", |row| {

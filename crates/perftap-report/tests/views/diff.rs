@@ -1,9 +1,9 @@
 //! Comparisons.
 
 use perftap_format::{Sample, Weight};
-use perftap_report::Profile;
 use perftap_report::diff::Compare::Absolute;
 use perftap_report::diff::{By, Comparison};
+use perftap_report::{Cell, Profile};
 
 use crate::recording::Recording;
 use crate::{load, rows, whole};
@@ -70,6 +70,76 @@ fn rows_match_across_a_rebuild_and_noise_is_marked() {
         rows(&comparison.report(By::Function, false, 10.0), "function base new")[3],
         "[other] 200 305"
     );
+}
+
+/// The rows of a comparison of two builds, sorted.
+fn matched(builds: [u8; 2], work: [&[(u64, &str)]; 2]) -> Vec<String> {
+    let [base, new] = [0, 1].map(|side| build(builds[side], work[side]));
+    let (base, new) = (whole(&base), whole(&new));
+    let report =
+        Comparison::new(&base, &new, Some(Absolute)).unwrap().report(By::Function, false, 0.0);
+    let table = &report.tables[0];
+    let name = |row| match table.column("function").unwrap().display_cell(row) {
+        Cell::Text(name) => name,
+        other => panic!("{other:?}"),
+    };
+    let costs = rows(&report, "base new").into_iter().enumerate();
+    let mut all: Vec<_> = costs.map(|(row, costs)| format!("{} {costs}", name(row))).collect();
+    all.retain(|row| !row.ends_with(" 0 0"));
+    all.sort();
+    all
+}
+
+#[test]
+fn functions_of_one_name_are_matched_by_their_files_and_modules() {
+    let base = [
+        (1, "f@/v1/net/util.c:1"),
+        (2, "f@/v1/disk/util.c:1"),
+        (3, "/lib/libz.so.1!f@/z/util.c:1"),
+    ];
+    let new = [
+        (30, "/lib/libz.so.2!f@/z/util.c:1"),
+        (20, "/v2!f@/v2/disk/util.c:1"),
+        (10, "/v2!f@/v2/net/util.c:1"),
+    ];
+    assert_eq!(
+        matched([1, 2], [&base, &new]),
+        ["f 3 30", "f@disk/util.c 2 20", "f@net/util.c 1 10"]
+    );
+    assert_eq!(
+        matched([1, 2], [&base[..2], &[(20, "f@/v2/disk/util.c:1")]]),
+        ["f@disk/util.c 2 20", "f@net/util.c 1 0"]
+    );
+    assert_eq!(
+        matched([1, 2], [&base[..1], &new[1..]]),
+        ["f@disk/util.c 0 20", "f@net/util.c 1 10"]
+    );
+    assert_eq!(matched([1, 2], [&base[..2], &[(30, "f")]]), ["f 3 30"], "one side is stripped");
+}
+
+#[test]
+fn only_a_rebuild_moves_a_function_to_another_file() {
+    let work: [&[_]; 2] = [&[(1, "f@a.c:1")], &[(2, "f@b.c:1")]];
+    assert_eq!(matched([1, 2], work), ["f 1 2"]);
+    assert_eq!(matched([1, 1], work), ["f@a.c 1 0", "f@b.c 0 2"]);
+}
+
+#[test]
+fn every_output_says_which_function_of_a_name_changed() {
+    let [base, new] =
+        [1000, 2000].map(|cost| build(1, &[(cost, "f@a.c:1"), (3000 - cost, "f@b.c:1")]));
+    let (base, new) = (whole(&base), whole(&new));
+    let comparison = Comparison::new(&base, &new, Some(Absolute)).unwrap();
+    assert!(comparison.regressions(By::Function, false, 5.0).unwrap()[0].starts_with("f@a.c grew"));
+    for report in [comparison.report(By::Function, false, 0.0), comparison.calltree(0.0)] {
+        assert_eq!(
+            rows(&report, "function function_qualified verdict"),
+            ["f f@a.c more", "f f@b.c less"]
+        );
+    }
+    let mut svg = Vec::new();
+    comparison.svg(0.0, &mut svg).unwrap();
+    assert!(String::from_utf8(svg).unwrap().contains("f@a.c (1.00 s → 2.00 s, more)"));
 }
 
 #[test]

@@ -1,13 +1,13 @@
 //! Who counts as having allocated a block.
 
 use perftap_format::*;
-use perftap_report::views;
+use perftap_report::{Profile, views};
 
 use crate::recording::Recording;
 use crate::{ALL, load, rows, whole};
 
-/// The sites of a recording in which each stack has a live block of its size, and so many wrappers.
-fn sites(blocks: &[(&[&str], u64, u8)], has_judged_code: bool) -> Vec<String> {
+/// A recording in which each stack has a live block of its size, and so many wrappers.
+pub fn heap(blocks: &[(&[&str], u64, u8)], has_judged_code: bool) -> Profile {
     let mut it = Recording::new();
     let [mode, collector, event] = ["memory", "agent", "allocation"].map(String::from);
     let weight = Weight::Events;
@@ -31,7 +31,11 @@ fn sites(blocks: &[(&[&str], u64, u8)], has_judged_code: bool) -> Vec<String> {
     if has_judged_code {
         it.writer.add(wrappers);
     }
-    let profile = load(it.end(1));
+    load(it.end(1))
+}
+
+fn sites(blocks: &[(&[&str], u64, u8)], has_judged_code: bool) -> Vec<String> {
+    let profile = heap(blocks, has_judged_code);
     rows(&views::growth(&whole(&profile), ALL).unwrap(), "function live_bytes")
 }
 
@@ -50,6 +54,13 @@ fn a_wrapper_is_no_site() {
         sites(&BLOCKS, true),
         ["add_key 9", "plan 8", "sort 7", "alloc_node 6", "xmalloc 5"]
     );
+}
+
+#[test]
+fn the_heap_over_time_tells_functions_of_one_name_apart() {
+    let profile = heap(&[(&["f@net/util.c:1"], 9, 0), (&["f@disk/util.c:1"], 8, 0)], true);
+    let sites = whole(&profile).heap_course(1, 2).sites;
+    assert_eq!(sites[..2], ["f@net/util.c (util.c:1)", "f@disk/util.c (util.c:1)"]);
 }
 
 #[test]

@@ -85,6 +85,18 @@ fn a_library_gives_the_scale_of_a_program_of_one_function() {
 }
 
 #[test]
+fn the_callers_of_an_allocators_wrapper_give_the_scale() {
+    let [base, new] = [[100, 100, 100], [300, 300, 900]].map(|counts| {
+        let stacks = [["parse", "get"], ["plan", "get"], ["sort", "get"]];
+        let blocks =
+            stacks.iter().zip(counts).flat_map(|(it, count)| vec![(&it[..], 64, 1); count]);
+        crate::heap::heap(&blocks.collect::<Vec<_>>(), true)
+    });
+    let report = compare(&base, &new);
+    assert_eq!((scale(&report), changed(&report)), (Some(3.0), vec!["get more".into()]));
+}
+
+#[test]
 fn functions_of_one_side_and_lost_samples_do_not_count() {
     let base = service([(1000, "a"), (1000, "b"), (5000, "old1"), (5000, "old2"), (5000, "old3")]);
     let mut it = Recording::new();

@@ -175,12 +175,14 @@ impl Question {
 impl Function {
     fn keys(&self, profile: &Profile) -> Result<Vec<FunctionKey>> {
         let code = &profile.code;
+        // A comparison may give `NAME@FILE` to a function that is alone in this recording.
+        let selected = code.functions_named(&self.function);
         let is_meant = |&key: &FunctionKey| {
             let module = || code.module_of(key).map(|module| printable(&module.name));
             let function = code.function(key);
-            [function.display_name(), &function.name]
-                .iter()
-                .any(|it| printable(it) == self.function)
+            let names = [function.display_name(), &function.name];
+            (names.iter().any(|it| printable(it) == self.function)
+                || selected.binary_search(&key).is_ok())
                 && (self.module.is_none() || module().as_deref() == self.module.as_deref())
         };
         let keys: Vec<_> = (0..code.functions.len() as FunctionKey).filter(is_meant).collect();

@@ -4,17 +4,53 @@ use std::fs;
 
 use crate::support::*;
 
+/// Attaches to a service while it answers one line.
+fn record_as(lab: &Lab, name: &str, service: &mut Running, mode: &str, line: &str) {
+    let mut recorder = lab.begin_recording(&format!("-p {} --mode {mode}", service.pid));
+    service.ask(line);
+    lab.perftap("stop").ok();
+    recorder.finish().succeeded();
+    fs::rename(lab.path("out"), lab.path(name)).unwrap();
+}
+
+fn verdict<'a>(json: &'a serde_json::Value, function: &str) -> &'a str {
+    let row = json["rows"].as_array().unwrap().iter().find(|it| it["function"] == function);
+    row.unwrap_or_else(|| panic!("no {function} in {json}"))["verdict"].as_str().unwrap()
+}
+
+on_tiers! { ebpf;
+    fn idle_time_is_neither_load_nor_a_regression(lab) {
+        lab.build("waiting_service.c -o service");
+        let mut service = lab.start("./service");
+        for (mode, metrics) in [("concurrency", "blocked wall"), ("trace --exclude clock_gettime", "elapsed application")] {
+            for (name, line) in [("base", "200 1 0"), ("quiet", "100 1 900"), ("slower", "100 4 0")] {
+                record_as(lab, name, &mut service, mode, line);
+            }
+            for metric in metrics.split(' ') {
+                let diff = |arguments: &str| format!("diff {arguments} --metric {metric} --inclusive");
+                lab.perftap(&diff("base quiet --fail-above 5")).ok();
+                lab.perftap(&diff("quiet base --fail-above 5")).ok();
+                assert_eq!(lab.perftap(&diff("base slower --fail-above 5")).run().says(&["sort grew"]).status, Some(3));
+                let [quiet, slower] = ["quiet", "slower"].map(|it| lab.json(&diff(&format!("base {it} --format json"))));
+                for (json, sort) in [(&quiet, "noise"), (&slower, "more")] {
+                    assert!((json["scale"].as_f64().unwrap() - 0.5).abs() < 0.1, "{json}");
+                    assert_eq!(["parse", "sort", "reply"].map(|it| verdict(json, it)), ["noise", sort, "noise"], "{json}");
+                }
+                if mode == "concurrency" {
+                    assert_eq!(verdict(&quiet, "flusher"), "unknown", "{quiet}");
+                }
+            }
+        }
+    }
+}
+
 on_tiers! { perf;
     fn attaches_under_different_load_differ_only_in_what_changed(lab) {
         lab.build("requests.c -o requests");
         let mut service = lab.start("./requests");
         for (mode, metrics) in [("sample", "cpu samples"), ("concurrency", "cpu"), ("trace --exclude clock_gettime", "calls"), ("memory --interval 1", "bytes allocations live-bytes")] {
             for (name, requests) in [("base", "200 1"), ("busy", "500 1"), ("slower", "100 4")] {
-                let mut recorder = lab.begin_recording(&format!("-p {} --mode {mode}", service.pid));
-                service.ask(requests);
-                lab.perftap("stop").ok();
-                recorder.finish().succeeded();
-                fs::rename(lab.path("out"), lab.path(name)).unwrap();
+                record_as(lab, name, &mut service, mode, requests);
             }
             for metric in metrics.split(' ') {
                 let diff = |arguments: &str| format!("diff base {arguments} --metric {metric}");

@@ -1,0 +1,49 @@
+//! Finds the part of a time in which threads may only have waited for work.
+//!
+//! That part falls as the load rises, and grows when the program gets faster, so no scale makes it
+//! comparable. A wait for a peer's reply cannot be told from one for the next request.
+
+use anyhow::Result;
+use perftap_format::Resource;
+
+use crate::model::{Purpose, Schedule, Wait};
+use crate::{Metric, Selection};
+
+/// For each node of a selection's stacks, how much of its own cost may be idle time.
+pub(super) fn idle_costs(side: &Selection) -> Result<Vec<u64>> {
+    let mut idle = vec![0; side.stacks.own.len()];
+    if side.metric == Metric::Elapsed {
+        // A trace does not say why a thread was off-CPU, and without switch records not even when.
+        let on_cpu = side.with_metric(Metric::Application)?;
+        for node in side.stacks.nodes() {
+            let only_waits = side.code().only_waits(side.site(node).function);
+            let work = if only_waits { 0 } else { on_cpu.stacks.cost(node).own };
+            idle[node as usize] = side.stacks.cost(node).own.saturating_sub(work);
+        }
+    } else if side.metric.is_timed() {
+        let schedule = &side.profile.schedule;
+        side.for_each_wait(|_, interval, id, is_idle| {
+            let wait = schedule.wait(id);
+            if side.metric.counts(interval.activity)
+                && (is_idle || may_be_idle(wait, schedule))
+                && let Some(node) = side.node_of(wait.place.tip)
+            {
+                idle[node as usize] += interval.length();
+            }
+        });
+    }
+    Ok(idle)
+}
+
+/// A server may wait for requests in a read of a socket, a pipe or a terminal.
+fn may_be_idle(wait: &Wait, schedule: &Schedule) -> bool {
+    let is_storage = wait.resource.is_some_and(|id| match &schedule.resources[id.index()].0 {
+        Resource::File(path) => !path.starts_with("/dev/pts/") && !path.starts_with("/dev/tty"),
+        _ => false,
+    });
+    let is_output = |call: &str| ["write", "send", "sync"].iter().any(|it| call.contains(it));
+    match wait.purpose {
+        Purpose::Transfer => !is_storage && !wait.system_call.as_deref().is_some_and(is_output),
+        purpose => purpose == Purpose::Unknown,
+    }
+}
