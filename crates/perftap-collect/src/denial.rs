@@ -94,7 +94,8 @@ fn how_to_get(capability: &str, is_root: bool) -> String {
     }
 }
 
-fn is_root() -> bool {
+/// Whether the effective user is root, whatever its capabilities.
+pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 

@@ -4,6 +4,7 @@
 
 mod address_space;
 mod agent;
+mod denial;
 mod exec;
 mod mappings;
 mod pages;
@@ -17,10 +18,11 @@ mod tables;
 
 pub(crate) use address_space::{AddressSpace, Placement};
 pub(crate) use agent::Agent;
+pub(crate) use denial::{NO_RIGHTS, live_thread};
 pub(crate) use exec::{Awaited, await_exec};
 pub(crate) use mappings::is_agents;
 pub(crate) use patching::{apply, is_applied, restore};
 pub(crate) use perftap_collect::ptrace::Memory;
 pub(crate) use safety::{check_process, check_program, check_stop};
-pub(crate) use stop::{NO_RIGHTS, Stopped, as_tracer};
+pub(crate) use stop::{Stopped, as_tracer};
 pub(crate) use tables::TableSizes;

@@ -9,7 +9,7 @@ use perftap_collect::ptrace::restart::has_io_uring_and_random_device;
 use perftap_collect::targets::frozen_cgroup;
 
 use super::remote::Syscall;
-use super::{Stopped, mappings, seccomp};
+use super::{Stopped, denial, mappings, seccomp};
 use crate::arch;
 
 const SAMPLE_INSTEAD: &str = "use `--mode sample`, which changes nothing in it";
@@ -97,8 +97,9 @@ fn check_filters(
             Ok(None) => break,
             Err(_) if shares_our_filters(tracee.0, count) => break,
             Err(_) => bail!(
-                "it has a seccomp filter that might kill it for the agent's system calls, and only \
-                 root, outside any container, can read the filter; use `sudo` there, or {SAMPLE_INSTEAD}"
+                "it has a seccomp filter that might kill it for the agent's system calls, and reading \
+                 the filter needs CAP_SYS_ADMIN and a perftap that has no filter itself; {}, or {SAMPLE_INSTEAD}",
+                denial::how_to_read_filters()
             ),
         };
         if let Some(Syscall { name, .. }) =

@@ -11,11 +11,8 @@ use perftap_collect::{proc, ptrace};
 use perftap_sys::ptrace::{Registers, Stop, Tracee};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Memory;
+use super::{Memory, NO_RIGHTS, live_thread};
 use crate::arch;
-
-pub(crate) const NO_RIGHTS: &str = "this account may not debug it, which tracing needs; use `sudo`, \
-                                    or start the program with `perftap record --mode trace -- CMD`";
 
 /// The other threads wait this long for one that is stuck in the kernel.
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -101,7 +98,7 @@ impl Stopped {
 
     fn stop_all(pid: u32, hold: impl Sized, may_stay_blocked: bool) -> Result<Self> {
         let mut hold = Some(hold);
-        let mut stopped = Self::empty(pid, proc::live_thread(pid).context("it has exited")?)?;
+        let mut stopped = Self::empty(pid, live_thread(pid)?)?;
         let (mut seen, mut sleeps, mut start) = (FxHashSet::default(), None, None);
         loop {
             let mut new: Vec<u32> =

@@ -72,7 +72,7 @@ impl Modules {
 
     /// Refuses a program that the agent cannot run in.
     pub fn of(&mut self, pid: u32, maps: &[MapsEntry]) -> Result<Vec<Module>> {
-        let tid = proc::live_thread(pid).context("it has exited")?;
+        let tid = inject::live_thread(pid)?;
         let program = fs::read_link(format!("/proc/{tid}/exe")).context(inject::NO_RIGHTS)?;
         self.files.sweep();
         let code = self.files.code(tid, maps);

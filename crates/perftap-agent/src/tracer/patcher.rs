@@ -121,8 +121,7 @@ impl Patcher {
     ) -> Result<Pending> {
         let maps = proc::maps(pid);
         let modules = self.modules.of(pid, &maps)?;
-        let memory = Memory::open(proc::live_thread(pid).context("it has exited")?)
-            .context(inject::NO_RIGHTS)?;
+        let memory = Memory::open(inject::live_thread(pid)?).context(inject::NO_RIGHTS)?;
         let agent = Agent::find(&maps, &memory);
         let read_space = || {
             let allowance =

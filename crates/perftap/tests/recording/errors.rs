@@ -30,6 +30,19 @@ on_tiers! { plain_user, ptrace;
     }
 }
 
+on_tiers! { perf;
+    fn a_root_that_lacks_a_capability_is_not_told_to_use_sudo(lab) {
+        needs!(root);
+        lab.build("puppet.c -o puppet");
+        let foreign = lab.as_nobody("./puppet").start().ready();
+        for (mode, capability, remedy) in [("trace", "sys_ptrace", "--cap-add SYS_PTRACE"), ("memory", "dac_override", "CAP_DAC_OVERRIDE")] {
+            let line = format!("setpriv --bounding-set -{capability} ./perftap record -o out -d 1s --mode {mode} -p {}", foreign.pid);
+            let message = lab.command(&line).fails(&[remedy]).stderr;
+            assert!(!message.contains("sudo") && !message.contains("--mode trace"), "{message}");
+        }
+    }
+}
+
 on_tiers! { ptrace;
     fn what_needs_the_events_that_a_filter_denies(lab) {
         for options in ["--collector perf", "--collector ebpf", "--event page-faults", "--event cycles", "--mode concurrency"] {

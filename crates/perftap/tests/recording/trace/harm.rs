@@ -202,6 +202,8 @@ on_tiers! { perf;
         }
         let mut target = lab.as_nobody("./confined harmless").start().ready();
         lab.as_nobody(&format!("./perftap record {TRACE} -p {}", target.pid)).fails(&["sudo"]);
+        let as_root = format!("setpriv --bounding-set -sys_admin ./perftap record {TRACE} -p {}", target.pid);
+        assert!(!lab.command(&as_root).fails(&["CAP_SYS_ADMIN", "outside the container"]).stderr.contains("sudo"));
         assert_eq!(target.ask(""), 1);
     }
 }
