@@ -57,6 +57,9 @@ pub(crate) fn about(selection: &Selection, functions: &[(FunctionKey, Cost)]) ->
 /// The options that make a profile's samples more frequent, if any can.
 fn rate_options(profile: &Profile) -> Option<&'static str> {
     match Metric::sampled(profile) {
+        _ if profile.setup.as_ref().is_some_and(|it| it.collector == "perf.data") => {
+            Some("`perf record -F`")
+        }
         Metric::Cpu => Some("--rate, --interval"),
         _ => profile.setup.as_ref().filter(|it| it.interval != 1).map(|_| "--interval"),
     }

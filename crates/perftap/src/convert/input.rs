@@ -24,7 +24,7 @@ pub(super) fn convert(
     event: Option<&str>,
 ) -> Result<()> {
     let mut input = BufReader::with_capacity(1 << 20, input);
-    let (mut recorder, time) = if input.fill_buf()?.starts_with(PERF_MAGIC) {
+    let (mut recorder, end) = if input.fill_buf()?.starts_with(PERF_MAGIC) {
         perf_data::convert(input, output, search, event)?
     } else {
         let mut unpacked: Box<dyn Read> = match input.buffer().starts_with(GZIP_MAGIC) {
@@ -50,9 +50,9 @@ pub(super) fn convert(
             true => pprof::convert(whole, output, search, event)?,
             false => folded::convert(whole, output, search, event)?,
         };
-        (recorder, 0)
+        (recorder, End { time: 0, cut_short: None })
     };
     while !recorder.wait_for_names(Duration::from_secs(1)) {}
-    recorder.writer().add(End { time, cut_short: None });
+    recorder.writer().add(end);
     recorder.flush().context("cannot write the recording")
 }

@@ -6,6 +6,7 @@ use crate::huge_claims::{pair, record, words};
 const SAMPLE: u32 = 9;
 const LOST: u32 = 2;
 const LOST_SAMPLES: u32 = 13;
+const FINISHED_ROUND: u32 = 68;
 /// IP, TID, TIME and ID.
 const SAMPLE_TYPE: u64 = 0x47;
 const SAMPLE_READ: u64 = 0x10;
@@ -75,6 +76,32 @@ fn each_lost_sample_counts_once_for_its_own_event() {
     assert_eq!(lost(&[overflow(), total(8, 101)]), [0, 80]);
     assert_eq!(lost(&[total(5, 100)]), [5000, 0], "at the very end");
     assert_eq!(lost(&[other(LOST_SAMPLES, 1 << 15, &[5], 0, 100)]), [0, 0], "by the user's filter");
+}
+
+#[test]
+fn a_pipe_that_is_cut_short_is_partial() {
+    let (sample, round) = (|time| sample(7, time, 100, &[]), || record(FINISHED_ROUND, 0, &[]));
+    let head = [b"PERFILE2".to_vec(), words(&[16]), attribute(0, 1000, SAMPLE_TYPE, 0, 0)].concat();
+    let whole = [head.clone(), sample(1), round(), sample(2), sample(3), round()].concat();
+    let injected = [head, round(), sample(1), sample(2), sample(3)].concat();
+    let cut = |bytes: usize| whole[..whole.len() - bytes].to_vec();
+    for (bytes, is_partial, sampled) in [
+        (cut(0), false, 3000),
+        (injected, false, 3000),
+        (cut(3), true, 3000),
+        (cut(8 + 20), true, 2000),
+        (cut(8 + 40), true, 2000),
+    ] {
+        let folder = Folder::new();
+        folder.write("perf.data", &bytes);
+        folder.run("import -o out");
+        let quality = &folder.json("report out")["quality"];
+        assert!(
+            quality["partial"] == is_partial && quality["sampled"] == sampled,
+            "{}: {quality}",
+            bytes.len()
+        );
+    }
 }
 
 #[test]

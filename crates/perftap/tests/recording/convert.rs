@@ -34,6 +34,11 @@ on_tiers! { perf;
         let script = "perf record -e page-faults,cpu-clock -g -o - sh -c './split 300 >&2' | ./perftap import - -o out -e cpu-clock";
         lab.command("sh -c").arg(script).env("HOME", lab.path("")).ok().says(&["page-faults"]);
         lab.profile("out").assert_time("work;sixty", 180 * MS);
+        assert_eq!(lab.profile("out").summary["quality"]["partial"], false);
+        let script = "perf record -e cpu-clock -g -o - sh -c './split 300 >&2' | head -c -1000 | ./perftap import - -o out";
+        lab.command("sh -c").arg(script).env("HOME", lab.path("")).ok().says(&["partial", "cut short"]);
+        let report = lab.perftap("report out --to 20ms").ok().stdout;
+        assert!(report.contains("`perf record -F`"), "{report}");
     }
 }
 

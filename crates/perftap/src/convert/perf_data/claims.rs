@@ -15,6 +15,7 @@ use linux_perf_data::{Feature, UserRecordType};
 use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
 
 use super::DAMAGED;
+use super::rounds::Rounds;
 
 const RECORD_HEADER: usize = 8;
 const PIPE_HEADER: u64 = 16;
@@ -38,28 +39,43 @@ pub(super) struct Checked {
     /// The record that is being handed on.
     record: Cursor<Vec<u8>>,
     unpacked: Option<Unpacked>,
-    read_formats: Rc<Cell<u64>>,
+    observed: Rc<Cell<Observed>>,
+}
+
+/// What the records so far have shown, and the parser does not pass on.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Observed {
+    /// The bits of the attributes' `read_format`.
+    pub(super) read_formats: u64,
+    /// Tracked only for a pipe; a file has its length in its header.
+    pub(super) rounds: Rounds,
 }
 
 impl Checked {
     pub(super) fn new(mut input: BufReader<File>) -> Result<Self> {
         let is_pipe = word(input.fill_buf()?, 8) == Some(PIPE_HEADER);
-        let (records, read_format) =
+        let (records, read_formats) =
             if is_pipe { (PIPE_HEADER..u64::MAX, 0) } else { sections(input.get_ref())? };
-        let read_formats = Rc::new(Cell::new(read_format));
+        let observed = Rc::new(Cell::new(Observed { read_formats, ..Observed::default() }));
         Ok(Self {
             input,
             position: 0,
             records,
             record: Cursor::default(),
             unpacked: None,
-            read_formats,
+            observed,
         })
     }
 
-    /// The bits of the attributes' `read_format`, which in a pipe are known once the parser has begun.
-    pub(super) fn read_formats(&self) -> Rc<Cell<u64>> {
-        Rc::clone(&self.read_formats)
+    /// A handle that stays up to date after the parser has taken over the file.
+    pub(super) fn observed(&self) -> Rc<Cell<Observed>> {
+        Rc::clone(&self.observed)
+    }
+
+    fn observe(&self, change: impl FnOnce(&mut Observed)) {
+        let mut observed = self.observed.get();
+        change(&mut observed);
+        self.observed.set(observed);
     }
 
     /// Whether it was written by `perf record -o -`.
@@ -73,8 +89,16 @@ impl Checked {
         self.append(RECORD_HEADER as u64, &mut record)?;
         let size = record_size(&record).unwrap_or(0);
         // Of a record that is cut, the parser makes nothing.
-        if size >= RECORD_HEADER && self.append((size - RECORD_HEADER) as u64, &mut record)? {
+        let is_whole =
+            size >= RECORD_HEADER && self.append((size - RECORD_HEADER) as u64, &mut record)?;
+        if is_whole {
             self.check(&mut record)?;
+        }
+        if self.is_pipe() && !record.is_empty() {
+            self.observe(|it| match half_word(&record, 0).filter(|_| is_whole) {
+                Some(kind) => it.rounds.add(RecordType(kind)),
+                None => it.rounds.has_cut_record = true,
+            });
         }
         self.record = Cursor::new(record);
         Ok(())
@@ -97,7 +121,7 @@ impl Checked {
             }
             Some(UserRecordType::PERF_HEADER_ATTR) => {
                 let format = word(record, RECORD_HEADER + READ_FORMAT_AT).unwrap_or(0);
-                self.read_formats.update(|formats| formats | format);
+                self.observe(|it| it.read_formats |= format);
                 true
             }
             Some(UserRecordType::PERF_AUXTRACE) => self.append(first, record)?,

@@ -1,8 +1,5 @@
 //! What a perf.data file says of its layout and its machine.
 
-use std::fs::File;
-use std::io::BufReader;
-
 use anyhow::{Context, Result, ensure};
 use linux_perf_data::{Feature, PerfFile, PerfFileReader};
 use perftap_format::Origin;
@@ -10,13 +7,8 @@ use perftap_format::Origin;
 use super::DAMAGED;
 use super::claims::Checked;
 
-/// The bit of an attribute's `read_format` that adds a count of lost samples to each value.
-const PERF_FORMAT_LOST: u64 = 1 << 4;
-
-/// Returns the reader, and whether the events have `PERF_FORMAT_LOST`.
-pub(super) fn open(input: BufReader<File>) -> Result<(PerfFileReader<Checked>, bool)> {
-    let input = Checked::new(input)?;
-    let (read_formats, is_pipe) = (input.read_formats(), input.is_pipe());
+pub(super) fn open(input: Checked) -> Result<PerfFileReader<Checked>> {
+    let is_pipe = input.is_pipe();
     let reader = match is_pipe {
         true => PerfFileReader::parse_pipe(input),
         false => PerfFileReader::parse_file(input),
@@ -35,7 +27,7 @@ pub(super) fn open(input: BufReader<File>) -> Result<(PerfFileReader<Checked>, b
         "`perf record --threads` has spread its samples over several files; join them with \
          `perf inject -i FOLDER -o - | perftap import -`"
     );
-    Ok((reader, read_formats.get() & PERF_FORMAT_LOST != 0))
+    Ok(reader)
 }
 
 pub(super) fn origin(file: &PerfFile, time_zero: u64) -> Origin {

@@ -7,6 +7,7 @@ mod files;
 mod header;
 mod losses;
 mod read_values;
+mod rounds;
 mod samples;
 mod translate;
 
@@ -14,26 +15,33 @@ use std::fs::File;
 use std::io::BufReader;
 
 use anyhow::{Context, Result};
+use claims::Checked;
 use events::Chosen;
 use files::Files;
 use linux_perf_data::{PerfFile, PerfFileReader, PerfFileRecord};
 use losses::Loss;
 use perftap_binary::names::Search;
-use perftap_format::{Coverage, Nanos, Notice};
+use perftap_format::{Coverage, End, Notice};
 use perftap_stacks::Recorder;
 use translate::Translator;
 
 const DAMAGED: &str = "the file is damaged or cut; see whether `perf report` reads it";
+const CUT: &str = "the output of `perf record` was cut short, so its last samples are missing";
+/// The bit of an attribute's `read_format` that adds a count of lost samples to each value.
+const PERF_FORMAT_LOST: u64 = 1 << 4;
 
-/// Returns the recorder, and the length of the recording: 0 if the samples have no times.
+/// Returns the recorder, and how the recording ends: at 0 if the samples have no times.
 pub(super) fn convert(
     input: BufReader<File>,
     output: File,
     search: Search,
     event: Option<&str>,
-) -> Result<(Recorder<File>, Nanos)> {
+) -> Result<(Recorder<File>, End)> {
     let written = input.get_ref().metadata()?.modified()?;
-    let (PerfFileReader { mut perf_file, mut record_iter }, has_format_lost) = header::open(input)?;
+    let input = Checked::new(input)?;
+    let observed = input.observed();
+    let PerfFileReader { mut perf_file, mut record_iter } = header::open(input)?;
+    let has_format_lost = observed.get().read_formats & PERF_FORMAT_LOST != 0;
     let chosen = Chosen::among(perf_file.event_attributes(), event)?;
     let files = Files::new(&perf_file, written, search.clone());
     let mut translator = Translator::new(files, chosen, has_format_lost);
@@ -70,5 +78,6 @@ pub(super) fn convert(
     processes.into_iter().for_each(|pid| recorder.close(pid, time));
     // Samples' times are rounded down, and one at the very end must lie inside.
     let length = if time == 0 { 0 } else { recorder.relative(time) + 1 };
-    Ok((recorder, length))
+    let cut_short = observed.get().rounds.is_cut().then(|| CUT.into());
+    Ok((recorder, End { time: length, cut_short }))
 }
