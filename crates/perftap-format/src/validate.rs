@@ -54,6 +54,7 @@ impl Validator {
             | Record::EventType(_)
             | Record::Skipped(_)
             | Record::Coverage(_)
+            | Record::EventUnit(_)
             | Record::Notice(_) => true,
             Record::Frames(rows) => rows.iter().all(|frame| frame.module.0 < defined.modules),
             Record::Stacks(rows) => rows.iter().all(|node| node.frame.0 < defined.frames),

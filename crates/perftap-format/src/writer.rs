@@ -336,4 +336,5 @@ macro_rules! plain {
 
 plain!(Gap CpuTime Rename Exit Switch Mark Span Readings LoggedEvent Notice Progress Coverage End);
 plain!(Calls Skipped HeapChanges Wrappers ObjectChanges Collections);
+plain!(EventUnit);
 plain!(ResourceName Transfers CoreUse Throttling TransferCalls);

@@ -167,6 +167,7 @@ impl Head {
             (Metric::LiveBytes, _) => format!("{cost} still alive"),
             (Metric::PeakBytes, _) => format!("{cost} alive at the peak"),
             (Metric::Events, Some(event)) if event != "unknown" => format!("{cost} {event}"),
+            (Metric::EventBytes | Metric::EventTime, Some(event)) => format!("{cost} of {event}"),
             (metric, _) if metric.unit() == Unit::Nanoseconds => {
                 format!("{cost} of {}", metric.noun())
             }
@@ -210,10 +211,13 @@ impl Head {
             let pace = match (event.as_str(), self.interval) {
                 (_, 0) => "at a varying interval".into(),
                 (_, 1) if self.metric.is_of_heap() => "each one".into(),
-                (_, interval) if self.metric.is_of_heap() => {
+                (_, interval) if self.metric.is_of_heap() || self.unit == Unit::Bytes => {
                     format!("about every {}", units::bytes(interval))
                 }
                 ("timer", interval) => format!("at {:.0} Hz", 1e9 / interval as f64),
+                (_, interval) if self.metric == Metric::EventTime => {
+                    format!("every {}", units::duration(interval))
+                }
                 (_, interval) => format!("one in {}", units::count(interval)),
             };
             method += &format!("; event: {event}, {pace}; collector: {collector}");

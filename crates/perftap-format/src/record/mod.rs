@@ -53,6 +53,7 @@ pub enum Record {
     Notice(Notice),
     Progress(Progress),
     Coverage(Coverage),
+    EventUnit(EventUnit),
     End(End),
     Resources(Vec<Resource>),
     Waits(Vec<Wait>),

@@ -59,6 +59,15 @@ pub enum Weight {
     Events,
 }
 
+/// What the weights of an imported [`Weight::Events`] measure, where they are no plain counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EventUnit {
+    /// Memory.
+    Bytes,
+    /// A time other than CPU time.
+    Nanoseconds,
+}
+
 /// Something that limits what the recording shows, in words for its reader.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Notice {

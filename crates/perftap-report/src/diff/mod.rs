@@ -85,7 +85,7 @@ impl<'s, 'p> Comparison<'s, 'p> {
             _ if side.metric.is_timed() || side.metric.is_traced() => side.metric.noun().to_owned(),
             _ if side.metric.is_of_heap() => side.metric.noun().to_owned(),
             _ if scaling::multiplier(side).is_some() => "imported weights".into(),
-            (Some(setup), Metric::Events) => {
+            (Some(setup), metric) if metric.is_of_event() => {
                 crate::render::escape::printable(&setup.event).into_owned()
             }
             (_, metric) => metric.noun().into(),

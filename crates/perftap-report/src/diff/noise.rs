@@ -97,6 +97,7 @@ pub(super) fn sample_weight(side: &Selection) -> f64 {
     match side.metric {
         Metric::Calls | Metric::Samples => 1.0,
         metric if metric.is_timed() || metric.is_traced() => TIMED_GRAIN,
+        Metric::EventTime => summed_sample_weight(side).max(TIMED_GRAIN),
         metric if side.profile.is_aggregated() && !metric.is_of_heap() => {
             summed_sample_weight(side)
         }

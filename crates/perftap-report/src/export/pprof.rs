@@ -13,7 +13,7 @@ use super::{Strings, heap_types};
 use crate::model::{Code, Site};
 use crate::render::units;
 use crate::views::flat::hex;
-use crate::{Head, Metric, Selection, Unit};
+use crate::{Head, Selection, Unit};
 
 /// Writes a sample for each thread and stack, labelled with its process and thread.
 pub fn pprof(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
@@ -110,10 +110,14 @@ impl Builder<'_> {
     fn finish(mut self, selection: &Selection) -> Profile {
         let (head, strings) = (Head::of(selection), &mut self.strings);
         let name = match (head.metric, &head.event) {
-            (Metric::Events, Some(event)) => event,
+            (metric, Some(event)) if metric.is_of_event() => event,
             _ => head.metric.name(),
         };
-        let unit = if head.unit == Unit::Nanoseconds { "nanoseconds" } else { "count" };
+        let unit = match head.unit {
+            Unit::Nanoseconds => "nanoseconds",
+            Unit::Bytes => "bytes",
+            Unit::Count => "count",
+        };
         let mut typed =
             |(name, unit)| ValueType { r#type: strings.index(name), unit: strings.index(unit) };
         let (heap_type, value_type) = (heap_types::type_of(head.metric), typed((name, unit)));

@@ -69,6 +69,7 @@ impl Profile {
             schedule: Default::default(),
             trace: Default::default(),
             coverage: None,
+            event_unit: None,
             heap: Default::default(),
             gaps: vec![],
             cpu_times: vec![],
@@ -170,6 +171,7 @@ impl Loader {
             }
             Record::Collections(it) => profile.heap.collections.push(it),
             Record::Coverage(it) => profile.coverage = Some(it),
+            Record::EventUnit(it) => profile.event_unit = Some(it),
             Record::Progress(_) => {}
             Record::End(end) => self.end = Some(end),
         }

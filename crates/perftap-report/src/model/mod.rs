@@ -29,8 +29,8 @@ pub(crate) use stacks::{Link, ROOT, Stacks};
 pub(crate) use tips::Tips;
 
 use perftap_format::{
-    Counter, Coverage, CpuTime, EventType, Gap, LoggedEvent, Mark, Nanos, Origin, ProcessId,
-    Readings, Setup, Span, Switch, ThreadId,
+    Counter, Coverage, CpuTime, EventType, EventUnit, Gap, LoggedEvent, Mark, Nanos, Origin,
+    ProcessId, Readings, Setup, Span, Switch, ThreadId,
 };
 
 /// Everything that a recording holds. It never changes, so any number of queries can share it.
@@ -70,6 +70,7 @@ pub struct Profile {
     /// The calls, in trace mode.
     pub trace: crate::trace::Trace,
     coverage: Option<Coverage>,
+    pub(crate) event_unit: Option<EventUnit>,
     pub(crate) heap: crate::memory::Heap,
     pub(crate) stacks: Stacks,
     pub(crate) allowance: Allowance,

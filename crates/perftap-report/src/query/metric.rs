@@ -1,7 +1,7 @@
 //! What is counted: the one place that turns records into weights.
 
 use anyhow::{Result, bail};
-use perftap_format::{GapCause, Nanos, ThreadId, Weight};
+use perftap_format::{EventUnit, GapCause, Nanos, ThreadId, Weight};
 
 use super::scope::Scope;
 use crate::model::{Activity, Profile};
@@ -13,6 +13,10 @@ pub enum Metric {
     Cpu,
     /// The estimated count of the sampled event.
     Events,
+    /// The same where an imported event is measured in bytes, as a pprof heap profile's are.
+    EventBytes,
+    /// The same where it is a time, such as a pprof mutex profile's delay.
+    EventTime,
     /// The raw count of samples.
     Samples,
     /// Time in waits of every kind but those for a core.
@@ -74,12 +78,12 @@ pub(crate) struct Charge {
 }
 
 impl Metric {
-    /// Every metric, of any mode.
+    /// One metric for each name that `--metric` takes, in any mode.
     #[rustfmt::skip]
-    pub const ALL: [Self; 17] = {
+    pub const ALL: [Self; 18] = {
         use Metric::*;
         [
-            Cpu, Events, Samples,
+            Cpu, Events, EventTime, Samples,
             Blocked, Synchronization, Io, Sleep, Paging, Preempted, Wall,
             Elapsed, Application, Calls,
             Bytes, Allocations, LiveBytes, PeakBytes,
@@ -96,6 +100,8 @@ impl Metric {
             _ if profile.is_trace() => &[Elapsed, Application, Calls],
             _ if profile.is_memory() => &[Bytes, Allocations, LiveBytes, PeakBytes],
             Events => &[Events, Samples],
+            EventBytes => &[EventBytes, Samples],
+            EventTime => &[EventTime, Samples],
             _ => &[Cpu, Samples],
         }
     }
@@ -103,16 +109,26 @@ impl Metric {
     /// What the weights of a profile's samples measure.
     pub(crate) fn sampled(profile: &Profile) -> Self {
         match profile.setup.as_ref().map(|setup| setup.weight) {
-            Some(Weight::Events) => Self::Events,
+            Some(Weight::Events) => match profile.event_unit {
+                None => Self::Events,
+                Some(EventUnit::Bytes) => Self::EventBytes,
+                Some(EventUnit::Nanoseconds) => Self::EventTime,
+            },
             Some(Weight::CpuTime) | None => Self::Cpu,
         }
     }
 
     /// Whether it comes from intervals, which are timed, and not from samples alone.
     pub fn is_timed(self) -> bool {
-        !matches!(self, Self::Cpu | Self::Events | Self::Samples)
+        !matches!(self, Self::Cpu | Self::Samples)
+            && !self.is_of_event()
             && !self.is_traced()
             && !self.is_of_heap()
+    }
+
+    /// Whether it is the sum of the recording's own event, whatever that is.
+    pub(crate) fn is_of_event(self) -> bool {
+        matches!(self, Self::Events | Self::EventBytes | Self::EventTime)
     }
 
     /// Whether it comes from allocations.
@@ -128,7 +144,8 @@ impl Metric {
     /// Whether it counts the intervals of an activity.
     pub(crate) fn counts(self, activity: Activity) -> bool {
         match self {
-            Self::Cpu | Self::Events | Self::Samples => false,
+            Self::Cpu | Self::Samples => false,
+            Self::Events | Self::EventBytes | Self::EventTime => false,
             Self::Elapsed | Self::Application | Self::Calls => false,
             Self::Bytes | Self::Allocations | Self::LiveBytes | Self::PeakBytes => false,
             Self::Blocked => activity.is_blocked(),
@@ -164,6 +181,7 @@ impl Metric {
         match self {
             Self::Cpu => "cpu",
             Self::Events => "events",
+            Self::EventTime => "time",
             Self::Samples => "samples",
             Self::Blocked => "blocked",
             Self::Synchronization => "synchronization",
@@ -175,7 +193,7 @@ impl Metric {
             Self::Elapsed => "elapsed",
             Self::Application => "application",
             Self::Calls => "calls",
-            Self::Bytes => "bytes",
+            Self::Bytes | Self::EventBytes => "bytes",
             Self::Allocations => "allocations",
             Self::LiveBytes => "live-bytes",
             Self::PeakBytes => "peak-bytes",
@@ -186,7 +204,8 @@ impl Metric {
     pub fn noun(self) -> &'static str {
         match self {
             Self::Cpu => "CPU time",
-            Self::Events | Self::Samples | Self::Calls => self.name(),
+            Self::Events | Self::EventBytes | Self::EventTime => self.name(),
+            Self::Samples | Self::Calls => self.name(),
             Self::Elapsed => "elapsed time",
             Self::Application => "application time",
             Self::Bytes => "allocated bytes",
@@ -207,7 +226,7 @@ impl Metric {
     pub fn unit(self) -> Unit {
         match self {
             Self::Events | Self::Samples | Self::Calls | Self::Allocations => Unit::Count,
-            Self::Bytes | Self::LiveBytes | Self::PeakBytes => Unit::Bytes,
+            Self::Bytes | Self::LiveBytes | Self::PeakBytes | Self::EventBytes => Unit::Bytes,
             _ => Unit::Nanoseconds,
         }
     }

@@ -85,7 +85,7 @@ impl Quality {
         if metric == Metric::Cpu && quality.kernel_cpu_ns.is_some_and(differs) {
             quality.cpu_mismatch = cpu_time::mismatch(profile, scope);
         }
-        if matches!(metric, Metric::Cpu | Metric::Events) {
+        if metric == Metric::Cpu || metric.is_of_event() {
             quality.notices.extend(of_cut_gaps(profile, scope, quality.total));
         }
         if !metric.is_timed() {

@@ -17,7 +17,8 @@ use crate::terminal::say;
 pub struct Filters {
     /// What to count. Sample mode: cpu or events, samples. Concurrency: blocked, cpu,
     /// synchronization, io, sleep, paging, preempted, wall. Trace: elapsed, application, calls.
-    /// Memory: bytes, allocations, live-bytes, peak-bytes [default: the first of the mode]
+    /// Memory: bytes, allocations, live-bytes, peak-bytes. Imported pprof: cpu, bytes, time or
+    /// events, samples [default: the first of the mode]
     #[arg(long, value_name = "METRIC")]
     metric: Option<String>,
     /// Begin at a time (1.5s, 200ms), or at a mark or span

@@ -89,6 +89,60 @@ fn locations_without_addresses_or_names_stay_apart() {
     assert_eq!(folder.json("report out")["samples"], 6);
 }
 
+/// One stack with two values, of these types. The third is the period's.
+fn typed_profile(types: [(&str, &str); 3], period: u64, values: [u64; 2]) -> Vec<u8> {
+    let value_type =
+        |tag, index: u64| message(tag, &[number(1, 2 * index + 1), number(2, 2 * index + 2)]);
+    let strings = [""].into_iter().chain(types.into_iter().flat_map(|it| [it.0, it.1]));
+    let strings = strings.flat_map(|it| message(6, &[it.into()])).collect();
+    let (location, period) = (message(4, &[number(1, 1), number(3, 0x10)]), number(12, period));
+    [
+        value_type(1, 0),
+        value_type(1, 1),
+        value_type(11, 2),
+        period,
+        location,
+        sample(1, values),
+        strings,
+    ]
+    .concat()
+}
+
+#[test]
+fn bytes_and_times_keep_their_units() {
+    let heap = [("inuse_objects", "count"), ("inuse_space", "bytes"), ("space", "bytes")];
+    let mutex = [("contentions", "count"), ("delay", "microseconds"), ("contentions", "count")];
+    for (bytes, metric, unit, title) in [
+        (typed_profile(heap, 1, [3, 3 << 20]), "bytes", "bytes", "MiB of inuse_space"),
+        (typed_profile(mutex, 1, [3, 1500]), "time", "nanoseconds", "1.50 ms of delay"),
+    ] {
+        let folder = Folder::new();
+        folder.write("input", bytes);
+        folder.run("import input -o out");
+        folder.run("export out --format pprof -o again.pb.gz");
+        folder.run("import again.pb.gz -o again");
+        for file in ["out", "again"] {
+            let head = folder.json(&format!("report {file} --metric {metric}"));
+            assert!(head["metric"] == metric && head["unit"] == unit, "{head}");
+            assert!(folder.run(&format!("report {file}")).lines().next().unwrap().ends_with(title));
+        }
+    }
+}
+
+#[test]
+fn a_sampled_heap_is_as_noisy_as_its_samples() {
+    let types = [("inuse_objects", "count"), ("inuse_space", "bytes"), ("space", "bytes")];
+    let folder = Folder::new();
+    for kind in ["inuse_objects", "inuse_space"] {
+        for (name, samples) in [("base", 4), ("new", 6)] {
+            folder.write("input", typed_profile(types, 1 << 19, [samples << 13, samples << 19]));
+            folder.run(&format!("import input -o {name} --event {kind}"));
+        }
+        let json = folder.json("diff base new --compare absolute");
+        assert!(json["samples"] == 6 && json["rows"][0]["verdict"] == "noise", "{json}");
+    }
+}
+
 #[test]
 fn a_damaged_profile_is_refused() {
     let sound = profile(&[sample(1, [1, 10])]);

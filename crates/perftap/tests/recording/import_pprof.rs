@@ -60,7 +60,7 @@ on_tiers! { perf;
             assert_eq!(costs["main.keep"].0, truth, "{kind}");
             assert_eq!(costs, theirs(lab, "heap.pb.gz", kind, unit), "{kind}");
         }
-        lab.perftap("import heap.pb.gz -o out").ok().says(&["bytes of inuse_space", "alloc_space"]);
+        lab.perftap("import heap.pb.gz -o out").ok().says(&["400 KiB", "of inuse_space", "alloc_space"]);
         lab.perftap("import heap.pb.gz -o never --event cpu").fails(&["choose one of alloc_objects"]);
 
         // The remedies that the refusals name.

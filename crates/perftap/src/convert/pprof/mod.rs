@@ -69,7 +69,7 @@ pub(super) fn convert(
         total = total
             .checked_add_unsigned(weight)
             .with_context(|| format!("{DAMAGED}: its values are too large"))?;
-        count += summed;
+        count += summed.min(weight);
     }
     let is_split = count <= FREE_SAMPLES + size as u64;
 
@@ -77,7 +77,8 @@ pub(super) fn convert(
     let mut recorder =
         Recorder::new(output, Origin { version, unix_time, ..Origin::default() }, search, None)?;
     let writer = recorder.writer();
-    writer.setup(values.setup.clone());
+    writer.setup(values.setup(total as u64, count));
+    values.unit.into_iter().for_each(|unit| writer.add(unit));
     let unsplit = (!is_split).then(|| {
         format!("The file sums up {count} samples. Here each of its stacks counts as one.")
     });

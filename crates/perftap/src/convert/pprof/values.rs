@@ -1,7 +1,7 @@
 //! Chooses one of a profile's sample types, and says what its values mean.
 
 use anyhow::{Context, Result, ensure};
-use perftap_format::{Setup, Weight};
+use perftap_format::{EventUnit, Setup, Weight};
 
 use super::DAMAGED;
 use super::proto::{Profile, Sample, ValueType};
@@ -12,7 +12,8 @@ const MAX_LISTED: usize = 20;
 
 /// The sample type that is imported.
 pub(super) struct Values {
-    pub(super) setup: Setup,
+    setup: Setup,
+    pub(super) unit: Option<EventUnit>,
     pub(super) notice: Option<String>,
     index: usize,
     type_count: usize,
@@ -20,6 +21,23 @@ pub(super) struct Values {
     multiplier: u64,
     /// The sample type that counts the samples behind a CPU time.
     count_index: Option<usize>,
+    heap: Option<SampledHeap>,
+}
+
+/// A heap profile with about one sample for each `period` bytes. The others are indices of sample types.
+#[derive(Clone, Copy)]
+struct SampledHeap {
+    objects: usize,
+    space: usize,
+    period: u64,
+}
+
+impl SampledHeap {
+    /// Writers divide each sample by the probability of its size, `1 - exp(-size / period)`.
+    fn samples_in(self, sample: &Sample) -> u64 {
+        let [objects, space] = [self.objects, self.space].map(|it| sample.value[it].max(1) as f64);
+        (objects * -(-space / objects / self.period as f64).exp_m1()).round() as u64
+    }
 }
 
 impl Values {
@@ -45,13 +63,22 @@ impl Values {
         };
         let (name, unit) = &types[index];
         let is_cpu = name == "cpu" && nanoseconds_in(unit).is_some();
-        let label = match nanoseconds_in(unit) {
-            _ if is_cpu || unit == "count" || unit.is_empty() => None,
-            Some(_) => Some(format!("nanoseconds of {name}")),
-            None => Some(format!("{unit} of {name}")),
+        let (event_unit, label) = match &**unit {
+            _ if is_cpu => (None, None),
+            "count" | "" => (None, None),
+            "bytes" => (Some(EventUnit::Bytes), None),
+            _ if nanoseconds_in(unit).is_some() => (Some(EventUnit::Nanoseconds), None),
+            _ => (None, Some(format!("{unit} of {name}"))),
         };
         let period = u64::try_from(profile.period).unwrap_or(0);
-        let interval = match profile.period_type.as_ref().map(spell).transpose()? {
+        let period_type = profile.period_type.as_ref().map(spell).transpose()?;
+        let is_heap = period > 1 && period_type.as_ref().is_some_and(|it| it.1 == "bytes");
+        let heap = name.rsplit_once('_').filter(|_| is_heap).and_then(|(kind, _)| {
+            let (objects, space) =
+                (find(&format!("{kind}_objects"))?, find(&format!("{kind}_space"))?);
+            Some(SampledHeap { objects, space, period })
+        });
+        let interval = match period_type {
             Some((of, its_unit)) if of == *name => {
                 period.saturating_mul(nanoseconds_in(&its_unit).unwrap_or(1))
             }
@@ -73,7 +100,22 @@ impl Values {
         let notice = has_others
             .then(|| format!("The file also has {}; --event imports another.", list(Some(index))));
         let multiplier = nanoseconds_in(unit).unwrap_or(1);
-        Ok(Self { setup, notice, index, type_count: types.len(), multiplier, count_index })
+        Ok(Self {
+            setup,
+            unit: event_unit,
+            notice,
+            index,
+            type_count: types.len(),
+            multiplier,
+            count_index,
+            heap,
+        })
+    }
+
+    /// A heap's count of objects has no period of its own, so it gets the mean.
+    pub(super) fn setup(&self, total: u64, samples: u64) -> Setup {
+        let mean = self.heap.filter(|it| it.objects == self.index).and(total.checked_div(samples));
+        Setup { interval: mean.unwrap_or(self.setup.interval), ..self.setup.clone() }
     }
 
     /// A sample's weight, and how many samples were summed in it, as far as the file tells.
@@ -92,7 +134,7 @@ impl Values {
             (None, period @ 1..) if self.setup.weight == Weight::CpuTime => {
                 weight.saturating_add(period / 2) / period
             }
-            _ => 1,
+            _ => self.heap.map_or(1, |heap| heap.samples_in(sample)),
         };
         Ok((weight, count.min(weight).max(1)))
     }
