@@ -123,7 +123,7 @@ impl Plan {
         let names = Names::quick(image.clone());
         let routines = names.routines();
         let name = |it: &Routine| {
-            if filter.needs_names() { names.names_of(it) } else { Vec::new() }
+            if filter.needs_names() { names.names_and_aliases_of(it) } else { Vec::new() }
         };
         let spelled: Vec<Vec<String>> = routines.iter().filter(|_| is_selected).map(name).collect();
         let matched =

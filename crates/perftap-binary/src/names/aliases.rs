@@ -6,6 +6,7 @@
 use perftap_format::FOLDED_SEPARATOR;
 
 use super::spelling::is_mangled;
+use crate::Image;
 
 /// Hundreds of instances of a template may have the same code.
 const MAX_SHOWN: usize = 4;
@@ -14,18 +15,35 @@ const MAX_SHOWN: usize = 4;
 pub(super) struct Alias<'a> {
     /// Without a version or a clone's suffix.
     pub stem: &'a str,
+    pub is_local: bool,
     pub is_weak: bool,
 }
 
+/// Whether the exported C names at one address can only be aliases, of which a library's interface has many.
+///
+/// GNU ld has no identical code folding, and compilers fold no exported function. The linkers that can fold
+/// leave their mark in the image or, after stripping, in its debug file.
+pub(super) fn exports_only_aliases(images: &[&Image]) -> bool {
+    let may_fold = |image: &&Image| {
+        let comment = image.section_bytes(".comment").unwrap_or_default();
+        let names = |linker: &[u8]| comment.windows(linker.len()).any(|it| it == linker);
+        names(b"LLD ") || names(b"mold ") || image.section(".note.gnu.gold-version").is_some()
+    };
+    images.first().is_some_and(|it| it.is_library()) && !images.iter().any(may_fold)
+}
+
 /// The functions of their own among the symbols at one address.
-pub(super) fn distinct<'a>(aliases: &[Alias<'a>], is_library: bool) -> Vec<&'a str> {
-    // In C, these are the ways of giving a function a second name. A library's C interface is full of others.
+pub(super) fn distinct<'a>(aliases: &[Alias<'a>], exports_only_aliases: bool) -> Vec<&'a str> {
+    // In C, these are the ways of giving a function a second name.
     let is_second_name = |it: &Alias| {
         let extends = |other: &Alias| {
             it.stem.strip_suffix(other.stem).is_some_and(|prefix| prefix.ends_with('_'))
                 || matches!(it.stem.strip_prefix(other.stem), Some("64" | "_ifunc"))
         };
-        is_library || it.is_weak || it.stem.starts_with('_') || aliases.iter().take(32).any(extends)
+        exports_only_aliases && !it.is_local
+            || it.is_weak
+            || it.stem.starts_with('_')
+            || aliases.iter().take(32).any(extends)
     };
     let own = aliases.iter().filter(|it| is_mangled(it.stem.as_bytes()) || !is_second_name(it));
     own.map(|it| it.stem).collect()

@@ -63,6 +63,12 @@ impl Names {
         folded.unwrap_or_else(|| vec![self.spell(routine.symbol)])
     }
 
+    /// Every name by which a user may know a routine: its own, those folded into it, and its aliases.
+    pub fn names_and_aliases_of(&self, routine: &Routine) -> Vec<String> {
+        let shown = std::iter::once(self.spell(routine.symbol));
+        shown.chain(self.symbols.aliases_at(routine.extent.start)).collect()
+    }
+
     /// The slot that the stub at an address jumps through, if there is a stub.
     pub fn slot_of_stub(&self, address: u64) -> Option<u64> {
         self.stubs.contains(address).then(|| crate::arch::slot_of_stub(&self.image, address))?

@@ -39,15 +39,15 @@ pub(super) struct Symbols {
     public: FxHashMap<Box<[u8]>, Entry>,
     /// All symbols of the functions that have several, the best first.
     aliases: FxHashMap<u64, Vec<Entry>>,
-    is_library: bool,
+    exports_only_aliases: bool,
     /// The addresses of the static functions whose name another file uses too.
     ambiguous: OnceCell<FxHashSet<u64>>,
 }
 
 impl Symbols {
     pub fn new(images: &[&Image]) -> Symbols {
-        let is_library = images.first().is_some_and(|it| it.is_library());
-        let mut symbols = Symbols { is_library, ..Symbols::default() };
+        let exports_only_aliases = aliases::exports_only_aliases(images);
+        let mut symbols = Symbols { exports_only_aliases, ..Symbols::default() };
         let mut entries = Vec::new();
         for image in images {
             for table in [image.static_symbols(), image.dynamic_symbols()].into_iter().flatten() {
@@ -139,13 +139,20 @@ impl Symbols {
     /// The names of the functions that start at an address, if there are several.
     pub fn folded_at(&self, address: u64) -> Option<Vec<String>> {
         let all = self.aliases.get(&address)?.iter();
-        let all: Vec<_> =
-            all.map(|it| Alias { stem: self.stem(it), is_weak: it.is_weak }).collect();
-        let stems = aliases::distinct(&all, self.is_library);
+        let all: Vec<_> = all
+            .map(|it| Alias { stem: self.stem(it), is_local: it.is_local, is_weak: it.is_weak })
+            .collect();
+        let stems = aliases::distinct(&all, self.exports_only_aliases);
         let mut names: Vec<_> = stems.iter().map(|it| demangle(it)).collect();
         names.sort_unstable();
         names.dedup();
         (names.len() > 1 && stems.contains(&all[0].stem)).then_some(names)
+    }
+
+    /// The other names of the function that starts at an address, without internal ones such as `__libc_malloc`.
+    pub fn aliases_at(&self, address: u64) -> impl Iterator<Item = String> {
+        let stems = self.aliases.get(&address).into_iter().flatten().map(|it| self.stem(it));
+        stems.filter(|it| is_mangled(it.as_bytes()) || !it.starts_with('_')).map(demangle)
     }
 
     /// The source file of the static function at an address, if its name does not tell it from all others.

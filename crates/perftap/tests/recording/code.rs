@@ -142,6 +142,38 @@ on_tiers! { perf;
 }
 
 on_tiers! { perf;
+    fn folded_functions_of_a_library_have_both_names(lab) {
+        needs!(tool "ld.lld");
+        needs!(tool "ld.gold");
+        lab.build("folded.c -o app -DPROGRAM -ldl");
+        // GNU ld folds nothing, but the compiler does.
+        for (options, folded) in [
+            ("-fuse-ld=lld -Wl,--icf=all", "first | second"),
+            ("-fuse-ld=gold -Wl,--icf=all", "first | second"),
+            ("-fuse-ld=bfd", "second"),
+        ] {
+            lab.build(&format!("folded.c -o libfolded.so -DLIBRARY -shared -fPIC -Wl,-soname,libfolded.so -ffunction-sections {options}"));
+            let (profile, truth) = lab.record("-- ./app");
+            profile.assert_time(&format!("run;{folded}"), truth.figure("second"));
+            profile.assert_time("run;decode | encode", truth.figure("encode"));
+            profile.assert_time("run;work", truth.figure("work"));
+        }
+    }
+}
+
+on_tiers! { perf;
+    fn a_function_is_included_by_an_alias(lab) {
+        lab.build("folded.c -o folded");
+        for alias in ["app_work", "labour"] {
+            lab.record(&format!("--mode trace --include {alias} -- ./folded"));
+            let calls = lab.rows("statistics");
+            let row = calls.iter().find(|it| it["function"] == "work");
+            assert_eq!(row.map(|it| &it["calls"]), Some(&1.into()), "{calls:?}");
+        }
+    }
+}
+
+on_tiers! { perf;
     fn static_functions_of_one_name_stay_apart_without_debug_info(lab) {
         lab.build(&format!("statics/main.c -o statics {}", Lab::workload("statics/other.c").display()));
         let (profile, truth) = lab.record("-- ./statics");
