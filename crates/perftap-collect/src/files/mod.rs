@@ -1,12 +1,13 @@
 //! Opens the very files that targets have mapped, whatever has happened to their paths.
 
+mod archives;
 mod copies;
 mod memory;
 mod search;
 
 use std::fs::{File, Metadata};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -26,9 +27,6 @@ const LINGER: Duration = Duration::from_secs(10);
 
 /// Smaller files are copied: a plugin may be overwritten in place before its names have been read.
 const LARGEST_COPY: u64 = 1 << 20;
-
-/// How far before its code an image may begin in a file that holds other things too.
-const MAX_DISTANCE_TO_HEADER: u64 = 64 << 20;
 
 /// How `/proc/PID/maps` shows the code of perftap's agent, and the memory that it shares with perftap.
 pub const AGENT_CODE_PATH: &str = "/memfd:perftap-code (deleted)";
@@ -150,11 +148,26 @@ impl Files {
     /// The image, and where in the file it begins. `None` for code that was generated into a file, as some
     /// compilers at run time do.
     fn file(&mut self, tid: u32, entry: &MapsEntry) -> Option<(Arc<CodeFile>, u64)> {
+        let first = self.image_in(tid, entry, archives::start_of_image)?;
+        // A program may have libraries appended to it.
+        let image = first.0.image.as_ref().filter(|_| entry.executable && first.1 == 0);
+        match image.is_some_and(|it| it.address_of_offset(entry.offset).is_none()) {
+            true => self.image_in(tid, entry, archives::nearest_header).or(Some(first)),
+            false => Some(first),
+        }
+    }
+
+    fn image_in(
+        &mut self,
+        tid: u32,
+        entry: &MapsEntry,
+        find_start: fn(&File, &MapsEntry) -> Option<u64>,
+    ) -> Option<(Arc<CodeFile>, u64)> {
         let path = without_deleted_suffix(&entry.path);
         let (opened, root) = self.roots.open(tid, entry, &path);
         let opened = opened.and_then(|file| Some((file.metadata().ok()?, file)));
         let version = opened.as_ref().map(|(metadata, _)| version(metadata));
-        let start = opened.as_ref().map_or(Some(0), |(_, file)| start_of_image(file, entry))?;
+        let start = opened.as_ref().map_or(Some(0), |(_, file)| find_start(file, entry))?;
         let inode = (entry.device, entry.inode, start);
         if let Some(known) = self.by_inode.get_mut(&inode) {
             // Our own mapping of a file keeps its inode from being given to another.
@@ -211,23 +224,6 @@ fn map(file: &File, metadata: &Metadata, start: u64) -> Option<Image> {
         _ => Image::map_at(file, start),
     };
     image.ok()
-}
-
-/// A library may be mapped straight from an archive, in which it then begins at a page.
-fn start_of_image(file: &File, entry: &MapsEntry) -> Option<u64> {
-    let has = |magic: &[u8], offset: u64| {
-        let mut found = [0; 4];
-        file.read_exact_at(&mut found, offset).is_ok() && found.starts_with(magic)
-    };
-    match () {
-        () if has(b"\x7fELF", 0) => Some(0),
-        // .NET maps hundreds of its assemblies, and thousands of pieces of shared memory.
-        () if has(b"MZ", 0) || is_shared_memory(&entry.path) || !entry.executable => None,
-        () => (entry.offset.saturating_sub(MAX_DISTANCE_TO_HEADER)..=entry.offset)
-            .rev()
-            .step_by(4096)
-            .find(|&offset| has(b"\x7fELF", offset)),
-    }
 }
 
 /// There may be thousands of mappings of the agent's code, and none is an image.

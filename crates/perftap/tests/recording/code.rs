@@ -5,6 +5,8 @@ use std::fs;
 use crate::support::*;
 
 const MODES: [&str; 4] = ["sample", "concurrency", "trace --include inner", "memory --interval 1"];
+/// Where `moved_text.c` expects its library in an archive.
+const LIBRARY_OFFSET: usize = 64 * 4096;
 
 fn attach(lab: &Lab, program: &str, options: &str) -> (Profile, Finished) {
     let mut target = lab.start(program);
@@ -36,14 +38,18 @@ fn build_with_library(lab: &Lab) {
     lab.build("moved_text.c -o libmoved.so -DLIBRARY -shared -fPIC");
     lab.build("moved_text.c -o loads");
     let library = fs::read(lab.path("libmoved.so")).unwrap();
-    fs::write(lab.path("archive"), [&[7; 3 * 4096][..], &library].concat()).unwrap();
+    for (name, mut head) in [("archive", vec![7]), ("bundle", fs::read(lab.path("loads")).unwrap())]
+    {
+        head.resize(LIBRARY_OFFSET, 0);
+        fs::write(lab.path(name), [&head[..], &library].concat()).unwrap();
+    }
 }
 
 on_tiers! { ebpf, perf, plain_user, ptrace;
     fn remapped_text_keeps_its_names(lab) {
         lab.build("moved_text.c -o moves -DWITH_CODE");
         build_with_library(lab);
-        for program in ["moves mremap", "moves mmap", "moves memfd", "loads mmap", "loads archive"] {
+        for program in ["moves mremap", "moves mmap", "moves memfd", "loads mmap", "loads archive", "loads bundle"] {
             assert_found(lab, "sample", &attach(lab, &format!("./{program}"), "").1);
             assert_found(lab, "sample", &lab.record(&format!("-- ./{program}")).1);
         }
@@ -54,7 +60,7 @@ on_tiers! { perf;
     fn remapped_text_is_traced_and_unwound_by_the_agent(lab) {
         build_with_library(lab);
         for mode in &MODES[2..] {
-            for program in ["./loads mmap", "./loads memfd", "./loads archive"] {
+            for program in ["./loads mmap", "./loads memfd", "./loads archive", "./loads bundle"] {
                 assert_found(lab, mode, &attach(lab, program, &format!("--mode {mode}")).1);
             }
         }

@@ -62,10 +62,10 @@ static code *prepare(const char *how) {
     while (!(text->p_flags & PF_X)) text++;
     char *start = (char *)header + text->p_vaddr;
     size_t size = (text->p_filesz + PAGE - 1) & -PAGE;
-    if (strcmp(how, "archive")) return replace(how, start, size), found.dli_saddr;
+    if (strcmp(how, "archive") && strcmp(how, "bundle")) return replace(how, start, size), found.dli_saddr;
     char *mapped = (char *)mmap(0, 64 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + text->p_vaddr;
-    int archive = open("archive", O_RDONLY);
-    mmap(mapped, size, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED, archive, 3 * PAGE + text->p_offset);
+    int archive = open(how, O_RDONLY);
+    mmap(mapped, size, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED, archive, 64 * PAGE + text->p_offset);
     return (code *)(mapped + ((char *)found.dli_saddr - start));
 }
 #endif
