@@ -278,6 +278,11 @@ impl MapsEntry {
     }
 }
 
+/// A path as a [`MapsEntry`] has it, in which a literal `\012` cannot be told from a newline.
+pub fn as_in_maps(path: &Path) -> PathBuf {
+    OsString::from_vec(with_newlines(path.as_os_str().as_encoded_bytes())).into()
+}
+
 /// `maps` escapes a newline in a path as `\012`, and nothing else.
 fn with_newlines(mut path: &[u8]) -> Vec<u8> {
     let mut plain = Vec::with_capacity(path.len());

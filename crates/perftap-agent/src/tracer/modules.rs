@@ -111,7 +111,7 @@ fn main_program(code: &[Mapping], exe: &Path) -> Option<u64> {
         let file = it.file.as_ref()?;
         Some((file, file.image.as_ref()?))
     });
-    let exe = without_deleted_suffix(exe);
+    let exe = proc::as_in_maps(&without_deleted_suffix(exe));
     let (file, image) = files.clone().find(|it| it.0.location.path == exe)?;
     match image.is_library() && !image.is_program() {
         true => files.find(|it| it.1.is_program() && !it.1.is_library()).map(|it| it.0.key()),

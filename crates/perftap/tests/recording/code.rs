@@ -109,7 +109,8 @@ on_tiers! { perf, ptrace;
     fn a_program_is_traced_however_it_is_named_or_started(lab) {
         lab.build("moved_text.c -o app -DWITH_CODE");
         fs::copy(lab.path("app"), lab.path("two\nlines")).unwrap();
-        for program in [&["/lib64/ld-linux-x86-64.so.2", "./app"][..], &["./two\nlines"]] {
+        fs::copy(lab.path("app"), lab.path("one\\012line")).unwrap();
+        for program in [&["/lib64/ld-linux-x86-64.so.2", "./app"][..], &["./two\nlines"], &["./one\\012line"]] {
             let truth = lab.perftap("record -o out --mode trace --").args(program).arg("mremap").ok();
             assert_found(lab, "trace", &truth);
             assert_eq!(lab.profile("out").mentioning("_dl_"), 0);
