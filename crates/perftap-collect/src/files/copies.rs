@@ -10,7 +10,7 @@ use perftap_stacks::{CodeFile, Mapping};
 
 use crate::proc::MapsEntry;
 
-/// The copy is compared with the file in so many places, of which breakpoints and patches spoil a few.
+/// The copy is compared with the file in so many places.
 const PROBES: u64 = 16;
 const PROBE_SIZE: u64 = 32;
 
@@ -91,13 +91,29 @@ pub(super) fn find(
     })
 }
 
+/// Most bytes must be the file's, but not all: every function may have a breakpoint or a patch.
 /// Where the memory cannot be read, it is enough that it lies in the midst of the file's mappings.
 fn is_copy(tid: u32, start: u64, code: &[u8]) -> bool {
     let Ok(memory) = File::open(format!("/proc/{tid}/mem")) else { return true };
-    let is_same = |&probe: &u64| {
+    let equal_bytes = |probe: u64| {
         let (at, mut found) = (code.len() as u64 / PROBES * probe, [0; PROBE_SIZE as usize]);
-        memory.read_exact_at(&mut found, start + at).is_ok()
-            && code[at as usize..].starts_with(&found)
+        memory.read_exact_at(&mut found, start + at).ok()?;
+        Some(found.iter().zip(&code[at as usize..]).filter(|(one, other)| one == other).count())
     };
-    (0..PROBES).filter(is_same).count() as u64 > PROBES / 2
+    (0..PROBES).filter_map(equal_bytes).sum::<usize>() as u64 > PROBES * PROBE_SIZE / 2
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_may_have_a_jump_in_every_function() {
+        let code: Vec<u8> = (0..4096).map(|it| (it % 251) as u8).collect();
+        let is_found = |memory: &[u8]| is_copy(std::process::id(), memory.as_ptr() as u64, &code);
+        let mut patched = code.clone();
+        patched.chunks_mut(32).for_each(|function| function[..5].fill(0xe9));
+        assert!(is_found(&code.clone()) && is_found(&patched));
+        assert!(!is_found(&vec![0; 4096]) && !is_found(&[&code[7..], &code[..7]].concat()));
+    }
 }
