@@ -317,6 +317,16 @@ pub fn maps(pid: u32) -> Vec<MapsEntry> {
     text.unwrap_or_default().split(|&byte| byte == b'\n').filter_map(MapsEntry::parse).collect()
 }
 
+/// The executable `MAP_SHARED` mappings of a thread's process, or `None` if its `maps` cannot be read.
+pub fn shared_code(tid: u32) -> Option<Vec<MapsEntry>> {
+    // The permissions are the second field: `7f3c2a400000-7f3c2a600000 r-xs 00000000 …`.
+    let is_shared = |line: &&[u8]| {
+        line.split(|&byte| byte == b' ').nth(1).is_some_and(|it| it.ends_with(b"xs"))
+    };
+    let text = maps_text(tid)?;
+    Some(text.split(|&byte| byte == b'\n').filter(is_shared).filter_map(MapsEntry::parse).collect())
+}
+
 /// The text of a thread's `maps` file.
 pub(crate) fn maps_text(tid: u32) -> Option<Vec<u8>> {
     let mut file = match fs::File::open(format!("/proc/{tid}/maps")) {

@@ -21,7 +21,7 @@ pub(crate) use agent::Agent;
 pub(crate) use denial::{NO_RIGHTS, live_thread};
 pub(crate) use exec::{Awaited, await_exec};
 pub(crate) use mappings::is_agents;
-pub(crate) use patching::{apply, is_applied, restore};
+pub(crate) use patching::{apply, is_applied, restore, shared_code};
 pub(crate) use perftap_collect::ptrace::Memory;
 pub(crate) use safety::{check_process, check_program, check_stop};
 pub(crate) use stop::{Stopped, as_tracer};

@@ -3,7 +3,7 @@
 //! No thread needs to be moved for either, and calls in flight need no care: every instruction keeps its
 //! address and its meaning, and return addresses are never changed.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use perftap_binary::Image;
 use perftap_collect::files::Files;
 use perftap_collect::proc::{self, MapsEntry};
@@ -15,29 +15,55 @@ use super::mappings::madvise;
 use super::pages::Pages;
 use super::{Agent, Memory, Stopped};
 use crate::arch::{Linked, PAGE, PatchRecord};
+use crate::patch::Obstacle;
 
-/// Returns the addresses, in the file, of the functions that were left alone because their code in
-/// memory is not the file's.
-pub(crate) fn apply(stopped: &Stopped, image: &Image, linked: &Linked) -> Result<Vec<u64>> {
+/// Returns the functions that were left alone, by their addresses in the file.
+///
+/// A write to the `shared` mappings would reach other processes, which have no trampolines to jump to.
+pub(crate) fn apply(
+    stopped: &Stopped,
+    image: &Image,
+    linked: &Linked,
+    shared: &RangeSet<u64>,
+) -> Result<Vec<(u64, Obstacle)>> {
     let (memory, mut pages) = (&stopped.memory, Pages::default());
-    let (unaltered, altered): (Vec<_>, Vec<_>) = linked.functions().partition(|(extent, _)| {
-        let original = image.bytes_at(extent.start, extent.end - extent.start);
-        original.is_some_and(|it| pages.read(memory, extent.start + linked.bias, it.len()) == it)
-    });
-    for (address, bytes) in unaltered.into_iter().flat_map(|(_, patches)| patches) {
+    let (mut patches, mut skipped) = (Vec::new(), Vec::new());
+    for (extent, its_patches) in linked.functions() {
+        let (start, size) = (extent.start + linked.bias, extent.end - extent.start);
+        let original = image.bytes_at(extent.start, size);
+        if shared.overlaps(&(start..start + size)) {
+            skipped.push((extent.start, Obstacle::Shared));
+        } else if original.is_some_and(|it| pages.read(memory, start, it.len()) == it) {
+            patches.extend(its_patches);
+        } else {
+            skipped.push((extent.start, Obstacle::Altered));
+        }
+    }
+    for (address, bytes) in patches {
         pages.set(memory, address, &bytes);
     }
-    pages.changed().try_for_each(|(address, page)| memory.write(address, page))?;
-    Ok(altered.into_iter().map(|(extent, _)| extent.start).collect())
+    for (address, page) in pages.changed() {
+        memory.write(address, page).with_context(|| {
+            format!("the kernel refuses a write to its code at {address:#x}; use `--mode sample`")
+        })?;
+    }
+    Ok(skipped)
 }
 
 /// Whether a process has these patches: it may have inherited them, or have unloaded the file.
-pub(crate) fn is_applied(memory: &Memory, linked: &Linked) -> bool {
+/// Those in `shared` mappings are never applied, so they do not count.
+pub(crate) fn is_applied(memory: &Memory, linked: &Linked, shared: &RangeSet<u64>) -> bool {
+    let mut records = linked.records().filter(|it| !shared.contains(&it.address)).peekable();
+    let is_all_shared = records.peek().is_none() && linked.records().next().is_some();
     // A debugger or a uprobe may have kept a few from being applied.
-    linked
-        .records()
-        .take(64)
-        .any(|it| it.is_in(&memory.read_some(it.address, PatchRecord::MAX_JUMP)))
+    is_all_shared
+        || records.take(64).any(|it| it.is_in(&memory.read_some(it.address, PatchRecord::MAX_JUMP)))
+}
+
+/// The addresses of the code that a thread's process has in `MAP_SHARED` mappings.
+pub(crate) fn shared_code(tid: u32) -> Result<RangeSet<u64>> {
+    let entries = proc::shared_code(tid).context("it has exited")?;
+    Ok(entries.iter().map(|it| it.start..it.end).collect())
 }
 
 /// Takes out the patches of this session, and those that a killed perftap has left. With `files`, the

@@ -22,6 +22,7 @@ pub(crate) enum Obstacle {
     NoRoomAtCall,
     Cancellation,
     Altered,
+    Shared,
 }
 
 impl Obstacle {
@@ -39,6 +40,7 @@ impl Obstacle {
             Self::NoRoomAtCall => "one of its calls into a library has no room for a jump",
             Self::Cancellation => "a thread can be cancelled at any of its instructions",
             Self::Altered => "its code in memory is not the file's",
+            Self::Shared => "its code is in a shared mapping, where other processes may run it",
         }
     }
 }

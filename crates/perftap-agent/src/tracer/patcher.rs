@@ -18,7 +18,6 @@ use super::plans::{Plans, Process};
 use crate::budget::{Budget, Need};
 use crate::heap::{Loaded, has_own_operators};
 use crate::inject::{self, AddressSpace, Agent, Memory, Placement, Stopped, TableSizes};
-use crate::patch::Obstacle;
 use crate::trace::Selection;
 
 /// A module with its patches.
@@ -121,7 +120,9 @@ impl Patcher {
     ) -> Result<Pending> {
         let maps = proc::maps(pid);
         let modules = self.modules.of(pid, &maps)?;
-        let memory = Memory::open(inject::live_thread(pid)?).context(inject::NO_RIGHTS)?;
+        let tid = inject::live_thread(pid)?;
+        let memory = Memory::open(tid).context(inject::NO_RIGHTS)?;
+        let shared = inject::shared_code(tid)?;
         let agent = Agent::find(&maps, &memory);
         let read_space = || {
             let allowance =
@@ -136,7 +137,7 @@ impl Patcher {
         let mut patched = Vec::new();
         for module in &modules {
             let is_there = |it: &&Patched| {
-                it.module.is(module) && inject::is_applied(&memory, &it.placement.linked())
+                it.module.is(module) && inject::is_applied(&memory, &it.placement.linked(), &shared)
             };
             let sites = match known.and_then(|it| it.patched.iter().find(is_there)) {
                 Some(there) => there.sites.clone(),
@@ -245,6 +246,7 @@ impl Patcher {
     ) -> Result<()> {
         let Some(space) = space else { return Ok(()) };
         let placements: Vec<Placement> = patched.iter().map(|it| it.placement.clone()).collect();
+        let shared = inject::shared_code(stopped.tid())?;
         agent.map_regions(stopped, &space, &placements)?;
         let known = &mut self.families.get_mut(&agent.inode).context("it has left")?.patched;
         for new in patched {
@@ -253,14 +255,14 @@ impl Patcher {
             });
             known.push(new.clone());
             let Module { file, image, .. } = &new.module;
-            let altered = inject::apply(stopped, image, &new.placement.linked())?;
-            let mut names = (!altered.is_empty()).then(|| Names::quick(image.clone()));
-            for address in altered {
+            let skipped = inject::apply(stopped, image, &new.placement.linked(), &shared)?;
+            let mut names = (!skipped.is_empty()).then(|| Names::quick(image.clone()));
+            for (address, obstacle) in skipped {
                 let name = names.as_mut().and_then(|it| it.lookup(address).pop()?.name);
                 lock(&self.findings).skip(
                     file,
                     name.unwrap_or(format!("{address:#x}")),
-                    Obstacle::Altered.reason(),
+                    obstacle.reason(),
                 );
             }
         }

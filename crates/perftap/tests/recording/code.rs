@@ -67,6 +67,20 @@ on_tiers! { perf;
     }
 }
 
+on_tiers! { perf;
+    fn text_that_other_processes_may_share_is_not_patched(lab) {
+        build_with_library(lab);
+        for program in ["./loads shared", "./loads shared-writable"] {
+            assert_found(lab, "sample", &attach(lab, program, "").1);
+            let (profile, _) = attach(lab, program, "--mode trace --include inner");
+            assert_eq!(profile.mentioning("inner"), 0, "{profile}");
+            let skipped = lab.rows("skipped");
+            let reason = skipped.iter().find(|it| it["function"] == "inner").map(|it| it["reason"].to_string());
+            assert!(reason.is_some_and(|it| it.contains("shared mapping")), "{skipped:?}");
+        }
+    }
+}
+
 on_tiers! { ebpf;
     fn every_mode_reads_symbols_and_unwind_tables_from_a_debug_file(lab) {
         lab.build("moved_text.c -o app -DWITH_CODE -g -fno-asynchronous-unwind-tables");

@@ -27,12 +27,14 @@ MOVED void outer(void *(*allocate)(size_t)) {
 typedef void code(void *(*)(size_t));
 
 static void replace(const char *how, char *start, size_t size) {
-    int is_memfd = !strcmp(how, "memfd"), file = is_memfd ? memfd_create("text", 0) : -1;
+    int is_shared = !strncmp(how, "shared", 6), is_memfd = is_shared || !strcmp(how, "memfd");
+    int file = is_memfd ? memfd_create("text", 0) : -1;
     if (is_memfd && ftruncate(file, size)) abort();
     char *copy = mmap(0, size, PROT_READ | PROT_WRITE, is_memfd ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, file, 0);
     memcpy(copy, start, size);
     if (is_memfd) {
-        mmap(start, size, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED, file, 0);
+        int protection = PROT_READ | PROT_EXEC | (strcmp(how, "shared-writable") ? 0 : PROT_WRITE);
+        mmap(start, size, protection, (is_shared ? MAP_SHARED : MAP_PRIVATE) | MAP_FIXED, file, 0);
     } else if (!strcmp(how, "mremap")) {
         mprotect(copy, size, PROT_READ | PROT_EXEC);
         mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start);
