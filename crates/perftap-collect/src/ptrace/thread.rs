@@ -90,6 +90,20 @@ pub(super) struct Running {
     pub code_size: u64,
 }
 
+/// How long the calling thread has waited for a CPU.
+pub(super) struct OwnQueueTime(Thread);
+
+impl OwnQueueTime {
+    pub fn new() -> Self {
+        Self(Thread::born(std::process::id(), rustix::thread::gettid().as_raw_pid() as u32, false))
+    }
+
+    pub fn since_last(&mut self) -> u64 {
+        let now = self.0.read_clocks().unwrap_or_default();
+        now.queued.saturating_sub(std::mem::replace(&mut self.0.clocks, now).queued)
+    }
+}
+
 impl Thread {
     /// A thread all of whose CPU time is the recording's concern.
     pub fn born(pid: u32, tid: u32, is_on: bool) -> Self {
@@ -206,9 +220,10 @@ impl Thread {
             code_size,
         };
         let examined = std::mem::replace(&mut self.examined, clocks);
-        self.between_bursts =
-            (has_slept && clocks.has_hardly_queued_since(examined)).then_some(running);
-        if self.between_bursts.is_some() {
+        let gets_cpu_at_once = clocks.has_hardly_queued_since(examined);
+        self.between_bursts = (has_slept && gets_cpu_at_once).then_some(running);
+        let waits_for_cpu = is_runnable && running.may_be_waking && !gets_cpu_at_once;
+        if has_slept && !waits_for_cpu {
             return self.is_runnable_at_last_moment().then_some(running);
         }
         let used = clocks.cpu_time.saturating_sub(self.at_stop.cpu_time);

@@ -91,7 +91,7 @@ on_tiers! { ebpf, perf;
         lab.build("each_cpu.c -o each_cpu");
         fs::write(lab.path("online"), "0\n").unwrap();
         let workload = "echo 0-1 > online; sleep 1.5; ./each_cpu";
-        let script = format!("mount --bind online /sys/devices/system/cpu/online && ./perftap record -o out -- sh -c '{workload}'");
+        let script = format!("mount --bind online /sys/devices/system/cpu/online && taskset -c 0 ./perftap record -o out -- sh -c '{workload}'");
         let truth = lab.command("unshare -m sh -c").arg(script).ok();
         let profile = lab.profile("out");
         profile.assert_time("on_first", truth.figure("on_first"));

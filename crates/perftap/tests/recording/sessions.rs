@@ -192,7 +192,7 @@ on_tiers! {
                 lab.perftap(&format!("attach {}", target.pid)).ok();
                 lab.perftap("detach").ok();
             }
-            descriptors(collector)
+            lab.descriptors_but_timers(collector)
         };
         // The last client's connection may not be closed yet.
         assert!(after_cycles(1).abs_diff(after_cycles(200)) <= 1);

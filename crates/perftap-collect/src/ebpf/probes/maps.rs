@@ -37,7 +37,7 @@ pub(super) enum Shared {
     Unfollowed,
     IsBlind,
     LostTransfers,
-    ShortRuns,
+    WantsIrregular,
 }
 
 const SHARED_WORDS: usize = 16;
@@ -86,8 +86,8 @@ impl Maps {
         self.word(field).store(is_so.into(), Ordering::SeqCst);
     }
 
-    pub(super) fn get(&self, counter: Shared) -> u32 {
-        self.word(counter).load(Ordering::SeqCst)
+    pub(super) fn is_set(&self, field: Shared) -> bool {
+        self.word(field).load(Ordering::SeqCst) != 0
     }
 
     /// Reads a counter, and starts it afresh.

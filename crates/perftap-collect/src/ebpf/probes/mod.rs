@@ -211,7 +211,7 @@ impl Port for Probes {
             self.notices.push(format!("A CPU that came online is not sampled: {error:#}."));
         }
         if let Some(Trigger::PerCpu(events)) = &mut self.trigger
-            && wakeups::has_seen_bursts(&self.maps)
+            && self.maps.is_set(Shared::WantsIrregular)
             && let Err(error) = events.make_irregular(self.is_on)
         {
             self.notices.push(format!(

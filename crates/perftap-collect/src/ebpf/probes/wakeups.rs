@@ -1,4 +1,4 @@
-//! The program that samples the CPU time of wake-ups, and counts short runs between sleeps.
+//! The program that samples the CPU time of wake-ups, and checks the ticks of short runs between sleeps.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -7,11 +7,8 @@ use anyhow::Result;
 use perftap_sys::bpf::Program;
 
 use super::hooks::memos;
-use super::maps::{Loader, Maps, Shared};
+use super::maps::{Loader, Maps};
 use super::object::Supply;
-
-/// A periodic timer can be wrong by one sample for each short run.
-const MAX_SHORT_RUNS: u32 = 24;
 
 pub(super) struct WakeupSampler {
     program: Program,
@@ -24,7 +21,6 @@ impl WakeupSampler {
         let memos = memos()?;
         let supplies = [
             ("weight", Supply::Number(period)),
-            ("max_short_runs", Supply::Number(MAX_SHORT_RUNS.into())),
             ("is_scheduler", Supply::Number(1)),
             ("memos", Supply::map(&memos)),
         ];
@@ -36,9 +32,4 @@ impl WakeupSampler {
         self.link = on.then(|| self.program.attach()).transpose()?;
         Ok(())
     }
-}
-
-/// Whether the targets have been seen to run in short bursts between sleeps.
-pub(super) fn has_seen_bursts(maps: &Maps) -> bool {
-    maps.get(Shared::ShortRuns) >= MAX_SHORT_RUNS
 }

@@ -28,7 +28,7 @@ struct shared {
     u32 is_on, has_paused, has_awaited;
     u32 lost_samples, lost_reports, unfollowed;
     u32 is_blind, lost_transfers;
-    u32 short_runs;
+    u32 wants_irregular;
 };
 #define SHARED ((volatile struct shared *)SUPPLIED(shared))
 
@@ -112,7 +112,8 @@ struct scratch {
     struct { u32 position, chosen; } draw;
     struct { u64 time, rests, weight, is_irregular; } tick;
     /* The target's thread that is on this CPU, and the CPU time of wake-ups that awaits a sample. */
-    struct { u64 thread, start, sum_exec_runtime, sleeps; s64 unsampled, threshold; } run;
+    struct { u64 thread, start, sum_exec_runtime, ticks, sleeps; s64 unsampled, threshold; } run;
+    struct { u64 time, ticks; } short_runs;
 };
 
 _Static_assert(sizeof(struct scratch) <= 16 << 10, "maps.rs has its size");

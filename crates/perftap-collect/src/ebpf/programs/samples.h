@@ -32,10 +32,11 @@ INLINE void offer_sample(void *context, struct scratch *scratch, u32 slot, struc
     __sync_fetch_and_add(&SHARED->lost_samples, 1);
 }
 
-/* The periodic timer is superseded on a CPU at the first tick of an irregular one (see `periods.rs`). */
-INLINE int is_superseded(struct bpf_perf_event_data *context) {
-    struct scratch *scratch = scratch_of(FOR_SAMPLES);
+/* Returns whether to drop it. A CPU's periodic timer ends at the first tick of an irregular one. */
+INLINE int count_tick(struct bpf_perf_event_data *context) {
+    struct scratch *scratch = scratch_of(FOR_SWITCHES);
     if (!scratch) return 0;
+    scratch->run.ticks++;
     if (context->sample_period == SUPPLIED(weight)) return scratch->tick.is_irregular;
     scratch->tick.is_irregular = 1;
     return 0;
@@ -62,7 +63,7 @@ INLINE void sample(void *context, int is_call, u64 call_number) {
 
 PROGRAM(on_event)(void *context) {
     if (SUPPLIED(counts_cycles)) time_cycles();
-    if (SUPPLIED(is_timer) && is_superseded(context)) return 0;
+    if (SUPPLIED(is_timer) && count_tick(context)) return 0;
     sample(context, 0, 0);
     return 0;
 }

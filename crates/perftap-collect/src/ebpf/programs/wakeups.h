@@ -11,7 +11,20 @@ enum {
     IRQS_OFF_TIME = 2000,
     /* In sampling periods. The ticks of a longer run hardly depend on when it began. */
     MAX_SHORT_RUN = 8,
+    /* In sampling periods too. With so much time in short runs, their noise is that of any timer. */
+    MAX_SHORT_TIME = 200,
 };
+
+/* Asks for irregular timers if the ticks in short runs differ from their time by three standard
+ * deviations. Both are counted in sixteenths of a period. */
+INLINE void check_periodic_timer(struct scratch *scratch, u64 on_cpu) {
+    if (on_cpu >= SUPPLIED(weight) * MAX_SHORT_RUN || SHARED->wants_irregular) return;
+    s64 expected = (scratch->short_runs.time += on_cpu) * 16 / SUPPLIED(weight);
+    s64 seen = (scratch->short_runs.ticks += scratch->run.ticks) * 16;
+    s64 variance = 16 * ((seen > expected ? seen : expected) + 16);
+    if ((seen - expected) * (seen - expected) > 9 * variance || expected > 16 * MAX_SHORT_TIME)
+        SHARED->wants_irregular = 1;
+}
 
 /* A thread's next sleep stands in for the one that it was woken from, whose stack is gone by now. */
 INLINE void end_run(void *context, struct scratch *scratch, struct task_struct *task, u64 now, int sleeps) {
@@ -22,8 +35,7 @@ INLINE void end_run(void *context, struct scratch *scratch, struct task_struct *
     scratch->run.unsampled += unseen;
     if (scratch->run.unsampled < -period) scratch->run.unsampled = -period;
     if (!sleeps || task->flags & PF_EXITING) return;
-    if (on_cpu < period * MAX_SHORT_RUN && SHARED->short_runs < SUPPLIED(max_short_runs))
-        __sync_fetch_and_add(&SHARED->short_runs, 1);
+    check_periodic_timer(scratch, on_cpu);
     /* A random threshold cannot fall into step with a loop. */
     if (!scratch->run.threshold) scratch->run.threshold = (u64)period / 2 + random_number() % (u64)period;
     s64 measured = scratch->run.unsampled > 0 ? scratch->run.unsampled : 0;
@@ -52,6 +64,7 @@ PROGRAM(on_run_edge)(u64 *arguments) {
     if (!begins) return 0;
     scratch->run.thread = next->pid;
     scratch->run.start = now;
+    scratch->run.ticks = 0;
     scratch->run.sum_exec_runtime = next->se.sum_exec_runtime;
     return 0;
 }

@@ -21,7 +21,6 @@ mod kills;
 mod server;
 mod storms;
 
-use std::fs;
 use std::io::Write;
 
 use perftap_collect::proc;
@@ -66,11 +65,11 @@ struct Footprint {
 }
 
 impl Footprint {
-    fn of(pid: u32) -> Self {
+    fn of(lab: &Lab, pid: u32) -> Self {
         let memory = proc::status_field(pid, "RssAnon").unwrap();
         Self {
             kibibytes: memory.trim_end_matches(" kB").parse().unwrap(),
-            descriptors: fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(),
+            descriptors: lab.descriptors_but_timers(pid),
             threads: proc::tasks(pid).len(),
         }
     }

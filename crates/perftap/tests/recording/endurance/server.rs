@@ -61,7 +61,7 @@ fn every_mode_has_flat_memory() {
         }
         for (name, recorder, first) in &mut recorders {
             let (now, size) =
-                (Footprint::of(recorder.pid), lab.path(name).metadata().unwrap().len());
+                (Footprint::of(&lab, recorder.pid), lab.path(name).metadata().unwrap().len());
             tell(format!("minute {minute}, {name}: {now:?}, {size} bytes"));
             assert!(
                 now.is_as_flat_as(*first.get_or_insert(now)),

@@ -13,7 +13,7 @@ fn a_storm_is_accounted_for_and_leaves_nothing_behind(lab: &Lab, mode: &str) {
     let footprint = || {
         // It lets go of what has exited before it answers.
         lab.perftap("mark calm").ok();
-        Footprint::of(recorder.pid)
+        Footprint::of(lab, recorder.pid)
     };
     let (first, rest) = if is_full() { (50, 250) } else { (1, 5) };
     assert_eq!(storm.ask(&first.to_string()), 0);

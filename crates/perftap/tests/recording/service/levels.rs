@@ -148,10 +148,15 @@ on_machine! {
             let recorder = machine.begin_recording(&format!("{options} -p {}", target.pid));
             let truth = target.ask(job);
             machine.perftap(ALICE, "mark done").ok();
+            let revocations = || machine.log().matches("ended: the right was revoked").count();
+            let before = revocations();
             machine.service(change).ok();
             assert_ended(machine, recorder, &mut target, cause, (job, metric, truth));
+            // A recorder reads a denial itself, and may leave before the service has.
+            if !change.starts_with("deny") {
+                wait_until("the revocation is logged", || revocations() == before + 1);
+            }
         }
-        assert_eq!(machine.log().matches("ended: the right was revoked").count(), 4);
         target.finish().succeeded();
     }
 }

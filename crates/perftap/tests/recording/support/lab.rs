@@ -159,6 +159,17 @@ impl Lab {
         self.profile("out")
     }
 
+    /// The eBPF collector opens a fixed number of further timers when it meets short bursts.
+    pub fn descriptors_but_timers(&self, pid: u32) -> usize {
+        let links = fs::read_dir(format!("/proc/{pid}/fd")).unwrap();
+        let links = links.filter_map(|it| fs::read_link(it.ok()?.path()).ok());
+        let (events, others): (Vec<_>, Vec<_>) =
+            links.partition(|it| it.as_os_str() == "anon_inode:[perf_event]");
+        let timers = 33 * perftap_collect::proc::online_cpus().len();
+        others.len()
+            + events.len().saturating_sub(if self.tier.collector == "ebpf" { timers } else { 0 })
+    }
+
     /// Reads a recording. Filters may follow its name.
     pub fn profile(&self, file: &str) -> Profile {
         // It is read twice, and may be growing.

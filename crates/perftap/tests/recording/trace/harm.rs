@@ -74,9 +74,11 @@ on_tiers! { perf;
         let has_tests = fs::exists(PYTHON).unwrap() && lab.command(PYTHON).args(["-c", "import test.test_struct"]).run().status == Some(0);
         needs!(has_tests, "Python's test suite");
         let command = format!("{PYTHON} -B -m unittest -v test.test_bisect test.test_generators");
+        // One of them needs SIGINT, which a shell has its background jobs ignore.
+        let run = |line: &str| lab.command(&format!("env --default-signal=INT {line}")).ok();
         let verdicts = |text: &str| text.lines().filter(|it| it.contains(" ... ")).map(String::from).collect::<Vec<_>>();
-        let traced = lab.perftap(&format!("record -o out {TRACE} -- {command}")).ok();
-        let plain = verdicts(&lab.command(&command).ok().stderr);
+        let traced = run(&format!("./perftap record -o out {TRACE} -- {command}"));
+        let plain = verdicts(&run(&command).stderr);
         assert!(plain.len() > 50);
         assert_eq!(verdicts(&traced.stderr), plain);
         assert!(traced.stderr.contains("of elapsed time") && lab.path("out").metadata().unwrap().len() > 1 << 20);
