@@ -1,11 +1,13 @@
 //! Everything that is specific to the processor: x86, with 32 or 64 bits.
 
+mod clone;
 mod code;
 mod generated;
 mod liveness;
 mod registers;
 mod return_path;
 
+pub(crate) use clone::{AfterClone, after_clone};
 pub(crate) use code::*;
 pub use generated::framing;
 pub(crate) use generated::{INTERPRETED_METHOD, trampoline_rule};

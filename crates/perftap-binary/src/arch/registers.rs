@@ -89,6 +89,11 @@ impl Registers {
         self.is_64_bit
     }
 
+    /// The result of a system call that has just returned.
+    pub(crate) fn syscall_result(&self) -> Option<u64> {
+        self.get(0)
+    }
+
     pub(crate) fn fp(&self) -> Option<u64> {
         self.get(self.roles().fp)
     }

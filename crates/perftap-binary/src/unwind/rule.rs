@@ -13,6 +13,8 @@ pub(crate) enum Rule {
     Root,
     /// A root that is returned to without having called.
     ContextStart,
+    /// Just after the `clone` system call: a root in the child, and this rule in the parent.
+    AfterClone(Box<Rule>),
     Row(Row),
     Go(GoFrame),
     /// It has no table, but is known to have set up its frame pointer.

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::rule::{GoFrame, Origin, Recover, Row, Rule};
 use super::{Framing, Reason};
-use crate::arch::{self, Roles};
+use crate::arch::{self, AfterClone, Roles};
 use crate::image::Description;
 use crate::{Image, go};
 
@@ -52,9 +52,11 @@ pub(super) fn find_rule(image: &Image, address: u64, is_caller: bool) -> Rule {
         return Rule::ContextStart;
     }
     let function = image.go().and_then(|table| table.function_at(address));
-    if let Some(rule) = function.and_then(|function| go_rule(image, &function, address, is_caller))
+    if let Some(function) = function
+        && let Some(rule) = go_rule(image, &function, address, is_caller)
     {
-        return rule;
+        let may_be_clone = function.switches_stacks() && !is_caller;
+        return if may_be_clone { allow_for_new_thread(image, pc, rule) } else { rule };
     }
     match image.call_frames().find(image, address) {
         Ok(Some(found)) if image.is_program() && found.extent().start == image.entry() => {
@@ -68,8 +70,20 @@ pub(super) fn find_rule(image: &Image, address: u64, is_caller: bool) -> Rule {
         Ok(None) if image.is_v8_builtin(address) && (is_caller || has_frame(image, pc)) => {
             Rule::Framed
         }
-        Ok(None) => arch::rule_from_code(image, pc, is_caller).map_or(Rule::Missing, Rule::Row),
+        Ok(None) => {
+            let rule = arch::rule_from_code(image, pc, is_caller).map_or(Rule::Missing, Rule::Row);
+            if is_caller { rule } else { allow_for_new_thread(image, pc, rule) }
+        }
         Err(_) => Rule::Stop(Reason::BadTable),
+    }
+}
+
+/// A thread that has just been started has no caller, whatever `rule` says of its parent.
+fn allow_for_new_thread(image: &Image, pc: u64, rule: Rule) -> Rule {
+    match arch::after_clone(image, pc) {
+        Some(AfterClone::Child) => Rule::Root,
+        Some(AfterClone::ParentOrChild) => Rule::AfterClone(Box::new(rule)),
+        None => rule,
     }
 }
 

@@ -71,6 +71,10 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
             Code::Generated { linkage, offset } => return self.leave_generated(linkage, offset),
             Code::Unreadable => return Err(Reason::UnreadableFile.into()),
         };
+        let rule = match rule {
+            Rule::AfterClone(parent) if self.registers.syscall_result() != Some(0) => parent,
+            rule => rule,
+        };
         match rule {
             Rule::Row(row) => {
                 let (origin, caller) =
@@ -95,7 +99,7 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
             Rule::Framed => self.leave_generated_code(false),
             Rule::Missing => self.leave_endless_code(),
             &Rule::Stop(reason) => Err(reason.into()),
-            Rule::Root => Err(Ending::Whole),
+            Rule::Root | Rule::AfterClone(_) => Err(Ending::Whole),
             Rule::ContextStart => {
                 self.move_last_frame(pc);
                 Err(Ending::Whole)

@@ -133,6 +133,32 @@ fn each_kind_of_stack_reaches_its_root() {
 }
 
 #[test]
+fn every_instruction_after_a_clone_unwinds_whole() {
+    let workshop = workshop!("gcc", "musl-gcc");
+    build_tracer(&workshop);
+    for compiler in ["gcc", "gcc -static", "gcc -m32", "gcc -m32 -static", "musl-gcc -static"] {
+        workshop.run(&format!("{compiler} -O2 -pthread roots.c -o roots"));
+        for kind in ["thread", "clone"] {
+            let mut process = Process::new(&workshop);
+            let steps = trace(&workshop, &format!("clone ./roots {kind}"));
+            let stacks = steps.iter().map(|step| {
+                let (frames, ending) = process.unwind(step, ALL);
+                let names = process.names(&frames);
+                assert_eq!(
+                    ending,
+                    Ending::Whole,
+                    "{compiler} {kind} {:x}: {names:?}",
+                    step.registers.pc()
+                );
+                names.contains(&"main".to_owned())
+            });
+            let expected = [[true; 12], [false; 12], [false; 12]].concat();
+            assert_eq!(stacks.collect::<Vec<_>>(), expected, "{compiler} {kind}");
+        }
+    }
+}
+
+#[test]
 fn a_short_copy_truncates_and_section_headers_are_not_needed() {
     let workshop = workshop!("gcc");
     build_tracer(&workshop);
