@@ -33,7 +33,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let words = [STACK + 16, chain[1], STACK + 32, chain[2]];
         let bytes = words.map(u64::to_le_bytes).concat();
         let (pc, stack) =
-            (chain[0], Stack { start: STACK, bytes: &bytes, frame_pointer_chain: chain });
+            (chain[0], Stack { start: STACK, bytes: &bytes, frame_pointer_chain: chain, go: None });
         unwind::compact_rule_at(&image, pc);
         // In perf's order, the program counter is the ninth.
         let mut values = vec![STACK; PERF_REGISTER_MASK.count_ones() as usize];

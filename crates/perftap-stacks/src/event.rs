@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
 use perftap_binary::arch::Registers;
-use perftap_binary::unwind::Found;
+use perftap_binary::unwind::{Found, GoStacks};
 use perftap_format::{EventType, FieldValue, GapCause};
 
 use crate::{CodeFile, Scheduling};
@@ -134,4 +134,6 @@ pub struct StackCopy {
     pub bytes: Vec<u8>,
     /// The kernel's walk along the frame pointers, if it made one.
     pub frame_pointer_chain: Vec<u64>,
+    /// The thread's other stack, if it runs a goroutine and the collector can read that.
+    pub go: Option<GoStacks>,
 }

@@ -198,6 +198,7 @@ impl Frames {
             start: copy.start,
             bytes: &copy.bytes,
             frame_pointer_chain: &copy.frame_pointer_chain,
+            go: copy.go.as_ref(),
         };
         let (registers, places) = (&copy.registers, &mut self.places);
         let ending = match sample.user.is_empty() {

@@ -90,8 +90,12 @@ impl Unwinder {
         } else if let Some((last, found)) = frames.pop() {
             let words: Vec<_> = (raw_start..end).map(|it| word(it).to_le_bytes()).collect();
             let (start, fp) = (word(STACK_SP), Some(word(STACK_FP)).filter(|&it| it != 0));
-            let stack =
-                unwind::Stack { start, bytes: words.as_flattened(), frame_pointer_chain: &[] };
+            let stack = unwind::Stack {
+                start,
+                bytes: words.as_flattened(),
+                frame_pointer_chain: &[],
+                go: None,
+            };
             let registers = Registers::partial(true, last.wrapping_add(1), start, fp);
             let resume = |this: &mut Self, frames: &mut Vec<_>| {
                 frames.truncate(count - 1);

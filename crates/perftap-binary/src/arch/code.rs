@@ -16,7 +16,7 @@ pub(super) fn decode(image: &Image, address: u64) -> Option<Instruction> {
     (!instruction.is_invalid()).then_some(instruction)
 }
 
-fn instructions(image: &Image, start: u64) -> impl Iterator<Item = Instruction> {
+pub(super) fn instructions(image: &Image, start: u64) -> impl Iterator<Item = Instruction> {
     std::iter::successors(decode(image, start), |last| decode(image, last.next_ip()))
 }
 

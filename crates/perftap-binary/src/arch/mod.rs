@@ -1,5 +1,6 @@
 //! Everything that is specific to the processor: x86, with 32 or 64 bits.
 
+mod cgo;
 mod clone;
 mod code;
 mod generated;
@@ -7,6 +8,7 @@ mod liveness;
 mod registers;
 mod return_path;
 
+pub(crate) use cgo::asmcgocall_frame_offset;
 pub(crate) use clone::{AfterClone, after_clone};
 pub(crate) use code::*;
 pub use generated::framing;

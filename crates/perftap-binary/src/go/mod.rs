@@ -114,6 +114,11 @@ impl<'a> Function<'a> {
         self.value(STACK_SIZES, address)
     }
 
+    /// The same once it has set up its frame.
+    pub fn frame_size(&self) -> Option<u32> {
+        self.runs(STACK_SIZES).filter_map(|(_, size)| u32::try_from(size).ok()).max()
+    }
+
     /// The function and those inlined into it at an address, outermost first.
     pub fn frames(&self, mut address: u64) -> Vec<Frame<'a>> {
         let mut frames = Vec::new();

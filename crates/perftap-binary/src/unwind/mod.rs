@@ -2,6 +2,7 @@
 
 mod compact;
 mod frame_pointers;
+mod go;
 pub(crate) mod rule;
 mod tables;
 mod walk;
@@ -92,12 +93,32 @@ pub struct Stack<'a> {
     /// The user part of the kernel's call chain, which starts with the program counter, or nothing.
     /// It lets Go's stacks go on outside the copy.
     pub frame_pointer_chain: &'a [u64],
+    /// What was copied besides, if the thread runs a goroutine.
+    pub go: Option<&'a GoStacks>,
+}
+
+/// A thread that runs Go alternates between its goroutine's stack and the system stack, on which C
+/// code runs. This is what it takes to follow it from one to the other.
+#[derive(Default)]
+pub struct GoStacks {
+    /// The address of the goroutine's `g`.
+    pub g: u64,
+    /// The end of the goroutine's stack.
+    pub stack_hi: u64,
+    /// The address of the first byte that was copied of the stack which is not in use.
+    pub other_start: u64,
+    /// That copy.
+    pub other_bytes: Vec<u8>,
 }
 
 impl Stack<'_> {
     #[inline]
     fn read(&self, address: u64, size: u64) -> Result<u64, Reason> {
-        number(self.bytes, address.wrapping_sub(self.start), size).ok_or(Reason::OutsideCopy)
+        let in_other =
+            |go: &GoStacks| number(&go.other_bytes, address.wrapping_sub(go.other_start), size);
+        number(self.bytes, address.wrapping_sub(self.start), size)
+            .or_else(|| self.go.and_then(in_other))
+            .ok_or(Reason::OutsideCopy)
     }
 }
 

@@ -17,6 +17,10 @@ pub(crate) enum Rule {
     AfterClone(Box<Rule>),
     Row(Row),
     Go(GoFrame),
+    /// `runtime.asmcgocall` while C code runs. Its two words are so far above the stack pointer.
+    CgoCall(GoFrame, u32),
+    /// `runtime.cgocallback` on the goroutine's stack. Its caller is on the system stack.
+    CgoCallback(GoFrame),
     /// It has no table, but is known to have set up its frame pointer.
     Framed,
     Missing,

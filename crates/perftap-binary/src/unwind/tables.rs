@@ -166,5 +166,14 @@ fn go_rule(image: &Image, function: &go::Function, address: u64, is_caller: bool
         return Some(Rule::Row(row));
     }
     let injected = matches!(name, b"asyncPreempt" | b"sigpanic" | b"sigpanic0");
-    Some(Rule::Go(GoFrame { size, switched, injected }))
+    let frame = GoFrame { size, switched, injected };
+    let pc = address.wrapping_add(is_caller.into());
+    Some(match name {
+        b"asmcgocall" if switched => {
+            let offset = arch::asmcgocall_frame_offset(image, function.extent.start, pc);
+            offset.map_or(Rule::Go(frame), |offset| Rule::CgoCall(frame, offset))
+        }
+        b"cgocallback" if switched => Rule::CgoCallback(frame),
+        _ => Rule::Go(frame),
+    })
 }

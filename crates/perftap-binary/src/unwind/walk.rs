@@ -96,6 +96,8 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
                 Ok(())
             }
             &Rule::Go(frame) => self.leave_go(frame),
+            &Rule::CgoCall(frame, offset) => self.leave_cgo_call(frame, offset),
+            &Rule::CgoCallback(frame) => self.leave_cgo_callback(frame),
             Rule::Framed => self.leave_generated_code(false),
             Rule::Missing => self.leave_endless_code(),
             &Rule::Stop(reason) => Err(reason.into()),

@@ -45,7 +45,8 @@ fn survivors(workshop: &Workshop, name: &str, rounds: u64, changes: usize) -> u6
         named += u64::from(names.lookup(mark).first().is_some_and(|call| call.name.is_some()));
         let mut near = || mark + random.u64(..0x240) - 0x180;
         let words: Vec<_> = (0..32).flat_map(|_| near().to_le_bytes()).collect();
-        let stack = Stack { start: 0x100, bytes: &words, frame_pointer_chain: &[near(), near()] };
+        let stack =
+            Stack { start: 0x100, bytes: &words, frame_pointer_chain: &[near(), near()], go: None };
         let mut space = Everywhere(Tables::new(image.clone()));
         for pc in (0..8).map(|_| near()).chain([0, u64::MAX]) {
             names.lookup(pc);

@@ -52,7 +52,7 @@ impl Space {
         words: &[u64],
     ) -> (Vec<(u64, Found)>, Ending) {
         let bytes: Vec<_> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
-        let stack = Stack { start: SP, bytes: &bytes, frame_pointer_chain: &[] };
+        let stack = Stack { start: SP, bytes: &bytes, frame_pointer_chain: &[], go: None };
         let (registers, mut frames) = (Registers::partial(true, pc, SP, Some(fp)), Vec::new());
         let ending = unwind::resume(&registers, found, &stack, self, &mut frames);
         (frames, ending)

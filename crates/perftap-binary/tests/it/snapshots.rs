@@ -85,6 +85,7 @@ impl<'a> Process<'a> {
             start: snapshot.registers.sp(),
             bytes: &snapshot.stack[..size.min(snapshot.stack.len())],
             frame_pointer_chain: &snapshot.chain,
+            go: None,
         };
         let mut frames = Vec::new();
         let ending = unwind::unwind(&snapshot.registers, &stack, self, &mut frames);

@@ -1,7 +1,7 @@
 //! Turns the programs' records into events, and keeps the kernel's view of the targets in step.
 
 use anyhow::Result;
-use perftap_binary::unwind::Found;
+use perftap_binary::unwind::{Found, GoStacks};
 use perftap_stacks::{Callers, Event, EventKind, RawSample, StackCopy};
 
 use rustc_hash::FxHashMap;
@@ -24,6 +24,7 @@ const MAX_IRQS_OFF_TIME: u64 = 15_000;
 struct Blocks {
     time: u64,
     bytes: Vec<u8>,
+    go: Option<GoStacks>,
 }
 
 pub(super) struct Feed {
@@ -170,10 +171,22 @@ impl Feed {
         let blocks = self.blocks.entry((record.cpu, record.slot)).or_default();
         if std::mem::replace(&mut blocks.time, record.time) != record.time {
             blocks.bytes.clear();
+            blocks.go = None;
         }
+        let [offset, other_start, g, stack_hi] = record.values;
+        if g != 0 {
+            blocks.go.get_or_insert(GoStacks { g, stack_hi, ..GoStacks::default() });
+        }
+        let bytes = match &mut blocks.go {
+            Some(go) if other_start != 0 => {
+                go.other_start = other_start;
+                &mut go.other_bytes
+            }
+            _ => &mut blocks.bytes,
+        };
         // Pages that were never touched are left out.
-        blocks.bytes.resize(record.values[0] as usize, 0);
-        blocks.bytes.extend_from_slice(record.body);
+        bytes.resize(offset as usize, 0);
+        bytes.extend_from_slice(record.body);
     }
 
     fn copy(&mut self, record: &Record) -> Option<Box<StackCopy>> {
@@ -181,12 +194,15 @@ impl Feed {
         let words: Vec<u64> = record.user_words().collect();
         let (saved, chain) = words.split_first_chunk()?;
         let registers = arch::registers(saved, record.is_64_bit)?;
+        let Blocks { bytes, go, .. } =
+            blocks.filter(|it| it.time == record.time).unwrap_or_default();
         Some(Box::new(StackCopy {
             start: registers.sp(),
             registers,
             found: Found::Interrupted,
-            bytes: blocks.filter(|it| it.time == record.time).unwrap_or_default().bytes,
+            bytes,
             frame_pointer_chain: chain.to_vec(),
+            go,
         }))
     }
 

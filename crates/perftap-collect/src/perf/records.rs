@@ -170,5 +170,6 @@ fn user_stack(mut body: Cursor, frame_pointer_chain: Vec<u64>) -> Option<Callers
         start,
         bytes,
         frame_pointer_chain,
+        go: None,
     })))
 }

@@ -9,6 +9,7 @@
 mod bias;
 mod collector;
 mod family;
+mod go;
 mod hold;
 pub mod lookout;
 mod memory;

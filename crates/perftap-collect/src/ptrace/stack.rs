@@ -1,9 +1,10 @@
 //! Copies the stack of a thread that stands still.
 
-use perftap_binary::unwind::{Found, MOST_FRAMES};
+use perftap_binary::unwind::{Found, GoStacks, MOST_FRAMES};
 use perftap_stacks::StackCopy;
 use perftap_sys::ptrace::Registers;
 
+use super::go::CurrentGoroutine;
 use super::memory::{Memory, mapping};
 use crate::arch;
 use crate::proc::MapsEntry;
@@ -21,9 +22,25 @@ pub(super) fn copy(
 ) -> Option<Box<StackCopy>> {
     let registers = arch::stopped_registers(stopped).filter(|it| (it.pc(), it.sp()) != (0, 0))?;
     let (start, (fp, thread_pointer)) = (registers.sp(), arch::frame_and_thread_pointer(stopped));
-    let (mut bytes, mut frame_pointer_chain) = Default::default();
+    let (mut bytes, mut frame_pointer_chain, mut go) = Default::default();
     if let Some(memory) = memory {
-        bytes = memory.read_some(start, length(start, thread_pointer, memory, maps) as usize);
+        let goroutine = (is_go && registers.is_64_bit())
+            .then(|| CurrentGoroutine::find(memory, thread_pointer))
+            .flatten();
+        let read_from = |sp: u64| {
+            let length = match &goroutine {
+                Some(it) if it.stack.contains(&sp) => (it.stack.end - sp).min(LARGEST_STACK),
+                _ => length(sp, thread_pointer, memory, maps),
+            };
+            memory.read_some(sp, length as usize)
+        };
+        bytes = read_from(start);
+        go = goroutine.as_ref().map(|it| {
+            let other_sp = it.other_sp(memory, start, fp);
+            let (other_start, other_bytes) =
+                other_sp.map(|sp| (sp, read_from(sp))).unwrap_or_default();
+            GoStacks { g: it.g, stack_hi: it.stack.end, other_start, other_bytes }
+        });
         // Go runs some work on another stack than its callers', where only frame pointers lead.
         if is_go && registers.is_64_bit() {
             let links = std::iter::successors(Some(fp), |&fp| memory.word(fp));
@@ -33,7 +50,7 @@ pub(super) fn copy(
         }
     }
     let found = Found::Interrupted;
-    Some(Box::new(StackCopy { registers, found, start, bytes, frame_pointer_chain }))
+    Some(Box::new(StackCopy { registers, found, start, bytes, frame_pointer_chain, go }))
 }
 
 /// How far the stack reaches above `sp`.

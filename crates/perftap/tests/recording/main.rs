@@ -8,6 +8,7 @@ mod api;
 mod attach;
 mod browser;
 mod bursts;
+mod cgo;
 mod code;
 mod concurrency;
 mod config;

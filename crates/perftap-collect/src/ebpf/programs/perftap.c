@@ -6,6 +6,7 @@
 #include "records.h"
 #include "targets.h"
 
+#include "go.h"
 #include "stacks.h"
 
 #include "mappings.h"

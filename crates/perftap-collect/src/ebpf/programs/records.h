@@ -78,6 +78,9 @@ struct memo {
     u64 frames[MOST_CHECKS];
 };
 
+/* The start of the Go runtime's `g`. */
+struct go_g { u64 stack_lo, stack_hi, unused[4], m, sched_sp; };
+
 struct name { char bytes[128]; };
 
 /* A program's working memory. Programs can interrupt each other, so each has its own on each CPU. */
@@ -101,9 +104,10 @@ struct scratch {
     u64 used;
     struct registers registers;
     struct {
-        u64 pc, sp, fp, fp_source, unknown_pc, block_start, block_size, end, is_end_certain;
+        u64 pc, sp, fp, fp_source, unknown_pc, block_start, block_size, start, end, is_end_certain;
         struct mapping mapping;
     } walk;
+    struct { u64 m, g0, curg, other_sp; struct go_g fields; } go;
     struct { struct vfsmount *mount, *root_mount; struct dentry *entry, *root; } place;
     struct { u64 next, end, node, last, seed, pivots[16]; } search;
     u64 reported_vmas[REPORTED_VMAS];

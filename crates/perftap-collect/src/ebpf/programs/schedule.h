@@ -159,16 +159,6 @@ struct visit {
     struct task_struct *task;
 };
 
-struct visitor {
-    struct scratch *scratch;
-    struct task_struct *task;
-};
-
-static long copy_foreign_block(u64 index, struct visitor *visitor) {
-    struct scratch *scratch = visitor->scratch;
-    COPY_BLOCK(scratch, copy_from_task(scratch->block, size, address, visitor->task, 0));
-}
-
 /* Runs in perftap, for each thread of a process, and reports it as it is without waking it. */
 PROGRAM(on_survey)(struct visit *visit) {
     struct task_struct *task = visit->task;
@@ -186,13 +176,9 @@ PROGRAM(on_survey)(struct visit *visit) {
     scratch->header.slot = FOR_SURVEYS;
     u64 count = 0;
     if (has_user_stack(scratch, task) && standing != RUNNING) {
-        struct visitor visitor = {scratch, task};
-        u64 control_block = thread_pointer(task), first_word = 0;
-        copy_from_task(&first_word, sizeof first_word, control_block, task, 0);
         scratch->header.form = COPIED;
         scratch->walk.sp = scratch->registers.sp;
-        find_end(scratch, task, first_word == control_block ? control_block : 0);
-        loop(MOST_COPIED / PAGE + 1, copy_foreign_block, &visitor, 0);
+        copy_stacks(scratch, task, 0);
         read_kernel(scratch->words, sizeof scratch->registers, user_registers(task));
         count = sizeof scratch->registers / 8;
     }

@@ -144,49 +144,70 @@ CHECKED_ONCE walk_stack(u32 slot, u32 changes) {
     return 0;
 }
 
-/* The first thread's stack ends at the program's arguments. A C library puts the control block of any
- * other thread, which begins with its own address, just above that thread's stack. */
-INLINE void find_end(struct scratch *scratch, struct task_struct *task, u64 control_block) {
-    u64 sp = scratch->registers.sp, size = task->mm->start_stack + 64 - sp;
+/* Prepares to copy the stack from `sp` on. The first thread's stack ends at the program's arguments. A C
+ * library puts the control block of any other thread, which begins with its own address, just above that
+ * thread's stack. */
+INLINE void find_end(struct scratch *scratch, struct task_struct *task, u64 sp, u64 control_block) {
+    u64 size = task->mm->start_stack + 64 - sp;
     if (control_block - sp < size) size = control_block - sp;
+    if (scratch->go.curg && is_on_goroutine_stack(scratch, sp)) size = scratch->go.fields.stack_hi - sp;
     scratch->walk.is_end_certain = size <= MOST_COPIED;
     if (size > MOST_COPIED) size = scratch->walk.sp - sp + BLIND_REACH;
     scratch->walk.end = sp + (size > MOST_COPIED ? MOST_COPIED : size);
-    scratch->walk.sp = sp;
-    scratch->block_header = scratch->header;
-    scratch->block_header.kind = STACK_BLOCK;
+    scratch->walk.start = scratch->walk.sp = sp;
 }
 
 /* Sends the rest of a page. `walk.end` becomes 0 if the ring has no room. */
-#define COPY_BLOCK(scratch, read)                                                      \
-    u64 address = scratch->walk.sp, size = rest_of_page(address);                      \
-    if (address >= scratch->walk.end) return STOP;                                     \
-    if (size > scratch->walk.end - address) size = scratch->walk.end - address;        \
-    scratch->walk.sp = address + size;                                                 \
-    PIN(size);                                                                         \
-    if (size > PAGE) return STOP;                                                      \
-    /* A large local variable leaves pages untouched. */                               \
-    if (read) return scratch->walk.is_end_certain ? GO_ON : STOP;                      \
-    scratch->block_header.values[0] = address - scratch->registers.sp;                 \
-    if (!offer(&scratch->block_header, sizeof(struct header) + size)) return GO_ON;    \
-    scratch->walk.end = 0;                                                             \
-    return STOP
-
-static long copy_block(u64 index, struct walker *walker) {
-    struct scratch *scratch = walker->scratch;
-    COPY_BLOCK(scratch, read_user(scratch->block, size, address));
+INLINE long copy_block(struct reader *reader, int is_current) {
+    struct scratch *scratch = reader->scratch;
+    u64 address = scratch->walk.sp, size = rest_of_page(address);
+    if (address >= scratch->walk.end) return STOP;
+    if (size > scratch->walk.end - address) size = scratch->walk.end - address;
+    scratch->walk.sp = address + size;
+    PIN(size);
+    if (size > PAGE) return STOP;
+    /* A large local variable leaves pages untouched. */
+    if (read_task(reader->task, is_current, scratch->block, size, address))
+        return scratch->walk.is_end_certain ? GO_ON : STOP;
+    scratch->block_header.values[0] = address - scratch->walk.start;
+    if (!offer(&scratch->block_header, sizeof(struct header) + size)) return GO_ON;
+    scratch->walk.end = 0;
+    return STOP;
 }
 
-/* Returns 0 if the ring has no room. */
+static long copy_own_block(u64 index, struct reader *reader) { return copy_block(reader, 1); }
+static long copy_foreign_block(u64 index, struct reader *reader) { return copy_block(reader, 0); }
+
+/* Sends a thread's stack, and under Go its other one too. Returns 0 if the ring has no room.
+ *
+ * A block's values are its offset; 0, or where the other stack's copy starts; and 0, or the goroutine's `g`
+ * and the end of its stack. */
+INLINE int copy_stacks(struct scratch *scratch, struct task_struct *task, int is_current) {
+    struct reader reader = {scratch, task};
+    void *copy = is_current ? copy_own_block : copy_foreign_block;
+    u64 control_block = thread_pointer(task);
+    if (read_pointer(task, is_current, control_block, 0) != control_block) control_block = 0;
+    find_goroutine(scratch, task, is_current);
+    scratch->block_header = scratch->header;
+    scratch->block_header.kind = STACK_BLOCK;
+    scratch->block_header.values[1] = 0;
+    scratch->block_header.values[2] = scratch->go.curg;
+    scratch->block_header.values[3] = scratch->go.fields.stack_hi;
+    find_end(scratch, task, scratch->registers.sp, control_block);
+    loop(MOST_COPIED / PAGE + 1, copy, &reader, 0);
+    if (!scratch->walk.end || !scratch->go.other_sp) return scratch->walk.end != 0;
+
+    scratch->block_header.values[1] = scratch->walk.sp = scratch->go.other_sp;
+    find_end(scratch, task, scratch->go.other_sp, control_block);
+    /* A system stack whose end is not known is not the C library's, so no C code has called from it. */
+    if (scratch->walk.is_end_certain || is_on_goroutine_stack(scratch, scratch->go.other_sp))
+        loop(MOST_COPIED / PAGE + 1, copy, &reader, 0);
+    return scratch->walk.end != 0;
+}
+
 CHECKED_ONCE copy_stack(u32 slot) {
-    struct walker walker = {scratch_of(slot)};
-    if (!walker.scratch) return 0;
-    struct task_struct *task = current_task();
-    u64 control_block = thread_pointer(task), first_word = 0;
-    read_user(&first_word, sizeof first_word, control_block);
-    find_end(walker.scratch, task, first_word == control_block ? control_block : 0);
-    loop(MOST_COPIED / PAGE + 1, copy_block, &walker, 0);
-    return walker.scratch->walk.end != 0;
+    struct scratch *scratch = scratch_of(slot);
+    return scratch ? copy_stacks(scratch, current_task(), 1) : 0;
 }
 
 /* Reads the thread's registers, and returns whether a user stack goes with them. */

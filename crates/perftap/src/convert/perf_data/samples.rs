@@ -36,7 +36,7 @@ fn copied_stack(sample: &SampleRecord) -> Option<StackCopy> {
     let registers = if wide.pc() | wide.sp() > u32::MAX.into() { wide } else { registers(1)? };
     let bytes = stack.get(0..(length as usize).min(stack.len()))?.as_slice().into_owned();
     let (start, found) = (registers.sp(), Found::Interrupted);
-    Some(StackCopy { registers, found, start, bytes, frame_pointer_chain: Vec::new() })
+    Some(StackCopy { registers, found, start, bytes, frame_pointer_chain: Vec::new(), go: None })
 }
 
 /// The outermost frame is left to the unwinder, with no memory: it can still tell a thread's entry.
@@ -54,6 +54,7 @@ fn walked_stack(chain: &[u64]) -> (Vec<(u64, Found)>, Callers) {
         start: 0,
         bytes: Vec::new(),
         frame_pointer_chain: Vec::new(),
+        go: None,
     };
     (inner.iter().enumerate().map(frame).collect(), Callers::Copied(Box::new(copy)))
 }
