@@ -4,8 +4,11 @@
 //! one. The new frame's record has the caller's frame pointer, but returns into the old body. The old
 //! record, higher up, has the same frame pointer and the true return address, which we copy down.
 //!
-//! Leftovers on a stack can look like such twins, so the names decide. They come late: until then a
-//! made-up address stands in, which is given the name of the right frame afterwards.
+//! Stale records on a stack can look like either. The old body's frame size tells where its record is,
+//! and the names tell whether it was replaced. They come late: until then a made-up address stands in,
+//! which is given the name of the right frame afterwards.
+
+mod prologue;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -23,6 +26,10 @@ const LONGEST_DOUBT: u64 = 5_000_000_000;
 const LARGEST_FRAME: u64 = 1 << 20;
 /// How many of the code addresses beneath a record may be that of the frame's own method.
 const WITNESSES: usize = 6;
+/// How many of them are kept for all the stacks that share a stand-in.
+const MAX_SHARED_WITNESSES: usize = 64;
+/// Takes the place of a return address that was not found. It is no code, so the stack is truncated.
+const UNKNOWN_CALLER: u64 = 0;
 
 /// What is known of one process's code.
 #[derive(Default)]
@@ -32,14 +39,15 @@ pub struct Mender {
     methods: BTreeMap<u64, Method>,
     /// The return addresses that were found to be false.
     false_returns: FxHashSet<u64>,
-    stand_ins: FxHashMap<(u64, u64), u64>,
-    doubts: Vec<Doubt>,
+    /// By return address; `None` where the code could not be read.
+    frame_pointer_offsets: BTreeMap<u64, Option<u32>>,
+    stand_in_count: usize,
+    /// By the return addresses of the lower and the upper record.
+    doubts: FxHashMap<(u64, u64), Doubt>,
 }
 
 struct Doubt {
     stand_in: u64,
-    lower: u64,
-    upper: u64,
     witnesses: Vec<u64>,
     time: u64,
 }
@@ -53,11 +61,22 @@ impl Mender {
 
     /// Takes note of a method.
     pub fn add(&mut self, method: Method) {
+        let code = method.start..method.start.saturating_add(method.size);
+        self.frame_pointer_offsets.extract_if(code, |_, _| true).for_each(drop);
         self.methods.insert(method.start, method);
     }
 
-    /// Mends a copy of a stack from `start` on, which was taken at `pc`.
-    pub fn mend(&mut self, pc: u64, start: u64, bytes: &mut [u8], time: u64) {
+    /// Mends a copy of a stack from `start` on, which was taken at `pc`. `read` fills a buffer from
+    /// an address of the process, and returns how far.
+    pub fn mend(
+        &mut self,
+        pc: u64,
+        start: u64,
+        bytes: &mut [u8],
+        time: u64,
+        read: impl Fn(u64, &mut [u8]) -> usize,
+    ) {
+        let end = start.saturating_add(bytes.len() as u64);
         let words = bytes.as_chunks_mut().0;
         let word = |words: &[[u8; 8]], index: usize| u64::from_le_bytes(words[index]);
         // Each record's frame pointer and place.
@@ -72,12 +91,26 @@ impl Mender {
         }
         records.sort_unstable();
         for twins in records.chunk_by(|one, other| one.0 == other.0) {
-            for (place, &(_, index)) in twins.iter().enumerate() {
-                let lower = word(words, index + 1);
-                let mut uppers =
-                    twins[place + 1..].iter().take(WITNESSES).map(|it| word(words, it.1 + 1));
-                let Some(upper) = uppers.find(|it| !self.false_returns.contains(it)) else {
+            for (place, &(pointer, index)) in twins[..twins.len() - 1].iter().enumerate() {
+                let (lower, above) = (word(words, index + 1), &twins[place + 1..]);
+                if self.is_managed(lower) != Some(true) {
                     continue;
+                }
+                let offset = self.frame_pointer_offsets.entry(lower);
+                let upper = match (
+                    *offset.or_insert_with(|| prologue::frame_pointer_offset(lower, &read)),
+                    above,
+                ) {
+                    (Some(offset), _) => {
+                        // The old body's stack pointer is just above the lower record.
+                        let expected = index + 2 + offset as usize / 8;
+                        if above.binary_search(&(pointer, expected)).is_err() {
+                            continue;
+                        }
+                        word(words, expected + 1)
+                    }
+                    (None, [(_, only)]) if pointer <= end => word(words, only + 1),
+                    (None, _) => UNKNOWN_CALLER,
                 };
                 let beneath = (0..index).rev().map(|it| word(words, it));
                 let witnesses =
@@ -91,16 +124,19 @@ impl Mender {
     /// The stand-ins that can be named by now. With `u64::MAX`, that is all that ever can.
     pub fn settle(&mut self, now: u64) -> Vec<Method> {
         let mut named = Vec::new();
-        for doubt in std::mem::take(&mut self.doubts) {
+        for ((lower, upper), doubt) in std::mem::take(&mut self.doubts) {
             let is_old = now.saturating_sub(doubt.time) > LONGEST_DOUBT;
-            let verdict = self.is_false(doubt.lower, &doubt.witnesses).or(is_old.then_some(false));
-            let address = verdict.map(|is_false| if is_false { doubt.upper } else { doubt.lower });
+            let verdict = self.is_false(lower, &doubt.witnesses).or(is_old.then_some(false));
+            let address = verdict.map(|is_false| if is_false { upper } else { lower });
             let (name, assembly) =
-                match address.map(|it| (self.method(it - 1), self.is_managed(it))) {
+                match address.map(|it| (self.method(it.wrapping_sub(1)), self.is_managed(it))) {
+                    _ if address == Some(UNKNOWN_CALLER) => {
+                        ("[unknown caller]".into(), NO_ASSEMBLY.into())
+                    }
                     Some((Some(it), _)) => (it.name.clone(), it.assembly.clone()),
                     Some((None, Some(false))) => ("[native caller]".into(), NO_ASSEMBLY.into()),
                     _ => {
-                        self.doubts.push(doubt);
+                        self.doubts.insert((lower, upper), doubt);
                         continue;
                     }
                 };
@@ -123,12 +159,22 @@ impl Mender {
                 self.false_returns.insert(lower);
                 upper
             }
-            None if self.stand_ins.len() < MOST_DOUBTS => {
-                let stand_in = STAND_INS.start + 2 * self.stand_ins.len() as u64 + 1;
-                *self.stand_ins.entry((lower, upper)).or_insert_with(|| {
-                    self.doubts.push(Doubt { stand_in, lower, upper, witnesses, time });
-                    stand_in
-                })
+            // The first stack with this pair may have had it only as stale records.
+            None if let Some(doubt) = self.doubts.get_mut(&(lower, upper)) => {
+                for witness in witnesses {
+                    if doubt.witnesses.len() < MAX_SHARED_WITNESSES
+                        && !doubt.witnesses.contains(&witness)
+                    {
+                        doubt.witnesses.push(witness);
+                    }
+                }
+                doubt.stand_in
+            }
+            None if self.stand_in_count < MOST_DOUBTS => {
+                let stand_in = STAND_INS.start + 2 * self.stand_in_count as u64 + 1;
+                self.stand_in_count += 1;
+                self.doubts.insert((lower, upper), Doubt { stand_in, witnesses, time });
+                stand_in
             }
             _ => lower,
         }
@@ -183,8 +229,34 @@ mod tests {
     /// The return address of the lower twin, after mending.
     fn mended(mender: &mut Mender) -> u64 {
         let mut stack = [0x9040, OLD, 0, 0, 0x9040, CALLER, 0, 0].map(u64::to_le_bytes);
-        mender.mend(PC, 0x9000, stack.as_flattened_mut(), 0);
+        mender.mend(PC, 0x9000, stack.as_flattened_mut(), 0, |_, _| 0);
         u64::from_le_bytes(stack[1])
+    }
+
+    #[test]
+    fn the_old_frames_size_tells_its_record_from_stale_ones() {
+        const STALE: u64 = 0x3050;
+        // lea rbp, [rsp+0x20]
+        let read = |_, code: &mut [u8]| {
+            code[..5].copy_from_slice(&[0x48, 0x8d, 0x6c, 0x24, 0x20]);
+            code.len()
+        };
+        for (is_readable, expected) in [(true, CALLER), (false, UNKNOWN_CALLER)] {
+            let mut mender = Mender::default();
+            mender.map(0x1000..0x4000, true);
+            learn(&mut mender, "Loop", true);
+            let records = [OLD, STALE, STALE, CALLER, STALE].map(|it| [0x9060, it]);
+            let mut stack: Vec<u8> =
+                records.as_flattened().iter().flat_map(|it| it.to_le_bytes()).collect();
+            mender.mend(
+                PC,
+                0x9000,
+                &mut stack,
+                0,
+                |at, code| if is_readable { read(at, code) } else { 0 },
+            );
+            assert_eq!(stack[8..16], expected.to_le_bytes());
+        }
     }
 
     #[test]

@@ -133,6 +133,12 @@ impl<W: Write> Recorder<W> {
         self.processes.entry(pid).and_modify(|it| it.generated.memory = Some(read));
     }
 
+    /// Fills a buffer from the memory that was lent, and returns how far.
+    pub fn read_memory(&self, pid: u32, address: u64, bytes: &mut [u8]) -> usize {
+        let memory = self.processes.get(&pid).and_then(|it| it.generated.memory.as_ref());
+        memory.map_or(0, |read| read(address, bytes))
+    }
+
     /// Names the interpreted methods that are new in a known process's stacks.
     /// `look_up` gives the name and the module of the method at an address.
     pub fn name_methods(&mut self, pid: u32, look_up: impl Fn(u64) -> (String, &'static str)) {

@@ -43,6 +43,8 @@ pub fn framing(mut address: u64, read: impl Fn(u64, &mut [u8]) -> usize) -> Fram
     };
     // How far the stack pointer has moved, and a branch to take should this way lead nowhere.
     let (mut moved, mut exit, mut seen) = (0_i64, None, Vec::new());
+    // How far it had moved at an indirect jump. A way that has pushed more than it popped tells least.
+    let mut at_jump = None;
     let unset = |slot: i64| u32::try_from(slot).map_or(Framing::Unknown, Framing::Unset);
     while seen.len() < MOST_INSTRUCTIONS {
         if seen.contains(&address) {
@@ -74,23 +76,27 @@ pub fn framing(mut address: u64, read: impl Fn(u64, &mut [u8]) -> usize) -> Fram
             (Mnemonic::Add, RSP, _) if let Some(amount) = amount(&next) => moved += amount,
             (Mnemonic::Sub, RSP, _) if let Some(amount) = amount(&next) => moved -= amount,
             (Mnemonic::Cmp | Mnemonic::Test, ..) => {}
-            (_, RSP | RBP, _) => break,
+            (_, RSP | RBP, _) => return Framing::Unknown,
             _ => match next.flow_control() {
                 FlowControl::Next => {}
                 FlowControl::ConditionalBranch if seen.contains(&next.near_branch_target()) => {}
                 FlowControl::ConditionalBranch => exit = Some((next.near_branch_target(), moved)),
                 FlowControl::UnconditionalBranch => address = next.near_branch_target(),
+                FlowControl::IndirectBranch => {
+                    at_jump = at_jump.filter(|it| *it >= 0).or(i32::try_from(moved).ok());
+                    address = next.ip();
+                }
                 _ => address = next.ip(),
             },
         }
     }
-    Framing::Unknown
+    at_jump.map_or(Framing::Unknown, Framing::BeforeJump)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use Framing::{Set, Unset};
+    use Framing::{BeforeJump, Set, Unset};
 
     fn framings(instructions: &[&[u8]]) -> Vec<Framing> {
         let code = instructions.concat();
@@ -124,7 +130,15 @@ mod tests {
         );
         // dec edi; jz out; jmp back; ret
         assert_eq!(framings(&[&[0xff, 0xcf], &[0x74, 2], &[0xeb, 0xfa], &[0xc3]]), [Unset(0); 4]);
-        // nop; jmp rax
-        assert_eq!(framings(&[&[0x90], &[0xff, 0xe0]]), [Framing::Unknown; 2]);
+        // nop; jmp back
+        assert_eq!(framings(&[&[0x90], &[0xeb, 0xfd]]), [Framing::Unknown; 2]);
+    }
+
+    #[test]
+    fn a_dispatch_stub_tells_what_it_pops_before_its_jump() {
+        // push rdx; jne miss; pop rdx; jmp rax; miss: push rax; jmp rax
+        let stub: [&[u8]; 6] =
+            [&[0x52], &[0x75, 3], &[0x5a], &[0xff, 0xe0], &[0x50], &[0xff, 0xe0]];
+        assert_eq!(framings(&stub), [0, 8, 8, 0, -8, 0].map(BeforeJump));
     }
 }

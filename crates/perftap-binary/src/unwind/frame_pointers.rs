@@ -7,6 +7,8 @@ use crate::arch::{self, Registers};
 
 /// How many words of a frame without a table are searched for its return address.
 const LARGEST_FRAME: u64 = 1024;
+/// How many words a stub may have pushed over its return address. .NET's resolve stubs push two.
+const MAX_STUB_PUSHES: u64 = 2;
 
 impl<A: AddressSpace> Walk<'_, A> {
     pub(super) fn word(&self) -> u64 {
@@ -49,7 +51,15 @@ impl<A: AddressSpace> Walk<'_, A> {
                         }
                         self.return_through(slot, self.registers.fp(), Found::ByFramePointer)
                     }
-                    Framing::Unknown => self.leave_generated_code(true),
+                    Framing::BeforeJump(popped)
+                        if let Some(slot) = self.slot_of_tail_call(popped) =>
+                    {
+                        self.return_through(slot, self.registers.fp(), Found::ByFramePointer)
+                    }
+                    Framing::BeforeJump(_) | Framing::Unknown if self.may_be_in_stub() => {
+                        Err(Reason::NoTable.into())
+                    }
+                    Framing::BeforeJump(_) | Framing::Unknown => self.leave_generated_code(true),
                 }
             }
             (Linkage::Interpreter, _) => {
@@ -77,6 +87,22 @@ impl<A: AddressSpace> Walk<'_, A> {
             }
             _ => Err(Reason::NoTable.into()),
         }
+    }
+
+    /// Where the return address is, if the stack at an indirect jump will be as at a function's entry.
+    fn slot_of_tail_call(&mut self, popped: i32) -> Option<u64> {
+        let slot = self.registers.sp().wrapping_add(u64::try_from(popped).ok()?);
+        let is_aligned = slot.wrapping_add(self.word()) % arch::CALL_ALIGNMENT == 0;
+        (is_aligned && self.is_return_address(self.read(slot, 0).ok()?)).then_some(slot)
+    }
+
+    /// Whether a return address lies under a few pushed words, where the frame pointer would skip it.
+    fn may_be_in_stub(&mut self) -> bool {
+        let (sp, fp, word) = (self.registers.sp(), self.registers.fp().unwrap_or(0), self.word());
+        let slots = (1..=MAX_STUB_PUSHES).map(|pushed| sp.wrapping_add(pushed * word));
+        slots
+            .filter(|&slot| slot < fp && slot.wrapping_add(word) % arch::CALL_ALIGNMENT == 0)
+            .any(|slot| self.read(slot, 0).is_ok_and(|it| self.is_return_address(it)))
     }
 
     /// Leaves code that by convention keeps frame pointers.

@@ -57,6 +57,9 @@ pub enum Framing {
     Set,
     /// Its caller's. The return address is so many bytes above the stack pointer.
     Unset(u32),
+    /// The code ends in an indirect jump, by when the stack pointer has risen so many bytes. If that is a
+    /// tail call, as in a dispatch stub, the frame is its caller's; if it is a `switch`, its own.
+    BeforeJump(i32),
     /// The code cannot be read, or does not tell.
     Unknown,
 }

@@ -84,7 +84,9 @@ impl Observer for DotNet {
             && let Callers::Copied(copy) | Callers::Unfamiliar(copy, _) = callers
             && let Some(process) = self.processes.get_mut(&owner)
         {
-            process.mender.mend(copy.registers.pc(), copy.start, &mut copy.bytes, time);
+            let read =
+                |address, bytes: &mut [u8]| context.recorder.read_memory(owner, address, bytes);
+            process.mender.mend(copy.registers.pc(), copy.start, &mut copy.bytes, time, read);
         }
         let Some(process) = self.processes.get_mut(&pid) else { return };
         match &mut event.kind {

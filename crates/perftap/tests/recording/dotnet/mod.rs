@@ -16,6 +16,7 @@ macro_rules! needs_dotnet {
 mod harm;
 mod heap;
 mod names;
+mod stacks;
 
 pub const NEEDED: &str = "the .NET SDK, which .ci/install-runtimes installs";
 
@@ -56,7 +57,14 @@ fn compile(lab: &Lab, root: &Path) -> Vec<u8> {
     let reference = |name| format!("-r:{}/System.{name}.dll", framework.display());
     lab.command("env DOTNET_CLI_TELEMETRY_OPTOUT=1 DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1")
         .args([root.join("dotnet"), version_in("sdk").join("Roslyn/bincore/csc.dll")])
-        .args(["-nologo", "-optimize", "-warnaserror", "-nowarn:649", "-out:Managed.dll"])
+        .args([
+            "-nologo",
+            "-optimize",
+            "-unsafe",
+            "-warnaserror",
+            "-nowarn:649",
+            "-out:Managed.dll",
+        ])
         .args(["Private.CoreLib", "Runtime", "Console", "Text.RegularExpressions"].map(reference))
         .arg(Lab::workload("Managed.cs"))
         .ok();

@@ -17,6 +17,12 @@ class Invoice { public Big Contents; }
 class Basket { public Big Contents; }
 class Customer { public Big Contents; }
 
+interface IPriced { int Price(); }
+class Book : IPriced { public int Price() => 1; }
+class Lamp : IPriced { public int Price() => 2; }
+class Rug : IPriced { public int Price() => 3; }
+class Vase : IPriced { public int Price() => 4; }
+
 static class Program
 {
     const long Ms = 1_000_000;
@@ -81,6 +87,69 @@ static class Program
         long used = 0;
         new Regex("a").Replace("a", _ => (used = Thirty(ms * Ms)).ToString());
         Tell("used", used);
+    }
+
+    // With several types at one call site, the runtime sends each call through a resolve stub.
+    [MethodImpl(NoInlining | AggressiveOptimization)]
+    static int SumPrices(IPriced[] goods)
+    {
+        int sum = 0;
+        foreach (IPriced item in goods) sum += item.Price();
+        return sum;
+    }
+
+    [MethodImpl(NoInlining | AggressiveOptimization)]
+    static void Dispatch(long ms)
+    {
+        var goods = new IPriced[40_000];
+        IPriced[] kinds = { new Book(), new Lamp(), new Rug(), new Vase() };
+        for (int index = 0; index < goods.Length; index++) goods[index] = kinds[index % kinds.Length];
+        long start = CpuTime();
+        while (CpuTime() - start < ms * Ms) noise = (uint)SumPrices(goods);
+        Tell("dispatched", CpuTime() - start);
+    }
+
+    // Returns the address that it returns to, from the frame record above its variable.
+    [MethodImpl(NoInlining | NoOptimization)]
+    static unsafe long ReturnAddress(long* callersVariable)
+    {
+        long variable = 0;
+        long* record = &variable;
+        while (*record <= (long)callersVariable || *record > (long)callersVariable + 256) record++;
+        return record[1];
+    }
+
+    [MethodImpl(NoInlining | NoOptimization)]
+    static unsafe long AddressInBystander()
+    {
+        long variable = 0;
+        return ReturnAddress(&variable);
+    }
+
+    // The runtime replaces it in its loop. Its first frame then holds what earlier calls may leave in
+    // uninitialized variables: records with its caller's frame pointer that return into another method.
+    [MethodImpl(NoInlining)]
+    static unsafe long Total(long wanted, long* callersVariable)
+    {
+        Big stale = default;
+        long* words = (long*)&stale, record = words + sizeof(Big) / 8;
+        while (*record <= (long)callersVariable || *record > (long)callersVariable + 256) record++;
+        long* pair = words + (long)words / 8 % 2;
+        pair[0] = record[0];
+        pair[1] = AddressInBystander();
+        long start = CpuTime();
+        uint value = 1;
+        do for (int round = 0; round < 200_000; round++) value = value * 31 + 7;
+        while (CpuTime() - start < wanted);
+        noise = value;
+        return CpuTime() - start;
+    }
+
+    [MethodImpl(NoInlining | NoOptimization)]
+    static unsafe void Checkout(long ms)
+    {
+        long variable = 0;
+        Tell("total", Total(ms * Ms, &variable));
     }
 
     [MethodImpl(NoInlining)]
@@ -150,6 +219,8 @@ static class Program
         {
             case "split": Split(amount); break;
             case "callback": CallBack(amount); break;
+            case "dispatch": Dispatch(amount); break;
+            case "checkout": Checkout(amount); break;
             case "doze": Doze(amount); break;
             case "allocate": Allocate(amount); break;
             case "age": Age(amount, true); break;
