@@ -10,12 +10,11 @@ use std::time::Duration;
 use perftap_stacks::{Callers, EventKind, RawSample};
 use perftap_sys::clock;
 use perftap_sys::tracer::{self, Waiter};
-use rustix::thread::sched_getcpu;
 
 use super::bias::Cause;
 use super::family::Family;
 use super::hold::{Hold, Progress, Taken};
-use super::thread::{OwnQueueTime, Running};
+use super::thread::Running;
 use super::weights::Round;
 use crate::proc;
 
@@ -25,9 +24,6 @@ const IDLE_PERIOD: u64 = 50_000_000;
 const LAST_WAIT: u64 = 1_000_000_000;
 /// From the moment in which our wake-up preempts a thread to the start of the round.
 const WAKE_UP: u64 = 50_000;
-
-/// If we have waited longer for a CPU, the thread on it has chosen the moment to give it up.
-const PROMPT_PREEMPTION: u64 = 20_000;
 
 /// With its wake-up. A stop takes a good part of this to arrive.
 const SHORT_BURST: u64 = 50_000;
@@ -70,8 +66,6 @@ struct Occasion {
     /// The time since the round before, and what it was meant to be.
     gap: u64,
     pause: u64,
-    /// The CPU whose thread our wake-up has preempted at once, if it did.
-    preempted_cpu: Option<u32>,
     running: Running,
     interrupted: u64,
 }
@@ -103,7 +97,7 @@ impl Rounds<'_> {
     /// Returns whether another thread is to go on.
     fn run(mut self, bell: &Receiver<()>) -> bool {
         let (chance, mut previous) = (RandomState::new(), clock::now());
-        let (mut due, mut own) = (previous + self.period, OwnQueueTime::new());
+        let mut due = previous + self.period;
         loop {
             self.finish_holds(due);
             if self.holds.is_empty() {
@@ -112,11 +106,8 @@ impl Rounds<'_> {
                 }
                 tracer::defer_suspension(false);
             }
-            own.since_last();
             let rung = bell.recv_timeout(Duration::from_nanos(due.saturating_sub(clock::now())));
             let began = clock::now();
-            let preempted_cpu =
-                (own.since_last() < PROMPT_PREEMPTION).then(|| sched_getcpu() as u32);
             let takes_samples = self.shared.family().news.takes_samples;
             tracer::defer_suspension(takes_samples);
             match rung {
@@ -124,8 +115,8 @@ impl Rounds<'_> {
                 Err(RecvTimeoutError::Timeout) => {
                     let (gap, pause) = (began - previous, due.saturating_sub(previous));
                     previous = began;
-                    let occasion = Occasion { began, gap, pause, ..Occasion::default() };
-                    let has_targets = self.round(Occasion { preempted_cpu, ..occasion });
+                    let has_targets =
+                        self.round(Occasion { began, gap, pause, ..Occasion::default() });
                     // A pause of random length cannot fall into step with the target's work.
                     let pause = self.period / 2 + chance.hash_one(began) % self.period;
                     let took = clock::now() - began;
@@ -239,8 +230,7 @@ impl Rounds<'_> {
         }
         let thread = process.threads.get_mut(&tid).filter(|it| it.is_on)?;
 
-        let Occasion { began, gap, pause, preempted_cpu, running, interrupted } = occasion;
-        let cpu = thread.cpu().unwrap_or_default();
+        let Occasion { began, gap, pause, running, interrupted } = occasion;
         let waited = running.queued.map_or(0, |before| clocks.queued.saturating_sub(before));
         let was_on_cpu = waited <= released - began + WAKE_UP;
         // We may have been slow to see it stop, so a call that mostly waits is held to more.
@@ -255,7 +245,8 @@ impl Rounds<'_> {
         let is_by_us = match running.queued {
             _ if running.may_be_waking => true,
             None => clocks.arrivals == running.arrivals,
-            Some(_) => was_on_cpu && preempted_cpu == Some(cpu),
+            // On a contended CPU, our wake-up may have had to wait for that call.
+            Some(_) => was_on_cpu && !running.is_contended && gap <= pause + 3 * WAKE_UP,
         };
         if !is_by_us && call.is_some_and(|name| CLOCK_READINGS.contains(&name)) {
             return None;
@@ -268,7 +259,7 @@ impl Rounds<'_> {
         let weight = thread.weigh(clocks, round);
         bias.add(weight, cause);
         let sample = RawSample {
-            cpu,
+            cpu: thread.cpu().unwrap_or_default(),
             weight,
             leaf: label,
             kernel: Vec::new(),

@@ -86,22 +86,10 @@ pub(super) struct Running {
     pub has_slept: bool,
     /// Whether it was not seen to have had a CPU since it last slept.
     pub may_be_waking: bool,
+    /// Whether it has lately had to wait for a CPU.
+    pub is_contended: bool,
     /// How much code its process has mapped, besides the program's.
     pub code_size: u64,
-}
-
-/// How long the calling thread has waited for a CPU.
-pub(super) struct OwnQueueTime(Thread);
-
-impl OwnQueueTime {
-    pub fn new() -> Self {
-        Self(Thread::born(std::process::id(), rustix::thread::gettid().as_raw_pid() as u32, false))
-    }
-
-    pub fn since_last(&mut self) -> u64 {
-        let now = self.0.read_clocks().unwrap_or_default();
-        now.queued.saturating_sub(std::mem::replace(&mut self.0.clocks, now).queued)
-    }
 }
 
 impl Thread {
@@ -212,15 +200,16 @@ impl Thread {
         let is_on_cpu = is_runnable && (clocks.arrivals == 0 || surplus > self.drift);
         let was_preempted = is_runnable && now.preemptions != before.preemptions;
         self.is_suspect = is_on_cpu;
+        let examined = std::mem::replace(&mut self.examined, clocks);
+        let gets_cpu_at_once = clocks.has_hardly_queued_since(examined);
         let running = Running {
+            is_contended: !gets_cpu_at_once,
             queued: (!is_on_cpu).then_some(clocks.queued),
             arrivals: clocks.arrivals,
             has_slept,
             may_be_waking: !is_on_cpu && !was_preempted,
             code_size,
         };
-        let examined = std::mem::replace(&mut self.examined, clocks);
-        let gets_cpu_at_once = clocks.has_hardly_queued_since(examined);
         self.between_bursts = (has_slept && gets_cpu_at_once).then_some(running);
         let waits_for_cpu = is_runnable && running.may_be_waking && !gets_cpu_at_once;
         if has_slept && !waits_for_cpu {

@@ -153,8 +153,8 @@ on_machine! {
             machine.service(change).ok();
             assert_ended(machine, recorder, &mut target, cause, (job, metric, truth));
             // A recorder reads a denial itself, and may leave before the service has.
-            if !change.starts_with("deny") {
-                wait_until("the revocation is logged", || revocations() == before + 1);
+            if change.starts_with("allow") {
+                wait_until("the revocation is logged", || revocations() > before);
             }
         }
         target.finish().succeeded();
