@@ -18,7 +18,7 @@ pub(crate) struct Methods {
     starts: FxHashSet<u64>,
     /// Bodies that wait for a rundown to name their module, each with its time.
     waiting: Vec<(Body, u64)>,
-    /// Whether a rundown has ended, so that every module is known.
+    /// Whether a rundown has ended, so that every module of a newly compiled method is known.
     is_complete: bool,
     /// Whether code may have run that only another rundown can name.
     pub(crate) lacks_precompiled: bool,
@@ -33,7 +33,8 @@ impl Methods {
         if body.size == 0 || !self.starts.insert(body.start) && !body.is_new {
             return;
         }
-        match self.is_complete || self.assemblies.contains_key(&body.module) {
+        // A rundown lists methods before their modules, and a later one may have new modules.
+        match self.is_complete && body.is_new || self.assemblies.contains_key(&body.module) {
             true => news.push(self.describe(body, time)),
             false => self.waiting.push((body, time)),
         }
