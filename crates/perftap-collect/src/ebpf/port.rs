@@ -53,6 +53,8 @@ pub enum Order {
     Switch(Option<Vec<(u32, u32)>>),
     /// Report what each thread of a process is doing now.
     Survey(u32),
+    /// Look for a goroutine with each stack that is copied from now on, since a target has Go code.
+    FindGoroutines,
     /// Take note of a process's mappings.
     Layout {
         /// The process.

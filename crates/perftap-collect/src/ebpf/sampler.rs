@@ -109,7 +109,11 @@ impl Collector for Sampler {
         if self.wish.event.is_some() { Self::NAME } else { "agent" }
     }
 
-    fn attach(&mut self, pid: u32, _program: &Path) -> Result<()> {
+    fn attach(&mut self, pid: u32, program: &Path) -> Result<()> {
+        // Its first stacks come before its mappings have been read.
+        if crate::files::is_go_program(program) {
+            self.feed.port.order(Order::FindGoroutines);
+        }
         self.feed.attach(pid)
     }
 

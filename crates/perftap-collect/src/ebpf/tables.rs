@@ -74,6 +74,9 @@ impl Tables {
             return;
         }
         known.numbers.push(number);
+        if file.image.as_ref().is_some_and(|image| image.is_go()) {
+            port.order(Order::FindGoroutines);
+        }
         for (&piece, state) in &known.pieces {
             if let Piece::Loaded(table) = state {
                 self.loaded += 1;

@@ -245,3 +245,9 @@ fn is_shared_memory(path: &Path) -> bool {
     let prefixes = ["/memfd:", "/dev/zero", "/SYSV", "/anon_hugepage"];
     prefixes.iter().any(|prefix| path.as_os_str().as_bytes().starts_with(prefix.as_bytes()))
 }
+
+/// Whether the Go toolchain built some of a program.
+pub(crate) fn is_go_program(path: &Path) -> bool {
+    let image = File::open(path).ok().and_then(|file| Image::map(&file).ok());
+    image.is_some_and(|image| image.is_go())
+}

@@ -1,10 +1,8 @@
 //! The collector that samples with per-thread events.
 
-use std::fs::File;
 use std::path::Path;
 
 use anyhow::Result;
-use perftap_binary::Image;
 use perftap_stacks::{Callers, Event, EventKind, RawSample};
 use perftap_sys::{clock, perf};
 use rustc_hash::FxHashMap;
@@ -17,7 +15,7 @@ use super::{attrs, switches};
 use crate::collector::CONTEXT_SWITCH;
 use crate::denial::RAISE_OPEN_FILES;
 use crate::events::{self, SamplingEvent, Trigger};
-use crate::files::Files;
+use crate::files::{Files, is_go_program};
 use crate::{Audit, Collector, Harvest, IsOn};
 
 /// How long a ring should last at the full rate, so that a busy machine loses nothing.
@@ -27,8 +25,8 @@ const LARGEST_RING: usize = 64 << 20;
 /// Even at a low rate, a ring should take a burst of samples.
 const SMALL_RING: usize = 2 << 20;
 
-/// One in so many context switches is sampled. It is a prime, so that few loops are in step with it.
-const SWITCH_PERIOD: u64 = 61;
+/// About the least time from one sleep of a thread to its next.
+const MIN_SWITCH_SPACING: u64 = 4000;
 /// The most CPU time that a wake-up and its context switches are taken to cost.
 const MAX_SWITCH_TIME: u64 = 50_000;
 
@@ -64,7 +62,7 @@ impl Sampler {
         let cycle_sources = if matches!(event.trigger, Trigger::Cycles) { wishes.len() } else { 0 };
         // The event is counted in the kernel, so a plain user gets no samples of it.
         let switches = wishes.first().filter(|_| event.is_cpu() && event.kernel);
-        let switches = switches.map(|it| attrs::switch_sampling(&it.attr, SWITCH_PERIOD));
+        let switches = switches.map(|it| attrs::switch_sampling(&it.attr, switch_period(&event)));
         wishes.extend(switches.map(|attr| Wish { attr, cpus: None }));
         Ok(Self {
             inherited: Inherited::new(rings, attrs::tracking(true)),
@@ -133,7 +131,8 @@ impl Sampler {
                 let (weight, leaf) = (0, Some(CONTEXT_SWITCH));
                 let (kernel, user) = (Vec::new(), Vec::new());
                 let sample = RawSample { cpu, weight, leaf, kernel, user, callers };
-                let kind = EventKind::SwitchSample(sample, SWITCH_PERIOD * MAX_SWITCH_TIME);
+                let switches = self.wishes[wish].attr.sample_period;
+                let kind = EventKind::SwitchSample(sample, switches * MAX_SWITCH_TIME);
                 return admitted.then_some(Event { time, pid, tid, kind });
             }
             Body::Sample { kernel, raw, callers } => {
@@ -168,12 +167,13 @@ impl Collector for Sampler {
     fn attach(&mut self, pid: u32, program: &Path) -> Result<()> {
         // Go runs some work on another stack than its callers', where only frame pointers lead. For
         // other programs the kernel's walk along them would be wasted time.
-        let image = File::open(program).ok().and_then(|file| Image::map(&file).ok());
-        let is_go = image.is_some_and(|image| image.is_go());
-        for wish in &mut self.wishes {
-            wish.attr.set_exclude_callchain_user((!is_go).into());
+        let (mut wishes, is_go) = (self.wishes.clone(), is_go_program(program));
+        wishes.iter_mut().for_each(|wish| wish.attr.set_exclude_callchain_user((!is_go).into()));
+        // Events that are opened afresh for a new CPU must serve any of the targets.
+        if is_go {
+            self.wishes.clone_from(&wishes);
         }
-        self.inherited.attach(pid, &self.wishes)
+        self.inherited.attach(pid, &wishes)
     }
 
     fn detach(&mut self, pid: u32) {
@@ -220,6 +220,14 @@ impl Collector for Sampler {
         }
         harvest
     }
+}
+
+/// One in so many context switches is sampled, so that those samples are never more frequent than the
+/// others. It is a prime, so that few loops are in step with it.
+fn switch_period(event: &SamplingEvent) -> u64 {
+    let least = (event.sample_time().unwrap_or(0) / MIN_SWITCH_SPACING).max(11);
+    let is_prime = |number: &u64| (2..=number.isqrt()).all(|it| !number.is_multiple_of(it));
+    (least..).find(is_prime).unwrap_or(least)
 }
 
 fn ring_size(event: &SamplingEvent) -> usize {

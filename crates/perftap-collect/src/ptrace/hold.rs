@@ -37,6 +37,8 @@ pub(super) struct Taken {
     pub label: Option<&'static str>,
     /// The system call that it was leaving.
     pub call: Option<&'static str>,
+    /// Whether the stop broke that off with `EINTR`.
+    pub was_restarted: bool,
     pub notice: Option<String>,
 }
 
@@ -86,13 +88,15 @@ impl Hold {
         let mut registers = self.tracee.registers().ok()?;
         // After a stop of its own, the program would have seen the interruption without us.
         let is_ours = stop != Stop::Group;
-        if is_ours && restart::restart_after_eintr(&mut registers) {
+        let was_restarted = is_ours && restart::restart_after_eintr(&mut registers);
+        if was_restarted {
             self.tracee.set_registers(&registers).ok()?;
         }
         let call = arch::finished_call(&registers).map(|(number, ..)| {
             arch::syscall_name(number, is_64_bit(&registers)).unwrap_or_default()
         });
-        let mut taken = Taken { pid, tid, stack: None, label: None, call, notice: None };
+        let mut taken =
+            Taken { pid, tid, stack: None, label: None, call, was_restarted, notice: None };
         let memory = Memory::open(tid).ok();
         let fresh = self.is_new_program.then(|| proc::maps(pid));
         let maps = fresh.as_ref().unwrap_or(&self.maps);

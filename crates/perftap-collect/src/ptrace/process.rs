@@ -1,10 +1,9 @@
 //! Follows one process through `/proc`: its threads, children, execs and mappings.
 
-use std::fs::{self, File};
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use perftap_binary::Image;
 use perftap_stacks::EventKind;
 use perftap_sys::clock;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -228,10 +227,10 @@ impl Process {
         }
     }
 
-    /// The answer is kept for the round that `began` then, and for a while if it takes long to find.
-    pub fn may_read_random_device_with_io_uring(&mut self, began: u64) -> bool {
+    /// The answer is kept for a while if it takes long to find.
+    pub fn may_read_random_device_with_io_uring(&mut self) -> bool {
         let now = clock::now();
-        if began >= self.has_io_uring_and_random_device.1 {
+        if now >= self.has_io_uring_and_random_device.1 {
             let tid = self.threads.keys().copied().min().unwrap_or(self.pid);
             let descriptors = proc::descriptors(tid);
             let has_both = has_io_uring_and_random_device(tid, &descriptors, &self.maps);
@@ -361,6 +360,5 @@ impl Process {
 }
 
 fn runs_go(tid: u32) -> bool {
-    let program = File::open(format!("/proc/{tid}/exe")).ok();
-    program.and_then(|file| Image::map(&file).ok()).is_some_and(|image| image.is_go())
+    crate::files::is_go_program(format!("/proc/{tid}/exe").as_ref())
 }

@@ -25,6 +25,9 @@ const LAST_WAIT: u64 = 1_000_000_000;
 /// From the moment in which our wake-up preempts a thread to the start of the round.
 const WAKE_UP: u64 = 50_000;
 
+/// From examining a thread to stopping it. After longer we were preempted, and it may be doing anything.
+const MAX_DELAY: u64 = 1_000_000;
+
 /// With its wake-up. A stop takes a good part of this to arrive.
 const SHORT_BURST: u64 = 50_000;
 
@@ -151,11 +154,12 @@ impl Rounds<'_> {
         family.news.wants_samples().then_some(())?;
         let process = family.processes.get_mut(&pid)?;
         let (maps, is_go) = (process.maps.clone(), process.is_go);
-        // Whatever takes time comes before the thread is examined, or it might be asleep by the stop.
         let is_kernel_worker = process.threads.get_mut(&tid)?.is_kernel_worker();
-        let is_unsafe =
-            !is_kernel_worker && process.may_read_random_device_with_io_uring(occasion.began);
+        let examined = clock::now();
         let running = process.threads.get_mut(&tid)?.examine(self.period)?;
+        let is_unsafe = !is_kernel_worker && process.may_read_random_device_with_io_uring();
+        let is_runnable = !running.has_slept || process.threads[&tid].is_runnable_at_last_moment();
+        (is_runnable && clock::now() - examined < MAX_DELAY).then_some(())?;
         if is_unsafe {
             family.news.notice(format!(
                 "The samples of pid {pid} have no stacks while it has both an io_uring and /dev/urandom \
@@ -166,7 +170,15 @@ impl Rounds<'_> {
         if is_kernel_worker || is_unsafe {
             let (now, label) =
                 (clock::now(), Some(if is_unsafe { "[not stopped]" } else { "[kernel]" }));
-            let taken = Taken { pid, tid, stack: None, label, call: None, notice: None };
+            let taken = Taken {
+                pid,
+                tid,
+                stack: None,
+                label,
+                call: None,
+                was_restarted: false,
+                notice: None,
+            };
             return self.report(taken, Occasion { running, interrupted: now, ..occasion }, now);
         }
         self.shared.seizing.store(pid, Relaxed);
@@ -220,10 +232,11 @@ impl Rounds<'_> {
     }
 
     fn report(&self, taken: Taken, occasion: Occasion, released: u64) -> Option<()> {
-        let Taken { pid, tid, stack, label, call, notice } = taken;
+        let Taken { pid, tid, stack, label, call, was_restarted, notice } = taken;
         let Family { processes, news, bias, .. } = &mut *self.shared.family();
         notice.into_iter().for_each(|text| news.notice(text));
         let process = processes.get_mut(&pid)?;
+        process.threads.get_mut(&tid)?.note_restart(was_restarted, self.period);
         let clocks = process.threads.get_mut(&tid)?.sampled(label.is_none())?;
         if let Some(pc) = stack.as_ref().map(|it| it.registers.pc()) {
             process.prepare_for_sample(pc, occasion.running.code_size, news).then_some(())?;

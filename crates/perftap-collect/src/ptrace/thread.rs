@@ -5,6 +5,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 
+use perftap_sys::clock;
 use rustix::process::{Resource, getrlimit};
 
 use super::weights::{Round, Weights};
@@ -14,6 +15,9 @@ const DORMANT_AFTER: u64 = 2_000_000_000;
 const NAME_PERIOD: u64 = 100_000_000;
 /// Of a thread that wakes less often, the first 0.1 ms of each burst can be missed.
 const MAX_BURST_SPACING: u64 = 100_000_000;
+/// The CPU time of a wake-up after which a thread sleeps again in the same call, as when another has
+/// taken its event. A stop there would start the call's timeout afresh.
+const MAX_SPURIOUS_WAKEUP: u64 = 40_000;
 
 pub(super) struct Thread {
     pid: u32,
@@ -33,6 +37,9 @@ pub(super) struct Thread {
     drift: i64,
     /// When it was last examined.
     examined: Clocks,
+    /// How many stops in a row have restarted a call, and when the next may.
+    restarts: u32,
+    no_stop_before: u64,
     /// What was found then, if it had slept and gets a CPU as soon as it wakes.
     between_bursts: Option<Running>,
     /// Whether this round has found its clocks unchanged.
@@ -108,6 +115,8 @@ impl Thread {
             switches: Switches::default(),
             drift: 0,
             examined: Clocks::default(),
+            restarts: 0,
+            no_stop_before: 0,
             between_bursts: None,
             is_idle: false,
             weights: Weights::default(),
@@ -181,8 +190,7 @@ impl Thread {
     pub fn examine(&mut self, period: u64) -> Option<Running> {
         if let Some(last) = self.between_bursts.filter(|_| self.is_idle) {
             let (queued, arrivals) = (Some(self.clocks.queued), self.clocks.arrivals);
-            let running = Running { queued, arrivals, may_be_waking: true, ..last };
-            return self.is_runnable_at_last_moment().then_some(running);
+            return Some(Running { queued, arrivals, may_be_waking: true, ..last });
         }
         let clocks = self.read_clocks()?;
         let (is_runnable, now, code_size) = self.read_state()?;
@@ -210,10 +218,16 @@ impl Thread {
             may_be_waking: !is_on_cpu && !was_preempted,
             code_size,
         };
-        self.between_bursts = (has_slept && gets_cpu_at_once).then_some(running);
+        let ran = clocks.cpu_time.saturating_sub(examined.cpu_time);
+        let may_be_spurious = ran < MAX_SPURIOUS_WAKEUP * now.sleeps.saturating_sub(before.sleeps);
+        let has_bursts = has_slept && !may_be_spurious;
+        self.between_bursts = (has_bursts && gets_cpu_at_once).then_some(running);
         let waits_for_cpu = is_runnable && running.may_be_waking && !gets_cpu_at_once;
-        if has_slept && !waits_for_cpu {
-            return self.is_runnable_at_last_moment().then_some(running);
+        if has_bursts && !waits_for_cpu {
+            return Some(running);
+        }
+        if may_be_spurious && clock::now() < self.no_stop_before {
+            return None;
         }
         let used = clocks.cpu_time.saturating_sub(self.at_stop.cpu_time);
         let is_starved = clocks.queued.saturating_sub(self.at_stop.queued) > used.max(period);
@@ -226,13 +240,21 @@ impl Thread {
     /// A stop misses the start of each burst, for as long as it comes after this reading, and finds the
     /// thread that much more often in its next sleep. So this reads as little as it can. A thread counts
     /// as runnable from its wake-up on, which is also when the kernel begins to charge it.
-    fn is_runnable_at_last_moment(&self) -> bool {
+    pub fn is_runnable_at_last_moment(&self) -> bool {
         let mut text = [0; 64];
         let Some(file) = self.open("stat") else { return false };
         let length = file.read_at(&mut text, 0).unwrap_or(0);
         // `TID (NAME) STATE ...`, where only the name can hold a parenthesis.
         let after_name = text[..length].rsplit(|&byte| byte == b')').next();
         after_name.is_some_and(|rest| rest.starts_with(b" R"))
+    }
+
+    /// Notes whether a stop had to restart a call. If one after another does, the thread may never have
+    /// left that call, and each restart puts off its timeout. So the stops become ever rarer.
+    pub fn note_restart(&mut self, was_restarted: bool, period: u64) {
+        self.restarts = if was_restarted { self.restarts + 1 } else { 0 };
+        let pause = period << (2 * self.restarts.saturating_sub(1)).min(20);
+        self.no_stop_before = clock::now() + pause - period;
     }
 
     /// Notes that it has been sampled, and returns its clocks. The kernel counts a stop as a sleep.

@@ -274,11 +274,11 @@ impl<'s, 'p> Comparison<'s, 'p> {
     /// percentage of the base's total. Fails if such a change cannot be told from one in load.
     pub fn regressions(&self, by: By, inclusive: bool, percent: f64) -> Result<Vec<String>> {
         let (totals, unit) = (self.totals(), self.sides[0].metric.unit());
-        let total = Change::named("The total", totals);
+        let (total, [base, _]) = (Change::named("The total", totals), totals.without_idle());
         let mut changes: Vec<_> =
             std::iter::once(total).chain(self.changes(by, inclusive)).collect();
         changes.retain(|it| {
-            self.scaling.change(it.costs).abs() as f64 > totals.measured[0] as f64 * percent / 100.0
+            self.scaling.change(it.costs).abs() as f64 > base as f64 * percent / 100.0
                 && !self.noise.explains_cost(it.costs.without_idle())
                 && !noise::is_sampler_loss(it.name)
         });

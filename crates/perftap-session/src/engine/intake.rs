@@ -84,7 +84,7 @@ impl Session {
         for statement in self.ledger.settle(readings, since..self.context.now, sight, coverage) {
             self.write_statement(statement, since);
         }
-        for sample in self.period.switch_samples.drain() {
+        for sample in self.period.switch_samples.drain(sight.sample_time.unwrap_or(1)) {
             self.context.samples += 1;
             self.context.recorder.writer().sample(sample);
         }
@@ -106,7 +106,7 @@ impl Session {
         let lost_track = std::mem::take(&mut self.period.lost_track);
         if lost_track {
             self.context.notice(
-                "The kernel dropped reports of new threads and mappings, so for a moment some samples \
+                "New threads and mappings have gone unreported, so for a moment some samples \
                  may be missing or have the names of code that was mapped there before."
                     .into(),
             );

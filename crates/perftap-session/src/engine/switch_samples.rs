@@ -8,7 +8,11 @@ use perftap_stacks::{RawSample, Recorder};
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
-pub(super) struct SwitchSamples(FxHashMap<u32, Vec<Sample>>);
+pub(super) struct SwitchSamples {
+    by_pid: FxHashMap<u32, Vec<Sample>>,
+    /// The weight of those that were dropped since the last that was kept.
+    dropped: u64,
+}
 
 impl SwitchSamples {
     /// Unwinds it now, while the process's mappings are those of its time.
@@ -22,18 +26,24 @@ impl SwitchSamples {
         let Some(thread) = recorder.thread(pid, tid, time) else { return };
         let (time, stack) = (recorder.relative(time), recorder.stack(pid, raw));
         let &RawSample { weight, cpu, .. } = raw;
-        self.0.entry(pid).or_default().push(Sample { time, thread, stack, weight, cpu });
+        self.by_pid.entry(pid).or_default().push(Sample { time, thread, stack, weight, cpu });
     }
 
     /// Shares a CPU time among a process's samples.
     pub(super) fn charge(&mut self, pid: u32, cpu_time: u64) {
-        let Some(samples) = self.0.get_mut(&pid) else { return };
+        let Some(samples) = self.by_pid.get_mut(&pid) else { return };
         let part = cpu_time / samples.len() as u64;
         samples.iter_mut().for_each(|sample| sample.weight += part);
     }
 
-    /// Takes out those that have a weight, and drops the rest.
-    pub(super) fn drain(&mut self) -> impl Iterator<Item = Sample> {
-        self.0.drain().flat_map(|(_, samples)| samples).filter(|sample| sample.weight > 0)
+    /// Takes them out, thinned so that each weighs whole `period`s. Readers judge the noise of a profile
+    /// by its number of samples, which many light ones would inflate.
+    pub(super) fn drain(&mut self, period: u64) -> impl Iterator<Item = Sample> {
+        let dropped = &mut self.dropped;
+        self.by_pid.drain().flat_map(|(_, samples)| samples).filter_map(move |sample| {
+            let sum = *dropped + sample.weight;
+            *dropped = sum % period.max(1);
+            (sum > *dropped).then_some(Sample { weight: sum - *dropped, ..sample })
+        })
     }
 }

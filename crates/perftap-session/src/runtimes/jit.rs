@@ -60,6 +60,7 @@ impl Observer for Jit {
     fn event(&mut self, &mut Event { time, pid, ref kind, .. }: &mut Event, context: &mut Context) {
         match *kind {
             EventKind::Sample(_)
+            | EventKind::SwitchSample(..)
             | EventKind::Scheduling(Scheduling::Left(_) | Scheduling::FoundHalted(_)) => {
                 if let Some(program) = self.programs.get_mut(&pid) {
                     program.note_stack(time, context);

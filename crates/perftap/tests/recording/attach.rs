@@ -48,9 +48,12 @@ on_tiers! {
 on_tiers! {
     fn threads_born_during_the_attach_count_exactly_once(lab) {
         lab.build("spawner.c -o spawner");
+        // A CPU's ticks fall on a thread by chance. Copies of stacks must fit the rings, since the
+        // recorder gets little CPU time beside so many threads.
+        let rate = if lab.tier.collector == "ebpf" { 10_000 } else { 1500 };
         for _ in 0..6 {
             let mut spawner = lab.start("./spawner");
-            let mut recorder = lab.begin_recording(&format!("--rate 4000 -p {}", spawner.pid));
+            let mut recorder = lab.begin_recording(&format!("--rate {rate} -p {}", spawner.pid));
             let truth = spawner.finish();
             recorder.finish().succeeded();
             let threads = lab.rows("threads --focus ^job$");

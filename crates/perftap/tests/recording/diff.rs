@@ -21,7 +21,9 @@ fn verdict<'a>(json: &'a serde_json::Value, function: &str) -> &'a str {
 on_tiers! { ebpf;
     fn idle_time_is_neither_load_nor_a_regression(lab) {
         lab.build("waiting_service.c -o service");
-        let mut service = lab.start("./service");
+        // A wait for a CPU behind another test would be a true regression.
+        needs!(lab.command("chrt --fifo 1 true").run().status == Some(0), "real-time priority");
+        let mut service = lab.start("chrt --fifo 1 ./service");
         for (mode, metrics) in [("concurrency", "blocked wall"), ("trace --exclude clock_gettime", "elapsed application")] {
             for (name, line) in [("base", "200 1 0"), ("quiet", "100 1 900"), ("slower", "100 4 0")] {
                 record_as(lab, name, &mut service, mode, line);

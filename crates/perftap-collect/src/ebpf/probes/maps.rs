@@ -38,6 +38,7 @@ pub(super) enum Shared {
     IsBlind,
     LostTransfers,
     WantsIrregular,
+    HasGo,
 }
 
 const SHARED_WORDS: usize = 16;

@@ -184,6 +184,7 @@ impl Port for Probes {
                         vec![format!("The kernel would not switch the sampling event: {error}.")];
                 }
             }
+            Order::FindGoroutines => self.maps.set(Shared::HasGo, true),
             Order::Survey(pid) => self.hooks.iter().for_each(|hooks| hooks.survey(pid)),
             Order::Layout { pid, layout } if self.counts(pid).is_some() => {
                 self.maps.layouts.set(&pid.to_ne_bytes(), &layout).ok();

@@ -28,7 +28,7 @@ struct shared {
     u32 is_on, has_paused, has_awaited;
     u32 lost_samples, lost_reports, unfollowed;
     u32 is_blind, lost_transfers;
-    u32 wants_irregular;
+    u32 wants_irregular, has_go;
 };
 #define SHARED ((volatile struct shared *)SUPPLIED(shared))
 

@@ -192,7 +192,7 @@ INLINE int copy_stacks(struct scratch *scratch, struct task_struct *task, int is
     scratch->block_header.kind = STACK_BLOCK;
     scratch->block_header.values[1] = 0;
     scratch->block_header.values[2] = scratch->go.curg;
-    scratch->block_header.values[3] = scratch->go.fields.stack_hi;
+    scratch->block_header.values[3] = scratch->go.curg ? scratch->go.fields.stack_hi : 0;
     find_end(scratch, task, scratch->registers.sp, control_block);
     loop(MOST_COPIED / PAGE + 1, copy, &reader, 0);
     if (!scratch->walk.end || !scratch->go.other_sp) return scratch->walk.end != 0;

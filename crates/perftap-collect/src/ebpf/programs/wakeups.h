@@ -33,6 +33,8 @@ INLINE void end_run(void *context, struct scratch *scratch, struct task_struct *
     if (unseen > MAX_WAKEUP_TIME) unseen = MAX_WAKEUP_TIME;
     if (unseen < -MAX_UNCHARGED_TIME) unseen = -MAX_UNCHARGED_TIME;
     scratch->run.unsampled += unseen;
+    /* What tasks that never sleep leave behind is not the next sleeper's. */
+    if (scratch->run.unsampled > 2 * period) scratch->run.unsampled = 2 * period;
     if (scratch->run.unsampled < -period) scratch->run.unsampled = -period;
     if (!sleeps || task->flags & PF_EXITING) return;
     check_periodic_timer(scratch, on_cpu);

@@ -140,7 +140,7 @@ impl Observer for DotNet {
 /// The stack that an event has, and the process whose it is.
 fn sample_in(event: &mut Event) -> Option<(u32, &mut RawSample)> {
     match &mut event.kind {
-        EventKind::Sample(sample) => Some((event.pid, sample)),
+        EventKind::Sample(sample) | EventKind::SwitchSample(sample, _) => Some((event.pid, sample)),
         EventKind::Scheduling(Scheduling::Left(halt) | Scheduling::FoundHalted(halt)) => {
             Some((event.pid, halt.stack.as_mut()?))
         }
