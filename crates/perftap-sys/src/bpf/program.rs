@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use super::{call, label, open};
+use crate::perf::Event;
 
 const LOAD: u32 = 5;
 const GET_INFO: u32 = 15;
@@ -13,6 +14,7 @@ const LINK_CREATE: u32 = 28;
 const ITERATOR_CREATE: u32 = 33;
 
 const ITERATOR: u32 = 28;
+const PERF_EVENT: u32 = 41;
 const SLEEPABLE: u32 = 1 << 4;
 
 /// The kernel keeps its tracing helpers from programs under a licence that does not suit the GPL.
@@ -135,6 +137,13 @@ impl Program {
     pub fn attach(&self) -> io::Result<OwnedFd> {
         // SAFETY: the fields are no name, and the program.
         unsafe { open(RAW_TRACEPOINT_OPEN, &mut [0, self.0.as_raw_fd() as u64]) }
+    }
+
+    /// Has a perf event run it with a cookie, until the descriptor is closed.
+    pub fn attach_to_event(&self, event: &Event, cookie: u64) -> io::Result<OwnedFd> {
+        let both = self.0.as_raw_fd() as u64 | (event.as_fd().as_raw_fd() as u64) << 32;
+        // SAFETY: the fields are the program and the event, the kind of link, and the cookie.
+        unsafe { open(LINK_CREATE, &mut [both, PERF_EVENT.into(), cookie]) }
     }
 
     /// Runs a task iterator over the threads of a process.

@@ -2,6 +2,7 @@
 
 use std::collections::hash_map::Entry;
 use std::io;
+use std::os::fd::OwnedFd;
 
 use anyhow::{Result, anyhow};
 use perftap_sys::bpf::Program;
@@ -14,22 +15,39 @@ use crate::denial::{self, Wanted};
 use crate::events::Source;
 
 type Sources = Vec<(Source, Attr)>;
-/// Each CPU's events are a group, which the first switches on and off.
-type Opened = FxHashMap<u32, Vec<Event>>;
+type Opened = FxHashMap<u32, Group>;
+
+/// One CPU's events, which the first switches on and off.
+#[derive(Default)]
+struct Group {
+    events: Vec<Event>,
+    links: Vec<OwnedFd>,
+}
 
 pub(super) struct CpuEvents {
     program: Program,
     /// What it takes to open the events of a CPU that comes online.
     sources: Sources,
     opened: Opened,
-    is_periodic_timer: bool,
+    /// Whether the sources are not irregular timers.
+    is_periodic: bool,
+    /// Whether they are a periodic timer, and no attempt has been made to replace it.
+    may_become_irregular: bool,
     /// The periodic timers while irregular ones take over, and when they are no longer needed.
     superseded: Option<(Opened, u64)>,
 }
 
 impl CpuEvents {
-    pub(super) fn new(program: Program, sources: Sources, is_periodic_timer: bool) -> Self {
-        Self { program, sources, opened: Opened::default(), is_periodic_timer, superseded: None }
+    pub(super) fn new(program: Program, sources: Sources, is_timer: bool) -> Self {
+        let (opened, superseded) = (Opened::default(), None);
+        Self {
+            program,
+            sources,
+            opened,
+            is_periodic: true,
+            may_become_irregular: is_timer,
+            superseded,
+        }
     }
 
     /// Samples these CPUs from now on. One that has been offline needs new events.
@@ -37,7 +55,8 @@ impl CpuEvents {
         self.opened.retain(|cpu, _| cpus.contains(cpu));
         for &cpu in cpus {
             if let Entry::Vacant(vacant) = self.opened.entry(cpu) {
-                vacant.insert(open_all(&self.sources, cpu, &self.program, on)?);
+                let group = Group::open(&self.sources, cpu, &self.program, self.is_periodic)?;
+                vacant.insert(group).set_enabled(on)?;
             }
         }
         Ok(())
@@ -45,14 +64,14 @@ impl CpuEvents {
 
     pub(super) fn set_enabled(&mut self, on: bool) -> io::Result<()> {
         self.superseded = None;
-        self.opened.values().filter_map(|it| it.first()).try_for_each(|it| it.set_enabled(on))
+        self.opened.values().try_for_each(|group| group.set_enabled(on))
     }
 
     /// Replaces a periodic timer by [irregular](periods) ones. A later call closes the periodic one.
     pub(super) fn make_irregular(&mut self, on: bool) -> Result<()> {
         self.superseded.take_if(|(_, until)| clock::now() > *until);
-        let is_periodic = std::mem::take(&mut self.is_periodic_timer);
-        let Some((source, attr)) = self.sources.first().filter(|_| is_periodic) else {
+        let is_due = std::mem::take(&mut self.may_become_irregular);
+        let Some((source, attr)) = self.sources.first().filter(|_| is_due) else {
             return Ok(());
         };
         let periods = periods::irregular(attr.sample_period, self.opened.len());
@@ -63,31 +82,40 @@ impl CpuEvents {
         };
         let sources: Sources = periods.iter().map(with_period).collect();
         // None may tick before all are open, since its first tick silences the periodic timer.
-        let opened = self.opened.keys().map(|&cpu| {
-            let events = open_all(&sources, cpu, &self.program, false)?;
-            Ok((cpu, events))
-        });
+        let opened = self
+            .opened
+            .keys()
+            .map(|&cpu| Ok((cpu, Group::open(&sources, cpu, &self.program, false)?)));
         let opened = opened.collect::<Result<Opened>>()?;
         let periodic = std::mem::replace(&mut self.opened, opened);
-        self.sources = sources;
+        (self.sources, self.is_periodic) = (sources, false);
         self.set_enabled(on)?;
         self.superseded = on.then(|| (periodic, clock::now() + periods[0]));
         Ok(())
     }
 }
 
-fn open_all(sources: &Sources, cpu: u32, program: &Program, on: bool) -> Result<Vec<Event>> {
-    let has_cpu = |it: &Source| it.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu));
-    let open = || {
-        let mut group: Vec<Event> = Vec::new();
-        for (_, attr) in sources.iter().filter(|it| has_cpu(&it.0)) {
-            let mut attr = *attr;
-            attr.set_disabled(group.is_empty().into());
-            let event = Event::open_in_group(&attr, -1, cpu as i32, group.first())?;
-            event.run(program)?;
-            group.push(event);
-        }
-        group.first().map_or(Ok(()), |leader| leader.set_enabled(on)).map(|()| group)
-    };
-    open().map_err(|error| anyhow!(denial::explain(&error, Wanted::KernelEvent)))
+impl Group {
+    /// Opens them disabled. Periodic events have a cookie.
+    fn open(sources: &Sources, cpu: u32, program: &Program, is_periodic: bool) -> Result<Self> {
+        let has_cpu = |it: &Source| it.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu));
+        let mut group = Self::default();
+        let mut add = |mut attr: Attr| {
+            attr.set_disabled(group.events.is_empty().into());
+            let event = Event::open_in_group(&attr, -1, cpu as i32, group.events.first())?;
+            match is_periodic {
+                true => group.links.push(program.attach_to_event(&event, 1)?),
+                false => event.run(program)?,
+            }
+            group.events.push(event);
+            io::Result::Ok(())
+        };
+        let opened = sources.iter().filter(|it| has_cpu(&it.0)).try_for_each(|it| add(it.1));
+        opened.map_err(|error| anyhow!(denial::explain(&error, Wanted::KernelEvent)))?;
+        Ok(group)
+    }
+
+    fn set_enabled(&self, on: bool) -> io::Result<()> {
+        self.events.first().map_or(Ok(()), |leader| leader.set_enabled(on))
+    }
 }

@@ -8,11 +8,6 @@ struct registers {
     u64 flags, sp, ss;
 };
 
-/* The context of a program on a perf event. */
-struct bpf_perf_event_data {
-    struct registers regs;
-    u64 sample_period;
-};
 
 INLINE u64 word_size(const volatile struct registers *registers) {
     return registers->cs == 0x23 ? 4 : 8;

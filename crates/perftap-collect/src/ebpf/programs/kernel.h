@@ -36,6 +36,7 @@ HELPER(115, long, read_kernel_text, void *to, u32 size, const void *from);
 HELPER(130, long, ring_output, void *ring, void *from, u64 size, u64 flags);
 HELPER(134, u64, ring_query, void *ring, u64 what);
 HELPER(158, struct task_struct *, current_task, void);
+HELPER(174, u64, get_attach_cookie, void *context);
 HELPER(175, void *, user_registers, struct task_struct *task);
 HELPER(181, long, loop, u32 count, void *step, void *argument, u64 flags);
 HELPER(191, long, copy_from_task, void *to, u32 size, u64 from, struct task_struct *task, u64 flags);

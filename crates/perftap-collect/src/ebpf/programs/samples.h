@@ -32,12 +32,13 @@ INLINE void offer_sample(void *context, struct scratch *scratch, u32 slot, struc
     __sync_fetch_and_add(&SHARED->lost_samples, 1);
 }
 
-/* Returns whether to drop it. A CPU's periodic timer ends at the first tick of an irregular one. */
-INLINE int count_tick(struct bpf_perf_event_data *context) {
+/* Returns whether to drop it. A CPU's periodic timer ends at the first tick of an irregular one. Only
+ * its cookie tells which is which: the period in the context can vary. */
+INLINE int count_tick(void *context) {
     struct scratch *scratch = scratch_of(FOR_SWITCHES);
     if (!scratch) return 0;
     scratch->run.ticks++;
-    if (context->sample_period == SUPPLIED(weight)) return scratch->tick.is_irregular;
+    if (get_attach_cookie(context)) return scratch->tick.is_irregular;
     scratch->tick.is_irregular = 1;
     return 0;
 }

@@ -163,9 +163,11 @@ impl Lab {
     pub fn descriptors_but_timers(&self, pid: u32) -> usize {
         let links = fs::read_dir(format!("/proc/{pid}/fd")).unwrap();
         let links = links.filter_map(|it| fs::read_link(it.ok()?.path()).ok());
-        let (events, others): (Vec<_>, Vec<_>) =
-            links.partition(|it| it.as_os_str() == "anon_inode:[perf_event]");
-        let timers = 33 * perftap_collect::proc::online_cpus().len();
+        let is_timer = |it: &PathBuf| {
+            ["anon_inode:[perf_event]", "anon_inode:bpf_link"].contains(&&*it.to_string_lossy())
+        };
+        let (events, others): (Vec<_>, Vec<_>) = links.partition(is_timer);
+        let timers = 34 * perftap_collect::proc::online_cpus().len() + 16;
         others.len()
             + events.len().saturating_sub(if self.tier.collector == "ebpf" { timers } else { 0 })
     }
