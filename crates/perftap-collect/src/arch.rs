@@ -1,17 +1,17 @@
-//! What is specific to the processor.
+//! Architecture-specific code (x86).
 
 use perftap_binary::arch::{PERF_REGISTER_MASK, Registers};
 use perftap_sys::arch::is_64_bit;
 use perftap_sys::ptrace::Registers as Stopped;
 
-/// The length of the kernel's `pt_regs`.
-pub(crate) const SAVED_REGISTERS: usize = 21;
+/// The size of the kernel's `pt_regs`, in words.
+pub(crate) const PT_REGS_WORDS: usize = 21;
 
 /// Reads the kernel's `pt_regs`.
-pub(crate) fn registers(saved: &[u64; SAVED_REGISTERS], is_64_bit: bool) -> Option<Registers> {
+pub(crate) fn registers(saved: &[u64; PT_REGS_WORDS], is_64_bit: bool) -> Option<Registers> {
     // ax, bx, cx, dx, si, di, bp, sp, ip, then r8 to r15.
-    const IN_PERFS_ORDER: [usize; 17] = [10, 5, 11, 12, 13, 14, 4, 19, 16, 9, 8, 7, 6, 3, 2, 1, 0];
-    let values = IN_PERFS_ORDER.map(|index| saved[index]);
+    const PERF_REGS_ORDER: [usize; 17] = [10, 5, 11, 12, 13, 14, 4, 19, 16, 9, 8, 7, 6, 3, 2, 1, 0];
+    let values = PERF_REGS_ORDER.map(|index| saved[index]);
     Registers::from_perf(if is_64_bit { 2 } else { 1 }, PERF_REGISTER_MASK, &values)
 }
 
@@ -57,8 +57,8 @@ pub(crate) fn red_zone(registers: &Stopped) -> u64 {
     if is_64_bit(registers) { 128 } else { 0 }
 }
 
-/// `orig_rax`, and the registers that hold a system call's arguments.
-pub(crate) fn call_registers(it: &Stopped) -> (i64, [u64; 6]) {
+/// `orig_ax`, and the registers that hold a system call's arguments.
+pub(crate) fn syscall_registers(it: &Stopped) -> (i64, [u64; 6]) {
     let arguments = match is_64_bit(it) {
         true => [it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9],
         false => [it.rbx, it.rcx, it.rdx, it.rsi, it.rdi, it.rbp].map(|it| u64::from(it as u32)),
@@ -67,8 +67,8 @@ pub(crate) fn call_registers(it: &Stopped) -> (i64, [u64; 6]) {
 }
 
 /// The system call that a stopped thread is leaving: its number, its arguments and its result.
-pub(crate) fn finished_call(it: &Stopped) -> Option<(i64, [u64; 6], i64)> {
-    let (number, arguments) = call_registers(it);
+pub(crate) fn finished_syscall(it: &Stopped) -> Option<(i64, [u64; 6], i64)> {
+    let (number, arguments) = syscall_registers(it);
     let result = if is_64_bit(it) { it.rax as i64 } else { (it.rax as i32).into() };
     (number >= 0).then_some((number, arguments, result))
 }
@@ -78,8 +78,8 @@ pub(crate) fn has_returned_from_syscall(it: &Stopped, before: &[u8]) -> bool {
     if is_64_bit(it) { before == [0x0f, 0x05] && it.rcx == it.rip } else { before == [0xcd, 0x80] }
 }
 
-/// The registers of a thread that is leaving this system call instead of its own.
-pub(crate) fn with_call(own: &Stopped, number: i64, [a, b, c, d, e, f]: [u64; 6]) -> Stopped {
+/// `own`, with the system call number and arguments replaced.
+pub(crate) fn with_syscall(own: &Stopped, number: i64, [a, b, c, d, e, f]: [u64; 6]) -> Stopped {
     let orig_rax = number as u64;
     match is_64_bit(own) {
         true => Stopped { orig_rax, rdi: a, rsi: b, rdx: c, r10: d, r8: e, r9: f, ..*own },
@@ -91,19 +91,19 @@ pub(crate) fn set_result(registers: &mut Stopped, result: i64) {
     registers.rax = result as u64;
 }
 
-pub(crate) fn set_position(registers: &mut Stopped, (pc, sp): (u64, u64)) {
+pub(crate) fn set_pc_and_sp(registers: &mut Stopped, (pc, sp): (u64, u64)) {
     (registers.rip, registers.rsp) = (pc, sp);
 }
 
 /// The length of `syscall`, and of `int 0x80`.
 pub(crate) const SYSCALL_LENGTH: u64 = 2;
 
-/// Runs a continuation; `ptrace/restart/stub.rs` has the layout of its stack. It has no `ret`, which a
-/// shadow stack would refuse. It may use rcx, since a system call does too.
+/// Runs a continuation; `ptrace/restart/stub.rs` has the layout of its stack. It has no `ret`,
+/// which a shadow stack would refuse. It may use rcx, since a system call does too.
 #[rustfmt::skip]
 pub(crate) const CONTINUATION_64: [u8; 39] = [
     0x0f, 0x05,                         // syscall
-    0x59, 0x5a, 0x5f,                   // pop rcx, rdx, rdi: expected result, counter, saved registers
+    0x59, 0x5a, 0x5f,                   // pop rcx, rdx, rdi: expected, counter, saved registers
     0x85, 0xc0, 0x78, 0x02, 0x01, 0x02, // if eax >= 0: add [rdx], eax
     0x39, 0xc8, 0x74, 0x09,             // if eax != ecx:
     0x48, 0x89, 0xfc,                   //     mov rsp, rdi
@@ -114,7 +114,8 @@ pub(crate) const CONTINUATION_64: [u8; 39] = [
     0xff, 0xe1,                         // jmp rcx
 ];
 
-/// The same for 32 bits. No register is free, so the next address lies just below the next stack pointer.
+/// The 32-bit version. No register is free, so the next address is stored just below the next stack
+/// pointer.
 #[rustfmt::skip]
 pub(crate) const CONTINUATION_32: [u8; 33] = [
     0xcd, 0x80,                               // int 0x80
@@ -128,7 +129,7 @@ pub(crate) const CONTINUATION_32: [u8; 33] = [
     0xc3,                                     // ret
 ];
 
-/// The words from which a continuation loads the registers, and goes on at `pc` with `sp`.
+/// The words from which a continuation loads the registers and resumes at `pc` with `sp`.
 pub(crate) fn stub_record(
     own: &Stopped,
     rax: i64,
@@ -140,14 +141,14 @@ pub(crate) fn stub_record(
     [rax as u64, a, b, c, d, e, f, x, y, z]
 }
 
-/// The registers that such a record stands for, as a thread has them that leaves a system call.
+/// Decodes a `stub_record` into the registers of a thread at system call exit.
 pub(crate) fn from_stub_record(now: &Stopped, record: &[u64; 10], number: i64, pc: u64) -> Stopped {
     let [rax, a, b, c, d, e, f, _, eflags, sp] = *record;
     let rsp = if is_64_bit(now) { sp } else { sp + 4 };
-    Stopped { rax, eflags, rip: pc, rsp, ..with_call(now, number, [a, b, c, d, e, f]) }
+    Stopped { rax, eflags, rip: pc, rsp, ..with_syscall(now, number, [a, b, c, d, e, f]) }
 }
 
 /// A stopped thread's program counter and stack pointer.
-pub(crate) fn position(registers: &Stopped) -> (u64, u64) {
+pub(crate) fn pc_and_sp(registers: &Stopped) -> (u64, u64) {
     (registers.rip, registers.rsp)
 }

@@ -1,4 +1,4 @@
-//! Finds out why the kernel refused an event or a debugger, and what would mend it.
+//! Explains why the kernel denied a perf event, eBPF or ptrace, and how to fix it.
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -9,20 +9,22 @@ use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::proc;
 
-/// How a refusal ends.
-pub const SEE_DOCTOR: &str = " (`perftap doctor` shows what this account can do)";
+/// The suffix of every denial message.
+pub const SEE_DOCTOR: &str = " (`perftap doctor` shows what this user can do)";
 
-/// perftap has raised its soft limits already, and `ulimit` cannot raise a hard one for a plain user.
-pub(crate) const RAISE_OPEN_FILES: &str = "root can raise the hard limit (`ulimit -Hn`) with `nofile` \
-    in /etc/security/limits.conf, a unit's LimitNOFILE or a container's `--ulimit nofile`";
+/// perftap has already raised its soft limits, and an unprivileged `ulimit` cannot raise a hard
+/// one.
+pub(crate) const RAISE_OPEN_FILES: &str = "root can raise the hard limit (`ulimit -Hn`) with \
+    `nofile` in /etc/security/limits.conf, a unit's LimitNOFILE or a container's `--ulimit nofile`";
 
 /// The same for locked memory.
-pub(crate) const RAISE_LOCKED_MEMORY: &str = "root can raise the hard limit (`ulimit -l -H`) with `memlock` \
-    in /etc/security/limits.conf, a unit's LimitMEMLOCK or a container's `--ulimit memlock`";
+pub(crate) const RAISE_LOCKED_MEMORY: &str = "root can raise the hard limit (`ulimit -l -H`) with \
+    `memlock` in /etc/security/limits.conf, a unit's LimitMEMLOCK or a container's `--ulimit \
+    memlock`";
 
-/// What was asked of the kernel.
+/// What the denied perf event was meant to sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wanted {
+pub enum EventScope {
     /// Samples of perftap's own children, in user mode.
     Sampling,
     /// Samples of this process.
@@ -32,14 +34,17 @@ pub enum Wanted {
 }
 
 /// The cause and the remedy of an error from `perf_event_open`, as a clause.
-pub fn explain(error: &io::Error, wanted: Wanted) -> String {
+pub fn explain(error: &io::Error, wanted: EventScope) -> String {
     let reason = match (Errno::from_io_error(error), wanted) {
         (Some(Errno::ACCESS | Errno::PERM | Errno::NOSYS), _) if !can_sample_self() => {
-            no_events_at_all(error)
+            explain_no_perf_events(error)
         }
-        (Some(Errno::ACCESS | Errno::PERM), Wanted::Process(pid)) => foreign_process(pid),
+        (Some(Errno::ACCESS | Errno::PERM), EventScope::Process(pid)) => {
+            explain_foreign_process(pid)
+        }
         (Some(Errno::ACCESS | Errno::PERM), _) => format!(
-            "events in the kernel need root or CAP_PERFMON while kernel.perf_event_paranoid is {}; {}",
+            "events in the kernel need root or CAP_PERFMON while kernel.perf_event_paranoid is {}; \
+             {}",
             paranoid_level(),
             how_to_get("PERFMON", is_root()),
         ),
@@ -51,14 +56,14 @@ pub fn explain(error: &io::Error, wanted: Wanted) -> String {
     reason + SEE_DOCTOR
 }
 
-/// Why this account may open no perf events at all, and the remedy; `None` if it may.
-pub fn of_events() -> Option<String> {
-    sample_self().err().map(|error| no_events_at_all(&error) + SEE_DOCTOR)
+/// Why this user may open no perf events at all, and the remedy; `None` if it may.
+pub fn explain_perf_events() -> Option<String> {
+    sample_self().err().map(|error| explain_no_perf_events(&error) + SEE_DOCTOR)
 }
 
-/// What eBPF needs that this account lacks, and the remedy.
-pub(crate) fn of_ebpf() -> String {
-    // Kernels without Debian's patch take any higher level for 2.
+/// What eBPF needs that this user lacks, and the remedy.
+pub(crate) fn explain_ebpf() -> String {
+    // Kernels without Debian's patch treat any level above 2 as 2.
     let level = if can_sample_self() { paranoid_level().min(2) } else { paranoid_level() };
     ebpf_needs(level, is_root())
 }
@@ -83,12 +88,12 @@ fn needs_sys_admin(level: i32) -> bool {
     level > 2
 }
 
-/// `sudo` gains nothing for a root that lacks a capability, as in a container.
+/// `sudo` does not help a root user that lacks a capability, as in a container.
 fn how_to_get(capability: &str, is_root: bool) -> String {
     match is_root {
         true => format!(
-            "this root lacks that, so run perftap outside the container or start it with \
-             `--cap-add {capability}`"
+            "this root user lacks the capability, so run perftap outside the container or start it \
+             with `--cap-add {capability}`"
         ),
         false => "run the same command with `sudo`".into(),
     }
@@ -99,8 +104,8 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// Why this account may not use ptrace at all, and the remedy.
-pub(crate) fn of_ptrace() -> String {
+/// Why this user may not use ptrace at all, and the remedy.
+pub(crate) fn explain_ptrace() -> String {
     let reason = match yama_scope() {
         3.. => "kernel.yama.ptrace_scope is 3, which denies ptrace to everybody until a reboot",
         2 if !may_debug_all() => {
@@ -111,20 +116,20 @@ pub(crate) fn of_ptrace() -> String {
              add ptrace to the unit's SystemCallFilter"
         }
     };
-    match of_events() {
-        Some(other) => format!("{reason}. Nor are there perf events: {other}"),
+    match explain_perf_events() {
+        Some(other) => format!("{reason}. Perf events are unavailable too: {other}"),
         None => format!("{reason}{SEE_DOCTOR}"),
     }
 }
 
-/// Why this account may not debug a process, and the remedy.
-pub(crate) fn of_debugging(pid: u32) -> String {
+/// Why this user may not debug a process, and the remedy.
+pub(crate) fn explain_ptrace_attach(pid: u32) -> String {
     let reason = match proc::live_thread(pid) {
         _ if proc::stat(pid).is_none_or(|it| it.has_exited()) => return "it has exited".into(),
         Some(_) if yama_scope() == 1 && !may_debug_all() => {
             format!(
-                "kernel.yama.ptrace_scope is 1, so ptrace without CAP_SYS_PTRACE reaches only the programs \
-                 that `perftap record` starts; {}, or start it that way, or allow it with \
+                "kernel.yama.ptrace_scope is 1, so ptrace without CAP_SYS_PTRACE reaches only the \
+                 programs that `perftap record` starts; {}, or start it that way, or allow it with \
                  `sudo sysctl kernel.yama.ptrace_scope=0`",
                 how_to_get("SYS_PTRACE", is_root())
             )
@@ -133,14 +138,14 @@ pub(crate) fn of_debugging(pid: u32) -> String {
             "reading its memory needs CAP_DAC_OVERRIDE too, or a security module denies it".into()
         }
         Some(_) => "a security module denies ptrace; see `sudo dmesg`".into(),
-        None => foreign_process(pid),
+        None => explain_foreign_process(pid),
     };
     reason + SEE_DOCTOR
 }
 
 /// How far Yama restricts ptrace, from 0 to 3.
 pub fn yama_scope() -> u32 {
-    proc::setting("kernel/yama/ptrace_scope").unwrap_or_default()
+    proc::sysctl("kernel/yama/ptrace_scope").unwrap_or_default()
 }
 
 /// Whether this process has `CAP_SYS_PTRACE`.
@@ -148,7 +153,7 @@ pub fn may_debug_all() -> bool {
     capabilities(None).is_ok_and(|own| own.effective.contains(CapabilitySet::SYS_PTRACE))
 }
 
-/// Whether this account may open perf events, on its own processes at least.
+/// Whether this user may open perf events, on its own processes at least.
 pub fn can_sample_self() -> bool {
     sample_self().is_ok()
 }
@@ -162,17 +167,18 @@ fn sample_self() -> io::Result<Event> {
 }
 
 fn paranoid_level() -> i32 {
-    proc::setting("kernel/perf_event_paranoid").unwrap_or_default()
+    proc::sysctl("kernel/perf_event_paranoid").unwrap_or_default()
 }
 
-fn no_events_at_all(error: &io::Error) -> String {
+fn explain_no_perf_events(error: &io::Error) -> String {
     let filtered =
         proc::status_field(std::process::id(), "Seccomp").is_some_and(|mode| mode != "0");
     why_no_events(Errno::from_io_error(error), paranoid_level(), filtered, is_root())
 }
 
 fn why_no_events(error: Option<Errno>, level: i32, filtered: bool, is_root: bool) -> String {
-    // Above level 2 the kernel answers EACCES, where a container's filter answers EPERM or ENOSYS.
+    // Above level 2 the kernel returns EACCES, whereas a container's seccomp filter returns EPERM
+    // or ENOSYS.
     if needs_sys_admin(level) && error == Some(Errno::ACCESS) {
         format!(
             "kernel.perf_event_paranoid is {level}, which denies perf events to all but root or \
@@ -182,9 +188,9 @@ fn why_no_events(error: Option<Errno>, level: i32, filtered: bool, is_root: bool
         )
     } else if filtered && needs_sys_admin(level) {
         format!(
-            "a seccomp filter denies perf_event_open, and at a kernel.perf_event_paranoid of {level} it \
-             needs CAP_SYS_ADMIN too; run perftap as root outside the container or unit, or start the \
-             container with `--cap-add SYS_ADMIN`"
+            "a seccomp filter denies perf_event_open, and at a kernel.perf_event_paranoid of \
+             {level} it needs CAP_SYS_ADMIN too; run perftap as root outside the container or \
+             unit, or start the container with `--cap-add SYS_ADMIN`"
         )
     } else if filtered {
         "a seccomp filter denies perf_event_open; run perftap outside the container, start the \
@@ -198,15 +204,15 @@ fn why_no_events(error: Option<Errno>, level: i32, filtered: bool, is_root: bool
     }
 }
 
-fn foreign_process(pid: u32) -> String {
+fn explain_foreign_process(pid: u32) -> String {
     let us = rustix::process::geteuid().as_raw();
     let cause = match proc::uid(pid) {
         Some(owner) if owner != us => format!("it belongs to another user (uid {owner})"),
-        // The kernel gives the /proc files of a process that is not dumpable to root.
+        // The /proc files of a non-dumpable process are owned by root.
         _ if std::fs::metadata(format!("/proc/{pid}/maps")).is_ok_and(|file| file.uid() != us) => {
-            "it has changed its user or switched off core dumps".into()
+            "it has changed its user or disabled core dumps".into()
         }
-        _ => "it has a group or a capability that this account lacks".into(),
+        _ => "it has a group or a capability that this user lacks".into(),
     };
     let remedy = how_to_get("SYS_PTRACE", is_root());
     format!("{cause}, so attaching needs root or CAP_SYS_PTRACE; {remedy}")

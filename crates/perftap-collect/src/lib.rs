@@ -7,14 +7,14 @@ pub mod counters;
 pub mod denial;
 pub mod ebpf;
 pub mod events;
+pub mod fd_broker;
 pub mod files;
+mod fuzzy_match;
 pub mod perf;
 pub mod proc;
 pub mod ptrace;
 pub mod runtimes;
-pub mod secrets;
 pub mod snapshot;
-mod spelling;
 pub mod targets;
 
-pub use collector::{Audit, Caught, Collector, Harvest, IsOn, Trouble};
+pub use collector::{Collector, EventBatch, ExecMatch, IsOn, LossFlags, Reconciliation};

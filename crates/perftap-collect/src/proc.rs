@@ -1,4 +1,5 @@
-//! Readers of `/proc`. Processes vanish at any moment, so each gives `None` or nothing when it fails.
+//! Readers of `/proc`. A process can exit at any moment, so each returns `None` or an empty result
+//! on failure.
 
 use std::ffi::OsString;
 use std::fs;
@@ -7,14 +8,15 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use crate::secrets::{self, Secret};
+use crate::fd_broker::{self, FdRequest};
 
-/// The fields of a `stat` file that perftap uses. Times are in nanoseconds, in steps of a clock tick.
+/// The fields of a `stat` file that perftap uses. Times are in nanoseconds, in steps of a clock
+/// tick.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stat {
     /// The `comm`: at most 15 bytes.
     pub name: Vec<u8>,
-    /// `R`, `S`, `D`, `T`, `Z` and so on. A process whose first thread has ended shows `Z`.
+    /// `R`, `S`, `D`, `T`, `Z` and so on. A process whose main thread has ended shows `Z`.
     pub state: u8,
     /// The parent's pid.
     pub parent: u32,
@@ -24,11 +26,11 @@ pub struct Stat {
     pub is_kernel_worker: bool,
     /// Whether the thread, or the process's first, has begun to exit.
     pub is_exiting: bool,
-    /// Whether it still runs the program of the process that forked it.
-    pub is_bare_fork: bool,
+    /// `PF_FORKNOEXEC`: it has been forked and has not called exec since.
+    pub is_fork_no_exec: bool,
     /// Page faults that needed no I/O.
     pub minor_faults: u64,
-    /// Page faults that did.
+    /// Page faults that needed I/O.
     pub major_faults: u64,
     /// CPU time in user mode.
     pub user_time: u64,
@@ -38,13 +40,13 @@ pub struct Stat {
     pub children_user_time: u64,
     /// The same, in the kernel.
     pub children_system_time: u64,
-    /// How many threads it has, an ended first thread included.
+    /// How many threads it has, an ended main thread included.
     pub threads: u32,
     /// When it started, since boot. With the pid, this identifies a process.
     pub start_time: u64,
     /// The CPU that it last ran on.
     pub cpu: u32,
-    /// Where its `brk` heap starts; 0 unless this account may inspect it.
+    /// Where its `brk` heap starts; 0 unless this user may inspect it.
     pub heap_start: u64,
 }
 
@@ -75,7 +77,7 @@ impl Stat {
             is_kernel_thread: field(9)? & PF_KTHREAD != 0,
             is_kernel_worker: field(9)? & (PF_IO_WORKER | PF_USER_WORKER) != 0,
             is_exiting: field(9)? & PF_EXITING != 0,
-            is_bare_fork: field(9)? & PF_FORKNOEXEC != 0,
+            is_fork_no_exec: field(9)? & PF_FORKNOEXEC != 0,
             minor_faults: field(10)?,
             major_faults: field(12)?,
             user_time: field(14)? * tick,
@@ -90,12 +92,14 @@ impl Stat {
     }
 }
 
-/// Fails unless `/proc` counts pids as the caller does; otherwise they would name other processes.
+/// Fails unless `/proc` belongs to the caller's pid namespace; otherwise its pids would name other
+/// processes.
 pub fn check_mount() -> anyhow::Result<()> {
     anyhow::ensure!(
         fs::read_link("/proc/self")
             .is_ok_and(|own| own == Path::new(&std::process::id().to_string())),
-        "/proc is missing, or belongs to another pid namespace; mount it, as `unshare --mount-proc` does"
+        "/proc is missing, or belongs to another pid namespace; mount it, as `unshare \
+         --mount-proc` does"
     );
     Ok(())
 }
@@ -155,13 +159,13 @@ pub fn process_of(tid: u32) -> Option<u32> {
     status_field(tid, "Tgid")?.parse().ok()
 }
 
-/// The id of a process or thread as it knows it itself, which in a container is another.
+/// The id of a process or thread in its own (innermost) pid namespace.
 pub fn inner_id(id: u32) -> Option<u32> {
     status_field(id, "NSpid")?.split_whitespace().last()?.parse().ok()
 }
 
 /// A variable of the environment that a process began with.
-pub fn variable(pid: u32, name: &str) -> Option<OsString> {
+pub fn env_var(pid: u32, name: &str) -> Option<OsString> {
     let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
     let mut entries = environment.split(|&byte| byte == 0);
     let value = entries.find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
@@ -173,13 +177,14 @@ pub fn uid(pid: u32) -> Option<u32> {
     status_field(pid, "Uid")?.split_whitespace().next()?.parse().ok()
 }
 
-/// The user that a process runs as; or root, if it has switched off core dumps or gained rights.
+/// The owner of a process's `/proc` files: its user, or root if it is not dumpable or has gained
+/// privileges.
 pub fn owner(pid: u32) -> Option<u32> {
     use std::os::unix::fs::MetadataExt;
-    Some(fs::metadata(format!("/proc/{}/maps", remaining_thread(pid)?)).ok()?.uid())
+    Some(fs::metadata(format!("/proc/{}/maps", non_exiting_thread(pid)?)).ok()?.uid())
 }
 
-/// What decides who may inspect a thread.
+/// The credentials that decide who may inspect a thread.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Credentials {
     /// The real, effective and saved user id.
@@ -190,7 +195,7 @@ pub struct Credentials {
     pub capabilities: u64,
 }
 
-/// A thread's credentials, from one read, so that no two fields are of different moments.
+/// A thread's credentials, from a single read so that the fields are consistent.
 pub fn credentials(tid: u32) -> Option<Credentials> {
     let status = Status::read(tid)?;
     let ids = |key| {
@@ -273,18 +278,18 @@ impl MapsEntry {
             offset: hex(offset)?,
             device: (hex(major)? as u32, hex(minor)? as u32),
             inode,
-            path: OsString::from_vec(with_newlines(path)).into(),
+            path: OsString::from_vec(unescape_newlines(path)).into(),
         })
     }
 }
 
 /// A path as a [`MapsEntry`] has it, in which a literal `\012` cannot be told from a newline.
 pub fn as_in_maps(path: &Path) -> PathBuf {
-    OsString::from_vec(with_newlines(path.as_os_str().as_encoded_bytes())).into()
+    OsString::from_vec(unescape_newlines(path.as_os_str().as_encoded_bytes())).into()
 }
 
 /// `maps` escapes a newline in a path as `\012`, and nothing else.
-fn with_newlines(mut path: &[u8]) -> Vec<u8> {
+fn unescape_newlines(mut path: &[u8]) -> Vec<u8> {
     let mut plain = Vec::with_capacity(path.len());
     while let Some(at) = path.windows(4).position(|it| it == b"\\012") {
         plain.extend(path[..at].iter().chain(b"\n"));
@@ -295,13 +300,13 @@ fn with_newlines(mut path: &[u8]) -> Vec<u8> {
 }
 
 /// A thread of the process that still has its memory and files: not the first, if that has ended.
-/// `None` also if this account may not inspect it.
+/// `None` also if this user may not inspect it.
 pub fn live_thread(pid: u32) -> Option<u32> {
     first_thread(pid, |&tid| fs::read_link(format!("/proc/{tid}/exe")).is_ok())
 }
 
-/// The same for anybody's process.
-pub fn remaining_thread(pid: u32) -> Option<u32> {
+/// Like [`live_thread`], but it also works for another user's process.
+pub fn non_exiting_thread(pid: u32) -> Option<u32> {
     let remains = |it: Stat| !it.is_exiting && !it.is_kernel_thread;
     live_thread(pid)
         .or_else(|| first_thread(pid, |&tid| thread_stat(pid, tid).is_some_and(remains)))
@@ -313,11 +318,12 @@ fn first_thread(pid: u32, is_wanted: impl Fn(&u32) -> bool) -> Option<u32> {
 
 /// The memory mappings of a process, in order of address.
 pub fn maps(pid: u32) -> Vec<MapsEntry> {
-    let text = maps_text(remaining_thread(pid).unwrap_or(pid));
+    let text = maps_text(non_exiting_thread(pid).unwrap_or(pid));
     text.unwrap_or_default().split(|&byte| byte == b'\n').filter_map(MapsEntry::parse).collect()
 }
 
-/// The executable `MAP_SHARED` mappings of a thread's process, or `None` if its `maps` cannot be read.
+/// The executable `MAP_SHARED` mappings of a thread's process, or `None` if its `maps` cannot be
+/// read.
 pub fn shared_code(tid: u32) -> Option<Vec<MapsEntry>> {
     // The permissions are the second field: `7f3c2a400000-7f3c2a600000 r-xs 00000000 …`.
     let is_shared = |line: &&[u8]| {
@@ -331,7 +337,7 @@ pub fn shared_code(tid: u32) -> Option<Vec<MapsEntry>> {
 pub(crate) fn maps_text(tid: u32) -> Option<Vec<u8>> {
     let mut file = match fs::File::open(format!("/proc/{tid}/maps")) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            secrets::open(Secret::Maps(tid)).ok()?
+            fd_broker::open(FdRequest::Maps(tid)).ok()?
         }
         file => file.ok()?,
     };
@@ -339,8 +345,8 @@ pub(crate) fn maps_text(tid: u32) -> Option<Vec<u8>> {
     file.read_to_end(&mut text).ok().map(|_| text)
 }
 
-/// The value of a setting under `/proc/sys`, such as `kernel/perf_event_paranoid`.
-pub fn setting<T: FromStr>(name: &str) -> Option<T> {
+/// The value of a sysctl, such as `kernel/perf_event_paranoid`.
+pub fn sysctl<T: FromStr>(name: &str) -> Option<T> {
     fs::read_to_string(Path::new("/proc/sys").join(name)).ok()?.trim().parse().ok()
 }
 
@@ -357,7 +363,7 @@ pub(crate) fn parse_cpu_list(list: &str) -> Vec<u32> {
 pub fn online_cpus() -> Vec<u32> {
     let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
     let number = |line: &str| line.strip_prefix("cpu")?.split(' ').next()?.parse().ok();
-    // Containers often show a made-up /proc/stat, and sometimes no /sys.
+    // Containers often have a virtualized /proc/stat, and sometimes no /sys.
     fs::read_to_string("/sys/devices/system/cpu/online")
         .map_or_else(|_| stat.lines().filter_map(number).collect(), |list| parse_cpu_list(&list))
 }

@@ -1,4 +1,4 @@
-//! Describes what was there before a collector could report it.
+//! Snapshots of the state that existed before a collector was attached.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
@@ -7,15 +7,15 @@ use std::path::PathBuf;
 
 use perftap_stacks::{Event, EventKind, Kernel};
 
+use crate::fd_broker::{self, FdRequest};
 use crate::files::Files;
 use crate::proc;
-use crate::secrets::{self, Secret};
 
 const KERNEL_SYMBOLS: &str = "/proc/kallsyms";
 
 /// The threads and the executable mappings that a process has now.
 pub fn process(pid: u32, time: u64, files: &mut Files) -> Vec<Event> {
-    let live = proc::remaining_thread(pid).unwrap_or(pid);
+    let live = proc::non_exiting_thread(pid).unwrap_or(pid);
     let thread = |tid| {
         let name = String::from_utf8_lossy(&proc::thread_name(pid, tid)?).into_owned();
         Some(Event { time, pid, tid, kind: EventKind::Named(name) })
@@ -27,21 +27,23 @@ pub fn process(pid: u32, time: u64, files: &mut Files) -> Vec<Event> {
     events
 }
 
-/// The running kernel; `None` if it hides its addresses from this account.
+/// The running kernel; `None` if it hides its addresses from this user.
 pub fn kernel() -> Option<Kernel> {
-    kernel_in(KERNEL_SYMBOLS.into()).or_else(|| kernel_in(lent_symbols()?))
+    kernel_from_kallsyms(KERNEL_SYMBOLS.into())
+        .or_else(|| kernel_from_kallsyms(kallsyms_via_service()?))
 }
 
-/// A copy that lasts as long as this process. Opened anew, the file itself would hide its addresses.
-fn lent_symbols() -> Option<PathBuf> {
-    let mut lent = secrets::open(Secret::KernelSymbols).ok()?;
+/// A memfd copy of the service's kallsyms, kept until this process exits. Reopening the original
+/// would hide its addresses.
+fn kallsyms_via_service() -> Option<PathBuf> {
+    let mut file = fd_broker::open(FdRequest::KernelSymbols).ok()?;
     let mut copy =
         File::from(rustix::fs::memfd_create("kallsyms", rustix::fs::MemfdFlags::CLOEXEC).ok()?);
-    io::copy(&mut lent, &mut copy).ok()?;
+    io::copy(&mut file, &mut copy).ok()?;
     Some(format!("/proc/self/fd/{}", copy.into_raw_fd()).into())
 }
 
-fn kernel_in(symbols: PathBuf) -> Option<Kernel> {
+fn kernel_from_kallsyms(symbols: PathBuf) -> Option<Kernel> {
     let start_of_code = |line: String| {
         let address = line.strip_suffix(" T _text").or_else(|| line.strip_suffix(" T _stext"))?;
         u64::from_str_radix(address, 16).ok()

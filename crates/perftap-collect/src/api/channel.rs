@@ -1,4 +1,4 @@
-//! The memory that a program shares with us. Nothing in it can be trusted.
+//! The shared memory through which a target sends API calls. Its contents are untrusted.
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -16,7 +16,7 @@ const CREDIT: usize = 0;
 const STATE: usize = 1;
 const APPLIED: usize = 2;
 const STALLED: usize = 3;
-const LAST_SWITCH: usize = 4;
+const LAST_TOGGLE: usize = 4;
 const HEAD: usize = 5;
 const OFF: usize = 256;
 const SCOPES: usize = 1024;
@@ -27,24 +27,24 @@ const TEXT: usize = 16;
 const WORDS: usize = CALLS + SLOTS as usize * SLOT_WORDS;
 
 // The values of `STATE`.
-const ALONE: u32 = 0;
+const NO_READER: u32 = 0;
 const OPENED: u32 = 2;
 const PUBLISHED: u32 = 3;
 
-/// How many more calls a program writes if we die now.
+/// How many more calls a target writes if perftap dies now.
 const FULL_CREDIT: u32 = 1 << 20;
 
 pub struct Channel {
-    /// Every reader holds a shared lock on it, so that the last one knows that it is the last.
+    /// Every reader holds a shared lock on this file, so the last reader can tell that it is last.
     file: File,
     words: SharedWords,
     inode: u64,
-    /// The number of the next call.
+    /// The sequence number of the next call to read.
     cursor: u32,
-    /// Calls that were still being written when we came by.
+    /// Calls that were still being written when they were first read.
     unfinished: Vec<u32>,
-    /// How far the calls have been handed out.
-    handed_out: u32,
+    /// The sequence number up to which calls have been delivered.
+    delivered: u32,
 }
 
 impl Channel {
@@ -53,7 +53,7 @@ impl Channel {
         let stat = rustix::fs::fstat(&handle).ok()?;
         let is_file = FileType::from_raw_mode(stat.st_mode).is_file();
         (is_file && stat.st_size == (WORDS * size_of::<u32>()) as i64).then_some(())?;
-        // A lock needs a file description of our own.
+        // `flock` needs an open file description of our own.
         let file = File::options().read(true).write(true).open(path_of(&handle)).ok()?;
         // Only a memfd can have this seal, so we never write to a file on disk.
         rustix::fs::fcntl_get_seals(&file)
@@ -63,9 +63,9 @@ impl Channel {
         let cursor = words[HEAD].load(Acquire).saturating_sub(SLOTS);
         let inode = stat.st_ino;
         let channel =
-            Self { file, words, inode, cursor, unfinished: Vec::new(), handed_out: cursor };
+            Self { file, words, inode, cursor, unfinished: Vec::new(), delivered: cursor };
         if channel.file.try_lock().is_ok() && channel.words[STATE].load(Acquire) >= OPENED {
-            // The reader before us was killed.
+            // The previous reader was killed.
             channel.reset();
         }
         channel.file.try_lock_shared().ok();
@@ -74,19 +74,19 @@ impl Channel {
         Some(channel)
     }
 
-    /// Makes the first `read` count the calls that were overwritten before we came.
+    /// Makes the first `read` count the calls that were overwritten before we attached.
     pub fn rewind(&mut self) {
         self.cursor = 0;
     }
 
-    /// Hands out the new calls, with the program's own ids and times, and counts the lost ones.
+    /// Appends the new calls, with the target's own ids and times. Returns how many were lost.
     pub fn read(&mut self, calls: &mut Vec<Call>) -> u64 {
         self.words[CREDIT].store(FULL_CREDIT, Release);
         let head = self.words[HEAD].load(Acquire);
         let waiting = head.wrapping_sub(self.cursor);
         let first = head.wrapping_sub(waiting.min(SLOTS));
         let mut lost = u64::from(waiting.saturating_sub(SLOTS));
-        (self.cursor, self.handed_out) = (head, head);
+        (self.cursor, self.delivered) = (head, head);
         let again = std::mem::take(&mut self.unfinished).into_iter().map(|number| (number, false));
         let new = (0..waiting.min(SLOTS)).map(|step| (first.wrapping_add(step), true));
         for (number, is_new) in again.chain(new) {
@@ -96,9 +96,10 @@ impl Channel {
                 lost += 1;
             } else {
                 self.unfinished.push(number);
-                // Its writer may be about to wait for us; one that has died must not hold up others.
-                if is_new && self.handed_out == head {
-                    self.handed_out = number;
+                // The writer may be about to wait for our acknowledgement. Hold that back only
+                // once, so that a dead writer does not block the others.
+                if is_new && self.delivered == head {
+                    self.delivered = number;
                 }
             }
         }
@@ -110,13 +111,13 @@ impl Channel {
         self.unfinished.len() as u64
     }
 
-    /// Tells the programs which of them are off, and that the calls handed out have been applied.
+    /// Publishes the pids for which collection is paused, and acknowledges the delivered calls.
     pub fn publish(&self, off: impl Iterator<Item = u32>) {
         for (word, pid) in self.words[OFF..SCOPES].iter().zip(off.chain([0])) {
             word.store(pid, Release);
         }
         self.words[STATE].store(PUBLISHED, Release);
-        self.words[APPLIED].store(self.handed_out, Release);
+        self.words[APPLIED].store(self.delivered, Release);
         self.words[STALLED].store(0, Release);
     }
 
@@ -159,12 +160,14 @@ impl Channel {
         Some(Call { time, pid, tid, action })
     }
 
-    /// Clears what belongs to one session.
+    /// Clears the per-session state.
     fn reset(&self) {
         let used = self.words[OFF..CALLS].iter().filter(|word| word.load(Relaxed) != 0);
         used.for_each(|word| word.store(0, Relaxed));
         let head = self.words[HEAD].load(Acquire);
-        for (word, value) in [(APPLIED, head), (LAST_SWITCH, head), (STALLED, 0), (STATE, ALONE)] {
+        for (word, value) in
+            [(APPLIED, head), (LAST_TOGGLE, head), (STALLED, 0), (STATE, NO_READER)]
+        {
             self.words[word].store(value, Release);
         }
     }

@@ -1,12 +1,13 @@
-//! The profiler's side of `perftap.h`: the calls that targets make. `docs/api.md` has the handshake.
+//! The profiler's side of `perftap.h`: the calls that targets make. `docs/api.md` has the
+//! handshake.
 
 mod channel;
 mod channels;
-mod inbox;
+mod launch_socket;
 mod target;
 
 pub use channels::Channels;
-pub use inbox::launch_environment;
+pub use launch_socket::launch_environment;
 use serde::{Deserialize, Serialize};
 
 /// A call that a target made. Ids and times are as perftap sees them.
@@ -22,7 +23,7 @@ pub struct Call {
     pub action: Action,
 }
 
-/// Whom a switch or a name is for.
+/// What a start, stop, suspend, resume or name call applies to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Scope {
     /// The whole session.
@@ -38,38 +39,39 @@ pub enum Scope {
 pub enum Action {
     /// Sets the start/stop value to 1.
     Start(Scope),
-    /// Sets it to 0.
+    /// Sets the start/stop value to 0.
     Stop(Scope),
     /// Adds 1 to the suspend count.
     Suspend(Scope),
-    /// Takes 1 off it.
+    /// Subtracts 1 from the suspend count.
     Resume(Scope),
-    /// Names a moment. It is sent even while collection is off.
+    /// Marks a point in time. It is sent even while collection is paused.
     Mark {
-        /// The marker of the Visual Studio functions, which drop a mark while collection is off.
+        /// The marker id of the Visual Studio functions, which drop a mark while collection is
+        /// paused.
         id: Option<i64>,
         /// Its text; may be empty.
         text: String,
-        /// The time that the program gave it, which may lie anywhere.
+        /// The timestamp that the program supplied. It can have any value.
         at: Option<u64>,
     },
     /// Opens a span.
     SpanBegin {
-        /// Tells it from the other open spans.
+        /// An id that is unique among the open spans.
         span: u64,
         /// Its text.
         text: String,
     },
     /// Closes a span, whose beginning may not have been seen.
     SpanEnd {
-        /// Which.
+        /// The id from its `SpanBegin`.
         span: u64,
     },
     /// Names a process or thread.
     Name(Scope, String),
 }
 
-/// Whether this is the path of a program's channel, as `/proc` spells it.
+/// Whether this is the path of a channel, as `/proc` shows it.
 pub fn is_channel(path: &[u8]) -> bool {
     path == b"/memfd:perftap-api-1 (deleted)"
 }

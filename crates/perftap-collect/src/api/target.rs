@@ -1,4 +1,4 @@
-//! A process whose calls are wanted: where its channels are, and how it sees ids and times.
+//! A process whose API calls are collected: its channels, and its pid and time namespaces.
 
 use std::fs;
 use std::os::fd::OwnedFd;
@@ -16,18 +16,18 @@ pub struct Target {
     pub pid: u32,
     /// Its pid in its own namespace.
     pub inner_pid: u32,
-    /// Calls from before this time were made with no profiler about.
+    /// Calls before this time were made with no profiler attached.
     pub since: u64,
-    /// When it was forgotten.
+    /// When it was detached.
     pub until: Option<u64>,
     /// How far its clock is ahead of ours.
     pub clock_offset: i64,
     /// The inodes of its channels, oldest first. Each `exec` makes a new one.
     pub channels: Vec<u64>,
     next_scan: u64,
-    /// From a thread's id in its own namespace to ours.
+    /// Maps a tid in the target's pid namespace to ours.
     threads: FxHashMap<u32, u32>,
-    /// Whether `threads` may be read again; once in a round of calls is enough.
+    /// Whether `threads` may be refreshed; once per drain is enough.
     pub may_list_threads: bool,
 }
 
@@ -50,8 +50,8 @@ impl Target {
         self.inner_pid != self.pid
     }
 
-    /// The channels that it has mapped but not joined. A process with a huge address map is looked
-    /// at less often, so that looking takes at most a hundredth of a core.
+    /// The channels that it has mapped but not joined yet. A process with very many mappings is
+    /// scanned less often, so that scanning uses at most 1% of a CPU.
     pub fn scan(&mut self) -> Vec<MapsEntry> {
         const NEGLIGIBLE: u64 = 2_000_000;
         if clock::now() < self.next_scan {
@@ -75,25 +75,25 @@ impl Target {
         }
     }
 
-    /// A handle on a mapped channel, which does not open it yet.
+    /// An `O_PATH` descriptor for a mapped channel.
     pub fn locate(&self, entry: &MapsEntry) -> Option<OwnedFd> {
         let handle = |path: &Path| {
             let handle = handle::open(path).ok()?;
             (rustix::fs::fstat(&handle).ok()?.st_ino == entry.inode).then_some(handle)
         };
         let folder = format!("/proc/{}", proc::live_thread(self.pid)?);
-        // This way needs privilege, but works even if the program has closed its descriptors.
+        // `map_files` needs privilege, but works even if the program has closed its descriptors.
         let mapped = format!("{folder}/map_files/{:x}-{:x}", entry.start, entry.end);
         handle(Path::new(&mapped)).or_else(|| {
             let links =
                 fs::read_dir(format!("{folder}/fd")).ok()?.flatten().map(|link| link.path());
-            let leads_to_channel =
+            let links_to_channel =
                 |link: &Path| fs::read_link(link).is_ok_and(|to| has_channel_path(&to));
-            links.filter(|link| leads_to_channel(link)).find_map(|link| handle(&link))
+            links.filter(|link| links_to_channel(link)).find_map(|link| handle(&link))
         })
     }
 
-    /// Our id for one of its threads.
+    /// Translates the tid of one of its threads to our pid namespace.
     pub fn outer_tid(&mut self, tid: u32) -> Option<u32> {
         if !self.is_in_other_namespace() {
             return Some(tid);

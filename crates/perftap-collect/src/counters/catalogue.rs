@@ -8,13 +8,13 @@ use super::process;
 use super::system::{Devices, Files};
 use crate::proc::Stat;
 
-/// What the kernel shows at one moment.
+/// A raw reading from the kernel.
 pub enum Reading {
-    /// The value itself.
-    Level(f64),
+    /// An instantaneous value.
+    Gauge(f64),
     /// A running total, whose growth per second is the value.
     Total(f64),
-    /// The same for each thread, so that one that ends takes nothing away.
+    /// A running total for each thread, so that a thread's exit does not lower the sum.
     ThreadTotals(FxHashMap<u32, f64>),
     /// Two running totals; the value is the first one's growth as a percentage of the second's.
     Share(f64, f64),
@@ -23,7 +23,7 @@ pub enum Reading {
 impl Reading {
     pub fn value(&self, before: Option<(Duration, &Self)>) -> Option<f64> {
         Some(match (self, before) {
-            (Self::Level(level), _) => *level,
+            (Self::Gauge(level), _) => *level,
             (Self::Total(now), Some((time, Self::Total(then)))) => {
                 (now - then) / time.as_secs_f64()
             }
@@ -32,7 +32,7 @@ impl Reading {
                 growth.sum::<f64>() / time.as_secs_f64()
             }
             (Self::Share(part, whole), Some((_, Self::Share(old_part, old_whole)))) => {
-                // The kernel's count of I/O waits can step back.
+                // The kernel's iowait counter can decrease.
                 (100.0 * (part - old_part) / (whole - old_whole)).clamp(0.0, 100.0)
             }
             _ => return None,
@@ -79,7 +79,7 @@ const fn metric(
 
 #[rustfmt::skip]
 pub static ALL: &[Metric] = {
-    use Reading::{Level, Total};
+    use Reading::{Gauge, Total};
     use Source::{Process, System};
     use super::system::{cpu, disk, net};
     const CPUS: Option<Devices> = Some(Devices::Cpus);
@@ -104,10 +104,10 @@ pub static ALL: &[Metric] = {
             System(None, |files, _| files.open_files())),
         metric("memory-available", "MiB", ("Memory", "Available MBytes"),
             "memory that programs can get without swapping",
-            System(None, |files, _| Some(Level(files.sum("meminfo", &["MemAvailable"])? / KIB)))),
+            System(None, |files, _| Some(Gauge(files.sum("meminfo", &["MemAvailable"])? / KIB)))),
         metric("memory-committed", "bytes", ("Memory", "Committed Bytes"),
             "memory promised to programs",
-            System(None, |files, _| Some(Level(files.sum("meminfo", &["Committed_AS"])? * KIB)))),
+            System(None, |files, _| Some(Gauge(files.sum("meminfo", &["Committed_AS"])? * KIB)))),
         metric("page-faults", "/s", ("Memory", "Page Faults/sec"), "page faults",
             System(None, |files, _| files.sum("vmstat", &["pgfault"]).map(Total))),
         metric("paging", "/s", ("Memory", "Pages/sec"), "major faults, and pages swapped out",
@@ -134,7 +134,8 @@ pub static ALL: &[Metric] = {
             Process(|pid, _| perftap_sys::clock::process_cpu_time(pid).map(process::percent))),
         metric("process-cpu-user", "%", ("Process", "% User Time"), "the part in user mode",
             Process(|_, stat| Some(process::percent(stat.user_time)))),
-        metric("process-cpu-kernel", "%", ("Process", "% Privileged Time"), "the part in the kernel",
+        metric("process-cpu-kernel", "%", ("Process", "% Privileged Time"),
+            "the part in the kernel",
             Process(|_, stat| Some(process::percent(stat.system_time)))),
         metric("process-memory", "bytes", ("Process", "Working Set"), "resident memory",
             Process(|pid, _| process::memory(pid, &["VmRSS"]))),
@@ -148,12 +149,14 @@ pub static ALL: &[Metric] = {
         metric("process-context-switches", "/s", ("Process", "Context Switches/sec"),
             "context switches of its live threads", Process(|pid, _| process::switches(pid))),
         metric("process-threads", "", ("Process", "Thread Count"), "threads",
-            Process(|_, stat| Some(Level(f64::from(stat.threads) - f64::from(stat.state == b'Z'))))),
+            Process(|_, stat|
+                Some(Gauge(f64::from(stat.threads) - f64::from(stat.state == b'Z'))))),
         metric("process-descriptors", "", ("Process", "Handle Count"), "open file descriptors",
             Process(|pid, _| process::descriptors(pid))),
         metric("process-read", "bytes/s", ("Process", "IO Read Bytes/sec"),
-            "data from `read` and its kin, cached or not", Process(|pid, _| process::io(pid, "rchar"))),
+            "data from `read` and similar calls, cached or not",
+            Process(|pid, _| process::io(pid, "rchar"))),
         metric("process-write", "bytes/s", ("Process", "IO Write Bytes/sec"),
-            "data given to `write` and its kin", Process(|pid, _| process::io(pid, "wchar"))),
+            "data given to `write` and similar calls", Process(|pid, _| process::io(pid, "wchar"))),
     ]
 };

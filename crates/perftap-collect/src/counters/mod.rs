@@ -1,4 +1,4 @@
-//! Quantities of the system and of processes that are read at intervals: `--counter`.
+//! System and process counters that are polled at intervals: `--counter`.
 
 mod catalogue;
 mod process;
@@ -66,8 +66,8 @@ impl Counters {
         Ok(counters)
     }
 
-    /// Each value that can be read now. A rate covers the time since the call before, so a process
-    /// has none in the first call that names it.
+    /// The values that can be read now. A rate covers the time since the previous call, so a
+    /// process has no rate in the first call that includes it.
     pub fn read(&mut self, target_pids: &[u32]) -> Vec<(Counter, f64)> {
         let earlier = std::mem::take(&mut self.previous);
         let mut value_of = |key: Key, reading: Reading| {
@@ -90,7 +90,7 @@ impl Counters {
                     continue;
                 }
             };
-            let pids = instance.name().map_or_else(|| target_pids.into(), processes_called);
+            let pids = instance.name().map_or_else(|| target_pids.into(), processes_named);
             let each = pids.into_iter().filter_map(|pid| {
                 let stat = proc::stat(pid).filter(|stat| !stat.has_exited())?;
                 let key = (name.clone(), Some((pid, stat.start_time)));
@@ -107,6 +107,6 @@ impl Counters {
     }
 }
 
-fn processes_called(pid_or_name: &str) -> Vec<u32> {
+fn processes_named(pid_or_name: &str) -> Vec<u32> {
     pid_or_name.parse().map_or_else(|_| targets::matching(pid_or_name), |pid| vec![pid])
 }

@@ -12,7 +12,7 @@ pub fn percent(nanoseconds: u64) -> Reading {
 
 pub fn memory(pid: u32, keys: &[&str]) -> Option<Reading> {
     let kilobytes = sum_in(&format!("{}/status", proc::live_thread(pid).unwrap_or(pid)), keys)?;
-    Some(Reading::Level(kilobytes * 1024.0))
+    Some(Reading::Gauge(kilobytes * 1024.0))
 }
 
 pub fn switches(pid: u32) -> Option<Reading> {
@@ -23,7 +23,7 @@ pub fn switches(pid: u32) -> Option<Reading> {
 
 pub fn descriptors(pid: u32) -> Option<Reading> {
     let entries = fs::read_dir(format!("/proc/{}/fd", proc::live_thread(pid)?)).ok()?;
-    Some(Reading::Level(entries.count() as f64))
+    Some(Reading::Gauge(entries.count() as f64))
 }
 
 pub fn io(pid: u32, key: &str) -> Option<Reading> {

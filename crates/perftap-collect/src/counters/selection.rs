@@ -1,13 +1,13 @@
-//! From what the user typed to counters: `NAME[:INSTANCE]` or `\Object(instance)\Counter`.
+//! Parses counter names: `NAME[:INSTANCE]` or `\Object(instance)\Counter`.
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::catalogue::{ALL, Metric, Source};
 use super::system::{Devices, Files};
-use crate::spelling::{fold, suggestion};
+use crate::fuzzy_match::{fold, suggestion};
 
 pub struct Selection {
-    /// As the user spelled it, with a device's name for `*`.
+    /// As the user typed it, with `*` replaced by a device's name.
     pub name: String,
     pub metric: &'static Metric,
     pub instance: Instance,
@@ -39,7 +39,7 @@ impl Selection {
             (Source::Process(_), Some(name)) => Instance::Named(name.into()),
             (Source::System(..), None) => Instance::Total,
             (Source::System(Some(devices), _), Some(wanted)) => {
-                let each = devices_called(devices, wanted)
+                let each = devices_named(devices, wanted)
                     .with_context(|| format!("cannot read `{typed}`"))?;
                 let one = |name: String| select(&typed.replace('*', &name), Instance::Named(name));
                 return Ok(each.into_iter().map(one).collect());
@@ -53,7 +53,7 @@ impl Selection {
     }
 }
 
-fn devices_called(devices: Devices, wanted: &str) -> Result<Vec<String>> {
+fn devices_named(devices: Devices, wanted: &str) -> Result<Vec<String>> {
     let all: Vec<String> = Files::default().rows(devices).map(|(name, _)| name.into()).collect();
     let usual: Vec<String> = all.iter().filter(|name| devices.counts(name)).cloned().collect();
     if wanted == "*" {
@@ -92,10 +92,10 @@ fn path(typed: &str) -> Result<(&'static Metric, Option<&str>)> {
         "networkadapter" => "networkinterface".into(),
         other => other.to_owned(),
     };
-    let is_it = |metric: &&Metric| {
+    let is_match = |metric: &&Metric| {
         fold(metric.windows.0) == object && fold(metric.windows.1) == fold(counter)
     };
-    let metric = ALL.iter().find(is_it).with_context(|| {
+    let metric = ALL.iter().find(is_match).with_context(|| {
         let paths = ALL
             .iter()
             .map(|metric| metric.windows_path(instance.filter(|_| metric.has_instances())));

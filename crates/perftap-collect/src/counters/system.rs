@@ -1,4 +1,4 @@
-//! The counters of the whole machine.
+//! System-wide counters.
 
 use std::fs;
 use std::path::Path;
@@ -12,7 +12,7 @@ pub mod cpu {
     pub const USER: &[usize] = &[0, 1];
     pub const KERNEL: &[usize] = &[2, 5, 6];
     pub const BUSY: &[usize] = &[0, 1, 2, 5, 6];
-    /// The later columns, of guests, are part of the first two.
+    /// The later columns, `guest` and `guest_nice`, are included in the first two.
     pub const ALL: &[usize] = &[0, 1, 2, 3, 4, 5, 6, 7];
 }
 
@@ -31,7 +31,7 @@ pub mod net {
     pub const SENT: usize = 8;
 }
 
-/// A kind of thing of which the machine has several.
+/// A class of devices with per-device counters.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Devices {
     Cpus,
@@ -40,15 +40,15 @@ pub enum Devices {
 }
 
 impl Devices {
-    /// Whether a device is part of `*` and of the total. The traffic of a partition or a volume is
-    /// also that of its disk.
+    /// Whether a device is included in `*` and in the total. Partitions and volumes are not, since
+    /// their I/O is also counted for their disk.
     pub fn counts(self, name: &str) -> bool {
         let folder = || Path::new("/sys/block").join(name.replace('/', "!"));
         self != Self::Disks || folder().join("device").exists()
     }
 }
 
-/// The files of `/proc`, each read once for a round of readings.
+/// The contents of `/proc` files, each read once per poll.
 #[derive(Default)]
 pub struct Files(FxHashMap<&'static str, String>);
 
@@ -106,15 +106,15 @@ impl Files {
     pub fn run_queue(&mut self) -> Option<Reading> {
         // One of the running threads is the one that reads this.
         let others = self.sum("stat", &["procs_running"])? - 1.0;
-        Some(Reading::Level((others - self.rows(Devices::Cpus).count() as f64).max(0.0)))
+        Some(Reading::Gauge((others - self.rows(Devices::Cpus).count() as f64).max(0.0)))
     }
 
     pub fn threads(&mut self) -> Option<Reading> {
-        first_number(self.text("loadavg").split_once('/')?.1).map(Reading::Level)
+        first_number(self.text("loadavg").split_once('/')?.1).map(Reading::Gauge)
     }
 
     pub fn open_files(&mut self) -> Option<Reading> {
-        first_number(self.text("sys/fs/file-nr")).map(Reading::Level)
+        first_number(self.text("sys/fs/file-nr")).map(Reading::Gauge)
     }
 }
 

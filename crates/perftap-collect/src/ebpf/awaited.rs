@@ -1,32 +1,34 @@
-//! The names of the programs that the kernel is to catch at their exec.
+//! The program names that the eBPF programs match at exec.
 
-use super::{Order, Port};
+use super::{ProbeCommand, ProbeControl};
 
 pub(super) const NAME_SIZE: usize = 128;
-pub(super) const MOST: usize = 256;
+pub(super) const MAX_NAMES: usize = 256;
 
-/// Each name goes by a number, which is never 0 and never used again.
+/// Each name has a number, which is never 0 and never reused.
 #[derive(Default)]
 pub(super) struct Awaited {
-    /// A name stays here after it has been withdrawn: the report of its catch may be on its way.
+    /// A withdrawn name stays here, because a record of its match may still be in the ring buffer.
     names: Vec<(String, bool)>,
 }
 
 impl Awaited {
-    /// The kernel takes out a name that it has caught, so one that was given before is not put in anew.
-    pub(super) fn set(&mut self, names: &[&str], port: &mut dyn Port) {
+    /// The eBPF programs delete a name once it has matched, so a name that is still listed is not
+    /// added again.
+    pub(super) fn set(&mut self, names: &[&str], control: &mut dyn ProbeControl) {
         for (name, is_awaited) in self.names.iter_mut().filter(|(_, is_awaited)| *is_awaited) {
             *is_awaited = names.contains(&name.as_str());
             if !*is_awaited {
-                port.order(Order::Await { name: name.clone(), number: None });
+                control.execute(ProbeCommand::AwaitExec { name: name.clone(), number: None });
             }
         }
-        // What the kernel is not given is found by the session's polling, which leaves out perftap.
+        // Names that the kernel is not given are found by the session's polling, which skips
+        // perftap.
         for &name in names.iter().filter(|name| name.len() < NAME_SIZE - 1 && **name != "perftap") {
             if !self.names.contains(&(name.to_owned(), true)) {
                 self.names.push((name.to_owned(), true));
                 let number = Some(self.names.len() as u32);
-                port.order(Order::Await { name: name.to_owned(), number });
+                control.execute(ProbeCommand::AwaitExec { name: name.to_owned(), number });
             }
         }
     }

@@ -1,29 +1,29 @@
-//! The eBPF tier: events on each CPU, and programs in the kernel that pass on only what concerns
-//! the session's targets. The programs' sources are in `programs`.
+//! The eBPF collector: per-CPU perf events, and eBPF programs that output only the records of the
+//! session's targets. The programs' sources are in `programs`.
 //!
-//! Only [`Probes`] needs privilege. The [`Sampler`] makes sense of its records through a [`Port`], so
-//! the two can be in different processes.
+//! Only [`Probes`] needs privilege. The [`Sampler`] reads its records through a [`ProbeControl`],
+//! so the two can be in different processes.
 
 mod awaited;
-mod calls;
-mod feed;
-mod port;
+mod control;
 mod probes;
+mod record_filter;
 mod records;
 mod resources;
 mod sampler;
 mod scheduler;
-mod screen;
+mod syscalls;
 mod tables;
 mod targets;
+mod translator;
 
-pub use port::{Counts, Hooks, Order, Port, Tally, Wish};
+pub use control::{Counts, Hooks, PollStats, ProbeCommand, ProbeConfig, ProbeControl};
 pub use probes::{Probes, programs};
+pub use record_filter::RecordFilter;
 use rustix::thread::{CapabilitySet, capabilities};
 pub use sampler::Sampler;
-pub use screen::Screen;
 
-const MOST_PROCESSES: usize = 32_768;
+const MAX_PROCESSES: usize = 32_768;
 
 /// Whether this process has the capabilities to load tracing programs.
 pub fn is_allowed() -> bool {

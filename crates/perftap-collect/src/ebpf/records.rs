@@ -1,4 +1,4 @@
-//! Reads what the programs write, as `programs/records.h` lays it out.
+//! Parses the eBPF programs' records, whose layout is in `programs/records.h`.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -17,23 +17,23 @@ pub(super) enum Kind {
     Named,
     Exit,
     Mapped,
-    Caught,
+    ExecMatch,
     Switch,
     Waking,
-    Found,
-    Blind,
+    Snapshot,
+    Lost,
     Described,
     Transfer,
-    Estranged,
+    CredsChanged,
 }
 
-/// What a record tells of the user stack.
+/// How a record holds the user stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Form {
+pub(super) enum StackFormat {
     NoStack,
     Walked,
     Copied,
-    Unfamiliar,
+    TableMiss,
 }
 
 #[derive(Clone, Copy)]
@@ -42,8 +42,8 @@ pub(super) struct Record<'a> {
     pub(super) pid: u32,
     pub(super) tid: u32,
     pub(super) kind: Kind,
-    pub(super) form: Form,
-    /// With the CPU, it tells apart the programs that may be writing at one time.
+    pub(super) format: StackFormat,
+    /// The scratch slot. With the CPU, it distinguishes programs that may be writing concurrently.
     pub(super) slot: u8,
     pub(super) is_64_bit: bool,
     pub(super) cpu: u16,
@@ -52,7 +52,7 @@ pub(super) struct Record<'a> {
     pub(super) body: &'a [u8],
 }
 
-/// The records in a buffer, where each comes after its length.
+/// Splits a buffer of length-prefixed records.
 pub(super) fn split(mut buffer: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let (length, rest) = buffer.split_first_chunk()?;
@@ -66,19 +66,37 @@ impl<'a> Record<'a> {
     pub(super) fn parse(bytes: &'a [u8]) -> Option<Self> {
         use Kind::*;
         const KINDS: &[Kind] = &[
-            Sample, StackBlock, Fork, Exec, Named, Exit, Mapped, Caught, Switch, Waking, Found,
-            Blind, Described, Transfer, Estranged,
+            Sample,
+            StackBlock,
+            Fork,
+            Exec,
+            Named,
+            Exit,
+            Mapped,
+            ExecMatch,
+            Switch,
+            Waking,
+            Snapshot,
+            Lost,
+            Described,
+            Transfer,
+            CredsChanged,
         ];
-        const FORMS: &[Form] = &[Form::NoStack, Form::Walked, Form::Copied, Form::Unfamiliar];
+        const FORMATS: &[StackFormat] = &[
+            StackFormat::NoStack,
+            StackFormat::Walked,
+            StackFormat::Copied,
+            StackFormat::TableMiss,
+        ];
         let header: &[[u8; 8]; HEADER_WORDS] = bytes.as_chunks().0.first_chunk()?;
         let [time, ids, details, values @ ..] = header.map(u64::from_le_bytes);
-        let [kind, form, slot, word_size, ..] = details.to_le_bytes();
+        let [kind, format, slot, word_size, ..] = details.to_le_bytes();
         Some(Self {
             time,
             pid: ids as u32,
             tid: (ids >> 32) as u32,
             kind: *KINDS.get(usize::from(kind))?,
-            form: *FORMS.get(usize::from(form))?,
+            format: *FORMATS.get(usize::from(format))?,
             slot,
             is_64_bit: word_size != 4,
             cpu: (details >> 32) as u16,
@@ -96,7 +114,7 @@ impl<'a> Record<'a> {
         self.words().take(self.kernel_frames).collect()
     }
 
-    /// What its [`Form`] says.
+    /// The user stack data, as its [`StackFormat`] describes.
     pub(super) fn user_words(&self) -> impl Iterator<Item = u64> + use<'a> {
         self.words().skip(self.kernel_frames)
     }
@@ -106,7 +124,7 @@ impl<'a> Record<'a> {
             .into()
     }
 
-    /// A mapping, and the number that its tables go by.
+    /// A mapping, and the file number under which its unwind tables are stored.
     pub(super) fn mapping(&self) -> Option<(MapsEntry, u64)> {
         let [start, end, first_page, inode] = self.values;
         let mut words = self.words();
@@ -120,7 +138,7 @@ impl<'a> Record<'a> {
     }
 }
 
-/// Joins the parts of a path, which come from last to first.
+/// Joins the components of a path, which arrive in reverse order.
 pub(super) fn path(parts: &[u8]) -> PathBuf {
     let parts = parts.rsplit(|&byte| byte == 0).map(|part| OsString::from_vec(part.to_vec()));
     std::iter::once("/".into()).chain(parts).collect()

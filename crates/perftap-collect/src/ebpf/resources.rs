@@ -10,11 +10,11 @@ use rustc_hash::FxHashMap;
 use super::records::{self, Record};
 use crate::proc;
 
-/// The programs remember as many, in the same places.
-pub(super) const MOST_DESCRIBED: usize = 4096;
+/// The eBPF programs' cache has the same size and the same indexing.
+pub(super) const MAX_DESCRIBED: usize = 4096;
 
-/// For how long a list of shared memory is taken to be complete.
-const FRESH: u64 = 1_000_000_000;
+/// How long a cached list of shared mappings is assumed to be complete.
+const SHARED_MAPS_TTL: u64 = 1_000_000_000;
 
 #[derive(Default)]
 pub(super) struct Resources {
@@ -34,25 +34,25 @@ impl Resources {
             }
             libc::S_IFIFO if body.len() <= 1 => Resource::Pipe(format!("pipe:[{inode}]")),
             libc::S_IFIFO => Resource::Pipe(path()),
-            // What has no file, such as `[eventfd]`, has a path of one part in brackets.
+            // An anonymous inode, such as `[eventfd]`, has a single bracketed path component.
             _ if body.starts_with(b"[") && path().rfind('/') == Some(0) => {
                 Resource::Other(path().split_off(1))
             }
             _ => Resource::File(path()),
         };
-        self.described.insert(identity as usize % MOST_DESCRIBED, (identity, Arc::new(resource)));
+        self.described.insert(identity as usize % MAX_DESCRIBED, (identity, Arc::new(resource)));
     }
 
     pub(super) fn get(&self, identity: u64) -> Option<Arc<Resource>> {
-        let known = self.described.get(&(identity as usize % MOST_DESCRIBED));
+        let known = self.described.get(&(identity as usize % MAX_DESCRIBED));
         known.filter(|it| it.0 == identity).map(|it| it.1.clone())
     }
 
     pub(super) fn is_shared(&mut self, (pid, tid): (u32, u32), address: u64, time: u64) -> bool {
         let (read, ranges) = self.shared.entry(pid).or_default();
         let has_it = |ranges: &[Range<u64>]| ranges.iter().any(|range| range.contains(&address));
-        if !has_it(ranges) && time.saturating_sub(*read) > FRESH {
-            // The thread may have gone, or only the first one.
+        if !has_it(ranges) && time.saturating_sub(*read) > SHARED_MAPS_TTL {
+            // Either the thread or the main thread may have exited.
             let maps = [tid, pid].into_iter().find_map(shared_memory);
             (*read, *ranges) = (time, maps.unwrap_or_default());
         }

@@ -1,4 +1,4 @@
-//! The collector that samples every CPU, and keeps what concerns its targets.
+//! The collector that samples on every CPU, and keeps only its targets' records.
 
 use std::path::Path;
 
@@ -7,61 +7,61 @@ use perftap_format::GapCause;
 use perftap_stacks::{Event, EventKind};
 use perftap_sys::clock;
 
-use super::feed::Feed;
 use super::records::{self, Kind, Record};
 use super::scheduler::Scheduler;
-use super::{Hooks, MOST_PROCESSES, Order, Port, Tally, Wish};
+use super::translator::Translator;
+use super::{Hooks, MAX_PROCESSES, PollStats, ProbeCommand, ProbeConfig, ProbeControl};
 use crate::events;
 use crate::files::Files;
-use crate::{Audit, Caught, Collector, Harvest, IsOn, Trouble};
+use crate::{Collector, EventBatch, ExecMatch, IsOn, LossFlags, Reconciliation};
 
 /// What the buffer of records shrinks to after a burst.
-const USUAL_SIZE: usize = 8 << 20;
+const IDLE_CAPACITY: usize = 8 << 20;
 
 /// Samples with per-CPU events, and unwinds in the kernel.
 pub struct Sampler {
-    wish: Wish,
+    config: ProbeConfig,
     scheduler: Option<Scheduler>,
-    feed: Feed,
+    translator: Translator,
     records: Vec<u8>,
-    /// No later record may claim an earlier time.
+    /// The latest timestamp so far. Later records are clamped to it.
     latest: u64,
     failure: Option<String>,
 }
 
 impl Sampler {
-    /// What the recording calls it.
+    /// The collector's name in the recording.
     pub const NAME: &str = "ebpf";
 
-    /// Reads the records of programs that were loaded for this wish.
-    pub fn new(wish: Wish, port: Box<dyn Port>) -> Self {
-        let scheduler = (wish.hooks != Hooks::None).then(Scheduler::new);
+    /// Reads the records of programs that were loaded with this configuration.
+    pub fn new(config: ProbeConfig, control: Box<dyn ProbeControl>) -> Self {
+        let scheduler = (config.hooks != Hooks::None).then(Scheduler::new);
         Self {
-            wish,
+            config,
             scheduler,
-            feed: Feed::new(port),
+            translator: Translator::new(control),
             records: Vec::new(),
             latest: clock::now(),
             failure: None,
         }
     }
 
-    /// The ring's order is that of cause and effect, so where a record was stamped a moment before the
-    /// one ahead of it, it is the time that gives way.
+    /// Ring buffer order is causal order. So a record stamped slightly earlier than its predecessor
+    /// keeps its position, and its timestamp is adjusted.
     fn translate(&mut self, files: &mut Files) -> Vec<Event> {
-        let trigger = self.wish.event.as_ref().map(|event| event.trigger);
+        let trigger = self.config.event.as_ref().map(|event| event.trigger);
         let mut events = Vec::new();
         for record in records::split(&self.records).filter_map(Record::parse) {
             self.latest = self.latest.max(record.time);
             let (time, pid) = (self.latest, record.pid);
-            if record.kind == Kind::Estranged {
-                // Like the kernel's own events at such a change, we report an end. The session then
-                // finds the process alive, and asks for it anew.
+            if record.kind == Kind::CredsChanged {
+                // Report an exit, as perf events do on a change of credentials. The session then
+                // finds the process alive, and attaches again.
                 let end = |tid| Event { time, pid, tid, kind: EventKind::Exit };
-                events.extend(self.feed.targets.remove(pid).into_iter().map(end));
-                self.feed.port.order(Order::Unfollow(pid));
+                events.extend(self.translator.targets.remove(pid).into_iter().map(end));
+                self.translator.control.execute(ProbeCommand::Unfollow(pid));
             }
-            let mut event = self.feed.translate(&record, time, files);
+            let mut event = self.translator.translate(&record, time, files);
             if let Some(Event { kind: EventKind::Sample(sample), .. }) = &mut event
                 && trigger == Some(events::Trigger::Syscalls)
             {
@@ -70,97 +70,104 @@ impl Sampler {
             }
             events.extend(event);
             if let Some(scheduler) = &mut self.scheduler {
-                scheduler.translate(&record, time, &mut self.feed, &mut events);
+                scheduler.translate(&record, time, &mut self.translator, &mut events);
             }
         }
         let used = self.records.len();
         self.records.clear();
-        self.records.shrink_to(USUAL_SIZE.max(2 * used));
+        self.records.shrink_to(IDLE_CAPACITY.max(2 * used));
         events
     }
 
-    fn report_losses(&mut self, tally: &Tally, since: u64, harvest: &mut Harvest) {
-        if tally.unfollowed {
-            harvest.notices.push(format!(
-                "Some new processes are not recorded: a session can follow {MOST_PROCESSES} at a time."
+    fn report_losses(&mut self, stats: &PollStats, since: u64, batch: &mut EventBatch) {
+        if stats.unfollowed {
+            batch.notices.push(format!(
+                "Some new processes are not recorded: a session can follow {MAX_PROCESSES} at a \
+                 time."
             ));
         }
-        if tally.was_blind && self.wish.hooks == Hooks::Switches {
+        if stats.lost_sched_records && self.config.hooks == Hooks::Switches {
             let text =
                 "Some context switches went unreported, so application times may include waits.";
-            harvest.notices.push(text.into());
+            batch.notices.push(text.into());
         }
-        self.scheduler.iter_mut().for_each(|it| it.check(tally, harvest));
-        // CPU time is the session's to account for. Of other events, the kernel has counted what it lost.
-        let Some(event) = self.wish.event.as_ref().filter(|it| tally.lost_samples && !it.is_cpu())
+        self.scheduler.iter_mut().for_each(|it| it.check(stats, batch));
+        // The session reconciles CPU time itself. For other events, use the kernel's count of lost
+        // samples.
+        let Some(event) =
+            self.config.event.as_ref().filter(|it| stats.lost_samples && !it.is_cpu())
         else {
             return;
         };
-        for (pid, samples) in self.feed.targets.take_lost(&mut *self.feed.port) {
+        for (pid, samples) in self.translator.targets.take_lost(&mut *self.translator.control) {
             let weight = event.interval.saturating_mul(samples.into());
             let kind = EventKind::Missed { since, weight, cause: GapCause::Lost };
-            harvest.events.push(Event { time: harvest.until, pid, tid: 0, kind });
+            batch.events.push(Event { time: batch.until, pid, tid: 0, kind });
         }
     }
 }
 
 impl Collector for Sampler {
     fn name(&self) -> &'static str {
-        if self.wish.event.is_some() { Self::NAME } else { "agent" }
+        if self.config.event.is_some() { Self::NAME } else { "agent" }
     }
 
     fn attach(&mut self, pid: u32, program: &Path) -> Result<()> {
-        // Its first stacks come before its mappings have been read.
+        // Its first stacks arrive before its mappings have been read.
         if crate::files::is_go_program(program) {
-            self.feed.port.order(Order::FindGoroutines);
+            self.translator.control.execute(ProbeCommand::FindGoroutines);
         }
-        self.feed.attach(pid)
+        self.translator.attach(pid)
     }
 
     fn detach(&mut self, pid: u32) {
-        self.feed.detach(pid);
+        self.translator.detach(pid);
         self.scheduler.iter_mut().for_each(|scheduler| scheduler.forget(pid));
     }
 
     fn switch(&mut self, is_on: IsOn) {
-        // A traced thread may be asleep when a pause ends, so its switches are followed throughout.
-        let is_on: IsOn = if self.wish.event.is_some() { is_on } else { &|_, _| true };
-        let awaits_more = !self.feed.awaited.is_empty() && is_on(0, 0);
-        self.feed.port.order(Order::Switch(self.feed.targets.paused(is_on, awaits_more)));
+        // A traced thread may be asleep when a pause ends, so its context switches are recorded
+        // during pauses too.
+        let is_on: IsOn = if self.config.event.is_some() { is_on } else { &|_, _| true };
+        let awaits_more = !self.translator.awaited.is_empty() && is_on(0, 0);
+        self.translator
+            .control
+            .execute(ProbeCommand::SetPaused(self.translator.targets.paused(is_on, awaits_more)));
     }
 
-    fn poll(&mut self, files: &mut Files, audit: Option<Audit>) -> Harvest {
-        self.feed.teach(files, audit.is_some());
+    fn poll(&mut self, files: &mut Files, reconciliation: Option<Reconciliation>) -> EventBatch {
+        self.translator.update_unwind_maps(files, reconciliation.is_some());
         let since = self.latest;
-        let mut tally = match self.feed.port.take(&mut self.records, audit.is_some()) {
-            Ok(tally) => tally,
-            Err(error) => {
-                self.failure = Some(format!("{error:#}"));
-                return Harvest { until: since, ..Harvest::default() };
-            }
-        };
+        let mut stats =
+            match self.translator.control.take(&mut self.records, reconciliation.is_some()) {
+                Ok(stats) => stats,
+                Err(error) => {
+                    self.failure = Some(format!("{error:#}"));
+                    return EventBatch { until: since, ..EventBatch::default() };
+                }
+            };
         let events = self.translate(files);
-        self.latest = self.latest.max(tally.until);
-        let trouble = Trouble {
-            overrun: tally.lost_samples,
-            uncovered: tally.unfollowed,
-            lost_track: tally.lost_track,
-            ..Trouble::default()
+        self.latest = self.latest.max(stats.until);
+        let loss_flags = LossFlags {
+            overrun: stats.lost_samples,
+            uncovered: stats.unfollowed,
+            lost_track: stats.lost_track,
+            ..LossFlags::default()
         };
-        let notices = std::mem::take(&mut tally.notices);
-        let mut harvest = Harvest { events, until: self.latest, trouble, notices };
-        self.report_losses(&tally, since, &mut harvest);
-        harvest
+        let notices = std::mem::take(&mut stats.notices);
+        let mut batch = EventBatch { events, until: self.latest, loss_flags, notices };
+        self.report_losses(&stats, since, &mut batch);
+        batch
     }
 
-    fn survey(&mut self, pid: u32) {
-        self.feed.port.order(Order::Survey(pid));
+    fn snapshot_threads(&mut self, pid: u32) {
+        self.translator.control.execute(ProbeCommand::SnapshotThreads(pid));
     }
 
-    fn await_starts(&mut self, names: &[&str]) -> bool {
-        let can = self.feed.port.catches_starts();
+    fn await_execs(&mut self, names: &[&str]) -> bool {
+        let can = self.translator.control.can_await_execs();
         if can {
-            self.feed.awaited.set(names, &mut *self.feed.port);
+            self.translator.awaited.set(names, &mut *self.translator.control);
         }
         can
     }
@@ -169,7 +176,7 @@ impl Collector for Sampler {
         self.failure.as_deref()
     }
 
-    fn take_caught(&mut self) -> Vec<Caught> {
-        std::mem::take(&mut self.feed.caught)
+    fn take_exec_matches(&mut self) -> Vec<ExecMatch> {
+        std::mem::take(&mut self.translator.exec_matches)
     }
 }

@@ -1,32 +1,32 @@
-//! Concurrency mode: the meaning of the records from the scheduler and from system calls.
+//! Concurrency mode (off-CPU analysis): decodes the scheduler and system call records.
 
 use std::sync::Arc;
 
 use perftap_format::{FutexCall, Resource, WaitCategory};
 use perftap_stacks::{Cause, Event, EventKind, Halt, Object, RawSample, Scheduling, Transfer};
 
-use super::Tally;
-use super::calls::{Calls, First};
-use super::feed::Feed;
-use super::records::{Form, Kind, Record};
+use super::PollStats;
+use super::records::{Kind, Record, StackFormat};
 use super::resources::Resources;
-use crate::Harvest;
+use super::syscalls::{FirstArg, Syscalls};
+use super::translator::Translator;
+use crate::EventBatch;
 
-/// The programs' `enum standing`.
+/// The eBPF programs' `enum task_state`.
 const RUNNING: u64 = 0;
 const RUNNABLE: u64 = 1;
 const UNINTERRUPTIBLE: u64 = 3;
 const STOPPED: u64 = 4;
 
 pub(super) struct Scheduler {
-    calls: Calls,
+    calls: Syscalls,
     resources: Resources,
-    is_blind: bool,
+    is_lost: bool,
 }
 
 impl Scheduler {
     pub(super) fn new() -> Self {
-        Self { calls: Calls::new(), resources: Resources::default(), is_blind: false }
+        Self { calls: Syscalls::new(), resources: Resources::default(), is_lost: false }
     }
 
     pub(super) fn forget(&mut self, pid: u32) {
@@ -34,16 +34,17 @@ impl Scheduler {
     }
 
     /// Reports what has been lost.
-    pub(super) fn check(&mut self, tally: &Tally, harvest: &mut Harvest) {
-        if tally.was_blind && !self.is_blind {
-            // The report of the loss is lost too, or is still on its way.
+    pub(super) fn check(&mut self, stats: &PollStats, batch: &mut EventBatch) {
+        if stats.lost_sched_records && !self.is_lost {
+            // The `Lost` record was lost too, or has not arrived yet.
             let kind = EventKind::Scheduling(Scheduling::Blind);
-            harvest.events.push(Event { time: harvest.until, pid: 0, tid: 0, kind });
+            batch.events.push(Event { time: batch.until, pid: 0, tid: 0, kind });
         }
-        self.is_blind = false;
-        if tally.lost_transfers {
-            let text = "Reads and writes came faster than they could be recorded, so the files view lacks some.";
-            harvest.notices.push(text.into());
+        self.is_lost = false;
+        if stats.lost_transfers {
+            let text = "Reads and writes came faster than they could be recorded, so the files \
+                        view lacks some.";
+            batch.notices.push(text.into());
         }
     }
 
@@ -51,32 +52,34 @@ impl Scheduler {
         &mut self,
         record: &Record,
         time: u64,
-        feed: &mut Feed,
+        translator: &mut Translator,
         events: &mut Vec<Event>,
     ) {
-        let mut add = |(pid, tid), news| {
-            events.push(Event { time, pid, tid, kind: EventKind::Scheduling(news) })
+        let mut add = |(pid, tid), scheduling| {
+            events.push(Event { time, pid, tid, kind: EventKind::Scheduling(scheduling) })
         };
         let (own, cpu) = ((record.pid, record.tid), u32::from(record.cpu));
         let other = (record.values[0] as u32, (record.values[0] >> 32) as u32);
         match record.kind {
             Kind::Switch => {
                 if own.0 != 0 {
-                    add(own, Scheduling::Left(self.halt(record, feed)));
+                    add(own, Scheduling::Left(self.switch_out(record, translator)));
                 }
                 if other.0 != 0 {
                     add(other, Scheduling::Arrived(cpu));
                 }
             }
-            Kind::Waking => add(other, Scheduling::Woken(cause(record, feed))),
-            Kind::Found if standing(record) != RUNNING => {
-                add(own, Scheduling::FoundHalted(self.halt(record, feed)));
+            Kind::Waking => add(other, Scheduling::Woken(cause(record, translator))),
+            Kind::Snapshot if task_state(record) != RUNNING => {
+                add(own, Scheduling::FoundHalted(self.switch_out(record, translator)));
             }
-            // Execs are reported during a loss too, but the switch that follows would not be.
-            Kind::Exec | Kind::Caught if self.is_blind => {}
-            Kind::Found | Kind::Exec | Kind::Caught => add(own, Scheduling::FoundRunning(cpu)),
-            Kind::Blind => {
-                self.is_blind = true;
+            // Execs are reported during a loss too, but the following context switch would not be.
+            Kind::Exec | Kind::ExecMatch if self.is_lost => {}
+            Kind::Snapshot | Kind::Exec | Kind::ExecMatch => {
+                add(own, Scheduling::FoundRunning(cpu))
+            }
+            Kind::Lost => {
+                self.is_lost = true;
                 add(own, Scheduling::Blind);
             }
             Kind::Described => self.resources.describe(record),
@@ -89,17 +92,17 @@ impl Scheduler {
         }
     }
 
-    fn halt(&mut self, record: &Record, feed: &mut Feed) -> Box<Halt> {
+    fn switch_out(&mut self, record: &Record, translator: &mut Translator) -> Box<Halt> {
         let [_, details, first, more] = record.values;
-        let standing = standing(record);
+        let task_state = task_state(record);
         let call =
             self.calls.get((details as u16).into(), record.is_64_bit).filter(
-                |call| match standing {
+                |call| match task_state {
                     RUNNABLE => call.name == "sched_yield",
-                    _ => standing != STOPPED,
+                    _ => task_state != STOPPED,
                 },
             );
-        let category = match (call, standing) {
+        let category = match (call, task_state) {
             (None, RUNNABLE) => WaitCategory::Preempted,
             (None, STOPPED) => WaitCategory::Sleep,
             // Outside a system call, a thread blocks for a page fault.
@@ -108,33 +111,35 @@ impl Scheduler {
             _ => call.and_then(|it| it.category).unwrap_or(WaitCategory::Unknown),
         };
         let object = call.and_then(|call| match call.first {
-            First::Other => None,
-            First::Futex => {
+            FirstArg::Other => None,
+            FirstArg::Futex => {
                 let call = FutexCall { operation: more as u32, expects_two: more >> 32 == 2 };
                 let is_shared = call.operation & libc::FUTEX_PRIVATE_FLAG as u32 == 0
                     && self.resources.is_shared((record.pid, record.tid), first, record.time);
                 Some(Object::Futex { address: first, is_shared, call })
             }
-            First::SemaphoreSet => Some(Object::Other(Arc::new(Resource::Other(format!(
+            FirstArg::SemaphoreSet => Some(Object::Other(Arc::new(Resource::Other(format!(
                 "semaphore set {}",
                 first as i32
             ))))),
-            First::Descriptor | First::Transfer(_) => self.resources.get(first).map(Object::Other),
+            FirstArg::Descriptor | FirstArg::Transfer(_) => {
+                self.resources.get(first).map(Object::Other)
+            }
         });
         Box::new(Halt {
             cpu: record.cpu.into(),
             ran: details >> 24,
             category,
-            is_blocked: standing != RUNNABLE,
+            is_blocked: task_state != RUNNABLE,
             system_call: call.map(|call| call.name),
             object,
-            stack: stack(record, feed),
+            stack: stack(record, translator),
         })
     }
 
     fn transfer(&self, record: &Record) -> Option<Transfer> {
         let [entered, number, identity, result] = record.values;
-        let First::Transfer(operation) = self.calls.get(number as u32, record.is_64_bit)?.first
+        let FirstArg::Transfer(operation) = self.calls.get(number as u32, record.is_64_bit)?.first
         else {
             return None;
         };
@@ -148,18 +153,18 @@ impl Scheduler {
     }
 }
 
-fn standing(record: &Record) -> u64 {
+fn task_state(record: &Record) -> u64 {
     record.values[1] >> 16 & 0xff
 }
 
-fn stack(record: &Record, feed: &mut Feed) -> Option<RawSample> {
-    (record.form != Form::NoStack).then(|| feed.stack(record))
+fn stack(record: &Record, translator: &mut Translator) -> Option<RawSample> {
+    (record.format != StackFormat::NoStack).then(|| translator.stack(record))
 }
 
 /// Reads the programs' `enum waker`.
-fn cause(record: &Record, feed: &mut Feed) -> Cause {
+fn cause(record: &Record, translator: &mut Translator) -> Cause {
     match record.values[1] {
-        0 => Cause::Thread { pid: record.pid, tid: record.tid, stack: stack(record, feed) },
+        0 => Cause::Thread { pid: record.pid, tid: record.tid, stack: stack(record, translator) },
         1 => Cause::Timer,
         2 => Cause::Interrupt,
         // The service withholds the name.

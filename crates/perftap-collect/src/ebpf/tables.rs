@@ -1,8 +1,8 @@
-//! Gives the kernel the unwinding rules for the code that samples keep passing through.
+//! Loads unwind tables (compacted DWARF CFI) into the kernel for frequently sampled code.
 //!
-//! A file's rules are made piece by piece, when the stacks that were copied for want of a piece have
-//! cost about as much as making it. So a large program costs nothing up front, and every process that
-//! maps the file gains.
+//! A file's tables are built one chunk at a time, once the stacks copied for lack of that chunk
+//! have cost about as much as building it. So a large program costs nothing up front, and every
+//! process that maps the file benefits.
 
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Weak};
@@ -13,61 +13,67 @@ use perftap_stacks::{CodeFile, Mapping, Sighting};
 
 use rustc_hash::FxHashMap;
 
-use super::{Order, Port};
+use super::{ProbeCommand, ProbeControl};
 
 /// The bytes of code that one table covers.
-const SPAN: u64 = 512;
-const MOST_RULES: usize = 32;
-pub(super) const TABLE_SIZE: usize = SPAN as usize + 8 * MOST_RULES;
-pub(super) const MOST: usize = 32_768;
+const TABLE_SPAN: u64 = 512;
+const MAX_RULES: usize = 32;
+pub(super) const TABLE_SIZE: usize = TABLE_SPAN as usize + 8 * MAX_RULES;
+pub(super) const MAX_TABLES: usize = 32_768;
 
-const MOST_MAPPINGS: usize = 160;
-pub(super) const LAYOUT_SIZE: usize = 8 + 24 * MOST_MAPPINGS;
+const MAX_MAPPINGS: usize = 160;
+pub(super) const LAYOUT_SIZE: usize = 8 + 24 * MAX_MAPPINGS;
 
-/// What a table costs to make and what any copy costs, both as bytes of copied stack.
+/// The cost of building a table and the fixed cost of a stack copy, both in bytes of copied stack.
 const TABLE_COST: usize = 128 << 10;
 const COPY_COST: usize = 8 << 10;
 
-/// How many tables one poll makes, so that it stays short.
-const MOST_AT_ONCE: usize = 128;
+/// Keeps each poll short.
+const MAX_TABLES_PER_POLL: usize = 128;
 
-/// Set to `off`, it has every stack copied.
-const SWITCH: &str = "PERFTAP_KERNEL_UNWINDING";
+/// Setting this environment variable to `off` disables in-kernel unwinding: every stack is copied.
+const DISABLE_VARIABLE: &str = "PERFTAP_KERNEL_UNWINDING";
 
-struct Known {
+struct FileTables {
     file: Weak<CodeFile>,
-    /// What the kernel calls the file. A file that was found mapped, and is mapped again, has two.
+    /// The file's numbers in the eBPF maps. It has two if it was mapped both before and after the
+    /// attach.
     numbers: Vec<u64>,
-    pieces: FxHashMap<u64, Piece>,
+    chunks: FxHashMap<u64, Chunk>,
 }
 
-enum Piece {
-    /// What has been spent for want of it.
-    Wanted(usize),
+enum Chunk {
+    /// The cost of the stack copies so far that this chunk would have avoided.
+    Missing(usize),
     Loaded(Box<[u8]>),
 }
 
 pub(super) struct Tables {
-    pub(super) asker: Sender<Sighting>,
-    sightings: Receiver<Sighting>,
-    files: FxHashMap<u64, Known>,
+    pub(super) miss_sender: Sender<Sighting>,
+    misses: Receiver<Sighting>,
+    files: FxHashMap<u64, FileTables>,
     loaded: usize,
     is_off: bool,
 }
 
 impl Tables {
     pub(super) fn new() -> Self {
-        let (asker, sightings) = channel();
-        let is_off = std::env::var_os(SWITCH).is_some_and(|value| value == "off");
-        Self { asker, sightings, files: FxHashMap::default(), loaded: 0, is_off }
+        let (miss_sender, misses) = channel();
+        let is_off = std::env::var_os(DISABLE_VARIABLE).is_some_and(|value| value == "off");
+        Self { miss_sender, misses, files: FxHashMap::default(), loaded: 0, is_off }
     }
 
-    /// Notes that the kernel looks for a file's tables under this number.
-    pub(super) fn introduce(&mut self, file: &Arc<CodeFile>, number: u64, port: &mut dyn Port) {
-        let new = || Known {
+    /// Records that the eBPF programs look up this file's tables under `number`.
+    pub(super) fn register_file(
+        &mut self,
+        file: &Arc<CodeFile>,
+        number: u64,
+        control: &mut dyn ProbeControl,
+    ) {
+        let new = || FileTables {
             file: Arc::downgrade(file),
             numbers: Vec::new(),
-            pieces: Default::default(),
+            chunks: Default::default(),
         };
         let known = self.files.entry(file.key()).or_insert_with(new);
         if known.numbers.contains(&number) {
@@ -75,12 +81,12 @@ impl Tables {
         }
         known.numbers.push(number);
         if file.image.as_ref().is_some_and(|image| image.is_go()) {
-            port.order(Order::FindGoroutines);
+            control.execute(ProbeCommand::FindGoroutines);
         }
-        for (&piece, state) in &known.pieces {
-            if let Piece::Loaded(table) = state {
+        for (&chunk, state) in &known.chunks {
+            if let Chunk::Loaded(table) = state {
                 self.loaded += 1;
-                port.order(Order::Table { number, piece, table: Some(table.to_vec()) });
+                control.execute(ProbeCommand::Table { number, chunk, table: Some(table.to_vec()) });
             }
         }
     }
@@ -90,17 +96,17 @@ impl Tables {
         &mut self,
         mut mappings: Vec<Mapping>,
         as_of: u32,
-        port: &mut dyn Port,
+        control: &mut dyn ProbeControl,
     ) -> Vec<u8> {
-        /// The kernel's own numbers are the vdso's 1 and 2, and hashes with the top bit set.
+        /// The eBPF programs use 1 and 2 for the vDSOs, and hashes with the top bit set for files.
         const FIRST_NUMBER: u64 = 3;
         mappings.retain(|it| it.file.as_ref().is_some_and(|file| file.image.is_some()));
         mappings.sort_by_key(|it| std::cmp::Reverse(it.end - it.start));
-        mappings.truncate(MOST_MAPPINGS - 16);
+        mappings.truncate(MAX_MAPPINGS - 16);
         let mut layout = [as_of, mappings.len() as u32].map(u32::to_ne_bytes).concat();
         for Mapping { start, end, offset, file } in mappings {
             let number = file.map_or(0, |file| {
-                self.introduce(&file, FIRST_NUMBER + file.key(), port);
+                self.register_file(&file, FIRST_NUMBER + file.key(), control);
                 FIRST_NUMBER + file.key()
             });
             layout.extend(start.to_ne_bytes());
@@ -111,45 +117,45 @@ impl Tables {
         layout
     }
 
-    /// Loads the tables that have become worth it.
-    pub(super) fn learn(&mut self, port: &mut dyn Port) {
-        let mut allowance = if self.is_off { 0 } else { MOST_AT_ONCE };
-        for Sighting { bytes, code } in self.sightings.try_iter() {
+    /// Builds and loads the tables whose misses have cost enough.
+    pub(super) fn load_hot_tables(&mut self, control: &mut dyn ProbeControl) {
+        let mut budget = if self.is_off { 0 } else { MAX_TABLES_PER_POLL };
+        for Sighting { bytes, code } in self.misses.try_iter() {
             for (file, offset) in code {
                 let Some((known, image)) = self.files.get_mut(&file.key()).zip(file.image.as_ref())
                 else {
                     continue;
                 };
-                let piece = known.pieces.entry(offset / SPAN).or_insert(Piece::Wanted(0));
-                let Piece::Wanted(spent) = piece else { continue };
+                let chunk = known.chunks.entry(offset / TABLE_SPAN).or_insert(Chunk::Missing(0));
+                let Chunk::Missing(spent) = chunk else { continue };
                 *spent += COPY_COST + bytes;
-                if *spent >= TABLE_COST && allowance > 0 {
-                    allowance -= 1;
-                    let table = table(image, offset / SPAN);
+                if *spent >= TABLE_COST && budget > 0 {
+                    budget -= 1;
+                    let table = table(image, offset / TABLE_SPAN);
                     for &number in &known.numbers {
                         self.loaded += 1;
-                        port.order(Order::Table {
+                        control.execute(ProbeCommand::Table {
                             number,
-                            piece: offset / SPAN,
+                            chunk: offset / TABLE_SPAN,
                             table: Some(table.to_vec()),
                         });
                     }
-                    *piece = Piece::Loaded(table);
+                    *chunk = Chunk::Loaded(table);
                 }
             }
         }
     }
 
-    /// Unloads the tables of files that have been closed; or all, to start afresh, if the map is full.
-    pub(super) fn sweep(&mut self, port: &mut dyn Port) {
-        let is_full = self.loaded >= MOST;
+    /// Unloads the tables of closed files, or all tables if the map is full.
+    pub(super) fn sweep(&mut self, control: &mut dyn ProbeControl) {
+        let is_full = self.loaded >= MAX_TABLES;
         self.files.retain(|_, known| {
             let is_open = known.file.strong_count() > 0;
             if is_full || !is_open {
-                for (piece, _) in known.pieces.drain().filter(|it| matches!(it.1, Piece::Loaded(_)))
+                for (chunk, _) in known.chunks.drain().filter(|it| matches!(it.1, Chunk::Loaded(_)))
                 {
                     for &number in &known.numbers {
-                        port.order(Order::Table { number, piece, table: None });
+                        control.execute(ProbeCommand::Table { number, chunk, table: None });
                     }
                     self.loaded -= known.numbers.len();
                 }
@@ -160,10 +166,10 @@ impl Tables {
 }
 
 /// A `struct table`.
-fn table(image: &Image, piece: u64) -> Box<[u8]> {
+fn table(image: &Image, chunk: u64) -> Box<[u8]> {
     let (mut table, mut rules) = (Vec::with_capacity(TABLE_SIZE), vec![Compact::TooComplex]);
-    for rule in compact_rules(image, piece * SPAN..(piece + 1) * SPAN) {
-        if rules.len() < MOST_RULES && !rules.contains(&rule) {
+    for rule in compact_rules(image, chunk * TABLE_SPAN..(chunk + 1) * TABLE_SPAN) {
+        if rules.len() < MAX_RULES && !rules.contains(&rule) {
             rules.push(rule);
         }
         table.push(rules.iter().position(|it| *it == rule).unwrap_or(0) as u8);

@@ -1,8 +1,8 @@
-//! The processes that the kernel follows, and their threads.
+//! The processes that the eBPF programs follow, and their threads.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Port;
+use super::ProbeControl;
 use crate::{IsOn, proc};
 
 #[derive(Default)]
@@ -44,7 +44,8 @@ impl Targets {
         self.followed.entry(pid).or_default().threads = FxHashSet::from_iter([pid]);
     }
 
-    /// Those that are off, each a pid with a tid or with 0; `None` if nothing is on or about to be.
+    /// The paused `(pid, tid)` pairs, where tid 0 means the whole process. `None` if nothing is
+    /// enabled or about to be.
     pub(super) fn paused(&self, is_on: IsOn, awaits_more: bool) -> Option<Vec<(u32, u32)>> {
         if !awaits_more && !self.followed.keys().any(|&pid| is_on(pid, 0)) {
             return None;
@@ -62,9 +63,9 @@ impl Targets {
     }
 
     /// How many samples each process has lost since the last call.
-    pub(super) fn take_lost(&mut self, port: &mut dyn Port) -> Vec<(u32, u32)> {
+    pub(super) fn take_lost(&mut self, control: &mut dyn ProbeControl) -> Vec<(u32, u32)> {
         let lost = self.followed.iter_mut().filter_map(|(&pid, target)| {
-            let count = port.counts(pid)?.lost_samples;
+            let count = control.counts(pid)?.lost_samples;
             Some((pid, count.wrapping_sub(std::mem::replace(&mut target.lost_samples, count))))
         });
         lost.filter(|&(_, count)| count > 0).collect()

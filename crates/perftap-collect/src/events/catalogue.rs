@@ -1,4 +1,4 @@
-//! From an event's name to its sources.
+//! Resolves an event's name to `perf_event_open` attributes.
 
 use anyhow::{Context, Result, anyhow, bail};
 use perftap_sys::perf::abi;
@@ -7,8 +7,8 @@ use super::machine::Machine;
 use super::pmu::Pmu;
 use super::portable::{self, Origin, Portable};
 use super::tracefs::Tracefs;
-use super::{Listed, Pace, SamplingEvent, Source, Trigger, pace};
-use crate::spelling::suggestion;
+use super::{Listed, SamplingEvent, SamplingRate, Source, Trigger, interval};
+use crate::fuzzy_match::suggestion;
 
 const COUNTER_INTERVAL: u64 = 1_000_000;
 
@@ -21,11 +21,12 @@ struct Candidate {
     needs_kernel: bool,
 }
 
-pub fn resolve(machine: &Machine, name: &str, pace: Pace) -> Result<SamplingEvent> {
+pub fn resolve(machine: &Machine, name: &str, rate_setting: SamplingRate) -> Result<SamplingEvent> {
     let name = name.trim();
     let (found, kernel) =
         open(machine, name).map_err(|error| anyhow!("cannot sample on `{name}`: {error:#}"))?;
-    let (interval, notice) = pace::settle(machine, found.trigger, found.interval, pace)?;
+    let (interval, notice) =
+        interval::choose_interval(machine, found.trigger, found.interval, rate_setting)?;
     let mut notices = Vec::from_iter(notice);
     let has_source = |pmu: &Pmu| {
         found.sources.iter().any(|source| source.cpus.is_none() || source.cpus == pmu.cpus)
@@ -42,25 +43,25 @@ pub fn list(machine: &Machine) -> Vec<Listed> {
     let row = |names: &[&str], trigger, interval, description: &str| {
         let tried = open(machine, names[0]);
         let kind = tried.as_ref().map_or(trigger, |(found, _)| found.trigger);
-        let settled = pace::settle(machine, kind, interval, Pace::Default);
+        let chosen = interval::choose_interval(machine, kind, interval, SamplingRate::Default);
         Listed {
             name: names[0].into(),
             aliases: names[1..].iter().map(|&alias| alias.into()).collect(),
             kind,
             description: description.into(),
-            default_interval: settled.map_or(interval, |(interval, _)| interval),
+            default_interval: chosen.map_or(interval, |(interval, _)| interval),
             works: tried.is_ok(),
             why_not: tried.err().map(|error| format!("{error:#}")),
         }
     };
     let portable = portable::ALL.iter().map(|e| row(e.names, e.trigger, e.interval, e.description));
-    let own = own_counters(machine).into_iter().map(|name| {
+    let own = pmu_events(machine).into_iter().map(|name| {
         row(&[name], Trigger::Counter, COUNTER_INTERVAL, "a counter of this processor")
     });
     portable.chain(own).collect()
 }
 
-fn own_counters(machine: &Machine) -> Vec<&str> {
+fn pmu_events(machine: &Machine) -> Vec<&str> {
     let published = machine.pmus.iter().flat_map(|pmu| &pmu.events).map(String::as_str);
     let mut names: Vec<_> = published.filter(|name| portable::find(name).is_none()).collect();
     names.sort_unstable();
@@ -68,7 +69,7 @@ fn own_counters(machine: &Machine) -> Vec<&str> {
     names
 }
 
-/// Finds the event and tries each of its sources; also tells whether the kernel may be sampled.
+/// Finds the event and opens each of its sources. Also returns whether the kernel may be sampled.
 fn open(machine: &Machine, name: &str) -> Result<(Candidate, bool)> {
     let found = match portable::find(name) {
         Some(Portable { origin: Origin::Cpu, .. }) => {
@@ -77,7 +78,7 @@ fn open(machine: &Machine, name: &str) -> Result<(Candidate, bool)> {
         }
         Some(event) => from_portable(machine, event)?,
         None if name.contains(':') => tracepoint(name)?,
-        None => own_counter(machine, name)?,
+        None => pmu_event(machine, name)?,
     };
     let mut kernel = true;
     for source in &found.sources {
@@ -90,7 +91,7 @@ fn from_portable(machine: &Machine, event: &Portable) -> Result<Candidate> {
     let sources = match event.origin {
         Origin::Cpu => Vec::new(),
         Origin::Software(config) | Origin::Scheduler(config) => {
-            vec![everywhere(abi::PERF_TYPE_SOFTWARE, config.into())]
+            vec![on_all_cpus(abi::PERF_TYPE_SOFTWARE, config.into())]
         }
         Origin::Syscalls => tracepoint("raw_syscalls:sys_enter")?.sources,
         Origin::Hardware(config, published) => {
@@ -110,7 +111,7 @@ fn from_portable(machine: &Machine, event: &Portable) -> Result<Candidate> {
     })
 }
 
-/// A generic hardware event on each type of core, in the core's own encoding if it publishes one.
+/// A generic hardware event for each core type, in the PMU's own encoding if it publishes one.
 pub fn hardware(
     machine: &Machine,
     kind: u32,
@@ -118,12 +119,12 @@ pub fn hardware(
     published: Option<&str>,
 ) -> Result<Vec<Source>> {
     if machine.pmus.is_empty() {
-        return Ok(vec![everywhere(kind, config.into())]);
+        return Ok(vec![on_all_cpus(kind, config.into())]);
     }
     let source = |pmu: &Pmu| match published.and_then(|name| pmu.event(name)) {
         Some(name) => pmu.encode(name),
         None => {
-            // Kernels from before hybrid processors refuse a PMU's type here.
+            // Kernels that predate hybrid processors reject a PMU type here.
             let which = if machine.pmus.len() > 1 { u64::from(pmu.kind) } else { 0 };
             let config = which << abi::PERF_PMU_TYPE_SHIFT | u64::from(config);
             Ok(Source { kind, ..pmu.source([config, 0, 0]) })
@@ -134,10 +135,10 @@ pub fn hardware(
 
 fn tracepoint(name: &str) -> Result<Candidate> {
     let tracefs = Tracefs::open()?;
-    let name = tracefs.spelling(name)?;
+    let name = tracefs.canonical_name(name)?;
     Ok(Candidate {
         trigger: Trigger::Tracepoint,
-        sources: vec![everywhere(abi::PERF_TYPE_TRACEPOINT, tracefs.id(&name)?)],
+        sources: vec![on_all_cpus(abi::PERF_TYPE_TRACEPOINT, tracefs.id(&name)?)],
         // These count nanoseconds instead of hits.
         interval: if name.starts_with("sched:sched_stat_") { COUNTER_INTERVAL } else { 1 },
         needs_kernel: true,
@@ -146,7 +147,7 @@ fn tracepoint(name: &str) -> Result<Candidate> {
 }
 
 /// A published event, `rNNN`, or `PMU/TERMS/`.
-fn own_counter(machine: &Machine, typed: &str) -> Result<Candidate> {
+fn pmu_event(machine: &Machine, typed: &str) -> Result<Candidate> {
     let pmus = machine.pmus.iter();
     let raw = typed.strip_prefix('r').and_then(|hex| u64::from_str_radix(hex, 16).ok());
     let published = pmus.clone().find_map(|pmu| pmu.event(typed));
@@ -161,13 +162,13 @@ fn own_counter(machine: &Machine, typed: &str) -> Result<Candidate> {
         publishers.map(|pmu| pmu.encode(name)).collect::<Result<_>>()?
     } else if let Some(config) = raw {
         match machine.pmus.is_empty() {
-            true => vec![everywhere(abi::PERF_TYPE_RAW, config)],
+            true => vec![on_all_cpus(abi::PERF_TYPE_RAW, config)],
             false => pmus.map(|pmu| pmu.source([config, 0, 0])).collect(),
         }
     } else {
         let portable = portable::ALL.iter().flat_map(|event| event.names).copied();
         let hint =
-            suggestion(typed, own_counters(machine).into_iter().chain(portable.map(|n| n as &str)));
+            suggestion(typed, pmu_events(machine).into_iter().chain(portable.map(|n| n as &str)));
         bail!("there is no such event{hint}; `perftap events` lists them");
     };
     Ok(Candidate {
@@ -179,6 +180,6 @@ fn own_counter(machine: &Machine, typed: &str) -> Result<Candidate> {
     })
 }
 
-fn everywhere(kind: u32, config: u64) -> Source {
+fn on_all_cpus(kind: u32, config: u64) -> Source {
     Source { kind, config: [config, 0, 0], cpus: None }
 }

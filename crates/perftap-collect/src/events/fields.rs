@@ -9,12 +9,12 @@ pub struct Field {
     pub name: String,
     offset: usize,
     size: usize,
-    place: Place,
-    shape: Shape,
+    storage: Storage,
+    field_type: FieldType,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Place {
+enum Storage {
     Inline,
     /// The field holds the data's length, and its offset from the record's start.
     Absolute,
@@ -23,7 +23,7 @@ enum Place {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Shape {
+enum FieldType {
     Signed,
     Unsigned,
     Hex,
@@ -37,8 +37,8 @@ enum Shape {
 pub fn parse(format: &str) -> Vec<Field> {
     let mut fields: Vec<Field> = Vec::new();
     for field in format.lines().filter_map(Field::parse) {
-        // Newer kernels copy what a system call's pointers point to. A path replaces its pointer;
-        // the rest, such as the data of a `write`, must stay out of the recording.
+        // Newer kernels copy the data behind a system call's pointer arguments. A path replaces its
+        // pointer. Other data, such as the buffer of a `write`, must stay out of the recording.
         let copy_of = field.name.strip_prefix("__").and_then(|name| name.strip_suffix("_val"));
         if let Some(name) = copy_of.filter(|name| name.contains("name") || name.contains("path")) {
             if let Some(pointer) = fields.iter_mut().find(|pointer| pointer.name == name) {
@@ -64,66 +64,66 @@ impl Field {
         };
         let (kind, name) = declaration.rsplit_once(' ')?;
         let kind = kind.trim_start_matches("const ");
-        let place = match kind.split(' ').next()? {
-            "__data_loc" => Place::Absolute,
-            "__rel_loc" => Place::Relative,
-            _ => Place::Inline,
+        let storage = match kind.split(' ').next()? {
+            "__data_loc" => Storage::Absolute,
+            "__rel_loc" => Storage::Relative,
+            _ => Storage::Inline,
         };
-        let is_array = length.is_some() || place != Place::Inline;
+        let is_array = length.is_some() || storage != Storage::Inline;
         let count = length.and_then(|length| length.parse::<usize>().ok());
-        let shape = if is_array && kind.contains("char") && !kind.contains("unsigned") {
-            Shape::Text
+        let field_type = if is_array && kind.contains("char") && !kind.contains("unsigned") {
+            FieldType::Text
         } else if name.contains("addr") && count == Some(size) && [4, 16].contains(&size) {
-            Shape::IpAddress
+            FieldType::IpAddress
         } else if is_array {
             let width = count.and_then(|count| size.checked_div(count));
-            Shape::Array(width.filter(|width| (1..=8).contains(width)).unwrap_or(1))
+            FieldType::Array(width.filter(|width| (1..=8).contains(width)).unwrap_or(1))
         } else if size > 8 {
-            Shape::Array(1)
+            FieldType::Array(1)
         } else if kind == "dev_t" {
-            Shape::Device
+            FieldType::Device
         } else if kind.contains('*') || is_address_or_flags(name) {
-            Shape::Hex
+            FieldType::Hex
         } else if ["int", "pid_t", "clockid_t"].contains(&kind) {
             // The arguments of system calls are all described as unsigned and 8 bytes wide.
             size = size.min(4);
-            Shape::Signed
+            FieldType::Signed
         } else if is_signed || ["long", "off_t", "loff_t"].contains(&kind) {
-            Shape::Signed
+            FieldType::Signed
         } else {
-            Shape::Unsigned
+            FieldType::Unsigned
         };
-        (size > 0).then(|| Self { name: name.into(), offset, size, place, shape })
+        (size > 0).then(|| Self { name: name.into(), offset, size, storage, field_type })
     }
 
     pub fn decode(&self, raw: &[u8]) -> Option<FieldValue> {
         let mut bytes = raw.get(self.offset..)?.get(..self.size)?;
-        if self.place != Place::Inline {
+        if self.storage != Storage::Inline {
             let location = unsigned(bytes) as usize;
-            let base = if self.place == Place::Relative { self.offset + self.size } else { 0 };
+            let base = if self.storage == Storage::Relative { self.offset + self.size } else { 0 };
             bytes = raw.get(base + (location & 0xffff)..)?.get(..location >> 16)?;
         }
-        Some(match self.shape {
-            Shape::Unsigned => FieldValue::Unsigned(unsigned(bytes)),
-            Shape::Hex => FieldValue::Hex(unsigned(bytes)),
-            Shape::Signed => {
+        Some(match self.field_type {
+            FieldType::Unsigned => FieldValue::Unsigned(unsigned(bytes)),
+            FieldType::Hex => FieldValue::Hex(unsigned(bytes)),
+            FieldType::Signed => {
                 let unused = 64 - 8 * bytes.len();
                 FieldValue::Signed((unsigned(bytes) << unused) as i64 >> unused)
             }
-            Shape::Text => {
+            FieldType::Text => {
                 let text = bytes.split(|&byte| byte == 0).next()?;
                 FieldValue::Text(String::from_utf8_lossy(text).into_owned())
             }
-            Shape::Device => {
+            FieldType::Device => {
                 let device = unsigned(bytes);
                 FieldValue::Text(format!("{}:{}", device >> 20, device & 0xf_ffff))
             }
-            Shape::IpAddress => {
+            FieldType::IpAddress => {
                 let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
                 let address = v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from));
                 FieldValue::Text(address.ok()?.to_string())
             }
-            Shape::Array(width) => {
+            FieldType::Array(width) => {
                 let items = bytes.chunks(width).map(|item| format!("{:#x}", unsigned(item)));
                 FieldValue::Text(items.collect::<Vec<_>>().join(" "))
             }
@@ -162,7 +162,8 @@ mod tests {
              field:__rel_loc char[] tail; offset:22; size:4; signed:0;
              field:char comm[TASK_COMM_LEN]; offset:26; size:4; signed:0;",
         );
-        let raw = b"\xfe\xff\x9c\xff\xff\xff\0\0\0\0\x01\0\xe0\x0f\x7f\0\0\x01\x1a\0\x04\0\x01\0\x03\0/ab\0";
+        let raw = b"\xfe\xff\x9c\xff\xff\xff\0\0\0\0\x01\0\xe0\x0f\x7f\0\0\x01\
+                    \x1a\0\x04\0\x01\0\x03\0/ab\0";
         let decoded: Vec<_> = fields.iter().map(|f| (&*f.name, f.decode(raw).unwrap())).collect();
         let text = |text: &str| Text(text.into());
         let expected = [

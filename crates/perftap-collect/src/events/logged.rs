@@ -5,16 +5,18 @@ use perftap_format::{EventType, FieldValue};
 
 use super::fields::{self, Field};
 use super::tracefs::Tracefs;
-use crate::spelling::{fold, suggestion};
+use crate::fuzzy_match::{fold, suggestion};
 
 /// Each one takes a descriptor per thread and CPU, and some milliseconds to close.
-const MOST: usize = 128;
+const MAX_TRACEPOINTS: usize = 128;
 
 /// Only tracepoints that fire in the thread that caused them: one that fires in an interrupt would
 /// be charged to whoever was running.
 #[rustfmt::skip]
 const GROUPS: &[(&str, &[&str])] = &[
-    ("process", &["sched:sched_process_fork", "sched:sched_process_exec", "sched:sched_process_exit"]),
+    ("process", &[
+        "sched:sched_process_fork", "sched:sched_process_exec", "sched:sched_process_exit",
+    ]),
     ("thread", &["task:task_newtask", "task:task_rename", "sched:sched_process_exit"]),
     ("image", &["sched:sched_process_exec", "syscalls:sys_enter_mmap"]),
     ("disk", &["block:block_bio_queue"]),
@@ -42,8 +44,8 @@ pub struct LoggedTracepoint {
 }
 
 impl LoggedTracepoint {
-    /// Whether its fields are known to say nothing of other processes.
-    pub fn tells_only_of_its_thread(&self) -> bool {
+    /// Whether its fields are known to reveal nothing about other processes.
+    pub fn describes_own_thread_only(&self) -> bool {
         let name = self.event_type.name.as_str();
         let is_call = ["syscalls:", "raw_syscalls:"].iter().any(|it| name.starts_with(it));
         is_call || GROUPS.iter().any(|(_, members)| members.contains(&name))
@@ -57,7 +59,7 @@ impl LoggedTracepoint {
     }
 }
 
-/// The tracepoints that are left after these lists were added, or with `false` removed, in turn.
+/// The tracepoints that remain after adding (`true`) or removing (`false`) each list in order.
 pub fn logged_after(changes: &[(Vec<String>, bool)]) -> Result<Vec<LoggedTracepoint>> {
     let mut left = Vec::<LoggedTracepoint>::new();
     for (specs, is_added) in changes {
@@ -68,7 +70,7 @@ pub fn logged_after(changes: &[(Vec<String>, bool)]) -> Result<Vec<LoggedTracepo
     Ok(left)
 }
 
-/// The tracepoints that these lists of groups, names and patterns mean, each once.
+/// Expands lists of groups, names and patterns to tracepoints, without duplicates.
 pub fn logged(specs: &[String]) -> Result<Vec<LoggedTracepoint>> {
     let specs = specs.iter().flat_map(|list| list.split(',')).map(str::trim);
     let specs: Vec<&str> = specs.filter(|spec| !spec.is_empty()).collect();
@@ -86,9 +88,9 @@ pub fn logged(specs: &[String]) -> Result<Vec<LoggedTracepoint>> {
     }
     let count = names.len();
     ensure!(
-        count <= MOST,
-        "{count} tracepoints match, and at most {MOST} can be logged; narrow the pattern \
-         (raw_syscalls:sys_enter logs every system call)"
+        count <= MAX_TRACEPOINTS,
+        "{count} tracepoints match, and at most {MAX_TRACEPOINTS} can be logged; narrow the \
+         pattern (raw_syscalls:sys_enter logs every system call)"
     );
     let describe = |name: String| {
         let (id, fields) = (tracefs.id(&name)?, fields::parse(&tracefs.read(&name, "format")?));

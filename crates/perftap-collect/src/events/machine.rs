@@ -1,4 +1,4 @@
-//! What this machine and this account can count.
+//! What this machine and this user can count.
 
 use std::hint::black_box;
 use std::path::Path;
@@ -10,7 +10,7 @@ use rustix::io::Errno;
 
 use super::pmu::Pmu;
 use super::{Source, Trigger};
-use crate::denial::{self, Wanted};
+use crate::denial::{self, EventScope};
 use crate::proc;
 
 pub struct Machine {
@@ -22,9 +22,9 @@ pub struct Machine {
 impl Machine {
     pub fn this() -> Self {
         Self {
-            pmus: Pmu::of_cores(Path::new("/sys/bus/event_source/devices")),
+            pmus: Pmu::core_pmus(Path::new("/sys/bus/event_source/devices")),
             nominal_hz: clock_rate().filter(|&hz| hz > 0).unwrap_or(2_000_000_000),
-            max_sample_rate: proc::setting("kernel/perf_event_max_sample_rate").unwrap_or(100_000),
+            max_sample_rate: proc::sysctl("kernel/perf_event_max_sample_rate").unwrap_or(100_000),
         }
     }
 
@@ -36,7 +36,7 @@ impl Machine {
         };
         let event = event.map_err(|error| anyhow!(self.explain(&error, source, needs_kernel)))?;
         if trigger == Trigger::Cycles {
-            // Some hypervisors offer a counter that stands still.
+            // Some hypervisors expose a counter that never advances.
             black_box((0..10_000).map(black_box).sum::<u64>());
             let [count, time_running, ..] = event.read()?;
             ensure!(count > 0 || time_running == 0, "the cycle counter opens but does not count");
@@ -52,8 +52,8 @@ impl Machine {
             }
             Some(Errno::NOENT | Errno::NODEV) => "this processor has no such counter".into(),
             Some(Errno::OPNOTSUPP | Errno::INVAL) => "this processor cannot sample on it".into(),
-            _ if needs_kernel => denial::explain(error, Wanted::KernelEvent),
-            _ => denial::explain(error, Wanted::Sampling),
+            _ if needs_kernel => denial::explain(error, EventScope::KernelEvent),
+            _ => denial::explain(error, EventScope::Sampling),
         }
     }
 }

@@ -2,9 +2,9 @@
 
 mod catalogue;
 mod fields;
+mod interval;
 mod logged;
 mod machine;
-mod pace;
 mod pmu;
 mod portable;
 #[cfg(test)]
@@ -19,8 +19,8 @@ pub use crate::arch::syscall_name;
 
 /// How often to sample.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Pace {
-    /// What suits the event.
+pub enum SamplingRate {
+    /// The event's default.
     #[default]
     Default,
     /// Samples per second of CPU time; only for the CPU.
@@ -68,22 +68,22 @@ impl Source {
     }
 }
 
-/// An event that this account can sample on this machine.
+/// An event that this user can sample on this machine.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SamplingEvent {
-    /// What it really is: `timer` or `cycles`, never `cpu`.
+    /// The resolved name: `timer` or `cycles`, never `cpu`.
     pub name: String,
     /// Its kind.
     pub trigger: Trigger,
     /// One source, or one for each type of core.
     pub sources: Vec<Source>,
-    /// The real distance between samples; nanoseconds for the timer.
+    /// The actual sample period; nanoseconds for the timer.
     pub interval: u64,
     /// The CPU's clock rate.
     pub nominal_hz: u64,
-    /// Whether this account may sample in the kernel.
+    /// Whether this user may sample in the kernel.
     pub kernel: bool,
-    /// Where the result differs from what was asked for, in whole sentences.
+    /// Messages about how the result differs from the request, in whole sentences.
     pub notices: Vec<String>,
 }
 
@@ -108,45 +108,50 @@ impl SamplingEvent {
 pub struct Listed {
     /// What to pass to `--event`.
     pub name: String,
-    /// Its other spellings.
+    /// Its other names.
     pub aliases: Vec<String>,
     /// Its kind.
     pub kind: Trigger,
     /// What it counts.
     pub description: String,
-    /// The distance between samples if none is given; nanoseconds for the timer.
+    /// The default sample period; nanoseconds for the timer.
     pub default_interval: u64,
-    /// Whether this account can sample it on this machine.
+    /// Whether this user can sample it on this machine.
     pub works: bool,
     /// If not, the cause and the remedy.
     pub why_not: Option<String>,
 }
 
-/// Looks an event up by name, checks that it opens, and settles its interval.
-pub fn resolve(name: &str, pace: Pace) -> anyhow::Result<SamplingEvent> {
-    catalogue::resolve(&Machine::this(), name, pace)
+/// Looks up an event by name, checks that it opens, and chooses its sample period.
+pub fn resolve(name: &str, rate_setting: SamplingRate) -> anyhow::Result<SamplingEvent> {
+    catalogue::resolve(&Machine::this(), name, rate_setting)
 }
 
-/// The timer of a collector that keeps time by itself; `None` if `name` is another event.
-pub(crate) fn own_timer(name: &str, pace: Pace) -> Option<anyhow::Result<SamplingEvent>> {
+/// The timer event for a collector that does its own timing; `None` if `name` is another event.
+pub(crate) fn software_timer(
+    name: &str,
+    rate_setting: SamplingRate,
+) -> Option<anyhow::Result<SamplingEvent>> {
     let event = portable::find(name.trim()).filter(|it| it.trigger == Trigger::Timer)?;
     let machine = Machine { max_sample_rate: u32::MAX.into(), ..Machine::this() };
-    Some(pace::settle(&machine, event.trigger, 0, pace).map(|(interval, _)| SamplingEvent {
-        name: portable::TIMER.names[0].into(),
-        trigger: event.trigger,
-        sources: Vec::new(),
-        interval,
-        nominal_hz: machine.nominal_hz,
-        kernel: true,
-        notices: Vec::new(),
-    }))
+    Some(interval::choose_interval(&machine, event.trigger, 0, rate_setting).map(
+        |(interval, _)| SamplingEvent {
+            name: portable::TIMER.names[0].into(),
+            trigger: event.trigger,
+            sources: Vec::new(),
+            interval,
+            nominal_hz: machine.nominal_hz,
+            kernel: true,
+            notices: Vec::new(),
+        },
+    ))
 }
 
 /// The portable events, then this processor's own counters.
 pub fn list() -> Vec<Listed> {
     let mut events = catalogue::list(&Machine::this());
     for event in events.iter_mut().filter(|it| !it.works) {
-        if let Ok(timer) = crate::ptrace::event(&event.name, Pace::Default)
+        if let Ok(timer) = crate::ptrace::event(&event.name, SamplingRate::Default)
             && crate::ptrace::is_allowed()
         {
             (event.default_interval, event.works, event.why_not) = (timer.interval, true, None);
@@ -166,7 +171,7 @@ pub fn portable_names() -> impl Iterator<Item = &'static str> {
     portable::ALL.iter().map(|event| event.names[0])
 }
 
-/// Whether this account can look tracepoints up.
+/// Whether this user can look tracepoints up.
 pub fn may_read_tracefs() -> bool {
     tracefs::Tracefs::open().is_ok()
 }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Source;
+use crate::fuzzy_match::{fold, suggestion};
 use crate::proc::parse_cpu_list;
-use crate::spelling::{fold, suggestion};
 
 /// The counters of one type of core.
 pub struct Pmu {
@@ -20,8 +20,8 @@ pub struct Pmu {
 }
 
 impl Pmu {
-    /// The PMUs that count in the cores. The others cannot be tied to a thread.
-    pub fn of_cores(devices: &Path) -> Vec<Self> {
+    /// The core PMUs. Uncore PMUs cannot be attributed to a thread.
+    pub fn core_pmus(devices: &Path) -> Vec<Self> {
         let read = |name: String| {
             let folder = devices.join(&name);
             let cpus = fs::read_to_string(folder.join("cpus")).ok().map(|l| parse_cpu_list(&l));
@@ -39,7 +39,7 @@ impl Pmu {
         Source { kind: self.kind, config, cpus: self.cpus.clone() }
     }
 
-    /// The PMU's own spelling of an event that it publishes.
+    /// The PMU's exact name for an event that it publishes.
     pub fn event(&self, name: &str) -> Option<&str> {
         self.events.iter().map(String::as_str).find(|known| fold(known) == fold(name))
     }
@@ -88,7 +88,7 @@ impl Pmu {
     }
 }
 
-/// The names in a folder, sorted.
+/// The names in a directory, sorted.
 pub fn file_names(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names: Vec<_> = entries.flat_map(|entry| entry.file_name().into_string()).collect();

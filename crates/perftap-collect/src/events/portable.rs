@@ -3,7 +3,7 @@
 use perftap_sys::perf::abi::*;
 
 use super::Trigger;
-use crate::spelling::fold;
+use crate::fuzzy_match::fold;
 
 /// Where a portable event comes from.
 #[derive(Clone, Copy)]

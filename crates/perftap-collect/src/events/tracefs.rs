@@ -9,11 +9,11 @@ use rustix::io::Errno;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
 use super::pmu::file_names;
-use crate::spelling::suggestion;
+use crate::fuzzy_match::suggestion;
 
 pub struct Tracefs {
     events: PathBuf,
-    /// A mount that is attached nowhere, and ends with this descriptor.
+    /// A detached mount, which is unmounted when this descriptor is closed.
     _private_mount: Option<OwnedFd>,
 }
 
@@ -57,8 +57,8 @@ impl Tracefs {
         found
     }
 
-    /// The kernel's spelling of the one tracepoint that `name` means.
-    pub fn spelling(&self, name: &str) -> Result<String> {
+    /// The kernel's exact name for the one tracepoint that `name` matches.
+    pub fn canonical_name(&self, name: &str) -> Result<String> {
         match &self.matching(name)[..] {
             [] => {
                 bail!("this kernel has no such tracepoint{}", suggestion(name, self.matching("*")))

@@ -1,4 +1,5 @@
-//! Finds an image inside a file. A library may be mapped straight from an archive, in which it begins at a page.
+//! Finds an ELF image inside a file. A library may be mapped directly from an archive, in which it
+//! is page-aligned.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -10,7 +11,7 @@ const ELF_MAGIC: &[u8] = b"\x7fELF";
 /// How far before its code an image may begin.
 const MAX_DISTANCE_TO_HEADER: u64 = 64 << 20;
 
-/// The offset of the image that the file begins with or, if it is no image, of the one that `entry` maps.
+/// 0 if the file is an ELF image. Otherwise the offset of the embedded image that `entry` maps.
 pub(super) fn start_of_image(file: &File, entry: &MapsEntry) -> Option<u64> {
     match () {
         () if has(file, ELF_MAGIC, 0) => Some(0),

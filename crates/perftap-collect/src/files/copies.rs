@@ -1,4 +1,5 @@
-//! Finds code that a process has copied from a file over its own mapping, mostly to put it on huge pages.
+//! Finds code that a process has copied from a file over its own mapping, mostly to put it on huge
+//! pages.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -10,25 +11,25 @@ use perftap_stacks::{CodeFile, Mapping};
 
 use crate::proc::MapsEntry;
 
-/// The copy is compared with the file in so many places.
+/// The number of places at which the copy is compared with the file.
 const PROBES: u64 = 16;
 const PROBE_SIZE: u64 = 32;
 
 /// A process copies its code soon after it has mapped it, so only the latest places are remembered.
 const MAX_RECENT: usize = 4096;
 
-/// Where threads have lately mapped the code of files.
+/// The file code that threads have recently mapped.
 #[derive(Default)]
-pub(super) struct RecentCode(VecDeque<Placed>);
+pub(super) struct RecentCode(VecDeque<CodeRange>);
 
-struct Placed {
+struct CodeRange {
     tid: u32,
     code: Range<u64>,
     offset: u64,
     file: Weak<CodeFile>,
 }
 
-impl Placed {
+impl CodeRange {
     fn overlaps(&self, entry: &MapsEntry) -> bool {
         self.code.start < entry.end && entry.start < self.code.end
     }
@@ -38,7 +39,7 @@ impl RecentCode {
     pub fn add(&mut self, tid: u32, mapping: &Mapping) {
         let Some(file) = &mapping.file else { return };
         let places = file.image.iter().flat_map(|it| it.code_beside(mapping.start, mapping.offset));
-        self.0.extend(places.map(|(code, offset)| Placed {
+        self.0.extend(places.map(|(code, offset)| CodeRange {
             tid,
             code,
             offset,
@@ -51,13 +52,14 @@ impl RecentCode {
         self.0.iter().any(|it| it.overlaps(entry))
     }
 
-    /// For a process that has exited. A library may have been unloaded, but a program never is.
-    pub fn over_program(&self, tid: u32, entry: &MapsEntry) -> Option<Mapping> {
-        let placed = self.0.iter().rfind(|it| it.tid == tid && it.overlaps(entry))?;
-        let file = placed.file.upgrade();
+    /// The fallback for a process that has exited. It matches only the executable, since a library
+    /// may have been unloaded.
+    pub fn find_in_executable(&self, tid: u32, entry: &MapsEntry) -> Option<Mapping> {
+        let range = self.0.iter().rfind(|it| it.tid == tid && it.overlaps(entry))?;
+        let file = range.file.upgrade();
         file.as_ref()?.image.as_ref().filter(|it| it.is_program() && !it.is_library())?;
-        let (start, end) = (placed.code.start.max(entry.start), placed.code.end.min(entry.end));
-        Some(Mapping { start, end, offset: placed.offset + (start - placed.code.start), file })
+        let (start, end) = (range.code.start.max(entry.start), range.code.end.min(entry.end));
+        Some(Mapping { start, end, offset: range.offset + (start - range.code.start), file })
     }
 }
 
@@ -74,7 +76,8 @@ pub(super) fn neighbours<'a>(
     below.into_iter().chain(above.iter().take(MAX_DISTANCE).find(is_other))
 }
 
-/// The part of `entry` that lies where the code of a file belongs, whose `offset` is mapped at `address`.
+/// The part of `entry` that covers the code of `file`, given that its `offset` is mapped at
+/// `address`.
 pub(super) fn find(
     tid: u32,
     entry: &MapsEntry,
@@ -91,8 +94,8 @@ pub(super) fn find(
     })
 }
 
-/// Most bytes must be the file's, but not all: every function may have a breakpoint or a patch.
-/// Where the memory cannot be read, it is enough that it lies in the midst of the file's mappings.
+/// Most bytes must match the file, but not all: every function may have a breakpoint or a patch. If
+/// the memory cannot be read, lying among the file's mappings is enough.
 fn is_copy(tid: u32, start: u64, code: &[u8]) -> bool {
     let Ok(memory) = File::open(format!("/proc/{tid}/mem")) else { return true };
     let equal_bytes = |probe: u64| {

@@ -22,12 +22,13 @@ pub(super) fn image(tid: u32, entry: &MapsEntry) -> Option<Image> {
     Image::from_bytes(read(tid, std::slice::from_ref(entry))?).ok()
 }
 
-/// The loaded parts of a deleted library, which only root can still open. They hold its unwind table
-/// and its build id.
+/// Rebuilds a deleted library, which only root can still open, from its loaded segments. They hold
+/// its CFI (`.eh_frame`) and its build id.
 pub(super) fn rebuild(tid: u32, entry: &MapsEntry) -> Option<Image> {
     let mut parts = proc::maps(tid);
     parts.retain(|part| (part.device, part.inode) == (entry.device, entry.inode));
-    // Segments can share a page of the file. The first to map it has not relocated it, so it wins.
+    // Segments can share a page of the file. The first one has not relocated it, so it takes
+    // priority.
     parts.reverse();
     let mut bytes = read(tid, &parts)?;
     // The section headers were not loaded: zero e_shoff, e_shnum and e_shstrndx.

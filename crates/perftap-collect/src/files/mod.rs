@@ -1,4 +1,5 @@
-//! Opens the very files that targets have mapped, whatever has happened to their paths.
+//! Opens the exact files that targets have mapped, even if they were since renamed, replaced or
+//! deleted.
 
 mod archives;
 mod copies;
@@ -23,21 +24,22 @@ use search::Roots;
 use crate::proc::{self, MapsEntry};
 
 /// How long a file stays open after its last use, for the next run of the same program.
-const LINGER: Duration = Duration::from_secs(10);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Smaller files are copied: a plugin may be overwritten in place before its names have been read.
-const LARGEST_COPY: u64 = 1 << 20;
+/// Files up to this size are copied: a plugin may be overwritten in place before its symbols are
+/// read.
+const MAX_COPY_SIZE: u64 = 1 << 20;
 
-/// How `/proc/PID/maps` shows the code of perftap's agent, and the memory that it shares with perftap.
+/// How `/proc/PID/maps` shows the code of perftap's agent.
 pub const AGENT_CODE_PATH: &str = "/memfd:perftap-code (deleted)";
-/// The second of those.
+/// How `/proc/PID/maps` shows the memory that the agent shares with perftap.
 pub const AGENT_SHARED_PATH: &str = "/memfd:perftap-agent (deleted)";
 
-/// The open files of all targets, each shared by everyone who maps it.
+/// A cache of the targets' mapped files, shared by all processes that map them.
 #[derive(Default)]
 pub struct Files {
-    by_inode: FxHashMap<Inode, Known>,
-    /// Files beside generated code that have turned out to be data.
+    by_inode: FxHashMap<Inode, CachedFile>,
+    /// Files mapped next to generated code that turned out to be data.
     data_files: FxHashSet<Inode>,
     recent: copies::RecentCode,
     search: Search,
@@ -49,12 +51,12 @@ pub struct Files {
 /// A device, an inode, and where in that file the image begins.
 type Inode = ((u32, u32), u64, u64);
 
-struct Known {
+struct CachedFile {
     file: Arc<CodeFile>,
     /// Tells whether the file has been overwritten in place; `None` if it could not be opened.
     version: Option<Version>,
     last_used: Instant,
-    /// Keeps the inode from being given to another file, also where the image is a copy.
+    /// Keeps the inode number from being reused, even if the image is a copy.
     _pin: Option<MappedFile>,
 }
 
@@ -70,20 +72,20 @@ impl Files {
         Self { search, ..Self::default() }
     }
 
-    /// All the code of a process that has these `maps`, and a thread `tid`.
+    /// The executable mappings of a process, given its `maps` and one of its threads.
     pub fn code(&mut self, tid: u32, maps: &[MapsEntry]) -> Vec<Mapping> {
         let code = maps.iter().filter(|entry| entry.executable);
         code.map(|entry| self.mapping_among(tid, entry, maps)).collect()
     }
 
-    /// An executable mapping that the thread `tid` has, or had a moment ago, with the file that its code
-    /// comes from.
+    /// An executable mapping that the thread `tid` has, or had a moment ago, with the file that its
+    /// code comes from.
     pub fn mapping(&mut self, tid: u32, entry: &MapsEntry) -> Mapping {
         self.resolve(tid, entry, |files| {
-            // Compilers at run time map code all the time, and reading `maps` is slow.
+            // JIT compilers map code all the time, and reading `maps` is slow.
             files.recent.overlaps(entry).then_some(())?;
             match &proc::maps(tid)[..] {
-                [] => files.recent.over_program(tid, entry),
+                [] => files.recent.find_in_executable(tid, entry),
                 maps => files.copy(tid, entry, maps),
             }
         })
@@ -103,13 +105,13 @@ impl Files {
         let backing = self.backing(tid, entry);
         // A copy in a file on hugetlbfs may begin with the ELF header, but it lacks the sections.
         let image = backing.file.as_ref().and_then(|it| it.image.as_ref());
-        let may_be_copy = !is_agents(entry) && !image.is_some_and(|it| it.has_sections());
+        let may_be_copy = !is_agent_code(entry) && !image.is_some_and(|it| it.has_sections());
         let mapping = may_be_copy.then(|| find_copy(self)).flatten().unwrap_or(backing);
         self.recent.add(tid, &mapping);
         mapping
     }
 
-    /// A mapping with the file that the kernel reads its pages from.
+    /// A mapping with its backing file.
     pub fn backing(&mut self, tid: u32, entry: &MapsEntry) -> Mapping {
         let found = match () {
             () if entry.path == Path::new("[vdso]") => self.vdso(tid, entry).map(|it| (it, 0)),
@@ -121,32 +123,34 @@ impl Files {
     }
 
     fn copy(&mut self, tid: u32, entry: &MapsEntry, maps: &[MapsEntry]) -> Option<Mapping> {
-        copies::neighbours(entry, maps).find_map(|beside| {
-            let inode = (beside.device, beside.inode, beside.offset);
-            let is_data = is_shared_memory(&beside.path) || self.data_files.contains(&inode);
-            let Some((file, start)) = (!is_data).then(|| self.file(tid, beside)).flatten() else {
+        copies::neighbours(entry, maps).find_map(|neighbour| {
+            let inode = (neighbour.device, neighbour.inode, neighbour.offset);
+            let is_data = is_shared_memory(&neighbour.path) || self.data_files.contains(&inode);
+            let Some((file, start)) = (!is_data).then(|| self.file(tid, neighbour)).flatten()
+            else {
                 self.data_files.insert(inode);
                 return None;
             };
-            copies::find(tid, entry, &file, (beside.start, beside.offset - start))
+            copies::find(tid, entry, &file, (neighbour.start, neighbour.offset - start))
         })
     }
 
-    /// Closes the files that have not been mapped for a while, so that we pin no deleted file or mount.
+    /// Closes the files that have not been mapped for a while, so that we pin no deleted file or
+    /// mount.
     pub fn sweep(&mut self) {
         let now = Instant::now();
         self.by_inode.retain(|_, known| {
             if Arc::strong_count(&known.file) > 1 {
                 known.last_used = now;
             }
-            now - known.last_used < LINGER
+            now - known.last_used < IDLE_TIMEOUT
         });
-        self.roots.sweep(LINGER);
+        self.roots.sweep(IDLE_TIMEOUT);
         self.data_files.clear();
     }
 
-    /// The image, and where in the file it begins. `None` for code that was generated into a file, as some
-    /// compilers at run time do.
+    /// The image and its offset in the file. `None` for generated code in a file-backed mapping,
+    /// which some JIT compilers use.
     fn file(&mut self, tid: u32, entry: &MapsEntry) -> Option<(Arc<CodeFile>, u64)> {
         let first = self.image_in(tid, entry, archives::start_of_image)?;
         // A program may have libraries appended to it.
@@ -170,7 +174,7 @@ impl Files {
         let start = opened.as_ref().map_or(Some(0), |(_, file)| find_start(file, entry))?;
         let inode = (entry.device, entry.inode, start);
         if let Some(known) = self.by_inode.get_mut(&inode) {
-            // Our own mapping of a file keeps its inode from being given to another.
+            // Our own mapping of a file keeps its inode number from being reused.
             let same = match (known.version, version) {
                 (Some(_), None) => true,
                 (None, None) => known.file.location.path == path,
@@ -197,7 +201,7 @@ impl Files {
                 None => CodeFile::unreadable(location.path, Vec::new()),
             },
         });
-        let known = Known { file: file.clone(), version, last_used: Instant::now(), _pin };
+        let known = CachedFile { file: file.clone(), version, last_used: Instant::now(), _pin };
         self.by_inode.insert(inode, known);
         Some((file, start))
     }
@@ -206,7 +210,7 @@ impl Files {
         let is_64_bit = entry.start > u32::MAX.into();
         let known = &mut self.vdso[usize::from(is_64_bit)];
         if known.is_none() {
-            // Ours is the same as every 64-bit process's, and reading it needs no rights.
+            // All 64-bit processes have the same vDSO, and reading our own needs no privilege.
             let image = if is_64_bit { memory::own_vdso() } else { memory::image(tid, entry) };
             let location = Location { path: entry.path.clone(), root: None };
             *known = image.map(|image| Arc::new(CodeFile::new(location, image, 0)));
@@ -218,7 +222,7 @@ impl Files {
 
 fn map(file: &File, metadata: &Metadata, start: u64) -> Option<Image> {
     let image = match metadata.len() {
-        ..=LARGEST_COPY => {
+        ..=MAX_COPY_SIZE => {
             Image::from_bytes(MappedFile::new(file).ok()?.get(start as usize..)?.to_vec())
         }
         _ => Image::map_at(file, start),
@@ -228,10 +232,10 @@ fn map(file: &File, metadata: &Metadata, start: u64) -> Option<Image> {
 
 /// There may be thousands of mappings of the agent's code, and none is an image.
 fn has_no_file(entry: &MapsEntry) -> bool {
-    entry.inode == 0 || is_agents(entry)
+    entry.inode == 0 || is_agent_code(entry)
 }
 
-fn is_agents(entry: &MapsEntry) -> bool {
+fn is_agent_code(entry: &MapsEntry) -> bool {
     without_deleted_suffix(&entry.path) == without_deleted_suffix(Path::new(AGENT_CODE_PATH))
 }
 

@@ -12,10 +12,10 @@ use perftap_sys::handle;
 use rustc_hash::FxHashMap;
 use rustix::fs::{FileType, OFlags, fstat, fstatfs, major, minor};
 
+use crate::fd_broker::{self, FdRequest};
 use crate::proc::MapsEntry;
-use crate::secrets::{self, Secret};
 
-/// File systems whose `stat` gives another device than the kernel's record of a mapping does.
+/// File systems for which `stat` reports a different device than `/proc/PID/maps` does.
 const OVERLAYFS_AND_BTRFS: [u32; 2] = [0x794c_7630, 0x9123_683e];
 
 /// overlayfs may put the number of a layer into an inode's top bits.
@@ -24,8 +24,8 @@ const INODE_BITS: u64 = (1 << 48) - 1;
 /// A mount namespace, and the device and inode of a root directory in it.
 type RootId = (u64, u64, u64);
 
-/// The root directories of targets that see other files than we do. They are kept for a while, since
-/// a short-lived process is gone before we hear of its mappings.
+/// The root directories of targets in another mount namespace or chroot. They are cached for a
+/// while, since a short-lived process exits before its mappings are reported.
 pub(super) struct Roots {
     own: Option<RootId>,
     foreign: FxHashMap<RootId, (Arc<OwnedFd>, Instant)>,
@@ -38,7 +38,7 @@ impl Default for Roots {
 }
 
 impl Roots {
-    /// The mapped file, and the root that `path` is to be seen from if that is not ours.
+    /// The mapped file, and the root directory that `path` is relative to if that is not ours.
     pub(super) fn open(
         &mut self,
         tid: u32,
@@ -48,28 +48,28 @@ impl Roots {
         let root = self.of_thread(tid);
         let link = |name: &str| handle::open(format!("/proc/{tid}/{name}"));
         let inside = |root: &OwnedFd| handle::in_root(root, path, OFlags::empty());
-        let through_process = |handle| open_if_same(handle, entry, Proof::Inode);
+        let through_process = |handle| open_if_same(handle, entry, MatchBy::Inode);
         let found = through_process(link(&format!("map_files/{:x}-{:x}", entry.start, entry.end)))
             .or_else(|| through_process(link("root").and_then(|root| inside(&root))))
             .or_else(|| through_process(link("exe")))
-            .or_else(|| open_if_same(handle::open(path), entry, Proof::InodeAndDevice))
+            .or_else(|| open_if_same(handle::open(path), entry, MatchBy::InodeAndDevice))
             .or_else(|| {
-                let lent = secrets::open(Secret::Code { tid, address: entry.start }).ok()?;
-                is_same(&lent, entry, Proof::Inode)?.then_some(lent)
+                let file = fd_broker::open(FdRequest::Code { tid, address: entry.start }).ok()?;
+                is_same(&file, entry, MatchBy::Inode)?.then_some(file)
             });
         if found.is_some() {
             return (found, root);
         }
         let in_foreign_root = self.foreign.values().find_map(|(root, _)| {
-            let file = open_if_same(inside(root), entry, Proof::InodeAndDevice)?;
+            let file = open_if_same(inside(root), entry, MatchBy::InodeAndDevice)?;
             Some((Some(file), Some(root.clone())))
         });
         in_foreign_root.unwrap_or((None, root))
     }
 
-    pub(super) fn sweep(&mut self, linger: Duration) {
+    pub(super) fn sweep(&mut self, idle_timeout: Duration) {
         self.foreign
-            .retain(|_, (root, used)| Arc::strong_count(root) > 1 || used.elapsed() < linger);
+            .retain(|_, (root, used)| Arc::strong_count(root) > 1 || used.elapsed() < idle_timeout);
     }
 
     fn of_thread(&mut self, tid: u32) -> Option<Arc<OwnedFd>> {
@@ -90,23 +90,23 @@ fn root_id(tid: u32) -> Option<RootId> {
 }
 
 #[derive(PartialEq)]
-enum Proof {
-    /// Enough where the process itself led us to the file.
+enum MatchBy {
+    /// Sufficient if the file was reached through the process's own `/proc` directory.
     Inode,
     InodeAndDevice,
 }
 
-fn open_if_same(handle: io::Result<OwnedFd>, entry: &MapsEntry, proof: Proof) -> Option<File> {
+fn open_if_same(handle: io::Result<OwnedFd>, entry: &MapsEntry, match_by: MatchBy) -> Option<File> {
     let handle = handle.ok()?;
     let reopen = || File::open(handle::path_of(&handle)).ok();
-    is_same(&handle, entry, proof)?.then(reopen).flatten()
+    is_same(&handle, entry, match_by)?.then(reopen).flatten()
 }
 
-fn is_same(handle: impl AsFd, entry: &MapsEntry, proof: Proof) -> Option<bool> {
+fn is_same(handle: impl AsFd, entry: &MapsEntry, match_by: MatchBy) -> Option<bool> {
     let stat = fstat(&handle).ok()?;
     let same = FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile
         && (stat.st_ino ^ entry.inode) & INODE_BITS == 0
-        && (proof == Proof::Inode
+        && (match_by == MatchBy::Inode
             || (major(stat.st_dev), minor(stat.st_dev)) == entry.device
             || OVERLAYFS_AND_BTRFS.contains(&(fstatfs(&handle).ok()?.f_type as u32)));
     Some(same)

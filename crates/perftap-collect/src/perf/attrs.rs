@@ -1,18 +1,18 @@
-//! What we ask of the kernel. `records` reads what these attributes make it write.
+//! The `perf_event_attr` of each kind of event. `records` parses the resulting records.
 
 use perftap_binary::arch::PERF_REGISTER_MASK;
 use perftap_sys::perf::{Attr, abi};
 
 use crate::events::{SamplingEvent, Source, Trigger};
 
-/// The most stack that a record's 16-bit length leaves room for.
+/// The largest stack copy that fits into a record, whose size field has 16 bits.
 pub(super) const STACK_BYTES: u32 = 65_528;
 
-/// Every record starts or ends with these.
-const IDENTITY: u32 = abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_ID;
+/// The `sample_id` fields, with which every record starts or ends.
+const SAMPLE_ID: u32 = abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_ID;
 
 fn base(kind: u32, config: u64) -> Attr {
-    let mut attr = Attr { type_: kind, config, sample_type: IDENTITY.into(), ..Attr::default() };
+    let mut attr = Attr { type_: kind, config, sample_type: SAMPLE_ID.into(), ..Attr::default() };
     attr.clockid = libc::CLOCK_MONOTONIC;
     attr.set_use_clockid(1);
     attr.set_sample_id_all(1);
@@ -28,7 +28,7 @@ fn dummy() -> Attr {
     attr
 }
 
-/// An event on ourselves that only owns a ring, which therefore outlives any target.
+/// A dummy event on perftap itself that owns a ring buffer, so that the ring outlives any target.
 pub(super) fn ring_owner(wake_at_bytes: usize) -> Attr {
     let mut attr = dummy();
     attr.set_inherit(0);
@@ -37,7 +37,7 @@ pub(super) fn ring_owner(wake_at_bytes: usize) -> Attr {
     attr
 }
 
-/// Reports forks, execs, names and exits, and perhaps mappings. It stays on during a pause.
+/// Reports forks, execs, renames, exits and optionally mappings. It stays enabled during a pause.
 pub(super) fn tracking(mappings: bool) -> Attr {
     let mut attr = dummy();
     attr.set_task(1);
@@ -48,8 +48,8 @@ pub(super) fn tracking(mappings: bool) -> Attr {
     attr
 }
 
-/// Reports each time that a thread leaves a core or gets one.
-pub(super) fn switching() -> Attr {
+/// Reports context switches.
+pub(super) fn context_switches() -> Attr {
     let mut attr = dummy();
     attr.set_context_switch(1);
     attr
@@ -78,8 +78,8 @@ pub(super) fn sampling(event: &SamplingEvent, source: &Source) -> Attr {
     attr
 }
 
-/// Samples one in `period` context switches, with the user stack alone. A `sampling` event gives the
-/// layout of the records, which is the same throughout a ring.
+/// Samples one in `period` context switches, with the user stack alone. A `sampling` event gives
+/// the layout of the records, which is the same throughout a ring.
 pub(super) fn switch_sampling(sampling: &Attr, period: u64) -> Attr {
     let (type_, config) = (abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CONTEXT_SWITCHES.into());
     let mut attr = Attr { type_, config, ..*sampling };

@@ -1,4 +1,5 @@
-//! The collector that only follows: threads, forks, execs, mappings, and switches between cores.
+//! The collector that does not sample: it tracks threads, forks, execs, mappings and context
+//! switches.
 
 use std::path::Path;
 
@@ -6,29 +7,29 @@ use anyhow::Result;
 use perftap_stacks::Event;
 
 use super::attrs;
-use super::inherited::{Inherited, Wish};
+use super::inherited::{EventConfig, InheritedEvents};
 use super::rings::Rings;
 use crate::denial::RAISE_OPEN_FILES;
 use crate::files::Files;
-use crate::{Audit, Collector, Harvest, IsOn};
+use crate::{Collector, EventBatch, IsOn, Reconciliation};
 
 const RING_SIZE: usize = 8 << 20;
 
-/// Reports what becomes of the targets' threads, for a tracer that gets their calls by other means.
+/// Tracks the targets' threads for trace mode, which gets their function calls from the agent.
 pub struct Follower {
-    inherited: Inherited,
+    inherited: InheritedEvents,
     sees_switches: bool,
 }
 
 impl Follower {
     /// Sets up the buffers.
     pub fn new(sees_switches: bool) -> Result<Self> {
-        let rings = Rings::new(RING_SIZE, attrs::switching().sample_type)?;
-        Ok(Self { inherited: Inherited::new(rings, attrs::tracking(true)), sees_switches })
+        let rings = Rings::new(RING_SIZE, attrs::context_switches().sample_type)?;
+        Ok(Self { inherited: InheritedEvents::new(rings, attrs::tracking(true)), sees_switches })
     }
 
-    fn switches(&self) -> Option<Wish> {
-        self.sees_switches.then(|| Wish { attr: attrs::switching(), cpus: None })
+    fn switches(&self) -> Option<EventConfig> {
+        self.sees_switches.then(|| EventConfig { attr: attrs::context_switches(), cpus: None })
     }
 }
 
@@ -39,8 +40,9 @@ impl Collector for Follower {
 
     fn attach(&mut self, pid: u32, _program: &Path) -> Result<()> {
         self.inherited.attach(pid, self.switches().as_slice())?;
-        // A thread may be asleep when a pause ends, so its switches are followed throughout.
-        self.inherited.switch(&|_, _| true);
+        // A thread may be asleep when a pause ends, so its context switches are recorded during
+        // pauses too.
+        self.inherited.set_enabled(&|_, _| true);
         Ok(())
     }
 
@@ -51,19 +53,21 @@ impl Collector for Follower {
 
     fn switch(&mut self, _: IsOn) {}
 
-    fn poll(&mut self, files: &mut Files, audit: Option<Audit>) -> Harvest {
-        let batch = self.inherited.rings.take();
-        let admitted = batch.entries.into_iter().filter(|entry| self.inherited.admit(entry));
+    fn poll(&mut self, files: &mut Files, reconciliation: Option<Reconciliation>) -> EventBatch {
+        let drained = self.inherited.rings.take();
+        let admitted = drained.entries.into_iter().filter(|entry| self.inherited.admit(entry));
         let events: Vec<Event> = admitted.filter_map(|entry| entry.into_event(files)).collect();
         self.inherited.prune();
         let mut notices = Vec::new();
-        if self.sees_switches && (batch.trouble.overrun || !self.inherited.uncovered.is_empty()) {
+        if self.sees_switches
+            && (drained.loss_flags.overrun || !self.inherited.uncovered.is_empty())
+        {
             notices.push(
                 "Some context switches went unreported, so application times may include waits."
                     .into(),
             );
             notices.extend(
-                batch.trouble.overrun.then(|| self.inherited.rings.limit_notice()).flatten(),
+                drained.loss_flags.overrun.then(|| self.inherited.rings.limit_notice()).flatten(),
             );
             if !self.inherited.uncovered.is_empty() {
                 notices.push(format!(
@@ -71,8 +75,9 @@ impl Collector for Follower {
                 ));
             }
         }
-        let mut harvest = Harvest { events, until: batch.until, trouble: batch.trouble, notices };
-        self.inherited.cover_new_cpus(self.switches().as_slice(), audit, &mut harvest);
-        harvest
+        let mut batch =
+            EventBatch { events, until: drained.until, loss_flags: drained.loss_flags, notices };
+        self.inherited.cover_new_cpus(self.switches().as_slice(), reconciliation, &mut batch);
+        batch
     }
 }

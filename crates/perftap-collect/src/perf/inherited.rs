@@ -1,8 +1,8 @@
-//! Events that are opened on each thread and inherited by whatever it starts.
+//! Perf events that are opened on each thread and inherited by its new threads and children.
 //!
-//! The events opened on one thread, with all their inherited copies, are a *family*. A thread that is
-//! born during the attach may both inherit events and get its own. So each thread belongs to exactly
-//! one family, and what the others report of it is dropped.
+//! The events opened on one thread, with all their inherited copies, form an [`EventSet`]. A thread
+//! created during the attach may both inherit events and get its own. So each thread is assigned to
+//! exactly one set, and its records from other sets are dropped.
 
 use std::io;
 use std::time::Duration;
@@ -15,70 +15,71 @@ use rustix::process::{Resource, getrlimit};
 
 use super::records::{Body, Entry};
 use super::rings::{Rings, Stream};
-use crate::denial::{self, Wanted};
-use crate::{Audit, Harvest, IsOn, proc};
+use crate::denial::{self, EventScope};
+use crate::{EventBatch, IsOn, Reconciliation, proc};
 
-/// Descriptors that are left for the targets' files, the clients and the rest.
+/// File descriptors reserved for the targets' files, clients and other uses.
 const SPARE_DESCRIPTORS: u64 = 96;
 
-/// How often the threads are listed at most. Only a thread whose parent had no events yet needs it.
-const LISTINGS: usize = 4;
+/// How often the threads are listed at most. Relisting only finds threads whose parent had no
+/// events yet.
+const MAX_LISTINGS: usize = 4;
 
-/// Time for a `clone` that began before its thread had events to finish and show in the list.
+/// Time for a `clone` that began before its caller had events to finish and appear in the list.
 const CLONE_TIME: Duration = Duration::from_millis(2);
 
 /// An event to open on each thread, on every CPU or on some.
 #[derive(Clone)]
-pub(super) struct Wish {
+pub(super) struct EventConfig {
     pub(super) attr: Attr,
     pub(super) cpus: Option<Vec<u32>>,
 }
 
-pub(super) type FamilyId = u32;
+pub(super) type EventSetId = u32;
 
-pub(super) struct Family {
+pub(super) struct EventSet {
     /// The process that the events were opened on.
     pub(super) pid: u32,
-    /// The switched events, each with the index of its wish.
+    /// The events that are enabled and disabled, each with the index of its config.
     pub(super) events: Vec<(usize, Event)>,
-    pub(super) members: usize,
+    pub(super) thread_count: usize,
     tracking: Vec<Event>,
     event_ids: Vec<u64>,
     enabled: bool,
 }
 
-pub(super) struct Inherited {
+pub(super) struct InheritedEvents {
     pub(super) rings: Rings,
-    pub(super) families: FxHashMap<FamilyId, Family>,
-    /// Threads that got no events for want of descriptors.
+    pub(super) event_sets: FxHashMap<EventSetId, EventSet>,
+    /// Threads that have no events because file descriptors ran out.
     pub(super) uncovered: FxHashSet<u32>,
     cpus: Vec<u32>,
     tracking: Attr,
-    next_family: FamilyId,
-    /// For an event's id, its family and the index of its wish.
-    owners: FxHashMap<u64, (FamilyId, usize)>,
+    next_set_id: EventSetId,
+    /// Maps an event's id to its set and the index of its config.
+    owners: FxHashMap<u64, (EventSetId, usize)>,
     /// The threads of each followed process.
-    processes: FxHashMap<u32, FxHashMap<u32, FamilyId>>,
+    processes: FxHashMap<u32, FxHashMap<u32, EventSetId>>,
 }
 
-impl Inherited {
+impl InheritedEvents {
     pub(super) fn new(rings: Rings, tracking: Attr) -> Self {
-        let (families, uncovered, next_family, owners, processes) = Default::default();
+        let (event_sets, uncovered, next_set_id, owners, processes) = Default::default();
         Self {
             cpus: rings.cpus(),
             rings,
-            families,
+            event_sets,
             uncovered,
             tracking,
-            next_family,
+            next_set_id,
             owners,
             processes,
         }
     }
 
-    pub(super) fn attach(&mut self, pid: u32, wishes: &[Wish]) -> Result<()> {
+    pub(super) fn attach(&mut self, pid: u32, configs: &[EventConfig]) -> Result<()> {
         let mut tried = FxHashSet::default();
-        for listing in 0..LISTINGS {
+        for listing in 0..MAX_LISTINGS {
             let known = self.processes.get(&pid);
             let mut new = proc::tasks(pid);
             let is_single = new.len() == 1;
@@ -86,7 +87,7 @@ impl Inherited {
             if new.is_empty() {
                 break;
             }
-            self.open_all(pid, new, wishes)?;
+            self.open_all(pid, new, configs)?;
             if listing == 0 && !is_single {
                 std::thread::sleep(CLONE_TIME);
             }
@@ -101,20 +102,21 @@ impl Inherited {
     }
 
     pub(super) fn detach(&mut self, pid: u32) {
-        for (_, family) in self.processes.remove(&pid).into_iter().flatten() {
-            self.leave(family);
+        for (_, event_set) in self.processes.remove(&pid).into_iter().flatten() {
+            self.leave(event_set);
         }
     }
 
-    /// At an audit, opens all events afresh if a CPU has come online: an event that is added to a thread
-    /// does not reach those that it has started already. The new events are off until the next switch.
+    /// At a reconciliation, reopens all events if a CPU has come online: an event added to a thread
+    /// is not inherited by the threads that it has already started. The new events stay disabled
+    /// until the next `set_enabled`.
     pub(super) fn cover_new_cpus(
         &mut self,
-        wishes: &[Wish],
-        audit: Option<Audit>,
-        harvest: &mut Harvest,
+        configs: &[EventConfig],
+        reconciliation: Option<Reconciliation>,
+        batch: &mut EventBatch,
     ) {
-        if audit.is_none_or(|audit| audit.closing) {
+        if reconciliation.is_none_or(|reconciliation| reconciliation.closing) {
             return;
         }
         match self.rings.add_new_cpus() {
@@ -124,27 +126,28 @@ impl Inherited {
                 let pids: Vec<u32> = self.processes.keys().copied().collect();
                 pids.iter().for_each(|&pid| self.detach(pid));
                 self.prune();
-                // The session attaches each once more, and then learns of any failure.
-                pids.into_iter().for_each(|pid| drop(self.attach(pid, wishes)));
-                harvest.trouble.lost_track = true;
+                // The session attaches each process again, and sees any failure then.
+                pids.into_iter().for_each(|pid| drop(self.attach(pid, configs)));
+                batch.loss_flags.lost_track = true;
             }
             Err(error) => {
-                harvest.notices.push(format!("A CPU that came online is not recorded: {error:#}."));
-                harvest.trouble.uncovered = true;
+                batch.notices.push(format!("A CPU that came online is not recorded: {error:#}."));
+                batch.loss_flags.uncovered = true;
             }
         }
     }
 
-    /// A family's events can only be switched together, so they are on while any member is.
-    pub(super) fn switch(&mut self, is_on: IsOn) {
+    /// A set's events can only be enabled together, so they are enabled while any of its threads
+    /// is.
+    pub(super) fn set_enabled(&mut self, is_on: IsOn) {
         let mut wanted = FxHashSet::default();
         for (&pid, threads) in &self.processes {
             wanted.extend(threads.iter().filter(|&(&tid, _)| is_on(pid, tid)).map(|(_, &id)| id));
         }
-        for (id, family) in &mut self.families {
+        for (id, event_set) in &mut self.event_sets {
             let on = wanted.contains(id);
-            if std::mem::replace(&mut family.enabled, on) != on {
-                for (_, event) in &family.events {
+            if std::mem::replace(&mut event_set.enabled, on) != on {
+                for (_, event) in &event_set.events {
                     // It fails only for a descriptor that is not an event.
                     event.set_enabled(on).ok();
                 }
@@ -152,23 +155,24 @@ impl Inherited {
         }
     }
 
-    /// The family and the wish that an entry came from.
-    pub(super) fn owner(&self, entry: &Entry) -> Option<(FamilyId, usize)> {
+    /// The event set and the index of the config that an entry came from.
+    pub(super) fn owner(&self, entry: &Entry) -> Option<(EventSetId, usize)> {
         self.owners.get(&entry.event_id).copied()
     }
 
-    /// Follows an entry's effect on the families. Returns false for a duplicate, and for an entry of
-    /// a process that is not followed.
+    /// Updates the event sets for an entry. Returns false for a duplicate, and for an entry of a
+    /// process that is not followed.
     pub(super) fn admit(&mut self, entry: &Entry) -> bool {
         let (pid, tid) = (entry.pid, entry.tid);
-        let Some(((family, _), threads)) = self.owner(entry).zip(self.processes.get(&pid)) else {
+        let Some(((event_set, _), threads)) = self.owner(entry).zip(self.processes.get(&pid))
+        else {
             return false;
         };
         match threads.get(&tid) {
-            Some(&own) if own != family => return false,
+            Some(&own) if own != event_set => return false,
             Some(_) => {}
-            // Its fork was lost, or it took its process's id in an exec.
-            None => self.join(pid, tid, family),
+            // Its fork record was lost, or it took over the leader's tid in an exec.
+            None => self.join(pid, tid, event_set),
         }
         match entry.body {
             Body::Fork { pid, tid }
@@ -176,48 +180,49 @@ impl Inherited {
             {
                 return false;
             }
-            Body::Fork { pid, tid } => self.join(pid, tid, family),
+            Body::Fork { pid, tid } => self.join(pid, tid, event_set),
             Body::Exit => {
                 self.processes.get_mut(&pid).and_then(|threads| threads.remove(&tid));
-                self.leave(family);
+                self.leave(event_set);
             }
             Body::Exec(_) => {
                 self.detach(pid);
-                self.join(pid, tid, family);
+                self.join(pid, tid, event_set);
             }
             _ => {}
         }
         true
     }
 
-    /// Closes the events of the families that have no members left.
+    /// Closes the event sets that have no threads left.
     pub(super) fn prune(&mut self) {
-        for (_, family) in self.families.extract_if(|_, family| family.members == 0) {
-            for id in family.event_ids {
+        for (_, event_set) in self.event_sets.extract_if(|_, event_set| event_set.thread_count == 0)
+        {
+            for id in event_set.event_ids {
                 self.owners.remove(&id);
             }
         }
     }
 
-    fn join(&mut self, pid: u32, tid: u32, id: FamilyId) {
-        if let Some(family) = self.families.get_mut(&id) {
-            family.members += 1;
+    fn join(&mut self, pid: u32, tid: u32, id: EventSetId) {
+        if let Some(event_set) = self.event_sets.get_mut(&id) {
+            event_set.thread_count += 1;
             self.processes.entry(pid).or_default().insert(tid, id);
         }
     }
 
-    fn leave(&mut self, id: FamilyId) {
-        if let Some(family) = self.families.get_mut(&id) {
-            family.members -= 1;
+    fn leave(&mut self, id: EventSetId) {
+        if let Some(event_set) = self.event_sets.get_mut(&id) {
+            event_set.thread_count -= 1;
         }
     }
 
-    fn open_all(&mut self, pid: u32, mut tids: Vec<u32>, wishes: &[Wish]) -> Result<()> {
+    fn open_all(&mut self, pid: u32, mut tids: Vec<u32>, configs: &[EventConfig]) -> Result<()> {
         let per_thread = self.cpus.len()
-            + wishes.iter().map(|it| it.cpus.as_ref().unwrap_or(&self.cpus).len()).sum::<usize>();
+            + configs.iter().map(|it| it.cpus.as_ref().unwrap_or(&self.cpus).len()).sum::<usize>();
         let room = descriptors_left() as usize / per_thread;
         if tids.len() > room {
-            // The first thread goes first, since it is the likeliest to start others.
+            // The main thread has priority, since it is the most likely to start others.
             let busiest = |&tid: &u32| {
                 let running = proc::thread_stat(pid, tid).is_some_and(|stat| stat.state == b'R');
                 std::cmp::Reverse((tid == pid, running, proc::thread_cpu_time(pid, tid)))
@@ -226,48 +231,51 @@ impl Inherited {
             self.uncovered.extend(tids.drain(room..));
         }
         for tid in tids {
-            match self.open(pid, tid, wishes) {
+            match self.open(pid, tid, configs) {
                 Ok(()) => drop(self.uncovered.remove(&tid)),
                 Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => {}
-                // A thread that is on its way out refuses in several ways.
+                // An exiting thread can fail with several different errors.
                 Err(_)
                     if proc::thread_stat(pid, tid).is_none_or(|it| b"ZX".contains(&it.state)) => {}
-                Err(error) => return Err(anyhow!(denial::explain(&error, Wanted::Process(pid)))),
+                Err(error) => {
+                    return Err(anyhow!(denial::explain(&error, EventScope::Process(pid))));
+                }
             }
         }
         Ok(())
     }
 
-    fn open(&mut self, pid: u32, tid: u32, wishes: &[Wish]) -> io::Result<()> {
+    fn open(&mut self, pid: u32, tid: u32, configs: &[EventConfig]) -> io::Result<()> {
         let (mut events, mut tracking, mut owners) = (Vec::new(), Vec::new(), Vec::new());
         for (index, &cpu) in self.cpus.iter().enumerate() {
-            let mut open = |attr: &Attr, stream, wish: usize| {
+            let mut open = |attr: &Attr, stream, config: usize| {
                 let event = Event::open(attr, tid as i32, cpu as i32)?;
                 self.rings.connect(&event, index, stream)?;
-                owners.push((event.id()?, wish));
+                owners.push((event.id()?, config));
                 io::Result::Ok(event)
             };
-            for (number, wish) in wishes.iter().enumerate() {
-                if wish.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu)) {
-                    events.push((number, open(&wish.attr, Stream::Samples, number)?));
+            for (number, config) in configs.iter().enumerate() {
+                if config.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu)) {
+                    events.push((number, open(&config.attr, Stream::Samples, number)?));
                 }
             }
             tracking.push(open(&self.tracking, Stream::Tracking, 0)?);
         }
-        let id = self.next_family;
-        self.next_family += 1;
-        self.owners.extend(owners.iter().map(|&(event, wish)| (event, (id, wish))));
+        let id = self.next_set_id;
+        self.next_set_id += 1;
+        self.owners.extend(owners.iter().map(|&(event, config)| (event, (id, config))));
         let event_ids = owners.into_iter().map(|(event, _)| event).collect();
-        let family = Family { pid, events, members: 0, tracking, event_ids, enabled: false };
-        family.tracking.iter().try_for_each(|event| event.set_enabled(true))?;
-        self.families.insert(id, family);
+        let event_set =
+            EventSet { pid, events, thread_count: 0, tracking, event_ids, enabled: false };
+        event_set.tracking.iter().try_for_each(|event| event.set_enabled(true))?;
+        self.event_sets.insert(id, event_set);
         self.join(pid, tid, id);
         Ok(())
     }
 }
 
 pub(super) fn descriptors_left() -> u64 {
-    // Since Linux 6.2 the folder's size is the number of its entries, which saves listing them.
+    // Since Linux 6.2 the directory's size is the number of its entries, which saves listing them.
     const FOLDER: &str = "/proc/self/fd";
     let counted = || std::fs::read_dir(FOLDER).map_or(0, |entries| entries.count() as u64);
     let open = std::fs::metadata(FOLDER)

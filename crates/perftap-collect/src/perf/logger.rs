@@ -1,4 +1,4 @@
-//! The collector that logs the targets' tracepoints, beside whichever one samples.
+//! The collector that logs the targets' tracepoints, alongside the sampling collector.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -8,21 +8,21 @@ use perftap_format::EventType;
 use perftap_stacks::{Event, EventKind};
 
 use super::attrs;
-use super::inherited::{Inherited, Wish};
+use super::inherited::{EventConfig, InheritedEvents};
 use super::records::{Body, Entry};
 use super::rings::Rings;
 use crate::denial::RAISE_OPEN_FILES;
 use crate::events::LoggedTracepoint;
 use crate::files::Files;
-use crate::{Audit, Collector, Harvest, IsOn};
+use crate::{Collector, EventBatch, IsOn, Reconciliation};
 
 const RING_SIZE: usize = 8 << 20;
 
 /// Reports every hit of some tracepoints in the targets' threads, and nothing else.
 pub struct Logger {
     tracepoints: Vec<(LoggedTracepoint, Arc<EventType>)>,
-    wishes: Vec<Wish>,
-    inherited: Inherited,
+    configs: Vec<EventConfig>,
+    inherited: InheritedEvents,
     lost: u64,
     has_overrun: bool,
 }
@@ -30,15 +30,16 @@ pub struct Logger {
 impl Logger {
     /// Sets up the buffers.
     pub fn new(tracepoints: Vec<LoggedTracepoint>) -> Result<Self> {
-        let wishes = tracepoints.iter().map(|it| Wish { attr: attrs::logging(it.id), cpus: None });
+        let configs =
+            tracepoints.iter().map(|it| EventConfig { attr: attrs::logging(it.id), cpus: None });
         let rings = Rings::new(RING_SIZE, attrs::logging(0).sample_type)?;
         Ok(Self {
-            wishes: wishes.collect(),
+            configs: configs.collect(),
             tracepoints: tracepoints
                 .iter()
                 .map(|it| (it.clone(), Arc::new(it.event_type.clone())))
                 .collect(),
-            inherited: Inherited::new(rings, attrs::tracking(false)),
+            inherited: InheritedEvents::new(rings, attrs::tracking(false)),
             lost: 0,
             has_overrun: false,
         })
@@ -50,12 +51,12 @@ impl Logger {
     }
 
     fn translate(&mut self, entry: Entry) -> Option<Event> {
-        let (_, wish) = self.inherited.owner(&entry)?;
+        let (_, config) = self.inherited.owner(&entry)?;
         let admitted = self.inherited.admit(&entry);
         let Entry { time, pid, tid, body: Body::Sample { raw, .. }, .. } = entry else {
             return None;
         };
-        let (tracepoint, event_type) = self.tracepoints.get(wish).filter(|_| admitted)?;
+        let (tracepoint, event_type) = self.tracepoints.get(config).filter(|_| admitted)?;
         Some(Event {
             time,
             pid,
@@ -77,8 +78,8 @@ impl Logger {
         }
         if !self.inherited.uncovered.is_empty() {
             notices.push(format!(
-                "The events of {} threads are not logged: the limit on open files is too low. Log fewer \
-                 kinds, or {RAISE_OPEN_FILES}.",
+                "The events of {} threads are not logged: the limit on open files is too low. Log \
+                 fewer kinds, or {RAISE_OPEN_FILES}.",
                 self.inherited.uncovered.len()
             ));
         }
@@ -92,7 +93,7 @@ impl Collector for Logger {
     }
 
     fn attach(&mut self, pid: u32, _program: &Path) -> Result<()> {
-        self.inherited.attach(pid, &self.wishes)
+        self.inherited.attach(pid, &self.configs)
     }
 
     fn detach(&mut self, pid: u32) {
@@ -101,20 +102,25 @@ impl Collector for Logger {
     }
 
     fn switch(&mut self, is_on: IsOn) {
-        self.inherited.switch(is_on);
+        self.inherited.set_enabled(is_on);
     }
 
-    fn poll(&mut self, _: &mut Files, audit: Option<Audit>) -> Harvest {
-        let batch = self.inherited.rings.take();
-        self.lost += batch.lost_samples;
-        self.has_overrun |= batch.trouble.overrun;
-        let events = batch.entries.into_iter().filter_map(|entry| self.translate(entry)).collect();
+    fn poll(&mut self, _: &mut Files, reconciliation: Option<Reconciliation>) -> EventBatch {
+        let drained = self.inherited.rings.take();
+        self.lost += drained.lost_samples;
+        self.has_overrun |= drained.loss_flags.overrun;
+        let events =
+            drained.entries.into_iter().filter_map(|entry| self.translate(entry)).collect();
         self.inherited.prune();
-        let notices =
-            if audit.is_some_and(|audit| audit.closing) { self.notices() } else { Vec::new() };
-        let trouble = crate::Trouble { lost_track: batch.trouble.lost_track, ..Default::default() };
-        let mut harvest = Harvest { events, until: batch.until, trouble, notices };
-        self.inherited.cover_new_cpus(&self.wishes, audit, &mut harvest);
-        harvest
+        let notices = if reconciliation.is_some_and(|reconciliation| reconciliation.closing) {
+            self.notices()
+        } else {
+            Vec::new()
+        };
+        let loss_flags =
+            crate::LossFlags { lost_track: drained.loss_flags.lost_track, ..Default::default() };
+        let mut batch = EventBatch { events, until: drained.until, loss_flags, notices };
+        self.inherited.cover_new_cpus(&self.configs, reconciliation, &mut batch);
+        batch
     }
 }

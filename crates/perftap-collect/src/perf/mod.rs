@@ -1,5 +1,6 @@
-//! The perf-events tier: events on each thread, which its new threads and children inherit.
+//! The perf_events collector: per-thread events, which new threads and children inherit.
 
+mod accounting;
 mod attrs;
 mod follower;
 mod inherited;
@@ -9,7 +10,6 @@ mod ring_size;
 mod rings;
 mod sampler;
 mod switches;
-mod tally;
 
 pub use follower::Follower;
 pub use logger::Logger;

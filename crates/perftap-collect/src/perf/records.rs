@@ -14,7 +14,7 @@ use crate::proc::MapsEntry;
 /// A record, copied out of its ring.
 pub(super) struct Entry {
     pub(super) time: u64,
-    /// The thread that was running, which for a fork or a new name is not the one concerned.
+    /// The current thread. For a fork or a rename it is not the thread that the record is about.
     pub(super) pid: u32,
     pub(super) tid: u32,
     /// The event that we opened, even where an inherited copy fired.
@@ -36,7 +36,8 @@ pub(super) enum Body {
 }
 
 impl Entry {
-    /// The event that it is, unless it is a sample or news of the ring itself.
+    /// Converts a side-band record to an event. `None` for samples, and for lost and throttle
+    /// records.
     pub(super) fn into_event(self, files: &mut Files) -> Option<Event> {
         let Self { time, pid, tid, cpu, body, .. } = self;
         let (pid, tid, kind) = match body {
@@ -48,7 +49,7 @@ impl Entry {
             Body::Exit => (pid, tid, EventKind::Exit),
             Body::Mapped(mapping) => (pid, tid, EventKind::Mapped(files.mapping(tid, &mapping))),
             Body::Switch(flags) => {
-                (pid, tid, EventKind::Scheduling(super::switches::switch(flags, cpu)))
+                (pid, tid, EventKind::Scheduling(super::switches::decode_switch(flags, cpu)))
             }
             Body::Sample { .. } | Body::Lost(_) | Body::Throttled => return None,
         };
@@ -66,15 +67,15 @@ impl Entry {
 
 /// `None` for a kind of record that we have no use for.
 pub(super) fn parse(mut record: Record, sample_type: u64, cpu: u32) -> Option<Entry> {
-    const IDENTITY_SIZE: usize = 24;
-    let (mut identity, body) = if record.kind == abi::PERF_RECORD_SAMPLE {
-        (record.body.take(IDENTITY_SIZE)?, sample(record.body, sample_type)?)
+    const SAMPLE_ID_SIZE: usize = 24;
+    let (mut sample_id, body) = if record.kind == abi::PERF_RECORD_SAMPLE {
+        (record.body.take(SAMPLE_ID_SIZE)?, sample(record.body, sample_type)?)
     } else {
-        let body = record.body.take(record.body.remaining().checked_sub(IDENTITY_SIZE)?)?;
+        let body = record.body.take(record.body.remaining().checked_sub(SAMPLE_ID_SIZE)?)?;
         (record.body, side_band(record.kind, record.misc, body)?)
     };
-    let (pid, tid) = (identity.u32()?, identity.u32()?);
-    Some(Entry { pid, tid, time: identity.u64()?, event_id: identity.u64()?, cpu, body })
+    let (pid, tid) = (sample_id.u32()?, sample_id.u32()?);
+    Some(Entry { pid, tid, time: sample_id.u64()?, event_id: sample_id.u64()?, cpu, body })
 }
 
 fn side_band(kind: u32, misc: u16, mut body: Cursor) -> Option<Body> {
@@ -129,7 +130,7 @@ fn sample(mut body: Cursor, sample_type: u64) -> Option<Body> {
     Some(Body::Sample { kernel, raw, callers })
 }
 
-/// The kernel's part of a call chain and the user's, without the markers between them.
+/// Splits a call chain into its kernel and user parts, without the `PERF_CONTEXT_*` markers.
 pub fn split_call_chain(chain: impl Iterator<Item = u64>) -> (Vec<u64>, Vec<u64>) {
     let (mut kernel, mut user, mut context) = (Vec::new(), Vec::new(), 0);
     for entry in chain {
@@ -146,7 +147,7 @@ pub fn split_call_chain(chain: impl Iterator<Item = u64>) -> (Vec<u64>, Vec<u64>
 fn user_stack(mut body: Cursor, frame_pointer_chain: Vec<u64>) -> Option<Callers> {
     let register_abi = body.u64()?;
     if register_abi == u64::from(abi::PERF_SAMPLE_REGS_ABI_NONE) {
-        // A worker that the kernel runs for the process, such as io_uring's, has no user side.
+        // A kernel worker of the process, such as io_uring's, has no user stack.
         return Some(Callers::None);
     }
     let mut values = [0; PERF_REGISTER_MASK.count_ones() as usize];

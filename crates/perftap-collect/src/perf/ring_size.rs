@@ -6,7 +6,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 use crate::proc;
 
 /// Room for a sample with the largest stack, and no more.
-pub(super) const SMALLEST: usize = 128 << 10;
+pub(super) const MIN_SIZE: usize = 128 << 10;
 
 /// The most memory that all rings together may lock.
 const TOTAL_LIMIT: usize = 512 << 20;
@@ -19,13 +19,14 @@ pub(super) fn tracking_size(sample_size: usize) -> usize {
 /// The size of each CPU's ring of samples where no limit on locked memory applies.
 pub(super) fn size_per_cpu(wanted: usize, cpus: usize) -> usize {
     let fair_share = 1 << (TOTAL_LIMIT / cpus.max(1)).ilog2();
-    wanted.next_power_of_two().min(fair_share).max(SMALLEST)
+    wanted.next_power_of_two().min(fair_share).max(MIN_SIZE)
 }
 
 /// What `perf_mmap` in kernel/events/core.c lets a process lock.
 #[derive(Clone, Copy)]
 pub(super) struct LockLimit {
-    /// `kernel.perf_event_mlock_kb`, in bytes. A user's processes share this much for each online CPU.
+    /// `kernel.perf_event_mlock_kb`, in bytes. A user's processes share this much for each online
+    /// CPU.
     per_cpu: usize,
     /// `RLIMIT_MEMLOCK`, against which the rest is charged.
     per_process: usize,
@@ -39,19 +40,20 @@ impl LockLimit {
         setrlimit(Resource::Memlock, Rlimit { current: limit.maximum, ..limit }).ok();
         let may_lock_all =
             capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::IPC_LOCK));
-        if may_lock_all || proc::setting::<i32>("kernel/perf_event_paranoid")? < 0 {
+        if may_lock_all || proc::sysctl::<i32>("kernel/perf_event_paranoid")? < 0 {
             return None;
         }
         Some(Self {
-            per_cpu: proc::setting::<usize>("kernel/perf_event_mlock_kb")? << 10,
+            per_cpu: proc::sysctl::<usize>("kernel/perf_event_mlock_kb")? << 10,
             per_process: getrlimit(Resource::Memlock).current?.try_into().ok()?,
             page_size: rustix::param::page_size(),
         })
     }
 
-    /// The largest ring of samples, up to `size`, that every CPU can have; the smallest if none fits.
+    /// The largest ring of samples, up to `size`, that every CPU can have; the smallest if none
+    /// fits.
     pub(super) fn fit(self, mut size: usize, cpus: usize) -> usize {
-        while size > SMALLEST && !self.allows(size, cpus) {
+        while size > MIN_SIZE && !self.allows(size, cpus) {
             size /= 2;
         }
         size

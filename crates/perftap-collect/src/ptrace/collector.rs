@@ -1,4 +1,4 @@
-//! The session's side of the ptrace tier.
+//! The ptrace collector's interface to the session.
 
 use std::path::Path;
 use std::sync::mpsc::{self, Sender};
@@ -10,25 +10,25 @@ use anyhow::{Result, ensure};
 
 use perftap_sys::tracer;
 
-use super::family::Family;
+use super::process_tree::ProcessTree;
 use super::rounds::{self, Shared};
 use crate::files::Files;
-use crate::{Audit, Collector, Harvest, IsOn, denial, proc};
+use crate::{Collector, EventBatch, IsOn, Reconciliation, denial, proc};
 
-/// How often the targets of a tracer are looked at.
-const FOLLOWING_PERIOD: u64 = 2_000_000;
+/// How often the targets are polled when they are only tracked, not sampled.
+const TRACKING_PERIOD: u64 = 2_000_000;
 
-/// Samples running threads by stopping each for a moment, or only follows them.
+/// Samples running threads by stopping each one briefly, or only tracks them.
 pub struct Sampler {
     shared: Arc<Shared>,
-    /// Wakes the thread that makes the rounds, and ends it when dropped.
-    bell: Option<Sender<()>>,
+    /// Wakes the polling thread, and ends it when dropped.
+    wakeup: Option<Sender<()>>,
     rounds: JoinHandle<()>,
     takes_samples: bool,
 }
 
 impl Sampler {
-    /// What the recording calls it.
+    /// The collector's name in the recording.
     pub const NAME: &str = "ptrace";
 
     /// Samples each running thread about once in `period` nanoseconds.
@@ -36,26 +36,27 @@ impl Sampler {
         Self::start(period, true)
     }
 
-    /// Only reports what becomes of the targets' threads, for a tracer that gets their calls by other means.
+    /// Only tracks the targets' threads, for trace mode, which gets their function calls from the
+    /// agent.
     pub fn follower() -> Result<Self> {
-        Self::start(FOLLOWING_PERIOD, false).inspect(|it| super::lookout::appoint(&it.shared))
+        Self::start(TRACKING_PERIOD, false).inspect(|it| super::proc_poller::register(&it.shared))
     }
 
     fn start(period: u64, takes_samples: bool) -> Result<Self> {
         super::check()?;
-        // Ctrl-Z must wait for a moment in which no thread of a target is held.
+        // Defer Ctrl-Z until no thread of a target is seized.
         tracer::defer_suspension(takes_samples);
-        let family = Mutex::new(Family::new(period, takes_samples));
-        let shared = Arc::new(Shared { family, seizing: Default::default() });
-        let ((bell, rung), theirs) = (mpsc::channel(), shared.clone());
+        let tree = Mutex::new(ProcessTree::new(period, takes_samples));
+        let shared = Arc::new(Shared { tree, seizing: Default::default() });
+        let ((wakeup, woken), thread_shared) = (mpsc::channel(), shared.clone());
         let rounds = thread::Builder::new()
             .name("rounds".into())
-            .spawn(move || rounds::run(&theirs, rung, period))?;
-        Ok(Self { shared, bell: Some(bell), rounds, takes_samples })
+            .spawn(move || rounds::run(&thread_shared, woken, period))?;
+        Ok(Self { shared, wakeup: Some(wakeup), rounds, takes_samples })
     }
 
-    fn untangle(&self) {
-        self.shared.seized_process().into_iter().for_each(super::untangle);
+    fn reap_zombie_threads(&self) {
+        self.shared.seized_process().into_iter().for_each(super::reap_zombie_threads);
     }
 }
 
@@ -65,36 +66,39 @@ impl Collector for Sampler {
     }
 
     fn attach(&mut self, pid: u32, program: &Path) -> Result<()> {
-        ensure!(proc::live_thread(pid).is_some_and(super::reaches), denial::of_debugging(pid));
+        ensure!(
+            proc::live_thread(pid).is_some_and(super::can_access),
+            denial::explain_ptrace_attach(pid)
+        );
         let name = program.file_name().filter(|_| !program.starts_with("/proc"));
-        self.shared.family().attach(pid, name.map(|it| it.to_string_lossy().into_owned()));
-        self.bell.iter().for_each(|bell| bell.send(()).unwrap_or_default());
+        self.shared.tree().attach(pid, name.map(|it| it.to_string_lossy().into_owned()));
+        self.wakeup.iter().for_each(|wakeup| wakeup.send(()).unwrap_or_default());
         Ok(())
     }
 
     fn detach(&mut self, pid: u32) {
-        self.shared.family().processes.remove(&pid);
+        self.shared.tree().processes.remove(&pid);
     }
 
     fn switch(&mut self, is_on: IsOn) {
-        self.shared.family().processes.values_mut().for_each(|process| process.switch(is_on));
+        self.shared.tree().processes.values_mut().for_each(|process| process.set_enabled(is_on));
     }
 
-    fn poll(&mut self, files: &mut Files, audit: Option<Audit>) -> Harvest {
-        self.untangle();
-        let mut news = self.shared.family().take();
-        if audit.is_some_and(|audit| audit.closing) {
-            news.notices.extend(std::mem::take(&mut self.shared.family().bias).notices());
+    fn poll(&mut self, files: &mut Files, reconciliation: Option<Reconciliation>) -> EventBatch {
+        self.reap_zombie_threads();
+        let mut queue = self.shared.tree().take();
+        if reconciliation.is_some_and(|reconciliation| reconciliation.closing) {
+            queue.notices.extend(std::mem::take(&mut self.shared.tree().bias).notices());
         }
-        news.into_harvest(files)
+        queue.into_batch(files)
     }
 }
 
 impl Drop for Sampler {
     fn drop(&mut self) {
-        self.bell = None;
+        self.wakeup = None;
         while !self.rounds.is_finished() {
-            self.untangle();
+            self.reap_zombie_threads();
             thread::sleep(Duration::from_millis(1));
         }
         tracer::defer_suspension(false);

@@ -1,8 +1,8 @@
 //! Finds the two stacks of a thread that runs Go: its goroutine's, and the system stack (`g0`), on
 //! which C code runs. The eBPF programs do the same in `go.h`.
 //!
-//! The structures are those of `runtime/runtime2.go`. A wrong find does no harm: it only decides which
-//! memory is copied, and the unwinder reads that by address.
+//! The structures are those of `runtime/runtime2.go`. A false match is harmless: it only decides
+//! which memory is copied, and the unwinder reads that by address.
 
 use std::ops::Range;
 

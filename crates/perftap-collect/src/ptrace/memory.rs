@@ -9,7 +9,7 @@ use crate::proc::MapsEntry;
 /// Another process's memory, read-only code included.
 pub struct Memory(File);
 
-/// How much of the room in the vDSO is for the agent's remote system calls.
+/// How much of the spare space in the vDSO is reserved for the agent's remote system calls.
 const REMOTE_SYSCALL_SIZE: u64 = 24;
 
 /// The mapping that holds an address.
@@ -24,18 +24,18 @@ pub(super) fn decode_words(bytes: &[u8], size: u64) -> Vec<u64> {
 }
 
 impl Memory {
-    /// The memory that a thread has now. After an exec it reads as empty.
+    /// Opens a thread's current address space. After an exec it reads as empty.
     pub fn open(tid: u32) -> io::Result<Self> {
         File::options().read(true).write(true).open(format!("/proc/{tid}/mem")).map(Self)
     }
 
-    /// Exactly so many bytes.
+    /// Reads exactly `size` bytes.
     pub fn read(&self, address: u64, size: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; size];
         self.0.read_exact_at(&mut bytes, address).map(|()| bytes)
     }
 
-    /// As much as is mapped from an address on, up to a size.
+    /// Reads up to `size` bytes, as far as they are mapped.
     pub fn read_some(&self, address: u64, size: usize) -> Vec<u8> {
         let mut bytes = vec![0; size];
         let length = self.0.read_at(&mut bytes, address).unwrap_or(0);
@@ -49,12 +49,12 @@ impl Memory {
         self.0.read_exact_at(&mut bytes, address).ok().map(|()| u64::from_ne_bytes(bytes))
     }
 
-    /// Writes, also where the process itself may not.
+    /// Writes, even to read-only mappings.
     pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
         self.0.write_all_at(bytes, address)
     }
 
-    /// So many little-endian words, of `size` bytes each.
+    /// Reads `count` little-endian words of `size` bytes each.
     pub fn words(&self, address: u64, count: u64, size: u64) -> Option<Vec<u64>> {
         Some(decode_words(&self.read(address, (count * size) as usize).ok()?, size))
     }
@@ -68,18 +68,19 @@ impl Memory {
         }
     }
 
-    /// Where the code goes with which the agent has a thread of a 64-bit process make a system call.
+    /// The address for the code with which the agent runs a remote system call in a 64-bit process.
     pub fn remote_syscall_place(&self, maps: &[MapsEntry]) -> Option<u64> {
         self.null_section_header(maps).map(|(address, _)| address)
     }
 
-    /// Where the code goes that finishes interrupted system calls.
-    pub(super) fn continuation_place(&self, maps: &[MapsEntry]) -> Option<u64> {
+    /// The address for the code that finishes interrupted system calls.
+    pub(super) fn continuation_address(&self, maps: &[MapsEntry]) -> Option<u64> {
         let (address, is_64_bit) = self.null_section_header(maps)?;
         Some(address + if is_64_bit { REMOTE_SYSCALL_SIZE } else { 0 })
     }
 
-    /// Executable room that every process has: the vDSO's first section header is blank by definition.
+    /// Spare executable space that every process has: the vDSO's first section header is all zeros
+    /// by definition.
     fn null_section_header(&self, maps: &[MapsEntry]) -> Option<(u64, bool)> {
         const EI_CLASS: u64 = 4;
         let vdso = maps.iter().rfind(|it| it.path.as_os_str() == "[vdso]")?;

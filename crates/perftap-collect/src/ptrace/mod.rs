@@ -1,22 +1,23 @@
-//! The ptrace tier, for accounts that may not open perf events.
+//! The ptrace collector, for users who may not open perf events.
 //!
-//! A thread is seized only for the moment of a sample. Between samples nothing is traced, so signals,
-//! job control, setuid programs and debuggers work as ever, and a perftap that stands still holds up
-//! nobody. In return the kernel reports nothing: threads, children and mappings are read from `/proc`.
+//! A thread is seized only for the duration of a sample. Between samples nothing is traced, so
+//! signals, job control, setuid programs and debuggers work as usual, and a stalled perftap blocks
+//! no target. The cost is that the kernel reports nothing: threads, children and mappings are
+//! polled from `/proc`.
 //!
-//! The agent stops threads too, and shares the means of doing that unnoticed.
+//! The agent also stops threads, and shares the code that hides a stop from the target.
 
 mod bias;
 mod collector;
-mod family;
 mod go;
-mod hold;
-pub mod lookout;
 mod memory;
+pub mod proc_poller;
 mod process;
+mod process_tree;
 pub mod restart;
-mod rights;
 mod rounds;
+mod seize;
+mod setuid;
 mod stack;
 mod sweep;
 mod thread;
@@ -24,57 +25,57 @@ mod weights;
 
 use anyhow::{Context, Result, ensure};
 pub use collector::Sampler;
-pub use hold::untangle;
 pub use memory::Memory;
 use perftap_sys::ptrace::Tracee;
-pub use rights::is_privileged;
+pub use seize::reap_zombie_threads;
+pub use setuid::is_privileged;
 
 use crate::denial;
-use crate::events::{self, Pace, SamplingEvent};
+use crate::events::{self, SamplingEvent, SamplingRate};
 
-/// A prime, so that the rate is in step with no periodic work.
+/// A prime, to avoid lockstep with periodic work.
 const DEFAULT_RATE: u64 = 241;
-const HIGHEST_RATE: u64 = 4999;
+const MAX_RATE: u64 = 4999;
 
-/// The event that this tier samples on, if `name` means CPU time.
-pub fn event(name: &str, pace: Pace) -> Result<SamplingEvent> {
-    let pace = if pace == Pace::Default { Pace::Rate(DEFAULT_RATE) } else { pace };
+/// The event that this collector samples on, if `name` means CPU time.
+pub fn event(name: &str, pace: SamplingRate) -> Result<SamplingEvent> {
+    let pace = if pace == SamplingRate::Default { SamplingRate::Rate(DEFAULT_RATE) } else { pace };
     let refusal = || {
         format!(
             "cannot sample on `{name}`: without perf events there is only `cpu`: {}",
-            way_to_events()
+            perf_events_remedy()
         )
     };
-    let mut event = events::own_timer(name, pace).with_context(refusal)??;
-    let shortest = 1_000_000_000 / HIGHEST_RATE;
+    let mut event = events::software_timer(name, pace).with_context(refusal)??;
+    let shortest = 1_000_000_000 / MAX_RATE;
     if event.interval < shortest {
         event.interval = shortest;
         event.notices.push(format!(
-            "The rate was lowered to {HIGHEST_RATE} Hz, because each sample stops its thread."
+            "The rate was lowered to {MAX_RATE} Hz, because each sample stops its thread."
         ));
     }
     Ok(event)
 }
 
-/// What would bring perf events, as a clause.
-pub fn way_to_events() -> String {
-    denial::of_events().unwrap_or("leave out `--collector ptrace`".into())
+/// How to make perf events available, as a clause.
+pub fn perf_events_remedy() -> String {
+    denial::explain_perf_events().unwrap_or("leave out `--collector ptrace`".into())
 }
 
 /// Fails, with the cause and the remedy, unless this process may call `ptrace`.
 pub fn check() -> Result<()> {
-    ensure!(is_allowed(), "cannot record: {}", denial::of_ptrace());
+    ensure!(is_allowed(), "cannot record: {}", denial::explain_ptrace());
     Ok(())
 }
 
 /// Whether this process may call `ptrace`, on its own children at least.
 pub fn is_allowed() -> bool {
-    // No thread has the id 0, which is only found out if no filter refuses the call.
+    // No thread has the id 0, so the call fails with ESRCH unless a seccomp filter denies it first.
     let is_callable = Tracee::seize(0).is_err_and(|it| it.raw_os_error() == Some(libc::ESRCH));
     is_callable && denial::yama_scope() < if denial::may_debug_all() { 3 } else { 2 }
 }
 
 /// Whether this process may debug a thread. The kernel guards its memory with the same check.
-pub fn reaches(tid: u32) -> bool {
+pub fn can_access(tid: u32) -> bool {
     Memory::open(tid).is_ok()
 }

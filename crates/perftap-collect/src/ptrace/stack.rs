@@ -1,4 +1,4 @@
-//! Copies the stack of a thread that stands still.
+//! Copies the stack of a stopped thread.
 
 use perftap_binary::unwind::{Found, GoStacks, MOST_FRAMES};
 use perftap_stacks::StackCopy;
@@ -9,11 +9,11 @@ use super::memory::{Memory, mapping};
 use crate::arch;
 use crate::proc::MapsEntry;
 
-const LARGEST_STACK: u64 = 64 << 20;
+const MAX_STACK_SIZE: u64 = 64 << 20;
 /// How much is copied of a stack whose end is not known, such as a coroutine's.
-const UNKNOWN_STACK: u64 = 128 << 10;
+const UNKNOWN_STACK_SIZE: u64 = 128 << 10;
 
-/// `None` for a thread that has no user side.
+/// `None` for a thread that has no user stack.
 pub(super) fn copy(
     stopped: &Registers,
     memory: Option<&Memory>,
@@ -29,7 +29,7 @@ pub(super) fn copy(
             .flatten();
         let read_from = |sp: u64| {
             let length = match &goroutine {
-                Some(it) if it.stack.contains(&sp) => (it.stack.end - sp).min(LARGEST_STACK),
+                Some(it) if it.stack.contains(&sp) => (it.stack.end - sp).min(MAX_STACK_SIZE),
                 _ => length(sp, thread_pointer, memory, maps),
             };
             memory.read_some(sp, length as usize)
@@ -41,7 +41,8 @@ pub(super) fn copy(
                 other_sp.map(|sp| (sp, read_from(sp))).unwrap_or_default();
             GoStacks { g: it.g, stack_hi: it.stack.end, other_start, other_bytes }
         });
-        // Go runs some work on another stack than its callers', where only frame pointers lead.
+        // Go runs some code on a different stack than its callers, which only frame pointers can
+        // reach.
         if is_go && registers.is_64_bit() {
             let links = std::iter::successors(Some(fp), |&fp| memory.word(fp));
             let returns = links.map_while(|fp| memory.word(fp.checked_add(8)?));
@@ -55,22 +56,22 @@ pub(super) fn copy(
 
 /// How far the stack reaches above `sp`.
 fn length(sp: u64, thread_pointer: u64, memory: &Memory, maps: &[MapsEntry]) -> u64 {
-    // The first thread's stack may have grown since the mappings were read.
+    // The main thread's stack may have grown since the mappings were read.
     let above = maps.get(maps.partition_point(|it| it.end <= sp));
     let first = above.filter(|it| it.path.as_os_str() == "[stack]").map(|it| it.end);
-    // The C library keeps any other thread's descriptor, which points to itself, above its stack.
+    // For other threads, the C library puts the TCB, which points to itself, above the stack.
     let known = mapping(maps, sp);
     let other = || {
         let is_above = thread_pointer > sp && known.is_none_or(|it| thread_pointer < it.end);
         (is_above && memory.word(thread_pointer)? == thread_pointer).then_some(thread_pointer)
     };
-    // A mapping just above a guard is a stack of its own.
+    // A mapping just above a guard page is a stack by itself.
     let guarded = || {
         let below = mapping(maps, known?.start.checked_sub(1)?)?;
         let is_guard = below.inode == 0 && below.end - below.start <= 64 << 10;
         Some(known?.end).filter(|end| is_guard && end - sp <= 8 << 20)
     };
     let whole = first.or_else(other).or_else(guarded).map(|end| end - sp);
-    let rest = known.map_or(UNKNOWN_STACK, |it| (it.end - sp).min(UNKNOWN_STACK));
-    whole.filter(|&it| it <= LARGEST_STACK).unwrap_or(rest)
+    let rest = known.map_or(UNKNOWN_STACK_SIZE, |it| (it.end - sp).min(UNKNOWN_STACK_SIZE));
+    whole.filter(|&it| it <= MAX_STACK_SIZE).unwrap_or(rest)
 }

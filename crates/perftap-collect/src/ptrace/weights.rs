@@ -1,8 +1,8 @@
 //! The CPU time that each sample of a thread stands for.
 
-/// The most that one sample stands for, unless that is under two periods.
+/// The maximum weight of one sample, unless that is less than two periods.
 const MAX_WEIGHT: u64 = 30_000_000;
-/// A balance is spread over about so many samples.
+/// A balance is spread over about this many samples.
 const SPREAD: i64 = 4;
 
 #[derive(Default)]
@@ -12,19 +12,20 @@ pub(super) struct Weights {
     has_sample: bool,
     /// How often it has slept since.
     pub sleeps: u64,
-    /// CPU time of long runs that was too much for one sample. The ledger reports what is left of it.
+    /// CPU time of long runs that exceeded one sample's maximum weight. The session's CPU
+    /// accounting reports what remains.
     deferred: u64,
-    /// By how much the samples of short bursts fall short of their CPU time. Only such samples make it
-    /// up, or a long run would be charged for the bursts before it.
+    /// The CPU time of short bursts that their samples have not covered yet. Only burst samples
+    /// make it up, or a long run would be charged for the bursts before it.
     burst_balance: i64,
 }
 
-/// The round of a sample.
+/// The timing of the round in which a sample was taken.
 #[derive(Clone, Copy)]
 pub(super) struct Round {
-    /// The time since the round before.
+    /// The time since the previous round.
     pub gap: u64,
-    /// What that was meant to be, if the thread was on a CPU.
+    /// The intended value of `gap`, if the thread was on a CPU.
     pub pause: Option<u64>,
     pub period: u64,
 }
@@ -34,7 +35,7 @@ impl Weights {
         Self { cpu_time, ..Self::default() }
     }
 
-    pub fn has_run_unbroken(&self) -> bool {
+    pub fn has_run_without_sleep(&self) -> bool {
         self.has_sample && self.sleeps == 0
     }
 
@@ -43,12 +44,13 @@ impl Weights {
         cpu_time.saturating_sub(self.cpu_time).checked_div(self.sleeps).unwrap_or(u64::MAX)
     }
 
-    /// For a thread that has not slept, the weight is its CPU time since the last sample. For any other,
-    /// that time may belong to bursts which no round has met, so it stands for the time between rounds.
+    /// For a thread that has not slept, the weight is its CPU time since the last sample. Otherwise
+    /// that time may belong to bursts that no round has seen, so the weight is the time between
+    /// rounds.
     pub fn next(&mut self, cpu_time: u64, Round { gap, pause, period }: Round) -> u64 {
         let max_weight = MAX_WEIGHT.max(2 * period);
         let used = cpu_time.saturating_sub(std::mem::replace(&mut self.cpu_time, cpu_time));
-        let estimate = match self.has_run_unbroken() {
+        let estimate = match self.has_run_without_sleep() {
             true => used,
             // A pause that overload has stretched would make one sample count for many.
             false => used.min(gap).max(pause.unwrap_or(0).min(period * 3 / 2)),
@@ -57,12 +59,13 @@ impl Weights {
         let rest = used as i64 - weight as i64;
         let is_first = !std::mem::replace(&mut self.has_sample, true);
         match std::mem::take(&mut self.sleeps) {
-            // What a first sample has too much stands for the time after the last.
+            // A first sample's excess weight is kept: it covers the time after the last sample.
             0 => self.deferred += rest.max(0) as u64,
             1 if rest > 2 * period as i64 => self.deferred += rest as u64,
             _ if is_first && rest < 0 => {}
             _ => {
-                // This sample's own rest is left to later ones: it is largest where a long run begins.
+                // This sample's own remainder goes to later ones, since it is largest at the start
+                // of a long run.
                 let part = (self.burst_balance / SPREAD).max(weight as i64 / 4 - weight as i64);
                 let limit = 2 * max_weight as i64;
                 self.burst_balance = (self.burst_balance - part + rest).clamp(-limit, limit);
@@ -82,7 +85,7 @@ mod tests {
     const MS: u64 = 1_000_000;
     const ROUND: Round = Round { gap: 4 * MS, pause: Some(4 * MS), period: 4 * MS };
 
-    /// The weights in all, of samples that each come after so much CPU time and so many sleeps.
+    /// The total weight of `count` samples, each after `used` CPU time and `sleeps` sleeps.
     fn total(weights: &mut Weights, count: usize, used: u64, sleeps: u64) -> u64 {
         let sample = |_| {
             weights.sleeps = sleeps;

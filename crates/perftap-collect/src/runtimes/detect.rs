@@ -1,4 +1,4 @@
-//! Tells a process's runtime from the files that it has mapped.
+//! Detects a process's runtime from the files that it has mapped.
 
 use std::fmt;
 use std::fs::File;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::proc;
 
-/// A family of runtimes. Where a process has several, the first in this order speaks for it.
+/// A family of runtimes. If a process has several, the first in this order is used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Kind {
     /// CoreCLR.
@@ -23,12 +23,12 @@ pub enum Kind {
     Python,
 }
 
-/// A runtime that runs code which is in no ELF file.
+/// A runtime that runs interpreted or JIT-compiled code, which is in no ELF file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Runtime {
     /// Its family.
     pub kind: Kind,
-    /// Its major and minor version, where its file's path tells.
+    /// Its major and minor version, if its file's path shows them.
     pub version: Option<(u32, u32)>,
 }
 
@@ -40,12 +40,12 @@ impl Runtime {
         found.min_by_key(|runtime| (runtime.kind, runtime.version.is_none()))
     }
 
-    /// The runtime that a mapped file is the heart of.
+    /// The runtime whose main library or executable this is.
     pub fn of_file(path: &Path) -> Option<Self> {
         let name = path.file_name()?.to_str()?.trim_end_matches(" (deleted)");
         let (kind, version) = match name {
             "libcoreclr.so" => (Kind::DotNet, version(path.parent()?.file_name()?.to_str()?)),
-            // A program that was published as a single file has no library to tell by.
+            // A single-file .NET program has no runtime library to detect.
             "memfd:doublemapper" => (Kind::DotNet, None),
             "libjvm.so" => (Kind::Jvm, None),
             "node" | "nodejs" => (Kind::Node, None),
@@ -59,7 +59,7 @@ impl Runtime {
         Some(Self { kind, version })
     }
 
-    /// The runtime that a program is going to load, as far as that shows before it runs.
+    /// The runtime that a program will load, if that can be detected before it runs.
     pub fn of_program(path: &Path) -> Option<Self> {
         let path = path.canonicalize().ok()?;
         let kind = match path.file_name()?.to_str()? {
@@ -85,7 +85,7 @@ impl fmt::Display for Runtime {
     }
 }
 
-/// A .NET program that is a single file begins with a host, among whose first strings is this name.
+/// A single-file .NET program starts with the host, which has this symbol among its first strings.
 fn is_dotnet_host(program: &Path) -> bool {
     let mut start = Vec::new();
     let read = |file: File| file.take(2 << 20).read_to_end(&mut start);
@@ -103,15 +103,17 @@ fn version(text: &str) -> Option<(u32, u32)> {
 
 /// Fails if trace mode, with these `--include` patterns, is asked for a runtime's managed code.
 ///
-/// Native libraries may be traced in any process, and so may CPython itself, which generates nothing.
+/// Native libraries may be traced in any process, and so may CPython itself, which generates
+/// nothing.
 pub fn refuse_tracing(runtime: Runtime, include: &[String]) -> Result<()> {
     let is_native = !include.is_empty() && include.iter().all(|it| it.contains(".so"));
     if runtime.kind == Kind::Python || is_native {
         return Ok(());
     }
     bail!(
-        "it runs managed code ({runtime}), which trace mode cannot instrument; use `--mode sample` or \
-         `--mode concurrency`, or trace only a native library in it, as with `--include 'libz.so*'`"
+        "it runs managed code ({runtime}), which trace mode cannot instrument; use `--mode sample` \
+         or `--mode concurrency`, or trace only a native library in it, as with `--include \
+         'libz.so*'`"
     )
 }
 

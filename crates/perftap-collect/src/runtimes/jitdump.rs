@@ -5,49 +5,50 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use perftap_stacks::{CodeChange, CodeEvent, CodeLine, GeneratedCode};
 
-use super::{Kind, spelling};
+use super::{Kind, format_name};
 
 const MAGIC: u32 = 0x4a69_5444;
 const HEADER_SIZE: usize = 40;
 const RECORD_HEADER_SIZE: usize = 16;
-const LARGEST_RECORD: usize = 64 << 20;
-const COUNTS_TICKS: u64 = 1;
+const MAX_RECORD: usize = 64 << 20;
+const JITDUMP_FLAGS_ARCH_TIMESTAMP: u64 = 1;
 
-const LOAD: u32 = 0;
-const MOVE: u32 = 1;
-const DEBUG_INFO: u32 = 2;
+const JIT_CODE_LOAD: u32 = 0;
+const JIT_CODE_MOVE: u32 = 1;
+const JIT_CODE_DEBUG_INFO: u32 = 2;
 
 /// V8 adds the size of the ELF header that `perf inject` would put before the code.
 const V8_LINE_SHIFT: u64 = 0x40;
 
-/// How the clocks that a runtime may have used stand to perftap's, at the moment of reading.
+/// How the clocks that a runtime may have used relate to perftap's, at the time of reading.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Clocks {
     /// When the process began.
     pub started: i64,
     /// When the file was last read.
     pub last_read: u64,
-    /// The present.
+    /// The current time.
     pub now: u64,
     /// By how much the process's `CLOCK_MONOTONIC` is ahead.
-    pub monotonic_lead: i64,
-    /// By how much `CLOCK_REALTIME` is.
-    pub realtime_lead: i64,
-    /// The processor's counter at present.
+    pub monotonic_offset: i64,
+    /// By how much `CLOCK_REALTIME` is ahead.
+    pub realtime_offset: i64,
+    /// The current value of the timestamp counter.
     pub ticks: u64,
-    /// How many nanoseconds one of its ticks has.
+    /// Nanoseconds per tick of that counter.
     pub tick_length: f64,
 }
 
 impl Clocks {
-    /// Headers have declared the wrong clock, so a time counts only if it lies within the process's life.
+    /// Some headers declare the wrong clock, so a time is accepted only if it lies within the
+    /// process's lifetime.
     fn time(&self, stamp: u64, counts_ticks: bool) -> Option<u64> {
         const SLACK: i128 = 1_000_000_000;
         let (stamp, now) = (i128::from(stamp), i128::from(self.now));
         let ago = (i128::from(self.ticks) - stamp) as f64 * self.tick_length;
         let ticked = Some(now.saturating_sub(ago as i128)).filter(|_| self.tick_length > 0.0);
         let [monotonic, real] =
-            [self.monotonic_lead, self.realtime_lead].map(|it| Some(stamp - i128::from(it)));
+            [self.monotonic_offset, self.realtime_offset].map(|it| Some(stamp - i128::from(it)));
         let readings =
             if counts_ticks { [ticked, monotonic, real] } else { [monotonic, ticked, real] };
         let life = i128::from(self.started) - SLACK..now + SLACK;
@@ -55,7 +56,7 @@ impl Clocks {
     }
 }
 
-/// What must be remembered between the pieces of one file.
+/// The parser's state between reads of one file.
 #[derive(Default)]
 pub struct Jitdump {
     /// From the header, once that has been read.
@@ -65,10 +66,10 @@ pub struct Jitdump {
 }
 
 impl Jitdump {
-    /// The events in the whole records at the start of `bytes`, and how many bytes those have.
+    /// Parses the complete records at the start of `bytes`. Returns their events and their size.
     ///
-    /// A record whose content makes no sense is passed over. One whose size makes none is an error,
-    /// once all before it have been returned.
+    /// A record with invalid content is skipped. One with an invalid size is an error, once all
+    /// records before it have been returned.
     pub fn parse(
         &mut self,
         bytes: &[u8],
@@ -85,7 +86,7 @@ impl Jitdump {
         }
     }
 
-    /// Takes the header or a record, and returns its size; `None` if it is not all there.
+    /// Parses the header or one record, and returns its size; `None` if it is incomplete.
     fn next(
         &mut self,
         bytes: &[u8],
@@ -98,15 +99,15 @@ impl Jitdump {
             return Ok(None);
         };
         let Some(flags) = self.flags else {
-            ensure!(id == MAGIC, "it is no jitdump of this processor");
-            let size = sensible(stamp as u32, HEADER_SIZE)?;
+            ensure!(id == MAGIC, "it is not a jitdump for this processor");
+            let size = checked_size(stamp as u32, HEADER_SIZE)?;
             self.flags = bytes.get(HEADER_SIZE - 8..size).and_then(|rest| Fields(rest).u64());
             return Ok(self.flags.map(|_| size));
         };
-        let size = sensible(size, RECORD_HEADER_SIZE)?;
+        let size = checked_size(size, RECORD_HEADER_SIZE)?;
         let Some(body) = bytes.get(RECORD_HEADER_SIZE..size) else { return Ok(None) };
         events.extend(self.record(id, Fields(body), kind).map(|change| {
-            match (clocks.time(stamp, flags & COUNTS_TICKS != 0), change) {
+            match (clocks.time(stamp, flags & JITDUMP_FLAGS_ARCH_TIMESTAMP != 0), change) {
                 (Some(time), change) => CodeEvent { time, change },
                 (None, CodeChange::Loaded(code)) => {
                     CodeEvent { time: clocks.last_read, change: CodeChange::Listed(code) }
@@ -119,31 +120,33 @@ impl Jitdump {
 
     fn record(&mut self, id: u32, mut fields: Fields, kind: Option<Kind>) -> Option<CodeChange> {
         match id {
-            LOAD => {
+            JIT_CODE_LOAD => {
                 let [_thread, _vma, start, size, _index] = fields.words()?;
                 let name = String::from_utf8_lossy(fields.text()?);
-                let mut code = spelling::code(start, size, name.trim(), kind);
+                let mut code = format_name::code(start, size, name.trim(), kind);
                 if let Some(index) = self.lines.iter().rposition(|it| it.0 == start) {
-                    let shift = if spelling::is_javascript(&code) { V8_LINE_SHIFT } else { 0 };
+                    let shift = if format_name::is_javascript(&code) { V8_LINE_SHIFT } else { 0 };
                     let offset = |(address, line): (u64, _)| {
                         Some((address.checked_sub(start)?.checked_sub(shift)?, line))
                     };
                     code.lines =
                         self.lines.remove(index).1.into_iter().filter_map(offset).collect();
                     code.lines.sort_by_key(|it| it.0);
-                    if spelling::is_javascript(&code) {
-                        forget_garbled_lines(&mut code);
+                    if format_name::is_javascript(&code) {
+                        clear_garbled_lines(&mut code);
                     }
                     code.source = code.source.take().or(code.lines.first().map(|it| it.1.clone()));
                 }
                 Some(CodeChange::Loaded(code)).filter(|_| !name.trim().is_empty())
             }
-            MOVE => fields.words().map(|[_thread, _vma, from, to]| CodeChange::Moved { from, to }),
-            DEBUG_INFO => {
+            JIT_CODE_MOVE => {
+                fields.words().map(|[_thread, _vma, from, to]| CodeChange::Moved { from, to })
+            }
+            JIT_CODE_DEBUG_INFO => {
                 // Threads that compile at once may write their records in any order.
-                const MOST_WAITING: usize = 64;
+                const MAX_PENDING: usize = 64;
                 let [start, count] = fields.words()?;
-                self.lines.drain(..self.lines.len().saturating_sub(MOST_WAITING));
+                self.lines.drain(..self.lines.len().saturating_sub(MAX_PENDING));
                 self.lines.push((start, lines(fields, count)?));
                 None
             }
@@ -153,7 +156,7 @@ impl Jitdump {
 }
 
 /// Node 20 writes stray bytes for the names of some files.
-fn forget_garbled_lines(code: &mut GeneratedCode) {
+fn clear_garbled_lines(code: &mut GeneratedCode) {
     let Some(source) = &code.source else { return };
     let is_path = |file: &str| {
         (file.starts_with('/') || file.starts_with("node:")) && !file.contains(char::is_control)
@@ -165,8 +168,8 @@ fn forget_garbled_lines(code: &mut GeneratedCode) {
     }
 }
 
-fn sensible(size: u32, least: usize) -> Result<usize> {
-    let size = Some(size as usize).filter(|size| (least..=LARGEST_RECORD).contains(size));
+fn checked_size(size: u32, min_size: usize) -> Result<usize> {
+    let size = Some(size as usize).filter(|size| (min_size..=MAX_RECORD).contains(size));
     size.context("it is damaged, or has a record of more than 64 MiB")
 }
 
@@ -177,7 +180,7 @@ fn lines(mut fields: Fields, count: u64) -> Option<Vec<(u64, CodeLine)>> {
         let (address, line, _column, text) =
             (fields.u64()?, fields.u32()?, fields.u32()?, fields.text()?);
         if text != SAME_FILE && text != name {
-            (name, file) = (text, spelling::path(&String::from_utf8_lossy(text)));
+            (name, file) = (text, format_name::path(&String::from_utf8_lossy(text)));
         }
         Some((address, CodeLine { file: file.clone(), line }))
     };

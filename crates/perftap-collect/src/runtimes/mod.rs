@@ -1,20 +1,20 @@
-//! Managed runtimes: which one a process has, and how the names of its generated code are had.
+//! Managed runtimes: detects a process's runtime, and reads the symbols of its JIT-compiled code.
 
 mod detect;
 mod follower;
-mod habitat;
+mod format_name;
 mod jitdump;
 mod jvm;
-mod litter;
 mod perf_map;
+mod process_fs;
 mod setup;
-mod spelling;
 mod tail;
+mod temp_files;
 
 pub use detect::{Kind, Runtime, refuse_tracing};
-pub use follower::{Consent, Follower};
-pub use habitat::Habitat;
+pub use follower::{AttachPolicy, Follower};
 pub use jitdump::{Clocks, Jitdump};
-pub use litter::Litter;
 pub use perf_map::parse_perf_map;
+pub use process_fs::ProcessFs;
 pub use setup::{Launching, Purpose, Setup};
+pub use temp_files::TempFiles;

@@ -1,22 +1,23 @@
-//! Perf maps: a line `START SIZE NAME` for each piece of generated code, with the numbers in hexadecimal.
+//! Perf maps: a line `START SIZE NAME` for each piece of generated code, with the numbers in
+//! hexadecimal.
 
 use anyhow::{Result, ensure};
 use perftap_stacks::GeneratedCode;
 
-use super::{Kind, spelling};
+use super::{Kind, format_name};
 
-const LONGEST_LINE: usize = 1 << 20;
+const MAX_LINE: usize = 1 << 20;
 
-/// The code in the whole lines of a map, and how many bytes those lines have.
+/// Parses the complete lines of a map. Returns their code and their size in bytes.
 ///
-/// The last line may be half written, and is left. Lines that make no sense are passed over.
+/// The last line may be half written, and is not consumed. Invalid lines are skipped.
 pub fn parse_perf_map(bytes: &[u8], kind: Option<Kind>) -> Result<(Vec<GeneratedCode>, usize)> {
     let used = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
-    ensure!(bytes.len() - used <= LONGEST_LINE, "it has a line of more than 1 MiB");
+    ensure!(bytes.len() - used <= MAX_LINE, "it has a line of more than 1 MiB");
     let entry = |line: &str| {
         let (start, rest) = number(line.trim_start_matches('\u{feff}'))?;
         let (size, name) = number(rest)?;
-        Some(spelling::code(start, size, name.trim(), kind)).filter(|it| !it.name.is_empty())
+        Some(format_name::code(start, size, name.trim(), kind)).filter(|it| !it.name.is_empty())
     };
     Ok((String::from_utf8_lossy(&bytes[..used]).lines().filter_map(entry).collect(), used))
 }

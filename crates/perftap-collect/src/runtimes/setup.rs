@@ -1,13 +1,14 @@
-//! The variables with which a launched program's runtimes give names and walkable stacks.
+//! The environment variables that make a launched program's runtimes provide symbols and unwindable
+//! stacks.
 //!
-//! They are set whatever the program is, since a script or a child may start the runtime.
+//! They are set for every program, since a script or a child may start the runtime.
 
 use std::ffi::OsString;
 use std::path::Path;
 
 use super::{Kind, Runtime};
 
-/// `+` is V8's word for a temporary file that has no name.
+/// For V8, the log file `+` means an unnamed temporary file.
 const NODE_ARGUMENTS: &str =
     "--perf-basic-prof --interpreted-frames-native-stack --logfile=+ --no-logfile-per-isolate";
 
@@ -27,7 +28,7 @@ pub struct Setup {
     pub variables: Vec<(&'static str, OsString)>,
     /// Arguments to put before the user's.
     pub arguments: Vec<&'static str>,
-    /// The runtimes that write files only because of them.
+    /// The runtimes that write files only because of this setup.
     pub writers: Vec<Kind>,
 }
 
@@ -35,9 +36,9 @@ pub struct Setup {
 pub struct Launching<'a> {
     /// The program's file.
     pub program: &'a Path,
-    /// Whether its account may create files in `/tmp`.
+    /// Whether its user may create files in `/tmp`.
     pub may_write_tmp: bool,
-    /// Whether it may in the current folder.
+    /// Whether it may create files in the current directory.
     pub may_write_here: bool,
 }
 
@@ -48,11 +49,12 @@ impl Setup {
     /// The set-up for every runtime, on top of the user's environment.
     pub fn new(purpose: Purpose, launching: &Launching, environment: Environment) -> Self {
         let mut setup = Self::default();
-        // Without a place for its map, Node aborts and the JVM complains on standard output.
+        // If it cannot write its map, Node aborts and the JVM prints a warning on standard output.
         if launching.may_write_tmp {
             setup.jvm(environment);
         }
-        // The heap's stacks end at generated code, and so would lose Python's native callers.
+        // Heap stacks end at generated code, so Python's trampolines would hide their native
+        // callers.
         if launching.may_write_tmp && purpose == Purpose::Stacks {
             setup.node(launching, environment);
             setup.python(environment);
@@ -62,13 +64,14 @@ impl Setup {
 
     fn jvm(&mut self, environment: Environment) {
         // Before Java 16 there is no map, and an unknown option would keep the JVM from starting.
-        let options = "-XX:+IgnoreUnrecognizedVMOptions -XX:+PreserveFramePointer -XX:+StartAttachListener \
-                       -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit";
+        let options = "-XX:+IgnoreUnrecognizedVMOptions -XX:+PreserveFramePointer \
+                       -XX:+StartAttachListener -XX:+UnlockDiagnosticVMOptions \
+                       -XX:+DumpPerfMapAtExit";
         self.prepend(Kind::Jvm, "JAVA_TOOL_OPTIONS", options, environment);
     }
 
-    /// With these options V8 also logs: to the current folder, or else to standard output. Only an
-    /// argument can send that elsewhere.
+    /// With these options V8 also logs: to the current directory, or else to standard output. Only
+    /// an argument can send that elsewhere.
     fn node(&mut self, launching: &Launching, environment: Environment) {
         let options = "--perf-basic-prof --interpreted-frames-native-stack";
         if launching.may_write_here {
@@ -86,7 +89,7 @@ impl Setup {
         }
     }
 
-    /// The user's own options come last, and so win.
+    /// The user's own options come last, so they take precedence.
     fn prepend(&mut self, kind: Kind, name: &'static str, ours: &str, environment: Environment) {
         let (mut value, theirs) = (OsString::from(ours), environment(name).unwrap_or_default());
         if !kind.is_asked_for_files(&theirs.to_string_lossy()) {
@@ -100,7 +103,8 @@ impl Setup {
 }
 
 impl Kind {
-    /// Whether these options of the user's make the runtime write a map, which is then theirs to keep.
+    /// Whether these options of the user's make the runtime write a map, which is then theirs to
+    /// keep.
     pub(super) fn is_asked_for_files(self, options: &str) -> bool {
         let signs: &[&str] = match self {
             Self::DotNet => &[],

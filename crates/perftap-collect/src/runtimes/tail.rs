@@ -8,55 +8,66 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use rustix::time::ClockId;
 
-use super::habitat::{Habitat, lead_of};
+use super::process_fs::{ProcessFs, offset_of_clock};
 
-const LARGEST_FILE: u64 = 1 << 30;
+const MAX_FILE: u64 = 1 << 30;
 const BLOCK: u64 = 256 << 10;
 
-/// So many of the last bytes that were read tell whether the file has been written anew.
-const WITNESS: u64 = 256;
+/// This many of the last bytes read are compared to detect that the file was rewritten.
+const FINGERPRINT_SIZE: u64 = 256;
 
 /// A file's time may lag by a tick of the kernel's clock.
 const TIME_SLACK: i64 = 20_000_000;
 
 pub(super) struct Tail {
     pub(super) path: PathBuf,
-    /// Why it is not read, or not all of it.
+    /// Why the file, or part of it, is not read.
     pub(super) problem: Option<String>,
-    /// Whether it is written anew each time, rather than appended to.
+    /// Whether it is rewritten each time, rather than appended to.
     pub(super) is_snapshot: bool,
     file: Option<File>,
     version: (u64, i64),
     offset: u64,
-    witness: Vec<u8>,
-    /// The start of a line or a record.
+    fingerprint: Vec<u8>,
+    /// An incomplete line or record.
     unfinished: Vec<u8>,
-    is_given_up: bool,
+    has_failed: bool,
 }
 
 impl Tail {
     pub(super) fn new(path: PathBuf) -> Self {
-        let (problem, is_snapshot, file, version, offset, witness, unfinished, is_given_up) =
+        let (problem, is_snapshot, file, version, offset, fingerprint, unfinished, has_failed) =
             Default::default();
-        Self { path, problem, is_snapshot, file, version, offset, witness, unfinished, is_given_up }
+        Self {
+            path,
+            problem,
+            is_snapshot,
+            file,
+            version,
+            offset,
+            fingerprint,
+            unfinished,
+            has_failed,
+        }
     }
 
     pub(super) fn is_open(&self) -> bool {
         self.file.is_some()
     }
 
-    /// Passes on what is new. `parse` is told whether that is the file's start, and says how much it has used.
+    /// Passes new data to `parse`, with whether it begins at the start of the file. `parse` returns
+    /// how many bytes it consumed.
     pub(super) fn read(
         &mut self,
-        habitat: &Habitat,
+        process_fs: &ProcessFs,
         parse: impl FnMut(&[u8], bool) -> Result<usize>,
     ) {
-        if self.is_given_up {
+        if self.has_failed {
             return;
         }
         let is_unlinked = |file: &File| file.metadata().is_ok_and(|it| it.nlink() == 0);
         if self.file.as_ref().is_none_or(is_unlinked) {
-            match habitat.open(&self.path) {
+            match process_fs.open(&self.path) {
                 Ok(file) => {
                     *self = Self {
                         file: Some(file),
@@ -69,10 +80,10 @@ impl Tail {
             }
         }
         let Some(file) = self.file.take() else { return };
-        match self.read_on(&file, habitat, parse) {
+        match self.read_on(&file, process_fs, parse) {
             Ok(()) => self.file = Some(file),
             Err(error) => {
-                (self.problem, self.is_given_up) = (Some(format!("{error:#}")), true);
+                (self.problem, self.has_failed) = (Some(format!("{error:#}")), true);
                 self.unfinished = Vec::new();
             }
         }
@@ -81,7 +92,7 @@ impl Tail {
     fn read_on(
         &mut self,
         file: &File,
-        habitat: &Habitat,
+        process_fs: &ProcessFs,
         mut parse: impl FnMut(&[u8], bool) -> Result<usize>,
     ) -> Result<()> {
         let metadata = file.metadata()?;
@@ -90,15 +101,20 @@ impl Tail {
         if before == self.version {
             return Ok(());
         }
-        if before == (0, 0) && written - lead_of(ClockId::Realtime) + TIME_SLACK < habitat.started {
-            // The present process may yet write it anew, or append to it.
-            self.problem = Some("it is older than the process, and so was left by another".into());
-            (self.offset, self.witness) = (length, bytes_before(file, length));
+        if before == (0, 0)
+            && written - offset_of_clock(ClockId::Realtime) + TIME_SLACK < process_fs.started
+        {
+            // The current process may still rewrite it, or append to it.
+            self.problem = Some(
+                "it is older than the process, so an earlier process with the same pid left it"
+                    .into(),
+            );
+            (self.offset, self.fingerprint) = (length, bytes_before(file, length));
             return Ok(());
         }
-        ensure!(length <= LARGEST_FILE, "it is larger than the limit of 1 GiB");
+        ensure!(length <= MAX_FILE, "it is larger than the limit of 1 GiB");
         self.problem = None;
-        if self.is_snapshot || bytes_before(file, self.offset) != self.witness {
+        if self.is_snapshot || bytes_before(file, self.offset) != self.fingerprint {
             (self.offset, self.unfinished) = (0, Vec::new());
         }
         while self.offset < length {
@@ -114,7 +130,7 @@ impl Tail {
             let used = parse(&self.unfinished, is_start)?;
             self.unfinished.drain(..used);
         }
-        self.witness = bytes_before(file, self.offset);
+        self.fingerprint = bytes_before(file, self.offset);
         Ok(())
     }
 }
@@ -124,8 +140,8 @@ fn written(metadata: &Metadata) -> i64 {
 }
 
 fn bytes_before(file: &File, offset: u64) -> Vec<u8> {
-    let mut bytes = vec![0; offset.min(WITNESS) as usize];
-    let count = file.read_at(&mut bytes, offset.saturating_sub(WITNESS));
+    let mut bytes = vec![0; offset.min(FINGERPRINT_SIZE) as usize];
+    let count = file.read_at(&mut bytes, offset.saturating_sub(FINGERPRINT_SIZE));
     bytes.truncate(count.unwrap_or(0));
     bytes
 }

@@ -14,7 +14,8 @@ pub(super) struct Cgroup {
 }
 
 impl Cgroup {
-    /// Those in a process's `/proc/PID/cgroup` that may have a controller, and the cgroups above them.
+    /// The cgroups in the text of `/proc/PID/cgroup` that may have this controller, and their
+    /// ancestors.
     pub fn above(cgroups: &str, controller: &str) -> Vec<Self> {
         let mut found = Vec::new();
         for hierarchy in Hierarchy::mounted().iter().filter(|it| it.has("") || it.has(controller)) {

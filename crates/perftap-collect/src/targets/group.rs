@@ -8,15 +8,15 @@ use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::names::{is_live_program, is_perftap};
+use crate::fuzzy_match::suggestion;
 use crate::proc;
-use crate::spelling::suggestion;
 
-/// A set of processes that outlasts its members.
+/// A unit or cgroup, whose processes may come and go.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Group {
-    /// A unit of systemd, or of this account's own systemd. `.service` is implied.
+    /// A unit of the system's or this user's systemd. `.service` is implied.
     Unit(String),
-    /// A cgroup's folder, or its path or whole line in `/proc/PID/cgroup`.
+    /// A cgroup's directory, or its path or whole line in `/proc/PID/cgroup`.
     Cgroup(PathBuf),
 }
 
@@ -99,7 +99,7 @@ impl Hierarchy {
         Self::parse(&String::from_utf8_lossy(&fs::read("/proc/self/mountinfo").unwrap_or_default()))
     }
 
-    /// Those of systemd come first.
+    /// systemd's hierarchies come first.
     fn parse(mountinfo: &str) -> Vec<Self> {
         let hierarchy = |line: &str| {
             let (mount, file_system) = line.split_once(" - ")?;
@@ -117,7 +117,7 @@ impl Hierarchy {
         all
     }
 
-    /// Whether it has a controller, spelled as in `/proc/PID/cgroup`.
+    /// Whether it has a controller, named as in `/proc/PID/cgroup`.
     pub(super) fn has(&self, controller: &str) -> bool {
         let listed = |all: &Vec<String>| all.iter().any(|known| known == controller);
         self.controllers.as_ref().map_or(controller.is_empty(), listed)
@@ -138,8 +138,8 @@ impl Hierarchy {
         Some(self.mount_point.join(Path::new("/").join(path).strip_prefix(&self.root).ok()?))
     }
 
-    /// The units and their folders, outermost first. Those of containers and of other accounts are
-    /// left out, or one of the same name would stand in for a service while it restarts.
+    /// The units and their directories, outermost first. Units of containers and of other users are
+    /// skipped, or one with the same name would match while a service restarts.
     fn units(&self) -> impl Iterator<Item = (String, PathBuf)> {
         let own_manager = format!("user@{}.service", rustix::process::getuid().as_raw());
         let is_systemds = self.has("") || self.has("name=systemd");

@@ -1,4 +1,4 @@
-//! How much more memory a process can have, under each of its limits.
+//! How much more memory a process can allocate under each of its limits.
 
 use std::fs;
 
@@ -10,7 +10,7 @@ const CAP_IPC_LOCK: u64 = 1 << 14;
 /// What is left under one limit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Headroom {
-    /// The limit, as a message names it. Processes that share a limit have the same words for it.
+    /// The limit's name in messages. It is identical for processes that share the limit.
     pub limit: String,
     /// In bytes.
     pub bytes: u64,
@@ -20,7 +20,7 @@ pub struct Headroom {
 pub struct ResourceLimits(String);
 
 impl ResourceLimits {
-    /// Unlike `prlimit`, this needs no rights.
+    /// Unlike `prlimit`, this needs no privilege.
     pub fn of(tid: u32) -> Self {
         Self(fs::read_to_string(format!("/proc/{tid}/limits")).unwrap_or_default())
     }
@@ -34,9 +34,10 @@ impl ResourceLimits {
 }
 
 impl Headroom {
-    /// Under every limit that a process has. `may_lock_all` tells whether its code calls `mlockall`.
+    /// The headroom under each limit of a process. `may_lock_all` tells whether its code calls
+    /// `mlockall`.
     pub fn of(pid: u32, may_lock_all: bool) -> Vec<Self> {
-        let tid = proc::remaining_thread(pid).unwrap_or(pid);
+        let tid = proc::non_exiting_thread(pid).unwrap_or(pid);
         let mut all = Self::of_machine();
         all.extend(Cgroup::of(tid, "memory").iter().filter_map(Self::of_cgroup));
         let Some(status) = Status::read(tid) else { return all };
@@ -47,7 +48,8 @@ impl Headroom {
         };
         let capabilities = status.field("CapEff").and_then(|it| u64::from_str_radix(it, 16).ok());
         let is_locking = may_lock_all || status.bytes("VmLck") > Some(0);
-        // `mlockall` needs the whole address space to be within the limit. If it is not, that fails anyway.
+        // `mlockall` needs the whole address space to be within the limit. If it is not, that fails
+        // anyway.
         let locked = under("Max locked memory", 'l', "VmSize").filter(|it| {
             it.1.is_some() && is_locking && capabilities.is_some_and(|it| it & CAP_IPC_LOCK == 0)
         });
@@ -69,7 +71,7 @@ impl Headroom {
         let meminfo = fs::read_to_string("/proc/meminfo").unwrap_or_default();
         let field = |key| Some(value_of(&meminfo, key)? << 10);
         let uncommitted = || Some(field("CommitLimit:")?.saturating_sub(field("Committed_AS:")?));
-        let is_strict = proc::setting("vm/overcommit_memory") == Some(NEVER_OVERCOMMIT);
+        let is_strict = proc::sysctl("vm/overcommit_memory") == Some(NEVER_OVERCOMMIT);
         let limits = [
             ("the machine's memory", field("MemAvailable:")),
             ("the machine's commit limit", uncommitted().filter(|_| is_strict)),
@@ -80,7 +82,7 @@ impl Headroom {
             .collect()
     }
 
-    /// A cgroup that has run for a while is full of page cache, which the kernel gives up on demand.
+    /// A long-running cgroup is full of page cache, which the kernel reclaims on demand.
     fn of_cgroup(cgroup: &Cgroup) -> Option<Self> {
         const UNLIMITED: u64 = 1 << 62;
         let number = |name| cgroup.read(name)?.trim().parse::<u64>().ok();

@@ -7,13 +7,14 @@ use std::{fs, iter};
 use anyhow::{Context, Result, bail, ensure};
 use perftap_sys::users;
 
+use crate::fuzzy_match::suggestion;
 use crate::proc::{self, Stat};
-use crate::spelling::suggestion;
 
-/// The kernel cuts a process's `comm` to this length.
-const COMM_LENGTH: usize = 15;
+/// The kernel truncates a process's `comm` to this length.
+const MAX_COMM_LENGTH: usize = 15;
 
-/// The process that the user means. Of a family that shares the name, it is the topmost.
+/// The process that the user means. If it has descendants with the same name, the topmost is
+/// chosen.
 pub fn find(pid_or_name: &str) -> Result<Vec<u32>> {
     ensure!(!pid_or_name.is_empty(), "the target is empty; give a pid or a process name");
     let is_number = pid_or_name.bytes().all(|byte| byte.is_ascii_digit());
@@ -22,7 +23,7 @@ pub fn find(pid_or_name: &str) -> Result<Vec<u32>> {
 
 /// Every live process with this name, other than perftap and the processes that it runs under.
 pub fn matching(name: &str) -> Vec<u32> {
-    let ours = lineage(std::process::id());
+    let ours = ancestors(std::process::id());
     let is_target = |(pid, stat): &(u32, Stat)| {
         is_live_program(stat) && !ours.contains(pid) && !is_perftap(*pid, stat)
     };
@@ -56,19 +57,19 @@ fn check(pid: u32, stat: &Stat) -> Result<()> {
 
 fn by_name(name: &str) -> Result<u32> {
     let matches = matching(name);
-    let is_topmost = |&pid: &u32| !lineage(pid)[1..].iter().any(|above| matches.contains(above));
-    let families: Vec<u32> = matches.iter().copied().filter(is_topmost).collect();
-    match families[..] {
+    let is_topmost = |&pid: &u32| !ancestors(pid)[1..].iter().any(|above| matches.contains(above));
+    let roots: Vec<u32> = matches.iter().copied().filter(is_topmost).collect();
+    match roots[..] {
         [pid] => Ok(pid),
-        [] => explain_absence(name),
+        [] => explain_no_match(name),
         _ => {
-            let lines: String = families.iter().map(|&pid| describe(pid)).collect();
-            bail!("{} unrelated processes are called `{name}`; give a pid:{lines}", families.len())
+            let lines: String = roots.iter().map(|&pid| describe(pid)).collect();
+            bail!("{} unrelated processes are called `{name}`; give a pid:{lines}", roots.len())
         }
     }
 }
 
-fn explain_absence(name: &str) -> Result<u32> {
+fn explain_no_match(name: &str) -> Result<u32> {
     if let Some((pid, stat)) = named(name).next() {
         check(pid, &stat)?;
         bail!("`{name}` matches only perftap or a process that started it; give its pid, {pid}");
@@ -89,11 +90,11 @@ fn printable(name: &[u8]) -> String {
 }
 
 /// The process, its parent, and so on.
-fn lineage(pid: u32) -> Vec<u32> {
-    // A pid that is reused meanwhile could close a loop.
-    const DEEPEST: usize = 4096;
+fn ancestors(pid: u32) -> Vec<u32> {
+    // A pid that is reused meanwhile could create a cycle.
+    const MAX_DEPTH: usize = 4096;
     let parent = |&pid: &u32| proc::stat(pid).map(|stat| stat.parent).filter(|&parent| parent != 0);
-    iter::successors(Some(pid), parent).take(DEEPEST).collect()
+    iter::successors(Some(pid), parent).take(MAX_DEPTH).collect()
 }
 
 pub(crate) fn is_perftap(pid: u32, stat: &Stat) -> bool {
@@ -105,30 +106,30 @@ fn named(name: &str) -> impl Iterator<Item = (u32, Stat)> {
     let path = name.contains('/').then(|| fs::canonicalize(name).ok()).flatten();
     let processes = proc::pids().into_iter().filter_map(|pid| Some((pid, proc::stat(pid)?)));
     processes.filter(move |(pid, stat)| {
-        // A first thread that has ended has neither an executable nor arguments.
+        // A zombie main thread has neither an executable nor arguments.
         let thread =
             (stat.state == b'Z').then(|| proc::live_thread(*pid)).flatten().unwrap_or(*pid);
         let (name, path) = (name.as_bytes(), path.as_ref().map(|path| path.as_os_str()));
-        stat.name == name || !stat.is_kernel_thread && is_called(thread, &stat.name, name, path)
+        stat.name == name || !stat.is_kernel_thread && has_name(thread, &stat.name, name, path)
     })
 }
 
-fn is_called(thread: u32, comm: &[u8], name: &[u8], path: Option<&OsStr>) -> bool {
+fn has_name(thread: u32, comm: &[u8], name: &[u8], path: Option<&OsStr>) -> bool {
     let (executable, arguments) = (executable(thread), arguments(thread));
-    let is_it = |full: &Vec<u8>| {
+    let is_match = |full: &Vec<u8>| {
         base_name(full) == name || full == name || path.is_some_and(|path| path.as_bytes() == full)
     };
-    if executable.iter().chain(arguments.first()).any(is_it) {
+    if executable.iter().chain(arguments.first()).any(is_match) {
         return !name.is_empty();
     }
-    if comm.len() != COMM_LENGTH || !name.starts_with(comm) {
+    if comm.len() != MAX_COMM_LENGTH || !name.starts_with(comm) {
         return false;
     }
-    // The name may be one that the kernel has cut. A script's whole name is among its arguments,
-    // and tells it from another that begins the same.
+    // `comm` may be a truncated name. A script's full name is among its arguments, and
+    // distinguishes it from another with the same prefix.
     let bases = executable.iter().chain(&arguments).map(|full| base_name(full));
-    let uncut: Vec<&[u8]> = bases.filter(|base| base.starts_with(comm)).collect();
-    uncut.is_empty() || uncut.contains(&name)
+    let untruncated: Vec<&[u8]> = bases.filter(|base| base.starts_with(comm)).collect();
+    untruncated.is_empty() || untruncated.contains(&name)
 }
 
 fn executable(pid: u32) -> Option<Vec<u8>> {

@@ -1,4 +1,4 @@
-//! The CPU quotas that hold a process back.
+//! The cgroup CPU quotas that throttle a process.
 
 use std::fs;
 use std::path::PathBuf;
@@ -11,17 +11,17 @@ pub struct Quota {
     folder: PathBuf,
     /// The cgroup's path.
     pub cgroup: String,
-    /// The quota, in thousandths of a core.
+    /// The quota, in thousandths of a CPU.
     pub millicores: u32,
 }
 
 impl Quota {
-    /// Those of the cgroups in a process's `/proc/PID/cgroup`, and of the cgroups above them.
+    /// The quotas of the cgroups in the text of `/proc/PID/cgroup`, and of their ancestors.
     pub fn above(cgroups: &str) -> Vec<Self> {
         Cgroup::above(cgroups, "cpu").into_iter().filter_map(Self::of).collect()
     }
 
-    /// For how many nanoseconds it has held its processes back so far, added up over the cores.
+    /// The total time for which it has been throttled, in nanoseconds, summed over CPUs.
     pub fn throttled(&self) -> Option<u64> {
         let statistics = fs::read_to_string(self.folder.join("cpu.stat")).ok()?;
         statistics.lines().find_map(|line| match line.split_once(' ')? {

@@ -27,11 +27,11 @@ pub struct ProcessRow {
     pub user: String,
     /// Its runtime, such as `JVM`, `Python 3.13` or `Go`.
     pub runtime: Option<String>,
-    /// Its use of the CPU just now; 100 is one whole core.
+    /// Its current CPU usage; 100 is one whole CPU.
     pub cpu_percent: f64,
     /// How many threads it has.
     pub threads: u32,
-    /// Whether this account may attach to it.
+    /// Whether this user may attach to it.
     pub may_attach: bool,
 }
 
@@ -40,9 +40,9 @@ pub fn list() -> Vec<ProcessRow> {
     let reading = |pid| Some((pid, (process_cpu_time(pid)?, Instant::now())));
     let before: FxHashMap<_, _> = proc::pids().into_iter().filter_map(reading).collect();
     sleep(WINDOW);
-    // Perf events ask as much of a process as the name of its executable does; ptrace may ask more.
+    // Perf events need the same access as reading `/proc/PID/exe`; ptrace may need more.
     let (has_events, has_ptrace) = (denial::can_sample_self(), ptrace::is_allowed());
-    let may_attach = |tid| has_events || has_ptrace && ptrace::reaches(tid);
+    let may_attach = |tid| has_events || has_ptrace && ptrace::can_access(tid);
     let mut user_names = FxHashMap::default();
     let row = |pid| {
         let stat = proc::stat(pid).filter(is_live_program)?;

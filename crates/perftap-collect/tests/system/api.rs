@@ -169,7 +169,7 @@ fn a_start_waits_for_the_profiler_but_not_for_a_stalled_one() {
     assert!((Duration::from_millis(100)..Duration::from_secs(20)).contains(&waited), "{waited:?}");
     assert_eq!(drain(&mut channels).len(), 2000);
 
-    // Without a reader, the program falls silent in the end.
+    // Without a reader, the program eventually stops writing calls.
     converse(&mut workload, &[("toggle 600000", "ok"), ("mark 1", "never")]);
     channels.drain(&mut Vec::new());
     channels.publish(|_| true);

@@ -25,7 +25,7 @@ fn level(name: &str, workload: &Workload) -> f64 {
     values[0].1
 }
 
-/// The least and the most that a rate can add up to while the workload obeys a command.
+/// The lower and upper bound of a rate's total while the workload runs a command.
 fn amount(name: &str, workload: &mut Workload, command: &str) -> (f64, f64) {
     let (mut counters, pids) = (open(name).unwrap(), [workload.pid()]);
     let outer = Instant::now();

@@ -1,14 +1,14 @@
 use std::fs;
 use std::hint::black_box;
 
-use perftap_collect::events::{self, Pace, Source, Trigger, logged, resolve};
+use perftap_collect::events::{self, SamplingRate, Source, Trigger, logged, resolve};
 use perftap_sys::perf::{Attr, Event};
 
 use crate::support::{have_root, skip};
 
 /// How often the event fires while this thread does the work.
 fn count(name: &str, work: impl FnOnce()) -> u64 {
-    let event = resolve(name, Pace::Default).unwrap();
+    let event = resolve(name, SamplingRate::Default).unwrap();
     let open = |source: &Source| {
         let mut attr = Attr { type_: source.kind, config: source.config[0], ..Attr::default() };
         attr.set_exclude_kernel((event.trigger != Trigger::Syscalls).into());
@@ -22,7 +22,7 @@ fn count(name: &str, work: impl FnOnce()) -> u64 {
 #[test]
 fn the_list_agrees_with_what_resolves() {
     for row in events::list() {
-        match resolve(&row.name, Pace::Default) {
+        match resolve(&row.name, SamplingRate::Default) {
             Ok(event) => assert_eq!((row.works, row.default_interval), (true, event.interval)),
             Err(error) => assert!(error.to_string().ends_with(&row.why_not.unwrap())),
         }
@@ -31,7 +31,7 @@ fn the_list_agrees_with_what_resolves() {
 
 #[test]
 fn hardware_counts_a_known_number_of_branches() {
-    if resolve("branches", Pace::Default).is_err() {
+    if resolve("branches", SamplingRate::Default).is_err() {
         return skip("hardware counters");
     }
     let branches = count("BranchesRetired", || (0..10_000_000).for_each(|i| _ = black_box(i)));
@@ -47,8 +47,11 @@ fn system_calls_are_counted_and_no_mount_is_left() {
     let before = mounts();
     let calls = count("syscalls", || (0..1000).for_each(|_| _ = rustix::process::getppid()));
     assert!((1000..1010).contains(&calls), "{calls}");
-    assert_eq!(resolve("SCHED:sched_switch", Pace::Default).unwrap().name, "sched:sched_switch");
-    let error = resolve("sched:sched_swich", Pace::Default).unwrap_err().to_string();
+    assert_eq!(
+        resolve("SCHED:sched_switch", SamplingRate::Default).unwrap().name,
+        "sched:sched_switch"
+    );
+    let error = resolve("sched:sched_swich", SamplingRate::Default).unwrap_err().to_string();
     assert!(error.contains("did you mean `sched:sched_switch`"), "{error}");
     assert_eq!(mounts(), before);
 }

@@ -23,7 +23,7 @@ pub fn have_root() -> bool {
     have("root", rustix::process::geteuid().is_root())
 }
 
-/// Runs a compiler in the folder of the workloads.
+/// Runs a compiler in the directory of the workloads.
 pub fn compile(command: &str, output: &Path) {
     let mut words = command.split(' ');
     let result = Command::new(words.next().unwrap())

@@ -1,11 +1,11 @@
-//! As much of the BTF type format as it takes to find a type by name.
+//! A minimal BTF parser, enough to find a type by name.
 
 use anyhow::{Context, Result};
 
 const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
 
-pub(super) const TYPEDEF: u32 = 8;
-pub(super) const FUNCTION: u32 = 12;
+pub(super) const BTF_KIND_TYPEDEF: u32 = 8;
+pub(super) const BTF_KIND_FUNC: u32 = 12;
 
 pub(super) fn word(bytes: &[u8], index: usize) -> Option<u32> {
     bytes.as_chunks().0.get(index).copied().map(u32::from_ne_bytes)

@@ -11,13 +11,13 @@ use perftap_sys::perf::{Attr, Event};
 use rustc_hash::FxHashMap;
 
 use super::periods;
-use crate::denial::{self, Wanted};
+use crate::denial::{self, EventScope};
 use crate::events::Source;
 
 type Sources = Vec<(Source, Attr)>;
 type Opened = FxHashMap<u32, Group>;
 
-/// One CPU's events, which the first switches on and off.
+/// One CPU's event group. The first event is the leader, which enables and disables all.
 #[derive(Default)]
 struct Group {
     events: Vec<Event>,
@@ -26,14 +26,14 @@ struct Group {
 
 pub(super) struct CpuEvents {
     program: Program,
-    /// What it takes to open the events of a CPU that comes online.
+    /// Kept to open the events of a CPU that comes online.
     sources: Sources,
     opened: Opened,
     /// Whether the sources are not irregular timers.
     is_periodic: bool,
-    /// Whether they are a periodic timer, and no attempt has been made to replace it.
+    /// False once the sources are irregular timers.
     may_become_irregular: bool,
-    /// The periodic timers while irregular ones take over, and when they are no longer needed.
+    /// The old periodic timers, kept until the given time while the irregular ones start up.
     superseded: Option<(Opened, u64)>,
 }
 
@@ -67,7 +67,8 @@ impl CpuEvents {
         self.opened.values().try_for_each(|group| group.set_enabled(on))
     }
 
-    /// Replaces a periodic timer by [irregular](periods) ones. A later call closes the periodic one.
+    /// Replaces a periodic timer by [irregular](periods) ones. A later call closes the periodic
+    /// one.
     pub(super) fn make_irregular(&mut self, on: bool) -> Result<()> {
         self.superseded.take_if(|(_, until)| clock::now() > *until);
         let is_due = std::mem::take(&mut self.may_become_irregular);
@@ -81,7 +82,8 @@ impl CpuEvents {
             (source.clone(), attr)
         };
         let sources: Sources = periods.iter().map(with_period).collect();
-        // None may tick before all are open, since its first tick silences the periodic timer.
+        // Open all before enabling any: the first irregular tick disables the periodic timer's
+        // samples.
         let opened = self
             .opened
             .keys()
@@ -96,7 +98,7 @@ impl CpuEvents {
 }
 
 impl Group {
-    /// Opens them disabled. Periodic events have a cookie.
+    /// Opens the events disabled. Periodic events get a BPF cookie.
     fn open(sources: &Sources, cpu: u32, program: &Program, is_periodic: bool) -> Result<Self> {
         let has_cpu = |it: &Source| it.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu));
         let mut group = Self::default();
@@ -111,7 +113,7 @@ impl Group {
             io::Result::Ok(())
         };
         let opened = sources.iter().filter(|it| has_cpu(&it.0)).try_for_each(|it| add(it.1));
-        opened.map_err(|error| anyhow!(denial::explain(&error, Wanted::KernelEvent)))?;
+        opened.map_err(|error| anyhow!(denial::explain(&error, EventScope::KernelEvent)))?;
         Ok(group)
     }
 

@@ -1,4 +1,4 @@
-//! The programs on the scheduler and on system calls.
+//! The eBPF programs on scheduler and system call tracepoints.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -7,16 +7,16 @@ use anyhow::Result;
 use perftap_sys::bpf::{Map, MapKind, Program};
 
 use super::maps::{Loader, Maps};
-use super::object::Supply;
+use super::object::ExternValue;
 use crate::ebpf::Hooks;
-use crate::ebpf::calls::{Calls, ROLES_SIZE};
-use crate::ebpf::resources::MOST_DESCRIBED;
+use crate::ebpf::resources::MAX_DESCRIBED;
+use crate::ebpf::syscalls::{ROLES_SIZE, Syscalls};
 
 const ENTRIES_SIZE: usize = 16 << 16;
-const MEMOS: usize = 256;
-const MEMO_SIZE: usize = 40 + 48 * 24;
+const UNWIND_CACHE_ENTRIES: usize = 256;
+const UNWIND_CACHE_ENTRY_SIZE: usize = 40 + 48 * 24;
 
-/// In the order of attaching: an exit before its entry, and a wake-up before the switch to its wait.
+/// In attach order: an exit hook before its entry hook, and `sched_waking` before `sched_switch`.
 const HOOKS: [(&str, &str); 10] = [
     ("on_timer_edge", "hrtimer_expire_exit"),
     ("on_timer_edge", "hrtimer_expire_entry"),
@@ -30,15 +30,20 @@ const HOOKS: [(&str, &str); 10] = [
     ("on_switch", "sched_switch"),
 ];
 
-/// The map in which a program on the scheduler caches its stack walks.
-pub(super) fn memos() -> io::Result<Map> {
-    Map::new("memos", MapKind::PerCpuArray, (4, MEMO_SIZE), MEMOS)
+/// The map in which a scheduler program caches its stack walks.
+pub(super) fn unwind_cache() -> io::Result<Map> {
+    Map::new(
+        "unwind_cache",
+        MapKind::PerCpuArray,
+        (4, UNWIND_CACHE_ENTRY_SIZE),
+        UNWIND_CACHE_ENTRIES,
+    )
 }
 
 pub(super) struct SchedulerHooks {
     programs: Vec<Program>,
     links: Vec<OwnedFd>,
-    survey: Option<Program>,
+    snapshot_threads: Option<Program>,
 }
 
 impl SchedulerHooks {
@@ -46,32 +51,32 @@ impl SchedulerHooks {
         if wanted == Hooks::None {
             return Ok(None);
         }
-        let is_brief = wanted == Hooks::Switches;
+        let switches_only = wanted == Hooks::Switches;
         let roles = Map::new("roles", MapKind::SharedArray, (4, ROLES_SIZE), 1)?;
-        roles.set(&[0; 4], &Calls::new().roles())?;
-        let described = Map::new("described", MapKind::SharedArray, (4, 8 * MOST_DESCRIBED), 1)?;
+        roles.set(&[0; 4], &Syscalls::new().roles())?;
+        let described = Map::new("described", MapKind::SharedArray, (4, 8 * MAX_DESCRIBED), 1)?;
         let entries = Map::new("entries", MapKind::SharedArray, (4, ENTRIES_SIZE), 1)?;
-        let memos = memos()?;
+        let unwind_cache = unwind_cache()?;
         let load = |name, hook, is_entry: bool| {
-            let supplies = [
-                ("roles", Supply::value_of(&roles)),
-                ("described", Supply::value_of(&described)),
-                ("entries", Supply::value_of(&entries)),
-                ("memos", Supply::map(&memos)),
-                ("is_scheduler", Supply::Number(1)),
-                ("is_entry", Supply::Number(is_entry.into())),
-                ("is_brief", Supply::Number(is_brief.into())),
+            let externs = [
+                ("roles", ExternValue::value_of(&roles)),
+                ("described", ExternValue::value_of(&described)),
+                ("entries", ExternValue::value_of(&entries)),
+                ("unwind_cache", ExternValue::map(&unwind_cache)),
+                ("is_scheduler", ExternValue::Number(1)),
+                ("is_entry", ExternValue::Number(is_entry.into())),
+                ("switches_only", ExternValue::Number(switches_only.into())),
             ];
-            loader.load(maps, name, hook, &supplies)
+            loader.load(maps, name, hook, &externs)
         };
-        let hooks = HOOKS.into_iter().filter(|&(name, _)| !is_brief || name == "on_switch");
+        let hooks = HOOKS.into_iter().filter(|&(name, _)| !switches_only || name == "on_switch");
         let programs = hooks.map(|(name, tracepoint)| {
             load(name, loader.tracepoint(tracepoint)?, tracepoint.ends_with("_entry"))
         });
-        let survey = || load("on_survey", loader.task_iterator()?, false);
+        let snapshot_threads = || load("on_survey", loader.task_iterator()?, false);
         Ok(Some(Self {
             programs: programs.collect::<Result<_>>()?,
-            survey: (!is_brief).then(survey).transpose()?,
+            snapshot_threads: (!switches_only).then(snapshot_threads).transpose()?,
             links: Vec::new(),
         }))
     }
@@ -82,8 +87,10 @@ impl SchedulerHooks {
         Ok(())
     }
 
-    pub(super) fn survey(&self, pid: u32) {
+    pub(super) fn snapshot_threads(&self, pid: u32) {
         // It fails only for a process that has gone.
-        self.survey.iter().for_each(|survey| drop(survey.visit_threads(pid)));
+        self.snapshot_threads
+            .iter()
+            .for_each(|snapshot_threads| drop(snapshot_threads.visit_threads(pid)));
     }
 }

@@ -1,4 +1,5 @@
-//! The maps, and the loading of programs that use them. The sizes are those in `programs/records.h`.
+//! The maps, and the loading of programs that use them. The sizes are those in
+//! `programs/records.h`.
 
 use std::fs::File;
 use std::io;
@@ -11,20 +12,20 @@ use perftap_sys::bpf::{self, Hook, Map, MapKind, Program};
 use perftap_sys::shared::SharedWords;
 
 use super::btf::{self, KernelTypes};
-use super::object::{Object, Supply};
+use super::object::{ExternValue, Object};
 use super::rings::RingSizes;
-use crate::ebpf::{MOST_PROCESSES, awaited, tables};
+use crate::ebpf::{MAX_PROCESSES, awaited, tables};
 
 pub(super) const PROCESS_SIZE: usize = 72;
-/// Where `struct process` has `is_estranged`, in 32-bit words.
-pub(super) const IS_ESTRANGED: usize = 8;
-const MOST_PAUSED: usize = 65_536;
+/// The offset of `creds_changed` in `struct process`, in 32-bit words.
+pub(super) const CREDS_CHANGED: usize = 8;
+const MAX_PAUSED: usize = 65_536;
 
 const SCRATCH_SIZE: usize = 16 << 10;
 const SCRATCH_SLOTS: usize = 10;
-/// The most that any kernel is built for.
+/// The largest `NR_CPUS` of any kernel.
 const MAX_CPUS: usize = 8192;
-const DAMAGED: &str = "this build's eBPF programs are damaged";
+const CORRUPT_OBJECT: &str = "this build's eBPF programs are corrupt";
 
 /// The fields of `struct shared`.
 #[derive(Clone, Copy)]
@@ -35,7 +36,7 @@ pub(super) enum Shared {
     LostSamples,
     LostReports,
     Unfollowed,
-    IsBlind,
+    SchedLost,
     LostTransfers,
     WantsIrregular,
     HasGo,
@@ -50,7 +51,7 @@ pub(super) struct Maps {
     pub(super) layouts: Map,
     pub(super) tables: Map,
     pub(super) ring: Map,
-    /// By CPU, the sampler's ring buffers.
+    /// The sampler's ring buffers, indexed by CPU.
     pub(super) sample_rings: Map,
     pub(super) ring_sizes: RingSizes,
     scratch: Map,
@@ -69,11 +70,11 @@ impl Maps {
         let shared = Map::new("shared", SharedArray, (4, 4 * SHARED_WORDS), 1)?;
         let shared_file = File::from(shared.as_fd().try_clone_to_owned()?);
         Ok(Self {
-            processes: Map::new("processes", Hash, (4, PROCESS_SIZE), MOST_PROCESSES)?,
-            paused: Map::new("paused", GrowingHash, (8, 1), MOST_PAUSED)?,
-            awaited: Map::new("awaited", Hash, (awaited::NAME_SIZE, 4), awaited::MOST)?,
-            layouts: Map::new("layouts", GrowingHash, (4, tables::LAYOUT_SIZE), MOST_PROCESSES)?,
-            tables: Map::new("tables", GrowingHash, (16, tables::TABLE_SIZE), tables::MOST)?,
+            processes: Map::new("processes", Hash, (4, PROCESS_SIZE), MAX_PROCESSES)?,
+            paused: Map::new("paused", GrowingHash, (8, 1), MAX_PAUSED)?,
+            awaited: Map::new("awaited", Hash, (awaited::NAME_SIZE, 4), awaited::MAX_NAMES)?,
+            layouts: Map::new("layouts", GrowingHash, (4, tables::LAYOUT_SIZE), MAX_PROCESSES)?,
+            tables: Map::new("tables", GrowingHash, (16, tables::TABLE_SIZE), tables::MAX_TABLES)?,
             ring: Map::new("ring", Ring, (0, 0), ring_sizes.shared)?,
             sample_rings: Map::array_of_maps("sample_rings", &template, MAX_CPUS)?,
             ring_sizes,
@@ -91,7 +92,7 @@ impl Maps {
         self.word(field).load(Ordering::SeqCst) != 0
     }
 
-    /// Reads a counter, and starts it afresh.
+    /// Reads a counter and resets it.
     pub(super) fn take(&self, counter: Shared) -> u32 {
         self.word(counter).swap(0, Ordering::SeqCst)
     }
@@ -100,7 +101,7 @@ impl Maps {
         &self.shared_words[field as usize]
     }
 
-    fn supply(&self, name: &str) -> Option<Supply> {
+    fn resolve_extern(&self, name: &str) -> Option<ExternValue> {
         let map = match name {
             "processes" => &self.processes,
             "paused" => &self.paused,
@@ -110,48 +111,49 @@ impl Maps {
             "ring" => &self.ring,
             "sample_rings" => &self.sample_rings,
             "scratch" => &self.scratch,
-            "shared" => return Some(Supply::value_of(&self.shared)),
-            // Unless the caller supplies them, the code that would use memos is never reached.
-            "memos" => &self.scratch,
-            "is_scheduler" | "is_sampler" => return Some(Supply::Number(0)),
-            "ring_size" => return Some(Supply::Number(self.ring_sizes.shared as u64)),
+            "shared" => return Some(ExternValue::value_of(&self.shared)),
+            // A placeholder: unless the caller passes a cache, the code that uses it is
+            // unreachable.
+            "unwind_cache" => &self.scratch,
+            "is_scheduler" | "is_sampler" => return Some(ExternValue::Number(0)),
+            "ring_size" => return Some(ExternValue::Number(self.ring_sizes.shared as u64)),
             _ => return None,
         };
-        Some(Supply::map(map))
+        Some(ExternValue::map(map))
     }
 }
 
-/// What loading programs takes. It is needed only while a session starts.
+/// The state for loading programs. It is needed only while a session starts.
 pub(super) struct Loader {
     object: Object,
     types: OwnedFd,
     kernel_types: KernelTypes,
-    /// Ours, or 0 for the machine's own, whose ids need no translation.
+    /// The inode of our pid namespace, or 0 for the initial one, whose ids need no translation.
     pid_namespace: u64,
-    is_lent: bool,
+    via_service: bool,
 }
 
 impl Loader {
-    pub(super) fn new(is_lent: bool) -> Result<Self> {
-        const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
-        let object = Object::parse().context(DAMAGED)?;
+    pub(super) fn new(via_service: bool) -> Result<Self> {
+        const PROC_PID_INIT_INO: u64 = 0xefff_fffc;
+        let object = Object::parse().context(CORRUPT_OBJECT)?;
         let namespace = std::fs::metadata("/proc/self/ns/pid").map(|it| it.ino()).ok();
         Ok(Self {
-            types: bpf::load_types(object.types().context(DAMAGED)?).map_err(explain)?,
+            types: bpf::load_types(object.types().context(CORRUPT_OBJECT)?).map_err(explain)?,
             object,
             kernel_types: KernelTypes::read()?,
-            pid_namespace: namespace.filter(|&it| it != FIRST_PID_NAMESPACE).unwrap_or(0),
-            is_lent,
+            pid_namespace: namespace.filter(|&it| it != PROC_PID_INIT_INO).unwrap_or(0),
+            via_service,
         })
     }
 
     pub(super) fn tracepoint(&self, name: &str) -> Result<Hook> {
-        let id = self.kernel_types.find(btf::TYPEDEF, &format!("btf_trace_{name}"));
+        let id = self.kernel_types.find(btf::BTF_KIND_TYPEDEF, &format!("btf_trace_{name}"));
         id.map(Hook::Tracepoint).with_context(|| format!("the kernel has no tracepoint {name}"))
     }
 
     pub(super) fn task_iterator(&self) -> Result<Hook> {
-        let id = self.kernel_types.find(btf::FUNCTION, "bpf_iter_task");
+        let id = self.kernel_types.find(btf::BTF_KIND_FUNC, "bpf_iter_task");
         id.map(Hook::Iterator).context("the kernel has no task iterator")
     }
 
@@ -160,32 +162,36 @@ impl Loader {
         maps: &Maps,
         name: &str,
         hook: Hook,
-        supplies: &[(&str, Supply)],
+        externs: &[(&str, ExternValue)],
     ) -> Result<Program> {
-        let supplies = [
-            supplies,
+        let externs = [
+            externs,
             &[
-                ("pid_namespace", Supply::Number(self.pid_namespace)),
-                ("is_lent", Supply::Number(self.is_lent.into())),
+                ("pid_namespace", ExternValue::Number(self.pid_namespace)),
+                ("via_service", ExternValue::Number(self.via_service.into())),
             ],
         ]
         .concat();
-        let supply = |name: &str| {
-            supplies.iter().find(|it| it.0 == name).map(|it| it.1).or_else(|| maps.supply(name))
+        let resolve_extern = |name: &str| {
+            externs
+                .iter()
+                .find(|it| it.0 == name)
+                .map(|it| it.1)
+                .or_else(|| maps.resolve_extern(name))
         };
-        let code = self.object.link(name, supply).context(DAMAGED)?;
+        let code = self.object.link(name, resolve_extern).context(CORRUPT_OBJECT)?;
         Program::load(name, hook, &code, self.types.as_fd())
-            .with_context(|| format!("it needs Linux 6.1 or later, and this one refuses {name}"))
+            .with_context(|| format!("it needs Linux 6.1 or later, and this kernel rejects {name}"))
     }
 }
 
 fn explain(error: io::Error) -> anyhow::Error {
     match error.kind() {
-        _ if !crate::ebpf::is_allowed() => anyhow!(crate::denial::of_ebpf()),
+        _ if !crate::ebpf::is_allowed() => anyhow!(crate::denial::explain_ebpf()),
         io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported => anyhow!(
             "the bpf system call is denied, as it is in a user namespace, by a seccomp filter or \
              under lockdown; run perftap outside the container"
         ),
-        _ => anyhow!("it needs Linux 6.1 or later, and this one answers: {error}"),
+        _ => anyhow!("it needs Linux 6.1 or later, and this kernel returned: {error}"),
     }
 }

@@ -1,6 +1,7 @@
-//! Links a program out of the object that clang has built.
+//! Links one program from the object file that clang built.
 //!
-//! The kernel itself fits the programs to its types, so a session starts without parsing those.
+//! The kernel applies the CO-RE relocations itself, so a session starts without parsing the
+//! kernel's BTF for them.
 
 use std::os::fd::{AsFd, AsRawFd};
 
@@ -15,19 +16,19 @@ use super::btf;
 
 pub(super) static BYTES: &[u8] = include_bytes!("../programs/perftap.o");
 
-const CALL: u8 = 0x85;
-const LOAD_64: u8 = 0x18;
+const BPF_CALL: u8 = 0x85;
+const BPF_LD_IMM64: u8 = 0x18;
 
-/// What an instruction's source register says of its operand.
-const NUMBER: u64 = 0;
-const MAP: u64 = 1;
-const MAP_VALUE: u64 = 2;
-const LOCAL_CALL: u64 = 1;
-const FUNCTION: u64 = 4;
+/// Values of an instruction's `src_reg`, which say how to interpret its immediate.
+const IMMEDIATE: u64 = 0;
+const BPF_PSEUDO_MAP_FD: u64 = 1;
+const BPF_PSEUDO_MAP_VALUE: u64 = 2;
+const BPF_PSEUDO_CALL: u64 = 1;
+const BPF_PSEUDO_FUNC: u64 = 4;
 
-/// The meaning of a name that the programs leave undefined.
+/// The value of a symbol that the programs leave undefined (`EXTERN` in C).
 #[derive(Clone, Copy)]
-pub(super) enum Supply {
+pub(super) enum ExternValue {
     Number(u64),
     /// A map, by its descriptor.
     Map(i32),
@@ -35,7 +36,7 @@ pub(super) enum Supply {
     ValueOf(i32),
 }
 
-impl Supply {
+impl ExternValue {
     pub(super) fn map(map: &Map) -> Self {
         Self::Map(map.as_fd().as_raw_fd())
     }
@@ -46,7 +47,7 @@ impl Supply {
 }
 
 /// A section, and an offset in it.
-type Place = (SectionIndex, u64);
+type SectionOffset = (SectionIndex, u64);
 
 pub(super) struct Object(ElfFile64<'static, LittleEndian>);
 
@@ -60,7 +61,11 @@ impl Object {
     }
 
     /// A program, followed by the functions that it uses.
-    pub(super) fn link(&self, name: &str, supply: impl Fn(&str) -> Option<Supply>) -> Option<Code> {
+    pub(super) fn link(
+        &self,
+        name: &str,
+        resolve_extern: impl Fn(&str) -> Option<ExternValue>,
+    ) -> Option<Code> {
         let entry = self.0.symbol_by_name(name)?;
         let mut functions = vec![(entry.section_index()?, entry.address())];
         let (mut code, mut starts, mut references) = (Code::default(), Vec::new(), Vec::new());
@@ -80,13 +85,15 @@ impl Object {
                     };
                 let operand = instruction as i64 >> 32;
                 let (base, distance) = match (instruction as u8, symbol) {
-                    (LOAD_64, Some(symbol)) if symbol.is_undefined() => {
-                        load(&mut code.instructions[at..], supply(symbol.name().ok()?)?);
+                    (BPF_LD_IMM64, Some(symbol)) if symbol.is_undefined() => {
+                        load(&mut code.instructions[at..], resolve_extern(symbol.name().ok()?)?);
                         continue;
                     }
-                    (LOAD_64, Some(it)) => ((it.section_index()?, it.address()), operand),
-                    (CALL, Some(it)) => ((it.section_index()?, it.address()), 8 * (operand + 1)),
-                    (CALL, None) if instruction >> 12 & 15 == LOCAL_CALL => {
+                    (BPF_LD_IMM64, Some(it)) => ((it.section_index()?, it.address()), operand),
+                    (BPF_CALL, Some(it)) => {
+                        ((it.section_index()?, it.address()), 8 * (operand + 1))
+                    }
+                    (BPF_CALL, None) if instruction >> 12 & 15 == BPF_PSEUDO_CALL => {
                         ((index, here), 8 * (operand + 1))
                     }
                     _ => continue,
@@ -100,14 +107,15 @@ impl Object {
         }
         for (at, callee) in references {
             let instruction = &mut code.instructions[at];
-            let source = if *instruction as u8 == CALL { LOCAL_CALL } else { FUNCTION };
+            let source =
+                if *instruction as u8 == BPF_CALL { BPF_PSEUDO_CALL } else { BPF_PSEUDO_FUNC };
             set_operand(instruction, source, starts[callee].wrapping_sub(at + 1) as u32);
         }
         Some(code)
     }
 
-    /// Appends a function, with what `.BTF.ext` says of it.
-    fn append(&self, code: &mut Code, (index, offset): Place) -> Option<()> {
+    /// Appends a function, with its `.BTF.ext` function info and CO-RE relocations.
+    fn append(&self, code: &mut Code, (index, offset): SectionOffset) -> Option<()> {
         let function = self.0.symbols().find(|it| {
             it.kind() == SymbolKind::Text
                 && (it.section_index(), it.address()) == (Some(index), offset)
@@ -119,9 +127,9 @@ impl Object {
                 at.checked_sub(offset as u32).filter(|&it| u64::from(it) < function.size());
             within.map(|within| start + within)
         };
-        let functions = self.notes(0, name)?.into_iter();
+        let functions = self.btf_ext_records(0, name)?.into_iter();
         code.functions.extend(functions.filter_map(|[at, id]| Some([moved(at)? / 8, id])));
-        let relocations = self.notes(2, name)?.into_iter();
+        let relocations = self.btf_ext_records(2, name)?.into_iter();
         code.relocations.extend(
             relocations.filter_map(|[at, id, field, kind]| Some([moved(at)?, id, field, kind])),
         );
@@ -131,7 +139,11 @@ impl Object {
     }
 
     /// The records that a part of `.BTF.ext` has for a section. Each begins with an offset.
-    fn notes<const WORDS: usize>(&self, part: usize, section: &str) -> Option<Vec<[u32; WORDS]>> {
+    fn btf_ext_records<const WORDS: usize>(
+        &self,
+        part: usize,
+        section: &str,
+    ) -> Option<Vec<[u32; WORDS]>> {
         let strings = btf::part(self.types()?, 1)?;
         let mut rest =
             btf::part(self.0.section_by_name(".BTF.ext")?.data().ok()?, part)?.get(4..)?;
@@ -147,12 +159,12 @@ impl Object {
     }
 }
 
-/// Fills in a load of 64 bits, which takes two instructions.
-fn load(instructions: &mut [u64], supply: Supply) {
-    let (source, value) = match supply {
-        Supply::Number(number) => (NUMBER, number),
-        Supply::Map(descriptor) => (MAP, descriptor as u64),
-        Supply::ValueOf(descriptor) => (MAP_VALUE, descriptor as u64),
+/// Patches a 64-bit immediate load, which spans two instructions.
+fn load(instructions: &mut [u64], resolve_extern: ExternValue) {
+    let (source, value) = match resolve_extern {
+        ExternValue::Number(number) => (IMMEDIATE, number),
+        ExternValue::Map(descriptor) => (BPF_PSEUDO_MAP_FD, descriptor as u64),
+        ExternValue::ValueOf(descriptor) => (BPF_PSEUDO_MAP_VALUE, descriptor as u64),
     };
     if let [low, high, ..] = instructions {
         set_operand(low, source, value as u32);

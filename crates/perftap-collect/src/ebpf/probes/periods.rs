@@ -2,17 +2,18 @@
 //!
 //! A timer interrupt also expires every other timer that is within its slack, so a tick can end a
 //! thread's sleep early. With one periodic timer, a loop of short bursts and sleeps then locks onto
-//! it: each tick wakes the thread, and none finds it running. The kernel cannot vary an event's period,
-//! but the ticks of many events with unrelated periods are close to a Poisson process.
+//! it: each tick wakes the thread, and none finds it running. The kernel cannot vary an event's
+//! period, but the ticks of many events with unrelated periods are close to a Poisson process.
 
-/// With 8, some loops are still misjudged by a fifth.
+/// With 8 timers, some loops are still measured 20% wrong.
 const MAX_TIMERS: usize = 32;
 const MIN_TIMERS: usize = 8;
 /// Each takes a file descriptor.
 const MAX_TIMERS_IN_ALL: usize = 4096;
 
-/// The longest period over the shortest. The shortest is then as long as half of the timers' number
-/// in mean periods, which is what they fall short by at their start: half a tick each.
+/// The ratio of the longest period to the shortest. With this value the shortest period is
+/// `count / 2` mean periods. That equals the ticks that the timers miss at startup: half a tick
+/// each.
 const SPREAD: f64 = 4.92;
 
 /// The periods of one CPU's timers, shortest first. Together they tick once in `mean` on average.

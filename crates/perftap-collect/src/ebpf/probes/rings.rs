@@ -15,10 +15,10 @@ use perftap_sys::clock;
 use perftap_sys::threads::{Watcher, lock};
 
 use super::maps::Maps;
-use crate::ebpf::{Hooks, Wish, records};
+use crate::ebpf::{Hooks, ProbeConfig, records};
 use crate::proc;
 
-/// How long we wait for a program that was preempted while it wrote a record.
+/// How long to wait for a program that was preempted while writing a record.
 const PREEMPTION_TIMEOUT: u64 = 50_000_000;
 
 /// What a ring's backlog shrinks to after a burst.
@@ -31,16 +31,16 @@ pub(super) struct RingSizes {
 }
 
 impl RingSizes {
-    pub(super) fn new(wish: &Wish) -> Self {
+    pub(super) fn new(config: &ProbeConfig) -> Self {
         const MIB: usize = 1 << 20;
         let cpus = proc::online_cpus().len().next_power_of_two();
         Self {
-            shared: match wish.hooks {
+            shared: match config.hooks {
                 Hooks::None => (cpus * MIB / 8).clamp(8 * MIB, 32 * MIB),
                 Hooks::Switches | Hooks::Waits => (cpus * 2 * MIB).clamp(32 * MIB, 256 * MIB),
             },
-            per_cpu: match wish.event {
-                // The smallest still holds the largest copy of a stack.
+            per_cpu: match config.event {
+                // The minimum still holds the largest stack copy.
                 Some(_) => (64 * MIB / cpus).clamp(2 * MIB, 16 * MIB),
                 None => rustix::param::page_size(),
             },
@@ -48,7 +48,7 @@ impl RingSizes {
     }
 }
 
-/// A ring, and the records that have been taken out of it, each after its length.
+/// A ring buffer, and the length-prefixed records that have been read from it.
 struct Backlog {
     ring: Ring,
     bytes: Vec<u8>,
@@ -76,7 +76,8 @@ pub(super) struct Rings {
 }
 
 impl Rings {
-    /// Once `max_backlog` bytes wait for the session, records are left to the kernel, which drops them.
+    /// Once `max_backlog` bytes are pending, the rings are no longer drained, and the kernel drops
+    /// new records.
     pub(super) fn new(maps: &Maps, max_backlog: usize) -> io::Result<Self> {
         let backlogs =
             Arc::new(Mutex::new(vec![Backlog::new(&maps.ring, maps.ring_sizes.shared)?]));
@@ -98,7 +99,7 @@ impl Rings {
             lock(&self.backlogs).push(Backlog::new(&ring, size)?);
             Ok(ring)
         };
-        // Each update of a map of maps waits for an RCU grace period. Together they wait for one.
+        // Each update of a map of maps waits for an RCU grace period. In parallel they share one.
         let rings = thread::scope(|scope| {
             let start = |&cpu| thread::Builder::new().spawn_scoped(scope, move || add(cpu));
             let threads = new.iter().map(start).collect::<io::Result<Vec<_>>>()?;
@@ -142,10 +143,11 @@ impl Rings {
     }
 }
 
-/// Appends the streams' records up to a time, in order of time, and returns how many bytes each gave.
+/// Merges the streams' records up to `until` by timestamp. Returns how many bytes were taken from
+/// each stream.
 ///
-/// Within a stream the order stays, since it is that of cause and effect. Later records wait, because
-/// what led to them may be in a ring that has been read already.
+/// The order within a stream is kept, since it is causal. Later records are held back, because the
+/// records that precede them may be in a ring that has already been read.
 fn merge(streams: &[&[u8]], until: u64, merged: &mut Vec<u8>) -> Vec<usize> {
     let next = |index: usize, start: usize| {
         let record = records::split(&streams[index][start..]).next()?;

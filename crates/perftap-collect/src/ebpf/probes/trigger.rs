@@ -1,4 +1,4 @@
-//! Has the sampling event run our program.
+//! Attaches the sampling program to the sampling event.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -9,13 +9,13 @@ use perftap_sys::perf::{Attr, Event, abi};
 
 use super::cpu_events::CpuEvents;
 use super::maps::{Loader, Maps};
-use super::object::Supply;
+use super::object::ExternValue;
 use crate::events::{self, SamplingEvent, Source};
 
-/// While it is off, it costs the machine nothing.
+/// While disabled, it adds no overhead to the machine.
 pub(super) enum Trigger {
     PerCpu(CpuEvents),
-    Calls(Program, Option<OwnedFd>),
+    Syscalls(Program, Option<OwnedFd>),
     /// A tracepoint runs the program on every CPU for as long as one event is open, enabled or not.
     Tracepoint(Program, Box<Attr>, Option<Event>),
 }
@@ -23,8 +23,8 @@ pub(super) enum Trigger {
 impl Trigger {
     pub(super) fn new(event: &SamplingEvent, loader: &Loader, maps: &Maps) -> Result<Self> {
         let first = event.sources.first().context("the event has no source")?;
-        let is_drawn = !event.is_cpu() && !first.is_hardware();
-        let one_in = if is_drawn { event.interval.min(u32::MAX.into()) } else { 1 };
+        let is_subsampled = !event.is_cpu() && !first.is_hardware();
+        let one_in = if is_subsampled { event.interval.min(u32::MAX.into()) } else { 1 };
         let is_timer = event.trigger == events::Trigger::Timer;
         let constants = [
             ("is_timer", is_timer.into()),
@@ -34,11 +34,11 @@ impl Trigger {
             ("is_sampler", 1),
             ("ring_size", maps.ring_sizes.per_cpu as u64),
         ]
-        .map(|(name, number)| (name, Supply::Number(number)));
+        .map(|(name, number)| (name, ExternValue::Number(number)));
         let load = |name, hook| loader.load(maps, name, hook, &constants);
         let attr = |source| attr(event, source, event.interval / one_in);
         if event.trigger == events::Trigger::Syscalls {
-            return Ok(Self::Calls(load("on_call", loader.tracepoint("sys_enter")?)?, None));
+            return Ok(Self::Syscalls(load("on_call", loader.tracepoint("sys_enter")?)?, None));
         }
         if first.kind == abi::PERF_TYPE_TRACEPOINT {
             let program = load("on_tracepoint", Hook::PerfTracepoint)?;
@@ -51,7 +51,7 @@ impl Trigger {
     pub(super) fn set_enabled(&mut self, on: bool) -> io::Result<()> {
         match self {
             Self::PerCpu(events) => events.set_enabled(on)?,
-            Self::Calls(program, link) => *link = on.then(|| program.attach()).transpose()?,
+            Self::Syscalls(program, link) => *link = on.then(|| program.attach()).transpose()?,
             Self::Tracepoint(program, attr, event) => {
                 *event = on.then(|| Event::open(attr, 0, -1)).transpose()?;
                 event.iter().try_for_each(|event| event.run(program))?

@@ -1,7 +1,7 @@
-/* Tells what a descriptor stands for. Each file is described once, and then goes by its identity. */
+/* Resolves file descriptors. Each file is described once, and then referred to by its identity hash. */
 
-enum { MOST_DESCRIBED = 4096 };
-enum { S_IFMT = 0xf000, S_IFSOCK = 0xc000, AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10, LONGEST_SOCKET_PATH = 108 };
+enum { MAX_DESCRIBED = 4096 };
+enum { S_IFMT = 0xf000, S_IFSOCK = 0xc000, AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10, UNIX_PATH_MAX = 108 };
 
 /* A Unix socket has its own address or its peer's. A network socket has two of 16 bytes each. */
 INLINE void describe_socket(struct scratch *scratch, struct sock *socket) {
@@ -11,31 +11,32 @@ INLINE void describe_socket(struct scratch *scratch, struct sock *socket) {
                                 (u64)READ(socket->__sk_common.skc_portpair) << 32;
     scratch->used = 32;
     if (family == AF_INET) {
-        read_kernel(to, 4, &socket->__sk_common.skc_rcv_saddr);
-        read_kernel(to + 16, 4, &socket->__sk_common.skc_daddr);
-    } else if (family == AF_INET6 && HAS(struct sock_common, skc_v6_daddr)) {
-        read_kernel(to, 16, &socket->__sk_common.skc_v6_rcv_saddr);
-        read_kernel(to + 16, 16, &socket->__sk_common.skc_v6_daddr);
-    } else if (family == AF_UNIX && HAS(struct unix_sock, addr)) {
+        bpf_probe_read_kernel(to, 4, &socket->__sk_common.skc_rcv_saddr);
+        bpf_probe_read_kernel(to + 16, 4, &socket->__sk_common.skc_daddr);
+    } else if (family == AF_INET6 && bpf_core_field_exists(struct sock_common, skc_v6_daddr)) {
+        bpf_probe_read_kernel(to, 16, &socket->__sk_common.skc_v6_rcv_saddr);
+        bpf_probe_read_kernel(to + 16, 16, &socket->__sk_common.skc_v6_daddr);
+    } else if (family == AF_UNIX && bpf_core_field_exists(struct unix_sock, addr)) {
         struct unix_sock *local = (void *)socket, *peer = (void *)READ(local->peer);
         struct unix_address *address = READ(local->addr) ?: READ(peer->addr);
         u64 size = READ(address->len) - sizeof(u16);
-        PIN(size);
-        scratch->used = size <= LONGEST_SOCKET_PATH ? size : 0;
-        read_kernel(to, LONGEST_SOCKET_PATH, (void *)address + OFFSET(struct unix_address, name) + sizeof(u16));
+        barrier_var(size);
+        scratch->used = size <= UNIX_PATH_MAX ? size : 0;
+        bpf_probe_read_kernel(to, UNIX_PATH_MAX,
+                              (void *)address + bpf_core_field_offset(struct unix_address, name) + sizeof(u16));
     } else {
         scratch->used = 0;
     }
 }
 
-/* The address of a descriptor's file, or 0. While the verifier knows the types, reading costs no call. */
+/* The address of a descriptor's `struct file`, or 0. Reads through BTF-typed pointers need no helper call. */
 INLINE u64 file_of(struct task_struct *task, u32 descriptor) {
     struct fdtable *table = task->files->fdt;
     return descriptor < table->max_fds ? (u64)READ(table->fd[descriptor]) : 0;
 }
 
 /* Sets `scratch->identity`, to 0 without a file. It overwrites the scratch's record. */
-CHECKED_ONCE identify(u32 slot, u64 address) {
+GLOBAL_FUNC identify_file(u32 slot, u64 address) {
     struct scratch *scratch = scratch_of(slot);
     if (!scratch) return 0;
     scratch->identity = 0;
@@ -46,15 +47,16 @@ CHECKED_ONCE identify(u32 slot, u64 address) {
     u64 number = READ(inode->i_ino), type = READ(inode->i_mode) & S_IFMT, detail = 0;
     struct sock *socket = 0;
     if (type == S_IFSOCK) socket = READ(((struct socket *)READ(file->private_data))->sk);
-    /* A socket changes its name as it connects, and eventfds and their kin all share one inode. */
+    /* A socket's name changes when it connects, and eventfds and other anonymous files all share one
+     * inode. */
     if (socket) detail = READ(socket->__sk_common.skc_portpair);
-    else read_kernel(&detail, sizeof detail, READ(entry->d_name.name));
+    else bpf_probe_read_kernel(&detail, sizeof detail, READ(entry->d_name.name));
     u64 identity = mix(mix(mix(0, (u64)entry), number), detail) | 1ULL << 63;
-    volatile u64 *described = (u64 *)SUPPLIED(described) + identity % MOST_DESCRIBED;
+    volatile u64 *described = (u64 *)EXTERN(described) + identity % MAX_DESCRIBED;
     scratch->identity = identity;
     if (*described == identity) return 0;
 
-    begin(&scratch->header, DESCRIBED, 0, 0);
+    init_header(&scratch->header, DESCRIBED, 0, 0);
     scratch->header.values[0] = identity;
     scratch->header.values[1] = type;
     scratch->header.values[2] = number;
@@ -62,12 +64,12 @@ CHECKED_ONCE identify(u32 slot, u64 address) {
     if (socket) {
         describe_socket(scratch, socket);
     } else {
-        scratch->place.mount = READ(file->f_path.mnt);
-        scratch->place.entry = entry;
+        scratch->cursor.mount = READ(file->f_path.mnt);
+        scratch->cursor.entry = entry;
         write_path(slot);
     }
     u64 used = scratch->used;
-    if (used <= sizeof scratch->mapped.path && !offer(&scratch->header, sizeof(struct header) + 16 + used))
+    if (used <= sizeof scratch->mapped.path && !output_droppable(&scratch->header, sizeof(struct header) + 16 + used))
         *described = identity;
     return 0;
 }

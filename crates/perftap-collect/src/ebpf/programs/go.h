@@ -10,7 +10,7 @@ struct reader {
 
 /* On failure the bytes are 0. */
 INLINE long read_task(struct task_struct *task, int is_current, void *to, u32 size, u64 from) {
-    return is_current ? read_user(to, size, from) : copy_from_task(to, size, from, task, 0);
+    return is_current ? bpf_probe_read_user(to, size, from) : bpf_copy_from_user_task(to, size, from, task, 0);
 }
 
 /* A read that faults is slow, so what cannot be a pointer is not followed. */
@@ -23,14 +23,14 @@ INLINE u64 read_pointer(struct task_struct *task, int is_current, u64 base, u64 
 INLINE long check_tls_word(u64 index, struct reader *reader, int is_current) {
     struct scratch *scratch = reader->scratch;
     u64 at = GO_TLS_SIZE - 8 - index * 8;
-    PIN(at);
+    barrier_var(at);
     u64 g = *(u64 *)&scratch->block[at & (GO_TLS_SIZE - 8)];
     u64 m = read_pointer(reader->task, is_current, g, __builtin_offsetof(struct go_g, m));
     u64 g0 = read_pointer(reader->task, is_current, m, 0);
     if (!g0 || g0 == m || read_pointer(reader->task, is_current, g0, __builtin_offsetof(struct go_g, m)) != m)
-        return GO_ON;
+        return LOOP_CONTINUE;
     scratch->go.m = m, scratch->go.g0 = g0;
-    return STOP;
+    return LOOP_BREAK;
 }
 
 static long check_own_tls_word(u64 index, struct reader *reader) { return check_tls_word(index, reader, 1); }
@@ -56,16 +56,17 @@ INLINE void find_goroutine(struct scratch *scratch, struct task_struct *task, in
     if (!SHARED->has_go || scratch->header.word_size != 8 || !tls_end) return;
     if (read_task(task, is_current, scratch->block, GO_TLS_SIZE, tls_end - GO_TLS_SIZE))
         read_task(task, is_current, &scratch->block[GO_TLS_SIZE - 8], 8, tls_end - 8);
-    loop(GO_TLS_SIZE / 8, is_current ? check_own_tls_word : check_foreign_tls_word, &reader, 0);
+    bpf_loop(GO_TLS_SIZE / 8, is_current ? check_own_tls_word : check_foreign_tls_word, &reader, 0);
     if (!read_curg(scratch, task, is_current, GO_CURG_SINCE_1_25) &&
         !read_curg(scratch, task, is_current, GO_CURG_UNTIL_1_24))
         return;
 
-    if (is_on_goroutine_stack(scratch, scratch->registers.sp)) {
-        scratch->go.other_sp = read_pointer(task, is_current, scratch->go.g0, __builtin_offsetof(struct go_g, sched_sp));
+    if (is_on_goroutine_stack(scratch, scratch->regs.sp)) {
+        scratch->go.other_sp =
+            read_pointer(task, is_current, scratch->go.g0, __builtin_offsetof(struct go_g, sched_sp));
         return;
     }
-    u64 sp = scratch->go.fields.sched_sp, fp = scratch->registers.fp;
+    u64 sp = scratch->go.fields.sched_sp, fp = scratch->regs.bp;
     if (is_on_goroutine_stack(scratch, sp)) scratch->go.other_sp = sp;
     for (int depth = 0; depth < GO_MAX_VDSO_FRAMES && !is_on_goroutine_stack(scratch, fp); depth++)
         fp = read_pointer(task, is_current, fp, 0);

@@ -1,5 +1,5 @@
-/* What the programs use of the kernel. Its structures have only the fields that are read: the kernel
- * puts in their real offsets when it loads a program. */
+/* The kernel's helpers and types. The structs have only the fields that are read: CO-RE relocations fill
+ * in their real offsets at load time. */
 
 typedef unsigned char u8;
 typedef unsigned short u16;
@@ -11,48 +11,48 @@ typedef long long s64;
 
 #define PROGRAM(name) __attribute__((section("program/" #name), used)) int name
 #define INLINE static inline __attribute__((always_inline))
-/* The verifier checks such a function once, however often it is called. It takes only numbers. */
-#define CHECKED_ONCE __attribute__((noinline)) int
+/* A global function: the verifier checks it once, however often it is called. It takes only scalars. */
+#define GLOBAL_FUNC __attribute__((noinline)) int
 
-/* Keeps the compiler from checking one copy of a number and using another. */
-#define PIN(number) asm volatile("" : "+r"(number))
+/* Keeps the compiler from bounds-checking one copy of a value and using another. */
+#define barrier_var(number) asm volatile("" : "+r"(number))
 
-/* A map or a constant that the loader supplies under this name. */
-#define SUPPLIED(name) ({ u64 it; asm("%0 = " #name " ll" : "=r"(it)); it; })
-#define MAP(name) ((void *)SUPPLIED(name))
+/* An undefined symbol, which the loader resolves to a map or a constant. */
+#define EXTERN(name) ({ u64 it; asm("%0 = " #name " ll" : "=r"(it)); it; })
+#define MAP(name) ((void *)EXTERN(name))
 
 #define HELPER(number, result, name, ...) static result (*name)(__VA_ARGS__) = (void *)number
-HELPER(1, void *, map_lookup, void *map, const void *key);
-HELPER(2, long, map_update, void *map, const void *key, const void *value, u64 flags);
-HELPER(3, long, map_delete, void *map, const void *key);
-HELPER(5, u64, monotonic_time, void);
-HELPER(7, u32, random_number, void);
-HELPER(8, u32, current_cpu, void);
-HELPER(67, long, get_stack, void *context, void *to, u32 size, u64 flags);
-HELPER(112, long, read_user, void *to, u32 size, u64 from);
-HELPER(113, long, read_kernel, void *to, u32 size, const void *from);
-HELPER(114, long, read_user_text, void *to, u32 size, u64 from);
-HELPER(115, long, read_kernel_text, void *to, u32 size, const void *from);
-HELPER(130, long, ring_output, void *ring, void *from, u64 size, u64 flags);
-HELPER(134, u64, ring_query, void *ring, u64 what);
-HELPER(158, struct task_struct *, current_task, void);
-HELPER(174, u64, get_attach_cookie, void *context);
-HELPER(175, void *, user_registers, struct task_struct *task);
-HELPER(181, long, loop, u32 count, void *step, void *argument, u64 flags);
-HELPER(191, long, copy_from_task, void *to, u32 size, u64 from, struct task_struct *task, u64 flags);
+HELPER(1, void *, bpf_map_lookup_elem, void *map, const void *key);
+HELPER(2, long, bpf_map_update_elem, void *map, const void *key, const void *value, u64 flags);
+HELPER(3, long, bpf_map_delete_elem, void *map, const void *key);
+HELPER(5, u64, bpf_ktime_get_ns, void);
+HELPER(7, u32, bpf_get_prandom_u32, void);
+HELPER(8, u32, bpf_get_smp_processor_id, void);
+HELPER(67, long, bpf_get_stack, void *ctx, void *to, u32 size, u64 flags);
+HELPER(112, long, bpf_probe_read_user, void *to, u32 size, u64 from);
+HELPER(113, long, bpf_probe_read_kernel, void *to, u32 size, const void *from);
+HELPER(114, long, bpf_probe_read_user_str, void *to, u32 size, u64 from);
+HELPER(115, long, bpf_probe_read_kernel_str, void *to, u32 size, const void *from);
+HELPER(130, long, bpf_ringbuf_output, void *ring, void *from, u64 size, u64 flags);
+HELPER(134, u64, bpf_ringbuf_query, void *ring, u64 what);
+HELPER(158, struct task_struct *, bpf_get_current_task_btf, void);
+HELPER(174, u64, bpf_get_attach_cookie, void *ctx);
+HELPER(175, void *, bpf_task_pt_regs, struct task_struct *task);
+HELPER(181, long, bpf_loop, u32 count, void *callback_fn, void *callback_ctx, u64 flags);
+HELPER(191, long, bpf_copy_from_user_task, void *to, u32 size, u64 from, struct task_struct *task, u64 flags);
 
-enum { GO_ON, STOP };
+enum { LOOP_CONTINUE, LOOP_BREAK };
 enum { BPF_ANY, BPF_NOEXIST };
 enum { BPF_RB_AVAIL_DATA = 0, BPF_RB_NO_WAKEUP = 1, BPF_RB_FORCE_WAKEUP = 2 };
 enum { BPF_F_USER_STACK = 1 << 8 };
-enum { PAGE = 4096, VM_EXEC = 4, PF_EXITING = 4, PIDTYPE_TGID = 1, MAX_PID_NS_LEVEL = 32 };
+enum { PAGE_SIZE = 4096, VM_EXEC = 4, PF_EXITING = 4, PIDTYPE_TGID = 1, MAX_PID_NS_LEVEL = 32 };
 enum { PROT_READ = 1, PROT_EXEC = 4, READ_IMPLIES_EXEC = 0x400000 };
 enum { OVERLAYFS_SUPER_MAGIC = 0x794c7630, BINPRM_FLAGS_ENFORCE_NONDUMP = 1 };
 
-/* A field behind a pointer whose type the verifier does not know. */
-#define READ(field) ({ typeof(field) it; read_kernel(&it, sizeof it, &(field)); it; })
-#define OFFSET(type, field) __builtin_preserve_field_info(((type *)0)->field, 0)
-#define HAS(type, field) __builtin_preserve_field_info(((type *)0)->field, 2)
+/* Reads a field through a pointer that has no BTF type for the verifier. */
+#define READ(field) ({ typeof(field) it; bpf_probe_read_kernel(&it, sizeof it, &(field)); it; })
+#define bpf_core_field_offset(type, field) __builtin_preserve_field_info(((type *)0)->field, 0)
+#define bpf_core_field_exists(type, field) __builtin_preserve_field_info(((type *)0)->field, 2)
 
 struct upid {
     int nr;

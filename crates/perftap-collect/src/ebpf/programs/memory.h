@@ -6,18 +6,19 @@
  * VMAs. mprotect changes a VMA's flags after its last store, or with none: the code that it makes is
  * looked up when the process's next stack is taken. */
 
-enum { MOST_STEPS = 1 << 16, MOST_STEPS_FOR_A_STACK = 256 };
+enum { MAX_STEPS = 1 << 16, MAX_STEPS_PER_SAMPLE = 256 };
 
-/* A link to a node of a maple tree has its type in its low bits. */
+/* A pointer to a maple tree node has the node's type in its low bits. */
 enum { MAPLE_NODE_MASK = 255, MAPLE_LEAF_64 = 1, MAPLE_ARANGE_64 = 3 };
 
-/* Moves `search.node` to its entry for `search.next`, and `search.last` to that entry's last address.
- * A node is a link to its parent, the last address of each entry but one, and the entries. */
-CHECKED_ONCE descend(u32 slot, u64 pivot_count) {
+/* Moves `search.node` to its slot for `search.next`, and `search.last` to that slot's last address. A node
+ * consists of a parent pointer, the pivots (the last address of every slot but the final one), and the
+ * slots. */
+GLOBAL_FUNC maple_descend(u32 slot, u64 pivot_count) {
     struct scratch *scratch = scratch_of(slot);
     if (!scratch) return 0;
     u64 *node = (void *)(scratch->search.node & ~MAPLE_NODE_MASK), index = 0;
-    read_kernel(scratch->search.pivots, sizeof scratch->search.pivots, node + 1);
+    bpf_probe_read_kernel(scratch->search.pivots, sizeof scratch->search.pivots, node + 1);
     for (; index < 15 && index < pivot_count; index++) {
         u64 pivot = scratch->search.pivots[index];
         if (!pivot && index) break;
@@ -48,31 +49,31 @@ struct searcher {
     u64 slot, root;
 };
 
-/* Goes one level down. At the bottom it deals with the mapping, and starts anew for the next. */
+/* Descends one level. At a leaf it handles the VMA, and restarts from the root for the next. */
 static long search_step(u64 index, struct searcher *searcher) {
     struct scratch *scratch = searcher->scratch;
     u64 type = scratch->search.node >> 3 & 15;
-    descend(searcher->slot, type == MAPLE_ARANGE_64 ? 9 : 15);
-    if (type != MAPLE_LEAF_64) return type && type <= MAPLE_ARANGE_64 ? GO_ON : STOP;
-    struct vm_area_struct *area = (void *)scratch->search.node;
+    maple_descend(searcher->slot, type == MAPLE_ARANGE_64 ? 9 : 15);
+    if (type != MAPLE_LEAF_64) return type && type <= MAPLE_ARANGE_64 ? LOOP_CONTINUE : LOOP_BREAK;
+    struct vm_area_struct *vma = (void *)scratch->search.node;
     /* Without the mmap lock, the tree may change under us. */
-    if (area && (READ(area->vm_end) - 1 != scratch->search.last || READ(area->vm_mm) != current_task()->mm))
-        return STOP;
-    if (area && READ(area->vm_flags) & VM_EXEC && (!TAKES_STACKS || is_unreported(scratch, area)))
-        report_mapping(searcher->slot, (u64)area);
+    if (vma && (READ(vma->vm_end) - 1 != scratch->search.last || READ(vma->vm_mm) != bpf_get_current_task_btf()->mm))
+        return LOOP_BREAK;
+    if (vma && READ(vma->vm_flags) & VM_EXEC && (!TAKES_STACKS || is_unreported(scratch, vma)))
+        report_mapping(searcher->slot, (u64)vma);
     if (scratch->search.last >= scratch->search.end - 1) {
         scratch->search.end = 0;
-        return STOP;
+        return LOOP_BREAK;
     }
     scratch->search.next = scratch->search.last + 1;
     scratch->search.node = searcher->root;
     scratch->search.last = -1;
-    return GO_ON;
+    return LOOP_CONTINUE;
 }
 
 /* Reports the executable mappings of the current process in a range. Returns whether it saw them all. */
-CHECKED_ONCE report_code(u32 slot, u64 start, u64 end, u64 seed) {
-    struct mm_struct *memory = current_task()->mm;
+GLOBAL_FUNC report_code(u32 slot, u64 start, u64 end, u64 seed) {
+    struct mm_struct *memory = bpf_get_current_task_btf()->mm;
     struct searcher searcher = {scratch_of(slot), slot, (u64)READ(memory->mm_mt.ma_root)};
     struct scratch *scratch = searcher.scratch;
     if (!scratch || start >= end) return 1;
@@ -81,18 +82,18 @@ CHECKED_ONCE report_code(u32 slot, u64 start, u64 end, u64 seed) {
     scratch->search.node = searcher.root;
     scratch->search.last = -1;
     scratch->search.seed = seed;
-    loop(TAKES_STACKS ? MOST_STEPS_FOR_A_STACK : MOST_STEPS, search_step, &searcher, 0);
+    bpf_loop(TAKES_STACKS ? MAX_STEPS_PER_SAMPLE : MAX_STEPS, search_step, &searcher, 0);
     return !scratch->search.end;
 }
 
 /* Reports what mprotect has made executable, and the code at `pc`, which the process's layout lacks. */
-CHECKED_ONCE report_unknown_code(u32 pid, u64 pc) {
-    struct process *process = listed(pid);
+GLOBAL_FUNC report_unknown_code(u32 pid, u64 pc) {
+    struct process *process = lookup_process(pid);
     if (!process) return 0;
-    u32 slot = SUPPLIED(is_sampler) ? FOR_SAMPLED_MAPPINGS : FOR_SWITCHED_MAPPINGS;
+    u32 slot = EXTERN(is_sampler) ? FOR_SAMPLED_MAPPINGS : FOR_SWITCHED_MAPPINGS;
     u64 start = process->mprotect.start, end = process->mprotect.end;
-    u64 seed = mix((u64)process->changes << 32 | pid, as_number(scratch_of(slot), current_task()->mm));
-    if (end && !is_making_code(current_task())) {
+    u64 seed = mix((u64)process->changes << 32 | pid, ptr_to_u64(scratch_of(slot), bpf_get_current_task_btf()->mm));
+    if (end && !is_in_mprotect_exec(bpf_get_current_task_btf())) {
         process->mprotect.end = 0;
         report_code(slot, start, end, seed);
     }
@@ -100,48 +101,48 @@ CHECKED_ONCE report_unknown_code(u32 pid, u64 pc) {
     return 0;
 }
 
-INLINE void note_mprotect(struct process *process, struct registers *registers) {
-    u64 start = argument(registers, 0), end = start + argument(registers, 1);
+INLINE void note_mprotect(struct process *process, struct pt_regs *regs) {
+    u64 start = syscall_arg(regs, 0), end = start + syscall_arg(regs, 1);
     if (!process->mprotect.end || start < process->mprotect.start) process->mprotect.start = start;
     if (end > process->mprotect.end) process->mprotect.end = end;
 }
 
 static long find_overlap(u64 index, struct walker *walker) {
-    if (index >= MOST_MAPPINGS) return STOP;
+    if (index >= MAX_MAPPINGS) return LOOP_BREAK;
     struct mapping *mapping = &walker->layout->mappings[index];
     struct scratch *scratch = walker->scratch;
     if (!mapping->size || mapping->start >= scratch->search.end ||
         mapping->start + mapping->size <= scratch->search.next)
-        return GO_ON;
+        return LOOP_CONTINUE;
     scratch->search.end = 0;
-    return STOP;
+    return LOOP_BREAK;
 }
 
 /* Whether a range overlaps the code of a file in the process's layout. */
-CHECKED_ONCE replaces_code(u32 pid, u64 start, u64 end) {
-    struct walker walker = {scratch_of(FOR_MAPPINGS), map_lookup(MAP(layouts), &pid)};
+GLOBAL_FUNC replaces_code(u32 pid, u64 start, u64 end) {
+    struct walker walker = {scratch_of(FOR_MAPPINGS), bpf_map_lookup_elem(MAP(layouts), &pid)};
     if (!walker.scratch || !walker.layout) return 0;
     walker.scratch->search.next = start;
     walker.scratch->search.end = end;
-    loop(walker.layout->count, find_overlap, &walker, 0);
+    bpf_loop(walker.layout->count, find_overlap, &walker, 0);
     return !walker.scratch->search.end;
 }
 
 /* ma_write(function, state, pivot, entry) runs under the mmap lock, several times for one store. */
-PROGRAM(on_maple_write)(u64 *arguments) {
-    struct task_struct *task = current_task();
+PROGRAM(on_maple_write)(u64 *args) {
+    struct task_struct *task = bpf_get_current_task_btf();
     u32 pid = pid_of(task);
-    struct process *process = target(task, pid);
-    if (!process || is_loading(task)) return 0;
-    struct ma_state *state = (void *)arguments[1];
-    if ((u64)READ(state->tree) != (u64)READ(task->mm) + OFFSET(struct mm_struct, mm_mt)) return 0;
-    if (is_making_code(task)) note_mprotect(process, user_registers(task));
+    struct process *process = lookup_target(task, pid);
+    if (!process || is_in_exec(task)) return 0;
+    struct ma_state *state = (void *)args[1];
+    if ((u64)READ(state->tree) != (u64)READ(task->mm) + bpf_core_field_offset(struct mm_struct, mm_mt)) return 0;
+    if (is_in_mprotect_exec(task)) note_mprotect(process, bpf_task_pt_regs(task));
 
-    struct vm_area_struct *vma = (void *)as_number(scratch_of(FOR_MAPPINGS), (void *)arguments[3]);
+    struct vm_area_struct *vma = (void *)ptr_to_u64(scratch_of(FOR_MAPPINGS), (void *)args[3]);
     u64 hash = vma ? hash_of_vma(vma, 0) : 0;
     if (hash == process->last_store) return 0;
     process->last_store = hash;
-    /* What takes the place of code may become code later, and must not keep the old names. */
+    /* A mapping that replaces code may become executable later, and must not keep the old symbols. */
     if (vma && (READ(vma->vm_flags) & VM_EXEC || replaces_code(pid, READ(vma->vm_start), READ(vma->vm_end))))
         report_mapping(FOR_MAPPINGS, (u64)vma);
     return 0;

@@ -1,159 +1,162 @@
-/* Takes the current thread's user stack: as frames if the tables lead to its root, else as a copy. */
+/* Captures the current thread's user stack: as frames if the unwind tables reach its root, else as a copy. */
 
 enum {
-    MOST_COPIED = 1280 << 10,
+    MAX_STACK_COPY = 1280 << 10,
     /* How far a copy reaches past the last known frame, when the stack's end is not known. */
-    BLIND_REACH = 64 << 10,
-    /* A read costs the same for a word as for this much. */
-    WINDOW = 1024,
+    UNKNOWN_STACK_SIZE = 64 << 10,
+    /* Reading this much costs the same as reading one word. */
+    READ_WINDOW = 1024,
 };
 
 struct walker {
     struct scratch *scratch;
     struct layout *layout;
-    struct memo *memo;
+    struct cached_walk *cached;
 };
 
 int report_unknown_code(u32 pid, u64 pc);
 
-/* A read fails as a whole if it reaches a page that is not there. */
-INLINE u64 rest_of_page(u64 address) { return PAGE - (address & (PAGE - 1)); }
+/* A read fails entirely if it touches a page that is not present. */
+INLINE u64 rest_of_page(u64 address) { return PAGE_SIZE - (address & (PAGE_SIZE - 1)); }
 
 INLINE long read_word(struct scratch *scratch, u64 address, u64 *word) {
     u64 size = scratch->header.word_size, at = address - scratch->walk.block_start;
-    if (at >= WINDOW || at + size > scratch->walk.block_size) {
+    if (at >= READ_WINDOW || at + size > scratch->walk.block_size) {
         u64 wanted = rest_of_page(address);
-        if (wanted > WINDOW) wanted = WINDOW;
-        if (wanted < size || read_user(scratch->block, wanted, address)) return -1;
+        if (wanted > READ_WINDOW) wanted = READ_WINDOW;
+        if (wanted < size || bpf_probe_read_user(scratch->block, wanted, address)) return -1;
         scratch->walk.block_start = address;
         scratch->walk.block_size = wanted;
         at = 0;
     }
-    PIN(at);
-    u64 value = *(u64 *)&scratch->block[at & (WINDOW - 1)];
+    barrier_var(at);
+    u64 value = *(u64 *)&scratch->block[at & (READ_WINDOW - 1)];
     *word = size == 4 ? (u32)value : value;
     return 0;
 }
 
-INLINE void note_check(struct memo *memo, u64 address, u64 word) {
-    if (!memo) return;
-    u64 count = memo->check_count;
-    if (!address) memo->needs_fp = 1;
-    else if (count >= MOST_CHECKS) memo->pid = 0;
-    else memo->checks[count] = (struct check){address, word}, memo->check_count = count + 1;
+INLINE void add_cache_check(struct cached_walk *cached, u64 address, u64 word) {
+    if (!cached) return;
+    u64 count = cached->check_count;
+    if (!address) cached->needs_fp = 1;
+    else if (count >= MAX_CHECKS) cached->pid = 0;
+    else cached->checks[count] = (struct check){address, word}, cached->check_count = count + 1;
 }
 
 static long find_mapping(u64 index, struct walker *walker) {
-    if (index >= MOST_MAPPINGS) return STOP;
+    if (index >= MAX_MAPPINGS) return LOOP_BREAK;
     struct mapping *mapping = &walker->layout->mappings[index];
-    if (walker->scratch->walk.pc - mapping->start >= mapping->size) return GO_ON;
+    if (walker->scratch->walk.pc - mapping->start >= mapping->size) return LOOP_CONTINUE;
     walker->scratch->walk.mapping = *mapping;
-    return STOP;
+    return LOOP_BREAK;
 }
 
-/* Notes a frame and moves to its caller. It takes only steps that the Rust unwinder takes alike. */
+/* Records a frame and unwinds to its caller. It takes only steps for which the Rust unwinder gives the
+ * same result. */
 static long walk_frame(u64 depth, struct walker *walker) {
     struct scratch *scratch = walker->scratch;
     struct mapping *mapping = &scratch->walk.mapping;
     u64 pc = scratch->walk.pc, used = scratch->used;
-    if (used >= MOST_KERNEL_FRAMES + MOST_FRAMES) return STOP;
+    if (used >= MAX_KERNEL_FRAMES + MAX_FRAMES) return LOOP_BREAK;
     scratch->words[used] = pc;
     scratch->used = used + 1;
 
-    if (pc - mapping->start >= mapping->size) loop(walker->layout->count, find_mapping, walker, 0);
+    if (pc - mapping->start >= mapping->size) bpf_loop(walker->layout->count, find_mapping, walker, 0);
     if (pc - mapping->start >= mapping->size) {
         scratch->walk.unknown_pc = pc;
-        return STOP;
+        return LOOP_BREAK;
     }
-    u64 offset = pc - mapping->start + (u64)mapping->first_page * PAGE;
+    u64 offset = pc - mapping->start + (u64)mapping->first_page * PAGE_SIZE;
     struct table_key key = {mapping->file, offset / TABLE_SPAN};
-    struct table *table = map_lookup(MAP(tables), &key);
+    struct table *table = bpf_map_lookup_elem(MAP(tables), &key);
     if (!table) {
-        scratch->header.form = UNFAMILIAR;
-        return STOP;
+        scratch->header.format = TABLE_MISS;
+        return LOOP_BREAK;
     }
-    struct rule *rule = &table->rules[table->rule_of_byte[offset % TABLE_SPAN] % MOST_RULES];
-    if (rule->base == ROOT) scratch->header.form = WALKED;
-    if (rule->base <= ROOT) return STOP;
+    struct rule *rule = &table->rules[table->rule_of_byte[offset % TABLE_SPAN] % MAX_RULES];
+    if (rule->base == ROOT) scratch->header.format = WALKED;
+    if (rule->base <= ROOT) return LOOP_BREAK;
 
     u64 sp = scratch->walk.sp, cfa = (rule->base == FROM_SP ? sp : scratch->walk.fp) + rule->cfa_offset;
-    if (cfa <= sp) return STOP;
-    if (rule->base == FROM_FP) note_check(walker->memo, scratch->walk.fp_source, scratch->walk.fp);
+    if (cfa <= sp) return LOOP_BREAK;
+    if (rule->base == FROM_FP) add_cache_check(walker->cached, scratch->walk.fp_source, scratch->walk.fp);
     if (rule->fp == FP_LOST) scratch->walk.fp = 0;
     if (rule->fp == FP_SAVED) {
-        /* In an epilogue the rule outlasts the register's pop. */
+        /* In an epilogue the CFI still says that bp is saved after it has been popped, so its slot is
+         * below sp and the register already has the caller's value. Only the innermost frame can be in an
+         * epilogue. */
         u64 saved_at = cfa + rule->fp_offset;
-        if (saved_at < sp ? depth > 0 : read_word(scratch, saved_at, &scratch->walk.fp)) return STOP;
+        if (saved_at < sp ? depth > 0 : read_word(scratch, saved_at, &scratch->walk.fp)) return LOOP_BREAK;
         if (saved_at >= sp) scratch->walk.fp_source = saved_at;
     }
-    if (read_word(scratch, cfa - scratch->header.word_size, &scratch->walk.pc)) return STOP;
-    note_check(walker->memo, cfa - scratch->header.word_size, scratch->walk.pc);
+    if (read_word(scratch, cfa - scratch->header.word_size, &scratch->walk.pc)) return LOOP_BREAK;
+    add_cache_check(walker->cached, cfa - scratch->header.word_size, scratch->walk.pc);
     scratch->walk.pc--;
     scratch->walk.sp = cfa;
-    return GO_ON;
+    return LOOP_CONTINUE;
 }
 
-/* Threads block and wake at the same few places, and to check the words of an earlier walk costs a
- * fraction of a new one. Only the scheduler's programs keep memos, since they cannot interrupt each other. */
-INLINE struct memo *memo_for(struct scratch *scratch) {
+/* Threads block and wake at the same few places, and validating a cached walk costs a fraction of a new
+ * one. Only the scheduler programs use the cache, since they cannot interrupt each other. */
+INLINE struct cached_walk *unwind_cache_entry(struct scratch *scratch) {
     u32 index = ((scratch->walk.pc ^ scratch->walk.sp << 8) + scratch->header.pid) * 0x9e3779b97f4a7c15 >> 32;
-    index %= MEMOS;
-    return SUPPLIED(is_scheduler) ? map_lookup(MAP(memos), &index) : 0;
+    index %= UNWIND_CACHE_ENTRIES;
+    return EXTERN(is_scheduler) ? bpf_map_lookup_elem(MAP(unwind_cache), &index) : 0;
 }
 
-INLINE int recall(struct scratch *scratch, struct memo *memo, u32 changes) {
-    if (!memo->is_complete || memo->pid != scratch->header.pid || memo->changes != changes ||
-        memo->pc != scratch->walk.pc || memo->sp != scratch->walk.sp ||
-        (memo->needs_fp && memo->fp != scratch->walk.fp))
+INLINE int reuse_cached_walk(struct scratch *scratch, struct cached_walk *cached, u32 changes) {
+    if (!cached->is_complete || cached->pid != scratch->header.pid || cached->changes != changes ||
+        cached->pc != scratch->walk.pc || cached->sp != scratch->walk.sp ||
+        (cached->needs_fp && cached->fp != scratch->walk.fp))
         return 0;
-    for (u64 index = 0; index < MOST_CHECKS && index < memo->check_count; index++) {
+    for (u64 index = 0; index < MAX_CHECKS && index < cached->check_count; index++) {
         u64 word;
-        if (read_word(scratch, memo->checks[index].address, &word) || word != memo->checks[index].word) return 0;
+        if (read_word(scratch, cached->checks[index].address, &word) || word != cached->checks[index].word) return 0;
     }
-    u64 count = memo->frame_count;
-    if (count > MOST_CHECKS) return 0;
-    read_kernel(scratch->words, count * 8, memo->frames);
+    u64 count = cached->frame_count;
+    if (count > MAX_CHECKS) return 0;
+    bpf_probe_read_kernel(scratch->words, count * 8, cached->frames);
     scratch->used = count;
-    scratch->header.form = WALKED;
+    scratch->header.format = WALKED;
     return 1;
 }
 
-CHECKED_ONCE walk_stack(u32 slot, u32 changes) {
+GLOBAL_FUNC walk_stack(u32 slot, u32 changes) {
     struct walker walker = {scratch_of(slot)};
     struct scratch *scratch = walker.scratch;
     if (!scratch) return 0;
     scratch->walk = (typeof(scratch->walk)){
-        .pc = scratch->registers.pc, .sp = scratch->registers.sp, .fp = scratch->registers.fp};
-    struct memo *memo = walker.memo = memo_for(scratch);
-    if (memo) {
-        if (recall(scratch, memo, changes)) return 0;
-        memo->pid = scratch->header.pid, memo->changes = changes;
-        memo->pc = scratch->walk.pc, memo->sp = scratch->walk.sp, memo->fp = scratch->walk.fp;
-        memo->needs_fp = memo->is_complete = memo->check_count = 0;
+        .pc = scratch->regs.ip, .sp = scratch->regs.sp, .fp = scratch->regs.bp};
+    struct cached_walk *cached = walker.cached = unwind_cache_entry(scratch);
+    if (cached) {
+        if (reuse_cached_walk(scratch, cached, changes)) return 0;
+        cached->pid = scratch->header.pid, cached->changes = changes;
+        cached->pc = scratch->walk.pc, cached->sp = scratch->walk.sp, cached->fp = scratch->walk.fp;
+        cached->needs_fp = cached->is_complete = cached->check_count = 0;
     }
-    scratch->header.form = COPIED;
-    walker.layout = map_lookup(MAP(layouts), &scratch->header.pid);
-    if (walker.layout && walker.layout->as_of == changes) loop(MOST_FRAMES, walk_frame, &walker, 0);
+    scratch->header.format = COPIED;
+    walker.layout = bpf_map_lookup_elem(MAP(layouts), &scratch->header.pid);
+    if (walker.layout && walker.layout->generation == changes) bpf_loop(MAX_FRAMES, walk_frame, &walker, 0);
     else scratch->walk.unknown_pc = scratch->walk.pc;
     u64 count = scratch->used;
-    if (memo && scratch->header.form == WALKED && count <= MOST_CHECKS) {
-        read_kernel(memo->frames, count * 8, scratch->words);
-        memo->frame_count = count;
-        memo->is_complete = 1;
+    if (cached && scratch->header.format == WALKED && count <= MAX_CHECKS) {
+        bpf_probe_read_kernel(cached->frames, count * 8, scratch->words);
+        cached->frame_count = count;
+        cached->is_complete = 1;
     }
     return 0;
 }
 
-/* Prepares to copy the stack from `sp` on. The first thread's stack ends at the program's arguments. A C
- * library puts the control block of any other thread, which begins with its own address, just above that
- * thread's stack. */
-INLINE void find_end(struct scratch *scratch, struct task_struct *task, u64 sp, u64 control_block) {
+/* Prepares to copy the stack from `sp` up. The main thread's stack ends at the program's arguments. For
+ * other threads, the C library puts the thread control block (TCB), which begins with its own address,
+ * just above the stack. */
+INLINE void find_stack_end(struct scratch *scratch, struct task_struct *task, u64 sp, u64 tcb) {
     u64 size = task->mm->start_stack + 64 - sp;
-    if (control_block - sp < size) size = control_block - sp;
+    if (tcb - sp < size) size = tcb - sp;
     if (scratch->go.curg && is_on_goroutine_stack(scratch, sp)) size = scratch->go.fields.stack_hi - sp;
-    scratch->walk.is_end_certain = size <= MOST_COPIED;
-    if (size > MOST_COPIED) size = scratch->walk.sp - sp + BLIND_REACH;
-    scratch->walk.end = sp + (size > MOST_COPIED ? MOST_COPIED : size);
+    scratch->walk.is_end_certain = size <= MAX_STACK_COPY;
+    if (size > MAX_STACK_COPY) size = scratch->walk.sp - sp + UNKNOWN_STACK_SIZE;
+    scratch->walk.end = sp + (size > MAX_STACK_COPY ? MAX_STACK_COPY : size);
     scratch->walk.start = scratch->walk.sp = sp;
 }
 
@@ -161,18 +164,18 @@ INLINE void find_end(struct scratch *scratch, struct task_struct *task, u64 sp, 
 INLINE long copy_block(struct reader *reader, int is_current) {
     struct scratch *scratch = reader->scratch;
     u64 address = scratch->walk.sp, size = rest_of_page(address);
-    if (address >= scratch->walk.end) return STOP;
+    if (address >= scratch->walk.end) return LOOP_BREAK;
     if (size > scratch->walk.end - address) size = scratch->walk.end - address;
     scratch->walk.sp = address + size;
-    PIN(size);
-    if (size > PAGE) return STOP;
+    barrier_var(size);
+    if (size > PAGE_SIZE) return LOOP_BREAK;
     /* A large local variable leaves pages untouched. */
     if (read_task(reader->task, is_current, scratch->block, size, address))
-        return scratch->walk.is_end_certain ? GO_ON : STOP;
+        return scratch->walk.is_end_certain ? LOOP_CONTINUE : LOOP_BREAK;
     scratch->block_header.values[0] = address - scratch->walk.start;
-    if (!offer(&scratch->block_header, sizeof(struct header) + size)) return GO_ON;
+    if (!output_droppable(&scratch->block_header, sizeof(struct header) + size)) return LOOP_CONTINUE;
     scratch->walk.end = 0;
-    return STOP;
+    return LOOP_BREAK;
 }
 
 static long copy_own_block(u64 index, struct reader *reader) { return copy_block(reader, 1); }
@@ -185,69 +188,69 @@ static long copy_foreign_block(u64 index, struct reader *reader) { return copy_b
 INLINE int copy_stacks(struct scratch *scratch, struct task_struct *task, int is_current) {
     struct reader reader = {scratch, task};
     void *copy = is_current ? copy_own_block : copy_foreign_block;
-    u64 control_block = thread_pointer(task);
-    if (read_pointer(task, is_current, control_block, 0) != control_block) control_block = 0;
+    u64 tcb = thread_pointer(task);
+    if (read_pointer(task, is_current, tcb, 0) != tcb) tcb = 0;
     find_goroutine(scratch, task, is_current);
     scratch->block_header = scratch->header;
     scratch->block_header.kind = STACK_BLOCK;
     scratch->block_header.values[1] = 0;
     scratch->block_header.values[2] = scratch->go.curg;
     scratch->block_header.values[3] = scratch->go.curg ? scratch->go.fields.stack_hi : 0;
-    find_end(scratch, task, scratch->registers.sp, control_block);
-    loop(MOST_COPIED / PAGE + 1, copy, &reader, 0);
+    find_stack_end(scratch, task, scratch->regs.sp, tcb);
+    bpf_loop(MAX_STACK_COPY / PAGE_SIZE + 1, copy, &reader, 0);
     if (!scratch->walk.end || !scratch->go.other_sp) return scratch->walk.end != 0;
 
     scratch->block_header.values[1] = scratch->walk.sp = scratch->go.other_sp;
-    find_end(scratch, task, scratch->go.other_sp, control_block);
-    /* A system stack whose end is not known is not the C library's, so no C code has called from it. */
+    find_stack_end(scratch, task, scratch->go.other_sp, tcb);
+    /* A system stack with an unknown end was not allocated by the C library, so it has no C callers. */
     if (scratch->walk.is_end_certain || is_on_goroutine_stack(scratch, scratch->go.other_sp))
-        loop(MOST_COPIED / PAGE + 1, copy, &reader, 0);
+        bpf_loop(MAX_STACK_COPY / PAGE_SIZE + 1, copy, &reader, 0);
     return scratch->walk.end != 0;
 }
 
-CHECKED_ONCE copy_stack(u32 slot) {
+GLOBAL_FUNC copy_stack(u32 slot) {
     struct scratch *scratch = scratch_of(slot);
-    return scratch ? copy_stacks(scratch, current_task(), 1) : 0;
+    return scratch ? copy_stacks(scratch, bpf_get_current_task_btf(), 1) : 0;
 }
 
-/* Reads the thread's registers, and returns whether a user stack goes with them. */
+/* Reads the thread's registers, and returns whether it has a user stack. */
 INLINE int has_user_stack(struct scratch *scratch, struct task_struct *task) {
-    struct registers *registers = user_registers(task);
-    read_main_registers(&scratch->registers, registers);
+    struct pt_regs *regs = bpf_task_pt_regs(task);
+    copy_unwind_regs(&scratch->regs, regs);
     /* At the end of an exec, the registers are the new program's before its code has been reported. */
-    if (registers->sp == task->mm->start_stack && (s64)registers->call_number >= 0) return 0;
-    scratch->header.word_size = word_size(&scratch->registers);
-    /* A worker that the kernel runs for the process, such as io_uring's, has no user side. */
-    return task->mm && task->mm->end_code && (scratch->registers.pc || scratch->registers.sp);
+    if (regs->sp == task->mm->start_stack && (s64)regs->orig_ax >= 0) return 0;
+    scratch->header.word_size = word_size(&scratch->regs);
+    /* A kernel worker of the process, such as io_uring's, has no user stack. */
+    return task->mm && task->mm->end_code && (scratch->regs.ip || scratch->regs.sp);
 }
 
-INLINE long offer_words(struct scratch *scratch, u64 count) {
-    PIN(count);
-    if (count > MOST_KERNEL_FRAMES + MOST_FRAMES) return -1;
-    return offer(&scratch->header, sizeof(struct header) + count * 8);
+INLINE long output_words(struct scratch *scratch, u64 count) {
+    barrier_var(count);
+    if (count > MAX_KERNEL_FRAMES + MAX_FRAMES) return -1;
+    return output_droppable(&scratch->header, sizeof(struct header) + count * 8);
 }
 
-/* Sends the record that has been begun in `scratch`, with the user stack after its kernel frames. */
-INLINE long offer_with_stack(void *context, struct scratch *scratch, u32 slot, struct process *process) {
+/* Sends the record started in `scratch`, with the user stack after its kernel frames. */
+INLINE long output_with_stack(void *ctx, struct scratch *scratch, u32 slot, struct process *process) {
     scratch->header.slot = slot;
     scratch->used = scratch->header.kernel_frames;
-    if (has_user_stack(scratch, current_task())) {
+    if (has_user_stack(scratch, bpf_get_current_task_btf())) {
         walk_stack(slot, process->changes);
         if (scratch->walk.unknown_pc || process->mprotect.end)
             report_unknown_code(scratch->header.pid, scratch->walk.unknown_pc);
     }
-    /* A switch is worth more than its stack. */
-    if (SUPPLIED(is_scheduler) && scratch->header.form >= COPIED &&
-        ring_query(MAP(ring), BPF_RB_AVAIL_DATA) > SUPPLIED(ring_size) / 8 * 3) {
-        scratch->header.form = NO_STACK;
+    /* When the ring is filling up, drop the stack copy rather than the context switch. */
+    if (EXTERN(is_scheduler) && scratch->header.format >= COPIED &&
+        bpf_ringbuf_query(MAP(ring), BPF_RB_AVAIL_DATA) > EXTERN(ring_size) / 8 * 3) {
+        scratch->header.format = NO_STACK;
         scratch->used = 0;
     }
-    if (scratch->header.form < COPIED) return offer_words(scratch, scratch->used);
+    if (scratch->header.format < COPIED) return output_words(scratch, scratch->used);
 
     if (!copy_stack(slot)) return -1;
-    u64 used = scratch->header.kernel_frames & MOST_KERNEL_FRAMES;
-    read_kernel(&scratch->words[used], sizeof scratch->registers, user_registers(current_task()));
-    used += sizeof scratch->registers / 8;
-    long chained = get_stack(context, &scratch->words[used], MOST_CHAINED * 8, BPF_F_USER_STACK);
-    return offer_words(scratch, used + (chained > 0 ? (u64)chained / 8 : 0));
+    u64 used = scratch->header.kernel_frames & MAX_KERNEL_FRAMES;
+    bpf_probe_read_kernel(&scratch->words[used], sizeof scratch->regs, bpf_task_pt_regs(bpf_get_current_task_btf()));
+    used += sizeof scratch->regs / 8;
+    long chained = bpf_get_stack(ctx, &scratch->words[used], MAX_FP_FRAMES * 8, BPF_F_USER_STACK);
+    return output_words(scratch, used + (chained > 0 ? (u64)chained / 8 : 0));
 }

@@ -1,132 +1,131 @@
-/* Follows the targets' forks, execs, names and exits. */
+/* Tracks the targets' forks, execs, renames and exits. */
 
 struct named {
     struct header header;
     char name[16];
 };
 
-INLINE long follow(u32 pid, struct process *parent) {
+INLINE long add_process(u32 pid, struct process *parent) {
     struct process process = {};
     if (parent) {
         process.changes = parent->changes;
         process.mprotect = parent->mprotect;
         process.credentials = parent->credentials;
     }
-    long error = map_update(MAP(processes), &pid, &process, BPF_ANY);
+    long error = bpf_map_update_elem(MAP(processes), &pid, &process, BPF_ANY);
     if (error) __sync_fetch_and_add(&SHARED->unfollowed, 1);
     return error;
 }
 
-PROGRAM(on_fork)(u64 *arguments) {
-    struct task_struct *parent = (void *)arguments[0], *child = (void *)arguments[1];
+PROGRAM(on_fork)(u64 *args) {
+    struct task_struct *parent = (void *)args[0], *child = (void *)args[1];
     u32 parent_pid = pid_of(parent), pid = pid_of(child);
-    /* A target stays listed after its end, for its last samples. Its number now means another. */
-    if (pid != parent_pid && listed(pid)) forget(pid);
-    struct process *process = target(parent, parent_pid);
+    /* A target stays in the map after its exit, for its last samples. Its pid has now been reused. */
+    if (pid != parent_pid && lookup_process(pid)) remove_process(pid);
+    struct process *process = lookup_target(parent, parent_pid);
     if (!process) return 0;
     if (pid != parent_pid) {
-        if (follow(pid, process)) return 0;
-        struct layout *layout = map_lookup(MAP(layouts), &parent_pid);
-        if (layout) map_update(MAP(layouts), &pid, layout, BPF_ANY);
+        if (add_process(pid, process)) return 0;
+        struct layout *layout = bpf_map_lookup_elem(MAP(layouts), &parent_pid);
+        if (layout) bpf_map_update_elem(MAP(layouts), &pid, layout, BPF_ANY);
     }
     struct header header;
-    begin(&header, FORK, pid, tid_of(child));
+    init_header(&header, FORK, pid, tid_of(child));
     header.values[0] = parent_pid;
     header.values[1] = tid_of(parent);
-    if (report(&header, sizeof header) && pid != parent_pid) forget(pid);
+    if (output_essential(&header, sizeof header) && pid != parent_pid) remove_process(pid);
     return 0;
 }
 
-PROGRAM(on_rename)(u64 *arguments) {
-    struct task_struct *task = (void *)arguments[0];
+PROGRAM(on_rename)(u64 *args) {
+    struct task_struct *task = (void *)args[0];
     u32 pid = pid_of(task);
-    if (!target(task, pid) || is_loading(task)) return 0;
+    if (!lookup_target(task, pid) || is_in_exec(task)) return 0;
     struct named record = {};
-    begin(&record.header, NAMED, pid, tid_of(task));
-    read_kernel_text(record.name, sizeof record.name, (void *)arguments[1]);
-    report(&record, sizeof record);
+    init_header(&record.header, NAMED, pid, tid_of(task));
+    bpf_probe_read_kernel_str(record.name, sizeof record.name, (void *)args[1]);
+    output_essential(&record, sizeof record);
     return 0;
 }
 
-PROGRAM(on_exit)(u64 *arguments) {
-    struct task_struct *task = (void *)arguments[0];
+PROGRAM(on_exit)(u64 *args) {
+    struct task_struct *task = (void *)args[0];
     u32 pid = pid_of(task);
-    if (!target(task, pid)) return 0;
+    if (!lookup_target(task, pid)) return 0;
     struct header header;
-    begin(&header, EXIT, pid, tid_of(task));
-    report(&header, sizeof header);
+    init_header(&header, EXIT, pid, tid_of(task));
+    output_essential(&header, sizeof header);
     return 0;
 }
 
-/* Takes a name off the awaited ones, so that only one process is caught by it. Returns its number. */
+/* Removes a name from the `awaited` map, so that only one process matches it. Returns its number. */
 INLINE u32 claim(const void *text) {
     struct name name = {};
-    read_kernel_text(&name, sizeof name, text);
-    u32 *entry = map_lookup(MAP(awaited), &name);
+    bpf_probe_read_kernel_str(&name, sizeof name, text);
+    u32 *entry = bpf_map_lookup_elem(MAP(awaited), &name);
     u32 number = entry ? *entry : 0;
-    return number && !map_delete(MAP(awaited), &name) ? number : 0;
+    return number && !bpf_map_delete_elem(MAP(awaited), &name) ? number : 0;
 }
 
-static long find_base_name(u64 index, struct walker *walker) {
-    u8 byte = walker->scratch->block[index & (PAGE - 1)];
+static long find_basename(u64 index, struct walker *walker) {
+    u8 byte = walker->scratch->block[index & (PAGE_SIZE - 1)];
     if (byte == '/') walker->scratch->used = index + 1;
-    return byte ? GO_ON : STOP;
+    return byte ? LOOP_CONTINUE : LOOP_BREAK;
 }
 
-/* Claims the path that is in `block`, or its last part. */
-CHECKED_ONCE claim_path(u32 slot) {
+/* Claims the path in `block`, or its basename. */
+GLOBAL_FUNC claim_path(u32 slot) {
     struct walker walker = {scratch_of(slot)};
     if (!walker.scratch) return 0;
     walker.scratch->used = 0;
-    loop(PAGE, find_base_name, &walker, 0);
-    return claim(walker.scratch->block) ?: claim(&walker.scratch->block[walker.scratch->used & (PAGE - 1)]);
+    bpf_loop(PAGE_SIZE, find_basename, &walker, 0);
+    return claim(walker.scratch->block) ?: claim(&walker.scratch->block[walker.scratch->used & (PAGE_SIZE - 1)]);
 }
 
-/* The number of an awaited name that the new program has: as it was run, as its `comm`, as its
- * executable or as its first argument. */
+/* The number of an awaited name that matches the new program's exec path, `comm`, executable or `argv[0]`. */
 INLINE u32 claim_program(struct scratch *scratch, struct task_struct *task, struct linux_binprm *program) {
     struct file *executable = READ(task->mm->exe_file);
     const void *names[] = {program->filename, task->comm, READ(READ(executable->f_path.dentry)->d_name.name)};
 #pragma unroll
     for (int index = 0; index < 3; index++) {
-        read_kernel_text(scratch->block, PAGE, names[index]);
+        bpf_probe_read_kernel_str(scratch->block, PAGE_SIZE, names[index]);
         u32 number = claim_path(FOR_EXECS);
         if (number) return number;
     }
-    read_user_text(scratch->block, PAGE, task->mm->arg_start);
+    bpf_probe_read_user_str(scratch->block, PAGE_SIZE, task->mm->arg_start);
     return claim_path(FOR_EXECS);
 }
 
 /* Runs when the new program is in memory, just before its first instruction. */
-PROGRAM(on_exec)(u64 *arguments) {
-    struct task_struct *task = (void *)arguments[0];
-    struct linux_binprm *program = (void *)arguments[2];
+PROGRAM(on_exec)(u64 *args) {
+    struct task_struct *task = (void *)args[0];
+    struct linux_binprm *program = (void *)args[2];
     struct scratch *scratch = scratch_of(FOR_EXECS);
     u32 pid = pid_of(task), awaited = 0;
     if (!scratch || !pid) return 0;
-    if (SHARED->has_awaited && !listed(pid)) {
+    if (SHARED->has_awaited && !lookup_process(pid)) {
         awaited = claim_program(scratch, task, program);
-        if (awaited) follow(pid, 0);
+        if (awaited) add_process(pid, 0);
     }
-    struct process *process = target(task, pid);
+    struct process *process = lookup_target(task, pid);
     if (!process) return 0;
     /* A program that its user may run but not read. */
-    if (SUPPLIED(is_lent) && program->interp_flags & BINPRM_FLAGS_ENFORCE_NONDUMP) {
-        estrange(pid);
+    if (EXTERN(via_service) && program->interp_flags & BINPRM_FLAGS_ENFORCE_NONDUMP) {
+        mark_creds_changed(pid);
         return 0;
     }
     process->changes++;
     process->last_store = process->mprotect.end = 0;
 
     struct named record = {};
-    begin(&record.header, awaited ? CAUGHT : EXEC, pid, pid);
+    init_header(&record.header, awaited ? EXEC_MATCH : EXEC, pid, pid);
     struct task_struct *parent = task->real_parent;
     record.header.values[0] = parent ? pid_of(parent) : 0;
     record.header.values[1] = awaited;
     record.header.values[2] = task->se.sum_exec_runtime + task->signal->sum_sched_runtime;
-    read_kernel_text(record.name, sizeof record.name, task->comm);
-    if (report(&record, sizeof record) && awaited) forget(pid);
-    /* If the tree is not as we know it, the session reads the mappings from /proc. */
+    bpf_probe_read_kernel_str(record.name, sizeof record.name, task->comm);
+    if (output_essential(&record, sizeof record) && awaited) remove_process(pid);
+    /* If the maple tree has an unexpected layout, the session reads the mappings from /proc. */
     if (!report_code(FOR_EXECS, 0, -1, 0)) __sync_fetch_and_add(&SHARED->lost_reports, 1);
     return 0;
 }

@@ -1,5 +1,5 @@
-//! `io_uring_enter` hides an interrupted wait: it returns the number of submissions, or 0 if any
-//! completion is ready.
+//! `io_uring_enter` does not report an interrupted wait: it returns the number of submissions, or 0
+//! if any completion is ready.
 
 use super::Syscall;
 use super::stub::Continuation;
@@ -9,8 +9,8 @@ use crate::proc::MapsEntry;
 const IORING_ENTER_GETEVENTS: u64 = 1;
 const IORING_ENTER_REGISTERED_RING: u64 = 1 << 4;
 
-/// Whether a process may read `/dev/urandom` or its kin through an io_uring. Such a read can run inside
-/// `io_uring_enter`, and a stop would leave a short count in its completion.
+/// Whether a process may read `/dev/urandom` or a similar device through an io_uring. Such a read
+/// can run inside `io_uring_enter`, and a stop would leave a short count in its completion.
 pub fn has_io_uring_and_random_device(tid: u32, descriptors: &[u32], maps: &[MapsEntry]) -> bool {
     const PATH: &str = "anon_inode:[io_uring]";
     let is_io_uring = |descriptor: &u32| {
@@ -22,8 +22,8 @@ pub fn has_io_uring_and_random_device(tid: u32, descriptors: &[u32], maps: &[Map
             || maps.iter().any(|it| it.path.as_os_str() == PATH))
 }
 
-/// Whether the call has waited for completions, and has to wait again. That returns at once if they
-/// are there.
+/// Whether the call was waiting for completions and must wait again. The new wait returns at once
+/// if they are ready.
 pub(super) fn is_wait_unfinished(tid: u32, call: &Syscall) -> bool {
     let [ring, _, min_complete, flags, ..] = call.arguments;
     let waits = flags & IORING_ENTER_GETEVENTS != 0 && min_complete as u32 > 0;
@@ -38,7 +38,7 @@ pub(super) fn is_wait_unfinished(tid: u32, call: &Syscall) -> bool {
 /// Plans the wait of a call that has submitted requests.
 pub(super) fn plan(tid: u32, call: &Syscall, rest: &mut Continuation) {
     let [ring, to_submit, min_complete, flags, argument, size] = call.arguments;
-    // After fewer submissions than that, the kernel does not wait.
+    // If fewer than `to_submit` were submitted, the kernel does not wait.
     if call.result == i64::from(to_submit as u32) && is_wait_unfinished(tid, call) {
         rest.steps.push(call.step([ring, 0, min_complete, flags, argument, size]));
     }

@@ -1,8 +1,8 @@
 //! Hides a ptrace stop from the system call that it interrupted.
 //!
-//! The kernel restarts most calls by itself. Some fail with `EINTR` instead, some return the part
-//! that they have done, and some start their timeout afresh. A program that handles no signal need
-//! not expect any of that.
+//! The kernel restarts most calls by itself. Some fail with `EINTR` instead, some return a partial
+//! result, and some restart with their full timeout. A program without signal handlers may not
+//! expect any of that.
 
 mod io_uring;
 mod sleep;
@@ -30,7 +30,7 @@ pub struct StoppedThread<'a> {
     pub tid: u32,
     /// Its process's memory.
     pub memory: &'a Memory,
-    /// And mappings.
+    /// Its process's mappings.
     pub maps: &'a [MapsEntry],
 }
 
@@ -47,7 +47,7 @@ struct Syscall {
 
 impl Syscall {
     fn of(registers: &Registers) -> Option<Self> {
-        let (number, arguments, result) = arch::finished_call(registers)?;
+        let (number, arguments, result) = arch::finished_syscall(registers)?;
         let name = arch::syscall_name(number, is_64_bit(registers)).unwrap_or_default();
         Some(Self { name, number, arguments, result, word: arch::word_size(registers) })
     }
@@ -58,10 +58,10 @@ impl Syscall {
     }
 }
 
-/// Has a call that failed with `EINTR` made again, unless a signal's handler runs first.
-/// Returns whether the registers have changed. It is quick, since perftap may be killed at any moment.
+/// Makes a call that failed with `EINTR` restart, unless a signal handler runs first. Returns
+/// whether the registers changed. It must be quick, since perftap may be killed at any moment.
 pub fn restart_after_eintr(registers: &mut Registers) -> bool {
-    // `close` has given up the descriptor, whatever it returns.
+    // `close` releases the descriptor even if it fails, so it must not be restarted.
     let is_interrupted = Syscall::of(registers)
         .is_some_and(|call| call.result == -i64::from(libc::EINTR) && call.name != "close");
     if is_interrupted {
@@ -71,8 +71,9 @@ pub fn restart_after_eintr(registers: &mut Registers) -> bool {
 }
 
 impl StoppedThread<'_> {
-    /// If the thread's call has returned with a part of its work, has it do the rest and return the sum.
-    /// `set_registers` gives the thread each new state. An error says what the process has suffered.
+    /// If the thread's call returned a partial result, makes it do the rest and return the sum.
+    /// `set_registers` applies each new register state. An error describes the effect on the
+    /// process.
     pub fn continue_partial_call(
         &self,
         registers: &Registers,
@@ -81,9 +82,10 @@ impl StoppedThread<'_> {
         let Some(mut call) = Syscall::of(registers).filter(|it| it.result >= 0) else {
             return Ok(());
         };
-        // At a signal handler's first instruction, the registers still name the call that was interrupted.
+        // At a signal handler's first instruction, the registers still name the call that was
+        // interrupted.
         let before =
-            self.memory.read_some(arch::position(registers).0.wrapping_sub(SYSCALL_LENGTH), 2);
+            self.memory.read_some(arch::pc_and_sp(registers).0.wrapping_sub(SYSCALL_LENGTH), 2);
         if !arch::has_returned_from_syscall(registers, &before) {
             return Ok(());
         }
@@ -98,7 +100,7 @@ impl StoppedThread<'_> {
         if call.result == 0 {
             return Ok(());
         }
-        // The next continuation takes the place of the one that was cut short.
+        // The new continuation replaces the one that was interrupted.
         if let Some(returned) = stub::abandon(self, registers) {
             set_registers(&returned);
             (own, call) = (returned, Syscall::of(&returned).ok_or(RETURNED_EARLY)?);
@@ -114,14 +116,15 @@ impl StoppedThread<'_> {
         Ok(())
     }
 
-    /// The registers with which a call that is to be restarted waits only for the rest of its timeout.
+    /// The registers with which a call that is to be restarted waits only for the rest of its
+    /// timeout.
     pub fn shorten_timeout(&self, registers: &Registers, waited: Duration) -> Option<Registers> {
         let call = Syscall::of(registers).filter(|it| it.result == -ERESTARTNOHAND)?;
         timeouts::shorten(self, registers, &call, waited)
     }
 
-    /// The registers with which the thread makes a system call once it is released, and then goes on.
-    pub(super) fn make_call(
+    /// The registers that make the thread run a system call after the detach, and then continue.
+    pub(super) fn inject_syscall(
         &self,
         own: &Registers,
         name: &str,
@@ -133,9 +136,10 @@ impl StoppedThread<'_> {
         call.install(self)
     }
 
-    /// The registers that lead to the thread's own frames; `None` if it is between two steps of ours.
+    /// The registers from which to unwind the thread's own frames; `None` if it is between two
+    /// steps of a continuation.
     pub(super) fn own_registers(&self, registers: &Registers) -> Option<Registers> {
-        match stub::contains(self, arch::position(registers).0, registers) {
+        match stub::contains(self, arch::pc_and_sp(registers).0, registers) {
             true => stub::saved_registers(self, registers),
             false => Some(*registers),
         }

@@ -1,8 +1,8 @@
-//! For how long a thread has been asleep in a call with a timeout.
+//! Measures how long a thread has been asleep in a system call with a timeout.
 //!
-//! The kernel does not tell that. But `/proc/PID/sched` shows when the thread last ran, by the task clock
-//! of its CPU. That clock leaves out interrupts and stolen time, so each CPU has its own, and only a
-//! thread on that CPU can read it: in its own `sched` file.
+//! The kernel does not report that. But `/proc/PID/sched` shows when the thread last ran, by its
+//! CPU's task clock. That clock excludes interrupts and steal time, so it differs per CPU, and only
+//! a thread on that CPU can read it, from its own `sched` file.
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -22,13 +22,13 @@ pub struct Sleep {
 }
 
 #[derive(Clone, Copy)]
-struct Schedule {
+struct SchedInfo {
     /// `se.exec_start`, in nanoseconds.
     last_ran: u64,
     voluntary_switches: u64,
 }
 
-impl Schedule {
+impl SchedInfo {
     fn read(thread: &str) -> Option<Self> {
         let text = fs::read(format!("/proc/{thread}/sched")).ok()?;
         let text = String::from_utf8_lossy(&text);
@@ -45,32 +45,33 @@ impl Schedule {
 }
 
 impl Sleep {
-    /// Those of some threads that are about to be interrupted. The calling thread visits their CPUs.
+    /// Finds the sleeps of threads that are about to be interrupted. The calling thread migrates to
+    /// each of their CPUs.
     pub fn of_all(tids: &[u32]) -> FxHashMap<u32, Self> {
         let Ok(own_cpus) = sched_getaffinity(None) else { return FxHashMap::default() };
         let asleep = tids.iter().filter_map(|&tid| {
             let call = fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
             has_relative_timeout(call.split(' ').next()?.parse().ok()?).then_some(())?;
-            let schedule = Schedule::read(&tid.to_string()).filter(|it| it.last_ran != 0)?;
+            let schedule = SchedInfo::read(&tid.to_string()).filter(|it| it.last_ran != 0)?;
             Some((tid, schedule, proc::thread_stat(tid, tid)?.cpu))
         });
-        let mut clocks = FxHashMap::default();
-        let date = |(tid, Schedule { last_ran, voluntary_switches }, cpu)| {
-            let (clock, now) = (*clocks.entry(cpu).or_insert_with(|| read_task_clock(cpu)))?;
+        let mut task_clocks = FxHashMap::default();
+        let date = |(tid, SchedInfo { last_ran, voluntary_switches }, cpu)| {
+            let (clock, now) = (*task_clocks.entry(cpu).or_insert_with(|| read_task_clock(cpu)))?;
             let start = now.checked_sub(Duration::from_nanos(clock.checked_sub(last_ran)?))?;
             Some((tid, Self { tid, voluntary_switches, start }))
         };
         let sleeps = asleep.collect::<Vec<_>>().into_iter().filter_map(date).collect();
-        if !clocks.is_empty() {
+        if !task_clocks.is_empty() {
             sched_setaffinity(None, &own_cpus).ok();
         }
         sleeps
     }
 
-    /// When it began, if the thread's stop has ended this very sleep. That is never too early, so no
-    /// timeout is cut short.
+    /// When the sleep began, if it is the one that the stop interrupted. The result is never too
+    /// early, so no timeout is cut short.
     pub fn start_if_interrupted(&self) -> Option<Instant> {
-        let now = Schedule::read(&self.tid.to_string())?;
+        let now = SchedInfo::read(&self.tid.to_string())?;
         (now.voluntary_switches == self.voluntary_switches + 1).then_some(self.start)
     }
 }
@@ -80,7 +81,7 @@ fn read_task_clock(cpu: u32) -> Option<(u64, Instant)> {
     let mut only = CpuSet::new();
     ((cpu as usize) < CpuSet::MAX_CPU).then(|| only.set(cpu as usize))?;
     sched_setaffinity(None, &only).ok()?;
-    // This brings our own figures up to date.
+    // This makes the kernel update our own `se.exec_start`.
     let _ = clock_gettime(ClockId::ThreadCPUTime);
-    Some((Schedule::read("thread-self")?.last_ran, Instant::now()))
+    Some((SchedInfo::read("thread-self")?.last_ran, Instant::now()))
 }

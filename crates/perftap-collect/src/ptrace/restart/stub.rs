@@ -1,7 +1,7 @@
-//! Continuations: system calls that a released thread makes before it returns from its own.
+//! Continuations: system calls that a detached thread makes before it returns from its own.
 //!
 //! A few bytes of code in the vDSO run them from a list on the thread's stack, and then restore its
-//! registers. So a continuation needs no tracer, and finishes whatever becomes of perftap.
+//! registers. So a continuation needs no tracer, and finishes even if perftap dies.
 //!
 //! From the stack pointer up, in words:
 //!
@@ -9,7 +9,7 @@
 //! for each step    expected result, address of its counter, address of the saved registers
 //! between steps    the next step's registers
 //! data             DATA_SIZE bytes for iovecs, a msghdr or a timespec
-//! saved registers  the thread's own, with the sum of the results in rax; then its system call's number
+//! saved registers  the thread's own, with the sum of the results in rax; then its syscall number
 //! ```
 
 use perftap_sys::arch::{ERESTARTNOHAND, is_64_bit};
@@ -21,11 +21,12 @@ use crate::ptrace::memory::mapping;
 
 const DATA_SIZE: u64 = 128;
 
-/// The words of a set of registers: rax, the six arguments, and three for the pc, the flags and the sp.
+/// The words of a set of registers: rax, the six arguments, and three for the pc, the flags and the
+/// sp.
 const REGISTER_WORDS: u64 = 10;
 const STEP_WORDS: u64 = 3;
 
-/// As an expected result: no call returns this.
+/// An expected result that no call returns.
 const NEVER: u64 = i32::MIN as u64;
 
 /// One system call.
@@ -34,13 +35,14 @@ pub(super) struct Step {
     pub arguments: [u64; 6],
     /// The next step follows only after this result.
     pub expected: Option<i64>,
-    /// The 32 bits that a positive result is added to, if not the sum.
+    /// The address of the 32-bit counter that a positive result is added to; `None` for the sum.
     pub counter: Option<u64>,
 }
 
 pub(super) struct Continuation {
     own: Registers,
-    /// What the thread's call has returned so far. While it is 0, the last step's error is returned.
+    /// What the thread's call has returned so far. While it is 0, the last step's error is
+    /// returned.
     sum: i64,
     pub steps: Vec<Step>,
     data: Vec<u8>,
@@ -58,16 +60,16 @@ impl Continuation {
         address
     }
 
-    /// Writes the list, and returns the registers that start it. Until they are set, nothing has changed
-    /// that the program uses. They look like an interrupted call's, so that a signal's handler ends the
-    /// continuation as it would have ended that call.
+    /// Writes the list, and returns the registers that start it. Until they are set, nothing that
+    /// the program uses has changed. They look like those of an interrupted system call, so a
+    /// signal handler ends the continuation just as it would have ended that call.
     pub fn install(&self, thread: &StoppedThread) -> Option<Registers> {
         let (own, word) = (&self.own, arch::word_size(&self.own));
         let code = place_code(thread, own)?;
         let (saved, data) = (saved_address(own), data_address(own));
         let count = self.steps.len() as u64;
         let start = data - word * (count * STEP_WORDS + (count - 1) * (REGISTER_WORDS + 1));
-        is_on_stack(thread, arch::position(own).1, start).then_some(())?;
+        is_on_stack(thread, arch::pc_and_sp(own).1, start).then_some(())?;
 
         let mut words = Vec::new();
         for (index, step) in self.steps.iter().enumerate() {
@@ -85,21 +87,22 @@ impl Continuation {
         }
         let mut bytes = [encode(&words, word), self.data.clone()].concat();
         bytes.resize((saved - start) as usize, 0);
-        let (number, arguments) = arch::call_registers(own);
-        let position = arch::position(own);
+        let (number, arguments) = arch::syscall_registers(own);
+        let position = arch::pc_and_sp(own);
         let record = arch::stub_record(own, self.sum, arguments, position);
         bytes.extend(encode(&[&record[..], &[number as u64, position.0]].concat(), word));
         thread.memory.write(start, &bytes).ok()?;
 
         let first = &self.steps[0];
-        let mut registers = arch::with_call(own, first.number, first.arguments);
-        arch::set_position(&mut registers, (code + SYSCALL_LENGTH, start));
+        let mut registers = arch::with_syscall(own, first.number, first.arguments);
+        arch::set_pc_and_sp(&mut registers, (code + SYSCALL_LENGTH, start));
         arch::set_result(&mut registers, -ERESTARTNOHAND);
         Some(registers)
     }
 }
 
-/// Whether a stack reaches down to an address. Our write would go through even where the thread cannot read.
+/// Whether the stack extends down to an address. A write to `/proc/PID/mem` would succeed even
+/// where the thread cannot read.
 pub(super) fn is_on_stack(thread: &StoppedThread, sp: u64, address: u64) -> bool {
     mapping(thread.maps, sp)
         .is_none_or(|it| it.start <= address || it.path.as_os_str() == "[stack]")
@@ -111,14 +114,14 @@ pub(super) fn contains(thread: &StoppedThread, pc: u64, registers: &Registers) -
     is_in_vdso
         && thread
             .memory
-            .continuation_place(thread.maps)
+            .continuation_address(thread.maps)
             .is_some_and(|start| (start..start + code_for(registers).len() as u64).contains(&pc))
 }
 
 /// The registers that a thread in a step's system call will return with, given the sum so far.
 pub(super) fn saved_registers(thread: &StoppedThread, registers: &Registers) -> Option<Registers> {
-    let ((pc, sp), word) = (arch::position(registers), arch::word_size(registers));
-    let start = thread.memory.continuation_place(thread.maps)?;
+    let ((pc, sp), word) = (arch::pc_and_sp(registers), arch::word_size(registers));
+    let start = thread.memory.continuation_address(thread.maps)?;
     [start, start + SYSCALL_LENGTH].contains(&pc).then_some(())?;
     let saved = thread.memory.words(sp + 2 * word, 1, word)?[0];
     let words = thread.memory.words(saved, REGISTER_WORDS + 2, word)?;
@@ -126,12 +129,13 @@ pub(super) fn saved_registers(thread: &StoppedThread, registers: &Registers) -> 
     Some(arch::from_stub_record(registers, record, number as i64, pc))
 }
 
-/// For a thread whose step has returned a count: the registers with which its own call returns now.
+/// For a thread whose step has returned a count: the registers that make its original call return
+/// now.
 pub(super) fn abandon(thread: &StoppedThread, registers: &Registers) -> Option<Registers> {
-    let ((pc, sp), word) = (arch::position(registers), arch::word_size(registers));
+    let ((pc, sp), word) = (arch::pc_and_sp(registers), arch::word_size(registers));
     contains(thread, pc, registers).then_some(())?;
     let mut own = saved_registers(thread, registers)?;
-    let (count, sum) = (arch::finished_call(registers)?.2, arch::finished_call(&own)?.2);
+    let (count, sum) = (arch::finished_syscall(registers)?.2, arch::finished_syscall(&own)?.2);
     let [counter, saved] = thread.memory.words(sp + word, 2, word)?[..] else { return None };
     if counter == saved {
         arch::set_result(&mut own, sum + count);
@@ -152,7 +156,7 @@ pub(super) fn encode(words: &[u64], word: u64) -> Vec<u8> {
 }
 
 fn saved_address(own: &Registers) -> u64 {
-    let top = arch::position(own).1.wrapping_sub(arch::red_zone(own));
+    let top = arch::pc_and_sp(own).1.wrapping_sub(arch::red_zone(own));
     top.wrapping_sub((REGISTER_WORDS + 2) * arch::word_size(own))
 }
 
@@ -161,6 +165,6 @@ fn code_for(registers: &Registers) -> &'static [u8] {
 }
 
 fn place_code(thread: &StoppedThread, own: &Registers) -> Option<u64> {
-    let address = thread.memory.continuation_place(thread.maps)?;
+    let address = thread.memory.continuation_address(thread.maps)?;
     thread.memory.write_into_blank(address, code_for(own)).ok().map(|()| address)
 }

@@ -13,11 +13,11 @@ use super::{StoppedThread, Syscall};
 use crate::arch;
 
 const IORING_ENTER_EXT_ARG: u64 = 1 << 3;
-/// A deadline, or arguments in registered memory.
+/// An absolute timeout, or arguments in registered memory.
 const IORING_ENTER_ABS_TIMER_OR_REG: u64 = 1 << 5 | 1 << 6;
 
-/// How far below the stack pointer a shortened timeout is kept: out of reach of the remote system calls
-/// that a later stop may make before it reads the timeout again.
+/// How far below the stack pointer a shortened timeout is stored. Remote system calls in a later
+/// stop must not overwrite it before it is read again.
 const TIMESPEC_DEPTH: u64 = 1024;
 
 /// Which argument holds a call's timeout, and how.
@@ -54,11 +54,11 @@ pub(super) fn shorten(
 ) -> Option<Registers> {
     let timeout = timeout_of(call.name).filter(|_| is_64_bit(registers))?;
     let own = thread.own_registers(registers)?;
-    let ((pc, sp), mut arguments) = (arch::position(registers), call.arguments);
+    let ((pc, sp), mut arguments) = (arch::pc_and_sp(registers), call.arguments);
     let (Timeout::Milliseconds(index) | Timeout::Timespec(index) | Timeout::IoUring(index)) =
         timeout;
-    // Where the program does not read the register again, the thread can wait in its own code, where
-    // debuggers and cancellation can unwind it.
+    // If the program does not read the register again, the thread can wait in its own code, where
+    // debuggers and thread cancellation can unwind it.
     let is_in_stub = stub::contains(thread, pc, registers);
     let below_stack = sp.wrapping_sub(TIMESPEC_DEPTH);
     let is_in_place = !is_in_stub
@@ -94,7 +94,7 @@ pub(super) fn shorten(
 
     if is_in_stub || is_in_place {
         thread.memory.write(data, &stub::encode(&words, 8)).ok()?;
-        return Some(arch::with_call(registers, call.number, arguments));
+        return Some(arch::with_syscall(registers, call.number, arguments));
     }
     let mut wait = Continuation::new(registers, 0);
     wait.store(&words);

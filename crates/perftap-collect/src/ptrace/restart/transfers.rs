@@ -15,7 +15,8 @@ const MSGHDR_WORDS: u64 = 7;
 /// What a descriptor is, as far as that decides whether a signal can cut a transfer short.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum FileKind {
-    /// `/dev/zero`, `/dev/full`, `/dev/random` or `/dev/urandom`, which check for signals at each page.
+    /// `/dev/zero`, `/dev/full`, `/dev/random` or `/dev/urandom`, which check for signals at each
+    /// page.
     ZeroOrRandom,
     Regular,
     BlockingPipe,
@@ -107,9 +108,9 @@ impl Planner<'_> {
             }
             "io_getevents" | "io_pgetevents" | "io_pgetevents_time64" if is_short(1) => {
                 const IO_EVENT_SIZE: u64 = 32;
-                let [context, least, most, events, timeout, mask] = arguments;
+                let [context, min_nr, max_nr, events, timeout, mask] = arguments;
                 let events = events + done * IO_EVENT_SIZE;
-                self.push([context, least - done, most - done, events, timeout, mask]);
+                self.push([context, min_nr - done, max_nr - done, events, timeout, mask]);
             }
             _ => {}
         }
@@ -132,8 +133,8 @@ impl Planner<'_> {
         self.push(arguments);
     }
 
-    /// The caller's iovecs are left as they are: one step finishes the one that was begun, and another
-    /// takes those after it.
+    /// The caller's iovecs are not modified: one step finishes the partial iovec, and another
+    /// handles those after it.
     fn rest_of_vector(
         &mut self,
         vector: u64,
@@ -190,7 +191,8 @@ impl Planner<'_> {
             return None;
         };
         self.rest_of_vector(vector, count, done, counter)?;
-        // The kernel would close descriptors that come with the rest, and the room for them is forgotten.
+        // The kernel would close descriptors that arrive with the rest, and the control buffer's
+        // original size is lost.
         (self.call.name != "recvmsg" || control == 0 || self.rest.steps.is_empty()).then_some(())
     }
 
@@ -212,7 +214,7 @@ impl Planner<'_> {
         Some(())
     }
 
-    /// The kernel has kept the interruption as the socket's error, for the next call to return.
+    /// The kernel has stored the interruption as the socket's error, which the next call returns.
     fn rest_of_recvmmsg(&mut self) -> Option<()> {
         let [socket, messages, count, flags, timeout, _] = self.call.arguments;
         let (received, count) = (self.call.result as u64, u64::from(count as u32));

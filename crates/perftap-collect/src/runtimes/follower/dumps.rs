@@ -8,22 +8,22 @@ use rustix::time::ClockId;
 
 use super::Follower;
 use crate::proc;
-use crate::runtimes::habitat::lead_of;
+use crate::runtimes::process_fs::offset_of_clock;
 use crate::runtimes::tail::Tail;
 use crate::runtimes::{Clocks, Jitdump};
 
-const MOST_JITDUMPS: usize = 16;
+const MAX_JITDUMPS: usize = 16;
 
 impl Follower {
     pub(super) fn read_dumps(&mut self, recorder: &mut Recorder<impl Write>) {
-        let (pid, kind) = (self.habitat.pid, self.kind());
+        let (pid, kind) = (self.process_fs.pid, self.kind());
         if std::mem::take(&mut self.may_have_new_dump) {
             for entry in proc::maps(pid)
                 .into_iter()
-                .filter(|it| self.habitat.is_jitdump(&it.path))
+                .filter(|it| self.process_fs.is_jitdump(&it.path))
                 .collect::<Vec<_>>()
             {
-                if self.dumps.len() < MOST_JITDUMPS
+                if self.dumps.len() < MAX_JITDUMPS
                     && self.dumps.iter().all(|it| it.0.path != entry.path)
                 {
                     self.dumps.push((Tail::new(entry.path), Jitdump::default()));
@@ -31,17 +31,17 @@ impl Follower {
             }
         }
         for (tail, dump) in &mut self.dumps {
-            tail.read(&self.habitat, |bytes, is_start| {
+            tail.read(&self.process_fs, |bytes, is_start| {
                 if is_start {
                     *dump = Jitdump::default();
                 }
                 let (ticks, now) = (arch::ticks(), clock::now());
                 let clocks = Clocks {
-                    started: self.habitat.started,
+                    started: self.process_fs.started,
                     last_read: self.read_at,
                     now,
-                    monotonic_lead: self.habitat.clock_lead,
-                    realtime_lead: lead_of(ClockId::Realtime),
+                    monotonic_offset: self.process_fs.clock_offset,
+                    realtime_offset: offset_of_clock(ClockId::Realtime),
                     ticks,
                     tick_length: (now - self.first_ticks.1) as f64
                         / ticks.wrapping_sub(self.first_ticks.0) as f64,

@@ -1,4 +1,4 @@
-//! Says why names are missing, and what would give them.
+//! Explains why symbols are missing, and how to get them.
 
 use perftap_stacks::CodeOutcome;
 
@@ -6,7 +6,7 @@ use super::Follower;
 use crate::runtimes::{Kind, Runtime};
 
 impl Follower {
-    /// What the reader of the recording should know of a program of this name, whose stacks it holds.
+    /// The notices for a program called `name` that has stacks in the recording.
     pub fn notices(&self, name: &str, outcome: CodeOutcome) -> Vec<String> {
         let mut notices = Vec::new();
         let has_names = self.has_listed || self.has_dumped;
@@ -20,21 +20,26 @@ impl Follower {
         }
         if outcome.is_contested && has_names {
             notices.push(format!(
-                "The generated code of {name} overlaps: an address was reused, and its perf map does not say \
-                 when, so the samples of that moment may have the other function's name. A jitdump has times."
+                "The generated code of {name} overlaps: an address was reused, and its perf map \
+                 does not say when, so the samples of that moment may have the other function's \
+                 name. A jitdump has times."
             ));
         }
         match self.runtime {
             Some(Runtime { kind: Kind::Python, version: Some(version) }) if version < (3, 12) => {
-                notices.push(format!("The Python functions of {name} have no frames: that takes Python 3.12 or later."));
+                notices.push(format!(
+                    "The Python functions of {name} have no frames: that needs Python 3.12 or \
+                     later."
+                ));
             }
             Some(Runtime { kind: Kind::Python, .. }) if !has_names => notices.push(format!(
-                "The Python functions of {name} have no frames. Start it with `-X perf`, or launch it with \
-                 --runtime-setup; both need Python 3.12 or later."
+                "The Python functions of {name} have no frames. Start it with `-X perf`, or launch \
+                 it with --runtime-setup; both need Python 3.12 or later."
             )),
             Some(Runtime { kind: Kind::Node, .. }) if !has_names => notices.push(format!(
                 "The JavaScript functions of {name} have no names. Start it with \
-                 `--perf-basic-prof --interpreted-frames-native-stack`, or launch it with --runtime-setup."
+                 `--perf-basic-prof --interpreted-frames-native-stack`, or launch it with \
+                 --runtime-setup."
             )),
             _ => {}
         }
@@ -47,13 +52,21 @@ impl Follower {
         if !jvm.has_answered && !self.has_dumped && outcome.unnamed > 0 {
             notices.push(format!(
                 "Compiled Java methods of {name} have no names{}. {} it with \
-                 `-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit` and record until it exits.",
+                 `-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit` and record until it \
+                 exits.",
                 if self.has_listed { " if they are newer than its map" } else { "" },
-                if jvm.problem.is_some() { "Start" } else { "Record with --runtime-attach, or start" }
+                if jvm.problem.is_some() {
+                    "Start"
+                } else {
+                    "Record with --runtime-attach, or start"
+                }
             ));
         }
         if jvm.keeps_frame_pointers() == Some(false) {
-            notices.push(format!("The stacks of {name} end at compiled Java code. Start it with `-XX:+PreserveFramePointer`, or launch it with --runtime-setup."));
+            notices.push(format!(
+                "The stacks of {name} end at compiled Java code. Start it with \
+                 `-XX:+PreserveFramePointer`, or launch it with --runtime-setup."
+            ));
         }
         notices
     }

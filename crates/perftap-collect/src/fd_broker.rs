@@ -1,4 +1,4 @@
-//! Files that this account may not open, but that the service opens for it.
+//! Requests to the service for files that this user may not open.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -8,12 +8,12 @@ use std::sync::{Arc, RwLock, Weak};
 
 use serde::{Deserialize, Serialize};
 
-/// A file, by what it is for.
+/// A file to request from the service.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Secret {
-    /// The kernel's symbols, with their addresses.
+pub enum FdRequest {
+    /// `/proc/kallsyms`, with its addresses visible.
     KernelSymbols,
-    /// The list of a thread's mappings.
+    /// A thread's `maps` file.
     Maps(u32),
     /// The file of an executable mapping.
     Code {
@@ -26,7 +26,7 @@ pub enum Secret {
     Names {
         /// The process that writes it.
         pid: u32,
-        /// Where, as that sees it.
+        /// The path, as that process sees it.
         path: OsString,
     },
     /// A connection to a .NET runtime, over which a message has been sent.
@@ -38,25 +38,26 @@ pub enum Secret {
     },
 }
 
-/// Who is asked.
+/// Opens files on behalf of this process.
 pub trait Broker: Send + Sync {
     /// `None` if it refuses, or the file has gone.
-    fn open(&self, secret: Secret) -> Option<OwnedFd>;
+    fn open(&self, request: FdRequest) -> Option<OwnedFd>;
 }
 
-/// Like the account's own rights, the service's hold for the whole process.
+/// A global, because the service's permissions apply to the whole process, like the user's own.
 static BROKER: RwLock<Option<Weak<dyn Broker>>> = RwLock::new(None);
 
-/// Has this broker asked, for as long as it exists.
+/// Routes file requests through this broker until it is dropped.
 pub fn set_broker(broker: &Arc<impl Broker + 'static>) {
     if let Ok(mut current) = BROKER.write() {
         *current = Some(Arc::downgrade(broker) as _);
     }
 }
 
-/// Without a broker the file is denied, and one that the broker does not give is not found.
-pub fn open(secret: Secret) -> io::Result<File> {
+/// Fails with `PermissionDenied` if there is no broker, and with `NotFound` if the broker returns
+/// no file.
+pub fn open(request: FdRequest) -> io::Result<File> {
     let broker = BROKER.read().ok().and_then(|it| it.as_ref()?.upgrade());
-    let lent = broker.ok_or(io::ErrorKind::PermissionDenied)?.open(secret);
-    Ok(lent.ok_or(io::ErrorKind::NotFound)?.into())
+    let file = broker.ok_or(io::ErrorKind::PermissionDenied)?.open(request);
+    Ok(file.ok_or(io::ErrorKind::NotFound)?.into())
 }

@@ -1,4 +1,4 @@
-//! Reads a running HotSpot's memory, by the tables of its own structures that it exports for debuggers.
+//! Reads a running HotSpot's memory through the VMStructs tables that it exports for debuggers.
 
 use std::fs::File;
 use std::ops::Range;
@@ -8,10 +8,10 @@ use std::sync::Arc;
 use perftap_stacks::Mapping;
 use rustc_hash::FxHashMap;
 
-use crate::runtimes::spelling::java_method;
+use crate::runtimes::format_name::java_method;
 
-/// A table, or the list of flags, that seems longer is not what it should be.
-const MOST_ROWS: u64 = 8192;
+/// A table or a flag list that seems longer than this is corrupt.
+const MAX_ROWS: u64 = 8192;
 
 const TYPES: [&str; 9] = [
     "AbstractInterpreter",
@@ -25,13 +25,13 @@ const TYPES: [&str; 9] = [
     "Flag",
 ];
 
-pub(super) struct Structures {
+pub(super) struct VmStructs {
     memory: Arc<File>,
     /// For `Type::field` its offset, or its address if it is static; for `Type` its size.
     layout: FxHashMap<String, u64>,
 }
 
-impl Structures {
+impl VmStructs {
     /// `library` is the code of `libjvm.so`, which must have started.
     pub(super) fn read(memory: Arc<File>, library: &Mapping) -> Option<Self> {
         let image = library.file.as_ref()?.image.as_ref().filter(|it| it.is_64_bit())?;
@@ -89,7 +89,7 @@ impl Structures {
         let kind = ["JVMFlag", "Flag"].into_iter().find(|it| self.layout.contains_key(*it))?;
         let field = |base, name| self.field(base, &format!("{kind}::{name}"));
         let (first, count) = (self.word(field(0, "flags")?)?, self.word(field(0, "numFlags")?)?);
-        let mut flags = (0..count.min(MOST_ROWS))
+        let mut flags = (0..count.min(MAX_ROWS))
             .map(|it| first.wrapping_add(it.wrapping_mul(self.layout[kind])));
         let flag = flags.find(|&it| {
             field(it, "_name").and_then(|it| self.text(it)).is_some_and(|it| it == name)
@@ -99,7 +99,7 @@ impl Structures {
 
     /// The rows of a table that are about the types we need.
     fn rows(&self, first: u64, stride: u64, name: u64) -> impl Iterator<Item = (String, u64)> {
-        let rows = (0..MOST_ROWS).map(move |index| first.wrapping_add(index.wrapping_mul(stride)));
+        let rows = (0..MAX_ROWS).map(move |index| first.wrapping_add(index.wrapping_mul(stride)));
         let named = rows.map_while(move |row| Some((self.text(row.wrapping_add(name))?, row)));
         named.filter(|(name, _)| TYPES.contains(&name.as_str()))
     }

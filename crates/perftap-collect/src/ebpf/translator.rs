@@ -1,4 +1,4 @@
-//! Turns the programs' records into events, and keeps the kernel's view of the targets in step.
+//! Translates the eBPF programs' records into events, and keeps their maps up to date.
 
 use anyhow::Result;
 use perftap_binary::unwind::{Found, GoStacks};
@@ -8,68 +8,76 @@ use rustc_hash::FxHashMap;
 
 use super::awaited::Awaited;
 
-use super::records::{Form, Kind, Record};
+use super::records::{Kind, Record, StackFormat};
 use super::tables::Tables;
 use super::targets::Targets;
-use super::{Order, Port};
+use super::{ProbeCommand, ProbeControl};
 use crate::collector::CONTEXT_SWITCH;
 use crate::files::Files;
-use crate::{Caught, arch, proc};
+use crate::{ExecMatch, arch, proc};
 
-/// The most CPU time that a sleep is taken to cost beyond what `wakeups.h` can measure.
+/// Upper bound on the CPU time per sleep that `wakeups.h` cannot measure.
 const MAX_IRQS_OFF_TIME: u64 = 15_000;
 
-/// The stack memory that has come for the record of some time.
+/// The stack memory received so far for the record with this timestamp.
 #[derive(Default)]
-struct Blocks {
+struct StackBlocks {
     time: u64,
     bytes: Vec<u8>,
     go: Option<GoStacks>,
 }
 
-pub(super) struct Feed {
-    pub(super) port: Box<dyn Port>,
+pub(super) struct Translator {
+    pub(super) control: Box<dyn ProbeControl>,
     pub(super) targets: Targets,
     pub(super) awaited: Awaited,
-    pub(super) caught: Vec<Caught>,
+    pub(super) exec_matches: Vec<ExecMatch>,
     tables: Tables,
-    /// Processes whose mappings the kernel has yet to be told.
-    lack_layout: Vec<u32>,
-    blocks: FxHashMap<(u16, u8), Blocks>,
+    /// Processes whose entry in the `layouts` map has yet to be written.
+    needs_layout: Vec<u32>,
+    blocks: FxHashMap<(u16, u8), StackBlocks>,
 }
 
-impl Feed {
-    pub(super) fn new(port: Box<dyn Port>) -> Self {
-        let (targets, awaited, caught, lack_layout, blocks) = Default::default();
-        Self { port, targets, awaited, caught, tables: Tables::new(), lack_layout, blocks }
+impl Translator {
+    pub(super) fn new(control: Box<dyn ProbeControl>) -> Self {
+        let (targets, awaited, exec_matches, needs_layout, blocks) = Default::default();
+        Self {
+            control,
+            targets,
+            awaited,
+            exec_matches,
+            tables: Tables::new(),
+            needs_layout,
+            blocks,
+        }
     }
 
     pub(super) fn attach(&mut self, pid: u32) -> Result<()> {
-        self.port.follow(pid)?;
+        self.control.follow(pid)?;
         self.targets.add(pid);
-        self.lack_layout.push(pid);
+        self.needs_layout.push(pid);
         Ok(())
     }
 
     pub(super) fn detach(&mut self, pid: u32) {
         self.targets.remove(pid);
-        self.port.order(Order::Unfollow(pid));
+        self.control.execute(ProbeCommand::Unfollow(pid));
     }
 
-    /// Gives the kernel what it needs for unwinding.
-    pub(super) fn teach(&mut self, files: &mut Files, sweep: bool) {
-        for pid in std::mem::take(&mut self.lack_layout) {
-            // The kernel ignores a layout that was read while the memory changed.
+    /// Writes the layouts and unwind tables that in-kernel unwinding needs.
+    pub(super) fn update_unwind_maps(&mut self, files: &mut Files, sweep: bool) {
+        for pid in std::mem::take(&mut self.needs_layout) {
+            // The eBPF programs ignore a layout that was read while the mappings changed.
             const ATTEMPTS: usize = 3;
             (0..ATTEMPTS).any(|_| self.write_layout(pid, files).unwrap_or(true));
         }
-        self.tables.learn(&mut *self.port);
+        self.tables.load_hot_tables(&mut *self.control);
         if sweep {
-            self.tables.sweep(&mut *self.port);
+            self.tables.sweep(&mut *self.control);
         }
     }
 
-    /// The event that a record stands for, if it is one about the targets' lives or a sample.
+    /// The event for a sample, fork, exec, rename, exit or mapping record.
     pub(super) fn translate(
         &mut self,
         record: &Record,
@@ -78,10 +86,10 @@ impl Feed {
     ) -> Option<Event> {
         let &Record { pid, tid, values, .. } = record;
         let kind = match record.kind {
-            Kind::Caught if !self.targets.contains(pid) => {
+            Kind::ExecMatch if !self.targets.contains(pid) => {
                 let name = self.awaited.name(values[1])?.to_owned();
                 let (parent_pid, cpu_time) = (values[0] as u32, values[2]);
-                self.caught.push(Caught { pid, parent_pid, name, time, cpu_time });
+                self.exec_matches.push(ExecMatch { pid, parent_pid, name, time, cpu_time });
                 self.targets.exec(pid);
                 EventKind::Exec(record.name())
             }
@@ -91,7 +99,7 @@ impl Feed {
                 self.add_block(record);
                 return None;
             }
-            // Only a sample of wake-ups has a number of sleeps.
+            // Only a wake-up sample has a sleep count.
             Kind::Sample if values[2] > 0 => {
                 let (weight, leaf) = (values[0], Some(CONTEXT_SWITCH));
                 let sample = RawSample { weight, leaf, ..self.stack(record) };
@@ -100,7 +108,7 @@ impl Feed {
             Kind::Sample => {
                 EventKind::Sample(RawSample { weight: values[0], ..self.stack(record) })
             }
-            Kind::Exec | Kind::Caught => {
+            Kind::Exec | Kind::ExecMatch => {
                 self.targets.exec(pid);
                 EventKind::Exec(record.name())
             }
@@ -113,11 +121,12 @@ impl Feed {
                 let (entry, number) = record.mapping()?;
                 let mapping = files.mapping(tid, &entry);
                 match &mapping.file {
-                    // The kernel does not know which file a copy is of, nor where in an archive one begins.
+                    // The kernel does not know which file copied code came from, nor where an ELF
+                    // image starts in an archive.
                     Some(_) if number == 0 || mapping.offset != entry.offset => {
-                        self.lack_layout.push(pid)
+                        self.needs_layout.push(pid)
                     }
-                    Some(file) => self.tables.introduce(file, number, &mut *self.port),
+                    Some(file) => self.tables.register_file(file, number, &mut *self.control),
                     None => {}
                 }
                 EventKind::Mapped(mapping)
@@ -130,18 +139,21 @@ impl Feed {
     /// The stack of a record that has one, as a sample without weight.
     pub(super) fn stack(&mut self, record: &Record) -> RawSample {
         let (mut user, mut callers) = (Vec::new(), Callers::None);
-        match record.form {
-            Form::NoStack => {}
-            Form::Walked => {
+        match record.format {
+            StackFormat::NoStack => {}
+            StackFormat::Walked => {
                 let found =
                     std::iter::once(Found::Interrupted).chain(std::iter::repeat(Found::ByTable));
                 user = record.user_words().zip(found).collect();
             }
-            Form::Copied => callers = self.copy(record).map_or(Callers::Unknown, Callers::Copied),
-            Form::Unfamiliar => {
-                let asker = self.tables.asker.clone();
-                callers =
-                    self.copy(record).map_or(Callers::Unknown, |it| Callers::Unfamiliar(it, asker));
+            StackFormat::Copied => {
+                callers = self.copy(record).map_or(Callers::Unknown, Callers::Copied)
+            }
+            StackFormat::TableMiss => {
+                let miss_sender = self.tables.miss_sender.clone();
+                callers = self
+                    .copy(record)
+                    .map_or(Callers::Unknown, |it| Callers::Unfamiliar(it, miss_sender));
             }
         }
         let mut kernel = record.kernel_frames();
@@ -156,7 +168,7 @@ impl Feed {
     fn fork(&mut self, &Record { pid, tid, values, .. }: &Record) -> Option<EventKind> {
         let (parent_pid, parent_tid) = (values[0] as u32, values[1] as u32);
         if pid != parent_pid && self.targets.contains(pid) {
-            // It was found, and attached, before this record was read.
+            // Polling found and attached it before this record was read.
             return None;
         }
         if !self.targets.contains(parent_pid) {
@@ -194,7 +206,7 @@ impl Feed {
         let words: Vec<u64> = record.user_words().collect();
         let (saved, chain) = words.split_first_chunk()?;
         let registers = arch::registers(saved, record.is_64_bit)?;
-        let Blocks { bytes, go, .. } =
+        let StackBlocks { bytes, go, .. } =
             blocks.filter(|it| it.time == record.time).unwrap_or_default();
         Some(Box::new(StackCopy {
             start: registers.sp(),
@@ -206,12 +218,12 @@ impl Feed {
         }))
     }
 
-    /// Returns whether the memory stayed as it was meanwhile; `None` if there is nothing more to do.
+    /// Returns whether the mappings stayed unchanged meanwhile; `None` if the process is gone.
     fn write_layout(&mut self, pid: u32, files: &mut Files) -> Option<bool> {
-        let (changes, thread) = (self.port.counts(pid)?.changes, proc::remaining_thread(pid)?);
+        let (changes, thread) = (self.control.counts(pid)?.changes, proc::non_exiting_thread(pid)?);
         let mappings = files.code(thread, &proc::maps(pid));
-        let layout = self.tables.layout(mappings, changes, &mut *self.port);
-        self.port.order(Order::Layout { pid, layout });
-        Some(self.port.counts(pid)?.changes == changes)
+        let layout = self.tables.layout(mappings, changes, &mut *self.control);
+        self.control.execute(ProbeCommand::Layout { pid, layout });
+        Some(self.control.counts(pid)?.changes == changes)
     }
 }

@@ -1,4 +1,4 @@
-//! One thread, from its seize to its release.
+//! One thread, from `PTRACE_SEIZE` to `PTRACE_DETACH`.
 
 use std::io;
 use std::sync::Arc;
@@ -9,11 +9,11 @@ use perftap_sys::ptrace::{Stop, Tracee};
 
 use super::memory::Memory;
 use super::restart::{self, StoppedThread};
-use super::{rights, stack};
+use super::{setuid, stack};
 use crate::arch;
 use crate::proc::{self, MapsEntry};
 
-pub(super) struct Hold {
+pub(super) struct SeizedThread {
     pid: u32,
     pub tracee: Tracee,
     maps: Arc<Vec<MapsEntry>>,
@@ -24,34 +24,34 @@ pub(super) struct Hold {
 
 pub(super) enum Progress {
     Pending,
-    Released(Box<Taken>),
+    Released(Box<Capture>),
     Ended,
 }
 
-/// What was taken from a thread while it stood still.
-pub(super) struct Taken {
+/// What was captured from a thread while it was stopped.
+pub(super) struct Capture {
     pub pid: u32,
     pub tid: u32,
     pub stack: Option<Box<StackCopy>>,
-    /// Stands in for the stack of a thread that was not stopped.
+    /// A frame label that replaces the stack of a thread that was not stopped.
     pub label: Option<&'static str>,
     /// The system call that it was leaving.
     pub call: Option<&'static str>,
-    /// Whether the stop broke that off with `EINTR`.
+    /// Whether the stop interrupted that call with `EINTR`.
     pub was_restarted: bool,
     pub notice: Option<String>,
 }
 
-impl Hold {
-    /// Asks a thread to stop.
+impl SeizedThread {
+    /// Seizes a thread and interrupts it.
     pub fn new(pid: u32, tid: u32, maps: Arc<Vec<MapsEntry>>, is_go: bool) -> io::Result<Self> {
         let tracee = Tracee::seize(tid)?;
-        // If it has taken the first thread's id in an exec, it stops for that.
+        // This fails if it has taken the leader's tid in an exec, but then it stops for the exec.
         tracee.interrupt().ok();
         Ok(Self { pid, tracee, maps, is_go, is_new_program: false })
     }
 
-    /// Releases it, if it has stopped.
+    /// If it has stopped, captures its stack and detaches.
     pub fn advance(&mut self) -> Progress {
         match self.tracee.poll() {
             Ok(None) => Progress::Pending,
@@ -62,7 +62,8 @@ impl Hold {
                 Progress::Pending
             }
             Ok(Some(stop)) => self.release(stop).map_or(Progress::Pending, Progress::Released),
-            // In an exec, a thread gives up its id for its process's. One that has ended keeps it.
+            // In an exec, a thread takes over the leader's tid. A thread that has exited keeps its
+            // own.
             Err(_)
                 if self.tracee.0 != self.pid
                     && proc::thread_stat(self.pid, self.tracee.0).is_none() =>
@@ -71,7 +72,7 @@ impl Hold {
                 self.advance()
             }
             Err(_) => {
-                // The exit status of our own child is for `record` to take.
+                // Leave our own child's exit status for `record` to reap.
                 let is_ours = self.tracee.0 == self.pid
                     && proc::stat(self.pid).is_none_or(|it| it.parent == std::process::id());
                 if !is_ours {
@@ -83,20 +84,20 @@ impl Hold {
     }
 
     /// `None` if it has been killed meanwhile.
-    fn release(&self, stop: Stop) -> Option<Box<Taken>> {
+    fn release(&self, stop: Stop) -> Option<Box<Capture>> {
         let (pid, Tracee(tid)) = (self.pid, self.tracee);
         let mut registers = self.tracee.registers().ok()?;
-        // After a stop of its own, the program would have seen the interruption without us.
+        // After a group-stop, the program would have seen the interruption without us too.
         let is_ours = stop != Stop::Group;
         let was_restarted = is_ours && restart::restart_after_eintr(&mut registers);
         if was_restarted {
             self.tracee.set_registers(&registers).ok()?;
         }
-        let call = arch::finished_call(&registers).map(|(number, ..)| {
+        let call = arch::finished_syscall(&registers).map(|(number, ..)| {
             arch::syscall_name(number, is_64_bit(&registers)).unwrap_or_default()
         });
-        let mut taken =
-            Taken { pid, tid, stack: None, label: None, call, was_restarted, notice: None };
+        let mut capture =
+            Capture { pid, tid, stack: None, label: None, call, was_restarted, notice: None };
         let memory = Memory::open(tid).ok();
         let fresh = self.is_new_program.then(|| proc::maps(pid));
         let maps = fresh.as_ref().unwrap_or(&self.maps);
@@ -105,21 +106,21 @@ impl Hold {
         // If it has been killed meanwhile, the detach fails too.
         let set_registers = |new: &_| _ = self.tracee.set_registers(new);
         let repaired = match thread {
-            _ if self.is_new_program => rights::restore(pid, &registers, memory.as_ref(), maps)
+            _ if self.is_new_program => setuid::restore(pid, &registers, memory.as_ref(), maps)
                 .map(|new| new.iter().for_each(set_registers)),
             Some(thread) if is_ours => thread.continue_partial_call(&registers, set_registers),
             _ => Ok(()),
         };
-        taken.notice = repaired.err().map(|consequence| format!("Pid {pid} {consequence}."));
-        taken.stack = stack::copy(&own, memory.as_ref(), maps, self.is_go);
+        capture.notice = repaired.err().map(|consequence| format!("Pid {pid} {consequence}."));
+        capture.stack = stack::copy(&own, memory.as_ref(), maps, self.is_go);
         self.tracee.detach_with(if let Stop::Signal(signal) = stop { signal } else { 0 }).ok()?;
-        Some(Box::new(taken))
+        Some(Box::new(capture))
     }
 }
 
-/// Frees a seize that is stuck, from another thread: it waits for an exec, and that waits for us to
-/// take note of the threads that it has killed.
-pub fn untangle(pid: u32) {
+/// Unblocks a `PTRACE_SEIZE` from another thread. The seize waits for an exec, which in turn waits
+/// for us to reap the threads that it has killed.
+pub fn reap_zombie_threads(pid: u32) {
     let has_ended = |&tid: &u32| {
         tid != pid && proc::thread_stat(pid, tid).is_some_and(|stat| stat.state == b'Z')
     };

@@ -1,4 +1,4 @@
-//! Forgiving comparison of the names that users type.
+//! Fuzzy matching of the names that users type.
 
 /// A name without its case, spaces, hyphens and underscores.
 pub(crate) fn fold(name: &str) -> String {

@@ -1,4 +1,4 @@
-//! The last check on records before they go to another account.
+//! The final filter on records before the service sends them to another user.
 
 use rustc_hash::FxHashSet;
 
@@ -6,24 +6,24 @@ use super::records::{self, HEADER_WORDS, Kind, Record};
 
 /// Passes only the records of admitted processes and their descendants.
 ///
-/// The programs do the same. But a process is entered in their list before its admission is certain,
-/// and may change in between.
+/// The eBPF programs filter too. But a process is added to their map before its admission is
+/// confirmed, and may change in between.
 #[derive(Default)]
-pub struct Screen {
+pub struct RecordFilter {
     admitted: FxHashSet<u32>,
-    /// Their last records are still on the way.
+    /// Removed processes whose last records have yet to be read.
     leaving: FxHashSet<u32>,
 }
 
-impl Screen {
+impl RecordFilter {
     /// Lets a process's records pass.
     pub fn admit(&mut self, pid: u32) {
         self.leaving.remove(&pid);
         self.admitted.insert(pid);
     }
 
-    /// Lets them pass for one more batch.
-    pub fn dismiss(&mut self, pid: u32) {
+    /// Stops passing a process's records after one more batch.
+    pub fn remove_after_batch(&mut self, pid: u32) {
         self.leaving.extend(self.admitted.get(&pid));
     }
 
@@ -32,10 +32,16 @@ impl Screen {
         self.admitted.contains(&pid)
     }
 
-    /// Appends the records of a batch that may pass. Returns the processes that were born to one that is
-    /// not admitted, which the programs should forget. Unless it `shows_kernel`, each kernel address becomes 0.
-    pub fn pass(&mut self, batch: &[u8], shows_kernel: bool, passed: &mut Vec<u8>) -> Vec<u32> {
-        let mut strangers = Vec::new();
+    /// Appends the permitted records of a batch to `passed`. Returns the children of processes that
+    /// are not admitted, which the programs should stop following. Unless `shows_kernel` is set,
+    /// kernel addresses are zeroed.
+    pub fn filter_batch(
+        &mut self,
+        batch: &[u8],
+        shows_kernel: bool,
+        passed: &mut Vec<u8>,
+    ) -> Vec<u32> {
+        let mut rejected = Vec::new();
         for bytes in records::split(batch) {
             let Some(record) = Record::parse(bytes) else { continue };
             let (pid, other) = (record.pid, record.values[0] as u32);
@@ -45,7 +51,7 @@ impl Screen {
                     [pid, other]
                 }
                 Kind::Fork if !self.admits(pid) => {
-                    strangers.push(pid);
+                    rejected.push(pid);
                     continue;
                 }
                 Kind::Switch | Kind::Waking => [pid, other],
@@ -64,7 +70,7 @@ impl Screen {
         for pid in self.leaving.drain() {
             self.admitted.remove(&pid);
         }
-        strangers
+        rejected
     }
 }
 
@@ -82,8 +88,8 @@ mod tests {
 
     #[test]
     fn only_the_admitted_and_their_children_pass_and_without_kernel_addresses() {
-        let (mut screen, mut passed) = (Screen::default(), Vec::new());
-        screen.admit(10);
+        let (mut filter, mut passed) = (RecordFilter::default(), Vec::new());
+        filter.admit(10);
         let batch = [
             record(Kind::Sample, 20, 0, &[], &[5]),
             record(Kind::Fork, 11, 10, &[], &[]),
@@ -92,7 +98,7 @@ mod tests {
             record(Kind::Sample, 21, 0, &[], &[5]),
             record(Kind::Waking, 20, 10, &[], &[5]),
         ];
-        assert_eq!(screen.pass(&batch.concat(), false, &mut passed), [21]);
+        assert_eq!(filter.filter_batch(&batch.concat(), false, &mut passed), [21]);
         assert_eq!(
             passed,
             [batch[1].clone(), record(Kind::Sample, 11, 0, &[0, 0], &[6, 7])].concat()

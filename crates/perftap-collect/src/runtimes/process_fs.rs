@@ -1,4 +1,4 @@
-//! A process's view of the files, through which those that its runtime writes are reached.
+//! Access to a process's file system, for reading the files that its runtime writes.
 
 use std::fs::{self, File};
 use std::io;
@@ -10,46 +10,47 @@ use perftap_sys::handle::{self, path_of};
 use rustix::fs::{FileType, OFlags, fstat};
 use rustix::time::{ClockId, clock_gettime};
 
+use crate::fd_broker::{self, FdRequest};
 use crate::proc;
-use crate::secrets::{self, Secret};
 
-/// What is needed to find a process's files and to trust them, also once it has exited.
+/// What is needed to find a process's files and check their owner, even after it has exited.
 #[derive(Clone)]
-pub struct Habitat {
+pub struct ProcessFs {
     pub(super) pid: u32,
     pub(super) inner_pid: u32,
     pub(super) uid: u32,
-    /// When its program began, on perftap's clock; negative if that clock is younger.
+    /// When its program started, on perftap's clock; negative if that was before the clock's zero.
     pub(super) started: i64,
     /// By how much its `CLOCK_MONOTONIC` is ahead.
-    pub(super) clock_lead: i64,
-    /// The folders in which it may have begun.
+    pub(super) clock_offset: i64,
+    /// The candidates for its initial working directory.
     pub(super) folders: Vec<Arc<OwnedFd>>,
-    /// `None` for another account's process, whose files only the service can open.
+    /// `None` for another user's process, whose files only the service can open.
     root: Option<Arc<OwnedFd>>,
 }
 
-impl Habitat {
-    /// That of a running process.
+impl ProcessFs {
+    /// The file system view of a running process.
     pub fn of(pid: u32) -> Option<Self> {
-        let thread = proc::remaining_thread(pid)?;
+        let thread = proc::non_exiting_thread(pid)?;
         let folder = |name| handle::open(format!("/proc/{thread}/{name}")).ok().map(Arc::new);
         Some(Self {
             pid,
             inner_pid: proc::inner_id(pid).unwrap_or(pid),
-            uid: owner_of_new_files(thread)?,
-            started: proc::stat(pid)?.start_time as i64 - lead_of(ClockId::Boottime),
-            clock_lead: perftap_sys::clock::namespace_offset(&thread.to_string()),
+            uid: fsuid(thread)?,
+            started: proc::stat(pid)?.start_time as i64 - offset_of_clock(ClockId::Boottime),
+            clock_offset: perftap_sys::clock::namespace_offset(&thread.to_string()),
             folders: folder("cwd").into_iter().collect(),
             root: folder("root"),
         })
     }
 
-    /// That of a descendant, whose program began at a time. If it has exited, it is taken to have had this one.
+    /// The view of a descendant whose program started at `started`. If it has exited, it is assumed
+    /// to have had this view.
     pub fn of_descendant(&self, pid: u32, started: u64) -> Option<Self> {
         let started = started as i64;
         let Some(mut own) = Self::of(pid) else {
-            // In another namespace there is no telling what its pid was.
+            // Its pid in another namespace can no longer be determined.
             let is_plain = self.inner_pid == self.pid;
             return is_plain.then(|| Self { pid, inner_pid: pid, started, ..self.clone() });
         };
@@ -58,15 +59,15 @@ impl Habitat {
     }
 
     /// The path of a file in its `/tmp` that is named after its pid.
-    pub(super) fn temporary(&self, prefix: &str, suffix: &str) -> PathBuf {
+    pub(super) fn tmp_path(&self, prefix: &str, suffix: &str) -> PathBuf {
         format!("/tmp/{prefix}{}{suffix}", self.inner_pid).into()
     }
 
-    /// Opens a regular file of the process's own account for reading.
+    /// Opens a regular file for reading, if the process's user owns it.
     pub(super) fn open(&self, path: &Path) -> io::Result<File> {
         if self.root.is_none() {
-            let wanted = Secret::Names { pid: self.pid, path: path.into() };
-            return secrets::open(wanted);
+            let wanted = FdRequest::Names { pid: self.pid, path: path.into() };
+            return fd_broker::open(wanted);
         }
         File::open(path_of(&self.own_file(path, FileType::RegularFile)?))
     }
@@ -74,7 +75,7 @@ impl Habitat {
     /// Like `open`, but only for its perf map or a jitdump that it has mapped.
     pub fn open_names(&self, path: &Path) -> io::Result<File> {
         let is_mapped = || proc::maps(self.pid).iter().any(|it| it.path == path);
-        match path == self.temporary("perf-", ".map") || self.is_jitdump(path) && is_mapped() {
+        match path == self.tmp_path("perf-", ".map") || self.is_jitdump(path) && is_mapped() {
             true => self.open(path),
             false => Err(io::ErrorKind::PermissionDenied.into()),
         }
@@ -89,15 +90,15 @@ impl Habitat {
             == Some(self.inner_pid)
     }
 
-    /// Refers to a file without opening it, if it is of this type and belongs to the process's account.
+    /// An `O_PATH` descriptor for a file, if it has this type and the process's user owns it.
     pub(super) fn own_file(&self, path: &Path, wanted: FileType) -> io::Result<OwnedFd> {
         let handle = self.handle(path, OFlags::NOFOLLOW)?;
         let stat = fstat(&handle)?;
         if FileType::from_raw_mode(stat.st_mode) != wanted {
-            return Err(io::Error::other("it is a link, a pipe or the like"));
+            return Err(io::Error::other("it has the wrong file type, such as a link or a pipe"));
         }
-        // It may have given up root since we first saw it.
-        if stat.st_uid != self.uid && Some(stat.st_uid) != owner_of_new_files(self.pid) {
+        // It may have dropped root since we first saw it.
+        if stat.st_uid != self.uid && Some(stat.st_uid) != fsuid(self.pid) {
             return Err(io::Error::other(format!(
                 "it belongs to uid {}, and the process to uid {}",
                 stat.st_uid, self.uid
@@ -106,18 +107,18 @@ impl Habitat {
         Ok(handle)
     }
 
-    pub(super) fn temporary_folder(&self) -> io::Result<OwnedFd> {
+    pub(super) fn tmp_dir(&self) -> io::Result<OwnedFd> {
         self.handle(Path::new("/tmp"), OFlags::DIRECTORY)
     }
 
-    /// Its memory, which takes the rights of a debugger. Reading it does not stop the process.
+    /// Its memory, which needs ptrace access. Reading it does not stop the process.
     pub(super) fn memory(&self) -> Option<File> {
         File::open(format!("/proc/{}/mem", proc::live_thread(self.pid)?)).ok()
     }
 
     /// Whether it still runs.
     pub(super) fn is_alive(&self) -> bool {
-        proc::remaining_thread(self.pid).is_some()
+        proc::non_exiting_thread(self.pid).is_some()
     }
 
     /// Its command line, and those of its variables that have these names.
@@ -125,24 +126,24 @@ impl Habitat {
         let line =
             fs::read(format!("/proc/{}/cmdline", self.pid)).ok().filter(|it| !it.is_empty())?;
         let value =
-            |name: &&str| Some(proc::variable(self.pid, name)?.to_string_lossy().into_owned());
+            |name: &&str| Some(proc::env_var(self.pid, name)?.to_string_lossy().into_owned());
         let mut options: Vec<_> = variables.iter().filter_map(value).collect();
         options.extend(String::from_utf8_lossy(&line).split('\0').map(String::from));
         Some(options.join(" "))
     }
 
-    /// Links among the folders are followed as the process would follow them.
+    /// Symbolic links in the path are resolved within the process's root.
     fn handle(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
         handle::in_root(self.root.as_ref().ok_or(io::ErrorKind::PermissionDenied)?, path, flags)
     }
 }
 
 /// By how many nanoseconds a clock is ahead of perftap's.
-pub(super) fn lead_of(clock: ClockId) -> i64 {
+pub(super) fn offset_of_clock(clock: ClockId) -> i64 {
     let time = clock_gettime(clock);
     time.tv_sec * 1_000_000_000 + time.tv_nsec - perftap_sys::clock::now() as i64
 }
 
-fn owner_of_new_files(id: u32) -> Option<u32> {
+fn fsuid(id: u32) -> Option<u32> {
     proc::status_field(id, "Uid")?.split_whitespace().last()?.parse().ok()
 }

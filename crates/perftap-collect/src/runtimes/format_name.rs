@@ -1,4 +1,4 @@
-//! Turns the names that runtimes give their code into those that a programmer knows.
+//! Formats the symbol names that runtimes give their generated code as source-level names.
 
 use std::sync::Arc;
 
@@ -12,12 +12,12 @@ pub(super) const INTERPRETER: &str = "Interpreter";
 const JAVASCRIPT: &str = "[javascript]";
 const PYTHON: &str = "[python]";
 
-/// Longer names are cut.
-const LONGEST_NAME: usize = 4096;
+/// Longer names are truncated.
+const MAX_NAME: usize = 4096;
 
 /// The code that a perf map or a jitdump calls `name`.
 pub(super) fn code(start: u64, size: u64, name: &str, kind: Option<Kind>) -> GeneratedCode {
-    let name = &name[..name.floor_char_boundary(LONGEST_NAME)];
+    let name = &name[..name.floor_char_boundary(MAX_NAME)];
     let new = |name: String, module: &str| GeneratedCode::new(start, size, name, module.into());
     if let Some((name, file)) = name.strip_prefix("py::").and_then(|it| it.split_once(':')) {
         let source = Some(CodeLine { file: file.into(), line: 0 });
@@ -60,7 +60,8 @@ pub(super) fn path(text: &str) -> Arc<str> {
     String::from_utf8_lossy(&bytes).into()
 }
 
-/// V8 writes `TAG:` and a sign for the tier, then `NAME FILE:LINE:COLUMN`. Name and file may hold spaces.
+/// V8 writes `TAG:` and a sign for the tier, then `NAME FILE:LINE:COLUMN`. Name and file may hold
+/// spaces.
 fn javascript(text: &str) -> Option<(String, Option<CodeLine>)> {
     const TAGS: [&str; 6] =
         ["JS", "LazyCompile", "Function", "InterpretedFunction", "Eval", "Script"];
@@ -91,7 +92,8 @@ fn without_number(text: &str) -> Option<(&str, u32)> {
     Some((rest, number.parse().ok()?))
 }
 
-/// HotSpot writes `int a.B.c(long)`, and agents write `La/B;::c` or `La/B;c(J)I`. Stubs have other names.
+/// HotSpot writes `int a.B.c(long)`, and agents write `La/B;::c` or `La/B;c(J)I`. Stubs have other
+/// names.
 fn java(text: &str) -> Option<String> {
     let head = text.split('(').next()?;
     if let Some((class, method)) = head.strip_prefix('L').and_then(|it| it.split_once(';')) {

@@ -1,54 +1,68 @@
-//! Intervals that do not fall into step with a program's loops and timers.
+//! Chooses sample periods that avoid lockstep with a program's loops and timers.
 
 use anyhow::{Result, bail, ensure};
 
 use super::machine::Machine;
-use super::{Pace, Trigger};
+use super::{SamplingRate, Trigger};
 
 const SECOND: u64 = 1_000_000_000;
 const DEFAULT_RATE: u64 = 1000;
-const LARGEST: u64 = 1_000_000_000_000;
+const MAX_RATE_OR_INTERVAL: u64 = 1_000_000_000_000;
 /// The kernel's timer does not fire twice within 10 µs.
 const TIMER_MAX_RATE: u64 = 100_000;
 
-/// The real interval, and a notice if it is far from the one asked for.
-pub fn settle(
+/// The actual period, and a notice if it is far from the requested one.
+pub fn choose_interval(
     machine: &Machine,
     trigger: Trigger,
     default: u64,
-    pace: Pace,
+    rate_setting: SamplingRate,
 ) -> Result<(u64, Option<String>)> {
-    if let Pace::Rate(number) | Pace::Interval(number) | Pace::Cycles(number) = pace {
-        ensure!((1..=LARGEST).contains(&number), "a rate or interval must be from 1 to {LARGEST}");
+    if let SamplingRate::Rate(number)
+    | SamplingRate::Interval(number)
+    | SamplingRate::Cycles(number) = rate_setting
+    {
+        ensure!(
+            (1..=MAX_RATE_OR_INTERVAL).contains(&number),
+            "a rate or interval must be from 1 to {MAX_RATE_OR_INTERVAL}"
+        );
     }
-    Ok(match (trigger, pace) {
-        (Trigger::Timer | Trigger::Cycles, _) => settle_cpu(machine, trigger, pace),
-        (_, Pace::Default) => (nearest_prime(default), None),
-        (_, Pace::Interval(interval)) => (nearest_prime(interval), None),
+    Ok(match (trigger, rate_setting) {
+        (Trigger::Timer | Trigger::Cycles, _) => {
+            choose_cpu_interval(machine, trigger, rate_setting)
+        }
+        (_, SamplingRate::Default) => (nearest_prime(default), None),
+        (_, SamplingRate::Interval(interval)) => (nearest_prime(interval), None),
         _ => bail!(
             "only the CPU is sampled at a rate; use `--interval N` for one sample in N events"
         ),
     })
 }
 
-fn settle_cpu(machine: &Machine, trigger: Trigger, pace: Pace) -> (u64, Option<String>) {
+fn choose_cpu_interval(
+    machine: &Machine,
+    trigger: Trigger,
+    rate_setting: SamplingRate,
+) -> (u64, Option<String>) {
     let is_timer = trigger == Trigger::Timer;
     let per_second = if is_timer { SECOND } else { machine.nominal_hz };
     let from_interval = |interval: u64| match per_second / interval.max(1) {
         _ if !is_timer => nearest_prime(interval),
-        // A prime number of nanoseconds is still nearly round, so it is the rate that moves.
+        // A prime number of nanoseconds is still nearly round, so make the rate prime instead.
         rate @ 50.. => per_second / nearest_prime(rate),
         _ => interval * 1000 / 997,
     };
-    let interval = match pace {
-        Pace::Default => per_second / nearest_prime(DEFAULT_RATE),
-        Pace::Rate(rate) => per_second / nearest_prime(rate),
-        Pace::Cycles(cycles) if is_timer => {
+    let interval = match rate_setting {
+        SamplingRate::Default => per_second / nearest_prime(DEFAULT_RATE),
+        SamplingRate::Rate(rate) => per_second / nearest_prime(rate),
+        SamplingRate::Cycles(cycles) if is_timer => {
             from_interval((cycles as f64 * SECOND as f64 / machine.nominal_hz as f64) as u64)
         }
-        Pace::Interval(interval) | Pace::Cycles(interval) => from_interval(interval),
+        SamplingRate::Interval(interval) | SamplingRate::Cycles(interval) => {
+            from_interval(interval)
+        }
     };
-    // The kernel enforces its limit tick by tick, so a rate just below it is still throttled.
+    // The kernel enforces its limit per tick, so a rate just below it is still throttled.
     let allowed = machine.max_sample_rate * 3 / 4;
     let ceiling = (1..=allowed.min(TIMER_MAX_RATE)).rfind(|&rate| is_usable(rate)).unwrap_or(1);
     if interval >= per_second / ceiling {
@@ -62,7 +76,7 @@ fn settle_cpu(machine: &Machine, trigger: Trigger, pace: Pace) -> (u64, Option<S
     (per_second / ceiling, Some(format!("The rate was lowered to {ceiling} Hz, because {cause}.")))
 }
 
-/// The nearest number that shares no factor with a round one; the larger of two that are as near.
+/// The nearest number that shares no factor with a power of ten. Ties go to the larger.
 fn nearest_prime(number: u64) -> u64 {
     let around = |distance| [number + distance, number.saturating_sub(distance)];
     (0..).flat_map(around).find(|&near| is_usable(near)).unwrap_or(number)

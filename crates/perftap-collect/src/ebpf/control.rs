@@ -1,0 +1,110 @@
+//! The interface between the privileged and unprivileged halves of the eBPF collector.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::events::SamplingEvent;
+
+/// What the programs are to report, besides the targets' forks, execs, names, exits and mappings.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProbeConfig {
+    /// The event to sample on. Without one, the targets are only followed.
+    pub event: Option<SamplingEvent>,
+    /// Which scheduler events to report.
+    pub hooks: Hooks,
+}
+
+/// Which scheduler events are reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Hooks {
+    /// Nothing.
+    None,
+    /// Context switches.
+    Switches,
+    /// Also off-CPU reasons and stacks, wake-ups, and reads and writes.
+    Waits,
+}
+
+/// Controls a session's eBPF programs, directly or via the service.
+pub trait ProbeControl {
+    /// Starts reporting a process and its future threads and children.
+    fn follow(&mut self, pid: u32) -> Result<()>;
+
+    /// Executes a command. Errors are reported in the next [`PollStats`].
+    fn execute(&mut self, command: ProbeCommand);
+
+    /// What the programs have counted for a process that they follow.
+    fn counts(&mut self, pid: u32) -> Option<Counts>;
+
+    /// Fills an empty buffer with the length-prefixed records up to now. It fails once there will
+    /// be no more. `check_all` also runs the costlier checks for losses.
+    fn take(&mut self, records: &mut Vec<u8>, check_all: bool) -> Result<PollStats>;
+
+    /// Whether it supports [`ProbeCommand::AwaitExec`].
+    fn can_await_execs(&self) -> bool;
+}
+
+/// A change to the eBPF programs' maps or attachments.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ProbeCommand {
+    /// Stop following a process.
+    Unfollow(u32),
+    /// Report all but these `(pid, tid)` pairs, where tid 0 means the whole process. `None` pauses
+    /// everything.
+    SetPaused(Option<Vec<(u32, u32)>>),
+    /// Report the current state of each thread of a process.
+    SnapshotThreads(u32),
+    /// Look for a goroutine with each stack that is copied from now on, since a target has Go code.
+    FindGoroutines,
+    /// Set a process's executable mappings.
+    Layout {
+        /// The process.
+        pid: u32,
+        /// A `struct layout`.
+        layout: Vec<u8>,
+    },
+    /// Load or unload the unwind table (compacted CFI) for one chunk of a file.
+    Table {
+        /// The file's number in the eBPF maps.
+        number: u64,
+        /// The chunk's index in the file.
+        chunk: u64,
+        /// A `struct table`.
+        table: Option<Vec<u8>>,
+    },
+    /// Start or stop waiting for the next exec of a program.
+    AwaitExec {
+        /// Its name.
+        name: String,
+        /// The number to report a match with; `None` to stop waiting.
+        number: Option<u32>,
+    },
+}
+
+/// The programs' counters for one process.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Counts {
+    /// How often its executable mappings have changed.
+    pub changes: u32,
+    /// How many of its samples were dropped because the ring buffer was full.
+    pub lost_samples: u32,
+}
+
+/// The status that accompanies a batch of records.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PollStats {
+    /// No record from before this time is still to come.
+    pub until: u64,
+    /// Samples were dropped because a ring buffer was full.
+    pub lost_samples: bool,
+    /// Fork or mapping records were lost.
+    pub lost_track: bool,
+    /// New processes did not fit into the `processes` map.
+    pub unfollowed: bool,
+    /// Scheduler records were suspended because the ring buffer was full. They now resume.
+    pub lost_sched_records: bool,
+    /// Read and write records were dropped.
+    pub lost_transfers: bool,
+    /// Messages about commands that failed, in whole sentences.
+    pub notices: Vec<String>,
+}
