@@ -68,7 +68,8 @@ fn build(name: &str, arguments: &[&[&str]]) -> PathBuf {
     output
 }
 
-/// Writes the sections as they lie in memory. The linker makes `.eh_frame_hdr` only for an ELF file.
+/// Writes the sections as a flat memory image. It is linked as ELF first, because only then does
+/// the linker generate `.eh_frame_hdr`.
 fn flatten(path: PathBuf) {
     let elf = fs::read(&path).expect("the linker has written it");
     let sections = FileHeader64::<LE>::parse(&*elf).and_then(|it| it.section_headers(LE, &*elf));

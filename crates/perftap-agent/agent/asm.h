@@ -14,7 +14,7 @@
     .cfi_restore \register
 .endm
 
-/* The offset of the home entry, in the thread table, of the thread pointer in rax. */
+/* Hashes the thread pointer in rax to the offset of its first-choice entry in the thread table. */
 .macro hash_thread into
     movabs \into, GOLDEN_RATIO
     imul \into, rax
@@ -22,7 +22,8 @@
     and \into, [rip + base + STATE_THREAD_MASK]
 .endm
 
-/* Starts code that a detour jumps to, with r11 pushed. An exception that passes calls `leave_allocator`. */
+/* The prologue of a detour target, entered with r11 pushed. `leave_allocator` is its personality
+ * routine, so it runs when an exception unwinds through the detour. */
 .macro start_detour
     .cfi_startproc
     .cfi_personality 0x1b /* pcrel, sdata4 */, leave_allocator

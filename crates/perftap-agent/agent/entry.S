@@ -2,13 +2,13 @@
     .intel_syntax noprefix
     .section .text.first, "ax"
     .ascii "perftap\0"
-    .org ENTRY_DISTANCE
+    .org ENTRY_DISPLACEMENT
     .quad 0
     .org ENTRY_TEXT_LENGTH
     .quad 0
     .org ENTRY_START
     endbr64
-    /* Of the registers only rdx means something here: the loader's function to call at exit. */
+    /* Only rdx is live here: it holds the dynamic loader's exit handler (`rtld_fini`). */
     push rdx
     push rdx
     lea rdi, [rip + end]
@@ -17,7 +17,7 @@
     pop rdx
     pop rdx
     lea rax, [rip + base]
-    add rax, [rip + base + ENTRY_DISTANCE]
+    add rax, [rip + base + ENTRY_DISPLACEMENT]
     jmp rax
 
     .section .note.GNU-stack, "", @progbits

@@ -1,4 +1,4 @@
-/* Code, constants and call frame information in one piece that runs at any address. There is no data. */
+/* Links code, constants and CFI into one position-independent image with no writable data. */
 SECTIONS
 {
     . = 0x10000;

@@ -1,7 +1,7 @@
-// The agent's memory. Both the agent and perftap are compiled from this file.
-// Offsets are in bytes, and every field is a 64-bit word.
+// The agent's memory layout. Both the agent and perftap are compiled from this file. Offsets are in
+// bytes, and every field is a 64-bit word.
 //
-// Each part has a fixed distance from the agent's code, and only as much of it is mapped as is needed.
+// Each area is at a fixed offset from the agent's code, and only its used part is mapped.
 
 constants! {
     /// The entry points, at the start of the code.
@@ -16,36 +16,37 @@ constants! {
 
     /// Private state, which a forked child inherits.
     STATE = 0x8000;
-    /// Set by a detach, and once the process has begun to confine itself with seccomp.
+    /// Set by a detach, or when the process starts to install a seccomp filter.
     STATE_DISABLED = STATE;
-    /// Its value once the patches are gone too.
+    /// The value of `STATE_DISABLED` once the patches have been removed too.
     RESTORED = 2;
     /// For perftap's own use.
     STATE_SCRATCH = STATE + 8;
-    /// The size of the thread table, less that of one entry.
+    /// The size of the thread table minus that of one entry.
     STATE_THREAD_MASK = STATE + 16;
     STATE_SLOT_COUNT = STATE + 24;
     /// How much of the shared memory this process has mapped.
     STATE_SHARED_SIZE = STATE + 32;
     /// How much of that must stay mapped, because a preempted coroutine may still use it.
     STATE_SHARED_KEPT = STATE + 40;
-    /// Set in memory mode, whose rings hold no marks.
+    /// Set in memory mode, whose rings hold no marker events.
     STATE_IS_HEAP = STATE + 48;
-    /// The first word that is left for memory mode.
+    /// The start of memory mode's fields.
     STATE_HEAP = STATE + 56;
     BATCH_COUNT = STATE + 128;
     BATCH_PROGRESS = STATE + 136;
-    /// The values of that: the calls have been made; the signal mask is the thread's own again; and the
-    /// thread has given up waiting for perftap.
-    BATCH_MADE = 1;
+    /// Values of `BATCH_PROGRESS`: the calls have been made; the signal mask is restored; the
+    /// thread timed out waiting for perftap.
+    BATCH_CALLS_DONE = 1;
     BATCH_FINISHED = 2;
-    BATCH_LEFT = 3;
-    /// Set for good once a thread was in a detoured `operator new` when its entry was cleared. Nothing
-    /// tells when it leaves, and an exception may be what takes it out.
+    BATCH_TIMED_OUT = 3;
+    /// Set permanently if a thread was inside a detoured `operator new` when its entry was cleared.
+    /// We cannot see when it returns, and it may leave by an exception.
     STATE_NEEDS_UNWINDER = STATE + 152;
-    /// Likewise once a message was being written then, whose coroutine may go on to use any ring.
+    /// Set permanently if a message was being written at that time: its coroutine may resume and
+    /// use any ring.
     STATE_NEEDS_POOL = STATE + 160;
-    /// The addresses of the regions of trampolines.
+    /// The addresses of the trampoline regions.
     REGION_COUNT = STATE + 144;
     REGIONS = STATE + 256;
     MAX_REGIONS = 2016;
@@ -54,8 +55,9 @@ constants! {
     MAX_BATCH = 146;
     STATE_END = BATCH + 0x2000;
 
-    /// A region starts with the addresses of the five entry points above. Then come the offsets of its
-    /// `.eh_frame_hdr` and its patch table, the length of that, its size, and a hash of its contents.
+    /// A region's header: the addresses of the five entry points above, the offsets of its
+    /// `.eh_frame_hdr` and patch table, the number of patches, its size, and a hash of its
+    /// contents.
     REGION_EH_FRAME_HDR = 40;
     REGION_PATCHES = 48;
     REGION_PATCH_COUNT = 56;
@@ -63,50 +65,51 @@ constants! {
     REGION_HASH = 72;
     REGION_HEADER_SIZE = 128;
 
-    /// The private hash table from thread pointers to slots. A forked child finds it empty.
+    /// The private hash table from thread pointers to slots. It is wiped on fork.
     THREADS = 0x10000;
     THREAD_SIZE_BITS = 7;
     MAX_THREADS_BITS = 20;
-    /// Fields of an entry: the thread pointer that its allocator state is for, and the address of the
-    /// allocator's frame while that runs.
+    /// Fields of an entry: the thread pointer that its allocator state is for, and the address of
+    /// the allocator's frame while that runs.
     THREAD_HEAP_KEY = 64;
     THREAD_ALLOCATOR_FRAME = 80;
     /// 16 bits: how many messages of memory mode are being written.
-    THREAD_REPORTS = 58;
+    THREAD_MESSAGES_IN_FLIGHT = 58;
 
-    /// The memory that is shared with perftap and with forked children. Offsets from here on are from
-    /// its start. Its first bytes serve as slot and ring for a thread whose entry a detach has cleared.
+    /// The memory shared with perftap and with forked children. The offsets below are relative to
+    /// its start. Its first bytes are a dummy slot and ring for threads whose entry a detach has
+    /// cleared.
     SHARED = 16 << 20;
-    /// The pid of the perftap that reads it; 0 once that has detached.
+    /// The pid of the perftap that reads it; 0 after a detach.
     SHARED_OWNER = 128;
-    /// How many ticks a thread waits for perftap.
+    /// How many TSC ticks a thread waits for perftap.
     SHARED_TIMEOUT = 136;
-    /// Set where no kernel tells perftap of forks.
-    SHARED_ANNOUNCES_FORKS = 144;
+    /// Set if perftap gets no fork events from the kernel, so that the agent must report forks.
+    SHARED_REPORTS_FORKS = 144;
     /// Set while the other processes of an attach are being patched. Only the hooks work then.
-    SHARED_IS_MUTE = 152;
+    SHARED_IS_PAUSED = 152;
     /// One more than the highest slot that was ever taken.
     SHARED_SLOTS_USED = 160;
-    /// The tick at which perftap was last seen alive.
+    /// The TSC value at perftap's last heartbeat.
     SHARED_HEARTBEAT = 192;
-    /// Counts the ids that threads have made.
+    /// The counter for the sequence numbers in ids.
     SHARED_SEQUENCE = 256;
-    /// Set by a thread that has found no slot, until perftap sees a free one.
+    /// Set by a thread that found no free slot, until perftap sees one.
     SHARED_IS_FULL = 264;
-    /// The events of such threads.
+    /// The number of events that such threads have dropped.
     SHARED_DROPPED = 272;
-    /// The pid of a process that has confined itself.
-    SHARED_CONFINED = 280;
-    /// The first word that is left for memory mode.
+    /// The pid of a process that has entered a sandbox.
+    SHARED_SANDBOXED_PID = 280;
+    /// The start of memory mode's fields.
     SHARED_HEAP = 320;
 
-    /// An id is a pid, a tid, a sequence number, and four bits for the kind of a request. One atomic
-    /// write takes a slot and tells whose it is, so a thread that is killed leaves nothing half taken.
+    /// An id packs a pid, a tid, a sequence number, and four bits for a request's kind. One atomic
+    /// write claims a slot and records its owner, so a killed thread never leaves one half claimed.
     ID_PID_SHIFT = 42;
     ID_TID_SHIFT = 20;
     ID_SEQUENCE_SHIFT = 4;
 
-    /// Where threads leave requests that they wait for.
+    /// Threads post synchronous requests to perftap here.
     MAILBOXES = 1024;
     MAILBOX_COUNT = 64;
     MAILBOX_SIZE = 16;
@@ -114,8 +117,8 @@ constants! {
     MAILBOX_ID = 0;
     MAILBOX_ARGUMENT = 8;
 
-    /// One slot for each thread. After the slots comes the pool, from which perftap allocates rings and
-    /// tables. An allocation is described by one word: its offset above a mask of its 16-byte units.
+    /// One slot per thread. The pool follows the slots, and perftap allocates rings and tables from
+    /// it. An allocation is encoded as `offset << 32 | (size / 16 - 1)`.
     SLOTS = 4096;
     MAX_SLOTS = 4096;
     SLOT_SIZE = 128;
@@ -126,32 +129,33 @@ constants! {
     SLOT_DROPPED = 16;
     /// The ring that the thread writes to.
     SLOT_RING = 24;
-    /// How many events the thread lacks room for. perftap clears it once it has answered.
+    /// The number of events that the thread needs room for. perftap clears it when it has answered.
     SLOT_WANTED = 32;
-    /// An offer that the process could not map.
-    SLOT_REFUSED = 40;
-    /// perftap's cache line: how many events it has taken, and the ring that the thread is to switch to
-    /// once the present one is empty.
+    /// An offered ring that the process could not map.
+    SLOT_REFUSED_RING = 40;
+    /// The cache line that perftap writes: the number of events consumed, and the ring that the
+    /// thread should switch to once the current one is empty.
     SLOT_TAIL = 64;
-    SLOT_OFFER = 72;
+    SLOT_OFFERED_RING = 72;
 
     EVENT_SIZE = 16;
-    /// Kept free for the marks around a wait, and for signal handlers that run between a probe's check
-    /// for room and its write.
+    /// Headroom for the markers around a wait, and for signal handlers that run between a probe's
+    /// check for room and its write.
     SPARE_EVENTS = 64;
-    /// An event's first word is its tick above a stamp from its index, which shows that it is whole.
+    /// An event's first word is `tsc << STAMP_BITS | stamp`. The stamp is derived from the event's
+    /// index, and shows that the event is completely written.
     STAMP_BITS = 16;
-    /// No ring has fewer events than this many bits count, so the stamp changes with each lap.
+    /// Every ring has at least `1 << STAMP_SHIFT` events, so the stamp changes on each wrap-around.
     STAMP_SHIFT = 10;
-    /// Its second is the stack pointer, in words, above the site.
+    /// Its second word is `rsp / 8 << SITE_BITS | site`.
     SITE_BITS = 24;
 
-    /// The sites that the agent reports by itself: a run of probes with nothing between them,
+    /// The sites that the agent itself reports: back-to-back probes for calibration,
     SITE_CALIBRATE = 0;
-    /// the two ends of a wait for perftap,
+    /// the start and the end of a wait for perftap,
     SITE_STALLED = 1;
     SITE_RESUMED = 2;
-    /// and the end of a stretch in which events were dropped.
+    /// and the end of a period in which events were dropped.
     SITE_LOST = 3;
     CALIBRATION_PROBES = 129;
 
@@ -165,15 +169,15 @@ constants! {
     /// A process is about to record its first event.
     HOOK_FORKED = 5;
 
-    /// The roles of the detoured functions through which unwinders look for call frame information.
+    /// The roles of the detoured functions that unwinders call to find CFI.
     ROLE_FIND_OBJECT = 16;
     ROLE_ITERATE_PHDR = 17;
 
-    /// How many trace sessions of one account can take programs that join by themselves.
+    /// How many trace sessions of one user can accept join requests.
     JOIN_SOCKETS = 4;
-    /// The fields of the code that `vsinstr` adds, which lie at its start: the distance to the
-    /// program's own entry point, and the length of the text after the code.
-    ENTRY_DISTANCE = 8;
+    /// The header of the code that `vsinstr` adds: the displacement to the program's original entry
+    /// point, and the length of the text after the code.
+    ENTRY_DISPLACEMENT = 8;
     ENTRY_TEXT_LENGTH = 16;
     ENTRY_START = 24;
 }

@@ -1,8 +1,8 @@
 /* The agent's entry points.
  *
- * For a probe or a hook, a trampoline steps over the red zone, pushes a number and calls one of them.
- * They leave every register and flag as it was, since a caller may rely on any that it knows the callee
- * to leave alone. */
+ * For a probe or a hook, a trampoline skips the red zone, pushes a number and calls one of them.
+ * They preserve all registers and flags, since a caller may rely on any that it knows the callee
+ * does not clobber. */
 #include "asm.h"
 
 .macro save
@@ -25,7 +25,7 @@
     .endr
     pop rax
     .cfi_adjust_cfa_offset -8
-    add al, 0x7f /* Overflows if it had before. */
+    add al, 0x7f /* Restores OF: overflows if `seto` stored 1. */
     sahf
     pop_saved rax
     ret
@@ -62,8 +62,8 @@
     jmp on_free
     .cfi_endproc
 
-/* perftap has borrowed the thread, and has saved its registers as for a single system call. If perftap
- * dies, the thread restores them by itself. */
+/* perftap has redirected the thread here, and saved its registers on the stack as for a single
+ * remote system call. If perftap dies, the thread restores them by itself. */
     .org BATCH_ENTRY
     pushf
     push rbp
@@ -88,7 +88,8 @@ on_hook:
     restore_and_return
     .cfi_endproc
 
-/* Records one event. The number is its site, plus the distance to the stack pointer that it is to report. */
+/* Records one event. The pushed number is the site, plus an adjustment to the reported stack
+ * pointer. */
     .p2align 6
 probe:
     .cfi_startproc
@@ -116,7 +117,8 @@ probe:
     jae .Lprepare
 .Lrecord:
     rdtsc
-    /* One instruction, so a signal handler cannot take the same place. Only this thread writes here. */
+    /* A single instruction, so a signal handler cannot reserve the same index. Only this thread
+     * writes here. */
     mov ecx, 1
     xadd [rdi + SLOT_HEAD], rcx
     shl rdx, 32 + STAMP_BITS
@@ -126,7 +128,8 @@ probe:
     shr rdx, STAMP_SHIFT
     movzx edx, dx
     or rax, rdx
-    /* The ring is read only now. So a thread that holds its address has a reserved event to show for it. */
+    /* Load the ring after reserving, so any thread that holds its address also has an unwritten
+     * event in it. */
     mov rsi, [rsi + THREAD_RING]
     and ecx, esi
     shr rsi, 32
@@ -143,7 +146,7 @@ probe:
     restore_and_return
 .Lprepare:
     rdfsbase rdi
-    call_c prepare
+    call_c prepare_ring
     test rax, rax
     jz .Ldone
     mov rsi, rax
@@ -152,7 +155,8 @@ probe:
     jmp .Lrecord
     .cfi_endproc
 
-/* Runs probes just as trampolines do, with nothing between them, so that their cost can be read off. */
+/* Runs probes back to back, in the same way as trampolines do, so that perftap can measure their
+ * cost. */
     .globl calibrate
     .hidden calibrate
 calibrate:
@@ -177,9 +181,9 @@ calibrate:
     jmp .Lback
     .cfi_endproc
 
-/* For a detour, a trampoline at a function's entry pushes r11, points it at the function's own code, and
- * jumps here. That code starts by popping r11. Every register but the result is left as it was: a
- * caller that was compiled together with the function may know which ones that uses. */
+/* For a detour, the trampoline at a function's entry pushes r11, points it at the original code,
+ * and jumps here. That code starts by popping r11. All registers but the result are preserved: a
+ * caller compiled together with the function may know which ones it clobbers. */
     .globl on_detour
     .hidden on_detour
 on_detour:

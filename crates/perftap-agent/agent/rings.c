@@ -2,13 +2,14 @@
  * the slow path of every event. */
 #include "agent.h"
 
-/* Grows the mapping in place. That fails while another thread does the same, and the caller tries again. */
+/* Grows the mapping in place. That fails while another thread does the same, and the caller tries
+ * again. */
 int extend_shared(u64 end)
 {
     u64 size = *at(STATE_SHARED_SIZE), last_page = (u64)shared(size - PAGE);
     end = (end + PAGE - 1) / PAGE * PAGE;
     if (end > size && is_recording()
-        && system_call(__NR_mremap, last_page, PAGE, end - size + PAGE, 0, 0) == (long)last_page)
+        && syscall5(__NR_mremap, last_page, PAGE, end - size + PAGE, 0, 0) == (long)last_page)
         *at(STATE_SHARED_SIZE) = end;
     return end <= *at(STATE_SHARED_SIZE);
 }
@@ -20,7 +21,7 @@ static void mark(volatile struct thread *thread, u64 site)
     u64 index = __sync_fetch_and_add(slot_field(thread, SLOT_HEAD), 1), ring = thread->ring;
     volatile u64 *event = start_of(ring) + 2 * (index & mask_of(ring));
     event[1] = site;
-    event[0] = ticks() << STAMP_BITS | (index >> STAMP_SHIFT) % (1 << STAMP_BITS);
+    event[0] = rdtsc() << STAMP_BITS | (index >> STAMP_SHIFT) % (1 << STAMP_BITS);
 }
 
 static u64 limit_of(volatile struct thread *thread)
@@ -41,54 +42,55 @@ static int is_empty(volatile struct thread *thread)
 
 static int has_offer(volatile struct thread *thread)
 {
-    u64 offer = *slot_field(thread, SLOT_OFFER);
-    return offer && offer != thread->ring && offer != *slot_field(thread, SLOT_REFUSED);
+    u64 offer = *slot_field(thread, SLOT_OFFERED_RING);
+    return offer && offer != thread->ring && offer != *slot_field(thread, SLOT_REFUSED_RING);
 }
 
-/* The ring must be empty, so that no event of the old one is still being written. */
-static void take_offer(volatile struct thread *thread, int is_last_try)
+/* The current ring must be empty, so that none of its events is still being written. */
+static void switch_to_offered_ring(volatile struct thread *thread, int is_last_try)
 {
     u64 mask;
     if (!has_offer(thread) || !is_empty(thread) || !set_signal_mask(~0ul, &mask))
         return;
-    u64 offer = *slot_field(thread, SLOT_OFFER);
+    u64 offer = *slot_field(thread, SLOT_OFFERED_RING);
     if (is_recording() && is_empty(thread)) {
         if (map_allocation(offer))
             thread->ring = offer, *slot_field(thread, SLOT_RING) = offer;
         else if (is_last_try)
-            *slot_field(thread, SLOT_REFUSED) = offer;
+            *slot_field(thread, SLOT_REFUSED_RING) = offer;
     }
     set_signal_mask(mask, 0);
 }
 
-/* Returns for how many events there is room. After a timeout it does not wait again until perftap has
- * read something. */
+/* Returns the number of free events. After a timeout it does not wait again until perftap has
+ * consumed something. */
 u64 wait_for_room(volatile struct thread *thread, u64 events)
 {
     enum { MAP_TRIES = 20 };
-    take_offer(thread, 0);
+    switch_to_offered_ring(thread, 0);
     if ((room_of(thread) >= events && !has_offer(thread)) || thread->timed_out == *slot_field(thread, SLOT_TAIL) + 1)
         return room_of(thread);
     mark(thread, SITE_STALLED);
     if (room_of(thread) < events)
         *slot_field(thread, SLOT_WANTED) = events;
-    int is_over = 0;
-    for (u64 since = ticks(), tries = 0; !is_over && !is_overdue(since) && is_recording();) {
+    int is_done = 0;
+    for (u64 since = rdtsc(), tries = 0; !is_done && !has_timed_out(since) && is_recording();) {
         sleep_briefly();
         int is_answered = !*slot_field(thread, SLOT_WANTED);
-        take_offer(thread, is_empty(thread) && ++tries >= MAP_TRIES);
-        is_over = !has_offer(thread) && (room_of(thread) >= events || (is_answered && is_empty(thread)));
+        switch_to_offered_ring(thread, is_empty(thread) && ++tries >= MAP_TRIES);
+        is_done = !has_offer(thread) && (room_of(thread) >= events || (is_answered && is_empty(thread)));
     }
-    thread->timed_out = is_over && room_of(thread) ? 0 : *slot_field(thread, SLOT_TAIL) + 1;
+    thread->timed_out = is_done && room_of(thread) ? 0 : *slot_field(thread, SLOT_TAIL) + 1;
     if (room_of(thread))
         mark(thread, SITE_RESUMED);
     return room_of(thread);
 }
 
-/* The entry whose ring takes the thread's next event, or null if that is dropped. */
-volatile struct thread *prepare(u64 pointer)
+/* Returns the thread's entry once its ring has room for an event, or null if the event is
+ * dropped. */
+volatile struct thread *prepare_ring(u64 pointer)
 {
-    if (!is_recording() || *shared(SHARED_IS_MUTE))
+    if (!is_recording() || *shared(SHARED_IS_PAUSED))
         return 0;
     volatile struct thread *thread = find_thread(pointer);
     if (!thread && !(thread = add_thread(pointer))) {
@@ -110,7 +112,8 @@ volatile struct thread *prepare(u64 pointer)
     return thread;
 }
 
-/* Marks a wait for perftap in the ring of a thread that has one, so that no function is charged. */
+/* Marks a wait for perftap in the thread's ring, if it has one, so that the time is not attributed
+ * to a function. */
 void mark_wait(u64 site)
 {
     volatile struct thread *thread = find_thread(thread_pointer());

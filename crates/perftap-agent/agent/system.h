@@ -5,11 +5,11 @@
 typedef unsigned long u64;
 typedef unsigned int u32;
 
-struct time {
-    long seconds, nanoseconds;
+struct timespec {
+    long tv_sec, tv_nsec;
 };
 
-static inline long system_call6(long number, long a, long b, long c, long d, long e, long f)
+static inline long syscall6(long number, long a, long b, long c, long d, long e, long f)
 {
     register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = f;
     __asm__ volatile("syscall"
@@ -19,11 +19,11 @@ static inline long system_call6(long number, long a, long b, long c, long d, lon
     return number;
 }
 
-static inline long system_call(long number, long a, long b, long c, long d, long e)
+static inline long syscall5(long number, long a, long b, long c, long d, long e)
 {
-    return system_call6(number, a, b, c, d, e, 0);
+    return syscall6(number, a, b, c, d, e, 0);
 }
 
-static inline long system_call0(long number) { return system_call(number, 0, 0, 0, 0, 0); }
+static inline long syscall0(long number) { return syscall5(number, 0, 0, 0, 0, 0); }
 
-static inline u64 ticks(void) { return __builtin_ia32_rdtsc(); }
+static inline u64 rdtsc(void) { return __builtin_ia32_rdtsc(); }

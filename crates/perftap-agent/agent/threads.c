@@ -1,16 +1,17 @@
-/* The thread table, which leads from a thread pointer to a slot. */
+/* The thread table, a hash table from thread pointer to slot. */
 #include "agent.h"
 
-/* As an entry's id: a thread is filling it in. */
+/* The id of an entry that a thread is initializing. */
 #define BUSY (~0ul)
 
-/* Where the C libraries keep a thread's id. glibc's block has its own address in its third word too. */
+/* The offset of the tid in each libc's TCB. glibc's TCB also has a self pointer in its third
+ * word. */
 #define GLIBC_TID_OFFSET 0x2d0
 #define MUSL_TID_OFFSET 0x30
 
 HIDDEN void calibrate(void);
 
-volatile struct thread *thread_near(u64 pointer, u64 distance)
+volatile struct thread *thread_entry_at(u64 pointer, u64 distance)
 {
     u64 offset = (pointer * GOLDEN_RATIO >> (64 - MAX_THREADS_BITS)) + (distance << THREAD_SIZE_BITS);
     return (volatile struct thread *)at(THREADS + (offset & *at(STATE_THREAD_MASK)));
@@ -20,7 +21,7 @@ static u32 word_of(u64 pointer, u32 offset) { return pointer ? *(volatile u32 *)
 
 static u64 key_of(u64 pointer) { return pointer ? pointer : 1; }
 
-static int holds_slot(volatile struct thread *thread, u64 id)
+static int owns_slot(volatile struct thread *thread, u64 id)
 {
     return id && id == *slot_field(thread, SLOT_OWNER);
 }
@@ -28,29 +29,30 @@ static int holds_slot(volatile struct thread *thread, u64 id)
 volatile struct thread *find_thread(u64 pointer)
 {
     for (u64 distance = 0; distance < MAX_PROBE_DISTANCE; distance++) {
-        volatile struct thread *thread = thread_near(pointer, distance);
-        if (thread->key == key_of(pointer) && holds_slot(thread, thread->id)
+        volatile struct thread *thread = thread_entry_at(pointer, distance);
+        if (thread->key == key_of(pointer) && owns_slot(thread, thread->id)
             && thread->tid == word_of(pointer, thread->tid_offset))
             return thread;
     }
     return 0;
 }
 
-/* An entry is free once its slot has been freed. So is one with our thread pointer, whose thread must have ended. */
-static volatile struct thread *take_entry(u64 pointer)
+/* An entry is free once its slot has been freed. So is one with our thread pointer, because its
+ * previous thread must have exited. */
+static volatile struct thread *claim_entry(u64 pointer)
 {
     for (u64 distance = 0; distance < MAX_PROBE_DISTANCE; distance++) {
-        volatile struct thread *thread = thread_near(pointer, distance);
+        volatile struct thread *thread = thread_entry_at(pointer, distance);
         u64 id = thread->id;
-        if (id != BUSY && (thread->key == key_of(pointer) || !holds_slot(thread, id))
+        if (id != BUSY && (thread->key == key_of(pointer) || !owns_slot(thread, id))
             && __sync_bool_compare_and_swap(&thread->id, id, BUSY))
             return thread;
     }
     return 0;
 }
 
-/* Returns its offset, or 0. */
-static u64 take_slot(u64 id)
+/* Returns the slot's offset, or 0 if none is free. */
+static u64 claim_slot(u64 id)
 {
     for (u64 index = 0; index < *at(STATE_SLOT_COUNT); index++) {
         volatile u64 *owner = shared(SLOTS + index * SLOT_SIZE + SLOT_OWNER);
@@ -63,26 +65,27 @@ static u64 take_slot(u64 id)
     return 0;
 }
 
-/* With an unknown C library this is the first word, which never changes. */
+/* For an unknown libc this returns 0, the offset of a word that never changes. */
 static u32 find_tid_offset(u64 pointer, u32 tid)
 {
     if (!pointer)
         return 0;
-    /* musl's list of threads begins at the third word, and both its links may point back. */
+    /* musl's thread list links are the third and fourth words, and both may point to the TCB
+     * itself. */
     if (((u64 *)pointer)[2] == pointer && ((u64 *)pointer)[3] != pointer)
         return GLIBC_TID_OFFSET;
     return word_of(pointer, MUSL_TID_OFFSET) == tid ? MUSL_TID_OFFSET : 0;
 }
 
-static volatile struct thread *fill_entry(u64 pointer)
+static volatile struct thread *init_entry(u64 pointer)
 {
-    volatile struct thread *thread = take_entry(pointer);
+    volatile struct thread *thread = claim_entry(pointer);
     if (!thread)
         return 0;
-    u32 pid = system_call0(__NR_getpid), tid = system_call0(__NR_gettid);
-    if (tid == pid && *shared(SHARED_ANNOUNCES_FORKS))
+    u32 pid = syscall0(__NR_getpid), tid = syscall0(__NR_gettid);
+    if (tid == pid && *shared(SHARED_REPORTS_FORKS))
         request(HOOK_FORKED, 0);
-    u64 id = new_id(pid, tid), slot = take_slot(id);
+    u64 id = new_id(pid, tid), slot = claim_slot(id);
     if (!slot) {
         thread->id = 0;
         return 0;
@@ -99,7 +102,7 @@ static volatile struct thread *fill_entry(u64 pointer)
     return thread;
 }
 
-/* Signals are held back, so that a handler never finds its thread's entry half filled in. */
+/* Signals are blocked, so that a handler never sees its thread's entry half initialized. */
 volatile struct thread *add_thread(u64 pointer)
 {
     u64 mask;
@@ -107,7 +110,7 @@ volatile struct thread *add_thread(u64 pointer)
         return 0;
     volatile struct thread *thread = find_thread(pointer);
     if (!thread && is_recording())
-        thread = fill_entry(pointer);
+        thread = init_entry(pointer);
     set_signal_mask(mask, 0);
     return thread;
 }

@@ -1,7 +1,8 @@
-/* Lets the process's unwinders find the call frame information of our code.
+/* Lets the process's unwinders find the CFI of our code.
  *
- * They ask the C library which loaded object holds an address. Ours is none, so those two functions have
- * detours that answer for it. `__register_frame` would need the unwinder's locks and `malloc`. */
+ * They ask libc which loaded object contains an address, with `_dl_find_object` or
+ * `dl_iterate_phdr`. Our code is in none, so both functions have detours that answer for it.
+ * `__register_frame` would need the unwinder's locks and `malloc`. */
 #include "agent.h"
 
 enum { PT_LOAD = 1, PT_GNU_EH_FRAME = 0x6474e550, PF_X = 1, PF_R = 4 };
@@ -24,17 +25,17 @@ struct dl_find_object {
     const void *link_map, *eh_frame;
 };
 
-struct program_header {
-    u32 type, flags;
-    u64 offset, address, physical_address, file_size, memory_size, alignment;
+struct elf64_phdr {
+    u32 p_type, p_flags;
+    u64 p_offset, p_vaddr, p_paddr, p_filesz, p_memsz, p_align;
 };
 
-/* Without its later fields, which tells the unwinder not to cache it. */
+/* The later fields are omitted, which stops the unwinder from caching the result. */
 struct dl_phdr_info {
-    u64 bias;
-    const char *name;
-    const struct program_header *headers;
-    u64 count;
+    u64 dlpi_addr;
+    const char *dlpi_name;
+    const struct elf64_phdr *dlpi_phdr;
+    u64 dlpi_phnum;
 };
 
 extern const struct eh_frame_hdr eh_frame_hdr HIDDEN;
@@ -56,7 +57,7 @@ static int covers(const struct eh_frame_hdr *header, u64 pc)
     return (u64)(distance - header->table[low - 1].start) < fde->size;
 }
 
-static const struct eh_frame_hdr *find_table(u64 pc)
+static const struct eh_frame_hdr *find_eh_frame_hdr(u64 pc)
 {
     for (u64 index = *at(REGION_COUNT); index--;) {
         u64 region = at(REGIONS)[index];
@@ -69,10 +70,10 @@ static const struct eh_frame_hdr *find_table(u64 pc)
 
 static int find_object(struct call *call)
 {
-    /* The public part of a `struct link_map`. It has no name, as the main program's has none. */
+    /* The public part of a `struct link_map`. It has no name, like the main program's. */
     static const u64 link_map[5] = {0};
     u64 pc = call->arguments[0];
-    const struct eh_frame_hdr *header = find_table(pc);
+    const struct eh_frame_hdr *header = find_eh_frame_hdr(pc);
     if (header) {
         *(struct dl_find_object *)call->arguments[1] = (struct dl_find_object){0, pc, pc + 1, link_map, header};
         call->result = 0;
@@ -80,11 +81,11 @@ static int find_object(struct call *call)
     return header != 0;
 }
 
-static __attribute__((noinline)) int show_object(struct call *call, u64 pc, const struct eh_frame_hdr *header)
+static __attribute__((noinline)) int report_object(struct call *call, u64 pc, const struct eh_frame_hdr *header)
 {
     typedef int callback(const struct dl_phdr_info *, u64, u64);
     u64 size = sizeof *header + header->count * sizeof header->table[0];
-    struct program_header headers[] = {
+    struct elf64_phdr headers[] = {
         {PT_LOAD, PF_R | PF_X, 0, pc, pc, 1, 1, 1},
         {PT_GNU_EH_FRAME, PF_R, 0, (u64)header, (u64)header, size, size, 4},
     };
@@ -95,8 +96,9 @@ static __attribute__((noinline)) int show_object(struct call *call, u64 pc, cons
     return result != 0;
 }
 
-/* Only a caller that is looking for one of our addresses is shown our code. Unwinders keep the address in
- * a structure in their own frame: libgcc and libunwind in its first word, LLVM's in its third. */
+/* Our code is reported only to callers that are looking up one of our addresses. Unwinders pass the
+ * address in a struct on their stack: libgcc and libunwind in its first word, LLVM's in its
+ * third. */
 static int iterate_phdr(struct call *call)
 {
     enum { MAX_FRAME = 2048 };
@@ -107,14 +109,14 @@ static int iterate_phdr(struct call *call)
         && (*at(STATE_DISABLED) || !is_readable((u64)(data + 2))))
         return 0;
     for (int index = 0; index <= 2; index += 2) {
-        const struct eh_frame_hdr *header = find_table(data[index]);
-        if (header && show_object(call, data[index], header))
+        const struct eh_frame_hdr *header = find_eh_frame_hdr(data[index]);
+        if (header && report_object(call, data[index], header))
             return 1;
     }
     return 0;
 }
 
-int answer_unwinder(struct call *call)
+int handle_unwinder_call(struct call *call)
 {
-    return shape_of(call)[0] == ROLE_FIND_OBJECT ? find_object(call) : iterate_phdr(call);
+    return signature_of(call)[0] == ROLE_FIND_OBJECT ? find_object(call) : iterate_phdr(call);
 }

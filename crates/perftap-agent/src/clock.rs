@@ -1,22 +1,22 @@
-//! From the ticks that the agent reads to the recording's clock.
+//! Converts the agent's TSC values to the recording's clock.
 
 use std::time::Duration;
 
 use perftap_sys::{arch, clock};
 
-/// How long a reading of both clocks serves, in nanoseconds. Over longer, NTP makes them drift apart.
-const ANCHOR_LIFE: u64 = 100_000_000;
+/// How often both clocks are read again, in nanoseconds, because NTP makes them drift apart.
+const RESYNC_INTERVAL: u64 = 100_000_000;
 const FRACTION_BITS: u32 = 32;
 
 #[derive(Clone, Copy)]
-pub(crate) struct TickClock {
-    /// Ticks, and the time at which they were read.
+pub(crate) struct TscClock {
+    /// A TSC value, and the time at which it was read.
     anchor: (u64, u64),
     /// Nanoseconds per tick, in fixed point.
     rate: i64,
 }
 
-impl TickClock {
+impl TscClock {
     pub fn new() -> Self {
         let mut clock = Self { anchor: read_both(), rate: 0 };
         std::thread::sleep(Duration::from_millis(2));
@@ -25,7 +25,7 @@ impl TickClock {
     }
 
     pub fn refresh(&mut self) {
-        if clock::now() - self.anchor.1 > ANCHOR_LIFE {
+        if clock::now() - self.anchor.1 > RESYNC_INTERVAL {
             self.measure();
         }
     }
@@ -38,7 +38,7 @@ impl TickClock {
         self.anchor.1.saturating_add_signed(since as i64)
     }
 
-    /// The time as the agent would tell it now.
+    /// The current time, computed from the TSC as for the agent's events.
     pub fn now(&self) -> u64 {
         self.time(arch::ticks(), u64::BITS)
     }
@@ -55,7 +55,8 @@ impl TickClock {
     }
 }
 
-/// The closest of a few tries, since any one may be interrupted.
+/// Reads the TSC and the clock together. Takes the tightest of a few tries, since any may be
+/// interrupted.
 fn read_both() -> (u64, u64) {
     let tries = std::iter::repeat_with(|| {
         let (before, time, after) = (arch::ticks(), clock::now(), arch::ticks());

@@ -1,7 +1,7 @@
 //! Marks a program so that it joins a trace session when it starts.
 //!
-//! One segment is added, with a new entry point and a new table of program headers. No code moves and
-//! no path is stored, so the build id and debug data stay valid, and the file can be moved.
+//! One segment is added, with a new entry point and a new table of program headers. No code moves
+//! and no path is stored, so the build id and debug data stay valid, and the file can be moved.
 
 use std::fs::File;
 use std::io::{self, Seek};
@@ -15,8 +15,8 @@ use perftap_binary::Image;
 use perftap_sys::mapped::MappedFile;
 
 use crate::arch::PAGE;
-use crate::join::LONGEST_TEXT;
-use crate::layout::{ENTRY_DISTANCE, ENTRY_START, ENTRY_TEXT_LENGTH};
+use crate::join::MAX_TEXT_LENGTH;
+use crate::layout::{ENTRY_DISPLACEMENT, ENTRY_START, ENTRY_TEXT_LENGTH};
 
 const CODE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/entry.bin"));
 
@@ -26,34 +26,34 @@ pub fn is_instrumented(program: &File) -> bool {
         let (bytes, image) = (MappedFile::new(program).ok()?, Image::map(program).ok()?);
         let entry = FileHeader64::<LE>::parse(&bytes[..]).ok()?.e_entry.get(LE);
         Some(
-            image.bytes_at(entry.checked_sub(ENTRY_START)?, ENTRY_DISTANCE)?
-                == &CODE[..ENTRY_DISTANCE as usize],
+            image.bytes_at(entry.checked_sub(ENTRY_START)?, ENTRY_DISPLACEMENT)?
+                == &CODE[..ENTRY_DISPLACEMENT as usize],
         )
     };
     check().unwrap_or(false)
 }
 
-/// Writes a marked copy of a program to an empty file. The session is handed `text`.
+/// Writes a marked copy of a program to an empty file. The copy sends `text` to the session.
 pub fn instrument(mut program: &File, text: &[u8], mut output: &File) -> Result<()> {
     let image = Image::map(program)?;
     crate::inject::check_program(&image)?;
     ensure!(
-        text.len() <= LONGEST_TEXT,
-        "its patterns may have {LONGEST_TEXT} bytes in all; use wildcards"
+        text.len() <= MAX_TEXT_LENGTH,
+        "its patterns may have {MAX_TEXT_LENGTH} bytes in all; use wildcards"
     );
     let bytes = MappedFile::new(program)?;
     let mut header = *FileHeader64::<LE>::parse(&bytes[..])?;
     ensure!(header.e_machine.get(LE) == elf::EM_X86_64, "it is not for x86-64");
     ensure!(
         image.is_program(),
-        "it is a library, which has no start of its own; instrument the program that loads it, or \
+        "it is a library, which has no entry point; instrument the program that loads it, or \
          name the library with `perftap start --mode trace --include`"
     );
     let mut segments = header.program_headers(LE, &bytes[..])?.to_vec();
     let is_load = |it: &ProgramHeader64<LE>| it.p_type.get(LE) == elf::PT_LOAD;
     let first = segments.iter().find(|it| is_load(it)).context("it has nothing to load")?;
 
-    // Before Linux 5.18, the table's address was taken to be as far from the first segment as its offset.
+    // Before Linux 5.18, `AT_PHDR` was computed as the first segment's load address plus `e_phoff`.
     let shift = first.p_vaddr.get(LE).wrapping_sub(first.p_offset.get(LE));
     let offset = image.extent().end.wrapping_sub(shift).max(bytes.len() as u64);
     ensure!(offset < 1 << 40, "its segments are damaged");
@@ -81,7 +81,7 @@ pub fn instrument(mut program: &File, text: &[u8], mut output: &File) -> Result<
     let code_address = address.wrapping_add(code_start as u64);
     let mut code = [CODE, text].concat();
     let fields = [
-        (ENTRY_DISTANCE, header.e_entry.get(LE).wrapping_sub(code_address)),
+        (ENTRY_DISPLACEMENT, header.e_entry.get(LE).wrapping_sub(code_address)),
         (ENTRY_TEXT_LENGTH, text.len() as u64),
     ];
     for (place, value) in fields {

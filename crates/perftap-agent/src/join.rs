@@ -1,4 +1,5 @@
-//! Programs that come to a session by themselves: through `perftap env`, or marked by `vsinstr`.
+//! Accepts programs that ask to join a session at startup: those run under `perftap env`, or marked
+//! by `vsinstr`.
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::Write;
@@ -20,11 +21,11 @@ const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 /// The name of the library that [`install_library`] writes.
 pub const LIBRARY_NAME: &str = "libperftap-join.so";
 
-/// The most that a program can say about itself.
-pub(crate) const LONGEST_TEXT: usize = 64 << 10;
+/// The maximum length of a join request.
+pub(crate) const MAX_TEXT_LENGTH: usize = 64 << 10;
 
-/// Callers that have not spoken yet are hung up on beyond this many.
-const MOST_SILENT: usize = 256;
+/// The maximum number of connections that have not sent a request yet. Any more are closed.
+const MAX_PENDING: usize = 256;
 
 /// Writes the library to preload into a folder, and returns its path.
 pub fn install_library(folder: &Path) -> Result<PathBuf> {
@@ -45,22 +46,22 @@ pub fn install_library(folder: &Path) -> Result<PathBuf> {
 }
 
 /// The socket at which programs ask to join.
-pub struct Door {
+pub struct JoinListener {
     listener: OwnedFd,
-    silent: Vec<OwnedFd>,
+    pending: Vec<OwnedFd>,
 }
 
-/// A program that waits at its start. Dropping this lets it run.
-pub struct Newcomer {
+/// A program waiting at startup. Dropping this lets it run.
+pub struct JoinRequest {
     /// Its pid.
     pub pid: u32,
-    /// What it was marked with.
+    /// The text that it was marked with.
     pub text: Vec<u8>,
     _socket: OwnedFd,
 }
 
-impl Door {
-    /// Takes the first of this account's names that is free. Programs try them in the same order.
+impl JoinListener {
+    /// Binds the first free one of this user's socket names. Programs try them in the same order.
     pub fn open() -> Result<Self> {
         let listener = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
         let bind = |index| {
@@ -71,35 +72,35 @@ impl Door {
             .find_map(bind)
             .context("too many trace sessions are running; stop one")?;
         net::listen(&listener, 1024)?;
-        Ok(Self { listener, silent: Vec::new() })
+        Ok(Self { listener, pending: Vec::new() })
     }
 
-    /// What to wait on for newcomers.
+    /// The descriptors to poll for join requests.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.silent.iter().chain([&self.listener]).map(AsFd::as_fd)
+        self.pending.iter().chain([&self.listener]).map(AsFd::as_fd)
     }
 
-    /// Those that have arrived, of this account or, for root, of any.
-    pub fn newcomers(&mut self) -> Vec<Newcomer> {
-        self.silent.extend(
-            std::iter::from_fn(|| net::accept_with(&self.listener, FLAGS).ok()).take(MOST_SILENT),
+    /// Returns the pending requests from this user or, for root, from any user.
+    pub fn requests(&mut self) -> Vec<JoinRequest> {
+        self.pending.extend(
+            std::iter::from_fn(|| net::accept_with(&self.listener, FLAGS).ok()).take(MAX_PENDING),
         );
-        let (mut newcomers, us) = (Vec::new(), rustix::process::geteuid());
-        for socket in std::mem::take(&mut self.silent) {
+        let (mut requests, euid) = (Vec::new(), rustix::process::geteuid());
+        for socket in std::mem::take(&mut self.pending) {
             let Some(peer) =
-                socket_peercred(&socket).ok().filter(|it| it.uid == us || us.is_root())
+                socket_peercred(&socket).ok().filter(|it| it.uid == euid || euid.is_root())
             else {
                 continue;
             };
-            let mut text = vec![0; LONGEST_TEXT];
+            let mut text = vec![0; MAX_TEXT_LENGTH];
             match net::recv(&socket, &mut text[..], RecvFlags::empty()) {
-                Err(rustix::io::Errno::AGAIN) if self.silent.len() < MOST_SILENT => {
-                    self.silent.push(socket)
+                Err(rustix::io::Errno::AGAIN) if self.pending.len() < MAX_PENDING => {
+                    self.pending.push(socket)
                 }
-                // The greeting tells it that its wait is worth while.
+                // The acknowledgement tells the program to keep waiting until it is patched.
                 Ok((length @ 1.., _)) if net::send(&socket, b"!", SendFlags::NOSIGNAL).is_ok() => {
                     text.truncate(length);
-                    newcomers.push(Newcomer {
+                    requests.push(JoinRequest {
                         pid: peer.pid.as_raw_pid() as u32,
                         text,
                         _socket: socket,
@@ -108,6 +109,6 @@ impl Door {
                 _ => {}
             }
         }
-        newcomers
+        requests
     }
 }

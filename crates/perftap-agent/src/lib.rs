@@ -1,8 +1,9 @@
 //! The code that perftap puts into a process, and the tracing of calls and allocations with it.
 //!
-//! The agent, in `agent/`, is freestanding C and assembly that gives each thread a ring in shared
-//! memory. `patch` and `arch` plan where probes can go, and `inject` puts them there. `tracer` follows
-//! the processes in both modes. [`trace`] knows the events of calls; `heap`, allocators and their messages.
+//! The agent, in `agent/`, is freestanding C and assembly that gives each thread a ring buffer in
+//! shared memory. `patch` and `arch` plan where probes can go, and `inject` puts them there.
+//! `tracer` follows the processes in both modes. [`trace`] handles call events, and `heap` handles
+//! allocators and their messages.
 
 mod arch;
 mod budget;

@@ -119,7 +119,7 @@ static inline PROFILE_COMMAND_STATUS MarkProfile(long marker) {
     return CommentMarkAtProfileA(0, marker, NULL);
 }
 
-/* Names a process or a thread, with at most 31 characters. Its first name sticks. */
+/* Names a process or a thread, with at most 31 characters. The name cannot be changed later. */
 static inline PROFILE_COMMAND_STATUS NameProfileA(const char *name, PROFILE_CONTROL_LEVEL level, unsigned int id) {
     size_t size = 0, characters = 0;
     if (level == PROFILE_GLOBALLEVEL) return NAME_ERROR_NO_SUPPORT;

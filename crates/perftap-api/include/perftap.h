@@ -1,9 +1,10 @@
-/* Marks, spans and switches for programs that perftap records. MIT OR Apache-2.0.
+/* Marks, spans and collection control for programs that perftap records. MIT OR Apache-2.0.
  *
  * Include this file; there is nothing to link. It needs GCC or Clang, and C99 or C++. With no
- * profiler about, a call does nothing. Calls keep errno, take no lock and allocate nothing, so they
- * are safe in threads, in signal handlers and after fork. Define PERFTAP_DISABLE to compile them
- * away. perftap's docs/api.md describes the functions, and the memory shared with the profiler.
+ * profiler attached, a call does nothing. Calls preserve errno, take no lock and allocate nothing,
+ * so they are safe in threads, in signal handlers and after fork. Define PERFTAP_DISABLE to compile
+ * them away. perftap's docs/api.md describes the functions, and the memory shared with the
+ * profiler.
  */
 #ifndef PERFTAP_H
 #define PERFTAP_H
@@ -11,22 +12,23 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Whom a switch is for: the session, the calling process or the calling thread. A thread is
+/* The scope of a control call: the session, the calling process or the calling thread. A thread is
  * recorded while all three are started and not suspended. */
 typedef enum { PERFTAP_GLOBAL = 1, PERFTAP_PROCESS = 2, PERFTAP_THREAD = 3 } perftap_level;
 
-/* An open span; 0 if there was no profiler to tell. */
+/* An open span; 0 if no profiler was attached. */
 typedef uint64_t perftap_span;
 
-/* Turn collection on or off. These do not nest: the last call holds. */
+/* Enable or disable collection. These do not nest: the last call wins. */
 static inline void perftap_start(perftap_level level);
 static inline void perftap_stop(perftap_level level);
 
-/* Hold collection back, and let it go on. These nest. */
+/* Pause and resume collection. These nest. */
 static inline void perftap_suspend(perftap_level level);
 static inline void perftap_resume(perftap_level level);
 
-/* Names this moment. Text is UTF-8, is copied, and is cut at 255 bytes. */
+/* Records a named mark at the current time. Text is UTF-8, is copied, and is truncated to 255
+ * bytes. */
 static inline void perftap_mark(const char *text);
 
 /* Names the period between the two calls, which may be made by different threads. */
@@ -78,7 +80,7 @@ struct perftap_call_ {
     char text[PERFTAP_TEXT_MAX_ + 1];
 };
 
-/* What the program itself has done to a level. It serves only for return codes. */
+/* The state that the program itself has set for a level. Used only for return codes. */
 struct perftap_scope_ {
     uint32_t key, stopped, named;
     int32_t suspended;
@@ -96,7 +98,7 @@ struct perftap_channel_ {
 extern struct perftap_channel_ *perftap_channel_1_;
 __attribute__((weak, visibility("hidden"))) struct perftap_channel_ *perftap_channel_1_;
 
-/* Under names of our own, since strict ISO C hides their declarations. */
+/* Declared under our own names, since strict ISO C hides libc's declarations. */
 struct perftap_time_ { long seconds, nanoseconds; };
 extern long perftap_syscall_(long, ...) __asm__("syscall");
 extern int perftap_clock_(int, struct perftap_time_ *) __asm__("clock_gettime");
@@ -123,7 +125,8 @@ static inline struct perftap_channel_ *perftap_find_(void) {
     return (struct perftap_channel_ *)start;
 }
 
-/* Sends the channel to the perftap that launched us, so that it has our calls even if we exit now. */
+/* Sends the channel to the perftap that launched us, so that it has our calls even if we exit
+ * now. */
 static inline void perftap_offer_(struct perftap_channel_ *channel, int file) {
     const char *name = getenv("PERFTAP_API_1");
     struct sockaddr_un address;
@@ -139,7 +142,7 @@ static inline void perftap_offer_(struct perftap_channel_ *channel, int file) {
     memset(&address, 0, sizeof address);
     address.sun_family = AF_UNIX;
     memcpy(address.sun_path + 1, name, strlen(name));
-    /* Once perftap has gone, anyone can take its address. */
+    /* After perftap exits, anyone can bind its address, so check the peer's uid. */
     if (!connect(link, (struct sockaddr *)&address, (socklen_t)(3 + strlen(name))) &&
         !getsockopt(link, SOL_SOCKET, 17 /* SO_PEERCRED */, peer, &size) &&
 #ifdef SYS_geteuid32
@@ -177,7 +180,7 @@ static inline struct perftap_channel_ *perftap_create_(void) {
     if (getrlimit(RLIMIT_FSIZE, &limit) || limit.rlim_cur < size) return NULL;
     first = perftap_syscall_(SYS_memfd_create, PERFTAP_FILE_, 3L /* CLOEXEC, ALLOW_SEALING */);
     if (first < 0) return NULL;
-    /* Out of the way of closed standard streams, and of programs that count on low numbers. */
+    /* Use a high fd, to avoid closed standard streams and programs that rely on low numbers. */
     file = perftap_syscall_(SYS_fcntl, first, 1030L /* F_DUPFD_CLOEXEC */, 60L);
     perftap_syscall_(SYS_close, first);
     if (file < 0) return NULL;
@@ -189,7 +192,8 @@ static inline struct perftap_channel_ *perftap_create_(void) {
         return NULL;
     }
     channel = (struct perftap_channel_ *)memory;
-    /* The first calls are kept in any case: an attached profiler needs a moment to find us. */
+    /* Always buffer the first calls: a profiler that attaches needs a moment to find the
+     * channel. */
     PERFTAP_ADD_(channel->credit, 256);
     perftap_offer_(channel, (int)file);
     return channel;
@@ -232,7 +236,7 @@ static inline int perftap_has_applied_(uint32_t count) {
     return (int32_t)(PERFTAP_GET_(perftap_channel_1_->applied) - count) >= 0;
 }
 
-/* The profiler's word holds once it has seen our last switch; until then, our own. */
+/* Uses the profiler's state once it has applied our last control call, and our own until then. */
 static inline int perftap_is_off_(uint32_t pid, uint32_t tid) {
     if (perftap_switched_off_(PERFTAP_THREAD, tid)) return 1;
     if (perftap_has_applied_(PERFTAP_GET_(perftap_channel_1_->last_switch)))
@@ -240,7 +244,7 @@ static inline int perftap_is_off_(uint32_t pid, uint32_t tid) {
     return perftap_switched_off_(PERFTAP_GLOBAL, 0) || perftap_switched_off_(PERFTAP_PROCESS, pid);
 }
 
-/* Gives the profiler a moment to enable its events. One that misses it is not waited for again. */
+/* Waits briefly for the profiler to enable its events. After one timeout it does not wait again. */
 static inline void perftap_await_(uint32_t count) {
     struct perftap_channel_ *channel = perftap_channel_1_;
     struct perftap_time_ pause = {0, 250000};

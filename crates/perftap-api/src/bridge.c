@@ -1,4 +1,5 @@
-/* The Rust crate speaks through the C header, so that the program's side exists only once. */
+/* The Rust crate calls through the C header, so that the client side has only one
+ * implementation. */
 #include "perftap.h"
 
 uint64_t perftap_api_call(uint32_t kind, uint32_t level, uint64_t span, const char *text, size_t size) {

@@ -1,7 +1,7 @@
-//! Marks, spans and switches for programs that perftap records.
+//! Marks, spans and collection control for programs that perftap records.
 //!
-//! With no profiler about, a call costs a few nanoseconds and does nothing. Calls take effect in a
-//! program that perftap launched, and from the moment that it attaches to one.
+//! With no profiler attached, a call costs a few nanoseconds and does nothing. Calls take effect in
+//! a program that perftap launched, and from the moment that it attaches to one.
 //!
 //! ```
 //! use perftap_api::Level;
@@ -17,7 +17,8 @@
 //!
 //! Text is cut at 255 bytes, or at a NUL.
 
-/// Whom a switch is for. A thread is recorded while all three levels are started and not suspended.
+/// The scope of a control call. A thread is recorded while all three levels are started and not
+/// suspended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
     /// The whole session.
@@ -40,7 +41,7 @@ pub fn stop(level: Level) {
     call(Kind::Stop, level, 0, "");
 }
 
-/// Holds collection back until a matching [`resume`]. It nests.
+/// Pauses collection until a matching [`resume`]. It nests.
 #[inline]
 pub fn suspend(level: Level) {
     call(Kind::Suspend, level, 0, "");
@@ -52,7 +53,7 @@ pub fn resume(level: Level) {
     call(Kind::Resume, level, 0, "");
 }
 
-/// Names this moment.
+/// Records a named mark at the current time.
 #[inline]
 pub fn mark(text: &str) {
     call(Kind::Mark, Level::Global, 0, text);

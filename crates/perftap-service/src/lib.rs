@@ -1,7 +1,7 @@
-//! The root helper that lends the eBPF tier to other accounts, by an administrator's policy.
+//! The root helper that runs the eBPF collector for other users, under an administrator's policy.
 //!
-//! `docs/security.md` states the model. The [`server`] forks a process for each connection, and each
-//! connection has one purpose. A session reaches it through [`client`].
+//! `docs/security.md` states the model. The [`server`] forks a process for each connection, and
+//! each connection has one purpose. A session reaches it through [`client`].
 
 pub mod client;
 pub mod policy;

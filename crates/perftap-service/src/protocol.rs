@@ -1,4 +1,4 @@
-//! What a client may ask, in postcard's encoding. Each request gets one [`Answer`].
+//! The service's protocol, encoded with postcard. Each request gets one [`Answer`].
 //!
 //! The service begins with an answer that holds its [`fingerprint`]. The client states its
 //! [`Purpose`], and goes on with that purpose's requests.
@@ -10,32 +10,32 @@ use perftap_collect::secrets::Secret;
 use perftap_format::FieldValue;
 use serde::{Deserialize, Serialize};
 
-/// Tells apart the builds that cannot work together.
+/// Identifies the build, so that an incompatible client and service can be detected.
 pub fn fingerprint() -> String {
     let hash = |bytes| crc32fast::hash(bytes);
     let parts = hash(perftap_collect::ebpf::programs()) ^ hash(include_bytes!("protocol.rs"));
     format!("{} ({parts:08x})", env!("CARGO_PKG_VERSION"))
 }
 
-/// The most orders in one request.
-pub const MOST_ORDERS: usize = 128;
+/// The maximum number of commands in one request.
+pub const MAX_COMMANDS: usize = 128;
 
 /// The service's reply.
 pub type Answer<T> = Result<T, Refusal>;
 
-/// The cause and the remedy, as a clause.
+/// Why a request was refused and how to fix it, as a clause for an error message.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Refusal {
-    /// Of this request.
+    /// Only this request is refused.
     Once(String),
-    /// Of this and all further ones.
+    /// This and all further requests are refused.
     Final(String),
 }
 
 /// What a connection is for.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Purpose {
-    /// To list the events that the account may ask for. The answer is a list of `Listed`.
+    /// To list the events that the user may ask for. The answer is a list of `Listed`.
     ListEvents,
     /// To look up an event. The answer is the `SamplingEvent`.
     FindEvent(String, Pace),
@@ -43,30 +43,30 @@ pub enum Purpose {
     Sample {
         /// The event's name.
         event: String,
-        /// How often.
+        /// The sampling rate or interval.
         pace: Pace,
-        /// Whether in concurrency mode.
-        with_waits: bool,
+        /// Whether to record off-CPU time too, for concurrency mode.
+        with_off_cpu: bool,
     },
     /// To follow the targets of trace or memory mode. [`ProbeRequest`]s follow.
     Follow {
-        /// Whether in trace mode.
+        /// Whether to record context switches, for trace mode.
         with_switches: bool,
     },
-    /// To log the tracepoints that are left after these were added or removed in turn. The answer
-    /// is their `EventType`s, and [`LogRequest`]s follow.
+    /// To log the tracepoints that remain after applying these additions and removals in order. The
+    /// answer is their `EventType`s, and [`LogRequest`]s follow.
     Log(Vec<(Vec<String>, bool)>),
-    /// To run the agent in the processes of this one's owner. [`AgentRequest`]s follow.
-    Agent(u32, AgentWork),
+    /// To run the agent in processes of the user who owns this pid. [`AgentRequest`]s follow.
+    Agent(u32, AgentMode),
 }
 
-/// The methods of `ebpf::Port`, and the files that it takes to read the records.
+/// The methods of `ebpf::Port`, and requests for the files needed to interpret the records.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ProbeRequest {
     /// Follow this process.
     Follow(u32),
-    /// Carry these out.
-    Orders(Vec<Order>),
+    /// Execute these in order.
+    Commands(Vec<Order>),
     /// The answer is the process's `Counts`, if it has any.
     Counts(u32),
     /// The answer is a `Tally`, and a message of records comes after it.
@@ -83,7 +83,7 @@ pub enum ProbeRequest {
 pub enum LogRequest {
     /// Log this process.
     Attach(u32),
-    /// No longer.
+    /// Stop logging this process.
     Detach(u32),
     /// The answer is a [`LogBatch`].
     Poll {
@@ -105,7 +105,7 @@ pub struct LogBatch {
 
 /// What the agent records.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum AgentWork {
+pub enum AgentMode {
     /// The calls of these functions.
     Calls(Selection),
     /// Allocations, with this many bytes between samples.
@@ -119,15 +119,15 @@ pub enum AgentRequest {
     Attach(u32),
     /// Restore it. The answer is why that has failed, if it has.
     Detach(u32),
-    /// Restores these now. Their later `Detach` tells how that went.
-    Halt(Vec<u32>),
-    /// At this time this process was born to the one given, or without one ran an exec.
+    /// Restore these now. A later `Detach` returns the result for each.
+    DetachNow(Vec<u32>),
+    /// A time, a pid and its parent for a fork. Without a parent, the process ran an exec.
     Observe(u64, u32, Option<u32>),
     /// The answer is a part of an `AgentBatch`, and whether the next `Take` has more of it.
     Take,
     /// The answer is the key of its file, its address and its name, if it exists.
     Function(u32),
-    /// The answer is the path and the age of the file with this key. Its bytes come after it.
+    /// The answer is the path and the mtime of the file with this key. Its bytes come after it.
     File(u64),
     /// The answer is the patterns that have matched nothing.
     Unmatched,

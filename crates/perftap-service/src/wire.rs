@@ -14,40 +14,41 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Called each time that the socket's timeout passes. An error gives up the message.
-pub(crate) type Patience<'a> = &'a mut dyn FnMut() -> Result<()>;
+/// Called each time the socket's timeout expires. An error aborts the message.
+pub(crate) type OnTimeout<'a> = &'a mut dyn FnMut() -> Result<()>;
 
 pub(crate) struct Wire {
     stream: UnixStream,
-    longest: usize,
-    /// `None` at the end that takes no files, where the kernel closes any that are sent.
+    max_length: usize,
+    /// Received descriptors. `None` on the side that accepts none, where the kernel closes any
+    /// sent.
     files: Option<Vec<OwnedFd>>,
 }
 
 impl Wire {
     /// The service's end, which trusts nothing.
     pub(crate) fn to_client(stream: UnixStream) -> Self {
-        Self { stream, longest: 1 << 20, files: None }
+        Self { stream, max_length: 1 << 20, files: None }
     }
 
     pub(crate) fn to_service(stream: UnixStream) -> Self {
-        Self { stream, longest: usize::MAX, files: Some(Vec::new()) }
+        Self { stream, max_length: usize::MAX, files: Some(Vec::new()) }
     }
 
     pub(crate) fn send(
         &mut self,
         message: &impl Serialize,
         file: Option<BorrowedFd>,
-        patience: Patience,
+        on_timeout: OnTimeout,
     ) -> Result<()> {
-        self.send_bytes(&postcard::to_stdvec(message)?, file, patience)
+        self.send_bytes(&postcard::to_stdvec(message)?, file, on_timeout)
     }
 
     pub(crate) fn send_bytes(
         &mut self,
         body: &[u8],
         file: Option<BorrowedFd>,
-        patience: Patience,
+        on_timeout: OnTimeout,
     ) -> Result<()> {
         let length = u32::try_from(body.len())?.to_le_bytes();
         let (mut parts, mut files) = ([&length[..], body].map(IoSlice::new), file.as_slice());
@@ -67,25 +68,29 @@ impl Wire {
                 Err(error) => return Err(io::Error::from(error).into()),
             }
             if !rest.is_empty() {
-                patience()?;
+                on_timeout()?;
             }
         }
         Ok(())
     }
 
-    pub(crate) fn receive<T: DeserializeOwned>(&mut self, patience: Patience) -> Result<T> {
+    pub(crate) fn receive<T: DeserializeOwned>(&mut self, on_timeout: OnTimeout) -> Result<T> {
         let mut body = Vec::new();
-        self.receive_bytes(&mut body, patience)?;
+        self.receive_bytes(&mut body, on_timeout)?;
         Ok(postcard::from_bytes(&body)?)
     }
 
-    pub(crate) fn receive_bytes(&mut self, body: &mut Vec<u8>, patience: Patience) -> Result<()> {
+    pub(crate) fn receive_bytes(
+        &mut self,
+        body: &mut Vec<u8>,
+        on_timeout: OnTimeout,
+    ) -> Result<()> {
         let mut length = [0; 4];
-        self.fill(&mut length, patience)?;
+        self.fill(&mut length, on_timeout)?;
         let length = u32::from_le_bytes(length) as usize;
-        ensure!(length <= self.longest, "a request of {length} bytes is too long");
+        ensure!(length <= self.max_length, "a request of {length} bytes is too long");
         body.resize(length, 0);
-        self.fill(body, patience)
+        self.fill(body, on_timeout)
     }
 
     /// The file that came with the last message.
@@ -93,7 +98,7 @@ impl Wire {
         self.files.as_mut()?.pop()
     }
 
-    fn fill(&mut self, mut rest: &mut [u8], patience: Patience) -> Result<()> {
+    fn fill(&mut self, mut rest: &mut [u8], on_timeout: OnTimeout) -> Result<()> {
         while !rest.is_empty() {
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
             let room = if self.files.is_some() { space.len() } else { 0 };
@@ -115,7 +120,7 @@ impl Wire {
                 }
             }
             if !rest.is_empty() {
-                patience()?;
+                on_timeout()?;
             }
         }
         Ok(())

@@ -1,14 +1,14 @@
-/* Finds how far a stack can be read. An unwind rule may be stale and a stack damaged, so no page is read
- * before the kernel has found it readable.
+/* Finds the readable range of a stack. An unwind rule may be stale or the stack corrupt, so a page
+ * is only read after a system call has shown it to be readable.
  *
- * That is remembered only for the stack that a thread was started on, which lasts as long as the thread.
- * A coroutine's may be unmapped, and a shorter one mapped in its place. */
+ * The result is cached only for a thread's original stack, which lives as long as the thread. A
+ * coroutine's stack may be unmapped and replaced by a shorter one. */
 #include "heap.h"
 
 #define MAX_FRAME_SIZE (16ul << 20)
 
-/* glibc and musl put the thread control block at the top of the stack's mapping, and note in it where
- * that starts and how long it is. */
+/* glibc and musl put the thread control block (TCB) at the top of the stack's mapping, and store
+ * the mapping's start and size in it. */
 static u64 find_stack_bottom(u64 pointer)
 {
     enum { TCB_WORDS = 2304 / 8, MAX_ABOVE_TCB = 16 * PAGE };
@@ -24,7 +24,7 @@ static u64 find_stack_bottom(u64 pointer)
     return pointer;
 }
 
-static void find_own_stack(volatile struct thread *thread, u64 sp)
+static void find_thread_stack(volatile struct thread *thread, u64 sp)
 {
     u64 main_top = *at(STATE_STACK_TOP), pointer = thread->key;
     if (main_top - sp <= MIN_STACK_GAP && thread->stack_top != main_top) {
@@ -37,14 +37,14 @@ static void find_own_stack(volatile struct thread *thread, u64 sp)
     }
 }
 
-struct readable readable_from(volatile struct thread *thread, u64 sp)
+struct readable readable_range_from(volatile struct thread *thread, u64 sp)
 {
     if (sp < thread->stack_bottom || sp >= thread->stack_top)
-        find_own_stack(thread, sp);
+        find_thread_stack(thread, sp);
     u64 top = thread->stack_top;
     if (sp >= thread->stack_bottom && sp < top) {
         u64 top_page = (top - 1) / PAGE, pages = thread->stack_pages;
-        /* A guard page on the way means that a coroutine's stack has been carved out of this one. */
+        /* A guard page in between means that a coroutine's stack was allocated inside this one. */
         while (top_page - pages >= sp / PAGE && is_readable((top_page - pages) * PAGE))
             thread->stack_pages = ++pages;
         if (top_page - pages < sp / PAGE)
@@ -53,7 +53,7 @@ struct readable readable_from(volatile struct thread *thread, u64 sp)
     return (struct readable){sp / PAGE * PAGE + PAGE, 0};
 }
 
-/* Returns whether all up to `end` can be read. */
+/* Returns whether everything up to `end` is readable. */
 int extend_readable(struct readable *readable, u64 end)
 {
     if (readable->is_final || end - readable->end > MAX_FRAME_SIZE)

@@ -1,9 +1,10 @@
-/* Detours that have nothing to report most of the time. They are entered like `on_detour`. */
+/* Fast paths for detours that usually have nothing to report. They are entered like `on_detour`. */
 #include "../asm.h"
 #define POP_R11 2
 
     .text
-/* For a function whose first argument is the size. Most calls only count down. */
+/* For a function whose first argument is the size. Most calls only decrement the sampling
+ * countdown. */
     .globl on_malloc
     .hidden on_malloc
     .p2align 6
@@ -31,7 +32,7 @@ on_malloc:
     add r11, POP_R11
     call r11
     mov qword ptr [rbx + THREAD_ALLOCATOR_FRAME], 0
-    mov [rbx + THREAD_LATEST], rax
+    mov [rbx + THREAD_LAST_BLOCK], rax
     .cfi_remember_state
     pop_saved rbx
     mov r11, [rsp + 8]

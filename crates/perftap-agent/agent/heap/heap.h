@@ -1,11 +1,11 @@
-/* What the parts of memory mode share. */
+/* Declarations shared by the parts of memory mode. */
 #pragma once
 #include "../agent.h"
 
-/* A stack as a message tells it. */
+/* How a message refers to a stack. */
 struct stack {
-    u64 hash;   /* 0 if it has no rules up to its root. */
-    u64 events; /* How many events it fills after the message's own two; 0 if it is not sent. */
+    u64 hash;   /* 0 if the rules do not unwind it to the root. */
+    u64 events; /* Ring events that it takes after the message's own two; 0 if not sent. */
 };
 
 /* The part of a stack that may be read. */
@@ -14,12 +14,13 @@ struct readable {
     int is_final; /* Whether the stack ends there. */
 };
 
-HIDDEN struct stack take_stack(volatile struct thread *thread, const struct call *call);
-HIDDEN struct readable readable_from(volatile struct thread *thread, u64 sp);
+HIDDEN struct stack capture_stack(volatile struct thread *thread, const struct call *call);
+HIDDEN struct readable readable_range_from(volatile struct thread *thread, u64 sp);
 HIDDEN int extend_readable(struct readable *readable, u64 end);
 
-/* A table that perftap may have replaced by a larger one; or else one that has no entries. */
-static inline u64 open_table(u64 field)
+/* Maps a table, which perftap may have replaced by a larger one. If that fails, returns an empty
+ * table. */
+static inline u64 map_table(u64 field)
 {
     u64 allocation = *shared(field);
     return map_allocation(allocation) ? allocation : 0;
@@ -27,6 +28,6 @@ static inline u64 open_table(u64 field)
 
 static inline volatile u64 *sent_entry(u64 hash)
 {
-    u64 table = open_table(HEAP_SENT);
+    u64 table = map_table(HEAP_SENT_STACKS);
     return start_of(table) + (hash >> 32 & (2 * mask_of(table) + 1));
 }

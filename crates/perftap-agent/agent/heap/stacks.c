@@ -1,12 +1,13 @@
-/* Walks the stack by rules that perftap supplies, and sends the stacks that are new. */
+/* Unwinds the stack with rules supplied by perftap, and sends each new stack to it. */
 #include "heap.h"
 
 struct walk {
     u64 sp, fp, hash, count;
-    int is_whole;
+    int is_complete;
 };
 
-/* The words that a walk has depended on. While they stay the same, so does the stack. */
+/* The stack words that a walk read. While they are unchanged, the walk would give the same
+ * stack. */
 #define CACHED_WORDS (CACHED_STACK_SIZE / 16 - 2)
 struct cached_stack {
     const struct call *start;
@@ -15,7 +16,7 @@ struct cached_stack {
 };
 _Static_assert(sizeof(struct cached_stack) == CACHED_STACK_SIZE, "the entries would overlap");
 
-/* The words of a ring, from one of them on. */
+/* A window into a ring, starting at word `first`. */
 struct output {
     volatile u64 *ring;
     u64 first, mask;
@@ -26,9 +27,9 @@ static inline volatile u64 *word_at(const struct output *output, u64 index)
     return output->ring + ((output->first + index) & output->mask);
 }
 
-static inline u64 rule_for(volatile u64 *rules, u64 mask, u64 address)
+static inline u64 find_rule(volatile u64 *rules, u64 mask, u64 address)
 {
-    for (u64 probe = 0; probe < RULE_PROBES; probe++) {
+    for (u64 probe = 0; probe < MAX_RULE_PROBES; probe++) {
         volatile u64 *entry = rules + 2 * ((address + probe) & mask);
         u64 found = entry[0];
         if (__builtin_expect(found == address, 1))
@@ -39,7 +40,7 @@ static inline u64 rule_for(volatile u64 *rules, u64 mask, u64 address)
     return RULE_COMPLEX;
 }
 
-static inline u64 depend_on(const u64 *address, struct cached_stack *cached, u64 *count)
+static inline u64 read_and_cache(const u64 *address, struct cached_stack *cached, u64 *count)
 {
     if (cached && (*count)++ < CACHED_WORDS)
         cached->words[*count - 1].address = address, cached->words[*count - 1].value = *address;
@@ -52,20 +53,20 @@ walk(const struct call *call, struct readable *readable, u64 max_frames, const s
 {
     static const u64 unknown = 0;
     const u64 *fp = &call->fp;
-    u64 table = open_table(HEAP_RULES), seed = *shared(HEAP_SEED), hash = seed, count = 0, words = 0, rule;
-    u64 address = depend_on(&call->return_address, cached, &words), sp = (u64)(call + 1);
+    u64 table = map_table(HEAP_RULES), seed = *shared(HEAP_SEED), hash = seed, count = 0, words = 0, rule;
+    u64 address = read_and_cache(&call->return_address, cached, &words), sp = (u64)(call + 1);
     for (;;) {
         if (output)
             *word_at(output, STACK_FRAMES + count) = address;
         count++;
         hash = (hash ^ address) * GOLDEN_RATIO;
         hash ^= hash >> 32;
-        rule = rule_for(start_of(table), mask_of(table), address);
+        rule = find_rule(start_of(table), mask_of(table), address);
         u64 next = sp + (u32)rule;
         if (__builtin_expect(rule & (RULE_ROOT | RULE_COMPLEX | RULE_FROM_FP), 0)) {
             if (rule & (RULE_ROOT | RULE_COMPLEX))
                 break;
-            next = depend_on(fp, cached, &words) + (u32)rule;
+            next = read_and_cache(fp, cached, &words) + (u32)rule;
         }
         if (next < sp + 8 || count == max_frames || (next > readable->end && !extend_readable(readable, next)))
             break;
@@ -78,7 +79,7 @@ walk(const struct call *call, struct readable *readable, u64 max_frames, const s
             fp = &unknown;
         }
         sp = next;
-        address = depend_on((u64 *)sp - 1, cached, &words);
+        address = read_and_cache((u64 *)sp - 1, cached, &words);
     }
     if (cached) {
         cached->start = rule & RULE_ROOT && words <= CACHED_WORDS ? call : 0;
@@ -89,19 +90,20 @@ walk(const struct call *call, struct readable *readable, u64 max_frames, const s
 
 static u64 min(u64 a, u64 b) { return a < b ? a : b; }
 
-/* The kernel does the copying, since nobody knows where a coroutine's stack ends. Returns the words. */
+/* Copies with process_vm_readv, which cannot fault, because the end of a coroutine's stack is
+ * unknown. Returns the number of words copied. */
 static u64 copy_stack(const struct output *output, u64 index, u64 sp, u64 words)
 {
     u64 before_wrap = min(words, output->mask + 1 - (word_at(output, index) - output->ring));
     u64 local[] = {(u64)word_at(output, index), 8 * before_wrap, (u64)output->ring, 8 * (words - before_wrap)};
     u64 remote[] = {sp, 8 * words};
-    long bytes = system_call(__NR_process_vm_readv, system_call0(__NR_gettid), (long)local, 2, (long)remote, 1);
+    long bytes = syscall5(__NR_process_vm_readv, syscall0(__NR_gettid), (long)local, 2, (long)remote, 1);
     return bytes < 0 ? 0 : bytes / 8;
 }
 
 static u64 raw_words(struct walk found, const struct readable *readable)
 {
-    return found.is_whole ? 0 : min(MAX_RAW_WORDS, readable->is_final ? (readable->end - found.sp) / 8 : ~0ul);
+    return found.is_complete ? 0 : min(MAX_RAW_WORDS, readable->is_final ? (readable->end - found.sp) / 8 : ~0ul);
 }
 
 static __attribute__((noinline)) struct walk
@@ -110,7 +112,7 @@ walk_uncached(const struct call *call, struct readable *readable, u64 max_frames
     return walk(call, readable, max_frames, output, 0);
 }
 
-/* Writes the stack into the ring, past the room for its message. */
+/* Writes the stack into the ring, after the space reserved for its message. */
 static __attribute__((noinline)) struct stack
 send_stack(volatile struct thread *thread, const struct call *call, struct readable *readable)
 {
@@ -131,17 +133,18 @@ send_stack(volatile struct thread *thread, const struct call *call, struct reada
     u64 raw = min(raw_words(found, readable), words - found.count);
     raw = raw ? copy_stack(&output, STACK_FRAMES + found.count, found.sp, raw) : 0;
     *word_at(&output, STACK_FRAME_COUNT) = found.count;
-    *word_at(&output, STACK_IS_WHOLE) = found.is_whole;
+    *word_at(&output, STACK_IS_COMPLETE) = found.is_complete;
     *word_at(&output, STACK_SP) = found.sp;
     *word_at(&output, STACK_FP) = found.fp;
     *word_at(&output, STACK_RAW_COUNT) = raw;
-    const unsigned char *shape = shape_of(call);
-    *word_at(&output, STACK_SHAPE) = shape[0] | shape[1] << 8 | shape[2] << 16;
-    return (struct stack){found.is_whole ? found.hash : 0, (STACK_FRAMES + found.count + raw + 1) / 2};
+    const unsigned char *signature = signature_of(call);
+    *word_at(&output, STACK_SIGNATURE) = signature[0] | signature[1] << 8 | signature[2] << 16;
+    return (struct stack){found.is_complete ? found.hash : 0, (STACK_FRAMES + found.count + raw + 1) / 2};
 }
 
-/* It reads what a walk would, in the same order, but need not wait for one rule to find the next. A detach
- * or another coroutine may change the entry meanwhile, so each address is checked as it is used. */
+/* Reads the same words as a walk, in the same order, but without the dependent rule lookups. A
+ * detach or another coroutine may change the entry meanwhile, so each address is bounds-checked on
+ * use. */
 static int is_unchanged(const volatile struct cached_stack *cached, struct readable *readable, const struct call *call)
 {
     u64 count = min(cached->count, CACHED_WORDS);
@@ -158,18 +161,19 @@ static int is_unchanged(const volatile struct cached_stack *cached, struct reada
     return 1;
 }
 
-struct stack take_stack(volatile struct thread *thread, const struct call *call)
+struct stack capture_stack(volatile struct thread *thread, const struct call *call)
 {
-    struct readable readable = readable_from(thread, (u64)&call->return_address);
+    struct readable readable = readable_range_from(thread, (u64)&call->return_address);
     u64 slot = (thread->slot - SLOTS) / SLOT_SIZE, hash;
     if (slot < *at(STATE_STACK_CACHE_COUNT)) {
         struct cached_stack *cached = (struct cached_stack *)at(STACK_CACHES) + (slot << STACK_CACHE_BITS)
             + ((call->return_address + (u64)call) * GOLDEN_RATIO >> (64 - STACK_CACHE_BITS));
-        int is_whole = is_unchanged(cached, &readable, call) || walk(call, &readable, MAX_FRAMES, 0, cached).is_whole;
-        hash = is_whole ? cached->hash : 0;
+        int is_complete = is_unchanged(cached, &readable, call)
+            || walk(call, &readable, MAX_FRAMES, 0, cached).is_complete;
+        hash = is_complete ? cached->hash : 0;
     } else {
         struct walk found = walk_uncached(call, &readable, MAX_FRAMES, 0);
-        hash = found.is_whole ? found.hash : 0;
+        hash = found.is_complete ? found.hash : 0;
     }
     return hash && *sent_entry(hash) == hash ? (struct stack){hash, 0} : send_stack(thread, call, &readable);
 }

@@ -1,27 +1,27 @@
-//! What patching needs to know of each instruction.
+//! Decodes what patching needs to know about each instruction.
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
 
-/// Where an instruction leads.
+/// An instruction's control flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Flow {
     Next,
-    /// Nowhere: it traps.
+    /// It traps.
     Trap,
     Return,
     Jump(u64),
-    /// There or to the next instruction.
+    /// A conditional branch.
     Branch(u64),
     Call(u64),
-    /// Through the pointer at this address.
-    JumpThrough(u64),
-    CallThrough(u64),
+    /// Through the RIP-relative pointer at this address, such as a GOT slot.
+    JumpViaSlot(u64),
+    CallViaSlot(u64),
     JumpIndirect,
     CallIndirect,
     Invalid,
 }
 
-/// An address that an instruction mentions without going there.
+/// An address that an instruction refers to, other than a branch target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reference {
     None,
@@ -40,10 +40,10 @@ pub(crate) struct Instruction {
     pub flow: Flow,
     pub reference: Reference,
     /// Whether it can be made to run at another address.
-    pub is_movable: bool,
-    pub is_filler: bool,
-    /// Where in its bytes the distance to its operand lies; 0 without one.
-    pub(super) distance_at: u8,
+    pub is_relocatable: bool,
+    pub is_nop_or_int3: bool,
+    /// The offset of its RIP-relative displacement in its bytes; 0 if it has none.
+    pub(super) displacement_offset: u8,
 }
 
 impl Instruction {
@@ -52,7 +52,7 @@ impl Instruction {
     }
 
     pub fn is_call(&self) -> bool {
-        matches!(self.flow, Flow::Call(_) | Flow::CallThrough(_) | Flow::CallIndirect)
+        matches!(self.flow, Flow::Call(_) | Flow::CallViaSlot(_) | Flow::CallIndirect)
     }
 
     /// Whether the next instruction may run after it.
@@ -60,7 +60,7 @@ impl Instruction {
         self.is_call() || matches!(self.flow, Flow::Next | Flow::Branch(_))
     }
 
-    /// Where it jumps or branches to, if the instruction itself says.
+    /// The target of a direct jump or branch.
     pub fn destination(&self) -> Option<u64> {
         match self.flow {
             Flow::Jump(target) | Flow::Branch(target) => Some(target),
@@ -83,31 +83,31 @@ pub(crate) fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruct
             length: it.len() as u8,
             flow,
             reference: reference_of(&it, is_relative),
-            is_movable: is_movable(&it, flow),
-            is_filler: matches!(it.mnemonic(), Mnemonic::Nop | Mnemonic::Int3),
-            distance_at: offsets.map_or(0, |it| it.displacement_offset() as u8),
+            is_relocatable: is_relocatable(&it, flow),
+            is_nop_or_int3: matches!(it.mnemonic(), Mnemonic::Nop | Mnemonic::Int3),
+            displacement_offset: offsets.map_or(0, |it| it.displacement_offset() as u8),
         })
     })
 }
 
-/// Whether the bytes are nothing but what assemblers and linkers put between functions.
+/// Whether the bytes are only the padding that assemblers and linkers put between functions.
 pub(crate) fn is_padding(code: &[u8]) -> bool {
-    code.iter().all(|&byte| byte == 0) || decode(code, 0).all(|it| it.is_filler)
+    code.iter().all(|&byte| byte == 0) || decode(code, 0).all(|it| it.is_nop_or_int3)
 }
 
 fn flow_of(it: &iced_x86::Instruction, is_relative: bool) -> Flow {
     let is_near = it.op0_kind() == OpKind::NearBranch64;
     match it.flow_control() {
         _ if it.is_invalid() => Flow::Invalid,
-        // Compilers put these where control never arrives.
+        // Compilers emit `hlt` in unreachable code.
         _ if matches!(it.mnemonic(), Mnemonic::Hlt) => Flow::Trap,
         FlowControl::Exception => Flow::Trap,
         FlowControl::Return => Flow::Return,
         FlowControl::UnconditionalBranch if is_near => Flow::Jump(it.near_branch64()),
         FlowControl::Call if is_near => Flow::Call(it.near_branch64()),
         _ if is_near => Flow::Branch(it.near_branch64()),
-        FlowControl::IndirectBranch if is_relative => Flow::JumpThrough(it.memory_displacement64()),
-        FlowControl::IndirectCall if is_relative => Flow::CallThrough(it.memory_displacement64()),
+        FlowControl::IndirectBranch if is_relative => Flow::JumpViaSlot(it.memory_displacement64()),
+        FlowControl::IndirectCall if is_relative => Flow::CallViaSlot(it.memory_displacement64()),
         FlowControl::IndirectBranch => Flow::JumpIndirect,
         FlowControl::IndirectCall => Flow::CallIndirect,
         _ => Flow::Next,
@@ -126,18 +126,18 @@ fn reference_of(it: &iced_x86::Instruction, is_relative: bool) -> Reference {
     }
 }
 
-fn is_movable(it: &iced_x86::Instruction, flow: Flow) -> bool {
+fn is_relocatable(it: &iced_x86::Instruction, flow: Flow) -> bool {
     match flow {
         _ if it.memory_base() == Register::EIP => false,
         Flow::Invalid | Flow::Trap => false,
-        // A system call stays: it is restarted, cancelled and filtered by its address.
+        // A system call is not relocated: restarts, cancellation and seccomp depend on its address.
         Flow::Next => it.flow_control() == FlowControl::Next,
         Flow::Return => it.mnemonic() == Mnemonic::Ret,
         Flow::Branch(_) => it.is_jcc_short_or_near(),
         Flow::Jump(_) | Flow::Call(_) => true,
-        Flow::JumpThrough(_) | Flow::JumpIndirect => it.is_jmp_near_indirect(),
+        Flow::JumpViaSlot(_) | Flow::JumpIndirect => it.is_jmp_near_indirect(),
         // It becomes a push and a jump, and the push would shift an operand on the stack.
-        Flow::CallThrough(_) | Flow::CallIndirect => {
+        Flow::CallViaSlot(_) | Flow::CallIndirect => {
             it.is_call_near_indirect() && it.memory_base() != Register::RSP
         }
     }

@@ -10,8 +10,8 @@ pub(super) struct Effect {
     pub stack_growth: Option<i32>,
     /// The number of the register that it pushes.
     pub pushed: Option<u8>,
-    /// A bit for each general register that it writes, besides the stack pointer. Any other register
-    /// sets them all.
+    /// A bit for each general register that it writes, besides the stack pointer. Any other
+    /// register sets them all.
     pub written: u16,
     pub stores: bool,
     /// Whether it has a `rep` prefix, and so may take long.

@@ -1,11 +1,11 @@
 //! Writes trampolines: the copied instructions with their probes.
 //!
-//! No return address is ever changed, and a copied call pushes the one that it would have pushed. So
-//! unwinders, `longjmp`, coroutines and debuggers find the stack just as it is without us.
+//! No return address is ever changed, and a copied call pushes its original return address. So
+//! unwinders, `longjmp`, coroutines and debuggers see the same stack as in an unpatched process.
 
 use std::ops::Range;
 
-use super::cfi::Row;
+use super::cfi::CfiRow;
 use super::jumps::{JUMP, JUMP_LENGTH, Jump};
 use super::patch_sites::PatchSites;
 use super::{Body, Flow, Instruction, Probes, Reference};
@@ -16,23 +16,23 @@ const SHORT_JUMP: u8 = 0xeb;
 /// The bytes that [`Trampolines::probe`] writes.
 const PROBE_LENGTH: u8 = 24;
 
-/// Hands a function's calls to the agent.
+/// Redirects calls of a function to the agent.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Detour {
-    /// Its role and arguments, as the heap's layout describes them.
-    pub shape: [u8; 4],
+    /// Its role and argument indices, as described in `agent/heap/layout.rs`.
+    pub signature: [u8; 4],
 }
 
-/// The trampolines of one file, for any address of it and of them.
+/// The trampolines of one file, before they are relocated to a load address.
 #[derive(Hash)]
 pub(crate) struct Trampolines {
     /// It starts with room for the region's header.
     pub(super) code: Vec<u8>,
-    /// The distances in `code` that lead into the file, and its addresses there.
-    pub(super) distances: Vec<u32>,
-    pub(super) addresses: Vec<u32>,
+    /// The offsets in `code` of the relative and the absolute references into the file.
+    pub(super) rel32_fixups: Vec<u32>,
+    pub(super) abs64_fixups: Vec<u32>,
     pub(super) patches: Vec<Patch>,
-    pub(super) rows: Vec<Row>,
+    pub(super) rows: Vec<CfiRow>,
     pub(super) functions: Vec<Function>,
 }
 
@@ -40,7 +40,7 @@ pub(crate) struct Trampolines {
 pub(super) struct Function {
     /// The bytes of the file that its patches rely on.
     pub extent: Range<u64>,
-    /// Its part of the code, of the patches and of the rows.
+    /// Its ranges in `code`, `patches` and `rows`.
     pub code: Range<u32>,
     pub patches: Range<usize>,
     pub rows: Range<usize>,
@@ -49,20 +49,20 @@ pub(super) struct Function {
 #[derive(Hash)]
 pub(super) struct Patch {
     pub jump: Jump,
-    /// Where in the code it leads.
+    /// The jump's target, as an offset in the trampoline code.
     pub target: u32,
     pub original: [u8; JUMP_LENGTH as usize],
-    /// Whether unwinders need it to get through our code.
-    pub serves_unwinder: bool,
+    /// Whether unwinders need it to unwind through our code.
+    pub is_for_unwinder: bool,
 }
 
 impl Default for Trampolines {
     fn default() -> Self {
-        let (distances, addresses, patches, rows, functions) = Default::default();
+        let (rel32_fixups, abs64_fixups, patches, rows, functions) = Default::default();
         Self {
             code: vec![0; REGION_HEADER_SIZE as usize],
-            distances,
-            addresses,
+            rel32_fixups,
+            abs64_fixups,
             patches,
             rows,
             functions,
@@ -77,42 +77,43 @@ impl Trampolines {
 
     pub fn add(&mut self, body: &Body, probes: &[Probes], patch_sites: &PatchSites) {
         let PatchSites { is_copied, jumps, undone } = patch_sites;
-        let (code, start, first_row) = (&body.instructions, self.here(), self.rows.len());
-        // For each instruction: where a jump leads, and where a branch in the copy does.
+        let (code, start, first_row) = (&body.instructions, self.current_offset(), self.rows.len());
+        // For each instruction: the target for a patch's jump, and for a branch within the copy.
         let mut labels = vec![(start, start); code.len()];
         let mut inner_jumps = Vec::new();
         self.undo(body, *undone);
         for (index, it) in code.iter().enumerate().filter(|&(index, _)| is_copied[index]) {
-            let Probes { hook, detour, arrival, stack_growth, passing, departure } = probes[index];
+            let Probes { hook, detour, on_entry, stack_growth, on_execute, on_transfer } =
+                probes[index];
             let falls_in = index > 0
                 && is_copied[index - 1]
                 && code[index - 1].falls_through()
                 && !code[index - 1].is_call();
-            if falls_in && arrival.is_some() {
+            if falls_in && on_entry.is_some() {
                 self.row(it.address, 0);
                 self.code.extend([SHORT_JUMP, PROBE_LENGTH]);
             }
-            labels[index].0 = if index == *undone { start } else { self.here() };
+            labels[index].0 = if index == *undone { start } else { self.current_offset() };
             self.row(it.address, 0);
             self.probe(it, HOOK_ENTRY, hook);
             detour.inspect(|detour| self.detour(it, detour));
             let distance = ((stack_growth / 8) as u32) << SITE_BITS;
-            self.probe(it, PROBE_ENTRY, arrival.map(|site| site | distance));
-            labels[index].1 = self.here();
-            self.probe(it, PROBE_ENTRY, passing);
-            if let Some(target) = self.copy(it, body.bytes_of(index), departure) {
+            self.probe(it, PROBE_ENTRY, on_entry.map(|site| site | distance));
+            labels[index].1 = self.current_offset();
+            self.probe(it, PROBE_ENTRY, on_execute);
+            if let Some(target) = self.copy(it, body.bytes_of(index), on_transfer) {
                 match code.binary_search_by_key(&target, |it| it.address) {
                     Ok(to) if is_copied[to] && !it.is_call() => {
-                        inner_jumps.push((self.here(), to));
+                        inner_jumps.push((self.current_offset(), to));
                         self.code.extend([0; 4]);
                     }
-                    _ => self.distance_to(target),
+                    _ => self.emit_rel32(target),
                 }
             }
             if is_copied.get(index + 1) != Some(&true) && it.falls_through() && !it.is_call() {
                 self.row(it.end(), 0);
                 self.code.push(JUMP);
-                self.distance_to(it.end());
+                self.emit_rel32(it.end());
             }
         }
         for (at, to) in inner_jumps {
@@ -120,26 +121,26 @@ impl Trampolines {
         }
 
         let (first_patch, origin) = (self.patches.len(), code[0].address);
-        let serves_unwinder =
-            probes[0].detour.is_some_and(|it| u64::from(it.shape[0]) >= ROLE_FIND_OBJECT);
+        let is_for_unwinder =
+            probes[0].detour.is_some_and(|it| u64::from(it.signature[0]) >= ROLE_FIND_OBJECT);
         for &jump in jumps {
             let mut original = [0; JUMP_LENGTH as usize];
             let length = usize::from(jump.length);
             original[..length]
                 .copy_from_slice(&body.bytes[(jump.address - origin) as usize..][..length]);
             let target = labels[code.partition_point(|it| it.address < jump.address)].0;
-            self.patches.push(Patch { jump, target, original, serves_unwinder });
+            self.patches.push(Patch { jump, target, original, is_for_unwinder });
         }
         self.functions.push(Function {
             extent: origin
                 ..jumps.iter().map(Jump::end).fold(origin + body.bytes.len() as u64, u64::max),
-            code: start..self.here(),
+            code: start..self.current_offset(),
             patches: first_patch..self.patches.len(),
             rows: first_row..self.rows.len(),
         });
     }
 
-    /// Takes a thread that has run so many instructions of a function back to its entry.
+    /// Emits code that undoes the function's first `count` instructions.
     fn undo(&mut self, body: &Body, count: usize) {
         for index in (0..count).rev() {
             let effect = body.effect_of(index);
@@ -147,34 +148,35 @@ impl Trampolines {
                 (Some(register @ ..8), _) => vec![0x58 + register], // pop
                 (Some(register), _) => vec![0x41, 0x58 + register - 8],
                 (None, Some(0) | None) => continue,
-                (None, Some(growth)) => [[0x48, 0x8d, 0xa4, 0x24], growth.to_le_bytes()].concat(), // lea rsp, [rsp + growth]
+                // lea rsp, [rsp + growth]
+                (None, Some(growth)) => [[0x48, 0x8d, 0xa4, 0x24], growth.to_le_bytes()].concat(),
             };
             self.row(body.instructions[index].end(), 0);
             self.code.extend(undoing);
         }
     }
 
-    /// Writes an instruction anew. If it has a target, the distance to that is still to be added.
-    fn copy(&mut self, it: &Instruction, bytes: &[u8], departure: Option<u32>) -> Option<u64> {
+    /// Relocates an instruction. If this returns a branch target, the caller must append its rel32.
+    fn copy(&mut self, it: &Instruction, bytes: &[u8], on_transfer: Option<u32>) -> Option<u64> {
         if it.is_call() {
             self.push_return_address(it);
         }
         if let Flow::Branch(target) = it.flow {
             let is_short = bytes.len() < 6 || bytes[bytes.len() - 6] != 0x0f;
             let condition = bytes[bytes.len() - if is_short { 2 } else { 5 }] & 0xf;
-            if departure.is_none() {
+            if on_transfer.is_none() {
                 self.code.extend([0x0f, 0x80 | condition]);
                 return Some(target);
             }
             // The opposite condition leads past the probe and the jump.
             self.code.extend([0x70 | (condition ^ 1), 0]);
             let after = self.code.len();
-            self.probe(it, PROBE_ENTRY, departure);
+            self.probe(it, PROBE_ENTRY, on_transfer);
             self.code[after - 1] = (self.code.len() - after) as u8 + JUMP_LENGTH as u8;
             self.code.push(JUMP);
             return Some(target);
         }
-        self.probe(it, PROBE_ENTRY, departure);
+        self.probe(it, PROBE_ENTRY, on_transfer);
         if let Flow::Jump(target) | Flow::Call(target) = it.flow {
             self.code.push(JUMP);
             return Some(target);
@@ -186,17 +188,17 @@ impl Trampolines {
             self.code[start + opcode + 1] ^= (2 ^ 4) << 3;
         }
         if matches!(it.reference, Reference::Address(_) | Reference::Access(_)) {
-            let at = start as u32 + u32::from(it.distance_at);
+            let at = start as u32 + u32::from(it.displacement_offset);
             add_at(&mut self.code, at, (it.address as u32).wrapping_sub(start as u32));
-            self.distances.push(at);
+            self.rel32_fixups.push(at);
         }
         None
     }
 
-    /// A real call comes first, so that the processor's own record of calls keeps its depth.
+    /// A real call comes first, to keep the CPU's return stack buffer balanced.
     fn push_return_address(&mut self, call: &Instruction) {
         self.code.extend([0xe8, 8, 0, 0, 0]); // call past the address
-        self.addresses.push(self.here());
+        self.abs64_fixups.push(self.current_offset());
         self.code.extend(call.end().to_le_bytes());
         self.row(call.address, 8);
         self.code.extend([0x48, 0x8d, 0x64, 0x24, 0x08]); // lea rsp, [rsp + 8]
@@ -215,13 +217,13 @@ impl Trampolines {
         self.code.extend(number.to_le_bytes());
         self.row(it.address, depth + RED_ZONE + 8);
         self.code.extend([0xff, 0x15]); // call [rip + the entry's address]
-        self.code.extend((entry as u32).wrapping_sub(self.here() + 4).to_le_bytes());
+        self.code.extend((entry as u32).wrapping_sub(self.current_offset() + 4).to_le_bytes());
         self.code.extend([0x48, 0x8d, 0xa4, 0x24, 0x88, 0, 0, 0]); // lea rsp, [rsp + 136]
         self.row(it.address, depth);
     }
 
-    fn detour(&mut self, it: &Instruction, &Detour { shape }: &Detour) {
-        let entry = match shape.map(u64::from) {
+    fn detour(&mut self, it: &Instruction, &Detour { signature }: &Detour) {
+        let entry = match signature.map(u64::from) {
             [ROLE_ALLOCATE, 0, NO_ARGUMENT, _] => MALLOC_ENTRY,
             [ROLE_FREE, .., 0] => FREE_ENTRY,
             _ => DETOUR_ENTRY,
@@ -230,23 +232,24 @@ impl Trampolines {
         self.row(it.address, 8);
         self.code.extend([0x4c, 0x8d, 0x1d, 10, 0, 0, 0]); // lea r11, [rip + 10]
         self.code.extend([0xff, 0x25]); // jmp [rip + the entry's address]
-        self.code.extend((entry as u32).wrapping_sub(self.here() + 4).to_le_bytes());
-        self.code.extend(shape);
+        self.code.extend((entry as u32).wrapping_sub(self.current_offset() + 4).to_le_bytes());
+        self.code.extend(signature);
         self.code.extend([0x41, 0x5b]); // pop r11
         self.row(it.address, 0);
     }
 
-    /// Says that the code from here on stands for an instruction, with so many bytes more on the stack.
+    /// Adds a CFI row: the code from here on corresponds to `address`, with `depth` extra bytes on
+    /// the stack.
     fn row(&mut self, address: u64, depth: u8) {
-        self.rows.push(Row { offset: self.here(), depth, address });
+        self.rows.push(CfiRow { offset: self.current_offset(), depth, address });
     }
 
-    fn distance_to(&mut self, target: u64) {
-        self.distances.push(self.here());
-        self.code.extend((target as u32).wrapping_sub(self.here() + 4).to_le_bytes());
+    fn emit_rel32(&mut self, target: u64) {
+        self.rel32_fixups.push(self.current_offset());
+        self.code.extend((target as u32).wrapping_sub(self.current_offset() + 4).to_le_bytes());
     }
 
-    fn here(&self) -> u32 {
+    fn current_offset(&self) -> u32 {
         self.code.len() as u32
     }
 }

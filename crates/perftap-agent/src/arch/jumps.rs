@@ -1,14 +1,16 @@
 //! The jumps that lead from a function to its trampolines.
 //!
-//! A preempted coroutine or a signal frame can hold the address of any instruction, and nobody can find
-//! them all. So in a running process a jump overwrites one instruction only, and dead padding after it.
+//! A preempted coroutine or a signal frame can hold the address of any instruction, and they cannot
+//! all be found. So in a running process a jump overwrites only one instruction, and dead padding
+//! after it.
 //!
-//! Where that has fewer than five bytes, the jump is *punned*: the high bytes of its displacement are
-//! the following instructions, unchanged. It lands wherever those say, and a stub there leads on.
-//! Prefixes shift the displacement, which gives an instruction of n bytes n ranges to land in.
+//! If that is fewer than five bytes, the jump uses *instruction punning*: the high bytes of its
+//! displacement are the following instructions, unchanged. They constrain where it can land, and a
+//! stub there jumps on to the trampoline. Prefixes shift the displacement, which gives an
+//! instruction of n bytes n target ranges.
 //!
-//! No jump writes to two pages, or relies on bytes that another writes. So the code is right with any
-//! subset of the pages patched, whenever perftap dies.
+//! No jump spans two pages with the bytes that it writes, or relies on bytes that another writes.
+//! So the code is correct with any subset of the pages patched, even if perftap dies midway.
 
 use std::ops::Range;
 
@@ -22,7 +24,7 @@ pub(super) const JUMP: u8 = 0xe9;
 /// The CS segment override, which means nothing in 64-bit code.
 const PREFIX: u8 = 0x2e;
 
-/// What a jump may cost, from the least to the most.
+/// The kinds of jump, from the cheapest to the most expensive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Cost {
     Direct,
@@ -48,7 +50,7 @@ impl Cost {
     ];
 }
 
-/// Addresses are the file's, and wrap around below its start.
+/// Addresses are ELF virtual addresses in the file, and wrap around below its start.
 #[derive(Clone, Copy, Debug, Hash)]
 pub(super) struct Jump {
     pub address: u64,
@@ -76,14 +78,14 @@ impl Jump {
     }
 }
 
-/// The jumps of one file in one process. Its functions must come from the last to the first.
+/// The jumps of one file in one process. Functions must be added in descending address order.
 pub(crate) struct Jumps<'a> {
     image: &'a Image,
     bias: u64,
     stubs: StubAllocator,
     /// Whether the process has not run yet, so that a jump may overwrite several instructions.
     pub(super) is_at_exec: bool,
-    /// Those of the function at hand, in the order in which they were added.
+    /// The current function's jumps, in the order in which they were added.
     current: Vec<Jump>,
     /// The same, by address.
     sorted: std::collections::BTreeMap<u64, Jump>,
@@ -108,8 +110,8 @@ impl<'a> Jumps<'a> {
         }
     }
 
-    /// Begins the function before the one at `next`. Tools that watch a whole machine put uprobes on
-    /// what a library exports, so no jump relies on that.
+    /// Starts the function that precedes `next`. System-wide tools put uprobes on a library's
+    /// exported functions, so no jump may rely on their bytes.
     pub fn start_function(&mut self, next: u64, is_next_exported: bool) {
         self.next_function = next;
         self.limit = if is_next_exported { self.limit.min(next) } else { self.limit };
@@ -149,7 +151,7 @@ impl<'a> Jumps<'a> {
         self.current.len()
     }
 
-    /// Takes back all but the first so many of the function's jumps.
+    /// Removes all but the first `count` jumps of the current function.
     pub(super) fn truncate(&mut self, count: usize) {
         for jump in self.current.drain(count..) {
             self.sorted.remove(&jump.address);
@@ -164,7 +166,8 @@ impl<'a> Jumps<'a> {
         std::mem::take(&mut self.sorted).into_values().collect()
     }
 
-    /// Tries each number of prefixes that leaves at least `min_free` bytes of the displacement to us.
+    /// Tries each number of prefixes that leaves at least `min_free` displacement bytes free to
+    /// choose.
     fn pun(&mut self, direct: Jump, pages: Pages, min_free: u8, max_end: u64) -> Option<Jump> {
         (0..direct.length.saturating_sub(min_free)).find_map(|prefixes| {
             let (jump, free) =

@@ -1,36 +1,37 @@
 //! Chooses which instructions of a function are copied to trampolines, and which get a jump there.
 //!
-//! A probe runs in the copy, so every path to its instruction must pass a jump and stay in the copy from
-//! there. An instruction that cannot take a jump itself gets one earlier on each path. A probe for an
-//! arrival may instead come a few instructions late.
+//! Probes run in the copy, so every path to a probed instruction must take a jump and then stay in
+//! the copy. If the instruction has no room for a jump, one is placed earlier on each path. An
+//! `on_entry` probe may instead be delayed by a few instructions.
 
 use super::effect::Effect;
 use super::jumps::{Cost, JUMP_LENGTH, Jump, Jumps};
 use super::{Detour, Flow, Instruction};
 
-/// How many instructions may be copied for the sake of one probe.
+/// How many instructions may be copied for one probe.
 const MAX_COPIED: usize = 32;
-/// By how many instructions a probe may be late.
+/// By how many instructions a probe may be delayed.
 const MAX_DELAY: usize = 12;
-/// A probe's number has a signed byte for the words by which the stack has grown meanwhile.
+/// A probe's number has a signed byte for the stack growth, in words, during that delay.
 const MAX_STACK_GROWTH: i32 = 127 * 8;
 
-/// What is to happen at an instruction.
+/// The probes to run at an instruction.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Probes {
-    /// A hook, a detour and a site, for when control arrives by the instruction's jump.
+    /// A hook, a detour and a site that run when control enters through the instruction's jump.
     pub hook: Option<u32>,
     pub detour: Option<Detour>,
-    pub arrival: Option<u32>,
-    /// By how many bytes the stack has grown since the arrival that the site stands for.
+    pub on_entry: Option<u32>,
+    /// By how many bytes the stack has grown since the point that a delayed `on_entry` probe
+    /// reports.
     pub(super) stack_growth: i32,
-    /// A site for whenever it is about to run.
-    pub(super) passing: Option<u32>,
-    /// A site for when it calls, jumps or returns.
-    pub departure: Option<u32>,
+    /// A site reported whenever the instruction is about to execute.
+    pub(super) on_execute: Option<u32>,
+    /// A site reported when it calls, jumps or returns.
+    pub on_transfer: Option<u32>,
 }
 
-/// A function's instructions, with the padding after it, and every way to each.
+/// A function's instructions and trailing padding, with its control flow graph.
 #[derive(Default)]
 pub(crate) struct Body<'a> {
     pub instructions: Vec<Instruction>,
@@ -40,7 +41,8 @@ pub(crate) struct Body<'a> {
     pub is_reachable: Vec<bool>,
     /// The branches within the function, as indices from and to, in order.
     pub branches: Vec<(usize, usize)>,
-    /// Whether tables refer to its inside for an unknown purpose, as they do to a restartable sequence.
+    /// Whether data refers to addresses inside it for an unknown purpose, as an rseq descriptor
+    /// does.
     pub may_have_rseq: bool,
 }
 
@@ -62,45 +64,46 @@ pub(crate) struct PatchSites {
     pub(super) undone: usize,
 }
 
-/// Moves each arrival to the instruction at which it is probed. `None` if the entry cannot have its
-/// probes, or a return cannot while `needs_returns`. Any other probe is left out where it finds no room.
+/// Moves each `on_entry` probe to the instruction where it will run. Returns `None` if the entry
+/// cannot be probed, or if `needs_returns` is set and a return cannot. Other probes are omitted
+/// where there is no room.
 pub(crate) fn choose_patch_sites(
     body: &Body,
     probes: &mut [Probes],
     needs_returns: bool,
     jumps: &mut Jumps,
 ) -> Option<PatchSites> {
-    let mut chooser = Chooser::new(body, jumps);
-    let Some(undone) = chooser.place_required(probes, needs_returns) else {
+    let mut selector = SiteSelector::new(body, jumps);
+    let Some(undone) = selector.place_required(probes, needs_returns) else {
         jumps.truncate(0);
         return None;
     };
-    for index in (0..probes.len()).filter(|&index| probes[index].departure.is_some()) {
-        chooser.cover(index, Cost::LastResort);
+    for index in (0..probes.len()).filter(|&index| probes[index].on_transfer.is_some()) {
+        selector.cover(index, Cost::LastResort);
     }
     for index in (1..probes.len()).rev() {
-        if probes[index].arrival.is_some() && chooser.needs_own_jump[index] {
-            chooser.place_return_point(index, probes);
+        if probes[index].on_entry.is_some() && selector.needs_own_jump[index] {
+            selector.place_return_point(index, probes);
         }
     }
-    Some(PatchSites { is_copied: chooser.is_copied, jumps: jumps.finish_function(), undone })
+    Some(PatchSites { is_copied: selector.is_copied, jumps: jumps.finish_function(), undone })
 }
 
-struct Chooser<'a, 'b> {
+struct SiteSelector<'a, 'b> {
     body: &'a Body<'a>,
     jumps: &'a mut Jumps<'b>,
-    /// Entered from where we cannot follow, or by a return from a call.
+    /// Whether it has unknown predecessors, or is the return address of a call.
     needs_own_jump: Vec<bool>,
     /// The reachable branches, as indices to and from, in order.
     sources: Vec<(usize, usize)>,
-    /// Whether it lies in a loop that calls nothing, which a jump in each round would slow down.
+    /// Whether it is in a loop without calls, which a jump in every iteration would slow down.
     is_in_tight_loop: Vec<bool>,
     is_copied: Vec<bool>,
-    /// The indices that are set there, in the order in which that was done.
+    /// The indices set in `is_copied`, in the order in which they were set.
     copied: Vec<usize>,
 }
 
-impl<'a, 'b> Chooser<'a, 'b> {
+impl<'a, 'b> SiteSelector<'a, 'b> {
     fn new(body: &'a Body<'a>, jumps: &'a mut Jumps<'b>) -> Self {
         let code = &body.instructions;
         let needs_own_jump = (0..code.len())
@@ -131,46 +134,48 @@ impl<'a, 'b> Chooser<'a, 'b> {
 
     /// Returns how many instructions the entry's trampoline undoes.
     fn place_required(&mut self, probes: &mut [Probes], needs_returns: bool) -> Option<usize> {
-        let Probes { hook, detour, arrival, .. } = probes[0];
+        let Probes { hook, detour, on_entry, .. } = probes[0];
         let mut undone = 0;
         if hook.is_some() || detour.is_some() {
-            (undone, _) = self.place_arrival(&self.undoable_prefix(), Cost::LastResort, true)?;
+            (undone, _) =
+                self.place_entry_probe(&self.undoable_prefix(), Cost::LastResort, true)?;
             (0..undone).for_each(|index| self.copy(index));
-        } else if arrival.is_some() {
+        } else if on_entry.is_some() {
             let (block, line) = (self.straight_line(0, false), self.straight_line(0, true));
             let tries =
                 [(&block, Cost::AnyPage), (&line, Cost::AnyPage), (&line, Cost::LastResort)];
-            delay_arrival(
+            delay_entry_probe(
                 probes,
                 0,
-                tries.into_iter().find_map(|(it, cost)| self.place_arrival(it, cost, true))?,
+                tries.into_iter().find_map(|(it, cost)| self.place_entry_probe(it, cost, true))?,
             );
         }
         let is_required = |index: &usize| {
             let is_return = self.body.instructions[*index].flow == Flow::Return;
-            needs_returns && is_return && probes[*index].departure.is_some()
+            needs_returns && is_return && probes[*index].on_transfer.is_some()
         };
         let returns: Vec<usize> = (0..probes.len()).filter(is_required).collect();
         returns.into_iter().all(|index| self.cover(index, Cost::LastResort)).then_some(undone)
     }
 
-    /// Places the probe for where a call returns or an exception lands. To run it too often costs only
-    /// time, so it may also go on each of the paths from there, where others join them.
+    /// Places the probe for a call's return address or a landing pad. Running it too often only
+    /// costs time, so it may instead go on each path from there, even where other paths merge in.
     fn place_return_point(&mut self, index: usize, probes: &mut [Probes]) {
         let line = self.straight_line(index, false);
         for cost in [Cost::WideRange, Cost::NarrowRange, Cost::LastResort] {
-            if let Some(found) = self.place_arrival(&line, cost, false) {
-                return delay_arrival(probes, index, found);
+            if let Some(found) = self.place_entry_probe(&line, cost, false) {
+                return delay_entry_probe(probes, index, found);
             }
             let mut found = Vec::new();
             if self.attempt(|this| this.cover_successors(index, 0, MAX_DELAY, cost, &mut found)) {
-                let site = probes[index].arrival.take();
-                return found.into_iter().for_each(|it| probes[it].passing = site);
+                let site = probes[index].on_entry.take();
+                return found.into_iter().for_each(|it| probes[it].on_execute = site);
             }
         }
     }
 
-    /// Finds an instruction of the copy within `steps` on each path from this one, with the stack no deeper.
+    /// On each path from `index`, finds or creates a copied instruction within `steps`
+    /// instructions, at which the stack is no deeper.
     fn cover_successors(
         &mut self,
         index: usize,
@@ -196,19 +201,20 @@ impl<'a, 'b> Chooser<'a, 'b> {
             .map(|it| self.body.branches[it].1);
         let effect = self.body.effect_of(index);
         let growth = effect.stack_growth.and_then(|it| it.checked_add(growth));
-        let mut goes_on =
+        let mut continues =
             |next| growth.is_some_and(|it| self.cover_successors(next, it, steps - 1, cost, found));
         match (it.flow, branch) {
-            (Flow::Next, _) => it.is_movable && !effect.repeats && goes_on(index + 1),
-            (Flow::Jump(_), Ok(target)) => goes_on(target),
-            (Flow::Branch(_), Ok(target)) => goes_on(index + 1) && goes_on(target),
+            (Flow::Next, _) => it.is_relocatable && !effect.repeats && continues(index + 1),
+            (Flow::Jump(_), Ok(target)) => continues(target),
+            (Flow::Branch(_), Ok(target)) => continues(index + 1) && continues(target),
             (flow, _) => flow == Flow::Trap,
         }
     }
 
-    /// The first and cheapest instruction of a line that can take the jump for an arrival at its start.
-    /// A branch into the line is no arrival. It passes the probe if it runs in the copy, as it must for an entry.
-    fn place_arrival(
+    /// Finds the cheapest, then earliest, instruction in `line` that can take the jump for an
+    /// `on_entry` probe at its start. A branch into the line is not an entry. It skips the probe if
+    /// it runs in the copy, which is required for a function's entry.
+    fn place_entry_probe(
         &mut self,
         line: &[(usize, i32)],
         max_cost: Cost,
@@ -226,7 +232,7 @@ impl<'a, 'b> Chooser<'a, 'b> {
         })
     }
 
-    /// Leads the branches to the instructions from `first` to `last` through the copy, and on to `last`.
+    /// Routes all branches into `first..=last` through the copy, which continues up to `last`.
     fn cover_branches(&mut self, first: usize, last: usize, max_cost: Cost) -> bool {
         let Some(target) = (first..=last).find(|&it| !self.branches_to(it).is_empty()) else {
             return true;
@@ -239,26 +245,26 @@ impl<'a, 'b> Chooser<'a, 'b> {
         }
     }
 
-    /// Takes back what some work has done, if that fails.
+    /// Runs `work`, and rolls back its changes if it fails.
     fn attempt(&mut self, work: impl FnOnce(&mut Self) -> bool) -> bool {
         let (copied, jumps) = (self.copied.len(), self.jumps.count());
-        let has_worked = work(self);
-        if !has_worked {
+        let succeeded = work(self);
+        if !succeeded {
             self.copied.drain(copied..).for_each(|index| self.is_copied[index] = false);
             self.jumps.truncate(jumps);
         }
-        has_worked
+        succeeded
     }
 
-    /// An instruction and those that always run right after it, each with the stack's growth up to it.
+    /// The straight-line code from `first` on, with the stack growth before each instruction.
     fn straight_line(&self, first: usize, passes_branch_targets: bool) -> Vec<(usize, i32)> {
         let next = |&(index, growth): &(usize, i32)| {
             let (it, effect) = (&self.body.instructions[index], self.body.effect_of(index));
             let growth = growth.checked_add(effect.stack_growth?)?;
-            let goes_on = it.flow == Flow::Next && it.is_movable && !effect.repeats;
+            let continues = it.flow == Flow::Next && it.is_relocatable && !effect.repeats;
             let is_end = self.needs_own_jump.get(index + 1) != Some(&false)
                 || !passes_branch_targets && self.is_target(index + 1);
-            (goes_on
+            (continues
                 && !is_end
                 && growth % 8 == 0
                 && growth.unsigned_abs() <= MAX_STACK_GROWTH as u32)
@@ -267,11 +273,11 @@ impl<'a, 'b> Chooser<'a, 'b> {
         std::iter::successors(Some((first, 0)), next).take(MAX_DELAY + 1).collect()
     }
 
-    /// The start of that line from the entry, as far as popping what was pushed takes the thread back there.
+    /// The prefix of the entry's straight-line code that can be undone by popping what it pushed.
     fn undoable_prefix(&self) -> Vec<(usize, i32)> {
         // rax, r10 and r11 hold no argument, so they need not be restored.
         let (mut line, mut restorable) = (self.straight_line(0, false), 1 | 1 << 10 | 1 << 11);
-        let is_lasting = |&(index, _): &(usize, i32)| {
+        let cannot_undo = |&(index, _): &(usize, i32)| {
             let effect = self.body.effect_of(index);
             restorable |= effect.pushed.map_or(0, |register| 1 << register);
             let is_undoable = effect.pushed.is_some()
@@ -280,13 +286,14 @@ impl<'a, 'b> Chooser<'a, 'b> {
                     && effect.stack_growth >= Some(0);
             !is_undoable || !self.can_copy(index)
         };
-        if let Some(last) = line.iter().position(is_lasting) {
+        if let Some(last) = line.iter().position(cannot_undo) {
             line.truncate(last + 1);
         }
         line
     }
 
-    /// Leads every path to an instruction through the copy, in the cheapest way. Returns whether it could.
+    /// Routes every path to an instruction through the copy, as cheaply as possible. Returns
+    /// whether it succeeded.
     fn cover(&mut self, index: usize, max_cost: Cost) -> bool {
         let max_copied = self.copied.len() + MAX_COPIED;
         let in_loops = [self.is_in_tight_loop[index], true];
@@ -318,7 +325,7 @@ impl<'a, 'b> Chooser<'a, 'b> {
     fn add_jump(&mut self, index: usize, cost: Cost) -> bool {
         let code = &self.body.instructions;
         let room = |end: usize| code[end - 1].end() - code[index].address;
-        let is_padding = |next: usize| !self.body.is_reachable[next] && code[next].is_filler;
+        let is_padding = |next: usize| !self.body.is_reachable[next] && code[next].is_nop_or_int3;
         let is_free = |next: usize, is_at_exec: bool| {
             is_padding(next) || is_at_exec && !self.is_target(next) && self.can_copy(next)
         };
@@ -342,8 +349,9 @@ impl<'a, 'b> Chooser<'a, 'b> {
 
     fn can_copy(&self, index: usize) -> bool {
         let it = &self.body.instructions[index];
-        // The kernel aborts a restartable sequence only while the thread is between its two ends. A probe
-        // could lie in one only by way of its start, a branch out of it, or the store that commits it.
+        // The kernel aborts a restartable sequence only while rip is inside it, so its code must
+        // not be copied. A probe could only get into one through its start, a branch out of it, or
+        // its commit store.
         let may_be_in_sequence = || {
             let effect = self.body.effect_of(index);
             let stores = effect.stores && effect.pushed.is_none() && !it.is_call();
@@ -352,7 +360,7 @@ impl<'a, 'b> Chooser<'a, 'b> {
                 || index > 0 && self.body.has_unknown_predecessors[index]
         };
         self.body.is_reachable[index]
-            && it.is_movable
+            && it.is_relocatable
             && !(self.body.may_have_rseq && may_be_in_sequence())
     }
 
@@ -372,7 +380,7 @@ impl<'a, 'b> Chooser<'a, 'b> {
     }
 }
 
-fn delay_arrival(probes: &mut [Probes], from: usize, (to, stack_growth): (usize, i32)) {
-    let arrival = probes[from].arrival.take();
-    probes[to] = Probes { arrival, stack_growth, ..probes[to] };
+fn delay_entry_probe(probes: &mut [Probes], from: usize, (to, stack_growth): (usize, i32)) {
+    let on_entry = probes[from].on_entry.take();
+    probes[to] = Probes { on_entry, stack_growth, ..probes[to] };
 }

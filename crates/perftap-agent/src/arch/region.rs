@@ -1,6 +1,7 @@
-//! Links a file's trampolines into a region: a header, the code, a table of the patches, and the CFI.
+//! Links a file's trampolines into a region: a header, the code, a table of the patches, and the
+//! CFI.
 //!
-//! The table lets any later perftap take the patches out, and tells it which stubs there are.
+//! The table lets any later perftap process remove the patches and find the existing stubs.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -8,17 +9,17 @@ use std::ops::Range;
 use rustc_hash::FxBuildHasher;
 
 use super::Trampolines;
-use super::cfi::{FrameTable, Row};
+use super::cfi::{CfiRow, EhFrameWriter};
 use super::emit::{Patch, add_at};
 use super::jumps::{JUMP_LENGTH, Jump};
 use crate::layout::*;
 
-/// Trampolines at an address, for a file at an address.
+/// Trampolines relocated for a region address and a file's load bias.
 #[derive(Clone, Copy)]
-pub(crate) struct Linked<'a> {
+pub(crate) struct LinkedRegion<'a> {
     pub trampolines: &'a Trampolines,
     pub region: u64,
-    /// What is added to the file's addresses.
+    /// The file's load bias.
     pub bias: u64,
 }
 
@@ -29,8 +30,8 @@ pub(crate) struct PatchRecord {
     /// Where its jump leads: into the region, or to a stub.
     pub target: u64,
     pub is_punned: bool,
-    /// Whether unwinders need it to get through our code.
-    pub serves_unwinder: bool,
+    /// Whether unwinders need it to unwind through our code.
+    pub is_for_unwinder: bool,
     length: u8,
     prefixes: u8,
     original: [u8; JUMP_LENGTH as usize],
@@ -38,7 +39,7 @@ pub(crate) struct PatchRecord {
 
 impl PatchRecord {
     pub const SIZE: usize = 16;
-    /// The most bytes that a jump has.
+    /// The maximum length of a jump, with prefixes.
     pub const MAX_JUMP: usize = 8;
 
     pub fn parse(region: u64, bytes: &[u8; Self::SIZE]) -> Self {
@@ -48,7 +49,7 @@ impl PatchRecord {
             address: address([a, b, c, d]),
             target: address([e, f, g, h]),
             is_punned: flags & 1 != 0,
-            serves_unwinder: flags & 2 != 0,
+            is_for_unwinder: flags & 2 != 0,
             prefixes: prefixes.min(3),
             length: length.min(JUMP_LENGTH as u8),
             original,
@@ -60,7 +61,7 @@ impl PatchRecord {
         &self.original[..self.length.into()]
     }
 
-    /// Whether the code at its address is the patch. The instructions after it may have got breakpoints.
+    /// Whether `code` contains this patch. The instructions after it may have breakpoints by now.
     pub fn is_in(&self, code: &[u8]) -> bool {
         const INT3: u8 = 0xcc;
         let Self { address, length, prefixes, .. } = *self;
@@ -76,7 +77,7 @@ impl PatchRecord {
             [self.address, self.target].map(|it| (it.wrapping_sub(region) as u32).to_le_bytes());
         bytes.extend(distances.as_flattened());
         bytes.extend([
-            u8::from(self.is_punned) | u8::from(self.serves_unwinder) << 1,
+            u8::from(self.is_punned) | u8::from(self.is_for_unwinder) << 1,
             self.prefixes,
             self.length,
         ]);
@@ -85,27 +86,27 @@ impl PatchRecord {
 }
 
 impl Trampolines {
-    /// The size of their region, and a hash of what it holds. Both take a while.
+    /// The size of their region, and a hash of its contents. Both are slow to compute.
     pub fn measure(&self) -> (u64, u64) {
-        let size = Linked { trampolines: self, region: 0, bias: 0 }.contents(0, 0).len();
+        let size = LinkedRegion { trampolines: self, region: 0, bias: 0 }.contents(0, 0).len();
         (size as u64, FxBuildHasher.hash_one(self))
     }
 
-    /// The addresses in the file of the patches.
+    /// The file addresses of the patches.
     pub fn sites(&self) -> impl Iterator<Item = u64> {
         self.patches.iter().map(|it| it.jump.address)
     }
 }
 
-impl<'a> Linked<'a> {
+impl<'a> LinkedRegion<'a> {
     /// The bytes of the region, for an agent at an address.
     pub fn contents(&self, agent: u64, hash: u64) -> Vec<u8> {
-        let Trampolines { code, distances, addresses, patches, .. } = self.trampolines;
+        let Trampolines { code, rel32_fixups, abs64_fixups, patches, .. } = self.trampolines;
         let mut bytes = code.clone();
-        for &at in distances {
+        for &at in rel32_fixups {
             add_at(&mut bytes, at, self.bias.wrapping_sub(self.region) as u32);
         }
-        for &at in addresses {
+        for &at in abs64_fixups {
             if let Some(word) = bytes[at as usize..].first_chunk_mut() {
                 *word = u64::from_le_bytes(*word).wrapping_add(self.bias).to_le_bytes();
             }
@@ -114,7 +115,7 @@ impl<'a> Linked<'a> {
         bytes.resize(table, 0);
         patches.iter().for_each(|patch| self.record(patch).write(self.region, &mut bytes));
         let frames = bytes.len() as u64;
-        bytes.extend(self.frame_table(self.region.wrapping_add(frames)));
+        bytes.extend(self.eh_frame(self.region.wrapping_add(frames)));
 
         let entries = [PROBE_ENTRY, HOOK_ENTRY, DETOUR_ENTRY, MALLOC_ENTRY, FREE_ENTRY];
         let fields = [
@@ -130,7 +131,7 @@ impl<'a> Linked<'a> {
         bytes
     }
 
-    /// For each function: the addresses in the file that must be unaltered, and what to write where.
+    /// For each function: the file addresses that must be unmodified, and the writes that patch it.
     pub fn functions(
         &self,
     ) -> impl Iterator<Item = (Range<u64>, impl Iterator<Item = (u64, Vec<u8>)>)> {
@@ -158,29 +159,29 @@ impl<'a> Linked<'a> {
         })
     }
 
-    fn record(&self, &Patch { jump, target, original, serves_unwinder }: &Patch) -> PatchRecord {
+    fn record(&self, &Patch { jump, target, original, is_for_unwinder }: &Patch) -> PatchRecord {
         let direct = self.region.wrapping_add(target.into());
         PatchRecord {
             address: jump.address.wrapping_add(self.bias),
             target: jump.stub.map_or(direct, |stub| stub.wrapping_add(self.bias)),
             is_punned: jump.stub.is_some(),
-            serves_unwinder,
+            is_for_unwinder,
             length: jump.length,
             prefixes: jump.prefixes,
             original,
         }
     }
 
-    fn frame_table(&self, address: u64) -> Vec<u8> {
+    fn eh_frame(&self, address: u64) -> Vec<u8> {
         let Trampolines { functions, patches, rows, .. } = self.trampolines;
         let stubs = patches.iter().filter_map(|it| Some((it.jump.stub?, it.jump.address)));
-        let mut table = FrameTable::new(address, functions.len() + stubs.clone().count());
+        let mut table = EhFrameWriter::new(address, functions.len() + stubs.clone().count());
         for function in functions {
             let start = self.region.wrapping_add(function.code.start.into());
             table.add(start, function.code.len() as u32, &rows[function.rows.clone()], self.bias);
         }
         for (stub, address) in stubs {
-            let row = Row { offset: 0, depth: 0, address };
+            let row = CfiRow { offset: 0, depth: 0, address };
             table.add(stub.wrapping_add(self.bias), JUMP_LENGTH as u32, &[row], self.bias);
         }
         table.finish()

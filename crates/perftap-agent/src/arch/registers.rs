@@ -4,28 +4,28 @@ use perftap_sys::arch::ERESTARTNOHAND;
 pub(crate) use perftap_sys::arch::is_64_bit;
 use perftap_sys::ptrace::Registers;
 
-/// What seccomp calls this architecture.
+/// `AUDIT_ARCH_X86_64`, as in `seccomp_data.arch`.
 pub(crate) const AUDIT_ARCH: u32 = 0xc000_003e;
 
 const RED_ZONE: u64 = 128;
 const SYSCALL_LENGTH: u64 = 2;
 
-/// What the kernel leaves in `rax` for a system call that is to be made again.
+/// What the kernel leaves, negated, in `rax` for a system call that will be restarted.
 const ERESTARTSYS: i64 = 512;
 const ERESTART_RESTARTBLOCK: i64 = 516;
 
-/// Makes a system call, then puts the thread back as it was, with no help from outside:
-/// `syscall`, a `pop` for each of rax, rdi, rsi, rdx, r10, r8, r9, rcx and r11, and `ret` past the
-/// text and the red zone. None of that changes a flag.
+/// Makes a system call, then restores the thread without the tracer's help: `syscall`, a `pop` for
+/// each of rax, rdi, rsi, rdx, r10, r8, r9, rcx and r11, and a `ret` that skips the string and the
+/// red zone. None of these changes the flags.
 #[rustfmt::skip]
 pub(crate) const REMOTE_SYSCALL: [u8; 18] = [
     0x0f, 0x05,
     0x58, 0x5f, 0x5e, 0x5a, 0x41, 0x5a, 0x41, 0x58, 0x41, 0x59, 0x59, 0x41, 0x5b,
-    0xc2, (REMOTE_TEXT_SIZE as u64 + RED_ZONE) as u8, 0,
+    0xc2, (REMOTE_STRING_SIZE as u64 + RED_ZONE) as u8, 0,
 ];
 
 /// The room on the stack for a string that a remote system call takes.
-pub(crate) const REMOTE_TEXT_SIZE: usize = 16;
+pub(crate) const REMOTE_STRING_SIZE: usize = 16;
 
 pub(crate) fn instruction_pointer(registers: &Registers) -> u64 {
     registers.rip
@@ -43,25 +43,26 @@ pub(crate) fn stack_pointer(registers: &Registers) -> u64 {
     registers.rsp
 }
 
-/// The number and the result of the system call that a thread is leaving; `None` on its way in.
-pub(crate) fn finished_call(registers: &Registers) -> Option<(i64, i64)> {
+/// The number and the result of the system call that a thread is exiting; `None` at syscall entry.
+pub(crate) fn syscall_exit(registers: &Registers) -> Option<(i64, i64)> {
     let result = registers.rax as i64;
     (result != -i64::from(libc::ENOSYS)).then_some((registers.orig_rax as i64, result))
 }
 
-/// Where the text of a remote system call lies.
-pub(crate) fn remote_text(own: &Registers) -> u64 {
-    own.rsp.wrapping_sub(RED_ZONE + REMOTE_TEXT_SIZE as u64)
+/// The address of a remote system call's string argument.
+pub(crate) fn remote_string(own: &Registers) -> u64 {
+    own.rsp.wrapping_sub(RED_ZONE + REMOTE_STRING_SIZE as u64)
 }
 
-/// The registers with which a thread runs [`REMOTE_SYSCALL`] at `code`, and what must lie on its stack.
+/// The registers and stack contents with which a thread runs [`REMOTE_SYSCALL`] at `code`.
 pub(crate) fn remote_syscall(
     own: &Registers,
     code: u64,
     number: i64,
     [rdi, rsi, rdx, r10, r8, r9]: [u64; 6],
 ) -> (Registers, Vec<u8>) {
-    // If it comes to the pops, the kernel will not be restarting the thread's own call.
+    // If the thread restores itself, the kernel will not restart its interrupted call, so do it
+    // here.
     let (rax, rip) = match (own.rax as i64).wrapping_neg() {
         _ if (own.orig_rax as i64) < 0 => (own.rax, own.rip),
         ERESTARTSYS..=ERESTARTNOHAND => (own.orig_rax, own.rip - SYSCALL_LENGTH),
@@ -70,12 +71,12 @@ pub(crate) fn remote_syscall(
     };
     let saved = [rax, own.rdi, own.rsi, own.rdx, own.r10, own.r8, own.r9, own.rcx, own.r11, rip];
     let stack: Vec<u8> = saved.into_iter().flat_map(u64::to_le_bytes).collect();
-    let rsp = remote_text(own).wrapping_sub(stack.len() as u64);
+    let rsp = remote_string(own).wrapping_sub(stack.len() as u64);
     let (rax, orig_rax) = (number as u64, u64::MAX);
     (Registers { rip: code, rsp, rax, orig_rax, rdi, rsi, rdx, r10, r8, r9, ..*own }, stack)
 }
 
-/// Whether the kernel will make a thread's interrupted system call again, with the same arguments.
-pub(crate) fn is_to_restart(registers: &Registers) -> bool {
+/// Whether the kernel will restart a thread's interrupted system call with the same arguments.
+pub(crate) fn will_restart_syscall(registers: &Registers) -> bool {
     registers.orig_rax as i64 >= 0 && registers.rax as i64 == -ERESTARTNOHAND
 }

@@ -1,4 +1,4 @@
-//! Finds addresses for stubs: the five-byte jumps that lead on from where a punned jump lands.
+//! Allocates stubs: five-byte jumps from where a punned jump lands to its trampoline.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
@@ -9,8 +9,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{JUMP_LENGTH, PAGE, page_of};
 
-/// A page with this many is not searched for room.
-const FULL_PAGE: u32 = 700;
+/// A page with this many stubs is not searched for room.
+const MAX_STUBS_PER_PAGE: u32 = 700;
 
 /// Where a process has room for stubs.
 #[derive(Clone, Debug, Default)]
@@ -19,8 +19,8 @@ pub(crate) struct StubSpace {
     pub free: RangeSet<u64>,
     /// Free pages into which the heap may want to grow.
     pub above_heap: RangeSet<u64>,
-    /// The stubs that are there, and the instruction that each is for. A thread may have been preempted
-    /// at one, so it can never serve another instruction.
+    /// The existing stubs, each with the address of its instruction. A thread may have been
+    /// preempted at a stub, so it can never be reused for another instruction.
     pub existing: BTreeMap<u64, u64>,
     pub max_pages: usize,
 }
@@ -35,10 +35,10 @@ pub(super) enum Pages {
 
 /// Whether a stub at an address would overwrite one that is for another instruction.
 pub(crate) fn overlaps_other_stub(existing: &BTreeMap<u64, u64>, stub: u64, site: u64) -> bool {
-    existing.range(neighbours(stub)).any(|other| other != (&stub, &site))
+    existing.range(overlap_range(stub)).any(|other| other != (&stub, &site))
 }
 
-fn neighbours(stub: u64) -> Range<u64> {
+fn overlap_range(stub: u64) -> Range<u64> {
     stub.saturating_sub(JUMP_LENGTH - 1)..stub.saturating_add(JUMP_LENGTH)
 }
 
@@ -61,13 +61,13 @@ impl StubAllocator {
 
     /// A stub at one of the `targets`, for the instruction at `site`.
     pub fn allocate(&mut self, site: u64, targets: Range<u64>, pages: Pages) -> Option<u64> {
-        // With its old stubs, a second attach arrives at the same plan, and maps nothing new.
+        // Reusing old stubs gives a second attach the same plan, so it maps nothing new.
         let old = self.existing_by_site.get(&site).into_iter().flatten().copied();
         let mut old = old.filter(|it| targets.contains(it) && !self.own.contains(it));
         let stub = match pages {
             Pages::Used => old.find(|&it| self.pages.contains_key(&page_of(it))).or_else(|| {
                 let used = self.pages.range(page_of(targets.start)..targets.end);
-                let mut used = used.filter(|(_, (count, _))| *count < FULL_PAGE);
+                let mut used = used.filter(|(_, (count, _))| *count < MAX_STUBS_PER_PAGE);
                 used.find_map(|(&page, &(_, first))| self.room_in(page, first, site, &targets))
             }),
             _ if self.pages.len() >= self.space.max_pages => None,
@@ -94,7 +94,8 @@ impl StubAllocator {
         }
     }
 
-    /// The lowest, since functions are patched from the last to the first, and their targets move down.
+    /// Picks the lowest page: functions are patched in descending order, so later targets are
+    /// lower.
     fn room_in_new_page(
         &self,
         free: &RangeSet<u64>,
@@ -115,7 +116,7 @@ impl StubAllocator {
             (targets.start.max(page), targets.end.min(page + PAGE - JUMP_LENGTH + 1));
         let search = |Range { start: mut stub, end }: Range<u64>| {
             while stub < end {
-                match self.own.range(neighbours(stub)).next_back() {
+                match self.own.range(overlap_range(stub)).next_back() {
                     Some(other) => stub = other + JUMP_LENGTH,
                     None if overlaps_other_stub(&self.space.existing, stub, site) => stub += 1,
                     None => return Some(stub),

@@ -1,8 +1,8 @@
 //! Chooses the functions of a file that get detours.
 //!
-//! A block must be seen at one level from its allocation to its free. So `operator new` and Rust's
-//! allocator, which compilers inline at some calls and not at others, get detours only where they go round
-//! the functions of a C allocator.
+//! A block's allocation and its free must be seen at the same layer. Compilers inline
+//! `operator new` and Rust's allocator at some call sites and not at others, so these get detours
+//! only if they bypass the C allocator's functions.
 
 use std::cell::LazyCell;
 
@@ -10,16 +10,16 @@ use perftap_binary::Image;
 use perftap_binary::names::Slot;
 use rustc_hash::FxHashMap;
 
-use super::entry_points::{FREES, Shape, allocates, operator, reallocates, shape_of};
-use crate::arch::{Detour, Flow, arguments_read, decode, forwarding, part_at};
+use super::entry_points::{FREES, Signature, allocates, operator, reallocates, signature_of};
+use crate::arch::{Detour, Flow, arguments_read, decode, forwarding, fragment_at};
 use crate::layout::*;
 
 /// How many calls may lie between `operator new` or `__rust_alloc` and `malloc`.
 const MAX_CALL_DEPTH: usize = 4;
 const MAX_SEARCHED_FUNCTIONS: usize = 64;
 
-/// The functions through which Rust reaches its global allocator.
-const RUST_SHIMS: [(&str, Shape); 4] = [
+/// The functions through which Rust calls its global allocator.
+const RUST_SHIMS: [(&str, Signature); 4] = [
     ("__rust_alloc", allocates(0)),
     ("__rust_alloc_zeroed", allocates(0)),
     ("__rust_realloc", reallocates(0, 3, NO_ARGUMENT as u8)),
@@ -40,55 +40,59 @@ impl Allocators {
         let symbols = candidates(image);
         let prefixes: Vec<&str> =
             symbols.iter().filter_map(|it| it.0.strip_suffix("sdallocx")).collect();
-        let detours = |shape_of: &dyn Fn(&str) -> Option<Shape>| -> FxHashMap<u64, Detour> {
+        let detours = |signature_of: &dyn Fn(&str) -> Option<Signature>| -> FxHashMap<u64, Detour> {
             symbols
                 .iter()
-                .filter_map(|it| Some((it.1, Detour { shape: shape_of(&it.0)? })))
+                .filter_map(|it| Some((it.1, Detour { signature: signature_of(&it.0)? })))
                 .collect()
         };
         let mut found =
-            Self { detours: detours(&|it| shape_of(it, &prefixes)), may_be_inlined: false };
+            Self { detours: detours(&|it| signature_of(it, &prefixes)), may_be_inlined: false };
         let slots = LazyCell::new(|| image.slots());
         let calls = Calls { image, slot: &|address| slots.get(&address) };
 
-        let is_allocator = found.detours.values().any(|it| is_allocating(it.shape));
+        let is_allocator = found.detours.values().any(|it| is_allocating(it.signature));
         let operators = detours(&operator);
-        let mut allocating = operators.iter().filter(|it| is_allocating(it.1.shape));
-        if is_allocator || !allocating.any(|it| calls.reach_allocator(*it.0, &found.detours)) {
+        let mut allocating = operators.iter().filter(|it| is_allocating(it.1.signature));
+        if is_allocator || !allocating.any(|it| calls.calls_allocator(*it.0, &found.detours)) {
             found.detours.extend(operators);
         }
 
-        let shims = RUST_SHIMS.map(|(name, shape)| {
-            Some((symbols.iter().find(|it| is_rust_shim(&it.0, name))?.1, shape))
+        let shims = RUST_SHIMS.map(|(name, signature)| {
+            Some((symbols.iter().find(|it| is_rust_shim(&it.0, name))?.1, signature))
         });
-        if shims[0].is_some_and(|it| !calls.reach_allocator(it.0, &found.detours)) {
-            shims.into_iter().flatten().for_each(|(at, shape)| found.add_shim(&calls, at, shape));
+        if shims[0].is_some_and(|it| !calls.calls_allocator(it.0, &found.detours)) {
+            shims
+                .into_iter()
+                .flatten()
+                .for_each(|(at, signature)| found.add_shim(&calls, at, signature));
         }
         found
     }
 
-    /// An inlined copy of a shim that only passes its arguments on calls the same function, so that gets
-    /// the detour. The order of its arguments is read from the shim, since Rust's ABI has no fixed one.
-    fn add_shim(&mut self, calls: &Calls, mut address: u64, mut shape: Shape) {
+    /// If a shim only forwards its arguments, inlined copies of it call the same function, so that
+    /// function gets the detour. Its argument order is read from the shim's code, since Rust's ABI
+    /// is not fixed.
+    fn add_shim(&mut self, calls: &Calls, mut address: u64, mut signature: Signature) {
         let mut is_forwarded = false;
         for _ in 0..MAX_CALL_DEPTH {
             let next = calls.code(address).and_then(|code| {
                 let (jump, positions) = forwarding(code, address)?;
-                let mut moved = shape;
+                let mut moved = signature;
                 for index in moved[1..].iter_mut().filter(|it| u64::from(**it) != NO_ARGUMENT) {
                     *index = positions[usize::from(*index)]?;
                 }
                 Some((calls.target(jump)?.ok()?, moved))
             });
             let Some(next) = next else { break };
-            (address, shape, is_forwarded) = (next.0, next.1, true);
+            (address, signature, is_forwarded) = (next.0, next.1, true);
         }
         // Link-time optimization drops unused parameters, which would move the new size.
-        let is_sound = u64::from(shape[0]) != ROLE_REALLOCATE
-            || arguments_read(&|it| part_at(calls.image, it), address) & 1 << shape[1] != 0;
+        let is_sound = u64::from(signature[0]) != ROLE_REALLOCATE
+            || arguments_read(&|it| fragment_at(calls.image, it), address) & 1 << signature[1] != 0;
         self.may_be_inlined |= !is_forwarded || !is_sound;
         if is_sound {
-            self.detours.insert(address, Detour { shape });
+            self.detours.insert(address, Detour { signature });
         }
     }
 }
@@ -102,8 +106,7 @@ pub(crate) fn has_own_operators(image: &Image) -> bool {
     }
 }
 
-/// The symbols that are worth a closer look, in an order that does not vary: where several stand for one
-/// function, the last is taken.
+/// The candidate symbols, in a deterministic order: if a function has several, the last one wins.
 fn candidates(image: &Image) -> Vec<(String, u64)> {
     let mut found = Vec::new();
     image.function_symbols(|symbol, address| {
@@ -120,8 +123,8 @@ fn candidates(image: &Image) -> Vec<(String, u64)> {
     found
 }
 
-fn is_allocating(shape: Shape) -> bool {
-    u64::from(shape[0]) < ROLE_FREE
+fn is_allocating(signature: Signature) -> bool {
+    u64::from(signature[0]) < ROLE_FREE
 }
 
 /// Since Rust 1.88 the symbols are mangled, as in `_RNvCs…_7___rustc12___rust_alloc`.
@@ -148,7 +151,7 @@ impl<'a> Calls<'a> {
                 Some(slot) => slot,
                 None => return Some(Ok(to)),
             },
-            Flow::CallThrough(slot) | Flow::JumpThrough(slot) => slot,
+            Flow::CallViaSlot(slot) | Flow::JumpViaSlot(slot) => slot,
             _ => return None,
         };
         Some(match (self.slot)(slot)? {
@@ -157,18 +160,18 @@ impl<'a> Calls<'a> {
         })
     }
 
-    /// Whether a function calls one that hands out blocks, in this file or in another.
-    fn reach_allocator(&self, start: u64, detours: &FxHashMap<u64, Detour>) -> bool {
+    /// Whether a function calls an allocating function, in this file or in another.
+    fn calls_allocator(&self, start: u64, detours: &FxHashMap<u64, Detour>) -> bool {
         let (mut functions, mut next) = (vec![(start, 0)], 0);
         while let Some(&(address, depth)) = functions.get(next) {
             next += 1;
             let instructions = decode(self.code(address).unwrap_or_default(), address);
             for target in instructions.filter_map(|it| self.target(it.flow)) {
-                let shape = match target {
-                    Ok(to) => detours.get(&to).map(|it| it.shape),
-                    Err(symbol) => str::from_utf8(symbol).ok().and_then(|it| shape_of(it, &[])),
+                let signature = match target {
+                    Ok(to) => detours.get(&to).map(|it| it.signature),
+                    Err(symbol) => str::from_utf8(symbol).ok().and_then(|it| signature_of(it, &[])),
                 };
-                if shape.is_some_and(is_allocating) {
+                if signature.is_some_and(is_allocating) {
                     return true;
                 }
                 if let Ok(to) = target

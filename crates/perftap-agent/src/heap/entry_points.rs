@@ -1,37 +1,37 @@
-//! What an allocator's function does, told from its symbol.
+//! Infers what an allocator function does from its symbol name.
 //!
-//! A detour passes on the six argument registers and nothing of the stack. So a name that is not known
-//! in every part, or a function with more arguments, gets none.
+//! A detour forwards the six argument registers but no stack arguments. So a function gets none if
+//! any part of its name is unknown, or if it has more arguments.
 
 use crate::layout::*;
 
 const NONE: u8 = NO_ARGUMENT as u8;
 
-/// A role, then the arguments with the size, a factor of that, and the block to give back.
-pub(crate) type Shape = [u8; 4];
+/// A role, then the argument indices of the size, its multiplier, and the block to free.
+pub(crate) type Signature = [u8; 4];
 
-pub(super) const fn allocates(size: u8) -> Shape {
+pub(super) const fn allocates(size: u8) -> Signature {
     allocates_array(size, NONE)
 }
 
-const fn allocates_array(count: u8, size: u8) -> Shape {
+const fn allocates_array(count: u8, size: u8) -> Signature {
     [ROLE_ALLOCATE as u8, count, size, NONE]
 }
 
-pub(super) const fn reallocates(block: u8, size: u8, factor: u8) -> Shape {
+pub(super) const fn reallocates(block: u8, size: u8, factor: u8) -> Signature {
     [ROLE_REALLOCATE as u8, size, factor, block]
 }
 
-pub(super) const FREES: Shape = [ROLE_FREE as u8, NONE, NONE, 0];
-const DUPLICATES: Shape = [ROLE_DUPLICATE as u8, NONE, NONE, NONE];
+pub(super) const FREES: Signature = [ROLE_FREE as u8, NONE, NONE, 0];
+const DUPLICATES: Signature = [ROLE_DUPLICATE as u8, NONE, NONE, NONE];
 
-/// What allocators put before the C library's names: tcmalloc, snmalloc, rpmalloc, dlmalloc, oneTBB, and
-/// the sanitizers before and since LLVM 17.
+/// What allocators put before the C library's names: tcmalloc, snmalloc, rpmalloc, dlmalloc,
+/// oneTBB, and the sanitizers before and since LLVM 17.
 const PREFIXES: [&str; 8] =
     ["", "tc_", "sn_", "rp", "dl", "scalable_", "__interceptor_", "___interceptor_"];
 
-/// `jemalloc_prefixes` are those with which the file at hand was configured.
-pub(super) fn shape_of(symbol: &str, jemalloc_prefixes: &[&str]) -> Option<Shape> {
+/// `jemalloc_prefixes` are the symbol prefixes that this file's jemalloc was configured with.
+pub(super) fn signature_of(symbol: &str, jemalloc_prefixes: &[&str]) -> Option<Signature> {
     let mut prefixes = PREFIXES.iter().chain(jemalloc_prefixes);
     prefixes
         .find_map(|prefix| standard(symbol.strip_prefix(prefix)?))
@@ -42,7 +42,7 @@ pub(super) fn shape_of(symbol: &str, jemalloc_prefixes: &[&str]) -> Option<Shape
 }
 
 /// The C library's functions, and jemalloc's own, which tcmalloc and snmalloc have too.
-fn standard(name: &str) -> Option<Shape> {
+fn standard(name: &str) -> Option<Signature> {
     Some(match name {
         "malloc" | "valloc" | "pvalloc" | "mallocx" => allocates(0),
         "calloc" => allocates_array(0, 1),
@@ -56,13 +56,13 @@ fn standard(name: &str) -> Option<Shape> {
     })
 }
 
-fn other(symbol: &str) -> Option<Shape> {
+fn other(symbol: &str) -> Option<Signature> {
     let starts = |prefixes: &[&str]| prefixes.iter().any(|it| symbol.starts_with(it));
     Some(match symbol {
         "mmap" | "mmap64" => [ROLE_MAP as u8, 1, NONE, NONE],
         "munmap" => [ROLE_UNMAP as u8, NONE, NONE, NONE],
         "mremap" => [ROLE_REMAP as u8, 2, NONE, NONE],
-        // AddressSanitizer's go round its `malloc`.
+        // AddressSanitizer's `strdup` bypasses its `malloc`.
         "__interceptor_strdup" | "__interceptor___strdup" => DUPLICATES,
         "___interceptor_strdup" | "___interceptor___strdup" => DUPLICATES,
         "scalable_aligned_malloc" | "tc_malloc_skip_new_handler" | "rpzalloc" => allocates(0),
@@ -83,18 +83,18 @@ fn other(symbol: &str) -> Option<Shape> {
         }
         _ => {
             let mut words = symbol.strip_prefix("tc_")?.split('_');
-            let shape = match words.next()? {
+            let signature = match words.next()? {
                 "new" | "newarray" => allocates(0),
                 "delete" | "deletearray" => FREES,
                 _ => return None,
             };
-            words.all(|it| matches!(it, "aligned" | "nothrow" | "sized")).then_some(shape)?
+            words.all(|it| matches!(it, "aligned" | "nothrow" | "sized")).then_some(signature)?
         }
     })
 }
 
 /// Google's tcmalloc has these names whether or not it replaces the standard functions.
-fn tcmalloc_internal(name: &str) -> Option<Shape> {
+fn tcmalloc_internal(name: &str) -> Option<Signature> {
     match name {
         _ if name.contains('.') => None,
         "AlignedAlloc" => standard("aligned_alloc"),
@@ -105,7 +105,7 @@ fn tcmalloc_internal(name: &str) -> Option<Shape> {
     }
 }
 
-fn rpmalloc_heap(name: &str) -> Option<Shape> {
+fn rpmalloc_heap(name: &str) -> Option<Signature> {
     Some(match name {
         "alloc" => allocates(1),
         "aligned_alloc" => allocates(2),
@@ -118,9 +118,9 @@ fn rpmalloc_heap(name: &str) -> Option<Shape> {
     })
 }
 
-/// mimalloc has over a hundred functions, and each release adds some. Their names are regular: the heap
-/// if that is the first argument, a verb, and a word for each further argument or variant.
-fn mimalloc(name: &str) -> Option<Shape> {
+/// mimalloc has over a hundred functions, and each release adds some. Their names are regular: the
+/// heap if that is the first argument, a verb, and a word for each further argument or variant.
+fn mimalloc(name: &str) -> Option<Signature> {
     match name {
         "aligned_alloc" | "memalign" | "posix_memalign" => return standard(name),
         "aligned_recalloc" | "aligned_offset_recalloc" => return Some(reallocates(0, 1, 2)),
@@ -140,7 +140,7 @@ fn mimalloc(name: &str) -> Option<Shape> {
     let words = || rest.split('_').filter(|it| !it.is_empty());
     // With `sized`, the old size comes before the new one.
     let old = u8::from(words().any(|it| it == "sized"));
-    let (shape, fixed) = match verb {
+    let (signature, fixed) = match verb {
         "new" if rest == "n" => (allocates_array(first, first + 1), 2),
         "malloc" | "zalloc" | "valloc" | "pvalloc" | "new" => (allocates(first), 1),
         "umalloc" | "uzalloc" => (allocates(first), 2),
@@ -163,13 +163,13 @@ fn mimalloc(name: &str) -> Option<Shape> {
         "small" | "nothrow" | "local" | "nonnull" | "n" => Some(0),
         _ => None,
     });
-    (first + fixed + added.sum::<Option<u8>>()? <= 6).then_some(shape)
+    (first + fixed + added.sum::<Option<u8>>()? <= 6).then_some(signature)
 }
 
 /// The replaceable forms of C++'s `new` and `delete`, with tcmalloc's hint of how hot the block is.
-pub(super) fn operator(symbol: &str) -> Option<Shape> {
+pub(super) fn operator(symbol: &str) -> Option<Signature> {
     let strip = |prefixes: [&str; 2]| prefixes.iter().find_map(|it| symbol.strip_prefix(it));
-    let (shape, mut rest) = match strip(["_Znwm", "_Znam"]) {
+    let (signature, mut rest) = match strip(["_Znwm", "_Znam"]) {
         Some(rest) => (allocates(0), rest),
         None => (FREES, strip(["_ZdlPv", "_ZdaPv"]).map(|it| it.strip_prefix('m').unwrap_or(it))?),
     };
@@ -178,7 +178,7 @@ pub(super) fn operator(symbol: &str) -> Option<Shape> {
     {
         rest = rest.strip_prefix(parameter).unwrap_or(rest);
     }
-    rest.is_empty().then_some(shape)
+    rest.is_empty().then_some(signature)
 }
 
 #[cfg(test)]
@@ -187,7 +187,7 @@ mod tests {
 
     #[test]
     fn arguments_are_found_from_the_parts_of_a_name() {
-        for (symbol, shape) in [
+        for (symbol, signature) in [
             ("je_arrow_rallocx", reallocates(0, 1, NONE)),
             ("tc_deletearray_sized_aligned", FREES),
             ("TCMallocInternalReallocArray", reallocates(0, 1, 2)),
@@ -198,22 +198,23 @@ mod tests {
             ("mi_wzalloc_small", allocates_array(0, IN_WORDS as u8)),
             ("mi_free_sized_aligned", FREES),
         ] {
-            assert_eq!(shape_of(symbol, &["je_arrow_"]), Some(shape), "{symbol}");
+            assert_eq!(signature_of(symbol, &["je_arrow_"]), Some(signature), "{symbol}");
         }
         assert_eq!(operator("_ZnamSt11align_val_tRKSt9nothrow_t"), Some(allocates(0)));
         assert_eq!(operator("_ZdlPvmSt11align_val_t"), Some(FREES));
     }
 
     #[test]
-    fn functions_that_only_look_alike_are_left_alone() {
+    fn similar_names_get_no_detour() {
         let others = "mi_heap_new mi_heap_new_in_arena mi_malloc_usable_size mi_malloc_size \
-                      mi_free_generic mi_malloc.cold mi_heap_recalloc_aligned_at_sized tc_new_thing \
-                      tc_malloc_size TCMallocInternalMallocSize TCMallocInternalNew.cold \
-                      __size_returning_new.cold rpmalloc_heap_free_all malloc_trim xmalloc";
+                      mi_free_generic mi_malloc.cold mi_heap_recalloc_aligned_at_sized \
+                      tc_new_thing tc_malloc_size TCMallocInternalMallocSize \
+                      TCMallocInternalNew.cold __size_returning_new.cold rpmalloc_heap_free_all \
+                      malloc_trim xmalloc";
         for symbol in others.split(' ') {
-            assert_eq!(shape_of(symbol, &[]), None, "{symbol}");
+            assert_eq!(signature_of(symbol, &[]), None, "{symbol}");
         }
-        // Placement forms hand out nothing.
+        // Placement forms do not allocate.
         assert_eq!([operator("_ZnwmPv"), operator("_ZdlPvS_"), operator("_ZnwmR4Pool")], [None; 3]);
     }
 }

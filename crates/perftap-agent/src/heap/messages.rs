@@ -1,23 +1,23 @@
-//! Reads what the heap's hooks have put into a ring.
+//! Reads the messages that the allocator hooks write to a ring.
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use perftap_binary::unwind::Found;
 use perftap_stacks::{HeapStep, HeapStepKind, Request, Unwound};
 
-use super::stacks::{Loaded, Unwinder, seed};
-use crate::clock::TickClock;
+use super::stacks::{MappedImage, Unwinder, seed};
+use crate::clock::TscClock;
 use crate::layout::*;
-use crate::shared::{Pool, Ring, SharedMemory, TICK_BITS};
+use crate::shared::{Pool, Ring, SharedMemory, TSC_BITS};
 
-/// Our end of the heap hooks of one agent and its forks.
+/// Reads the heap messages of one agent and its forks.
 pub(crate) struct HeapReader {
     interval: u32,
     unwinder: Unwinder,
 }
 
 impl HeapReader {
-    /// Turns the hooks on, with a sample in about every `interval` bytes.
+    /// Enables the hooks, with one sample per `interval` bytes on average.
     pub fn new(shared: &SharedMemory, interval: u32) -> Self {
         shared.word(HEAP_INTERVAL).store(interval.into(), Relaxed);
         shared.word(HEAP_SEED).store(seed(), Relaxed);
@@ -25,32 +25,32 @@ impl HeapReader {
         Self { interval, unwinder: Unwinder::default() }
     }
 
-    /// Takes note of files that a process has mapped.
-    pub fn load(&mut self, shared: &SharedMemory, files: impl Iterator<Item = Loaded>) {
+    /// Registers files that a process has mapped.
+    pub fn load(&mut self, shared: &SharedMemory, files: impl Iterator<Item = MappedImage>) {
         files.for_each(|it| self.unwinder.load(it, shared));
     }
 
-    /// Tells the agent what has been learnt from the stacks of a process.
+    /// Publishes to the agent the unwind rules learnt from a process's stacks.
     pub fn publish(&mut self, shared: &SharedMemory, pool: &mut Pool, pid: u32) {
         self.unwinder.tables.publish(shared, pool, pid);
     }
 
-    /// Adds a thread's steps from before `until`, and returns whether any came with a new stack.
+    /// Adds a thread's events from before `until`, and returns whether any came with a new stack.
     ///
-    /// If `until` has passed before any ring is read, then whatever caused one of these steps is in
-    /// its ring by now.
+    /// If `until` is in the past before any ring is read, then every message that causally precedes
+    /// one of these events is already in its ring.
     pub fn read(
         &mut self,
         ring: &mut Ring,
         (pid, tid): (u32, u32),
-        clock: &TickClock,
+        clock: &TscClock,
         until: u64,
         steps: &mut Vec<HeapStep>,
     ) -> bool {
         let (mut count, mut has_stacks) = (0, false);
         while count < ring.left() {
             let word = |index: u64| ring.word(2 * count + index);
-            let (time, second) = (clock.time(word(0) >> STAMP_BITS, TICK_BITS), word(1));
+            let (time, second) = (clock.time(word(0) >> STAMP_BITS, TSC_BITS), word(1));
             if time >= until {
                 break;
             }
@@ -77,11 +77,11 @@ impl HeapReader {
             let kind = match kind {
                 MESSAGE_ALLOCATE => HeapStepKind::Allocate(request, self.interval),
                 MESSAGE_FREE => HeapStepKind::Free(detail != 0),
-                MESSAGE_MOVING => HeapStepKind::Moving(detail != 0),
-                MESSAGE_MOVED => HeapStepKind::Moved(detail != 0),
+                MESSAGE_REALLOC_BEGIN => HeapStepKind::Moving(detail != 0),
+                MESSAGE_REALLOC_END => HeapStepKind::Moved(detail != 0),
                 MESSAGE_MAP => HeapStepKind::Allocate(request, 0),
                 MESSAGE_UNMAP => HeapStepKind::Unmap(size),
-                MESSAGE_REMAPPING => HeapStepKind::Remapping(size),
+                MESSAGE_REMAP_BEGIN => HeapStepKind::Remapping(size),
                 MESSAGE_REMAP => HeapStepKind::Remap(request),
                 _ => continue,
             };

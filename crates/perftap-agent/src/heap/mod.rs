@@ -1,4 +1,4 @@
-//! Records the heap: detours at the allocator's functions, and the reading of their messages.
+//! Heap profiling: detours on the allocator's functions, and the reader of their messages.
 
 mod allocators;
 mod entry_points;
@@ -10,6 +10,6 @@ mod wrappers;
 
 pub(crate) use allocators::{Allocators, has_own_operators};
 pub(crate) use messages::HeapReader;
+pub(crate) use sampling::HeapSampling;
 pub use sampling::MAX_INTERVAL;
-pub(crate) use sampling::Sampling;
-pub(crate) use stacks::Loaded;
+pub(crate) use stacks::MappedImage;

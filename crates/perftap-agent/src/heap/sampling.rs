@@ -6,18 +6,18 @@ use rustc_hash::FxHashSet;
 /// For a process that was already running, and may be in production.
 const DEFAULT_INTERVAL: u32 = 512 << 10;
 
-/// The most bytes that can lie between samples, on average.
+/// The maximum mean number of bytes between samples.
 pub const MAX_INTERVAL: u32 = 1 << 30;
 
 #[derive(Default)]
-pub(crate) struct Sampling {
+pub(crate) struct HeapSampling {
     /// What the user has asked for.
     pub interval: Option<u32>,
     /// The processes that we have launched, and their descendants.
     pub launched: FxHashSet<u32>,
 }
 
-impl Sampling {
+impl HeapSampling {
     pub fn fork(&mut self, parent: u32, child: u32) {
         match self.launched.contains(&parent) {
             true => self.launched.insert(child),
@@ -26,7 +26,7 @@ impl Sampling {
     }
 
     fn is_launched(&self, pid: u32) -> bool {
-        // Its fork may be so new that we have not been told of it.
+        // Check ancestors too: the fork event may not have arrived yet.
         let parent = |&pid: &u32| Some(proc::stat(pid)?.parent);
         std::iter::successors(Some(pid), parent).take(64).any(|it| self.launched.contains(&it))
     }

@@ -1,4 +1,4 @@
-//! Finishes the stacks that the agent could not, and gives it the rules that it lacked.
+//! Finishes unwinding the stacks that the agent could not, and sends it the missing rules.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,15 +16,15 @@ use rustc_hash::FxHashMap;
 
 use super::tables::StackTables;
 use super::wrappers;
-use crate::arch::{CallUse, call_use, part_at};
+use crate::arch::{CallUse, call_use, fragment_at};
 use crate::layout::*;
 use crate::shared::SharedMemory;
 
-/// The mappings are read again only after so many times as long as that took.
+/// The wait before rereading the mappings, as a multiple of the time that the last read took.
 const SEARCH_BACKOFF: u64 = 20;
 
-/// A file in a process.
-pub(crate) struct Loaded {
+/// A file mapped in a process.
+pub(crate) struct MappedImage {
     pub image: Arc<Image>,
     pub bias: u64,
     pub span: Range<u64>,
@@ -33,10 +33,10 @@ pub(crate) struct Loaded {
 /// The code of a process and its forks, in order of address.
 #[derive(Default)]
 pub(super) struct Unwinder {
-    files: Vec<(Loaded, Tables)>,
-    /// Executable memory with no file.
+    files: Vec<(MappedImage, Tables)>,
+    /// Anonymous executable mappings, such as JIT code.
     generated: Vec<Range<u64>>,
-    /// When that may be looked for again.
+    /// The earliest time to search for those again.
     next_search: u64,
     call_uses: FxHashMap<u64, Option<CallUse>>,
     pub tables: StackTables,
@@ -59,8 +59,8 @@ impl AddressSpace for Unwinder {
 }
 
 impl Unwinder {
-    /// Adds a file. If it takes another's place, the agent must forget what it knows of addresses.
-    pub fn load(&mut self, new: Loaded, shared: &SharedMemory) {
+    /// Adds a file. If it replaces another, the agent's rules and stack hashes are invalidated.
+    pub fn load(&mut self, new: MappedImage, shared: &SharedMemory) {
         let first = self.files.partition_point(|it| it.0.span.end <= new.span.start);
         let after = self.files.partition_point(|it| it.0.span.start < new.span.end).max(first);
         match &self.files[first..after] {
@@ -77,14 +77,14 @@ impl Unwinder {
         self.files.splice(first..after, [(new, tables)]);
     }
 
-    /// Reads a stack from at most `room` words of a ring. Also returns how many it has.
+    /// Reads a stack from at most `room` words of a ring. Also returns its length in words.
     pub fn read_stack(&mut self, word: impl Fn(u64) -> u64, room: u64, pid: u32) -> (Unwound, u64) {
         let raw_start = STACK_FRAMES + word(STACK_FRAME_COUNT).min(room).clamp(1, MAX_FRAMES);
         let end = raw_start + word(STACK_RAW_COUNT).min(room).min(MAX_RAW_WORDS);
         let mut frames: Vec<_> = (STACK_FRAMES..raw_start)
             .map(|it| (word(it).wrapping_sub(1), Found::ByTable))
             .collect();
-        let (count, mut is_whole) = (frames.len(), word(STACK_IS_WHOLE) != 0);
+        let (count, mut is_whole) = (frames.len(), word(STACK_IS_COMPLETE) != 0);
         if is_whole {
             self.tables.count_sent();
         } else if let Some((last, found)) = frames.pop() {
@@ -107,11 +107,11 @@ impl Unwinder {
             callers.for_each(|it| self.add_rule(it.0));
             frames.extend((frames.len() < count).then_some((last, found)));
         }
-        let shape = (word(STACK_SHAPE) as u32).to_le_bytes();
-        let wrappers = wrappers::count(shape, |index| {
+        let signature = (word(STACK_SIGNATURE) as u32).to_le_bytes();
+        let wrappers = wrappers::count(signature, |index| {
             self.call_use(
                 frames.get(index)?.0,
-                index == 0 && u64::from(shape[0]) == ROLE_ALLOCATE_INTO,
+                index == 0 && u64::from(signature[0]) == ROLE_ALLOCATE_INTO,
             )
         });
         (Unwound { frames, is_whole, wrappers }, end)
@@ -122,9 +122,9 @@ impl Unwinder {
         if let Some(&known) = self.call_uses.get(&address) {
             return known;
         }
-        let found = self.find(address).and_then(|(Loaded { image, bias, .. }, _)| {
+        let found = self.find(address).and_then(|(MappedImage { image, bias, .. }, _)| {
             call_use(
-                &|it| part_at(image, it),
+                &|it| fragment_at(image, it),
                 address.wrapping_sub(*bias).wrapping_add(1),
                 is_stored,
             )
@@ -132,7 +132,7 @@ impl Unwinder {
         *self.call_uses.entry(address).or_insert(found)
     }
 
-    /// Nothing announces generated code. Returns whether it has changed.
+    /// Rereads the mappings, since no hook reports JIT code. Returns whether they changed.
     fn search_for_generated(&mut self, pid: u32) -> bool {
         let start = clock::now();
         if start < self.next_search {
@@ -142,7 +142,8 @@ impl Unwinder {
         if maps.is_empty() {
             return false;
         }
-        // A copy of a file's code lies among that file's other mappings.
+        // An anonymous copy of a file's code is not JIT code. It lies among the file's other
+        // mappings.
         let is_mapped =
             |span: &Range<u64>| maps.iter().any(|it| it.inode != 0 && span.contains(&it.start));
         let is_generated = |it: &&proc::MapsEntry| {
@@ -156,7 +157,7 @@ impl Unwinder {
         std::mem::replace(&mut self.generated, found) != self.generated
     }
 
-    fn find(&mut self, address: u64) -> Option<&mut (Loaded, Tables)> {
+    fn find(&mut self, address: u64) -> Option<&mut (MappedImage, Tables)> {
         let index = self.files.partition_point(|it| it.0.span.end <= address);
         self.files.get_mut(index).filter(|it| it.0.span.start <= address)
     }
@@ -184,7 +185,7 @@ impl Unwinder {
     }
 }
 
-/// A start for hashes that keeps them apart from those of every other agent and time.
+/// A hash seed that differs between agents and between calls.
 pub(super) fn seed() -> u64 {
     perftap_sys::arch::ticks().wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1
 }

@@ -1,23 +1,24 @@
-//! Tells a program's wrappers around the allocator by what their code does.
+//! Recognizes a program's allocator wrappers by analysing their code.
 //!
-//! A wrapper takes the size from its caller and returns the block to it, so the caller is the one that
-//! allocates. An arena is one too: it returns a piece of the block, of the size that its caller gave.
+//! A wrapper takes the size from its caller and returns the block to it, so the allocation is
+//! attributed to the caller. An arena also counts: it returns a piece of the block, of the size
+//! that its caller gave.
 
-use super::entry_points::Shape;
+use super::entry_points::Signature;
 use crate::arch::{ARGUMENTS, CallUse, LOADED, Origins};
 
-/// No chain of wrappers is longer.
+/// The maximum length of a chain of wrappers.
 const MAX_WRAPPERS: usize = 12;
 
-/// How many of a stack's innermost frames are wrappers around a function of this shape. `use_in` tells
-/// what the frame with an index does with its call.
-pub(super) fn count(shape: Shape, mut use_in: impl FnMut(usize) -> Option<CallUse>) -> u8 {
+/// Counts the innermost frames that are wrappers around a function with this signature. `use_in`
+/// gives the `CallUse` of the frame at an index.
+pub(super) fn count(signature: Signature, mut use_in: impl FnMut(usize) -> Option<CallUse>) -> u8 {
     let bit = |index: u8| 1u16.checked_shl(index.into()).unwrap_or(0) & ARGUMENTS;
-    let (mut size, mut forwarding): (Origins, _) = (bit(shape[1]) | bit(shape[2]), 0);
+    let (mut size, mut forwarding): (Origins, _) = (bit(signature[1]) | bit(signature[2]), 0);
     let (mut count, mut is_chain) = (0, true);
     for index in 0..MAX_WRAPPERS {
         let Some(it) = use_in(index) else { break };
-        // A function without a result may leave the block in `rax` by chance. Nobody then reads it.
+        // A void function may leave the block in `rax` by chance, but then no caller reads it.
         if it.reads_result {
             count = forwarding;
         }
@@ -38,8 +39,8 @@ fn size_from_caller(call: &CallUse, size: Origins) -> Origins {
     };
     match origins(size) {
         passed if passed & ARGUMENTS != 0 => passed & ARGUMENTS,
-        // A pluggable allocator gets its context first. It may drop that and leave by a tail call, after
-        // which the stack no longer shows it.
+        // A pluggable allocator takes a context as its first argument. It may drop that and make a
+        // tail call, which removes its frame from the stack.
         LOADED if call.is_indirect => origins(ARGUMENTS) & ARGUMENTS,
         _ => call.advances_by,
     }

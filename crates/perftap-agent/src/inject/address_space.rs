@@ -9,30 +9,32 @@ use perftap_collect::proc::{self, MapsEntry};
 use perftap_collect::targets::ResourceLimits;
 use rangemap::RangeSet;
 
-use super::mappings::is_agents;
+use super::mappings::is_agent_code;
 use super::{Agent, Memory};
-use crate::arch::{Linked, PAGE, REACH, StubSpace, Trampolines, overlaps_other_stub, page_of};
+use crate::arch::{
+    LinkedRegion, MAX_JUMP_DISTANCE, PAGE, StubSpace, Trampolines, overlaps_other_stub, page_of,
+};
 
-/// Above the limit of `vm.mmap_min_addr` on any usual system.
-const LOWEST_ADDRESS: u64 = 0x10000;
+/// Above `vm.mmap_min_addr` on any usual system.
+const MIN_ADDRESS: u64 = 0x10000;
 /// AddressSanitizer maps its shadow from just above this, once the program runs.
 const LOW_MEMORY_END: u64 = 0x7fff_0000;
-/// The `brk` heap can always grow by this much. Once it cannot, `malloc` turns to `mmap`.
+/// The `brk` heap can always grow by this much. After that, `malloc` falls back to `mmap`.
 const HEAP_ROOM: u64 = 256 << 20;
-/// The other end of the gap above the heap is where libraries lie, and their stubs.
+/// Libraries and their stubs lie at the far end of the gap above the heap.
 const MAX_HEAP: u64 = 1 << 40;
 /// Left free below the stack's limit, which the program may raise.
 const STACK_ROOM: u64 = 1 << 30;
-/// By how much a region may lie off the place that its stubs were planned for.
+/// How far a region may be from the address that its stubs were planned for.
 const REGION_SLACK: u64 = 32 << 20;
 const MAX_STUB_PAGES: u64 = 16384;
 
 pub(crate) struct AddressSpace {
-    /// The unmapped pages, bar those that the stack may want.
+    /// The unmapped pages, except those that the stack may grow into.
     free: RangeSet<u64>,
     /// Where the heap may grow.
     above_heap: Range<u64>,
-    /// For each stub, its instruction. This includes those of the placements so far.
+    /// The instruction address for each stub, including those of the placements made so far.
     stubs: BTreeMap<u64, u64>,
     old_stub_pages: BTreeSet<u64>,
     /// The start and the hash of each region that is mapped.
@@ -52,14 +54,14 @@ pub(crate) struct Placement {
     pub(super) hash: u64,
     /// Whether the region has yet to be mapped.
     pub(super) is_new: bool,
-    /// The memory that it takes: the region, the pages of stubs with their page tables, and the copies
-    /// of the patched pages.
+    /// The memory that it takes: the region, the pages of stubs with their page tables, and the
+    /// copies of the patched pages.
     pub cost: u64,
 }
 
 impl Placement {
-    pub fn linked(&self) -> Linked<'_> {
-        Linked { trampolines: &self.trampolines, region: self.region, bias: self.bias }
+    pub fn linked(&self) -> LinkedRegion<'_> {
+        LinkedRegion { trampolines: &self.trampolines, region: self.region, bias: self.bias }
     }
 }
 
@@ -72,7 +74,7 @@ impl AddressSpace {
         allowance: u64,
     ) -> Result<Self> {
         let tid = proc::live_thread(pid).unwrap_or(pid);
-        let mut free = RangeSet::from_iter(std::iter::once(LOWEST_ADDRESS..1 << 47));
+        let mut free = RangeSet::from_iter(std::iter::once(MIN_ADDRESS..1 << 47));
         maps.iter().for_each(|it| free.remove(it.start..it.end));
         let named = |name: &str| maps.iter().rfind(|it| it.path.as_os_str() == name);
         let heap_start = proc::thread_stat(pid, tid).map_or(0, |it| it.heap_start);
@@ -91,7 +93,7 @@ impl AddressSpace {
             agent.map(|(agent, memory)| agent.regions(memory)).transpose()?.unwrap_or_default();
         let is_mapped = |address: u64| {
             maps.get(maps.partition_point(|it| it.end <= address))
-                .is_some_and(|it| it.start <= address && is_agents(it))
+                .is_some_and(|it| it.start <= address && is_agent_code(it))
         };
         let punned = regions
             .iter()
@@ -113,8 +115,9 @@ impl AddressSpace {
         })
     }
 
-    /// Where the stubs of a file at `span` may go, if its region is to have about `size` bytes.
-    /// `may_limit_heap` is false if the program calls `sbrk` itself, and so may not cope with its failure.
+    /// Where the stubs of a file at `span` may go, for a region of about `size` bytes.
+    /// `may_limit_heap` is false if the program calls `sbrk` itself, and so may not handle its
+    /// failure.
     pub fn stub_space(&self, span: &Range<u64>, size: u64, may_limit_heap: bool) -> StubSpace {
         let sizes =
             std::iter::successors(Some(size.next_power_of_two().max(PAGE)), |it| Some(it / 2));
@@ -124,13 +127,15 @@ impl AddressSpace {
         else {
             return StubSpace::default();
         };
-        let reach =
-            reach_of(span, &(region.start.saturating_sub(REGION_SLACK)..region.end + REGION_SLACK));
-        let in_reach = self
+        let jump_range = jump_range_of(
+            span,
+            &(region.start.saturating_sub(REGION_SLACK)..region.end + REGION_SLACK),
+        );
+        let in_range = self
             .free
-            .overlapping(&reach)
-            .map(|it| it.start.max(reach.start)..it.end.min(reach.end));
-        let mut free: RangeSet<u64> = in_reach.filter(|it| !it.is_empty()).collect();
+            .overlapping(&jump_range)
+            .map(|it| it.start.max(jump_range.start)..it.end.min(jump_range.end));
+        let mut free: RangeSet<u64> = in_range.filter(|it| !it.is_empty()).collect();
         free.remove(region);
         let mut above_heap = RangeSet::new();
         if !self.above_heap.is_empty() {
@@ -142,14 +147,14 @@ impl AddressSpace {
             free.remove(self.above_heap.clone());
         }
         let stub_pages =
-            self.stubs.range(reach).map(|(&stub, _)| page_of(stub)).collect::<BTreeSet<_>>();
+            self.stubs.range(jump_range).map(|(&stub, _)| page_of(stub)).collect::<BTreeSet<_>>();
         let max_pages = self.stub_pages_left as usize + stub_pages.len();
         free.extend(stub_pages.into_iter().map(|page| page..page + PAGE));
         StubSpace { free, above_heap, existing: self.stubs.clone(), max_pages }
     }
 
-    /// Finds room for a file's trampolines, whose size and hash are given, and takes it.
-    /// `None` if their stubs were planned for a process that has other pages free.
+    /// Reserves room for a file's trampolines, given their size and hash. Returns `None` if their
+    /// stubs were planned for a process with different free pages.
     pub fn place(
         &mut self,
         trampolines: &Arc<Trampolines>,
@@ -159,7 +164,8 @@ impl AddressSpace {
         may_limit_heap: bool,
     ) -> Option<Placement> {
         let (size, hash) = (size.next_multiple_of(PAGE), hash ^ bias);
-        let records = Linked { trampolines, region: 0, bias }.records().filter(|it| it.is_punned);
+        let records =
+            LinkedRegion { trampolines, region: 0, bias }.records().filter(|it| it.is_punned);
         let stubs: BTreeMap<u64, u64> = records.map(|it| (it.target, it.address)).collect();
         let pages = stubs
             .keys()
@@ -210,17 +216,17 @@ impl AddressSpace {
         self.stubs.range(page..page.saturating_add(PAGE)).map(|(&stub, _)| stub)
     }
 
-    /// For a region that must reach all of `served`: as near the file as can be, and below it if
-    /// possible. Where the heap may want to grow, it is as far away as can be.
+    /// Finds an address within jump range of all of `served`: as near the file as possible, and
+    /// preferably below it. In the gap that the heap grows into, it is as far away as possible.
     fn free_place(&self, span: &Range<u64>, served: &Range<u64>, size: u64) -> Option<u64> {
-        let reach = reach_of(span, served);
-        let gaps = self.free.overlapping(&reach);
+        let jump_range = jump_range_of(span, served);
+        let gaps = self.free.overlapping(&jump_range);
         let places: Vec<u64> = gaps
             .filter_map(|gap| {
                 gap.end
-                    .min(reach.end)
+                    .min(jump_range.end)
                     .checked_sub(size)
-                    .filter(|&it| it >= gap.start.max(reach.start))
+                    .filter(|&it| it >= gap.start.max(jump_range.start))
             })
             .collect();
         let below = places.iter().rfind(|&&it| it < span.start);
@@ -228,9 +234,10 @@ impl AddressSpace {
     }
 }
 
-/// The pages that are in reach of a file, and of all of another range.
-fn reach_of(span: &Range<u64>, other: &Range<u64>) -> Range<u64> {
+/// The pages within jump range of all of `span` and all of `other`.
+fn jump_range_of(span: &Range<u64>, other: &Range<u64>) -> Range<u64> {
     let limit = if span.end < LOW_MEMORY_END { LOW_MEMORY_END } else { u64::MAX };
-    let start = span.end.max(other.end).min(limit).saturating_sub(REACH).next_multiple_of(PAGE);
-    start..page_of(span.start.min(other.start) + REACH).min(limit).max(start + PAGE)
+    let start =
+        span.end.max(other.end).min(limit).saturating_sub(MAX_JUMP_DISTANCE).next_multiple_of(PAGE);
+    start..page_of(span.start.min(other.start) + MAX_JUMP_DISTANCE).min(limit).max(start + PAGE)
 }

@@ -1,7 +1,7 @@
 //! The agent's own code and tables in a process.
 //!
-//! They are never unmapped: a preempted coroutine or a signal frame that we cannot see may lead back into
-//! them. A detach gives their pages back, and a later attach uses them again.
+//! They are never unmapped: a preempted coroutine or a signal frame that we cannot see may return
+//! into them. A detach releases their pages, and a later attach reuses them.
 
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -12,7 +12,7 @@ use perftap_collect::proc::{self, MapsEntry};
 use super::mappings::{
     self, Backing, CODE_NAME, NO_MEMORY, SHARED_NAME, madvise, mmap, munlock, munmap,
 };
-use super::{Memory, Stopped, TableSizes};
+use super::{Memory, StoppedProcess, TableSizes};
 use crate::arch::{self, PAGE};
 use crate::layout::*;
 use crate::shared::{MAX_SHARED_SIZE, SharedMemory};
@@ -23,18 +23,19 @@ const CODE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.bin"));
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Agent {
     pub(super) base: u64,
-    /// Tells its shared memory from all others.
+    /// The inode of its shared memory, which identifies it.
     pub inode: u64,
 }
 
-/// Where a process's threads are.
+/// Where a stopped process's threads are executing.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Occupancy {
+pub(crate) struct ThreadLocations {
     /// Whether one is in our code, or in an allocator that we have called.
     pub is_in_agent: bool,
     pub is_in_allocator: bool,
-    /// Whether a message of memory mode is being written, perhaps by a coroutine that is switched out.
-    is_reporting: bool,
+    /// Whether a message of memory mode is being written, perhaps by a coroutine that is switched
+    /// out.
+    is_writing_message: bool,
 }
 
 impl Agent {
@@ -55,7 +56,7 @@ impl Agent {
         Some((Self::find(&proc::maps(pid), &memory)?, memory))
     }
 
-    /// Whether what is written into a process's private memory shows in its parent's.
+    /// Whether a process shares its address space with its parent, as after `vfork`.
     pub fn is_shared_with_parent(&self, pid: u32, memory: &Memory) -> bool {
         let (address, token) = (self.base + STATE_SCRATCH, perftap_sys::arch::ticks());
         let parent =
@@ -75,16 +76,16 @@ impl Agent {
     pub fn owner(&self, memory: &Memory) -> Option<u32> {
         let pid = memory.word(self.base + SHARED + SHARED_OWNER)? as u32;
         let is_alive = pid != std::process::id() && !proc::stat(pid)?.has_exited();
-        // The pid of one that was killed may be any program's by now.
+        // If that perftap was killed, its pid may have been reused.
         let maps = proc::maps(pid);
         (is_alive && (maps.is_empty() || maps.iter().any(|it| it.inode == self.inode)))
             .then_some(pid)
     }
 
-    /// Puts an agent into the process, or gives the one that it has new tables and shared memory.
-    /// It records nothing until that memory is opened.
+    /// Injects an agent, or gives the existing one new tables and shared memory. It records nothing
+    /// until `SharedMemory::open` is called.
     pub fn install(
-        stopped: &mut Stopped,
+        stopped: &mut StoppedProcess,
         old: Option<Self>,
         sizes: TableSizes,
         is_heap: bool,
@@ -103,18 +104,18 @@ impl Agent {
         };
         let shared = install().inspect_err(|_| {
             if old.is_none() {
-                stopped.call(munmap(&(base..base + SHARED + MAX_SHARED_SIZE))).ok();
+                stopped.syscall(munmap(&(base..base + SHARED + MAX_SHARED_SIZE))).ok();
             }
         })?;
         agent.inode = shared.inode();
         Ok((agent, shared))
     }
 
-    fn map_code(&self, stopped: &mut Stopped) -> Result<()> {
+    fn map_code(&self, stopped: &mut StoppedProcess) -> Result<()> {
         stopped.with_memfd(CODE_NAME, |stopped, descriptor, file| {
             file.write_all_at(CODE, 0)
                 .context("cannot write the agent's code; check `ulimit -f`")?;
-            match stopped.call(mmap(&self.code(), Backing::Code(descriptor, 0), false))? {
+            match stopped.syscall(mmap(&self.code(), Backing::Code(descriptor, 0), false))? {
                 Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => Err(error)
                     .context(
                         "a security policy forbids it new executable memory; use `--mode sample`",
@@ -122,12 +123,12 @@ impl Agent {
                 mapped => mapped.context(NO_MEMORY),
             }
         })?;
-        stopped.call(mmap(&self.state(), Backing::Private, false))?.map(drop).context(NO_MEMORY)
+        stopped.syscall(mmap(&self.state(), Backing::Private, false))?.map(drop).context(NO_MEMORY)
     }
 
     fn map_tables(
         &self,
-        stopped: &mut Stopped,
+        stopped: &mut StoppedProcess,
         maps: &[MapsEntry],
         sizes: TableSizes,
         is_heap: bool,
@@ -158,7 +159,7 @@ impl Agent {
                     if is_shared { Backing::Shared(descriptor) } else { Backing::Private },
                     true,
                 ));
-                // With `MCL_FUTURE` the kernel has just filled it.
+                // With `MCL_FUTURE` the kernel has just populated it.
                 calls.extend(
                     [munlock(range), madvise(range, libc::MADV_DONTNEED)].iter().filter(|_| locks),
                 );
@@ -168,7 +169,7 @@ impl Agent {
                 ));
             }
             stopped
-                .call_all(self.base, &calls)?
+                .syscall_batch(self.base, &calls)?
                 .into_iter()
                 .try_for_each(|it| it.map(drop))
                 .context(NO_MEMORY)?;
@@ -182,13 +183,13 @@ impl Agent {
             (STATE_STACK_TOP, stack.map_or(0, |it| it.end)),
             (STATE_IS_HEAP, is_heap.into()),
         ];
-        // Its seccomp filters have just been found harmless.
+        // Its seccomp filters have just been checked.
         let state = state.into_iter().chain(sizes.state()).chain([(STATE_DISABLED, 0)]);
         { state }.try_for_each(|(offset, value)| self.set(&stopped.memory, offset, value))?;
         Ok(memory)
     }
 
-    /// Keeps the process from recording, whatever its forks do. It need not be stopped.
+    /// Stops the process from recording, without affecting its forks. It need not be stopped.
     pub fn disable(&self, memory: &Memory) -> Result<()> {
         self.set(memory, STATE_DISABLED, 1)
     }
@@ -210,12 +211,16 @@ impl Agent {
         memory.word(self.base + STATE_DISABLED) != Some(0)
     }
 
-    /// Its seccomp filters must have been found harmless.
+    /// The caller must have checked its seccomp filters.
     pub fn enable(&self, memory: &Memory) -> Result<()> {
         self.set(memory, STATE_DISABLED, 0)
     }
 
-    pub fn occupancy(&self, stopped: &Stopped, maps: &[MapsEntry]) -> Occupancy {
+    pub fn thread_locations(
+        &self,
+        stopped: &StoppedProcess,
+        maps: &[MapsEntry],
+    ) -> ThreadLocations {
         let sizes = TableSizes::read(|offset| stopped.memory.word(self.base + offset));
         let is_heap = stopped.memory.word(self.base + STATE_IS_HEAP) != Some(0);
         let table = sizes.filter(|_| is_heap).and_then(|it| it.ranges(self.base).next());
@@ -233,34 +238,35 @@ impl Agent {
         let is_in_allocator = registers().any(|it| keys.contains(&arch::thread_pointer(it)));
         let is_ours = |pc: u64| {
             let entry = maps.get(maps.partition_point(|it| it.end <= pc));
-            entry.is_some_and(|it| it.start <= pc && mappings::is_agents(it))
+            entry.is_some_and(|it| it.start <= pc && mappings::is_agent_code(it))
         };
         let is_in_agent =
             is_in_allocator || registers().any(|it| is_ours(arch::instruction_pointer(it)));
         let mut entries = table.chunks_exact(1 << THREAD_SIZE_BITS);
-        let is_reporting = entries.any(|it| field(it, THREAD_REPORTS) as u16 != 0);
-        Occupancy { is_in_agent, is_in_allocator, is_reporting }
+        let is_writing_message = entries.any(|it| field(it, THREAD_MESSAGES_IN_FLIGHT) as u16 != 0);
+        ThreadLocations { is_in_agent, is_in_allocator, is_writing_message }
     }
 
-    /// Call it before the thread table is cleared, which holds the only sign of what is in flight.
-    pub fn keep_what_is_needed(
+    /// Call this before the thread table is cleared, which is the only record of the calls in
+    /// progress.
+    pub fn pin_resources_in_use(
         &self,
         memory: &Memory,
-        occupancy: Occupancy,
+        thread_locations: ThreadLocations,
         may_throw: impl FnOnce() -> bool,
     ) -> Result<()> {
         let needs = [
-            (STATE_NEEDS_UNWINDER, occupancy.is_in_allocator && may_throw()),
-            (STATE_NEEDS_POOL, occupancy.is_reporting),
+            (STATE_NEEDS_UNWINDER, thread_locations.is_in_allocator && may_throw()),
+            (STATE_NEEDS_POOL, thread_locations.is_writing_message),
         ];
         needs.into_iter().filter(|it| it.1).try_for_each(|(offset, _)| self.set(memory, offset, 1))
     }
 
-    /// Gives back the pages of a disabled agent, and unlocks what stays. With `is_pool_unused`, which
+    /// Releases the pages of a disabled agent, and unlocks the rest. If `is_pool_unused`, which
     /// must be certain, it also unmaps the rings.
     pub fn release_memory(
         &self,
-        stopped: &mut Stopped,
+        stopped: &mut StoppedProcess,
         maps: &[MapsEntry],
         is_pool_unused: bool,
     ) -> Result<()> {
@@ -270,18 +276,18 @@ impl Agent {
             (word(STATE_SHARED_SIZE)?.min(MAX_SHARED_SIZE), word(STATE_SHARED_KEPT)?);
         let is_pool_unused = is_pool_unused && word(STATE_NEEDS_POOL)? == 0;
         let shared = self.base + SHARED..self.base + SHARED + size;
-        let code = maps.iter().filter(|it| mappings::is_agents(it)).map(|it| it.start..it.end);
+        let code = maps.iter().filter(|it| mappings::is_agent_code(it)).map(|it| it.start..it.end);
         let droppable: Vec<_> =
             sizes.ranges(self.base).chain([shared.clone()]).chain(code).collect();
         let locks = mappings::locks_memory(stopped.tid());
         let mut calls: Vec<_> =
             droppable.iter().chain([&self.state()]).filter(|_| locks).map(munlock).collect();
         calls.extend(droppable.iter().map(|it| madvise(it, libc::MADV_DONTNEED)));
-        let results = stopped.call_all(self.base, &calls)?;
-        // Only an empty thread table has no entry that leads to a ring.
+        let results = stopped.syscall_batch(self.base, &calls)?;
+        // Unmap only if the thread table was cleared, since its entries point to rings.
         if is_pool_unused && kept < size && results.iter().all(Result::is_ok) {
             self.set(&stopped.memory, STATE_SHARED_SIZE, kept)?;
-            stopped.call(munmap(&(shared.start + kept..shared.end)))??;
+            stopped.syscall(munmap(&(shared.start + kept..shared.end)))??;
         }
         Ok(())
     }
@@ -299,14 +305,14 @@ impl Agent {
     }
 }
 
-/// Far from all other mappings, so that the shared memory can grow in place; and yet near the stack, in
-/// the range that sanitizers leave to the program.
+/// Picks an address far from all other mappings, so that the shared memory can grow in place, but
+/// near the stack, in the range that sanitizers leave to the program.
 fn free_base(maps: &[MapsEntry]) -> Option<u64> {
     const DISTANCE: u64 = 64 << 30;
     const USER_END: u64 = 1 << 47;
     let pairs = maps.windows(2).filter(|it| it[1].end <= USER_END);
     let end = pairs.rev().find(|it| it[1].start - it[0].end >= 2 * DISTANCE)?[1].start;
-    // At a fixed distance, it would give away the address of its neighbour.
+    // A fixed distance would reveal the neighbouring mapping's address, which weakens ASLR.
     let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), end);
     Some(arch::page_of(end - DISTANCE - random % (DISTANCE / 4)))
 }

@@ -1,4 +1,5 @@
-//! The remedy for a denied attach. `sudo` gains nothing for a root that lacks a capability, as in a container.
+//! Error messages for a denied attach. `sudo` does not help a root that lacks a capability, as in a
+//! container.
 
 use std::fmt;
 
@@ -7,12 +8,12 @@ use perftap_collect::denial::{is_root, may_debug_all};
 use perftap_collect::proc;
 
 /// The context of an error from ptrace or from a process's files in `/proc`.
-pub(crate) const NO_RIGHTS: NoRights = NoRights;
+pub(crate) const PTRACE_DENIED: PtraceDenied = PtraceDenied;
 
 #[derive(Debug)]
-pub(crate) struct NoRights;
+pub(crate) struct PtraceDenied;
 
-impl fmt::Display for NoRights {
+impl fmt::Display for PtraceDenied {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let remedy = match (may_debug_all(), is_root()) {
             (true, _) => {
@@ -27,16 +28,17 @@ impl fmt::Display for NoRights {
         };
         write!(
             out,
-            "this account may not debug it, which this mode needs; {remedy}, or start the program \
+            "this user may not debug it, which this mode needs; {remedy}, or start the program \
              with `perftap record … -- CMD`"
         )
     }
 }
 
-/// A thread through which to inspect a process. The error tells a denial from an exit.
+/// Returns a live thread through which to inspect a process. The error distinguishes a denial from
+/// an exit.
 pub(crate) fn live_thread(pid: u32) -> Result<u32> {
     proc::live_thread(pid).ok_or_else(|| match proc::remaining_thread(pid) {
-        Some(_) => anyhow!(NO_RIGHTS),
+        Some(_) => anyhow!(PTRACE_DENIED),
         None => anyhow!("it has exited"),
     })
 }

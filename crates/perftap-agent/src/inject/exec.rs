@@ -5,34 +5,36 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use perftap_sys::ptrace::{Stop, Tracee};
 
-use super::Stopped;
-use super::stop::{next_stop, refusal, settle};
+use super::StoppedProcess;
+use super::stop::{next_stop, seize_error, wait_for_stop};
 use crate::arch;
 
-const LONGEST_STOP: Duration = Duration::from_secs(2);
+const MAX_STOP_WAIT: Duration = Duration::from_secs(2);
 
 /// A thread that is about to exec.
-pub(crate) struct Awaited {
+pub(crate) struct PendingExec {
     pub pid: u32,
     pub tid: u32,
-    /// Whether a failed exec is followed by another, rather than by the rest of the old program.
-    pub is_persistent: bool,
+    /// Whether a failed exec is followed by another attempt, rather than by the rest of the old
+    /// program.
+    pub retries_exec: bool,
 }
 
-/// Follows the thread until its exec has succeeded; `None` if it has not. Call it within `as_tracer`.
+/// Follows the thread until its exec has succeeded; `None` if it has not. Call it within
+/// `on_tracer_thread`.
 ///
-/// `release` lets the thread go on, and tells whether it was still waiting for that.
+/// `release` lets the thread continue, and returns whether it was still waiting.
 pub(crate) fn await_exec(
-    Awaited { pid, tid, is_persistent }: Awaited,
+    PendingExec { pid, tid, retries_exec }: PendingExec,
     release: impl FnOnce() -> bool,
     is_cancelled: impl Fn() -> bool,
-) -> Result<Option<Stopped>> {
-    let mut tracee = Tracee::seize(tid).map_err(|error| refusal(tid, error))?;
+) -> Result<Option<StoppedProcess>> {
+    let mut tracee = Tracee::seize(tid).map_err(|error| seize_error(tid, error))?;
     tracee.interrupt()?;
-    settle(tracee, Instant::now() + LONGEST_STOP)?;
+    wait_for_stop(tracee, Instant::now() + MAX_STOP_WAIT)?;
     let mut signal = 0;
-    let mut is_on_course = release();
-    while is_on_course && !is_cancelled() && tracee.resume_to_syscall(signal).is_ok() {
+    let mut is_following = release();
+    while is_following && !is_cancelled() && tracee.resume_to_syscall(signal).is_ok() {
         // In an exec, a thread takes over its process's pid.
         let stop = next_stop(tracee, &is_cancelled).or_else(|_| {
             tracee = Tracee(pid);
@@ -43,16 +45,16 @@ pub(crate) fn await_exec(
             Ok(Stop::Exec) => {
                 tracee.interrupt()?;
                 tracee.resume(0)?;
-                let registers = settle(tracee, Instant::now() + LONGEST_STOP)?;
-                return Stopped::at_exec(tracee, registers).map(Some);
+                let registers = wait_for_stop(tracee, Instant::now() + MAX_STOP_WAIT)?;
+                return StoppedProcess::at_exec(tracee, registers).map(Some);
             }
             Ok(Stop::Syscall) => {
-                let finished = arch::finished_call(&tracee.registers()?);
-                is_on_course = is_persistent || finished.is_none_or(|it| it.0 != libc::SYS_execve);
+                let finished = arch::syscall_exit(&tracee.registers()?);
+                is_following = retries_exec || finished.is_none_or(|it| it.0 != libc::SYS_execve);
             }
             Ok(Stop::Signal(number)) => signal = number,
             Ok(Stop::Interrupted) => {}
-            Ok(Stop::Group) | Err(_) => is_on_course = false,
+            Ok(Stop::Group) | Err(_) => is_following = false,
         }
     }
     Ok(None)

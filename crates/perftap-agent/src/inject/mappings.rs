@@ -10,15 +10,16 @@ use perftap_collect::proc::{MapsEntry, Status};
 use super::remote::Syscall;
 use crate::arch::PAGE;
 
-/// The names of the memfds. perftap fills both, so their pages are charged to it and not to the target.
+/// The names of the memfds. perftap fills both, so their pages are charged to it and not to the
+/// target.
 pub(super) const CODE_NAME: &str = "perftap-code";
 pub(super) const SHARED_NAME: &str = "perftap-agent";
 
 pub(super) const NO_MEMORY: &str =
     "it cannot map the agent's memory; check its `ulimit -v` and `ulimit -l`";
 
-/// Whether a mapping holds code of an agent's: its own, trampolines or stubs.
-pub(crate) fn is_agents(entry: &MapsEntry) -> bool {
+/// Whether a mapping holds an agent's code, trampolines or stubs.
+pub(crate) fn is_agent_code(entry: &MapsEntry) -> bool {
     entry.path.as_os_str() == AGENT_CODE_PATH
 }
 
@@ -28,8 +29,7 @@ pub(super) fn is_shared_memory(entry: &MapsEntry) -> bool {
 
 #[derive(Clone, Copy)]
 pub(super) enum Backing {
-    /// A descriptor and an offset. Code is never writable for the process, so a write-xor-execute policy
-    /// stays whole.
+    /// A descriptor and an offset. The process can never write to this code, which preserves W^X.
     Code(u64, u64),
     Private,
     Shared(u64),
@@ -72,7 +72,7 @@ pub(super) fn locks_memory(tid: u32) -> bool {
 }
 
 /// One of each kind of call that is made here, for the check against seccomp filters.
-pub(super) fn examples(locks_memory: bool) -> Vec<Syscall> {
+pub(super) fn example_syscalls(locks_memory: bool) -> Vec<Syscall> {
     let page = PAGE..2 * PAGE;
     let backings = [Backing::Code(3, 0), Backing::Private, Backing::Shared(3)];
     let mut calls = vec![Syscall::memfd_create(), Syscall::close(3), munmap(&page)];

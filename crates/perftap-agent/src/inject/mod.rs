@@ -1,6 +1,6 @@
-//! Gets the agent and patches into a process and out again, whatever they are for.
+//! Injects the agent and patches into a process and removes them, in both modes.
 //!
-//! If perftap dies at any step here, the kernel lets the threads go, and they run on correctly.
+//! If perftap dies at any step here, the kernel detaches the threads, and they continue correctly.
 
 mod address_space;
 mod agent;
@@ -18,11 +18,11 @@ mod tables;
 
 pub(crate) use address_space::{AddressSpace, Placement};
 pub(crate) use agent::Agent;
-pub(crate) use denial::{NO_RIGHTS, live_thread};
-pub(crate) use exec::{Awaited, await_exec};
-pub(crate) use mappings::is_agents;
+pub(crate) use denial::{PTRACE_DENIED, live_thread};
+pub(crate) use exec::{PendingExec, await_exec};
+pub(crate) use mappings::is_agent_code;
 pub(crate) use patching::{apply, is_applied, restore, shared_code};
 pub(crate) use perftap_collect::ptrace::Memory;
 pub(crate) use safety::{check_process, check_program, check_stop};
-pub(crate) use stop::{Stopped, as_tracer};
+pub(crate) use stop::{StoppedProcess, on_tracer_thread};
 pub(crate) use tables::TableSizes;

@@ -6,7 +6,7 @@ use std::collections::btree_map::Entry;
 use super::Memory;
 use crate::arch::{PAGE, page_of};
 
-/// Changes to code, gathered so that each page is written in one piece.
+/// Changes to code, batched so that each page is written once.
 #[derive(Default)]
 pub(super) struct Pages {
     /// By address: the contents, and whether they have changed.
@@ -14,7 +14,7 @@ pub(super) struct Pages {
 }
 
 impl Pages {
-    /// So many bytes at an address, as far as they are mapped.
+    /// Reads `length` bytes at an address, or as many as are mapped.
     pub fn read(&mut self, memory: &Memory, address: u64, length: usize) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(length);
         while bytes.len() < length

@@ -1,7 +1,7 @@
-//! Writes patches into stopped code, and takes them out.
+//! Applies and removes patches in a stopped process.
 //!
-//! No thread needs to be moved for either, and calls in flight need no care: every instruction keeps its
-//! address and its meaning, and return addresses are never changed.
+//! Neither has to move a thread or handle calls in progress: every instruction keeps its address
+//! and its meaning, and return addresses are never changed.
 
 use anyhow::{Context, Result};
 use perftap_binary::Image;
@@ -13,30 +13,31 @@ use rustc_hash::FxHashMap;
 
 use super::mappings::madvise;
 use super::pages::Pages;
-use super::{Agent, Memory, Stopped};
-use crate::arch::{Linked, PAGE, PatchRecord};
-use crate::patch::Obstacle;
+use super::{Agent, Memory, StoppedProcess};
+use crate::arch::{LinkedRegion, PAGE, PatchRecord};
+use crate::patch::SkipReason;
 
-/// Returns the functions that were left alone, by their addresses in the file.
+/// Returns the functions that were skipped, by their addresses in the file.
 ///
-/// A write to the `shared` mappings would reach other processes, which have no trampolines to jump to.
+/// A write to the `shared` mappings would reach other processes, which have no trampolines to jump
+/// to.
 pub(crate) fn apply(
-    stopped: &Stopped,
+    stopped: &StoppedProcess,
     image: &Image,
-    linked: &Linked,
+    linked: &LinkedRegion,
     shared: &RangeSet<u64>,
-) -> Result<Vec<(u64, Obstacle)>> {
+) -> Result<Vec<(u64, SkipReason)>> {
     let (memory, mut pages) = (&stopped.memory, Pages::default());
     let (mut patches, mut skipped) = (Vec::new(), Vec::new());
     for (extent, its_patches) in linked.functions() {
         let (start, size) = (extent.start + linked.bias, extent.end - extent.start);
         let original = image.bytes_at(extent.start, size);
         if shared.overlaps(&(start..start + size)) {
-            skipped.push((extent.start, Obstacle::Shared));
+            skipped.push((extent.start, SkipReason::Shared));
         } else if original.is_some_and(|it| pages.read(memory, start, it.len()) == it) {
             patches.extend(its_patches);
         } else {
-            skipped.push((extent.start, Obstacle::Altered));
+            skipped.push((extent.start, SkipReason::Altered));
         }
     }
     for (address, bytes) in patches {
@@ -52,7 +53,7 @@ pub(crate) fn apply(
 
 /// Whether a process has these patches: it may have inherited them, or have unloaded the file.
 /// Those in `shared` mappings are never applied, so they do not count.
-pub(crate) fn is_applied(memory: &Memory, linked: &Linked, shared: &RangeSet<u64>) -> bool {
+pub(crate) fn is_applied(memory: &Memory, linked: &LinkedRegion, shared: &RangeSet<u64>) -> bool {
     let mut records = linked.records().filter(|it| !shared.contains(&it.address)).peekable();
     let is_all_shared = records.peek().is_none() && linked.records().next().is_some();
     // A debugger or a uprobe may have kept a few from being applied.
@@ -66,17 +67,18 @@ pub(crate) fn shared_code(tid: u32) -> Result<RangeSet<u64>> {
     Ok(entries.iter().map(|it| it.start..it.end).collect())
 }
 
-/// Takes out the patches of this session, and those that a killed perftap has left. With `files`, the
-/// process drops its copy of each page that is then the file's again; that takes system calls.
+/// Removes the patches of this session, and any left by a killed perftap. With `files`, the process
+/// also drops its private copy of each page that matches the file again, which needs remote system
+/// calls.
 pub(crate) fn restore(
-    stopped: &mut Stopped,
+    stopped: &mut StoppedProcess,
     agent: Agent,
     keeps_unwinder: bool,
     files: Option<&mut Files>,
 ) -> Result<()> {
     let mut pages = Pages::default();
     for patch in agent.regions(&stopped.memory)?.iter().flat_map(|it| &it.patches) {
-        let is_kept = keeps_unwinder && patch.serves_unwinder;
+        let is_kept = keeps_unwinder && patch.is_for_unwinder;
         if !is_kept
             && patch.is_in(&pages.read(&stopped.memory, patch.address, PatchRecord::MAX_JUMP))
         {
@@ -87,14 +89,14 @@ pub(crate) fn restore(
     if let Some(files) = files {
         let clean = clean_pages(stopped.tid(), &pages, files);
         let calls: Vec<_> = clean.iter().map(|it| madvise(it, libc::MADV_DONTNEED)).collect();
-        let results = stopped.call_all(agent.base, &calls)?;
+        let results = stopped.syscall_batch(agent.base, &calls)?;
         dropped.extend(clean.iter().zip(results).filter(|it| it.1.is_ok()).map(|it| it.0.clone()));
     }
     let mut rest = pages.changed().filter(|(address, _)| !dropped.contains(address));
     Ok(rest.try_for_each(|(address, page)| stopped.memory.write(address, page))?)
 }
 
-/// The changed pages that equal their files'.
+/// The changed pages that are now identical to their backing files.
 fn clean_pages(tid: u32, pages: &Pages, files: &mut Files) -> RangeSet<u64> {
     let (maps, mut known) = (proc::maps(tid), FxHashMap::default());
     let is_clean = |&(address, page): &(u64, &[u8])| {
@@ -104,7 +106,8 @@ fn clean_pages(tid: u32, pages: &Pages, files: &mut Files) -> RangeSet<u64> {
         };
         let Mapping { file, offset, .. } =
             known.entry(entry.start).or_insert_with(|| files.backing(tid, entry));
-        // An image without a time has been rebuilt from memory, and may hold changes of the program's.
+        // An image without an mtime was rebuilt from memory, and may include the program's own
+        // changes.
         let bytes = file
             .as_ref()
             .filter(|it| it.modified != 0)

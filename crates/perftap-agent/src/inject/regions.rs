@@ -7,13 +7,13 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result, ensure};
 
 use super::mappings::{self, Backing, CODE_NAME, NO_MEMORY, mmap, munlock, munmap};
-use super::{AddressSpace, Agent, Memory, Placement, Stopped};
+use super::{AddressSpace, Agent, Memory, Placement, StoppedProcess};
 use crate::arch::{JUMP_LENGTH, PAGE, PatchRecord, page_of};
 use crate::layout::*;
 
-/// Fills the rest of a page of stubs.
+/// Fills the unused bytes of a stub page.
 const INT3: u8 = 0xcc;
-/// How many of the latest pages are tried for room for another page's stubs.
+/// How many recent file pages `overlay` tries before it adds a new one.
 const OVERLAY_TRIES: usize = 32;
 
 /// A region that is in a process.
@@ -61,7 +61,7 @@ impl Agent {
     /// Maps the regions that are new, and points all stubs of the placements at their regions.
     pub fn map_regions(
         &self,
-        stopped: &mut Stopped,
+        stopped: &mut StoppedProcess,
         space: &AddressSpace,
         placements: &[Placement],
     ) -> Result<()> {
@@ -94,7 +94,8 @@ impl Agent {
                     .zip(indices)
                     .map(|(&page, index)| (page..page + PAGE, end + PAGE * index)),
             );
-            // Until a page with old stubs is replaced, nothing leads to what is new, and it can be unmapped.
+            // Map new ranges first: until a page of old stubs is replaced, nothing jumps to them,
+            // so they can be unmapped on failure.
             let (replaced, added): (Vec<_>, Vec<_>) =
                 mapped.into_iter().partition(|it| space.has_old_stubs(it.0.start));
             self.map_all(stopped, descriptor, &added, false)?;
@@ -110,7 +111,7 @@ impl Agent {
     /// Maps ranges from offsets in a file.
     fn map_all(
         &self,
-        stopped: &mut Stopped,
+        stopped: &mut StoppedProcess,
         descriptor: u64,
         ranges: &[(Range<u64>, u64)],
         replaces: bool,
@@ -121,11 +122,11 @@ impl Agent {
                 .into_iter()
                 .chain(locks.then(|| munlock(range)))
         });
-        let results = stopped.call_all(self.base, &calls.collect::<Vec<_>>())?;
+        let results = stopped.syscall_batch(self.base, &calls.collect::<Vec<_>>())?;
         let results: Vec<_> = results.into_iter().step_by(1 + usize::from(locks)).collect();
         if !replaces && results.iter().any(Result::is_err) {
             let made = ranges.iter().zip(&results).filter(|it| it.1.is_ok());
-            stopped.call_all(
+            stopped.syscall_batch(
                 self.base,
                 &made.map(|((range, _), _)| munmap(range)).collect::<Vec<_>>(),
             )?;
@@ -134,7 +135,7 @@ impl Agent {
     }
 }
 
-/// The pages in which a stub is new or leads elsewhere, each with all of its stubs.
+/// The pages in which a stub is new or has a new target, each with all of its stubs.
 fn changed_stub_pages(
     memory: &Memory,
     space: &AddressSpace,
@@ -161,8 +162,8 @@ fn changed_stub_pages(
     pages
 }
 
-/// Most pages have few stubs, so many can be mapped from one page of the file. Returns the file's pages,
-/// and the index of the one for each set of stubs.
+/// Most pages have few stubs, so many can be mapped from one page of the file. Returns the file's
+/// pages, and the index of the one for each set of stubs.
 fn overlay<'a>(pages: impl Iterator<Item = &'a Stubs>) -> (Vec<[u8; PAGE as usize]>, Vec<u64>) {
     let (mut contents, mut taken, mut indices) =
         (Vec::new(), Vec::<BTreeSet<usize>>::new(), Vec::new());

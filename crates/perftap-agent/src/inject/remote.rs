@@ -1,5 +1,5 @@
-//! Borrows a stopped thread for system calls. It runs none of the program's code, so it needs none of
-//! its locks.
+//! Runs system calls in a stopped thread of the target. The thread runs none of the program's code,
+//! so it needs none of its locks.
 
 use std::fs::File;
 use std::io;
@@ -9,18 +9,18 @@ use anyhow::{Context, Result, bail, ensure};
 use perftap_collect::proc;
 use perftap_sys::ptrace::{Stop, Tracee};
 
-use super::Stopped;
-use super::stop::{in_time, next_stop, poll_until, settle};
-use crate::arch::{self, REMOTE_SYSCALL, REMOTE_TEXT_SIZE};
+use super::StoppedProcess;
+use super::stop::{check_deadline, next_stop, poll_until, wait_for_stop};
+use crate::arch::{self, REMOTE_STRING_SIZE, REMOTE_SYSCALL};
 use crate::layout::*;
 
-/// Each try that a signal cuts short leaves that signal blocked, as a rule.
+/// An attempt interrupted by a signal normally leaves that signal blocked, so retries converge.
 const MAX_TRIES: usize = 200;
 /// The process's other threads are stopped meanwhile.
 const TIMEOUT: Duration = Duration::from_secs(1);
 
-/// As an argument: the address of the text.
-const TEXT: u64 = 0x7e87_7e87_7e87_7e87;
+/// A placeholder argument, replaced by the address of the string.
+const STRING_ARGUMENT: u64 = 0x7e87_7e87_7e87_7e87;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Syscall {
@@ -37,7 +37,11 @@ impl Syscall {
     }
 
     pub fn memfd_create() -> Self {
-        Self::new("memfd_create", libc::SYS_memfd_create, &[TEXT, libc::MFD_CLOEXEC.into()])
+        Self::new(
+            "memfd_create",
+            libc::SYS_memfd_create,
+            &[STRING_ARGUMENT, libc::MFD_CLOEXEC.into()],
+        )
     }
 
     pub fn close(descriptor: u64) -> Self {
@@ -45,37 +49,38 @@ impl Syscall {
     }
 }
 
-fn outcome(result: i64) -> io::Result<u64> {
+fn syscall_result(result: i64) -> io::Result<u64> {
     match result {
         -4095..0 => Err(io::Error::from_raw_os_error(-result as i32)),
         _ => Ok(result as u64),
     }
 }
 
-impl Stopped {
-    /// The outer result tells whether the thread could be borrowed, the inner one how the call went.
-    pub(super) fn call(&mut self, call: Syscall) -> Result<io::Result<u64>> {
-        self.call_with_text(call, "")
+impl StoppedProcess {
+    /// The outer result says whether the call could be injected; the inner one is the call's
+    /// result.
+    pub(super) fn syscall(&mut self, call: Syscall) -> Result<io::Result<u64>> {
+        self.syscall_with_string(call, "")
     }
 
-    /// Has the process make a memfd, which both it and we can use until `work` returns. So it needs to
-    /// see no path of ours.
+    /// Creates a memfd in the process, which both it and we can use until `work` returns. This way
+    /// it needs no access to our file system.
     pub(super) fn with_memfd<T>(
         &mut self,
         name: &str,
         work: impl FnOnce(&mut Self, u64, File) -> Result<T>,
     ) -> Result<T> {
-        let made = self.call_with_text(Syscall::memfd_create(), name)?;
+        let made = self.syscall_with_string(Syscall::memfd_create(), name)?;
         let descriptor = made.context("it cannot open one more file; check its `ulimit -n`")?;
         let path = format!("/proc/{}/fd/{descriptor}", self.tid());
         let file = File::options().read(true).write(true).open(path).map_err(anyhow::Error::from);
         let result = file.and_then(|file| work(self, descriptor, file));
-        let closed = self.call(Syscall::close(descriptor));
+        let closed = self.syscall(Syscall::close(descriptor));
         result.and_then(|it| closed.map(|_| it))
     }
 
-    /// Has the agent at `base` make all of some calls, whether or not one fails.
-    pub(super) fn call_all(
+    /// Has the agent at `base` run a batch of calls. A failed call does not stop the rest.
+    pub(super) fn syscall_batch(
         &mut self,
         base: u64,
         calls: &[Syscall],
@@ -91,35 +96,36 @@ impl Stopped {
                 [batch.len() as u64, 0].map(u64::to_le_bytes).as_flattened(),
             )?;
             let idle = Syscall::new("", 0, &[]);
-            self.borrow(base + BATCH_ENTRY, idle, "", |this, tracee, deadline| {
+            self.run_remote(base + BATCH_ENTRY, idle, "", |this, tracee, deadline| {
                 this.run_batch(base, tracee, deadline)
             })?;
             let words = self
                 .memory
                 .words(base + BATCH, 7 * batch.len() as u64, 8)
                 .context("it has exited")?;
-            // A thread that an earlier perftap has left in the midst of a batch must find none.
+            // Clear the count, in case an earlier perftap left a thread in the middle of a batch.
             self.memory.write(base + BATCH_COUNT, &[0; 8])?;
-            results.extend(words.iter().step_by(7).map(|&it| outcome(it as i64)));
+            results.extend(words.iter().step_by(7).map(|&it| syscall_result(it as i64)));
         }
         Ok(results)
     }
 
-    fn call_with_text(&mut self, call: Syscall, text: &str) -> Result<io::Result<u64>> {
+    fn syscall_with_string(&mut self, call: Syscall, text: &str) -> Result<io::Result<u64>> {
         let find = || self.memory.remote_syscall_place(&proc::maps(self.tid()));
         let code =
             self.remote_syscall.or_else(find).context("it has no vDSO to start the agent from")?;
         self.remote_syscall = Some(code);
         self.memory.write_into_blank(code, &REMOTE_SYSCALL).context(
-            "the kernel lets no debugger change its code (see the boot option proc_mem.force_override)",
+            "the kernel lets no debugger change its code (see the boot option \
+             proc_mem.force_override)",
         )?;
-        self.borrow(code, call, text, |_, tracee, deadline| run_syscall(tracee, deadline))
-            .map(outcome)
+        self.run_remote(code, call, text, |_, tracee, deadline| run_syscall(tracee, deadline))
+            .map(syscall_result)
     }
 
-    /// Sends the thread to some code of ours. `run` gives a result unless a signal came first, and the
-    /// signal that the thread has stopped for.
-    fn borrow<T>(
+    /// Runs our code at `code` in the thread. `run` returns a result, unless a signal came first,
+    /// and the signal that the thread stopped for.
+    fn run_remote<T>(
         &mut self,
         code: u64,
         call: Syscall,
@@ -127,27 +133,34 @@ impl Stopped {
         run: impl Fn(&Self, Tracee, Instant) -> Result<(Option<T>, i32)>,
     ) -> Result<T> {
         for _ in 0..MAX_TRIES {
-            ensure!(self.can_run_calls, "its thread {} does not run; try again later", self.tid());
+            ensure!(
+                self.can_run_syscalls,
+                "its thread {} does not run; try again later",
+                self.tid()
+            );
             self.abort_restartable_sequence();
             let (tracee, own) = (self.threads[0].tracee, self.threads[0].registers);
-            let arguments =
-                call.arguments.map(|it| if it == TEXT { arch::remote_text(&own) } else { it });
-            let (borrowed, mut stack) = arch::remote_syscall(&own, code, call.number, arguments);
-            stack.extend(text.bytes().chain(std::iter::repeat(0)).take(REMOTE_TEXT_SIZE));
+            let arguments = call
+                .arguments
+                .map(|it| if it == STRING_ARGUMENT { arch::remote_string(&own) } else { it });
+            let (remote_registers, mut stack) =
+                arch::remote_syscall(&own, code, call.number, arguments);
+            stack.extend(text.bytes().chain(std::iter::repeat(0)).take(REMOTE_STRING_SIZE));
             self.memory
-                .write(arch::stack_pointer(&borrowed), &stack)
+                .write(arch::stack_pointer(&remote_registers), &stack)
                 .context("its stack is full")?;
-            tracee.set_registers(&borrowed)?;
+            tracee.set_registers(&remote_registers)?;
 
             // If this fails, the thread finishes and restores itself whenever it gets to run.
-            self.can_run_calls = false;
+            self.can_run_syscalls = false;
             let (result, signal) = run(self, tracee, Instant::now() + TIMEOUT)?;
-            // Back to the kind of stop after which the kernel restarts the thread's own system call.
+            // Return to a `PTRACE_INTERRUPT` stop, after which the kernel restarts the thread's own
+            // call.
             tracee.interrupt()?;
             tracee.set_registers(&own)?;
             tracee.resume(signal)?;
-            self.threads[0].registers = settle(tracee, Instant::now() + TIMEOUT)?;
-            self.can_run_calls = true;
+            self.threads[0].registers = wait_for_stop(tracee, Instant::now() + TIMEOUT)?;
+            self.can_run_syscalls = true;
             if let Some(result) = result {
                 return Ok(result);
             }
@@ -160,26 +173,27 @@ impl Stopped {
         tracee.resume(0)?;
         poll_until(|| {
             match tracee.poll().context("it has exited")? {
-                Some(_) if progress() == BATCH_LEFT => {
-                    settle(tracee, Instant::now() + TIMEOUT)?;
-                    bail!("perftap was held up while it patched it; try again")
+                Some(_) if progress() == BATCH_TIMED_OUT => {
+                    wait_for_stop(tracee, Instant::now() + TIMEOUT)?;
+                    bail!("perftap was delayed for too long while patching it; try again")
                 }
-                // Any other signal is held back while the calls are made.
+                // All other signals are blocked while the calls are made.
                 Some(Stop::Signal(libc::SIGSTOP)) => tracee.resume(libc::SIGSTOP)?,
                 Some(Stop::Signal(signal)) => {
-                    return Ok(Some(((progress() >= BATCH_MADE).then_some(()), signal)));
+                    return Ok(Some(((progress() >= BATCH_CALLS_DONE).then_some(()), signal)));
                 }
                 Some(_) if progress() == BATCH_FINISHED => return Ok(Some((Some(()), 0))),
                 Some(_) => tracee.resume(0)?,
                 None if progress() >= BATCH_FINISHED => tracee.interrupt()?,
                 None => {}
             }
-            in_time(tracee, Instant::now() > deadline)
+            check_deadline(tracee, Instant::now() > deadline)
         })
     }
 
-    /// The kernel does this when a preempted thread returns to user mode, but it would find the thread
-    /// in our code, and leave the sequence to go on later as if nothing had happened.
+    /// The kernel aborts an rseq critical section when a preempted thread returns to user mode.
+    /// Here it would find rip in our code, and the section would later resume as if it had not been
+    /// interrupted.
     fn abort_restartable_sequence(&mut self) -> Option<()> {
         let thread = &mut self.threads[0];
         let descriptor =
@@ -200,7 +214,7 @@ fn run_syscall(tracee: Tracee, deadline: Instant) -> Result<(Option<i64>, i32)> 
         tracee.resume_to_syscall(0)?;
         match next_stop(tracee, || Instant::now() > deadline)? {
             Stop::Syscall if has_entered => {
-                let finished = arch::finished_call(&tracee.registers()?);
+                let finished = arch::syscall_exit(&tracee.registers()?);
                 return Ok((Some(finished.map_or(-i64::from(libc::ENOSYS), |it| it.1)), 0));
             }
             Stop::Syscall => has_entered = true,

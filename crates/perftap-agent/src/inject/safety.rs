@@ -1,4 +1,4 @@
-//! The checks that come before anything is changed.
+//! Safety checks that run before the target is modified.
 
 use std::fs;
 
@@ -9,7 +9,7 @@ use perftap_collect::ptrace::restart::has_io_uring_and_random_device;
 use perftap_collect::targets::frozen_cgroup;
 
 use super::remote::Syscall;
-use super::{Stopped, denial, mappings, seccomp};
+use super::{StoppedProcess, denial, mappings, seccomp};
 use crate::arch;
 
 const SAMPLE_INSTEAD: &str = "use `--mode sample`, which changes nothing in it";
@@ -19,13 +19,13 @@ pub(crate) fn check_program(image: &Image) -> Result<()> {
     ensure!(image.is_64_bit(), "it is a 32-bit program, and the agent is 64-bit; {SAMPLE_INSTEAD}");
     ensure!(
         !image.is_go(),
-        "it is a Go program, whose runtime moves stacks and must know all code, so its calls and the \
-         Go heap stay unseen; {SAMPLE_INSTEAD}"
+        "it is a Go program, whose runtime moves stacks and must know all code, so its calls and \
+         the Go heap stay unseen; {SAMPLE_INSTEAD}"
     );
     Ok(())
 }
 
-/// Refuses a process that cannot be stopped, or not without harm.
+/// Refuses a process that cannot be stopped safely.
 pub(crate) fn check_stop(pid: u32) -> Result<()> {
     let tid = proc::live_thread(pid).unwrap_or(pid);
     if let Some(cgroup) = frozen_cgroup(tid) {
@@ -33,16 +33,18 @@ pub(crate) fn check_stop(pid: u32) -> Result<()> {
     }
     ensure!(
         !has_io_uring_and_random_device(tid, &proc::descriptors(tid), &proc::maps(pid)),
-        "it has both an io_uring and /dev/urandom or /dev/zero open, and a stop could cut a read short; {SAMPLE_INSTEAD}"
+        "it has both an io_uring and /dev/urandom or /dev/zero open, and a stop could cut a read \
+         short; {SAMPLE_INSTEAD}"
     );
     Ok(())
 }
 
-/// Refuses a process that the agent, or putting it there, could kill.
-pub(crate) fn check_process(stopped: &Stopped, reads_heap: bool) -> Result<()> {
+/// Refuses a process that the agent, or its injection, could kill.
+pub(crate) fn check_process(stopped: &StoppedProcess, records_heap: bool) -> Result<()> {
     ensure!(
         !asks_for_shadow_stack(stopped.tid()),
-        "its GLIBC_TUNABLES turn on a shadow stack, which patched calls would violate; {SAMPLE_INSTEAD}"
+        "its GLIBC_TUNABLES turn on a shadow stack, which patched calls would violate; \
+         {SAMPLE_INSTEAD}"
     );
     for thread in &stopped.threads {
         let status = Status::read(thread.tracee.0).context("it has exited")?;
@@ -56,11 +58,12 @@ pub(crate) fn check_process(stopped: &Stopped, reads_heap: bool) -> Result<()> {
             "" | "0" => {}
             "2" => {
                 let calls =
-                    system_calls(thread.tracee.0, reads_heap, status.bytes("VmLck") > Some(0));
+                    system_calls(thread.tracee.0, records_heap, status.bytes("VmLck") > Some(0));
                 check_filters(thread.tracee, field("Seccomp_filters"), &calls)?;
             }
             _ => bail!(
-                "it runs in seccomp's strict mode, where the agent would be killed; {SAMPLE_INSTEAD}"
+                "it runs in seccomp's strict mode, where the agent would be killed; \
+                 {SAMPLE_INSTEAD}"
             ),
         }
     }
@@ -68,9 +71,9 @@ pub(crate) fn check_process(stopped: &Stopped, reads_heap: bool) -> Result<()> {
 }
 
 /// An example of each call that the agent makes, and that installs or removes it.
-fn system_calls(tid: u32, reads_heap: bool, locks_memory: bool) -> Vec<Syscall> {
+fn system_calls(tid: u32, records_heap: bool, locks_memory: bool) -> Vec<Syscall> {
     let (monotonic, set_mask) = (libc::CLOCK_MONOTONIC as u64, libc::SIG_SETMASK as u64);
-    let mut calls = mappings::examples(locks_memory);
+    let mut calls = mappings::example_syscalls(locks_memory);
     calls.extend([
         Syscall::new("gettid", libc::SYS_gettid, &[]),
         Syscall::new("getpid", libc::SYS_getpid, &[]),
@@ -82,7 +85,7 @@ fn system_calls(tid: u32, reads_heap: bool, locks_memory: bool) -> Vec<Syscall> 
     ]);
     let copy =
         Syscall::new("process_vm_readv", libc::SYS_process_vm_readv, &[tid.into(), 1, 2, 1, 1]);
-    calls.extend(reads_heap.then_some(copy));
+    calls.extend(records_heap.then_some(copy));
     calls
 }
 
@@ -97,8 +100,9 @@ fn check_filters(
             Ok(None) => break,
             Err(_) if shares_our_filters(tracee.0, count) => break,
             Err(_) => bail!(
-                "it has a seccomp filter that might kill it for the agent's system calls, and reading \
-                 the filter needs CAP_SYS_ADMIN and a perftap that has no filter itself; {}, or {SAMPLE_INSTEAD}",
+                "it has a seccomp filter that might kill it for the agent's system calls, and \
+                 reading the filter needs CAP_SYS_ADMIN and a perftap that has no filter itself; \
+                 {}, or {SAMPLE_INSTEAD}",
                 denial::how_to_read_filters()
             ),
         };
@@ -111,8 +115,8 @@ fn check_filters(
     Ok(())
 }
 
-/// Whether it has only the filters of the container that we run in too. Those admit ptrace, and
-/// container runtimes' filters that do so admit all that the agent needs.
+/// Whether its only filters are those of the container that we also run in. Those allow ptrace, and
+/// container runtimes' filters that do so also allow every call that the agent needs.
 fn shares_our_filters(tid: u32, count: &str) -> bool {
     let same = |name: &str, read: fn(String) -> Option<Vec<u8>>| {
         read(format!("/proc/{tid}/{name}")) == read(format!("/proc/self/{name}"))
@@ -124,7 +128,7 @@ fn shares_our_filters(tid: u32, count: &str) -> bool {
         })
 }
 
-/// glibc turns it on after the exec, so the process's status does not show it yet.
+/// glibc enables the shadow stack after the exec, so `/proc/PID/status` does not show it yet.
 fn asks_for_shadow_stack(tid: u32) -> bool {
     let environment = fs::read(format!("/proc/{tid}/environ")).unwrap_or_default();
     let mut tunables =

@@ -1,4 +1,4 @@
-//! Stops every thread of a process, without its noticing.
+//! Stops all threads of a process with ptrace, transparently to the program.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -11,17 +11,20 @@ use perftap_collect::{proc, ptrace};
 use perftap_sys::ptrace::{Registers, Stop, Tracee};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Memory, NO_RIGHTS, live_thread};
+use super::{Memory, PTRACE_DENIED, live_thread};
 use crate::arch;
 
 /// The other threads wait this long for one that is stuck in the kernel.
 const TIMEOUT: Duration = Duration::from_secs(2);
-/// After so long, a detach goes on without such a thread.
+/// After this long, a detach continues without such a thread.
 const DETACH_TIMEOUT: Duration = Duration::from_millis(50);
 
-/// Does some work on a process from a thread of its own. When that ends, the kernel releases
-/// whatever it still traces: also threads that never stopped, and those that have died.
-pub(crate) fn as_tracer<T: Send>(pid: u32, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+/// Runs `work` on a dedicated tracer thread. When that thread exits, the kernel detaches all its
+/// remaining tracees, including threads that never stopped and those that have died.
+pub(crate) fn on_tracer_thread<T: Send>(
+    pid: u32,
+    work: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
     let _guard = perftap_sys::tracer::SuspensionGuard::acquire();
     thread::scope(|scope| {
         let (sender, receiver) = mpsc::channel();
@@ -45,28 +48,28 @@ pub(crate) fn as_tracer<T: Send>(pid: u32, work: impl FnOnce() -> Result<T> + Se
 
 pub(super) struct Thread {
     pub tracee: Tracee,
-    /// Its own registers, which it has whenever it is not borrowed.
+    /// Its original registers, which are restored after each remote system call.
     pub registers: Registers,
-    /// Since when the call that it was stopped in has been waiting, at the least.
+    /// The latest time at which its interrupted system call can have started to block.
     waiting_since: Instant,
 }
 
-/// A process none of whose threads runs its own code. Dropping this lets them go on.
-pub(crate) struct Stopped {
+/// A process whose threads are all stopped or blocked in the kernel. Dropping this resumes them.
+pub(crate) struct StoppedProcess {
     pub pid: u32,
     pub memory: Memory,
     /// Those that are in a ptrace stop.
     pub(super) threads: Vec<Thread>,
     /// Those that are in the kernel, and will stop before they leave it.
     blocked: Vec<Tracee>,
-    /// Whether the first of `threads` can be borrowed.
-    pub(super) can_run_calls: bool,
+    /// Whether the first of `threads` can run remote system calls.
+    pub(super) can_run_syscalls: bool,
     /// Where the code for remote system calls lies, once that is known.
     pub(super) remote_syscall: Option<u64>,
 }
 
-impl Stopped {
-    /// Call it within [`as_tracer`].
+impl StoppedProcess {
+    /// Call it within [`on_tracer_thread`].
     pub fn new(pid: u32) -> Result<Self> {
         Self::once_released(pid, ())
     }
@@ -79,7 +82,7 @@ impl Stopped {
     /// Likewise, but a thread may stay frozen or in an uninterruptible sleep.
     pub fn for_detach(pid: u32) -> Result<Self> {
         let mut stopped = Self::stop_all(pid, (), true)?;
-        stopped.can_run_calls &=
+        stopped.can_run_syscalls &=
             stopped.blocked.is_empty() && frozen_cgroup(stopped.tid()).is_none();
         Ok(stopped)
     }
@@ -93,7 +96,7 @@ impl Stopped {
 
     fn empty(pid: u32, tid: u32) -> Result<Self> {
         let (memory, (threads, blocked)) = (open_memory(tid)?, Default::default());
-        Ok(Self { pid, memory, threads, blocked, can_run_calls: true, remote_syscall: None })
+        Ok(Self { pid, memory, threads, blocked, can_run_syscalls: true, remote_syscall: None })
     }
 
     fn stop_all(pid: u32, hold: impl Sized, may_stay_blocked: bool) -> Result<Self> {
@@ -103,7 +106,8 @@ impl Stopped {
         loop {
             let mut new: Vec<u32> =
                 proc::tasks(pid).into_iter().filter(|&it| seen.insert(it)).collect();
-            // A listing can miss threads while others end, but the kernel's count does not.
+            // Listing `/proc/PID/task` can miss threads while others exit, but the thread count is
+            // exact.
             let listed =
                 || proc::stat(pid).is_none_or(|it| it.threads as usize <= proc::tasks(pid).len());
             if new.is_empty()
@@ -111,7 +115,7 @@ impl Stopped {
             {
                 break;
             }
-            // Such a worker runs none of the program's code, and a stop would cut its transfer short.
+            // A kernel worker runs none of the program's code, and a stop would cut its I/O short.
             new.retain(|&tid| proc::thread_stat(pid, tid).is_some_and(|it| !it.is_kernel_worker));
             sleeps.get_or_insert_with(|| Sleep::of_all(&new));
             let start = *start.get_or_insert_with(Instant::now);
@@ -127,7 +131,8 @@ impl Stopped {
         Ok(stopped)
     }
 
-    /// Takes threads in the order in which they stop: if we die before a broken call is repaired, it fails.
+    /// Handles threads in the order in which they stop: an interrupted system call fails if we die
+    /// before arranging its restart.
     fn wait_for(
         &mut self,
         mut pending: Vec<Tracee>,
@@ -137,15 +142,15 @@ impl Stopped {
         let (pid, mut failure, mut maps) = (self.pid, None, None);
         poll_until(|| {
             pending.retain(|&tracee| {
-                match try_to_settle(tracee) {
+                match poll_stop(tracee) {
                     Ok(None) => return true,
                     Ok(Some((mut registers, is_ours))) => {
                         if is_ours
-                            && arch::finished_call(&registers)
+                            && arch::syscall_exit(&registers)
                                 .is_some_and(|(number, result)| number >= 0 && result >= 0)
                         {
                             let maps = maps.get_or_insert_with(|| proc::maps(pid));
-                            continue_call(tracee, &mut registers, &self.memory, maps);
+                            continue_partial_io(tracee, &mut registers, &self.memory, maps);
                         }
                         self.threads.push(Thread {
                             tracee,
@@ -153,7 +158,7 @@ impl Stopped {
                             waiting_since: Instant::now(),
                         });
                     }
-                    Err(_) if has_ended(pid, tracee.0) => {}
+                    Err(_) if has_exited(pid, tracee.0) => {}
                     Err(error) => failure = Some(error),
                 }
                 false
@@ -162,7 +167,9 @@ impl Stopped {
                 self.blocked
                     .extend(pending.extract_if(.., |it| is_blocked(pid, it.0, &self.memory)));
             }
-            pending.first().map_or(Ok(Some(())), |&it| in_time(it, start.elapsed() > TIMEOUT))
+            pending
+                .first()
+                .map_or(Ok(Some(())), |&it| check_deadline(it, start.elapsed() > TIMEOUT))
         })?;
         failure.map_or(Ok(()), Err)
     }
@@ -174,7 +181,7 @@ impl Stopped {
         }
     }
 
-    /// One of its threads, under which `/proc` describes it.
+    /// The tid of one of its threads, for reading `/proc`.
     pub fn tid(&self) -> u32 {
         self.threads.first().map_or_else(|| self.blocked[0].0, |it| it.tracee.0)
     }
@@ -182,23 +189,23 @@ impl Stopped {
     /// Whether it has run none of its program yet.
     pub fn is_at_exec(&self) -> bool {
         let [Thread { registers, .. }] = &self.threads[..] else { return false };
-        matches!(arch::finished_call(registers), Some((libc::SYS_execve | libc::SYS_execveat, 0)))
+        matches!(arch::syscall_exit(registers), Some((libc::SYS_execve | libc::SYS_execveat, 0)))
     }
 
     /// Whether remote system calls can be made.
-    pub fn can_run_calls(&self) -> bool {
-        self.can_run_calls
+    pub fn can_run_syscalls(&self) -> bool {
+        self.can_run_syscalls
     }
 }
 
-impl Drop for Stopped {
+impl Drop for StoppedProcess {
     fn drop(&mut self) {
         let mut maps = None;
-        // A thread that has failed to come back from a remote system call has other registers by now.
-        let is_lost = |index| index == 0 && !self.can_run_calls && self.remote_syscall.is_some();
+        // A thread that did not return from a remote system call no longer has the saved registers.
+        let is_lost = |index| index == 0 && !self.can_run_syscalls && self.remote_syscall.is_some();
         for (index, &Thread { tracee, registers, waiting_since }) in self.threads.iter().enumerate()
         {
-            if !is_lost(index) && arch::is_to_restart(&registers) {
+            if !is_lost(index) && arch::will_restart_syscall(&registers) {
                 let maps = maps.get_or_insert_with(|| proc::maps(self.pid));
                 let thread = StoppedThread { tid: tracee.0, memory: &self.memory, maps };
                 let shortened = thread.shorten_timeout(&registers, waiting_since.elapsed());
@@ -206,8 +213,8 @@ impl Drop for Stopped {
             }
             tracee.detach().ok();
         }
-        // Any of these that has stopped meanwhile may have a call to repair.
-        self.blocked.iter().for_each(|&it| drop(try_to_settle(it).and_then(|_| Ok(it.detach()?))));
+        // Any of these that has stopped meanwhile may have a system call to restart.
+        self.blocked.iter().for_each(|&it| drop(poll_stop(it).and_then(|_| Ok(it.detach()?))));
     }
 }
 
@@ -216,15 +223,15 @@ fn interrupt_all(pid: u32, tids: &[u32]) -> (Vec<Tracee>, Option<anyhow::Error>)
     for &tid in tids {
         match Tracee::seize(tid).and_then(|it| it.interrupt().map(|()| it)) {
             Ok(tracee) => interrupted.push(tracee),
-            Err(_) if has_ended(pid, tid) => {}
-            Err(error) => return (interrupted, Some(refusal(tid, error))),
+            Err(_) if has_exited(pid, tid) => {}
+            Err(error) => return (interrupted, Some(seize_error(tid, error))),
         }
     }
     (interrupted, None)
 }
 
-/// Has a thread whose read or write was cut short by the stop move the rest afterwards.
-fn continue_call(
+/// If the stop caused a short read or write, makes the thread transfer the rest when it resumes.
+fn continue_partial_io(
     tracee: Tracee,
     registers: &mut Registers,
     memory: &Memory,
@@ -235,8 +242,8 @@ fn continue_call(
     StoppedThread { tid: tracee.0, memory, maps }.continue_partial_call(&own, set_registers).ok();
 }
 
-/// Whether an interrupted thread is frozen or in an uninterruptible sleep. That of a `vfork` does not
-/// count, since the child runs the same code meanwhile.
+/// Whether an interrupted thread is frozen or in uninterruptible sleep. A wait in `vfork` does not
+/// count, since the child is running the same code meanwhile.
 fn is_blocked(pid: u32, tid: u32, memory: &Memory) -> bool {
     let clone_flags = || {
         let call = fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
@@ -254,19 +261,19 @@ fn is_blocked(pid: u32, tid: u32, memory: &Memory) -> bool {
 }
 
 /// Waits for an interrupted thread to stop, and returns its registers.
-pub(super) fn settle(tracee: Tracee, deadline: Instant) -> Result<Registers> {
-    poll_until(|| match try_to_settle(tracee)? {
-        None => in_time(tracee, Instant::now() > deadline),
+pub(super) fn wait_for_stop(tracee: Tracee, deadline: Instant) -> Result<Registers> {
+    poll_until(|| match poll_stop(tracee)? {
+        None => check_deadline(tracee, Instant::now() > deadline),
         Some((registers, _)) => Ok(Some(registers)),
     })
 }
 
-/// Returns the registers, and whether the stop is ours and not one by job control. A signal that comes
-/// before the stop is delivered as far as the first instruction of its handler.
-fn try_to_settle(tracee: Tracee) -> Result<Option<(Registers, bool)>> {
+/// Returns the registers, and whether the stop is ours rather than a group-stop. A signal that
+/// arrives first is delivered, and the thread stops at its handler's first instruction.
+fn poll_stop(tracee: Tracee) -> Result<Option<(Registers, bool)>> {
     let Some(stop) = tracee.poll().context("it has exited")? else { return Ok(None) };
     let mut registers = tracee.registers()?;
-    // After a stop of its own, the program would have seen the interruption without us.
+    // After a group-stop, the program would have seen EINTR without us too.
     if stop != Stop::Group && restart::restart_after_eintr(&mut registers) {
         tracee.set_registers(&registers)?;
     }
@@ -282,7 +289,7 @@ fn try_to_settle(tracee: Tracee) -> Result<Option<(Registers, bool)>> {
 
 pub(super) fn next_stop(tracee: Tracee, has_timed_out: impl Fn() -> bool) -> Result<Stop> {
     poll_until(|| match tracee.poll().context("it has exited")? {
-        None => in_time(tracee, has_timed_out()),
+        None => check_deadline(tracee, has_timed_out()),
         stop => Ok(stop),
     })
 }
@@ -299,23 +306,23 @@ pub(super) fn poll_until<T>(mut attempt: impl FnMut() -> Result<Option<T>>) -> R
     }
 }
 
-/// No result yet, unless it is too late for one.
-pub(super) fn in_time<T>(tracee: Tracee, is_late: bool) -> Result<Option<T>> {
+/// Returns `Ok(None)` to keep polling, or an error once the deadline has passed.
+pub(super) fn check_deadline<T>(tracee: Tracee, is_late: bool) -> Result<Option<T>> {
     ensure!(!is_late, "its thread {} is stuck in the kernel; try again later", tracee.0);
     Ok(None)
 }
 
 fn open_memory(tid: u32) -> Result<Memory> {
-    Memory::open(tid).context(NO_RIGHTS)
+    Memory::open(tid).context(PTRACE_DENIED)
 }
 
-pub(super) fn refusal(tid: u32, error: io::Error) -> anyhow::Error {
+pub(super) fn seize_error(tid: u32, error: io::Error) -> anyhow::Error {
     match proc::status_field(tid, "TracerPid").filter(|tracer| tracer != "0") {
         Some(tracer) => anyhow!("pid {tracer} is debugging it; detach that first"),
-        None => anyhow!(error).context(NO_RIGHTS),
+        None => anyhow!(error).context(PTRACE_DENIED),
     }
 }
 
-fn has_ended(pid: u32, tid: u32) -> bool {
+fn has_exited(pid: u32, tid: u32) -> bool {
     proc::thread_stat(pid, tid).is_none_or(|stat| matches!(stat.state, b'Z' | b'X'))
 }

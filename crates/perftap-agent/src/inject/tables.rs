@@ -10,7 +10,7 @@ const MIN_SLOTS: u64 = 64;
 const BUCKET_SIZE: u64 = 8 * BUCKET_WORDS;
 const STACK_CACHE_SIZE: u64 = CACHED_STACK_SIZE << STACK_CACHE_BITS;
 
-/// In bytes, bar the slots. Each is a power of two, or 0.
+/// In bytes, except `slots`. Each is a power of two, or 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct TableSizes {
     pub slots: u64,
@@ -21,17 +21,17 @@ pub(crate) struct TableSizes {
 }
 
 impl TableSizes {
-    /// For a process with so many threads and resident bytes. `interval` is that of memory mode's samples.
-    /// No table is larger than an eighth of `allowance`, unless it has to be.
+    /// Sizes the tables for a process's thread count and RSS. `interval` is memory mode's sampling
+    /// interval. No table exceeds an eighth of `allowance`, unless its minimum size does.
     pub fn new(thread_count: u64, resident: u64, interval: Option<u32>, allowance: u64) -> Self {
-        let fit = |wanted: u64, least: u64, most: u64| {
+        let fit = |wanted: u64, min_size: u64, max_size: u64| {
             let allowed = (allowance / 8 + 1).next_power_of_two() / 2;
-            wanted.next_power_of_two().min(allowed).clamp(least.min(most), most)
+            wanted.next_power_of_two().min(allowed).clamp(min_size.min(max_size), max_size)
         };
         // The thread table is half empty.
         let per_slot = 2 << THREAD_SIZE_BITS;
-        let least = per_slot * (2 * thread_count).next_power_of_two().max(MIN_SLOTS);
-        let threads = fit(u64::MAX >> 1, least, 1 << MAX_THREADS_BITS);
+        let min_size = per_slot * (2 * thread_count).next_power_of_two().max(MIN_SLOTS);
+        let threads = fit(u64::MAX >> 1, min_size, 1 << MAX_THREADS_BITS);
         let sizes = Self { slots: threads / per_slot, threads, ..Self::default() };
         match interval.map(u64::from) {
             None => sizes,
@@ -41,7 +41,8 @@ impl TableSizes {
                 Self { filter: PAGE, buckets: PAGE, stack_caches, ..sizes }
             }
             Some(interval) => {
-                // A quarter full once the heap has doubled. An overflow costs time, and loses nothing.
+                // A quarter full once the heap has doubled. An overflow costs time, and loses
+                // nothing.
                 let sampled = 2 * resident.max(512 << 20) / interval;
                 Self {
                     filter: fit(u64::MAX >> 1, PAGE, 1 << MAX_FILTER_BITS),
@@ -55,10 +56,10 @@ impl TableSizes {
         }
     }
 
-    /// Those of an agent, from its state.
+    /// Reads the sizes from an agent's state.
     pub(super) fn read(word: impl Fn(u64) -> Option<u64>) -> Option<Self> {
-        let size = |offset, unit: u64, most: u64| {
-            Some(word(offset)?.checked_add(1)?.checked_mul(unit)?.min(most))
+        let size = |offset, unit: u64, max_size: u64| {
+            Some(word(offset)?.checked_add(1)?.checked_mul(unit)?.min(max_size))
                 .map(|it| if it < PAGE { 0 } else { it })
         };
         let threads = word(STATE_THREAD_MASK)?
@@ -95,7 +96,7 @@ impl TableSizes {
         }
     }
 
-    /// Where the private ones lie, for an agent at an address.
+    /// The address ranges of the private tables, for an agent at `base`.
     pub(super) fn ranges(&self, base: u64) -> impl Iterator<Item = Range<u64>> + use<> {
         let tables = [
             (THREADS, self.threads),

@@ -1,7 +1,7 @@
-//! Finds out how the functions of a file can be entered, which is what decides where it is safe to patch.
+//! Finds all ways into the functions of a file, which determines where it is safe to patch.
 
 mod body;
-mod survey;
+mod code_scan;
 
-pub(crate) use body::Obstacle;
-pub(crate) use survey::{Callee, Survey};
+pub(crate) use body::SkipReason;
+pub(crate) use code_scan::{Callee, CodeScan};

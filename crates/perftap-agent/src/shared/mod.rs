@@ -1,5 +1,5 @@
-//! Our side of the memory that is shared with an agent and its forks: a ring for each thread, and
-//! mailboxes. The target can write anything there, so nothing that is read is trusted.
+//! perftap's side of the memory shared with an agent and its forks: a ring for each thread, and
+//! mailboxes. The target can write anything there, so nothing read from it is trusted.
 
 mod pool;
 mod ring;
@@ -18,8 +18,8 @@ use rustix::fs::{FallocateFlags, fallocate};
 
 use crate::layout::*;
 
-/// How many bits of its tick an event keeps.
-pub(crate) const TICK_BITS: u32 = 64 - STAMP_BITS as u32;
+/// How many bits of the TSC an event keeps.
+pub(crate) const TSC_BITS: u32 = 64 - STAMP_BITS as u32;
 
 /// The size of the file. It is sparse, and the target maps only what it uses.
 pub(crate) const MAX_SHARED_SIZE: u64 = 160 << 20;
@@ -31,7 +31,7 @@ pub(crate) struct SharedMemory {
     slot_count: u64,
 }
 
-/// Names a thread, by the numbers of its own pid namespace, and one slot or request of that.
+/// Identifies a slot or a request. It holds the thread's pid and tid in its own pid namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Id(u64);
 
@@ -50,7 +50,7 @@ impl Id {
     }
 }
 
-/// A thread that waits for us.
+/// A request that a thread is blocked on.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Request {
     mailbox: u64,
@@ -70,24 +70,24 @@ impl SharedMemory {
         self.inode
     }
 
-    /// Has the agent record. A thread then waits for us for `timeout` ticks at most.
-    pub fn open(&self, timeout: u64, announces_forks: bool) {
-        self.word(SHARED_ANNOUNCES_FORKS).store(announces_forks.into(), Relaxed);
+    /// Enables recording. A thread then waits for us for at most `timeout` TSC ticks.
+    pub fn open(&self, timeout: u64, reports_forks: bool) {
+        self.word(SHARED_REPORTS_FORKS).store(reports_forks.into(), Relaxed);
         self.word(SHARED_TIMEOUT).store(timeout, Relaxed);
-        self.beat();
+        self.heartbeat();
         self.word(SHARED_OWNER).store(std::process::id().into(), Release);
     }
 
-    /// Keeps threads from getting rings, or lets them.
-    pub fn mute(&self, is_mute: bool) {
-        self.word(SHARED_IS_MUTE).store(is_mute.into(), Release);
+    /// Pauses or resumes recording. While paused, threads get no rings.
+    pub fn set_paused(&self, is_paused: bool) {
+        self.word(SHARED_IS_PAUSED).store(is_paused.into(), Release);
     }
 
-    pub fn beat(&self) {
+    pub fn heartbeat(&self) {
         self.word(SHARED_HEARTBEAT).store(ticks(), Relaxed);
     }
 
-    /// The mailboxes that are taken.
+    /// The requests in all occupied mailboxes.
     pub fn requests(&self) -> impl Iterator<Item = Request> {
         (0..MAILBOX_COUNT).map(|index| MAILBOXES + index * MAILBOX_SIZE).filter_map(|mailbox| {
             let id = Some(self.word(mailbox + MAILBOX_ID).load(Acquire)).filter(|&id| id != 0)?;
@@ -99,15 +99,15 @@ impl SharedMemory {
         })
     }
 
-    /// Frees a mailbox, which lets its thread go on. Returns whether that was still waiting.
+    /// Frees a mailbox, which releases its thread. Returns whether the thread was still waiting.
     pub fn answer(&self, request: &Request) -> bool {
         let word = self.word(request.mailbox + MAILBOX_ID);
         word.compare_exchange(request.id.0, 0, AcqRel, Relaxed).is_ok()
     }
 
-    /// The pid of a process that has confined itself since the last call.
-    pub fn take_confined(&self) -> Option<u32> {
-        Some(self.take(SHARED_CONFINED) as u32).filter(|&pid| pid != 0)
+    /// The pid of a process that has entered a sandbox since the last call.
+    pub fn take_sandboxed_pid(&self) -> Option<u32> {
+        Some(self.take(SHARED_SANDBOXED_PID) as u32).filter(|&pid| pid != 0)
     }
 
     /// How many events threads without a slot have dropped since the last call.
@@ -120,7 +120,7 @@ impl SharedMemory {
         self.take(SHARED_IS_FULL);
     }
 
-    /// The slots that have ever been taken, and so many after them.
+    /// The slots that have ever been used, and `spare` more.
     pub fn slots(&self, spare: u64) -> impl Iterator<Item = Slot<'_>> {
         let used = self.word(SHARED_SLOTS_USED).load(Acquire);
         (0..used.saturating_add(spare).min(self.slot_count)).map(|index| Slot::new(self, index))
@@ -148,7 +148,7 @@ impl SharedMemory {
 }
 
 impl Drop for SharedMemory {
-    /// Zeros turn the agent off, and take no memory.
+    /// Zeroes the memory by punching a hole, which disables the agent and frees the pages.
     fn drop(&mut self) {
         self.word(SHARED_OWNER).store(0, Release);
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;

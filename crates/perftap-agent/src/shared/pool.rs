@@ -7,16 +7,16 @@ use rustc_hash::FxHashMap;
 use rustix::fs::{FallocateFlags, fallocate};
 
 use super::{MAX_SHARED_SIZE, SharedMemory};
-use crate::budget::{Account, Need};
+use crate::budget::{MemoryAccount, Priority};
 use crate::layout::*;
 
 const MIN_RING: u64 = EVENT_SIZE << STAMP_SHIFT;
 /// The sizes to which rings grow, and how many may have each. Most programs have few busy threads.
 const RING_SIZES: [(u64, u64); 3] = [(64 << 10, 64), (512 << 10, 64), (4 << 20, 8)];
-/// After the budget has refused something, it is not asked again for so long.
+/// After the budget refuses an allocation, it is not retried for this long.
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 
-/// A power of two of bytes.
+/// Its size is a power of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Allocation {
     pub offset: u64,
@@ -28,25 +28,25 @@ impl Allocation {
         self.size / 16
     }
 
-    /// As the agent reads it.
+    /// The encoding that the agent reads.
     pub fn word(self) -> u64 {
         self.offset << 32 | (self.units() - 1)
     }
 }
 
 pub(crate) struct Pool {
-    account: Account,
+    account: MemoryAccount,
     end: u64,
     /// By size.
     free: FxHashMap<u64, Vec<u64>>,
     /// How many rings have been made for each of the `RING_SIZES`.
     ring_counts: [u64; 3],
-    /// For each need, the least size that the budget has refused, and when.
-    refused: FxHashMap<Need, (u64, Instant)>,
+    /// For each priority, the smallest size that the budget has refused, and when.
+    refused: FxHashMap<Priority, (u64, Instant)>,
 }
 
 impl Pool {
-    pub fn new(shared: &SharedMemory, account: Account) -> Self {
+    pub fn new(shared: &SharedMemory, account: MemoryAccount) -> Self {
         let (free, ring_counts, refused) = Default::default();
         Self {
             account,
@@ -57,22 +57,23 @@ impl Pool {
         }
     }
 
-    pub fn account(&mut self) -> &mut Account {
+    pub fn account(&mut self) -> &mut MemoryAccount {
         &mut self.account
     }
 
-    /// A first ring for a thread of a process. One that has no thread yet is not `Need::Required`.
+    /// Allocates the first ring for a thread. A spare ring for a free slot is `Priority::Optional`.
     pub fn first_ring(
         &mut self,
         shared: &SharedMemory,
         pid: u32,
-        need: Need,
+        priority: Priority,
     ) -> Option<Allocation> {
-        let roomy = self.account.is_ample().then(|| self.ring(shared, pid, RING_SIZES[0].0));
-        roomy.flatten().or_else(|| self.allocate(shared, pid, MIN_RING, need))
+        let larger =
+            self.account.has_spare_memory().then(|| self.ring(shared, pid, RING_SIZES[0].0));
+        larger.flatten().or_else(|| self.allocate(shared, pid, MIN_RING, priority))
     }
 
-    /// A larger ring than `old`, if possible one that holds so many events.
+    /// A larger ring than `old`, if possible one that holds `events` events.
     pub fn larger_ring(
         &mut self,
         shared: &SharedMemory,
@@ -91,18 +92,18 @@ impl Pool {
         let class = RING_SIZES.iter().position(|it| it.0 >= size)?;
         let is_new = self.free.get(&size).is_none_or(Vec::is_empty);
         (!is_new || self.ring_counts[class] < RING_SIZES[class].1).then_some(())?;
-        let ring = self.allocate(shared, pid, size, Need::Optional)?;
+        let ring = self.allocate(shared, pid, size, Priority::Optional)?;
         self.ring_counts[class] += u64::from(is_new);
         Some(ring)
     }
 
-    /// Its bytes are zero.
+    /// Returns zeroed memory.
     pub fn allocate(
         &mut self,
         shared: &SharedMemory,
         pid: u32,
         size: u64,
-        need: Need,
+        priority: Priority,
     ) -> Option<Allocation> {
         if let Some(offset) = self.free.get_mut(&size).and_then(Vec::pop) {
             let reused = Allocation { offset, size };
@@ -110,14 +111,16 @@ impl Pool {
             return Some(reused);
         }
         let is_refused = |it: &(u64, Instant)| size >= it.0 && it.1.elapsed() < RETRY_DELAY;
-        if self.end + size > MAX_SHARED_SIZE || self.refused.get(&need).is_some_and(is_refused) {
+        if self.end + size > MAX_SHARED_SIZE || self.refused.get(&priority).is_some_and(is_refused)
+        {
             return None;
         }
-        // Whoever makes a page is charged for it, and that should not be the target's cgroup.
-        if self.account.charge(pid, size, need).is_err()
+        // A page is charged to the cgroup that first touches it, which should be ours, not the
+        // target's.
+        if self.account.charge(pid, size, priority).is_err()
             || fallocate(&shared.file, FallocateFlags::empty(), self.end, size).is_err()
         {
-            self.refused.insert(need, (size, Instant::now()));
+            self.refused.insert(priority, (size, Instant::now()));
             return None;
         }
         self.end += size;

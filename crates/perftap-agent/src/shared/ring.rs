@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::{Allocation, Id, SharedMemory, TICK_BITS};
+use super::{Allocation, Id, SharedMemory, TSC_BITS};
 use crate::layout::*;
 
 /// What a probe has recorded.
@@ -36,7 +36,7 @@ impl<'a> Slot<'a> {
         self.field(SLOT_DROPPED).load(Relaxed)
     }
 
-    /// How many events have been reserved, and not yet read. Ask this before [`Self::uses`].
+    /// How many events are reserved and not yet read. Call this before [`Self::uses`].
     pub fn backlog(&self) -> u64 {
         self.field(SLOT_HEAD).load(Acquire).wrapping_sub(self.field(SLOT_TAIL).load(Relaxed))
     }
@@ -46,10 +46,10 @@ impl<'a> Slot<'a> {
     }
 
     pub fn has_refused(&self, ring: Allocation) -> bool {
-        self.field(SLOT_REFUSED).load(Acquire) == ring.word()
+        self.field(SLOT_REFUSED_RING).load(Acquire) == ring.word()
     }
 
-    /// For how many events the thread is waiting for room.
+    /// The number of events that the thread is waiting to have room for.
     pub fn wanted(&self) -> Option<u64> {
         Some(self.field(SLOT_WANTED).load(Acquire)).filter(|&events| events != 0)
     }
@@ -60,19 +60,19 @@ impl<'a> Slot<'a> {
     }
 
     pub fn offer(&self, ring: Option<Allocation>) {
-        self.field(SLOT_OFFER).store(ring.map_or(0, Allocation::word), Release);
+        self.field(SLOT_OFFERED_RING).store(ring.map_or(0, Allocation::word), Release);
     }
 
-    /// The first `backlog` events that wait, which lie in this ring.
+    /// A reader for the next `backlog` events, which are in `ring`.
     pub fn ring(&self, ring: Allocation, backlog: u64) -> Ring<'a> {
         let (tail, events) = (self.field(SLOT_TAIL), self.shared.units(ring));
         Ring { events, first: tail.load(Relaxed), tail, left: backlog.min(ring.units()) }
     }
 
-    /// Gives the slot of a thread that has ended to the next one.
+    /// Frees the slot of an exited thread for reuse.
     pub fn free(self) {
         self.field(SLOT_TAIL).store(self.field(SLOT_HEAD).load(Acquire), Relaxed);
-        for field in [SLOT_DROPPED, SLOT_RING, SLOT_WANTED, SLOT_REFUSED] {
+        for field in [SLOT_DROPPED, SLOT_RING, SLOT_WANTED, SLOT_REFUSED_RING] {
             self.field(field).store(0, Relaxed);
         }
         self.field(SLOT_OWNER).store(0, Release);
@@ -83,7 +83,7 @@ impl<'a> Slot<'a> {
     }
 }
 
-/// The events of one thread that wait to be read.
+/// The unread events of one thread.
 pub(crate) struct Ring<'a> {
     events: &'a [[AtomicU64; 2]],
     tail: &'a AtomicU64,
@@ -100,12 +100,12 @@ impl Ring<'_> {
         self.events.len() as u64
     }
 
-    /// Hands over up to `most` of the probes' events, as far as they are whole, and returns how many.
+    /// Passes up to `max` events to `take`, stopping at the first incomplete one. Returns how many.
     #[inline]
-    pub fn read(&mut self, most: u64, mut take: impl FnMut(RawEvent)) -> u64 {
+    pub fn read(&mut self, max: u64, mut take: impl FnMut(RawEvent)) -> u64 {
         let mut count = 0;
-        while count < most.min(self.left)
-            && let Some(event) = self.whole_event(count)
+        while count < max.min(self.left)
+            && let Some(event) = self.complete_event(count)
         {
             take(event);
             count += 1;
@@ -116,29 +116,29 @@ impl Ring<'_> {
 
     /// Whether a probe has reserved an event, and has not written it.
     pub fn has_unwritten_event(&self) -> bool {
-        (0..self.left).any(|index| self.whole_event(index).is_none())
+        (0..self.left).any(|index| self.complete_event(index).is_none())
     }
 
     #[inline]
-    fn whole_event(&self, index: u64) -> Option<RawEvent> {
+    fn complete_event(&self, index: u64) -> Option<RawEvent> {
         let index = self.first.wrapping_add(index);
         let [first, second] = &self.events[index as usize & (self.events.len() - 1)];
         let (first, second) = (first.load(Acquire), second.load(Relaxed));
-        (first != 0 && (first ^ (index >> STAMP_SHIFT)) << TICK_BITS == 0).then_some(RawEvent {
+        (first != 0 && (first ^ (index >> STAMP_SHIFT)) << TSC_BITS == 0).then_some(RawEvent {
             tick: first >> STAMP_BITS,
             site: (second % (1 << SITE_BITS)) as u32,
             stack: second >> SITE_BITS,
         })
     }
 
-    /// A word of the events that wait, of which each has two.
+    /// The word at `index` of the unread events. Each event has two words.
     #[inline]
     pub fn word(&self, index: u64) -> u64 {
         let event = self.first.wrapping_add(index / 2) as usize & (self.events.len() - 1);
         self.events[event][index as usize % 2].load(Relaxed)
     }
 
-    /// Passes over events, and gives their room back.
+    /// Consumes events, which frees their room in the ring.
     pub fn skip(&mut self, count: u64) {
         let count = count.min(self.left);
         (self.first, self.left) = (self.first.wrapping_add(count), self.left - count);

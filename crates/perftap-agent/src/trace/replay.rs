@@ -1,51 +1,58 @@
 //! Rebuilds a thread's calls from its probes' events.
 //!
-//! The agent keeps no stack of its own. Each event has the stack pointer instead, which tells which
-//! calls an exception, a `longjmp` or a jump into untraced code has ended.
+//! The agent keeps no shadow stack. Instead each event has the stack pointer, which shows the calls
+//! that an exception, a `longjmp` or a jump into untraced code has ended.
 
 use perftap_stacks::{Step, StepKind};
 
-use super::sites::{BACK, EXIT, FIRST_FUNCTION, Traits};
+use super::sites::{EXIT, FIRST_FUNCTION, RETURN_POINT, SiteInfo};
 use crate::layout::{SITE_LOST, SITE_RESUMED, SITE_STALLED};
 use crate::shared::RawEvent;
 
 /// Frames that lie further apart than this, in words, are taken to be on different stacks.
-const SAME_STACK: u64 = (1 << 20) / 8;
-/// Calls deeper than this are counted, as if their parent had returned.
-const DEEPEST: usize = 1 << 20;
-/// How many frames are searched for the one that an event belongs to, across a change of stacks.
-const FARTHEST: usize = 4096;
+const MAX_SAME_STACK_DISTANCE: u64 = (1 << 20) / 8;
+/// Deeper calls are still counted, as if their parent had returned.
+const MAX_DEPTH: usize = 1 << 20;
+/// How many frames are searched for an event's frame after a stack switch.
+const MAX_SEARCH_DEPTH: usize = 4096;
 
 #[derive(Clone, Copy)]
 struct Frame {
     /// Where its return address lies.
     stack: u64,
     site: u32,
-    /// Whether it is hidden, or only carries on the call beneath it.
+    /// Whether it is hidden, or only continues its parent's call.
     is_silent: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Replay {
     frames: Vec<Frame>,
-    /// A signal handler's events can overtake the one that it interrupts, but time must not run back.
+    /// A signal handler's events can precede the one that it interrupts, but time must be
+    /// monotonic.
     time: u64,
 }
 
 impl Replay {
-    /// `traits` has an entry for each site from [`FIRST_FUNCTION`] on.
+    /// `site_info` has an entry for each site from [`FIRST_FUNCTION`] on.
     #[inline]
-    pub fn apply(&mut self, event: RawEvent, time: u64, traits: &[Traits], steps: &mut Vec<Step>) {
+    pub fn apply(
+        &mut self,
+        event: RawEvent,
+        time: u64,
+        site_info: &[SiteInfo],
+        steps: &mut Vec<Step>,
+    ) {
         self.time = self.time.max(time);
         let (before, stack) = (steps.len(), event.stack);
         match (event.site, self.frames.last()) {
-            (FIRST_FUNCTION.., _) => self.enter(event, traits, steps),
-            // The usual case, which the next would also get right.
+            (FIRST_FUNCTION.., _) => self.enter(event, site_info, steps),
+            // A fast path for the usual case, which the next arm would also handle.
             (EXIT, Some(top)) if top.stack == stack => {
                 self.leave_while(steps, |it| it.stack == stack)
             }
             (EXIT, _) => self.unwind(stack + 1, steps),
-            (BACK, _) => self.unwind(stack, steps),
+            (RETURN_POINT, _) => self.unwind(stack, steps),
             (site, _) => return self.mark(site.into(), steps),
         }
         if steps.len() == before {
@@ -69,21 +76,21 @@ impl Replay {
     fn enter(
         &mut self,
         RawEvent { site, stack, .. }: RawEvent,
-        traits: &[Traits],
+        site_info: &[SiteInfo],
         steps: &mut Vec<Step>,
     ) {
-        let traits_of = |site: u32| traits.get((site - FIRST_FUNCTION) as usize).copied();
-        let Some(own) = traits_of(site) else { return };
+        let info_of = |site: u32| site_info.get((site - FIRST_FUNCTION) as usize).copied();
+        let Some(own) = info_of(site) else { return };
         if self.frames.last().is_some_and(|top| top.stack <= stack) {
-            self.make_way(site, stack, own, &traits_of, steps);
+            self.pop_non_callers(site, stack, own, &info_of, steps);
         }
         let is_silent = own.is_hidden
             || self.frames.last().is_some_and(|top| {
-                (own.is_rest || top.stack == stack)
-                    && traits_of(top.site)
-                        .is_some_and(|it| it.identity == own.identity && !it.is_rest)
+                (own.is_split_part || top.stack == stack)
+                    && info_of(top.site)
+                        .is_some_and(|it| it.function_id == own.function_id && !it.is_split_part)
             });
-        if self.frames.len() == DEEPEST {
+        if self.frames.len() == MAX_DEPTH {
             self.leave(steps);
         }
         self.frames.push(Frame { stack, site, is_silent });
@@ -92,21 +99,23 @@ impl Replay {
         }
     }
 
-    /// Ends the calls that cannot be the new one's callers. A function that has jumped to it is one,
-    /// unless the jumps have come round in a circle.
-    fn make_way(
+    /// Ends the calls that cannot be callers of the new one. A function that tail-called it counts
+    /// as a caller, unless the tail calls form a cycle.
+    fn pop_non_callers(
         &mut self,
         site: u32,
         stack: u64,
-        own: Traits,
-        traits_of: &impl Fn(u32) -> Option<Traits>,
+        own: SiteInfo,
+        info_of: &impl Fn(u32) -> Option<SiteInfo>,
         steps: &mut Vec<Step>,
     ) {
-        self.leave_while(steps, |it| it.stack < stack && stack - it.stack < SAME_STACK);
-        let has_jumped =
-            self.frames.last().and_then(|top| traits_of(top.site)).is_some_and(|top| {
-                top.may_jump_on || top.is_import && !own.is_import && top.identity == own.identity
-            });
+        self.leave_while(steps, |it| {
+            it.stack < stack && stack - it.stack < MAX_SAME_STACK_DISTANCE
+        });
+        let has_jumped = self.frames.last().and_then(|top| info_of(top.site)).is_some_and(|top| {
+            top.may_tail_call
+                || top.is_import && !own.is_import && top.function_id == own.function_id
+        });
         let mut chain = self.frames.iter().rev().take_while(|it| it.stack == stack);
         match chain.position(|it| it.site == site) {
             _ if !has_jumped => self.leave_while(steps, |it| it.stack == stack),
@@ -115,13 +124,16 @@ impl Replay {
         }
     }
 
-    /// Ends the calls that were made from the frame which `stack` lies in, on whatever stacks.
+    /// Ends the calls made from the frame that contains `stack`, even those on other stacks.
     fn unwind(&mut self, stack: u64, steps: &mut Vec<Step>) {
-        let is_outer = |it: &Frame| it.stack + 1 >= stack && it.stack + 1 - stack < SAME_STACK;
-        if let Some(depth) = self.frames.iter().rev().take(FARTHEST).position(is_outer) {
+        let is_outer =
+            |it: &Frame| it.stack + 1 >= stack && it.stack + 1 - stack < MAX_SAME_STACK_DISTANCE;
+        if let Some(depth) = self.frames.iter().rev().take(MAX_SEARCH_DEPTH).position(is_outer) {
             (0..depth).for_each(|_| self.leave(steps));
         }
-        self.leave_while(steps, |it| it.stack < stack && stack - it.stack < SAME_STACK);
+        self.leave_while(steps, |it| {
+            it.stack < stack && stack - it.stack < MAX_SAME_STACK_DISTANCE
+        });
     }
 
     #[inline]

@@ -18,18 +18,18 @@ pub struct Selection {
 
 /// The patterns that concern one file.
 pub(crate) struct Filter<'a> {
-    /// Each as it was given, and its part for functions; `None` for all but the tiny ones.
+    /// Each pattern as given, and its function part. `None` matches all but the tiny functions.
     include: Vec<(&'a str, Option<&'a str>)>,
     exclude: Vec<Option<&'a str>>,
-    takes_tiny: bool,
+    includes_tiny: bool,
 }
 
 impl Selection {
     pub(crate) fn for_module<'a>(&'a self, module: &str, is_main: bool) -> Filter<'a> {
         let part = |pattern: &'a str| match split(pattern) {
             Some((wanted, function)) => {
-                let is_meant = if wanted.is_empty() { is_main } else { matches(wanted, module) };
-                is_meant.then_some(Some(function).filter(|&it| it != "*"))
+                let is_match = if wanted.is_empty() { is_main } else { matches(wanted, module) };
+                is_match.then_some(Some(function).filter(|&it| it != "*"))
             }
             None => Some(Some(pattern).filter(|_| !matches(pattern, module))),
         };
@@ -40,13 +40,13 @@ impl Selection {
         if exclude.contains(&None) {
             include.clear();
         }
-        Filter { include, exclude, takes_tiny: self.tiny }
+        Filter { include, exclude, includes_tiny: self.tiny }
     }
 
     /// Whether calls into a library are left out, though their callers are traced.
     pub(crate) fn excludes_import(&self, module: &str, function: &str) -> bool {
         let filter = self.for_module(module, false);
-        filter.exclude.iter().any(|it| it.is_none_or(|it| names(it, function)))
+        filter.exclude.iter().any(|it| it.is_none_or(|it| matches_name(it, function)))
     }
 }
 
@@ -60,36 +60,37 @@ impl<'a> Filter<'a> {
         !self.exclude.is_empty() || self.include.iter().any(|it| it.1.is_some())
     }
 
-    /// The patterns that take in a function, by any of its names.
+    /// The include patterns that match any of a function's names.
     pub fn matching(&self, all: &[String]) -> impl Iterator<Item = &'a str> {
-        let found = self.include.iter().filter(move |it| it.1.is_none_or(|it| names_any(it, all)));
+        let found =
+            self.include.iter().filter(move |it| it.1.is_none_or(|it| matches_any_name(it, all)));
         found.map(|it| it.0)
     }
 
-    pub fn takes(&self, all: &[String], is_tiny: bool) -> bool {
-        let takes = |it: &(&str, Option<&str>)| {
-            it.1.map_or(!is_tiny || self.takes_tiny, |it| names_any(it, all))
+    pub fn selects(&self, all: &[String], is_tiny: bool) -> bool {
+        let selects = |it: &(&str, Option<&str>)| {
+            it.1.map_or(!is_tiny || self.includes_tiny, |it| matches_any_name(it, all))
         };
-        self.include.iter().any(takes)
-            && !self.exclude.iter().flatten().any(|it| names_any(it, all))
+        self.include.iter().any(selects)
+            && !self.exclude.iter().flatten().any(|it| matches_any_name(it, all))
     }
 }
 
-fn names_any(pattern: &str, all: &[String]) -> bool {
-    all.iter().any(|it| names(pattern, it))
+fn matches_any_name(pattern: &str, all: &[String]) -> bool {
+    all.iter().any(|it| matches_name(pattern, it))
 }
 
 fn split(pattern: &str) -> Option<(&str, &str)> {
     pattern.split_once('!').filter(|(module, _)| !module.ends_with("operator"))
 }
 
-/// A C++ function answers to its name without the parameters too.
-fn names(pattern: &str, function: &str) -> bool {
+/// A C++ function also matches by its name without the parameters.
+fn matches_name(pattern: &str, function: &str) -> bool {
     let mut ends = function.match_indices('(').map(|(end, _)| end).chain([function.len()]);
     ends.any(|end| end > 0 && matches(pattern, &function[..end]))
 }
 
-/// Brackets are plain characters here, unlike in a shell's patterns: names are full of them.
+/// Unlike in shell globs, brackets are literal here, because they are common in function names.
 fn matches(pattern: &str, text: &str) -> bool {
     let (mut pattern, mut text) = (pattern.chars(), text.chars());
     let mut last_star = None;
@@ -117,31 +118,42 @@ fn matches(pattern: &str, text: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn takes(include: &[&str], exclude: &[&str], module: &str, name: &str, is_tiny: bool) -> bool {
+    fn selects(
+        include: &[&str],
+        exclude: &[&str],
+        module: &str,
+        name: &str,
+        is_tiny: bool,
+    ) -> bool {
         let own = |patterns: &[&str]| patterns.iter().map(|it| it.to_string()).collect();
         let selection = Selection { include: own(include), exclude: own(exclude), tiny: false };
-        selection.for_module(module, module == "app").takes(&[name.into()], is_tiny)
+        selection.for_module(module, module == "app").selects(&[name.into()], is_tiny)
     }
 
     #[test]
     fn patterns_name_functions_and_modules() {
-        assert!(takes(&[], &[], "app", "f", false) && !takes(&[], &[], "libz.so.1", "f", false));
-        assert!(takes(&["libz*"], &[], "libz.so.1", "f", false));
-        assert!(!takes(&["libz*"], &[], "app", "f", false));
-        assert!(takes(&["a::f"], &[], "libz.so.1", "a::f(int) const", false));
-        assert!(!takes(&["a::f"], &[], "app", "a::fg(int)", false));
         assert!(
-            takes(&["!f?"], &[], "app", "f1", false) && !takes(&["!f?"], &[], "lib", "f1", false)
+            selects(&[], &[], "app", "f", false) && !selects(&[], &[], "libz.so.1", "f", false)
         );
-        assert!(takes(&["A::operator!="], &[], "app", "A::operator!=(A)", false));
-        assert!(takes(&["*[]*"], &[], "app", "A::operator[](int)", false));
-        assert!(!takes(&["*"], &["libc.*"], "libc.so.6", "f", false));
-        assert!(!takes(&[], &["std::*"], "app", "std::sort(int)", false));
+        assert!(selects(&["libz*"], &[], "libz.so.1", "f", false));
+        assert!(!selects(&["libz*"], &[], "app", "f", false));
+        assert!(selects(&["a::f"], &[], "libz.so.1", "a::f(int) const", false));
+        assert!(!selects(&["a::f"], &[], "app", "a::fg(int)", false));
+        assert!(
+            selects(&["!f?"], &[], "app", "f1", false)
+                && !selects(&["!f?"], &[], "lib", "f1", false)
+        );
+        assert!(selects(&["A::operator!="], &[], "app", "A::operator!=(A)", false));
+        assert!(selects(&["*[]*"], &[], "app", "A::operator[](int)", false));
+        assert!(!selects(&["*"], &["libc.*"], "libc.so.6", "f", false));
+        assert!(!selects(&[], &["std::*"], "app", "std::sort(int)", false));
     }
 
     #[test]
     fn tiny_functions_must_be_named() {
-        assert!(!takes(&[], &[], "app", "f", true) && !takes(&["*"], &[], "app", "f", true));
-        assert!(takes(&["f*"], &[], "app", "f", true) && takes(&["app!f"], &[], "app", "f", true));
+        assert!(!selects(&[], &[], "app", "f", true) && !selects(&["*"], &[], "app", "f", true));
+        assert!(
+            selects(&["f*"], &[], "app", "f", true) && selects(&["app!f"], &[], "app", "f", true)
+        );
     }
 }

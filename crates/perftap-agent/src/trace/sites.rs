@@ -4,27 +4,28 @@ use std::hash::BuildHasher;
 
 /// A function is about to return.
 pub(crate) const EXIT: u32 = 4;
-/// Control is back in a function, after a call or an exception: whatever lay deeper has ended.
-pub(crate) const BACK: u32 = 5;
+/// Control is back in a function after a call or an exception, so all deeper calls have ended.
+pub(crate) const RETURN_POINT: u32 = 5;
 /// From here on, each number is the entry of a function.
 pub(crate) const FIRST_FUNCTION: u32 = 8;
 
 /// What the replay needs to know of a function.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Traits {
+pub(crate) struct SiteInfo {
     /// Equal for the copies and pieces of one function, and for the calls to it from other files.
-    pub identity: u32,
-    /// Whether it may jump to another function instead of returning.
-    pub may_jump_on: bool,
-    /// Whether it is the rest of a function whose first lines the compiler has split off.
-    pub is_rest: bool,
-    /// Whether it is a call into another file, seen from outside.
+    pub function_id: u32,
+    /// Whether it may make a tail call instead of returning.
+    pub may_tail_call: bool,
+    /// Whether it is a `.part` function: the remainder after the compiler split off its first
+    /// lines.
+    pub is_split_part: bool,
+    /// Whether it is a call into another file, probed at the call site.
     pub is_import: bool,
     /// Whether it has turned out to lie in a library that is excluded.
     pub is_hidden: bool,
 }
 
-pub(crate) fn identity(stem: &str, address: u64) -> u32 {
+pub(crate) fn function_id(stem: &str, address: u64) -> u32 {
     let hasher = rustc_hash::FxBuildHasher;
     (if stem.is_empty() { hasher.hash_one(address) } else { hasher.hash_one(stem) }) as u32
 }

@@ -1,18 +1,18 @@
-//! Keeps the agent in processes, for their calls or their heaps: attaches, follows their execs and
-//! libraries, and detaches.
+//! Manages the agent in target processes, in trace and memory mode: attaches, follows execs and
+//! library loads, and detaches.
 
 mod drain;
-mod family;
-mod findings;
+mod fork_group;
 mod modules;
+mod operations;
 mod patcher;
 mod plan;
-mod plans;
+mod plan_cache;
 mod reader;
+mod site_table;
 mod slots;
 #[cfg(test)]
 mod tests;
-mod work;
 
 use std::fs::File;
 use std::path::Path;
@@ -33,20 +33,20 @@ use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use self::drain::Drain;
-use self::findings::Findings;
+use self::operations::TracerState;
 use self::patcher::Patcher;
-use self::work::Shared;
+use self::site_table::SiteTable;
 use crate::gate::Held;
-use crate::heap::Sampling;
-use crate::inject::{self, Awaited, Stopped, as_tracer};
+use crate::heap::HeapSampling;
+use crate::inject::{self, PendingExec, StoppedProcess, on_tracer_thread};
 use crate::trace::Selection;
 
-/// What has gathered since the last [`Tracer::take`].
+/// Everything collected since the last [`Tracer::take`].
 #[derive(Default, Serialize, Deserialize)]
 pub struct AgentBatch {
-    /// Each thread's in order.
+    /// In order for each thread.
     pub steps: Vec<Steps>,
-    /// What threads did to their heaps, in order.
+    /// Heap events, in time order.
     pub heap: Vec<Vec<HeapStep>>,
     /// The functions that were selected, and cannot be traced.
     pub skipped: Vec<Skipped>,
@@ -55,12 +55,12 @@ pub struct AgentBatch {
 }
 
 impl AgentBatch {
-    /// Whether it holds no steps.
+    /// Whether it holds no events.
     pub fn is_empty(&self) -> bool {
         self.steps.is_empty() && self.heap.is_empty()
     }
 
-    /// Takes out all but the steps after the first `count` or so.
+    /// Removes and returns about the first `count` events, with all notices and skipped functions.
     pub fn split_off_first(&mut self, count: usize) -> Self {
         fn length_of(sizes: impl Iterator<Item = usize>, count: usize) -> usize {
             sizes
@@ -74,7 +74,7 @@ impl AgentBatch {
         std::mem::replace(self, Self { steps, heap, ..Self::default() })
     }
 
-    /// Adds one that comes after it.
+    /// Appends a later batch.
     pub fn append(&mut self, next: Self) {
         self.steps.extend(next.steps);
         self.heap.extend(next.heap);
@@ -85,7 +85,7 @@ impl AgentBatch {
 
 /// Records the calls or the allocations of processes. Dropping it restores them all.
 pub struct Tracer {
-    shared: Arc<Shared>,
+    shared: Arc<TracerState>,
     drainer: Option<JoinHandle<()>>,
 }
 
@@ -95,26 +95,26 @@ impl Tracer {
         Self::start(selection, None, search)
     }
 
-    /// Records allocations instead of calls, with a sample in about every `interval` bytes. Without
-    /// one, that is all of a launched program's, and a few of any other's.
+    /// Records allocations instead of calls, with one sample per `interval` bytes on average. By
+    /// default, a launched program has every allocation recorded, and any other is sampled.
     pub fn for_heap(interval: Option<u32>, search: Search) -> Result<Self> {
         let nothing = Selection { exclude: vec!["*".into()], ..Selection::default() };
-        Self::start(nothing, Some(Sampling { interval, ..Sampling::default() }), search)
+        Self::start(nothing, Some(HeapSampling { interval, ..HeapSampling::default() }), search)
     }
 
-    fn start(selection: Selection, sampling: Option<Sampling>, search: Search) -> Result<Self> {
+    fn start(selection: Selection, sampling: Option<HeapSampling>, search: Search) -> Result<Self> {
         ensure!(
             perftap_sys::arch::has_thread_pointer_instruction(),
             "tracing needs Linux 5.9 and a processor with FSGSBASE; use `--mode sample` here"
         );
-        let (drain, findings) =
-            (Arc::new(Mutex::new(Drain::new(sampling))), Arc::<Mutex<Findings>>::default());
-        let patcher = Mutex::new(Patcher::new(drain.clone(), findings.clone(), search));
+        let (drain, site_table) =
+            (Arc::new(Mutex::new(Drain::new(sampling))), Arc::<Mutex<SiteTable>>::default());
+        let patcher = Mutex::new(Patcher::new(drain.clone(), site_table.clone(), search));
         let (busy, freed, followed, failures, is_closing) = Default::default();
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(TracerState {
             selection,
             drain,
-            findings,
+            site_table,
             patcher,
             busy,
             freed,
@@ -127,10 +127,11 @@ impl Tracer {
         Ok(Self { shared, drainer: Some(drainer) })
     }
 
-    /// Patches a running process, unless it has inherited our patches. With a `selection` of its own,
-    /// that replaces the tracer's.
+    /// Patches a running process, unless it has inherited our patches. A `selection` overrides the
+    /// tracer's.
     ///
-    /// It records from the next [`Self::take`] on, together with all others that are attached by then.
+    /// It records from the next [`Self::take`] on, together with all others that are attached by
+    /// then.
     pub fn attach(&self, pid: u32, selection: Option<&Selection>) -> Result<()> {
         let _claim = self.shared.claim(pid, false);
         self.shared.attach(pid, selection.unwrap_or(&self.shared.selection), true)?;
@@ -138,7 +139,8 @@ impl Tracer {
         Ok(())
     }
 
-    /// Patches a process that is about to exec `program`, before that runs. It must wait until this returns.
+    /// Patches a process that is about to exec `program`, before the program runs. The process must
+    /// not exec until this returns.
     pub fn await_exec(&self, pid: u32, program: &Path) -> Result<()> {
         if let Some(image) = File::open(program).ok().and_then(|file| Image::map(&file).ok()) {
             inject::check_program(&image)?;
@@ -150,47 +152,48 @@ impl Tracer {
         lock(&self.shared.drain).sampling.iter_mut().for_each(|it| it.launched.extend([pid]));
         let (claim, (sender, watching)) = (self.shared.claim(pid, false), mpsc::channel());
         thread::Builder::new().spawn(move || {
-            let awaited = Awaited { pid, tid: pid, is_persistent: true };
-            let result = claim.0.follow_exec(awaited, || sender.send(Ok(())).is_ok(), None);
+            let pending_exec = PendingExec { pid, tid: pid, retries_exec: true };
+            let result = claim.0.follow_exec(pending_exec, || sender.send(Ok(())).is_ok(), None);
             sender.send(result).ok();
         })?;
         watching.recv()?
     }
 
-    /// Patches a process that is held in the midst of its exec, before the new program runs.
+    /// Patches a process that is blocked in its exec, before the new program runs.
     pub fn attach_held(&self, held: Held) -> Result<()> {
         let (pid, shared) = (held.pid, &self.shared);
         let _claim = shared.claim(pid, false);
-        as_tracer(pid, || {
-            let mut stopped = Stopped::once_released(pid, held)?;
+        on_tracer_thread(pid, || {
+            let mut stopped = StoppedProcess::once_released(pid, held)?;
             lock(&shared.followed).insert(pid, clock::now());
             lock(&shared.patcher).install(&mut stopped, &shared.selection, false)
         })
     }
 
-    /// Restores a process's code, and fails if it keeps its patches. Also call it for one that has exited.
+    /// Restores a process's code, and fails if it keeps its patches. Also call it for one that has
+    /// exited.
     pub fn detach(&self, pid: u32) -> Result<()> {
         let time = clock::now();
-        work::disable(pid);
+        operations::disable(pid);
         self.shared.detach(pid, time);
         lock(&self.shared.failures).remove(&pid).map_or(Ok(()), Err)
     }
 
-    /// Turns the agent off in some processes and their descendants at once, and then restores them.
-    /// Their later [`Self::detach`] tells how that went.
-    pub fn halt(&self, pids: &[u32]) {
+    /// Disables the agent in some processes and their descendants immediately, then restores them.
+    /// A later [`Self::detach`] returns the result for each.
+    pub fn detach_now(&self, pids: &[u32]) {
         let (time, mut waiting) = (clock::now(), pids.to_vec());
         let (mut seen, mut disabled) = (FxHashSet::default(), Vec::new());
         while let Some(pid) = waiting.pop() {
             if seen.insert(pid) {
-                disabled.extend(work::disable(pid).map(|_| pid));
+                disabled.extend(operations::disable(pid).map(|_| pid));
                 waiting.extend(proc::children(pid));
             }
         }
         disabled.into_iter().for_each(|pid| self.shared.detach(pid, time));
     }
 
-    /// Takes note of forks and execs, which must come in order of time.
+    /// Handles fork and exec events, which must come in time order.
     pub fn observe(&self, &Event { time, pid, ref kind, .. }: &Event) {
         match *kind {
             EventKind::Fork { parent_pid, .. } if parent_pid != pid => {
@@ -200,7 +203,7 @@ impl Tracer {
             EventKind::Exec(_) => {
                 lock(&self.shared.drain).leave(pid, time);
                 let shared = self.shared.clone();
-                thread::Builder::new().spawn(move || shared.catch_up_with(pid, time)).ok();
+                thread::Builder::new().spawn(move || shared.attach_after_exec(pid, time)).ok();
             }
             _ => {}
         }
@@ -208,9 +211,9 @@ impl Tracer {
 
     /// Everything that the probes have recorded up to now.
     pub fn take(&self) -> AgentBatch {
-        let skipped = std::mem::take(&mut lock(&self.shared.findings).skipped);
+        let skipped = std::mem::take(&mut lock(&self.shared.site_table).skipped);
         let mut drain = lock(&self.shared.drain);
-        drain.families.values().for_each(|family| family.shared.mute(false));
+        drain.fork_groups.values().for_each(|fork_group| fork_group.shared.set_paused(false));
         drain.read();
         AgentBatch {
             steps: std::mem::take(&mut drain.batches),
@@ -220,19 +223,19 @@ impl Tracer {
         }
     }
 
-    /// The function that steps enter by this number.
+    /// The function that this number refers to in call events.
     pub fn function(&self, number: u32) -> Option<TracedFunction> {
-        lock(&self.shared.findings).function(number)
+        lock(&self.shared.site_table).function(number)
     }
 
     /// The patterns to include that have matched nothing so far.
     pub fn unmatched(&self) -> Vec<String> {
-        let findings = lock(&self.shared.findings);
+        let site_table = lock(&self.shared.site_table);
         self.shared
             .selection
             .include
             .iter()
-            .filter(|it| !findings.matched.contains(*it))
+            .filter(|it| !site_table.matched.contains(*it))
             .cloned()
             .collect()
     }
@@ -245,7 +248,7 @@ impl Drop for Tracer {
         self.drainer.take().map(JoinHandle::join);
         loop {
             let member = lock(&self.shared.drain)
-                .families
+                .fork_groups
                 .values()
                 .find_map(|it| it.members.keys().next().copied());
             let Some(pid) = member.or_else(|| lock(&self.shared.busy).keys().next().copied())

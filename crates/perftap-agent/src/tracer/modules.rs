@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 use crate::inject;
 
-/// A file in a process.
+/// A file mapped in a process.
 #[derive(Clone)]
 pub(super) struct Module {
     pub file: Arc<CodeFile>,
@@ -23,22 +23,23 @@ pub(super) struct Module {
     pub bias: u64,
     pub span: Range<u64>,
     pub is_main: bool,
-    pub traits: FileTraits,
+    pub flags: FileFlags,
 }
 
-/// Functions of the allocators that turn to `mmap` when `brk` fails: glibc's, musl's, jemalloc and tcmalloc.
+/// Symbols of allocators that fall back to `mmap` when `brk` fails: glibc's, musl's, jemalloc and
+/// tcmalloc.
 const ALLOCATORS_WITH_FALLBACK: [&str; 6] =
     ["_int_malloc", "__libc_malloc_impl", "mallocx", "je_mallocx", "_rjem_mallocx", "tc_malloc"];
 
-/// What a file's symbols tell of how its code uses memory.
+/// How a file's code uses memory, inferred from its symbols.
 #[derive(Clone, Copy)]
-pub(super) struct FileTraits {
-    pub may_lock_all: bool,
-    /// Whether it may move the program break for other ends than `malloc`'s, which copes with a failure.
+pub(super) struct FileFlags {
+    pub may_mlockall: bool,
+    /// Whether it may call `brk` other than from a `malloc` that handles failure.
     pub may_need_brk: bool,
 }
 
-impl FileTraits {
+impl FileFlags {
     fn of(image: &Image, is_main: bool) -> Self {
         let defines = |name| !image.functions_named(&[name]).is_empty();
         let is_static = is_main
@@ -47,7 +48,7 @@ impl FileTraits {
                 .values()
                 .all(|it| !matches!(it, perftap_binary::names::Slot::Import(_)));
         Self {
-            may_lock_all: image.imports_any(&["mlockall"]) || is_static && defines("mlockall"),
+            may_mlockall: image.imports_any(&["mlockall"]) || is_static && defines("mlockall"),
             may_need_brk: (is_static || image.imports_any(&["sbrk", "brk", "__sbrk"]))
                 && image.functions_named(&ALLOCATORS_WITH_FALLBACK).is_empty(),
         }
@@ -62,18 +63,18 @@ impl Module {
 
 pub(super) struct Modules {
     pub files: Files,
-    traits: FxHashMap<(u64, bool), FileTraits>,
+    flags: FxHashMap<(u64, bool), FileFlags>,
 }
 
 impl Modules {
     pub fn new(search: Search) -> Self {
-        Self { files: Files::new(search), traits: FxHashMap::default() }
+        Self { files: Files::new(search), flags: FxHashMap::default() }
     }
 
     /// Refuses a program that the agent cannot run in.
     pub fn of(&mut self, pid: u32, maps: &[MapsEntry]) -> Result<Vec<Module>> {
         let tid = inject::live_thread(pid)?;
-        let program = fs::read_link(format!("/proc/{tid}/exe")).context(inject::NO_RIGHTS)?;
+        let program = fs::read_link(format!("/proc/{tid}/exe")).context(inject::PTRACE_DENIED)?;
         self.files.sweep();
         let code = self.files.code(tid, maps);
         let main = main_program(&code, &program);
@@ -91,11 +92,11 @@ impl Modules {
             }
             let extent = image.extent();
             let span = extent.start.wrapping_add(bias)..extent.end.wrapping_add(bias);
-            let traits = *self
-                .traits
+            let flags = *self
+                .flags
                 .entry((file.key(), is_main))
-                .or_insert_with(|| FileTraits::of(&image, is_main));
-            let module = Module { file, image, bias, span, is_main, traits };
+                .or_insert_with(|| FileFlags::of(&image, is_main));
+            let module = Module { file, image, bias, span, is_main, flags };
             if module.image.is_64_bit() && !modules.iter().any(|it| it.is(&module)) {
                 modules.push(module);
             }
@@ -104,8 +105,8 @@ impl Modules {
     }
 }
 
-/// The key of the program's file. `exe` is the loader where that has been run with the program as its
-/// argument, and it is a library.
+/// The key of the main program's file. If the program was started as `ld.so PROGRAM`, `exe` is the
+/// dynamic loader, which is a library.
 fn main_program(code: &[Mapping], exe: &Path) -> Option<u64> {
     let mut files = code.iter().filter_map(|it| {
         let file = it.file.as_ref()?;

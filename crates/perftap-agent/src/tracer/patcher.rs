@@ -1,4 +1,4 @@
-//! Patches processes, and knows where each plan has been applied.
+//! Patches processes, and tracks where each plan has been applied.
 
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -12,12 +12,12 @@ use perftap_sys::threads::lock;
 use rustc_hash::FxHashMap;
 
 use super::drain::Drain;
-use super::findings::{Findings, Sites};
 use super::modules::{Module, Modules};
-use super::plans::{Plans, Process};
-use crate::budget::{Budget, Need};
-use crate::heap::{Loaded, has_own_operators};
-use crate::inject::{self, AddressSpace, Agent, Memory, Placement, Stopped, TableSizes};
+use super::plan_cache::{PlanCache, Process};
+use super::site_table::{SiteTable, Sites};
+use crate::budget::{Budget, Priority};
+use crate::heap::{MappedImage, has_own_operators};
+use crate::inject::{self, AddressSpace, Agent, Memory, Placement, StoppedProcess, TableSizes};
 use crate::trace::Selection;
 
 /// A module with its patches.
@@ -28,20 +28,20 @@ struct Patched {
     placement: Placement,
 }
 
-/// What has been done in any process of a family.
-struct FamilyPatches {
+/// The patches applied in any process of a fork group.
+struct GroupPatches {
     selection: Selection,
     patched: Vec<Patched>,
 }
 
-/// What is to be done in a process.
-pub(super) struct Pending {
+/// The patches that a process still needs.
+pub(super) struct PendingPatches {
     modules: Vec<Module>,
     patched: Vec<Patched>,
     space: Option<AddressSpace>,
 }
 
-impl Pending {
+impl PendingPatches {
     pub fn is_empty(&self) -> bool {
         self.patched.is_empty()
     }
@@ -50,17 +50,18 @@ impl Pending {
         self.patched.iter().map(|it| it.placement.cost).sum()
     }
 
-    fn may_lock_all(&self) -> bool {
-        may_lock_all(&self.modules)
+    fn may_mlockall(&self) -> bool {
+        may_mlockall(&self.modules)
     }
 }
 
-fn may_lock_all(modules: &[Module]) -> bool {
-    modules.iter().any(|it| it.traits.may_lock_all)
+fn may_mlockall(modules: &[Module]) -> bool {
+    modules.iter().any(|it| it.flags.may_mlockall)
 }
 
-/// Whether stubs may go above the heap. Only a program at a low address needs that. It must cope with
-/// a failure of `brk`, and must not have mapped anything in the low 2 GiB, as `MAP_32BIT` does.
+/// Whether stubs may go above the heap. Only a program at a low address needs that. It must cope
+/// with a failure of `brk`, and must not have mapped anything in the low 2 GiB, as `MAP_32BIT`
+/// does.
 fn may_limit_heap(modules: &[Module], maps: &[MapsEntry]) -> bool {
     const LOW: u64 = 1 << 31;
     let Some(main) = modules.iter().find(|it| it.is_main && it.span.end < LOW) else {
@@ -70,45 +71,49 @@ fn may_limit_heap(modules: &[Module], maps: &[MapsEntry]) -> bool {
         it.start >= LOW
             || it.start < main.span.end && it.end > main.span.start
             || it.path.as_os_str() == "[heap]"
-            || inject::is_agents(it)
+            || inject::is_agent_code(it)
     };
-    modules.iter().all(|it| !it.traits.may_need_brk) && maps.iter().all(is_usual)
+    modules.iter().all(|it| !it.flags.may_need_brk) && maps.iter().all(is_usual)
 }
 
 /// How far a detach has got.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Restored {
-    Wholly,
-    /// A thread is in our code, so the detours that let unwinders through that are still there.
-    NotYet,
-    /// They stay.
+    Fully,
+    /// A thread is in our code, so the detours that unwinders need for it are still in place.
+    Partly,
+    /// Those detours stay permanently.
     ExceptUnwinder,
 }
 
 pub(super) struct Patcher {
-    reads_heap: bool,
+    records_heap: bool,
     drain: Arc<Mutex<Drain>>,
-    findings: Arc<Mutex<Findings>>,
+    site_table: Arc<Mutex<SiteTable>>,
     modules: Modules,
-    plans: Plans,
+    plan_cache: PlanCache,
     budget: Budget,
     /// By the inode of the shared memory.
-    families: FxHashMap<u64, FamilyPatches>,
+    fork_groups: FxHashMap<u64, GroupPatches>,
 }
 
 impl Patcher {
-    pub fn new(drain: Arc<Mutex<Drain>>, findings: Arc<Mutex<Findings>>, search: Search) -> Self {
-        let (modules, (budget, families)) = (Modules::new(search), Default::default());
-        let reads_heap = lock(&drain).sampling.is_some();
-        let plans = Plans::new(drain.clone(), findings.clone(), reads_heap);
-        Self { reads_heap, drain, findings, modules, plans, budget, families }
+    pub fn new(
+        drain: Arc<Mutex<Drain>>,
+        site_table: Arc<Mutex<SiteTable>>,
+        search: Search,
+    ) -> Self {
+        let (modules, (budget, fork_groups)) = (Modules::new(search), Default::default());
+        let records_heap = lock(&drain).sampling.is_some();
+        let plan_cache = PlanCache::new(drain.clone(), site_table.clone(), records_heap);
+        Self { records_heap, drain, site_table, modules, plan_cache, budget, fork_groups }
     }
 
-    /// The agent of a process, if it is one of ours, and what that traces.
-    pub fn family_of(&self, pid: u32) -> Option<(Agent, Memory, &Selection)> {
+    /// The agent of a process, if it is one of ours, and its function selection.
+    pub fn fork_group_of(&self, pid: u32) -> Option<(Agent, Memory, &Selection)> {
         let (agent, memory) = Agent::of(pid)?;
-        let is_alive = lock(&self.drain).families.contains_key(&agent.inode);
-        Some((agent, memory, &self.families.get(&agent.inode).filter(|_| is_alive)?.selection))
+        let is_alive = lock(&self.drain).fork_groups.contains_key(&agent.inode);
+        Some((agent, memory, &self.fork_groups.get(&agent.inode).filter(|_| is_alive)?.selection))
     }
 
     /// Plans the patches that a process lacks. This is the slow part, and needs no stop.
@@ -117,23 +122,23 @@ impl Patcher {
         pid: u32,
         selection: &Selection,
         is_at_exec: bool,
-    ) -> Result<Pending> {
+    ) -> Result<PendingPatches> {
         let maps = proc::maps(pid);
         let modules = self.modules.of(pid, &maps)?;
         let tid = inject::live_thread(pid)?;
-        let memory = Memory::open(tid).context(inject::NO_RIGHTS)?;
+        let memory = Memory::open(tid).context(inject::PTRACE_DENIED)?;
         let shared = inject::shared_code(tid)?;
         let agent = Agent::find(&maps, &memory);
         let read_space = || {
             let allowance =
-                self.budget.open_account(pid, may_lock_all(&modules)).allowance(Need::Required);
+                self.budget.open_account(pid, may_mlockall(&modules)).allowance(Priority::Required);
             AddressSpace::read(pid, &maps, agent.map(|it| (it, &memory)), allowance / 2)
         };
         let may_limit_heap = may_limit_heap(&modules, &maps);
         let mut process =
             Process { selection, is_at_exec, may_limit_heap, space: None, read_space: &read_space };
-        let is_alive = |it: &Agent| lock(&self.drain).families.contains_key(&it.inode);
-        let known = agent.filter(is_alive).and_then(|it| self.families.get(&it.inode));
+        let is_alive = |it: &Agent| lock(&self.drain).fork_groups.contains_key(&it.inode);
+        let known = agent.filter(is_alive).and_then(|it| self.fork_groups.get(&it.inode));
         let mut patched = Vec::new();
         for module in &modules {
             let is_there = |it: &&Patched| {
@@ -142,7 +147,7 @@ impl Patcher {
             let sites = match known.and_then(|it| it.patched.iter().find(is_there)) {
                 Some(there) => there.sites.clone(),
                 None => {
-                    let (sites, placement) = self.plans.place(module, &mut process)?;
+                    let (sites, placement) = self.plan_cache.place(module, &mut process)?;
                     patched.extend(placement.map(|placement| Patched {
                         module: module.clone(),
                         sites: sites.clone(),
@@ -151,19 +156,19 @@ impl Patcher {
                     sites
                 }
             };
-            self.plans.add_neighbours(&sites, &modules, selection);
+            self.plan_cache.add_import_candidates(&sites, &modules, selection);
         }
         let space = process.space;
-        agent.inspect(|&agent| self.announce(agent, &modules));
-        Ok(Pending { modules, patched, space })
+        agent.inspect(|&agent| self.add_to_unwinder(agent, &modules));
+        Ok(PendingPatches { modules, patched, space })
     }
 
-    /// Gives a process an agent and its patches, and makes it the first of a family.
+    /// Injects the agent and its patches, and starts a new fork group with this process.
     pub fn install(
         &mut self,
-        stopped: &mut Stopped,
+        stopped: &mut StoppedProcess,
         selection: &Selection,
-        is_mute: bool,
+        is_paused: bool,
     ) -> Result<()> {
         let pid = stopped.pid;
         let old = Agent::find(&proc::maps(pid), &stopped.memory);
@@ -171,8 +176,8 @@ impl Patcher {
             bail!("the perftap with pid {owner} is tracing it; detach that first");
         }
         let pending = self.prepare(pid, selection, stopped.is_at_exec())?;
-        inject::check_process(stopped, self.reads_heap)?;
-        let mut account = self.budget.open_account(pid, pending.may_lock_all());
+        inject::check_process(stopped, self.records_heap)?;
+        let mut account = self.budget.open_account(pid, pending.may_mlockall());
         let status = Status::read(stopped.tid()).context("it has exited")?;
         let (threads, resident) =
             (status.field("Threads").and_then(|it| it.parse().ok()), status.bytes("VmRSS"));
@@ -181,29 +186,29 @@ impl Patcher {
             threads.unwrap_or(1),
             resident.unwrap_or(0),
             interval,
-            account.allowance(Need::Optional),
+            account.allowance(Priority::Optional),
         );
-        account.charge(pid, sizes.total() + pending.cost(), Need::Required)?;
+        account.charge(pid, sizes.total() + pending.cost(), Priority::Required)?;
 
         if let Some(old) = old {
             let may_throw = || pending.modules.iter().any(|it| has_own_operators(&it.image));
-            old.keep_what_is_needed(
+            old.pin_resources_in_use(
                 &stopped.memory,
-                old.occupancy(stopped, &proc::maps(pid)),
+                old.thread_locations(stopped, &proc::maps(pid)),
                 may_throw,
             )?;
             inject::restore(stopped, old, false, None)?;
         }
-        let (agent, shared) = Agent::install(stopped, old, sizes, self.reads_heap)?;
-        shared.mute(is_mute);
+        let (agent, shared) = Agent::install(stopped, old, sizes, self.records_heap)?;
+        shared.set_paused(is_paused);
         let mut drain = lock(&self.drain);
         drain.add(shared, account, pid, clock::now());
-        self.families.retain(|inode, _| drain.families.contains_key(inode));
+        self.fork_groups.retain(|inode, _| drain.fork_groups.contains_key(inode));
         drop(drain);
-        self.announce(agent, &pending.modules);
-        self.families.insert(
+        self.add_to_unwinder(agent, &pending.modules);
+        self.fork_groups.insert(
             agent.inode,
-            FamilyPatches { selection: selection.clone(), patched: Vec::new() },
+            GroupPatches { selection: selection.clone(), patched: Vec::new() },
         );
         self.apply(stopped, agent, pending).inspect_err(|_| {
             inject::restore(stopped, agent, false, None).ok();
@@ -211,44 +216,53 @@ impl Patcher {
         })
     }
 
-    /// Patches the libraries that a member of a family has loaded. An attach also brings back one that
-    /// has been detached.
-    pub fn update(&mut self, stopped: &mut Stopped, is_attach: bool) -> Result<()> {
-        inject::check_process(stopped, self.reads_heap)?;
+    /// Patches the libraries that a group member has loaded. With `is_attach`, it also re-enables a
+    /// member that was detached.
+    pub fn update(&mut self, stopped: &mut StoppedProcess, is_attach: bool) -> Result<()> {
+        inject::check_process(stopped, self.records_heap)?;
         let (agent, _, selection) =
-            self.family_of(stopped.pid).context("it runs another program")?;
+            self.fork_group_of(stopped.pid).context("it runs another program")?;
         let pending = self.prepare(stopped.pid, &selection.clone(), false)?;
         let mut drain = lock(&self.drain);
-        let account = drain.families.get_mut(&agent.inode).context("it has left")?.pool.account();
-        account.may_lock_all |= pending.may_lock_all();
-        account.charge(stopped.pid, pending.cost(), Need::Required)?;
+        let account = drain
+            .fork_groups
+            .get_mut(&agent.inode)
+            .context("it is no longer traced")?
+            .pool
+            .account();
+        account.may_mlockall |= pending.may_mlockall();
+        account.charge(stopped.pid, pending.cost(), Priority::Required)?;
         drop(drain);
         self.apply(stopped, agent, pending)?;
         if is_attach { agent.enable(&stopped.memory) } else { Ok(()) }
     }
 
-    /// Tells the reader of a family's heap what code its stacks may lead through.
-    fn announce(&self, agent: Agent, modules: &[Module]) {
-        let loaded =
-            |it: &Module| Loaded { image: it.image.clone(), bias: it.bias, span: it.span.clone() };
-        if let Some(family) = lock(&self.drain).families.get_mut(&agent.inode)
-            && let Some(heap) = &mut family.heap
+    /// Registers the modules with the group's heap unwinder.
+    fn add_to_unwinder(&self, agent: Agent, modules: &[Module]) {
+        let loaded = |it: &Module| MappedImage {
+            image: it.image.clone(),
+            bias: it.bias,
+            span: it.span.clone(),
+        };
+        if let Some(fork_group) = lock(&self.drain).fork_groups.get_mut(&agent.inode)
+            && let Some(heap) = &mut fork_group.heap
         {
-            heap.load(&family.shared, modules.iter().map(loaded));
+            heap.load(&fork_group.shared, modules.iter().map(loaded));
         }
     }
 
     fn apply(
         &mut self,
-        stopped: &mut Stopped,
+        stopped: &mut StoppedProcess,
         agent: Agent,
-        Pending { patched, space, .. }: Pending,
+        PendingPatches { patched, space, .. }: PendingPatches,
     ) -> Result<()> {
         let Some(space) = space else { return Ok(()) };
         let placements: Vec<Placement> = patched.iter().map(|it| it.placement.clone()).collect();
         let shared = inject::shared_code(stopped.tid())?;
         agent.map_regions(stopped, &space, &placements)?;
-        let known = &mut self.families.get_mut(&agent.inode).context("it has left")?.patched;
+        let known =
+            &mut self.fork_groups.get_mut(&agent.inode).context("it is no longer traced")?.patched;
         for new in patched {
             known.retain(|it| {
                 !it.module.is(&new.module) || it.placement.region != new.placement.region
@@ -257,70 +271,71 @@ impl Patcher {
             let Module { file, image, .. } = &new.module;
             let skipped = inject::apply(stopped, image, &new.placement.linked(), &shared)?;
             let mut names = (!skipped.is_empty()).then(|| Names::quick(image.clone()));
-            for (address, obstacle) in skipped {
+            for (address, skip_reason) in skipped {
                 let name = names.as_mut().and_then(|it| it.lookup(address).pop()?.name);
-                lock(&self.findings).skip(
+                lock(&self.site_table).skip(
                     file,
                     name.unwrap_or(format!("{address:#x}")),
-                    obstacle.reason(),
+                    skip_reason.message(),
                 );
             }
         }
         Ok(())
     }
 
-    /// Takes the patches out of a process whose agent is disabled, and gives its memory back. Unless this
-    /// `is_last_try`, it stops short of that while a thread is in our code.
+    /// Removes the patches from a process whose agent is disabled, and releases its memory. Unless
+    /// `is_last_try`, it stops partway while a thread is in our code.
     pub fn restore(
         &mut self,
-        stopped: &mut Stopped,
+        stopped: &mut StoppedProcess,
         agent: Agent,
         is_last_try: bool,
-        may_run_calls: bool,
+        may_run_syscalls: bool,
     ) -> Result<Restored> {
         let maps = proc::maps(stopped.tid());
-        let occupancy = agent.occupancy(stopped, &maps);
-        let mut patched = self.families.get(&agent.inode).into_iter().flat_map(|it| &it.patched);
-        if is_last_try || !occupancy.is_in_agent {
+        let thread_locations = agent.thread_locations(stopped, &maps);
+        let mut patched = self.fork_groups.get(&agent.inode).into_iter().flat_map(|it| &it.patched);
+        if is_last_try || !thread_locations.is_in_agent {
             let may_throw = || patched.any(|it| has_own_operators(&it.module.image));
-            agent.keep_what_is_needed(&stopped.memory, occupancy, may_throw)?;
+            agent.pin_resources_in_use(&stopped.memory, thread_locations, may_throw)?;
         }
         let restored = match () {
-            () if occupancy.is_in_agent && !is_last_try => Restored::NotYet,
+            () if thread_locations.is_in_agent && !is_last_try => Restored::Partly,
             () if agent.needs_unwinder(&stopped.memory) => Restored::ExceptUnwinder,
-            () => Restored::Wholly,
+            () => Restored::Fully,
         };
-        let keeps_unwinder = restored != Restored::Wholly;
-        // It may have confined itself since the attach.
-        let can_run_calls = may_run_calls
-            && stopped.can_run_calls()
+        let keeps_unwinder = restored != Restored::Fully;
+        // It may have installed a seccomp filter since the attach.
+        let can_run_syscalls = may_run_syscalls
+            && stopped.can_run_syscalls()
             && inject::check_process(stopped, false).is_ok();
         inject::restore(
             stopped,
             agent,
             keeps_unwinder,
-            can_run_calls.then_some(&mut self.modules.files),
+            can_run_syscalls.then_some(&mut self.modules.files),
         )?;
-        if restored == Restored::NotYet {
+        if restored == Restored::Partly {
             return Ok(restored);
         }
         agent.set_restored(&stopped.memory)?;
-        if can_run_calls {
-            let is_done = !occupancy.is_in_agent && self.is_done_with_rings(agent, stopped.pid);
-            // The code is as it was, so a failure here does no harm.
+        if can_run_syscalls {
+            let is_done =
+                !thread_locations.is_in_agent && self.is_done_with_rings(agent, stopped.pid);
+            // The code is already restored, so a failure here is harmless.
             agent.release_memory(stopped, &maps, is_done).ok();
         }
         Ok(restored)
     }
 
-    /// The process is stopped, so it does not wait long for a reader that is far behind.
+    /// The process is stopped, so this waits only briefly for the drain thread's lock.
     fn is_done_with_rings(&self, agent: Agent, pid: u32) -> bool {
         let tries = (0..100).map(|_| {
             self.drain.try_lock().inspect_err(|_| thread::sleep(Duration::from_micros(200)))
         });
         let drain = tries.flatten().next();
         drain.is_some_and(|it| {
-            it.families.get(&agent.inode).is_some_and(|it| it.is_done_with_rings(pid))
+            it.fork_groups.get(&agent.inode).is_some_and(|it| it.is_done_with_rings(pid))
         })
     }
 }

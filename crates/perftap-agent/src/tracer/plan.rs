@@ -1,4 +1,5 @@
-//! Decides where the probes of one file go. The result holds for every process that has room for its stubs.
+//! Decides where the probes of one file go. The result holds for every process that has room for
+//! its stubs.
 
 use std::sync::Arc;
 
@@ -11,24 +12,25 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::arch::{Body, Detour, Flow, Jumps, Probes, StubSpace, Trampolines, choose_patch_sites};
 use crate::heap::Allocators;
 use crate::layout::*;
-use crate::patch::{Callee, Obstacle, Survey};
+use crate::patch::{Callee, CodeScan, SkipReason};
 use crate::trace::Filter;
 use crate::trace::Selection;
-use crate::trace::sites::{BACK, EXIT, Traits, identity};
+use crate::trace::sites::{EXIT, RETURN_POINT, SiteInfo, function_id};
 
-/// A function of up to this many bytes that neither calls nor loops takes less time than its probes.
-const TINY: u64 = 96;
+/// A function of up to this many bytes that neither calls nor loops takes less time than its
+/// probes.
+const MAX_TINY_SIZE: u64 = 96;
 
 const HOOKED: [&str; 4] = ["_dl_debug_state", "execve", "prctl", "syscall"];
 const HOOKS: [u64; 4] = [HOOK_LOADED, HOOK_EXEC, HOOK_PRCTL, HOOK_SYSCALL];
 
-/// Where unwinders look for call frame information.
+/// The functions that unwinders call to find CFI.
 const UNWINDER_FUNCTIONS: [&str; 2] = ["_dl_find_object", "dl_iterate_phdr"];
 const UNWINDER_ROLES: [u64; 2] = [ROLE_FIND_OBJECT, ROLE_ITERATE_PHDR];
 
 /// A function with an entry probe.
 pub(super) struct Site {
-    pub traits: Traits,
+    pub site_info: SiteInfo,
     /// Its address, or for an import that of its slot.
     pub address: u64,
     pub import: Option<Box<[u8]>>,
@@ -46,18 +48,18 @@ pub(super) struct Plan {
     pub notices: Vec<String>,
 }
 
-/// What a plan is made for.
-pub(super) struct Subject<'a> {
+/// The inputs for planning one file.
+pub(super) struct PlanInput<'a> {
     pub image: &'a Arc<Image>,
     pub module: &'a str,
     pub is_main: bool,
     pub selection: &'a Selection,
     pub first_site: u32,
     /// Whether its allocator gets detours.
-    pub reads_heap: bool,
-    /// What is added to its addresses in the process at hand.
+    pub records_heap: bool,
+    /// Its load bias in the current process.
     pub bias: u64,
-    /// Whether that has run none of its code yet.
+    /// Whether that process has run none of its code yet.
     pub is_at_exec: bool,
 }
 
@@ -65,26 +67,26 @@ pub(super) struct Subject<'a> {
 enum Role {
     Untraced,
     Function,
-    /// Seldom-run code of a traced function, which that jumps to.
-    Piece,
+    /// A cold part of a traced function, which that function jumps to.
+    ColdPart,
 }
 
 impl Plan {
-    /// `stub_space` is given a generous guess at the size of the region.
+    /// `stub_space` is called with a generous estimate of the region's size.
     pub fn new(
-        subject: &Subject,
+        input: &PlanInput,
         stub_space: impl FnOnce(u64) -> Result<StubSpace>,
     ) -> Result<Self> {
-        let &Subject {
+        let &PlanInput {
             image,
             module,
             is_main,
             selection,
             first_site,
-            reads_heap,
+            records_heap,
             bias,
             is_at_exec,
-        } = subject;
+        } = input;
         let filter = selection.for_module(module, is_main);
         if is_main || !filter.is_empty() && filter.needs_names() {
             image.download_symbols();
@@ -92,29 +94,29 @@ impl Plan {
         let hooks = image.functions_named(&HOOKED).into_iter();
         let hooks: FxHashMap<u64, u32> =
             hooks.map(|(it, address)| (address, HOOKS[it] as u32)).collect();
-        // glibc's loader runs in the midst of calls, and before the thread pointer is set for good.
+        // glibc's loader runs in the middle of calls, and before the final thread pointer is set.
         let is_selected = !filter.is_empty() && (is_main || !module.starts_with("ld-linux"));
         let Allocators { mut detours, may_be_inlined } =
-            match reads_heap && !module.starts_with("ld-linux") {
+            match records_heap && !module.starts_with("ld-linux") {
                 true => Allocators::find(image),
                 false => Allocators::default(),
             };
         for (index, address) in image.functions_named(&UNWINDER_FUNCTIONS) {
-            detours.insert(address, Detour { shape: [UNWINDER_ROLES[index] as u8, 0, 0, 0] });
+            detours.insert(address, Detour { signature: [UNWINDER_ROLES[index] as u8, 0, 0, 0] });
         }
         let is_hooked = !hooks.is_empty() || !detours.is_empty();
         let mut plan = Self::default();
         plan.notices.extend(may_be_inlined.then(|| {
             format!(
-                "{module} has a global allocator written in Rust. Where the compiler has inlined it, \
-                 allocations are unseen, and freed blocks seem to be alive. `#[inline(never)]` on its \
-                 methods makes every call visible."
+                "{module} has a global allocator written in Rust. Where the compiler has inlined \
+                 it, allocations are unseen, and freed blocks seem to be alive. `#[inline(never)]` \
+                 on its methods makes every call visible."
             )
         }));
-        plan.notices.extend((reads_heap && image.is_go()).then(|| {
+        plan.notices.extend((records_heap && image.is_go()).then(|| {
             format!(
-                "The Go heap of {module} is unseen: the figures hold only what its C code takes from \
-                 `malloc` and `mmap`."
+                "The Go heap of {module} is unseen: the figures hold only what its C code takes \
+                 from `malloc` and `mmap`."
             )
         }));
         if !is_selected && !is_hooked {
@@ -125,14 +127,15 @@ impl Plan {
         let name = |it: &Routine| {
             if filter.needs_names() { names.names_and_aliases_of(it) } else { Vec::new() }
         };
-        let spelled: Vec<Vec<String>> = routines.iter().filter(|_| is_selected).map(name).collect();
+        let demangled: Vec<Vec<String>> =
+            routines.iter().filter(|_| is_selected).map(name).collect();
         let matched =
-            spelled.iter().flat_map(|name| filter.matching(name)).collect::<FxHashSet<_>>();
+            demangled.iter().flat_map(|name| filter.matching(name)).collect::<FxHashSet<_>>();
         plan.matched = matched.into_iter().map(String::from).collect();
         if plan.matched.is_empty() && !is_hooked {
             return Ok(plan);
         }
-        if let Some(reason) = obstacle_to_all(image) {
+        if let Some(reason) = module_skip_reason(image) {
             plan.skipped
                 .extend((!plan.matched.is_empty()).then(|| ("[every function]".into(), reason)));
             return Ok(plan);
@@ -145,16 +148,16 @@ impl Plan {
         };
         let jumps = Jumps::new(image, bias, stub_space(region_size)?, is_at_exec);
         let slots = image.slots();
-        let survey = Survey::new(image, &names, routines, &slots);
-        let roles = vec![Role::Untraced; survey.routines.len()];
-        let (imports, may_leave_unseen) = Default::default();
+        let code_scan = CodeScan::new(image, &names, routines, &slots);
+        let roles = vec![Role::Untraced; code_scan.routines.len()];
+        let (imports, may_miss_exit) = Default::default();
         let mut planner = Planner {
-            survey,
+            code_scan,
             names: &names,
             selection,
             first_site,
             roles,
-            may_leave_unseen,
+            may_miss_exit,
             imports,
             detours,
             jumps,
@@ -165,9 +168,10 @@ impl Plan {
             },
             plan,
         };
-        planner.assign_roles(&filter, &spelled);
+        planner.assign_roles(&filter, &demangled);
         for index in (0..planner.roles.len()).rev() {
-            planner.patch(index, hooks.get(&planner.survey.routines[index].extent.start).copied());
+            planner
+                .patch(index, hooks.get(&planner.code_scan.routines[index].extent.start).copied());
         }
         Ok(planner.plan)
     }
@@ -177,39 +181,39 @@ impl Plan {
 pub fn list_functions(image: Image, selection: &Selection) -> Result<Vec<String>> {
     crate::inject::check_program(&image)?;
     let image = Arc::new(image);
-    // `vsinstr`'s programs join a session before they run, so nothing is in the way of their stubs.
+    // Programs marked by `vsinstr` join a session before they run, so all memory is free for stubs.
     let bias = 1 << 40;
     let space = StubSpace {
         free: std::iter::once(0..bias).collect(),
         max_pages: usize::MAX,
         ..StubSpace::default()
     };
-    let (module, is_main, first_site, reads_heap, is_at_exec) = ("", true, 0, false, false);
-    let subject = Subject {
+    let (module, is_main, first_site, records_heap, is_at_exec) = ("", true, 0, false, false);
+    let input = PlanInput {
         image: &image,
         module,
         is_main,
         selection,
         first_site,
-        reads_heap,
+        records_heap,
         bias,
         is_at_exec,
     };
-    let plan = Plan::new(&subject, |_| Ok(space))?;
+    let plan = Plan::new(&input, |_| Ok(space))?;
     let names = Names::quick(image);
     let traced: FxHashSet<u64> = plan.sites.iter().map(|site| site.address).collect();
     let routines = names.routines().into_iter().filter(|it| traced.contains(&it.extent.start));
-    Ok(routines.map(|routine| shown_name(&names, &routine)).collect())
+    Ok(routines.map(|routine| display_name(&names, &routine)).collect())
 }
 
-fn shown_name(names: &Names, routine: &Routine) -> String {
+fn display_name(names: &Names, routine: &Routine) -> String {
     match routine.symbol {
         [] => format!("{:#x}", routine.extent.start),
         _ => names.names_of(routine).join(FOLDED_SEPARATOR),
     }
 }
 
-fn obstacle_to_all(image: &Image) -> Option<&'static str> {
+fn module_skip_reason(image: &Image) -> Option<&'static str> {
     match () {
         () if image.is_go() => Some("Go's runtime moves stacks and must know all code"),
         () if image.has_text_relocations() => Some("the loader writes into its code"),
@@ -219,13 +223,13 @@ fn obstacle_to_all(image: &Image) -> Option<&'static str> {
 }
 
 struct Planner<'a> {
-    survey: Survey<'a>,
+    code_scan: CodeScan<'a>,
     names: &'a Names,
     selection: &'a Selection,
     first_site: u32,
     roles: Vec<Role>,
-    /// Whether a function may end without one of its exit probes, so that its callers have to tell.
-    may_leave_unseen: Vec<bool>,
+    /// Whether a function may end without hitting an exit probe, so that its callers need a probe.
+    may_miss_exit: Vec<bool>,
     /// The site for each slot.
     imports: FxHashMap<u64, Option<u32>>,
     detours: FxHashMap<u64, Detour>,
@@ -236,65 +240,71 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    fn assign_roles(&mut self, filter: &Filter, spelled: &[Vec<String>]) {
-        let Survey { image, routines, outlines, .. } = &self.survey;
+    fn assign_roles(&mut self, filter: &Filter, demangled: &[Vec<String>]) {
+        let CodeScan { image, routines, summaries, .. } = &self.code_scan;
         let mut context = FrameContext::default();
-        let states: Vec<_> = routines[..spelled.len()]
+        let states: Vec<_> = routines[..demangled.len()]
             .iter()
             .map(|it| image.frame_state(it.extent.start, &mut context))
             .collect();
-        let is_described = states.iter().flatten().count() * 2 > states.len();
-        let is_piece = |index: usize| {
+        let has_cfi = states.iter().flatten().count() * 2 > states.len();
+        let is_cold_part = |index: usize| {
             states[index] == Some(FrameState::Other) || has_suffix(&routines[index], b".cold")
         };
-        self.may_leave_unseen = vec![false; routines.len()];
-        let mut obstacles = Vec::new();
-        for (index, name) in spelled.iter().enumerate() {
-            let (routine, outline) = (&routines[index], &outlines[index]);
+        self.may_miss_exit = vec![false; routines.len()];
+        let mut skip_reasons = Vec::new();
+        for (index, name) in demangled.iter().enumerate() {
+            let (routine, summary) = (&routines[index], &summaries[index]);
             let is_leaf =
-                !outline.may_take_long && !outline.has_indirect_jump && outline.exits.is_empty();
-            if !filter.takes(name, is_leaf && routine.extent.end - routine.extent.start <= TINY) {
+                !summary.may_take_long && !summary.has_indirect_jump && summary.exits.is_empty();
+            if !filter.selects(
+                name,
+                is_leaf && routine.extent.end - routine.extent.start <= MAX_TINY_SIZE,
+            ) {
                 continue;
-            } else if is_piece(index) {
+            } else if is_cold_part(index) {
                 let is_own_function =
                     !matches!(routine.symbol, b"" | b"_start") && !has_suffix(routine, b".cold");
-                obstacles.extend(is_own_function.then_some((index, Obstacle::NotCalled)));
-            } else if states[index].is_none() && is_described {
-                obstacles.push((index, Obstacle::NoUnwindEntry));
+                skip_reasons.extend(is_own_function.then_some((index, SkipReason::NotCalled)));
+            } else if states[index].is_none() && has_cfi {
+                skip_reasons.push((index, SkipReason::NoFde));
             } else if routine.stem().ends_with("able_asynccancel") {
-                obstacles.push((index, Obstacle::Cancellation));
+                skip_reasons.push((index, SkipReason::Cancellation));
             } else {
                 self.roles[index] = Role::Function;
-                self.may_leave_unseen[index] = outline.has_indirect_jump;
-                for target in outline.exits.iter().map(|&exit| self.survey.routine_at(exit)) {
-                    let piece = target.filter(|&it| is_piece(it));
-                    piece.inspect(|&piece| self.roles[piece] = Role::Piece);
-                    self.may_leave_unseen[index] |=
-                        piece.map(|it| &outlines[it]).is_none_or(|piece| {
+                self.may_miss_exit[index] = summary.has_indirect_jump;
+                for target in summary.exits.iter().map(|&exit| self.code_scan.routine_at(exit)) {
+                    let cold_part = target.filter(|&it| is_cold_part(it));
+                    cold_part.inspect(|&cold_part| self.roles[cold_part] = Role::ColdPart);
+                    self.may_miss_exit[index] |=
+                        cold_part.map(|it| &summaries[it]).is_none_or(|cold_part| {
                             let comes_back =
-                                piece.exits.iter().all(|it| routine.extent.contains(it));
-                            piece.returns || piece.has_indirect_jump || !comes_back
+                                cold_part.exits.iter().all(|it| routine.extent.contains(it));
+                            cold_part.returns || cold_part.has_indirect_jump || !comes_back
                         });
                 }
             }
         }
-        obstacles.into_iter().rev().for_each(|(index, obstacle)| self.skip(index, obstacle));
+        skip_reasons
+            .into_iter()
+            .rev()
+            .for_each(|(index, skip_reason)| self.skip(index, skip_reason));
     }
 
     fn patch(&mut self, index: usize, hook: Option<u32>) {
         let role = self.roles[index];
-        let mut callees = self.survey.outlines[index].callees.iter();
-        let is_detoured = self.detours.contains_key(&self.survey.routines[index].extent.start);
+        let mut callees = self.code_scan.summaries[index].callees.iter();
+        let is_detoured = self.detours.contains_key(&self.code_scan.routines[index].extent.start);
         if role == Role::Untraced
             && hook.is_none()
             && !is_detoured
-            && !callees.any(|&it| self.may_leave_unseen[it as usize])
+            && !callees.any(|&it| self.may_miss_exit[it as usize])
         {
             return;
         }
-        if let Err(obstacle) = self.try_patch(index, role, hook) {
+        if let Err(skip_reason) = self.try_patch(index, role, hook) {
             if role == Role::Function || is_detoured {
-                self.skip(index, obstacle);
+                self.skip(index, skip_reason);
             }
             if role != Role::Untraced {
                 self.try_patch(index, Role::Untraced, hook).ok();
@@ -302,69 +312,69 @@ impl Planner<'_> {
         }
     }
 
-    fn try_patch(&mut self, index: usize, role: Role, hook: Option<u32>) -> Result<(), Obstacle> {
-        let (body, pads) = self.survey.body(index)?;
-        let next = self.survey.routines.get(index + 1).map_or(u64::MAX, |it| it.extent.start);
+    fn try_patch(&mut self, index: usize, role: Role, hook: Option<u32>) -> Result<(), SkipReason> {
+        let (body, pads) = self.code_scan.body(index)?;
+        let next = self.code_scan.routines.get(index + 1).map_or(u64::MAX, |it| it.extent.start);
         self.jumps.start_function(next, self.exported.contains(&next));
         let mut probes = self.probes_of_calls(index, &body, role);
         if role != Role::Untraced {
-            pads.into_iter().for_each(|pad| probes[pad].arrival = Some(BACK));
+            pads.into_iter().for_each(|pad| probes[pad].on_entry = Some(RETURN_POINT));
             let returns =
                 probes.iter_mut().zip(&body.instructions).filter(|(_, it)| it.flow == Flow::Return);
-            returns.for_each(|(probes, _)| probes.departure = Some(EXIT));
+            returns.for_each(|(probes, _)| probes.on_transfer = Some(EXIT));
         }
         probes[0].hook = hook;
-        probes[0].detour = self.detours.get(&self.survey.routines[index].extent.start).copied();
-        probes[0].arrival = (role == Role::Function).then(|| self.next_site());
+        probes[0].detour = self.detours.get(&self.code_scan.routines[index].extent.start).copied();
+        probes[0].on_entry = (role == Role::Function).then(|| self.next_site());
         let dead = probes.iter_mut().zip(&body.is_reachable).filter(|(_, reached)| !**reached);
         dead.for_each(|(probes, _)| *probes = Probes::default());
 
         let patch_sites =
             choose_patch_sites(&body, &mut probes, role == Role::Function, &mut self.jumps);
-        let patch_sites = patch_sites.ok_or(Obstacle::NoRoom)?;
+        let patch_sites = patch_sites.ok_or(SkipReason::NoRoom)?;
         if patch_sites.is_copied.contains(&true) {
             self.plan.trampolines.add(&body, &probes, &patch_sites);
         }
         let is_missed =
-            |(probes, copied): (&Probes, &bool)| probes.departure > Some(BACK) && !copied;
+            |(probes, copied): (&Probes, &bool)| probes.on_transfer > Some(RETURN_POINT) && !copied;
         if probes.iter().zip(&patch_sites.is_copied).any(is_missed) {
-            self.skip(index, Obstacle::NoRoomAtCall);
+            self.skip(index, SkipReason::NoRoomAtCall);
         }
         if role == Role::Function {
-            let routine = &self.survey.routines[index];
-            let traits = Traits {
-                identity: identity(routine.stem(), routine.extent.start),
-                may_jump_on: self.may_leave_unseen[index],
-                is_rest: has_suffix(routine, b".part"),
-                ..Traits::default()
+            let routine = &self.code_scan.routines[index];
+            let site_info = SiteInfo {
+                function_id: function_id(routine.stem(), routine.extent.start),
+                may_tail_call: self.may_miss_exit[index],
+                is_split_part: has_suffix(routine, b".part"),
+                ..SiteInfo::default()
             };
-            self.plan.sites.push(Site { traits, address: routine.extent.start, import: None });
+            self.plan.sites.push(Site { site_info, address: routine.extent.start, import: None });
         }
         Ok(())
     }
 
-    /// Probes around the calls into other files, and after those whose end may go unseen.
+    /// Adds probes around calls into other files, and after calls whose exit may be missed.
     fn probes_of_calls(&mut self, index: usize, body: &Body, role: Role) -> Vec<Probes> {
-        let extent = self.survey.routines[index].extent.clone();
+        let extent = self.code_scan.routines[index].extent.clone();
         let mut probes = vec![Probes::default(); body.instructions.len()];
         for (at, it) in body.instructions.iter().enumerate() {
-            let leaves = matches!(it.flow, Flow::JumpThrough(_))
+            let leaves = matches!(it.flow, Flow::JumpViaSlot(_))
                 || it.destination().is_some_and(|target| !extent.contains(&target));
             if !it.is_call() && !leaves {
                 continue;
             }
-            let callee = self.survey.callee(it.flow);
-            if let (Callee::Import(slot, symbol), Role::Function | Role::Piece) = (callee, role)
+            let callee = self.code_scan.callee(it.flow);
+            if let (Callee::Import(slot, symbol), Role::Function | Role::ColdPart) = (callee, role)
                 && let Some(site) = self.import_site(slot, symbol)
             {
-                probes[at].departure = Some(site);
+                probes[at].on_transfer = Some(site);
             }
-            let may_end_unseen = match callee {
-                Callee::Routine(callee) => self.may_leave_unseen[callee],
+            let may_miss_callee_exit = match callee {
+                Callee::Routine(callee) => self.may_miss_exit[callee],
                 _ => role != Role::Untraced,
             };
-            if it.is_call() && may_end_unseen && it.end() < extent.end {
-                probes[at + 1].arrival = Some(BACK);
+            if it.is_call() && may_miss_callee_exit && it.end() < extent.end {
+                probes[at + 1].on_entry = Some(RETURN_POINT);
             }
         }
         probes
@@ -378,9 +388,9 @@ impl Planner<'_> {
             && self.selection.excludes_import("", &self.names.spell(symbol));
         let site = (!is_excluded).then(|| self.next_site());
         if site.is_some() {
-            let identity = identity(&String::from_utf8_lossy(symbol), slot);
-            let traits = Traits { identity, is_import: true, ..Traits::default() };
-            self.plan.sites.push(Site { traits, address: slot, import: Some(symbol.into()) });
+            let function_id = function_id(&String::from_utf8_lossy(symbol), slot);
+            let site_info = SiteInfo { function_id, is_import: true, ..SiteInfo::default() };
+            self.plan.sites.push(Site { site_info, address: slot, import: Some(symbol.into()) });
         }
         *self.imports.entry(slot).or_insert(site)
     }
@@ -389,10 +399,11 @@ impl Planner<'_> {
         self.first_site + self.plan.sites.len() as u32
     }
 
-    fn skip(&mut self, index: usize, obstacle: Obstacle) {
-        self.plan
-            .skipped
-            .push((shown_name(self.names, &self.survey.routines[index]), obstacle.reason()));
+    fn skip(&mut self, index: usize, skip_reason: SkipReason) {
+        self.plan.skipped.push((
+            display_name(self.names, &self.code_scan.routines[index]),
+            skip_reason.message(),
+        ));
     }
 }
 

@@ -3,27 +3,27 @@
 use perftap_collect::proc;
 use perftap_stacks::{HeapStep, Steps};
 
-use crate::clock::TickClock;
+use crate::clock::TscClock;
 use crate::layout::{CALIBRATION_PROBES, SITE_CALIBRATE, SPARE_EVENTS};
-use crate::shared::{Id, Ring, TICK_BITS};
+use crate::shared::{Id, Ring, TSC_BITS};
 use crate::trace::Replay;
-use crate::trace::sites::Traits;
+use crate::trace::sites::SiteInfo;
 
-/// How long an event may stay half written before it is given up: a signal handler that interrupts a
+/// How long an event may stay half written before it is skipped: a signal handler that interrupts a
 /// probe may never return.
 const WRITE_TIMEOUT: u64 = 50_000_000;
-/// How long a ring is silent before we look whether its thread has ended.
-const QUIET: u64 = 20_000_000;
+/// How long a ring must be idle before we check whether its thread has exited.
+const IDLE_THRESHOLD: u64 = 20_000_000;
 
-/// What one pass over the rings needs, and what it gives.
-pub(super) struct Reading<'a> {
-    pub clock: TickClock,
-    pub traits: &'a [Traits],
+/// The inputs and outputs of one pass over the rings.
+pub(super) struct ReadPass<'a> {
+    pub clock: TscClock,
+    pub site_info: &'a [SiteInfo],
     /// The latest measurement of a probe's cost, in picoseconds.
     pub probe_cost: &'a mut u32,
     pub batches: &'a mut Vec<Steps>,
     pub new_threads: &'a mut Vec<(u32, u32)>,
-    /// The heap's steps from before the pass `began`.
+    /// The heap's events from before the pass `began`.
     pub heap: Vec<HeapStep>,
     pub began: u64,
     /// Whether some ring is filling quickly, or its thread is waiting.
@@ -38,7 +38,7 @@ pub(super) struct Reader {
     probe_cost: Option<u32>,
     /// How many of the thread's dropped events have been reported.
     dropped: u64,
-    /// When it last had an event, and when to look for its thread next.
+    /// When it last had an event, and when to check next whether its thread has exited.
     last_active: u64,
     next_check: u64,
 }
@@ -54,45 +54,47 @@ impl Reader {
             probe_cost,
             dropped,
             last_active: now,
-            next_check: now + QUIET,
+            next_check: now + IDLE_THRESHOLD,
         }
     }
 
-    /// It reads `/proc` only when the ring has been silent for a while, and is false otherwise.
+    /// Checks `/proc` only once the ring has been idle for a while, and returns false until then.
     pub fn has_ended(&mut self, now: u64) -> bool {
         let is_due = now >= self.next_check;
         if is_due {
-            self.next_check = now + (now - self.last_active).clamp(QUIET, 50 * QUIET);
+            self.next_check =
+                now + (now - self.last_active).clamp(IDLE_THRESHOLD, 50 * IDLE_THRESHOLD);
         }
         is_due && proc::thread_stat(self.pid, self.tid).is_none_or(|it| it.state == b'Z')
     }
 
     pub fn note_activity(&mut self, now: u64) {
-        (self.last_active, self.next_check) = (now, now + QUIET);
+        (self.last_active, self.next_check) = (now, now + IDLE_THRESHOLD);
     }
 
-    /// Reads the events of probes. Returns how many it has given up, because they were never written.
+    /// Reads probe events. Returns how many it skipped because they were never written.
     pub fn read_calls(
         &mut self,
         ring: &mut Ring,
         replay: &mut Replay,
-        reading: &mut Reading,
+        read_pass: &mut ReadPass,
         now: u64,
         has_ended: bool,
     ) -> u64 {
-        let (clock, traits) = (reading.clock, reading.traits);
+        let (clock, site_info) = (read_pass.clock, read_pass.site_info);
         let (mut steps, mut skipped) = (Vec::with_capacity(ring.left() as usize), 0);
         while ring.left() > 0 {
-            // In portions, so that a thread which waits for room gets some soon.
+            // Read in chunks, so that a thread waiting for room gets some soon.
             let count = ring.read(ring.capacity() / 8, |event| {
-                let time = clock.time(event.tick, TICK_BITS);
+                let time = clock.time(event.tick, TSC_BITS);
                 if u64::from(event.site) == SITE_CALIBRATE {
                     self.calibrate(time);
                 } else {
-                    replay.apply(event, time, traits, &mut steps);
+                    replay.apply(event, time, site_info, &mut steps);
                 }
             });
-            // An event that holds up a full ring will not be written: its thread is waiting for room.
+            // An unwritten event that blocks a full ring will stay so: its thread is waiting for
+            // room.
             let is_full = ring.left() > ring.capacity() - 2 * SPARE_EVENTS;
             if count > 0 {
                 self.note_activity(now);
@@ -103,28 +105,28 @@ impl Reader {
                 ring.skip(1);
                 skipped += 1;
             } else {
-                // Until others follow it, the event may just be that of a thread which is not running.
+                // If no events follow it, its thread may simply have been preempted.
                 self.last_active = if ring.left() > 1 { self.last_active } else { now };
                 break;
             }
         }
-        *reading.probe_cost = self.probe_cost.unwrap_or(*reading.probe_cost);
+        *read_pass.probe_cost = self.probe_cost.unwrap_or(*read_pass.probe_cost);
         if !steps.is_empty() || skipped > 0 {
-            let (pid, tid, probe_cost) = (self.pid, self.tid, *reading.probe_cost);
-            reading.batches.push(Steps { pid, tid, probe_cost, dropped: skipped, steps });
+            let (pid, tid, probe_cost) = (self.pid, self.tid, *read_pass.probe_cost);
+            read_pass.batches.push(Steps { pid, tid, probe_cost, dropped: skipped, steps });
         }
         skipped
     }
 
     /// Reports the events that the thread has dropped, given their total.
-    pub fn report_dropped(&mut self, total: u64, reading: &mut Reading) {
+    pub fn report_dropped(&mut self, total: u64, read_pass: &mut ReadPass) {
         if let dropped @ 1.. = total.wrapping_sub(std::mem::replace(&mut self.dropped, total)) {
-            let (pid, tid, probe_cost) = (self.pid, self.tid, *reading.probe_cost);
-            reading.batches.push(Steps { pid, tid, probe_cost, dropped, steps: Vec::new() });
+            let (pid, tid, probe_cost) = (self.pid, self.tid, *read_pass.probe_cost);
+            read_pass.batches.push(Steps { pid, tid, probe_cost, dropped, steps: Vec::new() });
         }
     }
 
-    /// Takes the mean time between the probes, less the slowest, which met a cold cache or an interrupt.
+    /// Takes the mean time between probes, without outliers caused by a cold cache or an interrupt.
     #[cold]
     fn calibrate(&mut self, time: u64) {
         self.calibration.push(time);

@@ -1,9 +1,9 @@
 //! Gives each thread a ring, and a larger one once it is busy.
 
-use crate::budget::Need;
+use crate::budget::Priority;
 use crate::shared::{Allocation, Pool, SharedMemory, Slot};
 
-/// What we know of the rings of one slot. The target's word for that is not trusted.
+/// Our own record of one slot's rings. The copy in shared memory is not trusted.
 #[derive(Clone, Copy, Default)]
 pub(super) struct SlotRings {
     /// The one that holds the events.
@@ -12,7 +12,7 @@ pub(super) struct SlotRings {
     offered: Option<Allocation>,
     /// Whether its process has failed to map one.
     has_refused: bool,
-    /// How many events have been read since a time.
+    /// The number of events read recently, and the start of that period.
     recent: (u64, u64),
 }
 
@@ -20,11 +20,12 @@ impl SlotRings {
     /// Has a ring ready in a free slot, so that a new thread need not wait for one.
     pub fn prepare(&mut self, slot: Slot, shared: &SharedMemory, pool: &mut Pool, pid: u32) {
         if self.offered.is_none() {
-            self.offer(slot, pool.first_ring(shared, pid, Need::Optional));
+            self.offer(slot, pool.first_ring(shared, pid, Priority::Optional));
         }
     }
 
-    /// Follows a switch, and answers a thread that is waiting. Returns whether it is.
+    /// Handles a change of rings, and answers a thread that is waiting for room. Returns whether it
+    /// was waiting.
     pub fn update(&mut self, slot: Slot, shared: &SharedMemory, pool: &mut Pool, pid: u32) -> bool {
         if let Some(new) = self.offered.take_if(|it| slot.uses(*it)) {
             self.current.replace(new).into_iter().for_each(|old| pool.free(old));
@@ -36,7 +37,7 @@ impl SlotRings {
         let wanted = slot.wanted();
         match (self.current, wanted) {
             _ if self.offered.is_some() || self.has_refused => {}
-            (None, _) => self.offer(slot, pool.first_ring(shared, pid, Need::Required)),
+            (None, _) => self.offer(slot, pool.first_ring(shared, pid, Priority::Required)),
             (Some(old), Some(events)) => {
                 self.offer(slot, pool.larger_ring(shared, pid, old, events))
             }

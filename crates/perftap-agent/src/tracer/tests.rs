@@ -1,4 +1,4 @@
-//! What must hold for the plan of any file, checked on the C library and on this very program.
+//! Invariants of any file's plan, checked on libc and on the test executable.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -12,8 +12,8 @@ use perftap_binary::Image;
 use perftap_binary::names::Names;
 use perftap_collect::proc;
 
-use super::plan::{Plan, Subject};
-use crate::arch::{JUMP_LENGTH, Linked, PAGE, PatchRecord, StubSpace, decode};
+use super::plan::{Plan, PlanInput};
+use crate::arch::{JUMP_LENGTH, LinkedRegion, PAGE, PatchRecord, StubSpace, decode};
 use crate::layout::REGION_EH_FRAME_HDR;
 use crate::trace::Selection;
 
@@ -33,19 +33,19 @@ fn images() -> Vec<Arc<Image>> {
 /// For a running process in which only the memory below the file is free.
 fn plan(image: &Arc<Image>, existing: BTreeMap<u64, u64>) -> Plan {
     let selection = &Selection { tiny: true, ..Selection::default() };
-    let (module, is_main, first_site, reads_heap, is_at_exec) = ("", true, 8, true, false);
-    let subject = Subject {
+    let (module, is_main, first_site, records_heap, is_at_exec) = ("", true, 8, true, false);
+    let input = PlanInput {
         image,
         module,
         is_main,
         selection,
         first_site,
-        reads_heap,
+        records_heap,
         bias: BIAS,
         is_at_exec,
     };
     let free = std::iter::once(BIAS - (2 << 30)..REGION).collect();
-    Plan::new(&subject, |_| {
+    Plan::new(&input, |_| {
         Ok(StubSpace { free, existing, max_pages: 16384, ..StubSpace::default() })
     })
     .unwrap()
@@ -55,8 +55,8 @@ fn follow_jump(address: u64, code: &[u8]) -> Option<u64> {
     decode(code, address).next()?.destination()
 }
 
-fn linked(plan: &Plan) -> Linked<'_> {
-    Linked { trampolines: &plan.trampolines, region: REGION, bias: BIAS }
+fn linked(plan: &Plan) -> LinkedRegion<'_> {
+    LinkedRegion { trampolines: &plan.trampolines, region: REGION, bias: BIAS }
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn a_patch_changes_one_instruction_and_relies_on_no_other_patch() {
             // Padding after a jump never runs.
             let mut is_dead = false;
             starts.extend(code.filter_map(|it| {
-                let is_padding = is_dead && it.is_filler;
+                let is_padding = is_dead && it.is_nop_or_int3;
                 is_dead = is_padding || !it.falls_through();
                 (!is_padding).then_some(it.address + BIAS)
             }));
@@ -114,7 +114,7 @@ fn a_patch_changes_one_instruction_and_relies_on_no_other_patch() {
 }
 
 #[test]
-fn the_cfi_leads_from_each_jumps_target_back_to_its_instruction() {
+fn cfi_unwinds_each_jump_target_to_its_original_instruction() {
     for image in images() {
         let plan = plan(&image, BTreeMap::new());
         let bytes = linked(&plan).contents(0, 0);
@@ -153,7 +153,8 @@ fn the_cfi_leads_from_each_jumps_target_back_to_its_instruction() {
                 let value = u64::from_le_bytes(
                     *expression.get(&frames).unwrap().0.slice().last_chunk().unwrap(),
                 );
-                // A trampoline that undoes the function's first instructions skips those that need no undoing.
+                // A trampoline that undoes the function's first instructions skips those that need
+                // no undoing.
                 assert!(
                     (address - 16..=address).contains(&(value - 1))
                         && (value - 1 == address || pc >= REGION)
@@ -164,7 +165,7 @@ fn the_cfi_leads_from_each_jumps_target_back_to_its_instruction() {
 }
 
 #[test]
-fn a_stub_is_kept_for_its_instruction_and_never_serves_another() {
+fn a_stub_is_reused_only_for_the_same_instruction() {
     let image = &images()[0];
     let stubs_of = |plan: &Plan| -> BTreeMap<u64, u64> {
         linked(plan).records().filter(|it| it.is_punned).map(|it| (it.target, it.address)).collect()

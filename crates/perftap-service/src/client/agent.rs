@@ -1,4 +1,5 @@
-//! The agent's tracer: here for this account's processes, or in the service for another's.
+//! Runs the agent's tracer locally for this user's processes, or via the service for another
+//! user's.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -16,12 +17,12 @@ use perftap_sys::threads::lock;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Connection;
-use crate::protocol::{AgentRequest, AgentWork, Purpose};
+use crate::protocol::{AgentMode, AgentRequest, Purpose};
 
-const ONE_ACCOUNT: &str =
-    "in this mode a session reaches the processes of one account; start another";
+const ONE_USER_ONLY: &str =
+    "in this mode a session can record the processes of only one user; start another";
 
-impl AgentWork {
+impl AgentMode {
     pub(crate) fn start(&self, search: Search) -> Result<trace::Tracer> {
         match self {
             Self::Calls(selection) => trace::Tracer::new(selection.clone(), search),
@@ -30,16 +31,17 @@ impl AgentWork {
     }
 }
 
-/// It has the methods of [`trace::Tracer`]. The session's first target decides where they run.
+/// Has the same methods as [`trace::Tracer`]. The session's first target decides where they run.
 pub struct Tracer {
-    work: AgentWork,
-    is_served: bool,
+    work: AgentMode,
+    uses_service: bool,
     local: trace::Tracer,
     has_local_targets: AtomicBool,
     remote: Mutex<Option<Remote>>,
     followed: Mutex<FxHashSet<u32>>,
-    /// Those that the service is to halt. Whichever thread has the connection next tells it.
-    halting: Mutex<Vec<u32>>,
+    /// The pids to send in the next `DetachNow`. Whichever thread uses the connection next sends
+    /// it.
+    pending_detaches: Mutex<Vec<u32>>,
 }
 
 struct Remote {
@@ -49,27 +51,27 @@ struct Remote {
 }
 
 impl Tracer {
-    /// Only a session that `is_served` turns to the service.
-    pub fn new(work: AgentWork, is_served: bool, search: Search) -> Result<Self> {
-        let (has_local_targets, remote, followed, halting) = Default::default();
+    /// The service is used only if `uses_service` is set.
+    pub fn new(work: AgentMode, uses_service: bool, search: Search) -> Result<Self> {
+        let (has_local_targets, remote, followed, pending_detaches) = Default::default();
         Ok(Self {
             local: work.start(search)?,
             work,
-            is_served,
+            uses_service,
             has_local_targets,
             remote,
             followed,
-            halting,
+            pending_detaches,
         })
     }
 
     /// Patches a running process.
     pub fn attach(&self, pid: u32, selection: Option<&Selection>) -> Result<()> {
-        let us = rustix::process::geteuid().as_raw();
-        if !self.is_served || proc::uid(pid).is_none_or(|owner| owner == us) {
+        let euid = rustix::process::geteuid().as_raw();
+        if !self.uses_service || proc::uid(pid).is_none_or(|owner| owner == euid) {
             return self.locally(pid, |tracer| tracer.attach(pid, selection));
         }
-        ensure!(!self.has_local_targets.load(Relaxed), ONE_ACCOUNT);
+        ensure!(!self.has_local_targets.load(Relaxed), ONE_USER_ONLY);
         let mut remote = lock(&self.remote);
         let remote = match &mut *remote {
             Some(remote) => remote,
@@ -81,7 +83,7 @@ impl Tracer {
         };
         remote
             .connection
-            .ask(&AgentRequest::Attach(pid))
+            .call(&AgentRequest::Attach(pid))
             .inspect(|()| lock(&self.followed).extend([pid]))
     }
 
@@ -90,7 +92,7 @@ impl Tracer {
         self.locally(pid, |tracer| tracer.await_exec(pid, program))
     }
 
-    /// Patches a process that is held in the midst of its exec.
+    /// Patches a process that is blocked in its exec.
     pub fn attach_held(&self, held: Held) -> Result<()> {
         self.locally(held.pid, |tracer| tracer.attach_held(held))
     }
@@ -98,9 +100,9 @@ impl Tracer {
     /// Restores a process's code.
     pub fn detach(&self, pid: u32) -> Result<()> {
         lock(&self.followed).remove(&pid);
-        match self.ask(&AgentRequest::Detach(pid)) {
+        match self.call(&AgentRequest::Detach(pid)) {
             None => self.local.detach(pid),
-            // A service that has hung up has restored all processes.
+            // If the service has closed the connection, it has restored all processes.
             Some(answer) => answer
                 .map_or(Ok(()), |failure: Option<String>| failure.map_or(Ok(()), |it| bail!(it))),
         }
@@ -111,24 +113,25 @@ impl Tracer {
         lock(&self.followed).iter().copied().collect()
     }
 
-    /// Restores some processes now, from any thread. Their later [`Self::detach`] tells how that went.
-    pub fn halt(&self, pids: &[u32]) {
-        lock(&self.halting).extend(pids);
-        let is_remote = lock(&self.remote).as_mut().map(|remote| self.send_halt(remote)).is_some();
+    /// Restores some processes now, from any thread. A later [`Self::detach`] returns each result.
+    pub fn detach_now(&self, pids: &[u32]) {
+        lock(&self.pending_detaches).extend(pids);
+        let is_remote =
+            lock(&self.remote).as_mut().map(|remote| self.send_detach_now(remote)).is_some();
         if !is_remote {
-            lock(&self.halting).clear();
-            self.local.halt(pids);
+            lock(&self.pending_detaches).clear();
+            self.local.detach_now(pids);
         }
     }
 
-    fn send_halt(&self, remote: &mut Remote) {
-        let pids = std::mem::take(&mut *lock(&self.halting));
+    fn send_detach_now(&self, remote: &mut Remote) {
+        let pids = std::mem::take(&mut *lock(&self.pending_detaches));
         if !pids.is_empty() {
-            remote.connection.ask::<()>(&AgentRequest::Halt(pids)).ok();
+            remote.connection.call::<()>(&AgentRequest::DetachNow(pids)).ok();
         }
     }
 
-    /// Takes note of forks and execs.
+    /// Handles fork and exec events.
     pub fn observe(&self, event: &Event) {
         let parent = match event.kind {
             EventKind::Fork { parent_pid, .. } if parent_pid != event.pid => Some(parent_pid),
@@ -136,7 +139,7 @@ impl Tracer {
             _ => return,
         };
         lock(&self.followed).extend(parent.map(|_| event.pid));
-        if self.ask::<()>(&AgentRequest::Observe(event.time, event.pid, parent)).is_none() {
+        if self.call::<()>(&AgentRequest::Observe(event.time, event.pid, parent)).is_none() {
             self.local.observe(event);
         }
     }
@@ -145,7 +148,7 @@ impl Tracer {
     pub fn take(&self) -> AgentBatch {
         let mut all = AgentBatch::default();
         loop {
-            match self.ask::<(AgentBatch, bool)>(&AgentRequest::Take) {
+            match self.call::<(AgentBatch, bool)>(&AgentRequest::Take) {
                 None => return self.local.take(),
                 Some(Ok((part, has_more))) => {
                     all.append(part);
@@ -155,14 +158,14 @@ impl Tracer {
                 }
                 Some(Err(error)) => {
                     all.notices
-                        .push(format!("The perftap service took its agent away early: {error:#}."));
+                        .push(format!("The perftap service detached its agent early: {error:#}."));
                     return all;
                 }
             }
         }
     }
 
-    /// The function that steps enter by this number.
+    /// The function that this number refers to in call events.
     pub fn function(&self, number: u32) -> Option<TracedFunction> {
         match &mut *lock(&self.remote) {
             Some(remote) => remote.function(number),
@@ -172,12 +175,12 @@ impl Tracer {
 
     /// The patterns to include that have matched nothing so far.
     pub fn unmatched(&self) -> Vec<String> {
-        self.ask(&AgentRequest::Unmatched)
+        self.call(&AgentRequest::Unmatched)
             .map_or_else(|| self.local.unmatched(), Result::unwrap_or_default)
     }
 
     fn locally(&self, pid: u32, work: impl FnOnce(&trace::Tracer) -> Result<()>) -> Result<()> {
-        ensure!(lock(&self.remote).is_none(), ONE_ACCOUNT);
+        ensure!(lock(&self.remote).is_none(), ONE_USER_ONLY);
         work(&self.local)?;
         self.has_local_targets.store(true, Relaxed);
         lock(&self.followed).insert(pid);
@@ -185,20 +188,20 @@ impl Tracer {
     }
 
     /// `None` unless the tracer runs in the service.
-    fn ask<T: serde::de::DeserializeOwned>(&self, request: &AgentRequest) -> Option<Result<T>> {
+    fn call<T: serde::de::DeserializeOwned>(&self, request: &AgentRequest) -> Option<Result<T>> {
         let mut remote = lock(&self.remote);
-        self.send_halt(remote.as_mut()?);
-        Some(remote.as_mut()?.connection.ask(request))
+        self.send_detach_now(remote.as_mut()?);
+        Some(remote.as_mut()?.connection.call(request))
     }
 }
 
 impl Remote {
     fn function(&mut self, number: u32) -> Option<TracedFunction> {
-        let found: Option<_> = self.connection.ask(&AgentRequest::Function(number)).ok()?;
+        let found: Option<_> = self.connection.call(&AgentRequest::Function(number)).ok()?;
         let (key, address, name) = found?;
         if !self.files.contains_key(&key) {
             let (path, modified): (OsString, u64) =
-                self.connection.ask(&AgentRequest::File(key)).ok()?;
+                self.connection.call(&AgentRequest::File(key)).ok()?;
             let mut bytes = Vec::new();
             self.connection.bytes(&mut bytes).ok()?;
             let location = Location { path: path.into(), root: None };

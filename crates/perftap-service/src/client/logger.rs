@@ -12,7 +12,7 @@ use perftap_stacks::{Event, EventKind};
 use super::Connection;
 use crate::protocol::{LogBatch, LogRequest, Purpose};
 
-/// Logs the tracepoints that are left after these were added or removed in turn.
+/// Logs the tracepoints that remain after applying these additions and removals in order.
 pub fn logger(changes: &[(Vec<String>, bool)]) -> Option<Result<Box<dyn Collector>>> {
     let opened = Connection::open::<Vec<EventType>>(&Purpose::Log(changes.to_vec()))?;
     Some(opened.map(|(connection, types)| {
@@ -36,11 +36,11 @@ impl Collector for Logger {
     }
 
     fn attach(&mut self, pid: u32, _program: &Path) -> Result<()> {
-        self.connection.ask(&LogRequest::Attach(pid)).context("the perftap service refuses")
+        self.connection.call(&LogRequest::Attach(pid)).context("the perftap service refuses")
     }
 
     fn detach(&mut self, pid: u32) {
-        self.connection.ask::<()>(&LogRequest::Detach(pid)).ok();
+        self.connection.call::<()>(&LogRequest::Detach(pid)).ok();
     }
 
     fn switch(&mut self, _: IsOn) {}
@@ -49,10 +49,10 @@ impl Collector for Logger {
         self.failure.as_deref()
     }
 
-    fn poll(&mut self, _: &mut Files, audit: Option<Audit>) -> Harvest {
-        let closing = audit.is_some_and(|audit| audit.closing);
+    fn poll(&mut self, _: &mut Files, reconciliation: Option<Audit>) -> Harvest {
+        let closing = reconciliation.is_some_and(|reconciliation| reconciliation.closing);
         let LogBatch { hits, notices, lost_track } =
-            match self.connection.ask(&LogRequest::Poll { closing }) {
+            match self.connection.call(&LogRequest::Poll { closing }) {
                 Ok(batch) => batch,
                 Err(error) => {
                     self.failure =

@@ -1,4 +1,4 @@
-//! A session's way to the service. Where no service runs, its functions give `None`.
+//! The client that sessions use. If the service is not running, its functions return `None`.
 
 mod agent;
 mod logger;
@@ -18,37 +18,38 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::SOCKET;
-use crate::policy::{Account, Level, Policy, Rights};
+use crate::policy::{Level, Policy, Rights, UserIdentity};
 use crate::protocol::{Answer, Purpose, Refusal, fingerprint};
 use crate::wire::Wire;
 
 /// Planning the patches of a large program takes the longest.
-const LONGEST_WAIT: Duration = Duration::from_secs(120);
+const MAX_WAIT: Duration = Duration::from_secs(120);
 
-const GREETING_TIME: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What this account gets from the service, if that runs.
+/// This user's rights under the service's policy, if the service is running.
 pub fn rights() -> Option<Rights> {
-    crate::server::running().map(|_| Policy::read().rights(&Account::own()))
+    crate::server::running().map(|_| Policy::read().rights(&UserIdentity::own()))
 }
 
-/// The processes, and whether this account may attach to each, by its own means or the service's.
+/// The processes, and whether this user may attach to each, directly or via the service.
 pub fn processes() -> Vec<ProcessRow> {
-    let (mut rows, lent) = (targets::list(), rights().unwrap_or_default());
+    let (mut rows, via_service) = (targets::list(), rights().unwrap_or_default());
     for row in rows.iter_mut().filter(|row| !row.may_attach) {
-        let level = proc::owner(row.pid).map(|owner| lent.level_for(owner));
+        let level = proc::owner(row.pid).map(|owner| via_service.level_for(owner));
         row.may_attach = level >= Some(Level::Sample);
     }
     rows
 }
 
-/// The events, and whether this account can sample each, by its own means or the service's.
+/// The events, and whether this user can sample each, directly or via the service.
 pub fn events() -> Vec<Listed> {
     let own = events::list();
     let asked = own.iter().any(|it| !it.works).then(|| Connection::open(&Purpose::ListEvents));
-    let lent: Vec<Listed> = asked.flatten().and_then(Result::ok).map(|it| it.1).unwrap_or_default();
+    let via_service: Vec<Listed> =
+        asked.flatten().and_then(Result::ok).map(|it| it.1).unwrap_or_default();
     let better = |own: Listed| {
-        lent.iter().find(|it| it.name == own.name && it.works).cloned().unwrap_or(own)
+        via_service.iter().find(|it| it.name == own.name && it.works).cloned().unwrap_or(own)
     };
     own.into_iter().map(better).collect()
 }
@@ -60,7 +61,7 @@ pub fn event(name: &str, pace: Pace) -> Option<Result<SamplingEvent>> {
 
 struct Connection {
     wire: Wire,
-    /// Why nothing more will be answered.
+    /// Why the connection has ended, if it has.
     end: Option<String>,
 }
 
@@ -72,28 +73,30 @@ impl Connection {
         stream.set_read_timeout(timeout).and(stream.set_write_timeout(timeout)).ok()?;
         let mut connection = Self { wire: Wire::to_service(stream), end: None };
         let mut begin = || {
-            let (theirs, ours): (String, _) = (connection.answer(GREETING_TIME)?, fingerprint());
+            let (theirs, ours): (String, _) =
+                (connection.answer(HANDSHAKE_TIMEOUT)?, fingerprint());
             ensure!(
                 theirs == ours,
-                "it is version {theirs}, and this is {ours}; have root run `perftap service install` with this one"
+                "it is version {theirs}, and this is {ours}; have root run \
+                 `perftap service install` with this one"
             );
-            connection.ask(purpose)
+            connection.call(purpose)
         };
         let answer = begin().map_err(|error| error.context("the perftap service refuses"));
         Some(answer.map(|answer| (connection, answer)))
     }
 
-    fn ask<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
+    fn call<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
         if let Some(end) = &self.end {
             bail!(end.clone());
         }
-        // If the service has hung up, its last words tell why.
-        self.wire.send(request, None, &mut patience(LONGEST_WAIT)).ok();
-        self.answer(LONGEST_WAIT)
+        // If the service has closed the connection, its last message says why.
+        self.wire.send(request, None, &mut fail_after(MAX_WAIT)).ok();
+        self.answer(MAX_WAIT)
     }
 
-    fn answer<T: DeserializeOwned>(&mut self, longest: Duration) -> Result<T> {
-        let end = match self.wire.receive::<Answer<T>>(&mut patience(longest)) {
+    fn answer<T: DeserializeOwned>(&mut self, max_wait: Duration) -> Result<T> {
+        let end = match self.wire.receive::<Answer<T>>(&mut fail_after(max_wait)) {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(Refusal::Once(reason))) => bail!(reason),
             Ok(Err(Refusal::Final(reason))) => reason,
@@ -104,7 +107,7 @@ impl Connection {
 
     /// The bytes that follow an answer.
     fn bytes(&mut self, bytes: &mut Vec<u8>) -> Result<()> {
-        let received = self.wire.receive_bytes(bytes, &mut patience(LONGEST_WAIT));
+        let received = self.wire.receive_bytes(bytes, &mut fail_after(MAX_WAIT));
         received.map_err(|error| anyhow!(self.end.insert(broken(&error)).clone()))
     }
 }
@@ -113,10 +116,10 @@ fn broken(error: &anyhow::Error) -> String {
     format!("the connection broke ({error}); see `perftap service status`")
 }
 
-fn patience(longest: Duration) -> impl FnMut() -> Result<()> {
+fn fail_after(max_wait: Duration) -> impl FnMut() -> Result<()> {
     let began = Instant::now();
     move || {
-        ensure!(began.elapsed() < longest, "no answer came");
+        ensure!(began.elapsed() < max_wait, "no answer came");
         Ok(())
     }
 }

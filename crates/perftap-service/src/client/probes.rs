@@ -1,4 +1,4 @@
-//! The eBPF tier, with its privileged half in the service.
+//! The eBPF collector, with its privileged half in the service.
 
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -9,25 +9,25 @@ use perftap_collect::events::{Pace, SamplingEvent};
 use perftap_collect::secrets::{self, Broker, Secret};
 
 use super::Connection;
-use crate::protocol::{MOST_ORDERS, ProbeRequest, Purpose};
+use crate::protocol::{MAX_COMMANDS, ProbeRequest, Purpose};
 
-/// So many stay within the limit on a request. The session drops the samples of any more.
-const MOST_PAUSED: usize = 65_536;
+/// Keeps a request within the size limit. The session itself drops the samples of any others.
+const MAX_PAUSED: usize = 65_536;
 
 /// A sampler, and the event that it really samples.
 pub fn sampler(
     event: &str,
     pace: Pace,
-    with_waits: bool,
+    with_off_cpu: bool,
 ) -> Option<Result<(Sampler, SamplingEvent)>> {
     let opened = Connection::open::<SamplingEvent>(&Purpose::Sample {
         event: event.into(),
         pace,
-        with_waits,
+        with_off_cpu,
     })?;
     Some(opened.map(|(connection, event)| {
-        let hooks = if with_waits { Hooks::Waits } else { Hooks::None };
-        (lent(connection, Wish { event: Some(event.clone()), hooks }), event)
+        let hooks = if with_off_cpu { Hooks::Waits } else { Hooks::None };
+        (remote_sampler(connection, Wish { event: Some(event.clone()), hooks }), event)
     }))
 }
 
@@ -35,13 +35,13 @@ pub fn sampler(
 pub fn follower(with_switches: bool) -> Option<Result<Sampler>> {
     let hooks = if with_switches { Hooks::Switches } else { Hooks::None };
     let opened = Connection::open(&Purpose::Follow { with_switches })?;
-    Some(opened.map(|(connection, ())| lent(connection, Wish { event: None, hooks })))
+    Some(opened.map(|(connection, ())| remote_sampler(connection, Wish { event: None, hooks })))
 }
 
-fn lent(connection: Connection, wish: Wish) -> Sampler {
+fn remote_sampler(connection: Connection, config: Wish) -> Sampler {
     let shared = Arc::new(Shared(Mutex::new(connection)));
     secrets::set_broker(&shared);
-    Sampler::new(wish, Box::new(Lent { shared, tables: Vec::new() }))
+    Sampler::new(config, Box::new(RemotePort { shared, tables: Vec::new() }))
 }
 
 struct Shared(Mutex<Connection>);
@@ -53,53 +53,55 @@ impl Shared {
 }
 
 impl Broker for Shared {
-    fn open(&self, secret: Secret) -> Option<OwnedFd> {
+    fn open(&self, request: Secret) -> Option<OwnedFd> {
         let mut connection = self.lock();
-        connection.ask::<()>(&ProbeRequest::Open(secret)).ok()?;
+        connection.call::<()>(&ProbeRequest::Open(request)).ok()?;
         connection.wire.take_file()
     }
 }
 
-struct Lent {
+struct RemotePort {
     shared: Arc<Shared>,
-    /// They come in bursts, and can wait for the next poll.
+    /// Unwind tables come in bursts, so they are buffered until the next poll.
     tables: Vec<Order>,
 }
 
-impl Lent {
+impl RemotePort {
     fn send(&mut self, last: Option<Order>) {
-        let orders: Vec<Order> = self.tables.drain(..).chain(last).collect();
-        if !orders.is_empty() {
+        let commands: Vec<Order> = self.tables.drain(..).chain(last).collect();
+        if !commands.is_empty() {
             // A connection that has ended fails the next `take` too.
-            self.shared.lock().ask::<()>(&ProbeRequest::Orders(orders)).ok();
+            self.shared.lock().call::<()>(&ProbeRequest::Commands(commands)).ok();
         }
     }
 }
 
-impl Port for Lent {
+impl Port for RemotePort {
     fn follow(&mut self, pid: u32) -> Result<()> {
-        self.shared.lock().ask(&ProbeRequest::Follow(pid)).context("the perftap service refuses")
+        self.shared.lock().call(&ProbeRequest::Follow(pid)).context("the perftap service refuses")
     }
 
-    fn order(&mut self, mut order: Order) {
-        if let Order::Switch(Some(paused)) = &mut order {
-            paused.truncate(MOST_PAUSED);
+    fn order(&mut self, mut command: Order) {
+        if let Order::Switch(Some(paused)) = &mut command {
+            paused.truncate(MAX_PAUSED);
         }
-        match order {
-            Order::Table { .. } if self.tables.len() + 1 < MOST_ORDERS => self.tables.push(order),
-            _ => self.send(Some(order)),
+        match command {
+            Order::Table { .. } if self.tables.len() + 1 < MAX_COMMANDS => {
+                self.tables.push(command)
+            }
+            _ => self.send(Some(command)),
         }
     }
 
     fn counts(&mut self, pid: u32) -> Option<Counts> {
-        self.shared.lock().ask(&ProbeRequest::Counts(pid)).ok()?
+        self.shared.lock().call(&ProbeRequest::Counts(pid)).ok()?
     }
 
     fn take(&mut self, records: &mut Vec<u8>, thoroughly: bool) -> Result<Tally> {
         self.send(None);
         let mut connection = self.shared.lock();
-        let tally = connection.ask(&ProbeRequest::Take { thoroughly });
-        let taken = tally.and_then(|tally| connection.bytes(records).map(|()| tally));
+        let stats = connection.call(&ProbeRequest::Take { thoroughly });
+        let taken = stats.and_then(|stats| connection.bytes(records).map(|()| stats));
         taken.inspect_err(|_| records.clear()).context("the perftap service ended the recording")
     }
 

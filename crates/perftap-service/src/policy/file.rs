@@ -11,13 +11,14 @@ use super::{Rule, Verdict};
 
 const FOLDER: &str = "/etc/perftap";
 
-/// Where the policy is. No variable can move it, since that would let a denied account off.
+/// The policy's path. No environment variable overrides it, since a denied user could then bypass
+/// it.
 pub const PATH: &str = "/etc/perftap/policy";
 
-const LARGEST: u64 = 1 << 20;
+const MAX_FILE_SIZE: u64 = 1 << 20;
 
 const HEADING: &str = "\
-# Who may profile what through the perftap service. Without a rule an account gets nothing, and a deny wins.
+# Who may profile what through the perftap service. A user with no rule gets nothing; a deny wins.
 #   allow USER|@GROUP|everybody none|sample|full [reach USER,...]
 #   deny USER|@GROUP|everybody [reach]
 ";
@@ -27,10 +28,10 @@ const HEADING: &str = "\
 pub struct Policy {
     /// The well-formed rules, each with its line.
     pub rules: Vec<(usize, Rule)>,
-    /// Why it grants nothing, with the remedy.
-    pub fault: Option<String>,
-    /// It may exist, but this account cannot read it.
-    pub(super) is_hidden: bool,
+    /// Why the policy is invalid and grants nothing, and how to fix it.
+    pub invalid_reason: Option<String>,
+    /// The file may exist, but this user cannot read it.
+    pub(super) is_unreadable: bool,
 }
 
 impl Policy {
@@ -38,14 +39,14 @@ impl Policy {
     pub fn read() -> Self {
         match read_text() {
             Ok(None) => Self::default(),
-            Ok(Some((text, fault))) => {
+            Ok(Some((text, invalid_reason))) => {
                 let policy = Self::parse(&text);
-                Self { fault: fault.or(policy.fault), ..policy }
+                Self { invalid_reason: invalid_reason.or(policy.invalid_reason), ..policy }
             }
             Err(error) => Self {
                 rules: Vec::new(),
-                is_hidden: error.kind() == io::ErrorKind::PermissionDenied,
-                fault: Some(format!("cannot read {PATH}: {error}")),
+                is_unreadable: error.kind() == io::ErrorKind::PermissionDenied,
+                invalid_reason: Some(format!("cannot read {PATH}: {error}")),
             },
         }
     }
@@ -58,7 +59,7 @@ impl Policy {
                 Ok(rule) => policy.rules.extend(rule.map(|rule| (number, rule))),
                 Err(error) => {
                     policy
-                        .fault
+                        .invalid_reason
                         .get_or_insert(format!("line {number} of {PATH} is malformed: {error}"));
                 }
             }
@@ -74,23 +75,28 @@ fn read_text() -> io::Result<Option<(String, Option<String>)>> {
         file => file?,
     };
     let (metadata, mut text) = (file.metadata()?, String::new());
-    if metadata.len() > LARGEST {
+    if metadata.len() > MAX_FILE_SIZE {
         return Err(io::Error::other("it is larger than 1 MiB; use groups"));
     }
-    file.take(LARGEST).read_to_string(&mut text)?;
+    file.take(MAX_FILE_SIZE).read_to_string(&mut text)?;
     let is_roots = |it: &Metadata| it.uid() == 0 && it.mode() & 0o022 == 0;
-    let fault = (!is_roots(&metadata) || !is_roots(&fs::metadata(FOLDER)?)).then(|| {
-        format!("others than root can change {PATH}; run `chown -R root {FOLDER}; chmod -R go-w {FOLDER}`")
+    let invalid_reason = (!is_roots(&metadata) || !is_roots(&fs::metadata(FOLDER)?)).then(|| {
+        format!(
+            "others than root can change {PATH}; run \
+                 `chown -R root {FOLDER}; chmod -R go-w {FOLDER}`"
+        )
     });
-    Ok(Some((text, fault)))
+    Ok(Some((text, invalid_reason)))
 }
 
-/// Writes a rule in place of those for its subject, and keeps all other lines. Returns the new policy.
+/// Writes a rule in place of those for its subject, and keeps all other lines. Returns the new
+/// policy.
 pub fn change(rule: &Rule) -> Result<Policy> {
     ensure!(rustix::process::geteuid().is_root(), "only root may change the policy; use `sudo`");
     if let Some(name) = rule.unknown_names().first() {
         bail!(
-            "there is no account {name}; give a USER or a @GROUP that `getent` knows, or its number"
+            "there is no user or group {name}; give a USER or a @GROUP that `getent` knows, or its \
+             number"
         );
     }
     if !Path::new(FOLDER).exists() {
@@ -105,8 +111,8 @@ pub fn change(rule: &Rule) -> Result<Policy> {
         .and_then(|it| it.lock().map(|()| it))
         .with_context(|| format!("cannot lock {PATH}"))?;
     let old = Policy::read();
-    if let Some(fault) = old.fault {
-        bail!("nothing was changed, since {fault}");
+    if let Some(invalid_reason) = old.invalid_reason {
+        bail!("nothing was changed, since {invalid_reason}");
     }
     let is_replaced = |it: &Rule| {
         it.subject == rule.subject && (rule.verdict != Verdict::DenyReach || it == rule)
@@ -119,7 +125,7 @@ pub fn change(rule: &Rule) -> Result<Policy> {
     Ok(Policy::parse(&text))
 }
 
-/// The service never sees half a file.
+/// Replaces the file atomically, so that the service never reads a partial one.
 fn replace(text: &str) -> io::Result<()> {
     let new = format!("{PATH}.new");
     let mut file =

@@ -10,42 +10,44 @@ pub use file::{PATH, Policy, change};
 use perftap_sys::users;
 pub use rule::{Level, Rule, Subject, Verdict};
 
-/// An account that asks for something.
+/// A Unix user and its groups.
 #[derive(Clone, Debug)]
-pub struct Account {
+pub struct UserIdentity {
     /// Its user id.
     pub uid: u32,
     /// Its login name, or its id.
     pub name: String,
-    /// The group that it runs under, then those that the name service gives it.
+    /// The process's gid, then the user's groups from the name service (NSS).
     pub groups: Vec<u32>,
-    /// Whether the name service has answered. If not, it may be a member of any group.
-    pub is_listed: bool,
+    /// Whether the name service knows the user. If not, it may be a member of any group.
+    pub is_resolved: bool,
 }
 
-impl Account {
-    /// Looks up the account behind a process's ids.
+impl UserIdentity {
+    /// Looks up the user for a process's uid and gid.
     pub fn new(uid: u32, gid: u32) -> Self {
         let user = users::by_uid(uid);
         Self {
             uid,
             groups: [vec![gid], user.as_ref().map(users::groups).unwrap_or_default()].concat(),
-            is_listed: user.is_some(),
+            is_resolved: user.is_some(),
             name: user.map_or_else(|| uid.to_string(), |user| user.name),
         }
     }
 
-    /// The one that this process runs as.
+    /// The user that this process runs as.
     pub fn own() -> Self {
         Self::new(rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
     }
 
-    /// Root writes the policy, so only a rule that names it binds it.
-    fn is_bound_by(&self, rule: &Rule) -> bool {
+    /// Root writes the policy, so only rules that name root apply to it.
+    fn is_matched_by(&self, rule: &Rule) -> bool {
         match &rule.subject {
             Subject::User(name) => uid_of(name) == Some(self.uid),
             _ if self.uid == 0 => false,
-            Subject::Group(_) if !self.is_listed && !matches!(rule.verdict, Verdict::Allow(..)) => {
+            Subject::Group(_)
+                if !self.is_resolved && !matches!(rule.verdict, Verdict::Allow(..)) =>
+            {
                 true
             }
             Subject::Group(name) => gid_of(name).is_some_and(|gid| self.groups.contains(&gid)),
@@ -54,33 +56,33 @@ impl Account {
     }
 }
 
-/// What the policy gives one account.
+/// What the policy grants one user.
 #[derive(Clone, Debug, Default)]
 pub struct Rights {
-    /// Each level with a user whose processes it holds for. Root stands for every process.
+    /// Pairs of a level and the uid whose processes it applies to. Uid 0 means every process.
     grants: Vec<(Level, u32)>,
-    /// The line that denies the account.
+    /// The number of the line that denies the user.
     pub denied_at: Option<usize>,
-    /// Why the policy grants nothing to anybody, with the remedy.
-    pub fault: Option<String>,
+    /// Why the policy is invalid and grants nothing to anybody, and how to fix it.
+    pub invalid_reason: Option<String>,
 }
 
 impl Rights {
-    /// The level that holds for a user's processes.
+    /// The level granted for a user's processes.
     pub fn level_for(&self, owner: u32) -> Level {
         let grants = self.grants.iter().filter(|grant| grant.1 == owner || grant.1 == 0);
         grants.map(|grant| grant.0).max().unwrap_or(Level::None)
     }
 
-    /// Whether a level holds for the processes of anybody but this user.
-    pub fn reaches_past(&self, uid: u32, level: Level) -> bool {
+    /// Whether `level` is granted for the processes of any user other than `uid`.
+    pub fn covers_other_users(&self, uid: u32, level: Level) -> bool {
         self.grants.iter().any(|grant| grant.0 >= level && grant.1 != uid)
     }
 
-    /// What they come to, in a few words.
-    pub fn describe(&self, account: &Account) -> String {
+    /// A short summary for display.
+    pub fn describe(&self, user: &UserIdentity) -> String {
         let mut owners: Vec<u32> =
-            self.grants.iter().map(|it| it.1).filter(|&it| it != account.uid).collect();
+            self.grants.iter().map(|it| it.1).filter(|&it| it != user.uid).collect();
         owners.sort_unstable();
         owners.dedup();
         let whose = |uid| {
@@ -96,7 +98,7 @@ impl Rights {
             Some(line) => format!("denied by line {line}"),
             None => format!(
                 "`{}` for its own processes{}",
-                self.level_for(account.uid),
+                self.level_for(user.uid),
                 reach.collect::<String>()
             ),
         }
@@ -104,57 +106,60 @@ impl Rights {
 }
 
 impl Policy {
-    /// What an account may ask of the service. A deny wins, and a faulty policy grants nothing.
-    pub fn rights(&self, account: &Account) -> Rights {
-        let rules: Vec<_> = self.rules.iter().filter(|it| account.is_bound_by(&it.1)).collect();
+    /// What a user may ask of the service. A deny wins, and an invalid policy grants nothing.
+    pub fn rights(&self, user: &UserIdentity) -> Rights {
+        let rules: Vec<_> = self.rules.iter().filter(|it| user.is_matched_by(&it.1)).collect();
         let line_of = |verdict| rules.iter().find(|it| it.1.verdict == verdict).map(|it| it.0);
-        let (denied_at, stays_home) =
+        let (denied_at, is_reach_denied) =
             (line_of(Verdict::Deny), line_of(Verdict::DenyReach).is_some());
-        // The name service may be out of order, and then a deny must not lapse.
+        // Fail closed: a deny must still apply when the name service is down.
         let unknown = |(line, rule): &(usize, Rule)| {
             let name = rule.unknown_names().pop()?;
             Some(format!(
-                "line {line} of {PATH} denies {name}, which cannot be looked up; mend or remove it"
+                "line {line} of {PATH} denies {name}, which cannot be looked up; fix or remove it"
             ))
         };
         let denies = self.rules.iter().filter(|it| !matches!(it.1.verdict, Verdict::Allow(..)));
-        let fault = self.fault.clone().or_else(|| denies.clone().find_map(unknown));
+        let invalid_reason =
+            self.invalid_reason.clone().or_else(|| denies.clone().find_map(unknown));
         let mut grants = Vec::new();
-        for (_, rule) in rules.iter().filter(|_| denied_at.is_none() && fault.is_none()) {
+        for (_, rule) in rules.iter().filter(|_| denied_at.is_none() && invalid_reason.is_none()) {
             if let Verdict::Allow(level, reach) = &rule.verdict {
-                let others = reach.iter().filter(|_| !stays_home).filter_map(|name| uid_of(name));
-                grants.extend(others.chain([account.uid]).map(|owner| (*level, owner)));
+                let others =
+                    reach.iter().filter(|_| !is_reach_denied).filter_map(|name| uid_of(name));
+                grants.extend(others.chain([user.uid]).map(|owner| (*level, owner)));
             }
         }
-        Rights { grants, denied_at, fault }
+        Rights { grants, denied_at, invalid_reason }
     }
 }
 
-/// Keeps an account that the policy denies from recording by any means of perftap's.
+/// Stops a user whom the policy denies from recording with any collector, even without the service.
 #[derive(Default)]
-pub struct OwnTiers {
+pub struct LocalPolicyCheck {
     checked: Option<(Instant, Policy)>,
 }
 
-impl OwnTiers {
-    /// Fails if this account is denied. It is cheap to call often.
+impl LocalPolicyCheck {
+    /// Fails if this user is denied. It is cheap to call often.
     pub fn check(&mut self) -> Result<()> {
         const PERIOD: Duration = Duration::from_millis(500);
         if self.checked.as_ref().is_some_and(|it| it.0.elapsed() < PERIOD) {
             return Ok(());
         }
         let policy = Policy::read();
-        if policy.is_hidden {
+        if policy.is_unreadable {
             bail!(
-                "{PATH} may deny this account, and cannot be read; have root run `chmod a+rX -R` on its folder"
+                "{PATH} may deny this user, and cannot be read; have root run `chmod a+rX -R` on \
+                 its folder"
             );
         }
         // The name service may be slow, so it is asked only when the policy has changed.
         let is_new = self.checked.take().is_none_or(|it| it.1.rules != policy.rules);
         if is_new && !policy.rules.is_empty() {
-            let account = Account::own();
-            if let Some(line) = policy.rights(&account).denied_at {
-                bail!(denial(&account, line));
+            let user = UserIdentity::own();
+            if let Some(line) = policy.rights(&user).denied_at {
+                bail!(denial(&user, line));
             }
         }
         self.checked = Some((Instant::now(), policy));
@@ -162,12 +167,9 @@ impl OwnTiers {
     }
 }
 
-pub(crate) fn denial(account: &Account, line: usize) -> String {
-    let doubt = if account.is_listed { "" } else { ", whose groups cannot be looked up" };
-    format!(
-        "line {line} of {PATH} denies profiling to {}{doubt}; ask an administrator",
-        account.name
-    )
+pub(crate) fn denial(user: &UserIdentity, line: usize) -> String {
+    let caveat = if user.is_resolved { "" } else { ", whose groups cannot be looked up" };
+    format!("line {line} of {PATH} denies profiling to {}{caveat}; ask an administrator", user.name)
 }
 
 fn uid_of(name: &str) -> Option<u32> {
@@ -184,9 +186,13 @@ mod tests {
 
     /// The levels of user 1000, in group 50, for its own processes and those of 2000 and 3000.
     fn levels(text: &str) -> [Level; 3] {
-        let account =
-            Account { uid: 1000, name: String::new(), groups: vec![1000, 50], is_listed: true };
-        let rights = Policy::parse(text).rights(&account);
+        let user = UserIdentity {
+            uid: 1000,
+            name: String::new(),
+            groups: vec![1000, 50],
+            is_resolved: true,
+        };
+        let rights = Policy::parse(text).rights(&user);
         [1000, 2000, 3000].map(|owner| rights.level_for(owner))
     }
 
@@ -201,13 +207,13 @@ mod tests {
     }
 
     #[test]
-    fn a_deny_wins_wherever_it_stands() {
+    fn a_deny_wins_in_any_position() {
         for deny in ["deny 1000", "deny @50", "deny everybody"] {
             assert_eq!(levels(&format!("{deny}\nallow 1000 full")), [Level::None; 3]);
             assert_eq!(levels(&format!("allow 1000 full reach root\n{deny}")), [Level::None; 3]);
         }
         assert_eq!(levels("allow 1000 full\ndeny @no-such-group"), [Level::None; 3]);
-        let root = Account { uid: 0, name: String::new(), groups: vec![0], is_listed: true };
+        let root = UserIdentity { uid: 0, name: String::new(), groups: vec![0], is_resolved: true };
         assert_eq!(Policy::parse("deny everybody").rights(&root).denied_at, None);
         assert_eq!(Policy::parse("\ndeny root").rights(&root).denied_at, Some(2));
     }
@@ -219,7 +225,7 @@ mod tests {
     }
 
     #[test]
-    fn a_faulty_line_voids_the_grants_but_not_the_denies() {
+    fn an_invalid_line_cancels_grants_but_not_denies() {
         for line in [
             "alow 5 full",
             "allow 5",
@@ -231,10 +237,10 @@ mod tests {
             "deny '5",
         ] {
             let policy = Policy::parse(&format!("allow 1000 full\n{line}\ndeny 7"));
-            assert!(policy.fault.as_ref().unwrap().starts_with("line 2 of"), "{line}");
+            assert!(policy.invalid_reason.as_ref().unwrap().starts_with("line 2 of"), "{line}");
             assert_eq!(levels(&format!("allow 1000 full\n{line}")), [Level::None; 3]);
             let other =
-                Account { uid: 7, name: String::new(), groups: Vec::new(), is_listed: true };
+                UserIdentity { uid: 7, name: String::new(), groups: Vec::new(), is_resolved: true };
             assert_eq!(policy.rights(&other).denied_at, Some(3));
         }
     }

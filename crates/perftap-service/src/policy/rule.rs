@@ -9,7 +9,7 @@ use super::{gid_of, uid_of};
 
 const FORMS: &str = "write `allow WHO none|sample|full [reach USER,…]` or `deny WHO [reach]`";
 
-/// How much the service does for an account.
+/// How much the service does for a user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
     /// Nothing.
@@ -34,7 +34,7 @@ pub enum Subject {
 /// What a rule says.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// This level holds for the subject's own processes and those of these users.
+    /// Grants this level for the subject's own processes and those of these users.
     Allow(Level, Vec<String>),
     /// The subject may not profile.
     Deny,
@@ -142,7 +142,7 @@ impl FromStr for Subject {
     fn from_str(word: &str) -> Result<Self> {
         ensure!(
             !["", "@"].contains(&word) && !word.contains(|it: char| it == ',' || it.is_control()),
-            "{word:?} names no account; give one USER, one @GROUP, or `everybody`"
+            "{word:?} is not a user or group; give one USER, one @GROUP, or `everybody`"
         );
         Ok(match word.strip_prefix('@') {
             Some(group) => Self::Group(group.into()),

@@ -1,7 +1,7 @@
-//! Trace and memory mode on another account's processes.
+//! Trace and memory mode on another user's processes.
 //!
-//! This process becomes that account, for good, before it reads or patches anything. So the kernel
-//! keeps it to that account's processes, and the client gets results but no way to run code there.
+//! This process permanently drops to that user before it reads or patches anything. So the kernel
+//! restricts it to that user's processes, and the client gets results but cannot run code in them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,92 +13,94 @@ use perftap_stacks::{CodeFile, Event, EventKind};
 use perftap_sys::users;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::guest::Guest;
+use super::connection::Connection;
 use crate::policy::Level;
-use crate::protocol::{AgentRequest, AgentWork};
+use crate::protocol::{AgentMode, AgentRequest};
 
-/// Each exec that is reported starts one, at the account's expense.
-const MOST_THREADS: usize = 64;
+/// Each reported exec starts a thread, which counts against the target user's limits.
+const MAX_THREADS: usize = 64;
 
-/// About so many go into one reply, so that a request to halt need not wait long.
-const MAX_STEPS: usize = 32 << 10;
+/// The approximate number of events per reply, so that a `DetachNow` need not wait long.
+const MAX_EVENTS_PER_REPLY: usize = 32 << 10;
 
-const LONGEST_ATTACH: Duration = Duration::from_secs(120);
+const MAX_ATTACH_TIME: Duration = Duration::from_secs(120);
 
-pub(super) fn serve(guest: &mut Guest, first: u32, work: AgentWork) -> Result<()> {
-    guest.require(Level::Full, "the agent")?;
-    let (target, _) = guest.judge(first, Level::Full)?;
+pub(super) fn serve(connection: &mut Connection, first: u32, work: AgentMode) -> Result<()> {
+    connection.require(Level::Full, "the agent")?;
+    let (target, _) = connection.authorize(first, Level::Full)?;
     let owner = target.uid();
     target.become_owner()?;
-    // The client's symbol paths would be opened with the rights of the target's account.
+    // Use default symbol paths: the client's would be opened with the target user's rights.
     let tracer = work.start(Default::default())?;
-    guest.grant(
+    connection.grant(
         Level::Full,
         &format!("the agent, as {}", users::name_of(owner)),
-        LONGEST_ATTACH,
+        MAX_ATTACH_TIME,
     )?;
-    guest.reply(Ok(()))?;
+    connection.reply(Ok(()))?;
     let mut files = FxHashMap::<u64, Arc<CodeFile>>::default();
-    let (mut followed, mut untold) = (FxHashSet::default(), None::<AgentBatch>);
+    let (mut followed, mut unsent) = (FxHashSet::default(), None::<AgentBatch>);
     loop {
-        match guest.next()? {
+        match connection.next()? {
             AgentRequest::Attach(pid) => {
                 let mut attach = || {
                     ensure!(
                         proc::uid(pid).context("it has exited")? == owner,
-                        "in this mode a session reaches the processes of one account, here {}; start another",
+                        "in this mode a session can record the processes of only one user, here \
+                         {}; start another",
                         users::name_of(owner)
                     );
                     tracer.attach(pid, None).inspect(|()| followed.extend([pid]))
                 };
-                guest.reply(guest.record(pid, attach()))?;
+                connection.reply(connection.log_outcome(pid, attach()))?;
             }
             AgentRequest::Detach(pid) => {
                 followed.remove(&pid);
-                guest.reply(Ok(tracer.detach(pid).err().map(|error| format!("{error:#}"))))?;
+                connection.reply(Ok(tracer.detach(pid).err().map(|error| format!("{error:#}"))))?;
             }
-            AgentRequest::Halt(mut pids) => {
+            AgentRequest::DetachNow(mut pids) => {
                 pids.retain(|pid| followed.contains(pid));
-                tracer.halt(&pids);
-                guest.reply(Ok(()))?;
+                tracer.detach_now(&pids);
+                connection.reply(Ok(()))?;
             }
             AgentRequest::Observe(_, pid, parent) if !followed.contains(&parent.unwrap_or(pid)) => {
-                guest.reply(Ok(()))?
+                connection.reply(Ok(()))?
             }
             AgentRequest::Observe(time, pid, parent) => {
-                // An orphan cannot be told from a process that the client only claims to be a child.
+                // Log it: an orphan cannot be told from a process that the client falsely calls a
+                // child.
                 if followed.insert(pid)
                     && proc::stat(pid).is_some_and(|it| Some(it.parent) != parent)
                 {
-                    guest.record(pid, Ok(()))?;
+                    connection.log_outcome(pid, Ok(()))?;
                 }
-                while proc::tasks(std::process::id()).len() > MOST_THREADS {
-                    guest.check()?;
+                while proc::tasks(std::process::id()).len() > MAX_THREADS {
+                    connection.check()?;
                     std::thread::sleep(Duration::from_millis(1));
                 }
                 let fork = |parent_pid| EventKind::Fork { parent_pid, parent_tid: parent_pid };
                 let kind = parent.map_or(EventKind::Exec(String::new()), fork);
                 tracer.observe(&Event { time, pid, tid: pid, kind });
-                guest.reply(Ok(()))?;
+                connection.reply(Ok(()))?;
             }
             AgentRequest::Take => {
-                let mut rest = untold.take().unwrap_or_else(|| tracer.take());
-                let part = rest.split_off_first(MAX_STEPS);
-                untold = Some(rest).filter(|it| !it.is_empty());
-                guest.reply(Ok((part, untold.is_some())))?;
+                let mut rest = unsent.take().unwrap_or_else(|| tracer.take());
+                let part = rest.split_off_first(MAX_EVENTS_PER_REPLY);
+                unsent = Some(rest).filter(|it| !it.is_empty());
+                connection.reply(Ok((part, unsent.is_some())))?;
             }
             AgentRequest::Function(number) => {
                 let function = tracer.function(number).map(|it| {
                     (files.entry(it.file.key()).or_insert(it.file).key(), it.address, it.name)
                 });
-                guest.reply(Ok(function))?;
+                connection.reply(Ok(function))?;
             }
             AgentRequest::File(key) => {
                 let file = files.get(&key).context("no function has led to that file")?;
-                guest.reply(Ok((file.location.path.as_os_str(), file.modified)))?;
-                guest.send_bytes(file.image.as_ref().map_or(&[], |image| image.bytes()))?;
+                connection.reply(Ok((file.location.path.as_os_str(), file.modified)))?;
+                connection.send_bytes(file.image.as_ref().map_or(&[], |image| image.bytes()))?;
             }
-            AgentRequest::Unmatched => guest.reply(Ok(tracer.unmatched()))?,
+            AgentRequest::Unmatched => connection.reply(Ok(tracer.unmatched()))?,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Bounds the kernel memory that the ring buffers of all connections pin.
 //!
-//! Each connection is a process of its own. It keeps a locked, sparse file as long as its rings, so
-//! its share lapses however it ends.
+//! Each connection is a separate process. It holds a lock on a sparse file whose length is the size
+//! of its rings, so its reservation is released however it exits.
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
@@ -11,26 +11,26 @@ use anyhow::{Context, Result, ensure};
 
 const FOLDER: &str = "/run/perftap/pinned";
 
-/// All connections together get one part in this many of the machine's memory.
-const PARTS_OF_MEMORY: u64 = 16;
+/// All connections together may pin the machine's memory divided by this.
+const MEMORY_DIVISOR: u64 = 16;
 
 /// A share of the budget. Dropping it gives that back.
 pub(super) struct Reservation {
     _lock: File,
 }
 
-/// One account may take half of the budget. A connection that is alone always gets its rings.
+/// One user may take half of the budget. A sole connection always gets its rings.
 pub(super) fn reserve(uid: u32, bytes: usize) -> Result<Reservation> {
     let failure = || format!("cannot use {FOLDER}");
     DirBuilder::new().recursive(true).mode(0o700).create(FOLDER).with_context(failure)?;
     let folder = File::open(FOLDER).with_context(failure)?;
     folder.lock().with_context(failure)?;
     let (prefix, bytes) = (format!("{uid}."), bytes as u64);
-    let (of_all, of_account) = reserved(&prefix).with_context(failure)?;
-    let budget = total_memory().context("cannot read /proc/meminfo")? / PARTS_OF_MEMORY;
+    let (of_all, of_user) = reserved(&prefix).with_context(failure)?;
+    let budget = total_memory().context("cannot read /proc/meminfo")? / MEMORY_DIVISOR;
     ensure!(
-        of_account == 0 || of_account + bytes <= budget / 2,
-        "this account's sessions have their share of its memory for buffers; stop one first"
+        of_user == 0 || of_user + bytes <= budget / 2,
+        "this user's sessions have used their share of its memory for buffers; stop one first"
     );
     ensure!(
         of_all == 0 || of_all + bytes <= budget,
@@ -42,7 +42,7 @@ pub(super) fn reserve(uid: u32, bytes: usize) -> Result<Reservation> {
     Ok(Reservation { _lock: file })
 }
 
-/// The bytes of all reservations, and of those whose names have a prefix. Lapsed ones are removed.
+/// The bytes of all reservations, and of those whose names start with `prefix`. Removes stale ones.
 fn reserved(prefix: &str) -> io::Result<(u64, u64)> {
     let (mut of_all, mut with_prefix) = (0, 0);
     for entry in fs::read_dir(FOLDER)? {

@@ -8,54 +8,56 @@ use perftap_collect::perf::Logger;
 use perftap_collect::{Audit, Collector, events};
 use perftap_stacks::{Event, EventKind};
 
-use super::guest::{Guest, LONGEST_REQUEST};
+use super::connection::{Connection, MAX_REQUEST_TIME};
 use crate::policy::Level;
 use crate::protocol::{LogBatch, LogRequest};
 
-const MOST_SPECS: usize = 256;
+const MAX_SPECS: usize = 256;
 
-pub(super) fn serve(guest: &mut Guest, changes: &[(Vec<String>, bool)]) -> Result<()> {
-    guest.require(Level::Full, "logging events")?;
+pub(super) fn serve(connection: &mut Connection, changes: &[(Vec<String>, bool)]) -> Result<()> {
+    connection.require(Level::Full, "logging events")?;
     let mut specs = changes.iter().flat_map(|it| &it.0).flat_map(|list| list.split(','));
     ensure!(
-        changes.len() + specs.clone().count() <= MOST_SPECS,
-        "it takes {MOST_SPECS} names of events at most"
+        changes.len() + specs.clone().count() <= MAX_SPECS,
+        "it takes {MAX_SPECS} names of events at most"
     );
     specs.try_for_each(super::events::check_name)?;
     let tracepoints = events::logged_after(changes)?;
     if let Some(it) = tracepoints.iter().find(|it| !it.tells_only_of_its_thread()) {
         bail!(
-            "the fields of {} may tell of other processes; log a group or `syscalls:…`, or use `sudo`",
+            "the fields of {} may reveal data of other processes; log a group or `syscalls:…`, or \
+             use `sudo`",
             it.event_type.name
         );
     }
     let types: Vec<_> = tracepoints.iter().map(|it| it.event_type.clone()).collect();
-    guest.reserve_memory(Logger::pinned_memory())?;
+    connection.reserve_memory(Logger::pinned_memory())?;
     let mut logger = Logger::new(tracepoints)?;
-    guest.grant(
+    connection.grant(
         Level::Full,
         &format!("logging {} kinds of event", types.len()),
-        LONGEST_REQUEST,
+        MAX_REQUEST_TIME,
     )?;
-    guest.reply(Ok(&types))?;
+    connection.reply(Ok(&types))?;
     loop {
-        match guest.next()? {
+        match connection.next()? {
             LogRequest::Attach(pid) => {
-                // The events begin switched off, and the kernel takes them off at an exec that gains rights.
-                let attached =
-                    guest.reach(pid, Level::Full, |_, _| logger.attach(pid, Path::new("")));
+                // The events start disabled, and the kernel removes them at an exec that gains
+                // privileges.
+                let attached = connection
+                    .with_target(pid, Level::Full, |_, _| logger.attach(pid, Path::new("")));
                 match attached {
                     Ok(()) => logger.switch(&|_, _| true),
                     Err(_) => logger.detach(pid),
                 }
-                guest.reply(guest.record(pid, attached))?;
+                connection.reply(connection.log_outcome(pid, attached))?;
             }
             LogRequest::Detach(pid) => {
                 logger.detach(pid);
-                guest.reply(Ok(()))?;
+                connection.reply(Ok(()))?;
             }
             LogRequest::Poll { closing } => {
-                let harvest =
+                let batch =
                     logger.poll(&mut Files::default(), Some(Audit { user_share: 1.0, closing }));
                 let hit = |Event { time, pid, tid, kind }| match kind {
                     EventKind::Logged(kind, values) => Some((
@@ -67,11 +69,11 @@ pub(super) fn serve(guest: &mut Guest, changes: &[(Vec<String>, bool)]) -> Resul
                     )),
                     _ => None,
                 };
-                let hits = harvest.events.into_iter().filter_map(hit).collect();
-                guest.reply(Ok(LogBatch {
+                let hits = batch.events.into_iter().filter_map(hit).collect();
+                connection.reply(Ok(LogBatch {
                     hits,
-                    notices: harvest.notices,
-                    lost_track: harvest.trouble.lost_track,
+                    notices: batch.notices,
+                    lost_track: batch.trouble.lost_track,
                 }))?;
             }
         }

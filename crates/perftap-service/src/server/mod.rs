@@ -1,14 +1,15 @@
-//! The root helper. This part only accepts connections, and forks a process for each that it admits.
+//! The root helper. This part only accepts connections, and forks a process for each that it
+//! admits.
 
 mod agent;
 mod budget;
+mod connection;
 mod events;
-mod guest;
+mod fd_requests;
 mod log;
 mod logger;
 mod owner;
 mod probes;
-mod secrets;
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -18,7 +19,7 @@ use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use guest::Guest;
+use connection::Connection;
 use log::Refusals;
 use perftap_sys::signals::Signals;
 use perftap_sys::spawn;
@@ -26,18 +27,18 @@ use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, WaitOptions, wait};
 
-use crate::policy::{Account, Level, Policy};
+use crate::policy::{Level, Policy, UserIdentity};
 use crate::protocol::{Answer, Refusal};
 use crate::wire::Wire;
 use crate::{FOLDER, PID_FILE, SOCKET};
 
-/// A session takes one, and one more each for logged events and for another account's agents.
-const CONNECTIONS_OF_ONE: usize = 8;
-const CONNECTIONS_OF_ALL: usize = 128;
+/// A session uses one, plus one each for logged events and for another user's agents.
+const MAX_CONNECTIONS_PER_USER: usize = 8;
+const MAX_CONNECTIONS: usize = 128;
 
 /// The service's pid, if it is running.
 pub fn running() -> Option<u32> {
-    // A listener turns away a socket of another type at once, and so has nothing to log.
+    // Connecting with the wrong socket type fails at once with EPROTOTYPE, so nothing is logged.
     let error = UnixDatagram::unbound().ok()?.connect(SOCKET).err()?;
     (error.raw_os_error() == Some(rustix::io::Errno::PROTOTYPE.raw_os_error())).then_some(())?;
     fs::read_to_string(PID_FILE).ok()?.trim().parse().ok()
@@ -51,14 +52,14 @@ pub struct Server {
     /// The uid that each child serves.
     children: FxHashMap<Pid, u32>,
     refusals: Refusals,
-    /// As it was last read, and when it was last found to have changed or the refusals were forgotten.
+    /// The last policy read, and when `refused` was last cleared.
     policy: (Policy, Instant),
     /// By uid and gid, so that a flood of connections does not reach the name service.
-    refused: FxHashMap<(u32, u32), (Account, String)>,
+    refused: FxHashMap<(u32, u32), (UserIdentity, String)>,
 }
 
 impl Server {
-    /// Takes the socket. The process must have no other thread.
+    /// Binds the socket. The process must be single-threaded, because it will fork.
     pub fn bind() -> Result<Self> {
         ensure!(rustix::process::geteuid().is_root(), "the service needs root; use `sudo`");
         perftap_collect::proc::check_mount()?;
@@ -78,7 +79,8 @@ impl Server {
         })
     }
 
-    /// Serves until a signal asks it to stop. The children notice, and end their clients' recordings.
+    /// Serves until a signal asks it to stop. The children notice, and end their clients'
+    /// recordings.
     pub fn run(mut self) {
         log::write(&format!("started, as version {}", crate::protocol::fingerprint()));
         while self.signals.interrupt().is_none() {
@@ -87,18 +89,18 @@ impl Server {
             }
             self.read_policy();
             if let Ok((stream, _)) = self.listener.accept() {
-                if let Some(guest) = self.admit(stream) {
+                if let Some(connection) = self.fork_for_client(stream) {
                     drop(self);
-                    return guest.serve();
+                    return connection.serve();
                 }
                 continue;
             }
-            self.refusals.sum_up();
-            let waits = [
+            self.refusals.log_summary();
+            let poll_fds = [
                 PollFd::new(&self.signals, PollFlags::IN),
                 PollFd::new(&self.listener, PollFlags::IN),
             ];
-            poll(&mut { waits }, Some(&Timespec { tv_sec: 1, tv_nsec: 0 })).ok();
+            poll(&mut { poll_fds }, Some(&Timespec { tv_sec: 1, tv_nsec: 0 })).ok();
         }
         [SOCKET, PID_FILE].into_iter().for_each(|path| drop(fs::remove_file(path)));
         log::write("stopped");
@@ -106,10 +108,12 @@ impl Server {
 
     fn read_policy(&mut self) {
         let (policy, (before, since)) = (Policy::read(), &self.policy);
-        if policy.fault != before.fault {
-            let told =
-                policy.fault.as_ref().map(|fault| format!("nothing is granted, since {fault}"));
-            log::write(told.as_deref().unwrap_or("the policy is mended"));
+        if policy.invalid_reason != before.invalid_reason {
+            let message = policy
+                .invalid_reason
+                .as_ref()
+                .map(|invalid_reason| format!("nothing is granted, since {invalid_reason}"));
+            log::write(message.as_deref().unwrap_or("the policy file is valid again"));
         }
         if policy != *before || since.elapsed() > Duration::from_secs(1) {
             self.refused.clear();
@@ -117,49 +121,48 @@ impl Server {
         }
     }
 
-    /// Returns the guest in a new child. An account without rights costs no process and no wait.
-    fn admit(&mut self, stream: UnixStream) -> Option<Guest> {
+    /// Forks, and returns the connection in the child. A user without rights is refused without a
+    /// fork or a wait.
+    fn fork_for_client(&mut self, stream: UnixStream) -> Option<Connection> {
         let (peer, service) = (perftap_sys::users::peer(&stream).ok()?, rustix::process::getpid());
-        let (account, reason) = match self.judge(peer.uid, peer.gid) {
+        let (user, reason) = match self.authorize(peer.uid, peer.gid) {
             Err(refusal) => refusal,
-            Ok(account) => {
+            Ok(user) => {
                 match self.check_peer(peer.pid, peer.uid).and_then(|()| Ok(spawn::fork()?)) {
                     Ok(None) => {
-                        return Some(Guest::new(
+                        return Some(Connection::new(
                             stream,
-                            account,
+                            user,
                             peer.pid,
                             self.policy.0.clone(),
                             service,
                         ));
                     }
                     Ok(Some(child)) => {
-                        self.children.insert(child, account.uid);
+                        self.children.insert(child, user.uid);
                         return None;
                     }
-                    Err(error) => (account, format!("{error:#}")),
+                    Err(error) => (user, format!("{error:#}")),
                 }
             }
         };
-        self.refusals.note(&account, peer.pid, &reason);
+        self.refusals.note(&user, peer.pid, &reason);
         stream.set_nonblocking(true).ok()?;
         let answer = Answer::<()>::Err(Refusal::Final(reason));
         Wire::to_client(stream).send(&answer, None, &mut || anyhow::bail!("it is full")).ok();
         None
     }
 
-    fn judge(&mut self, uid: u32, gid: u32) -> Result<Account, (Account, String)> {
+    fn authorize(&mut self, uid: u32, gid: u32) -> Result<UserIdentity, (UserIdentity, String)> {
         if let Some(refusal) = self.refused.get(&(uid, gid)) {
             return Err(refusal.clone());
         }
-        let account = Account::new(uid, gid);
-        match guest::check_level(&self.policy.0, &account, Level::Sample) {
-            Ok(()) => Ok(account),
-            Err(error) => Err(self
-                .refused
-                .entry((uid, gid))
-                .or_insert((account, format!("{error:#}")))
-                .clone()),
+        let user = UserIdentity::new(uid, gid);
+        match connection::check_level(&self.policy.0, &user, Level::Sample) {
+            Ok(()) => Ok(user),
+            Err(error) => {
+                Err(self.refused.entry((uid, gid)).or_insert((user, format!("{error:#}"))).clone())
+            }
         }
     }
 
@@ -169,19 +172,17 @@ impl Server {
         };
         let is_shared = |kind| namespace("self", kind) == namespace(&pid.to_string(), kind);
         ensure!(
-            // The pid may be another process's by now.
+            // The pid may have been reused by now.
             ["pid", "user"].into_iter().all(is_shared)
                 && perftap_collect::proc::credentials(pid).is_some_and(|it| it.uids[1] == uid),
             "it does not serve clients in a container; run perftap outside it"
         );
         ensure!(
-            self.children.values().filter(|&&it| it == uid).count() < CONNECTIONS_OF_ONE,
-            "an account may have {CONNECTIONS_OF_ONE} connections at a time; stop another session first"
+            self.children.values().filter(|&&it| it == uid).count() < MAX_CONNECTIONS_PER_USER,
+            "a user may have {MAX_CONNECTIONS_PER_USER} connections at a time; stop another \
+             session first"
         );
-        ensure!(
-            self.children.len() < CONNECTIONS_OF_ALL,
-            "it has too many clients; try again later"
-        );
+        ensure!(self.children.len() < MAX_CONNECTIONS, "it has too many clients; try again later");
         Ok(())
     }
 }

@@ -1,4 +1,5 @@
-//! Whose a process is. The kernel decides: it is an account's if that account itself may inspect it.
+//! Determines who owns a process. The kernel decides: it belongs to a user if that user may inspect
+//! it.
 
 use std::os::fd::OwnedFd;
 use std::{fs, io, thread};
@@ -10,56 +11,64 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Gid, Pid, PidfdFlags, Uid, pidfd_open};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
-use super::guest::out_of_reach;
-use crate::policy::{Account, Level, Rights};
+use super::connection::reach_denied_message;
+use crate::policy::{Level, Rights, UserIdentity};
 
-/// A process, held so that its pid cannot come to mean another unnoticed.
+/// A process, with a pidfd so that pid reuse is detected.
 pub(super) struct Target {
     pub(super) pid: u32,
     /// One of its threads that has not ended.
     pub(super) thread: u32,
     pub(super) credentials: Credentials,
-    handle: OwnedFd,
+    pidfd: OwnedFd,
 }
 
 impl Target {
-    pub(super) fn hold(pid: u32) -> Result<Self> {
-        let hold = || {
-            let handle =
+    pub(super) fn open_pidfd(pid: u32) -> Result<Self> {
+        let open_pidfd = || {
+            let pidfd =
                 pidfd_open(Pid::from_raw(i32::try_from(pid).ok()?)?, PidfdFlags::empty()).ok()?;
             let thread = proc::live_thread(pid)?;
-            Some(Self { pid, thread, credentials: proc::credentials(thread)?, handle })
+            Some(Self { pid, thread, credentials: proc::credentials(thread)?, pidfd })
         };
-        hold().context("it has exited")
+        open_pidfd().context("it has exited")
     }
 
     pub(super) fn uid(&self) -> u32 {
         self.credentials.uids[0]
     }
 
-    /// Fails unless the account may profile it at this level. Returns the user whose it counts as.
-    pub(super) fn judge(&self, account: &Account, rights: &Rights, level: Level) -> Result<u32> {
+    /// Fails unless the user may profile it at this level. Returns the uid that counts as its
+    /// owner.
+    pub(super) fn authorize(
+        &self,
+        user: &UserIdentity,
+        rights: &Rights,
+        level: Level,
+    ) -> Result<u32> {
         let (uid, gid) = (self.uid(), self.credentials.gids[0]);
-        ensure!(rights.level_for(uid) >= level, out_of_reach(account, uid, level));
+        ensure!(rights.level_for(uid) >= level, reach_denied_message(user, uid, level));
         let is_inspectable =
             || self.as_owner(|| fs::read_link(format!("/proc/{}/exe", self.thread))).is_ok();
         let Credentials { uids, gids, .. } = self.credentials;
         let is_users = (uids, gids) == ([uid; 3], [gid; 3])
-            && (uid != account.uid || account.groups.contains(&gid))
+            && (uid != user.uid || user.groups.contains(&gid))
             && is_inspectable();
         let has_exited =
-            poll(&mut [PollFd::new(&self.handle, PollFlags::IN)], Some(&Timespec::default()))? > 0;
+            poll(&mut [PollFd::new(&self.pidfd, PollFlags::IN)], Some(&Timespec::default()))? > 0;
         ensure!(!has_exited && proc::live_thread(self.pid).is_some(), "it has exited");
-        // The kernel has judged the process as it is now, and we go on to use what was read before.
+        // The kernel checked the current credentials, but we use those read earlier, so they must
+        // match.
         ensure!(
             proc::credentials(self.thread).is_none_or(|now| now == self.credentials),
             "it is changing its user or its capabilities; try again"
         );
         if !is_users && rights.level_for(0) < level {
             bail!(
-                "it has more rights than {}, or has switched off core dumps, so it counts as root's: {}",
+                "it has more rights than {}, or has disabled core dumps, so it counts as root's: \
+                 {}",
                 users::name_of(uid),
-                out_of_reach(account, 0, level)
+                reach_denied_message(user, 0, level)
             );
         }
         Ok(if is_users { uid } else { 0 })
@@ -85,7 +94,7 @@ impl Target {
         })
     }
 
-    /// Gives up root for good, and becomes the process's user. No other thread may be running.
+    /// Permanently drops root, and becomes the process's user. No other thread may be running.
     pub(super) fn become_owner(&self) -> Result<()> {
         let (uid, gid, groups) = self.identity();
         ensure!(
@@ -110,7 +119,7 @@ impl Target {
     }
 }
 
-/// A process, for the log.
+/// Describes a process for the log.
 pub(super) fn describe(pid: u32) -> String {
     match proc::stat(pid).zip(proc::uid(pid)) {
         Some((stat, uid)) => {

@@ -1,4 +1,4 @@
-//! Lends a client eBPF programs of its own. It gets their records, and never their maps.
+//! Loads eBPF programs on behalf of one client. The client gets their records, never their maps.
 
 use std::os::fd::AsFd;
 
@@ -6,83 +6,88 @@ use anyhow::{Result, ensure};
 use perftap_collect::ebpf::{Hooks, Order, Port, Probes, Screen, Wish};
 use perftap_collect::events::Pace;
 
-use super::guest::{Guest, LONGEST_REQUEST};
-use super::{events, secrets};
+use super::connection::{Connection, MAX_REQUEST_TIME};
+use super::{events, fd_requests};
 use crate::policy::Level;
-use crate::protocol::{MOST_ORDERS, ProbeRequest};
+use crate::protocol::{MAX_COMMANDS, ProbeRequest};
 
-pub(super) fn sample(guest: &mut Guest, name: &str, pace: Pace, with_waits: bool) -> Result<()> {
+pub(super) fn sample(
+    connection: &mut Connection,
+    name: &str,
+    pace: Pace,
+    with_off_cpu: bool,
+) -> Result<()> {
     let event = events::resolve(name, pace)?;
-    let (level, hooks, purpose) = match with_waits {
+    let (level, hooks, purpose) = match with_off_cpu {
         true => (Level::Full, Hooks::Waits, "concurrency mode".to_owned()),
         false => {
             (events::level_of(event.trigger), Hooks::None, format!("sampling on {}", event.name))
         }
     };
-    let probes = load(guest, level, &purpose, &Wish { event: Some(event.clone()), hooks })?;
-    guest.reply(Ok(event))?;
-    serve(guest, probes, level)
+    let probes = load(connection, level, &purpose, &Wish { event: Some(event.clone()), hooks })?;
+    connection.reply(Ok(event))?;
+    serve(connection, probes, level)
 }
 
-pub(super) fn follow(guest: &mut Guest, with_switches: bool) -> Result<()> {
+pub(super) fn follow(connection: &mut Connection, with_switches: bool) -> Result<()> {
     let (hooks, purpose) =
         if with_switches { (Hooks::Switches, "trace mode") } else { (Hooks::None, "memory mode") };
-    let probes = load(guest, Level::Full, purpose, &Wish { event: None, hooks })?;
-    guest.reply(Ok(()))?;
-    serve(guest, probes, Level::Full)
+    let probes = load(connection, Level::Full, purpose, &Wish { event: None, hooks })?;
+    connection.reply(Ok(()))?;
+    serve(connection, probes, Level::Full)
 }
 
-fn load(guest: &mut Guest, level: Level, purpose: &str, wish: &Wish) -> Result<Probes> {
-    guest.require(level, purpose)?;
-    guest.reserve_memory(Probes::pinned_memory(wish))?;
-    let probes = Probes::to_lend(wish).map_err(|it| it.context("it cannot use eBPF"))?;
-    guest.grant(level, purpose, LONGEST_REQUEST)?;
+fn load(connection: &mut Connection, level: Level, purpose: &str, config: &Wish) -> Result<Probes> {
+    connection.require(level, purpose)?;
+    connection.reserve_memory(Probes::pinned_memory(config))?;
+    let probes = Probes::to_lend(config).map_err(|it| it.context("it cannot use eBPF"))?;
+    connection.grant(level, purpose, MAX_REQUEST_TIME)?;
     Ok(probes)
 }
 
-fn serve(guest: &mut Guest, mut probes: Probes, level: Level) -> Result<()> {
-    let (mut screen, mut batch, mut passed) = (Screen::default(), Vec::new(), Vec::new());
+fn serve(connection: &mut Connection, mut probes: Probes, level: Level) -> Result<()> {
+    let (mut filter, mut batch, mut passed) = (Screen::default(), Vec::new(), Vec::new());
     let mut relay = perftap_dotnet::Relay::default();
     loop {
-        match guest.next()? {
+        match connection.next()? {
             ProbeRequest::Follow(pid) => {
-                let followed =
-                    guest.reach(pid, level, |it, _| probes.follow_as(pid, &it.credentials));
+                let followed = connection
+                    .with_target(pid, level, |it, _| probes.follow_as(pid, &it.credentials));
                 match followed {
-                    Ok(()) => screen.admit(pid),
+                    Ok(()) => filter.admit(pid),
                     Err(_) => probes.order(Order::Unfollow(pid)),
                 }
-                guest.reply(guest.record(pid, followed))?;
+                connection.reply(connection.log_outcome(pid, followed))?;
             }
-            ProbeRequest::Orders(orders) => {
-                ensure!(orders.len() <= MOST_ORDERS, "a request has too many orders");
-                for order in orders {
-                    guest.check()?;
-                    match order {
-                        // It would catch anybody's program.
+            ProbeRequest::Commands(commands) => {
+                ensure!(commands.len() <= MAX_COMMANDS, "a request has too many commands");
+                for command in commands {
+                    connection.check()?;
+                    match command {
+                        // Ignored, because it would match any user's program.
                         Order::Await { .. } => continue,
-                        Order::Unfollow(pid) => screen.dismiss(pid),
+                        Order::Unfollow(pid) => filter.dismiss(pid),
                         _ => {}
                     }
-                    probes.order(order);
+                    probes.order(command);
                 }
-                guest.reply(Ok(()))?;
+                connection.reply(Ok(()))?;
             }
-            ProbeRequest::Counts(pid) => guest.reply(Ok(probes.counts(pid)))?,
+            ProbeRequest::Counts(pid) => connection.reply(Ok(probes.counts(pid)))?,
             ProbeRequest::Take { thoroughly } => {
-                let tally = probes.take(&mut batch, thoroughly)?;
-                let shows_kernel = guest.level_for(None) == Level::Full;
-                let strangers = screen.pass(&batch, shows_kernel, &mut passed);
-                strangers.into_iter().for_each(|pid| probes.order(Order::Unfollow(pid)));
-                guest.reply(Ok(tally))?;
-                guest.send_bytes(&passed)?;
+                let stats = probes.take(&mut batch, thoroughly)?;
+                let shows_kernel = connection.level_for(None) == Level::Full;
+                let unauthorized = filter.pass(&batch, shows_kernel, &mut passed);
+                unauthorized.into_iter().for_each(|pid| probes.order(Order::Unfollow(pid)));
+                connection.reply(Ok(stats))?;
+                connection.send_bytes(&passed)?;
                 batch.clear();
                 passed.clear();
             }
-            ProbeRequest::Open(secret) => {
-                match secrets::open(guest, level, &screen, &mut relay, secret) {
-                    Ok(file) => guest.reply_with(Ok(()), Some(file.as_fd()))?,
-                    Err(error) => guest.reply(Err::<(), _>(error))?,
+            ProbeRequest::Open(request) => {
+                match fd_requests::open(connection, level, &filter, &mut relay, request) {
+                    Ok(file) => connection.reply_with(Ok(()), Some(file.as_fd()))?,
+                    Err(error) => connection.reply(Err::<(), _>(error))?,
                 }
             }
         }

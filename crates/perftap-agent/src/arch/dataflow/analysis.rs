@@ -1,4 +1,4 @@
-//! Runs through a function until its states no longer change.
+//! Iterates over a function until the dataflow states reach a fixed point.
 
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
@@ -8,12 +8,13 @@ use rustc_hash::FxHashMap;
 
 use super::state::{Slot, State};
 use super::{
-    ARGUMENT_REGISTERS, ARGUMENTS, CallUse, LOADED, Origins, Part, Parts, RESULT, STACK_ADDRESS,
+    ARGUMENT_REGISTERS, ARGUMENTS, CallUse, Fragment, Fragments, LOADED, Origins, RESULT,
+    STACK_ADDRESS,
 };
 
 const CALLEE_SAVED: [Register; 6] =
     [Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
-/// These bound the time that one function takes, while its process waits for the stack to be read.
+/// These bound the time spent on one function, since the target waits while its stack is read.
 const MAX_STEPS: usize = 4000;
 const MAX_STEPS_FOR_RESULT: usize = 400;
 
@@ -22,44 +23,44 @@ pub(super) enum Goal {
     Arguments,
     /// Everything about the call with this return address.
     Call(u64),
-    /// Only whether a result that is at hand is returned.
+    /// Only whether a call result that is already in a register is returned.
     Result,
-    /// The same, if every callee were to pass it back.
-    Screen,
+    /// The same, assuming that every callee returns its first argument.
+    MayReturnResult,
 }
 
 impl Goal {
-    fn is_of_result(self) -> bool {
-        matches!(self, Self::Result | Self::Screen)
+    fn tracks_result(self) -> bool {
+        matches!(self, Self::Result | Self::MayReturnResult)
     }
 }
 
 pub(super) struct Analysis<'a> {
-    parts: Parts<'a>,
-    latest: Option<Part<'a>>,
+    fragments: Fragments<'a>,
+    last_fragment: Option<Fragment<'a>>,
     goal: Goal,
     factory: InstructionInfoFactory,
     /// The slots that a callee may write to, as `posix_memalign` does.
     exposed: Vec<Slot>,
     steps_left: usize,
-    /// Everything that its instructions have read.
+    /// The origins of everything that the function's instructions read.
     pub read: Origins,
     pub found: CallUse,
 }
 
 impl<'a> Analysis<'a> {
-    pub fn new(parts: Parts<'a>, goal: Goal) -> Self {
-        let steps_left = if goal.is_of_result() { MAX_STEPS_FOR_RESULT } else { MAX_STEPS };
-        let (latest, exposed, read, found) = Default::default();
+    pub fn new(fragments: Fragments<'a>, goal: Goal) -> Self {
+        let steps_left = if goal.tracks_result() { MAX_STEPS_FOR_RESULT } else { MAX_STEPS };
+        let (last_fragment, exposed, read, found) = Default::default();
         let factory = InstructionInfoFactory::new();
-        Self { parts, latest, goal, factory, exposed, steps_left, read, found }
+        Self { fragments, last_fragment, goal, factory, exposed, steps_left, read, found }
     }
 
     pub fn run(&mut self, from: u64, state: State) {
         let (mut pending, mut states) = (vec![(from, state)], FxHashMap::<u64, State>::default());
         while let Some((address, mut state)) = pending.pop() {
-            let Some(part) = self.part_at(address) else { continue };
-            let code = &part.code[(address - part.start) as usize..];
+            let Some(fragment) = self.fragment_at(address) else { continue };
+            let code = &fragment.code[(address - fragment.start) as usize..];
             if let Some(known) = states.get_mut(&address) {
                 if !known.join(&state) {
                     continue;
@@ -71,19 +72,19 @@ impl<'a> Analysis<'a> {
             for it in Decoder::with_ip(64, code, address, DecoderOptions::NONE) {
                 let Some(left) = self.steps_left.checked_sub(1) else { return };
                 self.steps_left = left;
-                if self.goal.is_of_result() && !state.has_result() {
+                if self.goal.tracks_result() && !state.has_result() {
                     break;
                 }
                 match it.flow_control() {
                     FlowControl::Next => self.compute(&it, &mut state),
                     FlowControl::Call | FlowControl::IndirectCall => self.call(&it, &mut state),
                     FlowControl::ConditionalBranch => {
-                        pending.extend(self.leave(&it, &state).map(|it| (it, state.clone())));
+                        pending.extend(self.follow_jump(&it, &state).map(|it| (it, state.clone())));
                         pending.push((it.next_ip(), state));
                         break;
                     }
                     _ => {
-                        pending.extend(self.leave(&it, &state).map(|it| (it, state)));
+                        pending.extend(self.follow_jump(&it, &state).map(|it| (it, state)));
                         break;
                     }
                 }
@@ -91,16 +92,17 @@ impl<'a> Analysis<'a> {
         }
     }
 
-    fn part_at(&mut self, address: u64) -> Option<Part<'a>> {
-        let holds = |it: &Part| address.wrapping_sub(it.start) < it.code.len() as u64;
-        self.latest = self.latest.filter(holds).or_else(|| (self.parts)(address)).filter(holds);
-        self.latest
+    fn fragment_at(&mut self, address: u64) -> Option<Fragment<'a>> {
+        let holds = |it: &Fragment| address.wrapping_sub(it.start) < it.code.len() as u64;
+        self.last_fragment =
+            self.last_fragment.filter(holds).or_else(|| (self.fragments)(address)).filter(holds);
+        self.last_fragment
     }
 
-    /// Returns where in the function a jump leads.
-    fn leave(&mut self, it: &Instruction, state: &State) -> Option<u64> {
+    /// Returns a jump's target if it is inside the function.
+    fn follow_jump(&mut self, it: &Instruction, state: &State) -> Option<u64> {
         let target = it.near_branch_target();
-        if self.part_at(target).is_some_and(|it| it.start != target || !it.is_entry) {
+        if self.fragment_at(target).is_some_and(|it| it.start != target || !it.is_entry) {
             return Some(target);
         }
         let result = match it.flow_control() {
@@ -112,18 +114,18 @@ impl<'a> Analysis<'a> {
         None
     }
 
-    /// Whether a callee returns the result that it is given first, as `memset` and `memcpy` do. They are
-    /// known by their third argument, a length.
+    /// Whether a callee gets the result as its first argument and returns it, as `memset` and
+    /// `memcpy` do. Those are recognized by their third argument, a length.
     fn passed_back(&self, it: &Instruction, state: &State) -> Origins {
         let returns_it = || {
-            let mut callee = Analysis::new(self.parts, Goal::Result);
+            let mut callee = Analysis::new(self.fragments, Goal::Result);
             callee.run(it.near_branch_target(), State::with_result_in(Register::RDI));
             callee.found.returns_result
         };
         let is_passed_back = state.get(Register::RDI) & RESULT != 0
             && match self.goal {
                 Goal::Call(_) => state.get(Register::RDX) & ARGUMENTS != 0 || returns_it(),
-                other => other == Goal::Screen,
+                other => other == Goal::MayReturnResult,
             };
         if is_passed_back { RESULT } else { 0 }
     }
@@ -187,7 +189,7 @@ impl<'a> Analysis<'a> {
         if !info.used_memory().is_empty() || it.mnemonic() == Lea {
             self.exposed.extend(slot.filter(|_| it.mnemonic() == Lea));
         } else {
-            // `mul` and its like have operands that they do not name.
+            // `mul` and similar instructions have implicit operands.
             inputs |= read;
             if it.mnemonic() == Mov && it.op1_register() == Register::RSP {
                 self.exposed.push((Register::RSP, 0));

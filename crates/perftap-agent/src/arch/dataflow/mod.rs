@@ -1,4 +1,5 @@
-//! Follows a function's arguments, and the result of one of its calls, through registers and stack slots.
+//! Follows a function's arguments, and the result of one of its calls, through registers and stack
+//! slots.
 //!
 //! The analysis says where a value *may* go. It ends at indirect jumps.
 
@@ -15,7 +16,7 @@ use self::analysis::{Analysis, Goal};
 use self::state::State;
 use super::{Flow, decode};
 
-/// What a value is computed from: a bit for each of the six arguments, and those below.
+/// What a value is computed from: one bit for each of the six arguments, and the flags below.
 pub(crate) type Origins = u16;
 pub(crate) const ARGUMENTS: Origins = 0x3f;
 /// A pointer that the call has returned, perhaps with an offset.
@@ -26,23 +27,23 @@ pub(crate) const LOADED: Origins = 1 << 8;
 
 const ARGUMENT_REGISTERS: [Register; 6] =
     [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
-/// A function, or a part of one that the compiler has set apart as seldom run.
+/// A function, or a cold part that the compiler has split off from one.
 #[derive(Clone, Copy)]
-pub(crate) struct Part<'a> {
+pub(crate) struct Fragment<'a> {
     pub start: u64,
     pub code: &'a [u8],
     pub is_entry: bool,
 }
 
-pub(crate) fn part_at(image: &Image, address: u64) -> Option<Part<'_>> {
+pub(crate) fn fragment_at(image: &Image, address: u64) -> Option<Fragment<'_>> {
     let Range { start, end } = image.function_extent(address)?;
     let state = image.frame_state(start, &mut FrameContext::default());
     let is_entry = state == Some(FrameState::Empty);
-    Some(Part { start, code: image.bytes_at(start, end - start)?, is_entry })
+    Some(Fragment { start, code: image.bytes_at(start, end - start)?, is_entry })
 }
 
-/// Gives the part that an address lies in.
-pub(crate) type Parts<'a> = &'a dyn Fn(u64) -> Option<Part<'a>>;
+/// Looks up the fragment that contains an address.
+pub(crate) type Fragments<'a> = &'a dyn Fn(u64) -> Option<Fragment<'a>>;
 
 /// What a function does around one of its calls.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,50 +54,56 @@ pub(crate) struct CallUse {
     pub is_indirect: bool,
     pub reads_result: bool,
     pub returns_result: bool,
-    /// Its arguments that it adds to the result to get a pointer that it stores, as an arena does.
+    /// The arguments that it adds to the result to compute a pointer that it stores, as a bump
+    /// allocator does.
     pub advances_by: Origins,
 }
 
 /// With `is_stored`, the call stores its result through its first argument.
-pub(crate) fn call_use(parts: Parts, return_address: u64, is_stored: bool) -> Option<CallUse> {
+pub(crate) fn call_use(
+    fragments: Fragments,
+    return_address: u64,
+    is_stored: bool,
+) -> Option<CallUse> {
     // Most callers soon drop the result, which takes only a few steps to see.
     let mut state = State::with_result_in(Register::RAX);
     state.set(Register::RBP, STACK_ADDRESS);
-    let mut after = Analysis::new(parts, Goal::Screen);
+    let mut after = Analysis::new(fragments, Goal::MayReturnResult);
     after.run(return_address, state);
     if !after.found.returns_result && !is_stored {
         return Some(after.found);
     }
-    let entry = entry_of(parts(return_address.wrapping_sub(1))?, parts);
-    let mut whole = Analysis::new(parts, Goal::Call(return_address));
+    let entry = entry_of(fragments(return_address.wrapping_sub(1))?, fragments);
+    let mut whole = Analysis::new(fragments, Goal::Call(return_address));
     entry.inspect(|&entry| whole.run(entry, State::at_entry()));
     whole.found.reads_result |= after.found.reads_result;
     Some(whole.found)
 }
 
-/// A part that is set apart mostly jumps back into its function.
-fn entry_of(part: Part, parts: Parts) -> Option<u64> {
-    let targets = decode(part.code, part.start).filter_map(|it| it.destination());
-    let mut others = targets.filter_map(|to| parts(to).filter(|it| it.is_entry && it.start != to));
-    if part.is_entry { Some(part) } else { others.next() }.map(|it| it.start)
+/// Finds a fragment's function. A cold part usually jumps back into it.
+fn entry_of(fragment: Fragment, fragments: Fragments) -> Option<u64> {
+    let targets = decode(fragment.code, fragment.start).filter_map(|it| it.destination());
+    let mut others =
+        targets.filter_map(|to| fragments(to).filter(|it| it.is_entry && it.start != to));
+    if fragment.is_entry { Some(fragment) } else { others.next() }.map(|it| it.start)
 }
 
 /// The arguments that a function reads in its own instructions.
-pub(crate) fn arguments_read(parts: Parts, start: u64) -> Origins {
-    let mut analysis = Analysis::new(parts, Goal::Arguments);
+pub(crate) fn arguments_read(fragments: Fragments, start: u64) -> Origins {
+    let mut analysis = Analysis::new(fragments, Goal::Arguments);
     analysis.run(start, State::at_entry());
     analysis.read & ARGUMENTS
 }
 
-/// If a function only rearranges its arguments and jumps to another: the jump, and where each argument
-/// has gone.
+/// If a function only rearranges its arguments and makes a tail call, returns the jump and the new
+/// position of each argument.
 pub(crate) fn forwarding(code: &[u8], start: u64) -> Option<(Flow, [Option<u8>; 6])> {
     let (mut state, mut written) = (State::at_entry(), Vec::new());
     for it in Decoder::with_ip(64, code, start, DecoderOptions::NONE) {
         let origins = match (it.mnemonic(), it.op0_kind(), it.op1_kind()) {
             (Mnemonic::Jmp, ..) => {
                 let jump = decode(&code[(it.ip() - start) as usize..], it.ip()).next()?.flow;
-                // A copy is meant for the callee, and the original may only be left over.
+                // Prefer a copy: it is meant for the callee, while the original may be dead.
                 let position = |index: usize| {
                     let holders = (0..6).zip(ARGUMENT_REGISTERS);
                     let holders = holders.filter(|it| state.get(it.1) == 1 << index);
@@ -123,9 +130,10 @@ mod tests {
 
     fn around_call(before: &[u8], after: &[u8]) -> CallUse {
         let code = [before, &CALL, after].concat();
-        let part = Part { start: 16, code: &code, is_entry: true };
-        let parts = |address: u64| (address.wrapping_sub(16) < code.len() as u64).then_some(part);
-        call_use(&parts, (16 + before.len() + CALL.len()) as u64, false).unwrap()
+        let fragment = Fragment { start: 16, code: &code, is_entry: true };
+        let fragments =
+            |address: u64| (address.wrapping_sub(16) < code.len() as u64).then_some(fragment);
+        call_use(&fragments, (16 + before.len() + CALL.len()) as u64, false).unwrap()
     }
 
     #[test]
@@ -147,7 +155,7 @@ mod tests {
     }
 
     #[test]
-    fn a_forwarder_tells_where_its_arguments_go() {
+    fn argument_positions_are_tracked_through_a_tail_call() {
         // mov rdx, rdi; lea rdi, [rip]; jmp +0
         let code = [0x48, 0x89, 0xfa, 0x48, 0x8d, 0x3d, 0, 0, 0, 0, 0xeb, 0];
         let (jump, positions) = forwarding(&code, 0).unwrap();

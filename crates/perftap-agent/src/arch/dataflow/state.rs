@@ -5,12 +5,13 @@ use rustc_hash::FxHashMap;
 
 use super::{ARGUMENT_REGISTERS, Origins, RESULT, STACK_ADDRESS};
 
-/// A stack slot is known by its register and offset, which stay the same in a function's body.
+/// A stack slot is identified by base register and offset, which are constant in a function's body.
 pub(super) type Slot = (Register, u64);
 
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct State {
-    /// The general registers, then the vector ones, in which compilers add to two pointers at once.
+    /// The general registers, then the XMM registers, which compilers use to update two pointers at
+    /// once.
     pub registers: [Origins; 32],
     pub slots: FxHashMap<Slot, Origins>,
 }
@@ -60,7 +61,7 @@ impl State {
             .then(|| (base, it.memory_displacement64()))
     }
 
-    /// Returns whether that has changed it.
+    /// Merges in another state. Returns whether this one changed.
     pub fn join(&mut self, other: &Self) -> bool {
         let before = self.clone();
         self.registers.iter_mut().zip(other.registers).for_each(|(own, other)| *own |= other);

@@ -1,4 +1,5 @@
-//! The processes that have one shared memory: one that got the agent, and its forks until they exec.
+//! The processes that share one agent's memory: the one that was injected, and its forks until they
+//! exec.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use perftap_collect::proc;
 use perftap_sys::clock;
 use rustc_hash::FxHashMap;
 
-use super::reader::{Reader, Reading};
+use super::reader::{ReadPass, Reader};
 use super::slots::SlotRings;
 use crate::heap::HeapReader;
 use crate::shared::{Id, Pool, SharedMemory, Slot};
@@ -16,26 +17,26 @@ use crate::trace::Replay;
 /// How many free slots have a ring ready.
 const SPARE_SLOTS: u64 = 4;
 
-pub(super) struct Family {
+pub(super) struct ForkGroup {
     pub shared: Arc<SharedMemory>,
     pub pool: Pool,
     /// In memory mode.
     pub heap: Option<HeapReader>,
     /// Each pid, and when it joined.
     pub members: FxHashMap<u32, u64>,
-    /// The one that got the agent.
+    /// The process that the agent was injected into.
     first: u32,
     /// Whether they live in another pid namespace than ours.
     is_nested: bool,
     /// By index.
     slots: Vec<(SlotRings, Option<Reader>)>,
-    /// By thread, since the first thread of a static program changes slots when it gets its pointer.
+    /// By tid, since a static program's main thread changes slots when it sets its thread pointer.
     replays: FxHashMap<u32, Replay>,
-    /// Whether an event has been given up that a preempted probe may yet write.
+    /// Whether we skipped an event that a preempted probe may still write.
     has_skipped: bool,
 }
 
-impl Family {
+impl ForkGroup {
     pub fn new(
         shared: SharedMemory,
         pool: Pool,
@@ -44,7 +45,7 @@ impl Family {
         time: u64,
     ) -> Self {
         let (slots, replays, has_skipped) = Default::default();
-        let (members, is_nested) = ([(pid, time)].into_iter().collect(), own_ids(pid).len() > 1);
+        let (members, is_nested) = ([(pid, time)].into_iter().collect(), nspids(pid).len() > 1);
         Self {
             shared: Arc::new(shared),
             pool,
@@ -58,26 +59,27 @@ impl Family {
         }
     }
 
-    /// Our names for a thread that has given its own.
-    pub fn identify(&self, pid: u32, tid: u32) -> Option<(u32, u32)> {
-        identify(&self.members, self.is_nested, pid, tid)
+    /// Translates a pid and tid from the thread's pid namespace to ours.
+    pub fn translate_ids(&self, pid: u32, tid: u32) -> Option<(u32, u32)> {
+        translate_ids(&self.members, self.is_nested, pid, tid)
     }
 
-    /// Its members, the earliest first.
-    pub fn by_age(&self) -> Vec<u32> {
+    /// The members' pids, oldest first.
+    pub fn members_by_age(&self) -> Vec<u32> {
         let mut pids: Vec<u32> = self.members.keys().copied().collect();
         pids.sort_unstable_by_key(|pid| self.members[pid]);
         pids
     }
 
-    /// Those that have a slot.
+    /// The process's threads that have a slot.
     pub fn threads_of(&self, pid: u32) -> impl Iterator<Item = u32> {
         self.slots.iter().filter_map(move |(_, reader)| {
             reader.as_ref().filter(|it| it.pid == pid).map(|it| it.tid)
         })
     }
 
-    /// Forgets a member that has been detached or has run an exec. Its threads live on, and so would their slots.
+    /// Removes a member that was detached or ran an exec. Its threads still exist, so their slots
+    /// must be freed here.
     pub fn remove(&mut self, pid: u32) {
         self.members.remove(&pid);
         for (slot, (rings, reader)) in self.shared.slots(0).zip(&mut self.slots) {
@@ -89,8 +91,9 @@ impl Family {
         }
     }
 
-    /// For a process that is stopped: whether no probe in it has been preempted with the address of a
-    /// ring in hand. A fork may have a copy of such a probe, of which its own slots show nothing.
+    /// For a stopped process: whether no probe was preempted while holding a ring's address. This
+    /// is never known for a fork, which may have a copy of such a probe that its own slots do not
+    /// show.
     pub fn is_done_with_rings(&self, pid: u32) -> bool {
         let is_writing = |slot: Slot| {
             let Some((rings, Some(reader))) = self.slots.get(slot.index as usize) else {
@@ -105,14 +108,14 @@ impl Family {
             && (self.heap.is_some() || !self.shared.slots(0).any(is_writing))
     }
 
-    pub fn read(&mut self, reading: &mut Reading) {
+    pub fn read(&mut self, read_pass: &mut ReadPass) {
         let (shared, now, mut free) = (self.shared.clone(), clock::now(), 0);
         for slot in shared.slots(SPARE_SLOTS) {
             if self.slots.len() == slot.index as usize {
                 self.slots.push(Default::default());
             }
             if let Some(id) = slot.owner() {
-                self.read_slot(slot, id, reading, now);
+                self.read_slot(slot, id, read_pass, now);
             } else {
                 free += 1;
                 if free <= SPARE_SLOTS {
@@ -130,40 +133,41 @@ impl Family {
         }
     }
 
-    fn read_slot(&mut self, slot: Slot, id: Id, reading: &mut Reading, now: u64) {
+    fn read_slot(&mut self, slot: Slot, id: Id, read_pass: &mut ReadPass, now: u64) {
         let (rings, reader) = &mut self.slots[slot.index as usize];
         reader.take_if(|it| it.id != id);
         let known = reader.get_or_insert_with(|| {
-            let identify = |tid| identify(&self.members, self.is_nested, id.pid(), tid);
-            // A thread in a container that has ended already keeps the number that it had there.
-            let ids = identify(id.tid())
-                .unwrap_or_else(|| (identify(id.pid()).map_or(0, |it| it.0), id.tid()));
-            reading.new_threads.push(ids);
+            let translate_ids = |tid| translate_ids(&self.members, self.is_nested, id.pid(), tid);
+            // A thread in a container that has already exited keeps its tid from that namespace.
+            let ids = translate_ids(id.tid())
+                .unwrap_or_else(|| (translate_ids(id.pid()).map_or(0, |it| it.0), id.tid()));
+            read_pass.new_threads.push(ids);
             Reader::new(id, ids, now)
         });
         let mut has_ended = known.has_ended(now);
         let backlog = slot.backlog();
-        reading.is_busy |= rings.update(slot, &self.shared, &mut self.pool, known.pid);
+        read_pass.is_busy |= rings.update(slot, &self.shared, &mut self.pool, known.pid);
         if let Some(mut ring) =
             rings.current.filter(|_| backlog > 0).map(|it| slot.ring(it, backlog))
         {
-            reading.is_busy |= ring.left() > ring.capacity() / 16;
+            read_pass.is_busy |= ring.left() > ring.capacity() / 16;
             rings.count(ring.left(), now);
             if let Some(heap) = &mut self.heap {
                 known.note_activity(now);
                 let ids = (known.pid, known.tid);
-                if heap.read(&mut ring, ids, &reading.clock, reading.began, &mut reading.heap) {
+                if heap.read(&mut ring, ids, &read_pass.clock, read_pass.began, &mut read_pass.heap)
+                {
                     heap.publish(&self.shared, &mut self.pool, known.pid);
-                    reading.is_busy = true;
+                    read_pass.is_busy = true;
                 }
                 has_ended &= ring.left() == 0;
             } else {
                 let replay = self.replays.entry(known.tid).or_default();
                 self.has_skipped |=
-                    known.read_calls(&mut ring, replay, reading, now, has_ended) > 0;
+                    known.read_calls(&mut ring, replay, read_pass, now, has_ended) > 0;
             }
         }
-        known.report_dropped(slot.dropped(), reading);
+        known.report_dropped(slot.dropped(), read_pass);
         if has_ended {
             self.replays.remove(&known.tid);
             rings.release(slot, &mut self.pool);
@@ -172,8 +176,8 @@ impl Family {
     }
 }
 
-/// A fork may have a namespace of its own, even where the family's first process has ours.
-fn identify(
+/// A fork may be in a new pid namespace, even if the group's first process is in ours.
+fn translate_ids(
     members: &FxHashMap<u32, u64>,
     is_nested: bool,
     pid: u32,
@@ -186,8 +190,8 @@ fn identify(
     {
         return as_given;
     }
-    let is = |ours: u32, theirs: u32| own_ids(ours).last() == Some(&theirs);
-    // The fork may be so new that we have not been told of it.
+    let is = |ours: u32, theirs: u32| nspids(ours).last() == Some(&theirs);
+    // Search children too: the fork event may not have arrived yet.
     let mut candidates: VecDeque<u32> = members.keys().copied().collect();
     while let Some(candidate) = candidates.pop_front() {
         if is(candidate, pid) {
@@ -200,7 +204,7 @@ fn identify(
 }
 
 /// A thread's ids, from our namespace down to its own.
-fn own_ids(tid: u32) -> Vec<u32> {
+fn nspids(tid: u32) -> Vec<u32> {
     let ids = proc::status_field(tid, "NSpid").unwrap_or_default();
     ids.split_whitespace().filter_map(|id| id.parse().ok()).collect()
 }

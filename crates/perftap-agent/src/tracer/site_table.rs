@@ -1,4 +1,4 @@
-//! What the planning has found out: the function behind each site, and those that cannot be traced.
+//! Results of planning: the function behind each site, and the functions that cannot be traced.
 
 use std::sync::{Arc, Mutex};
 
@@ -15,13 +15,13 @@ pub(super) struct Sites {
     pub file: Arc<CodeFile>,
     pub first: u32,
     pub sites: Vec<Site>,
-    /// The files that have been mapped beside it, in which its imports are looked for.
-    pub neighbours: Mutex<Vec<Arc<CodeFile>>>,
+    /// The files mapped in the same processes, in which its imports are resolved.
+    pub import_candidates: Mutex<Vec<Arc<CodeFile>>>,
 }
 
 /// It has a lock of its own, which is never held for long.
 #[derive(Default)]
-pub(super) struct Findings {
+pub(super) struct SiteTable {
     /// In order.
     pub sites: Vec<Arc<Sites>>,
     exports: FxHashMap<u64, FxHashMap<Box<[u8]>, u64>>,
@@ -31,7 +31,7 @@ pub(super) struct Findings {
     pub matched: FxHashSet<String>,
 }
 
-impl Findings {
+impl SiteTable {
     pub fn skip(&mut self, file: &CodeFile, function: String, reason: &'static str) {
         if self.ever_skipped.insert((file.key(), function.clone(), reason)) {
             self.skipped.push(Skipped {
@@ -42,22 +42,23 @@ impl Findings {
         }
     }
 
-    /// The function that a step's number stands for. An import that no file has stays at its slot.
+    /// The function for a call event's function number. An unresolved import keeps the address of
+    /// its GOT slot.
     pub fn function(&mut self, number: u32) -> Option<TracedFunction> {
         let site = number + FIRST_FUNCTION;
         let sites = self.sites[..self.sites.partition_point(|it| it.first <= site)].last()?;
         let site = sites.sites.get((site - sites.first) as usize)?;
         let own = TracedFunction { file: sites.file.clone(), address: site.address, name: None };
         let Some(symbol) = &site.import else { return Some(own) };
-        let neighbours = lock(&sites.neighbours);
-        let definitions = neighbours.iter().filter_map(|file| {
+        let import_candidates = lock(&sites.import_candidates);
+        let definitions = import_candidates.iter().filter_map(|file| {
             let exports = self
                 .exports
                 .entry(file.key())
                 .or_insert_with(|| file.image.iter().flat_map(|image| image.exports()).collect());
             Some((file, *exports.get(symbol)?))
         });
-        // Whichever library has a function of the C library's too is there to replace it.
+        // A library that defines the same function as libc is assumed to interpose it.
         let found = definitions.min_by_key(|(file, _)| module_name(file).starts_with("libc.so"));
         let (file, address) =
             found.map_or((own.file, own.address), |(file, address)| (file.clone(), address));

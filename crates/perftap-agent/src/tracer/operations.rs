@@ -1,4 +1,4 @@
-//! What the tracer's threads do to a process, one thread at a time.
+//! The tracer's operations on a process. Only one thread works on a process at a time.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -16,21 +16,21 @@ use perftap_sys::threads::lock;
 use rustc_hash::FxHashMap;
 
 use super::drain::{AgentRequest, Drain};
-use super::findings::Findings;
 use super::patcher::{Patcher, Restored};
-use crate::inject::{self, Agent, Awaited, Stopped, as_tracer};
+use super::site_table::SiteTable;
+use crate::inject::{self, Agent, PendingExec, StoppedProcess, on_tracer_thread};
 use crate::layout::{HOOK_EXEC, HOOK_FORKED};
 use crate::trace::Selection;
 
 /// How long we watch a thread that has announced an exec.
-const LONGEST_EXEC: Duration = Duration::from_secs(10);
+const MAX_EXEC_WAIT: Duration = Duration::from_secs(10);
 
-pub(super) struct Shared {
+pub(super) struct TracerState {
     pub selection: Selection,
     pub drain: Arc<Mutex<Drain>>,
-    pub findings: Arc<Mutex<Findings>>,
+    pub site_table: Arc<Mutex<SiteTable>>,
     pub patcher: Mutex<Patcher>,
-    /// The processes that a thread of ours is at work on, and whether it has been asked to give up.
+    /// The processes that one of our threads is working on, and whether that work is cancelled.
     pub busy: Mutex<FxHashMap<u32, bool>>,
     pub freed: Condvar,
     /// The processes to follow, and when each last ran an exec that we watched.
@@ -40,22 +40,22 @@ pub(super) struct Shared {
     pub is_closing: AtomicBool,
 }
 
-/// The sole right to work on a process.
-pub(super) struct Claim(pub Arc<Shared>, u32);
+/// An exclusive lock on a process, released on drop.
+pub(super) struct ProcessGuard(pub Arc<TracerState>, u32);
 
-impl Drop for Claim {
+impl Drop for ProcessGuard {
     fn drop(&mut self) {
         lock(&self.0.busy).remove(&self.1);
         self.0.freed.notify_all();
     }
 }
 
-impl Shared {
+impl TracerState {
     pub fn run(self: Arc<Self>) {
         let mut idle_since = Instant::now();
         while !self.is_closing.load(Relaxed) {
             let mut drain = lock(&self.drain);
-            let (requests, waiting) = (drain.listen(), drain.waiting());
+            let (requests, waiting) = (drain.poll_requests(), drain.waiting());
             let is_busy = !drain.is_full() && drain.read();
             if is_busy || !requests.is_empty() || drain.waiting() > waiting {
                 idle_since = Instant::now();
@@ -78,33 +78,35 @@ impl Shared {
         }
     }
 
-    pub fn claim(self: &Arc<Self>, pid: u32, is_urgent: bool) -> Claim {
+    pub fn claim(self: &Arc<Self>, pid: u32, is_urgent: bool) -> ProcessGuard {
         let mut busy = lock(&self.busy);
         while let Some(is_cancelled) = busy.get_mut(&pid) {
             *is_cancelled |= is_urgent;
             busy = self.freed.wait(busy).unwrap_or_else(PoisonError::into_inner);
         }
         busy.insert(pid, false);
-        Claim(self.clone(), pid)
+        ProcessGuard(self.clone(), pid)
     }
 
-    pub fn attach(&self, pid: u32, selection: &Selection, is_mute: bool) -> Result<()> {
+    pub fn attach(&self, pid: u32, selection: &Selection, is_paused: bool) -> Result<()> {
         let mut patcher = lock(&self.patcher);
         ensure!(!self.is_closing.load(Relaxed), "the session is ending");
-        if let Some((agent, ..)) = patcher.family_of(pid) {
+        if let Some((agent, ..)) = patcher.fork_group_of(pid) {
             let mut drain = lock(&self.drain);
-            let family = drain.families.get_mut(&agent.inode).context("it has exited")?;
-            family.members.entry(pid).or_insert_with(clock::now);
+            let fork_group = drain.fork_groups.get_mut(&agent.inode).context("it has exited")?;
+            fork_group.members.entry(pid).or_insert_with(clock::now);
             drop(drain);
             return patch_new_modules(&mut patcher, pid, true);
         }
         inject::check_stop(pid)?;
         patcher.prepare(pid, selection, false)?;
         let patcher = &mut *patcher;
-        as_tracer(pid, || patcher.install(&mut Stopped::new(pid)?, selection, is_mute))
+        on_tracer_thread(pid, || {
+            patcher.install(&mut StoppedProcess::new(pid)?, selection, is_paused)
+        })
     }
 
-    /// Restores a process, whose agent has been off since a time.
+    /// Restores a process whose agent has been disabled since `time`.
     pub fn detach(self: &Arc<Self>, pid: u32, time: u64) {
         let claim = self.claim(pid, true);
         lock(&self.followed).remove(&pid);
@@ -112,18 +114,20 @@ impl Shared {
         let restored = agent.map_or(Ok(()), |agent| self.restore(pid, agent, &mut children));
         let has_exited = proc::stat(pid).is_none_or(|it| it.has_exited());
         if let (Err(error), false) = (restored, has_exited) {
-            let failure = error
-                .context(format!("{} keeps its probes, which now record nothing", described(pid)));
+            let failure = error.context(format!(
+                "{} keeps its probes, which now record nothing",
+                describe_process(pid)
+            ));
             lock(&self.failures).insert(pid, failure);
         }
         drop(claim);
-        // The session may not have come to their forks yet.
+        // The session may not have handled their fork events yet.
         children
             .retain(|child| !lock(&self.followed).contains_key(child) && disable(*child).is_some());
         children.into_iter().for_each(|child| self.detach(child, time));
         let mut drain = lock(&self.drain);
         if agent.is_some() {
-            drain.cut_calls(pid, time);
+            drain.end_open_calls(pid, time);
         }
         drain.leave(pid, u64::MAX);
         if let Some(sampling) = drain.sampling.as_mut().filter(|_| has_exited) {
@@ -131,35 +135,35 @@ impl Shared {
         }
     }
 
-    /// Also gives the children that the process had by then.
+    /// Also stores the process's children, as of the stop, in `children`.
     fn restore(&self, pid: u32, agent: Agent, children: &mut Vec<u32>) -> Result<()> {
         // A thread leaves our code as soon as it gets a CPU.
-        let (mut pauses, mut may_run_calls) = ([2, 15, 40].into_iter(), true);
+        let (mut pauses, mut may_run_syscalls) = ([2, 15, 40].into_iter(), true);
         loop {
             let pause = pauses.next();
-            let restored = as_tracer(pid, || {
+            let restored = on_tracer_thread(pid, || {
                 let mut patcher = lock(&self.patcher);
-                let mut stopped = Stopped::for_detach(pid)?;
+                let mut stopped = StoppedProcess::for_detach(pid)?;
                 *children = proc::children(pid);
                 // It may have run an exec meanwhile.
                 match Agent::find(&proc::maps(stopped.tid()), &stopped.memory) {
                     Some(it) if it.inode == agent.inode => {
-                        patcher.restore(&mut stopped, agent, pause.is_none(), may_run_calls)
+                        patcher.restore(&mut stopped, agent, pause.is_none(), may_run_syscalls)
                     }
-                    _ => Ok(Restored::Wholly),
+                    _ => Ok(Restored::Fully),
                 }
             });
             match restored {
-                // The patches can be taken out without the help of a thread that does not get to run.
-                Err(_) if may_run_calls => may_run_calls = false,
+                // Retry without remote system calls, which need a thread that gets to run.
+                Err(_) if may_run_syscalls => may_run_syscalls = false,
                 Err(error) => return Err(error),
-                Ok(Restored::Wholly) => break,
-                Ok(Restored::NotYet) => thread::sleep(Duration::from_millis(pause.unwrap_or(0))),
+                Ok(Restored::Fully) => break,
+                Ok(Restored::Partly) => thread::sleep(Duration::from_millis(pause.unwrap_or(0))),
                 Ok(Restored::ExceptUnwinder) => {
                     lock(&self.drain).notices.push(format!(
-                        "{} keeps two patches in its C library, without which an exception could not \
-                         leave the `operator new` that one of its threads was in.",
-                        described(pid)
+                        "{} keeps two patches in its C library, without which an exception could \
+                         not leave the `operator new` that one of its threads was in.",
+                        describe_process(pid)
                     ));
                     break;
                 }
@@ -168,12 +172,15 @@ impl Shared {
         Ok(())
     }
 
-    fn serve(self: Arc<Self>, AgentRequest { shared, request, pid, tid, family }: AgentRequest) {
-        // The ids are the target's word, so they count only if that process has this very memory.
-        // The patcher must not be needed here: it may be waiting for the parent of this `vfork`.
+    fn serve(
+        self: Arc<Self>,
+        AgentRequest { shared, request, pid, tid, fork_group }: AgentRequest,
+    ) {
+        // The ids come from the target, so check that this process maps the same shared memory.
+        // Do not lock the patcher here: it may be waiting for the parent of this `vfork`.
         let memory = Agent::of(pid).filter(|it| it.0.inode == shared.inode()).map(|it| it.1);
         let memory = memory.filter(|_| proc::thread_stat(pid, tid).is_some());
-        memory.iter().for_each(|_| lookout::look_at(pid, &family));
+        memory.iter().for_each(|_| lookout::look_at(pid, &fork_group));
         let memory = memory.filter(|_| request.id.hook() != HOOK_FORKED);
         let _claim = memory.is_some().then(|| self.claim(pid, false));
         match memory {
@@ -183,19 +190,19 @@ impl Shared {
                 let program = program_path(tid, Path::new(OsStr::from_bytes(path)));
                 // A search along PATH tries many that do not exist.
                 if program.exists() && !ptrace::is_privileged(&program) {
-                    let awaited = Awaited { pid, tid, is_persistent: false };
-                    // If it cannot be watched, it is caught up with afterwards.
+                    let pending_exec = PendingExec { pid, tid, retries_exec: false };
+                    // If this fails, `attach_after_exec` attaches later.
                     self.follow_exec(
-                        awaited,
+                        pending_exec,
                         || shared.answer(&request),
-                        Some(Instant::now() + LONGEST_EXEC),
+                        Some(Instant::now() + MAX_EXEC_WAIT),
                     )
                     .ok();
                 }
             }
             Some(_) => {
                 let patched = patch_new_modules(&mut lock(&self.patcher), pid, false);
-                self.complain(pid, "has a library that is not traced", patched);
+                self.report_failure(pid, "has a library that is not traced", patched);
             }
             None => {}
         }
@@ -204,20 +211,20 @@ impl Shared {
 
     pub fn follow_exec(
         &self,
-        awaited: Awaited,
+        pending_exec: PendingExec,
         release: impl FnOnce() -> bool + Send,
         deadline: Option<Instant>,
     ) -> Result<()> {
-        let pid = awaited.pid;
+        let pid = pending_exec.pid;
         let is_cancelled = || {
             lock(&self.busy).get(&pid) == Some(&true)
                 || deadline.is_some_and(|it| Instant::now() > it)
         };
-        as_tracer(pid, || {
-            if let Some(mut stopped) = inject::await_exec(awaited, release, is_cancelled)? {
+        on_tracer_thread(pid, || {
+            if let Some(mut stopped) = inject::await_exec(pending_exec, release, is_cancelled)? {
                 lock(&self.followed).insert(pid, clock::now());
                 let installed = lock(&self.patcher).install(&mut stopped, &self.selection, false);
-                self.complain(pid, "is not traced", installed);
+                self.report_failure(pid, "is not traced", installed);
                 lookout::look_at(pid, &[]);
             }
             Ok(())
@@ -225,36 +232,40 @@ impl Shared {
     }
 
     /// Attaches after an exec that did not pass through the C library's `execve`.
-    pub fn catch_up_with(self: Arc<Self>, pid: u32, exec_time: u64) {
+    pub fn attach_after_exec(self: Arc<Self>, pid: u32, exec_time: u64) {
         let _claim = self.claim(pid, false);
         let was_missed = lock(&self.followed).get(&pid).is_some_and(|&time| time < exec_time);
         if was_missed && !lock(&self.drain).has(pid) {
             let attached = self.attach(pid, &self.selection, false);
-            // With no pid in them, a storm of these says each thing once.
+            // These notices omit the pid, so that many identical ones are shown once.
             let notice = match (attached, proc::stat(pid).filter(|it| !it.has_exited())) {
                 (Ok(()), Some(stat)) => format!(
                     "The first calls of {} are missing: its exec was not announced.",
                     String::from_utf8_lossy(&stat.name)
                 ),
-                (Err(error), Some(_)) => format!("{} is not traced: {error:#}.", described(pid)),
+                (Err(error), Some(_)) => {
+                    format!("{} is not traced: {error:#}.", describe_process(pid))
+                }
                 (_, None) => "A short program is missing: its exec was not announced.".into(),
             };
             lock(&self.drain).notices.push(notice);
         }
     }
 
-    /// Tells of a failure, unless the process has exited.
-    fn complain(&self, pid: u32, consequence: &str, result: Result<()>) {
+    /// Adds a notice for a failure, unless the process has exited.
+    fn report_failure(&self, pid: u32, consequence: &str, result: Result<()>) {
         if let (Err(error), Some(false)) = (result, proc::stat(pid).map(|it| it.has_exited())) {
-            lock(&self.drain).notices.push(format!("{} {consequence}: {error:#}.", described(pid)));
+            lock(&self.drain)
+                .notices
+                .push(format!("{} {consequence}: {error:#}.", describe_process(pid)));
         }
     }
 }
 
-/// Turns a process's agent off, if that is one of ours, and returns it. This waits for no lock.
+/// Disables a process's agent, if it is one of ours, and returns it. This takes no lock.
 pub(super) fn disable(pid: u32) -> Option<Agent> {
     let (agent, memory) = Agent::of(pid)?;
-    // The code of a `vfork`'s child is its parent's, whose other threads are running.
+    // A `vfork` child shares its code with its parent, whose other threads are running.
     (agent.is_ours(&memory)
         && !agent.is_restored(&memory)
         && !agent.is_shared_with_parent(pid, &memory))
@@ -264,7 +275,7 @@ pub(super) fn disable(pid: u32) -> Option<Agent> {
 
 /// The process is stopped only if there is something to patch.
 fn patch_new_modules(patcher: &mut Patcher, pid: u32, is_attach: bool) -> Result<()> {
-    let (agent, memory, selection) = patcher.family_of(pid).context("it has exited")?;
+    let (agent, memory, selection) = patcher.fork_group_of(pid).context("it has exited")?;
     let (selection, is_disabled) = (selection.clone(), agent.is_disabled(&memory));
     let has_work =
         if is_disabled { is_attach } else { !patcher.prepare(pid, &selection, false)?.is_empty() };
@@ -272,10 +283,10 @@ fn patch_new_modules(patcher: &mut Patcher, pid: u32, is_attach: bool) -> Result
         return Ok(());
     }
     // Until the stop it may run an exec, or unload a library, so the plan is checked again then.
-    as_tracer(pid, || patcher.update(&mut Stopped::new(pid)?, is_attach))
+    on_tracer_thread(pid, || patcher.update(&mut StoppedProcess::new(pid)?, is_attach))
 }
 
-/// How we reach the file that a thread means by a path.
+/// Resolves a path, as a thread sees it, to one that we can open through `/proc`.
 fn program_path(tid: u32, path: &Path) -> PathBuf {
     match path
         .strip_prefix("/proc/self")
@@ -287,7 +298,7 @@ fn program_path(tid: u32, path: &Path) -> PathBuf {
     }
 }
 
-fn described(pid: u32) -> String {
+fn describe_process(pid: u32) -> String {
     let name = proc::stat(pid).map(|stat| String::from_utf8_lossy(&stat.name).into_owned());
     format!("{} (pid {pid})", name.unwrap_or("A process".into()))
 }

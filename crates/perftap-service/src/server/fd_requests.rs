@@ -1,5 +1,5 @@
-//! Opens what a client needs of a target and cannot open itself. The target's own user opens each
-//! file, and only one that holds the target's code or tells of that.
+//! Opens files of a target that a client needs and cannot open itself. Each is opened as the
+//! target's user, and only if it holds or describes the target's code.
 
 use std::fs::{self, File};
 use std::io;
@@ -16,33 +16,33 @@ use perftap_dotnet::Relay;
 use perftap_sys::handle;
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
-use super::guest::Guest;
+use super::connection::Connection;
 use super::owner::Target;
 use crate::policy::Level;
 
 pub(super) fn open(
-    guest: &mut Guest,
+    connection: &mut Connection,
     level: Level,
-    screen: &Screen,
+    filter: &Screen,
     relay: &mut Relay,
-    secret: Secret,
+    request: Secret,
 ) -> Result<OwnedFd> {
-    let Secret::Diagnostics { pid, ref message } = secret else {
-        return open_as_owner(guest, level, screen, secret);
+    let Secret::Diagnostics { pid, ref message } = request else {
+        return open_as_owner(connection, level, filter, request);
     };
     relay.check(pid, message, level == Level::Full)?;
-    Ok(relay.forward(pid, open_as_owner(guest, level, screen, secret)?.into())?.into())
+    Ok(relay.forward(pid, open_as_owner(connection, level, filter, request)?.into())?.into())
 }
 
 fn open_as_owner(
-    guest: &mut Guest,
+    connection: &mut Connection,
     level: Level,
-    screen: &Screen,
-    secret: Secret,
+    filter: &Screen,
+    request: Secret,
 ) -> Result<OwnedFd> {
-    let (tid, work): (u32, Box<Opener>) = match secret {
+    let (tid, work): (u32, Box<OpenFn>) = match request {
         Secret::KernelSymbols => {
-            guest.require(Level::Full, "the kernel's addresses")?;
+            connection.require(Level::Full, "the kernel's addresses")?;
             return Ok(File::open("/proc/kallsyms")?.into());
         }
         Secret::Maps(tid) => (tid, Box::new(maps)),
@@ -53,14 +53,14 @@ fn open_as_owner(
         Secret::Names { pid, path } => (pid, Box::new(move |target| names(target, path.as_ref()))),
     };
     let pid = proc::process_of(tid);
-    let pid = pid.filter(|&pid| screen.admits(pid)).context("it is not attached")?;
-    guest.reach(pid, level, |target, owner| match owner {
+    let pid = pid.filter(|&pid| filter.admits(pid)).context("it is not attached")?;
+    connection.with_target(pid, level, |target, owner| match owner {
         0 => Ok(work(target)?),
         _ => target.as_owner(|| work(target)),
     })
 }
 
-type Opener = dyn Fn(&Target) -> io::Result<OwnedFd> + Sync;
+type OpenFn = dyn Fn(&Target) -> io::Result<OwnedFd> + Sync;
 
 fn maps(target: &Target) -> io::Result<OwnedFd> {
     Ok(File::open(format!("/proc/{}/maps", target.thread))?.into())

@@ -1,4 +1,4 @@
-//! One pass over all the code and data of a file, for whatever leads into its functions.
+//! Scans all code and data of a file for cross-references into its functions.
 
 use std::ops::Range;
 
@@ -8,22 +8,22 @@ use rustc_hash::FxHashMap;
 
 use crate::arch::{Flow, Instruction, Reference, decode};
 
-/// How an address in code is known to others.
+/// How a code address is referenced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Mention {
+pub(super) enum Xref {
     /// Another function jumps there, or any calls it.
     Branch,
     /// A jump table, a word of data or a constant has its value, perhaps by chance.
     Table,
     /// An instruction computes it.
     Computed,
-    /// The instruction before it computes it, as sanitizers do to name themselves in a report.
+    /// The preceding instruction computes it, as sanitizers do to get the pc for a report.
     ProgramCounter,
     /// An instruction reads or writes it.
     Data,
 }
 
-/// What a call or a jump leads to.
+/// The target of a call or a jump.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Callee<'a> {
     /// The start of the routine with this index.
@@ -33,31 +33,31 @@ pub(crate) enum Callee<'a> {
     Unknown,
 }
 
-/// What a routine does, in brief.
+/// A summary of a routine's control flow.
 #[derive(Clone, Default)]
-pub(crate) struct Outline {
+pub(crate) struct FunctionSummary {
     /// Whether it calls, loops, or enters the kernel.
     pub may_take_long: bool,
     pub returns: bool,
     pub has_indirect_jump: bool,
-    /// Where it jumps to outside itself.
+    /// Its jump targets outside itself.
     pub exits: Vec<u64>,
     /// The routines that it calls.
     pub callees: Vec<u32>,
 }
 
-pub(crate) struct Survey<'a> {
+pub(crate) struct CodeScan<'a> {
     pub image: &'a Image,
     pub routines: Vec<Routine<'a>>,
-    pub outlines: Vec<Outline>,
+    pub summaries: Vec<FunctionSummary>,
     names: &'a Names,
     code: Vec<Range<u64>>,
     slots: &'a FxHashMap<u64, Slot>,
     /// In order.
-    mentions: Vec<(u64, Mention)>,
+    xrefs: Vec<(u64, Xref)>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> CodeScan<'a> {
     pub fn new(
         image: &'a Image,
         names: &'a Names,
@@ -65,21 +65,21 @@ impl<'a> Survey<'a> {
         slots: &'a FxHashMap<u64, Slot>,
     ) -> Self {
         let code = image.code_ranges();
-        let (outlines, mentions) = Default::default();
-        let mut survey = Self { image, routines, outlines, names, code, slots, mentions };
+        let (summaries, xrefs) = Default::default();
+        let mut code_scan = Self { image, routines, summaries, names, code, slots, xrefs };
         let mut tables = Vec::new();
-        for index in 0..survey.routines.len() {
-            let outline = survey.scan(survey.routines[index].extent.clone(), &mut tables);
-            survey.outlines.push(outline);
+        for index in 0..code_scan.routines.len() {
+            let summary = code_scan.scan(code_scan.routines[index].extent.clone(), &mut tables);
+            code_scan.summaries.push(summary);
         }
-        for gap in survey.gaps() {
-            survey.scan(gap, &mut tables);
+        for gap in code_scan.gaps() {
+            code_scan.scan(gap, &mut tables);
         }
-        survey.read_jump_tables(tables);
-        image.data_words(|word| survey.mention(word, Mention::Table));
-        survey.mentions.sort_unstable();
-        survey.mentions.dedup();
-        survey
+        code_scan.read_jump_tables(tables);
+        image.data_words(|word| code_scan.add_xref(word, Xref::Table));
+        code_scan.xrefs.sort_unstable();
+        code_scan.xrefs.dedup();
+        code_scan
     }
 
     /// The routine that an address lies in.
@@ -102,72 +102,73 @@ impl<'a> Survey<'a> {
             Flow::Call(target) | Flow::Jump(target) | Flow::Branch(target) => {
                 starting_at(target).or_else(|| through(self.names.slot_of_stub(target)?))
             }
-            Flow::CallThrough(slot) | Flow::JumpThrough(slot) => through(slot),
+            Flow::CallViaSlot(slot) | Flow::JumpViaSlot(slot) => through(slot),
             _ => None,
         };
         found.unwrap_or(Callee::Unknown)
     }
 
-    pub(super) fn mentions_in(&self, range: Range<u64>) -> &[(u64, Mention)] {
-        let from = &self.mentions[self.mentions.partition_point(|it| it.0 < range.start)..];
+    pub(super) fn xrefs_in(&self, range: Range<u64>) -> &[(u64, Xref)] {
+        let from = &self.xrefs[self.xrefs.partition_point(|it| it.0 < range.start)..];
         &from[..from.partition_point(|it| it.0 < range.end)]
     }
 
-    /// Where the stretch of code ends that an address lies in.
+    /// The end of the code range that contains an address.
     pub(super) fn end_of_code(&self, address: u64) -> Option<u64> {
         self.code.iter().find(|range| range.contains(&address)).map(|range| range.end)
     }
 
-    fn mention(&mut self, address: u64, mention: Mention) {
+    fn add_xref(&mut self, address: u64, xref: Xref) {
         if self.end_of_code(address).is_some() {
-            self.mentions.push((address, mention));
+            self.xrefs.push((address, xref));
         }
     }
 
-    fn scan(&mut self, extent: Range<u64>, tables: &mut Vec<u64>) -> Outline {
-        let mut outline = Outline::default();
+    fn scan(&mut self, extent: Range<u64>, tables: &mut Vec<u64>) -> FunctionSummary {
+        let mut summary = FunctionSummary::default();
         let bytes = self.image.bytes_at(extent.start, extent.end - extent.start);
         let mut falls_out = false;
         for it in decode(bytes.unwrap_or_default(), extent.start) {
-            self.note_flow(&it, &extent, &mut outline);
+            self.note_flow(&it, &extent, &mut summary);
             match it.reference {
                 Reference::None => {}
                 Reference::Address(address) if self.end_of_code(address).is_none() => {
                     tables.push(address)
                 }
                 Reference::Address(address) if address == it.end() => {
-                    self.mention(address, Mention::ProgramCounter)
+                    self.add_xref(address, Xref::ProgramCounter)
                 }
-                Reference::Address(address) => self.mention(address, Mention::Computed),
-                Reference::Access(address) => self.mention(address, Mention::Data),
-                Reference::Constant(value) => self.mention(value, Mention::Table),
+                Reference::Address(address) => self.add_xref(address, Xref::Computed),
+                Reference::Access(address) => self.add_xref(address, Xref::Data),
+                Reference::Constant(value) => self.add_xref(value, Xref::Table),
             }
             // A call at the very end is one that does not return.
-            falls_out = if it.is_filler { falls_out } else { it.falls_through() && !it.is_call() };
+            falls_out =
+                if it.is_nop_or_int3 { falls_out } else { it.falls_through() && !it.is_call() };
         }
-        outline.exits.extend(falls_out.then_some(extent.end));
-        outline
+        summary.exits.extend(falls_out.then_some(extent.end));
+        summary
     }
 
-    fn note_flow(&mut self, it: &Instruction, extent: &Range<u64>, outline: &mut Outline) {
+    fn note_flow(&mut self, it: &Instruction, extent: &Range<u64>, summary: &mut FunctionSummary) {
         match it.flow {
-            Flow::Next => outline.may_take_long |= !it.is_movable && !it.is_filler,
-            Flow::Return => outline.returns = true,
+            Flow::Next => summary.may_take_long |= !it.is_relocatable && !it.is_nop_or_int3,
+            Flow::Return => summary.returns = true,
             Flow::Jump(target) | Flow::Branch(target) if extent.contains(&target) => {
-                outline.may_take_long |= target <= it.address;
+                summary.may_take_long |= target <= it.address;
             }
             Flow::Jump(target) | Flow::Branch(target) => {
-                self.mention(target, Mention::Branch);
-                outline.exits.push(target);
+                self.add_xref(target, Xref::Branch);
+                summary.exits.push(target);
             }
-            Flow::Call(target) => self.mention(target, Mention::Branch),
-            Flow::JumpIndirect | Flow::JumpThrough(_) => outline.has_indirect_jump = true,
-            Flow::CallThrough(_) | Flow::CallIndirect | Flow::Trap | Flow::Invalid => {}
+            Flow::Call(target) => self.add_xref(target, Xref::Branch),
+            Flow::JumpIndirect | Flow::JumpViaSlot(_) => summary.has_indirect_jump = true,
+            Flow::CallViaSlot(_) | Flow::CallIndirect | Flow::Trap | Flow::Invalid => {}
         }
         if it.is_call() {
-            outline.may_take_long = true;
+            summary.may_take_long = true;
             if let Callee::Routine(index) = self.callee(it.flow) {
-                outline.callees.push(index as u32);
+                summary.callees.push(index as u32);
             }
         }
     }
@@ -191,7 +192,7 @@ impl<'a> Survey<'a> {
         gaps
     }
 
-    /// Any data whose address is computed may be a table of distances from there to code.
+    /// Any data whose address is computed may be a jump table of 32-bit offsets from that address.
     fn read_jump_tables(&mut self, mut tables: Vec<u64>) {
         tables.sort_unstable();
         tables.dedup();
@@ -203,7 +204,7 @@ impl<'a> Survey<'a> {
                 let Some(target) = target.filter(|&it| self.end_of_code(it).is_some()) else {
                     break;
                 };
-                self.mentions.push((target, Mention::Table));
+                self.xrefs.push((target, Xref::Table));
             }
         }
     }
