@@ -1,5 +1,6 @@
-//! Writes a large made-up recording to measure the readers with: `synthesize OUT SAMPLES THREADS`.
-//! With `--mode concurrency` before OUT, the number is that of context switches.
+//! Writes a large synthetic recording for benchmarking the readers:
+//! `synthesize OUT SAMPLES THREADS`. With `--mode concurrency` before OUT, SAMPLES is the number of
+//! context switches.
 //!
 //! It has 100,000 distinct stacks, 20 to 40 frames deep before inlined calls are counted, over
 //! 20,000 functions with lines, in 4 processes. The same arguments give the same file.
@@ -21,8 +22,8 @@ const BUSY_CPUS: u64 = 64;
 const MARKS: u64 = 20;
 const WAIT_STACKS: usize = 2_000;
 const LOCKS: usize = 100;
-/// Threads hand a lock around in teams of this many, each team on a core of its own.
-const TEAM: usize = 16;
+/// Threads contend for a lock in groups of this size, each group on its own CPU.
+const GROUP_SIZE: usize = 16;
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -78,7 +79,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// Each switch is a wait for a lock, a wait for the core, and a run. Returns the time of the last.
+/// Each context switch is a wait for a lock, a wait for the CPU, and a run. Returns the end time.
 fn add_switches(
     writer: &mut Writer<File>,
     random: &mut Rng,
@@ -88,7 +89,7 @@ fn add_switches(
 ) -> Nanos {
     let waits = |(index, &stack): (usize, &StackId)| {
         let lock = Resource::Futex { process: None, address: 0x1000 + (index % LOCKS) as u64 * 64 };
-        let core = Wait {
+        let preempted = Wait {
             category: WaitCategory::Preempted,
             stack,
             system_call: None,
@@ -102,30 +103,31 @@ fn add_switches(
             resource: Some(writer.resource(lock).0),
             stack,
         };
-        [lock, core].map(|wait| writer.wait(wait))
+        [lock, preempted].map(|wait| writer.wait(wait))
     };
     let waits: Vec<_> = stacks.iter().enumerate().map(waits).collect();
-    let teams: Vec<_> = threads.chunks(TEAM).collect();
-    let (mut team_times, mut thread_times) = (vec![0; teams.len()], vec![0; threads.len()]);
+    let groups: Vec<_> = threads.chunks(GROUP_SIZE).collect();
+    let (mut group_times, mut thread_times) = (vec![0; groups.len()], vec![0; threads.len()]);
     for switch in 0..switches as usize {
-        let (cpu, turn) = (switch % teams.len(), switch / teams.len());
-        let [before, thread] = [turn, turn + 1].map(|turn| teams[cpu][turn % teams[cpu].len()]);
+        let (cpu, time_slice) = (switch % groups.len(), switch / groups.len());
+        let [before, thread] = [time_slice, time_slice + 1]
+            .map(|time_slice| groups[cpu][time_slice % groups[cpu].len()]);
         let place = (random.f64().powi(4) * stacks.len() as f64) as usize;
         let waker =
-            Some(writer.waker(Waker::Thread { thread: before, stack: stacks[place % TEAM] }));
-        let woken = team_times[cpu];
+            Some(writer.waker(Waker::Thread { thread: before, stack: stacks[place % GROUP_SIZE] }));
+        let woken = group_times[cpu];
         let runs = woken + random.u64(1_000..5_000);
-        team_times[cpu] = runs + random.u64(1_000..50_000);
+        group_times[cpu] = runs + random.u64(1_000..50_000);
         for (end, state) in [
             (woken, State::Waiting { wait: waits[place][0], waker }),
             (runs, State::Waiting { wait: waits[place][1], waker: None }),
-            (team_times[cpu], State::Running { cpu: cpu as u32 }),
+            (group_times[cpu], State::Running { cpu: cpu as u32 }),
         ] {
             let start = std::mem::replace(&mut thread_times[thread.index()], end);
             writer.interval(Interval { start, end, thread, state, onset: Onset::Seen });
         }
-        if random.u64(..INTERVAL) < team_times[cpu] - runs {
-            let time = runs.midpoint(team_times[cpu]);
+        if random.u64(..INTERVAL) < group_times[cpu] - runs {
+            let time = runs.midpoint(group_times[cpu]);
             writer.sample(Sample {
                 time,
                 thread,
@@ -138,7 +140,7 @@ fn add_switches(
     for (&thread, &time) in threads.iter().zip(&thread_times) {
         writer.add(Exit { time, task: Task::Thread(thread) });
     }
-    team_times.into_iter().max().unwrap_or(0)
+    group_times.into_iter().max().unwrap_or(0)
 }
 
 fn add_threads(writer: &mut Writer<File>, count: u32) -> Vec<ThreadId> {

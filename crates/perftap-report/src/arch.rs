@@ -1,4 +1,4 @@
-//! What is specific to the processor: disassembly.
+//! Architecture-specific code: disassembly.
 
 use anyhow::{Result, ensure};
 use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter};
@@ -8,11 +8,11 @@ pub(crate) struct Instruction {
     pub(crate) address: u64,
     pub(crate) length: u64,
     pub(crate) text: String,
-    /// Where it jumps or calls to, if it says so itself.
+    /// The target of a direct jump or call.
     pub(crate) target: Option<u64>,
 }
 
-/// Decodes code that lies at `address`. The architecture is spelled as `uname -m` does.
+/// Decodes the code at `address`. `architecture` is in the form that `uname -m` prints.
 pub(crate) fn disassemble(
     architecture: &str,
     is_64_bit: bool,

@@ -1,4 +1,4 @@
-//! The one list of views, which the command line and the browser choose from by name.
+//! The registry of views. The command line and the browser select from it by name.
 
 use anyhow::Result;
 
@@ -6,47 +6,47 @@ use crate::model::FunctionKey;
 use crate::views::*;
 use crate::{Report, Selection};
 
-/// What the views of one function need besides the recording.
+/// The extra inputs of the views that show a single function.
 pub struct CodeRequest<'a> {
-    /// Its name; without one, the hottest is meant.
+    /// The function's name; defaults to the hottest function.
     pub function: Option<&'a str>,
-    /// Where its source is.
+    /// Provides source files.
     pub sources: &'a dyn Sources,
-    /// Where its machine code is.
+    /// Provides machine code.
     pub binaries: &'a dyn Binaries,
 }
 
-type OfFunction =
+type FunctionViewFn =
     for<'p> fn(&Selection<'p>, &[FunctionKey], &CodeRequest, Detail) -> Result<Report<'p>>;
 
 #[derive(Clone, Copy)]
-enum Maker {
+enum ViewFn {
     Plain(for<'p> fn(&Selection<'p>, Detail) -> Report<'p>),
-    /// It refuses a recording of another mode.
+    /// Fails on a recording made in another mode.
     Checked(for<'p> fn(&Selection<'p>, Detail) -> Result<Report<'p>>),
-    Function(OfFunction),
+    Function(FunctionViewFn),
 }
 
-/// A way to look at a selection.
+/// A named view of a selection.
 #[derive(Clone, Copy)]
 pub struct View {
     /// Its name, as `--view` takes it.
     pub name: &'static str,
-    /// What it shows, in a line.
+    /// A one-line description.
     pub about: &'static str,
-    /// The share below which text pools rows, unless it is told otherwise.
+    /// The default percentage below which text output merges rows into `[other]`.
     pub min_percent: f64,
-    maker: Maker,
+    view_fn: ViewFn,
 }
 
-const fn view(name: &'static str, min_percent: f64, maker: Maker, about: &'static str) -> View {
-    View { name, about, min_percent, maker }
+const fn view(name: &'static str, min_percent: f64, view_fn: ViewFn, about: &'static str) -> View {
+    View { name, about, min_percent, view_fn }
 }
 
 impl View {
     /// Every view.
     #[rustfmt::skip]
-    pub const ALL: &[Self] = { use Maker::*; &[
+    pub const ALL: &[Self] = { use ViewFn::*; &[
         view("summary", 0.0, Plain(summary),
             "The hot path, the top functions and threads, and advice"),
         view("functions", 0.1, Plain(functions),
@@ -54,10 +54,11 @@ impl View {
         view("calltree", 1.0, Plain(calltree),
             "Cost of each call path"),
         view("inverted", 0.5, Plain(inverted),
-            "The call tree upside down: who calls the functions that do the work"),
+            "Inverted call tree: the callers of each function that has self cost"),
         view("callers", 0.1, Function(|it, keys, _, detail| Ok(callers(it, keys, detail))),
             "Callers and callees of a function"),
-        view("source", 0.0, Function(|it, keys, code, detail| Ok(source(it, keys, code.sources, detail))),
+        view("source", 0.0,
+            Function(|it, keys, code, detail| Ok(source(it, keys, code.sources, detail))),
             "A function's source, with the cost of each line"),
         view("asm", 0.0, Function(|it, keys, code, detail| asm(it, keys, code.binaries, detail)),
             "A function's machine code, with the cost of each instruction"),
@@ -80,11 +81,11 @@ impl View {
         view("spans", 0.0, Plain(spans),
             "The spans of each name, and what their threads did meanwhile"),
         view("blocking", 1.0, Plain(blocking),
-            "Concurrency: a call tree for each category of wait"),
+            "Concurrency: an off-CPU call tree for each category of wait"),
         view("contention", 0.0, Plain(contention),
             "Concurrency: each lock, who waited and who released it"),
         view("wakers", 0.0, Plain(wakers),
-            "Concurrency: who woke whom"),
+            "Concurrency: wake-ups, by waker and woken thread"),
         view("cores", 0.0, Plain(|it, _| cores(it)),
             "Concurrency: context switches and migrations"),
         view("utilization", 0.0, Plain(utilization),
@@ -106,21 +107,21 @@ impl View {
         view("collections", 0.0, Checked(collections),
             "Memory, .NET: the collections and their pauses"),
         view("statistics", 0.0, Checked(statistics),
-            "Trace: each function's calls, and the spread of their times"),
+            "Trace: each function's call count and latency distribution"),
         view("path-statistics", 1.0, Checked(path_statistics),
-            "Trace: the same for each call path"),
+            "Trace: each call path's call count and latency distribution"),
         view("calls", 0.0, Checked(calls),
             "Trace: each entry and exit"),
         view("skipped", 0.0, Checked(|it, _| skipped(it)),
             "Trace: the functions that could not be patched, and why"),
     ]};
 
-    /// Another name that it goes by.
+    /// An alternative name for the view.
     pub fn alias(&self) -> Option<&'static str> {
         (self.name == "marks").then_some("timeline")
     }
 
-    /// The view of a name, in any case.
+    /// Looks up a view by name, ignoring case.
     pub fn named(name: &str) -> Option<Self> {
         let is_meant = |it: &str| it.eq_ignore_ascii_case(name);
         Self::ALL.iter().find(|it| is_meant(it.name) || it.alias().is_some_and(is_meant)).copied()
@@ -128,20 +129,20 @@ impl View {
 
     /// Whether it shows one function.
     pub fn is_of_function(&self) -> bool {
-        matches!(self.maker, Maker::Function(_))
+        matches!(self.view_fn, ViewFn::Function(_))
     }
 
-    /// This view of a selection.
+    /// Computes this view for a selection.
     pub fn of<'p>(
         &self,
         selection: &Selection<'p>,
         code: &CodeRequest,
         detail: Detail,
     ) -> Result<Report<'p>> {
-        match self.maker {
-            Maker::Plain(make) => Ok(make(selection, detail)),
-            Maker::Checked(make) => make(selection, detail),
-            Maker::Function(make) => {
+        match self.view_fn {
+            ViewFn::Plain(make) => Ok(make(selection, detail)),
+            ViewFn::Checked(make) => make(selection, detail),
+            ViewFn::Function(make) => {
                 make(selection, &find_functions(selection, code.function)?, code, detail)
             }
         }

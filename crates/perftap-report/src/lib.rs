@@ -1,8 +1,9 @@
 //! Views, comparisons and exports of perftap recordings.
 //!
 //! A [`Profile`] is a loaded recording. A [`Metric`] and a [`Filter`] turn it into a [`Selection`]:
-//! weighted stacks. Every view and export is a function of a selection, and every view gives a
-//! [`Report`] of [`Table`]s, which [`render`] writes out. Nothing here touches the system.
+//! weighted stacks. Every view and export is a function of a selection, and every view returns a
+//! [`Report`] of [`Table`]s, which [`render`] writes out. This crate makes no direct use of the
+//! operating system.
 
 mod arch;
 mod catalog;
@@ -20,7 +21,7 @@ pub mod views;
 pub mod visual_studio;
 
 pub use catalog::{CodeRequest, View};
-pub use memory::HeapCourse;
+pub use memory::HeapTimeSeries;
 pub use model::Profile;
 pub use query::{Filter, Metric, MyCode, Quality, Selection, Unit};
 pub use report::{Head, Report};

@@ -1,4 +1,4 @@
-//! What a view gives: a head that says what the numbers are, and tables.
+//! The result of a view: a header that describes the measurement, and tables.
 
 use perftap_format::Nanos;
 use serde::Serialize;
@@ -24,7 +24,7 @@ pub struct Report<'a> {
     pub tables: Vec<Table<'a>>,
     /// What the reader should know or do next.
     pub advice: Vec<String>,
-    /// The options of the reports that are worth reading next, word by word.
+    /// The command-line arguments of suggested follow-up reports.
     pub next: Vec<Vec<String>>,
 }
 
@@ -34,7 +34,7 @@ impl<'a> Report<'a> {
         Self { view, head: Head::of(selection), base, scaling, scaled_total, tables, advice, next }
     }
 
-    /// What JSON and XML have before the tables.
+    /// The fields that precede the tables in JSON and XML.
     pub(crate) fn fields(&self) -> serde_json::Result<Vec<(String, Value)>> {
         let mut fields = fields_of(&self.head)?;
         if let Some(base) = &self.base {
@@ -47,7 +47,7 @@ impl<'a> Report<'a> {
         Ok(fields)
     }
 
-    /// Its heads, each with the word that tells it from the other.
+    /// Its headers, each with its `Base: ` or `New: ` prefix in a comparison.
     pub fn heads(&self) -> Vec<(&'static str, &Head)> {
         match &self.base {
             Some(base) => vec![("Base: ", base), ("New: ", &self.head)],
@@ -61,7 +61,7 @@ fn fields_of(object: &impl Serialize) -> serde_json::Result<Vec<(String, Value)>
     Ok(fields.into_iter().collect())
 }
 
-/// What a selection measures, and how well.
+/// A report's header: what a selection measures, and the quality of the data.
 #[derive(Clone, Debug, Serialize)]
 pub struct Head {
     /// The names of the programs, the costliest first.
@@ -72,9 +72,9 @@ pub struct Head {
     pub event: Option<String>,
     /// The user's own name for the event.
     pub label: Option<String>,
-    /// The distance between samples, in the event's unit; 0 if it varies.
+    /// The sampling period, in the event's unit; 0 if it varies.
     pub interval: u64,
-    /// What gathered the samples.
+    /// The collector that took the samples.
     pub collector: Option<String>,
     /// What the costs measure.
     #[serde(serialize_with = "metric_name")]
@@ -85,7 +85,7 @@ pub struct Head {
     pub total: u64,
     /// The number of samples that it keeps.
     pub samples: u64,
-    /// Where the chosen time begins.
+    /// Where the selected time range begins.
     pub from_ns: Nanos,
     /// Its length.
     pub duration_ns: Nanos,
@@ -101,7 +101,7 @@ pub struct Head {
     /// been subtracted too.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stalled_ns: Option<Nanos>,
-    /// How far the numbers can be trusted.
+    /// The data quality.
     pub quality: Quality,
 }
 
@@ -110,7 +110,7 @@ fn metric_name<S: serde::Serializer>(metric: &Metric, serializer: S) -> Result<S
 }
 
 impl Head {
-    /// The head of every view of a selection.
+    /// The header shared by all views of a selection.
     pub fn of(selection: &Selection) -> Self {
         let (profile, (from, to)) = (selection.profile, selection.period());
         let mut costs = std::collections::BTreeMap::<&str, u64>::new();
@@ -177,7 +177,7 @@ impl Head {
         let time = match length {
             0 if from == 0 => String::new(),
             _ if length == self.recording_duration_ns => format!(" in {}", units::duration(length)),
-            _ => format!(" from {} to {}", units::moment(from), units::moment(from + length)),
+            _ => format!(" from {} to {}", units::timestamp(from), units::timestamp(from + length)),
         };
         format!("{programs}: {cost}{time}")
     }
@@ -229,7 +229,7 @@ impl Head {
         method
     }
 
-    /// A sentence for each way in which the data is less than whole.
+    /// A warning for each way in which the data is incomplete.
     pub fn warnings(&self) -> Vec<String> {
         self.quality.sentences()
     }

@@ -28,7 +28,7 @@ pub enum Cell<'a> {
     Percent(f64),
     /// A difference of shares, in points.
     PercentChange(f64),
-    /// A moment, counted from the start of the recording.
+    /// A time relative to the start of the recording.
     Time(Nanos),
     /// A length of time.
     Duration(Nanos),
@@ -81,7 +81,7 @@ pub enum Layout {
     Code,
     /// As a path, by its last part.
     Path,
-    /// Not at all: it is for programs.
+    /// Hidden: it appears only in machine-readable formats.
     Hidden,
 }
 
@@ -106,7 +106,7 @@ impl<'a> Column<'a> {
         (self.cell)(row)
     }
 
-    /// The same for a person: a function that shares its name has its file after it.
+    /// Its value for display: a function with an ambiguous name is followed by its file.
     pub fn display_cell(&self, row: usize) -> Cell<'a> {
         let qualified = self.qualified_name.as_ref().and_then(|name| name(row));
         qualified.map_or_else(|| self.cell(row), Cell::Text)
@@ -161,8 +161,8 @@ impl<'a, T: 'a> Rows<'a, T> {
         self
     }
 
-    /// Says which functions the last column names. If any shares its name, people see its `NAME@FILE`
-    /// there, and programs get that in a column of its own, `KEY_qualified`.
+    /// Declares which functions the last column names. If any name is ambiguous, text shows
+    /// `NAME@FILE` there, and machine-readable formats get it in an extra column, `KEY_qualified`.
     pub(crate) fn qualified(
         self,
         code: &'a Code,
@@ -173,7 +173,7 @@ impl<'a, T: 'a> Rows<'a, T> {
         })
     }
 
-    /// The same, given each row's `NAME@FILE`.
+    /// Like `qualified`, given each row's `NAME@FILE`.
     pub(crate) fn qualified_as(
         mut self,
         name: impl Fn(&T) -> Option<Cow<'a, str>> + Copy + 'a,

@@ -1,34 +1,34 @@
-//! Questions about a recording made in concurrency mode. The views and the browser share the answers.
+//! Off-CPU analysis of a recording made in concurrency mode, shared by the views and the browser.
 //!
 //! A single thread's intervals are in its [`Lane`](crate::model::Lane).
 
 mod bottleneck;
-mod cores;
+mod cpus;
 mod path;
-mod tally;
+mod stats;
 mod utilization;
 
 use std::ops::Range;
 
-pub use bottleneck::{Bottleneck, Limit, bottleneck};
-pub(crate) use cores::Core;
-pub use cores::{CoreLanes, CoreSlice, Run};
+pub use bottleneck::{Bottleneck, BottleneckKind, bottleneck};
+pub(crate) use cpus::CpuRuns;
+pub use cpus::{CpuLanes, CpuSlice, Run};
 pub use path::{CriticalPath, Segment};
 use perftap_format::{Nanos, ThreadId};
-pub(crate) use tally::{Tally, Waited, ranked};
+pub(crate) use stats::{DurationStats, WaitSummary, ranked};
 pub use utilization::{Usage, utilization};
 
 use crate::Selection;
 use crate::model::{Lane, Times};
 
 impl<'p> Selection<'p> {
-    /// The time that it covers.
+    /// The selected time range.
     pub fn range(&self) -> Range<Nanos> {
         let (from, to) = self.period();
         from..to
     }
 
-    /// The chosen threads that have intervals in the chosen time, with their lanes.
+    /// The selected threads that have intervals in the selected time range, with their lanes.
     pub fn lanes(&self) -> impl Iterator<Item = (ThreadId, &'p Lane)> + Clone {
         let (schedule, range) = (&self.profile.schedule, self.range());
         let chosen = schedule.threads().filter(|&thread| self.scope.has_thread(thread));
@@ -37,13 +37,13 @@ impl<'p> Selection<'p> {
         })
     }
 
-    /// Their time in each activity. Filters on stacks do not change it.
+    /// The selected threads' total time in each activity. Stack filters do not affect it.
     pub fn times(&self) -> Times {
         self.lanes().map(|(_, lane)| lane.times(&self.range())).sum()
     }
 }
 
-/// The moments that cut a period into equal slices, from its start to its end.
+/// The boundaries that divide a period into equal slices, including its start and end.
 pub fn slice_edges(period: &Range<Nanos>, slices: usize) -> Vec<Nanos> {
     let (length, slices) =
         (u128::from(period.end.saturating_sub(period.start)), slices.max(1) as u128);

@@ -1,8 +1,8 @@
-//! The critical path: what the end of a period depended on, found by following wake-ups back.
+//! Critical path analysis: follows wake-ups backwards from the end of a period.
 
 use perftap_format::{Nanos, ThreadId, WaitId};
 
-use super::tally::is_idle;
+use super::stats::is_idle;
 use crate::Selection;
 use crate::model::{Activity, Interval, Schedule};
 
@@ -11,31 +11,32 @@ use crate::model::{Activity, Interval, Schedule};
 pub struct Segment {
     /// The thread that the path is on.
     pub thread: ThreadId,
-    /// Its time, cut to the part that is on the path. It is a wait only where no thread ended it.
+    /// The thread's interval, clipped to the part on the path. It is a wait only if no thread was
+    /// the waker.
     pub interval: Interval,
-    /// The wait in which a later thread of the path was blocked meanwhile.
-    pub holds_up: Option<WaitId>,
+    /// The wait in which a later thread on the path was blocked during this segment.
+    pub blocked_wait: Option<WaitId>,
 }
 
-/// A sound recording needs no more hand-overs than this to get from a wait to a thread that is not
-/// blocked; in one whose wake-ups form a ring the path stays with the wait.
-const MOST_HOPS: usize = 64;
+/// In a consistent recording, this many wake-ups lead from any wait to a thread that is not
+/// blocked. If the wake-ups form a cycle, the path stays on the wait.
+const MAX_HOPS: usize = 64;
 
-/// Yields the segments from the last to the first. There may be millions, so none is kept.
+/// Yields the segments from last to first. There may be millions, so they are not stored.
 ///
-/// The path starts on a chosen thread, and goes on through any thread of the session.
+/// The path starts on a selected thread, and may continue through any thread of the session.
 pub struct CriticalPath<'p> {
     schedule: &'p Schedule,
     from: Nanos,
-    /// The path is known from this moment on.
+    /// The path has been computed back to this time.
     time: Nanos,
     thread: Option<ThreadId>,
-    /// For each thread, an index past its interval at `time`, which only moves back.
+    /// For each thread, the index just past its interval at `time`. It only decreases.
     cursors: Vec<usize>,
     /// The waits that were followed to their wakers, and their starts.
     followed: Vec<(WaitId, Nanos)>,
-    /// The thread that last turned out to have started another.
-    starter: Option<ThreadId>,
+    /// The result of the last search for a thread's creator.
+    creator: Option<ThreadId>,
 }
 
 impl<'p> CriticalPath<'p> {
@@ -53,7 +54,7 @@ impl<'p> CriticalPath<'p> {
                 .map(|thread| schedule.lane(thread).indices(&range).end)
                 .collect(),
             followed: Vec::new(),
-            starter: None,
+            creator: None,
         }
     }
 
@@ -69,32 +70,33 @@ impl<'p> CriticalPath<'p> {
         }
     }
 
-    /// Who started a thread is not recorded. It was running then, and is likely older than the others.
-    fn find_starter(&mut self) -> Option<ThreadId> {
+    /// Guesses which thread created the current one, since that is not recorded. The creator was
+    /// running at the time, and is probably older than the other threads.
+    fn find_creator(&mut self) -> Option<ThreadId> {
         let (schedule, time) = (self.schedule, self.time);
         let runs = |thread: ThreadId| {
             schedule.lane(thread).at(time - 1).is_some_and(|it| it.activity == Activity::Running)
         };
-        if !self.starter.is_some_and(runs) {
+        if !self.creator.is_some_and(runs) {
             let older = schedule.threads().map(|thread| (thread, schedule.lane(thread).life()));
-            self.starter = older
+            self.creator = older
                 .filter(|(_, life)| life.start < time.min(life.end))
                 .max_by_key(|(thread, life)| {
                     (runs(*thread), life.end.min(time), std::cmp::Reverse(*thread))
                 })
                 .map(|it| it.0);
         }
-        self.starter
+        self.creator
     }
 
-    /// Puts a thread's interval on the path, back to `start` at most.
+    /// Adds a thread's interval to the path, going back no further than `start`.
     fn take(&mut self, thread: ThreadId, interval: Interval, start: Nanos) -> Segment {
         while self.followed.pop_if(|(_, since)| *since >= self.time).is_some() {}
         let held = self.followed.last().copied();
         let start = start.max(self.from).max(held.map_or(0, |it| it.1));
         let interval = interval.clipped(&(start..self.time));
         self.time = interval.start;
-        Segment { thread, interval, holds_up: held.map(|it| it.0) }
+        Segment { thread, interval, blocked_wait: held.map(|it| it.0) }
     }
 }
 
@@ -106,12 +108,12 @@ impl Iterator for CriticalPath<'_> {
         while self.time > self.from {
             let thread = self.thread?;
             let Some(interval) = self.latest(thread) else {
-                self.thread = self.find_starter();
+                self.thread = self.find_creator();
                 self.time = self.time.min(self.schedule.lane(self.thread?).life().end);
                 continue;
             };
             let waker = interval.waker.and_then(|id| self.schedule.waker(id).thread());
-            let waker = waker.filter(|&waker| waker != thread && hops < MOST_HOPS);
+            let waker = waker.filter(|&waker| waker != thread && hops < MAX_HOPS);
             let (Some(waker), Some(wait)) = (waker, interval.wait()) else {
                 return Some(self.take(thread, interval, interval.start));
             };
@@ -122,7 +124,7 @@ impl Iterator for CriticalPath<'_> {
                     self.followed.push((wait, interval.start));
                     (self.thread, hops) = (Some(waker), hops + 1);
                 }
-                // A thread wakes its joiner a moment after its own last interval.
+                // An exiting thread wakes its joiner shortly after its own last interval ends.
                 theirs => return Some(self.take(thread, interval, theirs.map_or(0, |it| it.end))),
             }
         }
@@ -130,8 +132,8 @@ impl Iterator for CriticalPath<'_> {
     }
 }
 
-/// Of the chosen threads that last until about the end, the one with the most to do: a thread that
-/// merely ticks in the background says nothing about the others.
+/// The busiest of the selected threads that live until about the end. A thread that only wakes
+/// periodically in the background says nothing about the others.
 fn last_thread(selection: &Selection) -> Option<ThreadId> {
     let (schedule, range) = (&selection.profile.schedule, selection.range());
     let end = selection.lanes().map(|(_, lane)| lane.life().end.min(range.end)).max()?;

@@ -1,4 +1,4 @@
-//! Cores in use over time.
+//! CPU utilization over time.
 
 use std::ops::Range;
 
@@ -8,29 +8,29 @@ use super::slice_edges;
 use crate::Selection;
 use crate::model::{Activity, Schedule};
 
-/// A slice of time. Its figures are mean numbers of cores or threads, over the time that was
-/// collected: two half-busy cores count as one.
+/// Utilization in one slice of time. The values are mean numbers of CPUs or threads over the
+/// collected time: two half-busy CPUs count as one.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Usage {
     /// Its start.
     pub start: Nanos,
-    /// The first moment after it.
+    /// Its end, exclusive.
     pub end: Nanos,
-    /// For how much of it any thread's state is known.
+    /// The part of the slice in which at least one thread's state is known.
     pub collected: Nanos,
-    /// Cores that ran the chosen threads.
+    /// CPUs that ran the selected threads.
     pub target: f64,
-    /// Chosen threads that waited for a core.
+    /// Selected threads that were runnable but waiting for a CPU.
     pub runnable: f64,
-    /// Cores that ran anything else; `None` where the recording does not tell.
+    /// CPUs that ran anything else; `None` if that was not recorded.
     pub others: Option<f64>,
-    /// Idle cores, likewise.
+    /// Idle CPUs; `None` if that was not recorded.
     pub idle: Option<f64>,
-    /// Cores that a CPU quota held back.
+    /// CPUs' worth of time that a cgroup quota throttled.
     pub throttled: f64,
 }
 
-/// The use of the cores in equal slices of the chosen time.
+/// CPU utilization in equal slices of the selected time range.
 pub fn utilization(selection: &Selection, slices: usize) -> Vec<Usage> {
     let (schedule, edges) = (&selection.profile.schedule, slice_edges(&selection.range(), slices));
     let mut usage: Vec<_> =
@@ -47,10 +47,10 @@ pub fn utilization(selection: &Selection, slices: usize) -> Vec<Usage> {
         }
     }
     let threads = ThreadTimes::new(schedule, &edges);
-    // For each slice: the time that readings cover, and the time of all cores and of the idle ones.
+    // For each slice: the time covered by readings, the total CPU time, and the idle CPU time.
     let mut read = vec![(0.0, 0.0, 0.0); usage.len()];
-    for it in schedule.core_use.iter().filter(|it| it.start < it.end) {
-        // A core can have been idle only while no target ran on it.
+    for it in schedule.cpu_usage.iter().filter(|it| it.start < it.end) {
+        // A CPU can have been idle only while no target ran on it.
         let all = |part: &Range<Nanos>| (part.end - part.start) as f64 * f64::from(it.cores);
         let free = |part: &Range<Nanos>| (all(part) - threads.running(part)).max(0.0);
         for (index, part) in overlaps(&edges, it.start..it.end) {
@@ -61,13 +61,13 @@ pub fn utilization(selection: &Selection, slices: usize) -> Vec<Usage> {
     }
     let is_known = |it: &(&mut Usage, (f64, f64, f64))| it.0.collected > 0 && it.1.0 > 0.0;
     for (slice, (time, all, idle)) in usage.iter_mut().zip(read).filter(is_known) {
-        // The readings are coarser than the intervals, so they give way where the two disagree.
+        // The readings are coarser than the intervals, so the intervals win where they disagree.
         let free = (all / time - slice.target).max(0.0);
         let idle = (idle / time).min(free);
         (slice.idle, slice.others) = (Some(idle), Some(free - idle));
     }
     for it in schedule.throttling.iter().filter(|it| it.start < it.end) {
-        // A quota holds threads back only while they wait for a core.
+        // A quota throttles threads only while they are runnable.
         for (index, part) in overlaps(&edges, it.start..it.end) {
             let share = threads.preempted(&part) / threads.preempted(&(it.start..it.end)).max(1.0);
             usage[index].throttled += it.throttled as f64 * share / length(&usage[index]);
@@ -106,33 +106,34 @@ fn collected_periods(schedule: &Schedule, range: &Range<Nanos>) -> Vec<Range<Nan
     periods
 }
 
-/// The running and preempted time of all threads, up to each edge of a slice or of a reading's period.
+/// Cumulative running and preempted time of all threads, at each boundary of a slice or of a
+/// reading's period.
 struct ThreadTimes {
-    moments: Vec<Nanos>,
+    timestamps: Vec<Nanos>,
     sums: Vec<[Nanos; 2]>,
 }
 
 impl ThreadTimes {
     fn new(schedule: &Schedule, edges: &[Nanos]) -> Self {
-        let periods = schedule.core_use.iter().map(|it| [it.start, it.end]);
+        let periods = schedule.cpu_usage.iter().map(|it| [it.start, it.end]);
         let periods = periods.chain(schedule.throttling.iter().map(|it| [it.start, it.end]));
         let periods = periods.filter(|it| overlaps(edges, it[0]..it[1]).next().is_some());
-        let mut moments: Vec<_> = periods.flatten().chain(edges.iter().copied()).collect();
-        moments.sort_unstable();
-        moments.dedup();
-        let mut sums = vec![[0; 2]; moments.len()];
+        let mut timestamps: Vec<_> = periods.flatten().chain(edges.iter().copied()).collect();
+        timestamps.sort_unstable();
+        timestamps.dedup();
+        let mut sums = vec![[0; 2]; timestamps.len()];
         for lane in schedule.threads().map(|thread| schedule.lane(thread)) {
-            let first = moments.partition_point(|&it| it <= lane.life().start).saturating_sub(1);
-            let steps = sums[first + 1..].iter_mut().zip(&moments[first..]);
+            let first = timestamps.partition_point(|&it| it <= lane.life().start).saturating_sub(1);
+            let steps = sums[first + 1..].iter_mut().zip(&timestamps[first..]);
             let steps = steps.take_while(|(_, start)| **start < lane.life().end);
-            for ((sum, _), times) in steps.zip(lane.slices(&moments[first..])) {
+            for ((sum, _), times) in steps.zip(lane.slices(&timestamps[first..])) {
                 *sum = [sum[0] + times[Activity::Running], sum[1] + times[Activity::Preempted]];
             }
         }
         for index in 1..sums.len() {
             sums[index] = [0, 1].map(|kind| sums[index - 1][kind] + sums[index][kind]);
         }
-        Self { moments, sums }
+        Self { timestamps, sums }
     }
 
     fn running(&self, period: &Range<Nanos>) -> f64 {
@@ -144,7 +145,7 @@ impl ThreadTimes {
     }
 
     fn between(&self, period: &Range<Nanos>, kind: usize) -> f64 {
-        let until = |time| self.sums[self.moments.partition_point(|&it| it < time)][kind];
+        let until = |time| self.sums[self.timestamps.partition_point(|&it| it < time)][kind];
         (until(period.end) - until(period.start)) as f64
     }
 }

@@ -4,11 +4,11 @@ use super::Comparison;
 use crate::table::Rows;
 use crate::{Cell, Layout};
 
-/// The base's cost, and the new one.
+/// A cost in the base and in the new recording.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Costs {
     pub(crate) measured: [u64; 2],
-    /// The part that may be idle time. Only a relative comparison sets that apart.
+    /// The part that may be idle time. Only a relative comparison separates it.
     pub(super) idle: [u64; 2],
 }
 
@@ -26,7 +26,7 @@ impl Costs {
 }
 
 impl<'a, T: 'a> Rows<'a, T> {
-    /// The costs as they were measured, their idle parts if there are any, and the new one scaled.
+    /// Adds columns for the measured costs, their idle parts if any, and the scaled new cost.
     pub(super) fn compared_costs(
         mut self,
         comparison: &Comparison,

@@ -4,21 +4,22 @@ use std::io::{self, Write};
 
 use super::Comparison;
 use crate::Head;
-use crate::export::flame::{Block, NARROWEST_PERCENT, draw};
+use crate::export::flame::{FlameFrame, MIN_DRAWN_PERCENT, draw};
 use crate::model::ROOT;
 use crate::render::units;
 
-const LEGEND: &str = "A frame's width is its cost in both runs together. Red costs more now, blue less; grey is within sampling noise.";
+const LEGEND: &str = "A frame's width is its cost in both runs together. Red costs more now, blue \
+     less; grey is within sampling noise.";
 
 impl Comparison<'_, '_> {
-    /// Writes one flame graph of both recordings, so that paths which came or went are both seen.
-    /// Paths below `min_percent` of both together are not drawn.
+    /// Writes one flame graph of both recordings, so that both added and removed paths are visible.
+    /// Paths below `min_percent` of the combined total are not drawn.
     pub fn svg(&self, min_percent: f64, out: &mut impl Write) -> io::Result<()> {
-        let (both, all_costs) = self.united();
+        let (both, all_costs) = self.merged_tree();
         let (total, unit) = (both.total[ROOT as usize], self.sides[0].metric.unit());
-        let least = (total as f64 * min_percent.max(NARROWEST_PERCENT) / 100.0) as u64;
-        let branches = both.branches(least, |node| self.matching.display_name(both.label(node)));
-        let blocks = branches.iter().filter_map(|branch| {
+        let min_cost = (total as f64 * min_percent.max(MIN_DRAWN_PERCENT) / 100.0) as u64;
+        let branches = both.branches(min_cost, |node| self.matching.display_name(both.label(node)));
+        let frames = branches.iter().filter_map(|branch| {
             let name = self.matching.display_name(branch.label);
             let costs = all_costs[branch.node? as usize];
             let (costs, verdict) = (self.scaling.apply(costs), self.noise.verdict(name, costs));
@@ -31,16 +32,16 @@ impl Comparison<'_, '_> {
             };
             let [before, after] = costs.map(|cost| units::cost(cost, unit));
             let details = format!("{before} → {after}{}, {verdict}", self.scaling.qualifier());
-            Some(Block { depth: branch.depth, name, cost: branch.cost.total, details, color })
+            Some(FlameFrame { depth: branch.depth, name, cost: branch.cost.total, details, color })
         });
         let mut heading = self.conclusions();
         for (label, head) in ["Base", "New"].into_iter().zip(self.sides.map(Head::of)) {
             let lines = std::iter::once(head.title()).chain(head.warnings());
             heading.extend(lines.map(|line| format!("{label}: {line}")));
         }
-        // Nothing wraps a heading, so each sentence has a line.
+        // Headings are not wrapped, so put each sentence on its own line.
         heading.extend(self.scaling.sentence().split_inclusive(". ").map(Into::into));
         heading.push(LEGEND.into());
-        draw(&heading, &blocks.collect::<Vec<_>>(), total, out)
+        draw(&heading, &frames.collect::<Vec<_>>(), total, out)
     }
 }

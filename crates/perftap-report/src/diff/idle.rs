@@ -1,15 +1,16 @@
-//! Finds the part of a time in which threads may only have waited for work.
+//! Finds the time in which threads may only have been waiting for work.
 //!
-//! That part falls as the load rises, and grows when the program gets faster, so no scale makes it
-//! comparable. A wait for a peer's reply cannot be told from one for the next request.
+//! Idle time falls as the load rises, and grows when the program gets faster, so no scale factor
+//! makes it comparable. A wait for a peer's reply is indistinguishable from a wait for the next
+//! request.
 
 use anyhow::Result;
 use perftap_format::Resource;
 
-use crate::model::{Purpose, Schedule, Wait};
+use crate::model::{Schedule, Wait, WaitReason};
 use crate::{Metric, Selection};
 
-/// For each node of a selection's stacks, how much of its own cost may be idle time.
+/// For each node of a selection's stacks, how much of its self cost may be idle time.
 pub(super) fn idle_costs(side: &Selection) -> Result<Vec<u64>> {
     let mut idle = vec![0; side.stacks.own.len()];
     if side.metric == Metric::Elapsed {
@@ -26,7 +27,7 @@ pub(super) fn idle_costs(side: &Selection) -> Result<Vec<u64>> {
             let wait = schedule.wait(id);
             if side.metric.counts(interval.activity)
                 && (is_idle || may_be_idle(wait, schedule))
-                && let Some(node) = side.node_of(wait.place.tip)
+                && let Some(node) = side.node_of(wait.place.leaf_stack)
             {
                 idle[node as usize] += interval.length();
             }
@@ -42,8 +43,8 @@ fn may_be_idle(wait: &Wait, schedule: &Schedule) -> bool {
         _ => false,
     });
     let is_output = |call: &str| ["write", "send", "sync"].iter().any(|it| call.contains(it));
-    match wait.purpose {
-        Purpose::Transfer => !is_storage && !wait.system_call.as_deref().is_some_and(is_output),
-        purpose => purpose == Purpose::Unknown,
+    match wait.reason {
+        WaitReason::Transfer => !is_storage && !wait.system_call.as_deref().is_some_and(is_output),
+        reason => reason == WaitReason::Unknown,
     }
 }

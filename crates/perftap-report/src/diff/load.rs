@@ -14,29 +14,31 @@ use crate::{Metric, Selection};
 /// A ratio is used if its smaller side is expected to have this many samples.
 const MIN_SAMPLES: f64 = 4.0;
 
-/// The kinds of function. A stack's cost is charged to its innermost one of the highest kind, so
-/// that one function that makes more library or system calls changes one ratio, and not many.
+/// Function kinds, in ascending priority. A stack's cost is attributed to its innermost function of
+/// the highest kind, so a function that makes more library or system calls changes one ratio
+/// instead of many.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Kind {
-    /// No function, such as `[lost]`.
+    /// A pseudo-frame, such as `[lost]`.
     Entry,
     /// A frame that is only a name: a system call, a wait, a type, or any frame of folded stacks.
     Label,
     Kernel,
-    /// A system library's, an interpreter's, or a wrapper around the allocator.
+    /// A function of a system library or an interpreter, or an allocator wrapper.
     Library,
     Program,
 }
 
-/// `None` if fewer than two functions agree on it.
+/// Estimates the load ratio; `None` if fewer than two functions agree on it.
 ///
-/// Filters on stacks are left aside: they may keep nothing but the function that changed.
+/// Stack filters are ignored, since they may keep only the function that changed.
 pub(super) fn estimate(sides: [&Selection; 2], matching: &Matching) -> Result<Option<Estimate>> {
     let metric = sides[0].metric;
     let fallback = match metric {
-        // One leak can be all that is alive, but the allocations still show the load.
+        // A single leak can account for all live bytes, but the allocation count still reflects the
+        // load.
         Metric::LiveBytes | Metric::PeakBytes => Some(Metric::Allocations),
-        // A server may wait for nothing but requests.
+        // A server's only waits may be for requests.
         _ if metric.is_timed() => Some(Metric::Cpu),
         Metric::Elapsed | Metric::Application => Some(Metric::Calls),
         _ => None,
@@ -44,7 +46,8 @@ pub(super) fn estimate(sides: [&Selection; 2], matching: &Matching) -> Result<Op
     for metric in std::iter::once(metric).chain(fallback) {
         let (base, new) = (sides[0].with_all_stacks(metric)?, sides[1].with_all_stacks(metric)?);
         let idle = [idle_costs(&base)?, idle_costs(&new)?];
-        // A program may be one function around a library, whose functions then have to serve.
+        // A program may be a single function that calls a library; then use the library's
+        // functions.
         let ratios = [Kind::Program, Kind::Library]
             .into_iter()
             .map(|highest| ratios([&base, &new], &idle, matching, highest))
@@ -73,8 +76,8 @@ fn ratios(
     costs.sort_unstable();
     let weights = sides.map(sample_weight);
     let samples = |costs: [u64; 2]| [0, 1].map(|side| costs[side] as f64 / weights[side]);
-    // Functions are chosen and weighted by the sum of their samples. Going by each side's own count
-    // would favour those that chance has moved toward a ratio of 1.
+    // Select and weight functions by their samples on both sides together. Using each side's own
+    // count would favour functions that chance has moved toward a ratio of 1.
     let with_share = |share: f64| -> Vec<Ratio> {
         let ratio = |&costs: &[u64; 2]| {
             let sum: f64 = samples(costs).iter().sum();
@@ -88,22 +91,22 @@ fn ratios(
     let Some(rough) = median_log(&with_share(0.5)) else {
         return Vec::new();
     };
-    // The share of an unchanged function's samples that is the base's.
+    // The expected fraction of an unchanged function's samples that come from the base.
     with_share(1.0 / (1.0 + rough.exp() * weights[0] / weights[1]))
 }
 
-/// The cost that ends at each node, without idle time, and the function that it is charged to.
+/// Each node's self cost without idle time, and the function that it is attributed to.
 fn charged_costs(side: &Selection, idle: &[u64], highest: Kind) -> Vec<(FunctionKey, u64)> {
     let code = side.code();
     let kind =
-        |(key, is_engine): (FunctionKey, bool)| match code.module_of(key).map(|it| it.file.kind) {
+        |(key, is_runtime): (FunctionKey, bool)| match code.module_of(key).map(|it| it.file.kind) {
             None => Kind::Entry,
             Some(ModuleKind::Labels) => Kind::Label,
             Some(ModuleKind::Kernel) => Kind::Kernel,
-            _ if is_engine || code.is_system(key) => Kind::Library,
+            _ if is_runtime || code.is_system(key) => Kind::Library,
             _ => highest,
         };
-    let kinds: Vec<_> = (0..).zip(code.engine_functions()).map(kind).collect();
+    let kinds: Vec<_> = (0..).zip(code.runtime_functions()).map(kind).collect();
     let mut charged = vec![(Kind::Entry, 0); side.stacks.links.len()];
     let charge = |node: u32| {
         let Site { function, is_wrapper, .. } = *side.site(node);

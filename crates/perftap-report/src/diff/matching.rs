@@ -1,7 +1,7 @@
-//! Pairs the functions of two recordings by name, so that a rebuild changes nothing.
+//! Pairs the functions of two recordings by name, so that matching survives a rebuild.
 //!
-//! The program may have been renamed, and its sources moved. So files and modules only decide among
-//! functions of one name: the most alike are paired first.
+//! The program may have been renamed, and its sources moved. Files and modules therefore only
+//! disambiguate functions of the same name: the most similar are paired first.
 
 use std::borrow::Cow;
 
@@ -10,9 +10,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::Selection;
 use crate::model::{Code, FunctionKey, Module, base_name};
 
-/// Stands for all unnamed code of a module that was rebuilt: its offsets mean nothing across builds.
+/// The name for all unnamed code of a rebuilt module, whose offsets are not comparable across
+/// builds.
 const UNNAMED: &str = "[unnamed code]";
-/// Of two paths that differ, no more than these last components are compared.
+/// The maximum number of trailing components compared between two different paths.
 const MAX_COMPONENTS: usize = 8;
 
 /// An id for each function, shared with its counterpart.
@@ -32,7 +33,8 @@ struct Candidate<'p> {
     module: &'p str,
     /// Empty if it is unknown.
     file: &'p str,
-    /// Whether both sides have its module's build id, so that it cannot have moved to another file.
+    /// Whether its module's build ID is on both sides, in which case it cannot have moved to
+    /// another file.
     is_same_build: bool,
 }
 
@@ -62,7 +64,7 @@ impl<'p> Matching<'p> {
             let Candidate { name, file, .. } = set[0];
             let is_shared = set.iter().any(|it| sets_in_module[it.module] > 1)
                 && set.iter().all(|it| !it.file.is_empty());
-            // A recording that has only one of them has no name for it but the plain one.
+            // A recording that contains only one of these functions has no qualified name for it.
             let qualified = match set.iter().rev().find_map(|it| it.qualified_name) {
                 _ if !is_shared => None,
                 Some(qualified) => Some(qualified.into()),
@@ -114,11 +116,11 @@ fn candidates(codes: [&Code; 2]) -> Vec<Candidate<'_>> {
     all
 }
 
-/// Divides the functions of one name into sets that each stand for one function.
+/// Partitions the candidates of one name into sets that each represent the same function.
 fn counterparts<'p>(candidates: &[Candidate<'p>]) -> Vec<Vec<Candidate<'p>>> {
     let mut pairing = Pairing { unpaired: candidates.to_vec(), sets: Vec::new() };
     pairing.pair_by_file(|it| it.module);
-    // Without debug information, a side has the sum of a module's functions of this name.
+    // Without debug information, all of a module's functions of this name are merged into one.
     let stripped: FxHashSet<_> =
         pairing.unpaired.iter().filter(|it| it.file.is_empty()).map(|it| it.module).collect();
     pairing.pair_by(|it| stripped.contains(it.module).then_some((it.module, "")));
@@ -141,7 +143,7 @@ struct Pairing<'p> {
 }
 
 impl<'p> Pairing<'p> {
-    /// Pairs by a module and the whole path, and then by ever fewer of the path's last components.
+    /// Pairs by module and full path, then by progressively shorter path suffixes.
     fn pair_by_file(&mut self, module: fn(&Candidate<'p>) -> &'p str) {
         self.pair_by(|it| Some((module(it), it.file)));
         for count in (1..=MAX_COMPONENTS).rev() {
@@ -172,7 +174,7 @@ fn last_components(path: &str, count: usize) -> &str {
     path.rmatch_indices('/').nth(count - 1).map_or(path, |(slash, _)| &path[slash + 1..])
 }
 
-/// What tells one build of a module from another.
+/// The identity of a module's build.
 fn build(module: &Module) -> (&[u8], Option<&perftap_format::Module>) {
     (&module.file.build_id, module.file.build_id.is_empty().then_some(&module.file))
 }

@@ -7,7 +7,7 @@ use super::noise::STANDARD_ERRORS;
 /// The median of |Z| for a standard normal Z, and its standard error in a sample of one.
 const NORMAL_MAD: f64 = 0.6745;
 const NORMAL_MAD_ERROR: f64 = 0.787;
-/// Among fewer ratios, two that changed would pass for the scatter of all.
+/// With fewer ratios, two changed functions would be mistaken for general dispersion.
 const MIN_RATIOS_FOR_DISPERSION: usize = 5;
 
 /// One function's new cost over its base cost.
@@ -15,7 +15,7 @@ const MIN_RATIOS_FOR_DISPERSION: usize = 5;
 pub(super) struct Ratio {
     /// Its natural logarithm.
     pub(super) log: f64,
-    /// The sampling variance of that.
+    /// The sampling variance of `log`.
     pub(super) variance: f64,
 }
 
@@ -71,13 +71,13 @@ pub(super) fn median_log(ratios: &[Ratio]) -> Option<f64> {
     weighted_median(ratios, |it| it.log)
 }
 
-/// The inverse of each ratio's standard error, but no more than the third largest. So of three or
-/// more ratios none has over a third of the weight, however much of the cost is its function's.
+/// The inverse of each ratio's standard error, capped at the third largest. With three or more
+/// ratios, none then has more than a third of the weight, however dominant its function is.
 fn weights(ratios: &[Ratio]) -> Vec<f64> {
     let mut variances: Vec<_> = ratios.iter().map(|it| it.variance).collect();
     variances.sort_by(f64::total_cmp);
-    let least = variances.get(2).or(variances.last()).copied().unwrap_or(0.0);
-    ratios.iter().map(|it| it.variance.max(least).sqrt().recip()).collect()
+    let min_variance = variances.get(2).or(variances.last()).copied().unwrap_or(0.0);
+    ratios.iter().map(|it| it.variance.max(min_variance).sqrt().recip()).collect()
 }
 
 fn weighted_median(ratios: &[Ratio], value: impl Fn(&Ratio) -> f64) -> Option<f64> {
@@ -111,7 +111,7 @@ fn dispersion(ratios: &[Ratio], median: f64) -> f64 {
     {
         return 0.0;
     }
-    // For each ratio, the added variance at which its deviation is that much.
+    // For each ratio, the extra variance that would bring its deviation to that target.
     let excess = |it: &Ratio| ((it.log - median) / (NORMAL_MAD + error)).powi(2) - it.variance;
     weighted_median(ratios, excess).map_or(0.0, |it| it.max(0.0).sqrt())
 }

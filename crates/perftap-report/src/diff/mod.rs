@@ -39,7 +39,7 @@ pub enum By {
     Line,
 }
 
-/// Two selections that measure the same thing. In each pair, the base comes first.
+/// A comparison of two selections with the same metric. In each pair, the base comes first.
 pub struct Comparison<'s, 'p> {
     sides: [&'s Selection<'p>; 2],
     /// Each side's stacks, with the part of their costs that may be idle time.
@@ -73,8 +73,8 @@ impl<'p> Change<'p> {
 }
 
 impl<'s, 'p> Comparison<'s, 'p> {
-    /// Fails if the two count different things. Without `compare`, whole launched runs are compared
-    /// in absolute terms, and all else in relative ones.
+    /// Fails if the two measure different things. `compare` defaults to absolute for complete
+    /// launched runs, and to relative otherwise.
     pub fn new(
         base: &'s Selection<'p>,
         new: &'s Selection<'p>,
@@ -92,7 +92,8 @@ impl<'s, 'p> Comparison<'s, 'p> {
         };
         ensure!(
             base.metric == new.metric && subject(base) == subject(new),
-            "the base measures {} and the new recording {}; record both with the same --mode and --event",
+            "the base measures {} and the new recording {}; record both with the same --mode and \
+             --event",
             subject(base),
             subject(new)
         );
@@ -117,7 +118,7 @@ impl<'s, 'p> Comparison<'s, 'p> {
         Costs { measured: self.sides.map(|side| side.total), idle }
     }
 
-    /// Every row: those beyond noise first, then by the size of the change.
+    /// Every row: significant changes first, then by the size of the change.
     pub(crate) fn changes(&self, by: By, inclusive: bool) -> Vec<Change<'p>> {
         let (mut changes, mut known) = (Vec::<Change>::new(), FxHashMap::default());
         for (index, side) in self.sides.into_iter().enumerate() {
@@ -138,7 +139,7 @@ impl<'s, 'p> Comparison<'s, 'p> {
                     }
                 }
             };
-            // The sites are far fewer than the nodes, so each gets its row once.
+            // There are far fewer sites than nodes, so look up each site's row only once.
             let mut rows = vec![usize::MAX; code.sites.len()];
             for node in side.stacks.nodes() {
                 let (site, row) = (side.site(node), &mut rows[side.stacks.label(node) as usize]);
@@ -162,10 +163,10 @@ impl<'s, 'p> Comparison<'s, 'p> {
             }
             let row_of = |node| Some(rows[side.stacks.label(node) as usize]);
             let chosen = |cost: Cost| if inclusive { cost.total } else { cost.own };
-            for (row, cost) in side.stacks.tally(row_of) {
+            for (row, cost) in side.stacks.aggregate(row_of) {
                 changes[row].costs.measured[index] = chosen(cost);
             }
-            for (row, cost) in self.idle[index].tally(row_of) {
+            for (row, cost) in self.idle[index].aggregate(row_of) {
                 changes[row].costs.idle[index] = chosen(cost);
             }
         }
@@ -180,14 +181,14 @@ impl<'s, 'p> Comparison<'s, 'p> {
         changes
     }
 
-    /// The comparison as a table of exclusive or of inclusive costs. Rows below `min_percent` in both
-    /// recordings are pooled, or left out if they are inclusive.
+    /// The comparison as a table of exclusive or of inclusive costs. Rows below `min_percent` in
+    /// both recordings are pooled, or left out if they are inclusive.
     pub fn report(&self, by: By, inclusive: bool, min_percent: f64) -> Report<'p> {
         let (noise, scaling, totals) = (self.noise, self.scaling, self.totals().measured);
         let mut changes = self.changes(by, inclusive);
-        let least = self.sides.map(|side| side.share(min_percent));
+        let min_cost = self.sides.map(|side| side.cost_at_percent(min_percent));
         let is_small =
-            |it: &mut Change| (0..2).all(|side| it.costs.measured[side] < least[side].max(1));
+            |it: &mut Change| (0..2).all(|side| it.costs.measured[side] < min_cost[side].max(1));
         let small =
             changes.extract_if(.., is_small).map(|it| it.costs).reduce(Costs::saturating_add);
         changes
@@ -235,7 +236,7 @@ impl<'s, 'p> Comparison<'s, 'p> {
         }
     }
 
-    /// The change of the total, and how much was not judged.
+    /// Sentences on the change in the total, and on the idle time that was not compared.
     fn conclusions(&self) -> Vec<String> {
         let (idle, unit) = (self.totals().idle, self.sides[0].metric.unit());
         let [base, new] = idle.map(|cost| units::cost(cost, unit));
@@ -246,8 +247,8 @@ impl<'s, 'p> Comparison<'s, 'p> {
         };
         let of_idle = (idle != [0; 2]).then(|| {
             format!(
-                "Not judged: {base} and {new} of {what}, which may be idle time. --compare absolute \
-                 judges that too."
+                "Not judged: {base} and {new} of {what}, which may be idle time. --compare \
+                 absolute judges that too."
             )
         });
         std::iter::once(self.overall()).chain(of_idle).collect()
@@ -270,8 +271,9 @@ impl<'s, 'p> Comparison<'s, 'p> {
         )
     }
 
-    /// A sentence for the total and for each row whose cost grew, beyond noise, by more than a
-    /// percentage of the base's total. Fails if such a change cannot be told from one in load.
+    /// A sentence for the total and for each row whose cost grew significantly, by more than
+    /// `percent` of the base's total. Fails if such a change cannot be distinguished from a change
+    /// in load.
     pub fn regressions(&self, by: By, inclusive: bool, percent: f64) -> Result<Vec<String>> {
         let (totals, unit) = (self.totals(), self.sides[0].metric.unit());
         let (total, [base, _]) = (Change::named("The total", totals), totals.without_idle());
@@ -305,7 +307,8 @@ impl<'s, 'p> Comparison<'s, 'p> {
     }
 }
 
-/// A line's file by name, and its distance from the function's first line if that is in the same file.
+/// A line's file by name, and its distance from the function's first line if that is in the same
+/// file.
 fn line_in_function(code: &Code, function: FunctionKey, at: Option<SourceLine>) -> (&str, i64) {
     let Some(at) = at.filter(|at| at.line > 0) else { return ("", 0) };
     let start = code.function(function).source.filter(|start| start.file == at.file);

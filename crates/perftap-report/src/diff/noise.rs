@@ -1,4 +1,4 @@
-//! Tells a change from the luck of sampling.
+//! Significance tests that distinguish a change from sampling noise.
 
 use anyhow::Result;
 
@@ -6,16 +6,17 @@ use super::{Compare, Costs, Scaling};
 use crate::model::Entry;
 use crate::{Metric, Selection};
 
-/// A change counts once it exceeds this many standard errors. Chance does that to 3 rows in 1,000.
+/// A change is significant once it exceeds this many standard errors. That happens by chance to 3
+/// rows in 1,000.
 pub(super) const STANDARD_ERRORS: f64 = 3.0;
 
-/// Waits are timed, not sampled, yet no two runs agree to the nanosecond. They are judged as CPU time
-/// is at the default rate: as if sampled once in this many nanoseconds.
-const TIMED_GRAIN: f64 = 1e6;
+/// Waits are timed, not sampled, but still vary between runs. They are tested like CPU time at the
+/// default rate: as if sampled with this period, in nanoseconds.
+const TIMED_PERIOD: f64 = 1e6;
 
-/// Summed weights this large are nanoseconds or cycles, and no counts of samples.
+/// Aggregated weights this large are nanoseconds or cycles, not sample counts.
 const MIN_PERIOD: u64 = 100_000;
-/// So many stacks of the least weight show that it is that of one sample.
+/// If this many stacks have the minimum weight, it is taken to be the weight of one sample.
 const MIN_SINGLE_SAMPLES: usize = 10;
 
 /// The sampling error of two selections.
@@ -30,7 +31,8 @@ pub(super) struct Noise {
 impl Noise {
     pub(super) fn new(sides: [&Selection; 2], scaling: Scaling) -> Result<Self> {
         let weight = |side: &Selection| match side.metric {
-            // Exact counts vary only with the load: with the mix of requests, and where it was cut.
+            // Exact counts vary only with the load: the mix of requests, and where the recording
+            // starts and ends.
             _ if scaling.compare == Compare::Absolute && is_exact(side) => Ok(f64::EPSILON),
             metric if side.profile.is_aggregated() => {
                 side.with_all_stacks(metric).map(|all| sample_weight(&all))
@@ -43,9 +45,10 @@ impl Noise {
         Ok(Self { totals: sides.map(|side| side.total as f64), weights, scaling })
     }
 
-    /// Whether chance explains the difference of two measured costs. Each is a Poisson count times a
-    /// weight; if nothing changed, both estimate one cost, and the finer one estimates it better.
-    /// The scale's error and the functions' scatter around it grow with the cost itself.
+    /// Whether the difference between two measured costs is within sampling noise. Each cost is a
+    /// Poisson count times a weight; if nothing changed, both estimate the same cost, and the one
+    /// with the smaller weight is more precise. The scale's error and the dispersion around it are
+    /// proportional to the cost.
     pub(super) fn explains_cost(self, costs: [u64; 2]) -> bool {
         let Scaling { divisor, scale_error, scale_dispersion, .. } = self.scaling;
         let (base, new) = (costs[0] as f64, costs[1] as f64 / divisor);
@@ -56,7 +59,7 @@ impl Noise {
         (new - base).abs() <= STANDARD_ERRORS * variance.sqrt()
     }
 
-    /// Whether chance explains the difference of their shares: a test of two proportions.
+    /// Whether the difference between their shares is within sampling noise: a two-proportion test.
     pub(super) fn explains_share(self, costs: [u64; 2]) -> bool {
         if self.totals.contains(&0.0) || self.weights.contains(&0.0) {
             return true;
@@ -68,7 +71,7 @@ impl Noise {
         (shares[1] - shares[0]).abs() <= STANDARD_ERRORS * variance.sqrt()
     }
 
-    /// What became of a row's cost, in a word.
+    /// A one-word verdict on the change in a row's cost.
     pub(super) fn verdict(self, name: &str, costs: Costs) -> &'static str {
         match self.explains_cost(costs.without_idle()) {
             true if self.explains_cost(costs.measured) => "noise",
@@ -80,7 +83,8 @@ impl Noise {
     }
 }
 
-/// Whether a row is cost that the sampler missed. It changes with the machine's load, not the program.
+/// Whether a row is cost that the sampler missed. It changes with the machine's load, not the
+/// program.
 pub(super) fn is_sampler_loss(name: &str) -> bool {
     [Entry::Lost, Entry::Throttled, Entry::Multiplexed, Entry::Unsampled]
         .iter()
@@ -92,12 +96,12 @@ fn is_exact(side: &Selection) -> bool {
     side.metric == Metric::Calls || side.metric.is_of_heap() && side.profile.heap.interval <= 1
 }
 
-/// What one sample, call or allocation weighs.
+/// The weight of one sample, call or allocation.
 pub(super) fn sample_weight(side: &Selection) -> f64 {
     match side.metric {
         Metric::Calls | Metric::Samples => 1.0,
-        metric if metric.is_timed() || metric.is_traced() => TIMED_GRAIN,
-        Metric::EventTime => summed_sample_weight(side).max(TIMED_GRAIN),
+        metric if metric.is_timed() || metric.is_traced() => TIMED_PERIOD,
+        Metric::EventTime => summed_sample_weight(side).max(TIMED_PERIOD),
         metric if side.profile.is_aggregated() && !metric.is_of_heap() => {
             summed_sample_weight(side)
         }
@@ -105,7 +109,8 @@ pub(super) fn sample_weight(side: &Selection) -> f64 {
     }
 }
 
-/// The same where an imported file has only each stack's sum, and may not state its period.
+/// The weight of one sample in an imported file that has only each stack's sum, and may not state
+/// its sampling period.
 fn summed_sample_weight(side: &Selection) -> f64 {
     let period = side.profile.setup.as_ref().map_or(0, |setup| setup.interval);
     let costs = side.stacks.own.iter().copied().filter(|&cost| cost > 0);

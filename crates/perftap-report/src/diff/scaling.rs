@@ -8,11 +8,11 @@ use super::matching::Matching;
 use super::{Costs, load};
 use crate::{Metric, Selection};
 
-/// Whether a comparison takes out a difference in load.
+/// Whether a comparison normalizes for a difference in load.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Compare {
-    /// It does not: both recordings did the same work.
+    /// No normalization: both recordings did the same work.
     Absolute,
     /// It divides the new costs by the median ratio of the functions' costs.
     Relative,
@@ -21,9 +21,10 @@ pub enum Compare {
 /// How a comparison treats a difference in load.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Scaling {
-    /// Whether it takes it out.
+    /// Whether load is normalized.
     pub compare: Compare,
-    /// The new recording's load over the base's: 1 if absolute, and `None` if it cannot be estimated.
+    /// The new recording's load over the base's: 1 if absolute, and `None` if it cannot be
+    /// estimated.
     pub scale: Option<f64>,
     /// The standard error of the scale, as a fraction of it.
     pub scale_error: f64,
@@ -35,14 +36,14 @@ pub struct Scaling {
 }
 
 impl Compare {
-    /// Whole launched runs are compared in absolute terms, and all else in relative ones.
+    /// Absolute for complete launched runs, and relative otherwise.
     pub(super) fn default_for(sides: [&Selection; 2]) -> Self {
         let is_whole = |side: &&Selection| side.profile.is_whole_run() && !side.is_cut_by_time();
         if sides.iter().all(is_whole) { Self::Absolute } else { Self::Relative }
     }
 }
 
-/// The scatter of the functions' ratios is mentioned from this standard deviation on.
+/// The dispersion of the functions' ratios is reported once it reaches this standard deviation.
 const NOTABLE_DISPERSION: f64 = 0.005;
 
 /// What imported weights without a unit were multiplied by.
@@ -80,12 +81,14 @@ impl Scaling {
     }
 
     fn divide(self, new: u64) -> u64 {
-        // Rounding down keeps callees within their caller. The margin keeps 1500 / 1.5 from being 999.
+        // Rounding down keeps the sum of callees within their caller's cost. The epsilon keeps
+        // 1500 / 1.5 from becoming 999.
         let scaled = || (new as f64 / self.divisor * (1.0 + 1e-14)) as u64;
         if self.divisor == 1.0 { new } else { scaled() }
     }
 
-    /// The base's cost, and the new one at the base's load. Idle time is then that of the base.
+    /// The base cost, and the new cost scaled to the base's load, with the base's idle time
+    /// substituted for its own.
     pub(super) fn apply(self, costs: Costs) -> [u64; 2] {
         let new = self.divide(costs.without_idle()[1]).saturating_add(costs.idle[0]);
         [costs.measured[0], new.min(i64::MAX as u64)]
@@ -115,24 +118,30 @@ impl Scaling {
         if self.takes_out_load() { " at the base's load" } else { "" }
     }
 
-    /// What the head says of it.
+    /// The description of the scaling for the report header.
     pub fn sentence(&self) -> String {
         match (self.compare, self.scale) {
-            (Compare::Absolute, _) => "Comparison: absolute, which assumes that both did the same work.".into(),
-            (Compare::Relative, None) => "Comparison: relative, but too few functions have enough cost in both \
-                recordings to estimate the load, so nothing is scaled. If both did the same work, use \
-                --compare absolute."
-                .into(),
+            (Compare::Absolute, _) => {
+                "Comparison: absolute, which assumes that both did the same work.".into()
+            }
+            (Compare::Relative, None) => {
+                "Comparison: relative, but too few functions have enough cost in both recordings \
+                 to estimate the load, so nothing is scaled. If both did the same work, use \
+                 --compare absolute."
+                    .into()
+            }
             (Compare::Relative, Some(scale)) => {
                 let digits = (2.0 - scale.log10().floor()).max(0.0) as usize;
                 let mut sentence = format!(
-                    "Comparison: relative. New costs are divided by {scale:.digits$} (±{:.1}%), the \
-                     median ratio of the functions' costs, which hides a change that most of them share.",
+                    "Comparison: relative. New costs are divided by {scale:.digits$} (±{:.1}%), \
+                     the median ratio of the functions' costs, which hides a change that most of \
+                     them share.",
                     100.0 * self.scale_error
                 );
                 if self.scale_dispersion >= NOTABLE_DISPERSION {
                     sentence += &format!(
-                        " The ratios scatter by ±{:.0}% more than sampling explains; that counts as noise.",
+                        " The ratios scatter by ±{:.0}% more than sampling explains; that counts \
+                         as noise.",
                         100.0 * self.scale_dispersion
                     );
                 }

@@ -9,12 +9,12 @@ use crate::table::Rows;
 use crate::{Cell, Layout, Report};
 
 impl<'p> Comparison<'_, 'p> {
-    /// Each call path of either recording, depth first and by name, with its inclusive cost in both.
-    /// Paths below `min_percent` of both together are left out.
+    /// Each call path of either recording, depth first and by name, with its inclusive cost in
+    /// both. Paths below `min_percent` of both together are left out.
     pub fn calltree(&self, min_percent: f64) -> Report<'p> {
-        let ((both, costs), noise) = (self.united(), self.noise);
-        let least = (both.total[ROOT as usize] as f64 * min_percent / 100.0) as u64;
-        let branches = both.branches(least, |node| self.matching.display_name(both.label(node)));
+        let ((both, costs), noise) = (self.merged_tree(), self.noise);
+        let min_cost = (both.total[ROOT as usize] as f64 * min_percent / 100.0) as u64;
+        let branches = both.branches(min_cost, |node| self.matching.display_name(both.label(node)));
         let paths = branches.iter().filter_map(|branch| {
             let (name, qualified) =
                 (self.matching.name(branch.label), self.matching.qualified_name(branch.label));
@@ -29,8 +29,9 @@ impl<'p> Comparison<'_, 'p> {
         self.report_of(rows.table())
     }
 
-    /// The call tree of both sides together, with the new side scaled; and each node's inclusive costs.
-    pub(super) fn united(&self) -> (Tree<'static>, Vec<Costs>) {
+    /// The call tree of both sides together, with the new side scaled; and each node's inclusive
+    /// costs.
+    pub(super) fn merged_tree(&self) -> (Tree<'static>, Vec<Costs>) {
         let (mut links, mut own) = (Vec::new(), Vec::new());
         for (index, side) in self.sides.into_iter().enumerate() {
             let offset = links.len() as u32;
@@ -40,11 +41,11 @@ impl<'p> Comparison<'_, 'p> {
             }));
             own.extend(&side.stacks.own);
         }
-        let (both, places) = Tree::new(Cow::Owned(links), own).merged(|id| id);
-        let places: [&[u32]; 2] = places.split_at(self.sides[0].stacks.links.len()).into();
+        let (both, node_map) = Tree::new(Cow::Owned(links), own).merged(|id| id);
+        let node_map: [&[u32]; 2] = node_map.split_at(self.sides[0].stacks.links.len()).into();
         let inclusive = |side: usize, tree: &Tree| {
             let mut own = vec![0; both.links.len()];
-            places[side].iter().zip(&tree.own).for_each(|(&at, cost)| own[at as usize] += cost);
+            node_map[side].iter().zip(&tree.own).for_each(|(&at, cost)| own[at as usize] += cost);
             Tree::new(Cow::Borrowed(&both.links), own).total
         };
         let measured = [0, 1].map(|side| inclusive(side, &self.sides[side].stacks));
@@ -54,7 +55,8 @@ impl<'p> Comparison<'_, 'p> {
             idle: idle.each_ref().map(|it| it[node]),
         };
         let costs: Vec<Costs> = (0..both.links.len()).map(of_node).collect();
-        // Inclusive costs are scaled, since the rounding of many small self costs would add up.
+        // Scale the inclusive costs, because rounding errors of many small self costs would
+        // accumulate.
         let scaled = |node: u32| self.scaling.apply(costs[node as usize]).iter().sum::<u64>();
         let mut own: Vec<_> = (0..costs.len() as u32).map(scaled).collect();
         for node in both.nodes() {

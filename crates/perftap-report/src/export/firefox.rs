@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use perftap_format::{Nanos, ThreadId};
 use serde_json::{Value, json};
 
-use super::Strings;
+use super::StringTable;
 use super::states::{State, states};
 use crate::model::{Code, Module, ROOT, Site};
 use crate::query::Charge;
@@ -14,7 +14,8 @@ use crate::views::flat::hex;
 use crate::views::timeline::fields;
 use crate::{Head, Selection, Unit};
 
-/// The versions of the processed format and of the one behind it. The profiler upgrades older ones.
+/// The versions of the processed format and of the underlying Gecko format. The Firefox Profiler
+/// upgrades older ones.
 const PROCESSED_VERSION: u32 = 70;
 const GECKO_VERSION: u32 = 36;
 /// The categories. One of them must be grey.
@@ -26,14 +27,14 @@ struct Marker {
     end: Option<Nanos>,
     /// The name of its schema, and its text.
     data: (&'static str, String),
-    /// The wake-up that it is, or follows.
+    /// The flow ID of the wake-up that this marker is, or follows.
     flow: Option<u64>,
 }
 
 /// Writes the threads with their samples, states, wake-ups, marks, spans, pauses and logged events.
 pub fn firefox(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
     let code = selection.code();
-    let mut strings = Strings::new();
+    let mut strings = StringTable::new();
     let (stack_table, stack_of) = stack_table(selection);
     let libs: Vec<_> = code.modules.iter().map(|module| lib(selection, module)).collect();
     write!(out, r#"{{"meta":{},"libs":{},"threads":["#, meta(selection), Value::from(libs))?;
@@ -72,7 +73,9 @@ fn meta(selection: &Selection) -> Value {
             json!({"key": "text", "label": "Details", "format": "string"}),
             json!({"key": "flow", "label": "Wake-up", "format": "flow-id"}),
         ];
-        json!({"name": name, "display": display, "tableLabel": "{marker.data.text}", "fields": fields})
+        json!({
+            "name": name, "display": display, "tableLabel": "{marker.data.text}", "fields": fields
+        })
     };
     let is_timed = head.unit == Unit::Nanoseconds && head.samples > 0;
     json!({
@@ -80,7 +83,11 @@ fn meta(selection: &Selection) -> Value {
         "preprocessedProfileVersion": PROCESSED_VERSION,
         "product": printable(head.programs.first().map_or("perftap", |name| name)),
         "importedFrom": "perftap",
-        "interval": if is_timed { milliseconds((selection.mean_weight() as u64).max(1)) } else { 1.0 },
+        "interval": if is_timed {
+            milliseconds((selection.mean_weight() as u64).max(1))
+        } else {
+            1.0
+        },
         "startTime": milliseconds(origin.unix_time),
         "profilingStartTime": milliseconds(head.from_ns),
         "profilingEndTime": milliseconds(head.from_ns + head.duration_ns),
@@ -90,7 +97,9 @@ fn meta(selection: &Selection) -> Value {
         "symbolicationNotSupported": true,
         "usesOnlyOneStackType": true,
         "sourceCodeIsNotOnSearchfox": true,
-        "categories": column(&CATEGORIES, |(name, color)| json!({"name": name, "color": color, "subcategories": ["Other"]})),
+        "categories": column(&CATEGORIES, |(name, color)| {
+            json!({"name": name, "color": color, "subcategories": ["Other"]})
+        }),
         "markerSchema": [
             schema("Mark", &["marker-chart", "marker-table", "timeline-overview"]),
             schema("State", &["marker-chart", "marker-table"]),
@@ -102,7 +111,8 @@ fn meta(selection: &Selection) -> Value {
 }
 
 fn lib(selection: &Selection, module: &Module) -> Value {
-    // A Breakpad id is the first 16 bytes of the build id, read as a little-endian GUID, and an age.
+    // A Breakpad id is the first 16 bytes of the build id, read as a little-endian GUID, and an
+    // age.
     let mut guid = module.file.build_id.clone();
     guid.resize(16, 0);
     [0..4, 4..6, 6..8].into_iter().for_each(|field| guid[field].reverse());
@@ -115,7 +125,7 @@ fn lib(selection: &Selection, module: &Module) -> Value {
     })
 }
 
-/// The table, and the row of each node. A frame's row is its site.
+/// The stack table, and each node's row in it. The frame table is indexed by site.
 fn stack_table(selection: &Selection) -> (Value, Vec<usize>) {
     let stacks = &selection.stacks;
     let nodes: Vec<_> = stacks.nodes().collect();
@@ -129,7 +139,7 @@ fn stack_table(selection: &Selection) -> (Value, Vec<usize>) {
     (json!({"frame": frames, "prefixOffset": column(&nodes, offset), "length": nodes.len()}), rows)
 }
 
-fn code_tables(code: &Code, strings: &mut Strings) -> Value {
+fn code_tables(code: &Code, strings: &mut StringTable) -> Value {
     let (sites, functions, modules, files) =
         (&code.sites, &code.functions, &code.modules, &code.files);
     let same = |length: usize, value: Value| Value::from(vec![value; length]);
@@ -139,7 +149,7 @@ fn code_tables(code: &Code, strings: &mut Strings) -> Value {
         true => 2,
         false => i32::from(module_of(site.function) >= 0),
     };
-    // A frame has no file of its own: its line is taken to be in its function's.
+    // In this format a frame has no file: its line refers to its function's file.
     let mut file_of: Vec<_> = functions.iter().map(|it| it.source.map(|at| at.file)).collect();
     for site in sites {
         let file = &mut file_of[site.function as usize];
@@ -152,7 +162,8 @@ fn code_tables(code: &Code, strings: &mut Strings) -> Value {
     };
     json!({
         "frameTable": {
-            "address": column(sites, |it| it.address.and_then(|it| i32::try_from(it).ok()).unwrap_or(-1)),
+            "address":
+                column(sites, |it| it.address.and_then(|it| i32::try_from(it).ok()).unwrap_or(-1)),
             "lib": column(sites, |it| module_of(it.function)),
             "inlineDepth": column(sites, |it| it.inline_depth.min(u8::MAX.into())),
             "category": column(sites, category),
@@ -167,8 +178,10 @@ fn code_tables(code: &Code, strings: &mut Strings) -> Value {
             "name": column(functions, |it| strings.index(&it.name)),
             "resource": column(functions, |it| it.module.map_or(-1, |module| i64::from(module.0))),
             "source": column(&file_of, |file| file.map(|file| file.0)),
-            "lineNumber": column(functions, |it| it.source.map(|at| at.line).filter(|&line| line > 0)),
-            "isJS": same(functions.len(), false.into()), "relevantForJS": same(functions.len(), false.into()),
+            "lineNumber":
+                column(functions, |it| it.source.map(|at| at.line).filter(|&line| line > 0)),
+            "isJS": same(functions.len(), false.into()),
+            "relevantForJS": same(functions.len(), false.into()),
             "columnNumber": none(functions.len()), "originalLocation": none(functions.len()),
             "length": functions.len(),
         },
@@ -180,10 +193,12 @@ fn code_tables(code: &Code, strings: &mut Strings) -> Value {
         "sources": {
             "filename": column(files, |it| strings.index(&it.path)),
             "startLine": same(files.len(), 1.into()), "startColumn": same(files.len(), 1.into()),
-            "id": none(files.len()), "sourceMapURL": none(files.len()), "content": none(files.len()),
+            "id": none(files.len()), "sourceMapURL": none(files.len()),
+            "content": none(files.len()),
             "length": files.len(),
         },
-        "nativeSymbols": {"libIndex": [], "address": [], "name": [], "functionSize": [], "length": 0},
+        "nativeSymbols":
+            {"libIndex": [], "address": [], "name": [], "functionSize": [], "length": 0},
         "sourceLocationTable": {"source": [], "line": [], "column": [], "length": 0},
     })
 }
@@ -227,13 +242,13 @@ fn markers(selection: &Selection) -> Vec<Vec<Marker>> {
     let profile = selection.profile;
     let mut markers: Vec<_> = profile.threads.iter().map(|_| Vec::new()).collect();
     let costliest = (0..markers.len()).max_by_key(|&index| selection.by_thread[index]);
-    for moment in selection.moments() {
-        if let Some(thread) = moment.thread().map(ThreadId::index).or(costliest) {
-            let (name, data) = (moment.label(), ("Mark", moment.kind.into()));
+    for marker in selection.timeline_markers() {
+        if let Some(thread) = marker.thread().map(ThreadId::index).or(costliest) {
+            let (name, data) = (marker.label(), ("Mark", marker.kind.into()));
             markers[thread].push(Marker {
                 name,
-                start: moment.start,
-                end: moment.end,
+                start: marker.start,
+                end: marker.end,
                 data,
                 flow: None,
             });
@@ -270,7 +285,7 @@ fn markers(selection: &Selection) -> Vec<Vec<Marker>> {
     markers
 }
 
-fn marker_table(markers: &[Marker], strings: &mut Strings) -> Value {
+fn marker_table(markers: &[Marker], strings: &mut StringTable) -> Value {
     let data = column(markers, |it| {
         let mut data = json!({"type": it.data.0, "text": printable(&it.data.1)});
         if let Some(flow) = it.flow {

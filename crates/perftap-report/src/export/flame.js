@@ -1,11 +1,11 @@
 /**
- * Lets a flame graph be zoomed by a click and searched.
+ * Adds click-to-zoom and search to a flame graph.
  * @param {number} total The cost that fills the width.
  * @param {number} margin The space left of the frames, in pixels.
  * @param {number} fullWidth The width of the frames, in pixels.
  * @param {number} characterWidth The width of a character, in pixels.
  */
-function enliven(total, margin, fullWidth, characterWidth) {
+function initFlameGraph(total, margin, fullWidth, characterWidth) {
   const frames = [...document.querySelectorAll("g")].map((group) => {
     const [title, box, text] = group.children;
     const start = Number(group.dataset.start);

@@ -12,14 +12,14 @@ const MARGIN: f64 = 10.0;
 const ROW_HEIGHT: u32 = 17;
 const CHARACTER_WIDTH: f64 = 7.25;
 /// Frames below this percentage, a tenth of a pixel, are not drawn.
-pub(crate) const NARROWEST_PERCENT: f64 = 0.01;
+pub(crate) const MIN_DRAWN_PERCENT: f64 = 0.01;
 
 /// A frame of a flame graph. They are listed depth first.
-pub(crate) struct Block<'a> {
+pub(crate) struct FlameFrame<'a> {
     pub(crate) depth: u32,
     pub(crate) name: &'a str,
     pub(crate) cost: u64,
-    /// What its tooltip says after the name.
+    /// The tooltip text after the name.
     pub(crate) details: String,
     /// Red, green and blue.
     pub(crate) color: [u8; 3],
@@ -33,8 +33,8 @@ pub fn svg(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
         crate::model::ROOT => &profile.processes[tree.label(node) as usize].name,
         _ => &code.function(tree.label(node)).name,
     };
-    let branches = tree.branches(selection.share(NARROWEST_PERCENT), name);
-    let blocks = branches.iter().filter(|branch| !branch.is_pool()).map(|branch| {
+    let branches = tree.branches(selection.cost_at_percent(MIN_DRAWN_PERCENT), name);
+    let frames = branches.iter().filter(|branch| !branch.is_pool()).map(|branch| {
         let function = branch.function().map(|key| code.function(key).display_name());
         let (name, cost) = (function.unwrap_or(branch.name(profile)), branch.cost.total);
         let shade = (rustc_hash::FxBuildHasher.hash_one(name) % 64) as u8;
@@ -46,29 +46,31 @@ pub fn svg(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
         };
         let details =
             format!("{}, {}", units::cost(cost, head.unit), units::share(cost, head.total));
-        Block { depth: branch.depth, name, cost, details, color }
+        FlameFrame { depth: branch.depth, name, cost, details, color }
     });
     let heading = [vec![head.title(), head.method()], head.warnings()].concat();
-    draw(&heading, &blocks.collect::<Vec<_>>(), head.total, out)
+    draw(&heading, &frames.collect::<Vec<_>>(), head.total, out)
 }
 
-/// Draws the blocks upwards from their roots, under the lines of a heading.
+/// Draws the frames upwards from their roots, under the lines of a heading.
 pub(crate) fn draw(
     heading: &[String],
-    blocks: &[Block],
+    frames: &[FlameFrame],
     total: u64,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let levels = blocks.iter().map(|block| block.depth + 1).max().unwrap_or(0);
+    let levels = frames.iter().map(|frame| frame.depth + 1).max().unwrap_or(0);
     let floor = (heading.len() as u32 + levels + 1) * ROW_HEIGHT;
     let height = floor + ROW_HEIGHT;
     writeln!(
         out,
-        r##"<?xml version="1.0" encoding="UTF-8"?>
-<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="monospace" font-size="12">
-<style>g, #search {{ cursor: pointer }} g:hover rect {{ stroke: #000 }} .match rect {{ fill: #d6f }}</style>
-<rect id="background" width="100%" height="100%" fill="#fff"/>
-<text id="search" x="{}" y="{ROW_HEIGHT}" text-anchor="end" fill="#06c"></text>"##,
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n\
+         <svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{WIDTH}\" height=\"{height}\" \
+         viewBox=\"0 0 {WIDTH} {height}\" font-family=\"monospace\" font-size=\"12\">\n\
+         <style>g, #search {{ cursor: pointer }} g:hover rect {{ stroke: #000 }} .match rect {{ \
+         fill: #d6f }}</style>\n\
+         <rect id=\"background\" width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n\
+         <text id=\"search\" x=\"{}\" y=\"{ROW_HEIGHT}\" text-anchor=\"end\" fill=\"#06c\"></text>",
         WIDTH - MARGIN
     )?;
     for (row, line) in (1..).zip(heading) {
@@ -77,23 +79,25 @@ pub(crate) fn draw(
         writeln!(out, r#"<text x="{MARGIN}" y="{y}" font-weight="{weight}">{line}</text>"#)?;
     }
     let scale = (WIDTH - 2.0 * MARGIN) / total.max(1) as f64;
-    // Where the next block of each level begins.
+    // Where the next frame of each level begins.
     let mut starts = vec![0];
-    for block in blocks {
-        starts.truncate(block.depth as usize + 1);
-        let start = starts[block.depth as usize];
-        starts[block.depth as usize] += block.cost;
+    for frame in frames {
+        starts.truncate(frame.depth as usize + 1);
+        let start = starts[frame.depth as usize];
+        starts[frame.depth as usize] += frame.cost;
         starts.push(start);
-        let (x, width) = (MARGIN + start as f64 * scale, block.cost as f64 * scale);
-        let y = floor - (block.depth + 1) * ROW_HEIGHT;
-        let (short, [red, green, blue]) = (short_name(block.name), block.color);
+        let (x, width) = (MARGIN + start as f64 * scale, frame.cost as f64 * scale);
+        let y = floor - (frame.depth + 1) * ROW_HEIGHT;
+        let (short, [red, green, blue]) = (short_name(frame.name), frame.color);
         writeln!(
             out,
-            r##"<g data-start="{start}" data-cost="{}" data-label="{}"><title>{} ({})</title><rect x="{x:.2}" y="{y}" width="{width:.2}" height="{}" fill="#{red:02x}{green:02x}{blue:02x}"/><text x="{:.2}" y="{}">{}</text></g>"##,
-            block.cost,
+            "<g data-start=\"{start}\" data-cost=\"{}\" data-label=\"{}\"><title>{} ({})</title>\
+             <rect x=\"{x:.2}\" y=\"{y}\" width=\"{width:.2}\" height=\"{}\" \
+             fill=\"#{red:02x}{green:02x}{blue:02x}\"/><text x=\"{:.2}\" y=\"{}\">{}</text></g>",
+            frame.cost,
             markup(&short),
-            markup(block.name),
-            markup(&block.details),
+            markup(frame.name),
+            markup(&frame.details),
             ROW_HEIGHT - 1,
             x + 3.0,
             y + 12,
@@ -101,11 +105,12 @@ pub(crate) fn draw(
         )?;
     }
     let script = include_str!("flame.js");
-    let call = format!("enliven({total}, {MARGIN}, {}, {CHARACTER_WIDTH});", WIDTH - 2.0 * MARGIN);
+    let call =
+        format!("initFlameGraph({total}, {MARGIN}, {}, {CHARACTER_WIDTH});", WIDTH - 2.0 * MARGIN);
     writeln!(out, "<script><![CDATA[\n{script}{call}\n]]></script>\n</svg>")
 }
 
-/// As much of a name as fits a width; its outer scopes go first. `flame.js` does the same on a zoom.
+/// Shortens a name to fit a width, dropping outer scopes first. `flame.js` does the same on zoom.
 fn label(mut name: &str, width: f64) -> String {
     let room = ((width - 4.0) / CHARACTER_WIDTH) as usize;
     let fits = |name: &str| name.chars().nth(room).is_none();

@@ -8,7 +8,8 @@ use crate::Selection;
 use crate::query::{Branch, Tree};
 use crate::render::escape::printable;
 
-/// A selection's call tree with nothing but names, so that those of different modules are merged.
+/// A selection's call tree keyed only by name, so functions of the same name in different modules
+/// are merged.
 pub(crate) struct NamedTree<'p> {
     pub(crate) names: Vec<&'p str>,
     /// Labelled with indices into `names`: a program, then its functions.
@@ -34,8 +35,8 @@ impl<'p> NamedTree<'p> {
     }
 
     /// The tree depth first, in alphabetical order.
-    pub(crate) fn branches(&self, least: u64) -> Vec<Branch> {
-        self.tree.branches(least, |node| self.names[self.tree.label(node) as usize])
+    pub(crate) fn branches(&self, min_cost: u64) -> Vec<Branch> {
+        self.tree.branches(min_cost, |node| self.names[self.tree.label(node) as usize])
     }
 }
 
@@ -48,7 +49,7 @@ pub fn folded(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
     for branch in named.branches(0) {
         ends.truncate(branch.depth as usize + 1);
         line.truncate(ends[branch.depth as usize]);
-        // Imported folded stacks have a process without a name, and come out as they went in.
+        // Imported folded stacks have an unnamed process; omit it so that they round-trip.
         line.extend([if line.is_empty() { "" } else { ";" }, &names[branch.label as usize]]);
         ends.push(line.len());
         if branch.cost.own > 0 {

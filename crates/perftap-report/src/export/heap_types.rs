@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::memory::Fate;
+use crate::memory::LifetimeClass;
 use crate::{Metric, Selection};
 
 /// The names and units of the values, as Go's heap profiles have them, and then the peak.
@@ -26,12 +26,15 @@ pub(super) fn type_of(metric: Metric) -> Option<&'static str> {
     Some(TYPES[index].0)
 }
 
-/// The values of each thread and node, in that order.
+/// The values for each thread and node, sorted by thread and then node.
 pub(super) fn values(selection: &Selection) -> Vec<(u32, u32, Vec<u64>)> {
     let mut sums = BTreeMap::<_, [u64; TYPES.len()]>::new();
-    selection.lives(|life, fate, node| {
-        let (sum, alive) = (sums.entry((life.thread.0, node)).or_default(), fate == Fate::Alive);
-        let values = [life.count, life.bytes];
+    selection.for_each_allocation(|allocation, lifetime, node| {
+        let (sum, alive) = (
+            sums.entry((allocation.thread.0, node)).or_default(),
+            lifetime == LifetimeClass::Alive,
+        );
+        let values = [allocation.count, allocation.bytes];
         (0..if alive { 4 } else { 2 }).for_each(|index| sum[index] += values[index % 2]);
     });
     crate::memory::charges(&selection.profile.heap, Metric::PeakBytes, &selection.scope, |it| {

@@ -21,18 +21,18 @@ pub use speedscope::speedscope;
 
 use crate::render::escape::printable;
 
-/// Strings that a format refers to by index. The first is the empty one.
-struct Strings {
+/// A string table. Index 0 is the empty string.
+struct StringTable {
     all: Vec<String>,
     known: FxHashMap<String, u64>,
 }
 
-impl Strings {
+impl StringTable {
     fn new() -> Self {
         Self { all: vec![String::new()], known: [(String::new(), 0)].into_iter().collect() }
     }
 
-    /// Other tools print names as they are, so control characters are spelled out here.
+    /// Interns a string. Other tools print names verbatim, so control characters are escaped here.
     fn index(&mut self, text: &str) -> u64 {
         if let Some(&index) = self.known.get(text) {
             return index;

@@ -1,7 +1,7 @@
 //! Perfetto's protocol buffer.
 //!
-//! A sample is an instant event with a call stack and a weight. Perfetto's own kind of sample has no
-//! weight, and ours differ.
+//! A sample is written as an instant event with a call stack and a weight, because Perfetto's own
+//! sample type has no weight and our samples' weights vary.
 
 use std::io::{self, Write};
 
@@ -16,7 +16,8 @@ use crate::render::escape::printable;
 use crate::views::timeline::fields;
 use crate::{Head, Selection};
 
-/// Writes a track of samples or calls for each thread, and tracks for states, marks, logged events and counters.
+/// Writes a track of samples or calls for each thread, and tracks for states, marks, logged events
+/// and counters.
 pub fn perfetto(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
     let mut trace = TraceWriter { selection, out, tracks: FxHashMap::default() };
     trace.packet(TracePacket {
@@ -30,7 +31,7 @@ pub fn perfetto(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
         trace.samples()?
     }
     trace.states()?;
-    trace.moments()?;
+    trace.timeline_markers()?;
     trace.logged_events()?;
     trace.counters()
 }
@@ -53,14 +54,14 @@ fn definitions(selection: &Selection) -> InternedData {
     sites.dedup();
     let mut functions: Vec<_> = sites.iter().map(|&site| code.site(site).function).collect();
     if selection.metric.is_traced() {
-        // A call may have none of the metric, and is drawn all the same.
+        // A call is drawn even if it has zero cost in the metric.
         functions = (0..code.functions.len() as u32).collect();
     }
     functions.sort_unstable();
     functions.dedup();
     let names: Vec<_> =
         functions.into_iter().map(|key| string((key, code.export_name(key)))).collect();
-    // Every frame needs a mapping, so entries get one after those of the modules.
+    // Every frame needs a mapping, so pseudo-frames get an extra one after the modules'.
     let modules =
         code.modules.iter().map(|it| it.file.path.trim_start_matches('/')).chain(["[perftap]"]);
     let no_module = code.modules.len() as u32;
@@ -142,8 +143,8 @@ impl<W: Write> TraceWriter<'_, '_, W> {
         Ok(uuid)
     }
 
-    /// The task that a track stands under, and its description. To Perfetto a pid or tid of 0 is the
-    /// idle task, so those get plain tracks.
+    /// A track's parent task and descriptor. Perfetto treats pid or tid 0 as the idle task, so
+    /// those get plain tracks.
     fn describe(&self, track: Track) -> (Option<Task>, TrackDescriptor) {
         let profile = self.selection.profile;
         let named =
@@ -204,7 +205,7 @@ impl<W: Write> TraceWriter<'_, '_, W> {
 
     /// A slice for each state, and a flow from each wake-up to the state that follows it.
     fn states(&mut self) -> io::Result<()> {
-        // Events of one moment keep the order of the file, and a flow must begin before it ends.
+        // Events with equal timestamps keep their file order, and a flow must begin before it ends.
         for it in states(self.selection).filter_map(|state| state.wake_up) {
             let event =
                 TrackEvent { flow_ids: vec![it.id], ..instant("wake-up", "details", &it.details) };
@@ -230,8 +231,8 @@ impl<W: Write> TraceWriter<'_, '_, W> {
     fn calls(&mut self) -> io::Result<()> {
         let (selection, mut written) = (self.selection, Ok(()));
         for thread in selection.traced_threads() {
-            selection.for_each_call(thread, |call, is_left| {
-                let (time, r#type, name_iid) = match is_left {
+            selection.for_each_call(thread, |call, is_exit| {
+                let (time, r#type, name_iid) = match is_exit {
                     false => (call.start, TYPE_SLICE_BEGIN, iid(call.function)),
                     true => (call.end, TYPE_SLICE_END, 0),
                 };
@@ -244,24 +245,24 @@ impl<W: Write> TraceWriter<'_, '_, W> {
         written
     }
 
-    fn moments(&mut self) -> io::Result<()> {
+    fn timeline_markers(&mut self) -> io::Result<()> {
         let head = Head::of(self.selection);
         let notes = std::iter::once(head.method()).chain(head.warnings());
         let about = instant("perftap", "recording", &notes.collect::<Vec<_>>().join(" / "));
         self.event(Track::Marks { of: None, lane: 0 }, head.from_ns, about)?;
         let mut lanes = FxHashMap::<_, Vec<Nanos>>::default();
-        for moment in self.selection.moments() {
-            let event = instant(&moment.label(), "kind", moment.kind);
-            let Some(end) = moment.end else {
-                self.event(Track::Marks { of: moment.task, lane: 0 }, moment.start, event)?;
+        for marker in self.selection.timeline_markers() {
+            let event = instant(&marker.label(), "kind", marker.kind);
+            let Some(end) = marker.end else {
+                self.event(Track::Marks { of: marker.task, lane: 0 }, marker.start, event)?;
                 continue;
             };
-            let ends = lanes.entry(moment.task).or_default();
-            let lane = ends.iter().position(|&busy| busy <= moment.start).unwrap_or(ends.len());
+            let ends = lanes.entry(marker.task).or_default();
+            let lane = ends.iter().position(|&busy| busy <= marker.start).unwrap_or(ends.len());
             ends.resize(ends.len().max(lane + 1), 0);
             ends[lane] = end;
-            let track = Track::Marks { of: moment.task, lane };
-            self.event(track, moment.start, TrackEvent { r#type: TYPE_SLICE_BEGIN, ..event })?;
+            let track = Track::Marks { of: marker.task, lane };
+            self.event(track, marker.start, TrackEvent { r#type: TYPE_SLICE_BEGIN, ..event })?;
             self.event(track, end, TrackEvent { r#type: TYPE_SLICE_END, ..Default::default() })?;
         }
         Ok(())

@@ -9,7 +9,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::protos::pprof::*;
-use super::{Strings, heap_types};
+use super::{StringTable, heap_types};
 use crate::model::{Code, Site};
 use crate::render::units;
 use crate::views::flat::hex;
@@ -21,11 +21,11 @@ pub fn pprof(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
     let mut builder = Builder {
         code: selection.code(),
         message: Profile::default(),
-        strings: Strings::new(),
+        strings: StringTable::new(),
         locations: FxHashMap::default(),
         functions: FxHashMap::default(),
     };
-    // Messages that follow one another are merged, so the samples need not be held.
+    // Concatenated protobuf messages are merged when parsed, so samples can be streamed.
     let mut out = io::BufWriter::new(GzEncoder::new(out, Compression::fast()));
     let values = match selection.metric.is_of_heap() {
         true => heap_types::values(selection),
@@ -57,7 +57,7 @@ pub fn pprof(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
 struct Builder<'p> {
     code: &'p Code,
     message: Profile,
-    strings: Strings,
+    strings: StringTable,
     /// By the innermost site and the number of sites.
     locations: FxHashMap<(u32, usize), u64>,
     /// By the function and the file of its line: pprof keeps the file with the function.
@@ -65,7 +65,7 @@ struct Builder<'p> {
 }
 
 impl Builder<'_> {
-    /// A location for each frame of a path, which holds the calls that were inlined there.
+    /// One location for each physical frame of a path, including the calls inlined in it.
     fn locations(&mut self, sites: &[u32]) -> Vec<u64> {
         let code = self.code;
         let is_inlined_in =
@@ -130,7 +130,8 @@ impl Builder<'_> {
             None => (vec![value_type.clone()], value_type, selection.mean_weight() as u64),
         };
         let default_sample_type = heap_type.map_or(0, |it| strings.index(it));
-        // With every flag set, pprof looks for no binary: another build may stand at its path.
+        // With every flag set, pprof does not look for the binary, which may since have been
+        // replaced by another build.
         let mapping = |(id, module): (u64, &crate::model::Module)| Mapping {
             id,
             memory_limit: u64::MAX >> 1,
@@ -142,9 +143,9 @@ impl Builder<'_> {
             has_inline_frames: true,
         };
         let mapping = (1..).zip(&self.code.modules).map(mapping).collect();
-        let marks = selection.moments().into_iter().filter(|moment| moment.end.is_none());
-        let marks =
-            marks.map(|mark| format!("# Mark at {}: {}", units::moment(mark.start), mark.label()));
+        let marks = selection.timeline_markers().into_iter().filter(|marker| marker.end.is_none());
+        let marks = marks
+            .map(|mark| format!("# Mark at {}: {}", units::timestamp(mark.start), mark.label()));
         let comments = std::iter::once(head.method()).chain(head.warnings()).chain(marks);
         let origin = selection.profile.origin.unix_time;
         Profile {

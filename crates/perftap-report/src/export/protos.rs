@@ -1,5 +1,5 @@
-//! The parts of pprof's `profile.proto` and of Perfetto's `perfetto_trace.proto` that perftap writes.
-//! Fields have the names that they have there.
+//! The parts of pprof's `profile.proto` and of Perfetto's `perfetto_trace.proto` that perftap
+//! writes. Fields have the names that they have there.
 
 /// Declares messages, with each field's type and number on one line.
 macro_rules! messages {

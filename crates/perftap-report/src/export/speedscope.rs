@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::render::escape::printable;
 use crate::{Head, Selection, Unit};
 
-/// Writes a sampled profile for each thread, the costliest first, with its samples in order of time.
+/// Writes a sampled profile for each thread, the costliest first, with its samples in time order.
 pub fn speedscope(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
     let (profile, code, head) = (selection.profile, selection.code(), Head::of(selection));
     let mut timelines: Vec<_> = (0..).map(ThreadId).zip(selection.timelines()).collect();
@@ -40,7 +40,8 @@ pub fn speedscope(selection: &Selection, out: &mut impl Write) -> io::Result<()>
         let name = format!("{} {}: {} {}", process.name, process.pid, thread.name, thread.tid);
         write!(
             out,
-            r#"{}{{"type":"sampled","name":{},"unit":"{}","startValue":0,"endValue":{},"samples":["#,
+            "{}{{\"type\":\"sampled\",\"name\":{},\"unit\":\"{}\",\"startValue\":0,\
+             \"endValue\":{},\"samples\":[",
             separator(index),
             Value::from(printable(&name)),
             match head.unit {

@@ -5,13 +5,13 @@ use perftap_format::{Nanos, ThreadId};
 use crate::model::Interval;
 use crate::{Profile, Selection};
 
-/// An interval of a chosen thread.
+/// An interval of a selected thread.
 pub(super) struct State {
     pub(super) thread: ThreadId,
     pub(super) interval: Interval,
-    /// The core; or the system call, object, function and waker.
+    /// The CPU; or the system call, object, function and waker.
     pub(super) details: String,
-    /// The wake-up that it follows, if a chosen thread made that.
+    /// The preceding wake-up, if the waker is a selected thread.
     pub(super) wake_up: Option<WakeUp>,
 }
 
@@ -24,7 +24,7 @@ pub(super) struct WakeUp {
     pub(super) details: String,
 }
 
-/// The intervals of the chosen time, thread after thread.
+/// The intervals in the selected time range, grouped by thread.
 pub(super) fn states<'a>(selection: &'a Selection) -> impl Iterator<Item = State> + 'a {
     let (profile, range) = (selection.profile, selection.range());
     let intervals = selection.lanes().flat_map(move |(thread, lane)| {

@@ -2,34 +2,40 @@
 
 use perftap_format::Nanos;
 
-use super::{Fate, Heap, Life, Turn};
+use super::{Allocation, AllocationEvent, Heap, LifetimeClass};
 use crate::Metric;
 use crate::query::{Charge, Scope};
 
 impl Heap {
-    /// Visits the lives that began in the scope, with their fates as of its end.
+    /// Visits the allocations made within the scope, each with its lifetime class as of the scope's
+    /// end.
     #[inline]
-    pub(crate) fn lives(&self, scope: &Scope, mut visit: impl FnMut(&Life, Fate)) {
-        self.replay(|life, turn| match turn {
-            Turn::Ended(fate, time, _) if scope.has_life(life) => {
-                visit(life, if time >= scope.to { Fate::Alive } else { fate })
+    pub(crate) fn for_each_allocation(
+        &self,
+        scope: &Scope,
+        mut visit: impl FnMut(&Allocation, LifetimeClass),
+    ) {
+        self.replay(|allocation, event| match event {
+            AllocationEvent::Ended(lifetime, time, _) if scope.has_allocation(allocation) => {
+                visit(allocation, if time >= scope.to { LifetimeClass::Alive } else { lifetime })
             }
             _ => {}
         });
     }
 
-    /// The number of the change after which the most bytes were alive, its time, and those bytes.
+    /// The peak of live bytes: the sequence number of the change that reached it, its time, and the
+    /// bytes.
     pub(crate) fn peak(&self, scope: &Scope) -> (u64, Nanos, u64) {
         let (mut live, mut peak) = (0, (0, 0, 0));
-        self.replay(|life, turn| match turn {
-            _ if !scope.has_life(life) => {}
-            Turn::Born => {
-                live += life.bytes;
+        self.replay(|allocation, event| match event {
+            _ if !scope.has_allocation(allocation) => {}
+            AllocationEvent::Allocated => {
+                live += allocation.bytes;
                 if live > peak.2 {
-                    peak = (life.birth, life.born, live);
+                    peak = (allocation.sequence, allocation.allocated_at, live);
                 }
             }
-            Turn::Ended(..) => live -= life.bytes,
+            AllocationEvent::Ended(..) => live -= allocation.bytes,
         });
         peak
     }
@@ -37,27 +43,37 @@ impl Heap {
 
 impl Scope {
     #[inline]
-    fn has_life(&self, life: &Life) -> bool {
-        self.has_time(life.born) && self.has_thread(life.thread)
+    fn has_allocation(&self, allocation: &Allocation) -> bool {
+        self.has_time(allocation.allocated_at) && self.has_thread(allocation.thread)
     }
 }
 
 pub(crate) fn charges(heap: &Heap, metric: Metric, scope: &Scope, mut visit: impl FnMut(Charge)) {
-    let mut charge = |&Life { born, thread, tip, .. }: &Life, weight| {
-        visit(Charge { time: born, length: 0, thread, node: tip, weight, count: 1, sampled: true })
+    let mut charge = |&Allocation { allocated_at, thread, leaf_stack, .. }: &Allocation, weight| {
+        visit(Charge {
+            time: allocated_at,
+            length: 0,
+            thread,
+            node: leaf_stack,
+            weight,
+            count: 1,
+            sampled: true,
+        })
     };
     let peak = (metric == Metric::PeakBytes).then(|| heap.peak(scope).0);
-    heap.replay(|life, turn| match (turn, metric) {
-        _ if !scope.has_life(life) => {}
-        (Turn::Born, Metric::Bytes) => charge(life, life.bytes),
-        (Turn::Born, Metric::Allocations) => charge(life, life.count),
-        (Turn::Ended(fate, time, _), Metric::LiveBytes)
-            if fate == Fate::Alive || time >= scope.to =>
+    heap.replay(|allocation, event| match (event, metric) {
+        _ if !scope.has_allocation(allocation) => {}
+        (AllocationEvent::Allocated, Metric::Bytes) => charge(allocation, allocation.bytes),
+        (AllocationEvent::Allocated, Metric::Allocations) => charge(allocation, allocation.count),
+        (AllocationEvent::Ended(lifetime, time, _), Metric::LiveBytes)
+            if lifetime == LifetimeClass::Alive || time >= scope.to =>
         {
-            charge(life, life.bytes)
+            charge(allocation, allocation.bytes)
         }
-        (Turn::Ended(_, _, end), _) if peak.is_some_and(|it| (life.birth..end).contains(&it)) => {
-            charge(life, life.bytes)
+        (AllocationEvent::Ended(_, _, end), _)
+            if peak.is_some_and(|it| (allocation.sequence..end).contains(&it)) =>
+        {
+            charge(allocation, allocation.bytes)
         }
         _ => {}
     });

@@ -1,12 +1,12 @@
 //! The heap of a recording in memory mode.
 //!
-//! Its changes stay as the file has them, a few bytes each. Every question is answered by a replay,
-//! which needs room only for the blocks that are alive.
+//! Heap changes are kept in their file encoding, a few bytes each. Every query replays them, which
+//! needs memory only for the live blocks.
 
 mod charges;
-mod course;
 mod replay;
 mod sites;
+mod time_series;
 mod wrappers;
 
 use std::sync::Arc;
@@ -14,60 +14,66 @@ use std::sync::Arc;
 use perftap_format::{Collections, Generation, HeapChange, HeapChanges};
 
 use crate::Profile;
-use crate::model::Tips;
+use crate::model::LeafStacks;
 use crate::render::units;
 pub(crate) use charges::charges;
-pub use course::HeapCourse;
-pub(crate) use replay::{Fate, Life, Turn};
-pub(crate) use sites::{Place, SizeClass, leave_allocators};
+pub(crate) use replay::{Allocation, AllocationEvent, LifetimeClass};
+pub(crate) use sites::{AllocationSite, SizeClass, strip_allocator_frames};
+pub use time_series::HeapTimeSeries;
 pub(crate) use wrappers::{infer_wrappers, mark_wrappers};
 
 /// Every allocation and free that was recorded.
 #[derive(Default)]
 pub(crate) struct Heap {
-    records: Vec<(HeapChanges, Keeper)>,
+    records: Vec<(HeapChanges, HeapKind)>,
     pub(crate) collections: Vec<Collections>,
-    pub(crate) tips: Arc<Tips>,
-    /// The longest interval at which any process was sampled.
+    pub(crate) leaf_stacks: Arc<LeafStacks>,
+    /// The largest sampling interval of any process.
     pub(crate) interval: u32,
-    /// The same for native blocks and for managed objects, if there are any.
+    /// The largest sampling interval of native blocks and of managed objects, if there are any.
     native_interval: Option<u32>,
     managed_interval: Option<u32>,
     dropped: u64,
-    /// For each tip, the smallest and the largest of its native blocks.
+    /// For each leaf stack, the minimum and maximum size of its native blocks.
     sizes: Vec<Option<wrappers::Sizes>>,
 }
 
-/// Who frees the blocks of a record.
+/// Whether a record's blocks are freed by the program or by a garbage collector.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Keeper {
-    Program,
-    /// With the generation that they are in, if that is known.
-    Collector(Option<Generation>),
+pub(crate) enum HeapKind {
+    Native,
+    /// Holds the objects' GC generation, if known.
+    Managed(Option<Generation>),
 }
 
-/// How often .NET takes a sample. Each that it takes at a stride has an interval of its own, near this.
+/// .NET's allocation sampling interval. Samples taken at a stride each have their own interval,
+/// close to this.
 const RUNTIME_INTERVAL: u32 = 100 << 10;
 
 impl Heap {
-    pub(crate) fn add(&mut self, record: HeapChanges, keeper: Keeper, tips: &mut Tips) {
+    pub(crate) fn add(
+        &mut self,
+        record: HeapChanges,
+        heap_kind: HeapKind,
+        leaf_stacks: &mut LeafStacks,
+    ) {
         for (_, _, change) in record.changes() {
             if let HeapChange::Allocate(block) = change {
-                let tip = tips.add(block.stack) as usize;
-                if keeper == Keeper::Program {
-                    self.sizes.resize(self.sizes.len().max(tip + 1), None);
-                    wrappers::widen(&mut self.sizes[tip], Some((block.size, block.size)));
+                let leaf_stack = leaf_stacks.add(block.stack) as usize;
+                if heap_kind == HeapKind::Native {
+                    self.sizes.resize(self.sizes.len().max(leaf_stack + 1), None);
+                    wrappers::widen(&mut self.sizes[leaf_stack], Some((block.size, block.size)));
                 }
-                let (longest, interval) = match keeper {
-                    Keeper::Program => (&mut self.native_interval, block.interval),
-                    Keeper::Collector(_) => (&mut self.managed_interval, RUNTIME_INTERVAL),
+                let (longest, interval) = match heap_kind {
+                    HeapKind::Native => (&mut self.native_interval, block.interval),
+                    HeapKind::Managed(_) => (&mut self.managed_interval, RUNTIME_INTERVAL),
                 };
                 *longest = Some(interval).max(*longest);
                 self.interval = self.interval.max(interval);
             }
         }
         self.dropped = self.dropped.saturating_add(record.dropped);
-        self.records.push((record, keeper));
+        self.records.push((record, heap_kind));
     }
 
     /// Whether it has any native block.
@@ -75,7 +81,7 @@ impl Heap {
         self.native_interval.is_some()
     }
 
-    /// A sentence for each way in which its figures are not exact.
+    /// A notice for each reason why the heap statistics are inexact.
     pub(crate) fn notices(&self) -> impl Iterator<Item = String> {
         let sampled = self.native_interval.filter(|&it| it > 1).map(|interval| {
             format!(
@@ -86,9 +92,9 @@ impl Heap {
         });
         let managed = self.managed_interval.map(|interval| {
             format!(
-                "The figures of .NET objects are estimates: the runtime only samples them, about every \
-                 {}, whatever `--interval` says. Collections are all counted, and their pauses include \
-                 the time to report what survives.",
+                "The figures of .NET objects are estimates: the runtime only samples them, about \
+                 every {}, whatever `--interval` says. Collections are all counted, and their \
+                 pauses include the time to report what survives.",
                 units::bytes(interval.into())
             )
         });

@@ -1,13 +1,13 @@
-//! Who counts as having allocated a block, and the classes of sizes.
+//! Attributes blocks to allocation sites and size classes.
 
 use perftap_format::SourceLine;
 
-use super::{Fate, Life};
-use crate::model::{FunctionKey, ROOT, starts};
+use super::{Allocation, LifetimeClass};
+use crate::model::{FunctionKey, ROOT, starts_with_any};
 use crate::render::units;
 use crate::{Profile, Selection};
 
-/// How the names begin of the functions that only pass a request on to the allocator.
+/// Name prefixes of functions that only forward a request to the allocator.
 const FORWARDERS: [&str; 13] = [
     "operator new",
     "__rust_alloc",
@@ -24,26 +24,26 @@ const FORWARDERS: [&str; 13] = [
     "__gnu_cxx::new_allocator<",
 ];
 
-/// Gives the cost of `operator new` and its like to their callers, as that of `malloc` is.
-pub(crate) fn leave_allocators(profile: &mut Profile) {
+/// Attributes the cost of `operator new` and similar functions to their callers, as for `malloc`.
+pub(crate) fn strip_allocator_frames(profile: &mut Profile) {
     let (code, stacks) = (&profile.code, &mut profile.stacks);
     let forwards = |name: &str| {
-        starts(name.trim_start_matches('<'), &FORWARDERS) || name.contains("GlobalAlloc")
+        starts_with_any(name.trim_start_matches('<'), &FORWARDERS) || name.contains("GlobalAlloc")
     };
     let forwards: Vec<bool> = code.functions.iter().map(|it| forwards(&it.name)).collect();
-    for tip in &mut stacks.tips {
-        while let link = stacks.links[*tip as usize]
+    for leaf_stack in &mut stacks.leaf_stacks {
+        while let link = stacks.links[*leaf_stack as usize]
             && link.parent != ROOT
             && forwards[code.site(link.label).function as usize]
         {
-            *tip = link.parent;
+            *leaf_stack = link.parent;
         }
     }
 }
 
-/// A line of the program that allocates.
+/// A source line of the program that allocates.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Place {
+pub(crate) struct AllocationSite {
     pub(crate) function: FunctionKey,
     pub(crate) at: Option<SourceLine>,
     /// The label of the type, for managed objects.
@@ -51,31 +51,36 @@ pub(crate) struct Place {
 }
 
 impl Selection<'_> {
-    /// Visits the lives that the filter keeps, each with the node of its stack.
-    pub(crate) fn lives(&self, mut visit: impl FnMut(&Life, Fate, u32)) {
-        self.profile.heap.lives(&self.scope, |life, fate| {
-            if let Some(node) = self.node_of(life.tip) {
-                visit(life, fate, node);
+    /// Visits the allocations that pass the filter, each with its stack's node.
+    pub(crate) fn for_each_allocation(
+        &self,
+        mut visit: impl FnMut(&Allocation, LifetimeClass, u32),
+    ) {
+        self.profile.heap.for_each_allocation(&self.scope, |allocation, lifetime| {
+            if let Some(node) = self.node_of(allocation.leaf_stack) {
+                visit(allocation, lifetime, node);
             }
         });
     }
 
     /// The label of a managed object's type.
-    pub(crate) fn class_of(&self, life: &Life) -> Option<FunctionKey> {
+    pub(crate) fn class_of(&self, allocation: &Allocation) -> Option<FunctionKey> {
         let (code, stacks) = (self.code(), &self.profile.stacks);
-        let label = stacks.links[stacks.tips[life.tip as usize] as usize].label;
+        let label = stacks.links[stacks.leaf_stacks[allocation.leaf_stack as usize] as usize].label;
         Some(code.site(label).function).filter(|&key| code.class(key).is_some())
     }
 
-    /// The node of the function that allocates, given that of an allocation.
+    /// Given an allocation's node, returns the node of the allocating function, skipping a type
+    /// label.
     pub(crate) fn allocator(&self, node: u32) -> u32 {
         let (is_type, parent) =
             (self.code().class(self.site(node).function), self.stacks.parent(node));
         if is_type.is_some() && parent != ROOT { parent } else { node }
     }
 
-    /// For each node, its innermost frame that is neither a system library's nor a wrapper, or else its own.
-    pub(crate) fn places(&self) -> Vec<Place> {
+    /// For each node, the innermost frame that is not in a system library or an allocator wrapper.
+    /// Falls back to the node's own frame.
+    pub(crate) fn allocation_sites(&self) -> Vec<AllocationSite> {
         let (code, links) = (self.code(), &self.stacks.links);
         let is_own: Vec<bool> = (0..code.functions.len() as u32)
             .map(|key| {
@@ -93,26 +98,26 @@ impl Selection<'_> {
         let place = |(node, owner): (u32, Option<u32>)| {
             let site = owner.map_or_else(|| self.site(self.allocator(node)), |it| code.site(it));
             let class = Some(self.site(node).function).filter(|&key| code.class(key).is_some());
-            Place { function: site.function, at: site.at, class }
+            AllocationSite { function: site.function, at: site.at, class }
         };
         (0..).zip(owners).map(place).collect()
     }
 }
 
-/// Blocks of up to a power of two, or all mappings.
+/// A power-of-two size class, or the class of all mappings.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct SizeClass(pub(crate) u32);
 
 impl SizeClass {
-    const SMALLEST: u32 = 4;
+    const MIN_BITS: u32 = 4;
     const MAPPING: Self = Self(65);
 
-    pub(crate) fn of(life: &Life) -> Self {
-        let bits = u64::BITS - life.size.saturating_sub(1).leading_zeros();
-        if life.is_mapping { Self::MAPPING } else { Self(bits.max(Self::SMALLEST)) }
+    pub(crate) fn of(allocation: &Allocation) -> Self {
+        let bits = u64::BITS - allocation.size.saturating_sub(1).leading_zeros();
+        if allocation.is_mapping { Self::MAPPING } else { Self(bits.max(Self::MIN_BITS)) }
     }
 
-    /// Its largest size, unless it is that of mappings.
+    /// The maximum block size; `None` for the class of mappings.
     pub(crate) fn limit(self) -> Option<u64> {
         1u64.checked_shl(self.0)
     }

@@ -1,4 +1,5 @@
-//! The frames that only pass a request for memory on, whose callers count as allocating.
+//! Detects allocator wrappers: frames that only forward a request, so that their callers count as
+//! the allocation site.
 
 use std::iter;
 use std::ops::Range;
@@ -12,17 +13,17 @@ use crate::model::{Code, FunctionKey, ROOT, Site};
 /// The smallest and the largest block.
 pub(super) type Sizes = (u64, u64);
 
-/// Marks the sites of the frames whose machine code the recorder has found to be a wrapper's.
+/// Marks the sites of frames that the recorder identified as wrappers from their machine code.
 ///
-/// Another function that the same call leads to has the same contract, and is marked too. That is mostly
-/// an arena which asks for a new block.
+/// Any other function reached from the same call has the same contract, and is marked too. Usually
+/// that is an arena requesting a new block.
 pub(crate) fn mark_wrappers(
     found: &[(StackId, u8)],
     stacks: &[StackNode],
     frame_sites: &[Range<u32>],
     code: &mut Code,
 ) {
-    // The first two ids are those of the roots.
+    // The first two stack IDs are the roots.
     let node = |stack: StackId| stacks.get(stack.index().checked_sub(2)?);
     let innermost = |&(stack, count): &(StackId, u8)| {
         iter::successors(node(stack), |it| node(it.parent)).take(count.into())
@@ -30,10 +31,10 @@ pub(crate) fn mark_wrappers(
     let sites = |frame: FrameId| frame_sites[frame.index()].clone();
     let function = |frame: FrameId| code.site(sites(frame).start).function;
     let mut frames: FxHashSet<_> = found.iter().flat_map(innermost).map(|it| it.frame).collect();
-    let judged: FxHashSet<_> = frames.iter().map(|&it| function(it)).collect();
+    let analyzed: FxHashSet<_> = frames.iter().map(|&it| function(it)).collect();
     let is_alternative = |it: &&StackNode| {
         node(it.parent).is_some_and(|it| frames.contains(&it.frame))
-            && !judged.contains(&function(it.frame))
+            && !analyzed.contains(&function(it.frame))
     };
     let alternatives: Vec<_> = stacks.iter().filter(is_alternative).map(|it| it.frame).collect();
     frames.extend(alternatives);
@@ -42,21 +43,22 @@ pub(crate) fn mark_wrappers(
     }
 }
 
-/// Marks the sites in wrappers whose machine code the recorder has not judged: those that are inlined,
-/// and all in a recording from before it did so.
+/// Marks the sites of wrappers whose machine code the recorder did not analyze: inlined ones, and
+/// all of them in recordings that predate the analysis.
 ///
-/// There the blocks tell: a wrapper allocates on one line, and each caller decides the size.
-pub(crate) fn infer_wrappers(profile: &mut Profile, has_judged_code: bool) {
+/// These are inferred from block sizes: a wrapper allocates on a single line, and the size depends
+/// on the caller.
+pub(crate) fn infer_wrappers(profile: &mut Profile, has_wrapper_analysis: bool) {
     let (code, stacks) = (&mut profile.code, &profile.stacks);
     let line = |site: &Site| (site.function, site.at);
-    let is_open = |site: &Site| site.inline_depth > 0 || !has_judged_code;
+    let is_open = |site: &Site| site.inline_depth > 0 || !has_wrapper_analysis;
     let mut wrappers: FxHashSet<_> =
         code.sites.iter().filter(|it| it.is_wrapper).map(line).collect();
-    let sizes = stacks.tips.iter().zip(&profile.heap.sizes);
+    let sizes = stacks.leaf_stacks.iter().zip(&profile.heap.sizes);
     let mut blocks: Vec<_> = sizes.filter_map(|(node, sizes)| Some((*node, (*sizes)?))).collect();
-    // Each round looks one wrapper further out.
+    // Each iteration finds one more level of wrappers.
     for _ in 0..MAX_INFERRED {
-        let mut uses = FxHashMap::<FunctionKey, Use>::default();
+        let mut candidates = FxHashMap::<FunctionKey, WrapperCandidate>::default();
         let link = |node: u32| stacks.links[node as usize];
         let is_passed = |site: &Site| {
             site.is_wrapper
@@ -69,33 +71,33 @@ pub(crate) fn infer_wrappers(profile: &mut Profile, has_judged_code: bool) {
             }
             let (site, parent) = (code.site(link(*node).label), link(*node).parent);
             if parent != ROOT && is_open(site) {
-                let found = uses.entry(site.function).or_default();
+                let found = candidates.entry(site.function).or_default();
                 found.lines.insert(site.at);
                 widen(found.callers.entry(link(parent).label).or_default(), Some(*sizes));
             }
         }
-        uses.retain(|_, it| it.is_wrapper());
-        if uses.is_empty() {
+        candidates.retain(|_, it| it.is_wrapper());
+        if candidates.is_empty() {
             break;
         }
-        wrappers.extend(uses.iter().flat_map(|it| it.1.lines.iter().map(|at| (*it.0, *at))));
+        wrappers.extend(candidates.iter().flat_map(|it| it.1.lines.iter().map(|at| (*it.0, *at))));
     }
     for site in &mut code.sites {
         site.is_wrapper |= is_open(site) && wrappers.contains(&line(site));
     }
 }
 
-/// How many wrappers deep the blocks are followed.
+/// The maximum depth of nested wrappers that is inferred.
 const MAX_INFERRED: usize = 8;
 
 #[derive(Default)]
-struct Use {
+struct WrapperCandidate {
     lines: FxHashSet<Option<SourceLine>>,
-    /// By their sites.
+    /// The range of block sizes for each calling site.
     callers: FxHashMap<u32, Option<Sizes>>,
 }
 
-impl Use {
+impl WrapperCandidate {
     fn is_wrapper(&self) -> bool {
         let sizes = || self.callers.values().flatten();
         self.lines.len() == 1 && sizes().map(|it| it.1).min() < sizes().map(|it| it.0).max()

@@ -1,9 +1,9 @@
-//! Modules, functions and places in code.
+//! Modules, functions and code locations.
 
 use perftap_format as format;
 use perftap_format::{Extent, Found, ModuleId, ModuleKind, SourceFile, SourceLine};
 
-/// The code of a profile. Its ids are not those of the file.
+/// The code of a profile. Its IDs differ from those in the file.
 #[derive(Default)]
 pub struct Code {
     /// The modules.
@@ -39,11 +39,11 @@ pub struct Function {
     pub module: Option<ModuleId>,
     /// Where it is defined.
     pub source: Option<SourceLine>,
-    /// Where the copies that were not inlined lie, in order of address.
+    /// The address ranges of its out-of-line copies, sorted by address.
     pub extents: Vec<Extent>,
 }
 
-/// One level of a frame: a function, and where in it the thread was.
+/// One inlining level of a frame: a function and a location in it.
 #[derive(Clone, Copy)]
 pub struct Site {
     /// The function.
@@ -52,32 +52,32 @@ pub struct Site {
     pub at: Option<SourceLine>,
     /// The frame's address in its module; `None` where frames are only names.
     pub address: Option<u64>,
-    /// How many inlined calls deep it lies. The site before it is its caller, unless this is 0.
+    /// Its inlining depth. Unless this is 0, the preceding site is its caller.
     pub inline_depth: u32,
-    /// How the frame was found.
+    /// How the frame was unwound.
     pub found: Found,
-    /// Whether the function only passes a request for memory on here.
+    /// Whether the function acts as an allocator wrapper at this site.
     pub is_wrapper: bool,
 }
 
-/// A row that stands for no real function.
+/// A pseudo-frame, which represents no real function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Entry {
     /// The unknown callers of a truncated stack.
     Truncated,
-    /// A sample of which no frame is known.
+    /// A sample with no known frames.
     NoStack,
     /// Samples that did not fit the kernel's buffer.
     Lost,
-    /// Samples that the kernel held back.
+    /// Samples that the kernel throttled.
     Throttled,
     /// Time in the kernel that could not be sampled.
     KernelUnsampled,
-    /// Events that passed while the counter served others.
+    /// Events that occurred while the counter was multiplexed out.
     Multiplexed,
     /// Any other cost without samples.
     Unsampled,
-    /// Stacks of which `--just-my-code` leaves nothing.
+    /// Stacks in which `--just-my-code` hides every frame.
     External,
     /// All that `--min-percent` leaves out.
     Other,
@@ -129,10 +129,12 @@ const SYSTEM_NAMES: [&str; 6] =
     ["std::", "core::", "alloc::", "__gnu_cxx::", "__libc_", "runtime."];
 
 impl Module {
-    /// Whether it is a part of the system that packages install, and not of the user's own build.
+    /// Whether it is installed by a system package, rather than built by the user.
     pub(crate) fn is_installed(&self) -> bool {
         let path = &self.file.path;
-        self.name == "[vdso]" || starts(path, &SYSTEM_LIBRARIES) || starts(path, &SYSTEM_PROGRAMS)
+        self.name == "[vdso]"
+            || starts_with_any(path, &SYSTEM_LIBRARIES)
+            || starts_with_any(path, &SYSTEM_PROGRAMS)
     }
 }
 
@@ -165,15 +167,18 @@ impl Code {
         module.file.kind == ModuleKind::Kernel
         || module.name == "[vdso]"
         || module.is_of_dotnet()
-        || (starts(&module.file.path, &SYSTEM_LIBRARIES) && module.name.contains(".so"))
+        || (starts_with_any(&module.file.path, &SYSTEM_LIBRARIES) && module.name.contains(".so"))
         || self.is_managed_library(key, module)
         || function.name == "_start"
-        || function.source.is_some_and(|line| starts(self.path(line), &SYSTEM_SOURCES))
-        // Without sources only the name tells. `<alloc::Vec<T> as Mine>::f` is then taken for theirs.
-        || (function.source.is_none() && starts(function.name.trim_start_matches('<'), &SYSTEM_NAMES))
+        || function.source.is_some_and(|line| starts_with_any(self.path(line), &SYSTEM_SOURCES))
+        // Without source information, go by the name. `<alloc::Vec<T> as Mine>::f` is then
+        // misclassified as system code.
+        || (function.source.is_none()
+ && starts_with_any(function.name.trim_start_matches('<'), &SYSTEM_NAMES))
     }
 
-    /// Whether a function is only the label, such as `[futex]`, in which a wait's stack ends.
+    /// Whether a function is a label, such as `[futex]`, that is the leaf frame of an off-CPU
+    /// stack.
     pub fn is_wait_label(&self, key: FunctionKey) -> bool {
         self.module_of(key).is_some_and(|module| module.file.path == super::schedule::WAITS_MODULE)
     }
@@ -185,12 +190,12 @@ impl Code {
     }
 }
 
-/// Whether a text begins in one of some ways.
-pub(crate) fn starts(text: &str, prefixes: &[&str]) -> bool {
+/// Whether `text` starts with any of `prefixes`.
+pub(crate) fn starts_with_any(text: &str, prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| text.starts_with(prefix))
 }
 
-/// The last part of a path. A name in brackets is no path.
+/// The last component of a path. A name in brackets is not a path, and is returned whole.
 pub fn base_name(path: &str) -> &str {
     match path.rsplit_once('/') {
         Some((_, name)) if !name.is_empty() && !path.starts_with('[') => name,

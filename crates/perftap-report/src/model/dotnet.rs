@@ -1,12 +1,13 @@
-//! What is particular to .NET's modules.
+//! Recognizes .NET modules.
 
 use perftap_format::{TYPE_PREFIX, TYPES_MODULE};
 
-use super::{Code, FunctionKey, Module, starts};
+use super::{Code, FunctionKey, Module, starts_with_any};
 
-/// How the names of the framework's assemblies begin. A self-contained program has them beside its own.
+/// Name prefixes of the framework's assemblies. A self-contained program ships them next to its
+/// own.
 pub(super) const ASSEMBLIES: [&str; 2] = ["System.", "Microsoft."];
-/// The same for the runtime's own libraries.
+/// Name prefixes of the runtime's native libraries.
 const LIBRARIES: [&str; 5] =
     ["libcoreclr.", "libclr", "libhostfxr.", "libhostpolicy.", "libSystem."];
 
@@ -19,13 +20,13 @@ impl Module {
     /// Whether it is a part of .NET itself.
     pub(super) fn is_of_dotnet(&self) -> bool {
         ["dotnet", "[.NET]"].contains(&&*self.name)
-            || starts(&self.name, &ASSEMBLIES) && self.is_assembly()
-            || starts(&self.name, &LIBRARIES) && self.name.ends_with(".so")
+            || starts_with_any(&self.name, &ASSEMBLIES) && self.is_assembly()
+            || starts_with_any(&self.name, &LIBRARIES) && self.name.ends_with(".so")
     }
 }
 
 impl Code {
-    /// The type, if a function is only the label in which the stack of a managed object ends.
+    /// The type name, if a function is the label that is the leaf frame of a managed allocation.
     pub(crate) fn class(&self, key: FunctionKey) -> Option<&str> {
         self.module_of(key).filter(|module| module.file.path == TYPES_MODULE)?;
         self.function(key).name.strip_prefix(TYPE_PREFIX)

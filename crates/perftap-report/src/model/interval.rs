@@ -1,13 +1,13 @@
-//! What a thread does in a stretch of its time.
+//! Thread states, and the intervals that a thread spends in them.
 
 use std::ops::{Index, IndexMut, Range};
 
 use perftap_format::{Nanos, WaitCategory, WaitId, WakerId};
 
-/// What a thread does with its time.
+/// A thread's state: on-CPU, off-CPU for some reason, or not recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Activity {
-    /// It runs on a core.
+    /// It runs on a CPU.
     Running,
     /// It waits for another thread or process.
     Synchronization,
@@ -19,9 +19,9 @@ pub enum Activity {
     Paging,
     /// It is blocked for an unknown reason.
     Unknown,
-    /// It could run, and waits for a core.
+    /// It is runnable, and waits for a CPU.
     Preempted,
-    /// Its collection is off.
+    /// Collection is paused for it.
     Paused,
     /// Its records were lost.
     Lost,
@@ -56,13 +56,13 @@ impl Activity {
         }
     }
 
-    /// Whether the thread could not have run, even with a core to spare.
+    /// Whether the thread could not have run, even with an idle CPU.
     pub fn is_blocked(self) -> bool {
         (Self::Synchronization..=Self::Unknown).contains(&self)
     }
 
-    /// Whether the thread has a core, or wants one.
-    pub fn wants_core(self) -> bool {
+    /// Whether the thread is running or waiting for a CPU.
+    pub fn is_runnable(self) -> bool {
         matches!(self, Self::Running | Self::Preempted)
     }
 }
@@ -122,12 +122,12 @@ impl std::iter::Sum for Times {
     }
 }
 
-/// A stretch of a thread's time.
+/// A period that a thread spent in one state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Interval {
     /// Its start.
     pub start: Nanos,
-    /// The first moment after it.
+    /// Its end, exclusive.
     pub end: Nanos,
     /// What the thread was doing.
     pub activity: Activity,
@@ -135,7 +135,7 @@ pub struct Interval {
     pub waker: Option<WakerId>,
     /// Whether the state is older than the interval: it began before the attach, or during a pause.
     pub began_earlier: bool,
-    /// The core, or the wait.
+    /// The CPU number or the wait ID, depending on `activity`.
     pub(super) detail: u32,
 }
 
@@ -144,12 +144,12 @@ impl Interval {
         Self { start, end, activity: Activity::Lost, waker: None, began_earlier: false, detail: 0 }
     }
 
-    /// The core that the thread ran on.
+    /// The CPU that the thread ran on.
     pub fn cpu(&self) -> Option<u32> {
         (self.activity == Activity::Running).then_some(self.detail)
     }
 
-    /// Why and where it waited, for a core or for anything else.
+    /// Why and where the thread was off-CPU, whether blocked or preempted.
     pub fn wait(&self) -> Option<WaitId> {
         let waits = self.activity.is_blocked() || self.activity == Activity::Preempted;
         waits.then_some(WaitId(self.detail))
@@ -160,7 +160,7 @@ impl Interval {
         self.end - self.start
     }
 
-    /// Its part in a period that it overlaps.
+    /// The interval clipped to a period that it overlaps.
     pub fn clipped(self, period: &Range<Nanos>) -> Self {
         Self { start: self.start.max(period.start), end: self.end.min(period.end), ..self }
     }

@@ -1,4 +1,5 @@
-//! One thread's time as a chain of intervals, kept small and indexed: there may be tens of millions.
+//! One thread's timeline as contiguous intervals, stored compactly with an index: there may be tens
+//! of millions.
 
 use std::ops::Range;
 
@@ -8,13 +9,14 @@ use super::{Activity, Interval, Times};
 
 const BLOCK: usize = u128::BITS as usize;
 
-/// The `end` of an entry that lies too far from the start of its block.
-const FAR: u32 = u32::MAX;
+/// Sentinel for an entry's `end` when its offset from the start of the block does not fit in 32
+/// bits.
+const END_OVERFLOW: u32 = u32::MAX;
 
 /// An interval as it is stored.
 #[derive(Clone, Copy)]
 struct Entry {
-    /// Counted from the start of its block.
+    /// Relative to the start of its block.
     end: u32,
     /// Four bits of activity, one for `began_earlier`, and the detail.
     code: u32,
@@ -33,12 +35,13 @@ impl Entry {
     }
 }
 
-/// A run of `BLOCK` intervals. Each has memory of its own, so a lane grows without being copied.
+/// `BLOCK` consecutive intervals. Each block is allocated separately, so a lane grows without
+/// copying.
 struct Block {
     start: Nanos,
     entries: Vec<Entry>,
-    /// The ends of the last entries, which are [`FAR`].
-    far_ends: Vec<Nanos>,
+    /// The absolute end times of the trailing entries whose `end` is [`END_OVERFLOW`].
+    overflow_ends: Vec<Nanos>,
     times_before: Times,
     wakers_before: usize,
     /// A bit for each interval that has a waker.
@@ -49,7 +52,7 @@ impl Block {
     #[inline]
     fn end_of(&self, row: usize) -> Nanos {
         match self.entries[row].end {
-            FAR => self.far_ends[row + self.far_ends.len() - self.entries.len()],
+            END_OVERFLOW => self.overflow_ends[row + self.overflow_ends.len() - self.entries.len()],
             end => self.start + u64::from(end),
         }
     }
@@ -65,11 +68,11 @@ impl Block {
         self.wakers_before + (self.woken & ((1 << row) - 1)).count_ones() as usize
     }
 
-    /// How many of its intervals have ended by a moment that is not before its start.
+    /// The number of its intervals that have ended by `time`, which must not be before its start.
     fn ended_by(&self, time: Nanos) -> usize {
-        let near = &self.entries[..self.entries.len() - self.far_ends.len()];
+        let near = &self.entries[..self.entries.len() - self.overflow_ends.len()];
         near.partition_point(|it| self.start + u64::from(it.end) <= time)
-            + self.far_ends.partition_point(|&end| end <= time)
+            + self.overflow_ends.partition_point(|&end| end <= time)
     }
 }
 
@@ -93,9 +96,9 @@ impl Lane {
             block.woken |= 1 << block.entries.len();
             self.wakers.push(waker);
         }
-        let end = u32::try_from(interval.end - block.start).unwrap_or(FAR);
-        if end == FAR {
-            block.far_ends.push(interval.end);
+        let end = u32::try_from(interval.end - block.start).unwrap_or(END_OVERFLOW);
+        if end == END_OVERFLOW {
+            block.overflow_ends.push(interval.end);
         }
         let flags = interval.activity as u32 | u32::from(interval.began_earlier) << 4;
         block.entries.push(Entry { end, code: flags | interval.detail << 5 });
@@ -105,7 +108,7 @@ impl Lane {
 
     #[cold]
     fn add_block(&mut self, start: Nanos) {
-        // Most threads of a program that starts many never fill a block.
+        // In a program with many threads, most never fill a block.
         let is_first = self.blocks.is_empty();
         if is_first {
             self.life.start = start;
@@ -114,7 +117,7 @@ impl Lane {
         self.blocks.push(Block {
             start,
             entries: Vec::with_capacity(if is_first { 0 } else { BLOCK }),
-            far_ends: Vec::new(),
+            overflow_ends: Vec::new(),
             times_before: self.times,
             wakers_before: self.wakers.len(),
             woken: 0,
@@ -136,7 +139,7 @@ impl Lane {
         block.entries[row].interval(block.start_of(row), block.end_of(row), waker)
     }
 
-    /// How many intervals have ended by a moment.
+    /// How many intervals have ended by a given time.
     fn ended_by(&self, time: Nanos) -> usize {
         let last = self.blocks.partition_point(|block| block.start <= time).checked_sub(1);
         last.map_or(0, |last| last * BLOCK + self.blocks[last].ended_by(time))
@@ -150,7 +153,7 @@ impl Lane {
         self.ended_by(period.start)..self.ended_by(period.end.min(self.life.end) - 1) + 1
     }
 
-    /// The intervals that overlap a period, whole. Finding and counting them takes no scan.
+    /// The intervals that overlap a period, unclipped. Found and counted by binary search.
     #[inline]
     pub fn intervals(
         &self,
@@ -160,7 +163,7 @@ impl Lane {
         Intervals { lane: self, indices, entries: &[], base: 0, start: 0, rank: 0, woken: 0 }
     }
 
-    /// The interval that holds a moment.
+    /// The interval that contains `time`.
     pub fn at(&self, time: Nanos) -> Option<Interval> {
         self.life.contains(&time).then(|| self.get(self.ended_by(time)))
     }
@@ -170,9 +173,9 @@ impl Lane {
         self.slices(&[period.start, period.end.max(period.start)]).sum()
     }
 
-    /// The time of each activity between each two of some ascending moments. The work grows with
-    /// their number, not with that of the intervals.
-    pub fn slices(&self, moments: &[Nanos]) -> impl Iterator<Item = Times> {
+    /// The time in each activity between consecutive pairs of ascending timestamps. The cost is
+    /// proportional to the number of timestamps, not of intervals.
+    pub fn slices(&self, timestamps: &[Nanos]) -> impl Iterator<Item = Times> {
         // The interval that has been reached, its start, and the times before it.
         let (mut number, mut row, mut start, mut before) =
             (0, 0, self.life.start, Times::default());
@@ -202,22 +205,24 @@ impl Lane {
             times[block.entries[row].activity()] += time - start;
             times
         };
-        let mut previous = moments.first().map(|&time| until(time)).unwrap_or_default();
-        moments.iter().skip(1).map(move |&time| {
+        let mut previous = timestamps.first().map(|&time| until(time)).unwrap_or_default();
+        timestamps.iter().skip(1).map(move |&time| {
             let times = until(time);
             times.since(std::mem::replace(&mut previous, times))
         })
     }
 }
 
-/// Reads on through a block without looking each interval up. Every sum over waits is such a scan.
+/// Iterates through a block sequentially, without a lookup per interval. Every sum over waits uses
+/// this.
 struct Intervals<'a> {
     lane: &'a Lane,
     indices: Range<usize>,
-    /// What is left of the block, and the moment that its ends count from.
+    /// The remaining entries of the block, and the time that their ends are relative to.
     entries: &'a [Entry],
     base: Nanos,
-    /// Of the next interval: its start, the number of wakers before it, and its block's bits from its own on.
+    /// For the next interval: its start, the number of wakers before it, and the block's `woken`
+    /// bits shifted to start at it.
     start: Nanos,
     rank: usize,
     woken: u128,
@@ -238,7 +243,7 @@ impl Iterator for Intervals<'_> {
         }
         let entry = *self.entries.split_off_first()?;
         let end = match entry.end {
-            FAR => place().0.end_of(place().1),
+            END_OVERFLOW => place().0.end_of(place().1),
             end => self.base + u64::from(end),
         };
         let is_woken = self.woken & 1 == 1;
@@ -271,7 +276,7 @@ mod tests {
             let (mut lane, mut all, mut start) = (Lane::default(), Vec::new(), 5);
             for detail in 0..BLOCK as u32 * 4 {
                 let length = if detail == 0 && longest > 1 << 32 {
-                    FAR.into()
+                    END_OVERFLOW.into()
                 } else {
                     random.u64(1..longest)
                 };

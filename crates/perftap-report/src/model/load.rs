@@ -8,32 +8,32 @@ use perftap_format::{End, Ending, Nanos, OpenError, Reader, Record, StackId, Sta
 
 use super::merge::Definitions;
 use super::schedule::ScheduleLoader;
-use super::{Code, Process, Profile, Samples, Stacks, Thread, Tips};
-use crate::memory::Keeper;
+use super::{Code, LeafStacks, Process, Profile, Samples, Stacks, Thread};
+use crate::memory::HeapKind;
 
 /// The name of the thread that stands for a whole process.
 const UNKNOWN_THREAD: &str = "[unknown thread]";
 
-/// The most records that are handed to the loader at once, if their chunk has not ended before.
+/// The maximum number of records sent to the loader at once. A batch also ends with its chunk.
 const BATCH: usize = 256;
 
 impl Profile {
-    /// Reads a recording, as far as it is whole.
+    /// Reads a recording, up to the point where it is truncated or damaged.
     pub fn load(input: impl Read + Send) -> Result<Self, OpenError> {
         let mut reader = Reader::new(input)?;
         let mut loader = Loader {
             profile: Self::empty(),
             code: Definitions::default(),
             stacks: vec![],
-            tips: Tips::default(),
+            leaf_stacks: LeafStacks::default(),
             end: None,
             wrappers: None,
             schedule: ScheduleLoader::default(),
         };
         loader.read(&mut reader)?;
-        loader.profile.allowance.file_size = reader.whole_bytes();
+        loader.profile.size_limits.file_size = reader.whole_bytes();
         let profile = loader.finish(reader.ending())?;
-        // Lost time is not among the weights that the reader keeps from overflowing.
+        // The reader's overflow check on weights does not cover lost time.
         let mut lives =
             profile.schedule.threads().map(|thread| profile.schedule.lane(thread).life());
         let traced = profile.duration.checked_mul(profile.trace.thread_count());
@@ -64,7 +64,7 @@ impl Profile {
             event_types: vec![],
             events: vec![],
             stacks: Stacks::new(&[], &[], &[]),
-            allowance: Default::default(),
+            size_limits: Default::default(),
             samples: Samples::default(),
             schedule: Default::default(),
             trace: Default::default(),
@@ -81,15 +81,16 @@ struct Loader {
     profile: Profile,
     code: Definitions,
     stacks: Vec<StackNode>,
-    tips: Tips,
+    leaf_stacks: LeafStacks,
     end: Option<End>,
     wrappers: Option<Vec<(StackId, u8)>>,
     schedule: ScheduleLoader,
 }
 
 impl Loader {
-    /// Decoding records and storing them take about as long, so each has a thread. This one stores,
-    /// since the C library grows the heap of any other a page at a time.
+    /// Decoding and storing records take about equally long, so they run on separate threads.
+    /// Storing stays on this thread, because the C library grows other threads' heaps one page at a
+    /// time.
     fn read(&mut self, reader: &mut Reader<impl Read + Send>) -> io::Result<()> {
         thread::scope(|scope| {
             let (sender, batches) = mpsc::sync_channel(0);
@@ -101,7 +102,7 @@ impl Loader {
     }
 
     fn add(&mut self, record: Record) {
-        let tips = &mut self.tips;
+        let leaf_stacks = &mut self.leaf_stacks;
         let (profile, schedule) = (&mut self.profile, &mut self.schedule.schedule);
         profile.duration = profile.duration.max(latest_time(&record));
         match record {
@@ -128,7 +129,7 @@ impl Loader {
             }
             Record::Counter(counter) => profile.counters.push(counter),
             Record::EventType(kind) => profile.event_types.push(kind),
-            Record::Samples(rows) => profile.samples.extend(&rows, tips),
+            Record::Samples(rows) => profile.samples.extend(&rows, leaf_stacks),
             Record::Gap(gap) => profile.gaps.push(gap),
             Record::CpuTime(time) => profile.cpu_times.push(time),
             Record::Rename(rename) => match rename.task {
@@ -160,14 +161,14 @@ impl Loader {
                 schedule.transfers.clear();
                 schedule.transfer_calls.push(it);
             }
-            Record::CoreUse(it) => schedule.core_use.push(it),
+            Record::CoreUse(it) => schedule.cpu_usage.push(it),
             Record::Throttling(it) => schedule.throttling.push(it),
-            Record::Calls(it) => profile.trace.add(it, tips),
+            Record::Calls(it) => profile.trace.add(it, leaf_stacks),
             Record::Skipped(it) => profile.trace.skipped.push(it),
-            Record::HeapChanges(it) => profile.heap.add(it, Keeper::Program, tips),
+            Record::HeapChanges(it) => profile.heap.add(it, HeapKind::Native, leaf_stacks),
             Record::Wrappers(it) => self.wrappers.get_or_insert_default().extend(it.0),
             Record::ObjectChanges(it) => {
-                profile.heap.add(it.changes, Keeper::Collector(it.generation), tips)
+                profile.heap.add(it.changes, HeapKind::Managed(it.generation), leaf_stacks)
             }
             Record::Collections(it) => profile.heap.collections.push(it),
             Record::Coverage(it) => profile.coverage = Some(it),
@@ -179,22 +180,24 @@ impl Loader {
 
     fn finish(mut self, ending: Option<Ending>) -> io::Result<Profile> {
         let mut profile = self.profile;
-        self.schedule.add_stacks(&mut self.code, &mut self.stacks, &mut self.tips);
+        self.schedule.add_stacks(&mut self.code, &mut self.stacks, &mut self.leaf_stacks);
         if profile.is_trace() {
-            // A frame stands for a whole call, not for what is inlined at its first instruction.
+            // In a trace, a frame represents the whole call, not the code inlined at its first
+            // instruction.
             self.code.frames.iter_mut().for_each(|(_, calls)| calls.truncate(1));
         }
         let (mut code, frame_sites) = self.code.merge();
         if let Some(wrappers) = &self.wrappers {
             crate::memory::mark_wrappers(wrappers, &self.stacks, &frame_sites, &mut code);
         }
-        profile.allowance.check(&self.stacks, &frame_sites, &code)?;
+        profile.size_limits.check(&self.stacks, &frame_sites, &code)?;
         (profile.code, profile.stacks) =
-            (code, Stacks::new(&self.stacks, &frame_sites, &self.tips.stacks));
-        let tips = Arc::new(self.tips);
-        (profile.trace.tips, profile.heap.tips) = (Arc::clone(&tips), tips);
+            (code, Stacks::new(&self.stacks, &frame_sites, &self.leaf_stacks.stacks));
+        let leaf_stacks = Arc::new(self.leaf_stacks);
+        (profile.trace.leaf_stacks, profile.heap.leaf_stacks) =
+            (Arc::clone(&leaf_stacks), leaf_stacks);
         if profile.is_memory() {
-            crate::memory::leave_allocators(&mut profile);
+            crate::memory::strip_allocator_frames(&mut profile);
             crate::memory::infer_wrappers(&mut profile, self.wrappers.is_some());
         }
         profile.partial = match (self.end, ending) {
@@ -216,7 +219,7 @@ impl Loader {
     }
 }
 
-/// Sends the records in batches, since each hand-over may wake a thread.
+/// Sends the records in batches, since each send may wake a thread.
 fn decode(reader: &mut Reader<impl Read>, sender: mpsc::SyncSender<Vec<Record>>) -> io::Result<()> {
     let (mut batch, mut sent_at) = (Vec::new(), 0);
     while let Some(record) = reader.next() {

@@ -1,11 +1,11 @@
-//! Tells a managed program's own code from its runtime's.
+//! Distinguishes a managed program's own code from its runtime's.
 
 use perftap_format::ModuleKind;
 
-use super::{Code, FunctionKey, Module, dotnet, starts};
+use super::{Code, FunctionKey, Module, dotnet, starts_with_any};
 
-/// The native code that runs managed code, by the start of its file's name.
-const ENGINES: [&str; 8] = [
+/// File name prefixes of the native code of interpreters and virtual machines.
+const RUNTIMES: [&str; 8] = [
     "libjvm.so",
     "libjli.so",
     "libnode.so",
@@ -21,8 +21,8 @@ const JAVA_PACKAGES: [&str; 5] = ["java.", "javax.", "jdk.", "sun.", "com.sun."]
 
 impl Module {
     /// Whether it is the native code of an interpreter or a virtual machine.
-    pub(crate) fn is_engine(&self) -> bool {
-        LAUNCHERS.contains(&&*self.name) || starts(&self.name, &ENGINES)
+    pub(crate) fn is_runtime(&self) -> bool {
+        LAUNCHERS.contains(&&*self.name) || starts_with_any(&self.name, &RUNTIMES)
     }
 
     fn is_managed(&self) -> bool {
@@ -32,15 +32,15 @@ impl Module {
 }
 
 impl Code {
-    /// For each function, whether it is part of what runs the managed code. Where there is none, an
-    /// interpreter is a program like any other.
-    pub(crate) fn engine_functions(&self) -> Vec<bool> {
+    /// For each function, whether it belongs to a managed runtime. If the recording has no managed
+    /// code, an interpreter is treated as an ordinary program.
+    pub(crate) fn runtime_functions(&self) -> Vec<bool> {
         let has_managed_code = self.modules.iter().any(Module::is_managed);
-        let is_engine = |module: &Module| has_managed_code && module.is_engine();
-        let engines: Vec<_> = self.modules.iter().map(is_engine).collect();
+        let is_runtime = |module: &Module| has_managed_code && module.is_runtime();
+        let runtimes: Vec<_> = self.modules.iter().map(is_runtime).collect();
         self.functions
             .iter()
-            .map(|function| function.module.is_some_and(|it| engines[it.index()]))
+            .map(|function| function.module.is_some_and(|it| runtimes[it.index()]))
             .collect()
     }
 
@@ -51,10 +51,10 @@ impl Code {
         let is_pythons = |path: &str| path.contains("/lib/python3") && !path.contains("-packages/");
         match &*module.name {
             "[jvm]" | "libjava.so" | "libnio.so" | "libnet.so" => true,
-            "[java]" => starts(&function.name, &JAVA_PACKAGES),
+            "[java]" => starts_with_any(&function.name, &JAVA_PACKAGES),
             "[javascript]" => source.starts_with("node:"),
             "[python]" => source.starts_with("<frozen ") || is_pythons(source),
-            name if module.is_managed() => starts(name, &dotnet::ASSEMBLIES),
+            name if module.is_managed() => starts_with_any(name, &dotnet::ASSEMBLIES),
             _ => is_pythons(&module.file.path),
         }
     }

@@ -1,4 +1,4 @@
-//! Merges the definitions of a recording that stand for the same module, file or function.
+//! Deduplicates a recording's definitions of modules, files and functions.
 
 use std::ops::Range;
 
@@ -56,7 +56,8 @@ impl Merger {
     fn add_modules(&mut self, modules: Vec<format::Module>) {
         let mut known = FxHashMap::default();
         for file in modules {
-            // Without a build id, only the time tells two builds at one path apart.
+            // Without a build ID, only the modification time distinguishes two builds at the same
+            // path.
             let modified = file.build_id.is_empty().then_some(file.modified);
             let key = (file.path.clone(), file.build_id.clone(), file.kind, modified);
             self.modules.push(*known.entry(key).or_insert_with(|| {
@@ -87,7 +88,8 @@ impl Merger {
 
     /// The merged key of each function; `None` for one with neither a name nor an extent.
     fn add_functions(&mut self, functions: &[format::Function]) -> Vec<Option<FunctionKey>> {
-        // A copy whose file is unknown joins its namesake, if there is only one to join.
+        // A copy with an unknown source file is merged into the function of the same name, if that
+        // is unique.
         let mut sole_file = FxHashMap::default();
         for function in functions {
             if let (Some(name), Some(source)) = (&function.name, self.line(function.source)) {
@@ -127,7 +129,7 @@ impl Merger {
         if let Some(&key) = self.unnamed.get(&(module, address)) {
             return key;
         }
-        // No real file has a longer name, and each address has a copy of it.
+        // Truncate the name: no real file name is longer, and it is copied for each address.
         let name = format!("{:.255}+{address:#x}", self.code.modules[module.index()].name);
         let key = self.add_function(name, false, Some(module));
         self.unnamed.insert((module, address), key);

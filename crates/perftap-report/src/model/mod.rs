@@ -1,32 +1,32 @@
 //! A recording in memory.
 
-mod allowance;
 mod code;
 mod dotnet;
 mod interval;
 mod lane;
+mod leaf_stacks;
 mod load;
 mod managed;
 mod merge;
-mod purpose;
 mod qualified;
 mod samples;
 mod schedule;
+mod size_limits;
 mod stacks;
-mod tips;
+mod wait_reason;
 
-pub(crate) use allowance::Allowance;
 pub use code::base_name;
-pub(crate) use code::starts;
+pub(crate) use code::starts_with_any;
 pub use code::{Code, Entry, Function, FunctionKey, Module, Site};
 pub use interval::{Activity, Interval, Times};
 pub use lane::Lane;
-pub use purpose::Purpose;
-pub(crate) use purpose::StackReader;
+pub(crate) use leaf_stacks::LeafStacks;
 pub(crate) use samples::Samples;
 pub use schedule::{Place, Schedule, Wait, Waker};
+pub(crate) use size_limits::SizeLimits;
 pub(crate) use stacks::{Link, ROOT, Stacks};
-pub(crate) use tips::Tips;
+pub(crate) use wait_reason::StackClassifier;
+pub use wait_reason::WaitReason;
 
 use perftap_format::{
     Counter, Coverage, CpuTime, EventType, EventUnit, Gap, LoggedEvent, Mark, Nanos, Origin,
@@ -37,13 +37,13 @@ use perftap_format::{
 pub struct Profile {
     /// Where and when it was recorded.
     pub origin: Origin,
-    /// What was sampled; `None` if the recording ended before that was settled.
+    /// What was sampled; `None` if the recording ended before that was determined.
     pub setup: Option<Setup>,
     /// Its length.
     pub duration: Nanos,
     /// Why it is partial, if it is.
     pub partial: Option<String>,
-    /// What the recorder had to say about its limits.
+    /// The recorder's notices about limitations.
     pub notices: Vec<String>,
     /// Modules, functions and source files.
     pub code: Code,
@@ -51,19 +51,19 @@ pub struct Profile {
     pub processes: Vec<Process>,
     /// The threads, by [`ThreadId`].
     pub threads: Vec<Thread>,
-    /// The marks, in order of time.
+    /// The marks, in time order.
     pub marks: Vec<Mark>,
     /// The spans, in order of their start.
     pub spans: Vec<Span>,
-    /// The changes between on and off, in order of time.
+    /// The times at which collection was paused and resumed, in order.
     pub switches: Vec<Switch>,
     /// The counters that were read.
     pub counters: Vec<Counter>,
-    /// Their values, in order of time.
+    /// Their values, in time order.
     pub readings: Vec<Readings>,
     /// The tracepoints that were logged.
     pub event_types: Vec<EventType>,
-    /// Their hits, in order of time.
+    /// Their hits, in time order.
     pub events: Vec<LoggedEvent>,
     /// How each thread spent its time, in concurrency mode.
     pub schedule: Schedule,
@@ -73,7 +73,7 @@ pub struct Profile {
     pub(crate) event_unit: Option<EventUnit>,
     pub(crate) heap: crate::memory::Heap,
     pub(crate) stacks: Stacks,
-    pub(crate) allowance: Allowance,
+    pub(crate) size_limits: SizeLimits,
     pub(crate) samples: Samples,
     pub(crate) gaps: Vec<Gap>,
     pub(crate) cpu_times: Vec<CpuTime>,
@@ -89,7 +89,7 @@ pub struct Process {
     pub name: String,
     /// When it joined the recording.
     pub start: Nanos,
-    /// When it left, unless it stayed to the end.
+    /// When it left the recording; `None` if it stayed to the end.
     pub end: Option<Nanos>,
 }
 
@@ -103,27 +103,27 @@ pub struct Thread {
     pub name: String,
     /// When it joined the recording.
     pub start: Nanos,
-    /// When it left, unless it stayed as long as its process.
+    /// When it left the recording; `None` if it stayed as long as its process.
     pub end: Option<Nanos>,
 }
 
 impl Process {
-    /// Its name, or a stand-in where an imported file gave none.
+    /// Its name, or a placeholder if an imported file had none.
     pub fn label(&self) -> &str {
         if self.name.is_empty() { "[unknown program]" } else { &self.name }
     }
 }
 
 impl Profile {
-    /// Whether its samples have no times, and each is a sum of many, as imported folded stacks are.
+    /// Whether its samples are aggregated counts without timestamps, as in imported folded stacks.
     pub fn is_aggregated(&self) -> bool {
         self.duration == 0
     }
 
     /// Whether its programs were launched, and recorded until they exited.
     pub(crate) fn is_whole_run(&self) -> bool {
-        // Files of perftap 0.1.0 do not say. There a launched program has no parent, and a process
-        // that was still running leaves at the recording's last moment.
+        // Files from perftap 0.1.0 do not record this. In them, a launched program has no parent,
+        // and a process that was still running exits at the recording's last timestamp.
         let inferred = || {
             self.setup.as_ref().is_some_and(|setup| setup.collector != "perf.data")
                 && self.processes.iter().any(|it| it.pid > 1 && it.parent_pid == 0)
@@ -132,12 +132,12 @@ impl Profile {
         self.partial.is_none() && self.coverage.map_or_else(inferred, |it| it.is_whole_run)
     }
 
-    /// When a thread left the recording; at its end, if it stayed.
+    /// When a thread left the recording, or else the end of the recording.
     pub(crate) fn end_of(&self, thread: ThreadId) -> Nanos {
         self.threads[thread.index()].end.or(self.process_of(thread).end).unwrap_or(self.duration)
     }
 
-    /// Whether it was recorded in a mode.
+    /// Whether it was recorded in the given mode.
     pub(crate) fn has_mode(&self, mode: &str) -> bool {
         self.setup.as_ref().is_some_and(|setup| setup.mode == mode)
     }

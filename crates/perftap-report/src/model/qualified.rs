@@ -1,4 +1,4 @@
-//! Tells apart the functions of a module that share a name, such as static functions of two files.
+//! Disambiguates functions of a module that share a name, such as static functions in two files.
 
 use perftap_format::{ModuleKind, SourceFile};
 use rustc_hash::FxHashMap;
@@ -8,12 +8,12 @@ use super::{Code, Function, FunctionKey};
 /// Stands for the file of a function that has none.
 const UNKNOWN_FILE: &str = "unknown";
 
-/// No real file has a longer name, and each function has a copy of it.
+/// No real file name is longer, and the path is copied for each function.
 const MAX_PATH_CHARS: usize = 255;
 
 impl Function {
-    /// The name for a person, which also selects it: `helper`, or `helper@parse.c` if its module has
-    /// another `helper`.
+    /// The name shown to users, which also selects the function: `helper`, or `helper@parse.c` if
+    /// its module has another `helper`.
     pub fn display_name(&self) -> &str {
         self.qualified_name.as_deref().unwrap_or(&self.name)
     }
@@ -40,7 +40,8 @@ impl Code {
         }
     }
 
-    /// The name for a format whose readers merge by name. Managed functions keep their runtime's spelling.
+    /// The name for formats whose readers merge functions by name. Managed functions keep the name
+    /// that their runtime gave them.
     pub(crate) fn export_name(&self, key: FunctionKey) -> &str {
         let function = self.function(key);
         match self.module_of(key).map(|module| module.file.kind) {
@@ -73,7 +74,7 @@ impl Code {
     }
 }
 
-/// For each file, the fewest last components of its path that no other file's path ends in.
+/// For each file, the shortest suffix of its path, in whole components, that is unique.
 fn shortest_paths(files: &[SourceFile]) -> Vec<&str> {
     let components = |index: usize| files[index].path.rsplit('/');
     let mut order: Vec<_> = (0..files.len()).collect();

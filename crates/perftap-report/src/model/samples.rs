@@ -1,10 +1,10 @@
-//! Samples, kept small: there may be tens of millions.
+//! Compact storage for samples: there may be tens of millions.
 
 use std::ops::{Range, RangeInclusive};
 
 use perftap_format::{Nanos, Sample, ThreadId};
 
-use super::Tips;
+use super::LeafStacks;
 
 /// The samples of a recording, in the order of the file.
 #[derive(Default)]
@@ -15,7 +15,7 @@ pub(crate) struct Samples {
 struct Batch {
     /// The times of its earliest and its latest point.
     period: RangeInclusive<Nanos>,
-    /// Each sample's time, thread and tip.
+    /// Each sample's time, thread and leaf stack.
     points: Vec<(Nanos, ThreadId, u32)>,
     /// One for each point, or a single one that they all share.
     weights: Vec<u64>,
@@ -23,13 +23,13 @@ struct Batch {
 
 impl Samples {
     /// Adds samples.
-    pub(super) fn extend(&mut self, samples: &[Sample], tips: &mut Tips) {
+    pub(super) fn extend(&mut self, samples: &[Sample], leaf_stacks: &mut LeafStacks) {
         let Some(first) = samples.first() else { return };
         let (mut earliest, mut latest, mut weigh_alike) = (first.time, first.time, true);
         let point = |it: &Sample| {
             (earliest, latest) = (earliest.min(it.time), latest.max(it.time));
             weigh_alike &= it.weight == first.weight;
-            (it.time, it.thread, tips.add(it.stack))
+            (it.time, it.thread, leaf_stacks.add(it.stack))
         };
         let points = samples.iter().map(point).collect();
         let weighed = if weigh_alike { &samples[..1] } else { samples };
@@ -37,12 +37,13 @@ impl Samples {
         self.batches.push(Batch { period: earliest..=latest, points, weights });
     }
 
-    /// Calls `visit` with each sample's time, thread, tip and weight.
+    /// Calls `visit` with each sample's time, thread, leaf stack and weight.
     pub(crate) fn for_each(&self, visit: impl FnMut(Nanos, ThreadId, u32, u64)) {
         self.for_each_in(0..Nanos::MAX, visit);
     }
 
-    /// The same for the samples of a period. The work grows with their number, not with that of all.
+    /// Like `for_each`, for the samples in a period. The cost is proportional to their number, not
+    /// to the total.
     #[inline]
     pub(crate) fn for_each_in(
         &self,
@@ -53,9 +54,9 @@ impl Samples {
             |it: &&Batch| *it.period.start() < period.end && *it.period.end() >= period.start;
         for batch in self.batches.iter().filter(overlaps) {
             let last = batch.weights.len() - 1;
-            for (index, &(time, thread, tip)) in batch.points.iter().enumerate() {
+            for (index, &(time, thread, leaf_stack)) in batch.points.iter().enumerate() {
                 if period.contains(&time) {
-                    visit(time, thread, tip, batch.weights[index.min(last)]);
+                    visit(time, thread, leaf_stack, batch.weights[index.min(last)]);
                 }
             }
         }

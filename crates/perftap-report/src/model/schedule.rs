@@ -9,10 +9,10 @@ use perftap_format::{
 use rustc_hash::FxHashMap;
 
 use super::merge::Definitions;
-use super::purpose::StackReader;
-use super::{Activity, FunctionKey, Interval, Lane, Profile, Purpose, Tips};
+use super::wait_reason::StackClassifier;
+use super::{Activity, FunctionKey, Interval, Lane, LeafStacks, Profile, WaitReason};
 
-/// The module of the frames, such as `[futex]`, in which the stacks of waits end.
+/// The pseudo-module of the leaf frames of off-CPU stacks, such as `[futex]`.
 pub(super) const WAITS_MODULE: &str = "[waits]";
 
 /// How the threads spent their time.
@@ -21,28 +21,29 @@ pub struct Schedule {
     lanes: Vec<Lane>,
     pub(crate) waits: Vec<Wait>,
     pub(crate) wakers: Vec<Waker>,
-    /// Each resource, and the better name that it may have been given.
+    /// Each resource, and its symbolic name if it has one.
     pub(crate) resources: Vec<(Resource, Option<String>)>,
-    /// Sums of reads and writes over periods. Only a recording without single calls has any.
+    /// Reads and writes aggregated over periods. Only present in recordings without individual
+    /// calls.
     pub(crate) transfers: Vec<Transfers>,
     pub(crate) transfer_calls: Vec<TransferCalls>,
-    pub(crate) core_use: Vec<CoreUse>,
+    pub(crate) cpu_usage: Vec<CoreUse>,
     pub(crate) throttling: Vec<Throttling>,
-    /// The runs by core, once they have been asked for.
-    pub(crate) cores: std::sync::OnceLock<Vec<crate::concurrency::Core>>,
+    /// The runs by CPU, computed on first use.
+    pub(crate) cpus: std::sync::OnceLock<Vec<crate::concurrency::CpuRuns>>,
 }
 
-/// A reason to be off the cores, at one place in the code.
+/// A reason for being off-CPU, at one code location.
 pub struct Wait {
-    /// The sort of wait.
+    /// The category of wait.
     pub activity: Activity,
-    /// What the program meant by it.
-    pub purpose: Purpose,
+    /// The reason for it, from the program's point of view.
+    pub reason: WaitReason,
     /// The system call that blocked.
     pub system_call: Option<String>,
     /// What was waited on.
     pub resource: Option<ResourceId>,
-    /// Where.
+    /// Where the thread waited.
     pub place: Place,
 }
 
@@ -50,17 +51,17 @@ pub struct Wait {
 pub struct Waker {
     /// A thread, a timer, an interrupt or an outside process.
     pub cause: format::Waker,
-    /// Where that thread was.
+    /// The waking thread's stack.
     pub place: Place,
 }
 
-/// A stack.
+/// The stack of a wait or a wake-up.
 #[derive(Clone, Copy)]
 pub struct Place {
-    /// Its innermost function that is the program's own, and not the system's or a lock's.
-    /// `None` if there is no stack.
+    /// Its innermost function that belongs to the program, rather than to the system or a lock
+    /// implementation. `None` if there is no stack.
     pub function: Option<FunctionKey>,
-    pub(crate) tip: u32,
+    pub(crate) leaf_stack: u32,
 }
 
 impl Waker {
@@ -89,7 +90,7 @@ impl Schedule {
         &self.wakers[id.index()]
     }
 
-    /// A resource's name: that of the global which holds it, its path, or its address.
+    /// A resource's name: the global variable that contains it, its path, or its address.
     pub fn resource_name(&self, id: ResourceId) -> String {
         match &self.resources[id.index()] {
             (_, Some(name))
@@ -110,18 +111,18 @@ impl Schedule {
     }
 }
 
-/// A schedule while its records are read.
+/// Builds a schedule from records.
 #[derive(Default)]
 pub(super) struct ScheduleLoader {
     pub(super) schedule: Schedule,
     waits: Vec<format::Wait>,
-    /// That of each wait, apart so that they fit the processor's cache.
+    /// Each wait's activity, stored separately for cache locality.
     activities: Vec<Activity>,
     pub(super) wakers: Vec<format::Waker>,
     /// Each thread's latest interval, which the next may continue. It may be empty.
     open: Vec<Interval>,
-    /// The tips of the waits, then those of the wakers.
-    tips: Vec<u32>,
+    /// The leaf stacks of the waits, then those of the wakers.
+    leaf_stacks: Vec<u32>,
 }
 
 impl ScheduleLoader {
@@ -156,12 +157,13 @@ impl ScheduleLoader {
         }
     }
 
-    /// Ends each wait's stack in a frame that says what it is, and makes tips of all stacks.
+    /// Appends a label frame to each wait's stack, and registers the stacks of waits and wakers as
+    /// leaf stacks.
     pub(super) fn add_stacks(
         &mut self,
         code: &mut Definitions,
         stacks: &mut Vec<StackNode>,
-        tips: &mut Tips,
+        leaf_stacks: &mut LeafStacks,
     ) {
         let module = ModuleId(code.modules.len() as u32);
         if !self.waits.is_empty() {
@@ -186,36 +188,36 @@ impl ScheduleLoader {
                 stacks.push(StackNode { parent, frame });
                 StackId(StackId::FIRST.0 + stacks.len() as u32 - 1)
             });
-            self.tips.push(tips.add(stack));
+            self.leaf_stacks.push(leaf_stacks.add(stack));
         }
-        self.tips.extend(self.wakers.iter().map(|waker| match *waker {
-            format::Waker::Thread { stack, .. } => tips.add(stack),
-            _ => tips.add(StackId::WHOLE),
+        self.leaf_stacks.extend(self.wakers.iter().map(|waker| match *waker {
+            format::Waker::Thread { stack, .. } => leaf_stacks.add(stack),
+            _ => leaf_stacks.add(StackId::WHOLE),
         }));
     }
 
-    /// `profile` is whole but for its schedule.
+    /// `profile` must be complete except for its schedule.
     pub(super) fn finish(self, profile: &Profile) -> Schedule {
-        let Self { mut schedule, waits, wakers, open, tips, .. } = self;
+        let Self { mut schedule, waits, wakers, open, leaf_stacks, .. } = self;
         for (thread, last) in schedule.threads().zip(open) {
             let is_followed = profile.is_concurrency() && profile.threads[thread.index()].tid != 0;
             let end = if is_followed { profile.end_of(thread) } else { 0 };
             close(&mut schedule.lanes[thread.index()], last, end);
         }
-        let mut reader = StackReader::new(profile);
-        let (wait_tips, waker_tips) = tips.split_at(waits.len());
-        for (wait, &tip) in waits.into_iter().zip(wait_tips) {
+        let mut classifier = StackClassifier::new(profile);
+        let (wait_stacks, waker_stacks) = leaf_stacks.split_at(waits.len());
+        for (wait, &leaf_stack) in waits.into_iter().zip(wait_stacks) {
             let resource = wait.resource.map(|id| &schedule.resources[id.index()].0);
             schedule.waits.push(Wait {
                 activity: wait.category.into(),
-                purpose: reader.purpose(&wait, resource, tip),
-                place: Place { function: reader.place(tip), tip },
+                reason: classifier.reason(&wait, resource, leaf_stack),
+                place: Place { function: classifier.place(leaf_stack), leaf_stack },
                 system_call: wait.system_call,
                 resource: wait.resource,
             });
         }
-        for (cause, &tip) in wakers.into_iter().zip(waker_tips) {
-            let place = Place { function: reader.place(tip), tip };
+        for (cause, &leaf_stack) in wakers.into_iter().zip(waker_stacks) {
+            let place = Place { function: classifier.place(leaf_stack), leaf_stack };
             schedule.wakers.push(Waker { cause, place });
         }
         schedule
@@ -254,13 +256,15 @@ impl Profile {
 
     /// The sites of a stack, the innermost first.
     pub fn calls(&self, place: Place) -> impl Iterator<Item = &super::Site> {
-        self.sites_of(place.tip)
+        self.sites_of(place.leaf_stack)
     }
 
-    pub(crate) fn sites_of(&self, tip: u32) -> impl Iterator<Item = &super::Site> + Clone {
+    pub(crate) fn sites_of(&self, leaf_stack: u32) -> impl Iterator<Item = &super::Site> + Clone {
         let link = |node: u32| (node != super::ROOT).then(|| self.stacks.links[node as usize]);
-        std::iter::successors(link(self.stacks.tips[tip as usize]), move |it| link(it.parent))
-            .map(|link| self.code.site(link.label))
+        std::iter::successors(link(self.stacks.leaf_stacks[leaf_stack as usize]), move |it| {
+            link(it.parent)
+        })
+        .map(|link| self.code.site(link.label))
     }
 
     /// A thread's name and tid.
@@ -269,7 +273,7 @@ impl Profile {
         format!("{} ({})", thread.name, thread.tid)
     }
 
-    /// A waker in words.
+    /// A human-readable description of a waker.
     pub fn waker_label(&self, id: WakerId) -> String {
         match &self.schedule.waker(id).cause {
             format::Waker::Thread { thread, .. } => self.thread_label(*thread),

@@ -1,4 +1,4 @@
-//! The recording's stacks as one tree of sites, with inlined calls spelled out.
+//! The recording's stacks as one tree of sites, with inlined calls expanded.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use perftap_format::{GapCause, StackId, StackNode};
 
 use super::Entry;
 
-/// The node above every outermost frame. Its label means nothing.
+/// The parent of every outermost frame. Its label is unused.
 pub(crate) const ROOT: u32 = 0;
 
 /// A node of a tree. Its parent comes before it.
@@ -19,13 +19,17 @@ pub(crate) struct Link {
 
 pub(crate) struct Stacks {
     pub(crate) links: Vec<Link>,
-    /// The nodes that cost can end at: those of the samples' tips, then that of each entry.
-    pub(crate) tips: Vec<u32>,
+    /// The node of each leaf stack, followed by the node of each pseudo-frame.
+    pub(crate) leaf_stacks: Vec<u32>,
 }
 
 impl Stacks {
     /// `frame_sites` holds the sites of each frame, the outermost first.
-    pub(super) fn new(nodes: &[StackNode], frame_sites: &[Range<u32>], tips: &[StackId]) -> Self {
+    pub(super) fn new(
+        nodes: &[StackNode],
+        frame_sites: &[Range<u32>],
+        leaf_stacks: &[StackId],
+    ) -> Self {
         let mut links = vec![Link::default()];
         links.extend(Entry::ALL.map(|entry| Link { parent: ROOT, label: entry.site() }));
         let mut leaves = Vec::with_capacity(nodes.len() + 2);
@@ -38,14 +42,14 @@ impl Stacks {
             }
             leaves.push(parent);
         }
-        // Cost needs a row to stand in, so a sample without a single frame gets one.
+        // All cost must appear in some row, so a sample without frames gets a pseudo-frame.
         leaves[StackId::WHOLE.index()] = Self::node_of(Entry::NoStack);
-        let tips = tips.iter().map(|stack| leaves[stack.index()]);
-        Self { links, tips: tips.chain(Entry::ALL.map(Self::node_of)).collect() }
+        let leaf_stacks = leaf_stacks.iter().map(|stack| leaves[stack.index()]);
+        Self { links, leaf_stacks: leaf_stacks.chain(Entry::ALL.map(Self::node_of)).collect() }
     }
 
-    /// The tip that stands for the cost of a gap.
-    pub(crate) fn tip_of_gap(&self, cause: GapCause) -> u32 {
+    /// The leaf stack to which a gap's cost is attributed.
+    pub(crate) fn leaf_stack_of_gap(&self, cause: GapCause) -> u32 {
         let entry = match cause {
             GapCause::Lost => Entry::Lost,
             GapCause::Throttled => Entry::Throttled,
@@ -53,7 +57,7 @@ impl Stacks {
             GapCause::Multiplexed => Entry::Multiplexed,
             GapCause::Unsampled => Entry::Unsampled,
         };
-        (self.tips.len() - Entry::ALL.len()) as u32 + entry.site()
+        (self.leaf_stacks.len() - Entry::ALL.len()) as u32 + entry.site()
     }
 
     pub(crate) fn node_of(entry: Entry) -> u32 {

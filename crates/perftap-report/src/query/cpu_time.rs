@@ -1,7 +1,7 @@
-//! The kernel's account of CPU time, and whether the samples agree with it.
+//! Reconciles the samples with the kernel's CPU time accounting.
 //!
-//! The kernel's clocks are read about four times a second. They do not tell when between two readings
-//! the time was used, so samples can be checked only from one reading to another.
+//! The kernel's CPU clocks are read about four times a second. They do not show when between two
+//! readings the time was used, so samples can be checked only over whole periods between readings.
 
 use std::ops::Range;
 
@@ -18,7 +18,7 @@ pub(super) const TOLERANCE: f64 = 0.02;
 /// A running thread's clock is updated at each scheduler tick, and `CONFIG_HZ` is at least 100.
 const MAX_TICK: Nanos = 10_000_000;
 
-/// A period that a scope cuts, and the cost that was recorded in it.
+/// A period that straddles a boundary of the scope, and the cost recorded in it.
 #[derive(Clone, Copy)]
 struct CutPeriod {
     time: CpuTime,
@@ -26,8 +26,8 @@ struct CutPeriod {
     cost_in_scope: u64,
 }
 
-/// The CPU time of a scope; `None` if it is unknown. A period that the scope cuts is divided as its
-/// samples are, and evenly if it has none.
+/// The CPU time of a scope; `None` if unknown. A period that straddles a boundary of the scope is
+/// split in proportion to its samples, or by time if it has none.
 pub(super) fn kernel_cpu_time(profile: &Profile, scope: &Scope) -> Option<Nanos> {
     let mut times = profile.cpu_times.iter().filter(|it| scope.has_process(it.process)).peekable();
     times.peek().filter(|_| scope.whole_processes)?;
@@ -69,8 +69,9 @@ fn extent(times: impl Iterator<Item = CpuTime>) -> Option<Range<Nanos>> {
     times.map(|it| it.start..it.end).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
 }
 
-/// Says by how much the samples differ from the kernel's account, between the readings around a scope.
-/// `None` if chance and the granularity of the readings can explain the difference.
+/// Describes the difference between the samples and the kernel's CPU time, between the readings
+/// that enclose a scope. `None` if sampling noise and the granularity of the readings can explain
+/// it.
 pub(super) fn mismatch(profile: &Profile, scope: &Scope) -> Option<String> {
     // A process keeps its clock through an exec.
     let processes = (0..).map(ProcessId).zip(&profile.processes);
@@ -87,19 +88,21 @@ pub(super) fn mismatch(profile: &Profile, scope: &Scope) -> Option<String> {
     let known_missing: u64 = gaps.map(|it| it.weight).sum();
     let samples = Samples::sum(profile, period.clone(), has_thread);
 
-    let (difference, least) = (samples.weight.abs_diff(kernel) as f64, kernel as f64 * TOLERANCE);
-    // The recorder has weighed chance before it wrote a gap.
-    let is_confirmed = samples.weight < kernel && known_missing as f64 > least;
+    let (difference, tolerance) =
+        (samples.weight.abs_diff(kernel) as f64, kernel as f64 * TOLERANCE);
+    // The recorder already allowed for sampling noise before it wrote a gap.
+    let is_confirmed = samples.weight < kernel && known_missing as f64 > tolerance;
     let chance = if is_confirmed { 0.0 } else { 3.0 * samples.standard_deviation(kernel) };
-    // At each end, a clock may be a tick old, and a thread may be most of an interval past its sample.
+    // At each end, a clock may be a tick old, and a thread may be most of an interval past its
+    // sample.
     let busy_cpus = kernel.div_ceil((period.end - period.start).max(MAX_TICK)) as f64;
     let granularity = busy_cpus * (MAX_TICK as f64 + samples.interval);
-    (kernel > 0 && difference > least.max(chance + granularity)).then(|| {
+    (kernel > 0 && difference > tolerance.max(chance + granularity)).then(|| {
         let opening = match scope.cuts(period.start, period.end) {
             true => format!(
                 "Between the kernel's readings at {} and {}, samples",
-                units::moment(period.start),
-                units::moment(period.end)
+                units::timestamp(period.start),
+                units::timestamp(period.end)
             ),
             false => "Samples".into(),
         };
@@ -138,7 +141,8 @@ impl Samples {
         Self { weight: sum, interval: interval.unwrap_or(0) as f64, variance }
     }
 
-    /// That of `weight`, if the truth is `kernel` and what is missing are runs that no sample fell on.
+    /// The standard deviation of `weight`, assuming that `kernel` is the true value and that the
+    /// shortfall consists of runs that were never sampled.
     fn standard_deviation(&self, kernel: Nanos) -> f64 {
         (self.variance + kernel.saturating_sub(self.weight) as f64 * self.interval).sqrt()
     }

@@ -1,4 +1,4 @@
-//! What a reader can leave out.
+//! Filters on time, tasks and stacks.
 
 use anyhow::{Context, Result, bail};
 use perftap_format::FOLDED_SEPARATOR;
@@ -12,7 +12,7 @@ use crate::model::{Code, Link, Profile};
 pub struct Filter {
     /// Where to begin: a time such as `1.5s`, or a mark or span.
     pub from: Option<String>,
-    /// Where to end, likewise.
+    /// Where to end, in the same form as `from`.
     pub to: Option<String>,
     /// Only these processes, by pid or name.
     pub processes: Vec<String>,
@@ -31,13 +31,13 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// For each node of the profile's stacks, whether cost that ends there is kept.
+    /// For each node of the profile's stacks, whether its self cost is kept.
     pub(super) fn kept_nodes(&self, profile: &Profile) -> Result<Vec<bool>> {
         let (code, links) = (&profile.code, &profile.stacks.links);
         let mut kept = vec![true; links.len()];
         for (patterns, wanted) in [(&self.focus, true), (&self.ignore, false)] {
             if !patterns.is_empty() {
-                let holds = stacks_that_hold(code, links, &matching_functions(code, patterns)?);
+                let holds = stacks_containing(code, links, &matching_functions(code, patterns)?);
                 kept.iter_mut().zip(holds).for_each(|(kept, holds)| *kept &= holds == wanted);
             }
         }
@@ -52,7 +52,7 @@ impl Filter {
     }
 }
 
-fn stacks_that_hold(code: &Code, links: &[Link], functions: &[bool]) -> Vec<bool> {
+fn stacks_containing(code: &Code, links: &[Link], functions: &[bool]) -> Vec<bool> {
     let mut holds = vec![false; links.len()];
     for (node, link) in links.iter().enumerate().skip(1) {
         let function = code.site(link.label).function;
@@ -61,8 +61,8 @@ fn stacks_that_hold(code: &Code, links: &[Link], functions: &[bool]) -> Vec<bool
     holds
 }
 
-/// A pattern is a regular expression, unless it is a function's very name, brackets and all, which
-/// `@FILE` or `@MODULE` may follow.
+/// A pattern is a regular expression, unless it is a function's exact name (including any
+/// brackets), optionally followed by `@FILE` or `@MODULE`.
 fn matching_functions(code: &Code, patterns: &[String]) -> Result<Vec<bool>> {
     let mut matching = vec![false; code.functions.len()];
     for pattern in patterns {
@@ -87,12 +87,12 @@ fn matching_functions(code: &Code, patterns: &[String]) -> Result<Vec<bool>> {
 
 fn matching_modules(code: &Code, wanted: &[String]) -> Result<Vec<bool>> {
     let mut matching = vec![false; code.modules.len()];
-    for wish in wanted {
+    for query in wanted {
         let mut found = false;
         for (matches, module) in matching.iter_mut().zip(&code.modules) {
             // `libc` finds `libc.so.6`, and `kernel` finds `[kernel]`.
-            let rest = module.name.trim_matches(['[', ']']).strip_prefix(wish.as_str());
-            if [&module.name, &module.file.path].contains(&wish)
+            let rest = module.name.trim_matches(['[', ']']).strip_prefix(query.as_str());
+            if [&module.name, &module.file.path].contains(&query)
                 || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
             {
                 (*matches, found) = (true, true);
@@ -100,7 +100,7 @@ fn matching_modules(code: &Code, wanted: &[String]) -> Result<Vec<bool>> {
         }
         if !found {
             bail!(
-                "the recording has no module `{wish}`; `perftap report --view modules` lists them"
+                "the recording has no module `{query}`; `perftap report --view modules` lists them"
             );
         }
     }

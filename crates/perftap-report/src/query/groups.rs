@@ -5,17 +5,18 @@ use perftap_format::ThreadId;
 use rustc_hash::FxHashMap;
 
 use super::{Selection, Tree};
-use crate::model::Allowance;
+use crate::model::SizeLimits;
 
-/// Up to this many pairs of a group and a tip are summed in a table, and more in a hash map.
-const LARGEST_TABLE: usize = 1 << 22;
+/// Up to this many (group, leaf stack) pairs are summed in an array; more use a hash map.
+const MAX_TABLE_SIZE: usize = 1 << 22;
 
 impl Selection<'_> {
-    /// Programs share the recording's stacks, but each gets its own copy in a call tree.
+    /// Checks the size of the call tree. Programs share stacks in the recording, but each gets its
+    /// own copy in the tree.
     pub(super) fn check_size(&self) -> Result<()> {
-        let (programs, most) = (self.programs(), self.profile.allowance.nodes());
+        let (programs, max_nodes) = (self.programs(), self.profile.size_limits.nodes());
         let distinct = (0..).zip(&programs).filter(|(id, first)| id == *first).count();
-        if (distinct * self.stacks.links.len()) as u64 <= most {
+        if (distinct * self.stacks.links.len()) as u64 <= max_nodes {
             return Ok(());
         }
         let (mut last_program, mut nodes) = (vec![None; self.stacks.links.len()], 0);
@@ -24,7 +25,7 @@ impl Selection<'_> {
             while last_program[node as usize].replace(program) != Some(program) {
                 (node, nodes) = (self.stacks.parent(node), nodes + 1);
             }
-            ensure!(nodes <= most, Allowance::exceeded());
+            ensure!(nodes <= max_nodes, SizeLimits::exceeded());
         }
         Ok(())
     }
@@ -42,7 +43,9 @@ impl Selection<'_> {
                 let own = (0..).zip(&self.stacks.own).filter(|(_, cost)| **cost > 0);
                 own.map(|(node, &cost)| (group, node, cost)).collect()
             }
-            _ if busy.len() * self.places.len() <= LARGEST_TABLE => self.in_table(&groups, &busy),
+            _ if busy.len() * self.node_map.len() <= MAX_TABLE_SIZE => {
+                self.in_table(&groups, &busy)
+            }
             _ => self.in_map(&groups),
         }
     }
@@ -50,20 +53,24 @@ impl Selection<'_> {
     /// `groups` has each thread's group, and `busy` those with any cost, in order.
     fn in_table(&self, groups: &[u32], busy: &[u32]) -> Vec<(u32, u32, u64)> {
         let columns: Vec<_> = groups.iter().map(|group| busy.binary_search(group).ok()).collect();
-        let mut sums = vec![0u64; self.places.len() * busy.len()];
+        let mut sums = vec![0u64; self.node_map.len() * busy.len()];
         self.metric.charges(self.profile, &self.scope, |charge| {
             if let Some(column) = columns[charge.thread.0 as usize] {
                 sums[charge.node as usize * busy.len() + column] += charge.weight;
             }
         });
-        let tips = (0..self.places.len()).filter_map(|tip| Some((self.node_of(tip as u32)?, tip)));
-        let mut tips: Vec<_> = tips.collect();
-        tips.sort_unstable();
+        let leaf_stacks = (0..self.node_map.len())
+            .filter_map(|leaf_stack| Some((self.node_of(leaf_stack as u32)?, leaf_stack)));
+        let mut leaf_stacks: Vec<_> = leaf_stacks.collect();
+        leaf_stacks.sort_unstable();
         let mut costs = Vec::new();
         for (column, &group) in busy.iter().enumerate() {
-            for tips in tips.chunk_by(|a, b| a.0 == b.0) {
-                let cost = tips.iter().map(|(_, tip)| sums[tip * busy.len() + column]).sum();
-                costs.extend((cost > 0).then_some((group, tips[0].0, cost)));
+            for leaf_stacks in leaf_stacks.chunk_by(|a, b| a.0 == b.0) {
+                let cost = leaf_stacks
+                    .iter()
+                    .map(|(_, leaf_stack)| sums[leaf_stack * busy.len() + column])
+                    .sum();
+                costs.extend((cost > 0).then_some((group, leaf_stacks[0].0, cost)));
             }
         }
         costs

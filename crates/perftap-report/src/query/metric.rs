@@ -1,4 +1,4 @@
-//! What is counted: the one place that turns records into weights.
+//! Metrics: the only place where records are converted to weights.
 
 use anyhow::{Result, bail};
 use perftap_format::{EventUnit, GapCause, Nanos, ThreadId, Weight};
@@ -13,13 +13,14 @@ pub enum Metric {
     Cpu,
     /// The estimated count of the sampled event.
     Events,
-    /// The same where an imported event is measured in bytes, as a pprof heap profile's are.
+    /// Like `Events`, for an imported event measured in bytes, as in a pprof heap profile.
     EventBytes,
-    /// The same where it is a time, such as a pprof mutex profile's delay.
+    /// Like `Events`, for an imported event measured in time, such as a pprof mutex profile's
+    /// delay.
     EventTime,
     /// The raw count of samples.
     Samples,
-    /// Time in waits of every kind but those for a core.
+    /// Off-CPU time, excluding time spent waiting for a CPU.
     Blocked,
     /// Time in waits for other threads and processes.
     Synchronization,
@@ -29,13 +30,13 @@ pub enum Metric {
     Sleep,
     /// Time in waits for memory.
     Paging,
-    /// Time in waits for a core.
+    /// Time in waits for a CPU.
     Preempted,
-    /// All time of the threads, while their collection was on.
+    /// The threads' wall-clock time while collection was enabled.
     Wall,
-    /// Time in traced calls, less what the probes took.
+    /// Time in traced calls, minus the probe overhead.
     Elapsed,
-    /// The part of that on a core.
+    /// The on-CPU part of the elapsed time.
     Application,
     /// The count of traced calls.
     Calls,
@@ -45,7 +46,7 @@ pub enum Metric {
     Allocations,
     /// The bytes that are still alive at the end.
     LiveBytes,
-    /// The bytes that were alive when the most were.
+    /// The live bytes at the heap's peak.
     PeakBytes,
 }
 
@@ -68,12 +69,13 @@ pub(crate) struct Charge {
     /// The time that it is spread over; 0 for a sample.
     pub(crate) length: Nanos,
     pub(crate) thread: ThreadId,
-    /// The stack: a tip of the profile's as a metric gives it, and a node once a selection has it.
+    /// The stack: a leaf stack index when produced by a metric, and a node index after a selection
+    /// has mapped it.
     pub(crate) node: u32,
     pub(crate) weight: u64,
-    /// How many samples, waits or calls it is.
+    /// The number of samples, waits or calls that it represents.
     pub(crate) count: u64,
-    /// Whether it was seen, and is not a gap.
+    /// False for a gap.
     pub(crate) sampled: bool,
 }
 
@@ -166,10 +168,10 @@ impl Metric {
             Some(metric) => Ok(metric),
             None => {
                 let names: Vec<_> = available.iter().map(|metric| metric.name()).collect();
-                let (most, last) = names.split_at(names.len() - 1);
+                let (others, last) = names.split_at(names.len() - 1);
                 bail!(
                     "this recording has no metric `{name}`; it has {} and {}",
-                    most.join(", "),
+                    others.join(", "),
                     last[0]
                 )
             }
@@ -231,7 +233,7 @@ impl Metric {
         }
     }
 
-    /// Visits all cost within the scope, on the profile's own stacks.
+    /// Visits all cost within the scope, by the profile's leaf stacks.
     pub(super) fn charges(self, profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
         if self.is_traced() {
             return crate::trace::charges(self, profile, scope, visit);
@@ -248,7 +250,7 @@ impl Metric {
             let weight = scope.clip(gap.start, gap.end, gap.weight);
             if weight > 0 {
                 let (time, node) =
-                    (gap.start.max(scope.from), profile.stacks.tip_of_gap(gap.cause));
+                    (gap.start.max(scope.from), profile.stacks.leaf_stack_of_gap(gap.cause));
                 let length = gap.end.min(scope.to) - time;
                 visit(Charge {
                     time,
@@ -275,16 +277,16 @@ impl Metric {
     fn interval_charges(self, profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
         let (schedule, range) = (&profile.schedule, scope.from..scope.to);
         let counted = Activity::ALL.map(|it| it != Activity::Running && self.counts(it));
-        // Apart from the rest of the waits, so that they fit the processor's cache.
-        let tips: Vec<_> = schedule.waits.iter().map(|wait| wait.place.tip).collect();
-        let lost = profile.stacks.tip_of_gap(GapCause::Lost);
+        // Copied out of the waits for cache locality.
+        let leaf_stacks: Vec<_> = schedule.waits.iter().map(|wait| wait.place.leaf_stack).collect();
+        let lost = profile.stacks.leaf_stack_of_gap(GapCause::Lost);
         for thread in schedule.threads().filter(|&thread| scope.has_thread(thread)) {
             for interval in schedule.lane(thread).intervals(&range) {
                 if !counted[interval.activity as usize] {
                     continue;
                 }
                 let (part, wait) = (interval.clipped(&range), interval.wait());
-                let node = wait.map_or(lost, |id| tips[id.0 as usize]);
+                let node = wait.map_or(lost, |id| leaf_stacks[id.0 as usize]);
                 let (time, length) = (part.start, part.length());
                 visit(Charge {
                     time,
@@ -303,13 +305,13 @@ impl Metric {
     }
 }
 
-/// Shares each thread's running time, which is known exactly, among its samples.
+/// Distributes each thread's running time, which is known exactly, over its samples.
 fn running_charges(profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
     let (schedule, range) = (&profile.schedule, scope.from..scope.to);
     let running = |thread| {
         schedule.lane(thread).times(&range)[Activity::Running] * u64::from(scope.has_thread(thread))
     };
-    // For each thread: the time still to be shared, and the weight of the samples still to come.
+    // For each thread: the time left to distribute, and the weight of the remaining samples.
     let mut left: Vec<_> = schedule.threads().map(|thread| (running(thread), 0)).collect();
     Metric::Cpu.charges_of_samples(profile, scope, |sample| {
         left[sample.thread.index()].1 += sample.weight
@@ -323,7 +325,7 @@ fn running_charges(profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charg
     });
     for (thread, (weight, _)) in schedule.threads().zip(left).filter(|it| it.1.0 > 0) {
         let (life, node) =
-            (schedule.lane(thread).life(), profile.stacks.tip_of_gap(GapCause::Unsampled));
+            (schedule.lane(thread).life(), profile.stacks.leaf_stack_of_gap(GapCause::Unsampled));
         let time = life.start.max(scope.from);
         visit(Charge {
             time,

@@ -1,6 +1,5 @@
 //! From a profile to weighted stacks.
 
-mod course;
 mod cpu_time;
 mod filter;
 mod groups;
@@ -9,6 +8,7 @@ mod my_code;
 mod quality;
 mod scope;
 mod selection;
+mod time_series;
 mod tree;
 
 pub use filter::Filter;

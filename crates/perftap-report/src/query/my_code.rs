@@ -1,8 +1,8 @@
-//! `--just-my-code`: tells the user's code from the system's, and hides the latter.
+//! `--just-my-code`: distinguishes user code from system code, and hides the latter.
 
 use crate::model::{Code, Entry, Link, ROOT};
 
-/// Which frames of system code stay, where they touch the user's.
+/// Which system frames adjacent to user code are kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MyCode {
     /// Keeps a system function that calls the user's code.
@@ -20,9 +20,9 @@ impl Default for MyCode {
 impl MyCode {
     /// The tree without system frames, and the node in it that each old node's cost goes to.
     pub(super) fn hide_system(self, code: &Code, links: &[Link]) -> (Vec<Link>, Vec<u32>) {
-        let engine = code.engine_functions();
+        let runtime = code.runtime_functions();
         let system: Vec<_> =
-            (0..).zip(&engine).map(|(it, &is_engine)| is_engine || code.is_system(it)).collect();
+            (0..).zip(&runtime).map(|(it, &is_runtime)| is_runtime || code.is_system(it)).collect();
         let function = |node: u32| code.site(links[node as usize].label).function;
         let theirs = |node: u32| node != ROOT && system[function(node) as usize];
         let mine = |node: u32| {
@@ -31,10 +31,12 @@ impl MyCode {
                 && !code.is_wait_label(function(node))
                 && code.module_of(function(node)).is_some()
         };
-        // An interpreter lies between any two functions that it runs, and is never what they called.
-        let is_engine = |node: u32| engine[function(node) as usize];
+        // Interpreter frames lie between any two interpreted functions, and are never the real
+        // callee.
+        let is_runtime = |node: u32| runtime[function(node) as usize];
         let shown = |node: u32| {
-            !theirs(node) || (self.callees && !is_engine(node) && mine(links[node as usize].parent))
+            !theirs(node)
+                || (self.callees && !is_runtime(node) && mine(links[node as usize].parent))
         };
 
         let mut new = vec![Link::default(), Link { parent: ROOT, label: Entry::External.site() }];
@@ -43,15 +45,19 @@ impl MyCode {
             new.push(Link { parent, label });
             new.len() as u32 - 1
         };
-        let mut places = vec![ROOT; links.len()];
+        let mut node_map = vec![ROOT; links.len()];
         for (node, link) in (0..).zip(links).skip(1) {
-            let mut place = places[link.parent as usize];
-            if self.callers && mine(node) && !shown(link.parent) && !is_engine(link.parent) {
-                place = push(place, links[link.parent as usize].label);
+            let mut new_node = node_map[link.parent as usize];
+            if self.callers && mine(node) && !shown(link.parent) && !is_runtime(link.parent) {
+                new_node = push(new_node, links[link.parent as usize].label);
             }
-            places[node as usize] = if shown(node) { push(place, link.label) } else { place };
+            node_map[node as usize] =
+                if shown(node) { push(new_node, link.label) } else { new_node };
         }
-        places.iter_mut().filter(|place| **place == ROOT).for_each(|place| *place = external);
-        (new, places)
+        node_map
+            .iter_mut()
+            .filter(|new_node| **new_node == ROOT)
+            .for_each(|new_node| *new_node = external);
+        (new, node_map)
     }
 }

@@ -1,4 +1,4 @@
-//! How far the numbers can be trusted.
+//! Data quality: lost samples, truncated stacks and missing symbols.
 
 use perftap_format::{Found, Nanos, ThreadId};
 use rustc_hash::FxHashSet;
@@ -10,7 +10,8 @@ use crate::Metric;
 use crate::model::{Activity, Entry, Profile, Stacks, Times};
 use crate::render::units;
 
-/// The quality of the chosen time, processes and threads. Filters on stacks do not change it.
+/// The quality of the selected time range, processes and threads. Filters on stacks do not change
+/// it.
 ///
 /// Costs are in the metric's unit.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -21,17 +22,17 @@ pub struct Quality {
     pub partial_reason: Option<String>,
     /// The CPU time that the kernel accounted, where it is known.
     pub kernel_cpu_ns: Option<Nanos>,
-    /// All cost, sampled or not: what the shares below are taken of.
+    /// All cost, sampled or not: the denominator for the values below.
     pub total: u64,
     /// Cost that samples stand for.
     pub sampled: u64,
     /// Cost whose samples did not fit the kernel's buffer.
     pub lost: u64,
-    /// Cost whose samples the kernel held back.
+    /// Cost whose samples the kernel throttled.
     pub throttled: u64,
     /// Cost in the kernel that could not be sampled.
     pub kernel_unsampled: u64,
-    /// Cost that passed while the counter served others.
+    /// Cost incurred while the counter was multiplexed out.
     pub multiplexed: u64,
     /// Other cost without samples.
     pub unsampled: u64,
@@ -39,17 +40,17 @@ pub struct Quality {
     pub truncated: u64,
     /// Cost whose innermost function has no name.
     pub unnamed: u64,
-    /// Cost on stacks with a caller that was found by frame pointer.
+    /// Cost on stacks with a frame that was unwound by frame pointer.
     pub by_frame_pointer: u64,
-    /// What the recorder had to say.
+    /// Notices from the recorder and about the selected data.
     pub notices: Vec<String>,
-    /// By how much the samples differ from the kernel's account, if that is more than noise.
+    /// The difference between the samples and the kernel's CPU time, if it exceeds the noise.
     #[serde(skip)]
     cpu_mismatch: Option<String>,
 }
 
 impl Quality {
-    /// `own` is the cost that ends at each node of the profile's stacks.
+    /// `own` is the self cost of each node of the profile's stacks.
     pub(super) fn measure(profile: &Profile, metric: Metric, scope: &Scope, own: &[u64]) -> Self {
         let entry = |entry| own[Stacks::node_of(entry) as usize];
         let mut quality = Self {
@@ -65,13 +66,13 @@ impl Quality {
             ..Self::default()
         };
         let (code, links) = (&profile.code, &profile.stacks.links);
-        let mut flaws = vec![(false, false); links.len()];
+        let mut defects = vec![(false, false); links.len()];
         for (node, link) in links.iter().enumerate().skip(1) {
             let (site, cost) = (code.site(link.label), own[node]);
-            let (mut truncated, mut by_pointer) = flaws[link.parent as usize];
+            let (mut truncated, mut by_pointer) = defects[link.parent as usize];
             truncated |= [Entry::Truncated.site(), Entry::NoStack.site()].contains(&link.label);
             by_pointer |= site.found == Found::ByFramePointer;
-            flaws[node] = (truncated, by_pointer);
+            defects[node] = (truncated, by_pointer);
             if cost > 0 {
                 quality.total += cost;
                 quality.truncated += cost * u64::from(truncated);
@@ -86,16 +87,16 @@ impl Quality {
             quality.cpu_mismatch = cpu_time::mismatch(profile, scope);
         }
         if metric == Metric::Cpu || metric.is_of_event() {
-            quality.notices.extend(of_cut_gaps(profile, scope, quality.total));
+            quality.notices.extend(partial_gaps_notice(profile, scope, quality.total));
         }
         if !metric.is_timed() {
-            quality.notices.extend(of_unknown_threads(profile, scope));
+            quality.notices.extend(unknown_threads_notice(profile, scope));
         }
-        quality.notices.extend(of_states(profile, scope));
+        quality.notices.extend(state_notices(profile, scope));
         quality.notices.extend(profile.trace.notices(scope));
         quality.notices.extend(profile.heap.notices());
         if metric == Metric::Samples && !profile.gaps.is_empty() {
-            quality.notices.extend(uncounted(profile, scope));
+            quality.notices.extend(uncounted_gaps_notice(profile, scope));
         }
         quality
     }
@@ -110,19 +111,19 @@ impl Quality {
         ]
     }
 
-    /// A sentence for each way in which the data is less than whole.
+    /// A warning for each way in which the data is incomplete.
     pub fn sentences(&self) -> Vec<String> {
         let mut sentences = Vec::new();
         if let Some(reason) = &self.partial_reason {
             sentences.push(format!("The recording is partial: {}.", reason.trim_end_matches('.')));
         }
         sentences.extend(self.cpu_mismatch.clone());
-        let flaws = [
+        let defects = [
             (self.truncated, "truncated"),
             (self.unnamed, "in unnamed code"),
             (self.by_frame_pointer, "found by frame pointer"),
         ];
-        for (subject, parts) in [("Without samples", &self.gaps()[..]), ("Stacks", &flaws)] {
+        for (subject, parts) in [("Without samples", &self.gaps()[..]), ("Stacks", &defects)] {
             let describe = |(cost, what): &_| format!("{} {what}", units::share(*cost, self.total));
             let parts: Vec<_> = parts.iter().filter(|part| part.0 > 0).map(describe).collect();
             if !parts.is_empty() {
@@ -134,8 +135,8 @@ impl Quality {
     }
 }
 
-/// Gaps weigh nothing as samples, so the shares of a count of samples do not show them.
-fn uncounted(profile: &Profile, scope: &Scope) -> Option<String> {
+/// Gaps contain no samples, so the `samples` metric omits them. Reports how much that is.
+fn uncounted_gaps_notice(profile: &Profile, scope: &Scope) -> Option<String> {
     let metric = Metric::sampled(profile);
     let (mut gaps, mut total) = (0, 0);
     metric.charges(profile, scope, |charge| {
@@ -148,8 +149,9 @@ fn uncounted(profile: &Profile, scope: &Scope) -> Option<String> {
     })
 }
 
-/// A gap does not tell when in its period the cost fell, so a scope that cuts it has only an estimate.
-fn of_cut_gaps(profile: &Profile, scope: &Scope, total: u64) -> Option<String> {
+/// A gap does not record when in its period the cost occurred, so the cost is an estimate if the
+/// gap straddles a boundary of the scope.
+fn partial_gaps_notice(profile: &Profile, scope: &Scope, total: u64) -> Option<String> {
     let cut = profile
         .gaps
         .iter()
@@ -159,16 +161,17 @@ fn of_cut_gaps(profile: &Profile, scope: &Scope, total: u64) -> Option<String> {
     let cost = |amount| units::cost(amount, Metric::sampled(profile).unit());
     (whole as f64 > total as f64 * TOLERANCE).then(|| {
         format!(
-            "The cost without samples is an estimate: {} fell in periods that reach beyond the chosen \
-             time, and {} of it is counted here.",
+            "The cost without samples is an estimate: {} fell in periods that reach beyond the \
+             chosen time, and {} of it is counted here.",
             cost(whole),
             cost(counted)
         )
     })
 }
 
-/// A filter on threads drops the gaps that are known only by process, though some may be theirs.
-fn of_unknown_threads(profile: &Profile, scope: &Scope) -> Option<String> {
+/// A thread filter drops gaps whose thread is unknown, although some may belong to the selected
+/// threads.
+fn unknown_threads_notice(profile: &Profile, scope: &Scope) -> Option<String> {
     let chosen = (0..).map(ThreadId).zip(&profile.threads).filter(|(id, _)| scope.has_thread(*id));
     let processes: FxHashSet<_> = chosen.map(|(_, thread)| thread.process).collect();
     let dropped = profile.gaps.iter().filter(|gap| {
@@ -178,11 +181,16 @@ fn of_unknown_threads(profile: &Profile, scope: &Scope) -> Option<String> {
     let cost: u64 = dropped.map(|gap| scope.clip(gap.start, gap.end, gap.weight)).sum();
     let metric = Metric::sampled(profile);
     let (amount, noun) = (units::cost(cost, metric.unit()), metric.noun());
-    (cost > 0).then(|| format!("Not shown, since its thread is unknown: {amount} of the process's {noun}, without samples."))
+    (cost > 0).then(|| {
+        format!(
+            "Not shown, since its thread is unknown: {amount} of the process's {noun}, without \
+         samples."
+        )
+    })
 }
 
-/// What is missing from the threads' states.
-fn of_states(profile: &Profile, scope: &Scope) -> impl Iterator<Item = String> {
+/// Notices about lost and unknown thread states.
+fn state_notices(profile: &Profile, scope: &Scope) -> impl Iterator<Item = String> {
     let schedule = &profile.schedule;
     let chosen = schedule.threads().filter(|&thread| scope.has_thread(thread));
     let times: Times =

@@ -13,11 +13,11 @@ use crate::render::units;
 #[derive(Clone)]
 pub(crate) struct Scope {
     pub(crate) from: Nanos,
-    /// The first moment that is left out.
+    /// The end, exclusive.
     pub(crate) to: Nanos,
-    /// Whether every thread of the chosen processes is in it.
+    /// Whether every thread of the selected processes is in it.
     pub(crate) whole_processes: bool,
-    /// The time of a trace's calls within it, once that is known.
+    /// The total time of traced calls within the scope, computed on first use.
     pub(crate) traced_time: OnceLock<crate::trace::Time>,
     processes: Vec<bool>,
     threads: Vec<bool>,
@@ -25,8 +25,11 @@ pub(crate) struct Scope {
 
 impl Scope {
     pub(super) fn new(profile: &Profile, filter: &Filter) -> Result<Self> {
-        let from = filter.from.as_ref().map_or(Ok(0), |text| moment(profile, text, None))?;
-        let to = filter.to.as_ref().map_or(Ok(Nanos::MAX), |it| moment(profile, it, Some(from)))?;
+        let from = filter.from.as_ref().map_or(Ok(0), |text| resolve_time(profile, text, None))?;
+        let to = filter
+            .to
+            .as_ref()
+            .map_or(Ok(Nanos::MAX), |it| resolve_time(profile, it, Some(from)))?;
         ensure!(
             from <= profile.duration,
             "the time range begins at {}, but the recording is only {} long",
@@ -87,22 +90,23 @@ impl Scope {
     }
 }
 
-/// Which tasks are wanted, by number or name. With no wishes, all are.
+/// Selects tasks by ID or name. If `wanted` is empty, selects all.
 fn pick<'a>(
     tasks: impl Iterator<Item = (u32, &'a str)> + Clone,
     wanted: &[String],
     kind: &str,
     view: &str,
 ) -> Result<Vec<bool>> {
-    let is = |(id, name): (u32, &str), wish: &str| name == wish || wish.parse() == Ok(id);
-    if let Some(wish) = wanted.iter().find(|wish| !tasks.clone().any(|task| is(task, wish))) {
-        bail!("the recording has no {kind} `{wish}`; `perftap report --view {view}` lists them");
+    let is = |(id, name): (u32, &str), query: &str| name == query || query.parse() == Ok(id);
+    if let Some(query) = wanted.iter().find(|query| !tasks.clone().any(|task| is(task, query))) {
+        bail!("the recording has no {kind} `{query}`; `perftap report --view {view}` lists them");
     }
-    Ok(tasks.map(|task| wanted.is_empty() || wanted.iter().any(|wish| is(task, wish))).collect())
+    Ok(tasks.map(|task| wanted.is_empty() || wanted.iter().any(|query| is(task, query))).collect())
 }
 
-/// The time that a text names. `after` is given for the end of a range, and is its beginning.
-fn moment(profile: &Profile, text: &str, after: Option<Nanos>) -> Result<Nanos> {
+/// Resolves a time, mark or span to a timestamp. When resolving the end of a range, `after` is its
+/// start.
+fn resolve_time(profile: &Profile, text: &str, after: Option<Nanos>) -> Result<Nanos> {
     let times_of = |name: &str| {
         let marks = profile.marks.iter().filter(|mark| mark.text == name).map(|mark| mark.time);
         let spans = profile.spans.iter().filter(|span| span.text == name);

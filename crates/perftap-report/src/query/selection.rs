@@ -11,11 +11,11 @@ use super::{Filter, Metric, Quality, Tree};
 use crate::model::{Code, Entry, Link, Profile, ROOT, Site};
 use crate::render::units;
 
-/// The place of a tip whose cost is left out.
+/// The `node_map` value of a leaf stack that the filter drops.
 const DROPPED: u32 = u32::MAX;
 
-/// Gaps are cut into no more pieces than this, however few the samples.
-const MOST_PIECES: f64 = 1e6;
+/// The maximum number of pieces that gaps are split into, however few samples there are.
+const MAX_PIECES: f64 = 1e6;
 
 /// What every view and export is made from.
 pub struct Selection<'p> {
@@ -27,7 +27,7 @@ pub struct Selection<'p> {
     pub total: u64,
     /// The number of samples and waits in it.
     pub samples: u64,
-    /// How far it can be trusted.
+    /// Its data quality.
     pub quality: Quality,
     pub(crate) scope: Scope,
     /// Its stacks, labelled with sites.
@@ -36,19 +36,20 @@ pub struct Selection<'p> {
     pub(crate) by_thread: Vec<(u64, u64)>,
     /// The cost of its samples, without the gaps.
     sampled: u64,
-    /// The node of `stacks` that takes the cost of each tip of the profile's.
-    pub(super) places: Vec<u32>,
+    /// Maps each of the profile's leaf stacks to its node in `stacks`.
+    pub(super) node_map: Vec<u32>,
     filter: Filter,
 }
 
 impl<'p> Selection<'p> {
-    /// Applies a metric and a filter. Fails if the filter names what the profile lacks.
+    /// Applies a metric and a filter. Fails if the filter names something that is not in the
+    /// profile.
     pub fn new(profile: &'p Profile, metric: Metric, filter: &Filter) -> Result<Self> {
         let scope = Scope::new(profile, filter)?;
         let kept = filter.kept_nodes(profile)?;
-        let tips = &profile.stacks.tips;
-        let is_kept: Vec<_> = tips.iter().map(|&node| kept[node as usize]).collect();
-        let (keeps_all, mut sums) = (!is_kept.contains(&false), vec![0; tips.len()]);
+        let leaf_stacks = &profile.stacks.leaf_stacks;
+        let is_kept: Vec<_> = leaf_stacks.iter().map(|&node| kept[node as usize]).collect();
+        let (keeps_all, mut sums) = (!is_kept.contains(&false), vec![0; leaf_stacks.len()]);
         let mut by_thread = vec![(0, 0); profile.threads.len()];
         let mut sampled = 0;
         metric.charges(profile, &scope, |charge| {
@@ -61,10 +62,12 @@ impl<'p> Selection<'p> {
             }
         });
         let mut own = vec![0; kept.len()];
-        tips.iter().zip(sums).for_each(|(&node, sum)| own[node as usize] += sum);
+        leaf_stacks.iter().zip(sums).for_each(|(&node, sum)| own[node as usize] += sum);
         let quality = Quality::measure(profile, metric, &scope, &own);
-        let places =
-            tips.iter().map(|&node| if kept[node as usize] { node } else { DROPPED }).collect();
+        let node_map = leaf_stacks
+            .iter()
+            .map(|&node| if kept[node as usize] { node } else { DROPPED })
+            .collect();
         own.iter_mut().zip(kept).filter(|(_, kept)| !kept).for_each(|(cost, _)| *cost = 0);
         let mut selection = Self {
             profile,
@@ -76,15 +79,15 @@ impl<'p> Selection<'p> {
             stacks: Tree::new(Cow::Borrowed(&profile.stacks.links), own),
             by_thread,
             sampled,
-            places,
+            node_map,
             filter: filter.clone(),
         };
         if filter.no_inline {
             selection.drop_inlined_frames();
         }
         if let Some(my_code) = filter.my_code {
-            let (links, places) = my_code.hide_system(&profile.code, &selection.stacks.links);
-            selection.rearrange(links, &places);
+            let (links, node_map) = my_code.hide_system(&profile.code, &selection.stacks.links);
+            selection.rearrange(links, &node_map);
         }
         selection.check_size()?;
         Ok(selection)
@@ -105,7 +108,7 @@ impl<'p> Selection<'p> {
         )
     }
 
-    /// Whether a time, and not a mark or a span, cuts off a part of the recording.
+    /// Whether the range is restricted by a timestamp, as opposed to a mark or a span.
     pub(crate) fn is_cut_by_time(&self) -> bool {
         let is_time = |text: &Option<String>| {
             let is_id = |text: &str| {
@@ -117,56 +120,56 @@ impl<'p> Selection<'p> {
             || is_time(&self.filter.to) && self.scope.to < self.profile.duration
     }
 
-    /// The node of its stacks for a tip of the profile's; `None` if the filter leaves that out.
+    /// The node for one of the profile's leaf stacks; `None` if the filter drops it.
     #[inline]
-    pub(crate) fn node_of(&self, tip: u32) -> Option<u32> {
-        Some(self.places[tip as usize]).filter(|&node| node != DROPPED)
+    pub(crate) fn node_of(&self, leaf_stack: u32) -> Option<u32> {
+        Some(self.node_map[leaf_stack as usize]).filter(|&node| node != DROPPED)
     }
 
     /// Pools the call paths below a percentage into an `[other]` frame under their caller.
     pub fn prune(&mut self, min_percent: f64) {
         let (code, old) = (self.code(), &self.stacks);
         let (paths, path_of) = old.merged(|site| code.site(site).function);
-        let least = self.share(min_percent);
+        let min_cost = self.cost_at_percent(min_percent);
         let small =
-            |node: u32| node != ROOT && paths.total[path_of[node as usize] as usize] < least;
+            |node: u32| node != ROOT && paths.total[path_of[node as usize] as usize] < min_cost;
         let mut links = vec![Link::default()];
-        let mut places = vec![ROOT; old.links.len()];
+        let mut node_map = vec![ROOT; old.links.len()];
         for node in old.nodes() {
             let Link { parent, label } = old.links[node as usize];
-            places[node as usize] = places[parent as usize];
+            node_map[node as usize] = node_map[parent as usize];
             if !small(parent) {
                 let label = if small(node) { Entry::Other.site() } else { label };
-                links.push(Link { parent: places[parent as usize], label });
-                places[node as usize] = links.len() as u32 - 1;
+                links.push(Link { parent: node_map[parent as usize], label });
+                node_map[node as usize] = links.len() as u32 - 1;
             }
         }
-        self.rearrange(links, &places);
+        self.rearrange(links, &node_map);
     }
 
     fn drop_inlined_frames(&mut self) {
         let mut links = vec![Link::default()];
-        let mut places = vec![ROOT; self.stacks.links.len()];
+        let mut node_map = vec![ROOT; self.stacks.links.len()];
         for node in self.stacks.nodes() {
             let Link { parent, label } = self.stacks.links[node as usize];
-            places[node as usize] = places[parent as usize];
+            node_map[node as usize] = node_map[parent as usize];
             if self.code().site(label).inline_depth == 0 {
-                links.push(Link { parent: places[parent as usize], label });
-                places[node as usize] = links.len() as u32 - 1;
+                links.push(Link { parent: node_map[parent as usize], label });
+                node_map[node as usize] = links.len() as u32 - 1;
             }
         }
-        self.rearrange(links, &places);
+        self.rearrange(links, &node_map);
     }
 
-    /// Moves all cost to other stacks. `places` gives the new node for each old one.
-    fn rearrange(&mut self, links: Vec<Link>, places: &[u32]) {
+    /// Replaces the stack tree. `node_map` gives the new node for each old one.
+    fn rearrange(&mut self, links: Vec<Link>, node_map: &[u32]) {
         let mut own = vec![0; links.len()];
-        for (&place, cost) in places.iter().zip(&self.stacks.own) {
-            own[place as usize] += cost;
+        for (&new_node, cost) in node_map.iter().zip(&self.stacks.own) {
+            own[new_node as usize] += cost;
         }
         self.stacks = Tree::new(Cow::Owned(links), own);
-        for place in self.places.iter_mut().filter(|place| **place != DROPPED) {
-            *place = places[*place as usize];
+        for new_node in self.node_map.iter_mut().filter(|new_node| **new_node != DROPPED) {
+            *new_node = node_map[*new_node as usize];
         }
     }
 
@@ -179,26 +182,26 @@ impl<'p> Selection<'p> {
         &self.profile.code
     }
 
-    /// The least cost that reaches a percentage of the total.
-    pub(crate) fn share(&self, percent: f64) -> u64 {
+    /// The smallest cost that is at least `percent` of the total.
+    pub(crate) fn cost_at_percent(&self, percent: f64) -> u64 {
         (self.total as f64 * percent / 100.0).ceil() as u64
     }
 
-    /// Visits every sample and gap that has weight, roughly in order of time, the gaps last.
+    /// Visits every sample and gap that has weight, roughly in time order, the gaps last.
     pub(crate) fn for_each_charge(&self, mut visit: impl FnMut(Charge)) {
         self.metric.charges(self.profile, &self.scope, |charge| {
-            let node = self.places[charge.node as usize];
+            let node = self.node_map[charge.node as usize];
             if node != DROPPED && charge.weight > 0 {
                 visit(Charge { node, ..charge });
             }
         });
     }
 
-    /// Like [`for_each_charge`](Self::for_each_charge), with each gap spread over its time in pieces
-    /// the size of a sample. Timelines then draw it where it was, and a tool that counts samples
-    /// instead of weighing them still gives it its share.
+    /// Like [`for_each_charge`](Self::for_each_charge), but spreads each gap over its period in
+    /// sample-sized pieces. Timelines then draw it at the right time, and tools that ignore sample
+    /// weights still give it the right share.
     pub(crate) fn for_each_point(&self, mut visit: impl FnMut(Charge)) {
-        let size = self.mean_weight().max(self.total as f64 / MOST_PIECES);
+        let size = self.mean_weight().max(self.total as f64 / MAX_PIECES);
         self.for_each_charge(|charge| {
             if charge.sampled {
                 return visit(charge);
@@ -226,7 +229,7 @@ impl<'p> Selection<'p> {
         self.sampled as f64 / self.samples.max(1) as f64
     }
 
-    /// The samples and gaps of each thread, in order of time.
+    /// The samples and gaps of each thread, in time order.
     pub(crate) fn timelines(&self) -> Vec<Vec<Charge>> {
         let mut timelines = vec![Vec::new(); self.by_thread.len()];
         self.for_each_point(|charge| timelines[charge.thread.index()].push(charge));

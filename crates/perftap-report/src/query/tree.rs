@@ -1,4 +1,4 @@
-//! Trees with costs, and the sums that views take over them. Nothing here recurses.
+//! Cost trees and their aggregations. No function here is recursive.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -12,9 +12,9 @@ use crate::model::{Entry, Link, ROOT};
 /// A tree with a cost at each node.
 pub(crate) struct Tree<'a> {
     pub(crate) links: Cow<'a, [Link]>,
-    /// The cost that ends at each node.
+    /// The self cost of each node.
     pub(crate) own: Vec<u64>,
-    /// The cost at or below each node.
+    /// The inclusive cost of each node.
     pub(crate) total: Vec<u64>,
     /// See [`depth_first`](Self::depth_first).
     order: OnceLock<Vec<(u32, u32)>>,
@@ -79,7 +79,7 @@ impl<'a> Tree<'a> {
         nodes.take_while(|&node| node != ROOT).map(|node| self.label(node))
     }
 
-    /// The [`nodes`](Self::nodes), each with the length of the run of itself and its descendants.
+    /// The [`nodes`](Self::nodes) in preorder, each with the size of its subtree.
     fn depth_first(&self) -> &[(u32, u32)] {
         self.order.get_or_init(|| {
             let mut sizes = vec![1u32; self.links.len()];
@@ -87,7 +87,8 @@ impl<'a> Tree<'a> {
                 sizes[self.parent(node) as usize] += sizes[node as usize];
             }
             let mut order = vec![(ROOT, 0); std::mem::take(&mut sizes[ROOT as usize]) as usize - 1];
-            // A node that has its place needs its size no more, and notes where its next child goes.
+            // Once a node is positioned, its slot in `sizes` is reused for the position of its next
+            // child.
             for node in self.nodes() {
                 let size = sizes[node as usize];
                 let free = &mut sizes[self.parent(node) as usize];
@@ -101,7 +102,7 @@ impl<'a> Tree<'a> {
 
     /// The cost of each key, the costliest first. A stack counts once for a key, however many of
     /// its nodes have it.
-    pub(crate) fn tally<K: Copy + Ord + Hash>(
+    pub(crate) fn aggregate<K: Copy + Ord + Hash>(
         &self,
         key_of: impl Fn(u32) -> Option<K>,
     ) -> Vec<(K, Cost)> {
@@ -120,17 +121,17 @@ impl<'a> Tree<'a> {
         sums
     }
 
-    /// The tree with other labels and equal paths merged, and each node's place in it.
+    /// Relabels the tree and merges equal paths. Also returns the new node for each old one.
     pub(crate) fn merged(&self, relabel: impl Fn(u32) -> u32) -> (Tree<'static>, Vec<u32>) {
         let mut builder = Builder::new();
-        let mut places = vec![ROOT; self.links.len()];
+        let mut node_map = vec![ROOT; self.links.len()];
         for node in self.nodes() {
-            let place =
-                builder.child(places[self.parent(node) as usize], relabel(self.label(node)));
-            builder.own[place as usize] += self.own[node as usize];
-            places[node as usize] = place;
+            let new_node =
+                builder.child(node_map[self.parent(node) as usize], relabel(self.label(node)));
+            builder.own[new_node as usize] += self.own[node as usize];
+            node_map[node as usize] = new_node;
         }
-        (builder.finish(), places)
+        (builder.finish(), node_map)
     }
 
     /// Like [`merged`](Self::merged), for `(group, node, cost)` sorted by group, with a node
@@ -141,34 +142,35 @@ impl<'a> Tree<'a> {
         relabel: impl Fn(u32) -> u32,
     ) -> Tree<'static> {
         let mut builder = Builder::new();
-        // Each node's latest place. Those from before a group's top node are another group's.
-        let mut places = vec![ROOT; self.links.len()];
-        let mut unplaced = Vec::new();
+        // Each node's latest new node. Values below the current group's top node belong to an
+        // earlier group.
+        let mut node_map = vec![ROOT; self.links.len()];
+        let mut unmapped = Vec::new();
         for costs in costs.chunk_by(|a, b| a.0 == b.0) {
             let top = builder.child(ROOT, costs[0].0);
-            places[ROOT as usize] = top;
+            node_map[ROOT as usize] = top;
             for &(_, mut node, cost) in costs {
-                while places[node as usize] < top {
-                    unplaced.push(node);
+                while node_map[node as usize] < top {
+                    unmapped.push(node);
                     node = self.parent(node);
                 }
-                let mut place = places[node as usize];
-                while let Some(node) = unplaced.pop() {
-                    place = builder.child(place, relabel(self.label(node)));
-                    places[node as usize] = place;
+                let mut new_node = node_map[node as usize];
+                while let Some(node) = unmapped.pop() {
+                    new_node = builder.child(new_node, relabel(self.label(node)));
+                    node_map[node as usize] = new_node;
                 }
-                builder.own[place as usize] += cost;
+                builder.own[new_node as usize] += cost;
             }
         }
         builder.finish()
     }
 
     /// Lists the tree depth first, with siblings in order of `rank`. Those that cost less than
-    /// `least` are pooled.
-    pub(crate) fn branches<R: Ord>(&self, least: u64, rank: impl Fn(u32) -> R) -> Vec<Branch> {
+    /// `min_cost` are pooled.
+    pub(crate) fn branches<R: Ord>(&self, min_cost: u64, rank: impl Fn(u32) -> R) -> Vec<Branch> {
         let mut first_child = vec![ROOT; self.links.len()];
         let mut next_sibling = vec![ROOT; self.links.len()];
-        for node in self.nodes().rev().filter(|&node| self.total[node as usize] >= least) {
+        for node in self.nodes().rev().filter(|&node| self.total[node as usize] >= min_cost) {
             let first = &mut first_child[self.parent(node) as usize];
             next_sibling[node as usize] = std::mem::replace(first, node);
         }
@@ -201,8 +203,8 @@ impl<'a> Tree<'a> {
     }
 
     /// [`branches`](Self::branches) with the costliest sibling first.
-    pub(crate) fn branches_by_cost(&self, least: u64) -> Vec<Branch> {
-        self.branches(least, |node| Reverse(self.total[node as usize]))
+    pub(crate) fn branches_by_cost(&self, min_cost: u64) -> Vec<Branch> {
+        self.branches(min_cost, |node| Reverse(self.total[node as usize]))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Keeps names from a recording from being taken for anything but text.
+//! Escapes names from a recording, so that they are only ever interpreted as text.
 
 use std::borrow::Cow;
 use std::io::{self, Write};
@@ -6,11 +6,14 @@ use std::io::{self, Write};
 /// Control characters, and those that reorder text or that XML forbids.
 pub(super) fn is_unsafe(character: char) -> bool {
     character.is_control()
-        || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+        || matches!(
+            character,
+            '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}'
+        )
 }
 
-/// Whether a text is printable ASCII without any of some characters, as nearly every name is. It
-/// never stops early, so the compiler tests many bytes at once.
+/// Whether `text` is printable ASCII without any `special` byte, as nearly every name is. There is
+/// no early exit, so that the compiler can vectorize the loop.
 #[inline]
 pub(super) fn is_plain<const N: usize>(text: &str, special: &[u8; N]) -> bool {
     let is_odd = |byte: u8| {
@@ -19,7 +22,7 @@ pub(super) fn is_plain<const N: usize>(text: &str, special: &[u8; N]) -> bool {
     !text.bytes().fold(false, |odd, byte| odd | is_odd(byte))
 }
 
-/// The text with every control character spelled out, as in `\u{1b}`.
+/// Escapes every control character, as in `\u{1b}`.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if is_plain(text, b"") {
         return text.into();
@@ -52,14 +55,14 @@ pub(crate) fn markup(text: &str) -> Cow<'_, str> {
     safe.into()
 }
 
-/// When the text of a CSV cell stands in quotes.
+/// When a CSV cell is quoted.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Quotes {
     Always,
     WhereNeeded,
 }
 
-/// Writes the text of a CSV cell, which a spreadsheet will not run as a formula.
+/// Writes a CSV text cell, escaped so that a spreadsheet will not run it as a formula.
 pub(crate) fn write_cell(text: &str, quotes: Quotes, out: &mut impl Write) -> io::Result<()> {
     let text: Cow<str> = match is_plain(text, b"\"") {
         true => text.into(),

@@ -1,11 +1,11 @@
-//! Makes names fit their room, and draws the lines of a tree.
+//! Truncates names to a column width, and draws the lines of a tree.
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::Layout;
 
-/// The text, cut to a width where it says least: a function loses its outer scopes, a line of code
-/// its end, and anything else its middle.
+/// Truncates text to `width` by dropping its least informative part: a function's outer scopes, the
+/// end of a line of code, or the middle of anything else.
 pub(super) fn fit(text: &str, width: usize, layout: Layout) -> String {
     if text.width() <= width {
         return text.into();
@@ -15,7 +15,8 @@ pub(super) fn fit(text: &str, width: usize, layout: Layout) -> String {
         Layout::Code => 0,
         Layout::Function => {
             let mut scopes = text.match_indices("::").map(|(position, _)| &text[position..]);
-            // The bytes are checked first, so that a very long name is not measured again and again.
+            // The bytes are checked first, so that a very long name is not measured again and
+            // again.
             match scopes.find(|rest| rest.len() <= 4 * room && rest.width() <= room) {
                 Some(rest) => return format!("…{rest}"),
                 None => room * 2 / 3,
@@ -35,9 +36,9 @@ pub(super) fn fit(text: &str, width: usize, layout: Layout) -> String {
     head.chain(['…']).chain(tail.into_iter().rev()).collect()
 }
 
-/// What stands before each name of a tree that is listed depth first. Only a fork indents: a sole
-/// child stands straight below its parent. At most the innermost `most_forks` are drawn.
-pub(super) fn tree_lines(depths: &[usize], most_forks: usize) -> Vec<String> {
+/// The tree-drawing prefix for each row of a depth-first listing. Only a fork indents: an only
+/// child is directly below its parent. At most the innermost `max_forks` are drawn.
+pub(super) fn tree_lines(depths: &[usize], max_forks: usize) -> Vec<String> {
     let mut has_next = vec![false; depths.len()];
     let mut seen = Vec::new();
     for (row, &depth) in depths.iter().enumerate().rev() {
@@ -54,7 +55,7 @@ pub(super) fn tree_lines(depths: &[usize], most_forks: usize) -> Vec<String> {
         if has_next[row] || !is_first {
             forks.push((depth, has_next[row]));
         }
-        let hidden = forks.len().saturating_sub(most_forks);
+        let hidden = forks.len().saturating_sub(max_forks);
         let part = |(index, &(at, more)): (usize, &(usize, bool))| match (at == depth, more) {
             _ if index == 0 && hidden > 0 => "… ",
             (true, true) => "├ ",
@@ -72,7 +73,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_kind_of_text_loses_what_says_least() {
+    fn truncation_drops_the_least_informative_part() {
         assert_eq!(fit("outer::inner::name", 15, Layout::Function), "…::inner::name");
         assert_eq!(fit("return a + b;", 9, Layout::Code), "return a…");
         assert_eq!(fit("libsomething.so", 9, Layout::Plain), "libs…g.so");

@@ -9,9 +9,10 @@ use serde_json::Value;
 use super::{escape, write_plain};
 use crate::{Cell, Report, Table};
 
-/// Writes one object: the head's fields, the advice, and an array for each table.
+/// Writes one object: the header's fields, the advice, and an array for each table.
 ///
-/// Parsers keep only one value of a repeated key, so a report that has one fails before any output.
+/// Parsers keep only one value of a duplicate key, so a report with one fails before writing
+/// anything.
 pub fn json(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let fields = report.fields()?;
     let (names, tables) = (fields.iter().map(|field| &*field.0), report.tables.iter());

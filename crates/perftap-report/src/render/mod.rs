@@ -20,7 +20,7 @@ pub use xml::xml;
 
 use crate::Cell;
 
-/// Writes a cell that holds no text, exactly and in no locale.
+/// Writes a non-text cell in an exact, locale-independent form.
 pub(crate) fn write_plain(cell: &Cell, out: &mut impl Write) -> io::Result<()> {
     match *cell {
         Cell::Empty | Cell::Text(_) => Ok(()),

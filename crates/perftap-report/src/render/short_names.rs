@@ -1,15 +1,15 @@
-//! Takes the noise out of C++ and Rust names.
+//! Shortens C++ and Rust names.
 
 use perftap_format::FOLDED_SEPARATOR;
 
-/// C++'s operators of several characters, each before any that it begins with.
+/// C++'s multi-character operators, each listed before any that is a prefix of it.
 const OPERATORS: [&str; 26] = [
     "()", "[]", "<=>", "<<=", ">>=", "->*", "<<", ">>", "<=", ">=", "==", "!=", "->", "++", "--",
     "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "&&", "||", "\"\"",
 ];
 
-/// The name without parameter lists, and with `<…>` for the arguments of templates and generics.
-/// A Rust method goes by its type, as in `Type::method`.
+/// The name without parameter lists, and with `<…>` for template and generic arguments. A Rust
+/// method is shown as `Type::method`.
 pub fn short_name(name: &str) -> String {
     let short = |name| {
         let short = without_arguments(name);
@@ -25,7 +25,7 @@ fn by_type(name: &str) -> Option<String> {
     let owner = name[start + 1..end - 1].trim_start_matches("impl ");
     let owner = owner.rsplit_once(" for ").map_or(owner, |(_, kind)| kind);
     let owner = match owner.rsplit_once(" as ") {
-        // A type parameter says less than the trait.
+        // The trait is more informative than a type parameter.
         Some((kind, of_trait)) => {
             if kind.len() == 1 {
                 of_trait
@@ -65,12 +65,14 @@ fn without_arguments(name: &str) -> String {
     short
 }
 
-/// Rust's `<Type as Trait>::f` and `module::<impl Type>::f` open none.
+/// Whether a `<` starts generic arguments. In Rust's `<Type as Trait>::f` and
+/// `module::<impl Type>::f` it does not.
 fn opens_arguments(before: &str, after_word: bool, rest: &str) -> bool {
     after_word || before.ends_with("< ") || (before.ends_with("::") && !rest.starts_with("<impl "))
 }
 
-/// Go's `main.(*T).f` and C++'s `(anonymous namespace)::f` open none.
+/// Whether a `(` starts a parameter list. In Go's `main.(*T).f` and C++'s
+/// `(anonymous namespace)::f` it does not.
 fn opens_parameters(before: &str, after_word: bool) -> bool {
     after_word || before.ends_with(['>', ']'])
 }

@@ -13,7 +13,7 @@ use crate::{Cell, Column, Layout, Report, Table, Unit};
 /// How text is laid out.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TextStyle {
-    /// The columns that a line may fill; `None` for any number.
+    /// The maximum line width; `None` for no limit.
     pub width: Option<usize>,
     /// Whether to use colour.
     pub color: bool,
@@ -22,10 +22,10 @@ pub struct TextStyle {
 }
 
 const GAP: &str = "  ";
-/// No column of text is squeezed below this.
-const NARROWEST: usize = 10;
-/// The most forks of a tree that are drawn before a name, however wide the page.
-const MOST_FORKS: usize = 40;
+/// The minimum width to which a text column is shrunk.
+const MIN_COLUMN_WIDTH: usize = 10;
+/// The maximum number of tree forks drawn before a name, at any terminal width.
+const MAX_FORKS: usize = 40;
 
 const BOLD: &str = "1";
 const DIM: &str = "2";
@@ -33,7 +33,7 @@ const RED: &str = "31";
 const GREEN: &str = "32";
 const YELLOW: &str = "33";
 
-/// Writes the head, the data's quality, the tables and the advice.
+/// Writes the header, the data's quality, the tables and the advice.
 pub fn text(report: &Report, style: TextStyle, out: &mut impl Write) -> io::Result<()> {
     for (label, head) in report.heads() {
         style.paragraph("", &format!("{label}{}", head.title()), Some(BOLD), out)?;
@@ -54,8 +54,8 @@ pub fn text(report: &Report, style: TextStyle, out: &mut impl Write) -> io::Resu
     report.advice.iter().try_for_each(|advice| style.paragraph("* ", advice, None, out))
 }
 
-/// A column whose cells have become text.
-struct Printed {
+/// A column with its cells formatted as text.
+struct FormattedColumn {
     /// The heading, then each row: the tree's lines before it, its text, and its colour.
     cells: Vec<(String, String, Option<&'static str>)>,
     layout: Layout,
@@ -79,7 +79,7 @@ impl TextStyle {
         color: Option<&str>,
         out: &mut impl Write,
     ) -> io::Result<()> {
-        // Advice may hold a path or a command, which is of use only whole.
+        // Advice may contain a path or a command, which must not be truncated.
         let is_title = bullet.is_empty() && !self.full_names;
         let room =
             self.width.filter(|_| is_title).map_or(usize::MAX, |it| it.saturating_sub(GAP.len()));
@@ -100,7 +100,7 @@ impl TextStyle {
         let shown = table.columns.iter().filter(|column| column.layout != Layout::Hidden);
         let mut columns: Vec<_> = shown.filter_map(|it| self.column(table, it, unit)).collect();
         if let Some(width) = self.width.filter(|_| !self.full_names) {
-            squeeze(&mut columns, width);
+            shrink_columns(&mut columns, width);
         }
         for row in 0..=table.rows {
             let mut line = String::new();
@@ -122,7 +122,7 @@ impl TextStyle {
     }
 
     /// `None` for a column that has nothing to show.
-    fn column(self, table: &Table, column: &Column, unit: Unit) -> Option<Printed> {
+    fn column(self, table: &Table, column: &Column, unit: Unit) -> Option<FormattedColumn> {
         let mut lines = match column.layout {
             Layout::Function => self.tree_lines(table).into_iter(),
             _ => Vec::new().into_iter(),
@@ -136,17 +136,17 @@ impl TextStyle {
         }
         let width = cells.iter().map(|(lines, text, _)| lines.width() + text.width()).max()?;
         let has_text = cells[1..].iter().any(|(_, text, _)| !text.is_empty());
-        has_text.then_some(Printed { cells, layout: column.layout, width, is_text })
+        has_text.then_some(FormattedColumn { cells, layout: column.layout, width, is_text })
     }
 
-    /// What stands before each row's name; nothing, if the table is no tree.
+    /// The tree-drawing prefix of each row; empty if the table is not a tree.
     fn tree_lines(self, table: &Table) -> Vec<String> {
         let depth = |row| match table.column("depth")?.cell(row) {
             Cell::Count(depth) => Some(depth as usize),
             _ => None,
         };
-        let most_forks = self.width.map_or(MOST_FORKS, |width| (width / 10).clamp(2, MOST_FORKS));
-        tree_lines(&(0..table.rows).map_while(depth).collect::<Vec<_>>(), most_forks)
+        let max_forks = self.width.map_or(MAX_FORKS, |width| (width / 10).clamp(2, MAX_FORKS));
+        tree_lines(&(0..table.rows).map_while(depth).collect::<Vec<_>>(), max_forks)
     }
 
     fn cell(self, cell: &Cell, layout: Layout, unit: Unit) -> String {
@@ -184,14 +184,16 @@ fn color_of(cell: &Cell) -> Option<&'static str> {
     }
 }
 
-/// Narrows the columns of text until a line fits. The last one names the row, and gives way least.
-fn squeeze(columns: &mut [Printed], width: usize) {
+/// Shrinks the text columns until a line fits. The last column names the row, so it shrinks least.
+fn shrink_columns(columns: &mut [FormattedColumn], width: usize) {
     columns.iter_mut().for_each(|column| column.width = column.width.min(width));
     let needed: usize = columns.iter().map(|column| column.width + GAP.len()).sum();
     let count = columns.len();
     for _ in width + GAP.len()..needed {
-        let spare =
-            columns.iter_mut().enumerate().filter(|(_, it)| it.is_text && it.width > NARROWEST);
+        let spare = columns
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, it)| it.is_text && it.width > MIN_COLUMN_WIDTH);
         match spare.max_by_key(|(index, it)| it.width * if index + 1 == count { 1 } else { 2 }) {
             Some((_, column)) => column.width -= 1,
             None => break,

@@ -1,4 +1,4 @@
-//! Numbers as people read and type them.
+//! Formats and parses numbers with units.
 
 use perftap_format::Nanos;
 
@@ -30,7 +30,8 @@ pub fn parse_duration(text: &str) -> Option<Nanos> {
     })
 }
 
-/// An amount of memory as users type it, such as `500MiB` or `2g`. Its units go up in steps of 1024.
+/// An amount of memory as users type it, such as `500MiB` or `2g`. Its units go up in steps of
+/// 1024.
 pub fn parse_bytes(text: &str) -> Option<u64> {
     parse(text, |unit| match unit {
         "" | "b" => Some(1.0),
@@ -48,8 +49,8 @@ fn parse(text: &str, factor_of: fn(&str) -> Option<f64>) -> Option<u64> {
     (0.0..u64::MAX as f64).contains(&value).then_some(value.round() as u64)
 }
 
-/// A moment of a recording, to the millisecond.
-pub fn moment(time: Nanos) -> String {
+/// A time within a recording, to the millisecond.
+pub fn timestamp(time: Nanos) -> String {
     format!("{:.3} s", time as f64 / 1e9)
 }
 
@@ -91,7 +92,7 @@ pub fn percent(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { part as f64 * 100.0 / whole as f64 }
 }
 
-/// A share in words, which is never zero for a part that is not.
+/// A formatted percentage. A nonzero part is never shown as zero.
 pub fn share(part: u64, whole: u64) -> String {
     match percent(part, whole) {
         percent if part > 0 && percent < 0.05 => "<0.1%".into(),

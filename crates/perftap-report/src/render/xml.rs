@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::{escape, write_plain};
 use crate::{Cell, Report};
 
-/// Writes a `report` element: the head's fields, the advice, and a `row` for each row of each table.
+/// Writes a `report` element: the header's fields, the advice, and a `row` for each row of each
+/// table.
 pub fn xml(report: &Report, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<report view=\"{}\">", report.view)?;
     report.fields()?.iter().try_for_each(|(name, value)| write_value(name, value, 1, out))?;
@@ -25,7 +26,7 @@ pub fn xml(report: &Report, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "</report>")
 }
 
-/// Writes a cell as an attribute. `write_number` spells what is no text.
+/// Writes a cell as an attribute. `write_number` formats non-text cells.
 pub(crate) fn write_attribute<W: Write>(
     name: &str,
     cell: &Cell,

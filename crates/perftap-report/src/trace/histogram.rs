@@ -1,11 +1,11 @@
 //! Percentiles in little memory.
 
-/// The bits of a value that are kept. The middle of a bucket is then within 1% of all in it.
+/// The number of significant bits kept. A bucket's midpoint is then within 1% of all its values.
 const PRECISION: u32 = 7;
 
 #[derive(Clone, Default)]
 pub(super) struct Histogram {
-    /// The least value of each bucket that has any, in order, and their number.
+    /// The lower bound and count of each non-empty bucket, in order.
     buckets: Vec<(u64, u64)>,
 }
 
@@ -16,22 +16,22 @@ fn lost_bits(value: u64) -> u32 {
 impl Histogram {
     #[inline]
     pub(super) fn add(&mut self, value: u64) {
-        let least = value >> lost_bits(value) << lost_bits(value);
-        match self.buckets.binary_search_by_key(&least, |bucket| bucket.0) {
+        let lower_bound = value >> lost_bits(value) << lost_bits(value);
+        match self.buckets.binary_search_by_key(&lower_bound, |bucket| bucket.0) {
             Ok(index) => self.buckets[index].1 += 1,
-            Err(index) => self.buckets.insert(index, (least, 1)),
+            Err(index) => self.buckets.insert(index, (lower_bound, 1)),
         }
     }
 
-    /// The least value that this percentage of all do not exceed.
+    /// The smallest value that at least `percent` of the values do not exceed.
     pub(super) fn percentile(&self, percent: u64) -> Option<u64> {
         let all: u64 = self.buckets.iter().map(|bucket| bucket.1).sum();
         let mut seen = 0;
-        let (least, _) = self.buckets.iter().find(|bucket| {
+        let (lower_bound, _) = self.buckets.iter().find(|bucket| {
             seen += bucket.1;
             seen * 100 >= all * percent
         })?;
-        Some(least + (1 << lost_bits(*least) >> 1))
+        Some(lower_bound + (1 << lost_bits(*lower_bound) >> 1))
     }
 }
 

@@ -8,18 +8,18 @@ use super::{Time, Visitor, walk};
 use crate::Selection;
 use crate::model::FunctionKey;
 
-/// One call, as far as the chosen time has it.
+/// One call, clipped to the selected time range.
 #[derive(Clone, Copy, Debug)]
 pub struct TracedCall {
-    /// Who made it.
+    /// The calling thread.
     pub thread: ThreadId,
     /// What was called.
     pub function: FunctionKey,
-    /// How many of the selection's calls it lies within.
+    /// The number of enclosing calls in the selection.
     pub depth: u32,
-    /// When it came into sight, by the clock.
+    /// The wall-clock time at which its visible part starts.
     pub start: Nanos,
-    /// When it went out of sight.
+    /// The time at which its visible part ends.
     pub end: Nanos,
     /// Whether it began at `start`.
     pub begins: bool,
@@ -34,39 +34,45 @@ pub struct TracedCall {
 }
 
 impl Selection<'_> {
-    /// The chosen threads that have calls.
+    /// The selected threads that have calls.
     pub fn traced_threads(&self) -> impl Iterator<Item = ThreadId> {
         self.profile.trace.threads_in(&self.scope)
     }
 
-    /// Visits each of a thread's calls twice: as it is entered, when its end and its times are still
-    /// unknown, and with `true` as it is left.
+    /// Visits each of a thread's calls twice: on entry with `false`, when its end and its times are
+    /// still unknown, and on exit with `true`.
     pub fn for_each_call(&self, thread: ThreadId, visit: impl FnMut(&TracedCall, bool)) {
-        let mut lister =
-            Lister { selection: self, thread, visit, is_shown: Vec::new(), open: Vec::new() };
-        walk(self.profile, thread, &self.scope, &mut lister);
+        let mut collector = CallCollector {
+            selection: self,
+            thread,
+            visit,
+            is_shown: Vec::new(),
+            open: Vec::new(),
+        };
+        walk(self.profile, thread, &self.scope, &mut collector);
     }
 }
 
-struct Lister<'a, 'p, F> {
+struct CallCollector<'a, 'p, F> {
     selection: &'a Selection<'p>,
     thread: ThreadId,
     visit: F,
-    /// For each open call, whether the filters leave it a frame of its own. Those are in `open`.
+    /// For each open call, whether the filters keep its frame. The kept ones are in `open`.
     is_shown: Vec<bool>,
     open: Vec<TracedCall>,
 }
 
-impl<F: FnMut(&TracedCall, bool)> Visitor for Lister<'_, '_, F> {
+impl<F: FnMut(&TracedCall, bool)> Visitor for CallCollector<'_, '_, F> {
     #[inline]
-    fn enter(&mut self, time: Nanos, tip: u32, begins: bool) {
+    fn enter(&mut self, time: Nanos, leaf_stack: u32, begins: bool) {
         let (selection, profile) = (self.selection, self.selection.profile);
-        let site = profile.stacks.links[profile.stacks.tips[tip as usize] as usize].label;
+        let site =
+            profile.stacks.links[profile.stacks.leaf_stacks[leaf_stack as usize] as usize].label;
         let is_own = |&node: &u32| {
             selection.stacks.label(node) == site
                 && self.open.last().is_none_or(|it| it.node != node)
         };
-        let node = selection.node_of(tip).filter(is_own);
+        let node = selection.node_of(leaf_stack).filter(is_own);
         self.is_shown.push(node.is_some());
         if let Some(node) = node {
             let call = TracedCall {
@@ -87,8 +93,8 @@ impl<F: FnMut(&TracedCall, bool)> Visitor for Lister<'_, '_, F> {
     }
 
     #[inline]
-    fn spend(&mut self, _: Range<Nanos>, tip: u32, time: Time) {
-        if let (Some(call), Some(_)) = (self.open.last_mut(), self.selection.node_of(tip)) {
+    fn spend(&mut self, _: Range<Nanos>, leaf_stack: u32, time: Time) {
+        if let (Some(call), Some(_)) = (self.open.last_mut(), self.selection.node_of(leaf_stack)) {
             call.exclusive += time;
         }
     }

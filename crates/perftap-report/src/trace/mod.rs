@@ -1,11 +1,11 @@
-//! The calls of trace mode: their times, and the figures that sum them up.
+//! The calls of trace mode: their times and statistics.
 
-mod figures;
+mod call_stats;
 mod histogram;
 mod list;
 mod walk;
 
-pub(crate) use figures::{Figures, Paths, Spread};
+pub(crate) use call_stats::{CallStats, Paths, TimeStats};
 pub use list::TracedCall;
 pub use walk::Time;
 pub(crate) use walk::{Visitor, charges, total_time, walk};
@@ -15,25 +15,25 @@ use std::sync::Arc;
 use perftap_format::{Calls, Move, Skipped, ThreadId};
 
 use crate::Profile;
-use crate::model::Tips;
+use crate::model::LeafStacks;
 use crate::query::Scope;
 use crate::render::units;
 
-/// The calls of a recording. They stay as compact as they were read, and each query decodes them.
+/// The calls of a recording. They are kept in their file encoding, and decoded by each query.
 #[derive(Default)]
 pub struct Trace {
     /// The functions that were selected, and could not be traced.
     pub skipped: Vec<Skipped>,
     /// The records of each thread, in order.
     threads: Vec<Vec<Calls>>,
-    pub(crate) tips: Arc<Tips>,
+    pub(crate) leaf_stacks: Arc<LeafStacks>,
 }
 
 impl Trace {
-    pub(crate) fn add(&mut self, calls: Calls, tips: &mut Tips) {
+    pub(crate) fn add(&mut self, calls: Calls, leaf_stacks: &mut LeafStacks) {
         for (_, change) in calls.moves() {
             if let Move::Enter(stack) | Move::Rejoin(stack) = change {
-                tips.add(stack);
+                leaf_stacks.add(stack);
             }
         }
         let thread = calls.thread.index();
@@ -59,8 +59,8 @@ impl Trace {
         costs.get(costs.len() / 2).copied().unwrap_or(0)
     }
 
-    /// How many events a thread may have dropped within a scope. A record counts those that were
-    /// dropped some time between the record before it and the one after.
+    /// An upper bound on the events that a thread dropped within a scope. A record's count covers
+    /// drops at any time between the previous record and the next.
     fn dropped(&self, thread: ThreadId, scope: &Scope) -> u64 {
         let records = &self.threads[thread.index()];
         let starts = std::iter::once(0).chain(records.iter().map(Calls::end));
@@ -70,7 +70,7 @@ impl Trace {
         chosen.fold(0, |sum, (_, it)| sum.saturating_add(it.dropped))
     }
 
-    /// A sentence for each way in which the calls of a scope are less than all.
+    /// A notice for each reason why calls are missing from a scope.
     pub(crate) fn notices(&self, scope: &Scope) -> impl Iterator<Item = String> {
         let dropped = self.threads_in(scope).map(|thread| self.dropped(thread, scope));
         let dropped = dropped.fold(0, u64::saturating_add);

@@ -9,7 +9,7 @@ use crate::query::Cost;
 use crate::render::units;
 use crate::{Metric, Profile, Selection};
 
-/// Below this many samples, a share of a half is uncertain by more than 5 points.
+/// Below this many samples, a share of 50% is uncertain by more than 5 percentage points.
 const FEW_SAMPLES: u64 = 400;
 /// Below this many, it is uncertain by more than 20.
 const TOO_FEW_SAMPLES: u64 = 25;
@@ -27,8 +27,8 @@ pub(crate) fn about(selection: &Selection, functions: &[(FunctionKey, Cost)]) ->
     let advice = if selection.metric.is_traced() {
         let none = match selection.quality.total {
             0 => {
-                "No traced function was called here. Tiny and inlined ones are not traced, nor are a \
-                  library's unless --include names it."
+                "No traced function was called here. Tiny and inlined ones are not traced, nor \
+                 are a library's unless --include names it."
             }
             _ => "No call passes the filters.",
         };
@@ -76,18 +76,20 @@ fn few_samples(selection: &Selection, options: Option<&str>) -> Option<String> {
         _ => return None,
     };
     let more = options.map_or(String::new(), |it| format!(", or sample more often ({it})"));
-    // A longer recording has no more samples in the same part of it.
+    // Recording for longer would not add samples to a fixed time range.
     let is_whole = selection.period() == (0, selection.profile.duration);
     let longer = if is_whole { "Record for longer" } else { "Choose a longer time" };
     Some(format!("With so few samples, {doubt}. {longer}{more}."))
 }
 
-/// A server's elapsed time is mostly its wait for requests, which reads like work.
+/// A server's elapsed time is mostly spent waiting for requests, which is easily mistaken for work.
 fn waiting_calls(selection: &Selection, functions: &[(FunctionKey, Cost)]) -> Option<String> {
     let code = selection.code();
     let calls = functions.iter().filter(|row| code.only_waits(row.0));
     let (longest, time) = (calls.clone().next()?.0, calls.map(|row| row.1.own).sum());
-    (selection.metric == Metric::Elapsed && time >= selection.share(WAITING_PERCENT).max(1)).then(|| {
+    (selection.metric == Metric::Elapsed
+        && time >= selection.cost_at_percent(WAITING_PERCENT).max(1))
+    .then(|| {
         format!(
             "{} of the elapsed time is waiting, mostly in `{}`. --metric application counts only \
              the time on a core.",
@@ -103,9 +105,10 @@ fn waiting(selection: &Selection) -> Option<String> {
         _ if selection.metric == Metric::Cpu => selection.quality.total,
         cpu => cpu?,
     };
-    // The kernel's accounts cover just the time in which a process was attached and collected.
-    let accounts = profile.cpu_times.iter().filter(|it| selection.scope.has_process(it.process));
-    let mut periods: Vec<_> = accounts.map(|it| (it.start, it.end)).collect();
+    // The kernel's CPU time readings cover only the time in which a process was attached and
+    // collection was enabled.
+    let readings = profile.cpu_times.iter().filter(|it| selection.scope.has_process(it.process));
+    let mut periods: Vec<_> = readings.map(|it| (it.start, it.end)).collect();
     if periods.is_empty() && profile.switches.is_empty() {
         let processes = (0..).map(ProcessId).zip(&profile.processes);
         let chosen = processes.filter(|(id, _)| selection.scope.has_process(*id));
@@ -120,10 +123,14 @@ fn waiting(selection: &Selection) -> Option<String> {
     let is_ptrace = profile.setup.as_ref().is_some_and(|setup| setup.collector == "ptrace");
     let condition =
         if is_ptrace { " It needs perf events, and does not work with ptrace." } else { "" };
-    (watched >= SHORT_RUN && !profile.is_concurrency() && units::percent(cpu, watched) < IDLE_PERCENT).then(|| {
+    (watched >= SHORT_RUN
+        && !profile.is_concurrency()
+        && units::percent(cpu, watched) < IDLE_PERCENT)
+    .then(|| {
         format!(
             "The targets mostly waited: they ran for {} of {}. Sampling shows only the running; \
-             concurrency mode (--mode concurrency) is for the waits, those for a core too.{condition}",
+             concurrency mode (--mode concurrency) is for the waits, those for a core \
+             too.{condition}",
             units::duration(cpu),
             units::duration(watched)
         )

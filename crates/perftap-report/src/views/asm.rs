@@ -14,7 +14,7 @@ use crate::render::{short_name, units};
 use crate::table::Rows;
 use crate::{Cell, Layout, Report, Selection};
 
-/// Where machine code comes from: the recording holds none.
+/// Provides machine code, which recordings do not contain.
 pub trait Binaries {
     /// The code at each extent of exactly that build of a module.
     fn code(&self, module: &Module, extents: &[Extent]) -> Result<MachineCode>;
@@ -37,8 +37,8 @@ struct Row {
     text: String,
 }
 
-/// The instructions of the first of `functions` that has code of its own. What was inlined there
-/// counts as its own cost; a call instruction's inclusive cost holds its callee.
+/// Disassembles the first of `functions` that has code of its own. Code inlined into it counts as
+/// self cost; a call instruction's inclusive cost includes its callee.
 pub fn asm<'p>(
     selection: &Selection<'p>,
     functions: &[FunctionKey],
@@ -54,14 +54,15 @@ pub fn asm<'p>(
         let index = instructions.partition_point(|it| it.address <= address).checked_sub(1)?;
         (address - instructions[index].address < instructions[index].length).then_some(index)
     };
-    let inside = |node| host(selection, node) == key;
+    let inside = |node| containing_function(selection, node) == key;
     for node in selection.stacks.nodes().filter(|&node| inside(node)) {
         let site = selection.site(node);
         if let Some(index) = index_of(site).filter(|_| site.at.is_some()) {
             rows[index].at = site.at;
         }
     }
-    let costs = selection.stacks.tally(|node| inside(node).then(|| index_of(selection.site(node))));
+    let costs =
+        selection.stacks.aggregate(|node| inside(node).then(|| index_of(selection.site(node))));
     for (index, cost) in costs {
         match index {
             Some(index) => rows[index].cost = cost,
@@ -81,17 +82,20 @@ pub fn asm<'p>(
 }
 
 /// The function whose code holds a node's address.
-fn host(selection: &Selection, node: u32) -> FunctionKey {
+fn containing_function(selection: &Selection, node: u32) -> FunctionKey {
     let outermost = selection.stacks.label(node) - selection.site(node).inline_depth;
     selection.code().site(outermost).function
 }
 
-/// The function to list: one that was inlined wherever it ran gives way to its costliest host.
+/// Chooses the function to disassemble. If it was inlined wherever it ran, chooses the costliest
+/// function that it was inlined into.
 fn choose(selection: &Selection, functions: &[FunctionKey]) -> Result<(FunctionKey, Vec<String>)> {
     let code = selection.code();
     let Some(&key) = functions.first() else { bail!("no function was named") };
     let is_copy = |node| selection.site(node).function == key;
-    let mut hosts = selection.stacks.tally(|node| is_copy(node).then(|| host(selection, node)));
+    let mut hosts = selection
+        .stacks
+        .aggregate(|node| is_copy(node).then(|| containing_function(selection, node)));
     hosts.sort_by_key(|row| (row.0 != key, std::cmp::Reverse(row.1.total)));
     let name = |key| short_name(code.function(key).display_name());
     Ok(match hosts[..] {
@@ -119,7 +123,8 @@ fn instructions(
     let name = printable(&function.name);
     let Some(module) = module.filter(|module| module.file.kind == ModuleKind::Elf) else {
         bail!(
-            "the code of {name} is in no file that perftap could read; `--view ips` shows its costs by address"
+            "the code of {name} is in no file that perftap could read; `--view ips` shows its \
+             costs by address"
         );
     };
     ensure!(

@@ -30,7 +30,7 @@ pub fn callers<'p>(
     let (code, stacks) = (selection.code(), &selection.stacks);
     let wanted: FxHashSet<_> = functions.iter().copied().collect();
     let function = |node| (node != ROOT).then(|| selection.site(node).function);
-    let calls = stacks.tally(|node| {
+    let calls = stacks.aggregate(|node| {
         let (caller, callee) = (function(stacks.parent(node))?, function(node)?);
         (wanted.contains(&caller) || wanted.contains(&callee)).then_some((caller, callee))
     });
@@ -39,7 +39,7 @@ pub fn callers<'p>(
         related.entry((callee, "caller")).or_default().push((caller, cost));
         related.entry((caller, "callee")).or_default().push((callee, cost));
     }
-    for (key, cost) in stacks.tally(|node| function(node).filter(|key| wanted.contains(key))) {
+    for (key, cost) in stacks.aggregate(|node| function(node).filter(|key| wanted.contains(key))) {
         related.insert((key, "function"), vec![(key, cost)]);
     }
     let mut rows = Vec::new();
@@ -48,8 +48,8 @@ pub fn callers<'p>(
             let mut group = related.remove(&(of, relation)).unwrap_or_default();
             group.sort_by_key(|row| Reverse(row.1.total));
             if relation != "function" {
-                let least = selection.share(detail.min_percent);
-                let small = group.extract_if(.., |row| row.1.total < least);
+                let min_cost = selection.cost_at_percent(detail.min_percent);
+                let small = group.extract_if(.., |row| row.1.total < min_cost);
                 let add = |sum: Cost, (_, it): (_, Cost)| Cost {
                     own: sum.own + it.own,
                     total: sum.total + it.total,
@@ -72,7 +72,7 @@ pub fn callers<'p>(
             .collect(),
         false => vec![table(selection, rows, functions)],
     };
-    let pieces = functions.iter().find_map(|&key| pieces_note(code, key));
+    let pieces = functions.iter().find_map(|&key| merged_copies_note(code, key));
     let advice = target::how_to_choose(code, functions).into_iter().chain(pieces).collect();
     Report { advice, ..Report::new("callers", selection, tables) }
 }
@@ -89,15 +89,17 @@ fn table<'p>(selection: &Selection<'p>, rows: Vec<Row>, functions: &[FunctionKey
         .titled("rows", format!("Callers and callees of {}", target::title(code, functions)))
 }
 
-/// Without its file, a static function of the same name looks just like a compiler's clone.
-fn pieces_note(code: &Code, key: FunctionKey) -> Option<String> {
+/// Without a source file, a static function of the same name is indistinguishable from a
+/// compiler-generated clone.
+fn merged_copies_note(code: &Code, key: FunctionKey) -> Option<String> {
     let function = code.function(key);
     let kind = code.module_of(key)?.file.kind;
     let is_native = matches!(kind, ModuleKind::Elf | ModuleKind::Kernel);
     (is_native && function.source.is_none() && function.extents.len() > 1).then(|| {
         format!(
-            "This sums {} pieces of code of one name. Without debug information, a compiler's copies \
-             cannot be told from static functions of different files; `--view ips` shows each address.",
+            "This sums {} pieces of code of one name. Without debug information, a compiler's \
+             copies cannot be told from static functions of different files; `--view ips` shows \
+             each address.",
             function.extents.len()
         )
     })

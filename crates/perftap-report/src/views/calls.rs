@@ -1,4 +1,5 @@
-//! The views of trace mode: figures for each function and path, each call, and what was skipped.
+//! The views of trace mode: statistics by function and by path, individual calls, and skipped
+//! functions.
 
 use std::cmp::Reverse;
 use std::rc::Rc;
@@ -10,39 +11,40 @@ use super::Detail;
 use crate::query::Branch;
 use crate::render::units;
 use crate::table::Rows;
-use crate::trace::{Figures, Paths, TracedCall};
+use crate::trace::{CallStats, Paths, TracedCall};
 use crate::{Cell, Layout, Metric, Report, Selection, Table};
 
-/// The most entries and exits that are listed: for a person, and at all.
-const BRIEF_LIST: usize = 1000;
-const LONGEST_LIST: usize = 10_000_000;
+/// The maximum number of entries and exits listed: in brief output, and in any output.
+const MAX_BRIEF_CALL_EVENTS: usize = 1000;
+const MAX_CALL_EVENTS: usize = 10_000_000;
 
 /// A column: its key, its heading if text shows it, and its value.
-type Column = (&'static str, &'static str, fn(&Figures, Metric) -> Option<Nanos>);
+type Column = (&'static str, &'static str, fn(&CallStats, Metric) -> Option<Nanos>);
 
 const TIMES: [Column; 13] = [
     ("elapsed_ns", "Elapsed", |it, _| Some(it.elapsed.total)),
     ("elapsed_self_ns", "Self", |it, _| Some(it.own_elapsed.total)),
     ("application_ns", "On CPU", |it, _| Some(it.application.total)),
     ("application_self_ns", "", |it, _| Some(it.own_application.total)),
-    ("min_ns", "Min", |it, metric| it.spread(metric).least()),
-    ("mean_ns", "Mean", |it, metric| it.spread(metric).mean()),
+    ("min_ns", "Min", |it, metric| it.time_stats(metric).min()),
+    ("mean_ns", "Mean", |it, metric| it.time_stats(metric).mean()),
     ("p50_ns", "Median", |it, metric| it.percentile(metric, 50)),
     ("p90_ns", "", |it, metric| it.percentile(metric, 90)),
     ("p99_ns", "99%", |it, metric| it.percentile(metric, 99)),
-    ("max_ns", "Max", |it, metric| it.spread(metric).most()),
+    ("max_ns", "Max", |it, metric| it.time_stats(metric).max()),
     ("overhead_ns", "", |it, _| Some(it.overhead)),
     ("overhead_self_ns", "", |it, _| Some(it.own_overhead)),
     ("stalled_ns", "", |it, _| Some(it.stalled)),
 ];
 
-/// The columns for each row's figures. Text shows the calls, and the times with `is_shown` keys.
-fn figure_columns<'p>(
+/// The call statistics columns. Text shows the call count, and the times whose keys pass
+/// `is_shown`.
+fn call_stats_columns<'p>(
     metric: Metric,
-    figures: Vec<Option<Figures>>,
+    call_stats: Vec<Option<CallStats>>,
     is_shown: fn(&str) -> bool,
 ) -> Table<'p> {
-    let mut rows = Rows::new(figures)
+    let mut rows = Rows::new(call_stats)
         .column("calls", "Calls", |it| it.as_ref().map(|it| Cell::Count(it.calls)));
     for (key, heading, time) in TIMES {
         let layout =
@@ -54,33 +56,34 @@ fn figure_columns<'p>(
     rows.table()
 }
 
-/// Adds any figures to a general view's table, ahead of its modules and names.
-pub(super) fn add_figures<'p>(
+/// Inserts call statistics, if any, into a general view's table, before the module and name
+/// columns.
+pub(super) fn add_call_stats<'p>(
     table: &mut Table<'p>,
     selection: &Selection,
-    figures: Option<Vec<Option<Figures>>>,
+    call_stats: Option<Vec<Option<CallStats>>>,
 ) {
-    let Some(figures) = figures else { return };
+    let Some(call_stats) = call_stats else { return };
     let place = table.columns.iter().position(|it| it.key == "module").unwrap_or(0);
-    let added = figure_columns(selection.metric, figures, |key| key == "mean_ns");
+    let added = call_stats_columns(selection.metric, call_stats, |key| key == "mean_ns");
     table.columns.splice(place..place, added.columns);
 }
 
 impl Selection<'_> {
-    /// The figures of some functions.
-    pub(super) fn figures_of_functions(
+    /// The call statistics of the given functions.
+    pub(super) fn call_stats_by_function(
         &self,
         functions: impl Iterator<Item = u32>,
-    ) -> Vec<Option<Figures>> {
-        let found = self.figures(|_| 0, |_, node| Some(self.site(node).function));
+    ) -> Vec<Option<CallStats>> {
+        let found = self.call_stats(|_| 0, |_, node| Some(self.site(node).function));
         let mut found: rustc_hash::FxHashMap<_, _> = found.into_iter().collect();
         functions.map(|function| found.remove(&function)).collect()
     }
 
-    /// The figures of the rows of [`tree_by_program`](Self::tree_by_program).
-    pub(super) fn figures_of_paths(&self, rows: &[Branch]) -> Vec<Option<Figures>> {
+    /// The call statistics for the rows of [`tree_by_program`](Self::tree_by_program).
+    pub(super) fn call_stats_by_path(&self, rows: &[Branch]) -> Vec<Option<CallStats>> {
         let programs = self.programs();
-        Paths::new(self).figures(self, rows, |thread| {
+        Paths::new(self).call_stats(self, rows, |thread| {
             programs[self.profile.threads[thread.index()].process.index()]
         })
     }
@@ -97,30 +100,31 @@ impl Selection<'_> {
 /// The calls of each function: how many, and how long they took.
 pub fn statistics<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
     selection.require_trace("statistics")?;
-    let (metric, least) = (selection.metric, selection.share(detail.min_percent));
-    let cost =
-        |it: &Figures| if metric == Metric::Calls { it.calls } else { it.spread(metric).total };
-    let mut rows = selection.figures(|_| 0, |_, node| Some(selection.site(node).function));
-    rows.retain(|(_, figures)| cost(figures) >= least);
-    rows.sort_by_key(|(function, figures)| (Reverse(cost(figures)), *function));
-    let (functions, figures): (Vec<u32>, Vec<_>) =
+    let (metric, min_cost) = (selection.metric, selection.cost_at_percent(detail.min_percent));
+    let cost = |it: &CallStats| {
+        if metric == Metric::Calls { it.calls } else { it.time_stats(metric).total }
+    };
+    let mut rows = selection.call_stats(|_| 0, |_, node| Some(selection.site(node).function));
+    rows.retain(|(_, call_stats)| cost(call_stats) >= min_cost);
+    rows.sort_by_key(|(function, call_stats)| (Reverse(cost(call_stats)), *function));
+    let (functions, call_stats): (Vec<u32>, Vec<_>) =
         rows.into_iter().map(|(key, it)| (key, Some(it))).unzip();
-    let mut table = figure_columns(metric, figures, |_| true);
+    let mut table = call_stats_columns(metric, call_stats, |_| true);
     table
         .columns
         .extend(Rows::new(functions).function(selection.code(), |&key| key).table().columns);
     Ok(Report::new("statistics", selection, vec![table]))
 }
 
-/// The same for each call path.
+/// The call statistics of each call path.
 pub fn path_statistics<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
     selection.require_trace("path-statistics")?;
     let mut rows =
-        selection.tree_by_program().branches_by_cost(selection.share(detail.min_percent));
+        selection.tree_by_program().branches_by_cost(selection.cost_at_percent(detail.min_percent));
     rows.retain(|row| !row.is_pool());
     let (profile, mut table) = (
         selection.profile,
-        figure_columns(selection.metric, selection.figures_of_paths(&rows), |_| true),
+        call_stats_columns(selection.metric, selection.call_stats_by_path(&rows), |_| true),
     );
     let names = Rows::new(rows)
         .hidden("depth", |row| Cell::Count(row.depth.into()))
@@ -133,83 +137,88 @@ pub fn path_statistics<'p>(selection: &Selection<'p>, detail: Detail) -> Result<
 
 /// An entry or an exit.
 #[derive(Clone)]
-pub(crate) struct Edge {
+pub(crate) struct CallEvent {
     pub(crate) call: Rc<TracedCall>,
     pub(crate) is_exit: bool,
 }
 
-impl Edge {
+impl CallEvent {
     pub(crate) fn time(&self) -> Nanos {
         if self.is_exit { self.call.end } else { self.call.start }
     }
 }
 
 impl Selection<'_> {
-    /// The first `most` entries and exits of the calls that take at least `least`, in order of time,
-    /// and whether there are more.
-    pub(crate) fn edges(&self, least: Nanos, most: usize) -> (Vec<Edge>, bool) {
-        let (mut edges, mut has_more) = (Vec::new(), false);
-        // Those of one moment keep their thread's order.
-        let mut keep_first = |edges: &mut Vec<(Nanos, u64, Edge)>| {
-            edges.sort_unstable_by_key(|it| (it.0, it.1));
-            has_more |= edges.len() > most;
-            edges.truncate(most);
-            edges.last().filter(|_| has_more).map_or(Nanos::MAX, |it| it.0)
+    /// The first `max_rows` entries and exits of the calls that take at least `min_cost`, in time
+    /// order, and whether there are more.
+    pub(crate) fn call_events(&self, min_cost: Nanos, max_rows: usize) -> (Vec<CallEvent>, bool) {
+        let (mut call_events, mut has_more) = (Vec::new(), false);
+        // Events with equal timestamps keep their order within the thread.
+        let mut keep_first = |call_events: &mut Vec<(Nanos, u64, CallEvent)>| {
+            call_events.sort_unstable_by_key(|it| (it.0, it.1));
+            has_more |= call_events.len() > max_rows;
+            call_events.truncate(max_rows);
+            call_events.last().filter(|_| has_more).map_or(Nanos::MAX, |it| it.0)
         };
         let (mut number, mut entries, mut latest) = (0, Vec::new(), Nanos::MAX);
         for thread in self.traced_threads() {
-            self.for_each_call(thread, |call, is_left| {
+            self.for_each_call(thread, |call, is_exit| {
                 number += 1;
-                if !is_left {
+                if !is_exit {
                     return entries.push(number);
                 }
                 let entry = entries.pop().unwrap_or_default();
-                if call.inclusive.elapsed >= least && call.start <= latest {
+                if call.inclusive.elapsed >= min_cost && call.start <= latest {
                     let call = Rc::new(*call);
                     let seen = [(call.begins, false, entry), (call.ends, true, number)];
-                    edges.extend(seen.into_iter().filter(|it| it.0).map(|(_, is_exit, number)| {
-                        let edge = Edge { call: call.clone(), is_exit };
-                        (edge.time(), number, edge)
-                    }));
+                    call_events.extend(seen.into_iter().filter(|it| it.0).map(
+                        |(_, is_exit, number)| {
+                            let call_event = CallEvent { call: call.clone(), is_exit };
+                            (call_event.time(), number, call_event)
+                        },
+                    ));
                 }
-                if edges.len() > most + most / 2 {
-                    latest = keep_first(&mut edges);
+                if call_events.len() > max_rows + max_rows / 2 {
+                    latest = keep_first(&mut call_events);
                 }
             });
         }
-        keep_first(&mut edges);
-        (edges.into_iter().map(|it| it.2).collect(), has_more)
+        keep_first(&mut call_events);
+        (call_events.into_iter().map(|it| it.2).collect(), has_more)
     }
 
     /// All entries and exits, unless they are too many for a list.
-    pub(crate) fn all_edges(&self, least: Nanos) -> Result<Vec<Edge>> {
+    pub(crate) fn all_call_events(&self, min_cost: Nanos) -> Result<Vec<CallEvent>> {
         let too_many = || {
             format!(
                 "a list holds {} entries and exits at most; choose a shorter time, or one thread",
-                units::count(LONGEST_LIST as u64)
+                units::count(MAX_CALL_EVENTS as u64)
             )
         };
-        ensure!(least > 0 || self.samples <= LONGEST_LIST as u64 / 2, too_many());
-        let (edges, has_more) = self.edges(least, LONGEST_LIST);
+        ensure!(min_cost > 0 || self.samples <= MAX_CALL_EVENTS as u64 / 2, too_many());
+        let (call_events, has_more) = self.call_events(min_cost, MAX_CALL_EVENTS);
         ensure!(!has_more, too_many());
-        Ok(edges)
+        Ok(call_events)
     }
 }
 
-/// Each entry and exit, in order of time.
+/// Each entry and exit, in time order.
 pub fn calls<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
     selection.require_trace("calls")?;
     let profile = selection.profile;
-    let least =
-        if selection.metric == Metric::Calls { 0 } else { selection.share(detail.min_percent) };
-    let (edges, has_more) = match detail.brief {
-        true => selection.edges(least, BRIEF_LIST),
-        false => (selection.all_edges(least)?, false),
+    let min_cost = if selection.metric == Metric::Calls {
+        0
+    } else {
+        selection.cost_at_percent(detail.min_percent)
+    };
+    let (call_events, has_more) = match detail.brief {
+        true => selection.call_events(min_cost, MAX_BRIEF_CALL_EVENTS),
+        false => (selection.all_call_events(min_cost)?, false),
     };
     let on_exit = |time: fn(&TracedCall) -> Nanos| {
-        move |row: &Edge| row.is_exit.then(|| Cell::Duration(time(&row.call)))
+        move |row: &CallEvent| row.is_exit.then(|| Cell::Duration(time(&row.call)))
     };
-    let table = Rows::new(edges)
+    let table = Rows::new(call_events)
         .column("time_ns", "Time (s)", |row| Cell::Time(row.time()))
         .hidden("pid", |row| Cell::id(profile.process_of(row.call.thread).pid))
         .column("tid", "Thread", |row| Cell::id(profile.threads[row.call.thread.index()].tid))
@@ -221,7 +230,8 @@ pub fn calls<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>
     let mut report = Report::new("calls", selection, vec![table.table()]);
     if has_more {
         report.advice.push(format!(
-            "These are the first {BRIEF_LIST}. Choose others with --from, --tid or --min-percent, or all with --format csv."
+            "These are the first {MAX_BRIEF_CALL_EVENTS}. Choose others with --from, --tid or \
+             --min-percent, or all with --format csv."
         ));
     }
     Ok(report)

@@ -26,8 +26,8 @@ impl Branch {
 
 /// The cost of each call path, under a row for each program.
 pub fn calltree<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
-    let (profile, least) = (selection.profile, selection.share(detail.min_percent));
-    let rows = selection.tree_by_program().branches_by_cost(least);
+    let (profile, min_cost) = (selection.profile, selection.cost_at_percent(detail.min_percent));
+    let rows = selection.tree_by_program().branches_by_cost(min_cost);
     tree_report("calltree", selection, detail, rows, |rows| {
         rows.module(&profile.code, Branch::function)
             .laid_out(Layout::Function, "function", "Function", |row| row.name(profile))
@@ -37,7 +37,7 @@ pub fn calltree<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
 
 /// Each function's exclusive cost, split by its callers, their callers, and so on.
 pub fn inverted<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
-    let rows = inverted_branches(selection, selection.share(detail.min_percent));
+    let rows = inverted_branches(selection, selection.cost_at_percent(detail.min_percent));
     tree_report("inverted", selection, detail, rows, |rows| {
         rows.function(selection.code(), |row| row.label)
     })
@@ -52,26 +52,26 @@ fn tree_report<'p>(
 ) -> Report<'p> {
     let mut advice = Vec::new();
     if detail.brief && rows.iter().any(Branch::is_pool) {
-        let least = selection.share(detail.min_percent);
-        rows.retain(|row| row.cost.total >= least);
+        let min_cost = selection.cost_at_percent(detail.min_percent);
+        rows.retain(|row| row.cost.total >= min_cost);
         advice.push(format!(
             "Paths below {}% are pooled or left out; --min-percent 0 shows all.",
             detail.min_percent
         ));
     }
-    let figures = (selection.metric.is_traced() && view == "calltree")
-        .then(|| selection.figures_of_paths(&rows));
+    let call_stats = (selection.metric.is_traced() && view == "calltree")
+        .then(|| selection.call_stats_by_path(&rows));
     let rows = Rows::new(rows)
         .hidden("depth", |row| Cell::Count(row.depth.into()))
         .total_cost(selection.total, |row| row.cost.total)
         .own_cost(selection.total, |row| row.cost.own);
     let mut table = add_names(rows).table();
-    super::calls::add_figures(&mut table, selection, figures);
+    super::calls::add_call_stats(&mut table, selection, call_stats);
     Report { advice, ..Report::new(view, selection, vec![table]) }
 }
 
-/// Follows all stacks outwards at once, and only as far as rows are wanted.
-fn inverted_branches(selection: &Selection, least: u64) -> Vec<Branch> {
+/// Walks all stacks from leaf to root together, stopping where the cost falls below `min_cost`.
+fn inverted_branches(selection: &Selection, min_cost: u64) -> Vec<Branch> {
     let stacks = &selection.stacks;
     let function = |node| (node != ROOT).then(|| selection.site(node).function);
     // For each stack: the function and node that it has been followed to, and its cost.
@@ -87,7 +87,7 @@ fn inverted_branches(selection: &Selection, least: u64) -> Vec<Branch> {
         for group in cursors[run].chunk_by(|a, b| a.0 == b.0) {
             let total = group.iter().map(|cursor| cursor.2).sum();
             match group[0].0 {
-                Some(label) if total >= least => {
+                Some(label) if total >= min_cost => {
                     let branch =
                         Branch { depth, label, node: Some(group[0].1), cost: cost_of(total) };
                     pending.push((branch, start..start + group.len()));

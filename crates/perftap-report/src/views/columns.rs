@@ -69,10 +69,10 @@ impl<'a, T: 'a> Rows<'a, T> {
     }
 }
 
-/// Replaces the rows whose inclusive cost is below `least` with one, `other`, that has their
-/// exclusive cost, so that exclusive costs still add up to the total.
-pub(crate) fn pool<K>(mut rows: Vec<(K, Cost)>, least: u64, other: K) -> Vec<(K, Cost)> {
-    let own = rows.extract_if(.., |row| row.1.total < least).map(|row| row.1.own).sum();
+/// Replaces the rows whose inclusive cost is below `min_cost` with a single row, `other`, that has
+/// their exclusive cost, so that exclusive costs still add up to the total.
+pub(crate) fn pool<K>(mut rows: Vec<(K, Cost)>, min_cost: u64, other: K) -> Vec<(K, Cost)> {
+    let own = rows.extract_if(.., |row| row.1.total < min_cost).map(|row| row.1.own).sum();
     if own > 0 {
         rows.push((other, Cost { own, total: own }));
     }

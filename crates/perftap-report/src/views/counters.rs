@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use perftap_format::{Counter, CounterId, Nanos};
 
 use super::Detail;
-use super::timeline::or_else;
+use super::timeline::advise_if_empty;
 use crate::table::Rows;
 use crate::{Cell, Report, Selection, Table};
 
@@ -14,7 +14,8 @@ const CHART_WIDTH: usize = 24;
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 impl Selection<'_> {
-    /// Every value of the chosen time, of the system and of the chosen processes, in order of time.
+    /// Every value of the selected time range, of the system and of the selected processes, in time
+    /// order.
     pub fn readings(&self) -> Vec<(Nanos, CounterId, f64)> {
         let (profile, scope) = (self.profile, &self.scope);
         let processes = (0..).map(perftap_format::ProcessId).zip(&profile.processes);
@@ -35,7 +36,7 @@ impl Selection<'_> {
     }
 }
 
-/// A row for each value; for a person, a row for each counter, with its range and its course.
+/// A row for each reading. Brief output has a row for each counter, with its range and a sparkline.
 pub fn counters<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let (counters, readings) = (&selection.profile.counters, selection.readings());
     let table = match detail.brief {
@@ -48,7 +49,7 @@ pub fn counters<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
             .column("unit", "Unit", |row| &*counters[row.1.index()].unit)
             .table(),
     };
-    or_else(
+    advise_if_empty(
         Report::new("counters", selection, vec![table]),
         "readings",
         "--counter NAME records them",

@@ -11,7 +11,7 @@ use crate::query::Cost;
 use crate::table::Rows;
 use crate::{Cell, Report, Selection, Table};
 
-/// A module, or an entry, which has none and so stands for itself.
+/// A module, or a pseudo-frame, which has no module and is its own key.
 pub(crate) type ModuleKey = Result<ModuleId, FunctionKey>;
 
 /// A line of a function, in a form that can be ordered.
@@ -39,21 +39,21 @@ pub(crate) fn module_name(code: &Code, key: ModuleKey) -> &str {
 impl Selection<'_> {
     /// Both costs of each key of a site, the greatest exclusive one first.
     pub(crate) fn by_site<K: Copy + Ord + Hash>(&self, key: impl Fn(&Site) -> K) -> Vec<(K, Cost)> {
-        self.stacks.tally(|node| Some(key(self.site(node))))
+        self.stacks.aggregate(|node| Some(key(self.site(node))))
     }
 
     /// Like [`by_site`](Self::by_site), but only for the innermost site of each stack.
     pub(crate) fn by_leaf<K: Copy + Ord + Hash>(&self, key: impl Fn(&Site) -> K) -> Vec<(K, Cost)> {
-        // A wait's label is no code, so the call that waited stands for it.
+        // A wait's label is not code, so attribute its cost to the calling frame.
         let code_at = |node| match self.stacks.parent(node) {
             parent if parent != ROOT && self.code().is_wait_label(self.site(node).function) => {
                 parent
             }
             _ => node,
         };
-        let rows = self
-            .stacks
-            .tally(|node| (self.stacks.cost(node).own > 0).then(|| key(self.site(code_at(node)))));
+        let rows = self.stacks.aggregate(|node| {
+            (self.stacks.cost(node).own > 0).then(|| key(self.site(code_at(node))))
+        });
         rows.into_iter().map(|(key, Cost { own, .. })| (key, Cost { own, total: own })).collect()
     }
 }
@@ -73,13 +73,13 @@ pub(super) fn function_table<'p>(
 /// Exclusive and inclusive cost of each function.
 pub fn functions<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let rows = selection.by_site(|site| site.function);
-    let rows = pool(rows, selection.share(detail.min_percent), Entry::Other.function());
-    let figures = selection
+    let rows = pool(rows, selection.cost_at_percent(detail.min_percent), Entry::Other.function());
+    let call_stats = selection
         .metric
         .is_traced()
-        .then(|| selection.figures_of_functions(rows.iter().map(|row| row.0)));
+        .then(|| selection.call_stats_by_function(rows.iter().map(|row| row.0)));
     let mut table = function_table(selection, rows);
-    super::calls::add_figures(&mut table, selection, figures);
+    super::calls::add_call_stats(&mut table, selection, call_stats);
     Report::new("functions", selection, vec![table])
 }
 
@@ -87,7 +87,8 @@ pub fn functions<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
 pub fn modules<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let code = selection.code();
     let rows = selection.by_site(|site| module_key(code, site.function));
-    let rows = pool(rows, selection.share(detail.min_percent), Err(Entry::Other.function()));
+    let rows =
+        pool(rows, selection.cost_at_percent(detail.min_percent), Err(Entry::Other.function()));
     let file = |key: ModuleKey| key.ok().map(|module| &code.modules[module.index()].file);
     let table = Rows::new(rows)
         .costs(selection.total, |row| row.1)
@@ -108,7 +109,8 @@ pub(crate) fn hex(bytes: &[u8]) -> String {
 /// Exclusive cost of each source line.
 pub fn lines<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let (code, other) = (selection.code(), (Entry::Other.function(), None));
-    let rows = pool(selection.by_leaf(line_key), selection.share(detail.min_percent), other);
+    let rows =
+        pool(selection.by_leaf(line_key), selection.cost_at_percent(detail.min_percent), other);
     let has_lines = rows.iter().any(|row| row.0.1.is_some_and(|(_, line)| line > 0));
     let hottest = rows.iter().map(|row| row.0.0).find(|&key| code.module_of(key).is_some());
     let table = Rows::new(rows)
@@ -125,7 +127,7 @@ pub fn lines<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
 pub fn ips<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let (code, other) = (selection.code(), ((Entry::Other.function(), None), None));
     let rows = selection.by_leaf(|site| (line_key(site), site.address));
-    let table = Rows::new(pool(rows, selection.share(detail.min_percent), other))
+    let table = Rows::new(pool(rows, selection.cost_at_percent(detail.min_percent), other))
         .own_cost(selection.total, |row| row.1.own)
         .column("address", "Address", |row| row.0.1.map(Cell::Address))
         .source_line(code, true, |row| line_of(row.0.0))

@@ -1,4 +1,4 @@
-//! The costliest call path, and the costliest calls beside it.
+//! The hot path, and the costliest calls off it.
 
 use std::cmp::Reverse;
 
@@ -11,10 +11,10 @@ use crate::query::{Branch, Cost};
 use crate::table::Rows;
 use crate::{Layout, Selection, Table};
 
-/// The most rows of the hot path that a person is shown.
+/// The maximum number of hot path rows in brief output.
 const ROWS: usize = 12;
 /// The hot path follows no call that costs less than this percentage.
-const LEAST_PERCENT: f64 = 5.0;
+const MIN_PERCENT: f64 = 5.0;
 const SIDE_BRANCH_PERCENT: f64 = 2.0;
 
 pub(super) struct HotPath<'s, 'p> {
@@ -25,10 +25,11 @@ pub(super) struct HotPath<'s, 'p> {
 }
 
 impl<'s, 'p> HotPath<'s, 'p> {
-    /// From the costliest program, the costliest call of each function, until one does more itself.
-    /// Cost that has no stack leads nowhere, and is passed over.
+    /// Starts at the costliest program and follows the costliest callee, until a function's self
+    /// cost exceeds that callee's cost. Cost without a stack is skipped.
     pub(super) fn new(selection: &'s Selection<'p>, roles: &'s [Role]) -> Self {
-        let branches = selection.tree_by_program().branches_by_cost(selection.share(LEAST_PERCENT));
+        let branches =
+            selection.tree_by_program().branches_by_cost(selection.cost_at_percent(MIN_PERCENT));
         let has_stack = |it: &Branch| {
             it.depth != 1
                 || roles[it.label as usize] != Role::Entry
@@ -50,10 +51,10 @@ impl<'s, 'p> HotPath<'s, 'p> {
         Some(self.roles[self.steps.get(step)?.function()? as usize])
     }
 
-    /// The first step of the program's own, after those of its start-up.
+    /// The first step in the program's own code, after the start-up frames.
     fn beginning(&self) -> usize {
         let (code, calls) = (self.selection.code(), 1..self.steps.len());
-        // All that lies above a managed program's first method is its host's start.
+        // Everything above a managed program's first method is the host's start-up code.
         let is_managed = |&step: &usize| {
             code.module_of(self.steps[step].label).is_some_and(|module| module.is_assembly())
         };
@@ -63,22 +64,23 @@ impl<'s, 'p> HotPath<'s, 'p> {
         first.unwrap_or(calls.end).min(calls.end.saturating_sub(1))
     }
 
-    /// The steps that a person is shown.
-    fn telling_steps(&self) -> Vec<usize> {
+    /// The steps shown in brief output.
+    fn significant_steps(&self) -> Vec<usize> {
         let (steps, code) = (&self.steps, self.selection.code());
-        let (beginning, least) = (self.beginning(), self.selection.share(LEAST_PERCENT));
+        let (beginning, min_cost) = (self.beginning(), self.selection.cost_at_percent(MIN_PERCENT));
         let is_end = |step| step == 0 || step + 1 == steps.len();
-        let works = |step: usize| steps[step].cost.own >= least;
+        let works = |step: usize| steps[step].cost.own >= min_cost;
         let tells = |&step: &usize| match self.role(step) {
             _ if is_end(step) || works(step) => true,
             _ if step < beginning => false,
-            Some(Role::Engine | Role::StartUp) => false,
-            // The first names what the kernel was asked for.
+            Some(Role::Runtime | Role::StartUp) => false,
+            // Keep the first kernel frame, which shows what the kernel was asked to do.
             Some(Role::Kernel) => !(0..step).any(|it| self.role(it) == Some(Role::Kernel)),
             _ => true,
         };
         let mut shown: Vec<_> = (0..steps.len()).filter(tells).collect();
-        // What matters of a long path: its ends, its names, where it changes module, and where cost leaves it.
+        // In a long path, prefer the ends, named functions, module boundaries, and steps where cost
+        // branches off.
         let module = |step: usize| code.function(steps.get(step)?.function()?).module;
         shown.sort_by_key(|&step| {
             let leaving =
@@ -95,7 +97,7 @@ impl<'s, 'p> HotPath<'s, 'p> {
     pub(super) fn table(&self, detail: Detail) -> Table<'p> {
         let (profile, code) = (self.selection.profile, self.selection.code());
         let shown = match detail.brief {
-            true => self.telling_steps(),
+            true => self.significant_steps(),
             false => (0..self.steps.len()).collect(),
         };
         let skips = |index: usize| index > 0 && shown[index] > shown[index - 1] + 1;
@@ -111,13 +113,13 @@ impl<'s, 'p> HotPath<'s, 'p> {
             .table()
     }
 
-    /// Keeps the callers that say something new: those that have a name which the reader may know, are
-    /// off the path, and do not merely take over all the cost of their own caller.
+    /// Keeps only informative callers: those that have a recognizable name, are off the hot path,
+    /// and do not simply account for all of their own caller's cost.
     pub(super) fn keep_side_branches(&self, functions: &mut Vec<(FunctionKey, Cost)>) {
         let (selection, stacks) = (self.selection, &self.selection.stacks);
-        let least = selection.share(SIDE_BRANCH_PERCENT);
+        let min_cost = selection.cost_at_percent(SIDE_BRANCH_PERCENT);
         functions.retain(|(key, cost)| {
-            cost.total >= least && matches!(self.roles[*key as usize], Role::Own | Role::Helper)
+            cost.total >= min_cost && matches!(self.roles[*key as usize], Role::Own | Role::Helper)
         });
         let totals: FxHashMap<_, _> = functions.iter().map(|it| (it.0, it.1.total)).collect();
         let above = selection.innermost(|site| totals.contains_key(&site.function));
@@ -126,12 +128,13 @@ impl<'s, 'p> HotPath<'s, 'p> {
             above[stacks.parent(node) as usize].zip(callee)
         };
         let mut known: FxHashSet<_> = self.steps.iter().filter_map(Branch::function).collect();
-        for ((caller, callee), call) in stacks.tally(call) {
+        for ((caller, callee), call) in stacks.aggregate(call) {
             let (outer, inner) = (totals[&caller], totals[&callee]);
             if caller == callee || outer < inner || call.total < outer / 10 * 9 {
                 continue;
             }
-            // Of a library's function and the program's own under it, the latter says more.
+            // When a library function calls one of the program's, the program's is more
+            // informative.
             let roles = [caller, callee].map(|key| self.roles[key as usize]);
             known.insert(if roles == [Role::Helper, Role::Own] { caller } else { callee });
         }

@@ -9,7 +9,8 @@ const SHORT_LISTING: usize = 50;
 /// The rows that stay on each side of a costly one.
 const CONTEXT: usize = 3;
 
-/// For a person, replaces each long run of cheap rows with one that `elision` makes from their own cost.
+/// In brief output, replaces each long run of cheap rows with one row, which `elision` builds from
+/// their self cost.
 pub(super) fn abridge<R>(
     selection: &Selection,
     detail: Detail,
@@ -20,10 +21,10 @@ pub(super) fn abridge<R>(
     if !detail.brief || rows.len() <= SHORT_LISTING {
         return rows;
     }
-    let least = selection.share(detail.min_percent).max(1);
+    let min_cost = selection.cost_at_percent(detail.min_percent).max(1);
     let is_shown = |index: usize| {
         let around = index.saturating_sub(CONTEXT)..rows.len().min(index + CONTEXT + 1);
-        index == 0 || rows[around].iter().any(|row| cost(row).total >= least)
+        index == 0 || rows[around].iter().any(|row| cost(row).total >= min_cost)
     };
     let shown: Vec<_> = (0..rows.len()).map(is_shown).collect();
     let mut rows = rows.into_iter();

@@ -1,4 +1,5 @@
-//! The views of a heap that a garbage collector manages: its types, its generations and its collections.
+//! The views of a heap that a garbage collector manages: its types, its generations and its
+//! collections.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -8,42 +9,47 @@ use perftap_format::{Collection, Generation, Nanos, ProcessId};
 use rustc_hash::FxHashMap;
 
 use super::Detail;
-use super::memory::{SUMMARY_SITES, TOP_SITES, Usage, figure, with_amounts, with_generations};
-use super::timeline::or_else;
+use super::memory::{
+    AllocationStats, SUMMARY_SITES, TOP_SITES, measure, with_amounts, with_generations,
+};
+use super::timeline::advise_if_empty;
 use crate::model::FunctionKey;
 use crate::table::Rows;
 use crate::{Cell, Layout, Report, Selection, Table};
 
-pub(super) const GENERATIONS_LEGEND: &str = "Each object counts in the generation from which it was \
-    collected. One that is alive at the end may be garbage that no collection has come to yet.";
+pub(super) const GENERATIONS_LEGEND: &str = "Each object counts in the generation from which it \
+     was collected. One that is alive at the end may be garbage that no collection has come to \
+     yet.";
 
-/// The most collections that a person is shown one by one.
-const LONGEST_COLLECTIONS: usize = 20;
+/// The maximum number of individual collections in brief output.
+const MAX_BRIEF_COLLECTIONS: usize = 20;
 
-/// Each type with its figures, the most first. `None` stands for the small ones, which are pooled.
-type Types<'p> = Vec<(Option<&'p str>, Usage)>;
+/// Each type with its statistics, largest first. `None` is the row that pools the small ones.
+type Types<'p> = Vec<(Option<&'p str>, AllocationStats)>;
 
-fn by_type<'p>(selection: &Selection<'p>, detail: Detail, most: usize) -> Types<'p> {
-    let mut sums = FxHashMap::<FunctionKey, Usage>::default();
-    selection.lives(|life, fate, _| {
-        if let Some(class) = selection.class_of(life) {
-            sums.entry(class).or_default().add(life, fate);
+fn by_type<'p>(selection: &Selection<'p>, detail: Detail, max_rows: usize) -> Types<'p> {
+    let mut sums = FxHashMap::<FunctionKey, AllocationStats>::default();
+    selection.for_each_allocation(|allocation, lifetime, _| {
+        if let Some(class) = selection.class_of(allocation) {
+            sums.entry(class).or_default().add(allocation, lifetime);
         }
     });
-    let (code, figure) = (selection.code(), figure(selection.metric));
-    let mut types: Types = sums.into_iter().map(|(key, usage)| (code.class(key), usage)).collect();
-    types.sort_by_key(|(name, usage)| (Reverse(figure(usage)), *name));
-    let whole: u64 = types.iter().map(|it| figure(&it.1)).sum();
-    let least = (whole as f64 * detail.min_percent / 100.0).ceil() as u64;
-    let kept = types.partition_point(|it| figure(&it.1) >= least);
-    let small = types.split_off(if detail.brief { kept.min(most) } else { kept });
-    types.extend(Usage::pooled(small.iter().map(|it| &it.1)).map(|rest| (None, rest)));
+    let (code, measure) = (selection.code(), measure(selection.metric));
+    let mut types: Types = sums.into_iter().map(|(key, stats)| (code.class(key), stats)).collect();
+    types.sort_by_key(|(name, stats)| (Reverse(measure(stats)), *name));
+    let whole: u64 = types.iter().map(|it| measure(&it.1)).sum();
+    let min_cost = (whole as f64 * detail.min_percent / 100.0).ceil() as u64;
+    let kept = types.partition_point(|it| measure(&it.1) >= min_cost);
+    let small = types.split_off(if detail.brief { kept.min(max_rows) } else { kept });
+    types.extend(AllocationStats::pooled(small.iter().map(|it| &it.1)).map(|rest| (None, rest)));
     types
 }
 
 fn type_table<'p>(
     types: Types<'p>,
-    more: impl FnOnce(Rows<'p, (Option<&'p str>, Usage)>) -> Rows<'p, (Option<&'p str>, Usage)>,
+    more: impl FnOnce(
+        Rows<'p, (Option<&'p str>, AllocationStats)>,
+    ) -> Rows<'p, (Option<&'p str>, AllocationStats)>,
 ) -> Table<'p> {
     let whole = types.iter().map(|it| it.1.total()).sum();
     let rows = more(with_amounts(Rows::new(types), whole));
@@ -73,7 +79,8 @@ fn check(selection: &Selection, view: &str) -> Result<()> {
 pub fn types<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
     check(selection, "types")?;
     let table = amounts_table(by_type(selection, detail, TOP_SITES));
-    let next = "`--view allocations` shows who allocates each type, and `--view inverted` the whole stacks.";
+    let next = "`--view allocations` shows who allocates each type, and `--view inverted` the \
+         whole stacks.";
     Ok(Report { advice: vec![next.into()], ..Report::new("types", selection, vec![table]) })
 }
 
@@ -89,14 +96,14 @@ pub fn generations<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Repo
     Ok(Report { advice: vec![GENERATIONS_LEGEND.into()], ..report })
 }
 
-/// Each collection with its pauses; for a person, those with the longest.
+/// Each garbage collection with its pauses. Brief output has only those with the longest pauses.
 pub fn collections<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
     check(selection, "collections")?;
     let (profile, mut all) = (selection.profile, selection.collections().collect::<Vec<_>>());
-    let is_cut = detail.brief && all.len() > LONGEST_COLLECTIONS;
+    let is_cut = detail.brief && all.len() > MAX_BRIEF_COLLECTIONS;
     if is_cut {
         all.sort_by_key(|it| Reverse(it.1.paused()));
-        all.truncate(LONGEST_COLLECTIONS);
+        all.truncate(MAX_BRIEF_COLLECTIONS);
     }
     all.sort_by_key(|it| it.1.start);
     let each = Rows::new(all)
@@ -113,7 +120,7 @@ pub fn collections<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Repo
     let title = if is_cut { "Those with the longest pauses" } else { "Each collection" };
     let tables = vec![totals(selection), each.table().titled("rows", title)];
     let report = Report::new("collections", selection, tables);
-    Ok(or_else(report, "collections", "too little was allocated to need one"))
+    Ok(advise_if_empty(report, "collections", "too little was allocated to need one"))
 }
 
 fn kind(is_background: bool) -> &'static str {
@@ -139,14 +146,14 @@ fn totals<'p>(selection: &Selection<'p>) -> Table<'p> {
     rows.table().titled("collections", "Collections")
 }
 
-/// What the summary leads with: the top types, and the collections.
+/// The first tables of the summary: the top types, and the garbage collections.
 pub(super) fn overview<'p>(selection: &Selection<'p>, detail: Detail) -> [Table<'p>; 2] {
     let types = amounts_table(by_type(selection, detail, SUMMARY_SITES));
     [types.titled("types", "Types"), totals(selection)]
 }
 
 impl<'p> Selection<'p> {
-    /// The collections that touch the chosen time and processes.
+    /// The collections that touch the selected time range and processes.
     pub(crate) fn collections(&self) -> impl Iterator<Item = (ProcessId, &'p Collection)> {
         let all =
             self.profile.heap.collections.iter().filter(|it| self.scope.has_process(it.process));

@@ -33,7 +33,7 @@ pub use concurrency::{
 pub use counters::counters;
 pub use flat::{functions, ips, lines, modules};
 pub use managed::{collections, generations, types};
-pub(crate) use memory::Usage;
+pub(crate) use memory::AllocationStats;
 pub use memory::{allocations, growth, lifetime};
 pub use source::{SourceText, Sources, source};
 pub use summary::summary;
@@ -46,6 +46,6 @@ pub use timeline::{events, marks};
 pub struct Detail {
     /// Rows below this share of the total are pooled in an `[other]` row.
     pub min_percent: f64,
-    /// Whether the view is for a person, and may leave out rows that say little.
+    /// Whether the output is for reading in a terminal, and may omit uninformative rows.
     pub brief: bool,
 }

@@ -1,4 +1,4 @@
-//! The program's own functions, each charged with what the system does for it.
+//! The program's own functions, each including the cost of the system code that it calls.
 
 use std::cmp::Reverse;
 
@@ -11,15 +11,16 @@ use crate::table::Rows;
 use crate::{Cell, Selection, Table};
 
 const ROWS: usize = 5;
-/// The list is made once other code does this percentage of all the work for the program's own.
+/// The list is shown once this percentage of the total is in other code called by the program's
+/// functions.
 const NOTABLE_PERCENT: f64 = 30.0;
-const LEAST_PERCENT: f64 = 1.0;
+const MIN_PERCENT: f64 = 1.0;
 
 /// A function, and the cost of the stacks on which it is the innermost of the program's own.
 pub(super) struct Owner {
     pub(super) function: FunctionKey,
     cost: u64,
-    /// Where most of that cost ends.
+    /// The module with most of that self cost.
     module: Option<ModuleId>,
 }
 
@@ -36,7 +37,7 @@ pub(super) fn owners(selection: &Selection, roles: &[Role]) -> Vec<Owner> {
         *costs.entry(owner).or_default().entry(code.function(leaf).module).or_default() += cost;
         delegated += cost * u64::from(leaf != owner);
     }
-    if delegated < selection.share(NOTABLE_PERCENT) {
+    if delegated < selection.cost_at_percent(NOTABLE_PERCENT) {
         return Vec::new();
     }
     let owner = |(function, parts): (_, FxHashMap<_, u64>)| Owner {
@@ -45,7 +46,7 @@ pub(super) fn owners(selection: &Selection, roles: &[Role]) -> Vec<Owner> {
         module: parts.into_iter().max_by_key(|it| (it.1, it.0)).and_then(|it| it.0),
     };
     let mut owners: Vec<_> = costs.into_iter().map(owner).collect();
-    owners.retain(|it| it.cost >= selection.share(LEAST_PERCENT));
+    owners.retain(|it| it.cost >= selection.cost_at_percent(MIN_PERCENT));
     owners.sort_by_key(|it| (Reverse(it.cost), it.function));
     owners.truncate(ROWS);
     owners

@@ -1,18 +1,18 @@
-//! What a function means to the reader of a summary.
+//! Classifies functions for the summary.
 
 use crate::Selection;
 use crate::model::{FunctionKey, Site};
 
-/// How the names of the C library's functions above every `main` and every thread begin.
+/// Name prefixes of the C library functions above every `main` and every thread.
 const START_UP: [&str; 5] = ["_start", "__libc_start", "__clone", "clone", "start_thread"];
-/// Parts of the names of the last function of a language's start-up, which then calls the program.
+/// Substrings of the names of each language's last start-up function, which calls the program.
 const LAST_OF_START_UP: [&str; 4] = [
     "__rust_begin_short_backtrace",
     "execute_native_thread_routine",
     "runtime.goexit",
     "runtime.main",
 ];
-/// How the names of the functions begin that every entry into the kernel passes.
+/// Name prefixes of the kernel's entry functions.
 const KERNEL_ENTRY: [&str; 5] = ["entry_", "asm_", "exc_", "do_syscall_", "x64_sys_call"];
 
 /// What a function is.
@@ -24,14 +24,14 @@ pub(super) enum Role {
     Helper,
     /// One without a name.
     Unnamed,
-    /// It lies above every `main` or thread, or every entry into the kernel.
+    /// A start-up frame above every `main` or thread, or a kernel entry frame.
     StartUp,
-    /// The same, and so do all of its callers.
+    /// A start-up frame whose callers are all start-up frames too.
     LastOfStartUp,
-    /// An interpreter's or a virtual machine's, in a recording that has the code which that runs.
-    Engine,
+    /// Part of an interpreter or virtual machine, in a recording that also has its managed frames.
+    Runtime,
     Kernel,
-    /// No function, such as `[lost]`.
+    /// A pseudo-frame, such as `[lost]`.
     Entry,
 }
 
@@ -43,27 +43,28 @@ impl Selection<'_> {
         for site in &code.sites {
             *is_wrapper[site.function as usize].get_or_insert(true) &= site.is_wrapper;
         }
-        let role = |(key, is_engine): (FunctionKey, bool)| {
+        let role = |(key, is_runtime): (FunctionKey, bool)| {
             let function = code.function(key);
             let name = &*function.name;
-            let starts = |prefixes: &[&str]| prefixes.iter().any(|it| name.starts_with(it));
+            let starts_with_any =
+                |prefixes: &[&str]| prefixes.iter().any(|it| name.starts_with(it));
             match code.in_kernel(key) {
                 _ if function.module.is_none() || code.class(key).is_some() => Role::Entry,
-                true if starts(&KERNEL_ENTRY) => Role::StartUp,
+                true if starts_with_any(&KERNEL_ENTRY) => Role::StartUp,
                 true => Role::Kernel,
-                _ if is_engine => Role::Engine,
+                _ if is_runtime => Role::Runtime,
                 _ if !function.named => Role::Unnamed,
                 _ if LAST_OF_START_UP.iter().any(|it| name.contains(it)) => Role::LastOfStartUp,
-                _ if code.is_system(key) && starts(&START_UP) => Role::StartUp,
+                _ if code.is_system(key) && starts_with_any(&START_UP) => Role::StartUp,
                 _ if code.is_system(key) || name.ends_with("@plt") => Role::Helper,
                 _ if is_wrapper[key as usize] == Some(true) => Role::Helper,
                 _ => Role::Own,
             }
         };
-        (0..).zip(code.engine_functions()).map(role).collect()
+        (0..).zip(code.runtime_functions()).map(role).collect()
     }
 
-    /// For each node of its stacks, the function of the innermost site on the way there that passes a test.
+    /// For each node, the function of the innermost site on its stack that passes `test`.
     pub(super) fn innermost(&self, test: impl Fn(&Site) -> bool) -> Vec<Option<FunctionKey>> {
         let mut found = vec![None; self.stacks.links.len()];
         for node in self.stacks.nodes() {

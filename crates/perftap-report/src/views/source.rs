@@ -6,14 +6,14 @@ use perftap_format::{FileId, SourceFile};
 
 use super::listing::abridge;
 use super::{Detail, remedies, target};
-use crate::model::{FunctionKey, starts};
+use crate::model::{FunctionKey, starts_with_any};
 use crate::query::Cost;
 use crate::table::Rows;
 use crate::{Cell, Layout, Report, Selection};
 
 /// Where source files come from.
 pub trait Sources {
-    /// The files that may be the one that had this path at the time of the build, the likeliest first.
+    /// Candidate files for a build-time source path, most likely first.
     fn candidates(&self, path: &str) -> Vec<SourceText>;
 }
 
@@ -30,7 +30,8 @@ pub struct SourceText {
 /// Lines shown after the last one with cost: the recording does not say where a function ends.
 const LINES_AFTER: u32 = 3;
 
-/// How Node and Python begin the names of their built-in modules, and compilers those of generated code.
+/// Prefixes of the source names of Node's and Python's built-in modules, and of compiler-generated
+/// code.
 const BUILT_IN_SOURCES: [&str; 2] = ["node:", "<"];
 
 #[derive(Default)]
@@ -43,7 +44,8 @@ struct Row {
     changed: bool,
 }
 
-/// The lines of functions that share a name. A line's inclusive cost holds its calls, inlined or not.
+/// The lines of functions that share a name. A line's inclusive cost holds its calls, inlined or
+/// not.
 pub fn source<'p>(
     selection: &Selection<'p>,
     functions: &[FunctionKey],
@@ -52,7 +54,7 @@ pub fn source<'p>(
 ) -> Report<'p> {
     let code = selection.code();
     let wanted: rustc_hash::FxHashSet<_> = functions.iter().collect();
-    let costs = selection.stacks.tally(|node| {
+    let costs = selection.stacks.aggregate(|node| {
         let site = selection.site(node);
         let line = site.at.filter(|at| at.line > 0).map(|at| (at.file, at.line));
         wanted.contains(&site.function).then_some(line)
@@ -123,10 +125,11 @@ fn fetch(
         None => built > 0 && text.modified > built,
     };
     let candidates = sources.candidates(&file.path);
-    // Only a checksum can prefer a later candidate: an older file may be any namesake.
+    // Prefer a later candidate only if its checksum matches: an older file may just have the same
+    // name.
     let intact = candidates.iter().find(|text| file.md5.is_some() && !is_changed(text));
     let Some(text) = intact.or(candidates.first()) else {
-        notes.push(match starts(&file.path, &BUILT_IN_SOURCES) {
+        notes.push(match starts_with_any(&file.path, &BUILT_IN_SOURCES) {
             true => format!("{} is built into its runtime, and is no file.", file.path),
             false => format!(
                 "{} was not found. --source-path DIR says where its tree is now.",

@@ -1,4 +1,4 @@
-//! The first thing to read: the hot path, the top functions and threads, and advice.
+//! The summary view: the hot path, the top functions and threads, and advice.
 
 use std::cmp::Reverse;
 
@@ -14,8 +14,8 @@ use crate::{Metric, Report, Selection};
 
 const TOP_FUNCTIONS: usize = 10;
 const TOP_THREADS: usize = 5;
-/// A person is shown no function that costs less than this percentage itself.
-const LEAST_PERCENT: f64 = 0.1;
+/// Brief output omits functions whose self cost is below this percentage.
+const MIN_PERCENT: f64 = 0.1;
 
 /// The summary.
 pub fn summary<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
@@ -23,7 +23,7 @@ pub fn summary<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     if metric.is_timed() {
         return super::concurrency::summary(selection, detail);
     }
-    let least = selection.share(detail.min_percent).max(1);
+    let min_cost = selection.cost_at_percent(detail.min_percent).max(1);
     let (roles, mut functions) = (selection.roles(), selection.by_site(|site| site.function));
     let advice = advice::about(selection, &functions);
     let is_managed = metric.is_of_heap() && selection.profile.has_managed_heap();
@@ -31,9 +31,11 @@ pub fn summary<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let own = functions.iter().filter(|it| it.1.own > 0 && roles[it.0 as usize] == Role::Own);
     let hottest = owners.iter().map(|it| it.function).chain(own.map(|it| it.0)).next();
 
-    let least_own = if detail.brief { least.max(selection.share(LEAST_PERCENT)) } else { least };
-    let most = if detail.brief && !owners.is_empty() { TOP_FUNCTIONS / 2 } else { TOP_FUNCTIONS };
-    let by_own = functions.iter().filter(|row| row.1.own >= least_own).take(most).copied();
+    let min_self_cost =
+        if detail.brief { min_cost.max(selection.cost_at_percent(MIN_PERCENT)) } else { min_cost };
+    let max_rows =
+        if detail.brief && !owners.is_empty() { TOP_FUNCTIONS / 2 } else { TOP_FUNCTIONS };
+    let by_own = functions.iter().filter(|row| row.1.own >= min_self_cost).take(max_rows).copied();
     let by_own = match is_managed {
         true => super::memory::top_sites(selection, detail, TOP_FUNCTIONS),
         false => function_table(selection, by_own.collect()),
@@ -46,7 +48,7 @@ pub fn summary<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     };
 
     let path = HotPath::new(selection, &roles);
-    functions.retain(|row| row.1.total >= least);
+    functions.retain(|row| row.1.total >= min_cost);
     if detail.brief {
         path.keep_side_branches(&mut functions);
     }
@@ -59,7 +61,7 @@ pub fn summary<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
         by_own.titled("top_self", own_title),
         function_table(selection, functions)
             .titled("top_total", "Costliest calls off the hot path"),
-        thread_table(selection, least, TOP_THREADS).titled("threads", "Threads"),
+        thread_table(selection, min_cost, TOP_THREADS).titled("threads", "Threads"),
     ];
     if metric.is_of_heap() {
         tables.splice(..0, super::memory::overview(selection, detail));

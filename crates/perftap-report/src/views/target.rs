@@ -1,4 +1,4 @@
-//! Finds the function that a user means.
+//! Resolves a function name given by the user.
 
 use anyhow::{Context, Result, bail};
 use perftap_format::FOLDED_SEPARATOR;
@@ -11,18 +11,20 @@ use crate::render::short_name;
 /// How many candidates an error lists.
 const LISTED: usize = 8;
 
-/// The functions with cost that `wish` names, the costliest first; without a wish, the one that
-/// does the most work itself outside the kernel, or the program's own that waits longest.
+/// The functions with cost that match `query`, costliest first. Without a query, returns the
+/// function with the most self cost outside the kernel, or the program's function that waits
+/// longest.
 ///
-/// A wish is a whole name, a name without its arguments or scope, or a part of only one name. It may
-/// end in `@MODULE` or `@FILE`. Namesakes and overloads are all returned.
-pub fn find_functions(selection: &Selection, wish: Option<&str>) -> Result<Vec<FunctionKey>> {
+/// A query is a full name, a name without its arguments or scope, or a substring that matches only
+/// one name. It may end in `@MODULE` or `@FILE`. Overloads and other functions of the same name are
+/// all returned.
+pub fn find_functions(selection: &Selection, query: Option<&str>) -> Result<Vec<FunctionKey>> {
     let code = selection.code();
     let mut rows = selection.by_site(|site| site.function);
-    let Some(wish) = wish else {
+    let Some(query) = query else {
         let is_code =
             |&key: &FunctionKey| code.module_of(key).is_some() && !code.is_wait_label(key);
-        // The kernel's functions come last: the reader has neither their source nor a say in them.
+        // Kernel functions come last: the user has no source for them and cannot change them.
         let functions = rows.iter().filter(|row| row.1.own > 0).map(|row| row.0).filter(is_code);
         let hottest = longest_waiter(selection)
             .or_else(|| functions.min_by_key(|&key| code.in_kernel(key)))
@@ -31,29 +33,31 @@ pub fn find_functions(selection: &Selection, wish: Option<&str>) -> Result<Vec<F
     };
     rows.sort_by_key(|row| std::cmp::Reverse(row.1.total));
     let keys: Vec<_> = rows.into_iter().map(|row| row.0).collect();
-    let is_exact = |&key: &FunctionKey| code.function(key).qualified_name.as_deref() == Some(wish);
+    let is_exact = |&key: &FunctionKey| code.function(key).qualified_name.as_deref() == Some(query);
     let mut found: Vec<_> = keys.iter().copied().filter(is_exact).collect();
     if found.is_empty() {
-        found = best_matches(code, keys.iter().copied(), wish);
+        found = best_matches(code, keys.iter().copied(), query);
     }
     // Both a name and a path may have an `@` of their own.
-    for (at, _) in wish.match_indices('@') {
+    for (at, _) in query.match_indices('@') {
         if found.is_empty() {
             let there =
-                keys.iter().copied().filter(|&key| code.is_defined_in(key, &wish[at + 1..]));
-            found = best_matches(code, there, &wish[..at]);
+                keys.iter().copied().filter(|&key| code.is_defined_in(key, &query[at + 1..]));
+            found = best_matches(code, there, &query[..at]);
         }
     }
     let mut names: Vec<_> = found.iter().map(|&key| bare_name(&code.function(key).name)).collect();
     let mut seen = rustc_hash::FxHashSet::default();
     names.retain(|name| seen.insert(name.clone()));
     match names.len() {
-        0 => bail!("no function `{wish}` has samples here; `--view functions` lists those that do"),
+        0 => {
+            bail!("no function `{query}` has samples here; `--view functions` lists those that do")
+        }
         1 => Ok(found),
         count => {
             let line = |name: &String| format!("\n  {}", printable(name));
             let list: String = names.iter().take(LISTED).map(line).collect();
-            bail!("`{wish}` matches {count} functions; name one of them:{list}")
+            bail!("`{query}` matches {count} functions; name one of them:{list}")
         }
     }
 }
@@ -66,16 +70,18 @@ pub(super) fn bare_name(name: &str) -> String {
 fn best_matches(
     code: &Code,
     keys: impl Iterator<Item = FunctionKey> + Clone,
-    wish: &str,
+    query: &str,
 ) -> Vec<FunctionKey> {
-    let (bare_wish, lower_wish) = (bare_name(wish), wish.to_lowercase());
+    let (bare_query, lower_query) = (bare_name(query), query.to_lowercase());
     let tests: [&dyn Fn(&str) -> bool; 4] = [
-        &|name| name == wish,
-        &|name| bare_name(name) == bare_wish,
+        &|name| name == query,
+        &|name| bare_name(name) == bare_query,
         &|name| {
-            bare_name(name).strip_suffix(&bare_wish).is_some_and(|it| it.ends_with([':', '.', ' ']))
+            bare_name(name)
+                .strip_suffix(&bare_query)
+                .is_some_and(|it| it.ends_with([':', '.', ' ']))
         },
-        &|name| name.to_lowercase().contains(&lower_wish),
+        &|name| name.to_lowercase().contains(&lower_query),
     ];
     let passing = |test: &&dyn Fn(&str) -> bool| -> Vec<_> {
         let passes = |name: &str| test(name) || name.split(FOLDED_SEPARATOR).any(test);
@@ -109,7 +115,7 @@ pub(super) fn title(code: &Code, keys: &[FunctionKey]) -> String {
     }
 }
 
-/// What `--function` takes to select one function and none of these others, as far as anything does.
+/// The `--function` argument that selects this function and none of `others`, where possible.
 pub(super) fn selector(code: &Code, key: FunctionKey, others: &[FunctionKey]) -> String {
     let function = code.function(key);
     let is_twin = |&other: &FunctionKey| {
@@ -135,7 +141,8 @@ pub(super) fn how_to_choose(code: &Code, keys: &[FunctionKey]) -> Option<String>
     })
 }
 
-/// The own cost of waits lies in their labels, which have no source and no callees.
+/// The function that waits longest. The self cost of waits is on their labels, which have no source
+/// and no callees.
 fn longest_waiter(selection: &Selection) -> Option<FunctionKey> {
     let metric = Some(selection.metric).filter(|metric| metric.is_timed())?;
     let waiters = selection.waits_by(|_, _, wait, idle| {

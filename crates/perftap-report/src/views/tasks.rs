@@ -16,10 +16,10 @@ pub(super) struct Row<Id> {
     samples: u64,
 }
 
-/// The costliest first. Those below `least` or past the first `most` are pooled.
-fn ranked<Id>(mut rows: Vec<Row<Id>>, least: u64, most: usize) -> Vec<Row<Id>> {
+/// Sorts by descending cost. Rows below `min_cost` or after the first `max_rows` are pooled.
+fn ranked<Id>(mut rows: Vec<Row<Id>>, min_cost: u64, max_rows: usize) -> Vec<Row<Id>> {
     rows.sort_by_key(|row| Reverse(row.cost));
-    let rest = rows.split_off(rows.partition_point(|row| row.cost >= least).min(most));
+    let rest = rows.split_off(rows.partition_point(|row| row.cost >= min_cost).min(max_rows));
     let cost = rest.iter().map(|row| row.cost).sum();
     if cost > 0 {
         rows.push(Row { id: None, cost, samples: rest.iter().map(|row| row.samples).sum() });
@@ -52,11 +52,15 @@ fn thread_rows(selection: &Selection) -> impl Iterator<Item = Row<ThreadId>> {
         .map(|(id, &(cost, samples))| Row { id: Some(id), cost, samples })
 }
 
-pub(super) fn thread_table<'p>(selection: &Selection<'p>, least: u64, most: usize) -> Table<'p> {
+pub(super) fn thread_table<'p>(
+    selection: &Selection<'p>,
+    min_cost: u64,
+    max_rows: usize,
+) -> Table<'p> {
     let profile = selection.profile;
     let thread = |row: &Row<ThreadId>| row.id.map(|id| &profile.threads[id.index()]);
     let process = |row: &Row<ThreadId>| row.id.map(|id| profile.process_of(id));
-    cost_columns(selection, ranked(thread_rows(selection).collect(), least, most))
+    cost_columns(selection, ranked(thread_rows(selection).collect(), min_cost, max_rows))
         .column("pid", "PID", move |row| process(row).map(|it| Cell::id(it.pid)))
         .column("tid", "TID", move |row| thread(row).map(|it| Cell::id(it.tid)))
         .column("process", "Process", move |row| process(row).map(|it| &*it.name))
@@ -66,8 +70,8 @@ pub(super) fn thread_table<'p>(selection: &Selection<'p>, least: u64, most: usiz
         .table()
 }
 
-/// The cost of each program name, such as those of a build; nothing, where one has nearly all of it.
-pub(super) fn program_table<'p>(selection: &Selection<'p>, most: usize) -> Table<'p> {
+/// The cost by program name, for example in a build. Empty if one program has nearly all the cost.
+pub(super) fn program_table<'p>(selection: &Selection<'p>, max_rows: usize) -> Table<'p> {
     const NEARLY_ALL_PERCENT: f64 = 95.0;
     let (profile, programs) = (selection.profile, selection.programs());
     let row = |&id| Row { id: Some(ProcessId(id)), cost: 0, samples: 0 };
@@ -76,11 +80,11 @@ pub(super) fn program_table<'p>(selection: &Selection<'p>, most: usize) -> Table
         let row = &mut rows[programs[thread.process.index()] as usize];
         (row.cost, row.samples) = (row.cost + cost, row.samples + samples);
     }
-    if rows.iter().any(|row| row.cost >= selection.share(NEARLY_ALL_PERCENT)) {
+    if rows.iter().any(|row| row.cost >= selection.cost_at_percent(NEARLY_ALL_PERCENT)) {
         rows.clear();
     }
     let name = |id: ProcessId| profile.processes[id.index()].label();
-    cost_columns(selection, ranked(rows, 1, most))
+    cost_columns(selection, ranked(rows, 1, max_rows))
         .column("name", "Program", move |row| row.id.map_or(Entry::Other.name(), name))
         .table()
 }
@@ -89,7 +93,7 @@ pub(super) fn program_table<'p>(selection: &Selection<'p>, most: usize) -> Table
 pub fn threads<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let table = match selection.metric.is_timed() {
         true => super::concurrency::state_table(selection, detail, usize::MAX),
-        false => thread_table(selection, selection.share(detail.min_percent), usize::MAX),
+        false => thread_table(selection, selection.cost_at_percent(detail.min_percent), usize::MAX),
     };
     Report::new("threads", selection, vec![table])
 }
@@ -108,7 +112,7 @@ pub fn processes<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     }
     rows.retain(|row| row.id.is_some_and(|id| selection.scope.has_process(id)));
     let process = |row: &Row<ProcessId>| row.id.map(|id| &profile.processes[id.index()]);
-    let rows = ranked(rows, selection.share(detail.min_percent), usize::MAX);
+    let rows = ranked(rows, selection.cost_at_percent(detail.min_percent), usize::MAX);
     let table = cost_columns(selection, rows)
         .column("pid", "PID", move |row| process(row).map(|it| Cell::id(it.pid)))
         .column("parent_pid", "Parent", move |row| process(row).map(|it| Cell::id(it.parent_pid)))

@@ -8,19 +8,19 @@ use rustc_hash::FxHashMap;
 use crate::table::Rows;
 use crate::{Cell, Layout, Profile, Report, Selection};
 
-/// A mark, a span, a pause, or a collection of garbage.
-pub(crate) struct Moment<'p> {
+/// A mark, a span, a pause, or a garbage collection.
+pub(crate) struct TimelineMarker<'p> {
     pub(crate) kind: &'static str,
     pub(crate) start: Nanos,
     /// `None` for a mark.
     pub(crate) end: Option<Nanos>,
     pub(crate) id: Option<i64>,
-    /// Whose it is; `None` for the session's.
+    /// The task that it belongs to; `None` for the whole session.
     pub(crate) task: Option<Task>,
     pub(crate) text: &'p str,
 }
 
-impl Moment<'_> {
+impl TimelineMarker<'_> {
     pub(crate) fn thread(&self) -> Option<ThreadId> {
         match self.task? {
             Task::Thread(thread) => Some(thread),
@@ -35,7 +35,7 @@ impl Moment<'_> {
         }
     }
 
-    /// Its text, or else what it is.
+    /// Its text, or else its kind and ID.
     pub(crate) fn label(&self) -> String {
         match (self.text, self.id) {
             ("", Some(id)) => format!("{} {id}", self.kind),
@@ -46,10 +46,11 @@ impl Moment<'_> {
 }
 
 impl<'p> Selection<'p> {
-    /// The marks, spans and pauses that touch the chosen time and tasks, in order of their start.
-    pub(crate) fn moments(&self) -> Vec<Moment<'p>> {
+    /// The marks, spans and pauses that touch the selected time range and tasks, in order of their
+    /// start.
+    pub(crate) fn timeline_markers(&self) -> Vec<TimelineMarker<'p>> {
         let (profile, scope) = (self.profile, &self.scope);
-        let marks = profile.marks.iter().map(|mark| Moment {
+        let marks = profile.marks.iter().map(|mark| TimelineMarker {
             kind: "mark",
             start: mark.time,
             end: None,
@@ -57,7 +58,7 @@ impl<'p> Selection<'p> {
             task: mark.thread.map(Task::Thread),
             text: &mark.text,
         });
-        let spans = profile.spans.iter().map(|span| Moment {
+        let spans = profile.spans.iter().map(|span| TimelineMarker {
             kind: "span",
             start: span.start,
             end: Some(span.end),
@@ -65,23 +66,23 @@ impl<'p> Selection<'p> {
             task: Some(Task::Thread(span.thread)),
             text: &span.text,
         });
-        let mut moments: Vec<_> = pauses(profile).into_iter().chain(marks).chain(spans).collect();
-        moments.extend(self.collections().flat_map(|(process, it)| collection(process, it)));
-        moments.retain(|moment| {
-            let in_time = match moment.end {
-                Some(end) => scope.overlaps(moment.start, end),
+        let mut markers: Vec<_> = pauses(profile).into_iter().chain(marks).chain(spans).collect();
+        markers.extend(self.collections().flat_map(|(process, it)| collection(process, it)));
+        markers.retain(|marker| {
+            let in_time = match marker.end {
+                Some(end) => scope.overlaps(marker.start, end),
                 // The mark that ends the range belongs to it.
-                None => (scope.from..=scope.to).contains(&moment.start),
+                None => (scope.from..=scope.to).contains(&marker.start),
             };
             in_time
-                && moment.thread().is_none_or(|thread| scope.has_thread(thread))
-                && moment.process(profile).is_none_or(|process| scope.has_process(process))
+                && marker.thread().is_none_or(|thread| scope.has_thread(thread))
+                && marker.process(profile).is_none_or(|process| scope.has_process(process))
         });
-        moments.sort_by_key(|moment| moment.start);
-        moments
+        markers.sort_by_key(|marker| marker.start);
+        markers
     }
 
-    /// The logged events of the chosen time and threads.
+    /// The logged events of the selected time range and threads.
     pub(crate) fn logged_events(&self) -> impl Iterator<Item = &'p LoggedEvent> {
         let scope = &self.scope;
         self.profile
@@ -91,11 +92,18 @@ impl<'p> Selection<'p> {
     }
 }
 
-/// A blocking collection is its own pause. The pauses of a background one follow it.
-fn collection(process: ProcessId, it: &Collection) -> impl Iterator<Item = Moment<'_>> {
+/// A blocking collection is a single pause. A background collection is followed by markers for its
+/// pauses.
+fn collection(process: ProcessId, it: &Collection) -> impl Iterator<Item = TimelineMarker<'_>> {
     let (id, task) = (Some(it.number.into()), Some(Task::Process(process)));
-    let moment =
-        move |kind, (start, end), text| Moment { kind, start, end: Some(end), id, task, text };
+    let marker = move |kind, (start, end), text| TimelineMarker {
+        kind,
+        start,
+        end: Some(end),
+        id,
+        task,
+        text,
+    };
     let text = match it.generation {
         _ if it.is_background => "GC in background",
         Generation::Zero => "GC pause, gen 0",
@@ -104,13 +112,14 @@ fn collection(process: ProcessId, it: &Collection) -> impl Iterator<Item = Momen
     };
     let pauses = it.pauses.iter().filter(|_| it.is_background);
     let pauses =
-        pauses.map(move |&pause| moment("collection-pause", pause, "GC pause, background"));
-    std::iter::once(moment("collection", (it.start, it.end), text)).chain(pauses)
+        pauses.map(move |&pause| marker("collection-pause", pause, "GC pause, background"));
+    std::iter::once(marker("collection", (it.start, it.end), text)).chain(pauses)
 }
 
-/// The periods in which each level was off. One that was never ended lasts as long as its task.
-fn pauses(profile: &Profile) -> Vec<Moment<'static>> {
-    let mut pauses: Vec<Moment> = Vec::new();
+/// The periods in which collection was paused for the session, a process or a thread. A pause that
+/// was never resumed lasts until its task ends.
+fn pauses(profile: &Profile) -> Vec<TimelineMarker<'static>> {
+    let mut pauses: Vec<TimelineMarker> = Vec::new();
     let mut open = FxHashMap::<_, usize>::default();
     for switch in &profile.switches {
         if !switch.on {
@@ -123,7 +132,7 @@ fn pauses(profile: &Profile) -> Vec<Moment<'static>> {
                 });
                 let (start, task) = (switch.time, switch.task);
                 let end = Some(exit.unwrap_or(profile.duration).max(start));
-                pauses.push(Moment { kind: "pause", start, end, id: None, task, text: "" });
+                pauses.push(TimelineMarker { kind: "pause", start, end, id: None, task, text: "" });
                 pauses.len() - 1
             });
         } else if let Some(index) = open.remove(&switch.task) {
@@ -136,7 +145,7 @@ fn pauses(profile: &Profile) -> Vec<Moment<'static>> {
 /// The marks, spans, pauses and collections.
 pub fn marks<'p>(selection: &Selection<'p>) -> Report<'p> {
     let profile = selection.profile;
-    let table = Rows::new(selection.moments())
+    let table = Rows::new(selection.timeline_markers())
         .column("time_ns", "Time (s)", |row| Cell::Time(row.start))
         .column("duration_ns", "Length", |row| row.end.map(|end| Cell::Duration(end - row.start)))
         .column("kind", "Kind", |row| row.kind)
@@ -146,7 +155,7 @@ pub fn marks<'p>(selection: &Selection<'p>) -> Report<'p> {
         })
         .column("tid", "TID", |row| Some(Cell::id(profile.threads[row.thread()?.index()].tid)))
         .column("text", "Text", |row| row.text);
-    or_else(
+    advise_if_empty(
         Report::new("marks", selection, vec![table.table()]),
         "marks",
         "`perftap mark TEXT` sets one",
@@ -163,7 +172,7 @@ pub fn events<'p>(selection: &Selection<'p>) -> Report<'p> {
         .hidden("thread", |event| &*profile.threads[event.thread.index()].name)
         .column("name", "Event", |event| &*profile.event_types[event.kind.index()].name)
         .laid_out(Layout::Code, "fields", "Fields", |event| fields(profile, event));
-    or_else(
+    advise_if_empty(
         Report::new("events", selection, vec![table.table()]),
         "events",
         "--log-events records them",
@@ -183,8 +192,8 @@ pub(crate) fn fields(profile: &Profile, event: &LoggedEvent) -> String {
     names.iter().zip(&event.values).map(field).collect::<Vec<_>>().join(" ")
 }
 
-/// Has a report without rows say so, and how to get some.
-pub(super) fn or_else<'p>(mut report: Report<'p>, what: &str, remedy: &str) -> Report<'p> {
+/// If the report has no rows, adds advice on how to record some.
+pub(super) fn advise_if_empty<'p>(mut report: Report<'p>, what: &str, remedy: &str) -> Report<'p> {
     if report.tables.iter().all(|table| table.rows == 0) {
         report.advice.push(format!("There are no {what} here; {remedy}."));
     }

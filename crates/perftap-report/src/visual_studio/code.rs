@@ -163,18 +163,18 @@ impl<'s, 'p> Sites<'s, 'p> {
     }
 
     /// A row for each process and each key of a site and its node, which `row` fills in.
-    fn tally<K: Copy + Ord + Hash>(
+    fn aggregate<K: Copy + Ord + Hash>(
         &self,
         key: impl Fn(&Site, u32) -> Option<K>,
         row: impl Fn(K) -> Row,
     ) -> Vec<Row> {
         let key = |node| Some((self.processes[node as usize], key(self.site(node)?, node)?));
         let row = |((process, key), cost)| Row { process, cost, ..row(key) };
-        self.tree.tally(key).into_iter().map(row).collect()
+        self.tree.aggregate(key).into_iter().map(row).collect()
     }
 
     fn functions(&self) -> Vec<Row> {
-        let mut rows = self.tally(|site, _| Some(site.function), row_of);
+        let mut rows = self.aggregate(|site, _| Some(site.function), row_of);
         rows.sort_by_key(|row| Reverse(row.cost.total));
         rows
     }
@@ -191,7 +191,7 @@ pub(super) fn functions<'p>(selection: &Selection<'p>) -> Table<'p> {
 
 pub(super) fn callers<'p>(selection: &Selection<'p>) -> Table<'p> {
     let sites = Sites::new(selection);
-    let mut calls = sites.tally(
+    let mut calls = sites.aggregate(
         |site, node| Some((sites.site(sites.tree.parent(node))?.function, site.function)),
         |(caller, callee)| Row { relation: ("Callee", caller), ..row_of(callee) },
     );
@@ -250,16 +250,16 @@ pub(super) fn calltree<'p>(selection: &Selection<'p>) -> Table<'p> {
     table(selection, "CallTree", rows, &[&[LEVEL, NAME], &SAMPLES, &[MODULE]], &TREE_EXTRAS)
 }
 
-/// For each module, one of its functions: any can stand for it.
-pub(super) fn module_members(selection: &Selection) -> FxHashMap<ModuleKey, FunctionKey> {
+/// For each module, an arbitrary one of its functions to represent it.
+pub(super) fn module_representatives(selection: &Selection) -> FxHashMap<ModuleKey, FunctionKey> {
     let keys = 0..selection.code().functions.len() as u32;
     keys.map(|key| (module_key(selection.code(), key), key)).collect()
 }
 
 pub(super) fn modules<'p>(selection: &Selection<'p>) -> Table<'p> {
-    let (code, members) = (selection.code(), module_members(selection));
+    let (code, members) = (selection.code(), module_representatives(selection));
     let rows = Sites::new(selection)
-        .tally(|site, _| Some(module_key(code, site.function)), |key| row_of(members[&key]));
+        .aggregate(|site, _| Some(module_key(code, site.function)), |key| row_of(members[&key]));
     table(selection, "Module", rows, &[&[MODULE_OR_ENTRY], &SAMPLES, &OWNER], &[])
 }
 
@@ -267,7 +267,7 @@ pub(super) fn modules<'p>(selection: &Selection<'p>) -> Table<'p> {
 fn place_rows(selection: &Selection, by_address: bool) -> Vec<Row> {
     let sites = Sites::new(selection);
     let is_sampled = |node| sites.tree.cost(node).own > 0;
-    sites.tally(
+    sites.aggregate(
         |site, node| {
             is_sampled(node).then(|| (line_key(site), site.address.filter(|_| by_address)))
         },

@@ -1,4 +1,4 @@
-//! The report on contention: each resource roots a tree of the paths that waited on it.
+//! The contention report: for each resource, a tree of the call paths that waited on it.
 
 use perftap_format::ResourceId;
 

@@ -6,7 +6,7 @@ use crate::render::escape::{Quotes, write_cell};
 use crate::render::{write_attribute, write_plain};
 use crate::{Cell, Layout, Table};
 
-/// Writes a number as Visual Studio spells it. Times are milliseconds.
+/// Writes a number in Visual Studio's format. Times are in milliseconds.
 fn write_number(cell: &Cell, out: &mut impl Write) -> io::Result<()> {
     match *cell {
         Cell::Percent(share) => {
@@ -23,7 +23,7 @@ fn write_number(cell: &Cell, out: &mut impl Write) -> io::Result<()> {
     }
 }
 
-/// Writes a number with a point before its last digits. Formatting floats is many times slower.
+/// Writes a fixed-point number with `DECIMALS` decimals. Formatting floats is many times slower.
 fn write_fixed<const DECIMALS: usize>(mut number: u64, out: &mut impl Write) -> io::Result<()> {
     let mut fraction = [b'0'; DECIMALS];
     for digit in fraction.iter_mut().rev() {

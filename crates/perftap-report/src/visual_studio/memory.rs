@@ -1,24 +1,27 @@
-//! The reports on memory. Native code has no types, so there classes of sizes stand in for them, and
-//! the fates of blocks for the collector's generations.
+//! The memory reports. Native code has no types or GC generations, so size classes replace types
+//! and lifetime classes replace generations.
 
 use std::collections::BTreeMap;
 
-use crate::memory::{Fate, Life, SizeClass};
+use crate::memory::{Allocation, LifetimeClass, SizeClass};
 use crate::model::Code;
 use crate::query::{Branch, Cost};
 use crate::table::Rows;
-use crate::views::Usage;
+use crate::views::AllocationStats;
 use crate::{Cell, Selection, Table};
 
-/// For each generation, the fates that count in it.
-const GENERATIONS: [[Fate; 2]; 3] =
-    [[Fate::Gen0, Fate::Temporary], [Fate::Gen1, Fate::ShortLived], [Fate::Gen2, Fate::LongLived]];
+/// For each generation, the lifetime classes that are counted in it.
+const GENERATIONS: [[LifetimeClass; 2]; 3] = [
+    [LifetimeClass::Gen0, LifetimeClass::Temporary],
+    [LifetimeClass::Gen1, LifetimeClass::ShortLived],
+    [LifetimeClass::Gen2, LifetimeClass::LongLived],
+];
 
-/// Classes of sizes are numbered below this, and types from it on.
+/// Size classes are numbered below this value, and types from it upwards.
 const FIRST_TYPE: u32 = 100;
 
-fn class_of(selection: &Selection, life: &Life) -> u32 {
-    selection.class_of(life).map_or(SizeClass::of(life).0, |key| FIRST_TYPE + key)
+fn class_of(selection: &Selection, allocation: &Allocation) -> u32 {
+    selection.class_of(allocation).map_or(SizeClass::of(allocation).0, |key| FIRST_TYPE + key)
 }
 
 fn class_name(code: &Code, class: u32) -> String {
@@ -31,21 +34,22 @@ fn class_name(code: &Code, class: u32) -> String {
     }
 }
 
-fn collected(by_fate: &[u64], age: usize) -> Cell<'static> {
-    Cell::Count(GENERATIONS[age].iter().map(|&fate| by_fate[fate as usize]).sum())
+fn collected(by_lifetime: &[u64], age: usize) -> Cell<'static> {
+    Cell::Count(GENERATIONS[age].iter().map(|&lifetime| by_lifetime[lifetime as usize]).sum())
 }
 
-/// Each class roots a tree of the paths that allocated it.
+/// For each class, a tree of the call paths that allocated it.
 pub(super) fn types<'p>(selection: &Selection<'p>) -> Table<'p> {
-    let (code, mut sums) = (selection.code(), BTreeMap::<(u32, u32), Usage>::new());
-    selection.lives(|life, fate, node| {
-        sums.entry((class_of(selection, life), selection.allocator(node)))
+    let (code, mut sums) = (selection.code(), BTreeMap::<(u32, u32), AllocationStats>::new());
+    selection.for_each_allocation(|allocation, lifetime, node| {
+        sums.entry((class_of(selection, allocation), selection.allocator(node)))
             .or_default()
-            .add(life, fate)
+            .add(allocation, lifetime)
     });
     // The same paths in the same order, so both trees have the same nodes.
-    let [counts, bytes] = [Usage::count, Usage::total].map(|figure| {
-        let costs: Vec<_> = sums.iter().map(|(key, usage)| (key.0, key.1, figure(usage))).collect();
+    let [counts, bytes] = [AllocationStats::count, AllocationStats::total].map(|measure| {
+        let costs: Vec<_> =
+            sums.iter().map(|(key, stats)| (key.0, key.1, measure(stats))).collect();
         selection.stacks.regrouped(&costs, |site| code.site(site).function)
     });
     let (all_counts, all_bytes) = (counts.total[0], bytes.total[0]);
@@ -84,15 +88,19 @@ pub(super) fn types<'p>(selection: &Selection<'p>) -> Table<'p> {
     Table { key: "Type", ..rows.table() }
 }
 
-/// For each process and class, what became of its blocks.
-pub(super) fn lives<'p>(selection: &Selection<'p>) -> Table<'p> {
-    let (profile, mut sums) = (selection.profile, BTreeMap::<_, Usage>::new());
-    selection.lives(|life, fate, _| {
-        let process = profile.threads[life.thread.index()].process;
-        sums.entry((process, class_of(selection, life))).or_default().add(life, fate)
+/// The lifetimes of the blocks of each process and class.
+pub(super) fn lifetimes<'p>(selection: &Selection<'p>) -> Table<'p> {
+    let (profile, mut sums) = (selection.profile, BTreeMap::<_, AllocationStats>::new());
+    selection.for_each_allocation(|allocation, lifetime, _| {
+        let process = profile.threads[allocation.thread.index()].process;
+        sums.entry((process, class_of(selection, allocation)))
+            .or_default()
+            .add(allocation, lifetime)
     });
-    let (count, bytes) =
-        (sums.values().map(Usage::count).sum(), sums.values().map(Usage::total).sum());
+    let (count, bytes) = (
+        sums.values().map(AllocationStats::count).sum(),
+        sums.values().map(AllocationStats::total).sum(),
+    );
     let mut rows = Rows::new(sums.into_iter().collect())
         .column("ClassName", "Class Name", |row| class_name(&profile.code, row.0.1))
         .column("ProcessName", "Process Name", |row| profile.processes[row.0.0.index()].label())
@@ -108,7 +116,7 @@ pub(super) fn lives<'p>(selection: &Selection<'p>) -> Table<'p> {
     }
     rows = rows
         .column("InstancesAliveAtEnd", "Instances Alive At End", |row| {
-            Cell::Count(row.1.counts[Fate::Alive as usize])
+            Cell::Count(row.1.counts[LifetimeClass::Alive as usize])
         })
         .column("TotalBytesAllocated", "Total Bytes Allocated", |row| Cell::Count(row.1.total()))
         .column("TotalBytesPercent", "Total Bytes %", move |row| {
@@ -122,10 +130,10 @@ pub(super) fn lives<'p>(selection: &Selection<'p>) -> Table<'p> {
         .column(
             "LargeObjectHeapInstancesCollected",
             "Large Object Heap Instances Collected",
-            |row| Cell::Count(row.1.counts[Fate::Large as usize]),
+            |row| Cell::Count(row.1.counts[LifetimeClass::Large as usize]),
         )
         .column("LargeObjectHeapBytesCollected", "Large Object Heap Bytes Collected", |row| {
-            Cell::Count(row.1.bytes[Fate::Large as usize])
+            Cell::Count(row.1.bytes[LifetimeClass::Large as usize])
         });
     Table { key: "Life", ..rows.table() }
 }

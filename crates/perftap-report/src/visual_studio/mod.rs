@@ -20,13 +20,13 @@ use crate::{Cell, Profile, Selection, Table};
 
 /// One kind of report.
 pub struct Summary {
-    /// The names that `/summary` knows it by.
+    /// Its names in the `/summary` switch.
     pub types: &'static [&'static str],
     /// The end of its file's name.
     pub file: &'static str,
     /// Whether a recording has anything for it.
     pub applies: fn(&Profile) -> bool,
-    /// Makes it from a selection that counts samples, or in trace mode calls.
+    /// Builds the table from a selection that counts samples, or calls in trace mode.
     pub table: for<'p> fn(&Selection<'p>) -> Table<'p>,
 }
 
@@ -75,7 +75,10 @@ pub const SUMMARIES: [Summary; 19] = [
         ..always(&["Contention"], "ContentionSummary", contention::contention)
     },
     Summary { applies: Profile::is_memory, ..always(&["Type"], "TypeSummary", memory::types) },
-    Summary { applies: Profile::is_memory, ..always(&["Life"], "LifetimeSummary", memory::lives) },
+    Summary {
+        applies: Profile::is_memory,
+        ..always(&["Life"], "LifetimeSummary", memory::lifetimes)
+    },
 ];
 
 /// The value that a comparison compares.

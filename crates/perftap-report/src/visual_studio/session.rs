@@ -95,7 +95,7 @@ struct Mark<'p>(i64, &'p str, Nanos, Vec<Option<f64>>);
 
 fn mark_rows<'p>(selection: &Selection<'p>, mut rows: Vec<Mark<'p>>) -> Rows<'p, Mark<'p>> {
     let (from, to) = selection.period();
-    let marks = selection.moments().into_iter().filter(|moment| moment.end.is_none());
+    let marks = selection.timeline_markers().into_iter().filter(|marker| marker.end.is_none());
     rows.insert(0, Mark(0, "Start of Program", from, vec![]));
     rows.extend(marks.map(|mark| Mark(mark.id.unwrap_or(0), mark.text, mark.start, vec![])));
     rows.push(Mark(0, "End of Program", to, vec![]));

@@ -107,7 +107,7 @@ fn a_function_is_found_by_the_best_match_or_not_at_all() {
     it.run(thread, 3..4, "run_some helper@b.c:1");
     let profile = load(it.end(4));
     let selection = whole(&profile);
-    let find = |wish| views::find_functions(&selection, Some(wish));
+    let find = |query| views::find_functions(&selection, Some(query));
     assert_eq!(profile.code.function(find("run").unwrap()[0]).name, "a::run<int>(int)");
     assert_eq!([find("helper").unwrap().len(), find("helper@b.c").unwrap().len()], [2, 1]);
     assert!(find("run_").unwrap_err().to_string().ends_with("run_all\n  run_some"));

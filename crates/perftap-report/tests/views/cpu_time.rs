@@ -1,4 +1,4 @@
-//! The samples against the kernel's account of CPU time.
+//! Reconciliation of the samples with the kernel's CPU time accounting.
 
 use std::ops::Range;
 
@@ -63,7 +63,7 @@ fn missing_samples_warn_between_the_readings_around_them_and_nowhere_else() {
 }
 
 #[test]
-fn a_scheduler_tick_is_no_loss() {
+fn a_scheduler_tick_is_not_reported_as_loss() {
     assert_eq!(warnings(&during(&with_hole(300..309, false), 250, 500)), "");
 }
 

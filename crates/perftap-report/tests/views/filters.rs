@@ -14,7 +14,7 @@ fn words(text: &str) -> Vec<String> {
 }
 
 #[test]
-fn a_time_range_clips_gaps_and_the_kernels_account() {
+fn a_time_range_clips_gaps_and_kernel_cpu_time() {
     let profile = load(shop());
     let selection = select(&profile, &between("0.4s", "500 ms"));
     assert_eq!(folded(&selection), ["server;[lost] 10", "server;start;main;parse 100"]);

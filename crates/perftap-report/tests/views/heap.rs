@@ -1,4 +1,4 @@
-//! Who counts as having allocated a block.
+//! Attribution of blocks to allocation sites.
 
 use perftap_format::*;
 use perftap_report::{Profile, views};
@@ -6,8 +6,9 @@ use perftap_report::{Profile, views};
 use crate::recording::Recording;
 use crate::{ALL, load, rows, whole};
 
-/// A recording in which each stack has a live block of its size, and so many wrappers.
-pub fn heap(blocks: &[(&[&str], u64, u8)], has_judged_code: bool) -> Profile {
+/// A recording with one live block per entry, given as its stack, size and number of wrapper
+/// frames.
+pub fn heap(blocks: &[(&[&str], u64, u8)], has_wrapper_analysis: bool) -> Profile {
     let mut it = Recording::new();
     let [mode, collector, event] = ["memory", "agent", "allocation"].map(String::from);
     let weight = Weight::Events;
@@ -28,14 +29,14 @@ pub fn heap(blocks: &[(&[&str], u64, u8)], has_judged_code: bool) -> Profile {
         wrappers.0.push((stack, count));
     }
     it.writer.add(changes);
-    if has_judged_code {
+    if has_wrapper_analysis {
         it.writer.add(wrappers);
     }
     load(it.end(1))
 }
 
-fn sites(blocks: &[(&[&str], u64, u8)], has_judged_code: bool) -> Vec<String> {
-    let profile = heap(blocks, has_judged_code);
+fn sites(blocks: &[(&[&str], u64, u8)], has_wrapper_analysis: bool) -> Vec<String> {
+    let profile = heap(blocks, has_wrapper_analysis);
     rows(&views::growth(&whole(&profile), ALL).unwrap(), "function live_bytes")
 }
 
@@ -49,7 +50,7 @@ const BLOCKS: [(&[&str], u64, u8); 6] = [
 ];
 
 #[test]
-fn a_wrapper_is_no_site() {
+fn a_wrapper_is_not_an_allocation_site() {
     assert_eq!(
         sites(&BLOCKS, true),
         ["add_key 9", "plan 8", "sort 7", "alloc_node 6", "xmalloc 5"]
@@ -59,12 +60,12 @@ fn a_wrapper_is_no_site() {
 #[test]
 fn the_heap_over_time_tells_functions_of_one_name_apart() {
     let profile = heap(&[(&["f@net/util.c:1"], 9, 0), (&["f@disk/util.c:1"], 8, 0)], true);
-    let sites = whole(&profile).heap_course(1, 2).sites;
+    let sites = whole(&profile).heap_time_series(1, 2).sites;
     assert_eq!(sites[..2], ["f@net/util.c (util.c:1)", "f@disk/util.c (util.c:1)"]);
 }
 
 #[test]
-fn in_an_older_recording_the_sizes_tell_a_wrapper() {
+fn older_recordings_infer_wrappers_from_sizes() {
     let blocks: [(&[&str], _, _); 4] = [
         (&["main", "add_key", "get"], 9, 0),
         (&["main", "plan", "get"], 8, 0),

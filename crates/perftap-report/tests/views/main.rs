@@ -53,7 +53,7 @@ fn json(report: &Report) -> Value {
     serde_json::from_slice(&bytes).unwrap()
 }
 
-/// Some columns of each row of a table, between spaces, with costs and times in milliseconds.
+/// The given columns of each table row, space-separated, with costs and times in milliseconds.
 fn table(report: &Report, key: &str, columns: &str) -> Vec<String> {
     let cell = |row: &Value, column: &str| match row.get(column).expect(column) {
         Value::Null => "-".into(),

@@ -7,7 +7,7 @@ use crate::recording::{MS, Recording, shop};
 use crate::{ALL, folded, load, rows, whole};
 
 #[test]
-fn namesakes_merge_unless_their_files_differ() {
+fn functions_of_one_name_merge_unless_their_files_differ() {
     let mut it = Recording::new();
     let thread = it.app();
     it.run(thread, 0..8, "helper@a.c:1");
@@ -119,7 +119,7 @@ fn a_failure_of_the_input_is_an_error() {
 }
 
 #[test]
-fn json_spells_out_the_delete_character() {
+fn json_escapes_the_delete_character() {
     let mut it = Recording::new();
     let thread = it.app();
     it.run(thread, 0..1, "a\x7fb");

@@ -26,7 +26,7 @@ const CALLS: [&str; 8] = [
 ];
 const LENGTH: u64 = 100;
 
-/// A sample, as the test knows it.
+/// The ground truth for one sample.
 struct Truth {
     millisecond: u64,
     tid: u32,

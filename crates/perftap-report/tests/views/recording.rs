@@ -8,7 +8,7 @@ pub const MS: u64 = 1_000_000;
 
 pub struct Recording {
     pub writer: Writer<Vec<u8>>,
-    /// What is added to every address: another value makes another build.
+    /// An offset added to every address, to simulate a different build.
     build: u8,
     modules: HashMap<String, ModuleId>,
     frames: HashMap<Vec<String>, FrameId>,
@@ -31,7 +31,7 @@ impl Recording {
         Self { writer, build, modules: HashMap::new(), frames: HashMap::new() }
     }
 
-    /// The same in concurrency mode.
+    /// Like `new`, in concurrency mode.
     pub fn concurrency() -> Self {
         Self::in_mode("concurrency")
     }
@@ -67,9 +67,9 @@ impl Recording {
         *self.modules.entry(path.into()).or_insert_with(|| self.writer.module(module))
     }
 
-    /// A stack from calls, the outermost first, each `[MODULE!]NAME[@FILE:LINE]`. A function begins
-    /// at its line rounded down to ten. `+` before a call inlines it, the name `?` is no name, and a
-    /// first call `...` truncates the stack.
+    /// Builds a stack from calls, outermost first, each `[MODULE!]NAME[@FILE:LINE]`. A function
+    /// starts at its line rounded down to a multiple of ten. A leading `+` marks an inlined call,
+    /// the name `?` an unnamed function, and a first call `...` a truncated stack.
     pub fn stack(&mut self, calls: &[&str]) -> StackId {
         let (root, calls) = match calls {
             ["...", rest @ ..] => (StackId::TRUNCATED, rest),
@@ -113,7 +113,7 @@ impl Recording {
         frame
     }
 
-    /// A sample in each of these milliseconds, on a stack written as calls between spaces.
+    /// Adds a sample in each of these milliseconds. `stack` is a space-separated list of calls.
     pub fn run(&mut self, thread: ThreadId, milliseconds: std::ops::Range<u64>, stack: &str) {
         let stack = self.stack(&stack.split_whitespace().collect::<Vec<_>>());
         for time in milliseconds {
@@ -136,7 +136,7 @@ impl Recording {
         self.writer.add(Mark { time: millisecond * MS, id, text: text.into(), thread: None });
     }
 
-    /// Ends the recording in order.
+    /// Ends the recording cleanly.
     pub fn end(mut self, millisecond: u64) -> Vec<u8> {
         self.writer.add(End { time: millisecond * MS, cut_short: None });
         self.writer.finish().unwrap()

@@ -136,15 +136,16 @@ fn too_few_functions_give_no_scale_and_no_verdict() {
         let report = compare(&base, &new);
         assert_eq!((scale(&report), rows(&report, "verdict")), (None, vec!["unknown".into(); 2]));
         let (base, new) = (whole(&base), whole(&new));
-        let judged =
+        let analyzed =
             Comparison::new(&base, &new, None).unwrap().regressions(By::Function, false, 5.0);
-        assert!(judged.unwrap_err().to_string().contains("--compare absolute"));
+        assert!(analyzed.unwrap_err().to_string().contains("--compare absolute"));
     }
 }
 
 /// Compares 100 pairs of random recordings of 30 functions with Zipf's shares, at loads of 1 and 4.
-/// Returns how often `f1`, at `slowdown` times its cost, is called slower; how often another function
-/// is called changed; and how often the scale is over three of its standard errors from the truth.
+/// Returns how often `f1`, at `slowdown` times its cost, is called slower; how often another
+/// function is called changed; and how often the scale is over three of its standard errors from
+/// the truth.
 fn trials(slowdown: f64, dispersion: f64) -> [usize; 3] {
     let mut counts = [0; 3];
     for seed in 0..100 {

@@ -18,7 +18,7 @@ fn helpers() -> Profile {
 }
 
 #[test]
-fn people_see_the_file_and_programs_keep_the_name() {
+fn text_qualifies_names_and_json_adds_a_column() {
     let profile = helpers();
     let selection = whole(&profile);
     let reports =

@@ -1,4 +1,5 @@
-//! A small scheduler that runs scripted threads and records them. The `perftap` crate's tests use it too.
+//! A small scheduler that runs scripted threads and records them. The `perftap` crate's tests use
+//! it too.
 
 use std::collections::VecDeque;
 
@@ -6,7 +7,7 @@ use perftap_format::*;
 
 use crate::recording::{MS, Recording};
 
-/// A step of a script. Times are milliseconds, and stacks are calls between spaces.
+/// A step of a script. Times are in milliseconds, and stacks are space-separated calls.
 #[derive(Clone, Copy)]
 pub enum Step {
     Work(u64, &'static str),
@@ -27,14 +28,14 @@ pub enum Step {
 #[derive(Clone, Copy)]
 pub struct Machine {
     pub cores: usize,
-    /// How many more cores other processes keep busy.
+    /// How many more CPUs other processes keep busy.
     pub taken: u32,
     /// The CPU time that the threads may use in each 100 ms.
     pub quota: Option<u64>,
     /// When the recording begins.
     pub attach: u64,
     pub length: u64,
-    /// Whether only switches are seen.
+    /// Whether only context switches are recorded, as for an unprivileged user.
     pub plain_user: bool,
 }
 
@@ -88,7 +89,7 @@ pub fn simulate(machine: Machine, scripts: &[(&str, &[Step])]) -> Vec<u8> {
         if now % 100 == 0 {
             budget = machine.quota.map_or(usize::MAX, |quota| quota as usize);
         }
-        simulation.settle();
+        simulation.run_instant_steps();
         let ready = queue.iter().copied().filter(|&task| simulation.tasks[task].blocked.is_none());
         let mut running: Vec<_> = ready.take(machine.cores).collect();
         let throttled = running.split_off(running.len().min(budget)).len();
@@ -104,8 +105,8 @@ pub fn simulate(machine: Machine, scripts: &[(&str, &[Step])]) -> Vec<u8> {
 }
 
 impl Simulation {
-    /// Takes every step that takes no time.
-    fn settle(&mut self) {
+    /// Runs all pending steps that take no time.
+    fn run_instant_steps(&mut self) {
         for task in 0..self.tasks.len() {
             if let Some((_, waker)) = self.tasks[task].alarm.take_if(|alarm| alarm.0 == self.now) {
                 self.wake(task, waker);
@@ -132,7 +133,7 @@ impl Simulation {
             }
             Step::Unlock => {
                 self.lock.pop_front();
-                self.hand_over(
+                self.wake_all(
                     task,
                     self.lock.front().copied(),
                     "publish LIBC!pthread_mutex_unlock",
@@ -144,7 +145,7 @@ impl Simulation {
             }
             Step::Barrier(_) => {
                 let waiting = std::mem::take(&mut self.barrier);
-                self.hand_over(task, waiting, "worker LIBC!pthread_barrier_wait");
+                self.wake_all(task, waiting, "worker LIBC!pthread_barrier_wait");
             }
             Step::Take if self.tokens > 0 => self.tokens -= 1,
             Step::Take => {
@@ -154,7 +155,7 @@ impl Simulation {
             Step::Give(count) => {
                 let woken: Vec<_> = self.takers.drain(..count.min(self.takers.len())).collect();
                 self.tokens += count - woken.len();
-                self.hand_over(task, woken, "submit LIBC!pthread_cond_signal");
+                self.wake_all(task, woken, "submit LIBC!pthread_cond_signal");
             }
             Step::Call(length, category, call) => {
                 let file = Resource::File("/data/log".into());
@@ -199,12 +200,12 @@ impl Simulation {
         self.tasks[task].blocked = Some(self.it.writer.wait(wait));
     }
 
-    fn hand_over(&mut self, from: usize, to: impl IntoIterator<Item = usize>, calls: &str) {
+    fn wake_all(&mut self, from: usize, to: impl IntoIterator<Item = usize>, calls: &str) {
         let waker = Waker::Thread { thread: self.tasks[from].id, stack: self.stack(calls) };
         to.into_iter().for_each(|task| self.wake(task, waker.clone()));
     }
 
-    /// Ends a wait with an empty last part, which brings the waker.
+    /// Ends a wait with a zero-length final interval that carries the waker.
     fn wake(&mut self, task: usize, waker: Waker) {
         let task = &mut self.tasks[task];
         let wait = task.blocked.take().unwrap();
@@ -261,7 +262,8 @@ pub fn bare(category: WaitCategory, stack: StackId) -> Wait {
     Wait { category, stack, system_call: None, futex: None, resource: None }
 }
 
-/// Two workers take turns at a lock, 10 ms each, beside a poller and a worker that never gets a job.
+/// Two workers take turns at a lock, 10 ms each, beside a poller and a worker that never gets a
+/// job.
 pub fn convoy(machine: Machine) -> Vec<u8> {
     let worker = [Step::Lock, Step::Work(10, "update rehash"), Step::Unlock];
     let poller = [Step::Call(400, WaitCategory::Io, "epoll_wait")];

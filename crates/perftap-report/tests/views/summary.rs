@@ -1,4 +1,4 @@
-//! The head, the summary and its advice.
+//! The header, the summary and its advice.
 
 use perftap_format::{GapCause, Weight};
 use perftap_report::{Head, Profile, Report, views};
@@ -71,7 +71,7 @@ fn advice_comes_only_with_its_evidence() {
 }
 
 #[test]
-fn a_person_is_spared_start_up_frames_and_repetition() {
+fn brief_output_omits_start_up_frames_and_repetition() {
     let mut it = Recording::new();
     let thread = it.app();
     it.run(thread, 0..600, "_start main hot");
@@ -82,7 +82,7 @@ fn a_person_is_spared_start_up_frames_and_repetition() {
     assert_eq!(table(&report, "top_total", "function"), ["side"]);
 }
 
-/// One thread that spends so many milliseconds on each stack.
+/// One thread that spends the given number of milliseconds on each stack.
 fn spending(stacks: &[(u64, &str)]) -> Profile {
     let mut it = Recording::new();
     let (thread, mut time) = (it.app(), 0);
@@ -98,10 +98,11 @@ fn brief(profile: &Profile) -> Report<'_> {
 }
 
 #[test]
-fn a_server_that_lives_in_the_kernel_is_told_of_its_own_functions() {
+fn kernel_time_is_attributed_to_the_programs_functions() {
     let call = "[kernel]!entry_SYSCALL_64 [kernel]!do_syscall_64";
     let send = format!(
-        "_start main reply ? /lib/libc.so.6!write {call} [kernel]!ksys_write [kernel]!tcp_sendmsg [kernel]!xmit"
+        "_start main reply ? /lib/libc.so.6!write {call} [kernel]!ksys_write [kernel]!tcp_sendmsg \
+         [kernel]!xmit"
     );
     let receive = format!("_start main ? receive /lib/libc.so.6!read {call} [kernel]!ksys_read");
     let profile = spending(&[(600, &send), (300, &receive), (100, "_start main parse")]);
@@ -131,9 +132,11 @@ fn a_program_that_does_its_work_itself_gets_no_second_list() {
 #[test]
 fn the_hot_path_begins_after_the_start_up_of_any_language() {
     for start_up in [
-        "_start __libc_start_main main std::rt::lang_start std::sys::backtrace::__rust_begin_short_backtrace",
+        "_start __libc_start_main main std::rt::lang_start \
+         std::sys::backtrace::__rust_begin_short_backtrace",
         "runtime.goexit runtime.main",
-        "/lib/libc.so.6!clone3 /lib/libc.so.6!start_thread /lib/libstdc++.so.6!execute_native_thread_routine",
+        "/lib/libc.so.6!clone3 /lib/libc.so.6!start_thread \
+         /lib/libstdc++.so.6!execute_native_thread_routine",
     ] {
         let profile = spending(&[(100, &format!("{start_up} clone_tree work"))]);
         assert_eq!(table(&brief(&profile), "hot_path", "function"), ["app", "clone_tree", "work"]);

@@ -46,12 +46,12 @@ fn counters_and_events_follow_the_filters() {
 }
 
 #[test]
-fn each_bucket_of_the_course_holds_the_cost_of_its_time() {
+fn each_bucket_of_the_time_series_holds_the_cost_of_its_time() {
     let profile = load(shop());
     for ignore in [vec![], vec!["main".to_owned()]] {
         let filter = Filter { ignore, ..Filter::default() };
-        let (course, step) = (select(&profile, &filter).course(8), profile.duration / 8);
-        for (bucket, costs) in (0..).zip(course) {
+        let (time_series, step) = (select(&profile, &filter).time_series(8), profile.duration / 8);
+        for (bucket, costs) in (0..).zip(time_series) {
             let [from, to] = [bucket, bucket + 1].map(|edge| Some(format!("{}ns", edge * step)));
             let total = select(&profile, &Filter { from, to, ..filter.clone() }).total;
             assert!(costs.iter().sum::<u64>().abs_diff(total) < 10, "{bucket}: {costs:?}, {total}");

@@ -1,4 +1,4 @@
-//! The head of a trace.
+//! The report header of a trace.
 
 use perftap_format::{Calls, Move};
 use perftap_report::{Head, Profile, views};
@@ -6,7 +6,8 @@ use perftap_report::{Head, Profile, views};
 use crate::recording::{MS, Recording};
 use crate::{ALL, during, load, rows, whole};
 
-/// A call in each 100 ms, with probes of 1 ms. The second waits 70 ms for the recorder, and drops events.
+/// A call in each 100 ms, with probes of 1 ms. The second waits 70 ms for the recorder, and drops
+/// events.
 fn five_calls() -> Profile {
     let mut it = Recording::in_mode("trace");
     let (thread, stack) = (it.app(), it.stack(&["work"]));

@@ -1,24 +1,26 @@
-//! A call tree for each category of wait.
+//! An off-CPU call tree for each category of wait.
 
 use super::{Detail, report};
-use crate::concurrency::Waited;
+use crate::concurrency::WaitSummary;
 use crate::model::Activity;
 use crate::query::{Branch, Cost};
 use crate::table::Rows;
 use crate::{Cell, Layout, Metric, Report, Selection};
 
 impl<'p> Selection<'p> {
-    /// The call paths of some waits, under a row for each group. Each row has its time and its count.
+    /// The call paths of some waits, under a row for each group. Each row has its time and its
+    /// count.
     pub(crate) fn wait_tree(
         &self,
-        waits: impl Iterator<Item = (u32, Waited<'p>)>,
+        waits: impl Iterator<Item = (u32, WaitSummary<'p>)>,
         min_percent: f64,
     ) -> Vec<(Branch, Cost)> {
-        let placed =
-            |(group, it): (u32, Waited)| Some((group, self.node_of(it.wait.place.tip)?, it.tally));
+        let placed = |(group, it): (u32, WaitSummary)| {
+            Some((group, self.node_of(it.wait.place.leaf_stack)?, it.stats))
+        };
         let mut waits: Vec<_> = waits.filter_map(placed).collect();
         waits.sort_by_key(|it| (it.0, it.1));
-        // Both trees grow from the same list, so they number their nodes alike.
+        // Both trees are built from the same list, so their node indices match.
         let [time, count] = [false, true].map(|counts| {
             let costs: Vec<_> = waits
                 .iter()
@@ -26,10 +28,10 @@ impl<'p> Selection<'p> {
                 .collect();
             self.stacks.regrouped(&costs, |site| self.code().site(site).function)
         });
-        let least = (time.total[0] as f64 * min_percent / 100.0).ceil() as u64;
+        let min_cost = (time.total[0] as f64 * min_percent / 100.0).ceil() as u64;
         let row =
             |branch: Branch| (branch, branch.node.map_or(Cost::default(), |node| count.cost(node)));
-        time.branches_by_cost(least).into_iter().map(row).collect()
+        time.branches_by_cost(min_cost).into_iter().map(row).collect()
     }
 }
 

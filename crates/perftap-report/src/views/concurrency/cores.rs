@@ -1,4 +1,4 @@
-//! The cores: switches and migrations, and their use over time.
+//! Context switches, migrations and CPU utilization over time.
 
 use std::cmp::Reverse;
 
@@ -10,17 +10,17 @@ use crate::table::Rows;
 use crate::{Cell, Layout, Report, Selection};
 
 #[derive(Clone, Copy, Default)]
-struct Moves {
+struct SwitchStats {
     running: u64,
-    /// Arrivals on a core.
+    /// The number of times a thread was switched in.
     switches: u64,
-    /// Those on another core than the thread's last.
+    /// Switch-ins on a different CPU from the thread's previous one.
     migrations: u64,
-    /// Departures that the thread did not ask for.
+    /// Involuntary switch-outs.
     preemptions: u64,
 }
 
-fn move_rows<'p, K: 'p>(rows: Vec<(K, Moves)>) -> Rows<'p, (K, Moves)> {
+fn switch_rows<'p, K: 'p>(rows: Vec<(K, SwitchStats)>) -> Rows<'p, (K, SwitchStats)> {
     Rows::new(rows)
         .column("running_ns", "Running", |row| Cell::Duration(row.1.running))
         .column("switches", "Switches", |row| Cell::Count(row.1.switches))
@@ -29,37 +29,37 @@ fn move_rows<'p, K: 'p>(rows: Vec<(K, Moves)>) -> Rows<'p, (K, Moves)> {
         .column("migrations_percent", "", |row| Cell::percent(row.1.migrations, row.1.switches))
 }
 
-/// The context switches and migrations of each thread, and of each core.
+/// The context switches and migrations of each thread, and of each CPU.
 pub fn cores<'p>(selection: &Selection<'p>) -> Report<'p> {
     let range = selection.range();
-    let (mut threads, mut cores) = (Vec::new(), Vec::<Moves>::new());
+    let (mut threads, mut cores) = (Vec::new(), Vec::<SwitchStats>::new());
     for (thread, lane) in selection.lanes() {
-        let mut own = Moves::default();
+        let mut own = SwitchStats::default();
         let mut last_cpu = lane.intervals(&(0..range.start)).rev().find_map(|it| it.cpu());
         let mut intervals = lane.intervals(&range).peekable();
         while let Some(interval) = intervals.next() {
             let Some(cpu) = interval.cpu() else { continue };
-            let arrived = interval.start >= range.start && !interval.began_earlier;
-            let moved = last_cpu.replace(cpu).is_some_and(|last| last != cpu);
+            let switched_in = interval.start >= range.start && !interval.began_earlier;
+            let migrated = last_cpu.replace(cpu).is_some_and(|last| last != cpu);
             let preempted =
                 intervals.peek().is_some_and(|next| next.activity == Activity::Preempted);
-            cores.resize(cores.len().max(cpu as usize + 1), Moves::default());
-            for moves in [&mut own, &mut cores[cpu as usize]] {
-                moves.running += interval.clipped(&range).length();
-                moves.switches += u64::from(arrived);
-                moves.migrations += u64::from(arrived && moved);
-                moves.preemptions += u64::from(preempted);
+            cores.resize(cores.len().max(cpu as usize + 1), SwitchStats::default());
+            for stats in [&mut own, &mut cores[cpu as usize]] {
+                stats.running += interval.clipped(&range).length();
+                stats.switches += u64::from(switched_in);
+                stats.migrations += u64::from(switched_in && migrated);
+                stats.preemptions += u64::from(preempted);
             }
         }
         threads.extend((own.running > 0).then_some((thread, own)));
     }
     threads.sort_by_key(|row| Reverse((row.1.migrations, row.1.switches)));
-    let cores = move_rows((0..).zip(cores).filter(|row| row.1.running > 0).collect())
+    let cores = switch_rows((0..).zip(cores).filter(|row| row.1.running > 0).collect())
         .column("busy_percent", "Busy", move |row| {
             Cell::percent(row.1.running, range.end - range.start)
         })
         .column("cpu", "Core", |row| Cell::Id(row.0));
-    let threads = move_rows(threads).thread(selection.profile, |row| row.0);
+    let threads = switch_rows(threads).thread(selection.profile, |row| row.0);
     report(
         "cores",
         selection,
@@ -71,7 +71,7 @@ const BRIEF_SLICES: usize = 20;
 const SLICES: usize = 200;
 const BAR_WIDTH: f64 = 32.0;
 
-/// The mean number of cores that the targets and others used, and that were idle, in slices of time.
+/// The mean number of CPUs that the targets and others used, and that were idle, in slices of time.
 pub fn utilization<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let mut rows =
         concurrency::utilization(selection, if detail.brief { BRIEF_SLICES } else { SLICES });
@@ -79,7 +79,8 @@ pub fn utilization<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> 
     let parts = |row: &Usage| {
         [("█", row.target), ("▒", row.others.unwrap_or(0.0)), ("·", row.idle.unwrap_or(0.0))]
     };
-    let most = rows.iter().map(|row| parts(row).iter().map(|it| it.1).sum()).fold(1.0, f64::max);
+    let max_cpus =
+        rows.iter().map(|row| parts(row).iter().map(|it| it.1).sum()).fold(1.0, f64::max);
     let is_throttled = rows.iter().any(|row| row.throttled > 0.0);
     let notice = resolution_notice(selection, &rows);
     let mut table = Rows::new(rows)
@@ -100,8 +101,8 @@ pub fn utilization<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> 
             let (mut bar, mut cores) = (String::new(), 0.0);
             for (sign, part) in parts(row) {
                 cores += part;
-                bar +=
-                    &sign.repeat((cores / most * BAR_WIDTH).round() as usize - bar.chars().count());
+                bar += &sign
+                    .repeat((cores / max_cpus * BAR_WIDTH).round() as usize - bar.chars().count());
             }
             bar
         });
@@ -112,9 +113,9 @@ pub fn utilization<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> 
     report
 }
 
-/// Says so if the slices are shorter than the periods for which the machine's figures are known.
+/// A notice if the slices are shorter than the interval between system-wide CPU readings.
 fn resolution_notice(selection: &Selection, slices: &[Usage]) -> Option<String> {
-    let periods = selection.profile.schedule.core_use.iter();
+    let periods = selection.profile.schedule.cpu_usage.iter();
     let periods = periods.filter(|it| selection.scope.overlaps(it.start, it.end));
     let longest = periods.map(|it| it.end - it.start).max()?;
     slices.iter().any(|it| it.end - it.start < longest).then(|| {

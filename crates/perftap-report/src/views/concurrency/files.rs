@@ -4,7 +4,7 @@ use perftap_format::{Operation, Resource, ResourceId, Transfers};
 use rustc_hash::FxHashMap;
 
 use super::{Detail, report, top};
-use crate::concurrency::{Tally, ranked};
+use crate::concurrency::{DurationStats, ranked};
 use crate::model::Schedule;
 use crate::query::Scope;
 use crate::render::units;
@@ -16,10 +16,10 @@ pub fn files<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let (schedule, scope) = (&selection.profile.schedule, &selection.scope);
     let mut bytes = FxHashMap::<_, u64>::default();
     let parts = single_calls(schedule, scope).chain(shares_of_sums(schedule, scope));
-    let mut rows = ranked(parts.map(|(key, tally, moved)| {
+    let mut rows = ranked(parts.map(|(key, stats, moved)| {
         let sum = bytes.entry(key).or_default();
         *sum = sum.saturating_add(moved);
-        (key, tally)
+        (key, stats)
     }));
     let title = top(&mut rows, "Files, pipes and sockets", detail, |row| row.1.time);
     let table = Rows::new(rows)
@@ -46,20 +46,20 @@ pub fn files<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
 }
 
 /// Some calls of one kind on one resource, and the bytes that they moved.
-type Part = ((ResourceId, Operation), Tally, u64);
+type Part = ((ResourceId, Operation), DurationStats, u64);
 
-/// A call counts, with all its latency, at the time when it returned.
+/// A call, with all its latency, is attributed to the time at which it returned.
 fn single_calls(schedule: &Schedule, scope: &Scope) -> impl Iterator<Item = Part> {
     let records = schedule.transfer_calls.iter();
     let chosen = records
         .filter(|it| scope.has_thread(it.thread) && scope.overlaps(it.start(), it.end() + 1));
     chosen.filter_map(|record| {
-        let (mut tally, mut bytes) = (Tally::default(), 0u64);
+        let (mut stats, mut bytes) = (DurationStats::default(), 0u64);
         for call in record.calls().filter(|call| scope.has_time(call.time)) {
-            tally.add(Tally::of(call.latency));
+            stats.add(DurationStats::of(call.latency));
             bytes = bytes.saturating_add(call.bytes);
         }
-        (tally.count > 0).then_some(((record.resource, record.operation), tally, bytes))
+        (stats.count > 0).then_some(((record.resource, record.operation), stats, bytes))
     })
 }
 
@@ -71,19 +71,20 @@ fn sums<'a>(schedule: &'a Schedule, scope: &Scope) -> impl Iterator<Item = &'a T
 fn shares_of_sums(schedule: &Schedule, scope: &Scope) -> impl Iterator<Item = Part> {
     sums(schedule, scope).map(|it| {
         let part = |whole| scope.clip(it.start, it.end, whole);
-        let tally = Tally { count: part(it.calls), time: part(it.latency), longest: it.longest };
-        ((it.resource, it.operation), tally, part(it.bytes))
+        let stats =
+            DurationStats { count: part(it.calls), time: part(it.latency), longest: it.longest };
+        ((it.resource, it.operation), stats, part(it.bytes))
     })
 }
 
-/// Says so if the chosen time takes only a part of some sums.
+/// A notice if the selected time range covers only part of some aggregated periods.
 fn estimate_notice(schedule: &Schedule, scope: &Scope) -> Option<String> {
     let cut = sums(schedule, scope).filter(|it| scope.cuts(it.start, it.end));
     let longest = cut.map(|it| it.end - it.start).max()?;
     Some(format!(
-        "These figures are estimates, and may be far off: this recording has only sums of reads and \
-         writes over periods of up to {}, and the chosen time cuts through some. A new recording has \
-         each call.",
+        "These figures are estimates, and may be far off: this recording has only sums of reads \
+         and writes over periods of up to {}, and the chosen time cuts through some. A new \
+         recording has each call.",
         units::duration(longest),
     ))
 }

@@ -23,13 +23,13 @@ pub(super) use summary::summary;
 pub use wakers::wakers;
 
 use super::Detail;
-use crate::concurrency::{Tally, Waited, ranked};
-use crate::model::{Activity, FunctionKey, Profile, Purpose, Times, Wait};
+use crate::concurrency::{DurationStats, WaitSummary, ranked};
+use crate::model::{Activity, FunctionKey, Profile, Times, Wait, WaitReason};
 use crate::render::units;
 use crate::table::Rows;
 use crate::{Cell, Layout, Report, Selection, Table};
 
-/// The most rows of a ranking that a person is shown.
+/// The maximum number of rows of a ranking in brief output.
 const BRIEF_ROWS: usize = 20;
 
 /// A report that says why it is empty, if it is.
@@ -58,17 +58,17 @@ fn top<T>(rows: &mut Vec<T>, title: &str, detail: Detail, time: impl Fn(&T) -> N
     }
 }
 
-/// A length of time, left blank if it is zero and the table is for a person.
+/// A duration cell, left blank in brief output if it is zero.
 fn length(time: Nanos, detail: Detail) -> Cell<'static> {
     if time == 0 && detail.brief { Cell::Empty } else { Cell::Duration(time) }
 }
 
 impl<'a, T: 'a> Rows<'a, T> {
     /// The total, count and longest time of some waits.
-    fn tally(self, tally: impl Fn(&T) -> Tally + Copy + 'a) -> Self {
-        self.column("time_ns", "Time", move |row| Cell::Duration(tally(row).time))
-            .column("waits", "Waits", move |row| Cell::Count(tally(row).count))
-            .column("longest_ns", "Longest", move |row| Cell::Duration(tally(row).longest))
+    fn stats_columns(self, stats: impl Fn(&T) -> DurationStats + Copy + 'a) -> Self {
+        self.column("time_ns", "Time", move |row| Cell::Duration(stats(row).time))
+            .column("waits", "Waits", move |row| Cell::Count(stats(row).count))
+            .column("longest_ns", "Longest", move |row| Cell::Duration(stats(row).longest))
     }
 
     /// A column for each activity. Text leaves out those that no row has.
@@ -104,39 +104,40 @@ impl<'a, T: 'a> Rows<'a, T> {
     }
 }
 
-/// Waits that a person takes for the same.
+/// The key by which waits are grouped for display.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Kind<'p> {
-    purpose: Purpose,
+struct WaitKey<'p> {
+    reason: WaitReason,
     system_call: Option<&'p str>,
     resource: Option<ResourceId>,
     function: Option<FunctionKey>,
 }
 
-impl<'p> Kind<'p> {
-    /// Where a thread happened to be when it lost its core says little, so those waits are all one.
+impl<'p> WaitKey<'p> {
+    /// The location of a preemption is not informative, so all preemptions share one key.
     fn of(wait: &'p Wait) -> Self {
-        let known = wait.purpose != Purpose::Core;
+        let known = wait.reason != WaitReason::Cpu;
         Self {
-            purpose: wait.purpose,
+            reason: wait.reason,
             system_call: wait.system_call.as_deref(),
             resource: wait.resource.filter(|_| known),
             function: wait.place.function.filter(|_| known),
         }
     }
 
-    /// The idle waits, or the others. Idle threads often have an object each, which is left out.
-    fn ranked(waits: &[Waited<'p>], idle: bool) -> Vec<(Self, Tally)> {
+    /// Ranks either the idle or the non-idle waits. Idle waits ignore the object, since idle
+    /// threads often have one each.
+    fn ranked(waits: &[WaitSummary<'p>], idle: bool) -> Vec<(Self, DurationStats)> {
         let kind =
             |wait: &'p Wait| Self { resource: wait.resource.filter(|_| !idle), ..Self::of(wait) };
-        ranked(waits.iter().filter(|it| it.idle == idle).map(|it| (kind(it.wait), it.tally)))
+        ranked(waits.iter().filter(|it| it.idle == idle).map(|it| (kind(it.wait), it.stats)))
     }
 
-    fn table(profile: &'p Profile, rows: Vec<(Self, Tally)>, whole: Nanos) -> Table<'p> {
+    fn table(profile: &'p Profile, rows: Vec<(Self, DurationStats)>, whole: Nanos) -> Table<'p> {
         Rows::new(rows)
             .column("percent", "Share", move |row| Cell::percent(row.1.time, whole))
-            .tally(|row| row.1)
-            .column("kind", "Kind", |row| row.0.purpose.name())
+            .stats_columns(|row| row.1)
+            .column("kind", "Kind", |row| row.0.reason.name())
             .column("system_call", "Call", |row| row.0.system_call)
             .column("resource", "Object", |row| {
                 row.0.resource.map(|id| profile.schedule.resource_name(id))

@@ -3,8 +3,8 @@
 use perftap_format::{Nanos, ThreadId};
 use rustc_hash::FxHashMap;
 
-use super::{Detail, Kind, report, top};
-use crate::concurrency::{CriticalPath, Segment, Tally, ranked};
+use super::{Detail, WaitKey, report, top};
+use crate::concurrency::{CriticalPath, DurationStats, Segment, ranked};
 use crate::model::{Activity, Entry, FunctionKey, Times};
 use crate::render::units;
 use crate::table::Rows;
@@ -13,11 +13,11 @@ use crate::{Cell, Report, Selection};
 /// The sums over a path.
 struct Sums {
     threads: Vec<Times>,
-    /// For each wait: its time on the path, and the time for which the path held it up.
-    waits: Vec<[Tally; 2]>,
-    /// Each thread's samples that the path has not yet passed, in order of time.
+    /// For each wait: its own time on the path, and the time it spent blocked on the path's thread.
+    waits: Vec<[DurationStats; 2]>,
+    /// Each thread's samples that the path has not yet passed, in time order.
     samples: Vec<Vec<(Nanos, u32)>>,
-    /// The number of samples on the path, by thread and tip.
+    /// The number of samples on the path, by thread and leaf stack.
     hits: FxHashMap<(ThreadId, u32), u64>,
 }
 
@@ -30,58 +30,63 @@ impl Sums {
             samples: vec![Vec::new(); profile.threads.len()],
             hits: FxHashMap::default(),
         };
-        profile
-            .samples
-            .for_each(|time, thread, tip, _| sums.samples[thread.index()].push((time, tip)));
+        profile.samples.for_each(|time, thread, leaf_stack, _| {
+            sums.samples[thread.index()].push((time, leaf_stack))
+        });
         sums.samples.iter_mut().for_each(|samples| samples.sort_unstable());
         CriticalPath::new(selection).for_each(|segment| sums.add(segment));
         sums
     }
 
-    fn add(&mut self, Segment { thread, interval, holds_up }: Segment) {
+    fn add(&mut self, Segment { thread, interval, blocked_wait }: Segment) {
         self.threads[thread.index()][interval.activity] += interval.length();
-        for (role, wait) in [interval.wait(), holds_up].into_iter().enumerate() {
+        for (role, wait) in [interval.wait(), blocked_wait].into_iter().enumerate() {
             if let Some(wait) = wait {
-                self.waits[wait.index()][role].add(Tally::of(interval.length()));
+                self.waits[wait.index()][role].add(DurationStats::of(interval.length()));
             }
         }
-        while let Some((time, tip)) =
+        while let Some((time, leaf_stack)) =
             self.samples[thread.index()].pop_if(|it| it.0 >= interval.start)
         {
             if time < interval.end && interval.activity == Activity::Running {
-                *self.hits.entry((thread, tip)).or_default() += 1;
+                *self.hits.entry((thread, leaf_stack)).or_default() += 1;
             }
         }
     }
 
-    /// Shares each thread's running time on the path among the functions that were sampled there.
-    fn functions(&self, selection: &Selection) -> Vec<(FunctionKey, Tally)> {
-        let mut hits: Vec<_> =
-            self.hits.iter().map(|(&(thread, tip), &count)| (thread, tip, count)).collect();
+    /// Distributes each thread's running time on the path over the functions sampled there.
+    fn functions(&self, selection: &Selection) -> Vec<(FunctionKey, DurationStats)> {
+        let mut hits: Vec<_> = self
+            .hits
+            .iter()
+            .map(|(&(thread, leaf_stack), &count)| (thread, leaf_stack, count))
+            .collect();
         hits.sort_unstable();
         let mut left: Vec<_> =
             self.threads.iter().map(|times| (times[Activity::Running], 0)).collect();
         hits.iter().for_each(|hit| left[hit.0.index()].1 += hit.2);
         let mut parts = Vec::new();
-        for (thread, tip, count) in hits {
+        for (thread, leaf_stack, count) in hits {
             let (time, samples) = &mut left[thread.index()];
             let part = (u128::from(*time) * u128::from(count) / u128::from(*samples)) as u64;
             (*time, *samples) = (*time - part, *samples - count);
             parts.extend(
-                selection.node_of(tip).map(|node| (selection.site(node).function, Tally::of(part))),
+                selection
+                    .node_of(leaf_stack)
+                    .map(|node| (selection.site(node).function, DurationStats::of(part))),
             );
         }
         parts.extend(
             left.iter()
                 .filter(|it| it.0 > 0)
-                .map(|it| (Entry::Unsampled.function(), Tally::of(it.0))),
+                .map(|it| (Entry::Unsampled.function(), DurationStats::of(it.0))),
         );
         ranked(parts)
     }
 }
 
 /// What the elapsed time depended on: the threads, functions and waits along the wake-ups that lead
-/// to the end of the chosen time.
+/// to the end of the selected time range.
 pub fn critical_path<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let (profile, sums) = (selection.profile, Sums::of(selection));
     let all: Times = sums.threads.iter().copied().sum();
@@ -115,10 +120,10 @@ pub fn critical_path<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p
     for (role, (key, title)) in titles.into_iter().enumerate() {
         let waits =
             profile.schedule.waits.iter().zip(&sums.waits).filter(|it| it.1[role].count > 0);
-        let mut rows = ranked(waits.map(|(wait, sums)| (Kind::of(wait), sums[role])));
+        let mut rows = ranked(waits.map(|(wait, sums)| (WaitKey::of(wait), sums[role])));
         let title = top(&mut rows, title, detail, |row| row.1.time);
-        let mut table = Kind::table(profile, rows, all.total()).titled(key, title);
-        // The path cuts waits into pieces, whose number and lengths mean nothing.
+        let mut table = WaitKey::table(profile, rows, all.total()).titled(key, title);
+        // The path splits waits into segments, so their count and maximum are meaningless.
         table.columns.retain(|column| !["waits", "longest_ns"].contains(&&*column.key));
         tables.push(table);
     }

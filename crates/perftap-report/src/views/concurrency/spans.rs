@@ -1,12 +1,12 @@
-//! The periods that the program named.
+//! Spans: periods that the program named through the API.
 
 use rustc_hash::FxHashMap;
 
 use super::Detail;
-use crate::concurrency::{Tally, ranked};
+use crate::concurrency::{DurationStats, ranked};
 use crate::model::{Activity, Times};
 use crate::table::Rows;
-use crate::views::timeline::or_else;
+use crate::views::timeline::advise_if_empty;
 use crate::{Cell, Report, Selection};
 
 /// The spans of each name: how many, how long, and what their threads did meanwhile.
@@ -24,10 +24,10 @@ pub fn spans<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
             profile.schedule.lane(span.thread).times(&period),
         );
         Activity::ALL.into_iter().for_each(|it| sum[it] = sum[it].saturating_add(part[it]));
-        (&*span.text, Tally::of(period.end - period.start))
+        (&*span.text, DurationStats::of(period.end - period.start))
     }));
     let mut table =
-        Rows::new(rows.into_iter().map(|(text, tally)| (text, tally, times[text])).collect())
+        Rows::new(rows.into_iter().map(|(text, stats)| (text, stats, times[text])).collect())
             .column("time_ns", "Time", |row| Cell::Duration(row.1.time))
             .column("count", "Count", |row| Cell::Count(row.1.count))
             .column("mean_ns", "Mean", |row| Cell::Duration(row.1.mean()))
@@ -36,7 +36,7 @@ pub fn spans<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
         table = table.times(detail, |row| row.2);
     }
     let table = table.column("text", "Span", |row| row.0).table();
-    or_else(
+    advise_if_empty(
         Report::new("spans", selection, vec![table]),
         "spans",
         "a program names them through perftap's API",

@@ -7,11 +7,12 @@ use crate::model::Activity;
 use crate::table::Rows;
 use crate::{Cell, Selection, Table};
 
-/// The `most` threads that ran or wanted to run longest. The states add up to each one's time.
+/// The `max_rows` threads that were runnable longest. Each thread's states add up to its total
+/// time.
 pub(in crate::views) fn state_table<'p>(
     selection: &Selection<'p>,
     detail: Detail,
-    most: usize,
+    max_rows: usize,
 ) -> Table<'p> {
     let (profile, range) = (selection.profile, selection.range());
     let costs = |thread: perftap_format::ThreadId| selection.by_thread[thread.index()].0;
@@ -20,7 +21,7 @@ pub(in crate::views) fn state_table<'p>(
         .map(|(thread, lane)| (thread, lane.times(&range), costs(thread)))
         .collect();
     rows.sort_by_key(|row| Reverse(row.1[Activity::Running] + row.1[Activity::Preempted]));
-    rows.truncate(most);
+    rows.truncate(max_rows);
     let total = selection.total;
     Rows::new(rows)
         .column("time_ns", "Time", |row| Cell::Duration(row.1.total()))

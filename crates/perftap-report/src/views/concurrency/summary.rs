@@ -1,7 +1,7 @@
-//! The first thing to read of a concurrency recording.
+//! The summary of a concurrency recording.
 
-use super::{Detail, Kind, state_table};
-use crate::concurrency::{Bottleneck, Limit};
+use super::{Detail, WaitKey, state_table};
+use crate::concurrency::{Bottleneck, BottleneckKind};
 use crate::model::Activity;
 use crate::table::Rows;
 use crate::views::flat::function_table;
@@ -10,8 +10,8 @@ use crate::{Cell, Metric, Report, Selection};
 
 const TOP_WAITS: usize = 8;
 const TOP_OTHERS: usize = 5;
-/// A person is shown no wait that is this many times shorter than all of its sort.
-const NEGLIGIBLE: u64 = 200;
+/// Brief output omits waits shorter than the total of their ranking divided by this.
+const NEGLIGIBLE_DIVISOR: u64 = 200;
 
 pub(in crate::views) fn summary<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let (profile, times, waits) = (selection.profile, selection.times(), selection.waits());
@@ -19,7 +19,7 @@ pub(in crate::views) fn summary<'p>(selection: &Selection<'p>, detail: Detail) -
         waits
             .iter()
             .filter(|it| it.idle && it.wait.activity == activity)
-            .map(|it| it.tally.time)
+            .map(|it| it.stats.time)
             .sum()
     };
     let states =
@@ -29,12 +29,12 @@ pub(in crate::views) fn summary<'p>(selection: &Selection<'p>, detail: Detail) -
         .column("time_ns", "Time", move |row| Cell::Duration(times[row.0]))
         .column("idle_ns", "Of it idle", move |row| super::length(row.1, detail))
         .column("state", "State", |row| row.0.name());
-    let ranking = |idle, most| {
-        let mut rows = Kind::ranked(&waits, idle);
+    let ranking = |idle, max_rows| {
+        let mut rows = WaitKey::ranked(&waits, idle);
         let all: u64 = rows.iter().map(|row| row.1.time).sum();
-        rows.retain(|row| !detail.brief || row.1.time >= all / NEGLIGIBLE);
-        rows.truncate(most);
-        Kind::table(profile, rows, times.total())
+        rows.retain(|row| !detail.brief || row.1.time >= all / NEGLIGIBLE_DIVISOR);
+        rows.truncate(max_rows);
+        WaitKey::table(profile, rows, times.total())
     };
     let mut tables = vec![
         states.table().titled("states", "Time of all threads"),
@@ -48,9 +48,9 @@ pub(in crate::views) fn summary<'p>(selection: &Selection<'p>, detail: Detail) -
         tables.push(table.titled("top_self", "Functions that use the most CPU time themselves"));
     }
     tables.push(state_table(selection, detail, TOP_OTHERS).titled("threads", "Busiest threads"));
-    let bottleneck = Bottleneck::among(selection, &waits);
+    let bottleneck = Bottleneck::from_waits(selection, &waits);
     let next =
-        bottleneck.iter().map(|it| next_report(it.limit).split(' ').map(Into::into).collect());
+        bottleneck.iter().map(|it| next_report(it.kind).split(' ').map(Into::into).collect());
     let next = next.collect();
     let nothing = "Nothing was recorded of these threads in this time.";
     let advice = vec![bottleneck.map_or(nothing.into(), |it| it.sentence)];
@@ -58,13 +58,15 @@ pub(in crate::views) fn summary<'p>(selection: &Selection<'p>, detail: Detail) -
 }
 
 /// The report that says more about a bottleneck.
-fn next_report(limit: Limit) -> &'static str {
-    match limit {
-        Limit::Lock => "--view contention",
-        Limit::Io => "--view files",
-        Limit::Paging => "--view blocking --metric paging",
-        Limit::SerialPhase | Limit::UnevenWork => "--view critical-path",
-        Limit::Quota | Limit::TooManyThreads | Limit::OtherProcesses => "--view utilization",
-        Limit::Cpu | Limit::Idle | Limit::Unknown => "--metric cpu",
+fn next_report(kind: BottleneckKind) -> &'static str {
+    match kind {
+        BottleneckKind::Lock => "--view contention",
+        BottleneckKind::Io => "--view files",
+        BottleneckKind::Paging => "--view blocking --metric paging",
+        BottleneckKind::SerialPhase | BottleneckKind::UnevenWork => "--view critical-path",
+        BottleneckKind::Quota | BottleneckKind::TooManyThreads | BottleneckKind::OtherProcesses => {
+            "--view utilization"
+        }
+        BottleneckKind::Cpu | BottleneckKind::Idle | BottleneckKind::Unknown => "--metric cpu",
     }
 }

@@ -1,4 +1,4 @@
-//! Who woke whom.
+//! Wake-ups, by waker and woken thread.
 
 use perftap_format::{ThreadId, Waker, WakerId};
 use rustc_hash::FxHashMap;
@@ -11,7 +11,8 @@ use crate::{Cell, Report, Selection};
 pub fn wakers<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let (profile, schedule, end) =
         (selection.profile, &selection.profile.schedule, selection.range().end);
-    // The first waker of the same thread and function, or the same other cause, stands for all.
+    // Merge wakers with the same thread and function, or the same other cause, into the first of
+    // them.
     let mut first = FxHashMap::default();
     let alike = (0..).map(WakerId).zip(&schedule.wakers).map(|(id, waker)| {
         *first.entry((waker.thread().ok_or(&waker.cause), waker.place.function)).or_insert(id)
@@ -24,13 +25,13 @@ pub fn wakers<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
             alike[interval.waker.filter(|_| woke)?.index()],
             thread,
             wait.place.function,
-            wait.purpose,
+            wait.reason,
         ))
     });
     let title = top(&mut rows, "Wake-ups, by the time that they ended", detail, |row| row.1.time);
     let thread = |id: ThreadId| &profile.threads[id.index()];
     let table = Rows::new(rows)
-        .tally(|row| row.1)
+        .stats_columns(|row| row.1)
         .column("kind", "Kind", |row| row.0.3.name())
         .hidden("waker_kind", |row| match schedule.waker(row.0.0).cause {
             Waker::Thread { .. } => "thread",

@@ -1,7 +1,7 @@
 //! The summary names the bottleneck of a program that was built to have it.
 
 use perftap_format::WaitCategory::{Io, Paging, Sleep};
-use perftap_report::concurrency::{Limit, bottleneck};
+use perftap_report::concurrency::{BottleneckKind, bottleneck};
 use perftap_report::views;
 
 use crate::simulation::Step::{self, *};
@@ -12,10 +12,10 @@ const BUSY: (&str, &[Step]) = ("busy", &[Work(7, "crunch")]);
 const TICKER: (&str, &[Step]) = ("ticker", &[Call(50, Sleep, "nanosleep")]);
 
 #[track_caller]
-fn assert_finding(recording: Vec<u8>, limit: Limit, words: &[&str]) {
+fn assert_finding(recording: Vec<u8>, kind: BottleneckKind, words: &[&str]) {
     let profile = load(recording);
     let found = bottleneck(&whole(&profile)).unwrap();
-    assert_eq!(found.limit, limit, "{}", found.sentence);
+    assert_eq!(found.kind, kind, "{}", found.sentence);
     assert!(words.iter().all(|it| found.sentence.contains(it)), "{}", found.sentence);
     assert_eq!(views::summary(&whole(&profile), ALL).advice, [found.sentence]);
 }
@@ -33,7 +33,7 @@ fn jacobi(machine: Machine) -> Vec<u8> {
 #[test]
 fn a_lock_though_idle_waits_take_longer() {
     let words = ["`cache_lock` takes 50.0%", "mostly in `update`", "released by `publish`"];
-    assert_finding(convoy(MACHINE), Limit::Lock, &words);
+    assert_finding(convoy(MACHINE), BottleneckKind::Lock, &words);
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn a_deadlock_that_began_before_the_attach() {
     let scripts: [(_, &[Step]); 2] = [("holder", &[Lock, Take]), ("stuck", &[Lock])];
     assert_finding(
         simulate(Machine { attach: 5, ..MACHINE }, &scripts),
-        Limit::Lock,
+        BottleneckKind::Lock,
         &["1.00 s in 1 wait)"],
     );
 }
@@ -53,7 +53,7 @@ fn the_slow_worker_of_a_jacobi_relaxation() {
     {
         assert_finding(
             jacobi(machine),
-            Limit::UnevenWork,
+            BottleneckKind::UnevenWork,
             &["thread slow (14)", "mostly in `relax_edge`"],
         );
     }
@@ -63,7 +63,7 @@ fn the_slow_worker_of_a_jacobi_relaxation() {
 fn the_critical_path_of_a_jacobi_relaxation_stays_with_the_slow_worker() {
     let profile = load(jacobi(MACHINE));
     let report = views::critical_path(&whole(&profile), ALL);
-    // The last sweep is 3 ms old, and any worker may yet turn out to be its slowest.
+    // The last sweep began 3 ms before the end, so its slowest worker is not yet known.
     assert_eq!(table(&report, "functions", "function time_ns"), ["relax_edge 600", "relax 400"]);
     assert_eq!(table(&report, "threads", "name running_ns")[0], "slow 997");
 }
@@ -74,7 +74,7 @@ fn workers_that_are_slow_in_turn() {
     let odd: &[Step] = &[long, Barrier(4), short, Barrier(4)];
     let even: &[Step] = &[short, Barrier(4), long, Barrier(4)];
     let recording = simulate(MACHINE, &[("a", odd), ("b", odd), ("c", even), ("d", even)]);
-    assert_finding(recording, Limit::UnevenWork, &["barrier", "`sweep_done`"]);
+    assert_finding(recording, BottleneckKind::UnevenWork, &["barrier", "`sweep_done`"]);
 }
 
 #[test]
@@ -82,35 +82,55 @@ fn a_serial_phase() {
     let main: &[Step] = &[Work(30, "main merge"), Give(3), Barrier(4)];
     let worker: (_, &[Step]) = ("worker", &[Take, Work(10, "sort"), Barrier(4)]);
     let recording = simulate(MACHINE, &[("main", main), worker, worker, worker]);
-    assert_finding(recording, Limit::SerialPhase, &["about 75%", "thread main (10)", "`merge`"]);
+    assert_finding(
+        recording,
+        BottleneckKind::SerialPhase,
+        &["about 75%", "thread main (10)", "`merge`"],
+    );
 }
 
 #[test]
 fn too_few_cores_for_three_reasons() {
     assert_finding(
         simulate(MACHINE, &[BUSY; 12]),
-        Limit::TooManyThreads,
+        BottleneckKind::TooManyThreads,
         &["12.0 want to run and 4.0 do", "66.7%"],
     );
     let shared = Machine { cores: 2, taken: 2, ..MACHINE };
-    assert_finding(simulate(shared, &[BUSY; 4]), Limit::OtherProcesses, &["2.0 of the 4 cores"]);
+    assert_finding(
+        simulate(shared, &[BUSY; 4]),
+        BottleneckKind::OtherProcesses,
+        &["2.0 of the 4 cores"],
+    );
     let limited = Machine { quota: Some(50), ..MACHINE };
     assert_finding(
         simulate(limited, &[BUSY; 2]),
-        Limit::Quota,
+        BottleneckKind::Quota,
         &["/pod", "0.5 cores", "1.50 s", "75.0%"],
     );
 }
 
 #[test]
-fn a_machine_that_others_fill_is_not_the_fault_of_the_threads() {
+fn cpu_use_by_other_processes_is_reported_first() {
     let full = Machine { cores: 1, taken: 3, ..MACHINE };
-    assert_finding(simulate(full, &[BUSY; 3]), Limit::OtherProcesses, &["3.0 of the 4 cores"]);
-    assert_finding(simulate(full, &[BUSY; 8]), Limit::OtherProcesses, &["also too many threads"]);
+    assert_finding(
+        simulate(full, &[BUSY; 3]),
+        BottleneckKind::OtherProcesses,
+        &["3.0 of the 4 cores"],
+    );
+    assert_finding(
+        simulate(full, &[BUSY; 8]),
+        BottleneckKind::OtherProcesses,
+        &["also too many threads"],
+    );
     let main: &[Step] = &[Work(30, "main merge"), Give(7), Barrier(8)];
     let mut scripts = vec![("worker", &[Take, Work(10, "sort"), Barrier(8)][..]); 7];
     scripts.insert(0, ("main", main));
-    assert_finding(simulate(full, &scripts), Limit::OtherProcesses, &["Next comes a serial phase"]);
+    assert_finding(
+        simulate(full, &scripts),
+        BottleneckKind::OtherProcesses,
+        &["Next comes a serial phase"],
+    );
 }
 
 #[test]
@@ -125,26 +145,26 @@ fn io_and_paging() {
     let writer: &[Step] = &[Work(2, "encode"), Call(8, Io, "fsync")];
     assert_finding(
         simulate(MACHINE, &[("writer", writer), TICKER]),
-        Limit::Io,
+        BottleneckKind::Io,
         &["`/data/log` takes 80.0%", "`do_fsync`"],
     );
     let mapper: &[Step] = &[Work(5, "fill"), Call(5, Paging, "mmap")];
-    assert_finding(simulate(MACHINE, &[("mapper", mapper)]), Limit::Paging, &["50.0%"]);
+    assert_finding(simulate(MACHINE, &[("mapper", mapper)]), BottleneckKind::Paging, &["50.0%"]);
 }
 
 #[test]
 fn none_where_threads_run_or_have_nothing_to_do() {
     assert_finding(
         simulate(MACHINE, &[BUSY, BUSY, TICKER]),
-        Limit::Cpu,
+        BottleneckKind::Cpu,
         &["2.0 cores", "`crunch`"],
     );
-    assert_finding(simulate(MACHINE, &[BUSY, TICKER]), Limit::Cpu, &["1.0 cores"]);
+    assert_finding(simulate(MACHINE, &[BUSY, TICKER]), BottleneckKind::Cpu, &["1.0 cores"]);
     let server: &[Step] = &[Work(1, "serve"), Call(99, Io, "epoll_wait")];
     let console: &[Step] = &[Call(5000, Io, "read")];
     assert_finding(
         simulate(MACHINE, &[("server", server), ("console", console)]),
-        Limit::Idle,
+        BottleneckKind::Idle,
         &["10.0 ms in 1.00 s"],
     );
 }

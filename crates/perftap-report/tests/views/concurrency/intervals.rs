@@ -1,4 +1,4 @@
-//! What a collector may write, interval by interval.
+//! Recordings built from explicit intervals, as a collector may write them.
 
 use perftap_format::*;
 use perftap_report::concurrency::CriticalPath;
@@ -90,7 +90,7 @@ fn cores_count_switches_preemptions_and_migrations() {
 }
 
 #[test]
-fn the_path_goes_through_a_joined_thread_and_back_to_its_starter() {
+fn the_path_goes_through_a_joined_thread_and_back_to_its_creator() {
     let mut it = Recording::concurrency();
     let main = it.app();
     let child = it.writer.thread(Thread {
@@ -127,7 +127,7 @@ fn the_path_ends_though_two_threads_claim_to_have_woken_each_other() {
 }
 
 #[test]
-fn time_that_no_sum_can_hold_is_refused() {
+fn total_thread_time_that_overflows_is_rejected() {
     let mut it = Recording::concurrency();
     (0..8).for_each(|_| _ = it.app());
     assert!(

@@ -3,5 +3,5 @@
 mod bottlenecks;
 mod intervals;
 mod properties;
-mod purposes;
 mod views;
+mod wait_reasons;

@@ -1,8 +1,8 @@
-//! What holds for any program under any filter.
+//! Properties that hold for any program under any filter.
 
 use fastrand::Rng;
 use perftap_format::WaitCategory;
-use perftap_report::concurrency::{CoreLanes, CriticalPath, slice_edges, utilization};
+use perftap_report::concurrency::{CpuLanes, CriticalPath, slice_edges, utilization};
 use perftap_report::model::Activity;
 use perftap_report::{Filter, Metric, Profile, Selection};
 
@@ -101,7 +101,7 @@ fn the_indexes_agree_with_a_scan() {
     for (seed, (profile, filter)) in (0..20).map(random_case).enumerate() {
         let selection = select(&profile, &Filter { threads: vec![], ..filter });
         let (cores, edges) =
-            (CoreLanes::new(&profile), slice_edges(&selection.range(), 1 + seed * seed));
+            (CpuLanes::new(&profile), slice_edges(&selection.range(), 1 + seed * seed));
         let periods = || edges.windows(2).map(|it| it[0]..it[1]);
         let scan = |lane: &perftap_report::model::Lane, period: &std::ops::Range<u64>| {
             let all = lane.intervals(&(0..u64::MAX));

@@ -158,7 +158,7 @@ fn an_old_files_sums_give_their_share_of_a_time_range_as_an_estimate() {
     assert!(!warnings(100).contains("estimates"));
 }
 
-/// A thread in these states for 100 ms each, on two cores that are read once and otherwise idle.
+/// A thread in these states for 100 ms each, on two CPUs that are read once and otherwise idle.
 fn one_reading(states: &[&str], throttled: u64) -> Profile {
     let mut it = Recording::concurrency();
     let thread = it.app();

@@ -1,4 +1,4 @@
-//! Sums up calls: by function, by path, or by whatever else tells them apart.
+//! Call statistics, by function, by path or by any other key.
 
 use std::hash::Hash;
 
@@ -11,69 +11,70 @@ use crate::model::{Link, ROOT};
 use crate::query::{Branch, Tree};
 use crate::{Metric, Selection};
 
-/// One kind of time, over some calls.
+/// Statistics of one kind of time over a set of calls.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Spread {
-    /// Within recursion, each moment counts once.
+pub(crate) struct TimeStats {
+    /// Time in recursive calls is counted once.
     pub(crate) total: Nanos,
-    /// These describe the calls that were seen from their start to their end.
+    /// This and the following fields cover only calls whose entry and exit were both seen.
     count: u64,
     sum: u128,
-    least: Nanos,
-    most: Nanos,
+    min: Nanos,
+    max: Nanos,
 }
 
-impl Spread {
-    pub(crate) fn least(&self) -> Option<Nanos> {
-        (self.count > 0).then_some(self.least)
+impl TimeStats {
+    pub(crate) fn min(&self) -> Option<Nanos> {
+        (self.count > 0).then_some(self.min)
     }
 
     pub(crate) fn mean(&self) -> Option<Nanos> {
         self.sum.checked_div(self.count.into()).map(|mean| mean as Nanos)
     }
 
-    pub(crate) fn most(&self) -> Option<Nanos> {
-        (self.count > 0).then_some(self.most)
+    pub(crate) fn max(&self) -> Option<Nanos> {
+        (self.count > 0).then_some(self.max)
     }
 
     #[inline]
     fn add(&mut self, time: Nanos, is_whole: bool, counts: bool) {
         self.total += time * u64::from(counts);
         if is_whole {
-            self.least = if self.count == 0 { time } else { self.least.min(time) };
-            self.most = self.most.max(time);
+            self.min = if self.count == 0 { time } else { self.min.min(time) };
+            self.max = self.max.max(time);
             (self.count, self.sum) = (self.count + 1, self.sum + u128::from(time));
         }
     }
 }
 
-/// What is known of some calls.
+/// Statistics of a set of calls.
 #[derive(Clone, Default)]
-pub(crate) struct Figures {
-    /// How many began.
+pub(crate) struct CallStats {
+    /// The number of calls that were entered.
     pub(crate) calls: u64,
-    pub(crate) elapsed: Spread,
-    pub(crate) own_elapsed: Spread,
-    pub(crate) application: Spread,
-    pub(crate) own_application: Spread,
+    pub(crate) elapsed: TimeStats,
+    pub(crate) own_elapsed: TimeStats,
+    pub(crate) application: TimeStats,
+    pub(crate) own_application: TimeStats,
     pub(crate) overhead: Nanos,
     pub(crate) own_overhead: Nanos,
     pub(crate) stalled: Nanos,
-    /// Of the inclusive time that the selection's metric stands for.
+    /// The distribution of the inclusive time in the selection's metric.
     histogram: Histogram,
     /// How many of them are open while the calls are walked.
     open: u32,
 }
 
-impl Figures {
-    /// The inclusive time that a metric stands for: the elapsed one, unless it is the other.
-    pub(crate) fn spread(&self, metric: Metric) -> &Spread {
+impl CallStats {
+    /// The inclusive time for a metric: application time for `Application`, and elapsed time
+    /// otherwise.
+    pub(crate) fn time_stats(&self, metric: Metric) -> &TimeStats {
         if metric == Metric::Application { &self.application } else { &self.elapsed }
     }
 
     pub(crate) fn percentile(&self, metric: Metric, percent: u64) -> Option<Nanos> {
-        let Spread { least, most, .. } = *self.spread(metric);
-        Some(self.histogram.percentile(percent)?.clamp(least, most))
+        let TimeStats { min, max, .. } = *self.time_stats(metric);
+        Some(self.histogram.percentile(percent)?.clamp(min, max))
     }
 
     #[inline]
@@ -96,33 +97,33 @@ impl Figures {
 }
 
 impl Selection<'_> {
-    /// The figures of each key, which is made from a thread's group and a node of the stacks.
-    pub(crate) fn figures<K: Copy + Eq + Hash>(
+    /// The call statistics for each key. A key is computed from a thread's group and a stack node.
+    pub(crate) fn call_stats<K: Copy + Eq + Hash>(
         &self,
         group_of: impl Fn(ThreadId) -> u32,
         key_of: impl Fn(u32, u32) -> Option<K>,
-    ) -> Vec<(K, Figures)> {
-        let (mut rows, mut indices) = (Vec::<(K, Figures)>::new(), FxHashMap::default());
-        // For each node: the group that last had a call there, and the row of that.
+    ) -> Vec<(K, CallStats)> {
+        let (mut rows, mut indices) = (Vec::<(K, CallStats)>::new(), FxHashMap::default());
+        // A cache for each node: the last group with a call there, and its row.
         let mut known: Vec<Option<(u32, Option<u32>)>> = vec![None; self.stacks.links.len()];
         for thread in self.traced_threads() {
             let group = group_of(thread);
-            self.for_each_call(thread, |call, is_left| {
+            self.for_each_call(thread, |call, is_exit| {
                 let known = &mut known[call.node as usize];
                 if known.is_none_or(|it| it.0 != group) {
                     let index = key_of(group, call.node).map(|key| {
                         *indices.entry(key).or_insert_with(|| {
-                            rows.push((key, Figures::default()));
+                            rows.push((key, CallStats::default()));
                             rows.len() as u32 - 1
                         })
                     });
                     *known = Some((group, index));
                 }
                 let Some((_, Some(index))) = *known else { return };
-                let figures = &mut rows[index as usize].1;
-                figures.open = if is_left { figures.open - 1 } else { figures.open + 1 };
-                if is_left {
-                    figures.add(call, self.metric);
+                let call_stats = &mut rows[index as usize].1;
+                call_stats.open = if is_exit { call_stats.open - 1 } else { call_stats.open + 1 };
+                if is_exit {
+                    call_stats.add(call, self.metric);
                 }
             });
         }
@@ -142,13 +143,14 @@ impl Paths {
         Self { tree, path_of }
     }
 
-    /// The figures for each row of a tree whose top rows are labelled with groups of threads.
-    pub(crate) fn figures(
+    /// The call statistics for each row of a tree whose top rows are labelled with groups of
+    /// threads.
+    pub(crate) fn call_stats(
         &self,
         selection: &Selection,
         rows: &[Branch],
         group_of: impl Fn(ThreadId) -> u32,
-    ) -> Vec<Option<Figures>> {
+    ) -> Vec<Option<CallStats>> {
         let paths: FxHashMap<Link, u32> =
             self.tree.links.iter().copied().zip(0..).skip(1).collect();
         let (mut group, mut above, mut row_of) = (0, Vec::new(), FxHashMap::default());
@@ -160,11 +162,11 @@ impl Paths {
             row_of.extend(path.map(|&path| ((group, path), index)));
             above.push(path.copied().unwrap_or(ROOT));
         }
-        let mut figures = vec![None; rows.len()];
+        let mut call_stats = vec![None; rows.len()];
         let key_of = |group, node: u32| row_of.get(&(group, self.path_of[node as usize])).copied();
-        for (index, found) in selection.figures(group_of, key_of) {
-            figures[index] = Some(found);
+        for (index, found) in selection.call_stats(group_of, key_of) {
+            call_stats[index] = Some(found);
         }
-        figures
+        call_stats
     }
 }

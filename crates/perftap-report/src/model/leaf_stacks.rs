@@ -1,18 +1,18 @@
-//! Numbers the stacks that cost ends in.
+//! Assigns dense indices to the stacks that have self cost.
 
 use perftap_format::StackId;
 
-/// The stacks that samples, waits, calls and allocations end in. Most stacks are only callers, so sums
-/// that are indexed by these fit the processor's cache.
+/// The stacks that samples, waits, calls and allocations refer to. Most stacks occur only as
+/// callers, so arrays indexed by leaf stack are small enough to fit in the CPU cache.
 #[derive(Default)]
-pub(crate) struct Tips {
+pub(crate) struct LeafStacks {
     pub(super) stacks: Vec<StackId>,
-    /// For each stack, its index among the tips plus one; 0 if it is none.
+    /// For each stack, its leaf stack index plus one; 0 if it is not a leaf stack.
     numbers: Vec<u32>,
 }
 
-impl Tips {
-    /// A stack's index among the tips, which it joins if it is new.
+impl LeafStacks {
+    /// Returns a stack's index, adding it if it is new.
     #[inline]
     pub(crate) fn add(&mut self, stack: StackId) -> u32 {
         match self.numbers.get(stack.0 as usize) {

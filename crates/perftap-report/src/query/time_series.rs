@@ -1,32 +1,33 @@
-//! Cost over time.
+//! A time series of cost.
 
 use super::Selection;
 
-/// The kind of the cost that the filter drops.
-const LEFT_OUT: u8 = 3;
+/// The category for cost that the filter drops.
+const DROPPED: u8 = 3;
 
 impl Selection<'_> {
-    /// The cost in each of some equal parts of its period: that of the program, that of the kernel, and
-    /// that of no known code.
-    pub fn course(&self, buckets: usize) -> Vec<[u64; 3]> {
+    /// The cost in each of `buckets` equal parts of the period, split into user code, kernel code
+    /// and unattributed cost.
+    pub fn time_series(&self, buckets: usize) -> Vec<[u64; 3]> {
         let (code, (from, to)) = (self.code(), self.period());
         let kind_of = |key| match code.module_of(key) {
             _ if code.in_kernel(key) => 1,
             Some(_) => 0,
             None => 2,
         };
-        // By tip rather than by node, so that the table fits the processor's cache.
-        let kind_of_place = |&node: &u32| {
+        // Indexed by leaf stack rather than by node, so that the table fits in the CPU cache.
+        let kind_of_node = |&node: &u32| {
             let link = self.stacks.links.get(node as usize);
-            link.map_or(LEFT_OUT, |link| kind_of(code.site(link.label).function))
+            link.map_or(DROPPED, |link| kind_of(code.site(link.label).function))
         };
-        let kinds: Vec<u8> = self.places.iter().map(kind_of_place).collect();
+        let kinds: Vec<u8> = self.node_map.iter().map(kind_of_node).collect();
         let (last, scale) = (buckets.max(1) - 1, buckets as f64 / (to - from).max(1) as f64);
         // Signed numbers convert to and from floating point in one instruction.
         let position = |time: u64| (time - from) as i64 as f64 * scale;
         let bucket_of = |position: f64| (position as u32 as usize).min(last);
         let mut costs = vec![[0u64; 4]; last + 1];
-        // How much more each bucket has than the one before, of cost that covers whole buckets.
+        // A difference array for cost that spans whole buckets: each bucket's increase over the
+        // previous one.
         let mut steps = vec![[0.0; 4]; last + 1];
         self.metric.charges(self.profile, &self.scope, |charge| {
             let (kind, start) = (kinds[charge.node as usize] as usize, position(charge.time));

@@ -1,11 +1,11 @@
-//! Fights over a lock are told from idle waits, by the stack or else by the call.
+//! Lock contention is distinguished from idle waits by the stack, or else by the system call.
 
 use perftap_format::*;
 
 use crate::load;
 use crate::recording::Recording;
 
-/// The purpose and own function of a wait in `futex`. `operation` is its second argument.
+/// The reason and attributed function of a wait in `futex`. `operation` is its second argument.
 fn read(calls: &str, operation: u32, expects_two: bool) -> String {
     read_stack(&format!("main {calls}"), operation, expects_two)
 }
@@ -27,14 +27,14 @@ fn read_stack(calls: &str, operation: u32, expects_two: bool) -> String {
     let wait = profile.schedule.wait(id);
     format!(
         "{} in {}",
-        wait.purpose.name(),
+        wait.reason.name(),
         profile.code.function(wait.place.function.unwrap()).name
     )
 }
 
 #[test]
 fn known_functions_decide() {
-    for (calls, purpose) in [
+    for (calls, reason) in [
         ("GLIBC!___pthread_mutex_lock GLIBC!__GI___lll_lock_wait", "lock"),
         ("GLIBC!pthread_cond_wait GLIBC!__pthread_mutex_cond_lock GLIBC!__lll_lock_wait", "lock"),
         ("std::condition_variable::wait GLIBC!pthread_cond_wait GLIBC!?", "condition"),
@@ -50,7 +50,7 @@ fn known_functions_decide() {
         ("LWLockAcquire PGSemaphoreLock GLIBC!sem_wait", "lock"),
         ("take_gil PyCOND_TIMEDWAIT GLIBC!pthread_cond_timedwait", "lock"),
     ] {
-        assert_eq!(read(calls, 137, false), format!("{purpose} in main"), "{calls}");
+        assert_eq!(read(calls, 137, false), format!("{reason} in main"), "{calls}");
     }
 }
 
@@ -65,7 +65,7 @@ fn the_operation_decides_in_stripped_code() {
 }
 
 #[test]
-fn a_runtimes_own_thread_waits_in_what_is_more_than_plumbing() {
+fn a_runtime_thread_is_attributed_to_its_first_non_sync_frame() {
     let place = |calls| read_stack(calls, 128, false);
     assert_eq!(
         place("runtime.sysmon runtime.notetsleep runtime.futex"),

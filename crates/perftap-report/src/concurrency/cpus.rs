@@ -1,4 +1,4 @@
-//! What ran on each core.
+//! What ran on each CPU.
 
 use std::ops::Range;
 
@@ -7,20 +7,20 @@ use perftap_format::{Nanos, ThreadId};
 use crate::Profile;
 use crate::model::Schedule;
 
-/// A thread's stay on a core.
+/// A period in which a thread ran on one CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Run {
     /// Its start.
     pub start: Nanos,
-    /// The first moment after it.
+    /// Its end, exclusive.
     pub end: Nanos,
     /// The thread.
     pub thread: ThreadId,
 }
 
-/// A core in a slice of time.
+/// One CPU's activity in a slice of time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CoreSlice {
+pub struct CpuSlice {
     /// How long the targets ran on it.
     pub busy: Nanos,
     /// The thread that ran in the middle of the slice, or else one that ran near it.
@@ -29,29 +29,29 @@ pub struct CoreSlice {
 
 const BLOCK: usize = 32;
 
-/// The runs on one core.
+/// The runs on one CPU.
 #[derive(Default)]
-pub(crate) struct Core {
-    /// Each run's thread and its index in that thread's lane, in order of time.
+pub(crate) struct CpuRuns {
+    /// Each run's thread and its index in that thread's lane, in time order.
     runs: Vec<(ThreadId, u32)>,
-    /// The busy time before each `BLOCK` runs.
+    /// The cumulative busy time before each block of `BLOCK` runs.
     busy_before: Vec<Nanos>,
 }
 
-/// An index of a profile's runs by core. It is made once, by reading every interval.
-pub struct CoreLanes<'p> {
+/// An index of a profile's runs by CPU. It is built once, by scanning every interval.
+pub struct CpuLanes<'p> {
     schedule: &'p Schedule,
-    cores: &'p [Core],
+    cpus: &'p [CpuRuns],
 }
 
-impl<'p> CoreLanes<'p> {
+impl<'p> CpuLanes<'p> {
     /// Indexes a profile.
     pub fn new(profile: &'p Profile) -> Self {
         let schedule = &profile.schedule;
-        Self { schedule, cores: schedule.cores.get_or_init(|| Self::index(schedule)) }
+        Self { schedule, cpus: schedule.cpus.get_or_init(|| Self::index(schedule)) }
     }
 
-    fn index(schedule: &Schedule) -> Vec<Core> {
+    fn index(schedule: &Schedule) -> Vec<CpuRuns> {
         let mut runs: Vec<Vec<_>> = Vec::new();
         for thread in schedule.threads() {
             for (index, interval) in (0..).zip(schedule.lane(thread).intervals(&(0..Nanos::MAX))) {
@@ -61,22 +61,22 @@ impl<'p> CoreLanes<'p> {
                 }
             }
         }
-        let core = |mut runs: Vec<(Nanos, Nanos, ThreadId, u32)>| {
+        let cpu_runs = |mut runs: Vec<(Nanos, Nanos, ThreadId, u32)>| {
             runs.sort_unstable();
-            let (mut core, mut busy) = (Core::default(), 0);
+            let (mut cpu_runs, mut busy) = (CpuRuns::default(), 0);
             for block in runs.chunks(BLOCK) {
-                core.busy_before.push(busy);
+                cpu_runs.busy_before.push(busy);
                 busy += block.iter().map(|run| run.1 - run.0).sum::<Nanos>();
             }
-            core.runs = runs.iter().map(|run| (run.2, run.3)).collect();
-            core
+            cpu_runs.runs = runs.iter().map(|run| (run.2, run.3)).collect();
+            cpu_runs
         };
-        runs.into_iter().map(core).collect()
+        runs.into_iter().map(cpu_runs).collect()
     }
 
-    /// The numbers of the cores on which a target ran.
+    /// The numbers of the CPUs on which a target ran.
     pub fn cpus(&self) -> impl Iterator<Item = u32> {
-        (0..).zip(self.cores).filter(|(_, core)| !core.runs.is_empty()).map(|it| it.0)
+        (0..).zip(self.cpus).filter(|(_, cpu_runs)| !cpu_runs.runs.is_empty()).map(|it| it.0)
     }
 
     fn run(&self, &(thread, index): &(ThreadId, u32)) -> Run {
@@ -84,36 +84,37 @@ impl<'p> CoreLanes<'p> {
         Run { start: interval.start, end: interval.end, thread }
     }
 
-    /// The runs on a core that overlap a period, whole. Finding and counting them takes no scan.
+    /// The runs on a CPU that overlap a period, unclipped. Found and counted by binary search.
     pub fn runs(
         &self,
         cpu: u32,
         period: &Range<Nanos>,
     ) -> impl ExactSizeIterator<Item = Run> + use<'_> {
-        let runs = self.cores.get(cpu as usize).map_or(&[][..], |core| &core.runs);
+        let runs = self.cpus.get(cpu as usize).map_or(&[][..], |cpu_runs| &cpu_runs.runs);
         let runs = &runs[..runs.partition_point(|run| self.run(run).start < period.end)];
         runs[runs.partition_point(|run| self.run(run).end <= period.start)..]
             .iter()
             .map(|run| self.run(run))
     }
 
-    /// A core between each two of some ascending moments. The work grows with their number.
-    pub fn slices(&self, cpu: u32, moments: &[Nanos]) -> Vec<CoreSlice> {
-        let busy: Vec<_> = moments.iter().map(|&time| self.busy_until(cpu, time)).collect();
+    /// A CPU's activity between consecutive pairs of ascending timestamps. The cost is proportional
+    /// to the number of timestamps.
+    pub fn slices(&self, cpu: u32, timestamps: &[Nanos]) -> Vec<CpuSlice> {
+        let busy: Vec<_> = timestamps.iter().map(|&time| self.busy_until(cpu, time)).collect();
         let slice = |(edges, busy): (&[Nanos], &[Nanos])| {
             let first = |start| self.runs(cpu, &(start..edges[1])).next().map(|run| run.thread);
             let thread = first(edges[0].midpoint(edges[1])).or_else(|| first(edges[0]));
-            CoreSlice { busy: busy[1].saturating_sub(busy[0]), thread }
+            CpuSlice { busy: busy[1].saturating_sub(busy[0]), thread }
         };
-        moments.windows(2).zip(busy.windows(2)).map(slice).collect()
+        timestamps.windows(2).zip(busy.windows(2)).map(slice).collect()
     }
 
     fn busy_until(&self, cpu: u32, time: Nanos) -> Nanos {
-        let Some(core) = self.cores.get(cpu as usize) else { return 0 };
-        let begun = core.runs.partition_point(|run| self.run(run).start < time);
+        let Some(cpu_runs) = self.cpus.get(cpu as usize) else { return 0 };
+        let begun = cpu_runs.runs.partition_point(|run| self.run(run).start < time);
         let Some(block) = begun.checked_sub(1).map(|last| last / BLOCK) else { return 0 };
-        let runs = core.runs[block * BLOCK..begun].iter().map(|run| self.run(run));
-        core.busy_before[block]
+        let runs = cpu_runs.runs[block * BLOCK..begun].iter().map(|run| self.run(run));
+        cpu_runs.busy_before[block]
             + runs.map(|run| run.end.min(time).saturating_sub(run.start)).sum::<Nanos>()
     }
 }

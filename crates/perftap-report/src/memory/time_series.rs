@@ -1,43 +1,43 @@
-//! The heap over time, by site.
+//! A time series of live heap bytes, by allocation site.
 
 use std::cmp::Reverse;
 
 use perftap_format::Nanos;
 use rustc_hash::FxHashMap;
 
-use super::{Life, Place, Turn};
+use super::{Allocation, AllocationEvent, AllocationSite};
 use crate::Selection;
 use crate::model::base_name;
 use crate::render::short_name;
 
 /// The live bytes in equal parts of a period.
-pub struct HeapCourse {
-    /// The sites that held the most at some time, and last all others.
+pub struct HeapTimeSeries {
+    /// The sites with the highest live bytes, followed by one entry for all others.
     pub sites: Vec<String>,
     /// For each part, the bytes of each site at the moment when their sum was highest.
     pub bytes: Vec<Vec<u64>>,
 }
 
 impl Selection<'_> {
-    /// What was alive during its period, whenever that was allocated.
-    pub fn heap_course(&self, parts: usize, most_sites: usize) -> HeapCourse {
-        let (places, (from, to)) = (self.places(), self.period());
-        // For each node: what it holds, and the most that it has held within the period.
-        let mut held = vec![(0u64, 0u64); places.len()];
+    /// The live bytes during the selected period, including blocks allocated before it.
+    pub fn heap_time_series(&self, parts: usize, max_sites: usize) -> HeapTimeSeries {
+        let (allocation_sites, (from, to)) = (self.allocation_sites(), self.period());
+        // For each node: its current live bytes, and their maximum within the period.
+        let mut held = vec![(0u64, 0u64); allocation_sites.len()];
         self.heap_changes(|time, node, change| {
-            let (now, most) = &mut held[node];
+            let (now, peak) = &mut held[node];
             let before = std::mem::replace(now, now.saturating_add_signed(change));
-            *most = if time < from { *now } else { before.max(*now).max(*most) };
+            *peak = if time < from { *now } else { before.max(*now).max(*peak) };
         });
-        let mut sums = FxHashMap::<Place, u64>::default();
-        for (place, (_, most)) in places.iter().zip(held).filter(|it| it.1.1 > 0) {
-            *sums.entry(*place).or_default() += most;
+        let mut sums = FxHashMap::<AllocationSite, u64>::default();
+        for (place, (_, peak)) in allocation_sites.iter().zip(held).filter(|it| it.1.1 > 0) {
+            *sums.entry(*place).or_default() += peak;
         }
         let mut top: Vec<_> = sums.into_iter().collect();
-        top.sort_by_key(|(place, most)| (Reverse(*most), place.function, place.class));
-        top.truncate(most_sites);
+        top.sort_by_key(|(place, peak)| (Reverse(*peak), place.function, place.class));
+        top.truncate(max_sites);
         let band = |place| top.iter().position(|it| it.0 == place).unwrap_or(top.len());
-        let bands: Vec<usize> = places.iter().copied().map(band).collect();
+        let bands: Vec<usize> = allocation_sites.iter().copied().map(band).collect();
 
         let (mut bytes, mut now) = (Vec::<Vec<u64>>::new(), vec![0u64; top.len() + 1]);
         let (width, mut total, mut highest) = ((to - from) / parts as u64 + 1, 0u64, 0);
@@ -56,23 +56,27 @@ impl Selection<'_> {
         });
         bytes.resize(parts, now);
         let names = top.iter().map(|it| self.name_of(it.0));
-        HeapCourse { sites: names.chain(["other sites".into()]).collect(), bytes }
+        HeapTimeSeries { sites: names.chain(["other sites".into()]).collect(), bytes }
     }
 
     /// Visits each change of a node's live bytes, up to the end of the period.
     fn heap_changes(&self, mut visit: impl FnMut(Nanos, usize, i64)) {
         let end = self.period().1;
-        self.profile.heap.replay(|&Life { thread, tip, bytes, born, .. }, turn| {
-            let (time, change) = match turn {
-                Turn::Born => (born, bytes as i64),
-                Turn::Ended(_, time, _) => (time, -(bytes as i64)),
-            };
-            let node = self.node_of(tip).filter(|_| time < end && self.scope.has_thread(thread));
-            node.inspect(|&node| visit(time, node as usize, change));
-        });
+        self.profile.heap.replay(
+            |&Allocation { thread, leaf_stack, bytes, allocated_at, .. }, event| {
+                let (time, change) = match event {
+                    AllocationEvent::Allocated => (allocated_at, bytes as i64),
+                    AllocationEvent::Ended(_, time, _) => (time, -(bytes as i64)),
+                };
+                let node = self
+                    .node_of(leaf_stack)
+                    .filter(|_| time < end && self.scope.has_thread(thread));
+                node.inspect(|&node| visit(time, node as usize, change));
+            },
+        );
     }
 
-    fn name_of(&self, Place { function, at, class }: Place) -> String {
+    fn name_of(&self, AllocationSite { function, at, class }: AllocationSite) -> String {
         let code = self.code();
         let line = at.map(|at| format!(" ({}:{})", base_name(code.path(at)), at.line));
         let class = class.and_then(|it| code.class(it)).map(|it| format!("{} in ", short_name(it)));

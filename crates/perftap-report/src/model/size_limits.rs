@@ -1,4 +1,4 @@
-//! How large a recording may become once what it shares is spelled out.
+//! Limits on how large a recording may become when its shared stacks and names are expanded.
 
 use std::io;
 use std::ops::Range;
@@ -9,12 +9,12 @@ use super::Code;
 
 /// Limits that grow with the file's size, far above what real programs need.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Allowance {
+pub(crate) struct SizeLimits {
     pub(super) file_size: u64,
 }
 
-impl Allowance {
-    /// The most nodes that a call tree may have.
+impl SizeLimits {
+    /// The maximum number of nodes in a call tree.
     pub(crate) fn nodes(self) -> u64 {
         ((1 << 20) + 64 * self.file_size).min(u32::MAX.into())
     }
