@@ -1,14 +1,15 @@
-//! What a running .NET process tells through its diagnostics socket.
+//! Reads the events of a running .NET process through its diagnostics socket.
 //!
-//! A [`Link`] keeps an EventPipe session open in one process. A [`Decoder`] turns the session's bytes
-//! into [`News`]: where methods lie, which objects were sampled, and what the collector did.
+//! An [`EventPipeClient`] keeps an EventPipe session open in one process. A [`Decoder`] turns the
+//! session's bytes into [`RuntimeEvent`]s: method addresses, sampled allocations and garbage
+//! collections.
 
 mod arch;
-mod news;
+mod event;
 mod process;
 mod stream;
 
-pub use arch::{Mender, STAND_INS};
-pub use news::{Allocation, Method, News};
-pub use process::{Link, Relay, Scout, Subject, send};
-pub use stream::{Damaged, Decoder, decode};
+pub use arch::{OsrFrameFixup, PLACEHOLDER_ADDRESSES};
+pub use event::{Allocation, Method, RuntimeEvent};
+pub use process::{EventPipeClient, EventSet, Relay, SocketWatcher, send};
+pub use stream::{DecodeError, Decoder, decode};

@@ -1,6 +1,7 @@
-//! Streams that are assembled here, as the NetTrace format and the runtime's manifest describe them.
+//! Streams that are assembled here, as the NetTrace format and the runtime's manifest describe
+//! them.
 
-use perftap_dotnet::{Decoder, News, decode};
+use perftap_dotnet::{Decoder, RuntimeEvent, decode};
 use perftap_format::Generation;
 
 const RUNTIME: &str = "Microsoft-Windows-DotNETRuntime";
@@ -117,22 +118,29 @@ pub(crate) fn example() -> Stream {
     it
 }
 
-fn reclaimed(news: &[News]) -> Vec<(Option<Generation>, Vec<u64>)> {
-    let of = |news: &News| match news {
-        News::Reclaimed { generation, objects, .. } => Some((*generation, objects.clone())),
+fn reclaimed(events: &[RuntimeEvent]) -> Vec<(Option<Generation>, Vec<u64>)> {
+    let of = |events: &RuntimeEvent| match events {
+        RuntimeEvent::Reclaimed { generation, objects, .. } => Some((*generation, objects.clone())),
         _ => None,
     };
-    news.iter().filter_map(of).collect()
+    events.iter().filter_map(of).collect()
 }
 
 #[test]
 fn objects_are_followed_until_a_collection_leaves_them_out() {
-    let news = decode(&example().bytes);
+    let events = decode(&example().bytes);
     let (young, older) = (Some(Generation::Zero), Some(Generation::One));
-    assert_eq!(reclaimed(&news), [(young, vec![1]), (young, vec![3]), (older, vec![2])]);
-    let [_, News::Allocated(old), _, News::Collected(first), .., News::Method(method)] = &news[..]
+    assert_eq!(reclaimed(&events), [(young, vec![1]), (young, vec![3]), (older, vec![2])]);
+    let [
+        _,
+        RuntimeEvent::Allocated(old),
+        _,
+        RuntimeEvent::Collected(first),
+        ..,
+        RuntimeEvent::Method(method),
+    ] = &events[..]
     else {
-        panic!("{news:?}")
+        panic!("{events:?}")
     };
     assert_eq!(
         (&*old.class, old.tid, old.size, &*old.stack),
@@ -149,14 +157,14 @@ fn objects_are_followed_until_a_collection_leaves_them_out() {
 }
 
 #[test]
-fn a_sample_at_a_stride_weighs_the_bytes_since_the_last() {
+fn an_allocation_tick_weighs_the_bytes_since_the_previous_one() {
     for (size, amount) in [(24, 106_000), (90_000, 180_000), (1 << 20, 1 << 20)] {
         let mut stream = Stream::new();
         stream.event(
             10,
             &[vec![0; 10], longs(&[amount, 0]), text("A"), vec![0; 4], longs(&[0x8000, size])],
         );
-        let [News::Allocated(it)] = &decode(&stream.bytes)[..] else { panic!() };
+        let [RuntimeEvent::Allocated(it)] = &decode(&stream.bytes)[..] else { panic!() };
         let weight = size as f64 / (1.0 - (-(size as f64) / f64::from(it.interval)).exp());
         assert!((weight - amount as f64).abs() < 2.0, "{weight}, not {amount}");
     }
@@ -168,19 +176,23 @@ fn after_a_gap_no_object_is_given_a_generation() {
     stream.allocate("A", 0x8000);
     stream.sequence += 5;
     stream.collect(2, 0, (0x100, 0x200), 1);
-    let news = decode(&stream.bytes);
-    assert_eq!(reclaimed(&news), [(None, vec![1])]);
-    assert!(news.iter().any(|it| matches!(it, News::Limit(text) if text.contains("dropped"))));
+    let events = decode(&stream.bytes);
+    assert_eq!(reclaimed(&events), [(None, vec![1])]);
+    assert!(
+        events
+            .iter()
+            .any(|it| matches!(it, RuntimeEvent::Notice(text) if text.contains("dropped")))
+    );
 }
 
 #[test]
 fn the_size_of_the_pieces_does_not_matter() {
     let bytes = [example().bytes, vec![1]].concat();
     for size in [1, 7, 100] {
-        let (mut decoder, mut news) = (Decoder::default(), Vec::new());
-        bytes.chunks(size).for_each(|piece| decoder.feed(piece, &mut news).unwrap());
-        assert!(decoder.finish(&mut news));
-        assert_eq!(news, decode(&bytes));
+        let (mut decoder, mut events) = (Decoder::default(), Vec::new());
+        bytes.chunks(size).for_each(|piece| decoder.feed(piece, &mut events).unwrap());
+        assert!(decoder.finish(&mut events));
+        assert_eq!(events, decode(&bytes));
     }
 }
 
@@ -196,7 +208,7 @@ fn a_cut_stream_gives_what_came_before_the_cut() {
 }
 
 #[test]
-fn damage_gives_sound_news_or_an_error() {
+fn corrupt_input_gives_valid_events_or_an_error() {
     let (bytes, mut random, mut errors) = (example().bytes, fastrand::Rng::with_seed(11), 0);
     for _ in 0..10_000 {
         let mut damaged = bytes.clone();
@@ -206,8 +218,8 @@ fn damage_gives_sound_news_or_an_error() {
             damaged[at..][..[1, 4, 8][random.usize(..3)]].fill(value);
         }
         errors += usize::from(Decoder::default().feed(&damaged, &mut Vec::new()).is_err());
-        for news in decode(&damaged) {
-            let News::Collected(it) = news else { continue };
+        for events in decode(&damaged) {
+            let RuntimeEvent::Collected(it) = events else { continue };
             assert!(
                 it.pauses.iter().all(|&(start, end)| [it.start, start, end, it.end].is_sorted()),
                 "{it:?}"

@@ -3,17 +3,17 @@
 //! A [`Session`] owns the targets, the on/off state and the recording. Every front end turns its
 //! input into the same few [`control::Request`]s.
 
+mod accounting;
+mod collectors;
 pub mod control;
+mod enable_state;
 mod engine;
-mod ledger;
 mod modes;
 mod observer;
 mod output;
 mod runtimes;
 mod settings;
-mod sources;
-mod switches;
 
-pub use engine::{Progress, Session, Trial, try_out};
+pub use engine::{DryRun, Progress, Session, dry_run};
 pub use output::{Output, refuse_if_live};
-pub use settings::{How, Mode, Settings, Tier};
+pub use settings::{CollectorKind, Mode, RecordOptions, Settings};

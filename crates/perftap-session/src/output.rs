@@ -7,14 +7,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-/// How much of a file system is left to the programs that we must not harm, at most.
+/// The maximum free space that is left on the file system for other programs.
 const DISK_RESERVE: u64 = 32 << 20;
 
-/// An open output. Unless [`commit`](Self::commit) is called, dropping it leaves the folder as it was.
+/// An open output. Unless [`commit`](Self::commit) is called, dropping it leaves the folder as it
+/// was.
 pub struct Output {
     path: PathBuf,
     file: File,
-    /// The file that we made, until the recording has begun. It has another name if `path` is taken.
+    /// The file that we made, until the recording has begun. It has another name if `path` is
+    /// taken.
     provisional: Option<PathBuf>,
     set_aside: Option<PathBuf>,
 }

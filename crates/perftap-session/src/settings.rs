@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "&str")]
 pub enum Mode {
-    /// Stacks, caught at intervals of an event.
+    /// Stacks, sampled at intervals of an event.
     #[default]
     Sample,
-    /// What every thread was doing, what it waited for, and who woke it.
+    /// Each thread's on-CPU and off-CPU time, what it waited for, and its wake-ups.
     Concurrency,
     /// Every call of some functions.
     Trace,
@@ -45,7 +45,8 @@ impl FromStr for Mode {
         let found = Self::ALL.into_iter().find(|mode| mode.name().eq_ignore_ascii_case(name));
         found.ok_or_else(|| {
             format!(
-                "there is no mode {name:?}; this version has `sample`, `concurrency`, `trace` and `memory`"
+                "there is no mode {name:?}; this version has `sample`, `concurrency`, `trace` and \
+                 `memory`"
             )
         })
     }
@@ -65,19 +66,19 @@ impl From<Mode> for &'static str {
     }
 }
 
-/// A way of collecting, which is chosen by what the account may do unless one is asked for.
+/// A kind of collector. The default is the best one available to this user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", rename_all = "lowercase")]
-pub enum Tier {
-    /// Programs in the kernel.
+pub enum CollectorKind {
+    /// eBPF programs in the kernel.
     Ebpf,
     /// Perf events on each thread.
     Perf,
-    /// Stops of running threads, where perf events are denied.
+    /// ptrace stops of running threads, where perf events are denied.
     Ptrace,
 }
 
-impl FromStr for Tier {
+impl FromStr for CollectorKind {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
@@ -90,7 +91,7 @@ impl FromStr for Tier {
     }
 }
 
-impl TryFrom<String> for Tier {
+impl TryFrom<String> for CollectorKind {
     type Error = String;
 
     fn try_from(name: String) -> Result<Self, String> {
@@ -98,9 +99,10 @@ impl TryFrom<String> for Tier {
     }
 }
 
-/// How to sample. It may change until a session's first target joins; what is unset stays as it was.
+/// What to record and how often. The options may change until a session's first target joins; unset
+/// fields keep their values.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct How {
+pub struct RecordOptions {
     /// The mode.
     pub mode: Option<Mode>,
     /// The event, by any name that `perftap events` lists.
@@ -111,11 +113,11 @@ pub struct How {
     pub label: Option<String>,
     /// The functions to trace.
     pub functions: perftap_agent::trace::Selection,
-    /// Whether a JVM among the targets may be sent the signal that makes it give its names.
+    /// Whether a target JVM may be sent the attach signal, so that it reports its method names.
     pub runtime_attach: bool,
 }
 
-impl How {
+impl RecordOptions {
     /// These settings, with those that `changes` sets replaced.
     pub fn with(&self, changes: Self) -> Self {
         // An interval and a label belong to the event that they were given for.
@@ -173,14 +175,14 @@ pub struct Settings {
     /// What commands call the session; without one it takes a free name.
     pub name: Option<String>,
     /// How to sample.
-    pub how: How,
+    pub how: RecordOptions,
     /// The collector to use, and no other.
-    pub collector: Option<Tier>,
+    pub collector: Option<CollectorKind>,
     /// The file to write; without one it gets a new name from `title` and the time.
     pub output: Option<PathBuf>,
     /// What is being recorded, in a word.
     pub title: String,
-    /// Whether collection begins switched off.
+    /// Whether collection starts paused.
     pub paused: bool,
     /// How long to record after the first target has joined.
     pub duration: Option<Duration>,
@@ -194,7 +196,7 @@ pub struct Settings {
     pub log_events: Vec<String>,
     /// More folders to search for debug files.
     pub symbol_paths: Vec<PathBuf>,
-    /// The uids of other accounts that may set marks and switches.
+    /// The uids of other users who may mark, pause and resume.
     pub allowed_users: Vec<u32>,
     /// Whether the session runs until it is stopped, rather than until its last target has gone.
     pub background: bool,

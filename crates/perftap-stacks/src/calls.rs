@@ -1,41 +1,41 @@
-//! Turns a thread's steps into records of calls.
+//! Turns a thread's call events into `Calls` records.
 
 use std::io::Write;
 
 use perftap_format::{Calls, FrameId, Move, Nanos, StackId, ThreadId, Writer};
 
-use crate::{Recorder, Step, StepKind, TracedFunction};
+use crate::{CallEvent, CallEventKind, Recorder, TracedFunction};
 
 /// A record is written once it has this many bytes, so that chunks keep their size.
-const LARGEST_RECORD: usize = 256 << 10;
+const MAX_RECORD_SIZE: usize = 256 << 10;
 
-/// The frames of the functions that steps enter, by their numbers.
+/// The frames of the functions that events enter, by their numbers.
 #[derive(Default)]
 pub struct TracedFrames(Vec<Option<FrameId>>);
 
-/// What has to be at hand to write calls.
+/// The state that is needed to write calls.
 pub struct CallWriter<'a, W> {
-    /// Where they go.
+    /// The recorder to write to.
     pub recorder: &'a mut Recorder<W>,
     /// The frames that have been defined.
     pub frames: &'a mut TracedFrames,
-    /// Tells what a function's number stands for.
+    /// Looks up a function by its number.
     pub describe: &'a dyn Fn(u32) -> Option<TracedFunction>,
 }
 
 /// One thread's open calls. They are followed during a pause too, so that paths are whole after it.
 pub struct CallStack {
-    /// Without the thread's moves since it was last written.
+    /// The record being built: the thread's moves since it was last written.
     record: Calls,
-    open: Vec<Open>,
+    open: Vec<OpenCall>,
     /// Stands for the caller of the outermost calls.
-    root: Open,
+    root: OpenCall,
     is_recorded: bool,
-    is_off_core: bool,
+    is_off_cpu: bool,
 }
 
 #[derive(Clone, Copy)]
-struct Open {
+struct OpenCall {
     function: u32,
     /// Only while the thread is recorded.
     stack: StackId,
@@ -56,41 +56,41 @@ impl<W: Write> CallWriter<'_, W> {
 impl CallStack {
     /// A thread that is in no call.
     pub fn new(thread: ThreadId, time: Nanos, is_recorded: bool) -> Self {
-        let root = Open { function: 0, stack: StackId::WHOLE, last_callee: None };
+        let root = OpenCall { function: 0, stack: StackId::WHOLE, last_callee: None };
         let record = Calls::new(thread, time, 0);
-        Self { record, open: Vec::new(), root, is_recorded, is_off_core: false }
+        Self { record, open: Vec::new(), root, is_recorded, is_off_cpu: false }
     }
 
-    /// Takes in steps, and returns how many calls it has recorded.
+    /// Applies events, and returns how many calls it has recorded.
     pub fn apply(
         &mut self,
-        steps: &[Step],
+        events: &[CallEvent],
         probe_cost: u32,
         out: &mut CallWriter<impl Write>,
     ) -> u64 {
         self.record.probe_cost = probe_cost;
         let mut calls = 0;
-        // The report of its return to a core may have been lost.
-        if let Some(first) = steps.first() {
+        // Its switch-in event may have been lost.
+        if let Some(first) = events.first() {
             self.schedule(out.recorder.relative(first.time), true);
         }
-        for step in steps {
-            let change = match step.kind {
-                StepKind::Enter(function) => {
+        for event in events {
+            let change = match event.kind {
+                CallEventKind::Enter(function) => {
                     calls += u64::from(self.is_recorded);
                     Move::Enter(self.enter(function, out))
                 }
-                StepKind::Leave if self.open.pop().is_some() => Move::Leave,
-                StepKind::Leave | StepKind::Probe => Move::Probe,
-                StepKind::Stalled => Move::Stall,
-                StepKind::Resumed => Move::Resume,
-                StepKind::Lost => {
+                CallEventKind::Leave if self.open.pop().is_some() => Move::Leave,
+                CallEventKind::Leave | CallEventKind::Probe => Move::Probe,
+                CallEventKind::Stalled => Move::Stall,
+                CallEventKind::Resumed => Move::Resume,
+                CallEventKind::Lost => {
                     self.open.clear();
                     Move::Cut
                 }
             };
-            self.push(out.recorder.relative(step.time), change);
-            if self.record.size() >= LARGEST_RECORD {
+            self.push(out.recorder.relative(event.time), change);
+            if self.record.size() >= MAX_RECORD_SIZE {
                 self.write(out.recorder.writer());
             }
         }
@@ -103,31 +103,31 @@ impl CallStack {
             self.record.dropped.saturating_add(events * u64::from(self.is_recorded));
     }
 
-    /// Notes that the thread has left its core, or is back on one. Between calls that does not matter.
-    pub fn schedule(&mut self, time: Nanos, is_on_core: bool) {
-        if self.is_off_core == is_on_core && (is_on_core || !self.open.is_empty()) {
-            self.is_off_core = !is_on_core;
-            self.push(time, if is_on_core { Move::On } else { Move::Off });
+    /// Notes a switch out or a switch in. A switch out is ignored while no call is open.
+    pub fn schedule(&mut self, time: Nanos, is_on_cpu: bool) {
+        if self.is_off_cpu == is_on_cpu && (is_on_cpu || !self.open.is_empty()) {
+            self.is_off_cpu = !is_on_cpu;
+            self.push(time, if is_on_cpu { Move::On } else { Move::Off });
         }
     }
 
     /// Turns the thread's collection on or off.
-    pub fn switch(&mut self, time: Nanos, on: bool, out: &mut CallWriter<impl Write>) {
+    pub fn set_enabled(&mut self, time: Nanos, on: bool, out: &mut CallWriter<impl Write>) {
         if on == self.is_recorded {
             return;
         }
         self.push(time, Move::Cut);
         self.is_recorded = on;
         if on {
-            self.push(time, if self.is_off_core { Move::Off } else { Move::On });
-            for Open { function, .. } in std::mem::take(&mut self.open) {
+            self.push(time, if self.is_off_cpu { Move::Off } else { Move::On });
+            for OpenCall { function, .. } in std::mem::take(&mut self.open) {
                 let stack = self.enter(function, out);
                 self.push(time, Move::Rejoin(stack));
             }
         }
     }
 
-    /// Writes what has gathered.
+    /// Writes the buffered records.
     pub fn write(&mut self, writer: &mut Writer<impl Write>) {
         let Calls { thread, probe_cost, dropped, .. } = self.record;
         if self.record.size() > 0 || dropped > 0 {
@@ -144,7 +144,7 @@ impl CallStack {
             Some((last, stack)) if last == function => stack,
             _ => caller.last_callee.insert((function, out.stack(caller.stack, function))).1,
         };
-        self.open.push(Open { function, stack, last_callee: None });
+        self.open.push(OpenCall { function, stack, last_callee: None });
         stack
     }
 

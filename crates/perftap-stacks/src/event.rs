@@ -17,7 +17,7 @@ pub struct Event {
     pub pid: u32,
     /// The thread; 0 where only the process is known.
     pub tid: u32,
-    /// What.
+    /// The kind of event.
     pub kind: EventKind,
 }
 
@@ -47,8 +47,9 @@ pub enum EventKind {
     Mapped(Mapping),
     /// The sampling event fired.
     Sample(RawSample),
-    /// A sample of the CPU time that context switches cost the thread. It may stand for up to this much
-    /// more than its weight, and a [`Recorder`](crate::Recorder) leaves it to its caller to find out.
+    /// A sample of the CPU time that context switches cost the thread. It may stand for up to this
+    /// much more than its weight. A [`Recorder`](crate::Recorder) ignores it: its caller determines
+    /// the final weight.
     SwitchSample(RawSample, u64),
     /// The process had this much of the sampling event that no sample stands for.
     Missed {
@@ -59,7 +60,7 @@ pub enum EventKind {
         /// Why.
         cause: GapCause,
     },
-    /// News of the scheduler, which a [`Recorder`](crate::Recorder) leaves to its caller.
+    /// A scheduler event, which a [`Recorder`](crate::Recorder) leaves to its caller.
     Scheduling(Scheduling),
     /// A logged tracepoint fired, with these values.
     Logged(Arc<EventType>, Vec<FieldValue>),
@@ -78,7 +79,7 @@ pub struct Mapping {
     pub file: Option<Arc<CodeFile>>,
 }
 
-/// A sample as it was caught.
+/// A sample before unwinding and symbolization.
 pub struct RawSample {
     /// The CPU that it was taken on.
     pub cpu: u32,
@@ -110,12 +111,13 @@ pub enum Callers {
     Unknown,
     /// It can be unwound from this.
     Copied(Box<StackCopy>),
-    /// Likewise. The collector could have unwound it had it known the code, and asks what that was.
-    Unfamiliar(Box<StackCopy>, Sender<Sighting>),
+    /// Like `Copied`. The collector lacked the unwind tables for this code, and wants to be told
+    /// which code it was.
+    MissingTables(Box<StackCopy>, Sender<VisitedCode>),
 }
 
-/// The code that a copied stack has led through.
-pub struct Sighting {
+/// The code that was visited while a stack copy was unwound.
+pub struct VisitedCode {
     /// The size of the copy.
     pub bytes: usize,
     /// Each file and offset that was looked up.

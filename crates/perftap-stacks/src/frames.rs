@@ -1,4 +1,4 @@
-//! From a raw sample to a stack of the recording.
+//! Turns a raw sample into a stack of the recording.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -10,33 +10,33 @@ use perftap_format::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::generated::{Book, METHOD};
+use crate::generated::{JitCodeMap, METHOD};
 use crate::modules::Modules;
-use crate::naming::{Naming, Subject};
-use crate::space::Space;
+use crate::space::CodeMappings;
+use crate::symbolizer::{SymbolSource, Symbolizer};
 use crate::tasks::Process;
-use crate::{Callers, CodeFile, Kernel, RawSample, Sighting};
+use crate::{Callers, CodeFile, Kernel, RawSample, VisitedCode};
 
 /// Where an address of a process lies.
 #[derive(Clone, Copy)]
-enum Place {
+enum CodeLocation {
     File { key: u64, address: u64 },
     Generated(u64),
     Unmapped(u64),
 }
 
 struct Locator<'a> {
-    space: &'a Space,
-    generated: &'a mut Book,
+    space: &'a CodeMappings,
+    generated: &'a mut JitCodeMap,
     modules: &'a mut Modules,
     /// The code that has been looked up, if the collector wants to know.
-    sighted: Option<Vec<(Arc<CodeFile>, u64)>>,
+    visited: Option<Vec<(Arc<CodeFile>, u64)>>,
 }
 
 impl AddressSpace for Locator<'_> {
-    type Place = Place;
+    type Place = CodeLocation;
 
-    fn locate(&mut self, address: u64) -> Option<(Place, Code<'_>)> {
+    fn locate(&mut self, address: u64) -> Option<(CodeLocation, Code<'_>)> {
         let mapping = self.space.find(address)?;
         let is_elf = mapping.file.as_ref().is_some_and(|file| file.image.is_some());
         let named = if is_elf { None } else { self.generated.find(address) };
@@ -48,18 +48,18 @@ impl AddressSpace for Locator<'_> {
             let is_omitted =
                 self.generated.omits_frame_pointers && linkage == Linkage::FramePointer;
             let linkage = if is_omitted { Linkage::Unknown } else { linkage };
-            return Some((Place::Generated(address), Code::Generated { linkage, offset }));
+            return Some((CodeLocation::Generated(address), Code::Generated { linkage, offset }));
         };
         let (key, offset) = (file.key(), mapping.offset.wrapping_add(address - mapping.start));
-        if let Some(sighted) = &mut self.sighted {
-            sighted.push((file.clone(), offset));
+        if let Some(visited) = &mut self.visited {
+            visited.push((file.clone(), offset));
         }
         Some(match file.image.as_ref().zip(self.modules.tables(file)) {
             Some((image, tables)) => {
                 let address = image.address_of_offset(offset)?;
-                (Place::File { key, address }, Code::Module { tables, address })
+                (CodeLocation::File { key, address }, Code::Module { tables, address })
             }
-            None => (Place::File { key, address: offset }, Code::Unreadable),
+            None => (CodeLocation::File { key, address: offset }, Code::Unreadable),
         })
     }
 
@@ -67,25 +67,25 @@ impl AddressSpace for Locator<'_> {
         self.generated.framing(address)
     }
 
-    fn method(&mut self, method: u64) -> Option<Place> {
-        Some(Place::Generated(method | METHOD))
+    fn method(&mut self, method: u64) -> Option<CodeLocation> {
+        Some(CodeLocation::Generated(method | METHOD))
     }
 }
 
 /// Unwinds samples, defines their frames and stacks, and asks for the names of new frames.
 pub(crate) struct Frames {
     pub(crate) modules: Modules,
-    pub(crate) naming: Naming,
+    pub(crate) symbolizer: Symbolizer,
     kernel: Option<Kernel>,
     kernel_id: Option<ModuleId>,
     labels: FxHashMap<String, FrameId>,
-    places: Vec<(Place, Found)>,
+    locations: Vec<(CodeLocation, Found)>,
 }
 
 impl Frames {
-    pub(crate) fn new(naming: Naming, kernel: Option<Kernel>) -> Self {
-        let (modules, labels, places) = Default::default();
-        Self { modules, naming, kernel, kernel_id: None, labels, places }
+    pub(crate) fn new(symbolizer: Symbolizer, kernel: Option<Kernel>) -> Self {
+        let (modules, labels, locations) = Default::default();
+        Self { modules, symbolizer, kernel, kernel_id: None, labels, locations }
     }
 
     /// The sample's stack, and whether it ran in memory that no mapping accounts for.
@@ -98,14 +98,14 @@ impl Frames {
     ) -> (StackId, bool) {
         process.generated.advance(now, &mut self.modules, writer);
         let mut stack = self.unwind(sample, process);
-        let unmapped = matches!(self.places.first(), Some((Place::Unmapped(_), _)));
-        while let Some((place, found)) = self.places.pop() {
-            let frame = match place {
-                Place::Generated(address) => {
+        let unmapped = matches!(self.locations.first(), Some((CodeLocation::Unmapped(_), _)));
+        while let Some((location, found)) = self.locations.pop() {
+            let frame = match location {
+                CodeLocation::Generated(address) => {
                     process.generated.frame((address, found), now, &mut self.modules, writer)
                 }
-                Place::File { key, address } => self.file_frame(key, address, found, writer),
-                Place::Unmapped(address) => self.unknown_frame(address, found, writer),
+                CodeLocation::File { key, address } => self.file_frame(key, address, found, writer),
+                CodeLocation::Unmapped(address) => self.unknown_frame(address, found, writer),
             };
             stack = writer.stack(stack, frame);
         }
@@ -119,7 +119,7 @@ impl Frames {
 
     pub(crate) fn name_variable(
         &mut self,
-        space: &Space,
+        space: &CodeMappings,
         address: u64,
         resource: ResourceId,
         writer: &mut Writer<impl Write>,
@@ -128,7 +128,7 @@ impl Frames {
         let file = mapping.file.as_ref()?;
         let start = self.modules.tables(file)?.image().address_of_offset(mapping.offset)?;
         let module = self.modules.id_of_file(file.key(), writer)?;
-        self.naming.ask_variable(
+        self.symbolizer.request_variable(
             module,
             file,
             resource,
@@ -163,7 +163,8 @@ impl Frames {
         let Some((name, module)) = name.zip(self.modules.id_of_file(file.key(), writer)) else {
             return self.file_frame(file.key(), address, Found::Interrupted, writer);
         };
-        // An import keeps the name that its callers know, which need not be the first of its aliases.
+        // An import keeps the name that its callers know, which need not be the first of its
+        // aliases.
         let (frame, _) = writer.frame(Frame { module, address, found: Found::ByTable });
         let function =
             writer.function(Function { module, name: Some(name), extent: None, source: None });
@@ -171,26 +172,27 @@ impl Frames {
         frame
     }
 
-    /// Fills `places` with the user frames, innermost first, and returns the root.
+    /// Fills `locations` with the user frames, innermost first, and returns the root.
     fn unwind(&mut self, sample: &RawSample, process: &mut Process) -> StackId {
         let Process { space, generated, .. } = process;
-        let mut locator = Locator { space, generated, modules: &mut self.modules, sighted: None };
+        let mut locator = Locator { space, generated, modules: &mut self.modules, visited: None };
         for &(address, found) in &sample.user {
-            let Some((place, _)) = locator.locate(address) else {
-                // Only an interrupted address is a fact. A caller outside all code is a stray value.
-                if self.places.is_empty() {
-                    self.places.push((Place::Unmapped(address), found));
+            let Some((location, _)) = locator.locate(address) else {
+                // Only the interrupted address is certain. A return address outside all code is
+                // garbage.
+                if self.locations.is_empty() {
+                    self.locations.push((CodeLocation::Unmapped(address), found));
                 }
                 return StackId::TRUNCATED;
             };
-            self.places.push((place, found));
+            self.locations.push((location, found));
         }
         let copy = match &sample.callers {
             Callers::None => return StackId::WHOLE,
             Callers::Unknown => return StackId::TRUNCATED,
             Callers::Copied(copy) => copy,
-            Callers::Unfamiliar(copy, _) => {
-                locator.sighted = Some(Vec::new());
+            Callers::MissingTables(copy, _) => {
+                locator.visited = Some(Vec::new());
                 copy
             }
         };
@@ -200,17 +202,18 @@ impl Frames {
             frame_pointer_chain: &copy.frame_pointer_chain,
             go: copy.go.as_ref(),
         };
-        let (registers, places) = (&copy.registers, &mut self.places);
+        let (registers, locations) = (&copy.registers, &mut self.locations);
         let ending = match sample.user.is_empty() {
-            true => unwind::unwind(registers, &stack, &mut locator, places),
-            false => unwind::resume(registers, copy.found, &stack, &mut locator, places),
+            true => unwind::unwind(registers, &stack, &mut locator, locations),
+            false => unwind::resume(registers, copy.found, &stack, &mut locator, locations),
         };
-        if let (Callers::Unfamiliar(_, asker), Some(code)) = (&sample.callers, locator.sighted) {
+        if let (Callers::MissingTables(_, sender), Some(code)) = (&sample.callers, locator.visited)
+        {
             // The collector may have closed meanwhile.
-            asker.send(Sighting { bytes: copy.bytes.len(), code }).ok();
+            sender.send(VisitedCode { bytes: copy.bytes.len(), code }).ok();
         }
-        if self.places.is_empty() {
-            self.places.push((Place::Unmapped(copy.registers.pc()), copy.found));
+        if self.locations.is_empty() {
+            self.locations.push((CodeLocation::Unmapped(copy.registers.pc()), copy.found));
         }
         if matches!(ending, Ending::Whole) { StackId::WHOLE } else { StackId::TRUNCATED }
     }
@@ -227,7 +230,7 @@ impl Frames {
         };
         let (frame, new) = writer.frame(Frame { module, address, found });
         if let Some(file) = new.then(|| self.modules.file(key)).flatten() {
-            self.naming.ask(module, || Subject::File(file), frame, address);
+            self.symbolizer.request(module, || SymbolSource::File(file), frame, address);
         }
         frame
     }
@@ -252,7 +255,7 @@ impl Frames {
             return stack;
         }
         let Some(kernel) = &self.kernel else {
-            // The kernel hides its addresses from this account, so the file must not give them away.
+            // The kernel hides its addresses from this user, so the file must not give them away.
             let frame = self.label("[kernel]", writer);
             return writer.stack(stack, frame);
         };
@@ -268,7 +271,12 @@ impl Frames {
             let address = address.wrapping_sub(kernel.start);
             let (frame, new) = writer.frame(Frame { module, address, found });
             if new && let Some(symbols) = &kernel.symbols {
-                self.naming.ask(module, || Subject::Kernel(symbols.clone()), frame, address);
+                self.symbolizer.request(
+                    module,
+                    || SymbolSource::Kernel(symbols.clone()),
+                    frame,
+                    address,
+                );
             }
             stack = writer.stack(stack, frame);
         }

@@ -1,4 +1,4 @@
-//! Follows the blocks that are alive, and writes what becomes of them. It keeps nothing of the others.
+//! Tracks live heap blocks, and writes their allocations and frees. Freed blocks are forgotten.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -11,13 +11,13 @@ use serde::{Deserialize, Serialize};
 use crate::{RawSample, Recorder};
 
 /// A record is written once it has this many bytes, so that chunks keep their size.
-pub(crate) const LARGEST_RECORD: usize = 256 << 10;
+pub(crate) const MAX_RECORD_SIZE: usize = 256 << 10;
 const PAGE: u64 = 4096;
 
-/// One thing that a thread did to its heap.
+/// One heap operation of a thread.
 #[derive(Serialize, Deserialize)]
-pub struct HeapStep {
-    /// When.
+pub struct HeapEvent {
+    /// The timestamp.
     pub time: u64,
     /// The process.
     pub pid: u32,
@@ -25,16 +25,16 @@ pub struct HeapStep {
     pub tid: u32,
     /// The block, or the start of the range.
     pub address: u64,
-    /// What.
-    pub kind: HeapStepKind,
+    /// The operation.
+    pub kind: HeapEventKind,
 }
 
 /// What a thread did to its heap.
 #[derive(Serialize, Deserialize)]
-pub enum HeapStepKind {
-    /// It got a block from an allocator that is sampled at this interval, or for 0 a mapping.
+pub enum HeapEventKind {
+    /// It allocated a block from an allocator that is sampled at this interval; 0 means a mapping.
     Allocate(Request, u32),
-    /// It got a mapping in exchange for the range that it has just moved.
+    /// It got the new mapping for the range that it has just remapped.
     Remap(Request),
     /// It freed a block; with `true`, the last that it had allocated.
     Free(bool),
@@ -44,16 +44,16 @@ pub enum HeapStepKind {
     Moving(bool),
     /// Like `Unmap`, in the same way.
     Remapping(u64),
-    /// The old memory has gone, or with `true` has stayed after all.
+    /// The old memory was released; with `true`, it was kept after all.
     Moved(bool),
 }
 
 /// A request for memory.
 #[derive(Serialize, Deserialize)]
 pub struct Request {
-    /// Its bytes.
+    /// The size in bytes.
     pub size: u64,
-    /// Stands for its stack from when that is first given; 0 if it stands for none.
+    /// Identifies its stack once that has been sent; 0 if there is no such id.
     pub key: u64,
     /// Its stack, if that is new.
     pub stack: Option<Box<Unwound>>,
@@ -70,20 +70,21 @@ pub struct Unwound {
     pub wrappers: u8,
 }
 
-/// Signs that a process has used entry points of its allocator that have no detour.
+/// Evidence that a process has used allocator entry points that are not hooked.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Unmatched {
     /// All recorded allocations.
     pub allocations: u64,
     /// Those at the address of a block that was never seen to be freed.
     pub reused: u64,
-    /// The frees of blocks that were never seen to be allocated, while every allocation is recorded.
+    /// The frees of blocks that were never seen to be allocated, while every allocation is
+    /// recorded.
     pub unknown: u64,
 }
 
 /// The live blocks of all processes.
 #[derive(Default)]
-pub struct HeapBook {
+pub struct HeapTable {
     processes: FxHashMap<u32, Heap>,
     stacks: Stacks,
     slots: Slots,
@@ -101,9 +102,9 @@ struct Stacks {
 #[derive(Default)]
 struct Slots {
     record: HeapChanges,
-    /// The bytes that are left in each.
+    /// The remaining bytes of each slot.
     sizes: Vec<u64>,
-    vacant: Vec<u32>,
+    free_slots: Vec<u32>,
 }
 
 #[derive(Default)]
@@ -113,7 +114,7 @@ struct Heap {
     pieces: BTreeMap<u64, (u64, u32)>,
     /// What each thread is moving.
     moves: FxHashMap<u32, Move>,
-    /// An estimate of the bytes that are alive, and of the most that ever were.
+    /// An estimate of the live bytes, and of their peak.
     live: u64,
     peak: u64,
     interval: u32,
@@ -125,19 +126,19 @@ enum Move {
     Pieces(Vec<(u64, (u64, u32))>),
 }
 
-impl HeapBook {
-    /// Takes in a step, and returns whether it has recorded an allocation. Frees count even if the
+impl HeapTable {
+    /// Applies an event, and returns whether it has recorded an allocation. Frees count even if the
     /// thread's collection is off.
-    pub fn apply(&mut self, step: HeapStep, is_on: bool, out: &mut Recorder<impl Write>) -> bool {
-        let HeapStep { time, pid, tid, address, kind } = step;
+    pub fn apply(&mut self, event: HeapEvent, is_on: bool, out: &mut Recorder<impl Write>) -> bool {
+        let HeapEvent { time, pid, tid, address, kind } = event;
         let (at, slots) = (out.relative(time), &mut self.slots);
-        if slots.record.size() >= LARGEST_RECORD {
+        if slots.record.size() >= MAX_RECORD_SIZE {
             slots.write(out.writer());
         }
         let heap = self.processes.entry(pid).or_default();
         let (request, interval, is_on) = match kind {
-            HeapStepKind::Allocate(request, interval) => (request, interval, is_on),
-            HeapStepKind::Remap(request) => {
+            HeapEventKind::Allocate(request, interval) => (request, interval, is_on),
+            HeapEventKind::Remap(request) => {
                 let was_followed = heap.moves.remove(&tid).is_some();
                 (request, 0, is_on && was_followed)
             }
@@ -148,7 +149,7 @@ impl HeapBook {
         };
         let stack = self.stacks.id(pid, request.key, request.stack, out);
         if interval == 0 {
-            heap.release(at, tid, address, HeapStepKind::Unmap(request.size), slots);
+            heap.release(at, tid, address, HeapEventKind::Unmap(request.size), slots);
         }
         if !is_on {
             return false;
@@ -157,7 +158,7 @@ impl HeapBook {
             self.latest = out.thread(pid, tid, time).map(|id| ((pid, tid), id));
         }
         let Some((_, thread)) = self.latest else { return false };
-        let slot = slots.fill(at, Block { thread, stack, size: request.size, interval });
+        let slot = slots.allocate(at, Block { thread, stack, size: request.size, interval });
         if interval == 0 {
             heap.pieces.insert(address, (address.saturating_add(request.size), slot));
             heap.grow(request.size);
@@ -183,7 +184,7 @@ impl HeapBook {
         self.latest = None;
     }
 
-    /// Closes the books on a process that has ended, has run an exec or is detached.
+    /// Ends the tracking of a process that has exited, has called exec or is detached.
     pub fn end_process(&mut self, pid: u32, time: Nanos, writer: &mut Writer<impl Write>) {
         self.latest = None;
         let Some(Heap { blocks, pieces, moves, .. }) = self.processes.remove(&pid) else { return };
@@ -196,8 +197,8 @@ impl HeapBook {
         alive.sort_unstable();
         alive.dedup();
         for slot in alive {
-            self.slots.vacate(time, slot, HeapChange::Abandon);
-            if self.slots.record.size() >= LARGEST_RECORD {
+            self.slots.free_slot(time, slot, HeapChange::Abandon);
+            if self.slots.record.size() >= MAX_RECORD_SIZE {
                 self.write(writer);
             }
         }
@@ -208,12 +209,12 @@ impl HeapBook {
         self.processes.get(&pid).map_or(0, |heap| heap.peak)
     }
 
-    /// What has not matched up in a process.
+    /// The unmatched allocations and frees of a process.
     pub fn unmatched(&self, pid: u32) -> Unmatched {
         self.processes.get(&pid).map_or_else(Unmatched::default, |heap| heap.unmatched)
     }
 
-    /// Writes what has gathered.
+    /// Writes the buffered records.
     pub fn write(&mut self, writer: &mut Writer<impl Write>) {
         self.stacks.write(writer);
         self.slots.write(writer);
@@ -236,7 +237,7 @@ impl Stacks {
         let stack = out.stack(pid, &RawSample::unwound(frames, is_whole));
         self.by_key.extend((key != 0).then_some((key, stack)));
         self.wrappers.0.extend((wrappers > 0).then_some((stack, wrappers)));
-        if self.wrappers.0.len() >= LARGEST_RECORD / 8 {
+        if self.wrappers.0.len() >= MAX_RECORD_SIZE / 8 {
             self.write(out.writer());
         }
         stack
@@ -264,25 +265,32 @@ impl Heap {
 
     /// Memory that was never recorded, such as a block from before the attach, changes nothing.
     #[inline]
-    fn release(&mut self, at: Nanos, tid: u32, address: u64, how: HeapStepKind, slots: &mut Slots) {
-        match how {
-            HeapStepKind::Free(is_latest) => match self.blocks.remove(&address) {
+    fn release(
+        &mut self,
+        at: Nanos,
+        tid: u32,
+        address: u64,
+        kind: HeapEventKind,
+        slots: &mut Slots,
+    ) {
+        match kind {
+            HeapEventKind::Free(is_latest) => match self.blocks.remove(&address) {
                 Some(slot) => self.free(at, slot, is_latest, slots),
                 None => self.unmatched.unknown += u64::from(self.interval <= 1),
             },
-            HeapStepKind::Unmap(length) => {
+            HeapEventKind::Unmap(length) => {
                 let pieces = self.cut(address, length);
                 self.unmap(at, &pieces, slots);
             }
-            HeapStepKind::Moving(is_latest) => {
+            HeapEventKind::Moving(is_latest) => {
                 let moved = self.blocks.remove(&address).map(|it| Move::Block(it, is_latest));
                 self.begin_move(tid, moved);
             }
-            HeapStepKind::Remapping(length) => {
+            HeapEventKind::Remapping(length) => {
                 let pieces = Some(self.cut(address, length)).filter(|it| !it.is_empty());
                 self.begin_move(tid, pieces.map(Move::Pieces));
             }
-            HeapStepKind::Moved(has_stayed) => match self.moves.remove(&tid) {
+            HeapEventKind::Moved(has_stayed) => match self.moves.remove(&tid) {
                 Some(Move::Block(slot, _)) if has_stayed => drop(self.blocks.insert(address, slot)),
                 Some(Move::Block(slot, is_latest)) => self.free(at, slot, is_latest, slots),
                 Some(Move::Pieces(pieces)) => {
@@ -295,7 +303,7 @@ impl Heap {
                 }
                 None => {}
             },
-            HeapStepKind::Allocate(..) | HeapStepKind::Remap(_) => {}
+            HeapEventKind::Allocate(..) | HeapEventKind::Remap(_) => {}
         }
     }
 
@@ -309,7 +317,11 @@ impl Heap {
     #[inline]
     fn free(&mut self, at: Nanos, slot: u32, is_latest: bool, slots: &mut Slots) {
         self.live = self.live.saturating_sub(footprint(slots.sizes[slot as usize], self.interval));
-        slots.vacate(at, slot, if is_latest { HeapChange::FreeAtOnce } else { HeapChange::Free });
+        slots.free_slot(
+            at,
+            slot,
+            if is_latest { HeapChange::FreeAtOnce } else { HeapChange::Free },
+        );
     }
 
     fn unmap(&mut self, at: Nanos, pieces: &[(u64, (u64, u32))], slots: &mut Slots) {
@@ -318,15 +330,15 @@ impl Heap {
             let left = &mut slots.sizes[slot as usize];
             *left = left.saturating_sub(end - start);
             match left {
-                0 => slots.vacate(at, slot, HeapChange::Free),
+                0 => slots.free_slot(at, slot, HeapChange::Free),
                 _ => slots.record.push(at, slot, HeapChange::Trim(end - start)),
             }
         }
     }
 
-    /// Takes out what lies in the pages of a range.
+    /// Removes and returns the pieces in the pages of a range.
     fn cut(&mut self, start: u64, length: u64) -> Vec<(u64, (u64, u32))> {
-        // The kernel refuses any other.
+        // The kernel rejects a range that overflows or is not page-aligned.
         let end = start.checked_add(length).and_then(|it| it.checked_next_multiple_of(PAGE));
         let Some(end) = end.filter(|_| start.is_multiple_of(PAGE)) else { return Vec::new() };
         for border in [start, end] {
@@ -342,8 +354,8 @@ impl Heap {
 
 impl Slots {
     #[inline]
-    fn fill(&mut self, at: Nanos, block: Block) -> u32 {
-        let slot = self.vacant.pop().unwrap_or_else(|| {
+    fn allocate(&mut self, at: Nanos, block: Block) -> u32 {
+        let slot = self.free_slots.pop().unwrap_or_else(|| {
             self.sizes.push(0);
             self.sizes.len() as u32 - 1
         });
@@ -353,9 +365,9 @@ impl Slots {
     }
 
     #[inline]
-    fn vacate(&mut self, at: Nanos, slot: u32, change: HeapChange) {
+    fn free_slot(&mut self, at: Nanos, slot: u32, change: HeapChange) {
         self.record.push(at, slot, change);
-        self.vacant.push(slot);
+        self.free_slots.push(slot);
     }
 
     fn write(&mut self, writer: &mut Writer<impl Write>) {

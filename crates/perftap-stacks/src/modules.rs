@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 /// A file that a target has mapped. Whoever opens files shares one among all its mappings.
 pub struct CodeFile {
     key: u64,
-    /// Where it is, for the search for its debug data.
+    /// Where it is, for the search for its debug info.
     pub location: Location,
     /// Its contents; `None` if the very file that was mapped cannot be read.
     pub image: Option<Arc<Image>>,
@@ -25,7 +25,7 @@ pub struct CodeFile {
 }
 
 impl CodeFile {
-    /// A file whose contents are at hand.
+    /// A file whose contents are available.
     pub fn new(location: Location, image: Image, modified: u64) -> Self {
         let build_id = image.build_id().to_vec();
         Self { key: new_key(), location, image: Some(Arc::new(image)), build_id, modified }
@@ -116,7 +116,7 @@ impl Modules {
         *self.ids.entry(module).or_insert_with_key(|module| writer.module(module.clone()))
     }
 
-    /// Lets go of the files that nobody maps any more.
+    /// Releases the files that nobody maps any more.
     pub(crate) fn sweep(&mut self) {
         self.in_use.retain(|_, in_use| in_use.file.strong_count() > 0);
     }

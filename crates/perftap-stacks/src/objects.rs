@@ -1,4 +1,4 @@
-//! Writes what becomes of the sampled objects of managed heaps.
+//! Writes the allocations and frees of sampled objects in managed heaps.
 
 use std::io::Write;
 
@@ -8,20 +8,20 @@ use perftap_format::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::heap::LARGEST_RECORD;
+use crate::heap::MAX_RECORD_SIZE;
 
 /// The live objects of all processes. Each is known by its pid and a number.
 #[derive(Default)]
-pub struct ObjectBook {
+pub struct ManagedObjectTable {
     processes: FxHashMap<u32, FxHashMap<u64, u32>>,
     slot_count: u32,
-    vacant: Vec<u32>,
+    free_slots: Vec<u32>,
     record: ObjectChanges,
     types_module: Option<ModuleId>,
     types: FxHashMap<String, FrameId>,
 }
 
-impl ObjectBook {
+impl ManagedObjectTable {
     /// Adds an object of a type. That becomes the innermost frame of its stack.
     pub fn allocate(
         &mut self,
@@ -33,7 +33,7 @@ impl ObjectBook {
     ) {
         let frame = self.type_frame(class, out);
         let block = Block { stack: out.stack(block.stack, frame), ..block };
-        let slot = self.vacant.pop().unwrap_or(self.slot_count);
+        let slot = self.free_slots.pop().unwrap_or(self.slot_count);
         self.slot_count = self.slot_count.max(slot + 1);
         self.processes.entry(pid).or_default().insert(number, slot);
         self.push(time, slot, HeapChange::Allocate(block), out);
@@ -58,7 +58,7 @@ impl ObjectBook {
         }
     }
 
-    /// Closes the books on a process.
+    /// Ends the tracking of a process's objects.
     pub fn end_process(&mut self, pid: u32, time: Nanos, out: &mut Writer<impl Write>) {
         let mut alive: Vec<_> =
             self.processes.remove(&pid).unwrap_or_default().into_values().collect();
@@ -67,7 +67,7 @@ impl ObjectBook {
         self.write(out);
     }
 
-    /// Writes what has gathered.
+    /// Writes the buffered records.
     pub fn write(&mut self, out: &mut Writer<impl Write>) {
         if self.record.changes.size() > 0 {
             let changes = std::mem::take(&mut self.record.changes);
@@ -76,14 +76,14 @@ impl ObjectBook {
     }
 
     fn push(&mut self, time: Nanos, slot: u32, change: HeapChange, out: &mut Writer<impl Write>) {
-        if time < self.record.changes.end() || self.record.changes.size() >= LARGEST_RECORD {
+        if time < self.record.changes.end() || self.record.changes.size() >= MAX_RECORD_SIZE {
             self.write(out);
         }
         if self.record.changes.size() == 0 {
             self.record.changes = HeapChanges::new(time);
         }
         self.record.changes.push(time, slot, change);
-        self.vacant.extend((!matches!(change, HeapChange::Allocate(_))).then_some(slot));
+        self.free_slots.extend((!matches!(change, HeapChange::Allocate(_))).then_some(slot));
     }
 
     fn type_frame(&mut self, class: String, out: &mut Writer<impl Write>) -> FrameId {

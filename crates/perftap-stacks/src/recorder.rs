@@ -1,4 +1,4 @@
-//! Follows events, and writes the recording that they make.
+//! Processes events, and writes the recording.
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -13,25 +13,25 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::frames::Frames;
 use crate::generated::METHOD;
-use crate::naming::Naming;
+use crate::symbolizer::Symbolizer;
 use crate::tasks::Process;
 use crate::{
-    Callers, CodeChange, CodeEvent, CodeOutcome, Event, EventKind, GeneratedCode, Kernel,
+    Callers, CodeChange, CodeEvent, Event, EventKind, GeneratedCode, JitSymbolStats, Kernel,
     MemoryReader, RawSample,
 };
 
-/// Turns [`Event`]s, given in order of time, into a recording.
+/// Turns [`Event`]s, given in time order, into a recording.
 ///
 /// Events of a process that was neither found nor forked from a known one are ignored.
 pub struct Recorder<W> {
     writer: Writer<W>,
     time_zero: u64,
-    /// The time of the stacks that are being taken in.
+    /// The time of the stacks that are being processed.
     now: u64,
     processes: FxHashMap<u32, Process>,
     frames: Frames,
     event_types: FxHashMap<String, EventTypeId>,
-    strayed: FxHashSet<u32>,
+    unmapped_pids: FxHashSet<u32>,
 }
 
 impl<W: Write> Recorder<W> {
@@ -47,9 +47,9 @@ impl<W: Write> Recorder<W> {
             now: origin.monotonic_time,
             writer: Writer::new(output, origin)?,
             processes: FxHashMap::default(),
-            frames: Frames::new(Naming::start(search)?, kernel),
+            frames: Frames::new(Symbolizer::start(search)?, kernel),
             event_types: FxHashMap::default(),
-            strayed: FxHashSet::default(),
+            unmapped_pids: FxHashSet::default(),
         })
     }
 
@@ -68,7 +68,7 @@ impl<W: Write> Recorder<W> {
         time.saturating_sub(self.time_zero)
     }
 
-    /// Takes in one event.
+    /// Applies one event.
     pub fn apply(&mut self, Event { time, pid, tid, kind }: Event) {
         if matches!(kind, EventKind::Sample(_) | EventKind::Fork { .. }) {
             self.advance(time);
@@ -114,12 +114,12 @@ impl<W: Write> Recorder<W> {
         }
     }
 
-    /// Notes that the events have come up to a time, which is then that of [`Self::stack`].
+    /// Advances the current time, which [`Self::stack`] uses.
     pub fn advance(&mut self, time: u64) {
         self.now = self.now.max(time);
     }
 
-    /// Takes in changes to the generated code of a known process.
+    /// Applies changes to the generated code of a known process.
     pub fn apply_code(&mut self, pid: u32, events: impl IntoIterator<Item = CodeEvent>) {
         let Some(Process { generated, .. }) = self.processes.get_mut(&pid) else { return };
         for event in events {
@@ -128,12 +128,13 @@ impl<W: Write> Recorder<W> {
         }
     }
 
-    /// Lets a known process's generated code be read, which tells where it has no frame pointer of its own.
-    pub fn lend_memory(&mut self, pid: u32, read: MemoryReader) {
+    /// Sets the reader of a known process's memory. Decoding its generated code shows where a
+    /// function has no frame pointer of its own.
+    pub fn set_memory_reader(&mut self, pid: u32, read: MemoryReader) {
         self.processes.entry(pid).and_modify(|it| it.generated.memory = Some(read));
     }
 
-    /// Fills a buffer from the memory that was lent, and returns how far.
+    /// Fills a buffer through the process's memory reader, and returns the number of bytes read.
     pub fn read_memory(&self, pid: u32, address: u64, bytes: &mut [u8]) -> usize {
         let memory = self.processes.get(&pid).and_then(|it| it.generated.memory.as_ref());
         memory.map_or(0, |read| read(address, bytes))
@@ -159,9 +160,9 @@ impl<W: Write> Recorder<W> {
         self.processes.entry(pid).and_modify(|it| it.generated.omits_frame_pointers = true);
     }
 
-    /// What has become of the frames in a known process's generated code, given all changes so far.
-    /// Changes that are ahead of their time take effect, so call it only as the process leaves.
-    pub fn conclude_code(&mut self, pid: u32) -> Option<CodeOutcome> {
+    /// The symbolization statistics of a known process's generated code. This applies all pending
+    /// changes, even future ones, so call it only as the process leaves.
+    pub fn finish_generated_code(&mut self, pid: u32) -> Option<JitSymbolStats> {
         let generated = &mut self.processes.get_mut(&pid)?.generated;
         generated.advance(u64::MAX, &mut self.frames.modules, &mut self.writer);
         Some(generated.outcome())
@@ -244,7 +245,7 @@ impl<W: Write> Recorder<W> {
         self.processes.get(&pid).is_some_and(|process| process.ended.is_some())
     }
 
-    /// Notes the end of a process's part in the recording, and forgets it.
+    /// Records that a process has left the recording, and forgets it.
     pub fn close(&mut self, pid: u32, time: u64) {
         let time = self.relative(time);
         if let Some(process) = self.processes.remove(&pid) {
@@ -253,25 +254,25 @@ impl<W: Write> Recorder<W> {
     }
 
     /// The processes that, since the last call, ran in memory which no mapping accounts for.
-    pub fn take_strayed(&mut self) -> FxHashSet<u32> {
-        std::mem::take(&mut self.strayed)
+    pub fn take_unmapped_pids(&mut self) -> FxHashSet<u32> {
+        std::mem::take(&mut self.unmapped_pids)
     }
 
     /// Passes new frames on to be named, and writes the names that are ready. Call it often.
-    pub fn exchange_names(&mut self) {
-        self.frames.naming.exchange(&mut self.writer);
+    pub fn poll_symbolizer(&mut self) {
+        self.frames.symbolizer.poll(&mut self.writer);
     }
 
-    /// Writes what has gathered, and lets go of files that are no longer mapped.
+    /// Writes the buffered records, and releases files that are no longer mapped.
     pub fn flush(&mut self) -> io::Result<()> {
-        self.exchange_names();
+        self.poll_symbolizer();
         self.frames.modules.sweep();
         self.writer.flush()
     }
 
-    /// Waits a moment for the names that are still due. Returns whether every frame has its name.
-    pub fn wait_for_names(&mut self, moment: Duration) -> bool {
-        self.frames.naming.wait(moment, &mut self.writer)
+    /// Waits up to `timeout` for pending names. Returns whether every frame has its name.
+    pub fn wait_for_names(&mut self, timeout: Duration) -> bool {
+        self.frames.symbolizer.wait(timeout, &mut self.writer)
     }
 
     fn thread_at(&mut self, pid: u32, tid: u32, time: Nanos) -> Option<ThreadId> {
@@ -316,9 +317,10 @@ impl<W: Write> Recorder<W> {
                 (sample.user, sample.callers) = (Vec::new(), Callers::None);
             }
         }
-        let (stack, strayed) = self.frames.stack(&sample, process, self.now, &mut self.writer);
-        if strayed {
-            self.strayed.insert(pid);
+        let (stack, has_unmapped_pc) =
+            self.frames.stack(&sample, process, self.now, &mut self.writer);
+        if has_unmapped_pc {
+            self.unmapped_pids.insert(pid);
         }
         let thread = process.thread_id(tid, time, &mut self.writer);
         self.writer.sample(Sample { time, thread, stack, weight: sample.weight, cpu: sample.cpu });

@@ -6,9 +6,9 @@ use crate::Mapping;
 
 /// Mappings in order of address. A forked child shares its parent's until either changes.
 #[derive(Clone, Default)]
-pub(crate) struct Space(Arc<Vec<Mapping>>);
+pub(crate) struct CodeMappings(Arc<Vec<Mapping>>);
 
-impl Space {
+impl CodeMappings {
     /// Adds a mapping, and cuts away what it covers.
     pub(crate) fn map(&mut self, new: Mapping) {
         if new.start >= new.end {
@@ -49,7 +49,7 @@ mod tests {
     #[test]
     fn every_address_shows_the_last_mapping_over_it() {
         let mut random = fastrand::Rng::with_seed(7);
-        let (mut space, mut offsets) = (Space::default(), [None; 64]);
+        let (mut space, mut offsets) = (CodeMappings::default(), [None; 64]);
         for round in 0..500 {
             let (start, length) = (random.u64(0..56), random.u64(0..9));
             let (forked, offsets_at_fork) = (space.clone(), offsets);
@@ -58,8 +58,9 @@ mod tests {
                 offsets[(start + step) as usize] = Some(round * 100 + step);
             }
             for address in 0..64 {
-                let offset =
-                    |space: &Space| space.find(address).map(|it| it.offset + address - it.start);
+                let offset = |space: &CodeMappings| {
+                    space.find(address).map(|it| it.offset + address - it.start)
+                };
                 assert_eq!(offset(&space), offsets[address as usize]);
                 assert_eq!(offset(&forked), offsets_at_fork[address as usize]);
             }

@@ -9,8 +9,8 @@ use perftap_format::{self as format, Exit, Nanos, ProcessId, Rename, Task, Threa
 use rustc_hash::FxHashMap;
 
 use crate::Mapping;
-use crate::generated::Book;
-use crate::space::Space;
+use crate::generated::JitCodeMap;
+use crate::space::CodeMappings;
 
 /// The kernel cuts a program's name to this many bytes.
 const COMM_LENGTH: usize = 15;
@@ -18,12 +18,13 @@ const COMM_LENGTH: usize = 15;
 pub(crate) struct Process {
     definition: format::Process,
     id: Option<ProcessId>,
-    pub(crate) space: Space,
-    pub(crate) generated: Book,
-    /// Between an exec and the new program's first instruction, the user registers are the old one's.
+    pub(crate) space: CodeMappings,
+    pub(crate) generated: JitCodeMap,
+    /// Between an exec and the new program's first instruction, the user registers are the old
+    /// one's.
     pub(crate) loading: bool,
     threads: FxHashMap<u32, Thread>,
-    /// Stands in for whichever thread a cost belongs to.
+    /// A pseudo-thread for costs that cannot be attributed to one thread.
     any_thread: Option<ThreadId>,
     has_had_several_threads: bool,
     /// When the last thread ended.
@@ -41,8 +42,8 @@ impl Process {
         Self {
             definition: format::Process { pid, parent_pid, name, start },
             id: None,
-            space: Space::default(),
-            generated: Book::default(),
+            space: CodeMappings::default(),
+            generated: JitCodeMap::default(),
             loading: false,
             threads: FxHashMap::default(),
             any_thread: None,
@@ -144,7 +145,8 @@ impl Process {
     pub(crate) fn end_thread(&mut self, tid: u32, time: Nanos, writer: &mut Writer<impl Write>) {
         let time = time.max(self.thread_start(tid).unwrap_or(0));
         if self.threads.len() == 1 && self.threads.contains_key(&tid) {
-            // The last thread stays until `close`: the cost of the process's last moments is still due.
+            // The last thread is kept until `close`: the process's final CPU time is still to be
+            // recorded.
             self.ended = Some(time);
         } else if let Some(Thread { id: Some(id), .. }) = self.threads.remove(&tid) {
             writer.add(Exit { time, task: Task::Thread(id) });

@@ -1,4 +1,4 @@
-//! Reads the size of a first-tier method's frame from its prologue:
+//! Reads the frame size of a tier-0 method from its prologue:
 //!
 //! ```text
 //! push rbp; sub rsp, 0x70; lea rbp, [rsp+0x70]
@@ -6,7 +6,7 @@
 
 const PAGE: u64 = 4096;
 const MAX_METHOD_PAGES: u64 = 64;
-const LONGEST_LEA: usize = 8;
+const MAX_LEA_SIZE: usize = 8;
 
 /// How far above its stack pointer the method with this return address keeps its frame pointer.
 ///
@@ -15,12 +15,12 @@ pub(super) fn frame_pointer_offset(
     return_address: u64,
     read: impl Fn(u64, &mut [u8]) -> usize,
 ) -> Option<u32> {
-    let mut buffer = [0; PAGE as usize + LONGEST_LEA];
+    let mut buffer = [0; PAGE as usize + MAX_LEA_SIZE];
     (0..MAX_METHOD_PAGES)
         .map_while(|back| {
             let page = (return_address / PAGE).checked_sub(back)? * PAGE;
             let code =
-                &mut buffer[..(return_address - page).min(PAGE + LONGEST_LEA as u64) as usize];
+                &mut buffer[..(return_address - page).min(PAGE + MAX_LEA_SIZE as u64) as usize];
             (read(page, code) == code.len())
                 .then(|| (0..code.len()).rev().find_map(|at| lea_displacement(&code[at..])))
         })

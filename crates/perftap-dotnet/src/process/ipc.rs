@@ -1,4 +1,4 @@
-//! The diagnostics IPC protocol: one command to a connection, and after some a stream of events.
+//! The diagnostics IPC protocol: one command per connection. Some are followed by an event stream.
 
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::net::UnixStream;
@@ -17,7 +17,7 @@ use crate::stream::events::{CODE_EVENTS, HEAP_EVENTS, RUNTIME_PROVIDER};
 const MAGIC: &[u8] = b"DOTNET_IPC_V1\0";
 const HEADER_SIZE: usize = 20;
 /// A header and a session's id.
-pub(super) const ANSWER_SIZE: usize = HEADER_SIZE + 8;
+pub(super) const RESPONSE_SIZE: usize = HEADER_SIZE + 8;
 const EVENT_PIPE: u8 = 2;
 const STOP_TRACING: u8 = 1;
 const COLLECT_TRACING_2: u8 = 3;
@@ -29,22 +29,23 @@ const NETTRACE: u32 = 1;
 const VERBOSE: u32 = 5;
 /// The keywords for the loader, the compiler and precompiled entry points.
 const CODE_KEYWORDS: u64 = 0x8 | 0x10 | 0x20_0000_0000;
-/// Those for the collector, its survivors, and random samples.
+/// The keywords for the GC, its survivors, and random allocation samples.
 const HEAP_KEYWORDS: u64 = 0x1 | 0x40_0000 | 0x800_0000_0000;
-/// The rundown provider's, for modules, compiled and precompiled methods at a session's end.
+/// The rundown provider's keywords, for modules, and compiled and precompiled methods.
 const RUNDOWN_KEYWORDS: u64 = 0x8 | 0x10 | 0x20 | 0x100;
-/// The most that the runtime buffers, which it allocates as needed. A whole rundown has to fit.
+/// The limit of the runtime's buffer, which it allocates as needed. A whole rundown has to fit.
 const MAX_BUFFER_MIB: u32 = 256;
 
-/// How long a read waits before its caller can look about.
-pub(super) const MOMENT: Duration = Duration::from_millis(50);
-/// A runtime cannot exit while its stream is full, so ours is cut if we stall for this long.
-const LONGEST_STALL: Duration = Duration::from_secs(2);
+/// The timeout of one read, after which the caller checks whether to go on.
+pub(super) const POLL_TIMEOUT: Duration = Duration::from_millis(50);
+/// A runtime cannot exit while its stream is full, so the watchdog closes the stream if we stall
+/// for this long.
+const MAX_STALL: Duration = Duration::from_secs(2);
 
-/// What a session is about.
+/// The events that a session subscribes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Subject {
-    /// The names of code.
+pub enum EventSet {
+    /// Method and module events.
     Names,
     /// Those, and allocations and collections.
     Heap,
@@ -55,51 +56,51 @@ pub enum Subject {
 pub(super) struct Session {
     pub(super) id: u64,
     /// Whether the runtime is .NET 10 or later.
-    pub(super) samples_at_random: bool,
+    pub(super) has_random_sampling: bool,
     stream: UnixStream,
     watchdog: Option<Watchdog>,
 }
 
 impl Session {
-    /// Asks for a session. Without a subject it is good only for its rundown.
-    pub(super) fn ask(pid: u32, subject: Option<Subject>) -> io::Result<UnixStream> {
-        deliver(pid, &request(COLLECT_TRACING_5, subject, buffer_mib(pid)))
+    /// Requests a session. Without an event set it yields only its rundown.
+    pub(super) fn request_start(pid: u32, event_set: Option<EventSet>) -> io::Result<UnixStream> {
+        deliver(pid, &request(COLLECT_TRACING_5, event_set, buffer_mib(pid)))
     }
 
-    /// Starts the session that was asked for. The answer is awaited for as long as `is_wanted`.
+    /// Starts the requested session. Waits for the response for as long as `is_wanted`.
     pub(super) fn start(
         pid: u32,
         stream: UnixStream,
-        subject: Option<Subject>,
+        event_set: Option<EventSet>,
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<Self> {
-        let hear = |stream: UnixStream, command| {
-            let reply = answer(&stream, is_wanted)?;
+        let receive = |stream: UnixStream, command| {
+            let reply = read_response(&stream, is_wanted)?;
             anyhow::Ok(reply.map(|id| (id, stream, command == COLLECT_TRACING_5)))
         };
-        let reply = match hear(stream, COLLECT_TRACING_5)? {
-            Err(UNKNOWN_COMMAND) => hear(
-                deliver(pid, &request(COLLECT_TRACING_2, subject, buffer_mib(pid)))?,
+        let reply = match receive(stream, COLLECT_TRACING_5)? {
+            Err(UNKNOWN_COMMAND) => receive(
+                deliver(pid, &request(COLLECT_TRACING_2, event_set, buffer_mib(pid)))?,
                 COLLECT_TRACING_2,
             )?,
             reply => reply,
         };
-        let (id, stream, samples_at_random) = match reply {
+        let (id, stream, has_random_sampling) = match reply {
             Ok(started) => started,
             Err(code) => bail!("its runtime refuses an EventPipe session, with error {code:#x}"),
         };
-        let watchdog = Watchdog::new(&stream, LONGEST_STALL).ok();
-        Ok(Self { id, samples_at_random, stream, watchdog })
+        let watchdog = Watchdog::new(&stream, MAX_STALL).ok();
+        Ok(Self { id, has_random_sampling, stream, watchdog })
     }
 
-    /// The number of bytes that came within a moment; `None` at the end.
+    /// The number of bytes read within `POLL_TIMEOUT`; `None` at the end of the stream.
     pub(super) fn read(&self, buffer: &mut [u8]) -> Option<usize> {
         self.watchdog.iter().for_each(Watchdog::feed);
-        read_for_a_moment(&self.stream, buffer).ok()
+        read_with_timeout(&self.stream, buffer).ok()
     }
 
-    /// Asks for the end. The answer comes once the rundown has been read, so it is not awaited, and
-    /// the connection is to be kept until then.
+    /// Requests the end of the session. The response comes only once the rundown has been read, so
+    /// this does not wait for it. The caller must keep the connection open until then.
     pub(super) fn stop(&self, pid: u32) -> io::Result<UnixStream> {
         deliver(pid, &message(STOP_TRACING, &self.id.to_le_bytes()))
     }
@@ -114,12 +115,13 @@ fn buffer_within(headroom: u64) -> u32 {
     1 << (headroom >> 22).clamp(1, MAX_BUFFER_MIB.into()).ilog2()
 }
 
-/// The later command can choose single events and the rundown's contents, which spares the target work.
-fn request(command: u8, subject: Option<Subject>, buffer_mib: u32) -> Vec<u8> {
-    let (keywords, events) = match subject {
+/// `CollectTracing5` can select single events and the rundown's contents, which saves the target
+/// work.
+fn request(command: u8, event_set: Option<EventSet>, buffer_mib: u32) -> Vec<u8> {
+    let (keywords, events) = match event_set {
         None => (0x8, Vec::new()),
-        Some(Subject::Names) => (CODE_KEYWORDS, CODE_EVENTS.to_vec()),
-        Some(Subject::Heap) => {
+        Some(EventSet::Names) => (CODE_KEYWORDS, CODE_EVENTS.to_vec()),
+        Some(EventSet::Heap) => {
             (CODE_KEYWORDS | HEAP_KEYWORDS, [&CODE_EVENTS[..], &HEAP_EVENTS].concat())
         }
     };
@@ -139,7 +141,7 @@ fn request(command: u8, subject: Option<Subject>, buffer_mib: u32) -> Vec<u8> {
         return message(command, &[buffer, with_rundown, provider].concat());
     }
     let (streaming, rundown) = (words(&[0]), RUNDOWN_KEYWORDS.to_le_bytes().into());
-    let with_stacks = vec![u8::from(subject == Some(Subject::Heap))];
+    let with_stacks = vec![u8::from(event_set == Some(EventSet::Heap))];
     let only_these = [vec![1], words(&[events.len() as u32]), words(&events)].concat();
     message(command, &[streaming, buffer, rundown, with_stacks, provider, only_these].concat())
 }
@@ -150,11 +152,11 @@ fn message(command: u8, payload: &[u8]) -> Vec<u8> {
 }
 
 /// Whether a runtime still listens.
-pub(super) fn listens(pid: u32) -> bool {
+pub(super) fn is_listening(pid: u32) -> bool {
     deliver(pid, &[]).is_ok()
 }
 
-/// A new connection over which a message has been sent; by the service, if the process is another account's.
+/// Sends a message on a new connection; via the service if the process is another user's.
 fn deliver(pid: u32, message: &[u8]) -> io::Result<UnixStream> {
     match send(pid, message) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
@@ -172,12 +174,14 @@ pub(super) enum Request {
     Stop(u64),
 }
 
-/// `None` unless perftap itself sends this message, for names or, if it `may_see_heap`, for the heap.
+/// `None` unless this is a message that perftap itself sends. Heap sessions need `may_see_heap`.
 pub(super) fn classify(wanted: &[u8], may_see_heap: bool) -> Option<Request> {
-    let subjects = [None, Some(Subject::Names), may_see_heap.then_some(Subject::Heap)];
+    let event_sets = [None, Some(EventSet::Names), may_see_heap.then_some(EventSet::Heap)];
     let is_start = |command| {
         let mut sizes = (0..=MAX_BUFFER_MIB.ilog2()).map(|bits| 1 << bits);
-        sizes.any(|size| subjects.iter().any(|&subject| request(command, subject, size) == wanted))
+        sizes.any(|size| {
+            event_sets.iter().any(|&event_set| request(command, event_set, size) == wanted)
+        })
     };
     match wanted.last_chunk() {
         None => wanted.is_empty().then_some(Request::Nothing),
@@ -190,9 +194,9 @@ pub(super) fn classify(wanted: &[u8], may_see_heap: bool) -> Option<Request> {
     }
 }
 
-/// The session's id, if the answer is a success.
-pub(super) fn session_in(answer: &[u8]) -> Option<u64> {
-    let (header, id) = answer.split_at_checked(HEADER_SIZE)?;
+/// The session's id, if the response reports success.
+pub(super) fn session_id_of(response: &[u8]) -> Option<u64> {
+    let (header, id) = response.split_at_checked(HEADER_SIZE)?;
     (header[16..18] == OK).then_some(u64::from_le_bytes(*id.first_chunk()?))
 }
 
@@ -209,10 +213,10 @@ pub fn send(pid: u32, message: &[u8]) -> io::Result<UnixStream> {
 }
 
 /// The session's id, or the runtime's error code.
-fn answer(stream: &UnixStream, is_wanted: &dyn Fn() -> bool) -> Result<Result<u64, u32>> {
+fn read_response(stream: &UnixStream, is_wanted: &dyn Fn() -> bool) -> Result<Result<u64, u32>> {
     let fill = |mut rest: &mut [u8]| {
         while !rest.is_empty() {
-            let count = read_for_a_moment(stream, rest)?;
+            let count = read_with_timeout(stream, rest)?;
             ensure!(count > 0 || is_wanted(), "its runtime does not answer");
             rest = &mut rest[count..];
         }
@@ -228,9 +232,9 @@ fn answer(stream: &UnixStream, is_wanted: &dyn Fn() -> bool) -> Result<Result<u6
 }
 
 /// The end of the stream is an error, and 0 means that nothing has come.
-fn read_for_a_moment(mut stream: &UnixStream, buffer: &mut [u8]) -> io::Result<usize> {
-    let moment = Timespec { tv_sec: 0, tv_nsec: MOMENT.subsec_nanos().into() };
-    poll(&mut [PollFd::new(stream, PollFlags::IN)], Some(&moment)).ok();
+fn read_with_timeout(mut stream: &UnixStream, buffer: &mut [u8]) -> io::Result<usize> {
+    let timeout = Timespec { tv_sec: 0, tv_nsec: POLL_TIMEOUT.subsec_nanos().into() };
+    poll(&mut [PollFd::new(stream, PollFlags::IN)], Some(&timeout)).ok();
     match stream.read(buffer) {
         Ok(0) => Err(io::Error::new(ErrorKind::UnexpectedEof, "its runtime has hung up")),
         Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
@@ -244,8 +248,8 @@ fn read_for_a_moment(mut stream: &UnixStream, buffer: &mut [u8]) -> io::Result<u
 pub(super) mod tests {
     use super::*;
 
-    pub fn start_message(subject: Subject) -> Vec<u8> {
-        request(COLLECT_TRACING_5, Some(subject), buffer_within(100 << 20))
+    pub fn start_message(event_set: EventSet) -> Vec<u8> {
+        request(COLLECT_TRACING_5, Some(event_set), buffer_within(100 << 20))
     }
 
     #[test]
@@ -257,9 +261,9 @@ pub(super) mod tests {
         message(STOP_TRACING, &id.to_le_bytes())
     }
 
-    pub fn answer_with_session(id: u64) -> Vec<u8> {
-        let mut answer = stop_message(id);
-        answer[16..18].copy_from_slice(&OK);
-        answer
+    pub fn response_with_session(id: u64) -> Vec<u8> {
+        let mut response = stop_message(id);
+        response[16..18].copy_from_slice(&OK);
+        response
     }
 }

@@ -1,12 +1,12 @@
 //! Talks to a process's runtime.
 
+mod client;
 mod ipc;
-mod link;
 mod relay;
-mod scout;
 mod socket;
+mod socket_watcher;
 
-pub use ipc::{Subject, send};
-pub use link::Link;
+pub use client::EventPipeClient;
+pub use ipc::{EventSet, send};
 pub use relay::Relay;
-pub use scout::Scout;
+pub use socket_watcher::SocketWatcher;

@@ -1,4 +1,4 @@
-//! Passes another account's EventPipe requests on to a runtime, for the service.
+//! Forwards another user's EventPipe requests to a runtime, for the service.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
@@ -13,7 +13,7 @@ use super::ipc::{self, Request};
 /// A session, a rundown, and a request to stop each; and as many that are still closing.
 const MAX_STREAMS: usize = 8;
 
-/// One client's connections to runtimes. Dropping it cuts them.
+/// One client's connections to runtimes. Dropping it closes them.
 #[derive(Default)]
 pub struct Relay(Vec<Stream>);
 
@@ -26,10 +26,10 @@ struct Stream {
 }
 
 impl Relay {
-    /// Fails unless the message is one that perftap itself sends: other commands could load code. The
-    /// runtime takes no second one over a connection.
+    /// Fails unless the message is one that perftap itself sends: other commands could load code.
+    /// The runtime accepts only one command per connection.
     pub fn check(&mut self, pid: u32, message: &[u8], may_see_heap: bool) -> io::Result<()> {
-        // A session's id is an address, which a later session of anybody's may get.
+        // A session's id is an address, which any user's later session may reuse.
         self.0.retain(Stream::is_open);
         let streams = || self.0.iter().filter(|it| it.pid == pid);
         let is_allowed = match ipc::classify(message, may_see_heap) {
@@ -46,8 +46,8 @@ impl Relay {
         }
     }
 
-    /// Takes over a connection on which a checked message has been sent, and returns the client's end.
-    /// The runtime's answer passes through us, since it has the id that the client may stop.
+    /// Takes over a connection on which a checked message has been sent, and returns the client's
+    /// end. The runtime's response passes through us, since it has the id that the client may stop.
     pub fn forward(&mut self, pid: u32, runtime: UnixStream) -> io::Result<UnixStream> {
         let (client, theirs) = UnixStream::pair()?;
         runtime.set_nonblocking(false).and(theirs.set_nonblocking(true))?;
@@ -55,7 +55,7 @@ impl Relay {
         let (runtime, client) = (stream.runtime.try_clone()?, stream.client.try_clone()?);
         let copy = Stream { pid, runtime, client, session: stream.session.clone() };
         thread::Builder::new().name("relay".into()).spawn(move || {
-            // However that ends, both sides are to see it.
+            // Both sides must see the end of the stream, even after an error.
             _ = copy.copy_to_client();
             _ = copy.client.shutdown(Shutdown::Both);
         })?;
@@ -66,10 +66,10 @@ impl Relay {
 
 impl Stream {
     fn copy_to_client(&self) -> io::Result<u64> {
-        let mut answer = Vec::new();
-        (&self.runtime).take(ipc::ANSWER_SIZE as u64).read_to_end(&mut answer)?;
-        ipc::session_in(&answer).map(|id| self.session.set(id));
-        (&self.client).write_all(&answer)?;
+        let mut response = Vec::new();
+        (&self.runtime).take(ipc::RESPONSE_SIZE as u64).read_to_end(&mut response)?;
+        ipc::session_id_of(&response).map(|id| self.session.set(id));
+        (&self.client).write_all(&response)?;
         io::copy(&mut &self.runtime, &mut &self.client)
     }
 
@@ -88,15 +88,15 @@ impl Drop for Stream {
 
 #[cfg(test)]
 mod tests {
-    use super::ipc::tests::{answer_with_session, start_message, stop_message};
+    use super::ipc::tests::{response_with_session, start_message, stop_message};
     use super::*;
-    use crate::Subject;
+    use crate::EventSet;
 
     #[test]
     fn only_our_own_requests_pass() {
         let passes =
             |message: &[u8], may_see_heap| Relay::default().check(1, message, may_see_heap).is_ok();
-        let [names, heap] = [Subject::Names, Subject::Heap].map(start_message);
+        let [names, heap] = [EventSet::Names, EventSet::Heap].map(start_message);
         assert!(passes(&names, false) && passes(&heap, true));
         let mut attach_profiler = stop_message(7);
         attach_profiler[16] = 3;
@@ -109,8 +109,8 @@ mod tests {
     fn a_client_can_stop_only_a_session_that_it_has_open() {
         let (mut relay, (ours, mut runtime)) = (Relay::default(), UnixStream::pair().unwrap());
         let mut client = relay.forward(1, ours).unwrap();
-        runtime.write_all(&[&answer_with_session(7)[..], b"events"].concat()).unwrap();
-        let mut received = [0; ipc::ANSWER_SIZE + 6];
+        runtime.write_all(&[&response_with_session(7)[..], b"events"].concat()).unwrap();
+        let mut received = [0; ipc::RESPONSE_SIZE + 6];
         client.set_nonblocking(false).unwrap();
         client.read_exact(&mut received).unwrap();
         assert!(received.ends_with(b"events"));

@@ -14,11 +14,11 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 /// How the name of each socket begins. The pid in the process's own namespace follows.
 pub(super) const PREFIX: &str = "dotnet-diagnostic-";
 
-/// Connects to the diagnostics socket of a process, and to nobody else's. It never blocks, and nor
-/// does the stream. This is all that needs rights over the process.
+/// Connects to the diagnostics socket of a process, and checks that this process owns it. Neither
+/// the call nor the stream blocks. This is the only step that needs permission over the process.
 pub(super) fn connect(pid: u32) -> io::Result<UnixStream> {
     let root = handle::open(format!("/proc/{pid}/root"))?;
-    let folder = handle::in_root(root, &temporary_folder(pid), OFlags::DIRECTORY)?;
+    let folder = handle::in_root(root, &temp_dir(pid), OFlags::DIRECTORY)?;
     let mut failure = io::Error::from(ErrorKind::NotFound);
     for name in socket_names(pid, &folder) {
         match connect_in(&folder, &name, pid) {
@@ -30,21 +30,21 @@ pub(super) fn connect(pid: u32) -> io::Result<UnixStream> {
 }
 
 /// Where a process's runtime puts its socket.
-pub(super) fn temporary_folder(pid: u32) -> PathBuf {
+pub(super) fn temp_dir(pid: u32) -> PathBuf {
     let folder = proc::variable(pid, "TMPDIR").filter(|it| !it.is_empty());
     let folder = PathBuf::from(folder.unwrap_or("/tmp".into()));
     fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default().join(folder)
 }
 
-/// The setting with which a process has switched its socket off, if it has one.
-pub(super) fn refusal(pid: u32) -> Option<String> {
+/// The environment variable with which a process has disabled its socket, if any.
+pub(super) fn disabling_variable(pid: u32) -> Option<String> {
     let names = ["DOTNET_", "COMPlus_"].into_iter().flat_map(|prefix| {
         ["EnableDiagnostics", "EnableDiagnostics_IPC"].map(|name| format!("{prefix}{name}"))
     });
     names.into_iter().find(|name| proc::variable(pid, name).is_some_and(|value| value == "0"))
 }
 
-/// The name ends in the process's start time, which a process in other namespaces may see otherwise.
+/// The name ends in the process's start time, which may read differently in other namespaces.
 fn socket_names(pid: u32, folder: &OwnedFd) -> Vec<String> {
     let start = format!("{PREFIX}{}-", proc::inner_id(pid).unwrap_or(pid));
     let is_ours = |kind: &str| {

@@ -1,6 +1,6 @@
 //! Reads little-endian fields off the front of a slice.
 
-/// What is left to read. Each method gives `None` if that is too little.
+/// The unread bytes. Each method returns `None` if too few are left.
 #[derive(Clone, Copy)]
 pub(super) struct Bytes<'a>(pub(super) &'a [u8]);
 
@@ -9,7 +9,7 @@ impl<'a> Bytes<'a> {
         self.0.split_off(..length)
     }
 
-    /// Passes over fields that are of no use to us.
+    /// Skips unused fields.
     pub(super) fn skip(&mut self, length: usize) -> Option<&mut Self> {
         self.take(length).map(|_| self)
     }
@@ -34,7 +34,7 @@ impl<'a> Bytes<'a> {
         self.array().map(u64::from_le_bytes)
     }
 
-    /// Seven bits to a byte, the lowest first.
+    /// An unsigned LEB128 number.
     pub(super) fn varint(&mut self) -> Option<u64> {
         let mut value = 0;
         for shift in (0..u64::BITS).step_by(7) {
@@ -47,7 +47,7 @@ impl<'a> Bytes<'a> {
         None
     }
 
-    /// UTF-16, up to a zero.
+    /// A null-terminated UTF-16 string.
     pub(super) fn text(&mut self) -> Option<String> {
         let units = self.0.as_chunks().0.iter().map(|&unit| u16::from_le_bytes(unit));
         let length = units.clone().position(|unit| unit == 0)?;

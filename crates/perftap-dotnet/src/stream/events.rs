@@ -22,13 +22,13 @@ const MODULE_LOAD: u32 = 152;
 const PRECOMPILED_ENTRY: u32 = 159;
 const ALLOCATION_SAMPLED: u32 = 303;
 /// These two are the rundown provider's.
-const METHOD_FOUND: u32 = 144;
-const MODULE_FOUND: u32 = 154;
+const METHOD_DC_END: u32 = 144;
+const MODULE_DC_END: u32 = 154;
 
-/// The events that tell of code.
+/// The method and module events.
 pub(crate) const CODE_EVENTS: [u32; 3] = [METHOD_LOAD, MODULE_LOAD, PRECOMPILED_ENTRY];
 
-/// The events that tell of the heap, in a runtime that samples at random.
+/// The heap events, in a runtime that has random allocation sampling.
 pub(crate) const HEAP_EVENTS: [u32; 10] = [
     GC_START,
     GC_END,
@@ -42,7 +42,7 @@ pub(crate) const HEAP_EVENTS: [u32; 10] = [
     ALLOCATION_SAMPLED,
 ];
 
-/// One of the tiers, which three bits of a method's flags tell.
+/// The optimization tier of OSR code, in three bits of a method's flags.
 const ON_STACK_REPLACEMENT: u32 = 5;
 
 /// The mean distance in bytes between the runtime's random samples.
@@ -72,22 +72,22 @@ pub(super) struct Event {
 }
 
 pub(super) enum Kind {
-    Method(Body),
+    Method(MethodBody),
     Module {
         id: u64,
         path: String,
     },
-    /// A precompiled method has come into use. Only a rundown tells its size.
+    /// A precompiled method has come into use. Only a rundown reports its size.
     Precompiled,
     Object(Object),
-    Collector(Step),
+    Gc(GcEvent),
     /// The runtime's buffer was full.
     Lost,
 }
 
-pub(super) struct Body {
+pub(super) struct MethodBody {
     pub(super) is_new: bool,
-    pub(super) is_replacement: bool,
+    pub(super) is_osr: bool,
     pub(super) module: u64,
     pub(super) start: u64,
     pub(super) size: u32,
@@ -105,11 +105,11 @@ pub(super) struct Object {
     pub(super) stack: Arc<[u64]>,
 }
 
-/// What the collector does.
-pub(super) enum Step {
-    /// A thread begins to stop the others, for the collector or for something else.
+/// A garbage collector event.
+pub(super) enum GcEvent {
+    /// A thread begins to suspend the others, for a GC or for another reason.
     Suspending {
-        is_for_collector: bool,
+        is_for_gc: bool,
     },
     Suspended,
     Restarting,
@@ -120,7 +120,8 @@ pub(super) enum Step {
         is_background: bool,
     },
     Survivors(Vec<Survivors>),
-    /// The objects from `start` on are in this generation: 3 is that of large, 4 of pinned ones.
+    /// The objects from `start` on are in this generation: 3 is the large object heap, 4 the pinned
+    /// object heap.
     Region {
         generation: u8,
         start: u64,
@@ -135,7 +136,7 @@ pub(super) enum Step {
     },
 }
 
-/// A run of objects that are alive.
+/// A range of live objects.
 pub(super) struct Survivors {
     pub(super) from: u64,
     pub(super) to: u64,
@@ -151,13 +152,13 @@ impl Kind {
         stack: impl FnOnce() -> Arc<[u64]>,
     ) -> Option<Self> {
         Some(match (provider, id) {
-            (Provider::Runtime, METHOD_LOAD) | (Provider::Rundown, METHOD_FOUND) => {
+            (Provider::Runtime, METHOD_LOAD) | (Provider::Rundown, METHOD_DC_END) => {
                 let (module, start, size) = (it.skip(8)?.u64()?, it.u64()?, it.u32()?);
-                let is_replacement = it.skip(4)?.u32()? >> 7 & 7 == ON_STACK_REPLACEMENT;
+                let is_osr = it.skip(4)?.u32()? >> 7 & 7 == ON_STACK_REPLACEMENT;
                 let (is_new, class, method) = (id == METHOD_LOAD, it.text()?, it.text()?);
-                Self::Method(Body { is_new, is_replacement, module, start, size, class, method })
+                Self::Method(MethodBody { is_new, is_osr, module, start, size, class, method })
             }
-            (Provider::Runtime, MODULE_LOAD) | (Provider::Rundown, MODULE_FOUND) => {
+            (Provider::Runtime, MODULE_LOAD) | (Provider::Rundown, MODULE_DC_END) => {
                 Self::Module { id: it.u64()?, path: it.skip(16)?.text()? }
             }
             (Provider::Rundown, _) => return None,
@@ -175,15 +176,15 @@ impl Kind {
                 let interval = interval_for(size, amount);
                 Self::Object(Object { heap, class, address, size, interval, stack: stack() })
             }
-            _ => Self::Collector(Step::read(id, it)?),
+            _ => Self::Gc(GcEvent::read(id, it)?),
         })
     }
 }
 
-impl Step {
+impl GcEvent {
     fn read(id: u32, mut it: Bytes) -> Option<Self> {
         Some(match id {
-            GC_SUSPEND_BEGIN => Self::Suspending { is_for_collector: matches!(it.u32()?, 1 | 6) },
+            GC_SUSPEND_BEGIN => Self::Suspending { is_for_gc: matches!(it.u32()?, 1 | 6) },
             GC_SUSPEND_END => Self::Suspended,
             GC_RESTART_BEGIN => Self::Restarting,
             GC_START => Self::Start {
@@ -220,8 +221,8 @@ impl Step {
     }
 }
 
-/// Before .NET 10 an object stands for the `amount` of bytes since the last one. Readers weigh it as
-/// `size / (1 - exp(-size / interval))`, which this solves for the interval.
+/// Before .NET 10 an object stands for the `amount` of bytes since the last one. Readers weigh it
+/// as `size / (1 - exp(-size / interval))`, which this solves for the interval.
 fn interval_for(size: u64, amount: u64) -> u32 {
     let size = size.max(1) as f64;
     ((-size / (-size / amount as f64).ln_1p()) as u32).max(1)

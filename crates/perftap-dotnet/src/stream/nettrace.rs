@@ -13,34 +13,34 @@ const END_OF_STREAM: u8 = 1;
 const BEGIN_OBJECT: u8 = 5;
 const END_OBJECT: u8 = 6;
 /// The runtime's blocks hold about 100 KB.
-const LARGEST_BLOCK: usize = 16 << 20;
-const LONGEST_TYPE_NAME: usize = 64;
-/// The size of the first object, which alone does not give it.
+const MAX_BLOCK_SIZE: usize = 16 << 20;
+const MAX_TYPE_NAME_LENGTH: usize = 64;
+/// The size of the `Trace` object, the only one that has no size field.
 const TRACE_SIZE: usize = 48;
 
 /// The bytes are not what EventPipe writes in a 64-bit process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Damaged;
+pub struct DecodeError;
 
-impl fmt::Display for Damaged {
+impl fmt::Display for DecodeError {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str("its events are damaged, or in a format that this version does not read")
     }
 }
 
-impl std::error::Error for Damaged {}
+impl std::error::Error for DecodeError {}
 
-/// Takes a stream in pieces of any size, and yields its events in order of time.
+/// Takes a stream in pieces of any size, and yields its events in time order.
 #[derive(Default)]
 pub(super) struct Parser {
-    /// The bytes of an object that is not whole yet, and how many came before them.
+    /// The bytes of an incomplete object, and their offset in the stream.
     rest: Vec<u8>,
     position: usize,
     pub(super) has_ended: bool,
     ticks_per_second: u64,
     types: FxHashMap<u32, (Provider, u32)>,
     stacks: FxHashMap<u32, Arc<[u64]>>,
-    /// The number of each thread's last event.
+    /// The sequence number of each thread's last event.
     sequences: FxHashMap<u64, u32>,
     unsorted: Vec<Event>,
     /// No event that is still to come is earlier than this.
@@ -61,7 +61,7 @@ struct Header {
 }
 
 impl Parser {
-    pub(super) fn feed(&mut self, bytes: &[u8]) -> Result<(), Damaged> {
+    pub(super) fn feed(&mut self, bytes: &[u8]) -> Result<(), DecodeError> {
         let mut rest = std::mem::take(&mut self.rest);
         rest.extend(bytes);
         let mut done = 0;
@@ -86,8 +86,8 @@ impl Parser {
         events
     }
 
-    /// Reads the object at the front, and returns its length; `None` until it is whole.
-    fn object(&mut self, bytes: &[u8]) -> Result<Option<usize>, Damaged> {
+    /// Reads the object at the front, and returns its length; `None` until it is complete.
+    fn object(&mut self, bytes: &[u8]) -> Result<Option<usize>, DecodeError> {
         if self.position == 0 {
             let known = bytes.len().min(MAGIC.len());
             check(bytes[..known] == MAGIC[..known])?;
@@ -98,7 +98,7 @@ impl Parser {
         let Some(start) = rest.take(11).filter(|_| !self.has_ended) else { return Ok(None) };
         check(start[..3] == [BEGIN_OBJECT, BEGIN_OBJECT, END_OF_STREAM])?;
         let Some(length) = rest.u32().map(|it| it as usize) else { return Ok(None) };
-        check(length <= LONGEST_TYPE_NAME)?;
+        check(length <= MAX_TYPE_NAME_LENGTH)?;
         let Some([name @ .., END_OBJECT]) = rest.take(length + 1) else {
             return check(bytes.len() < 16 + length).map(|()| None);
         };
@@ -108,7 +108,7 @@ impl Parser {
             let position = self.position + bytes.len() - rest.0.len();
             (size, padding) = (given as usize, position.wrapping_neg() % 4);
         }
-        check(size <= LARGEST_BLOCK)?;
+        check(size <= MAX_BLOCK_SIZE)?;
         let Some(body) = rest.take(padding + size + 1) else { return Ok(None) };
         check(body.last() == Some(&END_OBJECT))?;
         let body = Bytes(&body[padding..][..size]);
@@ -120,7 +120,7 @@ impl Parser {
             b"SPBlock" => self.sequence_point(body),
             _ => Some(()),
         };
-        read.map(|()| Some(bytes.len() - rest.0.len())).ok_or(Damaged)
+        read.map(|()| Some(bytes.len() - rest.0.len())).ok_or(DecodeError)
     }
 
     fn trace(&mut self, mut body: Bytes) -> Option<()> {
@@ -168,7 +168,7 @@ impl Parser {
         Some(())
     }
 
-    /// Notes that a thread has tried to write events up to this number.
+    /// Reports a loss if a thread's sequence number is ahead of the events that were received.
     fn count_lost(&mut self, writer: u64, reached: u32, time: u64) {
         let seen = self.sequences.entry(writer).or_default();
         // A smaller number is that of a new thread with the same id, or an outdated one.
@@ -184,11 +184,11 @@ impl Parser {
     }
 }
 
-fn check(is_sound: bool) -> Result<(), Damaged> {
-    is_sound.then_some(()).ok_or(Damaged)
+fn check(is_valid: bool) -> Result<(), DecodeError> {
+    is_valid.then_some(()).ok_or(DecodeError)
 }
 
-/// The runtime compresses every header, so the format's plain ones count as damage.
+/// The runtime compresses every header, so the format's uncompressed headers are rejected.
 fn each_event(mut block: Bytes, mut visit: impl FnMut(&Header, Bytes) -> Option<()>) -> Option<()> {
     let (size, flags) = (block.u16()?, block.u16()?);
     block.skip(usize::from(size).checked_sub(4)?).filter(|_| flags & 1 != 0)?;

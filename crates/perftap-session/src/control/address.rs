@@ -1,7 +1,7 @@
 //! The names of control sockets: `perftap/UID/SESSION/SALT`.
 //!
-//! Anyone can bind any abstract name. The salt lets a session step around a name that another account
-//! has taken, and a name counts only if the socket's credentials match its uid.
+//! Anyone can bind any abstract name. The salt lets a session avoid a name that another user has
+//! taken, and a name counts only if the socket's credentials match its uid.
 
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -11,10 +11,10 @@ use anyhow::{Result, ensure};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
 
-const LONGEST_NAME: usize = 64;
+const MAX_NAME_LENGTH: usize = 64;
 
 /// How long to wait for room in a listener's queue.
-const CONNECT_TIME: Duration = Duration::from_secs(2);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Address {
@@ -53,7 +53,7 @@ impl Address {
     pub(super) fn connect(&self) -> io::Result<UnixStream> {
         let socket =
             socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
-        set_socket_timeout(&socket, Timeout::Send, Some(CONNECT_TIME))?;
+        set_socket_timeout(&socket, Timeout::Send, Some(CONNECT_TIMEOUT))?;
         connect(&socket, &SocketAddrUnix::new_abstract_name(self.name().as_bytes())?)?;
         if perftap_sys::users::peer(&socket)?.uid != self.owner {
             return Err(io::ErrorKind::PermissionDenied.into());
@@ -69,8 +69,9 @@ pub(super) fn own_uid() -> u32 {
 pub(super) fn check_name(name: &str) -> Result<()> {
     let is_allowed = |it: char| it.is_alphanumeric() || "-_.+@:".contains(it);
     ensure!(
-        (1..=LONGEST_NAME).contains(&name.len()) && name.chars().all(is_allowed),
-        "{name:?} cannot name a session; use up to {LONGEST_NAME} letters, digits, `-`, `_` and `.`"
+        (1..=MAX_NAME_LENGTH).contains(&name.len()) && name.chars().all(is_allowed),
+        "{name:?} cannot name a session; use up to {MAX_NAME_LENGTH} letters, digits, `-`, `_` \
+         and `.`"
     );
     Ok(())
 }

@@ -6,40 +6,40 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 
 use super::address::{Address, check_name, own_uid};
-use super::{Answer, Reply, Request};
+use super::{Reply, Request, Response};
 
 /// More than the status of any real session.
-const LONGEST_ANSWER: u64 = 64 << 20;
+const MAX_RESPONSE_SIZE: u64 = 64 << 20;
 
-/// How long another account's session may take to say whether it lets us in.
-const GREETING_TIME: Duration = Duration::from_secs(2);
+/// How long another user's session may take to answer `Hello`.
+const HELLO_TIMEOUT: Duration = Duration::from_secs(2);
 
-const STATUS_TIME: Duration = Duration::from_secs(10);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A running session.
 #[derive(Clone, Debug)]
 pub struct Peer(Address);
 
 impl Peer {
-    /// This account's sessions.
+    /// This user's sessions.
     pub fn own() -> Vec<Self> {
         let own = Address::claimed().into_iter().filter(|address| address.owner == own_uid());
         own.filter(|address| address.connect().is_ok()).map(Self).collect()
     }
 
-    /// The session of this name, or the only one. This account's own come first, then those of other
-    /// accounts that let it in.
+    /// The session of this name, or the only one. This user's own come first, then those of other
+    /// users that allow access.
     pub fn find(name: Option<&str>) -> Result<Self> {
         name.map(check_name).transpose()?;
-        let is_meant = |peer: &Self| name.is_none_or(|name| name == peer.name());
+        let is_selected = |peer: &Self| name.is_none_or(|name| name == peer.name());
         let own = Self::own();
-        let mut found: Vec<Self> = own.iter().filter(|peer| is_meant(peer)).cloned().collect();
+        let mut found: Vec<Self> = own.iter().filter(|peer| is_selected(peer)).cloned().collect();
         let mut refusal = None;
         if found.is_empty() {
             let foreign =
                 Address::claimed().into_iter().filter(|address| address.owner != own_uid());
-            for peer in foreign.map(Self).filter(is_meant) {
-                match peer.exchange(&Request::Hello, Some(GREETING_TIME)) {
+            for peer in foreign.map(Self).filter(is_selected) {
+                match peer.exchange(&Request::Hello, Some(HELLO_TIMEOUT)) {
                     Ok(Ok(_)) => found.push(peer),
                     Ok(Err(reason)) => refusal = Some(reason),
                     Err(_) => {}
@@ -56,7 +56,7 @@ impl Peer {
             ([], _, None) => bail!("no session is running; begin one with `perftap start`"),
             ([], None, Some(reason)) => {
                 bail!(
-                    "no session is running for this account (begin one with `perftap start`); {reason}"
+                    "no session is running for this user (begin one with `perftap start`); {reason}"
                 )
             }
             (several, ..) => bail!(
@@ -78,9 +78,9 @@ impl Peer {
 
     /// Makes a request, and waits until it has taken effect.
     pub fn send(&self, request: &Request) -> Result<Reply> {
-        // A session that has been suspended, as by Ctrl-Z, must not hang a command that only looks.
-        let patience = matches!(request, Request::Status).then_some(STATUS_TIME);
-        match self.exchange(request, patience) {
+        // A session that has been suspended, as by Ctrl-Z, must not hang a read-only command.
+        let timeout = matches!(request, Request::Status).then_some(STATUS_TIMEOUT);
+        match self.exchange(request, timeout) {
             Ok(answer) => answer.map_err(|reason| anyhow!(reason)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 bail!(
@@ -88,20 +88,21 @@ impl Peer {
                     self.name()
                 )
             }
-            // Not as a cause: a broken pipe would be taken for a closed standard output.
+            // Not chained as the error's source: a broken pipe would be taken for a closed stdout.
             Err(error) => bail!("session {} ended without an answer ({error})", self.name()),
         }
     }
 
-    fn exchange(&self, request: &Request, patience: Option<Duration>) -> io::Result<Answer> {
+    fn exchange(&self, request: &Request, timeout: Option<Duration>) -> io::Result<Response> {
         let mut stream = self.0.connect()?;
-        stream.set_read_timeout(patience)?;
+        stream.set_read_timeout(timeout)?;
         let mut line = serde_json::to_vec(request)?;
         line.push(b'\n');
-        // A session that refuses us says why and hangs up without reading, so only the answer counts.
+        // A session that refuses us says why and hangs up without reading, so only the answer
+        // counts.
         stream.write_all(&line).ok();
         let mut answer = Vec::new();
-        let read = stream.take(LONGEST_ANSWER).read_to_end(&mut answer);
+        let read = stream.take(MAX_RESPONSE_SIZE).read_to_end(&mut answer);
         if !answer.ends_with(b"\n") {
             read?;
         }

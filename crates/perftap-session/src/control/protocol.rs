@@ -1,4 +1,4 @@
-//! What front ends ask of a session, and what it answers.
+//! The requests and replies of the control socket.
 
 use std::ffi::OsString;
 use std::fmt;
@@ -10,23 +10,24 @@ use perftap_collect::targets::Group;
 use serde::{Deserialize, Serialize};
 
 use super::Level;
-use crate::How;
+use crate::RecordOptions;
 
 /// A command. Its reply comes once it has taken effect.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Does nothing; tells whether the caller is let in.
+    /// Does nothing; checks whether the caller has access.
     Hello,
     /// Adds targets: all of them, or none.
     Attach {
         /// Changes to how the session samples.
-        how: How,
-        /// Whether to switch collection off first.
+        how: RecordOptions,
+        /// Whether to pause collection first.
         paused: bool,
-        /// What to follow.
+        /// What to record.
         targets: Vec<Target>,
     },
-    /// Lets go of these processes, by pid or name, and their descendants; of everything if there are none.
+    /// Detaches these processes, by pid or name, and their descendants; all targets if the list is
+    /// empty.
     Detach(Vec<String>),
     /// Starts or stops collection at one level.
     Switch {
@@ -42,7 +43,7 @@ pub enum Request {
         /// Its text.
         text: String,
     },
-    /// Begins or ceases to log tracepoints.
+    /// Starts or stops logging tracepoints.
     Log {
         /// Names and groups, as `--log-events` takes them.
         specs: Vec<String>,
@@ -64,8 +65,8 @@ pub enum Request {
 }
 
 impl Request {
-    /// Whether an account that the owner has let in may make it.
-    pub(crate) fn is_open_to_guests(&self) -> bool {
+    /// Whether a user whom the owner named in `--allow-user` may make this request.
+    pub(crate) fn is_allowed_for_other_users(&self) -> bool {
         matches!(self, Self::Hello | Self::Switch { .. } | Self::Mark { .. })
     }
 }
@@ -86,7 +87,7 @@ pub enum Target {
     },
     /// Every process of a service or container, now and later.
     Group(Group),
-    /// The next process that starts under this name, or under that of the file at this absolute path.
+    /// The next process that starts under this name, or under the file name of this absolute path.
     Awaited(String),
 }
 
@@ -103,7 +104,7 @@ pub enum Reply {
     Stopped(Stopped),
 }
 
-/// A process.
+/// A process's pid and name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Named {
     /// Its pid.
@@ -121,7 +122,8 @@ impl fmt::Display for Named {
 /// How a session ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stopped {
-    /// The recording; `None` if no target ever joined a foreground session, which then leaves no file.
+    /// The recording; `None` if no target ever joined a foreground session, which then leaves no
+    /// file.
     pub file: Option<OsString>,
     /// Where an earlier file of that name has been moved to.
     pub set_aside: Option<OsString>,
@@ -148,7 +150,7 @@ pub struct Status {
     pub event: String,
     /// The distance between samples, in the event's unit; nanoseconds for the timer.
     pub interval: u64,
-    /// The tier that collects.
+    /// The name of the collector in use.
     pub collector: String,
     /// Nanoseconds since it started.
     pub elapsed_ns: u64,
@@ -158,7 +160,7 @@ pub struct Status {
     pub paused: bool,
     /// The counts behind `paused`.
     pub level: Level,
-    /// The other accounts that may set marks and switches.
+    /// The other users who may mark, pause and resume.
     pub allowed_users: Vec<String>,
     /// The units, cgroups and names whose processes will join.
     pub watching: Vec<String>,
@@ -179,9 +181,9 @@ pub struct ProcessStatus {
     pub paused: bool,
     /// The counts behind `paused`.
     pub level: Level,
-    /// The threads for which it is off at theirs.
+    /// The threads that are paused at thread level.
     pub paused_threads: Vec<u32>,
 }
 
 /// What goes over the socket in answer to a request.
-pub(super) type Answer = Result<Reply, String>;
+pub(super) type Response = Result<Reply, String>;

@@ -10,17 +10,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 
 use super::address::{Address, check_name, own_uid};
-use super::{Answer, Peer, Reply, Request};
+use super::{Peer, Reply, Request, Response};
 
-const LONGEST_REQUEST: usize = 1 << 20;
-const MOST_CONNECTIONS: usize = 64;
-const REQUEST_TIME: Duration = Duration::from_secs(5);
-const REPLY_TIME: Duration = Duration::from_secs(1);
+const MAX_REQUEST_SIZE: usize = 1 << 20;
+const MAX_CONNECTIONS: usize = 64;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Server {
     name: String,
     listener: UnixListener,
-    guests: Vec<u32>,
+    allowed_uids: Vec<u32>,
     connections: Vec<Connection>,
 }
 
@@ -38,7 +38,7 @@ pub(crate) struct Caller {
 
 impl Server {
     /// Listens under `name`, or without one under `fallback`, numbered if that is taken.
-    pub(crate) fn bind(name: Option<&str>, fallback: &str, guests: Vec<u32>) -> Result<Self> {
+    pub(crate) fn bind(name: Option<&str>, fallback: &str, allowed_uids: Vec<u32>) -> Result<Self> {
         let numbered = (2..).map(|number| format!("{fallback}-{number}"));
         let mut names = std::iter::once(name.unwrap_or(fallback).to_owned()).chain(numbered);
         loop {
@@ -46,7 +46,12 @@ impl Server {
             check_name(&candidate)?;
             match listen(&candidate).context("cannot open the control socket")? {
                 Some(listener) => {
-                    return Ok(Self { name: candidate, listener, guests, connections: Vec::new() });
+                    return Ok(Self {
+                        name: candidate,
+                        listener,
+                        allowed_uids,
+                        connections: Vec::new(),
+                    });
                 }
                 None if name.is_none() => {}
                 None => bail!(
@@ -61,48 +66,54 @@ impl Server {
         &self.name
     }
 
-    /// What to wait on.
+    /// The file descriptors to poll.
     pub(crate) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.connections.iter().map(|it| it.caller.stream.as_fd()).chain([self.listener.as_fd()])
     }
 
-    /// The requests that have come in whole and that their callers may make.
-    /// Even an `accept` that finds nobody makes a socket, so it needs `may_be_called`.
-    pub(crate) fn requests(&mut self, may_be_called: bool) -> Vec<(Request, Caller)> {
-        if may_be_called {
+    /// The complete requests that their callers are allowed to make. Even an `accept` that finds no
+    /// client allocates a socket, so it is tried only if `is_readable`.
+    pub(crate) fn requests(&mut self, is_readable: bool) -> Vec<(Request, Caller)> {
+        if is_readable {
             self.accept();
         }
         let mut requests = Vec::new();
         for mut connection in std::mem::take(&mut self.connections) {
             match connection.receive() {
                 Ok(None) => self.connections.push(connection),
-                Ok(Some(request)) if connection.caller.uid == own_uid() || request.is_open_to_guests() => {
+                Ok(Some(request))
+                    if connection.caller.uid == own_uid()
+                        || request.is_allowed_for_other_users() =>
+                {
                     requests.push((request, connection.caller));
                 }
                 Ok(Some(_)) => connection.caller.send(Err(format!(
-                    "session {} belongs to another account, which lets this one only mark, pause and resume",
+                    "session {} belongs to another account, which allows you only to mark, pause \
+                     and resume",
                     self.name
                 ))),
-                Err(error) => connection.caller.send(Err(format!("the session cannot read the request: {error}"))),
+                Err(error) => connection
+                    .caller
+                    .send(Err(format!("the session cannot read the request: {error}"))),
             }
         }
         requests
     }
 
     fn accept(&mut self) {
-        for _ in 0..MOST_CONNECTIONS {
+        for _ in 0..MAX_CONNECTIONS {
             let Ok((stream, _)) = self.listener.accept() else { return };
             let Ok(peer) = perftap_sys::users::peer(&stream) else { continue };
             let caller = Caller { stream, uid: peer.uid };
-            let of_this_account = self.connections.iter().filter(|it| it.caller.uid == caller.uid);
-            if caller.uid != own_uid() && !self.guests.contains(&caller.uid) {
+            let of_this_user = self.connections.iter().filter(|it| it.caller.uid == caller.uid);
+            if caller.uid != own_uid() && !self.allowed_uids.contains(&caller.uid) {
                 caller.send(Err(format!(
-                    "session {} belongs to another account (uid {}); run the command as that account, \
-                     or have it start the session with --allow-user",
+                    "session {} belongs to another account (uid {}); run the command as that \
+                     account, or have it start the session with --allow-user",
                     self.name,
                     own_uid()
                 )));
-            } else if of_this_account.count() >= MOST_CONNECTIONS {
+            } else if of_this_user.count() >= MAX_CONNECTIONS {
                 caller.send(Err("the session has too many clients; try again".into()));
             } else if caller.stream.set_nonblocking(true).is_ok() {
                 self.connections.push(Connection {
@@ -115,7 +126,7 @@ impl Server {
     }
 }
 
-/// `None` if this account has a session of that name.
+/// `None` if this user has a session of that name.
 fn listen(session: &str) -> io::Result<Option<UnixListener>> {
     let is_taken = || Peer::own().iter().any(|peer| peer.name() == session);
     // The first salt is fixed, so that of two sessions which start at once only one gets the name.
@@ -135,14 +146,14 @@ fn listen(session: &str) -> io::Result<Option<UnixListener>> {
 
 impl Connection {
     fn receive(&mut self) -> io::Result<Option<Request>> {
-        let room = (LONGEST_REQUEST - self.received.len()) as u64;
+        let room = (MAX_REQUEST_SIZE - self.received.len()) as u64;
         let read = (&self.caller.stream).take(room).read_to_end(&mut self.received);
         if self.received.ends_with(b"\n") {
             return Ok(Some(serde_json::from_slice(&self.received)?));
         }
         match read {
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => Err(error),
-            Err(_) if self.since.elapsed() < REQUEST_TIME => Ok(None),
+            Err(_) if self.since.elapsed() < REQUEST_TIMEOUT => Ok(None),
             Err(_) => Err(io::ErrorKind::TimedOut.into()),
             Ok(_) => Err(io::Error::other("it is cut off, or longer than 1 MiB")),
         }
@@ -158,10 +169,10 @@ impl Caller {
         matches!((&self.stream).read(&mut [0]), Ok(0))
     }
 
-    fn send(mut self, answer: Answer) {
+    fn send(mut self, answer: Response) {
         let mut deliver = || {
             self.stream.set_nonblocking(false)?;
-            self.stream.set_write_timeout(Some(REPLY_TIME))?;
+            self.stream.set_write_timeout(Some(REPLY_TIMEOUT))?;
             let mut line = serde_json::to_vec(&answer)?;
             line.push(b'\n');
             self.stream.write_all(&line)

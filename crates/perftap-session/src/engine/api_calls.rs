@@ -1,4 +1,4 @@
-//! Applies the calls that targets make through `perftap.h`, in step with their samples.
+//! Applies the calls that targets make through `perftap.h`, in time order with their samples.
 
 use std::collections::VecDeque;
 
@@ -8,26 +8,26 @@ use perftap_stacks::{Event, EventKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Session;
-use crate::switches::Change;
+use crate::enable_state::Change;
 
-/// A channel is made as the code that uses it is loaded, so after a mapping we look this many more
-/// times, once a settlement.
-const LOOKS_AFTER_LOADING: u8 = 8;
+/// A channel is created when the code that uses it is loaded, so after an mmap we scan this many
+/// more times, once per reconciliation.
+const SCANS_AFTER_MMAP: u8 = 8;
 
 /// A program that never ends its spans must not fill our memory.
-const MOST_OPEN_SPANS: usize = 100_000;
+const MAX_OPEN_SPANS: usize = 100_000;
 
 #[derive(Default)]
 pub(super) struct Api {
     channels: Channels,
-    /// In order of time; these are later than the last event that was taken in.
+    /// In time order; these are later than the last event that was processed.
     pending: VecDeque<Call>,
-    looks_left: FxHashMap<u32, u8>,
+    scans_left: FxHashMap<u32, u8>,
     /// By pid, then by the program's own number for each.
     spans: FxHashMap<u32, FxHashMap<u64, Span>>,
     named: FxHashSet<Task>,
-    has_news: bool,
-    switched_on: bool,
+    needs_publish: bool,
+    was_enabled: bool,
 }
 
 impl Api {
@@ -37,17 +37,17 @@ impl Api {
 
     pub(super) fn discover(&mut self, pid: u32) {
         self.channels.discover(pid);
-        self.looks_left.insert(pid, LOOKS_AFTER_LOADING);
+        self.scans_left.insert(pid, SCANS_AFTER_MMAP);
     }
 
     /// Whether a call has turned collection on since this was last asked.
-    pub(super) fn take_switched_on(&mut self) -> bool {
-        std::mem::take(&mut self.switched_on)
+    pub(super) fn take_was_enabled(&mut self) -> bool {
+        std::mem::take(&mut self.was_enabled)
     }
 }
 
 impl Session {
-    /// Fetches the calls, also of the processes that `events` are about to introduce.
+    /// Fetches the calls, including those of the new processes in `events`.
     pub(super) fn collect_api_calls(&mut self, events: &[Event]) {
         let api = &mut self.api;
         let may_have_channel = |event: &&Event| match event.kind {
@@ -64,11 +64,15 @@ impl Session {
         }
         let mut calls = Vec::new();
         let lost = api.channels.drain(&mut calls);
-        api.has_news |= !calls.is_empty() || !seen.is_empty();
+        api.needs_publish |= !calls.is_empty() || !seen.is_empty();
         api.pending.extend(calls);
         api.pending.make_contiguous().sort_by_key(|call| call.time);
         if lost > 0 {
-            self.context.notice("The program called perftap's API faster than it was read, so some marks, spans or switches are missing.".into());
+            self.context.notice(
+                "The program called perftap's API faster than it was read, so some marks, spans \
+                 or pauses are missing."
+                    .into(),
+            );
         }
     }
 
@@ -78,37 +82,37 @@ impl Session {
         }
     }
 
-    /// Lets the programs that wait for their calls to take effect go on.
+    /// Releases the programs that are waiting for their calls to take effect.
     pub(super) fn acknowledge_api_calls(&mut self) {
-        let is_switch_pending = self
+        let is_enable_pending = self
             .api
             .pending
             .iter()
             .any(|call| matches!(call.action, Action::Start(_) | Action::Resume(_)));
-        if self.api.has_news && !is_switch_pending {
-            self.publish_switches();
+        if self.api.needs_publish && !is_enable_pending {
+            self.publish_enable_state();
         }
     }
 
-    pub(super) fn publish_switches(&mut self) {
-        self.api.has_news = false;
-        self.api.channels.publish(|pid| self.context.switches.is_process_on(pid));
+    pub(super) fn publish_enable_state(&mut self) {
+        self.api.needs_publish = false;
+        self.api.channels.publish(|pid| self.context.enable_state.is_process_on(pid));
     }
 
-    pub(super) fn look_for_api_users(&mut self) {
+    pub(super) fn scan_for_api_channels(&mut self) {
         let api = &mut self.api;
-        api.looks_left.retain(|&pid, left| {
+        api.scans_left.retain(|&pid, left| {
             api.channels.discover(pid);
-            api.has_news = true;
+            api.needs_publish = true;
             *left -= 1;
             *left > 0
         });
     }
 
-    /// Spans that are still open end with the process's part in the session.
+    /// Open spans end when the process leaves the session.
     pub(super) fn forget_api_of(&mut self, pid: u32) {
         self.api.channels.forget(pid);
-        self.api.looks_left.remove(&pid);
+        self.api.scans_left.remove(&pid);
         let end = self.context.recorder.relative(self.context.now);
         for (_, span) in self.api.spans.remove(&pid).into_iter().flatten() {
             self.context.recorder.writer().add(Span { end: end.max(span.start), ..span });
@@ -116,16 +120,16 @@ impl Session {
     }
 
     fn apply_api_call(&mut self, Call { time, pid, tid, action }: Call) {
-        if !self.context.members.contains_key(&pid) {
+        if !self.context.targets.contains_key(&pid) {
             return;
         }
         let (now, is_on) =
-            (self.context.recorder.relative(time), self.context.switches.is_on(pid, tid));
+            (self.context.recorder.relative(time), self.context.enable_state.is_on(pid, tid));
         match action {
-            Action::Start(scope) => self.switch_from_inside(scope, Change::Start, time),
-            Action::Stop(scope) => self.switch_from_inside(scope, Change::Stop, time),
-            Action::Suspend(scope) => self.switch_from_inside(scope, Change::Suspend, time),
-            Action::Resume(scope) => self.switch_from_inside(scope, Change::Resume, time),
+            Action::Start(scope) => self.change_state_from_api(scope, Change::Start, time),
+            Action::Stop(scope) => self.change_state_from_api(scope, Change::Stop, time),
+            Action::Suspend(scope) => self.change_state_from_api(scope, Change::Suspend, time),
+            Action::Resume(scope) => self.change_state_from_api(scope, Change::Resume, time),
             // Visual Studio's marks, which have a number, count only while their thread is on.
             Action::Mark { id: Some(_), .. } | Action::SpanBegin { .. } if !is_on => {}
             Action::Mark { id, text, at } => {
@@ -136,8 +140,11 @@ impl Session {
             Action::SpanBegin { span, text } => {
                 let thread = self.caller(pid, tid, time);
                 let open = self.api.spans.entry(pid).or_default();
-                if open.len() >= MOST_OPEN_SPANS {
-                    self.context.notice(format!("A process had over {MOST_OPEN_SPANS} spans open at once; the rest are missing."));
+                if open.len() >= MAX_OPEN_SPANS {
+                    self.context.notice(format!(
+                        "A process had over {MAX_OPEN_SPANS} spans open at once; the rest are \
+                         missing."
+                    ));
                 } else if let Some(thread) = thread {
                     open.insert(span, Span { start: now, end: now, thread, text });
                 }
@@ -148,7 +155,7 @@ impl Session {
                     self.context.recorder.writer().add(Span { end: now.max(span.start), ..span });
                 }
             }
-            Action::Name(scope, name) => self.name_from_inside(scope, name, time),
+            Action::Name(scope, name) => self.rename_from_api(scope, name, time),
         }
     }
 
@@ -158,19 +165,20 @@ impl Session {
         self.context.recorder.thread(pid, tid, time)
     }
 
-    /// Samples are dropped from the call's own moment on. The kernel's events are turned off only at
-    /// the next settlement, so that a program which switches often loses nothing when it turns them on.
-    fn switch_from_inside(&mut self, scope: Scope, change: Change, time: u64) {
-        let Some(on) = self.change_switch(scope, change, time) else { return };
-        self.api.switched_on |= on;
-        match self.member_of(scope) {
-            Some((pid, _)) => drop(self.period.switched.insert(pid)),
-            None => self.period.switched_globally = true,
+    /// Samples are dropped from the time of the call. The kernel's events are disabled only at the
+    /// next reconciliation, so that a program which pauses and resumes often loses nothing when it
+    /// resumes.
+    fn change_state_from_api(&mut self, scope: Scope, change: Change, time: u64) {
+        let Some(on) = self.change_enable_state(scope, change, time) else { return };
+        self.api.was_enabled |= on;
+        match self.target_of(scope) {
+            Some((pid, _)) => drop(self.period.toggled.insert(pid)),
+            None => self.period.toggled_globally = true,
         }
     }
 
-    /// The first name sticks.
-    fn name_from_inside(&mut self, scope: Scope, name: String, time: u64) {
+    /// Only the first name given is kept.
+    fn rename_from_api(&mut self, scope: Scope, name: String, time: u64) {
         if let Some(task) =
             self.task(scope, time).flatten().filter(|&task| self.api.named.insert(task))
         {

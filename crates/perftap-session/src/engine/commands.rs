@@ -12,30 +12,36 @@ use rustc_hash::FxHashSet;
 use super::Session;
 use super::observers::Observers;
 use crate::control::{Caller, Named, ProcessStatus, Reply, Request, Status, Target};
-use crate::observer::{Arrival, Entry};
-use crate::switches::Change;
-use crate::{How, runtimes};
+use crate::enable_state::Change;
+use crate::observer::{AttachKind, InjectionPoint};
+use crate::{RecordOptions, runtimes};
 
-const LONGEST_MARK: usize = 4096;
+const MAX_MARK_LENGTH: usize = 4096;
 
 impl Session {
     /// Adds targets, all of them or none, and returns the processes that were asked for.
-    pub fn attach(&mut self, how: How, paused: bool, targets: Vec<Target>) -> Result<Vec<Named>> {
-        let may_signal = how.runtime_attach;
-        self.reconfigure(self.sources.how.with(how))?;
-        self.settle(false);
+    pub fn attach(
+        &mut self,
+        options: RecordOptions,
+        paused: bool,
+        targets: Vec<Target>,
+    ) -> Result<Vec<Named>> {
+        let may_signal = options.runtime_attach;
+        self.reconfigure(self.collectors.options.with(options))?;
+        self.reconcile(false);
         let could_signal = std::mem::replace(
             &mut self.context.may_signal,
             may_signal || self.settings.how.runtime_attach,
         );
         let (mut joined, mut named) = (Vec::new(), Vec::new());
-        let result =
-            targets.iter().try_for_each(|target| self.join_target(target, &mut joined, &mut named));
+        let result = targets
+            .iter()
+            .try_for_each(|target| self.attach_target(target, &mut joined, &mut named));
         let is_open_ended =
             targets.iter().any(|it| matches!(it, Target::Group(_) | Target::Awaited(_)));
         self.context.may_signal = could_signal || may_signal && is_open_ended && result.is_ok();
         if let Err(error) = result {
-            joined.into_iter().for_each(|pid| self.part_from(pid));
+            joined.into_iter().for_each(|pid| self.remove_target(pid));
             return Err(error);
         }
         self.is_whole_run &= targets.iter().all(|it| matches!(it, Target::Launching { .. }));
@@ -47,37 +53,37 @@ impl Session {
             }
         }
         self.publish_awaited();
-        named.retain(|pid| self.context.members.contains_key(pid));
+        named.retain(|pid| self.context.targets.contains_key(pid));
         for pid in &named {
-            let member = self.context.members.entry(*pid).or_default();
-            member.is_named = true;
+            let target = self.context.targets.entry(*pid).or_default();
+            target.is_explicit = true;
             // It belongs in the report even if it is never sampled.
-            if !member.is_launching {
+            if !target.is_launching {
                 self.context.recorder.process(*pid);
             }
         }
         if paused {
-            self.change_switch(Scope::Global, Change::Stop, self.context.now);
+            self.change_enable_state(Scope::Global, Change::Stop, self.context.now);
         }
-        self.welcome(&joined);
+        self.start_collecting(&joined);
         Ok(named.into_iter().map(|pid| self.context.named(pid)).collect())
     }
 
     pub(super) fn serve(&mut self, request: Request, caller: Caller) {
         let result = match request {
             Request::Hello => Ok(Reply::Done),
-            Request::Attach { how, paused, targets } => {
-                self.attach(how, paused, targets).map(Reply::Processes)
+            Request::Attach { how: options, paused, targets } => {
+                self.attach(options, paused, targets).map(Reply::Processes)
             }
             Request::Detach(targets) => self.detach(&targets).map(Reply::Processes),
-            Request::Switch { scope, on } => self.switch(scope, on).map(|()| Reply::Done),
+            Request::Switch { scope, on } => self.set_enabled(scope, on).map(|()| Reply::Done),
             Request::Mark { id, text } => self.mark(id, text).map(|()| Reply::Done),
             Request::Log { specs, on } => self.log(&specs, on).map(|()| Reply::Done),
             Request::Status => Ok(Reply::Status(Box::new(self.status()))),
             Request::StopWhenIdle { patience } => {
                 let deadline = patience.and_then(|patience| Instant::now().checked_add(patience));
-                // A target that has just exited must not use up the patience.
-                self.settle(false);
+                // A target that has just exited must not make the request time out.
+                self.reconcile(false);
                 return self.waiting_for_idle.push((caller, deadline));
             }
             Request::Stop { terminate } => {
@@ -91,34 +97,36 @@ impl Session {
         caller.answer(result);
     }
 
-    fn reconfigure(&mut self, how: How) -> Result<()> {
-        if self.sources.samples_like(&how) {
+    fn reconfigure(&mut self, options: RecordOptions) -> Result<()> {
+        if self.collectors.samples_like(&options) {
             return Ok(());
         }
         if self.context.began.is_some()
-            || !self.context.members.is_empty()
+            || !self.context.targets.is_empty()
             || !self.watches.is_empty()
         {
             ensure!(
-                !how.needs_agent() && !self.sources.how.needs_agent(),
-                "a session's mode, interval and patterns are fixed once a target has joined; start another session"
+                !options.needs_agent() && !self.collectors.options.needs_agent(),
+                "a session's mode, interval and patterns are fixed once a target has joined; \
+                 start another session"
             );
             bail!(
-                "this session is in {} mode and samples {} at an interval of {}, which is fixed once a target has joined; \
-                 start another session to sample differently",
-                self.sources.how.mode.unwrap_or_default().name(),
-                self.sources.event.name,
-                self.sources.event.interval
+                "this session is in {} mode and samples {} at an interval of {}, which is fixed \
+                 once a target has joined; start another session to sample differently",
+                self.collectors.options.mode.unwrap_or_default().name(),
+                self.collectors.event.name,
+                self.collectors.event.interval
             );
         }
-        let mode = self.sources.reconfigure(how)?;
-        self.observers = Observers::new(runtimes::open(&self.sources.how, &self.litter), mode);
-        self.context.recorder.writer().setup(self.sources.setup());
+        let mode = self.collectors.reconfigure(options)?;
+        self.observers =
+            Observers::new(runtimes::open(&self.collectors.options, &self.temp_files), mode);
+        self.context.recorder.writer().setup(self.collectors.setup());
         self.listener.update(None, self.observers.mode.tracer());
-        self.update_door()
+        self.update_join_socket()
     }
 
-    fn join_target(
+    fn attach_target(
         &mut self,
         target: &Target,
         joined: &mut Vec<u32>,
@@ -130,19 +138,24 @@ impl Session {
                     pid != std::process::id(),
                     "pid {pid} is this session itself; record it from another one"
                 );
-                self.watches.decline(pid, false);
-                self.join_family(pid, joined)?;
+                self.watches.set_excluded(pid, false);
+                self.attach_tree(pid, joined)?;
                 named.push(pid);
             }
             Target::Launching { pid, ref program, ref set_up } => {
                 let program = Path::new(program);
-                self.join_exec(pid, program, Entry::Launching(program), Arrival::Launched(set_up))?;
+                self.attach_at_exec(
+                    pid,
+                    program,
+                    InjectionPoint::Launching(program),
+                    AttachKind::Launched(set_up),
+                )?;
                 joined.push(pid);
                 named.push(pid);
             }
             Target::Group(ref group) => {
                 let before = joined.len();
-                self.join_group(group, joined)?;
+                self.attach_group(group, joined)?;
                 let is_topmost = |&pid: &u32| {
                     perftap_collect::proc::stat(pid).is_some_and(|it| !joined.contains(&it.parent))
                 };
@@ -155,63 +168,68 @@ impl Session {
 
     fn detach(&mut self, targets: &[String]) -> Result<Vec<Named>> {
         self.advance(None);
-        let meant = |session: &Self| match targets {
-            [] => Ok(session.context.members.keys().copied().collect()),
-            _ => targets.iter().try_fold(FxHashSet::default(), |mut meant, target| {
-                meant.extend(session.members_meant_by(target)?);
-                Result::<_>::Ok(meant)
+        let selected = |session: &Self| match targets {
+            [] => Ok(session.context.targets.keys().copied().collect()),
+            _ => targets.iter().try_fold(FxHashSet::default(), |mut selected, target| {
+                selected.extend(session.targets_matching(target)?);
+                Result::<_>::Ok(selected)
             }),
         };
-        let mut leaving = meant(self)?;
-        self.sources.switch_before_settling(&|pid, tid| {
-            !leaving.contains(&pid) && self.context.switches.is_on(pid, tid)
+        let mut leaving = selected(self)?;
+        self.collectors.disable_before_reconciling(&|pid, tid| {
+            !leaving.contains(&pid) && self.context.enable_state.is_on(pid, tid)
         });
-        self.settle(true);
-        // Children may have been born meanwhile, and members may have exited.
-        leaving.extend(meant(self).unwrap_or_default());
-        leaving.retain(|pid| self.context.members.contains_key(pid));
+        self.reconcile(true);
+        // Children may have been born meanwhile, and targets may have exited.
+        leaving.extend(selected(self).unwrap_or_default());
+        leaving.retain(|pid| self.context.targets.contains_key(pid));
         let mut detached: Vec<Named> = leaving.iter().map(|&pid| self.context.named(pid)).collect();
         detached.sort();
         self.is_whole_run &= leaving.is_empty();
         for pid in leaving {
-            self.ledger.abandon(pid);
-            self.part_from(pid);
-            self.watches.decline(pid, true);
+            self.accounting.abandon(pid);
+            self.remove_target(pid);
+            self.watches.set_excluded(pid, true);
         }
         if targets.is_empty() {
             self.watches = Default::default();
             self.publish_awaited();
         }
-        self.apply_switches();
+        self.apply_enable_state();
         self.take_detach_failure().map_or(Ok(detached), |failure| bail!(failure))
     }
 
     fn mark(&mut self, id: Option<i64>, text: String) -> Result<()> {
         ensure!(
-            text.len() <= LONGEST_MARK,
-            "a mark's text may have {LONGEST_MARK} bytes at most; shorten it"
+            text.len() <= MAX_MARK_LENGTH,
+            "a mark's text may have {MAX_MARK_LENGTH} bytes at most; shorten it"
         );
-        // Reports are cut at marks, so no gap should reach across one.
-        self.settle(false);
+        // Reports are split at marks, so no gap should span one.
+        self.reconcile(false);
         let time = self.context.recorder.relative(self.context.now);
         self.context.recorder.writer().add(Mark { time, id, text, thread: None });
         Ok(())
     }
 
     fn log(&mut self, specs: &[String], on: bool) -> Result<()> {
-        self.settle(false);
-        self.sources.log(specs, on, &self.context.members.keys().copied().collect::<Vec<_>>())?;
-        self.apply_switches();
+        self.reconcile(false);
+        self.collectors.log(
+            specs,
+            on,
+            &self.context.targets.keys().copied().collect::<Vec<_>>(),
+        )?;
+        self.apply_enable_state();
         Ok(())
     }
 
     fn status(&mut self) -> Status {
-        self.settle(false);
+        self.reconcile(false);
         let process = |&pid: &u32| {
-            let level = self.context.switches.level(Scope::Process(pid));
+            let level = self.context.enable_state.level(Scope::Process(pid));
             let mut paused_threads = self.context.recorder.tids(pid);
             let threads = paused_threads.len();
-            paused_threads.retain(|&tid| !self.context.switches.level(Scope::Thread(tid)).is_on());
+            paused_threads
+                .retain(|&tid| !self.context.enable_state.level(Scope::Thread(tid)).is_on());
             paused_threads.sort_unstable();
             ProcessStatus {
                 pid,
@@ -222,10 +240,11 @@ impl Session {
                 paused_threads,
             }
         };
-        let mut processes: Vec<_> = self.context.members.keys().map(process).collect();
+        let mut processes: Vec<_> = self.context.targets.keys().map(process).collect();
         processes.sort_by_key(|process| process.pid);
 
-        let (setup, level) = (self.sources.setup(), self.context.switches.level(Scope::Global));
+        let (setup, level) =
+            (self.collectors.setup(), self.context.enable_state.level(Scope::Global));
         Status {
             session: self.name().into(),
             pid: std::process::id(),

@@ -1,7 +1,7 @@
 //! Receives requests and signals on a thread of its own.
 //!
-//! The session's thread may be seconds behind a traced program. So when recording is to end, this one
-//! takes the agent out at once, and leaves the rest to the session.
+//! The session thread may be seconds behind a traced program. So when recording is to end, this
+//! thread removes the agent at once, and leaves the rest to the session.
 
 use std::collections::VecDeque;
 use std::io;
@@ -18,7 +18,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 use crate::control::{Caller, Request, Server};
 
-/// With so many requests waiting, those that other accounts may make are refused.
+/// With this many requests queued, the kinds that other users may make are refused.
 const MAX_WAITING: usize = 256;
 /// How often connections are checked for their timeout, in nanoseconds.
 const IDLE_PERIOD: u64 = 999_999_999;
@@ -42,7 +42,7 @@ struct State {
     messages: VecDeque<Message>,
     deadline: Option<u64>,
     tracer: Weak<Tracer>,
-    halted_at: Option<u64>,
+    agent_removed_at: Option<u64>,
     is_done: bool,
 }
 
@@ -67,7 +67,7 @@ impl Listener {
         std::mem::take(&mut lock(&self.state).messages)
     }
 
-    /// Tells when the session ends by itself, and what has to be taken out of its targets then.
+    /// Sets the session's deadline, and the tracer whose agent has to be removed then.
     pub fn update(&self, deadline: Option<u64>, tracer: Option<&Arc<Tracer>>) {
         let mut state = lock(&self.state);
         state.tracer = tracer.map_or_else(Weak::new, Arc::downgrade);
@@ -76,9 +76,9 @@ impl Listener {
         }
     }
 
-    /// When the agent was taken out of all targets, because the session is to end.
-    pub fn halted_at(&self) -> Option<u64> {
-        lock(&self.state).halted_at
+    /// When the agent was removed from all targets, because the session is to end.
+    pub fn agent_removed_at(&self) -> Option<u64> {
+        lock(&self.state).agent_removed_at
     }
 
     /// Makes [`Self::run`] return.
@@ -93,7 +93,8 @@ impl Listener {
             let deadline = lock(&self.state).deadline.filter(|_| !is_ending);
             let pause =
                 deadline.map_or(IDLE_PERIOD, |it| it.saturating_sub(clock::now()).min(IDLE_PERIOD));
-            // A second signal is left unread: it ends the wait for names, or for a launched program.
+            // A second signal is left unread: it ends the wait for names, or for a launched
+            // program.
             let own = [self.for_listener.as_fd()]
                 .into_iter()
                 .chain((!is_ending).then(|| signals.as_fd()));
@@ -101,18 +102,18 @@ impl Listener {
                 .chain(server.descriptors())
                 .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN))
                 .collect();
-            let is_called =
+            let is_readable =
                 poll(&mut waits, Some(&Timespec { tv_sec: 0, tv_nsec: pause as i64 })) != Ok(0);
             clear(&self.for_listener);
             let is_interrupted = !is_ending && signals.interrupt().is_some();
             if is_interrupted || deadline.is_some_and(|it| clock::now() >= it) {
                 is_ending = true;
-                self.halt_all(Message::Interrupt);
+                self.remove_agent_and_post(Message::Interrupt);
             }
-            for (request, caller) in server.requests(is_called) {
+            for (request, caller) in server.requests(is_readable) {
                 self.receive(request, caller);
             }
-            if is_called {
+            if is_readable {
                 signal(&self.for_session);
             }
         }
@@ -120,23 +121,25 @@ impl Listener {
 
     fn receive(&self, request: Request, caller: Caller) {
         match &request {
-            Request::Stop { .. } => self.halt_all(Message::Request(request, caller)),
+            Request::Stop { .. } => self.remove_agent_and_post(Message::Request(request, caller)),
             Request::Detach(names) => {
                 let tracer = lock(&self.state).tracer.upgrade();
                 tracer.inspect(|tracer| tracer.halt(&pids_to_detach(names, tracer.followed())));
                 self.post(Message::Request(request, caller));
             }
-            _ if request.is_open_to_guests() && lock(&self.state).messages.len() >= MAX_WAITING => {
+            _ if request.is_allowed_for_other_users()
+                && lock(&self.state).messages.len() >= MAX_WAITING =>
+            {
                 caller.answer(Err(anyhow!("the session has too many clients; try again")));
             }
             _ => self.post(Message::Request(request, caller)),
         }
     }
 
-    fn halt_all(&self, message: Message) {
+    fn remove_agent_and_post(&self, message: Message) {
         let mut state = lock(&self.state);
         let tracer = state.tracer.upgrade();
-        state.halted_at = state.halted_at.or(tracer.as_ref().map(|_| clock::now()));
+        state.agent_removed_at = state.agent_removed_at.or(tracer.as_ref().map(|_| clock::now()));
         drop(state);
         self.post(message);
         tracer.inspect(|tracer| tracer.halt(&tracer.followed()));

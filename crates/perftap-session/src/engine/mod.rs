@@ -1,17 +1,17 @@
-//! The session: one thread that takes in events, answers requests and writes the recording.
+//! The session: one thread that processes events, answers requests and writes the recording.
 
 mod api_calls;
-mod arrivals;
-mod closing;
 mod commands;
-mod intake;
+mod counters;
+mod dry_run;
+mod events;
 mod listener;
-mod members;
 mod observers;
-mod readings;
+mod pause;
+mod shutdown;
+mod startup_attach;
 mod switch_samples;
-mod switching;
-mod trial;
+mod targets;
 mod watches;
 
 use std::sync::Arc;
@@ -32,18 +32,18 @@ use perftap_sys::signals::Signals;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::accounting::CpuAccounting;
+use crate::collectors::Collectors;
 use crate::control::{Caller, Reply, Server, Stopped};
-use crate::ledger::Ledger;
+use crate::enable_state::Change;
 use crate::observer::Context;
-use crate::sources::Sources;
-use crate::switches::Change;
 use crate::{Output, Settings, runtimes};
-pub use trial::{Trial, try_out};
+pub use dry_run::{DryRun, dry_run};
 
-/// How often the samples are checked against the kernel's account.
-const SETTLE_PERIOD: u64 = 250_000_000;
+/// How often the samples are reconciled with the kernel's CPU time accounting.
+const RECONCILE_PERIOD: u64 = 250_000_000;
 
-/// How often the file is written. With the time that a name may take, a crash loses under a second.
+/// How often the file is written. Including the symbolization delay, a crash loses under a second.
 const FLUSH_PERIOD: u64 = 400_000_000;
 
 /// A recording in progress.
@@ -53,28 +53,29 @@ pub struct Session {
     listener: Arc<Listener>,
     output: Output,
     context: Context,
-    sources: Sources,
+    collectors: Collectors,
     observers: Observers,
-    litter: Litter,
+    temp_files: Litter,
     files: Files,
     watches: watches::Watches,
-    arrivals: arrivals::Arrivals,
-    ledger: Ledger,
+    startup_attach: startup_attach::StartupAttach,
+    accounting: CpuAccounting,
     api: api_calls::Api,
-    readings: readings::CounterReadings,
-    /// What the period since `settled` has left to do.
-    period: intake::Period,
-    settled: u64,
+    counters: counters::CounterReadings,
+    /// The work that is pending for the next reconciliation.
+    period: events::Period,
+    reconciled: u64,
     flushed: u64,
     flushed_size: u64,
     largest_flush: u64,
     /// Clients that want the session to end once it has no targets, and until when.
     waiting_for_idle: Vec<(Caller, Option<Instant>)>,
-    /// Why processes could not be restored, since that was last told.
+    /// Why processes could not be restored, since that was last reported.
     detach_failures: Vec<String>,
-    /// Whether all targets so far were launched, and no command or signal has cut into their run.
+    /// Whether all targets so far were launched, and no command or signal has interrupted their
+    /// recording.
     is_whole_run: bool,
-    end: Option<closing::End>,
+    end: Option<shutdown::End>,
 }
 
 /// How far a session has come, for a progress line.
@@ -106,7 +107,7 @@ impl Session {
         // Where perftap shares a memory limit with a target, the kernel is to kill perftap first.
         std::fs::write("/proc/self/oom_score_adj", "1000").ok();
 
-        let readings = readings::CounterReadings::new(&settings)?;
+        let counters = counters::CounterReadings::new(&settings)?;
         let fallback_name = if settings.background { "default" } else { "record" };
         let name = settings.name.as_deref().or(settings.background.then_some(fallback_name));
         let server = Server::bind(name, fallback_name, settings.allowed_users.clone())?;
@@ -115,32 +116,34 @@ impl Session {
             Some(path) => Output::at(path)?,
             None => Output::with_new_name(&settings.title)?,
         };
-        // Not sooner, since opening a pipe can block; not later, since new threads must inherit the mask.
+        // Not sooner, since opening a pipe can block; not later, since new threads must inherit the
+        // mask.
         let signals = Signals::take_over()?;
         let search = Search::new(settings.symbol_paths.clone());
-        let (mut sources, mode) = Sources::open(&settings.how, settings.collector, search.clone())?;
-        sources.log(&settings.log_events, true, &[])?;
+        let (mut collectors, mode) =
+            Collectors::open(&settings.how, settings.collector, search.clone())?;
+        collectors.log(&settings.log_events, true, &[])?;
         let (kernel, files) = (snapshot::kernel(), Files::new(search.clone()));
         let now = clock::now();
-        let (recorder, litter) =
+        let (recorder, temp_files) =
             (Recorder::new(output.file()?, origin(now), search, kernel)?, Litter::default());
         let mut session = Self {
             context: Context::new(recorder, now, settings.how.runtime_attach),
-            observers: Observers::new(runtimes::open(&settings.how, &litter), mode),
-            litter,
+            observers: Observers::new(runtimes::open(&settings.how, &temp_files), mode),
+            temp_files,
             settings,
             name: server.name().into(),
             listener: Arc::new(Listener::new(server)?),
             output,
-            sources,
-            readings,
+            collectors,
+            counters,
             files,
             watches: watches::Watches::default(),
-            arrivals: arrivals::Arrivals::new(),
-            ledger: Ledger::default(),
+            startup_attach: startup_attach::StartupAttach::new(),
+            accounting: CpuAccounting::default(),
             api: api_calls::Api::default(),
-            period: intake::Period::default(),
-            settled: now,
+            period: events::Period::default(),
+            reconciled: now,
             flushed: now,
             flushed_size: 0,
             largest_flush: 0,
@@ -149,10 +152,10 @@ impl Session {
             is_whole_run: true,
             end: None,
         };
-        session.context.recorder.writer().setup(session.sources.setup());
-        session.update_door()?;
+        session.context.recorder.writer().setup(session.collectors.setup());
+        session.update_join_socket()?;
         if session.settings.paused {
-            session.change_switch(Scope::Global, Change::Stop, now);
+            session.change_enable_state(Scope::Global, Change::Stop, now);
         }
         if session.settings.background {
             session.output.commit()?;
@@ -171,9 +174,9 @@ impl Session {
         &self.output
     }
 
-    /// The files that runtimes write for the session's sake. A clone keeps them for as long as it lives.
-    pub fn litter(&self) -> Litter {
-        self.litter.clone()
+    /// The files that runtimes write for this session. They are kept for as long as a clone exists.
+    pub fn temp_files(&self) -> Litter {
+        self.temp_files.clone()
     }
 
     /// Records until the session is stopped, by a request, a signal, a limit or its last target.
@@ -192,7 +195,7 @@ impl Session {
                 .spawn_scoped(scope, || listener.run(signals))
             {
                 Ok(_) => self.record_until_end(show),
-                Err(error) => closing::End::failed(format!(
+                Err(error) => shutdown::End::failed(format!(
                     "cannot start a thread: {error}; check `ulimit -u`"
                 )),
             }
@@ -201,7 +204,7 @@ impl Session {
         self.finish(end, signals)
     }
 
-    fn record_until_end(&mut self, mut show: impl FnMut(Progress)) -> closing::End {
+    fn record_until_end(&mut self, mut show: impl FnMut(Progress)) -> shutdown::End {
         loop {
             self.listener.update(self.deadline(), self.observers.mode.tracer());
             self.step();
@@ -226,37 +229,37 @@ impl Session {
         if self.end.is_some() {
             return;
         }
-        self.admit_arrivals();
-        self.look_for_newcomers();
-        let is_ending = !self.context.members.is_empty()
-            && self.context.members.keys().all(|&pid| self.context.recorder.has_ended(pid));
-        if is_ending || clock::now() - self.settled >= SETTLE_PERIOD {
-            self.settle(false);
-            self.look_around();
-            self.apply_switches();
+        self.attach_waiting_programs();
+        self.poll_new_processes();
+        let is_ending = !self.context.targets.is_empty()
+            && self.context.targets.keys().all(|&pid| self.context.recorder.has_ended(pid));
+        if is_ending || clock::now() - self.reconciled >= RECONCILE_PERIOD {
+            self.reconcile(false);
+            self.rescan_proc();
+            self.apply_enable_state();
         } else {
             self.advance(None);
         }
         self.observers.all().for_each(|it| it.tick(&mut self.context));
-        self.check_rights();
-        self.readings.read(&mut self.context);
-        self.context.recorder.exchange_names();
+        self.check_permission();
+        self.counters.read(&mut self.context);
+        self.context.recorder.poll_symbolizer();
         if self.context.now - self.flushed >= FLUSH_PERIOD {
             self.flush();
         }
         self.waiting_for_idle.retain(|(caller, _)| !caller.has_hung_up());
         let ends_when_idle = !self.settings.background || !self.waiting_for_idle.is_empty();
-        let is_idle = self.context.members.is_empty() && self.watches.is_empty();
+        let is_idle = self.context.targets.is_empty() && self.watches.is_empty();
         if ends_when_idle && is_idle
             || self.deadline().is_some_and(|deadline| self.context.now >= deadline)
         {
             self.end.get_or_insert_default();
         } else {
-            let is_tired = |(_, until): &mut (_, Option<Instant>)| {
+            let has_timed_out = |(_, until): &mut (_, Option<Instant>)| {
                 until.is_some_and(|it| it <= Instant::now())
             };
             self.waiting_for_idle
-                .extract_if(.., is_tired)
+                .extract_if(.., has_timed_out)
                 .for_each(|(caller, _)| caller.answer(Ok(Reply::Done)));
         }
     }
@@ -271,20 +274,20 @@ impl Session {
         const MILLISECOND: u64 = 1_000_000;
         let pause = match () {
             () if self.observers.mode.is_busy() => MILLISECOND,
-            () if self.api.is_in_use() || self.watches.is_urgent() => 10 * MILLISECOND,
-            () if !self.context.members.is_empty()
-                && self.context.switches.level(Scope::Global).is_on() =>
+            () if self.api.is_in_use() || self.watches.needs_fast_polling() => 10 * MILLISECOND,
+            () if !self.context.targets.is_empty()
+                && self.context.enable_state.level(Scope::Global).is_on() =>
             {
-                if self.sources.is_leisurely() { 50 * MILLISECOND } else { 25 * MILLISECOND }
+                if self.collectors.can_poll_slowly() { 50 * MILLISECOND } else { 25 * MILLISECOND }
             }
             () => 100 * MILLISECOND,
         };
-        let due = [self.deadline(), self.readings.due()].into_iter().flatten();
+        let due = [self.deadline(), self.counters.due()].into_iter().flatten();
         let pause = due.map(|due| due.saturating_sub(clock::now())).fold(pause, u64::min);
-        let descriptors = self.arrivals.descriptors().chain([self.listener.descriptor()]);
+        let descriptors = self.startup_attach.descriptors().chain([self.listener.descriptor()]);
         let mut waits: Vec<_> =
             descriptors.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
-        // An interrupted wait is only a short one.
+        // `EINTR` only shortens the wait.
         poll(&mut waits, Some(&Timespec { tv_sec: 0, tv_nsec: pause as i64 })).ok();
     }
 
@@ -295,10 +298,10 @@ impl Session {
                 .began
                 .map(|began| Duration::from_nanos(self.context.now.saturating_sub(began))),
             samples: self.context.samples,
-            mode: self.sources.how.mode.unwrap_or_default(),
+            mode: self.collectors.options.mode.unwrap_or_default(),
             bytes: self.context.recorder.bytes_written(),
-            processes: self.context.members.len(),
-            paused: !self.context.switches.level(Scope::Global).is_on(),
+            processes: self.context.targets.len(),
+            paused: !self.context.enable_state.level(Scope::Global).is_on(),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Tells the runtimes and the mode of each moment, in order, and knows which runtimes a member has.
+//! Calls the runtime and mode observers in order, and tracks which runtimes each target has.
 
 use perftap_collect::runtimes::{Kind, Runtime};
 use perftap_stacks::{Event, EventKind};
@@ -7,11 +7,12 @@ use rustc_hash::FxHashMap;
 use crate::observer::{Context, Driver, Observer};
 
 pub(super) struct Observers {
-    /// They hear of an end in reverse order, so that the first sees what the others have added.
+    /// They are notified of an end in reverse order, so that the first sees what the others have
+    /// added.
     runtimes: Vec<Box<dyn Observer>>,
-    /// It hears last, when the names for its stacks are there.
+    /// It is notified last, when the names for its stacks are available.
     pub(super) mode: Box<dyn Driver>,
-    /// The runtimes that each member has mapped since its last exec.
+    /// The runtimes that each target has mapped since its last exec.
     found: FxHashMap<u32, Vec<Kind>>,
 }
 
@@ -25,14 +26,15 @@ impl Observers {
         self.runtimes.iter_mut().map(|it| &mut **it).chain([mode])
     }
 
-    /// Shows everybody an event of the collectors.
+    /// Passes a collector's event to every observer.
     pub(super) fn event(&mut self, event: &mut Event, context: &mut Context) {
-        self.show_runtimes(event, context);
+        self.notify_runtimes(event, context);
         self.mode.event(event, context);
     }
 
-    /// Shows the runtimes an event. One that only describes a process has no place in the mode's time.
-    pub(super) fn show_runtimes(&mut self, event: &mut Event, context: &mut Context) {
+    /// Passes an event to the runtimes only. Events from a `/proc` snapshot are not part of the
+    /// mode's timeline.
+    pub(super) fn notify_runtimes(&mut self, event: &mut Event, context: &mut Context) {
         let (pid, time) = (event.pid, event.time);
         match event.kind {
             EventKind::Mapped(ref mapping) if context.recorder.name(pid).is_some() => {
@@ -41,7 +43,7 @@ impl Observers {
                     self.note_runtime(pid, runtime, context);
                 }
             }
-            // The pid may have been another's.
+            // The pid may have been reused.
             EventKind::Fork { parent_pid, .. } if parent_pid != pid => {
                 self.end_program(pid, time, context)
             }
@@ -51,7 +53,7 @@ impl Observers {
         self.runtimes.iter_mut().for_each(|it| it.event(event, context));
     }
 
-    /// Tells of a member's runtime, unless that is known.
+    /// Notifies the observers of a target's runtime, unless it is already known.
     pub(super) fn note_runtime(&mut self, pid: u32, runtime: Runtime, context: &mut Context) {
         let found = self.found.entry(pid).or_default();
         if !found.contains(&runtime.kind) {
@@ -60,10 +62,12 @@ impl Observers {
         }
     }
 
-    /// Tells of the runtimes that no mapping has shown.
-    pub(super) fn share_finds(&mut self, context: &mut Context) {
-        let finds: Vec<_> = self.all().flat_map(|it| it.take_found(context)).collect();
-        finds.into_iter().for_each(|(pid, runtime)| self.note_runtime(pid, runtime, context));
+    /// Notifies the observers of the runtimes that were not detected from a mapping.
+    pub(super) fn notify_found_runtimes(&mut self, context: &mut Context) {
+        let found_runtimes: Vec<_> = self.all().flat_map(|it| it.take_found(context)).collect();
+        found_runtimes
+            .into_iter()
+            .for_each(|(pid, runtime)| self.note_runtime(pid, runtime, context));
     }
 
     pub(super) fn end_program(&mut self, pid: u32, time: u64, context: &mut Context) {

@@ -1,7 +1,8 @@
-//! Samples of context switches, which wait for the next settlement to learn their weight.
+//! Context switch samples, whose weight is determined at the next reconciliation.
 //!
-//! No sampling event fires in a thread from the moment it begins to leave its CPU until it is back on
-//! one, but the kernel charges it from its wake-up on. That shows as a shortfall against its CPU clock.
+//! No sampling event fires in a thread from the moment it begins to leave its CPU until it is back
+//! on one, but the kernel charges it from its wake-up on. That shows as a shortfall against its CPU
+//! clock.
 
 use perftap_format::Sample;
 use perftap_stacks::{RawSample, Recorder};
@@ -15,7 +16,7 @@ pub(super) struct SwitchSamples {
 }
 
 impl SwitchSamples {
-    /// Unwinds it now, while the process's mappings are those of its time.
+    /// Unwinds the sample now, while the process's mappings still match it.
     pub(super) fn add(
         &mut self,
         (pid, tid): (u32, u32),
@@ -29,15 +30,15 @@ impl SwitchSamples {
         self.by_pid.entry(pid).or_default().push(Sample { time, thread, stack, weight, cpu });
     }
 
-    /// Shares a CPU time among a process's samples.
+    /// Divides CPU time evenly among a process's samples.
     pub(super) fn charge(&mut self, pid: u32, cpu_time: u64) {
         let Some(samples) = self.by_pid.get_mut(&pid) else { return };
         let part = cpu_time / samples.len() as u64;
         samples.iter_mut().for_each(|sample| sample.weight += part);
     }
 
-    /// Takes them out, thinned so that each weighs whole `period`s. Readers judge the noise of a profile
-    /// by its number of samples, which many light ones would inflate.
+    /// Drains the samples, merged so that each weight is a multiple of `period`. Readers estimate
+    /// the noise of a profile from its sample count, which many light samples would inflate.
     pub(super) fn drain(&mut self, period: u64) -> impl Iterator<Item = Sample> {
         let dropped = &mut self.dropped;
         self.by_pid.drain().flat_map(|(_, samples)| samples).filter_map(move |sample| {

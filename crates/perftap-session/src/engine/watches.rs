@@ -8,10 +8,10 @@ use perftap_sys::clock;
 use rustc_hash::FxHashSet;
 
 use super::Session;
-use crate::ledger::Usage;
-use crate::observer::Member;
+use crate::accounting::Usage;
+use crate::observer::TargetProcess;
 
-/// How often processes are listed, where only the odd case needs it: a group's restart, or an awaited
+/// How often processes are listed when only rare cases need it: a group's restart, or an awaited
 /// name that the kernel cannot see at an exec.
 const LISTING_PERIOD: u64 = 100_000_000;
 
@@ -21,17 +21,19 @@ pub(super) struct Watches {
     listed: u64,
     awaited: Vec<Awaited>,
     /// Whether the sampler catches the awaited programs as they start.
-    has_help: bool,
-    /// Processes that were detached or could not be attached, and must not join by themselves.
-    declined: FxHashSet<u32>,
+    sampler_catches_execs: bool,
+    /// Processes that were detached or could not be attached, and must not be attached
+    /// automatically.
+    excluded: FxHashSet<u32>,
 }
 
 struct Awaited {
     name: String,
     /// Those that ran under the name before, and their forks.
     old: FxHashSet<u32>,
-    /// Those that have been seen once. They may be in mid-exec, and about to be caught by the sampler.
-    glimpsed: FxHashSet<u32>,
+    /// Those that have been seen once. They may be in mid-exec, and about to be caught by the
+    /// sampler.
+    seen_once: FxHashSet<u32>,
 }
 
 impl Watches {
@@ -39,9 +41,10 @@ impl Watches {
         self.groups.is_empty() && self.awaited.is_empty()
     }
 
-    /// Whether each moment of delay is missing from the recording.
-    pub(super) fn is_urgent(&self) -> bool {
-        !self.awaited.is_empty() && !self.has_help
+    /// Whether only polling can find an awaited program, so that any delay is missing from the
+    /// recording.
+    pub(super) fn needs_fast_polling(&self) -> bool {
+        !self.awaited.is_empty() && !self.sampler_catches_execs
     }
 
     pub(super) fn descriptions(&self) -> Vec<String> {
@@ -55,7 +58,7 @@ impl Watches {
 
     pub(super) fn await_start(&mut self, name: String) {
         let old = targets::matching(&name).into_iter().collect();
-        self.awaited.push(Awaited { name, old, glimpsed: FxHashSet::default() });
+        self.awaited.push(Awaited { name, old, seen_once: FxHashSet::default() });
     }
 
     pub(super) fn is_awaited(&self, name: &str) -> bool {
@@ -66,16 +69,16 @@ impl Watches {
         self.awaited.retain(|it| it.name != name);
     }
 
-    pub(super) fn decline(&mut self, pid: u32, declined: bool) {
-        if declined {
-            self.declined.insert(pid);
+    pub(super) fn set_excluded(&mut self, pid: u32, excluded: bool) {
+        if excluded {
+            self.excluded.insert(pid);
         } else {
-            self.declined.remove(&pid);
+            self.excluded.remove(&pid);
         }
     }
 
-    pub(super) fn is_declined(&self, pid: u32) -> bool {
-        self.declined.contains(&pid)
+    pub(super) fn is_excluded(&self, pid: u32) -> bool {
+        self.excluded.contains(&pid)
     }
 
     fn is_listing_due(&mut self) -> bool {
@@ -87,8 +90,8 @@ impl Watches {
         is_due
     }
 
-    fn group_members(&mut self) -> Vec<u32> {
-        self.declined.retain(|&pid| clock::process_cpu_time(pid).is_some());
+    fn group_pids(&mut self) -> Vec<u32> {
+        self.excluded.retain(|&pid| clock::process_cpu_time(pid).is_some());
         self.groups.iter().flat_map(Group::pids).collect()
     }
 
@@ -101,7 +104,7 @@ impl Watches {
                 }
                 if proc::stat(pid).is_some_and(|stat| stat.is_bare_fork) {
                     awaited.old.insert(pid);
-                } else if !self.has_help || !awaited.glimpsed.insert(pid) {
+                } else if !self.sampler_catches_execs || !awaited.seen_once.insert(pid) {
                     started.push(pid);
                     return false;
                 }
@@ -113,11 +116,11 @@ impl Watches {
 }
 
 impl Session {
-    /// Follows every process of a group. Failing to attach one that runs is an error.
-    pub(super) fn join_group(&mut self, group: &Group, joined: &mut Vec<u32>) -> Result<()> {
+    /// Attaches to every process of a group. Failing to attach to a running one is an error.
+    pub(super) fn attach_group(&mut self, group: &Group, joined: &mut Vec<u32>) -> Result<()> {
         group.check()?;
         for pid in group.pids() {
-            match self.join_family(pid, joined) {
+            match self.attach_tree(pid, joined) {
                 Err(error) if is_running(pid) => return Err(error),
                 _ => {}
             }
@@ -128,12 +131,13 @@ impl Session {
     /// Tells the sampler which programs are awaited now.
     pub(super) fn publish_awaited(&mut self) {
         let names: Vec<&str> = self.watches.awaited.iter().map(|it| it.name.as_str()).collect();
-        self.watches.has_help = self.sources.await_starts(&names);
+        self.watches.sampler_catches_execs = self.collectors.set_awaited_programs(&names);
     }
 
-    /// Makes members of the programs that the sampler has caught. Their events are about to come.
-    pub(super) fn admit_caught(&mut self) {
-        for Caught { pid, parent_pid, name, time, cpu_time } in self.sources.take_caught() {
+    /// Adds the programs that the sampler has caught at exec as targets. Their events follow.
+    pub(super) fn add_caught_execs(&mut self) {
+        for Caught { pid, parent_pid, name, time, cpu_time } in self.collectors.drain_caught_execs()
+        {
             self.watches.stop_awaiting(&name);
             self.publish_awaited();
             self.context.recorder.apply(Event {
@@ -142,18 +146,20 @@ impl Session {
                 tid: pid,
                 kind: EventKind::Found { parent_pid, name },
             });
-            self.context.members.insert(pid, Member { is_named: true, is_launching: true });
+            self.context
+                .targets
+                .insert(pid, TargetProcess { is_explicit: true, is_launching: true });
             let mut usage = Usage::read(pid, &Usage::default()).unwrap_or_default();
             (usage.own.total, usage.start_time) = (cpu_time, 0);
             usage.own.system = usage.own.system.min(cpu_time);
-            self.ledger.open(pid, usage);
+            self.accounting.open(pid, usage);
             self.api.discover(pid);
         }
     }
 
-    pub(super) fn look_for_newcomers(&mut self) {
+    pub(super) fn poll_new_processes(&mut self) {
         let is_due = self.watches.is_listing_due();
-        let started = if is_due || self.watches.is_urgent() {
+        let started = if is_due || self.watches.needs_fast_polling() {
             self.watches.take_started()
         } else {
             Vec::new()
@@ -161,55 +167,55 @@ impl Session {
         if !started.is_empty() {
             self.publish_awaited();
         }
-        let grouped = if is_due { self.watches.group_members() } else { Vec::new() };
-        let mut newcomers = [grouped, started.clone()].concat();
-        newcomers.retain(|pid| {
-            !self.context.members.contains_key(pid) && !self.watches.is_declined(*pid)
+        let grouped = if is_due { self.watches.group_pids() } else { Vec::new() };
+        let mut new_pids = [grouped, started.clone()].concat();
+        new_pids.retain(|pid| {
+            !self.context.targets.contains_key(pid) && !self.watches.is_excluded(*pid)
         });
-        if newcomers.is_empty() {
+        if new_pids.is_empty() {
             return;
         }
-        // Most are children of members, whose forks are still on their way.
+        // Most are children of targets, whose fork events have not been read yet.
         self.advance(None);
-        newcomers.retain(|pid| !self.context.members.contains_key(pid));
+        new_pids.retain(|pid| !self.context.targets.contains_key(pid));
         let mut joined = Vec::new();
-        for pid in newcomers {
+        for pid in new_pids {
             let is_awaited = started.contains(&pid);
-            match self.join_family(pid, &mut joined) {
+            match self.attach_tree(pid, &mut joined) {
                 Ok(()) if is_awaited => self.note_late_start(pid),
                 Err(error) if is_running(pid) || is_awaited => {
-                    self.watches.decline(pid, true);
-                    self.refuse_newcomer(error);
+                    self.watches.set_excluded(pid, true);
+                    self.report_attach_failure(error);
                 }
                 _ => {}
             }
         }
-        self.welcome(&joined);
+        self.start_collecting(&joined);
     }
 
-    pub(super) fn make_named(&mut self, pid: u32) {
-        self.context.members.entry(pid).and_modify(|member| member.is_named = true);
+    pub(super) fn mark_explicit(&mut self, pid: u32) {
+        self.context.targets.entry(pid).and_modify(|target| target.is_explicit = true);
         self.context.recorder.process(pid);
     }
 
     fn note_late_start(&mut self, pid: u32) {
-        self.make_named(pid);
+        self.mark_explicit(pid);
         let missed = clock::process_cpu_time(pid).unwrap_or_default() as f64 / 1e6;
-        let remedy = match self.watches.has_help {
-            _ if self.sources.how.needs_agent() => {
+        let remedy = match self.watches.sampler_catches_execs {
+            _ if self.collectors.options.needs_agent() => {
                 "As root, and given the path of its file, perftap traces a program"
             }
             true => "Give the name that it is started under, to catch it",
             false => "As root, perftap catches a program",
         };
         self.context.notice(format!(
-            "The start of {} was found by polling, so its first {missed:.1} ms of CPU time are missed. \
-             {remedy} from its first instruction.",
+            "The start of {} was found by polling, so its first {missed:.1} ms of CPU time are \
+             missed. {remedy} from its first instruction.",
             self.context.named(pid)
         ));
     }
 
-    pub(super) fn refuse_newcomer(&mut self, error: anyhow::Error) {
+    pub(super) fn report_attach_failure(&mut self, error: anyhow::Error) {
         if self.context.began.is_none() && !self.settings.background {
             self.end.get_or_insert_default().failure = Some(format!("{error:#}"));
         }

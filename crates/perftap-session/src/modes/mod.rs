@@ -9,8 +9,8 @@ use perftap_binary::names::Search;
 use perftap_service::client::Tracer;
 use perftap_service::protocol::AgentWork;
 
-use crate::observer::{Driver, Entry, Observer};
-use crate::{How, Mode};
+use crate::observer::{Driver, InjectionPoint, Observer};
+use crate::{Mode, RecordOptions};
 
 /// Sample mode, which adds nothing to what the engine does in every mode.
 pub(crate) struct Sampling;
@@ -19,26 +19,32 @@ impl Observer for Sampling {}
 
 impl Driver for Sampling {}
 
-/// If the session `is_served`, the service runs the agent in other accounts' processes.
-pub(crate) fn open(how: &How, is_served: bool, search: Search) -> Result<Box<dyn Driver>> {
-    Ok(match how.mode.unwrap_or_default() {
+/// With `via_service`, the service runs the agent in other users' processes.
+pub(crate) fn open(
+    options: &RecordOptions,
+    via_service: bool,
+    search: Search,
+) -> Result<Box<dyn Driver>> {
+    Ok(match options.mode.unwrap_or_default() {
         Mode::Sample => Box::new(Sampling),
-        Mode::Concurrency => Box::<concurrency::Timeline>::default(),
+        Mode::Concurrency => Box::<concurrency::Timelines>::default(),
         Mode::Trace => {
-            let tracer = Tracer::new(AgentWork::Calls(how.functions.clone()), is_served, search)?;
-            Box::new(trace::Tracing::new(tracer, how.functions.include.clone()))
+            let tracer =
+                Tracer::new(AgentWork::Calls(options.functions.clone()), via_service, search)?;
+            Box::new(trace::Tracing::new(tracer, options.functions.include.clone()))
         }
         Mode::Memory => {
-            let tracer = Tracer::new(AgentWork::Heap(how.heap_interval()?), is_served, search)?;
+            let tracer =
+                Tracer::new(AgentWork::Heap(options.heap_interval()?), via_service, search)?;
             Box::new(memory::Heaps::new(tracer))
         }
     })
 }
 
-fn bring_agent(tracer: &Tracer, pid: u32, entry: Entry) -> Result<()> {
+fn inject_agent(tracer: &Tracer, pid: u32, entry: InjectionPoint) -> Result<()> {
     match entry {
-        Entry::Running(_, selection) => tracer.attach(pid, selection),
-        Entry::Launching(program) => tracer.await_exec(pid, program),
-        Entry::Held(held) => tracer.attach_held(held),
+        InjectionPoint::Running(_, selection) => tracer.attach(pid, selection),
+        InjectionPoint::Launching(program) => tracer.await_exec(pid, program),
+        InjectionPoint::Held(held) => tracer.attach_held(held),
     }
 }

@@ -8,16 +8,16 @@ use rustc_hash::FxHashMap;
 
 use super::notices::Notices;
 use crate::control::Named;
-use crate::switches::Switches;
+use crate::enable_state::EnableState;
 
 /// Observers write to the recorder, the notices and `samples`. The rest is the engine's to change.
 pub(crate) struct Context {
     pub(crate) recorder: Recorder<File>,
-    pub(crate) switches: Switches,
-    pub(crate) members: FxHashMap<u32, Member>,
+    pub(crate) enable_state: EnableState,
+    pub(crate) targets: FxHashMap<u32, TargetProcess>,
     /// Samples so far, or calls, or allocations.
     pub(crate) samples: u64,
-    /// Every event up to this time has been taken in.
+    /// Every event up to this time has been processed.
     pub(crate) now: u64,
     /// When the first target joined.
     pub(crate) began: Option<u64>,
@@ -27,20 +27,20 @@ pub(crate) struct Context {
 }
 
 #[derive(Default)]
-pub(crate) struct Member {
-    /// Whether it was asked for, rather than followed as somebody's child.
-    pub(crate) is_named: bool,
-    /// It is still a copy of perftap, whose samples are nobody's concern.
+pub(crate) struct TargetProcess {
+    /// Whether it was named explicitly, rather than followed as a child.
+    pub(crate) is_explicit: bool,
+    /// It has not called exec yet and is still a fork of perftap, so its samples are dropped.
     pub(crate) is_launching: bool,
 }
 
 impl Context {
     pub(crate) fn new(recorder: Recorder<File>, now: u64, may_signal: bool) -> Self {
-        let (switches, members, samples, began, notices) = Default::default();
-        Self { recorder, switches, members, samples, now, began, may_signal, notices }
+        let (enable_state, targets, samples, began, notices) = Default::default();
+        Self { recorder, enable_state, targets, samples, now, began, may_signal, notices }
     }
 
-    /// Tells the recording's reader of a limit, once.
+    /// Adds a notice about a limitation to the recording, once.
     pub(crate) fn notice(&mut self, text: String) {
         if let Some(text) = self.notices.admit(text) {
             self.recorder.writer().add(Notice { text });

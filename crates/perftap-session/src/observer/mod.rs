@@ -1,7 +1,7 @@
-//! The one way in which the engine reaches the modes and the runtimes.
+//! The interface between the engine and the modes and runtimes.
 //!
-//! Each is an [`Observer`]: it owns its state, is told of the session's moments, and works on a
-//! [`Context`]. The mode is also the [`Driver`], which has a say in how processes are recorded.
+//! Each is an [`Observer`]: it owns its state, receives the session's callbacks, and works on a
+//! [`Context`]. The mode is also the [`Driver`], which controls how processes are recorded.
 
 mod context;
 mod notices;
@@ -10,45 +10,45 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-pub(crate) use context::{Context, Member};
+pub(crate) use context::{Context, TargetProcess};
 use perftap_agent::gate::Held;
 use perftap_agent::trace::Selection;
 use perftap_collect::runtimes::{Kind, Runtime};
 use perftap_service::client::Tracer;
 use perftap_stacks::Event;
 
-/// The moments of a session. Times are those of the clock, not of the recording.
+/// The callbacks of a session. Times are on the monotonic clock, not relative to the recording.
 pub(crate) trait Observer {
-    /// A process has become a member. An error fails the attach.
-    fn joined(&mut self, _pid: u32, _arrival: Arrival, _: &mut Context) -> Result<()> {
+    /// A process has become a target. An error fails the attach.
+    fn target_added(&mut self, _pid: u32, _kind: AttachKind, _: &mut Context) -> Result<()> {
         Ok(())
     }
 
-    /// The runtimes that it has come upon by itself since it was last asked.
+    /// The runtimes that the observer has detected by itself since the last call.
     fn take_found(&mut self, _: &Context) -> Vec<(u32, Runtime)> {
         Vec::new()
     }
 
-    /// A member has mapped a runtime, or was found with it. The runtime may not have started yet.
+    /// A target has mapped a runtime, or was found with it. The runtime may not have started yet.
     fn runtime_found(&mut self, _pid: u32, _: Runtime, _: &mut Context) {}
 
-    /// Something has happened, of which the recorder does not know yet.
+    /// Called for an event before the recorder sees it.
     fn event(&mut self, _: &mut Event, _: &mut Context) {}
 
-    /// Everything up to a time is due, under the switches as they are now.
+    /// Writes everything up to `time`, under the current enable state.
     fn catch_up(&mut self, _time: u64, _: &mut Context) {}
 
-    /// A switch may be about to change.
-    fn switching(&mut self, _time: u64, _: &Context) {}
+    /// Collection may be about to be paused or resumed.
+    fn before_enable_change(&mut self, _time: u64, _: &Context) {}
 
-    /// A switch has turned collection on or off.
-    fn switched(&mut self, _time: u64, _: &mut Context) {}
+    /// Collection has been paused or resumed.
+    fn after_enable_change(&mut self, _time: u64, _: &mut Context) {}
 
-    /// The session has made a step, and taken in the events up to the present.
+    /// The session has run one iteration of its loop, and processed the events up to now.
     fn tick(&mut self, _: &mut Context) {}
 
-    /// The ledger has been settled.
-    fn settled(&mut self, _: &mut Context) {}
+    /// CPU time has been reconciled.
+    fn reconciled(&mut self, _: &mut Context) {}
 
     /// The file is about to be written.
     fn flush(&mut self, _: &mut Context) {}
@@ -57,40 +57,40 @@ pub(crate) trait Observer {
     /// moment at which the recorder takes names for it.
     fn program_ended(&mut self, _pid: u32, _time: u64, _: &mut Context) {}
 
-    /// A member leaves the session, after the end of its program.
-    fn left(&mut self, _pid: u32, _: &mut Context) {}
+    /// A target leaves the session, after the end of its program.
+    fn target_removed(&mut self, _pid: u32, _: &mut Context) {}
 
-    /// The session ends. Every member is about to leave.
+    /// The session ends. Every target is about to leave.
     fn closing(&mut self, _: &mut Context) {}
 }
 
 /// What only a mode does. The defaults are those of sample mode.
 pub(crate) trait Driver: Observer {
     /// Fails, before anything is done to a process, if the mode cannot record its runtime.
-    fn vet(&self, _runtime: &dyn Fn() -> Option<Runtime>) -> Result<()> {
+    fn check_runtime(&self, _runtime: &dyn Fn() -> Option<Runtime>) -> Result<()> {
         Ok(())
     }
 
-    /// Puts into a process what the mode needs there.
-    fn enter(&mut self, _pid: u32, _: Entry) -> Result<()> {
+    /// Injects the agent into a process, if the mode needs it.
+    fn inject(&mut self, _pid: u32, _: InjectionPoint) -> Result<()> {
         Ok(())
     }
 
-    /// Takes it out again.
-    fn withdraw(&mut self, pid: u32) -> Result<()> {
+    /// Removes the agent again.
+    fn remove_agent(&mut self, pid: u32) -> Result<()> {
         self.tracer().map_or(Ok(()), |tracer| tracer.detach(pid))
     }
 
-    /// What keeps the agent in the processes, if the mode has one.
+    /// The tracer that manages the agent, if the mode has one.
     fn tracer(&self) -> Option<&Arc<Tracer>> {
         None
     }
 
-    /// Fetches what the mode gathers by itself. It follows the collectors' harvest, so that it has
-    /// everything up to then.
+    /// Fetches the mode's own events. It is called after the collectors are polled, so that it has
+    /// everything up to the end of their batch.
     fn fetch(&mut self, _: &mut Context) {}
 
-    /// Whether so much has come that the session should not rest.
+    /// Whether events arrive so fast that the session should not sleep.
     fn is_busy(&self) -> bool {
         false
     }
@@ -101,31 +101,33 @@ pub(crate) trait Driver: Observer {
     }
 
     /// The recorder has been told of a process's present threads and mappings.
-    fn described(&mut self, _pid: u32, _: &mut Context) {}
+    fn snapshot_taken(&mut self, _pid: u32, _: &mut Context) {}
 
-    /// The kernel has had the switches since this time. Returns the processes that need a survey.
-    fn kernel_switched(&mut self, _time: u64, _: &mut Context) -> Vec<u32> {
+    /// The enable state has been in effect in the kernel since `time`. Returns the processes that
+    /// need a thread snapshot.
+    fn kernel_state_applied(&mut self, _time: u64, _: &mut Context) -> Vec<u32> {
         Vec::new()
     }
 }
 
-/// How a process has come into the session.
+/// How a process was attached.
 #[derive(Clone, Copy)]
-pub(crate) enum Arrival<'a> {
+pub(crate) enum AttachKind<'a> {
     /// It was running.
     Running,
     /// It is about to exec, and the launch has set these runtimes up.
     Launched(&'a [Kind]),
-    /// It is held in the midst of its exec.
+    /// It is held in the middle of its exec.
     Held,
 }
 
-/// The state in which a mode finds a process.
-pub(crate) enum Entry<'a> {
-    /// It runs, perhaps with a runtime, and may have been marked with functions of its own to trace.
+/// The state of a process when the agent is injected.
+pub(crate) enum InjectionPoint<'a> {
+    /// It runs, perhaps with a runtime, and may have been marked with functions of its own to
+    /// trace.
     Running(Option<Runtime>, Option<&'a Selection>),
     /// It is about to exec this program.
     Launching(&'a Path),
-    /// It is held in the midst of its exec.
+    /// It is held in the middle of its exec.
     Held(Held),
 }

@@ -1,10 +1,10 @@
-//! Keeps the notices of a recording few, without letting one kind crowd out the others.
+//! Limits the number of notices in a recording, without letting one kind crowd out the others.
 
 use rustc_hash::FxHashSet;
 
 /// Past this many, a notice is written only if it is of a new kind.
-const MANY: usize = 20;
-const MOST: usize = 60;
+const REPEAT_LIMIT: usize = 20;
+const MAX_NOTICES: usize = 60;
 
 const LEFT_OUT: &str = "Further notices like these are left out.";
 
@@ -21,13 +21,14 @@ impl Notices {
             return None;
         }
         let count = self.written.len();
-        let has_room = count < MOST && (self.kinds.insert(kind_of(&text)) || count < MANY);
+        let has_room =
+            count < MAX_NOTICES && (self.kinds.insert(kind_of(&text)) || count < REPEAT_LIMIT);
         let text = if has_room { text } else { LEFT_OUT.into() };
         self.written.insert(text.clone()).then_some(text)
     }
 }
 
-/// Those of one kind begin alike, but for pids and counts.
+/// Notices of one kind begin with the same words, apart from pids and counts.
 fn kind_of(text: &str) -> String {
     text.split(' ').take(3).flat_map(str::chars).filter(char::is_ascii_alphabetic).collect()
 }
@@ -43,14 +44,14 @@ mod tests {
         let mut notices = Notices::default();
         let written: Vec<_> =
             storm.chain([last.into(), last.into()]).filter_map(|it| notices.admit(it)).collect();
-        assert_eq!(written[MANY..], [LEFT_OUT, last]);
+        assert_eq!(written[REPEAT_LIMIT..], [LEFT_OUT, last]);
     }
 
     #[test]
     fn many_kinds_are_bounded_too() {
         let mut notices = Notices::default();
         let written = (1..1000).filter_map(|length| notices.admit("x".repeat(length)));
-        assert_eq!(written.count(), MOST + 1);
-        assert_eq!(notices.kinds.len(), MOST);
+        assert_eq!(written.count(), MAX_NOTICES + 1);
+        assert_eq!(notices.kinds.len(), MAX_NOTICES);
     }
 }

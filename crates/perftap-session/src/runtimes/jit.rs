@@ -5,7 +5,7 @@ use perftap_collect::runtimes::{Consent, Follower, Habitat, Kind, Litter, Runtim
 use perftap_stacks::{Event, EventKind, Mapping, Scheduling};
 use rustc_hash::FxHashMap;
 
-use crate::observer::{Arrival, Context, Observer};
+use crate::observer::{AttachKind, Context, Observer};
 
 /// A runtime announces its jitdump by mapping the file's first page.
 const PAGE: u64 = 4096;
@@ -13,20 +13,21 @@ const PAGE: u64 = 4096;
 /// Above it lies only the kernel's `[vsyscall]`.
 const END_OF_USER_MEMORY: u64 = 1 << 63;
 
-/// A program that was set up for names, and has fewer stacks, may have ended before it could give any.
+/// A program that was set up to write names, but has fewer stacks than this, may have exited before
+/// it could write any.
 const FEW_STACKS: u64 = 50;
 
 pub(super) struct Jit {
-    /// Whether stacks come as events. Those of the heap do not.
+    /// Whether stacks arrive as collector events. Allocation stacks do not.
     has_samples: bool,
     programs: FxHashMap<u32, Program>,
-    /// For members whose start we saw: their parent, and when their program began.
-    births: FxHashMap<u32, (u32, u64)>,
-    /// For launched members. They and their children may be gone before we hear of their code.
+    /// For targets whose start we saw: their parent, and when their program began.
+    starts: FxHashMap<u32, (u32, u64)>,
+    /// For launched targets. They and their children may exit before we see their code mappings.
     launches: FxHashMap<u32, Habitat>,
-    /// For launched members and their descendants, the runtimes that the launch has set up.
+    /// For launched targets and their descendants, the runtimes that the launch has set up.
     set_up: FxHashMap<u32, Vec<Kind>>,
-    litter: Litter,
+    temp_files: Litter,
 }
 
 struct Program {
@@ -48,20 +49,20 @@ impl Program {
 }
 
 impl Observer for Jit {
-    fn joined(&mut self, pid: u32, arrival: Arrival, _: &mut Context) -> Result<()> {
-        if let Arrival::Launched(set_up) = arrival {
+    fn target_added(&mut self, pid: u32, attach_kind: AttachKind, _: &mut Context) -> Result<()> {
+        if let AttachKind::Launched(set_up) = attach_kind {
             self.set_up.insert(pid, set_up.to_vec());
             self.launches.extend(Habitat::of(pid).map(|it| (pid, it)));
         }
         Ok(())
     }
 
-    /// Sees to it that the names of the event's moment are known.
+    /// Loads the names of the code that existed at the event's time.
     fn event(&mut self, &mut Event { time, pid, ref kind, .. }: &mut Event, context: &mut Context) {
         match *kind {
             EventKind::Sample(_)
             | EventKind::SwitchSample(..)
-            | EventKind::Scheduling(Scheduling::Left(_) | Scheduling::FoundHalted(_)) => {
+            | EventKind::Scheduling(Scheduling::SwitchOut(_) | Scheduling::FoundOffCpu(_)) => {
                 if let Some(program) = self.programs.get_mut(&pid) {
                     program.note_stack(time, context);
                 }
@@ -70,16 +71,16 @@ impl Observer for Jit {
                 self.map(pid, mapping, context.may_signal)
             }
             EventKind::Fork { parent_pid, .. } if parent_pid != pid => {
-                self.left(pid, context);
+                self.target_removed(pid, context);
                 self.set_up.extend(self.set_up.get(&parent_pid).cloned().map(|it| (pid, it)));
-                self.births.insert(pid, (parent_pid, time));
+                self.starts.insert(pid, (parent_pid, time));
                 if let Some(Program { follower, .. }) = self.programs.get_mut(&parent_pid) {
                     follower.catch_up(time, &mut context.recorder);
-                    let child = follower.fork(pid, time, &self.litter);
+                    let child = follower.fork(pid, time, &self.temp_files);
                     self.programs.extend(child.map(|it| (pid, Program::new(it))));
                 }
             }
-            EventKind::Exec(_) => self.births.entry(pid).or_insert((pid, 0)).1 = time,
+            EventKind::Exec(_) => self.starts.entry(pid).or_insert((pid, 0)).1 = time,
             _ => {}
         }
     }
@@ -90,36 +91,36 @@ impl Observer for Jit {
                 program.note_stack(context.now, context);
             }
             let Program { follower, has_run, .. } = program;
-            *has_run &= !follower.tick(*has_run, &self.litter, &mut context.recorder);
+            *has_run &= !follower.tick(*has_run, &self.temp_files, &mut context.recorder);
         }
-        self.litter.sweep(|pid| context.members.contains_key(&pid));
+        self.temp_files.sweep(|pid| context.targets.contains_key(&pid));
     }
 
     fn program_ended(&mut self, pid: u32, _time: u64, context: &mut Context) {
         let program = self.programs.remove(&pid).filter(|it| it.stacks > 0);
         let Some(Program { mut follower, stacks, has_run }) = program else { return };
         let is_detached = has_run && !context.recorder.has_ended(pid);
-        follower.conclude(is_detached, &self.litter, &mut context.recorder);
-        let Some(outcome) = context.recorder.conclude_code(pid) else { return };
-        let is_fleeting = stacks < FEW_STACKS && self.births.contains_key(&pid);
+        follower.conclude(is_detached, &self.temp_files, &mut context.recorder);
+        let Some(outcome) = context.recorder.finish_generated_code(pid) else { return };
+        let is_short_lived = stacks < FEW_STACKS && self.starts.contains_key(&pid);
         let has_generated_frames = outcome.named + outcome.unnamed > 0;
-        if !is_fleeting && (has_generated_frames || self.has_samples) {
+        if !is_short_lived && (has_generated_frames || self.has_samples) {
             let notices = follower.notices(&context.named(pid).name, outcome);
             notices.into_iter().for_each(|it| context.notice(it));
         }
     }
 
-    fn left(&mut self, pid: u32, _: &mut Context) {
+    fn target_removed(&mut self, pid: u32, _: &mut Context) {
         self.set_up.remove(&pid);
-        self.births.remove(&pid);
+        self.starts.remove(&pid);
         self.launches.remove(&pid);
     }
 }
 
 impl Jit {
-    pub(super) fn new(has_samples: bool, litter: Litter) -> Self {
-        let (programs, births, launches, set_up) = Default::default();
-        Self { has_samples, programs, births, launches, set_up, litter }
+    pub(super) fn new(has_samples: bool, temp_files: Litter) -> Self {
+        let (programs, starts, launches, set_up) = Default::default();
+        Self { has_samples, programs, starts, launches, set_up, temp_files }
     }
 
     fn map(&mut self, pid: u32, mapping: &Mapping, may_signal: bool) {
@@ -129,8 +130,8 @@ impl Jit {
             return;
         }
         if !self.programs.contains_key(&pid) {
-            let habitat = self.habitat(pid);
-            self.programs.extend(habitat.map(|it| (pid, Program::new(Follower::new(it)))));
+            let process_fs = self.process_fs_of(pid);
+            self.programs.extend(process_fs.map(|it| (pid, Program::new(Follower::new(it)))));
         }
         let Some(Program { follower, .. }) = self.programs.get_mut(&pid) else { return };
         let is_set_up = |kind| self.set_up.get(&pid).is_some_and(|kinds| kinds.contains(&kind));
@@ -144,22 +145,22 @@ impl Jit {
                 runtime,
                 mapping,
                 consent,
-                is_set_up(runtime.kind).then_some(&self.litter),
+                is_set_up(runtime.kind).then_some(&self.temp_files),
             );
         } else if mapping.end - mapping.start == PAGE && mapping.offset == 0 {
             follower.look_for_jitdump();
         }
     }
 
-    fn habitat(&self, pid: u32) -> Option<Habitat> {
-        let Some(&(parent, started)) = self.births.get(&pid) else { return Habitat::of(pid) };
-        let ancestors = std::iter::successors(Some(parent), |it| Some(self.births.get(it)?.0));
+    fn process_fs_of(&self, pid: u32) -> Option<Habitat> {
+        let Some(&(parent, started)) = self.starts.get(&pid) else { return Habitat::of(pid) };
+        let ancestors = std::iter::successors(Some(parent), |it| Some(self.starts.get(it)?.0));
         let known = |pid| Habitat::of(pid).or_else(|| self.launches.get(&pid).cloned());
         let nearest = self
             .launches
             .get(&pid)
             .cloned()
-            .or_else(|| ancestors.take(self.births.len()).find_map(known));
+            .or_else(|| ancestors.take(self.starts.len()).find_map(known));
         nearest.map_or_else(|| Habitat::of(pid), |it| it.of_descendant(pid, started))
     }
 }

@@ -4,20 +4,21 @@ mod dotnet;
 mod jit;
 
 use perftap_collect::runtimes::Litter;
-use perftap_dotnet::Subject;
+use perftap_dotnet::EventSet;
 
 use crate::observer::Observer;
-use crate::{How, Mode};
+use crate::{Mode, RecordOptions};
 
-/// Those that have something to add in a mode. `litter` takes the files that are written for its sake.
-pub(crate) fn open(how: &How, litter: &Litter) -> Vec<Box<dyn Observer>> {
-    let (subject, has_samples) = match how.mode.unwrap_or_default() {
+/// The runtime observers that a mode needs. `temp_files` tracks the files that runtimes write for
+/// it.
+pub(crate) fn open(options: &RecordOptions, temp_files: &Litter) -> Vec<Box<dyn Observer>> {
+    let (event_set, has_samples) = match options.mode.unwrap_or_default() {
         Mode::Trace => return Vec::new(),
-        Mode::Memory => (Subject::Heap, false),
-        Mode::Sample | Mode::Concurrency => (Subject::Names, true),
+        Mode::Memory => (EventSet::Heap, false),
+        Mode::Sample | Mode::Concurrency => (EventSet::Names, true),
     };
     vec![
-        Box::new(jit::Jit::new(has_samples, litter.clone())),
-        Box::new(dotnet::DotNet::new(subject)),
+        Box::new(jit::Jit::new(has_samples, temp_files.clone())),
+        Box::new(dotnet::DotNet::new(event_set)),
     ]
 }

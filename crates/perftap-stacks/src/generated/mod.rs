@@ -1,26 +1,27 @@
-//! Code that is not in an ELF file, and whose names a runtime gives: at any time, and often late.
+//! JIT-compiled and other code that is not in an ELF file. A runtime reports its names at any time,
+//! often late.
 
-mod book;
+mod code_map;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-pub(crate) use book::{Book, METHOD};
+pub(crate) use code_map::{JitCodeMap, METHOD};
 pub use perftap_binary::unwind::Linkage;
 
 /// The module of generated code that belongs to no file.
 pub const JIT_MODULE: &str = "[jit]";
 
-/// Fills a buffer from an address of a process, and returns how far.
+/// Fills a buffer from an address of a process, and returns the number of bytes read.
 pub type MemoryReader = Box<dyn Fn(u64, &mut [u8]) -> usize + Send>;
 
-/// A change in a process's generated code. Unlike an [`Event`](crate::Event), it may be given ahead of
-/// its time or long after it, for as long as the process is in the recording.
+/// A change in a process's generated code. Unlike an [`Event`](crate::Event), it may be given ahead
+/// of its time or long after it, for as long as the process is in the recording.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CodeEvent {
-    /// From when it holds, on the clock of the recording's origin; 0 for "all along".
+    /// When it takes effect, on the clock of the recording's origin; 0 for "from the start".
     pub time: u64,
     /// What has changed.
     pub change: CodeChange,
@@ -29,10 +30,10 @@ pub struct CodeEvent {
 /// What has happened to generated code.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CodeChange {
-    /// It was put in place at that very time, over whatever was there.
+    /// It was loaded at exactly that time, replacing any code that was there.
     Loaded(GeneratedCode),
-    /// It was found in a list that has no times, and had not been in that list at the event's time.
-    /// It also names earlier frames that have no name.
+    /// It was found in a list without timestamps, such as a perf map, and was not yet in that list
+    /// at the event's time. It also names earlier frames that have no name.
     Listed(GeneratedCode),
     /// It was moved.
     Moved {
@@ -71,15 +72,15 @@ pub struct CodeLine {
     pub line: u32,
 }
 
-/// What has become of the frames in a process's generated code.
+/// How many frames in a process's generated code were symbolized.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CodeOutcome {
-    /// At how many addresses they have a name.
+pub struct JitSymbolStats {
+    /// The number of sampled addresses that have a name.
     pub named: usize,
-    /// At how many they have none.
+    /// The number that have none.
     pub unnamed: usize,
     /// Whether running code was replaced, and the time of that came late or not at all.
-    pub is_contested: bool,
+    pub is_ambiguous: bool,
 }
 
 impl GeneratedCode {

@@ -82,7 +82,8 @@ fn changes_that_come_late_name_only_the_frames_of_their_time() {
         Step::Sample(25, 2),
         Step::Code(20, CodeChange::Loaded(code(0, "g"))),
         Step::Sample(30, 1),
-        // A list of what was there all along yields to what is known to have come since.
+        // Code that is listed without a time does not replace code that is known to have been
+        // loaded later.
         Step::Code(0, CodeChange::Listed(code(0, "x"))),
         Step::Code(0, CodeChange::Listed(code(64, "h"))),
         Step::Sample(35, 3),

@@ -7,7 +7,8 @@ use perftap_format::{
 };
 use rustc_hash::FxHashMap;
 
-/// A record is written once it has this many bytes, so that it fits a chunk however many calls come.
+/// A record is written once it has this many bytes, so that it fits a chunk however many calls
+/// come.
 const MAX_RECORD_SIZE: usize = 64 << 10;
 
 type Key = (ThreadId, ResourceId, Operation);
@@ -31,7 +32,7 @@ impl PendingTransfers {
     }
 }
 
-/// The sum is for readers from before the record of single calls, which skip that.
+/// The summary record is for older readers, which skip the record of individual calls.
 fn write(record: TransferCalls, writer: &mut Writer<File>) {
     let TransferCalls { thread, resource, operation, .. } = record;
     let (start, end) = (record.start(), record.end());

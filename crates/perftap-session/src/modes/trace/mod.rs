@@ -1,4 +1,4 @@
-//! Trace mode: writes the tracer's steps, in step with the events and switches around them.
+//! Trace mode: writes call events, in time order with the collectors' events, pauses and resumes.
 
 mod thread;
 
@@ -12,10 +12,10 @@ use perftap_stacks::{CallStack, CallWriter, Event, EventKind, Scheduling, Traced
 use rustc_hash::FxHashMap;
 use thread::Thread;
 
-use crate::observer::{Context, Driver, Entry, Observer};
+use crate::observer::{Context, Driver, InjectionPoint, Observer};
 
-/// With this many steps in one harvest, the session does not rest before the next.
-const BUSY: usize = 50_000;
+/// With this many call events in one batch, the session does not sleep before the next.
+const BUSY_THRESHOLD: usize = 50_000;
 
 pub(super) struct Tracing {
     tracer: Arc<Tracer>,
@@ -28,12 +28,12 @@ pub(super) struct Tracing {
 }
 
 impl Driver for Tracing {
-    fn vet(&self, runtime: &dyn Fn() -> Option<Runtime>) -> Result<()> {
+    fn check_runtime(&self, runtime: &dyn Fn() -> Option<Runtime>) -> Result<()> {
         runtime().map_or(Ok(()), |it| refuse_tracing(it, &self.included))
     }
 
-    fn enter(&mut self, pid: u32, entry: Entry) -> Result<()> {
-        super::bring_agent(&self.tracer, pid, entry)
+    fn inject(&mut self, pid: u32, entry: InjectionPoint) -> Result<()> {
+        super::inject_agent(&self.tracer, pid, entry)
     }
 
     fn tracer(&self) -> Option<&Arc<Tracer>> {
@@ -42,9 +42,9 @@ impl Driver for Tracing {
 
     fn fetch(&mut self, context: &mut Context) {
         let found = self.tracer.take();
-        self.is_busy = found.steps.iter().map(|it| it.steps.len()).sum::<usize>() > BUSY;
-        for steps in found.steps {
-            self.threads.entry((steps.pid, steps.tid)).or_default().waiting.push_back(steps);
+        self.is_busy = found.steps.iter().map(|it| it.steps.len()).sum::<usize>() > BUSY_THRESHOLD;
+        for batch in found.steps {
+            self.threads.entry((batch.pid, batch.tid)).or_default().waiting.push_back(batch);
         }
         found.skipped.into_iter().for_each(|it| context.recorder.writer().add(it));
         found.notices.into_iter().for_each(|text| context.notice(text));
@@ -58,21 +58,25 @@ impl Driver for Tracing {
 impl Observer for Tracing {
     fn runtime_found(&mut self, pid: u32, runtime: Runtime, context: &mut Context) {
         context.notice(format!(
-            "Trace mode sees only the native functions of {}, and not the code that {runtime} runs; \
-             `--mode sample` shows that.",
+            "Trace mode sees only the native functions of {}, and not the code that {runtime} \
+             runs; `--mode sample` shows that.",
             context.named(pid)
         ));
     }
 
-    /// Writes the steps that the event must come after.
+    /// Writes the call events that precede this event.
     fn event(&mut self, event: &mut Event, context: &mut Context) {
         self.tracer.observe(event);
         let (ids, time) = ((event.pid, event.tid), event.time);
         match event.kind {
-            EventKind::Scheduling(ref news @ (Scheduling::Arrived(_) | Scheduling::Left(_))) => {
-                let is_on_core = matches!(news, Scheduling::Arrived(_));
+            EventKind::Scheduling(
+                ref change @ (Scheduling::SwitchIn(_) | Scheduling::SwitchOut(_)),
+            ) => {
+                let is_on_cpu = matches!(change, Scheduling::SwitchIn(_));
                 let at = context.recorder.relative(time);
-                self.write_steps(ids, time, context, |calls, _| calls.schedule(at, is_on_core));
+                self.write_call_events(ids, time, context, |calls, _| {
+                    calls.schedule(at, is_on_cpu)
+                });
             }
             EventKind::Exit => self.end_calls(ids, time, context),
             EventKind::Exec(_) => self.end_calls_of(event.pid, time, context),
@@ -83,8 +87,10 @@ impl Observer for Tracing {
     fn catch_up(&mut self, time: u64, context: &mut Context) {
         let at = context.recorder.relative(time);
         for (pid, tid) in Vec::from_iter(self.threads.keys().copied()) {
-            let is_on = context.switches.is_on(pid, tid);
-            self.write_steps((pid, tid), time, context, |calls, out| calls.switch(at, is_on, out));
+            let is_on = context.enable_state.is_on(pid, tid);
+            self.write_call_events((pid, tid), time, context, |calls, out| {
+                calls.set_enabled(at, is_on, out)
+            });
         }
     }
 
@@ -94,7 +100,7 @@ impl Observer for Tracing {
         self.threads.retain(|_, thread| thread.calls.is_some() || !thread.waiting.is_empty());
     }
 
-    fn left(&mut self, pid: u32, context: &mut Context) {
+    fn target_removed(&mut self, pid: u32, context: &mut Context) {
         self.end_calls_of(pid, context.now, context);
         self.threads.retain(|ids, _| ids.0 != pid);
     }
@@ -120,14 +126,14 @@ impl Tracing {
         }
     }
 
-    /// Later steps are those of the next program, or of a new thread with the same id.
+    /// Later events are those of the next program, or of a new thread with the same id.
     fn end_calls(&mut self, ids: (u32, u32), time: u64, context: &mut Context) {
-        self.write_steps(ids, time, context, |calls, out| calls.write(out.recorder.writer()));
+        self.write_call_events(ids, time, context, |calls, out| calls.write(out.recorder.writer()));
         self.threads.entry(ids).and_modify(|thread| thread.calls = None);
     }
 
-    /// Writes a thread's steps up to a time. If it has made calls, `then` follows.
-    fn write_steps(
+    /// Writes a thread's events up to a time. If it has made calls, `then` follows.
+    fn write_call_events(
         &mut self,
         ids: (u32, u32),
         until: u64,
@@ -137,7 +143,7 @@ impl Tracing {
         let Some(thread) = self.threads.get_mut(&ids) else { return };
         let (frames, describe) = (&mut self.frames, &|number| self.tracer.function(number));
         let out = &mut CallWriter { recorder: &mut context.recorder, frames, describe };
-        context.samples += thread.write(until, &context.switches, out);
+        context.samples += thread.write(until, &context.enable_state, out);
         if let Some(calls) = &mut thread.calls {
             then(calls, out);
         }

@@ -1,40 +1,41 @@
-//! One traced thread: the steps that wait for their time, and the calls that are open.
+//! One traced thread: its pending call events, and its open calls.
 
 use std::collections::VecDeque;
 use std::fs::File;
 
-use perftap_stacks::{CallStack, CallWriter, Steps};
+use perftap_stacks::{CallEventBatch, CallStack, CallWriter};
 
-use crate::switches::Switches;
+use crate::enable_state::EnableState;
 
 #[derive(Default)]
 pub(super) struct Thread {
-    pub(super) waiting: VecDeque<Steps>,
-    /// How many steps of the first batch have been written.
+    pub(super) waiting: VecDeque<CallEventBatch>,
+    /// How many events of the first batch have been written.
     written: usize,
-    /// Once it has made a call.
+    /// `None` until it has made a call.
     pub(super) calls: Option<CallStack>,
 }
 
 impl Thread {
-    /// Writes the steps up to a time, and returns how many calls that has recorded.
+    /// Writes the events up to a time, and returns how many calls that has recorded.
     pub(super) fn write(
         &mut self,
         until: u64,
-        switches: &Switches,
+        enable_state: &EnableState,
         out: &mut CallWriter<File>,
     ) -> u64 {
         let mut count = 0;
-        while let Some(batch @ &Steps { pid, tid, .. }) = self.waiting.front() {
-            let steps = &batch.steps[self.written..];
-            let due = &steps[..steps.partition_point(|step| step.time <= until)];
-            if self.calls.is_none() && (!due.is_empty() || steps.is_empty()) {
-                let time = due.first().map_or(until, |step| step.time);
+        while let Some(batch @ &CallEventBatch { pid, tid, .. }) = self.waiting.front() {
+            let events = &batch.steps[self.written..];
+            let due = &events[..events.partition_point(|event| event.time <= until)];
+            if self.calls.is_none() && (!due.is_empty() || events.is_empty()) {
+                let time = due.first().map_or(until, |event| event.time);
                 let (thread, start) =
                     (out.recorder.thread(pid, tid, time), out.recorder.relative(time));
-                self.calls = thread.map(|id| CallStack::new(id, start, switches.is_on(pid, tid)));
+                self.calls =
+                    thread.map(|id| CallStack::new(id, start, enable_state.is_on(pid, tid)));
             }
-            let is_finished = due.len() == steps.len();
+            let is_finished = due.len() == events.len();
             if let Some(calls) = &mut self.calls {
                 count += calls.apply(due, batch.probe_cost, out);
                 calls.count_dropped(if is_finished { batch.dropped } else { 0 });

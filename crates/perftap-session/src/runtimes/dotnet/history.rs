@@ -1,20 +1,20 @@
-//! The switches as they were, for news that comes late.
+//! Past enable states, for runtime events that arrive late.
 
 use std::collections::VecDeque;
 
-use crate::switches::Switches;
+use crate::enable_state::EnableState;
 
-/// The switches as they were until each time.
+/// Each enable state, with the time until which it held.
 #[derive(Default)]
-pub(super) struct History(VecDeque<(u64, Switches)>);
+pub(super) struct History(VecDeque<(u64, EnableState)>);
 
 impl History {
-    /// Notes the switches that have held until a time.
-    pub(super) fn remember(&mut self, until: u64, switches: &Switches) {
+    /// Records the state that has held until a time.
+    pub(super) fn remember(&mut self, until: u64, enable_state: &EnableState) {
         match self.0.back_mut() {
-            // A program may ask again and again for what is so already.
-            Some(last) if last.1 == *switches => last.0 = until,
-            _ => self.0.push_back((until, switches.clone())),
+            // A program may repeatedly request the state that is already in effect.
+            Some(last) if last.1 == *enable_state => last.0 = until,
+            _ => self.0.push_back((until, enable_state.clone())),
         }
     }
 
@@ -22,7 +22,7 @@ impl History {
         while self.0.pop_front_if(|it| it.0 <= time).is_some() {}
     }
 
-    pub(super) fn at<'a>(&'a self, time: u64, present: &'a Switches) -> &'a Switches {
+    pub(super) fn at<'a>(&'a self, time: u64, present: &'a EnableState) -> &'a EnableState {
         self.0.get(self.0.partition_point(|it| it.0 <= time)).map_or(present, |it| &it.1)
     }
 }
@@ -32,17 +32,19 @@ mod tests {
     use perftap_collect::api::Scope;
 
     use super::*;
-    use crate::switches::Change;
+    use crate::enable_state::Change;
 
     #[test]
     fn calls_that_change_nothing_take_no_room() {
-        let (mut history, mut switches) = (History::default(), Switches::default());
+        let (mut history, mut enable_state) = (History::default(), EnableState::default());
         for time in 1..=300 {
-            history.remember(time, &switches);
+            history.remember(time, &enable_state);
             let is_paused = (100..200).contains(&time);
-            switches.change(Scope::Global, if is_paused { Change::Stop } else { Change::Start });
+            enable_state
+                .change(Scope::Global, if is_paused { Change::Stop } else { Change::Start });
         }
-        let states = [99, 100, 199, 200, 400].map(|time| history.at(time, &switches).is_on(1, 1));
+        let states =
+            [99, 100, 199, 200, 400].map(|time| history.at(time, &enable_state).is_on(1, 1));
         assert_eq!((states, history.0.len()), ([true, false, false, true, true], 3));
     }
 }

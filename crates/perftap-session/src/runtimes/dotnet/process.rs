@@ -1,35 +1,37 @@
-//! One .NET process: turns its runtime's news into records.
+//! One .NET process: turns its runtime's events into records.
 
 use std::collections::VecDeque;
 
 use perftap_binary::unwind::Found;
 use perftap_collect::proc;
-use perftap_dotnet::{Allocation, Link, Mender, Method, News};
+use perftap_dotnet::{Allocation, EventPipeClient, Method, OsrFrameFixup, RuntimeEvent};
 use perftap_format::{Block, Collection, Collections, ThreadId};
-use perftap_stacks::{CodeChange, CodeEvent, GeneratedCode, Mapping, ObjectBook, RawSample};
+use perftap_stacks::{
+    CodeChange, CodeEvent, GeneratedCode, ManagedObjectTable, Mapping, RawSample,
+};
 use rustc_hash::FxHashMap;
 
 use super::history::History;
 use crate::observer::Context;
 
-pub(super) struct Managed {
+pub(super) struct DotNetProcess {
     pid: u32,
-    pub(super) link: Link,
-    pub(super) mender: Mender,
-    /// News that is ahead of the kernel's events.
-    early: VecDeque<News>,
-    /// Our id for each thread's own, if the process is in another pid namespace.
+    pub(super) client: EventPipeClient,
+    pub(super) osr_fixup: OsrFrameFixup,
+    /// Runtime events that are ahead of the kernel's events.
+    early: VecDeque<RuntimeEvent>,
+    /// Maps each thread's namespace-local tid to ours, if the process is in another pid namespace.
     tids: Option<FxHashMap<u32, u32>>,
     /// The threads that have ended, and when.
     ended: FxHashMap<u32, (ThreadId, u64)>,
 }
 
-impl Managed {
-    pub(super) fn new(pid: u32, link: Link, context: &Context) -> Self {
+impl DotNetProcess {
+    pub(super) fn new(pid: u32, client: EventPipeClient, context: &Context) -> Self {
         let pairs = context.recorder.tids(pid).into_iter().filter_map(with_inner_id);
         let tids = proc::inner_id(pid).is_some_and(|it| it != pid).then(|| pairs.collect());
-        let (mender, early, ended) = Default::default();
-        Self { pid, link, mender, early, tids, ended }
+        let (osr_fixup, early, ended) = Default::default();
+        Self { pid, client, osr_fixup, early, tids, ended }
     }
 
     pub(super) fn map(&mut self, mapping: &mut Mapping) {
@@ -39,7 +41,7 @@ impl Managed {
             file.image.as_ref().is_some_and(|it| it.address_of_offset(offset).is_none())
         });
         let is_managed = mapping.file.as_ref().is_none_or(|it| it.image.is_none());
-        self.mender.map(mapping.start..mapping.end, is_managed);
+        self.osr_fixup.map(mapping.start..mapping.end, is_managed);
     }
 
     pub(super) fn begin_thread(&mut self, tid: u32) {
@@ -57,33 +59,39 @@ impl Managed {
         self.ended.retain(|_, it| it.1 > time);
     }
 
-    /// No more names are waited for than can have come by `patience`.
-    pub(super) fn write_news(
+    /// Writes the events that are due. OSR placeholders are resolved as of `names_time`.
+    pub(super) fn write_events(
         &mut self,
-        patience: u64,
-        objects: &mut ObjectBook,
+        names_time: u64,
+        objects: &mut ManagedObjectTable,
         history: &History,
         context: &mut Context,
     ) {
         let (pid, due, mut list) = (self.pid, self.take_due(context.now), Vec::new());
-        let mut code = Vec::from_iter(self.mender.settle(patience).into_iter().map(code_event));
-        for news in due {
-            match news {
-                News::Method(method) => code.push(code_event(method)),
-                News::Allocated(it) => drop(self.write_allocation(it, objects, history, context)),
-                News::Reclaimed { time, generation, objects: numbers } => {
+        let mut code = Vec::from_iter(
+            self.osr_fixup.resolve_placeholders(names_time).into_iter().map(code_event),
+        );
+        for event in due {
+            match event {
+                RuntimeEvent::Method(method) => code.push(code_event(method)),
+                RuntimeEvent::Allocated(it) => {
+                    self.write_allocation(it, objects, history, context);
+                }
+                RuntimeEvent::Reclaimed { time, generation, objects: numbers } => {
                     let (time, out) = (context.recorder.relative(time), context.recorder.writer());
                     objects.reclaim(time, (pid, &numbers), generation, out);
                 }
-                News::Collected(it)
-                    if !history.at(it.start, &context.switches).is_process_on(pid) => {}
-                News::Collected(it) => {
+                RuntimeEvent::Collected(it)
+                    if !history.at(it.start, &context.enable_state).is_process_on(pid) => {}
+                RuntimeEvent::Collected(it) => {
                     let at = |time| context.recorder.relative(time);
                     let pauses =
                         it.pauses.iter().map(|&(start, end)| (at(start), at(end))).collect();
                     list.push(Collection { start: at(it.start), end: at(it.end), pauses, ..it });
                 }
-                News::Limit(limit) => context.notice(format!("{} {limit}.", context.named(pid))),
+                RuntimeEvent::Notice(limit) => {
+                    context.notice(format!("{} {limit}.", context.named(pid)))
+                }
             }
         }
         context.recorder.apply_code(pid, code);
@@ -94,16 +102,16 @@ impl Managed {
         }
     }
 
-    /// The news up to a time. The mender learns of its methods.
-    fn take_due(&mut self, now: u64) -> Vec<News> {
+    /// Takes the events up to `now`, and passes their methods to the OSR fixup.
+    fn take_due(&mut self, now: u64) -> Vec<RuntimeEvent> {
         let mut due = Vec::new();
-        for news in std::mem::take(&mut self.early).into_iter().chain(self.link.take()) {
-            if let News::Method(method) = &news {
-                self.mender.add(method.clone());
+        for event in std::mem::take(&mut self.early).into_iter().chain(self.client.take()) {
+            if let RuntimeEvent::Method(method) = &event {
+                self.osr_fixup.add(method.clone());
             }
-            match news.time() {
-                Some(time) if time > now || !self.early.is_empty() => self.early.push_back(news),
-                _ => due.push(news),
+            match event.time() {
+                Some(time) if time > now || !self.early.is_empty() => self.early.push_back(event),
+                _ => due.push(event),
             }
         }
         due
@@ -112,15 +120,15 @@ impl Managed {
     fn write_allocation(
         &self,
         allocation: Allocation,
-        objects: &mut ObjectBook,
+        objects: &mut ManagedObjectTable,
         history: &History,
-        Context { recorder, switches, samples, .. }: &mut Context,
+        Context { recorder, enable_state, samples, .. }: &mut Context,
     ) -> Option<()> {
         let (pid, is_whole) = (self.pid, allocation.is_whole());
         let Allocation { time, tid, number, class, size, interval, stack } = allocation;
         let tid =
             self.tids.as_ref().map_or(tid, |tids| tids.get(&tid).copied().unwrap_or_default());
-        history.at(time, switches).is_on(pid, tid).then_some(())?;
+        history.at(time, enable_state).is_on(pid, tid).then_some(())?;
         let tid_if_alive = if recorder.has_thread(pid, tid) { tid } else { 0 };
         let thread = self.ended.get(&tid).map(|it| it.0);
         let thread = thread.or_else(|| recorder.thread(pid, tid_if_alive, time))?;

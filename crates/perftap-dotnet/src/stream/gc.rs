@@ -1,39 +1,46 @@
-//! Makes collections of the collector's steps, each with the pauses that it caused.
+//! Builds a `Collection` from the GC's events, with the pauses that it caused.
 //!
-//! A blocking collection lies within one pause. A background one has a few short pauses, names its
-//! survivors in the last of them, and may have blocking collections of the young run meanwhile.
+//! A blocking collection lies within one pause. A background one has a few short pauses and reports
+//! its survivors in the last of them. Blocking collections of the young generations may run during
+//! it.
 
 use perftap_format::{Collection, Generation};
 use rustc_hash::FxHashMap;
 
-use super::events::Step;
+use super::events::GcEvent;
 use super::objects::Objects;
-use crate::News;
+use crate::RuntimeEvent;
 
 #[derive(Default)]
-pub(super) struct Collector {
+pub(super) struct GcTracker {
     pub(super) objects: Objects,
-    /// Since when each thread has been trying to stop the others.
+    /// When each thread began to suspend the others.
     suspending: FxHashMap<u32, u64>,
     paused: Option<u64>,
     restarted: u64,
     blocking: Option<Collection>,
     background: Option<Collection>,
     has_background_survivors: bool,
-    /// The collection whose sizes or pause are still due.
+    /// The ended collection whose heap statistics or end of pause are still to come.
     ended: Option<Collection>,
 }
 
-impl Collector {
-    pub(super) fn apply(&mut self, step: Step, time: u64, tid: u32, news: &mut Vec<News>) {
-        match step {
-            Step::Suspending { is_for_collector: true } => drop(self.suspending.insert(tid, time)),
-            Step::Suspending { is_for_collector: false } => {}
+impl GcTracker {
+    pub(super) fn apply(
+        &mut self,
+        gc_event: GcEvent,
+        time: u64,
+        tid: u32,
+        output: &mut Vec<RuntimeEvent>,
+    ) {
+        match gc_event {
+            GcEvent::Suspending { is_for_gc: true } => drop(self.suspending.insert(tid, time)),
+            GcEvent::Suspending { is_for_gc: false } => {}
             // A thread may have had to wait for the end of another's pause.
-            Step::Suspended => {
+            GcEvent::Suspended => {
                 self.paused = self.suspending.remove(&tid).map(|since| since.max(self.restarted))
             }
-            Step::Start { number, depth, reason, is_background } => {
+            GcEvent::Start { number, depth, reason, is_background } => {
                 let start = self.paused.unwrap_or(time);
                 let collection = Collection {
                     number,
@@ -49,42 +56,42 @@ impl Collector {
                 *if is_background { &mut self.background } else { &mut self.blocking } =
                     Some(collection);
             }
-            Step::Survivors(runs) => {
+            GcEvent::Survivors(runs) => {
                 self.has_background_survivors |= self.blocking.is_none();
                 let oldest = self.blocking.as_ref().map_or(Generation::Two, |it| it.generation);
-                self.objects.spare(&runs, oldest);
+                self.objects.mark_survivors(&runs, oldest);
             }
-            Step::Region { generation, start, length } => {
+            GcEvent::Region { generation, start, length } => {
                 self.objects.add_region(generation, start, length)
             }
-            Step::End { number } => {
+            GcEvent::End { number } => {
                 let blocking = self.blocking.take_if(|it| it.number == number);
-                blocking.iter().for_each(|it| self.objects.sweep(it.generation, time, news));
+                blocking.iter().for_each(|it| self.objects.sweep(it.generation, time, output));
                 let ended = blocking.or_else(|| self.background.take_if(|it| it.number == number));
-                self.tell(news);
+                self.emit_ended(output);
                 self.ended = ended.map(|it| Collection { end: time.max(it.end), ..it });
             }
-            Step::Sizes { heap, survived } => {
+            GcEvent::Sizes { heap, survived } => {
                 if let Some(it) = &mut self.ended {
                     (it.heap_bytes, it.survived_bytes) = (heap, survived);
                 }
                 if self.ended.as_ref().is_some_and(|it| it.is_background) {
-                    self.tell(news);
+                    self.emit_ended(output);
                 }
             }
-            Step::Restarting => self.restart(time, news),
+            GcEvent::Restarting => self.restart(time, output),
         }
     }
 
-    /// Starts afresh after events were lost.
-    pub(super) fn lose_track(&mut self, time: u64, news: &mut Vec<News>) {
-        self.objects.forget(time, news);
+    /// Resets the state after events were lost.
+    pub(super) fn reset_tracking(&mut self, time: u64, output: &mut Vec<RuntimeEvent>) {
+        self.objects.forget(time, output);
         *self = Self { objects: std::mem::take(&mut self.objects), ..Self::default() };
     }
 
-    fn restart(&mut self, time: u64, news: &mut Vec<News>) {
+    fn restart(&mut self, time: u64, output: &mut Vec<RuntimeEvent>) {
         if std::mem::take(&mut self.has_background_survivors) {
-            self.objects.sweep(Generation::Two, time, news);
+            self.objects.sweep(Generation::Two, time, output);
         }
         self.restarted = time;
         let cause = self.ended.as_mut().or(self.background.as_mut());
@@ -94,11 +101,11 @@ impl Collector {
             it.pauses.push((since, time));
             it.end = it.end.max(time);
         }
-        self.tell(news);
+        self.emit_ended(output);
     }
 
-    fn tell(&mut self, news: &mut Vec<News>) {
-        news.extend(self.ended.take().map(News::Collected));
+    fn emit_ended(&mut self, output: &mut Vec<RuntimeEvent>) {
+        output.extend(self.ended.take().map(RuntimeEvent::Collected));
     }
 }
 

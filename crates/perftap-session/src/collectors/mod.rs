@@ -1,6 +1,6 @@
 //! The session's collectors: one that samples, and perhaps one that logs tracepoints.
 
-mod tiers;
+mod select;
 
 use std::path::Path;
 
@@ -13,16 +13,16 @@ use perftap_format::{Setup, Weight};
 use perftap_service::policy::OwnTiers;
 
 use perftap_stacks::Event;
-use tiers::{Choice, Service};
+use select::{Choice, Service};
 
-use crate::ledger::Sight;
+use crate::accounting::SamplerCoverage;
 use crate::observer::Driver;
-use crate::{How, Mode, Tier, modes};
+use crate::{CollectorKind, Mode, RecordOptions, modes};
 
-pub(crate) struct Sources {
-    pub(crate) how: How,
+pub(crate) struct Collectors {
+    pub(crate) options: RecordOptions,
     pub(crate) event: SamplingEvent,
-    tier: Option<Tier>,
+    kind: Option<CollectorKind>,
     search: Search,
     sampler: Option<Box<dyn Collector>>,
     collector_name: &'static str,
@@ -32,25 +32,25 @@ pub(crate) struct Sources {
     /// The lists of tracepoints that have been added to the log, or removed.
     logged: Vec<(Vec<String>, bool)>,
     logger: Option<Box<dyn Collector>>,
-    /// Logged events from after the sampler's last harvest.
+    /// Logged events from after the sampler's last batch.
     early: Vec<Event>,
 }
 
-impl Sources {
+impl Collectors {
     /// Opens the collectors, and the mode that goes with them.
     pub(crate) fn open(
-        how: &How,
-        tier: Option<Tier>,
+        options: &RecordOptions,
+        kind: Option<CollectorKind>,
         search: Search,
     ) -> Result<(Self, Box<dyn Driver>)> {
         let mut policy = OwnTiers::default();
         policy.check()?;
-        let (Choice { collector, event, service }, mode) = open(how, tier, search.clone())?;
-        let sources = Self {
-            how: how.clone(),
+        let (Choice { collector, event, service }, mode) = open(options, kind, search.clone())?;
+        let collectors = Self {
+            options: options.clone(),
             search,
             event,
-            tier,
+            kind,
             collector_name: collector.name(),
             sampler: Some(collector),
             service,
@@ -59,31 +59,31 @@ impl Sources {
             logger: None,
             early: Vec::new(),
         };
-        Ok((sources, mode))
+        Ok((collectors, mode))
     }
 
     /// Whether these settings sample just as the present ones do.
-    pub(crate) fn samples_like(&self, how: &How) -> bool {
-        let key = |it: &How| {
+    pub(crate) fn samples_like(&self, options: &RecordOptions) -> bool {
+        let key = |it: &RecordOptions| {
             let bytes = it.is_memory().then_some(it.pace);
             (it.mode.unwrap_or_default(), bytes, it.label.clone(), it.functions.clone())
         };
-        let resolve = |how| tiers::resolve(how, self.tier, &self.service);
+        let resolve = |options| select::resolve(options, self.kind, &self.service);
         let is_same_event =
-            || resolve(how).ok().is_some_and(|it| resolve(&self.how).ok() == Some(it));
-        *how == self.how || key(how) == key(&self.how) && is_same_event()
+            || resolve(options).ok().is_some_and(|it| resolve(&self.options).ok() == Some(it));
+        *options == self.options || key(options) == key(&self.options) && is_same_event()
     }
 
     /// Samples in another way, and returns the new mode. Nothing may be attached.
-    pub(crate) fn reconfigure(&mut self, how: How) -> Result<Box<dyn Driver>> {
-        // The old buffers go first, since a plain user may lock only so much memory.
+    pub(crate) fn reconfigure(&mut self, options: RecordOptions) -> Result<Box<dyn Driver>> {
+        // The old buffers go first, since an unprivileged user may lock only so much memory.
         self.sampler = None;
-        let (choice, result) = match open(&how, self.tier, self.search.clone()) {
+        let (choice, result) = match open(&options, self.kind, self.search.clone()) {
             Ok((choice, mode)) => {
-                self.how = how;
+                self.options = options;
                 (choice, Ok(mode))
             }
-            Err(error) => (tiers::choose(&self.how, self.tier)?, Err(error)),
+            Err(error) => (select::choose(&self.options, self.kind)?, Err(error)),
         };
         (self.event, self.service) = (choice.event, choice.service);
         self.collector_name = choice.collector.name();
@@ -97,9 +97,9 @@ impl Sources {
             return Ok(());
         }
         let logged = [&self.logged[..], &[(specs.to_vec(), on)]].concat();
-        let mut logger = tiers::logger(&logged, &self.service)?;
+        let mut logger = select::logger(&logged, &self.service)?;
         if let Some(logger) = &mut logger {
-            // It fails only for a process that has just exited, since the sampler was let in.
+            // It fails only for a process that has just exited, since the sampler could attach.
             pids.iter().for_each(|&pid| drop(logger.attach(pid, Path::new(""))));
         }
         (self.logged, self.logger) = (logged, logger);
@@ -108,86 +108,88 @@ impl Sources {
 
     pub(crate) fn setup(&self) -> Setup {
         Setup {
-            mode: self.how.mode.unwrap_or_default().name().into(),
+            mode: self.options.mode.unwrap_or_default().name().into(),
             collector: self.collector_name.into(),
             event: self.event.name.clone(),
-            label: self.how.label.clone(),
+            label: self.options.label.clone(),
             weight: if self.event.is_cpu() { Weight::CpuTime } else { Weight::Events },
             interval: self.event.interval,
             kernel: self.event.kernel,
         }
     }
 
-    pub(crate) fn sight(&self) -> Sight {
-        Sight {
-            sample_time: self.event.sample_time().filter(|_| !self.how.needs_agent()),
+    pub(crate) fn sampler_coverage(&self) -> SamplerCoverage {
+        SamplerCoverage {
+            sample_time: self.event.sample_time().filter(|_| !self.options.needs_agent()),
             kernel: self.event.kernel,
-            is_by_chance: [ebpf::Sampler::NAME, ptrace::Sampler::NAME]
+            is_system_wide: [ebpf::Sampler::NAME, ptrace::Sampler::NAME]
                 .contains(&self.collector_name),
         }
     }
 
-    /// Whether so little comes from the kernel that waking up for it is most of the cost.
-    pub(crate) fn is_leisurely(&self) -> bool {
-        self.how.mode.unwrap_or_default() == Mode::Sample
+    /// Whether so few events arrive that waking up to poll is most of the overhead.
+    pub(crate) fn can_poll_slowly(&self) -> bool {
+        self.options.mode.unwrap_or_default() == Mode::Sample
             && self.event.is_cpu()
             && self.collector_name == ebpf::Sampler::NAME
     }
 
     pub(crate) fn attach(&mut self, pid: u32, program: &Path) -> Result<()> {
-        let attached = self.collectors().try_for_each(|collector| collector.attach(pid, program));
+        let attached = self.all().try_for_each(|collector| collector.attach(pid, program));
         attached.inspect_err(|_| self.detach(pid)).map_err(|error| self.service.explain(error))
     }
 
     pub(crate) fn detach(&mut self, pid: u32) {
-        self.collectors().for_each(|collector| collector.detach(pid));
+        self.all().for_each(|collector| collector.detach(pid));
     }
 
-    pub(crate) fn switch(&mut self, is_on: IsOn) {
-        self.collectors().for_each(|collector| collector.switch(is_on));
+    pub(crate) fn set_enabled(&mut self, is_on: IsOn) {
+        self.all().for_each(|collector| collector.switch(is_on));
     }
 
-    /// Stops events ahead of the settlement that ends their collection, so that it sees their final
-    /// counts. Concurrency mode needs every context switch up to the settlement, so it stops afterwards.
-    pub(crate) fn switch_before_settling(&mut self, is_on: IsOn) {
-        if self.how.mode != Some(Mode::Concurrency) {
-            self.switch(is_on);
+    /// Disables events before the reconciliation that ends their collection, so that it sees their
+    /// final counts. Concurrency mode needs every context switch up to the reconciliation, so it
+    /// disables them afterwards.
+    pub(crate) fn disable_before_reconciling(&mut self, is_on: IsOn) {
+        if self.options.mode != Some(Mode::Concurrency) {
+            self.set_enabled(is_on);
         }
     }
 
-    pub(crate) fn poll(&mut self, files: &mut Files, audit: Option<Audit>) -> Harvest {
+    pub(crate) fn poll(&mut self, files: &mut Files, reconciliation: Option<Audit>) -> Harvest {
         let nothing = || Harvest { until: perftap_sys::clock::now(), ..Harvest::default() };
-        let mut harvest = self.sampler.as_mut().map_or_else(nothing, |it| it.poll(files, audit));
+        let mut batch =
+            self.sampler.as_mut().map_or_else(nothing, |it| it.poll(files, reconciliation));
         if let Some(logger) = &mut self.logger {
-            let log = logger.poll(files, audit);
+            let log = logger.poll(files, reconciliation);
             self.early.extend(log.events);
-            harvest.notices.extend(log.notices);
-            harvest.trouble |= log.trouble;
+            batch.notices.extend(log.notices);
+            batch.trouble |= log.trouble;
         }
         if !self.early.is_empty() {
-            harvest.events.extend(self.early.extract_if(.., |event| event.time <= harvest.until));
-            harvest.events.sort_by_key(|event| event.time);
+            batch.events.extend(self.early.extract_if(.., |event| event.time <= batch.until));
+            batch.events.sort_by_key(|event| event.time);
         }
-        harvest
+        batch
     }
 
-    /// Why the session may not go on, once that is so.
+    /// Why the session has to end, if it does.
     pub(crate) fn failure(&mut self) -> Option<String> {
         let denial =
             self.policy.check().err().map(|error| format!("the recording was ended: {error:#}"));
-        self.collectors().find_map(|it| it.failure().map(String::from)).or(denial)
+        self.all().find_map(|it| it.failure().map(String::from)).or(denial)
     }
 
-    pub(crate) fn survey(&mut self, pid: u32) {
+    pub(crate) fn request_thread_snapshot(&mut self, pid: u32) {
         self.sampler.iter_mut().for_each(|sampler| sampler.survey(pid));
     }
 
     /// Whether the sampler can catch these programs as they start.
-    pub(crate) fn await_starts(&mut self, names: &[&str]) -> bool {
+    pub(crate) fn set_awaited_programs(&mut self, names: &[&str]) -> bool {
         self.sampler.as_mut().is_some_and(|sampler| sampler.await_starts(names))
     }
 
-    pub(crate) fn take_caught(&mut self) -> Vec<Caught> {
+    pub(crate) fn drain_caught_execs(&mut self) -> Vec<Caught> {
         let caught = self.sampler.as_mut().map(|it| it.take_caught()).unwrap_or_default();
         if let Some(logger) = &mut self.logger {
             caught.iter().for_each(|it| drop(logger.attach(it.pid, Path::new(""))));
@@ -195,18 +197,22 @@ impl Sources {
         caught
     }
 
-    /// Gives everything back to the kernel.
+    /// Releases all kernel resources.
     pub(crate) fn close(&mut self) {
         (self.sampler, self.logger) = (None, None);
     }
 
-    fn collectors(&mut self) -> impl Iterator<Item = &mut (dyn Collector + 'static)> {
+    fn all(&mut self) -> impl Iterator<Item = &mut (dyn Collector + 'static)> {
         self.sampler.as_deref_mut().into_iter().chain(self.logger.as_deref_mut())
     }
 }
 
-fn open(how: &How, tier: Option<Tier>, search: Search) -> Result<(Choice, Box<dyn Driver>)> {
-    let choice = tiers::choose(how, tier)?;
-    let mode = modes::open(how, matches!(choice.service, Service::Lends), search)?;
+fn open(
+    options: &RecordOptions,
+    kind: Option<CollectorKind>,
+    search: Search,
+) -> Result<(Choice, Box<dyn Driver>)> {
+    let choice = select::choose(options, kind)?;
+    let mode = modes::open(options, matches!(choice.service, Service::InUse), search)?;
     Ok((choice, mode))
 }

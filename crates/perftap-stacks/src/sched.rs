@@ -1,4 +1,4 @@
-//! What collectors report in concurrency mode.
+//! Scheduler events, which collectors report in concurrency mode.
 
 use std::sync::Arc;
 
@@ -6,29 +6,29 @@ use perftap_format::{FutexCall, Operation, Resource, WaitCategory};
 
 use crate::RawSample;
 
-/// A change in what a thread does, or news of it.
+/// A change in a thread's scheduling state, or a snapshot of that state.
 pub enum Scheduling {
-    /// It was put on this core.
-    Arrived(u32),
-    /// It left its core.
-    Left(Box<Halt>),
-    /// It was woken. That may be a moment before it leaves its core, or keep it from doing so.
-    Woken(Cause),
-    /// It was found on this core, and may have been there for long.
-    FoundRunning(u32),
-    /// It was found off the cores.
-    FoundHalted(Box<Halt>),
-    /// From here on, the changes of all threads have been lost.
-    Blind,
+    /// It was switched in on this CPU.
+    SwitchIn(u32),
+    /// It was switched out.
+    SwitchOut(Box<OffCpu>),
+    /// It was woken. The wake-up may come just before it is switched out, or prevent that.
+    Woken(WakeSource),
+    /// A snapshot found it on this CPU, where it may have been for a long time.
+    FoundOnCpu(u32),
+    /// A snapshot found it off-CPU.
+    FoundOffCpu(Box<OffCpu>),
+    /// From here on, the scheduler events of all threads have been lost.
+    Lost,
     /// It has returned from a read or a write.
     Transferred(Transfer),
 }
 
-/// Why a thread is off the cores.
-pub struct Halt {
-    /// The core that it was last on.
+/// Why a thread is off-CPU.
+pub struct OffCpu {
+    /// The CPU that it was last on.
     pub cpu: u32,
-    /// How long it had been there; 0 if unknown.
+    /// How long it had run on that CPU; 0 if unknown.
     pub ran: u64,
     /// What it waits for.
     pub category: WaitCategory,
@@ -44,13 +44,13 @@ pub struct Halt {
 
 /// What a thread waits on.
 pub enum Object {
-    /// A word of memory.
+    /// A futex.
     Futex {
         /// Where it is.
         address: u64,
-        /// Whether other processes have that memory too.
+        /// Whether it is shared between processes.
         is_shared: bool,
-        /// What the thread has asked for.
+        /// The futex operation.
         call: FutexCall,
     },
     /// Anything else.
@@ -58,12 +58,12 @@ pub enum Object {
 }
 
 /// What woke a thread.
-pub enum Cause {
+pub enum WakeSource {
     /// A thread of the session.
     Thread {
         /// Its process.
         pid: u32,
-        /// Itself.
+        /// Its tid.
         tid: u32,
         /// Its stack, if that is known.
         stack: Option<RawSample>,
@@ -72,7 +72,7 @@ pub enum Cause {
     Timer,
     /// Any other interrupt.
     Interrupt,
-    /// The process of this name.
+    /// A process outside the session, by name.
     Outside(String),
 }
 
@@ -82,7 +82,7 @@ pub struct Transfer {
     pub resource: Arc<Resource>,
     /// What the call does.
     pub operation: Operation,
-    /// How much it has moved.
+    /// The number of bytes transferred.
     pub bytes: u64,
     /// When it began; 0 if that was not seen.
     pub entered: u64,

@@ -11,21 +11,22 @@ use rustix::process::Pid;
 use rustix::thread::sched_getaffinity;
 
 #[derive(Default)]
-pub(super) struct Machine {
+pub(super) struct SystemLoad {
     /// When the figures below were read.
     read: Nanos,
     idle: FxHashMap<u32, Nanos>,
     throttled: FxHashMap<Quota, Nanos>,
-    /// The cores that the targets have run on. A thread may have other cores than its process's first.
-    cores_seen: Vec<bool>,
+    /// The CPUs that the targets have run on. A thread's affinity may differ from the main
+    /// thread's.
+    cpus_seen: Vec<bool>,
     /// The text of each process's `cgroup` file.
     cgroups: FxHashMap<u32, String>,
 }
 
-impl Machine {
-    pub(super) fn saw(&mut self, core: u32) {
-        self.cores_seen.resize(self.cores_seen.len().max(core as usize + 1), false);
-        self.cores_seen[core as usize] = true;
+impl SystemLoad {
+    pub(super) fn note_cpu(&mut self, cpu: u32) {
+        self.cpus_seen.resize(self.cpus_seen.len().max(cpu as usize + 1), false);
+        self.cpus_seen[cpu as usize] = true;
     }
 
     /// Writes the figures of the time since the last call, if collection `was_on`.
@@ -44,25 +45,25 @@ impl Machine {
             return;
         }
         let Range { start, end } = period;
-        let cores = self.cores_of(pids);
-        let idle = cores
+        let cpus = self.cpus_of(pids);
+        let idle = cpus
             .iter()
-            .filter_map(|core| Some(self.idle.get(core)?.saturating_sub(*before.get(core)?)));
-        writer.add(CoreUse { start, end, cores: cores.len() as u32, idle: idle.sum() });
+            .filter_map(|cpu| Some(self.idle.get(cpu)?.saturating_sub(*before.get(cpu)?)));
+        writer.add(CoreUse { start, end, cores: cpus.len() as u32, idle: idle.sum() });
         for (Quota { cgroup, millicores, .. }, throttled) in throttled {
             writer.add(Throttling { start, end, cgroup, millicores, throttled });
         }
     }
 
-    fn cores_of(&self, pids: &[u32]) -> BTreeSet<u32> {
+    fn cpus_of(&self, pids: &[u32]) -> BTreeSet<u32> {
         let allowed: Vec<_> = pids
             .iter()
             .filter_map(|&pid| sched_getaffinity(Pid::from_raw(pid as i32)).ok())
             .collect();
-        let is_usable = |&core: &u32| {
-            self.cores_seen.get(core as usize) == Some(&true)
-                || (core as usize) < rustix::thread::CpuSet::MAX_CPU
-                    && allowed.iter().any(|cores| cores.is_set(core as usize))
+        let is_usable = |&cpu: &u32| {
+            self.cpus_seen.get(cpu as usize) == Some(&true)
+                || (cpu as usize) < rustix::thread::CpuSet::MAX_CPU
+                    && allowed.iter().any(|mask| mask.is_set(cpu as usize))
         };
         self.idle.keys().copied().filter(is_usable).collect()
     }
@@ -98,13 +99,14 @@ impl Machine {
     }
 }
 
-/// Each core's time idle and waiting for I/O, which `/proc/stat` gives as its fourth and fifth figure.
+/// Each CPU's time idle and waiting for I/O, which `/proc/stat` gives as its fourth and fifth
+/// figure.
 fn idle_times() -> FxHashMap<u32, Nanos> {
     let tick = 1_000_000_000 / rustix::param::clock_ticks_per_second().max(1);
-    let core = |line: &str| {
+    let cpu = |line: &str| {
         let (number, figures) = line.strip_prefix("cpu")?.split_once(' ')?;
         let ticks: u64 = figures.split(' ').skip(3).take(2).flat_map(str::parse::<u64>).sum();
         Some((number.parse().ok()?, ticks * tick))
     };
-    fs::read_to_string("/proc/stat").unwrap_or_default().lines().filter_map(core).collect()
+    fs::read_to_string("/proc/stat").unwrap_or_default().lines().filter_map(cpu).collect()
 }

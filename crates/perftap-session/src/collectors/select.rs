@@ -1,4 +1,5 @@
-//! Chooses the best collector that this account may use: eBPF, its own or the service's; perf events; ptrace.
+//! Selects the best collector available to this user: eBPF (directly or via the service), then perf
+//! events, then ptrace.
 
 use anyhow::{Context, Result, anyhow, ensure};
 use perftap_collect::ebpf::{Hooks, Probes, Wish};
@@ -7,7 +8,7 @@ use perftap_collect::perf::{self, Logger};
 use perftap_collect::{Collector, denial, ebpf, ptrace};
 use perftap_service::client;
 
-use crate::{How, Mode, Tier};
+use crate::{CollectorKind, Mode, RecordOptions};
 
 /// A collector that is ready, and how it came to be chosen.
 pub(super) struct Choice {
@@ -16,15 +17,15 @@ pub(super) struct Choice {
     pub(super) service: Service,
 }
 
-/// The service's part in a session.
+/// Whether a session uses the service.
 pub(super) enum Service {
     Absent,
-    Lends,
+    InUse,
     Refuses(String),
 }
 
 impl Service {
-    /// Adds its refusal to that of the account's own means.
+    /// Appends the service's refusal to the error from the user's own collectors.
     pub(super) fn explain(&self, error: anyhow::Error) -> anyhow::Error {
         match self {
             Self::Refuses(reason) => anyhow!("{error:#}. Besides, {reason}"),
@@ -33,34 +34,38 @@ impl Service {
     }
 }
 
-pub(super) fn choose(how: &How, tier: Option<Tier>) -> Result<Choice> {
-    check(how)?;
-    let service = match wants_service(tier).then(|| borrow(how)).flatten() {
+pub(super) fn choose(options: &RecordOptions, kind: Option<CollectorKind>) -> Result<Choice> {
+    check(options)?;
+    let service = match wants_service(kind).then(|| open_via_service(options)).flatten() {
         Some(Ok(choice)) => return Ok(choice),
-        Some(Err(error)) if tier.is_some() => return Err(error),
+        Some(Err(error)) if kind.is_some() => return Err(error),
         Some(Err(error)) => Service::Refuses(format!("{error:#}")),
         None => Service::Absent,
     };
     let own = || {
-        let mut event = resolve(how, tier, &service)?;
-        let open = if how.needs_agent() { open_follower } else { open_sampler };
-        Ok((open(&mut event, how, tier)?, event))
+        let mut event = resolve(options, kind, &service)?;
+        let open = if options.needs_agent() { open_follower } else { open_sampler };
+        Ok((open(&mut event, options, kind)?, event))
     };
     let (collector, event) = own().map_err(|error| service.explain(error))?;
     Ok(Choice { collector, event, service })
 }
 
 /// What a session with these settings would sample.
-pub(super) fn resolve(how: &How, tier: Option<Tier>, service: &Service) -> Result<SamplingEvent> {
-    check(how)?;
-    let (name, pace) = (how.event_name(), how.pace);
+pub(super) fn resolve(
+    options: &RecordOptions,
+    kind: Option<CollectorKind>,
+    service: &Service,
+) -> Result<SamplingEvent> {
+    check(options)?;
+    let (name, pace) = (options.event_name(), options.pace);
     let event = match service {
-        _ if how.needs_agent() => Ok(agent_event(how)),
-        Service::Lends => client::event(name, pace).context("the perftap service has stopped")?,
-        _ if needs_ptrace(tier) => ptrace::event(name, pace),
+        _ if options.needs_agent() => Ok(agent_event(options)),
+        Service::InUse => client::event(name, pace).context("the perftap service has stopped")?,
+        _ if needs_ptrace(kind) => ptrace::event(name, pace),
         _ => events::resolve(name, pace),
     };
-    check_event(how, event?)
+    check_event(options, event?)
 }
 
 /// The collector of the tracepoints that are left after these changes, if any are.
@@ -73,32 +78,33 @@ pub(super) fn logger(
         Ok(if logged.is_empty() { None } else { Some(Box::new(Logger::new(logged)?) as _) })
     };
     match service {
-        Service::Lends => {
+        Service::InUse => {
             client::logger(changes).context("the perftap service has stopped")?.map(Some)
         }
         _ => own().map_err(|error| service.explain(error)),
     }
 }
 
-fn check(how: &How) -> Result<()> {
+fn check(options: &RecordOptions) -> Result<()> {
     ensure!(
-        how.is_trace() || how.functions == Default::default(),
+        options.is_trace() || options.functions == Default::default(),
         "--include and --exclude choose functions to trace; add `--mode trace`"
     );
     ensure!(
-        !how.is_trace() || how.event_name() == "cpu" && how.pace == Default::default(),
+        !options.is_trace() || options.event_name() == "cpu" && options.pace == Default::default(),
         "trace mode records every call, and takes no --event, --rate or --interval; leave it out"
     );
     ensure!(
-        !how.is_memory() || how.event.is_none(),
-        "memory mode replaces the sampling event with allocations; leave out --event or `--mode memory`"
+        !options.is_memory() || options.event.is_none(),
+        "memory mode replaces the sampling event with allocations; leave out --event or `--mode \
+         memory`"
     );
-    if how.is_memory() { how.heap_interval().map(drop) } else { Ok(()) }
+    if options.is_memory() { options.heap_interval().map(drop) } else { Ok(()) }
 }
 
-fn check_event(how: &How, event: SamplingEvent) -> Result<SamplingEvent> {
+fn check_event(options: &RecordOptions, event: SamplingEvent) -> Result<SamplingEvent> {
     ensure!(
-        event.is_cpu() || how.mode != Some(Mode::Concurrency),
+        event.is_cpu() || options.mode != Some(Mode::Concurrency),
         "concurrency mode samples the CPU, not {}; leave out the event, or use sample mode",
         event.name
     );
@@ -106,9 +112,9 @@ fn check_event(how: &How, event: SamplingEvent) -> Result<SamplingEvent> {
 }
 
 /// Nothing is sampled in the agent's modes, and each call or allocation counts as one.
-fn agent_event(how: &How) -> SamplingEvent {
+fn agent_event(options: &RecordOptions) -> SamplingEvent {
     SamplingEvent {
-        name: if how.is_memory() { "allocation" } else { "call" }.into(),
+        name: if options.is_memory() { "allocation" } else { "call" }.into(),
         trigger: events::Trigger::Timer,
         sources: Vec::new(),
         interval: 1,
@@ -118,59 +124,68 @@ fn agent_event(how: &How) -> SamplingEvent {
     }
 }
 
-fn wants_service(tier: Option<Tier>) -> bool {
-    tier.is_none_or(|tier| tier == Tier::Ebpf) && !(ebpf::is_allowed() && denial::can_sample_self())
+fn wants_service(kind: Option<CollectorKind>) -> bool {
+    kind.is_none_or(|kind| kind == CollectorKind::Ebpf)
+        && !(ebpf::is_allowed() && denial::can_sample_self())
 }
 
-/// Whether ptrace is to stand in for perf events.
-fn needs_ptrace(tier: Option<Tier>) -> bool {
-    tier.map_or_else(|| !denial::can_sample_self(), |tier| tier == Tier::Ptrace)
+/// Whether to use ptrace instead of perf events.
+fn needs_ptrace(kind: Option<CollectorKind>) -> bool {
+    kind.map_or_else(|| !denial::can_sample_self(), |kind| kind == CollectorKind::Ptrace)
 }
 
 /// `None` if no service runs.
-fn borrow(how: &How) -> Option<Result<Choice>> {
-    let lent = match how.needs_agent() {
-        true => client::follower(how.is_trace())?.map(|follower| (follower, agent_event(how))),
-        false => client::sampler(how.event_name(), how.pace, how.mode == Some(Mode::Concurrency))?,
+fn open_via_service(options: &RecordOptions) -> Option<Result<Choice>> {
+    let via_service = match options.needs_agent() {
+        true => {
+            client::follower(options.is_trace())?.map(|follower| (follower, agent_event(options)))
+        }
+        false => client::sampler(
+            options.event_name(),
+            options.pace,
+            options.mode == Some(Mode::Concurrency),
+        )?,
     };
-    Some(lent.and_then(|(collector, event)| {
+    Some(via_service.and_then(|(collector, event)| {
         Ok(Choice {
             collector: Box::new(collector),
-            event: check_event(how, event)?,
-            service: Service::Lends,
+            event: check_event(options, event)?,
+            service: Service::InUse,
         })
     }))
 }
 
-/// What tells the agent's modes of threads, children and mappings.
+/// The collector that reports threads, forks and mappings in trace and memory mode.
 fn open_follower(
     event: &mut SamplingEvent,
-    how: &How,
-    tier: Option<Tier>,
+    options: &RecordOptions,
+    kind: Option<CollectorKind>,
 ) -> Result<Box<dyn Collector>> {
-    if !needs_ptrace(tier) {
+    if !needs_ptrace(kind) {
         ptrace::check()?;
-        return Ok(Box::new(perf::Follower::new(how.is_trace())?));
+        return Ok(Box::new(perf::Follower::new(options.is_trace())?));
     }
-    if how.is_trace() {
+    if options.is_trace() {
         event.notices.push("Without perf events, application times include waits.".into());
     }
     Ok(Box::new(ptrace::Sampler::follower()?))
 }
 
-/// The best sampler that works. Where a privileged account has to step down, the event says why.
+/// The best sampler that works. If a privileged user gets a fallback, the event's notices say why.
 fn open_sampler(
     event: &mut SamplingEvent,
-    how: &How,
-    tier: Option<Tier>,
+    options: &RecordOptions,
+    kind: Option<CollectorKind>,
 ) -> Result<Box<dyn Collector>> {
-    let with_switches = how.mode == Some(Mode::Concurrency);
-    if tier == Some(Tier::Ebpf) || tier.is_none() && ebpf::is_allowed() && !needs_ptrace(tier) {
+    let with_switches = options.mode == Some(Mode::Concurrency);
+    if kind == Some(CollectorKind::Ebpf)
+        || kind.is_none() && ebpf::is_allowed() && !needs_ptrace(kind)
+    {
         let hooks = if with_switches { Hooks::Waits } else { Hooks::None };
-        let wish = Wish { event: Some(event.clone()), hooks };
-        match Probes::new(&wish) {
-            Ok(probes) => return Ok(Box::new(ebpf::Sampler::new(wish, Box::new(probes)))),
-            Err(error) if tier.is_some() => {
+        let config = Wish { event: Some(event.clone()), hooks };
+        match Probes::new(&config) {
+            Ok(probes) => return Ok(Box::new(ebpf::Sampler::new(config, Box::new(probes)))),
+            Err(error) if kind.is_some() => {
                 return Err(error)
                     .context("cannot collect with eBPF (`--collector perf` does without)");
             }
@@ -180,7 +195,7 @@ fn open_sampler(
             )),
         }
     }
-    if !needs_ptrace(tier) {
+    if !needs_ptrace(kind) {
         return Ok(Box::new(perf::Sampler::new(event.clone(), with_switches)?));
     }
     ensure!(

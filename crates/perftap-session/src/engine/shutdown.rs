@@ -12,10 +12,10 @@ use super::{FLUSH_PERIOD, Session};
 use crate::control::{Caller, Named, Reply, Stopped};
 use crate::modes::Sampling;
 
-/// Room for the last samples and names, however little has been written so far.
-const LEAST_ROOM: u64 = 16 << 10;
+/// Space reserved for the last samples and names, however little has been written so far.
+const MIN_RESERVE: u64 = 16 << 10;
 
-/// The decision to end, with what goes with it.
+/// Why and how the session ends.
 #[derive(Default)]
 pub(super) struct End {
     pub(super) terminate: bool,
@@ -35,7 +35,9 @@ impl Session {
     pub(super) fn flush(&mut self) {
         self.flushed = self.context.now;
         self.observers.all().rev().for_each(|it| it.flush(&mut self.context));
-        if !self.context.members.is_empty() && self.context.switches.level(Scope::Global).is_on() {
+        if !self.context.targets.is_empty()
+            && self.context.enable_state.level(Scope::Global).is_on()
+        {
             let time = self.context.recorder.relative(self.context.now);
             self.context.recorder.writer().add(perftap_format::Progress { time });
         }
@@ -46,7 +48,7 @@ impl Session {
         let size = self.context.recorder.bytes_written();
         self.largest_flush =
             self.largest_flush.max(size - std::mem::replace(&mut self.flushed_size, size));
-        let room = LEAST_ROOM + 2 * self.largest_flush;
+        let room = MIN_RESERVE + 2 * self.largest_flush;
         if size + room > self.settings.max_size {
             let limit = self.settings.max_size;
             self.end.get_or_insert_default().cut_short =
@@ -54,13 +56,17 @@ impl Session {
         } else if self.output.is_disk_nearly_full(room) {
             let end = self.end.get_or_insert_default();
             end.cut_short = Some("the disk was nearly full".into());
-            end.failure = Some("the recording ended early: the disk is nearly full; make room, or choose another with -o".into());
+            end.failure = Some(
+                "the recording ended early: the disk is nearly full; make room, or choose another \
+                 with -o"
+                    .into(),
+            );
         }
     }
 
-    /// Ends the session if its right to record has gone.
-    pub(super) fn check_rights(&mut self) {
-        if let Some(failure) = self.sources.failure() {
+    /// Ends the session if its permission to record has been revoked.
+    pub(super) fn check_permission(&mut self) {
+        if let Some(failure) = self.collectors.failure() {
             let end = self.end.get_or_insert_default();
             end.cut_short = Some("the right to record had ended".into());
             end.failure = Some(failure);
@@ -68,38 +74,39 @@ impl Session {
     }
 
     pub(super) fn finish(mut self, end: End, signals: &Signals) -> Stopped {
-        self.sources.switch_before_settling(&|_, _| false);
-        self.settle(true);
-        self.sources.switch(&|_, _| false);
+        self.collectors.disable_before_reconciling(&|_, _| false);
+        self.reconcile(true);
+        self.collectors.set_enabled(&|_, _| false);
         self.observers.all().for_each(|it| it.closing(&mut self.context));
         let is_whole_run =
-            self.is_whole_run && !self.context.members.values().any(|it| it.is_named);
+            self.is_whole_run && !self.context.targets.values().any(|it| it.is_explicit);
         self.context.recorder.writer().add(perftap_format::Coverage { is_whole_run });
-        let doomed = if end.terminate { self.topmost_members() } else { Vec::new() };
+        let to_terminate = if end.terminate { self.root_targets() } else { Vec::new() };
         self.context
-            .members
+            .targets
             .keys()
             .copied()
             .collect::<Vec<_>>()
             .into_iter()
-            .for_each(|pid| self.part_from(pid));
+            .for_each(|pid| self.remove_target(pid));
         let time = self.context.recorder.relative(self.context.now);
         self.context.recorder.writer().add(perftap_format::End { time, cut_short: end.cut_short });
         let mut failure = end.failure.or(self.take_detach_failure());
         let mut terminated = Vec::new();
-        for (process, start_time) in doomed {
+        for (process, start_time) in to_terminate {
             match terminate(process.pid, start_time) {
                 Ok(()) => terminated.push(process),
                 Err(error) => failure = Some(format!("cannot send SIGTERM to {process}: {error}")),
             }
         }
-        self.sources.close();
-        // The last names may take long, and the agent's threads need not wait for them.
+        self.collectors.close();
+        // Symbolizing the last frames may take long, and the agent's threads need not wait for it.
         self.observers.mode = Box::new(Sampling);
         if let Err(error) = self.write_last_names(signals) {
             let path = self.output.path().display();
             failure = Some(format!(
-                "cannot write {path}: {error}; it holds what came before. Make room, or choose another file with -o"
+                "cannot write {path}: {error}; it holds what came before. Make room, or choose \
+                 another file with -o"
             ));
         }
 
@@ -115,25 +122,26 @@ impl Session {
         stopped
     }
 
-    /// Those that were asked for, and those whose ancestors have gone. Their children are theirs to end.
-    fn topmost_members(&self) -> Vec<(Named, u64)> {
+    /// The targets that were named explicitly, and those whose ancestors have exited. Each is
+    /// responsible for terminating its own children.
+    fn root_targets(&self) -> Vec<(Named, u64)> {
         let topmost = self
             .context
-            .members
+            .targets
             .iter()
-            .filter(|&(&pid, it)| it.is_named || self.lineage(pid).count() == 1);
+            .filter(|&(&pid, it)| it.is_explicit || self.ancestry(pid).count() == 1);
         let identify =
-            |(&pid, _)| Some((self.context.named(pid), self.ledger.usage(pid)?.start_time));
+            |(&pid, _)| Some((self.context.named(pid), self.accounting.usage(pid)?.start_time));
         let mut topmost: Vec<_> = topmost.filter_map(identify).collect();
         topmost.sort();
         topmost
     }
 
-    /// A download of debug data may take long, so another signal gives up the wait.
+    /// Downloading debug info may take long, so another signal cancels the wait.
     fn write_last_names(&mut self, signals: &Signals) -> std::io::Result<()> {
-        const MOMENT: Duration = Duration::from_millis(50);
+        const POLL_TIMEOUT: Duration = Duration::from_millis(50);
         let mut signal_counts = false;
-        while !self.context.recorder.wait_for_names(MOMENT) {
+        while !self.context.recorder.wait_for_names(POLL_TIMEOUT) {
             // Signals often come in pairs, one to the process and one to its group.
             if signals.interrupt().is_some() && signal_counts {
                 break;

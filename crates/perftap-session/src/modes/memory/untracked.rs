@@ -1,4 +1,4 @@
-//! Says which of a process's allocations and frees memory mode has not seen.
+//! Reports the allocations and frees that memory mode could not track.
 
 use perftap_collect::runtimes::{Kind, Runtime};
 use perftap_stacks::Unmatched;
@@ -9,7 +9,7 @@ use crate::observer::Context;
 /// The loader allocates a few blocks before the agent is in place.
 const MIN_COUNT: u64 = 100;
 
-/// Which heap of a runtime the allocator's functions know nothing of.
+/// A notice about the runtime's managed heap, which bypasses the native allocator.
 pub(super) fn managed_heap(runtime: Runtime) -> Option<String> {
     let unseen = match runtime.kind {
         Kind::DotNet => return None,
@@ -18,21 +18,22 @@ pub(super) fn managed_heap(runtime: Runtime) -> Option<String> {
         Kind::Python => "Python objects of up to 512 bytes are unseen",
     };
     Some(format!(
-        "{unseen}: the figures hold only what the runtime ({runtime}) and its libraries take from \
-         `malloc` and `mmap`. A leak of objects shows as the runtime's own mappings, or not at all."
+        "{unseen}: the figures hold only what the runtime ({runtime}) and its libraries take \
+         from `malloc` and `mmap`. A leak of objects shows as the runtime's own mappings, or not \
+         at all."
     ))
 }
 
-/// Tells from allocations and frees that do not match up that some have passed no detour.
+/// Detects calls that bypassed the hooks, from allocations and frees that do not match.
 #[derive(Default)]
-pub(super) struct UnseenCalls {
-    /// The report says so already, and it explains any mismatch.
+pub(super) struct UntrackedCalls {
+    /// Whether events were dropped. The report says so already, and it explains any mismatch.
     pub has_dropped: bool,
     /// The processes that have been recorded since their exec, and so have no block from before.
     complete: FxHashSet<u32>,
 }
 
-impl UnseenCalls {
+impl UntrackedCalls {
     pub fn start_empty(&mut self, pid: u32) {
         self.complete.insert(pid);
     }
@@ -41,8 +42,8 @@ impl UnseenCalls {
         self.complete.remove(&pid);
     }
 
-    /// Forgets a process, and tells if over 1% of its calls have no counterpart.
-    pub fn conclude(&mut self, pid: u32, found: Unmatched, context: &mut Context) {
+    /// Forgets a process, and adds a notice if over 1% of its calls have no counterpart.
+    pub fn end_process(&mut self, pid: u32, found: Unmatched, context: &mut Context) {
         let Unmatched { allocations, reused, unknown } = found;
         let is_complete = self.complete.remove(&pid);
         let matters = |count: u64| !self.has_dropped && count > MIN_COUNT.max(allocations / 100);
@@ -50,14 +51,15 @@ impl UnseenCalls {
         let cause = "Its allocator may be inlined, or have functions that perftap does not know.";
         if matters(reused) {
             context.notice(format!(
-                "Some frees of {name} are unseen, so some blocks only seem to be alive: {reused} of its \
-                 {allocations} recorded blocks took the place of one that was never freed. {cause}"
+                "Some frees of {name} are unseen, so some blocks only seem to be alive: {reused} \
+                 of its {allocations} recorded blocks took the place of one that was never freed. \
+                 {cause}"
             ));
         }
         if is_complete && matters(unknown) {
             context.notice(format!(
-                "At least {unknown} allocations of {name} are unseen: it freed that many blocks that \
-                 were not recorded. {cause}"
+                "At least {unknown} allocations of {name} are unseen: it freed that many blocks \
+                 that were not recorded. {cause}"
             ));
         }
     }

@@ -1,4 +1,4 @@
-//! Spells the runtime's names as C# does.
+//! Formats the runtime's names in C# syntax.
 
 /// A method's name, with its class. Overloads share it.
 pub(super) fn method(class: &str, method: &str) -> String {
@@ -11,24 +11,24 @@ pub(super) fn method(class: &str, method: &str) -> String {
 
 /// ``List`1[Outer+Inner][]`` as `List<Outer.Inner>[]`.
 pub(super) fn class(name: &str) -> String {
-    let (mut spelled, mut closers) = (String::with_capacity(name.len()), Vec::new());
-    // Code that serves every class has this one for its argument.
+    let (mut formatted, mut closers) = (String::with_capacity(name.len()), Vec::new());
+    // Shared generic code has `System.__Canon` as its type argument.
     let name = name.replace("System.__Canon", "T");
     let mut characters = name.chars().peekable();
     while let Some(character) = characters.next() {
         match character {
             '`' => while characters.next_if(char::is_ascii_digit).is_some() {},
-            '+' => spelled.push('.'),
+            '+' => formatted.push('.'),
             '[' => {
                 let is_array = matches!(characters.peek(), Some(']' | ',' | '*'));
-                spelled.push(if is_array { '[' } else { '<' });
+                formatted.push(if is_array { '[' } else { '<' });
                 closers.push(if is_array { ']' } else { '>' });
             }
-            ']' => spelled.push(closers.pop().unwrap_or(']')),
-            _ => spelled.push(character),
+            ']' => formatted.push(closers.pop().unwrap_or(']')),
+            _ => formatted.push(character),
         }
     }
-    spelled
+    formatted
 }
 
 #[cfg(test)]

@@ -1,8 +1,8 @@
-//! Names frames beside the recorder, so that slow debug data never holds up the samples.
+//! Symbolizes frames on background threads, so that slow debug info never delays the samples.
 //!
 //! One thread gives each frame its full name. A frame for which that takes too long (a huge debug
-//! file, a download) first gets its symbol's name from a second thread, so that a recording which is
-//! cut short still has names.
+//! file, a download) first gets its symbol's name from a second thread, so that a recording which
+//! is cut short still has names.
 
 mod worker;
 
@@ -18,40 +18,40 @@ use perftap_format::{
     SourceLine, Writer,
 };
 use rustc_hash::FxHashMap;
-use worker::{Answer, Depth, Question, Worker};
+use worker::{Depth, Query, Response, Worker};
 
 use crate::CodeFile;
 
 /// How long a frame may wait for its full name before it is given a quick one.
-const PATIENCE: Duration = Duration::from_millis(150);
+const QUICK_LOOKUP_DELAY: Duration = Duration::from_millis(150);
 
-/// How long questions gather. Waking a worker costs more than most answers do.
+/// How long queries are batched. Waking a worker costs more than most lookups do.
 const SEND_PERIOD: Duration = Duration::from_millis(150);
 
-/// What holds the frames to be named.
+/// The file or kernel whose symbols are looked up.
 #[derive(Clone)]
-pub(crate) enum Subject {
+pub(crate) enum SymbolSource {
     File(Arc<CodeFile>),
     Kernel(PathBuf),
 }
 
-/// A question that the thorough worker has yet to answer.
-struct Waiting {
-    question: Arc<Question>,
+/// A query that the thorough worker has yet to answer.
+struct PendingQuery {
+    query: Arc<Query>,
     since: Instant,
-    asked_quickly: bool,
+    has_quick_request: bool,
 }
 
-pub(crate) struct Naming {
-    unsent: FxHashMap<ModuleId, Question>,
-    /// In the order of asking, which is also the order of the thorough answers.
-    waiting: VecDeque<Waiting>,
+pub(crate) struct Symbolizer {
+    unsent: FxHashMap<ModuleId, Query>,
+    /// In request order, which is also the order of the thorough worker's responses.
+    waiting: VecDeque<PendingQuery>,
     next_send: Instant,
     thorough: Worker,
     quick: Worker,
 }
 
-impl Naming {
+impl Symbolizer {
     pub(crate) fn start(search: Search) -> io::Result<Self> {
         Ok(Self {
             unsent: FxHashMap::default(),
@@ -62,85 +62,84 @@ impl Naming {
         })
     }
 
-    pub(crate) fn ask(
+    pub(crate) fn request(
         &mut self,
         module: ModuleId,
-        subject: impl FnOnce() -> Subject,
+        source: impl FnOnce() -> SymbolSource,
         frame: FrameId,
         address: u64,
     ) {
-        let new =
-            || Question { module, subject: subject(), frames: Vec::new(), variables: Vec::new() };
+        let new = || Query { module, source: source(), frames: Vec::new(), variables: Vec::new() };
         self.unsent.entry(module).or_insert_with(new).frames.push((frame, address));
     }
 
-    pub(crate) fn ask_variable(
+    pub(crate) fn request_variable(
         &mut self,
         module: ModuleId,
         file: &Arc<CodeFile>,
         resource: ResourceId,
         address: u64,
     ) {
-        let subject = Subject::File(file.clone());
-        let new = Question { module, subject, frames: Vec::new(), variables: Vec::new() };
+        let source = SymbolSource::File(file.clone());
+        let new = Query { module, source, frames: Vec::new(), variables: Vec::new() };
         self.unsent.entry(module).or_insert(new).variables.push((resource, address));
     }
 
-    /// Sends the new questions, and writes the answers that have come.
-    pub(crate) fn exchange(&mut self, writer: &mut Writer<impl Write>) {
+    /// Sends the new queries, and writes the responses that have arrived.
+    pub(crate) fn poll(&mut self, writer: &mut Writer<impl Write>) {
         let now = Instant::now();
         let is_due = now >= self.next_send;
-        for (_, question) in self.unsent.extract_if(|_, _| is_due) {
+        for (_, query) in self.unsent.extract_if(|_, _| is_due) {
             self.next_send = now + SEND_PERIOD;
-            let question = Arc::new(question);
-            self.thorough.ask(question.clone());
-            self.waiting.push_back(Waiting { question, since: now, asked_quickly: false });
+            let query = Arc::new(query);
+            self.thorough.request(query.clone());
+            self.waiting.push_back(PendingQuery { query, since: now, has_quick_request: false });
         }
-        while let Some(answer) = self.thorough.answer(Duration::ZERO) {
-            self.write_thorough(answer, writer);
+        while let Some(response) = self.thorough.response(Duration::ZERO) {
+            self.write_thorough(response, writer);
         }
-        while let Some(answer) = self.quick.answer(Duration::ZERO) {
+        while let Some(response) = self.quick.response(Duration::ZERO) {
             // It must not replace a full name that overtook it.
-            if self.waiting.iter().any(|it| Arc::ptr_eq(&it.question, &answer.question)) {
-                write_answer(answer, writer);
+            if self.waiting.iter().any(|it| Arc::ptr_eq(&it.query, &response.query)) {
+                write_response(response, writer);
             }
         }
-        for waiting in self.waiting.iter_mut().rev().take_while(|it| !it.asked_quickly) {
-            if now - waiting.since > PATIENCE {
-                waiting.asked_quickly = true;
+        for waiting in self.waiting.iter_mut().rev().take_while(|it| !it.has_quick_request) {
+            if now - waiting.since > QUICK_LOOKUP_DELAY {
+                waiting.has_quick_request = true;
                 // The kernel has only one kind of name, which the other worker is loading.
-                if matches!(waiting.question.subject, Subject::File(_)) {
-                    self.quick.ask(waiting.question.clone());
+                if matches!(waiting.query.source, SymbolSource::File(_)) {
+                    self.quick.request(waiting.query.clone());
                 }
             }
         }
     }
 
-    /// Waits a moment for the names that are still due. Returns whether all have come.
-    pub(crate) fn wait(&mut self, moment: Duration, writer: &mut Writer<impl Write>) -> bool {
+    /// Waits up to `timeout` for pending names. Returns whether all have arrived.
+    pub(crate) fn wait(&mut self, timeout: Duration, writer: &mut Writer<impl Write>) -> bool {
         self.next_send = Instant::now();
-        self.exchange(writer);
+        self.poll(writer);
         if !self.waiting.is_empty()
-            && let Some(answer) = self.thorough.answer(moment)
+            && let Some(response) = self.thorough.response(timeout)
         {
-            self.write_thorough(answer, writer);
+            self.write_thorough(response, writer);
         }
         self.waiting.is_empty()
     }
 
-    fn write_thorough(&mut self, answer: Answer, writer: &mut Writer<impl Write>) {
+    fn write_thorough(&mut self, response: Response, writer: &mut Writer<impl Write>) {
         self.waiting.pop_front();
-        write_answer(answer, writer);
+        write_response(response, writer);
     }
 }
 
-fn write_answer(answer: Answer, writer: &mut Writer<impl Write>) {
-    answer
+fn write_response(response: Response, writer: &mut Writer<impl Write>) {
+    response
         .variables
         .into_iter()
         .for_each(|(resource, name)| writer.add(ResourceName { resource, name }));
-    for (&(frame, _), calls) in answer.question.frames.iter().zip(answer.names) {
-        write_name(answer.question.module, frame, calls, writer);
+    for (&(frame, _), calls) in response.query.frames.iter().zip(response.names) {
+        write_name(response.query.module, frame, calls, writer);
     }
 }
 

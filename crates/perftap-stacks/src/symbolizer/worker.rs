@@ -11,21 +11,21 @@ use perftap_binary::names::{Call, KernelNames, Names, Search};
 use perftap_format::{FrameId, ModuleId, ResourceId};
 use rustc_hash::FxHashMap;
 
-use super::Subject;
+use super::SymbolSource;
 use crate::CodeFile;
 
-/// How soon an idle worker lets go of files that nobody maps any more.
+/// How soon an idle worker releases files that nobody maps any more.
 const SWEEP_PERIOD: Duration = Duration::from_secs(2);
 
-pub(super) struct Question {
+pub(super) struct Query {
     pub(super) module: ModuleId,
-    pub(super) subject: Subject,
+    pub(super) source: SymbolSource,
     pub(super) frames: Vec<(FrameId, u64)>,
     pub(super) variables: Vec<(ResourceId, u64)>,
 }
 
-pub(super) struct Answer {
-    pub(super) question: Arc<Question>,
+pub(super) struct Response {
+    pub(super) query: Arc<Query>,
     /// For each of its frames; none at all if the file could not be read.
     pub(super) names: Vec<Vec<Call>>,
     pub(super) variables: Vec<(ResourceId, String)>,
@@ -36,53 +36,54 @@ pub(super) enum Depth {
     Thorough(Search),
 }
 
-/// Answers every question, in order. The thread ends when this is dropped.
+/// Answers every query, in order. The thread ends when this is dropped.
 pub(super) struct Worker {
-    questions: Sender<Arc<Question>>,
-    answers: Receiver<Answer>,
+    queries: Sender<Arc<Query>>,
+    responses: Receiver<Response>,
 }
 
 impl Worker {
     pub(super) fn start(depth: Depth) -> io::Result<Self> {
-        let ((questions, inbox), (outbox, answers)) = (channel(), channel());
-        let library = Library { depth, files: FxHashMap::default(), kernel: None };
+        let ((queries, inbox), (outbox, responses)) = (channel(), channel());
+        let cache = SymbolCache { depth, files: FxHashMap::default(), kernel: None };
         std::thread::Builder::new()
             .name("names".into())
-            .spawn(move || library.serve(&inbox, &outbox))?;
-        Ok(Self { questions, answers })
+            .spawn(move || cache.serve(&inbox, &outbox))?;
+        Ok(Self { queries, responses })
     }
 
-    pub(super) fn ask(&self, question: Arc<Question>) {
+    pub(super) fn request(&self, query: Arc<Query>) {
         // The thread runs for as long as this sender lives.
-        self.questions.send(question).ok();
+        self.queries.send(query).ok();
     }
 
-    pub(super) fn answer(&self, patience: Duration) -> Option<Answer> {
-        if patience.is_zero() {
-            self.answers.try_recv().ok()
+    pub(super) fn response(&self, timeout: Duration) -> Option<Response> {
+        if timeout.is_zero() {
+            self.responses.try_recv().ok()
         } else {
-            self.answers.recv_timeout(patience).ok()
+            self.responses.recv_timeout(timeout).ok()
         }
     }
 }
 
-struct Library {
+struct SymbolCache {
     depth: Depth,
     files: FxHashMap<u64, (Weak<CodeFile>, Names)>,
     kernel: Option<Option<KernelNames>>,
 }
 
-impl Library {
-    fn serve(mut self, inbox: &Receiver<Arc<Question>>, outbox: &Sender<Answer>) {
+impl SymbolCache {
+    fn serve(mut self, inbox: &Receiver<Arc<Query>>, outbox: &Sender<Response>) {
         loop {
             match inbox.recv_timeout(SWEEP_PERIOD) {
-                Ok(question) => {
-                    // A parser that trips over one odd file must not cost the other files their names.
-                    let names = catch_unwind(AssertUnwindSafe(|| self.look_up(&question)));
+                Ok(query) => {
+                    // A parser that panics on one file must not prevent the symbolization of the
+                    // others.
+                    let names = catch_unwind(AssertUnwindSafe(|| self.look_up(&query)));
                     let names = names.ok().flatten().unwrap_or_default();
-                    let variables = catch_unwind(AssertUnwindSafe(|| self.variables(&question)));
+                    let variables = catch_unwind(AssertUnwindSafe(|| self.variables(&query)));
                     let variables = variables.ok().flatten().unwrap_or_default();
-                    outbox.send(Answer { question, names, variables }).ok();
+                    outbox.send(Response { query, names, variables }).ok();
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -91,25 +92,25 @@ impl Library {
         }
     }
 
-    fn look_up(&mut self, question: &Question) -> Option<Vec<Vec<Call>>> {
-        let addresses = question.frames.iter().map(|&(_, address)| address);
-        Some(match &question.subject {
-            Subject::File(file) => {
+    fn look_up(&mut self, query: &Query) -> Option<Vec<Vec<Call>>> {
+        let addresses = query.frames.iter().map(|&(_, address)| address);
+        Some(match &query.source {
+            SymbolSource::File(file) => {
                 let names = self.file(file)?;
                 addresses.map(|address| names.lookup(address)).collect()
             }
-            Subject::Kernel(path) => {
+            SymbolSource::Kernel(path) => {
                 let names = self.kernel(path)?;
                 addresses.map(|offset| kernel_call(names, offset).into_iter().collect()).collect()
             }
         })
     }
 
-    fn variables(&mut self, question: &Question) -> Option<Vec<(ResourceId, String)>> {
-        let Subject::File(file) = &question.subject else { return None };
+    fn variables(&mut self, query: &Query) -> Option<Vec<(ResourceId, String)>> {
+        let SymbolSource::File(file) = &query.source else { return None };
         let names = self.file(file)?;
         let name = |&(resource, address)| Some((resource, names.variable(address)?));
-        Some(question.variables.iter().filter_map(name).collect())
+        Some(query.variables.iter().filter_map(name).collect())
     }
 
     fn file(&mut self, file: &Arc<CodeFile>) -> Option<&mut Names> {

@@ -6,40 +6,40 @@ use serde::{Deserialize, Serialize};
 
 use crate::CodeFile;
 
-/// Some of one thread's steps, in order.
+/// A batch of one thread's call events, in order.
 #[derive(Serialize, Deserialize)]
-pub struct Steps {
+pub struct CallEventBatch {
     /// The process.
     pub pid: u32,
     /// The thread.
     pub tid: u32,
     /// What one probe costs it, in picoseconds.
     pub probe_cost: u32,
-    /// How many events it has dropped since its last steps.
+    /// How many events it has dropped since its previous batch.
     pub dropped: u64,
-    /// The steps.
-    pub steps: Vec<Step>,
+    /// The events.
+    pub steps: Vec<CallEvent>,
 }
 
-/// One thing that a thread did.
+/// A function entry, a function exit or another probe event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Step {
-    /// When.
+pub struct CallEvent {
+    /// The timestamp.
     pub time: u64,
-    /// What.
-    pub kind: StepKind,
+    /// The kind of event.
+    pub kind: CallEventKind,
 }
 
-impl Step {
-    /// A step at a time.
-    pub fn new(time: u64, kind: StepKind) -> Self {
+impl CallEvent {
+    /// Creates an event.
+    pub fn new(time: u64, kind: CallEventKind) -> Self {
         Self { time, kind }
     }
 }
 
 /// What a thread did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum StepKind {
+pub enum CallEventKind {
     /// It entered the [`TracedFunction`] with this number.
     Enter(u32),
     /// It left its innermost call.
@@ -48,9 +48,9 @@ pub enum StepKind {
     Probe,
     /// It began to wait for perftap, or to drop events.
     Stalled,
-    /// That has ended.
+    /// The stall has ended.
     Resumed,
-    /// That has ended, and what became of its calls is not known.
+    /// The stall has ended, and the state of its open calls is unknown.
     Lost,
 }
 

@@ -7,7 +7,7 @@ use perftap_sys::clock;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Time {
     pub(crate) total: u64,
-    /// The part spent in the kernel, which is known only in steps of a clock tick.
+    /// The part spent in the kernel, which is known only in whole clock ticks.
     pub(crate) system: u64,
 }
 
@@ -20,7 +20,7 @@ impl std::ops::Add for Time {
 }
 
 impl Time {
-    pub(crate) fn less(self, other: Self) -> Self {
+    pub(crate) fn saturating_sub(self, other: Self) -> Self {
         Self {
             total: self.total.saturating_sub(other.total),
             system: self.system.saturating_sub(other.system),
@@ -34,7 +34,7 @@ pub(crate) struct Usage {
     /// Of the children that it has reaped, and theirs.
     pub(crate) reaped: Time,
     pub(crate) parent: u32,
-    /// Tells this process from a later one with its pid; 0 before the first reading.
+    /// Distinguishes this process from a later one with its pid; 0 before the first reading.
     pub(crate) start_time: u64,
     pub(crate) has_exited: bool,
 }
@@ -43,7 +43,7 @@ impl Usage {
     /// `None` once the process has been reaped.
     pub(crate) fn read(pid: u32, before: &Self) -> Option<Self> {
         let total = clock::process_cpu_time(pid)?;
-        // Nothing else changes without CPU time, and sleepers should cost next to nothing.
+        // Nothing else changes unless it has run, so skip `/proc` for sleeping processes.
         if total == before.own.total && before.start_time != 0 {
             return Some(*before);
         }

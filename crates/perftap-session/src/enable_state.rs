@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub struct Level {
     /// Set by start and stop, which do not nest.
     pub started: bool,
-    /// Suspends less resumes, which do. Only a program itself can change it.
+    /// Suspends minus resumes, which do nest. Only the program itself can change it.
     pub suspended: i64,
 }
 
@@ -36,9 +36,9 @@ pub(crate) enum Change {
 
 /// The levels that are not in their initial state.
 #[derive(Clone, Default, PartialEq)]
-pub(crate) struct Switches(FxHashMap<Scope, Level>);
+pub(crate) struct EnableState(FxHashMap<Scope, Level>);
 
-impl Switches {
+impl EnableState {
     pub(crate) fn level(&self, scope: Scope) -> Level {
         self.0.get(&scope).copied().unwrap_or_default()
     }
@@ -92,8 +92,8 @@ mod tests {
     use super::*;
 
     fn flips(changes: &[Change]) -> Vec<Option<bool>> {
-        let mut switches = Switches::default();
-        changes.iter().map(|&change| switches.change(Scope::Global, change)).collect()
+        let mut enable_state = EnableState::default();
+        changes.iter().map(|&change| enable_state.change(Scope::Global, change)).collect()
     }
 
     #[test]
@@ -114,10 +114,10 @@ mod tests {
     #[test]
     fn a_thread_needs_all_three_levels() {
         for scope in [Scope::Global, Scope::Process(1), Scope::Thread(2)] {
-            let mut switches = Switches::default();
-            switches.change(scope, Stop);
-            assert!(!switches.is_on(1, 2));
-            assert_eq!(switches.is_on(3, 4), scope != Scope::Global);
+            let mut enable_state = EnableState::default();
+            enable_state.change(scope, Stop);
+            assert!(!enable_state.is_on(1, 2));
+            assert_eq!(enable_state.is_on(3, 4), scope != Scope::Global);
         }
     }
 }

@@ -42,8 +42,8 @@ impl CounterReadings {
         let next = self.due.saturating_add(self.interval);
         self.due = if next > now { next } else { now.saturating_add(self.interval) };
         // They are read during a pause too, so that the first rate after it covers one interval.
-        let values = counters.read(&context.members.keys().copied().collect::<Vec<_>>());
-        if values.is_empty() || !context.switches.level(Scope::Global).is_on() {
+        let values = counters.read(&context.targets.keys().copied().collect::<Vec<_>>());
+        if values.is_empty() || !context.enable_state.level(Scope::Global).is_on() {
             return;
         }
         let time = context.recorder.relative(now);

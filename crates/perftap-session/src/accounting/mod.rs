@@ -1,8 +1,10 @@
-//! Checks the samples against the kernel's own account of CPU time, and finds what they missed.
+//! Reconciles the samples with the kernel's CPU time accounting, and finds the time that they
+//! missed.
 //!
-//! Each process is debited with the CPU time that it used while its collection was on, and credited
-//! with its samples. A balance that noise cannot explain becomes a gap in the recording. A process that
-//! ends between two readings takes its clock with it, but its parent inherits the total when it reaps it.
+//! Each process has a balance: the CPU time that it used while collection was enabled, minus the
+//! weight of its samples. A balance that noise cannot explain becomes a gap in the recording. The
+//! CPU clock of a process that is reaped between two readings is gone, but its total is added to
+//! its parent's `cutime` and `cstime`.
 
 #[cfg(test)]
 mod tests;
@@ -16,64 +18,68 @@ use rustc_hash::FxHashMap;
 use usage::Time;
 pub(crate) use usage::Usage;
 
-/// How old the clock of a running thread may be: a scheduler tick.
+/// How far the CPU clock of a running thread may lag: a scheduler tick.
 const CLOCK_LAG: u64 = 5_000_000;
 
-/// The steps in which the kernel gives the time of reaped children: a tick each for user and system.
+/// The granularity of the time of reaped children: a tick each for user and system time.
 const REAPED_STEP: u64 = 20_000_000;
 
-/// How far the samples may run ahead of the clocks before the lead is forgotten, so that it cannot
-/// hide a later gap.
-const LONGEST_LEAD: i64 = 100_000_000;
+/// How far the samples may exceed the CPU clocks. Any more is discarded, so that it cannot hide a
+/// later gap.
+const MAX_SAMPLE_SURPLUS: i64 = 100_000_000;
 
-/// What the samples can see.
+/// What the sampler can observe.
 #[derive(Clone, Copy)]
-pub(crate) struct Sight {
+pub(crate) struct SamplerCoverage {
     /// The CPU time that a sample stands for; `None` if the event is not the CPU.
     pub(crate) sample_time: Option<u64>,
     pub(crate) kernel: bool,
-    /// Whether it is chance which threads the ticks fall on, since no thread has an event of its own.
-    pub(crate) is_by_chance: bool,
+    /// Whether threads have no sampling event of their own, so that which ones a tick hits is
+    /// random.
+    pub(crate) is_system_wide: bool,
 }
 
-/// How a process's collection stood throughout a period.
+/// Whether a process's collection was enabled throughout a period.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Coverage {
     On,
     Off,
-    /// On for some of its threads, or for some of the time. Its clock then says nothing about the samples.
+    /// On for some of its threads, or for some of the time. Its clock then says nothing about the
+    /// samples.
     Partial,
 }
 
-/// One process's part in one period.
+/// One process's CPU time and gaps in one period.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Statement {
+pub(crate) struct PeriodUsage {
     pub(crate) pid: u32,
     pub(crate) cpu_time: u64,
     pub(crate) system_time: u64,
     /// The CPU time to add to its samples of context switches.
     pub(crate) switch_time: u64,
     pub(crate) gaps: Vec<(GapCause, u64)>,
-    /// The start of this period, or of an earlier one if most of them has built up since then.
+    /// The start of this period, or of an earlier one if most of the gaps accumulated since then.
     pub(crate) gaps_since: u64,
 }
 
 #[derive(Default)]
-struct Account {
-    /// Parents are opened before their children.
+struct ProcessAccount {
+    /// The order of opening: parents come before their children.
     number: u64,
     usage: Usage,
     /// Samples since `usage` was read.
     sampled: u64,
     balance: i64,
-    /// Time in the kernel that no gap has been put down to yet.
+    /// System time that has not been attributed to a gap yet.
     system: u64,
-    /// The part of its children's time that their own accounts have covered, until it shows in `usage`.
+    /// The part of its children's time that their own accounts have covered, until it shows in
+    /// `usage`.
     children_covered: Time,
     children_newly_covered: u64,
-    /// For how many more periods the time of reaped children includes some that was not to be sampled.
+    /// For how many more periods the time of reaped children includes some that was not to be
+    /// sampled.
     children_unusable: u32,
-    /// Whether threads or children came or went since the last gap.
+    /// Whether threads or children started or exited since the last gap.
     churn: bool,
     /// How many did in this period.
     new_tasks: u64,
@@ -82,29 +88,33 @@ struct Account {
 }
 
 #[derive(Default)]
-pub(crate) struct Ledger {
-    accounts: FxHashMap<u32, Account>,
+pub(crate) struct CpuAccounting {
+    accounts: FxHashMap<u32, ProcessAccount>,
     opened: u64,
-    /// The balance of accounts that were closed without an heir.
+    /// The balance of closed accounts that had no parent account to merge into.
     closed_balance: i64,
-    /// Since the last gap, or since the samples last added up.
-    trouble: Trouble,
-    /// The start of the period after that, unless it is yet to come.
+    /// The losses since the last gap, or since the samples last matched the CPU time.
+    loss: Trouble,
+    /// The start of the first period after that; `None` if it has not been reconciled yet.
     short_since: Option<u64>,
     total: Time,
 }
 
 pub(crate) type Readings = Vec<(u32, Option<Usage>)>;
 
-impl Ledger {
-    /// Opens an account that starts from `usage`. That of a new child is all zeros but for its parent.
+impl CpuAccounting {
+    /// Opens an account that starts from `usage`. That of a new child is all zeros but for its
+    /// parent.
     pub(crate) fn open(&mut self, pid: u32, usage: Usage) {
         self.opened += 1;
         self.churn(usage.parent);
-        self.accounts.insert(pid, Account { number: self.opened, usage, ..Account::default() });
+        self.accounts.insert(
+            pid,
+            ProcessAccount { number: self.opened, usage, ..ProcessAccount::default() },
+        );
     }
 
-    /// Closes the account of a process that runs on unobserved.
+    /// Closes the account of a detached process that keeps running.
     pub(crate) fn abandon(&mut self, pid: u32) {
         if let Some(account) = self.accounts.remove(&pid) {
             self.closed_balance += account.balance;
@@ -130,84 +140,93 @@ impl Ledger {
     }
 
     pub(crate) fn churn(&mut self, pid: u32) {
-        self.accounts.entry(pid).and_modify(Account::churn);
+        self.accounts.entry(pid).and_modify(ProcessAccount::churn);
     }
 
-    pub(crate) fn note(&mut self, trouble: Trouble) {
-        self.trouble |= trouble;
+    pub(crate) fn note(&mut self, loss: Trouble) {
+        self.loss |= loss;
     }
 
     pub(crate) fn user_share(&self) -> f64 {
         1.0 - self.total.system as f64 / self.total.total.max(1) as f64
     }
 
-    /// Reads the clocks, parents first: a child that is still there is then not in its parent's figure.
+    /// Reads the clocks, parents first: a child that is still there is then not in its parent's
+    /// figure.
     pub(crate) fn read(&self) -> Readings {
         let mut accounts: Vec<_> = self.accounts.iter().collect();
         accounts.sort_unstable_by_key(|(_, account)| account.number);
         accounts.into_iter().map(|(&pid, it)| (pid, Usage::read(pid, &it.usage))).collect()
     }
 
-    /// Closes a period. The readings must precede its last samples, so that samples which
-    /// are still on their way are not taken for a gap.
-    pub(crate) fn settle(
+    /// Ends a period. The readings must be taken before its last samples are read, so that samples
+    /// still in the buffers are not mistaken for a gap.
+    pub(crate) fn reconcile(
         &mut self,
         readings: Readings,
         period: Range<u64>,
-        sight: Sight,
+        sampler_coverage: SamplerCoverage,
         coverage: impl Fn(u32) -> Coverage,
-    ) -> Vec<Statement> {
-        let (mut statements, length) = (Vec::new(), period.end - period.start);
+    ) -> Vec<PeriodUsage> {
+        let (mut period_usages, length) = (Vec::new(), period.end - period.start);
         let carried = self.net_balance();
         let short_since = *self.short_since.get_or_insert(period.start);
         for (pid, usage) in readings.into_iter().rev() {
             let used = match usage {
-                Some(usage) => self.accounts.get_mut(&pid).map(|it| it.debit(usage, coverage(pid))),
-                None => self.bequeath(pid, coverage(pid)),
+                Some(usage) => {
+                    self.accounts.get_mut(&pid).map(|it| it.add_usage(usage, coverage(pid)))
+                }
+                None => self.merge_into_parent(pid, coverage(pid)),
             };
             let Time { total, system } = used.unwrap_or_default();
             let system_time = system.min(total);
             self.total = self.total + Time { total, system: system_time };
-            statements.push(Statement {
+            period_usages.push(PeriodUsage {
                 pid,
                 cpu_time: total,
                 system_time,
-                ..Statement::default()
+                ..PeriodUsage::default()
             });
         }
-        if let Some(sample_time) = sight.sample_time {
-            // Only a thread's own event has a first period to run out.
-            self.charge_switches(&mut statements, if sight.is_by_chance { 0 } else { sample_time });
+        if let Some(sample_time) = sampler_coverage.sample_time {
+            // Only a per-thread event misses the time before its first period expires.
+            self.charge_switches(
+                &mut period_usages,
+                if sampler_coverage.is_system_wide { 0 } else { sample_time },
+            );
             let busy_cpus =
-                statements.iter().map(|it| it.cpu_time).sum::<u64>() / length.max(CLOCK_LAG);
+                period_usages.iter().map(|it| it.cpu_time).sum::<u64>() / length.max(CLOCK_LAG);
             let noise = (CLOCK_LAG + sample_time).saturating_mul(busy_cpus + 1);
-            // Three standard deviations, had every thread run for less than a period at a time.
-            let by_chance = 3.0 * (self.total.total as f64 * sample_time as f64).sqrt();
-            let is_chance = sight.is_by_chance && !self.trouble.overrun && !self.trouble.lost_track;
-            let noise = noise.saturating_add(if is_chance { by_chance as u64 } else { 0 });
+            // Three standard deviations, assuming that every time slice is shorter than the
+            // sampling period.
+            let sampling_error = 3.0 * (self.total.total as f64 * sample_time as f64).sqrt();
+            let has_sampling_error =
+                sampler_coverage.is_system_wide && !self.loss.overrun && !self.loss.lost_track;
+            let noise =
+                noise.saturating_add(if has_sampling_error { sampling_error as u64 } else { 0 });
             let has_built_up = 2 * carried > self.net_balance();
             let since = if has_built_up { short_since } else { period.start };
-            statements.iter_mut().for_each(|statement| statement.gaps_since = since);
-            self.find_gaps(&mut statements, noise, sight.kernel);
+            period_usages.iter_mut().for_each(|period_usage| period_usage.gaps_since = since);
+            self.find_gaps(&mut period_usages, noise, sampler_coverage.kernel);
         }
-        statements.retain(|it| it.cpu_time > 0 || it.switch_time > 0 || !it.gaps.is_empty());
-        statements
+        period_usages.retain(|it| it.cpu_time > 0 || it.switch_time > 0 || !it.gaps.is_empty());
+        period_usages
     }
 
-    /// Gives the samples of context switches the shortfall that nothing else explains. Each new task
-    /// explains up to `per_new_task`.
-    fn charge_switches(&mut self, statements: &mut [Statement], per_new_task: u64) {
-        let Trouble { overrun, throttled, uncovered, lost_track } = self.trouble;
+    /// Gives the samples of context switches the shortfall that nothing else explains. Each new
+    /// task explains up to `per_new_task`.
+    fn charge_switches(&mut self, period_usages: &mut [PeriodUsage], per_new_task: u64) {
+        let Trouble { overrun, throttled, uncovered, lost_track } = self.loss;
         let has_other_cause = overrun || throttled || uncovered || lost_track;
         let mut shortfall = if has_other_cause { 0 } else { self.net_balance().max(0) as u64 };
-        for statement in statements {
-            let Some(account) = self.accounts.get_mut(&statement.pid) else { continue };
+        for period_usage in period_usages {
+            let Some(account) = self.accounts.get_mut(&period_usage.pid) else { continue };
             let explained = std::mem::take(&mut account.new_tasks).saturating_mul(per_new_task);
             let own = (account.balance.max(0) as u64).saturating_sub(explained);
             let time = own.min(shortfall).min(std::mem::take(&mut account.max_switch_time));
             account.balance -= time as i64;
             shortfall -= time;
-            statement.switch_time = time;
+            period_usage.switch_time = time;
         }
     }
 
@@ -215,8 +234,9 @@ impl Ledger {
         self.closed_balance + self.accounts.values().map(|it| it.balance).sum::<i64>()
     }
 
-    /// Closes the account of a process that has been reaped. Its last samples stand in for a last reading.
-    fn bequeath(&mut self, pid: u32, coverage: Coverage) -> Option<Time> {
+    /// Closes the account of a process that has been reaped. Its last samples replace the final
+    /// reading.
+    fn merge_into_parent(&mut self, pid: u32, coverage: Coverage) -> Option<Time> {
         let account = self.accounts.remove(&pid)?;
         let last = Time { total: account.sampled, system: 0 };
         let Some(parent) = self.accounts.get_mut(&account.usage.parent) else {
@@ -234,45 +254,52 @@ impl Ledger {
         Some(last)
     }
 
-    /// Only the sum over all processes can tell a gap: by chance, one gets samples that another earned.
-    fn find_gaps(&mut self, statements: &mut [Statement], noise: u64, kernel_is_sampled: bool) {
+    /// Only the sum over all processes shows a gap: by chance, one process gets samples for time
+    /// that another used.
+    fn find_gaps(
+        &mut self,
+        period_usages: &mut [PeriodUsage],
+        noise: u64,
+        kernel_is_sampled: bool,
+    ) {
         let net = self.net_balance();
-        self.closed_balance += (-LONGEST_LEAD.max(noise as i64) - net).max(0);
+        self.closed_balance += (-MAX_SAMPLE_SURPLUS.max(noise as i64) - net).max(0);
         if net <= noise as i64 {
             if net <= 0 {
-                (self.trouble, self.short_since) = (Trouble::default(), None);
+                (self.loss, self.short_since) = (Trouble::default(), None);
             }
             return;
         }
-        let trouble = std::mem::take(&mut self.trouble);
+        let loss = std::mem::take(&mut self.loss);
         self.short_since = None;
         let balance = |pid| self.accounts.get(&pid).map_or(0, |account| account.balance);
-        statements.sort_by_key(|statement| std::cmp::Reverse(balance(statement.pid)));
+        period_usages.sort_by_key(|period_usage| std::cmp::Reverse(balance(period_usage.pid)));
         let mut unexplained = net;
-        for statement in statements {
-            let Some(account) = self.accounts.get_mut(&statement.pid) else { continue };
+        for period_usage in period_usages {
+            let Some(account) = self.accounts.get_mut(&period_usage.pid) else { continue };
             let gap = account.balance.min(unexplained);
             if gap > 0 {
                 unexplained -= gap;
-                statement.gaps = account.explain(gap as u64, trouble, kernel_is_sampled);
+                period_usage.gaps = account.attribute_gap(gap as u64, loss, kernel_is_sampled);
             }
         }
     }
 }
 
-impl Account {
+impl ProcessAccount {
     fn churn(&mut self) {
         self.churn = true;
         self.new_tasks += 1;
     }
 
-    fn debit(&mut self, now: Usage, coverage: Coverage) -> Time {
+    fn add_usage(&mut self, now: Usage, coverage: Coverage) -> Time {
         let before = std::mem::replace(&mut self.usage, now);
-        let reaped = now.reaped.less(before.reaped);
-        let mut children = reaped.less(self.children_covered);
-        // What does not show by the next period never will: some parents have the kernel reap for them.
+        let reaped = now.reaped.saturating_sub(before.reaped);
+        let mut children = reaped.saturating_sub(self.children_covered);
+        // Time that has not appeared by the next period never will: some parents have the kernel
+        // reap their children.
         let may_yet_show = std::mem::take(&mut self.children_newly_covered) + REAPED_STEP;
-        let Time { total, system } = self.children_covered.less(reaped);
+        let Time { total, system } = self.children_covered.saturating_sub(reaped);
         self.children_covered =
             Time { total: total.min(may_yet_show), system: system.min(may_yet_show) };
         if self.children_unusable > 0 {
@@ -281,7 +308,7 @@ impl Account {
         }
         let sampled = std::mem::take(&mut self.sampled);
         let used = match coverage {
-            Coverage::On => now.own.less(before.own) + children,
+            Coverage::On => now.own.saturating_sub(before.own) + children,
             Coverage::Off | Coverage::Partial => Time { total: sampled, system: 0 },
         };
         self.balance += used.total as i64 - sampled as i64;
@@ -289,13 +316,13 @@ impl Account {
         used
     }
 
-    fn explain(
+    fn attribute_gap(
         &mut self,
         gap: u64,
-        trouble: Trouble,
+        loss: Trouble,
         kernel_is_sampled: bool,
     ) -> Vec<(GapCause, u64)> {
-        let other_cause = match trouble {
+        let other_cause = match loss {
             Trouble { overrun: true, .. } => Some(GapCause::Lost),
             Trouble { throttled: true, .. } => Some(GapCause::Throttled),
             Trouble { uncovered: true, .. } | Trouble { lost_track: true, .. } => {
@@ -303,7 +330,8 @@ impl Account {
             }
             _ => self.churn.then_some(GapCause::Unsampled),
         };
-        // The kernel's split into user and system time is rough, so it is used only where it is needed.
+        // The kernel's split into user and system time is rough, so it is used only where it is
+        // needed.
         let in_kernel = match other_cause {
             _ if kernel_is_sampled => 0,
             None => gap,

@@ -1,23 +1,23 @@
-//! Gives waits, wakers and their stacks the recording's ids.
+//! Interns off-CPU waits, their resources and stacks, and caches their ids in the recording.
 
 use std::fs::File;
 use std::sync::Arc;
 
 use perftap_binary::unwind::Found;
 use perftap_format::{FutexCall, Resource, ResourceId, StackId, Wait, WaitCategory, WaitId};
-use perftap_stacks::{Callers, Halt, Object, RawSample, Recorder};
+use perftap_stacks::{Callers, Object, OffCpu, RawSample, Recorder};
 use rustc_hash::FxHashMap;
 
-use super::lane::Waits;
+use super::timeline::Waits;
 
-/// Each memory starts afresh at this size.
-const MOST_REMEMBERED: usize = 16_384;
+/// Each cache is cleared when it reaches this size.
+const MAX_CACHE_ENTRIES: usize = 16_384;
 
 type Frames = Vec<(u64, Found)>;
 
-/// All that tells one wait from another, in a form that costs nothing to make.
+/// Identifies a wait, without allocating.
 #[derive(PartialEq, Eq, Hash)]
-struct Kind {
+struct WaitKey {
     category: WaitCategory,
     is_blocked: bool,
     stack: StackId,
@@ -28,18 +28,18 @@ struct Kind {
 
 /// Threads block and wake at the same few places, perhaps a million times a second.
 #[derive(Default)]
-pub(super) struct Causes {
-    /// For each process, what its addresses have meant since it last mapped code.
+pub(super) struct WaitCache {
+    /// For each process, the stacks that were resolved since it last mapped code.
     stacks: FxHashMap<u32, FxHashMap<Frames, StackId>>,
-    remembered: usize,
-    waits: FxHashMap<Kind, Waits>,
-    /// By address. Each is kept, so that no other can come to have that.
+    cached_stacks: usize,
+    waits: FxHashMap<WaitKey, Waits>,
+    /// By pointer. Holding the `Arc` keeps the address from being reused.
     resources: FxHashMap<*const Resource, (Arc<Resource>, ResourceId)>,
 }
 
-impl Causes {
+impl WaitCache {
     pub(super) fn forget(&mut self, pid: u32) {
-        self.remembered -= self.stacks.remove(&pid).map_or(0, |stacks| stacks.len());
+        self.cached_stacks -= self.stacks.remove(&pid).map_or(0, |stacks| stacks.len());
     }
 
     pub(super) fn stack(
@@ -55,12 +55,12 @@ impl Causes {
         if let Some(&stack) = self.stacks.get(&pid).and_then(|stacks| stacks.get(&sample.user)) {
             return stack;
         }
-        if self.remembered >= MOST_REMEMBERED {
-            (self.stacks, self.remembered) = Default::default();
+        if self.cached_stacks >= MAX_CACHE_ENTRIES {
+            (self.stacks, self.cached_stacks) = Default::default();
         }
         let stack = recorder.stack(pid, &sample);
         self.stacks.entry(pid).or_default().insert(sample.user, stack);
-        self.remembered += 1;
+        self.cached_stacks += 1;
         stack
     }
 
@@ -69,16 +69,21 @@ impl Causes {
         resource: &Arc<Resource>,
         recorder: &mut Recorder<File>,
     ) -> ResourceId {
-        if self.resources.len() >= MOST_REMEMBERED {
+        if self.resources.len() >= MAX_CACHE_ENTRIES {
             self.resources.clear();
         }
         let define = || (resource.clone(), recorder.writer().resource(Resource::clone(resource)).0);
         self.resources.entry(Arc::as_ptr(resource)).or_insert_with(define).1
     }
 
-    pub(super) fn waits(&mut self, pid: u32, halt: Halt, recorder: &mut Recorder<File>) -> Waits {
-        let stack = self.stack(pid, halt.stack, recorder);
-        let (resource, futex) = match halt.object {
+    pub(super) fn waits(
+        &mut self,
+        pid: u32,
+        off_cpu: OffCpu,
+        recorder: &mut Recorder<File>,
+    ) -> Waits {
+        let stack = self.stack(pid, off_cpu.stack, recorder);
+        let (resource, futex) = match off_cpu.object {
             None => (None, None),
             Some(Object::Other(resource)) => (Some(self.resource(&resource, recorder)), None),
             Some(Object::Futex { address, is_shared, call }) => {
@@ -91,17 +96,17 @@ impl Causes {
                 (Some(resource), Some(call))
             }
         };
-        if self.waits.len() >= MOST_REMEMBERED {
+        if self.waits.len() >= MAX_CACHE_ENTRIES {
             self.waits.clear();
         }
         let (category, is_blocked, system_call) =
-            (halt.category, halt.is_blocked, halt.system_call);
-        let kind = Kind { category, is_blocked, stack, system_call, futex, resource };
+            (off_cpu.category, off_cpu.is_blocked, off_cpu.system_call);
+        let kind = WaitKey { category, is_blocked, stack, system_call, futex, resource };
         *self.waits.entry(kind).or_insert_with(|| {
             let system_call = system_call.map(String::from);
             Waits {
                 own: recorder.writer().wait(Wait { category, stack, system_call, futex, resource }),
-                for_core: is_blocked.then(|| bare_wait(WaitCategory::Preempted, stack, recorder)),
+                for_cpu: is_blocked.then(|| bare_wait(WaitCategory::Preempted, stack, recorder)),
             }
         })
     }

@@ -1,46 +1,47 @@
-//! What we learn from a runtime. Times are those of `CLOCK_MONOTONIC`.
+//! Decoded runtime events. Times are on `CLOCK_MONOTONIC`.
 
 use std::sync::Arc;
 
 use perftap_format::{Collection, Generation};
 
-/// One finding.
+/// An event that the runtime has reported.
 #[derive(Clone, Debug, PartialEq)]
-pub enum News {
-    /// Code has a name.
+pub enum RuntimeEvent {
+    /// A method was compiled, or listed in a rundown.
     Method(Method),
     /// The runtime has sampled an allocation.
     Allocated(Allocation),
-    /// Sampled objects are gone.
+    /// Sampled objects were reclaimed.
     Reclaimed {
-        /// When the collector was done with them.
+        /// When the garbage collector reclaimed them.
         time: u64,
-        /// Where they were; `None` if we have only lost track of them.
+        /// Their generation; `None` if we have only lost track of them.
         generation: Option<Generation>,
         /// Their numbers.
         objects: Vec<u64>,
     },
     /// A collection has ended.
     Collected(Collection),
-    /// A limit of the recording, as the end of a sentence that begins with the process's name.
-    Limit(String),
+    /// A limitation of the recording, as the rest of a sentence that begins with the process's
+    /// name.
+    Notice(String),
 }
 
-impl News {
-    /// When it happened, if it is of the heap.
+impl RuntimeEvent {
+    /// The time of a heap event; `None` for other events.
     pub fn time(&self) -> Option<u64> {
         match self {
             Self::Allocated(Allocation { time, .. }) | Self::Reclaimed { time, .. } => Some(*time),
             Self::Collected(collection) => Some(collection.end),
-            Self::Method(_) | Self::Limit(_) => None,
+            Self::Method(_) | Self::Notice(_) => None,
         }
     }
 }
 
-/// One body of a method. Each tier has its own, under the same name.
+/// One native code body of a method. Each JIT tier has its own, under the same name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Method {
-    /// When it was compiled; `None` if it was only found to be there.
+    /// When it was compiled; `None` if it was only listed in a rundown.
     pub since: Option<u64>,
     /// Its first address.
     pub start: u64,
@@ -50,24 +51,24 @@ pub struct Method {
     pub name: String,
     /// The path of its assembly.
     pub assembly: Arc<str>,
-    /// Whether it takes over from another body in the midst of a call.
-    pub is_replacement: bool,
+    /// Whether it is an on-stack replacement (OSR) body, which takes over in the middle of a call.
+    pub is_osr: bool,
 }
 
 /// A sampled object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Allocation {
-    /// When.
+    /// The time of the allocation.
     pub time: u64,
     /// The thread, by its id in the process's own namespace.
     pub tid: u32,
-    /// Stands for the object until it is reclaimed.
+    /// Identifies the object until it is reclaimed.
     pub number: u64,
     /// Its type.
     pub class: String,
-    /// Its bytes, with its header.
+    /// Its size in bytes, including its header.
     pub size: u64,
-    /// The mean distance in bytes of the random sampling that would give it its weight.
+    /// The mean interval in bytes of the random sampling that would give it its weight.
     pub interval: u32,
     /// The return addresses of the managed frames, innermost first.
     pub stack: Arc<[u64]>,
@@ -75,10 +76,10 @@ pub struct Allocation {
 
 impl Allocation {
     /// The runtime keeps no more frames than this.
-    const DEEPEST_STACK: usize = 100;
+    const MAX_STACK_DEPTH: usize = 100;
 
     /// Whether its stack reaches the thread's first managed frame.
     pub fn is_whole(&self) -> bool {
-        self.stack.len() < Self::DEEPEST_STACK
+        self.stack.len() < Self::MAX_STACK_DEPTH
     }
 }
