@@ -88,8 +88,7 @@ impl Server {
                     requests.push((request, connection.caller));
                 }
                 Ok(Some(_)) => connection.caller.send(Err(format!(
-                    "session {} belongs to another account, which allows you only to mark, pause \
-                     and resume",
+                    "session {} belongs to another account; you may only mark, pause and resume",
                     self.name
                 ))),
                 Err(error) => connection
