@@ -160,8 +160,8 @@ pub(super) fn is_listening(pid: u32) -> bool {
 fn deliver(pid: u32, message: &[u8]) -> io::Result<UnixStream> {
     match send(pid, message) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-            let lent = secrets::open(Secret::Diagnostics { pid, message: message.into() })?;
-            Ok(std::os::fd::OwnedFd::from(lent).into())
+            let socket = secrets::open(Secret::Diagnostics { pid, message: message.into() })?;
+            Ok(std::os::fd::OwnedFd::from(socket).into())
         }
         sent => sent,
     }
