@@ -1,4 +1,4 @@
-//! Shared pieces of a file, which parsers can keep without borrowing from their owner.
+//! Reference-counted byte ranges of a file, which parsers can keep without borrowing.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -139,7 +139,7 @@ impl gimli::Reader for Bytes {
         Ok(String::from_utf8_lossy(c_string(self, 0)))
     }
 
-    /// Every DWARF entry starts with such a number.
+    /// Every DIE starts with a ULEB128, so the recursion limit is checked here.
     #[inline]
     fn read_uleb128(&mut self) -> gimli::Result<u64> {
         if recursion::is_too_deep() {
@@ -158,7 +158,7 @@ impl gimli::Reader for Bytes {
     }
 }
 
-/// Longer names and paths are cut.
+/// Longer names and paths are truncated.
 pub(crate) const LONGEST_NAME: usize = 16 << 10;
 
 /// The zero-terminated string at `offset`; empty if that is out of range.

@@ -1,7 +1,7 @@
-//! Unwinding and names for ELF programs, as perftap needs them.
+//! Stack unwinding and symbolization for ELF programs.
 //!
-//! An [`Image`] is one ELF file. [`unwind`] finds the callers on a copied stack, and [`names`] tells
-//! which functions and lines their addresses belong to. Every file is treated as untrusted.
+//! An [`Image`] is one ELF file. [`unwind`] finds the callers on a copied stack, and [`names`] maps
+//! their addresses to functions and source lines. Every file is treated as untrusted.
 
 pub mod arch;
 mod bytes;

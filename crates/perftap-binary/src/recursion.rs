@@ -1,4 +1,4 @@
-//! Keeps a crafted file from overflowing the stack in a parser that is not ours.
+//! Keeps a crafted file from overflowing the stack in a third-party parser.
 //!
 //! addr2line recurses once for each level of inlining, without a limit. It reads through our
 //! [`Bytes`](crate::bytes::Bytes) at every level, and that read fails once the stack is too deep.

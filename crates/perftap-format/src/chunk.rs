@@ -1,15 +1,16 @@
-//! Chunks: the compressed, checksummed units in which a recording is written and lost.
+//! Chunks: the compressed, checksummed units of a recording. Each is readable in full or not at
+//! all.
 
 use std::io::{self, Read};
 
-/// The most that a chunk may hold before compression. The writer stays far below it.
+/// The maximum uncompressed size of a chunk. The writer stays far below it.
 pub(crate) const MAX_SIZE: usize = 16 << 20;
 
-/// How many times its stored size a chunk may hold, so that a reader's memory follows the file's size.
-/// The writer pads the rare chunk that would compress better.
+/// The maximum compression ratio, which bounds a reader's memory by the file's size. The writer
+/// pads the rare chunk that would compress better.
 const MAX_RATIO: usize = 64;
 
-/// Begins a frame that zstd passes over.
+/// The magic number of a zstd skippable frame.
 const SKIPPABLE: u32 = 0x184d_2a50;
 
 const HEADER_SIZE: usize = 12;
@@ -44,7 +45,7 @@ impl Packer {
     }
 }
 
-/// What stands at a position in the file.
+/// The result of reading at a position in the file.
 pub(crate) enum Next {
     Chunk { records: Vec<u8>, stored_size: u64 },
     EndOfFile,

@@ -1,4 +1,4 @@
-//! The frequent records, stored a column at a time and as differences, which compresses far better.
+//! Columnar, delta-encoded storage for the frequent records, which compresses far better.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +14,7 @@ pub(crate) trait Columns: Default + Serialize + for<'a> Deserialize<'a> {
     fn into_rows(self) -> Option<Vec<Self::Row>>;
 }
 
-/// The value before, in a column of differences.
+/// The previous value in a delta-encoded column.
 #[derive(Default)]
 struct Previous(u64);
 
@@ -29,7 +29,7 @@ impl Previous {
     }
 }
 
-/// Codes ids so that the first use of the newest definition, the usual case, is a zero.
+/// Encodes ids so that the usual case, the first use of the newest definition, is zero.
 #[derive(Default)]
 struct Newest(u32);
 
@@ -122,7 +122,7 @@ impl Columns for FrameColumns {
     }
 }
 
-/// Parents are stored as distances back from the node's own id, so this batch needs to know its ids.
+/// Parents are stored as deltas from the node's own id, so encoding and decoding need the first id.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct StackColumns {
     parent_distances: Vec<u32>,

@@ -1,4 +1,4 @@
-//! Intervals as columns. With one thread's rows together, little but their lengths takes any room.
+//! Intervals as columns. With each thread's rows adjacent, only the lengths take much space.
 
 use serde::{Deserialize, Serialize};
 

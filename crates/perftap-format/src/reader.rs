@@ -1,4 +1,4 @@
-//! Reads a recording, as far as it is whole.
+//! Reads a recording, up to the first truncated or corrupt chunk.
 
 use std::io::{self, Read};
 
@@ -28,12 +28,13 @@ pub enum OpenError {
     Io(#[from] io::Error),
 }
 
-/// How the readable part of a file ends. Whether the session ended in order is [`crate::End`]'s news.
+/// How the readable part of a file ends. Whether the session ended normally is recorded separately,
+/// by [`crate::End`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     /// After a whole chunk.
     Clean,
-    /// Inside a chunk: the file is still being written, or was cut.
+    /// Inside a chunk: the file is still being written, or was truncated.
     Cut,
     /// At a chunk that fails its checks. What follows may depend on it, so it is not read.
     Damaged,

@@ -1,18 +1,19 @@
-//! The one check that records refer only to what was defined before them.
+//! Validates that records refer only to what was defined before them.
 
 use crate::*;
 
 /// About 146 years. Keeping times below it lets readers add two of them without overflow.
 const MAX_TIME: Nanos = 1 << 62;
 
-/// Linux numbers at most 8,192 CPUs. A limit lets readers keep a table with a place for each.
+/// Linux supports at most 8,192 CPUs. A limit lets readers keep a table indexed by CPU.
 const MAX_CPUS: u32 = 1 << 16;
 
 /// Checks each record against those before it.
 #[derive(Default)]
 pub(crate) struct Validator {
     pub(crate) defined: Definitions,
-    /// Every weight so far. It fits in an `i64`, and so does any sum of weights that a reader makes.
+    /// The sum of all weights so far. It fits in an `i64`, so any sum that a reader computes does
+    /// too.
     weights: i64,
     cpu_time: i64,
     heap_slots: u32,
@@ -20,7 +21,7 @@ pub(crate) struct Validator {
 }
 
 impl Validator {
-    /// Whether the record is sound. If it is, what it defines is counted.
+    /// Whether the record is valid. If it is, its definitions are counted.
     pub(crate) fn admit(&mut self, record: &Record) -> bool {
         self.is_sound(record) && self.count(record).is_some()
     }

@@ -1,4 +1,4 @@
-//! Writes a recording: hands out ids, shares equal definitions, and gathers records into chunks.
+//! Writes a recording: assigns ids, deduplicates definitions, and batches records into chunks.
 
 use std::hash::Hash;
 use std::io::{self, Write};
@@ -15,7 +15,8 @@ const CHUNK_SIZE: usize = 1 << 20;
 /// Roughly what a row of a batch adds to a chunk, text aside.
 const ROW_SIZE: usize = 12;
 
-/// Past this many stacks the writer forgets them and defines them anew, so its memory stays bounded.
+/// At this many stacks the writer clears its intern table and defines them again, so its memory
+/// stays bounded.
 const REMEMBERED_STACKS: usize = 900_000;
 
 /// The same for waits and for wakers.
@@ -41,14 +42,14 @@ pub struct Writer<W> {
     waits: Batch<Wait>,
     wakers: Batch<Waker>,
     intervals: Vec<Interval>,
-    /// Encoded definitions, which open the next chunk.
+    /// Encoded definitions, which go at the start of the next chunk.
     head: Vec<u8>,
-    /// Encoded records that define nothing, which close it.
+    /// Encoded records that define nothing, which go at its end.
     tail: Vec<u8>,
     batched_size: usize,
 }
 
-/// Definitions of one kind: all that are remembered, and those not yet written.
+/// Definitions of one kind: the intern table, and those not yet written.
 struct Batch<T> {
     ids: FxHashMap<T, u32>,
     unwritten: Vec<T>,
@@ -93,7 +94,7 @@ impl<W: Write> Writer<W> {
         Ok(writer)
     }
 
-    /// Goes on after the last whole chunk of a recording that has these definitions.
+    /// Appends after the last complete chunk of a recording that has these definitions.
     pub fn resume(output: W, defined: Definitions) -> io::Result<Self> {
         Ok(Self {
             output,
@@ -159,7 +160,7 @@ impl<W: Write> Writer<W> {
         (FrameId(id), new)
     }
 
-    /// Defines a frame of its own, for code that its address does not tell apart from other code.
+    /// Defines a frame without deduplication, for code that its address does not identify uniquely.
     pub fn distinct_frame(&mut self, frame: Frame) -> FrameId {
         self.frames.unwritten.push(frame);
         let id = FrameId(next_id(&mut self.defined.frames));
@@ -191,7 +192,7 @@ impl<W: Write> Writer<W> {
         FunctionId(id)
     }
 
-    /// Names a frame. A name without calls says nothing, and is left out.
+    /// Names a frame. A name without calls is dropped.
     pub fn name(&mut self, name: FrameName) {
         if !name.calls.is_empty() {
             let size = ROW_SIZE * name.calls.len();
@@ -237,7 +238,7 @@ impl<W: Write> Writer<W> {
         WakerId(id)
     }
 
-    /// Adds a stretch of a thread's time.
+    /// Adds an interval of a thread's time.
     pub fn interval(&mut self, interval: Interval) {
         self.intervals.push(interval);
         self.grow(ROW_SIZE);
@@ -300,7 +301,7 @@ impl<W: Write> Writer<W> {
         for record in batches.iter().flatten() {
             wire::encode(record, first_stack, &mut records);
         }
-        // Only calls come in such floods, and their threads wait while we compress.
+        // Only traced calls arrive at such a rate, and the traced threads block while we compress.
         let is_hurried = self.tail.len() > CHUNK_SIZE / 4;
         records.append(&mut self.tail);
         self.batched_size = 0;

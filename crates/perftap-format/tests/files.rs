@@ -8,7 +8,7 @@ fn read(bytes: &[u8]) -> (Vec<Record>, Ending) {
     (records, reader.ending().unwrap())
 }
 
-/// A sample, with its stack spelled out as addresses and names.
+/// A sample, with its stack resolved to addresses and names.
 type Spelled = (Nanos, u64, u32, Vec<(Frame, Option<String>, u32)>);
 
 fn random_recording(seed: u64, chunks: usize) -> (Vec<u8>, Vec<Spelled>) {

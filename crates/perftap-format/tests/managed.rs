@@ -1,4 +1,4 @@
-//! The records of a managed heap come back as they were written, unless they make no sense.
+//! The records of a managed heap round-trip, unless they are invalid.
 
 use perftap_format::*;
 

@@ -1,4 +1,4 @@
-//! The records of memory mode come back as they were written, unless they make no sense.
+//! The records of memory mode round-trip, unless they are invalid.
 
 #[cfg(test)]
 mod changes {

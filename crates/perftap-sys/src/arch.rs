@@ -20,5 +20,6 @@ pub fn is_64_bit(registers: &Registers) -> bool {
     registers.cs == USER_CODE_SEGMENT
 }
 
-/// What the kernel leaves in `rax` for a system call that is made again unless a handler runs first.
+/// The kernel's value (negated in `rax`) for a system call that is restarted unless a signal
+/// handler runs first.
 pub const ERESTARTNOHAND: i64 = 514;

@@ -1,4 +1,4 @@
-//! Holds up the execs of chosen files. If we die, the kernel lets them all go on.
+//! Delays the execs of chosen files with fanotify. If we die, the kernel allows them all.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -7,10 +7,11 @@ use std::path::Path;
 
 use rustix::path::Arg;
 
-/// The files whose execs wait for us. It needs `CAP_SYS_ADMIN`.
+/// A fanotify group that gets a permission event for each exec of its files. It needs
+/// `CAP_SYS_ADMIN`.
 pub struct ExecWatch(File);
 
-/// An exec that waits. Dropping this lets it go on.
+/// A pending exec. Dropping this allows it.
 pub struct Exec<'a> {
     /// The process that makes it.
     pub pid: u32,
@@ -42,7 +43,7 @@ impl ExecWatch {
         }
     }
 
-    /// The next exec that waits, if any does.
+    /// The next pending exec, if any.
     pub fn waiting(&self) -> Option<Exec<'_>> {
         let mut bytes = [0; size_of::<libc::fanotify_event_metadata>()];
         (&self.0).read_exact(&mut bytes).ok()?;

@@ -1,4 +1,5 @@
-//! Handles, which refer to a file without opening it: a device or a pipe then does nothing.
+//! `O_PATH` descriptors, which refer to a file without opening it, so a device or FIFO has no side
+//! effects.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -9,14 +10,15 @@ use rustix::io::Errno;
 
 const FLAGS: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
-/// Refers to a file as we see it.
+/// Opens a path in our own mount namespace.
 pub fn open(path: impl AsRef<Path>) -> io::Result<OwnedFd> {
     Ok(rustix::fs::open(path.as_ref(), FLAGS, Mode::empty())?)
 }
 
-/// Refers to a file as a process with this root sees it, so that no link leads out of a container.
+/// Resolves a path within `root`, so that no symlink escapes a container.
 ///
-/// Before Linux 5.6, and under seccomp filters of that age, one still can: check the file's identity.
+/// Before Linux 5.6, and under seccomp filters that deny `openat2`, one still can: check the file's
+/// identity.
 pub fn in_root(root: impl AsFd, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
     let (path, flags) =
         (Path::new(".").join(path.strip_prefix("/").unwrap_or(path)), flags | FLAGS);
@@ -27,7 +29,7 @@ pub fn in_root(root: impl AsFd, path: &Path, flags: OFlags) -> io::Result<OwnedF
     }?)
 }
 
-/// A path that leads to the very file of a descriptor, for as long as that is open.
+/// The `/proc/self/fd` path of a descriptor, valid while that is open.
 pub fn path_of(handle: &impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", handle.as_fd().as_raw_fd()).into()
 }

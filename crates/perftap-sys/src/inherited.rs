@@ -1,4 +1,5 @@
-//! The process state that perftap inherited, so that a program which it launches can have the same.
+//! The signal and descriptor state that perftap inherited, saved so that a launched program
+//! inherits it too.
 //!
 //! Before `main`, Rust's runtime ignores SIGPIPE and opens `/dev/null` on any closed standard
 //! descriptor. So the state is read earlier, by a constructor.

@@ -1,4 +1,4 @@
-//! Files mapped into memory, safe against being cut short by someone else.
+//! Memory-mapped files that survive truncation by another process.
 
 use std::fs::File;
 use std::io;
@@ -29,7 +29,7 @@ impl Deref for MappedFile {
     }
 }
 
-/// From now on, a mapped page whose file has been cut short is replaced by a page of zeros.
+/// Installs a SIGBUS handler that replaces a mapped page of a truncated file with zeros.
 pub(crate) fn survive_truncation() {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {

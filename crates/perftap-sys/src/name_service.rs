@@ -1,4 +1,4 @@
-//! Where the C library looks up accounts and hosts.
+//! Configures glibc's NSS lookups of users and hosts.
 
 use std::ffi::{c_char, c_int};
 
@@ -6,8 +6,8 @@ unsafe extern "C" {
     fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
 }
 
-/// Keeps a statically linked glibc to the sources that it has built in. Any other that
-/// `nsswitch.conf` names is a plug-in, which would bring a second glibc into the process.
+/// Restricts a statically linked glibc to its built-in NSS services. Any other that `nsswitch.conf`
+/// names is a plug-in, which would load a second glibc into the process.
 pub fn use_no_plug_ins() {
     let files = [c"passwd", c"group", c"initgroups", c"services"].map(|it| (it, c"files"));
     for (database, services) in files.into_iter().chain([(c"hosts", c"files dns")]) {

@@ -1,6 +1,6 @@
-//! Stops and steers the threads of other processes.
+//! Stops and controls the threads of other processes with ptrace.
 //!
-//! The kernel ties a tracee to the thread that seized it, and lets it go when that thread ends.
+//! The kernel ties a tracee to the thread that seized it, and detaches it when that thread exits.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -27,7 +27,7 @@ pub enum Stop {
     Syscall,
     /// Its exec has succeeded. It now has its process's pid, whichever thread it was.
     Exec,
-    /// It is about to receive this signal, which is lost unless it is passed on.
+    /// Signal-delivery-stop: the signal is suppressed unless it is passed on.
     Signal(i32),
 }
 
@@ -36,7 +36,7 @@ pub enum Stop {
 pub struct Tracee(pub u32);
 
 impl Tracee {
-    /// Begins to trace a thread, which runs on.
+    /// Attaches to a thread without stopping it (`PTRACE_SEIZE`).
     pub fn seize(tid: u32) -> io::Result<Self> {
         let options = libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACEEXEC;
         Self(tid).command(libc::PTRACE_SEIZE.into(), options).map(|()| Self(tid))
@@ -47,12 +47,12 @@ impl Tracee {
         self.command(libc::PTRACE_INTERRUPT.into(), 0)
     }
 
-    /// Lets it go on, with a signal unless that is 0.
+    /// Resumes it, and delivers `signal` unless that is 0.
     pub fn resume(self, signal: i32) -> io::Result<()> {
         self.command(libc::PTRACE_CONT.into(), signal)
     }
 
-    /// Lets it go on until it enters or leaves a system call.
+    /// Resumes it until the next syscall entry or exit.
     pub fn resume_to_syscall(self, signal: i32) -> io::Result<()> {
         self.command(libc::PTRACE_SYSCALL.into(), signal)
     }
@@ -62,7 +62,7 @@ impl Tracee {
         self.detach_with(0)
     }
 
-    /// Likewise, and passes on the signal that it stopped for.
+    /// Detaches, and delivers the signal that it stopped for.
     pub fn detach_with(self, signal: i32) -> io::Result<()> {
         self.command(libc::PTRACE_DETACH.into(), signal)
     }
@@ -80,7 +80,8 @@ impl Tracee {
                 return Err(io::Error::last_os_error());
             }
             let found = (info.si_pid(), info.si_status());
-            // A thread whose id the exec has changed takes no request until the stop is consumed.
+            // A thread whose tid the exec has changed accepts no ptrace request until the stop is
+            // consumed.
             if found.1 >> 8 == libc::PTRACE_EVENT_EXEC {
                 libc::waitid(libc::P_PID, self.0, &mut info, flags & !libc::WNOWAIT);
             }
@@ -95,7 +96,7 @@ impl Tracee {
         }))
     }
 
-    /// Lets a thread that has ended disappear. Any thread of the tracer's process may do this.
+    /// Reaps a thread that has exited. Any thread of the tracer's process may do this.
     pub fn reap(self) {
         // SAFETY: no status is asked for.
         unsafe { libc::waitpid(self.0 as i32, std::ptr::null_mut(), libc::WNOHANG | libc::__WALL) };
@@ -134,7 +135,7 @@ impl Tracee {
 
     /// The address of its `struct rseq`; `None` if it has none, and before Linux 5.13.
     pub fn rseq_address(self) -> Option<u64> {
-        // A `struct ptrace_rseq_configuration`, which starts with that.
+        // A `struct ptrace_rseq_configuration`, whose first field is the address.
         let mut configuration = [0u64; 3];
         let (size, data) = (size_of_val(&configuration), configuration.as_mut_ptr() as usize);
         // SAFETY: the kernel writes no more than the size that it is told.

@@ -1,4 +1,4 @@
-//! Signals as something to wait for, beside sockets.
+//! Receives signals through a signalfd, so that they can be polled together with sockets.
 
 use std::io;
 use std::mem::zeroed;
@@ -12,7 +12,7 @@ pub struct Signals(OwnedFd);
 pub struct Interrupt {
     /// The signal.
     pub number: i32,
-    /// Whether a terminal sent it, and so to a launched program as well.
+    /// Whether a terminal sent it, in which case a launched program got it too.
     pub from_terminal: bool,
 }
 
@@ -31,7 +31,7 @@ impl Signals {
             if hangup.sa_sigaction != libc::SIG_IGN {
                 libc::sigaddset(&mut set, libc::SIGHUP);
             }
-            // A write past the limit on file size is to fail like any other.
+            // A write past `RLIMIT_FSIZE` should return an error, not kill us.
             libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
             libc::pthread_sigmask(libc::SIG_BLOCK, &set, std::ptr::null_mut());
             match libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
@@ -55,7 +55,7 @@ impl Signals {
             match number {
                 _ if length <= 0 => return None,
                 libc::SIGCHLD => {}
-                // Ctrl-\ is meant for the program: a JVM answers it with its stacks, and runs on.
+                // Ctrl-\ is meant for the program: a JVM prints a thread dump and keeps running.
                 libc::SIGQUIT if from_terminal => {}
                 _ => return Some(Interrupt { number, from_terminal }),
             }

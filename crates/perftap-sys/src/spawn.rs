@@ -70,7 +70,7 @@ impl Program {
     }
 }
 
-/// The account that a child is to run as.
+/// The user that a child is to run as.
 pub struct Credentials {
     /// Its user id.
     pub uid: u32,
@@ -80,8 +80,8 @@ pub struct Credentials {
     pub groups: Vec<u32>,
 }
 
-/// A child that waits on a pipe just before its exec. No signal holds it, so a shell never sees it
-/// as stopped. If it is dropped, or we die, the program is not run.
+/// A child that blocks on a pipe just before its exec. No stop signal is used, so a shell never
+/// sees it as stopped. If it is dropped, or we die, the program is not run.
 pub struct Held {
     pid: Pid,
     go: Option<PipeWriter>,
@@ -100,7 +100,7 @@ impl Held {
             return Ok(Self { pid, go: Some(go), failure });
         }
         drop((go, failure));
-        // Each word is the pid of a tracer to admit, until 0 lets it go on.
+        // Each word is a pid for `PR_SET_PTRACER`; 0 means exec now.
         let mut word = [0; 4];
         while wait.read_exact(&mut word).is_ok() {
             if let Some(tracer) = Pid::from_raw(i32::from_ne_bytes(word)) {
@@ -128,7 +128,7 @@ impl Held {
         (&self.failure).read_exact(&mut [0])
     }
 
-    /// Lets the child go on, and returns once the exec has succeeded or failed.
+    /// Lets the child exec, and returns once that has succeeded or failed.
     pub fn release(mut self) -> io::Result<()> {
         let mut go = self.go.take().ok_or(io::ErrorKind::NotFound)?;
         go.write_all(&[0; 4])?;
@@ -158,7 +158,7 @@ fn assume(Credentials { uid, gid, groups }: Credentials) -> io::Result<()> {
     if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// Runs `body` in a process that belongs to no terminal and no parent, and exits with its result.
+/// Runs `body` in a daemon, detached from the terminal and the parent, which exits with its result.
 ///
 /// Of the caller's descriptors it keeps only the standard streams, so `body` must not use others that
 /// were opened before. What it writes to its argument can be read from the pipe that is returned.

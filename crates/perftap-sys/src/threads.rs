@@ -9,12 +9,14 @@ use std::thread::{self, JoinHandle};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 
-/// Locks a mutex. A panic in another thread must not keep us from letting go of the targets.
+/// Locks a mutex, ignoring poison: a panic in another thread must not keep us from detaching from
+/// the targets.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A thread that works whenever one of some descriptors has news. Dropping it ends the thread.
+/// A thread that runs a callback whenever one of its descriptors becomes readable. Dropping it ends
+/// the thread.
 pub struct Watcher {
     stop: PipeWriter,
     _stopped: PipeReader,
@@ -22,7 +24,8 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    /// `work` runs after each wake-up, and not again for what it has left unread.
+    /// Edge-triggered: `work` runs once for each wake-up, and not again for data that it left
+    /// unread.
     pub fn spawn<'a>(
         name: &str,
         sources: impl IntoIterator<Item = BorrowedFd<'a>>,

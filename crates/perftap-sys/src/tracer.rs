@@ -1,4 +1,4 @@
-//! What a thread needs to stop the threads of other processes often, and each for a moment only.
+//! Helpers for a ptrace tracer thread that stops other threads often and briefly.
 
 use std::io;
 use std::marker::PhantomData;
@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::ptrace::OWN_STOPS;
 use crate::threads::lock;
 
-/// Lets the thread that made it wait for its tracees, with a limit.
+/// Lets the thread that created it wait for its tracees with a timeout.
 pub struct Waiter {
     timer: libc::c_int,
     _of_one_thread: PhantomData<*const ()>,
@@ -43,7 +43,7 @@ impl Waiter {
         Ok(Self { timer, _of_one_thread: PhantomData })
     }
 
-    /// Returns once a tracee is in a stop, all have ended, or so many nanoseconds have passed.
+    /// Returns once a tracee has stopped, all have exited, or `timeout` nanoseconds have passed.
     pub fn wait(&self, longest: u64) {
         self.ring_every(longest.clamp(50_000, 999_999_999));
         // SAFETY: a zeroed `siginfo_t` is a valid place for the result.
@@ -51,7 +51,7 @@ impl Waiter {
         self.ring_every(0);
     }
 
-    /// Again and again, since the first ring may come before the wait has begun.
+    /// The timer is periodic, since its first signal may arrive before the wait has begun.
     fn ring_every(&self, nanoseconds: u64) {
         let time = libc::timespec { tv_sec: 0, tv_nsec: nanoseconds as i64 };
         let setting = libc::itimerspec { it_interval: time, it_value: time };
@@ -67,7 +67,7 @@ impl Drop for Waiter {
     }
 }
 
-/// Keeps Ctrl-Z from taking effect through this thread, and those that it starts from now on.
+/// Blocks or unblocks `SIGTSTP` (Ctrl-Z) in this thread, and in those that it starts from now on.
 pub fn defer_suspension(is_deferred: bool) {
     mask(if is_deferred { libc::SIG_BLOCK } else { libc::SIG_UNBLOCK }, libc::SIGTSTP);
 }
@@ -80,7 +80,7 @@ static GUARDS: Mutex<(usize, Option<libc::sigaction>)> = Mutex::new((0, None));
 static IS_SUSPENSION_PENDING: AtomicBool = AtomicBool::new(false);
 
 impl SuspensionGuard {
-    /// Begins to defer it.
+    /// Starts deferring `SIGTSTP`.
     pub fn acquire() -> Self {
         extern "C" fn remember(_: libc::c_int) {
             IS_SUSPENSION_PENDING.store(true, Relaxed);
@@ -127,7 +127,7 @@ fn mask(how: libc::c_int, signal: libc::c_int) {
     }
 }
 
-/// Asks for short turns on the CPU. Since Linux 6.12 this thread then gets its turn as it wakes.
+/// Requests a short time slice. Since Linux 6.12 (EEVDF) this thread then runs as soon as it wakes.
 pub fn prefer_short_turns() {
     const TURN: u64 = 500_000;
     const SIZE: usize = size_of::<libc::sched_attr>();

@@ -1,4 +1,4 @@
-//! Accounts, as the system's name service knows them.
+//! Users and groups, looked up through NSS.
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::mem::MaybeUninit;
@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-/// An account.
+/// A user.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct User {
     /// Its login name.
@@ -19,7 +19,7 @@ pub struct User {
     pub home: PathBuf,
 }
 
-/// The account with this login name.
+/// The user with this login name.
 pub fn by_name(name: &str) -> Option<User> {
     let name = CString::new(name).ok()?;
     // SAFETY: `look_up` passes pointers that are valid for the call, and the buffer's real size.
@@ -28,7 +28,7 @@ pub fn by_name(name: &str) -> Option<User> {
     })
 }
 
-/// The account with this user id.
+/// The user with this uid.
 pub fn by_uid(uid: u32) -> Option<User> {
     // SAFETY: as in `by_name`.
     look_up(|entry, buffer, size, found| unsafe {
@@ -41,7 +41,7 @@ pub fn name_of(uid: u32) -> String {
     by_uid(uid).map_or_else(|| uid.to_string(), |user| user.name)
 }
 
-/// The groups that a login would give the account, its primary group included.
+/// The groups that a login would give the user, including the primary group.
 pub fn groups(user: &User) -> Vec<u32> {
     const NGROUPS_MAX: c_int = 65536;
     let Ok(name) = CString::new(user.name.as_str()) else { return vec![user.gid] };
@@ -85,7 +85,7 @@ pub struct Peer {
     pub gid: u32,
 }
 
-/// Asks the kernel who is at the other end. rustix's version cannot express a pid of 0.
+/// Reads `SO_PEERCRED`. rustix's version cannot express a pid of 0.
 pub fn peer(socket: impl AsFd) -> std::io::Result<Peer> {
     let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
     let (socket, mut size) = (socket.as_fd().as_raw_fd(), size_of_val(&peer) as libc::socklen_t);

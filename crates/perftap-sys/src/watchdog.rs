@@ -1,4 +1,5 @@
-//! A small process that cuts a socket when we stop reading it, so that its writer is not held up.
+//! A small process that shuts a socket down when we stop reading it, so that its writer does not
+//! block.
 //!
 //! No thread can do that: a stop signal, such as that of Ctrl-Z, stops them all.
 
@@ -18,7 +19,7 @@ pub struct Watchdog {
 }
 
 impl Watchdog {
-    /// Shuts `socket` down once it has unread bytes and `feed` was not called for `patience`.
+    /// Shuts `socket` down once it has unread bytes and `feed` was not called for `timeout`.
     pub fn new(socket: impl AsFd, patience: Duration) -> io::Result<Self> {
         let (listener, pulse) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         let patience = Timespec::try_from(patience).map_err(io::Error::other)?;
@@ -34,7 +35,7 @@ impl Watchdog {
 
     /// Shows that we are still reading.
     pub fn feed(&self) {
-        // A full pipe says as much.
+        // If the pipe is full, heartbeats are already pending.
         self.pulse.as_ref().map(|pulse| rustix::io::write(pulse, &[0]));
     }
 }
@@ -47,7 +48,7 @@ impl Drop for Watchdog {
 }
 
 fn watch(socket: BorrowedFd, pulse: BorrowedFd, patience: Timespec) -> ! {
-    // The terminal's signals go to the group that this leaves.
+    // Leave the process group that the terminal's signals go to.
     rustix::process::setsid().ok();
     let mut kept = [socket, pulse].map(|it| it.as_raw_fd() as u32);
     kept.sort_unstable();

@@ -1,4 +1,4 @@
-// The view's state. All of it is in the address, so that Back and links work.
+// The view's state. All of it is in the URL fragment, so that Back and links work.
 
 /** @import {Address, Period} from './types.js' */
 
@@ -23,7 +23,7 @@ export function linkTo(state) {
 export const link = (changes) => linkTo({ ...address(), ...changes });
 
 /**
- * Changes the state as a step that Back undoes.
+ * Changes the state with a new history entry.
  * @param {Address} changes
  */
 export function go(changes) {
@@ -31,7 +31,7 @@ export function go(changes) {
 }
 
 /**
- * Changes the state without a step in the history, and without showing anything anew.
+ * Changes the state without a history entry, and without rendering again.
  * @param {Address} changes
  */
 export function note(changes) {

@@ -1,4 +1,4 @@
-// Asks Rust: the server, or in an exported file the answers that came with it.
+// Queries the server or, in an exported file, the embedded responses.
 
 import { address, note, parsePeriod } from './address.js';
 
@@ -10,7 +10,7 @@ const ready = JSON.parse(document.getElementById('answers')?.textContent ?? 'nul
 /** Whether this is an exported file, which cannot filter. */
 export const isExport = ready !== null;
 
-/** Moves the token out of the address, so that a link which is passed on does not hold it. */
+/** Moves the token out of the URL, so that a shared link does not contain it. */
 export function keepToken() {
   const { token } = address();
   if (!token || isExport) return;
@@ -38,7 +38,7 @@ async function call(name, body) {
 }
 
 /**
- * The answer that an exported file holds.
+ * The response that is embedded in an exported file.
  * @param {Record<string, unknown>} question
  */
 export function readyAnswer(question) {
@@ -48,7 +48,7 @@ export function readyAnswer(question) {
 }
 
 /**
- * Asks about the part of the recording that a state chooses.
+ * Queries the part of the recording that the state's filters select.
  * @param {Address} state
  * @param {Record<string, unknown>} question
  * @returns {Promise<any>}
@@ -73,14 +73,14 @@ export async function ask(state, question) {
 }
 
 /**
- * Gives an order about the machine or its sessions.
+ * Sends a control command about the machine or its sessions.
  * @param {string} name
  * @param {object} [details]
  */
 export const order = (name, details) => call('control', { order: name, ...details });
 
 /**
- * Makes a task run once at a time. Calls that come meanwhile become one more run.
+ * Serializes a task. Calls made while it runs are coalesced into one more run.
  * @param {() => Promise<void>} task
  */
 export function coalesced(task) {

@@ -66,7 +66,7 @@ export const card = (title, ...children) =>
   el('section', { className: 'card', ariaLabel: title }, el('h2', 'cut', title), ...children);
 
 /**
- * What stands where there is nothing to show.
+ * The placeholder for a view with nothing to show.
  * @param {string} title
  * @param {string} remedy
  * @param {...Child} children
@@ -75,7 +75,7 @@ export const empty = (title, remedy, ...children) =>
   el('div', 'empty', el('h2', '', title), el('p', '', ...prose(remedy)), ...children);
 
 /**
- * Rust's words for a reader, with what is in backticks as code.
+ * Renders a message from the server, with text in backticks as code.
  * @param {string} text
  */
 export const prose = (text) =>
@@ -90,7 +90,7 @@ export function explain(error) {
   return text.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1));
 }
 
-/** @param {string} color The name of one of the theme's. */
+/** @param {string} color The name of a theme colour. */
 export function swatch(color) {
   const element = el('span', 'swatch');
   element.style.background = `var(--${color})`;

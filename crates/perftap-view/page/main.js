@@ -1,4 +1,4 @@
-// Shows what the address names: the home screen, or a recording.
+// Shows what the URL selects: the home screen, or a recording.
 
 import { address } from './address.js';
 import { coalesced, isExport, keepToken } from './api.js';
@@ -7,9 +7,12 @@ import { homeScreen } from './control/home.js';
 import { explorer } from './explore/explorer.js';
 import { hideTooltip } from './widgets/canvas.js';
 
-/** How long to wait between two looks at what may change, in milliseconds. */
+/** The polling interval, in milliseconds. */
 const POLL = 1000;
-/** A large recording is read again less often, so that the server rests most of the time. */
+/**
+ * Wait at least this many times as long as the last poll took, so that a large recording does not
+ * keep the server busy.
+ */
 const REST = 4;
 
 /** @type {{element: HTMLElement, show: () => Promise<void>, poll: () => Promise<void>} | undefined} */

@@ -1,4 +1,4 @@
-// The shapes of what Rust answers. Only the type checker reads this file.
+// The types of the server's responses. Only the type checker reads this file.
 
 /**
  * @typedef {Record<string, string | undefined>} Address The view's state.

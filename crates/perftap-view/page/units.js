@@ -22,7 +22,7 @@ export function duration(time) {
 }
 
 /**
- * A moment of the recording, with the digits that tell it from one a `step` later.
+ * A time in the recording, with enough digits to distinguish it from one a `step` later.
  * @param {number} time
  * @param {number} step
  */
@@ -39,7 +39,7 @@ export const cost = (amount, unit) =>
   unit === 'nanoseconds' ? duration(amount) : unit === 'bytes' ? size(amount) : count(amount);
 
 /**
- * Never zero for a share that is not.
+ * A nonzero share is never shown as zero.
  * @param {number} share From 0 to 100.
  */
 export const percent = (share) => (share > 0 && share < 0.05 ? '<0.1%' : `${share.toFixed(1)}%`);

@@ -4,7 +4,8 @@ macro_rules! files {
     ($($path:literal,)*) => { &[$(($path, include_str!(concat!("../page/", $path))),)*] };
 }
 
-/// Each file's path and text. No two share a last name: [`html`](crate::html) goes by that alone.
+/// Each file's path and text. Base names must be unique: [`html`](crate::html) identifies modules
+/// by them.
 pub(crate) const FILES: &[(&str, &str)] = files![
     "index.html",
     "theme.css",

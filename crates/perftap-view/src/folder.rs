@@ -18,7 +18,7 @@ const KEPT: usize = 3;
 /// A folder of recordings.
 pub struct Folder {
     path: PathBuf,
-    /// The last used comes last.
+    /// An LRU cache, the most recently used last.
     loaded: Mutex<Vec<Loaded>>,
 }
 
@@ -43,7 +43,7 @@ impl Folder {
         Ok(Self { path, loaded: Mutex::default() })
     }
 
-    /// Where it is, without links.
+    /// Its canonical path.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -79,8 +79,8 @@ impl Folder {
         found.into_iter().rev().map(row).collect()
     }
 
-    /// A recording. With `fresh` it is read again if it has changed; without, answers about a growing
-    /// file agree with each other.
+    /// Loads a recording. With `fresh` it is reloaded if it has changed; without, responses about a
+    /// growing file stay consistent with each other.
     pub fn profile(&self, name: &str, fresh: bool) -> Result<Arc<Profile>> {
         let (file, metadata) = self.open(name)?;
         let version = version(&metadata);

@@ -1,8 +1,8 @@
-//! The browser interface: its page, its server, and the answers that the page draws.
+//! The browser interface: its page, its server, and the queries that the page makes.
 //!
-//! The page (`page/`, embedded) computes no costs. It sends a [`Query`], which a [`Folder`] answers
-//! with the views of `perftap-report`. A [`Server`] carries both, and [`html`] writes the same page
-//! into one file, with the answers ready.
+//! The page (`page/`, embedded) computes no costs. It sends a [`Query`], which is answered from a
+//! [`Folder`] with the views of `perftap-report`. A [`Server`] serves both, and [`html`] writes the
+//! same page into one file, with the responses embedded.
 
 mod answers;
 mod assets;
@@ -15,7 +15,7 @@ pub use folder::Folder;
 pub use server::Server;
 pub use standalone::html;
 
-/// 128 bits that nobody can guess, in hexadecimal.
+/// A random 128-bit token, in hexadecimal.
 fn secret() -> std::io::Result<String> {
     use std::io::Read;
 

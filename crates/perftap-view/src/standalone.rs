@@ -1,4 +1,4 @@
-//! The page as one file that needs no server: it carries the answers to all that it will ask.
+//! The page as one file that needs no server: it embeds the responses to all its queries.
 
 use std::io::{self, Write};
 
@@ -13,7 +13,7 @@ use crate::assets::{FILES, percent_encoded};
 
 const REPORTS: [&str; 6] = ["summary", "functions", "modules", "processes", "threads", "marks"];
 const CONCURRENCY_REPORTS: [&str; 4] = ["contention", "files", "wakers", "critical-path"];
-/// How many functions get their source, counting from the one that does the most work itself.
+/// How many functions get their source embedded, in order of self cost.
 const FUNCTIONS_WITH_SOURCE: usize = 100;
 
 /// Writes the page for a selection. It holds source text only `with_source`.
@@ -23,7 +23,7 @@ pub fn html(
     with_source: bool,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    // Each question as the page will recognize it, and what else to ask with it.
+    // Each query as the page will look it up, and an extra parameter for computing its response.
     let mut questions = vec![
         (json!({ "view": "about" }), None),
         (json!({ "view": "timeline" }), Some(("buckets", json!(1000)))),
@@ -52,7 +52,7 @@ pub fn html(
         let answer = answer.map_err(io::Error::other)?;
         answers.push([question, answer]);
     }
-    // Without a `<`, no name can end the element that holds it.
+    // Escape `<`, so that no name can close the `<script>` element.
     let answers = serde_json::to_string(&answers)?.replace('<', "\\u003c");
 
     let with_ending = |ending| FILES.iter().filter(move |file| file.0.ends_with(ending));
@@ -93,7 +93,8 @@ fn source_questions(selection: &Selection) -> Vec<Value> {
     (0..table.rows).filter_map(question).take(FUNCTIONS_WITH_SOURCE).collect()
 }
 
-/// A module's entry in the import map. Nothing is relative to a `data:` URL, so imports go by name.
+/// A module's entry in the import map. A `data:` URL cannot resolve relative paths, so imports use
+/// the base name.
 fn module(path: &str, text: &str) -> (String, Value) {
     let name = |path: &str| path.rsplit('/').next().unwrap_or_default().to_owned();
     let line = |line: &str| match line.split_once(" from '.") {

@@ -1,4 +1,4 @@
-// Opens an exported file from disk. Its names are ones that would be markup, if they could.
+// Opens an exported file from disk. Its function names would be markup if they were not escaped.
 
 import assert from 'node:assert/strict';
 import { writeFileSync } from 'node:fs';

@@ -21,7 +21,7 @@ export async function start(program, ...words) {
   started.push(child);
   const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
   const line = async () => `${(await lines.next()).value}`;
-  /** Gives it a line, and returns the figure that it answers with. */
+  /** Sends it a line, and returns the number in its reply. */
   const ask = async (/** @type {string} */ text) => {
     child.stdin.write(`${text}\n`);
     return Number((await line()).split(' ')[1]);

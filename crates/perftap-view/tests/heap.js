@@ -20,7 +20,7 @@ await scenario(await serve(), async (page) => {
   await press(bar, 'Stop');
   await bar.waitFor({ state: 'detached' });
 
-  // Away first, so that the answer cannot be one to the page as it was.
+  // Navigate away first, so that the response cannot belong to the previous page.
   const address = page.url();
   await page.goto('about:blank');
   const [answer] = await Promise.all([

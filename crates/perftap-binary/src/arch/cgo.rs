@@ -14,8 +14,8 @@ use iced_x86::{Instruction, Mnemonic, Register};
 use super::code::{decode, instructions};
 use crate::Image;
 
-/// How far above the stack pointer the two words are, if `pc` lies between the call and the switch
-/// back. The function begins at `start`.
+/// The offset of the two words from the stack pointer, if `pc` is between the call and the switch
+/// back to the goroutine's stack. The function begins at `start`.
 pub(crate) fn asmcgocall_frame_offset(image: &Image, start: u64, pc: u64) -> Option<u32> {
     let executed = instructions(image, start).take(256).take_while(|it| it.ip() < pc);
     let is_call = |it: &Instruction| it.mnemonic() == Mnemonic::Call;

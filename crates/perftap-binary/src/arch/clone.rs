@@ -13,7 +13,8 @@ use iced_x86::{ConditionCode, FlowControl, Mnemonic, Register};
 use super::code::decode;
 use crate::Image;
 
-/// How far the child's code reaches past the system call, and the call's number lies before it.
+/// The maximum distance in bytes from the system call to the end of the child's code, and back to
+/// the instruction that loads the syscall number.
 const MAX_DISTANCE: u64 = 48;
 const MAX_INSTRUCTIONS: usize = 16;
 

@@ -1,4 +1,4 @@
-//! Recognizes short pieces of machine code: calls, stubs, trampolines and the starts of threads.
+//! Recognizes short machine code sequences: calls, PLT stubs, trampolines and thread entry points.
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
@@ -42,16 +42,16 @@ pub(crate) fn follows_call(image: &Image, address: u64) -> bool {
     })
 }
 
-/// How far before a return address its call went, if that was a direct one.
+/// The return address minus the call's target, if the call was a direct one.
 pub(crate) fn call_distance(image: &Image, return_address: u64) -> Option<u64> {
     let call = decode(image, return_address.wrapping_sub(5))?;
     (call.is_call_near() && call.next_ip() == return_address)
         .then(|| return_address.wrapping_sub(call.near_branch_target()))
 }
 
-/// The rule for the code to which a signal handler returns, if `address` is in it.
+/// The unwind rule for the sigreturn trampoline, if `address` is in it.
 ///
-/// The kernel fixes the layout of the frame; musl and Go have no table for it.
+/// The kernel defines the layout of the signal frame; musl and Go have no CFI for it.
 pub(crate) fn signal_return(image: &Image, address: u64) -> Option<Row> {
     // DWARF numbers in the order of the kernel's `sigcontext`.
     const SAVED_64: &[u16] = &[8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16];
@@ -74,7 +74,8 @@ pub(crate) fn signal_return(image: &Image, address: u64) -> Option<Row> {
     })
 }
 
-/// Whether this is the made-up return address with which glibc's `makecontext` starts a stack.
+/// Whether this is the synthetic return address (`__start_context`) that glibc's `makecontext` puts
+/// at the base of a stack.
 pub(crate) fn is_context_start(image: &Image, return_address: u64) -> bool {
     let skip = if starts_with(image, return_address, END_BRANCH) { 4 } else { 0 };
     let code: &[u8] = if image.is_64_bit() {
@@ -85,8 +86,8 @@ pub(crate) fn is_context_start(image: &Image, return_address: u64) -> bool {
     starts_with(image, return_address.wrapping_add(skip), code)
 }
 
-/// Whether a signal's return or a context's start can lie in or next to this code. Most code has none
-/// of their instructions, and then need not be searched byte by byte.
+/// Whether a sigreturn or `makecontext` trampoline may be in or next to this code. Most code has
+/// none of their instructions, and then need not be searched byte by byte.
 pub(crate) fn may_hold_trampoline(image: &Image, address: u64, size: u64) -> bool {
     const MARGIN: u64 = 16;
     // syscall; int 0x80; the ends of `mov rsp, rbx` and of `lea esp, [esp+4*ebx]`
@@ -96,7 +97,8 @@ pub(crate) fn may_hold_trampoline(image: &Image, address: u64, size: u64) -> boo
     code.is_none_or(|code| code.windows(2).any(is_telling))
 }
 
-/// Whether this is where a `clone` that has no table calls the new thread's function.
+/// Whether this is the return address of the call to a new thread's function, in a `clone` without
+/// CFI.
 pub(crate) fn is_thread_start(image: &Image, return_address: u64) -> bool {
     let calls: &[&[u8]] = if image.is_64_bit() {
         &[&[0x31, 0xed, 0x5f, 0x41, 0xff, 0xd1]] // musl: xor ebp, ebp; pop rdi; call r9
@@ -109,7 +111,8 @@ pub(crate) fn is_thread_start(image: &Image, return_address: u64) -> bool {
     calls.iter().any(|call| follows(image, return_address, call))
 }
 
-/// Whether an address is in the straight code at the entry point, as of a C library or its loader.
+/// Whether an address is in the straight-line code at the ELF entry point (`_start`) of libc or the
+/// dynamic loader.
 pub(crate) fn is_in_entry_stub(image: &Image, address: u64) -> bool {
     if image.entry() == 0 || address.wrapping_sub(image.entry()) > 256 {
         return false;
@@ -122,7 +125,8 @@ pub(crate) fn is_in_entry_stub(image: &Image, address: u64) -> bool {
         }
         let is_call = instruction.mnemonic() == Mnemonic::Call
             && instruction.near_branch_target() != instruction.next_ip();
-        // A C library's stub ends in a call that never returns; the loader's goes on after its calls.
+        // libc's `_start` ends in a call that never returns; the loader's continues after its
+        // calls.
         if ends_flow(&instruction) && has_called || is_call && cleared_frame_pointer && !has_called
         {
             return address < instruction.next_ip();
@@ -145,7 +149,7 @@ pub(crate) fn replaces_stack_pointer(image: &Image, start: u64, address: u64) ->
     })
 }
 
-/// Where the code at a label without a size ends: at the first exit that no branch jumps over.
+/// The end of the code at a symbol without a size: the first exit that no branch jumps over.
 pub(crate) fn end_of_code(image: &Image, start: u64, limit: u64) -> u64 {
     let (mut end, mut furthest_target) = (start, start);
     for instruction in instructions(image, start).take(16384) {
@@ -163,7 +167,7 @@ pub(crate) fn end_of_code(image: &Image, start: u64, limit: u64) -> u64 {
     end
 }
 
-/// The slot of the global offset table through which a jump goes.
+/// The GOT slot that an indirect jump goes through.
 pub(super) fn slot_of_jump(image: &Image, jump: &Instruction) -> Option<u64> {
     if !jump.is_jmp_near_indirect()
         || jump.op0_kind() != OpKind::Memory
@@ -181,20 +185,20 @@ pub(super) fn slot_of_jump(image: &Image, jump: &Instruction) -> Option<u64> {
     }
 }
 
-/// Whether the jump at an address is the one to the lazy binder, which gets two pushed words.
+/// Whether the jump at an address goes to the lazy-binding resolver, which takes two pushed words.
 pub(super) fn jumps_to_binder(image: &Image, address: u64) -> bool {
     [[0xff, 0x35], [0xff, 0xb3]]
         .iter()
         .any(|push| starts_with(image, address.wrapping_sub(6), push))
 }
 
-/// The size of the stubs in a procedure linkage table whose header declares `entry_size`.
+/// The size of the stubs in a PLT whose section header declares `entry_size`.
 pub(crate) fn stub_size(image: &Image, table: u64, entry_size: u64) -> u64 {
     let is_padded_jump = starts_with(image, table.wrapping_add(6), &[0x66, 0x90]);
     if entry_size == 8 || is_padded_jump { 8 } else { 16 }
 }
 
-/// The slot of the global offset table that a stub jumps through.
+/// The GOT slot that a PLT stub jumps through.
 pub(crate) fn slot_of_stub(image: &Image, stub: u64) -> Option<u64> {
     slot_of_jump(image, &instructions(image, stub).take(4).find(ends_flow)?)
 }

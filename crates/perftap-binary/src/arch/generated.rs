@@ -1,4 +1,4 @@
-//! The frames of code that is generated at run time.
+//! Unwinding through JIT-compiled code.
 
 use iced_x86::Register::{RBP, RSP};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
@@ -7,7 +7,8 @@ use super::Roles;
 use crate::unwind::Framing;
 use crate::unwind::rule::{Origin, Recover, Row};
 
-/// The rule at an offset in one of CPython's trampolines, whose size tells its instructions.
+/// The unwind rule at an offset in a CPython perf trampoline. Its size identifies the instruction
+/// sequence.
 pub(crate) fn trampoline_rule(size: u64, offset: u64) -> Option<Row> {
     // Either `sub rsp, 8; call rcx; add rsp, 8; ret` or `push rbp; mov rbp, rsp; call rcx; pop rbp; ret`,
     // perhaps after an `endbr64`.
@@ -25,12 +26,13 @@ pub(crate) fn trampoline_rule(size: u64, offset: u64) -> Option<Row> {
     })
 }
 
-/// Where HotSpot's interpreter keeps the address of its method, from the frame pointer.
+/// The offset from the frame pointer at which HotSpot's interpreter keeps its `Method*`.
 pub(crate) const INTERPRETED_METHOD: i64 = -24;
 
-/// Whether generated 64-bit code that is about to run at `address` has its own frame pointer.
+/// Whether 64-bit JIT code that is about to run at `address` has set up its frame pointer.
 ///
-/// It follows the code until that tells. `read` fills a buffer from an address, and returns how far.
+/// Follows the control flow until an instruction decides it. `read` fills a buffer from an address,
+/// and returns the number of bytes read.
 pub fn framing(mut address: u64, read: impl Fn(u64, &mut [u8]) -> usize) -> Framing {
     const MOST_INSTRUCTIONS: usize = 256;
     let (mut block, mut known) = ([0; 512], 0..0);
@@ -41,9 +43,10 @@ pub fn framing(mut address: u64, read: impl Fn(u64, &mut [u8]) -> usize) -> Fram
         let bytes = &block[(address - known.start) as usize..(known.end - known.start) as usize];
         Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).decode()
     };
-    // How far the stack pointer has moved, and a branch to take should this way lead nowhere.
+    // How far the stack pointer has moved, and a branch to try if this path is inconclusive.
     let (mut moved, mut exit, mut seen) = (0_i64, None, Vec::new());
-    // How far it had moved at an indirect jump. A way that has pushed more than it popped tells least.
+    // How far it had moved at an indirect jump. A path that has pushed more than it popped is the
+    // least informative.
     let mut at_jump = None;
     let unset = |slot: i64| u32::try_from(slot).map_or(Framing::Unknown, Framing::Unset);
     while seen.len() < MOST_INSTRUCTIONS {

@@ -1,4 +1,4 @@
-//! Tells whether code reads a register again.
+//! Register liveness analysis.
 
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, Register,
@@ -7,12 +7,13 @@ use rustc_hash::FxHashSet;
 
 const MAX_INSTRUCTIONS: usize = 256;
 
-/// Whether the 64-bit code at `pc` cannot read the register of a system call's argument, by its index,
-/// before it writes it. No return keeps those registers. `read` gives the bytes at an address.
+/// Whether the 64-bit code at `pc` cannot read the register of syscall argument `index` before it
+/// overwrites it. Those registers are not preserved across a return. `read` gives the bytes at an
+/// address.
 pub fn is_argument_dead(index: usize, pc: u64, read: impl Fn(u64) -> Vec<u8>) -> bool {
     use Register::{R8, R9, R10, RDI, RDX, RSI};
     let register = [RDI, RSI, RDX, R10, R8, R9][index];
-    // A function may take an argument in any of the others.
+    // All but r10 may also carry a function's argument.
     let is_passed_on = register != R10;
     let (mut pending, mut seen) = (vec![pc], FxHashSet::default());
     let mut factory = InstructionInfoFactory::new();

@@ -1,25 +1,26 @@
-//! The general registers, numbered as DWARF numbers them.
+//! The general-purpose registers, by DWARF register number.
 
-/// The `sample_regs_user` that the unwinder wants: all general registers and the program counter.
+/// The `sample_regs_user` mask that the unwinder needs: all general-purpose registers and the
+/// program counter.
 pub const PERF_REGISTER_MASK: u64 = 0x00ff_01ff;
 
 const PERF_ABI_32: u64 = 1;
 const PERF_ABI_64: u64 = 2;
 
-/// For each DWARF number, perf's.
+/// Maps DWARF register numbers to perf's.
 const PERF_NUMBERS_64: &[u8] = &[0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8];
 const PERF_NUMBERS_32: &[u8] = &[0, 2, 3, 1, 7, 6, 4, 5, 8];
 
 /// A register's DWARF number.
 pub(crate) type Register = u16;
 
-/// Which register does what.
+/// The DWARF numbers of the registers that have a special role in the ABI.
 #[derive(Clone, Copy)]
 pub(crate) struct Roles {
     pub pc: Register,
     pub sp: Register,
     pub fp: Register,
-    /// Those that a function leaves as it found them.
+    /// The callee-saved registers.
     pub preserved: &'static [Register],
 }
 
@@ -61,7 +62,7 @@ impl Registers {
         Some(registers)
     }
 
-    /// Registers of which no others are known.
+    /// A register set in which only these are known.
     pub fn partial(is_64_bit: bool, pc: u64, sp: u64, fp: Option<u64>) -> Registers {
         let mut registers = Registers { values: [0; 17], known: 0, is_64_bit };
         let roles = Roles::of(is_64_bit);

@@ -1,7 +1,7 @@
-//! Derives an unwinding rule for code that has no table, by following it to its return.
+//! Derives an unwind rule for code without CFI, by symbolically executing it up to its return.
 //!
-//! A frame pointer would skip the caller of a function that has not set one up. What the code is
-//! yet to pop tells exactly where the return address is.
+//! Frame-pointer unwinding would skip the caller of a function that has not set one up. The pops
+//! that remain before the return give the exact location of the return address.
 
 use std::collections::VecDeque;
 
@@ -18,7 +18,8 @@ const MOST_STORES: usize = 64;
 /// The stack pointer is a multiple of this before a call.
 pub(crate) const CALL_ALIGNMENT: u64 = 16;
 
-/// DWARF numbers of the 64-bit registers, in the order of their encoding. With 32 bits they agree.
+/// DWARF numbers of the 64-bit registers, in instruction-encoding order. For i386 the two orders
+/// are the same.
 const DWARF_NUMBERS: [Register; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
 
 /// A register's value when the sample was taken, plus an offset.
@@ -41,7 +42,7 @@ impl Value {
     }
 }
 
-/// The state on one way through the code.
+/// The symbolic state on one path through the code.
 #[derive(Clone)]
 struct Path<'a> {
     image: &'a Image,
@@ -53,7 +54,7 @@ struct Path<'a> {
     call: Option<Sum>,
 }
 
-/// The rule at `address`, which is about to run, or to be returned to.
+/// The unwind rule at `address`, which is either the next instruction to run or a return address.
 pub(crate) fn rule_from_code(image: &Image, address: u64, is_return: bool) -> Option<Row> {
     let roles = Roles::of(image.is_64_bit());
     let registers = std::array::from_fn(|register| Value::Is((register as Register, 0)));
@@ -82,11 +83,11 @@ pub(crate) fn rule_from_code(image: &Image, address: u64, is_return: bool) -> Op
                     .push_front(Path { address: instruction.near_branch_target(), ..path.clone() });
                 paths.push_front(path);
             }
-            // A call may never return, so ways with fewer calls go first.
+            // A call may never return, so paths with fewer calls are tried first.
             _ if instruction.mnemonic() == Mnemonic::Call => paths.extend(path.call(&instruction)),
             FlowControl::Exception => {}
             _ if instruction.mnemonic() == Mnemonic::Hlt => {}
-            // One breakpoint instruction may be passed; several are padding between functions.
+            // A single `int3` may be a breakpoint; several are padding between functions.
             _ if image.bytes_at(instruction.ip(), 2) == Some(&[0xcc, 0xcc]) => {}
             _ if path.stores.len() > MOST_STORES => {}
             _ => {
@@ -200,8 +201,8 @@ impl Path<'_> {
         }
     }
 
-    /// Every call leaves the stack aligned alike. A way that runs past a call that never returns,
-    /// into the next function, is off by one word.
+    /// The stack has the same alignment at every call. A path that runs past a noreturn call into
+    /// the next function is off by one word.
     fn is_aligned(&self, (base, offset): Sum) -> bool {
         self.call.is_none_or(|call| call.0 != base || offset.abs_diff(call.1) % CALL_ALIGNMENT == 0)
     }
@@ -228,7 +229,8 @@ impl Path<'_> {
         Some(self)
     }
 
-    /// The rule if this instruction leaves the function, as a return or a jump to a stub's target does.
+    /// The unwind rule, assuming that this instruction leaves the function, as a return or a PLT
+    /// jump does.
     fn leave(mut self, instruction: &Instruction) -> Option<Row> {
         let is_stub = slot_of_jump(self.image, instruction).is_some();
         if is_stub && jumps_to_binder(self.image, instruction.ip()) {

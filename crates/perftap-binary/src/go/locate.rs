@@ -1,4 +1,5 @@
-//! Finds Go's function table, and the runtime's `moduledata`, which says what its offsets count from.
+//! Finds Go's `pclntab`, and the runtime's `moduledata`, which holds the base addresses for its
+//! offsets.
 
 use rustc_hash::FxHashMap;
 
@@ -9,9 +10,9 @@ use crate::bytes::{Bytes, number};
 const GO_1_18: u64 = 0xffff_fff0;
 const GO_1_20: u64 = 0xffff_fff1;
 
-/// The word of `moduledata` that holds the start of the code.
+/// The word index of `moduledata.text`.
 const TEXT: u64 = 22;
-/// The word that points at the functions' data moves between releases, so each place is tried.
+/// The word index of the funcdata base differs between Go releases, so each candidate is tried.
 const FUNCTION_DATA: [u64; 6] = [40, 38, 43, 41, 42, 44];
 
 impl Table {
@@ -57,7 +58,8 @@ impl Table {
         Some(table)
     }
 
-    /// Whether the first inlined calls, read from here, have names and lie within their callers.
+    /// Whether, with `data` as the funcdata base, the first inlined calls have names and lie within
+    /// their callers.
     fn holds_inlining_trees(&self, data: &[u8]) -> bool {
         let functions = (0..self.function_count.min(500)).map_while(|index| self.function(index));
         let mut checks = functions.filter_map(|function| {
@@ -71,7 +73,7 @@ impl Table {
         let (good, bad) = checks.by_ref().take(32).fold((0, 0), |(good, bad), is_good| {
             if is_good { (good + 1, bad) } else { (good, bad + 1) }
         });
-        // The very first name is at offset zero, which also is what a wrong place tends to give.
+        // The first name is at offset zero, which a wrong base also tends to give.
         good > 8 * bad
     }
 }

@@ -9,7 +9,7 @@ use gimli::{EndianSlice, LittleEndian, Reader};
 
 use crate::bytes::{Bytes, c_string, number};
 
-/// Where a function's record holds these fields.
+/// Field offsets in the runtime's `_func`.
 const NAME: u64 = 4;
 const STACK_SIZES: u64 = 16;
 const FILES: u64 = 20;
@@ -18,7 +18,7 @@ const TABLE_COUNT: u64 = 28;
 const UNIT: u64 = 32;
 const START_LINE: u64 = 36;
 
-/// The places of the inlining data among a function's further tables and data.
+/// The indexes of the inlining information among a function's pcdata and funcdata.
 const INLINE_INDEXES: u64 = 2;
 const INLINE_TREE: u64 = 3;
 const DEEPEST_INLINING: usize = 256;
@@ -34,7 +34,7 @@ pub(crate) struct Table {
     paths: Bytes,
     values: Bytes,
     functions: Bytes,
-    /// What the offsets of inlining trees count from.
+    /// The base of the funcdata offsets, which locate the inline trees.
     function_data: Bytes,
 }
 
@@ -62,7 +62,7 @@ impl Table {
         self.function(self.index_at(address)?).filter(|function| function.extent.contains(&address))
     }
 
-    /// The function that contains the source of the closure at an address. It is laid out nearby.
+    /// The function that lexically encloses the closure at an address. The linker places it nearby.
     pub fn parent_of_closure(&self, address: u64) -> Option<Function<'_>> {
         let (index, name) = (self.index_at(address)?, self.function_at(address)?.name());
         let (parent, suffix) = name.split_at(name.iter().rposition(|byte| *byte == b'.')?);
@@ -109,12 +109,13 @@ impl<'a> Function<'a> {
         self.flags() & 2 != 0
     }
 
-    /// The bytes between the stack pointer and the return address. C code that Go linked has none.
+    /// The bytes between the stack pointer and the return address; `None` for C code that Go
+    /// linked.
     pub fn stack_size(&self, address: u64) -> Option<u32> {
         self.value(STACK_SIZES, address)
     }
 
-    /// The same once it has set up its frame.
+    /// The `stack_size` after the prologue.
     pub fn frame_size(&self) -> Option<u32> {
         self.runs(STACK_SIZES).filter_map(|(_, size)| u32::try_from(size).ok()).max()
     }
@@ -143,7 +144,7 @@ impl<'a> Function<'a> {
         number(self.record, offset, 4)
     }
 
-    /// The size of the record's fixed part, whose last bytes are the flags and the count of data.
+    /// The size of the fixed part of `_func`, which ends with the flags and `nfuncdata`.
     fn fixed_size(&self) -> u64 {
         if self.table.has_start_lines { 44 } else { 40 }
     }
@@ -159,7 +160,7 @@ impl<'a> Function<'a> {
         Some((path, self.value(LINES, address)?)).filter(|_| !path.is_empty())
     }
 
-    /// Where the record points at the table that gives each address its node of the inlining tree.
+    /// The offset in `_func` of the pcdata table that maps each address to its inline tree node.
     fn inline_indexes(&self) -> Option<u64> {
         (self.field(TABLE_COUNT)? > INLINE_INDEXES).then(|| self.fixed_size() + 4 * INLINE_INDEXES)
     }
@@ -182,7 +183,7 @@ impl<'a> Function<'a> {
         u32::try_from(value).ok()
     }
 
-    /// Decodes a table into runs of one value, each with the address at which it ends.
+    /// Decodes a pc-value table into runs of one value, each with its end address.
     fn runs(&self, field: u64) -> impl Iterator<Item = (u64, i32)> {
         let start = self.field(field).filter(|start| *start != 0);
         let bytes = start.and_then(|start| self.table.values.get(start as usize..));

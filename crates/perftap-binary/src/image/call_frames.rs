@@ -1,4 +1,4 @@
-//! Finds the entry of `.eh_frame` or `.debug_frame` that covers an address.
+//! DWARF CFI: finds the FDE in `.eh_frame` or `.debug_frame` that covers an address.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -21,7 +21,7 @@ pub(crate) struct CallFrames {
     debug_frame: OnceLock<Indexed<DebugFrame<Bytes>>>,
 }
 
-/// How to unwind one function.
+/// An FDE, with the section that it came from.
 pub(crate) struct Description<'a> {
     pub entry: Entry,
     frames: &'a CallFrames,
@@ -74,7 +74,7 @@ impl CallFrames {
         Ok(entry.map(|entry| Description { entry, frames: self, debug_frame }))
     }
 
-    /// The addresses that each entry covers, in order.
+    /// The address range of each FDE, in order.
     pub fn extents(&self, image: &Image) -> Vec<Range<u64>> {
         let entries =
             self.eh_frame.entries(&self.bases).chain(self.debug_frame(image).entries(&self.bases));
@@ -122,7 +122,7 @@ impl Description<'_> {
     }
 }
 
-/// A section with the sorted table that the linker did not provide.
+/// A CFI section with our own sorted FDE index, for when there is no `.eh_frame_hdr` table.
 struct Indexed<Section> {
     section: Section,
     starts: OnceLock<Vec<(u64, usize)>>,
@@ -155,7 +155,7 @@ impl<Section: UnwindSection<Bytes>> Indexed<Section> {
                 CieOrFde::Fde(partial) => partial.parse(Section::cie_from_offset).ok(),
                 CieOrFde::Cie(_) => None,
             });
-        // Linkers leave the entries of discarded functions at address zero.
+        // Linkers leave the FDEs of discarded functions at address zero.
         functions.filter(|entry| entry.initial_address() != 0 && entry.len() != 0)
     }
 }

@@ -7,14 +7,14 @@ use object::elf;
 use super::Image;
 use crate::bytes::{Bytes, number};
 
-/// No section is unpacked past this size.
+/// The limit on a section's decompressed size.
 const LARGEST_SECTION: u64 = 4 << 30;
-/// Nor past this multiple of its packed size, once it is over a mebibyte. DWARF packs 3 to 20 times.
+/// The limit on the compression ratio, for output over 1 MiB. DWARF compresses 3 to 20 times.
 const HIGHEST_RATIO: u64 = 200;
 const XZ_MEMORY_KIB: u32 = 128 << 10;
 
 impl Image {
-    /// The unpacked contents of a section.
+    /// The decompressed contents of a section.
     pub(crate) fn section_bytes(&self, name: &str) -> Option<Bytes> {
         let Some(section) = self.section(name) else {
             let older_name = format!(".zdebug_{}", name.strip_prefix(".debug_")?);
@@ -35,7 +35,8 @@ impl Image {
         unpacked.map(Bytes::from)
     }
 
-    /// The small ELF file of function symbols that Fedora and its kin embed (MiniDebugInfo).
+    /// MiniDebugInfo: the small ELF file of function symbols that Fedora and related distributions
+    /// embed.
     pub(crate) fn mini_debug_info(&self) -> Option<Image> {
         let packed = self.section_bytes(".gnu_debugdata")?;
         let reader = lzma_rust2::XzReader::new_mem_limit(&packed[..], false, XZ_MEMORY_KIB);

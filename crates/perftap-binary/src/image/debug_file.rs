@@ -1,4 +1,4 @@
-//! The symbols and the unwind table that stripping has moved out of an image.
+//! The symbols and CFI that stripping has moved to a separate debug file.
 
 use std::sync::OnceLock;
 
@@ -6,7 +6,7 @@ use super::Image;
 use super::linking::SymbolTable;
 use crate::names::{Location, Reach, Search};
 
-/// Each is looked for when it is first needed.
+/// Each is looked up on first use.
 #[derive(Default)]
 pub(super) struct DebugFiles {
     places: Option<(Location, Search)>,
@@ -16,13 +16,14 @@ pub(super) struct DebugFiles {
 }
 
 impl Image {
-    /// Lets an image that lies at `location` use its debug file.
+    /// Enables the search for the debug file of an image at `location`.
     pub fn with_search(mut self, location: &Location, search: &Search) -> Self {
         self.debug_files.places = Some((location.clone(), search.clone()));
         self
     }
 
-    /// Asks debuginfod for the symbols of a stripped image, unless they are at hand. This may take long.
+    /// Fetches the symbols of a stripped image from debuginfod, unless they are available locally.
+    /// This may be slow.
     pub fn download_symbols(&self) {
         if self.static_symbols().is_none() && self.debug_file().is_none() {
             self.debug_files.downloaded.get_or_init(|| self.find_debug_file(Reach::Servers));

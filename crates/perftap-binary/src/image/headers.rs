@@ -9,12 +9,12 @@ const LONGEST_BUILD_ID: usize = 64;
 /// Real files have a handful, and every read by address searches them.
 const MOST_SEGMENTS: usize = 256;
 
-/// The part of a loadable segment that the file holds.
+/// The file-backed part of a `PT_LOAD` segment.
 pub(crate) struct Segment {
     pub address: u64,
     pub offset: u64,
     pub size: u64,
-    /// With the zeros that follow it in memory.
+    /// `p_memsz`: includes the zero-filled part.
     pub memory_size: u64,
     pub executable: bool,
     pub writable: bool,

@@ -67,7 +67,7 @@ impl Image {
         symbols.find(|it| it.section != 0 && table.name(it) == name.as_bytes()).map(|it| it.address)
     }
 
-    /// The full symbol table, which stripping removes.
+    /// `.symtab`, which stripping removes.
     pub(crate) fn static_symbols(&self) -> Option<SymbolTable> {
         self.symbols_in_section(elf::SHT_SYMTAB)
     }
@@ -105,7 +105,8 @@ impl Image {
         })
     }
 
-    /// Whether it has a name for others to link to it by. The C library and its loader can be run, too.
+    /// Whether it has a `DT_SONAME`. Being executable does not decide it: libc and the loader can
+    /// be run too.
     pub fn is_library(&self) -> bool {
         self.dynamic_entry(elf::DT_SONAME as u64).is_some()
     }
@@ -117,7 +118,8 @@ impl Image {
         number(entries.find(|entry| number(entry, 0, word) == Some(tag))?, word, word)
     }
 
-    /// Finds the dynamic symbols as the loader does. Only the hash table knows their number.
+    /// Finds the dynamic symbols through `PT_DYNAMIC`, as the loader does. Only the hash table
+    /// gives their count.
     fn symbols_in_segment(&self) -> Option<SymbolTable> {
         let word = self.word_size();
         let table = |tag: u64| self.bytes_from(self.dynamic_entry(tag)?);

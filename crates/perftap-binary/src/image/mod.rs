@@ -89,8 +89,9 @@ impl Image {
         Some(segment.address.wrapping_add(file_offset.wrapping_sub(segment.offset)))
     }
 
-    /// Where its code lies in a process that has the file's `offset` mapped at `address`: whole pages, with
-    /// their file offsets. Segments may share a page of the file, and each gives an answer.
+    /// The executable mappings (page-aligned range and file offset) of this image in a process that
+    /// has file `offset` mapped at `address`. Segments may share a page of the file, and each one
+    /// that contains `offset` gives its own results.
     pub fn code_beside(
         &self,
         address: u64,

@@ -1,10 +1,10 @@
-//! V8's built-in functions: generated code that is linked into the program, and has no tables.
+//! V8's builtins: generated code that is linked into the program and has no CFI.
 
 use std::ops::Range;
 
 use super::Image;
 
-/// `v8::V8::GetVersion`, which spares other programs the search.
+/// `v8::V8::GetVersion`. Images that do not export it are not searched.
 const SIGN: &str = "_ZN2v82V810GetVersionEv";
 
 impl Image {

@@ -1,7 +1,7 @@
-//! Tells functions that share their code from mere aliases of one function.
+//! Distinguishes functions merged by identical code folding (ICF) from aliases of one function.
 //!
-//! Linkers and compilers fold identical functions into one. Nothing in a symbol table marks that, so the
-//! names have to tell.
+//! Linkers and compilers fold identical functions into one. The symbol table does not mark that, so
+//! it is inferred from the names.
 
 use perftap_format::FOLDED_SEPARATOR;
 
@@ -19,10 +19,11 @@ pub(super) struct Alias<'a> {
     pub is_weak: bool,
 }
 
-/// Whether the exported C names at one address can only be aliases, of which a library's interface has many.
+/// Whether exported C symbols that share an address must be aliases, which are common in a
+/// library's interface.
 ///
-/// GNU ld has no identical code folding, and compilers fold no exported function. The linkers that can fold
-/// leave their mark in the image or, after stripping, in its debug file.
+/// GNU ld has no identical code folding, and compilers fold no exported function. The linkers that
+/// can fold identify themselves in the image or, after stripping, in its debug file.
 pub(super) fn exports_only_aliases(images: &[&Image]) -> bool {
     let may_fold = |image: &&Image| {
         let comment = image.section_bytes(".comment").unwrap_or_default();
@@ -32,9 +33,9 @@ pub(super) fn exports_only_aliases(images: &[&Image]) -> bool {
     images.first().is_some_and(|it| it.is_library()) && !images.iter().any(may_fold)
 }
 
-/// The functions of their own among the symbols at one address.
+/// The symbols at one address that name distinct functions rather than aliases.
 pub(super) fn distinct<'a>(aliases: &[Alias<'a>], exports_only_aliases: bool) -> Vec<&'a str> {
-    // In C, these are the ways of giving a function a second name.
+    // The usual ways to declare an alias in C.
     let is_second_name = |it: &Alias| {
         let extends = |other: &Alias| {
             it.stem.strip_suffix(other.stem).is_some_and(|prefix| prefix.ends_with('_'))
@@ -49,7 +50,7 @@ pub(super) fn distinct<'a>(aliases: &[Alias<'a>], exports_only_aliases: bool) ->
     own.map(|it| it.stem).collect()
 }
 
-/// The one name for code that all of these functions share.
+/// The display name of code that all of these functions share.
 pub(super) fn joint_name(mut names: Vec<String>) -> String {
     if names.len() > MAX_SHOWN {
         let more = names.len() - (MAX_SHOWN - 1);

@@ -1,4 +1,4 @@
-//! Downloads files by build id from the servers that the user named, and keeps them.
+//! A debuginfod client: downloads files by build id from the user's servers, and caches them.
 
 use std::ffi::OsString;
 use std::fs::{DirBuilder, File};
@@ -34,7 +34,7 @@ pub(super) struct Debuginfod {
 
 struct Server {
     url: String,
-    /// A server that did not answer is not waited for again, once for every library.
+    /// Set after a failure to respond, so that the timeout is not paid again for every library.
     is_down: AtomicBool,
 }
 
@@ -71,7 +71,7 @@ impl Debuginfod {
         }
     }
 
-    /// What an earlier download has left.
+    /// The cached result of an earlier download.
     pub fn cached(&self, build_id: &[u8], artifact: Artifact) -> Option<Image> {
         let cache = self.cache.as_deref().filter(|_| !self.servers.is_empty())?;
         let path = cache.join(format!("{}.{}", hex(build_id), artifact.name()));
@@ -97,7 +97,7 @@ impl Debuginfod {
             self.download(server, &format!("buildid/{id}/{kind}"), file.as_file_mut())?;
             let image = Image::map(file.as_file()).ok().filter(is_right)?;
             if let Some(path) = &kept {
-                // The mapping serves whether or not the file can be kept.
+                // The mapping stays valid even if the file cannot be cached.
                 file.persist(path).ok();
             }
             Some(image)

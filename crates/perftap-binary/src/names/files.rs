@@ -42,13 +42,15 @@ impl Location {
     }
 }
 
-/// Maps a regular file. Anything else is never opened: a pipe would block, and a device may act.
+/// Maps a regular file. Nothing else is opened: a FIFO would block, and opening a device may have
+/// side effects.
 pub(super) fn open(root: Option<&OwnedFd>, path: &Path) -> Option<Image> {
     let (flags, mode) = (OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
     let handle = match root {
         None => rustix::fs::open(path, flags, mode),
         Some(root) => match rustix::fs::openat2(root, path, flags, mode, ResolveFlags::IN_ROOT) {
-            // Before Linux 5.6. A link may then lead out of the root, to files that are tried anyway.
+            // Before Linux 5.6. A symlink may then escape the root, but the host's files are tried
+            // anyway.
             Err(Errno::NOSYS | Errno::PERM) => {
                 rustix::fs::openat(root, path.strip_prefix("/").unwrap_or(path), flags, mode)
             }

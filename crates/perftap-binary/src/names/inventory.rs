@@ -1,4 +1,4 @@
-//! All the functions of an image, and the ways into them that its tables tell of.
+//! Lists an image's functions and their entry points: exports, GOT slots and landing pads.
 
 use std::ops::Range;
 
@@ -13,7 +13,7 @@ use crate::Image;
 use crate::bytes::{Bytes, number};
 use crate::image::Relocation;
 
-/// A function, or a piece of one that the compiler set apart.
+/// A function, or a part that the compiler split off from one.
 pub struct Routine<'a> {
     /// Its addresses.
     pub extent: Range<u64>,
@@ -22,22 +22,22 @@ pub struct Routine<'a> {
 }
 
 impl Routine<'_> {
-    /// The symbol without what sets clones and pieces of a function apart.
+    /// The symbol without clone suffixes such as `.cold` or `.isra.0`.
     pub fn stem(&self) -> &str {
         without_suffixes(str::from_utf8(self.symbol).unwrap_or_default())
     }
 }
 
-/// What the loader puts into a slot of the global offset table.
+/// What the dynamic loader writes into a GOT slot.
 pub enum Slot {
     /// An address in this image.
     Own(u64),
-    /// The address of this symbol in another.
+    /// The address of this symbol in another image.
     Import(Box<[u8]>),
 }
 
 impl Names {
-    /// Every function that has a sized symbol or an unwind entry, in order of address. Stubs are left out.
+    /// Every function that has a sized symbol or an FDE, in address order. PLT stubs are left out.
     pub fn routines(&self) -> Vec<Routine<'_>> {
         let named = self.symbols.sized().map(|(extent, symbol)| Routine { extent, symbol });
         let mut routines: Vec<Routine> = named.collect();
@@ -52,7 +52,7 @@ impl Names {
         routines
     }
 
-    /// The name under which a symbol's function is shown.
+    /// The display name of a symbol's function.
     pub fn spell(&self, symbol: &[u8]) -> String {
         self.symbols.spell(symbol)
     }
@@ -69,7 +69,7 @@ impl Names {
         shown.chain(self.symbols.aliases_at(routine.extent.start)).collect()
     }
 
-    /// The slot that the stub at an address jumps through, if there is a stub.
+    /// The GOT slot that the PLT stub at an address jumps through, if there is a stub.
     pub fn slot_of_stub(&self, address: u64) -> Option<u64> {
         self.stubs.contains(address).then(|| crate::arch::slot_of_stub(&self.image, address))?
     }
@@ -85,7 +85,7 @@ pub enum FrameState {
 }
 
 impl Image {
-    /// The state of the stack at an address; `None` without an unwind entry.
+    /// The state of the stack at an address; `None` without an FDE.
     pub fn frame_state(&self, address: u64, context: &mut FrameContext) -> Option<FrameState> {
         let description = self.call_frames().find(self, address).ok()??;
         let row = description.row(&mut context.0, address).ok()?;
@@ -96,7 +96,7 @@ impl Image {
         Some(if is_empty { FrameState::Empty } else { FrameState::Other })
     }
 
-    /// Where exceptions resume in the function at an address; `None` if its table cannot be read.
+    /// The exception landing pads of the function at an address; `None` if its LSDA cannot be read.
     pub fn landing_pads(&self, address: u64) -> Option<Vec<u64>> {
         let Ok(Some(description)) = self.call_frames().find(self, address) else {
             return Some(Vec::new());
@@ -120,7 +120,7 @@ impl Image {
         exported.map(|symbol| (table.name(&symbol).into(), symbol.address)).collect()
     }
 
-    /// Whether it takes a symbol with one of these names from another file.
+    /// Whether it imports a symbol with one of these names.
     pub fn imports_any(&self, names: &[&str]) -> bool {
         let Some(table) = self.dynamic_symbols() else { return false };
         let mut imports =
@@ -128,7 +128,7 @@ impl Image {
         imports.any(|symbol| names.iter().any(|name| name.as_bytes() == table.name(&symbol)))
     }
 
-    /// Each slot of the global offset table whose content the file tells, by address.
+    /// The GOT slots whose contents the relocations determine, by address.
     pub fn slots(&self) -> FxHashMap<u64, Slot> {
         let symbols = self.dynamic_symbols();
         let tables = [self.section(".got.plt"), self.section(".got")];
@@ -170,18 +170,18 @@ impl Image {
         }
     }
 
-    /// The addresses that the unwind entry around an address covers.
+    /// The address range of the FDE that covers an address.
     pub fn function_extent(&self, address: u64) -> Option<Range<u64>> {
         Some(self.call_frames().find(self, address).ok()??.extent())
     }
 
-    /// The slot that the stub at an address jumps through, if there is a stub.
+    /// The GOT slot that the PLT stub at an address jumps through, if there is a stub.
     pub fn stub_slot(&self, address: u64) -> Option<u64> {
         Stubs::new(self).contains(address).then(|| crate::arch::slot_of_stub(self, address))?
     }
 
-    /// Calls `visit` with every aligned word of the image's data. The addends of its relocations are
-    /// among them, so this covers every address of code that a table may hold.
+    /// Calls `visit` with every aligned word of the image's data. That includes the relocation
+    /// addends, so it covers every code address that a table may hold.
     pub fn data_words(&self, mut visit: impl FnMut(u64)) {
         let sections = self.loaded_sections(false);
         let whole_segments =
@@ -199,7 +199,7 @@ impl Image {
         self.relocations().any(|it| code.iter().any(|range| range.contains(&it.address)))
     }
 
-    /// The addresses that it takes when it is loaded.
+    /// The address range that it occupies when loaded.
     pub fn extent(&self) -> Range<u64> {
         let start = self.segments().iter().map(|it| it.address).min();
         let end = self.segments().iter().map(|it| it.address.saturating_add(it.memory_size)).max();
@@ -217,7 +217,7 @@ impl Image {
     }
 }
 
-/// The name under which an imported function is shown.
+/// The display name of an imported function.
 pub fn spell_import(symbol: &[u8]) -> String {
     demangle(&String::from_utf8_lossy(symbol))
 }
@@ -226,10 +226,10 @@ pub fn spell_import(symbol: &[u8]) -> String {
 #[derive(Default)]
 pub struct FrameContext(UnwindContext<usize>);
 
-/// Reads the call-site table of the Itanium C++ ABI's language-specific data, which Rust uses too.
+/// Reads the call-site table of an Itanium C++ ABI LSDA, which Rust uses too.
 fn landing_pads(mut table: Bytes, function: u64) -> Option<Vec<u64>> {
     const OMITTED: u8 = gimli::DW_EH_PE_omit.0;
-    // With a base of their own, the pads may lie in any function.
+    // With an explicit `LPStart`, the landing pads may be in any function.
     (table.read_u8().ok()? == OMITTED).then_some(())?;
     if table.read_u8().ok()? != OMITTED {
         table.read_uleb128().ok()?;

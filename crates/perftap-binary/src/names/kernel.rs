@@ -19,7 +19,7 @@ pub struct KernelNames {
 struct Function {
     address: u64,
     size: u32,
-    /// The name starts where that of the function before ends.
+    /// The end of its name in `names`. The name starts at the previous function's `name_end`.
     name_end: u32,
 }
 
@@ -44,7 +44,7 @@ impl KernelNames {
         while let Some(aliases) = groups.next() {
             let functions = aliases.iter().filter(|symbol| symbol.is_function());
 
-            // Unlike `min_by_key`, this ranks nothing where there is no alias.
+            // Unlike `min_by_key`, this computes no rank for a symbol without aliases.
             let best = functions.min_by(|one, other| one.obscurity().cmp(&other.obscurity()));
             let Some(symbol) = best else { continue };
             names.names.push_str(if symbol.name.contains('.') {
@@ -81,7 +81,7 @@ impl<'a> Symbol<'a> {
     fn parse(line: &'a str) -> Option<Self> {
         let (address, rest) = line.split_once(' ')?;
         let (kind, rest) = (*rest.as_bytes().first()?, rest.get(2..)?);
-        // Only a module's line ends in a bracket, so no other is searched.
+        // Only a module's line ends in a bracket, so other lines need not be searched.
         let (name, owner) =
             if rest.ends_with(']') { rest.rsplit_once(['\t', ' '])? } else { (rest, "") };
         Some(Symbol { address: u64::from_str_radix(address, 16).ok()?, kind, name, owner })
@@ -97,8 +97,8 @@ impl<'a> Symbol<'a> {
             && !self.name.starts_with("__pfx_")
     }
 
-    /// The list has no sizes. A function reaches to the next symbol if they were laid out together;
-    /// otherwise only its first page is certain to be no one else's.
+    /// kallsyms has no sizes. A function extends to the next symbol if they were laid out together;
+    /// otherwise only its first page is certain not to belong to other code.
     fn size(&self, next: Option<&Symbol>) -> u64 {
         let distance = next.map_or(u64::MAX, |next| next.address - self.address);
         let is_together =

@@ -1,4 +1,4 @@
-//! Gives addresses their functions, inlined calls, files and lines.
+//! Symbolization: maps addresses to functions, inlined calls, files and lines.
 
 mod aliases;
 mod debuginfod;
@@ -48,19 +48,20 @@ pub struct Line {
     pub line: u32,
 }
 
-/// The names in one image.
+/// The symbolizer for one image.
 pub struct Names {
     image: Arc<Image>,
     symbols: Symbols,
     stubs: Stubs,
     debug_info: Option<DebugInfo>,
-    /// A quick name is replaced later, and must not name a source file in another way than DWARF does.
+    /// False if these names will be replaced by DWARF's later. They must then name no source file,
+    /// since DWARF may give it a different path.
     is_final: bool,
 }
 
 impl Names {
-    /// Uses only what is cheap: symbol tables, also that of a debug file at hand, Go's function table, stubs
-    /// and unwind tables.
+    /// Uses only cheap sources: symbol tables (including a local debug file's), Go's `pclntab`, the
+    /// PLT and CFI.
     pub fn quick(image: Arc<Image>) -> Names {
         Names {
             symbols: Symbols::new(
@@ -73,7 +74,7 @@ impl Names {
         }
     }
 
-    /// Also uses DWARF, and searches for debug files. This may take long.
+    /// Also uses DWARF, and searches for debug files. This may be slow.
     pub fn thorough(image: Arc<Image>, location: &Location, search: &Search) -> Names {
         let separate = (!image.has_dwarf())
             .then(|| search.debug_file(&image, location, Reach::Servers))

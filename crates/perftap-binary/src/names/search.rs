@@ -1,4 +1,4 @@
-//! Finds binaries and their debug files, and refuses those of another build.
+//! Finds binaries and their debug files, and rejects those of a different build.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 /// How many files of one symbol path are opened to learn their build ids.
 const MOST_FILES: usize = 20_000;
 
-/// The places where debug files are looked for. Clones share what they learn.
+/// The search path for debug files. Clones share their caches.
 #[derive(Clone)]
 pub struct Search(Arc<Places>);
 
@@ -76,7 +76,7 @@ impl Search {
         image.map(|image| FoundImage { image, path: PathBuf::new() }).or(symbols_only)
     }
 
-    /// The file into which dwz moved what several debug files share.
+    /// The dwz supplementary file (`.gnu_debugaltlink`) that several debug files share.
     pub(super) fn shared_file(
         &self,
         image: &Image,
@@ -86,7 +86,7 @@ impl Search {
         let link = image.section_bytes(".gnu_debugaltlink")?;
         let name = c_string(&link, 0);
         let (name, id) = (path_from(name), link.get(name.len() + 1..).filter(|id| !id.is_empty())?);
-        // A relative name counts from the real file, not from a link in a `.build-id` folder.
+        // A relative name is resolved against the real file, not a symlink in `.build-id`.
         let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let mut paths = vec![path.with_file_name(name), real.with_file_name(name)];
         paths.extend(self.in_symbol_paths(name));
@@ -95,7 +95,7 @@ impl Search {
         Some(found.or_else(|| self.download(id, Artifact::DebugInfo))?.image)
     }
 
-    /// Where the symbol paths would hold a file: by its name, or as a copy of a root directory.
+    /// Candidate locations of a file in the symbol paths: by base name, or as in a sysroot.
     pub(super) fn in_symbol_paths(&self, path: &Path) -> impl Iterator<Item = PathBuf> {
         let name = path.file_name().unwrap_or_default();
         self.0
@@ -138,7 +138,7 @@ impl Search {
         })
     }
 
-    /// The files directly in the symbol paths, whatever they are called.
+    /// Indexes by build id the files directly in the symbol paths, whatever their names.
     fn index(&self) -> &FxHashMap<Vec<u8>, Vec<PathBuf>> {
         self.0.by_build_id.get_or_init(|| {
             let mut index = FxHashMap::<_, Vec<_>>::default();

@@ -1,4 +1,4 @@
-//! Turns linkers' symbols into the names that programmers use.
+//! Demangles symbols and strips compiler-generated suffixes.
 
 use std::fmt::{self, Write};
 
@@ -6,10 +6,10 @@ use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
 use crate::bytes::LONGEST_NAME;
 
-/// The standard library's templates go past the demangler's default.
+/// The standard library's templates exceed the demangler's default recursion limit.
 const DEEPEST_NESTING: u32 = 256;
 
-/// What compilers append, after a dot, to the copies and pieces that they make of a function.
+/// The suffixes that compilers append, after a dot, to clones and split parts of a function.
 const CLONE_SUFFIXES: &[&str] = &[
     "cold",
     "isra",
@@ -31,7 +31,7 @@ pub(super) fn without_suffixes(symbol: &str) -> &str {
     let symbol = symbol.split_once('@').map_or(symbol, |(name, _version)| name);
     let is_suffix = |part: &str| CLONE_SUFFIXES.contains(&part);
     let mut end = symbol.len();
-    // Numbers only go with a suffix: Go has names such as `main.init.0`.
+    // A number is stripped only after a known suffix: Go has names such as `main.init.0`.
     for (dot, _) in symbol.rmatch_indices('.').filter(|(dot, _)| *dot > 0) {
         let part = symbol[dot + 1..].split('.').next().unwrap_or_default();
         if is_suffix(part) {
@@ -57,7 +57,7 @@ pub(super) fn demangle(symbol: &str) -> String {
     demangled.unwrap_or_else(|| symbol.to_owned())
 }
 
-/// If the parameters are too long or cannot be read, the name goes without them.
+/// Omits the parameters if they are too long or cannot be parsed.
 fn demangle_cpp(symbol: &str) -> Option<String> {
     let limits = ParseOptions::default().recursion_limit(DEEPEST_NESTING);
     let (parsed, unread) = Symbol::with_tail_and_options(symbol.as_bytes(), &limits).ok()?;
@@ -66,12 +66,12 @@ fn demangle_cpp(symbol: &str) -> Option<String> {
     unread.is_empty().then(|| text(options)).flatten().or_else(|| text(options.no_params()))
 }
 
-/// Rust's older scheme is a subset of C++'s, told apart by its hash.
+/// Rust's legacy mangling is a subset of C++'s, recognized by its hash.
 fn is_rust(symbol: &str) -> bool {
     symbol.starts_with("_R") || symbol.contains("17h")
 }
 
-/// A short symbol can expand to gigabytes.
+/// A string with a length limit, since a short symbol can demangle to gigabytes.
 struct Bounded(String);
 
 impl Bounded {
@@ -90,7 +90,7 @@ impl Write for Bounded {
     }
 }
 
-/// Orders the names of one function: the lowest is the one that its callers know.
+/// Ranks the aliases of one function: the lowest is the public name that callers use.
 pub(super) fn obscurity(symbol: &[u8], is_local: bool) -> impl Ord {
     // glibc keeps obsolete names such as `cfree` under a version that is not the default.
     let version = symbol.iter().position(|byte| *byte == b'@');

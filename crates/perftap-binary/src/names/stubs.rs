@@ -1,4 +1,4 @@
-//! Names the stubs through which an image calls into others, as `function@plt`.
+//! Names PLT stubs as `function@plt`.
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -11,7 +11,7 @@ use crate::image::Relocation;
 use crate::{Image, arch};
 
 pub(super) struct Stubs {
-    /// Each table's addresses, and the size of its stubs.
+    /// Each PLT section's address range, and the size of its stubs.
     tables: Vec<(Range<u64>, u64)>,
     slots: OnceCell<FxHashMap<u64, Relocation>>,
 }
@@ -51,7 +51,7 @@ impl Stubs {
         });
         let relocation = slots.get(&arch::slot_of_stub(image, stub)?)?;
         if relocation.symbol == 0 {
-            // The function is chosen at load time, by a resolver that bears its name.
+            // An IFUNC: the addend is the resolver, whose symbol has the function's name.
             return symbols.starting_at(relocation.addend?);
         }
         let table = image.dynamic_symbols()?;

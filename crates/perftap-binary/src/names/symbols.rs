@@ -11,7 +11,7 @@ use super::spelling::{demangle, is_mangled, obscurity, without_suffixes};
 use crate::bytes::{Bytes, c_string};
 use crate::{Image, arch};
 
-/// How many symbols may lie within another before that one's remainder loses its name.
+/// How many preceding symbols are searched for one that encloses an address.
 const MOST_NESTED: usize = 16;
 const LONGEST_ALIAS: usize = 128;
 
@@ -35,7 +35,7 @@ pub(super) struct Symbols {
     /// Symbols without a size, mostly from assembly.
     labels: Vec<Entry>,
     variables: Vec<Entry>,
-    /// The public symbols behind internal ones such as `__libc_malloc`.
+    /// Maps internal aliases such as `__libc_malloc` to their public symbols.
     public: FxHashMap<Box<[u8]>, Entry>,
     /// All symbols of the functions that have several, the best first.
     aliases: FxHashMap<u64, Vec<Entry>>,
@@ -118,7 +118,7 @@ impl Symbols {
         if best.size == 0 { &mut self.labels } else { &mut self.sized }.push(best);
     }
 
-    /// The dynamic table does not spell out versions, but the full one shows them for the same name.
+    /// `.dynsym` names have no version suffix, but `.symtab` may have the same name with one.
     fn is_obsolete(&self, entry: &Entry, aliases: &[Entry]) -> bool {
         let name = self.symbol(entry);
         let versions = aliases
@@ -155,7 +155,7 @@ impl Symbols {
         stems.filter(|it| is_mangled(it.as_bytes()) || !it.starts_with('_')).map(demangle)
     }
 
-    /// The source file of the static function at an address, if its name does not tell it from all others.
+    /// The source file of the static function at an address, if its name is ambiguous.
     pub fn file_of_static(&self, address: u64) -> Option<String> {
         let file = |it: &Entry| c_string(&self.strings[usize::from(it.table)], it.file as usize);
         let entry = &self.sized[self.sized.binary_search_by_key(&address, |it| it.address).ok()?];
@@ -175,7 +175,7 @@ impl Symbols {
             .then(|| String::from_utf8_lossy(file(entry)).into_owned())
     }
 
-    /// The name under which a symbol's function is shown, whichever copy or alias the symbol is.
+    /// The display name of a symbol's function, the same for all its clones and aliases.
     pub fn spell(&self, symbol: &[u8]) -> String {
         let symbol = String::from_utf8_lossy(c_string(symbol, 0));
         let symbol = without_suffixes(&symbol);
@@ -228,7 +228,7 @@ impl Symbols {
             label.filter(|label| before.last().is_none_or(|last| last.address < label.address));
         if let Ok(Some(description)) = image.call_frames().find(image, address) {
             let extent = description.extent();
-            // The table of a signal trampoline starts one byte early.
+            // The FDE of a signal trampoline starts one byte early.
             let start = extent.start.wrapping_add(description.entry.is_signal_trampoline().into());
             let label = label.filter(|label| label.is_function && label.address == start);
             return (label.and_then(name), Some(extent));

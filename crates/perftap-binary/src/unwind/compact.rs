@@ -1,4 +1,4 @@
-//! The rules that are simple enough for an unwinder in the kernel.
+//! Compact unwind rules, simple enough for the eBPF unwinder.
 
 use std::ops::Range;
 
@@ -12,15 +12,15 @@ use crate::arch::{self, Roles};
 /// A rule that needs only the stack pointer and the frame pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compact {
-    /// Only the full unwinder can go on from here.
+    /// Only the full unwinder can continue from here.
     TooComplex,
     /// There is no caller.
     Root,
     /// The return address lies just below the caller's stack pointer.
     Frame {
-        /// Whether `size` counts from the frame pointer, and not from the stack pointer.
+        /// Whether the CFA is based on the frame pointer rather than the stack pointer.
         is_from_fp: bool,
-        /// How far above that the caller's stack pointer is.
+        /// The CFA (the caller's stack pointer) is the base register plus this.
         size: u32,
         /// The caller's frame pointer.
         fp: CallersFp,
@@ -32,14 +32,14 @@ pub enum Compact {
 pub enum CallersFp {
     /// Still in its register.
     Kept,
-    /// At this distance from the caller's stack pointer.
+    /// Saved at this offset from the CFA.
     Saved(i16),
-    /// Nowhere that a compact rule can say.
+    /// A compact rule cannot express its location.
     Lost,
 }
 
-/// The rule for the code at each of these file offsets. It holds alike for an interrupted instruction
-/// and for the byte before a return address.
+/// The rule for the code at each of these file offsets. It is valid both for an interrupted
+/// instruction and for the byte before a return address.
 pub fn compact_rules(image: &Image, offsets: Range<u64>) -> Vec<Compact> {
     let mut known = (0..0, Compact::TooComplex);
     let size = offsets.end.saturating_sub(offsets.start);
@@ -57,7 +57,7 @@ pub fn compact_rules(image: &Image, offsets: Range<u64>) -> Vec<Compact> {
     offsets.map(rule).map(|rule| rule.unwrap_or(Compact::TooComplex)).collect()
 }
 
-/// The same for one address in the file.
+/// Like [`compact_rules`], for one virtual address.
 pub fn compact_rule_at(image: &Image, address: u64) -> Compact {
     let run = run_at(image, address).filter(|_| !is_trampoline(image, address));
     run.map_or(Compact::TooComplex, |run| run.1)
@@ -69,7 +69,7 @@ fn is_trampoline(image: &Image, address: u64) -> bool {
         || arch::is_context_start(image, next)
 }
 
-/// The rule at an address, and addresses that share it.
+/// The rule at an address, and an address range that shares it.
 fn run_at(image: &Image, address: u64) -> Option<(Range<u64>, Compact)> {
     let only_here = address..address.checked_add(1)?;
     if let Some(function) = image.go().and_then(|table| table.function_at(address)) {

@@ -1,11 +1,11 @@
-//! The steps that lean on frame pointers, and the checks that keep them from skipping a caller.
+//! Frame-pointer unwinding, and the checks that keep it from skipping a caller.
 
 use super::rule::Rule;
 use super::walk::{Step, Walk};
 use super::{AddressSpace, Code, Found, Framing, Linkage, Reason};
 use crate::arch::{self, Registers};
 
-/// How many words of a frame without a table are searched for its return address.
+/// How many words of a frame without CFI are scanned for its return address.
 const LARGEST_FRAME: u64 = 1024;
 /// How many words a stub may have pushed over its return address. .NET's resolve stubs push two.
 const MAX_STUB_PUSHES: u64 = 2;
@@ -19,7 +19,8 @@ impl<A: AddressSpace> Walk<'_, A> {
         self.stack.read(address.wrapping_add(words_above * self.word()), self.word())
     }
 
-    /// Returns through the address stored at `slot`. Only the frame pointer stays known.
+    /// Unwinds to the return address stored at `slot`. Of the other registers, only the frame
+    /// pointer stays known.
     pub(super) fn return_through(&mut self, slot: u64, fp: Option<u64>, found: Found) -> Step {
         let (pc, sp) = (self.read(slot, 0)?, slot.wrapping_add(self.word()));
         self.registers = Registers::partial(self.registers.is_64_bit(), pc, sp, fp);
@@ -73,7 +74,8 @@ impl<A: AddressSpace> Walk<'_, A> {
                 {
                     frame.0 = place;
                 }
-                // Between two interpreted methods the frame is that of the one which has just been named.
+                // In a call between two interpreted methods, the frame belongs to the method that
+                // was just resolved.
                 let top = self.space.locate(self.read(self.registers.sp(), 0)?);
                 let is_within =
                     matches!(top, Some((_, Code::Generated { linkage: Linkage::Interpreter, .. })));
@@ -89,7 +91,8 @@ impl<A: AddressSpace> Walk<'_, A> {
         }
     }
 
-    /// Where the return address is, if the stack at an indirect jump will be as at a function's entry.
+    /// The location of the return address, if the indirect jump looks like a tail call: the stack
+    /// will then be as at function entry.
     fn slot_of_tail_call(&mut self, popped: i32) -> Option<u64> {
         let slot = self.registers.sp().wrapping_add(u64::try_from(popped).ok()?);
         let is_aligned = slot.wrapping_add(self.word()) % arch::CALL_ALIGNMENT == 0;
@@ -105,7 +108,7 @@ impl<A: AddressSpace> Walk<'_, A> {
             .any(|slot| self.read(slot, 0).is_ok_and(|it| self.is_return_address(it)))
     }
 
-    /// Leaves code that by convention keeps frame pointers.
+    /// Unwinds a frame of code that keeps frame pointers by convention.
     pub(super) fn leave_generated_code(&mut self, may_lack_frame: bool) -> Step {
         let sp = self.registers.sp();
         let fp = self.registers.fp().filter(|fp| *fp >= sp && fp % self.word() == 0);
@@ -125,10 +128,11 @@ impl<A: AddressSpace> Walk<'_, A> {
         self.follow_frame_pointer(fp)
     }
 
-    /// Leaves a function that has no table, and whose code shows no way to its caller.
+    /// Unwinds a function that has no CFI, and in whose code no path to a return was found.
     ///
-    /// No caller can hide below the nearest return address on the stack. That may be a leftover,
-    /// though, so it counts only if the frame pointer agrees or it is the thread's start.
+    /// Taking the nearest return address on the stack cannot skip a caller. It may be stale,
+    /// though, so it is accepted only if the frame pointer agrees or it belongs to the thread's
+    /// root frame.
     pub(super) fn leave_endless_code(&mut self) -> Step {
         let (sp, word) = (self.registers.sp(), self.word());
         for slot in (0..LARGEST_FRAME).map(|index| sp.wrapping_add(index * word)) {

@@ -1,4 +1,4 @@
-//! The steps through Go's frames, and between a goroutine's stack and the system stack.
+//! Unwinds Go frames, including switches between a goroutine's stack and the system stack.
 
 use super::rule::{GoFrame, Rule};
 use super::walk::{Step, Walk};
@@ -23,7 +23,7 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
         if has_frame && self.read(slot, 0).is_err() {
             return self.follow_chain(own_fp, frame);
         }
-        // `crosscall2` points it lower into its frame than where it has saved its caller's.
+        // `crosscall2` points the frame pointer lower in its frame than the saved one.
         let is_own = fp.is_some_and(|fp| (self.registers.sp()..=own_fp).contains(&fp));
         let has_saved = frame.size > 0 && (is_own || self.found != Found::Interrupted);
         let fp = if has_saved { self.read(own_fp, 0).ok() } else { fp };
@@ -34,7 +34,7 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
         )
     }
 
-    /// Goes from C code to the Go code that called it.
+    /// Unwinds from C code to the Go code that called it.
     pub(super) fn leave_cgo_call(&mut self, frame: GoFrame, offset: u32) -> Step {
         let words = self.registers.sp().wrapping_add(offset.into());
         let (saved, g) = (self.read(words, 0)?, self.read(words, 1)?);
@@ -48,16 +48,17 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
         self.return_through(slot, fp, Found::ByTable)
     }
 
-    /// Goes from Go code to the C code that called it. The frame pointer has stayed on the system stack.
+    /// Unwinds from Go code to the C code that called it. The frame pointer still points into the
+    /// system stack.
     pub(super) fn leave_cgo_callback(&mut self, frame: GoFrame) -> Step {
-        // The kernel's chain is no substitute for the copy: it would skip C functions.
+        // The kernel's callchain cannot replace the stack copy here: it would skip C functions.
         let fp = self.registers.fp().filter(|_| self.registers.is_64_bit() && frame.size > 0);
         self.follow_frame_pointer(fp.ok_or(Reason::OutsideCopy)?)
     }
 
-    /// Ends the walk with the kernel's chain from a call to C on, if its frames fill exactly the `depth`
-    /// that the goroutine's stack had. A callback may have moved that stack since, and then the frame
-    /// pointer that the C code has kept points into freed memory.
+    /// Finishes the walk with the kernel's callchain, starting at a cgo call, if the frame sizes
+    /// add up to exactly the `depth` that the goroutine's stack had. A callback may have moved that
+    /// stack since, and then the frame pointer that the C code saved points into freed memory.
     fn follow_chain_of_depth(&mut self, frame: GoFrame, depth: u64) -> Step {
         let fp = self.registers.fp().ok_or(Reason::OutsideCopy)?;
         let known = self.frames.len();
@@ -80,7 +81,7 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
         ending
     }
 
-    /// Ends the walk with what the kernel found from the frame pointer `fp` on.
+    /// Finishes the walk with the kernel's callchain, starting at frame pointer `fp`.
     fn follow_chain(&mut self, fp: u64, mut callee: GoFrame) -> Step {
         for &return_address in self.chain_from(fp)? {
             self.record_skipped_caller(callee, return_address)?;
@@ -96,7 +97,7 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
         Err(Reason::OutsideCopy.into())
     }
 
-    /// The return addresses that the kernel found from the frame pointer `fp` on.
+    /// The return addresses in the kernel's callchain, starting at frame pointer `fp`.
     fn chain_from(&self, fp: u64) -> Result<&'a [u64], Reason> {
         let links =
             std::iter::successors(self.first_frame_pointer, |link| self.read(*link, 0).ok());
@@ -106,8 +107,9 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
     }
 
     /// Before Go 1.21, `systemstack` and `asmcgocall` have no frame, so the frame pointer leads to
-    /// their caller's caller. The call instruction there tells which function lies between. Where
-    /// there is none, as under the garbage collector's workers, the closure that is being run does.
+    /// their caller's caller. The target of the call instruction there is the skipped function. If
+    /// there is no direct call, as under the garbage collector's workers, it is the parent of the
+    /// running closure.
     fn record_skipped_caller(&mut self, callee: GoFrame, return_address: u64) -> Step {
         if callee.size > 0 {
             return Ok(());

@@ -1,4 +1,4 @@
-//! Turns registers and a copy of the stack into the chain of callers. Nothing here does I/O.
+//! The stack unwinder: turns registers and a stack copy into a call chain. It does no I/O.
 
 mod compact;
 mod frame_pointers;
@@ -21,7 +21,7 @@ pub const MOST_FRAMES: usize = 8192;
 pub enum Code<'a> {
     /// Part of an ELF file.
     Module {
-        /// The file's tables.
+        /// The file's unwind tables.
         tables: &'a mut Tables,
         /// The virtual address within the file.
         address: u64,
@@ -37,30 +37,31 @@ pub enum Code<'a> {
     Unreadable,
 }
 
-/// How generated code keeps track of its caller.
+/// How the caller of JIT code is found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Linkage {
     /// By the frame pointer, as is the convention.
     FramePointer,
-    /// It is one of CPython's trampolines, of so many bytes, which do nothing but make a call.
+    /// A CPython perf trampoline of this size in bytes, which only makes a call.
     Trampoline(u64),
-    /// By the frame pointer. It is HotSpot's interpreter, whose frames tell which method they run.
+    /// By the frame pointer. This is HotSpot's interpreter, whose frames identify the running
+    /// method.
     Interpreter,
-    /// In no way that can be followed.
+    /// It cannot be unwound.
     Unknown,
 }
 
-/// Whose frame the frame pointer points to, at some instruction of generated code.
+/// Whose frame the frame pointer points to, at an instruction of JIT code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
     /// The function's own.
     Set,
-    /// Its caller's. The return address is so many bytes above the stack pointer.
+    /// Its caller's. The return address is at this offset from the stack pointer.
     Unset(u32),
-    /// The code ends in an indirect jump, by when the stack pointer has risen so many bytes. If that is a
-    /// tail call, as in a dispatch stub, the frame is its caller's; if it is a `switch`, its own.
+    /// The code ends in an indirect jump, after popping this many bytes. If that is a tail call, as
+    /// in a dispatch stub, the frame is its caller's; if it is a `switch`, its own.
     BeforeJump(i32),
-    /// The code cannot be read, or does not tell.
+    /// The code cannot be read, or is inconclusive.
     Unknown,
 }
 
@@ -71,16 +72,16 @@ pub trait AddressSpace {
 
     /// What is at an address; `None` unless it is executable.
     ///
-    /// For callers the address is one less than the return address. Words of the stack that turn
-    /// out to be no frames are looked up too.
+    /// For callers the address is the return address minus one. Stack words that turn out not to be
+    /// return addresses are looked up too.
     fn locate(&mut self, address: u64) -> Option<(Self::Place, Code<'_>)>;
 
-    /// What generated code shows at an address where it was interrupted.
+    /// The state of the frame pointer at an address where JIT code was interrupted.
     fn framing(&mut self, _address: u64) -> Framing {
         Framing::Unknown
     }
 
-    /// The place that stands for a method of a [`Linkage::Interpreter`], if methods are told apart.
+    /// The place that represents a method of a [`Linkage::Interpreter`], if methods are resolved.
     fn method(&mut self, _method: u64) -> Option<Self::Place> {
         None
     }
@@ -93,22 +94,22 @@ pub struct Stack<'a> {
     pub start: u64,
     /// The copy.
     pub bytes: &'a [u8],
-    /// The user part of the kernel's call chain, which starts with the program counter, or nothing.
-    /// It lets Go's stacks go on outside the copy.
+    /// The user part of the kernel's callchain, starting with the program counter; may be empty. It
+    /// lets Go stacks be unwound beyond the copy.
     pub frame_pointer_chain: &'a [u64],
-    /// What was copied besides, if the thread runs a goroutine.
+    /// Additional state, if the thread runs a goroutine.
     pub go: Option<&'a GoStacks>,
 }
 
-/// A thread that runs Go alternates between its goroutine's stack and the system stack, on which C
-/// code runs. This is what it takes to follow it from one to the other.
+/// A Go thread alternates between its goroutine's stack and the system stack, on which C code runs.
+/// This is the state needed to unwind from one to the other.
 #[derive(Default)]
 pub struct GoStacks {
     /// The address of the goroutine's `g`.
     pub g: u64,
     /// The end of the goroutine's stack.
     pub stack_hi: u64,
-    /// The address of the first byte that was copied of the stack which is not in use.
+    /// The start address of the copy of the inactive stack.
     pub other_start: u64,
     /// That copy.
     pub other_bytes: Vec<u8>,
@@ -141,15 +142,15 @@ pub enum Reason {
     OutsideCopy,
     /// There are more than [`MOST_FRAMES`].
     TooDeep,
-    /// A return address leads to nothing executable.
+    /// A return address is not in an executable mapping.
     NotCode,
     /// The code is in a file that could not be opened.
     UnreadableFile,
-    /// The code has no table, and its caller is not certain without one.
+    /// The code has no CFI, and its caller cannot be determined reliably without it.
     NoTable,
-    /// The table is damaged, or leads nowhere.
+    /// The CFI is corrupt, or makes no progress.
     BadTable,
-    /// The table needs a register whose value is not known.
+    /// The CFI needs a register whose value is not known.
     UnknownRegister,
 }
 

@@ -1,4 +1,4 @@
-//! How to get from a frame to its caller, whatever that knowledge came from.
+//! Unwind rules: how to get from a frame to its caller, from CFI, Go's tables or code analysis.
 
 use gimli::{EndianSlice, EvaluationResult, LittleEndian, Value};
 
@@ -11,17 +11,18 @@ const MOST_OPERATIONS: u32 = 256;
 pub(crate) enum Rule {
     /// There is no caller.
     Root,
-    /// A root that is returned to without having called.
+    /// The `makecontext` trampoline: a root frame whose return address follows no call.
     ContextStart,
     /// Just after the `clone` system call: a root in the child, and this rule in the parent.
     AfterClone(Box<Rule>),
     Row(Row),
     Go(GoFrame),
-    /// `runtime.asmcgocall` while C code runs. Its two words are so far above the stack pointer.
+    /// `runtime.asmcgocall` while C code runs, with the offset of its two words from the stack
+    /// pointer.
     CgoCall(GoFrame, u32),
     /// `runtime.cgocallback` on the goroutine's stack. Its caller is on the system stack.
     CgoCallback(GoFrame),
-    /// It has no table, but is known to have set up its frame pointer.
+    /// It has no CFI, but is known to have set up its frame pointer.
     Framed,
     Missing,
     /// The caller cannot be known.
@@ -34,7 +35,7 @@ pub(crate) struct GoFrame {
     pub size: u32,
     /// The function has moved to another stack, and `size` holds for the former one.
     pub switched: bool,
-    /// A signal handler made it look as if the interrupted code had called this.
+    /// A signal handler injected this call into the interrupted code.
     pub injected: bool,
 }
 
@@ -86,8 +87,9 @@ impl Row {
             let is_vital = *register == roles.pc || *register == roles.sp;
             if let (Ok(slot), true) = (value, recover.is_in_memory()) {
                 value = stack.read(slot, registers.word_size());
-                // Compilers do not withdraw a rule when they pop its register. Then the slot is
-                // below the stack pointer or, if found through that very register, anywhere.
+                // Compilers do not emit `DW_CFA_restore` when an epilogue pops a register. The slot
+                // is then below the stack pointer or, if it is addressed through that same
+                // register, anywhere.
                 let is_popped = || match recover {
                     Recover::AtExpression(_) => !(registers.sp()..cfa).contains(&slot),
                     _ => slot < registers.sp() && (value.is_err() || !registers.is_64_bit()),

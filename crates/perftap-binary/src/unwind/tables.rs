@@ -1,4 +1,4 @@
-//! Finds the rule for an address in one image, and remembers it.
+//! Finds and caches the unwind rule for an address in one image.
 
 use std::sync::Arc;
 
@@ -11,10 +11,10 @@ use crate::arch::{self, AfterClone, Roles};
 use crate::image::Description;
 use crate::{Image, go};
 
-/// The cache starts afresh at this size, which keeps a long recording's memory flat.
+/// The cache is cleared at this size, which keeps a long recording's memory flat.
 const MOST_RULES: usize = 100_000;
 
-/// One image's unwinding rules, each found when it is first needed.
+/// One image's unwind rules, each computed on first use.
 pub struct Tables {
     image: Arc<Image>,
     rules: FxHashMap<(u64, bool), Rule>,
@@ -44,7 +44,7 @@ impl Tables {
 
 pub(super) fn find_rule(image: &Image, address: u64, is_caller: bool) -> Rule {
     let pc = address.wrapping_add(is_caller.into());
-    // These are returned to at their first byte, so `address` is in some other function.
+    // These trampolines are returned to at their first byte, so `address` is in another function.
     if let Some(row) = arch::signal_return(image, pc) {
         return Rule::Row(row);
     }
@@ -78,7 +78,7 @@ pub(super) fn find_rule(image: &Image, address: u64, is_caller: bool) -> Rule {
     }
 }
 
-/// A thread that has just been started has no caller, whatever `rule` says of its parent.
+/// A new thread has no caller; `rule` applies only to its parent.
 fn allow_for_new_thread(image: &Image, pc: u64, rule: Rule) -> Rule {
     match arch::after_clone(image, pc) {
         Some(AfterClone::Child) => Rule::Root,
@@ -146,8 +146,8 @@ fn go_rule(image: &Image, function: &go::Function, address: u64, is_caller: bool
     let name = function.name().strip_prefix(b"runtime.").unwrap_or_default();
     let switched = function.switches_stacks()
         && arch::replaces_stack_pointer(image, function.extent.start, address);
-    // After `mcall` and `morestack` the scheduler's stack starts afresh, and the goroutine that
-    // they left may be running elsewhere.
+    // After `mcall` and `morestack` the scheduler's stack is reset, and the goroutine that they
+    // left may be running on another thread.
     let starts_stack = switched && matches!(name, b"mcall" | b"morestack");
     if starts_stack || function.is_top_frame() && name != b"sigtramp" {
         return Some(Rule::Root);
@@ -156,7 +156,7 @@ fn go_rule(image: &Image, function: &go::Function, address: u64, is_caller: bool
     if switched && matches!(function.name(), b"gogo" | b"runtime.gogo") {
         return Some(Rule::Stop(Reason::OutsideCopy));
     }
-    // The way out of a switch has put the stack pointer back.
+    // The code after a stack switch may already have restored the stack pointer.
     if switched
         && !is_caller
         && let Some(row) = arch::rule_from_code(image, address, false)

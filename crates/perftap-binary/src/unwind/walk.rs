@@ -1,4 +1,4 @@
-//! The loop that goes from frame to frame.
+//! The unwinder's main loop.
 
 use super::rule::{Origin, Rule};
 use super::{AddressSpace, Code, Ending, Found, MOST_FRAMES, Reason, Stack};
@@ -109,7 +109,8 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
         }
     }
 
-    /// No call precedes a trampoline, so the byte before its address would name a neighbour.
+    /// No call precedes a trampoline, so the byte before it would be symbolized as the previous
+    /// function.
     fn move_last_frame(&mut self, address: u64) {
         if let (Some(frame), Some((place, _))) =
             (self.frames.last_mut(), self.space.locate(address))
@@ -118,7 +119,7 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
         }
     }
 
-    /// Records a frame that was found without a table.
+    /// Records a frame that was found without CFI.
     pub fn record(&mut self, address: u64) -> Step {
         if self.frames.len() >= self.limit {
             return Err(Reason::TooDeep.into());

@@ -1,4 +1,4 @@
-//! Damaged files must neither panic nor hang.
+//! Corrupt files must cause neither a panic nor a hang.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ impl AddressSpace for Everywhere {
     }
 }
 
-/// Names and unwinds from damaged copies, and counts those that still had a name for the marker.
+/// Symbolizes and unwinds with corrupted copies, and counts those that still name the marker.
 fn survivors(workshop: &Workshop, name: &str, rounds: u64, changes: usize) -> u64 {
     let (original, mark) = (workshop.read(name), workshop.marks(name, MARKER)[0]);
     let targets: Vec<_> = (0..original.len() - 8).filter(|at| original[*at] != 0).collect();

@@ -1,4 +1,4 @@
-//! Single steps over small made-up stacks.
+//! Unwinder edge cases, on small synthetic stacks.
 
 use perftap_binary::arch::Registers;
 use perftap_binary::unwind::Ending::{Truncated, Whole};
@@ -10,7 +10,7 @@ use crate::workshop::{Workshop, workshop};
 const SP: u64 = 0x7000;
 const GENERATED: u64 = 0x9000;
 const UNREADABLE: u64 = 0xa000;
-/// The functions of `oddities.s`. Those that call do so first, in five bytes.
+/// The functions of `edge_cases.s`. Those that make a call start with it, in five bytes.
 const ROOT: u64 = 0x1000;
 const PLAIN: u64 = 0x1100;
 const LOOPING_TABLE: u64 = 0x1200;
@@ -103,7 +103,7 @@ fn code_that_never_returns_does_not_skip_its_caller() {
     assert_eq!(space.ending(ENDLESS, SP + 8, &[1, 0, PLAIN + 5, ROOT + 5]), (3, Whole));
     let unsure = (1, Truncated(Reason::NoTable));
     assert_eq!(space.ending(ENDLESS, SP + 8, &[PLAIN + 5, 0, ROOT + 5]), unsure);
-    // The `ret` after the call is the next function's, and the word on top a leftover.
+    // The `ret` after the call belongs to the next function, and the top word is stale.
     assert_eq!(space.ending(CALLS_NORETURN + 1, 0, &[PLAIN + 5, ROOT + 5]), unsure);
 }
 

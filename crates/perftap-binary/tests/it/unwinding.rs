@@ -7,7 +7,7 @@ use crate::workshop::{Workshop, without_sections, workshop};
 
 const ALL: usize = usize::MAX;
 
-/// Every instruction of `chain.c`, and of what it calls, must unwind whole to its true callers.
+/// Every instruction of `chain.c`, and of its callees, must unwind completely to its true callers.
 fn check_every_step(workshop: &Workshop, builds: &[&str]) {
     build_tracer(workshop);
     let mut faults = Vec::new();

@@ -1,4 +1,4 @@
-//! A temporary folder in which fixtures are built and looked at.
+//! A temporary directory in which fixtures are built and inspected.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -30,7 +30,7 @@ impl Workshop {
         let is_missing = |tool: &&&str| !folders.iter().any(|folder| folder.join(tool).exists());
         if let Some(tool) = tools.iter().find(is_missing) {
             assert!(std::env::var_os("CI").is_none(), "{tool} is not installed");
-            // Written past the harness's capture, so that it is seen.
+            // Bypasses the harness's output capture, so that it is seen.
             let notice = format!("skipped: {tool} is not installed\n");
             std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
             return None;
@@ -79,7 +79,7 @@ impl Workshop {
         chains.max_by_key(Vec::len).unwrap()
     }
 
-    /// A search of these folders of the workshop, and of no server.
+    /// A search of these subdirectories, and of no server.
     pub fn search(&self, folders: &[&str]) -> Search {
         Search::with_environment(folders.iter().map(|name| self.path(name)).collect(), |_| None)
     }
@@ -102,7 +102,7 @@ pub fn outline(calls: &[Call]) -> Vec<String> {
     outline.collect()
 }
 
-/// What the marker in `inlines.cpp` is under.
+/// The inline chain at the marker in `inlines.cpp`.
 pub const CPP_CHAIN: [&str; 3] = [
     "shapes::outer(int) 14 15",
     "shapes::(anonymous namespace)::middle(int) 10 11",

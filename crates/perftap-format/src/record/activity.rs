@@ -58,7 +58,7 @@ pub struct Exit {
     pub task: Task,
 }
 
-/// A stack, caught when the event fired. Samples are nearly, but not strictly, in order of time.
+/// A stack, captured when the event fired. Samples are nearly, but not strictly, in time order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sample {
     /// When. The file keeps whole microseconds.
@@ -73,7 +73,7 @@ pub struct Sample {
     pub cpu: u32,
 }
 
-/// Cost that is known to have occurred, but that no sample stands for.
+/// Cost that is known to have occurred, but that no sample represents.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gap {
     /// The cost fell somewhere between this time and `end`.
@@ -93,19 +93,19 @@ pub struct Gap {
 pub enum GapCause {
     /// The samples were taken, but the kernel's buffer was full.
     Lost,
-    /// The kernel held the sampling rate down.
+    /// The kernel throttled the sampling rate.
     Throttled,
-    /// It was spent in the kernel, which this account may not sample.
+    /// It was spent in the kernel, which this user may not sample.
     Kernel,
-    /// The counter was shared with other users and did not run all the time.
+    /// The hardware counter was multiplexed, and did not run all the time.
     Multiplexed,
     /// Anything else: mostly threads and processes that ended within one interval.
     Unsampled,
 }
 
-/// The kernel's own account of a process's CPU time, while its collection was on.
+/// A process's CPU time according to the kernel, while its collection was enabled.
 ///
-/// It includes the last moments of child processes, which are known only once they are reaped.
+/// It includes the final CPU time of child processes, which is known only once they are reaped.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CpuTime {
     /// The start of the period.
@@ -120,14 +120,15 @@ pub struct CpuTime {
     pub system: Nanos,
 }
 
-/// Collection was switched on or off. Everything is on until a switch says otherwise.
+/// Collection was enabled or disabled (this is not a context switch). It is enabled until such a
+/// record says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Switch {
     /// When.
     pub time: Nanos,
-    /// For whom; `None` for the whole session.
+    /// The process or thread; `None` for the whole session.
     pub task: Option<Task>,
-    /// The new state of that level.
+    /// Whether collection is now enabled at that level.
     pub on: bool,
 }
 

@@ -28,7 +28,8 @@ pub enum ModuleKind {
     Kernel,
     /// Memory with no file behind it, such as generated code. Addresses are the process's own.
     Anonymous,
-    /// Frames that are only names, such as a system call's. Addresses merely tell them apart.
+    /// Synthetic frames that have only a name, such as a system call's. Addresses are only unique
+    /// ids.
     Labels,
 }
 
@@ -43,14 +44,15 @@ pub struct Frame {
     pub found: Found,
 }
 
-/// The evidence for a frame.
+/// How the unwinder found a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Found {
     /// The thread was interrupted at exactly this instruction.
     Interrupted,
-    /// A caller, from unwind tables.
+    /// A caller, found from CFI or Go's unwind tables.
     ByTable,
-    /// A caller, of code that has no tables: from its frame pointer, or by reading that code.
+    /// A caller of code without unwind tables, found from its frame pointer or by analysing that
+    /// code.
     ByFramePointer,
 }
 
@@ -74,7 +76,7 @@ pub struct SourceFile {
     pub md5: Option<[u8; 16]>,
 }
 
-/// Stands between the names of functions that share their code, such as a linker has folded into one.
+/// Separates the names of functions that share their code, as after identical code folding.
 pub const FOLDED_SEPARATOR: &str = " | ";
 
 /// A function. Its inlined copies and its clones may each have a definition of their own.
@@ -90,7 +92,7 @@ pub struct Function {
     pub source: Option<SourceLine>,
 }
 
-/// A run of addresses in a module.
+/// An address range in a module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Extent {
     /// The first address.
@@ -108,7 +110,7 @@ pub struct SourceLine {
     pub line: u32,
 }
 
-/// What a frame stands for. A later one for the same frame replaces an earlier one.
+/// The symbolization of a frame. A later one for the same frame replaces an earlier one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FrameName {
     /// The frame.

@@ -1,6 +1,7 @@
-//! Records of concurrency mode: how each thread spent its time, what it waited for, and who woke it.
+//! Records of concurrency mode: each thread's on-CPU and off-CPU time, what it waited for, and its
+//! wake-ups.
 //!
-//! One context switch usually makes three intervals: a run, a wait, and the wait for a core after
+//! One context switch usually makes three intervals: running, blocked, and the run-queue wait after
 //! the wake-up. CPU samples are ordinary [`Sample`](super::Sample)s.
 
 use serde::{Deserialize, Serialize};
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Nanos;
 use crate::{ProcessId, ResourceId, StackId, ThreadId, WaitId, WakerId};
 
-/// A stretch of one thread's time, to the nanosecond.
+/// A period of one thread's time, to the nanosecond.
 ///
 /// A thread's intervals come in order of time, and each starts where the one before ended, from the
 /// thread's start to its exit. Readers count a hole as [`State::Lost`] and cut an overlap off the
@@ -17,7 +18,7 @@ use crate::{ProcessId, ResourceId, StackId, ThreadId, WaitId, WakerId};
 pub struct Interval {
     /// Its start.
     pub start: Nanos,
-    /// Its end; never before `start`. A wait for anything but a core ends at its wake-up.
+    /// Its end; never before `start`. Every wait but a run-queue wait ends at its wake-up.
     pub end: Nanos,
     /// Whose time it is.
     pub thread: ThreadId,
@@ -30,20 +31,20 @@ pub struct Interval {
 /// What a thread was doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum State {
-    /// It was on a core.
+    /// It was on a CPU.
     Running {
-        /// The core's number.
+        /// The CPU's number.
         cpu: u32,
     },
-    /// It was off the cores.
+    /// It was off-CPU.
     Waiting {
         /// Why, and where in the code.
         wait: WaitId,
-        /// What ended the wait. `None` if that is unknown, if the wait goes on in the next interval
-        /// or outlasts the recording, and for a wait for a core.
+        /// What ended the wait. `None` if that is unknown, if the wait continues in the next
+        /// interval or outlasts the recording, and for a run-queue wait.
         waker: Option<WakerId>,
     },
-    /// Its collection was switched off.
+    /// Its collection was paused.
     Paused,
     /// The records of this time were lost.
     Lost,
@@ -56,23 +57,24 @@ pub enum Onset {
     Seen,
     /// It was already in the state at the attach, or when a pause or a loss ended.
     Earlier,
-    /// The interval goes on from the thread's one before. Writing every open state as far as it has
-    /// come, before each flush, lets long waits survive a crash. Readers join the parts into one
-    /// interval, which takes the `state` of the last part: that may know more than the first did.
+    /// The interval continues the thread's previous one. Each open state is written up to the
+    /// present before each flush, so that long waits survive a crash. Readers merge the parts into
+    /// one interval, with the `state` of the last part, which may be more complete than the
+    /// first's.
     Continued,
 }
 
-/// A reason to be off the cores, at one place in the code.
+/// A reason to be off-CPU, at one place in the code.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Wait {
     /// The sort of wait.
     pub category: WaitCategory,
-    /// Where the thread left its core; the wait for a core that follows a wake-up has the stack of
-    /// the wait before it. [`StackId::TRUNCATED`] if there is none. Readers add `system_call` as
-    /// the innermost frame, so the stack has no label for it.
+    /// The stack at switch-out; the run-queue wait that follows a wake-up has the stack of the wait
+    /// before it. [`StackId::TRUNCATED`] if there is none. Readers add `system_call` as the
+    /// innermost frame, so the stack has no label for it.
     pub stack: StackId,
     /// The system call that blocked, such as `futex` or `epoll_wait`. `None` outside one, where it
-    /// is unknown, and for a wait for a core.
+    /// is unknown, and for a run-queue wait.
     pub system_call: Option<String>,
     /// The arguments, if that call is `futex`.
     pub futex: Option<FutexCall>,
@@ -89,16 +91,17 @@ pub enum WaitCategory {
     Io,
     /// For time to pass or a signal to come: `nanosleep`, `pause`, `sched_yield`.
     Sleep,
-    /// For memory: a page fault, or `mmap` and its kin.
+    /// For memory: a page fault, or `mmap` and related calls.
     Paging,
-    /// For a core: preempted, held by a CPU quota, or woken and not yet running.
+    /// For a CPU: preempted, throttled by a CPU quota, or woken and not yet running.
     Preempted,
-    /// Blocked for an unknown reason. Where wake-ups are not seen, as in a plain user's switch
-    /// records, it lasts until the thread runs again.
+    /// Blocked for an unknown reason. Where wake-ups are not seen, as in an unprivileged user's
+    /// context-switch records, it lasts until the thread runs again.
     Unknown,
 }
 
-/// What a `futex` call asked for. With the stack it tells a lock from a condition variable.
+/// The arguments of a `futex` call. With the stack, they distinguish a lock from a condition
+/// variable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FutexCall {
     /// The second argument, with its flags.
@@ -139,7 +142,7 @@ pub struct ResourceName {
 /// What ended a wait.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Waker {
-    /// A thread of the session, by its own act.
+    /// A thread of the session that performed the wake-up itself.
     Thread {
         /// Which.
         thread: ThreadId,
@@ -182,15 +185,15 @@ pub struct Transfers {
 /// What a call does to a file or socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Operation {
-    /// `read`, `recvfrom` and their kin.
+    /// `read`, `recvfrom` and related calls.
     Read,
-    /// `write`, `sendto` and their kin.
+    /// `write`, `sendto` and related calls.
     Write,
-    /// `fsync` and its kin.
+    /// `fsync` and related calls.
     Sync,
 }
 
-/// How busy the cores that the targets may run on were in a period, as `/proc/stat` tells it.
+/// The utilization of the CPUs that the targets may run on during a period, from `/proc/stat`.
 ///
 /// What is neither idle nor the targets' own running time was used by others.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -199,13 +202,13 @@ pub struct CoreUse {
     pub start: Nanos,
     /// Its end; never before `start`.
     pub end: Nanos,
-    /// How many cores the targets may run on.
+    /// How many CPUs the targets may run on.
     pub cores: u32,
-    /// Those cores' idle time, added up, with the time that they waited for I/O.
+    /// The total idle time of those CPUs, including iowait.
     pub idle: Nanos,
 }
 
-/// A CPU quota held a target's cgroup back in a period, as its `cpu.stat` tells it.
+/// A CPU quota throttled a target's cgroup during a period, according to its `cpu.stat`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Throttling {
     /// The start of the period.
@@ -214,8 +217,8 @@ pub struct Throttling {
     pub end: Nanos,
     /// The path of the cgroup that has the quota.
     pub cgroup: String,
-    /// The quota, in thousandths of a core; 0 if unknown.
+    /// The quota, in thousandths of a CPU; 0 if unknown.
     pub millicores: u32,
-    /// The throttled time, which the kernel adds up over cores.
+    /// The throttled time, which the kernel sums over CPUs.
     pub throttled: Nanos,
 }

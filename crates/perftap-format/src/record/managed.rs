@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::{HeapChanges, Nanos};
 use crate::ProcessId;
 
-/// The path of the module of labels in which the stack of each managed object ends: `new TYPE`.
+/// The path of the synthetic module that holds the leaf frame of each managed object's stack: `new
+/// TYPE`.
 pub const TYPES_MODULE: &str = "[types]";
 
 /// How the name of each of those labels begins.
@@ -14,13 +15,13 @@ pub const TYPE_PREFIX: &str = "new ";
 /// A part of a managed heap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Generation {
-    /// Where objects are born.
+    /// New objects are allocated here.
     Zero,
-    /// Where they go that survive a collection.
+    /// Objects that survived one collection.
     One,
-    /// Where they go that survive another. Pinned objects are born here.
+    /// Objects that survived two or more. Pinned objects are allocated here.
     Two,
-    /// Where large objects stay. It is collected with generation 2.
+    /// The large object heap. It is collected with generation 2.
     Large,
 }
 
@@ -29,11 +30,13 @@ impl Generation {
     pub const ALL: [Self; 4] = [Self::Zero, Self::One, Self::Two, Self::Large];
 }
 
-/// A run of changes to the sampled objects. Their slots are numbered apart from those of native blocks.
-/// A run may begin before the last one has ended, since each runtime reports at its own pace.
+/// A batch of changes to the sampled objects. Their slots are numbered separately from those of
+/// native blocks. A batch may begin before the previous one has ended, since each runtime reports
+/// independently.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ObjectChanges {
-    /// Where the objects were that it frees; `None` if the recorder has only lost track of them.
+    /// The generation of the objects that it frees; `None` if the recorder has only lost track of
+    /// them.
     pub generation: Option<Generation>,
     /// The changes.
     pub changes: HeapChanges,
@@ -55,15 +58,15 @@ pub struct Collection {
     pub number: u32,
     /// The oldest generation that it collected.
     pub generation: Generation,
-    /// Whether the program ran beside it.
+    /// Whether it ran concurrently with the program.
     pub is_background: bool,
-    /// What set it off, in a word or two.
+    /// What triggered it, in a word or two.
     pub reason: String,
     /// When it began.
     pub start: Nanos,
     /// When it ended.
     pub end: Nanos,
-    /// The start and the end of each time that it stopped the program for, within its own.
+    /// The start and end of each stop-the-world pause. All lie between `start` and `end`.
     pub pauses: Vec<(Nanos, Nanos)>,
     /// The size of the heap afterwards, with the gaps between objects.
     pub heap_bytes: u64,
@@ -72,7 +75,7 @@ pub struct Collection {
 }
 
 impl Collection {
-    /// For how long it stopped the program.
+    /// The total length of its pauses.
     pub fn paused(&self) -> Nanos {
         self.pauses.iter().map(|(start, end)| end - start).fold(0, Nanos::saturating_add)
     }

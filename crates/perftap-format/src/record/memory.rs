@@ -6,13 +6,13 @@ use super::Nanos;
 use super::trace::{put, take};
 use crate::{Definitions, StackId, ThreadId};
 
-/// A run of [`HeapChange`]s, of all processes, which goes on from the record before.
+/// A batch of [`HeapChange`]s of all processes. It continues from the previous record.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HeapChanges {
     /// How many allocations and frees have gone unrecorded since the record before.
     pub dropped: u64,
     start: Nanos,
-    /// The state after the last change, which the next is written as a difference from.
+    /// The state after the last change, against which the next is delta-encoded.
     last: Context,
     /// LEB128 numbers, in columns so that they compress well.
     #[serde(with = "serde_bytes")]
@@ -31,27 +31,28 @@ struct Context {
     interval: u32,
 }
 
-/// Stacks of allocations, each with how many of its innermost frames are wrappers around the allocator:
-/// their code takes the size from the caller and returns the block. The first record may be empty.
+/// Allocation stacks, each with the number of its innermost frames that are allocator wrappers:
+/// functions that take the size from their caller and return the block. The first record may be
+/// empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wrappers(pub Vec<(StackId, u8)>);
 
-/// Memory that a thread was given.
+/// An allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Block {
-    /// Who asked for it.
+    /// The allocating thread.
     pub thread: ThreadId,
-    /// Where. The innermost frame is the allocator's caller.
+    /// The allocation stack. The innermost frame is the allocator's caller.
     pub stack: StackId,
     /// The bytes that were asked for.
     pub size: u64,
     /// The mean number of bytes between samples; 1 if every block is recorded, and 0 for a mapping,
-    /// which always is.
+    /// since all mappings are recorded.
     pub interval: u32,
 }
 
-/// What happens to the block in a slot. A slot is used again once its block has gone, and a new one
-/// is the next number, so a reader needs no more of them than there were live blocks.
+/// What happens to the block in a slot. A slot is reused once its block is gone, and a new slot
+/// takes the next number, so a reader needs no more slots than the peak number of live blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HeapChange {
     /// It is allocated.
@@ -60,7 +61,7 @@ pub enum HeapChange {
     Free,
     /// It is freed by its own thread, which has allocated nothing since.
     FreeAtOnce,
-    /// So many of its bytes are unmapped, and the rest stays.
+    /// This many of its bytes are unmapped, and the rest stays.
     Trim(u64),
     /// It is still alive as its process ends or is detached.
     Abandon,
@@ -69,7 +70,7 @@ pub enum HeapChange {
 const PLAIN: [HeapChange; 3] = [HeapChange::Free, HeapChange::FreeAtOnce, HeapChange::Abandon];
 const TRIM: u64 = 3;
 const ALLOCATE: u64 = 4;
-/// With another thread or interval than the allocation before.
+/// An allocation whose thread or interval differs from the previous one's.
 const ALLOCATE_ELSEWHERE: u64 = 5;
 
 impl HeapChanges {
@@ -78,7 +79,8 @@ impl HeapChanges {
         Self { start, last: Context { time: start, ..Context::default() }, ..Self::default() }
     }
 
-    /// Adds a change. Time does not run back: an earlier one takes that of the change before.
+    /// Adds a change. Times are monotonic: an earlier time is clamped to that of the previous
+    /// change.
     #[inline]
     pub fn push(&mut self, time: Nanos, slot: u32, change: HeapChange) {
         let last = &mut self.last;
@@ -145,7 +147,8 @@ impl HeapChanges {
         })
     }
 
-    /// If it is sound: how many slots there are after it, and a bound on the bytes that it stands for.
+    /// If it is valid: the number of slots after it, and an upper bound on the bytes that it
+    /// represents.
     pub(crate) fn check(&self, defined: &Definitions, mut slots: u32) -> Option<(u32, u64)> {
         let (mut reached, mut bytes) = (self.start, 0u64);
         for (time, slot, change) in self.changes() {

@@ -68,14 +68,14 @@ pub enum EventUnit {
     Nanoseconds,
 }
 
-/// Something that limits what the recording shows, in words for its reader.
+/// A limitation of the recording, as a message for the user.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Notice {
     /// One or two whole sentences.
     pub text: String,
 }
 
-/// The recording holds everything up to this time. It gives a cut file its length.
+/// The recording is complete up to this time. It gives a truncated file its duration.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     /// How far the recording has come.
@@ -89,7 +89,7 @@ pub struct Coverage {
     pub is_whole_run: bool,
 }
 
-/// The session ended in order. A file without it is partial. Names may still follow.
+/// The session ended normally. A file without this record is partial. Names may still follow.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct End {
     /// When.

@@ -5,9 +5,10 @@ use serde::{Deserialize, Serialize};
 use super::Nanos;
 use crate::{StackId, ThreadId};
 
-/// Some of one thread's calls, as a run of [`Move`]s.
+/// A batch of one thread's calls, as a sequence of [`Move`]s.
 ///
-/// It goes on from the thread's record before. Calls that are open after the last end with the thread.
+/// It continues from the thread's previous record. Calls that are still open after the last record
+/// end with the thread.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Calls {
     /// Who made them.
@@ -18,38 +19,38 @@ pub struct Calls {
     pub dropped: u64,
     start: Nanos,
     end: Nanos,
-    /// What happened and the nanoseconds since the move before, as LEB128 numbers. They lie apart
-    /// since the first repeat a lot, and the second are noise.
+    /// Event codes and time deltas in nanoseconds, as LEB128 numbers. They are separate columns
+    /// because the codes are repetitive and compress well, while the deltas are noise.
     #[serde(with = "serde_bytes")]
     codes: Vec<u8>,
     #[serde(with = "serde_bytes")]
     pauses: Vec<u8>,
 }
 
-/// A change in what a thread does.
+/// A trace event of one thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Move {
     /// It calls a function. The stack is that of its innermost call, with this one's frame added.
     Enter(StackId),
-    /// It is found in a call that began while collection was off.
+    /// It is found to be in a call that began while collection was paused.
     Rejoin(StackId),
     /// Its innermost call ends.
     Leave,
-    /// All its calls are lost from sight.
+    /// Tracking of all its open calls is lost.
     Cut,
-    /// It runs a probe that changes nothing. This takes the time of the move before.
+    /// It runs a probe that changes nothing. This has the same time as the previous move.
     Probe,
     /// It begins to wait for perftap, or to drop events.
     Stall,
-    /// That ends.
+    /// The stall ends.
     Resume,
-    /// It leaves its core.
+    /// It is switched out.
     Off,
-    /// It is back on one.
+    /// It is switched in.
     On,
 }
 
-/// The moves without a stack, by their codes. Two codes for each stack follow.
+/// The moves without a stack, indexed by code. Higher codes come in pairs, one pair for each stack.
 const PLAIN: [Move; 7] =
     [Move::Leave, Move::Probe, Move::Cut, Move::Stall, Move::Resume, Move::Off, Move::On];
 const FIRST_STACK_CODE: u64 = 8;
@@ -61,7 +62,7 @@ impl Calls {
         Self { thread, probe_cost, dropped: 0, start, end: start, codes, pauses }
     }
 
-    /// Adds a move. Time does not run back: an earlier one takes that of the move before.
+    /// Adds a move. Times are monotonic: an earlier time is clamped to that of the previous move.
     #[inline]
     pub fn push(&mut self, time: Nanos, change: Move) {
         let code = match change {
@@ -105,7 +106,7 @@ impl Calls {
         })
     }
 
-    /// Whether its moves reach its end, and use only stacks below `stacks`.
+    /// Whether its moves decode up to its end time, and use only stack ids below `stacks`.
     pub(crate) fn is_sound(&self, stacks: u32) -> bool {
         let last = self.moves().try_fold(self.start, |_, (time, change)| match change {
             Move::Enter(stack) | Move::Rejoin(stack) => (stack.0 < stacks).then_some(time),
@@ -137,7 +138,7 @@ pub(super) fn take(bytes: &mut &[u8]) -> Option<u64> {
     None
 }
 
-/// A function that was selected for tracing, and left alone.
+/// A function that was selected for tracing, but not instrumented.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Skipped {
     /// The name of its file.

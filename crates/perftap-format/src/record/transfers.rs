@@ -44,7 +44,7 @@ impl TransferCalls {
         Self { thread, resource, operation, start, end: start, steps, latencies, sizes }
     }
 
-    /// Adds a call. Time does not run back: an earlier one takes that of the call before.
+    /// Adds a call. Times are monotonic: an earlier time is clamped to that of the previous call.
     pub fn push(&mut self, call: TransferCall) {
         put(call.time.saturating_sub(self.end), &mut self.steps);
         put(call.latency, &mut self.latencies);
@@ -77,7 +77,7 @@ impl TransferCalls {
         })
     }
 
-    /// Whether its calls reach its end.
+    /// Whether its calls decode up to its end time.
     pub(crate) fn is_sound(&self) -> bool {
         self.calls().last().is_some_and(|call| call.time == self.end)
     }

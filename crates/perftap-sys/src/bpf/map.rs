@@ -1,4 +1,4 @@
-//! The tables that programs share with us.
+//! eBPF maps.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -10,20 +10,20 @@ const LOOKUP: u32 = 1;
 const UPDATE: u32 = 2;
 const DELETE: u32 = 3;
 
-/// How a map keeps its entries.
+/// The map's type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MapKind {
-    /// A hash table whose memory is all taken at the start.
+    /// `BPF_MAP_TYPE_HASH`, preallocated.
     Hash,
-    /// A hash table that takes memory for each entry.
+    /// `BPF_MAP_TYPE_HASH` with `BPF_F_NO_PREALLOC`.
     GrowingHash,
-    /// An array that can be mapped.
+    /// `BPF_MAP_TYPE_ARRAY` with `BPF_F_MMAPABLE`.
     SharedArray,
-    /// An array with a copy for each CPU, which only programs can use.
+    /// `BPF_MAP_TYPE_PERCPU_ARRAY`. Only eBPF programs can use it, not the methods here.
     PerCpuArray,
-    /// The buffer of a [`Ring`](super::Ring), with an entry for each byte.
+    /// `BPF_MAP_TYPE_RINGBUF`, for a [`Ring`](super::Ring). `entries` is its size in bytes.
     Ring,
-    /// An array of other maps, which are set by their descriptors.
+    /// `BPF_MAP_TYPE_ARRAY_OF_MAPS`. Its values are set as map descriptors.
     ArrayOfMaps,
 }
 
@@ -59,7 +59,7 @@ impl Map {
         Self::create(name, kind, (key_size, value_size), entries, 0)
     }
 
-    /// Makes an empty array for maps that are like `template`.
+    /// Creates an empty array of maps, with `template` as the inner map's prototype.
     pub fn array_of_maps(name: &str, template: &Self, entries: usize) -> io::Result<Self> {
         let template = template.descriptor.as_raw_fd() as u32;
         Self::create(name, MapKind::ArrayOfMaps, (4, 4), entries, template)

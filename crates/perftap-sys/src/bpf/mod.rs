@@ -29,7 +29,7 @@ unsafe fn open<T>(command: u32, attr: &mut T) -> io::Result<OwnedFd> {
     unsafe { Ok(OwnedFd::from_raw_fd(call(command, attr)?)) }
 }
 
-/// What `bpftool` shows an object as.
+/// An object's name as the kernel takes it and `bpftool` shows it.
 fn label(name: &str) -> [u8; 16] {
     let mut label = [0; 16];
     label.iter_mut().zip(name.bytes().take(15)).for_each(|(to, byte)| *to = byte);

@@ -17,10 +17,10 @@ const ITERATOR: u32 = 28;
 const PERF_EVENT: u32 = 41;
 const SLEEPABLE: u32 = 1 << 4;
 
-/// The kernel keeps its tracing helpers from programs under a licence that does not suit the GPL.
+/// The kernel restricts its tracing helpers to programs with a GPL-compatible licence.
 const LICENCE: &std::ffi::CStr = c"Dual MIT/GPL";
 
-/// What runs a program. The numbers are ids among the kernel's own types.
+/// Where a program attaches. The numbers are BTF ids in the kernel.
 #[derive(Clone, Copy, Debug)]
 pub enum Hook {
     /// A perf event's overflow.
@@ -38,9 +38,9 @@ pub enum Hook {
 pub struct Code {
     /// Its instructions.
     pub instructions: Vec<u64>,
-    /// For each function, its first instruction and its type.
+    /// `bpf_func_info`: each function's first instruction and BTF type id.
     pub functions: Vec<[u32; 2]>,
-    /// The places where it depends on the layout of the kernel's types, as `bpf_core_relo`.
+    /// Its CO-RE relocations, as `bpf_core_relo`.
     pub relocations: Vec<[u32; 4]>,
 }
 
@@ -77,7 +77,7 @@ struct Load {
     unused: u32,
 }
 
-/// Gives the kernel the types (BTF) that programs refer to.
+/// Loads the BTF that programs refer to.
 pub fn load_types(types: &[u8]) -> io::Result<OwnedFd> {
     let size = u32::try_from(types.len()).map_err(io::Error::other)?;
     // SAFETY: the fields are the data, no log, and the data's size.
@@ -85,7 +85,7 @@ pub fn load_types(types: &[u8]) -> io::Result<OwnedFd> {
 }
 
 impl Program {
-    /// If the verifier refuses the program, the error holds the last thing that it said.
+    /// If the verifier rejects the program, the error holds the last line of its log.
     pub fn load(name: &str, hook: Hook, code: &Code, types: BorrowedFd) -> io::Result<Self> {
         let (kind, attach_kind, attach_id) = match hook {
             Hook::PerfTracepoint => (5, 0, 0),
@@ -135,11 +135,11 @@ impl Program {
 
     /// Attaches it to its tracepoint, until the descriptor is closed.
     pub fn attach(&self) -> io::Result<OwnedFd> {
-        // SAFETY: the fields are no name, and the program.
+        // SAFETY: the fields are a null name and the program's descriptor.
         unsafe { open(RAW_TRACEPOINT_OPEN, &mut [0, self.0.as_raw_fd() as u64]) }
     }
 
-    /// Has a perf event run it with a cookie, until the descriptor is closed.
+    /// Links it to a perf event with a BPF cookie, until the descriptor is closed.
     pub fn attach_to_event(&self, event: &Event, cookie: u64) -> io::Result<OwnedFd> {
         let both = self.0.as_raw_fd() as u64 | (event.as_fd().as_raw_fd() as u64) << 32;
         // SAFETY: the fields are the program and the event, the kind of link, and the cookie.
@@ -161,7 +161,8 @@ impl Program {
         Ok(rustix::io::read(iterator, &mut [0; 8]).map(drop)?)
     }
 
-    /// How often the kernel has skipped it because it was already running on that CPU.
+    /// How often the kernel has skipped it because it was already running on that CPU
+    /// (`recursion_misses`).
     pub fn skipped(&self) -> io::Result<u64> {
         const RECURSION_MISSES: usize = 26;
         let mut info = [0u64; RECURSION_MISSES + 1];

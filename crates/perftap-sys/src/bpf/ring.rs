@@ -1,4 +1,4 @@
-//! The buffer through which programs hand over their records.
+//! The BPF ring buffer, through which eBPF programs send their records.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -14,9 +14,9 @@ const DISCARDED: u32 = 1 << 30;
 
 /// A mapped ring buffer. Its records are in the order in which they were reserved.
 pub struct Ring {
-    /// A page with the position that we read next.
+    /// The page with the consumer position.
     consumer: MmapRaw,
-    /// A page with the position that programs write next, then the data twice over.
+    /// The page with the producer position, followed by the data, mapped twice.
     producer: MmapRaw,
     size: usize,
 }
@@ -34,15 +34,15 @@ impl Ring {
         })
     }
 
-    /// How many bytes programs have begun to write so far.
+    /// The producer position: how many bytes programs have reserved so far.
     pub fn end(&self) -> u64 {
         // SAFETY: the mapping starts with an aligned position that the kernel stores atomically, and
         // that we only load.
         unsafe { AtomicU64::from_ptr(self.producer.as_mut_ptr().cast()) }.load(Ordering::Acquire)
     }
 
-    /// Shows each waiting record to `visit`, and gives its room back. It stops at one that is still
-    /// being written, and returns how far it has come.
+    /// Passes each pending record to `visit`, and releases its space. Stops at one that is not yet
+    /// committed, and returns the consumer position.
     pub fn drain(&mut self, mut visit: impl FnMut(&[u8])) -> u64 {
         // SAFETY: the mapping starts with an aligned position that the kernel loads atomically.
         let tail = unsafe { AtomicU64::from_ptr(self.consumer.as_mut_ptr().cast()) };

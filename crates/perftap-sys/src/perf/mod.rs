@@ -38,7 +38,7 @@ impl Event {
         Ok(Self(unsafe { OwnedFd::from_raw_fd(descriptor) }))
     }
 
-    /// Switches the event, and its inherited copies, on or off.
+    /// Enables or disables the event and its inherited copies.
     pub fn set_enabled(&self, on: bool) -> io::Result<()> {
         let ioctl = if on { ioctls::ENABLE } else { ioctls::DISABLE };
         // SAFETY: these requests take no pointer.
@@ -51,7 +51,7 @@ impl Event {
         check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), ring.as_fd().as_raw_fd()) }).map(drop)
     }
 
-    /// Has the event run a program, in place of writing records.
+    /// Attaches an eBPF program, which the event runs instead of writing records.
     pub fn run(&self, program: &crate::bpf::Program) -> io::Result<()> {
         let program = program.as_fd().as_raw_fd() as u32;
         // SAFETY: the request takes a descriptor, which is borrowed.

@@ -1,4 +1,4 @@
-//! The buffer through which the kernel hands over an event's records.
+//! The perf ring buffer, through which the kernel sends an event's records.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -33,7 +33,7 @@ impl Ring {
         Ok(Self { memory, size, owner })
     }
 
-    /// Shows each waiting record to `visit`, and gives its room back to the kernel.
+    /// Passes each pending record to `visit`, and releases its space to the kernel.
     pub fn drain(&mut self, mut visit: impl FnMut(Record)) {
         let (head, tail) = self.positions();
         let end = head.load(Ordering::Acquire);
@@ -54,7 +54,7 @@ impl Ring {
             .saturating_sub((head.load(Ordering::Relaxed) - tail.load(Ordering::Relaxed)) as usize)
     }
 
-    /// Where the kernel writes next, and where we read next.
+    /// `data_head` and `data_tail`.
     fn positions(&self) -> (&AtomicU64, &AtomicU64) {
         let control = self.memory.as_mut_ptr().cast::<abi::perf_event_mmap_page>();
         // SAFETY: the first page is the control page; its two positions are aligned, and the kernel

@@ -1,4 +1,4 @@
-// A lane for each thread, coloured by what it was doing, or for each core. They share the timeline's zoom.
+// A lane for each thread, coloured by its state, or for each CPU. They share the timeline's zoom.
 
 import { address, go } from '../address.js';
 import { ask, coalesced } from '../api.js';
@@ -17,7 +17,7 @@ const SPARE = 8;
 const LABEL =
   'Lanes. Up and down choose a thread, comma and full stop step through its time, W goes to the waker.';
 
-/** What the next lanes take over from the last, so that live ones stay in place. */
+/** Scroll position and focus, kept across renders so that a live view stays in place. */
 const last = { key: '', top: 0, canvas: /** @type {Element | null} */ (null) };
 
 /**

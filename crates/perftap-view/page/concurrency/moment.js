@@ -1,4 +1,4 @@
-// What a thread was doing at the moment that was clicked: its stack, and its waker with that one's.
+// What a thread was doing at the clicked time: its stack, its waker, and the waker's stack.
 
 import { go, periodText } from '../address.js';
 import { button, card, el, swatch } from '../dom.js';
@@ -29,7 +29,7 @@ export const ACTIVITIES = {
 export const pick = (thread, time) => go({ pick: `${thread}_${Math.max(0, Math.floor(time))}` });
 
 /**
- * Goes on to the waker, just before it woke the thread.
+ * Selects the waker, just before it woke the thread.
  * @param {Moment} picked
  */
 export function followWaker({ waker, end }) {

@@ -8,7 +8,7 @@ import { palette, write } from '../widgets/canvas.js';
 
 /** The height of a row, and of the lane in it. */
 export const [ROW, LANE] = [24, 16];
-/** A core's lane tells neighbouring threads apart by these. */
+/** The colours that distinguish threads in a CPU's lane. */
 const THREAD_COLORS = ['program', 'kernel', 'library', 'match', 'paging', 'unknown', 'io'];
 
 /**
@@ -70,7 +70,7 @@ export function paint(pen, { axis, width, height, top }, lanes, { picked, showsP
     }
   }
 
-  /** Veils all that is off the path, and joins its pieces where it changes thread. */
+  /** Dims everything off the critical path, and connects its segments where it changes thread. */
   function paintPath() {
     const pieces = rows.flatMap(({ path = [], y }) =>
       path.map(([start, end]) => ({ start, end, y })),

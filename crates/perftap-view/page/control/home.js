@@ -13,7 +13,7 @@ import { settingsForm } from './settings.js';
 
 /**
  * @param {string} heading
- * @param {number} width 0 for the room that is left.
+ * @param {number} width 0 to fill the remaining width.
  * @param {(row: number) => string} text
  * @param {string} [className]
  * @returns {GridColumn}

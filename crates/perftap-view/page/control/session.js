@@ -8,9 +8,9 @@ import { count, duration, size } from '../units.js';
 /** @import {Session} from '../types.js' */
 
 /**
- * Bars that stay in place from one update to the next, since one may be typed in.
+ * Bars are reused across updates, since the user may be typing in one.
  * @param {boolean} withLinks Whether they lead to their recordings.
- * @param {() => Promise<void>} refresh Called when an order has changed a session.
+ * @param {() => Promise<void>} refresh Called when a command has changed a session.
  */
 export function sessionBars(withLinks, refresh) {
   const element = el('div', '');

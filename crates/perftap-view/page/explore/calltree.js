@@ -11,7 +11,9 @@ import { Tree, treeToolbar } from './tree.js';
 /** @import {GridColumn} from '../widgets/grid.js' */
 
 const INDENT = 12;
-/** The costliest path starts open, as far as its calls have this percentage of the root's cost. */
+/**
+ * The hot path starts expanded while its calls have at least this percentage of the root's cost.
+ */
 const HOT = 10;
 
 /** @type {Map<string, boolean>} What the user has opened or closed, by tree and node. */
@@ -30,7 +32,7 @@ export async function callTree(state) {
     el('span', 'faint', 'Arrow keys move and unfold, * unfolds all, Enter opens a function'),
   );
   const top = Math.max(1, depth[tree.root]);
-  /** @type {{node: number, isPool: boolean}[]} A pool stands for its node's small children. */
+  /** @type {{node: number, isPool: boolean}[]} A pool row sums its node's small children. */
   let rows = [];
   /** @type {Set<number>} */
   let unfolded = new Set();

@@ -52,7 +52,7 @@ export async function compareView(state) {
   const view = base
     ? await ask(state, { view: 'diff', base, by, inclusive: !!state.inclusive, compare }).then(
         (report) => {
-          // Only the answer says which of the two is the default.
+          // Only the response says which of the two is the default.
           toolbar.append(
             choices(
               { absolute: 'Absolute', relative: 'Relative' },
@@ -87,7 +87,7 @@ const table = (report) =>
   wholeTable({ ...report, advice: sentences(report) }, { label: 'Changes' });
 
 /**
- * One flame graph of both runs, so that paths which came or went are both seen.
+ * One flame graph of both runs, so that added and removed paths are both visible.
  * @param {Report} report
  * @param {Address} state
  * @returns {View}

@@ -11,9 +11,9 @@ import { timeline } from './timeline.js';
 
 /** @import {About, Address, Session, View} from '../types.js' */
 
-/** How the address's filters are named. */
+/** The labels of the URL's filters. */
 const FILTERS = { pid: 'Process', tid: 'Thread', module: 'Module', focus: 'Stacks with' };
-/** What goes without saying under a session's bar. */
+/** A warning that is redundant while the session's bar is shown. */
 const STILL_WRITTEN = 'still being written';
 
 /** The screen for the recording that the address names. */
@@ -79,7 +79,7 @@ export function explorer() {
     note({ search: search.value });
     view?.search?.(search.value);
   };
-  /** Follows a change that leaves the costs as they are. */
+  /** Handles a change that does not affect the costs, such as a zoom. */
   async function follow() {
     showFilters();
     await Promise.all([course.update(), view?.follow?.()]);
@@ -158,7 +158,7 @@ export function explorer() {
     showOptions(known);
     showFilters();
 
-    // A view that only grows is not dimmed meanwhile.
+    // A live view that is only being refreshed is not dimmed.
     const wanted = linkTo({ ...state, window: undefined, pick: undefined, search: undefined });
     const [isSame, scheme] = [wanted === shown.address, getComputedStyle(main).color];
     main.ariaBusy = `${!isSame || known === shown.about}`;
@@ -210,7 +210,7 @@ export function explorer() {
   async function poll() {
     const wasLive = isLive;
     if (isLive) await lookForSession();
-    // A finished recording stays in view when its server or its file goes.
+    // A finished recording stays in view if the server exits or the file is deleted.
     const now = await ask({ file }, { view: 'about' }).catch(() => about);
     if (wasLive === isLive && JSON.stringify(now) === JSON.stringify(about)) return;
     about = now;

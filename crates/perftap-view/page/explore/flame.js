@@ -19,7 +19,7 @@ const LEGEND = {
 
 const CHANGES = { more: 'Costs more now', less: 'Costs less', unknown: 'Within noise' };
 
-/** What the next flame graph takes over from the last, so that a live one stays in place. */
+/** Scroll position, cursor and focus, kept across renders so that a live view stays in place. */
 const last = { zoom: '', top: 0, cursor: -1, canvas: /** @type {Element | null} */ (null) };
 
 /** @param {Address} state */
@@ -196,7 +196,7 @@ export function flameOf(tree, state) {
 }
 
 /**
- * A name without as many of its outer scopes as do not fit.
+ * Drops a name's outer scopes until it fits.
  * @param {CanvasRenderingContext2D} pen
  * @param {string} name
  * @param {number} room

@@ -1,4 +1,4 @@
-// The views that are nothing but Rust's tables.
+// The views that only show the server's tables.
 
 import { ask } from '../api.js';
 import { card, el, empty, prose } from '../dom.js';
@@ -7,7 +7,7 @@ import { tableView } from '../widgets/table.js';
 
 /** @import {Address, Report, View} from '../types.js' */
 
-/** What stands in for a view without any cost. */
+/** The placeholder for a view without any cost. */
 export const nothingHere = () =>
   empty(
     'Nothing was recorded here',
@@ -78,7 +78,7 @@ function cards({ head, tables, advice }, label, inColumns) {
 }
 
 /**
- * The view of one of `perftap report`'s.
+ * Shows one of the views of `perftap report`.
  * @param {string} name
  * @param {string} label
  * @returns {(state: Address) => Promise<View>}

@@ -1,4 +1,4 @@
-// The tabs. A new mode adds its own here; one that draws along time takes the shared axis.
+// The tabs. A new mode adds its own here; a view with a time axis takes the shared one.
 
 import { isExport } from '../api.js';
 import { lanesView } from '../concurrency/lanes.js';
@@ -17,7 +17,7 @@ import { reportView } from './reports.js';
  * @property {string} name Its name in the address.
  * @property {string} label
  * @property {(state: Address, axis: Axis) => Promise<View>} view
- * @property {(about: About, state: Address) => boolean} [isOffered] It always is, without this.
+ * @property {(about: About, state: Address) => boolean} [isOffered] Default: always offered.
  */
 
 /**

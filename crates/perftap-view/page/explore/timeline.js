@@ -1,4 +1,4 @@
-// The recording's course: cost, marks and counters. What is selected here filters every view.
+// The timeline: cost, marks and counters over time. Its selection filters every view.
 
 import { address, go, periodText } from '../address.js';
 import { ask, coalesced } from '../api.js';
@@ -12,7 +12,7 @@ import { cellOf } from '../widgets/table.js';
 /** @import {Axis} from '../widgets/axis.js' */
 
 const [RULER, MARKS, COSTS, COUNTER] = [20, 18, 54, 34];
-/** The height of a line of the legend, which the bands of a heap have. */
+/** The height of a legend line. Only the heap timeline has a legend. */
 const LEGEND = 15;
 const LABEL =
   'Timeline. Drag to select. Plus and minus zoom, arrow keys move, Enter selects what is in view, Escape resets.';
@@ -187,7 +187,7 @@ export function timeline(axis) {
     };
     const question = JSON.stringify(part);
     if (question === asked) return;
-    // A wrong filter is the tab's to explain.
+    // The tab reports an invalid filter, so errors are ignored here.
     data = await ask(part, { view: 'timeline', buckets: Math.round(canvas.clientWidth / 3) }).catch(
       () => undefined,
     );
@@ -204,7 +204,7 @@ export function timeline(axis) {
             'id',
             'pid',
           ].map((key) => cellOf(table, key, row));
-          // The pause of one process or thread is no pause of the whole.
+          // Pausing one process or thread does not pause the whole session.
           const shown =
             kind === 'pause' && pid
               ? { kind: 'span', text: `${pid} paused` }
@@ -220,7 +220,7 @@ export function timeline(axis) {
     redraw();
   });
 
-  /** Draws at once with what it has, and again with what the address needs. */
+  /** Draws at once with the cached data, and again after loading what the URL needs. */
   const update = () => {
     redraw();
     return load();

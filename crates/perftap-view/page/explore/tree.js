@@ -8,7 +8,7 @@ import { openFunction } from '../widgets/table.js';
 
 /** @import {Address, TreeAnswer} from '../types.js' */
 
-/** The modules of generated code. Where there is some, the executable is only what runs it. */
+/** The modules of JIT code. If there are any, the executable is only the runtime. */
 const MANAGED = /^\[(java|javascript|python)\]$|\.dll$/;
 
 /**

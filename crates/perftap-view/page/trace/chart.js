@@ -11,7 +11,8 @@ import { hideTooltip, palette, sheet, showTooltip, write } from '../widgets/canv
 /** @import {Axis} from '../widgets/axis.js' */
 
 /**
- * A call or a crowd: its start and end, its function if it has one, its calls and their elapsed time.
+ * One call, or several merged ones: start, end, function (if only one), call count and elapsed
+ * time.
  * @typedef {[number, number, number | null, number, number]} Bar
  */
 

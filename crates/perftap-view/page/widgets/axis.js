@@ -1,4 +1,4 @@
-// The axis of time, and the one zoom that the timeline and the lanes share.
+// The time axis, and the zoom that the timeline and the lanes share.
 
 import { address, go, note, parsePeriod, periodText } from '../address.js';
 import { isExport } from '../api.js';
@@ -7,15 +7,15 @@ import { palette } from './canvas.js';
 
 /** @import {Period} from '../types.js' */
 
-/** The room for labels, to the left of time. */
+/** The width of the labels to the left of the time axis. */
 export const GUTTER = 170;
 const MARGIN = 14;
-/** The least time that can fill the view, in nanoseconds. */
+/** The shortest period that can fill the view, in nanoseconds. */
 const SHORTEST = 1000;
 
 /** The time in view. */
 export class Axis {
-  /** @type {Period} All that there is. */
+  /** @type {Period} The whole recording. */
   whole = [0, 1];
   /** @type {Period | undefined} A selection that is still being dragged. */
   #dragged;
@@ -45,7 +45,7 @@ export class Axis {
   }
 
   /**
-   * Magnifies around a point, then shifts. Both are given as parts of the view.
+   * Zooms around a point, then pans. Both are given as fractions of the view.
    * @param {number} factor
    * @param {number} around
    * @param {number} shift
@@ -139,7 +139,7 @@ export class Axis {
   }
 
   /**
-   * Keeps what follows out of the margins.
+   * Clips later drawing to the time axis, excluding the margins.
    * @param {CanvasRenderingContext2D} pen
    * @param {number} width
    * @param {number} height
@@ -151,7 +151,7 @@ export class Axis {
   }
 
   /**
-   * Veils the time that is not selected.
+   * Dims the time that is not selected.
    * @param {CanvasRenderingContext2D} pen
    * @param {number} width
    * @param {number} height

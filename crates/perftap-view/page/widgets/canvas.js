@@ -1,4 +1,4 @@
-// What all drawings share: a sharp canvas, the theme's colours, labels and a tooltip.
+// Shared drawing helpers: a HiDPI canvas, theme colours, labels and a tooltip.
 
 import { el, fill } from '../dom.js';
 
@@ -32,7 +32,7 @@ export function surface(label, draw) {
 }
 
 /**
- * A drawing of any height, of which only the part in view is drawn.
+ * A scrollable canvas of any height, of which only the visible part is drawn.
  * @param {string} label
  * @param {Draw} draw
  */

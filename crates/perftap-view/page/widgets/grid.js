@@ -1,4 +1,4 @@
-// A table of any length, of which only the rows in view exist.
+// A virtualized table: only the visible rows are in the DOM.
 
 import { el, fill, onArrival } from '../dom.js';
 
@@ -17,7 +17,8 @@ const SPARE = 8;
  *
  * @typedef {object} GridOptions
  * @property {string} label
- * @property {string} memory Grids that share this take over each other's place, cursor and focus.
+ * @property {string} memory
+ *   Grids with the same key inherit each other's scroll position, cursor and focus.
  * @property {GridColumn[]} columns
  * @property {number} rows
  * @property {number} [start] The row to show first.

@@ -1,4 +1,4 @@
-// Shows any of Rust's tables, sorted and searched. A row leads to what it names.
+// Shows any report table, with sorting and search. Clicking a row opens what it names.
 
 import { address, go, periodText } from '../address.js';
 import { isExport, readyAnswer } from '../api.js';
@@ -144,7 +144,7 @@ export function tableView(table, unit, options) {
       (it.kind !== 'duration' || it.cells.some(Boolean)) &&
       !options.without?.includes(it.key),
   );
-  // A name is read before its module.
+  // Show the function's name before its module.
   const module = visible.findIndex(
     (it) => it.key === 'module' && visible.at(-1)?.layout === 'function',
   );

@@ -1,4 +1,4 @@
-//! The flame chart of a trace. Calls that are too narrow to be seen are sent as crowds.
+//! The flame chart of a trace. Calls that are too narrow to see are merged.
 
 use std::collections::BTreeMap;
 
@@ -14,14 +14,14 @@ const MOST_THREADS: usize = 64;
 const MOST_DEPTH: u32 = 128;
 const MOST_BUCKETS: u64 = 4000;
 
-/// The time in view, and into how many parts the eye can split it.
+/// The visible period, and its horizontal resolution.
 #[derive(Deserialize)]
 pub(crate) struct Wish {
     period: (Nanos, Nanos),
     buckets: u64,
 }
 
-/// Its start and end, its function unless it is a crowd of several, its calls, and their elapsed time.
+/// Start, end, function (`None` if different ones were merged), call count and elapsed time.
 type Bar = (Nanos, Nanos, Option<FunctionKey>, u64, Nanos);
 
 impl Wish {
@@ -57,7 +57,7 @@ impl Wish {
     }
 }
 
-/// A narrow bar joins the narrow one or the crowd just before it.
+/// A narrow bar is merged into a narrow or merged bar just before it.
 fn add(row: &mut Vec<Bar>, bar: Bar, grain: Nanos) {
     match row.last_mut() {
         Some(last)

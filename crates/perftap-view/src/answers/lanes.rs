@@ -1,4 +1,4 @@
-//! A lane for each thread or core. Only the rows in view are answered, and a crowded one in buckets.
+//! A lane for each thread or CPU. Only the visible rows are sent, and dense ones are bucketed.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -76,7 +76,7 @@ fn period_of(edges: &[Nanos]) -> Range<Nanos> {
     edges[0]..edges[edges.len() - 1]
 }
 
-/// A part of a bucket as a whole percentage, which is never zero for a part that is not.
+/// A part of a bucket as a whole percentage. A nonzero part is at least 1.
 fn percentage(part: Nanos, bucket: &[Nanos]) -> u64 {
     (part as f64 * 100.0 / (bucket[1] - bucket[0]).max(1) as f64).round().max(part.min(1) as f64)
         as u64
@@ -135,7 +135,8 @@ fn path(selection: &Selection, edges: &[Nanos]) -> FxHashMap<ThreadId, Vec<(Nano
     pieces
 }
 
-/// What a thread was doing at a moment: for a wait, where, on what, and who ended it from where.
+/// What a thread was doing at a time. For a wait: its stack, its resource, and the waker with its
+/// stack.
 pub(super) fn moment(profile: &Profile, thread: ThreadId, time: Nanos) -> Result<Value> {
     let (code, schedule) = (&profile.code, &profile.schedule);
     ensure!(thread.index() < profile.threads.len(), "the recording has no such thread");

@@ -1,4 +1,5 @@
-//! What the page asks about a recording, and the answers. `page/types.js` describes their shapes.
+//! The page's queries about a recording, and their responses. `page/types.js` has the response
+//! types.
 
 mod chart;
 mod lanes;
@@ -20,13 +21,13 @@ use crate::Folder;
 
 /// Finds the source and the machine code that a recording refers to.
 pub trait CodeFinder {
-    /// The source files that are proved to belong to a recording.
+    /// The source files that are verified to belong to a recording.
     fn sources<'a>(&'a self, profile: &'a Profile) -> Box<dyn Sources + 'a>;
-    /// The builds that are here.
+    /// The binaries that are available locally.
     fn binaries(&self) -> Box<dyn Binaries + '_>;
 }
 
-/// A question about a part of a recording.
+/// A query about a part of a recording.
 #[derive(Deserialize)]
 pub struct Query {
     file: String,
@@ -51,7 +52,7 @@ struct Part {
 #[derive(Deserialize)]
 #[serde(tag = "view", rename_all = "kebab-case")]
 pub(crate) enum Question {
-    /// What the recording is. Asking this also reads what has been added to it.
+    /// The recording's metadata. This also reloads a file that has grown.
     About,
     /// What the part measures, and how well.
     Head,
@@ -79,7 +80,7 @@ pub(crate) enum Question {
     },
 }
 
-/// A function as the page knows it. Its key would not outlast a reload.
+/// A function by name, since its key would not survive a reload.
 #[derive(Deserialize)]
 pub(crate) struct Function {
     function: String,
@@ -88,7 +89,7 @@ pub(crate) struct Function {
 
 const WHOLE: Detail = Detail { min_percent: 0.0, brief: false };
 const BRIEF: Detail = Detail { min_percent: 0.0, brief: true };
-/// The page shows these as they are; in the others it scrolls, sorts and searches.
+/// The page shows these views as they are; the others it scrolls, sorts and searches.
 const BRIEF_VIEWS: [&str; 2] = ["summary", "critical-path"];
 
 impl Query {
@@ -120,7 +121,7 @@ impl Query {
                 Ok(report::of(&comparison.report(by, *inclusive, 0.0)))
             }
             Question::Moment { thread, time } => lanes::moment(&profile, *thread, *time),
-            // These go by intervals whatever the metric, so they take the one that is least work.
+            // These use intervals whatever the metric, so select the cheapest metric.
             Question::Lanes(_) | Question::Timeline { .. } if profile.is_concurrency() => {
                 let part =
                     Part { metric: Some(Metric::Samples.name().into()), ..self.part.clone() };
@@ -149,7 +150,7 @@ impl Part {
 }
 
 impl Question {
-    /// Answers what needs no more than one selection.
+    /// Answers a query that needs only one selection.
     pub(crate) fn answer(&self, selection: &Selection, code: &dyn CodeFinder) -> Result<Value> {
         let profile = selection.profile;
         let report = match self {
@@ -208,7 +209,7 @@ fn about(profile: &Profile, (from, to): (Nanos, Nanos), metrics: &[Metric]) -> V
     json!({
         "mode": profile.setup.as_ref().map(|setup| &setup.mode),
         "period": [from, to.max(from + 1)],
-        // Names may arrive after the end, and the page draws anew when this answer changes.
+        // Names may arrive after the end, and the page redraws when this response changes.
         "state": (&profile.partial, profile.code.functions.len(), profile.code.sites.len()),
         "metrics": metrics.iter().map(metric).collect::<Vec<_>>(),
         "hasManagedHeap": profile.has_managed_heap(),

@@ -38,7 +38,7 @@ pub(super) fn table(table: &Table) -> Value {
     let title = table.title.as_deref().map(printable);
     let mut answer = json!({ "key": table.key, "title": title, "rows": table.rows });
     let rows = table.rows.min(MOST_ROWS);
-    // They would be a third of a long list of functions, and the page has no use for them.
+    // These columns would be a third of a long function list, and the page does not use them.
     let is_spare = |key: &str| ["file", "line"].contains(&key) || key.ends_with("_qualified");
     let is_needed = |it: &&Column| it.layout != Layout::Hidden || !is_spare(&it.key);
     answer["columns"] = table.columns.iter().filter(is_needed).map(|it| column(it, rows)).collect();

@@ -1,4 +1,4 @@
-//! The course of a recording: its cost, marks and counters, in about as many buckets as a page has pixels.
+//! A recording's cost, marks and counters as time series, with about one bucket per pixel.
 
 use std::collections::BTreeMap;
 
@@ -59,7 +59,7 @@ fn heap(selection: &Selection, buckets: usize) -> Value {
     json!({ "title": "live heap", "unit": "bytes", "kinds": kinds, "rates": course.bytes })
 }
 
-/// Who used the cores in each bucket. The threads that waited for one become a counter.
+/// CPU utilization in each bucket. The number of runnable threads is added as a counter.
 fn cores_in_use(selection: &Selection, buckets: usize, counters: &mut Vec<Value>) -> Value {
     let usage = utilization(selection, buckets);
     let rates = |it: &Usage| [it.target, it.others.unwrap_or(0.0), it.idle.unwrap_or(0.0)];

@@ -13,10 +13,11 @@ use serde_json::{Value, json};
 
 use super::report;
 
-/// Calls below this share of what is in view, less than a pixel, are pooled.
+/// Calls below this share of the visible cost, less than a pixel, are merged into their parent's
+/// `pooled`.
 const FINEST: f64 = 0.0005;
 const MOST_NODES: usize = 40_000;
-/// For a page that cannot ask for more.
+/// For an exported page, which cannot request more detail.
 const FINEST_IN_WHOLE: f64 = 0.000_01;
 const MOST_NODES_IN_WHOLE: usize = 200_000;
 
@@ -26,7 +27,7 @@ pub(crate) struct Wish {
     inverted: bool,
     /// The id of the node that fills the view, and about what percentage of the total it has.
     zoom: Option<(u32, f64)>,
-    /// Whether this is the only answer that the page will get.
+    /// Whether this is the only response that the page will get.
     #[serde(default)]
     whole: bool,
 }
@@ -43,7 +44,8 @@ struct Node<'a> {
 }
 
 impl Wish {
-    /// The nodes depth first, under a root for everything: the path to the zoomed one, and what is below.
+    /// The nodes in depth-first order, under a synthetic root: the path to the zoomed node, and its
+    /// subtree.
     pub(super) fn answer(&self, selection: &Selection) -> Value {
         let (finest, most) =
             if self.whole { (FINEST_IN_WHOLE, MOST_NODES_IN_WHOLE) } else { (FINEST, MOST_NODES) };
@@ -83,7 +85,7 @@ impl Wish {
     }
 }
 
-/// The rows of a tree's table, with its pools charged to their parents.
+/// The rows of a tree's table. The cost of each "other" row goes to its parent's `pooled`.
 fn nodes<'a>(table: &Table<'a>, total: u64) -> Option<Vec<Node<'a>>> {
     let [depth, function, module, totals, own] =
         ["depth", "function", "module", "total", "self"].map(|key| table.column(key));
@@ -125,7 +127,7 @@ fn keep_around(nodes: &mut Vec<Node>, zoomed: usize) {
     nodes.splice(..0, callers.into_iter().rev());
 }
 
-/// Leaves no more than about `most` nodes.
+/// Prunes the cheapest nodes until about `max_nodes` remain.
 fn pool_cheapest(nodes: Vec<Node>, most: usize) -> Vec<Node> {
     if nodes.len() <= most {
         return nodes;

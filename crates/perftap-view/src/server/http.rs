@@ -1,4 +1,4 @@
-//! As much of HTTP/1.1 as a browser needs of us. Every length has a limit.
+//! The subset of HTTP/1.1 that a browser needs. Every length has a limit.
 
 use std::io::{self, BufRead, Read, Write};
 
@@ -6,7 +6,8 @@ const LONGEST_HEAD: u64 = 64 << 10;
 const LONGEST_BODY: u64 = 1 << 20;
 const MOST_HEADERS: usize = 100;
 
-/// The page runs only its own scripts, talks only to us, and turns no text into markup.
+/// The Content-Security-Policy: the page runs only its own scripts, connects only to us, and cannot
+/// turn text into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
     img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'";

@@ -1,7 +1,8 @@
 //! The server. It can start programs, so it answers only its own page, and only with the token.
 //!
-//! GET gives the page's files, which hold no secret. All else is a POST to `/api/NAME` with the token
-//! in a header. It is no cookie, because a browser would send that to every port of the machine.
+//! GET serves the page's files, which hold no secret. Everything else is a POST to `/api/NAME` with
+//! the token in a header. It is not a cookie, because a browser would send that to every port of
+//! the machine.
 
 mod http;
 
@@ -93,7 +94,7 @@ impl Server {
                 "the token is missing or out of date; open the whole address that `perftap view` printed",
             ),
             ("POST", Some(name)) => {
-                // A question without an answer, such as a function without code, is no HTTP error.
+                // A failed query, such as for a function without code, is not an HTTP error.
                 let answer = api(name, &request.body)
                     .unwrap_or_else(|error| json!({ "error": format!("{error:#}") }));
                 Response { status: "200 OK", kind: "application/json", body: answer.to_string() }
@@ -102,7 +103,7 @@ impl Server {
         }
     }
 
-    /// Takes the same time wherever a wrong token differs.
+    /// Compares in constant time.
     fn has_token(&self, request: &Request) -> bool {
         let given = request.header("authorization").and_then(|it| it.strip_prefix("Bearer "));
         given.is_some_and(|given| {
@@ -112,8 +113,8 @@ impl Server {
     }
 }
 
-/// A foreign name for our address would let its site read our answers. Any port will do, since a
-/// tunnel may end on another.
+/// Prevents DNS rebinding: another host name for our address would let that site read our
+/// responses. Any port is accepted, since a tunnel may use a different one.
 fn is_from_our_page(request: &Request) -> bool {
     let Some(host) = request.header("host") else { return false };
     let name = match host.rsplit_once(':') {

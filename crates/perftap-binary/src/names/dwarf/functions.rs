@@ -1,4 +1,4 @@
-//! The name of a function and the place of its definition, gathered from the entries that describe it.
+//! Finds a function's name and declaration line from its DIEs.
 
 use std::sync::Arc;
 
@@ -13,17 +13,17 @@ use crate::names::symbols::Symbols;
 /// References and scopes may form a cycle in a damaged file.
 const MOST_LINKS: usize = 16;
 
-/// What only a pass over a whole unit reveals.
+/// Relations between DIEs that take a pass over the whole unit to find.
 #[derive(Default)]
 pub(super) struct Outline {
-    /// The namespace, type or function that each of those is declared in.
+    /// Maps each namespace, type or function to its enclosing scope.
     parents: FxHashMap<UnitOffset, UnitOffset>,
     /// The out-of-line copies of inlined functions.
     copies: FxHashMap<UnitOffset, Vec<UnitOffset>>,
 }
 
 impl Units {
-    /// Describes the function, or the inlined call, at an entry.
+    /// Describes the function or inlined call at a DIE.
     pub fn describe(&mut self, unit: &Arc<Unit>, offset: UnitOffset, symbols: &Symbols) -> Call {
         let chain = self.declarations(unit, offset);
         let attribute =
@@ -39,7 +39,7 @@ impl Units {
         }
     }
 
-    /// An entry, then its abstract origin, then that one's declaration.
+    /// A DIE, followed by its `DW_AT_abstract_origin` and `DW_AT_specification` chain.
     fn declarations(&mut self, unit: &Arc<Unit>, offset: UnitOffset) -> Vec<Declaration> {
         let mut chain = Vec::new();
         let mut next = Some((unit.clone(), offset));
@@ -71,8 +71,8 @@ impl Units {
         if symbol.is_some() || !has_scopes {
             return Some(symbols.spell(&symbol.or_else(|| string(dw::DW_AT_name))?));
         }
-        // GCC records no symbol for C++ functions that are private to a file. An out-of-line copy
-        // has one; without that, the scopes around the declaration qualify the name.
+        // GCC records no linkage name for C++ functions with internal linkage. An out-of-line copy
+        // has a symbol; without one, the name is qualified by the enclosing scopes.
         let mut copies = chain.iter().flat_map(|(unit, entry)| {
             let copies = outline(unit).copies.get(&entry.offset()).into_iter().flatten().copied();
             let own = (entry.tag() == dw::DW_TAG_subprogram).then(|| entry.offset());

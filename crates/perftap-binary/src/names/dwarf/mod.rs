@@ -21,8 +21,8 @@ pub(super) struct DebugInfo {
     context: Context<Bytes>,
     split: SplitFiles,
     units: Units,
-    /// Linkers move the entries of discarded functions to address zero, from where long ones reach
-    /// into real code.
+    /// Linkers relocate the DIEs of discarded functions to address zero, so long ones overlap real
+    /// code.
     has_code_at_zero: bool,
 }
 
@@ -79,7 +79,7 @@ impl DebugInfo {
     }
 }
 
-/// Runs a lookup, and gives it the split units that it asks for.
+/// Runs a lookup to completion, loading the split units that it asks for.
 fn finish<L: LookupContinuation<Buf = Bytes>>(
     mut lookup: LookupResult<L>,
     split: &mut SplitFiles,

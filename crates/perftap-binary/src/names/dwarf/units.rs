@@ -1,4 +1,4 @@
-//! The compilation units that lookups have touched, with their source files.
+//! A cache of parsed compilation units, with their source files.
 
 use std::ops::Range;
 use std::path::Path;
@@ -21,14 +21,15 @@ pub(super) struct Unit {
     pub outline: OnceLock<Outline>,
 }
 
-/// Tells apart the main file, the shared one and the split ones, all of which stay in place.
+/// The address of a `Dwarf`, which never moves. It identifies the main, supplementary or split
+/// file.
 type FileKey = usize;
 
 pub(super) struct Units {
     main: Arc<Dwarf<Bytes>>,
     headers: FxHashMap<FileKey, Vec<UnitHeader<Bytes>>>,
     parsed: FxHashMap<(FileKey, usize), Arc<Unit>>,
-    /// The units of the main file that stand for split ones.
+    /// The main file's skeleton units, by DWO id.
     skeletons: OnceLock<FxHashMap<gimli::DwoId, UnitHeader<Bytes>>>,
 }
 
@@ -61,7 +62,7 @@ impl Units {
         self.parsed.get(&key).cloned()
     }
 
-    /// The entry that an attribute of `unit` refers to.
+    /// The DIE that an attribute of `unit` refers to.
     pub fn follow(
         &mut self,
         unit: &Arc<Unit>,
@@ -134,7 +135,7 @@ impl Unit {
         Some(Line { md5: self.checksum(&path), path, line: line.try_into().ok()? })
     }
 
-    /// The addresses of an entry's code.
+    /// The address ranges of a DIE.
     pub fn ranges(&self, offset: UnitOffset) -> impl Iterator<Item = Range<u64>> {
         let entry = self.inner.entry(offset).ok();
         let mut ranges = entry.and_then(|entry| self.get().die_ranges(&entry).ok());
