@@ -159,12 +159,12 @@ impl gimli::Reader for Bytes {
 }
 
 /// Longer names and paths are truncated.
-pub(crate) const LONGEST_NAME: usize = 16 << 10;
+pub(crate) const MAX_NAME_LEN: usize = 16 << 10;
 
 /// The zero-terminated string at `offset`; empty if that is out of range.
 pub(crate) fn c_string(bytes: &[u8], offset: usize) -> &[u8] {
     let rest = bytes.get(offset..).unwrap_or_default();
-    let rest = &rest[..rest.len().min(LONGEST_NAME)];
+    let rest = &rest[..rest.len().min(MAX_NAME_LEN)];
     std::ffi::CStr::from_bytes_until_nul(rest).map_or(rest, |string| string.to_bytes())
 }
 

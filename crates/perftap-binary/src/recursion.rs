@@ -6,7 +6,7 @@
 use std::cell::Cell;
 
 /// Enough for hundreds of levels, and a quarter of a thread's default stack.
-const ALLOWANCE: usize = 512 << 10;
+const MAX_STACK_BYTES: usize = 512 << 10;
 
 thread_local! {
     static LOWEST_ADDRESS: Cell<usize> = const { Cell::new(0) };
@@ -14,7 +14,7 @@ thread_local! {
 
 /// Runs `work` with a limit on the stack that it may use.
 pub(crate) fn limited<T>(work: impl FnOnce() -> T) -> T {
-    let outer = LOWEST_ADDRESS.replace(stack_address().saturating_sub(ALLOWANCE));
+    let outer = LOWEST_ADDRESS.replace(stack_address().saturating_sub(MAX_STACK_BYTES));
     let result = work();
     LOWEST_ADDRESS.set(outer);
     result

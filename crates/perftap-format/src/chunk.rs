@@ -15,21 +15,21 @@ const SKIPPABLE: u32 = 0x184d_2a50;
 
 const HEADER_SIZE: usize = 12;
 const COMPRESSION_LEVEL: i32 = 6;
-const HURRIED_LEVEL: i32 = 1;
+const FAST_LEVEL: i32 = 1;
 
 /// Compresses chunks, and keeps its buffers from one to the next.
-pub(crate) struct Packer(zstd::bulk::Compressor<'static>);
+pub(crate) struct ChunkEncoder(zstd::bulk::Compressor<'static>);
 
-impl Packer {
+impl ChunkEncoder {
     pub(crate) fn new() -> io::Result<Self> {
         zstd::bulk::Compressor::new(COMPRESSION_LEVEL).map(Self)
     }
 
-    pub(crate) fn pack(&mut self, records: &[u8], is_hurried: bool) -> io::Result<Vec<u8>> {
+    pub(crate) fn pack(&mut self, records: &[u8], is_fast: bool) -> io::Result<Vec<u8>> {
         if records.len() > MAX_SIZE {
             return Err(io::Error::other("a record is too large for a recording"));
         }
-        self.0.set_compression_level(if is_hurried { HURRIED_LEVEL } else { COMPRESSION_LEVEL })?;
+        self.0.set_compression_level(if is_fast { FAST_LEVEL } else { COMPRESSION_LEVEL })?;
         let mut packed = self.0.compress(records)?;
         let missing = records.len().div_ceil(MAX_RATIO).saturating_sub(packed.len());
         if missing > 0 {

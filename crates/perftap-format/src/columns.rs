@@ -16,24 +16,24 @@ pub(crate) trait Columns: Default + Serialize + for<'a> Deserialize<'a> {
 
 /// The previous value in a delta-encoded column.
 #[derive(Default)]
-struct Previous(u64);
+struct DeltaCoder(u64);
 
-impl Previous {
-    fn difference(&mut self, value: u64) -> i64 {
+impl DeltaCoder {
+    fn delta(&mut self, value: u64) -> i64 {
         value.wrapping_sub(std::mem::replace(&mut self.0, value)) as i64
     }
 
-    fn add(&mut self, difference: i64) -> u64 {
-        self.0 = self.0.wrapping_add(difference as u64);
+    fn add(&mut self, delta: i64) -> u64 {
+        self.0 = self.0.wrapping_add(delta as u64);
         self.0
     }
 }
 
 /// Encodes ids so that the usual case, the first use of the newest definition, is zero.
 #[derive(Default)]
-struct Newest(u32);
+struct IdCoder(u32);
 
-impl Newest {
+impl IdCoder {
     fn encode(&mut self, id: u32) -> u64 {
         let code = if id == self.0 { 0 } else { u64::from(id) + 1 };
         self.0 = self.0.max(id.saturating_add(1));
@@ -49,10 +49,10 @@ impl Newest {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct SampleColumns {
-    microsecond_steps: Vec<i64>,
+    microsecond_deltas: Vec<i64>,
     threads: Vec<u32>,
     stacks: Vec<u32>,
-    weight_steps: Vec<i64>,
+    weight_deltas: Vec<i64>,
     cpus: Vec<u32>,
 }
 
@@ -60,26 +60,26 @@ impl Columns for SampleColumns {
     type Row = Sample;
 
     fn from_rows(rows: &[Sample]) -> Self {
-        let (mut columns, mut time, mut weight) = <(Self, Previous, Previous)>::default();
+        let (mut columns, mut time, mut weight) = <(Self, DeltaCoder, DeltaCoder)>::default();
         for sample in rows {
-            columns.microsecond_steps.push(time.difference(sample.time / 1000));
+            columns.microsecond_deltas.push(time.delta(sample.time / 1000));
             columns.threads.push(sample.thread.0);
             columns.stacks.push(sample.stack.0);
-            columns.weight_steps.push(weight.difference(sample.weight));
+            columns.weight_deltas.push(weight.delta(sample.weight));
             columns.cpus.push(sample.cpu);
         }
         columns
     }
 
     fn into_rows(self) -> Option<Vec<Sample>> {
-        let (mut time, mut weight) = <(Previous, Previous)>::default();
+        let (mut time, mut weight) = <(DeltaCoder, DeltaCoder)>::default();
         let mut rows = Vec::with_capacity(self.threads.len());
         for (row, &thread) in self.threads.iter().enumerate() {
             rows.push(Sample {
-                time: time.add(*self.microsecond_steps.get(row)?).checked_mul(1000)?,
+                time: time.add(*self.microsecond_deltas.get(row)?).checked_mul(1000)?,
                 thread: ThreadId(thread),
                 stack: StackId(*self.stacks.get(row)?),
-                weight: weight.add(*self.weight_steps.get(row)?),
+                weight: weight.add(*self.weight_deltas.get(row)?),
                 cpu: *self.cpus.get(row)?,
             });
         }
@@ -91,7 +91,7 @@ impl Columns for SampleColumns {
 pub(crate) struct FrameColumns {
     modules: Vec<u32>,
     found: Vec<u8>,
-    address_steps: Vec<i64>,
+    address_deltas: Vec<i64>,
 }
 
 const FOUND: [Found; 3] = [Found::Interrupted, Found::ByTable, Found::ByFramePointer];
@@ -100,22 +100,22 @@ impl Columns for FrameColumns {
     type Row = Frame;
 
     fn from_rows(rows: &[Frame]) -> Self {
-        let (mut columns, mut address) = <(Self, Previous)>::default();
+        let (mut columns, mut address) = <(Self, DeltaCoder)>::default();
         for frame in rows {
             columns.modules.push(frame.module.0);
             columns.found.push(frame.found as u8);
-            columns.address_steps.push(address.difference(frame.address));
+            columns.address_deltas.push(address.delta(frame.address));
         }
         columns
     }
 
     fn into_rows(self) -> Option<Vec<Frame>> {
-        let mut address = Previous::default();
+        let mut address = DeltaCoder::default();
         let frame = |(row, &module): (usize, &u32)| {
             Some(Frame {
                 module: ModuleId(module),
                 found: *FOUND.get(usize::from(*self.found.get(row)?))?,
-                address: address.add(*self.address_steps.get(row)?),
+                address: address.add(*self.address_deltas.get(row)?),
             })
         };
         self.modules.iter().enumerate().map(frame).collect()
@@ -131,7 +131,7 @@ pub(crate) struct StackColumns {
 
 impl StackColumns {
     pub(crate) fn from_rows(rows: &[StackNode], first: StackId) -> Self {
-        let mut frame = Newest::default();
+        let mut frame = IdCoder::default();
         Self {
             parent_distances: (first.0..).zip(rows).map(|(id, node)| id - node.parent.0).collect(),
             frames: rows.iter().map(|node| frame.encode(node.frame.0)).collect(),
@@ -139,7 +139,7 @@ impl StackColumns {
     }
 
     pub(crate) fn into_rows(self, first: StackId) -> Option<Vec<StackNode>> {
-        let mut frame = Newest::default();
+        let mut frame = IdCoder::default();
         let node = |(row, &distance): (usize, &u32)| {
             let id = first.0.checked_add(row as u32)?;
             Some(StackNode {
@@ -181,7 +181,7 @@ pub(crate) struct FunctionColumns {
     modules: Vec<u32>,
     /// The size plus one; 0 for a function without an extent, which has no entry among the starts.
     sizes: Vec<u64>,
-    start_steps: Vec<i64>,
+    start_deltas: Vec<i64>,
     sources: LineColumns,
     /// Empty for a function without a name.
     names: Vec<String>,
@@ -191,13 +191,11 @@ impl Columns for FunctionColumns {
     type Row = Function;
 
     fn from_rows(rows: &[Function]) -> Self {
-        let (mut columns, mut start) = <(Self, Previous)>::default();
+        let (mut columns, mut start) = <(Self, DeltaCoder)>::default();
         for function in rows {
             columns.modules.push(function.module.0);
             columns.sizes.push(function.extent.map_or(0, |extent| extent.size.saturating_add(1)));
-            columns
-                .start_steps
-                .extend(function.extent.map(|extent| start.difference(extent.start)));
+            columns.start_deltas.extend(function.extent.map(|extent| start.delta(extent.start)));
             columns.sources.push(function.source);
             columns.names.push(function.name.clone().unwrap_or_default());
         }
@@ -205,14 +203,14 @@ impl Columns for FunctionColumns {
     }
 
     fn into_rows(self) -> Option<Vec<Function>> {
-        let mut start = Previous::default();
+        let mut start = DeltaCoder::default();
         let mut sizes = self.sizes.into_iter();
-        let mut start_steps = self.start_steps.into_iter();
+        let mut start_deltas = self.start_deltas.into_iter();
         let mut sources = self.sources.into_rows()?;
         let mut names = self.names.into_iter();
         let function = |module| {
             let extent = match sizes.next()?.checked_sub(1) {
-                Some(size) => Some(Extent { start: start.add(start_steps.next()?), size }),
+                Some(size) => Some(Extent { start: start.add(start_deltas.next()?), size }),
                 None => None,
             };
             let name = Some(names.next()?).filter(|name| !name.is_empty());
@@ -224,7 +222,7 @@ impl Columns for FunctionColumns {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct NameColumns {
-    frame_steps: Vec<i64>,
+    frame_deltas: Vec<i64>,
     depths: Vec<u32>,
     functions: Vec<u64>,
     lines: LineColumns,
@@ -234,9 +232,9 @@ impl Columns for NameColumns {
     type Row = FrameName;
 
     fn from_rows(rows: &[FrameName]) -> Self {
-        let (mut columns, mut frame, mut function) = <(Self, Previous, Newest)>::default();
+        let (mut columns, mut frame, mut function) = <(Self, DeltaCoder, IdCoder)>::default();
         for name in rows {
-            columns.frame_steps.push(frame.difference(name.frame.0.into()));
+            columns.frame_deltas.push(frame.delta(name.frame.0.into()));
             columns.depths.push(name.calls.len() as u32);
             for call in &name.calls {
                 columns.functions.push(function.encode(call.function.0));
@@ -247,7 +245,7 @@ impl Columns for NameColumns {
     }
 
     fn into_rows(self) -> Option<Vec<FrameName>> {
-        let (mut frame, mut function) = <(Previous, Newest)>::default();
+        let (mut frame, mut function) = <(DeltaCoder, IdCoder)>::default();
         let mut depths = self.depths.into_iter();
         let mut functions = self.functions.into_iter();
         let mut lines = self.lines.into_rows()?;
@@ -261,6 +259,6 @@ impl Columns for NameColumns {
                 calls: (0..depths.next()?).map(call).collect::<Option<_>>()?,
             })
         };
-        self.frame_steps.into_iter().map(name).collect()
+        self.frame_deltas.into_iter().map(name).collect()
     }
 }

@@ -1,8 +1,8 @@
 //! The perftap recording: its records, writer and reader.
 //!
 //! A recording is a header and a run of independent, checksummed chunks. `docs/format.md` describes
-//! the bytes. Whatever a [`Reader`] yields has been validated, so an id in a record can be used as an
-//! index into the definitions that came before it.
+//! the bytes. Whatever a [`Reader`] yields has been validated, so an id in a record can be used as
+//! an index into the definitions that came before it.
 
 mod chunk;
 mod columns;

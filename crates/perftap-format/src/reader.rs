@@ -100,7 +100,7 @@ impl<R: Read> Reader<R> {
             self.position = self.chunk.len() - rest.len();
             match decoded {
                 Ok(None) => {}
-                Ok(Some(record)) if self.validator.admit(&record) => return Ok(Some(record)),
+                Ok(Some(record)) if self.validator.validate(&record) => return Ok(Some(record)),
                 _ => self.ending = Some(Ending::Damaged),
             }
         }

@@ -22,11 +22,11 @@ pub(crate) struct Validator {
 
 impl Validator {
     /// Whether the record is valid. If it is, its definitions are counted.
-    pub(crate) fn admit(&mut self, record: &Record) -> bool {
-        self.is_sound(record) && self.count(record).is_some()
+    pub(crate) fn validate(&mut self, record: &Record) -> bool {
+        self.is_valid(record) && self.count(record).is_some()
     }
 
-    fn is_sound(&self, record: &Record) -> bool {
+    fn is_valid(&self, record: &Record) -> bool {
         let defined = &self.defined;
         let thread = |id: ThreadId| id.0 < defined.threads;
         let process = |id: ProcessId| id.0 < defined.processes;
@@ -44,8 +44,8 @@ impl Validator {
             }
             State::Paused | State::Lost => true,
         };
-        let moment = |time: Nanos| time < MAX_TIME;
-        let period = |start: Nanos, end: Nanos| start <= end && moment(end);
+        let valid_time = |time: Nanos| time < MAX_TIME;
+        let valid_period = |start: Nanos, end: Nanos| start <= end && valid_time(end);
         match record {
             Record::Origin(_)
             | Record::Setup(_)
@@ -65,30 +65,30 @@ impl Validator {
             Record::Names(rows) => rows.iter().all(|it| {
                 it.frame.0 < defined.frames && !it.calls.is_empty() && it.calls.iter().all(call)
             }),
-            Record::Process(it) => moment(it.start),
-            Record::Thread(it) => process(it.process) && moment(it.start),
+            Record::Process(it) => valid_time(it.start),
+            Record::Thread(it) => process(it.process) && valid_time(it.start),
             Record::Samples(rows) => rows
                 .iter()
-                .all(|it| thread(it.thread) && it.stack.0 < defined.stacks && moment(it.time)),
-            Record::Gap(it) => thread(it.thread) && period(it.start, it.end),
+                .all(|it| thread(it.thread) && it.stack.0 < defined.stacks && valid_time(it.time)),
+            Record::Gap(it) => thread(it.thread) && valid_period(it.start, it.end),
             Record::CpuTime(it) => {
-                process(it.process) && period(it.start, it.end) && it.system <= it.total
+                process(it.process) && valid_period(it.start, it.end) && it.system <= it.total
             }
             Record::Rename(it) => task(it.task),
-            Record::Exit(it) => task(it.task) && moment(it.time),
-            Record::Switch(it) => it.task.is_none_or(task) && moment(it.time),
-            Record::Mark(it) => it.thread.is_none_or(thread) && moment(it.time),
-            Record::Span(it) => thread(it.thread) && period(it.start, it.end),
+            Record::Exit(it) => task(it.task) && valid_time(it.time),
+            Record::Switch(it) => it.task.is_none_or(task) && valid_time(it.time),
+            Record::Mark(it) => it.thread.is_none_or(thread) && valid_time(it.time),
+            Record::Span(it) => thread(it.thread) && valid_period(it.start, it.end),
             Record::Readings(it) => {
                 let reading =
                     |(id, value): &(CounterId, f64)| id.0 < defined.counters && value.is_finite();
-                moment(it.time) && it.values.iter().all(reading)
+                valid_time(it.time) && it.values.iter().all(reading)
             }
             Record::LoggedEvent(it) => {
-                thread(it.thread) && it.kind.0 < defined.event_types && moment(it.time)
+                thread(it.thread) && it.kind.0 < defined.event_types && valid_time(it.time)
             }
-            Record::Progress(it) => moment(it.time),
-            Record::End(it) => moment(it.time),
+            Record::Progress(it) => valid_time(it.time),
+            Record::End(it) => valid_time(it.time),
             Record::Resources(rows) => rows.iter().all(|it| match it {
                 Resource::Futex { process: owner, .. } => owner.is_none_or(process),
                 _ => true,
@@ -102,31 +102,31 @@ impl Validator {
             }),
             Record::Intervals(rows) => rows
                 .iter()
-                .all(|it| thread(it.thread) && period(it.start, it.end) && state(it.state)),
+                .all(|it| thread(it.thread) && valid_period(it.start, it.end) && state(it.state)),
             Record::ResourceName(it) => resource(it.resource),
             Record::Transfers(it) => {
-                thread(it.thread) && resource(it.resource) && period(it.start, it.end)
+                thread(it.thread) && resource(it.resource) && valid_period(it.start, it.end)
             }
             Record::TransferCalls(it) => {
-                thread(it.thread) && resource(it.resource) && moment(it.end()) && it.is_sound()
+                thread(it.thread) && resource(it.resource) && valid_time(it.end()) && it.is_valid()
             }
             Record::Calls(it) => {
-                thread(it.thread) && moment(it.end()) && it.is_sound(defined.stacks)
+                thread(it.thread) && valid_time(it.end()) && it.is_valid(defined.stacks)
             }
-            Record::HeapChanges(it) => moment(it.end()),
+            Record::HeapChanges(it) => valid_time(it.end()),
             Record::Wrappers(it) => it.0.iter().all(|it| it.0.0 < defined.stacks),
-            Record::ObjectChanges(it) => moment(it.changes.end()),
+            Record::ObjectChanges(it) => valid_time(it.changes.end()),
             Record::Collections(all) => {
-                let is_sound = |it: &Collection| {
+                let is_valid = |it: &Collection| {
                     let is_within = |&(start, end): &(Nanos, Nanos)| {
                         it.start <= start && start <= end && end <= it.end
                     };
-                    period(it.start, it.end) && it.pauses.iter().all(is_within)
+                    valid_period(it.start, it.end) && it.pauses.iter().all(is_within)
                 };
-                process(all.process) && all.list.iter().all(is_sound)
+                process(all.process) && all.list.iter().all(is_valid)
             }
-            Record::CoreUse(it) => period(it.start, it.end),
-            Record::Throttling(it) => period(it.start, it.end),
+            Record::CoreUse(it) => valid_period(it.start, it.end),
+            Record::Throttling(it) => valid_period(it.start, it.end),
         }
     }
 

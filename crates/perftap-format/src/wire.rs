@@ -34,7 +34,9 @@ macro_rules! kinds {
             *bytes = rest;
             Ok(Some(match kind {
                 $($kind => Record::$name(postcard::from_bytes(body)?),)*
-                $($batch_kind => Record::$batch(postcard::from_bytes::<$columns>(body)?.into_rows().ok_or(Malformed)?),)*
+                $($batch_kind => Record::$batch(
+                    postcard::from_bytes::<$columns>(body)?.into_rows().ok_or(Malformed)?
+                ),)*
                 STACKS => {
                     let columns = postcard::from_bytes::<StackColumns>(body)?;
                     Record::Stacks(columns.into_rows(StackId(defined.stacks)).ok_or(Malformed)?)

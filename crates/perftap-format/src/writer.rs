@@ -6,7 +6,7 @@ use std::mem::take;
 
 use rustc_hash::FxHashMap;
 
-use crate::chunk::Packer;
+use crate::chunk::ChunkEncoder;
 use crate::*;
 
 /// A chunk is written, without waiting for a flush, once it holds about this much.
@@ -17,18 +17,19 @@ const ROW_SIZE: usize = 12;
 
 /// At this many stacks the writer clears its intern table and defines them again, so its memory
 /// stays bounded.
-const REMEMBERED_STACKS: usize = 900_000;
+const MAX_INTERNED_STACKS: usize = 900_000;
 
 /// The same for waits and for wakers.
-const REMEMBERED_WAITS: usize = 200_000;
+const MAX_INTERNED_WAITS: usize = 200_000;
 
-/// Writes a recording. Nothing reaches the output until a chunk fills or [`flush`](Self::flush) is called.
+/// Writes a recording. Nothing reaches the output until a chunk fills or [`flush`](Self::flush) is
+/// called.
 ///
 /// After a failed write it writes nothing more, so that the output stays a readable prefix. The
 /// failure is returned by `flush`.
 pub struct Writer<W> {
     output: W,
-    packer: Packer,
+    encoder: ChunkEncoder,
     bytes_written: u64,
     failure: Option<io::Error>,
     defined: Definitions,
@@ -60,7 +61,7 @@ impl<T: Clone + Eq + Hash> Batch<T> {
         Self { ids: FxHashMap::default(), unwritten: Vec::new() }
     }
 
-    fn forget_past(&mut self, limit: usize) {
+    fn clear_at(&mut self, limit: usize) {
         if self.ids.len() >= limit {
             self.ids.clear();
         }
@@ -98,7 +99,7 @@ impl<W: Write> Writer<W> {
     pub fn resume(output: W, defined: Definitions) -> io::Result<Self> {
         Ok(Self {
             output,
-            packer: Packer::new()?,
+            encoder: ChunkEncoder::new()?,
             bytes_written: 0,
             failure: None,
             defined,
@@ -170,7 +171,7 @@ impl<W: Write> Writer<W> {
 
     /// The id of the stack in which `parent` calls `frame`.
     pub fn stack(&mut self, parent: StackId, frame: FrameId) -> StackId {
-        self.stacks.forget_past(REMEMBERED_STACKS);
+        self.stacks.clear_at(MAX_INTERNED_STACKS);
         let (id, new) = self.stacks.intern(StackNode { parent, frame }, &mut self.defined.stacks);
         self.grow(usize::from(new) * ROW_SIZE);
         StackId(id)
@@ -223,7 +224,7 @@ impl<W: Write> Writer<W> {
 
     /// The id of a wait.
     pub fn wait(&mut self, wait: Wait) -> WaitId {
-        self.waits.forget_past(REMEMBERED_WAITS);
+        self.waits.clear_at(MAX_INTERNED_WAITS);
         let size = ROW_SIZE + wait.system_call.as_ref().map_or(0, String::len);
         let (id, new) = self.waits.intern(wait, &mut self.defined.waits);
         self.grow(usize::from(new) * size);
@@ -232,7 +233,7 @@ impl<W: Write> Writer<W> {
 
     /// The id of a waker.
     pub fn waker(&mut self, waker: Waker) -> WakerId {
-        self.wakers.forget_past(REMEMBERED_WAITS);
+        self.wakers.clear_at(MAX_INTERNED_WAITS);
         let (id, new) = self.wakers.intern(waker, &mut self.defined.wakers);
         self.grow(usize::from(new) * ROW_SIZE);
         WakerId(id)
@@ -302,16 +303,16 @@ impl<W: Write> Writer<W> {
             wire::encode(record, first_stack, &mut records);
         }
         // Only traced calls arrive at such a rate, and the traced threads block while we compress.
-        let is_hurried = self.tail.len() > CHUNK_SIZE / 4;
+        let is_fast = self.tail.len() > CHUNK_SIZE / 4;
         records.append(&mut self.tail);
         self.batched_size = 0;
         if !records.is_empty() && self.failure.is_none() {
-            self.failure = self.store(&records, is_hurried).err();
+            self.failure = self.store(&records, is_fast).err();
         }
     }
 
-    fn store(&mut self, records: &[u8], is_hurried: bool) -> io::Result<()> {
-        let chunk = self.packer.pack(records, is_hurried)?;
+    fn store(&mut self, records: &[u8], is_fast: bool) -> io::Result<()> {
+        let chunk = self.encoder.pack(records, is_fast)?;
         self.output.write_all(&chunk)?;
         self.bytes_written += chunk.len() as u64;
         Ok(())

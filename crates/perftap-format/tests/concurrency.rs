@@ -44,7 +44,7 @@ mod intervals {
     }
 
     #[test]
-    fn come_back_to_the_nanosecond_at_under_eight_bytes_a_switch() {
+    fn round_trip_to_the_nanosecond_at_under_eight_bytes_a_switch() {
         let (file, mut written) = ping_pong(50_000);
         let mut read = Vec::new();
         for record in Reader::new(&file[..]).unwrap() {
@@ -99,7 +99,7 @@ mod transfer_calls {
     }
 
     #[test]
-    fn come_back_exactly_unless_their_resource_is_undefined() {
+    fn round_trip_exactly_unless_their_resource_is_undefined() {
         let calls = [(5, 0, 0), (5, 900, 1), (1 << 40, 1 << 33, u64::MAX)]
             .map(|(time, latency, bytes)| TransferCall { time, latency, bytes });
         assert_eq!(round_trip(ResourceId(0), &calls).0, calls);

@@ -9,9 +9,9 @@ fn read(bytes: &[u8]) -> (Vec<Record>, Ending) {
 }
 
 /// A sample, with its stack resolved to addresses and names.
-type Spelled = (Nanos, u64, u32, Vec<(Frame, Option<String>, u32)>);
+type Resolved = (Nanos, u64, u32, Vec<(Frame, Option<String>, u32)>);
 
-fn random_recording(seed: u64, chunks: usize) -> (Vec<u8>, Vec<Spelled>) {
+fn random_recording(seed: u64, chunks: usize) -> (Vec<u8>, Vec<Resolved>) {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut writer = Writer::new(Vec::new(), Origin::default()).unwrap();
     let module = writer.module(Module {
@@ -26,7 +26,7 @@ fn random_recording(seed: u64, chunks: usize) -> (Vec<u8>, Vec<Spelled>) {
     let mut truth = Vec::new();
     for _ in 0..chunks {
         for _ in 0..random.usize(1..20) {
-            let (mut stack, mut spelled) = (StackId::WHOLE, Vec::new());
+            let (mut stack, mut resolved) = (StackId::WHOLE, Vec::new());
             for _ in 0..random.usize(0..6) {
                 let address = addresses[random.usize(..addresses.len())];
                 let found =
@@ -51,12 +51,12 @@ fn random_recording(seed: u64, chunks: usize) -> (Vec<u8>, Vec<Spelled>) {
                     });
                 }
                 stack = writer.stack(stack, frame);
-                spelled.insert(0, (Frame { module, address, found }, name, line));
+                resolved.insert(0, (Frame { module, address, found }, name, line));
             }
             let (time, weight, cpu) =
                 (random.u64(..1 << 40) * 1000, random.u64(..1 << 40), random.u32(..));
             writer.sample(Sample { time, thread, stack, weight, cpu });
-            truth.push((time, weight, cpu, spelled));
+            truth.push((time, weight, cpu, resolved));
         }
         writer.flush().unwrap();
     }
@@ -64,7 +64,7 @@ fn random_recording(seed: u64, chunks: usize) -> (Vec<u8>, Vec<Spelled>) {
 }
 
 /// It indexes without checks, as readers may.
-fn spell(records: Vec<Record>) -> Vec<Spelled> {
+fn resolve(records: Vec<Record>) -> Vec<Resolved> {
     let (mut frames, mut nodes, mut functions, mut samples) =
         (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for record in records {
@@ -88,7 +88,7 @@ fn spell(records: Vec<Record>) -> Vec<Spelled> {
     let node = |stack: StackId| {
         stack.index().checked_sub(StackId::FIRST.index()).map(|index| nodes[index])
     };
-    let spelled = |sample: Sample| {
+    let resolved = |sample: Sample| {
         let stack = std::iter::successors(node(sample.stack), |it| node(it.parent));
         (
             sample.time,
@@ -97,7 +97,7 @@ fn spell(records: Vec<Record>) -> Vec<Spelled> {
             stack.map(|it| frames[it.frame.index()].clone()).collect(),
         )
     };
-    samples.into_iter().map(spelled).collect()
+    samples.into_iter().map(resolved).collect()
 }
 
 /// A file of one chunk with these records in it.
@@ -117,7 +117,7 @@ fn what_is_written_is_read() {
     for seed in 0..50 {
         let (bytes, truth) = random_recording(seed, 5);
         let (records, ending) = read(&bytes);
-        assert_eq!((spell(records), ending), (truth, Ending::Clean));
+        assert_eq!((resolve(records), ending), (truth, Ending::Clean));
     }
 }
 
@@ -126,12 +126,12 @@ fn a_cut_or_a_flipped_bit_at_any_byte_keeps_the_chunks_before_it() {
     let (bytes, truth) = random_recording(1, 4);
     let mut lengths = Vec::new();
     for position in 12..bytes.len() {
-        let samples = spell(read(&bytes[..position]).0);
+        let samples = resolve(read(&bytes[..position]).0);
         assert!(truth.starts_with(&samples));
         let mut damaged = bytes.clone();
         damaged[position] ^= 1 << (position % 8);
         let (records, ending) = read(&damaged);
-        assert!(spell(records) == samples && ending != Ending::Clean, "at {position}");
+        assert!(resolve(records) == samples && ending != Ending::Clean, "at {position}");
         lengths.push(samples.len());
     }
     lengths.dedup();
@@ -139,7 +139,7 @@ fn a_cut_or_a_flipped_bit_at_any_byte_keeps_the_chunks_before_it() {
 }
 
 #[test]
-fn nonsense_behind_a_good_checksum_never_yields_a_dangling_id() {
+fn corrupt_data_with_a_valid_checksum_never_yields_a_dangling_id() {
     let records = records_in(&random_recording(2, 1).0);
     let mut random = fastrand::Rng::with_seed(3);
     let mut refused = 0;
@@ -147,17 +147,17 @@ fn nonsense_behind_a_good_checksum_never_yields_a_dangling_id() {
         let mut mutant = records.clone();
         mutant[random.usize(..records.len())] = random.u8(..);
         let (read, ending) = read(&file_of(&mutant));
-        spell(read);
+        resolve(read);
         refused += usize::from(ending == Ending::Damaged);
     }
     assert!(refused > 1000, "{refused}");
 }
 
 #[test]
-fn a_kind_of_record_from_the_future_is_skipped() {
+fn an_unknown_record_kind_is_skipped() {
     let (bytes, truth) = random_recording(4, 1);
     let (records, ending) = read(&file_of(&[&[127, 3, 9, 9, 9], &records_in(&bytes)[..]].concat()));
-    assert_eq!((spell(records), ending), (truth, Ending::Clean));
+    assert_eq!((resolve(records), ending), (truth, Ending::Clean));
 }
 
 #[test]

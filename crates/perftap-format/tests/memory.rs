@@ -36,7 +36,7 @@ mod changes {
     }
 
     #[test]
-    fn come_back() {
+    fn round_trip_exactly() {
         let (mut random, mut time) = (fastrand::Rng::with_seed(3), 0);
         let change = |index: u32| {
             time += random.u64(..1 << 20) * u64::from(random.bool());

@@ -9,7 +9,7 @@ pub fn ticks() -> u64 {
 }
 
 /// Whether a program may read its thread pointer with `rdfsbase`, as it may since Linux 5.9.
-pub fn has_thread_pointer_instruction() -> bool {
+pub fn has_fsgsbase() -> bool {
     const HWCAP2_FSGSBASE: usize = 2;
     rustix::param::linux_hwcap().1 & HWCAP2_FSGSBASE != 0
 }

@@ -2,8 +2,8 @@
 
 use rustix::time::{ClockId, clock_gettime};
 
-/// `CLOCK_MONOTONIC` in nanoseconds, as the kernel stamps its records: without the offset of any time
-/// namespace that perftap runs in.
+/// `CLOCK_MONOTONIC` in nanoseconds, as the kernel stamps its records: without the offset of any
+/// time namespace that perftap runs in.
 pub fn now() -> u64 {
     static OFFSET: std::sync::LazyLock<i64> = std::sync::LazyLock::new(own_offset);
     let time = clock_gettime(ClockId::Monotonic);
@@ -14,7 +14,8 @@ fn own_offset() -> i64 {
     namespace_offset("self")
 }
 
-/// By how many nanoseconds the `CLOCK_MONOTONIC` of a process (a pid or `self`) is ahead of [`now`].
+/// By how many nanoseconds the `CLOCK_MONOTONIC` of a process (a pid or `self`) is ahead of
+/// [`now`].
 pub fn namespace_offset(process: &str) -> i64 {
     let offsets = std::fs::read_to_string(format!("/proc/{process}/timens_offsets"));
     let offset = |line: &str| {
@@ -25,7 +26,8 @@ pub fn namespace_offset(process: &str) -> i64 {
     offsets.unwrap_or_default().lines().find_map(offset).unwrap_or(0)
 }
 
-/// The CPU time of a process in nanoseconds, with that of its ended threads; `None` once it is reaped.
+/// The CPU time of a process in nanoseconds, with that of its ended threads; `None` once it is
+/// reaped.
 ///
 /// It needs no privilege. The time of a running thread may be up to one scheduler tick old.
 pub fn process_cpu_time(pid: u32) -> Option<u64> {

@@ -14,9 +14,9 @@ pub struct MappedFile(memmap2::Mmap);
 impl MappedFile {
     /// Maps the whole file. The mapping does not need the descriptor to stay open.
     pub fn new(file: &File) -> io::Result<Self> {
-        survive_truncation();
+        install_sigbus_handler();
         // SAFETY: the bytes are only parsed, with bounds checks against the mapping's fixed length,
-        // and `survive_truncation` keeps every page of it readable.
+        // and `install_sigbus_handler` keeps every page of it readable.
         unsafe { memmap2::Mmap::map(file) }.map(Self)
     }
 }
@@ -30,7 +30,7 @@ impl Deref for MappedFile {
 }
 
 /// Installs a SIGBUS handler that replaces a mapped page of a truncated file with zeros.
-pub(crate) fn survive_truncation() {
+pub(crate) fn install_sigbus_handler() {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
         // SAFETY: a zeroed `sigaction` is valid, and the handler makes only plain system calls.

@@ -8,7 +8,7 @@ unsafe extern "C" {
 
 /// Restricts a statically linked glibc to its built-in NSS services. Any other that `nsswitch.conf`
 /// names is a plug-in, which would load a second glibc into the process.
-pub fn use_no_plug_ins() {
+pub fn disable_nss_plugins() {
     let files = [c"passwd", c"group", c"initgroups", c"services"].map(|it| (it, c"files"));
     for (database, services) in files.into_iter().chain([(c"hosts", c"files dns")]) {
         // SAFETY: both are strings that end in a NUL and are never freed.

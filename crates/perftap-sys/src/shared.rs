@@ -13,7 +13,7 @@ pub struct SharedWords(MmapRaw);
 impl SharedWords {
     /// Maps the first `words` words of a file.
     pub fn new(file: &File, words: usize) -> io::Result<Self> {
-        crate::mapped::survive_truncation();
+        crate::mapped::install_sigbus_handler();
         MmapOptions::new().len(words * size_of::<u32>()).map_raw(file).map(Self)
     }
 
@@ -30,8 +30,8 @@ impl Deref for SharedWords {
     type Target = [AtomicU32];
 
     fn deref(&self) -> &[AtomicU32] {
-        // SAFETY: the mapping is aligned to a page and lives as long as `self`, any bits are a valid
-        // atomic, and `survive_truncation` keeps every page of it accessible.
+        // SAFETY: the mapping is aligned to a page and lives as long as `self`, any bits are a
+        // valid atomic, and `install_sigbus_handler` keeps every page of it accessible.
         unsafe {
             std::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / size_of::<u32>())
         }

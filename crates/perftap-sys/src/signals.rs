@@ -18,7 +18,7 @@ pub struct Interrupt {
 
 impl Signals {
     /// Blocks the signals in this thread, and so in those that it starts from now on.
-    pub fn take_over() -> io::Result<Self> {
+    pub fn block() -> io::Result<Self> {
         // SAFETY: zeroed sets and actions are valid, and every pointer refers to a local.
         unsafe {
             let (mut set, mut hangup) = (zeroed(), zeroed::<libc::sigaction>());

@@ -1,7 +1,7 @@
 //! Child processes that `std::process` cannot make: one held before its exec, and a daemon.
 //!
-//! Both run Rust code between `fork` and `exec` or `exit`, so they must be made while the caller has
-//! one thread. That is checked.
+//! Both run Rust code between `fork` and `exec` or `exit`, so they must be made while the caller
+//! has one thread. That is checked.
 
 use std::ffi::{CStr, CString, OsString, c_char};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -82,13 +82,13 @@ pub struct Credentials {
 
 /// A child that blocks on a pipe just before its exec. No stop signal is used, so a shell never
 /// sees it as stopped. If it is dropped, or we die, the program is not run.
-pub struct Held {
+pub struct HeldChild {
     pid: Pid,
     go: Option<PipeWriter>,
     failure: PipeReader,
 }
 
-impl Held {
+impl HeldChild {
     /// Forks. The program gets the caller's limits as they are now, and the signal dispositions,
     /// signal mask and descriptors that the caller was started with.
     pub fn new(program: &Program, credentials: Option<Credentials>) -> io::Result<Self> {
@@ -109,11 +109,12 @@ impl Held {
                 report.write_all(&[0]).ok();
                 continue;
             }
-            let Err(error) = credentials.map_or(Ok(()), assume).and_then(|()| program.exec());
+            let Err(error) =
+                credentials.map_or(Ok(()), set_credentials).and_then(|()| program.exec());
             report.write_all(&error.raw_os_error().unwrap_or(libc::EINVAL).to_ne_bytes()).ok();
             break;
         }
-        exit_at_once(127)
+        exit_immediately(127)
     }
 
     /// The child's pid.
@@ -122,7 +123,7 @@ impl Held {
     }
 
     /// Lets a process that is not the child's ancestor trace it, as Yama otherwise forbids.
-    pub fn admit(&self, tracer: Pid) -> io::Result<()> {
+    pub fn allow_ptracer(&self, tracer: Pid) -> io::Result<()> {
         let mut go = self.go.as_ref().ok_or(io::ErrorKind::NotFound)?;
         go.write_all(&tracer.as_raw_pid().to_ne_bytes())?;
         (&self.failure).read_exact(&mut [0])
@@ -140,7 +141,7 @@ impl Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for HeldChild {
     fn drop(&mut self) {
         if self.go.take().is_some() {
             waitpid(Some(self.pid), WaitOptions::empty()).ok();
@@ -148,7 +149,7 @@ impl Drop for Held {
     }
 }
 
-fn assume(Credentials { uid, gid, groups }: Credentials) -> io::Result<()> {
+fn set_credentials(Credentials { uid, gid, groups }: Credentials) -> io::Result<()> {
     // SAFETY: `groups` is valid for its length.
     let failed = unsafe {
         libc::setgroups(groups.len(), groups.as_ptr()) != 0
@@ -160,8 +161,9 @@ fn assume(Credentials { uid, gid, groups }: Credentials) -> io::Result<()> {
 
 /// Runs `body` in a daemon, detached from the terminal and the parent, which exits with its result.
 ///
-/// Of the caller's descriptors it keeps only the standard streams, so `body` must not use others that
-/// were opened before. What it writes to its argument can be read from the pipe that is returned.
+/// Of the caller's descriptors it keeps only the standard streams, so `body` must not use others
+/// that were opened before. What it writes to its argument can be read from the pipe that is
+/// returned.
 pub fn daemon(body: impl FnOnce(PipeWriter) -> i32) -> io::Result<PipeReader> {
     let (reader, writer) = io::pipe()?;
     if let Some(middle) = fork()? {
@@ -170,7 +172,7 @@ pub fn daemon(body: impl FnOnce(PipeWriter) -> i32) -> io::Result<PipeReader> {
     }
     // The second fork makes sure that the daemon can never acquire a terminal again.
     if rustix::process::setsid().is_err() || !matches!(fork(), Ok(None)) {
-        exit_at_once(0);
+        exit_immediately(0);
     }
     let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let open: Vec<i32> =
@@ -180,7 +182,7 @@ pub fn daemon(body: impl FnOnce(PipeWriter) -> i32) -> io::Result<PipeReader> {
         unsafe { libc::close(descriptor) };
     }
     let status = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| body(writer)));
-    exit_at_once(status.unwrap_or(101))
+    exit_immediately(status.unwrap_or(101))
 }
 
 /// The child's pid in the parent, and `None` in the child.
@@ -195,7 +197,7 @@ pub fn fork() -> io::Result<Option<Pid>> {
     }
 }
 
-fn exit_at_once(status: i32) -> ! {
+fn exit_immediately(status: i32) -> ! {
     // SAFETY: it only skips the exit handlers, which belong to the parent.
     unsafe { libc::_exit(status) }
 }

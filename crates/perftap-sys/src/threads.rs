@@ -31,18 +31,25 @@ impl Watcher {
         sources: impl IntoIterator<Item = BorrowedFd<'a>>,
         mut work: impl FnMut() + Send + 'static,
     ) -> io::Result<Self> {
-        const NEWS: u64 = 0;
+        const READABLE: u64 = 0;
         const STOP: u64 = 1;
         let (waits, (stopped, stop)) = (epoll::create(epoll::CreateFlags::CLOEXEC)?, io::pipe()?);
         epoll::add(&waits, &stopped, EventData::new_u64(STOP), EventFlags::IN)?;
         for source in sources {
-            epoll::add(&waits, source, EventData::new_u64(NEWS), EventFlags::IN | EventFlags::ET)?;
+            epoll::add(
+                &waits,
+                source,
+                EventData::new_u64(READABLE),
+                EventFlags::IN | EventFlags::ET,
+            )?;
         }
         let thread = thread::Builder::new().name(name.into()).spawn(move || {
             let mut ready = [MaybeUninit::uninit(); 64];
             loop {
                 match epoll::wait(&waits, &mut ready, None) {
-                    Ok((ready, _)) if ready.iter().all(|event| event.data.u64() == NEWS) => work(),
+                    Ok((ready, _)) if ready.iter().all(|event| event.data.u64() == READABLE) => {
+                        work()
+                    }
                     Err(Errno::INTR) => {}
                     _ => return,
                 }

@@ -44,15 +44,15 @@ impl Waiter {
     }
 
     /// Returns once a tracee has stopped, all have exited, or `timeout` nanoseconds have passed.
-    pub fn wait(&self, longest: u64) {
-        self.ring_every(longest.clamp(50_000, 999_999_999));
+    pub fn wait(&self, timeout: u64) {
+        self.set_timer_interval(timeout.clamp(50_000, 999_999_999));
         // SAFETY: a zeroed `siginfo_t` is a valid place for the result.
         unsafe { libc::waitid(libc::P_ALL, 0, &mut zeroed(), OWN_STOPS) };
-        self.ring_every(0);
+        self.set_timer_interval(0);
     }
 
     /// The timer is periodic, since its first signal may arrive before the wait has begun.
-    fn ring_every(&self, nanoseconds: u64) {
+    fn set_timer_interval(&self, nanoseconds: u64) {
         let time = libc::timespec { tv_sec: 0, tv_nsec: nanoseconds as i64 };
         let setting = libc::itimerspec { it_interval: time, it_value: time };
         // SAFETY: the timer is ours, and the old setting is not asked for.
@@ -72,7 +72,8 @@ pub fn defer_suspension(is_deferred: bool) {
     mask(if is_deferred { libc::SIG_BLOCK } else { libc::SIG_UNBLOCK }, libc::SIGTSTP);
 }
 
-/// While one of these exists, Ctrl-Z does not stop this process. It takes effect when the last is dropped.
+/// While one of these exists, Ctrl-Z does not stop this process. It takes effect when the last is
+/// dropped.
 pub struct SuspensionGuard(());
 
 /// How many guards there are, and the action that the first has replaced.
@@ -87,7 +88,8 @@ impl SuspensionGuard {
         }
         let (count, before) = &mut *lock(&GUARDS);
         *count += 1;
-        // SAFETY: zeroed actions are valid, the handler only stores to an atomic, and the pointers refer to locals.
+        // SAFETY: zeroed actions are valid, the handler only stores to an atomic, and the pointers
+        // refer to locals.
         before.get_or_insert_with(|| unsafe {
             let (mut action, mut before): (libc::sigaction, libc::sigaction) = (zeroed(), zeroed());
             (action.sa_sigaction, action.sa_flags) =
@@ -128,8 +130,8 @@ fn mask(how: libc::c_int, signal: libc::c_int) {
 }
 
 /// Requests a short time slice. Since Linux 6.12 (EEVDF) this thread then runs as soon as it wakes.
-pub fn prefer_short_turns() {
-    const TURN: u64 = 500_000;
+pub fn request_short_time_slice() {
+    const TIME_SLICE_NS: u64 = 500_000;
     const SIZE: usize = size_of::<libc::sched_attr>();
     // SAFETY: zeroed attributes are valid, and the kernel is told their size.
     unsafe {
@@ -137,7 +139,7 @@ pub fn prefer_short_turns() {
         if libc::syscall(libc::SYS_sched_getattr, 0, &mut attributes, SIZE, 0) == 0
             && attributes.sched_policy == libc::SCHED_OTHER as u32
         {
-            attributes.sched_runtime = TURN;
+            attributes.sched_runtime = TIME_SLICE_NS;
             libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0);
         }
     }

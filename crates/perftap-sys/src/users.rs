@@ -61,7 +61,8 @@ pub fn group_by_name(name: &str) -> Option<u32> {
     // The entry holds the names of all members.
     let mut buffer = vec![0; 4 << 20];
     let (mut entry, mut found) = (MaybeUninit::uninit(), std::ptr::null_mut());
-    // SAFETY: the pointers are valid for the call, and `found` is null or points to the filled `entry`.
+    // SAFETY: the pointers are valid for the call, and `found` is null or points to the filled
+    // `entry`.
     unsafe {
         libc::getgrnam_r(
             name.as_ptr(),
@@ -128,7 +129,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn root_is_found_both_ways_and_strangers_are_not() {
+    fn root_is_found_both_ways_and_unknown_users_are_not() {
         let root = by_name("root").unwrap();
         assert_eq!((root.uid, root.gid), (0, 0));
         assert!(root.home.is_absolute());

@@ -15,20 +15,20 @@ use rustix::process::{Pid, Resource, WaitOptions, getrlimit, waitpid};
 /// Watches one socket. It ends when it is dropped, or when we die.
 pub struct Watchdog {
     pid: Pid,
-    pulse: Option<OwnedFd>,
+    heartbeat: Option<OwnedFd>,
 }
 
 impl Watchdog {
     /// Shuts `socket` down once it has unread bytes and `feed` was not called for `timeout`.
-    pub fn new(socket: impl AsFd, patience: Duration) -> io::Result<Self> {
-        let (listener, pulse) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
-        let patience = Timespec::try_from(patience).map_err(io::Error::other)?;
+    pub fn new(socket: impl AsFd, timeout: Duration) -> io::Result<Self> {
+        let (listener, heartbeat) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        let timeout = Timespec::try_from(timeout).map_err(io::Error::other)?;
         // SAFETY: the child makes only system calls, so it needs no lock that another thread held.
         match unsafe { libc::fork() } {
             -1 => Err(io::Error::last_os_error()),
             pid => match Pid::from_raw(pid) {
-                Some(pid) => Ok(Self { pid, pulse: Some(pulse) }),
-                None => watch(socket.as_fd(), listener.as_fd(), patience),
+                Some(pid) => Ok(Self { pid, heartbeat: Some(heartbeat) }),
+                None => watch(socket.as_fd(), listener.as_fd(), timeout),
             },
         }
     }
@@ -36,28 +36,28 @@ impl Watchdog {
     /// Shows that we are still reading.
     pub fn feed(&self) {
         // If the pipe is full, heartbeats are already pending.
-        self.pulse.as_ref().map(|pulse| rustix::io::write(pulse, &[0]));
+        self.heartbeat.as_ref().map(|heartbeat| rustix::io::write(heartbeat, &[0]));
     }
 }
 
 impl Drop for Watchdog {
     fn drop(&mut self) {
-        self.pulse = None;
+        self.heartbeat = None;
         waitpid(Some(self.pid), WaitOptions::empty()).ok();
     }
 }
 
-fn watch(socket: BorrowedFd, pulse: BorrowedFd, patience: Timespec) -> ! {
+fn watch(socket: BorrowedFd, heartbeat: BorrowedFd, timeout: Timespec) -> ! {
     // Leave the process group that the terminal's signals go to.
     rustix::process::setsid().ok();
-    let mut kept = [socket, pulse].map(|it| it.as_raw_fd() as u32);
+    let mut kept = [socket, heartbeat].map(|it| it.as_raw_fd() as u32);
     kept.sort_unstable();
     for range in [0..kept[0], kept[0] + 1..kept[1], kept[1] + 1..u32::MAX] {
         close_all(range);
     }
     loop {
-        if poll(&mut [PollFd::new(&pulse, PollFlags::IN)], Some(&patience)) != Ok(0) {
-            if rustix::io::read(pulse, &mut [0; 4096]) == Ok(0) {
+        if poll(&mut [PollFd::new(&heartbeat, PollFlags::IN)], Some(&timeout)) != Ok(0) {
+            if rustix::io::read(heartbeat, &mut [0; 4096]) == Ok(0) {
                 break;
             }
         } else if rustix::io::ioctl_fionread(socket).is_ok_and(|unread| unread > 0) {

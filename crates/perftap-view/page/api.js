@@ -1,21 +1,21 @@
 // Queries the server or, in an exported file, the embedded responses.
 
-import { address, note, parsePeriod } from './address.js';
+import { urlState, replaceState, parsePeriod } from './url.js';
 
-/** @import {Address} from './types.js' */
+/** @import {UrlState} from './types.js' */
 
 /** @type {[Record<string, unknown>, unknown][] | null} */
-const ready = JSON.parse(document.getElementById('answers')?.textContent ?? 'null');
+const embedded = JSON.parse(document.getElementById('answers')?.textContent ?? 'null');
 
 /** Whether this is an exported file, which cannot filter. */
-export const isExport = ready !== null;
+export const isExport = embedded !== null;
 
 /** Moves the token out of the URL, so that a shared link does not contain it. */
 export function keepToken() {
-  const { token } = address();
+  const { token } = urlState();
   if (!token || isExport) return;
   localStorage.setItem('token', token);
-  note({ token: undefined });
+  replaceState({ token: undefined });
 }
 
 /**
@@ -41,21 +41,21 @@ async function call(name, body) {
  * The response that is embedded in an exported file.
  * @param {Record<string, unknown>} question
  */
-export function readyAnswer(question) {
-  return ready?.find(([asked]) =>
+export function embeddedResponse(question) {
+  return embedded?.find(([asked]) =>
     Object.keys(asked).every((key) => asked[key] === question[key]),
   )?.[1];
 }
 
 /**
  * Queries the part of the recording that the state's filters select.
- * @param {Address} state
+ * @param {UrlState} state
  * @param {Record<string, unknown>} question
  * @returns {Promise<any>}
  */
-export async function ask(state, question) {
+export async function query(state, question) {
   if (isExport) {
-    const answer = readyAnswer(question);
+    const answer = embeddedResponse(question);
     if (!answer) throw new Error('this file does not hold that view; `perftap view` shows it');
     return answer;
   }
@@ -77,7 +77,7 @@ export async function ask(state, question) {
  * @param {string} name
  * @param {object} [details]
  */
-export const order = (name, details) => call('control', { order: name, ...details });
+export const sendCommand = (name, details) => call('control', { order: name, ...details });
 
 /**
  * Serializes a task. Calls made while it runs are coalesced into one more run.

@@ -12,7 +12,7 @@
 export function el(tag, properties, ...children) {
   const element = document.createElement(tag);
   Object.assign(element, typeof properties === 'string' ? { className: properties } : properties);
-  fill(element, ...children);
+  setChildren(element, ...children);
   return element;
 }
 
@@ -20,7 +20,7 @@ export function el(tag, properties, ...children) {
  * @param {Element} element
  * @param {...Child} children
  */
-export function fill(element, ...children) {
+export function setChildren(element, ...children) {
   element.replaceChildren(...children.flatMap((child) => (child ? [child] : [])));
 }
 
@@ -72,20 +72,20 @@ export const card = (title, ...children) =>
  * @param {...Child} children
  */
 export const empty = (title, remedy, ...children) =>
-  el('div', 'empty', el('h2', '', title), el('p', '', ...prose(remedy)), ...children);
+  el('div', 'empty', el('h2', '', title), el('p', '', ...renderMessage(remedy)), ...children);
 
 /**
  * Renders a message from the server, with text in backticks as code.
  * @param {string} text
  */
-export const prose = (text) =>
+export const renderMessage = (text) =>
   text.split('`').map((part, index) => (index % 2 ? el('code', '', part) : part));
 
 /**
  * An error as a sentence.
  * @param {unknown} error
  */
-export function explain(error) {
+export function errorMessage(error) {
   const text = error instanceof Error ? error.message : String(error);
   return text.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1));
 }
@@ -110,7 +110,7 @@ export const legend = (labels) =>
  * @param {Element} element
  * @param {() => void} action
  */
-export function onArrival(element, action) {
+export function onMounted(element, action) {
   const observer = new ResizeObserver(() => {
     observer.disconnect();
     action();
@@ -125,7 +125,7 @@ for (const type of ['pointerup', 'pointercancel', 'contextmenu', 'blur']) {
 }
 
 /** Waits for the end of a click, which would be lost if its element were replaced. */
-export async function handsOff() {
+export async function waitForPointerUp() {
   for (let waits = 0; isPressed && waits < 20; waits++)
     await new Promise((done) => setTimeout(done, 50));
 }

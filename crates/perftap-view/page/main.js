@@ -1,21 +1,23 @@
 // Shows what the URL selects: the home screen, or a recording.
 
-import { address } from './address.js';
+import { urlState } from './url.js';
 import { coalesced, isExport, keepToken } from './api.js';
-import { el, empty, explain, fill } from './dom.js';
+import { el, empty, errorMessage, setChildren } from './dom.js';
 import { homeScreen } from './control/home.js';
 import { explorer } from './explore/explorer.js';
 import { hideTooltip } from './widgets/canvas.js';
 
 /** The polling interval, in milliseconds. */
-const POLL = 1000;
+const POLL_INTERVAL = 1000;
 /**
  * Wait at least this many times as long as the last poll took, so that a large recording does not
  * keep the server busy.
  */
-const REST = 4;
+const POLL_BACKOFF = 4;
 
-/** @type {{element: HTMLElement, show: () => Promise<void>, poll: () => Promise<void>} | undefined} */
+/**
+ * @type {{element: HTMLElement, show: () => Promise<void>, poll: () => Promise<void>} | undefined}
+ */
 let screen;
 /** @type {string | undefined} */
 let file;
@@ -23,18 +25,18 @@ let file;
 /** @param {unknown} error */
 function fail(error) {
   screen = undefined;
-  const home = !isExport && address().file && el('a', { href: '#' }, 'All recordings');
-  fill(document.body, empty('This cannot be shown', explain(error), home));
+  const home = !isExport && urlState().file && el('a', { href: '#' }, 'All recordings');
+  setChildren(document.body, empty('This cannot be shown', errorMessage(error), home));
 }
 
 const show = coalesced(async () => {
   keepToken();
   hideTooltip();
-  if (!screen || file !== address().file) {
-    file = address().file;
+  if (!screen || file !== urlState().file) {
+    file = urlState().file;
     document.title = file ? `${file} · perftap` : 'perftap';
     screen = file || isExport ? explorer() : homeScreen();
-    fill(document.body, screen.element);
+    setChildren(document.body, screen.element);
   }
   await screen.show().catch(fail);
 });
@@ -42,7 +44,7 @@ const show = coalesced(async () => {
 async function poll() {
   const start = performance.now();
   if (!document.hidden) await screen?.poll().catch(fail);
-  setTimeout(poll, Math.max(POLL, REST * (performance.now() - start)));
+  setTimeout(poll, Math.max(POLL_INTERVAL, POLL_BACKOFF * (performance.now() - start)));
 }
 
 addEventListener('hashchange', show);
@@ -58,4 +60,4 @@ addEventListener('keydown', (event) => {
 });
 
 await show();
-if (!isExport) setTimeout(poll, POLL);
+if (!isExport) setTimeout(poll, POLL_INTERVAL);

@@ -1,7 +1,7 @@
 // The types of the server's responses. Only the type checker reads this file.
 
 /**
- * @typedef {Record<string, string | undefined>} Address The view's state.
+ * @typedef {Record<string, string | undefined>} UrlState The view's state.
  * @typedef {[number, number]} Period A start and an end, in nanoseconds.
  * @typedef {string} Unit `nanoseconds`, `bytes`, or a plain count.
  *
@@ -24,10 +24,12 @@
  * @property {Cell[]} [short] Functions' names without their arguments.
  *
  * @typedef {{key: string, title: string | null, rows: number, columns: Column[]}} Table
- * @typedef {{compare: string, sentence: string, newTotal: number}} Scaling How a comparison treats a difference in load.
- * @typedef {{head: Head, base: Head | null, scaling?: Scaling | null, advice: string[], tables: Table[]}} Report
+ * @typedef {{compare: string, sentence: string, newTotal: number}} Scaling
+ *   How a comparison treats a difference in load.
+ * @typedef {{head: Head, base: Head | null, scaling?: Scaling | null,
+ *   advice: string[], tables: Table[]}} Report
  *
- * @typedef {object} TreeAnswer Nodes, depth first; each list but `names` has an item for each.
+ * @typedef {object} TreeResponse Nodes, depth first; each list but `names` has an item for each.
  * @property {Head} head
  * @property {number[]} id
  * @property {number[]} depth
@@ -36,7 +38,8 @@
  * @property {number[]} pooled The cost of children that are too small to list.
  * @property {number[]} name An index into `names`.
  * @property {[short: string, whole: string, module: string | null][]} names
- * @property {{base: number, verdict: string}[]} [changes] In a comparison, where `total` is that of both runs.
+ * @property {{base: number, verdict: string}[]} [changes]
+ *   In a comparison, where `total` is that of both runs.
  *
  * @typedef {object} Timeline
  * @property {Period} period
@@ -47,7 +50,7 @@
  * @property {Table} marks
  * @property {{name: string, unit: string, points: [number, number][]}[]} counters
  *
- * @typedef {object} Lane A thread's has `spans` or `shares`, and a core's has `runs`.
+ * @typedef {object} Lane A thread's has `spans` or `shares`, and a CPU's has `runs`.
  * @property {string} label
  * @property {[start: number, end: number, activity: string][]} [spans]
  * @property {[activity: string, percentages: number[]][]} [shares]
@@ -56,7 +59,7 @@
  *
  * @typedef {object} Lanes
  * @property {Period} period
- * @property {number[]} ids Every thread or core.
+ * @property {number[]} ids Every thread or CPU.
  * @property {number} first The index among them of the first row.
  * @property {Lane[]} rows
  * @property {Record<number, string>} names Of the threads in `runs`.
@@ -94,15 +97,18 @@
  *
  * @typedef {object} Choices
  * @property {string[]} modes
- * @property {{name: string, kind: string, description: string, default_interval: number, why_not: string | null}[]} events
+ * @property {{name: string, kind: string, description: string,
+ *   default_interval: number, why_not: string | null}[]} events
  *
- * @typedef {{pid: number, name: string, user: string, cpu_percent: number, may_attach: boolean}} Process
+ * @typedef {{pid: number, name: string, user: string, cpu_percent: number,
+ *   may_attach: boolean}} Process
  *
  * @typedef {object} View What a tab shows.
  * @property {HTMLElement} element
  * @property {Head} [head]
  * @property {(text: string) => void} [search]
- * @property {() => Promise<void>} [follow] Called when the time in view or the picked moment has changed.
+ * @property {() => Promise<void>} [follow]
+ *   Called when the time in view or the picked moment has changed.
  */
 
 export {};

@@ -10,7 +10,7 @@ pub(crate) const FILES: &[(&str, &str)] = files![
     "index.html",
     "theme.css",
     "layout.css",
-    "address.js",
+    "url.js",
     "api.js",
     "dom.js",
     "main.js",

@@ -13,7 +13,7 @@ use rustix::fs::{Mode, OFlags};
 use serde_json::{Value, json};
 
 /// How many recordings stay in memory: enough for a comparison, and one more.
-const KEPT: usize = 3;
+const MAX_CACHED: usize = 3;
 
 /// A folder of recordings.
 pub struct Folder {
@@ -95,7 +95,7 @@ impl Folder {
         };
         let profile = Arc::clone(&entry.profile);
         loaded.push(entry);
-        if loaded.len() > KEPT {
+        if loaded.len() > MAX_CACHED {
             loaded.remove(0);
         }
         Ok(profile)

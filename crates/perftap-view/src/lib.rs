@@ -4,19 +4,19 @@
 //! [`Folder`] with the views of `perftap-report`. A [`Server`] serves both, and [`html`] writes the
 //! same page into one file, with the responses embedded.
 
-mod answers;
 mod assets;
 mod folder;
+mod queries;
 mod server;
 mod standalone;
 
-pub use answers::{CodeFinder, Query};
 pub use folder::Folder;
+pub use queries::{CodeFinder, Query};
 pub use server::Server;
 pub use standalone::html;
 
 /// A random 128-bit token, in hexadecimal.
-fn secret() -> std::io::Result<String> {
+fn random_token() -> std::io::Result<String> {
     use std::io::Read;
 
     let mut bytes = [0; 16];

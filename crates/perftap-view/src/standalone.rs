@@ -8,8 +8,8 @@ use perftap_report::{Cell, Selection};
 use serde_json::{Map, Value, json};
 
 use crate::CodeFinder;
-use crate::answers::Question;
 use crate::assets::{FILES, percent_encoded};
+use crate::queries::QueryKind;
 
 const REPORTS: [&str; 6] = ["summary", "functions", "modules", "processes", "threads", "marks"];
 const CONCURRENCY_REPORTS: [&str; 4] = ["contention", "files", "wakers", "critical-path"];
@@ -24,33 +24,33 @@ pub fn html(
     out: &mut impl Write,
 ) -> io::Result<()> {
     // Each query as the page will look it up, and an extra parameter for computing its response.
-    let mut questions = vec![
+    let mut queries = vec![
         (json!({ "view": "about" }), None),
         (json!({ "view": "timeline" }), Some(("buckets", json!(1000)))),
     ];
     let tree = |it| (json!({ "view": "tree", "inverted": it }), Some(("whole", json!(true))));
-    questions.extend([false, true].map(tree));
+    queries.extend([false, true].map(tree));
     let report = |name| (json!({ "view": "report", "name": name }), None);
-    questions.extend(REPORTS.map(report));
+    queries.extend(REPORTS.map(report));
     if selection.profile.is_concurrency() {
-        questions.extend(CONCURRENCY_REPORTS.map(report));
+        queries.extend(CONCURRENCY_REPORTS.map(report));
     }
     if selection.profile.is_memory() {
-        questions.extend(["allocations", "lifetime", "growth"].map(report));
+        queries.extend(["allocations", "lifetime", "growth"].map(report));
     }
     if selection.profile.has_managed_heap() {
-        questions.extend(["types", "generations", "collections"].map(report));
+        queries.extend(["types", "generations", "collections"].map(report));
     }
     if with_source {
-        questions.extend(source_questions(selection).into_iter().map(|it| (it, None)));
+        queries.extend(source_queries(selection).into_iter().map(|it| (it, None)));
     }
     let mut answers = Vec::new();
-    for (question, more) in questions {
-        let mut whole = question.clone();
+    for (query, more) in queries {
+        let mut whole = query.clone();
         more.into_iter().for_each(|(key, value)| whole[key] = value);
-        let answer = serde_json::from_value::<Question>(whole)?.answer(selection, code);
+        let answer = serde_json::from_value::<QueryKind>(whole)?.answer(selection, code);
         let answer = answer.map_err(io::Error::other)?;
-        answers.push([question, answer]);
+        answers.push([query, answer]);
     }
     // Escape `<`, so that no name can close the `<script>` element.
     let answers = serde_json::to_string(&answers)?.replace('<', "\\u003c");
@@ -58,7 +58,7 @@ pub fn html(
     let with_ending = |ending| FILES.iter().filter(move |file| file.0.ends_with(ending));
     let style: String = with_ending(".css").map(|file| file.1).collect();
     let imports: Map<_, _> = with_ending(".js").map(|file| module(file.0, file.1)).collect();
-    let (imports, nonce) = (json!({ "imports": imports }), crate::secret()?);
+    let (imports, nonce) = (json!({ "imports": imports }), crate::random_token()?);
     write!(
         out,
         r#"<!doctype html>
@@ -78,19 +78,19 @@ pub fn html(
     )
 }
 
-fn source_questions(selection: &Selection) -> Vec<Value> {
+fn source_queries(selection: &Selection) -> Vec<Value> {
     let report = views::functions(selection, Detail::default());
     let table = &report.tables[0];
     let text = |key, row| match table.column(key)?.display_cell(row) {
         Cell::Text(text) => Some(printable(&text).into_owned()),
         _ => None,
     };
-    let question = |row| {
+    let query = |row| {
         text("file", row)?;
         let (function, module) = (text("function", row)?, text("module", row)?);
         Some(json!({ "view": "source", "function": function, "module": module }))
     };
-    (0..table.rows).filter_map(question).take(FUNCTIONS_WITH_SOURCE).collect()
+    (0..table.rows).filter_map(query).take(FUNCTIONS_WITH_SOURCE).collect()
 }
 
 /// A module's entry in the import map. A `data:` URL cannot resolve relative paths, so imports use

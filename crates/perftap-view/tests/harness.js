@@ -1,4 +1,5 @@
-// What the scenarios share. `cargo test` runs each in a folder that holds perftap and its workloads.
+// What the scenarios share. `cargo test` runs each in a folder that holds perftap and its
+// workloads.
 
 import assert from 'node:assert/strict';
 import { execFileSync, spawn } from 'node:child_process';
@@ -49,7 +50,8 @@ export function launch() {
 }
 
 /**
- * Runs a scenario and exits. It fails on any error in the console, and on any request to another place.
+ * Runs a scenario and exits. It fails on any error in the console, and on any request to another
+ * place.
  * @param {string} address
  * @param {(page: Page) => Promise<void>} steps
  */
@@ -58,20 +60,20 @@ export async function scenario(address, steps) {
   const page = await browser.newPage({ viewport: { width: 1400, height: 900 } });
   page.setDefaultTimeout(30_000);
   /** @type {string[]} */
-  const faults = [];
+  const errors = [];
   const allowed = ['data:', address.split('#')[0]];
-  page.on('console', (message) => message.type() === 'error' && faults.push(message.text()));
-  page.on('pageerror', (error) => faults.push(`${error.stack}`));
+  page.on('console', (message) => message.type() === 'error' && errors.push(message.text()));
+  page.on('pageerror', (error) => errors.push(`${error.stack}`));
   page.on(
     'request',
-    (request) => allowed.some((it) => request.url().startsWith(it)) || faults.push(request.url()),
+    (request) => allowed.some((it) => request.url().startsWith(it)) || errors.push(request.url()),
   );
   try {
     await page.goto(address);
     await steps(page);
-    assert.deepEqual(faults, []);
+    assert.deepEqual(errors, []);
   } catch (error) {
-    console.error(error, faults);
+    console.error(error, errors);
     console.error(await page.locator('body').innerText({ timeout: 5000 }));
     process.exitCode = 1;
   }

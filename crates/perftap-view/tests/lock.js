@@ -35,7 +35,8 @@ await scenario(await serve(), async (page) => {
   await openTab(page, 'Lanes');
   const lanes = page.getByRole('img', { name: /^Lanes/ });
   const panel = page.getByRole('complementary', { name: 'Chosen moment' });
-  // The waiter has the second lane. It waits for the semaphore, then for the lock, then for a signal.
+  // The waiter has the second lane. It waits for the semaphore, then for the lock, then for a
+  // signal.
   await lanes.click({ position: { x: 1380, y: 36 } });
   await panel.getByText(/^waiter/).waitFor();
   while (!(await panel.innerText()).includes('cache_lock')) {

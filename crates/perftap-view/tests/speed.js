@@ -1,5 +1,5 @@
-// Measures the interface on a recording: `node speed.js PERFTAP RECORDING`. Prints milliseconds as JSON:
-// from starting the server to the first view, and the median time in which each view answers.
+// Measures the interface on a recording: `node speed.js PERFTAP RECORDING`. Prints milliseconds as
+// JSON: from starting the server to the first view, and the median time in which each view answers.
 
 import { launch, start } from './harness.js';
 
@@ -16,7 +16,7 @@ await page.waitForFunction(() => document.querySelector('main[aria-busy="false"]
 const times = { first_paint: Math.round(performance.now() - began) };
 
 /**
- * Changes the address as a drag or a click does, and times the page until it has drawn the answer.
+ * Changes the URL as a drag or a click does, and times the page until it has drawn the response.
  * @param {Record<string, string>} changes
  * @returns {Promise<number>}
  */

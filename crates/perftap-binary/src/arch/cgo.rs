@@ -1,8 +1,8 @@
 //! The frame that Go's `runtime.asmcgocall` keeps on the system stack (`runtime/asm_amd64.s`).
 //!
-//! It has two words. After a switch from a goroutine they are the depth of the goroutine's stack, and
-//! its `g`. If the thread was on the system stack already, they are the former stack pointer, and 0.
-//! Their offset differs between versions, and shows in the instruction after the call:
+//! It has two words. After a switch from a goroutine they are the depth of the goroutine's stack,
+//! and its `g`. If the thread was on the system stack already, they are the former stack pointer,
+//! and 0. Their offset differs between versions, and shows in the instruction after the call:
 //!
 //! ```text
 //! call fn; mov rdi, [rsp+8]; mov rsi, [rdi+8]; sub rsi, [rsp]; ...; mov rsp, rsi

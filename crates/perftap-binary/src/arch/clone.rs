@@ -1,7 +1,7 @@
 //! The first instructions of a new thread.
 //!
-//! After the `clone` system call, parent and child run the same code on different stacks. No one CFI
-//! row holds for both, so glibc ends the FDE before the call, and musl has none:
+//! After the `clone` system call, parent and child run the same code on different stacks. No one
+//! CFI row holds for both, so glibc ends the FDE before the call, and musl has none:
 //!
 //! ```text
 //! syscall; test rax, rax; jl error; je child; ret

@@ -2,11 +2,11 @@
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::Roles;
+use super::AbiRegisters;
 use crate::Image;
-use crate::unwind::rule::{Origin, Recover, Row};
+use crate::unwind::rule::{Origin, RegRule, Row};
 
-const END_BRANCH: &[u8] = &[0xf3, 0x0f, 0x1e];
+const ENDBR: &[u8] = &[0xf3, 0x0f, 0x1e];
 
 /// The instruction at an address.
 pub(super) fn decode(image: &Image, address: u64) -> Option<Instruction> {
@@ -52,7 +52,7 @@ pub(crate) fn call_distance(image: &Image, return_address: u64) -> Option<u64> {
 /// The unwind rule for the sigreturn trampoline, if `address` is in it.
 ///
 /// The kernel defines the layout of the signal frame; musl and Go have no CFI for it.
-pub(crate) fn signal_return(image: &Image, address: u64) -> Option<Row> {
+pub(crate) fn sigreturn_rule(image: &Image, address: u64) -> Option<Row> {
     // DWARF numbers in the order of the kernel's `sigcontext`.
     const SAVED_64: &[u16] = &[8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16];
     const SAVED_32: &[u16] = &[7, 6, 5, 4, 3, 2, 1, 0, u16::MAX, u16::MAX, 8];
@@ -68,8 +68,8 @@ pub(crate) fn signal_return(image: &Image, address: u64) -> Option<Row> {
     };
     let offsets = (offset..).step_by(image.word_size() as usize);
     Some(Row {
-        cfa: Recover::Register(Roles::of(image.is_64_bit()).sp, 0),
-        saved: order.iter().copied().zip(offsets.map(Recover::AtCfa)).collect(),
+        cfa: RegRule::Register(AbiRegisters::of(image.is_64_bit()).sp, 0),
+        saved: order.iter().copied().zip(offsets.map(RegRule::AtCfa)).collect(),
         origin: Origin::Signal,
     })
 }
@@ -77,7 +77,7 @@ pub(crate) fn signal_return(image: &Image, address: u64) -> Option<Row> {
 /// Whether this is the synthetic return address (`__start_context`) that glibc's `makecontext` puts
 /// at the base of a stack.
 pub(crate) fn is_context_start(image: &Image, return_address: u64) -> bool {
-    let skip = if starts_with(image, return_address, END_BRANCH) { 4 } else { 0 };
+    let skip = if starts_with(image, return_address, ENDBR) { 4 } else { 0 };
     let code: &[u8] = if image.is_64_bit() {
         &[0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24] // mov rsp, rbx; mov rdi, [rsp]
     } else {
@@ -91,10 +91,10 @@ pub(crate) fn is_context_start(image: &Image, return_address: u64) -> bool {
 pub(crate) fn may_hold_trampoline(image: &Image, address: u64, size: u64) -> bool {
     const MARGIN: u64 = 16;
     // syscall; int 0x80; the ends of `mov rsp, rbx` and of `lea esp, [esp+4*ebx]`
-    let is_telling =
+    let is_marker =
         |it: &[u8]| matches!(it, [0x0f, 0x05] | [0xcd, 0x80] | [0x89, 0xdc] | [0x24, 0x9c]);
     let code = image.bytes_at(address.wrapping_sub(MARGIN), size.saturating_add(2 * MARGIN));
-    code.is_none_or(|code| code.windows(2).any(is_telling))
+    code.is_none_or(|code| code.windows(2).any(is_marker))
 }
 
 /// Whether this is the return address of the call to a new thread's function, in a `clone` without
@@ -168,7 +168,7 @@ pub(crate) fn end_of_code(image: &Image, start: u64, limit: u64) -> u64 {
 }
 
 /// The GOT slot that an indirect jump goes through.
-pub(super) fn slot_of_jump(image: &Image, jump: &Instruction) -> Option<u64> {
+pub(super) fn got_slot_of_jump(image: &Image, jump: &Instruction) -> Option<u64> {
     if !jump.is_jmp_near_indirect()
         || jump.op0_kind() != OpKind::Memory
         || jump.memory_index() != Register::None
@@ -186,19 +186,19 @@ pub(super) fn slot_of_jump(image: &Image, jump: &Instruction) -> Option<u64> {
 }
 
 /// Whether the jump at an address goes to the lazy-binding resolver, which takes two pushed words.
-pub(super) fn jumps_to_binder(image: &Image, address: u64) -> bool {
+pub(super) fn jumps_to_lazy_resolver(image: &Image, address: u64) -> bool {
     [[0xff, 0x35], [0xff, 0xb3]]
         .iter()
         .any(|push| starts_with(image, address.wrapping_sub(6), push))
 }
 
 /// The size of the stubs in a PLT whose section header declares `entry_size`.
-pub(crate) fn stub_size(image: &Image, table: u64, entry_size: u64) -> u64 {
+pub(crate) fn plt_stub_size(image: &Image, table: u64, entry_size: u64) -> u64 {
     let is_padded_jump = starts_with(image, table.wrapping_add(6), &[0x66, 0x90]);
     if entry_size == 8 || is_padded_jump { 8 } else { 16 }
 }
 
 /// The GOT slot that a PLT stub jumps through.
-pub(crate) fn slot_of_stub(image: &Image, stub: u64) -> Option<u64> {
-    slot_of_jump(image, &instructions(image, stub).take(4).find(ends_flow)?)
+pub(crate) fn got_slot_of_plt_stub(image: &Image, stub: u64) -> Option<u64> {
+    got_slot_of_jump(image, &instructions(image, stub).take(4).find(ends_flow)?)
 }

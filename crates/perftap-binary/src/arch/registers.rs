@@ -16,21 +16,21 @@ pub(crate) type Register = u16;
 
 /// The DWARF numbers of the registers that have a special role in the ABI.
 #[derive(Clone, Copy)]
-pub(crate) struct Roles {
+pub(crate) struct AbiRegisters {
     pub pc: Register,
     pub sp: Register,
     pub fp: Register,
     /// The callee-saved registers.
-    pub preserved: &'static [Register],
+    pub callee_saved: &'static [Register],
 }
 
-impl Roles {
+impl AbiRegisters {
     #[inline]
-    pub fn of(is_64_bit: bool) -> &'static Roles {
+    pub fn of(is_64_bit: bool) -> &'static AbiRegisters {
         if is_64_bit {
-            &Roles { pc: 16, sp: 7, fp: 6, preserved: &[3, 6, 12, 13, 14, 15] }
+            &AbiRegisters { pc: 16, sp: 7, fp: 6, callee_saved: &[3, 6, 12, 13, 14, 15] }
         } else {
-            &Roles { pc: 8, sp: 4, fp: 5, preserved: &[3, 5, 6, 7] }
+            &AbiRegisters { pc: 8, sp: 4, fp: 5, callee_saved: &[3, 5, 6, 7] }
         }
     }
 }
@@ -57,31 +57,31 @@ impl Registers {
             let index = (mask & ((1 << number) - 1)).count_ones();
             registers.set(register, Some(*values.get(index as usize)?));
         }
-        registers.get(registers.roles().pc)?;
-        registers.get(registers.roles().sp)?;
+        registers.get(registers.abi_regs().pc)?;
+        registers.get(registers.abi_regs().sp)?;
         Some(registers)
     }
 
     /// A register set in which only these are known.
     pub fn partial(is_64_bit: bool, pc: u64, sp: u64, fp: Option<u64>) -> Registers {
         let mut registers = Registers { values: [0; 17], known: 0, is_64_bit };
-        let roles = Roles::of(is_64_bit);
-        registers.set(roles.pc, Some(pc));
-        registers.set(roles.sp, Some(sp));
-        registers.set(roles.fp, fp);
+        let abi_regs = AbiRegisters::of(is_64_bit);
+        registers.set(abi_regs.pc, Some(pc));
+        registers.set(abi_regs.sp, Some(sp));
+        registers.set(abi_regs.fp, fp);
         registers
     }
 
     /// The program counter.
     #[inline]
     pub fn pc(&self) -> u64 {
-        self.values[usize::from(self.roles().pc)]
+        self.values[usize::from(self.abi_regs().pc)]
     }
 
     /// The stack pointer.
     #[inline]
     pub fn sp(&self) -> u64 {
-        self.values[usize::from(self.roles().sp)]
+        self.values[usize::from(self.abi_regs().sp)]
     }
 
     /// Whether the thread runs 64-bit code.
@@ -96,12 +96,12 @@ impl Registers {
     }
 
     pub(crate) fn fp(&self) -> Option<u64> {
-        self.get(self.roles().fp)
+        self.get(self.abi_regs().fp)
     }
 
     #[inline]
-    pub(crate) fn roles(&self) -> &'static Roles {
-        Roles::of(self.is_64_bit)
+    pub(crate) fn abi_regs(&self) -> &'static AbiRegisters {
+        AbiRegisters::of(self.is_64_bit)
     }
 
     #[inline]

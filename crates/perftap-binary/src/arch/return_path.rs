@@ -8,13 +8,13 @@ use std::collections::VecDeque;
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
 use rustc_hash::FxHashSet;
 
-use super::code::{decode, jumps_to_binder, slot_of_jump};
-use super::{Register, Roles};
+use super::code::{decode, got_slot_of_jump, jumps_to_lazy_resolver};
+use super::{AbiRegisters, Register};
 use crate::Image;
-use crate::unwind::rule::{Origin, Recover, Row};
+use crate::unwind::rule::{Origin, RegRule, Row};
 
-const MOST_INSTRUCTIONS: usize = 4096;
-const MOST_STORES: usize = 64;
+const MAX_INSTRUCTIONS: usize = 4096;
+const MAX_STORES: usize = 64;
 /// The stack pointer is a multiple of this before a call.
 pub(crate) const CALL_ALIGNMENT: u64 = 16;
 
@@ -23,22 +23,23 @@ pub(crate) const CALL_ALIGNMENT: u64 = 16;
 const DWARF_NUMBERS: [Register; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
 
 /// A register's value when the sample was taken, plus an offset.
-type Sum = (Register, i64);
+type RegOffset = (Register, i64);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Value {
     Unknown,
-    Is(Sum),
-    At(Sum),
+    Is(RegOffset),
+    At(RegOffset),
 }
 
 impl Value {
-    fn sum(self) -> Option<Sum> {
-        if let Value::Is(sum) = self { Some(sum) } else { None }
+    fn reg_offset(self) -> Option<RegOffset> {
+        if let Value::Is(reg_offset) = self { Some(reg_offset) } else { None }
     }
 
     fn plus(self, amount: i64) -> Value {
-        self.sum().map_or(Value::Unknown, |(base, at)| Value::Is((base, at.wrapping_add(amount))))
+        self.reg_offset()
+            .map_or(Value::Unknown, |(base, at)| Value::Is((base, at.wrapping_add(amount))))
     }
 }
 
@@ -46,26 +47,26 @@ impl Value {
 #[derive(Clone)]
 struct Path<'a> {
     image: &'a Image,
-    roles: &'static Roles,
+    abi_regs: &'static AbiRegisters,
     address: u64,
     registers: [Value; 16],
-    stores: Vec<(Sum, Value)>,
+    stores: Vec<(RegOffset, Value)>,
     /// The stack pointer at the latest call.
-    call: Option<Sum>,
+    call: Option<RegOffset>,
 }
 
 /// The unwind rule at `address`, which is either the next instruction to run or a return address.
 pub(crate) fn rule_from_code(image: &Image, address: u64, is_return: bool) -> Option<Row> {
-    let roles = Roles::of(image.is_64_bit());
+    let abi_regs = AbiRegisters::of(image.is_64_bit());
     let registers = std::array::from_fn(|register| Value::Is((register as Register, 0)));
-    let call = is_return.then_some((roles.sp, 0));
-    let start = Path { image, roles, address, registers, stores: Vec::new(), call };
+    let call = is_return.then_some((abi_regs.sp, 0));
+    let start = Path { image, abi_regs, address, registers, stores: Vec::new(), call };
     let mut paths = VecDeque::from([start]);
     let mut seen = FxHashSet::default();
-    let mut last_resort = None;
+    let mut fallback = None;
     let mut effects = InstructionInfoFactory::new();
     while let Some(mut path) = paths.pop_front()
-        && seen.len() < MOST_INSTRUCTIONS
+        && seen.len() < MAX_INSTRUCTIONS
     {
         let next = seen.insert(path.address).then(|| decode(image, path.address)).flatten();
         let Some(instruction) = next else { continue };
@@ -73,7 +74,7 @@ pub(crate) fn rule_from_code(image: &Image, address: u64, is_return: bool) -> Op
         match instruction.flow_control() {
             FlowControl::Return | FlowControl::IndirectBranch => match path.leave(&instruction) {
                 Some(row) if row.origin == Origin::Code => return Some(row),
-                row => last_resort = last_resort.or(row),
+                row => fallback = fallback.or(row),
             },
             FlowControl::UnconditionalBranch => {
                 paths.push_front(Path { address: instruction.near_branch_target(), ..path });
@@ -89,14 +90,14 @@ pub(crate) fn rule_from_code(image: &Image, address: u64, is_return: bool) -> Op
             _ if instruction.mnemonic() == Mnemonic::Hlt => {}
             // A single `int3` may be a breakpoint; several are padding between functions.
             _ if image.bytes_at(instruction.ip(), 2) == Some(&[0xcc, 0xcc]) => {}
-            _ if path.stores.len() > MOST_STORES => {}
+            _ if path.stores.len() > MAX_STORES => {}
             _ => {
                 path.run(&instruction, &mut effects);
                 paths.push_front(path);
             }
         }
     }
-    last_resort
+    fallback
 }
 
 impl Path<'_> {
@@ -105,7 +106,7 @@ impl Path<'_> {
     }
 
     fn sp(&mut self) -> &mut Value {
-        &mut self.registers[usize::from(self.roles.sp)]
+        &mut self.registers[usize::from(self.abi_regs.sp)]
     }
 
     /// The DWARF number of the general register that this one is part of.
@@ -114,12 +115,12 @@ impl Path<'_> {
         Some(if self.image.is_64_bit() { DWARF_NUMBERS[number].into() } else { number })
     }
 
-    fn whole(&self, register: iced_x86::Register) -> Option<usize> {
+    fn full_width_number(&self, register: iced_x86::Register) -> Option<usize> {
         self.number(register).filter(|_| register.size() as i64 == self.word())
     }
 
     fn value(&self, register: iced_x86::Register) -> Value {
-        self.whole(register).map_or(Value::Unknown, |number| self.registers[number])
+        self.full_width_number(register).map_or(Value::Unknown, |number| self.registers[number])
     }
 
     fn operand_address(&self, instruction: &Instruction) -> Value {
@@ -131,14 +132,16 @@ impl Path<'_> {
     }
 
     fn load(&self, address: Value) -> Value {
-        let Some(address) = address.sum() else { return Value::Unknown };
+        let Some(address) = address.reg_offset() else { return Value::Unknown };
         let store = self.stores.iter().find(|store| store.0 == address);
         store.map_or(Value::At(address), |store| store.1)
     }
 
     fn store(&mut self, address: Value, value: Value) {
-        let on_stack = |sum: &Sum| sum.0 == self.roles.sp || sum.0 == self.roles.fp;
-        if let Some(address) = address.sum().filter(on_stack) {
+        let on_stack = |reg_offset: &RegOffset| {
+            reg_offset.0 == self.abi_regs.sp || reg_offset.0 == self.abi_regs.fp
+        };
+        if let Some(address) = address.reg_offset().filter(on_stack) {
             self.stores.retain(|store| store.0 != address);
             self.stores.push((address, value));
         }
@@ -161,8 +164,12 @@ impl Path<'_> {
         let from_memory = instruction.op1_kind() == OpKind::Memory;
         let source = self.value(instruction.op1_register());
         let operand = self.operand_address(instruction);
-        let fp = usize::from(self.roles.fp);
-        match (instruction.mnemonic(), self.whole(instruction.op0_register()), immediate) {
+        let fp = usize::from(self.abi_regs.fp);
+        match (
+            instruction.mnemonic(),
+            self.full_width_number(instruction.op0_register()),
+            immediate,
+        ) {
             (Mnemonic::Push | Mnemonic::Pushfd | Mnemonic::Pushfq, ..) => {
                 self.push(self.value(instruction.op0_register()));
             }
@@ -203,7 +210,7 @@ impl Path<'_> {
 
     /// The stack has the same alignment at every call. A path that runs past a noreturn call into
     /// the next function is off by one word.
-    fn is_aligned(&self, (base, offset): Sum) -> bool {
+    fn is_aligned(&self, (base, offset): RegOffset) -> bool {
         self.call.is_none_or(|call| call.0 != base || offset.abs_diff(call.1) % CALL_ALIGNMENT == 0)
     }
 
@@ -218,11 +225,11 @@ impl Path<'_> {
             self.registers[usize::from(operand >> 3 & 7)] = Value::Unknown;
             return Some(self);
         }
-        if let Some(sp) = self.sp().sum() {
+        if let Some(sp) = self.sp().reg_offset() {
             self.call = Some(self.is_aligned(sp).then_some(sp)?);
         }
         for (register, value) in (0..).zip(&mut self.registers) {
-            if register != self.roles.sp && !self.roles.preserved.contains(&register) {
+            if register != self.abi_regs.sp && !self.abi_regs.callee_saved.contains(&register) {
                 *value = Value::Unknown;
             }
         }
@@ -232,24 +239,24 @@ impl Path<'_> {
     /// The unwind rule, assuming that this instruction leaves the function, as a return or a PLT
     /// jump does.
     fn leave(mut self, instruction: &Instruction) -> Option<Row> {
-        let is_stub = slot_of_jump(self.image, instruction).is_some();
-        if is_stub && jumps_to_binder(self.image, instruction.ip()) {
+        let is_stub = got_slot_of_jump(self.image, instruction).is_some();
+        if is_stub && jumps_to_lazy_resolver(self.image, instruction.ip()) {
             *self.sp() = self.sp().plus(2 * self.word());
         }
         let is_certain = is_stub || instruction.mnemonic() == Mnemonic::Ret;
         let return_address = self.pop();
-        let cfa = self.sp().sum().filter(|cfa| self.is_aligned(*cfa))?;
-        let recover = |value| match value {
-            Value::Unknown => Recover::Unknown,
-            Value::Is((base, offset)) => Recover::Register(base, offset),
-            Value::At((base, offset)) => Recover::AtRegister(base, offset),
+        let cfa = self.sp().reg_offset().filter(|cfa| self.is_aligned(*cfa))?;
+        let reg_rule = |value| match value {
+            Value::Unknown => RegRule::Unknown,
+            Value::Is((base, offset)) => RegRule::Register(base, offset),
+            Value::At((base, offset)) => RegRule::AtRegister(base, offset),
         };
-        let preserved = self.roles.preserved.iter();
+        let callee_saved = self.abi_regs.callee_saved.iter();
         let saved =
-            preserved.map(|number| (*number, recover(self.registers[usize::from(*number)])));
+            callee_saved.map(|number| (*number, reg_rule(self.registers[usize::from(*number)])));
         (return_address != Value::Unknown).then(|| Row {
-            cfa: recover(Value::Is(cfa)),
-            saved: saved.chain([(self.roles.pc, recover(return_address))]).collect(),
+            cfa: reg_rule(Value::Is(cfa)),
+            saved: saved.chain([(self.abi_regs.pc, reg_rule(return_address))]).collect(),
             origin: if is_certain { Origin::Code } else { Origin::CodeBeforeJump },
         })
     }

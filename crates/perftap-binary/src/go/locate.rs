@@ -13,7 +13,7 @@ const GO_1_20: u64 = 0xffff_fff1;
 /// The word index of `moduledata.text`.
 const TEXT: u64 = 22;
 /// The word index of the funcdata base differs between Go releases, so each candidate is tried.
-const FUNCTION_DATA: [u64; 6] = [40, 38, 43, 41, 42, 44];
+const FUNCDATA_WORDS: [u64; 6] = [40, 38, 43, 41, 42, 44];
 
 impl Table {
     pub fn find(image: &Image) -> Option<Table> {
@@ -50,11 +50,10 @@ impl Table {
             paths: part(5)?,
             values: part(6)?,
             functions: part(7)?,
-            function_data: Bytes::default(),
+            funcdata: Bytes::default(),
         };
-        let mut data = FUNCTION_DATA.iter().filter_map(|at| image.bytes_from(module_word(*at)?));
-        table.function_data =
-            data.find(|data| table.holds_inlining_trees(data)).unwrap_or_default();
+        let mut data = FUNCDATA_WORDS.iter().filter_map(|at| image.bytes_from(module_word(*at)?));
+        table.funcdata = data.find(|data| table.holds_inlining_trees(data)).unwrap_or_default();
         Some(table)
     }
 

@@ -11,17 +11,17 @@ use crate::bytes::{Bytes, c_string, number};
 
 /// Field offsets in the runtime's `_func`.
 const NAME: u64 = 4;
-const STACK_SIZES: u64 = 16;
-const FILES: u64 = 20;
-const LINES: u64 = 24;
-const TABLE_COUNT: u64 = 28;
-const UNIT: u64 = 32;
+const PCSP: u64 = 16;
+const PCFILE: u64 = 20;
+const PCLN: u64 = 24;
+const NPCDATA: u64 = 28;
+const CU_OFFSET: u64 = 32;
 const START_LINE: u64 = 36;
 
 /// The indexes of the inlining information among a function's pcdata and funcdata.
-const INLINE_INDEXES: u64 = 2;
-const INLINE_TREE: u64 = 3;
-const DEEPEST_INLINING: usize = 256;
+const PCDATA_INL_TREE_INDEX: u64 = 2;
+const FUNCDATA_INL_TREE: u64 = 3;
+const MAX_INLINE_DEPTH: usize = 256;
 
 pub(crate) struct Table {
     /// Go 1.20 added start lines to functions and to inlined calls.
@@ -35,7 +35,7 @@ pub(crate) struct Table {
     values: Bytes,
     functions: Bytes,
     /// The base of the funcdata offsets, which locate the inline trees.
-    function_data: Bytes,
+    funcdata: Bytes,
 }
 
 pub(crate) struct Function<'a> {
@@ -112,19 +112,19 @@ impl<'a> Function<'a> {
     /// The bytes between the stack pointer and the return address; `None` for C code that Go
     /// linked.
     pub fn stack_size(&self, address: u64) -> Option<u32> {
-        self.value(STACK_SIZES, address)
+        self.value(PCSP, address)
     }
 
     /// The `stack_size` after the prologue.
     pub fn frame_size(&self) -> Option<u32> {
-        self.runs(STACK_SIZES).filter_map(|(_, size)| u32::try_from(size).ok()).max()
+        self.runs(PCSP).filter_map(|(_, size)| u32::try_from(size).ok()).max()
     }
 
     /// The function and those inlined into it at an address, outermost first.
     pub fn frames(&self, mut address: u64) -> Vec<Frame<'a>> {
         let mut frames = Vec::new();
-        while let Some(call) = self.inlined_at(&self.table.function_data, address)
-            && frames.len() < DEEPEST_INLINING
+        while let Some(call) = self.inlined_at(&self.table.funcdata, address)
+            && frames.len() < MAX_INLINE_DEPTH
         {
             let name = c_string(&self.table.names, call.name);
             frames.push(Frame { name, start_line: call.start_line, at: self.line(address) });
@@ -133,7 +133,7 @@ impl<'a> Function<'a> {
         let start_line = if self.table.has_start_lines {
             self.field(START_LINE).map(|line| line as u32)
         } else {
-            self.value(LINES, self.extent.start)
+            self.value(PCLN, self.extent.start)
         };
         frames.push(Frame { name: self.name(), start_line, at: self.line(address) });
         frames.reverse();
@@ -154,23 +154,25 @@ impl<'a> Function<'a> {
     }
 
     fn line(&self, address: u64) -> Option<(&'a [u8], u32)> {
-        let file = self.field(UNIT)? + u64::from(self.value(FILES, address)?);
+        let file = self.field(CU_OFFSET)? + u64::from(self.value(PCFILE, address)?);
         let path =
             c_string(&self.table.paths, number(&self.table.unit_files, 4 * file, 4)? as usize);
-        Some((path, self.value(LINES, address)?)).filter(|_| !path.is_empty())
+        Some((path, self.value(PCLN, address)?)).filter(|_| !path.is_empty())
     }
 
     /// The offset in `_func` of the pcdata table that maps each address to its inline tree node.
     fn inline_indexes(&self) -> Option<u64> {
-        (self.field(TABLE_COUNT)? > INLINE_INDEXES).then(|| self.fixed_size() + 4 * INLINE_INDEXES)
+        (self.field(NPCDATA)? > PCDATA_INL_TREE_INDEX)
+            .then(|| self.fixed_size() + 4 * PCDATA_INL_TREE_INDEX)
     }
 
-    fn inlined_at(&self, function_data: &[u8], address: u64) -> Option<InlinedCall> {
+    fn inlined_at(&self, funcdata: &[u8], address: u64) -> Option<InlinedCall> {
         let index = u64::from(self.value(self.inline_indexes()?, address)?);
-        number(self.record, self.fixed_size() - 1, 1).filter(|count| *count > INLINE_TREE)?;
-        let tree = self.field(self.fixed_size() + 4 * (self.field(TABLE_COUNT)? + INLINE_TREE))?;
+        number(self.record, self.fixed_size() - 1, 1).filter(|count| *count > FUNCDATA_INL_TREE)?;
+        let tree =
+            self.field(self.fixed_size() + 4 * (self.field(NPCDATA)? + FUNCDATA_INL_TREE))?;
         let (size, name) = if self.table.has_start_lines { (16, 4) } else { (20, 12) };
-        let field = |offset| number(function_data, tree + index * size + offset, 4);
+        let field = |offset| number(funcdata, tree + index * size + offset, 4);
         Some(InlinedCall {
             name: field(name)? as usize,
             call_offset: field(name + 4)?,

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use super::Image;
 use super::linking::SymbolTable;
-use crate::names::{Location, Reach, Search};
+use crate::names::{Location, Search, SearchScope};
 
 /// Each is looked up on first use.
 #[derive(Default)]
@@ -26,12 +26,12 @@ impl Image {
     /// This may be slow.
     pub fn download_symbols(&self) {
         if self.static_symbols().is_none() && self.debug_file().is_none() {
-            self.debug_files.downloaded.get_or_init(|| self.find_debug_file(Reach::Servers));
+            self.debug_files.downloaded.get_or_init(|| self.find_debug_file(SearchScope::Servers));
         }
     }
 
     pub(crate) fn debug_file(&self) -> Option<&Image> {
-        let local = self.debug_files.local.get_or_init(|| self.find_debug_file(Reach::Local));
+        let local = self.debug_files.local.get_or_init(|| self.find_debug_file(SearchScope::Local));
         local.as_deref().or_else(|| self.debug_files.downloaded.get()?.as_deref())
     }
 
@@ -49,8 +49,8 @@ impl Image {
         self.symbol_file().unwrap_or(self).static_symbols()
     }
 
-    fn find_debug_file(&self, reach: Reach) -> Option<Box<Image>> {
+    fn find_debug_file(&self, scope: SearchScope) -> Option<Box<Image>> {
         let (location, search) = self.debug_files.places.as_ref()?;
-        Some(Box::new(search.debug_file(self, location, reach)?.image))
+        Some(Box::new(search.debug_file(self, location, scope)?.image))
     }
 }

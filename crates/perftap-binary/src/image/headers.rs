@@ -5,9 +5,9 @@ use object::{LittleEndian as LE, elf};
 
 use crate::bytes::Bytes;
 
-const LONGEST_BUILD_ID: usize = 64;
+const MAX_BUILD_ID_LEN: usize = 64;
 /// Real files have a handful, and every read by address searches them.
-const MOST_SEGMENTS: usize = 256;
+const MAX_SEGMENTS: usize = 256;
 
 /// The file-backed part of a `PT_LOAD` segment.
 pub(crate) struct Segment {
@@ -96,7 +96,7 @@ impl Headers {
         let mut code = headers.sections.iter().filter(|section| section.executable).peekable();
         headers.lacks_code = code.peek().is_some() && code.all(|section| !section.in_file);
 
-        for segment in file.program_headers(LE, data)?.iter().take(MOST_SEGMENTS) {
+        for segment in file.program_headers(LE, data)?.iter().take(MAX_SEGMENTS) {
             let address = segment.p_vaddr(LE).into();
             match segment.p_type(LE) {
                 elf::PT_LOAD => headers.segments.push(Segment {
@@ -126,7 +126,7 @@ impl Headers {
             self.has_go_note |= note.name() == elf::ELF_NOTE_GO;
             if note.name() == elf::ELF_NOTE_GNU
                 && note.n_type(LE) == elf::NT_GNU_BUILD_ID
-                && note.desc().len() <= LONGEST_BUILD_ID
+                && note.desc().len() <= MAX_BUILD_ID_LEN
                 && self.build_id.is_empty()
             {
                 self.build_id = note.desc().to_vec();

@@ -87,7 +87,8 @@ impl Image {
         code.any(|section| address.wrapping_sub(section.address) < section.size)
     }
 
-    /// The addresses of the loaded sections with code, or of those without; `None` if it has no sections.
+    /// The addresses of the loaded sections with code, or of those without; `None` if it has no
+    /// sections.
     pub(crate) fn loaded_sections(&self, executable: bool) -> Option<Vec<std::ops::Range<u64>>> {
         let sections = &self.headers.sections;
         let chosen =

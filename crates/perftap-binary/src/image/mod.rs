@@ -1,6 +1,6 @@
 //! One ELF file: its segments, sections and tables.
 
-mod call_frames;
+mod cfi;
 mod compressed;
 mod debug_file;
 mod headers;
@@ -16,7 +16,7 @@ use perftap_sys::mapped::MappedFile;
 
 use crate::bytes::{Bytes, c_string};
 use crate::go;
-pub(crate) use call_frames::{CallFrames, Description};
+pub(crate) use cfi::{Cfi, Fde};
 use debug_file::DebugFiles;
 use headers::Headers;
 pub(crate) use headers::{Section, Segment};
@@ -28,7 +28,7 @@ const PAGE: u64 = 4096;
 pub struct Image {
     bytes: Bytes,
     headers: Headers,
-    call_frames: OnceLock<CallFrames>,
+    cfi: OnceLock<Cfi>,
     go: OnceLock<Option<go::Table>>,
     v8_builtins: OnceLock<Range<u64>>,
     debug_files: DebugFiles,
@@ -56,7 +56,7 @@ impl Image {
         Ok(Image {
             bytes,
             headers,
-            call_frames: OnceLock::new(),
+            cfi: OnceLock::new(),
             go: OnceLock::new(),
             v8_builtins: OnceLock::new(),
             debug_files: DebugFiles::default(),
@@ -92,7 +92,7 @@ impl Image {
     /// The executable mappings (page-aligned range and file offset) of this image in a process that
     /// has file `offset` mapped at `address`. Segments may share a page of the file, and each one
     /// that contains `offset` gives its own results.
-    pub fn code_beside(
+    pub fn code_mappings(
         &self,
         address: u64,
         offset: u64,
@@ -112,7 +112,7 @@ impl Image {
 
     /// The file's bytes for a range of virtual addresses within one segment.
     pub fn bytes_at(&self, address: u64, size: u64) -> Option<&[u8]> {
-        let (offset, available) = self.place_of(address)?;
+        let (offset, available) = self.file_range_of(address)?;
         self.bytes.get(offset as usize..)?.get(..size as usize).filter(|_| size <= available)
     }
 
@@ -138,7 +138,7 @@ impl Image {
     }
 
     /// The file offset of an address, and how many bytes of its segment the file has from there.
-    fn place_of(&self, address: u64) -> Option<(u64, u64)> {
+    fn file_range_of(&self, address: u64) -> Option<(u64, u64)> {
         self.segments().iter().filter(|_| !self.is_debug_only()).find_map(|segment| {
             let within = address.checked_sub(segment.address).filter(|at| *at < segment.size)?;
             let offset = segment.offset.checked_add(within)?;
@@ -149,7 +149,7 @@ impl Image {
 
     /// The bytes from an address to the end of its segment.
     pub(crate) fn bytes_from(&self, address: u64) -> Option<Bytes> {
-        let (offset, size) = self.place_of(address)?;
+        let (offset, size) = self.file_range_of(address)?;
         self.bytes.slice(offset, size)
     }
 
@@ -191,8 +191,8 @@ impl Image {
         section.is_some_and(|section| section.in_file && section.size > 0)
     }
 
-    pub(crate) fn call_frames(&self) -> &CallFrames {
-        self.call_frames.get_or_init(|| CallFrames::new(self))
+    pub(crate) fn cfi(&self) -> &Cfi {
+        self.cfi.get_or_init(|| Cfi::new(self))
     }
 
     pub(crate) fn go(&self) -> Option<&go::Table> {

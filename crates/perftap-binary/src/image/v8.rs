@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Image;
 
 /// `v8::V8::GetVersion`. Images that do not export it are not searched.
-const SIGN: &str = "_ZN2v82V810GetVersionEv";
+const MARKER_SYMBOL: &str = "_ZN2v82V810GetVersionEv";
 
 impl Image {
     /// Whether an address is in one of them.
@@ -16,7 +16,7 @@ impl Image {
     }
 
     fn find_v8_builtins(&self) -> Option<Range<u64>> {
-        let table = self.export(SIGN).and_then(|_| self.all_symbols())?;
+        let table = self.export(MARKER_SYMBOL).and_then(|_| self.all_symbols())?;
         let symbols = (0..).map_while(|index| table.get(index));
         let builtins = symbols.filter(|it| table.name(it).starts_with(b"Builtins_"));
         let extents = builtins.map(|it| it.address..it.address.saturating_add(it.size));

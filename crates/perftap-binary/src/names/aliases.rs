@@ -5,7 +5,7 @@
 
 use perftap_format::FOLDED_SEPARATOR;
 
-use super::spelling::is_mangled;
+use super::demangle::is_mangled;
 use crate::Image;
 
 /// Hundreds of instances of a template may have the same code.
@@ -36,7 +36,7 @@ pub(super) fn exports_only_aliases(images: &[&Image]) -> bool {
 /// The symbols at one address that name distinct functions rather than aliases.
 pub(super) fn distinct<'a>(aliases: &[Alias<'a>], exports_only_aliases: bool) -> Vec<&'a str> {
     // The usual ways to declare an alias in C.
-    let is_second_name = |it: &Alias| {
+    let is_alias = |it: &Alias| {
         let extends = |other: &Alias| {
             it.stem.strip_suffix(other.stem).is_some_and(|prefix| prefix.ends_with('_'))
                 || matches!(it.stem.strip_prefix(other.stem), Some("64" | "_ifunc"))
@@ -46,12 +46,12 @@ pub(super) fn distinct<'a>(aliases: &[Alias<'a>], exports_only_aliases: bool) ->
             || it.stem.starts_with('_')
             || aliases.iter().take(32).any(extends)
     };
-    let own = aliases.iter().filter(|it| is_mangled(it.stem.as_bytes()) || !is_second_name(it));
+    let own = aliases.iter().filter(|it| is_mangled(it.stem.as_bytes()) || !is_alias(it));
     own.map(|it| it.stem).collect()
 }
 
 /// The display name of code that all of these functions share.
-pub(super) fn joint_name(mut names: Vec<String>) -> String {
+pub(super) fn folded_name(mut names: Vec<String>) -> String {
     if names.len() > MAX_SHOWN {
         let more = names.len() - (MAX_SHOWN - 1);
         names.splice(MAX_SHOWN - 1.., [format!("{more} more")]);

@@ -14,9 +14,9 @@ use tempfile::NamedTempFile;
 use super::files::{hex, open};
 use crate::Image;
 
-const SECONDS_TO_ANSWER: u64 = 30;
-const SECONDS_TO_DOWNLOAD: u64 = 600;
-const LARGEST_FILE: u64 = 4 << 30;
+const RESPONSE_TIMEOUT_SECS: u64 = 30;
+const DOWNLOAD_TIMEOUT_SECS: u64 = 600;
+const MAX_FILE_SIZE: u64 = 4 << 30;
 
 #[derive(Clone, Copy)]
 pub(super) enum Artifact {
@@ -27,9 +27,9 @@ pub(super) enum Artifact {
 pub(super) struct Debuginfod {
     servers: Vec<Server>,
     cache: Option<PathBuf>,
-    answer_time: Duration,
-    download_time: Duration,
-    largest_file: u64,
+    response_timeout: Duration,
+    download_timeout: Duration,
+    max_file_size: u64,
 }
 
 struct Server {
@@ -65,9 +65,9 @@ impl Debuginfod {
         Debuginfod {
             servers: servers.collect(),
             cache: cache.map(|cache| cache.join("perftap/debuginfod")),
-            answer_time: seconds("DEBUGINFOD_TIMEOUT", SECONDS_TO_ANSWER),
-            download_time: seconds("DEBUGINFOD_MAXTIME", SECONDS_TO_DOWNLOAD),
-            largest_file: limit("DEBUGINFOD_MAXSIZE", LARGEST_FILE),
+            response_timeout: seconds("DEBUGINFOD_TIMEOUT", RESPONSE_TIMEOUT_SECS),
+            download_timeout: seconds("DEBUGINFOD_MAXTIME", DOWNLOAD_TIMEOUT_SECS),
+            max_file_size: limit("DEBUGINFOD_MAXSIZE", MAX_FILE_SIZE),
         }
     }
 
@@ -75,7 +75,7 @@ impl Debuginfod {
     pub fn cached(&self, build_id: &[u8], artifact: Artifact) -> Option<Image> {
         let cache = self.cache.as_deref().filter(|_| !self.servers.is_empty())?;
         let path = cache.join(format!("{}.{}", hex(build_id), artifact.name()));
-        let image = make_private_folder(cache).then(|| open(None, &path))?;
+        let image = make_private_dir(cache).then(|| open(None, &path))?;
         image.filter(|it| !build_id.is_empty() && it.build_id() == build_id)
     }
 
@@ -88,7 +88,7 @@ impl Debuginfod {
         }
         let (id, kind) = (hex(build_id), artifact.name());
         let is_right = |image: &Image| image.build_id() == build_id;
-        let cache = self.cache.as_deref().filter(|cache| make_private_folder(cache));
+        let cache = self.cache.as_deref().filter(|cache| make_private_dir(cache));
         let kept = cache.map(|cache| cache.join(format!("{id}.{kind}")));
         let mut servers =
             self.servers.iter().filter(|server| !server.is_down.load(Ordering::Relaxed));
@@ -111,11 +111,11 @@ impl Debuginfod {
         let mut config = ureq::Agent::config_builder()
             .tls_config(tls.build())
             .user_agent(concat!("perftap/", env!("CARGO_PKG_VERSION")))
-            .timeout_resolve(Some(self.answer_time))
-            .timeout_connect(Some(self.answer_time))
-            .timeout_recv_response(Some(self.answer_time))
-            .timeout_recv_body(Some(self.download_time))
-            .timeout_global(Some(self.download_time));
+            .timeout_resolve(Some(self.response_timeout))
+            .timeout_connect(Some(self.response_timeout))
+            .timeout_recv_response(Some(self.response_timeout))
+            .timeout_recv_body(Some(self.download_timeout))
+            .timeout_global(Some(self.download_timeout));
         let uri: ureq::http::Uri = format!("{}/{path}", server.url).parse().ok()?;
         if matches!(uri.host(), Some("localhost" | "127.0.0.1" | "[::1]")) {
             config = config.proxy(None);
@@ -124,8 +124,8 @@ impl Debuginfod {
             Ok(response) => {
                 let body = response.into_body().into_reader();
                 let size =
-                    io::copy(&mut body.take(self.largest_file.saturating_add(1)), file).ok()?;
-                (size <= self.largest_file).then_some(())
+                    io::copy(&mut body.take(self.max_file_size.saturating_add(1)), file).ok()?;
+                (size <= self.max_file_size).then_some(())
             }
             Err(ureq::Error::StatusCode(_)) => None,
             Err(_) => {
@@ -137,7 +137,7 @@ impl Debuginfod {
 }
 
 /// Under sudo the environment may name another user's home, in which root must not write.
-fn make_private_folder(folder: &Path) -> bool {
+fn make_private_dir(folder: &Path) -> bool {
     let nearest = folder.ancestors().find_map(|path| path.symlink_metadata().ok());
     nearest.is_some_and(|nearest| nearest.uid() == rustix::process::geteuid().as_raw())
         && DirBuilder::new().recursive(true).mode(0o700).create(folder).is_ok()

@@ -7,8 +7,8 @@ use object::elf;
 use rustc_hash::FxHashMap;
 
 use super::Names;
-use super::spelling::{demangle, without_suffixes};
-use super::stubs::Stubs;
+use super::demangle::{demangle, without_suffixes};
+use super::plt::Plt;
 use crate::Image;
 use crate::bytes::{Bytes, number};
 use crate::image::Relocation;
@@ -45,33 +45,36 @@ impl Names {
             let before = &routines[..routines.partition_point(|it| it.extent.start <= start)];
             before.last().is_some_and(|it| it.extent.contains(&start))
         };
-        let mut extents = self.image.call_frames().extents(&self.image);
-        extents.retain(|extent| !is_named(extent.start) && !self.stubs.contains(extent.start));
+        let mut extents = self.image.cfi().extents(&self.image);
+        extents.retain(|extent| !is_named(extent.start) && !self.plt.contains(extent.start));
         routines.extend(extents.into_iter().map(|extent| Routine { extent, symbol: b"" }));
         routines.sort_by_key(|routine| routine.extent.start);
         routines
     }
 
     /// The display name of a symbol's function.
-    pub fn spell(&self, symbol: &[u8]) -> String {
-        self.symbols.spell(symbol)
+    pub fn display_name(&self, symbol: &[u8]) -> String {
+        self.symbols.display_name(symbol)
     }
 
     /// The names of a routine: several if functions share its code.
     pub fn names_of(&self, routine: &Routine) -> Vec<String> {
         let folded = self.symbols.folded_at(routine.extent.start);
-        folded.unwrap_or_else(|| vec![self.spell(routine.symbol)])
+        folded.unwrap_or_else(|| vec![self.display_name(routine.symbol)])
     }
 
-    /// Every name by which a user may know a routine: its own, those folded into it, and its aliases.
+    /// Every name by which a user may know a routine: its own, those folded into it, and its
+    /// aliases.
     pub fn names_and_aliases_of(&self, routine: &Routine) -> Vec<String> {
-        let shown = std::iter::once(self.spell(routine.symbol));
+        let shown = std::iter::once(self.display_name(routine.symbol));
         shown.chain(self.symbols.aliases_at(routine.extent.start)).collect()
     }
 
     /// The GOT slot that the PLT stub at an address jumps through, if there is a stub.
-    pub fn slot_of_stub(&self, address: u64) -> Option<u64> {
-        self.stubs.contains(address).then(|| crate::arch::slot_of_stub(&self.image, address))?
+    pub fn got_slot_of_plt_stub(&self, address: u64) -> Option<u64> {
+        self.plt
+            .contains(address)
+            .then(|| crate::arch::got_slot_of_plt_stub(&self.image, address))?
     }
 }
 
@@ -87,24 +90,24 @@ pub enum FrameState {
 impl Image {
     /// The state of the stack at an address; `None` without an FDE.
     pub fn frame_state(&self, address: u64, context: &mut FrameContext) -> Option<FrameState> {
-        let description = self.call_frames().find(self, address).ok()??;
-        let row = description.row(&mut context.0, address).ok()?;
+        let fde = self.cfi().find(self, address).ok()??;
+        let row = fde.row(&mut context.0, address).ok()?;
         let is_empty = *row.cfa()
             == CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 }
             && row.register(X86_64::RA) == Some(RegisterRule::Offset(-8))
-            && !description.entry.is_signal_trampoline();
+            && !fde.entry.is_signal_trampoline();
         Some(if is_empty { FrameState::Empty } else { FrameState::Other })
     }
 
     /// The exception landing pads of the function at an address; `None` if its LSDA cannot be read.
     pub fn landing_pads(&self, address: u64) -> Option<Vec<u64>> {
-        let Ok(Some(description)) = self.call_frames().find(self, address) else {
+        let Ok(Some(fde)) = self.cfi().find(self, address) else {
             return Some(Vec::new());
         };
-        match description.entry.lsda() {
+        match fde.entry.lsda() {
             None | Some(Pointer::Direct(0)) => Some(Vec::new()),
             Some(Pointer::Direct(table)) => {
-                landing_pads(self.bytes_from(table)?, description.extent().start)
+                landing_pads(self.bytes_from(table)?, fde.extent().start)
             }
             Some(Pointer::Indirect(_)) => None,
         }
@@ -172,12 +175,14 @@ impl Image {
 
     /// The address range of the FDE that covers an address.
     pub fn function_extent(&self, address: u64) -> Option<Range<u64>> {
-        Some(self.call_frames().find(self, address).ok()??.extent())
+        Some(self.cfi().find(self, address).ok()??.extent())
     }
 
     /// The GOT slot that the PLT stub at an address jumps through, if there is a stub.
-    pub fn stub_slot(&self, address: u64) -> Option<u64> {
-        Stubs::new(self).contains(address).then(|| crate::arch::slot_of_stub(self, address))?
+    pub fn plt_got_slot(&self, address: u64) -> Option<u64> {
+        Plt::new(self)
+            .contains(address)
+            .then(|| crate::arch::got_slot_of_plt_stub(self, address))?
     }
 
     /// Calls `visit` with every aligned word of the image's data. That includes the relocation
@@ -218,7 +223,7 @@ impl Image {
 }
 
 /// The display name of an imported function.
-pub fn spell_import(symbol: &[u8]) -> String {
+pub fn demangle_symbol(symbol: &[u8]) -> String {
     demangle(&String::from_utf8_lossy(symbol))
 }
 

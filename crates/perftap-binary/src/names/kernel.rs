@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::spelling::{obscurity, without_suffixes};
+use super::demangle::{alias_rank, without_suffixes};
 
 const PAGE: u64 = 4096;
 /// A longer stretch without symbols is a gap, not a function.
-const LARGEST_FUNCTION: u64 = 128 << 10;
+const MAX_FUNCTION_SIZE: u64 = 128 << 10;
 
 /// The functions of the kernel and its modules.
 pub struct KernelNames {
@@ -28,7 +28,7 @@ struct Symbol<'a> {
     kind: u8,
     name: &'a str,
     /// Such as `[ext4]` or `[bpf]`; empty for the kernel itself.
-    owner: &'a str,
+    module: &'a str,
 }
 
 impl KernelNames {
@@ -45,7 +45,7 @@ impl KernelNames {
             let functions = aliases.iter().filter(|symbol| symbol.is_function());
 
             // Unlike `min_by_key`, this computes no rank for a symbol without aliases.
-            let best = functions.min_by(|one, other| one.obscurity().cmp(&other.obscurity()));
+            let best = functions.min_by(|one, other| one.alias_rank().cmp(&other.alias_rank()));
             let Some(symbol) = best else { continue };
             names.names.push_str(if symbol.name.contains('.') {
                 without_suffixes(symbol.name)
@@ -82,13 +82,13 @@ impl<'a> Symbol<'a> {
         let (address, rest) = line.split_once(' ')?;
         let (kind, rest) = (*rest.as_bytes().first()?, rest.get(2..)?);
         // Only a module's line ends in a bracket, so other lines need not be searched.
-        let (name, owner) =
+        let (name, module) =
             if rest.ends_with(']') { rest.rsplit_once(['\t', ' '])? } else { (rest, "") };
-        Some(Symbol { address: u64::from_str_radix(address, 16).ok()?, kind, name, owner })
+        Some(Symbol { address: u64::from_str_radix(address, 16).ok()?, kind, name, module })
     }
 
-    fn obscurity(&self) -> impl Ord + 'a {
-        obscurity(self.name.as_bytes(), self.kind.is_ascii_lowercase())
+    fn alias_rank(&self) -> impl Ord + 'a {
+        alias_rank(self.name.as_bytes(), self.kind.is_ascii_lowercase())
     }
 
     fn is_function(&self) -> bool {
@@ -102,8 +102,8 @@ impl<'a> Symbol<'a> {
     fn size(&self, next: Option<&Symbol>) -> u64 {
         let distance = next.map_or(u64::MAX, |next| next.address - self.address);
         let is_together =
-            self.owner != "[bpf]" && next.is_some_and(|next| next.owner == self.owner);
-        if is_together && distance <= LARGEST_FUNCTION {
+            self.module != "[bpf]" && next.is_some_and(|next| next.module == self.module);
+        if is_together && distance <= MAX_FUNCTION_SIZE {
             distance
         } else {
             distance.min(PAGE - self.address % PAGE)

@@ -2,13 +2,13 @@
 
 mod aliases;
 mod debuginfod;
+mod demangle;
 mod dwarf;
 mod files;
 mod inventory;
 mod kernel;
+mod plt;
 mod search;
-mod spelling;
-mod stubs;
 mod symbols;
 
 use std::ops::Range;
@@ -17,11 +17,11 @@ use std::sync::Arc;
 use crate::{Image, go, recursion};
 use dwarf::DebugInfo;
 pub use files::Location;
-pub use inventory::{FrameContext, FrameState, Routine, Slot, spell_import};
+pub use inventory::{FrameContext, FrameState, Routine, Slot, demangle_symbol};
 pub use kernel::KernelNames;
-pub(crate) use search::Reach;
+use plt::Plt;
+pub(crate) use search::SearchScope;
 pub use search::{Search, find_image};
-use stubs::Stubs;
 use symbols::Symbols;
 
 /// A function that is running at an address, either in its own frame or inlined.
@@ -52,7 +52,7 @@ pub struct Line {
 pub struct Names {
     image: Arc<Image>,
     symbols: Symbols,
-    stubs: Stubs,
+    plt: Plt,
     debug_info: Option<DebugInfo>,
     /// False if these names will be replaced by DWARF's later. They must then name no source file,
     /// since DWARF may give it a different path.
@@ -62,12 +62,12 @@ pub struct Names {
 impl Names {
     /// Uses only cheap sources: symbol tables (including a local debug file's), Go's `pclntab`, the
     /// PLT and CFI.
-    pub fn quick(image: Arc<Image>) -> Names {
+    pub fn symbols_only(image: Arc<Image>) -> Names {
         Names {
             symbols: Symbols::new(
                 &[&*image].into_iter().chain(image.symbol_file()).collect::<Vec<_>>(),
             ),
-            stubs: Stubs::new(&image),
+            plt: Plt::new(&image),
             debug_info: None,
             is_final: false,
             image,
@@ -75,9 +75,9 @@ impl Names {
     }
 
     /// Also uses DWARF, and searches for debug files. This may be slow.
-    pub fn thorough(image: Arc<Image>, location: &Location, search: &Search) -> Names {
+    pub fn with_debug_info(image: Arc<Image>, location: &Location, search: &Search) -> Names {
         let separate = (!image.has_dwarf())
-            .then(|| search.debug_file(&image, location, Reach::Servers))
+            .then(|| search.debug_file(&image, location, SearchScope::Servers))
             .flatten();
         let debug_image = separate.as_ref().map(|found| &found.image);
         let embedded = debug_image.is_none().then(|| image.mini_debug_info()).flatten();
@@ -86,7 +86,7 @@ impl Names {
         let debug_path = separate.as_ref().map_or(&location.path, |found| &found.path);
         let debug_info =
             DebugInfo::new(debug_image.unwrap_or(&image), debug_path, location, search);
-        Names { symbols, stubs: Stubs::new(&image), debug_info, is_final: true, image }
+        Names { symbols, plt: Plt::new(&image), debug_info, is_final: true, image }
     }
 
     /// The global variable at a virtual address: `pool`, or `pool+0x28` inside it.
@@ -102,7 +102,7 @@ impl Names {
         {
             return go_calls(&function, address);
         }
-        if let Some(call) = self.stubs.lookup(image, &self.symbols, address) {
+        if let Some(call) = self.plt.lookup(image, &self.symbols, address) {
             return vec![call];
         }
         // addr2line adds one to the address.

@@ -11,15 +11,15 @@ use super::files::{FoundImage, Location, beneath, hex, open, path_from, with_suf
 use crate::Image;
 use crate::bytes::{c_string, number};
 
-const SYSTEM_FOLDER: &str = "/usr/lib/debug";
+const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
 /// How many files of one symbol path are opened to learn their build ids.
-const MOST_FILES: usize = 20_000;
+const MAX_FILES: usize = 20_000;
 
 /// The search path for debug files. Clones share their caches.
 #[derive(Clone)]
-pub struct Search(Arc<Places>);
+pub struct Search(Arc<SearchPaths>);
 
-struct Places {
+struct SearchPaths {
     symbol_paths: Vec<PathBuf>,
     by_build_id: OnceLock<FxHashMap<Vec<u8>, Vec<PathBuf>>>,
     debuginfod: Debuginfod,
@@ -27,7 +27,7 @@ struct Places {
 
 /// Whether a search may ask a server.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Reach {
+pub(crate) enum SearchScope {
     Local,
     Servers,
 }
@@ -50,7 +50,7 @@ impl Search {
         variable: impl Fn(&str) -> Option<OsString>,
     ) -> Search {
         let debuginfod = Debuginfod::new(&variable);
-        Search(Arc::new(Places { symbol_paths, by_build_id: OnceLock::new(), debuginfod }))
+        Search(Arc::new(SearchPaths { symbol_paths, by_build_id: OnceLock::new(), debuginfod }))
     }
 
     /// The file with an image's DWARF or, failing that, with the symbols that it lacks.
@@ -58,7 +58,7 @@ impl Search {
         &self,
         image: &Image,
         location: &Location,
-        reach: Reach,
+        scope: SearchScope,
     ) -> Option<FoundImage> {
         let id = image.build_id();
         let by_id = self.with_build_id(id, location);
@@ -69,15 +69,15 @@ impl Search {
             }
             symbols_only = symbols_only.or(found.image.static_symbols().map(|_| found));
         }
-        let image = match reach {
-            Reach::Local => self.0.debuginfod.cached(id, Artifact::DebugInfo),
-            Reach::Servers => self.0.debuginfod.fetch(id, Artifact::DebugInfo),
+        let image = match scope {
+            SearchScope::Local => self.0.debuginfod.cached(id, Artifact::DebugInfo),
+            SearchScope::Servers => self.0.debuginfod.fetch(id, Artifact::DebugInfo),
         };
         image.map(|image| FoundImage { image, path: PathBuf::new() }).or(symbols_only)
     }
 
     /// The dwz supplementary file (`.gnu_debugaltlink`) that several debug files share.
-    pub(super) fn shared_file(
+    pub(super) fn supplementary_file(
         &self,
         image: &Image,
         path: &Path,
@@ -112,13 +112,14 @@ impl Search {
             paths.extend(self.0.symbol_paths.iter().flat_map(|folder| both(folder.join(&name))));
             paths.extend(self.in_symbol_paths(&location.path).flat_map(both));
             paths.extend(self.index().get(id).into_iter().flatten().cloned());
-            paths.extend(both(Path::new(SYSTEM_FOLDER).join(&name)));
-            paths.extend(both(beneath(Path::new(SYSTEM_FOLDER), &location.path)));
+            paths.extend(both(Path::new(SYSTEM_DEBUG_DIR).join(&name)));
+            paths.extend(both(beneath(Path::new(SYSTEM_DEBUG_DIR), &location.path)));
         }
         location.open_each(paths).filter(move |found| found.image.build_id() == id)
     }
 
-    /// The files that `.gnu_debuglink` names, with the right build id or, if there is none, checksum.
+    /// The files that `.gnu_debuglink` names, with the right build id or, if there is none,
+    /// checksum.
     fn linked_files(&self, image: &Image, location: &Location) -> impl Iterator<Item = FoundImage> {
         let link = image.section_bytes(".gnu_debuglink").unwrap_or_default();
         let name = c_string(&link, 0);
@@ -128,7 +129,7 @@ impl Search {
             let beside = location.folder().join(name);
             paths.extend(self.in_symbol_paths(&beside));
             paths.push(location.folder().join(".debug").join(name));
-            paths.extend([beneath(Path::new(SYSTEM_FOLDER), &beside), beside]);
+            paths.extend([beneath(Path::new(SYSTEM_DEBUG_DIR), &beside), beside]);
         }
         location.open_each(paths).filter(move |found| match image.build_id() {
             id if !id.is_empty() && !found.image.build_id().is_empty() => {
@@ -143,7 +144,7 @@ impl Search {
         self.0.by_build_id.get_or_init(|| {
             let mut index = FxHashMap::<_, Vec<_>>::default();
             for path in &self.0.symbol_paths {
-                let entries = path.read_dir().into_iter().flatten().flatten().take(MOST_FILES);
+                let entries = path.read_dir().into_iter().flatten().flatten().take(MAX_FILES);
                 for path in entries.map(|entry| entry.path()).chain([path.clone()]) {
                     if let Some(image) = open(None, &path) {
                         index.entry(image.build_id().to_vec()).or_default().push(path);

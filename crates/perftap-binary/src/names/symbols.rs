@@ -7,13 +7,13 @@ use object::elf;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::aliases::{self, Alias};
-use super::spelling::{demangle, is_mangled, obscurity, without_suffixes};
+use super::demangle::{alias_rank, demangle, is_mangled, without_suffixes};
 use crate::bytes::{Bytes, c_string};
 use crate::{Image, arch};
 
 /// How many preceding symbols are searched for one that encloses an address.
-const MOST_NESTED: usize = 16;
-const LONGEST_ALIAS: usize = 128;
+const MAX_NESTED: usize = 16;
+const MAX_ALIAS_LEN: usize = 128;
 
 #[derive(Clone, Copy)]
 struct Entry {
@@ -96,15 +96,15 @@ impl Symbols {
             [only] => Some(only),
             _ => aliases.iter().min_by_key(|entry| {
                 let is_obsolete = self.is_obsolete(entry, aliases);
-                let obscurity = obscurity(self.symbol(entry), entry.is_local);
-                (entry.size == 0, !entry.is_function, is_obsolete, obscurity)
+                let alias_rank = alias_rank(self.symbol(entry), entry.is_local);
+                (entry.size == 0, !entry.is_function, is_obsolete, alias_rank)
             }),
         };
         let Some(&best) = best else { return };
         for alias in aliases.iter().filter(|_| aliases.len() > 1) {
             // Other aliases may be unrelated functions that the linker folded.
             let symbol = self.symbol(alias);
-            if symbol.starts_with(b"_") && !is_mangled(symbol) && symbol.len() <= LONGEST_ALIAS {
+            if symbol.starts_with(b"_") && !is_mangled(symbol) && symbol.len() <= MAX_ALIAS_LEN {
                 self.public.insert(symbol.into(), best);
             }
         }
@@ -149,7 +149,8 @@ impl Symbols {
         (names.len() > 1 && stems.contains(&all[0].stem)).then_some(names)
     }
 
-    /// The other names of the function that starts at an address, without internal ones such as `__libc_malloc`.
+    /// The other names of the function that starts at an address, without internal ones such as
+    /// `__libc_malloc`.
     pub fn aliases_at(&self, address: u64) -> impl Iterator<Item = String> {
         let stems = self.aliases.get(&address).into_iter().flatten().map(|it| self.stem(it));
         stems.filter(|it| is_mangled(it.as_bytes()) || !it.starts_with('_')).map(demangle)
@@ -176,7 +177,7 @@ impl Symbols {
     }
 
     /// The display name of a symbol's function, the same for all its clones and aliases.
-    pub fn spell(&self, symbol: &[u8]) -> String {
+    pub fn display_name(&self, symbol: &[u8]) -> String {
         let symbol = String::from_utf8_lossy(c_string(symbol, 0));
         let symbol = without_suffixes(&symbol);
         let public = self.public.get(symbol.as_bytes());
@@ -186,9 +187,9 @@ impl Symbols {
     }
 
     pub fn variable_at(&self, address: u64) -> Option<String> {
-        let mut nearest = split(&self.variables, address).0.iter().rev().take(MOST_NESTED);
+        let mut nearest = split(&self.variables, address).0.iter().rev().take(MAX_NESTED);
         let entry = nearest.find(|entry| address - entry.address < entry.size.into())?;
-        let name = self.spell(self.symbol(entry));
+        let name = self.display_name(self.symbol(entry));
         Some(match address - entry.address {
             0 => name,
             offset => format!("{name}+{offset:#x}"),
@@ -205,17 +206,17 @@ impl Symbols {
     /// The name of the function that starts at an address.
     pub fn starting_at(&self, address: u64) -> Option<String> {
         let index = self.sized.binary_search_by_key(&address, |entry| entry.address).ok()?;
-        Some(self.spell(self.symbol(&self.sized[index])))
+        Some(self.display_name(self.symbol(&self.sized[index])))
     }
 
     /// The name and extent of the function around an address. Stripped code has only an extent.
     pub fn function_at(&self, image: &Image, address: u64) -> (Option<String>, Option<Range<u64>>) {
         let name = |entry: &Entry| {
-            let folded = self.folded_at(entry.address).map(aliases::joint_name);
-            Some(folded.unwrap_or_else(|| self.spell(self.symbol(entry))))
+            let folded = self.folded_at(entry.address).map(aliases::folded_name);
+            Some(folded.unwrap_or_else(|| self.display_name(self.symbol(entry))))
         };
         let (before, after) = split(&self.sized, address);
-        let mut nearest = before.iter().rev().take(MOST_NESTED);
+        let mut nearest = before.iter().rev().take(MAX_NESTED);
         if let Some(entry) = nearest.find(|entry| address - entry.address < entry.size.into()) {
             return (
                 name(entry),
@@ -226,10 +227,10 @@ impl Symbols {
         let label = labels_before.last();
         let label =
             label.filter(|label| before.last().is_none_or(|last| last.address < label.address));
-        if let Ok(Some(description)) = image.call_frames().find(image, address) {
-            let extent = description.extent();
+        if let Ok(Some(fde)) = image.cfi().find(image, address) {
+            let extent = fde.extent();
             // The FDE of a signal trampoline starts one byte early.
-            let start = extent.start.wrapping_add(description.entry.is_signal_trampoline().into());
+            let start = extent.start.wrapping_add(fde.entry.is_signal_trampoline().into());
             let label = label.filter(|label| label.is_function && label.address == start);
             return (label.and_then(name), Some(extent));
         }

@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use gimli::UnwindContext;
 
-use super::rule::{GoFrame, Origin, Recover, Rule};
+use super::rule::{GoFrame, Origin, RegRule, Rule};
 use super::tables::{find_rule, rule_of_row};
 use crate::Image;
-use crate::arch::{self, Roles};
+use crate::arch::{self, AbiRegisters};
 
 /// A rule that needs only the stack pointer and the frame pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Compact {
+pub enum CompactRule {
     /// Only the full unwinder can continue from here.
     TooComplex,
     /// There is no caller.
@@ -40,8 +40,8 @@ pub enum CallersFp {
 
 /// The rule for the code at each of these file offsets. It is valid both for an interrupted
 /// instruction and for the byte before a return address.
-pub fn compact_rules(image: &Image, offsets: Range<u64>) -> Vec<Compact> {
-    let mut known = (0..0, Compact::TooComplex);
+pub fn compact_rules(image: &Image, offsets: Range<u64>) -> Vec<CompactRule> {
+    let mut known = (0..0, CompactRule::TooComplex);
     let size = offsets.end.saturating_sub(offsets.start);
     let plain = image
         .address_of_offset(offsets.start)
@@ -54,66 +54,70 @@ pub fn compact_rules(image: &Image, offsets: Range<u64>) -> Vec<Compact> {
         }
         Some(known.1).filter(|_| plain.contains(&address) || !is_trampoline(image, address))
     };
-    offsets.map(rule).map(|rule| rule.unwrap_or(Compact::TooComplex)).collect()
+    offsets.map(rule).map(|rule| rule.unwrap_or(CompactRule::TooComplex)).collect()
 }
 
 /// Like [`compact_rules`], for one virtual address.
-pub fn compact_rule_at(image: &Image, address: u64) -> Compact {
+pub fn compact_rule_at(image: &Image, address: u64) -> CompactRule {
     let run = run_at(image, address).filter(|_| !is_trampoline(image, address));
-    run.map_or(Compact::TooComplex, |run| run.1)
+    run.map_or(CompactRule::TooComplex, |run| run.1)
 }
 
 fn is_trampoline(image: &Image, address: u64) -> bool {
     let next = address.wrapping_add(1);
-    [address, next].into_iter().any(|pc| arch::signal_return(image, pc).is_some())
+    [address, next].into_iter().any(|pc| arch::sigreturn_rule(image, pc).is_some())
         || arch::is_context_start(image, next)
 }
 
 /// The rule at an address, and an address range that shares it.
-fn run_at(image: &Image, address: u64) -> Option<(Range<u64>, Compact)> {
+fn run_at(image: &Image, address: u64) -> Option<(Range<u64>, CompactRule)> {
     let only_here = address..address.checked_add(1)?;
     if let Some(function) = image.go().and_then(|table| table.function_at(address)) {
         if function.switches_stacks() {
-            return Some((function.extent, Compact::TooComplex));
+            return Some((function.extent, CompactRule::TooComplex));
         }
         return Some((only_here, compact(image, &find_rule(image, address, true))?));
     }
-    let Some(found) = image.call_frames().find(image, address).ok()? else {
-        return arch::is_in_entry_stub(image, address).then_some((only_here, Compact::Root));
+    let Some(found) = image.cfi().find(image, address).ok()? else {
+        return arch::is_in_entry_stub(image, address).then_some((only_here, CompactRule::Root));
     };
     if image.is_program() && found.extent().start == image.entry() {
-        return Some((found.extent(), Compact::Root));
+        return Some((found.extent(), CompactRule::Root));
     }
     let mut context = UnwindContext::new();
     let Ok(row) = found.row(&mut context, address) else {
-        return Some((found.extent(), Compact::TooComplex));
+        return Some((found.extent(), CompactRule::TooComplex));
     };
     let rule = rule_of_row(image, &found, row).and_then(|rule| compact(image, &rule));
-    Some((address..row.end_address().min(found.extent().end), rule.unwrap_or(Compact::TooComplex)))
+    Some((
+        address..row.end_address().min(found.extent().end),
+        rule.unwrap_or(CompactRule::TooComplex),
+    ))
 }
 
-fn compact(image: &Image, rule: &Rule) -> Option<Compact> {
-    let (roles, word) = (Roles::of(image.is_64_bit()), image.word_size());
+fn compact(image: &Image, rule: &Rule) -> Option<CompactRule> {
+    let (abi_regs, word) = (AbiRegisters::of(image.is_64_bit()), image.word_size());
     let row = match rule {
-        Rule::Root => return Some(Compact::Root),
+        Rule::Root => return Some(CompactRule::Root),
         &Rule::Go(GoFrame { size, switched: false, injected: false }) => {
             let size = size.checked_add(word as u32)?;
-            return Some(Compact::Frame { is_from_fp: false, size, fp: CallersFp::Lost });
+            return Some(CompactRule::Frame { is_from_fp: false, size, fp: CallersFp::Lost });
         }
         Rule::Row(row) if row.origin == Origin::Table => row,
         _ => return None,
     };
     let saved = |wanted| row.saved.iter().find(|(it, _)| *it == wanted).map(|(_, how)| how);
-    let (&Recover::Register(base, size), Some(&Recover::AtCfa(return_address)), None) =
-        (&row.cfa, saved(roles.pc), saved(roles.sp))
+    let (&RegRule::Register(base, size), Some(&RegRule::AtCfa(return_address)), None) =
+        (&row.cfa, saved(abi_regs.pc), saved(abi_regs.sp))
     else {
         return None;
     };
-    let fp = match saved(roles.fp) {
+    let fp = match saved(abi_regs.fp) {
         None => CallersFp::Kept,
-        Some(&Recover::AtCfa(offset)) => CallersFp::Saved(offset.try_into().ok()?),
+        Some(&RegRule::AtCfa(offset)) => CallersFp::Saved(offset.try_into().ok()?),
         Some(_) => CallersFp::Lost,
     };
-    ([roles.sp, roles.fp].contains(&base) && return_address == -(word as i64))
-        .then_some(Compact::Frame { is_from_fp: base == roles.fp, size: size.try_into().ok()?, fp })
+    ([abi_regs.sp, abi_regs.fp].contains(&base) && return_address == -(word as i64)).then_some(
+        CompactRule::Frame { is_from_fp: base == abi_regs.fp, size: size.try_into().ok()?, fp },
+    )
 }

@@ -2,11 +2,11 @@
 
 use super::rule::Rule;
 use super::walk::{Step, Walk};
-use super::{AddressSpace, Code, Found, Framing, Linkage, Reason};
+use super::{AddressSpace, Code, Found, FpState, Linkage, UnwindError};
 use crate::arch::{self, Registers};
 
 /// How many words of a frame without CFI are scanned for its return address.
-const LARGEST_FRAME: u64 = 1024;
+const MAX_SCAN_WORDS: u64 = 1024;
 /// How many words a stub may have pushed over its return address. .NET's resolve stubs push two.
 const MAX_STUB_PUSHES: u64 = 2;
 
@@ -15,7 +15,7 @@ impl<A: AddressSpace> Walk<'_, A> {
         self.registers.word_size()
     }
 
-    pub(super) fn read(&self, address: u64, words_above: u64) -> Result<u64, Reason> {
+    pub(super) fn read(&self, address: u64, words_above: u64) -> Result<u64, UnwindError> {
         self.stack.read(address.wrapping_add(words_above * self.word()), self.word())
     }
 
@@ -33,34 +33,34 @@ impl<A: AddressSpace> Walk<'_, A> {
         self.return_through(fp.wrapping_add(self.word()), Some(saved), Found::ByFramePointer)
     }
 
-    pub(super) fn leave_generated(&mut self, linkage: Linkage, offset: Option<u64>) -> Step {
+    pub(super) fn step_jit(&mut self, linkage: Linkage, offset: Option<u64>) -> Step {
         match (linkage, offset) {
             (Linkage::FramePointer, _) => {
-                let framing = match self.found {
+                let fp_state = match self.found {
                     Found::Interrupted if self.registers.is_64_bit() => {
-                        self.space.framing(self.latest[0])
+                        self.space.fp_state(self.latest[0])
                     }
-                    Found::Interrupted => Framing::Unknown,
-                    _ => Framing::Set,
+                    Found::Interrupted => FpState::Unknown,
+                    _ => FpState::Set,
                 };
-                match framing {
-                    Framing::Set => self.leave_generated_code(false),
-                    Framing::Unset(slot) => {
+                match fp_state {
+                    FpState::Set => self.step_by_frame_pointer(false),
+                    FpState::Unset(slot) => {
                         let slot = self.registers.sp().wrapping_add(slot.into());
                         if !self.is_return_address(self.read(slot, 0)?) {
-                            return Err(Reason::NoTable.into());
+                            return Err(UnwindError::NoCfi.into());
                         }
                         self.return_through(slot, self.registers.fp(), Found::ByFramePointer)
                     }
-                    Framing::BeforeJump(popped)
+                    FpState::BeforeJump(popped)
                         if let Some(slot) = self.slot_of_tail_call(popped) =>
                     {
                         self.return_through(slot, self.registers.fp(), Found::ByFramePointer)
                     }
-                    Framing::BeforeJump(_) | Framing::Unknown if self.may_be_in_stub() => {
-                        Err(Reason::NoTable.into())
+                    FpState::BeforeJump(_) | FpState::Unknown if self.may_be_in_stub() => {
+                        Err(UnwindError::NoCfi.into())
                     }
-                    Framing::BeforeJump(_) | Framing::Unknown => self.leave_generated_code(true),
+                    FpState::BeforeJump(_) | FpState::Unknown => self.step_by_frame_pointer(true),
                 }
             }
             (Linkage::Interpreter, _) => {
@@ -79,15 +79,15 @@ impl<A: AddressSpace> Walk<'_, A> {
                 let top = self.space.locate(self.read(self.registers.sp(), 0)?);
                 let is_within =
                     matches!(top, Some((_, Code::Generated { linkage: Linkage::Interpreter, .. })));
-                self.leave_generated_code(self.found == Found::Interrupted && !is_within)
+                self.step_by_frame_pointer(self.found == Found::Interrupted && !is_within)
             }
             (Linkage::Trampoline(size), Some(offset)) => {
-                let row = arch::trampoline_rule(size, offset).ok_or(Reason::NoTable)?;
+                let row = arch::trampoline_rule(size, offset).ok_or(UnwindError::NoCfi)?;
                 self.registers = row.apply(&self.registers, &self.stack, false)?;
                 self.found = Found::ByTable;
                 Ok(())
             }
-            _ => Err(Reason::NoTable.into()),
+            _ => Err(UnwindError::NoCfi.into()),
         }
     }
 
@@ -99,7 +99,8 @@ impl<A: AddressSpace> Walk<'_, A> {
         (is_aligned && self.is_return_address(self.read(slot, 0).ok()?)).then_some(slot)
     }
 
-    /// Whether a return address lies under a few pushed words, where the frame pointer would skip it.
+    /// Whether a return address lies under a few pushed words, where the frame pointer would skip
+    /// it.
     fn may_be_in_stub(&mut self) -> bool {
         let (sp, fp, word) = (self.registers.sp(), self.registers.fp().unwrap_or(0), self.word());
         let slots = (1..=MAX_STUB_PUSHES).map(|pushed| sp.wrapping_add(pushed * word));
@@ -109,21 +110,21 @@ impl<A: AddressSpace> Walk<'_, A> {
     }
 
     /// Unwinds a frame of code that keeps frame pointers by convention.
-    pub(super) fn leave_generated_code(&mut self, may_lack_frame: bool) -> Step {
+    pub(super) fn step_by_frame_pointer(&mut self, may_lack_frame: bool) -> Step {
         let sp = self.registers.sp();
         let fp = self.registers.fp().filter(|fp| *fp >= sp && fp % self.word() == 0);
-        let fp = fp.ok_or(Reason::NoTable)?;
+        let fp = fp.ok_or(UnwindError::NoCfi)?;
         // With a return address on top, or just under the pushed frame pointer, the function may
         // have no frame of its own at this moment.
         if may_lack_frame && fp != sp {
             let top = self.read(sp, 0)?;
             let top = if top == fp { self.read(sp, 1)? } else { top };
             if self.is_return_address(top) {
-                return Err(Reason::NoTable.into());
+                return Err(UnwindError::NoCfi.into());
             }
         }
         if !self.is_return_address(self.read(fp, 1)?) {
-            return Err(Reason::NoTable.into());
+            return Err(UnwindError::NoCfi.into());
         }
         self.follow_frame_pointer(fp)
     }
@@ -133,9 +134,9 @@ impl<A: AddressSpace> Walk<'_, A> {
     /// Taking the nearest return address on the stack cannot skip a caller. It may be stale,
     /// though, so it is accepted only if the frame pointer agrees or it belongs to the thread's
     /// root frame.
-    pub(super) fn leave_endless_code(&mut self) -> Step {
+    pub(super) fn step_by_stack_scan(&mut self) -> Step {
         let (sp, word) = (self.registers.sp(), self.word());
-        for slot in (0..LARGEST_FRAME).map(|index| sp.wrapping_add(index * word)) {
+        for slot in (0..MAX_SCAN_WORDS).map(|index| sp.wrapping_add(index * word)) {
             let Ok(candidate) = self.read(slot, 0) else { break };
             if !self.is_return_address(candidate) {
                 continue;
@@ -149,6 +150,6 @@ impl<A: AddressSpace> Walk<'_, A> {
             }
             break;
         }
-        Err(Reason::NoTable.into())
+        Err(UnwindError::NoCfi.into())
     }
 }

@@ -2,17 +2,17 @@
 
 use super::rule::{GoFrame, Rule};
 use super::walk::{Step, Walk};
-use super::{AddressSpace, Code, Ending, Found, Reason};
+use super::{AddressSpace, Code, Ending, Found, UnwindError};
 use crate::arch;
 
 /// What `runtime.newproc1` leaves unused at the end of a goroutine's stack.
 const STACK_END_PADDING: u64 = 32;
 
 impl<'a, A: AddressSpace> Walk<'a, A> {
-    pub(super) fn leave_go(&mut self, frame: GoFrame) -> Step {
+    pub(super) fn step_go(&mut self, frame: GoFrame) -> Step {
         let fp = self.registers.fp().filter(|_| self.registers.is_64_bit());
         if frame.switched {
-            let fp = fp.ok_or(Reason::OutsideCopy)?;
+            let fp = fp.ok_or(UnwindError::OutsideStackCopy)?;
             let Ok(return_address) = self.read(fp, 1) else { return self.follow_chain(fp, frame) };
             self.record_skipped_caller(frame, return_address)?;
             return self.follow_frame_pointer(fp);
@@ -35,7 +35,7 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
     }
 
     /// Unwinds from C code to the Go code that called it.
-    pub(super) fn leave_cgo_call(&mut self, frame: GoFrame, offset: u32) -> Step {
+    pub(super) fn step_cgo_call(&mut self, frame: GoFrame, offset: u32) -> Step {
         let words = self.registers.sp().wrapping_add(offset.into());
         let (saved, g) = (self.read(words, 0)?, self.read(words, 1)?);
         let sp = match self.stack.go {
@@ -50,24 +50,24 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
 
     /// Unwinds from Go code to the C code that called it. The frame pointer still points into the
     /// system stack.
-    pub(super) fn leave_cgo_callback(&mut self, frame: GoFrame) -> Step {
+    pub(super) fn step_cgo_callback(&mut self, frame: GoFrame) -> Step {
         // The kernel's callchain cannot replace the stack copy here: it would skip C functions.
         let fp = self.registers.fp().filter(|_| self.registers.is_64_bit() && frame.size > 0);
-        self.follow_frame_pointer(fp.ok_or(Reason::OutsideCopy)?)
+        self.follow_frame_pointer(fp.ok_or(UnwindError::OutsideStackCopy)?)
     }
 
     /// Finishes the walk with the kernel's callchain, starting at a cgo call, if the frame sizes
     /// add up to exactly the `depth` that the goroutine's stack had. A callback may have moved that
     /// stack since, and then the frame pointer that the C code saved points into freed memory.
     fn follow_chain_of_depth(&mut self, frame: GoFrame, depth: u64) -> Step {
-        let fp = self.registers.fp().ok_or(Reason::OutsideCopy)?;
+        let fp = self.registers.fp().ok_or(UnwindError::OutsideStackCopy)?;
         let known = self.frames.len();
         let mut filled = STACK_END_PADDING + u64::from(frame.size) + self.word();
         let chain = self.chain_from(fp)?;
         // See `record_skipped_caller`.
         if frame.size == 0 {
             let skipped = chain.first().and_then(|&it| self.size_of_called_frame(it));
-            filled += u64::from(skipped.ok_or(Reason::NoTable)?) + self.word();
+            filled += u64::from(skipped.ok_or(UnwindError::NoCfi)?) + self.word();
         }
         for &return_address in chain {
             let Some(&Rule::Go(caller)) = self.rule_of_caller(return_address) else { break };
@@ -76,7 +76,7 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
         let ending = self.follow_chain(fp, frame);
         if ending != Err(Ending::Whole) || filled != depth {
             self.frames.truncate(known);
-            return Err(Reason::OutsideCopy.into());
+            return Err(UnwindError::OutsideStackCopy.into());
         }
         ending
     }
@@ -94,16 +94,16 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
                 _ => break,
             };
         }
-        Err(Reason::OutsideCopy.into())
+        Err(UnwindError::OutsideStackCopy.into())
     }
 
     /// The return addresses in the kernel's callchain, starting at frame pointer `fp`.
-    fn chain_from(&self, fp: u64) -> Result<&'a [u64], Reason> {
+    fn chain_from(&self, fp: u64) -> Result<&'a [u64], UnwindError> {
         let links =
             std::iter::successors(self.first_frame_pointer, |link| self.read(*link, 0).ok());
         let chain = self.stack.frame_pointer_chain;
         let depth = links.take(chain.len()).position(|link| link == fp);
-        Ok(&chain[depth.ok_or(Reason::OutsideCopy)? + 1..])
+        Ok(&chain[depth.ok_or(UnwindError::OutsideStackCopy)? + 1..])
     }
 
     /// Before Go 1.21, `systemstack` and `asmcgocall` have no frame, so the frame pointer leads to
@@ -122,7 +122,7 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
         };
         let called = distance.map(|distance| return_address.wrapping_sub(distance));
         let skipped = called.or_else(|| self.parent_of_closure().filter(|_| callee.switched));
-        self.record(skipped.ok_or(Reason::NoTable)?)
+        self.record(skipped.ok_or(UnwindError::NoCfi)?)
     }
 
     fn size_of_called_frame(&mut self, return_address: u64) -> Option<u32> {

@@ -9,13 +9,13 @@ mod walk;
 
 use crate::arch::Registers;
 use crate::bytes::number;
-pub use compact::{CallersFp, Compact, compact_rule_at, compact_rules};
+pub use compact::{CallersFp, CompactRule, compact_rule_at, compact_rules};
 pub use perftap_format::Found;
 pub use tables::Tables;
 use walk::Walk;
 
 /// A deeper stack is truncated.
-pub const MOST_FRAMES: usize = 8192;
+pub const MAX_FRAMES: usize = 8192;
 
 /// What is mapped at an executable address.
 pub enum Code<'a> {
@@ -53,7 +53,7 @@ pub enum Linkage {
 
 /// Whose frame the frame pointer points to, at an instruction of JIT code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Framing {
+pub enum FpState {
     /// The function's own.
     Set,
     /// Its caller's. The return address is at this offset from the stack pointer.
@@ -77,8 +77,8 @@ pub trait AddressSpace {
     fn locate(&mut self, address: u64) -> Option<(Self::Place, Code<'_>)>;
 
     /// The state of the frame pointer at an address where JIT code was interrupted.
-    fn framing(&mut self, _address: u64) -> Framing {
-        Framing::Unknown
+    fn fp_state(&mut self, _address: u64) -> FpState {
+        FpState::Unknown
     }
 
     /// The place that represents a method of a [`Linkage::Interpreter`], if methods are resolved.
@@ -117,12 +117,12 @@ pub struct GoStacks {
 
 impl Stack<'_> {
     #[inline]
-    fn read(&self, address: u64, size: u64) -> Result<u64, Reason> {
+    fn read(&self, address: u64, size: u64) -> Result<u64, UnwindError> {
         let in_other =
             |go: &GoStacks| number(&go.other_bytes, address.wrapping_sub(go.other_start), size);
         number(self.bytes, address.wrapping_sub(self.start), size)
             .or_else(|| self.go.and_then(in_other))
-            .ok_or(Reason::OutsideCopy)
+            .ok_or(UnwindError::OutsideStackCopy)
     }
 }
 
@@ -132,24 +132,24 @@ pub enum Ending {
     /// It ends at an undefined return address or at a known start of a thread.
     Whole,
     /// Its outer frames are missing.
-    Truncated(Reason),
+    Truncated(UnwindError),
 }
 
 /// Why unwinding stopped early.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Reason {
+pub enum UnwindError {
     /// The next frame is past the end of the copy, or on another stack.
-    OutsideCopy,
-    /// There are more than [`MOST_FRAMES`].
+    OutsideStackCopy,
+    /// There are more than [`MAX_FRAMES`].
     TooDeep,
     /// A return address is not in an executable mapping.
     NotCode,
     /// The code is in a file that could not be opened.
     UnreadableFile,
     /// The code has no CFI, and its caller cannot be determined reliably without it.
-    NoTable,
+    NoCfi,
     /// The CFI is corrupt, or makes no progress.
-    BadTable,
+    BadCfi,
     /// The CFI needs a register whose value is not known.
     UnknownRegister,
 }

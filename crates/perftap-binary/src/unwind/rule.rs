@@ -2,11 +2,11 @@
 
 use gimli::{EndianSlice, EvaluationResult, LittleEndian, Value};
 
-use super::{Reason, Stack};
+use super::{Stack, UnwindError};
 use crate::arch::{Register, Registers};
 use crate::bytes::Bytes;
 
-const MOST_OPERATIONS: u32 = 256;
+const MAX_OPERATIONS: u32 = 256;
 
 pub(crate) enum Rule {
     /// There is no caller.
@@ -26,7 +26,7 @@ pub(crate) enum Rule {
     Framed,
     Missing,
     /// The caller cannot be known.
-    Stop(Reason),
+    Stop(UnwindError),
 }
 
 #[derive(Clone, Copy)]
@@ -41,9 +41,9 @@ pub(crate) struct GoFrame {
 
 pub(crate) struct Row {
     /// The canonical frame address: the stack pointer before the call.
-    pub cfa: Recover,
+    pub cfa: RegRule,
     /// The caller's registers that differ, among them its program counter.
-    pub saved: Box<[(Register, Recover)]>,
+    pub saved: Box<[(Register, RegRule)]>,
     pub origin: Origin,
 }
 
@@ -58,7 +58,7 @@ pub(crate) enum Origin {
     CodeBeforeJump,
 }
 
-pub(crate) enum Recover {
+pub(crate) enum RegRule {
     Unknown,
     Cfa(i64),
     AtCfa(i64),
@@ -76,39 +76,39 @@ impl Row {
         registers: &Registers,
         stack: &Stack,
         interrupted: bool,
-    ) -> Result<Registers, Reason> {
-        let roles = registers.roles();
+    ) -> Result<Registers, UnwindError> {
+        let abi_regs = registers.abi_regs();
         let cfa = self.cfa.compute(registers, stack, None)?;
         let may_be_in_epilogue = interrupted && self.origin == Origin::Table;
         let mut caller = registers.clone();
-        caller.set(roles.sp, Some(cfa));
-        for (register, recover) in &self.saved {
-            let mut value = recover.compute(registers, stack, Some(cfa));
-            let is_vital = *register == roles.pc || *register == roles.sp;
-            if let (Ok(slot), true) = (value, recover.is_in_memory()) {
+        caller.set(abi_regs.sp, Some(cfa));
+        for (register, reg_rule) in &self.saved {
+            let mut value = reg_rule.compute(registers, stack, Some(cfa));
+            let is_required = *register == abi_regs.pc || *register == abi_regs.sp;
+            if let (Ok(slot), true) = (value, reg_rule.is_in_memory()) {
                 value = stack.read(slot, registers.word_size());
                 // Compilers do not emit `DW_CFA_restore` when an epilogue pops a register. The slot
                 // is then below the stack pointer or, if it is addressed through that same
                 // register, anywhere.
-                let is_popped = || match recover {
-                    Recover::AtExpression(_) => !(registers.sp()..cfa).contains(&slot),
+                let is_popped = || match reg_rule {
+                    RegRule::AtExpression(_) => !(registers.sp()..cfa).contains(&slot),
                     _ => slot < registers.sp() && (value.is_err() || !registers.is_64_bit()),
                 };
-                if may_be_in_epilogue && !is_vital && is_popped() {
+                if may_be_in_epilogue && !is_required && is_popped() {
                     continue;
                 }
             }
-            caller.set(*register, if is_vital { Some(value?) } else { value.ok() });
+            caller.set(*register, if is_required { Some(value?) } else { value.ok() });
         }
         // An interrupted function may hold its return address in a register, as `vfork` does.
         if caller.sp() <= registers.sp() && !interrupted && self.origin != Origin::Signal {
-            return Err(Reason::BadTable);
+            return Err(UnwindError::BadCfi);
         }
         Ok(caller)
     }
 }
 
-impl Recover {
+impl RegRule {
     #[inline]
     fn is_in_memory(&self) -> bool {
         matches!(self, Self::AtCfa(_) | Self::AtRegister(..) | Self::AtExpression(_))
@@ -121,7 +121,7 @@ impl Recover {
         registers: &Registers,
         stack: &Stack,
         cfa: Option<u64>,
-    ) -> Result<u64, Reason> {
+    ) -> Result<u64, UnwindError> {
         let (base, offset) = match self {
             Self::Unknown => (None, 0),
             Self::Cfa(offset) | Self::AtCfa(offset) => (cfa, *offset),
@@ -132,7 +132,7 @@ impl Recover {
                 return evaluate(code, registers, stack, cfa);
             }
         };
-        Ok(base.ok_or(Reason::UnknownRegister)?.wrapping_add_signed(offset))
+        Ok(base.ok_or(UnwindError::UnknownRegister)?.wrapping_add_signed(offset))
     }
 }
 
@@ -141,11 +141,11 @@ fn evaluate(
     registers: &Registers,
     stack: &Stack,
     cfa: Option<u64>,
-) -> Result<u64, Reason> {
+) -> Result<u64, UnwindError> {
     let address_size = registers.word_size() as u8;
     let encoding = gimli::Encoding { address_size, format: gimli::Format::Dwarf32, version: 4 };
     let mut evaluation = gimli::Evaluation::new(EndianSlice::new(code, LittleEndian), encoding);
-    evaluation.set_max_iterations(MOST_OPERATIONS);
+    evaluation.set_max_iterations(MAX_OPERATIONS);
     if let Some(cfa) = cfa {
         evaluation.set_initial_value(cfa);
     }
@@ -157,14 +157,14 @@ fn evaluate(
                 evaluation.resume_with_memory(Value::Generic(stack.read(address, size.into())?))
             }
             Ok(EvaluationResult::RequiresRegister { register, .. }) => {
-                let value = registers.get(register.0).ok_or(Reason::UnknownRegister)?;
+                let value = registers.get(register.0).ok_or(UnwindError::UnknownRegister)?;
                 evaluation.resume_with_register(Value::Generic(value))
             }
-            _ => return Err(Reason::BadTable),
+            _ => return Err(UnwindError::BadCfi),
         };
     }
     match evaluation.as_result() {
         [gimli::Piece { location: gimli::Location::Address { address }, .. }] => Ok(*address),
-        _ => Err(Reason::BadTable),
+        _ => Err(UnwindError::BadCfi),
     }
 }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use gimli::{CfaRule, RegisterRule, UnwindContext, UnwindTableRow};
 use rustc_hash::FxHashMap;
 
-use super::rule::{GoFrame, Origin, Recover, Row, Rule};
-use super::{Framing, Reason};
-use crate::arch::{self, AfterClone, Roles};
-use crate::image::Description;
+use super::rule::{GoFrame, Origin, RegRule, Row, Rule};
+use super::{FpState, UnwindError};
+use crate::arch::{self, AbiRegisters, AfterClone};
+use crate::image::Fde;
 use crate::{Image, go};
 
 /// The cache is cleared at this size, which keeps a long recording's memory flat.
-const MOST_RULES: usize = 100_000;
+const MAX_RULES: usize = 100_000;
 
 /// One image's unwind rules, each computed on first use.
 pub struct Tables {
@@ -34,7 +34,7 @@ impl Tables {
     /// The rule at an address, which for a caller is one less than its return address.
     #[inline]
     pub(super) fn rule(&mut self, address: u64, is_caller: bool) -> &Rule {
-        if self.rules.len() >= MOST_RULES {
+        if self.rules.len() >= MAX_RULES {
             self.rules.clear();
         }
         let entry = self.rules.entry((address, is_caller));
@@ -45,7 +45,7 @@ impl Tables {
 pub(super) fn find_rule(image: &Image, address: u64, is_caller: bool) -> Rule {
     let pc = address.wrapping_add(is_caller.into());
     // These trampolines are returned to at their first byte, so `address` is in another function.
-    if let Some(row) = arch::signal_return(image, pc) {
+    if let Some(row) = arch::sigreturn_rule(image, pc) {
         return Rule::Row(row);
     }
     if is_caller && arch::is_context_start(image, pc) {
@@ -58,12 +58,12 @@ pub(super) fn find_rule(image: &Image, address: u64, is_caller: bool) -> Rule {
         let may_be_clone = function.switches_stacks() && !is_caller;
         return if may_be_clone { allow_for_new_thread(image, pc, rule) } else { rule };
     }
-    match image.call_frames().find(image, address) {
+    match image.cfi().find(image, address) {
         Ok(Some(found)) if image.is_program() && found.extent().start == image.entry() => {
             Rule::Root
         }
         Ok(Some(found)) => {
-            dwarf_rule(image, &found, address).unwrap_or(Rule::Stop(Reason::BadTable))
+            dwarf_rule(image, &found, address).unwrap_or(Rule::Stop(UnwindError::BadCfi))
         }
         Ok(None) if arch::is_in_entry_stub(image, address) => Rule::Root,
         Ok(None) if is_caller && arch::is_thread_start(image, pc) => Rule::Root,
@@ -74,7 +74,7 @@ pub(super) fn find_rule(image: &Image, address: u64, is_caller: bool) -> Rule {
             let rule = arch::rule_from_code(image, pc, is_caller).map_or(Rule::Missing, Rule::Row);
             if is_caller { rule } else { allow_for_new_thread(image, pc, rule) }
         }
-        Err(_) => Rule::Stop(Reason::BadTable),
+        Err(_) => Rule::Stop(UnwindError::BadCfi),
     }
 }
 
@@ -94,50 +94,45 @@ fn has_frame(image: &Image, address: u64) -> bool {
             .inspect(|it| out.copy_from_slice(it))
             .map_or(0, <[u8]>::len)
     };
-    image.is_64_bit() && arch::framing(address, read) == Framing::Set
+    image.is_64_bit() && arch::fp_state(address, read) == FpState::Set
 }
 
-fn dwarf_rule(image: &Image, description: &Description, address: u64) -> Option<Rule> {
+fn dwarf_rule(image: &Image, fde: &Fde, address: u64) -> Option<Rule> {
     let mut context = UnwindContext::new();
-    rule_of_row(image, description, description.row(&mut context, address).ok()?)
+    rule_of_row(image, fde, fde.row(&mut context, address).ok()?)
 }
 
-pub(super) fn rule_of_row(
-    image: &Image,
-    description: &Description,
-    row: &UnwindTableRow<usize>,
-) -> Option<Rule> {
-    let code = |expression| description.expression(expression).ok().map(Box::new);
-    let return_column = description.entry.cie().return_address_register();
+pub(super) fn rule_of_row(image: &Image, fde: &Fde, row: &UnwindTableRow<usize>) -> Option<Rule> {
+    let code = |expression| fde.expression(expression).ok().map(Box::new);
+    let return_column = fde.entry.cie().return_address_register();
     match row.register(return_column)? {
         RegisterRule::Undefined => return Some(Rule::Root),
         RegisterRule::SameValue => return None,
         _ => {}
     }
-    let pc = Roles::of(image.is_64_bit()).pc;
+    let pc = AbiRegisters::of(image.is_64_bit()).pc;
     let mut saved = Vec::new();
     for (register, rule) in row.registers() {
-        let recover = match rule {
+        let reg_rule = match rule {
             RegisterRule::SameValue => continue,
-            RegisterRule::Offset(offset) => Recover::AtCfa(*offset),
-            RegisterRule::ValOffset(offset) => Recover::Cfa(*offset),
-            RegisterRule::Register(other) => Recover::Register(other.0, 0),
-            RegisterRule::Expression(expression) => Recover::AtExpression(code(expression)?),
-            RegisterRule::ValExpression(expression) => Recover::Expression(code(expression)?),
-            _ => Recover::Unknown,
+            RegisterRule::Offset(offset) => RegRule::AtCfa(*offset),
+            RegisterRule::ValOffset(offset) => RegRule::Cfa(*offset),
+            RegisterRule::Register(other) => RegRule::Register(other.0, 0),
+            RegisterRule::Expression(expression) => RegRule::AtExpression(code(expression)?),
+            RegisterRule::ValExpression(expression) => RegRule::Expression(code(expression)?),
+            _ => RegRule::Unknown,
         };
         if *register == return_column {
-            saved.push((pc, recover));
+            saved.push((pc, reg_rule));
         } else if register.0 < pc {
-            saved.push((register.0, recover));
+            saved.push((register.0, reg_rule));
         }
     }
     let cfa = match row.cfa() {
-        CfaRule::RegisterAndOffset { register, offset } => Recover::Register(register.0, *offset),
-        CfaRule::Expression(expression) => Recover::Expression(code(expression)?),
+        CfaRule::RegisterAndOffset { register, offset } => RegRule::Register(register.0, *offset),
+        CfaRule::Expression(expression) => RegRule::Expression(code(expression)?),
     };
-    let origin =
-        if description.entry.is_signal_trampoline() { Origin::Signal } else { Origin::Table };
+    let origin = if fde.entry.is_signal_trampoline() { Origin::Signal } else { Origin::Table };
     Some(Rule::Row(Row { cfa, saved: saved.into(), origin }))
 }
 
@@ -154,14 +149,14 @@ fn go_rule(image: &Image, function: &go::Function, address: u64, is_caller: bool
     }
     // It has left one stack for another, on which it has no caller.
     if switched && matches!(function.name(), b"gogo" | b"runtime.gogo") {
-        return Some(Rule::Stop(Reason::OutsideCopy));
+        return Some(Rule::Stop(UnwindError::OutsideStackCopy));
     }
     // The code after a stack switch may already have restored the stack pointer.
     if switched
         && !is_caller
         && let Some(row) = arch::rule_from_code(image, address, false)
         && row.origin == Origin::Code
-        && matches!(row.cfa, Recover::Register(base, _) if base == Roles::of(image.is_64_bit()).sp)
+        && matches!(row.cfa, RegRule::Register(base, _) if base == AbiRegisters::of(image.is_64_bit()).sp)
     {
         return Some(Rule::Row(row));
     }

@@ -1,7 +1,7 @@
 //! The unwinder's main loop.
 
 use super::rule::{Origin, Rule};
-use super::{AddressSpace, Code, Ending, Found, MOST_FRAMES, Reason, Stack};
+use super::{AddressSpace, Code, Ending, Found, MAX_FRAMES, Stack, UnwindError};
 use crate::arch::{self, Registers};
 
 pub(super) struct Walk<'a, A: AddressSpace> {
@@ -20,8 +20,8 @@ pub(super) struct Walk<'a, A: AddressSpace> {
 /// A step either reaches the caller or ends the walk.
 pub(super) type Step<T = ()> = Result<T, Ending>;
 
-impl From<Reason> for Ending {
-    fn from(reason: Reason) -> Ending {
+impl From<UnwindError> for Ending {
+    fn from(reason: UnwindError) -> Ending {
         Ending::Truncated(reason)
     }
 }
@@ -34,7 +34,7 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
         space: &'a mut A,
         frames: &'a mut Vec<(A::Place, Found)>,
     ) -> Self {
-        let (first_frame_pointer, limit) = (registers.fp(), frames.len() + MOST_FRAMES);
+        let (first_frame_pointer, limit) = (registers.fp(), frames.len() + MAX_FRAMES);
         Walk {
             registers: registers.clone(),
             found,
@@ -60,16 +60,16 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
     fn step(&mut self) -> Step {
         let (pc, is_caller) = (self.registers.pc(), self.found != Found::Interrupted);
         if self.frames.len() >= self.limit {
-            return Err(Reason::TooDeep.into());
+            return Err(UnwindError::TooDeep.into());
         }
         let address = pc.wrapping_sub(is_caller.into());
-        let (place, code) = self.space.locate(address).ok_or(Reason::NotCode)?;
+        let (place, code) = self.space.locate(address).ok_or(UnwindError::NotCode)?;
         self.frames.push((place, self.found));
         self.latest = [address, self.latest[0]];
         let rule = match code {
             Code::Module { tables, address } => tables.rule(address, is_caller),
-            Code::Generated { linkage, offset } => return self.leave_generated(linkage, offset),
-            Code::Unreadable => return Err(Reason::UnreadableFile.into()),
+            Code::Generated { linkage, offset } => return self.step_jit(linkage, offset),
+            Code::Unreadable => return Err(UnwindError::UnreadableFile.into()),
         };
         let rule = match rule {
             Rule::AfterClone(parent) if self.registers.syscall_result() != Some(0) => parent,
@@ -87,19 +87,19 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
                     Origin::Table => Found::ByTable,
                     Origin::Signal => Found::Interrupted,
                     Origin::CodeBeforeJump if caller.sp() % arch::CALL_ALIGNMENT != 0 => {
-                        return self.leave_endless_code();
+                        return self.step_by_stack_scan();
                     }
                     _ if self.is_return_address(caller.pc()) => Found::ByFramePointer,
-                    _ => return self.leave_endless_code(),
+                    _ => return self.step_by_stack_scan(),
                 };
                 self.registers = caller;
                 Ok(())
             }
-            &Rule::Go(frame) => self.leave_go(frame),
-            &Rule::CgoCall(frame, offset) => self.leave_cgo_call(frame, offset),
-            &Rule::CgoCallback(frame) => self.leave_cgo_callback(frame),
-            Rule::Framed => self.leave_generated_code(false),
-            Rule::Missing => self.leave_endless_code(),
+            &Rule::Go(frame) => self.step_go(frame),
+            &Rule::CgoCall(frame, offset) => self.step_cgo_call(frame, offset),
+            &Rule::CgoCallback(frame) => self.step_cgo_callback(frame),
+            Rule::Framed => self.step_by_frame_pointer(false),
+            Rule::Missing => self.step_by_stack_scan(),
             &Rule::Stop(reason) => Err(reason.into()),
             Rule::Root | Rule::AfterClone(_) => Err(Ending::Whole),
             Rule::ContextStart => {
@@ -122,9 +122,9 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
     /// Records a frame that was found without CFI.
     pub fn record(&mut self, address: u64) -> Step {
         if self.frames.len() >= self.limit {
-            return Err(Reason::TooDeep.into());
+            return Err(UnwindError::TooDeep.into());
         }
-        let (place, _) = self.space.locate(address).ok_or(Reason::NotCode)?;
+        let (place, _) = self.space.locate(address).ok_or(UnwindError::NotCode)?;
         self.frames.push((place, Found::ByFramePointer));
         self.latest = [address, self.latest[0]];
         Ok(())
@@ -136,7 +136,7 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
             Some((_, Code::Module { tables, address })) => {
                 let (image, address) = (tables.image(), address.wrapping_add(1));
                 arch::follows_call(image, address)
-                    || arch::signal_return(image, address).is_some()
+                    || arch::sigreturn_rule(image, address).is_some()
                     || arch::is_context_start(image, address)
             }
             other => other.is_some(),

@@ -7,8 +7,8 @@ use std::sync::mpsc::{Receiver, channel};
 
 use perftap_binary::names::Search;
 
-use crate::debug_files::{NAMELESS, build_separate};
-use crate::workshop::{CPP_CHAIN, Workshop, hex, outline, workshop};
+use crate::build_dir::{BuildDir, CPP_CHAIN, build_dir, hex, outline};
+use crate::debug_files::{UNNAMED, build_separate};
 
 /// Answers every request with `body`, or never. Gives its URL and the requests' first lines.
 fn serve(body: Option<Vec<u8>>) -> (String, Receiver<String>) {
@@ -33,50 +33,54 @@ fn serve(body: Option<Vec<u8>>) -> (String, Receiver<String>) {
     (url, requests)
 }
 
-fn search(workshop: &Workshop, variables: &[(&str, &str)]) -> Search {
+fn search(build_dir: &BuildDir, variables: &[(&str, &str)]) -> Search {
     Search::with_environment(Vec::new(), |name| match name {
-        "XDG_CACHE_HOME" => Some(workshop.path("cache").into()),
+        "XDG_CACHE_HOME" => Some(build_dir.path("cache").into()),
         _ => variables.iter().find(|variable| variable.0 == name).map(|variable| variable.1.into()),
     })
 }
 
-fn chain(workshop: &Workshop, search: &Search) -> Vec<String> {
-    outline(&workshop.marked_calls("program", &mut workshop.names("program", search)))
+fn chain(build_dir: &BuildDir, search: &Search) -> Vec<String> {
+    outline(&build_dir.marked_calls("program", &mut build_dir.names("program", search)))
 }
 
 #[test]
 fn the_right_file_is_downloaded_once_and_kept_private() {
-    let workshop = workshop!("g++");
-    build_separate(&workshop, "-Wl,--build-id");
-    let (wrong, _) = serve(Some(workshop.read("other.dbg")));
-    let (right, requests) = serve(Some(workshop.read("kept.dbg")));
+    let build_dir = build_dir!("g++");
+    build_separate(&build_dir, "-Wl,--build-id");
+    let (wrong, _) = serve(Some(build_dir.read("other.dbg")));
+    let (right, requests) = serve(Some(build_dir.read("kept.dbg")));
     let urls = format!("{wrong} {right}");
     for _ in 0..2 {
-        assert_eq!(chain(&workshop, &search(&workshop, &[("DEBUGINFOD_URLS", &urls)])), CPP_CHAIN);
+        assert_eq!(
+            chain(&build_dir, &search(&build_dir, &[("DEBUGINFOD_URLS", &urls)])),
+            CPP_CHAIN
+        );
     }
-    let id = hex(workshop.image("program").build_id());
+    let id = hex(build_dir.image("program").build_id());
     let request = format!("GET /buildid/{id}/debuginfo HTTP/1.1");
     assert_eq!(requests.try_iter().collect::<Vec<_>>(), [request]);
-    let cache = workshop.path("cache/perftap/debuginfod");
+    let cache = build_dir.path("cache/perftap/debuginfod");
     assert_eq!(cache.metadata().unwrap().permissions().mode() & 0o777, 0o700);
     assert_eq!(cache.read_dir().unwrap().count(), 1);
-    assert_eq!(chain(&workshop, &search(&workshop, &[])), NAMELESS);
+    assert_eq!(chain(&build_dir, &search(&build_dir, &[])), UNNAMED);
 }
 
 #[test]
 fn a_large_file_and_a_silent_server_are_given_up() {
-    let workshop = workshop!("g++");
-    build_separate(&workshop, "-Wl,--build-id");
-    let (url, _) = serve(Some(workshop.read("kept.dbg")));
-    let capped = search(&workshop, &[("DEBUGINFOD_URLS", &url), ("DEBUGINFOD_MAXSIZE", "1000")]);
-    assert_eq!(chain(&workshop, &capped), NAMELESS);
+    let build_dir = build_dir!("g++");
+    build_separate(&build_dir, "-Wl,--build-id");
+    let (url, _) = serve(Some(build_dir.read("kept.dbg")));
+    let capped = search(&build_dir, &[("DEBUGINFOD_URLS", &url), ("DEBUGINFOD_MAXSIZE", "1000")]);
+    assert_eq!(chain(&build_dir, &capped), UNNAMED);
 
     let (url, requests) = serve(None);
-    let impatient = search(&workshop, &[("DEBUGINFOD_URLS", &url), ("DEBUGINFOD_TIMEOUT", "1")]);
+    let short_timeout =
+        search(&build_dir, &[("DEBUGINFOD_URLS", &url), ("DEBUGINFOD_TIMEOUT", "1")]);
     for _ in 0..2 {
-        assert_eq!(chain(&workshop, &impatient), NAMELESS);
+        assert_eq!(chain(&build_dir, &short_timeout), UNNAMED);
     }
     requests.recv().unwrap();
     assert_eq!(requests.try_iter().count(), 0);
-    assert_eq!(workshop.path("cache/perftap/debuginfod").read_dir().unwrap().count(), 0);
+    assert_eq!(build_dir.path("cache/perftap/debuginfod").read_dir().unwrap().count(), 0);
 }

@@ -7,7 +7,7 @@ use perftap_binary::arch::{PERF_REGISTER_MASK, Registers};
 use perftap_binary::names::Names;
 use perftap_binary::unwind::{self, AddressSpace, Code, Ending, Found, Stack, Tables};
 
-use crate::workshop::Workshop;
+use crate::build_dir::BuildDir;
 
 pub struct Snapshot {
     pub registers: Registers,
@@ -17,7 +17,7 @@ pub struct Snapshot {
 }
 
 pub struct Process<'a> {
-    workshop: &'a Workshop,
+    build_dir: &'a BuildDir,
     maps: String,
     /// Addresses, file offset and file name.
     mappings: Vec<(Range<u64>, u64, String)>,
@@ -26,12 +26,12 @@ pub struct Process<'a> {
 
 pub type Frames = Vec<(u64, Found)>;
 
-pub fn build_tracer(workshop: &Workshop) {
-    workshop.run("gcc tracer.c -o tracer");
+pub fn build_tracer(build_dir: &BuildDir) {
+    build_dir.run("gcc tracer.c -o tracer");
 }
 
-pub fn trace(workshop: &Workshop, arguments: &str) -> Vec<Snapshot> {
-    let output = workshop.run(&format!("./tracer {arguments}"));
+pub fn trace(build_dir: &BuildDir, arguments: &str) -> Vec<Snapshot> {
+    let output = build_dir.run(&format!("./tracer {arguments}"));
     let mut rest = &output[..];
     let mut block = || {
         let size = u64::from_le_bytes(rest.split_off(..8)?.try_into().unwrap());
@@ -74,8 +74,8 @@ pub fn true_callers(steps: &[Snapshot]) -> Vec<Vec<u64>> {
 }
 
 impl<'a> Process<'a> {
-    pub fn new(workshop: &'a Workshop) -> Self {
-        Process { workshop, maps: String::new(), mappings: Vec::new(), modules: HashMap::new() }
+    pub fn new(build_dir: &'a BuildDir) -> Self {
+        Process { build_dir, maps: String::new(), mappings: Vec::new(), modules: HashMap::new() }
     }
 
     /// Unwinds a snapshot from at most `size` bytes of its stack.
@@ -117,8 +117,8 @@ impl<'a> Process<'a> {
                 let file = file.trim_matches(['[', ']']);
                 self.mappings.push((number(start)..number(end), number(offset), file.to_owned()));
                 self.modules.entry(file.to_owned()).or_insert_with(|| {
-                    let image = self.workshop.image(file);
-                    (Tables::new(image.clone()), Names::quick(image))
+                    let image = self.build_dir.image(file);
+                    (Tables::new(image.clone()), Names::symbols_only(image))
                 });
             }
         }

@@ -1,21 +1,21 @@
 //! Real C programs, stopped at every instruction and on every kind of stack.
 
-use perftap_binary::unwind::{Ending, Found, MOST_FRAMES, Reason, Tables};
+use perftap_binary::unwind::{Ending, Found, MAX_FRAMES, Tables, UnwindError};
 
+use crate::build_dir::{BuildDir, build_dir, without_sections};
 use crate::snapshots::{Process, build_tracer, trace, true_callers};
-use crate::workshop::{Workshop, without_sections, workshop};
 
 const ALL: usize = usize::MAX;
 
 /// Every instruction of `chain.c`, and of its callees, must unwind completely to its true callers.
-fn check_every_step(workshop: &Workshop, builds: &[&str]) {
-    build_tracer(workshop);
-    let mut faults = Vec::new();
+fn check_every_step(build_dir: &BuildDir, builds: &[&str]) {
+    build_tracer(build_dir);
+    let mut failures = Vec::new();
     for build in builds {
-        workshop.run(&format!("{build} -o chain"));
-        let steps = trace(workshop, "steps ./chain");
+        build_dir.run(&format!("{build} -o chain"));
+        let steps = trace(build_dir, "steps ./chain");
         assert!(steps.len() > 150, "{build}: {} steps", steps.len());
-        let mut process = Process::new(workshop);
+        let mut process = Process::new(build_dir);
         let (base, _) = process.unwind(&steps[0], ALL);
         assert_eq!(process.name(base[0].0), "main", "{build}");
         assert_eq!(process.name(base.last().unwrap().0), "_start", "{build}");
@@ -25,28 +25,28 @@ fn check_every_step(workshop: &Workshop, builds: &[&str]) {
             let expected = callers.chain(base[1..].iter().map(|frame| frame.0));
             if ending != Ending::Whole || !frames[1..].iter().map(|frame| frame.0).eq(expected) {
                 let (pc, names) = (step.registers.pc(), process.names(&frames));
-                faults.push(format!("{build}: {pc:x} {ending:?} {names:?}"));
+                failures.push(format!("{build}: {pc:x} {ending:?} {names:?}"));
             }
         }
     }
-    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
 #[test]
 fn every_instruction_with_each_linker() {
-    let workshop = workshop!("gcc", "ld.lld", "mold");
-    workshop.run("gcc -O2 -DVFORK -fPIC -c chain.c");
+    let build_dir = build_dir!("gcc", "ld.lld", "mold");
+    build_dir.run("gcc -O2 -DVFORK -fPIC -c chain.c");
     let mut builds = Vec::new();
     for linker in ["bfd", "lld", "mold"] {
         let link = format!("gcc -fuse-ld={linker}");
         builds.extend(["-pie", "-no-pie", "-static"].map(|kind| format!("{link} {kind} chain.o")));
         builds.push(format!("{link} -shared chain.o -o lib.so; {link} $PWD/lib.so"));
     }
-    check_every_step(&workshop, &builds.iter().map(String::as_str).collect::<Vec<_>>());
+    check_every_step(&build_dir, &builds.iter().map(String::as_str).collect::<Vec<_>>());
 }
 
 #[test]
-fn every_instruction_with_each_kind_of_table() {
+fn every_instruction_with_each_kind_of_cfi() {
     let builds = [
         "clang -O2 chain.c",
         "gcc -O0 chain.c",
@@ -55,17 +55,17 @@ fn every_instruction_with_each_kind_of_table() {
         "gcc -O2 -g -gz -fno-asynchronous-unwind-tables chain.c",
         "gcc -O2 -Wl,--no-eh-frame-hdr chain.c",
     ];
-    check_every_step(&workshop!("gcc", "clang"), &builds);
+    check_every_step(&build_dir!("gcc", "clang"), &builds);
 }
 
 #[test]
-fn every_instruction_without_tables() {
+fn every_instruction_without_cfi() {
     let builds = [
         "clang -O2 -fno-asynchronous-unwind-tables -fno-omit-frame-pointer chain.c",
         "clang -O2 -fno-asynchronous-unwind-tables chain.c",
         "musl-gcc -O2 -static chain.c",
     ];
-    check_every_step(&workshop!("gcc", "clang", "musl-gcc"), &builds);
+    check_every_step(&build_dir!("gcc", "clang", "musl-gcc"), &builds);
 }
 
 #[test]
@@ -76,16 +76,16 @@ fn every_instruction_with_32_bits() {
         "gcc -m32 -O2 -static chain.c",
         "gcc -m32 -O2 -no-pie -fuse-ld=lld -Wl,-z,now chain.c",
     ];
-    check_every_step(&workshop!("gcc", "ld.lld", "mold"), &builds);
+    check_every_step(&build_dir!("gcc", "ld.lld", "mold"), &builds);
 }
 
 #[test]
-fn the_loader_and_the_exit_unwind_whole() {
-    let workshop = workshop!("gcc");
-    build_tracer(&workshop);
-    workshop.run("gcc -O2 roots.c -o roots");
-    let mut process = Process::new(&workshop);
-    let steps = trace(&workshop, "startup ./roots none");
+fn the_loader_and_the_exit_unwind_completely() {
+    let build_dir = build_dir!("gcc");
+    build_tracer(&build_dir);
+    build_dir.run("gcc -O2 roots.c -o roots");
+    let mut process = Process::new(&build_dir);
+    let steps = trace(&build_dir, "startup ./roots none");
     let endings = steps.iter().map(|step| process.unwind(step, ALL).1);
     let whole = endings.filter(|ending| *ending == Ending::Whole).count();
     assert!(steps.len() > 500 && whole * 1000 >= steps.len() * 998, "{whole} of {}", steps.len());
@@ -93,13 +93,13 @@ fn the_loader_and_the_exit_unwind_whole() {
 
 #[test]
 fn each_kind_of_stack_reaches_its_root() {
-    let workshop = workshop!("gcc", "musl-gcc");
-    build_tracer(&workshop);
+    let build_dir = build_dir!("gcc", "musl-gcc");
+    build_tracer(&build_dir);
     for compiler in ["gcc -static", "gcc -m32 -static", "musl-gcc -static", "gcc", "gcc -m32"] {
-        workshop.run(&format!("{compiler} -O2 -pthread roots.c -o roots"));
+        build_dir.run(&format!("{compiler} -O2 -pthread roots.c -o roots"));
         let stack_of = |kind: &str| {
-            let snapshot = trace(&workshop, &format!("traps ./roots {kind}")).remove(0);
-            let mut process = Process::new(&workshop);
+            let snapshot = trace(&build_dir, &format!("traps ./roots {kind}")).remove(0);
+            let mut process = Process::new(&build_dir);
             let (frames, ending) = process.unwind(&snapshot, ALL);
             (process.names(&frames), frames, ending)
         };
@@ -128,19 +128,19 @@ fn each_kind_of_stack_reaches_its_root() {
         assert_eq!(names[3], "faults_at_once");
         assert_eq!(ending == Ending::Whole, names.contains(&"main".to_owned()));
         let (names, _, ending) = stack_of("abyss");
-        assert_eq!((names.len(), ending), (MOST_FRAMES, Ending::Truncated(Reason::TooDeep)));
+        assert_eq!((names.len(), ending), (MAX_FRAMES, Ending::Truncated(UnwindError::TooDeep)));
     }
 }
 
 #[test]
-fn every_instruction_after_a_clone_unwinds_whole() {
-    let workshop = workshop!("gcc", "musl-gcc");
-    build_tracer(&workshop);
+fn every_instruction_after_a_clone_unwinds_completely() {
+    let build_dir = build_dir!("gcc", "musl-gcc");
+    build_tracer(&build_dir);
     for compiler in ["gcc", "gcc -static", "gcc -m32", "gcc -m32 -static", "musl-gcc -static"] {
-        workshop.run(&format!("{compiler} -O2 -pthread roots.c -o roots"));
+        build_dir.run(&format!("{compiler} -O2 -pthread roots.c -o roots"));
         for kind in ["thread", "clone"] {
-            let mut process = Process::new(&workshop);
-            let steps = trace(&workshop, &format!("clone ./roots {kind}"));
+            let mut process = Process::new(&build_dir);
+            let steps = trace(&build_dir, &format!("clone ./roots {kind}"));
             let stacks = steps.iter().map(|step| {
                 let (frames, ending) = process.unwind(step, ALL);
                 let names = process.names(&frames);
@@ -160,19 +160,19 @@ fn every_instruction_after_a_clone_unwinds_whole() {
 
 #[test]
 fn a_short_copy_truncates_and_section_headers_are_not_needed() {
-    let workshop = workshop!("gcc");
-    build_tracer(&workshop);
-    workshop.run("gcc -O2 roots.c -o roots");
-    let snapshot = trace(&workshop, "traps ./roots deep").remove(0);
-    let mut process = Process::new(&workshop);
+    let build_dir = build_dir!("gcc");
+    build_tracer(&build_dir);
+    build_dir.run("gcc -O2 roots.c -o roots");
+    let snapshot = trace(&build_dir, "traps ./roots deep").remove(0);
+    let mut process = Process::new(&build_dir);
     let (whole, _) = process.unwind(&snapshot, ALL);
     for size in [0, 7, 100, 4096] {
         let (frames, ending) = process.unwind(&snapshot, size);
-        assert_eq!(ending, Ending::Truncated(Reason::OutsideCopy));
+        assert_eq!(ending, Ending::Truncated(UnwindError::OutsideStackCopy));
         assert!(frames.len() > size / 32 && whole.starts_with(&frames));
     }
     for (file, (tables, _)) in &mut process.modules {
-        let image = without_sections(workshop.read(file));
+        let image = without_sections(build_dir.read(file));
         assert_eq!(image.build_id(), tables.image().build_id());
         *tables = Tables::new(image);
     }

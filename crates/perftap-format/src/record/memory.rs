@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Nanos;
-use super::trace::{put, take};
+use super::trace::{read_uleb128, write_uleb128};
 use crate::{Definitions, StackId, ThreadId};
 
 /// A batch of [`HeapChange`]s of all processes. It continues from the previous record.
@@ -20,7 +20,7 @@ pub struct HeapChanges {
     #[serde(with = "serde_bytes")]
     blocks: Vec<u8>,
     #[serde(with = "serde_bytes")]
-    pauses: Vec<u8>,
+    time_deltas: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -71,7 +71,7 @@ const PLAIN: [HeapChange; 3] = [HeapChange::Free, HeapChange::FreeAtOnce, HeapCh
 const TRIM: u64 = 3;
 const ALLOCATE: u64 = 4;
 /// An allocation whose thread or interval differs from the previous one's.
-const ALLOCATE_ELSEWHERE: u64 = 5;
+const ALLOCATE_WITH_CONTEXT: u64 = 5;
 
 impl HeapChanges {
     /// A record without changes, none of which will be earlier than `start`.
@@ -86,26 +86,26 @@ impl HeapChanges {
         let last = &mut self.last;
         let code = match change {
             HeapChange::Allocate(Block { thread, stack, size, interval }) => {
-                put(stack.0.into(), &mut self.blocks);
-                put(size, &mut self.blocks);
+                write_uleb128(stack.0.into(), &mut self.blocks);
+                write_uleb128(size, &mut self.blocks);
                 if (last.thread, last.interval) == (thread.0, interval) {
                     ALLOCATE
                 } else {
                     (last.thread, last.interval) = (thread.0, interval);
-                    put(thread.0.into(), &mut self.blocks);
-                    put(interval.into(), &mut self.blocks);
-                    ALLOCATE_ELSEWHERE
+                    write_uleb128(thread.0.into(), &mut self.blocks);
+                    write_uleb128(interval.into(), &mut self.blocks);
+                    ALLOCATE_WITH_CONTEXT
                 }
             }
             HeapChange::Trim(bytes) => {
-                put(bytes, &mut self.blocks);
+                write_uleb128(bytes, &mut self.blocks);
                 TRIM
             }
             plain => PLAIN.iter().position(|it| *it == plain).unwrap_or_default() as u64,
         };
         let step = slot.wrapping_sub(last.slot) as i32;
-        put(u64::from(((step << 1) ^ (step >> 31)) as u32) << 3 | code, &mut self.codes);
-        put(time.saturating_sub(last.time), &mut self.pauses);
+        write_uleb128(u64::from(((step << 1) ^ (step >> 31)) as u32) << 3 | code, &mut self.codes);
+        write_uleb128(time.saturating_sub(last.time), &mut self.time_deltas);
         (last.slot, last.time) = (slot, last.time.max(time));
     }
 
@@ -116,31 +116,34 @@ impl HeapChanges {
 
     /// Its size in bytes, before compression.
     pub fn size(&self) -> usize {
-        self.codes.len() + self.blocks.len() + self.pauses.len()
+        self.codes.len() + self.blocks.len() + self.time_deltas.len()
     }
 
     /// Its changes, each with its time and slot. In a damaged record they end early.
     #[inline]
     pub fn changes(&self) -> impl Iterator<Item = (Nanos, u32, HeapChange)> {
-        let (mut codes, mut blocks, mut pauses) =
-            (&self.codes[..], &self.blocks[..], &self.pauses[..]);
+        let (mut codes, mut blocks, mut time_deltas) =
+            (&self.codes[..], &self.blocks[..], &self.time_deltas[..]);
         let mut last = Context { time: self.start, ..Context::default() };
-        let narrow = |bytes: &mut &[u8]| u32::try_from(take(bytes)?).ok();
+        let narrow = |bytes: &mut &[u8]| u32::try_from(read_uleb128(bytes)?).ok();
         std::iter::from_fn(move || {
-            let code = take(&mut codes)?;
+            let code = read_uleb128(&mut codes)?;
             let step = (code >> 3) as u32;
             last.slot = last.slot.wrapping_add((step >> 1) ^ (step & 1).wrapping_neg());
-            last.time = last.time.checked_add(take(&mut pauses)?).filter(|&it| it <= self.end())?;
+            last.time = last
+                .time
+                .checked_add(read_uleb128(&mut time_deltas)?)
+                .filter(|&it| it <= self.end())?;
             let change = match code & 7 {
-                code @ (ALLOCATE | ALLOCATE_ELSEWHERE) => {
-                    let (stack, size) = (StackId(narrow(&mut blocks)?), take(&mut blocks)?);
-                    if code == ALLOCATE_ELSEWHERE {
+                code @ (ALLOCATE | ALLOCATE_WITH_CONTEXT) => {
+                    let (stack, size) = (StackId(narrow(&mut blocks)?), read_uleb128(&mut blocks)?);
+                    if code == ALLOCATE_WITH_CONTEXT {
                         (last.thread, last.interval) = (narrow(&mut blocks)?, narrow(&mut blocks)?);
                     }
                     let (thread, interval) = (ThreadId(last.thread), last.interval);
                     HeapChange::Allocate(Block { thread, stack, size, interval })
                 }
-                TRIM => HeapChange::Trim(take(&mut blocks)?),
+                TRIM => HeapChange::Trim(read_uleb128(&mut blocks)?),
                 code => *PLAIN.get(code as usize)?,
             };
             Some((last.time, last.slot, change))

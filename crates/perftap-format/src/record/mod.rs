@@ -1,7 +1,7 @@
 //! What a recording can hold.
 //!
-//! The order of the fields and variants of these types is the file format. To store more, add a kind
-//! of record: readers skip the kinds that they do not know.
+//! The order of the fields and variants of these types is the file format. To store more, add a
+//! kind of record: readers skip the kinds that they do not know.
 
 mod activity;
 mod code;

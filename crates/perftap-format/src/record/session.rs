@@ -28,7 +28,8 @@ pub struct Setup {
     pub mode: String,
     /// What gathered the samples: `perf`, `ebpf`, or the kind of file that was imported.
     pub collector: String,
-    /// What triggered them: `timer`, `cycles`, `page-faults`, `syscalls`, a counter or a tracepoint.
+    /// What triggered them: `timer`, `cycles`, `page-faults`, `syscalls`, a counter or a
+    /// tracepoint.
     pub event: String,
     /// The user's own name for the event, for headings.
     pub label: Option<String>,
@@ -94,6 +95,7 @@ pub struct Coverage {
 pub struct End {
     /// When.
     pub time: Nanos,
-    /// Why it ended before it was asked to, such as a size limit; the recording is then partial too.
+    /// Why it ended before it was asked to, such as a size limit; the recording is then partial
+    /// too.
     pub cut_short: Option<String>,
 }

@@ -24,7 +24,7 @@ pub struct Calls {
     #[serde(with = "serde_bytes")]
     codes: Vec<u8>,
     #[serde(with = "serde_bytes")]
-    pauses: Vec<u8>,
+    time_deltas: Vec<u8>,
 }
 
 /// A trace event of one thread.
@@ -58,8 +58,8 @@ const FIRST_STACK_CODE: u64 = 8;
 impl Calls {
     /// A record without moves, none of which will be earlier than `start`.
     pub fn new(thread: ThreadId, start: Nanos, probe_cost: u32) -> Self {
-        let (codes, pauses) = Default::default();
-        Self { thread, probe_cost, dropped: 0, start, end: start, codes, pauses }
+        let (codes, time_deltas) = Default::default();
+        Self { thread, probe_cost, dropped: 0, start, end: start, codes, time_deltas }
     }
 
     /// Adds a move. Times are monotonic: an earlier time is clamped to that of the previous move.
@@ -70,9 +70,9 @@ impl Calls {
             Move::Rejoin(stack) => FIRST_STACK_CODE + 2 * u64::from(stack.0) + 1,
             plain => PLAIN.iter().position(|it| *it == plain).unwrap_or_default() as u64,
         };
-        put(code, &mut self.codes);
+        write_uleb128(code, &mut self.codes);
         if change != Move::Probe {
-            put(time.saturating_sub(self.end), &mut self.pauses);
+            write_uleb128(time.saturating_sub(self.end), &mut self.time_deltas);
             self.end = self.end.max(time);
         }
     }
@@ -85,29 +85,32 @@ impl Calls {
     /// Its size in bytes, before compression.
     #[inline]
     pub fn size(&self) -> usize {
-        self.codes.len() + self.pauses.len()
+        self.codes.len() + self.time_deltas.len()
     }
 
     /// Its moves, each with its time. In a damaged record they end early.
     #[inline]
     pub fn moves(&self) -> impl Iterator<Item = (Nanos, Move)> {
-        let (mut codes, mut pauses, mut time) = (&self.codes[..], &self.pauses[..], self.start);
+        let (mut codes, mut time_deltas, mut time) =
+            (&self.codes[..], &self.time_deltas[..], self.start);
         std::iter::from_fn(move || {
-            let code = take(&mut codes)?;
+            let code = read_uleb128(&mut codes)?;
             let change = match code.checked_sub(FIRST_STACK_CODE) {
                 None => *PLAIN.get(code as usize)?,
                 Some(code) if code % 2 == 0 => Move::Enter(StackId((code / 2).try_into().ok()?)),
                 Some(code) => Move::Rejoin(StackId((code / 2).try_into().ok()?)),
             };
             if change != Move::Probe {
-                time = time.checked_add(take(&mut pauses)?).filter(|&time| time <= self.end)?;
+                time = time
+                    .checked_add(read_uleb128(&mut time_deltas)?)
+                    .filter(|&time| time <= self.end)?;
             }
             Some((time, change))
         })
     }
 
     /// Whether its moves decode up to its end time, and use only stack ids below `stacks`.
-    pub(crate) fn is_sound(&self, stacks: u32) -> bool {
+    pub(crate) fn is_valid(&self, stacks: u32) -> bool {
         let last = self.moves().try_fold(self.start, |_, (time, change)| match change {
             Move::Enter(stack) | Move::Rejoin(stack) => (stack.0 < stacks).then_some(time),
             _ => Some(time),
@@ -117,7 +120,7 @@ impl Calls {
 }
 
 #[inline]
-pub(super) fn put(mut number: u64, bytes: &mut Vec<u8>) {
+pub(super) fn write_uleb128(mut number: u64, bytes: &mut Vec<u8>) {
     while number >= 0x80 {
         bytes.push(number as u8 | 0x80);
         number >>= 7;
@@ -126,7 +129,7 @@ pub(super) fn put(mut number: u64, bytes: &mut Vec<u8>) {
 }
 
 #[inline]
-pub(super) fn take(bytes: &mut &[u8]) -> Option<u64> {
+pub(super) fn read_uleb128(bytes: &mut &[u8]) -> Option<u64> {
     let mut number = 0;
     for shift in (0..64).step_by(7) {
         let byte = *bytes.split_off_first()?;

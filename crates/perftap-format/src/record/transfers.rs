@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::trace::{put, take};
+use super::trace::{read_uleb128, write_uleb128};
 use super::{Nanos, Operation};
 use crate::{ResourceId, ThreadId};
 
@@ -19,7 +19,7 @@ pub struct TransferCalls {
     end: Nanos,
     /// A LEB128 number for each call: the nanoseconds since the one before returned.
     #[serde(with = "serde_bytes")]
-    steps: Vec<u8>,
+    time_deltas: Vec<u8>,
     #[serde(with = "serde_bytes")]
     latencies: Vec<u8>,
     #[serde(with = "serde_bytes")]
@@ -40,15 +40,15 @@ pub struct TransferCall {
 impl TransferCalls {
     /// A record without calls, none of which will return before `start`.
     pub fn new(thread: ThreadId, resource: ResourceId, operation: Operation, start: Nanos) -> Self {
-        let (steps, latencies, sizes) = Default::default();
-        Self { thread, resource, operation, start, end: start, steps, latencies, sizes }
+        let (time_deltas, latencies, sizes) = Default::default();
+        Self { thread, resource, operation, start, end: start, time_deltas, latencies, sizes }
     }
 
     /// Adds a call. Times are monotonic: an earlier time is clamped to that of the previous call.
     pub fn push(&mut self, call: TransferCall) {
-        put(call.time.saturating_sub(self.end), &mut self.steps);
-        put(call.latency, &mut self.latencies);
-        put(call.bytes, &mut self.sizes);
+        write_uleb128(call.time.saturating_sub(self.end), &mut self.time_deltas);
+        write_uleb128(call.latency, &mut self.latencies);
+        write_uleb128(call.bytes, &mut self.sizes);
         self.end = self.end.max(call.time);
     }
 
@@ -64,21 +64,27 @@ impl TransferCalls {
 
     /// Its size in bytes, before compression.
     pub fn size(&self) -> usize {
-        self.steps.len() + self.latencies.len() + self.sizes.len()
+        self.time_deltas.len() + self.latencies.len() + self.sizes.len()
     }
 
     /// Its calls. In a damaged record they end early.
     pub fn calls(&self) -> impl Iterator<Item = TransferCall> {
-        let (mut steps, mut latencies) = (&self.steps[..], &self.latencies[..]);
+        let (mut time_deltas, mut latencies) = (&self.time_deltas[..], &self.latencies[..]);
         let (mut sizes, mut time) = (&self.sizes[..], self.start);
         std::iter::from_fn(move || {
-            time = time.checked_add(take(&mut steps)?).filter(|&time| time <= self.end)?;
-            Some(TransferCall { time, latency: take(&mut latencies)?, bytes: take(&mut sizes)? })
+            time = time
+                .checked_add(read_uleb128(&mut time_deltas)?)
+                .filter(|&time| time <= self.end)?;
+            Some(TransferCall {
+                time,
+                latency: read_uleb128(&mut latencies)?,
+                bytes: read_uleb128(&mut sizes)?,
+            })
         })
     }
 
     /// Whether its calls decode up to its end time.
-    pub(crate) fn is_sound(&self) -> bool {
+    pub(crate) fn is_valid(&self) -> bool {
         self.calls().last().is_some_and(|call| call.time == self.end)
     }
 }

@@ -3,12 +3,12 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use super::{call, label, open};
+use super::{object_name, sys_bpf, sys_bpf_fd};
 
-const CREATE: u32 = 0;
-const LOOKUP: u32 = 1;
-const UPDATE: u32 = 2;
-const DELETE: u32 = 3;
+const BPF_MAP_CREATE: u32 = 0;
+const BPF_MAP_LOOKUP_ELEM: u32 = 1;
+const BPF_MAP_UPDATE_ELEM: u32 = 2;
+const BPF_MAP_DELETE_ELEM: u32 = 3;
 
 /// The map's type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,9 +16,9 @@ pub enum MapKind {
     /// `BPF_MAP_TYPE_HASH`, preallocated.
     Hash,
     /// `BPF_MAP_TYPE_HASH` with `BPF_F_NO_PREALLOC`.
-    GrowingHash,
+    HashNoPrealloc,
     /// `BPF_MAP_TYPE_ARRAY` with `BPF_F_MMAPABLE`.
-    SharedArray,
+    MmapableArray,
     /// `BPF_MAP_TYPE_PERCPU_ARRAY`. Only eBPF programs can use it, not the methods here.
     PerCpuArray,
     /// `BPF_MAP_TYPE_RINGBUF`, for a [`Ring`](super::Ring). `entries` is its size in bytes.
@@ -37,7 +37,7 @@ pub struct Map {
 }
 
 #[repr(C)]
-struct Create {
+struct MapCreateAttr {
     kind: u32,
     key_size: u32,
     value_size: u32,
@@ -72,36 +72,38 @@ impl Map {
         entries: usize,
         inner_map: u32,
     ) -> io::Result<Self> {
-        const NO_PREALLOC: u32 = 1;
-        const MMAPABLE: u32 = 1 << 10;
-        let (number, flags) = match kind {
+        const BPF_F_NO_PREALLOC: u32 = 1;
+        const BPF_F_MMAPABLE: u32 = 1 << 10;
+        let (map_type, flags) = match kind {
             MapKind::Hash => (1, 0),
-            MapKind::GrowingHash => (1, NO_PREALLOC),
-            MapKind::SharedArray => (2, MMAPABLE),
+            MapKind::HashNoPrealloc => (1, BPF_F_NO_PREALLOC),
+            MapKind::MmapableArray => (2, BPF_F_MMAPABLE),
             MapKind::PerCpuArray => (6, 0),
             MapKind::ArrayOfMaps => (12, 0),
             MapKind::Ring => (27, 0),
         };
         let narrow = |size: usize| u32::try_from(size).map_err(io::Error::other);
-        let mut attr = Create {
-            kind: number,
+        let mut attr = MapCreateAttr {
+            kind: map_type,
             key_size: narrow(key_size)?,
             value_size: narrow(value_size)?,
             entries: narrow(entries)?,
             flags,
             inner_map,
             numa_node: 0,
-            name: label(name),
+            name: object_name(name),
         };
         // SAFETY: the attributes hold no pointer.
-        let descriptor = unsafe { open(CREATE, &mut attr) }?;
+        let descriptor = unsafe { sys_bpf_fd(BPF_MAP_CREATE, &mut attr) }?;
         Ok(Self { descriptor, kind, key_size, value_size })
     }
 
     /// The value under a key.
     pub fn get(&self, key: &[u8]) -> Option<Vec<u8>> {
         let mut value = vec![0; self.value_size];
-        self.on_entry(LOOKUP, key, value.as_mut_ptr() as u64, 0).ok().map(|()| value)
+        self.elem_command(BPF_MAP_LOOKUP_ELEM, key, value.as_mut_ptr() as u64, 0)
+            .ok()
+            .map(|()| value)
     }
 
     /// Adds or replaces an entry.
@@ -111,8 +113,8 @@ impl Map {
 
     /// Adds an entry, unless there is one.
     pub fn set_if_absent(&self, key: &[u8], value: &[u8]) -> io::Result<()> {
-        const NOEXIST: u64 = 1;
-        match self.update(key, value, NOEXIST) {
+        const BPF_NOEXIST: u64 = 1;
+        match self.update(key, value, BPF_NOEXIST) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
             result => result,
         }
@@ -120,23 +122,23 @@ impl Map {
 
     /// Removes an entry, if there is one.
     pub fn remove(&self, key: &[u8]) {
-        self.on_entry(DELETE, key, 0, 0).ok();
+        self.elem_command(BPF_MAP_DELETE_ELEM, key, 0, 0).ok();
     }
 
     fn update(&self, key: &[u8], value: &[u8], flags: u64) -> io::Result<()> {
         if value.len() != self.value_size {
             return Err(io::ErrorKind::InvalidInput.into());
         }
-        self.on_entry(UPDATE, key, value.as_ptr() as u64, flags)
+        self.elem_command(BPF_MAP_UPDATE_ELEM, key, value.as_ptr() as u64, flags)
     }
 
-    fn on_entry(&self, command: u32, key: &[u8], value: u64, flags: u64) -> io::Result<()> {
+    fn elem_command(&self, command: u32, key: &[u8], value: u64, flags: u64) -> io::Result<()> {
         if key.len() != self.key_size || self.kind == MapKind::PerCpuArray {
             return Err(io::ErrorKind::InvalidInput.into());
         }
         let mut attr = [self.descriptor.as_raw_fd() as u64, key.as_ptr() as u64, value, flags];
         // SAFETY: the key has the map's size, and so has the value of each caller that passes one.
-        unsafe { call(command, &mut attr) }.map(drop)
+        unsafe { sys_bpf(command, &mut attr) }.map(drop)
     }
 }
 

@@ -8,9 +8,9 @@ use memmap2::{MmapOptions, MmapRaw};
 
 use super::Map;
 
-const HEADER: usize = 8;
-const BUSY: u32 = 1 << 31;
-const DISCARDED: u32 = 1 << 30;
+const BPF_RINGBUF_HDR_SZ: usize = 8;
+const BPF_RINGBUF_BUSY_BIT: u32 = 1 << 31;
+const BPF_RINGBUF_DISCARD_BIT: u32 = 1 << 30;
 
 /// A mapped ring buffer. Its records are in the order in which they were reserved.
 pub struct Ring {
@@ -36,8 +36,8 @@ impl Ring {
 
     /// The producer position: how many bytes programs have reserved so far.
     pub fn end(&self) -> u64 {
-        // SAFETY: the mapping starts with an aligned position that the kernel stores atomically, and
-        // that we only load.
+        // SAFETY: the mapping starts with an aligned position that the kernel stores atomically,
+        // and that we only load.
         unsafe { AtomicU64::from_ptr(self.producer.as_mut_ptr().cast()) }.load(Ordering::Acquire)
     }
 
@@ -54,16 +54,19 @@ impl Ring {
             // SAFETY: a record starts with an aligned word that the kernel stores last.
             let header = unsafe { AtomicU32::from_ptr(data.add(start).cast()) };
             let header = header.load(Ordering::Acquire);
-            if header & BUSY != 0 {
+            if header & BPF_RINGBUF_BUSY_BIT != 0 {
                 break;
             }
-            let length = ((header & !DISCARDED) as usize).min(self.size - HEADER);
-            if header & DISCARDED == 0 {
+            let length =
+                ((header & !BPF_RINGBUF_DISCARD_BIT) as usize).min(self.size - BPF_RINGBUF_HDR_SZ);
+            if header & BPF_RINGBUF_DISCARD_BIT == 0 {
                 // SAFETY: the second copy of the data holds what wraps around, and the kernel does
                 // not write to a record until the tail has passed it.
-                visit(unsafe { std::slice::from_raw_parts(data.add(start + HEADER), length) });
+                visit(unsafe {
+                    std::slice::from_raw_parts(data.add(start + BPF_RINGBUF_HDR_SZ), length)
+                });
             }
-            position += (HEADER + length).next_multiple_of(8) as u64;
+            position += (BPF_RINGBUF_HDR_SZ + length).next_multiple_of(8) as u64;
             // Each store takes the cache line away from the CPUs that write.
             if position - released >= 256 << 10 {
                 released = position;

@@ -46,7 +46,7 @@ impl Event {
     }
 
     /// Sends the event's records to a ring of the same CPU and clock.
-    pub fn write_to(&self, ring: &Ring) -> io::Result<()> {
+    pub fn set_output(&self, ring: &Ring) -> io::Result<()> {
         // SAFETY: the request takes a descriptor, which `ring` keeps open.
         check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), ring.as_fd().as_raw_fd()) }).map(drop)
     }
@@ -66,7 +66,8 @@ impl Event {
         Ok(id)
     }
 
-    /// The count, then what `read_format` asked for, summed over the inherited copies; the rest is 0.
+    /// The count, then what `read_format` asked for, summed over the inherited copies; the rest is
+    /// 0.
     pub fn read(&self) -> io::Result<[u64; 5]> {
         let mut bytes = [[0; 8]; 5];
         rustix::io::read(&self.0, bytes.as_flattened_mut())?;

@@ -1,27 +1,37 @@
 // A lane for each thread, coloured by its state, or for each CPU. They share the timeline's zoom.
 
-import { address, go } from '../address.js';
-import { ask, coalesced } from '../api.js';
-import { checkbox, choices, el, empty, explain, fill, legend, onArrival } from '../dom.js';
+import { urlState, navigate } from '../url.js';
+import { query, coalesced } from '../api.js';
+import {
+  checkbox,
+  choices,
+  el,
+  empty,
+  errorMessage,
+  setChildren,
+  legend,
+  onMounted,
+} from '../dom.js';
 import { duration } from '../units.js';
 import { GUTTER } from '../widgets/axis.js';
-import { hideTooltip, sheet, showTooltip } from '../widgets/canvas.js';
+import { hideTooltip, scrollCanvas, showTooltip } from '../widgets/canvas.js';
 import { ACTIVITIES, followWaker, momentPanel, pick } from './moment.js';
 import { ROW, paint } from './paint.js';
 
-/** @import {Address, Head, Lanes, Moment, View} from '../types.js' */
+/** @import {UrlState, Head, Lanes, Moment, View} from '../types.js' */
 /** @import {Axis} from '../widgets/axis.js' */
 
 /** Rows that are fetched beyond the view, so that scrolling shows no gap. */
-const SPARE = 8;
+const OVERSCAN = 8;
 const LABEL =
-  'Lanes. Up and down choose a thread, comma and full stop step through its time, W goes to the waker.';
+  'Lanes. Up and down choose a thread, comma and full stop step through its time, ' +
+  'W goes to the waker.';
 
 /** Scroll position and focus, kept across renders so that a live view stays in place. */
 const last = { key: '', top: 0, canvas: /** @type {Element | null} */ (null) };
 
 /**
- * @param {Address} state
+ * @param {UrlState} state
  * @param {Axis} axis
  * @returns {Promise<View>}
  */
@@ -37,8 +47,8 @@ export async function lanesView(state, axis) {
   /** @type {Moment | undefined} */
   let picked;
   let [asked, shownPick] = ['', ''];
-  const view = sheet(LABEL, (pen, width, height) =>
-    paint(pen, { axis, width, height, top: view.element.scrollTop }, lanes, {
+  const view = scrollCanvas(LABEL, (ctx, width, height) =>
+    paint(ctx, { axis, width, height, top: view.element.scrollTop }, lanes, {
       picked: cores ? undefined : picked,
       showsPath,
     }),
@@ -47,8 +57,8 @@ export async function lanesView(state, axis) {
   const panel = el('aside', { className: 'stack panel', hidden: true, ariaLabel: 'Chosen moment' });
 
   const load = coalesced(async () => {
-    const first = Math.max(0, Math.floor(last.top / ROW / SPARE - 1) * SPARE);
-    const rows = Math.ceil((view.canvas.clientHeight || innerHeight) / ROW) + 3 * SPARE;
+    const first = Math.max(0, Math.floor(last.top / ROW / OVERSCAN - 1) * OVERSCAN);
+    const rows = Math.ceil((view.canvas.clientHeight || innerHeight) / ROW) + 3 * OVERSCAN;
     const question = {
       view: 'lanes',
       cores,
@@ -59,23 +69,23 @@ export async function lanesView(state, axis) {
       rows,
     };
     if (JSON.stringify(question) === asked) return;
-    lanes = await ask(state, question);
+    lanes = await query(state, question);
     asked = JSON.stringify(question);
     view.setHeight(lanes.ids.length * ROW);
     view.redraw();
   });
 
   const loadPick = coalesced(async () => {
-    const wanted = address().pick ?? '';
+    const wanted = urlState().pick ?? '';
     if (wanted === shownPick) return;
     const [thread, time] = (shownPick = wanted).split('_').map(Number);
     picked = undefined;
     try {
       if (wanted)
-        picked = /** @type {Moment} */ (await ask(state, { view: 'moment', thread, time }));
-      fill(panel, ...(picked ? momentPanel(picked) : []));
+        picked = /** @type {Moment} */ (await query(state, { view: 'moment', thread, time }));
+      setChildren(panel, ...(picked ? momentPanel(picked) : []));
     } catch (error) {
-      fill(panel, el('p', 'faint', explain(error)));
+      setChildren(panel, el('p', 'faint', errorMessage(error)));
     }
     panel.hidden = !wanted;
     const y = lanes.ids.indexOf(thread) * ROW;
@@ -88,7 +98,7 @@ export async function lanesView(state, axis) {
   });
 
   /** @param {MouseEvent} event */
-  function under({ offsetX, offsetY }) {
+  function hitTest({ offsetX, offsetY }) {
     const index = Math.floor((offsetY + view.element.scrollTop) / ROW);
     const [row, time] = [
       lanes.rows[index - lanes.first],
@@ -106,7 +116,7 @@ export async function lanesView(state, axis) {
   }
 
   view.canvas.onpointermove = (event) => {
-    const { row, time, span, run } = under(event);
+    const { row, time, span, run } = hitTest(event);
     const [from, to] = lanes.period;
     if (!row) hideTooltip();
     else if (event.offsetX < GUTTER) showTooltip(event, row.label);
@@ -131,13 +141,13 @@ export async function lanesView(state, axis) {
     } else hideTooltip();
   };
   axis.listen(view.canvas, view.redraw, (event) => {
-    const { id, row, time, span, run } = under(event);
+    const { id, row, time, span, run } = hitTest(event);
     if (event.offsetX >= GUTTER && (span || run || row?.shares)) pick(run?.[2] ?? id, time);
-    else go({ pick: undefined });
+    else navigate({ pick: undefined });
   });
   view.canvas.onkeydown = (event) => {
     const step = { ArrowUp: -1, ArrowDown: 1 }[event.key];
-    const [thread, time = (axis.period[0] + axis.period[1]) / 2] = address()
+    const [thread, time = (axis.period[0] + axis.period[1]) / 2] = urlState()
       .pick?.split('_')
       .map(Number) ?? [-1];
     if (step && !cores) pick(lanes.ids[lanes.ids.indexOf(thread) + step] ?? lanes.ids[0], time);
@@ -149,9 +159,9 @@ export async function lanesView(state, axis) {
   };
 
   /** @type {[Head, void, void]} */
-  const [head] = await Promise.all([ask(state, { view: 'head' }), load(), loadPick()]);
+  const [head] = await Promise.all([query(state, { view: 'head' }), load(), loadPick()]);
   const top = last.top;
-  onArrival(view.canvas, () => {
+  onMounted(view.canvas, () => {
     view.element.scrollTop = top;
     if (hadFocus) view.canvas.focus({ preventScroll: true });
   });
@@ -171,9 +181,10 @@ export async function lanesView(state, axis) {
     'div',
     'row toolbar',
     choices({ threads: 'Threads', cores: 'Cores' }, cores ? 'cores' : 'threads', (value) =>
-      go({ lanes: value }),
+      navigate({ lanes: value }),
     ),
-    !cores && checkbox('Critical path', showsPath, (on) => go({ path: on ? '1' : undefined })),
+    !cores &&
+      checkbox('Critical path', showsPath, (on) => navigate({ path: on ? '1' : undefined })),
     el('span', 'grow cut faint', 'Click a wait. Ctrl and the wheel zoom.'),
     !cores &&
       legend(

@@ -1,6 +1,6 @@
 // What a thread was doing at the clicked time: its stack, its waker, and the waker's stack.
 
-import { go, periodText } from '../address.js';
+import { navigate, periodText } from '../url.js';
 import { button, card, el, swatch } from '../dom.js';
 import { duration, moment } from '../units.js';
 import { grid } from '../widgets/grid.js';
@@ -26,7 +26,8 @@ export const ACTIVITIES = {
  * @param {number} thread
  * @param {number} time
  */
-export const pick = (thread, time) => go({ pick: `${thread}_${Math.max(0, Math.floor(time))}` });
+export const pick = (thread, time) =>
+  navigate({ pick: `${thread}_${Math.max(0, Math.floor(time))}` });
 
 /**
  * Selects the waker, just before it woke the thread.
@@ -45,7 +46,7 @@ function stackCard(label, frames) {
     return card(label, el('p', 'faint', 'It is no thread of this recording, so it has no stack.'));
   const list = grid({
     label,
-    memory: `${label} ${location.hash}`,
+    stateKey: `${label} ${location.hash}`,
     rows: frames.length,
     columns: [
       {
@@ -80,11 +81,11 @@ export function momentPanel(picked) {
     `${ACTIVITIES[activity]} for ${beganEarlier ? 'at least ' : ''}${duration(length)}`,
   );
   const close = Object.assign(
-    button('×', () => go({ pick: undefined })),
+    button('×', () => navigate({ pick: undefined })),
     { ariaLabel: 'Close' },
   );
   const zoom = button('Zoom to it', () =>
-    go({ window: periodText([Math.max(0, start - length / 2), end + length / 2]) }),
+    navigate({ window: periodText([Math.max(0, start - length / 2), end + length / 2]) }),
   );
   const facts = el(
     'p',

@@ -1,7 +1,7 @@
 // Paints lanes, the critical path, and the arrow from a waker.
 
 import { GUTTER } from '../widgets/axis.js';
-import { palette, write } from '../widgets/canvas.js';
+import { palette, drawText } from '../widgets/canvas.js';
 
 /** @import {Lanes, Moment} from '../types.js' */
 /** @import {Axis} from '../widgets/axis.js' */
@@ -12,12 +12,13 @@ export const [ROW, LANE] = [24, 16];
 const THREAD_COLORS = ['program', 'kernel', 'library', 'match', 'paging', 'unknown', 'io'];
 
 /**
- * @param {CanvasRenderingContext2D} pen
- * @param {{axis: Axis, width: number, height: number, top: number}} view `top` is how far it is scrolled.
+ * @param {CanvasRenderingContext2D} ctx
+ * @param {{axis: Axis, width: number, height: number, top: number}} view
+ *   `top` is how far it is scrolled.
  * @param {Lanes} lanes
  * @param {{picked?: Moment, showsPath: boolean}} marks
  */
-export function paint(pen, { axis, width, height, top }, lanes, { picked, showsPath }) {
+export function paint(ctx, { axis, width, height, top }, lanes, { picked, showsPath }) {
   const [color, scale] = [palette(), axis.scale(width)];
   const x = (/** @type {number} */ time) => Math.max(0, Math.min(width, scale.x(time)));
   const topOf = (/** @type {number} */ index) => index * ROW + (ROW - LANE) / 2 - top;
@@ -30,14 +31,14 @@ export function paint(pen, { axis, width, height, top }, lanes, { picked, showsP
    * @param {number} start
    * @param {number} end
    * @param {number} y
-   * @param {number} tall
+   * @param {number} barHeight
    * @returns {[number, number, number, number]}
    */
-  const box = (start, end, y, tall) => [
+  const box = (start, end, y, barHeight) => [
     Math.round(x(start)),
     y,
     Math.max(1, Math.round(x(end)) - Math.round(x(start))),
-    tall,
+    barHeight,
   ];
 
   /** @param {typeof rows[number]} row */
@@ -46,12 +47,17 @@ export function paint(pen, { axis, width, height, top }, lanes, { picked, showsP
     const edge = (/** @type {number} */ bucket) => from + ((to - from) * bucket) / buckets;
     const filled = new Float32Array(buckets);
     for (const [activity, parts] of shares) {
-      pen.fillStyle = color(activity);
+      ctx.fillStyle = color(activity);
       parts.forEach((part, bucket) => {
-        const tall = Math.min(LANE - filled[bucket], (part * LANE) / 100);
-        if (tall > 0)
-          pen.fillRect(
-            ...box(edge(bucket), edge(bucket + 1), y + LANE - (filled[bucket] += tall), tall),
+        const barHeight = Math.min(LANE - filled[bucket], (part * LANE) / 100);
+        if (barHeight > 0)
+          ctx.fillRect(
+            ...box(
+              edge(bucket),
+              edge(bucket + 1),
+              y + LANE - (filled[bucket] += barHeight),
+              barHeight,
+            ),
           );
       });
     }
@@ -61,12 +67,12 @@ export function paint(pen, { axis, width, height, top }, lanes, { picked, showsP
   function paintRuns({ runs = [], y }) {
     for (const [start, end, thread, busy] of runs) {
       const place = box(start, end, y + LANE * (1 - busy / 100), (LANE * busy) / 100);
-      pen.fillStyle = color(THREAD_COLORS[thread % THREAD_COLORS.length]);
-      pen.fillRect(...place);
-      pen.fillStyle = color('on-frame');
+      ctx.fillStyle = color(THREAD_COLORS[thread % THREAD_COLORS.length]);
+      ctx.fillRect(...place);
+      ctx.fillStyle = color('on-frame');
       const left = Math.max(GUTTER, place[0]);
       if (place[2] > 40)
-        write(pen, lanes.names[thread], left + 4, y + LANE / 2, place[0] + place[2] - left - 8);
+        drawText(ctx, lanes.names[thread], left + 4, y + LANE / 2, place[0] + place[2] - left - 8);
     }
   }
 
@@ -75,18 +81,18 @@ export function paint(pen, { axis, width, height, top }, lanes, { picked, showsP
     const pieces = rows.flatMap(({ path = [], y }) =>
       path.map(([start, end]) => ({ start, end, y })),
     );
-    const veil = new Path2D();
-    veil.rect(0, 0, width, height);
-    for (const { start, end, y } of pieces) veil.rect(...box(start, end, y, LANE));
-    pen.fillStyle = color('veil');
-    pen.fill(veil, 'evenodd');
-    pen.fillStyle = color('text');
+    const overlay = new Path2D();
+    overlay.rect(0, 0, width, height);
+    for (const { start, end, y } of pieces) overlay.rect(...box(start, end, y, LANE));
+    ctx.fillStyle = color('veil');
+    ctx.fill(overlay, 'evenodd');
+    ctx.fillStyle = color('text');
     const byStart = new Map(pieces.map((piece) => [piece.start, piece.y]));
     for (const { start, end, y } of pieces) {
       const next = byStart.get(end) ?? y;
-      pen.fillRect(...box(start, end, y + LANE, 2));
+      ctx.fillRect(...box(start, end, y + LANE, 2));
       if (x(end) - x(start) > 3)
-        pen.fillRect(Math.round(x(end)) - 1, Math.min(y, next) + LANE, 1, Math.abs(next - y));
+        ctx.fillRect(Math.round(x(end)) - 1, Math.min(y, next) + LANE, 1, Math.abs(next - y));
     }
   }
 
@@ -94,9 +100,9 @@ export function paint(pen, { axis, width, height, top }, lanes, { picked, showsP
   function paintPicked({ thread, start, end, waker }) {
     const [row, from] = [thread, waker?.thread ?? -1].map((id) => lanes.ids.indexOf(id));
     if (row < 0) return;
-    pen.strokeStyle = pen.fillStyle = color('text');
-    pen.lineWidth = 2;
-    pen.strokeRect(...box(start, end, topOf(row) - 1, LANE + 2));
+    ctx.strokeStyle = ctx.fillStyle = color('text');
+    ctx.lineWidth = 2;
+    ctx.strokeRect(...box(start, end, topOf(row) - 1, LANE + 2));
     if (from < 0 || from === row) return;
     const [at, down] = [Math.round(x(end)), Math.sign(row - from)];
     const [tail, tip] = [topOf(from) + LANE / 2, topOf(row) + LANE / 2 - down * 2];
@@ -105,24 +111,24 @@ export function paint(pen, { axis, width, height, top }, lanes, { picked, showsP
     );
     arrow.moveTo(at + 4, tail);
     arrow.arc(at, tail, 4, 0, 2 * Math.PI, down > 0);
-    pen.strokeStyle = color('page');
-    pen.stroke(arrow);
-    pen.fill(arrow);
+    ctx.strokeStyle = color('page');
+    ctx.stroke(arrow);
+    ctx.fill(arrow);
   }
 
-  axis.drawTicks(pen, width, height, false);
-  pen.fillStyle = color('text');
-  for (const { label, y } of rows) write(pen, label, 14, y + LANE / 2, GUTTER - 20);
-  axis.clip(pen, width, height);
+  axis.drawTicks(ctx, width, height, false);
+  ctx.fillStyle = color('text');
+  for (const { label, y } of rows) drawText(ctx, label, 14, y + LANE / 2, GUTTER - 20);
+  axis.clip(ctx, width, height);
   for (const row of rows) {
     paintShares(row);
     paintRuns(row);
     for (const [start, end, activity] of row.spans ?? []) {
-      pen.fillStyle = color(activity);
-      pen.fillRect(...box(start, end, row.y, LANE));
+      ctx.fillStyle = color(activity);
+      ctx.fillRect(...box(start, end, row.y, LANE));
     }
   }
   if (showsPath) paintPath();
-  axis.drawSelection(pen, width, height);
+  axis.drawSelection(ctx, width, height);
   if (picked) paintPicked(picked);
 }

@@ -1,8 +1,8 @@
 // The home screen: sessions, a form to record, and the folder's recordings and settings.
 
-import { linkTo } from '../address.js';
-import { order } from '../api.js';
-import { card, el, fill, handsOff, prose } from '../dom.js';
+import { linkTo } from '../url.js';
+import { sendCommand } from '../api.js';
+import { card, el, setChildren, waitForPointerUp, renderMessage } from '../dom.js';
 import { size } from '../units.js';
 import { grid } from '../widgets/grid.js';
 import { sessionBars } from './session.js';
@@ -23,7 +23,7 @@ const column = (heading, width, text, className) => ({
   width: width || 120,
   grows: !width,
   className,
-  draw: (row, cell) => fill(cell, (cell.title = text(row))),
+  draw: (row, cell) => setChildren(cell, (cell.title = text(row))),
 });
 
 /** The screen without a recording. */
@@ -57,7 +57,7 @@ export function homeScreen() {
           });
     const recordingList = grid({
       label: 'Recordings',
-      memory: 'recordings',
+      stateKey: 'recordings',
       rows: recordings.length,
       columns: [
         column('File', 0, (row) => recordings[row].name),
@@ -66,22 +66,22 @@ export function homeScreen() {
       ],
       open: (row) => (location.hash = linkTo({ file: recordings[row].name })),
     });
-    const gist = (/** @type {number} */ row) => {
+    const summary = (/** @type {number} */ row) => {
       const { mode, event, targets, command } = settings[row].settings;
       return [mode, event, targets?.join(', '), command?.join(' ')].filter(Boolean).join(' · ');
     };
     const settingsList = grid({
       label: 'Saved settings',
-      memory: 'settings',
+      stateKey: 'settings',
       rows: settings.length,
       columns: [
         column('File', 0, (row) => settings[row].name),
-        column('Records', 0, gist, 'faint'),
+        column('Records', 0, summary, 'faint'),
       ],
       open: (row) => form?.load(settings[row].name, settings[row].settings),
     });
-    const none = (/** @type {string} */ text) => el('p', 'faint', ...prose(text));
-    fill(
+    const none = (/** @type {string} */ text) => el('p', 'faint', ...renderMessage(text));
+    setChildren(
       right,
       card(
         'Recordings',
@@ -101,10 +101,14 @@ export function homeScreen() {
   async function poll() {
     /** @type {[Folder, Session[], Process[]]} */
     const [folder, sessions, running] = await Promise.all(
-      /** @type {const} */ ([order('folder'), order('sessions'), order('processes')]),
+      /** @type {const} */ ([
+        sendCommand('folder'),
+        sendCommand('sessions'),
+        sendCommand('processes'),
+      ]),
     );
-    await handsOff();
-    fill(path, folder.path);
+    await waitForPointerUp();
+    setChildren(path, folder.path);
     bars.update(sessions);
     processes.update(running, sessions);
     const now = JSON.stringify([folder, sessions.map((it) => it.file)]);
@@ -113,10 +117,10 @@ export function homeScreen() {
   }
 
   async function show() {
-    const [offer] = await Promise.all([order('choices'), poll()]);
+    const [offer] = await Promise.all([sendCommand('choices'), poll()]);
     if (form) return;
     form = settingsForm(offer, processes, poll);
-    fill(left, card('Record', form.element));
+    setChildren(left, card('Record', form.element));
   }
   return { element, show, poll };
 }
@@ -131,7 +135,7 @@ function processList(choose) {
     attached.has(it.pid) ? 'attached' : it.may_attach ? '' : 'needs sudo';
   const list = grid({
     label: 'Processes',
-    memory: `processes ${performance.now()}`,
+    stateKey: `processes ${performance.now()}`,
     rows: 0,
     columns: [
       column('Name', 0, (row) => shown[row].name),

@@ -1,8 +1,8 @@
 // A bar for each running session, with its controls.
 
-import { linkTo } from '../address.js';
-import { order } from '../api.js';
-import { button, el, explain, fill, prose, swatch } from '../dom.js';
+import { linkTo } from '../url.js';
+import { sendCommand } from '../api.js';
+import { button, el, errorMessage, setChildren, renderMessage, swatch } from '../dom.js';
 import { count, duration, size } from '../units.js';
 
 /** @import {Session} from '../types.js' */
@@ -62,12 +62,12 @@ function sessionBar(session, withLink, refresh) {
    */
   async function send(name, details) {
     try {
-      await order(name, { session: session.session, ...details });
-      fill(failure);
+      await sendCommand(name, { session: session.session, ...details });
+      setChildren(failure);
       if (withLink && session.file && ['stop', 'detach'].includes(name)) location.hash = watch;
       else await refresh();
     } catch (error) {
-      fill(failure, explain(error));
+      setChildren(failure, errorMessage(error));
     }
   }
 
@@ -85,7 +85,8 @@ function sessionBar(session, withLink, refresh) {
     const warning = el(
       'p',
       '',
-      `This ends the recording and sends SIGTERM to ${targets(session)}. Stop leaves the program running.`,
+      `This ends the recording and sends SIGTERM to ${targets(session)}. ` +
+        'Stop leaves the program running.',
     );
     /** @type {HTMLDialogElement} */
     const dialog = el(
@@ -112,7 +113,8 @@ function sessionBar(session, withLink, refresh) {
     button('Stop', () => send('stop', { terminate: false }), 'primary'),
     { title: 'End the recording; the program runs on' },
   );
-  const elsewhere = `It records to another folder, so open it with \`perftap view ${session.output}\`.`;
+  const elsewhere =
+    `It records to another folder, ` + `so open it with \`perftap view ${session.output}\`.`;
   const element = el(
     'section',
     { className: 'row session', ariaLabel: `Session ${session.session}` },
@@ -124,7 +126,7 @@ function sessionBar(session, withLink, refresh) {
     detach,
     stop,
     button('Terminate…', confirmTermination, 'danger'),
-    !session.file && el('p', 'faint', ...prose(elsewhere)),
+    !session.file && el('p', 'faint', ...renderMessage(elsewhere)),
     failure,
   );
 
@@ -133,8 +135,8 @@ function sessionBar(session, withLink, refresh) {
     session = now;
     const word = now.paused ? 'Paused' : now.processes.length ? 'Recording' : 'Waiting';
     if (state.textContent !== word) {
-      fill(state, swatch(word === 'Recording' ? 'danger' : 'unknown'), word);
-      fill(pause, now.paused ? 'Resume' : 'Pause');
+      setChildren(state, swatch(word === 'Recording' ? 'danger' : 'unknown'), word);
+      setChildren(pause, now.paused ? 'Resume' : 'Pause');
     }
     const facts = [
       duration(now.elapsed_ns),
@@ -142,7 +144,7 @@ function sessionBar(session, withLink, refresh) {
       size(now.bytes),
       `session ${now.session}`,
     ];
-    fill(figures, targets(now), el('span', 'faint', ` · ${facts.join(' · ')}`));
+    setChildren(figures, targets(now), el('span', 'faint', ` · ${facts.join(' · ')}`));
     detach.disabled = !now.processes.length;
   }
   return { element, update };

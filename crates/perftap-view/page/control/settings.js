@@ -1,8 +1,8 @@
 // The form that starts a recording: its target, and the settings that can be saved.
 
-import { linkTo } from '../address.js';
-import { order } from '../api.js';
-import { button, choices, el, explain, fill, prose } from '../dom.js';
+import { linkTo } from '../url.js';
+import { sendCommand } from '../api.js';
+import { button, choices, el, errorMessage, setChildren, renderMessage } from '../dom.js';
 import { decimal } from '../units.js';
 
 /** @import {Choices, Settings} from '../types.js' */
@@ -18,7 +18,8 @@ const quoted = (word) =>
 
 /**
  * @param {Choices} offer
- * @param {{element: HTMLElement, search: (text: string) => void, nameOf: (pid: string) => string | undefined}} processes
+ * @param {{element: HTMLElement, search: (text: string) => void,
+ *   nameOf: (pid: string) => string | undefined}} processes
  * @param {() => void} onsave
  */
 export function settingsForm({ modes, events }, processes, onsave) {
@@ -65,15 +66,20 @@ export function settingsForm({ modes, events }, processes, onsave) {
     ariaLabel: 'Name of the settings',
     placeholder: 'Name of the settings',
   });
-  const [kind, pace, others] = [el('div', 'row'), el('span', 'faint cut'), el('p', 'faint')];
-  const [failure, news] = [
+  const [kind, intervalHint, others] = [
+    el('div', 'row'),
+    el('span', 'faint cut'),
+    el('p', 'faint'),
+  ];
+  const [failure, statusLine] = [
     el('p', { className: 'error', role: 'alert' }),
     el('span', { className: 'faint grow cut', role: 'status' }),
   ];
   const launchNote = el(
     'p',
     'faint',
-    'It starts in this folder, without a shell. Its output goes to a .log file beside the recording.',
+    'It starts in this folder, without a shell. ' +
+      'Its output goes to a .log file beside the recording.',
   );
   const start = el('button', 'primary');
   let isLaunch = false;
@@ -85,15 +91,17 @@ export function settingsForm({ modes, events }, processes, onsave) {
   const chosenEvent = () => events.find((it) => !isMemory() && it.name === event.value);
   mode.addEventListener('change', () => {
     if (event.disabled !== isMemory()) interval.value = `${chosenEvent()?.default_interval ?? ''}`;
-    describePace();
+    describeInterval();
   });
 
-  function describePace() {
+  function describeInterval() {
     const number = Number(interval.value);
-    const timer = `ns of CPU time between samples${number > 0 ? ` (${decimal(1e9 / number)} a second)` : ''}`;
+    const timer =
+      `ns of CPU time between samples` +
+      `${number > 0 ? ` (${decimal(1e9 / number)} a second)` : ''}`;
     const other = isMemory() ? 'bytes between samples; 1 for all' : 'events between samples';
     event.disabled = isMemory();
-    fill(pace, chosenEvent()?.kind === 'timer' ? timer : other);
+    setChildren(intervalHint, chosenEvent()?.kind === 'timer' ? timer : other);
   }
 
   /** @param {boolean} launch */
@@ -107,8 +115,8 @@ export function settingsForm({ modes, events }, processes, onsave) {
         (isLaunch ? command : target).focus();
       },
     );
-    fill(kind, kinds, launch ? command : target);
-    fill(start, launch ? 'Launch' : 'Attach');
+    setChildren(kind, kinds, launch ? command : target);
+    setChildren(start, launch ? 'Launch' : 'Attach');
     [processes.element.hidden, launchNote.hidden] = [launch, !launch];
   }
 
@@ -138,27 +146,27 @@ export function settingsForm({ modes, events }, processes, onsave) {
     const listed = Object.entries(rest).map(
       ([key, value]) => `\`${key} = ${JSON.stringify(value)}\``,
     );
-    fill(others, ...prose(`Also in these settings: ${listed.join(', ')}`));
+    setChildren(others, ...renderMessage(`Also in these settings: ${listed.join(', ')}`));
     others.hidden = !listed.length;
     processes.search(target.value);
     chooseKind(!!settings.command);
-    describePace();
-    fill(failure);
+    describeInterval();
+    setChildren(failure);
   }
 
   /** @returns {Promise<Settings>} */
   async function read() {
     const number = Number(interval.value);
-    const isOwnPace = number > 0 && number !== chosenEvent()?.default_interval;
+    const isCustomInterval = number > 0 && number !== chosenEvent()?.default_interval;
     const words = isLaunch
-      ? await order('split', { line: command.value })
+      ? await sendCommand('split', { line: command.value })
       : target.value
           .split(',')
           .map((it) => it.trim())
           .filter(Boolean);
     return {
       ...rest,
-      ...(isOwnPace && { interval: number, rate: undefined }),
+      ...(isCustomInterval && { interval: number, rate: undefined }),
       ...(words.length > 0 && { [isLaunch ? 'command' : 'targets']: words }),
       mode: mode.value,
       event: isMemory() ? undefined : event.value,
@@ -169,10 +177,10 @@ export function settingsForm({ modes, events }, processes, onsave) {
 
   /** @param {() => Promise<void>} action */
   async function attempt(action) {
-    fill(failure);
-    fill(news);
+    setChildren(failure);
+    setChildren(statusLine);
     start.disabled = true;
-    await action().catch((error) => fill(failure, ...prose(explain(error))));
+    await action().catch((error) => setChildren(failure, ...renderMessage(errorMessage(error))));
     start.disabled = false;
   }
 
@@ -182,7 +190,7 @@ export function settingsForm({ modes, events }, processes, onsave) {
     if (!first && !(rest.units || rest.cgroups || rest.wait))
       throw new Error(isLaunch ? 'Type a command.' : 'Choose a process.');
     const title = processes.nameOf(first) ?? first ?? name.value;
-    location.hash = linkTo({ file: await order('record', { title, settings }) });
+    location.hash = linkTo({ file: await sendCommand('record', { title, settings }) });
   }
 
   async function save() {
@@ -191,16 +199,16 @@ export function settingsForm({ modes, events }, processes, onsave) {
     settings.targets &&= settings.targets.map(
       (/** @type {string} */ it) => processes.nameOf(it) ?? it,
     );
-    fill(news, `Saved ${await order('save', { name: name.value, settings })}`);
+    setChildren(statusLine, `Saved ${await sendCommand('save', { name: name.value, settings })}`);
     onsave();
   }
 
   event.onchange = () => {
     interval.value = `${chosenEvent()?.default_interval ?? ''}`;
     delete rest.rate;
-    describePace();
+    describeInterval();
   };
-  interval.oninput = describePace;
+  interval.oninput = describeInterval;
   target.oninput = () => processes.search(target.value);
   name.onkeydown = (press) => {
     if (press.key !== 'Enter') return;
@@ -217,7 +225,7 @@ export function settingsForm({ modes, events }, processes, onsave) {
     label(event, 'Event'),
     event,
     label(interval, 'Interval'),
-    el('div', 'row', interval, pace),
+    el('div', 'row', interval, intervalHint),
     label(duration, 'Stop after'),
     el(
       'div',
@@ -236,7 +244,7 @@ export function settingsForm({ modes, events }, processes, onsave) {
     'row',
     name,
     button('Save', () => attempt(save)),
-    news,
+    statusLine,
     start,
   );
   const element = el(

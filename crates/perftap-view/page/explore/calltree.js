@@ -1,13 +1,13 @@
 // The call tree, whose rows open and close.
 
-import { el, fill, swatch } from '../dom.js';
+import { el, setChildren, swatch } from '../dom.js';
 import { cost } from '../units.js';
 import { grid } from '../widgets/grid.js';
 import { drawShare } from '../widgets/table.js';
-import { nothingHere } from './reports.js';
+import { noDataPlaceholder } from './reports.js';
 import { Tree, treeToolbar } from './tree.js';
 
-/** @import {Address, View} from '../types.js' */
+/** @import {UrlState, View} from '../types.js' */
 /** @import {GridColumn} from '../widgets/grid.js' */
 
 const INDENT = 12;
@@ -20,13 +20,13 @@ const HOT = 10;
 const toggled = new Map();
 
 /**
- * @param {Address} state
+ * @param {UrlState} state
  * @returns {Promise<View>}
  */
 export async function callTree(state) {
   const tree = await Tree.fetch(state);
   const { head, depth, total, own, pooled, id } = tree.nodes;
-  if (!head.total) return { element: nothingHere(), head };
+  if (!head.total) return { element: noDataPlaceholder(), head };
   const toolbar = treeToolbar(
     tree,
     el('span', 'faint', 'Arrow keys move and unfold, * unfolds all, Enter opens a function'),
@@ -114,7 +114,7 @@ export async function callTree(state) {
         heading: '',
         width: 80,
         className: 'number faint',
-        draw: (row, cell) => fill(cell, of(row) > 0 && cost(of(row), head.unit)),
+        draw: (row, cell) => setChildren(cell, of(row) > 0 && cost(of(row), head.unit)),
       },
     ];
   }
@@ -124,7 +124,7 @@ export async function callTree(state) {
     const { node, isPool } = rows[row];
     const twisty = el('span', 'twisty');
     cell.style.paddingLeft = `${(depth[node] + Number(isPool) - top) * INDENT}px`;
-    if (isPool) return fill(cell, twisty, el('span', 'faint', 'smaller calls'));
+    if (isPool) return setChildren(cell, twisty, el('span', 'faint', 'smaller calls'));
     if (canOpen(node)) {
       twisty.dataset.open = `${isOpen(node)}`;
       twisty.onclick = () => toggle(node, node + 1, !isOpen(node));
@@ -132,7 +132,7 @@ export async function callTree(state) {
     }
     const { short, whole, module } = tree.name(node);
     cell.title = whole;
-    fill(
+    setChildren(
       cell,
       twisty,
       swatch(tree.matches(node) ? 'match' : tree.color(node)),
@@ -145,7 +145,7 @@ export async function callTree(state) {
   const deepest = depth.reduce((most, it) => Math.max(most, it));
   const view = grid({
     label: 'Call tree',
-    memory: [state.file, state.inverted, state.zoom].join(),
+    stateKey: [state.file, state.inverted, state.zoom].join(),
     rows: list(),
     columns: [
       ...costColumns('Total', total),

@@ -1,22 +1,22 @@
 // This recording against another of the folder.
 
-import { go } from '../address.js';
-import { ask, order } from '../api.js';
-import { checkbox, choices, el, empty, explain } from '../dom.js';
+import { navigate } from '../url.js';
+import { query, sendCommand } from '../api.js';
+import { checkbox, choices, el, empty, errorMessage } from '../dom.js';
 import { cellOf } from '../widgets/table.js';
 import { flameOf } from './flame.js';
 import { notes, wholeTable } from './reports.js';
 import { Tree, zoomOf } from './tree.js';
 
-/** @import {Address, Folder, Report, TreeAnswer, View} from '../types.js' */
+/** @import {UrlState, Folder, Report, TreeResponse, View} from '../types.js' */
 
 /**
- * @param {Address} state
+ * @param {UrlState} state
  * @returns {Promise<View>}
  */
 export async function compareView(state) {
   /** @type {Folder} */
-  const folder = await order('folder');
+  const folder = await sendCommand('folder');
   const others = folder.recordings.map((it) => it.name).filter((name) => name !== state.file);
   if (!others.length)
     return {
@@ -31,7 +31,7 @@ export async function compareView(state) {
   );
   const chooser = el(
     'select',
-    { ariaLabel: 'Base', onchange: () => go({ base: chooser.value, zoom: undefined }) },
+    { ariaLabel: 'Base', onchange: () => navigate({ base: chooser.value, zoom: undefined }) },
     el('option', { value: '' }, 'Choose a recording…'),
     ...options,
   );
@@ -42,28 +42,28 @@ export async function compareView(state) {
     choices(
       { function: 'Functions', module: 'Modules', line: 'Lines', path: 'Flame graph' },
       by,
-      (value) => go({ by: value, zoom: undefined }),
+      (value) => navigate({ by: value, zoom: undefined }),
     ),
     by !== 'path' &&
       checkbox('With their calls', !!state.inclusive, (on) =>
-        go({ inclusive: on ? '1' : undefined }),
+        navigate({ inclusive: on ? '1' : undefined }),
       ),
   );
   const view = base
-    ? await ask(state, { view: 'diff', base, by, inclusive: !!state.inclusive, compare }).then(
+    ? await query(state, { view: 'diff', base, by, inclusive: !!state.inclusive, compare }).then(
         (report) => {
           // Only the response says which of the two is the default.
           toolbar.append(
             choices(
               { absolute: 'Absolute', relative: 'Relative' },
               report.scaling?.compare ?? '',
-              (value) => go({ compare: value, zoom: undefined }),
+              (value) => navigate({ compare: value, zoom: undefined }),
             ),
           );
           return by === 'path' ? flame(report, state) : table(report);
         },
         (error) => ({
-          element: empty('These two cannot be compared', explain(error)),
+          element: empty('These two cannot be compared', errorMessage(error)),
         }),
       )
     : {
@@ -89,7 +89,7 @@ const table = (report) =>
 /**
  * One flame graph of both runs, so that added and removed paths are both visible.
  * @param {Report} report
- * @param {Address} state
+ * @param {UrlState} state
  * @returns {View}
  */
 function flame(report, state) {
@@ -101,7 +101,7 @@ function flame(report, state) {
   const both = rows.map((row) => number('base', row) + number('new_scaled', row));
   const total = base + (report.scaling?.newTotal ?? 0);
   const id = [0, ...rows.map((row) => row + 1)];
-  /** @type {TreeAnswer} */
+  /** @type {TreeResponse} */
   const nodes = {
     head: { ...report.head, total },
     id,

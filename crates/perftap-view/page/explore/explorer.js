@@ -1,31 +1,40 @@
 // A recording: its header, session, timeline, filters and tabs.
 
-import { address, go, link, linkTo, note, parsePeriod } from '../address.js';
-import { ask, coalesced, isExport, order } from '../api.js';
-import { button, checkbox, el, empty, explain, fill, handsOff, prose } from '../dom.js';
+import { urlState, navigate, link, linkTo, replaceState, parsePeriod } from '../url.js';
+import { query, coalesced, isExport, sendCommand } from '../api.js';
+import {
+  button,
+  checkbox,
+  el,
+  empty,
+  errorMessage,
+  setChildren,
+  waitForPointerUp,
+  renderMessage,
+} from '../dom.js';
 import { duration, moment } from '../units.js';
 import { sessionBars } from '../control/session.js';
 import { Axis } from '../widgets/axis.js';
 import { TABS } from './tabs.js';
 import { timeline } from './timeline.js';
 
-/** @import {About, Address, Session, View} from '../types.js' */
+/** @import {About, UrlState, Session, View} from '../types.js' */
 
 /** The labels of the URL's filters. */
 const FILTERS = { pid: 'Process', tid: 'Thread', module: 'Module', focus: 'Stacks with' };
 /** A warning that is redundant while the session's bar is shown. */
 const STILL_WRITTEN = 'still being written';
 
-/** The screen for the recording that the address names. */
+/** The screen for the recording that the URL names. */
 export function explorer() {
-  const { file } = address();
+  const { file } = urlState();
   const [title, method] = [el('h1', 'cut', file), el('p', 'faint cut', 'Reading…')];
   const chooser = el('select', {
     ariaLabel: 'Metric',
-    onchange: () => go({ metric: chooser.value }),
+    onchange: () => navigate({ metric: chooser.value }),
   });
   const mine = checkbox('Just my code', false, (on) =>
-    go({ mine: on ? '1' : undefined, zoom: undefined }),
+    navigate({ mine: on ? '1' : undefined, zoom: undefined }),
   );
   mine.title = 'Charge the kernel and system libraries to the calls that your code makes';
   const brand = isExport
@@ -44,9 +53,9 @@ export function explorer() {
     ariaKeyShortcuts: '/',
   });
   const links = TABS.map((tab) => el('a', '', tab.label));
-  fill(tabs, ...links, search);
+  setChildren(tabs, ...links, search);
   const axis = new Axis();
-  const [course, bars] = [timeline(axis), sessionBars(false, () => poll())];
+  const [timelineView, bars] = [timeline(axis), sessionBars(false, () => poll())];
   const header = el(
     'header',
     'row',
@@ -60,7 +69,7 @@ export function explorer() {
     'screen',
     header,
     bars.element,
-    course.element,
+    timelineView.element,
     filters,
     warnings,
     tabs,
@@ -71,30 +80,30 @@ export function explorer() {
   let about;
   /** @type {View | undefined} */
   let view;
-  /** @type {{address?: string, about?: About, scheme?: string}} What the view was made for. */
+  /** @type {{urlState?: string, about?: About, scheme?: string}} What the view was made for. */
   let shown = {};
   let isLive = false;
 
   search.oninput = () => {
-    note({ search: search.value });
+    replaceState({ search: search.value });
     view?.search?.(search.value);
   };
   /** Handles a change that does not affect the costs, such as a zoom. */
   async function follow() {
     showFilters();
-    await Promise.all([course.update(), view?.follow?.()]);
+    await Promise.all([timelineView.update(), view?.follow?.()]);
   }
   axis.onzoom = follow;
 
   function showFilters() {
-    const state = address();
+    const state = urlState();
     const chip = (/** @type {string} */ key, /** @type {string} */ text) =>
       el(
         'button',
         {
           className: 'row chip',
           title: 'Take this filter away',
-          onclick: () => go({ [key]: undefined }),
+          onclick: () => navigate({ [key]: undefined }),
         },
         el('span', 'cut', text),
         '×',
@@ -102,20 +111,21 @@ export function explorer() {
     const [from, to] = (parsePeriod(state.range) ?? []).map((time) =>
       Math.min(time, axis.whole[1]),
     );
-    fill(
+    setChildren(
       filters,
       to > from &&
         chip(
           'range',
-          `${moment(from, (to - from) / 100)} to ${moment(to, (to - from) / 100)} (${duration(to - from)})`,
+          `${moment(from, (to - from) / 100)} to ${moment(to, (to - from) / 100)} ` +
+            `(${duration(to - from)})`,
         ),
       ...Object.entries(FILTERS).map(
         ([key, label]) => state[key] && chip(key, `${label} ${state[key]}`),
       ),
       to > from &&
         state.range !== state.window &&
-        button('Zoom to the selection', () => go({ window: `${from}-${to}` }), 'action'),
-      state.window && button('Show all time', () => go({ window: undefined }), 'action'),
+        button('Zoom to the selection', () => navigate({ window: `${from}-${to}` }), 'action'),
+      state.window && button('Show all time', () => navigate({ window: undefined }), 'action'),
     );
   }
 
@@ -123,19 +133,19 @@ export function explorer() {
   function showOptions({ metrics }) {
     // It stays as it is while the recording grows, since it may be open.
     if (chooser.options[0]?.value !== metrics[0].name) {
-      fill(chooser, ...metrics.map((it) => el('option', { value: it.name }, it.noun)));
+      setChildren(chooser, ...metrics.map((it) => el('option', { value: it.name }, it.noun)));
     }
-    const [metric, box] = [address().metric ?? metrics[0].name, mine.querySelector('input')];
+    const [metric, box] = [urlState().metric ?? metrics[0].name, mine.querySelector('input')];
     if (chooser.value !== metric) chooser.value = metric;
-    if (box) box.checked = !!address().mine;
+    if (box) box.checked = !!urlState().mine;
   }
 
   const show = coalesced(async () => {
     if (!about) {
       await lookForSession();
-      about = await ask({ file }, { view: 'about' });
+      about = await query({ file }, { view: 'about' });
     }
-    const [state, known] = [address(), /** @type {About} */ (about)];
+    const [state, known] = [urlState(), /** @type {About} */ (about)];
     if (state.file !== file) return;
     const offered = TABS.filter((it) => it.isOffered?.(known, state) ?? true);
     const tab = offered.find((it) => it.name === state.tab) ?? TABS[0];
@@ -160,47 +170,49 @@ export function explorer() {
 
     // A live view that is only being refreshed is not dimmed.
     const wanted = linkTo({ ...state, window: undefined, pick: undefined, search: undefined });
-    const [isSame, scheme] = [wanted === shown.address, getComputedStyle(main).color];
+    const [isSame, scheme] = [wanted === shown.urlState, getComputedStyle(main).color];
     main.ariaBusy = `${!isSame || known === shown.about}`;
     if (isSame && known === shown.about && scheme === shown.scheme) await follow();
     else await replaceView(tab, state, isSame);
-    shown = { address: wanted, about: known, scheme };
-    const [typed, sought] = [search.value, address().search ?? ''];
-    if (typed !== sought) search.value = sought;
-    if (typed || sought) view?.search?.(sought);
+    shown = { urlState: wanted, about: known, scheme };
+    const [typed, searchText] = [search.value, urlState().search ?? ''];
+    if (typed !== searchText) search.value = searchText;
+    if (typed || searchText) view?.search?.(searchText);
     main.ariaBusy = 'false';
   });
 
   /**
    * @param {typeof TABS[number]} tab
-   * @param {Address} state
+   * @param {UrlState} state
    * @param {boolean} keepsPlace
    */
   async function replaceView(tab, state, keepsPlace) {
     const failure = (/** @type {unknown} */ error) => ({
-      element: empty('This cannot be shown', explain(error)),
+      element: empty('This cannot be shown', errorMessage(error)),
     });
     // The timeline draws itself when it is ready.
-    course.update();
+    timelineView.update();
     /** @type {View} */
     const next = await tab.view(state, axis).catch(failure);
-    await handsOff();
+    await waitForPointerUp();
     const top = keepsPlace ? main.querySelector('.scroll')?.scrollTop : 0;
     view = next;
-    fill(main, view.element);
+    setChildren(main, view.element);
     main.querySelector('.scroll')?.scrollTo(0, top ?? 0);
     search.disabled = !view.search;
     if (view.head) {
-      fill(title, view.head.title);
-      fill(method, [file, view.head.method].filter(Boolean).join(' · '));
-      const news = view.head.warnings.filter((it) => !(isLive && it.includes(STILL_WRITTEN)));
-      fill(warnings, ...prose(news.join(' ')));
+      setChildren(title, view.head.title);
+      setChildren(method, [file, view.head.method].filter(Boolean).join(' · '));
+      const visibleWarnings = view.head.warnings.filter(
+        (it) => !(isLive && it.includes(STILL_WRITTEN)),
+      );
+      setChildren(warnings, ...renderMessage(visibleWarnings.join(' ')));
     }
   }
 
   async function lookForSession() {
     /** @type {Session[]} */
-    const sessions = isExport ? [] : await order('sessions');
+    const sessions = isExport ? [] : await sendCommand('sessions');
     const ours = sessions.filter((it) => it.file === file);
     isLive = ours.length > 0;
     bars.update(ours);
@@ -211,7 +223,7 @@ export function explorer() {
     const wasLive = isLive;
     if (isLive) await lookForSession();
     // A finished recording stays in view if the server exits or the file is deleted.
-    const now = await ask({ file }, { view: 'about' }).catch(() => about);
+    const now = await query({ file }, { view: 'about' }).catch(() => about);
     if (wasLive === isLive && JSON.stringify(now) === JSON.stringify(about)) return;
     about = now;
     await show();

@@ -1,12 +1,12 @@
 // The flame graph, with its root at the top.
 
-import { el, legend, onArrival } from '../dom.js';
+import { el, legend, onMounted } from '../dom.js';
 import { cost, percent } from '../units.js';
-import { hideTooltip, palette, sheet, showTooltip, write } from '../widgets/canvas.js';
-import { nothingHere } from './reports.js';
+import { hideTooltip, palette, scrollCanvas, showTooltip, drawText } from '../widgets/canvas.js';
+import { noDataPlaceholder } from './reports.js';
 import { Tree, treeToolbar } from './tree.js';
 
-/** @import {Address, View} from '../types.js' */
+/** @import {UrlState, View} from '../types.js' */
 
 const ROW = 19;
 const MARGIN = 14;
@@ -22,20 +22,20 @@ const CHANGES = { more: 'Costs more now', less: 'Costs less', unknown: 'Within n
 /** Scroll position, cursor and focus, kept across renders so that a live view stays in place. */
 const last = { zoom: '', top: 0, cursor: -1, canvas: /** @type {Element | null} */ (null) };
 
-/** @param {Address} state */
+/** @param {UrlState} state */
 export const flameGraph = async (state) => flameOf(await Tree.fetch(state), state);
 
 /**
  * @param {Tree} tree
- * @param {Address} state
+ * @param {UrlState} state
  * @returns {View}
  */
 export function flameOf(tree, state) {
   const { head, depth, total, own, id, changes } = tree.nodes;
-  if (!head.total) return { element: nothingHere(), head };
+  if (!head.total) return { element: noDataPlaceholder(), head };
   const { root } = tree;
   const toolbar = treeToolbar(tree, legend(changes ? CHANGES : LEGEND));
-  const view = sheet(
+  const view = scrollCanvas(
     'Flame graph. Arrow keys move, Enter zooms in, Escape zooms out, O opens the function.',
     draw,
   );
@@ -59,18 +59,18 @@ export function flameOf(tree, state) {
   /** The nodes that are wide enough to see. */
   function* visible() {
     for (let node = tree.parent[root]; node >= 0; node = tree.parent[node]) yield node;
-    const least = total[root] / view.canvas.clientWidth / 2;
+    const minCost = total[root] / view.canvas.clientWidth / 2;
     for (
       let node = root;
       node < tree.end[root];
-      node = total[node] < least ? tree.end[node] : node + 1
+      node = total[node] < minCost ? tree.end[node] : node + 1
     ) {
-      if (total[node] >= least) yield node;
+      if (total[node] >= minCost) yield node;
     }
   }
 
   /** @type {import('../widgets/canvas.js').Draw} */
-  function draw(pen, _, height) {
+  function draw(ctx, _, height) {
     const color = palette();
     let deepest = 0;
     for (const node of visible()) {
@@ -78,18 +78,18 @@ export function flameOf(tree, state) {
       const { x, y, width } = box(node);
       if (y < -ROW || y > height) continue;
       const isFaded = tree.found ? !tree.matches(node) : node < root;
-      pen.globalAlpha = isFaded ? 0.3 : 1;
-      pen.fillStyle = color(tree.matches(node) ? 'match' : tree.color(node));
-      pen.fillRect(x, y, width > 2 ? width - 1 : width * 0.7, ROW - 1);
-      pen.globalAlpha = 1;
-      pen.fillStyle = color(isFaded ? 'text' : 'on-frame');
+      ctx.globalAlpha = isFaded ? 0.3 : 1;
+      ctx.fillStyle = color(tree.matches(node) ? 'match' : tree.color(node));
+      ctx.fillRect(x, y, width > 2 ? width - 1 : width * 0.7, ROW - 1);
+      ctx.globalAlpha = 1;
+      ctx.fillStyle = color(isFaded ? 'text' : 'on-frame');
       if (width > 24)
-        write(pen, label(pen, tree.name(node).short, width - 8), x + 4, y + ROW / 2, width - 8);
+        drawText(ctx, label(ctx, tree.name(node).short, width - 8), x + 4, y + ROW / 2, width - 8);
     }
-    pen.strokeStyle = color('text');
-    pen.lineWidth = 1.5;
+    ctx.strokeStyle = color('text');
+    ctx.lineWidth = 1.5;
     for (const { x, y, width } of [hovered, cursor].filter((node) => node >= 0).map(box)) {
-      pen.strokeRect(x, y, Math.max(1, width - 1), ROW - 1);
+      ctx.strokeRect(x, y, Math.max(1, width - 1), ROW - 1);
     }
     view.setHeight((deepest + 2) * ROW);
   }
@@ -182,7 +182,7 @@ export function flameOf(tree, state) {
   });
   const top = last.top;
   view.element.addEventListener('scroll', () => (last.top = view.element.scrollTop));
-  onArrival(view.canvas, () => {
+  onMounted(view.canvas, () => {
     view.redraw();
     view.element.scrollTop = top;
     if (hadFocus) view.canvas.focus({ preventScroll: true });
@@ -197,12 +197,12 @@ export function flameOf(tree, state) {
 
 /**
  * Drops a name's outer scopes until it fits.
- * @param {CanvasRenderingContext2D} pen
+ * @param {CanvasRenderingContext2D} ctx
  * @param {string} name
  * @param {number} room
  */
-function label(pen, name, room) {
+function label(ctx, name, room) {
   const scopes = name.split('::').slice(-8);
-  while (scopes.length > 1 && pen.measureText(scopes.join('::')).width > room) scopes.shift();
+  while (scopes.length > 1 && ctx.measureText(scopes.join('::')).width > room) scopes.shift();
   return scopes.join('::');
 }

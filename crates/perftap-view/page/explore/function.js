@@ -1,16 +1,16 @@
 // One function: its callers and callees beside its source or its machine code.
 
-import { go } from '../address.js';
-import { ask, isExport } from '../api.js';
-import { button, card, choices, el, empty, explain } from '../dom.js';
+import { navigate } from '../url.js';
+import { query, isExport } from '../api.js';
+import { button, card, choices, el, empty, errorMessage } from '../dom.js';
 import { cost, percent } from '../units.js';
 import { cellOf, tableView } from '../widgets/table.js';
 import { wholeTable } from './reports.js';
 
-/** @import {Address, Report, View} from '../types.js' */
+/** @import {UrlState, Report, View} from '../types.js' */
 
 /**
- * @param {Address} state
+ * @param {UrlState} state
  * @returns {Promise<View>}
  */
 export async function functionView(state) {
@@ -25,10 +25,10 @@ export async function functionView(state) {
   const kind = state.code === 'asm' ? 'asm' : 'source';
   /** @type {[Report | undefined, View]} */
   const [callers, code] = await Promise.all([
-    isExport ? undefined : ask(state, { view: 'callers', ...which }),
-    ask(state, { view: kind, ...which }).then(
+    isExport ? undefined : query(state, { view: 'callers', ...which }),
+    query(state, { view: kind, ...which }).then(
       (report) => listing(report, kind),
-      (error) => ({ element: empty('This code cannot be shown', explain(error)) }),
+      (error) => ({ element: empty('This code cannot be shown', errorMessage(error)) }),
     ),
   ]);
   const toolbar = el(
@@ -37,11 +37,12 @@ export async function functionView(state) {
     el('h2', { className: 'cut', title: state.function }, state.function),
     el('span', 'faint cut', state.in),
     el('span', 'grow'),
-    !isExport && button('Only stacks with it', () => go({ focus: state.function, tab: 'flame' })),
     !isExport &&
-      choices({ source: 'Source', asm: 'Assembly' }, kind, (value) => go({ code: value })),
+      button('Only stacks with it', () => navigate({ focus: state.function, tab: 'flame' })),
+    !isExport &&
+      choices({ source: 'Source', asm: 'Assembly' }, kind, (value) => navigate({ code: value })),
   );
-  const body = el('div', 'split', callers && relatives(callers), code.element);
+  const body = el('div', 'split', callers && callersAndCallees(callers), code.element);
   return {
     element: el('div', 'view', toolbar, body),
     head: callers?.head ?? code.head,
@@ -66,7 +67,7 @@ function listing(report, kind) {
 }
 
 /** @param {Report} report */
-function relatives({ head, advice, tables: [table] }) {
+function callersAndCallees({ head, advice, tables: [table] }) {
   const related = (/** @type {string} */ relation) =>
     [...table.columns[0].cells.keys()].filter((row) => cellOf(table, 'relation', row) === relation);
   const group = (

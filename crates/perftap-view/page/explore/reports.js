@@ -1,14 +1,14 @@
 // The views that only show the server's tables.
 
-import { ask } from '../api.js';
-import { card, el, empty, prose } from '../dom.js';
+import { query } from '../api.js';
+import { card, el, empty, renderMessage } from '../dom.js';
 import { count } from '../units.js';
 import { tableView } from '../widgets/table.js';
 
-/** @import {Address, Report, View} from '../types.js' */
+/** @import {UrlState, Report, View} from '../types.js' */
 
 /** The placeholder for a view without any cost. */
-export const nothingHere = () =>
+export const noDataPlaceholder = () =>
   empty(
     'Nothing was recorded here',
     'The program was idle or paused. Choose another time or metric, or take a filter away.',
@@ -19,7 +19,7 @@ export const nothingHere = () =>
  * @param {string[]} sentences
  */
 export const notes = (sentences) =>
-  sentences.map((sentence) => el('p', 'advice', ...prose(sentence)));
+  sentences.map((sentence) => el('p', 'advice', ...renderMessage(sentence)));
 
 /**
  * A report with one table, which fills the view.
@@ -30,7 +30,7 @@ export const notes = (sentences) =>
 export function wholeTable({ head, tables: [table], advice }, options) {
   if (!table?.rows)
     return {
-      element: advice.length ? empty('Nothing to list', advice.join('\n')) : nothingHere(),
+      element: advice.length ? empty('Nothing to list', advice.join('\n')) : noDataPlaceholder(),
       head,
     };
   const { element, search } = tableView(table, head.unit, options);
@@ -38,7 +38,8 @@ export function wholeTable({ head, tables: [table], advice }, options) {
   const cut =
     sent < table.rows
       ? [
-          `These are the first ${count(sent)} of ${count(table.rows)} rows. Select a shorter time to see others.`,
+          `These are the first ${count(sent)} of ${count(table.rows)} rows. ` +
+            'Select a shorter time to see others.',
         ]
       : [];
   return { element: el('div', 'view', ...notes([...advice, ...cut]), element), head, search };
@@ -59,7 +60,7 @@ function cards({ head, tables, advice }, label, inColumns) {
   );
   const all = filled.map((table, index) => card(table.title ?? label, views[index].element));
   const findings =
-    advice.length > 0 && card('Advice', ...advice.map((it) => el('p', '', ...prose(it))));
+    advice.length > 0 && card('Advice', ...advice.map((it) => el('p', '', ...renderMessage(it))));
   if (findings) findings.classList.add('wide');
   const stacks = inColumns
     ? [0, 1].map((side) => all.filter((_, index) => index % 2 === side))
@@ -81,11 +82,11 @@ function cards({ head, tables, advice }, label, inColumns) {
  * Shows one of the views of `perftap report`.
  * @param {string} name
  * @param {string} label
- * @returns {(state: Address) => Promise<View>}
+ * @returns {(state: UrlState) => Promise<View>}
  */
 export const reportView = (name, label) => async (state) => {
   /** @type {Report} */
-  const report = await ask(state, { view: 'report', name });
+  const report = await query(state, { view: 'report', name });
   return report.tables.length > 1
     ? cards(report, label, name === 'summary' && report.tables.some((it) => it.key === 'hot_path'))
     : wholeTable(report, { label });

@@ -9,15 +9,15 @@ import { flameGraph } from './flame.js';
 import { functionView } from './function.js';
 import { reportView } from './reports.js';
 
-/** @import {About, Address, View} from '../types.js' */
+/** @import {About, UrlState, View} from '../types.js' */
 /** @import {Axis} from '../widgets/axis.js' */
 
 /**
  * @typedef {object} Tab
- * @property {string} name Its name in the address.
+ * @property {string} name Its name in the URL.
  * @property {string} label
- * @property {(state: Address, axis: Axis) => Promise<View>} view
- * @property {(about: About, state: Address) => boolean} [isOffered] Default: always offered.
+ * @property {(state: UrlState, axis: Axis) => Promise<View>} view
+ * @property {(about: About, state: UrlState) => boolean} [isOffered] Default: always offered.
  */
 
 /**

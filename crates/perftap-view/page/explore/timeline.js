@@ -1,11 +1,11 @@
 // The timeline: cost, marks and counters over time. Its selection filters every view.
 
-import { address, go, periodText } from '../address.js';
-import { ask, coalesced } from '../api.js';
+import { urlState, navigate, periodText } from '../url.js';
+import { query, coalesced } from '../api.js';
 import { el, swatch } from '../dom.js';
 import { decimal, duration, moment, size } from '../units.js';
 import { GUTTER } from '../widgets/axis.js';
-import { hideTooltip, palette, showTooltip, surface, write } from '../widgets/canvas.js';
+import { hideTooltip, palette, showTooltip, resizingCanvas, drawText } from '../widgets/canvas.js';
 import { cellOf } from '../widgets/table.js';
 
 /** @import {Timeline} from '../types.js' */
@@ -15,7 +15,8 @@ const [RULER, MARKS, COSTS, COUNTER] = [20, 18, 54, 34];
 /** The height of a legend line. Only the heap timeline has a legend. */
 const LEGEND = 15;
 const LABEL =
-  'Timeline. Drag to select. Plus and minus zoom, arrow keys move, Enter selects what is in view, Escape resets.';
+  'Timeline. Drag to select. Plus and minus zoom, arrow keys move, ' +
+  'Enter selects what is in view, Escape resets.';
 
 /**
  * @param {number} value
@@ -34,14 +35,14 @@ export function timeline(axis) {
   /** @type {{start: number, end: number, kind: string, text: string, stopsProgram?: boolean}[]} */
   let marks = [];
   let asked = '';
-  const { canvas, redraw } = surface(LABEL, draw);
+  const { canvas, redraw } = resizingCanvas(LABEL, draw);
   canvas.style.height = `${RULER + COSTS}px`;
   const legend = () => (data?.unit === 'bytes' ? data.kinds : []);
   const costsHeight = () => COSTS + legend().length * LEGEND;
   const costsTop = () => RULER + (marks.some((it) => it.kind !== 'pause') ? MARKS : 0);
 
   /** @type {import('../widgets/canvas.js').Draw} */
-  function draw(pen, width, height) {
+  function draw(ctx, width, height) {
     if (!data) return;
     const [color, { x }, top] = [palette(), axis.scale(width), costsTop()];
     const peak = data.rates.reduce((most, parts) => Math.max(most, sum(parts)), 0);
@@ -53,18 +54,18 @@ export function timeline(axis) {
       /** @type {number} */ y,
       /** @type {string} */ tone,
     ) => {
-      pen.fillStyle = color(tone);
-      write(pen, text, 14, y, GUTTER - 20);
+      ctx.fillStyle = color(tone);
+      drawText(ctx, text, 14, y, GUTTER - 20);
     };
-    axis.drawTicks(pen, width, height, true);
+    axis.drawTicks(ctx, width, height, true);
     caption(data.title[0].toUpperCase() + data.title.slice(1), top + 19, 'text');
     caption(`up to ${reading(peak, data.unit)}`, top + 35, 'faint');
     legend().forEach(([tone, name], index) => {
       const y = top + costsHeight() - 12 - index * LEGEND;
-      pen.fillStyle = color(tone);
-      pen.fillRect(14, y - 4, 8, 8);
-      pen.fillStyle = color('text');
-      write(pen, name, 27, y, GUTTER - 33);
+      ctx.fillStyle = color(tone);
+      ctx.fillRect(14, y - 4, 8, 8);
+      ctx.fillStyle = color('text');
+      drawText(ctx, name, 27, y, GUTTER - 33);
     });
     data.counters.forEach(({ name, unit }, index) => {
       caption(name, top + costsHeight() + index * COUNTER + 10, 'text');
@@ -74,7 +75,7 @@ export function timeline(axis) {
         'faint',
       );
     });
-    axis.clip(pen, width, height);
+    axis.clip(ctx, width, height);
 
     const {
       period: [from, to],
@@ -86,44 +87,44 @@ export function timeline(axis) {
     rates.forEach((parts, bucket) => {
       let y = top + costsHeight();
       parts.forEach((cost, kind) => {
-        const tall = (cost / (peak || 1)) * (costsHeight() - 4);
-        pen.fillStyle = color(kinds[kind][0]);
-        pen.fillRect(edge(bucket), (y -= tall), edge(bucket + 1) - edge(bucket), tall);
+        const barHeight = (cost / (peak || 1)) * (costsHeight() - 4);
+        ctx.fillStyle = color(kinds[kind][0]);
+        ctx.fillRect(edge(bucket), (y -= barHeight), edge(bucket + 1) - edge(bucket), barHeight);
       });
     });
-    pen.strokeStyle = color('accent');
-    pen.lineWidth = 1.5;
+    ctx.strokeStyle = color('accent');
+    ctx.lineWidth = 1.5;
     data.counters.forEach(({ points }, index) => {
       const floor = top + costsHeight() + (index + 1) * COUNTER - 2;
-      pen.beginPath();
+      ctx.beginPath();
       for (const [time, value] of points)
-        pen.lineTo(x(time), floor - (value / (peaks[index] || 1)) * (COUNTER - 8));
-      pen.stroke();
+        ctx.lineTo(x(time), floor - (value / (peaks[index] || 1)) * (COUNTER - 8));
+      ctx.stroke();
     });
-    drawMarks(pen, width, height);
-    axis.drawSelection(pen, width, height);
+    drawMarks(ctx, width, height);
+    axis.drawSelection(ctx, width, height);
   }
 
   /** @type {import('../widgets/canvas.js').Draw} */
-  function drawMarks(pen, width, height) {
+  function drawMarks(ctx, width, height) {
     const [color, { x }, top] = [palette(), axis.scale(width), costsTop()];
     marks.forEach(({ start, end, kind, text }, index) => {
       const [left, length] = [Math.max(GUTTER, x(start)), x(end) - Math.max(GUTTER, x(start))];
       if (kind === 'pause') {
-        pen.fillStyle = color('hover');
-        pen.fillRect(left, top, length, costsHeight());
-        pen.fillStyle = color('faint');
-        return write(pen, 'paused', left + 6, top + costsHeight() / 2, length - 8);
+        ctx.fillStyle = color('hover');
+        ctx.fillRect(left, top, length, costsHeight());
+        ctx.fillStyle = color('faint');
+        return drawText(ctx, 'paused', left + 6, top + costsHeight() / 2, length - 8);
       }
       const isStop = marks[index].stopsProgram;
-      pen.fillStyle = color(isStop ? 'preempted' : kind === 'span' ? 'chosen' : 'text');
-      if (kind === 'span') pen.fillRect(left, RULER, Math.max(1, length - 1), MARKS - 2);
-      else pen.fillRect(Math.round(left), RULER, 1, height);
+      ctx.fillStyle = color(isStop ? 'preempted' : kind === 'span' ? 'chosen' : 'text');
+      if (kind === 'span') ctx.fillRect(left, RULER, Math.max(1, length - 1), MARKS - 2);
+      else ctx.fillRect(Math.round(left), RULER, 1, height);
       const next = marks[index + 1]?.kind === 'pause' ? marks[index + 2] : marks[index + 1];
       const room =
         Math.min(kind === 'span' ? length : width, (next ? x(next.start) : width - 14) - left) - 8;
-      pen.fillStyle = color('text');
-      write(pen, text, left + 4, RULER + MARKS / 2 - 1, room);
+      ctx.fillStyle = color('text');
+      drawText(ctx, text, left + 4, RULER + MARKS / 2 - 1, room);
     });
   }
 
@@ -170,11 +171,11 @@ export function timeline(axis) {
   };
   axis.listen(canvas, redraw, (event) => {
     const mark = markAt(event);
-    go({ range: mark?.kind === 'span' ? periodText([mark.start, mark.end]) : undefined });
+    navigate({ range: mark?.kind === 'span' ? periodText([mark.start, mark.end]) : undefined });
   });
 
   const load = coalesced(async () => {
-    const { file, metric, pid, tid, module, focus, mine } = address();
+    const { file, metric, pid, tid, module, focus, mine } = urlState();
     const part = {
       file,
       metric,
@@ -188,9 +189,10 @@ export function timeline(axis) {
     const question = JSON.stringify(part);
     if (question === asked) return;
     // The tab reports an invalid filter, so errors are ignored here.
-    data = await ask(part, { view: 'timeline', buckets: Math.round(canvas.clientWidth / 3) }).catch(
-      () => undefined,
-    );
+    data = await query(part, {
+      view: 'timeline',
+      buckets: Math.round(canvas.clientWidth / 3),
+    }).catch(() => undefined);
     asked = question;
     const table = data?.marks;
     marks = !table

@@ -1,37 +1,37 @@
 // What the flame graph and the call tree share: the tree, its zoom, and their toolbar.
 
-import { go } from '../address.js';
-import { ask, isExport } from '../api.js';
-import { button, checkbox, el, fill } from '../dom.js';
+import { navigate } from '../url.js';
+import { query, isExport } from '../api.js';
+import { button, checkbox, el, setChildren } from '../dom.js';
 import { percent } from '../units.js';
 import { openFunction } from '../widgets/table.js';
 
-/** @import {Address, TreeAnswer} from '../types.js' */
+/** @import {UrlState, TreeResponse} from '../types.js' */
 
 /** The modules of JIT code. If there are any, the executable is only the runtime. */
 const MANAGED = /^\[(java|javascript|python)\]$|\.dll$/;
 
 /**
  * The id of the node that fills the view, and its share.
- * @param {Address} state
+ * @param {UrlState} state
  */
 export const zoomOf = (state) => (state.zoom ?? '').split('_').map(Number);
 
 /** A call tree. A node is its index in depth-first order, and node 0 stands for everything. */
 export class Tree {
-  /** @param {Address} state */
+  /** @param {UrlState} state */
   static async fetch(state) {
     const [id, share] = zoomOf(state);
     const zoom = id > 0 && share >= 0 ? [id, share] : undefined;
     return new Tree(
-      await ask(state, { view: 'tree', inverted: !!state.inverted, zoom }),
+      await query(state, { view: 'tree', inverted: !!state.inverted, zoom }),
       id,
       !!state.inverted,
     );
   }
 
   /**
-   * @param {TreeAnswer} nodes
+   * @param {TreeResponse} nodes
    * @param {number} zoomId
    * @param {boolean} inverted
    */
@@ -96,7 +96,9 @@ export class Tree {
   /** @param {number} node */
   zoom(node) {
     const { id, total } = this.nodes;
-    go({ zoom: node > 0 ? `${id[node]}_${this.share(total[node]).toPrecision(2)}` : undefined });
+    navigate({
+      zoom: node > 0 ? `${id[node]}_${this.share(total[node]).toPrecision(2)}` : undefined,
+    });
   }
 
   /** @param {number} node */
@@ -137,7 +139,7 @@ export class Tree {
 export function treeToolbar(tree, hint) {
   const [chosen, matches] = [el('div', 'row grow'), el('b', { role: 'status' })];
   const invert = checkbox('Invert', tree.inverted, (on) =>
-    go({ inverted: on ? '1' : undefined, zoom: undefined }),
+    navigate({ inverted: on ? '1' : undefined, zoom: undefined }),
   );
   invert.ariaKeyShortcuts = 'i';
   invert.title = 'Begin at the functions that do the work, and go out to their callers (i)';
@@ -153,13 +155,13 @@ export function treeToolbar(tree, hint) {
   /** @param {number} node */
   function choose(node) {
     const { short, whole, module } = tree.name(Math.max(0, node));
-    if (node <= 0) return fill(chosen, el('span', 'grow'), hint);
-    fill(
+    if (node <= 0) return setChildren(chosen, el('span', 'grow'), hint);
+    setChildren(
       chosen,
       el('b', { className: 'cut', title: whole }, short),
       node !== tree.root && button('Zoom in', () => tree.zoom(node)),
       module && button(isExport ? 'Open' : 'Callers and source', () => tree.open(node)),
-      module && !isExport && button('Only stacks with it', () => go({ focus: whole })),
+      module && !isExport && button('Only stacks with it', () => navigate({ focus: whole })),
     );
   }
   choose(tree.root);

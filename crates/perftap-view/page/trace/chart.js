@@ -1,13 +1,13 @@
 // The flame chart: each thread's calls along time, with callees beneath their callers.
 
-import { go, periodText } from '../address.js';
-import { ask, coalesced } from '../api.js';
+import { navigate, periodText } from '../url.js';
+import { query, coalesced } from '../api.js';
 import { el } from '../dom.js';
 import { count, duration } from '../units.js';
 import { GUTTER } from '../widgets/axis.js';
-import { hideTooltip, palette, sheet, showTooltip, write } from '../widgets/canvas.js';
+import { hideTooltip, palette, scrollCanvas, showTooltip, drawText } from '../widgets/canvas.js';
 
-/** @import {Address, Head, View} from '../types.js' */
+/** @import {UrlState, Head, View} from '../types.js' */
 /** @import {Axis} from '../widgets/axis.js' */
 
 /**
@@ -28,7 +28,7 @@ const HINT = 'Click a call to zoom to it. Ctrl and the wheel zoom; Escape goes b
 const CUT = 'Some threads or deep calls are left out: choose a thread, or a shorter time.';
 
 /**
- * @param {Address} state
+ * @param {UrlState} state
  * @param {Axis} axis
  * @returns {Promise<View>}
  */
@@ -37,35 +37,37 @@ export async function chartView(state, axis) {
   let lines = [];
   /** @type {Chart['names']} */
   let names = {};
-  let [asked, sought] = ['', ''];
+  let [asked, searchText] = ['', ''];
   const hint = el('span', 'grow cut faint', HINT);
 
-  const view = sheet(
+  const view = scrollCanvas(
     'Flame chart. Plus and minus zoom, left and right pan.',
-    (pen, width, height) => {
+    (ctx, width, height) => {
       const [{ x }, color, top] = [axis.scale(width), palette(), view.element.scrollTop];
       const first = Math.floor(top / ROW);
       const shown = lines.slice(first, first + height / ROW + 2);
       const yOf = (/** @type {number} */ index) => (first + index) * ROW - top;
-      pen.fillStyle = color('faint');
-      shown.forEach(({ label }, index) => write(pen, label, 14, yOf(index) + ROW / 2, GUTTER - 20));
-      axis.clip(pen, width, height);
-      axis.drawTicks(pen, width, height, false);
+      ctx.fillStyle = color('faint');
+      shown.forEach(({ label }, index) =>
+        drawText(ctx, label, 14, yOf(index) + ROW / 2, GUTTER - 20),
+      );
+      axis.clip(ctx, width, height);
+      axis.drawTicks(ctx, width, height, false);
       shown.forEach(({ bars }, index) => {
         for (const [start, end, key, calls] of bars) {
           const left = Math.max(GUTTER, x(start));
           const room = Math.max(1, Math.min(width, x(end)) - left - 1);
           const [short, whole] = key === null ? ['', ''] : names[key];
-          pen.globalAlpha = sought && !whole.toLowerCase().includes(sought) ? 0.25 : 1;
-          pen.fillStyle = key === null ? 'hsl(0 0% 75%)' : `hsl(${(key * 137.5) % 360} 55% 78%)`;
-          pen.fillRect(left, yOf(index), room, ROW - 1);
-          pen.fillStyle = 'black';
+          ctx.globalAlpha = searchText && !whole.toLowerCase().includes(searchText) ? 0.25 : 1;
+          ctx.fillStyle = key === null ? 'hsl(0 0% 75%)' : `hsl(${(key * 137.5) % 360} 55% 78%)`;
+          ctx.fillRect(left, yOf(index), room, ROW - 1);
+          ctx.fillStyle = 'black';
           const text = calls > 1 ? `${count(calls)} × ${short || 'calls'}` : short;
-          write(pen, text, left + 3, yOf(index) + ROW / 2, room - 6);
+          drawText(ctx, text, left + 3, yOf(index) + ROW / 2, room - 6);
         }
       });
-      pen.globalAlpha = 1;
-      axis.drawSelection(pen, width, height);
+      ctx.globalAlpha = 1;
+      axis.drawSelection(ctx, width, height);
     },
   );
 
@@ -73,7 +75,11 @@ export async function chartView(state, axis) {
     const period = axis.period.map(Math.round);
     if (period.join() === asked) return;
     /** @type {Chart} */
-    const chart = await ask(state, { view: 'chart', period, buckets: Math.round(innerWidth / 3) });
+    const chart = await query(state, {
+      view: 'chart',
+      period,
+      buckets: Math.round(innerWidth / 3),
+    });
     [asked, names] = [period.join(), chart.names];
     lines = chart.threads.flatMap(({ label, rows }) =>
       [...rows, []].map((bars, depth) => ({ label: depth ? '' : label, bars })),
@@ -84,7 +90,7 @@ export async function chartView(state, axis) {
   });
 
   /** @param {MouseEvent} event */
-  function under({ offsetX, offsetY }) {
+  function hitTest({ offsetX, offsetY }) {
     const { x } = axis.scale(view.canvas.clientWidth);
     const bars =
       offsetX < GUTTER ? [] : lines[Math.floor((offsetY + view.element.scrollTop) / ROW)]?.bars;
@@ -92,25 +98,25 @@ export async function chartView(state, axis) {
   }
 
   view.canvas.onpointermove = (event) => {
-    const bar = under(event);
+    const bar = hitTest(event);
     if (!bar) return hideTooltip();
     const [, , key, calls, elapsed] = bar;
     const time = calls > 1 ? `${count(calls)} calls, ${duration(elapsed)}` : duration(elapsed);
     showTooltip(event, key === null ? 'Several functions' : names[key][1], `${time} elapsed`);
   };
   axis.listen(view.canvas, view.redraw, (event) => {
-    const bar = under(event);
-    if (bar) go({ window: periodText([bar[0], Math.max(bar[1], bar[0] + 1000)]) });
+    const bar = hitTest(event);
+    if (bar) navigate({ window: periodText([bar[0], Math.max(bar[1], bar[0] + 1000)]) });
   });
 
   /** @type {[Head, void]} */
-  const [head] = await Promise.all([ask(state, { view: 'head' }), load()]);
+  const [head] = await Promise.all([query(state, { view: 'head' }), load()]);
   const follow = async () => {
     view.redraw();
     await load();
   };
   const search = (/** @type {string} */ text) => {
-    sought = text.toLowerCase();
+    searchText = text.toLowerCase();
     view.redraw();
   };
   const element = el('div', 'view', el('div', 'row toolbar', hint), view.element);

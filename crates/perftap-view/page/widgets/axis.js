@@ -1,6 +1,6 @@
 // The time axis, and the zoom that the timeline and the lanes share.
 
-import { address, go, note, parsePeriod, periodText } from '../address.js';
+import { urlState, navigate, replaceState, parsePeriod, periodText } from '../url.js';
 import { isExport } from '../api.js';
 import { moment } from '../units.js';
 import { palette } from './canvas.js';
@@ -11,7 +11,7 @@ import { palette } from './canvas.js';
 export const GUTTER = 170;
 const MARGIN = 14;
 /** The shortest period that can fill the view, in nanoseconds. */
-const SHORTEST = 1000;
+const MIN_PERIOD = 1000;
 
 /** The time in view. */
 export class Axis {
@@ -19,7 +19,7 @@ export class Axis {
   whole = [0, 1];
   /** @type {Period | undefined} A selection that is still being dragged. */
   #dragged;
-  /** @type {Period | undefined} A zoom that the address does not have yet. */
+  /** @type {Period | undefined} A zoom that the URL does not have yet. */
   #zoomed;
   #timer = 0;
   /** Draws everything on the axis again, and fetches the detail that a new zoom needs. */
@@ -27,7 +27,7 @@ export class Axis {
 
   /** @returns {Period} */
   get period() {
-    return this.#zoomed ?? parsePeriod(address().window) ?? this.whole;
+    return this.#zoomed ?? parsePeriod(urlState().window) ?? this.whole;
   }
 
   /**
@@ -52,14 +52,14 @@ export class Axis {
    */
   #move(factor, around, shift) {
     const [[from, to], [first, last]] = [this.period, this.whole];
-    const length = Math.min(last - first, Math.max(SHORTEST, (to - from) / factor));
+    const length = Math.min(last - first, Math.max(MIN_PERIOD, (to - from) / factor));
     const wanted = from + (to - from) * (around + shift) - length * around;
     const start = Math.min(last - length, Math.max(first, wanted));
     const period = (this.#zoomed = [start, start + length]);
-    // Browsers limit how often the address may change.
+    // Browsers limit how often the URL may change.
     clearTimeout(this.#timer);
     this.#timer = window.setTimeout(() => {
-      note({ window: length < last - first ? periodText(period) : undefined });
+      replaceState({ window: length < last - first ? periodText(period) : undefined });
       this.#zoomed = undefined;
       this.onzoom();
     }, 150);
@@ -94,8 +94,8 @@ export class Axis {
       const shift = { ArrowLeft: -0.2, ArrowRight: 0.2 }[event.key];
       if (event.ctrlKey || event.metaKey || event.altKey) return;
       if (factor || shift) this.#move(factor ?? 1, 0.5, shift ?? 0);
-      else if (event.key === 'Enter' && !isExport) go({ range: periodText(this.period) });
-      else if (event.key === 'Escape') go({ range: undefined, window: undefined });
+      else if (event.key === 'Enter' && !isExport) navigate({ range: periodText(this.period) });
+      else if (event.key === 'Escape') navigate({ range: undefined, window: undefined });
     });
     /** @type {{x: number, time: number} | undefined} */
     let press;
@@ -111,62 +111,62 @@ export class Axis {
     });
     canvas.addEventListener('lostpointercapture', () => (press = this.#dragged = undefined));
     canvas.addEventListener('pointerup', (event) => {
-      if (this.#dragged) go({ [isExport ? 'window' : 'range']: periodText(this.#dragged) });
+      if (this.#dragged) navigate({ [isExport ? 'window' : 'range']: periodText(this.#dragged) });
       else if (press) click(event);
     });
   }
 
   /**
    * Draws the ticks down a canvas, with their times at the top if they are `labelled`.
-   * @param {CanvasRenderingContext2D} pen
+   * @param {CanvasRenderingContext2D} ctx
    * @param {number} width
    * @param {number} height
    * @param {boolean} labelled
    */
-  drawTicks(pen, width, height, labelled) {
+  drawTicks(ctx, width, height, labelled) {
     const [{ x, room }, [from, to], color] = [this.scale(width), this.period, palette()];
-    const least = ((to - from) * 110) / room;
-    const power = 10 ** Math.floor(Math.log10(least));
-    const step = Math.max(1, power * ([1, 2, 5].find((it) => it * power >= least) ?? 10));
+    const minStep = ((to - from) * 110) / room;
+    const power = 10 ** Math.floor(Math.log10(minStep));
+    const step = Math.max(1, power * ([1, 2, 5].find((it) => it * power >= minStep) ?? 10));
     for (let time = Math.ceil(from / step) * step; time <= to; time += step) {
-      pen.fillStyle = color('line');
-      pen.fillRect(Math.round(x(time)), 0, 1, height);
-      pen.fillStyle = color('faint');
+      ctx.fillStyle = color('line');
+      ctx.fillRect(Math.round(x(time)), 0, 1, height);
+      ctx.fillStyle = color('faint');
       const text = moment(time, step);
-      if (labelled && x(time) + 4 + pen.measureText(text).width < width)
-        pen.fillText(text, x(time) + 4, 10);
+      if (labelled && x(time) + 4 + ctx.measureText(text).width < width)
+        ctx.fillText(text, x(time) + 4, 10);
     }
   }
 
   /**
    * Clips later drawing to the time axis, excluding the margins.
-   * @param {CanvasRenderingContext2D} pen
+   * @param {CanvasRenderingContext2D} ctx
    * @param {number} width
    * @param {number} height
    */
-  clip(pen, width, height) {
-    pen.beginPath();
-    pen.rect(GUTTER, 0, this.scale(width).room, height);
-    pen.clip();
+  clip(ctx, width, height) {
+    ctx.beginPath();
+    ctx.rect(GUTTER, 0, this.scale(width).room, height);
+    ctx.clip();
   }
 
   /**
    * Dims the time that is not selected.
-   * @param {CanvasRenderingContext2D} pen
+   * @param {CanvasRenderingContext2D} ctx
    * @param {number} width
    * @param {number} height
    */
-  drawSelection(pen, width, height) {
-    const range = this.#dragged ?? parsePeriod(address().range);
+  drawSelection(ctx, width, height) {
+    const range = this.#dragged ?? parsePeriod(urlState().range);
     if (!range) return;
     const color = palette();
     const [left, right] = range.map((time) =>
       Math.max(0, Math.min(width, this.scale(width).x(time))),
     );
-    pen.fillStyle = color('veil');
-    pen.fillRect(0, 0, left, height);
-    pen.fillRect(right, 0, width, height);
-    pen.fillStyle = color('accent');
-    for (const edge of [left, right]) pen.fillRect(Math.round(edge) - 1, 0, 2, height);
+    ctx.fillStyle = color('veil');
+    ctx.fillRect(0, 0, left, height);
+    ctx.fillRect(right, 0, width, height);
+    ctx.fillStyle = color('accent');
+    for (const edge of [left, right]) ctx.fillRect(Math.round(edge) - 1, 0, 2, height);
   }
 }

@@ -1,16 +1,16 @@
 // Shared drawing helpers: a HiDPI canvas, theme colours, labels and a tooltip.
 
-import { el, fill } from '../dom.js';
+import { el, setChildren } from '../dom.js';
 
 /** @import {Child} from '../dom.js' */
-/** @typedef {(pen: CanvasRenderingContext2D, width: number, height: number) => void} Draw */
+/** @typedef {(ctx: CanvasRenderingContext2D, width: number, height: number) => void} Draw */
 
 /**
  * A canvas that draws itself whenever its size changes.
  * @param {string} label
  * @param {Draw} draw
  */
-export function surface(label, draw) {
+export function resizingCanvas(label, draw) {
   const canvas = el('canvas', {
     tabIndex: 0,
     role: 'img',
@@ -18,14 +18,14 @@ export function surface(label, draw) {
     onpointerleave: hideTooltip,
   });
   const redraw = () => {
-    const [pen, width, height] = [canvas.getContext('2d'), canvas.clientWidth, canvas.clientHeight];
-    if (!pen || !width) return;
+    const [ctx, width, height] = [canvas.getContext('2d'), canvas.clientWidth, canvas.clientHeight];
+    if (!ctx || !width) return;
     canvas.width = width * devicePixelRatio;
     canvas.height = height * devicePixelRatio;
-    pen.scale(devicePixelRatio, devicePixelRatio);
-    pen.font = `12px ${getComputedStyle(canvas).fontFamily}`;
-    pen.textBaseline = 'middle';
-    draw(pen, width, height);
+    ctx.scale(devicePixelRatio, devicePixelRatio);
+    ctx.font = `12px ${getComputedStyle(canvas).fontFamily}`;
+    ctx.textBaseline = 'middle';
+    draw(ctx, width, height);
   };
   new ResizeObserver(redraw).observe(canvas);
   return { canvas, redraw };
@@ -36,8 +36,8 @@ export function surface(label, draw) {
  * @param {string} label
  * @param {Draw} draw
  */
-export function sheet(label, draw) {
-  const { canvas, redraw } = surface(label, draw);
+export function scrollCanvas(label, draw) {
+  const { canvas, redraw } = resizingCanvas(label, draw);
   canvas.style.height = '100%';
   const rest = el('div', '');
   const element = el('div', { className: 'sheet', onscroll: redraw }, canvas, rest);
@@ -60,21 +60,21 @@ export function palette() {
 
 /**
  * Writes as much of a text as fits.
- * @param {CanvasRenderingContext2D} pen
+ * @param {CanvasRenderingContext2D} ctx
  * @param {string} text
  * @param {number} x
  * @param {number} y
  * @param {number} room
  */
-export function write(pen, text, x, y, room) {
+export function drawText(ctx, text, x, y, room) {
   if (!(room > 8)) return;
   let shown = text.slice(0, room / 3);
-  for (let width, length = shown.length; (width = pen.measureText(shown).width) > room;) {
+  for (let width, length = shown.length; (width = ctx.measureText(shown).width) > room;) {
     length = Math.min(length - 1, Math.floor((length * room) / width));
     if (length < 2) return;
     shown = `${text.slice(0, length)}…`;
   }
-  pen.fillText(shown, x, y);
+  ctx.fillText(shown, x, y);
 }
 
 /**
@@ -82,10 +82,10 @@ export function write(pen, text, x, y, room) {
  * @param {string[]} texts
  */
 export function widthOf(texts) {
-  const [pen, style] = [el('canvas', '').getContext('2d'), getComputedStyle(document.body)];
-  if (!pen) return 0;
-  pen.font = `${style.fontSize} ${style.fontFamily}`;
-  return Math.ceil(Math.max(...texts.map((text) => pen.measureText(text).width)));
+  const [ctx, style] = [el('canvas', '').getContext('2d'), getComputedStyle(document.body)];
+  if (!ctx) return 0;
+  ctx.font = `${style.fontSize} ${style.fontFamily}`;
+  return Math.ceil(Math.max(...texts.map((text) => ctx.measureText(text).width)));
 }
 
 const tooltip = el('div', { className: 'tooltip', role: 'tooltip' });
@@ -95,7 +95,7 @@ const tooltip = el('div', { className: 'tooltip', role: 'tooltip' });
  * @param {...Child} lines The first is the title.
  */
 export function showTooltip({ clientX: x, clientY: y }, ...lines) {
-  fill(tooltip, ...lines.map((line) => line && el('div', '', line)));
+  setChildren(tooltip, ...lines.map((line) => line && el('div', '', line)));
   Object.assign(tooltip.style, { left: '0', top: '0' });
   document.body.append(tooltip);
   const { offsetWidth: width, offsetHeight: height } = tooltip;

@@ -1,10 +1,10 @@
 // A virtualized table: only the visible rows are in the DOM.
 
-import { el, fill, onArrival } from '../dom.js';
+import { el, setChildren, onMounted } from '../dom.js';
 
 const ROW = 24;
 /** Rows that are drawn beyond the view, so that scrolling shows no gap. */
-const SPARE = 8;
+const OVERSCAN = 8;
 
 /**
  * @typedef {object} GridColumn
@@ -17,7 +17,7 @@ const SPARE = 8;
  *
  * @typedef {object} GridOptions
  * @property {string} label
- * @property {string} memory
+ * @property {string} stateKey
  *   Grids with the same key inherit each other's scroll position, cursor and focus.
  * @property {GridColumn[]} columns
  * @property {number} rows
@@ -29,11 +29,11 @@ const SPARE = 8;
  */
 
 /** @type {Map<string, {top: number, cursor: number, element: HTMLElement}>} */
-const memories = new Map();
+const savedStates = new Map();
 
 /** @param {GridOptions} options */
 export function grid(options) {
-  const { columns, open, click, memory } = options;
+  const { columns, open, click, stateKey } = options;
   let rows = options.rows;
   const headings = columns.map((column) => {
     const heading = el('div', {
@@ -44,7 +44,7 @@ export function grid(options) {
       for (const other of headings) other.ariaSort = null;
       heading.ariaSort = column.sort?.() ?? null;
     };
-    fill(
+    setChildren(
       heading,
       column.sort && column.heading ? el('button', { onclick }, column.heading) : column.heading,
     );
@@ -63,20 +63,20 @@ export function grid(options) {
   element.style.setProperty('--columns', columns.map(track).join(' '));
   element.style.setProperty('--least', `${columns.reduce((sum, it) => sum + it.width, 0)}px`);
 
-  const earlier = memories.get(memory);
+  const earlier = savedStates.get(stateKey);
   const hadFocus = earlier?.element === document.activeElement;
   const top = earlier?.top ?? Math.max(0, (options.start ?? 0) - 12) * ROW;
   const place = { top, cursor: earlier?.cursor ?? -1, element };
-  memories.delete(memory);
-  memories.set(memory, place);
-  if (memories.size > 32) memories.delete([...memories.keys()][0]);
+  savedStates.delete(stateKey);
+  savedStates.set(stateKey, place);
+  if (savedStates.size > 32) savedStates.delete([...savedStates.keys()][0]);
 
   let first = 0;
   function draw() {
-    first = Math.max(0, Math.min(rows, Math.floor(place.top / ROW)) - SPARE);
-    const end = Math.min(rows, first + Math.ceil(innerHeight / ROW) + 2 * SPARE);
+    first = Math.max(0, Math.min(rows, Math.floor(place.top / ROW)) - OVERSCAN);
+    const end = Math.min(rows, first + Math.ceil(innerHeight / ROW) + 2 * OVERSCAN);
     Object.assign(body.style, { height: `${rows * ROW}px`, paddingTop: `${first * ROW}px` });
-    fill(body, ...Array.from({ length: end - first }, (_, index) => drawRow(first + index)));
+    setChildren(body, ...Array.from({ length: end - first }, (_, index) => drawRow(first + index)));
     element.ariaRowCount = `${rows + 1}`;
     markCursor();
   }
@@ -142,7 +142,7 @@ export function grid(options) {
     else if (!options.press?.(event.key, place.cursor)) return;
     event.preventDefault();
   };
-  onArrival(element, () => {
+  onMounted(element, () => {
     element.scrollTop = place.top;
     if (hadFocus && document.activeElement === document.body)
       element.focus({ preventScroll: true });

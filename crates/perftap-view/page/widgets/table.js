@@ -1,7 +1,7 @@
 // Shows any report table, with sorting and search. Clicking a row opens what it names.
 
-import { address, go, periodText } from '../address.js';
-import { isExport, readyAnswer } from '../api.js';
+import { urlState, navigate, periodText } from '../url.js';
+import { isExport, embeddedResponse } from '../api.js';
 import { cost, count, decimal, duration, moment, percent, size } from '../units.js';
 import { widthOf } from './canvas.js';
 import { grid } from './grid.js';
@@ -11,7 +11,7 @@ import { grid } from './grid.js';
 
 const TEXT_KINDS = ['text', 'address', 'flag'];
 /** No column but the one that grows is wider than this, in pixels. */
-const WIDEST = 220;
+const MAX_COLUMN_WIDTH = 220;
 
 /** @type {Map<string, {key: string, sign: number}>} How each table was last sorted. */
 const orders = new Map();
@@ -26,13 +26,14 @@ export const cellOf = (table, key, row) =>
   table.columns.find((it) => it.key === key)?.cells[row] ?? undefined;
 
 /**
- * Opens a function's own page. In an exported file that lacks it, the flame graph shows the function.
+ * Opens a function's own page. In an exported file that lacks it, the flame graph shows the
+ * function.
  * @param {string} name
  * @param {string | undefined} module
  */
 export function openFunction(name, module) {
-  const lacksIt = isExport && !readyAnswer({ view: 'source', function: name, module });
-  go(
+  const lacksIt = isExport && !embeddedResponse({ view: 'source', function: name, module });
+  navigate(
     lacksIt
       ? { tab: 'flame', search: name }
       : { tab: 'function', function: name, in: module, search: undefined },
@@ -96,7 +97,7 @@ function opener(table) {
   const text = (/** @type {string} */ key, /** @type {number} */ row) =>
     cellOf(table, key, row)?.toString();
   const narrow = (/** @type {string} */ key) => (/** @type {number} */ row) => {
-    if (text(key, row)) go({ [key]: text(key, row), tab: 'flame', search: undefined });
+    if (text(key, row)) navigate({ [key]: text(key, row), tab: 'flame', search: undefined });
   };
   if (has('function')) {
     // Where modules are listed, a row without one stands for no function.
@@ -114,7 +115,7 @@ function opener(table) {
       const end = text('duration_ns', row)
         ? start + Number(text('duration_ns', row))
         : Number(next ?? Number.MAX_SAFE_INTEGER);
-      go({ range: periodText([start, end]), tab: 'flame', search: undefined });
+      navigate({ range: periodText([start, end]), tab: 'flame', search: undefined });
     };
   }
   const key = ['tid', 'pid', 'module'].find(has);
@@ -130,11 +131,12 @@ const compare = (a, b) => (a === b ? 0 : a === null || (b !== null && a < b) ? -
 /**
  * @param {Table} table
  * @param {Unit} unit
- * @param {{label: string, rows?: number[], without?: string[], start?: number, isListing?: boolean, open?: (row: number) => void}} options
+ * @param {{label: string, rows?: number[], without?: string[], start?: number,
+ *   isListing?: boolean, open?: (row: number) => void}} options
  *   Only these `rows`, and `without` these columns. A listing keeps its order.
  */
 export function tableView(table, unit, options) {
-  const memory = [address().file, address().function, options.label].join('\n');
+  const stateKey = [urlState().file, urlState().function, options.label].join('\n');
   const all = options.rows ?? [...(table.columns[0]?.cells.keys() ?? [])];
   const depths = table.columns.find((it) => it.key === 'depth')?.cells;
   const visible = table.columns.filter(
@@ -160,7 +162,7 @@ export function tableView(table, unit, options) {
       (row) =>
         !wanted || texts.some((it) => `${it.cells[row] ?? ''}`.toLowerCase().includes(wanted)),
     );
-    const order = orders.get(memory);
+    const order = orders.get(stateKey);
     const cells = table.columns.find((it) => it.key === order?.key)?.cells;
     if (order && cells) shown.sort((a, b) => order.sign * compare(cells[a], cells[b]));
   }
@@ -175,16 +177,16 @@ export function tableView(table, unit, options) {
     const isCode = column.layout === 'code' || column.kind === 'address';
     const grows = column === widest || column.layout === 'function';
     const sort = () => {
-      const order = orders.get(memory);
+      const order = orders.get(stateKey);
       const sign = order?.key === column.key ? -order.sign : isText ? 1 : -1;
-      orders.set(memory, { key: column.key, sign });
+      orders.set(stateKey, { key: column.key, sign });
       arrange();
       view.update(shown.length);
       return sign > 0 ? 'ascending' : 'descending';
     };
     return {
       heading: column.heading.replace(' (s)', ''),
-      width: grows ? 130 : Math.min(WIDEST, width + 22),
+      width: grows ? 130 : Math.min(MAX_COLUMN_WIDTH, width + 22),
       grows,
       className: [
         !isText && 'number',
@@ -222,7 +224,7 @@ export function tableView(table, unit, options) {
   const open = openRow && ((/** @type {number} */ index) => openRow(shown[index]));
   const view = grid({
     label: options.label,
-    memory,
+    stateKey,
     columns: visible.map(gridColumn),
     rows: shown.length,
     start: options.start,

@@ -2,13 +2,13 @@
 
 use std::io::{self, BufRead, Read, Write};
 
-const LONGEST_HEAD: u64 = 64 << 10;
-const LONGEST_BODY: u64 = 1 << 20;
-const MOST_HEADERS: usize = 100;
+const MAX_HEAD_SIZE: u64 = 64 << 10;
+const MAX_BODY_SIZE: u64 = 1 << 20;
+const MAX_HEADERS: usize = 100;
 
 /// The Content-Security-Policy: the page runs only its own scripts, connects only to us, and cannot
 /// turn text into markup.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
+const CSP: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
     img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'";
 
@@ -23,7 +23,7 @@ impl Request {
     /// Reads the next request. What is malformed or too long is `InvalidData`.
     pub(super) fn read(stream: &mut impl BufRead) -> io::Result<Self> {
         let invalid = |why: &str| io::Error::new(io::ErrorKind::InvalidData, why);
-        let (mut head, mut limited) = (Vec::new(), stream.take(LONGEST_HEAD));
+        let (mut head, mut limited) = (Vec::new(), stream.take(MAX_HEAD_SIZE));
         while !head.ends_with(b"\r\n\r\n") {
             if limited.read_until(b'\n', &mut head)? == 0 {
                 return Err(match limited.limit() {
@@ -32,7 +32,7 @@ impl Request {
                 });
             }
         }
-        let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut parsed = httparse::Request::new(&mut headers);
         parsed.parse(&head).map_err(|error| invalid(&error.to_string()))?;
         let text = |it: &httparse::Header| {
@@ -46,7 +46,7 @@ impl Request {
         };
         let length = request.header("content-length").map_or(Some(0), |it| it.parse().ok());
         let length = length
-            .filter(|&it| it <= LONGEST_BODY && request.header("transfer-encoding").is_none())
+            .filter(|&it| it <= MAX_BODY_SIZE && request.header("transfer-encoding").is_none())
             .ok_or_else(|| invalid("a body needs a Content-Length of at most 1 MiB"))?;
         request.body.resize(length as usize, 0);
         stream.read_exact(&mut request.body)?;
@@ -66,7 +66,7 @@ pub(super) struct Response {
 }
 
 impl Response {
-    pub(super) fn refusal(status: &'static str, why: &str) -> Self {
+    pub(super) fn error(status: &'static str, why: &str) -> Self {
         Self { status, kind: "text/plain", body: why.into() }
     }
 
@@ -74,7 +74,7 @@ impl Response {
         let Self { status, kind, body } = self;
         let head = format!(
             "HTTP/1.1 {status}\r\nContent-Type: {kind}; charset=utf-8\r\nContent-Length: {}\r\n\
-             Content-Security-Policy: {POLICY}\r\nX-Content-Type-Options: nosniff\r\n\
+             Content-Security-Policy: {CSP}\r\nX-Content-Type-Options: nosniff\r\n\
              Cross-Origin-Resource-Policy: same-origin\r\nCache-Control: no-store\r\n\r\n",
             body.len()
         );

@@ -18,7 +18,7 @@ use self::http::{Request, Response};
 use crate::assets;
 
 /// How long a connection may stay silent.
-const IDLE_TIME: Duration = Duration::from_secs(120);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Answers a call, given its name and its body.
 type Api<'a> = dyn Fn(&str, &[u8]) -> Result<Value> + Sync + 'a;
@@ -36,7 +36,7 @@ impl Server {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).with_context(|| {
             format!("cannot listen on port {port} (choose another with --port)")
         })?;
-        Ok(Self { port: listener.local_addr()?.port(), listener, token: crate::secret()? })
+        Ok(Self { port: listener.local_addr()?.port(), listener, token: crate::random_token()? })
     }
 
     /// The address that opens the page, on a recording if one is named. It holds the token.
@@ -49,9 +49,10 @@ impl Server {
     pub fn run(&self, api: &Api) {
         thread::scope(|scope| {
             for stream in self.listener.incoming() {
-                let converse = |stream| move || self.converse(&stream, api).ok();
-                let started =
-                    stream.and_then(|it| thread::Builder::new().spawn_scoped(scope, converse(it)));
+                let serve_connection = |stream| move || self.serve_connection(&stream, api).ok();
+                let started = stream.and_then(|it| {
+                    thread::Builder::new().spawn_scoped(scope, serve_connection(it))
+                });
                 if started.is_err() {
                     // Out of descriptors or threads, until some connection ends.
                     thread::sleep(Duration::from_millis(100));
@@ -60,17 +61,17 @@ impl Server {
         });
     }
 
-    fn converse(&self, mut stream: &TcpStream, api: &Api) -> io::Result<()> {
+    fn serve_connection(&self, mut stream: &TcpStream, api: &Api) -> io::Result<()> {
         stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(IDLE_TIME))?;
-        stream.set_write_timeout(Some(IDLE_TIME))?;
+        stream.set_read_timeout(Some(IDLE_TIMEOUT))?;
+        stream.set_write_timeout(Some(IDLE_TIMEOUT))?;
         let mut input = BufReader::new(stream);
         loop {
             match Request::read(&mut input) {
                 Ok(request) => self.respond(&request, api).write(&mut stream)?,
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                    let refusal = Response::refusal("400 Bad Request", &error.to_string());
-                    return refusal.write(&mut stream);
+                    let response = Response::error("400 Bad Request", &error.to_string());
+                    return response.write(&mut stream);
                 }
                 Err(error) => return Err(error),
             }
@@ -79,17 +80,17 @@ impl Server {
 
     fn respond(&self, request: &Request, api: &Api) -> Response {
         if !is_from_our_page(request) {
-            return Response::refusal("403 Forbidden", "perftap answers only as localhost");
+            return Response::error("403 Forbidden", "perftap answers only as localhost");
         }
         match (&*request.method, request.path.strip_prefix("/api/")) {
             ("GET", None) => {
                 let path = request.path.trim_start_matches('/');
                 match assets::find(if path.is_empty() { "index.html" } else { path }) {
                     Some((kind, text)) => Response { status: "200 OK", kind, body: text.into() },
-                    None => Response::refusal("404 Not Found", "there is no such page"),
+                    None => Response::error("404 Not Found", "there is no such page"),
                 }
             }
-            ("POST", Some(_)) if !self.has_token(request) => Response::refusal(
+            ("POST", Some(_)) if !self.has_token(request) => Response::error(
                 "403 Forbidden",
                 "the token is missing or out of date; open the whole address that `perftap view` printed",
             ),
@@ -99,7 +100,7 @@ impl Server {
                     .unwrap_or_else(|error| json!({ "error": format!("{error:#}") }));
                 Response { status: "200 OK", kind: "application/json", body: answer.to_string() }
             }
-            _ => Response::refusal("405 Method Not Allowed", "files take GET, and calls take POST"),
+            _ => Response::error("405 Method Not Allowed", "files take GET, and calls take POST"),
         }
     }
 

@@ -6,16 +6,16 @@ use gimli::{AttributeValue, DebuggingInformationEntry, UnitOffset, constants as 
 use rustc_hash::FxHashMap;
 
 use super::units::{Unit, Units};
-use crate::bytes::{Bytes, LONGEST_NAME};
+use crate::bytes::{Bytes, MAX_NAME_LEN};
 use crate::names::Call;
 use crate::names::symbols::Symbols;
 
 /// References and scopes may form a cycle in a damaged file.
-const MOST_LINKS: usize = 16;
+const MAX_LINKS: usize = 16;
 
 /// Relations between DIEs that take a pass over the whole unit to find.
 #[derive(Default)]
-pub(super) struct Outline {
+pub(super) struct DieIndex {
     /// Maps each namespace, type or function to its enclosing scope.
     parents: FxHashMap<UnitOffset, UnitOffset>,
     /// The out-of-line copies of inlined functions.
@@ -33,7 +33,7 @@ impl Units {
             unit.line(file, attribute(dw::DW_AT_decl_line)?.1.udata_value()?)
         });
         Call {
-            name: self.name(&chain, has_scopes(unit), symbols, MOST_LINKS),
+            name: self.name(&chain, has_scopes(unit), symbols, MAX_LINKS),
             defined,
             ..Call::default()
         }
@@ -45,7 +45,7 @@ impl Units {
         let mut next = Some((unit.clone(), offset));
         while let Some((unit, offset)) = next.take()
             && let Ok(entry) = unit.get().entry(offset)
-            && chain.len() < MOST_LINKS
+            && chain.len() < MAX_LINKS
         {
             let origin = entry.attr_value(dw::DW_AT_abstract_origin);
             let link = origin.or_else(|| entry.attr_value(dw::DW_AT_specification));
@@ -69,12 +69,12 @@ impl Units {
         };
         let symbol = string(dw::DW_AT_linkage_name).or_else(|| string(dw::DW_AT_MIPS_linkage_name));
         if symbol.is_some() || !has_scopes {
-            return Some(symbols.spell(&symbol.or_else(|| string(dw::DW_AT_name))?));
+            return Some(symbols.display_name(&symbol.or_else(|| string(dw::DW_AT_name))?));
         }
         // GCC records no linkage name for C++ functions with internal linkage. An out-of-line copy
         // has a symbol; without one, the name is qualified by the enclosing scopes.
         let mut copies = chain.iter().flat_map(|(unit, entry)| {
-            let copies = outline(unit).copies.get(&entry.offset()).into_iter().flatten().copied();
+            let copies = die_index(unit).copies.get(&entry.offset()).into_iter().flatten().copied();
             let own = (entry.tag() == dw::DW_TAG_subprogram).then(|| entry.offset());
             own.into_iter().chain(copies).filter_map(|copy| unit.ranges(copy).next())
         });
@@ -87,12 +87,12 @@ impl Units {
             None if entry.tag() == dw::DW_TAG_namespace => "(anonymous namespace)".to_owned(),
             None => "{unnamed type}".to_owned(),
         };
-        let parent = outline(unit).parents.get(&entry.offset()).filter(|_| depth > 0);
+        let parent = die_index(unit).parents.get(&entry.offset()).filter(|_| depth > 0);
         let scope = parent.and_then(|parent| {
             let chain = self.declarations(unit, *parent);
             self.name(&chain, true, symbols, depth - 1)
         });
-        match scope.filter(|scope| scope.len() + name.len() < LONGEST_NAME) {
+        match scope.filter(|scope| scope.len() + name.len() < MAX_NAME_LEN) {
             Some(scope) => Some(format!("{scope}::{name}")),
             None => Some(name),
         }
@@ -113,9 +113,9 @@ fn has_scopes(unit: &Unit) -> bool {
     )
 }
 
-fn outline(unit: &Unit) -> &Outline {
-    unit.outline.get_or_init(|| {
-        let mut outline = Outline::default();
+fn die_index(unit: &Unit) -> &DieIndex {
+    unit.die_index.get_or_init(|| {
+        let mut die_index = DieIndex::default();
         let mut scopes: Vec<(isize, UnitOffset)> = Vec::new();
         let mut entries = unit.get().unit.entries();
         while let Ok(Some(entry)) = entries.next_dfs() {
@@ -124,7 +124,7 @@ fn outline(unit: &Unit) -> &Outline {
                 dw::DW_TAG_subprogram => {
                     let origin = entry.attr_value(dw::DW_AT_abstract_origin);
                     if let Some(AttributeValue::UnitRef(origin)) = origin {
-                        outline.copies.entry(origin).or_default().push(entry.offset());
+                        die_index.copies.entry(origin).or_default().push(entry.offset());
                     }
                 }
                 dw::DW_TAG_namespace
@@ -133,9 +133,9 @@ fn outline(unit: &Unit) -> &Outline {
                 | dw::DW_TAG_union_type => {}
                 _ => continue,
             }
-            outline.parents.extend(scopes.last().map(|(_, parent)| (entry.offset(), *parent)));
+            die_index.parents.extend(scopes.last().map(|(_, parent)| (entry.offset(), *parent)));
             scopes.push((entry.depth(), entry.offset()));
         }
-        outline
+        die_index
     })
 }

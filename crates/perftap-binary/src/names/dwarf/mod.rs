@@ -33,8 +33,10 @@ impl DebugInfo {
             return None;
         }
         let mut dwarf = load(image, |id| Some(id.name()))?;
-        let shared = search.shared_file(image, path, location);
-        dwarf.sup = shared.and_then(|shared| load(&shared, |id| Some(id.name()))).map(Arc::new);
+        let supplementary = search.supplementary_file(image, path, location);
+        dwarf.sup = supplementary
+            .and_then(|supplementary| load(&supplementary, |id| Some(id.name())))
+            .map(Arc::new);
         dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
         let dwarf = Arc::new(dwarf);
         Some(DebugInfo {
@@ -48,7 +50,7 @@ impl DebugInfo {
     /// The calls at an address, outermost first.
     pub fn calls(&mut self, address: u64, symbols: &Symbols) -> Vec<Call> {
         let found = finish(self.context.find_dwarf_and_unit(address), &mut self.split);
-        let Some(unit) = found.and_then(|unit| self.units.adopt(unit, &self.split)) else {
+        let Some(unit) = found.and_then(|unit| self.units.get_or_parse(unit, &self.split)) else {
             return Vec::new();
         };
         let Ok(mut frames) = finish(self.context.find_frames(address), &mut self.split) else {

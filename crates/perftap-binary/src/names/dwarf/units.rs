@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use gimli::{AttributeValue, DebugInfoOffset, Dwarf, Reader, UnitHeader, UnitOffset, UnitRef};
 use rustc_hash::FxHashMap;
 
-use super::functions::Outline;
+use super::functions::DieIndex;
 use super::split::SplitFiles;
 use crate::bytes::Bytes;
 use crate::names::Line;
@@ -18,7 +18,7 @@ pub(super) struct Unit {
     /// Paths by their number in the line table.
     paths: Vec<Option<String>>,
     checksums: FxHashMap<String, [u8; 16]>,
-    pub outline: OnceLock<Outline>,
+    pub die_index: OnceLock<DieIndex>,
 }
 
 /// The address of a `Dwarf`, which never moves. It identifies the main, supplementary or split
@@ -40,7 +40,7 @@ impl Units {
     }
 
     /// Our own copy of a unit that addr2line found.
-    pub fn adopt(&mut self, found: UnitRef<Bytes>, split: &SplitFiles) -> Option<Arc<Unit>> {
+    pub fn get_or_parse(&mut self, found: UnitRef<Bytes>, split: &SplitFiles) -> Option<Arc<Unit>> {
         let id = found.dwo_id.filter(|_| found.dwarf.file_type == gimli::DwarfFileType::Dwo);
         let Some(id) = id else { return self.parse(&self.main.clone(), &found.header) };
         let dwarf = split.loaded(id)?;
@@ -118,7 +118,7 @@ impl Unit {
             inner,
             checksums: checksums.collect(),
             paths: files.into_iter().map(|file| Some(file?.0)).collect(),
-            outline: OnceLock::new(),
+            die_index: OnceLock::new(),
         })
     }
 
@@ -157,12 +157,12 @@ fn source_files(unit: UnitRef<Bytes>) -> Vec<SourceFile> {
     };
     let text = |bytes: &Bytes| Some(bytes.to_string_lossy().ok()?.into_owned());
     let attribute = |value| text(&unit.attr_string(value).ok()?);
-    let built_in = unit.comp_dir.as_ref().and_then(text).unwrap_or_default();
+    let comp_dir = unit.comp_dir.as_ref().and_then(text).unwrap_or_default();
     let files = (0..=header.file_names().len() as u64).map(|index| {
         let file = header.file(index)?;
         let folder = file.directory(header).filter(|_| file.directory_index() != 0);
         let folder = folder.and_then(attribute).unwrap_or_default();
-        let path = Path::new(&built_in).join(folder).join(attribute(file.path_name())?);
+        let path = Path::new(&comp_dir).join(folder).join(attribute(file.path_name())?);
         let md5 = Some(*file.md5()).filter(|md5| header.file_has_md5() && *md5 != [0; 16]);
         Some((path.to_string_lossy().into_owned(), md5))
     });

@@ -1,15 +1,15 @@
 // The view's state. All of it is in the URL fragment, so that Back and links work.
 
-/** @import {Address, Period} from './types.js' */
+/** @import {UrlState, Period} from './types.js' */
 
-/** @returns {Address} */
-export function address() {
+/** @returns {UrlState} */
+export function urlState() {
   return Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 }
 
 /**
  * A link to a state. What is undefined or empty is left out.
- * @param {Address} state
+ * @param {UrlState} state
  */
 export function linkTo(state) {
   const given = Object.entries(state).flatMap(([key, value]) => (value ? [[key, value]] : []));
@@ -18,23 +18,23 @@ export function linkTo(state) {
 
 /**
  * A link to this state, with changes.
- * @param {Address} changes
+ * @param {UrlState} changes
  */
-export const link = (changes) => linkTo({ ...address(), ...changes });
+export const link = (changes) => linkTo({ ...urlState(), ...changes });
 
 /**
  * Changes the state with a new history entry.
- * @param {Address} changes
+ * @param {UrlState} changes
  */
-export function go(changes) {
+export function navigate(changes) {
   location.hash = link(changes);
 }
 
 /**
  * Changes the state without a history entry, and without rendering again.
- * @param {Address} changes
+ * @param {UrlState} changes
  */
-export function note(changes) {
+export function replaceState(changes) {
   history.replaceState(null, '', link(changes));
 }
 

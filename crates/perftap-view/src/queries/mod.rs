@@ -32,14 +32,14 @@ pub trait CodeFinder {
 pub struct Query {
     file: String,
     #[serde(default)]
-    part: Part,
-    question: Question,
+    part: QueryFilter,
+    question: QueryKind,
 }
 
 /// The metric and the filters.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-struct Part {
+struct QueryFilter {
     metric: Option<String>,
     range: Option<(Nanos, Nanos)>,
     pid: Option<String>,
@@ -51,13 +51,13 @@ struct Part {
 
 #[derive(Deserialize)]
 #[serde(tag = "view", rename_all = "kebab-case")]
-pub(crate) enum Question {
+pub(crate) enum QueryKind {
     /// The recording's metadata. This also reloads a file that has grown.
     About,
     /// What the part measures, and how well.
     Head,
-    Lanes(lanes::Wish),
-    Chart(chart::Wish),
+    Lanes(lanes::LanesQuery),
+    Chart(chart::ChartQuery),
     Moment {
         thread: ThreadId,
         time: Nanos,
@@ -65,7 +65,7 @@ pub(crate) enum Question {
     Timeline {
         buckets: usize,
     },
-    Tree(tree::Wish),
+    Tree(tree::TreeQuery),
     Report {
         name: String,
     },
@@ -95,19 +95,19 @@ const BRIEF_VIEWS: [&str; 2] = ["summary", "critical-path"];
 impl Query {
     /// Answers from the recordings of a folder.
     pub fn answer(&self, folder: &Folder, code: &dyn CodeFinder) -> Result<Value> {
-        let profile = folder.profile(&self.file, matches!(self.question, Question::About))?;
+        let profile = folder.profile(&self.file, matches!(self.question, QueryKind::About))?;
         match &self.question {
-            Question::About => {
+            QueryKind::About => {
                 Ok(about(&profile, (0, profile.duration), Metric::available(&profile)))
             }
-            Question::Diff { base, by, inclusive, compare } => {
+            QueryKind::Diff { base, by, inclusive, compare } => {
                 // Times, pids and tids of one run mean nothing in another.
-                let Part { metric, focus, mine, .. } = &self.part;
-                let part = Part {
+                let QueryFilter { metric, focus, mine, .. } = &self.part;
+                let part = QueryFilter {
                     metric: metric.clone(),
                     focus: focus.clone(),
                     mine: *mine,
-                    ..Part::default()
+                    ..QueryFilter::default()
                 };
                 let base = folder.profile(base, true)?;
                 let (base, new) = (part.select(&base)?, part.select(&profile)?);
@@ -120,11 +120,13 @@ impl Query {
                 };
                 Ok(report::of(&comparison.report(by, *inclusive, 0.0)))
             }
-            Question::Moment { thread, time } => lanes::moment(&profile, *thread, *time),
+            QueryKind::Moment { thread, time } => lanes::moment(&profile, *thread, *time),
             // These use intervals whatever the metric, so select the cheapest metric.
-            Question::Lanes(_) | Question::Timeline { .. } if profile.is_concurrency() => {
-                let part =
-                    Part { metric: Some(Metric::Samples.name().into()), ..self.part.clone() };
+            QueryKind::Lanes(_) | QueryKind::Timeline { .. } if profile.is_concurrency() => {
+                let part = QueryFilter {
+                    metric: Some(Metric::Samples.name().into()),
+                    ..self.part.clone()
+                };
                 self.question.answer(&part.select(&profile)?, code)
             }
             question => question.answer(&self.part.select(&profile)?, code),
@@ -132,7 +134,7 @@ impl Query {
     }
 }
 
-impl Part {
+impl QueryFilter {
     fn select<'p>(&self, profile: &'p Profile) -> Result<Selection<'p>> {
         let list = |item: &Option<String>| item.iter().cloned().collect();
         let filter = Filter {
@@ -149,18 +151,18 @@ impl Part {
     }
 }
 
-impl Question {
+impl QueryKind {
     /// Answers a query that needs only one selection.
     pub(crate) fn answer(&self, selection: &Selection, code: &dyn CodeFinder) -> Result<Value> {
         let profile = selection.profile;
         let report = match self {
             Self::About => return Ok(about(profile, selection.period(), &[selection.metric])),
             Self::Head => return Ok(report::head(&Head::of(selection))),
-            Self::Chart(wish) => return Ok(wish.answer(selection)),
-            Self::Lanes(wish) => return Ok(wish.answer(selection)),
+            Self::Chart(query) => return Ok(query.answer(selection)),
+            Self::Lanes(query) => return Ok(query.answer(selection)),
             Self::Moment { thread, time } => return lanes::moment(profile, *thread, *time),
             Self::Timeline { buckets } => return Ok(timeline::of(selection, *buckets)),
-            Self::Tree(wish) => return Ok(wish.answer(selection)),
+            Self::Tree(query) => return Ok(query.answer(selection)),
             Self::Report { name } => named_report(selection, name, code)?,
             Self::Callers(it) => views::callers(selection, &it.keys(profile)?, WHOLE),
             Self::Source(it) => {
@@ -178,7 +180,7 @@ impl Function {
         let code = &profile.code;
         // A comparison may give `NAME@FILE` to a function that is alone in this recording.
         let selected = code.functions_named(&self.function);
-        let is_meant = |&key: &FunctionKey| {
+        let is_match = |&key: &FunctionKey| {
             let module = || code.module_of(key).map(|module| printable(&module.name));
             let function = code.function(key);
             let names = [function.display_name(), &function.name];
@@ -186,7 +188,7 @@ impl Function {
                 || selected.binary_search(&key).is_ok())
                 && (self.module.is_none() || module().as_deref() == self.module.as_deref())
         };
-        let keys: Vec<_> = (0..code.functions.len() as FunctionKey).filter(is_meant).collect();
+        let keys: Vec<_> = (0..code.functions.len() as FunctionKey).filter(is_match).collect();
         ensure!(!keys.is_empty(), "this recording has no function {}", self.function);
         Ok(keys)
     }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use perftap_binary::Image;
 use perftap_binary::arch::Registers;
 use perftap_binary::names::{Location, Names};
-use perftap_binary::unwind::{self, AddressSpace, Code, MOST_FRAMES, Stack, Tables};
+use perftap_binary::unwind::{self, AddressSpace, Code, MAX_FRAMES, Stack, Tables};
 
-use crate::workshop::{MARKER, Workshop, workshop};
+use crate::build_dir::{BuildDir, MARKER, build_dir};
 
-struct Everywhere(Tables);
+struct SingleImage(Tables);
 
-impl AddressSpace for Everywhere {
+impl AddressSpace for SingleImage {
     type Place = ();
 
     fn locate(&mut self, address: u64) -> Option<((), Code<'_>)> {
@@ -20,10 +20,10 @@ impl AddressSpace for Everywhere {
 }
 
 /// Symbolizes and unwinds with corrupted copies, and counts those that still name the marker.
-fn survivors(workshop: &Workshop, name: &str, rounds: u64, changes: usize) -> u64 {
-    let (original, mark) = (workshop.read(name), workshop.marks(name, MARKER)[0]);
+fn count_still_named(build_dir: &BuildDir, name: &str, rounds: u64, changes: usize) -> u64 {
+    let (original, mark) = (build_dir.read(name), build_dir.marks(name, MARKER)[0]);
     let targets: Vec<_> = (0..original.len() - 8).filter(|at| original[*at] != 0).collect();
-    let location = Location { path: workshop.path(name), root: None };
+    let location = Location { path: build_dir.path(name), root: None };
     let mut named = 0;
     for seed in 0..rounds {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -41,38 +41,38 @@ fn survivors(workshop: &Workshop, name: &str, rounds: u64, changes: usize) -> u6
         }
         let Ok(image) = Image::from_bytes(bytes).map(Arc::new) else { continue };
         image.address_of_offset(random.u64(..0x4000));
-        let mut names = Names::thorough(image.clone(), &location, &workshop.search(&[]));
+        let mut names = Names::with_debug_info(image.clone(), &location, &build_dir.search(&[]));
         named += u64::from(names.lookup(mark).first().is_some_and(|call| call.name.is_some()));
         let mut near = || mark + random.u64(..0x240) - 0x180;
         let words: Vec<_> = (0..32).flat_map(|_| near().to_le_bytes()).collect();
         let stack =
             Stack { start: 0x100, bytes: &words, frame_pointer_chain: &[near(), near()], go: None };
-        let mut space = Everywhere(Tables::new(image.clone()));
+        let mut space = SingleImage(Tables::new(image.clone()));
         for pc in (0..8).map(|_| near()).chain([0, u64::MAX]) {
             names.lookup(pc);
             let registers = Registers::partial(image.is_64_bit(), pc, 0x100, Some(0x120));
             let mut frames = Vec::new();
             unwind::unwind(&registers, &stack, &mut space, &mut frames);
-            assert!(frames.len() <= MOST_FRAMES);
+            assert!(frames.len() <= MAX_FRAMES);
         }
     }
     named
 }
 
 #[test]
-fn damaged_cpp() {
-    let workshop = workshop!("g++");
+fn corrupt_cpp() {
+    let build_dir = build_dir!("g++");
     for options in ["", "-m32", "-gz -fno-asynchronous-unwind-tables -fno-exceptions"] {
-        workshop.run(&format!("gcc -O2 -g {options} inlines.cpp -o program"));
-        assert!(survivors(&workshop, "program", 2000, 24) > 500);
+        build_dir.run(&format!("gcc -O2 -g {options} inlines.cpp -o program"));
+        assert!(count_still_named(&build_dir, "program", 2000, 24) > 500);
     }
 }
 
 #[test]
-fn damaged_go() {
-    let workshop = workshop!("go");
-    workshop.run("go build -ldflags=-s -o program program.go");
-    assert!(survivors(&workshop, "program", 200, 20_000) > 20);
+fn corrupt_go() {
+    let build_dir = build_dir!("go");
+    build_dir.run("go build -ldflags=-s -o program program.go");
+    assert!(count_still_named(&build_dir, "program", 200, 20_000) > 20);
 }
 
 #[test]
@@ -84,12 +84,12 @@ fn other_files_are_refused() {
 }
 
 #[test]
-fn endless_inlining_leaves_the_symbol() {
-    let workshop = workshop!("gcc");
+fn excessive_inlining_falls_back_to_the_symbol() {
+    let build_dir = build_dir!("gcc");
     for (depth, calls) in [(200, 201), (50_000, 1)] {
-        workshop.run(&format!("gcc -shared -nostdlib -Wa,--defsym,DEPTH={depth} nested.s"));
+        build_dir.run(&format!("gcc -shared -nostdlib -Wa,--defsym,DEPTH={depth} nested.s"));
         let found =
-            workshop.marked_calls("a.out", &mut workshop.names("a.out", &workshop.search(&[])));
+            build_dir.marked_calls("a.out", &mut build_dir.names("a.out", &build_dir.search(&[])));
         assert_eq!((found[0].name.as_deref(), found.len()), (Some("nested"), calls));
     }
 }

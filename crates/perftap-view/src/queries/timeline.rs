@@ -10,16 +10,16 @@ use serde_json::{Value, json};
 
 use super::report;
 
-const MOST_BUCKETS: usize = 4000;
-const FEWEST_BUCKETS: usize = 40;
+const MAX_BUCKETS: usize = 4000;
+const MIN_BUCKETS: usize = 40;
 /// With fewer samples in a bucket, a steady load would look ragged.
 const SAMPLES_PER_BUCKET: u64 = 12;
 
 pub(super) fn of(selection: &Selection, buckets: usize) -> Value {
-    let buckets = buckets.clamp(FEWEST_BUCKETS, MOST_BUCKETS);
+    let buckets = buckets.clamp(MIN_BUCKETS, MAX_BUCKETS);
     let mut counters = counters(selection, buckets);
     let mut answer = match selection.profile.is_concurrency() {
-        true => cores_in_use(selection, buckets, &mut counters),
+        true => cpu_utilization(selection, buckets, &mut counters),
         false if selection.profile.is_memory() => heap(selection, buckets),
         false => costs(selection, buckets),
     };
@@ -33,7 +33,7 @@ pub(super) fn of(selection: &Selection, buckets: usize) -> Value {
 fn costs(selection: &Selection, buckets: usize) -> Value {
     let ((from, to), metric) = (selection.period(), selection.metric);
     let supported = (selection.samples / SAMPLES_PER_BUCKET) as usize;
-    let costs = selection.course(buckets.min(supported.max(FEWEST_BUCKETS)));
+    let costs = selection.course(buckets.min(supported.max(MIN_BUCKETS)));
     let (unit, time) = match metric {
         Metric::Cpu => ("cores", 1.0),
         _ if metric.unit() == Unit::Nanoseconds => ("threads", 1.0),
@@ -53,14 +53,14 @@ fn costs(selection: &Selection, buckets: usize) -> Value {
 /// The live bytes in each bucket, by site.
 fn heap(selection: &Selection, buckets: usize) -> Value {
     const COLORS: [&str; 5] = ["program", "paging", "running", "io", "preempted"];
-    let course = selection.heap_course(buckets, COLORS.len());
-    let colors = COLORS[..course.sites.len() - 1].iter().chain(&["unknown"]);
-    let kinds: Vec<_> = colors.zip(course.sites.iter().map(|it| printable(it))).collect();
-    json!({ "title": "live heap", "unit": "bytes", "kinds": kinds, "rates": course.bytes })
+    let series = selection.heap_course(buckets, COLORS.len());
+    let colors = COLORS[..series.sites.len() - 1].iter().chain(&["unknown"]);
+    let kinds: Vec<_> = colors.zip(series.sites.iter().map(|it| printable(it))).collect();
+    json!({ "title": "live heap", "unit": "bytes", "kinds": kinds, "rates": series.bytes })
 }
 
 /// CPU utilization in each bucket. The number of runnable threads is added as a counter.
-fn cores_in_use(selection: &Selection, buckets: usize, counters: &mut Vec<Value>) -> Value {
+fn cpu_utilization(selection: &Selection, buckets: usize, counters: &mut Vec<Value>) -> Value {
     let usage = utilization(selection, buckets);
     let rates = |it: &Usage| [it.target, it.others.unwrap_or(0.0), it.idle.unwrap_or(0.0)];
     let waiting: Vec<_> = usage.iter().map(|it| (it.start.midpoint(it.end), it.runnable)).collect();

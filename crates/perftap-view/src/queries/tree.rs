@@ -15,15 +15,15 @@ use super::report;
 
 /// Calls below this share of the visible cost, less than a pixel, are merged into their parent's
 /// `pooled`.
-const FINEST: f64 = 0.0005;
-const MOST_NODES: usize = 40_000;
+const MIN_SHARE: f64 = 0.0005;
+const MAX_NODES: usize = 40_000;
 /// For an exported page, which cannot request more detail.
-const FINEST_IN_WHOLE: f64 = 0.000_01;
-const MOST_NODES_IN_WHOLE: usize = 200_000;
+const MIN_SHARE_IN_EXPORT: f64 = 0.000_01;
+const MAX_NODES_IN_EXPORT: usize = 200_000;
 
 /// Which tree is wanted, and which part of it.
 #[derive(Deserialize)]
-pub(crate) struct Wish {
+pub(crate) struct TreeQuery {
     inverted: bool,
     /// The id of the node that fills the view, and about what percentage of the total it has.
     zoom: Option<(u32, f64)>,
@@ -43,14 +43,17 @@ struct Node<'a> {
     pooled: u64,
 }
 
-impl Wish {
+impl TreeQuery {
     /// The nodes in depth-first order, under a synthetic root: the path to the zoomed node, and its
     /// subtree.
     pub(super) fn answer(&self, selection: &Selection) -> Value {
-        let (finest, most) =
-            if self.whole { (FINEST_IN_WHOLE, MOST_NODES_IN_WHOLE) } else { (FINEST, MOST_NODES) };
+        let (min_share, max_nodes) = if self.whole {
+            (MIN_SHARE_IN_EXPORT, MAX_NODES_IN_EXPORT)
+        } else {
+            (MIN_SHARE, MAX_NODES)
+        };
         let percent = self.zoom.map_or(100.0, |zoom| zoom.1.clamp(0.0, 100.0));
-        let detail = Detail { min_percent: percent * finest, brief: false };
+        let detail = Detail { min_percent: percent * min_share, brief: false };
         let report = match self.inverted {
             true => views::inverted(selection, detail),
             false => views::calltree(selection, detail),
@@ -59,7 +62,7 @@ impl Wish {
         if let Some(zoomed) = self.zoom.and_then(|it| nodes.iter().position(|n| n.id == it.0)) {
             keep_around(&mut nodes, zoomed);
         }
-        let nodes = pool_cheapest(nodes, most);
+        let nodes = prune_cheapest(nodes, max_nodes);
         let (mut known, mut names) = (FxHashMap::default(), Vec::new());
         let mut number = |node: &Node<'_>| {
             let (name, module) = node.name;
@@ -128,12 +131,12 @@ fn keep_around(nodes: &mut Vec<Node>, zoomed: usize) {
 }
 
 /// Prunes the cheapest nodes until about `max_nodes` remain.
-fn pool_cheapest(nodes: Vec<Node>, most: usize) -> Vec<Node> {
-    if nodes.len() <= most {
+fn prune_cheapest(nodes: Vec<Node>, max_nodes: usize) -> Vec<Node> {
+    if nodes.len() <= max_nodes {
         return nodes;
     }
     let mut totals: Vec<_> = nodes.iter().map(|node| node.total).collect();
-    let too_small = *totals.select_nth_unstable(nodes.len() - most).1;
+    let too_small = *totals.select_nth_unstable(nodes.len() - max_nodes).1;
     let (mut kept, mut path) = (Vec::<Node>::new(), Vec::<usize>::new());
     for node in nodes {
         path.truncate(node.depth);
@@ -162,7 +165,7 @@ mod tests {
     }
 
     #[test]
-    fn a_zoom_keeps_callers_and_callees_but_no_cousins() {
+    fn a_zoom_keeps_callers_and_callees_only() {
         let mut nodes = tree();
         keep_around(&mut nodes, 4);
         assert_eq!(nodes.iter().map(|it| it.id).collect::<Vec<_>>(), [0, 1, 4, 5, 6]);
@@ -170,7 +173,7 @@ mod tests {
 
     #[test]
     fn the_cheapest_calls_are_charged_once_to_their_callers() {
-        let kept: Vec<_> = pool_cheapest(tree(), 6).iter().map(|it| (it.id, it.pooled)).collect();
+        let kept: Vec<_> = prune_cheapest(tree(), 6).iter().map(|it| (it.id, it.pooled)).collect();
         assert_eq!(kept, [(0, 0), (1, 5), (4, 2), (5, 0), (7, 0)]);
     }
 }

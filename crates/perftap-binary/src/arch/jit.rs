@@ -3,25 +3,25 @@
 use iced_x86::Register::{RBP, RSP};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 
-use super::Roles;
-use crate::unwind::Framing;
-use crate::unwind::rule::{Origin, Recover, Row};
+use super::AbiRegisters;
+use crate::unwind::FpState;
+use crate::unwind::rule::{Origin, RegRule, Row};
 
 /// The unwind rule at an offset in a CPython perf trampoline. Its size identifies the instruction
 /// sequence.
 pub(crate) fn trampoline_rule(size: u64, offset: u64) -> Option<Row> {
-    // Either `sub rsp, 8; call rcx; add rsp, 8; ret` or `push rbp; mov rbp, rsp; call rcx; pop rbp; ret`,
-    // perhaps after an `endbr64`.
+    // Either `sub rsp, 8; call rcx; add rsp, 8; ret` or `push rbp; mov rbp, rsp; call rcx; pop rbp;
+    // ret`, perhaps after an `endbr64`.
     let (start, pushes_fp) = match size {
         11 | 15 => (size - 11, false),
         8 | 12 => (size - 8, true),
         _ => return None,
     };
-    let (roles, has_frame) = (Roles::of(true), offset > start && offset < size - 1);
-    let fp = (has_frame && pushes_fp).then_some((roles.fp, Recover::AtCfa(-16)));
+    let (abi_regs, has_frame) = (AbiRegisters::of(true), offset > start && offset < size - 1);
+    let fp = (has_frame && pushes_fp).then_some((abi_regs.fp, RegRule::AtCfa(-16)));
     Some(Row {
-        cfa: Recover::Register(roles.sp, if has_frame { 16 } else { 8 }),
-        saved: [(roles.pc, Recover::AtCfa(-8))].into_iter().chain(fp).collect(),
+        cfa: RegRule::Register(abi_regs.sp, if has_frame { 16 } else { 8 }),
+        saved: [(abi_regs.pc, RegRule::AtCfa(-8))].into_iter().chain(fp).collect(),
         origin: Origin::Table,
     })
 }
@@ -33,8 +33,8 @@ pub(crate) const INTERPRETED_METHOD: i64 = -24;
 ///
 /// Follows the control flow until an instruction decides it. `read` fills a buffer from an address,
 /// and returns the number of bytes read.
-pub fn framing(mut address: u64, read: impl Fn(u64, &mut [u8]) -> usize) -> Framing {
-    const MOST_INSTRUCTIONS: usize = 256;
+pub fn fp_state(mut address: u64, read: impl Fn(u64, &mut [u8]) -> usize) -> FpState {
+    const MAX_INSTRUCTIONS: usize = 256;
     let (mut block, mut known) = ([0; 512], 0..0);
     let mut decode = |address: u64| {
         if address < known.start || address.saturating_add(15) > known.end {
@@ -48,8 +48,8 @@ pub fn framing(mut address: u64, read: impl Fn(u64, &mut [u8]) -> usize) -> Fram
     // How far it had moved at an indirect jump. A path that has pushed more than it popped is the
     // least informative.
     let mut at_jump = None;
-    let unset = |slot: i64| u32::try_from(slot).map_or(Framing::Unknown, Framing::Unset);
-    while seen.len() < MOST_INSTRUCTIONS {
+    let unset = |slot: i64| u32::try_from(slot).map_or(FpState::Unknown, FpState::Unset);
+    while seen.len() < MAX_INSTRUCTIONS {
         if seen.contains(&address) {
             let Some(other) = exit.take() else { break };
             (address, moved) = other;
@@ -69,17 +69,17 @@ pub fn framing(mut address: u64, read: impl Fn(u64, &mut [u8]) -> usize) -> Fram
                 return unset(moved + 8 + i64::from(next.memory_displacement32() as i32));
             }
             (Mnemonic::Leave, ..) | (Mnemonic::Pop, RBP, _) | (Mnemonic::Mov, RSP, RBP) => {
-                return Framing::Set;
+                return FpState::Set;
             }
-            (Mnemonic::Call, ..) => return Framing::Set,
-            (Mnemonic::Lea, RSP, _) if next.memory_base() == RBP => return Framing::Set,
+            (Mnemonic::Call, ..) => return FpState::Set,
+            (Mnemonic::Lea, RSP, _) if next.memory_base() == RBP => return FpState::Set,
             (Mnemonic::Push | Mnemonic::Pop, ..) => {
                 moved += i64::from(next.stack_pointer_increment())
             }
             (Mnemonic::Add, RSP, _) if let Some(amount) = amount(&next) => moved += amount,
             (Mnemonic::Sub, RSP, _) if let Some(amount) = amount(&next) => moved -= amount,
             (Mnemonic::Cmp | Mnemonic::Test, ..) => {}
-            (_, RSP | RBP, _) => return Framing::Unknown,
+            (_, RSP | RBP, _) => return FpState::Unknown,
             _ => match next.flow_control() {
                 FlowControl::Next => {}
                 FlowControl::ConditionalBranch if seen.contains(&next.near_branch_target()) => {}
@@ -93,15 +93,15 @@ pub fn framing(mut address: u64, read: impl Fn(u64, &mut [u8]) -> usize) -> Fram
             },
         }
     }
-    at_jump.map_or(Framing::Unknown, Framing::BeforeJump)
+    at_jump.map_or(FpState::Unknown, FpState::BeforeJump)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use Framing::{BeforeJump, Set, Unset};
+    use FpState::{BeforeJump, Set, Unset};
 
-    fn framings(instructions: &[&[u8]]) -> Vec<Framing> {
+    fn fp_states(instructions: &[&[u8]]) -> Vec<FpState> {
         let code = instructions.concat();
         let read = |address: u64, out: &mut [u8]| {
             let rest = code.get(address as usize..).unwrap_or_default();
@@ -111,11 +111,11 @@ mod tests {
         let starts = instructions
             .iter()
             .scan(0, |at, it| Some(std::mem::replace(at, *at + it.len() as u64)));
-        starts.map(|start| framing(start, read)).collect()
+        starts.map(|start| fp_state(start, read)).collect()
     }
 
     #[test]
-    fn a_frame_is_set_between_the_prologue_and_the_epilogue() {
+    fn the_frame_pointer_is_set_between_the_prologue_and_the_epilogue() {
         // push rbp; push rbx; lea rbp, [rsp+8]; dec edi; jnz back; pop rbx; pop rbp; ret
         let framed: [&[u8]; 8] = [
             &[0x55],
@@ -128,20 +128,20 @@ mod tests {
             &[0xc3],
         ];
         assert_eq!(
-            framings(&framed),
+            fp_states(&framed),
             [Unset(0), Unset(8), Unset(16), Set, Set, Set, Set, Unset(0)]
         );
         // dec edi; jz out; jmp back; ret
-        assert_eq!(framings(&[&[0xff, 0xcf], &[0x74, 2], &[0xeb, 0xfa], &[0xc3]]), [Unset(0); 4]);
+        assert_eq!(fp_states(&[&[0xff, 0xcf], &[0x74, 2], &[0xeb, 0xfa], &[0xc3]]), [Unset(0); 4]);
         // nop; jmp back
-        assert_eq!(framings(&[&[0x90], &[0xeb, 0xfd]]), [Framing::Unknown; 2]);
+        assert_eq!(fp_states(&[&[0x90], &[0xeb, 0xfd]]), [FpState::Unknown; 2]);
     }
 
     #[test]
-    fn a_dispatch_stub_tells_what_it_pops_before_its_jump() {
+    fn a_dispatch_stub_reports_what_it_pops_before_its_jump() {
         // push rdx; jne miss; pop rdx; jmp rax; miss: push rax; jmp rax
         let stub: [&[u8]; 6] =
             [&[0x52], &[0x75, 3], &[0x5a], &[0xff, 0xe0], &[0x50], &[0xff, 0xe0]];
-        assert_eq!(framings(&stub), [0, 8, 8, 0, -8, 0].map(BeforeJump));
+        assert_eq!(fp_states(&stub), [0, 8, 8, 0, -8, 0].map(BeforeJump));
     }
 }

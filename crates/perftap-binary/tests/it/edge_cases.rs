@@ -3,14 +3,14 @@
 use perftap_binary::arch::Registers;
 use perftap_binary::unwind::Ending::{Truncated, Whole};
 use perftap_binary::unwind::Found::{ByFramePointer, ByTable, Interrupted};
-use perftap_binary::unwind::{self, AddressSpace, Code, Ending, Found, Reason, Stack, Tables};
+use perftap_binary::unwind::{self, AddressSpace, Code, Ending, Found, Stack, Tables, UnwindError};
 
-use crate::workshop::{Workshop, workshop};
+use crate::build_dir::{BuildDir, build_dir};
 
 const SP: u64 = 0x7000;
 const GENERATED: u64 = 0x9000;
 const UNREADABLE: u64 = 0xa000;
-/// The functions of `edge_cases.s`. Those that make a call start with it, in five bytes.
+/// The functions of `oddities.s`. Those that make a call start with it, in five bytes.
 const ROOT: u64 = 0x1000;
 const PLAIN: u64 = 0x1100;
 const LOOPING_TABLE: u64 = 0x1200;
@@ -39,9 +39,9 @@ impl AddressSpace for Space {
 }
 
 impl Space {
-    fn new(workshop: &Workshop) -> Space {
-        workshop.run("gcc -shared -nostdlib -Wl,-Ttext=0x1000,-e,0 oddities.s -o oddities");
-        Space(Tables::new(workshop.image("oddities")))
+    fn new(build_dir: &BuildDir) -> Space {
+        build_dir.run("gcc -shared -nostdlib -Wl,-Ttext=0x1000,-e,0 oddities.s -o oddities");
+        Space(Tables::new(build_dir.image("oddities")))
     }
 
     fn walk(
@@ -65,20 +65,20 @@ impl Space {
 }
 
 #[test]
-fn a_failed_table_truncates_even_if_a_frame_pointer_would_do() {
-    let mut space = Space::new(&workshop!("gcc"));
+fn failed_cfi_truncates_even_if_a_frame_pointer_would_do() {
+    let mut space = Space::new(&build_dir!("gcc"));
     let stack = [0, ROOT + 5];
-    assert_eq!(space.ending(LOOPING_TABLE, SP, &stack), (1, Truncated(Reason::BadTable)));
-    assert_eq!(space.ending(NEEDS_RBX, SP, &stack), (1, Truncated(Reason::UnknownRegister)));
-    assert_eq!(space.ending(UNREADABLE, SP, &stack), (1, Truncated(Reason::UnreadableFile)));
-    assert_eq!(space.ending(PLAIN, SP, &stack), (1, Truncated(Reason::NotCode)));
+    assert_eq!(space.ending(LOOPING_TABLE, SP, &stack), (1, Truncated(UnwindError::BadCfi)));
+    assert_eq!(space.ending(NEEDS_RBX, SP, &stack), (1, Truncated(UnwindError::UnknownRegister)));
+    assert_eq!(space.ending(UNREADABLE, SP, &stack), (1, Truncated(UnwindError::UnreadableFile)));
+    assert_eq!(space.ending(PLAIN, SP, &stack), (1, Truncated(UnwindError::NotCode)));
     let stuck = [STANDSTILL + 5];
-    assert_eq!(space.ending(PLAIN, SP, &stuck), (2, Truncated(Reason::BadTable)));
+    assert_eq!(space.ending(PLAIN, SP, &stuck), (2, Truncated(UnwindError::BadCfi)));
 }
 
 #[test]
-fn generated_code_is_left_by_its_frame_pointer_if_it_has_one() {
-    let mut space = Space::new(&workshop!("gcc"));
+fn jit_code_is_unwound_by_its_frame_pointer_if_it_has_one() {
+    let mut space = Space::new(&build_dir!("gcc"));
     let stack = [1, SP + 24, GENERATED + 0x21, 0, PLAIN + 5, ROOT + 5];
     let frames = vec![
         (GENERATED, Interrupted),
@@ -88,7 +88,7 @@ fn generated_code_is_left_by_its_frame_pointer_if_it_has_one() {
     ];
     assert_eq!(space.walk(Interrupted, GENERATED, SP + 8, &stack), (frames, Whole));
 
-    let unsure = (1, Truncated(Reason::NoTable));
+    let unsure = (1, Truncated(UnwindError::NoCfi));
     assert_eq!(space.ending(GENERATED, SP + 8, &[PLAIN + 5, 0, ROOT + 5]), unsure, "no frame");
     let pushed = [SP + 16, PLAIN + 5, 0, ROOT + 5];
     assert_eq!(space.ending(GENERATED, SP + 16, &pushed), unsure, "in the prologue");
@@ -99,9 +99,9 @@ fn generated_code_is_left_by_its_frame_pointer_if_it_has_one() {
 
 #[test]
 fn code_that_never_returns_does_not_skip_its_caller() {
-    let mut space = Space::new(&workshop!("gcc"));
+    let mut space = Space::new(&build_dir!("gcc"));
     assert_eq!(space.ending(ENDLESS, SP + 8, &[1, 0, PLAIN + 5, ROOT + 5]), (3, Whole));
-    let unsure = (1, Truncated(Reason::NoTable));
+    let unsure = (1, Truncated(UnwindError::NoCfi));
     assert_eq!(space.ending(ENDLESS, SP + 8, &[PLAIN + 5, 0, ROOT + 5]), unsure);
     // The `ret` after the call belongs to the next function, and the top word is stale.
     assert_eq!(space.ending(CALLS_NORETURN + 1, 0, &[PLAIN + 5, ROOT + 5]), unsure);
@@ -109,7 +109,7 @@ fn code_that_never_returns_does_not_skip_its_caller() {
 
 #[test]
 fn resuming_starts_at_a_return_address() {
-    let mut space = Space::new(&workshop!("gcc"));
+    let mut space = Space::new(&build_dir!("gcc"));
     let frames = vec![(PLAIN + 4, ByFramePointer), (ROOT + 4, ByTable)];
     assert_eq!(space.walk(ByFramePointer, PLAIN + 5, 0, &[ROOT + 5]), (frames, Whole));
 }

@@ -4,10 +4,10 @@ use std::fmt::{self, Write};
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
-use crate::bytes::LONGEST_NAME;
+use crate::bytes::MAX_NAME_LEN;
 
 /// The standard library's templates exceed the demangler's default recursion limit.
-const DEEPEST_NESTING: u32 = 256;
+const MAX_RECURSION: u32 = 256;
 
 /// The suffixes that compilers append, after a dot, to clones and split parts of a function.
 const CLONE_SUFFIXES: &[&str] = &[
@@ -51,7 +51,7 @@ pub(super) fn is_mangled(symbol: &[u8]) -> bool {
 pub(super) fn demangle(symbol: &str) -> String {
     let demangled = match rustc_demangle::try_demangle(symbol) {
         _ if !is_mangled(symbol.as_bytes()) => None,
-        Ok(rust) if is_rust(symbol) => Bounded::text(|name| write!(name, "{rust:#}")),
+        Ok(rust) if is_rust(symbol) => BoundedString::text(|name| write!(name, "{rust:#}")),
         _ => demangle_cpp(symbol),
     };
     demangled.unwrap_or_else(|| symbol.to_owned())
@@ -59,10 +59,10 @@ pub(super) fn demangle(symbol: &str) -> String {
 
 /// Omits the parameters if they are too long or cannot be parsed.
 fn demangle_cpp(symbol: &str) -> Option<String> {
-    let limits = ParseOptions::default().recursion_limit(DEEPEST_NESTING);
+    let limits = ParseOptions::default().recursion_limit(MAX_RECURSION);
     let (parsed, unread) = Symbol::with_tail_and_options(symbol.as_bytes(), &limits).ok()?;
-    let options = DemangleOptions::new().no_return_type().recursion_limit(DEEPEST_NESTING);
-    let text = |options| Bounded::text(|name| parsed.structured_demangle(name, &options));
+    let options = DemangleOptions::new().no_return_type().recursion_limit(MAX_RECURSION);
+    let text = |options| BoundedString::text(|name| parsed.structured_demangle(name, &options));
     unread.is_empty().then(|| text(options)).flatten().or_else(|| text(options.no_params()))
 }
 
@@ -72,18 +72,18 @@ fn is_rust(symbol: &str) -> bool {
 }
 
 /// A string with a length limit, since a short symbol can demangle to gigabytes.
-struct Bounded(String);
+struct BoundedString(String);
 
-impl Bounded {
-    fn text(write: impl FnOnce(&mut Bounded) -> fmt::Result) -> Option<String> {
-        let mut text = Bounded(String::new());
+impl BoundedString {
+    fn text(write: impl FnOnce(&mut BoundedString) -> fmt::Result) -> Option<String> {
+        let mut text = BoundedString(String::new());
         write(&mut text).ok().map(|()| text.0)
     }
 }
 
-impl Write for Bounded {
+impl Write for BoundedString {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        if self.0.len() + text.len() > LONGEST_NAME {
+        if self.0.len() + text.len() > MAX_NAME_LEN {
             return Err(fmt::Error);
         }
         self.0.write_str(text)
@@ -91,7 +91,7 @@ impl Write for Bounded {
 }
 
 /// Ranks the aliases of one function: the lowest is the public name that callers use.
-pub(super) fn obscurity(symbol: &[u8], is_local: bool) -> impl Ord {
+pub(super) fn alias_rank(symbol: &[u8], is_local: bool) -> impl Ord {
     // glibc keeps obsolete names such as `cfree` under a version that is not the default.
     let version = symbol.iter().position(|byte| *byte == b'@');
     let is_obsolete = version.is_some_and(|at| symbol.get(at + 1) != Some(&b'@'));

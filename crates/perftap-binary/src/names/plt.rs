@@ -10,20 +10,20 @@ use super::symbols::Symbols;
 use crate::image::Relocation;
 use crate::{Image, arch};
 
-pub(super) struct Stubs {
+pub(super) struct Plt {
     /// Each PLT section's address range, and the size of its stubs.
     tables: Vec<(Range<u64>, u64)>,
     slots: OnceCell<FxHashMap<u64, Relocation>>,
 }
 
-impl Stubs {
-    pub fn new(image: &Image) -> Stubs {
+impl Plt {
+    pub fn new(image: &Image) -> Plt {
         let sections = [".plt", ".plt.sec", ".plt.got", ".iplt"].map(|name| image.section(name));
         let tables = sections.into_iter().flatten().map(|section| {
             let addresses = section.address..section.address.saturating_add(section.size);
-            (addresses, arch::stub_size(image, section.address, section.entry_size))
+            (addresses, arch::plt_stub_size(image, section.address, section.entry_size))
         });
-        Stubs { tables: tables.collect(), slots: OnceCell::new() }
+        Plt { tables: tables.collect(), slots: OnceCell::new() }
     }
 
     pub fn contains(&self, address: u64) -> bool {
@@ -49,12 +49,12 @@ impl Stubs {
             let slots = image.relocations().filter(|relocation| is_slot(relocation.address));
             slots.map(|relocation| (relocation.address, relocation)).collect()
         });
-        let relocation = slots.get(&arch::slot_of_stub(image, stub)?)?;
+        let relocation = slots.get(&arch::got_slot_of_plt_stub(image, stub)?)?;
         if relocation.symbol == 0 {
             // An IFUNC: the addend is the resolver, whose symbol has the function's name.
             return symbols.starting_at(relocation.addend?);
         }
         let table = image.dynamic_symbols()?;
-        Some(symbols.spell(table.name(&table.get(relocation.symbol)?)))
+        Some(symbols.display_name(table.name(&table.get(relocation.symbol)?)))
     }
 }

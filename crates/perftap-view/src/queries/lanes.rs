@@ -14,12 +14,12 @@ use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-const MOST_ROWS: usize = 300;
-const MOST_BUCKETS: usize = 4000;
+const MAX_ROWS: usize = 300;
+const MAX_BUCKETS: usize = 4000;
 
 /// The lanes in view.
 #[derive(Deserialize)]
-pub(crate) struct Wish {
+pub(crate) struct LanesQuery {
     cores: bool,
     period: (Nanos, Nanos),
     buckets: usize,
@@ -29,13 +29,13 @@ pub(crate) struct Wish {
     path: bool,
 }
 
-impl Wish {
+impl LanesQuery {
     pub(super) fn answer(&self, selection: &Selection) -> Value {
         let (profile, period) =
             (selection.profile, self.period.0..self.period.1.max(self.period.0));
-        let edges = slice_edges(&period, self.buckets.min(MOST_BUCKETS));
+        let edges = slice_edges(&period, self.buckets.min(MAX_BUCKETS));
         let in_view = |all: &[u32]| -> Vec<u32> {
-            all.iter().copied().skip(self.first).take(self.rows.min(MOST_ROWS)).collect()
+            all.iter().copied().skip(self.first).take(self.rows.min(MAX_ROWS)).collect()
         };
         let (ids, rows, names): (Vec<u32>, Vec<Value>, _) = if self.cores {
             let (cores, mut names) = (CoreLanes::new(profile), BTreeMap::new());
@@ -44,8 +44,7 @@ impl Wish {
                 names.entry(thread.0).or_insert_with(|| label(profile, thread));
                 thread.0
             };
-            let rows =
-                in_view(&ids).into_iter().map(|cpu| core_row(&cores, cpu, &edges, &mut name));
+            let rows = in_view(&ids).into_iter().map(|cpu| cpu_row(&cores, cpu, &edges, &mut name));
             (ids, rows.collect(), names)
         } else {
             let mut ids: Vec<_> = selection.lanes().map(|(thread, _)| thread.0).collect();
@@ -100,7 +99,7 @@ fn thread_row(lane: &Lane, edges: &[Nanos]) -> Value {
 }
 
 /// Its runs, or if they outnumber the buckets, how busy each bucket was and with which thread.
-fn core_row(
+fn cpu_row(
     cores: &CoreLanes,
     cpu: u32,
     edges: &[Nanos],

@@ -11,21 +11,21 @@ use perftap_binary::names::{Call, Location, Names, Search};
 /// The constant in the instruction that the fixtures mark.
 pub const MARKER: u32 = 0x5eed_1234;
 
-pub struct Workshop(tempfile::TempDir);
+pub struct BuildDir(tempfile::TempDir);
 
 /// A folder with a copy of the fixtures, or a skipped test if one of the tools is missing.
-macro_rules! workshop {
+macro_rules! build_dir {
     ($($tool:literal),*) => {
-        match $crate::workshop::Workshop::with_tools(&[$($tool),*]) {
-            Some(workshop) => workshop,
+        match $crate::build_dir::BuildDir::with_tools(&[$($tool),*]) {
+            Some(build_dir) => build_dir,
             None => return,
         }
     };
 }
-pub(crate) use workshop;
+pub(crate) use build_dir;
 
-impl Workshop {
-    pub fn with_tools(tools: &[&str]) -> Option<Workshop> {
+impl BuildDir {
+    pub fn with_tools(tools: &[&str]) -> Option<BuildDir> {
         let folders: Vec<_> = std::env::split_paths(&std::env::var_os("PATH").unwrap()).collect();
         let is_missing = |tool: &&&str| !folders.iter().any(|folder| folder.join(tool).exists());
         if let Some(tool) = tools.iter().find(is_missing) {
@@ -35,9 +35,9 @@ impl Workshop {
             std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
             return None;
         }
-        let workshop = Workshop(tempfile::tempdir().unwrap());
-        workshop.run(concat!("cp '", env!("CARGO_MANIFEST_DIR"), "'/tests/fixtures/* ."));
-        Some(workshop)
+        let build_dir = BuildDir(tempfile::tempdir().unwrap());
+        build_dir.run(concat!("cp '", env!("CARGO_MANIFEST_DIR"), "'/tests/fixtures/* ."));
+        Some(build_dir)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -63,7 +63,11 @@ impl Workshop {
     }
 
     pub fn names(&self, name: &str, search: &Search) -> Names {
-        Names::thorough(self.image(name), &Location { path: self.path(name), root: None }, search)
+        Names::with_debug_info(
+            self.image(name),
+            &Location { path: self.path(name), root: None },
+            search,
+        )
     }
 
     /// The addresses of the instructions that hold a constant.

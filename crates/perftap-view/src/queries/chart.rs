@@ -10,13 +10,13 @@ use perftap_report::render::short_name;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-const MOST_THREADS: usize = 64;
-const MOST_DEPTH: u32 = 128;
-const MOST_BUCKETS: u64 = 4000;
+const MAX_THREADS: usize = 64;
+const MAX_DEPTH: u32 = 128;
+const MAX_BUCKETS: u64 = 4000;
 
 /// The visible period, and its horizontal resolution.
 #[derive(Deserialize)]
-pub(crate) struct Wish {
+pub(crate) struct ChartQuery {
     period: (Nanos, Nanos),
     buckets: u64,
 }
@@ -24,26 +24,26 @@ pub(crate) struct Wish {
 /// Start, end, function (`None` if different ones were merged), call count and elapsed time.
 type Bar = (Nanos, Nanos, Option<FunctionKey>, u64, Nanos);
 
-impl Wish {
+impl ChartQuery {
     pub(super) fn answer(&self, selection: &Selection) -> Value {
         let (profile, (from, to)) = (selection.profile, self.period);
-        let grain = to.saturating_sub(from) / self.buckets.clamp(1, MOST_BUCKETS);
+        let bucket_width = to.saturating_sub(from) / self.buckets.clamp(1, MAX_BUCKETS);
         let (mut threads, mut names, mut is_cut) = (Vec::new(), BTreeMap::new(), false);
         for thread in selection.traced_threads() {
             let mut rows: Vec<Vec<Bar>> = Vec::new();
             selection.for_each_call(thread, |call, is_left| {
                 let is_in_view = is_left && call.end >= from && call.start <= to;
-                is_cut |= is_in_view && (call.depth >= MOST_DEPTH || threads.len() == MOST_THREADS);
-                if is_in_view && call.depth < MOST_DEPTH {
+                is_cut |= is_in_view && (call.depth >= MAX_DEPTH || threads.len() == MAX_THREADS);
+                if is_in_view && call.depth < MAX_DEPTH {
                     rows.resize_with(rows.len().max(call.depth as usize + 1), Vec::new);
                     let bar =
                         (call.start, call.end, Some(call.function), 1, call.inclusive.elapsed);
-                    add(&mut rows[call.depth as usize], bar, grain);
+                    add(&mut rows[call.depth as usize], bar, bucket_width);
                 }
             });
             if rows.is_empty() {
                 continue;
-            } else if threads.len() == MOST_THREADS {
+            } else if threads.len() == MAX_THREADS {
                 break;
             }
             for key in rows.iter().flatten().filter_map(|bar| bar.2) {
@@ -58,12 +58,12 @@ impl Wish {
 }
 
 /// A narrow bar is merged into a narrow or merged bar just before it.
-fn add(row: &mut Vec<Bar>, bar: Bar, grain: Nanos) {
+fn add(row: &mut Vec<Bar>, bar: Bar, bucket_width: Nanos) {
     match row.last_mut() {
         Some(last)
-            if bar.1 - bar.0 < grain
-                && bar.0 - last.1 < grain
-                && (last.3 > 1 || last.1 - last.0 < grain) =>
+            if bar.1 - bar.0 < bucket_width
+                && bar.0 - last.1 < bucket_width
+                && (last.3 > 1 || last.1 - last.0 < bucket_width) =>
         {
             *last = (last.0, bar.1, last.2.filter(|_| last.2 == bar.2), last.3 + 1, last.4 + bar.4);
         }

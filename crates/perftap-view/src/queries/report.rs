@@ -6,7 +6,7 @@ use perftap_report::{Cell, Column, Head, Layout, Report, Table};
 use serde_json::{Value, json};
 
 /// The rows of a table that are sent. The page says so if there are more.
-const MOST_ROWS: usize = 50_000;
+const MAX_ROWS: usize = 50_000;
 
 pub(super) fn of(report: &Report) -> Value {
     let mut answer = json!({
@@ -37,10 +37,10 @@ fn sentences(all: &[String]) -> Value {
 pub(super) fn table(table: &Table) -> Value {
     let title = table.title.as_deref().map(printable);
     let mut answer = json!({ "key": table.key, "title": title, "rows": table.rows });
-    let rows = table.rows.min(MOST_ROWS);
+    let rows = table.rows.min(MAX_ROWS);
     // These columns would be a third of a long function list, and the page does not use them.
-    let is_spare = |key: &str| ["file", "line"].contains(&key) || key.ends_with("_qualified");
-    let is_needed = |it: &&Column| it.layout != Layout::Hidden || !is_spare(&it.key);
+    let is_unused = |key: &str| ["file", "line"].contains(&key) || key.ends_with("_qualified");
+    let is_needed = |it: &&Column| it.layout != Layout::Hidden || !is_unused(&it.key);
     answer["columns"] = table.columns.iter().filter(is_needed).map(|it| column(it, rows)).collect();
     answer
 }

@@ -11,9 +11,9 @@ use gimli::{
 use super::Image;
 use crate::bytes::Bytes;
 
-type Entry = FrameDescriptionEntry<Bytes>;
+type FdeEntry = FrameDescriptionEntry<Bytes>;
 
-pub(crate) struct CallFrames {
+pub(crate) struct Cfi {
     bases: BaseAddresses,
     search_table: Option<ParsedEhFrameHdr<Bytes>>,
     eh_frame: Indexed<EhFrame<Bytes>>,
@@ -22,13 +22,13 @@ pub(crate) struct CallFrames {
 }
 
 /// An FDE, with the section that it came from.
-pub(crate) struct Description<'a> {
-    pub entry: Entry,
-    frames: &'a CallFrames,
+pub(crate) struct Fde<'a> {
+    pub entry: FdeEntry,
+    frames: &'a Cfi,
     debug_frame: Option<&'a DebugFrame<Bytes>>,
 }
 
-impl CallFrames {
+impl Cfi {
     pub(super) fn new(image: &Image) -> Self {
         let word = image.word_size() as u8;
         let mut bases = BaseAddresses::default();
@@ -45,7 +45,7 @@ impl CallFrames {
         };
         let mut eh_frame = EhFrame::from(bytes.unwrap_or_default());
         eh_frame.set_address_size(word);
-        CallFrames {
+        Cfi {
             bases: bases.set_eh_frame(address.unwrap_or(0)),
             search_table: header,
             eh_frame: Indexed::new(eh_frame),
@@ -53,7 +53,7 @@ impl CallFrames {
         }
     }
 
-    pub fn find(&self, image: &Image, address: u64) -> gimli::Result<Option<Description<'_>>> {
+    pub fn find(&self, image: &Image, address: u64) -> gimli::Result<Option<Fde<'_>>> {
         let entry = match self.search_table.as_ref().and_then(ParsedEhFrameHdr::table) {
             Some(table) => {
                 let section = &self.eh_frame.section;
@@ -66,12 +66,12 @@ impl CallFrames {
             None => self.eh_frame.find(&self.bases, address)?,
         };
         if let Some(entry) = entry {
-            return Ok(Some(Description { entry, frames: self, debug_frame: None }));
+            return Ok(Some(Fde { entry, frames: self, debug_frame: None }));
         }
         let indexed = self.debug_frame(image);
         let debug_frame = Some(&indexed.section);
         let entry = indexed.find(&self.bases, address)?;
-        Ok(entry.map(|entry| Description { entry, frames: self, debug_frame }))
+        Ok(entry.map(|entry| Fde { entry, frames: self, debug_frame }))
     }
 
     /// The address range of each FDE, in order.
@@ -96,7 +96,7 @@ impl CallFrames {
     }
 }
 
-impl Description<'_> {
+impl Fde<'_> {
     pub fn extent(&self) -> Range<u64> {
         self.entry.initial_address()..self.entry.end_address()
     }
@@ -106,7 +106,7 @@ impl Description<'_> {
         context: &'c mut UnwindContext<usize>,
         address: u64,
     ) -> gimli::Result<&'c UnwindTableRow<usize>> {
-        let CallFrames { bases, eh_frame, .. } = self.frames;
+        let Cfi { bases, eh_frame, .. } = self.frames;
         match self.debug_frame {
             Some(section) => self.entry.unwind_info_for_address(section, bases, context, address),
             None => self.entry.unwind_info_for_address(&eh_frame.section, bases, context, address),
@@ -133,7 +133,7 @@ impl<Section: UnwindSection<Bytes>> Indexed<Section> {
         Indexed { section, starts: OnceLock::new() }
     }
 
-    fn find(&self, bases: &BaseAddresses, address: u64) -> gimli::Result<Option<Entry>> {
+    fn find(&self, bases: &BaseAddresses, address: u64) -> gimli::Result<Option<FdeEntry>> {
         let starts = self.starts.get_or_init(|| self.index(bases));
         let after = starts.partition_point(|(start, _)| *start <= address);
         let Some(&(_, offset)) = starts[..after].last() else { return Ok(None) };
@@ -142,13 +142,13 @@ impl<Section: UnwindSection<Bytes>> Indexed<Section> {
     }
 
     fn index(&self, bases: &BaseAddresses) -> Vec<(u64, usize)> {
-        let start = |entry: Entry| (entry.initial_address(), entry.offset());
+        let start = |entry: FdeEntry| (entry.initial_address(), entry.offset());
         let mut starts: Vec<_> = self.entries(bases).map(start).collect();
         starts.sort_unstable();
         starts
     }
 
-    fn entries(&self, bases: &BaseAddresses) -> impl Iterator<Item = Entry> {
+    fn entries(&self, bases: &BaseAddresses) -> impl Iterator<Item = FdeEntry> {
         let mut entries = self.section.entries(bases);
         let functions =
             std::iter::from_fn(move || entries.next().ok()?).filter_map(|it| match it {
