@@ -18,18 +18,26 @@ impl From<postcard::Error> for Malformed {
 const STACKS: u32 = 5;
 
 macro_rules! kinds {
-    (plain { $($kind:literal $name:ident,)* } columns { $($batch_kind:literal $batch:ident $columns:ty,)* }) => {
+    (
+        plain { $($kind:literal $name:ident,)* }
+        columns { $($batch_kind:literal $batch:ident $columns:ty,)* }
+    ) => {
         /// Appends a record. `first_stack` is the id that the first node of a batch of stacks has.
         pub(crate) fn encode(record: &Record, first_stack: StackId, out: &mut Vec<u8>) {
             match record {
                 $(Record::$name(body) => append($kind, body, out),)*
                 $(Record::$batch(rows) => append($batch_kind, &<$columns>::from_rows(rows), out),)*
-                Record::Stacks(rows) => append(STACKS, &StackColumns::from_rows(rows, first_stack), out),
+                Record::Stacks(rows) => {
+                    append(STACKS, &StackColumns::from_rows(rows, first_stack), out)
+                }
             }
         }
 
         /// Takes one record off the front of `bytes`; `None` for a kind that a later version added.
-        pub(crate) fn decode(bytes: &mut &[u8], defined: &Definitions) -> Result<Option<Record>, Malformed> {
+        pub(crate) fn decode(
+            bytes: &mut &[u8],
+            defined: &Definitions,
+        ) -> Result<Option<Record>, Malformed> {
             let ((kind, body), rest) = postcard::take_from_bytes::<(u32, &[u8])>(bytes)?;
             *bytes = rest;
             Ok(Some(match kind {

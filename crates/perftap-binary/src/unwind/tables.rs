@@ -156,7 +156,8 @@ fn go_rule(image: &Image, function: &go::Function, address: u64, is_caller: bool
         && !is_caller
         && let Some(row) = arch::rule_from_code(image, address, false)
         && row.origin == Origin::Code
-        && matches!(row.cfa, RegRule::Register(base, _) if base == AbiRegisters::of(image.is_64_bit()).sp)
+        && matches!(row.cfa, RegRule::Register(base, _)
+            if base == AbiRegisters::of(image.is_64_bit()).sp)
     {
         return Some(Rule::Row(row));
     }

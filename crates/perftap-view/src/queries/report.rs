@@ -12,7 +12,9 @@ pub(super) fn of(report: &Report) -> Value {
     let mut answer = json!({
         "head": head(&report.head),
         "base": report.base.as_ref().map(head),
-        "scaling": report.scaling.map(|it| json!({ "compare": it.compare, "sentence": it.sentence(), "newTotal": report.scaled_total })),
+        "scaling": report.scaling.map(|it| json!({
+            "compare": it.compare, "sentence": it.sentence(), "newTotal": report.scaled_total
+        })),
         "advice": sentences(&report.advice),
     });
     // Not through `json!`, which would copy them.

@@ -92,7 +92,8 @@ impl Server {
             }
             ("POST", Some(_)) if !self.has_token(request) => Response::error(
                 "403 Forbidden",
-                "the token is missing or out of date; open the whole address that `perftap view` printed",
+                "the token is missing or out of date; \
+                 open the whole address that `perftap view` printed",
             ),
             ("POST", Some(name)) => {
                 // A failed query, such as for a function without code, is not an HTTP error.
