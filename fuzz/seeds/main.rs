@@ -21,7 +21,7 @@ use perftap_session::{How, Mode};
 
 const TESTS: &str = "../crates/perftap/tests/recording";
 
-// In the shape of a target it shares their build, instead of needing a second one.
+// Written as a fuzz target, so that it shares their build instead of needing a second one.
 libfuzzer_sys::fuzz_target!(init: save_and_exit(), |_input: &[u8]| {});
 
 fn save_and_exit() {
@@ -52,14 +52,14 @@ fn save(target: &str, seeds: Vec<Vec<u8>>) -> Result<()> {
     Ok(())
 }
 
-/// The sample files with this ending.
+/// The sample files with this extension.
 fn samples(ending: &str) -> Result<Vec<Vec<u8>>> {
     let paths = fs::read_dir(format!("{TESTS}/samples"))?.flatten().map(|entry| entry.path());
     paths.filter(|it| it.extension() == Some(ending.as_ref())).map(|it| Ok(fs::read(it)?)).collect()
 }
 
 /// What a shell command writes to the file `$OUT`.
-fn made_by(script: &str) -> Result<Vec<u8>> {
+fn output_of(script: &str) -> Result<Vec<u8>> {
     let folder = tempfile::tempdir()?;
     let (out, mut shell) = (folder.path().join("out"), Command::new("sh"));
     let output = shell.args(["-c", script]).env("OUT", &out).output()?;
@@ -124,12 +124,12 @@ fn vsperf() -> Result<Vec<Vec<u8>>> {
     Ok(examples.map(|words| words.replace(' ', "\n").into()).collect())
 }
 
-/// Small programs, with each kind of table.
+/// Small programs, with each kind of CFI section.
 fn unwind() -> Result<Vec<Vec<u8>>> {
     let build = |options| {
         let small =
             "-O2 -shared -fPIC -nostdlib -Wl,-z,noseparate-code,-z,norelro,-z,max-page-size=16";
-        made_by(&format!(
+        output_of(&format!(
             "cd ../crates/perftap-binary/tests/fixtures && gcc {small} {options} -o $OUT"
         ))
     };
@@ -164,7 +164,7 @@ fn import() -> Result<Vec<Vec<u8>>> {
         // The program maps no library, and is gone by the time that its names are sought.
         let build = format!("gcc -O2 -static -pthread {TESTS}/workloads/split.c -o $OUT.program");
         let perf = "perf record --no-buildid-cache --no-bpf-event -e page-faults:u -c 5";
-        seeds.push(made_by(&format!("{build} && {perf} {options} $OUT.program 1"))?);
+        seeds.push(output_of(&format!("{build} && {perf} {options} $OUT.program 1"))?);
     }
     Ok(seeds)
 }

@@ -1,4 +1,5 @@
-//! A jitdump, after a byte that chooses the runtime and one that says where its reading was interrupted.
+//! A jitdump, after a byte that chooses the runtime and one that says where its reading was
+//! interrupted.
 
 #![no_main]
 

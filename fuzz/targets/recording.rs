@@ -58,7 +58,7 @@ fn filter_of(bits: u8, profile: &Profile) -> Filter {
 fn show<'p>(selection: &'p Selection<'p>, output: usize, brief: bool) -> Result<()> {
     let (views, out) = (View::ALL, &mut sink());
     if let Some(view) = views.get(output) {
-        let code = CodeRequest { function: None, sources: &MadeUp, binaries: &MadeUp };
+        let code = CodeRequest { function: None, sources: &FakeFiles, binaries: &FakeFiles };
         let detail = Detail { min_percent: if brief { view.min_percent } else { 0.0 }, brief };
         return Ok(print(&view.of(selection, &code, detail)?, brief)?);
     }
@@ -101,15 +101,15 @@ fn print(report: &Report, brief: bool) -> io::Result<()> {
 }
 
 /// Stands in for the disk, so that no path in the input is opened.
-struct MadeUp;
+struct FakeFiles;
 
-impl Sources for MadeUp {
+impl Sources for FakeFiles {
     fn candidates(&self, path: &str) -> Vec<SourceText> {
         vec![SourceText { path: path.into(), bytes: b"line\n".repeat(100), modified: 0 }]
     }
 }
 
-impl Binaries for MadeUp {
+impl Binaries for FakeFiles {
     fn code(&self, _: &Module, extents: &[Extent]) -> Result<MachineCode> {
         anyhow::ensure!(extents.iter().all(|it| it.size <= 1024), "no such code");
         let code = |extent: &Extent| (0..extent.size).map(|at| (at * 37) as u8).collect();

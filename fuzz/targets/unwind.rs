@@ -1,4 +1,4 @@
-//! An ELF file's unwind tables: evaluated all over its code, and compacted for the kernel.
+//! An ELF file's CFI: evaluated throughout its code, and compacted for the eBPF unwinder.
 
 #![no_main]
 

@@ -1,4 +1,4 @@
-//! The Visual Studio tools' syntax: a word on each line. Nothing is carried out.
+//! The Visual Studio tools' syntax: a word on each line. Nothing is executed.
 
 #![no_main]
 
@@ -7,7 +7,7 @@ mod rules;
 #[path = "../../crates/perftap/src/visual_studio/syntax.rs"]
 mod syntax;
 
-/// The paths by which the product's files know each other.
+/// The module paths that the included source files import.
 mod visual_studio {
     pub(crate) use crate::syntax;
 }

@@ -1,4 +1,4 @@
-//! `perftap env`: the lines that make programs join a trace session by themselves.
+//! `perftap env`: prints the shell commands that make programs join a trace session at startup.
 
 use std::env;
 use std::io::{self, IsTerminal, Write};
@@ -20,16 +20,16 @@ const EXAMPLE: &str = "Example:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLE)]
 pub struct Environment {
-    /// Print the lines that undo it
+    /// Print the commands that undo it
     #[arg(long)]
     pub off: bool,
-    /// Print lines for a unit file instead
+    /// Print lines for a systemd unit file instead
     #[arg(long, conflicts_with = "off")]
     pub systemd: bool,
 }
 
 impl Environment {
-    /// Prints the lines. `command` is how the user has asked for them.
+    /// Prints the lines. `command` is the command that the user ran, for the hint.
     pub fn run(self, command: &str) -> Result<ExitCode> {
         let before = env::var("LD_PRELOAD").unwrap_or_default();
         let mut libraries: Vec<&str> = before.split([':', ' ']).collect();
@@ -61,7 +61,8 @@ impl Environment {
     }
 }
 
-/// Root's copy lies where the accounts of services can read it, and it outlasts a reboot.
+/// Installs the preload library and returns its path. Root's copy goes where service users can read
+/// it, and survives a reboot.
 fn library() -> Result<String> {
     let data = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
     let data = data.or_else(|| match rustix::process::geteuid().is_root() {
@@ -70,7 +71,7 @@ fn library() -> Result<String> {
     });
     let remedy = "set XDG_DATA_HOME to another folder";
     let folder =
-        data.with_context(|| format!("this account has no home; {remedy}"))?.join("perftap");
+        data.with_context(|| format!("this user has no home folder; {remedy}"))?.join("perftap");
     let name = folder.to_str().filter(|it| !it.contains([' ', ':', '$']));
     ensure!(name.is_some(), "LD_PRELOAD cannot name a file in {}; {remedy}", folder.display());
     let path = install_library(&folder)

@@ -45,33 +45,33 @@ enum Command {
     View(view::View),
     /// Watch the hottest functions and threads, live
     Top(Box<top::Top>),
-    /// Start a background session, for the commands below to drive
+    /// Start a background session, which the commands below control
     Start(Box<record::Start>),
     #[command(flatten)]
     Control(Box<control::ControlCommand>),
-    /// Print the lines that make a shell's programs join a trace session
+    /// Print shell commands that make programs join a trace session at startup
     Env(environment::Environment),
-    /// Show what this account can record here, and what would mend each gap
+    /// Show what this user can record here, and how to fix each problem
     Doctor(doctor::Doctor),
     /// Convert perf.data, pprof or folded stacks into a recording
     Import(convert::Import),
-    /// Add names to a recording, from debug files that were not at hand
+    /// Add symbols to a recording, from debug files that were missing when it was made
     Symbolize(convert::Symbolize),
-    /// Let accounts profile without root: the helper and its policy
+    /// Manage the privileged service that lets users profile without root
     Service(service::Service),
-    /// Drive a session, in the syntax of Visual Studio's VSPerfCmd
+    /// Control a session, in the syntax of Visual Studio's VSPerfCmd
     #[command(after_help = VSPERFCMD)]
-    Vsperfcmd(Words),
+    Vsperfcmd(ToolArgs),
     /// Write reports, in the syntax of Visual Studio's VSPerfReport
     #[command(after_help = VSPERFREPORT)]
-    Vsperfreport(Words),
+    Vsperfreport(ToolArgs),
     /// Make a program join trace sessions by itself, in the syntax of Visual Studio's VSInstr
     #[command(after_help = VSINSTR)]
-    Vsinstr(Words),
+    Vsinstr(ToolArgs),
     /// Like `env`, in the syntax of Visual Studio's VSPerfCLREnv
     #[command(after_help = VSPERFCLRENV)]
-    Vsperfclrenv(Words),
-    /// Print the script with which a shell completes perftap's commands
+    Vsperfclrenv(ToolArgs),
+    /// Print a shell completion script
     Completions(manual::Completions),
     /// Write the manual pages
     Man(manual::Man),
@@ -80,13 +80,13 @@ enum Command {
 /// The command line of a Visual Studio tool.
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
-struct Words {
+struct ToolArgs {
     /// Its options, each written /option[:value]; /? lists them
     #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
     words: Vec<OsString>,
 }
 
-impl Words {
+impl ToolArgs {
     /// Runs the tool. `-h` and `--help` give its own list of options, and the example.
     fn run(self, tool: fn(Vec<OsString>) -> Result<ExitCode>, example: &str) -> Result<ExitCode> {
         if !self.words.iter().any(|word| word == "-h" || word == "--help") {
@@ -106,7 +106,7 @@ fn main() -> ExitCode {
         if causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
-        terminal::complain(&error);
+        terminal::print_error(&error);
         error.downcast_ref::<record::CannotRun>().map_or(ExitCode::FAILURE, |it| it.status().into())
     })
 }

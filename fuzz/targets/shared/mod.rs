@@ -1,4 +1,4 @@
-//! Takes what a runtime says of its code on into a recording.
+//! Feeds a runtime's JIT code events into a recording.
 
 use perftap_binary::names::Search;
 use perftap_binary::unwind::Found;
@@ -11,7 +11,7 @@ use perftap_stacks::{
 
 const PID: u32 = 7;
 
-/// The runtime that an input's first byte stands for, which decides how names are spelled.
+/// The runtime that an input's first byte selects, which decides how names are formatted.
 pub fn runtime(byte: u8) -> Option<Kind> {
     [Kind::DotNet, Kind::Jvm, Kind::Node, Kind::Python].get(usize::from(byte % 5)).copied()
 }

@@ -134,7 +134,7 @@ pub fn seconds(work: impl FnOnce()) -> f64 {
     start.elapsed().as_secs_f64()
 }
 
-/// The sum of the figures that a workload has told under a name.
+/// The sum of the numbers that a workload has printed under a name.
 pub fn figure(output: &str, name: &str) -> f64 {
     output.lines().filter_map(|line| line.strip_prefix(name)?.trim().parse::<f64>().ok()).sum()
 }
@@ -143,16 +143,17 @@ pub fn number(value: &Value) -> f64 {
     value.as_f64().unwrap()
 }
 
-/// The median of each contender's results. They take turns, so that the machine's drift hits all alike.
-pub fn in_turns<T>(contenders: &[T], rounds: usize, measure: impl Fn(&T) -> f64) -> Vec<f64> {
+/// The median of each variant's results. The runs are interleaved, so that the machine's drift
+/// affects all alike.
+pub fn interleaved_medians<T>(variants: &[T], rounds: usize, measure: impl Fn(&T) -> f64) -> Vec<f64> {
     let rounds: Vec<Vec<f64>> =
-        (0..rounds).map(|_| contenders.iter().map(&measure).collect()).collect();
+        (0..rounds).map(|_| variants.iter().map(&measure).collect()).collect();
     let median = |index: usize| {
         let mut results: Vec<f64> = rounds.iter().map(|round| round[index]).collect();
         results.sort_by(f64::total_cmp);
         results[results.len() / 2]
     };
-    (0..contenders.len()).map(median).collect()
+    (0..variants.len()).map(median).collect()
 }
 
 pub fn row(what: &str, value: f64, unit: &str, target: Target) {

@@ -1,6 +1,6 @@
 //! What concurrency mode costs the target.
 
-use crate::bench::{Bench, Target, figure, in_turns, number, row};
+use crate::bench::{Bench, Target, figure, interleaved_medians, number, row};
 
 const OURS: &str = "./perftap record --mode concurrency -o waits.perftap";
 
@@ -8,7 +8,7 @@ pub fn semaphore(bench: &Bench) {
     const ROUNDS: u32 = 200_000;
     bench.build("handover");
     let switches = "-e sched:sched_switch -e sched:sched_waking";
-    let contenders = [
+    let variants = [
         String::new(),
         format!("unshare -m perf record -q {switches} --call-graph dwarf -o /dev/null"),
         format!("rm -f waits.perftap; {OURS} --"),
@@ -16,7 +16,7 @@ pub fn semaphore(bench: &Bench) {
     let elapsed = |prefix: &String| {
         figure(&bench.run(&format!("{prefix} ./handover {ROUNDS} 1 1")), "elapsed")
     };
-    let times = in_turns(&contenders, 5, elapsed);
+    let times = interleaved_medians(&variants, 5, elapsed);
     let what = "A semaphore passed on one CPU, run time over bare: perf with DWARF stacks";
     row(what, times[1] / times[0], "×", Target::None);
     row("The same: concurrency mode", times[2] / times[0], "×", Target::AtMost(2.0));
@@ -56,7 +56,7 @@ pub fn postgres(bench: &Bench) {
         }
         output.split("tps = ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap()
     };
-    let rates = in_turns(&[false, true], 7, throughput);
+    let rates = interleaved_medians(&[false, true], 7, throughput);
     let what = "pgbench with 8 clients, throughput lost in concurrency mode";
     row(what, 100.0 * (1.0 - rates[1] / rates[0]), "%", Target::AtMost(5.0));
     // Its workers have process groups of their own, so it must be asked to end them.

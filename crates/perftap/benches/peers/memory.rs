@@ -1,6 +1,6 @@
 //! Memory mode beside heaptrack.
 
-use crate::bench::{Bench, Target, figure, in_turns, row};
+use crate::bench::{Bench, Target, figure, interleaved_medians, row};
 
 const RECORD: &str = "./perftap record --mode memory -o heap.perftap";
 
@@ -15,7 +15,7 @@ pub fn run(bench: &Bench) {
     let each = |command: &String| {
         figure(&bench.run(&format!("rm -f heap*.*; {command}")), "thousand") / 1000.0
     };
-    let times = in_turns(&commands, 5, each);
+    let times = interleaved_medians(&commands, 5, each);
     let [heaptrack, all, sampled] = [1, 2, 3].map(|index| times[index] - times[0]);
     row("`malloc` and `free`, 16 frames deep: bare", times[0], " ns", Target::None);
     row("Added by heaptrack", heaptrack, " ns", Target::None);
@@ -23,7 +23,7 @@ pub fn run(bench: &Bench) {
     row("That, over heaptrack's", all / heaptrack, "×", Target::AtMost(0.5));
     row("Added by a sample every 512 KiB", sampled, " ns", Target::AtMost(10.0));
 
-    // Read from inside, since the summary that follows is no part of the recorder.
+    // Measured by the workload, so that the summary that follows the recording is not counted.
     let peak = |count: u32| {
         let script = format!("./allocate {count}; sleep 0.3; grep VmHWM /proc/$PPID/status");
         let output = bench.run(&format!("rm -f heap*.*; {RECORD} -- sh -c '{script}'"));

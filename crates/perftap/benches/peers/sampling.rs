@@ -5,7 +5,7 @@ use std::time::Duration;
 use perftap_collect::proc;
 use perftap_sys::clock::process_cpu_time;
 
-use crate::bench::{Bench, COLLECTORS, Target, figure, in_turns, number, row};
+use crate::bench::{Bench, COLLECTORS, Target, figure, interleaved_medians, number, row};
 
 const PERF: &str = "perf record -q -e cpu-clock";
 
@@ -14,20 +14,20 @@ pub fn overhead(bench: &Bench) {
     let ours = |collector| {
         format!("./perftap record --collector {collector} -e timer -F 10000 -o /dev/null --")
     };
-    let mut contenders = vec![
+    let mut variants = vec![
         ("bare", String::new()),
         ("perf, no stacks", format!("{PERF} -F 10007 -o /dev/null")),
         ("perf, 64 KiB of stack", format!("{PERF} -F 10007 --call-graph dwarf,65528 -o /dev/null")),
-        ("perftap, perf tier", ours("perf")),
-        ("perftap, eBPF tier", ours("ebpf")),
+        ("perftap, perf collector", ours("perf")),
+        ("perftap, eBPF collector", ours("ebpf")),
     ];
     let samply = "samply record --save-only -r 10007 -o samply.json.gz --";
     if bench.attempt(&format!("{samply} true")).is_ok() {
-        contenders.push(("samply", samply.into()));
+        variants.push(("samply", samply.into()));
     }
     let elapsed = |line: String| figure(&bench.run(&line), "elapsed");
-    let times = in_turns(&contenders, 7, |(_, prefix)| elapsed(format!("{prefix} ./busy 700")));
-    for ((name, _), time) in contenders.iter().zip(&times).skip(1) {
+    let times = interleaved_medians(&variants, 7, |(_, prefix)| elapsed(format!("{prefix} ./busy 700")));
+    for ((name, _), time) in variants.iter().zip(&times).skip(1) {
         row(
             &format!("Busy loop at 10 kHz, run time over bare: {name}"),
             time / times[0],
@@ -35,11 +35,11 @@ pub fn overhead(bench: &Bench) {
             Target::None,
         );
     }
-    row("perf tier over perf with 64 KiB of stack", times[3] / times[2], "×", Target::AtMost(1.0));
-    row("eBPF tier over perf with no stacks", times[4] / times[1], "×", Target::AtMost(1.03));
+    row("perf collector over perf with 64 KiB of stack", times[3] / times[2], "×", Target::AtMost(1.0));
+    row("eBPF collector over perf with no stacks", times[4] / times[1], "×", Target::AtMost(1.03));
 
     let sleeper = bench.spawn("exec sleep 1000");
-    let neighbours = in_turns(&[0, 1000, 10_000], 7, |&rate| {
+    let neighbours = interleaved_medians(&[0, 1000, 10_000], 7, |&rate| {
         let start = format!(
             "./perftap start --collector ebpf -e timer -F {rate} -o /dev/null -p {}",
             sleeper.pid()
@@ -51,7 +51,7 @@ pub fn overhead(bench: &Bench) {
         })
     });
     row(
-        "A neighbour of the eBPF tier at 1 kHz, run time over bare",
+        "A neighbour of the eBPF collector at 1 kHz, run time over bare",
         neighbours[1] / neighbours[0],
         "×",
         Target::None,
@@ -63,7 +63,7 @@ pub fn overhead(bench: &Bench) {
 pub fn ptrace(bench: &Bench) {
     bench.build("busy");
     bench.build("deny_events");
-    // Other accounts may be unable to reach the build's folder.
+    // Other users may be unable to reach the build's folder.
     bench.run("cp perftap reachable && chmod 755 .");
     let confined = "setpriv --reuid 65534 --regid 65534 --clear-groups ./deny_events";
     let recorded = "./reachable record -o /dev/null --";
@@ -72,9 +72,9 @@ pub fn ptrace(bench: &Bench) {
         let elapsed = |prefix: &&str| {
             figure(&bench.run(&format!("{pin} {confined} {prefix} ./busy 700")), "elapsed")
         };
-        let times = in_turns(&["", recorded], 7, elapsed);
+        let times = interleaved_medians(&["", recorded], 7, elapsed);
         row(
-            &format!("Busy loop, ptrace tier at its default rate{place}, run time over bare"),
+            &format!("Busy loop, ptrace collector at its default rate{place}, run time over bare"),
             times[1] / times[0],
             "×",
             if pin.is_empty() { Target::AtMost(1.05) } else { Target::None },
@@ -98,13 +98,13 @@ pub fn compiler(bench: &Bench) {
         let truncated =
             number(&summary["quality"]["truncated"]) / number(&summary["quality"]["sampled"]);
         row(
-            &format!("g++, whole stacks: {collector} tier"),
+            &format!("g++, whole stacks: {collector} collector"),
             100.0 * (1.0 - truncated),
             "%",
             Target::AtLeast(99.0),
         );
         let size = bench.size("g++.perftap") / number(&summary["samples"]);
-        row(&format!("g++, bytes a sample, with names: {collector} tier"), size, "", Target::None);
+        row(&format!("g++, bytes a sample, with names: {collector} collector"), size, "", Target::None);
         row("perf's file over that", their_size / size, "×", Target::AtLeast(100.0));
     }
     let (theirs, _) = bench.cost("perf report -i perf.data --no-inline --stdio");
@@ -138,14 +138,14 @@ pub fn redis(bench: &Bench) {
         recorder.wait();
         let size = bench.size("redis.perftap") / number(&bench.summary("redis.perftap")["samples"]);
         row(
-            &format!("A minute of redis, bytes a sample: {collector} tier"),
+            &format!("A minute of redis, bytes a sample: {collector} collector"),
             size,
             "",
             Target::AtMost(10.0),
         );
         let share = 100.0 * (our_total - ours) / (their_total - theirs);
         row(
-            "The recorder's CPU time per core of redis, from 20 s on",
+            "The recorder's CPU time per CPU of redis, from 20 s on",
             share,
             "%",
             Target::AtMost(most),

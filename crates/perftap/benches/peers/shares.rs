@@ -1,4 +1,4 @@
-//! What per-thread events get wrong, and what the eBPF tier makes of it.
+//! Workloads that per-thread perf events measure wrongly, and how the eBPF collector does on them.
 
 use crate::bench::{Bench, Target, figure, number, row, seconds};
 
@@ -6,28 +6,28 @@ const OURS: &str = "./perftap record --collector ebpf -o shares.perftap";
 const PERF: &str = "perf record -q -o perf.data --call-graph dwarf,65528";
 
 pub fn run(bench: &Bench) {
-    short_lives(bench);
+    short_lived_tasks(bench);
     deep_stacks(bench);
     bursts(bench);
     many_threads(bench);
 }
 
 /// The weight of our stacks that hold a frame.
-fn ours_under(bench: &Bench, frame: &str) -> f64 {
+fn perftap_weight_under(bench: &Bench, frame: &str) -> f64 {
     let folded = bench.run("./perftap export shares.perftap --format folded");
     let stacks = folded.lines().filter_map(|line| line.rsplit_once(' '));
     let holding = stacks.filter(|(frames, _)| frames.split(';').skip(1).any(|it| it == frame));
     holding.map(|(_, weight)| weight.parse::<f64>().unwrap()).sum()
 }
 
-/// How many of perf's stacks do.
-fn perfs_under(bench: &Bench, frame: &str) -> f64 {
+/// The number of perf's stacks that hold a frame.
+fn perf_samples_under(bench: &Bench, frame: &str) -> f64 {
     let script = bench.run("perf script -i perf.data --no-inline --max-stack 4096 -F ip,sym");
     script.split("\n\n").filter(|stack| stack.split_whitespace().any(|it| it == frame)).count()
         as f64
 }
 
-fn short_lives(bench: &Bench) {
+fn short_lived_tasks(bench: &Bench) {
     bench.build("brief");
     for (what, arguments) in
         [("0.3 ms threads", "threads 300 4000"), ("2 ms children", "children 2000 600")]
@@ -39,12 +39,12 @@ fn short_lives(bench: &Bench) {
         bench.run(&format!("{PERF} -e cpu-clock -F 997 ./brief {arguments}"));
         row(
             &format!("Half of the work in {what}, their share: perf"),
-            share(perfs_under),
+            share(perf_samples_under),
             "%",
             Target::None,
         );
         bench.run(&format!("{OURS} -- ./brief {arguments}"));
-        row("The same: eBPF tier", share(ours_under), "%", Target::Around(50.0, 3.0));
+        row("The same: eBPF collector", share(perftap_weight_under), "%", Target::Around(50.0, 3.0));
     }
 }
 
@@ -52,9 +52,9 @@ fn deep_stacks(bench: &Bench) {
     bench.build("split");
     let whole = |under: fn(&Bench, &str) -> f64| 100.0 * under(bench, "main") / under(bench, "pad");
     bench.run(&format!("{PERF} -e cpu-clock -F 997 ./split 500 256"));
-    row("256 KiB stacks that are whole: perf", whole(perfs_under), "%", Target::None);
+    row("256 KiB stacks that are whole: perf", whole(perf_samples_under), "%", Target::None);
     bench.run(&format!("{OURS} -- ./split 500 256"));
-    row("The same: eBPF tier", whole(ours_under), "%", Target::AtLeast(99.0));
+    row("The same: eBPF collector", whole(perftap_weight_under), "%", Target::AtLeast(99.0));
 }
 
 fn bursts(bench: &Bench) {
@@ -63,18 +63,18 @@ fn bursts(bench: &Bench) {
         [("faults", "page-faults", "page-faults"), ("calls", "syscalls", "raw_syscalls:sys_enter")]
     {
         let workload = format!("./loops {kind} 50000 2 0");
-        // Where tracefs is not mounted perf mounts it, which a namespace keeps from lasting.
+        // perf mounts tracefs if it is not mounted; the mount namespace keeps that temporary.
         bench.run(&format!("unshare -m {PERF} -e {theirs} -c 11 --no-period {workload}"));
         row(
             &format!("50,000 {ours} in a tight loop, sampled: perf"),
-            perfs_under(bench, "loop") * 11.0 / 500.0,
+            perf_samples_under(bench, "loop") * 11.0 / 500.0,
             "%",
             Target::None,
         );
         bench.run(&format!("{OURS} -e {ours} -- {workload}"));
         row(
-            "The same: eBPF tier",
-            ours_under(bench, "loop") / 500.0,
+            "The same: eBPF collector",
+            perftap_weight_under(bench, "loop") / 500.0,
             "%",
             Target::Around(100.0, 2.0),
         );
@@ -98,7 +98,7 @@ fn many_threads(bench: &Bench) {
     let attach = seconds(|| drop(bench.run(&format!("./perftap attach {}", crowd.pid()))));
     bench.run("./perftap stop");
     row(
-        "Attach to 5,000 threads with 1,024 descriptors: eBPF tier",
+        "Attach to 5,000 threads with 1,024 descriptors: eBPF collector",
         attach * 1e3,
         " ms",
         Target::AtMost(200.0),

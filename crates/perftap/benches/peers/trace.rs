@@ -2,14 +2,14 @@
 
 use std::fmt::Write;
 
-use crate::bench::{Bench, Target, figure, in_turns, row, seconds};
+use crate::bench::{Bench, Target, figure, interleaved_medians, row, seconds};
 
 const CALLS: f64 = 10e6;
 const FUNCTIONS: usize = 50_000;
 
 pub fn run(bench: &Bench) {
     bench.run(r#"gcc -O2 "$PERFTAP_CRATE/tests/recording/workloads/trace/rapid.c" -o rapid"#);
-    let contenders = [
+    let variants = [
         "",
         "uftrace record -P call -d uftrace.data",
         "rm -f calls.perftap; ./perftap record --mode trace -o calls.perftap --",
@@ -17,7 +17,7 @@ pub fn run(bench: &Bench) {
     let each = |prefix: &&str| {
         figure(&bench.run(&format!("{prefix} ./rapid {CALLS}")), "nanoseconds") / CALLS
     };
-    let times = in_turns(&contenders, 3, each);
+    let times = interleaved_medians(&variants, 3, each);
     let [theirs, ours] = [1, 2].map(|index| times[index] - times[0]);
     row("Added to a traced call by `uftrace record -P`", theirs, " ns", Target::None);
     row("Added by trace mode", ours, " ns", Target::None);
@@ -56,7 +56,8 @@ pub fn run(bench: &Bench) {
     row("Of those, skipped", skipped.matches("numbered").count() as f64, "", Target::AtMost(0.0));
 }
 
-/// A program that waits for ever. In assembly, since a compiler takes minutes for so many functions.
+/// A program that waits for ever. In assembly, since a compiler takes minutes for so many
+/// functions.
 fn many_functions() -> String {
     let mut text = String::from(".section .note.GNU-stack,\"\",@progbits\n.text\n.globl main\n");
     let names = (0..FUNCTIONS).map(|number| format!("numbered{number}")).chain(["main".into()]);

@@ -20,7 +20,7 @@ struct Process {
     #[serde(flatten)]
     row: ProcessRow,
     attached: bool,
-    /// Which of this account's sessions have it.
+    /// This user's sessions that are attached to the process.
     sessions: Vec<String>,
 }
 

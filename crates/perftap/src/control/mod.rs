@@ -1,6 +1,6 @@
-//! The commands that drive a session, and those that list what can be recorded.
+//! The commands that control a session, and those that list what can be recorded.
 
-mod levels;
+mod pause;
 mod lists;
 mod status;
 pub mod table;
@@ -9,16 +9,16 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
-use levels::Levels;
+use pause::PauseArgs;
 pub use lists::print_events;
 use perftap_session::How;
 use perftap_session::control::{Peer, Reply, Request, Target};
 pub use status::print_status;
 
-use crate::record::{HowOptions, Launch, LaunchOptions, TargetOptions, sum_up};
+use crate::record::{CollectionOptions, Launch, LaunchOptions, TargetOptions, show_result};
 use crate::terminal::{list, say};
 
-/// A command for a session that runs already.
+/// A command for a running session.
 #[derive(Subcommand)]
 pub enum ControlCommand {
     /// Add running processes to a session
@@ -30,9 +30,9 @@ pub enum ControlCommand {
         #[command(flatten)]
         targets: TargetOptions,
         #[command(flatten)]
-        session: Which,
+        session: SessionArg,
         #[command(flatten)]
-        how: HowOptions,
+        collection: CollectionOptions,
     },
     /// Start a program in a session, and return while it runs
     #[command(after_help = "Example:\n  perftap launch -- ./server --port 8080")]
@@ -40,32 +40,32 @@ pub enum ControlCommand {
         #[command(flatten)]
         launch: LaunchOptions,
         #[command(flatten)]
-        session: Which,
+        session: SessionArg,
         #[command(flatten)]
-        how: HowOptions,
+        collection: CollectionOptions,
     },
-    /// Let go of processes, which run on; the session stays open
+    /// Detach from processes and leave them running; the session stays open
     #[command(after_help = "Example:\n  perftap detach redis-server")]
     Detach {
         /// The processes, with their descendants [default: all]
         #[arg(value_name = "PID|NAME", value_delimiter = ',')]
         processes: Vec<String>,
         #[command(flatten)]
-        session: Which,
+        session: SessionArg,
     },
-    /// Switch collection off
+    /// Pause collection
     #[command(after_help = "Examples:\n  perftap pause\n  perftap pause -p redis-server")]
-    Pause(Levels),
-    /// Switch collection on
+    Pause(PauseArgs),
+    /// Resume collection
     #[command(after_help = "Example:\n  perftap resume")]
-    Resume(Levels),
-    /// Name this moment, for `report --from` and `--to`
+    Resume(PauseArgs),
+    /// Add a named mark at the current time, for `report --from` and `--to`
     #[command(after_help = "Example:\n  perftap mark 'cache is warm'")]
     Mark {
         /// The mark's text
         text: String,
         #[command(flatten)]
-        session: Which,
+        session: SessionArg,
     },
     /// Show a session's state and its processes
     #[command(after_help = "Example:\n  perftap status --json")]
@@ -74,16 +74,16 @@ pub enum ControlCommand {
         #[arg(long)]
         json: bool,
         #[command(flatten)]
-        session: Which,
+        session: SessionArg,
     },
-    /// End a session and show its summary; the targets run on
+    /// End a session and show its summary; the targets keep running
     #[command(after_help = "Example:\n  perftap stop")]
     Stop {
         /// Also send the targets SIGTERM
         #[arg(long)]
         terminate: bool,
         #[command(flatten)]
-        session: Which,
+        session: SessionArg,
     },
     /// List the running programs, and whether they can be attached to
     #[command(after_help = "Example:\n  perftap ps | head")]
@@ -101,15 +101,15 @@ pub enum ControlCommand {
     },
 }
 
-/// Which session is meant.
+/// Selects the session.
 #[derive(Args)]
-pub struct Which {
-    /// The session [default: the only one that runs]
+pub struct SessionArg {
+    /// The session [default: the only running one]
     #[arg(long, value_name = "NAME", env = "PERFTAP_SESSION")]
     session: Option<String>,
 }
 
-impl Which {
+impl SessionArg {
     fn find(&self) -> Result<Peer> {
         Peer::find(self.session.as_deref())
     }
@@ -119,22 +119,22 @@ impl ControlCommand {
     /// Runs the command. It has taken effect when this returns.
     pub fn run(self) -> Result<ExitCode> {
         match self {
-            Self::Attach { processes, targets, session, how } => {
+            Self::Attach { processes, targets, session, collection } => {
                 let remedy = "give a pid or a name; `perftap ps` lists them";
                 ensure!(
                     !(processes.is_empty() && targets.is_empty()),
                     "nothing to attach to: {remedy}"
                 );
                 let (session, targets) = (session.find()?, targets.with_processes(&processes)?);
-                add_targets(&session, how.how(), how.paused, targets, &LaunchOptions::default())?;
+                add_targets(&session, collection.record_options(), collection.paused, targets, &LaunchOptions::default())?;
             }
-            Self::Launch { launch, session, how } => {
+            Self::Launch { launch, session, collection } => {
                 ensure!(!launch.command.is_empty(), "nothing to launch: give a command after --");
-                add_targets(&session.find()?, how.how(), how.paused, Vec::new(), &launch)?;
+                add_targets(&session.find()?, collection.record_options(), collection.paused, Vec::new(), &launch)?;
             }
             Self::Detach { processes, session } => detach(&session.find()?, processes)?,
-            Self::Pause(levels) => levels.switch(false)?,
-            Self::Resume(levels) => levels.switch(true)?,
+            Self::Pause(args) => args.set_enabled(false)?,
+            Self::Resume(args) => args.set_enabled(true)?,
             Self::Mark { text, session } => {
                 drop(session.find()?.send(&Request::Mark { id: None, text })?)
             }
@@ -158,7 +158,7 @@ pub fn add_targets(
     launch: &LaunchOptions,
 ) -> Result<()> {
     let launch = Launch::prepare_for(session, launch, how.mode)?;
-    launch.iter().try_for_each(|launch| launch.admit(session))?;
+    launch.iter().try_for_each(|launch| launch.allow_ptrace(session))?;
     targets.extend(launch.as_ref().map(Launch::target));
     if targets.is_empty() {
         return Ok(());
@@ -181,7 +181,7 @@ pub fn add_targets(
     Ok(())
 }
 
-/// Lets go of processes by pid or name, or of all.
+/// Detaches from the processes with these pids or names, or from all if none is given.
 pub fn detach(session: &Peer, processes: Vec<String>) -> Result<()> {
     match session.send(&Request::Detach(processes))? {
         Reply::Processes(detached) if detached.is_empty() => say("No process was attached."),
@@ -191,10 +191,10 @@ pub fn detach(session: &Peer, processes: Vec<String>) -> Result<()> {
     Ok(())
 }
 
-/// Shows how a session has ended.
+/// Prints the result of a stopped session.
 pub fn show_stopped(reply: Reply) -> Result<()> {
     let Reply::Stopped(stopped) = reply else { bail!(UNEXPECTED_REPLY) };
-    sum_up(stopped)
+    show_result(stopped)
 }
 
 const UNEXPECTED_REPLY: &str =

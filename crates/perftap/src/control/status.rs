@@ -9,7 +9,7 @@ use perftap_session::control::{Level, Peer, ProcessStatus, Reply, Request, Statu
 
 use super::UNEXPECTED_REPLY;
 use super::table::{print_json, print_table};
-use crate::record::counted;
+use crate::record::count_unit;
 use crate::terminal::list;
 
 pub fn status(session: &Peer) -> Result<Status> {
@@ -25,7 +25,7 @@ pub fn print_status(session: &Peer, json: bool) -> Result<()> {
     if json {
         return Ok(print_json(&status)?);
     }
-    let things = counted(&status.mode);
+    let unit = count_unit(&status.mode);
     let method = match (status.mode.as_str(), status.event.as_str(), status.interval) {
         ("trace", ..) => String::new(),
         ("memory", _, 0 | 1) => "every allocation, ".into(),
@@ -46,7 +46,7 @@ pub fn print_status(session: &Peer, json: bool) -> Result<()> {
         (
             "Output",
             format!(
-                "{} ({}, {} {things})",
+                "{} ({}, {} {unit})",
                 status.output,
                 bytes(status.bytes),
                 count(status.samples)

@@ -37,7 +37,7 @@ pub fn yes_or_no(yes: bool) -> String {
 pub struct Footnotes(Vec<String>);
 
 impl Footnotes {
-    /// What follows a cell's words to refer to a text.
+    /// Adds a footnote unless it exists already, and returns its reference, such as ` (1)`.
     pub fn mark(&mut self, text: &str) -> String {
         let known = self.0.iter().position(|it| it == text);
         let index = known.unwrap_or_else(|| {
@@ -47,12 +47,12 @@ impl Footnotes {
         format!(" ({})", index + 1)
     }
 
-    /// "yes", or "no" with the mark of the reason.
+    /// "yes", or "no" with a reference to a footnote that gives the reason.
     pub fn verdict(&mut self, why_not: Option<&str>) -> String {
         why_not.map_or(yes_or_no(true), |reason| yes_or_no(false) + &self.mark(reason))
     }
 
-    /// Lists the texts.
+    /// Prints the footnotes.
     pub fn print(self) -> io::Result<()> {
         (1..).zip(self.0).try_for_each(|(number, text)| writeln!(io::stdout(), "({number}) {text}"))
     }

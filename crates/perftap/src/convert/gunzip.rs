@@ -1,23 +1,23 @@
-//! Unpacks gzip, and refuses a file that unpacks to far more than a profile does.
+//! Decompresses gzip, and rejects a file that expands far more than a real profile does.
 
 use std::io::{self, BufRead, Read, Take};
 
 use flate2::bufread::MultiGzDecoder;
 
-/// What a byte may unpack to. Real profiles reach 3 to 50, and deflate allows 1,032.
+/// The maximum compression ratio. Real profiles reach 3 to 50, and deflate allows 1,032.
 const MAX_RATIO: u64 = 256;
-/// What may be unpacked beyond that.
-const FREE_BYTES: u64 = 4 << 20;
+/// Decompressed bytes that are allowed on top of the ratio.
+const SLACK_BYTES: u64 = 4 << 20;
 
 pub(super) struct Gunzip<R> {
-    /// Its limit counts the packed bytes down.
+    /// The limit of the `Take` counts down the compressed bytes that were read.
     decoder: MultiGzDecoder<Take<R>>,
-    unpacked: u64,
+    decompressed: u64,
 }
 
 impl<R: BufRead> Gunzip<R> {
     pub(super) fn new(input: R) -> Self {
-        Self { decoder: MultiGzDecoder::new(input.take(u64::MAX)), unpacked: 0 }
+        Self { decoder: MultiGzDecoder::new(input.take(u64::MAX)), decompressed: 0 }
     }
 }
 
@@ -28,9 +28,9 @@ impl<R: BufRead> Read for Gunzip<R> {
                 "its gzip data is damaged or cut ({error}); copy or fetch it again"
             ))
         })?;
-        self.unpacked += read as u64;
-        let packed = u64::MAX - self.decoder.get_ref().limit();
-        if self.unpacked > FREE_BYTES + MAX_RATIO * packed {
+        self.decompressed += read as u64;
+        let compressed = u64::MAX - self.decoder.get_ref().limit();
+        if self.decompressed > SLACK_BYTES + MAX_RATIO * compressed {
             return Err(io::Error::other(format!(
                 "it unpacks to over {MAX_RATIO} times its size; if that is right, unpack it with gunzip first"
             )));

@@ -17,17 +17,18 @@ use crate::record::{show_recording, symbol_folders};
     after_help = "Example:\n  perf record --call-graph dwarf ./program && perftap import perf.data"
 )]
 pub struct Import {
-    /// A file of `perf record`, a pprof profile, or folded stacks (`root;…;leaf weight`); - for standard input
+    /// A perf.data file, a pprof profile, or folded stacks (`root;…;leaf weight`); - for standard
+    /// input
     #[arg(default_value = "perf.data")]
     file: PathBuf,
     /// The recording to write [default: named after the file and the time]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// What to take: an event of perf.data [default: the first], a sample type of pprof, or `before` or
-    /// `after` of folded stacks with two counts
+    /// What to import: a perf.data event [default: the first], a pprof sample type, or `before` or
+    /// `after` for folded stacks with two counts
     #[arg(short, long)]
     event: Option<String>,
-    /// Also look for programs and debug files in this folder
+    /// Also search this folder for binaries and debug files
     #[arg(long = "symbol-path", value_name = "DIR")]
     symbol_paths: Vec<PathBuf>,
 }

@@ -1,4 +1,4 @@
-//! Tells a file's format by its first bytes, and converts it.
+//! Detects a file's format from its first bytes, and converts it.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor, Read};
@@ -13,10 +13,10 @@ use super::{folded, perf_data, pprof, unsupported};
 
 const PERF_MAGIC: &[u8] = b"PERFILE2";
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
-/// How many bytes are looked at to tell the format.
+/// How many bytes are read to detect the format.
 const HEAD_SIZE: u64 = 8192;
 
-/// Writes a whole recording. `event` chooses among the things that the file counts.
+/// Writes a complete recording. `event` selects one of the file's events or sample types.
 pub(super) fn convert(
     input: File,
     output: File,

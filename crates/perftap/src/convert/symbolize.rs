@@ -1,4 +1,4 @@
-//! `perftap symbolize`: adds names from debug files that were not at hand while recording.
+//! `perftap symbolize`: adds symbols from debug files that were not available while recording.
 
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, fchown};
@@ -10,7 +10,7 @@ use perftap_binary::names::Search;
 use perftap_session::refuse_if_live;
 
 use crate::read::files::given_or_newest;
-use crate::read::names::{Gain, with_more_names};
+use crate::read::symbolize::{SymbolizeStats, copy_with_symbols};
 use crate::record::symbol_folders;
 use crate::terminal::{list, say, shell_word};
 
@@ -20,47 +20,47 @@ use crate::terminal::{list, say, shell_word};
 pub struct Symbolize {
     /// The recording [default: the newest in this folder]
     file: Option<PathBuf>,
-    /// Also look for programs and debug files in this folder
+    /// Also search this folder for binaries and debug files
     #[arg(long = "symbol-path", value_name = "DIR")]
     symbol_paths: Vec<PathBuf>,
 }
 
 impl Symbolize {
-    /// Writes a copy with the new names beside the file, and only then puts it in the file's place.
+    /// Writes a symbolized copy beside the file, then renames it over the file.
     pub fn run(self) -> Result<ExitCode> {
         let search = Search::new(symbol_folders(&self.symbol_paths)?);
         let path = given_or_newest(self.file.as_deref())?;
-        let gain = replace(&path, &search)
+        let stats = replace(&path, &search)
             .with_context(|| format!("cannot add names to {}", path.display()))?;
-        match gain.frames {
+        match stats.frames {
             0 => say(format!("Found no new names; {} is unchanged.", shell_word(&path))),
             frames => {
                 say(format!("Added names or lines for {frames} frames to {}.", shell_word(&path)))
             }
         }
-        if !gain.still_unnamed.is_empty() {
+        if !stats.still_unnamed.is_empty() {
             say(format!(
                 "No debug file with the recorded build id was found for: {}.",
-                list(&gain.still_unnamed)
+                list(&stats.still_unnamed)
             ));
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-fn replace(path: &Path, search: &Search) -> Result<Gain> {
+fn replace(path: &Path, search: &Search) -> Result<SymbolizeStats> {
     let path = path.canonicalize()?;
     let metadata = fs::metadata(&path)?;
     ensure!(metadata.is_file(), "it is not a regular file");
     refuse_if_live(&path)?;
     let mut copy = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-    let gain = with_more_names(File::open(&path)?, copy.as_file_mut(), search)?;
-    if gain.frames > 0 {
+    let stats = copy_with_symbols(File::open(&path)?, copy.as_file_mut(), search)?;
+    if stats.frames > 0 {
         copy.as_file().set_permissions(metadata.permissions())?;
-        // Only root can, and only root has to.
+        // Only root can change the owner, and only root needs to.
         fchown(copy.as_file(), Some(metadata.uid()), Some(metadata.gid())).ok();
         copy.as_file().sync_all()?;
         copy.persist(&path)?;
     }
-    Ok(gain)
+    Ok(stats)
 }

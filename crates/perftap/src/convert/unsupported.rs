@@ -1,4 +1,5 @@
-//! Recognises the formats that `import` does not read, so that its refusal can name a remedy.
+//! Recognises the formats that `import` does not read, so that the error can say what to do
+//! instead.
 
 const IN_SPEEDSCOPE: &str =
     "open it at https://www.speedscope.app, or record the program with `perftap record`";
@@ -6,7 +7,7 @@ const WITH_PPROF: &str =
     "convert it with `go tool pprof -proto PROGRAM FILE > out.pb.gz`, and import that";
 const UNPACK: &str = "unpack it first";
 
-/// What a file begins with, what it then is, and the remedy.
+/// Magic bytes, the format's name, and the remedy.
 #[rustfmt::skip]
 const BY_PREFIX: &[(&[u8], &str, &str)] = &[
     (b"FLR\0", "a Java Flight Recorder (JFR) file",
@@ -33,7 +34,7 @@ const BY_PREFIX: &[(&[u8], &str, &str)] = &[
     (b"BZh91AY", "compressed with bzip2", UNPACK),
 ];
 
-/// Text near the start of a JSON file, what it then is, and the remedy. The first match holds.
+/// Text near the start of a JSON file, the format's name, and the remedy. The first match wins.
 #[rustfmt::skip]
 const BY_JSON_TEXT: &[(&str, &str, &str)] = &[
     ("speedscope.app", "a speedscope file", IN_SPEEDSCOPE),
@@ -49,7 +50,7 @@ const BY_JSON_TEXT: &[(&str, &str, &str)] = &[
     ("", "a JSON file", "have its tool write one of those"),
 ];
 
-/// The refusal for a file that begins with `head`, if its format is known.
+/// The error message for a file that begins with `head`, if its format is known.
 pub(super) fn recognize(head: &[u8]) -> Option<String> {
     let by_prefix = BY_PREFIX.iter().find(|it| head.starts_with(it.0)).map(|it| (it.1, it.2));
     let (format, remedy) = by_prefix.or_else(|| of_text(&String::from_utf8_lossy(head)))?;

@@ -1,16 +1,16 @@
-//! `perftap doctor`: what this account can record here, found out by trying.
+//! `perftap doctor`: tries each mode and event, and shows what this user can record here.
 
-mod abilities;
-mod account;
-mod patients;
+mod checks;
+mod privileges;
+mod test_processes;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use abilities::{Ability, Verdict};
-use account::Account;
+use checks::{Check, Verdict};
+use privileges::Privileges;
 use anyhow::{Context, Result};
-use patients::Patients;
+use test_processes::TestProcesses;
 use perftap_collect::proc;
 
 use crate::control::table::{Footnotes, print_json, print_table};
@@ -29,40 +29,40 @@ pub struct Doctor {
 }
 
 impl Doctor {
-    /// Prints the account's facts, then what it can do.
+    /// Prints the user's privileges, then the results of the checks.
     pub fn run(self) -> Result<ExitCode> {
         proc::check_mount()?;
-        let patients = Patients::start().context("cannot start processes to try things on")?;
-        let account = Account::examine();
-        let abilities = abilities::examine(&account, &patients);
+        let test_processes = TestProcesses::start().context("cannot start processes to try things on")?;
+        let privileges = Privileges::detect();
+        let checks = checks::run_all(&privileges, &test_processes);
         if self.json {
-            print_json(&serde_json::json!({ "account": account, "abilities": abilities }))?;
+            print_json(&serde_json::json!({ "account": privileges, "abilities": checks }))?;
         } else {
-            print_table(["SETTING", "HERE"], account.rows())?;
+            print_table(["SETTING", "HERE"], privileges.rows())?;
             writeln!(io::stdout())?;
-            print_abilities(&abilities)?;
+            print_checks(&checks)?;
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-fn print_abilities(abilities: &[Ability]) -> io::Result<()> {
+fn print_checks(checks: &[Check]) -> io::Result<()> {
     let mut notes = Footnotes::default();
-    let row = |ability: &Ability| {
-        let limits: String = ability.limits.iter().map(|it| notes.mark(it)).collect();
-        let collector = format!("{}{limits}", ability.collector.as_deref().unwrap_or("-"));
-        let [launch, own, others] = [&ability.launch, &ability.attach_own, &ability.attach_others]
+    let row = |check: &Check| {
+        let limits: String = check.limits.iter().map(|it| notes.mark(it)).collect();
+        let collector = format!("{}{limits}", check.collector.as_deref().unwrap_or("-"));
+        let [launch, own, others] = [&check.launch, &check.attach_own, &check.attach_others]
             .map(|Verdict { why_not, .. }| notes.verdict(why_not.as_deref()));
         [
-            ability.mode.name().into(),
-            ability.event.clone().unwrap_or_default(),
+            check.mode.name().into(),
+            check.event.clone().unwrap_or_default(),
             collector,
             launch,
             own,
             others,
         ]
     };
-    let rows: Vec<_> = abilities.iter().map(row).collect();
+    let rows: Vec<_> = checks.iter().map(row).collect();
     print_table(["--mode", "--event", "COLLECTOR", "LAUNCH", "ATTACH: OWN", "OTHERS'"], rows)?;
     writeln!(io::stdout())?;
     notes.print()

@@ -21,7 +21,7 @@ const EXAMPLES: &str = "Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Completions {
-    /// The shell that is to read it
+    /// The shell to generate the script for
     #[arg(value_enum, ignore_case = true)]
     shell: Shell,
 }
@@ -49,7 +49,7 @@ impl Completions {
     }
 }
 
-/// Tells the tree what its options take, where their own parsers do not say.
+/// Adds possible values and value hints to the options whose parsers provide none.
 fn with_values(command: Command) -> Command {
     command.mut_subcommands(with_values).mut_args(|option| {
         if !option.get_action().takes_values() || !option.get_possible_values().is_empty() {
@@ -65,7 +65,8 @@ fn with_values(command: Command) -> Command {
     })
 }
 
-/// The script may be made on another machine, so these are what every machine has.
+/// The values to complete for an option. The script may be generated on another machine, so these
+/// are only the values that every machine has.
 pub(super) fn choices(option: &str) -> Option<Vec<&'static str>> {
     Some(match option {
         "mode" => Mode::ALL.map(Mode::name).into(),

@@ -59,7 +59,7 @@ fn page(
     if command.has_subcommands() {
         page.render_subcommands_section(out)?;
     }
-    // The generator would run the lines of the examples together.
+    // The generator would join the lines of the examples into one paragraph.
     let mut rest = Roff::new();
     for paragraph in command.get_after_help().unwrap_or_default().to_string().split("\n\n") {
         let (heading, lines) = paragraph.split_once(":\n").unwrap_or(("Notes", paragraph));

@@ -1,4 +1,4 @@
-//! What is made from the tree of commands: shell completions and manual pages.
+//! Shell completions and manual pages, generated from clap's command tree.
 
 mod completions;
 mod man;

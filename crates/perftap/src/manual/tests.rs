@@ -1,4 +1,4 @@
-//! What every command has to keep to.
+//! Conventions that every command must follow.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use clap::{Command, CommandFactory};
 
 use super::completions::choices;
 
-/// Each command that users see, with the words that lead to it.
+/// Each visible command, with its full name, such as `perftap service start`.
 fn commands() -> Vec<(String, Command)> {
     let mut tree = crate::Command::command().disable_help_subcommand(true);
     tree.build();
@@ -19,7 +19,7 @@ fn commands() -> Vec<(String, Command)> {
     all.into_iter().map(|it| (it.get_bin_name().unwrap_or("perftap").into(), it)).collect()
 }
 
-/// The runs of perftap in a command's examples.
+/// The perftap command lines in a command's examples.
 fn examples(command: &Command) -> Vec<Vec<String>> {
     let help = command.get_after_help().unwrap_or_default().to_string();
     let lines = help.lines().skip_while(|line| !line.starts_with("Example")).skip(1);

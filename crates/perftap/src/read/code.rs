@@ -12,18 +12,18 @@ use perftap_report::render::escape::printable;
 use perftap_report::views::{Binaries, MachineCode, SourceText, Sources};
 
 /// No source file is larger; SQLite's amalgamation has 9 MB.
-const LARGEST_SOURCE: u64 = 256 << 20;
+const MAX_SOURCE_SIZE: u64 = 256 << 20;
 
 /// The folders of `--source-path`.
-pub struct SourceTrees<'a>(pub &'a [PathBuf]);
+pub struct SourcePaths<'a>(pub &'a [PathBuf]);
 
-impl Sources for SourceTrees<'_> {
-    /// Each ever shorter end of the path under each folder, then the path itself.
+impl Sources for SourcePaths<'_> {
+    /// Tries each suffix of the path, longest first, under each folder, then the path itself.
     fn candidates(&self, path: &str) -> Vec<SourceText> {
         let parts: Vec<_> =
             Path::new(path).components().filter(|it| *it != Component::RootDir).collect();
-        let ends = (0..parts.len()).map(|start| parts[start..].iter().collect::<PathBuf>());
-        let moved = ends.flat_map(|end| self.0.iter().map(move |folder| folder.join(&end)));
+        let suffixes = (0..parts.len()).map(|start| parts[start..].iter().collect::<PathBuf>());
+        let moved = suffixes.flat_map(|suffix| self.0.iter().map(move |folder| folder.join(&suffix)));
         moved.chain([path.into()]).filter_map(|path| read_source(&path)).collect()
     }
 }
@@ -32,19 +32,19 @@ fn read_source(path: &Path) -> Option<SourceText> {
     // The path comes from the recording, and might name a device or a pipe.
     let metadata = fs::metadata(path)
         .ok()
-        .filter(|it| it.is_file() && (1..=LARGEST_SOURCE).contains(&it.len()))?;
+        .filter(|it| it.is_file() && (1..=MAX_SOURCE_SIZE).contains(&it.len()))?;
     let (bytes, modified) = (fs::read(path).ok()?, metadata.mtime().max(0) as u64);
     Some(SourceText { path: path.display().to_string(), bytes, modified })
 }
 
-/// The places of `--symbol-path`.
-pub struct Builds<'a>(pub &'a [PathBuf]);
+/// The folders of `--symbol-path`.
+pub struct SymbolPaths<'a>(pub &'a [PathBuf]);
 
-impl Binaries for Builds<'_> {
+impl Binaries for SymbolPaths<'_> {
     fn code(&self, module: &Module, extents: &[Extent]) -> Result<MachineCode> {
         let path = Path::new(&module.path);
         let image = match module.build_id.is_empty() {
-            true => untouched(path, module.modified),
+            true => map_if_unmodified(path, module.modified),
             false => find_image(&module.build_id, path, &Search::new(self.0.to_vec())),
         };
         let name = printable(&module.path);
@@ -62,8 +62,8 @@ impl Binaries for Builds<'_> {
     }
 }
 
-/// Without a build id, only its time tells that a file is still the one that was recorded.
-fn untouched(path: &Path, modified: u64) -> Option<Image> {
+/// Without a build id, only the mtime shows that a file is still the one that was recorded.
+fn map_if_unmodified(path: &Path, modified: u64) -> Option<Image> {
     fs::metadata(path)
         .ok()
         .filter(|it| it.is_file() && u64::try_from(it.mtime()) == Ok(modified))?;

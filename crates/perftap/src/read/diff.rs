@@ -10,9 +10,9 @@ use super::files;
 use super::options::{self, Filters, TableFormat};
 use crate::terminal::say;
 
-/// The status of a comparison that exceeds `--fail-above`. Errors have 1, and wrong usage 2.
+/// The exit status when a comparison exceeds `--fail-above`. Errors give 1, and usage errors 2.
 const REGRESSION: u8 = 3;
-/// The share below which text pools rows, unless it is told otherwise.
+/// The default `--min-percent` for text output.
 const TEXT_MIN_PERCENT: f64 = 0.5;
 
 const EXAMPLES: &str = "Examples:
@@ -23,16 +23,17 @@ const EXAMPLES: &str = "Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Diff {
-    /// The recording to start from
+    /// The baseline recording
     base: PathBuf,
     /// The recording to compare with it
     new: PathBuf,
     /// What to compare
     #[arg(long, value_enum, ignore_case = true, value_name = "ROWS", default_value = "function")]
     by: Rows,
-    /// Whether to take out a difference in load [default: absolute for two whole launched runs, else relative]
+    /// Whether to normalize for a difference in load [default: absolute for two complete launched
+    /// runs, else relative]
     #[arg(long, value_enum, ignore_case = true, value_name = "HOW")]
-    compare: Option<Terms>,
+    compare: Option<CompareMode>,
     /// Compare total costs, which include callees, instead of self costs
     #[arg(long)]
     inclusive: bool,
@@ -40,13 +41,13 @@ pub struct Diff {
     /// base's total
     #[arg(long, value_name = "PCT", value_parser = options::percentage)]
     fail_above: Option<f64>,
-    /// The form of the result; svg is a differential flame graph
+    /// The output format; svg is a differential flame graph
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: Format,
     /// Write to this file instead of standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Show whole names and paths, with template arguments and parameters
+    /// Show full names and paths, with template arguments and parameters
     #[arg(long)]
     full_names: bool,
     #[command(flatten)]
@@ -61,7 +62,7 @@ enum Rows {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Terms {
+enum CompareMode {
     /// The costs as they were measured: for two runs that did the same work
     Absolute,
     /// The new costs divided by the median ratio of the functions' costs
@@ -84,9 +85,9 @@ impl Diff {
             self.filters.select(profile).with_context(|| path.display().to_string())
         };
         let sides = [select(&profiles[0], &self.base)?, select(&profiles[1], &self.new)?];
-        let compare = self.compare.map(|terms| match terms {
-            Terms::Absolute => Compare::Absolute,
-            Terms::Relative => Compare::Relative,
+        let compare = self.compare.map(|mode| match mode {
+            CompareMode::Absolute => Compare::Absolute,
+            CompareMode::Relative => Compare::Relative,
         });
         let comparison = Comparison::new(&sides[0], &sides[1], compare)?;
         let by = match self.by {
@@ -96,7 +97,7 @@ impl Diff {
         };
         let written = self.write(&comparison, by);
         let Some(percent) = self.fail_above else { return written.map(|()| ExitCode::SUCCESS) };
-        // Neither a reader that closed the pipe nor an empty recording may pass the check.
+        // A closed output pipe or an empty recording must not make the check pass.
         let regressions = comparison.regressions(by, self.inclusive, percent);
         written.or_else(|error| if files::is_closed_pipe(&error) { Ok(()) } else { Err(error) })?;
         for (side, path) in sides.iter().zip([&self.base, &self.new]) {

@@ -26,7 +26,7 @@ pub struct Export {
     /// Write to this file instead of standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Put the source of the costliest functions into the html page
+    /// Embed the source of the hottest functions in the html page
     #[arg(long)]
     with_source: bool,
     #[command(flatten)]
@@ -59,7 +59,7 @@ impl Export {
             !self.with_source || self.format == Format::Html,
             "--with-source goes with --format html"
         );
-        self.code.anchor()?;
+        self.code.canonicalize()?;
         let is_binary = matches!(self.format, Format::Pprof | Format::Perfetto);
         ensure!(
             !(is_binary && self.output.is_none() && std::io::stdout().is_terminal()),
@@ -70,7 +70,7 @@ impl Export {
         if let Some(min_percent) = self.filters.min_percent {
             selection.prune(min_percent);
         }
-        files::note_quality(&selection);
+        files::print_quality_warnings(&selection);
         files::write(self.output.as_deref(), |out| match self.format {
             Format::Html => perftap_view::html(&selection, &self.code, self.with_source, out),
             Format::Svg => export::svg(&selection, out),

@@ -1,4 +1,4 @@
-//! Finds and opens recordings, and writes outputs without harming one.
+//! Finds and opens recordings, and writes outputs without overwriting a recording.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
@@ -31,7 +31,7 @@ pub fn given_or_newest(given: Option<&Path>) -> Result<PathBuf> {
     let mut files: Vec<_> = entries.filter_map(dated).collect();
     files.sort();
     let (_, newest) = files.into_iter().rfind(|(_, path)| magic(path) == Some(MAGIC)).context(
-        "no recording that this account may read is in this folder; name one, or make one with \
+        "no recording that this user may read is in this folder; name one, or make one with \
          `perftap record`",
     )?;
     say(format!("Reading {}, the newest recording here.", newest.display()));
@@ -55,7 +55,8 @@ pub fn write(path: Option<&Path>, write: impl FnOnce(&mut Output) -> io::Result<
                 magic(path).is_none_or(|magic| magic != MAGIC && magic != *b"PERFILE2"),
                 "{name} is a recording, which is never overwritten; choose another output"
             );
-            // Opening it for reading too fails for a file that the check above could not look into.
+            // Also open it for reading, so that this fails for a file whose magic could not be
+            // checked above.
             let mut options = File::options();
             options.read(path.is_file()).write(true).create(true).truncate(true);
             Box::new(options.open(path).with_context(|| format!("cannot write {name}"))?)
@@ -66,8 +67,8 @@ pub fn write(path: Option<&Path>, write: impl FnOnce(&mut Output) -> io::Result<
     write(&mut out).and_then(|()| out.flush()).with_context(|| format!("cannot write {name}"))
 }
 
-/// Says on standard error in what ways the data is less than whole.
-pub fn note_quality(selection: &Selection) {
+/// Warns on standard error if the data is incomplete or empty.
+pub fn print_quality_warnings(selection: &Selection) {
     selection.quality.sentences().iter().for_each(|it| say(format!("! {it}")));
     if selection.metric.is_traced() && selection.total == 0 {
         say("! There are no calls here.");
@@ -82,7 +83,7 @@ pub fn note_quality(selection: &Selection) {
     }
 }
 
-/// Whether an error only says that the reader of the output has had enough.
+/// Whether an error is `EPIPE`: the reader of the output has closed it.
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -4,7 +4,7 @@ pub mod code;
 mod diff;
 mod export;
 pub mod files;
-pub mod names;
+pub mod symbolize;
 pub mod options;
 mod report;
 pub mod vsperfreport;
@@ -16,7 +16,7 @@ use anyhow::Result;
 /// A command that reads recordings.
 #[derive(clap::Subcommand)]
 pub enum ReadCommand {
-    /// Show where the time, the waiting or the memory went
+    /// Show where the CPU time, the off-CPU time or the memory went
     Report(report::Report),
     /// Compare two recordings
     Diff(diff::Diff),

@@ -18,7 +18,7 @@ pub struct Filters {
     /// What to count. Sample mode: cpu or events, samples. Concurrency: blocked, cpu,
     /// synchronization, io, sleep, paging, preempted, wall. Trace: elapsed, application, calls.
     /// Memory: bytes, allocations, live-bytes, peak-bytes. Imported pprof: cpu, bytes, time or
-    /// events, samples [default: the first of the mode]
+    /// events, samples [default: the mode's first]
     #[arg(long, value_name = "METRIC")]
     metric: Option<String>,
     /// Begin at a time (1.5s, 200ms), or at a mark or span
@@ -39,7 +39,7 @@ pub struct Filters {
     /// Only stacks with a function of this name, or that matches this regular expression
     #[arg(long, value_name = "REGEX")]
     focus: Vec<String>,
-    /// Leave out stacks with such a function
+    /// Leave out stacks with a function of this name, or that matches this regular expression
     #[arg(long, value_name = "REGEX")]
     ignore: Vec<String>,
     /// Charge the kernel and system libraries to the calls that your code makes
@@ -48,7 +48,7 @@ pub struct Filters {
     /// Charge inlined code to the function that it was inlined into
     #[arg(long)]
     no_inline: bool,
-    /// Pool what costs less than this share of the total as [other]
+    /// Group rows below this share of the total as [other]
     #[arg(long, value_name = "PCT", value_parser = percentage)]
     pub min_percent: Option<f64>,
 }
@@ -79,7 +79,7 @@ pub fn percentage(text: &str) -> Result<f64, String> {
         .ok_or("expected a percentage, such as 0.5".into())
 }
 
-/// A form that tables can take.
+/// An output format for tables.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum TableFormat {
     Text,
@@ -106,7 +106,7 @@ impl TableFormat {
     }
 }
 
-/// Says on standard error what a format has no room for: the data's quality, and the advice.
+/// Prints on standard error what the output format cannot hold: data quality warnings and advice.
 pub fn warn(report: &Report) {
     for (label, head) in report.heads() {
         head.warnings().iter().for_each(|warning| say(format!("! {label}{warning}")));

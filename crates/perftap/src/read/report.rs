@@ -7,7 +7,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use perftap_report::views::Detail;
 use perftap_report::{CodeRequest, View};
 
-use super::code::{Builds, SourceTrees};
+use super::code::{SymbolPaths, SourcePaths};
 use super::files;
 use super::options::{Filters, TableFormat};
 use crate::view::CodePaths;
@@ -26,17 +26,17 @@ pub struct Report {
     /// What to show [default: summary, or callers with --function]
     #[arg(long, value_parser = views(), ignore_case = true)]
     view: Option<View>,
-    /// The function for callers, source and asm: its name or a part of it, then perhaps @MODULE or
-    /// @FILE [default: the hottest]
+    /// The function for callers, source and asm: its name or a part of it, optionally followed by
+    /// @MODULE or @FILE [default: the hottest]
     #[arg(long, value_name = "NAME")]
     function: Option<String>,
-    /// The form to show it in
+    /// The output format
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: TableFormat,
     /// Write to this file instead of standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Show whole names and paths, with template arguments and parameters
+    /// Show full names and paths, with template arguments and parameters
     #[arg(long)]
     full_names: bool,
     #[command(flatten)]
@@ -59,7 +59,7 @@ impl Report {
             self.function.is_none() || view.is_of_function(),
             "--function goes with the views callers, source and asm; --focus narrows any view to a function"
         );
-        self.code.anchor()?;
+        self.code.canonicalize()?;
         let profile = files::load(&files::given_or_newest(self.file.as_deref())?)?;
         let selection = &self.filters.select(&profile)?;
         let brief = self.format == TableFormat::Text;
@@ -67,8 +67,8 @@ impl Report {
         let detail = Detail { min_percent: self.filters.min_percent.unwrap_or(default), brief };
         let code = CodeRequest {
             function: self.function.as_deref(),
-            sources: &SourceTrees(&self.code.source_path),
-            binaries: &Builds(&self.code.symbol_path),
+            sources: &SourcePaths(&self.code.source_path),
+            binaries: &SymbolPaths(&self.code.symbol_path),
         };
         let report = view.of(selection, &code, detail)?;
         self.format.write(&report, self.output.as_deref(), self.full_names)

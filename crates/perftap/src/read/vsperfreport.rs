@@ -13,7 +13,7 @@ use perftap_report::visual_studio::{self, DiffColumn, SUMMARIES, Summary};
 use perftap_report::{Filter, Metric, MyCode, Profile, Selection, Table};
 
 use super::files;
-use super::names::with_more_names;
+use super::names::copy_with_symbols;
 use crate::record::symbol_folders;
 use crate::terminal::say;
 use crate::visual_studio::syntax::CommandLine;
@@ -46,8 +46,8 @@ const OPTIONS: [&str; 27] = [
     "summaryfile", "debugsympath", "userrulesdirectory", "calltrace", "filterfile",
 ];
 
-/// Options that have nothing to do here, and why.
-const WITHOUT_EFFECT: [(&str, &str); 6] = [
+/// Options that have no effect here, and why.
+const IGNORED_OPTIONS: [(&str, &str); 6] = [
     ("packsymbols", "a recording always holds its names"),
     ("clearpackedsymbols", "a recording always holds its names"),
     ("summaryfile", "a recording is already small, and opens anywhere"),
@@ -56,8 +56,8 @@ const WITHOUT_EFFECT: [(&str, &str); 6] = [
     ("U", "output is always UTF-8"),
 ];
 
-/// Options that would change the result, and so cannot be passed over.
-const REFUSED: [(&str, &str); 1] =
+/// Unsupported options that would change the result, and so cannot be ignored.
+const UNSUPPORTED_OPTIONS: [(&str, &str); 1] =
     [("filterfile", "is not supported; use /starttime, /endtime, /process and /thread")];
 
 const DIFF_TABLES: [(&str, By); 3] =
@@ -74,11 +74,11 @@ const DIFF_COLUMNS: [(&str, DiffColumn); 4] = [
 /// Runs the command, given the words after its name.
 pub fn main(args: Vec<OsString>) -> Result<ExitCode> {
     let line = CommandLine::parse(args, &OPTIONS)?;
-    if let Some((name, reason)) = REFUSED.iter().find(|(name, _)| line.has(name)) {
+    if let Some((name, reason)) = UNSUPPORTED_OPTIONS.iter().find(|(name, _)| line.has(name)) {
         bail!("/{name} {reason}");
     }
-    let mut idle = WITHOUT_EFFECT.iter().filter(|(name, _)| line.has(name));
-    idle.clone().for_each(|(name, reason)| say(format!("/{name} does nothing: {reason}.")));
+    let mut ignored = IGNORED_OPTIONS.iter().filter(|(name, _)| line.has(name));
+    ignored.clone().for_each(|(name, reason)| say(format!("/{name} does nothing: {reason}.")));
 
     if line.has("?") || line.has("help") || (line.switches.is_empty() && line.operands.is_empty()) {
         files::write(None, |out| out.write_all(USAGE.as_bytes()))?;
@@ -91,7 +91,7 @@ pub fn main(args: Vec<OsString>) -> Result<ExitCode> {
         diff(&line)?;
     } else {
         let has_task = ["summary", "printmarks", "calltrace"].iter().any(|it| line.has(it))
-            || idle.next().is_some();
+            || ignored.next().is_some();
         ensure!(has_task, "say what to report, such as /summary:all; /? lists the options");
         summarize(&line)?;
     }
@@ -162,19 +162,20 @@ fn diff(line: &CommandLine) -> Result<()> {
 fn load(line: &CommandLine, path: &Path) -> Result<Profile> {
     let Some(switch) = line.get("symbolpath") else { return files::load(path) };
     let places = switch.required()?.to_string_lossy();
-    // `srv*CACHE*URL` names a symbol server, whose part DEBUGINFOD_URLS plays here.
+    // `srv*CACHE*URL` names a symbol server. It is skipped: `DEBUGINFOD_URLS` serves that purpose
+    // here.
     let folders =
         places.split(';').filter(|it| !it.is_empty() && !it.contains('*')).map(PathBuf::from);
     let search = Search::new(symbol_folders(&folders.collect::<Vec<_>>())?);
     let load = || {
         let mut copy = Vec::new();
-        with_more_names(File::open(path)?, &mut copy, &search)?;
+        copy_with_symbols(File::open(path)?, &mut copy, &search)?;
         anyhow::Ok(Profile::load(copy.as_slice())?)
     };
     load().with_context(|| path.display().to_string())
 }
 
-/// Applies the filters, and says how good the data is.
+/// Applies the filters, and prints data quality warnings.
 fn select<'p>(line: &CommandLine, profile: &'p Profile) -> Result<Selection<'p>> {
     let time = |name| line.get(name).map(|switch| switch.number::<f64>()).transpose();
     let (mut from, mut to) = (time("starttime")?, time("endtime")?);
@@ -210,7 +211,7 @@ fn select<'p>(line: &CommandLine, profile: &'p Profile) -> Result<Selection<'p>>
         () => Metric::Samples,
     };
     let selection = Selection::new(profile, metric, &filter)?;
-    files::note_quality(&selection);
+    files::print_quality_warnings(&selection);
     Ok(selection)
 }
 

@@ -11,7 +11,7 @@ use perftap_sys::signals::Signals;
 use perftap_sys::spawn;
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
-use super::config::Configured;
+use super::config::PlanArgs;
 use crate::control::add_targets;
 use crate::terminal::say;
 
@@ -26,11 +26,11 @@ const EXAMPLE: &str = "Example:
 #[command(after_help = EXAMPLE)]
 pub struct Start {
     #[command(flatten)]
-    options: Configured,
+    options: PlanArgs,
 }
 
 /// The session's name and its file, or why it could not start.
-type Greeting = Result<(String, String), String>;
+type StartResult = Result<(String, String), String>;
 
 impl Start {
     /// Starts the session, with any targets that the settings name.
@@ -47,11 +47,11 @@ impl Start {
 /// Starts a background session and gives it its first commands. If they fail, it is ended again.
 pub fn start(settings: Settings, first_commands: impl FnOnce(&Peer) -> Result<()>) -> Result<()> {
     perftap_collect::proc::check_mount()?;
-    let mut greeting = Vec::new();
-    spawn::daemon(|starter| serve(settings, starter))?.read_to_end(&mut greeting)?;
-    let greeting: Greeting =
-        serde_json::from_slice(&greeting).context("the session died as it started")?;
-    let (name, file) = greeting.map_err(|reason| anyhow!(reason))?;
+    let mut result = Vec::new();
+    spawn::daemon(|parent_pipe| serve(settings, parent_pipe))?.read_to_end(&mut result)?;
+    let result: StartResult =
+        serde_json::from_slice(&result).context("the session died as it started")?;
+    let (name, file) = result.map_err(|reason| anyhow!(reason))?;
     let session = Peer::find(Some(&name))?;
     say(format!("Started session {name}, recording to {file}."));
     first_commands(&session).inspect_err(|_| {
@@ -61,29 +61,30 @@ pub fn start(settings: Settings, first_commands: impl FnOnce(&Peer) -> Result<()
     })
 }
 
-fn serve(settings: Settings, mut starter: PipeWriter) -> i32 {
-    let started = leave_the_login(settings);
-    let greeting: Greeting = match &started {
+fn serve(settings: Settings, mut parent_pipe: PipeWriter) -> i32 {
+    let started = start_detached(settings);
+    let result: StartResult = match &started {
         Ok((session, _)) => {
             Ok((session.name().into(), session.output().path().to_string_lossy().into()))
         }
         Err(error) => Err(format!("{error:#}")),
     };
-    // If the starter has been killed, the session runs on all the same.
-    starter.write_all(&serde_json::to_vec(&greeting).unwrap_or_default()).ok();
-    drop(starter);
+    // If the parent has been killed, the session keeps running.
+    parent_pipe.write_all(&serde_json::to_vec(&result).unwrap_or_default()).ok();
+    drop(parent_pipe);
     started.map_or(1, |(session, signals)| session.run(&signals, drop).failure.is_some().into())
 }
 
-/// Opens the session, then lets go of the starter's streams and folder, which must be free to close.
-fn leave_the_login(settings: Settings) -> Result<(Session, Signals)> {
+/// Opens the session, then releases the inherited standard streams and working directory, so that
+/// the daemon does not keep them open.
+fn start_detached(settings: Settings) -> Result<(Session, Signals)> {
     let started = Session::new(settings)?;
-    let nothing = File::options()
+    let dev_null = File::options()
         .read(true)
         .write(true)
         .open("/dev/null")
         .context("a background session needs /dev/null; mount /dev")?;
-    dup2_stdin(&nothing).and(dup2_stdout(&nothing)).and(dup2_stderr(&nothing))?;
+    dup2_stdin(&dev_null).and(dup2_stdout(&dev_null)).and(dup2_stderr(&dev_null))?;
     std::env::set_current_dir("/")?;
     Ok(started)
 }

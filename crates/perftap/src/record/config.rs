@@ -8,15 +8,15 @@ use anyhow::{Context, Result, anyhow, ensure};
 use perftap_session::{Mode, Tier};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::plan::{HowOptions, LaunchOptions, Plan, TargetOptions};
-use super::quantity::{Size, Spelling, Time};
+use super::plan::{CollectionOptions, LaunchOptions, Plan, TargetOptions};
+use super::quantity::{Size, StringOrNumber, Time};
 use crate::terminal::{say, shell_word};
 
-const LARGEST_FILE: u64 = 1 << 20;
+const MAX_FILE_SIZE: u64 = 1 << 20;
 
 /// A plan, from the command line and from a file.
 #[derive(clap::Args)]
-pub struct Configured {
+pub struct PlanArgs {
     /// Read settings from this TOML file; options on the command line win
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -27,14 +27,15 @@ pub struct Configured {
     plan: Plan,
 }
 
-impl Configured {
-    /// The plan that results, which is saved if that was asked for.
+impl PlanArgs {
+    /// Merges the command line with the `--config` file, and writes the result to `--save-config`
+    /// if that is given.
     pub fn plan(&self) -> Result<Plan> {
         let mut plan = self.plan.clone();
         if let Some(path) = &self.config {
             let saved = read(path)
                 .with_context(|| format!("cannot use the settings in {}", path.display()))?;
-            plan = saved.under(plan);
+            plan = saved.merge_into(plan);
         }
         if let Some(path) = &self.save_config {
             write(path, &plan)
@@ -45,10 +46,10 @@ impl Configured {
     }
 }
 
-/// The file's keys. Whatever a release has written must keep its meaning.
+/// The file's keys. Files written by earlier releases must keep their meaning.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
-pub struct Saved {
+pub struct SettingsFile {
     mode: Option<Mode>,
     event: Option<String>,
     rate: Option<u64>,
@@ -80,10 +81,10 @@ pub struct Saved {
 }
 
 fn pids_and_names<'a, D: Deserializer<'a>>(list: D) -> Result<Option<Vec<String>>, D::Error> {
-    Ok(Some(Vec::<Spelling>::deserialize(list)?.iter().map(Spelling::to_string).collect()))
+    Ok(Some(Vec::<StringOrNumber>::deserialize(list)?.iter().map(StringOrNumber::to_string).collect()))
 }
 
-impl Saved {
+impl SettingsFile {
     fn of(plan: Plan) -> Result<Self> {
         fn given<T>(list: Vec<T>) -> Option<Vec<T>> {
             Some(list).filter(|list| !list.is_empty())
@@ -92,14 +93,14 @@ impl Saved {
             word.into_string().map_err(|word| anyhow!("{word:?} is not UTF-8"))
         };
         Ok(Self {
-            mode: Some(plan.how.mode.unwrap_or_default()),
-            event: plan.how.event.or((plan.how.mode != Some(Mode::Memory)).then(|| "cpu".into())),
-            rate: plan.how.rate,
-            interval: plan.how.interval,
-            include: given(plan.how.include),
-            exclude: given(plan.how.exclude),
-            paused: plan.how.paused.then_some(true),
-            runtime_attach: plan.how.runtime_attach.then_some(true),
+            mode: Some(plan.collection.mode.unwrap_or_default()),
+            event: plan.collection.event.or((plan.collection.mode != Some(Mode::Memory)).then(|| "cpu".into())),
+            rate: plan.collection.rate,
+            interval: plan.collection.interval,
+            include: given(plan.collection.include),
+            exclude: given(plan.collection.exclude),
+            paused: plan.collection.paused.then_some(true),
+            runtime_attach: plan.collection.runtime_attach.then_some(true),
             collector: plan.collector,
             counters: given(plan.counters),
             counter_interval: plan.counter_interval,
@@ -121,8 +122,8 @@ impl Saved {
         })
     }
 
-    /// The plan, with what it leaves open filled in from the file.
-    fn under(mut self, mut plan: Plan) -> Plan {
+    /// Fills in the options that `plan` leaves unset from the file.
+    fn merge_into(mut self, mut plan: Plan) -> Plan {
         fn or<T>(given: Vec<T>, saved: Option<Vec<T>>) -> Vec<T> {
             if given.is_empty() { saved.unwrap_or_default() } else { given }
         }
@@ -136,9 +137,9 @@ impl Saved {
             };
             plan.launch.command = self.command.into_iter().flatten().map(Into::into).collect();
         }
-        let has_other_event = plan.how.event.is_some() && plan.how.event != self.event;
-        if has_other_event || plan.how.rate.or(plan.how.interval).is_some() {
-            (self.rate, self.interval) = (plan.how.rate, plan.how.interval);
+        let has_other_event = plan.collection.event.is_some() && plan.collection.event != self.event;
+        if has_other_event || plan.collection.rate.or(plan.collection.interval).is_some() {
+            (self.rate, self.interval) = (plan.collection.rate, plan.collection.interval);
         }
         let saved_user = self.user.filter(|_| !plan.launch.command.is_empty());
         let [runtime_setup, no_runtime_setup] =
@@ -149,15 +150,15 @@ impl Saved {
                 given => given,
             };
         Plan {
-            how: HowOptions {
-                mode: plan.how.mode.or(self.mode),
-                event: plan.how.event.or(self.event),
+            collection: CollectionOptions {
+                mode: plan.collection.mode.or(self.mode),
+                event: plan.collection.event.or(self.event),
                 rate: self.rate,
                 interval: self.interval,
-                include: or(plan.how.include, self.include),
-                exclude: or(plan.how.exclude, self.exclude),
-                paused: plan.how.paused || self.paused == Some(true),
-                runtime_attach: plan.how.runtime_attach || self.runtime_attach == Some(true),
+                include: or(plan.collection.include, self.include),
+                exclude: or(plan.collection.exclude, self.exclude),
+                paused: plan.collection.paused || self.paused == Some(true),
+                runtime_attach: plan.collection.runtime_attach || self.runtime_attach == Some(true),
             },
             launch: LaunchOptions {
                 user: plan.launch.user.or(saved_user),
@@ -181,14 +182,14 @@ impl Saved {
 }
 
 /// Reads a settings file.
-pub fn read(path: &Path) -> Result<Saved> {
+pub fn read(path: &Path) -> Result<SettingsFile> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
+    File::open(path)?.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)?;
     ensure!(
-        bytes.len() as u64 <= LARGEST_FILE,
+        bytes.len() as u64 <= MAX_FILE_SIZE,
         "it is larger than 1 MiB, so it is no settings file"
     );
-    let saved: Saved =
+    let saved: SettingsFile =
         toml::from_str(str::from_utf8(&bytes).context("it is not UTF-8 text; save it as UTF-8")?)?;
     ensure!(
         saved.rate.and(saved.interval).is_none(),
@@ -202,6 +203,6 @@ pub fn read(path: &Path) -> Result<Saved> {
 }
 
 fn write(path: &Path, plan: &Plan) -> Result<()> {
-    let text = toml::to_string(&Saved::of(plan.clone())?)?;
+    let text = toml::to_string(&SettingsFile::of(plan.clone())?)?;
     crate::read::files::write(Some(path), |out| out.write_all(text.as_bytes()))
 }

@@ -8,11 +8,11 @@ use perftap_sys::signals::Signals;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, WaitOptions, WaitStatus, waitpid};
 
-use super::config::Configured;
+use super::config::PlanArgs;
 use super::launch::Launch;
 use super::progress::ProgressLine;
-use super::sum_up;
-use crate::terminal::{complain, say};
+use super::show_result;
+use crate::terminal::{print_error, say};
 
 const EXAMPLES: &str = "Examples:
   perftap record -p redis-server -d 5s
@@ -23,7 +23,7 @@ const EXAMPLES: &str = "Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Record {
     #[command(flatten)]
-    options: Configured,
+    options: PlanArgs,
 }
 
 impl Record {
@@ -36,7 +36,7 @@ impl Record {
             return Ok(ExitCode::SUCCESS);
         }
         let mut targets = plan.targets.with_processes(&plan.processes)?;
-        let launch = Launch::prepare(&plan.launch, plan.how.mode.unwrap_or_default())?;
+        let launch = Launch::prepare(&plan.launch, plan.collection.mode.unwrap_or_default())?;
         targets.splice(0..0, launch.as_ref().map(Launch::target));
         let (mut session, signals) = Session::new(plan.settings(&targets, false)?)?;
 
@@ -44,17 +44,18 @@ impl Record {
         let child = launch.as_ref().map(Launch::pid);
         launch.map(Launch::release).transpose()?;
 
-        // The program may outlast the recording, and a JVM writes its map as it exits.
-        let _litter = session.litter();
+        // Keep the temporary files until the program exits: it may outlive the recording, and a JVM
+        // writes its perf map as it exits.
+        let _temp_files = session.litter();
         let mut line = ProgressLine::new(child.is_some());
         let stopped = session.run(&signals, move |progress| line.show(progress));
         if child.is_some() {
-            // The program's last words, or a ^C, may not have ended their line.
+            // The program's last output, or a ^C, may not have ended with a newline.
             say("");
         }
-        let summed_up = sum_up(stopped);
-        let Some(child) = child else { return summed_up.map(|()| ExitCode::SUCCESS) };
-        let failed = summed_up.inspect_err(complain).is_err();
+        let result = show_result(stopped);
+        let Some(child) = child else { return result.map(|()| ExitCode::SUCCESS) };
+        let failed = result.inspect_err(print_error).is_err();
         let status = wait_for(child, &signals)?;
         Ok(ExitCode::from(if status == 0 { failed.into() } else { status }))
     }
@@ -68,7 +69,7 @@ fn wait_for(child: u32, signals: &Signals) -> Result<u8> {
     };
     let mut has_waited = false;
     loop {
-        // A signal from the terminal has reached the program too, which decides what becomes of it.
+        // A signal from the terminal also went to the program, which decides how to handle it.
         let request = std::iter::from_fn(|| signals.interrupt()).find(|it| !it.from_terminal);
         if let Some((_, status)) =
             waitpid(pid, WaitOptions::NOHANG).context("cannot wait for the program")?

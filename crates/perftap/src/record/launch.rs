@@ -44,7 +44,7 @@ impl fmt::Display for CannotRun {
                 "its interpreter is missing; check its first line"
             }
             io::ErrorKind::NotFound => "check its name, or attach to a running program with -p",
-            _ => "check that it is a program which this account may execute",
+            _ => "check that it is a program which this user may execute",
         };
         write!(out, "cannot run {}: {}; {remedy}", self.command.display(), self.error)
     }
@@ -53,7 +53,7 @@ impl fmt::Display for CannotRun {
 impl std::error::Error for CannotRun {}
 
 impl Launch {
-    /// Like [`Self::prepare`], for a running session, whose mode holds unless another is given.
+    /// Like [`Self::prepare`], for a running session. `mode` defaults to the session's.
     pub fn prepare_for(
         session: &Peer,
         options: &LaunchOptions,
@@ -126,8 +126,8 @@ impl Launch {
         }
     }
 
-    /// Lets a background session stop the program, which does not descend from it.
-    pub fn admit(&self, session: &Peer) -> io::Result<()> {
+    /// Lets a background session ptrace the program, which is not its descendant.
+    pub fn allow_ptrace(&self, session: &Peer) -> io::Result<()> {
         session.pid().map_or(Ok(()), |pid| self.child.admit(pid))
     }
 
@@ -142,21 +142,22 @@ fn is_own_executable(path: &Path) -> bool {
     identity(path) == identity("/proc/self/exe".as_ref())
 }
 
-/// Whether we may create files in a folder, and so may the account that the program is to have.
-fn may_write(folder: &Path, account: Option<&Credentials>) -> bool {
-    let is_open_to = |account: &Credentials| {
+/// Whether both we and the user that the program will run as may create files in a folder.
+fn may_write(folder: &Path, credentials: Option<&Credentials>) -> bool {
+    let is_writable_by = |credentials: &Credentials| {
         let Ok(folder) = folder.metadata() else { return false };
         let shift = match () {
-            () if folder.uid() == account.uid => 6,
-            () if folder.gid() == account.gid || account.groups.contains(&folder.gid()) => 3,
+            () if folder.uid() == credentials.uid => 6,
+            () if folder.gid() == credentials.gid || credentials.groups.contains(&folder.gid()) => 3,
             () => 0,
         };
         folder.mode() >> shift & 0o3 == 0o3
     };
-    access(folder, Access::WRITE_OK | Access::EXEC_OK).is_ok() && account.is_none_or(is_open_to)
+    access(folder, Access::WRITE_OK | Access::EXEC_OK).is_ok() && credentials.is_none_or(is_writable_by)
 }
 
-/// Done here and not by `execvp`, so that a mistyped command fails before a file is touched.
+/// Searches `PATH`. This is not left to `execvp`, so that a mistyped command fails before any file
+/// is written.
 fn find_program(name: &OsStr) -> io::Result<PathBuf> {
     let check = |path: &Path| {
         access(path, Access::EXEC_OK)?;

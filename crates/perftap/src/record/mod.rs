@@ -13,19 +13,19 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 pub use background::{Start, start};
-pub use config::{Saved, read as read_settings};
+pub use config::{SettingsFile, read as read_settings};
 pub use foreground::Record;
 pub use launch::{CannotRun, Launch};
 
 use perftap_session::control::Stopped;
-pub use plan::{HowOptions, LaunchOptions, Plan, TargetOptions, symbol_folders};
-pub use progress::counted;
+pub use plan::{CollectionOptions, LaunchOptions, Plan, TargetOptions, symbol_folders};
+pub use progress::count_unit;
 pub use summary::{print_summary, show_recording};
 
 use crate::terminal::{list, say};
 
 /// Shows what a finished session has recorded, and what to run next.
-pub fn sum_up(Stopped { file, set_aside, terminated, failure }: Stopped) -> Result<()> {
+pub fn show_result(Stopped { file, set_aside, terminated, failure }: Stopped) -> Result<()> {
     if !terminated.is_empty() {
         say(format!("Sent SIGTERM to {}.", list(&terminated)));
     }

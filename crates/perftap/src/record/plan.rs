@@ -16,36 +16,39 @@ use perftap_sys::users::{self, User};
 use super::quantity::{Size, Time};
 
 const DEFAULT_MAX_SIZE: u64 = 2 << 30;
-const LEAST_MAX_SIZE: u64 = 64 << 10;
+const MIN_SIZE_LIMIT: u64 = 64 << 10;
 const DEFAULT_COUNTER_INTERVAL: Duration = Duration::from_millis(500);
-const LEAST_COUNTER_INTERVAL: Duration = Duration::from_millis(10);
+const MIN_COUNTER_INTERVAL: Duration = Duration::from_millis(10);
 
-/// How to sample.
+/// What to collect, and how often.
 #[derive(Args, Clone, Default)]
-#[command(next_help_heading = "How")]
-pub struct HowOptions {
+#[command(next_help_heading = "Collection")]
+pub struct CollectionOptions {
     /// What to record: sample, concurrency, trace or memory [default: sample]
     #[arg(long)]
     pub mode: Option<Mode>,
-    /// What triggers a sample: cpu, page-faults, syscalls, a counter or a tracepoint; see `perftap events` [default: cpu]
+    /// What triggers a sample: cpu, page-faults, syscalls, a counter or a tracepoint; see `perftap
+    /// events` [default: cpu]
     #[arg(short, long)]
     pub event: Option<String>,
     /// Samples per second of CPU time [default: 997]
     #[arg(short = 'F', long, value_name = "HZ", conflicts_with = "interval")]
     pub rate: Option<u64>,
-    /// One sample in about N events (for the timer, nanoseconds; in memory mode, bytes, and 1 for all)
+    /// One sample in about N events (for the timer, nanoseconds; in memory mode, bytes, and 1 for
+    /// all)
     #[arg(long, value_name = "N")]
     pub interval: Option<u64>,
-    /// Trace these functions or modules, such as 'parse_*' or 'libz.so*' [default: the main program]
+    /// Trace these functions or modules, such as 'parse_*' or 'libz.so*' [default: the main
+    /// program]
     #[arg(long, value_name = "GLOB")]
     pub include: Vec<String>,
     /// Do not trace these
     #[arg(long, value_name = "GLOB")]
     pub exclude: Vec<String>,
-    /// Keep collection off until `perftap resume`
+    /// Start paused, until `perftap resume`
     #[arg(long)]
     pub paused: bool,
-    /// Ask a running JVM for the names of its compiled methods, which takes one signal
+    /// Ask a running JVM for the names of its compiled methods; this sends it one signal
     #[arg(long)]
     pub runtime_attach: bool,
 }
@@ -70,7 +73,8 @@ pub struct LaunchOptions {
     /// Run the command as this user (needs root)
     #[arg(long = "as", value_name = "USER")]
     pub user: Option<String>,
-    /// Set the variables that make Java, Node and Python write perf maps; this can change how they run
+    /// Set the variables that make Java, Node and Python write perf maps; this can change how they
+    /// run
     #[arg(long, overrides_with = "no_runtime_setup")]
     pub runtime_setup: bool,
     /// Leave the command's environment alone [default]
@@ -85,13 +89,15 @@ pub struct LaunchOptions {
 #[derive(Args, Clone, Default)]
 pub struct Plan {
     /// Running processes to attach to
-    #[arg(short = 'p', long = "pid", value_name = "PID|NAME", num_args = 1.., value_delimiter = ',')]
+    #[arg(short = 'p', long = "pid", value_name = "PID|NAME")]
+    #[arg(num_args = 1.., value_delimiter = ',')]
     pub processes: Vec<String>,
     #[command(flatten)]
     pub targets: TargetOptions,
     #[command(flatten)]
     pub launch: LaunchOptions,
-    /// The recording; a file of that name moves to a numbered one [default: named after the program and the time]
+    /// The file to write; an existing one is renamed with a number [default: named after the
+    /// program and the time]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// Stop after this long, such as 10s
@@ -100,18 +106,18 @@ pub struct Plan {
     /// Stop before the file grows past this [default: 2GiB]
     #[arg(long, value_name = "SIZE")]
     pub max_size: Option<Size>,
-    /// Also look for programs and debug files in this folder
+    /// Also search this folder for binaries and debug files
     #[arg(long = "symbol-path", value_name = "DIR")]
     pub symbol_paths: Vec<PathBuf>,
-    /// What other commands call this session
+    /// The session's name, for other commands to refer to
     #[arg(long, value_name = "NAME", env = "PERFTAP_SESSION")]
     pub session: Option<String>,
-    /// Let these accounts set marks, pause and resume
+    /// Let these users set marks, pause and resume
     #[arg(long = "allow-user", value_name = "USER", value_delimiter = ',')]
     pub allowed_users: Vec<String>,
     #[command(flatten)]
-    pub how: HowOptions,
-    /// Collect with `ebpf`, `perf` or `ptrace` [default: the first that this account may]
+    pub collection: CollectionOptions,
+    /// Collect with `ebpf`, `perf` or `ptrace` [default: the best one available to this user]
     #[arg(long, value_name = "NAME", env = "PERFTAP_COLLECTOR")]
     pub collector: Option<Tier>,
     /// Also read this counter, such as process-memory; see `perftap events`
@@ -120,14 +126,15 @@ pub struct Plan {
     /// How often to read the counters [default: 500ms]
     #[arg(long, value_name = "TIME")]
     pub counter_interval: Option<Time>,
-    /// Also log these tracepoints, or groups: process, thread, image, disk, file, pagefault, network
+    /// Also log these tracepoints, or groups: process, thread, image, disk, file, pagefault,
+    /// network
     #[arg(long, value_name = "SPEC", value_delimiter = ',')]
     pub log_events: Vec<String>,
 }
 
-impl HowOptions {
-    /// What the session is to be told.
-    pub fn how(&self) -> How {
+impl CollectionOptions {
+    /// Converts the arguments into the options that a session takes.
+    pub fn record_options(&self) -> How {
         let pace = self.rate.map(Pace::Rate).or(self.interval.map(Pace::Interval));
         How {
             mode: self.mode,
@@ -145,7 +152,7 @@ impl HowOptions {
 }
 
 impl TargetOptions {
-    /// These targets, after the running processes that the pids and names stand for.
+    /// Resolves the pids and names in `processes`, and appends these targets.
     pub fn with_processes(&self, processes: &[String]) -> Result<Vec<Target>> {
         let mut found = Vec::new();
         for process in processes {
@@ -179,19 +186,19 @@ impl Plan {
     pub fn settings(&self, targets: &[Target], background: bool) -> Result<Settings> {
         let max_size = self.max_size.as_ref().map_or(DEFAULT_MAX_SIZE, Size::bytes);
         ensure!(
-            max_size >= LEAST_MAX_SIZE,
+            max_size >= MIN_SIZE_LIMIT,
             "--max-size is too small for a recording; give at least 64KiB"
         );
         let counter_interval =
             self.counter_interval.as_ref().map_or(DEFAULT_COUNTER_INTERVAL, Time::duration);
         ensure!(
-            counter_interval >= LEAST_COUNTER_INTERVAL,
+            counter_interval >= MIN_COUNTER_INTERVAL,
             "--counter-interval must be at least 10ms"
         );
         let uid = |name: &String| user(name).map(|user| user.uid);
         Ok(Settings {
             name: self.session.clone(),
-            how: self.how.how(),
+            how: self.collection.record_options(),
             collector: self.collector,
             output: self.output.clone(),
             title: targets
@@ -199,7 +206,7 @@ impl Plan {
                 .and_then(title)
                 .or(self.session.clone())
                 .unwrap_or("session".into()),
-            paused: self.how.paused,
+            paused: self.collection.paused,
             duration: self.duration.as_ref().map(Time::duration),
             max_size,
             counters: self.counters.clone(),
@@ -212,7 +219,7 @@ impl Plan {
     }
 }
 
-/// The places of `--symbol-path`, which must exist, as absolute paths.
+/// The folders of `--symbol-path`, which must exist, as absolute paths.
 pub fn symbol_folders(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let absolute = |path: &PathBuf| {
         path.canonicalize().with_context(|| format!("--symbol-path {}", path.display()))
@@ -220,10 +227,10 @@ pub fn symbol_folders(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     paths.iter().map(absolute).collect()
 }
 
-/// The account with this name or uid.
+/// The user with this name or uid.
 pub fn user(name: &str) -> Result<User> {
     let found = users::by_name(name).or_else(|| users::by_uid(name.parse().ok()?));
-    found.with_context(|| format!("there is no user {name}; `getent passwd` lists the accounts"))
+    found.with_context(|| format!("there is no user {name}; `getent passwd` lists the users"))
 }
 
 fn title(target: &Target) -> Option<String> {

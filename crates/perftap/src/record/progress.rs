@@ -9,8 +9,8 @@ use rustix::termios::{LocalModes, tcgetattr, tcgetpgrp, tcgetwinsize};
 
 const REDRAW_PERIOD: Duration = Duration::from_millis(250);
 
-/// What a session's count is of, by the name of its mode.
-pub fn counted(mode: &str) -> &'static str {
+/// What a session counts, given the name of its mode.
+pub fn count_unit(mode: &str) -> &'static str {
     match mode {
         "trace" => "calls",
         "memory" => "allocations",
@@ -20,8 +20,8 @@ pub fn counted(mode: &str) -> &'static str {
 
 /// Draws on standard error if that is a terminal, and clears up after itself when dropped.
 pub struct ProgressLine {
-    /// A launched program writes to the same terminal, so the line keeps to the right margin, leaves
-    /// the cursor where it was, and stays away from programs that manage the screen themselves.
+    /// Whether a launched program writes to the same terminal. If so, the line stays at the right
+    /// margin, restores the cursor, and is not drawn while the terminal is in raw mode.
     shares_terminal: bool,
     drawn: Instant,
     width: usize,
@@ -41,8 +41,8 @@ impl ProgressLine {
         let text = match progress.elapsed {
             None => "waiting for a target to start".to_owned(),
             Some(time) => {
-                let things = counted(progress.mode.name());
-                format!("{state} {:.1} s, {} {things}", time.as_secs_f64(), count(progress.samples))
+                let unit = count_unit(progress.mode.name());
+                format!("{state} {:.1} s, {} {unit}", time.as_secs_f64(), count(progress.samples))
             }
         };
         if self.shares_terminal {
@@ -59,10 +59,10 @@ impl ProgressLine {
 
     fn draw(&mut self, text: &str) {
         let mut terminal = io::stderr();
-        let is_ours = terminal.is_terminal()
+        let is_foreground = terminal.is_terminal()
             && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb")
             && tcgetpgrp(&terminal).ok().is_none_or(|group| group == rustix::process::getpgrp());
-        if !is_ours {
+        if !is_foreground {
             return;
         }
         let columns = tcgetwinsize(&terminal)

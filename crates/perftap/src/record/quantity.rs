@@ -1,4 +1,4 @@
-//! Lengths of time and sizes, as users type them and as settings files keep them.
+//! Durations and sizes, as users type them and as settings files store them.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use perftap_report::render::units;
 use serde::{Deserialize, Serialize};
 
-/// A number with a unit, which remembers how it was spelled.
+/// A number with a unit. It keeps its original text, so that it is saved as it was typed.
 macro_rules! quantity {
     ($(#[$doc:meta])* $name:ident, $parse:path, $example:literal) => {
         $(#[$doc])*
@@ -22,16 +22,17 @@ macro_rules! quantity {
             type Err = String;
 
             fn from_str(text: &str) -> Result<Self, String> {
-                let value = $parse(text).filter(|&it| it > 0).ok_or(concat!("expected ", $example))?;
+                let value =
+                    $parse(text).filter(|&it| it > 0).ok_or(concat!("expected ", $example))?;
                 Ok(Self { text: text.to_owned(), value })
             }
         }
 
-        impl TryFrom<Spelling> for $name {
+        impl TryFrom<StringOrNumber> for $name {
             type Error = String;
 
-            fn try_from(spelling: Spelling) -> Result<Self, String> {
-                spelling.to_string().parse()
+            fn try_from(value: StringOrNumber) -> Result<Self, String> {
+                value.to_string().parse()
             }
         }
 
@@ -72,13 +73,13 @@ impl Size {
 /// A value that a settings file may give with or without quotes.
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a number or a text in quotes")]
-pub enum Spelling {
+pub enum StringOrNumber {
     Text(String),
     Whole(i64),
     Fraction(f64),
 }
 
-impl fmt::Display for Spelling {
+impl fmt::Display for StringOrNumber {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Text(text) => text.fmt(out),

@@ -1,4 +1,4 @@
-//! What is said of a new recording: its summary, and the commands that tell more.
+//! The output after a recording: its summary, and the commands to run next.
 
 use std::io;
 use std::path::Path;
@@ -11,7 +11,8 @@ use perftap_report::{Filter, Metric, Selection};
 use crate::read::{files, options::text_style};
 use crate::terminal::{quoted, say, shell_word};
 
-/// Prints a new recording's summary, where an earlier file of its name has gone, and what to run next.
+/// Prints a new recording's summary, the new name of any file that it replaced, and what to run
+/// next.
 pub fn show_recording(file: &Path, set_aside: Option<&Path>) -> Result<()> {
     let word = shell_word(file);
     let Some(metadata) = file.metadata().ok().filter(|metadata| metadata.is_file()) else {
@@ -32,7 +33,8 @@ pub fn show_recording(file: &Path, set_aside: Option<&Path>) -> Result<()> {
     Ok(())
 }
 
-/// Prints a recording's summary on standard error, and returns the options of the reports to read next.
+/// Prints a recording's summary on standard error, and returns the options of the reports to read
+/// next.
 pub fn print_summary(recording: &Path) -> Result<Vec<Vec<String>>> {
     let profile = files::load(recording)?;
     let selection = Selection::new(&profile, Metric::choose(&profile, None)?, &Filter::default())?;

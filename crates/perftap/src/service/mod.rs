@@ -1,6 +1,6 @@
 //! `perftap service`: the root helper, and its policy.
 
-mod life;
+mod lifecycle;
 mod rules;
 mod unit;
 
@@ -42,10 +42,10 @@ pub enum Action {
     /// Stop it, which ends the recordings that use it
     #[command(after_help = "Example:\n  sudo perftap service stop")]
     Stop,
-    /// Tell whether it runs, and what this account gets from it; the status is 3 if it does not run
+    /// Show whether it is running, and what it grants this user; exits with 3 if it is not running
     #[command(after_help = "Example:\n  perftap service status")]
     Status,
-    /// Give a user or a group a level, in place of its earlier rules
+    /// Grant a user or a group a profiling level, replacing its earlier rules
     #[command(
         after_help = "Example:\n  sudo perftap service allow @developers full --reach postgres"
     )]
@@ -55,7 +55,7 @@ pub enum Action {
         /// `sample` for samples of CPU time, `full` for every mode and event, or `none`
         #[arg(default_value = "sample")]
         level: Level,
-        /// Also these users' processes; `root` stands for every process
+        /// Also allow profiling these users' processes; `root` means every process
         #[arg(long, value_name = "USER", value_delimiter = ',')]
         reach: Vec<String>,
     },
@@ -64,7 +64,7 @@ pub enum Action {
     Deny {
         /// USER, @GROUP or `everybody`
         who: Subject,
-        /// Forbid only the reach into other users' processes
+        /// Forbid only profiling other users' processes
         #[arg(long)]
         reach_only: bool,
     },
@@ -74,22 +74,22 @@ pub enum Action {
 }
 
 impl Service {
-    /// Carries out the command.
+    /// Runs the command.
     pub fn run(self) -> Result<ExitCode> {
         self.action.run()
     }
 }
 
 impl Action {
-    /// Carries out the action.
+    /// Runs the action.
     pub fn run(self) -> Result<ExitCode> {
         match self {
             Self::Run => Server::bind()?.run(),
             Self::Install => unit::install()?,
             Self::Uninstall => unit::uninstall()?,
-            Self::Start => life::start()?,
-            Self::Stop => life::stop()?,
-            Self::Status => return life::status(),
+            Self::Start => lifecycle::start()?,
+            Self::Stop => lifecycle::stop()?,
+            Self::Status => return lifecycle::status(),
             Self::Allow { who, level, reach } => {
                 change(&Rule { subject: who, verdict: Verdict::Allow(level, reach) })?;
             }

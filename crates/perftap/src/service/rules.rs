@@ -10,7 +10,7 @@ use perftap_sys::users;
 
 use crate::terminal::{list as joined, say};
 
-/// Writes a rule, and says what stands in its way.
+/// Writes a rule, and warns if a deny rule overrides it or the service is not running.
 pub fn change(rule: &Rule) -> Result<()> {
     let policy = policy::change(rule)?;
     say(format!("{PATH} now says: {rule}"));

@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use perftap_service::server;
 
-use super::{life, require_root};
+use super::{lifecycle, require_root};
 use crate::terminal::say;
 
 const TEXT: &str = include_str!("perftap.service");
@@ -21,14 +21,14 @@ const PACKAGED_UNITS: [&str; 2] =
 const PACKAGED_PROGRAM: &str = "/usr/bin/perftap";
 
 /// Root runs a copy, since whoever can write to this program's folder could otherwise become root.
-const COPY: &str = "/usr/local/sbin/perftap-service";
+const PROGRAM_COPY: &str = "/usr/local/sbin/perftap-service";
 
 /// The unit's file.
 pub(super) fn installed() -> Option<&'static str> {
     [UNIT].into_iter().chain(PACKAGED_UNITS).find(|path| Path::new(path).exists())
 }
 
-/// Whether systemd runs this machine, and has the unit.
+/// Whether the machine was booted with systemd, and the unit is installed.
 pub(super) fn is_managed() -> bool {
     is_booted() && installed().is_some()
 }
@@ -48,9 +48,9 @@ pub(super) fn install() -> Result<()> {
     if is_packaged {
         remove_own_files()?;
     } else {
-        check_folder(Path::new(COPY))?;
-        put(COPY, File::open("/proc/self/exe")?, 0o755)?;
-        put(UNIT, TEXT.replace(PACKAGED_PROGRAM, COPY).as_bytes(), 0o644)?;
+        check_folder(Path::new(PROGRAM_COPY))?;
+        replace_file(PROGRAM_COPY, File::open("/proc/self/exe")?, 0o755)?;
+        replace_file(UNIT, TEXT.replace(PACKAGED_PROGRAM, PROGRAM_COPY).as_bytes(), 0o644)?;
     }
     reload()?;
     systemctl("enable")?;
@@ -59,11 +59,11 @@ pub(super) fn install() -> Result<()> {
         say("To start it now: perftap service start");
         return Ok(());
     }
-    life::stop().and_then(|()| life::start())
+    lifecycle::stop().and_then(|()| lifecycle::start())
 }
 
 pub(super) fn uninstall() -> Result<()> {
-    life::stop()?;
+    lifecycle::stop()?;
     let Some(unit) = installed() else {
         say("Its unit was not installed.");
         return Ok(());
@@ -122,8 +122,8 @@ fn check_folder(file: &Path) -> Result<()> {
     Ok(())
 }
 
-/// A program that is running cannot be written to, but it can be replaced.
-fn put(path: &str, mut contents: impl io::Read, mode: u32) -> Result<()> {
+/// Writes a file by renaming a new one over it, since a running executable cannot be written to.
+fn replace_file(path: &str, mut contents: impl io::Read, mode: u32) -> Result<()> {
     let mut write = || {
         let mut new =
             tempfile::NamedTempFile::new_in(Path::new(path).parent().unwrap_or(Path::new("/")))?;
@@ -136,7 +136,7 @@ fn put(path: &str, mut contents: impl io::Read, mode: u32) -> Result<()> {
 }
 
 fn remove_own_files() -> Result<()> {
-    let mut present = [UNIT, COPY].into_iter().filter(|path| Path::new(path).exists());
+    let mut present = [UNIT, PROGRAM_COPY].into_iter().filter(|path| Path::new(path).exists());
     present
         .try_for_each(|path| fs::remove_file(path).with_context(|| format!("cannot remove {path}")))
 }

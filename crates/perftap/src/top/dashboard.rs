@@ -19,8 +19,9 @@ use crate::read::{files, options::text_style};
 use crate::terminal::shell_word;
 
 const REFRESH: Duration = Duration::from_secs(1);
-/// A long recording is read less often, so that reading takes no more than one part in this of a core.
-const REST: u32 = 10;
+/// The time between refreshes is at least this many times the last one's duration, so that
+/// reloading a long recording uses at most a tenth of a CPU.
+const REFRESH_COST_FACTOR: u32 = 10;
 const RECENT_SECONDS: u64 = 5;
 const CONTROL_C: char = '\x03';
 const ESCAPE: char = '\x1b';
@@ -34,15 +35,15 @@ pub struct Dashboard {
     is_paused: bool,
     /// The text of a mark, while it is being typed.
     mark: Option<String>,
-    /// What the last key did.
-    news: String,
+    /// The result of the last key press, for the status bar.
+    status_message: String,
     saved: Option<Output>,
 }
 
 impl Dashboard {
     pub fn new(session: Peer, recording: PathBuf, title: String) -> Self {
-        let (mark, news, saved) = (None, String::new(), None);
-        Self { session, recording, title, shows_all: false, is_paused: false, mark, news, saved }
+        let (mark, status_message, saved) = (None, String::new(), None);
+        Self { session, recording, title, shows_all: false, is_paused: false, mark, status_message, saved }
     }
 
     pub fn recording(&self) -> &Path {
@@ -62,11 +63,11 @@ impl Dashboard {
                     self.is_paused = status.paused;
                 }
                 body = self.body(screen.size())?.unwrap_or("Waiting for samples…".into());
-                due = Instant::now() + REFRESH.max(start.elapsed() * REST);
+                due = Instant::now() + REFRESH.max(start.elapsed() * REFRESH_COST_FACTOR);
                 (layout, is_stale) = (wanted, true);
             }
             if is_stale {
-                screen.show(&body, &self.bar())?;
+                screen.show(&body, &self.status_bar())?;
             }
             let keys = screen.keys(Duration::from_millis(100))?;
             is_stale = !keys.is_empty();
@@ -78,7 +79,7 @@ impl Dashboard {
                 if key == CONTROL_C || (key == 'q' && self.mark.is_none()) {
                     return Ok(true);
                 }
-                self.news = self.press(key).unwrap_or_else(|error| format!("{error:#}"));
+                self.status_message = self.press(key).unwrap_or_else(|error| format!("{error:#}"));
             }
         }
         Ok(false)
@@ -89,7 +90,7 @@ impl Dashboard {
         self.saved.is_some().then(|| self.save()).transpose()
     }
 
-    /// Acts on a key, and says what was done.
+    /// Handles a key press, and returns the status message.
     fn press(&mut self, key: char) -> Result<String> {
         match (&mut self.mark, key) {
             (Some(text), '\r' | '\n') => {
@@ -128,22 +129,22 @@ impl Dashboard {
         Ok(path.into())
     }
 
-    fn bar(&self) -> String {
+    fn status_bar(&self) -> String {
         if let Some(text) = &self.mark {
             return format!(" Mark: {}_   (Enter sets it, Esc cancels)", printable(text));
         }
         let (state, pause) = if self.is_paused { ("PAUSED", "resume") } else { ("LIVE", "pause") };
         let other = if self.shows_all { format!("last {RECENT_SECONDS} s") } else { "all".into() };
         let keys = format!("p {pause}  m mark  s save  a {other}  q quit");
-        format!(" {state} │ {} │ {keys}", printable(&self.news)).replace(" │  │ ", " │ ")
+        format!(" {state} │ {} │ {keys}", printable(&self.status_message)).replace(" │  │ ", " │ ")
     }
 
     /// The hottest functions, then the busiest threads; `None` before the first sample.
     fn body(&self, (columns, rows): (usize, usize)) -> Result<Option<String>> {
         let Ok(mut profile) = files::load(&self.recording) else { return Ok(None) };
-        // That it is still being written goes without saying.
+        // Suppress the warning about a partial recording: it is still being written.
         profile.partial = None;
-        // While it is paused, the seconds before that stay in view.
+        // While paused, keep showing the last seconds before the pause.
         let last = profile.switches.iter().rfind(|switch| switch.task.is_none());
         let end = last.filter(|switch| !switch.on).map_or(profile.duration, |switch| switch.time);
         let from = end.saturating_sub(RECENT_SECONDS * 1_000_000_000);

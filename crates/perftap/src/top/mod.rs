@@ -14,7 +14,7 @@ use perftap_session::control::{Peer, Request};
 use perftap_session::{How, Session};
 
 use self::dashboard::Dashboard;
-use crate::record::{HowOptions, Plan, TargetOptions, print_summary};
+use crate::record::{CollectionOptions, Plan, TargetOptions, print_summary};
 use crate::terminal::{say, shell_word};
 
 const HELP: &str = "Keys:
@@ -29,15 +29,16 @@ Example:
 #[command(after_help = HELP)]
 pub struct Top {
     /// Running processes to attach to
-    #[arg(short = 'p', long = "pid", value_name = "PID|NAME", num_args = 1.., value_delimiter = ',')]
+    #[arg(short = 'p', long = "pid", value_name = "PID|NAME")]
+    #[arg(num_args = 1.., value_delimiter = ',')]
     processes: Vec<String>,
     #[command(flatten)]
     targets: TargetOptions,
-    /// What other commands call this session
+    /// The session's name, for other commands to refer to
     #[arg(long, value_name = "NAME", env = "PERFTAP_SESSION")]
     session: Option<String>,
     #[command(flatten)]
-    how: HowOptions,
+    collection: CollectionOptions,
 }
 
 impl Top {
@@ -51,11 +52,11 @@ impl Top {
             io::stdin().is_terminal() && io::stdout().is_terminal(),
             "top needs a terminal; without one, use `perftap record -p NAME -d 5s`"
         );
-        // It has no name, so nothing is left behind however we end.
+        // The file is unlinked, so nothing is left behind however perftap exits.
         let file = tempfile::tempfile().context("cannot make a temporary file; set TMPDIR")?;
         let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
         let plan = Plan {
-            how: self.how,
+            collection: self.collection,
             session: self.session,
             output: Some(path.clone().into()),
             ..Plan::default()
@@ -72,7 +73,7 @@ impl Top {
         let (stopped, shown) = thread::scope(|scope| {
             let showing = scope.spawn(|| {
                 let shown = dashboard.run(&has_ended);
-                // If it has ended by itself, there is nobody to tell.
+                // This fails if the session has already ended, which is fine.
                 peer.send(&Request::Stop { terminate: false }).ok();
                 shown
             });

@@ -1,4 +1,4 @@
-//! The terminal, taken over: whole frames out, single keys in.
+//! The terminal in raw mode: draws whole frames and reads single keys.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -6,11 +6,11 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 
-/// The other screen, without a cursor or wrapping; and back.
+/// Enter the alternate screen, hide the cursor and disable line wrapping; and the reverse.
 const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l";
 const LEAVE: &str = "\x1b[?7h\x1b[?25h\x1b[?1049l";
 
-/// Dropping it gives the terminal back as it was.
+/// Restores the terminal when dropped.
 pub struct Screen {
     before: Termios,
 }
@@ -33,16 +33,16 @@ impl Screen {
     }
 
     /// Shows as much of a text as fits above a bar at the bottom.
-    pub fn show(&self, text: &str, bar: &str) -> io::Result<()> {
+    pub fn show(&self, text: &str, status_bar: &str) -> io::Result<()> {
         let (columns, rows) = self.size();
         let lines = text.lines().chain(std::iter::repeat("")).take(rows - 1);
         let body: String = lines.map(|line| format!("\x1b[K{line}\r\n")).collect();
-        send(&format!("\x1b[H{body}\x1b[7m{bar:columns$.columns$}\x1b[0m"))
+        send(&format!("\x1b[H{body}\x1b[7m{status_bar:columns$.columns$}\x1b[0m"))
     }
 
-    /// What is typed within some time.
-    pub fn keys(&self, patience: Duration) -> io::Result<String> {
-        let (input, timeout) = (io::stdin(), Timespec::try_from(patience).ok());
+    /// The keys that are typed within the timeout.
+    pub fn keys(&self, timeout: Duration) -> io::Result<String> {
+        let (input, timeout) = (io::stdin(), Timespec::try_from(timeout).ok());
         if poll(&mut [PollFd::new(&input, PollFlags::IN)], timeout.as_ref()).unwrap_or(0) == 0 {
             return Ok(String::new());
         }

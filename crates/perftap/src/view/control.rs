@@ -1,4 +1,4 @@
-//! What the page asks of this machine and of its sessions.
+//! The browser interface's requests to list processes and to control sessions.
 
 use std::path::Path;
 
@@ -11,12 +11,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{recorder, settings};
-use crate::record::Saved;
+use crate::record::SettingsFile;
 
-/// A call of the page's.
+/// A request from the browser interface.
 #[derive(Deserialize)]
 #[serde(tag = "order", rename_all = "kebab-case")]
-pub enum Order {
+pub enum ControlRequest {
     /// Lists the folder's recordings and saved settings.
     Folder,
     /// Lists the modes and events.
@@ -25,11 +25,11 @@ pub enum Order {
     Sessions,
     Save {
         name: String,
-        settings: Box<Saved>,
+        settings: Box<SettingsFile>,
     },
     Record {
         title: String,
-        settings: Box<Saved>,
+        settings: Box<SettingsFile>,
     },
     /// Splits a command line into words, as a shell would.
     Split {
@@ -52,9 +52,9 @@ pub enum Order {
     },
 }
 
-impl Order {
-    /// Carries it out. It has taken effect when this returns.
-    pub fn carry_out(self, folder: &Folder) -> Result<Value> {
+impl ControlRequest {
+    /// Executes the request. It has taken effect when this returns.
+    pub fn execute(self, folder: &Folder) -> Result<Value> {
         Ok(match self {
             Self::Folder => json!({
                 "path": folder.path().to_string_lossy(),
@@ -89,7 +89,7 @@ fn send(session: &str, request: Request) -> Result<Value> {
     }
 }
 
-/// A session's status, with the `file` that its recording is in the folder, if it is there.
+/// A session's status. `file` is the name of its recording, if that is in the served folder.
 fn describe(session: &Peer, folder: &Folder) -> Option<Value> {
     let Reply::Status(status) = session.send(&Request::Status).ok()? else {
         return None;

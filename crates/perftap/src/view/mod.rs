@@ -43,7 +43,7 @@ impl View {
         if let Some(name) = &recording {
             folder.profile(name, true)?;
         }
-        self.code.anchor()?;
+        self.code.canonicalize()?;
         // Recordings are made there, and programs are launched there.
         std::env::set_current_dir(folder.path())?;
         let server = Server::bind(self.port.unwrap_or(0))?;
@@ -54,12 +54,12 @@ impl View {
         say(
             "Open that address, and keep it to yourself: it can start programs. Ctrl-C ends the server.",
         );
-        let doorway = if self.no_open { None } else { browser::open(&address) };
+        let redirect = if self.no_open { None } else { browser::open(&address) };
         server.run(&|call, body| {
-            doorway.iter().for_each(browser::Doorway::remove);
+            redirect.iter().for_each(browser::RedirectFile::remove);
             match call {
                 "query" => serde_json::from_slice::<Query>(body)?.answer(&folder, &self.code),
-                "control" => serde_json::from_slice::<control::Order>(body)?.carry_out(&folder),
+                "control" => serde_json::from_slice::<control::ControlRequest>(body)?.execute(&folder),
                 _ => bail!("there is no call {call}"),
             }
         });

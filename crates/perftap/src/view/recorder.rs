@@ -1,5 +1,6 @@
-//! Starts a recording for the page. It is a `perftap record` of its own: a program with threads
-//! cannot fork as a launch needs, and the recording must survive the server.
+//! Starts a recording for the browser interface, as a separate `perftap record` process: a
+//! multithreaded program cannot fork the way a launch needs, and the recording must outlive the
+//! server.
 
 use std::fs::{self, File};
 use std::io::{Read, Seek, Write};
@@ -15,13 +16,13 @@ use perftap_session::Output;
 use perftap_session::control::{Peer, Request};
 use perftap_view::Folder;
 
-use crate::record::Saved;
+use crate::record::SettingsFile;
 
-const LONGEST_COMPLAINT: u64 = 16 << 10;
+const MAX_ERROR_SIZE: u64 = 16 << 10;
 
-/// Records in the folder, under a name made from `title`, and returns that once the recording has begun.
-/// The output of a launched program goes to a file of the same name that ends in `.log`.
-pub fn start(folder: &Folder, title: &str, settings: &Saved) -> Result<String> {
+/// Records in the folder, under a name made from `title`, and returns that once the recording has
+/// begun. The output of a launched program goes to a file of the same name that ends in `.log`.
+pub fn start(folder: &Folder, title: &str, settings: &SettingsFile) -> Result<String> {
     static STARTED: AtomicU32 = AtomicU32::new(1);
     let session =
         format!("view-{}-{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed));
@@ -40,15 +41,15 @@ pub fn start(folder: &Folder, title: &str, settings: &Saved) -> Result<String> {
         fs::remove_file(&log_path).ok();
     }
     if !began? {
-        let mut complaint = Vec::new();
-        log.rewind().and_then(|()| log.take(LONGEST_COMPLAINT).read_to_end(&mut complaint))?;
-        bail!("{}", String::from_utf8_lossy(&complaint).trim().trim_start_matches("perftap: "));
+        let mut message = Vec::new();
+        log.rewind().and_then(|()| log.take(MAX_ERROR_SIZE).read_to_end(&mut message))?;
+        bail!("{}", String::from_utf8_lossy(&message).trim().trim_start_matches("perftap: "));
     }
     Ok(name)
 }
 
-/// Whether the recorder got as far as recording.
-fn run(session: &str, recording: &Path, settings: &Saved, log: &File) -> Result<bool> {
+/// Starts the recorder, and returns whether it began recording.
+fn run(session: &str, recording: &Path, settings: &SettingsFile, log: &File) -> Result<bool> {
     let mut child = Command::new(std::env::current_exe()?)
         .args(["record", "--config", "/dev/stdin", "--session", session, "--output"])
         .arg(recording)
@@ -58,10 +59,11 @@ fn run(session: &str, recording: &Path, settings: &Saved, log: &File) -> Result<
         .spawn()
         .context("cannot start perftap; if it was replaced, run `perftap view` again")?;
     let text = toml::to_string(settings)?;
-    // If it has gone already, its log says why.
+    // If it has already exited, its log says why.
     child.stdin.take().map(|mut input| input.write_all(text.as_bytes()));
     let answers = || Peer::find(Some(session)).and_then(|it| it.send(&Request::Hello)).is_ok();
-    // A short session may end unseen while its program runs on, but it leaves a file that is not empty.
+    // A short session may end between two polls while its program keeps running, but it leaves a
+    // non-empty file.
     let has_written = || recording.metadata().is_ok_and(|it| it.len() > 0);
     let has_ended = || has_written() && perftap_session::refuse_if_live(recording).is_ok();
     while child.try_wait()?.is_none() {

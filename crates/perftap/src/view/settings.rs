@@ -7,14 +7,14 @@ use perftap_view::Folder;
 use serde_json::{Value, json};
 
 use crate::read::files;
-use crate::record::{Saved, read_settings};
+use crate::record::{SettingsFile, read_settings};
 
-const ENDING: &str = ".toml";
+const EXTENSION: &str = ".toml";
 
 /// Each TOML file that holds settings, by name.
 pub fn list(folder: &Folder) -> Vec<Value> {
     let mut names = folder.names();
-    names.retain(|name| name.ends_with(ENDING));
+    names.retain(|name| name.ends_with(EXTENSION));
     names.sort();
     let entry = |name: String| {
         let settings = read_settings(&folder.file(&name).ok()?).ok()?;
@@ -24,10 +24,10 @@ pub fn list(folder: &Folder) -> Vec<Value> {
 }
 
 /// Writes settings, and returns the file's name. It replaces no other kind of file.
-pub fn save(folder: &Folder, name: &str, settings: &Saved) -> Result<String> {
-    let stem = name.trim().trim_end_matches(ENDING);
+pub fn save(folder: &Folder, name: &str, settings: &SettingsFile) -> Result<String> {
+    let stem = name.trim().trim_end_matches(EXTENSION);
     ensure!(!stem.is_empty(), "give the settings a name");
-    let name = format!("{stem}{ENDING}");
+    let name = format!("{stem}{EXTENSION}");
     let path = folder.file(&name)?;
     ensure!(
         !path.exists() || (path.is_file() && read_settings(&path).is_ok()),

@@ -1,8 +1,8 @@
 //! Decides which files a recording may show as its source.
 //!
-//! A recording can come from anyone and name any path, so naming a file proves nothing. One of these
-//! does: the recording has the file's checksum; a program that was built on this machine says in its own
-//! debug data that it was made from the file; or the file is code in a folder that the user named.
+//! A recording can come from anyone and name any path, so a path alone is not trusted. A file is
+//! shown if the recording has its checksum, if the debug info of a binary built on this machine
+//! names it, or if it is source code in a folder that the user named.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -20,10 +20,10 @@ use perftap_report::Profile;
 use perftap_report::views::{Binaries, SourceText, Sources};
 use perftap_view::CodeFinder;
 
-use crate::read::code::{Builds, SourceTrees};
+use crate::read::code::{SymbolPaths, SourcePaths};
 
-/// The endings of the files that compilers name in debug data.
-const CODE_ENDINGS: &str = "c h cc cp cpp cxx c++ hh hpp hxx h++ inl inc ipp tcc def cu cuh m mm s \
+/// The extensions of the source files that compilers name in debug info.
+const SOURCE_EXTENSIONS: &str = "c h cc cp cpp cxx c++ hh hpp hxx h++ inl inc ipp tcc def cu cuh m mm s \
     asm y yy l ll rs go zig d di swift nim pyx pxd f for f77 f90 f95 f03 f08 adb ads pas pp ml hs cs kt";
 
 /// Where to find the code of a recording.
@@ -32,14 +32,14 @@ pub struct CodePaths {
     /// Also look for source files under this folder
     #[arg(long, value_name = "DIR")]
     pub source_path: Vec<PathBuf>,
-    /// Also look for programs and debug files in this folder
+    /// Also search this folder for binaries and debug files
     #[arg(long, value_name = "DIR")]
     pub symbol_path: Vec<PathBuf>,
 }
 
 impl CodePaths {
     /// Makes the paths independent of the current folder.
-    pub fn anchor(&mut self) -> Result<()> {
+    pub fn canonicalize(&mut self) -> Result<()> {
         for path in self.source_path.iter_mut().chain(&mut self.symbol_path) {
             *path =
                 path.canonicalize().with_context(|| format!("cannot open {}", path.display()))?;
@@ -50,24 +50,24 @@ impl CodePaths {
 
 impl CodeFinder for CodePaths {
     fn sources<'a>(&'a self, profile: &'a Profile) -> Box<dyn Sources + 'a> {
-        Box::new(Proved { paths: self, profile, builds: RefCell::default() })
+        Box::new(VerifiedSources { paths: self, profile, builds: RefCell::default() })
     }
 
     fn binaries(&self) -> Box<dyn Binaries + '_> {
-        Box::new(Builds(&self.symbol_path))
+        Box::new(SymbolPaths(&self.symbol_path))
     }
 }
 
-struct Proved<'a> {
+struct VerifiedSources<'a> {
     paths: &'a CodePaths,
     profile: &'a Profile,
-    /// The debug data of each module that has been asked, if it was built here.
+    /// The debug info of each module looked up so far; `None` if it was not built on this machine.
     builds: RefCell<HashMap<ModuleId, Option<Names>>>,
 }
 
-impl Sources for Proved<'_> {
+impl Sources for VerifiedSources<'_> {
     fn candidates(&self, path: &str) -> Vec<SourceText> {
-        let mut candidates = SourceTrees(&self.paths.source_path).candidates(path);
+        let mut candidates = SourcePaths(&self.paths.source_path).candidates(path);
         let checksums = || self.profile.code.files.iter().filter(|it| it.path == path);
         candidates.retain(|text| {
             checksums().any(|file| file.md5 == Some(md5::compute(&text.bytes).0))
@@ -78,12 +78,12 @@ impl Sources for Proved<'_> {
     }
 }
 
-impl Proved<'_> {
+impl VerifiedSources<'_> {
     fn is_code_in_a_named_folder(&self, path: &Path) -> bool {
         let Ok(path) = path.canonicalize() else { return false };
-        let ending = path.extension().unwrap_or_default();
+        let extension = path.extension().unwrap_or_default();
         self.paths.source_path.iter().any(|folder| path.starts_with(folder))
-            && CODE_ENDINGS.split_whitespace().any(|it| ending.eq_ignore_ascii_case(it))
+            && SOURCE_EXTENSIONS.split_whitespace().any(|it| extension.eq_ignore_ascii_case(it))
     }
 
     fn is_named_by_a_local_build(&self, path: &str) -> bool {
@@ -99,16 +99,17 @@ impl Proved<'_> {
         )
     }
 
-    /// A binary may have come along with the recording. An archive gives it a time from before its birth
-    /// here, and a download or a checkout one that the recording could not know.
+    /// Loads a module's debug info if it was built on this machine. A binary may instead have been
+    /// shipped with the recording: extracting an archive gives it an mtime before its birth time,
+    /// and a download or a checkout gives it an mtime that the recording cannot contain.
     fn local_build(&self, module: &Module) -> Option<Names> {
         let path = Path::new(&module.path);
         let file = path.is_file().then(|| File::open(path).ok())??;
         let metadata = file.metadata().ok()?;
-        let born = metadata.created().ok().and_then(|it| it.duration_since(UNIX_EPOCH).ok());
-        let born = born.map_or(metadata.ctime(), |it| it.as_secs() as i64);
+        let birth_time = metadata.created().ok().and_then(|it| it.duration_since(UNIX_EPOCH).ok());
+        let birth_time = birth_time.map_or(metadata.ctime(), |it| it.as_secs() as i64);
         let is_local = u64::try_from(metadata.mtime()) == Ok(module.modified)
-            && (born..=metadata.ctime()).contains(&metadata.mtime());
+            && (birth_time..=metadata.ctime()).contains(&metadata.mtime());
         let image = is_local.then(|| Image::map(&file).ok())??;
         let search = Search::with_environment(self.paths.symbol_path.clone(), |_| None);
         let location = Location { path: path.into(), root: None };

@@ -131,7 +131,7 @@ fn split(word: &[u8]) -> Option<(&str, Option<&[u8]>)> {
     (!name.is_empty() && !is_path).then(|| (name, parts.next()))
 }
 
-/// A batch file's quotes reach us when a shell has been told to keep them.
+/// Strips the surrounding quotes, which a command line from a batch file may still have.
 fn unquote(text: &[u8]) -> &[u8] {
     match text {
         [b'"', inner @ .., b'"'] if !inner.contains(&b'"') => inner,

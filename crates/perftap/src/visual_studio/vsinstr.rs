@@ -28,9 +28,9 @@ Makes PROGRAM join a running trace session when it starts. Without a session it 
   /dumpfuncs          List the functions that would be traced, and change nothing
 ";
 
-const WITHOUT_EFFECT: [&str; 3] = ["U", "verbose", "nowarn"];
-/// These put calls of the API into the program.
-const INSERTIONS: [&str; 8] =
+const IGNORED_OPTIONS: [&str; 3] = ["U", "verbose", "nowarn"];
+/// Options that insert API calls into the program.
+const API_CALL_OPTIONS: [&str; 8] =
     ["control", "start", "suspend", "startonly", "stoponly", "suspendonly", "resumeonly", "mark"];
 const OPTIONS: [&str; 8] =
     ["outputpath", "include", "exclude", "excludesmallfuncs", "dumpfuncs", "coverage", "?", "help"];
@@ -38,7 +38,7 @@ const OPTIONS: [&str; 8] =
 /// Runs the tool.
 pub fn main(words: Vec<OsString>) -> Result<ExitCode> {
     let is_empty = words.is_empty();
-    let line = CommandLine::parse(words, &[&OPTIONS[..], &WITHOUT_EFFECT, &INSERTIONS].concat())?;
+    let line = CommandLine::parse(words, &[&OPTIONS[..], &IGNORED_OPTIONS, &API_CALL_OPTIONS].concat())?;
     if is_empty || line.has("?") || line.has("help") {
         io::stdout().write_all(USAGE.as_bytes())?;
         return Ok(ExitCode::SUCCESS);
@@ -47,7 +47,7 @@ pub fn main(words: Vec<OsString>) -> Result<ExitCode> {
         !line.has("coverage"),
         "/coverage is not supported; build with `--coverage` and use gcov"
     );
-    if let Some(option) = INSERTIONS.iter().find(|it| line.has(it)) {
+    if let Some(option) = API_CALL_OPTIONS.iter().find(|it| line.has(it)) {
         bail!(
             "/{option} is not supported; call the functions of VSPerf.h in the program, or use /include"
         );
@@ -67,7 +67,7 @@ pub fn main(words: Vec<OsString>) -> Result<ExitCode> {
         .map(|()| ExitCode::SUCCESS)
 }
 
-/// They concern the program alone, under whatever name it is run.
+/// The patterns of an option. They apply only to the main program, under whatever name it is run.
 fn patterns(line: &CommandLine, option: &str) -> Result<Vec<String>> {
     let mut patterns = Vec::new();
     for switch in line.all(option) {
@@ -98,8 +98,8 @@ fn mark(program: &Path, folder: Option<&Path>, selection: &Selection) -> Result<
     let (name, program) = (program.file_name().unwrap_or_default(), program.canonicalize()?);
     let kept = program.with_added_extension("orig");
     let mut original = open(&program)?;
-    let is_again = is_instrumented(&original);
-    if is_again {
+    let was_instrumented = is_instrumented(&original);
+    if was_instrumented {
         original = open(&kept).with_context(|| {
             format!("it is instrumented already, and {} is gone; use a fresh build", kept.display())
         })?;
@@ -125,7 +125,7 @@ fn mark(program: &Path, folder: Option<&Path>, selection: &Selection) -> Result<
         "it is setuid or setgid, and its owner cannot be kept; use `sudo`"
     );
     output.as_file().set_permissions(metadata.permissions())?;
-    if destination == program && !is_again {
+    if destination == program && !was_instrumented {
         fs::rename(&program, &kept)?;
     }
     output.persist(&destination)?;

@@ -1,4 +1,5 @@
-//! VSPerfCLREnv: prints what a shell must run to prepare its programs for a session, or to undo that.
+//! VSPerfCLREnv: prints what a shell must run to prepare its programs for a session, or to undo
+//! that.
 
 use std::env;
 use std::ffi::OsString;
@@ -31,8 +32,8 @@ const OPTIONS: &[&str] = &[
 
 /// Holds the option that was chosen, for VSPerfCmd to read.
 const CHOICE: &str = "PERFTAP_CLR";
-/// With either of these at 0, a runtime has no socket.
-const SOCKET_SWITCHES: [&str; 2] = ["DOTNET_EnableDiagnostics", "DOTNET_EnableDiagnostics_IPC"];
+/// If either of these is 0, the .NET runtime opens no diagnostics socket.
+const DIAGNOSTICS_VARIABLES: [&str; 2] = ["DOTNET_EnableDiagnostics", "DOTNET_EnableDiagnostics_IPC"];
 /// Lists those of them that were 0, for `/off` to restore.
 const WERE_OFF: &str = "PERFTAP_CLR_WERE_OFF";
 
@@ -47,13 +48,13 @@ pub fn main(words: Vec<OsString>) -> Result<ExitCode> {
         ("?" | "help", _) => io::stdout().write_all(USAGE.as_bytes())?,
         ("traceon", _) => return Environment { off: false, systemd }.run(&command),
         ("off", false) => {
-            print(&undoing_lines())?;
+            print(&undo_lines())?;
             return Environment { off: true, systemd }.run(&command);
         }
         ("off", true) => say(format!(
             "Remove the lines that set LD_PRELOAD, {CHOICE} and {} with `systemctl edit UNIT`, and \
              restart the unit.",
-            SOCKET_SWITCHES.join(" and ")
+            DIAGNOSTICS_VARIABLES.join(" and ")
         )),
         ("sampleon" | "samplelineoff" | "samplegc" | "samplegclife", _) => {
             print(&sampling_lines(choice, systemd))?;
@@ -87,18 +88,18 @@ fn print(lines: &[String]) -> io::Result<()> {
 }
 
 fn sampling_lines(choice: &str, systemd: bool) -> Vec<String> {
-    let mut settings: Vec<_> = SOCKET_SWITCHES.map(|name| format!("{name}=1")).into();
+    let mut settings: Vec<_> = DIAGNOSTICS_VARIABLES.map(|name| format!("{name}=1")).into();
     settings.push(format!("{CHOICE}={choice}"));
     if systemd {
         return vec!["[Service]".into(), format!("Environment={}", settings.join(" "))];
     }
     let is_off = |name: &&str| env::var(name).is_ok_and(|value| value == "0");
-    let off: Vec<_> = SOCKET_SWITCHES.into_iter().filter(is_off).collect();
+    let off: Vec<_> = DIAGNOSTICS_VARIABLES.into_iter().filter(is_off).collect();
     settings.extend((!off.is_empty()).then(|| format!("{WERE_OFF}={}", off.join(","))));
     settings.iter().map(|setting| format!("export {setting}")).collect()
 }
 
-fn undoing_lines() -> Vec<String> {
+fn undo_lines() -> Vec<String> {
     if env::var_os(CHOICE).is_none() {
         return vec![format!("unset {CHOICE}")];
     }
@@ -107,5 +108,5 @@ fn undoing_lines() -> Vec<String> {
         true => format!("export {name}=0"),
         false => format!("unset {name}"),
     };
-    SOCKET_SWITCHES.map(undo).into_iter().chain([format!("unset {CHOICE} {WERE_OFF}")]).collect()
+    DIAGNOSTICS_VARIABLES.map(undo).into_iter().chain([format!("unset {CHOICE} {WERE_OFF}")]).collect()
 }

@@ -32,7 +32,7 @@ fn the_summary_has_its_numbers_and_their_quality() {
 }
 
 #[test]
-fn options_reach_the_filters() {
+fn filter_options_are_applied() {
     let folder = Folder::with(shop());
     let folded =
         |options: &str| folder.run(&format!("export --format folded --metric samples {options}"));

@@ -24,7 +24,7 @@ fn every_view_and_export_takes_every_metric() {
 }
 
 #[test]
-fn a_sampled_recording_is_told_of_the_mode() {
+fn concurrency_views_of_a_sampled_recording_name_the_needed_mode() {
     let folder = Folder::with(shop());
     for view in OWN_VIEWS {
         assert!(

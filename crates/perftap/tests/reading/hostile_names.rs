@@ -1,11 +1,11 @@
-//! Names stay text, whatever they hold.
+//! Names are escaped in every output, whatever characters they hold.
 
 use perftap_format::*;
 
 use crate::recording::{MS, Recording};
 use crate::{Folder, VIEWS, stdout, tool};
 
-/// Bytes that are not UTF-8 are replaced before they reach a recording, so the last is their trace.
+/// Invalid UTF-8 is replaced before it reaches a recording, so U+FFFD stands in for it.
 const NAME: &str = "=a;b \"c\",'d' <script>&]]> \x1b[31m\r\n\u{9b}\u{202e}\u{fffd}";
 
 fn hostile() -> Folder {
@@ -40,7 +40,7 @@ fn assert_printable(text: &str) {
 }
 
 #[test]
-fn nothing_reaches_the_terminal_raw() {
+fn control_characters_are_escaped_for_the_terminal() {
     let folder = hostile();
     let formats = reports().flat_map(|report| {
         ["text", "csv", "json", "xml"].map(|it| format!("{report} --format {it}"))
@@ -68,7 +68,7 @@ fn json_keeps_names_exactly_and_folded_keeps_the_depth() {
 }
 
 #[test]
-fn csv_cells_are_whole_and_no_formulas() {
+fn csv_cells_are_quoted_and_are_not_formulas() {
     let folder = hostile();
     let mut files: Vec<_> =
         reports().map(|report| folder.run(&format!("{report} --format csv"))).collect();

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use crate::Folder;
 
-/// The stacks that come out, and what the head says.
+/// The imported stacks, and the report's header.
 fn import(text: impl AsRef<[u8]>, options: &str) -> (String, String) {
     let folder = Folder::new();
     folder.write("stacks", text);

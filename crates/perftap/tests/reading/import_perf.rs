@@ -1,7 +1,7 @@
-//! `import` of perf.data that the perf at hand cannot write, assembled here as pipes.
+//! `import` of perf.data that the installed perf cannot write, assembled here in pipe format.
 
 use crate::Folder;
-use crate::huge_claims::{pair, record, words};
+use crate::oversized_imports::{pair, record, words};
 
 const SAMPLE: u32 = 9;
 const LOST: u32 = 2;

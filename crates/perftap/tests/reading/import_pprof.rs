@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use crate::huge_claims::confined;
+use crate::oversized_imports::confined;
 use crate::import_folded::{gzipped, refusal};
 use crate::recording::shop;
 use crate::{Folder, stderr};
@@ -161,7 +161,7 @@ fn a_damaged_profile_is_refused() {
 }
 
 #[test]
-fn a_small_profile_that_claims_much_takes_little() {
+fn a_small_profile_with_huge_counts_needs_little_memory() {
     let folder = Folder::new();
     folder.write("counts", profile(&[sample(1, [1 << 40, 1 << 40])]));
     let Some(output) = confined(&folder, "import counts -o out") else { return };

@@ -83,7 +83,7 @@ fn every_view_of_every_mode_and_metric_has_distinct_keys() {
     assert_eq!(missed, ["asm"]);
 }
 
-/// One object of a garbage collector's.
+/// A recording with one garbage-collected object.
 fn managed_heap() -> Vec<u8> {
     use perftap_format::*;
     let mut it = crate::recording::Recording::new();

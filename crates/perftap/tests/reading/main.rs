@@ -5,8 +5,8 @@ mod command_line;
 mod concurrency;
 mod diff;
 mod hostile_names;
-mod huge_claims;
-mod huge_recordings;
+mod oversized_imports;
+mod oversized_recordings;
 mod import_folded;
 mod import_perf;
 mod import_pprof;
@@ -57,7 +57,7 @@ impl Folder {
         std::fs::read_to_string(self.path(name)).unwrap()
     }
 
-    /// A program to run here, with arguments written between spaces.
+    /// A command that runs in this folder, with space-separated arguments.
     fn command(&self, program: impl AsRef<OsStr>, arguments: &str) -> Command {
         let mut command = Command::new(program);
         command.args(arguments.split_whitespace()).current_dir(self.0.path());
@@ -108,7 +108,7 @@ fn tool(name: &str) -> Option<PathBuf> {
     if found.is_none() {
         let message = format!("{name} is missing: see .ci/install-readers\n");
         assert!(std::env::var_os("CI").is_none_or(|ci| ci != "true"), "{message}");
-        // Past the test harness, which keeps what a passing test prints.
+        // Bypass the test harness, which captures the output of a passing test.
         std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED: {message}").as_bytes())
             .unwrap();
     }

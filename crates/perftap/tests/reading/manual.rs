@@ -46,7 +46,7 @@ fn fish_completes_commands_options_and_values() {
     completes("fish", "--no-config -c", "source script; complete --do-complete $LINE | cut -f1");
 }
 
-/// zsh completes only in its line editor, so this one types into another on a terminal.
+/// zsh completes only in its line editor, so the script types into a second zsh on a pty.
 #[test]
 fn zsh_completes_commands_options_and_values() {
     let script = r#"zmodload zsh/zpty
@@ -120,7 +120,7 @@ fn the_visual_studio_tools_answer_help_with_their_options_and_an_example() {
 }
 
 #[test]
-fn a_dash_and_a_search_path_mean_the_same_everywhere() {
+fn dash_and_search_paths_work_alike_in_every_command() {
     let folder = Folder::with(crate::recording::shop());
     folder.write("stacks", "main 1");
     assert_eq!(folder.run("report -o -"), folder.run("report"));

@@ -1,4 +1,4 @@
-//! Recording programs that run already.
+//! Recording programs that are already running.
 
 use std::fs;
 use std::time::Duration;
@@ -8,55 +8,55 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
-on_tiers! { ebpf, perf, plain_user, ptrace;
-    fn threads_and_children_are_followed_whenever_they_were_born(lab) {
-        let mut puppet = lab.puppet();
+on_collectors! { ebpf, perf, plain_user, ptrace;
+    fn threads_and_children_are_followed_whenever_they_started(env) {
+        let mut puppet = env.puppet();
         puppet.ask("worker tid");
         puppet.ask("alpha 100");
-        let mut recorder = lab.begin_recording(&format!("-p {}", puppet.pid));
+        let mut recorder = env.begin_recording(&format!("-p {}", puppet.pid));
         let used = ["worker alpha 300", "thread beta 300", "child gamma 300"].map(|job| puppet.ask(job));
         puppet.finish();
         recorder.finish().succeeded();
-        let profile = lab.profile("out");
+        let profile = env.profile("out");
         profile.assert_time("do_jobs;do_one_job;obey;alpha", used[0]);
         profile.assert_time("do_one_job;obey;beta", used[1]);
         profile.assert_time("main;serve;obey;obey;gamma_", used[2]);
         profile.assert_time("puppet", used.iter().sum());
-        profile.assert_whole();
+        profile.assert_complete_stacks();
     }
 }
 
-on_tiers! {
-    fn several_targets_by_name_and_pid_with_an_existing_child(lab) {
-        let mut by_pid = lab.puppet();
+on_collectors! {
+    fn several_targets_by_name_and_pid_with_an_existing_child(env) {
+        let mut by_pid = env.puppet();
         by_pid.ask("fork");
-        lab.command(&format!("cp puppet {}", lab.name)).ok();
-        let mut by_name = lab.start(&format!("./{}", lab.name));
-        let mut stranger = lab.start("./puppet");
-        let mut recorder = lab.begin_recording(&format!("-p {} {}", lab.name, by_pid.pid));
+        env.command(&format!("cp puppet {}", env.name)).ok();
+        let mut by_name = env.start(&format!("./{}", env.name));
+        let mut stranger = env.start("./puppet");
+        let mut recorder = env.begin_recording(&format!("-p {} {}", env.name, by_pid.pid));
         let used = [by_pid.ask("alpha 300"), by_name.ask("beta 300"), stranger.ask("gamma 100")];
         recorder.signal(Signal::INT);
         recorder.finish().succeeded();
-        let profile = lab.profile("out");
+        let profile = env.profile("out");
         profile.assert_time("alpha", used[0]);
-        profile.assert_time(&lab.name, used[1]);
+        profile.assert_time(&env.name, used[1]);
         assert_eq!(profile.under("gamma_"), 0);
         assert!(!profile.is_partial() && !by_pid.has_exited() && !by_name.has_exited());
     }
 }
 
-on_tiers! {
-    fn threads_born_during_the_attach_count_exactly_once(lab) {
-        lab.build("spawner.c -o spawner");
+on_collectors! {
+    fn threads_created_during_the_attach_count_exactly_once(env) {
+        env.build("spawner.c -o spawner");
         // A CPU's ticks fall on a thread by chance. Copies of stacks must fit the rings, since the
         // recorder gets little CPU time beside so many threads.
-        let rate = if lab.tier.collector == "ebpf" { 10_000 } else { 1500 };
+        let rate = if env.config.collector == "ebpf" { 10_000 } else { 1500 };
         for _ in 0..6 {
-            let mut spawner = lab.start("./spawner");
-            let mut recorder = lab.begin_recording(&format!("--rate {rate} -p {}", spawner.pid));
+            let mut spawner = env.start("./spawner");
+            let mut recorder = env.begin_recording(&format!("--rate {rate} -p {}", spawner.pid));
             let truth = spawner.finish();
             recorder.finish().succeeded();
-            let threads = lab.rows("threads --focus ^job$");
+            let threads = env.rows("threads --focus ^job$");
             // The host can stop a thread in a way that its clock counts and the timer does not.
             let undisturbed: Vec<_> = truth.figures().filter(|it| it.1 < 13 * MS).collect();
             assert!(undisturbed.len() >= 25);
@@ -69,63 +69,63 @@ on_tiers! {
     }
 }
 
-on_tiers! { ebpf, perf, plain_user, ptrace;
-    fn recording_outlasts_the_main_thread(lab) {
-        lab.build("puppet.c -o puppet");
-        lab.build("plugin.c -o late.so -shared -fPIC -DNAME=loaded_late");
+on_collectors! { ebpf, perf, plain_user, ptrace;
+    fn recording_continues_after_the_main_thread_exits(env) {
+        env.build("puppet.c -o puppet");
+        env.build("plugin.c -o late.so -shared -fPIC -DNAME=loaded_late");
         for attach_first in [true, false] {
-            let mut puppet = lab.start("./puppet");
+            let mut puppet = env.start("./puppet");
             if !attach_first {
                 puppet.ask("retire");
                 wait_until("the main thread has gone", || proc::stat(puppet.pid).unwrap().state == b'Z');
             }
-            let mut recorder = lab.begin_recording(&format!("-p {}", puppet.pid));
+            let mut recorder = env.begin_recording(&format!("-p {}", puppet.pid));
             if attach_first {
                 puppet.ask("retire");
             }
             let used = ["alpha 300", "load ./late.so", "plugin 300"].map(|job| puppet.ask(job));
             puppet.finish();
             recorder.finish().succeeded();
-            let profile = lab.profile("out");
+            let profile = env.profile("out");
             profile.assert_time("serve;obey;alpha", used[0]);
             profile.assert_time("enter;loaded_late", used[2]);
         }
     }
 }
 
-on_tiers! { ebpf, perf, ptrace;
-    fn thousands_of_sleepers_do_not_hide_the_busy_threads(lab) {
-        lab.build("crowd.c -o crowd");
-        let mut crowd = lab.start("./crowd 2000");
+on_collectors! { ebpf, perf, ptrace;
+    fn thousands_of_sleepers_do_not_hide_the_busy_threads(env) {
+        env.build("crowd.c -o crowd");
+        let mut crowd = env.start("./crowd 2000");
         let line = format!("prlimit --nofile=1024:1024 ./perftap record -o out -p {}", crowd.pid);
-        let mut recorder = lab.attached(lab.as_user(&line).start());
+        let mut recorder = env.attached(env.as_user(&line).start());
         let truth = crowd.finish();
         recorder.finish().succeeded();
-        let profile = lab.profile("out");
+        let profile = env.profile("out");
         for busy in ["first", "second", "late"] {
             profile.assert_time(&format!("{busy};measured"), truth.figure(busy));
         }
-        assert_eq!(profile.notices().contains("not covered"), lab.tier.collector == "perf", "{profile}");
+        assert_eq!(profile.notices().contains("not covered"), env.config.collector == "perf", "{profile}");
     }
 }
 
-on_tiers! { all;
-    fn a_deploy_does_not_change_the_names(lab) {
-        lab.build("puppet.c -o service -DALPHA=old_handler");
-        lab.build("plugin.c -o plugin.so -shared -fPIC -DNAME=old_plugin");
-        let mut service = lab.start("./service");
+on_collectors! { all;
+    fn replacing_the_binary_does_not_change_the_symbols(env) {
+        env.build("puppet.c -o service -DALPHA=old_handler");
+        env.build("plugin.c -o plugin.so -shared -fPIC -DNAME=old_plugin");
+        let mut service = env.start("./service");
         service.ask("load ./plugin.so");
-        lab.build("puppet.c -o new -DALPHA=new_handler");
-        fs::rename(lab.path("new"), lab.path("service")).unwrap();
-        fs::remove_file(lab.path("plugin.so")).unwrap();
-        lab.build("plugin.c -o plugin.so -shared -fPIC -DNAME=new_plugin");
-        let _recorder = lab.begin_recording(&format!("-p {}", service.pid));
+        env.build("puppet.c -o new -DALPHA=new_handler");
+        fs::rename(env.path("new"), env.path("service")).unwrap();
+        fs::remove_file(env.path("plugin.so")).unwrap();
+        env.build("plugin.c -o plugin.so -shared -fPIC -DNAME=new_plugin");
+        let _recorder = env.begin_recording(&format!("-p {}", service.pid));
         let used = ["alpha 300", "plugin 300"].map(|job| service.ask(job));
-        let profile = lab.stop();
+        let profile = env.stop();
         profile.assert_time("serve;obey;old_handler", used[0]);
         assert_eq!(profile.under("new_handler") + profile.under("new_plugin"), 0);
-        // Only root can still open a deleted library. Others may read its unwind table from memory.
-        if !lab.tier.is_plain_user {
+        // Only root can still open a deleted library. Other users can read its CFI from memory.
+        if !env.config.is_plain_user {
             profile.assert_time("obey;enter;old_plugin", used[1]);
         } else if proc::setting("kernel/yama/ptrace_scope").unwrap_or(0) == 0 {
             profile.assert_time("main;serve;obey", used.iter().sum());
@@ -133,31 +133,31 @@ on_tiers! { all;
     }
 }
 
-on_tiers! { all;
-    fn a_container_has_its_own_names(lab) {
-        needs!(lab.as_user("unshare -Urm true").run().status == Some(0), "user namespaces");
-        fs::create_dir(lab.path("app")).unwrap();
-        lab.build("puppet.c -o app/service -DALPHA=outer_handler");
-        lab.build("puppet.c -o inner -DALPHA=inner_handler");
+on_collectors! { all;
+    fn a_container_is_symbolized_from_its_own_files(env) {
+        needs!(env.as_user("unshare -Urm true").run().status == Some(0), "user namespaces");
+        fs::create_dir(env.path("app")).unwrap();
+        env.build("puppet.c -o app/service -DALPHA=outer_handler");
+        env.build("puppet.c -o inner -DALPHA=inner_handler");
         let script = "mount -t tmpfs none app && cp inner app/service && exec app/service";
-        let mut container = lab.as_user("unshare -Urmpf --kill-child sh -c").arg(script).start().ready();
-        let mut recorder = lab.begin_recording(&format!("-p {}", proc::children(container.pid)[0]));
+        let mut container = env.as_user("unshare -Urmpf --kill-child sh -c").arg(script).start().ready();
+        let mut recorder = env.begin_recording(&format!("-p {}", proc::children(container.pid)[0]));
         let used = container.ask("alpha 300") + container.ask("child alpha 200");
         container.finish();
         recorder.finish().succeeded();
-        let profile = lab.profile("out");
+        let profile = env.profile("out");
         profile.assert_time("obey;inner_handler", used);
-        profile.assert_whole();
+        profile.assert_complete_stacks();
     }
 }
 
-on_tiers! { ebpf, perf, ptrace;
-    fn killing_perftap_at_any_moment_leaves_the_target_alone(lab) {
-        lab.build("heartbeat.c -o heartbeat");
-        let mut target = lab.start("./heartbeat");
+on_collectors! { ebpf, perf, ptrace;
+    fn killing_perftap_at_any_moment_leaves_the_target_alone(env) {
+        env.build("heartbeat.c -o heartbeat");
+        let mut target = env.start("./heartbeat");
         let mut random = fastrand::Rng::with_seed(2);
         for _ in 0..25 {
-            let mut recorder = lab.perftap(&format!("record -o /dev/null -p {}", target.pid)).start();
+            let mut recorder = env.perftap(&format!("record -o /dev/null -p {}", target.pid)).start();
             std::thread::sleep(Duration::from_millis(random.u64(0..200)));
             recorder.signal(Signal::KILL);
             assert_eq!(recorder.finish().signal, Some(9));
@@ -169,13 +169,13 @@ on_tiers! { ebpf, perf, ptrace;
     }
 }
 
-on_tiers! { ebpf, perf, ptrace;
-    fn a_stopped_target_stays_stopped(lab) {
-        let puppet = lab.puppet();
+on_collectors! { ebpf, perf, ptrace;
+    fn a_stopped_target_stays_stopped(env) {
+        let puppet = env.puppet();
         puppet.signal(Signal::STOP);
         let is_stopped = || proc::stat(puppet.pid).unwrap().state == b'T';
         wait_until("it has stopped", is_stopped);
-        let (profile, _) = lab.record(&format!("-d 100ms -p {}", puppet.pid));
+        let (profile, _) = env.record(&format!("-d 100ms -p {}", puppet.pid));
         assert!(is_stopped());
         assert_eq!((profile.total(), profile.is_partial()), (0, false));
     }

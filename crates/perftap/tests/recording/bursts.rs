@@ -13,12 +13,12 @@ fn assert_shares(profile: &Profile, truth: &Finished) {
     }
 }
 
-on_tiers! { ebpf, perf, ptrace;
+on_collectors! { ebpf, perf, ptrace;
     /// With its timer slack, a sleep of this length can lock onto a periodic timer of 997 Hz.
-    fn bursts_have_their_share_from_start_to_end(lab) {
-        lab.build("bursts.c -o workload");
-        let rate = if lab.tier.collector == "ptrace" { "--rate 2000" } else { "" };
-        let (profile, truth) = lab.record(&format!("{rate} -- ./workload 250 200 4000"));
+    fn bursts_have_their_share_from_start_to_end(env) {
+        env.build("bursts.c -o workload");
+        let rate = if env.config.collector == "ptrace" { "--rate 2000" } else { "" };
+        let (profile, truth) = env.record(&format!("{rate} -- ./workload 250 200 4000"));
         assert_shares(&profile, &truth);
         let halves = [profile.under("first_half"), profile.under("second_half")];
         let difference = halves[0].abs_diff(halves[1]) as f64 / profile.total() as f64;
@@ -26,10 +26,10 @@ on_tiers! { ebpf, perf, ptrace;
     }
 }
 
-on_tiers! { ebpf, perf;
-    fn the_time_of_wake_ups_is_charged_to_the_calls_that_sleep(lab) {
-        lab.build("bursts.c -o workload");
-        let (profile, truth) = lab.record("--rate 4000 -- ./workload 30 50 2000");
+on_collectors! { ebpf, perf;
+    fn the_time_of_wake_ups_is_charged_to_the_calls_that_sleep(env) {
+        env.build("bursts.c -o workload");
+        let (profile, truth) = env.record("--rate 4000 -- ./workload 30 50 2000");
         assert_shares(&profile, &truth);
         let in_sleeps = profile.under("clock_nanosleep;[context switch]") as f64;
         let (sleeps, preemptions) = (truth.figure("sleeps") as f64, truth.figure("preemptions") as f64);
@@ -38,10 +38,10 @@ on_tiers! { ebpf, perf;
     }
 }
 
-on_tiers! { ptrace;
-    fn bursts_that_are_too_short_for_a_stop_are_told_of(lab) {
-        lab.build("bursts.c -o workload");
-        let (profile, _) = lab.record("--rate 2000 -- ./workload 4 50 1000");
+on_collectors! { ptrace;
+    fn bursts_too_short_for_a_ptrace_stop_give_a_notice(env) {
+        env.build("bursts.c -o workload");
+        let (profile, _) = env.record("--rate 2000 -- ./workload 4 50 1000");
         assert!(profile.notices().contains("Shares may be off by up to"), "{profile}");
     }
 }

@@ -16,10 +16,10 @@ const CALLERS: [(&str, &str); 6] = [
     ("main.onCThread", "thread_main;call_go;goCallback;main.goCallback"),
 ];
 
-fn build(lab: &Lab, flags: &str) {
+fn build(env: &TestEnv, flags: &str) {
     let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("go");
-    let mut command = lab.command(&format!("go build -buildvcs=false {flags} -o"));
-    command.arg(lab.path("cgo")).current_dir(Lab::workload("cgo")).env("GOCACHE", cache).ok();
+    let mut command = env.command(&format!("go build -buildvcs=false {flags} -o"));
+    command.arg(env.path("cgo")).current_dir(TestEnv::workload("cgo")).env("GOCACHE", cache).ok();
 }
 
 /// The callers of a function in a stack, without the process and the frames that cgo adds.
@@ -47,17 +47,17 @@ fn is_whole(found: &str, callers: &str) -> bool {
     }
 }
 
-on_tiers! { ebpf, perf, ptrace;
-    fn callers_are_found_across_calls_and_callbacks_or_the_stack_is_truncated(lab) {
+on_collectors! { ebpf, perf, ptrace;
+    fn callers_are_found_across_calls_and_callbacks_or_the_stack_is_truncated(env) {
         needs!(tool "go");
         for flags in ["", "-buildmode=pie"] {
-            build(lab, flags);
+            build(env, flags);
             // A signal handler runs on a third stack.
-            let truth = lab.perftap("record -o out -- ./cgo").env("GODEBUG", "asyncpreemptoff=1").ok();
-            let profile = lab.profile("out");
+            let truth = env.perftap("record -o out -- ./cgo").env("GODEBUG", "asyncpreemptoff=1").ok();
+            let profile = env.profile("out");
             for (function, expected) in CALLERS {
-                let weight = |is_meant: &dyn Fn(&str) -> bool| {
-                    profile.weight(|stack| callers(stack, function).is_some_and(|it| is_meant(&it)))
+                let weight = |predicate: &dyn Fn(&str) -> bool| {
+                    profile.weight(|stack| callers(stack, function).is_some_and(|it| predicate(&it)))
                 };
                 let whole = weight(&|found| is_whole(found, expected));
                 let truncated = weight(&|found| {
@@ -65,10 +65,11 @@ on_tiers! { ebpf, perf, ptrace;
                 });
                 profile.assert_time(function, truth.figure(function));
                 assert_eq!(whole + truncated, profile.under(function), "{function} {flags}:\n{profile}");
-                if lab.tier.collector != "perf" {
+                if env.config.collector != "perf" {
                     assert_eq!(truncated, 0, "{function} {flags}:\n{profile}");
                 } else if function == "keeps_fp" {
-                    // Perf events copy one stack. Frame pointers lead to the other, except from the C library.
+                    // Perf events copy one stack. Frame pointers lead to the other, except from the
+                    // C library.
                     assert_share((whole, whole + truncated), (1, 1), &profile);
                 }
             }
@@ -76,18 +77,18 @@ on_tiers! { ebpf, perf, ptrace;
     }
 }
 
-on_tiers! { ebpf;
-    fn a_thread_that_was_waiting_in_c_before_the_attach_has_its_go_callers(lab) {
+on_collectors! { ebpf;
+    fn a_thread_that_was_waiting_in_c_before_the_attach_has_its_go_callers(env) {
         needs!(tool "go");
-        build(lab, "");
-        let waiter = lab.start("./cgo wait");
+        build(env, "");
+        let waiter = env.start("./cgo wait");
         let is_reading = || {
             let calls = perftap_collect::proc::tasks(waiter.pid).into_iter();
             let mut calls = calls.map(|tid| std::fs::read_to_string(format!("/proc/{tid}/syscall")));
             calls.any(|it| it.is_ok_and(|it| it.starts_with("0 0x0 ")))
         };
         wait_until("it reads its input", is_reading);
-        let (profile, _) = lab.record(&format!("--mode concurrency -d 0.3s -p {}", waiter.pid));
+        let (profile, _) = env.record(&format!("--mode concurrency -d 0.3s -p {}", waiter.pid));
         let expected = "main.callBack;call_go;goCallback;main.goCallback";
         let whole = profile.weight(|stack| callers(stack, "wait_for_line").is_some_and(|it| is_whole(&it, expected)));
         assert!(whole > 0 && whole == profile.under("wait_for_line"), "{profile}");

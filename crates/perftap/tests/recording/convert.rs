@@ -6,55 +6,55 @@ use std::os::unix::fs::MetadataExt;
 
 use crate::support::*;
 
-fn perf(lab: &Lab, arguments: &str) -> Finished {
-    lab.command(&format!("perf {arguments}")).env("HOME", lab.path("")).ok()
+fn perf(env: &TestEnv, arguments: &str) -> Finished {
+    env.command(&format!("perf {arguments}")).env("HOME", env.path("")).ok()
 }
 
-fn import(lab: &Lab, arguments: &str) -> Profile {
-    lab.perftap(&format!("import -o out {arguments}")).env("HOME", lab.path("")).ok();
-    lab.profile("out")
+fn import(env: &TestEnv, arguments: &str) -> Profile {
+    env.perftap(&format!("import -o out {arguments}")).env("HOME", env.path("")).ok();
+    env.profile("out")
 }
 
-on_tiers! { perf;
-    fn every_kind_of_perf_data_gives_the_known_split(lab) {
+on_collectors! { perf;
+    fn every_kind_of_perf_data_gives_the_known_split(env) {
         needs!(tool "perf");
-        lab.build("split.c -o split -fno-omit-frame-pointer");
+        env.build("split.c -o split -fno-omit-frame-pointer");
         for (options, path) in [
             ("--call-graph dwarf", "split;_start"),
             ("--call-graph dwarf -z", "split;_start"),
             ("--call-graph fp --buildid-mmap", "main;pad;recurse;work"),
             ("", "split;[truncated]"),
         ] {
-            let truth = perf(lab, &format!("record -o perf.data -e cpu-clock -F 997 {options} ./split 600"));
-            let profile = import(lab, "perf.data");
+            let truth = perf(env, &format!("record -o perf.data -e cpu-clock -F 997 {options} ./split 600"));
+            let profile = import(env, "perf.data");
             profile.assert_split(&truth, &["sixty", "thirty", "ten"]);
             assert_near(profile.under(path), profile.total(), 3, &profile);
             assert_eq!(profile.quality("by_frame_pointer") > profile.total() / 2, options.contains("fp"), "{profile}");
         }
         let script = "perf record -e page-faults,cpu-clock -g -o - sh -c './split 300 >&2' | ./perftap import - -o out -e cpu-clock";
-        lab.command("sh -c").arg(script).env("HOME", lab.path("")).ok().says(&["page-faults"]);
-        lab.profile("out").assert_time("work;sixty", 180 * MS);
-        assert_eq!(lab.profile("out").summary["quality"]["partial"], false);
+        env.command("sh -c").arg(script).env("HOME", env.path("")).ok().assert_stderr(&["page-faults"]);
+        env.profile("out").assert_time("work;sixty", 180 * MS);
+        assert_eq!(env.profile("out").summary["quality"]["partial"], false);
         let script = "perf record -e cpu-clock -g -o - sh -c './split 300 >&2' | head -c -1000 | ./perftap import - -o out";
-        lab.command("sh -c").arg(script).env("HOME", lab.path("")).ok().says(&["partial", "cut short"]);
-        let report = lab.perftap("report out --to 20ms").ok().stdout;
+        env.command("sh -c").arg(script).env("HOME", env.path("")).ok().assert_stderr(&["partial", "cut short"]);
+        let report = env.perftap("report out --to 20ms").ok().stdout;
         assert!(report.contains("`perf record -F`"), "{report}");
     }
 }
 
 /// Each event's count, as `perf report` has it.
-fn event_counts(lab: &Lab) -> Vec<u64> {
-    let report = perf(lab, "report -i perf.data --stdio --no-group -g none -s comm").stdout;
+fn event_counts(env: &TestEnv) -> Vec<u64> {
+    let report = perf(env, "report -i perf.data --stdio --no-group -g none -s comm").stdout;
     report
         .lines()
         .filter_map(|line| line.strip_prefix("# Event count (approx.): ")?.parse().ok())
         .collect()
 }
 
-on_tiers! { perf;
-    fn each_event_has_its_own_count(lab) {
+on_collectors! { perf;
+    fn each_event_has_its_own_count(env) {
         needs!(tool "perf");
-        lab.build("faults.c -o faults -fno-omit-frame-pointer");
+        env.build("faults.c -o faults -fno-omit-frame-pointer");
         for (options, second) in [
             ("-e {cpu-clock,page-faults}:S -g", "page-faults"),
             ("-e {cpu-clock,page-faults}:S --call-graph dwarf --running-time", "page-faults"),
@@ -62,53 +62,54 @@ on_tiers! { perf;
             ("-e cpu-clock:u,cpu-clock:k -g", "cpu-clock:k"),
             ("-e cpu-clock/period=1000000/,cpu-clock/period=3000000/", "cpu-clock/period=3000000/"),
         ] {
-            let truth = perf(lab, &format!("record -o perf.data -F 997 {options} ./faults"));
-            let profiles = [import(lab, "perf.data"), import(lab, &format!("perf.data -e {second}"))];
-            assert_eq!(profiles.each_ref().map(|it| it.quality("sampled"))[..], event_counts(lab), "{options}");
+            let truth = perf(env, &format!("record -o perf.data -F 997 {options} ./faults"));
+            let profiles = [import(env, "perf.data"), import(env, &format!("perf.data -e {second}"))];
+            assert_eq!(profiles.each_ref().map(|it| it.quality("sampled"))[..], event_counts(env), "{options}");
             profiles[0].assert_time("compute", truth.figure("compute"));
-            assert_eq!(lab.json("diff out out --format json")["compare"], "absolute");
+            assert_eq!(env.json("diff out out --format json")["compare"], "absolute");
         }
-        perf(lab, "record -o threads --threads -e cpu-clock ./faults");
-        lab.command("./perftap import threads -o never").fails(&["perf inject"]);
-        lab.command("sh -c").arg("perf inject -i threads -o - | ./perftap import - -o out").ok().says(&["compute"]);
+        perf(env, "record -o threads --threads -e cpu-clock ./faults");
+        env.command("./perftap import threads -o never").fails(&["perf inject"]);
+        env.command("sh -c").arg("perf inject -i threads -o - | ./perftap import - -o out").ok().assert_stderr(&["compute"]);
     }
 }
 
-on_tiers! { perf;
-    fn sampled_and_lost_page_faults_add_up(lab) {
+on_collectors! { perf;
+    fn sampled_and_lost_page_faults_add_up(env) {
         needs!(tool "perf");
-        lab.build("faults.c -o faults");
+        env.build("faults.c -o faults");
         // perf is stopped for the first run, so its buffer overflows.
         let record = "record -o perf.data -m 8 -e page-faults/period=1/,cpu-clock sh -c";
-        lab.command(&format!("perf {record}")).arg("kill -STOP $PPID; ./faults; kill -CONT $PPID; ./faults").env("HOME", lab.path("")).ok();
-        let profile = import(lab, "perf.data");
+        env.command(&format!("perf {record}")).arg("kill -STOP $PPID; ./faults; kill -CONT $PPID; ./faults").env("HOME", env.path("")).ok();
+        let profile = import(env, "perf.data");
         assert!(profile.quality("lost") > 15_000, "{profile}");
         assert_near(profile.total(), 40_000, 2, &profile);
     }
 }
 
-on_tiers! { perf;
+on_collectors! { perf;
     /// redis exports its functions, so both tools name them from the same symbol table.
-    fn own_cost_per_function_equals_perf_reports(lab) {
+    fn own_cost_per_function_equals_perf_reports(env) {
         needs!(tool "perf");
         needs!(tool "redis-server");
         let script = "(until redis-cli -s redis.sock ping; do sleep 0.1; done
                        redis-benchmark -s redis.sock -q -P 32 -n 200000 -t set,lpush,zadd
                        redis-cli -s redis.sock shutdown nosave) > /dev/null 2>&1 &
                       perf record -o perf.data -e cpu-clock --call-graph dwarf,2048 redis-server --port 0 --unixsocket redis.sock";
-        lab.command("sh -c").arg(script).env("HOME", lab.path("")).ok();
+        env.command("sh -c").arg(script).env("HOME", env.path("")).ok();
         let mut theirs = BTreeMap::<String, u64>::new();
-        let report = perf(lab, "report -i perf.data --stdio --no-children --no-inline -g none -F period,dso,sym -t | -q");
+        let report = perf(env, "report -i perf.data --stdio --no-children --no-inline -g none -F period,dso,sym -t | -q");
         for line in report.stdout.lines().filter(|line| line.contains("redis-") || line.contains("[k]")) {
             let [period, _, symbol] = line.split('|').map(str::trim).collect::<Vec<_>>()[..] else { panic!("{line}") };
-            // Clones go under their function's name, and perf does not group stripped code.
+            // perftap counts clones under their function's name, and perf does not group stripped
+            // code. Where a kernel function has aliases, the two tools pick different ones.
             let name = symbol[4..].split('.').next().unwrap();
             if !name.starts_with("0x") && !name.contains('@') {
                 *theirs.entry(name.into()).or_default() += period.parse::<u64>().unwrap();
             }
         }
-        import(lab, "perf.data");
-        let rows = lab.rows("functions");
+        import(env, "perf.data");
+        let rows = env.rows("functions");
         // Of several names for one kernel function, each tool prefers another.
         let kernel = fs::read_to_string("/proc/kallsyms").unwrap();
         let symbols = kernel.lines().filter(|line| line.starts_with('f'));
@@ -126,70 +127,70 @@ on_tiers! { perf;
     }
 }
 
-on_tiers! { perf;
-    fn a_program_rebuilt_since_perf_recorded_it_lends_no_names(lab) {
+on_collectors! { perf;
+    fn a_program_rebuilt_since_perf_recorded_it_is_not_used_for_symbols(env) {
         needs!(tool "perf");
-        lab.build("split.c -o split");
-        let truth = perf(lab, "record -o perf.data -e cpu-clock --no-buildid-cache --call-graph dwarf ./split 300");
-        lab.command("mkdir kept").ok();
-        lab.command("mv split kept").ok();
-        lab.build("split.c -o split -Dsixty=impostor");
-        let profile = import(lab, "perf.data");
+        env.build("split.c -o split");
+        let truth = perf(env, "record -o perf.data -e cpu-clock --no-buildid-cache --call-graph dwarf ./split 300");
+        env.command("mkdir kept").ok();
+        env.command("mv split kept").ok();
+        env.build("split.c -o split -Dsixty=impostor");
+        let profile = import(env, "perf.data");
         assert_eq!(profile.under("impostor") + profile.under("thirty"), 0);
-        lab.perftap("symbolize out --symbol-path kept").ok();
-        lab.profile("out").assert_time("sixty", truth.figure("sixty"));
-        import(lab, "perf.data --symbol-path kept").assert_time("work;sixty", truth.figure("sixty"));
+        env.perftap("symbolize out --symbol-path kept").ok();
+        env.profile("out").assert_time("sixty", truth.figure("sixty"));
+        import(env, "perf.data --symbol-path kept").assert_time("work;sixty", truth.figure("sixty"));
 
-        let whole = fs::read(lab.path("perf.data")).unwrap();
+        let whole = fs::read(env.path("perf.data")).unwrap();
         for length in [8, 60, 200, whole.len() / 2, whole.len() - 1] {
-            fs::write(lab.path("cut.data"), &whole[..length]).unwrap();
-            lab.perftap("import cut.data -o never").fails(&["cut.data"]);
+            fs::write(env.path("cut.data"), &whole[..length]).unwrap();
+            env.perftap("import cut.data -o never").fails(&["cut.data"]);
         }
-        assert!(!lab.path("never").exists());
+        assert!(!env.path("never").exists());
     }
 }
 
-on_tiers! { perf;
-    fn folded_stacks_come_out_as_they_went_in(lab) {
+on_collectors! { perf;
+    fn folded_stacks_come_out_as_they_went_in(env) {
         let clean = "main 1\nmain;operator new(unsigned long) 20\nmain;parse;main 300\n";
         let edited = "\u{feff}# a comment\r\nmain;parse;main 100\r\n\r\nmain;operator new(unsigned long)\t20 \r\nmain 1.0\r\nmain;parse;main 200";
         for text in [clean, edited] {
-            fs::write(lab.path("stacks"), text).unwrap();
-            lab.perftap("import stacks -o out").ok();
-            assert_eq!(lab.perftap("export out --format folded").ok().stdout, clean);
-            assert!(lab.rows("functions").iter().any(|row| row["function"] == "main" && row["total"] == 321));
+            fs::write(env.path("stacks"), text).unwrap();
+            env.perftap("import stacks -o out").ok();
+            assert_eq!(env.perftap("export out --format folded").ok().stdout, clean);
+            assert!(env.rows("functions").iter().any(|row| row["function"] == "main" && row["total"] == 321));
         }
         for (text, words) in [("main 1\nmain;work\n", "line 2"), ("main -3", "0 or more"), ("a 1\rb 2\r", "carriage return"), ("", "no stacks"), ("m\0a\0", "UTF-8")] {
-            fs::write(lab.path("stacks"), text).unwrap();
-            lab.perftap("import stacks -o never").fails(&[words]);
+            fs::write(env.path("stacks"), text).unwrap();
+            env.perftap("import stacks -o never").fails(&[words]);
         }
-        assert!(!lab.path("never").exists());
+        assert!(!env.path("never").exists());
     }
 }
 
-on_tiers! { perf;
-    fn symbolize_adds_the_names_of_the_recorded_build_only(lab) {
-        lab.command("mkdir right wrong").ok();
-        lab.build("split.c -o right/split -g");
-        lab.build("split.c -o wrong/split -g -Dsixty=impostor");
-        lab.command("strip -o split right/split").ok();
-        let (stripped, truth) = lab.record("-- ./split 400");
-        let before = fs::read(lab.path("out")).unwrap();
-        lab.perftap("symbolize out --symbol-path wrong").ok().says(&["unchanged", "/split"]);
-        assert_eq!(fs::read(lab.path("out")).unwrap(), before);
+on_collectors! { perf;
+    fn symbolize_adds_the_names_of_the_recorded_build_only(env) {
+        env.command("mkdir right wrong").ok();
+        env.build("split.c -o right/split -g");
+        env.build("split.c -o wrong/split -g -Dsixty=impostor");
+        env.command("strip -o split right/split").ok();
+        let (stripped, truth) = env.record("-- ./split 400");
+        let before = fs::read(env.path("out")).unwrap();
+        env.perftap("symbolize out --symbol-path wrong").ok().assert_stderr(&["unchanged", "/split"]);
+        assert_eq!(fs::read(env.path("out")).unwrap(), before);
 
-        lab.perftap("vsperfreport out /summary:function /symbolpath:wrong;right").ok();
-        assert!(fs::read_to_string(lab.path("out_FunctionSummary.csv")).unwrap().contains("\"sixty\""));
-        assert_eq!(fs::read(lab.path("out")).unwrap(), before);
+        env.perftap("vsperfreport out /summary:function /symbolpath:wrong;right").ok();
+        assert!(fs::read_to_string(env.path("out_FunctionSummary.csv")).unwrap().contains("\"sixty\""));
+        assert_eq!(fs::read(env.path("out")).unwrap(), before);
 
-        lab.perftap("symbolize out --symbol-path right").ok();
-        let named = lab.profile("out");
+        env.perftap("symbolize out --symbol-path right").ok();
+        let named = env.profile("out");
         named.assert_time("work;sixty;burn", truth.figure("sixty"));
         assert_eq!((named.total(), named.is_partial(), stripped.under("sixty")), (stripped.total(), false, 0));
-        assert_eq!(fs::metadata(lab.path("out")).unwrap().mode() & 0o777, 0o600);
-        assert!(fs::read(lab.path("out")).unwrap().starts_with(&before));
+        assert_eq!(fs::metadata(env.path("out")).unwrap().mode() & 0o777, 0o600);
+        assert!(fs::read(env.path("out")).unwrap().starts_with(&before));
 
-        lab.perftap("start -o live").ok();
-        lab.perftap("symbolize live").fails(&["session is recording"]);
+        env.perftap("start -o live").ok();
+        env.perftap("symbolize live").fails(&["session is recording"]);
     }
 }

@@ -1,4 +1,4 @@
-//! The numbers are true, or the report says by how much they are not.
+//! The numbers are accurate, or the report says by how much they are off.
 
 use std::fs;
 
@@ -7,12 +7,12 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
-on_tiers! { all;
-    fn time_in_the_kernel_is_shown_or_stands_as_an_entry_of_its_own(lab) {
-        lab.build("kernel_half.c -o half");
-        let (profile, truth) = lab.record("-- ./half");
+on_collectors! { all;
+    fn kernel_time_is_sampled_or_shown_as_its_own_entry(env) {
+        env.build("kernel_half.c -o half");
+        let (profile, truth) = env.record("-- ./half");
         let all = truth.figure("compute") + truth.figure("read_zeros");
-        let in_kernel = match lab.tier.is_plain_user && proc::setting("kernel/perf_event_paranoid") == Some(2) {
+        let in_kernel = match env.config.is_plain_user && proc::setting("kernel/perf_event_paranoid") == Some(2) {
             true => profile.under("half;[kernel, not sampled]"),
             false => profile.weight(|it| it.contains(&"read_zeros".into()) && it.contains(&"vfs_read".into())),
         };
@@ -22,11 +22,11 @@ on_tiers! { all;
     }
 }
 
-on_tiers! { perf, plain_user;
-    fn work_shorter_than_a_period_does_not_inflate_the_rest(lab) {
-        lab.build("brief.c -o brief");
+on_collectors! { perf, plain_user;
+    fn work_shorter_than_a_period_does_not_inflate_the_rest(env) {
+        env.build("brief.c -o brief");
         for arguments in ["threads 300 2000", "children 600 600"] {
-            let (profile, truth) = lab.record(&format!("-- ./brief {arguments}"));
+            let (profile, truth) = env.record(&format!("-- ./brief {arguments}"));
             assert_near(profile.total(), truth.figure("all"), 4, &profile);
             let steady = (profile.under("steady"), profile.total());
             assert_share(steady, (truth.figure("steady"), truth.figure("all")), &profile);
@@ -34,19 +34,19 @@ on_tiers! { perf, plain_user;
     }
 }
 
-on_tiers! {
-    fn work_on_a_round_period_does_not_fall_into_step(lab) {
-        lab.build("rhythm.c -o rhythm");
-        let (profile, truth) = lab.record("--rate 1000 -- ./rhythm");
+on_collectors! {
+    fn periodic_work_is_not_sampled_in_lockstep(env) {
+        env.build("rhythm.c -o rhythm");
+        let (profile, truth) = env.record("--rate 1000 -- ./rhythm");
         profile.assert_split(&truth, &["early", "late"]);
     }
 }
 
-on_tiers! {
-    fn recursion_counts_once(lab) {
-        lab.build("split.c -o split");
-        let (profile, _) = lab.record("-- ./split 500 1 10");
-        let functions = lab.rows("functions");
+on_collectors! {
+    fn recursion_counts_once(env) {
+        env.build("split.c -o split");
+        let (profile, _) = env.record("-- ./split 500 1 10");
+        let functions = env.rows("functions");
         let recurse = functions.iter().find(|row| row["function"] == "recurse").unwrap();
         assert_eq!(recurse["total"], profile.under("recurse"));
         assert_near(profile.under("recurse;recurse"), profile.total(), 5, &profile);
@@ -54,56 +54,56 @@ on_tiers! {
     }
 }
 
-on_tiers! {
-    fn the_timer_is_never_called_cycles(lab) {
-        let has_counter = lab.perftap("record -o out --event cycles -- true").run().status == Some(0);
-        let (profile, finished) = lab.record("-- true");
+on_collectors! {
+    fn the_timer_is_never_called_cycles(env) {
+        let has_counter = env.perftap("record -o out --event cycles -- true").run().status == Some(0);
+        let (profile, finished) = env.record("-- true");
         assert_eq!(profile.summary["event"], if has_counter { "cycles" } else { "timer" });
         assert_eq!(finished.stderr.contains("cycles"), has_counter, "{}", finished.stderr);
     }
 }
 
-on_tiers! {
+on_collectors! {
     /// Each made-up core type counts a "cycle" per nanosecond, unlike the processor's nominal rate.
-    fn both_core_types_of_a_hybrid_processor_count(lab) {
+    fn both_core_types_of_a_hybrid_processor_count(env) {
         needs!(root);
         needs!(proc::online_cpus().starts_with(&[0, 1]), "two CPUs");
         for (pmu, cpus) in [("cpu_core", "0"), ("cpu_atom", "1")] {
             for (file, text) in [("type", "1"), ("cpus", cpus), ("events/cpu-cycles", "event=0x1"), ("format/event", "config:0-7")] {
-                let path = lab.path("devices").join(pmu).join(file);
+                let path = env.path("devices").join(pmu).join(file);
                 fs::create_dir_all(path.parent().unwrap()).unwrap();
                 fs::write(path, text).unwrap();
             }
         }
-        lab.build("each_cpu.c -o each_cpu");
+        env.build("each_cpu.c -o each_cpu");
         let script = "mount --bind devices /sys/bus/event_source/devices && ./perftap record -o out -- ./each_cpu";
-        let truth = lab.command("unshare -m sh -c").arg(script).ok();
-        let profile = lab.profile("out");
+        let truth = env.command("unshare -m sh -c").arg(script).ok();
+        let profile = env.profile("out");
         assert_eq!(profile.summary["event"], "cycles");
         profile.assert_time("on_first", truth.figure("on_first"));
         profile.assert_time("on_second", truth.figure("on_second"));
     }
 }
 
-on_tiers! { ebpf, perf;
-    fn a_cpu_that_comes_online_is_sampled(lab) {
+on_collectors! { ebpf, perf;
+    fn a_cpu_that_comes_online_is_sampled(env) {
         needs!(proc::online_cpus().starts_with(&[0, 1]), "two CPUs");
-        lab.build("each_cpu.c -o each_cpu");
-        fs::write(lab.path("online"), "0\n").unwrap();
+        env.build("each_cpu.c -o each_cpu");
+        fs::write(env.path("online"), "0\n").unwrap();
         let workload = "echo 0-1 > online; sleep 1.5; ./each_cpu";
         let script = format!("mount --bind online /sys/devices/system/cpu/online && taskset -c 0 ./perftap record -o out -- sh -c '{workload}'");
-        let truth = lab.command("unshare -m sh -c").arg(script).ok();
-        let profile = lab.profile("out");
+        let truth = env.command("unshare -m sh -c").arg(script).ok();
+        let profile = env.profile("out");
         profile.assert_time("on_first", truth.figure("on_first"));
         profile.assert_time("on_second", truth.figure("on_second"));
     }
 }
 
-on_tiers! {
-    fn a_rate_above_the_kernels_limit_is_lowered_aloud(lab) {
+on_collectors! {
+    fn a_rate_above_the_kernels_limit_is_lowered_with_a_notice(env) {
         let limit: u64 = proc::setting("kernel/perf_event_max_sample_rate").unwrap();
-        lab.build("split.c -o split");
-        let (profile, truth) = lab.record(&format!("--event timer --rate {} -- ./split 500", 2 * limit));
+        env.build("split.c -o split");
+        let (profile, truth) = env.record(&format!("--event timer --rate {} -- ./split 500", 2 * limit));
         assert!(profile.summary["interval"].as_u64().unwrap() >= 1_000_000_000 / limit);
         assert!(profile.notices().contains("rate"), "{profile}");
         let all = ["sixty", "thirty", "ten"].map(|name| truth.figure(name)).iter().sum();
@@ -111,56 +111,56 @@ on_tiers! {
     }
 }
 
-on_tiers! { perf, plain_user;
-    fn samples_lost_while_the_recorder_stalls_are_counted(lab) {
-        let mut puppet = lab.puppet();
-        lab.build("plugin.c -o late.so -shared -fPIC -DNAME=loaded_meanwhile");
-        let recorder = lab.begin_recording(&format!("-p {}", puppet.pid));
+on_collectors! { perf, plain_user;
+    fn samples_lost_while_the_recorder_stalls_are_counted(env) {
+        let mut puppet = env.puppet();
+        env.build("plugin.c -o late.so -shared -fPIC -DNAME=loaded_meanwhile");
+        let recorder = env.begin_recording(&format!("-p {}", puppet.pid));
         recorder.signal(Signal::STOP);
         let stalled = puppet.ask("alpha 1000");
         puppet.ask("load ./late.so");
         recorder.signal(Signal::CONT);
-        lab.perftap("status").ok();
+        env.perftap("status").ok();
         let afterwards = puppet.ask("plugin 300");
-        let profile = lab.stop();
+        let profile = env.stop();
         assert!(profile.under("[lost]") > stalled / 3, "{profile}");
         assert_near(profile.under("[lost]") + profile.under("alpha"), stalled, 5, &profile);
         profile.assert_time("loaded_meanwhile", afterwards);
     }
 }
 
-on_tiers! { plain_user;
-    fn a_low_limit_on_locked_memory_shrinks_the_buffers_or_is_named(lab) {
-        lab.build("split.c -o split");
-        let finished = lab.as_user("prlimit --memlock=65536 ./perftap record -o out -- ./split 300").run();
-        // The allowance is shared with this account's other recordings.
+on_collectors! { plain_user;
+    fn a_low_limit_on_locked_memory_shrinks_the_buffers_or_is_named(env) {
+        env.build("split.c -o split");
+        let finished = env.as_user("prlimit --memlock=65536 ./perftap record -o out -- ./split 300").run();
+        // The limit is shared with this user's other recordings.
         if finished.status == Some(0) {
-            let profile = lab.profile("out");
+            let profile = env.profile("out");
             assert!(profile.notices().contains("ulimit -l") || profile.quality("lost") == 0, "{profile}");
             assert_near(profile.total(), 300 * MS, 15, &profile);
         } else {
-            assert_eq!(finished.says(&["ulimit -l"]).stdout, "", "the program must not have run");
+            assert_eq!(finished.assert_stderr(&["ulimit -l"]).stdout, "", "the program must not have run");
         }
     }
 }
 
-on_tiers! { plain_user;
-    fn the_limit_on_locked_memory_is_named_only_once_samples_are_lost(lab) {
-        let mut puppet = lab.puppet();
+on_collectors! { plain_user;
+    fn the_limit_on_locked_memory_is_named_only_once_samples_are_lost(env) {
+        let mut puppet = env.puppet();
         // As much for each CPU as the usual 8 MiB leave on a machine with eight.
         let limit = (1 << 20) * proc::online_cpus().len();
         let record = format!("prlimit --memlock=0:{limit} ./perftap record -o out");
-        let launched = lab.as_user(&format!("{record} -- prlimit --memlock --raw --noheadings -o SOFT")).ok();
+        let launched = env.as_user(&format!("{record} -- prlimit --memlock --raw --noheadings -o SOFT")).ok();
         assert_eq!(launched.stdout.trim(), "0", "the program keeps its own soft limit");
-        assert!(!lab.profile("out").notices().contains("locked memory"));
+        assert!(!env.profile("out").notices().contains("locked memory"));
 
-        let recorder = lab.attached(lab.as_user(&format!("{record} -p {}", puppet.pid)).start());
+        let recorder = env.attached(env.as_user(&format!("{record} -p {}", puppet.pid)).start());
         recorder.signal(Signal::STOP);
         puppet.ask("alpha 200");
         recorder.signal(Signal::CONT);
-        let profile = lab.stop();
+        let profile = env.stop();
         assert!(profile.quality("lost") > 0 && profile.notices().contains("limits.conf"), "{profile}");
-        let report = lab.perftap("report out").ok().stdout;
+        let report = env.perftap("report out").ok().stdout;
         assert!(report.contains("Samples account for"), "{report}");
     }
 }

@@ -1,4 +1,4 @@
-//! `perftap doctor` says what `record` then does.
+//! `perftap doctor` predicts what `record` does.
 
 use std::process::Command;
 
@@ -6,21 +6,21 @@ use serde_json::Value;
 
 use crate::support::*;
 
-/// With no collector forced, since the doctor speaks of the default.
-fn perftap(lab: &Lab, arguments: &str) -> Command {
-    let mut command = lab.perftap(arguments);
+/// With no collector forced, since `doctor` reports on the default one.
+fn perftap(env: &TestEnv, arguments: &str) -> Command {
+    let mut command = env.perftap(arguments);
     command.env_remove("PERFTAP_COLLECTOR");
     command
 }
 
-on_tiers! { ebpf, plain_user, ptrace;
-    fn record_agrees_with_each_verdict(lab) {
+on_collectors! { ebpf, plain_user, ptrace;
+    fn record_agrees_with_each_verdict(env) {
         needs!(root);
-        let found: Value = serde_json::from_str(&perftap(lab, "doctor --json").ok().stdout).unwrap();
-        assert_eq!(found["account"]["may_open_perf_events"], lab.tier != Tier::ptrace());
-        assert_eq!(found["abilities"][0]["collector"], lab.tier.collector);
-        let own = lab.puppet();
-        let foreign = lab.command("setpriv --reuid 1 --regid 1 --clear-groups ./puppet").start().ready();
+        let found: Value = serde_json::from_str(&perftap(env, "doctor --json").ok().stdout).unwrap();
+        assert_eq!(found["account"]["may_open_perf_events"], env.config != TestConfig::ptrace());
+        assert_eq!(found["abilities"][0]["collector"], env.config.collector);
+        let own = env.puppet();
+        let foreign = env.command("setpriv --reuid 1 --regid 1 --clear-groups ./puppet").start().ready();
         let targets = [
             ("launch", "-- true".to_owned()),
             ("attach_own", format!("-d 1ms -p {}", own.pid)),
@@ -35,11 +35,11 @@ on_tiers! { ebpf, plain_user, ptrace;
             let mode = ability["mode"].as_str().unwrap();
             let how = event.map_or(format!("--mode {mode}"), |event| format!("--event {event}"));
             for (way, target) in &targets {
-                let finished = perftap(lab, &format!("record -o /dev/null {how} {target}")).run();
+                let finished = perftap(env, &format!("record -o /dev/null {how} {target}")).run();
                 let verdict = &ability[way];
                 assert_eq!(verdict["works"], finished.status == Some(0), "{how} {target}: {verdict}\n{}", finished.stderr);
                 if let Some(reason) = verdict["why_not"].as_str().filter(|_| *way == "launch") {
-                    finished.says(&[reason]);
+                    finished.assert_stderr(&[reason]);
                 }
                 tried += 1;
             }
@@ -48,9 +48,9 @@ on_tiers! { ebpf, plain_user, ptrace;
     }
 }
 
-on_tiers! { ptrace;
-    fn the_table_names_each_gap_and_its_remedy(lab) {
-        let table = lab.perftap("doctor").ok().stdout;
+on_collectors! { ptrace;
+    fn the_table_names_each_problem_and_its_fix(env) {
+        let table = env.perftap("doctor").ok().stdout;
         let row = |start: &str| {
             let mut rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "));
             rows.find(|row| row.starts_with(start)).unwrap_or_else(|| panic!("no {start} in\n{table}"))

@@ -1,4 +1,4 @@
-//! What only the eBPF tier can do, and how it is chosen.
+//! What only the eBPF collector can do, and how it is chosen.
 
 use std::fs;
 
@@ -7,11 +7,11 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
-on_tiers! { ebpf;
-    fn brief_threads_and_children_have_their_true_share(lab) {
-        lab.build("brief.c -o brief");
+on_collectors! { ebpf;
+    fn brief_threads_and_children_have_their_true_share(env) {
+        env.build("brief.c -o brief");
         for (arguments, caller) in [("threads 300 2000", "start_thread;brief"), ("children 2000 300", "main;brief")] {
-            let (profile, truth) = lab.record(&format!("--rate 4000 -- ./brief {arguments}"));
+            let (profile, truth) = env.record(&format!("--rate 4000 -- ./brief {arguments}"));
             let brief = profile.weight(|stack| stack[1..].contains(&"brief".into()));
             let (true_brief, true_steady) = (truth.figure("brief"), truth.figure("steady"));
             assert_share((brief, brief + profile.under("steady")), (true_brief, true_brief + true_steady), &profile);
@@ -25,22 +25,22 @@ on_tiers! { ebpf;
     }
 }
 
-on_tiers! { ebpf;
-    fn deep_stacks_are_whole_and_under_the_right_caller(lab) {
-        lab.build("two_callers.c -o two");
-        let (profile, truth) = lab.record("-- ./two");
+on_collectors! { ebpf;
+    fn deep_stacks_are_whole_and_under_the_right_caller(env) {
+        env.build("two_callers.c -o two");
+        let (profile, truth) = env.record("-- ./two");
         profile.assert_split(&truth, &["left", "right"]);
         let beneath = |caller| profile.under(&format!("alternate;{caller};{}leaf", "descend;".repeat(16)));
         assert_eq!(beneath("left") + beneath("right"), profile.under("leaf"), "{profile}");
-        profile.assert_whole();
+        profile.assert_complete_stacks();
     }
 }
 
-on_tiers! { ebpf;
-    fn a_stack_at_the_stated_limits_is_whole_and_a_deeper_one_is_marked(lab) {
-        lab.build("split.c -o split");
+on_collectors! { ebpf;
+    fn a_stack_at_the_stated_limits_is_whole_and_a_deeper_one_is_marked(env) {
+        env.build("split.c -o split");
         for (kib, frames, root) in [(1024, 0, "_start"), (1, 8000, "_start"), (2048, 0, "[truncated]")] {
-            let (profile, _) = lab.record(&format!("--rate 200 -- ./split 300 {kib} {frames}"));
+            let (profile, _) = env.record(&format!("--rate 200 -- ./split 300 {kib} {frames}"));
             let as_expected = profile.weight(|stack| stack[1] == root && stack.contains(&"work".into()));
             assert_eq!(as_expected, profile.under("work"), "{kib} KiB, {frames} frames:\n{profile}");
             assert_near(as_expected, 300 * MS, 30, &profile);
@@ -48,47 +48,48 @@ on_tiers! { ebpf;
     }
 }
 
-on_tiers! { ebpf;
-    fn a_burst_of_faults_or_calls_is_counted_with_nothing_lost(lab) {
-        lab.build("loops.c -o loops");
+on_collectors! { ebpf;
+    fn a_burst_of_faults_or_calls_is_counted_with_nothing_lost(env) {
+        env.build("loops.c -o loops");
         for (event, cause) in [("page-faults", "faults"), ("syscalls", "calls")] {
-            let (profile, _) = lab.record(&format!("--event {event} -- ./loops {cause} 50000 10 0"));
+            let (profile, _) = env.record(&format!("--event {event} -- ./loops {cause} 50000 10 0"));
             assert_near(profile.under("main;loop"), 50_000, 2, &profile);
             for caller in 0..10 {
                 assert_share((profile.under(&format!("caller{caller}")), 50_000), (1, 10), &profile);
             }
-            profile.assert_whole();
+            profile.assert_complete_stacks();
         }
     }
 }
 
-on_tiers! { ebpf;
-    fn five_thousand_threads_need_no_descriptors(lab) {
-        lab.build("crowd.c -o crowd");
-        let mut crowd = lab.start("./crowd 5000");
+on_collectors! { ebpf;
+    fn five_thousand_threads_need_no_descriptors(env) {
+        env.build("crowd.c -o crowd");
+        let mut crowd = env.start("./crowd 5000");
         let line = format!("prlimit --nofile=1024:1024 ./perftap record -o out -p {}", crowd.pid);
-        let mut recorder = lab.attached(lab.command(&line).start());
+        let mut recorder = env.attached(env.command(&line).start());
         let descriptors = fs::read_dir(format!("/proc/{}/fd", recorder.pid)).unwrap().count();
         assert!(descriptors < 64 + proc::online_cpus().len(), "{descriptors}");
-        assert_eq!(lab.json("status --json")["processes"][0]["threads"], 5003);
+        assert_eq!(env.json("status --json")["processes"][0]["threads"], 5003);
         let truth = crowd.finish();
         recorder.finish().succeeded();
-        let profile = lab.profile("out");
+        let profile = env.profile("out");
         profile.assert_time("late;measured", truth.figure("late"));
         assert_eq!(profile.notices(), "[]");
     }
 }
 
-/// Records every system call of the zoo: a few rounds to learn from, then many at once. With `stall`
-/// those come while the recorder is stopped, when their copied stacks would overrun the buffer.
-fn record_zoo(lab: &Lab, unwinding: &str, stall: bool) -> Profile {
-    let mut zoo = lab.start("./zoo");
+/// Records every system call of `zoo.c`: a few rounds to load the unwind rules, then many at once.
+/// With `stall` those come while the recorder is stopped, when their copied stacks would overflow
+/// the buffer.
+fn record_zoo(env: &TestEnv, unwinding: &str, stall: bool) -> Profile {
+    let mut zoo = env.start("./zoo");
     let mut command =
-        lab.perftap(&format!("record -o out --event syscalls --interval 1 -p {}", zoo.pid));
-    let recorder = lab.attached(command.env("PERFTAP_KERNEL_UNWINDING", unwinding).start());
+        env.perftap(&format!("record -o out --event syscalls --interval 1 -p {}", zoo.pid));
+    let recorder = env.attached(command.env("PERFTAP_KERNEL_UNWINDING", unwinding).start());
     let ask_and_wait = |zoo: &mut Running, rounds| {
         zoo.ask(rounds);
-        lab.perftap("status").ok();
+        env.perftap("status").ok();
     };
     (0..3).for_each(|_| ask_and_wait(&mut zoo, "10"));
     if stall {
@@ -99,112 +100,112 @@ fn record_zoo(lab: &Lab, unwinding: &str, stall: bool) -> Profile {
     } else {
         (0..10).for_each(|_| ask_and_wait(&mut zoo, "30"));
     }
-    lab.stop()
+    env.stop()
 }
 
-on_tiers! { ebpf;
-    fn the_kernel_finds_the_same_frames_as_a_copy_gives(lab) {
+on_collectors! { ebpf;
+    fn in_kernel_unwinding_matches_unwinding_a_stack_copy(env) {
         for flags in ["-m64", "-m32 -mpreferred-stack-boundary=2", "-static"] {
-            lab.build(&format!("zoo.c -o zoo {flags}"));
+            env.build(&format!("zoo.c -o zoo {flags}"));
             let stacks = |profile: Profile| {
-                profile.assert_whole();
+                profile.assert_complete_stacks();
                 assert_eq!(profile.under("rounds;framed;uses_the_frame_pointer;call"), 330, "{profile}");
                 assert_eq!(profile.under("handler;sized_at_run_time;call"), 13, "{profile}");
-                lab.perftap("export out --format folded --focus ^rounds$").ok().stdout
+                env.perftap("export out --format folded --focus ^rounds$").ok().stdout
             };
-            assert_eq!(stacks(record_zoo(lab, "on", true)), stacks(record_zoo(lab, "off", false)), "{flags}");
+            assert_eq!(stacks(record_zoo(env, "on", true)), stacks(record_zoo(env, "off", false)), "{flags}");
         }
     }
 }
 
-on_tiers! { ebpf;
-    fn events_lost_to_a_full_buffer_are_counted(lab) {
-        lab.build("zoo.c -o zoo");
-        let kept = record_zoo(lab, "on", true);
-        let overrun = record_zoo(lab, "off", true);
+on_collectors! { ebpf;
+    fn events_lost_to_a_full_buffer_are_counted(env) {
+        env.build("zoo.c -o zoo");
+        let kept = record_zoo(env, "on", true);
+        let overrun = record_zoo(env, "off", true);
         assert!(overrun.quality("lost") > kept.total() / 2, "{overrun}");
-        // Each of the 13 lines takes the zoo one read or two.
+        // `zoo.c` needs one or two reads for each of the 13 lines.
         assert!(overrun.total().abs_diff(kept.total()) <= 14, "{overrun}\n{kept}");
     }
 }
 
-on_tiers! { ebpf;
-    fn a_library_overwritten_between_loads_is_not_unwound_by_its_old_rules(lab) {
-        let mut puppet = lab.puppet();
-        lab.build("plugin.c -o other.so -shared -fPIC -DNAME=other");
-        lab.build("plugin.c -o lean.so -shared -fPIC -DNAME=lean");
-        lab.build("plugin.c -o framed.so -shared -fPIC -DNAME=framed -O0 -fno-omit-frame-pointer");
-        let _recorder = lab.begin_recording(&format!("-p {}", puppet.pid));
+on_collectors! { ebpf;
+    fn a_library_overwritten_between_loads_is_not_unwound_by_its_old_rules(env) {
+        let mut puppet = env.puppet();
+        env.build("plugin.c -o other.so -shared -fPIC -DNAME=other");
+        env.build("plugin.c -o lean.so -shared -fPIC -DNAME=lean");
+        env.build("plugin.c -o framed.so -shared -fPIC -DNAME=framed -O0 -fno-omit-frame-pointer");
+        let _recorder = env.begin_recording(&format!("-p {}", puppet.pid));
         let used = ["lean", "framed"].map(|name| {
-            lab.command(&format!("cp {name}.so a.so")).ok();
+            env.command(&format!("cp {name}.so a.so")).ok();
             let used = ["load ./a.so", "plugin 300", "load ./other.so"].map(|job| puppet.ask(job))[1];
-            let is_named = || lab.perftap("export out --format folded").ok().stdout.contains(&format!("enter;{name}"));
+            let is_named = || env.perftap("export out --format folded").ok().stdout.contains(&format!("enter;{name}"));
             wait_until("it has been named", is_named);
             used
         });
-        let profile = lab.stop();
+        let profile = env.stop();
         profile.assert_time("serve;obey;enter;lean", used[0]);
         profile.assert_time("serve;obey;enter;framed", used[1]);
     }
 }
 
-on_tiers! { ebpf;
-    fn perftap_can_run_in_a_pid_namespace(lab) {
-        lab.build("brief.c -o brief");
+on_collectors! { ebpf;
+    fn perftap_can_run_in_a_pid_namespace(env) {
+        env.build("brief.c -o brief");
         let line = "unshare --pid --fork --mount-proc ./perftap record -o out -- ./brief children 5000 60";
-        let truth = lab.command(line).ok();
-        let profile = lab.profile("out");
+        let truth = env.command(line).ok();
+        let profile = env.profile("out");
         profile.assert_time("main;steady", truth.figure("steady"));
         assert_near(profile.weight(|stack| stack[1..].contains(&"brief".into())), truth.figure("brief"), 12, &profile);
-        assert!(lab.rows("threads").iter().all(|row| row["pid"].as_u64() < Some(100)));
+        assert!(env.rows("threads").iter().all(|row| row["pid"].as_u64() < Some(100)));
     }
 }
 
-on_tiers! { ebpf;
-    fn an_awaited_program_is_caught_from_its_first_instruction(lab) {
-        let name = &lab.name;
-        lab.build("loops.c -o loops");
-        lab.command(&format!("cp loops {name}-file")).ok();
-        lab.command(&format!("ln -s {name}-file link")).ok();
-        lab.command("cp /bin/sh shell").ok();
+on_collectors! { ebpf;
+    fn an_awaited_program_is_caught_from_its_first_instruction(env) {
+        let name = &env.name;
+        env.build("loops.c -o loops");
+        env.command(&format!("cp loops {name}-file")).ok();
+        env.command(&format!("ln -s {name}-file link")).ok();
+        env.command("cp /bin/sh shell").ok();
         let script = format!("{name}-script-with-a-long-name");
-        lab.command("sh -c").arg(format!("printf '#!./shell\\n./loops \"$@\"\\n' >{script}; chmod +x {script}")).ok();
+        env.command("sh -c").arg(format!("printf '#!./shell\\n./loops \"$@\"\\n' >{script}; chmod +x {script}")).ok();
         for (awaited, line) in [
             (format!("{name}-file"), "exec ./link".to_owned()),
             (format!("{name}-alias"), format!("exec -a /some/{name}-alias ./loops")),
             (script.clone(), format!("exec ./{script}")),
         ] {
-            let mut recorder = lab.begin_recording(&format!("--event syscalls --interval 1 --wait {awaited}"));
-            lab.command("./loops calls 50 2 0").ok();
-            lab.command("bash -c").arg(format!("{line} calls 100 2 0")).ok();
+            let mut recorder = env.begin_recording(&format!("--event syscalls --interval 1 --wait {awaited}"));
+            env.command("./loops calls 50 2 0").ok();
+            env.command("bash -c").arg(format!("{line} calls 100 2 0")).ok();
             recorder.finish().succeeded();
-            let profile = lab.profile("out");
+            let profile = env.profile("out");
             assert_eq!(profile.under("main;loop"), 100, "{awaited}: {profile}");
             assert!(profile.under("brk") > 0, "the loader's first call is missing from\n{profile}");
             assert_eq!(profile.notices(), "[]");
-            profile.assert_whole();
+            profile.assert_complete_stacks();
         }
     }
 }
 
-on_tiers! { ebpf;
-    fn a_tracepoint_stays_visible_to_others(lab) {
-        lab.build("loops.c -o loops");
+on_collectors! { ebpf;
+    fn a_tracepoint_stays_visible_to_others(env) {
+        env.build("loops.c -o loops");
         let event = "--event syscalls:sys_enter_getppid --interval 1";
-        let mut first = lab.start("./loops calls 300 2 0");
-        let _recorder = lab.begin_recording(&format!("{event} -p {}", first.pid));
-        let other = format!("record --collector perf --session {}2 -o other {event} -- ./loops calls 200 2 0", lab.name);
-        lab.perftap(&other).ok();
+        let mut first = env.start("./loops calls 300 2 0");
+        let _recorder = env.begin_recording(&format!("{event} -p {}", first.pid));
+        let other = format!("record --collector perf --session {}2 -o other {event} -- ./loops calls 200 2 0", env.name);
+        env.perftap(&other).ok();
         first.ask("go");
-        assert_eq!((lab.stop().under("main;loop"), lab.profile("other").under("main;loop")), (300, 200));
+        assert_eq!((env.stop().under("main;loop"), env.profile("other").under("main;loop")), (300, 200));
     }
 }
 
-on_tiers! { ebpf;
-    fn it_is_the_default_where_it_works_and_says_why_where_it_does_not(lab) {
+on_collectors! { ebpf;
+    fn it_is_the_default_where_it_works_and_says_why_where_it_does_not(env) {
         let collector = |prefix: &str| {
-            lab.command(&format!("{prefix} ./perftap record -o out -- true")).env_remove("PERFTAP_COLLECTOR").ok();
-            let profile = lab.profile("out");
+            env.command(&format!("{prefix} ./perftap record -o out -- true")).env_remove("PERFTAP_COLLECTOR").ok();
+            let profile = env.profile("out");
             (profile.summary["collector"].as_str().unwrap().to_owned(), profile.notices().contains("eBPF"))
         };
         let (powerless, only_tracing) = ("setpriv --bounding-set -bpf,-sys_admin", "setpriv --bounding-set -all,+bpf,+perfmon");
@@ -212,17 +213,18 @@ on_tiers! { ebpf;
         assert_eq!(collector(only_tracing), ("ebpf".into(), false));
         assert_eq!(collector(powerless), ("perf".into(), false));
         assert_eq!(collector("unshare --map-root-user"), ("perf".into(), true));
-        let forced = lab.command(&format!("{powerless} ./perftap record -o out -- echo started")).fails(&["CAP_BPF", "--collector perf"]);
+        let forced = env.command(&format!("{powerless} ./perftap record -o out -- echo started")).fails(&["CAP_BPF", "--collector perf"]);
         assert_eq!(forced.stdout, "");
-        lab.perftap("record --collector dtrace -- true").fails(&["ebpf", "perf"]);
+        env.perftap("record --collector dtrace -- true").fails(&["ebpf", "perf"]);
     }
 }
 
-on_tiers! { ebpf;
-    /// The sampler may run in NMI, and the mmap_lock tracepoints slow every process on some kernels.
-    fn the_sampler_has_a_ring_on_each_cpu_and_no_mmap_lock_hook(lab) {
-        let puppet = lab.puppet();
-        let recorder = lab.begin_recording(&format!("--mode concurrency -p {}", puppet.pid));
+on_collectors! { ebpf;
+    /// The sampler may run in NMI, and the mmap_lock tracepoints slow every process on some
+    /// kernels.
+    fn the_sampler_has_a_ring_on_each_cpu_and_no_mmap_lock_hook(env) {
+        let puppet = env.puppet();
+        let recorder = env.begin_recording(&format!("--mode concurrency -p {}", puppet.pid));
         let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", recorder.pid)).unwrap();
         let all: String = descriptors.filter_map(|it| fs::read_to_string(it.ok()?.path()).ok()).collect();
         assert_eq!(all.matches("map_type:\t27\n").count(), 1 + proc::online_cpus().len());
@@ -230,13 +232,13 @@ on_tiers! { ebpf;
     }
 }
 
-on_tiers! { ebpf;
-    fn nothing_stays_loaded_after_a_kill(lab) {
+on_collectors! { ebpf;
+    fn nothing_stays_loaded_after_a_kill(env) {
         needs!(proc::setting("net/core/bpf_jit_kallsyms") == Some(1), "net.core.bpf_jit_kallsyms");
-        let puppet = lab.puppet();
+        let puppet = env.puppet();
         // The interval is part of the program, so no other session's has the same tag.
         let interval = 1_000_000 + 1000 * puppet.pid;
-        let mut recorder = lab.begin_recording(&format!("--event syscalls --interval {interval} -p {}", puppet.pid));
+        let mut recorder = env.begin_recording(&format!("--event syscalls --interval {interval} -p {}", puppet.pid));
         let tags = fs::read_dir(format!("/proc/{}/fdinfo", recorder.pid)).unwrap().filter_map(|entry| {
             let info = fs::read_to_string(entry.ok()?.path()).ok()?;
             Some(format!("bpf_prog_{}_on_call", info.split_once("prog_tag:\t")?.1.lines().next()?))

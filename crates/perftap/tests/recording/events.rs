@@ -5,22 +5,22 @@ use rustix::process::Signal;
 use crate::support::*;
 
 /// Records the loop alone, without the program's start and exit.
-fn record_loop(lab: &Lab, event: &str, arguments: &str, stall: bool) -> Profile {
-    let mut workload = lab.start(&format!("./loops {arguments}"));
-    let recorder = lab.begin_recording(&format!("--event {event} -p {}", workload.pid));
+fn record_loop(env: &TestEnv, event: &str, arguments: &str, stall: bool) -> Profile {
+    let mut workload = env.start(&format!("./loops {arguments}"));
+    let recorder = env.begin_recording(&format!("--event {event} -p {}", workload.pid));
     if stall {
         recorder.signal(Signal::STOP);
     }
     workload.ask("go");
     recorder.signal(Signal::CONT);
-    lab.stop()
+    env.stop()
 }
 
-fn assert_even_split(lab: &Lab, event: &str, kind: &str, leaf: &str) {
+fn assert_even_split(env: &TestEnv, event: &str, kind: &str, leaf: &str) {
     const COUNT: u64 = 30_000;
-    lab.build("loops.c -o loops");
+    env.build("loops.c -o loops");
     for callers in [2, 5, 10] {
-        let profile = record_loop(lab, event, &format!("{kind} {COUNT} {callers} 40000"), false);
+        let profile = record_loop(env, event, &format!("{kind} {COUNT} {callers} 40000"), false);
         assert_near(profile.total(), COUNT, 2, &profile);
         assert_near(profile.under("main;loop") + profile.under("[lost]"), COUNT, 2, &profile);
         for caller in 0..callers {
@@ -31,76 +31,76 @@ fn assert_even_split(lab: &Lab, event: &str, kind: &str, leaf: &str) {
     }
 }
 
-on_tiers! { all;
-    fn page_faults_are_counted_in_the_right_functions(lab) {
-        assert_even_split(lab, "page-faults", "faults", "");
+on_collectors! { all;
+    fn page_faults_are_counted_in_the_right_functions(env) {
+        assert_even_split(env, "page-faults", "faults", "");
     }
 }
 
-on_tiers! {
-    fn system_calls_are_counted_with_their_name_as_the_leaf(lab) {
+on_collectors! {
+    fn system_calls_are_counted_with_their_name_as_the_leaf(env) {
         needs!(root);
-        assert_even_split(lab, "syscalls", "calls", ";syscall;getppid");
+        assert_even_split(env, "syscalls", "calls", ";syscall;getppid");
     }
 }
 
-on_tiers! {
-    fn any_tracepoint_can_be_sampled(lab) {
+on_collectors! {
+    fn any_tracepoint_can_be_sampled(env) {
         needs!(root);
-        lab.build("loops.c -o loops");
-        let profile = record_loop(lab, "syscalls:sys_enter_getppid --interval 1", "calls 200 2 40000", false);
+        env.build("loops.c -o loops");
+        let profile = record_loop(env, "syscalls:sys_enter_getppid --interval 1", "calls 200 2 40000", false);
         assert_eq!((profile.under("caller0"), profile.under("caller1"), profile.total()), (100, 100, 200));
     }
 }
 
-on_tiers! { perf, plain_user;
-    fn a_burst_that_overruns_the_buffers_keeps_its_total(lab) {
-        lab.build("loops.c -o loops");
-        let profile = record_loop(lab, "page-faults", "faults 50000 2 0", true);
+on_collectors! { perf, plain_user;
+    fn a_burst_that_overruns_the_buffers_keeps_its_total(env) {
+        env.build("loops.c -o loops");
+        let profile = record_loop(env, "page-faults", "faults 50000 2 0", true);
         assert_near(profile.total(), 50_000, 2, &profile);
         assert!(profile.under("[lost]") > 10_000 && profile.under("loop") > 100, "{profile}");
     }
 }
 
-on_tiers! { plain_user;
-    fn an_event_that_does_not_work_here_is_an_error_and_is_listed_so(lab) {
-        let listed = lab.json("events --json");
+on_collectors! { plain_user;
+    fn an_event_that_does_not_work_here_is_an_error_and_is_listed_so(env) {
+        let listed = env.json("events --json");
         let events = listed["events"].as_array().unwrap();
         for name in ["page-faults", "syscalls", "instructions"] {
             let event = events.iter().find(|event| event["name"] == name).unwrap();
-            let finished = lab.perftap(&format!("record -o out --event {name} -- true")).run();
+            let finished = env.perftap(&format!("record -o out --event {name} -- true")).run();
             assert_eq!(event["works"], finished.status == Some(0), "{name}: {}", finished.stderr);
             match event["why_not"].as_str() {
-                Some(reason) => drop(finished.says(&[reason])),
-                None => assert_eq!(lab.profile("out").summary["event"], name),
+                Some(reason) => drop(finished.assert_stderr(&[reason])),
+                None => assert_eq!(env.profile("out").summary["event"], name),
             }
         }
     }
 }
 
-on_tiers! {
-    fn a_hardware_counter_follows_the_work(lab) {
-        if lab.perftap("record -o out --event instructions -- true").run().status != Some(0) {
+on_collectors! {
+    fn a_hardware_counter_follows_the_work(env) {
+        if env.perftap("record -o out --event instructions -- true").run().status != Some(0) {
             return say_skipped("hardware counters");
         }
-        lab.build("split.c -o split");
-        let (profile, truth) = lab.record("--event instructions -- ./split 1500");
+        env.build("split.c -o split");
+        let (profile, truth) = env.record("--event instructions -- ./split 1500");
         // The three functions run the same loop, so their instructions follow their time.
         let all = ["sixty", "thirty", "ten"].map(|name| truth.figure(name)).iter().sum();
         assert_share((profile.under("sixty"), profile.under("work")), (truth.figure("sixty"), all), &profile);
     }
 }
 
-on_tiers! { perf;
-    fn counters_are_read_at_their_interval(lab) {
-        let mut puppet = lab.puppet();
+on_collectors! { perf;
+    fn counters_are_read_at_their_interval(env) {
+        let mut puppet = env.puppet();
         puppet.ask("worker tid");
         let counters = "--counter process-threads --counter process-cpu --counter cpu --counter-interval 50ms";
-        let _recorder = lab.begin_recording(&format!("{counters} -p {}", puppet.pid));
+        let _recorder = env.begin_recording(&format!("{counters} -p {}", puppet.pid));
         let used = puppet.ask("alpha 600");
         std::thread::sleep(std::time::Duration::from_millis(200));
-        lab.stop();
-        let rows = lab.rows("counters");
+        env.stop();
+        let rows = env.rows("counters");
         let series = |name: &str| {
             let rows = rows.iter().filter(|row| row["name"] == name);
             rows.map(|row| (row["time_ns"].as_f64().unwrap(), row["value"].as_f64().unwrap())).collect::<Vec<_>>()
@@ -111,19 +111,19 @@ on_tiers! { perf;
     }
 }
 
-on_tiers! {
-    fn tracepoints_of_the_targets_are_logged_with_their_fields(lab) {
+on_collectors! {
+    fn tracepoints_of_the_targets_are_logged_with_their_fields(env) {
         needs!(root);
-        let mut puppet = lab.puppet();
-        let mut stranger = lab.start("./puppet");
-        let _recorder = lab.begin_recording(&format!("--log-events process -p {}", puppet.pid));
+        let mut puppet = env.puppet();
+        let mut stranger = env.start("./puppet");
+        let _recorder = env.begin_recording(&format!("--log-events process -p {}", puppet.pid));
         let child = puppet.ask("fork");
         puppet.ask("return");
         stranger.ask("child alpha 1");
-        lab.perftap("pause").ok();
+        env.perftap("pause").ok();
         puppet.ask("child alpha 1");
-        lab.stop();
-        let rows = lab.rows("events");
+        env.stop();
+        let rows = env.rows("events");
         let logged: Vec<_> = rows.iter().map(|row| (row["name"].as_str().unwrap(), row["pid"].as_u64().unwrap())).collect();
         assert_eq!(logged, [("sched:sched_process_fork", puppet.pid.into()), ("sched:sched_process_exit", child)]);
         assert!(rows[0]["fields"].to_string().contains(&format!("child_pid={child}")), "{}", rows[0]);

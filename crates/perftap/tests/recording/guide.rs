@@ -14,37 +14,38 @@ const SECTIONS: [&str; 7] = [
     "Coming from perf",
 ];
 
-/// The page's times, and those that a test has.
-const HURRIED: [(&str, &str); 4] =
+/// The guide's durations, and the shorter ones that the tests use.
+const SHORTER_TIMES: [(&str, &str); 4] =
     [("sleep 10s", "sleep 2s"), (" 10s", " 1s"), (" 10m", " 1s"), (" 2m", " 0.2s")];
 
 fn page() -> String {
     fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/guide.md")).unwrap()
 }
 
-/// Builds the server under the lab's name, and starts it with an ailment.
-fn serve(lab: &Lab, ailment: &str) -> Running {
-    lab.build(&format!("guide.c -g -o {}", lab.name));
-    lab.start(&format!("./{} {ailment}", lab.name))
+/// Builds the server under the test's unique name, and starts it with the given performance
+/// problem.
+fn serve(env: &TestEnv, problem: &str) -> Running {
+    env.build(&format!("guide.c -g -o {}", env.name));
+    env.start(&format!("./{} {problem}", env.name))
 }
 
 /// Runs each block of commands in a section, and looks in its output for the text block after it.
 /// Returns all of the output.
-fn follow(lab: &Lab, title: &str) -> String {
+fn follow(env: &TestEnv, title: &str) -> String {
     assert!(SECTIONS.contains(&title));
     for link in ["VSPerfCmd", "VSPerfReport"] {
-        std::os::unix::fs::symlink("perftap", lab.path(link)).unwrap();
+        std::os::unix::fs::symlink("perftap", env.path(link)).unwrap();
     }
-    let page = page().replace("myserver", &lab.name);
+    let page = page().replace("myserver", &env.name);
     let section = page.split("\n## ").find(|section| section.starts_with(title)).unwrap();
     let (mut outputs, mut answers) = (Vec::new(), 0);
     for block in section.split("```").skip(1).step_by(2) {
         let (language, text) = block.split_once('\n').unwrap();
         if language == "sh" {
-            let text = HURRIED.iter().fold(text.to_owned(), |text, it| text.replace(it.0, it.1));
+            let text = SHORTER_TIMES.iter().fold(text.to_owned(), |text, it| text.replace(it.0, it.1));
             let script = format!("exec 2>&1; PATH=$PWD:$PATH; sudo() {{ \"$@\"; }}\n{text}");
-            let mut shell = lab.command("bash -ec");
-            shell.arg(script).env("USER", "nobody").env("HOME", lab.path("")).env_remove("COLUMNS");
+            let mut shell = env.command("bash -ec");
+            shell.arg(script).env("USER", "nobody").env("HOME", env.path("")).env_remove("COLUMNS");
             outputs.push(shell.ok().stdout);
         } else {
             assert_shows(outputs.last().unwrap(), text);
@@ -90,58 +91,58 @@ fn every_section_has_a_test() {
     assert_eq!(Vec::from_iter(page.lines().filter_map(|it| it.strip_prefix("## "))), SECTIONS);
 }
 
-on_tiers! { ebpf;
-    fn a_slow_service(lab) {
-        let _server = serve(lab, "slow");
-        let output = follow(lab, "A slow service");
+on_collectors! { ebpf;
+    fn a_slow_service(env) {
+        let _server = serve(env, "slow");
+        let output = follow(env, "A slow service");
         assert_split(&output);
         assert!(output.contains("void parse_json(void) { WORK(7 * MS); }"), "{output}");
     }
 }
 
-on_tiers! { ebpf;
-    fn a_slow_start_up(lab) {
-        lab.build(&format!("guide.c -g -o {}", lab.name));
-        follow(lab, "A slow start-up");
+on_collectors! { ebpf;
+    fn a_slow_start_up(env) {
+        env.build(&format!("guide.c -g -o {}", env.name));
+        follow(env, "A slow start-up");
     }
 }
 
-on_tiers! { ebpf;
-    fn threads_that_do_not_scale(lab) {
-        let _server = serve(lab, "locked");
-        follow(lab, "Threads that do not scale");
+on_collectors! { ebpf;
+    fn threads_that_do_not_scale(env) {
+        let _server = serve(env, "locked");
+        follow(env, "Threads that do not scale");
     }
 }
 
-on_tiers! { ebpf;
-    fn growing_memory(lab) {
-        let _server = serve(lab, "leaking");
-        follow(lab, "Growing memory");
+on_collectors! { ebpf;
+    fn growing_memory(env) {
+        let _server = serve(env, "leaking");
+        follow(env, "Growing memory");
     }
 }
 
-on_tiers! { ebpf;
-    fn containers(lab) {
+on_collectors! { ebpf;
+    fn containers(env) {
         needs!(tool "unshare");
-        fs::create_dir(lab.path("image")).unwrap();
-        lab.build(&format!("guide.c -static -o image/{}", lab.name));
-        let _server = lab.start(&format!("unshare --mount --pid --net --kill-child --root=image /{} slow", lab.name));
-        assert_split(&follow(lab, "Containers"));
+        fs::create_dir(env.path("image")).unwrap();
+        env.build(&format!("guide.c -static -o image/{}", env.name));
+        let _server = env.start(&format!("unshare --mount --pid --net --kill-child --root=image /{} slow", env.name));
+        assert_split(&follow(env, "Containers"));
     }
 }
 
-on_tiers! { ebpf;
-    fn coming_from_visual_studio(lab) {
-        let _server = serve(lab, "slow");
-        follow(lab, "Coming from Visual Studio");
+on_collectors! { ebpf;
+    fn coming_from_visual_studio(env) {
+        let _server = serve(env, "slow");
+        follow(env, "Coming from Visual Studio");
     }
 }
 
-on_tiers! { ebpf;
-    fn coming_from_perf(lab) {
+on_collectors! { ebpf;
+    fn coming_from_perf(env) {
         needs!(tool "perf");
         needs!(tool "pgrep");
-        let _server = serve(lab, "slow");
-        follow(lab, "Coming from perf");
+        let _server = serve(env, "slow");
+        follow(env, "Coming from perf");
     }
 }

@@ -1,4 +1,4 @@
-//! Records workloads that know their own answer, through the real executable and the real kernel.
+//! Records workloads with known results, through the real executable and the real kernel.
 
 #[macro_use]
 mod support;

@@ -10,7 +10,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use perftap_format::*;
 use serde_json::{Value, json};
 
-use crate::support::{Lab, Run, wait_until};
+use crate::support::{TestEnv, Run, wait_until};
 
 struct Server {
     child: Child,
@@ -56,9 +56,9 @@ impl Drop for Server {
     }
 }
 
-on_tiers! { perf;
-    fn only_its_own_page_with_the_token_changes_anything(lab) {
-        let server = Server::start(&mut lab.perftap("view --no-open"));
+on_collectors! { perf;
+    fn only_its_own_page_with_the_token_changes_anything(env) {
+        let server = Server::start(&mut env.perftap("view --no-open"));
         assert!(server.host.starts_with("127.0.0.1:"));
         let save = json!({ "order": "save", "name": "made", "settings": {} }).to_string();
         let (host, token) = ("Host: localhost:9", &*format!("Authorization: Bearer {}", server.token));
@@ -77,45 +77,45 @@ on_tiers! { perf;
         ];
         for (method, headers, status) in refused {
             assert_eq!(server.send(&format!("{method} /api/control"), headers, &save).0, status, "{headers:?}");
-            assert!(!lab.path("made.toml").exists());
+            assert!(!env.path("made.toml").exists());
         }
         let ours = [host, token, "Origin: http://localhost:9"];
         assert_eq!(server.send("POST /api/control", &ours, &save).0, 200);
-        assert!(lab.path("made.toml").exists());
+        assert!(env.path("made.toml").exists());
         assert_eq!(server.send("GET /made.toml", &ours, "").0, 404);
 
         let port = server.host.split_once(':').unwrap().1;
-        lab.perftap(&format!("view --no-open --port {port}")).fails(&["cannot listen", "--port"]);
-        lab.perftap("view --no-open perftap").fails(&["not a perftap recording"]);
+        env.perftap(&format!("view --no-open --port {port}")).fails(&["cannot listen", "--port"]);
+        env.perftap("view --no-open perftap").fails(&["not a perftap recording"]);
     }
 }
 
-on_tiers! { perf;
-    fn serves_only_the_recordings_of_its_folder(lab) {
-        lab.record("-- true");
-        fs::create_dir(lab.path("served")).unwrap();
-        fs::copy(lab.path("out"), lab.path("served/inside")).unwrap();
-        symlink("../out", lab.path("served/link")).unwrap();
-        let server = Server::start(&mut lab.perftap("view --no-open served"));
+on_collectors! { perf;
+    fn serves_only_the_recordings_of_its_folder(env) {
+        env.record("-- true");
+        fs::create_dir(env.path("served")).unwrap();
+        fs::copy(env.path("out"), env.path("served/inside")).unwrap();
+        symlink("../out", env.path("served/link")).unwrap();
+        let server = Server::start(&mut env.perftap("view --no-open served"));
         let about = |file: &str| server.call("query", json!({ "file": file, "question": { "view": "about" } }));
         assert!(about("inside").contains("metrics"));
-        for file in ["../out", "link", "..", lab.path("out").to_str().unwrap()] {
+        for file in ["../out", "link", "..", env.path("out").to_str().unwrap()] {
             assert!(about(file).contains("not a file in this folder"), "{file}");
         }
         let listed = server.call("control", json!({ "order": "folder" }));
         assert!(listed.contains("inside") && !listed.contains("link"));
         server.call("control", json!({ "order": "save", "name": "../made", "settings": {} }));
-        assert!(!lab.path("made.toml").exists());
+        assert!(!env.path("made.toml").exists());
     }
 }
 
-on_tiers! { perf;
-    fn the_browser_gets_the_token_through_a_private_file(lab) {
-        fs::write(lab.path("browser"), "#!/bin/sh\necho \"$@\" >words.new; mv words.new words\n").unwrap();
-        lab.command("install browser opener").ok();
-        let server = Server::start(lab.perftap("view").env("BROWSER", lab.path("opener")));
-        wait_until("the browser has started", || lab.path("words").exists());
-        let words = fs::read_to_string(lab.path("words")).unwrap();
+on_collectors! { perf;
+    fn the_browser_gets_the_token_through_a_private_file(env) {
+        fs::write(env.path("browser"), "#!/bin/sh\necho \"$@\" >words.new; mv words.new words\n").unwrap();
+        env.command("install browser opener").ok();
+        let server = Server::start(env.perftap("view").env("BROWSER", env.path("opener")));
+        wait_until("the browser has started", || env.path("words").exists());
+        let words = fs::read_to_string(env.path("words")).unwrap();
         assert!(!words.contains(&server.token));
         assert!(fs::read_to_string(words.trim()).unwrap().contains(&server.token));
         assert_eq!(fs::metadata(words.trim()).unwrap().permissions().mode() & 0o077, 0);
@@ -125,15 +125,15 @@ on_tiers! { perf;
 }
 
 /// Writes a recording in which `f`, at some place of a real module, claims to be line 1 of a file.
-fn claim(lab: &Lab, name: &str, md5: Option<[u8; 16]>) {
-    let real = perftap_report::Profile::load(File::open(lab.path("out")).unwrap()).unwrap();
+fn claim(env: &TestEnv, name: &str, md5: Option<[u8; 16]>) {
+    let real = perftap_report::Profile::load(File::open(env.path("out")).unwrap()).unwrap();
     let is_sixty =
         |site: &&perftap_report::model::Site| real.code.function(site.function).name == "sixty";
     let site = real.code.sites.iter().find(is_sixty).unwrap();
     let mut writer =
-        Writer::new(File::create(lab.path("claim")).unwrap(), Origin::default()).unwrap();
+        Writer::new(File::create(env.path("claim")).unwrap(), Origin::default()).unwrap();
     let module = writer.module(real.code.module_of(site.function).unwrap().file.clone());
-    let file = writer.file(SourceFile { path: lab.path(name).to_str().unwrap().into(), md5 });
+    let file = writer.file(SourceFile { path: env.path(name).to_str().unwrap().into(), md5 });
     let at = Some(SourceLine { file, line: 1 });
     let function =
         writer.function(Function { module, name: Some("f".into()), extent: None, source: at });
@@ -147,34 +147,34 @@ fn claim(lab: &Lab, name: &str, md5: Option<[u8; 16]>) {
     writer.finish().unwrap();
 }
 
-on_tiers! { perf;
-    fn source_is_shown_only_with_proof(lab) {
+on_collectors! { perf;
+    fn source_is_shown_only_if_verified(env) {
         const SECRET: &str = "hunter2";
         const CODE: &str = "burn(6 * step)";
-        lab.build("split.c -g -gdwarf-4 -o split");
-        lab.record("-- ./split 100");
-        let export = |words: &str| lab.perftap(&format!("export --format html {words}")).ok().stdout;
+        env.build("split.c -g -gdwarf-4 -o split");
+        env.record("-- ./split 100");
+        let export = |words: &str| env.perftap(&format!("export --format html {words}")).ok().stdout;
         assert!(export("out --with-source").contains(CODE));
         assert!(!export("out").contains(CODE));
 
-        let server = Server::start(&mut lab.perftap("view --no-open"));
+        let server = Server::start(&mut env.perftap("view --no-open"));
         let question = json!({ "file": "claim", "question": { "view": "source", "function": "f" } });
         for name in ["secret.c", ".env"] {
-            fs::write(lab.path(name), SECRET).unwrap();
-            claim(lab, name, Some([7; 16]));
+            fs::write(env.path(name), SECRET).unwrap();
+            claim(env, name, Some([7; 16]));
             let answer = server.call("query", question.clone());
             assert!(answer.contains("--source-path") && !answer.contains(SECRET));
             assert!(!export("claim --with-source").contains(SECRET));
-            // The user's word counts, but only for code.
+            // A folder that the user names is trusted, but only for source files.
             assert_eq!(export("claim --with-source --source-path .").contains(SECRET), name == "secret.c");
         }
-        claim(lab, "secret.c", Some(md5::compute(SECRET).0));
+        claim(env, "secret.c", Some(md5::compute(SECRET).0));
         assert!(export("claim --with-source").contains(SECRET));
 
-        // A binary that came in an archive, older than its arrival, vouches for nothing.
-        let binary = File::open(lab.path("split")).unwrap();
+        // A binary from an archive, whose mtime is before its birth time, is not trusted.
+        let binary = File::open(env.path("split")).unwrap();
         binary.set_modified(UNIX_EPOCH + Duration::from_secs(1_000_000_000)).unwrap();
-        lab.record("-- ./split 100");
+        env.record("-- ./split 100");
         assert!(!export("out --with-source").contains(CODE));
     }
 }

@@ -1,4 +1,4 @@
-//! What a recording says of a part of its time: the edges of collection, and short selections.
+//! Time ranges of a recording: the boundaries of collection, and short selections.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -9,21 +9,21 @@ use perftap_report::model::Activity;
 
 use crate::support::*;
 
-fn load(lab: &Lab) -> perftap_report::Profile {
-    perftap_report::Profile::load(File::open(lab.path("out")).unwrap()).unwrap()
+fn load(env: &TestEnv) -> perftap_report::Profile {
+    perftap_report::Profile::load(File::open(env.path("out")).unwrap()).unwrap()
 }
 
-on_tiers! { all;
-    fn no_wait_reaches_into_time_that_was_not_collected(lab) {
-        lab.build("ticks.c -o ticks");
-        let mut families = [lab.start("./ticks 8"), lab.start("./ticks 8")];
+on_collectors! { all;
+    fn no_wait_reaches_into_time_that_was_not_collected(env) {
+        env.build("ticks.c -o ticks");
+        let mut families = [env.start("./ticks 8"), env.start("./ticks 8")];
         let [first, second] = families.each_ref().map(|it| it.pid);
-        let _recorder = lab.begin_recording(&format!("--mode concurrency -p {first}"));
+        let _recorder = env.begin_recording(&format!("--mode concurrency -p {first}"));
         for command in ["pause", "resume", &format!("attach {second}"), &format!("detach {first}"), "stop"] {
             std::thread::sleep(Duration::from_millis(100));
-            lab.perftap(command).ok();
+            env.perftap(command).ok();
         }
-        let profile = load(lab);
+        let profile = load(env);
         let mut ticks = HashMap::<u32, Vec<u64>>::new();
         for truth in families.each_mut().map(Running::finish) {
             for (pid, time) in truth.figures() {
@@ -39,7 +39,7 @@ on_tiers! { all;
             let waits: Vec<_> = lane.intervals(&lane.life()).filter(|it| it.wait().is_some()).collect();
             assert!(waits.len() > 10, "{pid} has {} waits", waits.len());
             for wait in waits {
-                // Two ticks have a whole nap between them, and a run on each side.
+                // Between two ticks there is a whole sleep, with a run on each side.
                 let within = ticks.partition_point(|&it| it < wait.end) - ticks.partition_point(|&it| it < wait.start);
                 assert!(within < 2, "{pid} ran {within} times in {wait:?}");
             }
@@ -54,13 +54,13 @@ on_tiers! { all;
     }
 }
 
-on_tiers! { ebpf;
-    fn files_has_exactly_the_calls_of_the_chosen_time(lab) {
-        lab.build("write_phases.c -o phases");
-        let (_, truth) = lab.record("--mode concurrency -- ./phases");
-        let [from, to] = ["from", "to"].map(|name| truth.figure(name) - load(lab).origin.monotonic_time);
+on_collectors! { ebpf;
+    fn files_has_exactly_the_calls_of_the_chosen_time(env) {
+        env.build("write_phases.c -o phases");
+        let (_, truth) = env.record("--mode concurrency -- ./phases");
+        let [from, to] = ["from", "to"].map(|name| truth.figure(name) - load(env).origin.monotonic_time);
         let written = |range: String| {
-            let report = lab.json(&format!("report out --view files --format json {range}"));
+            let report = env.json(&format!("report out --view files --format json {range}"));
             assert!(!report["quality"]["notices"].to_string().contains("estimate"), "{report}");
             let row = report["rows"].as_array().unwrap().iter().find(|row| row["name"] == "/dev/null").unwrap();
             ["calls", "bytes"].map(|key| row[key].as_u64().unwrap())
@@ -71,18 +71,18 @@ on_tiers! { ebpf;
     }
 }
 
-on_tiers! {
-    fn short_selections_of_a_whole_recording_do_not_warn_of_missing_samples(lab) {
-        let mut puppet = lab.puppet();
-        let _recorder = lab.begin_recording(&format!("-p {}", puppet.pid));
+on_collectors! {
+    fn short_selections_of_a_whole_recording_do_not_warn_of_missing_samples(env) {
+        let mut puppet = env.puppet();
+        let _recorder = env.begin_recording(&format!("-p {}", puppet.pid));
         for _ in 0..6 {
             puppet.ask("alpha 50");
             std::thread::sleep(Duration::from_millis(70));
         }
-        lab.stop().assert_whole();
-        for from in (0..load(lab).duration).step_by(60 * MS as usize) {
+        env.stop().assert_complete_stacks();
+        for from in (0..load(env).duration).step_by(60 * MS as usize) {
             let range = format!("--from {from}ns --to {}ns", from + 40 * MS);
-            let report = lab.perftap(&format!("report out --view modules {range}")).ok().stdout;
+            let report = env.perftap(&format!("report out --view modules {range}")).ok().stdout;
             assert!(!report.contains("the kernel counted"), "{report}");
         }
     }

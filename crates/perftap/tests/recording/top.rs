@@ -1,11 +1,11 @@
-//! `perftap top`, in a terminal of tmux's.
+//! `perftap top`, in a tmux terminal.
 
 use std::fs;
 
-use crate::support::{Lab, Run, assert_share, wait_until};
+use crate::support::{TestEnv, Run, assert_share, wait_until};
 
 /// A tmux server of the test's own.
-struct Terminal<'a>(&'a Lab);
+struct Terminal<'a>(&'a TestEnv);
 
 impl Terminal<'_> {
     fn tmux(&self, words: &[&str]) -> String {
@@ -34,12 +34,12 @@ impl Drop for Terminal<'_> {
     }
 }
 
-on_tiers! { perf, ptrace;
-    fn shows_the_hottest_and_pauses_marks_and_saves(lab) {
+on_collectors! { perf, ptrace;
+    fn shows_the_hottest_and_pauses_marks_and_saves(env) {
         needs!(tool "tmux");
-        let mut puppet = lab.puppet();
-        lab.perftap(&format!("top -p {}", puppet.pid)).fails(&["needs a terminal"]);
-        let terminal = Terminal(lab);
+        let mut puppet = env.puppet();
+        env.perftap(&format!("top -p {}", puppet.pid)).fails(&["needs a terminal"]);
+        let terminal = Terminal(env);
         let top = format!("stty -g >before; ./perftap top -p {}; echo status $?; stty -g >after; cat", puppet.pid);
         terminal.tmux(&["new-session", "-d", "-x", "100", "-y", "20", &top]);
         terminal.shows(&["LIVE"]);
@@ -59,17 +59,17 @@ on_tiers! { perf, ptrace;
         terminal.shows(&["Saved puppet-"]);
         terminal.tmux(&["send-keys", "q"]);
         terminal.shows(&["status 0"]);
-        let settings = |name| fs::read(lab.path(name)).ok();
+        let settings = |name| fs::read(env.path(name)).ok();
         wait_until("the terminal is as it was", || settings("before") == settings("after"));
         assert!(puppet.ask("alpha 1") > 0);
 
-        let names = fs::read_dir(lab.path("")).unwrap().map(|it| it.unwrap().file_name());
+        let names = fs::read_dir(env.path("")).unwrap().map(|it| it.unwrap().file_name());
         let saved: Vec<_> = names.filter(|it| it.to_string_lossy().ends_with(".perftap")).collect();
         assert_eq!(saved.len(), 1);
-        fs::rename(lab.path("").join(&saved[0]), lab.path("out")).unwrap();
-        let profile = lab.profile("out");
+        fs::rename(env.path("").join(&saved[0]), env.path("out")).unwrap();
+        let profile = env.profile("out");
         assert_share((profile.under("alpha"), profile.total()), (alpha, alpha + beta), &profile);
         assert!(!profile.is_partial());
-        assert!(lab.rows("marks").iter().any(|row| row["text"] == "quiet now"));
+        assert!(env.rows("marks").iter().any(|row| row["text"] == "quiet now"));
     }
 }

@@ -5,95 +5,95 @@ use std::process::Command;
 
 use crate::support::*;
 
-fn vsperfcmd(lab: &Lab, line: &str) -> Command {
-    symlink("perftap", lab.path("VSPerfCmd.exe")).ok();
-    lab.as_user(&format!("./VSPerfCmd.exe {line}"))
+fn vsperfcmd(env: &TestEnv, line: &str) -> Command {
+    symlink("perftap", env.path("VSPerfCmd.exe")).ok();
+    env.as_user(&format!("./VSPerfCmd.exe {line}"))
 }
 
-on_tiers! {
-    fn a_script_profiles_another_users_redis_between_on_and_off(lab) {
+on_collectors! {
+    fn a_script_profiles_another_users_redis_between_on_and_off(env) {
         needs!(root);
         needs!(tool "redis-server");
-        let server = lab.as_nobody("redis-server --port 0 --unixsocket redis.sock --appendonly no").start();
-        wait_until("redis answers", || lab.command("redis-cli -s redis.sock ping").run().stdout == "PONG\n");
-        let load = |test: &str| lab.command(&format!("redis-benchmark -s redis.sock -q -P 32 -n 400000 -t {test}")).ok();
+        let server = env.as_nobody("redis-server --port 0 --unixsocket redis.sock --appendonly no").start();
+        wait_until("redis answers", || env.command("redis-cli -s redis.sock ping").run().stdout == "PONG\n");
+        let load = |test: &str| env.command(&format!("redis-benchmark -s redis.sock -q -P 32 -n 400000 -t {test}")).ok();
         let cpu_time = || perftap_sys::clock::process_cpu_time(server.pid).unwrap();
 
-        vsperfcmd(lab, "/start:sample /output:svc.vsp /user:nobody /CS /globaloff").ok().says(&["/CS does nothing"]);
-        vsperfcmd(lab, &format!("/attach:{}", server.pid)).ok();
+        vsperfcmd(env, "/start:sample /output:svc.vsp /user:nobody /CS /globaloff").ok().assert_stderr(&["/CS does nothing"]);
+        vsperfcmd(env, &format!("/attach:{}", server.pid)).ok();
         load("sadd");
-        vsperfcmd(lab, "/globalon").ok();
+        vsperfcmd(env, "/globalon").ok();
         let before = cpu_time();
-        vsperfcmd(lab, "/mark:1,load").ok();
+        vsperfcmd(env, "/mark:1,load").ok();
         (0..4).for_each(|_| drop(load("lpush,lpop")));
         let used = cpu_time() - before;
-        vsperfcmd(lab, "/globaloff").ok();
+        vsperfcmd(env, "/globaloff").ok();
         load("sadd");
-        vsperfcmd(lab, "/detach").ok();
-        vsperfcmd(lab, "/shutdown").ok();
+        vsperfcmd(env, "/detach").ok();
+        vsperfcmd(env, "/shutdown").ok();
 
-        let profile = lab.profile("svc.vsp");
+        let profile = env.profile("svc.vsp");
         assert!(profile.total().abs_diff(used) < used / 10 + 20 * MS, "{used} in\n{profile}");
         assert!(profile.under("aeMain") > profile.quality("sampled") * 9 / 10, "{profile}");
-        assert!(profile.under("pushGenericCommand") > 0 && profile.mentioning("sadd") == 0, "{profile}");
-        assert_near(lab.profile("svc.vsp --from load").total(), profile.total(), 5, &profile);
-        assert_eq!(lab.command("redis-cli -s redis.sock ping").ok().stdout, "PONG\n");
+        assert!(profile.under("pushGenericCommand") > 0 && profile.weight_matching("sadd") == 0, "{profile}");
+        assert_near(env.profile("svc.vsp --from load").total(), profile.total(), 5, &profile);
+        assert_eq!(env.command("redis-cli -s redis.sock ping").ok().stdout, "PONG\n");
     }
 }
 
-on_tiers! { perf;
-    fn shutdown_waits_for_the_targets_and_may_give_up(lab) {
-        let mut puppet = lab.puppet();
-        vsperfcmd(lab, &format!("-START:Sample -Output:out -attach:{} -timer:2000000", puppet.pid)).ok();
-        vsperfcmd(lab, "/shutdown:1").fails(&["still attached"]);
-        let mut shutdown = vsperfcmd(lab, "/shutdown").start();
+on_collectors! { perf;
+    fn shutdown_waits_for_the_targets_and_may_give_up(env) {
+        let mut puppet = env.puppet();
+        vsperfcmd(env, &format!("-START:Sample -Output:out -attach:{} -timer:2000000", puppet.pid)).ok();
+        vsperfcmd(env, "/shutdown:1").fails(&["still attached"]);
+        let mut shutdown = vsperfcmd(env, "/shutdown").start();
         let used = puppet.ask("alpha 300");
-        assert!(vsperfcmd(lab, "/status").ok().stdout.contains("out.vsp") && !shutdown.has_exited());
+        assert!(vsperfcmd(env, "/status").ok().stdout.contains("out.vsp") && !shutdown.has_exited());
         puppet.finish();
         shutdown.finish().succeeded();
-        lab.profile("out.vsp").assert_time("alpha", used);
-        vsperfcmd(lab, "/shutdown").fails(&["VSP1306"]);
+        env.profile("out.vsp").assert_time("alpha", used);
+        vsperfcmd(env, "/shutdown").fails(&["VSP1306"]);
     }
 }
 
-on_tiers! { perf;
-    fn launch_with_arguments_an_event_and_a_counter(lab) {
-        lab.build("loops.c -o loops");
+on_collectors! { perf;
+    fn launch_with_arguments_an_event_and_a_counter(env) {
+        env.build("loops.c -o loops");
         let counter = r"/wincounter:\Processor(_Total)\% Processor Time";
-        vsperfcmd(lab, "/start:sample /output:out.vsp /automark:20 /waitstart").arg(counter).ok();
-        vsperfcmd(lab, "/launch:loops /pf:100").arg("/args:faults '20000' 2 20000").ok();
-        vsperfcmd(lab, "/shutdown").ok();
-        let profile = lab.profile("out.vsp");
+        vsperfcmd(env, "/start:sample /output:out.vsp /automark:20 /waitstart").arg(counter).ok();
+        vsperfcmd(env, "/launch:loops /pf:100").arg("/args:faults '20000' 2 20000").ok();
+        vsperfcmd(env, "/shutdown").ok();
+        let profile = env.profile("out.vsp");
         assert_near(profile.under("loop"), 20_000, 2, &profile);
-        assert!(lab.perftap("report out.vsp --view counters").ok().stdout.contains("% Processor Time"));
+        assert!(env.perftap("report out.vsp --view counters").ok().stdout.contains("% Processor Time"));
     }
 }
 
-on_tiers! { perf;
-    fn switches_and_kernel_events_of_a_running_session(lab) {
+on_collectors! { perf;
+    fn pausing_and_kernel_events_in_a_running_session(env) {
         needs!(root);
-        let mut puppet = lab.puppet();
+        let mut puppet = env.puppet();
         let worker = puppet.ask("worker tid");
-        vsperfcmd(lab, &format!("/start:sample /output:out.vsp /attach:{0} /timer:1000000 /processoff:{0}", puppet.pid)).ok();
+        vsperfcmd(env, &format!("/start:sample /output:out.vsp /attach:{0} /timer:1000000 /processoff:{0}", puppet.pid)).ok();
         puppet.ask("beta 100");
-        vsperfcmd(lab, &format!("/processon:{} /threadoff:{worker}", puppet.pid)).ok();
+        vsperfcmd(env, &format!("/processon:{} /threadoff:{worker}", puppet.pid)).ok();
         puppet.ask("worker beta 100");
-        vsperfcmd(lab, "/events:on,Process,Registry").ok().says(&["Registry"]);
+        vsperfcmd(env, "/events:on,Process,Registry").ok().assert_stderr(&["Registry"]);
         let used = puppet.ask("child alpha 400");
-        vsperfcmd(lab, "/events:off,Process").ok();
+        vsperfcmd(env, "/events:off,Process").ok();
         puppet.ask("child alpha 0");
-        vsperfcmd(lab, &format!("/detach:{}", puppet.pid)).ok();
-        vsperfcmd(lab, "/shutdown:0").ok();
-        let profile = lab.profile("out.vsp");
+        vsperfcmd(env, &format!("/detach:{}", puppet.pid)).ok();
+        vsperfcmd(env, "/shutdown:0").ok();
+        let profile = env.profile("out.vsp");
         profile.assert_time("alpha", used);
         assert_eq!(profile.under("beta"), 0);
-        let events = lab.json("report out.vsp --view events --format json");
+        let events = env.json("report out.vsp --view events --format json");
         assert_eq!(events["rows"].as_array().unwrap().iter().filter(|it| it["name"] == "sched:sched_process_fork").count(), 1);
     }
 }
 
-on_tiers! { perf;
-    fn the_rules_of_combination(lab) {
+on_collectors! { perf;
+    fn the_rules_of_combination(env) {
         for (line, words) in [
             ("/strat:sample", "did you mean /start"),
             ("/start:sample", "VSP1311"),
@@ -114,9 +114,9 @@ on_tiers! { perf;
             ("/globalon", "VSP1306"),
             ("/waitstart:0", "VSP1306"),
         ] {
-            vsperfcmd(lab, line).fails(&[words]);
+            vsperfcmd(env, line).fails(&[words]);
         }
-        assert!(!lab.path("a.vsp").exists());
-        assert!(lab.perftap("vsperfcmd /QueryCounters").ok().stdout.contains("NonHaltedCycles"));
+        assert!(!env.path("a.vsp").exists());
+        assert!(env.perftap("vsperfcmd /QueryCounters").ok().stdout.contains("NonHaltedCycles"));
     }
 }

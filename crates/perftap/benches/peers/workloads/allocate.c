@@ -1,4 +1,4 @@
-/* Allocates and frees, 16 frames deep, and tells the nanoseconds that a thousand of those took. */
+/* Allocates and frees, 16 frames deep, and prints the nanoseconds that a thousand of those took. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>

@@ -1,4 +1,4 @@
-/* busy ROUNDS: a fixed amount of work beneath 20 frames. Tells how long it took. */
+/* busy ROUNDS: a fixed amount of work beneath 20 frames. Prints how long it took. */
 #include "truth.h"
 
 APART void descend(int frames, int rounds) {

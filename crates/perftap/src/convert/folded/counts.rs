@@ -1,4 +1,5 @@
-//! Tells the two counts of difffolded.pl's lines, `main;work 10 30`, from names that end in a number.
+//! Distinguishes the two counts in difffolded.pl's lines (`main;work 10 30`) from frame names that
+//! end in a number.
 
 use anyhow::{Result, bail, ensure};
 use rustc_hash::FxHashSet;
@@ -9,8 +10,8 @@ use super::line::{Decimal, decimal, split_number};
 /// Which number of a line is its weight.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Column {
-    /// The last; all before it is the stack.
-    Only,
+    /// The last number. Everything before it is the stack.
+    Single,
     /// The first of two.
     Before,
     /// The second of two, which flamegraph.pl takes for a frame's width.
@@ -27,9 +28,9 @@ impl Column {
         let mut singles = stacks.iter().filter(|stack| stack.first_count().is_none());
         let Some(wanted) = wanted else {
             return match singles.next() {
-                _ if has_numbered_names(stacks, numbered_callers) => Ok(Self::Only),
+                _ if has_numbered_names(stacks, numbered_callers) => Ok(Self::Single),
                 None => Ok(Self::After),
-                Some(_) if 10 * (singles.count() + 1) > stacks.len() => Ok(Self::Only),
+                Some(_) if 10 * (singles.count() + 1) > stacks.len() => Ok(Self::Single),
                 Some(single) => bail!(
                     "line {} has one count, but nearly all others have two; correct it or, if their \
                      first number is a part of a name, add --event count",
@@ -38,7 +39,7 @@ impl Column {
             };
         };
         let column = match &*wanted.to_ascii_lowercase() {
-            "count" => return Ok(Self::Only),
+            "count" => return Ok(Self::Single),
             "before" => Self::Before,
             "after" => Self::After,
             _ => bail!(
@@ -62,7 +63,7 @@ impl Column {
 
     pub(super) fn notice(self) -> Option<String> {
         let (taken, other) = match self {
-            Self::Only => return None,
+            Self::Single => return None,
             Self::Before => ("first", "after"),
             Self::After => ("second", "before"),
         };
@@ -82,8 +83,8 @@ impl Stack {
     }
 }
 
-/// Whether a name with its number also calls others, or a stack would be there twice without it.
-/// difffolded.pl writes each stack once.
+/// Whether the first number is part of a frame name: that name also appears as a caller, or
+/// dropping the number would give duplicate stacks, which difffolded.pl never writes.
 fn has_numbered_names(stacks: &[Stack], numbered_callers: &FxHashSet<String>) -> bool {
     let mut seen = FxHashSet::default();
     stacks.iter().any(|stack| {

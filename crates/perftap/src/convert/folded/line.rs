@@ -10,9 +10,9 @@ pub(super) type Decimal = u128;
 pub(super) const ONE: Decimal = 1_000_000_000;
 
 pub(super) struct Line<'a> {
-    /// The frames before the last, between semicolons.
+    /// All frames but the leaf, separated by semicolons.
     callers: &'a str,
-    /// All between them and the weight.
+    /// The text between the callers and the weight.
     pub(super) leaf: &'a str,
     pub(super) weight: Decimal,
 }
@@ -25,7 +25,7 @@ impl<'a> Line<'a> {
             "it is neither perf.data, pprof nor text; if it holds folded stacks, save them as UTF-8"
         );
         ensure!((line.len() as u64) < MAX_LINE, "it is longer than 16 MiB");
-        // Files that were joined have a byte order mark at each one's start.
+        // Concatenated files have a byte order mark at the start of each part.
         let line = line.trim_start_matches('\u{feff}').trim();
         ensure!(
             !line.contains('\r'),
@@ -56,19 +56,20 @@ impl<'a> Line<'a> {
     }
 }
 
-/// A text without the number that it ends in, and that number.
+/// Splits a trailing number off a text.
 pub(super) fn split_number(text: &str) -> Option<(&str, Decimal)> {
     let (rest, number) = text.rsplit_once(char::is_whitespace)?;
     Some((rest.trim_end(), decimal(number)?))
 }
 
-/// Reads `12`, `0.25` or `1.5e-3`. Whole numbers stay exact, which an `f64` would not keep them.
+/// Parses `12`, `0.25` or `1.5e-3`. Integers are parsed directly, since an `f64` would round large
+/// ones.
 pub(super) fn decimal(text: &str) -> Option<Decimal> {
     if let Ok(whole) = text.parse::<u64>() {
         return Some(Decimal::from(whole) * ONE);
     }
     let number = text.parse::<f64>().ok().filter(|it| (0.0..u64::MAX as f64).contains(it))?;
-    // The shortest digits that stand for it, so that 1234567.1 gets no tail of binary rounding.
+    // Use the shortest decimal representation, so that 1234567.1 gets no binary rounding error.
     let digits = number.abs().to_string();
     let (whole, fraction) = digits.split_once('.').unwrap_or((&digits, ""));
     let tenths_of_billionths: Decimal = format!("{whole}{fraction:0<10.10}").parse().ok()?;

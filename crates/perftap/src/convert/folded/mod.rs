@@ -17,7 +17,8 @@ use perftap_format::{
 use perftap_stacks::Recorder;
 use rustc_hash::FxHashSet;
 
-/// A line whose end is read only once the whole file has shown what its numbers mean.
+/// A parsed line. Its leaf and weight are interpreted only after the whole file has been read, when
+/// it is known whether lines have one count or two.
 struct Stack {
     line: u64,
     callers: StackId,
@@ -59,7 +60,7 @@ pub(super) fn convert(
     let thread = writer.thread(Thread { process, tid: 0, name: String::new(), start: 0 });
     for it in &stacks {
         let (leaf, weight) = column.read(it);
-        let weight = whole(weight, multiplier) as u64;
+        let weight = scale_weight(weight, multiplier) as u64;
         if weight > 0 {
             let stack = if leaf.is_empty() {
                 it.callers
@@ -109,13 +110,14 @@ fn read(
     Ok((stacks, numbered_callers))
 }
 
-/// The largest unit in which all weights are whole numbers, or else the smallest that their sum fits.
+/// The largest unit in which all weights are integers, or else the smallest in which their sum does
+/// not overflow.
 fn unit_of(weights: impl Iterator<Item = (u64, Decimal)> + Clone) -> Result<(&'static str, u64)> {
     let mut chosen = UNITLESS_EVENTS[0];
     for (unit, multiplier) in UNITLESS_EVENTS {
         let mut sum = 0;
         let overflow = weights.clone().find(|&(_, weight)| {
-            sum += whole(weight, multiplier);
+            sum += scale_weight(weight, multiplier);
             sum > i64::MAX as u128
         });
         if let Some((line, _)) = overflow {
@@ -134,7 +136,7 @@ fn unit_of(weights: impl Iterator<Item = (u64, Decimal)> + Clone) -> Result<(&'s
 }
 
 /// A weight times a multiplier, rounded.
-fn whole(weight: Decimal, multiplier: u64) -> u128 {
+fn scale_weight(weight: Decimal, multiplier: u64) -> u128 {
     let unit = ONE / Decimal::from(multiplier);
     (weight + unit / 2) / unit
 }

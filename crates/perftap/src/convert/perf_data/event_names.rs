@@ -5,7 +5,8 @@ use linux_perf_data::linux_perf_event_reader::{
     HardwareEventId, PerfEventType, SoftwareCounterType,
 };
 
-/// Its name in the file or, in a pipe of perf before 4.14, the one that `perf list` has for it.
+/// The event's name in the file. Pipe output of perf before 4.14 has none, so it gets the name that
+/// `perf list` uses.
 pub(super) fn full_name(description: &AttributeDescription) -> String {
     use {HardwareEventId as H, SoftwareCounterType as S};
     if let Some(name) = description.name() {
@@ -38,7 +39,7 @@ fn kebab_case(variant: impl std::fmt::Debug) -> String {
 }
 
 /// `cycles` for `cpu_atom/cycles/P` and for `cycles:ppp`; a tracepoint keeps its two parts.
-pub(super) fn plain_name(name: &str) -> &str {
+pub(super) fn base_event_name(name: &str) -> &str {
     let name = match name.split('/').collect::<Vec<_>>()[..] {
         [unit, event, _] if unit.starts_with("cpu") && !unit.contains('-') => event,
         [event, ..] => event,
@@ -50,7 +51,7 @@ pub(super) fn plain_name(name: &str) -> &str {
         .map_or(name, |(event, _)| event)
 }
 
-/// Whether two names are of one event on different types of core of a hybrid processor.
+/// Whether two names are the same event on different core types of a hybrid processor.
 pub(super) fn are_hybrid_pair(one: &str, other: &str) -> bool {
     one.split_once('/').zip(other.split_once('/')).is_some_and(|(one, other)| {
         one.0.starts_with("cpu_")
@@ -72,7 +73,7 @@ mod tests {
             "sched:sched_switch",
         ];
         assert_eq!(
-            names.map(super::plain_name),
+            names.map(super::base_event_name),
             ["cycles", "cycles", "cycles", "cycles", "sched:sched_switch"]
         );
         assert!(super::are_hybrid_pair("cpu_atom/cycles/P", "cpu_core/cycles/P"));

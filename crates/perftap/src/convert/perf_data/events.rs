@@ -8,7 +8,7 @@ use linux_perf_data::linux_perf_event_reader::{
 use perftap_format::{Setup, Weight};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::event_names::{are_hybrid_pair, full_name, plain_name};
+use super::event_names::{are_hybrid_pair, full_name, base_event_name};
 
 /// Events that write a hardware trace, and no samples.
 const TRACES: [&str; 2] = ["intel_pt", "intel_bts"];
@@ -16,24 +16,25 @@ const TRACES: [&str; 2] = ["intel_pt", "intel_bts"];
 const MAX_LISTED: usize = 50;
 
 /// The event that is imported. On a hybrid processor it has an attribute for each type of core.
-pub(super) struct Chosen {
+pub(super) struct SelectedEvent {
     pub(super) setup: Setup,
     pub(super) notices: Vec<String>,
-    /// For each attribute that is taken, by index, its fixed period; 0 if that varies.
+    /// The fixed period of each selected attribute, by index; 0 if the period varies.
     pub(super) periods: FxHashMap<usize, u64>,
     /// The ids of its counters, if samples carry their values (`:S`).
     pub(super) read_ids: Option<FxHashSet<u64>>,
     /// Whether each thread has a counter of its own under one id.
     pub(super) is_inherited: bool,
-    /// Whether it began with the exec of perf's command, and kept all its samples.
-    pub(super) is_of_launch: bool,
+    /// Whether the event was enabled at the exec of perf's command (`enable_on_exec`), and no
+    /// samples were overwritten.
+    pub(super) covers_launch: bool,
 }
 
-impl Chosen {
-    pub(super) fn among(attributes: &[AttributeDescription], wanted: Option<&str>) -> Result<Self> {
+impl SelectedEvent {
+    pub(super) fn select(attributes: &[AttributeDescription], wanted: Option<&str>) -> Result<Self> {
         let events = sampled_events(attributes)?;
         let is_plain = |name: &str| {
-            wanted.is_none_or(|it| plain_name(it).eq_ignore_ascii_case(plain_name(name)))
+            wanted.is_none_or(|it| base_event_name(it).eq_ignore_ascii_case(base_event_name(name)))
         };
         let (index, name) = (events.iter().find(|it| Some(&*it.1) == wanted))
             .or_else(|| events.iter().find(|it| is_plain(&it.1)))
@@ -46,7 +47,7 @@ impl Chosen {
             })?;
         let (taken, others): (Vec<_>, Vec<_>) =
             events.iter().cloned().partition(|it| it.0 == *index || are_hybrid_pair(name, &it.1));
-        let (first, plain) = (&attributes[*index].attr, plain_name(name));
+        let (first, plain) = (&attributes[*index].attr, base_event_name(name));
         let is_timer = matches!(
             first.type_,
             PerfEventType::Software(SoftwareCounterType::CpuClock | SoftwareCounterType::TaskClock)
@@ -89,7 +90,7 @@ impl Chosen {
             periods: taken.iter().map(|it| (it.0, period(it.0))).collect(),
             read_ids: is_read.then(|| ids.collect()).filter(|ids: &FxHashSet<_>| !ids.is_empty()),
             is_inherited: first.flags.contains(AttrFlags::INHERIT),
-            is_of_launch: !first.flags.contains(AttrFlags::WRITE_BACKWARD)
+            covers_launch: !first.flags.contains(AttrFlags::WRITE_BACKWARD)
                 && events
                     .iter()
                     .any(|it| attributes[it.0].attr.flags.contains(AttrFlags::ENABLE_ON_EXEC)),
@@ -108,7 +109,7 @@ fn sampled_events(attributes: &[AttributeDescription]) -> Result<Vec<(usize, Str
     let events =
         attributes.iter().enumerate().filter(has_samples).map(|(index, it)| (index, full_name(it)));
     let (traces, events): (Vec<_>, Vec<_>) =
-        events.partition(|it| TRACES.contains(&plain_name(&it.1)));
+        events.partition(|it| TRACES.contains(&base_event_name(&it.1)));
     ensure!(
         traces.is_empty() || !events.is_empty(),
         "it holds a hardware trace; make samples of it with `perf inject --itrace=i100usg --strip`"
@@ -122,14 +123,15 @@ fn sampled_events(attributes: &[AttributeDescription]) -> Result<Vec<(usize, Str
     Ok(events)
 }
 
-/// Some events, each by its plain name unless another of `all` has that too.
+/// Lists `some` events by their base names, or by their full names where another event in `all` has
+/// the same base name.
 fn list(some: &[(usize, String)], all: &[(usize, String)]) -> String {
     let mut names = Vec::new();
     for (index, name) in some.iter().take(MAX_LISTED) {
-        let is_namesake = |it: &(usize, String)| {
-            it.0 != *index && plain_name(&it.1) == plain_name(name) && !are_hybrid_pair(&it.1, name)
+        let has_same_name = |it: &(usize, String)| {
+            it.0 != *index && base_event_name(&it.1) == base_event_name(name) && !are_hybrid_pair(&it.1, name)
         };
-        let name = if all.iter().any(is_namesake) { name } else { plain_name(name) };
+        let name = if all.iter().any(has_same_name) { name } else { base_event_name(name) };
         if !names.contains(&name) {
             names.push(name);
         }

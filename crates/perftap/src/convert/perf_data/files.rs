@@ -1,4 +1,4 @@
-//! Finds the files that were mapped when perf recorded, and never takes a later build for one.
+//! Finds the files that were mapped when perf recorded, without mistaking a later build for one.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -19,13 +19,14 @@ use rustc_hash::FxHashMap;
 
 pub(super) struct Files {
     search: Search,
-    /// When the perf.data file was.
+    /// The modification time of the perf.data file.
     written: SystemTime,
     /// By path, for the files that were sampled.
     build_ids: FxHashMap<Vec<u8>, Vec<u8>>,
     kernel_build_id: Vec<u8>,
     kernel_start: u64,
-    /// Whether the running kernel has the recorded release. Without a build id, only that tells.
+    /// Whether the running kernel has the recorded release. Without a build id, this is the only
+    /// way to match them.
     is_same_release: bool,
     /// By path, build id and inode.
     opened: FxHashMap<(PathBuf, Vec<u8>, Option<u64>), Arc<CodeFile>>,
@@ -49,21 +50,23 @@ impl Files {
         }
     }
 
-    /// perf notes where the kernel was as a mapping whose offset is the address of its first symbol.
-    pub(super) fn note_kernel(&mut self, path: &[u8], offset: u64) {
+    /// perf records the kernel's location as a mapping whose offset is the address of its first
+    /// symbol.
+    pub(super) fn set_kernel_mapping(&mut self, path: &[u8], offset: u64) {
         if path.starts_with(b"[kernel.kallsyms]") {
             self.kernel_start = offset;
         }
     }
 
-    /// Its names are the running kernel's, or those that perf kept.
+    /// The recorded kernel. Its symbols come from the running kernel, or else from perf's build-id
+    /// cache.
     pub(super) fn kernel(&self) -> Option<Kernel> {
         let (build_id, start) =
             (self.kernel_build_id.clone(), Some(self.kernel_start).filter(|&it| it != 0)?);
         let running = snapshot::kernel()
             .filter(|it| it.start == start && self.is_of_running_kernel(&build_id, &it.build_id));
         running.or_else(|| {
-            Some(Kernel { symbols: kept_by_perf(&build_id, "kallsyms"), build_id, start })
+            Some(Kernel { symbols: in_build_id_cache(&build_id, "kallsyms"), build_id, start })
         })
     }
 
@@ -102,26 +105,26 @@ impl Files {
 
     fn open(&self, path: &Path, build_id: &[u8], inode: Option<u64>) -> CodeFile {
         let metadata = fs::metadata(path).ok().filter(|it| it.is_file());
-        let is_untouched = metadata.as_ref().is_some_and(|it| {
+        let is_unmodified = metadata.as_ref().is_some_and(|it| {
             inode.is_none_or(|inode| inode == it.ino())
                 && it.modified().is_ok_and(|time| time <= self.written)
         });
         let map = |path: &Path| Image::map(&File::open(path).ok()?).ok();
-        let is_that_build = |image: &Image| build_id.is_empty() || image.build_id() == build_id;
+        let has_build_id = |image: &Image| build_id.is_empty() || image.build_id() == build_id;
         let image = if path == Path::new("[vdso]") {
             own_vdso()
                 .filter(|it| self.is_of_running_kernel(build_id, it.build_id()))
-                .or_else(|| map(&kept_by_perf(build_id, "vdso")?))
+                .or_else(|| map(&in_build_id_cache(build_id, "vdso")?))
         } else if build_id.is_empty() {
-            is_untouched.then(|| map(path)).flatten()
+            is_unmodified.then(|| map(path)).flatten()
         } else {
-            // A debug file alone does not say where in the program a file offset lies.
+            // A debug file alone cannot translate file offsets into addresses.
             let found =
                 find_image(build_id, path, &self.search).filter(|image| !image.is_debug_only());
-            found.or_else(|| map(&kept_by_perf(build_id, "elf")?))
+            found.or_else(|| map(&in_build_id_cache(build_id, "elf")?))
         };
-        let modified = metadata.filter(|_| is_untouched).map_or(0, |it| it.mtime().max(0) as u64);
-        match image.filter(is_that_build) {
+        let modified = metadata.filter(|_| is_unmodified).map_or(0, |it| it.mtime().max(0) as u64);
+        match image.filter(has_build_id) {
             Some(image) => {
                 let location = Location { path: path.into(), root: None };
                 let image = image.with_search(&location, &self.search);
@@ -132,8 +135,8 @@ impl Files {
     }
 }
 
-/// A file in perf's cache of builds.
-fn kept_by_perf(build_id: &[u8], name: &str) -> Option<PathBuf> {
+/// A file in perf's build-id cache, `~/.debug`.
+fn in_build_id_cache(build_id: &[u8], name: &str) -> Option<PathBuf> {
     let digits: String = build_id.iter().map(|byte| format!("{byte:02x}")).collect();
     let (first, rest) = digits.split_at_checked(2)?;
     let path = std::env::home_dir()?.join(".debug/.build-id").join(first).join(rest).join(name);

@@ -1,13 +1,13 @@
-//! What a perf.data file says of its layout and its machine.
+//! The header of a perf.data file: its layout, and the machine that it was recorded on.
 
 use anyhow::{Context, Result, ensure};
 use linux_perf_data::{Feature, PerfFile, PerfFileReader};
 use perftap_format::Origin;
 
 use super::DAMAGED;
-use super::claims::Checked;
+use super::validate::ValidatingReader;
 
-pub(super) fn open(input: Checked) -> Result<PerfFileReader<Checked>> {
+pub(super) fn open(input: ValidatingReader) -> Result<PerfFileReader<ValidatingReader>> {
     let is_pipe = input.is_pipe();
     let reader = match is_pipe {
         true => PerfFileReader::parse_pipe(input),

@@ -1,4 +1,4 @@
-//! Samples that perf lost, and those that the kernel held back.
+//! Samples that perf lost, and time during which the kernel throttled sampling.
 //!
 //! - `PERF_RECORD_LOST` says when a buffer overflowed, but counts the records of all events in it.
 //! - `PERF_RECORD_LOST_SAMPLES` with a time is the hardware's loss, of one event.
@@ -11,7 +11,7 @@ use perftap_format::{Gap, GapCause, Nanos, Notice, ThreadId, Writer};
 use perftap_report::render::units;
 use rustc_hash::FxHashMap;
 
-/// The last sample of the chosen event, which lost ones are taken to be like.
+/// The last sample of the selected event. Lost samples are assumed to have its process and period.
 #[derive(Clone, Copy)]
 pub(super) struct LastSample {
     pub(super) pid: u32,
@@ -19,7 +19,7 @@ pub(super) struct LastSample {
     pub(super) period: u64,
 }
 
-/// Records that were lost in some period.
+/// Records that were lost in a time range.
 pub(super) struct Loss {
     pub(super) thread: ThreadId,
     pub(super) start: Nanos,
@@ -32,13 +32,13 @@ pub(super) struct Loss {
 pub(super) struct Losses {
     pub(super) overflows: Vec<Loss>,
     pub(super) by_hardware: Vec<Loss>,
-    /// The chosen event's total, if the file has those of any event.
+    /// The selected event's total of lost samples, if the file has such a total for any event.
     pub(super) total: Option<u64>,
-    /// The samples of the chosen event, and of all.
+    /// The number of samples of the selected event, and of all events.
     pub(super) samples: (u64, u64),
     /// Lost samples whose periods the kernel has added to a later sample's.
     pub(super) carried_over: u64,
-    /// When each counter that is throttled now was, by its id.
+    /// When throttling began, for each counter that is throttled now, by its id.
     throttled_since: FxHashMap<u64, u64>,
     throttled: Nanos,
 }
@@ -57,14 +57,15 @@ impl Losses {
         self.throttled = self.throttled.saturating_add(time.saturating_sub(since));
     }
 
-    /// `whole` is the whole recording, for a total that no overflow accounts for. If the samples
-    /// carry counters' values (`is_read`), the next one has the cost of those that were lost.
+    /// Writes the losses. `whole` spans the whole recording, and takes a total that no overflow
+    /// accounts for. If samples carry counter values (`is_read`), the next sample already includes
+    /// the cost of the lost ones.
     pub(super) fn write(mut self, whole: Option<Loss>, is_read: bool, writer: &mut Writer<File>) {
         let sum = |losses: &[Loss]| losses.iter().map(|it| it.count as f64).sum::<f64>();
-        let (chosen, all) = self.samples;
+        let (selected, all) = self.samples;
         let lost = match self.total {
             Some(total) => total.saturating_sub(self.carried_over) as f64,
-            None => sum(&self.overflows) * chosen as f64 / all.max(1) as f64,
+            None => sum(&self.overflows) * selected as f64 / all.max(1) as f64,
         };
         if self.throttled > 0 && !is_read {
             let time = units::duration(self.throttled);

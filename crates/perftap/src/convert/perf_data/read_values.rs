@@ -6,7 +6,7 @@
 use linux_perf_data::linux_perf_event_reader::{RawEventRecord, ReadFormat, SampleFormat};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// The fields before it, of eight bytes each.
+/// The sample fields that precede it, eight bytes each.
 const EARLIER_FIELDS: [SampleFormat; 9] = [
     SampleFormat::IDENTIFIER,
     SampleFormat::IP,
@@ -52,7 +52,8 @@ pub(super) fn split(record: &RawEventRecord, has_lost: bool) -> Option<(Vec<u8>,
 pub(super) struct Counters(FxHashMap<(u64, Option<i32>), u64>);
 
 impl Counters {
-    /// What the counters with these ids have counted since their last sample.
+    /// Stores the readings, and returns how much the counters in `ids` grew since their last
+    /// sample.
     pub(super) fn advance(
         &mut self,
         readings: &[Reading],
@@ -61,7 +62,7 @@ impl Counters {
     ) -> u64 {
         let growth = |&(id, value): &Reading| {
             let last = self.0.insert((id, tid), value).unwrap_or(0);
-            // A smaller value is that of a new thread with an old tid.
+            // A smaller value means that a new thread has reused the tid.
             value.checked_sub(last).unwrap_or(value)
         };
         readings.iter().filter(|it| ids.contains(&it.0)).map(growth).fold(0, u64::saturating_add)

@@ -18,7 +18,7 @@ pub(super) fn raw(sample: &SampleRecord, weight: u64) -> RawSample {
     }
     let (user, callers) = match copied_stack(sample) {
         Some(copy) => (Vec::new(), Callers::Copied(Box::new(copy))),
-        // A kernel thread has no user side; without a call chain nothing is known of it.
+        // A kernel thread has no user stack. Without a call chain, the user stack is unknown.
         None if chain.is_empty() && sample.callchain.is_some() => (Vec::new(), Callers::None),
         None => walked_stack(&chain),
     };
@@ -39,7 +39,8 @@ fn copied_stack(sample: &SampleRecord) -> Option<StackCopy> {
     Some(StackCopy { registers, found, start, bytes, frame_pointer_chain: Vec::new(), go: None })
 }
 
-/// The outermost frame is left to the unwinder, with no memory: it can still tell a thread's entry.
+/// Converts a frame-pointer call chain. The outermost frame goes to the unwinder with no stack
+/// memory, which is enough to recognize a thread's entry point.
 fn walked_stack(chain: &[u64]) -> (Vec<(u64, Found)>, Callers) {
     let Some((&outermost, inner)) = chain.split_last() else {
         return (Vec::new(), Callers::Unknown);

@@ -9,11 +9,11 @@ use linux_perf_data::linux_perf_event_reader::{
 use perftap_stacks::{Event, EventKind, Recorder};
 use rustc_hash::FxHashSet;
 
-use super::events::Chosen;
+use super::events::SelectedEvent;
 use super::files::Files;
 use super::losses::{LastSample, Loss, Losses};
 use super::read_values::{self, Counters, Reading};
-use super::{DAMAGED, claims, samples};
+use super::{DAMAGED, validate, samples};
 
 const PROT_EXEC: u32 = 4;
 /// Marks the count of samples that the user's own `--filter` has dropped.
@@ -21,18 +21,19 @@ const PERF_RECORD_MISC_LOST_SAMPLES_BPF: u16 = 1 << 15;
 
 pub(super) struct Translator {
     pub(super) files: Files,
-    pub(super) chosen: Chosen,
+    pub(super) selected: SelectedEvent,
     /// Whether the counters' values in samples come with a count of lost samples.
     has_format_lost: bool,
     events: Vec<Event>,
     pub(super) time: u64,
-    /// Those that the recorder has been told of.
+    /// The pids that have been reported to the recorder.
     pub(super) processes: FxHashSet<u32>,
     pub(super) last_sample: Option<LastSample>,
     counters: Counters,
     pub(super) losses: Losses,
-    /// Counts of lost records that have yet to be placed, and whether each is the hardware's.
-    unplaced: Vec<(u64, bool)>,
+    /// Counts of lost records that have no thread and time range yet, and whether the hardware lost
+    /// them.
+    pending_losses: Vec<(u64, bool)>,
     /// The first process that called exec, and whether it has exited.
     pub(super) command: Option<(i32, bool)>,
     /// The sum of the samples' weights.
@@ -40,12 +41,12 @@ pub(super) struct Translator {
 }
 
 impl Translator {
-    pub(super) fn new(files: Files, chosen: Chosen, has_format_lost: bool) -> Self {
-        let (events, time, processes, last_sample, counters, losses, unplaced, command, total) =
+    pub(super) fn new(files: Files, selected: SelectedEvent, has_format_lost: bool) -> Self {
+        let (events, time, processes, last_sample, counters, losses, pending_losses, command, total) =
             Default::default();
         Self {
             files,
-            chosen,
+            selected,
             has_format_lost,
             events,
             time,
@@ -53,25 +54,25 @@ impl Translator {
             last_sample,
             counters,
             losses,
-            unplaced,
+            pending_losses,
             command,
             total,
         }
     }
 
     pub(super) fn add(&mut self, record: RawEventRecord, attr_index: usize) -> Result<()> {
-        ensure!(!claims::has_overlong_build_id(&record), DAMAGED);
-        // perf gives the records that it makes up the time 0.
+        ensure!(!validate::has_overlong_build_id(&record), DAMAGED);
+        // perf's synthesized records have the time 0.
         let time = record.timestamp().filter(|&time| time != 0);
         self.time = time.unwrap_or(self.time);
         let mut info = record.parse_info;
         if record.record_type == RecordType::LOST_SAMPLES {
-            let count = claims::word(&record.data.as_slice(), 0).context(DAMAGED)?;
-            let is_chosen = self.chosen.periods.contains_key(&attr_index);
-            let count = if is_chosen || self.chosen.read_ids.is_some() { count } else { 0 };
+            let count = validate::u64_at(&record.data.as_slice(), 0).context(DAMAGED)?;
+            let is_selected = self.selected.periods.contains_key(&attr_index);
+            let count = if is_selected || self.selected.read_ids.is_some() { count } else { 0 };
             match time {
                 _ if record.misc & PERF_RECORD_MISC_LOST_SAMPLES_BPF != 0 => {}
-                Some(_) => self.unplaced.push((count, true)),
+                Some(_) => self.pending_losses.push((count, true)),
                 None => {
                     self.losses.total = Some(count.saturating_add(self.losses.total.unwrap_or(0)))
                 }
@@ -91,17 +92,17 @@ impl Translator {
         }
     }
 
-    /// Hands over what has been translated.
+    /// Passes the translated events to the recorder.
     pub(super) fn drain_into(&mut self, recorder: &mut Recorder<File>) {
         self.events.drain(..).for_each(|event| recorder.apply(event));
-        for (count, is_hardwares) in std::mem::take(&mut self.unplaced) {
+        for (count, is_hardware_loss) in std::mem::take(&mut self.pending_losses) {
             let loss = self.loss(count, recorder);
             let Losses { by_hardware, overflows, .. } = &mut self.losses;
-            if is_hardwares { by_hardware } else { overflows }.extend(loss);
+            if is_hardware_loss { by_hardware } else { overflows }.extend(loss);
         }
     }
 
-    /// So many samples like the last one, between it and now.
+    /// A loss of `count` samples like the last one, between that sample and now.
     pub(super) fn loss(&self, count: u64, recorder: &mut Recorder<File>) -> Option<Loss> {
         let LastSample { pid, time, period } = self.last_sample?;
         let (thread, end) = (recorder.thread(pid, 0, self.time)?, recorder.relative(self.time));
@@ -115,12 +116,12 @@ impl Translator {
         readings: &[Reading],
     ) -> Result<()> {
         self.losses.samples.1 += 1;
-        let fixed_period = self.chosen.periods.get(&attr_index).copied();
-        let weight = match (&self.chosen.read_ids, fixed_period) {
+        let fixed_period = self.selected.periods.get(&attr_index).copied();
+        let weight = match (&self.selected.read_ids, fixed_period) {
             (Some(ids), _) => self.counters.advance(
                 readings,
                 ids,
-                sample.tid.filter(|_| self.chosen.is_inherited),
+                sample.tid.filter(|_| self.selected.is_inherited),
             ),
             (None, Some(period)) => sample.period.unwrap_or(period.max(1)),
             (None, None) => 0,
@@ -144,21 +145,22 @@ impl Translator {
         attr_index: usize,
         readings: &[Reading],
     ) -> Result<()> {
-        let is_chosen = self.chosen.periods.contains_key(&attr_index);
+        let is_selected = self.selected.periods.contains_key(&attr_index);
         match record {
             EventRecord::Sample(sample) => self.sample(&sample, attr_index, readings)?,
             EventRecord::Comm(comm) => {
                 let name = text(comm.name);
                 self.command = self.command.or(comm.is_execve.then_some((comm.pid, false)));
-                self.introduce(comm.pid as u32, Some(&name).filter(|_| comm.pid == comm.tid));
+                self.ensure_process(comm.pid as u32, Some(&name).filter(|_| comm.pid == comm.tid));
                 let kind =
                     if comm.is_execve { EventKind::Exec(name) } else { EventKind::Named(name) };
                 self.push(comm.pid, comm.tid, kind);
             }
-            // For what ran before, perf makes up forks at time 0, followed by names and mappings.
+            // For tasks that were already running, perf synthesizes forks at time 0, followed by
+            // `COMM` and `MMAP` records.
             EventRecord::Fork(fork) if fork.timestamp != 0 => {
                 let (parent_pid, parent_tid) = (fork.ppid as u32, fork.ptid as u32);
-                self.introduce(parent_pid, None);
+                self.ensure_process(parent_pid, None);
                 self.processes.insert(fork.pid as u32);
                 self.push(fork.pid, fork.tid, EventKind::Fork { parent_pid, parent_tid });
             }
@@ -169,7 +171,7 @@ impl Translator {
                 self.push(exit.pid, exit.tid, EventKind::Exit);
             }
             EventRecord::Mmap(map) if map.cpu_mode == CpuMode::Kernel => {
-                self.files.note_kernel(&map.path.as_slice(), map.page_offset);
+                self.files.set_kernel_mapping(&map.path.as_slice(), map.page_offset);
             }
             EventRecord::Mmap(map) if map.is_executable => {
                 let mapping = self.files.mapping(
@@ -182,7 +184,7 @@ impl Translator {
                 self.push(map.pid, map.tid, EventKind::Mapped(mapping));
             }
             EventRecord::Mmap2(map) if map.cpu_mode == CpuMode::Kernel => {
-                self.files.note_kernel(&map.path.as_slice(), map.page_offset);
+                self.files.set_kernel_mapping(&map.path.as_slice(), map.page_offset);
             }
             EventRecord::Mmap2(map) if map.protection & PROT_EXEC != 0 => {
                 let (path, id) = (map.path.as_slice(), Some(&map.file_id));
@@ -190,20 +192,20 @@ impl Translator {
                     self.files.mapping(map.address, map.length, map.page_offset, &path, id);
                 self.push(map.pid, map.tid, EventKind::Mapped(mapping));
             }
-            EventRecord::Lost(lost) => self.unplaced.push((lost.count, false)),
-            EventRecord::Throttle(it) if is_chosen => self.losses.throttle(it.id, it.timestamp),
-            EventRecord::Unthrottle(it) if is_chosen => self.losses.unthrottle(it.id, it.timestamp),
+            EventRecord::Lost(lost) => self.pending_losses.push((lost.count, false)),
+            EventRecord::Throttle(it) if is_selected => self.losses.throttle(it.id, it.timestamp),
+            EventRecord::Unthrottle(it) if is_selected => self.losses.unthrottle(it.id, it.timestamp),
             _ => {}
         }
         Ok(())
     }
 
     fn push(&mut self, pid: i32, tid: i32, kind: EventKind) {
-        self.introduce(pid as u32, None);
+        self.ensure_process(pid as u32, None);
         self.events.push(Event { time: self.time, pid: pid as u32, tid: tid as u32, kind });
     }
 
-    fn introduce(&mut self, pid: u32, name: Option<&String>) {
+    fn ensure_process(&mut self, pid: u32, name: Option<&String>) {
         if self.processes.insert(pid) {
             let unnamed =
                 || if pid == 0 { "swapper".into() } else { format!("pid {}", pid as i32) };

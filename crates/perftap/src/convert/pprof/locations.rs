@@ -17,10 +17,11 @@ use super::strings::Strings;
 
 /// The most calls that may be inlined at one location.
 const MAX_INLINED: usize = 1024;
-/// The limit of each mapping in perftap's own export, whose addresses are a module's own already.
+/// The `memory_limit` of each mapping in perftap's own export, whose addresses are already
+/// module-relative.
 const EXPORTED_LIMIT: u64 = u64::MAX >> 1;
 
-/// The functions that stand for cost without samples: in perftap's export, and in Go's profiles.
+/// The pseudo-functions that represent unsampled cost, in perftap's export and in Go's profiles.
 const GAPS: [(Entry, GapCause); 5] = [
     (Entry::Lost, GapCause::Lost),
     (Entry::Throttled, GapCause::Throttled),
@@ -30,9 +31,9 @@ const GAPS: [(Entry, GapCause); 5] = [
 ];
 const GO_LOST: &str = "runtime/pprof.lostProfileEvent";
 
-/// What a sample's locations stand for.
+/// What a sample's weight is attributed to.
 #[derive(Clone, Copy)]
-pub(super) enum Place {
+pub(super) enum Attribution {
     Stack(StackId),
     Gap(GapCause),
 }
@@ -40,8 +41,8 @@ pub(super) enum Place {
 #[derive(Clone, Copy)]
 enum Node {
     Frame(FrameId),
-    /// It stands for the whole stack so far.
-    Root(Place),
+    /// A pseudo-function that replaces the whole stack so far.
+    Root(Attribution),
 }
 
 pub(super) struct Locations(FxHashMap<u64, Node>);
@@ -53,7 +54,7 @@ impl Locations {
         writer: &mut Writer<File>,
     ) -> Result<Self> {
         let with_addresses = profile.location.iter().filter(|it| it.address != 0);
-        let mut definer = Definer {
+        let mut builder = LocationBuilder {
             strings,
             writer,
             mappings: by_id(profile.mapping.iter().map(|it| (it.id, Ok(it))))?,
@@ -62,20 +63,20 @@ impl Locations {
             modules: FxHashMap::default(),
             defined: FxHashMap::default(),
         };
-        by_id(profile.location.iter().map(|it| (it.id, definer.node(it)))).map(Self)
+        by_id(profile.location.iter().map(|it| (it.id, builder.node(it)))).map(Self)
     }
 
     /// `ids` are a sample's, the innermost first.
-    pub(super) fn place(&self, ids: &[u64], writer: &mut Writer<File>) -> Result<Place> {
+    pub(super) fn resolve(&self, ids: &[u64], writer: &mut Writer<File>) -> Result<Attribution> {
         let mut stack = StackId::WHOLE;
         for id in ids.iter().rev() {
             stack = match *self.0.get(id).context("a location is missing").context(DAMAGED)? {
                 Node::Frame(frame) => writer.stack(stack, frame),
-                Node::Root(Place::Stack(root)) => root,
+                Node::Root(Attribution::Stack(root)) => root,
                 Node::Root(gap) => return Ok(gap),
             };
         }
-        Ok(Place::Stack(stack))
+        Ok(Attribution::Stack(stack))
     }
 }
 
@@ -90,19 +91,19 @@ fn by_id<T>(items: impl Iterator<Item = (u64, Result<T>)>) -> Result<FxHashMap<u
     Ok(all)
 }
 
-struct Definer<'a> {
+struct LocationBuilder<'a> {
     strings: &'a Strings<'a>,
     writer: &'a mut Writer<File>,
     mappings: FxHashMap<u64, &'a Mapping>,
     functions: FxHashMap<u64, &'a proto::Function>,
-    /// The mappings whose locations are more than names.
+    /// The mappings that have a location with an address.
     with_addresses: FxHashSet<u64>,
     modules: FxHashMap<u64, ModuleId>,
     /// Each function, with its first line, by its id and its module.
     defined: FxHashMap<(u64, ModuleId), (FunctionId, Option<SourceLine>)>,
 }
 
-impl Definer<'_> {
+impl LocationBuilder<'_> {
     fn node(&mut self, location: &Location) -> Result<Node> {
         ensure!(
             location.line.len() <= MAX_INLINED,
@@ -111,7 +112,7 @@ impl Definer<'_> {
         if let Some(root) = self.root(location) {
             return Ok(Node::Root(root));
         }
-        // pprof too takes a mapping that is missing for none.
+        // Like pprof, treat an unknown mapping id as no mapping.
         let mapping = self.mappings.get(&location.mapping_id).copied();
         let module = self.module(location.mapping_id, mapping)?;
         let offset = |it: &Mapping| {
@@ -129,16 +130,16 @@ impl Definer<'_> {
         Ok(Node::Frame(frame))
     }
 
-    fn root(&self, location: &Location) -> Option<Place> {
+    fn root(&self, location: &Location) -> Option<Attribution> {
         let name = self
             .strings
             .bytes(self.functions.get(&location.line.first()?.function_id)?.name)
             .ok()?;
         let is = |entry: Entry| entry.name().as_bytes() == name;
         match GAPS.iter().find(|it| is(it.0)) {
-            Some(&(_, cause)) => Some(Place::Gap(cause)),
-            None if name == GO_LOST.as_bytes() => Some(Place::Gap(GapCause::Lost)),
-            None => is(Entry::Truncated).then_some(Place::Stack(StackId::TRUNCATED)),
+            Some(&(_, cause)) => Some(Attribution::Gap(cause)),
+            None if name == GO_LOST.as_bytes() => Some(Attribution::Gap(GapCause::Lost)),
+            None => is(Entry::Truncated).then_some(Attribution::Stack(StackId::TRUNCATED)),
         }
     }
 

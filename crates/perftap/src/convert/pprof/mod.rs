@@ -10,7 +10,7 @@ use std::fs::File;
 use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
-use locations::{Locations, Place};
+use locations::{Locations, Attribution};
 use perftap_binary::names::Search;
 use perftap_format::{Gap, Notice, Origin, Sample};
 use perftap_report::model::base_name;
@@ -24,11 +24,12 @@ use values::Values;
 const DAMAGED: &str = "it is a damaged pprof profile, or a binary file of another kind; see whether \
                        `go tool pprof` reads it";
 const MAX_SIZE: u64 = 1 << 30;
-/// Sums are split into their samples again if those are no more than this, and one for each byte.
-const FREE_SAMPLES: u64 = 2_000_000;
+/// Aggregated samples are split into single samples again if the total is at most this number plus
+/// one per byte of input.
+const SLACK_SAMPLES: u64 = 2_000_000;
 
-/// The format has no magic number. But it begins with the key of one of `Profile`'s fields, and its
-/// field numbers and lengths are bytes that text does not have.
+/// The format has no magic number. But it begins with the tag of one of `Profile`'s fields, and its
+/// field numbers and lengths are bytes that do not occur in text.
 pub(super) fn may_begin_with(head: &[u8]) -> bool {
     let is_key =
         |key: &u8| matches!((key >> 3, key & 7), (1..=6 | 11 | 13, 2) | (7..=10 | 12..=15, 0));
@@ -53,7 +54,8 @@ pub(super) fn convert(
             && profile.string_table.first().is_some_and(Bytes::is_empty),
         DAMAGED
     );
-    // Joined files decode as one, with the second's indices pointing into the first's strings.
+    // Concatenated files decode as one message, in which the second profile's indices point into
+    // the first one's strings.
     let mut types: Vec<_> = profile.sample_type.iter().map(|it| (it.r#type, it.unit)).collect();
     types.sort_unstable();
     ensure!(
@@ -71,7 +73,7 @@ pub(super) fn convert(
             .with_context(|| format!("{DAMAGED}: its values are too large"))?;
         count += summed.min(weight);
     }
-    let is_split = count <= FREE_SAMPLES + size as u64;
+    let is_split = count <= SLACK_SAMPLES + size as u64;
 
     let (version, unix_time) = (env!("CARGO_PKG_VERSION").into(), profile.time_nanos.max(0) as u64);
     let mut recorder =
@@ -95,9 +97,9 @@ pub(super) fn convert(
         }
         let (thread, count) =
             (threads.of(&sample.label, writer)?, if is_split { count } else { 1 });
-        match locations.place(&sample.location_id, writer)? {
-            Place::Gap(cause) => writer.add(Gap { start: 0, end: 0, thread, cause, weight }),
-            Place::Stack(stack) => (0..count).for_each(|index| {
+        match locations.resolve(&sample.location_id, writer)? {
+            Attribution::Gap(cause) => writer.add(Gap { start: 0, end: 0, thread, cause, weight }),
+            Attribution::Stack(stack) => (0..count).for_each(|index| {
                 let weight = weight / count + u64::from(index < weight % count);
                 writer.sample(Sample { time: 0, thread, stack, weight, cpu: 0 });
             }),

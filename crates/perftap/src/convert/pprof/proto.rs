@@ -17,12 +17,12 @@ macro_rules! messages {
 messages! {
     Profile {
         sample_type: Vec<ValueType> = (message, repeated, tag = 1),
-        // Each is decoded when its turn comes: all at once would take many times the file's size.
+        // Decoded one at a time: decoding all at once would take many times the file's size.
         sample: Vec<Bytes> = (bytes = "bytes", repeated, tag = 2),
         mapping: Vec<Mapping> = (message, repeated, tag = 3),
         location: Vec<Location> = (message, repeated, tag = 4),
         function: Vec<Function> = (message, repeated, tag = 5),
-        // Not every writer keeps to UTF-8.
+        // Not every writer produces valid UTF-8.
         string_table: Vec<Bytes> = (bytes = "bytes", repeated, tag = 6),
         time_nanos: i64 = (int64, tag = 9),
         period_type: Option<ValueType> = (message, optional, tag = 11),

@@ -9,9 +9,9 @@ use super::DAMAGED;
 
 const MAX_STRING: usize = 1 << 20;
 /// A few bytes can refer to a long string, so the copies are limited to this many times the
-/// profile's size, and `FREE_BYTES` more.
+/// profile's size, and `SLACK_BYTES` more.
 const MAX_COPIES: usize = 64;
-const FREE_BYTES: usize = 16 << 20;
+const SLACK_BYTES: usize = 16 << 20;
 
 pub(super) struct Strings<'a> {
     table: &'a [Bytes],
@@ -20,7 +20,7 @@ pub(super) struct Strings<'a> {
 
 impl<'a> Strings<'a> {
     pub(super) fn new(table: &'a [Bytes], profile_size: usize) -> Self {
-        Self { table, bytes_left: Cell::new(FREE_BYTES + MAX_COPIES * profile_size) }
+        Self { table, bytes_left: Cell::new(SLACK_BYTES + MAX_COPIES * profile_size) }
     }
 
     pub(super) fn bytes(&self, index: u64) -> Result<&'a [u8]> {

@@ -1,4 +1,4 @@
-//! Makes processes and threads of the samples' labels.
+//! Derives processes and threads from the samples' labels.
 
 use std::fs::File;
 
@@ -57,7 +57,7 @@ impl<'a> Threads<'a> {
             || writer.process(Process { pid, parent_pid: 0, name: program.clone(), start: 0 });
         let process = *self.processes.entry([values[0], values[1]]).or_insert_with(define);
         let thread = writer.thread(Thread { process, tid, name: program, start: 0 });
-        // Readers show the first name only of a thread that has a tid.
+        // Readers show a thread's initial name only if it has a tid, so set the name with a rename.
         name.into_iter().for_each(|name| writer.add(Rename { task: Task::Thread(thread), name }));
         self.threads.insert(values, thread);
         Ok(thread)

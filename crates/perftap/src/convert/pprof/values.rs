@@ -17,14 +17,15 @@ pub(super) struct Values {
     pub(super) notice: Option<String>,
     index: usize,
     type_count: usize,
-    /// What makes nanoseconds of a time; 1 for any other unit.
+    /// The factor that converts a time unit to nanoseconds; 1 for any other unit.
     multiplier: u64,
     /// The sample type that counts the samples behind a CPU time.
     count_index: Option<usize>,
     heap: Option<SampledHeap>,
 }
 
-/// A heap profile with about one sample for each `period` bytes. The others are indices of sample types.
+/// A heap profile with about one sample per `period` bytes. `objects` and `space` are indices of
+/// sample types.
 #[derive(Clone, Copy)]
 struct SampledHeap {
     objects: usize,
@@ -41,14 +42,15 @@ impl SampledHeap {
 }
 
 impl Values {
-    /// Without `wanted` it is the profile's default type or else its last, as in pprof.
+    /// Selects the sample type. Without `wanted` it is the profile's default type or else its last,
+    /// as in pprof.
     pub(super) fn choose(
         profile: &Profile,
         strings: &Strings,
         wanted: Option<&str>,
     ) -> Result<Self> {
-        let spell = |it: &ValueType| anyhow::Ok((strings.text(it.r#type)?, strings.text(it.unit)?));
-        let types = profile.sample_type.iter().map(spell).collect::<Result<Vec<_>>>()?;
+        let type_and_unit = |it: &ValueType| anyhow::Ok((strings.text(it.r#type)?, strings.text(it.unit)?));
+        let types = profile.sample_type.iter().map(type_and_unit).collect::<Result<Vec<_>>>()?;
         let find = |name: &str| types.iter().position(|it| it.0.eq_ignore_ascii_case(name));
         let list = |except: Option<usize>| {
             let others =
@@ -71,7 +73,7 @@ impl Values {
             _ => (None, Some(format!("{unit} of {name}"))),
         };
         let period = u64::try_from(profile.period).unwrap_or(0);
-        let period_type = profile.period_type.as_ref().map(spell).transpose()?;
+        let period_type = profile.period_type.as_ref().map(type_and_unit).transpose()?;
         let is_heap = period > 1 && period_type.as_ref().is_some_and(|it| it.1 == "bytes");
         let heap = name.rsplit_once('_').filter(|_| is_heap).and_then(|(kind, _)| {
             let (objects, space) =

@@ -23,7 +23,7 @@ const RIGHTS: [(&str, Right); 3] = [
     ("FullAccess", Right::Profiling(Level::Full)),
 ];
 
-/// Carries out the option, whose parts are all in its value by now.
+/// Runs `/admin`. The parser has already joined its separate words into its value.
 pub(super) fn run(switch: &Switch) -> Result<()> {
     let parts = switch.parts();
     let lower: Vec<String> = parts.iter().map(|part| part.to_lowercase()).collect();
@@ -50,7 +50,7 @@ pub(super) fn run(switch: &Switch) -> Result<()> {
     action.run().map(drop)
 }
 
-/// Windows does not mark a group's name.
+/// Windows has no `@` prefix for groups, so a name is a group if only a group has it.
 fn subject(name: &str) -> Result<Subject> {
     match users::by_name(name).is_none() && users::group_by_name(name).is_some() {
         true => Ok(Subject::Group(name.into())),
@@ -65,12 +65,12 @@ fn set_rights(allows: bool, rights: &[Right], subject: Subject) -> Result<()> {
     });
     if allows && rights.contains(&Right::CrossSession) {
         say(
-            "CrossSession grants nothing on Linux; `perftap service allow WHO LEVEL --reach USER` opens another account's processes.",
+            "CrossSession grants nothing on Linux; `perftap service allow WHO LEVEL --reach USER` opens another user's processes.",
         );
     }
     let verdict = match (allows, levels.max()) {
         (true, Some(level)) => {
-            // Rights add up there, so an earlier level and reach stay.
+            // Rights are cumulative in Visual Studio, so keep an earlier level and reach.
             let rules = Policy::read().rules.into_iter().filter(|it| it.1.subject == subject);
             let earlier = rules.rev().find_map(|(_, rule)| match rule.verdict {
                 Verdict::Allow(level, reach) => Some((level, reach)),

@@ -1,4 +1,5 @@
-//! `perftap vsperfcmd`: VSPerfCmd's command line, turned into the requests that every front end makes.
+//! `perftap vsperfcmd`: VSPerfCmd's command line, turned into the requests that every front end
+//! makes.
 
 mod admin;
 mod rules;
@@ -20,13 +21,13 @@ use crate::control::{add_targets, detach, print_events, print_status, show_stopp
 use crate::record::{LaunchOptions, TargetOptions};
 
 const USAGE: &str = "\
-VSPerfCmd /start:MODE /output:FILE [options]      begin a session; MODE is sample, concurrency or trace
-    /user:NAME                                    let that account set marks and switches
+VSPerfCmd /start:MODE /output:FILE [options]      begin a session: sample, concurrency or trace
+    /user:NAME                                    let that user set marks, pause and resume
     /wincounter:PATH  /automark:MS                read a counter, every MS (500)
 VSPerfCmd /attach:PID|NAME[,…] [event]            add running processes
 VSPerfCmd /launch:PROGRAM [/args:\"…\"] [event]     start a program
     event: /timer[:CYCLES]  /pf[:N]  /sys[:N]  /counter:NAME[,N[,LABEL]]  /gc[:lifetime]
-VSPerfCmd /globalon | /globaloff                  switch collection
+VSPerfCmd /globalon | /globaloff                  resume or pause collection
     /processon:PID  /processoff:PID  /threadon:TID  /threadoff:TID
 VSPerfCmd /events:on|off,GROUP[,…]                log kernel events
 VSPerfCmd /mark:ID[,TEXT]
@@ -34,12 +35,13 @@ VSPerfCmd /detach[:PID|NAME[,…]]
 VSPerfCmd /status
 VSPerfCmd /shutdown[:SECONDS]                     wait for the targets, then close the file
 VSPerfCmd /querycounters
-VSPerfCmd /admin:security,allow|deny,RIGHT,USER   RIGHT is SampleProfiling or FullAccess; /admin:security,list
+VSPerfCmd /admin:security,allow|deny,RIGHT,USER   RIGHT is SampleProfiling or FullAccess
+VSPerfCmd /admin:security,list
 VSPerfCmd /admin:service,start|stop|install|uninstall|autostart,on|off
 ";
 
 const DEFAULT_CYCLES: u64 = 10_000_000;
-const FEWEST_CYCLES: u64 = 50_000;
+const MIN_CYCLES: u64 = 50_000;
 
 /// Runs the command, given the words after its name.
 pub fn main(words: Vec<OsString>) -> Result<ExitCode> {
@@ -51,11 +53,11 @@ pub fn main(words: Vec<OsString>) -> Result<ExitCode> {
     } else if let Some(switch) = line.get("admin") {
         admin::run(switch)?;
     } else if line.has("start") {
-        let orders = Orders::of(&line)?;
-        start::start(&line, orders.how.clone(), |session| orders.give(session))?;
+        let requests = SessionRequests::of(&line)?;
+        start::start(&line, requests.how.clone(), |session| requests.send_to(session))?;
     } else {
-        let orders = Orders::of(&line)?;
-        orders.give(&session(line.get("waitstart"))?)?;
+        let requests = SessionRequests::of(&line)?;
+        requests.send_to(&session(line.get("waitstart"))?)?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -67,11 +69,11 @@ fn session_name() -> Option<String> {
 
 /// With `/waitstart`, waits for a session that another command is starting.
 fn session(wait: Option<&Switch>) -> Result<Peer> {
-    let patience = wait.map_or(Ok(Some(Duration::ZERO)), seconds)?;
+    let timeout = wait.map_or(Ok(Some(Duration::ZERO)), seconds)?;
     let began = std::time::Instant::now();
     loop {
         match Peer::find(session_name().as_deref()) {
-            Err(_) if patience.is_none_or(|patience| began.elapsed() < patience) => {
+            Err(_) if timeout.is_none_or(|timeout| began.elapsed() < timeout) => {
                 std::thread::sleep(Duration::from_millis(50));
             }
             found => return found.context("Error VSP1306"),
@@ -88,8 +90,9 @@ fn optional_number(switch: &Switch) -> Result<Option<u64>> {
     switch.value.as_ref().map(|_| switch.number()).transpose()
 }
 
-/// What a line asks of a running session. It is read whole before any of it is done.
-struct Orders<'a> {
+/// The requests that a command line makes of a running session. The whole line is parsed before any
+/// is sent.
+struct SessionRequests<'a> {
     line: &'a CommandLine,
     how: How,
     /// These come before the targets join, so that `/attach … /globaloff` records nothing.
@@ -98,7 +101,7 @@ struct Orders<'a> {
     after: Vec<Request>,
 }
 
-impl<'a> Orders<'a> {
+impl<'a> SessionRequests<'a> {
     fn of(line: &'a CommandLine) -> Result<Self> {
         let (mut before, mut after) = (Vec::new(), Vec::new());
         for switch in &line.switches {
@@ -123,11 +126,11 @@ impl<'a> Orders<'a> {
                 _ => {}
             }
         }
-        Ok(Self { line, how: how(line)?, before, launch: launch(line)?, after })
+        Ok(Self { line, how: record_options(line)?, before, launch: launch(line)?, after })
     }
 
     /// `VSPerfCLREnv /samplegc` stands in for `/gc` in a sampling session that has no target yet.
-    fn how_for(&self, session: &Peer, targets: &[Target]) -> Result<How> {
+    fn options_for(&self, session: &Peer, targets: &[Target]) -> Result<How> {
         let pid = |it: &Target| if let Target::Process(pid) = *it { Some(pid) } else { None };
         let launcher = self.line.has("launch").then(std::process::id);
         if self.how == How::default()
@@ -141,14 +144,14 @@ impl<'a> Orders<'a> {
         Ok(self.how.clone())
     }
 
-    fn give(&self, session: &Peer) -> Result<()> {
+    fn send_to(&self, session: &Peer) -> Result<()> {
         let send_all =
             |requests: &[Request]| requests.iter().try_for_each(|it| session.send(it).map(drop));
         let parts = |name| self.line.all(name).flat_map(Switch::parts).collect::<Vec<_>>();
         let attached: Vec<String> = parts("attach").into_iter().map(linux_name).collect();
         let targets = TargetOptions::default().with_processes(&attached)?;
         send_all(&self.before)?;
-        add_targets(session, self.how_for(session, &targets)?, false, targets, &self.launch)?;
+        add_targets(session, self.options_for(session, &targets)?, false, targets, &self.launch)?;
         send_all(&self.after)?;
         if self.line.has("detach") {
             detach(session, parts("detach").into_iter().map(linux_name).collect())?;
@@ -160,8 +163,8 @@ impl<'a> Orders<'a> {
     }
 }
 
-fn shut_down(session: &Peer, patience: Option<Duration>) -> Result<()> {
-    match session.send(&Request::StopWhenIdle { patience })? {
+fn shut_down(session: &Peer, timeout: Option<Duration>) -> Result<()> {
+    match session.send(&Request::StopWhenIdle { patience: timeout })? {
         reply @ Reply::Stopped(_) => show_stopped(reply),
         _ => bail!(
             "targets are still attached, so the session stays open; use /detach, or wait for them with /shutdown"
@@ -188,7 +191,7 @@ fn mark(switch: &Switch) -> Result<Request> {
 }
 
 /// Without an event the session keeps the one that it has: the timer, unless `perftap start` chose.
-fn how(line: &CommandLine) -> Result<How> {
+fn record_options(line: &CommandLine) -> Result<How> {
     let sampled = |event: &str, pace| How { event: Some(event.into()), pace, ..How::default() };
     let counted = |number: Option<u64>| number.map_or(Pace::Default, Pace::Interval);
     let Some(switch) = line.switches.iter().find(|it| rules::EVENTS.contains(&it.name)) else {
@@ -197,7 +200,7 @@ fn how(line: &CommandLine) -> Result<How> {
     Ok(match switch.name {
         "timer" => {
             let cycles = optional_number(switch)?.unwrap_or(DEFAULT_CYCLES);
-            ensure!(cycles >= FEWEST_CYCLES, "/timer takes at least {FEWEST_CYCLES} cycles");
+            ensure!(cycles >= MIN_CYCLES, "/timer takes at least {MIN_CYCLES} cycles");
             sampled("cpu", Pace::Cycles(cycles))
         }
         "gc" => {

@@ -9,17 +9,18 @@ use crate::visual_studio::syntax::{CommandLine, Switch};
 
 #[rustfmt::skip]
 const OPTIONS: &[&str] = &[
-    "start", "output", "user", "crosssession", "CS", "waitstart", "startwait", "wincounter", "automark",
-    "events", "launch", "args", "console", "lineoff", "targetclr", "attach", "detach", "timer", "pf", "sys",
-    "counter", "gc", "globalon", "globaloff", "processon", "processoff", "threadon", "threadoff", "mark",
-    "status", "shutdown", "querycounters", "admin", "driver", "U", "?", "help",
+    "start", "output", "user", "crosssession", "CS", "waitstart", "startwait", "wincounter",
+    "automark", "events", "launch", "args", "console", "lineoff", "targetclr", "attach", "detach",
+    "timer", "pf", "sys", "counter", "gc", "globalon", "globaloff", "processon", "processoff",
+    "threadon", "threadoff", "mark", "status", "shutdown", "querycounters", "admin", "driver", "U",
+    "?", "help",
 ];
 
 /// The options that choose what is sampled.
 pub(super) const EVENTS: [&str; 5] = ["timer", "pf", "sys", "counter", "gc"];
 
-/// Options that mean nothing here, and why.
-const WITHOUT_EFFECT: &[(&str, &str)] = &[
+/// Options that have no effect here, and why.
+const IGNORED_OPTIONS: &[(&str, &str)] = &[
     ("crosssession", "Linux has no logon sessions to cross"),
     ("CS", "Linux has no logon sessions to cross"),
     ("console", "a launched program uses this terminal"),
@@ -28,8 +29,8 @@ const WITHOUT_EFFECT: &[(&str, &str)] = &[
     ("U", "output is always UTF-8"),
 ];
 
-/// An option, and those of which it needs one beside it.
-const COMPANIONS: &[(&str, &[&str])] = &[
+/// Each option, and the options of which at least one must be given with it.
+const REQUIRES_ONE_OF: &[(&str, &[&str])] = &[
     ("start", &["output"]),
     ("output", &["start"]),
     ("user", &["start"]),
@@ -43,7 +44,7 @@ const COMPANIONS: &[(&str, &[&str])] = &[
     ("counter", &["launch", "attach", "start"]),
 ];
 
-const ALONE: [&str; 5] = ["admin", "mark", "status", "shutdown", "querycounters"];
+const STANDALONE: [&str; 5] = ["admin", "mark", "status", "shutdown", "querycounters"];
 
 /// At most one of each of these groups.
 const EXCLUSIVE: &[&[&str]] = &[
@@ -59,7 +60,7 @@ const WITHOUT_VALUE: [&str; 4] = ["globalon", "globaloff", "status", "querycount
 /// Splits the line and checks it. Options without effect are mentioned, and left out.
 pub(super) fn parse(words: Vec<OsString>) -> Result<CommandLine> {
     let mut line = CommandLine::parse(words, OPTIONS)?;
-    // Its parts are also written as words of their own.
+    // The parts of `/admin` may also be given as separate words.
     if let [Switch { name: "admin", value: Some(value) }] = &mut line.switches[..] {
         line.operands.drain(..).for_each(|word| value.extend([OsString::from(","), word]));
     }
@@ -69,7 +70,7 @@ pub(super) fn parse(words: Vec<OsString>) -> Result<CommandLine> {
         );
     }
     ensure!(!line.has("driver"), "/driver is obsolete; use /admin:driver,start and the like");
-    for (name, reason) in WITHOUT_EFFECT {
+    for (name, reason) in IGNORED_OPTIONS {
         if line.switches.extract_if(.., |switch| switch.name == *name).count() > 0 {
             say(format!("/{name} does nothing on Linux: {reason}."));
         }
@@ -83,14 +84,14 @@ pub(super) fn parse(words: Vec<OsString>) -> Result<CommandLine> {
         );
     }
     line.all("attach").try_for_each(|switch| switch.required().map(drop))?;
-    for (name, companions) in COMPANIONS.iter().filter(|(name, _)| line.has(name)) {
+    for (name, required) in REQUIRES_ONE_OF.iter().filter(|(name, _)| line.has(name)) {
         ensure!(
-            companions.iter().any(|it| line.has(it)),
+            required.iter().any(|it| line.has(it)),
             "Error VSP1311: /{name} needs /{}",
-            companions.join(" or /")
+            required.join(" or /")
         );
     }
-    if let Some(name) = ALONE.iter().find(|name| line.has(name)) {
+    if let Some(name) = STANDALONE.iter().find(|name| line.has(name)) {
         ensure!(
             line.switches.len() == 1,
             "/{name} must stand alone; give the other options in a command of their own"

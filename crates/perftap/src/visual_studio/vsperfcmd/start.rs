@@ -49,7 +49,7 @@ pub(super) fn start(
         .get("automark")
         .map(|it| format!("{}ms", it.number::<u64>()?).parse().map_err(anyhow::Error::msg));
     let without_domain =
-        |account: &String| account.rsplit('\\').next().unwrap_or_default().to_owned();
+        |user: &String| user.rsplit('\\').next().unwrap_or_default().to_owned();
     let plan = Plan {
         output: line.get("output").map(output).transpose()?,
         session: session_name(),

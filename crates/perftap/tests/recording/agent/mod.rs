@@ -5,13 +5,13 @@ mod patching;
 mod stops;
 mod unwinding;
 
-use crate::support::Lab;
+use crate::support::TestEnv;
 
 /// Both modes, each at its most demanding.
 const MODES: [&str; 2] = ["--mode trace", "--mode memory --interval 1"];
 
 /// How many calls or allocations the file `out` has beneath a function.
-fn count_under(lab: &Lab, mode: &str, function: &str) -> u64 {
+fn count_under(env: &TestEnv, mode: &str, function: &str) -> u64 {
     let metric = if mode.contains("trace") { "calls" } else { "allocations" };
-    lab.profile(&format!("out --metric {metric}")).under(function)
+    env.profile(&format!("out --metric {metric}")).under(function)
 }

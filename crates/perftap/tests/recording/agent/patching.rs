@@ -1,4 +1,4 @@
-//! A thread may go on at any instruction, whenever patches come or go.
+//! A thread may resume at any instruction while patches are applied or removed.
 
 use std::time::Duration;
 
@@ -8,26 +8,27 @@ use rustix::process::Signal;
 use super::{MODES, count_under};
 use crate::support::*;
 
-on_tiers! { perf;
-    fn preempted_fibers_outlast_attaches_detaches_and_kills(lab) {
+on_collectors! { perf;
+    fn preempted_fibers_survive_attaches_detaches_and_kills(env) {
         let mut random = fastrand::Rng::with_seed(16);
         for flags in ["-O1", "-O2 -fno-omit-frame-pointer", "-Os -no-pie", "-O2 -static-pie"] {
-            lab.build(&format!("agent/fibers.c -o fibers {flags}"));
-            let mut target = lab.start("./fibers");
+            env.build(&format!("agent/fibers.c -o fibers {flags}"));
+            let mut target = env.start("./fibers");
             // Each choice has other trampolines for the same instructions.
             for functions in ["", "--include fibonacci", "--include *", "--include digits --include work", ""] {
-                let mut recorder = lab.begin_recording(&format!("--mode trace {functions} -p {}", target.pid));
+                let mut recorder = env.begin_recording(&format!("--mode trace {functions} -p {}", target.pid));
                 assert_eq!(target.ask(""), 0);
                 if random.u8(..4) == 0 {
                     recorder.signal(Signal::KILL);
                     recorder.finish();
                 } else {
-                    lab.stop();
+                    env.stop();
                     recorder.finish().succeeded();
                     assert!(is_unpatched(target.pid), "{flags} {functions}");
                     let traced = if functions.contains("digits") { "digits" } else { "fibonacci" };
-                    // Without PIE, it depends on the place of the heap which functions find room.
-                    assert!(flags.contains("no-pie") || count_under(lab, "trace", traced) > 100, "{flags} {functions}");
+                    // Without PIE, the heap's address decides which functions get room for a
+                    // trampoline.
+                    assert!(flags.contains("no-pie") || count_under(env, "trace", traced) > 100, "{flags} {functions}");
                 }
                 assert_eq!(target.ask(""), 0, "{flags} {functions}");
             }
@@ -36,45 +37,45 @@ on_tiers! { perf;
     }
 }
 
-on_tiers! { perf;
-    fn fibers_that_are_preempted_in_a_report_outlast_a_detach(lab) {
-        lab.build("agent/fibers.c -o fibers -DMAPS");
-        let mut target = lab.start("./fibers");
+on_collectors! { perf;
+    fn fibers_preempted_inside_the_agent_survive_a_detach(env) {
+        env.build("agent/fibers.c -o fibers -DMAPS");
+        let mut target = env.start("./fibers");
         for interval in ["", "--interval 1"].repeat(4) {
-            lab.record(&format!("--mode memory {interval} -d 100ms -p {}", target.pid));
+            env.record(&format!("--mode memory {interval} -d 100ms -p {}", target.pid));
             assert_eq!(target.ask(""), 0);
         }
     }
 }
 
-on_tiers! { perf;
-    fn a_program_with_its_own_brk_heap_keeps_the_room_for_it(lab) {
-        lab.build("agent/own_brk.c -o own -Os -no-pie -fno-builtin");
-        let mut target = lab.start("./own");
-        lab.record(&format!("--mode trace --include malloc --include main --include free -d 1ms -p {}", target.pid));
+on_collectors! { perf;
+    fn a_program_with_its_own_brk_heap_keeps_the_room_for_it(env) {
+        env.build("agent/own_brk.c -o own -Os -no-pie -fno-builtin");
+        let mut target = env.start("./own");
+        env.record(&format!("--mode trace --include malloc --include main --include free -d 1ms -p {}", target.pid));
         assert_eq!(target.ask(""), 1500);
     }
 }
 
-on_tiers! { perf;
-    fn mappings_do_not_pile_up_over_sessions(lab) {
-        let target = lab.start("sh -c echo${IFS}ready${IFS}1;read${IFS}line");
+on_collectors! { perf;
+    fn mappings_do_not_pile_up_over_sessions(env) {
+        let target = env.start("sh -c echo${IFS}ready${IFS}1;read${IFS}line");
         let mut counts = Vec::new();
         for options in ["--mode trace --include *", "--mode memory"].repeat(4) {
-            lab.record(&format!("{options} -d 1ms -p {}", target.pid));
+            env.record(&format!("{options} -d 1ms -p {}", target.pid));
             counts.push(proc::maps(target.pid).len());
         }
         assert!(counts[0] > 200 && counts[4..].iter().all(|&it| it == counts[3]), "{counts:?}");
     }
 }
 
-on_tiers! { perf;
-    fn a_restartable_sequence_is_aborted_by_a_stop(lab) {
-        lab.build("agent/rseq.c -o rseq");
-        let mut target = lab.command("./rseq").start();
+on_collectors! { perf;
+    fn a_restartable_sequence_is_aborted_by_a_stop(env) {
+        env.build("agent/rseq.c -o rseq");
+        let mut target = env.command("./rseq").start();
         needs!(target.figure() > 0, "a C library that registers rseq");
         for _ in 0..5 {
-            lab.record(&format!("--mode trace --include is_forgotten -d 10ms -p {}", target.pid));
+            env.record(&format!("--mode trace --include is_forgotten -d 10ms -p {}", target.pid));
             std::thread::sleep(Duration::from_millis(10));
         }
         target.signal(Signal::TERM);
@@ -82,28 +83,28 @@ on_tiers! { perf;
     }
 }
 
-on_tiers! { perf;
-    fn a_stack_that_is_unmapped_is_not_read(lab) {
-        lab.build("agent/remapped_stack.c -o remapped");
-        lab.record("--mode memory -- ./remapped");
-        assert_eq!(count_under(lab, "memory", "allocates"), 40);
+on_collectors! { perf;
+    fn a_stack_that_is_unmapped_is_not_read(env) {
+        env.build("agent/remapped_stack.c -o remapped");
+        env.record("--mode memory -- ./remapped");
+        assert_eq!(count_under(env, "memory", "allocates"), 40);
     }
 }
 
-on_tiers! { perf;
-    fn killed_children_leave_no_slot_or_buffer_taken(lab) {
-        lab.build("agent/killed_children.c -o killer");
+on_collectors! { perf;
+    fn killed_children_leave_no_slot_or_buffer_taken(env) {
+        env.build("agent/killed_children.c -o killer");
         for (mode, expected) in MODES.into_iter().zip([300 * 301 / 2 + 1, 300]) {
             // The limit leaves the agent a few hundred slots.
             let functions = if mode.contains("trace") { "--include allocates --include survivor --exclude libc*" } else { "" };
-            let mut target = lab.start("prlimit --as=8000000 ./killer");
-            let mut recorder = lab.begin_recording(&format!("{mode} {functions} -p {}", target.pid));
+            let mut target = env.start("prlimit --as=8000000 ./killer");
+            let mut recorder = env.begin_recording(&format!("{mode} {functions} -p {}", target.pid));
             target.ask("");
-            let members = || lab.json("status --json")["processes"].as_array().unwrap().len();
+            let members = || env.json("status --json")["processes"].as_array().unwrap().len();
             wait_until("the recorder has caught up", || members() == 1);
             target.finish().succeeded();
             recorder.finish().succeeded();
-            assert_eq!(count_under(lab, mode, "survivor"), expected, "{}", lab.profile("out"));
+            assert_eq!(count_under(env, mode, "survivor"), expected, "{}", env.profile("out"));
         }
     }
 }

@@ -19,54 +19,54 @@ fn figure(rows: &[Value], class: &str, column: &str) -> u64 {
 }
 
 #[track_caller]
-fn assert_types(lab: &Lab, profile: &Profile, [orders, invoices]: [u64; 2]) {
+fn assert_types(env: &TestEnv, profile: &Profile, [orders, invoices]: [u64; 2]) {
     assert_near(profile.under(ORDERS), orders, 10, profile);
     assert_near(profile.under(INVOICES), invoices, 10, profile);
-    let types = lab.rows("types");
+    let types = env.rows("types");
     assert_near(figure(&types, "Shop.Order", "allocations"), orders / 64, 10, profile);
     assert_near(figure(&types, "Shop.Invoice", "allocations"), invoices / 256, 10, profile);
     assert_eq!(profile.summary["types"][0]["type"], "Shop.Order");
     assert!(profile.notices().contains("the runtime only samples"), "{profile}");
 }
 
-on_tiers! { perf, plain_user;
-    fn a_launched_program_has_its_two_types(lab) {
-        needs_dotnet!(lab);
-        let (profile, truth) = lab.record(&format!("--mode memory -- {APP} {ALLOCATE}"));
-        assert_types(lab, &profile, ["orders", "invoices"].map(|it| truth.figure(it)));
-        assert_eq!(profile.mentioning("new "), profile.total(), "{profile}");
+on_collectors! { perf, plain_user;
+    fn a_launched_program_has_its_two_types(env) {
+        needs_dotnet!(env);
+        let (profile, truth) = env.record(&format!("--mode memory -- {APP} {ALLOCATE}"));
+        assert_types(env, &profile, ["orders", "invoices"].map(|it| truth.figure(it)));
+        assert_eq!(profile.weight_matching("new "), profile.total(), "{profile}");
     }
 }
 
-on_tiers! { perf;
-    fn beneath_a_script_the_agent_leaves_the_heap_to_the_runtime(lab) {
-        needs_dotnet!(lab);
-        let truth = lab.perftap("record -o out --mode memory -- sh -c").arg(format!("{APP} {ALLOCATE}; true")).ok();
-        let profile = lab.profile("out");
-        assert_types(lab, &profile, ["orders", "invoices"].map(|it| truth.figure(it)));
+on_collectors! { perf;
+    fn beneath_a_script_the_agent_leaves_the_heap_to_the_runtime(env) {
+        needs_dotnet!(env);
+        let truth = env.perftap("record -o out --mode memory -- sh -c").arg(format!("{APP} {ALLOCATE}; true")).ok();
+        let profile = env.profile("out");
+        assert_types(env, &profile, ["orders", "invoices"].map(|it| truth.figure(it)));
         let is_native = |frames: &[String]| frames[0] == "dotnet" && !frames[frames.len() - 1].starts_with("new ");
         assert_eq!(profile.weight(is_native), 0, "{profile}");
     }
 }
 
-on_tiers! { perf, plain_user;
-    fn an_attach_has_the_types_and_every_collection_but_nothing_of_a_pause(lab) {
-        needs_dotnet!(lab);
+on_collectors! { perf, plain_user;
+    fn an_attach_has_the_types_and_every_collection_but_nothing_of_a_pause(env) {
+        needs_dotnet!(env);
         // A small generation 0 makes for many collections.
-        let mut app = start(lab, "DOTNET_GCgen0size=0x1000000");
-        let _recorder = lab.begin_recording(&format!("--mode memory --paused -p {}", app.pid));
+        let mut app = start(env, "DOTNET_GCgen0size=0x1000000");
+        let _recorder = env.begin_recording(&format!("--mode memory --paused -p {}", app.pid));
         app.ask("allocate:200");
         app.figure();
         let counts = |app: &mut Running| ["collections:0", "collections:1", "collections:2", "paused"].map(|it| app.ask(it));
         let before = counts(&mut app);
-        lab.perftap("resume").ok();
+        env.perftap("resume").ok();
         let truth = [app.ask(ALLOCATE), app.figure()];
         app.ask("age:1");
         let after = counts(&mut app);
-        let profile = lab.stop();
-        assert_types(lab, &profile, truth);
+        let profile = env.stop();
+        assert_types(env, &profile, truth);
 
-        let collections = lab.rows("collections");
+        let collections = env.rows("collections");
         assert!(collections.len() >= 10, "{collections:?}");
         for generation in 0..3 {
             let seen = collections.iter().filter(|it| it["generation"].as_u64() >= Some(generation as u64));
@@ -76,19 +76,19 @@ on_tiers! { perf, plain_user;
         let paused: u64 = collections.iter().map(|it| it["pause_ns"].as_u64().unwrap()).sum();
         let truth = after[3] - before[3];
         assert!(paused >= truth * 8 / 10 && paused <= truth * 2 + 200 * MS, "{paused}, not {truth}");
-        let moments = lab.rows("timeline");
+        let moments = env.rows("timeline");
         assert_eq!(moments.iter().filter(|it| it["kind"] == "collection").count(), collections.len());
-        lab.perftap("export out --format perfetto -o trace").ok();
-        assert!(fs::read(lab.path("trace")).unwrap().windows(15).any(|it| it == b"GC pause, gen 2"));
+        env.perftap("export out --format perfetto -o trace").ok();
+        assert!(fs::read(env.path("trace")).unwrap().windows(15).any(|it| it == b"GC pause, gen 2"));
     }
 }
 
-on_tiers! { perf;
-    fn objects_die_in_their_generations_and_survivors_stay(lab) {
-        needs_dotnet!(lab);
+on_collectors! { perf;
+    fn objects_die_in_their_generations_and_survivors_stay(env) {
+        needs_dotnet!(env);
         for (collector, command) in [("gcServer=0", "age"), ("gcServer=0", "age-in-background"), ("gcServer=1", "age")] {
-            let (profile, truth) = lab.record(&format!("--mode memory -- env DOTNET_{collector} DOTNET_GCgen0size=0x1000000 {APP} {command}:40"));
-            let rows = lab.rows("generations");
+            let (profile, truth) = env.record(&format!("--mode memory -- env DOTNET_{collector} DOTNET_GCgen0size=0x1000000 {APP} {command}:40"));
+            let rows = env.rows("generations");
             for (class, fate) in [("Shop.Customer", "alive_bytes"), ("Shop.Basket", "gen2_bytes"), ("System.Byte[]", "large_bytes")] {
                 let all = figure(&rows, class, "bytes");
                 assert_near(all, truth.figure("each"), 25, &profile);
@@ -96,32 +96,32 @@ on_tiers! { perf;
             }
             let invoices = |column| figure(&rows, "Shop.Invoice", column);
             assert!(invoices("gen0_bytes") * 10 >= invoices("bytes") * 9, "{collector} {command}: {rows:?}");
-            let live = lab.profile("out --metric live-bytes");
+            let live = env.profile("out --metric live-bytes");
             assert_eq!(live.under("new Shop.Customer"), figure(&rows, "Shop.Customer", "alive_bytes"));
-            let last = lab.rows("collections").pop().unwrap();
+            let last = env.rows("collections").pop().unwrap();
             assert_eq!(last["kind"] == "background", command != "age", "{last}");
         }
     }
 }
 
-on_tiers! { perf;
-    fn a_process_in_namespaces_of_its_own_has_its_threads(lab) {
+on_collectors! { perf;
+    fn a_process_in_namespaces_of_its_own_has_its_threads(env) {
         needs!(root);
-        needs_dotnet!(lab);
+        needs_dotnet!(env);
         let script = format!("mount -t tmpfs none /var/tmp && TMPDIR=/var/tmp exec {APP}");
-        let mut app = lab.command("unshare --pid --fork --kill-child --mount-proc sh -c").arg(script).start().ready();
+        let mut app = env.command("unshare --pid --fork --kill-child --mount-proc sh -c").arg(script).start().ready();
         let pid = perftap_collect::proc::children(app.pid)[0];
-        let _recorder = lab.begin_recording(&format!("--mode memory -p {pid}"));
+        let _recorder = env.begin_recording(&format!("--mode memory -p {pid}"));
         let (orders, _) = (app.ask(ALLOCATE), app.figure());
-        lab.stop();
-        let profile = lab.profile(&format!("out --tid {pid}"));
+        env.stop();
+        let profile = env.profile(&format!("out --tid {pid}"));
         assert_near(profile.under(ORDERS), orders, 10, &profile);
     }
 }
 
-on_tiers! { perf;
-    fn visual_studio_commands_prepare_record_and_summarize_it(lab) {
-        needs_dotnet!(lab);
+on_collectors! { perf;
+    fn visual_studio_commands_prepare_record_and_summarize_it(env) {
+        needs_dotnet!(env);
         let script = r#"export DOTNET_EnableDiagnostics=0
             before=$(env)
             eval "$(./perftap vsperfclrenv /samplegclife)"
@@ -131,8 +131,8 @@ on_tiers! { perf;
             ./perftap vsperfreport out.vsp /summary:Type,Life
             eval "$(./perftap vsperfclrenv /off)"
             [ "$before" = "$(env)" ]"#;
-        lab.command("sh -e -c").arg(script).ok();
-        let table = |name: &str| fs::read_to_string(lab.path(&format!("out_{name}Summary.csv"))).unwrap();
+        env.command("sh -e -c").arg(script).ok();
+        let table = |name: &str| fs::read_to_string(env.path(&format!("out_{name}Summary.csv"))).unwrap();
         let types = table("Type");
         assert!(types.contains("0,\"Shop.Invoice\",") && types.contains(",\"Shop.Program.Bill\","), "{types}");
         let lives = table("Lifetime");
@@ -144,7 +144,7 @@ on_tiers! { perf;
         assert_eq!(cell("Shop.Customer", "Instances Alive At End"), cell("Shop.Customer", "Instances"));
         assert_eq!(cell("Shop.Basket", "Gen 2 Bytes Collected"), cell("Shop.Basket", "Total Bytes Allocated"));
         assert!((10..=11).contains(&cell("System.Byte[]", "Large Object Heap Instances Collected")), "{lives}");
-        let unit = lab.perftap("vsperfclrenv /globalsamplegc").ok().stdout;
+        let unit = env.perftap("vsperfclrenv /globalsamplegc").ok().stdout;
         assert!(unit.starts_with("[Service]\nEnvironment=") && unit.contains("=samplegc"), "{unit}");
     }
 }

@@ -4,23 +4,23 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::{env, fs};
 
-use crate::support::{Lab, Run};
+use crate::support::{TestEnv, Run};
 
-/// Leaves the test unless the lab can be given .NET and the workload.
+/// Skips the test unless .NET and the workload can be installed in its folder.
 macro_rules! needs_dotnet {
-    ($lab:expr) => {
-        needs!($crate::dotnet::install($lab), $crate::dotnet::NEEDED)
+    ($env:expr) => {
+        needs!($crate::dotnet::install($env), $crate::dotnet::NEEDED)
     };
 }
 
-mod harm;
+mod side_effects;
 mod heap;
 mod names;
 mod stacks;
 
 pub const NEEDED: &str = "the .NET SDK, which .ci/install-runtimes installs";
 
-/// The command that runs the workload in a lab.
+/// The command that runs the workload in a test's folder.
 pub const APP: &str = "./dotnet Managed.dll";
 
 /// Any runtime from 8 on will do, and it needs no ICU.
@@ -35,27 +35,27 @@ fn root() -> Option<PathBuf> {
     Some(program.canonicalize().ok()?.parent()?.into())
 }
 
-/// Puts the runtime and the workload where every account can read them.
-pub fn install(lab: &Lab) -> bool {
+/// Puts the runtime and the workload where every user can read them.
+pub fn install(env: &TestEnv) -> bool {
     static ASSEMBLY: OnceLock<Vec<u8>> = OnceLock::new();
     let Some(root) = root() else { return false };
     let parts = ["dotnet", "host", "shared"].map(|part| root.join(part));
-    if lab.command("cp -al -t .").args(&parts).run().status != Some(0) {
-        lab.command("cp -a --remove-destination -t .").args(&parts).ok();
+    if env.command("cp -al -t .").args(&parts).run().status != Some(0) {
+        env.command("cp -a --remove-destination -t .").args(&parts).ok();
     }
-    fs::write(lab.path("Managed.dll"), ASSEMBLY.get_or_init(|| compile(lab, &root))).unwrap();
-    fs::write(lab.path("Managed.runtimeconfig.json"), CONFIGURATION).unwrap();
+    fs::write(env.path("Managed.dll"), ASSEMBLY.get_or_init(|| compile(env, &root))).unwrap();
+    fs::write(env.path("Managed.runtimeconfig.json"), CONFIGURATION).unwrap();
     true
 }
 
 /// The compiler alone is quicker than `dotnet build`, and leaves no server behind.
-fn compile(lab: &Lab, root: &Path) -> Vec<u8> {
+fn compile(env: &TestEnv, root: &Path) -> Vec<u8> {
     let version_in = |folder: &str| {
         fs::read_dir(root.join(folder)).unwrap().map(|it| it.unwrap().path()).max().unwrap()
     };
     let framework = version_in("shared/Microsoft.NETCore.App");
     let reference = |name| format!("-r:{}/System.{name}.dll", framework.display());
-    lab.command("env DOTNET_CLI_TELEMETRY_OPTOUT=1 DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1")
+    env.command("env DOTNET_CLI_TELEMETRY_OPTOUT=1 DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1")
         .args([root.join("dotnet"), version_in("sdk").join("Roslyn/bincore/csc.dll")])
         .args([
             "-nologo",
@@ -66,14 +66,14 @@ fn compile(lab: &Lab, root: &Path) -> Vec<u8> {
             "-out:Managed.dll",
         ])
         .args(["Private.CoreLib", "Runtime", "Console", "Text.RegularExpressions"].map(reference))
-        .arg(Lab::workload("Managed.cs"))
+        .arg(TestEnv::workload("Managed.cs"))
         .ok();
-    fs::read(lab.path("Managed.dll")).unwrap()
+    fs::read(env.path("Managed.dll")).unwrap()
 }
 
 /// Starts the workload with a temporary folder of its own, where a kill can leave its socket.
-fn start(lab: &Lab, prefix: &str) -> crate::support::Running {
-    lab.start(&format!("env TMPDIR={} {prefix} {APP}", lab.path("").display()))
+fn start(env: &TestEnv, prefix: &str) -> crate::support::Running {
+    env.start(&format!("env TMPDIR={} {prefix} {APP}", env.path("").display()))
 }
 
 /// How many EventPipe sessions a process has. Each has a thread, named like that of the socket.

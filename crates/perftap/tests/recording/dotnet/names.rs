@@ -10,7 +10,8 @@ fn assert_seventy_thirty(profile: &Profile, [seventy, thirty]: [u64; 2]) {
     let seen = ["Seventy", "Thirty"].map(|it| profile.under(&format!("{SPLIT};Shop.Program.{it}")));
     assert_share((seen[0], seen[0] + seen[1]), (seventy, seventy + thirty), profile);
     assert_near(seen[0] + seen[1], seventy + thirty, 10, profile);
-    // The runtime replaces both methods in the midst of their loops, and leaves the old frame in place.
+    // On-stack replacement (OSR) swaps both methods inside their loops, and leaves the old frame in
+    // place.
     assert!(
         profile.under("Shop.Program.Seventy;Shop.Program.Seventy") * 100 <= seventy,
         "{profile}"
@@ -37,55 +38,55 @@ fn called_back(profile: &Profile) -> u64 {
     })
 }
 
-on_tiers! { all;
-    fn a_launched_program_has_its_split_by_name(lab) {
-        needs_dotnet!(lab);
-        let (profile, truth) = lab.record(&format!("-- {APP} split:700 callback:200"));
+on_collectors! { all;
+    fn a_launched_program_has_its_split_by_name(env) {
+        needs_dotnet!(env);
+        let (profile, truth) = env.record(&format!("-- {APP} split:700 callback:200"));
         assert_seventy_thirty(&profile, ["seventy", "thirty"].map(|it| truth.figure(it)));
         assert_near(called_back(&profile), truth.figure("used"), 15, &profile);
     }
 }
 
-on_tiers! { all;
-    fn a_process_that_was_not_prepared_has_its_split_by_name(lab) {
-        needs_dotnet!(lab);
-        let mut app = start(lab, "");
-        lab.perftap("start -o out").ok();
-        lab.perftap(&format!("attach {}", app.pid)).ok();
+on_collectors! { all;
+    fn a_process_that_was_not_prepared_has_its_split_by_name(env) {
+        needs_dotnet!(env);
+        let mut app = start(env, "");
+        env.perftap("start -o out").ok();
+        env.perftap(&format!("attach {}", app.pid)).ok();
         let truth = [app.ask("split:700"), app.figure()];
         let used = app.ask("callback:200");
-        let profile = lab.stop();
+        let profile = env.stop();
         assert_seventy_thirty(&profile, truth);
         assert_near(called_back(&profile), used, 15, &profile);
 
-        let rows = lab.rows("functions");
+        let rows = env.rows("functions");
         let modules = |name: &str| -> Vec<_> {
             rows.iter().filter(|it| it["function"] == name).map(|it| it["module"].clone()).collect()
         };
         assert_eq!(modules("Shop.Program.Seventy"), ["Managed.dll"]);
         assert_eq!(modules("System.Text.RegularExpressions.Regex.Replace"), ["System.Text.RegularExpressions.dll"]);
-        let mine = lab.profile("out --just-my-code");
-        assert_eq!(mine.mentioning("RunAllMatchesWithCallback") + mine.mentioning("coreclr_execute"), 0, "{mine}");
+        let mine = env.profile("out --just-my-code");
+        assert_eq!(mine.weight_matching("RunAllMatchesWithCallback") + mine.weight_matching("coreclr_execute"), 0, "{mine}");
         assert_eq!(mine.under("Shop.Program.Seventy"), profile.under("Shop.Program.Seventy"));
     }
 }
 
-on_tiers! { perf;
-    fn a_short_program_beneath_a_script_has_names(lab) {
-        needs_dotnet!(lab);
-        lab.perftap("record -o out --rate 5000 -- sh -c").arg(format!("{APP} callback:20; true")).ok();
-        let profile = lab.profile("out");
+on_collectors! { perf;
+    fn a_short_program_beneath_a_script_has_names(env) {
+        needs_dotnet!(env);
+        env.perftap("record -o out --rate 5000 -- sh -c").arg(format!("{APP} callback:20; true")).ok();
+        let profile = env.profile("out");
         assert!(called_back(&profile) >= 14 * MS, "{profile}");
     }
 }
 
-on_tiers! { ebpf;
-    fn a_wait_has_its_method_and_the_kernel_in_one_stack(lab) {
-        needs_dotnet!(lab);
-        let mut app = start(lab, "");
-        let _recorder = lab.begin_recording(&format!("--mode concurrency -p {}", app.pid));
+on_collectors! { ebpf;
+    fn a_wait_has_its_method_and_the_kernel_in_one_stack(env) {
+        needs_dotnet!(env);
+        let mut app = start(env, "");
+        let _recorder = env.begin_recording(&format!("--mode concurrency -p {}", app.pid));
         let slept = app.ask("doze:400");
-        let profile = lab.stop();
+        let profile = env.stop();
         let is_doze = |frames: &[String]| {
             frames.windows(2).any(|it| it == ["Shop.Program.Obey", "Shop.Program.Doze"])
                 && frames.iter().any(|it| it.starts_with("System.Threading.Thread."))
@@ -95,28 +96,28 @@ on_tiers! { ebpf;
     }
 }
 
-on_tiers! { perf;
-    fn concurrency_mode_names_what_runs_on_this_tier_too(lab) {
-        needs_dotnet!(lab);
-        let (_, truth) = lab.record(&format!("--mode concurrency -- {APP} split:500"));
-        let profile = lab.profile("out --metric cpu");
+on_collectors! { perf;
+    fn concurrency_mode_names_methods_with_the_perf_collector_too(env) {
+        needs_dotnet!(env);
+        let (_, truth) = env.record(&format!("--mode concurrency -- {APP} split:500"));
+        let profile = env.profile("out --metric cpu");
         assert_seventy_thirty(&profile, ["seventy", "thirty"].map(|it| truth.figure(it)));
     }
 }
 
-on_tiers! { perf;
-    fn trace_mode_is_refused(lab) {
-        needs_dotnet!(lab);
-        lab.perftap(&format!("record --mode trace -- {APP} doze:1")).fails(&["managed code (.NET", "--mode sample"]);
+on_collectors! { perf;
+    fn trace_mode_is_refused(env) {
+        needs_dotnet!(env);
+        env.perftap(&format!("record --mode trace -- {APP} doze:1")).fails(&["managed code (.NET", "--mode sample"]);
     }
 }
 
-on_tiers! { perf;
-    fn a_process_without_its_socket_is_told_of(lab) {
-        needs_dotnet!(lab);
-        let app = start(lab, "DOTNET_EnableDiagnostics=0");
-        let (profile, _) = lab.record(&format!("-d 0.2s -p {}", app.pid));
+on_collectors! { perf;
+    fn a_process_without_a_diagnostics_socket_gives_a_notice(env) {
+        needs_dotnet!(env);
+        let app = start(env, "DOTNET_EnableDiagnostics=0");
+        let (profile, _) = env.record(&format!("-d 0.2s -p {}", app.pid));
         assert!(profile.notices().contains("without DOTNET_EnableDiagnostics=0"), "{profile}");
-        lab.perftap(&format!("record --mode memory -p {}", app.pid)).fails(&["without DOTNET_EnableDiagnostics=0"]);
+        env.perftap(&format!("record --mode memory -p {}", app.pid)).fails(&["without DOTNET_EnableDiagnostics=0"]);
     }
 }

@@ -4,11 +4,11 @@ use super::start;
 use crate::support::*;
 
 /// Records one command of a workload that stays alive, so that its code can be read to the end.
-fn record(lab: &Lab, command: &str) -> (Profile, u64) {
-    let mut app = start(lab, "");
-    let _recorder = lab.begin_recording(&format!("-p {}", app.pid));
+fn record(env: &TestEnv, command: &str) -> (Profile, u64) {
+    let mut app = start(env, "");
+    let _recorder = env.begin_recording(&format!("-p {}", app.pid));
     let used = app.ask(command);
-    (lab.stop(), used)
+    (env.stop(), used)
 }
 
 /// If a stack ends in unnamed generated code, its caller and the page that it is on.
@@ -18,12 +18,13 @@ fn unnamed_leaf(stack: &[String]) -> Option<(&str, &str)> {
     Some((caller, &address[..address.len() - 3]))
 }
 
-on_tiers! { ebpf, perf, ptrace;
-    fn a_dispatch_stub_has_the_method_that_called_it(lab) {
-        needs_dotnet!(lab);
-        let (profile, used) = record(lab, "dispatch:600");
+on_collectors! { ebpf, perf, ptrace;
+    fn a_dispatch_stub_has_the_method_that_called_it(env) {
+        needs_dotnet!(env);
+        let (profile, used) = record(env, "dispatch:600");
         profile.assert_time("Shop.Program.Obey;Shop.Program.Dispatch", used);
-        // Dispatch does call other unnamed code, such as the write barrier. That lies on other pages.
+        // Dispatch does call other unnamed code, such as the write barrier. That lies on other
+        // pages.
         let weight_on = |page: &str, caller: &str| {
             profile.weight(|stack| unnamed_leaf(stack).is_some_and(|it| it == (caller, page)))
         };
@@ -36,10 +37,10 @@ on_tiers! { ebpf, perf, ptrace;
     }
 }
 
-on_tiers! { ebpf, perf, ptrace;
-    fn a_stale_frame_record_is_not_taken_for_a_replaced_methods_caller(lab) {
-        needs_dotnet!(lab);
-        let (profile, used) = record(lab, "checkout:600");
+on_collectors! { ebpf, perf, ptrace;
+    fn a_stale_frame_record_is_not_taken_for_an_osr_methods_caller(env) {
+        needs_dotnet!(env);
+        let (profile, used) = record(env, "checkout:600");
         profile.assert_time("Shop.Program.Obey;Shop.Program.Checkout;Shop.Program.Total", used);
         assert_eq!(profile.under("Shop.Program.AddressInBystander;Shop.Program.Total"), 0, "{profile}");
     }

@@ -1,15 +1,16 @@
-//! Long and rough use, in every mode and on every tier.
+//! Stress and soak tests, in every mode and with every collector.
 //!
-//! These run briefly. With `PERFTAP_ENDURANCE=full` they take their full length, and print their figures.
+//! These run briefly. With `PERFTAP_ENDURANCE=full` they take their full length, and print their
+//! figures.
 
-/// Defines a test for each of these modes on each of its tiers.
+/// Defines a test for each of these modes with each of its collectors.
 macro_rules! in_modes {
-    ($test:ident; $($mode:ident: $($tier:ident)+),+) => {
+    ($test:ident; $($mode:ident: $($config:ident)+),+) => {
         $(mod $mode {$(
             #[test]
-            fn $tier() {
-                if let Some(lab) = $crate::support::Lab::new($crate::support::Tier::$tier()) {
-                    super::$test(&lab, stringify!($mode));
+            fn $config() {
+                if let Some(env) = $crate::support::TestEnv::new($crate::support::TestConfig::$config()) {
+                    super::$test(&env, stringify!($mode));
                 }
             }
         )+})+
@@ -25,14 +26,14 @@ use std::io::Write;
 
 use perftap_collect::proc;
 
-use crate::support::{Lab, Running};
+use crate::support::{TestEnv, Running};
 
 fn is_full() -> bool {
     std::env::var("PERFTAP_ENDURANCE").as_deref() == Ok("full")
 }
 
-/// Prints past the harness, in a full run.
-fn tell(figures: String) {
+/// In a full run, prints to standard error, bypassing the harness's capture.
+fn print_figures(figures: String) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     if is_full() {
         std::io::stderr().write_all(format!("{test}: {figures}\n").as_bytes()).unwrap();
@@ -51,12 +52,12 @@ fn options(mode: &str) -> String {
 }
 
 /// A service that checks its own results.
-fn steady(lab: &Lab) -> Running {
-    lab.build("trace/steady.c -o steady");
-    lab.start("./steady")
+fn steady(env: &TestEnv) -> Running {
+    env.build("trace/steady.c -o steady");
+    env.start("./steady")
 }
 
-/// What a recorder holds.
+/// A recorder's resource usage.
 #[derive(Clone, Copy, Debug)]
 struct Footprint {
     kibibytes: u64,
@@ -65,11 +66,11 @@ struct Footprint {
 }
 
 impl Footprint {
-    fn of(lab: &Lab, pid: u32) -> Self {
+    fn of(env: &TestEnv, pid: u32) -> Self {
         let memory = proc::status_field(pid, "RssAnon").unwrap();
         Self {
             kibibytes: memory.trim_end_matches(" kB").parse().unwrap(),
-            descriptors: lab.descriptors_but_timers(pid),
+            descriptors: env.count_fds_except_timers(pid),
             threads: proc::tasks(pid).len(),
         }
     }

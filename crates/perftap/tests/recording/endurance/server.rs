@@ -4,8 +4,8 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use super::{Footprint, tell};
-use crate::support::{Lab, Run, Tier, wait_until};
+use super::{Footprint, print_figures};
+use crate::support::{TestEnv, Run, TestConfig, wait_until};
 
 const SESSIONS: [(&str, &str); 6] = [
     ("ebpf", "--collector ebpf"),
@@ -34,21 +34,21 @@ fn load(server: &mut UnixStream, random: &mut fastrand::Rng) {
 #[ignore = "it takes 20 minutes"]
 fn every_mode_has_flat_memory() {
     needs!(tool "redis-server");
-    let Some(lab) = Lab::new(Tier::ebpf()) else { return };
+    let Some(env) = TestEnv::new(TestConfig::ebpf()) else { return };
     // A process has one agent, so memory mode has a server of its own.
     let mut servers = ["first", "second"].map(|socket| {
-        let mut command = lab.command(&format!("redis-server --port 0 --unixsocket {socket}"));
+        let mut command = env.command(&format!("redis-server --port 0 --unixsocket {socket}"));
         let server = command.args(["--save", "", "--logfile", "log"]).start();
-        wait_until("redis listens", || UnixStream::connect(lab.path(socket)).is_ok());
-        (server, UnixStream::connect(lab.path(socket)).unwrap())
+        wait_until("redis listens", || UnixStream::connect(env.path(socket)).is_ok());
+        (server, UnixStream::connect(env.path(socket)).unwrap())
     });
     let start = |(name, options)| {
         let pid = servers[usize::from(name == "memory")].0.pid;
-        let session = format!("--session {}{name}", lab.name);
+        let session = format!("--session {}{name}", env.name);
         let recorder =
-            lab.perftap(&format!("record -o {name} {session} {options} -p {pid}")).start();
+            env.perftap(&format!("record -o {name} {session} {options} -p {pid}")).start();
         let status = format!("status {session}");
-        wait_until("it has attached", || lab.perftap(&status).run().status == Some(0));
+        wait_until("it has attached", || env.perftap(&status).run().status == Some(0));
         (name, recorder, None)
     };
     let mut recorders = SESSIONS.map(start);
@@ -61,8 +61,8 @@ fn every_mode_has_flat_memory() {
         }
         for (name, recorder, first) in &mut recorders {
             let (now, size) =
-                (Footprint::of(&lab, recorder.pid), lab.path(name).metadata().unwrap().len());
-            tell(format!("minute {minute}, {name}: {now:?}, {size} bytes"));
+                (Footprint::of(&env, recorder.pid), env.path(name).metadata().unwrap().len());
+            print_figures(format!("minute {minute}, {name}: {now:?}, {size} bytes"));
             assert!(
                 now.is_as_flat_as(*first.get_or_insert(now)),
                 "{name}: {first:?}, then {now:?}"
@@ -72,7 +72,7 @@ fn every_mode_has_flat_memory() {
     drop(servers);
     for (name, mut recorder, _) in recorders {
         recorder.finish().succeeded();
-        let profile = lab.profile(name);
+        let profile = env.profile(name);
         assert!(profile.total() > 0 && !profile.is_partial(), "{name}: {profile}");
     }
 }

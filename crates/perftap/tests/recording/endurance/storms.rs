@@ -1,19 +1,19 @@
 //! Targets that fork, exec and exit all the time.
 
-use super::{Footprint, is_full, options, tell};
-use crate::support::{Lab, MS, Run, wait_until};
+use super::{Footprint, is_full, options, print_figures};
+use crate::support::{TestEnv, MS, Run, wait_until};
 
 in_modes!(a_storm_is_accounted_for_and_leaves_nothing_behind;
     sample: ebpf perf ptrace, concurrency: ebpf perf, trace: perf ptrace, memory: perf ptrace);
 
-fn a_storm_is_accounted_for_and_leaves_nothing_behind(lab: &Lab, mode: &str) {
-    lab.build("endurance/storm.c -o storm");
-    let mut storm = lab.start("./storm");
-    let mut recorder = lab.begin_recording(&format!("{} -p {}", options(mode), storm.pid));
+fn a_storm_is_accounted_for_and_leaves_nothing_behind(env: &TestEnv, mode: &str) {
+    env.build("endurance/storm.c -o storm");
+    let mut storm = env.start("./storm");
+    let mut recorder = env.begin_recording(&format!("{} -p {}", options(mode), storm.pid));
     let footprint = || {
-        // It lets go of what has exited before it answers.
-        lab.perftap("mark calm").ok();
-        Footprint::of(lab, recorder.pid)
+        // The session releases exited processes before it replies.
+        env.perftap("mark calm").ok();
+        Footprint::of(env, recorder.pid)
     };
     let (first, rest) = if is_full() { (50, 250) } else { (1, 5) };
     assert_eq!(storm.ask(&first.to_string()), 0);
@@ -29,24 +29,25 @@ fn a_storm_is_accounted_for_and_leaves_nothing_behind(lab: &Lab, mode: &str) {
     let (profile, seen, truth) = match mode {
         "trace" | "memory" => {
             let metric = if mode == "trace" { "calls" } else { "allocations" };
-            let profile = lab.profile(&format!("out --metric {metric}"));
+            let profile = env.profile(&format!("out --metric {metric}"));
             let seen = profile.weight(|frames| frames.last().is_some_and(|it| it == "piece"));
             assert_eq!(seen, truth.figure("pieces"), "{profile}");
             (profile, seen, truth.figure("pieces"))
         }
         _ => {
-            let profile = lab.profile("out --metric cpu");
+            let profile = env.profile("out --metric cpu");
             let (seen, truth) = (profile.total(), truth.figure("cpu"));
-            // Where chance picks the samples, a difference within their noise is no gap.
-            let period = if lab.tier.collector == "ptrace" { 4 * MS } else { MS };
+            // With random sampling, a difference within the noise is not reported as a gap.
+            let period = if env.config.collector == "ptrace" { 4 * MS } else { MS };
             let noise = 4 * (truth * period).isqrt() + truth / 10 + 10 * MS;
-            // An overloaded machine makes the ptrace tier overrate short tasks, as docs/collectors.md says.
-            let may_exceed = lab.tier.collector == "ptrace" && !is_full();
+            // An overloaded machine makes the ptrace collector overestimate short tasks, as
+            // docs/collectors.md says.
+            let may_exceed = env.config.collector == "ptrace" && !is_full();
             let error = if may_exceed { truth.saturating_sub(seen) } else { seen.abs_diff(truth) };
             assert!(error <= noise, "{seen}, not {truth}, in\n{profile}");
             (profile, seen, truth)
         }
     };
     let missing = profile.quality("unsampled");
-    tell(format!("{seen} of {truth}, {missing} of it not sampled; {before:?}, then {after:?}"));
+    print_figures(format!("{seen} of {truth}, {missing} of it not sampled; {before:?}, then {after:?}"));
 }

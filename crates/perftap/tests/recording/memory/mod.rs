@@ -1,32 +1,33 @@
 //! Memory mode.
 
 mod allocators;
-mod ledgers;
+mod known_allocations;
 mod reports;
 mod services;
 
 use serde_json::Value;
 
-use crate::support::{Finished, Lab, Profile};
+use crate::support::{Finished, TestEnv, Profile};
 
 const MEMORY: &str = "--mode memory";
 const METRICS: [&str; 3] = ["bytes", "allocations", "live-bytes"];
 
 /// Attaches to a workload that waits, and has it run its round.
-fn attach_to_round(lab: &Lab, program: &str, options: &str) -> Finished {
-    let mut target = lab.start(&format!("{program} wait"));
-    let mut recorder = lab.begin_recording(&format!("{MEMORY} {options} -p {}", target.pid));
-    target.tell("go");
+fn attach_to_round(env: &TestEnv, program: &str, options: &str) -> Finished {
+    let mut target = env.start(&format!("{program} wait"));
+    let mut recorder = env.begin_recording(&format!("{MEMORY} {options} -p {}", target.pid));
+    target.send_line("go");
     let truth = target.finish().succeeded();
     recorder.finish().succeeded();
     truth
 }
 
-/// Each figure of a workload's ledger, as the file `out` has it and as it truly is.
-fn against_ledger(lab: &Lab, truth: &Finished) -> Vec<(String, u64, u64)> {
+/// Each figure that the workload printed: its name, its value in the file `out`, and its true
+/// value.
+fn measured_and_expected(env: &TestEnv, truth: &Finished) -> Vec<(String, u64, u64)> {
     let mut figures = Vec::new();
     for metric in METRICS {
-        let profile = in_metric(lab, metric);
+        let profile = in_metric(env, metric);
 
         for (name, _) in truth.figures() {
             if let Some(function) = name.strip_suffix(metric).and_then(|it| it.strip_suffix('/')) {
@@ -39,18 +40,18 @@ fn against_ledger(lab: &Lab, truth: &Finished) -> Vec<(String, u64, u64)> {
 }
 
 #[track_caller]
-fn assert_ledger(lab: &Lab, truth: &Finished, what: &str) {
-    let mut figures = against_ledger(lab, truth);
+fn assert_allocations(env: &TestEnv, truth: &Finished, what: &str) {
+    let mut figures = measured_and_expected(env, truth);
     figures.retain(|it| it.1 != it.2);
-    let profile = lab.profile("out");
+    let profile = env.profile("out");
     assert!(
         figures.is_empty() && profile.under("[truncated]") == 0,
         "{what}: {figures:?} in\n{profile}"
     );
 }
 
-fn in_metric(lab: &Lab, metric: &str) -> Profile {
-    lab.profile(&format!("out --metric {metric}"))
+fn in_metric(env: &TestEnv, metric: &str) -> Profile {
+    env.profile(&format!("out --metric {metric}"))
 }
 
 /// The sum of a column over the rows of a function.

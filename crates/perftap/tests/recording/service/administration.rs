@@ -20,7 +20,7 @@ on_machine! {
         let policy = machine.path("/etc/perftap/policy");
         fs::write(&policy, fs::read_to_string(&policy).unwrap() + "# on call\nallow gone full\n").unwrap();
         machine.service("deny @pt-team").ok();
-        machine.service("allow pt-alice FULL --reach pt-daemon,pt-bob").ok().says(&["The deny on line 6 wins"]);
+        machine.service("allow pt-alice FULL --reach pt-daemon,pt-bob").ok().assert_stderr(&["The deny on line 6 wins"]);
         machine.service("deny pt-alice --reach-only").ok();
         assert_eq!(
             machine.perftap(ALICE, "service list").ok().stdout,
@@ -39,13 +39,13 @@ on_machine! {
         let _started = Started(machine);
         machine.service("allow pt-alice full --reach pt-daemon").ok();
         assert_eq!(machine.service("status").run().status, Some(3));
-        machine.service("start").ok().says(&["Started", "/var/log/perftap.log"]);
-        machine.service("start").ok().says(&["runs already"]);
+        machine.service("start").ok().assert_stderr(&["Started", "/var/log/perftap.log"]);
+        machine.service("start").ok().assert_stderr(&["runs already"]);
         machine.service("run").fails(&["running already"]);
         let status = machine.perftap(ALICE, "service status").ok().stdout;
         assert!(status.contains("`full` for its own processes, `full` for those of pt-daemon"), "{status}");
         machine.perftap(ALICE, "record --collector ebpf -o out -- /bin/true").ok();
-        machine.service("stop").ok().says(&["Stopped"]);
+        machine.service("stop").ok().assert_stderr(&["Stopped"]);
         assert_eq!(machine.service("status").run().status, Some(3));
         let log = fs::read_to_string(machine.path("/var/log/perftap.log")).unwrap();
         assert!(log.contains("pt-alice (uid 61001") && log.contains("granted: sampling on"), "{log}");
@@ -80,7 +80,7 @@ on_machine! {
         let admin = |words: &str| machine.command(0, &format!("./perftap vsperfcmd /admin:{words}"));
         machine.service("allow pt-alice sample --reach pt-daemon").ok();
         admin("security,allow,FullAccess,pt-alice").ok();
-        admin("Security ALLOW SampleProfiling,CrossSession pt-team").ok().says(&["CrossSession", "--reach"]);
+        admin("Security ALLOW SampleProfiling,CrossSession pt-team").ok().assert_stderr(&["CrossSession", "--reach"]);
         admin("security,deny,SampleProfiling,pt-bob").ok();
         admin("security,deny,CrossSession,@pt-team").ok();
         admin("driver,start").ok();

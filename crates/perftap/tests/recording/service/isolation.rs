@@ -9,9 +9,9 @@ use super::{ALICE, BOB, DAEMON};
 use crate::support::{MS, Run, wait_until};
 
 on_machine! {
-    fn a_target_that_gains_rights_at_an_exec_is_recorded_no_further(machine) {
+    fn a_target_that_gains_privileges_at_exec_is_no_longer_recorded(machine) {
         let _service = machine.serve(&["allow pt-alice sample"]);
-        machine.lab.build("served.c -o secret -DWORK=secret_work");
+        machine.env.build("served.c -o secret -DWORK=secret_work");
         for mode in ["4755", "2755", "711"] {
             machine.command(0, &format!("install -m {mode} secret /usr/local/secret")).ok();
             let (mut target, other) = (machine.start(ALICE), machine.start(ALICE));
@@ -22,17 +22,17 @@ on_machine! {
             let refusal = format!("refused: pid {} ", target.pid);
             wait_until("the refusal is logged", || machine.log().contains(&refusal));
             machine.stop(recorder);
-            let profile = machine.lab.profile("out");
+            let profile = machine.env.profile("out");
             profile.assert_time("main;work", truth);
             assert!(profile.quality("sampled") < truth * 5 / 4 + 10 * MS, "{profile}");
-            assert_eq!(profile.mentioning("secret_work"), 0, "{profile}");
+            assert_eq!(profile.weight_matching("secret_work"), 0, "{profile}");
             assert!(profile.notices().contains("is recorded no further"), "{profile}");
         }
     }
 }
 
 on_machine! {
-    fn a_target_that_changes_its_user_is_judged_anew(machine) {
+    fn a_target_that_changes_its_user_is_authorized_again(machine) {
         let _service = machine.serve(&["allow pt-alice sample --reach root"]);
         let mut target = machine.start(0);
         let recorder = machine.begin_recording(&format!("-p {}", target.pid));
@@ -42,7 +42,7 @@ on_machine! {
         machine.perftap(ALICE, "mark admitted").ok();
         let truth = target.ask("work");
         machine.stop(recorder);
-        machine.lab.profile("out --from admitted").assert_time("main;work", truth);
+        machine.env.profile("out --from admitted").assert_time("main;work", truth);
     }
 }
 
@@ -66,7 +66,7 @@ on_machine! {
             let recorder = machine.begin_recording(&format!("-p {}", target.pid));
             target.ask("copy");
             machine.stop(recorder);
-            let profile = machine.lab.profile("out");
+            let profile = machine.env.profile("out");
             let (named, withheld) = (profile.under("vfs_read"), profile.under("[kernel]"));
             let (shown, absent) = if level == "full" { (named, withheld) } else { (withheld, named) };
             assert!(shown * 10 > profile.under("copy") * 8 && absent == 0, "{level}: {profile}");
@@ -84,7 +84,7 @@ on_machine! {
             target.ask("step");
         }
         machine.stop(recorder);
-        let rows = machine.lab.rows("wakers");
+        let rows = machine.env.rows("wakers");
         let outside: Vec<_> = rows.iter().filter(|row| row.to_string().contains("outside")).collect();
         assert_eq!(outside.len(), 1, "{rows:?}");
         assert!(outside[0].to_string().contains("another process"), "{rows:?}");
@@ -100,7 +100,7 @@ on_machine! {
             let file = fs::read_link(entry.path()).unwrap_or_default().display().to_string();
             assert!(!["bpf", "perf_event", "perftap-agent", "/mem "].iter().any(|it| file.contains(it)), "{file}");
         }
-        // What has the target's program mapped has parsed it.
+        // A process that has the target's executable mapped is one that has parsed it.
         let has_read_it = |&pid: &u32| proc::maps(pid).iter().any(|it| it.path.ends_with("served"));
         let readers: Vec<u32> = proc::children(service.pid).into_iter().filter(has_read_it).collect();
         let expected = proc::Credentials { uids: [DAEMON; 3], gids: [DAEMON; 3], capabilities: 0 };
@@ -110,7 +110,7 @@ on_machine! {
 }
 
 on_machine! {
-    fn logged_events_are_only_those_that_tell_of_the_target(machine) {
+    fn only_events_about_the_target_are_logged(machine) {
         let _service = machine.serve(&["allow pt-alice full --reach pt-daemon", "allow pt-bob sample"]);
         let mut target = machine.start(DAEMON);
         let attach = |events| format!("--log-events {events} -p {}", target.pid);
@@ -119,13 +119,13 @@ on_machine! {
         let recorder = machine.begin_recording(&attach("syscalls:sys_enter_getppid"));
         let truth = target.ask("ask");
         machine.stop(recorder);
-        assert_eq!(machine.lab.rows("events").len() as u64, truth);
+        assert_eq!(machine.env.rows("events").len() as u64, truth);
     }
 }
 
 on_machine! {
     fn one_client_cannot_exhaust_the_service(machine) {
-        machine.lab.build("pester.c -o pester");
+        machine.env.build("pester.c -o pester");
         let service = machine.serve(&["allow pt-alice sample", "allow pt-bob sample"]);
         let mut pests = [(DAEMON, 10), (BOB, 10)].map(|(uid, length)| machine.command(uid, &format!("./pester {length}")).start());
         let [stranger, greedy] = pests.each_mut().map(|it| it.figure());
@@ -148,11 +148,11 @@ on_machine! {
         let event = perftap_collect::events::resolve("cpu", Default::default()).ok();
         let session = Probes::pinned_memory(&Wish { event, hooks: Hooks::None });
         // The budget is then two and a half sessions.
-        std::fs::write(machine.lab.path("meminfo"), format!("MemTotal: {} kB\n", 40 * session / 1024)).unwrap();
+        std::fs::write(machine.env.path("meminfo"), format!("MemTotal: {} kB\n", 40 * session / 1024)).unwrap();
         machine.command(0, "mount --bind meminfo /proc/meminfo").ok();
         let _service = machine.serve(&["allow everybody sample"]);
-        let start = |uid, name: &str| machine.perftap(uid, &format!("start --collector ebpf --session {0} -o {0}", format_args!("{}{name}", machine.lab.name)));
-        let stop = |uid, name: &str| machine.perftap(uid, &format!("stop --session {}{name}", machine.lab.name)).ok();
+        let start = |uid, name: &str| machine.perftap(uid, &format!("start --collector ebpf --session {0} -o {0}", format_args!("{}{name}", machine.env.name)));
+        let stop = |uid, name: &str| machine.perftap(uid, &format!("stop --session {}{name}", machine.env.name)).ok();
         start(ALICE, "a").ok();
         start(ALICE, "b").fails(&["this account's sessions have their share"]);
         start(BOB, "c").ok();

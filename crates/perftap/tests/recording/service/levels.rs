@@ -1,4 +1,4 @@
-//! What each level gives, and what becomes of a recording when it is taken away.
+//! What each level allows, and what happens to a recording when the level is revoked.
 
 use std::fs;
 
@@ -6,7 +6,8 @@ use super::{ALICE, BOB, DAEMON, Machine};
 use crate::dotnet;
 use crate::support::{Run, Running, assert_near, wait_until};
 
-/// The options, the level that they need, the workload's job, and the function and metric that show it.
+/// The options, the level that they need, the workload's job, and the function and metric that show
+/// it.
 const MODES: [(&str, &str, &str, &str, &str); 5] = [
     ("--mode sample", "sample", "work", "main;work", "cpu"),
     ("--event syscalls --interval 1", "full", "ask", "main;ask", "events"),
@@ -15,7 +16,8 @@ const MODES: [(&str, &str, &str, &str, &str); 5] = [
     ("--mode memory --interval 1", "full", "grab", "main;grab", "bytes"),
 ];
 
-/// Tries each mode on a process of each owner, with a policy that gives alice a level and one reach.
+/// Tries each mode on a process of each owner, with a policy that gives alice a level and one
+/// reach.
 fn try_each_mode_on_each_owner(machine: &Machine, level: &str) {
     let _service =
         machine.serve(&[&format!("allow pt-alice {level} --reach pt-daemon"), "allow pt-bob full"]);
@@ -28,14 +30,14 @@ fn try_each_mode_on_each_owner(machine: &Machine, level: &str) {
                 let recorder = machine.begin_recording(&arguments);
                 let truth = target.ask(job);
                 machine.stop(recorder);
-                let profile = machine.lab.profile(&format!("out --metric {metric}"));
+                let profile = machine.env.profile(&format!("out --metric {metric}"));
                 match metric {
                     "cpu" | "sleep" => profile.assert_time(function, truth),
                     _ => assert_eq!(profile.under(function), truth, "{arguments}\n{profile}"),
                 }
                 assert!(machine.log()[logged..].contains(&format!("granted: pid {} ", target.pid)));
             } else {
-                fs::remove_file(machine.lab.path("out")).ok();
+                fs::remove_file(machine.env.path("out")).ok();
                 let remedy = format!(
                     "perftap service allow pt-alice {}",
                     if level == "none" { "" } else { needed }
@@ -48,7 +50,7 @@ fn try_each_mode_on_each_owner(machine: &Machine, level: &str) {
                 machine
                     .perftap(ALICE, &format!("record -o out {arguments}"))
                     .fails(&[cause, &remedy]);
-                assert!(!machine.lab.path("out").exists());
+                assert!(!machine.env.path("out").exists());
                 let has_refusal =
                     |log: &str| log.contains("refused") && !log.contains("granted: pid");
                 wait_until("the refusal is logged", || has_refusal(&machine.log()[logged..]));
@@ -85,7 +87,7 @@ on_machine! {
             let recorder = machine.begin_recording(&format!("-p {}", target.pid));
             let truth = target.ask("work");
             machine.stop(recorder);
-            machine.lab.profile("out").assert_time("main;work", truth);
+            machine.env.profile("out").assert_time("main;work", truth);
         }
         let target = machine.start(0);
         machine.perftap(ALICE, &format!("record --mode trace -p {}", target.pid)).fails(&["no agent as root"]);
@@ -93,13 +95,13 @@ on_machine! {
 }
 
 on_machine! {
-    fn ordinary_commands_use_the_service_unasked_and_do_without_it(machine) {
+    fn commands_use_the_service_automatically_and_work_without_it(machine) {
         let launch = |uid, collector| {
-            fs::remove_file(machine.lab.path("out")).ok();
+            fs::remove_file(machine.env.path("out")).ok();
             let mut recorder = machine.perftap(uid, "record -o out -- ./served").start().ready();
             let truth = recorder.ask("work") + recorder.ask("work");
-            recorder.finish().succeeded().says(&[collector]);
-            machine.lab.profile("out").assert_time("main;work", truth);
+            recorder.finish().succeeded().assert_stderr(&[collector]);
+            machine.env.profile("out").assert_time("main;work", truth);
         };
         let mut service = machine.serve(&["allow @pt-team full"]);
         launch(ALICE, "ebpf");
@@ -124,10 +126,10 @@ fn assert_ended(
     cause: &str,
     job: (&str, &str, u64),
 ) {
-    let finished = recorder.finish().says(&[cause]);
+    let finished = recorder.finish().assert_stderr(&[cause]);
     assert_eq!(finished.status, Some(1));
     target.ask(job.0);
-    let profile = machine.lab.profile(&format!("out --metric {}", job.1));
+    let profile = machine.env.profile(&format!("out --metric {}", job.1));
     assert_eq!(profile.summary["quality"]["partial_reason"], "the right to record had ended");
     assert!(profile.under(job.0).abs_diff(job.2) <= job.2 / 5, "{job:?} in {profile}");
 }
@@ -162,7 +164,7 @@ on_machine! {
 }
 
 on_machine! {
-    fn an_explicit_deny_also_stops_the_tiers_that_need_no_service(machine) {
+    fn an_explicit_deny_also_stops_the_collectors_that_need_no_service(machine) {
         let mut target = machine.start(ALICE);
         let recorder = machine.begin_recording(&format!("-p {}", target.pid));
         let truth = target.ask("work") + target.ask("work");
@@ -199,38 +201,38 @@ on_machine! {
 }
 
 on_machine! {
-    fn another_accounts_generated_code_has_names(machine) {
+    fn another_users_jit_code_has_names(machine) {
         let _service = machine.serve(&["allow pt-alice sample --reach pt-daemon"]);
-        machine.lab.build("runtimes/toy.c -o toy");
+        machine.env.build("runtimes/toy.c -o toy");
         let script = "umask 077; exec ./toy map emit:made:0 wait run:made:0:200 wait";
         let mut toy = machine.command(DAEMON, "sh -c").arg(script).start().ready().ready();
         let recorder = machine.begin_recording(&format!("-p {}", toy.pid));
         let truth = toy.ask("");
         machine.stop(recorder);
         fs::remove_file(format!("/tmp/perf-{}.map", toy.pid)).unwrap();
-        machine.lab.profile("out").assert_time("main;run;made", truth);
+        machine.env.profile("out").assert_time("main;run;made", truth);
 
-        needs!(dotnet::install(&machine.lab), "the .NET SDK, which .ci/install-runtimes installs");
-        let line = format!("env TMPDIR={} {}", machine.lab.path("").display(), dotnet::APP);
+        needs!(dotnet::install(&machine.env), "the .NET SDK, which .ci/install-runtimes installs");
+        let line = format!("env TMPDIR={} {}", machine.env.path("").display(), dotnet::APP);
         let mut app = machine.command(DAEMON, &line).start().ready();
         let recorder = machine.begin_recording(&format!("-p {}", app.pid));
         let truth = app.ask("split:400");
         app.figure();
         machine.stop(recorder);
-        let profile = machine.lab.profile("out");
+        let profile = machine.env.profile("out");
         assert_near(profile.under("Shop.Program.Split;Shop.Program.Seventy"), truth, 15, &profile);
     }
 }
 
 on_machine! {
-    fn a_deny_for_a_group_holds_while_the_account_cannot_be_looked_up(machine) {
+    fn a_deny_for_a_group_holds_while_the_user_cannot_be_looked_up(machine) {
         let _service = machine.serve(&["allow everybody sample", "deny @pt-team"]);
         let record = "record --collector ebpf -o out -- /bin/true";
         machine.perftap(BOB, record).ok();
         machine.command(0, "sed -i /pt-alice/d /etc/passwd").ok();
         machine.perftap(ALICE, record).fails(&["denies profiling to 61001, whose groups cannot be looked up"]);
         // A client that skips its own check gets no further.
-        machine.lab.build("pester.c -o pester");
+        machine.env.build("pester.c -o pester");
         assert_eq!(machine.command(ALICE, "./pester 10").start().figure(), 0);
     }
 }

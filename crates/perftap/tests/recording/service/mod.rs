@@ -1,4 +1,4 @@
-//! The root helper and its policy, on a machine of the test's own.
+//! The root service and its policy, in a private mount namespace.
 
 /// Defines a test that gets a [`Machine`].
 macro_rules! on_machine {
@@ -20,7 +20,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::support::{Lab, Run, Running, Tier, wait_until};
+use crate::support::{TestEnv, Run, Running, TestConfig, wait_until};
 
 const ALICE: u32 = 61_001;
 const DAEMON: u32 = 61_002;
@@ -41,29 +41,29 @@ const SET_UP: &str = "
     echo ready 0
     exec cat";
 
-/// A mount namespace with three accounts, and an `/etc` and a `/run` of its own.
+/// A mount namespace with three users, and its own `/etc` and `/run`.
 struct Machine {
-    keeper: Running,
-    lab: Lab,
+    namespace_holder: Running,
+    env: TestEnv,
 }
 
 impl Machine {
     fn new() -> Option<Self> {
-        let lab = Lab::new(Tier::ebpf())?;
-        lab.build("deny_events.c -o deny_events");
-        lab.build("served.c -o served");
-        let keeper = lab.command("unshare --mount sh -ec").arg(SET_UP).start().ready();
-        Some(Self { keeper, lab })
+        let env = TestEnv::new(TestConfig::ebpf())?;
+        env.build("deny_events.c -o deny_events");
+        env.build("served.c -o served");
+        let namespace_holder = env.command("unshare --mount sh -ec").arg(SET_UP).start().ready();
+        Some(Self { namespace_holder, env })
     }
 
     fn path(&self, path: &str) -> PathBuf {
-        format!("/proc/{}/root{path}", self.keeper.pid).into()
+        format!("/proc/{}/root{path}", self.namespace_holder.pid).into()
     }
 
     fn command(&self, uid: u32, line: &str) -> Command {
-        let (keeper, folder) = (self.keeper.pid, self.lab.path(""));
-        let mut command = self.lab.command(&format!(
-            "nsenter --mount --target {keeper} env -C {} setpriv --reuid {uid} --regid {uid} --clear-groups {line}",
+        let (namespace_holder, folder) = (self.namespace_holder.pid, self.env.path(""));
+        let mut command = self.env.command(&format!(
+            "nsenter --mount --target {namespace_holder} env -C {} setpriv --reuid {uid} --regid {uid} --clear-groups {line}",
             folder.display()
         ));
         command.env_remove("PERFTAP_COLLECTOR");
@@ -74,7 +74,7 @@ impl Machine {
         self.command(0, &format!("./perftap service {arguments}"))
     }
 
-    /// Run by an account that may call neither `perf_event_open` nor `bpf`.
+    /// Runs perftap as a user who may call neither `perf_event_open` nor `bpf`.
     fn perftap(&self, uid: u32, arguments: &str) -> Command {
         self.command(uid, &format!("./deny_events ./perftap {arguments}"))
     }
@@ -88,7 +88,7 @@ impl Machine {
     }
 
     fn log(&self) -> String {
-        fs::read_to_string(self.lab.path("log")).unwrap()
+        fs::read_to_string(self.env.path("log")).unwrap()
     }
 
     /// Starts the workload from a folder that only its user can enter.
@@ -100,7 +100,7 @@ impl Machine {
 
     /// Starts `perftap record` as alice, and waits until it has attached.
     fn begin_recording(&self, arguments: &str) -> Running {
-        fs::remove_file(self.lab.path("out")).ok();
+        fs::remove_file(self.env.path("out")).ok();
         let mut recorder = self.perftap(ALICE, &format!("record -o out {arguments}")).start();
         wait_until("the recorder has attached", || {
             assert!(!recorder.has_exited(), "{arguments}: {}", recorder.finish().stderr);

@@ -3,33 +3,34 @@
 use std::fs;
 use std::path::PathBuf;
 
-use super::{Lab, wait_until};
+use super::{TestEnv, wait_until};
 
 /// Dropping it kills its processes, and removes it.
 pub struct Cgroup(PathBuf);
 
 impl Cgroup {
-    /// One with a file such as `memory.max`, in any hierarchy; `None` if there is none, or we may not make it.
-    pub fn with(lab: &Lab, file: &str) -> Option<Self> {
+    /// One with a file such as `memory.max`, in any hierarchy; `None` if there is none, or we may
+    /// not make it.
+    pub fn with(env: &TestEnv, file: &str) -> Option<Self> {
         let controller = file.split('.').next().unwrap();
         ["", controller, "unified"].into_iter().find_map(|hierarchy| {
             let root = PathBuf::from("/sys/fs/cgroup").join(hierarchy);
             root.join("cgroup.procs").exists().then_some(())?;
-            fs::create_dir(root.join(&lab.name)).ok()?;
-            Some(Self(root.join(&lab.name))).filter(|it| it.0.join(file).exists())
+            fs::create_dir(root.join(&env.name)).ok()?;
+            Some(Self(root.join(&env.name))).filter(|it| it.0.join(file).exists())
         })
     }
 
     /// One with a memory limit.
-    pub fn with_memory(lab: &Lab, bytes: u64) -> Option<Self> {
-        let limited = |file| Self::with(lab, file).inspect(|it| it.write(file, &bytes.to_string()));
+    pub fn with_memory(env: &TestEnv, bytes: u64) -> Option<Self> {
+        let limited = |file| Self::with(env, file).inspect(|it| it.write(file, &bytes.to_string()));
         limited("memory.max").or_else(|| limited("memory.limit_in_bytes"))
     }
 
     /// The start of a command line that runs the rest in it.
-    pub fn prefix(&self, lab: &Lab) -> &'static str {
+    pub fn prefix(&self, env: &TestEnv) -> &'static str {
         let script = format!("echo $$ > {}/cgroup.procs && exec \"$@\"\n", self.0.display());
-        fs::write(lab.path("in-cgroup"), script).unwrap();
+        fs::write(env.path("in-cgroup"), script).unwrap();
         "sh in-cgroup"
     }
 

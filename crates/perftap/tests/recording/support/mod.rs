@@ -1,7 +1,7 @@
 //! What the tests share.
 
 mod cgroup;
-mod lab;
+mod test_env;
 mod process;
 mod profile;
 mod target;
@@ -10,37 +10,37 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 pub use cgroup::Cgroup;
-pub use lab::{Lab, Tier};
+pub use test_env::{TestEnv, TestConfig};
 pub use process::{Finished, Run, Running};
 pub use profile::{Profile, assert_near, assert_share};
 pub use target::{is_unpatched, status_bytes};
 
 pub const MS: u64 = 1_000_000;
 
-/// Defines a test for each collector, or for the tiers that are listed.
-macro_rules! on_tiers {
-    ($(#[$doc:meta])* fn $name:ident($lab:ident) $body:block) => {
-        on_tiers!(ebpf, perf; $(#[$doc])* fn $name($lab) $body);
+/// Defines a test for the eBPF and perf collectors, or for each [`TestConfig`] that is listed.
+macro_rules! on_collectors {
+    ($(#[$doc:meta])* fn $name:ident($env:ident) $body:block) => {
+        on_collectors!(ebpf, perf; $(#[$doc])* fn $name($env) $body);
     };
     (all; $($test:tt)*) => {
-        on_tiers!(ebpf, perf, plain_user; $($test)*);
+        on_collectors!(ebpf, perf, plain_user; $($test)*);
     };
-    ($($tier:ident),+; $(#[$doc:meta])* fn $name:ident($lab:ident) $body:block) => {
+    ($($config:ident),+; $(#[$doc:meta])* fn $name:ident($env:ident) $body:block) => {
         $(#[$doc])*
-        fn $name($lab: &$crate::support::Lab) $body
+        fn $name($env: &$crate::support::TestEnv) $body
 
         mod $name {$(
             #[test]
-            fn $tier() {
-                if let Some(lab) = $crate::support::Lab::new($crate::support::Tier::$tier()) {
-                    super::$name(&lab);
+            fn $config() {
+                if let Some(env) = $crate::support::TestEnv::new($crate::support::TestConfig::$config()) {
+                    super::$name(&env);
                 }
             }
         )+}
     };
 }
 
-/// Leaves the test, aloud, if the machine lacks something.
+/// Skips the test, with a message, if the machine lacks something.
 macro_rules! needs {
     (root) => {
         needs!($crate::support::is_root(), "root")
@@ -64,7 +64,7 @@ pub fn has(present: bool, what: &str) -> bool {
     present
 }
 
-/// Writes past the harness, which would hide the output of a test that passes.
+/// Writes directly to standard error, since the harness would hide a passing test's output.
 pub fn say_skipped(what: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     std::io::stderr().write_all(format!("SKIPPED {test}: it needs {what}\n").as_bytes()).unwrap();
@@ -79,11 +79,11 @@ pub fn has_tool(name: &str) -> bool {
         .any(|folder| folder.join(name).is_file())
 }
 
-/// Waits for something that another process does in its own time.
+/// Polls until a condition holds, and panics after 30 seconds.
 #[track_caller]
-pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
-    while !is_so() {
+    while !condition() {
         assert!(start.elapsed() < Duration::from_secs(30), "timed out waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }

@@ -1,4 +1,4 @@
-//! Processes that a test runs, and what they say.
+//! Processes that a test runs, and their output.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::ExitStatusExt;
@@ -14,7 +14,7 @@ pub struct Finished {
 }
 
 impl Finished {
-    /// The sum of the figures that a workload has told under a name.
+    /// The sum of the numbers that a workload has printed under a name.
     #[track_caller]
     pub fn figure(&self, name: &str) -> u64 {
         let told: Vec<u64> =
@@ -36,7 +36,7 @@ impl Finished {
     }
 
     #[track_caller]
-    pub fn says(self, words: &[&str]) -> Self {
+    pub fn assert_stderr(self, words: &[&str]) -> Self {
         for word in words {
             assert!(self.stderr.contains(word), "no {word:?} in:\n{}", self.stderr);
         }
@@ -59,7 +59,7 @@ pub trait Run {
     /// It must fail cleanly, with these words in its message.
     #[track_caller]
     fn fails(&mut self, words: &[&str]) -> Finished {
-        let finished = self.run().says(words);
+        let finished = self.run().assert_stderr(words);
         assert!(
             matches!(finished.status, Some(1 | 2 | 126 | 127)),
             "{:?}: {}",
@@ -102,7 +102,7 @@ impl Running {
         self
     }
 
-    /// The figure in its next line.
+    /// Reads its next line, and returns the number in it.
     #[track_caller]
     pub fn figure(&mut self) -> u64 {
         let mut line = String::new();
@@ -112,15 +112,15 @@ impl Running {
             .unwrap_or_else(|| panic!("expected a figure, got {line:?}; {}", self.finish().stderr))
     }
 
-    pub fn tell(&mut self, line: &str) {
+    pub fn send_line(&mut self, line: &str) {
         // In one write, since a workload may end as soon as it has the first byte.
         self.child.stdin.as_ref().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
     }
 
-    /// Gives it a line, and returns the figure that it answers with.
+    /// Sends it a line, and returns the number in its reply.
     #[track_caller]
     pub fn ask(&mut self, line: &str) -> u64 {
-        self.tell(line);
+        self.send_line(line);
         self.figure()
     }
 

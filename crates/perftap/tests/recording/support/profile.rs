@@ -1,4 +1,4 @@
-//! A recording as its readers show it, and how it is held against the truth.
+//! A recording as the reading commands show it, with assertions against a workload's known results.
 
 use serde_json::Value;
 
@@ -25,18 +25,19 @@ impl Profile {
         self.weight(|_| true)
     }
 
-    pub fn weight(&self, is_meant: impl Fn(&[String]) -> bool) -> u64 {
-        self.stacks.iter().filter(|(frames, _)| is_meant(frames)).map(|(_, weight)| weight).sum()
+    pub fn weight(&self, predicate: impl Fn(&[String]) -> bool) -> u64 {
+        self.stacks.iter().filter(|(frames, _)| predicate(frames)).map(|(_, weight)| weight).sum()
     }
 
-    /// The weight of the stacks that hold these frames, written `a;b`, one directly beneath the other.
+    /// The weight of the stacks that hold these frames, written `a;b`, one directly beneath the
+    /// other.
     pub fn under(&self, path: &str) -> u64 {
         let path: Vec<&str> = path.split(';').collect();
         self.weight(|frames| frames.windows(path.len()).any(|window| window == path))
     }
 
     /// The weight of the stacks with a frame that has this in its name.
-    pub fn mentioning(&self, part: &str) -> u64 {
+    pub fn weight_matching(&self, part: &str) -> u64 {
         self.weight(|frames| frames.iter().any(|frame| frame.contains(part)))
     }
 
@@ -54,12 +55,12 @@ impl Profile {
 
     /// At least 99% of the stacks reach their root, and no sample is lost.
     #[track_caller]
-    pub fn assert_whole(&self) {
+    pub fn assert_complete_stacks(&self) {
         assert!(self.under("[truncated]") * 100 <= self.quality("sampled"), "{self}");
         assert_eq!((self.quality("lost"), self.is_partial()), (0, false), "{self}");
     }
 
-    /// Each function that the workload has told of has its share of their sum, within 3 points.
+    /// Each function's share of their sum is within 3 points of what the workload measured.
     #[track_caller]
     pub fn assert_split(&self, truth: &Finished, functions: &[&str]) {
         let all: u64 = functions.iter().map(|function| truth.figure(function)).sum();
@@ -103,7 +104,7 @@ fn shares_agree((seen, of): (u64, u64), (truth, all): (u64, u64)) -> bool {
     (seen as f64 / of as f64 - truth as f64 / all as f64).abs() <= 0.03
 }
 
-/// Two parts of two wholes are within 3 points.
+/// Two shares, each given as (part, total), are within 3 percentage points.
 #[track_caller]
 pub fn assert_share(seen: (u64, u64), truth: (u64, u64), profile: &Profile) {
     assert!(shares_agree(seen, truth), "{seen:?} is not the share {truth:?} in\n{profile}");

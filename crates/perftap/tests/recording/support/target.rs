@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use perftap_collect::files::AGENT_CODE_PATH;
 use perftap_collect::proc::{self, Status};
 
-/// Whether all of a process's code is that of its files.
+/// Whether a process's executable mappings match their files.
 pub fn is_unpatched(pid: u32) -> bool {
     let memory = File::open(format!("/proc/{pid}/mem")).unwrap();
     let is_code = |it: &&proc::MapsEntry| {

@@ -166,7 +166,7 @@ static class Program
     [MethodImpl(NoInlining)]
     static void Bill() => latest = new Invoice();
 
-    // The two types take turns, which would mislead a sampler with a fixed stride.
+    // The two types alternate, which would mislead a sampler with a fixed stride.
     [MethodImpl(NoInlining)]
     static void Allocate(long mib)
     {

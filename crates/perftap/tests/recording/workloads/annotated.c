@@ -1,4 +1,4 @@
-/* Switches collection and sets marks from inside. Only `seen` and `named` are to be recorded. */
+/* Pauses and resumes collection and sets marks from inside. Only `seen` and `named` are to be recorded. */
 #include "truth.h"
 #include "VSPerf.h"
 

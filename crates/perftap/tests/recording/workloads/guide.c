@@ -1,4 +1,4 @@
-/* The guide's server, with the ailment that its argument names: slow, locked or leaking. It serves until
+/* The guide's server, with the problem that its argument names: slow, locked or leaking. It serves until
  * its input ends. Without an argument it only starts up, slowly. */
 #include "truth.h"
 

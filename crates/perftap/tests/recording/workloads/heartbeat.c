@@ -1,5 +1,5 @@
 /* Alternates a little work with a wait that any signal or stop would interrupt, until its input ends.
- * Then tells how often it was disturbed. */
+ * Then prints how often it was disturbed. */
 #include "truth.h"
 #include <errno.h>
 #include <signal.h>

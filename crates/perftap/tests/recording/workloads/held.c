@@ -1,4 +1,4 @@
-/* After a line of input, holds a lock for a while that another thread wants, and tells how long that waited. */
+/* After a line of input, holds a lock for a while that another thread wants, and prints how long that waited. */
 #include "truth.h"
 #include <semaphore.h>
 

@@ -1,4 +1,4 @@
-//! Waits for a Rust mutex, and tells for how long.
+//! Waits for a Rust mutex, and prints for how long.
 
 use std::sync::{Barrier, Mutex};
 use std::time::{Duration, Instant};

@@ -1,5 +1,5 @@
 /* Connects to the service again and again, begins a request of the given length on each connection,
- * and keeps them all open. It tells how many the service has kept open too. */
+ * and keeps them all open. It prints how many the service has kept open too. */
 #include "truth.h"
 #include <sys/socket.h>
 #include <sys/un.h>

@@ -1,5 +1,5 @@
 /* Starts a worker every millisecond, for ever. Workers wait for a line of input; then each uses
- * 10 ms of CPU time and tells its tid and its time. Only the newest 40 are kept, so threads are born
+ * 10 ms of CPU time and prints its tid and its time. Only the newest 40 are kept, so threads are born
  * and die all through an attach. */
 #include "truth.h"
 #include <stdatomic.h>

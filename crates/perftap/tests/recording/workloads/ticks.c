@@ -1,5 +1,5 @@
 /* ticks PROCESSES: each child naps and notes the time, over and over, so it is known when it ran. The
- * parent stays blocked until its input ends. Then each child tells its times, under its pid. */
+ * parent stays blocked until its input ends. Then each child prints its times, under its pid. */
 #include "truth.h"
 #include <sys/mman.h>
 #include <sys/prctl.h>

@@ -45,10 +45,10 @@ INLINED long long burn(long long wanted) {
     return used;
 }
 
-/* Tells the test a figure. One write, so that the lines of several processes do not mix. */
+/* Prints a named number for the test. One write, so that the lines of several processes do not mix. */
 INLINED void tell(const char *name, long long figure) { dprintf(1, "%s %lld\n", name, figure); }
 
-/* Tells the test that the workload is set up, and waits for a line or the end of its input. */
+/* Signals to the test that the workload is set up, and waits for a line or the end of its input. */
 INLINED void stand_by(void) {
     tell("ready", getpid());
     for (char byte = 0; read(0, &byte, 1) == 1 && byte != '\n';) {}

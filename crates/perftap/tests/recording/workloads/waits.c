@@ -1,4 +1,4 @@
-/* Waits of every sort, each in a function of its own, which tells how long it was off the CPU. */
+/* Waits of every sort, each in a function of its own, which prints how long it was off the CPU. */
 #include "truth.h"
 #include <fcntl.h>
 #include <semaphore.h>

@@ -1,4 +1,4 @@
-/* Large writes, small writes and large writes again, with no pause. Tells when the small ones were. */
+/* Large writes, small writes and large writes again, with no pause. Prints when the small ones were. */
 #include "truth.h"
 #include <fcntl.h>
 

@@ -1,5 +1,5 @@
 /* User-level threads that a timer signal preempts at any instruction. While one is switched out, its
- * stack is scrambled, so no search of memory could find where it will go on. */
+ * stack is scrambled, so no search of memory could find where it will resume. */
 #include "../truth.h"
 #include <signal.h>
 #include <sys/mman.h>
@@ -45,7 +45,7 @@ static void scramble(int fiber) {
     for (int index = 1; index <= TOP_WORDS; index++) stacks[fiber][STACK / 8 - index] ^= 0x5a5a5a5a5a5a5a5a;
 }
 
-/* For each line of input, lets every fiber run again and tells of any wrong result. */
+/* For each line of input, lets every fiber run again and reports any wrong result. */
 static void *answer(void *unused) {
     for (char line[64]; fgets(line, sizeof line, stdin); tell("wrong", wrong))
         for (int seen = 0, last = current; seen < FIBERS; usleep(500)) seen += (current - last + FIBERS) % FIBERS, last = current;

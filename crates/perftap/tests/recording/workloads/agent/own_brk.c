@@ -1,4 +1,4 @@
-/* Its `malloc` has nothing but `sbrk`. After a line of input it tells how many MiB of 1500 it gets. */
+/* Its `malloc` has nothing but `sbrk`. After a line of input it prints how many MiB of 1500 it gets. */
 #include "../truth.h"
 
 APART void *malloc(size_t size) {

@@ -10,7 +10,7 @@ APART void allocates(void) {
     free(block);
 }
 
-/* Runs `body` with the stack pointer at `top`. Its CFI takes the frame pointer for the truth. */
+/* Runs `body` with the stack pointer at `top`. Its CFI trusts the frame pointer. */
 void run_on(void (*body)(void), char *top, char *frame);
 __asm__(".text\n .globl run_on\n .type run_on, @function\n run_on:\n .cfi_startproc\n"
         "push %rbp\n push %rbx\n mov %rsp, %rbx\n mov %rsi, %rsp\n mov %rdx, %rbp\n"

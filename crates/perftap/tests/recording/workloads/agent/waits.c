@@ -1,4 +1,4 @@
-/* A thread in each kind of wait with a timeout. Each tells by how many milliseconds its wait has missed
+/* A thread in each kind of wait with a timeout. Each prints by how many milliseconds its wait has missed
  * the timeout, and whether its result was another than in a bare run. */
 #include "../truth.h"
 #include <errno.h>

@@ -1,4 +1,4 @@
-/* A program that runs one round of allocations when told to, and tells what each function asked for. */
+/* A program that runs one round of allocations when told to, and prints what each function asked for. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

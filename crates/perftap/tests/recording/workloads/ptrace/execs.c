@@ -1,5 +1,5 @@
 /* execs PROGRAM: runs a setuid copy of itself often, from a child's first thread or from a later one,
- * with so many arguments that samples meet the exec. Tells how often it lacked its rights. */
+ * with so many arguments that samples meet the exec. Prints how often it lacked its rights. */
 #include "../truth.h"
 
 enum { WORDS = 4000 };

@@ -1,4 +1,4 @@
-/* Works and now and then reads its CPU clock, beside rivals for the one CPU that they all have. */
+/* Works and now and then reads its CPU clock, while other tasks compete for the same CPU. */
 #include "../truth.h"
 #include <sched.h>
 

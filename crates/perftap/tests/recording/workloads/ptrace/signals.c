@@ -1,4 +1,4 @@
-/* Sends a busy child numbered signals, and stops and continues it. Both tell what they have seen. */
+/* Sends a busy child numbered signals, and stops and continues it. Both print what they have seen. */
 #include "../truth.h"
 #include <signal.h>
 

@@ -1,4 +1,4 @@
-/* Alternates 200 µs of work with each of the waits that a stop breaks off, and tells how they ended. */
+/* Alternates 200 µs of work with each of the waits that a stop interrupts, and prints how they ended. */
 #include "../truth.h"
 #include <errno.h>
 #include <fcntl.h>

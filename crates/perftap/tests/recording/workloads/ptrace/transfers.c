@@ -1,5 +1,5 @@
 /* Moves large blocks with single calls, as a program without signal handlers may, and checks them.
- * For each kind of call it tells how many returned something else than they do in a bare run. */
+ * For each kind of call it prints how many returned something else than they do in a bare run. */
 #include "../truth.h"
 #include <fcntl.h>
 #include <signal.h>

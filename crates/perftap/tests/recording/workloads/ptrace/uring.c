@@ -1,5 +1,5 @@
 /* Reads /dev/urandom through an io_uring, in a worker of the kernel's or in the submitting thread, or
- * alternates work with waits for timeout requests or signals. Tells how many calls did not end as they should. */
+ * alternates work with waits for timeout requests or signals. Prints how many calls did not end as they should. */
 #include "../truth.h"
 #include <fcntl.h>
 #include <liburing.h>

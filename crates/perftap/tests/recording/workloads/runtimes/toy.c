@@ -1,4 +1,4 @@
-/* A toy JIT compiler. Its first argument is how it tells its names: in a perf `map`, in a `dump` with
+/* A toy JIT compiler. Its first argument is how it reports its names: in a perf `map`, in a `dump` with
  * times of the clock or in `ticks`, in a dump that is a `liar` about which, or `none`. The others are steps. */
 #include "../truth.h"
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-/* Has a thread block in the midst of a large write until a line comes, and tells how the write ended. */
+/* Has a thread block in the midst of a large write until a line comes, and prints how the write ended. */
 #include "../truth.h"
 #include <sys/ioctl.h>
 

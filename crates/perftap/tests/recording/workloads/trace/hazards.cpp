@@ -143,7 +143,7 @@ extern "C" int entered(int), intruder(int), countdown(int), trusting();
 
 KEPT void handler(int) { after(); signals = signals + 1; }
 
-// Long enough to fill the buffers, and under a hail of signals.
+// Long enough to fill the buffers, and under frequent signals.
 KEPT __attribute__((target("avx"))) void arguments()
 {
     signal(SIGALRM, handler);

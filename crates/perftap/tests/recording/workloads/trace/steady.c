@@ -1,4 +1,4 @@
-/* A busy service that checks its own results until its input ends, and tells of any harm. */
+/* A busy service that checks its own results until its input ends, and reports any harm. */
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>

@@ -1,4 +1,4 @@
-//! Runs one round of allocations when told to, and tells what each function asked for.
+//! Runs one round of allocations when told to, and prints what each function asked for.
 
 use std::hint::black_box;
 

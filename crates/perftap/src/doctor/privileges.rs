@@ -1,4 +1,4 @@
-//! The facts that decide what an account may record.
+//! The capabilities and kernel settings that decide what a user may record.
 
 use perftap_collect::events::{self, Pace};
 use perftap_collect::{denial, proc, ptrace};
@@ -20,12 +20,12 @@ const CAPABILITIES: [(CapabilitySet, &str); 7] = [
     (CapabilitySet::SYSLOG, "CAP_SYSLOG"),
 ];
 
-/// This account, on this machine.
+/// The current user's privileges on this machine.
 #[derive(Serialize)]
-pub struct Account {
+pub struct Privileges {
     pub user: String,
     pub uid: u32,
-    /// Those that matter to perftap.
+    /// The effective capabilities that matter to perftap.
     pub capabilities: Vec<&'static str>,
     /// `None` where the kernel has no such setting.
     pub perf_event_paranoid: Option<i32>,
@@ -38,19 +38,19 @@ pub struct Account {
     /// `None` where perf events are denied, so that they cannot be tried.
     pub has_hardware_counters: Option<bool>,
     pub may_read_tracefs: bool,
-    /// What the service gives it, in words; `None` if that does not run.
+    /// A description of what the service grants this user; `None` if the service is not running.
     pub service: Option<String>,
     #[serde(skip)]
-    pub lent: Rights,
+    pub service_rights: Rights,
 }
 
-impl Account {
-    pub fn examine() -> Self {
+impl Privileges {
+    pub fn detect() -> Self {
         let uid = geteuid().as_raw();
         let own = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
         let held = CAPABILITIES.iter().filter(|(capability, _)| own.contains(*capability));
         let may_open_perf_events = denial::can_sample_self();
-        let lent = client::rights();
+        let rights = client::rights();
         let has_counter = || events::resolve("instructions", Pace::Default).is_ok();
         Self {
             user: users::name_of(uid),
@@ -65,8 +65,8 @@ impl Account {
             locked_memory: getrlimit(Resource::Memlock).maximum,
             has_hardware_counters: may_open_perf_events.then(has_counter),
             may_read_tracefs: events::may_read_tracefs(),
-            service: lent.as_ref().map(|it| it.describe(&policy::Account::own())),
-            lent: lent.unwrap_or_default(),
+            service: rights.as_ref().map(|it| it.describe(&policy::Account::own())),
+            service_rights: rights.unwrap_or_default(),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Finds better names for a recording's frames, in debug files that were not at hand while recording.
+//! Symbolizes a recording's frames again, with debug files that were not available while recording.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, Write};
@@ -10,19 +10,19 @@ use perftap_binary::names::{Call, Location, Names, Search, find_image};
 use perftap_format::{Ending, Frame, FrameId, Module, ModuleKind, Reader, Record, Writer};
 use perftap_stacks::write_name;
 
-/// What a search for names has brought.
+/// The result of symbolizing a recording again.
 #[derive(Default)]
-pub struct Gain {
-    /// How many frames are now better known.
+pub struct SymbolizeStats {
+    /// How many frames gained an extent, a name or a source line.
     pub frames: usize,
     /// The modules that still have code without a name.
     pub still_unnamed: Vec<String>,
 }
 
 /// Copies a recording to `output`, followed by whatever better names can be found for its frames.
-pub fn with_more_names(mut input: File, mut output: impl Write, search: &Search) -> Result<Gain> {
+pub fn copy_with_symbols(mut input: File, mut output: impl Write, search: &Search) -> Result<SymbolizeStats> {
     let mut reader = Reader::new(BufReader::new(&input))?;
-    let modules = survey(&mut reader)?;
+    let modules = unresolved_frames(&mut reader)?;
     ensure!(
         reader.ending() != Some(Ending::Damaged),
         "it is damaged, and what follows the damage would be lost"
@@ -31,42 +31,42 @@ pub fn with_more_names(mut input: File, mut output: impl Write, search: &Search)
     input.rewind()?;
     io::copy(&mut input.take(length), &mut output)?;
 
-    let (mut writer, mut gain) = (Writer::resume(output, definitions)?, Gain::default());
-    for (module, mut wanting) in modules {
+    let (mut writer, mut stats) = (Writer::resume(output, definitions)?, SymbolizeStats::default());
+    for (module, mut unresolved) in modules {
         if let Some(mut look_up) =
-            (!wanting.is_empty()).then(|| names_of(&module, search)).flatten()
+            (!unresolved.is_empty()).then(|| symbolizer(&module, search)).flatten()
         {
-            for (id, frame, known) in &mut wanting {
+            for (id, frame, known) in &mut unresolved {
                 let calls = look_up(frame.address);
                 let found = calls
                     .first()
-                    .map_or(Known::Nothing, |it| Known::of(it.name.is_some(), it.at.is_some()));
+                    .map_or(SymbolDetail::Nothing, |it| SymbolDetail::of(it.name.is_some(), it.at.is_some()));
                 if found > *known {
-                    (*known, gain.frames) = (found, gain.frames + 1);
+                    (*known, stats.frames) = (found, stats.frames + 1);
                     write_name(frame.module, *id, calls, &mut writer);
                 }
             }
         }
         if matches!(module.kind, ModuleKind::Elf | ModuleKind::Unreadable)
-            && wanting.iter().any(|it| it.2 < Known::Name)
+            && unresolved.iter().any(|it| it.2 < SymbolDetail::Name)
         {
-            gain.still_unnamed.push(module.path);
+            stats.still_unnamed.push(module.path);
         }
     }
     writer.finish()?;
-    Ok(gain)
+    Ok(stats)
 }
 
 /// How much a recording says about a frame.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Known {
+enum SymbolDetail {
     Nothing,
     Extent,
     Name,
     Line,
 }
 
-impl Known {
+impl SymbolDetail {
     fn of(has_name: bool, has_line: bool) -> Self {
         match (has_name, has_line) {
             (false, _) => Self::Extent,
@@ -76,16 +76,16 @@ impl Known {
     }
 }
 
-type Wanting = Vec<(FrameId, Frame, Known)>;
+type UnresolvedFrames = Vec<(FrameId, Frame, SymbolDetail)>;
 
 /// Each module, with its frames that have no source line yet.
-fn survey(reader: &mut Reader<impl Read>) -> io::Result<Vec<(Module, Wanting)>> {
+fn unresolved_frames(reader: &mut Reader<impl Read>) -> io::Result<Vec<(Module, UnresolvedFrames)>> {
     let (mut modules, mut frames, mut has_name) = (Vec::new(), Vec::new(), Vec::new());
     for record in reader {
         match record? {
             Record::Module(module) => modules.push((module, Vec::new())),
             Record::Frames(new) => {
-                frames.extend(new.into_iter().map(|frame| (frame, Known::Nothing)))
+                frames.extend(new.into_iter().map(|frame| (frame, SymbolDetail::Nothing)))
             }
             Record::Functions(new) => {
                 has_name.extend(new.iter().map(|function| function.name.is_some()))
@@ -94,23 +94,23 @@ fn survey(reader: &mut Reader<impl Read>) -> io::Result<Vec<(Module, Wanting)>> 
                 for name in names {
                     let call = name.calls[0];
                     frames[name.frame.index()].1 =
-                        Known::of(has_name[call.function.index()], call.at.is_some());
+                        SymbolDetail::of(has_name[call.function.index()], call.at.is_some());
                 }
             }
             _ => {}
         }
     }
-    for (id, (frame, known)) in (0..).zip(frames).filter(|(_, (_, known))| *known < Known::Line) {
+    for (id, (frame, known)) in (0..).zip(frames).filter(|(_, (_, known))| *known < SymbolDetail::Line) {
         modules[frame.module.index()].1.push((FrameId(id), frame, known));
     }
     Ok(modules)
 }
 
-fn names_of(module: &Module, search: &Search) -> Option<impl FnMut(u64) -> Vec<Call> + use<>> {
+fn symbolizer(module: &Module, search: &Search) -> Option<impl FnMut(u64) -> Vec<Call> + use<>> {
     let has_offsets = module.kind == ModuleKind::Unreadable;
     let path =
         Some(Path::new(&module.path)).filter(|_| has_offsets || module.kind == ModuleKind::Elf)?;
-    // A debug file alone does not say where in the program a file offset lies.
+    // A debug file alone cannot translate file offsets into addresses.
     let image = find_image(&module.build_id, path, search)
         .filter(|it| !(has_offsets && it.is_debug_only()))?;
     let image = Arc::new(image);

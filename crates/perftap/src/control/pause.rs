@@ -4,12 +4,12 @@ use anyhow::{Result, ensure};
 use perftap_collect::{proc, targets};
 use perftap_session::control::{Peer, Request, Scope};
 
-use super::Which;
+use super::SessionArg;
 use super::status::status;
 
-/// Whose collection is switched: without a process or a thread, the whole session's.
+/// What to pause or resume. Without a process or a thread, it is the whole session.
 #[derive(clap::Args)]
-pub struct Levels {
+pub struct PauseArgs {
     /// Only these processes
     #[arg(short, long = "pid", value_name = "PID|NAME", value_delimiter = ',')]
     processes: Vec<String>,
@@ -17,14 +17,14 @@ pub struct Levels {
     #[arg(short, long = "tid", value_name = "TID|NAME", value_delimiter = ',')]
     threads: Vec<String>,
     #[command(flatten)]
-    session: Which,
+    session: SessionArg,
 }
 
-impl Levels {
-    /// Nothing is switched unless every name is found.
-    pub fn switch(self, on: bool) -> Result<()> {
+impl PauseArgs {
+    /// Pauses or resumes collection. Changes nothing unless every name resolves.
+    pub fn set_enabled(self, on: bool) -> Result<()> {
         let session = self.session.find()?;
-        // Beside a thread, a process only says where to look for it.
+        // With `--tid`, `--pid` only narrows the search for thread names.
         let scopes: Vec<Scope> = match (self.processes.is_empty(), self.threads.is_empty()) {
             (true, true) => vec![Scope::Global],
             (_, true) => self.pids(&session)?.into_iter().map(Scope::Process).collect(),
@@ -67,7 +67,7 @@ impl Levels {
     }
 }
 
-/// The numbers among `words`, and those that the other words name.
+/// Parses each word as an id, or else resolves it as a name with `named`.
 fn ids(words: &[String], named: impl Fn(&str) -> Result<Vec<u32>>) -> Result<Vec<u32>> {
     let each =
         words.iter().map(|word| word.parse().map_or_else(|_| named(word), |id| Ok(vec![id])));

@@ -1,4 +1,4 @@
-//! Starts and stops the service: through systemd where that has the unit, else by itself.
+//! Starts and stops the service: through systemd if the unit is installed, else as a daemon.
 
 use std::fs::File;
 use std::io::{self, PipeWriter, Read, Write};
@@ -40,18 +40,18 @@ pub(super) fn start() -> Result<()> {
     Ok(())
 }
 
-fn serve(mut starter: PipeWriter) -> i32 {
+fn serve(mut parent_pipe: PipeWriter) -> i32 {
     let detach = || {
         let server = Server::bind()?;
         let log = File::options().append(true).create(true).mode(0o600).open(LOG);
-        let (log, nothing) =
+        let (log, dev_null) =
             (log.with_context(|| format!("cannot open {LOG}"))?, File::open("/dev/null")?);
-        dup2_stdin(&nothing).and(dup2_stdout(&log)).and(dup2_stderr(&log))?;
+        dup2_stdin(&dev_null).and(dup2_stdout(&log)).and(dup2_stderr(&log))?;
         std::env::set_current_dir("/")?;
         anyhow::Ok(server)
     };
-    let server = detach().inspect_err(|error| drop(write!(starter, "{error:#}")));
-    drop(starter);
+    let server = detach().inspect_err(|error| drop(write!(parent_pipe, "{error:#}")));
+    drop(parent_pipe);
     server.map(Server::run).is_err().into()
 }
 
@@ -64,8 +64,8 @@ pub(super) fn stop() -> Result<()> {
     if let Some(pid) = server::running() {
         let children = proc::children(pid);
         kill_process(Pid::from_raw(pid as i32).context("its pid is unknown")?, Signal::TERM)?;
-        let has_gone = |pid: &u32| proc::stat(*pid).is_none_or(|it| it.has_exited());
-        wait_for(|| children.iter().chain([&pid]).all(has_gone).then_some(())).with_context(
+        let is_gone = |pid: &u32| proc::stat(*pid).is_none_or(|it| it.has_exited());
+        wait_for(|| children.iter().chain([&pid]).all(is_gone).then_some(())).with_context(
             || format!("the service (pid {pid}) does not end; look at it with `ps`"),
         )?;
     }
@@ -91,10 +91,10 @@ pub(super) fn status() -> Result<ExitCode> {
     Ok(ExitCode::from(if running.is_some() { 0 } else { 3 }))
 }
 
-fn wait_for<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {
+fn wait_for<T>(mut poll: impl FnMut() -> Option<T>) -> Option<T> {
     let began = Instant::now();
     loop {
-        match look() {
+        match poll() {
             None if began.elapsed() < Duration::from_secs(10) => {
                 std::thread::sleep(Duration::from_millis(10))
             }

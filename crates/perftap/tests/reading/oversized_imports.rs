@@ -1,4 +1,4 @@
-//! Small files that claim to be huge, read with little memory and CPU time.
+//! Small import files that declare huge sizes are read with little memory and CPU time.
 
 use std::process::Output;
 
@@ -68,7 +68,7 @@ fn compressed(inner: &[u8], mebibytes: usize) -> Vec<u8> {
 }
 
 #[test]
-fn perf_data_that_holds_what_it_claims_is_imported() {
+fn perf_data_with_valid_sizes_is_imported() {
     let trace = [record(71, 0, &words(&[24, 0, 0, 0, 0])), vec![0xff; 24]].concat();
     let records = [sample(), trace, compressed(&sample(), 1)].concat();
     let [file, mut pipe] = perf_data(&descriptions(1, 0, 8), &records);
@@ -84,7 +84,7 @@ fn perf_data_that_holds_what_it_claims_is_imported() {
 }
 
 #[test]
-fn perf_data_that_claims_more_is_refused() {
+fn perf_data_with_oversized_fields_is_refused() {
     let sound = descriptions(1, 0, 8);
     let mapping = words(&[pair(7, 7), 0x1000, 0x1000, 0, 255, 0, 0, pair(5, 2), u64::from(b'/')]);
     for (name, descriptions, records) in [
@@ -110,7 +110,7 @@ fn perf_data_that_claims_more_is_refused() {
 }
 
 #[test]
-fn folded_stacks_that_claim_too_much_are_refused() {
+fn oversized_folded_stacks_are_refused() {
     import_fails("sum", b"a 9223372036854775807\nb 1\n", "line 2: the weights are too large");
     import_fails("weight", b"a 99999999999999999999\n", "line 1");
     let Some(endless) = confined(&Folder::new(), "import /dev/zero -o out") else { return };

@@ -5,27 +5,27 @@ use std::io::{self, PipeReader, Read, Write};
 use perftap_sys::spawn::{self, Held, Program};
 use rustix::event::{PollFd, PollFlags, poll};
 
-/// Both end when this is dropped, or we die.
-pub struct Patients {
-    /// Stands for a program that `record` launches. It is never released.
+/// Both processes exit when this is dropped or perftap dies.
+pub struct TestProcesses {
+    /// Stands in for a program that `record` launches. It never execs.
     pub child: Held,
-    /// A process of this account that does not descend from us, which matters to Yama.
+    /// A process of this user that is not our descendant, which matters to Yama.
     pub unrelated: u32,
-    _leash: PipeReader,
+    _keep_alive: PipeReader,
 }
 
-impl Patients {
+impl TestProcesses {
     /// Call it before any thread is started.
     pub fn start() -> io::Result<Self> {
-        let mut leash = spawn::daemon(|mut starter| {
+        let mut keep_alive = spawn::daemon(|mut starter| {
             starter.write_all(&std::process::id().to_ne_bytes()).ok();
             // It returns once the other end has been closed.
             while poll(&mut [PollFd::new(&starter, PollFlags::empty())], None).is_err() {}
             0
         })?;
         let mut pid = [0; 4];
-        leash.read_exact(&mut pid)?;
+        keep_alive.read_exact(&mut pid)?;
         let child = Held::new(&Program::default(), None)?;
-        Ok(Self { child, unrelated: u32::from_ne_bytes(pid), _leash: leash })
+        Ok(Self { child, unrelated: u32::from_ne_bytes(pid), _keep_alive: keep_alive })
     }
 }

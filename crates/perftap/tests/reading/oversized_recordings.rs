@@ -1,14 +1,14 @@
-//! Small recordings that claim to be huge, read with little memory and CPU time.
+//! Small recordings that declare huge sizes are read with little memory and CPU time.
 
 use perftap_format::*;
 
-use crate::huge_claims::confined;
+use crate::oversized_imports::confined;
 use crate::recording::{MS, Recording};
 use crate::{Folder, stderr};
 
 const TOO_LARGE: &str = "far larger than a recording of this size";
 
-/// All that a report of the file says, and whether it succeeds.
+/// The whole output of `report` for the file, and whether it succeeds.
 fn report(file: Vec<u8>) -> Option<(String, bool)> {
     assert!(file.len() < 200_000, "{} bytes are not small", file.len());
     let output = confined(&Folder::with(file), "report run.perftap --view calltree")?;
@@ -21,7 +21,7 @@ fn assert_refused(recording: Recording, words: &str) {
     assert!(!has_succeeded && said.contains(words), "{said}");
 }
 
-/// A chunk that passes its checksum, as no writer of ours would make it.
+/// A chunk with a valid checksum and contents that perftap's writer would never produce.
 fn chunk(records: &[u8], claimed_size: usize) -> Vec<u8> {
     let packed = zstd::bulk::compress(records, 1).unwrap();
     let sizes = [packed.len(), claimed_size].map(|size| (size as u32).to_le_bytes()).concat();
@@ -48,7 +48,7 @@ fn sample(it: &mut Recording, thread: ThreadId, stack: StackId) {
 }
 
 #[test]
-fn a_chunk_that_claims_too_much_ends_the_readable_part() {
+fn an_oversized_chunk_ends_the_readable_part() {
     let mut it = Recording::new();
     let thread = it.app();
     it.run(thread, 0..7, "main");

@@ -1,4 +1,4 @@
-//! A test's own folder, session name and account.
+//! A test's own folder, session name and user.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -12,14 +12,14 @@ use super::{Finished, Profile, Run, Running, has, is_root, wait_until};
 
 const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
 
-/// A collector, and the account that uses it.
+/// A collector, and the user that runs it.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Tier {
+pub struct TestConfig {
     pub collector: &'static str,
     pub is_plain_user: bool,
 }
 
-impl Tier {
+impl TestConfig {
     pub fn ebpf() -> Self {
         Self { collector: "ebpf", is_plain_user: false }
     }
@@ -32,26 +32,27 @@ impl Tier {
         Self { collector: "perf", is_plain_user: true }
     }
 
-    /// What is left, with no option, to a plain user under a filter that denies perf events.
+    /// The default collector of an unprivileged user under a seccomp filter that denies perf
+    /// events.
     pub fn ptrace() -> Self {
         Self { collector: "ptrace", is_plain_user: true }
     }
 }
 
-pub struct Lab {
-    pub tier: Tier,
+pub struct TestEnv {
+    pub config: TestConfig ,
     /// Unique among all tests, and short enough to name a program.
     pub name: String,
     folder: tempfile::TempDir,
 }
 
-impl Lab {
-    /// `None` if the machine does not let this tier record.
-    pub fn new(tier: Tier) -> Option<Self> {
+impl TestEnv {
+    /// `None` if the machine does not allow recording with this configuration.
+    pub fn new(config: TestConfig) -> Option<Self> {
         let paranoid = perftap_collect::proc::setting::<i32>("kernel/perf_event_paranoid");
-        let (is_allowed, need) = match tier {
-            _ if tier == Tier::ptrace() => (denial::yama_scope() == 0, "a ptrace_scope of 0"),
-            _ if tier.is_plain_user => (paranoid <= Some(2), "perf_event_paranoid of 2 or less"),
+        let (is_allowed, need) = match config {
+            _ if config == TestConfig::ptrace() => (denial::yama_scope() == 0, "a ptrace_scope of 0"),
+            _ if config.is_plain_user => (paranoid <= Some(2), "perf_event_paranoid of 2 or less"),
             _ => (is_root(), "root"),
         };
         if !has(is_allowed, need) {
@@ -60,27 +61,27 @@ impl Lab {
         let folder = tempfile::Builder::new().prefix("pt").rand_bytes(8).tempdir().unwrap();
         fs::set_permissions(folder.path(), Permissions::from_mode(0o777)).unwrap();
         let name = folder.path().file_name().unwrap().to_str().unwrap().to_owned();
-        let lab = Self { tier, name, folder };
-        // Other accounts may be unable to reach the build's folder.
-        if fs::hard_link(env!("CARGO_BIN_EXE_perftap"), lab.path("perftap")).is_err() {
-            lab.command("cp").args([env!("CARGO_BIN_EXE_perftap"), "."]).ok();
+        let env = Self { config, name, folder };
+        // Other users may be unable to reach the build's folder.
+        if fs::hard_link(env!("CARGO_BIN_EXE_perftap"), env.path("perftap")).is_err() {
+            env.command("cp").args([env!("CARGO_BIN_EXE_perftap"), "."]).ok();
         }
-        if tier == Tier::ptrace() {
-            lab.build("deny_events.c -o deny");
+        if config == TestConfig::ptrace() {
+            env.build("deny_events.c -o deny");
         }
-        Some(lab)
+        Some(env)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    /// A command of words apart by spaces, run in the lab by the test's own account.
+    /// A command of space-separated words, run in the test's folder as the test's own user.
     pub fn command(&self, line: &str) -> Command {
         let mut words = line.split_whitespace();
         let mut command = Command::new(words.next().unwrap());
         command.args(words).current_dir(self.folder.path()).stdin(Stdio::null());
-        command.env("PERFTAP_SESSION", &self.name).env("PERFTAP_COLLECTOR", self.tier.collector);
+        command.env("PERFTAP_SESSION", &self.name).env("PERFTAP_COLLECTOR", self.config.collector);
         command.env_remove("DEBUGINFOD_URLS").env_remove("SUDO_UID").env_remove("SUDO_GID");
         command
     }
@@ -90,13 +91,13 @@ impl Lab {
         self.command(&format!("{AS_NOBODY} {line}"))
     }
 
-    /// The same, run by the tier's account.
+    /// The same, run as the configuration's user.
     pub fn as_user(&self, line: &str) -> Command {
-        if self.tier.is_plain_user && is_root() { self.as_nobody(line) } else { self.command(line) }
+        if self.config.is_plain_user && is_root() { self.as_nobody(line) } else { self.command(line) }
     }
 
     pub fn perftap(&self, arguments: &str) -> Command {
-        if self.tier != Tier::ptrace() {
+        if self.config != TestConfig::ptrace() {
             return self.as_user(&format!("./perftap {arguments}"));
         }
         let mut command = self.as_user(&format!("./deny ./perftap {arguments}"));
@@ -118,12 +119,12 @@ impl Lab {
         Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/recording/workloads").join(source)
     }
 
-    /// Starts a workload as the tier's account, and waits until it is ready.
+    /// Starts a workload as the configuration's user, and waits until it is ready.
     pub fn start(&self, line: &str) -> Running {
         self.as_user(line).start().ready()
     }
 
-    /// Builds and starts the puppet.
+    /// Builds and starts `puppet.c`, a workload that runs commands from its input.
     pub fn puppet(&self) -> Running {
         self.build("puppet.c -o puppet");
         self.start("./puppet")
@@ -159,8 +160,9 @@ impl Lab {
         self.profile("out")
     }
 
-    /// The eBPF collector opens a fixed number of further timers when it meets short bursts.
-    pub fn descriptors_but_timers(&self, pid: u32) -> usize {
+    /// Counts a process's file descriptors, except the fixed number of extra timers that the eBPF
+    /// collector opens when it detects short bursts.
+    pub fn count_fds_except_timers(&self, pid: u32) -> usize {
         let links = fs::read_dir(format!("/proc/{pid}/fd")).unwrap();
         let links = links.filter_map(|it| fs::read_link(it.ok()?.path()).ok());
         let is_timer = |it: &PathBuf| {
@@ -169,7 +171,7 @@ impl Lab {
         let (events, others): (Vec<_>, Vec<_>) = links.partition(is_timer);
         let timers = 34 * perftap_collect::proc::online_cpus().len() + 16;
         others.len()
-            + events.len().saturating_sub(if self.tier.collector == "ebpf" { timers } else { 0 })
+            + events.len().saturating_sub(if self.config.collector == "ebpf" { timers } else { 0 })
     }
 
     /// Reads a recording. Filters may follow its name.
@@ -195,7 +197,7 @@ impl Lab {
     }
 }
 
-impl Drop for Lab {
+impl Drop for TestEnv {
     /// A test that has failed may have left its session running.
     fn drop(&mut self) {
         self.perftap("stop").run();

@@ -1,4 +1,4 @@
-//! A program that is stopped for samples must not be able to tell.
+//! A program must not be able to notice the ptrace stops that sample it.
 
 use std::os::unix::process::CommandExt;
 use std::time::Duration;
@@ -8,63 +8,63 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
-/// So often that the stops meet every moment of a short workload.
+/// A rate high enough for the stops to hit every part of a short workload.
 const OFTEN: &str = "--rate 4999";
 
 fn state(pid: u32) -> u8 {
     proc::stat(pid).unwrap().state
 }
 
-on_tiers! { ptrace;
-    fn waits_see_no_eintr_and_their_timeouts_hold(lab) {
+on_collectors! { ptrace;
+    fn waits_see_no_eintr_and_their_timeouts_hold(env) {
         needs!(std::path::Path::new("/usr/lib32/crt1.o").exists(), "gcc-multilib");
         for (flags, rate, rounds) in [("", "", 500), ("", OFTEN, 1000), ("-m32", OFTEN, 500)] {
-            lab.build(&format!("ptrace/timeouts.c -o timeouts {flags}"));
-            let mut target = lab.start(&format!("./timeouts {rounds}"));
-            let mut recorder = lab.begin_recording(&format!("{rate} -p {}", target.pid));
+            env.build(&format!("ptrace/timeouts.c -o timeouts {flags}"));
+            let mut target = env.start(&format!("./timeouts {rounds}"));
+            let mut recorder = env.begin_recording(&format!("{rate} -p {}", target.pid));
             let truth = target.finish().succeeded();
             recorder.finish().succeeded();
             assert_eq!((truth.figure("interruptions"), truth.figure("early")), (0, 0), "{flags} {rate}");
-            // A loaded machine is late with a few timers, and with a few of our releases.
+            // A loaded machine delays a few timers, and a few of our resumptions of the target.
             assert!(truth.figure("late") < rounds / 5, "{}", truth.stdout);
             assert!((200 * MS..400 * MS).contains(&truth.figure("long_wait")), "{}", truth.stdout);
-            let profile = lab.profile("out");
+            let profile = env.profile("out");
             assert!(rate.is_empty() || profile.under("work") > truth.figure("work") / 2, "{}{profile}", truth.stdout);
         }
     }
 }
 
-on_tiers! { ptrace;
-    fn large_transfers_are_not_cut_short(lab) {
+on_collectors! { ptrace;
+    fn large_transfers_are_not_cut_short(env) {
         needs!(std::path::Path::new("/usr/lib32/crt1.o").exists(), "gcc-multilib");
         for flags in ["", "-m32"] {
-            lab.build(&format!("ptrace/transfers.c -o transfers {flags}"));
-            let (profile, truth) = lab.record(&format!("{OFTEN} -- ./transfers"));
+            env.build(&format!("ptrace/transfers.c -o transfers {flags}"));
+            let (profile, truth) = env.record(&format!("{OFTEN} -- ./transfers"));
             let harmed: Vec<_> = truth.figures().filter(|(_, count)| *count > 0).collect();
             assert_eq!((harmed, truth.figures().count()), (vec![], 15), "{flags}");
             assert!(profile.under("main;transmit") > 0 && profile.under("receive") > 0, "{profile}");
             assert!(!profile.notices().contains("return early"), "{profile}");
-            profile.assert_whole();
+            profile.assert_complete_stacks();
         }
     }
 }
 
-on_tiers! { ptrace;
-    fn io_uring_requests_complete_as_in_a_bare_run(lab) {
-        lab.build("ptrace/uring.c -o uring -luring");
-        needs!(lab.as_user("./uring wait").run().status != Some(77), "io_uring");
+on_collectors! { ptrace;
+    fn io_uring_requests_complete_as_in_a_bare_run(env) {
+        env.build("ptrace/uring.c -o uring -luring");
+        needs!(env.as_user("./uring wait").run().status != Some(77), "io_uring");
         for (kind, frame) in [("worker", "[kernel]"), ("inline", "[not stopped]"), ("wait", "work_and_wait"), ("signals", "work_and_be_interrupted")] {
-            let (profile, truth) = lab.record(&format!("{OFTEN} -- ./uring {kind}"));
+            let (profile, truth) = env.record(&format!("{OFTEN} -- ./uring {kind}"));
             assert_eq!(truth.figure("wrong"), 0, "{kind}");
             assert!(profile.under(frame) > truth.figure("cpu") / 2, "{kind}: {profile}");
         }
     }
 }
 
-on_tiers! { ptrace;
-    fn signals_and_job_control_pass_unchanged(lab) {
-        lab.build("ptrace/signals.c -o signals");
-        let (profile, truth) = lab.record(&format!("{OFTEN} -- ./signals"));
+on_collectors! { ptrace;
+    fn signals_and_job_control_pass_unchanged(env) {
+        env.build("ptrace/signals.c -o signals");
+        let (profile, truth) = env.record(&format!("{OFTEN} -- ./signals"));
         let expected =
             [("received", 4000), ("disordered", 0), ("continued", 1), ("status", 7), ("stops", 40), ("ran_while_stopped", 0)];
         assert_eq!(truth.figures().collect::<Vec<_>>(), expected);
@@ -72,30 +72,31 @@ on_tiers! { ptrace;
     }
 }
 
-on_tiers! { ptrace;
-    fn a_setuid_program_keeps_its_rights_when_a_sample_meets_its_exec(lab) {
+on_collectors! { ptrace;
+    fn a_setuid_program_keeps_its_privileges_when_sampled_during_exec(env) {
         needs!(root);
-        lab.build("ptrace/execs.c -o execs");
+        env.build("ptrace/execs.c -o execs");
         for line in ["cp execs setuid", "chown 1 setuid", "chmod u+s setuid"] {
-            lab.command(line).ok();
+            env.command(line).ok();
         }
-        // Not under the filter, which itself takes such rights away.
-        let truth = lab.as_user(&format!("./perftap record -o out {OFTEN} -- ./execs ./setuid")).ok();
+        // Not under the seccomp filter, which itself prevents gaining privileges.
+        let truth = env.as_user(&format!("./perftap record -o out {OFTEN} -- ./execs ./setuid")).ok();
         assert_eq!(truth.figure("deprived"), 0);
-        assert!(lab.profile("out").under("run") > 0);
+        assert!(env.profile("out").under("run") > 0);
     }
 }
 
-on_tiers! { ptrace;
-    fn neither_ctrl_z_nor_kill_9_of_perftap_holds_a_busy_target(lab) {
-        let mut puppet = lab.puppet();
-        puppet.tell("alpha 600000");
+on_collectors! { ptrace;
+    fn neither_ctrl_z_nor_kill_9_of_perftap_leaves_a_busy_target_stopped(env) {
+        let mut puppet = env.puppet();
+        puppet.send_line("alpha 600000");
         let mut random = fastrand::Rng::with_seed(3);
         let mut pause = || std::thread::sleep(Duration::from_micros(random.u64(0..8000)));
         for _ in 0..8 {
-            // A group of its own, since the kernel spares an orphaned one.
+            // In its own process group, since the kernel does not stop an orphaned group on
+            // SIGTSTP.
             let line = format!("record -o /dev/null {OFTEN} -p {}", puppet.pid);
-            let mut recorder = lab.attached(lab.perftap(&line).process_group(0).start());
+            let mut recorder = env.attached(env.perftap(&line).process_group(0).start());
             for _ in 0..6 {
                 pause();
                 recorder.signal(Signal::TSTP);

@@ -8,20 +8,20 @@ use perftap_service::policy::Level;
 use perftap_session::{How, Mode, Trial, try_out};
 use serde::Serialize;
 
-use super::account::Account;
-use super::patients::Patients;
+use super::privileges::Privileges;
+use super::test_processes::TestProcesses;
 
-/// Stands for all of its kind.
+/// One tracepoint is tried on behalf of all.
 const TRACEPOINT: &str = "sched:sched_switch";
 
-/// What this account can do with one mode and event.
+/// What this user can do with one mode and event.
 #[derive(Serialize)]
-pub struct Ability {
+pub struct Check {
     pub mode: Mode,
-    /// In sample mode.
+    /// Set only in sample mode.
     pub event: Option<String>,
     pub collector: Option<String>,
-    /// What would be missing from a recording, and what would mend that.
+    /// What would be missing from a recording, and how to fix that.
     pub limits: Vec<String>,
     pub launch: Verdict,
     pub attach_own: Verdict,
@@ -45,21 +45,21 @@ impl Verdict {
     }
 }
 
-pub fn examine(account: &Account, patients: &Patients) -> Vec<Ability> {
-    // A processor's own counters go as the portable ones do, and `perftap events` lists them.
+pub fn run_all(privileges: &Privileges, test_processes: &TestProcesses) -> Vec<Check> {
+    // CPU-specific counters behave like the portable ones, and `perftap events` lists them.
     let portable = events::portable_names().chain([TRACEPOINT]);
     let sampling = portable.map(|event| (Mode::Sample, Some(event.to_owned())));
     let others = Mode::ALL.into_iter().filter(|&it| it != Mode::Sample).map(|it| (it, None));
-    sampling.chain(others).map(|(mode, event)| ability(mode, event, account, patients)).collect()
+    sampling.chain(others).map(|(mode, event)| check(mode, event, privileges, test_processes)).collect()
 }
 
-fn ability(mode: Mode, event: Option<String>, account: &Account, patients: &Patients) -> Ability {
+fn check(mode: Mode, event: Option<String>, privileges: &Privileges, test_processes: &TestProcesses) -> Check {
     let mut how = How { mode: Some(mode), event: event.clone(), ..How::default() };
     if mode == Mode::Trace {
         how.functions = Selection { exclude: vec!["*".into()], ..Selection::default() };
     }
     let (collector, limits, [launch, attach_own]) =
-        match try_out(&how, &[patients.child.pid(), patients.unrelated]) {
+        match try_out(&how, &[test_processes.child.pid(), test_processes.unrelated]) {
             Ok(trial) => {
                 let (collector, limits) = (trial.collector.clone(), limits(&trial));
                 let mut verdicts = trial.attaches.into_iter().map(Verdict::of);
@@ -71,15 +71,15 @@ fn ability(mode: Mode, event: Option<String>, account: &Account, patients: &Pati
     let is_cpu = event.as_deref().is_some_and(|it| ["cpu", "timer", "cycles"].contains(&it));
     let attach_others = match &collector {
         Some(collector) if launch.works => {
-            others(collector, mode == Mode::Sample && is_cpu, account)
+            check_other_users(collector, mode == Mode::Sample && is_cpu, privileges)
         }
         _ => launch.clone(),
     };
-    Ability { mode, event, collector, limits, launch, attach_own, attach_others }
+    Check { mode, event, collector, limits, launch, attach_own, attach_others }
 }
 
 fn limits(trial: &Trial) -> Vec<String> {
-    let mut limits: Vec<String> = trial.notices.iter().map(|it| in_general(it)).collect();
+    let mut limits: Vec<String> = trial.notices.iter().map(|it| generalize(it)).collect();
     if trial.collector == "perf" && !trial.counts_kernel {
         limits.push(
             "The kernel's part is not sampled; that needs CAP_PERFMON, or \
@@ -97,17 +97,18 @@ fn limits(trial: &Trial) -> Vec<String> {
     limits
 }
 
-/// This is not tried, since it would take a process that is not ours.
-fn others(collector: &str, samples_cpu: bool, account: &Account) -> Verdict {
+/// Whether other users' processes can be attached to. This is derived from the privileges, since
+/// trying it would touch a process that is not ours.
+fn check_other_users(collector: &str, samples_cpu: bool, privileges: &Privileges) -> Verdict {
     let level = if samples_cpu { Level::Sample } else { Level::Full };
-    if account.lent.reaches_past(account.uid, level) {
+    if privileges.service_rights.reaches_past(privileges.uid, level) {
         return Verdict::new(None);
     }
     let opens_memory = ["ptrace", "agent"].contains(&collector);
     let needed =
         ["CAP_SYS_PTRACE", "CAP_DAC_OVERRIDE"].into_iter().take(1 + usize::from(opens_memory));
-    let missing: Vec<&str> = needed.filter(|it| !account.has(it)).collect();
-    let root = if account.uid == 0 { "" } else { "root, or " };
+    let missing: Vec<&str> = needed.filter(|it| !privileges.has(it)).collect();
+    let root = if privileges.uid == 0 { "" } else { "root, or " };
     let why_not = format!(
         "Another user's process needs {root}{}, or a reach in the policy of `perftap service`.",
         missing.join(" and ")
@@ -115,16 +116,16 @@ fn others(collector: &str, samples_cpu: bool, account: &Account) -> Verdict {
     Verdict::new((!missing.is_empty()).then_some(why_not))
 }
 
-/// Without the event's name, so that events which fail alike share one note.
+/// The error's text without the event's name, so that events which fail alike share one footnote.
 fn reason(error: &Error) -> String {
     let text = format!("{error:#}");
     let text = text
         .strip_prefix("cannot sample on `")
         .and_then(|it| it.split_once("`: "))
         .map_or(&*text, |it| it.1);
-    in_general(text)
+    generalize(text)
 }
 
-fn in_general(text: &str) -> String {
+fn generalize(text: &str) -> String {
     text.replace(SEE_DOCTOR, "").replace("This was recorded with", "It records with")
 }

@@ -1,0 +1,93 @@
+//! Programs that perftap does not launch are traced from their start too.
+
+use std::fs;
+
+use super::{TRACE, assert_calls};
+use crate::support::{Finished, TestEnv, Run};
+
+const CONSTRUCTED: [(&str, u64); 2] = [("app::Table::Table(int)", 3), ("main", 1)];
+
+/// Runs a script where it can find no session but its own.
+fn run_isolated(env: &TestEnv, script: &str) -> Finished {
+    for tool in ["VSPerfCmd", "VSPerfCLREnv", "VSInstr"] {
+        std::os::unix::fs::symlink("perftap", env.path(tool)).ok();
+    }
+    let script = format!("trap './perftap stop 2>/dev/null || true' EXIT\n{script}");
+    env.command("unshare --net sh -e -c").arg(script).env("XDG_DATA_HOME", env.path("data")).ok()
+}
+
+on_collectors! { perf;
+    fn perftap_env_makes_programs_join_a_session(env) {
+        needs!(root);
+        env.build("trace/constructed.cpp -o app");
+        let script = r#"
+            eval "$(./VSPerfCLREnv /traceon)"; eval "$(./perftap env)"
+            ./app
+            ./VSPerfCmd /start:trace /output:out.vsp
+            ./app
+            eval "$(./VSPerfCLREnv /off)"
+            ./app
+            ./VSPerfCmd /shutdown
+            echo "preloaded [$LD_PRELOAD]"; mv out.vsp out"#;
+        let finished = run_isolated(env, script);
+        assert!(finished.figure("ran") == 6 && finished.stdout.contains("preloaded []"));
+        assert_calls(env, "", &CONSTRUCTED);
+        assert_eq!(env.rows("processes").iter().filter(|row| row["name"] == "app").count(), 1);
+        let unit = run_isolated(env, "./perftap env --systemd").stdout;
+        let library = env.path("data/perftap/libperftap-join.so");
+        assert_eq!(unit, format!("[Service]\nEnvironment=\"LD_PRELOAD={}\"\n", library.display()));
+    }
+}
+
+on_collectors! { perf;
+    fn an_instrumented_program_joins_by_itself_wherever_it_lies(env) {
+        needs!(root);
+        for flags in ["", "-static", "-no-pie"] {
+            env.build(&format!("trace/constructed.cpp -o app {flags}"));
+            let original = fs::read(env.path("app")).unwrap();
+            let script = "
+                ./VSInstr app /excludesmallfuncs; ./VSInstr app /include:app::* /include:main
+                mkdir -p moved; mv app moved/renamed
+                moved/renamed
+                ./VSPerfCmd /start:trace /output:out.vsp; moved/renamed; ./app.orig; ./VSPerfCmd /shutdown
+                mv out.vsp out";
+            assert_eq!(run_isolated(env, script).figure("ran"), 6);
+            assert_calls(env, "", &CONSTRUCTED);
+            assert_calls(env, "", &[("app::small(int)", 1), ("_GLOBAL__sub_I__ZN3app5smallEi", 0)]);
+            assert_eq!(fs::read(env.path("app.orig")).unwrap(), original);
+        }
+    }
+}
+
+on_collectors! { perf;
+    fn vsinstr_lists_copies_and_refuses(env) {
+        env.build("trace/constructed.cpp -o app");
+        let original = fs::read(env.path("app")).unwrap();
+        let listed = |options: &str| env.perftap(&format!("vsinstr app /dumpfuncs {options}")).ok().stdout;
+        assert!(listed("").contains("app::small(int)\n"));
+        assert!(!listed("/excludesmallfuncs").contains("app::small") && !listed("/exclude:app::*").contains("app::"));
+        assert_eq!(listed("/include:main"), "main\n");
+        env.perftap("vsinstr app /outputpath:copies").ok();
+        assert_ne!(fs::read(env.path("copies/app")).unwrap(), original);
+        env.perftap("vsinstr copies/app").fails(&["instrumented already"]);
+        env.build("trace/library.c -o lib.so -shared -fPIC");
+        env.perftap("vsinstr lib.so").fails(&["library"]);
+        env.perftap("vsinstr").arg(TestEnv::workload("trace/library.c")).fails(&["ELF"]);
+        env.perftap("vsinstr app /coverage").fails(&["gcov"]);
+        assert!(fs::read(env.path("app")).unwrap() == original && !env.path("app.orig").exists());
+    }
+}
+
+on_collectors! { perf;
+    fn an_awaited_program_is_held_at_its_start(env) {
+        needs!(root);
+        fs::create_dir(env.path("bin")).unwrap();
+        for program in [env.name.clone(), format!("bin/{}", env.name)] {
+            env.build(&format!("trace/constructed.cpp -o {program}"));
+            let mut recorder = env.begin_recording(&format!("{TRACE} --wait {program}"));
+            assert_eq!(env.command(&format!("./{program}")).ok().figure("ran"), 2);
+            recorder.finish().succeeded();
+            assert_calls(env, "", &CONSTRUCTED);
+        }
+    }
+}
