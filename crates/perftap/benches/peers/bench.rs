@@ -145,7 +145,11 @@ pub fn number(value: &Value) -> f64 {
 
 /// The median of each variant's results. The runs are interleaved, so that the machine's drift
 /// affects all alike.
-pub fn interleaved_medians<T>(variants: &[T], rounds: usize, measure: impl Fn(&T) -> f64) -> Vec<f64> {
+pub fn interleaved_medians<T>(
+    variants: &[T],
+    rounds: usize,
+    measure: impl Fn(&T) -> f64,
+) -> Vec<f64> {
     let rounds: Vec<Vec<f64>> =
         (0..rounds).map(|_| variants.iter().map(&measure).collect()).collect();
     let median = |index: usize| {

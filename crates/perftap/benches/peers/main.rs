@@ -34,7 +34,10 @@ fn main() {
         std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let names: Vec<&str> = SECTIONS.iter().map(|section| section.0).collect();
     assert!(wanted.iter().all(|it| names.contains(&it.as_str())), "the sections are {names:?}");
-    assert!(rustix::process::geteuid().is_root(), "the benchmark needs root, for the eBPF collector");
+    assert!(
+        rustix::process::geteuid().is_root(),
+        "the benchmark needs root, for the eBPF collector"
+    );
     let bench = Bench::new();
     println!("| what | figure | target | |\n|---|---|---|---|");
     for (name, run) in SECTIONS {

@@ -26,7 +26,8 @@ pub fn overhead(bench: &Bench) {
         variants.push(("samply", samply.into()));
     }
     let elapsed = |line: String| figure(&bench.run(&line), "elapsed");
-    let times = interleaved_medians(&variants, 7, |(_, prefix)| elapsed(format!("{prefix} ./busy 700")));
+    let times =
+        interleaved_medians(&variants, 7, |(_, prefix)| elapsed(format!("{prefix} ./busy 700")));
     for ((name, _), time) in variants.iter().zip(&times).skip(1) {
         row(
             &format!("Busy loop at 10 kHz, run time over bare: {name}"),
@@ -35,7 +36,12 @@ pub fn overhead(bench: &Bench) {
             Target::None,
         );
     }
-    row("perf collector over perf with 64 KiB of stack", times[3] / times[2], "×", Target::AtMost(1.0));
+    row(
+        "perf collector over perf with 64 KiB of stack",
+        times[3] / times[2],
+        "×",
+        Target::AtMost(1.0),
+    );
     row("eBPF collector over perf with no stacks", times[4] / times[1], "×", Target::AtMost(1.03));
 
     let sleeper = bench.spawn("exec sleep 1000");
@@ -104,7 +110,12 @@ pub fn compiler(bench: &Bench) {
             Target::AtLeast(99.0),
         );
         let size = bench.size("g++.perftap") / number(&summary["samples"]);
-        row(&format!("g++, bytes a sample, with names: {collector} collector"), size, "", Target::None);
+        row(
+            &format!("g++, bytes a sample, with names: {collector} collector"),
+            size,
+            "",
+            Target::None,
+        );
         row("perf's file over that", their_size / size, "×", Target::AtLeast(100.0));
     }
     let (theirs, _) = bench.cost("perf report -i perf.data --no-inline --stdio");

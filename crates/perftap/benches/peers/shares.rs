@@ -44,7 +44,12 @@ fn short_lived_tasks(bench: &Bench) {
             Target::None,
         );
         bench.run(&format!("{OURS} -- ./brief {arguments}"));
-        row("The same: eBPF collector", share(perftap_weight_under), "%", Target::Around(50.0, 3.0));
+        row(
+            "The same: eBPF collector",
+            share(perftap_weight_under),
+            "%",
+            Target::Around(50.0, 3.0),
+        );
     }
 }
 

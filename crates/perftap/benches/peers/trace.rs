@@ -62,8 +62,14 @@ fn many_functions() -> String {
     let mut text = String::from(".section .note.GNU-stack,\"\",@progbits\n.text\n.globl main\n");
     let names = (0..FUNCTIONS).map(|number| format!("numbered{number}")).chain(["main".into()]);
     for name in names {
-        let body = "sub $8, %rsp; .cfi_def_cfa_offset 16; xor %edi, %edi; call pause@PLT; add $1, %eax; add $8, %rsp; .cfi_def_cfa_offset 8; ret";
-        writeln!(text, ".p2align 4; .type {name}, @function; {name}: .cfi_startproc; {body}; .cfi_endproc; .size {name}, .-{name}").unwrap();
+        let body = "sub $8, %rsp; .cfi_def_cfa_offset 16; xor %edi, %edi; call pause@PLT; add $1, \
+            %eax; add $8, %rsp; .cfi_def_cfa_offset 8; ret";
+        writeln!(
+            text,
+            ".p2align 4; .type {name}, @function; {name}: .cfi_startproc; {body}; \
+            .cfi_endproc; .size {name}, .-{name}"
+        )
+        .unwrap();
     }
     text
 }

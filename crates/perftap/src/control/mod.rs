@@ -1,7 +1,7 @@
 //! The commands that control a session, and those that list what can be recorded.
 
-mod pause;
 mod lists;
+mod pause;
 mod status;
 pub mod table;
 
@@ -9,8 +9,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
-use pause::PauseArgs;
 pub use lists::print_events;
+use pause::PauseArgs;
 use perftap_session::How;
 use perftap_session::control::{Peer, Reply, Request, Target};
 pub use status::print_status;
@@ -126,11 +126,23 @@ impl ControlCommand {
                     "nothing to attach to: {remedy}"
                 );
                 let (session, targets) = (session.find()?, targets.with_processes(&processes)?);
-                add_targets(&session, collection.record_options(), collection.paused, targets, &LaunchOptions::default())?;
+                add_targets(
+                    &session,
+                    collection.record_options(),
+                    collection.paused,
+                    targets,
+                    &LaunchOptions::default(),
+                )?;
             }
             Self::Launch { launch, session, collection } => {
                 ensure!(!launch.command.is_empty(), "nothing to launch: give a command after --");
-                add_targets(&session.find()?, collection.record_options(), collection.paused, Vec::new(), &launch)?;
+                add_targets(
+                    &session.find()?,
+                    collection.record_options(),
+                    collection.paused,
+                    Vec::new(),
+                    &launch,
+                )?;
             }
             Self::Detach { processes, session } => detach(&session.find()?, processes)?,
             Self::Pause(args) => args.set_enabled(false)?,

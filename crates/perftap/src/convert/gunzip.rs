@@ -32,7 +32,8 @@ impl<R: BufRead> Read for Gunzip<R> {
         let compressed = u64::MAX - self.decoder.get_ref().limit();
         if self.decompressed > SLACK_BYTES + MAX_RATIO * compressed {
             return Err(io::Error::other(format!(
-                "it unpacks to over {MAX_RATIO} times its size; if that is right, unpack it with gunzip first"
+                "it unpacks to over {MAX_RATIO} times its size; if that is right, unpack it with \
+                 gunzip first"
             )));
         }
         Ok(read)

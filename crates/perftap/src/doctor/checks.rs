@@ -50,10 +50,18 @@ pub fn run_all(privileges: &Privileges, test_processes: &TestProcesses) -> Vec<C
     let portable = events::portable_names().chain([TRACEPOINT]);
     let sampling = portable.map(|event| (Mode::Sample, Some(event.to_owned())));
     let others = Mode::ALL.into_iter().filter(|&it| it != Mode::Sample).map(|it| (it, None));
-    sampling.chain(others).map(|(mode, event)| check(mode, event, privileges, test_processes)).collect()
+    sampling
+        .chain(others)
+        .map(|(mode, event)| check(mode, event, privileges, test_processes))
+        .collect()
 }
 
-fn check(mode: Mode, event: Option<String>, privileges: &Privileges, test_processes: &TestProcesses) -> Check {
+fn check(
+    mode: Mode,
+    event: Option<String>,
+    privileges: &Privileges,
+    test_processes: &TestProcesses,
+) -> Check {
     let mut how = How { mode: Some(mode), event: event.clone(), ..How::default() };
     if mode == Mode::Trace {
         how.functions = Selection { exclude: vec!["*".into()], ..Selection::default() };

@@ -7,11 +7,11 @@ mod test_processes;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use checks::{Check, Verdict};
-use privileges::Privileges;
 use anyhow::{Context, Result};
-use test_processes::TestProcesses;
+use checks::{Check, Verdict};
 use perftap_collect::proc;
+use privileges::Privileges;
+use test_processes::TestProcesses;
 
 use crate::control::table::{Footnotes, print_json, print_table};
 
@@ -32,7 +32,8 @@ impl Doctor {
     /// Prints the user's privileges, then the results of the checks.
     pub fn run(self) -> Result<ExitCode> {
         proc::check_mount()?;
-        let test_processes = TestProcesses::start().context("cannot start processes to try things on")?;
+        let test_processes =
+            TestProcesses::start().context("cannot start processes to try things on")?;
         let privileges = Privileges::detect();
         let checks = checks::run_all(&privileges, &test_processes);
         if self.json {

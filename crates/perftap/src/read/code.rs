@@ -23,7 +23,8 @@ impl Sources for SourcePaths<'_> {
         let parts: Vec<_> =
             Path::new(path).components().filter(|it| *it != Component::RootDir).collect();
         let suffixes = (0..parts.len()).map(|start| parts[start..].iter().collect::<PathBuf>());
-        let moved = suffixes.flat_map(|suffix| self.0.iter().map(move |folder| folder.join(&suffix)));
+        let moved =
+            suffixes.flat_map(|suffix| self.0.iter().map(move |folder| folder.join(&suffix)));
         moved.chain([path.into()]).filter_map(|path| read_source(&path)).collect()
     }
 }

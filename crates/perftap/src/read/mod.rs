@@ -4,9 +4,9 @@ pub mod code;
 mod diff;
 mod export;
 pub mod files;
-pub mod symbolize;
 pub mod options;
 mod report;
+pub mod symbolize;
 pub mod vsperfreport;
 
 use std::process::ExitCode;

@@ -7,7 +7,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use perftap_report::views::Detail;
 use perftap_report::{CodeRequest, View};
 
-use super::code::{SymbolPaths, SourcePaths};
+use super::code::{SourcePaths, SymbolPaths};
 use super::files;
 use super::options::{Filters, TableFormat};
 use crate::view::CodePaths;
@@ -57,7 +57,8 @@ impl Report {
         let view = self.view.or(View::named(default)).context("there is no such view")?;
         ensure!(
             self.function.is_none() || view.is_of_function(),
-            "--function goes with the views callers, source and asm; --focus narrows any view to a function"
+            "--function goes with the views callers, source and asm; --focus narrows any view to a \
+             function"
         );
         self.code.canonicalize()?;
         let profile = files::load(&files::given_or_newest(self.file.as_deref())?)?;

@@ -20,7 +20,11 @@ pub struct SymbolizeStats {
 }
 
 /// Copies a recording to `output`, followed by whatever better names can be found for its frames.
-pub fn copy_with_symbols(mut input: File, mut output: impl Write, search: &Search) -> Result<SymbolizeStats> {
+pub fn copy_with_symbols(
+    mut input: File,
+    mut output: impl Write,
+    search: &Search,
+) -> Result<SymbolizeStats> {
     let mut reader = Reader::new(BufReader::new(&input))?;
     let modules = unresolved_frames(&mut reader)?;
     ensure!(
@@ -38,9 +42,9 @@ pub fn copy_with_symbols(mut input: File, mut output: impl Write, search: &Searc
         {
             for (id, frame, known) in &mut unresolved {
                 let calls = look_up(frame.address);
-                let found = calls
-                    .first()
-                    .map_or(SymbolDetail::Nothing, |it| SymbolDetail::of(it.name.is_some(), it.at.is_some()));
+                let found = calls.first().map_or(SymbolDetail::Nothing, |it| {
+                    SymbolDetail::of(it.name.is_some(), it.at.is_some())
+                });
                 if found > *known {
                     (*known, stats.frames) = (found, stats.frames + 1);
                     write_name(frame.module, *id, calls, &mut writer);
@@ -79,7 +83,9 @@ impl SymbolDetail {
 type UnresolvedFrames = Vec<(FrameId, Frame, SymbolDetail)>;
 
 /// Each module, with its frames that have no source line yet.
-fn unresolved_frames(reader: &mut Reader<impl Read>) -> io::Result<Vec<(Module, UnresolvedFrames)>> {
+fn unresolved_frames(
+    reader: &mut Reader<impl Read>,
+) -> io::Result<Vec<(Module, UnresolvedFrames)>> {
     let (mut modules, mut frames, mut has_name) = (Vec::new(), Vec::new(), Vec::new());
     for record in reader {
         match record? {
@@ -100,7 +106,9 @@ fn unresolved_frames(reader: &mut Reader<impl Read>) -> io::Result<Vec<(Module, 
             _ => {}
         }
     }
-    for (id, (frame, known)) in (0..).zip(frames).filter(|(_, (_, known))| *known < SymbolDetail::Line) {
+    for (id, (frame, known)) in
+        (0..).zip(frames).filter(|(_, (_, known))| *known < SymbolDetail::Line)
+    {
         modules[frame.module.index()].1.push((FrameId(id), frame, known));
     }
     Ok(modules)

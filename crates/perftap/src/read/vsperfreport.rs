@@ -13,7 +13,7 @@ use perftap_report::visual_studio::{self, DiffColumn, SUMMARIES, Summary};
 use perftap_report::{Filter, Metric, MyCode, Profile, Selection, Table};
 
 use super::files;
-use super::names::copy_with_symbols;
+use super::symbolize::copy_with_symbols;
 use crate::record::symbol_folders;
 use crate::terminal::say;
 use crate::visual_studio::syntax::CommandLine;
@@ -110,7 +110,8 @@ fn summarize(line: &CommandLine) -> Result<()> {
     let tables = summaries.iter().map(|summary| (summary.file, (summary.table)(&selection)));
     ensure!(
         profile.is_trace() || !line.has("calltrace"),
-        "/calltrace needs a recording made with /start:trace; /summary:CallTree is the sampled counterpart"
+        "/calltrace needs a recording made with /start:trace; /summary:CallTree is the sampled \
+         counterpart"
     );
     let calls = line.has("calltrace").then(|| visual_studio::calltrace(&selection)).transpose()?;
     save(line, &path, tables.chain(calls.map(|table| ("CallTrace", table))))

@@ -81,7 +81,9 @@ pub struct SettingsFile {
 }
 
 fn pids_and_names<'a, D: Deserializer<'a>>(list: D) -> Result<Option<Vec<String>>, D::Error> {
-    Ok(Some(Vec::<StringOrNumber>::deserialize(list)?.iter().map(StringOrNumber::to_string).collect()))
+    Ok(Some(
+        Vec::<StringOrNumber>::deserialize(list)?.iter().map(StringOrNumber::to_string).collect(),
+    ))
 }
 
 impl SettingsFile {
@@ -94,7 +96,10 @@ impl SettingsFile {
         };
         Ok(Self {
             mode: Some(plan.collection.mode.unwrap_or_default()),
-            event: plan.collection.event.or((plan.collection.mode != Some(Mode::Memory)).then(|| "cpu".into())),
+            event: plan
+                .collection
+                .event
+                .or((plan.collection.mode != Some(Mode::Memory)).then(|| "cpu".into())),
             rate: plan.collection.rate,
             interval: plan.collection.interval,
             include: given(plan.collection.include),
@@ -137,7 +142,8 @@ impl SettingsFile {
             };
             plan.launch.command = self.command.into_iter().flatten().map(Into::into).collect();
         }
-        let has_other_event = plan.collection.event.is_some() && plan.collection.event != self.event;
+        let has_other_event =
+            plan.collection.event.is_some() && plan.collection.event != self.event;
         if has_other_event || plan.collection.rate.or(plan.collection.interval).is_some() {
             (self.rate, self.interval) = (plan.collection.rate, plan.collection.interval);
         }

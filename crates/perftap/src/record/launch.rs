@@ -148,12 +148,15 @@ fn may_write(folder: &Path, credentials: Option<&Credentials>) -> bool {
         let Ok(folder) = folder.metadata() else { return false };
         let shift = match () {
             () if folder.uid() == credentials.uid => 6,
-            () if folder.gid() == credentials.gid || credentials.groups.contains(&folder.gid()) => 3,
+            () if folder.gid() == credentials.gid || credentials.groups.contains(&folder.gid()) => {
+                3
+            }
             () => 0,
         };
         folder.mode() >> shift & 0o3 == 0o3
     };
-    access(folder, Access::WRITE_OK | Access::EXEC_OK).is_ok() && credentials.is_none_or(is_writable_by)
+    access(folder, Access::WRITE_OK | Access::EXEC_OK).is_ok()
+        && credentials.is_none_or(is_writable_by)
 }
 
 /// Searches `PATH`. This is not left to `execvp`, so that a mistyped command fails before any file

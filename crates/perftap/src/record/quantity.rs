@@ -12,7 +12,7 @@ macro_rules! quantity {
     ($(#[$doc:meta])* $name:ident, $parse:path, $example:literal) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        #[serde(try_from = "Spelling", into = "String")]
+        #[serde(try_from = "StringOrNumber", into = "String")]
         pub struct $name {
             text: String,
             value: u64,

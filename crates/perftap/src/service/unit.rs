@@ -115,7 +115,8 @@ fn check_folder(file: &Path) -> Result<()> {
     for folder in file.ancestors().skip(1) {
         ensure!(
             fs::metadata(folder).is_ok_and(|it| it.uid() == 0 && it.mode() & 0o022 == 0),
-            "{0} is missing, or others than root can write to it; run `install -d -o root -m 755 {0}`",
+            "{0} is missing, or others than root can write to it; run `install -d -o root -m 755 \
+             {0}`",
             folder.display()
         );
     }

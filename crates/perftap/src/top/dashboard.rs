@@ -43,7 +43,16 @@ pub struct Dashboard {
 impl Dashboard {
     pub fn new(session: Peer, recording: PathBuf, title: String) -> Self {
         let (mark, status_message, saved) = (None, String::new(), None);
-        Self { session, recording, title, shows_all: false, is_paused: false, mark, status_message, saved }
+        Self {
+            session,
+            recording,
+            title,
+            shows_all: false,
+            is_paused: false,
+            mark,
+            status_message,
+            saved,
+        }
     }
 
     pub fn recording(&self) -> &Path {

@@ -51,15 +51,16 @@ impl View {
         crate::read::files::write(None, |out| {
             std::io::Write::write_all(out, format!("{address}\n").as_bytes())
         })?;
-        say(
-            "Open that address, and keep it to yourself: it can start programs. Ctrl-C ends the server.",
-        );
+        say("Open that address, and keep it to yourself: it can start programs. Ctrl-C ends the \
+             server.");
         let redirect = if self.no_open { None } else { browser::open(&address) };
         server.run(&|call, body| {
             redirect.iter().for_each(browser::RedirectFile::remove);
             match call {
                 "query" => serde_json::from_slice::<Query>(body)?.answer(&folder, &self.code),
-                "control" => serde_json::from_slice::<control::ControlRequest>(body)?.execute(&folder),
+                "control" => {
+                    serde_json::from_slice::<control::ControlRequest>(body)?.execute(&folder)
+                }
                 _ => bail!("there is no call {call}"),
             }
         });

@@ -20,11 +20,12 @@ use perftap_report::Profile;
 use perftap_report::views::{Binaries, SourceText, Sources};
 use perftap_view::CodeFinder;
 
-use crate::read::code::{SymbolPaths, SourcePaths};
+use crate::read::code::{SourcePaths, SymbolPaths};
 
 /// The extensions of the source files that compilers name in debug info.
-const SOURCE_EXTENSIONS: &str = "c h cc cp cpp cxx c++ hh hpp hxx h++ inl inc ipp tcc def cu cuh m mm s \
-    asm y yy l ll rs go zig d di swift nim pyx pxd f for f77 f90 f95 f03 f08 adb ads pas pp ml hs cs kt";
+const SOURCE_EXTENSIONS: &str = "c h cc cp cpp cxx c++ hh hpp hxx h++ inl inc ipp tcc def cu cuh m \
+    mm s asm y yy l ll rs go zig d di swift nim pyx pxd f for f77 f90 f95 f03 f08 adb ads pas pp \
+    ml hs cs kt";
 
 /// Where to find the code of a recording.
 #[derive(clap::Args)]

@@ -38,7 +38,8 @@ const OPTIONS: [&str; 8] =
 /// Runs the tool.
 pub fn main(words: Vec<OsString>) -> Result<ExitCode> {
     let is_empty = words.is_empty();
-    let line = CommandLine::parse(words, &[&OPTIONS[..], &IGNORED_OPTIONS, &API_CALL_OPTIONS].concat())?;
+    let line =
+        CommandLine::parse(words, &[&OPTIONS[..], &IGNORED_OPTIONS, &API_CALL_OPTIONS].concat())?;
     if is_empty || line.has("?") || line.has("help") {
         io::stdout().write_all(USAGE.as_bytes())?;
         return Ok(ExitCode::SUCCESS);
@@ -49,7 +50,8 @@ pub fn main(words: Vec<OsString>) -> Result<ExitCode> {
     );
     if let Some(option) = API_CALL_OPTIONS.iter().find(|it| line.has(it)) {
         bail!(
-            "/{option} is not supported; call the functions of VSPerf.h in the program, or use /include"
+            "/{option} is not supported; call the functions of VSPerf.h in the program, or use \
+             /include"
         );
     }
     let [program] = &line.operands[..] else { bail!("give one program; /? lists the options") };

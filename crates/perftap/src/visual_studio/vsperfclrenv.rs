@@ -33,7 +33,8 @@ const OPTIONS: &[&str] = &[
 /// Holds the option that was chosen, for VSPerfCmd to read.
 const CHOICE: &str = "PERFTAP_CLR";
 /// If either of these is 0, the .NET runtime opens no diagnostics socket.
-const DIAGNOSTICS_VARIABLES: [&str; 2] = ["DOTNET_EnableDiagnostics", "DOTNET_EnableDiagnostics_IPC"];
+const DIAGNOSTICS_VARIABLES: [&str; 2] =
+    ["DOTNET_EnableDiagnostics", "DOTNET_EnableDiagnostics_IPC"];
 /// Lists those of them that were 0, for `/off` to restore.
 const WERE_OFF: &str = "PERFTAP_CLR_WERE_OFF";
 
@@ -70,7 +71,8 @@ pub fn main(words: Vec<OsString>) -> Result<ExitCode> {
             }
         }
         _ => bail!(
-            "/{option} needs managed code to be instrumented, which it is not; use /sampleon or /samplegc"
+            "/{option} needs managed code to be instrumented, which it is not; use /sampleon or \
+             /samplegc"
         ),
     }
     Ok(ExitCode::SUCCESS)
@@ -108,5 +110,9 @@ fn undo_lines() -> Vec<String> {
         true => format!("export {name}=0"),
         false => format!("unset {name}"),
     };
-    DIAGNOSTICS_VARIABLES.map(undo).into_iter().chain([format!("unset {CHOICE} {WERE_OFF}")]).collect()
+    DIAGNOSTICS_VARIABLES
+        .map(undo)
+        .into_iter()
+        .chain([format!("unset {CHOICE} {WERE_OFF}")])
+        .collect()
 }

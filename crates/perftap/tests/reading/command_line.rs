@@ -27,7 +27,8 @@ fn the_summary_has_its_numbers_and_their_quality() {
     assert!(text.contains("! Without samples: 10.0% lost.\n"), "{text}");
     let csv = folder.perftap("report run.perftap --view functions --format csv").output().unwrap();
     assert!(stderr(&csv).contains("10.0% lost"));
-    let expected = "self_percent,self,total_percent,total,module,function,file,line\n45.0,450000000,45.0,450000000,app,scan,parse.c,30\n";
+    let expected = "self_percent,self,total_percent,total,module,function,file,line\n45.0,\
+        450000000,45.0,450000000,app,scan,parse.c,30\n";
     assert!(csv.stdout.starts_with(expected.as_bytes()), "{csv:?}");
 }
 

@@ -2,8 +2,8 @@
 
 use std::io::Read;
 
-use crate::oversized_imports::confined;
 use crate::import_folded::{gzipped, refusal};
+use crate::oversized_imports::confined;
 use crate::recording::shop;
 use crate::{Folder, stderr};
 

@@ -5,14 +5,14 @@ mod command_line;
 mod concurrency;
 mod diff;
 mod hostile_names;
-mod oversized_imports;
-mod oversized_recordings;
 mod import_folded;
 mod import_perf;
 mod import_pprof;
 mod json_keys;
 mod manual;
 mod other_readers;
+mod oversized_imports;
+mod oversized_recordings;
 #[path = "../../../perftap-report/tests/views/recording.rs"]
 mod recording;
 #[path = "../../../perftap-report/tests/views/simulation.rs"]

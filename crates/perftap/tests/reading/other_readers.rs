@@ -216,8 +216,8 @@ fn inferno_collapses_the_rows_of_the_visual_studio_call_tree() {
     let Some(inferno) = tool("bin/inferno-collapse-vsprof") else { return };
     let folder = Folder::with(shop());
     folder.run("vsperfreport /summary:calltree /thread:11");
-    let header = "Level,Function Name,Number of Calls,Elapsed Inclusive Time %,Elapsed Exclusive Time %,\
-                  Avg Elapsed Inclusive Time,Avg Elapsed Exclusive Time,Module Name,";
+    let header = "Level,Function Name,Number of Calls,Elapsed Inclusive Time %,Elapsed Exclusive \
+        Time %,Avg Elapsed Inclusive Time,Avg Elapsed Exclusive Time,Module Name,";
     let csv = folder.read("run_CallTreeSummary.csv");
     folder.write("tree.csv", format!("{header}\n{}", csv.split_once('\n').unwrap().1));
     assert_eq!(

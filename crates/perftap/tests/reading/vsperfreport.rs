@@ -19,8 +19,9 @@ fn summaries_have_the_original_names_and_headers() {
     let functions = lines(&folder, "svc_FunctionSummary.csv");
     assert_eq!(
         functions[0],
-        "Function Name,Inclusive Samples,Exclusive Samples,Inclusive Samples %,Exclusive Samples %,\
-         Source File,Function Line Number,Function Address,Module Name,Module Path,Process Name,Process ID,"
+        "Function Name,Inclusive Samples,Exclusive Samples,Inclusive Samples %,Exclusive Samples \
+         %,Source File,Function Line Number,Function Address,Module Name,Module Path,Process \
+         Name,Process ID,"
     );
     assert_eq!(
         functions[3],
@@ -29,16 +30,17 @@ fn summaries_have_the_original_names_and_headers() {
     assert_eq!(
         lines(&folder, "svc_CallTreeSummary.csv")[..2],
         [
-            "Level,Function Name,Inclusive Samples,Exclusive Samples,Inclusive Samples %,Exclusive Samples %,Module Name,",
+            "Level,Function Name,Inclusive Samples,Exclusive Samples,Inclusive Samples %,Exclusive \
+             Samples %,Module Name,",
             r#"0,"server",800,0,88.89,0.00,"","#,
         ]
     );
     let source_lines = lines(&folder, "svc_LineSummary.csv");
     assert_eq!(
         source_lines[0],
-        "Function Name,Exclusive Samples,Exclusive Samples %,Source Line Begin,Source Character Begin,\
-         Source Line End,Source Character End,Function Address,Function Line Number,Source File,\
-         Module Name,Module Path,Process Name,Process ID,Line Name,"
+        "Function Name,Exclusive Samples,Exclusive Samples %,Source Line Begin,Source Character \
+         Begin,Source Line End,Source Character End,Function Address,Function Line Number,Source \
+         File,Module Name,Module Path,Process Name,Process ID,Line Name,"
     );
     assert!(source_lines[1].starts_with(r#""scan",400,44.44,35,0,35,0,"#));
     let calls = lines(&folder, "svc_CallerCalleeSummary.csv");

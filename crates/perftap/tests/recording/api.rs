@@ -38,7 +38,8 @@ on_collectors! {
         needs!(root);
         needs!(env.as_nobody("unshare -Urm true").run().status == Some(0), "user namespaces");
         build(env);
-        let mut container = env.as_nobody("unshare -Urmpf --kill-child ./annotated").start().ready();
+        let mut container =
+            env.as_nobody("unshare -Urmpf --kill-child ./annotated").start().ready();
         let mut recorder = env.begin_recording(&format!("--paused -p {}", container.pid));
         let truth = container.finish();
         recorder.finish().succeeded();
@@ -50,14 +51,28 @@ on_collectors! {
     fn spans_line_up_with_the_samples_even_in_a_time_namespace(env) {
         needs!(root);
         build(env);
-        for (around_perftap, around_program) in [("", ""), ("", "unshare -fT --monotonic 5000"), ("unshare -fT --monotonic 5000", "")] {
-            env.command(&format!("{around_perftap} ./perftap record -o out -- {around_program} ./annotated spans")).ok();
+        for (around_perftap, around_program) in
+            [("", ""), ("", "unshare -fT --monotonic 5000"), ("unshare -fT --monotonic 5000", "")]
+        {
+            env.command(&format!(
+                "{around_perftap} ./perftap record -o out -- {around_program} ./annotated spans"
+            ))
+            .ok();
             assert_eq!(texts(env).len(), 7);
             for (round, function) in ["even", "odd"].into_iter().cycle().take(6).enumerate() {
                 let span = format!("round {round}");
-                let folded = env.perftap("export out --format folded --metric samples").args(["--from", &span, "--to", &span]).ok();
-                let count = |name: &str| folded.figures().filter(|it| it.0.contains(name)).map(|it| it.1).sum::<u64>();
-                assert!(count("") >= 25 && count(function) * 100 >= count("") * 95, "{span}: {}", folded.stdout);
+                let folded = env
+                    .perftap("export out --format folded --metric samples")
+                    .args(["--from", &span, "--to", &span])
+                    .ok();
+                let count = |name: &str| {
+                    folded.figures().filter(|it| it.0.contains(name)).map(|it| it.1).sum::<u64>()
+                };
+                assert!(
+                    count("") >= 25 && count(function) * 100 >= count("") * 95,
+                    "{span}: {}",
+                    folded.stdout
+                );
             }
         }
     }

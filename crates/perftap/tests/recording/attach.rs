@@ -14,7 +14,8 @@ on_collectors! { ebpf, perf, plain_user, ptrace;
         puppet.ask("worker tid");
         puppet.ask("alpha 100");
         let mut recorder = env.begin_recording(&format!("-p {}", puppet.pid));
-        let used = ["worker alpha 300", "thread beta 300", "child gamma 300"].map(|job| puppet.ask(job));
+        let used =
+            ["worker alpha 300", "thread beta 300", "child gamma 300"].map(|job| puppet.ask(job));
         puppet.finish();
         recorder.finish().succeeded();
         let profile = env.profile("out");
@@ -63,7 +64,10 @@ on_collectors! {
             for (tid, used) in undisturbed {
                 let row = threads.iter().find(|row| row["tid"] == tid.parse::<u64>().unwrap());
                 let seen = row.map_or(0, |row| row["total"].as_u64().unwrap());
-                assert!(seen > used / 2 && seen < used * 3 / 2, "thread {tid} used {used}, and shows {seen}");
+                assert!(
+                    seen > used / 2 && seen < used * 3 / 2,
+                    "thread {tid} used {used}, and shows {seen}"
+                );
             }
         }
     }
@@ -77,7 +81,9 @@ on_collectors! { ebpf, perf, plain_user, ptrace;
             let mut puppet = env.start("./puppet");
             if !attach_first {
                 puppet.ask("retire");
-                wait_until("the main thread has gone", || proc::stat(puppet.pid).unwrap().state == b'Z');
+                wait_until("the main thread has gone", || {
+                    proc::stat(puppet.pid).unwrap().state == b'Z'
+                });
             }
             let mut recorder = env.begin_recording(&format!("-p {}", puppet.pid));
             if attach_first {
@@ -105,7 +111,11 @@ on_collectors! { ebpf, perf, ptrace;
         for busy in ["first", "second", "late"] {
             profile.assert_time(&format!("{busy};measured"), truth.figure(busy));
         }
-        assert_eq!(profile.notices().contains("not covered"), env.config.collector == "perf", "{profile}");
+        assert_eq!(
+            profile.notices().contains("not covered"),
+            env.config.collector == "perf",
+            "{profile}"
+        );
     }
 }
 
@@ -140,7 +150,8 @@ on_collectors! { all;
         env.build("puppet.c -o app/service -DALPHA=outer_handler");
         env.build("puppet.c -o inner -DALPHA=inner_handler");
         let script = "mount -t tmpfs none app && cp inner app/service && exec app/service";
-        let mut container = env.as_user("unshare -Urmpf --kill-child sh -c").arg(script).start().ready();
+        let mut container =
+            env.as_user("unshare -Urmpf --kill-child sh -c").arg(script).start().ready();
         let mut recorder = env.begin_recording(&format!("-p {}", proc::children(container.pid)[0]));
         let used = container.ask("alpha 300") + container.ask("child alpha 200");
         container.finish();
@@ -157,7 +168,8 @@ on_collectors! { ebpf, perf, ptrace;
         let mut target = env.start("./heartbeat");
         let mut random = fastrand::Rng::with_seed(2);
         for _ in 0..25 {
-            let mut recorder = env.perftap(&format!("record -o /dev/null -p {}", target.pid)).start();
+            let mut recorder =
+                env.perftap(&format!("record -o /dev/null -p {}", target.pid)).start();
             std::thread::sleep(Duration::from_millis(random.u64(0..200)));
             recorder.signal(Signal::KILL);
             assert_eq!(recorder.finish().signal, Some(9));

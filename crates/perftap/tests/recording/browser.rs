@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::support::{TestEnv, Run, has, has_tool};
+use crate::support::{Run, TestEnv, has, has_tool};
 
 fn run_scenario(env: &TestEnv, name: &str) {
     let web = Path::new(env!("CARGO_MANIFEST_DIR")).join("../perftap-view");
@@ -66,7 +66,10 @@ on_collectors! { perf;
 
 on_collectors! { perf;
     fn tells_static_functions_of_one_name_apart(env) {
-        env.build(&format!("statics/main.c -o statics -g {}", TestEnv::workload("statics/other.c").display()));
+        env.build(&format!(
+            "statics/main.c -o statics -g {}",
+            TestEnv::workload("statics/other.c").display()
+        ));
         env.record("-- ./statics");
         run_scenario(env, "statics.js");
     }

@@ -32,7 +32,8 @@ on_collectors! { ebpf, perf;
         let (profile, truth) = env.record("--rate 4000 -- ./workload 30 50 2000");
         assert_shares(&profile, &truth);
         let in_sleeps = profile.under("clock_nanosleep;[context switch]") as f64;
-        let (sleeps, preemptions) = (truth.figure("sleeps") as f64, truth.figure("preemptions") as f64);
+        let (sleeps, preemptions) =
+            (truth.figure("sleeps") as f64, truth.figure("preemptions") as f64);
         let share = in_sleeps / profile.under("[context switch]") as f64;
         assert!(share > sleeps / (sleeps + preemptions) - 0.1, "{}{profile}", truth.stdout);
     }

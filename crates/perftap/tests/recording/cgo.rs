@@ -53,18 +53,26 @@ on_collectors! { ebpf, perf, ptrace;
         for flags in ["", "-buildmode=pie"] {
             build(env, flags);
             // A signal handler runs on a third stack.
-            let truth = env.perftap("record -o out -- ./cgo").env("GODEBUG", "asyncpreemptoff=1").ok();
+            let truth =
+                env.perftap("record -o out -- ./cgo").env("GODEBUG", "asyncpreemptoff=1").ok();
             let profile = env.profile("out");
             for (function, expected) in CALLERS {
                 let weight = |predicate: &dyn Fn(&str) -> bool| {
-                    profile.weight(|stack| callers(stack, function).is_some_and(|it| predicate(&it)))
+                    profile
+                        .weight(|stack| callers(stack, function).is_some_and(|it| predicate(&it)))
                 };
                 let whole = weight(&|found| is_whole(found, expected));
                 let truncated = weight(&|found| {
-                    found.strip_prefix("[truncated]").is_some_and(|rest| format!(";{MAIN};{expected}").ends_with(rest))
+                    found
+                        .strip_prefix("[truncated]")
+                        .is_some_and(|rest| format!(";{MAIN};{expected}").ends_with(rest))
                 });
                 profile.assert_time(function, truth.figure(function));
-                assert_eq!(whole + truncated, profile.under(function), "{function} {flags}:\n{profile}");
+                assert_eq!(
+                    whole + truncated,
+                    profile.under(function),
+                    "{function} {flags}:\n{profile}"
+                );
                 if env.config.collector != "perf" {
                     assert_eq!(truncated, 0, "{function} {flags}:\n{profile}");
                 } else if function == "keeps_fp" {
@@ -84,13 +92,16 @@ on_collectors! { ebpf;
         let waiter = env.start("./cgo wait");
         let is_reading = || {
             let calls = perftap_collect::proc::tasks(waiter.pid).into_iter();
-            let mut calls = calls.map(|tid| std::fs::read_to_string(format!("/proc/{tid}/syscall")));
+            let mut calls =
+                calls.map(|tid| std::fs::read_to_string(format!("/proc/{tid}/syscall")));
             calls.any(|it| it.is_ok_and(|it| it.starts_with("0 0x0 ")))
         };
         wait_until("it reads its input", is_reading);
         let (profile, _) = env.record(&format!("--mode concurrency -d 0.3s -p {}", waiter.pid));
         let expected = "main.callBack;call_go;goCallback;main.goCallback";
-        let whole = profile.weight(|stack| callers(stack, "wait_for_line").is_some_and(|it| is_whole(&it, expected)));
+        let whole = profile.weight(|stack| {
+            callers(stack, "wait_for_line").is_some_and(|it| is_whole(&it, expected))
+        });
         assert!(whole > 0 && whole == profile.under("wait_for_line"), "{profile}");
     }
 }

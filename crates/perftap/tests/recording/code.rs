@@ -49,7 +49,14 @@ on_collectors! { ebpf, perf, plain_user, ptrace;
     fn remapped_text_keeps_its_names(env) {
         env.build("moved_text.c -o moves -DWITH_CODE");
         build_with_library(env);
-        for program in ["moves mremap", "moves mmap", "moves memfd", "loads mmap", "loads archive", "loads bundle"] {
+        for program in [
+            "moves mremap",
+            "moves mmap",
+            "moves memfd",
+            "loads mmap",
+            "loads archive",
+            "loads bundle",
+        ] {
             assert_found(env, "sample", &attach(env, &format!("./{program}"), "").1);
             assert_found(env, "sample", &env.record(&format!("-- ./{program}")).1);
         }
@@ -75,7 +82,10 @@ on_collectors! { perf;
             let (profile, _) = attach(env, program, "--mode trace --include inner");
             assert_eq!(profile.weight_matching("inner"), 0, "{profile}");
             let skipped = env.rows("skipped");
-            let reason = skipped.iter().find(|it| it["function"] == "inner").map(|it| it["reason"].to_string());
+            let reason = skipped
+                .iter()
+                .find(|it| it["function"] == "inner")
+                .map(|it| it["reason"].to_string());
             assert!(reason.is_some_and(|it| it.contains("shared mapping")), "{skipped:?}");
         }
     }
@@ -92,7 +102,8 @@ on_collectors! { ebpf;
         run("objcopy --add-gnu-debuglink=beside.debug bare linked");
         for (program, option) in [("app", ""), ("linked", ""), ("bare", "--symbol-path symbols")] {
             for mode in MODES {
-                let (profile, truth) = env.record(&format!("--mode {mode} {option} -- ./{program} mremap"));
+                let (profile, truth) =
+                    env.record(&format!("--mode {mode} {option} -- ./{program} mremap"));
                 assert_found(env, mode, &truth);
                 // A sample may fall into the start-up code, which has no CFI.
                 let guessed = profile.summary["quality"]["by_frame_pointer"].as_u64().unwrap_or(0);
@@ -124,8 +135,11 @@ on_collectors! { perf, ptrace;
         env.build("moved_text.c -o app -DWITH_CODE");
         fs::copy(env.path("app"), env.path("two\nlines")).unwrap();
         fs::copy(env.path("app"), env.path("one\\012line")).unwrap();
-        for program in [&["/lib64/ld-linux-x86-64.so.2", "./app"][..], &["./two\nlines"], &["./one\\012line"]] {
-            let truth = env.perftap("record -o out --mode trace --").args(program).arg("mremap").ok();
+        for program in
+            [&["/lib64/ld-linux-x86-64.so.2", "./app"][..], &["./two\nlines"], &["./one\\012line"]]
+        {
+            let truth =
+                env.perftap("record -o out --mode trace --").args(program).arg("mremap").ok();
             assert_found(env, "trace", &truth);
             assert_eq!(env.profile("out").weight_matching("_dl_"), 0);
             fs::remove_file(env.path("out")).unwrap();
@@ -146,12 +160,17 @@ on_collectors! { perf;
     fn folded_functions_have_both_names(env) {
         needs!(tool "ld.lld");
         for debug in ["-g", ""] {
-            env.build(&format!("folded.c -o folded {debug} -ffunction-sections -fuse-ld=lld -Wl,--icf=all"));
+            env.build(&format!(
+                "folded.c -o folded {debug} -ffunction-sections -fuse-ld=lld -Wl,--icf=all"
+            ));
             let (profile, truth) = env.record("-- ./folded");
             profile.assert_time("main;first | second", truth.figure("second"));
             profile.assert_time("main;work", truth.figure("work"));
             assert_eq!(env.rows("callers --function second")[0]["function"], "main");
-            assert_eq!(env.profile("out --focus ^second$").total(), profile.under("first | second"));
+            assert_eq!(
+                env.profile("out --focus ^second$").total(),
+                profile.under("first | second")
+            );
         }
         for name in ["first", "second"] {
             env.record(&format!("--mode trace --include {name} -- ./folded"));
@@ -173,7 +192,10 @@ on_collectors! { perf;
             ("-fuse-ld=gold -Wl,--icf=all", "first | second"),
             ("-fuse-ld=bfd", "second"),
         ] {
-            env.build(&format!("folded.c -o libfolded.so -DLIBRARY -shared -fPIC -Wl,-soname,libfolded.so -ffunction-sections {options}"));
+            env.build(&format!(
+                "folded.c -o libfolded.so -DLIBRARY -shared -fPIC \
+                -Wl,-soname,libfolded.so -ffunction-sections {options}"
+            ));
             let (profile, truth) = env.record("-- ./app");
             profile.assert_time(&format!("run;{folded}"), truth.figure("second"));
             profile.assert_time("run;decode | encode", truth.figure("encode"));
@@ -196,7 +218,10 @@ on_collectors! { perf;
 
 on_collectors! { perf;
     fn static_functions_of_one_name_stay_apart_without_debug_info(env) {
-        env.build(&format!("statics/main.c -o statics {}", TestEnv::workload("statics/other.c").display()));
+        env.build(&format!(
+            "statics/main.c -o statics {}",
+            TestEnv::workload("statics/other.c").display()
+        ));
         let (profile, truth) = env.record("-- ./statics");
         profile.assert_time("main;helper@main.c", truth.figure("main.c"));
         profile.assert_time("call_other;helper@other.c", truth.figure("other.c"));

@@ -51,7 +51,12 @@ on_collectors! { ebpf;
         env.build("waits.c -o waits");
         let (blocked, truth) = env.record(&format!("{MODE} -- ./waits"));
         blocked.assert_complete_stacks();
-        let mut waits = vec![("synchronization", "take_lock"), ("synchronization", "await_work"), ("sleep", "doze"), ("io", "read_pipe")];
+        let mut waits = vec![
+            ("synchronization", "take_lock"),
+            ("synchronization", "await_work"),
+            ("sleep", "doze"),
+            ("io", "read_pipe"),
+        ];
         match rustix::fs::statfs(env.path("data")).unwrap().f_type == 0x0102_1994 {
             true => say_skipped("a disk, not tmpfs, for its fsync and its page faults"),
             false => waits.extend([("io", "flush_file"), ("paging", "touch_page")]),
@@ -63,23 +68,44 @@ on_collectors! { ebpf;
         }
 
         let wakers = env.rows("wakers");
-        for (waiter, waker) in [("take_lock", "release_lock"), ("await_work", "give_work"), ("read_pipe", "write_pipe")] {
-            let time = |predicate: &dyn Fn(&Value) -> bool| sum(&wakers, "time_ns", |row| row["function"] == waiter && predicate(row));
-            assert!(time(&|row| row["waker_function"] == waker) > time(&|_| true) / 20 * 19, "{waiter}: {wakers:#?}");
+        for (waiter, waker) in [
+            ("take_lock", "release_lock"),
+            ("await_work", "give_work"),
+            ("read_pipe", "write_pipe"),
+        ] {
+            let time = |predicate: &dyn Fn(&Value) -> bool| {
+                sum(&wakers, "time_ns", |row| row["function"] == waiter && predicate(row))
+            };
+            assert!(
+                time(&|row| row["waker_function"] == waker) > time(&|_| true) / 20 * 19,
+                "{waiter}: {wakers:#?}"
+            );
         }
         let contention = env.json("report out --view contention --format json");
         let (lock, idle) = (&contention["rows"][0], contention["idle"].to_string());
-        assert_eq!([&lock["resource"], &lock["function"], &lock["waker_function"]], ["cache_lock", "take_lock", "release_lock"]);
-        assert!(idle.contains("has_work") && !contention["rows"].to_string().contains("has_work"), "{contention:#}");
+        assert_eq!(
+            [&lock["resource"], &lock["function"], &lock["waker_function"]],
+            ["cache_lock", "take_lock", "release_lock"]
+        );
+        assert!(
+            idle.contains("has_work") && !contention["rows"].to_string().contains("has_work"),
+            "{contention:#}"
+        );
 
         let files = env.rows("files");
         let moved = |name: &str, operation: &str| {
-            let predicate = |row: &Value| row["name"].as_str().unwrap().starts_with(name) && row["operation"] == operation;
+            let predicate = |row: &Value| {
+                row["name"].as_str().unwrap().starts_with(name) && row["operation"] == operation
+            };
             (sum(&files, "calls", predicate), sum(&files, "bytes", predicate))
         };
         let data = env.path("data").to_str().unwrap().to_owned();
-        assert_eq!([moved(&data, "write"), moved(&data, "sync"), moved("pipe:[", "read")], [(20, 20 << 16), (20, 0), (20, 2000)]);
-        let latency = sum(&files, "time_ns", |row| row["kind"] == "pipe" && row["operation"] == "read");
+        assert_eq!(
+            [moved(&data, "write"), moved(&data, "sync"), moved("pipe:[", "read")],
+            [(20, 20 << 16), (20, 0), (20, 2000)]
+        );
+        let latency =
+            sum(&files, "time_ns", |row| row["kind"] == "pipe" && row["operation"] == "read");
         assert_near(latency, truth.figure("read_pipe"), 5, &blocked);
     }
 }
@@ -90,14 +116,19 @@ on_collectors! { ebpf;
         let (_, truth) = env.record(&format!("{MODE} -- ./mutex"));
         assert_wait(env, "synchronization", "mutex::take_lock", truth.figure("take_lock"), 0);
         let locks = env.rows("contention");
-        assert!(sum(&locks, "waits", |row| row["resource"] == "mutex::LEDGER" && row["kind"] == "lock") >= 10, "{locks:#?}");
+        assert!(
+            sum(&locks, "waits", |row| row["resource"] == "mutex::LEDGER" && row["kind"] == "lock")
+                >= 10,
+            "{locks:#?}"
+        );
     }
 }
 
 on_collectors! { all;
     fn threads_that_share_a_cpu_are_preempted_and_are_not_the_wakers_of_timers(env) {
         env.build("jostle.c -o jostle");
-        let line = format!("taskset -c {} ./perftap record {MODE} -o out -- ./jostle 4 150", two_cpus().0);
+        let line =
+            format!("taskset -c {} ./perftap record {MODE} -o out -- ./jostle 4 150", two_cpus().0);
         let truth = env.as_user(&line).ok();
         let (threads, profile) = (env.rows("threads"), env.profile("out"));
         for state in ["running", "preempted"] {
@@ -107,15 +138,30 @@ on_collectors! { all;
             assert_near(seen, truth.figure(state), allowance, &profile);
         }
         assert!(finding(env).contains("too many threads"), "{}", finding(env));
-        assert_eq!(profile.notices().contains("needs eBPF"), env.config.collector == "perf", "{profile}");
+        assert_eq!(
+            profile.notices().contains("needs eBPF"),
+            env.config.collector == "perf",
+            "{profile}"
+        );
         assert_eq!(profile.notices().contains("sudo"), env.config.is_plain_user, "{profile}");
         if env.config.collector == "perf" {
-            return assert!(sum(&threads, "unknown_ns", |row| row["pid"] == row["tid"]) >= 200 * MS);
+            return assert!(
+                sum(&threads, "unknown_ns", |row| row["pid"] == row["tid"]) >= 200 * MS
+            );
         }
         let wakers = env.rows("wakers");
-        assert_eq!(sum(&wakers, "waits", |row| row["function"] == "nap" && row["waker"] != "[timer]"), 0, "{wakers:#?}");
+        assert_eq!(
+            sum(&wakers, "waits", |row| row["function"] == "nap" && row["waker"] != "[timer]"),
+            0,
+            "{wakers:#?}"
+        );
         assert!(sum(&wakers, "waits", |row| row["function"] == "nap") >= 95, "{wakers:#?}");
-        assert_near(metric(env, "preempted").under("compute"), truth.figure("preempted"), 5, &profile);
+        assert_near(
+            metric(env, "preempted").under("compute"),
+            truth.figure("preempted"),
+            5,
+            &profile,
+        );
     }
 }
 
@@ -125,10 +171,17 @@ on_collectors! { ebpf;
         let (first, last) = two_cpus();
         for other in [last, first] {
             let (profile, _) = env.record(&format!("{MODE} -- ./handover 10000 {first} {other}"));
-            let (wakers, contention) = (env.rows("wakers"), env.json("report out --view contention --format json"));
-            let waits = sum(contention["idle"].as_array().unwrap(), "waits", |row| row["function"] == "receive");
-            let is_right = |row: &Value| row["waker_function"] == "serve" && row["waker_tid"] != row["tid"];
-            assert!(waits > 5000 && sum(&wakers, "waits", is_right) * 100 >= waits * 99, "{waits}: {wakers:#?}");
+            let (wakers, contention) =
+                (env.rows("wakers"), env.json("report out --view contention --format json"));
+            let waits = sum(contention["idle"].as_array().unwrap(), "waits", |row| {
+                row["function"] == "receive"
+            });
+            let is_right =
+                |row: &Value| row["waker_function"] == "serve" && row["waker_tid"] != row["tid"];
+            assert!(
+                waits > 5000 && sum(&wakers, "waits", is_right) * 100 >= waits * 99,
+                "{waits}: {wakers:#?}"
+            );
             assert_eq!(sum(&env.rows("threads"), "lost_ns", |_| true), 0);
             profile.assert_complete_stacks();
         }
@@ -153,10 +206,19 @@ on_collectors! { all;
         for row in &threads {
             let time = |state: &str| row[format!("{state}_ns")].as_u64().unwrap();
             assert!(time("blocked") >= before + after && time("paused") >= paused, "{row}");
-            assert_eq!(time("blocked") + time("paused") + time("running") + time("preempted"), time("time"), "{row}");
+            assert_eq!(
+                time("blocked") + time("paused") + time("running") + time("preempted"),
+                time("time"),
+                "{row}"
+            );
         }
         if env.config.collector == "ebpf" {
-            assert_near(blocked.under("main;serve") + blocked.under("start_thread;do_jobs"), blocked.total(), 1, &blocked);
+            assert_near(
+                blocked.under("main;serve") + blocked.under("start_thread;do_jobs"),
+                blocked.total(),
+                1,
+                &blocked,
+            );
             blocked.assert_complete_stacks();
         }
     }
@@ -168,10 +230,15 @@ on_collectors! { ebpf;
         let (_, truth) = env.record(&format!("{MODE} -- ./echo"));
         let wakers = env.rows("wakers");
         for sender in ["ask", "answer"] {
-            let seen = sum(&wakers, "waits", |row| row["waker_function"] == sender && row["waker_tid"] != row["tid"]);
+            let seen = sum(&wakers, "waits", |row| {
+                row["waker_function"] == sender && row["waker_tid"] != row["tid"]
+            });
             // A byte may come just before its reader would have slept.
             let waits = truth.figure(sender);
-            assert!(seen <= waits && seen * 10 >= waits * 8 && waits > 10, "{sender}, {waits}: {wakers:#?}");
+            assert!(
+                seen <= waits && seen * 10 >= waits * 8 && waits > 10,
+                "{sender}, {waits}: {wakers:#?}"
+            );
         }
     }
 }
@@ -202,8 +269,12 @@ on_collectors! { ebpf, plain_user;
         std::thread::sleep(std::time::Duration::from_millis(800));
         let profile = env.stop();
         let threads = env.rows("threads");
-        let main_thread = |state: &str| sum(&threads, &format!("{state}_ns"), |row| row["pid"] == row["tid"]);
-        assert!(main_thread("lost") > elapsed / 4 && profile.notices().contains("were lost"), "{threads:#?}");
+        let main_thread =
+            |state: &str| sum(&threads, &format!("{state}_ns"), |row| row["pid"] == row["tid"]);
+        assert!(
+            main_thread("lost") > elapsed / 4 && profile.notices().contains("were lost"),
+            "{threads:#?}"
+        );
         assert!(main_thread("running") + main_thread("preempted") < elapsed, "{threads:#?}");
         assert!(main_thread("io") + main_thread("unknown") > 400 * MS, "{threads:#?}");
     }
@@ -212,7 +283,8 @@ on_collectors! { ebpf, plain_user;
 on_collectors! { ebpf;
     fn a_program_that_starts_while_events_are_lost_is_not_shown_as_running(env) {
         env.build("handover.c -o handover");
-        let script = format!("./handover 200000 {0} {0}; sleep 0.4; echo slept 0; read line", two_cpus().0);
+        let script =
+            format!("./handover 200000 {0} {0}; sleep 0.4; echo slept 0; read line", two_cpus().0);
         let mut shell = env.command("sh -c").arg(script).start().ready();
         let recorder = env.begin_recording(&format!("{MODE} -p {}", shell.pid));
         recorder.signal(Signal::STOP);
@@ -232,10 +304,17 @@ on_collectors! { all;
         let jacobi = env.start("./jacobi");
         env.record(&format!("{MODE} -d 700ms -p {}", jacobi.pid));
         let finding = finding(env);
-        assert!(finding.contains("uneven work") && finding.contains("mostly in `refine_boundary`"), "{finding}");
+        assert!(
+            finding.contains("uneven work") && finding.contains("mostly in `refine_boundary`"),
+            "{finding}"
+        );
         if env.config.collector == "ebpf" {
             let barrier = &env.rows("contention")[0];
-            assert!(barrier["kind"] == "barrier" && barrier["resource"].as_str().unwrap().starts_with("sweep_done"), "{barrier}");
+            assert!(
+                barrier["kind"] == "barrier"
+                    && barrier["resource"].as_str().unwrap().starts_with("sweep_done"),
+                "{barrier}"
+            );
         }
     }
 }
@@ -265,12 +344,16 @@ on_collectors! { ebpf;
         let limited = Limited::new(&env.name);
         needs!(limited.is_some(), "a writable cgroup with the cpu controller");
         let mut puppet = env.puppet();
-        fs::write(limited.as_ref().unwrap().0.join("cgroup.procs"), puppet.pid.to_string()).unwrap();
+        fs::write(limited.as_ref().unwrap().0.join("cgroup.procs"), puppet.pid.to_string())
+            .unwrap();
         let _recorder = env.begin_recording(&format!("{MODE} -p {}", puppet.pid));
         puppet.ask("alpha 150");
         env.stop();
         let finding = finding(env);
-        assert!(finding.contains(&format!("cgroup /{} is limited to 0.2 cores", env.name)), "{finding}");
+        assert!(
+            finding.contains(&format!("cgroup /{} is limited to 0.2 cores", env.name)),
+            "{finding}"
+        );
     }
 }
 
@@ -279,14 +362,19 @@ on_collectors! { ebpf;
     /// flushed.
     fn postgres_under_pgbench_waits_for_the_row_that_all_update(env) {
         let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
-        let tools = versions.map(|it| it.path().join("bin")).find(|it| it.join("postgres").exists());
+        let tools =
+            versions.map(|it| it.path().join("bin")).find(|it| it.join("postgres").exists());
         needs!(tools.is_some(), "postgresql");
-        let tool = |line: &str| env.as_nobody(&format!("{}/{line}", tools.as_ref().unwrap().display()));
+        let tool =
+            |line: &str| env.as_nobody(&format!("{}/{line}", tools.as_ref().unwrap().display()));
         let folder = env.path("").display().to_string();
         tool("initdb --no-sync -D data -U bench").ok();
-        let mut server = tool(&format!("postgres -D data -k {folder} -c listen_addresses=")).start();
+        let mut server =
+            tool(&format!("postgres -D data -k {folder} -c listen_addresses=")).start();
         let client = format!("-h {folder} -U bench");
-        wait_until("the server is up", || tool(&format!("pg_isready {client} -d postgres")).run().status == Some(0));
+        wait_until("the server is up", || {
+            tool(&format!("pg_isready {client} -d postgres")).run().status == Some(0)
+        });
         tool(&format!("pgbench {client} -i -q postgres")).ok();
         let _recorder = env.begin_recording(&format!("{MODE} -p {}", server.pid));
         tool(&format!("pgbench {client} -n -c 8 -t 100 postgres")).ok();
@@ -297,27 +385,45 @@ on_collectors! { ebpf;
         blocked.assert_complete_stacks();
         let lock = &env.rows("contention")[0];
         assert_eq!([&lock["kind"], &lock["waker_function"]], ["lock", "ProcLockWakeup"], "{lock}");
-        assert!(blocked.under("standard_ExecutorRun") > blocked.under("ProcSleep") / 10 * 9, "{blocked}");
+        assert!(
+            blocked.under("standard_ExecutorRun") > blocked.under("ProcSleep") / 10 * 9,
+            "{blocked}"
+        );
         let idle = env.json("report out --format json")["idle_waits"].to_string();
         assert!(idle.contains("CheckpointerMain"), "{idle}");
         let files = env.rows("files");
         let calls = |name: &str, operation: &str| {
-            sum(&files, "calls", |row| row["name"].as_str().unwrap().contains(name) && row["operation"] == operation)
+            sum(&files, "calls", |row| {
+                row["name"].as_str().unwrap().contains(name) && row["operation"] == operation
+            })
         };
         assert!((400..1200).contains(&calls("/pg_wal/", "sync")), "{files:#?}");
-        assert!((7 * 800..7 * 820).contains(&calls(&format!("unix {folder}"), "write")), "{files:#?}");
+        assert!(
+            (7 * 800..7 * 820).contains(&calls(&format!("unix {folder}"), "write")),
+            "{files:#?}"
+        );
     }
 }
 
 on_collectors! { ebpf;
     fn vsperfcmd_starts_it_and_only_the_cpu_can_be_sampled(env) {
         env.build("waits.c -o waits");
-        env.perftap("vsperfcmd /start:concurrency,resourceonly /output:out.vsp /launch:./waits").ok();
+        env.perftap("vsperfcmd /start:concurrency,resourceonly /output:out.vsp /launch:./waits")
+            .ok();
         env.perftap("vsperfcmd /shutdown").ok();
         env.perftap("vsperfreport out.vsp /summary:Contention").ok();
-        let reports = fs::read_dir(env.path("")).unwrap().flatten().filter(|it| it.path().extension() == Some("csv".as_ref()));
-        assert!(reports.map(|it| fs::read_to_string(it.path()).unwrap()).any(|it| it.contains("cache_lock")));
-        env.perftap("vsperfcmd /start:concurrency,threadsonly /output:other.vsp").fails(&["threadonly"]);
-        env.perftap(&format!("record {MODE} --event page-faults -- true")).fails(&["page-faults", "sample mode"]);
+        let reports = fs::read_dir(env.path(""))
+            .unwrap()
+            .flatten()
+            .filter(|it| it.path().extension() == Some("csv".as_ref()));
+        assert!(
+            reports
+                .map(|it| fs::read_to_string(it.path()).unwrap())
+                .any(|it| it.contains("cache_lock"))
+        );
+        env.perftap("vsperfcmd /start:concurrency,threadsonly /output:other.vsp")
+            .fails(&["threadonly"]);
+        env.perftap(&format!("record {MODE} --event page-faults -- true"))
+            .fails(&["page-faults", "sample mode"]);
     }
 }

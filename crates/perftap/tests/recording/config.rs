@@ -7,7 +7,8 @@ use crate::support::*;
 on_collectors! { perf;
     fn saved_settings_record_the_same_again(env) {
         env.build("loops.c -o loops");
-        let options = "--event page-faults --interval 100 --counter cpu -o out -- ./loops faults 20000 2 0";
+        let options =
+            "--event page-faults --interval 100 --counter cpu -o out -- ./loops faults 20000 2 0";
         env.perftap(&format!("record --save-config saved.toml {options}")).ok();
         fs::remove_file(env.path("out")).unwrap();
         env.perftap("record --config saved.toml").ok();
@@ -17,7 +18,10 @@ on_collectors! { perf;
 
         env.perftap("start --config saved.toml --event timer -o other").ok();
         let status = env.json("status --json");
-        assert_eq!((&status["event"], &status["interval"]), (&"timer".into(), &(1_000_000_000 / 997).into()));
+        assert_eq!(
+            (&status["event"], &status["interval"]),
+            (&"timer".into(), &(1_000_000_000 / 997).into())
+        );
         assert!(status["output"].as_str().unwrap().ends_with("/other"));
     }
 }
@@ -25,10 +29,16 @@ on_collectors! { perf;
 on_collectors! { perf;
     fn every_key_of_the_first_version_keeps_its_meaning(env) {
         let sample = include_str!("samples/settings-1.toml");
-        let windows = format!("\u{feff}{}", sample.replace('\n', "\r\n\r\n").replace("\"sample\"", "\"Sample\""));
+        let windows = format!(
+            "\u{feff}{}",
+            sample.replace('\n', "\r\n\r\n").replace("\"sample\"", "\"Sample\"")
+        );
         for text in [sample, &windows] {
             fs::write(env.path("old.toml"), text).unwrap();
-            env.perftap("record --config old.toml --save-config new.toml").env_remove("PERFTAP_SESSION").env_remove("PERFTAP_COLLECTOR").fails(&["no-such-program"]);
+            env.perftap("record --config old.toml --save-config new.toml")
+                .env_remove("PERFTAP_SESSION")
+                .env_remove("PERFTAP_COLLECTOR")
+                .fails(&["no-such-program"]);
             assert_eq!(fs::read_to_string(env.path("new.toml")).unwrap(), sample);
         }
     }
@@ -46,7 +56,10 @@ on_collectors! { perf;
             ("no-runtime-setup = true", "--runtime-setup", true),
         ] {
             fs::write(env.path("saved.toml"), file).unwrap();
-            let environment = env.perftap(&format!("record --config saved.toml -o out {options} -- env")).ok().stdout;
+            let environment = env
+                .perftap(&format!("record --config saved.toml -o out {options} -- env"))
+                .ok()
+                .stdout;
             assert_eq!(environment.contains("PYTHONPERFSUPPORT=1"), expected, "{file} {options}");
         }
     }
@@ -61,7 +74,9 @@ on_collectors! { perf;
             ("rate = 10\ninterval = 10\n", ["`rate`", "`interval`"]),
         ] {
             fs::write(env.path("bad.toml"), text).unwrap();
-            env.perftap("record --config bad.toml -- true").fails(&words).assert_stderr(&["bad.toml"]);
+            env.perftap("record --config bad.toml -- true")
+                .fails(&words)
+                .assert_stderr(&["bad.toml"]);
         }
         // As PowerShell's `>` saves it, and as an old editor does.
         for bytes in [&b"\xff\xfer\0a\0t\0e\0"[..], b"output = \"caf\xe9\""] {

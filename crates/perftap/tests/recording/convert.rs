@@ -25,18 +25,35 @@ on_collectors! { perf;
             ("--call-graph fp --buildid-mmap", "main;pad;recurse;work"),
             ("", "split;[truncated]"),
         ] {
-            let truth = perf(env, &format!("record -o perf.data -e cpu-clock -F 997 {options} ./split 600"));
+            let truth = perf(
+                env,
+                &format!("record -o perf.data -e cpu-clock -F 997 {options} ./split 600"),
+            );
             let profile = import(env, "perf.data");
             profile.assert_split(&truth, &["sixty", "thirty", "ten"]);
             assert_near(profile.under(path), profile.total(), 3, &profile);
-            assert_eq!(profile.quality("by_frame_pointer") > profile.total() / 2, options.contains("fp"), "{profile}");
+            assert_eq!(
+                profile.quality("by_frame_pointer") > profile.total() / 2,
+                options.contains("fp"),
+                "{profile}"
+            );
         }
-        let script = "perf record -e page-faults,cpu-clock -g -o - sh -c './split 300 >&2' | ./perftap import - -o out -e cpu-clock";
-        env.command("sh -c").arg(script).env("HOME", env.path("")).ok().assert_stderr(&["page-faults"]);
+        let script = "perf record -e page-faults,cpu-clock -g -o - sh -c './split 300 >&2' | \
+            ./perftap import - -o out -e cpu-clock";
+        env.command("sh -c")
+            .arg(script)
+            .env("HOME", env.path(""))
+            .ok()
+            .assert_stderr(&["page-faults"]);
         env.profile("out").assert_time("work;sixty", 180 * MS);
         assert_eq!(env.profile("out").summary["quality"]["partial"], false);
-        let script = "perf record -e cpu-clock -g -o - sh -c './split 300 >&2' | head -c -1000 | ./perftap import - -o out";
-        env.command("sh -c").arg(script).env("HOME", env.path("")).ok().assert_stderr(&["partial", "cut short"]);
+        let script = "perf record -e cpu-clock -g -o - sh -c './split 300 >&2' | head -c -1000 | \
+            ./perftap import - -o out";
+        env.command("sh -c")
+            .arg(script)
+            .env("HOME", env.path(""))
+            .ok()
+            .assert_stderr(&["partial", "cut short"]);
         let report = env.perftap("report out --to 20ms").ok().stdout;
         assert!(report.contains("`perf record -F`"), "{report}");
     }
@@ -63,14 +80,22 @@ on_collectors! { perf;
             ("-e cpu-clock/period=1000000/,cpu-clock/period=3000000/", "cpu-clock/period=3000000/"),
         ] {
             let truth = perf(env, &format!("record -o perf.data -F 997 {options} ./faults"));
-            let profiles = [import(env, "perf.data"), import(env, &format!("perf.data -e {second}"))];
-            assert_eq!(profiles.each_ref().map(|it| it.quality("sampled"))[..], event_counts(env), "{options}");
+            let profiles =
+                [import(env, "perf.data"), import(env, &format!("perf.data -e {second}"))];
+            assert_eq!(
+                profiles.each_ref().map(|it| it.quality("sampled"))[..],
+                event_counts(env),
+                "{options}"
+            );
             profiles[0].assert_time("compute", truth.figure("compute"));
             assert_eq!(env.json("diff out out --format json")["compare"], "absolute");
         }
         perf(env, "record -o threads --threads -e cpu-clock ./faults");
         env.command("./perftap import threads -o never").fails(&["perf inject"]);
-        env.command("sh -c").arg("perf inject -i threads -o - | ./perftap import - -o out").ok().assert_stderr(&["compute"]);
+        env.command("sh -c")
+            .arg("perf inject -i threads -o - | ./perftap import - -o out")
+            .ok()
+            .assert_stderr(&["compute"]);
     }
 }
 
@@ -80,7 +105,10 @@ on_collectors! { perf;
         env.build("faults.c -o faults");
         // perf is stopped for the first run, so its buffer overflows.
         let record = "record -o perf.data -m 8 -e page-faults/period=1/,cpu-clock sh -c";
-        env.command(&format!("perf {record}")).arg("kill -STOP $PPID; ./faults; kill -CONT $PPID; ./faults").env("HOME", env.path("")).ok();
+        env.command(&format!("perf {record}"))
+            .arg("kill -STOP $PPID; ./faults; kill -CONT $PPID; ./faults")
+            .env("HOME", env.path(""))
+            .ok();
         let profile = import(env, "perf.data");
         assert!(profile.quality("lost") > 15_000, "{profile}");
         assert_near(profile.total(), 40_000, 2, &profile);
@@ -98,9 +126,17 @@ on_collectors! { perf;
                       perf record -o perf.data -e cpu-clock --call-graph dwarf,2048 redis-server --port 0 --unixsocket redis.sock";
         env.command("sh -c").arg(script).env("HOME", env.path("")).ok();
         let mut theirs = BTreeMap::<String, u64>::new();
-        let report = perf(env, "report -i perf.data --stdio --no-children --no-inline -g none -F period,dso,sym -t | -q");
-        for line in report.stdout.lines().filter(|line| line.contains("redis-") || line.contains("[k]")) {
-            let [period, _, symbol] = line.split('|').map(str::trim).collect::<Vec<_>>()[..] else { panic!("{line}") };
+        let report = perf(
+            env,
+            "report -i perf.data --stdio --no-children --no-inline -g none -F period,dso,sym -t | \
+             -q",
+        );
+        for line in
+            report.stdout.lines().filter(|line| line.contains("redis-") || line.contains("[k]"))
+        {
+            let [period, _, symbol] = line.split('|').map(str::trim).collect::<Vec<_>>()[..] else {
+                panic!("{line}")
+            };
             // perftap counts clones under their function's name, and perf does not group stripped
             // code. Where a kernel function has aliases, the two tools pick different ones.
             let name = symbol[4..].split('.').next().unwrap();
@@ -113,12 +149,16 @@ on_collectors! { perf;
         // Of several names for one kernel function, each tool prefers another.
         let kernel = fs::read_to_string("/proc/kallsyms").unwrap();
         let symbols = kernel.lines().filter(|line| line.starts_with('f'));
-        let addresses: HashMap<&str, &str> = symbols.map(|line| (&line[19..], &line[..16])).collect();
+        let addresses: HashMap<&str, &str> =
+            symbols.map(|line| (&line[19..], &line[..16])).collect();
         let is_same = |one: &str, other: &str| {
             one == other || addresses.get(one).is_some_and(|it| addresses.get(other) == Some(it))
         };
         let ours = |name: &str| -> u64 {
-            let rows = rows.iter().filter(|row| is_same(row["function"].as_str().unwrap(), name) && !row["module"].as_str().unwrap().starts_with("lib"));
+            let rows = rows.iter().filter(|row| {
+                is_same(row["function"].as_str().unwrap(), name)
+                    && !row["module"].as_str().unwrap().starts_with("lib")
+            });
             rows.map(|row| row["self"].as_u64().unwrap()).sum()
         };
         let all = theirs.len();
@@ -131,7 +171,10 @@ on_collectors! { perf;
     fn a_program_rebuilt_since_perf_recorded_it_is_not_used_for_symbols(env) {
         needs!(tool "perf");
         env.build("split.c -o split");
-        let truth = perf(env, "record -o perf.data -e cpu-clock --no-buildid-cache --call-graph dwarf ./split 300");
+        let truth = perf(
+            env,
+            "record -o perf.data -e cpu-clock --no-buildid-cache --call-graph dwarf ./split 300",
+        );
         env.command("mkdir kept").ok();
         env.command("mv split kept").ok();
         env.build("split.c -o split -Dsixty=impostor");
@@ -139,7 +182,8 @@ on_collectors! { perf;
         assert_eq!(profile.under("impostor") + profile.under("thirty"), 0);
         env.perftap("symbolize out --symbol-path kept").ok();
         env.profile("out").assert_time("sixty", truth.figure("sixty"));
-        import(env, "perf.data --symbol-path kept").assert_time("work;sixty", truth.figure("sixty"));
+        import(env, "perf.data --symbol-path kept")
+            .assert_time("work;sixty", truth.figure("sixty"));
 
         let whole = fs::read(env.path("perf.data")).unwrap();
         for length in [8, 60, 200, whole.len() / 2, whole.len() - 1] {
@@ -153,14 +197,25 @@ on_collectors! { perf;
 on_collectors! { perf;
     fn folded_stacks_come_out_as_they_went_in(env) {
         let clean = "main 1\nmain;operator new(unsigned long) 20\nmain;parse;main 300\n";
-        let edited = "\u{feff}# a comment\r\nmain;parse;main 100\r\n\r\nmain;operator new(unsigned long)\t20 \r\nmain 1.0\r\nmain;parse;main 200";
+        let edited = "\u{feff}# a comment\r\nmain;parse;main 100\r\n\r\nmain;operator new(unsigned \
+            long)\t20 \r\nmain 1.0\r\nmain;parse;main 200";
         for text in [clean, edited] {
             fs::write(env.path("stacks"), text).unwrap();
             env.perftap("import stacks -o out").ok();
             assert_eq!(env.perftap("export out --format folded").ok().stdout, clean);
-            assert!(env.rows("functions").iter().any(|row| row["function"] == "main" && row["total"] == 321));
+            assert!(
+                env.rows("functions")
+                    .iter()
+                    .any(|row| row["function"] == "main" && row["total"] == 321)
+            );
         }
-        for (text, words) in [("main 1\nmain;work\n", "line 2"), ("main -3", "0 or more"), ("a 1\rb 2\r", "carriage return"), ("", "no stacks"), ("m\0a\0", "UTF-8")] {
+        for (text, words) in [
+            ("main 1\nmain;work\n", "line 2"),
+            ("main -3", "0 or more"),
+            ("a 1\rb 2\r", "carriage return"),
+            ("", "no stacks"),
+            ("m\0a\0", "UTF-8"),
+        ] {
             fs::write(env.path("stacks"), text).unwrap();
             env.perftap("import stacks -o never").fails(&[words]);
         }
@@ -176,17 +231,24 @@ on_collectors! { perf;
         env.command("strip -o split right/split").ok();
         let (stripped, truth) = env.record("-- ./split 400");
         let before = fs::read(env.path("out")).unwrap();
-        env.perftap("symbolize out --symbol-path wrong").ok().assert_stderr(&["unchanged", "/split"]);
+        env.perftap("symbolize out --symbol-path wrong")
+            .ok()
+            .assert_stderr(&["unchanged", "/split"]);
         assert_eq!(fs::read(env.path("out")).unwrap(), before);
 
         env.perftap("vsperfreport out /summary:function /symbolpath:wrong;right").ok();
-        assert!(fs::read_to_string(env.path("out_FunctionSummary.csv")).unwrap().contains("\"sixty\""));
+        assert!(
+            fs::read_to_string(env.path("out_FunctionSummary.csv")).unwrap().contains("\"sixty\"")
+        );
         assert_eq!(fs::read(env.path("out")).unwrap(), before);
 
         env.perftap("symbolize out --symbol-path right").ok();
         let named = env.profile("out");
         named.assert_time("work;sixty;burn", truth.figure("sixty"));
-        assert_eq!((named.total(), named.is_partial(), stripped.under("sixty")), (stripped.total(), false, 0));
+        assert_eq!(
+            (named.total(), named.is_partial(), stripped.under("sixty")),
+            (stripped.total(), false, 0)
+        );
         assert_eq!(fs::metadata(env.path("out")).unwrap().mode() & 0o777, 0o600);
         assert!(fs::read(env.path("out")).unwrap().starts_with(&before));
 

@@ -12,11 +12,18 @@ on_collectors! { all;
         env.build("kernel_half.c -o half");
         let (profile, truth) = env.record("-- ./half");
         let all = truth.figure("compute") + truth.figure("read_zeros");
-        let in_kernel = match env.config.is_plain_user && proc::setting("kernel/perf_event_paranoid") == Some(2) {
+        let in_kernel = match env.config.is_plain_user
+            && proc::setting("kernel/perf_event_paranoid") == Some(2)
+        {
             true => profile.under("half;[kernel, not sampled]"),
-            false => profile.weight(|it| it.contains(&"read_zeros".into()) && it.contains(&"vfs_read".into())),
+            false => profile
+                .weight(|it| it.contains(&"read_zeros".into()) && it.contains(&"vfs_read".into())),
         };
-        assert_share((profile.under("compute"), profile.total()), (truth.figure("compute"), all), &profile);
+        assert_share(
+            (profile.under("compute"), profile.total()),
+            (truth.figure("compute"), all),
+            &profile,
+        );
         assert_share((in_kernel, profile.total()), (truth.figure("read_zeros"), all), &profile);
         assert_near(profile.quality("kernel_cpu_ns"), all, 3, &profile);
     }
@@ -50,13 +57,17 @@ on_collectors! {
         let recurse = functions.iter().find(|row| row["function"] == "recurse").unwrap();
         assert_eq!(recurse["total"], profile.under("recurse"));
         assert_near(profile.under("recurse;recurse"), profile.total(), 5, &profile);
-        assert_eq!(functions.iter().map(|row| row["self"].as_u64().unwrap()).sum::<u64>(), profile.total());
+        assert_eq!(
+            functions.iter().map(|row| row["self"].as_u64().unwrap()).sum::<u64>(),
+            profile.total()
+        );
     }
 }
 
 on_collectors! {
     fn the_timer_is_never_called_cycles(env) {
-        let has_counter = env.perftap("record -o out --event cycles -- true").run().status == Some(0);
+        let has_counter =
+            env.perftap("record -o out --event cycles -- true").run().status == Some(0);
         let (profile, finished) = env.record("-- true");
         assert_eq!(profile.summary["event"], if has_counter { "cycles" } else { "timer" });
         assert_eq!(finished.stderr.contains("cycles"), has_counter, "{}", finished.stderr);
@@ -69,14 +80,20 @@ on_collectors! {
         needs!(root);
         needs!(proc::online_cpus().starts_with(&[0, 1]), "two CPUs");
         for (pmu, cpus) in [("cpu_core", "0"), ("cpu_atom", "1")] {
-            for (file, text) in [("type", "1"), ("cpus", cpus), ("events/cpu-cycles", "event=0x1"), ("format/event", "config:0-7")] {
+            for (file, text) in [
+                ("type", "1"),
+                ("cpus", cpus),
+                ("events/cpu-cycles", "event=0x1"),
+                ("format/event", "config:0-7"),
+            ] {
                 let path = env.path("devices").join(pmu).join(file);
                 fs::create_dir_all(path.parent().unwrap()).unwrap();
                 fs::write(path, text).unwrap();
             }
         }
         env.build("each_cpu.c -o each_cpu");
-        let script = "mount --bind devices /sys/bus/event_source/devices && ./perftap record -o out -- ./each_cpu";
+        let script = "mount --bind devices /sys/bus/event_source/devices && ./perftap record -o \
+            out -- ./each_cpu";
         let truth = env.command("unshare -m sh -c").arg(script).ok();
         let profile = env.profile("out");
         assert_eq!(profile.summary["event"], "cycles");
@@ -91,7 +108,10 @@ on_collectors! { ebpf, perf;
         env.build("each_cpu.c -o each_cpu");
         fs::write(env.path("online"), "0\n").unwrap();
         let workload = "echo 0-1 > online; sleep 1.5; ./each_cpu";
-        let script = format!("mount --bind online /sys/devices/system/cpu/online && taskset -c 0 ./perftap record -o out -- sh -c '{workload}'");
+        let script = format!(
+            "mount --bind online /sys/devices/system/cpu/online && taskset -c 0 ./perftap record \
+             -o out -- sh -c '{workload}'"
+        );
         let truth = env.command("unshare -m sh -c").arg(script).ok();
         let profile = env.profile("out");
         profile.assert_time("on_first", truth.figure("on_first"));
@@ -103,7 +123,8 @@ on_collectors! {
     fn a_rate_above_the_kernels_limit_is_lowered_with_a_notice(env) {
         let limit: u64 = proc::setting("kernel/perf_event_max_sample_rate").unwrap();
         env.build("split.c -o split");
-        let (profile, truth) = env.record(&format!("--event timer --rate {} -- ./split 500", 2 * limit));
+        let (profile, truth) =
+            env.record(&format!("--event timer --rate {} -- ./split 500", 2 * limit));
         assert!(profile.summary["interval"].as_u64().unwrap() >= 1_000_000_000 / limit);
         assert!(profile.notices().contains("rate"), "{profile}");
         let all = ["sixty", "thirty", "ten"].map(|name| truth.figure(name)).iter().sum();
@@ -132,14 +153,22 @@ on_collectors! { perf, plain_user;
 on_collectors! { plain_user;
     fn a_low_limit_on_locked_memory_shrinks_the_buffers_or_is_named(env) {
         env.build("split.c -o split");
-        let finished = env.as_user("prlimit --memlock=65536 ./perftap record -o out -- ./split 300").run();
+        let finished =
+            env.as_user("prlimit --memlock=65536 ./perftap record -o out -- ./split 300").run();
         // The limit is shared with this user's other recordings.
         if finished.status == Some(0) {
             let profile = env.profile("out");
-            assert!(profile.notices().contains("ulimit -l") || profile.quality("lost") == 0, "{profile}");
+            assert!(
+                profile.notices().contains("ulimit -l") || profile.quality("lost") == 0,
+                "{profile}"
+            );
             assert_near(profile.total(), 300 * MS, 15, &profile);
         } else {
-            assert_eq!(finished.assert_stderr(&["ulimit -l"]).stdout, "", "the program must not have run");
+            assert_eq!(
+                finished.assert_stderr(&["ulimit -l"]).stdout,
+                "",
+                "the program must not have run"
+            );
         }
     }
 }
@@ -150,7 +179,8 @@ on_collectors! { plain_user;
         // As much for each CPU as the usual 8 MiB leave on a machine with eight.
         let limit = (1 << 20) * proc::online_cpus().len();
         let record = format!("prlimit --memlock=0:{limit} ./perftap record -o out");
-        let launched = env.as_user(&format!("{record} -- prlimit --memlock --raw --noheadings -o SOFT")).ok();
+        let launched =
+            env.as_user(&format!("{record} -- prlimit --memlock --raw --noheadings -o SOFT")).ok();
         assert_eq!(launched.stdout.trim(), "0", "the program keeps its own soft limit");
         assert!(!env.profile("out").notices().contains("locked memory"));
 
@@ -159,7 +189,10 @@ on_collectors! { plain_user;
         puppet.ask("alpha 200");
         recorder.signal(Signal::CONT);
         let profile = env.stop();
-        assert!(profile.quality("lost") > 0 && profile.notices().contains("limits.conf"), "{profile}");
+        assert!(
+            profile.quality("lost") > 0 && profile.notices().contains("limits.conf"),
+            "{profile}"
+        );
         let report = env.perftap("report out").ok().stdout;
         assert!(report.contains("Samples account for"), "{report}");
     }

@@ -10,17 +10,26 @@ use crate::support::*;
 on_collectors! { ebpf;
     fn brief_threads_and_children_have_their_true_share(env) {
         env.build("brief.c -o brief");
-        for (arguments, caller) in [("threads 300 2000", "start_thread;brief"), ("children 2000 300", "main;brief")] {
+        for (arguments, caller) in
+            [("threads 300 2000", "start_thread;brief"), ("children 2000 300", "main;brief")]
+        {
             let (profile, truth) = env.record(&format!("--rate 4000 -- ./brief {arguments}"));
             let brief = profile.weight(|stack| stack[1..].contains(&"brief".into()));
             let (true_brief, true_steady) = (truth.figure("brief"), truth.figure("steady"));
-            assert_share((brief, brief + profile.under("steady")), (true_brief, true_brief + true_steady), &profile);
+            assert_share(
+                (brief, brief + profile.under("steady")),
+                (true_brief, true_brief + true_steady),
+                &profile,
+            );
             assert_near(brief, true_brief, 8, &profile);
             assert!(profile.under(caller) > brief * 2 / 5, "{profile}");
             assert_near(profile.quality("sampled"), truth.figure("all"), 8, &profile);
             // A thread that has yet to run its first instruction has no callers to be found.
             let truncated = profile.under("[truncated]") - profile.under("[truncated];clone3");
-            assert!(truncated * 100 <= profile.total() && profile.quality("lost") == 0, "{profile}");
+            assert!(
+                truncated * 100 <= profile.total() && profile.quality("lost") == 0,
+                "{profile}"
+            );
         }
     }
 }
@@ -30,7 +39,8 @@ on_collectors! { ebpf;
         env.build("two_callers.c -o two");
         let (profile, truth) = env.record("-- ./two");
         profile.assert_split(&truth, &["left", "right"]);
-        let beneath = |caller| profile.under(&format!("alternate;{caller};{}leaf", "descend;".repeat(16)));
+        let beneath =
+            |caller| profile.under(&format!("alternate;{caller};{}leaf", "descend;".repeat(16)));
         assert_eq!(beneath("left") + beneath("right"), profile.under("leaf"), "{profile}");
         profile.assert_complete_stacks();
     }
@@ -39,10 +49,17 @@ on_collectors! { ebpf;
 on_collectors! { ebpf;
     fn a_stack_at_the_stated_limits_is_whole_and_a_deeper_one_is_marked(env) {
         env.build("split.c -o split");
-        for (kib, frames, root) in [(1024, 0, "_start"), (1, 8000, "_start"), (2048, 0, "[truncated]")] {
+        for (kib, frames, root) in
+            [(1024, 0, "_start"), (1, 8000, "_start"), (2048, 0, "[truncated]")]
+        {
             let (profile, _) = env.record(&format!("--rate 200 -- ./split 300 {kib} {frames}"));
-            let as_expected = profile.weight(|stack| stack[1] == root && stack.contains(&"work".into()));
-            assert_eq!(as_expected, profile.under("work"), "{kib} KiB, {frames} frames:\n{profile}");
+            let as_expected =
+                profile.weight(|stack| stack[1] == root && stack.contains(&"work".into()));
+            assert_eq!(
+                as_expected,
+                profile.under("work"),
+                "{kib} KiB, {frames} frames:\n{profile}"
+            );
             assert_near(as_expected, 300 * MS, 30, &profile);
         }
     }
@@ -52,10 +69,15 @@ on_collectors! { ebpf;
     fn a_burst_of_faults_or_calls_is_counted_with_nothing_lost(env) {
         env.build("loops.c -o loops");
         for (event, cause) in [("page-faults", "faults"), ("syscalls", "calls")] {
-            let (profile, _) = env.record(&format!("--event {event} -- ./loops {cause} 50000 10 0"));
+            let (profile, _) =
+                env.record(&format!("--event {event} -- ./loops {cause} 50000 10 0"));
             assert_near(profile.under("main;loop"), 50_000, 2, &profile);
             for caller in 0..10 {
-                assert_share((profile.under(&format!("caller{caller}")), 50_000), (1, 10), &profile);
+                assert_share(
+                    (profile.under(&format!("caller{caller}")), 50_000),
+                    (1, 10),
+                    &profile,
+                );
             }
             profile.assert_complete_stacks();
         }
@@ -109,11 +131,19 @@ on_collectors! { ebpf;
             env.build(&format!("zoo.c -o zoo {flags}"));
             let stacks = |profile: Profile| {
                 profile.assert_complete_stacks();
-                assert_eq!(profile.under("rounds;framed;uses_the_frame_pointer;call"), 330, "{profile}");
+                assert_eq!(
+                    profile.under("rounds;framed;uses_the_frame_pointer;call"),
+                    330,
+                    "{profile}"
+                );
                 assert_eq!(profile.under("handler;sized_at_run_time;call"), 13, "{profile}");
                 env.perftap("export out --format folded --focus ^rounds$").ok().stdout
             };
-            assert_eq!(stacks(record_zoo(env, "on", true)), stacks(record_zoo(env, "off", false)), "{flags}");
+            assert_eq!(
+                stacks(record_zoo(env, "on", true)),
+                stacks(record_zoo(env, "off", false)),
+                "{flags}"
+            );
         }
     }
 }
@@ -138,8 +168,14 @@ on_collectors! { ebpf;
         let _recorder = env.begin_recording(&format!("-p {}", puppet.pid));
         let used = ["lean", "framed"].map(|name| {
             env.command(&format!("cp {name}.so a.so")).ok();
-            let used = ["load ./a.so", "plugin 300", "load ./other.so"].map(|job| puppet.ask(job))[1];
-            let is_named = || env.perftap("export out --format folded").ok().stdout.contains(&format!("enter;{name}"));
+            let used =
+                ["load ./a.so", "plugin 300", "load ./other.so"].map(|job| puppet.ask(job))[1];
+            let is_named = || {
+                env.perftap("export out --format folded")
+                    .ok()
+                    .stdout
+                    .contains(&format!("enter;{name}"))
+            };
             wait_until("it has been named", is_named);
             used
         });
@@ -152,11 +188,17 @@ on_collectors! { ebpf;
 on_collectors! { ebpf;
     fn perftap_can_run_in_a_pid_namespace(env) {
         env.build("brief.c -o brief");
-        let line = "unshare --pid --fork --mount-proc ./perftap record -o out -- ./brief children 5000 60";
+        let line =
+            "unshare --pid --fork --mount-proc ./perftap record -o out -- ./brief children 5000 60";
         let truth = env.command(line).ok();
         let profile = env.profile("out");
         profile.assert_time("main;steady", truth.figure("steady"));
-        assert_near(profile.weight(|stack| stack[1..].contains(&"brief".into())), truth.figure("brief"), 12, &profile);
+        assert_near(
+            profile.weight(|stack| stack[1..].contains(&"brief".into())),
+            truth.figure("brief"),
+            12,
+            &profile,
+        );
         assert!(env.rows("threads").iter().all(|row| row["pid"].as_u64() < Some(100)));
     }
 }
@@ -169,13 +211,16 @@ on_collectors! { ebpf;
         env.command(&format!("ln -s {name}-file link")).ok();
         env.command("cp /bin/sh shell").ok();
         let script = format!("{name}-script-with-a-long-name");
-        env.command("sh -c").arg(format!("printf '#!./shell\\n./loops \"$@\"\\n' >{script}; chmod +x {script}")).ok();
+        env.command("sh -c")
+            .arg(format!("printf '#!./shell\\n./loops \"$@\"\\n' >{script}; chmod +x {script}"))
+            .ok();
         for (awaited, line) in [
             (format!("{name}-file"), "exec ./link".to_owned()),
             (format!("{name}-alias"), format!("exec -a /some/{name}-alias ./loops")),
             (script.clone(), format!("exec ./{script}")),
         ] {
-            let mut recorder = env.begin_recording(&format!("--event syscalls --interval 1 --wait {awaited}"));
+            let mut recorder =
+                env.begin_recording(&format!("--event syscalls --interval 1 --wait {awaited}"));
             env.command("./loops calls 50 2 0").ok();
             env.command("bash -c").arg(format!("{line} calls 100 2 0")).ok();
             recorder.finish().succeeded();
@@ -194,26 +239,40 @@ on_collectors! { ebpf;
         let event = "--event syscalls:sys_enter_getppid --interval 1";
         let mut first = env.start("./loops calls 300 2 0");
         let _recorder = env.begin_recording(&format!("{event} -p {}", first.pid));
-        let other = format!("record --collector perf --session {}2 -o other {event} -- ./loops calls 200 2 0", env.name);
+        let other = format!(
+            "record --collector perf --session {}2 -o other {event} -- ./loops calls 200 2 0",
+            env.name
+        );
         env.perftap(&other).ok();
         first.ask("go");
-        assert_eq!((env.stop().under("main;loop"), env.profile("other").under("main;loop")), (300, 200));
+        assert_eq!(
+            (env.stop().under("main;loop"), env.profile("other").under("main;loop")),
+            (300, 200)
+        );
     }
 }
 
 on_collectors! { ebpf;
     fn it_is_the_default_where_it_works_and_says_why_where_it_does_not(env) {
         let collector = |prefix: &str| {
-            env.command(&format!("{prefix} ./perftap record -o out -- true")).env_remove("PERFTAP_COLLECTOR").ok();
+            env.command(&format!("{prefix} ./perftap record -o out -- true"))
+                .env_remove("PERFTAP_COLLECTOR")
+                .ok();
             let profile = env.profile("out");
-            (profile.summary["collector"].as_str().unwrap().to_owned(), profile.notices().contains("eBPF"))
+            (
+                profile.summary["collector"].as_str().unwrap().to_owned(),
+                profile.notices().contains("eBPF"),
+            )
         };
-        let (powerless, only_tracing) = ("setpriv --bounding-set -bpf,-sys_admin", "setpriv --bounding-set -all,+bpf,+perfmon");
+        let (powerless, only_tracing) =
+            ("setpriv --bounding-set -bpf,-sys_admin", "setpriv --bounding-set -all,+bpf,+perfmon");
         assert_eq!(collector(""), ("ebpf".into(), false));
         assert_eq!(collector(only_tracing), ("ebpf".into(), false));
         assert_eq!(collector(powerless), ("perf".into(), false));
         assert_eq!(collector("unshare --map-root-user"), ("perf".into(), true));
-        let forced = env.command(&format!("{powerless} ./perftap record -o out -- echo started")).fails(&["CAP_BPF", "--collector perf"]);
+        let forced = env
+            .command(&format!("{powerless} ./perftap record -o out -- echo started"))
+            .fails(&["CAP_BPF", "--collector perf"]);
         assert_eq!(forced.stdout, "");
         env.perftap("record --collector dtrace -- true").fails(&["ebpf", "perf"]);
     }
@@ -226,7 +285,8 @@ on_collectors! { ebpf;
         let puppet = env.puppet();
         let recorder = env.begin_recording(&format!("--mode concurrency -p {}", puppet.pid));
         let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", recorder.pid)).unwrap();
-        let all: String = descriptors.filter_map(|it| fs::read_to_string(it.ok()?.path()).ok()).collect();
+        let all: String =
+            descriptors.filter_map(|it| fs::read_to_string(it.ok()?.path()).ok()).collect();
         assert_eq!(all.matches("map_type:\t27\n").count(), 1 + proc::online_cpus().len());
         assert!(all.contains("tp_name:\tma_write") && !all.contains("mmap_lock"), "{all}");
     }
@@ -238,11 +298,16 @@ on_collectors! { ebpf;
         let puppet = env.puppet();
         // The interval is part of the program, so no other session's has the same tag.
         let interval = 1_000_000 + 1000 * puppet.pid;
-        let mut recorder = env.begin_recording(&format!("--event syscalls --interval {interval} -p {}", puppet.pid));
-        let tags = fs::read_dir(format!("/proc/{}/fdinfo", recorder.pid)).unwrap().filter_map(|entry| {
-            let info = fs::read_to_string(entry.ok()?.path()).ok()?;
-            Some(format!("bpf_prog_{}_on_call", info.split_once("prog_tag:\t")?.1.lines().next()?))
-        });
+        let mut recorder = env
+            .begin_recording(&format!("--event syscalls --interval {interval} -p {}", puppet.pid));
+        let tags =
+            fs::read_dir(format!("/proc/{}/fdinfo", recorder.pid)).unwrap().filter_map(|entry| {
+                let info = fs::read_to_string(entry.ok()?.path()).ok()?;
+                Some(format!(
+                    "bpf_prog_{}_on_call",
+                    info.split_once("prog_tag:\t")?.1.lines().next()?
+                ))
+            });
         let names: Vec<String> = tags.collect();
         let is_loaded = || {
             let symbols = fs::read_to_string("/proc/kallsyms").unwrap();

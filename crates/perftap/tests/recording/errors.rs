@@ -25,7 +25,11 @@ on_collectors! { plain_user, ptrace;
         needs!(root);
         env.build("puppet.c -o puppet");
         let foreign = env.command("./puppet").start().ready();
-        env.perftap(&format!("record -o out -p {}", foreign.pid)).fails(&["another user", "CAP_SYS_PTRACE", "sudo"]);
+        env.perftap(&format!("record -o out -p {}", foreign.pid)).fails(&[
+            "another user",
+            "CAP_SYS_PTRACE",
+            "sudo",
+        ]);
         assert!(!env.path("out").exists());
     }
 }
@@ -35,8 +39,15 @@ on_collectors! { perf;
         needs!(root);
         env.build("puppet.c -o puppet");
         let foreign = env.as_nobody("./puppet").start().ready();
-        for (mode, capability, remedy) in [("trace", "sys_ptrace", "--cap-add SYS_PTRACE"), ("memory", "dac_override", "CAP_DAC_OVERRIDE")] {
-            let line = format!("setpriv --bounding-set -{capability} ./perftap record -o out -d 1s --mode {mode} -p {}", foreign.pid);
+        for (mode, capability, remedy) in [
+            ("trace", "sys_ptrace", "--cap-add SYS_PTRACE"),
+            ("memory", "dac_override", "CAP_DAC_OVERRIDE"),
+        ] {
+            let line = format!(
+                "setpriv --bounding-set -{capability} ./perftap record -o out -d 1s --mode {mode} \
+                 -p {}",
+                foreign.pid
+            );
             let message = env.command(&line).fails(&[remedy]).stderr;
             assert!(!message.contains("sudo") && !message.contains("--mode trace"), "{message}");
         }
@@ -45,12 +56,19 @@ on_collectors! { perf;
 
 on_collectors! { ptrace;
     fn what_needs_the_events_that_a_filter_denies(env) {
-        for options in ["--collector perf", "--collector ebpf", "--event page-faults", "--event cycles", "--mode concurrency"] {
+        for options in [
+            "--collector perf",
+            "--collector ebpf",
+            "--event page-faults",
+            "--event cycles",
+            "--mode concurrency",
+        ] {
             let line = format!("record -o out {options} -- echo started");
             let finished = env.perftap(&line).fails(&["seccomp", "PERFMON", "perftap doctor"]);
             assert!(finished.stdout.is_empty() && !env.path("out").exists());
         }
-        env.as_user("./perftap record -o out --event page-faults -- true").fails(&["--collector ptrace"]);
+        env.as_user("./perftap record -o out --event page-faults -- true")
+            .fails(&["--collector ptrace"]);
     }
 }
 
@@ -59,7 +77,10 @@ on_collectors! { ptrace;
         env.build("deny_events.c -o deny -DAND_PTRACE");
         for mode in ["sample", "trace"] {
             let line = format!("record -o out --mode {mode} -- echo started");
-            assert_eq!(env.perftap(&line).fails(&["SYS_PTRACE", "PERFMON", "perftap doctor"]).stdout, "");
+            assert_eq!(
+                env.perftap(&line).fails(&["SYS_PTRACE", "PERFMON", "perftap doctor"]).stdout,
+                ""
+            );
         }
     }
 }
@@ -67,7 +88,9 @@ on_collectors! { ptrace;
 on_collectors! { plain_user;
     fn an_unwritable_output_fails_before_the_program_starts(env) {
         for output in ["/proc/out", "missing/out", "."] {
-            let finished = env.perftap(&format!("record -o {output} -- echo started")).fails(&["cannot write", "-o"]);
+            let finished = env
+                .perftap(&format!("record -o {output} -- echo started"))
+                .fails(&["cannot write", "-o"]);
             assert_eq!(finished.stdout, "");
         }
     }
@@ -75,7 +98,12 @@ on_collectors! { plain_user;
 
 on_collectors! { perf;
     fn a_command_that_cannot_run_gives_the_shells_status(env) {
-        assert_eq!(env.perftap("record -- no-such-command").fails(&["no-such-command", "not found"]).status, Some(127));
+        assert_eq!(
+            env.perftap("record -- no-such-command")
+                .fails(&["no-such-command", "not found"])
+                .status,
+            Some(127)
+        );
         assert_eq!(env.perftap("record -- /etc/passwd").fails(&["/etc/passwd"]).status, Some(126));
     }
 }
@@ -96,7 +124,12 @@ on_collectors! { perf;
             ("--symbol-path missing", "missing"),
             ("--session a/b", "cannot name a session"),
         ] {
-            assert_eq!(env.perftap(&format!("record -o out {options} -- echo started")).fails(&[word]).stdout, "");
+            assert_eq!(
+                env.perftap(&format!("record -o out {options} -- echo started"))
+                    .fails(&[word])
+                    .stdout,
+                ""
+            );
             assert!(!env.path("out").exists());
         }
     }
@@ -105,6 +138,11 @@ on_collectors! { perf;
 on_collectors! { perf;
     fn the_proc_of_another_pid_namespace(env) {
         needs!(root);
-        assert_eq!(env.command("unshare -pf ./perftap record -o out -- echo started").fails(&["--mount-proc"]).stdout, "");
+        assert_eq!(
+            env.command("unshare -pf ./perftap record -o out -- echo started")
+                .fails(&["--mount-proc"])
+                .stdout,
+            ""
+        );
     }
 }

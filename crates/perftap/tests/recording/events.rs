@@ -48,8 +48,12 @@ on_collectors! {
     fn any_tracepoint_can_be_sampled(env) {
         needs!(root);
         env.build("loops.c -o loops");
-        let profile = record_loop(env, "syscalls:sys_enter_getppid --interval 1", "calls 200 2 40000", false);
-        assert_eq!((profile.under("caller0"), profile.under("caller1"), profile.total()), (100, 100, 200));
+        let profile =
+            record_loop(env, "syscalls:sys_enter_getppid --interval 1", "calls 200 2 40000", false);
+        assert_eq!(
+            (profile.under("caller0"), profile.under("caller1"), profile.total()),
+            (100, 100, 200)
+        );
     }
 }
 
@@ -87,7 +91,11 @@ on_collectors! {
         let (profile, truth) = env.record("--event instructions -- ./split 1500");
         // The three functions run the same loop, so their instructions follow their time.
         let all = ["sixty", "thirty", "ten"].map(|name| truth.figure(name)).iter().sum();
-        assert_share((profile.under("sixty"), profile.under("work")), (truth.figure("sixty"), all), &profile);
+        assert_share(
+            (profile.under("sixty"), profile.under("work")),
+            (truth.figure("sixty"), all),
+            &profile,
+        );
     }
 }
 
@@ -95,7 +103,8 @@ on_collectors! { perf;
     fn counters_are_read_at_their_interval(env) {
         let mut puppet = env.puppet();
         puppet.ask("worker tid");
-        let counters = "--counter process-threads --counter process-cpu --counter cpu --counter-interval 50ms";
+        let counters =
+            "--counter process-threads --counter process-cpu --counter cpu --counter-interval 50ms";
         let _recorder = env.begin_recording(&format!("{counters} -p {}", puppet.pid));
         let used = puppet.ask("alpha 600");
         std::thread::sleep(std::time::Duration::from_millis(200));
@@ -103,10 +112,17 @@ on_collectors! { perf;
         let rows = env.rows("counters");
         let series = |name: &str| {
             let rows = rows.iter().filter(|row| row["name"] == name);
-            rows.map(|row| (row["time_ns"].as_f64().unwrap(), row["value"].as_f64().unwrap())).collect::<Vec<_>>()
+            rows.map(|row| (row["time_ns"].as_f64().unwrap(), row["value"].as_f64().unwrap()))
+                .collect::<Vec<_>>()
         };
-        assert!(series("cpu").len() >= 8 && series("process-threads").iter().all(|it| it.1 == 2.0), "{rows:?}");
-        let time: f64 = series("process-cpu").windows(2).map(|pair| (pair[1].0 - pair[0].0) * pair[1].1 / 100.0).sum();
+        assert!(
+            series("cpu").len() >= 8 && series("process-threads").iter().all(|it| it.1 == 2.0),
+            "{rows:?}"
+        );
+        let time: f64 = series("process-cpu")
+            .windows(2)
+            .map(|pair| (pair[1].0 - pair[0].0) * pair[1].1 / 100.0)
+            .sum();
         assert!((0.75..1.1).contains(&(time / used as f64)), "{time} of {used}");
     }
 }
@@ -124,8 +140,18 @@ on_collectors! {
         puppet.ask("child alpha 1");
         env.stop();
         let rows = env.rows("events");
-        let logged: Vec<_> = rows.iter().map(|row| (row["name"].as_str().unwrap(), row["pid"].as_u64().unwrap())).collect();
-        assert_eq!(logged, [("sched:sched_process_fork", puppet.pid.into()), ("sched:sched_process_exit", child)]);
-        assert!(rows[0]["fields"].to_string().contains(&format!("child_pid={child}")), "{}", rows[0]);
+        let logged: Vec<_> = rows
+            .iter()
+            .map(|row| (row["name"].as_str().unwrap(), row["pid"].as_u64().unwrap()))
+            .collect();
+        assert_eq!(
+            logged,
+            [("sched:sched_process_fork", puppet.pid.into()), ("sched:sched_process_exit", child)]
+        );
+        assert!(
+            rows[0]["fields"].to_string().contains(&format!("child_pid={child}")),
+            "{}",
+            rows[0]
+        );
     }
 }

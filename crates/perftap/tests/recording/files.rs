@@ -32,7 +32,9 @@ on_collectors! { perf;
         let mut puppet = env.puppet();
         let mut command = env.perftap(&format!("record -o out -p {}", puppet.pid));
         command.env("DEBUGINFOD_URLS", format!("http://{}", server.local_addr().unwrap()));
-        let recorder = env.attached(command.env("XDG_CACHE_HOME", env.path("cache")).env("NO_PROXY", "*").start());
+        let recorder = env.attached(
+            command.env("XDG_CACHE_HOME", env.path("cache")).env("NO_PROXY", "*").start(),
+        );
         let used = puppet.ask("alpha 300");
         std::thread::sleep(Duration::from_secs(1));
         drop(recorder);
@@ -64,7 +66,10 @@ on_collectors! { perf;
         for length in (12..bytes.len() * 3 / 4).step_by(bytes.len() / 20) {
             fs::write(env.path("cut"), &bytes[..length]).unwrap();
             let cut = env.profile("cut");
-            assert!(cut.is_partial() && (before..=whole.total()).contains(&cut.total()), "at {length}: {cut}");
+            assert!(
+                cut.is_partial() && (before..=whole.total()).contains(&cut.total()),
+                "at {length}: {cut}"
+            );
             before = cut.total();
         }
         assert!(env.profile("cut").under("sixty") > whole.under("sixty") / 8);
@@ -75,7 +80,8 @@ on_collectors! { perf;
     fn a_limit_on_file_size_ends_the_recording_and_spares_the_program(env) {
         env.build("puppet.c -o puppet");
         let mut puppet = env.start("./puppet");
-        let line = format!("prlimit --fsize=12000 ./perftap record -o out --rate 2000 -p {}", puppet.pid);
+        let line =
+            format!("prlimit --fsize=12000 ./perftap record -o out --rate 2000 -p {}", puppet.pid);
         let mut recorder = env.attached(env.as_user(&line).start());
         wait_until("the limit is reached", || puppet.ask("alpha 100") > 0 && recorder.has_exited());
         assert_eq!(recorder.finish().assert_stderr(&["cannot write", "too large"]).status, Some(1));
@@ -93,14 +99,18 @@ on_collectors! { perf;
         let truth = env.command("unshare -m sh -c").arg(script).fails(&["perftap: ", "room"]);
         assert!(truth.figure("sixty") >= 1500 * MS);
         let profile = env.profile("out");
-        assert!(profile.is_partial() && profile.under("work") > profile.total() * 9 / 10, "{profile}");
+        assert!(
+            profile.is_partial() && profile.under("work") > profile.total() * 9 / 10,
+            "{profile}"
+        );
     }
 }
 
 on_collectors! { perf;
     fn a_session_stops_before_its_size_limit(env) {
         let mut puppet = env.puppet();
-        let mut recorder = env.begin_recording(&format!("--max-size 64KiB --rate 5000 -p {}", puppet.pid));
+        let mut recorder =
+            env.begin_recording(&format!("--max-size 64KiB --rate 5000 -p {}", puppet.pid));
         wait_until("the limit is reached", || puppet.ask("alpha 100") > 0 && recorder.has_exited());
         recorder.finish().succeeded().assert_stderr(&["--max-size"]);
         assert!((8 << 10..=64 << 10).contains(&fs::metadata(env.path("out")).unwrap().len()));
@@ -113,10 +123,18 @@ on_collectors! { perf;
         needs!(root);
         env.build("split.c -o split");
         let mut command = env.perftap("record -o out -- ./split 300 1 0 argument-secret");
-        command.env("TOKEN", "environment-secret").env("SUDO_UID", "65534").env("SUDO_GID", "65533").ok();
+        command
+            .env("TOKEN", "environment-secret")
+            .env("SUDO_UID", "65534")
+            .env("SUDO_GID", "65533")
+            .ok();
         let metadata = fs::metadata(env.path("out")).unwrap();
-        assert_eq!((metadata.mode() & 0o777, metadata.uid(), metadata.gid()), (0o600, 65534, 65533));
-        let records = perftap_format::Reader::new(fs::File::open(env.path("out")).unwrap()).unwrap();
+        assert_eq!(
+            (metadata.mode() & 0o777, metadata.uid(), metadata.gid()),
+            (0o600, 65534, 65533)
+        );
+        let records =
+            perftap_format::Reader::new(fs::File::open(env.path("out")).unwrap()).unwrap();
         let everything: String = records.map(|record| format!("{:?}", record.unwrap())).collect();
         assert!(everything.contains("sixty") && !everything.contains("secret"));
     }
@@ -147,7 +165,9 @@ on_collectors! { perf;
         assert!(env.path("link").is_symlink() && read("a.1.vsp") == first);
 
         env.perftap("start -o live").ok();
-        env.perftap("record -o live -- true").env_remove("PERFTAP_SESSION").fails(&["another session"]);
+        env.perftap("record -o live -- true")
+            .env_remove("PERFTAP_SESSION")
+            .fails(&["another session"]);
     }
 }
 
@@ -169,8 +189,13 @@ on_collectors! { perf;
         for command in ["true", "true", "./split 100"] {
             env.perftap(&format!("record -- {command}")).ok();
         }
-        let names = fs::read_dir(env.path("")).unwrap().map(|it| it.unwrap().file_name().into_string().unwrap());
-        assert_eq!(names.filter(|name| name.starts_with("true-") && name.ends_with(".perftap")).count(), 2);
+        let names = fs::read_dir(env.path(""))
+            .unwrap()
+            .map(|it| it.unwrap().file_name().into_string().unwrap());
+        assert_eq!(
+            names.filter(|name| name.starts_with("true-") && name.ends_with(".perftap")).count(),
+            2
+        );
         assert!(env.perftap("report").ok().assert_stderr(&["split-"]).stdout.contains("sixty"));
     }
 }

@@ -42,7 +42,8 @@ fn follow(env: &TestEnv, title: &str) -> String {
     for block in section.split("```").skip(1).step_by(2) {
         let (language, text) = block.split_once('\n').unwrap();
         if language == "sh" {
-            let text = SHORTER_TIMES.iter().fold(text.to_owned(), |text, it| text.replace(it.0, it.1));
+            let text =
+                SHORTER_TIMES.iter().fold(text.to_owned(), |text, it| text.replace(it.0, it.1));
             let script = format!("exec 2>&1; PATH=$PWD:$PATH; sudo() {{ \"$@\"; }}\n{text}");
             let mut shell = env.command("bash -ec");
             shell.arg(script).env("USER", "nobody").env("HOME", env.path("")).env_remove("COLUMNS");
@@ -126,7 +127,10 @@ on_collectors! { ebpf;
         needs!(tool "unshare");
         fs::create_dir(env.path("image")).unwrap();
         env.build(&format!("guide.c -static -o image/{}", env.name));
-        let _server = env.start(&format!("unshare --mount --pid --net --kill-child --root=image /{} slow", env.name));
+        let _server = env.start(&format!(
+            "unshare --mount --pid --net --kill-child --root=image /{} slow",
+            env.name
+        ));
         assert_split(&follow(env, "Containers"));
     }
 }

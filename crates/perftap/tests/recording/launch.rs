@@ -43,11 +43,15 @@ on_collectors! { all;
 
 on_collectors! { ebpf, perf, ptrace;
     fn the_program_keeps_its_streams_and_gives_record_its_status(env) {
-        let mut recorder = env.perftap("record -o out -- sh -c").arg("read word; echo $word; exit 7").start();
+        let mut recorder =
+            env.perftap("record -o out -- sh -c").arg("read word; echo $word; exit 7").start();
         recorder.send_line("hello");
         let finished = recorder.finish();
         assert_eq!((finished.status, finished.stdout.as_str()), (Some(7), "hello\n"));
-        assert_eq!(env.perftap("record -o out -- sh -c").arg("kill -9 $$").run().status, Some(128 + 9));
+        assert_eq!(
+            env.perftap("record -o out -- sh -c").arg("kill -9 $$").run().status,
+            Some(128 + 9)
+        );
     }
 }
 
@@ -60,17 +64,27 @@ on_collectors! { ebpf, perf, ptrace;
             "exec 0<&- 2>&-",
             "export ZZ=1 AA=2 NODE_OPTIONS=--no-warnings",
         ];
-        for (setup, mode) in setups.into_iter().flat_map(|it| ["sample", "trace", "memory"].map(|mode| (it, mode))) {
+        for (setup, mode) in
+            setups.into_iter().flat_map(|it| ["sample", "trace", "memory"].map(|mode| (it, mode)))
+        {
             // Not as the last command, which bash would exec with a lower SHLVL.
             let state = |perftap: &str| {
                 let script = format!("{setup}; {perftap} ./initial_state; exit");
                 let mut shell = env.as_user("env --block-signal=USR1,TERM bash -c");
                 let state = shell.arg(script).ok().stdout;
-                state.lines().filter(|it| !it.starts_with("PERFTAP_API_")).map(String::from).collect::<Vec<_>>()
+                state
+                    .lines()
+                    .filter(|it| !it.starts_with("PERFTAP_API_"))
+                    .map(String::from)
+                    .collect::<Vec<_>>()
             };
             let bare = state("");
             assert!(bare.contains(&"_=./initial_state".into()), "{bare:?}");
-            assert_eq!(state(&format!("./perftap record --mode {mode} -o out --")), bare, "{setup}");
+            assert_eq!(
+                state(&format!("./perftap record --mode {mode} -o out --")),
+                bare,
+                "{setup}"
+            );
         }
     }
 }
@@ -119,7 +133,12 @@ on_collectors! { all;
         if env.config.is_plain_user {
             assert!(profile.notices().contains("recorded no further"), "{profile}");
         } else {
-            assert_near(profile.total(), SPLIT.map(|name| truth.figure(name)).iter().sum(), 5, &profile);
+            assert_near(
+                profile.total(),
+                SPLIT.map(|name| truth.figure(name)).iter().sum(),
+                5,
+                &profile,
+            );
             assert!(profile.under("sixty") > truth.figure("sixty") / 2, "{profile}");
         }
     }
@@ -130,7 +149,11 @@ on_collectors! { perf;
         needs!(tool "script");
         env.build("split.c -o split");
         let line = "./perftap record -o out -- sh -c 'test -t 0 && test -t 1 && ./split 800'";
-        let screen = env.command("script -qe /dev/null -c").arg(line).env("TERM", "xterm").ok().stdout;
-        assert!(screen.matches("[recording ").count() >= 2 && screen.contains("sixty "), "{screen}");
+        let screen =
+            env.command("script -qe /dev/null -c").arg(line).env("TERM", "xterm").ok().stdout;
+        assert!(
+            screen.matches("[recording ").count() >= 2 && screen.contains("sixty "),
+            "{screen}"
+        );
     }
 }

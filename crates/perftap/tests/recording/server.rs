@@ -10,7 +10,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use perftap_format::*;
 use serde_json::{Value, json};
 
-use crate::support::{TestEnv, Run, wait_until};
+use crate::support::{Run, TestEnv, wait_until};
 
 struct Server {
     child: Child,
@@ -61,7 +61,8 @@ on_collectors! { perf;
         let server = Server::start(&mut env.perftap("view --no-open"));
         assert!(server.host.starts_with("127.0.0.1:"));
         let save = json!({ "order": "save", "name": "made", "settings": {} }).to_string();
-        let (host, token) = ("Host: localhost:9", &*format!("Authorization: Bearer {}", server.token));
+        let (host, token) =
+            ("Host: localhost:9", &*format!("Authorization: Bearer {}", server.token));
         let wrong = format!("Authorization: Bearer {}", "0".repeat(server.token.len()));
         let refused: [(&str, &[&str], u32); 10] = [
             ("POST", &[host], 403),
@@ -76,7 +77,11 @@ on_collectors! { perf;
             ("GET", &[host, token], 405),
         ];
         for (method, headers, status) in refused {
-            assert_eq!(server.send(&format!("{method} /api/control"), headers, &save).0, status, "{headers:?}");
+            assert_eq!(
+                server.send(&format!("{method} /api/control"), headers, &save).0,
+                status,
+                "{headers:?}"
+            );
             assert!(!env.path("made.toml").exists());
         }
         let ours = [host, token, "Origin: http://localhost:9"];
@@ -97,7 +102,9 @@ on_collectors! { perf;
         fs::copy(env.path("out"), env.path("served/inside")).unwrap();
         symlink("../out", env.path("served/link")).unwrap();
         let server = Server::start(&mut env.perftap("view --no-open served"));
-        let about = |file: &str| server.call("query", json!({ "file": file, "question": { "view": "about" } }));
+        let about = |file: &str| {
+            server.call("query", json!({ "file": file, "question": { "view": "about" } }))
+        };
         assert!(about("inside").contains("metrics"));
         for file in ["../out", "link", "..", env.path("out").to_str().unwrap()] {
             assert!(about(file).contains("not a file in this folder"), "{file}");
@@ -111,7 +118,8 @@ on_collectors! { perf;
 
 on_collectors! { perf;
     fn the_browser_gets_the_token_through_a_private_file(env) {
-        fs::write(env.path("browser"), "#!/bin/sh\necho \"$@\" >words.new; mv words.new words\n").unwrap();
+        fs::write(env.path("browser"), "#!/bin/sh\necho \"$@\" >words.new; mv words.new words\n")
+            .unwrap();
         env.command("install browser opener").ok();
         let server = Server::start(env.perftap("view").env("BROWSER", env.path("opener")));
         wait_until("the browser has started", || env.path("words").exists());
@@ -153,12 +161,14 @@ on_collectors! { perf;
         const CODE: &str = "burn(6 * step)";
         env.build("split.c -g -gdwarf-4 -o split");
         env.record("-- ./split 100");
-        let export = |words: &str| env.perftap(&format!("export --format html {words}")).ok().stdout;
+        let export =
+            |words: &str| env.perftap(&format!("export --format html {words}")).ok().stdout;
         assert!(export("out --with-source").contains(CODE));
         assert!(!export("out").contains(CODE));
 
         let server = Server::start(&mut env.perftap("view --no-open"));
-        let question = json!({ "file": "claim", "question": { "view": "source", "function": "f" } });
+        let question =
+            json!({ "file": "claim", "question": { "view": "source", "function": "f" } });
         for name in ["secret.c", ".env"] {
             fs::write(env.path(name), SECRET).unwrap();
             claim(env, name, Some([7; 16]));
@@ -166,7 +176,10 @@ on_collectors! { perf;
             assert!(answer.contains("--source-path") && !answer.contains(SECRET));
             assert!(!export("claim --with-source").contains(SECRET));
             // A folder that the user names is trusted, but only for source files.
-            assert_eq!(export("claim --with-source --source-path .").contains(SECRET), name == "secret.c");
+            assert_eq!(
+                export("claim --with-source --source-path .").contains(SECRET),
+                name == "secret.c"
+            );
         }
         claim(env, "secret.c", Some(md5::compute(SECRET).0));
         assert!(export("claim --with-source").contains(SECRET));

@@ -33,7 +33,10 @@ on_collectors! { ebpf, perf, plain_user, ptrace;
         for job in ["beta 600", "load ./late.so", "worker beta 50", "child beta 50"] {
             puppet.ask(job);
         }
-        assert!(fs::metadata(env.path("out")).unwrap().len() < size + 2000, "only late names may be added");
+        assert!(
+            fs::metadata(env.path("out")).unwrap().len() < size + 2000,
+            "only late names may be added"
+        );
         env.perftap("resume").ok();
         let plugin = puppet.ask("worker plugin 200");
 
@@ -61,7 +64,8 @@ on_collectors! { perf;
         let mut shell = env.as_user("sh").start();
         env.perftap(&format!("attach {}", shell.pid)).ok();
         let collector = session_pid(env);
-        let signal = |signal| kill_process(Pid::from_raw(collector as i32).unwrap(), signal).unwrap();
+        let signal =
+            |signal| kill_process(Pid::from_raw(collector as i32).unwrap(), signal).unwrap();
         let faults = || proc::stat(collector).unwrap().minor_faults;
         let mut pages_to_catch_up = || {
             let before = faults();
@@ -93,15 +97,24 @@ on_collectors! { ebpf, perf, plain_user, ptrace;
         let mut gamma = puppet.ask("worker gamma 200");
 
         let status = env.json("status --json");
-        let process = |pid: u32| status["processes"].as_array().unwrap().iter().find(|it| it["pid"] == pid).unwrap();
+        let process = |pid: u32| {
+            status["processes"].as_array().unwrap().iter().find(|it| it["pid"] == pid).unwrap()
+        };
         assert_eq!(process(puppet.pid)["paused_threads"], serde_json::json!([puppet.pid]));
-        assert_eq!((&process(puppet.pid)["threads"], &process(other.pid)["paused"]), (&2.into(), &true.into()));
+        assert_eq!(
+            (&process(puppet.pid)["threads"], &process(other.pid)["paused"]),
+            (&2.into(), &true.into())
+        );
 
         env.perftap("resume -t puppet,nobody").fails(&["no attached process has a thread nobody"]);
         env.perftap("pause -p nobody").fails(&["nobody is not attached"]);
         assert_eq!(env.json("status --json")["processes"], status["processes"]);
 
-        for command in ["pause -p puppet -t worker".into(), format!("resume --tid {}", puppet.pid), format!("resume --pid {}", other.pid)] {
+        for command in [
+            "pause -p puppet -t worker".into(),
+            format!("resume --tid {}", puppet.pid),
+            format!("resume --pid {}", other.pid),
+        ] {
             env.perftap(&command).ok();
         }
         puppet.ask("worker beta 100");
@@ -161,7 +174,8 @@ on_collectors! { ebpf, perf, ptrace;
         env.perftap("start -o out").ok();
         let mut launch = env.as_user("../perftap launch -- sh -c");
         launch.arg("read word; echo $word $GREETING ${PWD##*/}; ../split 300");
-        let mut launched = launch.current_dir(env.path("elsewhere")).env("GREETING", "there").start();
+        let mut launched =
+            launch.current_dir(env.path("elsewhere")).env("GREETING", "there").start();
         wait_until("launch has returned", || launched.has_exited());
         launched.send_line("hello");
         let truth = launched.finish().succeeded();
@@ -176,7 +190,9 @@ on_collectors! { perf;
         env.build("heartbeat.c -o heartbeat");
         let mut target = env.start("./heartbeat");
         env.perftap(&format!("start -o out -p {}", target.pid)).ok();
-        env.perftap("stop --terminate").ok().assert_stderr(&["SIGTERM", &format!("heartbeat (pid {})", target.pid)]);
+        env.perftap("stop --terminate")
+            .ok()
+            .assert_stderr(&["SIGTERM", &format!("heartbeat (pid {})", target.pid)]);
         assert_eq!(target.finish().succeeded().figure("signals"), 1);
     }
 }
@@ -207,10 +223,12 @@ on_collectors! { perf;
     fn the_event_can_change_until_the_first_target_joins(env) {
         let puppet = env.puppet();
         env.perftap("start -o out --rate 100").ok();
-        env.perftap(&format!("attach --event page-faults {} 99999999", puppet.pid)).fails(&["99999999"]);
+        env.perftap(&format!("attach --event page-faults {} 99999999", puppet.pid))
+            .fails(&["99999999"]);
         env.perftap(&format!("attach --event page-faults {}", puppet.pid)).ok();
         env.perftap(&format!("attach --event page-faults --interval 10 {}", puppet.pid)).ok();
-        env.perftap(&format!("attach --event cpu {}", puppet.pid)).fails(&["page-faults", "another session"]);
+        env.perftap(&format!("attach --event cpu {}", puppet.pid))
+            .fails(&["page-faults", "another session"]);
         assert_eq!(env.stop().summary["event"], "page-faults");
     }
 }
@@ -227,11 +245,18 @@ on_collectors! { perf;
             ./perftap mark ambiguous 2> several || true
             ./perftap stop --session default; ./perftap mark second; ./perftap stop";
         env.command("unshare -n sh -c").arg(script).ok();
-        for (file, words) in [("none", "perftap start"), ("taken", "running already"), ("several", "default, second")] {
+        for (file, words) in [
+            ("none", "perftap start"),
+            ("taken", "running already"),
+            ("several", "default, second"),
+        ] {
             let message = fs::read_to_string(env.path(file)).unwrap();
             assert!(message.contains(words), "{message}");
         }
-        assert_eq!(env.rows("marks").iter().map(|row| &row["text"]).collect::<Vec<_>>(), ["second"]);
+        assert_eq!(
+            env.rows("marks").iter().map(|row| &row["text"]).collect::<Vec<_>>(),
+            ["second"]
+        );
         assert!(!env.path("never").exists());
     }
 }
@@ -240,7 +265,9 @@ on_collectors! { perf;
     fn a_session_outlives_its_terminal_and_a_dead_one_blocks_nothing(env) {
         needs!(tool "script");
         let mut puppet = env.puppet();
-        env.command("script -q /dev/null -c").arg(format!("./perftap start -o dead -p {}; kill -HUP 0", puppet.pid)).run();
+        env.command("script -q /dev/null -c")
+            .arg(format!("./perftap start -o dead -p {}; kill -HUP 0", puppet.pid))
+            .run();
         let used = puppet.ask("alpha 200");
         std::thread::sleep(Duration::from_secs(1));
         let collector = session_pid(env);
@@ -257,7 +284,8 @@ on_collectors! { perf;
         needs!(root);
         env.perftap("start -o out").ok();
         for command in ["mark intruder", "pause", "status", "stop"] {
-            env.as_nobody(&format!("./perftap {command}")).fails(&["another account", "--allow-user"]);
+            env.as_nobody(&format!("./perftap {command}"))
+                .fails(&["another account", "--allow-user"]);
         }
         env.stop();
         assert_eq!(env.rows("marks").len(), 0);
@@ -285,7 +313,9 @@ on_collectors! { plain_user, ptrace;
         let rows = env.json("ps --json");
         let row = |pid: u32| {
             let row = rows.as_array().unwrap().iter().find(|row| row["pid"] == pid).unwrap();
-            ["name", "user", "threads", "attached", "may_attach"].map(|key| row[key].to_string()).join(" ")
+            ["name", "user", "threads", "attached", "may_attach"]
+                .map(|key| row[key].to_string())
+                .join(" ")
         };
         assert_eq!(row(own.pid), r#""puppet" "nobody" 2 true true"#);
         assert_eq!(row(foreign.pid), r#""puppet" "root" 1 false false"#);
@@ -307,7 +337,9 @@ on_collectors! {
         needs!(root);
         let folders = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(PathBuf::from);
         let root = folders.into_iter().find(|it| it.join("cgroup.procs").exists());
-        let folder = root.map(|root| root.join(format!("{}.service", env.name))).filter(|it| fs::create_dir(it).is_ok());
+        let folder = root
+            .map(|root| root.join(format!("{}.service", env.name)))
+            .filter(|it| fs::create_dir(it).is_ok());
         needs!(folder.is_some(), "a writable cgroup2 hierarchy");
         let unit = Unit(folder.unwrap());
         env.build("puppet.c -o puppet");

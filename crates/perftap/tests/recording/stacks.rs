@@ -10,10 +10,15 @@ on_collectors! { ebpf, perf, ptrace;
             let fits = kib < 64 || env.config.collector != "perf";
             let as_expected = profile.weight(|stack| {
                 let count = |name: &str| stack.iter().filter(|frame| *frame == name).count();
-                let is_whole = stack[1] == "_start" && count("pad") == kib && count("recurse") == frames + 1;
+                let is_whole =
+                    stack[1] == "_start" && count("pad") == kib && count("recurse") == frames + 1;
                 count("sixty") == 1 && if fits { is_whole } else { stack[1] == "[truncated]" }
             });
-            assert_eq!(as_expected, profile.under("sixty"), "{kib} KiB, {frames} frames:\n{profile}");
+            assert_eq!(
+                as_expected,
+                profile.under("sixty"),
+                "{kib} KiB, {frames} frames:\n{profile}"
+            );
             profile.assert_time("sixty", truth.figure("sixty"));
             assert_eq!(profile.quality("truncated"), profile.under("[truncated]"));
         }
@@ -25,14 +30,18 @@ on_collectors! {
         needs!(tool "ld.lld");
         needs!(tool "mold");
         let source = std::fs::read_to_string(TestEnv::workload("truth.h")).unwrap();
-        let line = source.lines().position(|line| line.contains("INLINED void spin")).unwrap() as u64 + 1;
+        let line =
+            source.lines().position(|line| line.contains("INLINED void spin")).unwrap() as u64 + 1;
         for linker in ["bfd", "lld", "mold"] {
             for kind in ["-pie", "-no-pie", "-static"] {
                 env.build(&format!("split.c -o split -g -fuse-ld={linker} {kind}"));
                 let (profile, truth) = env.record("-- ./split 200");
                 profile.assert_time("main;pad;recurse;work;sixty;burn;spin", truth.figure("sixty"));
                 let hottest = &env.rows("lines")[0];
-                assert!((line..line + 6).contains(&hottest["line"].as_u64().unwrap()), "{linker} {kind}: {hottest}");
+                assert!(
+                    (line..line + 6).contains(&hottest["line"].as_u64().unwrap()),
+                    "{linker} {kind}: {hottest}"
+                );
             }
         }
     }
@@ -55,7 +64,12 @@ on_collectors! {
         profile.assert_time("main;faults_at_once", truth.figure("handler"));
         profile.assert_time("main;ends_in_a_call;never_returns", truth.figure("never_returns"));
         profile.assert_time("main;generate", truth.figure("beneath_generated"));
-        assert_near(profile.quality("by_frame_pointer"), profile.under("beneath_generated"), 1, &profile);
+        assert_near(
+            profile.quality("by_frame_pointer"),
+            profile.under("beneath_generated"),
+            1,
+            &profile,
+        );
         assert_eq!(profile.under("neighbour"), 0);
         profile.assert_complete_stacks();
     }
@@ -104,8 +118,14 @@ on_collectors! { perf;
     fn stripped_code_is_one_unnamed_function_until_its_debug_file_is_given(env) {
         env.build("split.c -o split -g -rdynamic -Wl,--build-id -fvisibility=hidden");
         let symbols = env.command("nm split").ok().stdout;
-        let start = symbols.lines().find_map(|line| line.strip_suffix(" t sixty")).unwrap().trim_start_matches('0');
-        for line in ["mkdir symbols", "objcopy --only-keep-debug split symbols/split.debug", "strip split"] {
+        let start = symbols
+            .lines()
+            .find_map(|line| line.strip_suffix(" t sixty"))
+            .unwrap()
+            .trim_start_matches('0');
+        for line in
+            ["mkdir symbols", "objcopy --only-keep-debug split symbols/split.debug", "strip split"]
+        {
             env.command(line).ok();
         }
         let (profile, truth) = env.record("-- ./split 500");
@@ -116,7 +136,10 @@ on_collectors! { perf;
         let (profile, truth) = env.record("--symbol-path symbols -- ./split 500");
         profile.assert_time("work;sixty;burn", truth.figure("sixty"));
         let flat = env.profile("out --no-inline");
-        assert_eq!((flat.under("burn"), flat.under("work;sixty")), (0, profile.under("work;sixty")));
+        assert_eq!(
+            (flat.under("burn"), flat.under("work;sixty")),
+            (0, profile.under("work;sixty"))
+        );
     }
 }
 
@@ -125,8 +148,15 @@ on_collectors! { perf;
         needs!(tool "g++");
         env.build("shapes.cpp -o shapes -g");
         let (profile, truth) = env.record("-- ./shapes");
-        let predicate = |pair: &[String]| pair[0].contains("shapes::Circle<int>::roll") && pair[1].contains("shapes::polish");
-        assert_near(profile.weight(|stack| stack.windows(2).any(predicate)), truth.figure("roll"), 10, &profile);
+        let predicate = |pair: &[String]| {
+            pair[0].contains("shapes::Circle<int>::roll") && pair[1].contains("shapes::polish")
+        };
+        assert_near(
+            profile.weight(|stack| stack.windows(2).any(predicate)),
+            truth.figure("roll"),
+            10,
+            &profile,
+        );
     }
 }
 
@@ -143,24 +173,37 @@ on_collectors! { all;
     fn a_stripped_go_program_has_names_and_whole_stacks(env) {
         needs!(tool "go");
         let cache = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("go");
-        env.command("go build -o split").arg("-ldflags=-s -w").arg(TestEnv::workload("split.go")).env("GOCACHE", cache).ok();
+        env.command("go build -o split")
+            .arg("-ldflags=-s -w")
+            .arg(TestEnv::workload("split.go"))
+            .env("GOCACHE", cache)
+            .ok();
         let (profile, truth) = env.record("-- ./split");
         profile.assert_split(&truth, &["main.seventy", "main.thirty"]);
-        profile.assert_time("runtime.main;main.main;main.seventy;main.burn", truth.figure("main.seventy"));
+        profile.assert_time(
+            "runtime.main;main.main;main.seventy;main.burn",
+            truth.figure("main.seventy"),
+        );
         profile.assert_complete_stacks();
     }
 }
 
 on_collectors! { perf;
     fn static_functions_of_one_name_stay_apart(env) {
-        env.build(&format!("statics/main.c -o statics -g {}", TestEnv::workload("statics/other.c").display()));
+        env.build(&format!(
+            "statics/main.c -o statics -g {}",
+            TestEnv::workload("statics/other.c").display()
+        ));
         let (profile, truth) = env.record("-- ./statics");
         for (caller, file) in [("main", "main.c"), ("call_other", "other.c")] {
             let name = format!("helper@{file}");
             profile.assert_time(&format!("{caller};{name}"), truth.figure(file));
             assert_eq!(env.profile(&format!("out --focus {name}")).total(), profile.under(&name));
             let callers = &env.rows(&format!("callers --function {name}"))[0];
-            assert_eq!((&callers["function"], &callers["total"]), (&caller.into(), &profile.under(&name).into()));
+            assert_eq!(
+                (&callers["function"], &callers["total"]),
+                (&caller.into(), &profile.under(&name).into())
+            );
         }
     }
 }

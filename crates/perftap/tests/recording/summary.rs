@@ -17,7 +17,8 @@ on_collectors! { perf;
         env.build("wrapped.c -o wrapped");
         let (profile, finished) = env.record("--mode memory -- ./wrapped");
         let rows = profile.summary["top_own"].as_array().unwrap().iter();
-        let rows: Vec<_> = rows.map(|row| format!("{} {}", row["function"], row["total"])).collect();
+        let rows: Vec<_> =
+            rows.map(|row| format!("{} {}", row["function"], row["total"])).collect();
         assert_eq!(rows, ["\"parse\" 3000000", "\"reply\" 1000000"]);
         assert_eq!(run_suggestions(env, &finished.stderr), ["--function parse", "--view lifetime"]);
     }
@@ -36,7 +37,8 @@ on_collectors! { perf;
 on_collectors! { perf;
     fn a_suggested_function_is_one_word_of_the_shell(env) {
         let name = "it's hot $(x)";
-        std::fs::write(env.path("stacks"), format!("main;{name} 90\nmain;cold 10\nfree@plt 200\n")).unwrap();
+        std::fs::write(env.path("stacks"), format!("main;{name} 90\nmain;cold 10\nfree@plt 200\n"))
+            .unwrap();
         let suggested = run_suggestions(env, &env.perftap("import stacks -o out").ok().stderr);
         assert!(suggested[0].contains("$(x)"), "{suggested:?}");
     }

@@ -19,7 +19,9 @@ on_collectors! { all;
         let mut families = [env.start("./ticks 8"), env.start("./ticks 8")];
         let [first, second] = families.each_ref().map(|it| it.pid);
         let _recorder = env.begin_recording(&format!("--mode concurrency -p {first}"));
-        for command in ["pause", "resume", &format!("attach {second}"), &format!("detach {first}"), "stop"] {
+        for command in
+            ["pause", "resume", &format!("attach {second}"), &format!("detach {first}"), "stop"]
+        {
             std::thread::sleep(Duration::from_millis(100));
             env.perftap(command).ok();
         }
@@ -32,15 +34,18 @@ on_collectors! { all;
             }
         }
         let threads = (0..).map(ThreadId).zip(&profile.threads).filter(|(_, it)| it.tid != 0);
-        let lanes: HashMap<_, _> = threads.map(|(id, it)| (it.tid, profile.schedule.lane(id))).collect();
+        let lanes: HashMap<_, _> =
+            threads.map(|(id, it)| (it.tid, profile.schedule.lane(id))).collect();
         assert_eq!((lanes.len(), ticks.len()), (18, 16));
         for (pid, ticks) in &ticks {
             let lane = lanes[pid];
-            let waits: Vec<_> = lane.intervals(&lane.life()).filter(|it| it.wait().is_some()).collect();
+            let waits: Vec<_> =
+                lane.intervals(&lane.life()).filter(|it| it.wait().is_some()).collect();
             assert!(waits.len() > 10, "{pid} has {} waits", waits.len());
             for wait in waits {
                 // Between two ticks there is a whole sleep, with a run on each side.
-                let within = ticks.partition_point(|&it| it < wait.end) - ticks.partition_point(|&it| it < wait.start);
+                let within = ticks.partition_point(|&it| it < wait.end)
+                    - ticks.partition_point(|&it| it < wait.start);
                 assert!(within < 2, "{pid} ran {within} times in {wait:?}");
             }
         }
@@ -49,7 +54,11 @@ on_collectors! { all;
             assert_eq!(times.blocked() + times[Activity::Paused], times.total(), "{parent}");
             assert_eq!(times[Activity::Paused] > 0, parent == first);
             let together = lanes.values().filter(|lane| lane.life() == life);
-            assert_eq!(together.count(), 9, "{parent} is blocked for as long as its children are collected");
+            assert_eq!(
+                together.count(),
+                9,
+                "{parent} is blocked for as long as its children are collected"
+            );
         }
     }
 }
@@ -58,11 +67,17 @@ on_collectors! { ebpf;
     fn files_has_exactly_the_calls_of_the_chosen_time(env) {
         env.build("write_phases.c -o phases");
         let (_, truth) = env.record("--mode concurrency -- ./phases");
-        let [from, to] = ["from", "to"].map(|name| truth.figure(name) - load(env).origin.monotonic_time);
+        let [from, to] =
+            ["from", "to"].map(|name| truth.figure(name) - load(env).origin.monotonic_time);
         let written = |range: String| {
             let report = env.json(&format!("report out --view files --format json {range}"));
             assert!(!report["quality"]["notices"].to_string().contains("estimate"), "{report}");
-            let row = report["rows"].as_array().unwrap().iter().find(|row| row["name"] == "/dev/null").unwrap();
+            let row = report["rows"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(|row| row["name"] == "/dev/null")
+                .unwrap();
             ["calls", "bytes"].map(|key| row[key].as_u64().unwrap())
         };
         assert_eq!(written(format!("--to {from}ns")), [20_000, 20_000 << 16]);

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{TestEnv, Run, assert_share, wait_until};
+use crate::support::{Run, TestEnv, assert_share, wait_until};
 
 /// A tmux server of the test's own.
 struct Terminal<'a>(&'a TestEnv);
@@ -40,7 +40,10 @@ on_collectors! { perf, ptrace;
         let mut puppet = env.puppet();
         env.perftap(&format!("top -p {}", puppet.pid)).fails(&["needs a terminal"]);
         let terminal = Terminal(env);
-        let top = format!("stty -g >before; ./perftap top -p {}; echo status $?; stty -g >after; cat", puppet.pid);
+        let top = format!(
+            "stty -g >before; ./perftap top -p {}; echo status $?; stty -g >after; cat",
+            puppet.pid
+        );
         terminal.tmux(&["new-session", "-d", "-x", "100", "-y", "20", &top]);
         terminal.shows(&["LIVE"]);
         terminal.tmux(&["send-keys", "a"]);

@@ -14,12 +14,19 @@ on_collectors! {
     fn a_script_profiles_another_users_redis_between_on_and_off(env) {
         needs!(root);
         needs!(tool "redis-server");
-        let server = env.as_nobody("redis-server --port 0 --unixsocket redis.sock --appendonly no").start();
-        wait_until("redis answers", || env.command("redis-cli -s redis.sock ping").run().stdout == "PONG\n");
-        let load = |test: &str| env.command(&format!("redis-benchmark -s redis.sock -q -P 32 -n 400000 -t {test}")).ok();
+        let server =
+            env.as_nobody("redis-server --port 0 --unixsocket redis.sock --appendonly no").start();
+        wait_until("redis answers", || {
+            env.command("redis-cli -s redis.sock ping").run().stdout == "PONG\n"
+        });
+        let load = |test: &str| {
+            env.command(&format!("redis-benchmark -s redis.sock -q -P 32 -n 400000 -t {test}")).ok()
+        };
         let cpu_time = || perftap_sys::clock::process_cpu_time(server.pid).unwrap();
 
-        vsperfcmd(env, "/start:sample /output:svc.vsp /user:nobody /CS /globaloff").ok().assert_stderr(&["/CS does nothing"]);
+        vsperfcmd(env, "/start:sample /output:svc.vsp /user:nobody /CS /globaloff")
+            .ok()
+            .assert_stderr(&["/CS does nothing"]);
         vsperfcmd(env, &format!("/attach:{}", server.pid)).ok();
         load("sadd");
         vsperfcmd(env, "/globalon").ok();
@@ -35,7 +42,10 @@ on_collectors! {
         let profile = env.profile("svc.vsp");
         assert!(profile.total().abs_diff(used) < used / 10 + 20 * MS, "{used} in\n{profile}");
         assert!(profile.under("aeMain") > profile.quality("sampled") * 9 / 10, "{profile}");
-        assert!(profile.under("pushGenericCommand") > 0 && profile.weight_matching("sadd") == 0, "{profile}");
+        assert!(
+            profile.under("pushGenericCommand") > 0 && profile.weight_matching("sadd") == 0,
+            "{profile}"
+        );
         assert_near(env.profile("svc.vsp --from load").total(), profile.total(), 5, &profile);
         assert_eq!(env.command("redis-cli -s redis.sock ping").ok().stdout, "PONG\n");
     }
@@ -44,11 +54,14 @@ on_collectors! {
 on_collectors! { perf;
     fn shutdown_waits_for_the_targets_and_may_give_up(env) {
         let mut puppet = env.puppet();
-        vsperfcmd(env, &format!("-START:Sample -Output:out -attach:{} -timer:2000000", puppet.pid)).ok();
+        vsperfcmd(env, &format!("-START:Sample -Output:out -attach:{} -timer:2000000", puppet.pid))
+            .ok();
         vsperfcmd(env, "/shutdown:1").fails(&["still attached"]);
         let mut shutdown = vsperfcmd(env, "/shutdown").start();
         let used = puppet.ask("alpha 300");
-        assert!(vsperfcmd(env, "/status").ok().stdout.contains("out.vsp") && !shutdown.has_exited());
+        assert!(
+            vsperfcmd(env, "/status").ok().stdout.contains("out.vsp") && !shutdown.has_exited()
+        );
         puppet.finish();
         shutdown.finish().succeeded();
         env.profile("out.vsp").assert_time("alpha", used);
@@ -65,7 +78,9 @@ on_collectors! { perf;
         vsperfcmd(env, "/shutdown").ok();
         let profile = env.profile("out.vsp");
         assert_near(profile.under("loop"), 20_000, 2, &profile);
-        assert!(env.perftap("report out.vsp --view counters").ok().stdout.contains("% Processor Time"));
+        assert!(
+            env.perftap("report out.vsp --view counters").ok().stdout.contains("% Processor Time")
+        );
     }
 }
 
@@ -74,7 +89,14 @@ on_collectors! { perf;
         needs!(root);
         let mut puppet = env.puppet();
         let worker = puppet.ask("worker tid");
-        vsperfcmd(env, &format!("/start:sample /output:out.vsp /attach:{0} /timer:1000000 /processoff:{0}", puppet.pid)).ok();
+        vsperfcmd(
+            env,
+            &format!(
+                "/start:sample /output:out.vsp /attach:{0} /timer:1000000 /processoff:{0}",
+                puppet.pid
+            ),
+        )
+        .ok();
         puppet.ask("beta 100");
         vsperfcmd(env, &format!("/processon:{} /threadoff:{worker}", puppet.pid)).ok();
         puppet.ask("worker beta 100");
@@ -88,7 +110,15 @@ on_collectors! { perf;
         profile.assert_time("alpha", used);
         assert_eq!(profile.under("beta"), 0);
         let events = env.json("report out.vsp --view events --format json");
-        assert_eq!(events["rows"].as_array().unwrap().iter().filter(|it| it["name"] == "sched:sched_process_fork").count(), 1);
+        assert_eq!(
+            events["rows"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(|it| it["name"] == "sched:sched_process_fork")
+                .count(),
+            1
+        );
     }
 }
 

@@ -32,8 +32,8 @@ impl Column {
                 None => Ok(Self::After),
                 Some(_) if 10 * (singles.count() + 1) > stacks.len() => Ok(Self::Single),
                 Some(single) => bail!(
-                    "line {} has one count, but nearly all others have two; correct it or, if their \
-                     first number is a part of a name, add --event count",
+                    "line {} has one count, but nearly all others have two; correct it or, if \
+                     their first number is a part of a name, add --event count",
                     single.line
                 ),
             };
@@ -68,8 +68,8 @@ impl Column {
             Self::After => ("second", "before"),
         };
         Some(format!(
-            "Each line has two counts, and this is the {taken}. `--event {other}` imports the other, \
-             for `perftap diff`; `--event count` takes the first for a part of the name."
+            "Each line has two counts, and this is the {taken}. `--event {other}` imports the \
+             other, for `perftap diff`; `--event count` takes the first for a part of the name."
         ))
     }
 }

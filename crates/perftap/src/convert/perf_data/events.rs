@@ -8,7 +8,7 @@ use linux_perf_data::linux_perf_event_reader::{
 use perftap_format::{Setup, Weight};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::event_names::{are_hybrid_pair, full_name, base_event_name};
+use super::event_names::{are_hybrid_pair, base_event_name, full_name};
 
 /// Events that write a hardware trace, and no samples.
 const TRACES: [&str; 2] = ["intel_pt", "intel_bts"];
@@ -31,7 +31,10 @@ pub(super) struct SelectedEvent {
 }
 
 impl SelectedEvent {
-    pub(super) fn select(attributes: &[AttributeDescription], wanted: Option<&str>) -> Result<Self> {
+    pub(super) fn select(
+        attributes: &[AttributeDescription],
+        wanted: Option<&str>,
+    ) -> Result<Self> {
         let events = sampled_events(attributes)?;
         let is_plain = |name: &str| {
             wanted.is_none_or(|it| base_event_name(it).eq_ignore_ascii_case(base_event_name(name)))
@@ -129,7 +132,9 @@ fn list(some: &[(usize, String)], all: &[(usize, String)]) -> String {
     let mut names = Vec::new();
     for (index, name) in some.iter().take(MAX_LISTED) {
         let has_same_name = |it: &(usize, String)| {
-            it.0 != *index && base_event_name(&it.1) == base_event_name(name) && !are_hybrid_pair(&it.1, name)
+            it.0 != *index
+                && base_event_name(&it.1) == base_event_name(name)
+                && !are_hybrid_pair(&it.1, name)
         };
         let name = if all.iter().any(has_same_name) { name } else { base_event_name(name) };
         if !names.contains(&name) {

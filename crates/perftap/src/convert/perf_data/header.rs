@@ -17,8 +17,8 @@ pub(super) fn open(input: ValidatingReader) -> Result<PerfFileReader<ValidatingR
     let architecture = reader.perf_file.arch().context(DAMAGED)?.unwrap_or(std::env::consts::ARCH);
     ensure!(
         architecture == std::env::consts::ARCH,
-        "it was recorded on {architecture}, whose code this perftap cannot read; fold its stacks there \
-         and import those"
+        "it was recorded on {architecture}, whose code this perftap cannot read; fold its stacks \
+         there and import those"
     );
     // Version 0 is a folder whose samples are all in this file.
     let folder_version = reader.perf_file.feature_section_data(Feature::DIR_FORMAT);

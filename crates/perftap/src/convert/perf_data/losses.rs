@@ -70,7 +70,8 @@ impl Losses {
         if self.throttled > 0 && !is_read {
             let time = units::duration(self.throttled);
             let text = format!(
-                "The kernel throttled the sampling for up to {time}, summed over all CPUs, and that cost is missing. A lower `perf record -F` avoids that."
+                "The kernel throttled the sampling for up to {time}, summed over all CPUs, and \
+                 that cost is missing. A lower `perf record -F` avoids that."
             );
             writer.add(Notice { text });
         }

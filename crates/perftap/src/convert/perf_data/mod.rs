@@ -1,6 +1,5 @@
 //! Imports a perf.data file.
 
-mod validate;
 mod event_names;
 mod events;
 mod files;
@@ -10,12 +9,12 @@ mod read_values;
 mod rounds;
 mod samples;
 mod translate;
+mod validate;
 
 use std::fs::File;
 use std::io::BufReader;
 
 use anyhow::{Context, Result};
-use validate::ValidatingReader;
 use events::SelectedEvent;
 use files::Files;
 use linux_perf_data::{PerfFile, PerfFileReader, PerfFileRecord};
@@ -24,9 +23,11 @@ use perftap_binary::names::Search;
 use perftap_format::{Coverage, End, Notice};
 use perftap_stacks::Recorder;
 use translate::Translator;
+use validate::ValidatingReader;
 
 const DAMAGED: &str = "the file is damaged or cut; see whether `perf report` reads it";
-const TRUNCATED: &str = "the output of `perf record` was cut short, so its last samples are missing";
+const TRUNCATED: &str =
+    "the output of `perf record` was cut short, so its last samples are missing";
 /// The bit of an attribute's `read_format` that adds a count of lost samples to each value.
 const PERF_FORMAT_LOST: u64 = 1 << 4;
 

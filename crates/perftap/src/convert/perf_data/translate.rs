@@ -13,7 +13,7 @@ use super::events::SelectedEvent;
 use super::files::Files;
 use super::losses::{LastSample, Loss, Losses};
 use super::read_values::{self, Counters, Reading};
-use super::{DAMAGED, validate, samples};
+use super::{DAMAGED, samples, validate};
 
 const PROT_EXEC: u32 = 4;
 /// Marks the count of samples that the user's own `--filter` has dropped.
@@ -42,8 +42,17 @@ pub(super) struct Translator {
 
 impl Translator {
     pub(super) fn new(files: Files, selected: SelectedEvent, has_format_lost: bool) -> Self {
-        let (events, time, processes, last_sample, counters, losses, pending_losses, command, total) =
-            Default::default();
+        let (
+            events,
+            time,
+            processes,
+            last_sample,
+            counters,
+            losses,
+            pending_losses,
+            command,
+            total,
+        ) = Default::default();
         Self {
             files,
             selected,
@@ -194,7 +203,9 @@ impl Translator {
             }
             EventRecord::Lost(lost) => self.pending_losses.push((lost.count, false)),
             EventRecord::Throttle(it) if is_selected => self.losses.throttle(it.id, it.timestamp),
-            EventRecord::Unthrottle(it) if is_selected => self.losses.unthrottle(it.id, it.timestamp),
+            EventRecord::Unthrottle(it) if is_selected => {
+                self.losses.unthrottle(it.id, it.timestamp)
+            }
             _ => {}
         }
         Ok(())

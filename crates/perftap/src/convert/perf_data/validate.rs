@@ -264,8 +264,7 @@ fn event_descriptions(section: &[u8]) -> Option<()> {
         // The parser consumes exactly `size` bytes only if that is the size of some version of
         // `perf_event_attr`.
         let is_known = matches!(size, 64 | 72 | 80) || size >= 96 && size % 8 == 0;
-        rest =
-            rest.get(size as usize..).filter(|_| is_known && u32_at(rest, 4) == Some(size))?;
+        rest = rest.get(size as usize..).filter(|_| is_known && u32_at(rest, 4) == Some(size))?;
         let (ids, name) = (u32_at(rest, 0)? as usize, u32_at(rest, 4)? as usize);
         rest = rest.get(8 + name + 8 * ids..)?;
     }

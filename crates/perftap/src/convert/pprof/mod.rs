@@ -10,7 +10,7 @@ use std::fs::File;
 use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
-use locations::{Locations, Attribution};
+use locations::{Attribution, Locations};
 use perftap_binary::names::Search;
 use perftap_format::{Gap, Notice, Origin, Sample};
 use perftap_report::model::base_name;
@@ -21,8 +21,8 @@ use strings::Strings;
 use threads::Threads;
 use values::Values;
 
-const DAMAGED: &str = "it is a damaged pprof profile, or a binary file of another kind; see whether \
-                       `go tool pprof` reads it";
+const DAMAGED: &str = "it is a damaged pprof profile, or a binary file of another kind; see \
+    whether `go tool pprof` reads it";
 const MAX_SIZE: u64 = 1 << 30;
 /// Aggregated samples are split into single samples again if the total is at most this number plus
 /// one per byte of input.

@@ -49,7 +49,8 @@ impl Values {
         strings: &Strings,
         wanted: Option<&str>,
     ) -> Result<Self> {
-        let type_and_unit = |it: &ValueType| anyhow::Ok((strings.text(it.r#type)?, strings.text(it.unit)?));
+        let type_and_unit =
+            |it: &ValueType| anyhow::Ok((strings.text(it.r#type)?, strings.text(it.unit)?));
         let types = profile.sample_type.iter().map(type_and_unit).collect::<Result<Vec<_>>>()?;
         let find = |name: &str| types.iter().position(|it| it.0.eq_ignore_ascii_case(name));
         let list = |except: Option<usize>| {

@@ -65,7 +65,8 @@ fn set_rights(allows: bool, rights: &[Right], subject: Subject) -> Result<()> {
     });
     if allows && rights.contains(&Right::CrossSession) {
         say(
-            "CrossSession grants nothing on Linux; `perftap service allow WHO LEVEL --reach USER` opens another user's processes.",
+            "CrossSession grants nothing on Linux; `perftap service allow WHO LEVEL --reach USER` \
+             opens another user's processes.",
         );
     }
     let verdict = match (allows, levels.max()) {

@@ -167,7 +167,8 @@ fn shut_down(session: &Peer, timeout: Option<Duration>) -> Result<()> {
     match session.send(&Request::StopWhenIdle { patience: timeout })? {
         reply @ Reply::Stopped(_) => show_stopped(reply),
         _ => bail!(
-            "targets are still attached, so the session stays open; use /detach, or wait for them with /shutdown"
+            "targets are still attached, so the session stays open; use /detach, or wait for them \
+             with /shutdown"
         ),
     }
 }

@@ -48,8 +48,7 @@ pub(super) fn start(
     let automark = line
         .get("automark")
         .map(|it| format!("{}ms", it.number::<u64>()?).parse().map_err(anyhow::Error::msg));
-    let without_domain =
-        |user: &String| user.rsplit('\\').next().unwrap_or_default().to_owned();
+    let without_domain = |user: &String| user.rsplit('\\').next().unwrap_or_default().to_owned();
     let plan = Plan {
         output: line.get("output").map(output).transpose()?,
         session: session_name(),

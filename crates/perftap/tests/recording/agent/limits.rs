@@ -26,7 +26,8 @@ on_collectors! { perf;
         env.build("agent/limited.c -o limited");
         let cgroup = Cgroup::with_memory(env, 64 * MIB);
         needs!(cgroup.is_some(), "the memory controller of cgroups");
-        let mut target = env.start(&format!("{} ./limited 54 0", cgroup.as_ref().unwrap().prefix(env)));
+        let mut target =
+            env.start(&format!("{} ./limited 54 0", cgroup.as_ref().unwrap().prefix(env)));
         for mode in MODES {
             record_round(env, mode, &mut target);
         }
@@ -53,7 +54,8 @@ on_collectors! { perf, plain_user;
         for mode in MODES {
             record_round(env, mode, &mut target);
             assert!(status_bytes(target.pid, "VmLck") <= locked, "{mode}");
-            let (_, launched) = env.record(&format!("{mode} -- prlimit --memlock=8388608 ./limited 0 1 once"));
+            let (_, launched) =
+                env.record(&format!("{mode} -- prlimit --memlock=8388608 ./limited 0 1 once"));
             assert_eq!(launched.figure("failures"), 0, "{mode}");
         }
     }
@@ -68,7 +70,11 @@ on_collectors! { perf;
         env.command(&format!("prlimit --as={limit} --pid {}", target.pid)).ok();
         let before = proc::maps(target.pid);
         for mode in MODES {
-            env.perftap(&format!("record {mode} -p {}", target.pid)).fails(&["ulimit -v", "KiB", "--mode sample"]);
+            env.perftap(&format!("record {mode} -p {}", target.pid)).fails(&[
+                "ulimit -v",
+                "KiB",
+                "--mode sample",
+            ]);
             assert!(proc::maps(target.pid) == before && is_unpatched(target.pid));
         }
         assert_eq!(target.ask(""), 0);
@@ -84,9 +90,13 @@ on_collectors! { perf;
         let before = sizes(target.pid);
         for mode in ["--mode trace --include *", MODES[1]] {
             record_round(env, mode, &mut target);
-            let [size, private, shared] = std::array::from_fn(|it| sizes(target.pid)[it].saturating_sub(before[it]));
+            let [size, private, shared] =
+                std::array::from_fn(|it| sizes(target.pid)[it].saturating_sub(before[it]));
             // The trampolines and the tables keep their addresses.
-            assert!(size < 8 * MIB && private < 64 << 10 && shared < 64 << 10, "{mode}: {size}, {private}, {shared}");
+            assert!(
+                size < 8 * MIB && private < 64 << 10 && shared < 64 << 10,
+                "{mode}: {size}, {private}, {shared}"
+            );
         }
     }
 }

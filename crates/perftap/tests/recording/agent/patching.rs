@@ -15,8 +15,11 @@ on_collectors! { perf;
             env.build(&format!("agent/fibers.c -o fibers {flags}"));
             let mut target = env.start("./fibers");
             // Each choice has other trampolines for the same instructions.
-            for functions in ["", "--include fibonacci", "--include *", "--include digits --include work", ""] {
-                let mut recorder = env.begin_recording(&format!("--mode trace {functions} -p {}", target.pid));
+            for functions in
+                ["", "--include fibonacci", "--include *", "--include digits --include work", ""]
+            {
+                let mut recorder =
+                    env.begin_recording(&format!("--mode trace {functions} -p {}", target.pid));
                 assert_eq!(target.ask(""), 0);
                 if random.u8(..4) == 0 {
                     recorder.signal(Signal::KILL);
@@ -28,7 +31,10 @@ on_collectors! { perf;
                     let traced = if functions.contains("digits") { "digits" } else { "fibonacci" };
                     // Without PIE, the heap's address decides which functions get room for a
                     // trampoline.
-                    assert!(flags.contains("no-pie") || count_under(env, "trace", traced) > 100, "{flags} {functions}");
+                    assert!(
+                        flags.contains("no-pie") || count_under(env, "trace", traced) > 100,
+                        "{flags} {functions}"
+                    );
                 }
                 assert_eq!(target.ask(""), 0, "{flags} {functions}");
             }
@@ -52,7 +58,10 @@ on_collectors! { perf;
     fn a_program_with_its_own_brk_heap_keeps_the_room_for_it(env) {
         env.build("agent/own_brk.c -o own -Os -no-pie -fno-builtin");
         let mut target = env.start("./own");
-        env.record(&format!("--mode trace --include malloc --include main --include free -d 1ms -p {}", target.pid));
+        env.record(&format!(
+            "--mode trace --include malloc --include main --include free -d 1ms -p {}",
+            target.pid
+        ));
         assert_eq!(target.ask(""), 1500);
     }
 }
@@ -96,9 +105,14 @@ on_collectors! { perf;
         env.build("agent/killed_children.c -o killer");
         for (mode, expected) in MODES.into_iter().zip([300 * 301 / 2 + 1, 300]) {
             // The limit leaves the agent a few hundred slots.
-            let functions = if mode.contains("trace") { "--include allocates --include survivor --exclude libc*" } else { "" };
+            let functions = if mode.contains("trace") {
+                "--include allocates --include survivor --exclude libc*"
+            } else {
+                ""
+            };
             let mut target = env.start("prlimit --as=8000000 ./killer");
-            let mut recorder = env.begin_recording(&format!("{mode} {functions} -p {}", target.pid));
+            let mut recorder =
+                env.begin_recording(&format!("{mode} {functions} -p {}", target.pid));
             target.ask("");
             let members = || env.json("status --json")["processes"].as_array().unwrap().len();
             wait_until("the recorder has caught up", || members() == 1);

@@ -23,7 +23,11 @@ on_collectors! { perf, plain_user;
         let truth = target.finish().succeeded();
         assert_eq!((truth.figure("wrong"), truth.figure("early")), (0, 0), "{}", truth.stdout);
         // A wait that restarted with its full timeout would be late by over 1000 ms.
-        assert!(truth.figures().count() == 13 && truth.figures().all(|(_, late)| late < 500), "{}", truth.stdout);
+        assert!(
+            truth.figures().count() == 13 && truth.figures().all(|(_, late)| late < 500),
+            "{}",
+            truth.stdout
+        );
     }
 }
 
@@ -34,10 +38,17 @@ on_collectors! { perf;
         let mut target = env.command("./transfers").start();
         let mut stops = 0;
         while !target.has_exited() {
-            stops += ["attach", "detach"].iter().filter(|it| env.perftap(&format!("{it} {}", target.pid)).run().status == Some(0)).count();
+            stops += ["attach", "detach"]
+                .iter()
+                .filter(|it| env.perftap(&format!("{it} {}", target.pid)).run().status == Some(0))
+                .count();
         }
         let truth = target.finish().succeeded();
-        assert!(stops > 4 && truth.figures().all(|(_, harmed)| harmed == 0), "{stops}: {}", truth.stdout);
+        assert!(
+            stops > 4 && truth.figures().all(|(_, harmed)| harmed == 0),
+            "{stops}: {}",
+            truth.stdout
+        );
     }
 }
 
@@ -45,9 +56,13 @@ on_collectors! { perf;
     fn a_process_that_reads_urandom_through_io_uring_is_refused(env) {
         env.build("ptrace/uring.c -o uring -luring");
         let mut target = env.command("./uring inline").start();
-        let is_open = |it: &u32| std::fs::read_link(format!("/proc/{}/fd/{it}", target.pid)).is_ok_and(|it| it.ends_with("urandom"));
+        let is_open = |it: &u32| {
+            std::fs::read_link(format!("/proc/{}/fd/{it}", target.pid))
+                .is_ok_and(|it| it.ends_with("urandom"))
+        };
         wait_until("it reads", || proc::descriptors(target.pid).iter().any(is_open));
-        env.perftap(&format!("record --mode trace -p {}", target.pid)).fails(&["io_uring", "--mode sample"]);
+        env.perftap(&format!("record --mode trace -p {}", target.pid))
+            .fails(&["io_uring", "--mode sample"]);
         assert_eq!(target.finish().succeeded().figure("wrong"), 0);
     }
 }
@@ -56,7 +71,10 @@ on_collectors! { perf;
     fn a_frozen_process_is_refused_and_can_be_detached(env) {
         needs!(root);
         env.build("trace/steady.c -o steady");
-        let versions = [("cgroup.freeze", ["0", "1"], "cgroup.events", "frozen 1"), ("freezer.state", ["THAWED", "FROZEN"], "freezer.state", "FROZEN")];
+        let versions = [
+            ("cgroup.freeze", ["0", "1"], "cgroup.events", "frozen 1"),
+            ("freezer.state", ["THAWED", "FROZEN"], "freezer.state", "FROZEN"),
+        ];
         let mut tried = 0;
         for (file, values, state, frozen) in versions {
             let Some(cgroup) = Cgroup::with(env, file) else { continue };
@@ -70,12 +88,16 @@ on_collectors! { perf;
                 let refused = env.perftap(&format!("record {mode} -p {}", target.pid)).run();
                 let was_untouched = is_unpatched(target.pid);
                 freeze(false);
-                assert!(refused.assert_stderr(&["frozen", &env.name, "thaw"]).status == Some(1) && was_untouched);
+                assert!(
+                    refused.assert_stderr(&["frozen", &env.name, "thaw"]).status == Some(1)
+                        && was_untouched
+                );
 
                 let mut recorder = env.begin_recording(&format!("{mode} -p {}", target.pid));
                 target.ask("");
                 freeze(true);
-                let (detached, is_restored) = (env.perftap("detach").run(), is_unpatched(target.pid));
+                let (detached, is_restored) =
+                    (env.perftap("detach").run(), is_unpatched(target.pid));
                 freeze(false);
                 assert!(detached.succeeded().stderr.contains("Detached") && is_restored, "{file}");
                 recorder.finish().succeeded();
@@ -93,7 +115,11 @@ on_collectors! { perf;
     fn ctrl_z_of_perftap_leaves_no_thread_stopped(env) {
         env.build("trace/steady.c -o steady");
         let target = env.start("./steady");
-        let is_traced = || proc::tasks(target.pid).into_iter().any(|it| proc::status_field(it, "TracerPid").is_some_and(|it| it != "0"));
+        let is_traced = || {
+            proc::tasks(target.pid)
+                .into_iter()
+                .any(|it| proc::status_field(it, "TracerPid").is_some_and(|it| it != "0"))
+        };
         let mut met = 0;
         for _ in 0..10 {
             // In its own process group, since the kernel does not stop an orphaned group on
@@ -103,7 +129,9 @@ on_collectors! { perf;
             while !is_traced() && !recorder.has_exited() {}
             if !recorder.has_exited() {
                 recorder.signal(Signal::TSTP);
-                wait_until("perftap has stopped", || proc::stat(recorder.pid).is_some_and(|it| matches!(it.state, b'T' | b'Z')));
+                wait_until("perftap has stopped", || {
+                    proc::stat(recorder.pid).is_some_and(|it| matches!(it.state, b'T' | b'Z'))
+                });
                 assert!(!is_traced());
                 recorder.signal(Signal::CONT);
                 met += 1;
@@ -122,7 +150,9 @@ on_collectors! { perf;
         for command in ["detach", "stop"] {
             env.perftap(&format!("start -o out --mode trace -p {}", target.pid)).ok();
             let debugger = env.command(&format!("strace -o /dev/null -p {}", target.pid)).start();
-            wait_until("it is being debugged", || proc::status_field(target.pid, "TracerPid").unwrap() != "0");
+            wait_until("it is being debugged", || {
+                proc::status_field(target.pid, "TracerPid").unwrap() != "0"
+            });
             env.perftap(command).fails(&["rapid", "keeps its probes", "is debugging it"]);
             drop(debugger);
             env.perftap("stop").run();
@@ -139,10 +169,16 @@ on_collectors! { perf;
         let mut target = env.start("./fibers");
         for end in ["duration", "signal", "detach", "stop"] {
             let duration = if end == "duration" { "-d 3s" } else { "" };
-            let mut recorder = env.perftap(&format!("record -o pipe --mode trace {duration} -p {}", target.pid)).start();
+            let mut recorder = env
+                .perftap(&format!("record -o pipe --mode trace {duration} -p {}", target.pid))
+                .start();
             let mut pipe = File::open(env.path("pipe")).unwrap();
             rustix::pipe::fcntl_setpipe_size(&pipe, 4096).unwrap();
-            let is_stuck = || std::fs::read_to_string(format!("/proc/{}/wchan", recorder.pid)).unwrap().contains("pipe_write");
+            let is_stuck = || {
+                std::fs::read_to_string(format!("/proc/{}/wchan", recorder.pid))
+                    .unwrap()
+                    .contains("pipe_write")
+            };
             wait_until("the recorder is stuck", is_stuck);
             assert!(!is_unpatched(target.pid));
             if end == "signal" {

@@ -26,7 +26,11 @@ on_collectors! { perf;
     fn signal_handlers_unwind_through_probes_and_trampolines(env) {
         for flags in ["", "-static-pie"] {
             env.build(&format!("agent/unwinding.cpp -o unwinding -fnon-call-exceptions {flags}"));
-            let truth = attach_and_run(env, "--mode trace --include leaf --include calls", &mut env.command("./unwinding"));
+            let truth = attach_and_run(
+                env,
+                "--mode trace --include leaf --include calls",
+                &mut env.command("./unwinding"),
+            );
             assert_eq!((truth.figure("caught"), truth.figure("destructed")), (100, 200), "{flags}");
             attach_and_run(env, MODES[1], &mut env.command("./unwinding backtraces"));
         }
@@ -39,7 +43,11 @@ on_collectors! { perf;
         needs!(Path::new(LIBUNWIND).exists(), LIBUNWIND);
         env.build("agent/unwinding.cpp -o unwinding -fnon-call-exceptions");
         for mode in MODES {
-            attach_and_run(env, mode, env.command("./unwinding backtraces").env("LD_PRELOAD", LIBUNWIND));
+            attach_and_run(
+                env,
+                mode,
+                env.command("./unwinding backtraces").env("LD_PRELOAD", LIBUNWIND),
+            );
         }
     }
 }

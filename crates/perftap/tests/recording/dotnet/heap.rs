@@ -41,10 +41,15 @@ on_collectors! { perf, plain_user;
 on_collectors! { perf;
     fn beneath_a_script_the_agent_leaves_the_heap_to_the_runtime(env) {
         needs_dotnet!(env);
-        let truth = env.perftap("record -o out --mode memory -- sh -c").arg(format!("{APP} {ALLOCATE}; true")).ok();
+        let truth = env
+            .perftap("record -o out --mode memory -- sh -c")
+            .arg(format!("{APP} {ALLOCATE}; true"))
+            .ok();
         let profile = env.profile("out");
         assert_types(env, &profile, ["orders", "invoices"].map(|it| truth.figure(it)));
-        let is_native = |frames: &[String]| frames[0] == "dotnet" && !frames[frames.len() - 1].starts_with("new ");
+        let is_native = |frames: &[String]| {
+            frames[0] == "dotnet" && !frames[frames.len() - 1].starts_with("new ")
+        };
         assert_eq!(profile.weight(is_native), 0, "{profile}");
     }
 }
@@ -57,7 +62,9 @@ on_collectors! { perf, plain_user;
         let _recorder = env.begin_recording(&format!("--mode memory --paused -p {}", app.pid));
         app.ask("allocate:200");
         app.figure();
-        let counts = |app: &mut Running| ["collections:0", "collections:1", "collections:2", "paused"].map(|it| app.ask(it));
+        let counts = |app: &mut Running| {
+            ["collections:0", "collections:1", "collections:2", "paused"].map(|it| app.ask(it))
+        };
         let before = counts(&mut app);
         env.perftap("resume").ok();
         let truth = [app.ask(ALLOCATE), app.figure()];
@@ -69,35 +76,67 @@ on_collectors! { perf, plain_user;
         let collections = env.rows("collections");
         assert!(collections.len() >= 10, "{collections:?}");
         for generation in 0..3 {
-            let seen = collections.iter().filter(|it| it["generation"].as_u64() >= Some(generation as u64));
-            assert_eq!(seen.count() as u64, after[generation] - before[generation], "{collections:?}");
+            let seen = collections
+                .iter()
+                .filter(|it| it["generation"].as_u64() >= Some(generation as u64));
+            assert_eq!(
+                seen.count() as u64,
+                after[generation] - before[generation],
+                "{collections:?}"
+            );
         }
         // Ours begin a little sooner, and on a loaded machine a thread may be preempted in between.
         let paused: u64 = collections.iter().map(|it| it["pause_ns"].as_u64().unwrap()).sum();
         let truth = after[3] - before[3];
-        assert!(paused >= truth * 8 / 10 && paused <= truth * 2 + 200 * MS, "{paused}, not {truth}");
+        assert!(
+            paused >= truth * 8 / 10 && paused <= truth * 2 + 200 * MS,
+            "{paused}, not {truth}"
+        );
         let moments = env.rows("timeline");
-        assert_eq!(moments.iter().filter(|it| it["kind"] == "collection").count(), collections.len());
+        assert_eq!(
+            moments.iter().filter(|it| it["kind"] == "collection").count(),
+            collections.len()
+        );
         env.perftap("export out --format perfetto -o trace").ok();
-        assert!(fs::read(env.path("trace")).unwrap().windows(15).any(|it| it == b"GC pause, gen 2"));
+        assert!(
+            fs::read(env.path("trace")).unwrap().windows(15).any(|it| it == b"GC pause, gen 2")
+        );
     }
 }
 
 on_collectors! { perf;
     fn objects_die_in_their_generations_and_survivors_stay(env) {
         needs_dotnet!(env);
-        for (collector, command) in [("gcServer=0", "age"), ("gcServer=0", "age-in-background"), ("gcServer=1", "age")] {
-            let (profile, truth) = env.record(&format!("--mode memory -- env DOTNET_{collector} DOTNET_GCgen0size=0x1000000 {APP} {command}:40"));
+        for (collector, command) in
+            [("gcServer=0", "age"), ("gcServer=0", "age-in-background"), ("gcServer=1", "age")]
+        {
+            let (profile, truth) = env.record(&format!(
+                "--mode memory -- env DOTNET_{collector} \
+                DOTNET_GCgen0size=0x1000000 {APP} {command}:40"
+            ));
             let rows = env.rows("generations");
-            for (class, fate) in [("Shop.Customer", "alive_bytes"), ("Shop.Basket", "gen2_bytes"), ("System.Byte[]", "large_bytes")] {
+            for (class, fate) in [
+                ("Shop.Customer", "alive_bytes"),
+                ("Shop.Basket", "gen2_bytes"),
+                ("System.Byte[]", "large_bytes"),
+            ] {
                 let all = figure(&rows, class, "bytes");
                 assert_near(all, truth.figure("each"), 25, &profile);
-                assert!(figure(&rows, class, fate) * 100 >= all * 97, "{collector} {command}: {rows:?}");
+                assert!(
+                    figure(&rows, class, fate) * 100 >= all * 97,
+                    "{collector} {command}: {rows:?}"
+                );
             }
             let invoices = |column| figure(&rows, "Shop.Invoice", column);
-            assert!(invoices("gen0_bytes") * 10 >= invoices("bytes") * 9, "{collector} {command}: {rows:?}");
+            assert!(
+                invoices("gen0_bytes") * 10 >= invoices("bytes") * 9,
+                "{collector} {command}: {rows:?}"
+            );
             let live = env.profile("out --metric live-bytes");
-            assert_eq!(live.under("new Shop.Customer"), figure(&rows, "Shop.Customer", "alive_bytes"));
+            assert_eq!(
+                live.under("new Shop.Customer"),
+                figure(&rows, "Shop.Customer", "alive_bytes")
+            );
             let last = env.rows("collections").pop().unwrap();
             assert_eq!(last["kind"] == "background", command != "age", "{last}");
         }
@@ -109,7 +148,11 @@ on_collectors! { perf;
         needs!(root);
         needs_dotnet!(env);
         let script = format!("mount -t tmpfs none /var/tmp && TMPDIR=/var/tmp exec {APP}");
-        let mut app = env.command("unshare --pid --fork --kill-child --mount-proc sh -c").arg(script).start().ready();
+        let mut app = env
+            .command("unshare --pid --fork --kill-child --mount-proc sh -c")
+            .arg(script)
+            .start()
+            .ready();
         let pid = perftap_collect::proc::children(app.pid)[0];
         let _recorder = env.begin_recording(&format!("--mode memory -p {pid}"));
         let (orders, _) = (app.ask(ALLOCATE), app.figure());
@@ -132,19 +175,36 @@ on_collectors! { perf;
             eval "$(./perftap vsperfclrenv /off)"
             [ "$before" = "$(env)" ]"#;
         env.command("sh -e -c").arg(script).ok();
-        let table = |name: &str| fs::read_to_string(env.path(&format!("out_{name}Summary.csv"))).unwrap();
+        let table =
+            |name: &str| fs::read_to_string(env.path(&format!("out_{name}Summary.csv"))).unwrap();
         let types = table("Type");
-        assert!(types.contains("0,\"Shop.Invoice\",") && types.contains(",\"Shop.Program.Bill\","), "{types}");
+        assert!(
+            types.contains("0,\"Shop.Invoice\",") && types.contains(",\"Shop.Program.Bill\","),
+            "{types}"
+        );
         let lives = table("Lifetime");
         let cell = |class: &str, heading: &str| {
-            let column = lives.lines().next().unwrap().split(',').position(|it| it == heading).unwrap();
+            let column =
+                lives.lines().next().unwrap().split(',').position(|it| it == heading).unwrap();
             let row = lives.lines().find(|it| it.starts_with(&format!("\"{class}\""))).unwrap();
             row.split(',').nth(column).unwrap().parse::<u64>().unwrap()
         };
-        assert_eq!(cell("Shop.Customer", "Instances Alive At End"), cell("Shop.Customer", "Instances"));
-        assert_eq!(cell("Shop.Basket", "Gen 2 Bytes Collected"), cell("Shop.Basket", "Total Bytes Allocated"));
-        assert!((10..=11).contains(&cell("System.Byte[]", "Large Object Heap Instances Collected")), "{lives}");
+        assert_eq!(
+            cell("Shop.Customer", "Instances Alive At End"),
+            cell("Shop.Customer", "Instances")
+        );
+        assert_eq!(
+            cell("Shop.Basket", "Gen 2 Bytes Collected"),
+            cell("Shop.Basket", "Total Bytes Allocated")
+        );
+        assert!(
+            (10..=11).contains(&cell("System.Byte[]", "Large Object Heap Instances Collected")),
+            "{lives}"
+        );
         let unit = env.perftap("vsperfclrenv /globalsamplegc").ok().stdout;
-        assert!(unit.starts_with("[Service]\nEnvironment=") && unit.contains("=samplegc"), "{unit}");
+        assert!(
+            unit.starts_with("[Service]\nEnvironment=") && unit.contains("=samplegc"),
+            "{unit}"
+        );
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::{env, fs};
 
-use crate::support::{TestEnv, Run};
+use crate::support::{Run, TestEnv};
 
 /// Skips the test unless .NET and the workload can be installed in its folder.
 macro_rules! needs_dotnet {
@@ -13,9 +13,9 @@ macro_rules! needs_dotnet {
     };
 }
 
-mod side_effects;
 mod heap;
 mod names;
+mod side_effects;
 mod stacks;
 
 pub const NEEDED: &str = "the .NET SDK, which .ci/install-runtimes installs";

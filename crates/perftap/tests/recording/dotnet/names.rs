@@ -64,9 +64,17 @@ on_collectors! { all;
             rows.iter().filter(|it| it["function"] == name).map(|it| it["module"].clone()).collect()
         };
         assert_eq!(modules("Shop.Program.Seventy"), ["Managed.dll"]);
-        assert_eq!(modules("System.Text.RegularExpressions.Regex.Replace"), ["System.Text.RegularExpressions.dll"]);
+        assert_eq!(
+            modules("System.Text.RegularExpressions.Regex.Replace"),
+            ["System.Text.RegularExpressions.dll"]
+        );
         let mine = env.profile("out --just-my-code");
-        assert_eq!(mine.weight_matching("RunAllMatchesWithCallback") + mine.weight_matching("coreclr_execute"), 0, "{mine}");
+        assert_eq!(
+            mine.weight_matching("RunAllMatchesWithCallback")
+                + mine.weight_matching("coreclr_execute"),
+            0,
+            "{mine}"
+        );
         assert_eq!(mine.under("Shop.Program.Seventy"), profile.under("Shop.Program.Seventy"));
     }
 }
@@ -74,7 +82,9 @@ on_collectors! { all;
 on_collectors! { perf;
     fn a_short_program_beneath_a_script_has_names(env) {
         needs_dotnet!(env);
-        env.perftap("record -o out --rate 5000 -- sh -c").arg(format!("{APP} callback:20; true")).ok();
+        env.perftap("record -o out --rate 5000 -- sh -c")
+            .arg(format!("{APP} callback:20; true"))
+            .ok();
         let profile = env.profile("out");
         assert!(called_back(&profile) >= 14 * MS, "{profile}");
     }
@@ -108,7 +118,8 @@ on_collectors! { perf;
 on_collectors! { perf;
     fn trace_mode_is_refused(env) {
         needs_dotnet!(env);
-        env.perftap(&format!("record --mode trace -- {APP} doze:1")).fails(&["managed code (.NET", "--mode sample"]);
+        env.perftap(&format!("record --mode trace -- {APP} doze:1"))
+            .fails(&["managed code (.NET", "--mode sample"]);
     }
 }
 
@@ -118,6 +129,7 @@ on_collectors! { perf;
         let app = start(env, "DOTNET_EnableDiagnostics=0");
         let (profile, _) = env.record(&format!("-d 0.2s -p {}", app.pid));
         assert!(profile.notices().contains("without DOTNET_EnableDiagnostics=0"), "{profile}");
-        env.perftap(&format!("record --mode memory -p {}", app.pid)).fails(&["without DOTNET_EnableDiagnostics=0"]);
+        env.perftap(&format!("record --mode memory -p {}", app.pid))
+            .fails(&["without DOTNET_EnableDiagnostics=0"]);
     }
 }

@@ -27,7 +27,9 @@ on_collectors! { perf;
         // Main is from before the attach, and the framework's method was first used after it.
         wait_until("the growing file has the names", || {
             let profile = env.profile("out");
-            ["Program.Main", "Regex.Replace", "Program.Thirty"].iter().all(|it| profile.weight_matching(it) > 100 * MS)
+            ["Program.Main", "Regex.Replace", "Program.Thirty"]
+                .iter()
+                .all(|it| profile.weight_matching(it) > 100 * MS)
         });
         assert!(sessions(app.pid) > 0);
         recorder.signal(Signal::KILL);

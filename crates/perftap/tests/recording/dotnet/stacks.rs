@@ -30,7 +30,10 @@ on_collectors! { ebpf, perf, ptrace;
         };
         let is_resolve_stub = |page: &str| weight_on(page, "Shop.Program.SumPrices") * 10 > used;
         let stubs_under = |caller: &str| {
-            profile.weight(|stack| unnamed_leaf(stack).is_some_and(|(above, page)| above == caller && is_resolve_stub(page)))
+            profile.weight(|stack| {
+                unnamed_leaf(stack)
+                    .is_some_and(|(above, page)| above == caller && is_resolve_stub(page))
+            })
         };
         assert!(stubs_under("Shop.Program.SumPrices") > 0, "{profile}");
         assert_eq!(stubs_under("Shop.Program.Dispatch"), 0, "{profile}");
@@ -42,6 +45,10 @@ on_collectors! { ebpf, perf, ptrace;
         needs_dotnet!(env);
         let (profile, used) = record(env, "checkout:600");
         profile.assert_time("Shop.Program.Obey;Shop.Program.Checkout;Shop.Program.Total", used);
-        assert_eq!(profile.under("Shop.Program.AddressInBystander;Shop.Program.Total"), 0, "{profile}");
+        assert_eq!(
+            profile.under("Shop.Program.AddressInBystander;Shop.Program.Total"),
+            0,
+            "{profile}"
+        );
     }
 }

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 
 use super::{options, steady};
-use crate::support::{TestEnv, Run, has, is_root, wait_until};
+use crate::support::{Run, TestEnv, has, is_root, wait_until};
 
 in_modes!(a_full_disk_ends_the_session_and_spares_the_target;
     sample: ptrace, concurrency: ebpf, trace: perf, memory: perf);

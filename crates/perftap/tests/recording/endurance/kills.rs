@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use perftap_collect::proc;
 use rustix::process::Signal;
 
-use super::{is_full, options, steady, print_figures};
-use crate::support::{TestEnv, Run, wait_until};
+use super::{is_full, options, print_figures, steady};
+use crate::support::{Run, TestEnv, wait_until};
 
 in_modes!(the_target_and_the_file_outlive_perftap;
     sample: ebpf perf ptrace, concurrency: ebpf perf, trace: perf ptrace, memory: perf ptrace);

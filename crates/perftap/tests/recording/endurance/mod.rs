@@ -9,7 +9,8 @@ macro_rules! in_modes {
         $(mod $mode {$(
             #[test]
             fn $config() {
-                if let Some(env) = $crate::support::TestEnv::new($crate::support::TestConfig::$config()) {
+                let config = $crate::support::TestConfig::$config();
+                if let Some(env) = $crate::support::TestEnv::new(config) {
                     super::$test(&env, stringify!($mode));
                 }
             }
@@ -26,7 +27,7 @@ use std::io::Write;
 
 use perftap_collect::proc;
 
-use crate::support::{TestEnv, Running};
+use crate::support::{Running, TestEnv};
 
 fn is_full() -> bool {
     std::env::var("PERFTAP_ENDURANCE").as_deref() == Ok("full")

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use super::{Footprint, print_figures};
-use crate::support::{TestEnv, Run, TestConfig, wait_until};
+use crate::support::{Run, TestConfig, TestEnv, wait_until};
 
 const SESSIONS: [(&str, &str); 6] = [
     ("ebpf", "--collector ebpf"),

@@ -1,7 +1,7 @@
 //! Targets that fork, exec and exit all the time.
 
 use super::{Footprint, is_full, options, print_figures};
-use crate::support::{TestEnv, MS, Run, wait_until};
+use crate::support::{MS, Run, TestEnv, wait_until};
 
 in_modes!(a_storm_is_accounted_for_and_leaves_nothing_behind;
     sample: ebpf perf ptrace, concurrency: ebpf perf, trace: perf ptrace, memory: perf ptrace);
@@ -49,5 +49,7 @@ fn a_storm_is_accounted_for_and_leaves_nothing_behind(env: &TestEnv, mode: &str)
         }
     };
     let missing = profile.quality("unsampled");
-    print_figures(format!("{seen} of {truth}, {missing} of it not sampled; {before:?}, then {after:?}"));
+    print_figures(format!(
+        "{seen} of {truth}, {missing} of it not sampled; {before:?}, then {after:?}"
+    ));
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use super::{MEMORY, assert_allocations, attach_to_round};
-use crate::support::{TestEnv, Run};
+use crate::support::{Run, TestEnv};
 
 /// Records `./app`, whose every call must be seen, and counted once.
 #[track_caller]
@@ -31,8 +31,12 @@ fn build_with_crate(env: &TestEnv, feature: &str) {
 
 on_collectors! { perf;
     fn other_allocators_match_to_the_byte(env) {
-        let libraries = ["libjemalloc.a", "libmimalloc.so", "libtcmalloc_minimal.a", "libtbbmalloc.so"];
-        needs!(libraries.iter().all(|it| has_library(env, it)), "jemalloc, mimalloc, gperftools and oneTBB");
+        let libraries =
+            ["libjemalloc.a", "libmimalloc.so", "libtcmalloc_minimal.a", "libtbbmalloc.so"];
+        needs!(
+            libraries.iter().all(|it| has_library(env, it)),
+            "jemalloc, mimalloc, gperftools and oneTBB"
+        );
         for build in [
             "ledger.c -static",
             "ledger.c -ljemalloc",
@@ -54,7 +58,11 @@ on_collectors! { perf;
             assert_exact(env, build);
         }
         env.build("memory/ledger.cpp -o app -ltcmalloc_minimal");
-        assert_allocations(env, &attach_to_round(env, "./app", "--interval 1"), "an attach to tcmalloc");
+        assert_allocations(
+            env,
+            &attach_to_round(env, "./app", "--interval 1"),
+            "an attach to tcmalloc",
+        );
     }
 }
 
@@ -118,7 +126,9 @@ on_collectors! { perf;
             env.build(&format!("memory/wrappers.c -o app -g {level}"));
             env.record(&format!("{MEMORY} -- ./app"));
             let rows = env.rows("growth").into_iter();
-            let sites: Vec<_> = rows.map(|it| format!("{} {}", it["function"].as_str().unwrap(), it["live_bytes"])).collect();
+            let sites: Vec<_> = rows
+                .map(|it| format!("{} {}", it["function"].as_str().unwrap(), it["live_bytes"]))
+                .collect();
             let truth = [
                 "from_arena 4096",
                 "alloc_session 2000",

@@ -7,7 +7,7 @@ mod services;
 
 use serde_json::Value;
 
-use crate::support::{Finished, TestEnv, Profile};
+use crate::support::{Finished, Profile, TestEnv};
 
 const MEMORY: &str = "--mode memory";
 const METRICS: [&str; 3] = ["bytes", "allocations", "live-bytes"];

@@ -4,7 +4,7 @@ use perftap_collect::proc;
 use rustix::process::Signal;
 
 use super::{MEMORY, in_metric, sum_of};
-use crate::support::{TestEnv, Run, Running, is_unpatched, wait_until};
+use crate::support::{Run, Running, TestEnv, is_unpatched, wait_until};
 
 fn server(env: &TestEnv) -> Running {
     env.build("memory/server.c -o server");
@@ -17,7 +17,8 @@ on_collectors! { perf;
     fn a_planted_leak_tops_growth(env) {
         let mut server = server(env);
         for (options, requests) in [("--interval 1", 2000), ("", 200_000)] {
-            let mut recorder = env.begin_recording(&format!("{MEMORY} {options} -p {}", server.pid));
+            let mut recorder =
+                env.begin_recording(&format!("{MEMORY} {options} -p {}", server.pid));
             assert!(!is_unpatched(server.pid));
             for mark in ["warm", "later", "end"] {
                 server.ask(&requests.to_string());
@@ -52,7 +53,11 @@ on_collectors! { perf;
         server.ask("10");
         let (bytes, live) = (env.stop(), in_metric(env, "live-bytes"));
         assert_eq!(["holds", "forgets"].map(|it| bytes.under(it)), [7777, 1000], "{bytes}");
-        assert_eq!(["holds", "forgets", "cached"].map(|it| live.under(it)), [0, 1000, 5000], "{live}");
+        assert_eq!(
+            ["holds", "forgets", "cached"].map(|it| live.under(it)),
+            [0, 1000, 5000],
+            "{live}"
+        );
     }
 }
 
@@ -62,12 +67,16 @@ on_collectors! { perf;
         let mut server = server(env);
         let recorder = env.begin_recording(&format!("{MEMORY} --interval 2 -p {}", server.pid));
         recorder.signal(Signal::STOP);
-        let is_stopped = |tid| proc::thread_stat(recorder.pid, tid).is_none_or(|it| it.state == b'T');
+        let is_stopped =
+            |tid| proc::thread_stat(recorder.pid, tid).is_none_or(|it| it.state == b'T');
         wait_until("it stands still", || proc::tasks(recorder.pid).into_iter().all(is_stopped));
         assert_eq!(server.ask("150"), 0);
         recorder.signal(Signal::CONT);
         let profile = env.stop();
-        assert!(profile.under("forgets") == 15_000 && profile.under("[truncated];forgets") > 12_000, "{profile}");
+        assert!(
+            profile.under("forgets") == 15_000 && profile.under("[truncated];forgets") > 12_000,
+            "{profile}"
+        );
     }
 }
 

@@ -12,7 +12,11 @@ on_collectors! { ptrace;
         profile.assert_complete_stacks();
         assert_near(profile.total(), profile.quality("kernel_cpu_ns"), 3, &profile);
         let seconds = profile.summary["duration_ns"].as_f64().unwrap() / 1e9;
-        assert!(profile.summary["samples"].as_f64().unwrap() <= 260.0 * seconds, "{}", profile.summary);
+        assert!(
+            profile.summary["samples"].as_f64().unwrap() <= 260.0 * seconds,
+            "{}",
+            profile.summary
+        );
         truth.assert_stderr(&["collector: ptrace", "Perf events stop nothing", "PERFMON"]);
     }
 }

@@ -24,12 +24,20 @@ on_collectors! { ptrace;
             let mut recorder = env.begin_recording(&format!("{rate} -p {}", target.pid));
             let truth = target.finish().succeeded();
             recorder.finish().succeeded();
-            assert_eq!((truth.figure("interruptions"), truth.figure("early")), (0, 0), "{flags} {rate}");
+            assert_eq!(
+                (truth.figure("interruptions"), truth.figure("early")),
+                (0, 0),
+                "{flags} {rate}"
+            );
             // A loaded machine delays a few timers, and a few of our resumptions of the target.
             assert!(truth.figure("late") < rounds / 5, "{}", truth.stdout);
             assert!((200 * MS..400 * MS).contains(&truth.figure("long_wait")), "{}", truth.stdout);
             let profile = env.profile("out");
-            assert!(rate.is_empty() || profile.under("work") > truth.figure("work") / 2, "{}{profile}", truth.stdout);
+            assert!(
+                rate.is_empty() || profile.under("work") > truth.figure("work") / 2,
+                "{}{profile}",
+                truth.stdout
+            );
         }
     }
 }
@@ -42,7 +50,10 @@ on_collectors! { ptrace;
             let (profile, truth) = env.record(&format!("{OFTEN} -- ./transfers"));
             let harmed: Vec<_> = truth.figures().filter(|(_, count)| *count > 0).collect();
             assert_eq!((harmed, truth.figures().count()), (vec![], 15), "{flags}");
-            assert!(profile.under("main;transmit") > 0 && profile.under("receive") > 0, "{profile}");
+            assert!(
+                profile.under("main;transmit") > 0 && profile.under("receive") > 0,
+                "{profile}"
+            );
             assert!(!profile.notices().contains("return early"), "{profile}");
             profile.assert_complete_stacks();
         }
@@ -53,7 +64,12 @@ on_collectors! { ptrace;
     fn io_uring_requests_complete_as_in_a_bare_run(env) {
         env.build("ptrace/uring.c -o uring -luring");
         needs!(env.as_user("./uring wait").run().status != Some(77), "io_uring");
-        for (kind, frame) in [("worker", "[kernel]"), ("inline", "[not stopped]"), ("wait", "work_and_wait"), ("signals", "work_and_be_interrupted")] {
+        for (kind, frame) in [
+            ("worker", "[kernel]"),
+            ("inline", "[not stopped]"),
+            ("wait", "work_and_wait"),
+            ("signals", "work_and_be_interrupted"),
+        ] {
             let (profile, truth) = env.record(&format!("{OFTEN} -- ./uring {kind}"));
             assert_eq!(truth.figure("wrong"), 0, "{kind}");
             assert!(profile.under(frame) > truth.figure("cpu") / 2, "{kind}: {profile}");
@@ -65,8 +81,14 @@ on_collectors! { ptrace;
     fn signals_and_job_control_pass_unchanged(env) {
         env.build("ptrace/signals.c -o signals");
         let (profile, truth) = env.record(&format!("{OFTEN} -- ./signals"));
-        let expected =
-            [("received", 4000), ("disordered", 0), ("continued", 1), ("status", 7), ("stops", 40), ("ran_while_stopped", 0)];
+        let expected = [
+            ("received", 4000),
+            ("disordered", 0),
+            ("continued", 1),
+            ("status", 7),
+            ("stops", 40),
+            ("ran_while_stopped", 0),
+        ];
         assert_eq!(truth.figures().collect::<Vec<_>>(), expected);
         assert!(profile.under("busy") > profile.total() / 2, "{profile}");
     }
@@ -80,7 +102,8 @@ on_collectors! { ptrace;
             env.command(line).ok();
         }
         // Not under the seccomp filter, which itself prevents gaining privileges.
-        let truth = env.as_user(&format!("./perftap record -o out {OFTEN} -- ./execs ./setuid")).ok();
+        let truth =
+            env.as_user(&format!("./perftap record -o out {OFTEN} -- ./execs ./setuid")).ok();
         assert_eq!(truth.figure("deprived"), 0);
         assert!(env.profile("out").under("run") > 0);
     }

@@ -6,7 +6,7 @@ use std::sync::Once;
 use std::{env, fs};
 
 use super::Map;
-use crate::support::{Finished, TestEnv, Profile, Run, Running, has, has_tool};
+use crate::support::{Finished, Profile, Run, Running, TestEnv, has, has_tool};
 
 /// A program that splits its time between `seventy` and `thirty`, and then sleeps in `nap`.
 struct Program {
@@ -143,7 +143,9 @@ on_collectors! { fn python_has_its_split_by_name(env) { split_at_launch(env, pyt
 
 on_collectors! { perf;
     fn memory_mode_says_which_heap_is_unseen(env) {
-        for (program, heap) in [(java(), "Java heap"), (node(), "JavaScript heap"), (python(), "Python objects")] {
+        for (program, heap) in
+            [(java(), "Java heap"), (node(), "JavaScript heap"), (python(), "Python objects")]
+        {
             let Some(program) = program else { continue };
             let mut waiting = env.start(&(program.line("") + " wait"));
             let notices = program.attach(env, &mut waiting, "--mode memory").0.notices();
@@ -221,7 +223,8 @@ on_collectors! {
 on_collectors! {
     perf;
     fn a_launch_keeps_the_users_options_and_the_map_that_they_asked_for(env) {
-        let mut record = env.perftap("record -o out --runtime-setup -- printenv JAVA_TOOL_OPTIONS PYTHONPERFSUPPORT");
+        let mut record = env.perftap("record -o out --runtime-setup -- printenv JAVA_TOOL_OPTIONS \
+            PYTHONPERFSUPPORT");
         let shown = record.env("JAVA_TOOL_OPTIONS", "-Xmx9m").env("PYTHONPERFSUPPORT", "0").ok().stdout;
         assert!(shown.contains("-XX:+PreserveFramePointer") && shown.ends_with(" -Xmx9m\n0\n"), "{shown}");
 

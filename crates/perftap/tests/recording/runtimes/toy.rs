@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use super::Map;
-use crate::support::{Finished, TestEnv, Profile, Run};
+use crate::support::{Finished, Profile, Run, TestEnv};
 
 /// The line for the toy's first slot, as an editor on Windows would save it.
 const LINE: &str = "\u{feff}0x20000000 0xB planted\r\n";
@@ -35,8 +35,8 @@ on_collectors! {
     fn a_map_names_code_whenever_its_line_comes_but_not_by_half_a_line(env) {
         let (profile, truth, map) = launch(
             env,
-            "map interpret:script:4:100 emit:early:0 hide:late:1 hide:cut:2 bare:leaf:3 run:early:0:150 run:late:1:150 \
-             run:leaf:3:150 name:late:1 half:cu:2 run:cut:2:100",
+            "map interpret:script:4:100 emit:early:0 hide:late:1 hide:cut:2 bare:leaf:3 \
+             run:early:0:150 run:late:1:150 run:leaf:3:150 name:late:1 half:cu:2 run:cut:2:100",
         );
         for function in ["early", "late", "leaf"] {
             profile.assert_time(&format!("main;run;{function}"), truth.figure(function));
@@ -53,12 +53,16 @@ on_collectors! {
 on_collectors! {
     fn a_jitdump_tells_reused_and_moved_code_apart_by_any_clock(env) {
         for format in ["dump", "ticks", "liar"] {
-            let steps = "emit:f:0 run:f:0:210 emit:g:0 run:g:0:45 move:g:0:1 emit:h:0 run:g:1:45 run:h:0:100";
+            let steps = "emit:f:0 run:f:0:210 emit:g:0 run:g:0:45 move:g:0:1 emit:h:0 run:g:1:45 \
+                run:h:0:100";
             let (profile, truth, _) = launch(env, &format!("{format} {steps}"));
             profile.assert_split(&truth, &["f", "g", "h"]);
             assert!(!profile.notices().contains("overlap"), "{profile}");
             let hottest = &env.rows("lines")[0];
-            assert!(hottest.to_string().contains("toy.source") && hottest.to_string().contains("42"), "{hottest}");
+            assert!(
+                hottest.to_string().contains("toy.source") && hottest.to_string().contains("42"),
+                "{hottest}"
+            );
         }
     }
 }

@@ -18,17 +18,24 @@ on_machine! {
     fn rules_replace_their_subjects_earlier_ones_and_keep_comments(machine) {
         machine.service("allow pt-alice").ok();
         let policy = machine.path("/etc/perftap/policy");
-        fs::write(&policy, fs::read_to_string(&policy).unwrap() + "# on call\nallow gone full\n").unwrap();
+        fs::write(&policy, fs::read_to_string(&policy).unwrap() + "# on call\nallow gone full\n")
+            .unwrap();
         machine.service("deny @pt-team").ok();
-        machine.service("allow pt-alice FULL --reach pt-daemon,pt-bob").ok().assert_stderr(&["The deny on line 6 wins"]);
+        machine
+            .service("allow pt-alice FULL --reach pt-daemon,pt-bob")
+            .ok()
+            .assert_stderr(&["The deny on line 6 wins"]);
         machine.service("deny pt-alice --reach-only").ok();
         assert_eq!(
             machine.perftap(ALICE, "service list").ok().stdout,
-            "allow gone full  # unknown: gone\ndeny @pt-team\nallow pt-alice full reach pt-daemon,pt-bob\ndeny pt-alice reach\n"
+            "allow gone full  # unknown: gone\ndeny @pt-team\nallow pt-alice full reach \
+             pt-daemon,pt-bob\ndeny pt-alice reach\n"
         );
         assert!(fs::read_to_string(&policy).unwrap().contains("# on call\n"));
         machine.service("allow pt-alicia").fails(&["no account pt-alicia"]);
-        for command in ["allow pt-alice full", "deny pt-bob", "run", "start", "stop", "install", "uninstall"] {
+        for command in
+            ["allow pt-alice full", "deny pt-bob", "run", "start", "stop", "install", "uninstall"]
+        {
             machine.perftap(ALICE, &format!("service {command}")).fails(&["root", "sudo"]);
         }
     }
@@ -43,21 +50,30 @@ on_machine! {
         machine.service("start").ok().assert_stderr(&["runs already"]);
         machine.service("run").fails(&["running already"]);
         let status = machine.perftap(ALICE, "service status").ok().stdout;
-        assert!(status.contains("`full` for its own processes, `full` for those of pt-daemon"), "{status}");
+        assert!(
+            status.contains("`full` for its own processes, `full` for those of pt-daemon"),
+            "{status}"
+        );
         machine.perftap(ALICE, "record --collector ebpf -o out -- /bin/true").ok();
         machine.service("stop").ok().assert_stderr(&["Stopped"]);
         assert_eq!(machine.service("status").run().status, Some(3));
         let log = fs::read_to_string(machine.path("/var/log/perftap.log")).unwrap();
-        assert!(log.contains("pt-alice (uid 61001") && log.contains("granted: sampling on"), "{log}");
+        assert!(
+            log.contains("pt-alice (uid 61001") && log.contains("granted: sampling on"),
+            "{log}"
+        );
     }
 }
 
 on_machine! {
     fn the_unit_runs_a_copy_that_only_root_can_change(machine) {
         needs!(tool "systemd-analyze");
-        let is_enabled = || machine.command(0, "systemctl is-enabled perftap").run().stdout == "enabled\n";
+        let is_enabled =
+            || machine.command(0, "systemctl is-enabled perftap").run().stdout == "enabled\n";
         machine.service("install").ok();
-        machine.command(0, "systemd-analyze verify --man=no /etc/systemd/system/perftap.service").ok();
+        machine
+            .command(0, "systemd-analyze verify --man=no /etc/systemd/system/perftap.service")
+            .ok();
         let unit = fs::read_to_string(machine.path("/etc/systemd/system/perftap.service")).unwrap();
         let command = unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap();
         assert_eq!(command, "/usr/local/sbin/perftap-service service run");
@@ -77,15 +93,19 @@ on_machine! {
 on_machine! {
     fn vsperfcmd_administers_the_same_policy_and_helper(machine) {
         let _started = Started(machine);
-        let admin = |words: &str| machine.command(0, &format!("./perftap vsperfcmd /admin:{words}"));
+        let admin =
+            |words: &str| machine.command(0, &format!("./perftap vsperfcmd /admin:{words}"));
         machine.service("allow pt-alice sample --reach pt-daemon").ok();
         admin("security,allow,FullAccess,pt-alice").ok();
-        admin("Security ALLOW SampleProfiling,CrossSession pt-team").ok().assert_stderr(&["CrossSession", "--reach"]);
+        admin("Security ALLOW SampleProfiling,CrossSession pt-team")
+            .ok()
+            .assert_stderr(&["CrossSession", "--reach"]);
         admin("security,deny,SampleProfiling,pt-bob").ok();
         admin("security,deny,CrossSession,@pt-team").ok();
         admin("driver,start").ok();
         let listed = admin("security,list").ok().stdout;
-        let rules = "allow pt-alice full reach pt-daemon\nallow @pt-team sample\ndeny pt-bob\ndeny @pt-team reach\n";
+        let rules = "allow pt-alice full reach pt-daemon\nallow @pt-team sample\ndeny pt-bob\ndeny \
+            @pt-team reach\n";
         assert!(listed.contains("running, as pid") && listed.ends_with(rules), "{listed}");
         admin("service,stop").ok();
         assert!(admin("security,list").ok().stdout.contains("not running"));

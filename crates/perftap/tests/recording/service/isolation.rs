@@ -18,7 +18,9 @@ on_machine! {
             let recorder = machine.begin_recording(&format!("-p {} {}", target.pid, other.pid));
             let truth = target.ask("work");
             target.ask("exec /usr/local/secret");
-            for _ in 0..3 { target.ask("work"); }
+            for _ in 0..3 {
+                target.ask("work");
+            }
             let refusal = format!("refused: pid {} ", target.pid);
             wait_until("the refusal is logged", || machine.log().contains(&refusal));
             machine.stop(recorder);
@@ -38,7 +40,9 @@ on_machine! {
         let recorder = machine.begin_recording(&format!("-p {}", target.pid));
         target.ask(&format!("become {BOB}"));
         let grant = format!("granted: pid {} (\"served\" of pt-bob)", target.pid);
-        wait_until("it is admitted again", || target.ask("work") > 0 && machine.log().contains(&grant));
+        wait_until("it is admitted again", || {
+            target.ask("work") > 0 && machine.log().contains(&grant)
+        });
         machine.perftap(ALICE, "mark admitted").ok();
         let truth = target.ask("work");
         machine.stop(recorder);
@@ -52,7 +56,9 @@ on_machine! {
         for owner in [ALICE, DAEMON] {
             let mut target = machine.start(owner);
             target.ask("hide");
-            machine.perftap(ALICE, &format!("record -p {}", target.pid)).fails(&["counts as root's"]);
+            machine
+                .perftap(ALICE, &format!("record -p {}", target.pid))
+                .fails(&["counts as root's"]);
         }
     }
 }
@@ -68,7 +74,8 @@ on_machine! {
             machine.stop(recorder);
             let profile = machine.env.profile("out");
             let (named, withheld) = (profile.under("vfs_read"), profile.under("[kernel]"));
-            let (shown, absent) = if level == "full" { (named, withheld) } else { (withheld, named) };
+            let (shown, absent) =
+                if level == "full" { (named, withheld) } else { (withheld, named) };
             assert!(shown * 10 > profile.under("copy") * 8 && absent == 0, "{level}: {profile}");
         }
     }
@@ -85,7 +92,8 @@ on_machine! {
         }
         machine.stop(recorder);
         let rows = machine.env.rows("wakers");
-        let outside: Vec<_> = rows.iter().filter(|row| row.to_string().contains("outside")).collect();
+        let outside: Vec<_> =
+            rows.iter().filter(|row| row.to_string().contains("outside")).collect();
         assert_eq!(outside.len(), 1, "{rows:?}");
         assert!(outside[0].to_string().contains("another process"), "{rows:?}");
     }
@@ -98,11 +106,15 @@ on_machine! {
         let recorder = machine.begin_recording(&format!("--mode trace -p {}", target.pid));
         for entry in fs::read_dir(format!("/proc/{}/fd", recorder.pid)).unwrap().flatten() {
             let file = fs::read_link(entry.path()).unwrap_or_default().display().to_string();
-            assert!(!["bpf", "perf_event", "perftap-agent", "/mem "].iter().any(|it| file.contains(it)), "{file}");
+            assert!(
+                !["bpf", "perf_event", "perftap-agent", "/mem "].iter().any(|it| file.contains(it)),
+                "{file}"
+            );
         }
         // A process that has the target's executable mapped is one that has parsed it.
         let has_read_it = |&pid: &u32| proc::maps(pid).iter().any(|it| it.path.ends_with("served"));
-        let readers: Vec<u32> = proc::children(service.pid).into_iter().filter(has_read_it).collect();
+        let readers: Vec<u32> =
+            proc::children(service.pid).into_iter().filter(has_read_it).collect();
         let expected = proc::Credentials { uids: [DAEMON; 3], gids: [DAEMON; 3], capabilities: 0 };
         assert_eq!(readers.into_iter().flat_map(proc::credentials).collect::<Vec<_>>(), [expected]);
         machine.stop(recorder);
@@ -111,11 +123,16 @@ on_machine! {
 
 on_machine! {
     fn only_events_about_the_target_are_logged(machine) {
-        let _service = machine.serve(&["allow pt-alice full --reach pt-daemon", "allow pt-bob sample"]);
+        let _service =
+            machine.serve(&["allow pt-alice full --reach pt-daemon", "allow pt-bob sample"]);
         let mut target = machine.start(DAEMON);
         let attach = |events| format!("--log-events {events} -p {}", target.pid);
-        machine.perftap(ALICE, &format!("record {}", attach("sched:sched_switch"))).fails(&["other processes"]);
-        machine.perftap(BOB, "record --log-events process -- /bin/true").fails(&["the level `sample`"]);
+        machine
+            .perftap(ALICE, &format!("record {}", attach("sched:sched_switch")))
+            .fails(&["other processes"]);
+        machine
+            .perftap(BOB, "record --log-events process -- /bin/true")
+            .fails(&["the level `sample`"]);
         let recorder = machine.begin_recording(&attach("syscalls:sys_enter_getppid"));
         let truth = target.ask("ask");
         machine.stop(recorder);
@@ -127,7 +144,8 @@ on_machine! {
     fn one_client_cannot_exhaust_the_service(machine) {
         machine.env.build("pester.c -o pester");
         let service = machine.serve(&["allow pt-alice sample", "allow pt-bob sample"]);
-        let mut pests = [(DAEMON, 10), (BOB, 10)].map(|(uid, length)| machine.command(uid, &format!("./pester {length}")).start());
+        let mut pests = [(DAEMON, 10), (BOB, 10)]
+            .map(|(uid, length)| machine.command(uid, &format!("./pester {length}")).start());
         let [stranger, greedy] = pests.each_mut().map(|it| it.figure());
         // A connection that is silent for 5 s makes room for another.
         assert!(stranger == 0 && (8..100).contains(&greedy), "{stranger}, {greedy}");
@@ -139,7 +157,9 @@ on_machine! {
 
         machine.command(BOB, "./pester 4000000000").run();
         wait_until("the huge request is refused", || machine.log().contains("is too long"));
-        machine.perftap(ALICE, "record --collector ebpf --rate 50000 -- /bin/true").fails(&["10 kHz"]);
+        machine
+            .perftap(ALICE, "record --collector ebpf --rate 50000 -- /bin/true")
+            .fails(&["10 kHz"]);
     }
 }
 
@@ -148,11 +168,25 @@ on_machine! {
         let event = perftap_collect::events::resolve("cpu", Default::default()).ok();
         let session = Probes::pinned_memory(&Wish { event, hooks: Hooks::None });
         // The budget is then two and a half sessions.
-        std::fs::write(machine.env.path("meminfo"), format!("MemTotal: {} kB\n", 40 * session / 1024)).unwrap();
+        std::fs::write(
+            machine.env.path("meminfo"),
+            format!("MemTotal: {} kB\n", 40 * session / 1024),
+        )
+        .unwrap();
         machine.command(0, "mount --bind meminfo /proc/meminfo").ok();
         let _service = machine.serve(&["allow everybody sample"]);
-        let start = |uid, name: &str| machine.perftap(uid, &format!("start --collector ebpf --session {0} -o {0}", format_args!("{}{name}", machine.env.name)));
-        let stop = |uid, name: &str| machine.perftap(uid, &format!("stop --session {}{name}", machine.env.name)).ok();
+        let start = |uid, name: &str| {
+            machine.perftap(
+                uid,
+                &format!(
+                    "start --collector ebpf --session {0} -o {0}",
+                    format_args!("{}{name}", machine.env.name)
+                ),
+            )
+        };
+        let stop = |uid, name: &str| {
+            machine.perftap(uid, &format!("stop --session {}{name}", machine.env.name)).ok()
+        };
         start(ALICE, "a").ok();
         start(ALICE, "b").fails(&["this account's sessions have their share"]);
         start(BOB, "c").ok();

@@ -90,7 +90,9 @@ on_machine! {
             machine.env.profile("out").assert_time("main;work", truth);
         }
         let target = machine.start(0);
-        machine.perftap(ALICE, &format!("record --mode trace -p {}", target.pid)).fails(&["no agent as root"]);
+        machine
+            .perftap(ALICE, &format!("record --mode trace -p {}", target.pid))
+            .fails(&["no agent as root"]);
     }
 }
 
@@ -109,7 +111,11 @@ on_machine! {
         let events = |uid| {
             let listed = machine.perftap(uid, "events --json").ok().stdout;
             let listed: serde_json::Value = serde_json::from_str(&listed).unwrap();
-listed["events"].as_array().unwrap().iter().any(|event| event["name"] == "syscalls" && event["works"] == true)
+            listed["events"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|event| event["name"] == "syscalls" && event["works"] == true)
         };
         assert_eq!((events(ALICE), events(BOB)), (true, false));
         machine.service("stop").ok();
@@ -141,7 +147,13 @@ on_machine! {
         let cases = [
             ("", "work", "cpu", "deny @pt-team", "denies profiling to pt-alice"),
             ("", "work", "cpu", "allow pt-alice full", "the right was revoked"),
-            ("--mode trace --include step", "step", "calls", "allow pt-alice sample --reach pt-daemon", "the right was revoked"),
+            (
+                "--mode trace --include step",
+                "step",
+                "calls",
+                "allow pt-alice sample --reach pt-daemon",
+                "the right was revoked",
+            ),
             ("", "work", "cpu", "stop", "it has been stopped"),
         ];
         for (options, job, metric, change, cause) in cases {
@@ -169,10 +181,18 @@ on_machine! {
         let recorder = machine.begin_recording(&format!("-p {}", target.pid));
         let truth = target.ask("work") + target.ask("work");
         machine.service("deny everybody").ok();
-        assert_ended(machine, recorder, &mut target, "denies profiling to pt-alice", ("work", "cpu", truth));
+        assert_ended(
+            machine,
+            recorder,
+            &mut target,
+            "denies profiling to pt-alice",
+            ("work", "cpu", truth),
+        );
         for command in ["record", "record --collector perf", "record --mode trace", "start"] {
             let line = format!("./perftap {command} -- true");
-            machine.command(ALICE, &line).fails(&["line 4 of /etc/perftap/policy denies profiling to pt-alice"]);
+            machine
+                .command(ALICE, &line)
+                .fails(&["line 4 of /etc/perftap/policy denies profiling to pt-alice"]);
         }
         machine.command(0, "./perftap record -o by-root -- true").ok();
         machine.service("allow everybody none").ok();
@@ -183,7 +203,8 @@ on_machine! {
 on_machine! {
     fn a_malformed_or_unsafe_policy_grants_nothing(machine) {
         let _service = machine.serve(&["allow pt-alice full"]);
-        let (policy, record) = (machine.path("/etc/perftap/policy"), "record --collector ebpf -o out -- /bin/true");
+        let (policy, record) =
+            (machine.path("/etc/perftap/policy"), "record --collector ebpf -o out -- /bin/true");
         fs::write(&policy, "\u{feff}# ours\r\nALLOW pt-alice Full\r\n\r\n").unwrap();
         machine.perftap(ALICE, record).ok();
 
@@ -230,7 +251,9 @@ on_machine! {
         let record = "record --collector ebpf -o out -- /bin/true";
         machine.perftap(BOB, record).ok();
         machine.command(0, "sed -i /pt-alice/d /etc/passwd").ok();
-        machine.perftap(ALICE, record).fails(&["denies profiling to 61001, whose groups cannot be looked up"]);
+        machine
+            .perftap(ALICE, record)
+            .fails(&["denies profiling to 61001, whose groups cannot be looked up"]);
         // A client that skips its own check gets no further.
         machine.env.build("pester.c -o pester");
         assert_eq!(machine.command(ALICE, "./pester 10").start().figure(), 0);

@@ -20,7 +20,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::support::{TestEnv, Run, Running, TestConfig, wait_until};
+use crate::support::{Run, Running, TestConfig, TestEnv, wait_until};
 
 const ALICE: u32 = 61_001;
 const DAEMON: u32 = 61_002;
@@ -63,7 +63,8 @@ impl Machine {
     fn command(&self, uid: u32, line: &str) -> Command {
         let (namespace_holder, folder) = (self.namespace_holder.pid, self.env.path(""));
         let mut command = self.env.command(&format!(
-            "nsenter --mount --target {namespace_holder} env -C {} setpriv --reuid {uid} --regid {uid} --clear-groups {line}",
+            "nsenter --mount --target {namespace_holder} env -C {} setpriv --reuid {uid} --regid \
+             {uid} --clear-groups {line}",
             folder.display()
         ));
         command.env_remove("PERFTAP_COLLECTOR");

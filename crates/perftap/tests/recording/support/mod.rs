@@ -1,19 +1,19 @@
 //! What the tests share.
 
 mod cgroup;
-mod test_env;
 mod process;
 mod profile;
 mod target;
+mod test_env;
 
 use std::io::Write;
 use std::time::{Duration, Instant};
 
 pub use cgroup::Cgroup;
-pub use test_env::{TestEnv, TestConfig};
 pub use process::{Finished, Run, Running};
 pub use profile::{Profile, assert_near, assert_share};
 pub use target::{is_unpatched, status_bytes};
+pub use test_env::{TestConfig, TestEnv};
 
 pub const MS: u64 = 1_000_000;
 
@@ -32,7 +32,8 @@ macro_rules! on_collectors {
         mod $name {$(
             #[test]
             fn $config() {
-                if let Some(env) = $crate::support::TestEnv::new($crate::support::TestConfig::$config()) {
+                let config = $crate::support::TestConfig::$config();
+                if let Some(env) = $crate::support::TestEnv::new(config) {
                     super::$name(&env);
                 }
             }

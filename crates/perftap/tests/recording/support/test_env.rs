@@ -40,7 +40,7 @@ impl TestConfig {
 }
 
 pub struct TestEnv {
-    pub config: TestConfig ,
+    pub config: TestConfig,
     /// Unique among all tests, and short enough to name a program.
     pub name: String,
     folder: tempfile::TempDir,
@@ -51,7 +51,9 @@ impl TestEnv {
     pub fn new(config: TestConfig) -> Option<Self> {
         let paranoid = perftap_collect::proc::setting::<i32>("kernel/perf_event_paranoid");
         let (is_allowed, need) = match config {
-            _ if config == TestConfig::ptrace() => (denial::yama_scope() == 0, "a ptrace_scope of 0"),
+            _ if config == TestConfig::ptrace() => {
+                (denial::yama_scope() == 0, "a ptrace_scope of 0")
+            }
             _ if config.is_plain_user => (paranoid <= Some(2), "perf_event_paranoid of 2 or less"),
             _ => (is_root(), "root"),
         };
@@ -93,7 +95,11 @@ impl TestEnv {
 
     /// The same, run as the configuration's user.
     pub fn as_user(&self, line: &str) -> Command {
-        if self.config.is_plain_user && is_root() { self.as_nobody(line) } else { self.command(line) }
+        if self.config.is_plain_user && is_root() {
+            self.as_nobody(line)
+        } else {
+            self.command(line)
+        }
     }
 
     pub fn perftap(&self, arguments: &str) -> Command {

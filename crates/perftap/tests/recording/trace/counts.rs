@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use super::{ROUND, TRACE, assert_calls, statistics};
-use crate::support::{TestEnv, MS, Run};
+use crate::support::{MS, Run, TestEnv};
 
 #[track_caller]
 fn assert_times(env: &TestEnv, timed: u64, timed_cpu: u64, naps: u64) {
@@ -37,7 +37,11 @@ on_collectors! { perf, plain_user;
         env.build("trace/ledger.c -o ledger");
         let (_, truth) = env.record(&format!("{TRACE} -- ./ledger measure"));
         assert_calls(env, "", &ROUND);
-        assert_calls(env, "", &[("constructor", 1), ("main", 1), ("leaf", 14_001), ("timed", 2000)]);
+        assert_calls(
+            env,
+            "",
+            &[("constructor", 1), ("main", 1), ("leaf", 14_001), ("timed", 2000)],
+        );
         assert_times(env, truth.figure("timed"), truth.figure("timed_cpu"), truth.figure("naps"));
         let calls = env.profile("out --metric calls");
         assert_eq!(calls.under("worker;branch;jumps_on;leaf"), 3000);
@@ -71,9 +75,21 @@ on_collectors! { perf;
         needs!(tool "musl-gcc");
         needs!(tool "clang");
         let source = TestEnv::workload("trace/ledger.c");
-        for compiler in ["gcc -static", "gcc -no-pie -fno-plt -Os", "musl-gcc", "musl-gcc -static", "clang -fuse-ld=lld -w"] {
-            env.command(&compiler.replacen(' ', " -O2 ", 1)).args(["-pthread", "-o", "ledger"]).arg(&source).ok();
-            env.record(&format!("{TRACE} --include !main --include worker --include branch --include constructor -- ./ledger family"));
+        for compiler in [
+            "gcc -static",
+            "gcc -no-pie -fno-plt -Os",
+            "musl-gcc",
+            "musl-gcc -static",
+            "clang -fuse-ld=lld -w",
+        ] {
+            env.command(&compiler.replacen(' ', " -O2 ", 1))
+                .args(["-pthread", "-o", "ledger"])
+                .arg(&source)
+                .ok();
+            env.record(&format!(
+                "{TRACE} --include !main --include worker --include branch \
+                --include constructor -- ./ledger family"
+            ));
             let expected = [("main", 2), ("branch", 1), ("constructor", 2)];
             assert_calls(env, "", &expected[..if compiler.starts_with("clang") { 1 } else { 3 }]);
         }
@@ -84,7 +100,8 @@ on_collectors! { perf, plain_user;
     fn forks_execs_and_new_libraries_are_followed(env) {
         env.build("trace/ledger.c -o ledger -DPLUGIN");
         env.build("trace/library.c -o libplugin.so -shared -fPIC");
-        let (profile, _) = env.record(&format!("{TRACE} --include ledger --include libplugin* -- ./ledger family"));
+        let (profile, _) = env
+            .record(&format!("{TRACE} --include ledger --include libplugin* -- ./ledger family"));
         assert_calls(env, "", &[("constructor", 2), ("in_child", 1), ("execl", 2), ("branch", 1)]);
         assert_calls(env, "", &[("plugin_start", 2), ("plugin_entry", 2), ("plugin_work", 16)]);
         assert_eq!(profile.notices(), "[]");
@@ -103,15 +120,22 @@ on_collectors! { perf, ptrace;
 on_collectors! { perf;
     fn patterns_choose_the_functions(env) {
         env.build("trace/ledger.c -o ledger");
-        let (profile, _) = env.record(&format!("{TRACE} --include tiny --include *_on --include absent -- ./ledger"));
+        let (profile, _) = env
+            .record(&format!("{TRACE} --include tiny --include *_on --include absent -- ./ledger"));
         assert_calls(env, "", &[("tiny", 9000), ("jumps_on", 3000), ("branch", 0), ("leaf", 0)]);
         assert!(profile.notices().contains("matched --include absent"), "{profile}");
         env.record(&format!("{TRACE} --exclude fib* --exclude getppid -- ./ledger"));
-        assert_calls(env, "", &[("branch", 3000), ("fibonacci", 0), ("getppid", 0), ("pthread_join", 3)]);
+        assert_calls(
+            env,
+            "",
+            &[("branch", 3000), ("fibonacci", 0), ("getppid", 0), ("pthread_join", 3)],
+        );
         env.record(&format!("{TRACE} --exclude libc.so* -- ./ledger"));
         assert_calls(env, "", &[("branch", 3000), ("getppid", 0), ("pthread_join", 0)]);
         // A call that is seen from both sides counts once.
-        env.record(&format!("{TRACE} --include ledger --include getppid --save-config saved -- ./ledger"));
+        env.record(&format!(
+            "{TRACE} --include ledger --include getppid --save-config saved -- ./ledger"
+        ));
         assert_calls(env, "", &[("getppid", 3000)]);
         env.record("--config saved");
         assert_calls(env, "", &[("getppid", 3000)]);

@@ -1,8 +1,8 @@
 //! Trace mode.
 
 mod counts;
-mod side_effects;
 mod reports;
+mod side_effects;
 mod startup;
 
 use std::collections::BTreeMap;

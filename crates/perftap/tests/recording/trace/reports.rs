@@ -11,25 +11,47 @@ on_collectors! { perf;
         let (profile, finished) = env.record(&format!("{TRACE} -- ./ledger child"));
         finished.assert_stderr(&["elapsed time", "calls", "probes"]);
         let calls = env.rows("calls --focus branch");
-        let listed: Vec<String> = calls.iter().map(|row| format!("{} {}", row["kind"], row["function"]).replace('"', "")).collect();
+        let listed: Vec<String> = calls
+            .iter()
+            .map(|row| format!("{} {}", row["kind"], row["function"]).replace('"', ""))
+            .collect();
         let leaves = "enter leaf,exit leaf,".repeat(3);
-        let expected = format!("enter branch,{leaves}enter jumps_on,enter leaf,exit leaf,exit jumps_on,enter getppid,exit getppid,exit branch");
+        let expected = format!(
+            "enter branch,{leaves}enter jumps_on,enter leaf,exit leaf,exit jumps_on,enter \
+             getppid,exit getppid,exit branch"
+        );
         assert_eq!(listed.join(","), expected);
 
         let (rows, functions) = (statistics(env, ""), env.rows("functions"));
         for row in &functions {
             let figures = &rows[row["function"].as_str().unwrap()];
-            assert_eq!([&row["total"], &row["self"], &row["calls"]], ["elapsed_ns", "elapsed_self_ns", "calls"].map(|key| &figures[key]));
+            assert_eq!(
+                [&row["total"], &row["self"], &row["calls"]],
+                ["elapsed_ns", "elapsed_self_ns", "calls"].map(|key| &figures[key])
+            );
         }
         assert_eq!(calls.last().unwrap()["elapsed_ns"], rows["branch"]["elapsed_ns"]);
         for view in ["calltree", "path-statistics"] {
             let paths = env.rows(view);
-            let mut leaves: Vec<_> = paths.iter().filter(|row| row["function"] == "leaf").map(|row| row["calls"].as_u64()).collect();
+            let mut leaves: Vec<_> = paths
+                .iter()
+                .filter(|row| row["function"] == "leaf")
+                .map(|row| row["calls"].as_u64())
+                .collect();
             leaves.sort();
             assert_eq!(leaves, [1, 1, 3].map(Some));
         }
         assert!(env.profile("out --metric application").total() <= profile.total());
-        for view in ["summary", "inverted", "callers", "modules", "threads", "processes", "statistics", "calls"] {
+        for view in [
+            "summary",
+            "inverted",
+            "callers",
+            "modules",
+            "threads",
+            "processes",
+            "statistics",
+            "calls",
+        ] {
             env.perftap(&format!("report out --metric calls --view {view}")).ok();
         }
         for format in ["pprof", "firefox", "speedscope", "perfetto", "svg"] {
@@ -54,7 +76,14 @@ on_collectors! { perf;
         let read = |name: &str| fs::read_to_string(env.path(&format!("out_{name}.csv"))).unwrap();
         let cell = |report: &str, start: &str, header: &str| {
             let column = report.split(',').position(|it| it == header).unwrap();
-            report.lines().find(|line| line.starts_with(start)).unwrap().split(',').nth(column).unwrap().to_owned()
+            report
+                .lines()
+                .find(|line| line.starts_with(start))
+                .unwrap()
+                .split(',')
+                .nth(column)
+                .unwrap()
+                .to_owned()
         };
         let tree = read("CallTreeSummary");
         assert!(tree.starts_with(
@@ -64,14 +93,23 @@ on_collectors! { perf;
         assert_eq!(cell(&tree, "0,\"ledger\"", "Elapsed Inclusive Time %"), "100.00");
         assert_eq!(cell(&tree, "3,\"jumps_on\"", "Number of Calls"), "3000");
         let callers = read("CallerCalleeSummary");
-        assert!(callers.starts_with("Type,Function Name,Elapsed Inclusive Time,Elapsed Exclusive Time,Application Inclusive Time,"));
+        assert!(callers.starts_with(
+            "Type,Function Name,Elapsed Inclusive Time,Elapsed Exclusive \
+            Time,Application Inclusive Time,"
+        ));
         assert!(callers.contains(",Max Application Exclusive Time,Number of Calls,Source File,"));
         assert_eq!(cell(&callers, "\"Caller\",\"jumps_on\"", "Number of Calls"), "3000");
         let functions = read("FunctionSummary");
-        let milliseconds: f64 = cell(&functions, "\"fibonacci\"", "Elapsed Inclusive Time").parse().unwrap();
-        assert_eq!((milliseconds * 1e6).round(), statistics(env, "")["fibonacci"]["elapsed_ns"].as_f64().unwrap());
+        let milliseconds: f64 =
+            cell(&functions, "\"fibonacci\"", "Elapsed Inclusive Time").parse().unwrap();
+        assert_eq!(
+            (milliseconds * 1e6).round(),
+            statistics(env, "")["fibonacci"]["elapsed_ns"].as_f64().unwrap()
+        );
         let is_exit = |line: &&str| line.starts_with("\"Exit\"") && line.contains("\"fibonacci\"");
         assert_eq!(read("CallTrace").lines().filter(is_exit).count(), 1973);
-        assert!(read("Header").contains("Instrumentation") && !env.path("out_LineSummary.csv").exists());
+        assert!(
+            read("Header").contains("Instrumentation") && !env.path("out_LineSummary.csv").exists()
+        );
     }
 }

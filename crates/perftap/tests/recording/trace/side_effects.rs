@@ -7,7 +7,7 @@ use perftap_collect::proc;
 use rustix::process::Signal;
 
 use super::{TRACE, assert_calls, statistics};
-use crate::support::{TestEnv, Run, Running, is_unpatched};
+use crate::support::{Run, Running, TestEnv, is_unpatched};
 
 /// Runs a command with and without tracing.
 #[track_caller]
@@ -26,17 +26,32 @@ fn assert_unharmed(mut steady: Running) {
 on_collectors! { perf;
     fn unwinding_jumps_signals_and_registers_are_undisturbed(env) {
         env.build("trace/hazards.cpp -o hazards");
-        let named = "--include hazards --include after --include one_byte --include entered --include keeper --include vector";
+        let named = "--include hazards --include after --include one_byte --include entered \
+            --include keeper --include vector";
         let (_, traced) = env.record(&format!("{TRACE} {named} -- ./hazards"));
         assert_eq!(traced.stdout, env.command("./hazards").ok().stdout);
         let signals = traced.stderr.lines().next().unwrap().strip_prefix("signals ").unwrap();
-        let unwound = [("thrower", 400), ("rethrower", 100), ("jumper", 300), ("yields", 100), ("is_odd", 50_000)];
+        let unwound = [
+            ("thrower", 400),
+            ("rethrower", 100),
+            ("jumper", 300),
+            ("yields", 100),
+            ("is_odd", 50_000),
+        ];
         assert_calls(env, "", &unwound);
-        let kept = [("vector", 100_000), ("one_byte", 100_000), ("keeper", 100_000), ("countdown", 100_000), ("handler", signals.parse().unwrap())];
+        let kept = [
+            ("vector", 100_000),
+            ("one_byte", 100_000),
+            ("keeper", 100_000),
+            ("countdown", 100_000),
+            ("handler", signals.parse().unwrap()),
+        ];
         assert_calls(env, "", &kept);
         // What follows a throw, a longjmp or a switch is back under its true caller.
         let calls = env.profile("out --metric calls");
-        for (path, count) in [("exceptions;after", 100), ("jumps;after", 100), ("coroutines;after", 101)] {
+        for (path, count) in
+            [("exceptions;after", 100), ("jumps;after", 100), ("coroutines;after", 101)]
+        {
             assert_eq!(calls.under(&format!("main;{path}")), count, "{calls}");
         }
         let skipped = env.rows("skipped");
@@ -71,17 +86,23 @@ on_collectors! { perf;
 on_collectors! { perf;
     fn python_passes_its_own_tests(env) {
         const PYTHON: &str = "/usr/bin/python3";
-        let has_tests = fs::exists(PYTHON).unwrap() && env.command(PYTHON).args(["-c", "import test.test_struct"]).run().status == Some(0);
+        let has_tests = fs::exists(PYTHON).unwrap()
+            && env.command(PYTHON).args(["-c", "import test.test_struct"]).run().status == Some(0);
         needs!(has_tests, "Python's test suite");
         let command = format!("{PYTHON} -B -m unittest -v test.test_bisect test.test_generators");
         // One of them needs SIGINT, which a shell has its background jobs ignore.
         let run = |line: &str| env.command(&format!("env --default-signal=INT {line}")).ok();
-        let verdicts = |text: &str| text.lines().filter(|it| it.contains(" ... ")).map(String::from).collect::<Vec<_>>();
+        let verdicts = |text: &str| {
+            text.lines().filter(|it| it.contains(" ... ")).map(String::from).collect::<Vec<_>>()
+        };
         let traced = run(&format!("./perftap record -o out {TRACE} -- {command}"));
         let plain = verdicts(&run(&command).stderr);
         assert!(plain.len() > 50);
         assert_eq!(verdicts(&traced.stderr), plain);
-        assert!(traced.stderr.contains("of elapsed time") && env.path("out").metadata().unwrap().len() > 1 << 20);
+        assert!(
+            traced.stderr.contains("of elapsed time")
+                && env.path("out").metadata().unwrap().len() > 1 << 20
+        );
     }
 }
 
@@ -89,9 +110,16 @@ on_collectors! { perf;
     fn a_hundred_attaches_change_no_result(env) {
         env.build("trace/steady.c -o steady");
         let target = env.start("./steady");
-        let mut recorder = env.perftap(&format!("record -o out {TRACE} --wait {}", env.name)).start();
+        let mut recorder =
+            env.perftap(&format!("record -o out {TRACE} --wait {}", env.name)).start();
         recorder = env.attached(recorder);
-        let regions = || proc::maps(target.pid).iter().filter(|it| it.executable).map(|it| it.end - it.start).sum::<u64>();
+        let regions = || {
+            proc::maps(target.pid)
+                .iter()
+                .filter(|it| it.executable)
+                .map(|it| it.end - it.start)
+                .sum::<u64>()
+        };
         let mut first = None;
         for _ in 0..100 {
             env.perftap(&format!("attach {}", target.pid)).ok();
@@ -113,7 +141,8 @@ on_collectors! { perf;
         let mut target = env.start("./steady");
         let mut random = fastrand::Rng::with_seed(8);
         for _ in 0..30 {
-            let mut recorder = env.perftap(&format!("record -o killed {TRACE} -p {}", target.pid)).start();
+            let mut recorder =
+                env.perftap(&format!("record -o killed {TRACE} -p {}", target.pid)).start();
             std::thread::sleep(Duration::from_micros(random.u64(..90_000)));
             recorder.signal(Signal::KILL);
             recorder.finish();
@@ -133,7 +162,8 @@ on_collectors! { perf;
     fn a_stalled_recorder_costs_events_and_not_time(env) {
         env.build("trace/rapid.c -o rapid");
         let mut target = env.start("./rapid");
-        let mut recorder = env.begin_recording(&format!("{TRACE} --include call -p {}", target.pid));
+        let mut recorder =
+            env.begin_recording(&format!("{TRACE} --include call -p {}", target.pid));
         recorder.signal(Signal::STOP);
         // It answers, though its ring has room for an eighth of these.
         target.ask("1000000");
@@ -160,7 +190,10 @@ on_collectors! { perf;
         recorder.finish().succeeded();
         let head = env.profile("out").summary;
         let figure = |key: &str| head[key].as_f64().unwrap();
-        assert!(figure("overhead_ns") <= 2.0 * figure("samples") * figure("probe_cost_ns") * 1.01, "{head}");
+        assert!(
+            figure("overhead_ns") <= 2.0 * figure("samples") * figure("probe_cost_ns") * 1.01,
+            "{head}"
+        );
         assert!(figure("stalled_ns") > figure("overhead_ns"), "{head}");
     }
 }
@@ -186,7 +219,8 @@ on_collectors! { perf;
         for (how, forbidden) in [("memfd", "memfd_create"), ("sleep", "clock_nanosleep")] {
             let mut target = env.start(&format!("./confined {how}"));
             let before = proc::maps(target.pid);
-            env.perftap(&format!("record {TRACE} -p {}", target.pid)).fails(&["seccomp", forbidden]);
+            env.perftap(&format!("record {TRACE} -p {}", target.pid))
+                .fails(&["seccomp", forbidden]);
             assert!(proc::maps(target.pid) == before && is_unpatched(target.pid));
             assert_eq!(target.ask(""), 1);
         }
@@ -201,12 +235,21 @@ on_collectors! { perf;
         // A filter that comes later turns the agent off.
         for how in ["sleep", "sleep-by-number"] {
             let (profile, finished) = env.record(&format!("{TRACE} -- ./confined {how}"));
-            assert!(finished.figure("confined") == 1 && profile.notices().contains("seccomp"), "{profile}");
+            assert!(
+                finished.figure("confined") == 1 && profile.notices().contains("seccomp"),
+                "{profile}"
+            );
         }
         let mut target = env.as_nobody("./confined harmless").start().ready();
         env.as_nobody(&format!("./perftap record {TRACE} -p {}", target.pid)).fails(&["sudo"]);
-        let as_root = format!("setpriv --bounding-set -sys_admin ./perftap record {TRACE} -p {}", target.pid);
-        assert!(!env.command(&as_root).fails(&["CAP_SYS_ADMIN", "outside the container"]).stderr.contains("sudo"));
+        let as_root =
+            format!("setpriv --bounding-set -sys_admin ./perftap record {TRACE} -p {}", target.pid);
+        assert!(
+            !env.command(&as_root)
+                .fails(&["CAP_SYS_ADMIN", "outside the container"])
+                .stderr
+                .contains("sudo")
+        );
         assert_eq!(target.ask(""), 1);
     }
 }
@@ -229,7 +272,8 @@ on_collectors! { perf;
 
         let target = env.start("./rapid");
         let _first = env.begin_recording(&format!("{TRACE} -p {}", target.pid));
-        env.perftap(&format!("record {TRACE} --session {}2 -p {}", env.name, target.pid)).fails(&["is tracing it"]);
+        env.perftap(&format!("record {TRACE} --session {}2 -p {}", env.name, target.pid))
+            .fails(&["is tracing it"]);
     }
 }
 
@@ -237,9 +281,12 @@ on_collectors! { perf;
     fn a_container_needs_nothing_installed(env) {
         needs!(root);
         env.build("trace/ledger.c -o ledger -static-pie");
-        let mut target = env.start("unshare --pid --fork --kill-child --mount --root . /ledger wait");
+        let mut target =
+            env.start("unshare --pid --fork --kill-child --mount --root . /ledger wait");
         let inner = proc::children(target.pid)[0];
-        let mut recorder = env.begin_recording(&format!("{TRACE} --include branch --include round_of_calls -p {inner}"));
+        let mut recorder = env.begin_recording(&format!(
+            "{TRACE} --include branch --include round_of_calls -p {inner}"
+        ));
         target.ask("round");
         env.stop();
         recorder.finish().succeeded();

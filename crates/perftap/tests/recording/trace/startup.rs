@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::{TRACE, assert_calls};
-use crate::support::{Finished, TestEnv, Run};
+use crate::support::{Finished, Run, TestEnv};
 
 const CONSTRUCTED: [(&str, u64); 2] = [("app::Table::Table(int)", 3), ("main", 1)];
 
@@ -63,9 +63,13 @@ on_collectors! { perf;
     fn vsinstr_lists_copies_and_refuses(env) {
         env.build("trace/constructed.cpp -o app");
         let original = fs::read(env.path("app")).unwrap();
-        let listed = |options: &str| env.perftap(&format!("vsinstr app /dumpfuncs {options}")).ok().stdout;
+        let listed =
+            |options: &str| env.perftap(&format!("vsinstr app /dumpfuncs {options}")).ok().stdout;
         assert!(listed("").contains("app::small(int)\n"));
-        assert!(!listed("/excludesmallfuncs").contains("app::small") && !listed("/exclude:app::*").contains("app::"));
+        assert!(
+            !listed("/excludesmallfuncs").contains("app::small")
+                && !listed("/exclude:app::*").contains("app::")
+        );
         assert_eq!(listed("/include:main"), "main\n");
         env.perftap("vsinstr app /outputpath:copies").ok();
         assert_ne!(fs::read(env.path("copies/app")).unwrap(), original);
