@@ -13,11 +13,11 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use perftap_collect::events::Pace;
+use perftap_collect::events::SamplingRate;
 use perftap_report::{Filter, Metric, Profile, Selection, export};
-use perftap_service::protocol::{AgentWork, ProbeRequest, Purpose};
+use perftap_service::protocol::{AgentMode, ProbeRequest, Purpose};
 use perftap_session::control::{Named, Reply, Request, Scope, Target};
-use perftap_session::{How, Mode};
+use perftap_session::{Mode, RecordOptions};
 
 const TESTS: &str = "../crates/perftap/tests/recording";
 
@@ -69,16 +69,21 @@ fn output_of(script: &str) -> Result<Vec<u8>> {
 
 fn control() -> Result<Vec<Vec<u8>>> {
     let attach = |mode, event: Option<&str>, pace| Request::Attach {
-        how: How { mode: Some(mode), event: event.map(Into::into), pace, ..How::default() },
+        how: RecordOptions {
+            mode: Some(mode),
+            event: event.map(Into::into),
+            pace,
+            ..RecordOptions::default()
+        },
         paused: false,
         targets: vec![Target::Process(1)],
     };
     let attaches = [
-        attach(Mode::Sample, Some("cpu"), Pace::Rate(997)),
-        attach(Mode::Sample, Some("timer"), Pace::Cycles(10_000_000)),
-        attach(Mode::Sample, Some("page-faults"), Pace::Interval(u64::MAX / 10)),
-        attach(Mode::Concurrency, None, Pace::Default),
-        attach(Mode::Memory, None, Pace::Interval(4096)),
+        attach(Mode::Sample, Some("cpu"), SamplingRate::Rate(997)),
+        attach(Mode::Sample, Some("timer"), SamplingRate::Cycles(10_000_000)),
+        attach(Mode::Sample, Some("page-faults"), SamplingRate::Interval(u64::MAX / 10)),
+        attach(Mode::Concurrency, None, SamplingRate::Default),
+        attach(Mode::Memory, None, SamplingRate::Interval(4096)),
     ];
     let others = [
         Request::Switch { scope: Scope::Global, on: false },
@@ -106,11 +111,11 @@ fn policy() -> Vec<Vec<u8>> {
 
 fn service() -> Result<Vec<Vec<u8>>> {
     let purposes = [
-        Purpose::FindEvent("sched:sched_sw*".into(), Pace::Interval(10)),
-        Purpose::FindEvent("timer".into(), Pace::Cycles(10_000_000)),
-        Purpose::Sample { event: "cpu".into(), pace: Pace::Rate(997), with_waits: true },
+        Purpose::FindEvent("sched:sched_sw*".into(), SamplingRate::Interval(10)),
+        Purpose::FindEvent("timer".into(), SamplingRate::Cycles(10_000_000)),
+        Purpose::Sample { event: "cpu".into(), pace: SamplingRate::Rate(997), with_off_cpu: true },
         Purpose::Log(vec![(vec!["process,sched:*exit".into()], true)]),
-        Purpose::Agent(1, AgentWork::Calls(Default::default())),
+        Purpose::Agent(1, AgentMode::Calls(Default::default())),
     ];
     let follow = postcard::to_stdvec(&ProbeRequest::Follow(1));
     Ok(purposes.iter().map(postcard::to_stdvec).chain([follow]).collect::<Result<_, _>>()?)

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use perftap_format::{Ending, Reader};
 use perftap_session::control::{Peer, Reply, Request, Scope, Target};
-use perftap_session::{How, Session, Settings, Tier};
+use perftap_session::{CollectorKind, RecordOptions, Session, Settings};
 
 /// Stands for the pid of the fuzzer's own child.
 const CHILD: u32 = 1;
@@ -29,8 +29,8 @@ fn drive(requests: Vec<Request>) {
     let (name, output) = (format!("fuzz-{}", std::process::id()), folder.path().join("out"));
     let settings = Settings {
         name: Some(name.clone()),
-        how: How::default(),
-        collector: Some(Tier::Perf),
+        how: RecordOptions::default(),
+        collector: Some(CollectorKind::Perf),
         output: Some(output.clone()),
         title: "fuzz".into(),
         paused: false,

@@ -2,14 +2,14 @@
 
 #![no_main]
 
-use perftap_service::policy::{Account, Level, Policy};
+use perftap_service::policy::{Level, Policy, UserIdentity};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let policy = Policy::parse(text);
     let account =
-        Account { uid: 1000, name: String::new(), groups: vec![1000, 50], is_listed: true };
+        UserIdentity { uid: 1000, name: String::new(), groups: vec![1000, 50], is_resolved: true };
     let rights = policy.rights(&account);
-    if policy.fault.is_some() || rights.denied_at.is_some() {
+    if policy.invalid_reason.is_some() || rights.denied_at.is_some() {
         assert_eq!([0, 1000, 2000].map(|owner| rights.level_for(owner)), [Level::None; 3]);
     }
     // `service allow` and `service list` write rules, which must read back as they were.

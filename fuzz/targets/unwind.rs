@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use perftap_binary::Image;
 use perftap_binary::arch::{PERF_REGISTER_MASK, Registers};
-use perftap_binary::unwind::{self, AddressSpace, Code, MOST_FRAMES, Stack, Tables};
+use perftap_binary::unwind::{self, AddressSpace, Code, MAX_FRAMES, Stack, Tables};
 
 const STACK: u64 = 0x7000_0000;
 const PLACES: u64 = 48;
@@ -43,6 +43,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         assert_eq!((registers.pc() as u32, registers.sp()), (pc as u32, STACK));
         let mut frames = Vec::new();
         unwind::unwind(&registers, &stack, &mut space, &mut frames);
-        assert!(frames.len() <= MOST_FRAMES);
+        assert!(frames.len() <= MAX_FRAMES);
     }
 });

@@ -4,9 +4,9 @@
 //! [`Purpose`], and goes on with that purpose's requests.
 
 use perftap_agent::trace::Selection;
-use perftap_collect::ebpf::Order;
-use perftap_collect::events::Pace;
-use perftap_collect::secrets::Secret;
+use perftap_collect::ebpf::ProbeCommand;
+use perftap_collect::events::SamplingRate;
+use perftap_collect::fd_broker::FdRequest;
 use perftap_format::FieldValue;
 use serde::{Deserialize, Serialize};
 
@@ -38,13 +38,13 @@ pub enum Purpose {
     /// To list the events that the user may ask for. The answer is a list of `Listed`.
     ListEvents,
     /// To look up an event. The answer is the `SamplingEvent`.
-    FindEvent(String, Pace),
+    FindEvent(String, SamplingRate),
     /// To sample. The answer is the `SamplingEvent`, and [`ProbeRequest`]s follow.
     Sample {
         /// The event's name.
         event: String,
         /// The sampling rate or interval.
-        pace: Pace,
+        pace: SamplingRate,
         /// Whether to record off-CPU time too, for concurrency mode.
         with_off_cpu: bool,
     },
@@ -60,22 +60,22 @@ pub enum Purpose {
     Agent(u32, AgentMode),
 }
 
-/// The methods of `ebpf::Port`, and requests for the files needed to interpret the records.
+/// The methods of `ebpf::ProbeControl`, and requests for the files needed to interpret the records.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ProbeRequest {
     /// Follow this process.
     Follow(u32),
     /// Execute these in order.
-    Commands(Vec<Order>),
+    Commands(Vec<ProbeCommand>),
     /// The answer is the process's `Counts`, if it has any.
     Counts(u32),
-    /// The answer is a `Tally`, and a message of records comes after it.
+    /// The answer is a `PollStats`, and a message of records comes after it.
     Take {
         /// Whether to look for every kind of loss.
         thoroughly: bool,
     },
     /// The answer comes with the open file.
-    Open(Secret),
+    Open(FdRequest),
 }
 
 /// The methods of a logging collector.

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use perftap_collect::events::Pace;
+use perftap_collect::events::SamplingRate;
 use serde::{Deserialize, Serialize};
 
 /// What is recorded.
@@ -108,7 +108,7 @@ pub struct RecordOptions {
     /// The event, by any name that `perftap events` lists.
     pub event: Option<String>,
     /// How often.
-    pub pace: Pace,
+    pub pace: SamplingRate,
     /// The user's own name for the event.
     pub label: Option<String>,
     /// The functions to trace.
@@ -129,7 +129,7 @@ impl RecordOptions {
         Self {
             mode: changes.mode.or(self.mode),
             event: changes.event.or(kept.event),
-            pace: if changes.pace == Pace::Default { kept.pace } else { changes.pace },
+            pace: if changes.pace == SamplingRate::Default { kept.pace } else { changes.pace },
             label: changes.label.or(kept.label),
             runtime_attach: self.runtime_attach,
             functions: if changes.functions == Default::default() {
@@ -156,8 +156,8 @@ impl RecordOptions {
     /// The bytes between samples that memory mode is asked for.
     pub(crate) fn heap_interval(&self) -> anyhow::Result<Option<u32>> {
         let bytes = match self.pace {
-            Pace::Default => return Ok(None),
-            Pace::Interval(bytes) => u32::try_from(bytes).ok(),
+            SamplingRate::Default => return Ok(None),
+            SamplingRate::Interval(bytes) => u32::try_from(bytes).ok(),
             _ => bail!("memory mode samples by bytes, not by time; use `--interval BYTES`"),
         };
         let bytes = bytes.filter(|it| (1..=perftap_agent::MAX_INTERVAL).contains(it));

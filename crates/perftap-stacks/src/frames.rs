@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use perftap_binary::unwind::{self, AddressSpace, Code, Ending, Found, Framing, Linkage};
+use perftap_binary::unwind::{self, AddressSpace, Code, Ending, Found, FpState, Linkage};
 use perftap_format::{
     Call, Frame, FrameId, FrameName, Function, Module, ModuleId, ModuleKind, ResourceId, StackId,
     Writer,
@@ -63,8 +63,8 @@ impl AddressSpace for Locator<'_> {
         })
     }
 
-    fn framing(&mut self, address: u64) -> Framing {
-        self.generated.framing(address)
+    fn fp_state(&mut self, address: u64) -> FpState {
+        self.generated.fp_state(address)
     }
 
     fn method(&mut self, method: u64) -> Option<CodeLocation> {

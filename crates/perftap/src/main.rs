@@ -100,7 +100,7 @@ impl ToolArgs {
 
 fn main() -> ExitCode {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
-    perftap_sys::name_service::use_no_plug_ins();
+    perftap_sys::name_service::disable_nss_plugins();
     run(std::env::args_os().collect()).unwrap_or_else(|error| {
         let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
         if causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {

@@ -147,7 +147,8 @@ impl<'a> Calls<'a> {
     /// An address in this file, or else the symbol of a function in another.
     fn target(&self, flow: Flow) -> Option<Result<u64, &'a [u8]>> {
         let slot = match flow {
-            Flow::Call(to) | Flow::Jump(to) | Flow::Branch(to) => match self.image.stub_slot(to) {
+            Flow::Call(to) | Flow::Jump(to) | Flow::Branch(to) => match self.image.plt_got_slot(to)
+            {
                 Some(slot) => slot,
                 None => return Some(Ok(to)),
             },

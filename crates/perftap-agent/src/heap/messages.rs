@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use perftap_binary::unwind::Found;
-use perftap_stacks::{HeapStep, HeapStepKind, Request, Unwound};
+use perftap_stacks::{HeapEvent, HeapEventKind, Request, Unwound};
 
 use super::stacks::{MappedImage, Unwinder, seed};
 use crate::clock::TscClock;
@@ -45,7 +45,7 @@ impl HeapReader {
         (pid, tid): (u32, u32),
         clock: &TscClock,
         until: u64,
-        steps: &mut Vec<HeapStep>,
+        steps: &mut Vec<HeapEvent>,
     ) -> bool {
         let (mut count, mut has_stacks) = (0, false);
         while count < ring.left() {
@@ -75,17 +75,17 @@ impl HeapReader {
             // No address has more bits, and sums of larger sizes could overflow.
             let request = Request { size: size % (1 << 48), key, stack };
             let kind = match kind {
-                MESSAGE_ALLOCATE => HeapStepKind::Allocate(request, self.interval),
-                MESSAGE_FREE => HeapStepKind::Free(detail != 0),
-                MESSAGE_REALLOC_BEGIN => HeapStepKind::Moving(detail != 0),
-                MESSAGE_REALLOC_END => HeapStepKind::Moved(detail != 0),
-                MESSAGE_MAP => HeapStepKind::Allocate(request, 0),
-                MESSAGE_UNMAP => HeapStepKind::Unmap(size),
-                MESSAGE_REMAP_BEGIN => HeapStepKind::Remapping(size),
-                MESSAGE_REMAP => HeapStepKind::Remap(request),
+                MESSAGE_ALLOCATE => HeapEventKind::Allocate(request, self.interval),
+                MESSAGE_FREE => HeapEventKind::Free(detail != 0),
+                MESSAGE_REALLOC_BEGIN => HeapEventKind::Moving(detail != 0),
+                MESSAGE_REALLOC_END => HeapEventKind::Moved(detail != 0),
+                MESSAGE_MAP => HeapEventKind::Allocate(request, 0),
+                MESSAGE_UNMAP => HeapEventKind::Unmap(size),
+                MESSAGE_REMAP_BEGIN => HeapEventKind::Remapping(size),
+                MESSAGE_REMAP => HeapEventKind::Remap(request),
                 _ => continue,
             };
-            steps.push(HeapStep { time, pid, tid, address: second >> 16, kind });
+            steps.push(HeapEvent { time, pid, tid, address: second >> 16, kind });
         }
         ring.skip(count);
         has_stacks

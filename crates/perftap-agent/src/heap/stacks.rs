@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::Release;
 use perftap_binary::Image;
 use perftap_binary::arch::Registers;
 use perftap_binary::unwind::{
-    self, AddressSpace, CallersFp, Code, Compact, Ending, Found, Linkage, Tables, compact_rule_at,
+    self, AddressSpace, CallersFp, Code, CompactRule, Ending, Found, Linkage, Tables,
+    compact_rule_at,
 };
 use perftap_collect::proc;
 use perftap_stacks::Unwound;
@@ -170,9 +171,9 @@ impl Unwinder {
         }
         let Some((loaded, _)) = self.find(address) else { return };
         let rule = match compact_rule_at(&loaded.image, address.wrapping_sub(loaded.bias)) {
-            Compact::TooComplex => RULE_COMPLEX,
-            Compact::Root => RULE_ROOT,
-            Compact::Frame { is_from_fp, size, fp } => {
+            CompactRule::TooComplex => RULE_COMPLEX,
+            CompactRule::Root => RULE_ROOT,
+            CompactRule::Frame { is_from_fp, size, fp } => {
                 let fp = match fp {
                     CallersFp::Kept => 0,
                     CallersFp::Saved(distance) => RULE_FP_SAVED | u64::from(distance as u16) << 32,

@@ -101,7 +101,7 @@ impl AddressSpace {
             .filter(|it| it.is_punned && is_mapped(it.target));
         let stubs: BTreeMap<u64, u64> = punned.map(|it| (it.target, it.address)).collect();
         let old_stub_pages: BTreeSet<u64> = stubs.keys().map(|&it| page_of(it)).collect();
-        let max_mappings = proc::setting::<u64>("vm/max_map_count").unwrap_or(65530);
+        let max_mappings = proc::sysctl::<u64>("vm/max_map_count").unwrap_or(65530);
         let new_pages =
             (max_mappings.saturating_sub(maps.len() as u64) / 4).min(allowance / (2 * PAGE));
         Ok(Self {

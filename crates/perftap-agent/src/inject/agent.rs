@@ -60,7 +60,7 @@ impl Agent {
     pub fn is_shared_with_parent(&self, pid: u32, memory: &Memory) -> bool {
         let (address, token) = (self.base + STATE_SCRATCH, perftap_sys::arch::ticks());
         let parent =
-            proc::stat(pid).filter(|it| it.is_bare_fork).and_then(|it| Self::of(it.parent));
+            proc::stat(pid).filter(|it| it.is_fork_no_exec).and_then(|it| Self::of(it.parent));
         parent.is_some_and(|(_, theirs)| {
             memory.write(address, &token.to_le_bytes()).is_ok()
                 && theirs.word(address) == Some(token)

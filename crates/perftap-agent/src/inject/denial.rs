@@ -37,7 +37,7 @@ impl fmt::Display for PtraceDenied {
 /// Returns a live thread through which to inspect a process. The error distinguishes a denial from
 /// an exit.
 pub(crate) fn live_thread(pid: u32) -> Result<u32> {
-    proc::live_thread(pid).ok_or_else(|| match proc::remaining_thread(pid) {
+    proc::live_thread(pid).ok_or_else(|| match proc::non_exiting_thread(pid) {
         Some(_) => anyhow!(PTRACE_DENIED),
         None => anyhow!("it has exited"),
     })

@@ -29,7 +29,7 @@ pub(crate) fn on_tracer_thread<T: Send>(
     thread::scope(|scope| {
         let (sender, receiver) = mpsc::channel();
         let tracer = thread::Builder::new().spawn_scoped(scope, move || {
-            perftap_sys::tracer::prefer_short_turns();
+            perftap_sys::tracer::request_short_time_slice();
             sender.send(work()).ok()
         })?;
         loop {
@@ -40,7 +40,7 @@ pub(crate) fn on_tracer_thread<T: Send>(
                         .map_or(Err(anyhow!("the tracing thread has failed")), |_| result);
                 }
                 Err(RecvTimeoutError::Disconnected) => bail!("the tracing thread has failed"),
-                Err(RecvTimeoutError::Timeout) => ptrace::untangle(pid),
+                Err(RecvTimeoutError::Timeout) => ptrace::reap_zombie_threads(pid),
             }
         }
     })

@@ -100,7 +100,7 @@ impl<'a> CodeScan<'a> {
         };
         let found = match flow {
             Flow::Call(target) | Flow::Jump(target) | Flow::Branch(target) => {
-                starting_at(target).or_else(|| through(self.names.slot_of_stub(target)?))
+                starting_at(target).or_else(|| through(self.names.got_slot_of_plt_stub(target)?))
             }
             Flow::CallViaSlot(slot) | Flow::JumpViaSlot(slot) => through(slot),
             _ => None,

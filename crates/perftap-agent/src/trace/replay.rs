@@ -3,7 +3,7 @@
 //! The agent keeps no shadow stack. Instead each event has the stack pointer, which shows the calls
 //! that an exception, a `longjmp` or a jump into untraced code has ended.
 
-use perftap_stacks::{Step, StepKind};
+use perftap_stacks::{CallEvent, CallEventKind};
 
 use super::sites::{EXIT, FIRST_FUNCTION, RETURN_POINT, SiteInfo};
 use crate::layout::{SITE_LOST, SITE_RESUMED, SITE_STALLED};
@@ -41,7 +41,7 @@ impl Replay {
         event: RawEvent,
         time: u64,
         site_info: &[SiteInfo],
-        steps: &mut Vec<Step>,
+        steps: &mut Vec<CallEvent>,
     ) {
         self.time = self.time.max(time);
         let (before, stack) = (steps.len(), event.stack);
@@ -56,17 +56,17 @@ impl Replay {
             (site, _) => return self.mark(site.into(), steps),
         }
         if steps.len() == before {
-            steps.push(Step::new(self.time, StepKind::Probe));
+            steps.push(CallEvent::new(self.time, CallEventKind::Probe));
         }
     }
 
-    fn mark(&mut self, site: u64, steps: &mut Vec<Step>) {
+    fn mark(&mut self, site: u64, steps: &mut Vec<CallEvent>) {
         match site {
-            SITE_STALLED => steps.push(Step::new(self.time, StepKind::Stalled)),
-            SITE_RESUMED => steps.push(Step::new(self.time, StepKind::Resumed)),
+            SITE_STALLED => steps.push(CallEvent::new(self.time, CallEventKind::Stalled)),
+            SITE_RESUMED => steps.push(CallEvent::new(self.time, CallEventKind::Resumed)),
             SITE_LOST => {
                 self.frames.clear();
-                steps.push(Step::new(self.time, StepKind::Lost));
+                steps.push(CallEvent::new(self.time, CallEventKind::Lost));
             }
             _ => {}
         }
@@ -77,7 +77,7 @@ impl Replay {
         &mut self,
         RawEvent { site, stack, .. }: RawEvent,
         site_info: &[SiteInfo],
-        steps: &mut Vec<Step>,
+        steps: &mut Vec<CallEvent>,
     ) {
         let info_of = |site: u32| site_info.get((site - FIRST_FUNCTION) as usize).copied();
         let Some(own) = info_of(site) else { return };
@@ -95,7 +95,7 @@ impl Replay {
         }
         self.frames.push(Frame { stack, site, is_silent });
         if !is_silent {
-            steps.push(Step::new(self.time, StepKind::Enter(site - FIRST_FUNCTION)));
+            steps.push(CallEvent::new(self.time, CallEventKind::Enter(site - FIRST_FUNCTION)));
         }
     }
 
@@ -107,7 +107,7 @@ impl Replay {
         stack: u64,
         own: SiteInfo,
         info_of: &impl Fn(u32) -> Option<SiteInfo>,
-        steps: &mut Vec<Step>,
+        steps: &mut Vec<CallEvent>,
     ) {
         self.leave_while(steps, |it| {
             it.stack < stack && stack - it.stack < MAX_SAME_STACK_DISTANCE
@@ -125,7 +125,7 @@ impl Replay {
     }
 
     /// Ends the calls made from the frame that contains `stack`, even those on other stacks.
-    fn unwind(&mut self, stack: u64, steps: &mut Vec<Step>) {
+    fn unwind(&mut self, stack: u64, steps: &mut Vec<CallEvent>) {
         let is_outer =
             |it: &Frame| it.stack + 1 >= stack && it.stack + 1 - stack < MAX_SAME_STACK_DISTANCE;
         if let Some(depth) = self.frames.iter().rev().take(MAX_SEARCH_DEPTH).position(is_outer) {
@@ -137,16 +137,16 @@ impl Replay {
     }
 
     #[inline]
-    fn leave_while(&mut self, steps: &mut Vec<Step>, has_ended: impl Fn(&Frame) -> bool) {
+    fn leave_while(&mut self, steps: &mut Vec<CallEvent>, has_ended: impl Fn(&Frame) -> bool) {
         while self.frames.last().is_some_and(&has_ended) {
             self.leave(steps);
         }
     }
 
     #[inline]
-    fn leave(&mut self, steps: &mut Vec<Step>) {
+    fn leave(&mut self, steps: &mut Vec<CallEvent>) {
         if self.frames.pop().is_some_and(|frame| !frame.is_silent) {
-            steps.push(Step::new(self.time, StepKind::Leave));
+            steps.push(CallEvent::new(self.time, CallEventKind::Leave));
         }
     }
 }

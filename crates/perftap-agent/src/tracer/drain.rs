@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use perftap_collect::ptrace::lookout;
+use perftap_collect::ptrace::proc_poller;
 use perftap_collect::targets::Headroom;
-use perftap_stacks::{HeapStep, Step, StepKind, Steps};
+use perftap_stacks::{CallEvent, CallEventBatch, CallEventKind, HeapEvent};
 use rustc_hash::FxHashMap;
 
 use super::fork_group::ForkGroup;
@@ -31,11 +31,11 @@ pub(super) struct Drain {
     /// By the inode of the shared memory.
     pub fork_groups: FxHashMap<u64, ForkGroup>,
     pub site_info: Vec<SiteInfo>,
-    pub batches: Vec<Steps>,
+    pub batches: Vec<CallEventBatch>,
     /// Set in memory mode.
     pub sampling: Option<HeapSampling>,
     /// The heap events of each pass over the rings.
-    pub heap: Vec<Vec<HeapStep>>,
+    pub heap: Vec<Vec<HeapEvent>>,
     pub notices: Vec<String>,
     /// The pid and tid of each thread that has newly got a ring.
     pub new_threads: Vec<(u32, u32)>,
@@ -64,7 +64,7 @@ impl Drain {
         let clock = TscClock::new();
         let headroom = Headroom::of(std::process::id(), false).iter().map(|it| it.bytes).min();
         let max_waiting = headroom
-            .map_or(MAX_WAITING, |it| MAX_WAITING.min(it as usize / 16 / size_of::<Step>()));
+            .map_or(MAX_WAITING, |it| MAX_WAITING.min(it as usize / 16 / size_of::<CallEvent>()));
         Self {
             fork_groups,
             site_info,
@@ -84,7 +84,7 @@ impl Drain {
     pub fn add(&mut self, shared: SharedMemory, account: MemoryAccount, pid: u32, time: u64) {
         let interval = self.sampling.as_ref().map(|it| it.interval_of(pid));
         let timeout = if interval == Some(1) { LONG_TIMEOUT } else { TIMEOUT };
-        shared.open(self.clock.ticks_in(timeout), lookout::is_wanted());
+        shared.open(self.clock.ticks_in(timeout), proc_poller::is_active());
         let (heap, pool) =
             (interval.map(|it| HeapReader::new(&shared, it)), Pool::new(&shared, account));
         self.fork_groups.insert(shared.inode(), ForkGroup::new(shared, pool, heap, pid, time));
@@ -130,7 +130,7 @@ impl Drain {
             if let (dropped @ 1.., Some(&pid)) =
                 (fork_group.shared.take_dropped(), fork_group.members.keys().min())
             {
-                read_pass.batches.push(Steps {
+                read_pass.batches.push(CallEventBatch {
                     pid,
                     tid: 0,
                     probe_cost: 0,
@@ -194,8 +194,8 @@ impl Drain {
         if self.sampling.is_none() && self.has(pid) {
             self.read();
             let tids = self.fork_groups.values().flat_map(|fork_group| fork_group.threads_of(pid));
-            let (probe_cost, step) = (self.probe_cost, Step::new(time, StepKind::Lost));
-            self.batches.extend(tids.map(|tid| Steps {
+            let (probe_cost, step) = (self.probe_cost, CallEvent::new(time, CallEventKind::Lost));
+            self.batches.extend(tids.map(|tid| CallEventBatch {
                 pid,
                 tid,
                 probe_cost,

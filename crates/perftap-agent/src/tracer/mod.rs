@@ -25,7 +25,7 @@ use perftap_binary::Image;
 use perftap_binary::names::Search;
 use perftap_collect::{proc, ptrace};
 use perftap_format::Skipped;
-use perftap_stacks::{Event, EventKind, HeapStep, Steps, TracedFunction};
+use perftap_stacks::{CallEventBatch, Event, EventKind, HeapEvent, TracedFunction};
 use perftap_sys::clock;
 use perftap_sys::threads::lock;
 pub use plan::list_functions;
@@ -45,9 +45,9 @@ use crate::trace::Selection;
 #[derive(Default, Serialize, Deserialize)]
 pub struct AgentBatch {
     /// In order for each thread.
-    pub steps: Vec<Steps>,
+    pub steps: Vec<CallEventBatch>,
     /// Heap events, in time order.
-    pub heap: Vec<Vec<HeapStep>>,
+    pub heap: Vec<Vec<HeapEvent>>,
     /// The functions that were selected, and cannot be traced.
     pub skipped: Vec<Skipped>,
     /// Limits of the recording that its reader should know.
@@ -104,7 +104,7 @@ impl Tracer {
 
     fn start(selection: Selection, sampling: Option<HeapSampling>, search: Search) -> Result<Self> {
         ensure!(
-            perftap_sys::arch::has_thread_pointer_instruction(),
+            perftap_sys::arch::has_fsgsbase(),
             "tracing needs Linux 5.9 and a processor with FSGSBASE; use `--mode sample` here"
         );
         let (drain, site_table) =

@@ -270,7 +270,7 @@ impl Patcher {
             known.push(new.clone());
             let Module { file, image, .. } = &new.module;
             let skipped = inject::apply(stopped, image, &new.placement.linked(), &shared)?;
-            let mut names = (!skipped.is_empty()).then(|| Names::quick(image.clone()));
+            let mut names = (!skipped.is_empty()).then(|| Names::symbols_only(image.clone()));
             for (address, skip_reason) in skipped {
                 let name = names.as_mut().and_then(|it| it.lookup(address).pop()?.name);
                 lock(&self.site_table).skip(

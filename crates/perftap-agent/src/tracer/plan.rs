@@ -122,7 +122,7 @@ impl Plan {
         if !is_selected && !is_hooked {
             return Ok(plan);
         }
-        let names = Names::quick(image.clone());
+        let names = Names::symbols_only(image.clone());
         let routines = names.routines();
         let name = |it: &Routine| {
             if filter.needs_names() { names.names_and_aliases_of(it) } else { Vec::new() }
@@ -200,7 +200,7 @@ pub fn list_functions(image: Image, selection: &Selection) -> Result<Vec<String>
         is_at_exec,
     };
     let plan = Plan::new(&input, |_| Ok(space))?;
-    let names = Names::quick(image);
+    let names = Names::symbols_only(image);
     let traced: FxHashSet<u64> = plan.sites.iter().map(|site| site.address).collect();
     let routines = names.routines().into_iter().filter(|it| traced.contains(&it.extent.start));
     Ok(routines.map(|routine| display_name(&names, &routine)).collect())
@@ -385,7 +385,7 @@ impl Planner<'_> {
             return known;
         }
         let is_excluded = !self.selection.exclude.is_empty()
-            && self.selection.excludes_import("", &self.names.spell(symbol));
+            && self.selection.excludes_import("", &self.names.display_name(symbol));
         let site = (!is_excluded).then(|| self.next_site());
         if site.is_some() {
             let function_id = function_id(&String::from_utf8_lossy(symbol), slot);

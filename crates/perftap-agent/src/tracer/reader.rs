@@ -1,7 +1,7 @@
 //! Reads the ring of one thread.
 
 use perftap_collect::proc;
-use perftap_stacks::{HeapStep, Steps};
+use perftap_stacks::{CallEventBatch, HeapEvent};
 
 use crate::clock::TscClock;
 use crate::layout::{CALIBRATION_PROBES, SITE_CALIBRATE, SPARE_EVENTS};
@@ -21,10 +21,10 @@ pub(super) struct ReadPass<'a> {
     pub site_info: &'a [SiteInfo],
     /// The latest measurement of a probe's cost, in picoseconds.
     pub probe_cost: &'a mut u32,
-    pub batches: &'a mut Vec<Steps>,
+    pub batches: &'a mut Vec<CallEventBatch>,
     pub new_threads: &'a mut Vec<(u32, u32)>,
     /// The heap's events from before the pass `began`.
-    pub heap: Vec<HeapStep>,
+    pub heap: Vec<HeapEvent>,
     pub began: u64,
     /// Whether some ring is filling quickly, or its thread is waiting.
     pub is_busy: bool,
@@ -113,7 +113,13 @@ impl Reader {
         *read_pass.probe_cost = self.probe_cost.unwrap_or(*read_pass.probe_cost);
         if !steps.is_empty() || skipped > 0 {
             let (pid, tid, probe_cost) = (self.pid, self.tid, *read_pass.probe_cost);
-            read_pass.batches.push(Steps { pid, tid, probe_cost, dropped: skipped, steps });
+            read_pass.batches.push(CallEventBatch {
+                pid,
+                tid,
+                probe_cost,
+                dropped: skipped,
+                steps,
+            });
         }
         skipped
     }
@@ -122,7 +128,13 @@ impl Reader {
     pub fn report_dropped(&mut self, total: u64, read_pass: &mut ReadPass) {
         if let dropped @ 1.. = total.wrapping_sub(std::mem::replace(&mut self.dropped, total)) {
             let (pid, tid, probe_cost) = (self.pid, self.tid, *read_pass.probe_cost);
-            read_pass.batches.push(Steps { pid, tid, probe_cost, dropped, steps: Vec::new() });
+            read_pass.batches.push(CallEventBatch {
+                pid,
+                tid,
+                probe_cost,
+                dropped,
+                steps: Vec::new(),
+            });
         }
     }
 

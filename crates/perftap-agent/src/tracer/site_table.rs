@@ -65,7 +65,7 @@ impl SiteTable {
         Some(TracedFunction {
             file,
             address,
-            name: Some(perftap_binary::names::spell_import(symbol)),
+            name: Some(perftap_binary::names::demangle_symbol(symbol)),
         })
     }
 }

@@ -63,7 +63,8 @@ fn linked(plan: &Plan) -> LinkedRegion<'_> {
 fn a_patch_changes_one_instruction_and_relies_on_no_other_patch() {
     for image in images() {
         let (plan, mut starts) = (plan(&image, BTreeMap::new()), BTreeSet::new());
-        for extent in Names::quick(image.clone()).routines().into_iter().map(|it| it.extent) {
+        for extent in Names::symbols_only(image.clone()).routines().into_iter().map(|it| it.extent)
+        {
             let code = decode(
                 image.bytes_at(extent.start, extent.end - extent.start).unwrap_or_default(),
                 extent.start,

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use perftap_format::{FutexCall, Resource, WaitCategory};
-use perftap_stacks::{Cause, Event, EventKind, Halt, Object, RawSample, Scheduling, Transfer};
+use perftap_stacks::{
+    Event, EventKind, Object, OffCpu, RawSample, Scheduling, Transfer, WakeSource,
+};
 
 use super::PollStats;
 use super::records::{Kind, Record, StackFormat};
@@ -37,7 +39,7 @@ impl Scheduler {
     pub(super) fn check(&mut self, stats: &PollStats, batch: &mut EventBatch) {
         if stats.lost_sched_records && !self.is_lost {
             // The `Lost` record was lost too, or has not arrived yet.
-            let kind = EventKind::Scheduling(Scheduling::Blind);
+            let kind = EventKind::Scheduling(Scheduling::Lost);
             batch.events.push(Event { time: batch.until, pid: 0, tid: 0, kind });
         }
         self.is_lost = false;
@@ -63,24 +65,22 @@ impl Scheduler {
         match record.kind {
             Kind::Switch => {
                 if own.0 != 0 {
-                    add(own, Scheduling::Left(self.switch_out(record, translator)));
+                    add(own, Scheduling::SwitchOut(self.switch_out(record, translator)));
                 }
                 if other.0 != 0 {
-                    add(other, Scheduling::Arrived(cpu));
+                    add(other, Scheduling::SwitchIn(cpu));
                 }
             }
             Kind::Waking => add(other, Scheduling::Woken(cause(record, translator))),
             Kind::Snapshot if task_state(record) != RUNNING => {
-                add(own, Scheduling::FoundHalted(self.switch_out(record, translator)));
+                add(own, Scheduling::FoundOffCpu(self.switch_out(record, translator)));
             }
             // Execs are reported during a loss too, but the following context switch would not be.
             Kind::Exec | Kind::ExecMatch if self.is_lost => {}
-            Kind::Snapshot | Kind::Exec | Kind::ExecMatch => {
-                add(own, Scheduling::FoundRunning(cpu))
-            }
+            Kind::Snapshot | Kind::Exec | Kind::ExecMatch => add(own, Scheduling::FoundOnCpu(cpu)),
             Kind::Lost => {
                 self.is_lost = true;
-                add(own, Scheduling::Blind);
+                add(own, Scheduling::Lost);
             }
             Kind::Described => self.resources.describe(record),
             Kind::Transfer => {
@@ -92,7 +92,7 @@ impl Scheduler {
         }
     }
 
-    fn switch_out(&mut self, record: &Record, translator: &mut Translator) -> Box<Halt> {
+    fn switch_out(&mut self, record: &Record, translator: &mut Translator) -> Box<OffCpu> {
         let [_, details, first, more] = record.values;
         let task_state = task_state(record);
         let call =
@@ -126,7 +126,7 @@ impl Scheduler {
                 self.resources.get(first).map(Object::Other)
             }
         });
-        Box::new(Halt {
+        Box::new(OffCpu {
             cpu: record.cpu.into(),
             ran: details >> 24,
             category,
@@ -162,13 +162,17 @@ fn stack(record: &Record, translator: &mut Translator) -> Option<RawSample> {
 }
 
 /// Reads the programs' `enum waker`.
-fn cause(record: &Record, translator: &mut Translator) -> Cause {
+fn cause(record: &Record, translator: &mut Translator) -> WakeSource {
     match record.values[1] {
-        0 => Cause::Thread { pid: record.pid, tid: record.tid, stack: stack(record, translator) },
-        1 => Cause::Timer,
-        2 => Cause::Interrupt,
+        0 => WakeSource::Thread {
+            pid: record.pid,
+            tid: record.tid,
+            stack: stack(record, translator),
+        },
+        1 => WakeSource::Timer,
+        2 => WakeSource::Interrupt,
         // The service withholds the name.
-        _ if record.body.first() == Some(&0) => Cause::Outside("another process".into()),
-        _ => Cause::Outside(record.name()),
+        _ if record.body.first() == Some(&0) => WakeSource::Outside("another process".into()),
+        _ => WakeSource::Outside(record.name()),
     }
 }

@@ -8,8 +8,8 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Weak};
 
 use perftap_binary::Image;
-use perftap_binary::unwind::{CallersFp, Compact, compact_rules};
-use perftap_stacks::{CodeFile, Mapping, Sighting};
+use perftap_binary::unwind::{CallersFp, CompactRule, compact_rules};
+use perftap_stacks::{CodeFile, Mapping, VisitedCode};
 
 use rustc_hash::FxHashMap;
 
@@ -49,8 +49,8 @@ enum Chunk {
 }
 
 pub(super) struct Tables {
-    pub(super) miss_sender: Sender<Sighting>,
-    misses: Receiver<Sighting>,
+    pub(super) miss_sender: Sender<VisitedCode>,
+    misses: Receiver<VisitedCode>,
     files: FxHashMap<u64, FileTables>,
     loaded: usize,
     is_off: bool,
@@ -120,7 +120,7 @@ impl Tables {
     /// Builds and loads the tables whose misses have cost enough.
     pub(super) fn load_hot_tables(&mut self, control: &mut dyn ProbeControl) {
         let mut budget = if self.is_off { 0 } else { MAX_TABLES_PER_POLL };
-        for Sighting { bytes, code } in self.misses.try_iter() {
+        for VisitedCode { bytes, code } in self.misses.try_iter() {
             for (file, offset) in code {
                 let Some((known, image)) = self.files.get_mut(&file.key()).zip(file.image.as_ref())
                 else {
@@ -167,7 +167,7 @@ impl Tables {
 
 /// A `struct table`.
 fn table(image: &Image, chunk: u64) -> Box<[u8]> {
-    let (mut table, mut rules) = (Vec::with_capacity(TABLE_SIZE), vec![Compact::TooComplex]);
+    let (mut table, mut rules) = (Vec::with_capacity(TABLE_SIZE), vec![CompactRule::TooComplex]);
     for rule in compact_rules(image, chunk * TABLE_SPAN..(chunk + 1) * TABLE_SPAN) {
         if rules.len() < MAX_RULES && !rules.contains(&rule) {
             rules.push(rule);
@@ -180,11 +180,11 @@ fn table(image: &Image, chunk: u64) -> Box<[u8]> {
 }
 
 /// A `struct rule`.
-fn encode(rule: Compact) -> [u8; 8] {
+fn encode(rule: CompactRule) -> [u8; 8] {
     let (base, size, fp) = match rule {
-        Compact::TooComplex => (0, 0, CallersFp::Kept),
-        Compact::Root => (1, 0, CallersFp::Kept),
-        Compact::Frame { is_from_fp, size, fp } => (2 + u64::from(is_from_fp), size, fp),
+        CompactRule::TooComplex => (0, 0, CallersFp::Kept),
+        CompactRule::Root => (1, 0, CallersFp::Kept),
+        CompactRule::Frame { is_from_fp, size, fp } => (2 + u64::from(is_from_fp), size, fp),
     };
     let (fp, offset) = match fp {
         CallersFp::Kept => (0, 0),

@@ -153,7 +153,7 @@ impl Translator {
                 let miss_sender = self.tables.miss_sender.clone();
                 callers = self
                     .copy(record)
-                    .map_or(Callers::Unknown, |it| Callers::Unfamiliar(it, miss_sender));
+                    .map_or(Callers::Unknown, |it| Callers::MissingTables(it, miss_sender));
             }
         }
         let mut kernel = record.kernel_frames();

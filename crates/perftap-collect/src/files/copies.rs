@@ -38,7 +38,8 @@ impl CodeRange {
 impl RecentCode {
     pub fn add(&mut self, tid: u32, mapping: &Mapping) {
         let Some(file) = &mapping.file else { return };
-        let places = file.image.iter().flat_map(|it| it.code_beside(mapping.start, mapping.offset));
+        let places =
+            file.image.iter().flat_map(|it| it.code_mappings(mapping.start, mapping.offset));
         self.0.extend(places.map(|(code, offset)| CodeRange {
             tid,
             code,
@@ -85,7 +86,7 @@ pub(super) fn find(
     (address, offset): (u64, u64),
 ) -> Option<Mapping> {
     let image = file.image.as_ref()?;
-    image.code_beside(address, offset).find_map(|(code, offset)| {
+    image.code_mappings(address, offset).find_map(|(code, offset)| {
         let (start, end) = (code.start.max(entry.start), code.end.min(entry.end));
         let (size, offset) = (end.checked_sub(start)?, offset.checked_add(start - code.start)?);
         let bytes = image.bytes().get(offset as usize..)?;

@@ -121,7 +121,7 @@ impl Rings {
     /// Sends an event's records to a ring of the CPU at `index` in [`cpus`](Self::cpus).
     pub(super) fn connect(&self, event: &Event, index: usize, stream: Stream) -> io::Result<()> {
         let rings = &lock(&self.reader).rings[index];
-        event.write_to(match stream {
+        event.set_output(match stream {
             Stream::Samples => &rings.samples,
             Stream::Tracking => &rings.tracking,
         })

@@ -2,7 +2,7 @@
 //! it was preempted, but no off-CPU reason, stack or waker.
 
 use perftap_format::WaitCategory;
-use perftap_stacks::{Event, EventKind, Halt, Scheduling};
+use perftap_stacks::{Event, EventKind, OffCpu, Scheduling};
 use perftap_sys::clock;
 use perftap_sys::perf::abi;
 
@@ -24,8 +24,10 @@ pub(super) fn notice() -> String {
 pub(super) fn decode_switch(flags: u16, cpu: u32) -> Scheduling {
     let has = |flag| u32::from(flags) & flag != 0;
     match has(abi::PERF_RECORD_MISC_SWITCH_OUT) {
-        true => Scheduling::Left(switch_out(cpu, !has(abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT))),
-        false => Scheduling::Arrived(cpu),
+        true => {
+            Scheduling::SwitchOut(switch_out(cpu, !has(abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT)))
+        }
+        false => Scheduling::SwitchIn(cpu),
     }
 }
 
@@ -34,7 +36,7 @@ pub(super) fn snapshot_threads(pid: u32) -> impl Iterator<Item = Event> {
     let is_blocked =
         move |&tid: &u32| proc::thread_stat(pid, tid).is_some_and(|it| it.state != b'R');
     proc::tasks(pid).into_iter().filter(is_blocked).map(move |tid| {
-        let kind = EventKind::Scheduling(Scheduling::FoundHalted(switch_out(0, true)));
+        let kind = EventKind::Scheduling(Scheduling::FoundOffCpu(switch_out(0, true)));
         Event { time: clock::now(), pid, tid, kind }
     })
 }
@@ -45,7 +47,7 @@ pub(super) fn merge_snapshots(batch: &mut EventBatch, snapshots: &mut Vec<Event>
     if batch.loss_flags.overrun {
         let time = batch.events.first().map_or(batch.until, |event| event.time);
         batch.events.retain(|event| !matches!(event.kind, EventKind::Scheduling(_)));
-        let kind = EventKind::Scheduling(Scheduling::Blind);
+        let kind = EventKind::Scheduling(Scheduling::Lost);
         batch.events.insert(0, Event { time, pid: 0, tid: 0, kind });
         snapshots.clear();
     } else if !snapshots.is_empty() {
@@ -54,9 +56,9 @@ pub(super) fn merge_snapshots(batch: &mut EventBatch, snapshots: &mut Vec<Event>
     }
 }
 
-fn switch_out(cpu: u32, is_blocked: bool) -> Box<Halt> {
+fn switch_out(cpu: u32, is_blocked: bool) -> Box<OffCpu> {
     let category = if is_blocked { WaitCategory::Unknown } else { WaitCategory::Preempted };
-    Box::new(Halt {
+    Box::new(OffCpu {
         cpu,
         ran: 0,
         category,

@@ -78,7 +78,7 @@ struct SampleContext {
 
 /// Runs sampling rounds until the sender of `wakeup` is dropped.
 pub(super) fn run(shared: &Shared, mut wakeup: Receiver<()>, period: u64) {
-    tracer::prefer_short_turns();
+    tracer::request_short_time_slice();
     let mut run_worker = || {
         let wakeup = &mut wakeup;
         let work = move || {

@@ -1,6 +1,6 @@
 //! Copies the stack of a stopped thread.
 
-use perftap_binary::unwind::{Found, GoStacks, MOST_FRAMES};
+use perftap_binary::unwind::{Found, GoStacks, MAX_FRAMES};
 use perftap_stacks::StackCopy;
 use perftap_sys::ptrace::Registers;
 
@@ -47,7 +47,7 @@ pub(super) fn copy(
             let links = std::iter::successors(Some(fp), |&fp| memory.word(fp));
             let returns = links.map_while(|fp| memory.word(fp.checked_add(8)?));
             frame_pointer_chain =
-                std::iter::once(registers.pc()).chain(returns).take(MOST_FRAMES).collect();
+                std::iter::once(registers.pc()).chain(returns).take(MAX_FRAMES).collect();
         }
     }
     let found = Found::Interrupted;

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use perftap_collect::secrets::{self, Secret};
+use perftap_collect::fd_broker::{self, FdRequest};
 use perftap_collect::targets::Headroom;
 use perftap_sys::watchdog::Watchdog;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -160,7 +160,7 @@ pub(super) fn is_listening(pid: u32) -> bool {
 fn deliver(pid: u32, message: &[u8]) -> io::Result<UnixStream> {
     match send(pid, message) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-            let socket = secrets::open(Secret::Diagnostics { pid, message: message.into() })?;
+            let socket = fd_broker::open(FdRequest::Diagnostics { pid, message: message.into() })?;
             Ok(std::os::fd::OwnedFd::from(socket).into())
         }
         sent => sent,

@@ -31,7 +31,7 @@ pub(super) fn connect(pid: u32) -> io::Result<UnixStream> {
 
 /// Where a process's runtime puts its socket.
 pub(super) fn temp_dir(pid: u32) -> PathBuf {
-    let folder = proc::variable(pid, "TMPDIR").filter(|it| !it.is_empty());
+    let folder = proc::env_var(pid, "TMPDIR").filter(|it| !it.is_empty());
     let folder = PathBuf::from(folder.unwrap_or("/tmp".into()));
     fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default().join(folder)
 }
@@ -41,7 +41,7 @@ pub(super) fn disabling_variable(pid: u32) -> Option<String> {
     let names = ["DOTNET_", "COMPlus_"].into_iter().flat_map(|prefix| {
         ["EnableDiagnostics", "EnableDiagnostics_IPC"].map(|name| format!("{prefix}{name}"))
     });
-    names.into_iter().find(|name| proc::variable(pid, name).is_some_and(|value| value == "0"))
+    names.into_iter().find(|name| proc::env_var(pid, name).is_some_and(|value| value == "0"))
 }
 
 /// The name ends in the process's start time, which may read differently in other namespaces.

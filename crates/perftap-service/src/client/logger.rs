@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use perftap_collect::files::Files;
-use perftap_collect::{Audit, Collector, Harvest, IsOn, Trouble};
+use perftap_collect::{Collector, EventBatch, IsOn, LossFlags, Reconciliation};
 use perftap_format::EventType;
 use perftap_stacks::{Event, EventKind};
 
@@ -49,7 +49,7 @@ impl Collector for Logger {
         self.failure.as_deref()
     }
 
-    fn poll(&mut self, _: &mut Files, reconciliation: Option<Audit>) -> Harvest {
+    fn poll(&mut self, _: &mut Files, reconciliation: Option<Reconciliation>) -> EventBatch {
         let closing = reconciliation.is_some_and(|reconciliation| reconciliation.closing);
         let LogBatch { hits, notices, lost_track } =
             match self.connection.call(&LogRequest::Poll { closing }) {
@@ -57,7 +57,7 @@ impl Collector for Logger {
                 Err(error) => {
                     self.failure =
                         Some(format!("the perftap service ended the recording: {error:#}"));
-                    return Harvest::default();
+                    return EventBatch::default();
                 }
             };
         let events = hits.into_iter().filter_map(|(time, pid, tid, index, values)| {
@@ -68,7 +68,7 @@ impl Collector for Logger {
                 kind: EventKind::Logged(Arc::clone(self.types.get(index)?), values),
             })
         });
-        let trouble = Trouble { lost_track, ..Trouble::default() };
-        Harvest { events: events.collect(), notices, trouble, until: 0 }
+        let loss_flags = LossFlags { lost_track, ..LossFlags::default() };
+        EventBatch { events: events.collect(), notices, loss_flags, until: 0 }
     }
 }

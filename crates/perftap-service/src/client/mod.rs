@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 pub use agent::Tracer;
 use anyhow::{Result, anyhow, bail, ensure};
 pub use logger::logger;
-use perftap_collect::events::{self, Listed, Pace, SamplingEvent};
+use perftap_collect::events::{self, Listed, SamplingEvent, SamplingRate};
 use perftap_collect::proc;
 use perftap_collect::targets::{self, ProcessRow};
 pub use probes::{follower, sampler};
@@ -55,7 +55,7 @@ pub fn events() -> Vec<Listed> {
 }
 
 /// What the service would sample, given an event's name.
-pub fn event(name: &str, pace: Pace) -> Option<Result<SamplingEvent>> {
+pub fn event(name: &str, pace: SamplingRate) -> Option<Result<SamplingEvent>> {
     Some(Connection::open(&Purpose::FindEvent(name.into(), pace))?.map(|(_, event)| event))
 }
 

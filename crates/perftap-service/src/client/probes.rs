@@ -4,9 +4,11 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result};
-use perftap_collect::ebpf::{Counts, Hooks, Order, Port, Sampler, Tally, Wish};
-use perftap_collect::events::{Pace, SamplingEvent};
-use perftap_collect::secrets::{self, Broker, Secret};
+use perftap_collect::ebpf::{
+    Counts, Hooks, PollStats, ProbeCommand, ProbeConfig, ProbeControl, Sampler,
+};
+use perftap_collect::events::{SamplingEvent, SamplingRate};
+use perftap_collect::fd_broker::{self, Broker, FdRequest};
 
 use super::Connection;
 use crate::protocol::{MAX_COMMANDS, ProbeRequest, Purpose};
@@ -17,7 +19,7 @@ const MAX_PAUSED: usize = 65_536;
 /// A sampler, and the event that it really samples.
 pub fn sampler(
     event: &str,
-    pace: Pace,
+    pace: SamplingRate,
     with_off_cpu: bool,
 ) -> Option<Result<(Sampler, SamplingEvent)>> {
     let opened = Connection::open::<SamplingEvent>(&Purpose::Sample {
@@ -27,7 +29,7 @@ pub fn sampler(
     })?;
     Some(opened.map(|(connection, event)| {
         let hooks = if with_off_cpu { Hooks::Waits } else { Hooks::None };
-        (remote_sampler(connection, Wish { event: Some(event.clone()), hooks }), event)
+        (remote_sampler(connection, ProbeConfig { event: Some(event.clone()), hooks }), event)
     }))
 }
 
@@ -35,12 +37,15 @@ pub fn sampler(
 pub fn follower(with_switches: bool) -> Option<Result<Sampler>> {
     let hooks = if with_switches { Hooks::Switches } else { Hooks::None };
     let opened = Connection::open(&Purpose::Follow { with_switches })?;
-    Some(opened.map(|(connection, ())| remote_sampler(connection, Wish { event: None, hooks })))
+    Some(
+        opened
+            .map(|(connection, ())| remote_sampler(connection, ProbeConfig { event: None, hooks })),
+    )
 }
 
-fn remote_sampler(connection: Connection, config: Wish) -> Sampler {
+fn remote_sampler(connection: Connection, config: ProbeConfig) -> Sampler {
     let shared = Arc::new(Shared(Mutex::new(connection)));
-    secrets::set_broker(&shared);
+    fd_broker::set_broker(&shared);
     Sampler::new(config, Box::new(RemotePort { shared, tables: Vec::new() }))
 }
 
@@ -53,7 +58,7 @@ impl Shared {
 }
 
 impl Broker for Shared {
-    fn open(&self, request: Secret) -> Option<OwnedFd> {
+    fn open(&self, request: FdRequest) -> Option<OwnedFd> {
         let mut connection = self.lock();
         connection.call::<()>(&ProbeRequest::Open(request)).ok()?;
         connection.wire.take_file()
@@ -63,12 +68,12 @@ impl Broker for Shared {
 struct RemotePort {
     shared: Arc<Shared>,
     /// Unwind tables come in bursts, so they are buffered until the next poll.
-    tables: Vec<Order>,
+    tables: Vec<ProbeCommand>,
 }
 
 impl RemotePort {
-    fn send(&mut self, last: Option<Order>) {
-        let commands: Vec<Order> = self.tables.drain(..).chain(last).collect();
+    fn send(&mut self, last: Option<ProbeCommand>) {
+        let commands: Vec<ProbeCommand> = self.tables.drain(..).chain(last).collect();
         if !commands.is_empty() {
             // A connection that has ended fails the next `take` too.
             self.shared.lock().call::<()>(&ProbeRequest::Commands(commands)).ok();
@@ -76,17 +81,17 @@ impl RemotePort {
     }
 }
 
-impl Port for RemotePort {
+impl ProbeControl for RemotePort {
     fn follow(&mut self, pid: u32) -> Result<()> {
         self.shared.lock().call(&ProbeRequest::Follow(pid)).context("the perftap service refuses")
     }
 
-    fn order(&mut self, mut command: Order) {
-        if let Order::Switch(Some(paused)) = &mut command {
+    fn execute(&mut self, mut command: ProbeCommand) {
+        if let ProbeCommand::SetPaused(Some(paused)) = &mut command {
             paused.truncate(MAX_PAUSED);
         }
         match command {
-            Order::Table { .. } if self.tables.len() + 1 < MAX_COMMANDS => {
+            ProbeCommand::Table { .. } if self.tables.len() + 1 < MAX_COMMANDS => {
                 self.tables.push(command)
             }
             _ => self.send(Some(command)),
@@ -97,7 +102,7 @@ impl Port for RemotePort {
         self.shared.lock().call(&ProbeRequest::Counts(pid)).ok()?
     }
 
-    fn take(&mut self, records: &mut Vec<u8>, thoroughly: bool) -> Result<Tally> {
+    fn take(&mut self, records: &mut Vec<u8>, thoroughly: bool) -> Result<PollStats> {
         self.send(None);
         let mut connection = self.shared.lock();
         let stats = connection.call(&ProbeRequest::Take { thoroughly });
@@ -105,7 +110,7 @@ impl Port for RemotePort {
         taken.inspect_err(|_| records.clear()).context("the perftap service ended the recording")
     }
 
-    fn catches_starts(&self) -> bool {
+    fn can_await_execs(&self) -> bool {
         false
     }
 }

@@ -1,7 +1,7 @@
 //! Which events the service samples, and for whom.
 
 use anyhow::{Result, ensure};
-use perftap_collect::events::{self, Pace, SamplingEvent, Trigger};
+use perftap_collect::events::{self, SamplingEvent, SamplingRate, Trigger};
 
 use super::connection::Connection;
 use crate::policy::Level;
@@ -20,7 +20,7 @@ pub(super) fn check_name(name: &str) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn resolve(name: &str, pace: Pace) -> Result<SamplingEvent> {
+pub(super) fn resolve(name: &str, pace: SamplingRate) -> Result<SamplingEvent> {
     check_name(name)?;
     let event = events::resolve(name, pace)?;
     ensure!(

@@ -8,10 +8,10 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use perftap_collect::ebpf::Screen;
+use perftap_collect::ebpf::RecordFilter;
+use perftap_collect::fd_broker::FdRequest;
 use perftap_collect::proc;
-use perftap_collect::runtimes::Habitat;
-use perftap_collect::secrets::Secret;
+use perftap_collect::runtimes::ProcessFs;
 use perftap_dotnet::Relay;
 use perftap_sys::handle;
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
@@ -23,11 +23,11 @@ use crate::policy::Level;
 pub(super) fn open(
     connection: &mut Connection,
     level: Level,
-    filter: &Screen,
+    filter: &RecordFilter,
     relay: &mut Relay,
-    request: Secret,
+    request: FdRequest,
 ) -> Result<OwnedFd> {
-    let Secret::Diagnostics { pid, ref message } = request else {
+    let FdRequest::Diagnostics { pid, ref message } = request else {
         return open_as_owner(connection, level, filter, request);
     };
     relay.check(pid, message, level == Level::Full)?;
@@ -37,20 +37,22 @@ pub(super) fn open(
 fn open_as_owner(
     connection: &mut Connection,
     level: Level,
-    filter: &Screen,
-    request: Secret,
+    filter: &RecordFilter,
+    request: FdRequest,
 ) -> Result<OwnedFd> {
     let (tid, work): (u32, Box<OpenFn>) = match request {
-        Secret::KernelSymbols => {
+        FdRequest::KernelSymbols => {
             connection.require(Level::Full, "the kernel's addresses")?;
             return Ok(File::open("/proc/kallsyms")?.into());
         }
-        Secret::Maps(tid) => (tid, Box::new(maps)),
-        Secret::Code { tid, address } => (tid, Box::new(move |target| code(target, address))),
-        Secret::Diagnostics { pid, message } => {
+        FdRequest::Maps(tid) => (tid, Box::new(maps)),
+        FdRequest::Code { tid, address } => (tid, Box::new(move |target| code(target, address))),
+        FdRequest::Diagnostics { pid, message } => {
             (pid, Box::new(move |_| Ok(perftap_dotnet::send(pid, &message)?.into())))
         }
-        Secret::Names { pid, path } => (pid, Box::new(move |target| names(target, path.as_ref()))),
+        FdRequest::Names { pid, path } => {
+            (pid, Box::new(move |target| names(target, path.as_ref())))
+        }
     };
     let pid = proc::process_of(tid);
     let pid = pid.filter(|&pid| filter.admits(pid)).context("it is not attached")?;
@@ -67,7 +69,7 @@ fn maps(target: &Target) -> io::Result<OwnedFd> {
 }
 
 fn names(target: &Target, path: &Path) -> io::Result<OwnedFd> {
-    Ok(Habitat::of(target.pid).ok_or(io::ErrorKind::NotFound)?.open_names(path)?.into())
+    Ok(ProcessFs::of(target.pid).ok_or(io::ErrorKind::NotFound)?.open_names(path)?.into())
 }
 
 /// The file of an executable mapping. The files that a process maps as data are not handed out.

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use perftap_collect::files::Files;
 use perftap_collect::perf::Logger;
-use perftap_collect::{Audit, Collector, events};
+use perftap_collect::{Collector, Reconciliation, events};
 use perftap_stacks::{Event, EventKind};
 
 use super::connection::{Connection, MAX_REQUEST_TIME};
@@ -23,7 +23,7 @@ pub(super) fn serve(connection: &mut Connection, changes: &[(Vec<String>, bool)]
     );
     specs.try_for_each(super::events::check_name)?;
     let tracepoints = events::logged_after(changes)?;
-    if let Some(it) = tracepoints.iter().find(|it| !it.tells_only_of_its_thread()) {
+    if let Some(it) = tracepoints.iter().find(|it| !it.describes_own_thread_only()) {
         bail!(
             "the fields of {} may reveal data of other processes; log a group or `syscalls:…`, or \
              use `sudo`",
@@ -57,8 +57,8 @@ pub(super) fn serve(connection: &mut Connection, changes: &[(Vec<String>, bool)]
                 connection.reply(Ok(()))?;
             }
             LogRequest::Poll { closing } => {
-                let batch =
-                    logger.poll(&mut Files::default(), Some(Audit { user_share: 1.0, closing }));
+                let batch = logger
+                    .poll(&mut Files::default(), Some(Reconciliation { user_share: 1.0, closing }));
                 let hit = |Event { time, pid, tid, kind }| match kind {
                     EventKind::Logged(kind, values) => Some((
                         time,
@@ -73,7 +73,7 @@ pub(super) fn serve(connection: &mut Connection, changes: &[(Vec<String>, bool)]
                 connection.reply(Ok(LogBatch {
                     hits,
                     notices: batch.notices,
-                    lost_track: batch.trouble.lost_track,
+                    lost_track: batch.loss_flags.lost_track,
                 }))?;
             }
         }

@@ -69,7 +69,7 @@ impl Server {
             "the service is running already; `perftap service stop` ends it"
         );
         Ok(Self {
-            signals: Signals::take_over()?,
+            signals: Signals::block()?,
             listener: listen().with_context(|| format!("cannot listen on {SOCKET}"))?,
             _lock: lock,
             children: FxHashMap::default(),

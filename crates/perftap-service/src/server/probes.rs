@@ -3,8 +3,8 @@
 use std::os::fd::AsFd;
 
 use anyhow::{Result, ensure};
-use perftap_collect::ebpf::{Hooks, Order, Port, Probes, Screen, Wish};
-use perftap_collect::events::Pace;
+use perftap_collect::ebpf::{Hooks, ProbeCommand, ProbeConfig, ProbeControl, Probes, RecordFilter};
+use perftap_collect::events::SamplingRate;
 
 use super::connection::{Connection, MAX_REQUEST_TIME};
 use super::{events, fd_requests};
@@ -14,7 +14,7 @@ use crate::protocol::{MAX_COMMANDS, ProbeRequest};
 pub(super) fn sample(
     connection: &mut Connection,
     name: &str,
-    pace: Pace,
+    pace: SamplingRate,
     with_off_cpu: bool,
 ) -> Result<()> {
     let event = events::resolve(name, pace)?;
@@ -24,7 +24,8 @@ pub(super) fn sample(
             (events::level_of(event.trigger), Hooks::None, format!("sampling on {}", event.name))
         }
     };
-    let probes = load(connection, level, &purpose, &Wish { event: Some(event.clone()), hooks })?;
+    let probes =
+        load(connection, level, &purpose, &ProbeConfig { event: Some(event.clone()), hooks })?;
     connection.reply(Ok(event))?;
     serve(connection, probes, level)
 }
@@ -32,21 +33,26 @@ pub(super) fn sample(
 pub(super) fn follow(connection: &mut Connection, with_switches: bool) -> Result<()> {
     let (hooks, purpose) =
         if with_switches { (Hooks::Switches, "trace mode") } else { (Hooks::None, "memory mode") };
-    let probes = load(connection, Level::Full, purpose, &Wish { event: None, hooks })?;
+    let probes = load(connection, Level::Full, purpose, &ProbeConfig { event: None, hooks })?;
     connection.reply(Ok(()))?;
     serve(connection, probes, Level::Full)
 }
 
-fn load(connection: &mut Connection, level: Level, purpose: &str, config: &Wish) -> Result<Probes> {
+fn load(
+    connection: &mut Connection,
+    level: Level,
+    purpose: &str,
+    config: &ProbeConfig,
+) -> Result<Probes> {
     connection.require(level, purpose)?;
     connection.reserve_memory(Probes::pinned_memory(config))?;
-    let probes = Probes::to_lend(config).map_err(|it| it.context("it cannot use eBPF"))?;
+    let probes = Probes::for_service(config).map_err(|it| it.context("it cannot use eBPF"))?;
     connection.grant(level, purpose, MAX_REQUEST_TIME)?;
     Ok(probes)
 }
 
 fn serve(connection: &mut Connection, mut probes: Probes, level: Level) -> Result<()> {
-    let (mut filter, mut batch, mut passed) = (Screen::default(), Vec::new(), Vec::new());
+    let (mut filter, mut batch, mut passed) = (RecordFilter::default(), Vec::new(), Vec::new());
     let mut relay = perftap_dotnet::Relay::default();
     loop {
         match connection.next()? {
@@ -55,7 +61,7 @@ fn serve(connection: &mut Connection, mut probes: Probes, level: Level) -> Resul
                     .with_target(pid, level, |it, _| probes.follow_as(pid, &it.credentials));
                 match followed {
                     Ok(()) => filter.admit(pid),
-                    Err(_) => probes.order(Order::Unfollow(pid)),
+                    Err(_) => probes.execute(ProbeCommand::Unfollow(pid)),
                 }
                 connection.reply(connection.log_outcome(pid, followed))?;
             }
@@ -65,11 +71,11 @@ fn serve(connection: &mut Connection, mut probes: Probes, level: Level) -> Resul
                     connection.check()?;
                     match command {
                         // Ignored, because it would match any user's program.
-                        Order::Await { .. } => continue,
-                        Order::Unfollow(pid) => filter.dismiss(pid),
+                        ProbeCommand::AwaitExec { .. } => continue,
+                        ProbeCommand::Unfollow(pid) => filter.remove_after_batch(pid),
                         _ => {}
                     }
-                    probes.order(command);
+                    probes.execute(command);
                 }
                 connection.reply(Ok(()))?;
             }
@@ -77,8 +83,10 @@ fn serve(connection: &mut Connection, mut probes: Probes, level: Level) -> Resul
             ProbeRequest::Take { thoroughly } => {
                 let stats = probes.take(&mut batch, thoroughly)?;
                 let shows_kernel = connection.level_for(None) == Level::Full;
-                let unauthorized = filter.pass(&batch, shows_kernel, &mut passed);
-                unauthorized.into_iter().for_each(|pid| probes.order(Order::Unfollow(pid)));
+                let unauthorized = filter.filter_batch(&batch, shows_kernel, &mut passed);
+                unauthorized
+                    .into_iter()
+                    .for_each(|pid| probes.execute(ProbeCommand::Unfollow(pid)));
                 connection.reply(Ok(stats))?;
                 connection.send_bytes(&passed)?;
                 batch.clear();

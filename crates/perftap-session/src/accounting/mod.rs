@@ -12,7 +12,7 @@ mod usage;
 
 use std::ops::Range;
 
-use perftap_collect::Trouble;
+use perftap_collect::LossFlags;
 use perftap_format::GapCause;
 use rustc_hash::FxHashMap;
 use usage::Time;
@@ -94,7 +94,7 @@ pub(crate) struct CpuAccounting {
     /// The balance of closed accounts that had no parent account to merge into.
     closed_balance: i64,
     /// The losses since the last gap, or since the samples last matched the CPU time.
-    loss: Trouble,
+    loss: LossFlags,
     /// The start of the first period after that; `None` if it has not been reconciled yet.
     short_since: Option<u64>,
     total: Time,
@@ -143,7 +143,7 @@ impl CpuAccounting {
         self.accounts.entry(pid).and_modify(ProcessAccount::churn);
     }
 
-    pub(crate) fn note(&mut self, loss: Trouble) {
+    pub(crate) fn note(&mut self, loss: LossFlags) {
         self.loss |= loss;
     }
 
@@ -216,7 +216,7 @@ impl CpuAccounting {
     /// Gives the samples of context switches the shortfall that nothing else explains. Each new
     /// task explains up to `per_new_task`.
     fn charge_switches(&mut self, period_usages: &mut [PeriodUsage], per_new_task: u64) {
-        let Trouble { overrun, throttled, uncovered, lost_track } = self.loss;
+        let LossFlags { overrun, throttled, uncovered, lost_track } = self.loss;
         let has_other_cause = overrun || throttled || uncovered || lost_track;
         let mut shortfall = if has_other_cause { 0 } else { self.net_balance().max(0) as u64 };
         for period_usage in period_usages {
@@ -266,7 +266,7 @@ impl CpuAccounting {
         self.closed_balance += (-MAX_SAMPLE_SURPLUS.max(noise as i64) - net).max(0);
         if net <= noise as i64 {
             if net <= 0 {
-                (self.loss, self.short_since) = (Trouble::default(), None);
+                (self.loss, self.short_since) = (LossFlags::default(), None);
             }
             return;
         }
@@ -319,13 +319,13 @@ impl ProcessAccount {
     fn attribute_gap(
         &mut self,
         gap: u64,
-        loss: Trouble,
+        loss: LossFlags,
         kernel_is_sampled: bool,
     ) -> Vec<(GapCause, u64)> {
         let other_cause = match loss {
-            Trouble { overrun: true, .. } => Some(GapCause::Lost),
-            Trouble { throttled: true, .. } => Some(GapCause::Throttled),
-            Trouble { uncovered: true, .. } | Trouble { lost_track: true, .. } => {
+            LossFlags { overrun: true, .. } => Some(GapCause::Lost),
+            LossFlags { throttled: true, .. } => Some(GapCause::Throttled),
+            LossFlags { uncovered: true, .. } | LossFlags { lost_track: true, .. } => {
                 Some(GapCause::Unsampled)
             }
             _ => self.churn.then_some(GapCause::Unsampled),

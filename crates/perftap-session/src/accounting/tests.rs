@@ -55,7 +55,7 @@ fn samples_that_fell_to_another_process_are_no_gap() {
 fn lost_samples_are_distinguished_from_kernel_time() {
     let mut accounting = accounting_of(&[(1, 0)]);
     accounting.sampled(1, 100 * MS);
-    accounting.note(Trouble { overrun: true, ..Trouble::default() });
+    accounting.note(LossFlags { overrun: true, ..LossFlags::default() });
     let (_, gaps) = reconcile(&mut accounting, PLAIN_USER, vec![(1, Some(usage(0, 250, 40, 0)))]);
     assert_eq!(gaps, [(1, GapCause::Kernel, 40), (1, GapCause::Lost, 110)]);
 }

@@ -8,9 +8,9 @@ use anyhow::Result;
 use perftap_binary::names::Search;
 use perftap_collect::events::SamplingEvent;
 use perftap_collect::files::Files;
-use perftap_collect::{Audit, Caught, Collector, Harvest, IsOn, ebpf, ptrace};
+use perftap_collect::{Collector, EventBatch, ExecMatch, IsOn, Reconciliation, ebpf, ptrace};
 use perftap_format::{Setup, Weight};
-use perftap_service::policy::OwnTiers;
+use perftap_service::policy::LocalPolicyCheck;
 
 use perftap_stacks::Event;
 use select::{Choice, Service};
@@ -28,7 +28,7 @@ pub(crate) struct Collectors {
     collector_name: &'static str,
 
     service: Service,
-    policy: OwnTiers,
+    policy: LocalPolicyCheck,
     /// The lists of tracepoints that have been added to the log, or removed.
     logged: Vec<(Vec<String>, bool)>,
     logger: Option<Box<dyn Collector>>,
@@ -43,7 +43,7 @@ impl Collectors {
         kind: Option<CollectorKind>,
         search: Search,
     ) -> Result<(Self, Box<dyn Driver>)> {
-        let mut policy = OwnTiers::default();
+        let mut policy = LocalPolicyCheck::default();
         policy.check()?;
         let (Choice { collector, event, service }, mode) = open(options, kind, search.clone())?;
         let collectors = Self {
@@ -156,15 +156,19 @@ impl Collectors {
         }
     }
 
-    pub(crate) fn poll(&mut self, files: &mut Files, reconciliation: Option<Audit>) -> Harvest {
-        let nothing = || Harvest { until: perftap_sys::clock::now(), ..Harvest::default() };
+    pub(crate) fn poll(
+        &mut self,
+        files: &mut Files,
+        reconciliation: Option<Reconciliation>,
+    ) -> EventBatch {
+        let nothing = || EventBatch { until: perftap_sys::clock::now(), ..EventBatch::default() };
         let mut batch =
             self.sampler.as_mut().map_or_else(nothing, |it| it.poll(files, reconciliation));
         if let Some(logger) = &mut self.logger {
             let log = logger.poll(files, reconciliation);
             self.early.extend(log.events);
             batch.notices.extend(log.notices);
-            batch.trouble |= log.trouble;
+            batch.loss_flags |= log.loss_flags;
         }
         if !self.early.is_empty() {
             batch.events.extend(self.early.extract_if(.., |event| event.time <= batch.until));
@@ -181,16 +185,16 @@ impl Collectors {
     }
 
     pub(crate) fn request_thread_snapshot(&mut self, pid: u32) {
-        self.sampler.iter_mut().for_each(|sampler| sampler.survey(pid));
+        self.sampler.iter_mut().for_each(|sampler| sampler.snapshot_threads(pid));
     }
 
     /// Whether the sampler can catch these programs as they start.
     pub(crate) fn set_awaited_programs(&mut self, names: &[&str]) -> bool {
-        self.sampler.as_mut().is_some_and(|sampler| sampler.await_starts(names))
+        self.sampler.as_mut().is_some_and(|sampler| sampler.await_execs(names))
     }
 
-    pub(crate) fn drain_caught_execs(&mut self) -> Vec<Caught> {
-        let caught = self.sampler.as_mut().map(|it| it.take_caught()).unwrap_or_default();
+    pub(crate) fn drain_caught_execs(&mut self) -> Vec<ExecMatch> {
+        let caught = self.sampler.as_mut().map(|it| it.take_exec_matches()).unwrap_or_default();
         if let Some(logger) = &mut self.logger {
             caught.iter().for_each(|it| drop(logger.attach(it.pid, Path::new(""))));
         }

@@ -2,7 +2,7 @@
 //! events, then ptrace.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use perftap_collect::ebpf::{Hooks, Probes, Wish};
+use perftap_collect::ebpf::{Hooks, ProbeConfig, Probes};
 use perftap_collect::events::{self, SamplingEvent};
 use perftap_collect::perf::{self, Logger};
 use perftap_collect::{Collector, denial, ebpf, ptrace};
@@ -182,7 +182,7 @@ fn open_sampler(
         || kind.is_none() && ebpf::is_allowed() && !needs_ptrace(kind)
     {
         let hooks = if with_switches { Hooks::Waits } else { Hooks::None };
-        let config = Wish { event: Some(event.clone()), hooks };
+        let config = ProbeConfig { event: Some(event.clone()), hooks };
         match Probes::new(&config) {
             Ok(probes) => return Ok(Box::new(ebpf::Sampler::new(config, Box::new(probes)))),
             Err(error) if kind.is_some() => {
@@ -201,13 +201,13 @@ fn open_sampler(
     ensure!(
         !with_switches,
         "concurrency mode needs perf events, since ptrace sees no waits: {}",
-        ptrace::way_to_events()
+        ptrace::perf_events_remedy()
     );
     event.notices.push(format!(
         "This was recorded with ptrace, which stops a thread for each sample, and counts time in \
          the kernel under the caller. Perf events stop nothing, sample four times as often, see \
          every short process, and add other events and concurrency mode: {}.",
-        ptrace::way_to_events()
+        ptrace::perf_events_remedy()
     ));
     Ok(Box::new(ptrace::Sampler::new(event.interval)?))
 }

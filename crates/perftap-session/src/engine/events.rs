@@ -2,7 +2,7 @@
 //! accounting.
 
 use perftap_collect::api::Scope;
-use perftap_collect::{Audit, proc};
+use perftap_collect::{Reconciliation, proc};
 use perftap_format::CpuTime;
 use perftap_stacks::{Event, EventKind};
 use rustc_hash::FxHashSet;
@@ -27,7 +27,7 @@ pub(super) struct Period {
 
 impl Session {
     /// Processes all events up to now.
-    pub(super) fn advance(&mut self, reconciliation: Option<Audit>) {
+    pub(super) fn advance(&mut self, reconciliation: Option<Reconciliation>) {
         let mut batch = self.collectors.poll(&mut self.files, reconciliation);
         // The recording ends when the agent was removed, however far behind this thread is.
         if let Some(end) = self.listener.agent_removed_at() {
@@ -50,8 +50,8 @@ impl Session {
         self.context.now = batch.until;
         self.context.recorder.advance(self.context.now);
         self.observers.notify_found_runtimes(&mut self.context);
-        self.accounting.note(batch.trouble);
-        self.period.lost_track |= batch.trouble.lost_track;
+        self.accounting.note(batch.loss_flags);
+        self.period.lost_track |= batch.loss_flags.lost_track;
         batch.notices.into_iter().for_each(|text| self.context.notice(text));
         // A new task starts enabled, though it may have inherited disabled events.
         if self.api.take_was_enabled() || has_new_tasks && self.context.enable_state.is_selective()
@@ -68,7 +68,7 @@ impl Session {
         let exited =
             readings.iter().filter(|(_, usage)| usage.is_none_or(|usage| usage.has_exited));
         let mut exited: Vec<u32> = exited.map(|&(pid, _)| pid).collect();
-        self.advance(Some(Audit { user_share: self.accounting.user_share(), closing }));
+        self.advance(Some(Reconciliation { user_share: self.accounting.user_share(), closing }));
 
         let mut partial = std::mem::take(&mut self.period.toggled);
         let threads_off = self

@@ -124,7 +124,8 @@ impl Listener {
             Request::Stop { .. } => self.remove_agent_and_post(Message::Request(request, caller)),
             Request::Detach(names) => {
                 let tracer = lock(&self.state).tracer.upgrade();
-                tracer.inspect(|tracer| tracer.halt(&pids_to_detach(names, tracer.followed())));
+                tracer
+                    .inspect(|tracer| tracer.detach_now(&pids_to_detach(names, tracer.followed())));
                 self.post(Message::Request(request, caller));
             }
             _ if request.is_allowed_for_other_users()
@@ -142,7 +143,7 @@ impl Listener {
         state.agent_removed_at = state.agent_removed_at.or(tracer.as_ref().map(|_| clock::now()));
         drop(state);
         self.post(message);
-        tracer.inspect(|tracer| tracer.halt(&tracer.followed()));
+        tracer.inspect(|tracer| tracer.detach_now(&tracer.followed()));
     }
 
     fn post(&self, message: Message) {

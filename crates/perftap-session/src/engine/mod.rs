@@ -23,7 +23,7 @@ use observers::Observers;
 use perftap_binary::names::Search;
 use perftap_collect::api::Scope;
 use perftap_collect::files::Files;
-use perftap_collect::runtimes::Litter;
+use perftap_collect::runtimes::TempFiles;
 use perftap_collect::{proc, snapshot};
 use perftap_format::Origin;
 use perftap_stacks::Recorder;
@@ -55,7 +55,7 @@ pub struct Session {
     context: Context,
     collectors: Collectors,
     observers: Observers,
-    temp_files: Litter,
+    temp_files: TempFiles,
     files: Files,
     watches: watches::Watches,
     startup_attach: startup_attach::StartupAttach,
@@ -118,7 +118,7 @@ impl Session {
         };
         // Not sooner, since opening a pipe can block; not later, since new threads must inherit the
         // mask.
-        let signals = Signals::take_over()?;
+        let signals = Signals::block()?;
         let search = Search::new(settings.symbol_paths.clone());
         let (mut collectors, mode) =
             Collectors::open(&settings.how, settings.collector, search.clone())?;
@@ -126,7 +126,7 @@ impl Session {
         let (kernel, files) = (snapshot::kernel(), Files::new(search.clone()));
         let now = clock::now();
         let (recorder, temp_files) =
-            (Recorder::new(output.file()?, origin(now), search, kernel)?, Litter::default());
+            (Recorder::new(output.file()?, origin(now), search, kernel)?, TempFiles::default());
         let mut session = Self {
             context: Context::new(recorder, now, settings.how.runtime_attach),
             observers: Observers::new(runtimes::open(&settings.how, &temp_files), mode),
@@ -175,7 +175,7 @@ impl Session {
     }
 
     /// The files that runtimes write for this session. They are kept for as long as a clone exists.
-    pub fn temp_files(&self) -> Litter {
+    pub fn temp_files(&self) -> TempFiles {
         self.temp_files.clone()
     }
 

@@ -7,8 +7,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use perftap_agent::gate::{Gate, Held};
-use perftap_agent::join::{Door, Newcomer};
+use perftap_agent::gate::{ExecGate, Held};
+use perftap_agent::join::{JoinListener, JoinRequest};
 use perftap_agent::trace::Selection;
 use perftap_collect::targets;
 
@@ -18,9 +18,9 @@ use crate::observer::{AttachKind, InjectionPoint};
 #[derive(Default)]
 pub(super) struct StartupAttach {
     /// For programs that ask to join.
-    join_socket: Option<Door>,
+    join_socket: Option<JoinListener>,
     /// For each awaited name, the files that have it.
-    gates: Vec<(String, Gate)>,
+    gates: Vec<(String, ExecGate)>,
     /// The initial working directory, which a background session leaves.
     folder: PathBuf,
     /// The function selection that the joining process tree has been marked with.
@@ -33,7 +33,7 @@ impl StartupAttach {
     }
 
     pub(super) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.join_socket.iter().flat_map(Door::descriptors)
+        self.join_socket.iter().flat_map(JoinListener::descriptors)
     }
 
     /// Blocks the next exec of a program. Without root, or if its file cannot be found, the name is
@@ -51,7 +51,7 @@ impl StartupAttach {
                 .collect()
         };
         let files: Vec<PathBuf> = file.map_or_else(found, |file| vec![file]);
-        self.gates.extend(Gate::new(&files).map(|gate| (name.to_owned(), gate)));
+        self.gates.extend(ExecGate::new(&files).map(|gate| (name.to_owned(), gate)));
     }
 }
 
@@ -63,7 +63,7 @@ impl Session {
             self.settings.background && self.collectors.options.is_trace(),
         );
         self.startup_attach.join_socket =
-            is_open.then(|| join_socket.map_or_else(Door::open, Ok)).transpose()?;
+            is_open.then(|| join_socket.map_or_else(JoinListener::open, Ok)).transpose()?;
         Ok(())
     }
 
@@ -80,18 +80,18 @@ impl Session {
 
     pub(super) fn attach_waiting_programs(&mut self) {
         for request in
-            self.startup_attach.join_socket.as_mut().map(Door::newcomers).unwrap_or_default()
+            self.startup_attach.join_socket.as_mut().map(JoinListener::requests).unwrap_or_default()
         {
             self.handle_join_request(&request);
         }
         self.startup_attach.gates.retain(|(name, _)| self.watches.is_awaited(name));
-        let held_exec = |(name, gate): &(String, Gate)| Some((name.clone(), gate.arrival()?));
+        let held_exec = |(name, gate): &(String, ExecGate)| Some((name.clone(), gate.next_held()?));
         if let Some((name, held)) = self.startup_attach.gates.iter().find_map(held_exec) {
             self.attach_at_held_exec(&name, held);
         }
     }
 
-    fn handle_join_request(&mut self, &Newcomer { pid, ref text, .. }: &Newcomer) {
+    fn handle_join_request(&mut self, &JoinRequest { pid, ref text, .. }: &JoinRequest) {
         // It may be the child of a target, whose fork event has not been read yet.
         self.advance(None);
         if self.context.targets.contains_key(&pid)

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use perftap_collect::targets::{self, Group};
-use perftap_collect::{Caught, proc};
+use perftap_collect::{ExecMatch, proc};
 use perftap_stacks::{Event, EventKind};
 use perftap_sys::clock;
 use rustc_hash::FxHashSet;
@@ -102,7 +102,7 @@ impl Watches {
                 if awaited.old.contains(&pid) {
                     continue;
                 }
-                if proc::stat(pid).is_some_and(|stat| stat.is_bare_fork) {
+                if proc::stat(pid).is_some_and(|stat| stat.is_fork_no_exec) {
                     awaited.old.insert(pid);
                 } else if !self.sampler_catches_execs || !awaited.seen_once.insert(pid) {
                     started.push(pid);
@@ -136,7 +136,8 @@ impl Session {
 
     /// Adds the programs that the sampler has caught at exec as targets. Their events follow.
     pub(super) fn add_caught_execs(&mut self) {
-        for Caught { pid, parent_pid, name, time, cpu_time } in self.collectors.drain_caught_execs()
+        for ExecMatch { pid, parent_pid, name, time, cpu_time } in
+            self.collectors.drain_caught_execs()
         {
             self.watches.stop_awaiting(&name);
             self.publish_awaited();

@@ -7,7 +7,7 @@ mod trace;
 use anyhow::Result;
 use perftap_binary::names::Search;
 use perftap_service::client::Tracer;
-use perftap_service::protocol::AgentWork;
+use perftap_service::protocol::AgentMode;
 
 use crate::observer::{Driver, InjectionPoint, Observer};
 use crate::{Mode, RecordOptions};
@@ -30,12 +30,12 @@ pub(crate) fn open(
         Mode::Concurrency => Box::<concurrency::Timelines>::default(),
         Mode::Trace => {
             let tracer =
-                Tracer::new(AgentWork::Calls(options.functions.clone()), via_service, search)?;
+                Tracer::new(AgentMode::Calls(options.functions.clone()), via_service, search)?;
             Box::new(trace::Tracing::new(tracer, options.functions.include.clone()))
         }
         Mode::Memory => {
             let tracer =
-                Tracer::new(AgentWork::Heap(options.heap_interval()?), via_service, search)?;
+                Tracer::new(AgentMode::Heap(options.heap_interval()?), via_service, search)?;
             Box::new(memory::Heaps::new(tracer))
         }
     })

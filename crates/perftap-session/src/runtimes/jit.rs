@@ -1,7 +1,7 @@
 //! Names generated code from what runtimes write for any profiler: perf maps and jitdumps.
 
 use anyhow::Result;
-use perftap_collect::runtimes::{Consent, Follower, Habitat, Kind, Litter, Runtime};
+use perftap_collect::runtimes::{AttachPolicy, Follower, Kind, ProcessFs, Runtime, TempFiles};
 use perftap_stacks::{Event, EventKind, Mapping, Scheduling};
 use rustc_hash::FxHashMap;
 
@@ -24,10 +24,10 @@ pub(super) struct Jit {
     /// For targets whose start we saw: their parent, and when their program began.
     starts: FxHashMap<u32, (u32, u64)>,
     /// For launched targets. They and their children may exit before we see their code mappings.
-    launches: FxHashMap<u32, Habitat>,
+    launches: FxHashMap<u32, ProcessFs>,
     /// For launched targets and their descendants, the runtimes that the launch has set up.
     set_up: FxHashMap<u32, Vec<Kind>>,
-    temp_files: Litter,
+    temp_files: TempFiles,
 }
 
 struct Program {
@@ -52,7 +52,7 @@ impl Observer for Jit {
     fn target_added(&mut self, pid: u32, attach_kind: AttachKind, _: &mut Context) -> Result<()> {
         if let AttachKind::Launched(set_up) = attach_kind {
             self.set_up.insert(pid, set_up.to_vec());
-            self.launches.extend(Habitat::of(pid).map(|it| (pid, it)));
+            self.launches.extend(ProcessFs::of(pid).map(|it| (pid, it)));
         }
         Ok(())
     }
@@ -118,7 +118,7 @@ impl Observer for Jit {
 }
 
 impl Jit {
-    pub(super) fn new(has_samples: bool, temp_files: Litter) -> Self {
+    pub(super) fn new(has_samples: bool, temp_files: TempFiles) -> Self {
         let (programs, starts, launches, set_up) = Default::default();
         Self { has_samples, programs, starts, launches, set_up, temp_files }
     }
@@ -137,11 +137,11 @@ impl Jit {
         let is_set_up = |kind| self.set_up.get(&pid).is_some_and(|kinds| kinds.contains(&kind));
         if let Some(runtime) = runtime {
             let consent = match () {
-                () if may_signal => Consent::Signal,
-                () if is_set_up(Kind::Jvm) => Consent::Ask,
-                () => Consent::Read,
+                () if may_signal => AttachPolicy::Signal,
+                () if is_set_up(Kind::Jvm) => AttachPolicy::Ask,
+                () => AttachPolicy::Read,
             };
-            follower.host(
+            follower.set_runtime(
                 runtime,
                 mapping,
                 consent,
@@ -152,15 +152,15 @@ impl Jit {
         }
     }
 
-    fn process_fs_of(&self, pid: u32) -> Option<Habitat> {
-        let Some(&(parent, started)) = self.starts.get(&pid) else { return Habitat::of(pid) };
+    fn process_fs_of(&self, pid: u32) -> Option<ProcessFs> {
+        let Some(&(parent, started)) = self.starts.get(&pid) else { return ProcessFs::of(pid) };
         let ancestors = std::iter::successors(Some(parent), |it| Some(self.starts.get(it)?.0));
-        let known = |pid| Habitat::of(pid).or_else(|| self.launches.get(&pid).cloned());
+        let known = |pid| ProcessFs::of(pid).or_else(|| self.launches.get(&pid).cloned());
         let nearest = self
             .launches
             .get(&pid)
             .cloned()
             .or_else(|| ancestors.take(self.starts.len()).find_map(known));
-        nearest.map_or_else(|| Habitat::of(pid), |it| it.of_descendant(pid, started))
+        nearest.map_or_else(|| ProcessFs::of(pid), |it| it.of_descendant(pid, started))
     }
 }

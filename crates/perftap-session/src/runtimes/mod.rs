@@ -3,7 +3,7 @@
 mod dotnet;
 mod jit;
 
-use perftap_collect::runtimes::Litter;
+use perftap_collect::runtimes::TempFiles;
 use perftap_dotnet::EventSet;
 
 use crate::observer::Observer;
@@ -11,7 +11,7 @@ use crate::{Mode, RecordOptions};
 
 /// The runtime observers that a mode needs. `temp_files` tracks the files that runtimes write for
 /// it.
-pub(crate) fn open(options: &RecordOptions, temp_files: &Litter) -> Vec<Box<dyn Observer>> {
+pub(crate) fn open(options: &RecordOptions, temp_files: &TempFiles) -> Vec<Box<dyn Observer>> {
     let (event_set, has_samples) = match options.mode.unwrap_or_default() {
         Mode::Trace => return Vec::new(),
         Mode::Memory => (EventSet::Heap, false),

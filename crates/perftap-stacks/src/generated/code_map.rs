@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use perftap_binary::arch;
 use perftap_binary::names::{Call, Line};
-use perftap_binary::unwind::Framing;
+use perftap_binary::unwind::FpState;
 use perftap_format::{Found, Frame, FrameId, Module, ModuleId, ModuleKind, Writer};
 
 use super::{CodeChange, CodeEvent, CodeLine, GeneratedCode, JitSymbolStats, MemoryReader};
@@ -53,7 +53,7 @@ pub(crate) struct JitCodeMap {
     generation_modules: Vec<ModuleId>,
     pub(crate) memory: Option<MemoryReader>,
     /// The frame layout that decoding the code found at each interrupted address.
-    fp_states: BTreeMap<u64, Framing>,
+    fp_states: BTreeMap<u64, FpState>,
     /// Interpreted methods whose names have yet to be asked for.
     pub(crate) new_methods: Vec<u64>,
     /// Whether the code uses the frame pointer's register for other things.
@@ -72,9 +72,9 @@ impl JitCodeMap {
         self.loaded_at(address).map(|loaded| &*loaded.code)
     }
 
-    pub(crate) fn framing(&mut self, address: u64) -> Framing {
-        let Some(read) = &self.memory else { return Framing::Unknown };
-        *self.fp_states.entry(address).or_insert_with(|| arch::framing(address, read))
+    pub(crate) fn fp_state(&mut self, address: u64) -> FpState {
+        let Some(read) = &self.memory else { return FpState::Unknown };
+        *self.fp_states.entry(address).or_insert_with(|| arch::fp_state(address, read))
     }
 
     pub(crate) fn outcome(&self) -> JitSymbolStats {

@@ -116,8 +116,8 @@ impl SymbolCache {
     fn file(&mut self, file: &Arc<CodeFile>) -> Option<&mut Names> {
         let image = file.image.clone()?;
         let load = || match &self.depth {
-            Depth::Quick => Names::quick(image),
-            Depth::Thorough(search) => Names::thorough(image, &file.location, search),
+            Depth::Quick => Names::symbols_only(image),
+            Depth::Thorough(search) => Names::with_debug_info(image, &file.location, search),
         };
         Some(&mut self.files.entry(file.key()).or_insert_with(|| (Arc::downgrade(file), load())).1)
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use perftap_format::{Nanos, ThreadId};
-use perftap_report::concurrency::{CoreLanes, CriticalPath, slice_edges};
+use perftap_report::concurrency::{CpuLanes, CriticalPath, slice_edges};
 use perftap_report::model::{Activity, Lane, Place, base_name};
 use perftap_report::render::escape::printable;
 use perftap_report::render::short_name;
@@ -38,7 +38,7 @@ impl LanesQuery {
             all.iter().copied().skip(self.first).take(self.rows.min(MAX_ROWS)).collect()
         };
         let (ids, rows, names): (Vec<u32>, Vec<Value>, _) = if self.cores {
-            let (cores, mut names) = (CoreLanes::new(profile), BTreeMap::new());
+            let (cores, mut names) = (CpuLanes::new(profile), BTreeMap::new());
             let ids: Vec<_> = cores.cpus().collect();
             let mut name = |thread: ThreadId| {
                 names.entry(thread.0).or_insert_with(|| label(profile, thread));
@@ -100,7 +100,7 @@ fn thread_row(lane: &Lane, edges: &[Nanos]) -> Value {
 
 /// Its runs, or if they outnumber the buckets, how busy each bucket was and with which thread.
 fn cpu_row(
-    cores: &CoreLanes,
+    cores: &CpuLanes,
     cpu: u32,
     edges: &[Nanos],
     name: &mut impl FnMut(ThreadId) -> u32,
@@ -154,7 +154,7 @@ pub(super) fn moment(profile: &Profile, thread: ThreadId, time: Nanos) -> Result
     };
     let wait = interval.wait().map(|id| schedule.wait(id)).map(|wait| {
         json!({
-            "kind": wait.purpose.name(),
+            "kind": wait.reason.name(),
             "object": wait.resource.map(|id| printable(&schedule.resource_name(id)).into_owned()),
             "stack": stack(wait.place),
         })

@@ -33,7 +33,7 @@ pub(super) fn of(selection: &Selection, buckets: usize) -> Value {
 fn costs(selection: &Selection, buckets: usize) -> Value {
     let ((from, to), metric) = (selection.period(), selection.metric);
     let supported = (selection.samples / SAMPLES_PER_BUCKET) as usize;
-    let costs = selection.course(buckets.min(supported.max(MIN_BUCKETS)));
+    let costs = selection.time_series(buckets.min(supported.max(MIN_BUCKETS)));
     let (unit, time) = match metric {
         Metric::Cpu => ("cores", 1.0),
         _ if metric.unit() == Unit::Nanoseconds => ("threads", 1.0),
@@ -53,7 +53,7 @@ fn costs(selection: &Selection, buckets: usize) -> Value {
 /// The live bytes in each bucket, by site.
 fn heap(selection: &Selection, buckets: usize) -> Value {
     const COLORS: [&str; 5] = ["program", "paging", "running", "io", "preempted"];
-    let series = selection.heap_course(buckets, COLORS.len());
+    let series = selection.heap_time_series(buckets, COLORS.len());
     let colors = COLORS[..series.sites.len() - 1].iter().chain(&["unknown"]);
     let kinds: Vec<_> = colors.zip(series.sites.iter().map(|it| printable(it))).collect();
     json!({ "title": "live heap", "unit": "bytes", "kinds": kinds, "rates": series.bytes })

@@ -11,7 +11,7 @@ use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
 pub use lists::print_events;
 use pause::PauseArgs;
-use perftap_session::How;
+use perftap_session::RecordOptions;
 use perftap_session::control::{Peer, Reply, Request, Target};
 pub use status::print_status;
 
@@ -164,7 +164,7 @@ impl ControlCommand {
 /// Attaches a session to running targets and to a program that is launched for it.
 pub fn add_targets(
     session: &Peer,
-    how: How,
+    how: RecordOptions,
     paused: bool,
     mut targets: Vec<Target>,
     launch: &LaunchOptions,

@@ -5,7 +5,7 @@ use perftap_agent::trace::Selection;
 use perftap_collect::denial::SEE_DOCTOR;
 use perftap_collect::{ebpf, events};
 use perftap_service::policy::Level;
-use perftap_session::{How, Mode, Trial, try_out};
+use perftap_session::{DryRun, Mode, RecordOptions, dry_run};
 use serde::Serialize;
 
 use super::privileges::Privileges;
@@ -62,12 +62,13 @@ fn check(
     privileges: &Privileges,
     test_processes: &TestProcesses,
 ) -> Check {
-    let mut how = How { mode: Some(mode), event: event.clone(), ..How::default() };
+    let mut how =
+        RecordOptions { mode: Some(mode), event: event.clone(), ..RecordOptions::default() };
     if mode == Mode::Trace {
         how.functions = Selection { exclude: vec!["*".into()], ..Selection::default() };
     }
     let (collector, limits, [launch, attach_own]) =
-        match try_out(&how, &[test_processes.child.pid(), test_processes.unrelated]) {
+        match dry_run(&how, &[test_processes.child.pid(), test_processes.unrelated]) {
             Ok(trial) => {
                 let (collector, limits) = (trial.collector.clone(), limits(&trial));
                 let mut verdicts = trial.attaches.into_iter().map(Verdict::of);
@@ -86,7 +87,7 @@ fn check(
     Check { mode, event, collector, limits, launch, attach_own, attach_others }
 }
 
-fn limits(trial: &Trial) -> Vec<String> {
+fn limits(trial: &DryRun) -> Vec<String> {
     let mut limits: Vec<String> = trial.notices.iter().map(|it| generalize(it)).collect();
     if trial.collector == "perf" && !trial.counts_kernel {
         limits.push(
@@ -109,7 +110,7 @@ fn limits(trial: &Trial) -> Vec<String> {
 /// trying it would touch a process that is not ours.
 fn check_other_users(collector: &str, samples_cpu: bool, privileges: &Privileges) -> Verdict {
     let level = if samples_cpu { Level::Sample } else { Level::Full };
-    if privileges.service_rights.reaches_past(privileges.uid, level) {
+    if privileges.service_rights.covers_other_users(privileges.uid, level) {
         return Verdict::new(None);
     }
     let opens_memory = ["ptrace", "agent"].contains(&collector);

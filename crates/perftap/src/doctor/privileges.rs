@@ -1,6 +1,6 @@
 //! The capabilities and kernel settings that decide what a user may record.
 
-use perftap_collect::events::{self, Pace};
+use perftap_collect::events::{self, SamplingRate};
 use perftap_collect::{denial, proc, ptrace};
 use perftap_report::render::units;
 use perftap_service::client;
@@ -51,13 +51,13 @@ impl Privileges {
         let held = CAPABILITIES.iter().filter(|(capability, _)| own.contains(*capability));
         let may_open_perf_events = denial::can_sample_self();
         let rights = client::rights();
-        let has_counter = || events::resolve("instructions", Pace::Default).is_ok();
+        let has_counter = || events::resolve("instructions", SamplingRate::Default).is_ok();
         Self {
             user: users::name_of(uid),
             uid,
             capabilities: held.map(|&(_, name)| name).collect(),
-            perf_event_paranoid: proc::setting("kernel/perf_event_paranoid"),
-            yama_ptrace_scope: proc::setting("kernel/yama/ptrace_scope"),
+            perf_event_paranoid: proc::sysctl("kernel/perf_event_paranoid"),
+            yama_ptrace_scope: proc::sysctl("kernel/yama/ptrace_scope"),
             has_seccomp_filter: proc::status_field(std::process::id(), "Seccomp")
                 .is_some_and(|mode| mode != "0"),
             may_open_perf_events,
@@ -65,7 +65,7 @@ impl Privileges {
             locked_memory: getrlimit(Resource::Memlock).maximum,
             has_hardware_counters: may_open_perf_events.then(has_counter),
             may_read_tracefs: events::may_read_tracefs(),
-            service: rights.as_ref().map(|it| it.describe(&policy::Account::own())),
+            service: rights.as_ref().map(|it| it.describe(&policy::UserIdentity::own())),
             service_rights: rights.unwrap_or_default(),
         }
     }

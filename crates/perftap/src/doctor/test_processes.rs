@@ -2,13 +2,13 @@
 
 use std::io::{self, PipeReader, Read, Write};
 
-use perftap_sys::spawn::{self, Held, Program};
+use perftap_sys::spawn::{self, HeldChild, Program};
 use rustix::event::{PollFd, PollFlags, poll};
 
 /// Both processes exit when this is dropped or perftap dies.
 pub struct TestProcesses {
     /// Stands in for a program that `record` launches. It never execs.
-    pub child: Held,
+    pub child: HeldChild,
     /// A process of this user that is not our descendant, which matters to Yama.
     pub unrelated: u32,
     _keep_alive: PipeReader,
@@ -25,7 +25,7 @@ impl TestProcesses {
         })?;
         let mut pid = [0; 4];
         keep_alive.read_exact(&mut pid)?;
-        let child = Held::new(&Program::default(), None)?;
+        let child = HeldChild::new(&Program::default(), None)?;
         Ok(Self { child, unrelated: u32::from_ne_bytes(pid), _keep_alive: keep_alive })
     }
 }

@@ -123,7 +123,7 @@ fn symbolizer(module: &Module, search: &Search) -> Option<impl FnMut(u64) -> Vec
         .filter(|it| !(has_offsets && it.is_debug_only()))?;
     let image = Arc::new(image);
     let mut names =
-        Names::thorough(image.clone(), &Location { path: path.into(), root: None }, search);
+        Names::with_debug_info(image.clone(), &Location { path: path.into(), root: None }, search);
     Some(move |address| {
         let address = if has_offsets { image.address_of_offset(address) } else { Some(address) };
         address.map(|address| names.lookup(address)).unwrap_or_default()

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
 use perftap_session::control::{Peer, Request};
-use perftap_session::{How, Session, Settings};
+use perftap_session::{RecordOptions, Session, Settings};
 use perftap_sys::signals::Signals;
 use perftap_sys::spawn;
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
@@ -38,7 +38,7 @@ impl Start {
         let plan = self.options.plan()?;
         let targets = plan.targets.with_processes(&plan.processes)?;
         start(plan.settings(&targets, true)?, |session| {
-            add_targets(session, How::default(), false, targets, &plan.launch)
+            add_targets(session, RecordOptions::default(), false, targets, &plan.launch)
         })?;
         Ok(ExitCode::SUCCESS)
     }

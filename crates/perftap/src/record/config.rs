@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use perftap_session::{Mode, Tier};
+use perftap_session::{CollectorKind, Mode};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::plan::{CollectionOptions, LaunchOptions, Plan, TargetOptions};
@@ -58,7 +58,7 @@ pub struct SettingsFile {
     exclude: Option<Vec<String>>,
     paused: Option<bool>,
     runtime_attach: Option<bool>,
-    collector: Option<Tier>,
+    collector: Option<CollectorKind>,
     counters: Option<Vec<String>>,
     counter_interval: Option<Time>,
     log_events: Option<Vec<String>>,

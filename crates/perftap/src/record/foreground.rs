@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use perftap_session::{How, Session};
+use perftap_session::{RecordOptions, Session};
 use perftap_sys::signals::Signals;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, WaitOptions, WaitStatus, waitpid};
@@ -40,13 +40,13 @@ impl Record {
         targets.splice(0..0, launch.as_ref().map(Launch::target));
         let (mut session, signals) = Session::new(plan.settings(&targets, false)?)?;
 
-        session.attach(How::default(), false, targets)?;
+        session.attach(RecordOptions::default(), false, targets)?;
         let child = launch.as_ref().map(Launch::pid);
         launch.map(Launch::release).transpose()?;
 
         // Keep the temporary files until the program exits: it may outlive the recording, and a JVM
         // writes its perf map as it exits.
-        let _temp_files = session.litter();
+        let _temp_files = session.temp_files();
         let mut line = ProgressLine::new(child.is_some());
         let stopped = session.run(&signals, move |progress| line.show(progress));
         if child.is_some() {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use perftap_collect::runtimes::{Kind, Launching, Purpose, Setup};
 use perftap_session::Mode;
 use perftap_session::control::{Peer, Reply, Request, Target};
-use perftap_sys::spawn::{Credentials, Held, Program};
+use perftap_sys::spawn::{Credentials, HeldChild, Program};
 use perftap_sys::users;
 use rustix::fs::{Access, access};
 
@@ -18,7 +18,7 @@ use super::plan::{self, LaunchOptions};
 
 /// A child that waits just before its exec, with the caller's folder, environment and streams.
 pub struct Launch {
-    child: Held,
+    child: HeldChild,
     program: PathBuf,
     set_up: Vec<Kind>,
 }
@@ -107,7 +107,7 @@ impl Launch {
         let ours = setup.arguments.into_iter().map(Into::into);
         let arguments = [name.clone()].into_iter().chain(ours).chain(arguments.to_vec()).collect();
         let child =
-            Held::new(&Program { path: program.clone(), arguments, variables }, credentials)
+            HeldChild::new(&Program { path: program.clone(), arguments, variables }, credentials)
                 .context("cannot start a process")?;
         Ok(Some(Self { child, program: std::path::absolute(program)?, set_up: setup.writers }))
     }
@@ -128,7 +128,7 @@ impl Launch {
 
     /// Lets a background session ptrace the program, which is not its descendant.
     pub fn allow_ptrace(&self, session: &Peer) -> io::Result<()> {
-        session.pid().map_or(Ok(()), |pid| self.child.admit(pid))
+        session.pid().map_or(Ok(()), |pid| self.child.allow_ptracer(pid))
     }
 
     /// Lets the program run.

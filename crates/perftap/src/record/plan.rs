@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use perftap_agent::trace::Selection;
-use perftap_collect::events::Pace;
+use perftap_collect::events::SamplingRate;
 use perftap_collect::targets::{self, Group};
 use perftap_session::control::Target;
-use perftap_session::{How, Mode, Settings, Tier};
+use perftap_session::{CollectorKind, Mode, RecordOptions, Settings};
 use perftap_sys::users::{self, User};
 
 use super::quantity::{Size, Time};
@@ -119,7 +119,7 @@ pub struct Plan {
     pub collection: CollectionOptions,
     /// Collect with `ebpf`, `perf` or `ptrace` [default: the best one available to this user]
     #[arg(long, value_name = "NAME", env = "PERFTAP_COLLECTOR")]
-    pub collector: Option<Tier>,
+    pub collector: Option<CollectorKind>,
     /// Also read this counter, such as process-memory; see `perftap events`
     #[arg(long = "counter", value_name = "NAME")]
     pub counters: Vec<String>,
@@ -134,9 +134,9 @@ pub struct Plan {
 
 impl CollectionOptions {
     /// Converts the arguments into the options that a session takes.
-    pub fn record_options(&self) -> How {
-        let pace = self.rate.map(Pace::Rate).or(self.interval.map(Pace::Interval));
-        How {
+    pub fn record_options(&self) -> RecordOptions {
+        let pace = self.rate.map(SamplingRate::Rate).or(self.interval.map(SamplingRate::Interval));
+        RecordOptions {
             mode: self.mode,
             event: self.event.clone(),
             pace: pace.unwrap_or_default(),

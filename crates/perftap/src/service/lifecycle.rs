@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use perftap_collect::proc;
-use perftap_service::policy::{Account, Policy};
+use perftap_service::policy::{Policy, UserIdentity};
 use perftap_service::server::{self, Server};
 use perftap_sys::spawn;
 use rustix::process::{Pid, Signal, kill_process};
@@ -75,14 +75,14 @@ pub(super) fn stop() -> Result<()> {
 
 pub(super) fn status() -> Result<ExitCode> {
     let (mut out, running, policy, account) =
-        (io::stdout(), server::running(), Policy::read(), Account::own());
+        (io::stdout(), server::running(), Policy::read(), UserIdentity::own());
     match running {
         Some(pid) => writeln!(out, "Service:  running, as pid {pid}")?,
         None => writeln!(out, "Service:  not running")?,
     }
     writeln!(out, "Unit:     {}", unit::installed().unwrap_or("not installed"))?;
     let rights = policy.rights(&account);
-    match &rights.fault {
+    match &rights.invalid_reason {
         Some(fault) => writeln!(out, "Policy:   nothing is granted, since {fault}")?,
         None => writeln!(out, "Policy:   {} rules", policy.rules.len())?,
     }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::{Result, anyhow};
 use perftap_report::render::escape::printable;
-use perftap_service::policy::{self, Account, Level, PATH, Policy, Rule, Subject, Verdict};
+use perftap_service::policy::{self, Level, PATH, Policy, Rule, Subject, UserIdentity, Verdict};
 use perftap_service::server;
 use perftap_sys::users;
 
@@ -19,7 +19,7 @@ pub fn change(rule: &Rule) -> Result<()> {
     }
     let denied_at = match &rule.subject {
         Subject::User(name) => users::by_name(name)
-            .and_then(|user| policy.rights(&Account::new(user.uid, user.gid)).denied_at),
+            .and_then(|user| policy.rights(&UserIdentity::new(user.uid, user.gid)).denied_at),
         _ => {
             let denies_all = Rule { subject: Subject::Everybody, verdict: Verdict::Deny };
             policy.rules.iter().find(|it| it.1 == denies_all).map(|it| it.0)
@@ -35,7 +35,7 @@ pub fn change(rule: &Rule) -> Result<()> {
 
 pub(super) fn list() -> Result<()> {
     let policy = Policy::read();
-    let (fault, rules) = (policy.rights(&Account::own()).fault, policy.rules);
+    let (fault, rules) = (policy.rights(&UserIdentity::own()).invalid_reason, policy.rules);
     for (_, rule) in &rules {
         let unknown = rule.unknown_names();
         let remark = if unknown.is_empty() {

@@ -11,7 +11,7 @@ use std::thread;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use perftap_session::control::{Peer, Request};
-use perftap_session::{How, Session};
+use perftap_session::{RecordOptions, Session};
 
 use self::dashboard::Dashboard;
 use crate::record::{CollectionOptions, Plan, TargetOptions, print_summary};
@@ -65,7 +65,7 @@ impl Top {
         let settings = plan.settings(&targets, false)?;
         let title = settings.title.clone();
         let (mut session, signals) = Session::new(settings)?;
-        session.attach(How::default(), false, targets)?;
+        session.attach(RecordOptions::default(), false, targets)?;
         let peer = Peer::find(Some(session.name()))?;
 
         let mut dashboard = Dashboard::new(peer.clone(), path.into(), title);

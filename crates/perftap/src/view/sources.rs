@@ -115,6 +115,6 @@ impl VerifiedSources<'_> {
         let search = Search::with_environment(self.paths.symbol_path.clone(), |_| None);
         let location = Location { path: path.into(), root: None };
         (image.build_id() == module.build_id)
-            .then(|| Names::thorough(Arc::new(image), &location, &search))
+            .then(|| Names::with_debug_info(Arc::new(image), &location, &search))
     }
 }

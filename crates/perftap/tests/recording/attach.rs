@@ -137,7 +137,7 @@ on_collectors! { all;
         // Only root can still open a deleted library. Other users can read its CFI from memory.
         if !env.config.is_plain_user {
             profile.assert_time("obey;enter;old_plugin", used[1]);
-        } else if proc::setting("kernel/yama/ptrace_scope").unwrap_or(0) == 0 {
+        } else if proc::sysctl("kernel/yama/ptrace_scope").unwrap_or(0) == 0 {
             profile.assert_time("main;serve;obey", used.iter().sum());
         }
     }

@@ -13,7 +13,7 @@ on_collectors! { all;
         let (profile, truth) = env.record("-- ./half");
         let all = truth.figure("compute") + truth.figure("read_zeros");
         let in_kernel = match env.config.is_plain_user
-            && proc::setting("kernel/perf_event_paranoid") == Some(2)
+            && proc::sysctl("kernel/perf_event_paranoid") == Some(2)
         {
             true => profile.under("half;[kernel, not sampled]"),
             false => profile
@@ -121,7 +121,7 @@ on_collectors! { ebpf, perf;
 
 on_collectors! {
     fn a_rate_above_the_kernels_limit_is_lowered_with_a_notice(env) {
-        let limit: u64 = proc::setting("kernel/perf_event_max_sample_rate").unwrap();
+        let limit: u64 = proc::sysctl("kernel/perf_event_max_sample_rate").unwrap();
         env.build("split.c -o split");
         let (profile, truth) =
             env.record(&format!("--event timer --rate {} -- ./split 500", 2 * limit));

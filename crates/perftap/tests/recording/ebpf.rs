@@ -294,7 +294,7 @@ on_collectors! { ebpf;
 
 on_collectors! { ebpf;
     fn nothing_stays_loaded_after_a_kill(env) {
-        needs!(proc::setting("net/core/bpf_jit_kallsyms") == Some(1), "net.core.bpf_jit_kallsyms");
+        needs!(proc::sysctl("net/core/bpf_jit_kallsyms") == Some(1), "net.core.bpf_jit_kallsyms");
         let puppet = env.puppet();
         // The interval is part of the program, so no other session's has the same tag.
         let interval = 1_000_000 + 1000 * puppet.pid;

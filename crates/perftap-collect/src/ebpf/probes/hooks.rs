@@ -52,10 +52,10 @@ impl SchedulerHooks {
             return Ok(None);
         }
         let switches_only = wanted == Hooks::Switches;
-        let roles = Map::new("roles", MapKind::SharedArray, (4, ROLES_SIZE), 1)?;
+        let roles = Map::new("roles", MapKind::MmapableArray, (4, ROLES_SIZE), 1)?;
         roles.set(&[0; 4], &Syscalls::new().roles())?;
-        let described = Map::new("described", MapKind::SharedArray, (4, 8 * MAX_DESCRIBED), 1)?;
-        let entries = Map::new("entries", MapKind::SharedArray, (4, ENTRIES_SIZE), 1)?;
+        let described = Map::new("described", MapKind::MmapableArray, (4, 8 * MAX_DESCRIBED), 1)?;
+        let entries = Map::new("entries", MapKind::MmapableArray, (4, ENTRIES_SIZE), 1)?;
         let unwind_cache = unwind_cache()?;
         let load = |name, hook, is_entry: bool| {
             let externs = [
@@ -91,6 +91,6 @@ impl SchedulerHooks {
         // It fails only for a process that has gone.
         self.snapshot_threads
             .iter()
-            .for_each(|snapshot_threads| drop(snapshot_threads.visit_threads(pid)));
+            .for_each(|snapshot_threads| drop(snapshot_threads.run_task_iterator(pid)));
     }
 }

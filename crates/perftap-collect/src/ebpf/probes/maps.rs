@@ -67,14 +67,19 @@ impl Maps {
     fn with_maps(ring_sizes: RingSizes) -> io::Result<Self> {
         use MapKind::*;
         let template = Map::new("template", Ring, (0, 0), ring_sizes.per_cpu)?;
-        let shared = Map::new("shared", SharedArray, (4, 4 * SHARED_WORDS), 1)?;
+        let shared = Map::new("shared", MmapableArray, (4, 4 * SHARED_WORDS), 1)?;
         let shared_file = File::from(shared.as_fd().try_clone_to_owned()?);
         Ok(Self {
             processes: Map::new("processes", Hash, (4, PROCESS_SIZE), MAX_PROCESSES)?,
-            paused: Map::new("paused", GrowingHash, (8, 1), MAX_PAUSED)?,
+            paused: Map::new("paused", HashNoPrealloc, (8, 1), MAX_PAUSED)?,
             awaited: Map::new("awaited", Hash, (awaited::NAME_SIZE, 4), awaited::MAX_NAMES)?,
-            layouts: Map::new("layouts", GrowingHash, (4, tables::LAYOUT_SIZE), MAX_PROCESSES)?,
-            tables: Map::new("tables", GrowingHash, (16, tables::TABLE_SIZE), tables::MAX_TABLES)?,
+            layouts: Map::new("layouts", HashNoPrealloc, (4, tables::LAYOUT_SIZE), MAX_PROCESSES)?,
+            tables: Map::new(
+                "tables",
+                HashNoPrealloc,
+                (16, tables::TABLE_SIZE),
+                tables::MAX_TABLES,
+            )?,
             ring: Map::new("ring", Ring, (0, 0), ring_sizes.shared)?,
             sample_rings: Map::array_of_maps("sample_rings", &template, MAX_CPUS)?,
             ring_sizes,
@@ -139,7 +144,7 @@ impl Loader {
         let object = Object::parse().context(CORRUPT_OBJECT)?;
         let namespace = std::fs::metadata("/proc/self/ns/pid").map(|it| it.ino()).ok();
         Ok(Self {
-            types: bpf::load_types(object.types().context(CORRUPT_OBJECT)?).map_err(explain)?,
+            types: bpf::load_btf(object.types().context(CORRUPT_OBJECT)?).map_err(explain)?,
             object,
             kernel_types: KernelTypes::read()?,
             pid_namespace: namespace.filter(|&it| it != PROC_PID_INIT_INO).unwrap_or(0),

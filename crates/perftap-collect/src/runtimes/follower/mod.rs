@@ -198,7 +198,7 @@ impl Follower {
         let pid = self.process_fs.pid;
         self.memory = self.process_fs.memory().map(Arc::new);
         if let Some(memory) = self.memory.clone() {
-            recorder.lend_memory(
+            recorder.set_memory_reader(
                 pid,
                 Box::new(move |address, bytes| memory.read_at(bytes, address).unwrap_or(0)),
             );

@@ -1,13 +1,13 @@
 //! Explains why symbols are missing, and how to get them.
 
-use perftap_stacks::CodeOutcome;
+use perftap_stacks::JitSymbolStats;
 
 use super::Follower;
 use crate::runtimes::{Kind, Runtime};
 
 impl Follower {
     /// The notices for a program called `name` that has stacks in the recording.
-    pub fn notices(&self, name: &str, outcome: CodeOutcome) -> Vec<String> {
+    pub fn notices(&self, name: &str, outcome: JitSymbolStats) -> Vec<String> {
         let mut notices = Vec::new();
         let has_names = self.has_listed || self.has_dumped;
         for tail in self.dumps.iter().map(|it| &it.0).chain([&self.map]) {
@@ -18,7 +18,7 @@ impl Follower {
                 ));
             }
         }
-        if outcome.is_contested && has_names {
+        if outcome.is_ambiguous && has_names {
             notices.push(format!(
                 "The generated code of {name} overlaps: an address was reused, and its perf map \
                  does not say when, so the samples of that moment may have the other function's \

@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use anyhow::{Context, Result, ensure};
-use perftap_binary::names::spell_import;
+use perftap_binary::names::demangle_symbol;
 use perftap_format::{
     Call, Found, Frame, FrameId, FrameName, Function, FunctionId, GapCause, Module, ModuleId,
     ModuleKind, SourceFile, SourceLine, StackId, Writer,
@@ -177,7 +177,7 @@ impl LocationBuilder<'_> {
         })?;
         // Writers may leave the demangling to pprof.
         let name = if name.starts_with("_Z") || name.starts_with("_R") {
-            spell_import(name.as_bytes())
+            demangle_symbol(name.as_bytes())
         } else {
             name
         };

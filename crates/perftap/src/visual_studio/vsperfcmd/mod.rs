@@ -11,9 +11,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use perftap_collect::events::Pace;
+use perftap_collect::events::SamplingRate;
 use perftap_session::control::{Peer, Reply, Request, Scope, Target};
-use perftap_session::{How, Mode};
+use perftap_session::{Mode, RecordOptions};
 
 use super::syntax::{CommandLine, Switch};
 use super::vsperfclrenv::asks_for_allocations;
@@ -94,7 +94,7 @@ fn optional_number(switch: &Switch) -> Result<Option<u64>> {
 /// is sent.
 struct SessionRequests<'a> {
     line: &'a CommandLine,
-    how: How,
+    how: RecordOptions,
     /// These come before the targets join, so that `/attach … /globaloff` records nothing.
     before: Vec<Request>,
     launch: LaunchOptions,
@@ -130,16 +130,16 @@ impl<'a> SessionRequests<'a> {
     }
 
     /// `VSPerfCLREnv /samplegc` stands in for `/gc` in a sampling session that has no target yet.
-    fn options_for(&self, session: &Peer, targets: &[Target]) -> Result<How> {
+    fn options_for(&self, session: &Peer, targets: &[Target]) -> Result<RecordOptions> {
         let pid = |it: &Target| if let Target::Process(pid) = *it { Some(pid) } else { None };
         let launcher = self.line.has("launch").then(std::process::id);
-        if self.how == How::default()
+        if self.how == RecordOptions::default()
             && targets.iter().filter_map(pid).chain(launcher).any(asks_for_allocations)
             && let Reply::Status(status) = session.send(&Request::Status)?
             && status.mode == Mode::Sample.name()
             && status.processes.is_empty()
         {
-            return Ok(How { mode: Some(Mode::Memory), ..How::default() });
+            return Ok(RecordOptions { mode: Some(Mode::Memory), ..RecordOptions::default() });
         }
         Ok(self.how.clone())
     }
@@ -192,24 +192,29 @@ fn mark(switch: &Switch) -> Result<Request> {
 }
 
 /// Without an event the session keeps the one that it has: the timer, unless `perftap start` chose.
-fn record_options(line: &CommandLine) -> Result<How> {
-    let sampled = |event: &str, pace| How { event: Some(event.into()), pace, ..How::default() };
-    let counted = |number: Option<u64>| number.map_or(Pace::Default, Pace::Interval);
+fn record_options(line: &CommandLine) -> Result<RecordOptions> {
+    let sampled = |event: &str, pace| RecordOptions {
+        event: Some(event.into()),
+        pace,
+        ..RecordOptions::default()
+    };
+    let counted =
+        |number: Option<u64>| number.map_or(SamplingRate::Default, SamplingRate::Interval);
     let Some(switch) = line.switches.iter().find(|it| rules::EVENTS.contains(&it.name)) else {
-        return Ok(How::default());
+        return Ok(RecordOptions::default());
     };
     Ok(match switch.name {
         "timer" => {
             let cycles = optional_number(switch)?.unwrap_or(DEFAULT_CYCLES);
             ensure!(cycles >= MIN_CYCLES, "/timer takes at least {MIN_CYCLES} cycles");
-            sampled("cpu", Pace::Cycles(cycles))
+            sampled("cpu", SamplingRate::Cycles(cycles))
         }
         "gc" => {
             // Lifetimes are recorded either way.
             for part in switch.parts().iter().filter(|part| !part.is_empty()) {
                 switch.choice(part, &[("allocation", ()), ("lifetime", ())])?;
             }
-            How { mode: Some(Mode::Memory), ..How::default() }
+            RecordOptions { mode: Some(Mode::Memory), ..RecordOptions::default() }
         }
         "pf" => sampled("page-faults", counted(optional_number(switch)?)),
         "sys" => sampled("syscalls", counted(optional_number(switch)?)),
@@ -219,7 +224,7 @@ fn record_options(line: &CommandLine) -> Result<How> {
             let name = parts.next().unwrap_or_default();
             let reload = parts.next().filter(|it| !it.is_empty()).map(|it| it.parse()).transpose();
             let reload = reload.context("/counter takes NAME[,EVENTS PER SAMPLE[,LABEL]]")?;
-            How { label: parts.next(), ..sampled(&name, counted(reload)) }
+            RecordOptions { label: parts.next(), ..sampled(&name, counted(reload)) }
         }
     })
 }

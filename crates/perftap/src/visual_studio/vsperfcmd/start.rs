@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use perftap_collect::events::Pace;
+use perftap_collect::events::SamplingRate;
 use perftap_session::control::{Peer, Request};
-use perftap_session::{How, Mode};
+use perftap_session::{Mode, RecordOptions};
 
 use super::{DEFAULT_CYCLES, seconds, session_name};
 use crate::record::{self, Plan};
@@ -35,7 +35,7 @@ const KEYWORDS: &[(&str, Option<&str>)] = &[
 
 pub(super) fn start(
     line: &CommandLine,
-    how: How,
+    how: RecordOptions,
     then: impl FnOnce(&Peer) -> Result<()>,
 ) -> Result<()> {
     let texts = |name| {
@@ -59,8 +59,12 @@ pub(super) fn start(
     };
     let mut settings = plan.settings(&[], true)?;
     let mode = line.get("start").map(mode).transpose()?;
-    let pace = if mode == Some(Mode::Trace) { Pace::Default } else { Pace::Cycles(DEFAULT_CYCLES) };
-    settings.how = How { mode, pace, ..How::default() }.with(how);
+    let pace = if mode == Some(Mode::Trace) {
+        SamplingRate::Default
+    } else {
+        SamplingRate::Cycles(DEFAULT_CYCLES)
+    };
+    settings.how = RecordOptions { mode, pace, ..RecordOptions::default() }.with(how);
     settings.paused = line.has("globaloff");
     record::start(settings, then)
 }

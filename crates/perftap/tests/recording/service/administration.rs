@@ -32,7 +32,7 @@ on_machine! {
              pt-daemon,pt-bob\ndeny pt-alice reach\n"
         );
         assert!(fs::read_to_string(&policy).unwrap().contains("# on call\n"));
-        machine.service("allow pt-alicia").fails(&["no account pt-alicia"]);
+        machine.service("allow pt-alicia").fails(&["no user or group pt-alicia"]);
         for command in
             ["allow pt-alice full", "deny pt-bob", "run", "start", "stop", "install", "uninstall"]
         {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use perftap_collect::ebpf::{Hooks, Probes, Wish};
+use perftap_collect::ebpf::{Hooks, ProbeConfig, Probes};
 use perftap_collect::proc;
 
 use super::{ALICE, BOB, DAEMON};
@@ -166,7 +166,7 @@ on_machine! {
 on_machine! {
     fn ring_buffers_stay_within_a_sixteenth_of_the_memory(machine) {
         let event = perftap_collect::events::resolve("cpu", Default::default()).ok();
-        let session = Probes::pinned_memory(&Wish { event, hooks: Hooks::None });
+        let session = Probes::pinned_memory(&ProbeConfig { event, hooks: Hooks::None });
         // The budget is then two and a half sessions.
         std::fs::write(
             machine.env.path("meminfo"),
@@ -188,7 +188,7 @@ on_machine! {
             machine.perftap(uid, &format!("stop --session {}{name}", machine.env.name)).ok()
         };
         start(ALICE, "a").ok();
-        start(ALICE, "b").fails(&["this account's sessions have their share"]);
+        start(ALICE, "b").fails(&["this user's sessions have used their share"]);
         start(BOB, "c").ok();
         start(DAEMON, "d").fails(&["MiB for buffers are in use"]);
         stop(ALICE, "a");

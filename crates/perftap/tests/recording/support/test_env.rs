@@ -49,7 +49,7 @@ pub struct TestEnv {
 impl TestEnv {
     /// `None` if the machine does not allow recording with this configuration.
     pub fn new(config: TestConfig) -> Option<Self> {
-        let paranoid = perftap_collect::proc::setting::<i32>("kernel/perf_event_paranoid");
+        let paranoid = perftap_collect::proc::sysctl::<i32>("kernel/perf_event_paranoid");
         let (is_allowed, need) = match config {
             _ if config == TestConfig::ptrace() => {
                 (denial::yama_scope() == 0, "a ptrace_scope of 0")
