@@ -5,19 +5,18 @@
 mod recordings;
 mod runtimes;
 
-use recordings::recording;
-
 use std::fs;
 use std::io::Read;
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use perftap_collect::events::SamplingRate;
+use perftap_capture::events::SamplingRate;
 use perftap_report::{Filter, Metric, Profile, Selection, export};
 use perftap_service::protocol::{AgentMode, ProbeRequest, Purpose};
 use perftap_session::control::{Named, Reply, Request, Scope, Target};
 use perftap_session::{Mode, RecordOptions};
+use recordings::recording;
 
 const TESTS: &str = "../crates/perftap/tests/recording";
 

@@ -1,6 +1,6 @@
 //! What managed runtimes write.
 
-#[path = "../../crates/perftap-dotnet/tests/stream.rs"]
+#[path = "../../crates/perftap-runtimes/tests/eventpipe.rs"]
 #[allow(unused, reason = "only the tests' example is needed")]
 mod stream;
 

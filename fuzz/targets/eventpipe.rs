@@ -3,7 +3,7 @@
 
 #![no_main]
 
-use perftap_dotnet::Decoder;
+use perftap_runtimes::dotnet::Decoder;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&size, stream)) = input.split_first() else { return };

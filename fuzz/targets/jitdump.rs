@@ -5,7 +5,7 @@
 
 mod shared;
 
-use perftap_collect::runtimes::{Clocks, Jitdump};
+use perftap_runtimes::{Clocks, Jitdump};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&[runtime, cut], dump)) = input.split_first_chunk() else { return };

@@ -4,7 +4,7 @@
 
 mod shared;
 
-use perftap_collect::runtimes::parse_perf_map;
+use perftap_runtimes::parse_perf_map;
 use perftap_stacks::{CodeChange, CodeEvent};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

@@ -3,7 +3,7 @@
 
 #![no_main]
 
-use perftap_collect::events;
+use perftap_capture::events;
 use perftap_service::protocol::{AgentRequest, LogRequest, ProbeRequest, Purpose};
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use perftap_collect::targets::Headroom;
+use perftap_proc::targets::Headroom;
 use perftap_sys::threads::lock;
 use rustc_hash::FxHashMap;
 

@@ -4,16 +4,16 @@
 //! [`Purpose`], and goes on with that purpose's requests.
 
 use perftap_agent::trace::Selection;
-use perftap_collect::ebpf::ProbeCommand;
-use perftap_collect::events::SamplingRate;
-use perftap_collect::fd_broker::FdRequest;
+use perftap_capture::ebpf::ProbeCommand;
+use perftap_capture::events::SamplingRate;
 use perftap_format::FieldValue;
+use perftap_proc::access::FdRequest;
 use serde::{Deserialize, Serialize};
 
 /// Identifies the build, so that an incompatible client and service can be detected.
 pub fn fingerprint() -> String {
     let hash = |bytes| crc32fast::hash(bytes);
-    let parts = hash(perftap_collect::ebpf::programs()) ^ hash(include_bytes!("protocol.rs"));
+    let parts = hash(perftap_capture::ebpf::programs()) ^ hash(include_bytes!("protocol.rs"));
     format!("{} ({parts:08x})", env!("CARGO_PKG_VERSION"))
 }
 

@@ -1,6 +1,6 @@
 //! Whether collection is on, at global, process and thread level.
 
-use perftap_collect::api::Scope;
+use perftap_capture::api::Scope;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use perftap_collect::events::SamplingRate;
+use perftap_capture::events::SamplingRate;
 use serde::{Deserialize, Serialize};
 
 /// What is recorded.

@@ -2,9 +2,9 @@
 
 use perftap_binary::names::Search;
 use perftap_binary::unwind::Found;
-use perftap_collect::runtimes::Kind;
 use perftap_format::Origin;
 use perftap_report::Profile;
+use perftap_runtimes::Kind;
 use perftap_stacks::{
     Callers, CodeChange, CodeEvent, Event, EventKind, Mapping, RawSample, Recorder,
 };

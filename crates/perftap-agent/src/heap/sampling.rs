@@ -1,6 +1,6 @@
 //! How many of a process's allocations are recorded.
 
-use perftap_collect::proc;
+use perftap_proc as proc;
 use rustc_hash::FxHashSet;
 
 /// For a process that was already running, and may be in production.

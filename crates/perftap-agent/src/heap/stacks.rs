@@ -10,7 +10,7 @@ use perftap_binary::unwind::{
     self, AddressSpace, CallersFp, Code, CompactRule, Ending, Found, Linkage, Tables,
     compact_rule_at,
 };
-use perftap_collect::proc;
+use perftap_proc as proc;
 use perftap_stacks::Unwound;
 use perftap_sys::clock;
 use rustc_hash::FxHashMap;
@@ -139,7 +139,7 @@ impl Unwinder {
         if start < self.next_search {
             return false;
         }
-        let maps = proc::maps(pid);
+        let maps = proc::maps(pid).unwrap_or_default();
         if maps.is_empty() {
             return false;
         }

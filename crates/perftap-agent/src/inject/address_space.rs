@@ -5,8 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
-use perftap_collect::proc::{self, MapsEntry};
-use perftap_collect::targets::ResourceLimits;
+use perftap_proc as proc;
+use perftap_proc::MapsEntry;
+use perftap_proc::targets::ResourceLimits;
 use rangemap::RangeSet;
 
 use super::mappings::is_agent_code;

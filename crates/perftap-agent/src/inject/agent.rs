@@ -7,7 +7,8 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
-use perftap_collect::proc::{self, MapsEntry};
+use perftap_proc as proc;
+use perftap_proc::MapsEntry;
 
 use super::mappings::{
     self, Backing, CODE_NAME, NO_MEMORY, SHARED_NAME, madvise, mmap, munlock, munmap,
@@ -53,7 +54,7 @@ impl Agent {
     /// The agent that a process has, and its memory.
     pub fn of(pid: u32) -> Option<(Self, Memory)> {
         let memory = Memory::open(proc::live_thread(pid)?).ok()?;
-        Some((Self::find(&proc::maps(pid), &memory)?, memory))
+        Some((Self::find(&proc::maps(pid).ok()?, &memory)?, memory))
     }
 
     /// Whether a process shares its address space with its parent, as after `vfork`.
@@ -77,7 +78,7 @@ impl Agent {
         let pid = memory.word(self.base + SHARED + SHARED_OWNER)? as u32;
         let is_alive = pid != std::process::id() && !proc::stat(pid)?.has_exited();
         // If that perftap was killed, its pid may have been reused.
-        let maps = proc::maps(pid);
+        let maps = proc::maps(pid).unwrap_or_default();
         (is_alive && (maps.is_empty() || maps.iter().any(|it| it.inode == self.inode)))
             .then_some(pid)
     }
@@ -90,7 +91,7 @@ impl Agent {
         sizes: TableSizes,
         is_heap: bool,
     ) -> Result<(Self, SharedMemory)> {
-        let maps = proc::maps(stopped.tid());
+        let maps = proc::maps(stopped.tid())?;
         let base = match old {
             Some(old) => old.base,
             None => free_base(&maps).context("its address space has no room for the agent")?,

@@ -4,8 +4,8 @@
 use std::fmt;
 
 use anyhow::{Result, anyhow};
-use perftap_collect::denial::{is_root, may_debug_all};
-use perftap_collect::proc;
+use perftap_capture::denial::{is_root, may_debug_all};
+use perftap_proc as proc;
 
 /// The context of an error from ptrace or from a process's files in `/proc`.
 pub(crate) const PTRACE_DENIED: PtraceDenied = PtraceDenied;

@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
-use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, MAP_SHARED};
-use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
-use perftap_collect::files::{AGENT_CODE_PATH, AGENT_SHARED_PATH};
-use perftap_collect::proc::{MapsEntry, Status};
+use libc::{
+    MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_READ,
+    PROT_WRITE,
+};
+use perftap_proc::files::{AGENT_CODE_PATH, AGENT_SHARED_PATH};
+use perftap_proc::{MapsEntry, Status};
 
 use super::remote::Syscall;
 use crate::arch::PAGE;

@@ -22,7 +22,7 @@ pub(crate) use denial::{PTRACE_DENIED, live_thread};
 pub(crate) use exec::{PendingExec, await_exec};
 pub(crate) use mappings::is_agent_code;
 pub(crate) use patching::{apply, is_applied, restore, shared_code};
-pub(crate) use perftap_collect::ptrace::Memory;
+pub(crate) use perftap_capture::ptrace::Memory;
 pub(crate) use safety::{check_process, check_program, check_stop};
 pub(crate) use stop::{StoppedProcess, on_tracer_thread};
 pub(crate) use tables::TableSizes;

@@ -5,8 +5,9 @@
 
 use anyhow::{Context, Result};
 use perftap_binary::Image;
-use perftap_collect::files::Files;
-use perftap_collect::proc::{self, MapsEntry};
+use perftap_proc as proc;
+use perftap_proc::MapsEntry;
+use perftap_proc::files::Files;
 use perftap_stacks::Mapping;
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
@@ -63,8 +64,8 @@ pub(crate) fn is_applied(memory: &Memory, linked: &LinkedRegion, shared: &RangeS
 
 /// The addresses of the code that a thread's process has in `MAP_SHARED` mappings.
 pub(crate) fn shared_code(tid: u32) -> Result<RangeSet<u64>> {
-    let entries = proc::shared_code(tid).context("it has exited")?;
-    Ok(entries.iter().map(|it| it.start..it.end).collect())
+    let entries = proc::maps(tid).context("it has exited")?;
+    Ok(entries.iter().filter(|it| it.executable && it.shared).map(|it| it.start..it.end).collect())
 }
 
 /// Removes the patches of this session, and any left by a killed perftap. With `files`, the process
@@ -98,7 +99,7 @@ pub(crate) fn restore(
 
 /// The changed pages that are now identical to their backing files.
 fn clean_pages(tid: u32, pages: &Pages, files: &mut Files) -> RangeSet<u64> {
-    let (maps, mut known) = (proc::maps(tid), FxHashMap::default());
+    let (maps, mut known) = (proc::maps(tid).unwrap_or_default(), FxHashMap::default());
     let is_clean = |&(address, page): &(u64, &[u8])| {
         let entry: Option<&MapsEntry> = maps.get(maps.partition_point(|it| it.end <= address));
         let Some(entry) = entry.filter(|it| it.start <= address && it.inode != 0) else {

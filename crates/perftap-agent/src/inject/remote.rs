@@ -6,7 +6,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use perftap_collect::proc;
+use perftap_proc as proc;
 use perftap_sys::ptrace::{Stop, Tracee};
 
 use super::StoppedProcess;
@@ -111,7 +111,7 @@ impl StoppedProcess {
     }
 
     fn syscall_with_string(&mut self, call: Syscall, text: &str) -> Result<io::Result<u64>> {
-        let find = || self.memory.remote_syscall_place(&proc::maps(self.tid()));
+        let find = || self.memory.remote_syscall_place(&proc::maps(self.tid()).ok()?);
         let code =
             self.remote_syscall.or_else(find).context("it has no vDSO to start the agent from")?;
         self.remote_syscall = Some(code);

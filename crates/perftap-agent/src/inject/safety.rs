@@ -4,9 +4,10 @@ use std::fs;
 
 use anyhow::{Context, Result, bail, ensure};
 use perftap_binary::Image;
-use perftap_collect::proc::{self, Status};
-use perftap_collect::ptrace::restart::has_io_uring_and_random_device;
-use perftap_collect::targets::frozen_cgroup;
+use perftap_capture::ptrace::restart::has_io_uring_and_random_device;
+use perftap_proc as proc;
+use perftap_proc::Status;
+use perftap_proc::targets::frozen_cgroup;
 
 use super::remote::Syscall;
 use super::{StoppedProcess, denial, mappings, seccomp};
@@ -32,7 +33,11 @@ pub(crate) fn check_stop(pid: u32) -> Result<()> {
         bail!("it is frozen with the cgroup {cgroup}; thaw that first");
     }
     ensure!(
-        !has_io_uring_and_random_device(tid, &proc::descriptors(tid), &proc::maps(pid)),
+        !has_io_uring_and_random_device(
+            tid,
+            &proc::descriptors(tid),
+            &proc::maps(pid).unwrap_or_default()
+        ),
         "it has both an io_uring and /dev/urandom or /dev/zero open, and a stop could cut a read \
          short; {SAMPLE_INSTEAD}"
     );

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use perftap_collect::ptrace::restart::{self, Sleep, StoppedThread};
-use perftap_collect::targets::frozen_cgroup;
-use perftap_collect::{proc, ptrace};
+use perftap_capture::ptrace;
+use perftap_capture::ptrace::restart::{self, Sleep, StoppedThread};
+use perftap_proc as proc;
+use perftap_proc::targets::frozen_cgroup;
 use perftap_sys::ptrace::{Registers, Stop, Tracee};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -149,7 +150,8 @@ impl StoppedProcess {
                             && arch::syscall_exit(&registers)
                                 .is_some_and(|(number, result)| number >= 0 && result >= 0)
                         {
-                            let maps = maps.get_or_insert_with(|| proc::maps(pid));
+                            let maps =
+                                maps.get_or_insert_with(|| proc::maps(pid).unwrap_or_default());
                             continue_partial_io(tracee, &mut registers, &self.memory, maps);
                         }
                         self.threads.push(Thread {
@@ -206,7 +208,7 @@ impl Drop for StoppedProcess {
         for (index, &Thread { tracee, registers, waiting_since }) in self.threads.iter().enumerate()
         {
             if !is_lost(index) && arch::will_restart_syscall(&registers) {
-                let maps = maps.get_or_insert_with(|| proc::maps(self.pid));
+                let maps = maps.get_or_insert_with(|| proc::maps(self.pid).unwrap_or_default());
                 let thread = StoppedThread { tid: tracee.0, memory: &self.memory, maps };
                 let shortened = thread.shorten_timeout(&registers, waiting_since.elapsed());
                 shortened.map(|it| tracee.set_registers(&it));

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use perftap_collect::ptrace::proc_poller;
-use perftap_collect::targets::Headroom;
+use perftap_capture::ptrace::proc_poller;
+use perftap_proc::targets::Headroom;
 use perftap_stacks::{CallEvent, CallEventBatch, CallEventKind, HeapEvent};
 use rustc_hash::FxHashMap;
 

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use perftap_collect::proc;
+use perftap_proc as proc;
 use perftap_sys::clock;
 use rustc_hash::FxHashMap;
 

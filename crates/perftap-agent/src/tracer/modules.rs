@@ -8,8 +8,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use perftap_binary::Image;
 use perftap_binary::names::Search;
-use perftap_collect::files::{Files, without_deleted_suffix};
-use perftap_collect::proc::{self, MapsEntry};
+use perftap_proc as proc;
+use perftap_proc::MapsEntry;
+use perftap_proc::files::{Files, without_deleted_suffix};
 use perftap_stacks::{CodeFile, Mapping};
 use rustc_hash::FxHashMap;
 
@@ -68,7 +69,7 @@ pub(super) struct Modules {
 
 impl Modules {
     pub fn new(search: Search) -> Self {
-        Self { files: Files::new(search), flags: FxHashMap::default() }
+        Self { files: Files::new(search, Default::default()), flags: FxHashMap::default() }
     }
 
     /// Refuses a program that the agent cannot run in.

@@ -3,14 +3,15 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use perftap_collect::proc;
-use perftap_collect::ptrace::{self, proc_poller};
+use perftap_capture::ptrace::{self, proc_poller};
+use perftap_proc as proc;
 use perftap_sys::clock;
 use perftap_sys::threads::lock;
 use rustc_hash::FxHashMap;
@@ -146,7 +147,7 @@ impl TracerState {
                 let mut stopped = StoppedProcess::for_detach(pid)?;
                 *children = proc::children(pid);
                 // It may have run an exec meanwhile.
-                match Agent::find(&proc::maps(stopped.tid()), &stopped.memory) {
+                match Agent::find(&proc::maps(stopped.tid()).unwrap_or_default(), &stopped.memory) {
                     Some(it) if it.inode == agent.inode => {
                         patcher.restore(&mut stopped, agent, pause.is_none(), may_run_syscalls)
                     }

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use perftap_binary::names::{Names, Search};
-use perftap_collect::proc::{self, MapsEntry, Status};
+use perftap_proc as proc;
+use perftap_proc::{MapsEntry, Status};
 use perftap_sys::clock;
 use perftap_sys::threads::lock;
 use rustc_hash::FxHashMap;
@@ -123,7 +124,7 @@ impl Patcher {
         selection: &Selection,
         is_at_exec: bool,
     ) -> Result<PendingPatches> {
-        let maps = proc::maps(pid);
+        let maps = proc::maps(pid).unwrap_or_default();
         let modules = self.modules.of(pid, &maps)?;
         let tid = inject::live_thread(pid)?;
         let memory = Memory::open(tid).context(inject::PTRACE_DENIED)?;
@@ -171,7 +172,7 @@ impl Patcher {
         is_paused: bool,
     ) -> Result<()> {
         let pid = stopped.pid;
-        let old = Agent::find(&proc::maps(pid), &stopped.memory);
+        let old = Agent::find(&proc::maps(pid)?, &stopped.memory);
         if let Some(owner) = old.and_then(|it| it.owner(&stopped.memory)) {
             bail!("the perftap with pid {owner} is tracing it; detach that first");
         }
@@ -194,7 +195,7 @@ impl Patcher {
             let may_throw = || pending.modules.iter().any(|it| has_own_operators(&it.image));
             old.pin_resources_in_use(
                 &stopped.memory,
-                old.thread_locations(stopped, &proc::maps(pid)),
+                old.thread_locations(stopped, &proc::maps(pid)?),
                 may_throw,
             )?;
             inject::restore(stopped, old, false, None)?;
@@ -292,7 +293,7 @@ impl Patcher {
         is_last_try: bool,
         may_run_syscalls: bool,
     ) -> Result<Restored> {
-        let maps = proc::maps(stopped.tid());
+        let maps = proc::maps(stopped.tid())?;
         let thread_locations = agent.thread_locations(stopped, &maps);
         let mut patched = self.fork_groups.get(&agent.inode).into_iter().flat_map(|it| &it.patched);
         if is_last_try || !thread_locations.is_in_agent {

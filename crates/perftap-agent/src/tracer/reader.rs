@@ -1,6 +1,6 @@
 //! Reads the ring of one thread.
 
-use perftap_collect::proc;
+use perftap_proc as proc;
 use perftap_stacks::{CallEventBatch, HeapEvent};
 
 use crate::clock::TscClock;

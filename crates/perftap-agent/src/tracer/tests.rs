@@ -10,7 +10,7 @@ use gimli::{
 };
 use perftap_binary::Image;
 use perftap_binary::names::Names;
-use perftap_collect::proc;
+use perftap_proc as proc;
 
 use super::plan::{Plan, PlanInput};
 use crate::arch::{JUMP_LENGTH, LinkedRegion, PAGE, PatchRecord, StubSpace, decode};
@@ -21,7 +21,7 @@ const BIAS: u64 = 1 << 40;
 const REGION: u64 = BIAS - (64 << 20);
 
 fn images() -> Vec<Arc<Image>> {
-    let maps = proc::maps(std::process::id());
+    let maps = proc::maps(std::process::id()).unwrap();
     let libc = maps
         .iter()
         .find(|it| it.path.to_string_lossy().contains("/libc.so"))

@@ -3,7 +3,8 @@
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,7 +12,7 @@ use perftap_agent::gate::Held;
 use perftap_agent::trace::{self, AgentBatch, Selection};
 use perftap_binary::Image;
 use perftap_binary::names::{Location, Search};
-use perftap_collect::proc;
+use perftap_proc as proc;
 use perftap_stacks::{CodeFile, Event, EventKind, TracedFunction};
 use perftap_sys::threads::lock;
 use rustc_hash::{FxHashMap, FxHashSet};

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use perftap_collect::files::Files;
-use perftap_collect::{Collector, EventBatch, IsOn, LossFlags, Reconciliation};
+use perftap_capture::{Collector, EventBatch, IsOn, LossFlags, Reconciliation};
 use perftap_format::EventType;
+use perftap_proc::files::Files;
 use perftap_stacks::{Event, EventKind};
 
 use super::Connection;

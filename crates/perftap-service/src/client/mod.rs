@@ -3,6 +3,7 @@
 mod agent;
 mod logger;
 mod probes;
+mod processes;
 
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -10,15 +11,14 @@ use std::time::{Duration, Instant};
 pub use agent::Tracer;
 use anyhow::{Result, anyhow, bail, ensure};
 pub use logger::logger;
-use perftap_collect::events::{self, Listed, SamplingEvent, SamplingRate};
-use perftap_collect::proc;
-use perftap_collect::targets::{self, ProcessRow};
-pub use probes::{follower, sampler};
+use perftap_capture::events::{self, Listed, SamplingEvent, SamplingRate};
+pub use probes::{RemoteCollector, follower, sampler};
+pub use processes::{ProcessRow, processes};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::SOCKET;
-use crate::policy::{Level, Policy, Rights, UserIdentity};
+use crate::policy::{Policy, Rights, UserIdentity};
 use crate::protocol::{Answer, Purpose, Refusal, fingerprint};
 use crate::wire::Wire;
 
@@ -30,16 +30,6 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// This user's rights under the service's policy, if the service is running.
 pub fn rights() -> Option<Rights> {
     crate::server::running().map(|_| Policy::read().rights(&UserIdentity::own()))
-}
-
-/// The processes, and whether this user may attach to each, directly or via the service.
-pub fn processes() -> Vec<ProcessRow> {
-    let (mut rows, via_service) = (targets::list(), rights().unwrap_or_default());
-    for row in rows.iter_mut().filter(|row| !row.may_attach) {
-        let level = proc::owner(row.pid).map(|owner| via_service.level_for(owner));
-        row.may_attach = level >= Some(Level::Sample);
-    }
-    rows
 }
 
 /// The events, and whether this user can sample each, directly or via the service.

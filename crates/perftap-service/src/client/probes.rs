@@ -4,11 +4,12 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result};
-use perftap_collect::ebpf::{
+use perftap_capture::ebpf::{
     Counts, Hooks, PollStats, ProbeCommand, ProbeConfig, ProbeControl, Sampler,
 };
-use perftap_collect::events::{SamplingEvent, SamplingRate};
-use perftap_collect::fd_broker::{self, Broker, FdRequest};
+use perftap_capture::events::{SamplingEvent, SamplingRate};
+use perftap_proc::Access;
+use perftap_proc::access::{Broker, FdRequest};
 
 use super::Connection;
 use crate::protocol::{MAX_COMMANDS, ProbeRequest, Purpose};
@@ -16,12 +17,20 @@ use crate::protocol::{MAX_COMMANDS, ProbeRequest, Purpose};
 /// Keeps a request within the size limit. The session itself drops the samples of any others.
 const MAX_PAUSED: usize = 65_536;
 
+/// A collector whose eBPF programs run in the service.
+pub struct RemoteCollector {
+    /// The collector.
+    pub sampler: Sampler,
+    /// Opens the files of its targets, for as long as the collector exists.
+    pub access: Access,
+}
+
 /// A sampler, and the event that it really samples.
 pub fn sampler(
     event: &str,
     pace: SamplingRate,
     with_off_cpu: bool,
-) -> Option<Result<(Sampler, SamplingEvent)>> {
+) -> Option<Result<(RemoteCollector, SamplingEvent)>> {
     let opened = Connection::open::<SamplingEvent>(&Purpose::Sample {
         event: event.into(),
         pace,
@@ -34,7 +43,7 @@ pub fn sampler(
 }
 
 /// A collector that only follows the targets, for trace mode or else memory mode.
-pub fn follower(with_switches: bool) -> Option<Result<Sampler>> {
+pub fn follower(with_switches: bool) -> Option<Result<RemoteCollector>> {
     let hooks = if with_switches { Hooks::Switches } else { Hooks::None };
     let opened = Connection::open(&Purpose::Follow { with_switches })?;
     Some(
@@ -43,10 +52,11 @@ pub fn follower(with_switches: bool) -> Option<Result<Sampler>> {
     )
 }
 
-fn remote_sampler(connection: Connection, config: ProbeConfig) -> Sampler {
+fn remote_sampler(connection: Connection, config: ProbeConfig) -> RemoteCollector {
     let shared = Arc::new(Shared(Mutex::new(connection)));
-    fd_broker::set_broker(&shared);
-    Sampler::new(config, Box::new(RemotePort { shared, tables: Vec::new() }))
+    let access = Access::via(&shared);
+    let control = Box::new(RemotePort { shared, tables: Vec::new() });
+    RemoteCollector { sampler: Sampler::new(config, control, access.clone()), access }
 }
 
 struct Shared(Mutex<Connection>);

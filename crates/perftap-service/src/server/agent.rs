@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use perftap_agent::trace::AgentBatch;
-use perftap_collect::proc;
+use perftap_proc as proc;
 use perftap_stacks::{CodeFile, Event, EventKind};
 use perftap_sys::users;
 use rustc_hash::{FxHashMap, FxHashSet};

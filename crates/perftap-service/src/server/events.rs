@@ -1,7 +1,7 @@
 //! Which events the service samples, and for whom.
 
 use anyhow::{Result, ensure};
-use perftap_collect::events::{self, SamplingEvent, SamplingRate, Trigger};
+use perftap_capture::events::{self, SamplingEvent, SamplingRate, Trigger};
 
 use super::connection::Connection;
 use crate::policy::Level;

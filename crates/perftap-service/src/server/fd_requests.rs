@@ -4,15 +4,14 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::OwnedFd;
-
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use perftap_collect::ebpf::RecordFilter;
-use perftap_collect::fd_broker::FdRequest;
-use perftap_collect::proc;
-use perftap_collect::runtimes::ProcessFs;
-use perftap_dotnet::Relay;
+use perftap_capture::ebpf::RecordFilter;
+use perftap_proc as proc;
+use perftap_proc::access::FdRequest;
+use perftap_runtimes::ProcessFs;
+use perftap_runtimes::dotnet::Relay;
 use perftap_sys::handle;
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
@@ -48,7 +47,7 @@ fn open_as_owner(
         FdRequest::Maps(tid) => (tid, Box::new(maps)),
         FdRequest::Code { tid, address } => (tid, Box::new(move |target| code(target, address))),
         FdRequest::Diagnostics { pid, message } => {
-            (pid, Box::new(move |_| Ok(perftap_dotnet::send(pid, &message)?.into())))
+            (pid, Box::new(move |_| Ok(perftap_runtimes::dotnet::send(pid, &message)?.into())))
         }
         FdRequest::Names { pid, path } => {
             (pid, Box::new(move |target| names(target, path.as_ref())))
@@ -69,13 +68,17 @@ fn maps(target: &Target) -> io::Result<OwnedFd> {
 }
 
 fn names(target: &Target, path: &Path) -> io::Result<OwnedFd> {
-    Ok(ProcessFs::of(target.pid).ok_or(io::ErrorKind::NotFound)?.open_names(path)?.into())
+    Ok(ProcessFs::of(target.pid, &Default::default())
+        .ok_or(io::ErrorKind::NotFound)?
+        .open_names(path)?
+        .into())
 }
 
 /// The file of an executable mapping. The files that a process maps as data are not handed out.
 fn code(target: &Target, address: u64) -> io::Result<OwnedFd> {
     let holds_it = |it: &proc::MapsEntry| it.executable && (it.start..it.end).contains(&address);
-    let entry = proc::maps(target.pid).into_iter().find(holds_it).ok_or(io::ErrorKind::NotFound)?;
+    let entry =
+        proc::maps(target.pid)?.into_iter().find(holds_it).ok_or(io::ErrorKind::NotFound)?;
     // This capability lets the link be followed. The file's own permissions still hold.
     let mut sets = capabilities(None)?;
     sets.effective |= sets.permitted & CapabilitySet::CHECKPOINT_RESTORE;

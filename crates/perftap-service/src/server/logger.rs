@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use perftap_collect::files::Files;
-use perftap_collect::perf::Logger;
-use perftap_collect::{Collector, Reconciliation, events};
+use perftap_capture::perf::Logger;
+use perftap_capture::{Collector, Reconciliation, events};
+use perftap_proc::files::Files;
 use perftap_stacks::{Event, EventKind};
 
 use super::connection::{Connection, MAX_REQUEST_TIME};

@@ -62,7 +62,7 @@ impl Server {
     /// Binds the socket. The process must be single-threaded, because it will fork.
     pub fn bind() -> Result<Self> {
         ensure!(rustix::process::geteuid().is_root(), "the service needs root; use `sudo`");
-        perftap_collect::proc::check_mount()?;
+        perftap_proc::check_mount()?;
         let lock = open_lock().with_context(|| format!("cannot set up {FOLDER}"))?;
         ensure!(
             lock.try_lock().is_ok(),
@@ -174,7 +174,7 @@ impl Server {
         ensure!(
             // The pid may have been reused by now.
             ["pid", "user"].into_iter().all(is_shared)
-                && perftap_collect::proc::credentials(pid).is_some_and(|it| it.uids[1] == uid),
+                && perftap_proc::credentials(pid).is_some_and(|it| it.uids[1] == uid),
             "it does not serve clients in a container; run perftap outside it"
         );
         ensure!(

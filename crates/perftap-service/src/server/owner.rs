@@ -5,7 +5,8 @@ use std::os::fd::OwnedFd;
 use std::{fs, io, thread};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use perftap_collect::proc::{self, Credentials};
+use perftap_proc as proc;
+use perftap_proc::Credentials;
 use perftap_sys::users;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Gid, Pid, PidfdFlags, Uid, pidfd_open};

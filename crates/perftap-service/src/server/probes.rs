@@ -3,8 +3,8 @@
 use std::os::fd::AsFd;
 
 use anyhow::{Result, ensure};
-use perftap_collect::ebpf::{Hooks, ProbeCommand, ProbeConfig, ProbeControl, Probes, RecordFilter};
-use perftap_collect::events::SamplingRate;
+use perftap_capture::ebpf::{Hooks, ProbeCommand, ProbeConfig, ProbeControl, Probes, RecordFilter};
+use perftap_capture::events::SamplingRate;
 
 use super::connection::{Connection, MAX_REQUEST_TIME};
 use super::{events, fd_requests};
@@ -53,7 +53,7 @@ fn load(
 
 fn serve(connection: &mut Connection, mut probes: Probes, level: Level) -> Result<()> {
     let (mut filter, mut batch, mut passed) = (RecordFilter::default(), Vec::new(), Vec::new());
-    let mut relay = perftap_dotnet::Relay::default();
+    let mut relay = perftap_runtimes::dotnet::Relay::default();
     loop {
         match connection.next()? {
             ProbeRequest::Follow(pid) => {

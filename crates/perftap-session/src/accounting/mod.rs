@@ -12,7 +12,7 @@ mod usage;
 
 use std::ops::Range;
 
-use perftap_collect::LossFlags;
+use perftap_capture::LossFlags;
 use perftap_format::GapCause;
 use rustc_hash::FxHashMap;
 use usage::Time;

@@ -1,6 +1,6 @@
 //! A process's CPU time, as the kernel accounts for it.
 
-use perftap_collect::proc;
+use perftap_proc as proc;
 use perftap_sys::clock;
 
 /// CPU time in nanoseconds.

@@ -6,12 +6,11 @@ use std::path::Path;
 
 use anyhow::Result;
 use perftap_binary::names::Search;
-use perftap_collect::events::SamplingEvent;
-use perftap_collect::files::Files;
-use perftap_collect::{Collector, EventBatch, ExecMatch, IsOn, Reconciliation, ebpf, ptrace};
+use perftap_capture::events::SamplingEvent;
+use perftap_capture::{Collector, EventBatch, ExecMatch, IsOn, Reconciliation, ebpf, ptrace};
 use perftap_format::{Setup, Weight};
+use perftap_proc::files::Files;
 use perftap_service::policy::LocalPolicyCheck;
-
 use perftap_stacks::Event;
 use select::{Choice, Service};
 
@@ -104,6 +103,14 @@ impl Collectors {
         }
         (self.logged, self.logger) = (logged, logger);
         Ok(())
+    }
+
+    /// How the files of other users' targets are opened. It changes with `reconfigure`.
+    pub(crate) fn access(&self) -> perftap_proc::Access {
+        match &self.service {
+            Service::InUse(access) => access.clone(),
+            Service::Absent | Service::Refuses(_) => Default::default(),
+        }
     }
 
     pub(crate) fn setup(&self) -> Setup {
@@ -217,6 +224,6 @@ fn open(
     search: Search,
 ) -> Result<(Choice, Box<dyn Driver>)> {
     let choice = select::choose(options, kind)?;
-    let mode = modes::open(options, matches!(choice.service, Service::InUse), search)?;
+    let mode = modes::open(options, matches!(choice.service, Service::InUse(_)), search)?;
     Ok((choice, mode))
 }

@@ -2,10 +2,11 @@
 //! events, then ptrace.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use perftap_collect::ebpf::{Hooks, ProbeConfig, Probes};
-use perftap_collect::events::{self, SamplingEvent};
-use perftap_collect::perf::{self, Logger};
-use perftap_collect::{Collector, denial, ebpf, ptrace};
+use perftap_capture::ebpf::{self, Hooks, ProbeConfig, Probes};
+use perftap_capture::events::{self, SamplingEvent};
+use perftap_capture::perf::{self, Logger};
+use perftap_capture::{Collector, denial, ptrace};
+use perftap_proc::Access;
 use perftap_service::client;
 
 use crate::{CollectorKind, Mode, RecordOptions};
@@ -20,7 +21,7 @@ pub(super) struct Choice {
 /// Whether a session uses the service.
 pub(super) enum Service {
     Absent,
-    InUse,
+    InUse(Access),
     Refuses(String),
 }
 
@@ -61,7 +62,9 @@ pub(super) fn resolve(
     let (name, pace) = (options.event_name(), options.pace);
     let event = match service {
         _ if options.needs_agent() => Ok(agent_event(options)),
-        Service::InUse => client::event(name, pace).context("the perftap service has stopped")?,
+        Service::InUse(_) => {
+            client::event(name, pace).context("the perftap service has stopped")?
+        }
         _ if needs_ptrace(kind) => ptrace::event(name, pace),
         _ => events::resolve(name, pace),
     };
@@ -78,7 +81,7 @@ pub(super) fn logger(
         Ok(if logged.is_empty() { None } else { Some(Box::new(Logger::new(logged)?) as _) })
     };
     match service {
-        Service::InUse => {
+        Service::InUse(_) => {
             client::logger(changes).context("the perftap service has stopped")?.map(Some)
         }
         _ => own().map_err(|error| service.explain(error)),
@@ -148,9 +151,9 @@ fn open_via_service(options: &RecordOptions) -> Option<Result<Choice>> {
     };
     Some(via_service.and_then(|(collector, event)| {
         Ok(Choice {
-            collector: Box::new(collector),
+            collector: Box::new(collector.sampler),
             event: check_event(options, event)?,
-            service: Service::InUse,
+            service: Service::InUse(collector.access),
         })
     }))
 }
@@ -184,7 +187,13 @@ fn open_sampler(
         let hooks = if with_switches { Hooks::Waits } else { Hooks::None };
         let config = ProbeConfig { event: Some(event.clone()), hooks };
         match Probes::new(&config) {
-            Ok(probes) => return Ok(Box::new(ebpf::Sampler::new(config, Box::new(probes)))),
+            Ok(probes) => {
+                return Ok(Box::new(ebpf::Sampler::new(
+                    config,
+                    Box::new(probes),
+                    Access::default(),
+                )));
+            }
             Err(error) if kind.is_some() => {
                 return Err(error)
                     .context("cannot collect with eBPF (`--collector perf` does without)");

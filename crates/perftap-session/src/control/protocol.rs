@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::fmt;
 use std::time::Duration;
 
-pub use perftap_collect::api::Scope;
-use perftap_collect::runtimes::Kind;
-use perftap_collect::targets::Group;
+pub use perftap_capture::api::Scope;
+use perftap_proc::targets::Group;
+use perftap_runtimes::Kind;
 use serde::{Deserialize, Serialize};
 
 use super::Level;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use perftap_collect::api::{Action, Call, Channels, Scope};
+use perftap_capture::api::{Action, Call, Channels, Scope};
 use perftap_format::{Mark, Rename, Span, Task, ThreadId};
 use perftap_stacks::{Event, EventKind};
 use rustc_hash::{FxHashMap, FxHashSet};

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
-use perftap_collect::api::Scope;
+use perftap_capture::api::Scope;
 use perftap_format::Mark;
 use perftap_sys::users;
 use rustc_hash::FxHashSet;
@@ -119,8 +119,13 @@ impl Session {
             );
         }
         let mode = self.collectors.reconfigure(options)?;
-        self.observers =
-            Observers::new(runtimes::open(&self.collectors.options, &self.temp_files), mode);
+        let access = self.collectors.access();
+        let search = perftap_binary::names::Search::new(self.settings.symbol_paths.clone());
+        self.files = perftap_proc::files::Files::new(search, access.clone());
+        self.observers = Observers::new(
+            runtimes::open(&self.collectors.options, &self.temp_files, access),
+            mode,
+        );
         self.context.recorder.writer().setup(self.collectors.setup());
         self.listener.update(None, self.observers.mode.tracer());
         self.update_join_socket()
@@ -157,7 +162,7 @@ impl Session {
                 let before = joined.len();
                 self.attach_group(group, joined)?;
                 let is_topmost = |&pid: &u32| {
-                    perftap_collect::proc::stat(pid).is_some_and(|it| !joined.contains(&it.parent))
+                    perftap_proc::stat(pid).is_some_and(|it| !joined.contains(&it.parent))
                 };
                 named.extend(joined[before..].iter().copied().filter(is_topmost));
             }

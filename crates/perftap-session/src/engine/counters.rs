@@ -1,8 +1,8 @@
 //! Reads the counters at their interval.
 
 use anyhow::Result;
-use perftap_collect::api::Scope;
-use perftap_collect::counters::Counters;
+use perftap_capture::api::Scope;
+use perftap_capture::counters::Counters;
 use perftap_format::{Counter, CounterId, Readings};
 use perftap_sys::clock;
 use rustc_hash::FxHashMap;

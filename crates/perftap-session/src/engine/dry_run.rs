@@ -1,7 +1,7 @@
 //! A dry run: sets up recording as a session would, and keeps nothing.
 
 use anyhow::Result;
-use perftap_collect::files::Files;
+use perftap_proc::files::Files;
 
 use crate::RecordOptions;
 use crate::collectors::Collectors;

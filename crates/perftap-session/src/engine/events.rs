@@ -1,9 +1,10 @@
 //! Processes the collectors' events, and reconciles the samples with the kernel's CPU time
 //! accounting.
 
-use perftap_collect::api::Scope;
-use perftap_collect::{Reconciliation, proc};
+use perftap_capture::Reconciliation;
+use perftap_capture::api::Scope;
 use perftap_format::CpuTime;
+use perftap_proc as proc;
 use perftap_stacks::{Event, EventKind};
 use rustc_hash::FxHashSet;
 

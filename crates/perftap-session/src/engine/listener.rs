@@ -9,7 +9,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::anyhow;
-use perftap_collect::{proc, targets};
+use perftap_proc as proc;
+use perftap_proc::targets;
 use perftap_service::client::Tracer;
 use perftap_sys::clock;
 use perftap_sys::signals::Signals;

@@ -18,14 +18,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
+pub use dry_run::{DryRun, dry_run};
 use listener::{Listener, Message};
 use observers::Observers;
 use perftap_binary::names::Search;
-use perftap_collect::api::Scope;
-use perftap_collect::files::Files;
-use perftap_collect::runtimes::TempFiles;
-use perftap_collect::{proc, snapshot};
+use perftap_capture::api::Scope;
 use perftap_format::Origin;
+use perftap_proc as proc;
+use perftap_proc::files::Files;
+use perftap_proc::snapshot;
+use perftap_runtimes::TempFiles;
 use perftap_stacks::Recorder;
 use perftap_sys::clock;
 use perftap_sys::signals::Signals;
@@ -38,7 +40,6 @@ use crate::control::{Caller, Reply, Server, Stopped};
 use crate::enable_state::Change;
 use crate::observer::Context;
 use crate::{Output, Settings, runtimes};
-pub use dry_run::{DryRun, dry_run};
 
 /// How often the samples are reconciled with the kernel's CPU time accounting.
 const RECONCILE_PERIOD: u64 = 250_000_000;
@@ -123,13 +124,15 @@ impl Session {
         let (mut collectors, mode) =
             Collectors::open(&settings.how, settings.collector, search.clone())?;
         collectors.log(&settings.log_events, true, &[])?;
-        let (kernel, files) = (snapshot::kernel(), Files::new(search.clone()));
+        let access = collectors.access();
+        let (kernel, files) =
+            (snapshot::kernel(&access), Files::new(search.clone(), access.clone()));
         let now = clock::now();
         let (recorder, temp_files) =
             (Recorder::new(output.file()?, origin(now), search, kernel)?, TempFiles::default());
         let mut session = Self {
             context: Context::new(recorder, now, settings.how.runtime_attach),
-            observers: Observers::new(runtimes::open(&settings.how, &temp_files), mode),
+            observers: Observers::new(runtimes::open(&settings.how, &temp_files, access), mode),
             temp_files,
             settings,
             name: server.name().into(),

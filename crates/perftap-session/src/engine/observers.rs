@@ -1,6 +1,6 @@
 //! Calls the runtime and mode observers in order, and tracks which runtimes each target has.
 
-use perftap_collect::runtimes::{Kind, Runtime};
+use perftap_runtimes::{Kind, Runtime};
 use perftap_stacks::{Event, EventKind};
 use rustc_hash::FxHashMap;
 

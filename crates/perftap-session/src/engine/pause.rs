@@ -1,7 +1,7 @@
 //! Pauses and resumes collection: in the recording, in the modes and in the kernel.
 
 use anyhow::{Result, bail};
-use perftap_collect::api::Scope;
+use perftap_capture::api::Scope;
 use perftap_format::Switch;
 use perftap_sys::clock;
 

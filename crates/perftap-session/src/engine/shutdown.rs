@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use perftap_collect::api::Scope;
-use perftap_collect::proc;
+use perftap_capture::api::Scope;
+use perftap_proc as proc;
 use perftap_sys::clock;
 use perftap_sys::signals::Signals;
 use rustix::process::{Pid, Signal, kill_process};

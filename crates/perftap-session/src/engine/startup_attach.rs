@@ -1,16 +1,15 @@
 //! Attaches to programs that wait at startup until the session has injected the agent.
 
-use std::env;
-use std::fs;
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::{env, fs};
 
 use anyhow::Result;
 use perftap_agent::gate::{ExecGate, Held};
 use perftap_agent::join::{JoinListener, JoinRequest};
 use perftap_agent::trace::Selection;
-use perftap_collect::targets;
+use perftap_proc::targets;
 
 use super::Session;
 use crate::observer::{AttachKind, InjectionPoint};

@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use perftap_collect::api::Scope;
-use perftap_collect::runtimes::Runtime;
-use perftap_collect::{proc, snapshot, targets};
+use perftap_capture::api::Scope;
 use perftap_format::Task;
+use perftap_proc as proc;
+use perftap_proc::{snapshot, targets};
+use perftap_runtimes::Runtime;
 use perftap_stacks::{Event, EventKind};
 use perftap_sys::clock;
 use rustc_hash::FxHashSet;
@@ -190,7 +191,7 @@ impl Session {
     }
 
     fn attach_process(&mut self, pid: u32) -> Result<()> {
-        let runtime = Runtime::of_process(pid);
+        let runtime = Runtime::of_process(pid, self.files.access());
         self.observers.mode.check_runtime(&|| runtime)?;
         self.collectors.attach(pid, &program_of(pid))?;
         let Some(stat) = proc::stat(pid) else {

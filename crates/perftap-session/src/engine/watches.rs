@@ -1,8 +1,9 @@
 //! Targets that are not one process: services, containers, and programs that have yet to start.
 
 use anyhow::Result;
-use perftap_collect::targets::{self, Group};
-use perftap_collect::{ExecMatch, proc};
+use perftap_capture::ExecMatch;
+use perftap_proc as proc;
+use perftap_proc::targets::{self, Group};
 use perftap_stacks::{Event, EventKind};
 use perftap_sys::clock;
 use rustc_hash::FxHashSet;

@@ -13,7 +13,7 @@ use anyhow::Result;
 pub(crate) use context::{Context, TargetProcess};
 use perftap_agent::gate::Held;
 use perftap_agent::trace::Selection;
-use perftap_collect::runtimes::{Kind, Runtime};
+use perftap_runtimes::{Kind, Runtime};
 use perftap_service::client::Tracer;
 use perftap_stacks::Event;
 

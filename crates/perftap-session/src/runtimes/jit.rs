@@ -1,7 +1,7 @@
 //! Names generated code from what runtimes write for any profiler: perf maps and jitdumps.
 
 use anyhow::Result;
-use perftap_collect::runtimes::{AttachPolicy, Follower, Kind, ProcessFs, Runtime, TempFiles};
+use perftap_runtimes::{AttachPolicy, Follower, Kind, ProcessFs, Runtime, TempFiles};
 use perftap_stacks::{Event, EventKind, Mapping, Scheduling};
 use rustc_hash::FxHashMap;
 
@@ -28,6 +28,7 @@ pub(super) struct Jit {
     /// For launched targets and their descendants, the runtimes that the launch has set up.
     set_up: FxHashMap<u32, Vec<Kind>>,
     temp_files: TempFiles,
+    access: perftap_proc::Access,
 }
 
 struct Program {
@@ -52,7 +53,7 @@ impl Observer for Jit {
     fn target_added(&mut self, pid: u32, attach_kind: AttachKind, _: &mut Context) -> Result<()> {
         if let AttachKind::Launched(set_up) = attach_kind {
             self.set_up.insert(pid, set_up.to_vec());
-            self.launches.extend(ProcessFs::of(pid).map(|it| (pid, it)));
+            self.launches.extend(ProcessFs::of(pid, &self.access).map(|it| (pid, it)));
         }
         Ok(())
     }
@@ -118,9 +119,13 @@ impl Observer for Jit {
 }
 
 impl Jit {
-    pub(super) fn new(has_samples: bool, temp_files: TempFiles) -> Self {
+    pub(super) fn new(
+        has_samples: bool,
+        temp_files: TempFiles,
+        access: perftap_proc::Access,
+    ) -> Self {
         let (programs, starts, launches, set_up) = Default::default();
-        Self { has_samples, programs, starts, launches, set_up, temp_files }
+        Self { has_samples, programs, starts, launches, set_up, temp_files, access }
     }
 
     fn map(&mut self, pid: u32, mapping: &Mapping, may_signal: bool) {
@@ -153,14 +158,18 @@ impl Jit {
     }
 
     fn process_fs_of(&self, pid: u32) -> Option<ProcessFs> {
-        let Some(&(parent, started)) = self.starts.get(&pid) else { return ProcessFs::of(pid) };
+        let Some(&(parent, started)) = self.starts.get(&pid) else {
+            return ProcessFs::of(pid, &self.access);
+        };
         let ancestors = std::iter::successors(Some(parent), |it| Some(self.starts.get(it)?.0));
-        let known = |pid| ProcessFs::of(pid).or_else(|| self.launches.get(&pid).cloned());
+        let known =
+            |pid| ProcessFs::of(pid, &self.access).or_else(|| self.launches.get(&pid).cloned());
         let nearest = self
             .launches
             .get(&pid)
             .cloned()
             .or_else(|| ancestors.take(self.starts.len()).find_map(known));
-        nearest.map_or_else(|| ProcessFs::of(pid), |it| it.of_descendant(pid, started))
+        nearest
+            .map_or_else(|| ProcessFs::of(pid, &self.access), |it| it.of_descendant(pid, started))
     }
 }

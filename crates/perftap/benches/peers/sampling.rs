@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use perftap_collect::proc;
+use perftap_proc as proc;
 use perftap_sys::clock::process_cpu_time;
 
 use crate::bench::{Bench, COLLECTORS, Target, figure, interleaved_medians, number, row};

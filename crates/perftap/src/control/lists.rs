@@ -4,11 +4,10 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use anyhow::Result;
-use perftap_collect::counters;
-use perftap_collect::events::{Listed, Trigger};
-use perftap_collect::targets::ProcessRow;
+use perftap_capture::counters;
+use perftap_capture::events::{Listed, Trigger};
 use perftap_report::render::units::{count, duration};
-use perftap_service::client;
+use perftap_service::client::{self, ProcessRow};
 use perftap_session::control::Peer;
 use serde::Serialize;
 

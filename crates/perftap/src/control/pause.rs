@@ -1,7 +1,8 @@
 //! `perftap pause` and `perftap resume`.
 
 use anyhow::{Result, ensure};
-use perftap_collect::{proc, targets};
+use perftap_proc as proc;
+use perftap_proc::targets;
 use perftap_session::control::{Peer, Request, Scope};
 
 use super::SessionArg;

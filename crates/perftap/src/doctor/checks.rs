@@ -2,8 +2,8 @@
 
 use anyhow::{Error, Result};
 use perftap_agent::trace::Selection;
-use perftap_collect::denial::SEE_DOCTOR;
-use perftap_collect::{ebpf, events};
+use perftap_capture::denial::SEE_DOCTOR;
+use perftap_capture::{ebpf, events};
 use perftap_service::policy::Level;
 use perftap_session::{DryRun, Mode, RecordOptions, dry_run};
 use serde::Serialize;

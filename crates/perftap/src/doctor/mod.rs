@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use checks::{Check, Verdict};
-use perftap_collect::proc;
+use perftap_proc as proc;
 use privileges::Privileges;
 use test_processes::TestProcesses;
 

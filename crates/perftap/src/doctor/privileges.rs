@@ -1,7 +1,8 @@
 //! The capabilities and kernel settings that decide what a user may record.
 
-use perftap_collect::events::{self, SamplingRate};
-use perftap_collect::{denial, proc, ptrace};
+use perftap_capture::events::{self, SamplingRate};
+use perftap_capture::{denial, ptrace};
+use perftap_proc as proc;
 use perftap_report::render::units;
 use perftap_service::client;
 use perftap_service::policy::{self, Rights};

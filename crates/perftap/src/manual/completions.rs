@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, Command, ValueHint};
-use perftap_collect::counters;
+use perftap_capture::counters;
 use perftap_report::Metric;
 use perftap_session::Mode;
 

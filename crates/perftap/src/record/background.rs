@@ -46,7 +46,7 @@ impl Start {
 
 /// Starts a background session and gives it its first commands. If they fail, it is ended again.
 pub fn start(settings: Settings, first_commands: impl FnOnce(&Peer) -> Result<()>) -> Result<()> {
-    perftap_collect::proc::check_mount()?;
+    perftap_proc::check_mount()?;
     let mut result = Vec::new();
     spawn::daemon(|parent_pipe| serve(settings, parent_pipe))?.read_to_end(&mut result)?;
     let result: StartResult =

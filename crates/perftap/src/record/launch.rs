@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt, io};
 
 use anyhow::{Context, Result, ensure};
-use perftap_collect::runtimes::{Kind, Launching, Purpose, Setup};
+use perftap_runtimes::{Kind, Launching, Purpose, Setup};
 use perftap_session::Mode;
 use perftap_session::control::{Peer, Reply, Request, Target};
 use perftap_sys::spawn::{Credentials, HeldChild, Program};
@@ -74,10 +74,10 @@ impl Launch {
             ensure!(options.user.is_none(), "--as needs a command to run; give one after --");
             return Ok(None);
         };
-        perftap_collect::proc::check_mount()?;
+        perftap_proc::check_mount()?;
         let program =
             find_program(name).map_err(|error| CannotRun { command: name.into(), error })?;
-        let mut variables = perftap_collect::api::launch_environment();
+        let mut variables = perftap_capture::api::launch_environment();
         // A shell sets this variable to the path of the command that it runs.
         if env::var_os("_").is_some_and(|path| is_own_executable(path.as_ref())) {
             variables.push(("_".into(), program.clone().into()));

@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use perftap_agent::trace::Selection;
-use perftap_collect::events::SamplingRate;
-use perftap_collect::targets::{self, Group};
+use perftap_capture::events::SamplingRate;
+use perftap_proc::targets::{self, Group};
 use perftap_session::control::Target;
 use perftap_session::{CollectorKind, Mode, RecordOptions, Settings};
 use perftap_sys::users::{self, User};
@@ -237,7 +237,7 @@ fn title(target: &Target) -> Option<String> {
     let base_name = |path: &Path| Some(path.file_name()?.to_string_lossy().into_owned());
     match target {
         Target::Process(pid) => {
-            Some(String::from_utf8_lossy(&perftap_collect::proc::stat(*pid)?.name).into())
+            Some(String::from_utf8_lossy(&perftap_proc::stat(*pid)?.name).into())
         }
         Target::Launching { program, .. } => base_name(Path::new(program)),
         Target::Group(Group::Cgroup(path)) => base_name(path),

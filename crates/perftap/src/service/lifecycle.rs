@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use perftap_collect::proc;
+use perftap_proc as proc;
 use perftap_service::policy::{Policy, UserIdentity};
 use perftap_service::server::{self, Server};
 use perftap_sys::spawn;

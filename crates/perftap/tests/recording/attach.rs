@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use perftap_collect::proc;
+use perftap_proc as proc;
 use rustix::process::Signal;
 
 use crate::support::*;

@@ -91,7 +91,7 @@ on_collectors! { ebpf;
         build(env, "");
         let waiter = env.start("./cgo wait");
         let is_reading = || {
-            let calls = perftap_collect::proc::tasks(waiter.pid).into_iter();
+            let calls = perftap_proc::tasks(waiter.pid).into_iter();
             let mut calls =
                 calls.map(|tid| std::fs::read_to_string(format!("/proc/{tid}/syscall")));
             calls.any(|it| it.is_ok_and(|it| it.starts_with("0 0x0 ")))

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use perftap_collect::proc;
+use perftap_proc as proc;
 use rustix::process::Signal;
 
 use crate::support::*;

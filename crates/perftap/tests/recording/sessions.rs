@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use perftap_collect::proc;
+use perftap_proc as proc;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::*;
@@ -320,6 +320,22 @@ on_collectors! { plain_user, ptrace;
         assert_eq!(row(own.pid), r#""puppet" "nobody" 2 true true"#);
         assert_eq!(row(foreign.pid), r#""puppet" "root" 1 false false"#);
         assert!(env.perftap("ps").ok().stdout.contains(&format!("yes ({})", env.name)));
+    }
+}
+
+on_collectors! { perf;
+    fn ps_shows_the_cpu_that_a_process_uses(env) {
+        let mut target = env.puppet();
+        target.send_line("alpha 20000");
+        let cpu_time = || perftap_sys::clock::process_cpu_time(target.pid).unwrap() as f64 / 1e9;
+        let (before, start) = (cpu_time(), std::time::Instant::now());
+        let rows = env.json("ps --json");
+        let (spent, elapsed) = (cpu_time() - before, start.elapsed().as_secs_f64());
+        let row = rows.as_array().unwrap().iter().find(|row| row["pid"] == target.pid).unwrap();
+        // The table's window lies within ours, and is at least 0.2 s long.
+        let bounds = ((spent - (elapsed - 0.2) - 0.02) / elapsed).max(0.01)..=spent / 0.2 + 0.01;
+        let share = row["cpu_percent"].as_f64().unwrap() / 100.0;
+        assert!(bounds.contains(&share), "{row} is not in {bounds:?}");
     }
 }
 

@@ -81,7 +81,7 @@ on_collectors! { ebpf, perf, plain_user, ptrace;
         env.build("plugin.c -o a.so -shared -fPIC -DNAME=in_a");
         env.build("plugin.c -o b.so -shared -fPIC -DNAME=in_b");
         let _recorder = env.begin_recording(&format!("-p {}", puppet.pid));
-        let cpus = perftap_collect::proc::online_cpus();
+        let cpus = perftap_proc::online_cpus();
         let phases = [("a", 100), ("b", 400), ("a", 100)].into_iter().zip(cpus.iter().cycle());
         let phases = phases.map(|((name, time), cpu)| {
             let address = puppet.ask(&format!("load ./{name}.so"));

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::ops::Range;
 
-use perftap_collect::targets::Quota;
 use perftap_format::{CoreUse, Nanos, Throttling, Writer};
+use perftap_proc::targets::Quota;
 use rustc_hash::FxHashMap;
 use rustix::process::Pid;
 use rustix::thread::sched_getaffinity;

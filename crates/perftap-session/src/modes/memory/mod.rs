@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use anyhow::Result;
-use perftap_collect::runtimes::{Kind, Runtime};
+use perftap_runtimes::{Kind, Runtime};
 use perftap_service::client::Tracer;
 use perftap_stacks::{Event, EventKind, HeapEvent, HeapTable};
 use rss::RssCheck;

@@ -1,6 +1,6 @@
 //! Compares each process's RSS growth with its recorded allocations.
 
-use perftap_collect::proc;
+use perftap_proc as proc;
 use rustc_hash::FxHashMap;
 
 use crate::observer::Context;

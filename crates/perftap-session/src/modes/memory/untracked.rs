@@ -1,6 +1,6 @@
 //! Reports the allocations and frees that memory mode could not track.
 
-use perftap_collect::runtimes::{Kind, Runtime};
+use perftap_runtimes::{Kind, Runtime};
 use perftap_stacks::Unmatched;
 use rustc_hash::FxHashSet;
 

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::sync::Arc;
 
 use anyhow::Result;
-use perftap_collect::runtimes::{Runtime, refuse_tracing};
+use perftap_runtimes::{Runtime, refuse_tracing};
 use perftap_service::client::Tracer;
 use perftap_stacks::{CallStack, CallWriter, Event, EventKind, Scheduling, TracedFrames};
 use rustc_hash::FxHashMap;

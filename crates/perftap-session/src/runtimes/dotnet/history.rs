@@ -29,7 +29,7 @@ impl History {
 
 #[cfg(test)]
 mod tests {
-    use perftap_collect::api::Scope;
+    use perftap_capture::api::Scope;
 
     use super::*;
     use crate::enable_state::Change;

@@ -8,8 +8,8 @@ mod process;
 
 use anyhow::Result;
 use history::History;
-use perftap_collect::runtimes::{Kind, Runtime};
-use perftap_dotnet::{EventPipeClient, EventSet, PLACEHOLDER_ADDRESSES, SocketWatcher};
+use perftap_runtimes::dotnet::{EventPipeClient, EventSet, PLACEHOLDER_ADDRESSES, SocketWatcher};
+use perftap_runtimes::{Kind, Runtime};
 use perftap_stacks::{
     Callers, Event, EventKind, ManagedObjectTable, Mapping, RawSample, Scheduling, WakeSource,
 };
@@ -23,6 +23,7 @@ const MAX_EVENT_DELAY: u64 = 30_000_000_000;
 
 pub(super) struct DotNet {
     event_set: EventSet,
+    access: perftap_proc::Access,
     processes: FxHashMap<u32, DotNetProcess>,
     socket_watcher: Option<SocketWatcher>,
     objects: ManagedObjectTable,
@@ -30,9 +31,9 @@ pub(super) struct DotNet {
 }
 
 impl DotNet {
-    pub(super) fn new(event_set: EventSet) -> Self {
+    pub(super) fn new(event_set: EventSet, access: perftap_proc::Access) -> Self {
         let (processes, socket_watcher, objects, history) = Default::default();
-        Self { event_set, processes, socket_watcher, objects, history }
+        Self { event_set, access, processes, socket_watcher, objects, history }
     }
 }
 
@@ -45,8 +46,10 @@ impl Observer for DotNet {
             return process.map_or(Ok(()), |it| it.client.wait());
         }
         // Where this fails, the runtimes are still found by their mappings, a moment later.
-        self.socket_watcher =
-            self.socket_watcher.take().or_else(|| SocketWatcher::new(self.event_set).ok());
+        self.socket_watcher = self
+            .socket_watcher
+            .take()
+            .or_else(|| SocketWatcher::new(self.event_set, self.access.clone()).ok());
         self.socket_watcher.iter().for_each(|socket_watcher| drop(socket_watcher.watch(pid)));
         Ok(())
     }
@@ -71,7 +74,8 @@ impl Observer for DotNet {
         }
         let client =
             self.socket_watcher.as_ref().and_then(|socket_watcher| socket_watcher.claim(pid));
-        let client = client.unwrap_or_else(|| EventPipeClient::open(pid, self.event_set));
+        let client = client
+            .unwrap_or_else(|| EventPipeClient::open(pid, self.access.clone(), self.event_set));
         self.processes.insert(pid, DotNetProcess::new(pid, client, context));
         let placeholders = Mapping {
             start: PLACEHOLDER_ADDRESSES.start,

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 
 use perftap_binary::unwind::Found;
-use perftap_collect::proc;
-use perftap_dotnet::{Allocation, EventPipeClient, Method, OsrFrameFixup, RuntimeEvent};
 use perftap_format::{Block, Collection, Collections, ThreadId};
+use perftap_proc as proc;
+use perftap_runtimes::dotnet::{Allocation, EventPipeClient, Method, OsrFrameFixup, RuntimeEvent};
 use perftap_stacks::{
     CodeChange, CodeEvent, GeneratedCode, ManagedObjectTable, Mapping, RawSample,
 };

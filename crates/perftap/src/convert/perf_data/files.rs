@@ -12,8 +12,8 @@ use linux_perf_data::linux_perf_event_reader::Mmap2FileId;
 use linux_perf_data::{DsoKey, PerfFile};
 use perftap_binary::Image;
 use perftap_binary::names::{Location, Search, find_image};
-use perftap_collect::files::own_vdso;
-use perftap_collect::snapshot;
+use perftap_proc::files::own_vdso;
+use perftap_proc::snapshot;
 use perftap_stacks::{CodeFile, Kernel, Mapping};
 use rustc_hash::FxHashMap;
 
@@ -63,7 +63,7 @@ impl Files {
     pub(super) fn kernel(&self) -> Option<Kernel> {
         let (build_id, start) =
             (self.kernel_build_id.clone(), Some(self.kernel_start).filter(|&it| it != 0)?);
-        let running = snapshot::kernel()
+        let running = snapshot::kernel(&Default::default())
             .filter(|it| it.start == start && self.is_of_running_kernel(&build_id, &it.build_id));
         running.or_else(|| {
             Some(Kernel { symbols: in_build_id_cache(&build_id, "kallsyms"), build_id, start })

@@ -3,7 +3,7 @@
 use linux_perf_data::linux_perf_event_reader::{CpuMode, SampleRecord};
 use perftap_binary::arch::{PERF_REGISTER_MASK, Registers};
 use perftap_binary::unwind::Found;
-use perftap_collect::perf::split_call_chain;
+use perftap_capture::perf::split_call_chain;
 use perftap_stacks::{Callers, RawSample, StackCopy};
 
 pub(super) fn raw(sample: &SampleRecord, weight: u64) -> RawSample {

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use perftap_collect::events::SamplingRate;
+use perftap_capture::events::SamplingRate;
 use perftap_session::control::{Peer, Reply, Request, Scope, Target};
 use perftap_session::{Mode, RecordOptions};
 
@@ -176,7 +176,7 @@ fn shut_down(session: &Peer, timeout: Option<Duration>) -> Result<()> {
 /// Scripts from Windows say `server.exe` for what is `server` here.
 fn linux_name(name: String) -> String {
     let stem = name.rsplit_once('.').filter(|(_, extension)| extension.eq_ignore_ascii_case("exe"));
-    let exists = || !perftap_collect::targets::matching(&name).is_empty();
+    let exists = || !perftap_proc::targets::matching(&name).is_empty();
     stem.filter(|_| !exists()).map_or(name.clone(), |(stem, _)| stem.into())
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use perftap_collect::events::SamplingRate;
+use perftap_capture::events::SamplingRate;
 use perftap_session::control::{Peer, Request};
 use perftap_session::{Mode, RecordOptions};
 

@@ -1,6 +1,6 @@
 //! The agent stays within the target's memory limits, and frees its memory on detach.
 
-use perftap_collect::proc;
+use perftap_proc as proc;
 
 use super::{MODES, count_under};
 use crate::support::*;
@@ -68,14 +68,14 @@ on_collectors! { perf;
         target.ask("");
         let limit = status_bytes(target.pid, "VmSize") + 100_000;
         env.command(&format!("prlimit --as={limit} --pid {}", target.pid)).ok();
-        let before = proc::maps(target.pid);
+        let before = proc::maps(target.pid).unwrap();
         for mode in MODES {
             env.perftap(&format!("record {mode} -p {}", target.pid)).fails(&[
                 "ulimit -v",
                 "KiB",
                 "--mode sample",
             ]);
-            assert!(proc::maps(target.pid) == before && is_unpatched(target.pid));
+            assert!(proc::maps(target.pid).unwrap() == before && is_unpatched(target.pid));
         }
         assert_eq!(target.ask(""), 0);
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use perftap_collect::proc;
+use perftap_proc as proc;
 use rustix::process::Signal;
 
 use super::{MODES, count_under};
@@ -72,7 +72,7 @@ on_collectors! { perf;
         let mut counts = Vec::new();
         for options in ["--mode trace --include *", "--mode memory"].repeat(4) {
             env.record(&format!("{options} -d 1ms -p {}", target.pid));
-            counts.push(proc::maps(target.pid).len());
+            counts.push(proc::maps(target.pid).unwrap().len());
         }
         assert!(counts[0] > 200 && counts[4..].iter().all(|&it| it == counts[3]), "{counts:?}");
     }

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
-use perftap_collect::proc;
+use perftap_proc as proc;
 use rustix::process::Signal;
 
 use super::MODES;

@@ -153,7 +153,7 @@ on_collectors! { perf;
             .arg(script)
             .start()
             .ready();
-        let pid = perftap_collect::proc::children(app.pid)[0];
+        let pid = perftap_proc::children(app.pid)[0];
         let _recorder = env.begin_recording(&format!("--mode memory -p {pid}"));
         let (orders, _) = (app.ask(ALLOCATE), app.figure());
         env.stop();

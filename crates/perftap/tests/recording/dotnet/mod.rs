@@ -78,7 +78,7 @@ fn start(env: &TestEnv, prefix: &str) -> crate::support::Running {
 
 /// How many EventPipe sessions a process has. Each has a thread, named like that of the socket.
 fn sessions(pid: u32) -> usize {
-    use perftap_collect::proc::{tasks, thread_name};
+    use perftap_proc::{tasks, thread_name};
     let names = tasks(pid).into_iter().filter_map(|tid| thread_name(pid, tid));
     names.filter(|name| name == b".NET EventPipe").count() - 1
 }

@@ -74,12 +74,12 @@ on_collectors! { perf;
     fn nothing_is_sent_to_a_socket_that_is_not_the_runtimes(env) {
         needs_dotnet!(env);
         let app = start(env, "");
-        assert!(perftap_dotnet::send(app.pid, &[]).is_ok());
+        assert!(perftap_runtimes::dotnet::send(app.pid, &[]).is_ok());
         let mut paths = fs::read_dir(env.path("")).unwrap().map(|it| it.unwrap().path());
         let path = paths.find(|it| it.to_string_lossy().ends_with("-socket")).unwrap();
         fs::remove_file(&path).unwrap();
         let _ours = UnixListener::bind(&path).unwrap();
-        let error = perftap_dotnet::send(app.pid, &[]).unwrap_err();
+        let error = perftap_runtimes::dotnet::send(app.pid, &[]).unwrap_err();
         assert!(error.to_string().contains("belongs to another process"), "{error}");
     }
 }

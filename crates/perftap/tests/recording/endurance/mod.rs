@@ -25,7 +25,7 @@ mod storms;
 
 use std::io::Write;
 
-use perftap_collect::proc;
+use perftap_proc as proc;
 
 use crate::support::{Running, TestEnv};
 

@@ -1,6 +1,6 @@
 //! A server that runs before, during and after the recording.
 
-use perftap_collect::proc;
+use perftap_proc as proc;
 use rustix::process::Signal;
 
 use super::{MEMORY, in_metric, sum_of};

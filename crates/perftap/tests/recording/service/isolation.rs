@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use perftap_collect::ebpf::{Hooks, ProbeConfig, Probes};
-use perftap_collect::proc;
+use perftap_capture::ebpf::{Hooks, ProbeConfig, Probes};
+use perftap_proc as proc;
 
 use super::{ALICE, BOB, DAEMON};
 use crate::support::{MS, Run, wait_until};
@@ -112,7 +112,7 @@ on_machine! {
             );
         }
         // A process that has the target's executable mapped is one that has parsed it.
-        let has_read_it = |&pid: &u32| proc::maps(pid).iter().any(|it| it.path.ends_with("served"));
+        let has_read_it = |&pid: &u32| proc::maps(pid).unwrap().iter().any(|it| it.path.ends_with("served"));
         let readers: Vec<u32> =
             proc::children(service.pid).into_iter().filter(has_read_it).collect();
         let expected = proc::Credentials { uids: [DAEMON; 3], gids: [DAEMON; 3], capabilities: 0 };
@@ -165,7 +165,7 @@ on_machine! {
 
 on_machine! {
     fn ring_buffers_stay_within_a_sixteenth_of_the_memory(machine) {
-        let event = perftap_collect::events::resolve("cpu", Default::default()).ok();
+        let event = perftap_capture::events::resolve("cpu", Default::default()).ok();
         let session = Probes::pinned_memory(&ProbeConfig { event, hooks: Hooks::None });
         // The budget is then two and a half sessions.
         std::fs::write(

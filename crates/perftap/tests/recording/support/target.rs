@@ -3,8 +3,9 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use perftap_collect::files::AGENT_CODE_PATH;
-use perftap_collect::proc::{self, Status};
+use perftap_proc as proc;
+use perftap_proc::Status;
+use perftap_proc::files::AGENT_CODE_PATH;
 
 /// Whether a process's executable mappings match their files.
 pub fn is_unpatched(pid: u32) -> bool {
@@ -12,7 +13,7 @@ pub fn is_unpatched(pid: u32) -> bool {
     let is_code = |it: &&proc::MapsEntry| {
         it.executable && it.inode != 0 && it.path.as_os_str() != AGENT_CODE_PATH
     };
-    proc::maps(pid).iter().filter(is_code).all(|it| {
+    proc::maps(pid).unwrap().iter().filter(is_code).all(|it| {
         let mut code = vec![0; (it.end - it.start) as usize];
         memory.read_exact_at(&mut code, it.start).unwrap();
         let mut original = vec![0; code.len()];

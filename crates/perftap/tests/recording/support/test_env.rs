@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use perftap_collect::denial;
+use perftap_capture::denial;
 use serde_json::Value;
 
 use super::{Finished, Profile, Run, Running, has, is_root, wait_until};
@@ -49,7 +49,7 @@ pub struct TestEnv {
 impl TestEnv {
     /// `None` if the machine does not allow recording with this configuration.
     pub fn new(config: TestConfig) -> Option<Self> {
-        let paranoid = perftap_collect::proc::sysctl::<i32>("kernel/perf_event_paranoid");
+        let paranoid = perftap_proc::sysctl::<i32>("kernel/perf_event_paranoid");
         let (is_allowed, need) = match config {
             _ if config == TestConfig::ptrace() => {
                 (denial::yama_scope() == 0, "a ptrace_scope of 0")
@@ -175,7 +175,7 @@ impl TestEnv {
             ["anon_inode:[perf_event]", "anon_inode:bpf_link"].contains(&&*it.to_string_lossy())
         };
         let (events, others): (Vec<_>, Vec<_>) = links.partition(is_timer);
-        let timers = 34 * perftap_collect::proc::online_cpus().len() + 16;
+        let timers = 34 * perftap_proc::online_cpus().len() + 16;
         others.len()
             + events.len().saturating_sub(if self.config.collector == "ebpf" { timers } else { 0 })
     }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use perftap_collect::proc;
+use perftap_proc as proc;
 use rustix::process::Signal;
 
 use super::{TRACE, assert_calls, statistics};
@@ -114,7 +114,7 @@ on_collectors! { perf;
             env.perftap(&format!("record -o out {TRACE} --wait {}", env.name)).start();
         recorder = env.attached(recorder);
         let regions = || {
-            proc::maps(target.pid)
+            proc::maps(target.pid).unwrap()
                 .iter()
                 .filter(|it| it.executable)
                 .map(|it| it.end - it.start)
@@ -218,10 +218,10 @@ on_collectors! { perf;
         env.build("trace/confined.c -o confined");
         for (how, forbidden) in [("memfd", "memfd_create"), ("sleep", "clock_nanosleep")] {
             let mut target = env.start(&format!("./confined {how}"));
-            let before = proc::maps(target.pid);
+            let before = proc::maps(target.pid).unwrap();
             env.perftap(&format!("record {TRACE} -p {}", target.pid))
                 .fails(&["seccomp", forbidden]);
-            assert!(proc::maps(target.pid) == before && is_unpatched(target.pid));
+            assert!(proc::maps(target.pid).unwrap() == before && is_unpatched(target.pid));
             assert_eq!(target.ask(""), 1);
         }
         for how in ["harmless", "mdwe"] {

@@ -1,0 +1,162 @@
+//! Every counter: its names, and where its values come from.
+
+use std::time::Duration;
+
+use perftap_proc::Stat;
+use rustc_hash::FxHashMap;
+
+use super::process;
+use super::system::{Devices, Files};
+
+/// A raw reading from the kernel.
+pub enum Reading {
+    /// An instantaneous value.
+    Gauge(f64),
+    /// A running total, whose growth per second is the value.
+    Total(f64),
+    /// A running total for each thread, so that a thread's exit does not lower the sum.
+    ThreadTotals(FxHashMap<u32, f64>),
+    /// Two running totals; the value is the first one's growth as a percentage of the second's.
+    Share(f64, f64),
+}
+
+impl Reading {
+    pub fn value(&self, before: Option<(Duration, &Self)>) -> Option<f64> {
+        Some(match (self, before) {
+            (Self::Gauge(level), _) => *level,
+            (Self::Total(now), Some((time, Self::Total(then)))) => {
+                (now - then) / time.as_secs_f64()
+            }
+            (Self::ThreadTotals(now), Some((time, Self::ThreadTotals(then)))) => {
+                let growth = now.iter().map(|(tid, now)| now - then.get(tid).unwrap_or(&0.0));
+                growth.sum::<f64>() / time.as_secs_f64()
+            }
+            (Self::Share(part, whole), Some((_, Self::Share(old_part, old_whole)))) => {
+                // The kernel's iowait counter can decrease.
+                (100.0 * (part - old_part) / (whole - old_whole)).clamp(0.0, 100.0)
+            }
+            _ => return None,
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Source {
+    /// Read for one device, or for all together.
+    System(Option<Devices>, fn(&mut Files, Option<&str>) -> Option<Reading>),
+    Process(fn(u32, &Stat) -> Option<Reading>),
+}
+
+pub struct Metric {
+    pub name: &'static str,
+    pub unit: &'static str,
+    /// Its object and counter on Windows.
+    pub windows: (&'static str, &'static str),
+    pub description: &'static str,
+    pub source: Source,
+}
+
+impl Metric {
+    pub fn has_instances(&self) -> bool {
+        !matches!(self.source, Source::System(None, _))
+    }
+
+    pub fn windows_path(&self, instance: Option<&str>) -> String {
+        let instance = instance.map(|name| format!("({name})")).unwrap_or_default();
+        format!(r"\{}{instance}\{}", self.windows.0, self.windows.1)
+    }
+}
+
+const fn metric(
+    name: &'static str,
+    unit: &'static str,
+    windows: (&'static str, &'static str),
+    description: &'static str,
+    source: Source,
+) -> Metric {
+    Metric { name, unit, windows, description, source }
+}
+
+#[rustfmt::skip]
+pub static ALL: &[Metric] = {
+    use Reading::{Gauge, Total};
+    use Source::{Process, System};
+    use super::system::{cpu, disk, net};
+    const CPUS: Option<Devices> = Some(Devices::Cpus);
+    const DISKS: Option<Devices> = Some(Devices::Disks);
+    const LINKS: Option<Devices> = Some(Devices::Interfaces);
+    const KIB: f64 = 1024.0;
+    const SECTOR: f64 = 512.0;
+    &[
+        metric("cpu", "%", ("Processor", "% Processor Time"), "time that the CPUs were busy",
+            System(CPUS, |files, which| files.cpu_share(which, cpu::BUSY))),
+        metric("cpu-user", "%", ("Processor", "% User Time"), "the part in user mode",
+            System(CPUS, |files, which| files.cpu_share(which, cpu::USER))),
+        metric("cpu-kernel", "%", ("Processor", "% Privileged Time"), "the part in the kernel",
+            System(CPUS, |files, which| files.cpu_share(which, cpu::KERNEL))),
+        metric("run-queue", "", ("System", "Processor Queue Length"),
+            "runnable threads beyond one for each CPU", System(None, |files, _| files.run_queue())),
+        metric("context-switches", "/s", ("System", "Context Switches/sec"), "context switches",
+            System(None, |files, _| files.sum("stat", &["ctxt"]).map(Total))),
+        metric("threads", "", ("System", "Threads"), "threads of all processes",
+            System(None, |files, _| files.threads())),
+        metric("descriptors", "", ("System", "Open Files"), "open files of all processes",
+            System(None, |files, _| files.open_files())),
+        metric("memory-available", "MiB", ("Memory", "Available MBytes"),
+            "memory that programs can get without swapping",
+            System(None, |files, _| Some(Gauge(files.sum("meminfo", &["MemAvailable"])? / KIB)))),
+        metric("memory-committed", "bytes", ("Memory", "Committed Bytes"),
+            "memory promised to programs",
+            System(None, |files, _| Some(Gauge(files.sum("meminfo", &["Committed_AS"])? * KIB)))),
+        metric("page-faults", "/s", ("Memory", "Page Faults/sec"), "page faults",
+            System(None, |files, _| files.sum("vmstat", &["pgfault"]).map(Total))),
+        metric("paging", "/s", ("Memory", "Pages/sec"), "major faults, and pages swapped out",
+            System(None, |files, _| files.sum("vmstat", &["pgmajfault", "pswpout"]).map(Total))),
+        metric("disk-queue", "", ("PhysicalDisk", "Avg. Disk Queue Length"),
+            "requests in progress, on average",
+            System(DISKS, |files, which| files.disks(which, &[disk::QUEUED_MS], 0.001))),
+        metric("disk-bytes", "bytes/s", ("PhysicalDisk", "Disk Bytes/sec"), "data read and written",
+            System(DISKS, |files, which| files.disks(which, &[disk::READ, disk::WRITTEN], SECTOR))),
+        metric("disk-read", "bytes/s", ("PhysicalDisk", "Disk Read Bytes/sec"), "data read",
+            System(DISKS, |files, which| files.disks(which, &[disk::READ], SECTOR))),
+        metric("disk-write", "bytes/s", ("PhysicalDisk", "Disk Write Bytes/sec"), "data written",
+            System(DISKS, |files, which| files.disks(which, &[disk::WRITTEN], SECTOR))),
+        metric("disk-operations", "/s", ("PhysicalDisk", "Disk Transfers/sec"), "reads and writes",
+            System(DISKS, |files, which| files.disks(which, &[disk::READS, disk::WRITES], 1.0))),
+        metric("network-bytes", "bytes/s", ("Network Interface", "Bytes Total/sec"),
+            "data received and sent",
+            System(LINKS, |files, which| files.network(which, &[net::RECEIVED, net::SENT]))),
+        metric("network-received", "bytes/s", ("Network Interface", "Bytes Received/sec"),
+            "data received", System(LINKS, |files, which| files.network(which, &[net::RECEIVED]))),
+        metric("network-sent", "bytes/s", ("Network Interface", "Bytes Sent/sec"), "data sent",
+            System(LINKS, |files, which| files.network(which, &[net::SENT]))),
+        metric("process-cpu", "%", ("Process", "% Processor Time"), "CPU time; 100 is one core",
+            Process(|pid, _| perftap_sys::clock::process_cpu_time(pid).map(process::percent))),
+        metric("process-cpu-user", "%", ("Process", "% User Time"), "the part in user mode",
+            Process(|_, stat| Some(process::percent(stat.user_time)))),
+        metric("process-cpu-kernel", "%", ("Process", "% Privileged Time"),
+            "the part in the kernel",
+            Process(|_, stat| Some(process::percent(stat.system_time)))),
+        metric("process-memory", "bytes", ("Process", "Working Set"), "resident memory",
+            Process(|pid, _| process::memory(pid, &["VmRSS"]))),
+        metric("process-private-memory", "bytes", ("Process", "Private Bytes"),
+            "anonymous memory, resident or swapped out",
+            Process(|pid, _| process::memory(pid, &["RssAnon", "VmSwap"]))),
+        metric("process-virtual-memory", "bytes", ("Process", "Virtual Bytes"), "address space",
+            Process(|pid, _| process::memory(pid, &["VmSize"]))),
+        metric("process-page-faults", "/s", ("Process", "Page Faults/sec"), "page faults",
+            Process(|_, stat| Some(Total((stat.minor_faults + stat.major_faults) as f64)))),
+        metric("process-context-switches", "/s", ("Process", "Context Switches/sec"),
+            "context switches of its live threads", Process(|pid, _| process::switches(pid))),
+        metric("process-threads", "", ("Process", "Thread Count"), "threads",
+            Process(|_, stat|
+                Some(Gauge(f64::from(stat.threads) - f64::from(stat.state == b'Z'))))),
+        metric("process-descriptors", "", ("Process", "Handle Count"), "open file descriptors",
+            Process(|pid, _| process::descriptors(pid))),
+        metric("process-read", "bytes/s", ("Process", "IO Read Bytes/sec"),
+            "data from `read` and similar calls, cached or not",
+            Process(|pid, _| process::io(pid, "rchar"))),
+        metric("process-write", "bytes/s", ("Process", "IO Write Bytes/sec"),
+            "data given to `write` and similar calls", Process(|pid, _| process::io(pid, "wchar"))),
+    ]
+};

@@ -1,0 +1,228 @@
+//! Translates the eBPF programs' records into events, and keeps their maps up to date.
+
+use anyhow::Result;
+use perftap_binary::unwind::{Found, GoStacks};
+use perftap_proc as proc;
+use perftap_proc::files::Files;
+use perftap_stacks::{Callers, Event, EventKind, RawSample, StackCopy};
+use rustc_hash::FxHashMap;
+
+use super::awaited::Awaited;
+use super::records::{Kind, Record, StackFormat};
+use super::tables::Tables;
+use super::targets::Targets;
+use super::{ProbeCommand, ProbeControl};
+use crate::collector::CONTEXT_SWITCH;
+use crate::{ExecMatch, arch};
+
+/// Upper bound on the CPU time per sleep that `wakeups.h` cannot measure.
+const MAX_IRQS_OFF_TIME: u64 = 15_000;
+
+/// The stack memory received so far for the record with this timestamp.
+#[derive(Default)]
+struct StackBlocks {
+    time: u64,
+    bytes: Vec<u8>,
+    go: Option<GoStacks>,
+}
+
+pub(super) struct Translator {
+    pub(super) control: Box<dyn ProbeControl>,
+    pub(super) targets: Targets,
+    pub(super) awaited: Awaited,
+    pub(super) exec_matches: Vec<ExecMatch>,
+    tables: Tables,
+    /// Processes whose entry in the `layouts` map has yet to be written.
+    needs_layout: Vec<u32>,
+    blocks: FxHashMap<(u16, u8), StackBlocks>,
+}
+
+impl Translator {
+    pub(super) fn new(control: Box<dyn ProbeControl>) -> Self {
+        let (targets, awaited, exec_matches, needs_layout, blocks) = Default::default();
+        Self {
+            control,
+            targets,
+            awaited,
+            exec_matches,
+            tables: Tables::new(),
+            needs_layout,
+            blocks,
+        }
+    }
+
+    pub(super) fn attach(&mut self, pid: u32) -> Result<()> {
+        self.control.follow(pid)?;
+        self.targets.add(pid);
+        self.needs_layout.push(pid);
+        Ok(())
+    }
+
+    pub(super) fn detach(&mut self, pid: u32) {
+        self.targets.remove(pid);
+        self.control.execute(ProbeCommand::Unfollow(pid));
+    }
+
+    /// Writes the layouts and unwind tables that in-kernel unwinding needs.
+    pub(super) fn update_unwind_maps(&mut self, files: &mut Files, sweep: bool) {
+        for pid in std::mem::take(&mut self.needs_layout) {
+            // The eBPF programs ignore a layout that was read while the mappings changed.
+            const ATTEMPTS: usize = 3;
+            (0..ATTEMPTS).any(|_| self.write_layout(pid, files).unwrap_or(true));
+        }
+        self.tables.load_hot_tables(&mut *self.control);
+        if sweep {
+            self.tables.sweep(&mut *self.control);
+        }
+    }
+
+    /// The event for a sample, fork, exec, rename, exit or mapping record.
+    pub(super) fn translate(
+        &mut self,
+        record: &Record,
+        time: u64,
+        files: &mut Files,
+    ) -> Option<Event> {
+        let &Record { pid, tid, values, .. } = record;
+        let kind = match record.kind {
+            Kind::ExecMatch if !self.targets.contains(pid) => {
+                let name = self.awaited.name(values[1])?.to_owned();
+                let (parent_pid, cpu_time) = (values[0] as u32, values[2]);
+                self.exec_matches.push(ExecMatch { pid, parent_pid, name, time, cpu_time });
+                self.targets.exec(pid);
+                EventKind::Exec(record.name())
+            }
+            Kind::Fork => self.fork(record)?,
+            _ if !self.targets.contains(pid) => return None,
+            Kind::StackBlock => {
+                self.add_block(record);
+                return None;
+            }
+            // Only a wake-up sample has a sleep count.
+            Kind::Sample if values[2] > 0 => {
+                let (weight, leaf) = (values[0], Some(CONTEXT_SWITCH));
+                let sample = RawSample { weight, leaf, ..self.stack(record) };
+                EventKind::SwitchSample(sample, values[2].saturating_mul(MAX_IRQS_OFF_TIME))
+            }
+            Kind::Sample => {
+                EventKind::Sample(RawSample { weight: values[0], ..self.stack(record) })
+            }
+            Kind::Exec | Kind::ExecMatch => {
+                self.targets.exec(pid);
+                EventKind::Exec(record.name())
+            }
+            Kind::Named => EventKind::Named(record.name()),
+            Kind::Exit => {
+                self.targets.remove_thread(pid, tid);
+                EventKind::Exit
+            }
+            Kind::Mapped => {
+                let (entry, number) = record.mapping()?;
+                let mapping = files.mapping(tid, &entry);
+                match &mapping.file {
+                    // The kernel does not know which file copied code came from, nor where an ELF
+                    // image starts in an archive.
+                    Some(_) if number == 0 || mapping.offset != entry.offset => {
+                        self.needs_layout.push(pid)
+                    }
+                    Some(file) => self.tables.register_file(file, number, &mut *self.control),
+                    None => {}
+                }
+                EventKind::Mapped(mapping)
+            }
+            _ => return None,
+        };
+        Some(Event { time, pid, tid, kind })
+    }
+
+    /// The stack of a record that has one, as a sample without weight.
+    pub(super) fn stack(&mut self, record: &Record) -> RawSample {
+        let (mut user, mut callers) = (Vec::new(), Callers::None);
+        match record.format {
+            StackFormat::NoStack => {}
+            StackFormat::Walked => {
+                let found =
+                    std::iter::once(Found::Interrupted).chain(std::iter::repeat(Found::ByTable));
+                user = record.user_words().zip(found).collect();
+            }
+            StackFormat::Copied => {
+                callers = self.copy(record).map_or(Callers::Unknown, Callers::Copied)
+            }
+            StackFormat::TableMiss => {
+                let miss_sender = self.tables.miss_sender.clone();
+                callers = self
+                    .copy(record)
+                    .map_or(Callers::Unknown, |it| Callers::MissingTables(it, miss_sender));
+            }
+        }
+        let mut kernel = record.kernel_frames();
+        // The service may withhold the addresses.
+        let leaf = (kernel.first() == Some(&0)).then(|| {
+            kernel.clear();
+            "[kernel]"
+        });
+        RawSample { cpu: record.cpu.into(), weight: 0, leaf, kernel, user, callers }
+    }
+
+    fn fork(&mut self, &Record { pid, tid, values, .. }: &Record) -> Option<EventKind> {
+        let (parent_pid, parent_tid) = (values[0] as u32, values[1] as u32);
+        if pid != parent_pid && self.targets.contains(pid) {
+            // Polling found and attached it before this record was read.
+            return None;
+        }
+        if !self.targets.contains(parent_pid) {
+            self.detach(pid);
+            return None;
+        }
+        self.targets.add_thread(pid, tid);
+        Some(EventKind::Fork { parent_pid, parent_tid })
+    }
+
+    fn add_block(&mut self, record: &Record) {
+        let blocks = self.blocks.entry((record.cpu, record.slot)).or_default();
+        if std::mem::replace(&mut blocks.time, record.time) != record.time {
+            blocks.bytes.clear();
+            blocks.go = None;
+        }
+        let [offset, other_start, g, stack_hi] = record.values;
+        if g != 0 {
+            blocks.go.get_or_insert(GoStacks { g, stack_hi, ..GoStacks::default() });
+        }
+        let bytes = match &mut blocks.go {
+            Some(go) if other_start != 0 => {
+                go.other_start = other_start;
+                &mut go.other_bytes
+            }
+            _ => &mut blocks.bytes,
+        };
+        // Pages that were never touched are left out.
+        bytes.resize(offset as usize, 0);
+        bytes.extend_from_slice(record.body);
+    }
+
+    fn copy(&mut self, record: &Record) -> Option<Box<StackCopy>> {
+        let blocks = self.blocks.remove(&(record.cpu, record.slot));
+        let words: Vec<u64> = record.user_words().collect();
+        let (saved, chain) = words.split_first_chunk()?;
+        let registers = arch::registers(saved, record.is_64_bit)?;
+        let StackBlocks { bytes, go, .. } =
+            blocks.filter(|it| it.time == record.time).unwrap_or_default();
+        Some(Box::new(StackCopy {
+            start: registers.sp(),
+            registers,
+            found: Found::Interrupted,
+            bytes,
+            frame_pointer_chain: chain.to_vec(),
+            go,
+        }))
+    }
+
+    /// Returns whether the mappings stayed unchanged meanwhile; `None` if the process is gone.
+    fn write_layout(&mut self, pid: u32, files: &mut Files) -> Option<bool> {
+        let (changes, thread) = (self.control.counts(pid)?.changes, proc::non_exiting_thread(pid)?);
+        let mappings = files.current_code(thread);
+        let layout = self.tables.layout(mappings, changes, &mut *self.control);
+        self.control.execute(ProbeCommand::Layout { pid, layout });
+        Some(self.control.counts(pid)?.changes == changes)
+    }
+}

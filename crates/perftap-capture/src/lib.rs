@@ -1,0 +1,13 @@
+//! Captures events from Linux: eBPF, perf events, ptrace, counters and the in-process API.
+
+pub mod api;
+mod arch;
+mod collector;
+pub mod counters;
+pub mod denial;
+pub mod ebpf;
+pub mod events;
+pub mod perf;
+pub mod ptrace;
+
+pub use collector::{Collector, EventBatch, ExecMatch, IsOn, LossFlags, Reconciliation};

@@ -1,0 +1,181 @@
+//! The tracked processes, and the queue of their events.
+
+use std::sync::Arc;
+
+use perftap_proc as proc;
+use perftap_proc::MapsEntry;
+use perftap_proc::files::Files;
+use perftap_stacks::{Event, EventKind};
+use perftap_sys::clock;
+use rustc_hash::FxHashMap;
+
+use super::bias::Bias;
+use super::process::{Process, ScanResult};
+use crate::EventBatch;
+
+pub(super) struct ProcessTree {
+    pub processes: FxHashMap<u32, Process>,
+    pub queue: EventQueue,
+    /// The mean time between two sampling rounds.
+    pub period: u64,
+    pub bias: Bias,
+}
+
+/// The events that have not been delivered to the session yet.
+#[derive(Default)]
+pub(super) struct EventQueue {
+    items: Vec<Item>,
+    pub notices: Vec<String>,
+    pub takes_samples: bool,
+    /// The processes have been polled up to this time.
+    until: u64,
+}
+
+struct Item {
+    time: u64,
+    pid: u32,
+    tid: u32,
+    payload: Payload,
+}
+
+enum Payload {
+    Event(EventKind),
+    /// All mappings of the process, and the index of the new one. The session opens its file.
+    Mapped(Arc<Vec<MapsEntry>>, usize),
+}
+
+/// While the session is stalled, no samples are taken beyond this many queued items.
+const MAX_BACKLOG: usize = 10_000;
+
+impl ProcessTree {
+    pub fn new(period: u64, takes_samples: bool) -> Self {
+        let queue = EventQueue { takes_samples, ..EventQueue::default() };
+        Self { processes: FxHashMap::default(), queue, period, bias: Bias::default() }
+    }
+
+    pub fn attach(&mut self, pid: u32, launching: Option<String>) {
+        // If polling found it first, drop its events: the session is about to snapshot it.
+        self.queue.items.retain(|item| item.pid != pid);
+        let mut process = Process::existing(pid);
+        process.launching = launching;
+        self.processes.insert(pid, process);
+    }
+
+    /// Polls for changes, and returns the pid and tid of each thread that may be running.
+    pub fn scan(&mut self, is_thorough: bool) -> Vec<(u32, u32)> {
+        let mut running = Vec::new();
+        let mut due: Vec<u32> = self.processes.keys().copied().collect();
+        while let Some(pid) = due.pop() {
+            let Some(process) = self.processes.get_mut(&pid) else { continue };
+            let result = process.scan(self.period, is_thorough, &mut self.queue);
+            running.extend(result.running.iter().map(|&tid| (pid, tid)));
+            for (parent_tid, child) in result.children {
+                if !self.processes.contains_key(&child) && child != std::process::id() {
+                    let process = self.processes[&pid].fork(parent_tid, child, &mut self.queue);
+                    self.processes.insert(child, process);
+                    due.push(child);
+                }
+            }
+        }
+        self.processes.retain(|_, process| !process.has_ended());
+        running
+    }
+
+    /// See [`super::proc_poller::scan_process`].
+    pub fn scan_process(&mut self, pid: u32, relatives: &[u32]) {
+        self.admit(pid, relatives);
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.scan_code(&mut self.queue);
+        }
+    }
+
+    pub fn note_thread(&mut self, pid: u32, tid: u32) {
+        if let Some(process) = self.processes.get_mut(&pid).filter(|_| tid != pid) {
+            process.add_thread(tid, &mut self.queue);
+        }
+    }
+
+    /// Tracks a process that polling has not found yet, and its ancestors up to a known one.
+    fn admit(&mut self, pid: u32, relatives: &[u32]) {
+        let is_known = |pid: &u32| self.processes.contains_key(pid);
+        let (mut line, mut ancestor) = (Vec::new(), Some(pid));
+        while let Some(new) = ancestor.filter(|it| !is_known(it)) {
+            line.push(new);
+            ancestor = proc::stat(new).map(|it| it.parent).filter(|it| !line.contains(it));
+        }
+        if ancestor.is_none() {
+            (line, ancestor) = (vec![pid], relatives.iter().copied().find(is_known));
+        }
+        let Some(mut parent) = ancestor else { return };
+        for child in line.into_iter().rev() {
+            let adopt = |it: &mut Process| it.adopt(child, &mut self.queue);
+            let Some(process) = self.processes.get_mut(&parent).and_then(adopt) else { return };
+            self.processes.insert(child, process);
+            parent = child;
+        }
+    }
+
+    /// Everything up to now.
+    pub fn take(&mut self) -> EventQueue {
+        let until = clock::now();
+        // API calls and trace events are written up to `until`, so the threads and mappings that
+        // they refer to must be known by then.
+        if self.queue.takes_samples {
+            for process in self.processes.values_mut() {
+                process.list_threads(false, &mut ScanResult::default(), &mut self.queue);
+            }
+        } else {
+            self.scan(true);
+        }
+        let EventQueue { items, notices, takes_samples, .. } = &mut self.queue;
+        let items = items.extract_if(.., |item| item.time <= until).collect();
+        EventQueue { items, notices: std::mem::take(notices), takes_samples: *takes_samples, until }
+    }
+}
+
+impl EventQueue {
+    /// The timestamp for a change that happened after `unchanged`. All samples so far precede the
+    /// change, whereas the agent's trace events may follow it immediately.
+    pub fn time_of_change(&self, unchanged: u64) -> u64 {
+        if self.takes_samples { clock::now() } else { unchanged }
+    }
+
+    pub fn add(&mut self, time: u64, (pid, tid): (u32, u32), kind: EventKind) {
+        self.items.push(Item { time, pid, tid, payload: Payload::Event(kind) });
+    }
+
+    pub fn add_mapping(
+        &mut self,
+        time: u64,
+        (pid, tid): (u32, u32),
+        maps: Arc<Vec<MapsEntry>>,
+        index: usize,
+    ) {
+        self.items.push(Item { time, pid, tid, payload: Payload::Mapped(maps, index) });
+    }
+
+    pub fn notice(&mut self, text: String) {
+        if !self.notices.contains(&text) {
+            self.notices.push(text);
+        }
+    }
+
+    pub fn wants_samples(&self) -> bool {
+        self.takes_samples && self.items.len() < MAX_BACKLOG
+    }
+
+    pub fn into_batch(mut self, files: &mut Files) -> EventBatch {
+        self.items.sort_by_key(|item| item.time);
+        let event = |Item { time, pid, tid, payload }| {
+            let kind = match payload {
+                Payload::Event(kind) => kind,
+                Payload::Mapped(maps, index) => {
+                    EventKind::Mapped(files.mapping_among(tid, &maps[index], &maps))
+                }
+            };
+            Event { time, pid, tid, kind }
+        };
+        let events = self.items.into_iter().map(event).collect();
+        EventBatch { events, until: self.until, notices: self.notices, ..EventBatch::default() }
+    }
+}

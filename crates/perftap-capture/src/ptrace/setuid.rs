@@ -1,0 +1,73 @@
+//! Re-execs a setuid program whose privileges the kernel dropped because it was being sampled
+//! during its exec.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use perftap_proc::MapsEntry;
+use perftap_sys::ptrace::Registers;
+
+use super::memory::{Memory, decode_words};
+use super::restart::StoppedThread;
+use crate::{arch, denial};
+
+const LOST_PRIVILEGES: &str = "was sampled during an exec; if the new program is setuid, it ran \
+                        without its privileges this once";
+
+/// Whether a program is setuid, setgid or has file capabilities, which the kernel ignores in a
+/// traced exec.
+pub fn is_privileged(program: &Path) -> bool {
+    let changes_id =
+        program.metadata().is_ok_and(|it| it.mode() & (libc::S_ISUID | libc::S_ISGID) != 0);
+    let has_capabilities =
+        rustix::fs::getxattr(program, "security.capability", &mut [0; 64]).is_ok();
+    (changes_id || has_capabilities) && !denial::may_debug_all()
+}
+
+/// The registers that make a process at its first instruction repeat its exec after the detach;
+/// `None` if it has lost no privileges.
+pub(super) fn restore(
+    pid: u32,
+    registers: &Registers,
+    memory: Option<&Memory>,
+    maps: &[MapsEntry],
+) -> Result<Option<Registers>, &'static str> {
+    if denial::may_debug_all() {
+        return Ok(None);
+    }
+    let memory = memory.ok_or(LOST_PRIVILEGES)?;
+    let program = format!("/proc/{pid}/exe");
+    let file = fs::metadata(&program).map_err(|_| LOST_PRIVILEGES)?;
+    if !is_privileged(program.as_ref()) {
+        return Ok(None);
+    }
+    let again = || {
+        let (_, sp) = arch::pc_and_sp(registers);
+        let word = arch::word_size(registers);
+        let (count, arguments) = (memory.words(sp, 1, word)?[0], sp + word);
+        let environment = count.checked_add(1)?.checked_mul(word)?.checked_add(arguments)?;
+        let path = execfn_address(pid, memory, &file, word).or_else(|| {
+            // Below the continuation's frame.
+            let spare = sp.checked_sub(1024)?;
+            memory.write(spare, b"/proc/self/exe\0").ok().map(|()| spare)
+        })?;
+        let thread = StoppedThread { tid: pid, memory, maps };
+        thread.inject_syscall(registers, "execve", [path, arguments, environment, 0, 0, 0])
+    };
+    again().map(Some).ok_or(LOST_PRIVILEGES)
+}
+
+/// The address of its `AT_EXECFN` path, unless that names a script or no longer resolves to the
+/// program.
+fn execfn_address(pid: u32, memory: &Memory, program: &fs::Metadata, word: u64) -> Option<u64> {
+    let vector = decode_words(&fs::read(format!("/proc/{pid}/auxv")).ok()?, word);
+    let address = vector.as_chunks::<2>().0.iter().find(|it| it[0] == libc::AT_EXECFN)?[1];
+    let text = memory.read_some(address, libc::PATH_MAX as usize);
+    let path = Path::new(OsStr::from_bytes(text.split(|&byte| byte == 0).next()?));
+    let (start, path) = path.strip_prefix("/").map_or(("cwd", path), |path| ("root", path));
+    let found = fs::metadata(Path::new(&format!("/proc/{pid}/{start}")).join(path)).ok()?;
+    ((found.dev(), found.ino()) == (program.dev(), program.ino())).then_some(address)
+}

@@ -1,8 +1,0 @@
-//! Events, targets, counters and the in-process API, against the real kernel.
-
-mod api;
-mod counters;
-mod events;
-mod runtimes;
-mod support;
-mod targets;

@@ -1,0 +1,221 @@
+//! The processes of a systemd unit or a cgroup.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::{fmt, fs};
+
+use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::names::{is_live_program, is_perftap};
+use crate::fuzzy_match::suggestion;
+
+/// A unit or cgroup, whose processes may come and go.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Group {
+    /// A unit of the system's or this user's systemd. `.service` is implied.
+    Unit(String),
+    /// A cgroup's directory, or its path or whole line in `/proc/PID/cgroup`.
+    Cgroup(PathBuf),
+}
+
+impl Group {
+    /// Fails, with the remedy, unless the group exists now.
+    pub fn check(&self) -> Result<()> {
+        self.check_in(&Hierarchy::mounted())
+    }
+
+    /// The processes in the group and beneath it, without perftap; none while it does not exist.
+    pub fn pids(&self) -> Vec<u32> {
+        let mut pids = self.members_in(&Hierarchy::mounted());
+        pids.retain(|&pid| {
+            crate::stat(pid).is_some_and(|s| is_live_program(&s) && !is_perftap(pid, &s))
+        });
+        pids
+    }
+
+    fn check_in(&self, hierarchies: &[Hierarchy]) -> Result<()> {
+        ensure!(!hierarchies.is_empty(), "cannot find {self}: no cgroup file system is mounted");
+        match self {
+            _ if self.folders(hierarchies).next().is_some() => Ok(()),
+            Self::Unit(name) => {
+                let running = hierarchies.iter().flat_map(Hierarchy::units).map(|(name, _)| name);
+                let hint = suggestion(&unit_name(name), running);
+                bail!("{self} is not running{hint}; see `systemctl list-units --state=running`")
+            }
+            Self::Cgroup(_) => {
+                bail!("there is no {self}; /proc/PID/cgroup shows that of a process")
+            }
+        }
+    }
+
+    fn members_in(&self, hierarchies: &[Hierarchy]) -> Vec<u32> {
+        // Where there are several hierarchies, a container's runtime may fill only some.
+        self.folders(hierarchies).map(members).find(|pids| !pids.is_empty()).unwrap_or_default()
+    }
+
+    fn folders(&self, hierarchies: &[Hierarchy]) -> impl Iterator<Item = PathBuf> {
+        let folder = move |hierarchy: &Hierarchy| match self {
+            Self::Unit(name) => {
+                let name = unit_name(name);
+                hierarchy.units().find(|(unit, _)| *unit == name).map(|(_, folder)| folder)
+            }
+            Self::Cgroup(path) => hierarchy.folder_of(path),
+        };
+        hierarchies.iter().filter_map(folder).filter(|folder| folder.join("cgroup.procs").exists())
+    }
+}
+
+impl fmt::Display for Group {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Unit(name) => write!(out, "unit {}", unit_name(name)),
+            Self::Cgroup(path) => write!(out, "cgroup {}", path.display()),
+        }
+    }
+}
+
+fn unit_name(name: &str) -> String {
+    let kinds = [".service", ".scope", ".slice", ".socket", ".mount", ".swap"];
+    if kinds.iter().any(|kind| name.ends_with(kind)) {
+        name.into()
+    } else {
+        format!("{name}.service")
+    }
+}
+
+/// A mounted cgroup file system.
+pub(super) struct Hierarchy {
+    pub(super) mount_point: PathBuf,
+    /// The cgroup that is at the mount point.
+    pub(super) root: PathBuf,
+    /// The mount options of version 1, which name its controllers; `None` for version 2.
+    controllers: Option<Vec<String>>,
+}
+
+impl Hierarchy {
+    pub(super) fn mounted() -> Vec<Self> {
+        Self::parse(&String::from_utf8_lossy(&fs::read("/proc/self/mountinfo").unwrap_or_default()))
+    }
+
+    /// systemd's hierarchies come first.
+    fn parse(mountinfo: &str) -> Vec<Self> {
+        let hierarchy = |line: &str| {
+            let (mount, file_system) = line.split_once(" - ")?;
+            let controllers = match file_system.split(' ').collect::<Vec<_>>()[..] {
+                ["cgroup2", ..] => None,
+                ["cgroup", _, options] => Some(options.split(',').map(String::from).collect()),
+                _ => return None,
+            };
+            let unescape = |path: &str| path.replace("\\040", " ").replace("\\134", "\\").into();
+            let mut paths = mount.split(' ').skip(3).map(unescape);
+            Some(Self { root: paths.next()?, mount_point: paths.next()?, controllers })
+        };
+        let mut all: Vec<Self> = mountinfo.lines().filter_map(hierarchy).collect();
+        all.sort_by_key(|hierarchy| (!hierarchy.has(""), !hierarchy.has("name=systemd")));
+        all
+    }
+
+    /// Whether it has a controller, named as in `/proc/PID/cgroup`.
+    pub(super) fn has(&self, controller: &str) -> bool {
+        let listed = |all: &Vec<String>| all.iter().any(|known| known == controller);
+        self.controllers.as_ref().map_or(controller.is_empty(), listed)
+    }
+
+    pub(super) fn folder_of(&self, path: &Path) -> Option<PathBuf> {
+        if path.starts_with(&self.mount_point) {
+            return Some(path.into());
+        }
+        let line: Vec<&str> = path.to_str().unwrap_or_default().splitn(3, ':').collect();
+        let path = match line[..] {
+            [number, controllers, path] if number.parse::<u32>().is_ok() => {
+                controllers.split(',').all(|name| self.has(name)).then_some(Path::new(path))?
+            }
+            [""] if path.as_os_str().is_empty() => return None,
+            _ => path,
+        };
+        Some(self.mount_point.join(Path::new("/").join(path).strip_prefix(&self.root).ok()?))
+    }
+
+    /// The units and their directories, outermost first. Units of containers and of other users are
+    /// skipped, or one with the same name would match while a service restarts.
+    fn units(&self) -> impl Iterator<Item = (String, PathBuf)> {
+        let own_manager = format!("user@{}.service", rustix::process::getuid().as_raw());
+        let is_systemds = self.has("") || self.has("name=systemd");
+        let top = is_systemds.then(|| subfolders(&self.mount_point));
+        let mut waiting = VecDeque::from(top.unwrap_or_default());
+        std::iter::from_fn(move || {
+            let folder = waiting.pop_front()?;
+            let name = folder.file_name()?.to_string_lossy().into_owned();
+            if name.ends_with(".slice") || name == own_manager {
+                waiting.extend(subfolders(&folder));
+            }
+            // systemd escapes a name that could be taken for a file of the kernel's.
+            Some((name.strip_prefix('_').unwrap_or(&name).to_owned(), folder))
+        })
+    }
+}
+
+fn subfolders(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    folders.map(|entry| entry.path()).collect()
+}
+
+fn members(top: PathBuf) -> Vec<u32> {
+    let mut pids = Vec::new();
+    let mut waiting = vec![top];
+    while let Some(folder) = waiting.pop() {
+        let list = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+        pids.extend(list.lines().flat_map(str::parse::<u32>));
+        waiting.extend(subfolders(&folder));
+    }
+    pids.sort_unstable();
+    pids.dedup();
+    pids
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn units_and_paths_are_found_in_a_hybrid_tree() {
+        let tree = tempfile::tempdir().unwrap();
+        let top = tree.path().display();
+        for (folder, pids) in [
+            ("unified/system.slice/web.service", "7\n5\n"),
+            ("unified/system.slice/web.service/worker", "9\n"),
+            ("unified/system.slice/system-db.slice/db@1.service", "11\n"),
+            ("unified/system.slice/_cpu.service", "12\n"),
+            ("unified/machine.slice/box.scope/system.slice/inner.service", "13\n"),
+            ("unified/machine.slice/box.scope", ""),
+            ("unified/docker/abc", ""),
+            ("systemd/system.slice/old.service", "14\n"),
+            ("my cpu/abc", "15\n"),
+        ] {
+            fs::create_dir_all(tree.path().join(folder)).unwrap();
+            fs::write(tree.path().join(folder).join("cgroup.procs"), pids).unwrap();
+        }
+        let hierarchies = Hierarchy::parse(&format!(
+            "1 0 0:1 /docker {top}/my\\040cpu rw shared:1 - cgroup cgroup rw,cpu,cpuacct\n\
+             2 0 0:2 / {top}/systemd rw - cgroup cgroup rw,name=systemd\n\
+             3 0 0:3 / {top}/unified rw - cgroup2 cgroup2 rw\n4 0 0:4 / / rw - ext4 /dev/a rw\n"
+        ));
+        let unit = |name: &str| Group::Unit(name.into()).members_in(&hierarchies);
+        assert_eq!(unit("web"), [5, 7, 9]);
+        assert_eq!(["db@1", "cpu.service", "box.scope"].map(unit), [[11], [12], [13]]);
+        assert_eq!([unit("old"), unit("inner")], [vec![14], vec![]]);
+        let cgroup = |path: &str| Group::Cgroup(path.into()).members_in(&hierarchies);
+        assert_eq!(cgroup(&format!("{top}/unified/system.slice/web.service/worker")), [9]);
+        assert_eq!(
+            ["/docker/abc", "docker/abc", "3:cpu,cpuacct:/docker/abc"].map(cgroup),
+            [[15]; 3]
+        );
+        assert_eq!(cgroup("0::/docker/abc"), [0; 0]);
+        let check = |group: Group| group.check_in(&hierarchies).map_err(|error| error.to_string());
+        assert_eq!(check(Group::Cgroup("0::/docker/abc".into())), Ok(()));
+        assert!(check(Group::Cgroup("".into())).is_err());
+        assert!(check(Group::Unit("wbe".into())).unwrap_err().contains("mean `web.service`"));
+    }
+}

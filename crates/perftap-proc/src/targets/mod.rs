@@ -1,0 +1,14 @@
+//! Finding the processes to profile: by pid, by name, or by cgroup.
+
+mod cgroup;
+mod group;
+mod headroom;
+mod names;
+mod quota;
+
+pub use cgroup::frozen_cgroup;
+pub use group::Group;
+pub use headroom::{Headroom, ResourceLimits};
+
+pub use names::{find, is_live_program, is_perftap, matching};
+pub use quota::Quota;
