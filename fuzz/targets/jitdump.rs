@@ -5,7 +5,7 @@
 
 mod shared;
 
-use perftap_runtimes::{Clocks, Jitdump};
+use perftap_runtimes::jit::{Clocks, Jitdump};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&[runtime, cut], dump)) = input.split_first_chunk() else { return };
@@ -14,7 +14,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let (mut parser, mut position, mut changes) = (Jitdump::default(), 0, Vec::new());
         for &end in pieces {
             let piece = &dump[position..end];
-            let Ok((more, used)) = parser.parse(piece, shared::runtime(runtime), &clocks) else {
+            let Ok((more, used)) = parser.parse(piece, &shared::naming(runtime), &clocks) else {
                 break;
             };
             changes.extend(more);

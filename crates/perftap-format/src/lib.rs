@@ -3,21 +3,33 @@
 //! A recording is a header and a run of independent, checksummed chunks. `docs/format.md` describes
 //! the bytes. Whatever a [`Reader`] yields has been validated, so an id in a record can be used as
 //! an index into the definitions that came before it.
+//!
+//! A session writes a series of segments, each a recording with its own definitions. A
+//! [`SegmentBuilder`] collects one, and a [`Sink`] receives them.
 
+mod builder;
+mod carry;
 mod chunk;
 mod columns;
+mod encoder;
 mod ids;
 mod intervals;
+mod merge;
 mod reader;
 mod record;
+mod sink;
 mod validate;
 mod wire;
 mod writer;
 
+pub use builder::{Plain, SegmentBuilder};
+pub use carry::PreviousSegment;
+pub use encoder::Encoder;
 pub use ids::*;
 pub use reader::{Ending, OpenError, Reader};
 pub use record::*;
-pub use writer::{Plain, Writer};
+pub use sink::{FileSink, Sink};
+pub use writer::Writer;
 
 /// The version of the format that this crate writes, and the newest that it reads.
 pub const VERSION: u32 = 1;

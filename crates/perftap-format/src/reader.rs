@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 
 use crate::chunk::{self, Next};
+use crate::merge::Merger;
 use crate::validate::Validator;
 use crate::{Definitions, MAGIC, Record, VERSION, wire};
 
@@ -47,6 +48,8 @@ pub struct Reader<R> {
     position: usize,
     whole_bytes: u64,
     validator: Validator,
+    /// For a later segment of a session, which is read as if the session had begun with it.
+    merger: Option<Merger>,
     ending: Option<Ending>,
 }
 
@@ -69,6 +72,7 @@ impl<R: Read> Reader<R> {
                 position: 0,
                 whole_bytes: header.len() as u64,
                 validator: Validator::default(),
+                merger: None,
                 ending: None,
             }),
         }
@@ -100,7 +104,15 @@ impl<R: Read> Reader<R> {
             self.position = self.chunk.len() - rest.len();
             match decoded {
                 Ok(None) => {}
-                Ok(Some(record)) if self.validator.validate(&record) => return Ok(Some(record)),
+                Ok(Some(record)) if self.validator.validate(&record) => {
+                    if let Record::Segment(_) = record {
+                        self.merger = Some(Merger::default());
+                    }
+                    let Some(merger) = &mut self.merger else { return Ok(Some(record)) };
+                    if let Some(record) = merger.add(record) {
+                        return Ok(Some(record));
+                    }
+                }
                 _ => self.ending = Some(Ending::Damaged),
             }
         }

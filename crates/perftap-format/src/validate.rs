@@ -18,12 +18,25 @@ pub(crate) struct Validator {
     cpu_time: i64,
     heap_slots: u32,
     object_slots: u32,
+    has_records: bool,
+    /// Whether the recording is a later segment of a session.
+    is_segment: bool,
 }
 
 impl Validator {
     /// Whether the record is valid. If it is, its definitions are counted.
     pub(crate) fn validate(&mut self, record: &Record) -> bool {
-        self.is_valid(record) && self.count(record).is_some()
+        let is_first = !std::mem::replace(&mut self.has_records, true);
+        match record {
+            Record::Segment(_) if !is_first => false,
+            Record::Segment(segment) => {
+                // Earlier segments may have filled any slot.
+                (self.heap_slots, self.object_slots, self.is_segment) = (u32::MAX, u32::MAX, true);
+                segment.start < MAX_TIME
+            }
+            Record::Restated(record) => self.is_segment && self.validate(record),
+            _ => self.is_valid(record) && self.count(record).is_some(),
+        }
     }
 
     fn is_valid(&self, record: &Record) -> bool {
@@ -57,6 +70,7 @@ impl Validator {
             | Record::Coverage(_)
             | Record::EventUnit(_)
             | Record::Notice(_) => true,
+            Record::Segment(_) | Record::Restated(_) => false,
             Record::Frames(rows) => rows.iter().all(|frame| frame.module.0 < defined.modules),
             Record::Stacks(rows) => rows.iter().all(|node| node.frame.0 < defined.frames),
             Record::Functions(rows) => {

@@ -16,6 +16,7 @@ impl From<postcard::Error> for Malformed {
 }
 
 const STACKS: u32 = 5;
+const RESTATED: u32 = 73;
 
 macro_rules! kinds {
     (
@@ -29,6 +30,11 @@ macro_rules! kinds {
                 $(Record::$batch(rows) => append($batch_kind, &<$columns>::from_rows(rows), out),)*
                 Record::Stacks(rows) => {
                     append(STACKS, &StackColumns::from_rows(rows, first_stack), out)
+                }
+                Record::Restated(record) => {
+                    let mut inner = Vec::new();
+                    encode(record, first_stack, &mut inner);
+                    append(RESTATED, &inner, out)
                 }
             }
         }
@@ -49,6 +55,15 @@ macro_rules! kinds {
                     let columns = postcard::from_bytes::<StackColumns>(body)?;
                     Record::Stacks(columns.into_rows(StackId(defined.stacks)).ok_or(Malformed)?)
                 }
+                RESTATED => {
+                    let mut inner: &[u8] = postcard::from_bytes(body)?;
+                    // Nesting would let a file exhaust the stack.
+                    if postcard::take_from_bytes::<u32>(inner)?.0 == RESTATED {
+                        return Err(Malformed);
+                    }
+                    let Some(record) = decode(&mut inner, defined)? else { return Ok(None) };
+                    Record::Restated(Box::new(record))
+                }
                 _ => return Ok(None),
             }))
         }
@@ -63,7 +78,7 @@ kinds! {
         26 Resources, 27 Waits, 28 Wakers, 30 ResourceName, 31 Transfers, 32 CoreUse, 33 Throttling,
         34 TransferCalls,
         40 Calls, 41 Skipped, 50 HeapChanges, 51 Wrappers, 60 ObjectChanges, 61 Collections,
-        70 Coverage, 71 EventUnit,
+        70 Coverage, 71 EventUnit, 72 Segment,
     }
     columns {
         4 Frames FrameColumns,

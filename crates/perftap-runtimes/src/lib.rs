@@ -1,21 +1,21 @@
-//! Managed runtimes: detects a process's runtime, and reads the symbols of its JIT-compiled code.
+//! Managed runtimes, whose code is interpreted or compiled at run time and so is in no ELF file.
+//!
+//! Each has a folder, implements [`Runtime`], and is listed in [`RUNTIMES`]. A session has one
+//! [`Tracker`], which detects the runtimes of its targets and passes their events on.
 
-mod detect;
 pub mod dotnet;
-mod follower;
-mod format_name;
-mod jitdump;
+pub mod jit;
 mod jvm;
-mod perf_map;
-mod process_fs;
-mod setup;
-mod tail;
-mod temp_files;
+mod launch;
+mod node;
+mod python;
+mod registry;
+mod runtime;
+mod tracker;
 
-pub use detect::{Kind, Runtime, refuse_tracing};
-pub use follower::{AttachPolicy, Follower};
-pub use jitdump::{Clocks, Jitdump};
-pub use perf_map::parse_perf_map;
-pub use process_fs::ProcessFs;
-pub use setup::{Launching, Purpose, Setup};
-pub use temp_files::TempFiles;
+pub use launch::{Launch, LaunchSetup, Purpose};
+pub use registry::{Detected, Naming, RUNTIMES, by_name, launch_setup};
+pub use runtime::{
+    Attach, Heap, Host, Instance, LaunchWatcher, MAX_EVENT_DELAY, Process, Runtime, Symbol, Version,
+};
+pub use tracker::{Tracker, TrackerConfig};

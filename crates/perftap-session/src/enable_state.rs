@@ -73,11 +73,9 @@ impl EnableState {
         self.0.keys().any(|&scope| scope != Scope::Global)
     }
 
-    pub(crate) fn threads_off(&self) -> impl Iterator<Item = u32> {
-        self.0.iter().filter_map(|(scope, level)| match scope {
-            Scope::Thread(tid) if !level.is_on() => Some(*tid),
-            _ => None,
-        })
+    /// The levels that are off.
+    pub(crate) fn disabled(&self) -> impl Iterator<Item = Scope> {
+        self.0.iter().filter(|(_, level)| !level.is_on()).map(|(&scope, _)| scope)
     }
 
     /// Ids are reused, so a task's state must end with it.

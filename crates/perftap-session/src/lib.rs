@@ -1,19 +1,25 @@
 //! The perftap session engine and its control socket.
 //!
-//! A [`Session`] owns the targets, the on/off state and the recording. Every front end turns its
-//! input into the same few [`control::Request`]s.
+//! A [`Session`] has three parts, each with its own state: the pipeline turns events into records,
+//! the targets decide which processes it follows, and the recording writes its segments. Every
+//! front end turns its input into the same few [`control::Request`]s.
 
 mod accounting;
 mod collectors;
 pub mod control;
+mod dry_run;
 mod enable_state;
-mod engine;
 mod modes;
 mod observer;
 mod output;
+mod pipeline;
+mod recording;
 mod runtimes;
+mod session;
 mod settings;
+mod targets;
 
-pub use engine::{DryRun, Progress, Session, dry_run};
+pub use dry_run::{DryRun, dry_run};
 pub use output::{Output, refuse_if_live};
+pub use session::{Progress, Session};
 pub use settings::{CollectorKind, Mode, RecordOptions, Settings};

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use perftap_capture::events::SamplingRate;
+use perftap_runtimes::Purpose;
 use serde::{Deserialize, Serialize};
 
 /// What is recorded.
@@ -115,6 +116,8 @@ pub struct RecordOptions {
     pub functions: perftap_agent::trace::Selection,
     /// Whether a target JVM may be sent the attach signal, so that it reports its method names.
     pub runtime_attach: bool,
+    /// Whether the CPU is sampled beside the agent's calls or allocations.
+    pub with_cpu: bool,
 }
 
 impl RecordOptions {
@@ -132,6 +135,7 @@ impl RecordOptions {
             pace: if changes.pace == SamplingRate::Default { kept.pace } else { changes.pace },
             label: changes.label.or(kept.label),
             runtime_attach: self.runtime_attach,
+            with_cpu: self.with_cpu || changes.with_cpu,
             functions: if changes.functions == Default::default() {
                 self.functions.clone()
             } else {
@@ -153,11 +157,35 @@ impl RecordOptions {
         self.is_trace() || self.is_memory()
     }
 
+    /// Whether a sampler runs. The agent's modes need only a collector that follows the targets.
+    pub(crate) fn needs_sampler(&self) -> bool {
+        self.with_cpu || !self.needs_agent()
+    }
+
+    /// How often the sampler fires. In memory mode an interval is that of allocations.
+    pub(crate) fn sampling_rate(&self) -> SamplingRate {
+        match self.pace {
+            SamplingRate::Interval(_) if self.is_memory() => SamplingRate::Default,
+            rate => rate,
+        }
+    }
+
+    /// What the targets' runtimes have to provide.
+    pub(crate) fn runtime_purpose(&self) -> Option<Purpose> {
+        match self.mode.unwrap_or_default() {
+            Mode::Memory => Some(Purpose::Memory),
+            Mode::Sample | Mode::Concurrency | Mode::Trace => {
+                self.needs_sampler().then_some(Purpose::Stacks)
+            }
+        }
+    }
+
     /// The bytes between samples that memory mode is asked for.
     pub(crate) fn heap_interval(&self) -> anyhow::Result<Option<u32>> {
         let bytes = match self.pace {
             SamplingRate::Default => return Ok(None),
             SamplingRate::Interval(bytes) => u32::try_from(bytes).ok(),
+            _ if self.with_cpu => return Ok(None),
             _ => bail!("memory mode samples by bytes, not by time; use `--interval BYTES`"),
         };
         let bytes = bytes.filter(|it| (1..=perftap_agent::MAX_INTERVAL).contains(it));
@@ -188,6 +216,8 @@ pub struct Settings {
     pub duration: Option<Duration>,
     /// The size in bytes at which the session stops.
     pub max_size: u64,
+    /// How long a segment is. Without this, one ends only when its tables are full.
+    pub segment_length: Option<Duration>,
     /// The counters to read.
     pub counters: Vec<String>,
     /// How often.

@@ -1,8 +1,6 @@
 //! Turns a thread's call events into `Calls` records.
 
-use std::io::Write;
-
-use perftap_format::{Calls, FrameId, Move, Nanos, StackId, ThreadId, Writer};
+use perftap_format::{Calls, FrameId, Move, Nanos, SegmentBuilder, StackId, ThreadId};
 
 use crate::{CallEvent, CallEventKind, Recorder, TracedFunction};
 
@@ -14,9 +12,9 @@ const MAX_RECORD_SIZE: usize = 256 << 10;
 pub struct TracedFrames(Vec<Option<FrameId>>);
 
 /// The state that is needed to write calls.
-pub struct CallWriter<'a, W> {
+pub struct CallWriter<'a> {
     /// The recorder to write to.
-    pub recorder: &'a mut Recorder<W>,
+    pub recorder: &'a mut Recorder,
     /// The frames that have been defined.
     pub frames: &'a mut TracedFrames,
     /// Looks up a function by its number.
@@ -43,7 +41,7 @@ struct OpenCall {
     last_callee: Option<(u32, StackId)>,
 }
 
-impl<W: Write> CallWriter<'_, W> {
+impl CallWriter<'_> {
     fn stack(&mut self, parent: StackId, function: u32) -> StackId {
         let known = &mut self.frames.0;
         known.resize(known.len().max(function as usize + 1), None);
@@ -62,12 +60,7 @@ impl CallStack {
     }
 
     /// Applies events, and returns how many calls it has recorded.
-    pub fn apply(
-        &mut self,
-        events: &[CallEvent],
-        probe_cost: u32,
-        out: &mut CallWriter<impl Write>,
-    ) -> u64 {
+    pub fn apply(&mut self, events: &[CallEvent], probe_cost: u32, out: &mut CallWriter) -> u64 {
         self.record.probe_cost = probe_cost;
         let mut calls = 0;
         // Its switch-in event may have been lost.
@@ -112,7 +105,7 @@ impl CallStack {
     }
 
     /// Turns the thread's collection on or off.
-    pub fn set_enabled(&mut self, time: Nanos, on: bool, out: &mut CallWriter<impl Write>) {
+    pub fn set_enabled(&mut self, time: Nanos, on: bool, out: &mut CallWriter) {
         if on == self.is_recorded {
             return;
         }
@@ -127,8 +120,23 @@ impl CallStack {
         }
     }
 
+    /// Continues in a new segment, in which the thread has this id. The buffered records have been
+    /// written to the previous one.
+    pub fn begin_segment(&mut self, thread: ThreadId, time: Nanos, out: &mut CallWriter) {
+        self.record = Calls::new(thread, self.record.end(), self.record.probe_cost);
+        self.root.last_callee = None;
+        let mut state = Calls::new(thread, time, self.record.probe_cost);
+        state.push(time, if self.is_off_cpu { Move::Off } else { Move::On });
+        for OpenCall { function, .. } in std::mem::take(&mut self.open) {
+            state.push(time, Move::Rejoin(self.enter(function, out)));
+        }
+        if self.is_recorded && !self.open.is_empty() {
+            out.recorder.writer().restate(state);
+        }
+    }
+
     /// Writes the buffered records.
-    pub fn write(&mut self, writer: &mut Writer<impl Write>) {
+    pub fn write(&mut self, writer: &mut SegmentBuilder) {
         let Calls { thread, probe_cost, dropped, .. } = self.record;
         if self.record.size() > 0 || dropped > 0 {
             let next = Calls::new(thread, self.record.end(), probe_cost);
@@ -137,7 +145,7 @@ impl CallStack {
     }
 
     #[inline]
-    fn enter(&mut self, function: u32, out: &mut CallWriter<impl Write>) -> StackId {
+    fn enter(&mut self, function: u32, out: &mut CallWriter) -> StackId {
         let caller = self.open.last_mut().unwrap_or(&mut self.root);
         let stack = match caller.last_callee {
             _ if !self.is_recorded => StackId::WHOLE,

@@ -1,28 +1,38 @@
 //! Turns a raw sample into a stack of the recording.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use perftap_binary::unwind::{self, AddressSpace, Code, Ending, Found, FpState, Linkage};
 use perftap_format::{
-    Call, Frame, FrameId, FrameName, Function, Module, ModuleId, ModuleKind, ResourceId, StackId,
-    Writer,
+    Call, Frame, FrameId, FrameName, Function, Module, ModuleId, ModuleKind, ResourceId,
+    SegmentBuilder, StackId,
 };
 use rustc_hash::FxHashMap;
 
-use crate::generated::{JitCodeMap, METHOD};
+use crate::generated::JitCodeMap;
 use crate::modules::Modules;
 use crate::space::CodeMappings;
 use crate::symbolizer::{SymbolSource, Symbolizer};
 use crate::tasks::Process;
 use crate::{Callers, CodeFile, Kernel, RawSample, VisitedCode};
 
-/// Where an address of a process lies.
+const KERNEL: &str = "[kernel]";
+
+/// A frame, by the kind of code that it runs.
 #[derive(Clone, Copy)]
-enum CodeLocation {
-    File { key: u64, address: u64 },
-    Generated(u64),
+enum TypedFrame {
+    /// At an address in the file with this key.
+    Native { key: u64, address: u64 },
+    /// At an address of the kernel.
+    Kernel(u64),
+    /// At an address in code that was compiled at run time.
+    Compiled(u64),
+    /// In the method whose object is at this address.
+    Interpreted(u64),
+    /// At an address that no mapping accounts for.
     Unmapped(u64),
+    /// It has only a name.
+    Label(&'static str),
 }
 
 struct Locator<'a> {
@@ -34,9 +44,9 @@ struct Locator<'a> {
 }
 
 impl AddressSpace for Locator<'_> {
-    type Place = CodeLocation;
+    type Place = TypedFrame;
 
-    fn locate(&mut self, address: u64) -> Option<(CodeLocation, Code<'_>)> {
+    fn locate(&mut self, address: u64) -> Option<(TypedFrame, Code<'_>)> {
         let mapping = self.space.find(address)?;
         let is_elf = mapping.file.as_ref().is_some_and(|file| file.image.is_some());
         let named = if is_elf { None } else { self.generated.find(address) };
@@ -48,7 +58,7 @@ impl AddressSpace for Locator<'_> {
             let is_omitted =
                 self.generated.omits_frame_pointers && linkage == Linkage::FramePointer;
             let linkage = if is_omitted { Linkage::Unknown } else { linkage };
-            return Some((CodeLocation::Generated(address), Code::Generated { linkage, offset }));
+            return Some((TypedFrame::Compiled(address), Code::Generated { linkage, offset }));
         };
         let (key, offset) = (file.key(), mapping.offset.wrapping_add(address - mapping.start));
         if let Some(visited) = &mut self.visited {
@@ -57,9 +67,9 @@ impl AddressSpace for Locator<'_> {
         Some(match file.image.as_ref().zip(self.modules.tables(file)) {
             Some((image, tables)) => {
                 let address = image.address_of_offset(offset)?;
-                (CodeLocation::File { key, address }, Code::Module { tables, address })
+                (TypedFrame::Native { key, address }, Code::Module { tables, address })
             }
-            None => (CodeLocation::File { key, address: offset }, Code::Unreadable),
+            None => (TypedFrame::Native { key, address: offset }, Code::Unreadable),
         })
     }
 
@@ -67,8 +77,8 @@ impl AddressSpace for Locator<'_> {
         self.generated.fp_state(address)
     }
 
-    fn method(&mut self, method: u64) -> Option<CodeLocation> {
-        Some(CodeLocation::Generated(method | METHOD))
+    fn method(&mut self, method: u64) -> Option<TypedFrame> {
+        Some(TypedFrame::Interpreted(method))
     }
 }
 
@@ -79,13 +89,20 @@ pub(crate) struct Frames {
     kernel: Option<Kernel>,
     kernel_id: Option<ModuleId>,
     labels: FxHashMap<String, FrameId>,
-    locations: Vec<(CodeLocation, Found)>,
+    /// The user frames of the current sample, innermost first.
+    user: Vec<(TypedFrame, Found)>,
 }
 
 impl Frames {
     pub(crate) fn new(symbolizer: Symbolizer, kernel: Option<Kernel>) -> Self {
-        let (modules, labels, locations) = Default::default();
-        Self { modules, symbolizer, kernel, kernel_id: None, labels, locations }
+        let (modules, labels, user) = Default::default();
+        Self { modules, symbolizer, kernel, kernel_id: None, labels, user }
+    }
+
+    /// Forgets the ids of a segment that has ended.
+    pub(crate) fn forget_ids(&mut self) {
+        (self.kernel_id, self.labels) = Default::default();
+        self.modules.forget_ids();
     }
 
     /// The sample's stack, and whether it ran in memory that no mapping accounts for.
@@ -94,26 +111,28 @@ impl Frames {
         sample: &RawSample,
         process: &mut Process,
         now: u64,
-        writer: &mut Writer<impl Write>,
+        writer: &mut SegmentBuilder,
     ) -> (StackId, bool) {
         process.generated.advance(now, &mut self.modules, writer);
         let mut stack = self.unwind(sample, process);
-        let unmapped = matches!(self.locations.first(), Some((CodeLocation::Unmapped(_), _)));
-        while let Some((location, found)) = self.locations.pop() {
-            let frame = match location {
-                CodeLocation::Generated(address) => {
+        let unmapped = matches!(self.user.first(), Some((TypedFrame::Unmapped(_), _)));
+        let mut user = std::mem::take(&mut self.user);
+        let kernel = kernel_frames(&sample.kernel, self.kernel.is_some());
+        let leaf = sample.leaf.map(|name| (TypedFrame::Label(name), Found::ByTable));
+        for (frame, found) in user.drain(..).rev().chain(kernel).chain(leaf) {
+            let frame = match frame {
+                TypedFrame::Native { key, address } => self.file_frame(key, address, found, writer),
+                TypedFrame::Kernel(address) => self.kernel_frame(address, found, writer),
+                TypedFrame::Compiled(address) => {
                     process.generated.frame((address, found), now, &mut self.modules, writer)
                 }
-                CodeLocation::File { key, address } => self.file_frame(key, address, found, writer),
-                CodeLocation::Unmapped(address) => self.unknown_frame(address, found, writer),
+                TypedFrame::Interpreted(method) => process.interpreted.frame(method, found, writer),
+                TypedFrame::Unmapped(address) => self.unknown_frame(address, found, writer),
+                TypedFrame::Label(name) => self.label(name, writer),
             };
             stack = writer.stack(stack, frame);
         }
-        stack = self.add_kernel_frames(stack, &sample.kernel, writer);
-        if let Some(leaf) = sample.leaf {
-            let frame = self.label(leaf, writer);
-            stack = writer.stack(stack, frame);
-        }
+        self.user = user;
         (stack, unmapped)
     }
 
@@ -122,7 +141,7 @@ impl Frames {
         space: &CodeMappings,
         address: u64,
         resource: ResourceId,
-        writer: &mut Writer<impl Write>,
+        writer: &mut SegmentBuilder,
     ) -> Option<()> {
         let mapping = space.file_below(address)?;
         let file = mapping.file.as_ref()?;
@@ -138,7 +157,7 @@ impl Frames {
     }
 
     /// A frame that is only a name.
-    pub(crate) fn label(&mut self, name: &str, writer: &mut Writer<impl Write>) -> FrameId {
+    pub(crate) fn label(&mut self, name: &str, writer: &mut SegmentBuilder) -> FrameId {
         if let Some(&frame) = self.labels.get(name) {
             return frame;
         }
@@ -156,7 +175,7 @@ impl Frames {
     pub(crate) fn traced(
         &mut self,
         function: crate::TracedFunction,
-        writer: &mut Writer<impl Write>,
+        writer: &mut SegmentBuilder,
     ) -> FrameId {
         let crate::TracedFunction { file, address, name } = function;
         self.modules.tables(&file);
@@ -172,7 +191,7 @@ impl Frames {
         frame
     }
 
-    /// Fills `locations` with the user frames, innermost first, and returns the root.
+    /// Fills `user`, and returns the root.
     fn unwind(&mut self, sample: &RawSample, process: &mut Process) -> StackId {
         let Process { space, generated, .. } = process;
         let mut locator = Locator { space, generated, modules: &mut self.modules, visited: None };
@@ -180,12 +199,12 @@ impl Frames {
             let Some((location, _)) = locator.locate(address) else {
                 // Only the interrupted address is certain. A return address outside all code is
                 // garbage.
-                if self.locations.is_empty() {
-                    self.locations.push((CodeLocation::Unmapped(address), found));
+                if self.user.is_empty() {
+                    self.user.push((TypedFrame::Unmapped(address), found));
                 }
                 return StackId::TRUNCATED;
             };
-            self.locations.push((location, found));
+            self.user.push((location, found));
         }
         let copy = match &sample.callers {
             Callers::None => return StackId::WHOLE,
@@ -202,18 +221,18 @@ impl Frames {
             frame_pointer_chain: &copy.frame_pointer_chain,
             go: copy.go.as_ref(),
         };
-        let (registers, locations) = (&copy.registers, &mut self.locations);
+        let (registers, user) = (&copy.registers, &mut self.user);
         let ending = match sample.user.is_empty() {
-            true => unwind::unwind(registers, &stack, &mut locator, locations),
-            false => unwind::resume(registers, copy.found, &stack, &mut locator, locations),
+            true => unwind::unwind(registers, &stack, &mut locator, user),
+            false => unwind::resume(registers, copy.found, &stack, &mut locator, user),
         };
         if let (Callers::MissingTables(_, sender), Some(code)) = (&sample.callers, locator.visited)
         {
             // The collector may have closed meanwhile.
             sender.send(VisitedCode { bytes: copy.bytes.len(), code }).ok();
         }
-        if self.locations.is_empty() {
-            self.locations.push((CodeLocation::Unmapped(copy.registers.pc()), copy.found));
+        if self.user.is_empty() {
+            self.user.push((TypedFrame::Unmapped(copy.registers.pc()), copy.found));
         }
         if matches!(ending, Ending::Whole) { StackId::WHOLE } else { StackId::TRUNCATED }
     }
@@ -223,7 +242,7 @@ impl Frames {
         key: u64,
         address: u64,
         found: Found,
-        writer: &mut Writer<impl Write>,
+        writer: &mut SegmentBuilder,
     ) -> FrameId {
         let Some(module) = self.modules.id_of_file(key, writer) else {
             return self.unknown_frame(address, found, writer);
@@ -239,57 +258,39 @@ impl Frames {
         &mut self,
         address: u64,
         found: Found,
-        writer: &mut Writer<impl Write>,
+        writer: &mut SegmentBuilder,
     ) -> FrameId {
         let module = self.region("[unknown]", ModuleKind::Anonymous, writer);
         writer.frame(Frame { module, address, found }).0
     }
 
-    fn add_kernel_frames(
-        &mut self,
-        mut stack: StackId,
-        chain: &[u64],
-        writer: &mut Writer<impl Write>,
-    ) -> StackId {
-        if chain.is_empty() {
-            return stack;
-        }
-        let Some(kernel) = &self.kernel else {
-            // The kernel hides its addresses from this user, so the file must not give them away.
-            let frame = self.label("[kernel]", writer);
-            return writer.stack(stack, frame);
-        };
+    fn kernel_frame(&mut self, address: u64, found: Found, writer: &mut SegmentBuilder) -> FrameId {
+        let Some(kernel) = &self.kernel else { return self.label(KERNEL, writer) };
         let module = *self.kernel_id.get_or_insert_with(|| {
-            let (path, build_id) = ("[kernel]".to_owned(), kernel.build_id.clone());
+            let (path, build_id) = (KERNEL.to_owned(), kernel.build_id.clone());
             writer.module(Module { path, build_id, kind: ModuleKind::Kernel, modified: 0 })
         });
-        for (depth, &address) in chain.iter().enumerate().rev() {
-            let (address, found) = match depth {
-                0 => (address, Found::Interrupted),
-                _ => (address.wrapping_sub(1), Found::ByTable),
-            };
-            let address = address.wrapping_sub(kernel.start);
-            let (frame, new) = writer.frame(Frame { module, address, found });
-            if new && let Some(symbols) = &kernel.symbols {
-                self.symbolizer.request(
-                    module,
-                    || SymbolSource::Kernel(symbols.clone()),
-                    frame,
-                    address,
-                );
-            }
-            stack = writer.stack(stack, frame);
+        let address = address.wrapping_sub(kernel.start);
+        let (frame, new) = writer.frame(Frame { module, address, found });
+        if new && let Some(symbols) = &kernel.symbols {
+            let source = || SymbolSource::Kernel(symbols.clone());
+            self.symbolizer.request(module, source, frame, address);
         }
-        stack
+        frame
     }
 
-    fn region(
-        &mut self,
-        name: &str,
-        kind: ModuleKind,
-        writer: &mut Writer<impl Write>,
-    ) -> ModuleId {
+    fn region(&mut self, name: &str, kind: ModuleKind, writer: &mut SegmentBuilder) -> ModuleId {
         let module = Module { path: name.to_owned(), build_id: Vec::new(), kind, modified: 0 };
         self.modules.id(module, writer)
     }
+}
+
+/// The frames of a kernel call chain, outermost first. If the kernel hides its addresses from this
+/// user, the file must not give them away, and one frame stands for all.
+fn kernel_frames(chain: &[u64], is_visible: bool) -> impl Iterator<Item = (TypedFrame, Found)> {
+    let shown = chain.iter().take(if is_visible { chain.len() } else { 1 });
+    shown.enumerate().rev().map(|(depth, &address)| match depth {
+        0 => (TypedFrame::Kernel(address), Found::Interrupted),
+        _ => (TypedFrame::Kernel(address.wrapping_sub(1)), Found::ByTable),
+    })
 }

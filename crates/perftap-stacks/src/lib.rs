@@ -9,9 +9,11 @@ mod event;
 mod frames;
 mod generated;
 mod heap;
+mod interpreted;
 mod modules;
-mod objects;
+mod output;
 mod recorder;
+mod sample;
 mod sched;
 mod space;
 mod symbolizer;
@@ -24,9 +26,12 @@ pub use generated::{
     CodeChange, CodeEvent, CodeLine, GeneratedCode, JIT_MODULE, JitSymbolStats, Linkage,
     MemoryReader,
 };
-pub use heap::{HeapEvent, HeapEventKind, HeapTable, Request, Unmatched, Unwound};
+pub use heap::{
+    HeapEvent, HeapEventKind, HeapTable, ManagedObjectTable, Request, Unmatched, Unwound,
+};
 pub use modules::{CodeFile, Kernel};
-pub use objects::ManagedObjectTable;
 pub use recorder::Recorder;
+pub use sample::{Callers, RawSample, StackCopy, VisitedCode};
 pub use sched::*;
+pub use space::Mapping;
 pub use symbolizer::write_name;

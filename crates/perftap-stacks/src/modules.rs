@@ -1,6 +1,5 @@
 //! The files that hold code, and what the recorder keeps for each while it is in use.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
@@ -8,7 +7,7 @@ use std::sync::{Arc, Weak};
 use perftap_binary::Image;
 use perftap_binary::names::Location;
 use perftap_binary::unwind::Tables;
-use perftap_format::{Module, ModuleId, ModuleKind, Writer};
+use perftap_format::{Module, ModuleId, ModuleKind, SegmentBuilder};
 use rustc_hash::FxHashMap;
 
 /// A file that a target has mapped. Whoever opens files shares one among all its mappings.
@@ -58,6 +57,11 @@ pub struct Kernel {
     pub symbols: Option<PathBuf>,
 }
 
+/// A module for code that is in no file.
+pub(crate) fn anonymous_module(path: &str) -> Module {
+    Module { path: path.to_owned(), build_id: Vec::new(), kind: ModuleKind::Anonymous, modified: 0 }
+}
+
 struct InUse {
     file: Weak<CodeFile>,
     tables: Option<Tables>,
@@ -87,11 +91,7 @@ impl Modules {
         self.in_use.get(&key)?.file.upgrade()
     }
 
-    pub(crate) fn id_of_file(
-        &mut self,
-        key: u64,
-        writer: &mut Writer<impl Write>,
-    ) -> Option<ModuleId> {
+    pub(crate) fn id_of_file(&mut self, key: u64, writer: &mut SegmentBuilder) -> Option<ModuleId> {
         if let Some(id) = self.in_use.get(&key)?.id {
             return Some(id);
         }
@@ -112,8 +112,14 @@ impl Modules {
         Some(id)
     }
 
-    pub(crate) fn id(&mut self, module: Module, writer: &mut Writer<impl Write>) -> ModuleId {
+    pub(crate) fn id(&mut self, module: Module, writer: &mut SegmentBuilder) -> ModuleId {
         *self.ids.entry(module).or_insert_with_key(|module| writer.module(module.clone()))
+    }
+
+    /// Forgets the ids of a segment that has ended.
+    pub(crate) fn forget_ids(&mut self) {
+        self.ids = FxHashMap::default();
+        self.in_use.values_mut().for_each(|in_use| in_use.id = None);
     }
 
     /// Releases the files that nobody maps any more.

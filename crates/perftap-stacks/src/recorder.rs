@@ -1,30 +1,34 @@
 //! Processes events, and writes the recording.
 
-use std::io::{self, Write};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use perftap_binary::names::Search;
 use perftap_format::{
-    EventType, EventTypeId, Gap, LoggedEvent, Nanos, Origin, ProcessId, ResourceId, Sample,
-    StackId, ThreadId, Writer,
+    EventType, EventTypeId, Gap, LoggedEvent, Nanos, Origin, PreviousSegment, ProcessId,
+    ResourceId, Sample, SegmentBuilder, Sink, StackId, ThreadId,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::frames::Frames;
-use crate::generated::METHOD;
+use crate::output::Output;
 use crate::symbolizer::Symbolizer;
 use crate::tasks::Process;
 use crate::{
-    Callers, CodeChange, CodeEvent, Event, EventKind, GeneratedCode, JitSymbolStats, Kernel,
-    MemoryReader, RawSample,
+    Callers, CodeEvent, Event, EventKind, JitSymbolStats, Kernel, MemoryReader, RawSample,
 };
 
-/// Turns [`Event`]s, given in time order, into a recording.
+/// A segment is full once its tables have grown by this many entries, which take about 40 MB.
+const MAX_TABLE_GROWTH: usize = 900_000;
+
+/// Turns [`Event`]s, given in time order, into the segments of a recording.
 ///
 /// Events of a process that was neither found nor forked from a known one are ignored.
-pub struct Recorder<W> {
-    writer: Writer<W>,
+pub struct Recorder {
+    output: Output,
+    /// The size of the segment's tables after its first flush, with what was carried into it.
+    initial_table_size: Option<usize>,
     time_zero: u64,
     /// The time of the stacks that are being processed.
     now: u64,
@@ -34,10 +38,10 @@ pub struct Recorder<W> {
     unmapped_pids: FxHashSet<u32>,
 }
 
-impl<W: Write> Recorder<W> {
+impl Recorder {
     /// Begins a recording. Without `kernel`, all kernel frames of a sample become one, `[kernel]`.
     pub fn new(
-        output: W,
+        sink: impl Sink + 'static,
         origin: Origin,
         search: Search,
         kernel: Option<Kernel>,
@@ -45,7 +49,8 @@ impl<W: Write> Recorder<W> {
         Ok(Self {
             time_zero: origin.monotonic_time,
             now: origin.monotonic_time,
-            writer: Writer::new(output, origin)?,
+            output: Output::new(Box::new(sink), origin),
+            initial_table_size: Some(0),
             processes: FxHashMap::default(),
             frames: Frames::new(Symbolizer::start(search)?, kernel),
             event_types: FxHashMap::default(),
@@ -53,14 +58,38 @@ impl<W: Write> Recorder<W> {
         })
     }
 
-    /// The writer, for records that need no unwinding.
-    pub fn writer(&mut self) -> &mut Writer<W> {
-        &mut self.writer
+    /// The current segment, for records that need no unwinding.
+    #[inline]
+    pub fn writer(&mut self) -> &mut SegmentBuilder {
+        self.output.write_complete_chunks();
+        &mut self.output.segment
     }
 
-    /// How long the file is so far.
+    /// How many bytes the sink has written.
     pub fn bytes_written(&self) -> u64 {
-        self.writer.bytes_written()
+        self.output.bytes_written()
+    }
+
+    /// Whether the segment's tables have reached their limit.
+    pub fn is_segment_full(&self) -> bool {
+        let size = self.output.segment.table_size();
+        self.initial_table_size.is_some_and(|initial| size >= initial + MAX_TABLE_GROWTH)
+    }
+
+    /// Ends the segment at `time`, drops its tables, and begins the next. The caller has written
+    /// its own buffers, and [`Self::wait_for_names`] has succeeded.
+    ///
+    /// Every id that the caller holds is now invalid. It gets those of tasks anew, and copies
+    /// stacks and waits from the result.
+    pub fn next_segment(&mut self, time: u64) -> PreviousSegment {
+        let unnamed = self.processes.values().flat_map(|it| it.generated.unnamed_frames());
+        let mut previous = self.output.next_segment(self.relative(time), unnamed.collect());
+        for process in self.processes.values_mut() {
+            process.begin_segment(&mut previous, &mut self.output.segment);
+        }
+        self.frames.forget_ids();
+        (self.event_types, self.initial_table_size) = Default::default();
+        previous
     }
 
     /// An event's time as the recording counts it.
@@ -70,6 +99,7 @@ impl<W: Write> Recorder<W> {
 
     /// Applies one event.
     pub fn apply(&mut self, Event { time, pid, tid, kind }: Event) {
+        self.output.write_complete_chunks();
         if matches!(kind, EventKind::Sample(_) | EventKind::Fork { .. }) {
             self.advance(time);
         }
@@ -84,31 +114,31 @@ impl<W: Write> Recorder<W> {
             EventKind::Exec(name) => self.exec(pid, name, time),
             EventKind::Named(name) => {
                 if let Some(process) = self.processes.get_mut(&pid) {
-                    process.name_thread(tid, name, time, &mut self.writer);
+                    process.name_thread(tid, name, time, &mut self.output.segment);
                 }
             }
             EventKind::Exit => {
                 if let Some(process) = self.processes.get_mut(&pid) {
-                    process.end_thread(tid, time, &mut self.writer);
+                    process.end_thread(tid, time, &mut self.output.segment);
                 }
             }
             EventKind::Mapped(mapping) => {
                 if let Some(process) = self.processes.get_mut(&pid) {
-                    process.map(mapping, &mut self.writer);
+                    process.map(mapping, &mut self.output.segment);
                 }
             }
             EventKind::Sample(sample) => self.sample(pid, tid, time, sample),
             EventKind::Missed { since, weight, cause } => {
                 if let Some(thread) = self.thread_at(pid, tid, time) {
                     let start = self.relative(since).min(time);
-                    self.writer.add(Gap { start, end: time, thread, cause, weight });
+                    self.output.segment.add(Gap { start, end: time, thread, cause, weight });
                 }
             }
             EventKind::Scheduling(_) | EventKind::SwitchSample(..) => {}
             EventKind::Logged(event_type, values) => {
                 if let Some(thread) = self.thread_at(pid, tid, time) {
                     let kind = self.event_type(&event_type);
-                    self.writer.add(LoggedEvent { time, thread, kind, values });
+                    self.output.segment.add(LoggedEvent { time, thread, kind, values });
                 }
             }
         }
@@ -124,7 +154,7 @@ impl<W: Write> Recorder<W> {
         let Some(Process { generated, .. }) = self.processes.get_mut(&pid) else { return };
         for event in events {
             generated.add(event);
-            generated.advance(self.now, &mut self.frames.modules, &mut self.writer);
+            generated.advance(self.now, &mut self.frames.modules, &mut self.output.segment);
         }
     }
 
@@ -143,16 +173,9 @@ impl<W: Write> Recorder<W> {
     /// Names the interpreted methods that are new in a known process's stacks.
     /// `look_up` gives the name and the module of the method at an address.
     pub fn name_methods(&mut self, pid: u32, look_up: impl Fn(u64) -> (String, &'static str)) {
-        let methods =
-            self.processes.get_mut(&pid).map(|it| std::mem::take(&mut it.generated.new_methods));
-        let event = |method| {
-            let (name, module) = look_up(method & !METHOD);
-            CodeEvent {
-                time: 0,
-                change: CodeChange::Listed(GeneratedCode::new(method, 1, name, module.into())),
-            }
-        };
-        self.apply_code(pid, methods.into_iter().flatten().map(event));
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.interpreted.name(look_up, &mut self.frames.modules, &mut self.output.segment);
+        }
     }
 
     /// Ends the stacks of a known process at its generated code, which keeps no frame pointers.
@@ -164,27 +187,27 @@ impl<W: Write> Recorder<W> {
     /// changes, even future ones, so call it only as the process leaves.
     pub fn finish_generated_code(&mut self, pid: u32) -> Option<JitSymbolStats> {
         let generated = &mut self.processes.get_mut(&pid)?.generated;
-        generated.advance(u64::MAX, &mut self.frames.modules, &mut self.writer);
+        generated.advance(u64::MAX, &mut self.frames.modules, &mut self.output.segment);
         Some(generated.outcome())
     }
 
     /// The stack in which `parent` calls a frame that is only a name.
     pub fn labelled_stack(&mut self, parent: StackId, name: &str) -> StackId {
-        let frame = self.frames.label(name, &mut self.writer);
-        self.writer.stack(parent, frame)
+        let frame = self.frames.label(name, &mut self.output.segment);
+        self.output.segment.stack(parent, frame)
     }
 
     /// The stack that a thread of a known process has now.
     pub fn stack(&mut self, pid: u32, sample: &RawSample) -> StackId {
         self.processes.get_mut(&pid).map_or(StackId::TRUNCATED, |process| {
-            self.frames.stack(sample, process, self.now, &mut self.writer).0
+            self.frames.stack(sample, process, self.now, &mut self.output.segment).0
         })
     }
 
     /// Names a resource after the global variable at an address of a process, if there is one.
     pub fn name_variable(&mut self, pid: u32, address: u64, resource: ResourceId) {
         if let Some(process) = self.processes.get(&pid) {
-            self.frames.name_variable(&process.space, address, resource, &mut self.writer);
+            self.frames.name_variable(&process.space, address, resource, &mut self.output.segment);
         }
     }
 
@@ -203,14 +226,14 @@ impl<W: Write> Recorder<W> {
         function: Option<crate::TracedFunction>,
     ) -> perftap_format::FrameId {
         match function {
-            Some(function) => self.frames.traced(function, &mut self.writer),
-            None => self.frames.label("[unknown]", &mut self.writer),
+            Some(function) => self.frames.traced(function, &mut self.output.segment),
+            None => self.frames.label("[unknown]", &mut self.output.segment),
         }
     }
 
     /// The id of a known process.
     pub fn process(&mut self, pid: u32) -> Option<ProcessId> {
-        Some(self.processes.get_mut(&pid)?.id(&mut self.writer))
+        Some(self.processes.get_mut(&pid)?.id(&mut self.output.segment))
     }
 
     /// The id of a thread of a known process.
@@ -226,7 +249,16 @@ impl<W: Write> Recorder<W> {
     /// Gives a known process another name.
     pub fn rename(&mut self, pid: u32, name: String) {
         if let Some(process) = self.processes.get_mut(&pid) {
-            process.rename(name, &mut self.writer);
+            process.rename(name, &mut self.output.segment);
+        }
+    }
+
+    /// Takes the name that a program gives to one of its threads, or with a `tid` of 0 to itself.
+    /// Only the first is kept.
+    pub fn set_own_name(&mut self, pid: u32, tid: u32, name: String, time: u64) {
+        let time = self.relative(time);
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.set_own_name(tid, name, time, &mut self.output.segment);
         }
     }
 
@@ -249,7 +281,7 @@ impl<W: Write> Recorder<W> {
     pub fn close(&mut self, pid: u32, time: u64) {
         let time = self.relative(time);
         if let Some(process) = self.processes.remove(&pid) {
-            process.close(time, &mut self.writer);
+            process.close(time, &mut self.output.segment);
         }
     }
 
@@ -260,28 +292,29 @@ impl<W: Write> Recorder<W> {
 
     /// Passes new frames on to be named, and writes the names that are ready. Call it often.
     pub fn poll_symbolizer(&mut self) {
-        self.frames.symbolizer.poll(&mut self.writer);
+        self.frames.symbolizer.poll(&mut self.output.segment);
     }
 
     /// Writes the buffered records, and releases files that are no longer mapped.
     pub fn flush(&mut self) -> io::Result<()> {
         self.poll_symbolizer();
         self.frames.modules.sweep();
-        self.writer.flush()
+        self.initial_table_size.get_or_insert(self.output.segment.table_size());
+        self.output.flush()
     }
 
     /// Waits up to `timeout` for pending names. Returns whether every frame has its name.
     pub fn wait_for_names(&mut self, timeout: Duration) -> bool {
-        self.frames.symbolizer.wait(timeout, &mut self.writer)
+        self.frames.symbolizer.wait(timeout, &mut self.output.segment)
     }
 
     fn thread_at(&mut self, pid: u32, tid: u32, time: Nanos) -> Option<ThreadId> {
-        Some(self.processes.get_mut(&pid)?.thread_id(tid, time, &mut self.writer))
+        Some(self.processes.get_mut(&pid)?.thread_id(tid, time, &mut self.output.segment))
     }
 
     fn replace(&mut self, pid: u32, process: Process, time: Nanos) {
         if let Some(old) = self.processes.insert(pid, process) {
-            old.close(time, &mut self.writer);
+            old.close(time, &mut self.output.segment);
         }
     }
 
@@ -289,12 +322,12 @@ impl<W: Write> Recorder<W> {
         let Some(parent) = self.processes.get_mut(&parent_pid) else { return };
         let thread_name = parent.thread_name(parent_tid).to_owned();
         if pid == parent_pid {
-            return parent.name_thread(tid, thread_name, time, &mut self.writer);
+            return parent.name_thread(tid, thread_name, time, &mut self.output.segment);
         }
         let mut child = Process::new(pid, parent_pid, parent.name().to_owned(), time);
-        parent.generated.advance(self.now, &mut self.frames.modules, &mut self.writer);
+        parent.generated.advance(self.now, &mut self.frames.modules, &mut self.output.segment);
         (child.space, child.generated) = (parent.space.clone(), parent.generated.fork());
-        child.name_thread(tid, thread_name, time, &mut self.writer);
+        child.name_thread(tid, thread_name, time, &mut self.output.segment);
         self.replace(pid, child, time);
     }
 
@@ -302,7 +335,7 @@ impl<W: Write> Recorder<W> {
         let Some(old) = self.processes.get(&pid) else { return };
         let mut process = Process::new(pid, old.parent_pid(), name.clone(), time);
         process.loading = true;
-        process.name_thread(pid, name, time, &mut self.writer);
+        process.name_thread(pid, name, time, &mut self.output.segment);
         self.replace(pid, process, time);
     }
 
@@ -318,19 +351,25 @@ impl<W: Write> Recorder<W> {
             }
         }
         let (stack, has_unmapped_pc) =
-            self.frames.stack(&sample, process, self.now, &mut self.writer);
+            self.frames.stack(&sample, process, self.now, &mut self.output.segment);
         if has_unmapped_pc {
             self.unmapped_pids.insert(pid);
         }
-        let thread = process.thread_id(tid, time, &mut self.writer);
-        self.writer.sample(Sample { time, thread, stack, weight: sample.weight, cpu: sample.cpu });
+        let thread = process.thread_id(tid, time, &mut self.output.segment);
+        self.output.segment.sample(Sample {
+            time,
+            thread,
+            stack,
+            weight: sample.weight,
+            cpu: sample.cpu,
+        });
     }
 
     fn event_type(&mut self, event_type: &Arc<EventType>) -> EventTypeId {
         if let Some(&id) = self.event_types.get(&event_type.name) {
             return id;
         }
-        let id = self.writer.event_type(EventType::clone(event_type));
+        let id = self.output.segment.event_type(EventType::clone(event_type));
         self.event_types.insert(event_type.name.clone(), id);
         id
     }

@@ -2,7 +2,20 @@
 
 use std::sync::Arc;
 
-use crate::Mapping;
+use crate::modules::CodeFile;
+
+/// Executable memory.
+#[derive(Clone)]
+pub struct Mapping {
+    /// The first address.
+    pub start: u64,
+    /// The address after the last.
+    pub end: u64,
+    /// Where in the file it starts.
+    pub offset: u64,
+    /// The file; `None` for anonymous memory.
+    pub file: Option<Arc<CodeFile>>,
+}
 
 /// Mappings in order of address. A forked child shares its parent's until either changes.
 #[derive(Clone, Default)]

@@ -1,10 +1,12 @@
 //! Feeds a runtime's JIT code events into a recording.
 
+use std::io::Seek;
+
 use perftap_binary::names::Search;
 use perftap_binary::unwind::Found;
-use perftap_format::Origin;
+use perftap_format::{FileSink, Origin};
 use perftap_report::Profile;
-use perftap_runtimes::Kind;
+use perftap_runtimes::{Naming, RUNTIMES};
 use perftap_stacks::{
     Callers, CodeChange, CodeEvent, Event, EventKind, Mapping, RawSample, Recorder,
 };
@@ -12,14 +14,15 @@ use perftap_stacks::{
 const PID: u32 = 7;
 
 /// The runtime that an input's first byte selects, which decides how names are formatted.
-pub fn runtime(byte: u8) -> Option<Kind> {
-    [Kind::DotNet, Kind::Jvm, Kind::Node, Kind::Python].get(usize::from(byte % 5)).copied()
+pub fn naming(byte: u8) -> Naming {
+    Naming(RUNTIMES.get(usize::from(byte) % (RUNTIMES.len() + 1)).copied())
 }
 
 /// Samples each piece of code after each change. The recording must read to its end.
 pub fn record(changes: Vec<CodeEvent>) {
-    let (mut file, search) = (Vec::new(), Search::with_environment(Vec::new(), |_| None));
-    let mut recorder = Recorder::new(&mut file, Origin::default(), search, None).unwrap();
+    let (mut file, search) = (tempfile::tempfile().unwrap(), Search::with_environment(Vec::new(), |_| None));
+    let sink = FileSink::new(file.try_clone().unwrap()).unwrap();
+    let mut recorder = Recorder::new(sink, Origin::default(), search, None).unwrap();
     let event = |time, kind| Event { time, pid: PID, tid: PID, kind };
     recorder.apply(event(0, EventKind::Found { parent_pid: 1, name: "runtime".into() }));
     let anonymous = Mapping { start: 0, end: u64::MAX, offset: 0, file: None };
@@ -37,10 +40,14 @@ pub fn record(changes: Vec<CodeEvent>) {
         let (kernel, user, callers) = (Vec::new(), user.clone(), Callers::None);
         let sample = RawSample { cpu: 0, weight: 1, leaf: None, kernel, user, callers };
         recorder.apply(event(time, EventKind::Sample(sample)));
+        if time % 4 == 1 {
+            recorder.next_segment(time);
+        }
     }
     recorder.close(PID, time);
     recorder.flush().unwrap();
     drop(recorder);
-    let partial = Profile::load(&file[..]).unwrap().partial;
+    file.rewind().unwrap();
+    let partial = Profile::load(file).unwrap().partial;
     assert!(partial.is_none_or(|reason| !reason.contains("damaged")));
 }

@@ -109,6 +109,11 @@ impl HeapChanges {
         (last.slot, last.time) = (slot, last.time.max(time));
     }
 
+    /// No change is earlier than this.
+    pub fn start(&self) -> Nanos {
+        self.start
+    }
+
     /// The time of its last change.
     pub fn end(&self) -> Nanos {
         self.last.time
@@ -151,7 +156,7 @@ impl HeapChanges {
     }
 
     /// If it is valid: the number of slots after it, and an upper bound on the bytes that it
-    /// represents.
+    /// represents. `u32::MAX` slots allow any.
     pub(crate) fn check(&self, defined: &Definitions, mut slots: u32) -> Option<(u32, u64)> {
         let (mut reached, mut bytes) = (self.start, 0u64);
         for (time, slot, change) in self.changes() {

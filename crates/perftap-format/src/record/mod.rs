@@ -70,4 +70,35 @@ pub enum Record {
     Wrappers(Wrappers),
     ObjectChanges(ObjectChanges),
     Collections(Collections),
+    /// A [`Reader`](crate::Reader) applies this record, and does not yield it.
+    Segment(Segment),
+    /// A record that repeats the state in which the previous segment has ended. A
+    /// [`Reader`](crate::Reader) yields what it holds.
+    Restated(Box<Record>),
+}
+
+impl Record {
+    /// Roughly its encoded size in bytes, unless it is a batch of rows.
+    pub(crate) fn size(&self) -> usize {
+        const FIELDS: usize = 16;
+        let value_size = |value: &FieldValue| match value {
+            FieldValue::Text(text) => text.len(),
+            _ => 8,
+        };
+        FIELDS
+            + match self {
+                Self::Calls(it) => it.size(),
+                Self::HeapChanges(it) => it.size(),
+                Self::ObjectChanges(it) => it.changes.size(),
+                Self::TransferCalls(it) => it.size(),
+                Self::Wrappers(it) => 4 * it.0.len(),
+                Self::Readings(it) => 9 * it.values.len(),
+                Self::Collections(it) => 64 * it.list.len(),
+                Self::LoggedEvent(it) => it.values.iter().map(value_size).sum(),
+                Self::Skipped(it) => it.module.len() + it.function.len() + it.reason.len(),
+                Self::Mark(Mark { text, .. }) | Self::Span(Span { text, .. }) => text.len(),
+                Self::Restated(it) => it.size(),
+                _ => 0,
+            }
+    }
 }

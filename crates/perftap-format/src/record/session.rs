@@ -3,8 +3,19 @@
 use serde::{Deserialize, Serialize};
 
 use super::Nanos;
+use crate::FrameId;
 
-/// Where and when the recording was made. It comes first.
+/// Marks a segment that continues its session. It comes first, before the session's [`Origin`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Segment {
+    /// When it begins. Its times count from the session's time zero, like those of every segment.
+    pub start: Nanos,
+    /// For each of its first frames, the id of that frame in the previous segment, where it had no
+    /// name yet.
+    pub unnamed_frames: Vec<FrameId>,
+}
+
+/// Where and when the recording was made.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
     /// The version of perftap that wrote the file.

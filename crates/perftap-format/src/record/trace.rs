@@ -77,6 +77,11 @@ impl Calls {
         }
     }
 
+    /// No move is earlier than this.
+    pub fn start(&self) -> Nanos {
+        self.start
+    }
+
     /// The time of its last move.
     pub fn end(&self) -> Nanos {
         self.end
@@ -142,7 +147,7 @@ pub(super) fn read_uleb128(bytes: &mut &[u8]) -> Option<u64> {
 }
 
 /// A function that was selected for tracing, but not instrumented.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Skipped {
     /// The name of its file.
     pub module: String,

@@ -173,7 +173,7 @@ impl Loader {
             Record::Collections(it) => profile.heap.collections.push(it),
             Record::Coverage(it) => profile.coverage = Some(it),
             Record::EventUnit(it) => profile.event_unit = Some(it),
-            Record::Progress(_) => {}
+            Record::Progress(_) | Record::Segment(_) | Record::Restated(_) => {}
             Record::End(end) => self.end = Some(end),
         }
     }

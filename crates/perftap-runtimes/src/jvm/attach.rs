@@ -11,7 +11,7 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags, Uid, fchown, openat, unlinkat}
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 
-use crate::ProcessFs;
+use crate::jit::ProcessFs;
 
 /// The protocol's version, the operation, and its three arguments.
 const REQUEST: &[u8] = b"1\0jcmd\0Compiler.perfmap\0\0\0";
@@ -32,7 +32,7 @@ impl AttachTriggerFile {
             .and_then(|it| u64::from_str_radix(&it, 16).ok());
         ensure!(
             caught.is_some_and(|mask| mask & 1 << (libc::SIGQUIT - 1) != 0)
-                && super::has_thread(process_fs, "Signal Dispatch"),
+                && has_thread(process_fs, "Signal Dispatch"),
             "it does not handle SIGQUIT, as with -Xrs"
         );
         let (folder, name) =
@@ -54,6 +54,12 @@ impl Drop for AttachTriggerFile {
     fn drop(&mut self) {
         unlinkat(&self.folder, &self.name, AtFlags::empty()).ok();
     }
+}
+
+pub(super) fn has_thread(process_fs: &ProcessFs, name: &str) -> bool {
+    let is_match =
+        |&tid: &u32| proc::thread_name(process_fs.pid, tid).is_some_and(|it| it == name.as_bytes());
+    proc::tasks(process_fs.pid).iter().any(is_match)
 }
 
 /// A request that awaits its reply.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use perftap_stacks::Mapping;
 use rustc_hash::FxHashMap;
 
-use crate::format_name::java_method;
+use super::names::java_method;
 
 /// A table or a flag list that seems longer than this is corrupt.
 const MAX_ROWS: u64 = 8192;

@@ -8,7 +8,7 @@ use perftap_binary::Image;
 use perftap_capture::{denial, ptrace};
 use perftap_proc::targets::is_live_program;
 use perftap_proc::{self as proc, Access};
-use perftap_runtimes::Runtime;
+use perftap_runtimes::Detected;
 use perftap_sys::clock::process_cpu_time;
 use perftap_sys::users;
 use rustc_hash::FxHashMap;
@@ -71,7 +71,7 @@ pub fn processes() -> Vec<ProcessRow> {
 
 fn runtime_of(pid: u32) -> Option<String> {
     let program = || Image::map(&File::open(format!("/proc/{pid}/exe")).ok()?).ok();
-    Runtime::of_process(pid, &Access::default())
+    Detected::in_process(pid, &Access::default())
         .map(|it| it.to_string())
         .or_else(|| program()?.is_go().then(|| "Go".into()))
 }

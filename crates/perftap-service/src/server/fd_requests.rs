@@ -10,8 +10,8 @@ use anyhow::{Context, Result};
 use perftap_capture::ebpf::RecordFilter;
 use perftap_proc as proc;
 use perftap_proc::access::FdRequest;
-use perftap_runtimes::ProcessFs;
 use perftap_runtimes::dotnet::Relay;
+use perftap_runtimes::jit::ProcessFs;
 use perftap_sys::handle;
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 

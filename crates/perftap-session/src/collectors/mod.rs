@@ -22,7 +22,7 @@ pub(crate) struct Collectors {
     pub(crate) options: RecordOptions,
     pub(crate) event: SamplingEvent,
     kind: Option<CollectorKind>,
-    search: Search,
+    pub(crate) search: Search,
     sampler: Option<Box<dyn Collector>>,
     collector_name: &'static str,
 
@@ -65,7 +65,13 @@ impl Collectors {
     pub(crate) fn samples_like(&self, options: &RecordOptions) -> bool {
         let key = |it: &RecordOptions| {
             let bytes = it.is_memory().then_some(it.pace);
-            (it.mode.unwrap_or_default(), bytes, it.label.clone(), it.functions.clone())
+            (
+                it.mode.unwrap_or_default(),
+                it.needs_sampler(),
+                bytes,
+                it.label.clone(),
+                it.functions.clone(),
+            )
         };
         let resolve = |options| select::resolve(options, self.kind, &self.service);
         let is_same_event =
@@ -127,7 +133,7 @@ impl Collectors {
 
     pub(crate) fn sampler_coverage(&self) -> SamplerCoverage {
         SamplerCoverage {
-            sample_time: self.event.sample_time().filter(|_| !self.options.needs_agent()),
+            sample_time: self.event.sample_time().filter(|_| self.options.needs_sampler()),
             kernel: self.event.kernel,
             is_system_wide: [ebpf::Sampler::NAME, ptrace::Sampler::NAME]
                 .contains(&self.collector_name),

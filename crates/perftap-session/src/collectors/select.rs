@@ -45,7 +45,7 @@ pub(super) fn choose(options: &RecordOptions, kind: Option<CollectorKind>) -> Re
     };
     let own = || {
         let mut event = resolve(options, kind, &service)?;
-        let open = if options.needs_agent() { open_follower } else { open_sampler };
+        let open = if options.needs_sampler() { open_sampler } else { open_follower };
         Ok((open(&mut event, options, kind)?, event))
     };
     let (collector, event) = own().map_err(|error| service.explain(error))?;
@@ -59,9 +59,9 @@ pub(super) fn resolve(
     service: &Service,
 ) -> Result<SamplingEvent> {
     check(options)?;
-    let (name, pace) = (options.event_name(), options.pace);
+    let (name, pace) = (options.event_name(), options.sampling_rate());
     let event = match service {
-        _ if options.needs_agent() => Ok(agent_event(options)),
+        _ if !options.needs_sampler() => Ok(agent_event(options)),
         Service::InUse(_) => {
             client::event(name, pace).context("the perftap service has stopped")?
         }
@@ -94,7 +94,9 @@ fn check(options: &RecordOptions) -> Result<()> {
         "--include and --exclude choose functions to trace; add `--mode trace`"
     );
     ensure!(
-        !options.is_trace() || options.event_name() == "cpu" && options.pace == Default::default(),
+        !options.is_trace()
+            || options.event_name() == "cpu"
+                && (options.with_cpu || options.pace == Default::default()),
         "trace mode records every call, and takes no --event, --rate or --interval; leave it out"
     );
     ensure!(
@@ -127,6 +129,11 @@ fn agent_event(options: &RecordOptions) -> SamplingEvent {
     }
 }
 
+/// Whether the mode uses the times of context switches.
+fn needs_switches(options: &RecordOptions) -> bool {
+    matches!(options.mode, Some(Mode::Concurrency | Mode::Trace))
+}
+
 fn wants_service(kind: Option<CollectorKind>) -> bool {
     kind.is_none_or(|kind| kind == CollectorKind::Ebpf)
         && !(ebpf::is_allowed() && denial::can_sample_self())
@@ -139,15 +146,13 @@ fn needs_ptrace(kind: Option<CollectorKind>) -> bool {
 
 /// `None` if no service runs.
 fn open_via_service(options: &RecordOptions) -> Option<Result<Choice>> {
-    let via_service = match options.needs_agent() {
-        true => {
+    let via_service = match options.needs_sampler() {
+        false => {
             client::follower(options.is_trace())?.map(|follower| (follower, agent_event(options)))
         }
-        false => client::sampler(
-            options.event_name(),
-            options.pace,
-            options.mode == Some(Mode::Concurrency),
-        )?,
+        true => {
+            client::sampler(options.event_name(), options.sampling_rate(), needs_switches(options))?
+        }
     };
     Some(via_service.and_then(|(collector, event)| {
         Ok(Choice {
@@ -180,11 +185,24 @@ fn open_sampler(
     options: &RecordOptions,
     kind: Option<CollectorKind>,
 ) -> Result<Box<dyn Collector>> {
-    let with_switches = options.mode == Some(Mode::Concurrency);
+    let with_switches = needs_switches(options);
+    if options.needs_agent() {
+        ptrace::check()?;
+        // A thread can have only one tracer.
+        ensure!(
+            !needs_ptrace(kind),
+            "--with-cpu needs perf events, since the agent uses ptrace itself: {}",
+            ptrace::perf_events_remedy()
+        );
+    }
     if kind == Some(CollectorKind::Ebpf)
         || kind.is_none() && ebpf::is_allowed() && !needs_ptrace(kind)
     {
-        let hooks = if with_switches { Hooks::Waits } else { Hooks::None };
+        let hooks = match options.mode.unwrap_or_default() {
+            Mode::Concurrency => Hooks::Waits,
+            Mode::Trace => Hooks::Switches,
+            Mode::Sample | Mode::Memory => Hooks::None,
+        };
         let config = ProbeConfig { event: Some(event.clone()), hooks };
         match Probes::new(&config) {
             Ok(probes) => {

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 pub use perftap_capture::api::Scope;
 use perftap_proc::targets::Group;
-use perftap_runtimes::Kind;
 use serde::{Deserialize, Serialize};
 
 use super::Level;
@@ -82,8 +81,8 @@ pub enum Target {
         pid: u32,
         /// The absolute path of the program.
         program: OsString,
-        /// The runtimes that write files only because the launch has set them up.
-        set_up: Vec<Kind>,
+        /// The names of the runtimes that write files only because the launch has set them up.
+        set_up: Vec<String>,
     },
     /// Every process of a service or container, now and later.
     Group(Group),

@@ -1,8 +1,7 @@
 //! The part of a session's state that the modes and the runtimes share with the engine.
 
-use std::fs::File;
-
-use perftap_format::Notice;
+use perftap_capture::api::Scope;
+use perftap_format::{Notice, Switch, Task};
 use perftap_stacks::Recorder;
 use rustc_hash::FxHashMap;
 
@@ -12,7 +11,7 @@ use crate::enable_state::EnableState;
 
 /// Observers write to the recorder, the notices and `samples`. The rest is the engine's to change.
 pub(crate) struct Context {
-    pub(crate) recorder: Recorder<File>,
+    pub(crate) recorder: Recorder,
     pub(crate) enable_state: EnableState,
     pub(crate) targets: FxHashMap<u32, TargetProcess>,
     /// Samples so far, or calls, or allocations.
@@ -35,7 +34,7 @@ pub(crate) struct TargetProcess {
 }
 
 impl Context {
-    pub(crate) fn new(recorder: Recorder<File>, now: u64, may_signal: bool) -> Self {
+    pub(crate) fn new(recorder: Recorder, now: u64, may_signal: bool) -> Self {
         let (enable_state, targets, samples, began, notices) = Default::default();
         Self { recorder, enable_state, targets, samples, now, began, may_signal, notices }
     }
@@ -45,6 +44,73 @@ impl Context {
         if let Some(text) = self.notices.admit(text) {
             self.recorder.writer().add(Notice { text });
         }
+    }
+
+    /// Notes that there is something to record. The first call adds the sampler's notices.
+    pub(crate) fn begin(&mut self, time: u64, notices: &[String]) {
+        if self.began.is_none() {
+            self.began = Some(time);
+            notices.iter().for_each(|text| self.notice(text.clone()));
+        }
+    }
+
+    /// Repeats the notices, the pauses and the explicit targets in a new segment.
+    pub(crate) fn restate(&mut self) {
+        for text in &self.notices.written {
+            self.recorder.writer().restate(Notice { text: text.clone() });
+        }
+        let time = self.recorder.relative(self.now);
+        for scope in Vec::from_iter(self.enable_state.disabled()) {
+            if let Some(task) = self.task(scope, self.now) {
+                self.recorder.writer().restate(Switch { time, task, on: false });
+            }
+        }
+        for (&pid, _) in self.targets.iter().filter(|(_, it)| it.is_explicit && !it.is_launching) {
+            self.recorder.process(pid);
+        }
+    }
+
+    /// Marks a target as named by the user. It belongs in the report even if it is never sampled.
+    pub(crate) fn mark_explicit(&mut self, pid: u32) {
+        if let Some(target) = self.targets.get_mut(&pid) {
+            target.is_explicit = true;
+            if !target.is_launching {
+                self.recorder.process(pid);
+            }
+        }
+    }
+
+    /// The target that a scope lies in, and the thread if it is one.
+    pub(crate) fn target_of(&self, scope: Scope) -> Option<(u32, u32)> {
+        match scope {
+            Scope::Global => None,
+            Scope::Process(pid) => self.targets.contains_key(&pid).then_some((pid, 0)),
+            Scope::Thread(tid) => {
+                let has_thread = |&pid: &u32| self.recorder.has_thread(pid, tid);
+                self.targets.keys().copied().find(has_thread).map(|pid| (pid, tid))
+            }
+        }
+    }
+
+    /// The recording's task for a scope: `Some(None)` for the global scope, `None` for an unknown
+    /// one.
+    pub(crate) fn task(&mut self, scope: Scope, time: u64) -> Option<Option<Task>> {
+        if scope == Scope::Global {
+            return Some(None);
+        }
+        Some(Some(match self.target_of(scope)? {
+            (pid, 0) => Task::Process(self.recorder.process(pid)?),
+            (pid, tid) => Task::Thread(self.recorder.thread(pid, tid, time)?),
+        }))
+    }
+
+    pub(crate) fn pids(&self) -> Vec<u32> {
+        self.targets.keys().copied().collect()
+    }
+
+    /// Whether there is a target, and the session as a whole is not paused.
+    pub(crate) fn is_collecting(&self) -> bool {
+        !self.targets.is_empty() && self.enable_state.level(Scope::Global).is_on()
     }
 
     pub(crate) fn named(&self, pid: u32) -> Named {

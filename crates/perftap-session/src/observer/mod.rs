@@ -13,7 +13,8 @@ use anyhow::Result;
 pub(crate) use context::{Context, TargetProcess};
 use perftap_agent::gate::Held;
 use perftap_agent::trace::Selection;
-use perftap_runtimes::{Kind, Runtime};
+use perftap_format::PreviousSegment;
+use perftap_runtimes::Detected;
 use perftap_service::client::Tracer;
 use perftap_stacks::Event;
 
@@ -23,14 +24,6 @@ pub(crate) trait Observer {
     fn target_added(&mut self, _pid: u32, _kind: AttachKind, _: &mut Context) -> Result<()> {
         Ok(())
     }
-
-    /// The runtimes that the observer has detected by itself since the last call.
-    fn take_found(&mut self, _: &Context) -> Vec<(u32, Runtime)> {
-        Vec::new()
-    }
-
-    /// A target has mapped a runtime, or was found with it. The runtime may not have started yet.
-    fn runtime_found(&mut self, _pid: u32, _: Runtime, _: &mut Context) {}
 
     /// Called for an event before the recorder sees it.
     fn event(&mut self, _: &mut Event, _: &mut Context) {}
@@ -53,6 +46,10 @@ pub(crate) trait Observer {
     /// The file is about to be written.
     fn flush(&mut self, _: &mut Context) {}
 
+    /// A segment has ended just after a `flush`, and every id of it is invalid. An observer gets
+    /// those of threads anew, and copies the stacks and waits that it still needs from `previous`.
+    fn begin_segment(&mut self, _previous: &mut PreviousSegment, _: &mut Context) {}
+
     /// A process's program has ended, has been replaced, or is being detached. This is the last
     /// moment at which the recorder takes names for it.
     fn program_ended(&mut self, _pid: u32, _time: u64, _: &mut Context) {}
@@ -67,9 +64,12 @@ pub(crate) trait Observer {
 /// What only a mode does. The defaults are those of sample mode.
 pub(crate) trait Driver: Observer {
     /// Fails, before anything is done to a process, if the mode cannot record its runtime.
-    fn check_runtime(&self, _runtime: &dyn Fn() -> Option<Runtime>) -> Result<()> {
+    fn check_runtime(&self, _runtime: &dyn Fn() -> Option<Detected>) -> Result<()> {
         Ok(())
     }
+
+    /// A target has mapped a runtime, or was found with it. The runtime may not have started yet.
+    fn runtime_found(&mut self, _pid: u32, _: Detected, _: &mut Context) {}
 
     /// Injects the agent into a process, if the mode needs it.
     fn inject(&mut self, _pid: u32, _: InjectionPoint) -> Result<()> {
@@ -116,7 +116,7 @@ pub(crate) enum AttachKind<'a> {
     /// It was running.
     Running,
     /// It is about to exec, and the launch has set these runtimes up.
-    Launched(&'a [Kind]),
+    Launched(&'a [String]),
     /// It is held in the middle of its exec.
     Held,
 }
@@ -125,7 +125,7 @@ pub(crate) enum AttachKind<'a> {
 pub(crate) enum InjectionPoint<'a> {
     /// It runs, perhaps with a runtime, and may have been marked with functions of its own to
     /// trace.
-    Running(Option<Runtime>, Option<&'a Selection>),
+    Running(Option<Detected>, Option<&'a Selection>),
     /// It is about to exec this program.
     Launching(&'a Path),
     /// It is held in the middle of its exec.

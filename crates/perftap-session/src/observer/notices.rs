@@ -10,7 +10,8 @@ const LEFT_OUT: &str = "Further notices like these are left out.";
 
 #[derive(Default)]
 pub(super) struct Notices {
-    written: FxHashSet<String>,
+    /// In order.
+    pub(super) written: Vec<String>,
     kinds: FxHashSet<String>,
 }
 
@@ -24,7 +25,9 @@ impl Notices {
         let has_room =
             count < MAX_NOTICES && (self.kinds.insert(kind_of(&text)) || count < REPEAT_LIMIT);
         let text = if has_room { text } else { LEFT_OUT.into() };
-        self.written.insert(text.clone()).then_some(text)
+        let text = Some(text).filter(|it| !self.written.contains(it));
+        self.written.extend(text.clone());
+        text
     }
 }
 

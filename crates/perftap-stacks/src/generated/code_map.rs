@@ -1,24 +1,20 @@
 //! One process's generated code, and the frames that have been seen in it.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
 use perftap_binary::arch;
 use perftap_binary::names::{Call, Line};
 use perftap_binary::unwind::FpState;
-use perftap_format::{Found, Frame, FrameId, Module, ModuleId, ModuleKind, Writer};
+use perftap_format::{Found, Frame, FrameId, ModuleId, PreviousSegment, SegmentBuilder};
 
 use super::{CodeChange, CodeEvent, CodeLine, GeneratedCode, JitSymbolStats, MemoryReader};
-use crate::modules::Modules;
+use crate::modules::{Modules, anonymous_module};
 use crate::write_name;
 
 /// If listed code replaces code that ran this recently, some of its samples may have the old name.
 const AMBIGUITY_WINDOW: u64 = 100_000_000;
-
-/// Tags the address of an interpreted method, which is used in place of a code address.
-pub(crate) const METHOD: u64 = 1 << 63;
 
 #[derive(Clone)]
 struct LoadedCode {
@@ -54,8 +50,6 @@ pub(crate) struct JitCodeMap {
     pub(crate) memory: Option<MemoryReader>,
     /// The frame layout that decoding the code found at each interrupted address.
     fp_states: BTreeMap<u64, FpState>,
-    /// Interpreted methods whose names have yet to be asked for.
-    pub(crate) new_methods: Vec<u64>,
     /// Whether the code uses the frame pointer's register for other things.
     pub(crate) omits_frame_pointers: bool,
     /// Whether some frame stands for two functions.
@@ -93,12 +87,7 @@ impl JitCodeMap {
     }
 
     /// Carries out the changes up to a time.
-    pub(crate) fn advance(
-        &mut self,
-        now: u64,
-        modules: &mut Modules,
-        out: &mut Writer<impl Write>,
-    ) {
+    pub(crate) fn advance(&mut self, now: u64, modules: &mut Modules, out: &mut SegmentBuilder) {
         while let Some(CodeEvent { time, change }) = self.pending.pop_front_if(|it| it.time <= now)
         {
             match change {
@@ -122,13 +111,11 @@ impl JitCodeMap {
         (address, found): (u64, Found),
         now: u64,
         modules: &mut Modules,
-        out: &mut Writer<impl Write>,
+        out: &mut SegmentBuilder,
     ) -> FrameId {
         let known =
             self.sampled_addresses.get(&address).is_some_and(|sampled| sampled.current.is_some());
         let named = if known { None } else { self.loaded_at(address).cloned() };
-        self.new_methods
-            .extend((!known && named.is_none() && address >= METHOD).then_some(address));
         let sampled = self
             .sampled_addresses
             .entry(address)
@@ -137,7 +124,7 @@ impl JitCodeMap {
         let current = sampled.current.get_or_insert(new);
         current.last_seen = now;
         while self.generation_modules.len() <= sampled.generation {
-            self.generation_modules.push(out.module(region("[anonymous]")));
+            self.generation_modules.push(out.module(anonymous_module("[anonymous]")));
         }
         let (frame, is_new) = out.frame(Frame {
             module: self.generation_modules[sampled.generation],
@@ -149,6 +136,33 @@ impl JitCodeMap {
             current.named.iter().for_each(|it| name(frame, address, &it.code, modules, out));
         }
         frame
+    }
+
+    /// The frames whose code has no name yet.
+    pub(crate) fn unnamed_frames(&self) -> impl Iterator<Item = FrameId> {
+        let sets = self.sampled_addresses.values().filter_map(|it| it.current.as_ref());
+        sets.filter(|it| it.named.is_none()).flat_map(|it| it.frames.iter().copied())
+    }
+
+    /// Keeps the unnamed frames. The others are defined again when they are next seen.
+    pub(crate) fn begin_segment(
+        &mut self,
+        previous: &mut PreviousSegment,
+        out: &mut SegmentBuilder,
+    ) {
+        let mut generations = 0;
+        self.sampled_addresses.retain(|_, sampled| {
+            let Some(current) = &mut sampled.current else { return false };
+            if current.named.is_some() {
+                (sampled.generation, current.frames) = (0, Vec::new());
+            } else {
+                generations = generations.max(sampled.generation + 1);
+                current.frames.iter_mut().for_each(|it| *it = previous.frame(*it, out));
+            }
+            true
+        });
+        self.generation_modules.truncate(generations);
+        self.generation_modules.iter_mut().for_each(|it| *it = previous.module(*it, out));
     }
 
     fn loaded_at(&self, address: u64) -> Option<&LoadedCode> {
@@ -167,7 +181,7 @@ impl JitCodeMap {
         since: u64,
         is_exact: bool,
         modules: &mut Modules,
-        out: &mut Writer<impl Write>,
+        out: &mut SegmentBuilder,
     ) {
         let range = code.range.clone();
         let is_known = self.loaded.get(&range.start).is_some_and(|old| *old.code == code);
@@ -226,16 +240,12 @@ impl SampledAddress {
     }
 }
 
-fn region(path: &str) -> Module {
-    Module { path: path.to_owned(), build_id: Vec::new(), kind: ModuleKind::Anonymous, modified: 0 }
-}
-
 fn name(
     frame: FrameId,
     address: u64,
     code: &GeneratedCode,
     modules: &mut Modules,
-    out: &mut Writer<impl Write>,
+    out: &mut SegmentBuilder,
 ) {
     let line = |it: &CodeLine| Line { path: it.file.to_string(), md5: None, line: it.line };
     let call = Call {
@@ -244,5 +254,5 @@ fn name(
         defined: code.source.as_ref().map(line),
         at: code.line_at(address).map(line),
     };
-    write_name(modules.id(region(&code.module), out), frame, vec![call], out);
+    write_name(modules.id(anonymous_module(&code.module), out), frame, vec![call], out);
 }

@@ -2,13 +2,11 @@
 //! often late.
 
 mod code_map;
-#[cfg(test)]
-mod tests;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-pub(crate) use code_map::{JitCodeMap, METHOD};
+pub(crate) use code_map::JitCodeMap;
 pub use perftap_binary::unwind::Linkage;
 
 /// The module of generated code that belongs to no file.

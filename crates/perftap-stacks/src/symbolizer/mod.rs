@@ -7,15 +7,15 @@
 mod worker;
 
 use std::collections::VecDeque;
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use perftap_binary::names::{self, Search};
 use perftap_format::{
-    Call, Extent, FrameId, FrameName, Function, ModuleId, ResourceId, ResourceName, SourceFile,
-    SourceLine, Writer,
+    Call, Extent, FrameId, FrameName, Function, ModuleId, ResourceId, ResourceName, SegmentBuilder,
+    SourceFile, SourceLine,
 };
 use rustc_hash::FxHashMap;
 use worker::{Depth, Query, Response, Worker};
@@ -86,7 +86,7 @@ impl Symbolizer {
     }
 
     /// Sends the new queries, and writes the responses that have arrived.
-    pub(crate) fn poll(&mut self, writer: &mut Writer<impl Write>) {
+    pub(crate) fn poll(&mut self, writer: &mut SegmentBuilder) {
         let now = Instant::now();
         let is_due = now >= self.next_send;
         for (_, query) in self.unsent.extract_if(|_, _| is_due) {
@@ -116,7 +116,7 @@ impl Symbolizer {
     }
 
     /// Waits up to `timeout` for pending names. Returns whether all have arrived.
-    pub(crate) fn wait(&mut self, timeout: Duration, writer: &mut Writer<impl Write>) -> bool {
+    pub(crate) fn wait(&mut self, timeout: Duration, writer: &mut SegmentBuilder) -> bool {
         self.next_send = Instant::now();
         self.poll(writer);
         if !self.waiting.is_empty()
@@ -127,17 +127,17 @@ impl Symbolizer {
         self.waiting.is_empty()
     }
 
-    fn write_thorough(&mut self, response: Response, writer: &mut Writer<impl Write>) {
+    fn write_thorough(&mut self, response: Response, writer: &mut SegmentBuilder) {
         self.waiting.pop_front();
         write_response(response, writer);
     }
 }
 
-fn write_response(response: Response, writer: &mut Writer<impl Write>) {
+fn write_response(response: Response, writer: &mut SegmentBuilder) {
     response
         .variables
         .into_iter()
-        .for_each(|(resource, name)| writer.add(ResourceName { resource, name }));
+        .for_each(|(resource, name)| writer.name_resource(ResourceName { resource, name }));
     for (&(frame, _), calls) in response.query.frames.iter().zip(response.names) {
         write_name(response.query.module, frame, calls, writer);
     }
@@ -148,7 +148,7 @@ pub fn write_name(
     module: ModuleId,
     frame: FrameId,
     calls: Vec<names::Call>,
-    writer: &mut Writer<impl Write>,
+    writer: &mut SegmentBuilder,
 ) {
     let call = |call: names::Call| {
         let mut source_line = |line: names::Line| SourceLine {

@@ -58,6 +58,7 @@ pub struct SettingsFile {
     exclude: Option<Vec<String>>,
     paused: Option<bool>,
     runtime_attach: Option<bool>,
+    with_cpu: Option<bool>,
     collector: Option<CollectorKind>,
     counters: Option<Vec<String>>,
     counter_interval: Option<Time>,
@@ -106,6 +107,7 @@ impl SettingsFile {
             exclude: given(plan.collection.exclude),
             paused: plan.collection.paused.then_some(true),
             runtime_attach: plan.collection.runtime_attach.then_some(true),
+            with_cpu: plan.collection.with_cpu.then_some(true),
             collector: plan.collector,
             counters: given(plan.counters),
             counter_interval: plan.counter_interval,
@@ -165,6 +167,7 @@ impl SettingsFile {
                 exclude: or(plan.collection.exclude, self.exclude),
                 paused: plan.collection.paused || self.paused == Some(true),
                 runtime_attach: plan.collection.runtime_attach || self.runtime_attach == Some(true),
+                with_cpu: plan.collection.with_cpu || self.with_cpu == Some(true),
             },
             launch: LaunchOptions {
                 user: plan.launch.user.or(saved_user),

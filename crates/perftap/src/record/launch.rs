@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt, io};
 
 use anyhow::{Context, Result, ensure};
-use perftap_runtimes::{Kind, Launching, Purpose, Setup};
+use perftap_runtimes::{Purpose, launch_setup};
 use perftap_session::Mode;
 use perftap_session::control::{Peer, Reply, Request, Target};
 use perftap_sys::spawn::{Credentials, HeldChild, Program};
@@ -20,7 +20,7 @@ use super::plan::{self, LaunchOptions};
 pub struct Launch {
     child: HeldChild,
     program: PathBuf,
-    set_up: Vec<Kind>,
+    set_up: Vec<String>,
 }
 
 /// The command does not exist or cannot be executed.
@@ -100,8 +100,16 @@ impl Launch {
         };
         let [may_write_tmp, may_write_here] =
             ["/tmp", "."].map(|it| may_write(it.as_ref(), credentials.as_ref()));
-        let launching = Launching { program: &program, may_write_tmp, may_write_here };
-        let set_up = |purpose| Setup::new(purpose, &launching, &|name| env::var_os(name));
+        let set_up = |purpose| {
+            let (program, environment) = (&*program, &|name: &str| env::var_os(name));
+            launch_setup(&perftap_runtimes::Launch {
+                purpose,
+                program,
+                may_write_tmp,
+                may_write_here,
+                environment,
+            })
+        };
         let setup = purpose.filter(|_| options.runtime_setup).map(set_up).unwrap_or_default();
         variables.extend(setup.variables.into_iter().map(|(name, value)| (name.into(), value)));
         let ours = setup.arguments.into_iter().map(Into::into);
@@ -109,7 +117,8 @@ impl Launch {
         let child =
             HeldChild::new(&Program { path: program.clone(), arguments, variables }, credentials)
                 .context("cannot start a process")?;
-        Ok(Some(Self { child, program: std::path::absolute(program)?, set_up: setup.writers }))
+        let set_up = setup.writers.into_iter().map(String::from).collect();
+        Ok(Some(Self { child, program: std::path::absolute(program)?, set_up }))
     }
 
     /// The child's pid.

@@ -45,6 +45,9 @@ pub struct CollectionOptions {
     /// Do not trace these
     #[arg(long, value_name = "GLOB")]
     pub exclude: Vec<String>,
+    /// In trace and memory mode, sample the CPU too
+    #[arg(long)]
+    pub with_cpu: bool,
     /// Start paused, until `perftap resume`
     #[arg(long)]
     pub paused: bool,
@@ -106,6 +109,9 @@ pub struct Plan {
     /// Stop before the file grows past this [default: 2GiB]
     #[arg(long, value_name = "SIZE")]
     pub max_size: Option<Size>,
+    /// End each segment after this long, instead of when its tables are full
+    #[arg(long, value_name = "TIME", env = "PERFTAP_SEGMENT_LENGTH", hide = true)]
+    pub segment_length: Option<Time>,
     /// Also search this folder for binaries and debug files
     #[arg(long = "symbol-path", value_name = "DIR")]
     pub symbol_paths: Vec<PathBuf>,
@@ -142,6 +148,7 @@ impl CollectionOptions {
             pace: pace.unwrap_or_default(),
             label: None,
             runtime_attach: self.runtime_attach,
+            with_cpu: self.with_cpu,
             functions: Selection {
                 include: self.include.clone(),
                 exclude: self.exclude.clone(),
@@ -209,6 +216,7 @@ impl Plan {
             paused: self.collection.paused,
             duration: self.duration.as_ref().map(Time::duration),
             max_size,
+            segment_length: self.segment_length.as_ref().map(Time::duration),
             counters: self.counters.clone(),
             counter_interval,
             log_events: self.log_events.clone(),

@@ -28,6 +28,7 @@ mod launch;
 mod memory;
 mod ptrace;
 mod runtimes;
+mod segments;
 mod server;
 mod service;
 mod sessions;

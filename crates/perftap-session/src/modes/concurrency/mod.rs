@@ -6,10 +6,9 @@ mod timeline;
 mod transfers;
 mod wait_cache;
 
-use std::fs::File;
-
 use perftap_format::{
-    Interval, Nanos, Onset, StackId, State, ThreadId, TransferCall, WaitCategory, Waker,
+    Interval, Nanos, Onset, PreviousSegment, StackId, State, ThreadId, TransferCall, WaitCategory,
+    Waker,
 };
 use perftap_stacks::{Event, EventKind, Recorder, Scheduling, WakeSource};
 use rustc_hash::FxHashMap;
@@ -171,6 +170,19 @@ impl Observer for Timelines {
         self.write_finished(recorder);
     }
 
+    fn begin_segment(&mut self, previous: &mut PreviousSegment, context: &mut Context) {
+        (self.exited, self.wait_cache) = Default::default();
+        let Context { recorder, now, .. } = context;
+        for (&pid, threads) in &mut self.threads {
+            threads.retain(|&tid, timeline| {
+                let ids = recorder.process(pid).zip(recorder.thread(pid, tid, *now));
+                let Some((process, thread)) = ids else { return false };
+                timeline.begin_segment(thread, |it| previous.wait(it, process, recorder.writer()));
+                true
+            });
+        }
+    }
+
     fn program_ended(&mut self, pid: u32, time: u64, Context { recorder, .. }: &mut Context) {
         for (_, mut timeline) in self.threads.remove(&pid).into_iter().flatten() {
             timeline.write(recorder.relative(time), None, &mut self.finished);
@@ -194,7 +206,7 @@ impl Timelines {
         task_state: TaskState,
         reporting: Reporting,
         enable_state: &EnableState,
-        recorder: &mut Recorder<File>,
+        recorder: &mut Recorder,
     ) {
         let is_new = timeline(&mut self.threads, (pid, tid)).is_none();
         let Some(found) = recorder.thread_start(pid, tid).filter(|_| is_new) else { return };
@@ -221,7 +233,7 @@ impl Timelines {
         ids: (u32, u32),
         change: Scheduling,
         time: Nanos,
-        recorder: &mut Recorder<File>,
+        recorder: &mut Recorder,
     ) {
         if let Scheduling::Lost = change {
             self.lost_since = Some(time);
@@ -287,13 +299,7 @@ impl Timelines {
         }
     }
 
-    fn wake(
-        &mut self,
-        ids: (u32, u32),
-        cause: WakeSource,
-        time: Nanos,
-        recorder: &mut Recorder<File>,
-    ) {
+    fn wake(&mut self, ids: (u32, u32), cause: WakeSource, time: Nanos, recorder: &mut Recorder) {
         let waker = match cause {
             WakeSource::Timer => Waker::Timer,
             WakeSource::Interrupt => Waker::Interrupt,
@@ -323,7 +329,7 @@ impl Timelines {
         timeline.woken(recorder.writer().waker(waker), time, &mut self.finished);
     }
 
-    fn write_finished(&mut self, recorder: &mut Recorder<File>) {
+    fn write_finished(&mut self, recorder: &mut Recorder) {
         self.finished.drain(..).for_each(|interval| recorder.writer().interval(interval));
     }
 }

@@ -1,10 +1,10 @@
 //! What else decides how much CPU the targets get: other processes, and quotas.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs;
 use std::ops::Range;
 
-use perftap_format::{CoreUse, Nanos, Throttling, Writer};
+use perftap_format::{CoreUse, Nanos, SegmentBuilder, Throttling};
 use perftap_proc::targets::Quota;
 use rustc_hash::FxHashMap;
 use rustix::process::Pid;
@@ -35,7 +35,7 @@ impl SystemLoad {
         pids: &[u32],
         was_on: bool,
         now: Nanos,
-        writer: &mut Writer<File>,
+        writer: &mut SegmentBuilder,
     ) {
         let period = std::mem::replace(&mut self.read, now)..now;
         let (before, throttled) =

@@ -195,6 +195,18 @@ impl ThreadTimeline {
         }
     }
 
+    /// Continues in a new segment, given its id there and a way to copy its waits.
+    pub(super) fn begin_segment(
+        &mut self,
+        thread: ThreadId,
+        mut copy: impl FnMut(WaitId) -> WaitId,
+    ) {
+        (self.thread, self.early_wakeup) = (thread, None);
+        if let TaskState::Waiting(Waits { own, for_cpu }) = &mut self.task_state {
+            for_cpu.iter_mut().chain([own]).for_each(|wait| *wait = copy(*wait));
+        }
+    }
+
     pub(super) fn write(&mut self, time: Nanos, waker: Option<WakerId>, out: &mut Vec<Interval>) {
         let (start, end) = (self.since, self.since.max(time));
         let state = match self.task_state {

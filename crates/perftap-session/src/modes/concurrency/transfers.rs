@@ -1,9 +1,7 @@
 //! Gathers each thread's reads and writes into records.
 
-use std::fs::File;
-
 use perftap_format::{
-    Nanos, Operation, ResourceId, ThreadId, TransferCall, TransferCalls, Transfers, Writer,
+    Nanos, Operation, ResourceId, SegmentBuilder, ThreadId, TransferCall, TransferCalls, Transfers,
 };
 use rustc_hash::FxHashMap;
 
@@ -18,7 +16,7 @@ type Key = (ThreadId, ResourceId, Operation);
 pub(super) struct PendingTransfers(FxHashMap<Key, TransferCalls>);
 
 impl PendingTransfers {
-    pub(super) fn add(&mut self, key: Key, call: TransferCall, writer: &mut Writer<File>) {
+    pub(super) fn add(&mut self, key: Key, call: TransferCall, writer: &mut SegmentBuilder) {
         let new = || TransferCalls::new(key.0, key.1, key.2, call.time);
         let calls = self.0.entry(key).or_insert_with(new);
         calls.push(call);
@@ -27,13 +25,13 @@ impl PendingTransfers {
         }
     }
 
-    pub(super) fn write(&mut self, writer: &mut Writer<File>) {
+    pub(super) fn write(&mut self, writer: &mut SegmentBuilder) {
         self.0.drain().for_each(|(_, calls)| write(calls, writer));
     }
 }
 
 /// The summary record is for older readers, which skip the record of individual calls.
-fn write(record: TransferCalls, writer: &mut Writer<File>) {
+fn write(record: TransferCalls, writer: &mut SegmentBuilder) {
     let TransferCalls { thread, resource, operation, .. } = record;
     let (start, end) = (record.start(), record.end());
     let (mut calls, mut bytes, mut latency, mut longest) = (0, 0, 0, 0);

@@ -1,6 +1,5 @@
 //! Interns off-CPU waits, their resources and stacks, and caches their ids in the recording.
 
-use std::fs::File;
 use std::sync::Arc;
 
 use perftap_binary::unwind::Found;
@@ -46,7 +45,7 @@ impl WaitCache {
         &mut self,
         pid: u32,
         sample: Option<RawSample>,
-        recorder: &mut Recorder<File>,
+        recorder: &mut Recorder,
     ) -> StackId {
         let Some(sample) = sample else { return StackId::TRUNCATED };
         if !matches!(sample.callers, Callers::None) {
@@ -67,7 +66,7 @@ impl WaitCache {
     pub(super) fn resource(
         &mut self,
         resource: &Arc<Resource>,
-        recorder: &mut Recorder<File>,
+        recorder: &mut Recorder,
     ) -> ResourceId {
         if self.resources.len() >= MAX_CACHE_ENTRIES {
             self.resources.clear();
@@ -76,12 +75,7 @@ impl WaitCache {
         self.resources.entry(Arc::as_ptr(resource)).or_insert_with(define).1
     }
 
-    pub(super) fn waits(
-        &mut self,
-        pid: u32,
-        off_cpu: OffCpu,
-        recorder: &mut Recorder<File>,
-    ) -> Waits {
+    pub(super) fn waits(&mut self, pid: u32, off_cpu: OffCpu, recorder: &mut Recorder) -> Waits {
         let stack = self.stack(pid, off_cpu.stack, recorder);
         let (resource, futex) = match off_cpu.object {
             None => (None, None),
@@ -113,10 +107,6 @@ impl WaitCache {
 }
 
 /// A wait in no system call.
-pub(super) fn bare_wait(
-    category: WaitCategory,
-    stack: StackId,
-    recorder: &mut Recorder<File>,
-) -> WaitId {
+pub(super) fn bare_wait(category: WaitCategory, stack: StackId, recorder: &mut Recorder) -> WaitId {
     recorder.writer().wait(Wait { category, stack, system_call: None, futex: None, resource: None })
 }

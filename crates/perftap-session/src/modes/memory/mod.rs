@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use anyhow::Result;
-use perftap_runtimes::{Kind, Runtime};
+use perftap_format::PreviousSegment;
+use perftap_runtimes::{Detected, Heap};
 use perftap_service::client::Tracer;
 use perftap_stacks::{Event, EventKind, HeapEvent, HeapTable};
 use rss::RssCheck;
@@ -35,7 +36,7 @@ impl Driver for Heaps {
         match entry {
             InjectionPoint::Running(runtime, _) if reports_own_heap(runtime) => Ok(()),
             InjectionPoint::Launching(program)
-                if reports_own_heap(Runtime::of_program(program)) =>
+                if reports_own_heap(Detected::in_program(program)) =>
             {
                 Ok(())
             }
@@ -70,21 +71,21 @@ impl Driver for Heaps {
     fn is_busy(&self) -> bool {
         self.is_busy
     }
-}
 
-impl Observer for Heaps {
-    fn runtime_found(&mut self, pid: u32, runtime: Runtime, context: &mut Context) {
+    fn runtime_found(&mut self, pid: u32, runtime: Detected, context: &mut Context) {
         if reports_own_heap(Some(runtime)) {
             self.leave_to_runtime(pid, context.now, context);
         }
         untracked::managed_heap(runtime).into_iter().for_each(|it| context.notice(it));
     }
+}
 
+impl Observer for Heaps {
     /// Writes the heap events that precede this event.
     fn event(&mut self, event: &mut Event, context: &mut Context) {
         let Event { time, pid, tid, .. } = *event;
         let starts_runtime = matches!(event.kind, EventKind::Exec(_))
-            && reports_own_heap(Runtime::of_program(format!("/proc/{pid}/exe").as_ref()));
+            && reports_own_heap(Detected::in_program(format!("/proc/{pid}/exe").as_ref()));
         if !starts_runtime {
             self.tracer.observe(event);
         }
@@ -92,6 +93,9 @@ impl Observer for Heaps {
         match event.kind {
             EventKind::Exit if context.recorder.tids(pid) != [tid] => self.table.end_thread(),
             EventKind::Exit => self.end_heap(pid, time, context),
+            EventKind::Fork { parent_pid, .. } if parent_pid != pid => {
+                self.table.fork(parent_pid, pid)
+            }
             EventKind::Exec(_) => {
                 self.end_heap(pid, time, context);
                 self.rss.start_empty(pid);
@@ -129,6 +133,10 @@ impl Observer for Heaps {
         self.table.write(context.recorder.writer());
     }
 
+    fn begin_segment(&mut self, previous: &mut PreviousSegment, context: &mut Context) {
+        self.table.begin_segment(previous, context.recorder.writer());
+    }
+
     fn target_removed(&mut self, pid: u32, context: &mut Context) {
         self.end_heap(pid, context.now, context);
     }
@@ -164,6 +172,6 @@ impl Heaps {
     }
 }
 
-fn reports_own_heap(runtime: Option<Runtime>) -> bool {
-    runtime.is_some_and(|it| it.kind == Kind::DotNet)
+fn reports_own_heap(runtime: Option<Detected>) -> bool {
+    runtime.is_some_and(|it| it.runtime.heap() == Heap::Reported)
 }

@@ -1,6 +1,6 @@
 //! Reports the allocations and frees that memory mode could not track.
 
-use perftap_runtimes::{Kind, Runtime};
+use perftap_runtimes::{Detected, Heap};
 use perftap_stacks::Unmatched;
 use rustc_hash::FxHashSet;
 
@@ -10,13 +10,8 @@ use crate::observer::Context;
 const MIN_COUNT: u64 = 100;
 
 /// A notice about the runtime's managed heap, which bypasses the native allocator.
-pub(super) fn managed_heap(runtime: Runtime) -> Option<String> {
-    let unseen = match runtime.kind {
-        Kind::DotNet => return None,
-        Kind::Jvm => "The Java heap is unseen",
-        Kind::Node => "The JavaScript heap is unseen",
-        Kind::Python => "Python objects of up to 512 bytes are unseen",
-    };
+pub(super) fn managed_heap(runtime: Detected) -> Option<String> {
+    let Heap::Unseen(unseen) = runtime.runtime.heap() else { return None };
     Some(format!(
         "{unseen}: the figures hold only what the runtime ({runtime}) and its libraries take \
          from `malloc` and `mmap`. A leak of objects shows as the runtime's own mappings, or not \

@@ -2,14 +2,14 @@
 
 mod thread;
 
-use std::fs::File;
 use std::sync::Arc;
 
 use anyhow::Result;
-use perftap_runtimes::{Runtime, refuse_tracing};
+use perftap_format::{PreviousSegment, Skipped};
+use perftap_runtimes::Detected;
 use perftap_service::client::Tracer;
 use perftap_stacks::{CallStack, CallWriter, Event, EventKind, Scheduling, TracedFrames};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use thread::Thread;
 
 use crate::observer::{Context, Driver, InjectionPoint, Observer};
@@ -23,13 +23,15 @@ pub(super) struct Tracing {
     included: Vec<String>,
     is_busy: bool,
     frames: TracedFrames,
+    /// Kept to be repeated in each segment.
+    skipped: FxHashSet<Skipped>,
     /// By pid and tid.
     threads: FxHashMap<(u32, u32), Thread>,
 }
 
 impl Driver for Tracing {
-    fn check_runtime(&self, runtime: &dyn Fn() -> Option<Runtime>) -> Result<()> {
-        runtime().map_or(Ok(()), |it| refuse_tracing(it, &self.included))
+    fn check_runtime(&self, runtime: &dyn Fn() -> Option<Detected>) -> Result<()> {
+        runtime().map_or(Ok(()), |it| it.check_tracing(&self.included))
     }
 
     fn inject(&mut self, pid: u32, entry: InjectionPoint) -> Result<()> {
@@ -46,6 +48,7 @@ impl Driver for Tracing {
         for batch in found.steps {
             self.threads.entry((batch.pid, batch.tid)).or_default().waiting.push_back(batch);
         }
+        self.skipped.extend(found.skipped.iter().cloned());
         found.skipped.into_iter().for_each(|it| context.recorder.writer().add(it));
         found.notices.into_iter().for_each(|text| context.notice(text));
     }
@@ -53,17 +56,17 @@ impl Driver for Tracing {
     fn is_busy(&self) -> bool {
         self.is_busy
     }
-}
 
-impl Observer for Tracing {
-    fn runtime_found(&mut self, pid: u32, runtime: Runtime, context: &mut Context) {
+    fn runtime_found(&mut self, pid: u32, runtime: Detected, context: &mut Context) {
         context.notice(format!(
             "Trace mode sees only the native functions of {}, and not the code that {runtime} \
              runs; `--mode sample` shows that.",
             context.named(pid)
         ));
     }
+}
 
+impl Observer for Tracing {
     /// Writes the call events that precede this event.
     fn event(&mut self, event: &mut Event, context: &mut Context) {
         self.tracer.observe(event);
@@ -100,6 +103,25 @@ impl Observer for Tracing {
         self.threads.retain(|_, thread| thread.calls.is_some() || !thread.waiting.is_empty());
     }
 
+    fn begin_segment(
+        &mut self,
+        _: &mut PreviousSegment,
+        Context { recorder, now, .. }: &mut Context,
+    ) {
+        self.skipped.iter().for_each(|it| recorder.writer().restate(it.clone()));
+        self.frames = TracedFrames::default();
+        let (frames, describe) = (&mut self.frames, &|number| self.tracer.function(number));
+        let out = &mut CallWriter { recorder, frames, describe };
+        for (&(pid, tid), thread) in &mut self.threads {
+            thread.calls = thread.calls.take().and_then(|mut calls| {
+                let (id, time) =
+                    (out.recorder.thread(pid, tid, *now)?, out.recorder.relative(*now));
+                calls.begin_segment(id, time, out);
+                Some(calls)
+            });
+        }
+    }
+
     fn target_removed(&mut self, pid: u32, context: &mut Context) {
         self.end_calls_of(pid, context.now, context);
         self.threads.retain(|ids, _| ids.0 != pid);
@@ -116,8 +138,8 @@ impl Observer for Tracing {
 
 impl Tracing {
     pub(super) fn new(tracer: Tracer, included: Vec<String>) -> Self {
-        let (is_busy, frames, threads) = Default::default();
-        Self { tracer: Arc::new(tracer), included, is_busy, frames, threads }
+        let (is_busy, frames, skipped, threads) = Default::default();
+        Self { tracer: Arc::new(tracer), included, is_busy, frames, skipped, threads }
     }
 
     fn end_calls_of(&mut self, pid: u32, time: u64, context: &mut Context) {
@@ -138,7 +160,7 @@ impl Tracing {
         ids: (u32, u32),
         until: u64,
         context: &mut Context,
-        then: impl FnOnce(&mut CallStack, &mut CallWriter<File>),
+        then: impl FnOnce(&mut CallStack, &mut CallWriter),
     ) {
         let Some(thread) = self.threads.get_mut(&ids) else { return };
         let (frames, describe) = (&mut self.frames, &|number| self.tracer.function(number));

@@ -1,7 +1,6 @@
 //! One traced thread: its pending call events, and its open calls.
 
 use std::collections::VecDeque;
-use std::fs::File;
 
 use perftap_stacks::{CallEventBatch, CallStack, CallWriter};
 
@@ -22,7 +21,7 @@ impl Thread {
         &mut self,
         until: u64,
         enable_state: &EnableState,
-        out: &mut CallWriter<File>,
+        out: &mut CallWriter,
     ) -> u64 {
         let mut count = 0;
         while let Some(batch @ &CallEventBatch { pid, tid, .. }) = self.waiting.front() {

@@ -12,7 +12,7 @@ use encoding_rs_io::DecodeReaderBytes;
 use line::{Decimal, Line, MAX_LINE, ONE, split_number};
 use perftap_binary::names::Search;
 use perftap_format::{
-    Notice, Origin, Process, Sample, Setup, StackId, Thread, UNITLESS_EVENTS, Weight,
+    FileSink, Notice, Origin, Process, Sample, Setup, StackId, Thread, UNITLESS_EVENTS, Weight,
 };
 use perftap_stacks::Recorder;
 use rustc_hash::FxHashSet;
@@ -33,9 +33,9 @@ pub(super) fn convert(
     output: File,
     search: Search,
     event: Option<&str>,
-) -> Result<Recorder<File>> {
+) -> Result<Recorder> {
     let origin = Origin { version: env!("CARGO_PKG_VERSION").into(), ..Origin::default() };
-    let mut recorder = Recorder::new(output, origin, search, None)?;
+    let mut recorder = Recorder::new(FileSink::new(output)?, origin, search, None)?;
     let (stacks, numbered_callers) = read(input, &mut recorder)?;
     ensure!(!stacks.is_empty(), "it holds no stacks; expected lines such as `main;work 12`");
     let column = Column::choose(&stacks, &numbered_callers, event)?;
@@ -74,10 +74,7 @@ pub(super) fn convert(
 }
 
 /// The lines, and the callers whose names end in a number.
-fn read(
-    input: impl Read,
-    recorder: &mut Recorder<File>,
-) -> Result<(Vec<Stack>, FxHashSet<String>)> {
+fn read(input: impl Read, recorder: &mut Recorder) -> Result<(Vec<Stack>, FxHashSet<String>)> {
     // PowerShell's `>` writes UTF-16, with a byte order mark.
     let mut input = BufReader::new(DecodeReaderBytes::new(input));
     let (mut bytes, mut stacks, mut numbered_callers) =

@@ -5,9 +5,7 @@
 //! - Without a time it is one counter's total, which perf 6.1 and later write at the end. That
 //!   counts the overflows a second time.
 
-use std::fs::File;
-
-use perftap_format::{Gap, GapCause, Nanos, Notice, ThreadId, Writer};
+use perftap_format::{Gap, GapCause, Nanos, Notice, SegmentBuilder, ThreadId};
 use perftap_report::render::units;
 use rustc_hash::FxHashMap;
 
@@ -60,7 +58,7 @@ impl Losses {
     /// Writes the losses. `whole` spans the whole recording, and takes a total that no overflow
     /// accounts for. If samples carry counter values (`is_read`), the next sample already includes
     /// the cost of the lost ones.
-    pub(super) fn write(mut self, whole: Option<Loss>, is_read: bool, writer: &mut Writer<File>) {
+    pub(super) fn write(mut self, whole: Option<Loss>, is_read: bool, writer: &mut SegmentBuilder) {
         let sum = |losses: &[Loss]| losses.iter().map(|it| it.count as f64).sum::<f64>();
         let (selected, all) = self.samples;
         let lost = match self.total {

@@ -20,7 +20,7 @@ use files::Files;
 use linux_perf_data::{PerfFile, PerfFileReader, PerfFileRecord};
 use losses::Loss;
 use perftap_binary::names::Search;
-use perftap_format::{Coverage, End, Notice};
+use perftap_format::{Coverage, End, FileSink, Notice};
 use perftap_stacks::Recorder;
 use translate::Translator;
 use validate::ValidatingReader;
@@ -37,7 +37,7 @@ pub(super) fn convert(
     output: File,
     search: Search,
     event: Option<&str>,
-) -> Result<(Recorder<File>, End)> {
+) -> Result<(Recorder, End)> {
     let written = input.get_ref().metadata()?.modified()?;
     let input = ValidatingReader::new(input)?;
     let observed = input.observed();
@@ -58,7 +58,8 @@ pub(super) fn convert(
     // The recording's time begins with the first sample.
     while translator.last_sample.is_none() && next_events(&mut translator, &mut perf_file)? {}
     let origin = header::origin(&perf_file, translator.time);
-    let mut recorder = Recorder::new(output, origin, search, translator.files.kernel())?;
+    let mut recorder =
+        Recorder::new(FileSink::new(output)?, origin, search, translator.files.kernel())?;
     recorder.writer().setup(translator.selected.setup.clone());
     translator.selected.notices.drain(..).for_each(|text| recorder.writer().add(Notice { text }));
     loop {

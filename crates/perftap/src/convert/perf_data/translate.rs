@@ -1,7 +1,5 @@
 //! Turns perf's records into the events that a live collector would have reported.
 
-use std::fs::File;
-
 use anyhow::{Context, Result, ensure};
 use linux_perf_data::linux_perf_event_reader::{
     CpuMode, EventRecord, RawData, RawEventRecord, RecordType, SampleFormat, SampleRecord,
@@ -102,7 +100,7 @@ impl Translator {
     }
 
     /// Passes the translated events to the recorder.
-    pub(super) fn drain_into(&mut self, recorder: &mut Recorder<File>) {
+    pub(super) fn drain_into(&mut self, recorder: &mut Recorder) {
         self.events.drain(..).for_each(|event| recorder.apply(event));
         for (count, is_hardware_loss) in std::mem::take(&mut self.pending_losses) {
             let loss = self.loss(count, recorder);
@@ -112,7 +110,7 @@ impl Translator {
     }
 
     /// A loss of `count` samples like the last one, between that sample and now.
-    pub(super) fn loss(&self, count: u64, recorder: &mut Recorder<File>) -> Option<Loss> {
+    pub(super) fn loss(&self, count: u64, recorder: &mut Recorder) -> Option<Loss> {
         let LastSample { pid, time, period } = self.last_sample?;
         let (thread, end) = (recorder.thread(pid, 0, self.time)?, recorder.relative(self.time));
         Some(Loss { thread, start: recorder.relative(time).min(end), end, count, period })

@@ -1,12 +1,10 @@
 //! Turns a profile's mappings, functions and locations into modules, functions and frames.
 
-use std::fs::File;
-
 use anyhow::{Context, Result, ensure};
 use perftap_binary::names::demangle_symbol;
 use perftap_format::{
     Call, Found, Frame, FrameId, FrameName, Function, FunctionId, GapCause, Module, ModuleId,
-    ModuleKind, SourceFile, SourceLine, StackId, Writer,
+    ModuleKind, SegmentBuilder, SourceFile, SourceLine, StackId,
 };
 use perftap_report::model::Entry;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -51,7 +49,7 @@ impl Locations {
     pub(super) fn define(
         profile: &Profile,
         strings: &Strings,
-        writer: &mut Writer<File>,
+        writer: &mut SegmentBuilder,
     ) -> Result<Self> {
         let with_addresses = profile.location.iter().filter(|it| it.address != 0);
         let mut builder = LocationBuilder {
@@ -67,7 +65,7 @@ impl Locations {
     }
 
     /// `ids` are a sample's, the innermost first.
-    pub(super) fn resolve(&self, ids: &[u64], writer: &mut Writer<File>) -> Result<Attribution> {
+    pub(super) fn resolve(&self, ids: &[u64], writer: &mut SegmentBuilder) -> Result<Attribution> {
         let mut stack = StackId::WHOLE;
         for id in ids.iter().rev() {
             stack = match *self.0.get(id).context("a location is missing").context(DAMAGED)? {
@@ -93,7 +91,7 @@ fn by_id<T>(items: impl Iterator<Item = (u64, Result<T>)>) -> Result<FxHashMap<u
 
 struct LocationBuilder<'a> {
     strings: &'a Strings<'a>,
-    writer: &'a mut Writer<File>,
+    writer: &'a mut SegmentBuilder,
     mappings: FxHashMap<u64, &'a Mapping>,
     functions: FxHashMap<u64, &'a proto::Function>,
     /// The mappings that have a location with an address.

@@ -12,7 +12,7 @@ use std::io::Read;
 use anyhow::{Context, Result, ensure};
 use locations::{Attribution, Locations};
 use perftap_binary::names::Search;
-use perftap_format::{Gap, Notice, Origin, Sample};
+use perftap_format::{FileSink, Gap, Notice, Origin, Sample};
 use perftap_report::model::base_name;
 use perftap_stacks::Recorder;
 use prost::Message;
@@ -41,7 +41,7 @@ pub(super) fn convert(
     output: File,
     search: Search,
     event: Option<&str>,
-) -> Result<Recorder<File>> {
+) -> Result<Recorder> {
     let mut bytes = Vec::new();
     let size = input.take(MAX_SIZE + 1).read_to_end(&mut bytes)?;
     ensure!(
@@ -76,8 +76,12 @@ pub(super) fn convert(
     let is_split = count <= SLACK_SAMPLES + size as u64;
 
     let (version, unix_time) = (env!("CARGO_PKG_VERSION").into(), profile.time_nanos.max(0) as u64);
-    let mut recorder =
-        Recorder::new(output, Origin { version, unix_time, ..Origin::default() }, search, None)?;
+    let mut recorder = Recorder::new(
+        FileSink::new(output)?,
+        Origin { version, unix_time, ..Origin::default() },
+        search,
+        None,
+    )?;
     let writer = recorder.writer();
     writer.setup(values.setup(total as u64, count));
     values.unit.into_iter().for_each(|unit| writer.add(unit));

@@ -1,9 +1,7 @@
 //! Derives processes and threads from the samples' labels.
 
-use std::fs::File;
-
 use anyhow::Result;
-use perftap_format::{Process, ProcessId, Rename, Task, Thread, ThreadId, Writer};
+use perftap_format::{Process, ProcessId, Rename, SegmentBuilder, Task, Thread, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::proto::Label;
@@ -35,7 +33,7 @@ impl<'a> Threads<'a> {
         Self { strings, program: format!("{program:.255}"), processes, threads }
     }
 
-    pub(super) fn of(&mut self, labels: &[Label], writer: &mut Writer<File>) -> Result<ThreadId> {
+    pub(super) fn of(&mut self, labels: &[Label], writer: &mut SegmentBuilder) -> Result<ThreadId> {
         let mut values = [None; 4];
         for label in labels {
             let key = self.strings.bytes(label.key)?;

@@ -21,6 +21,7 @@ macro_rules! in_modes {
 mod disk;
 mod kills;
 mod server;
+mod stacks;
 mod storms;
 
 use std::io::Write;

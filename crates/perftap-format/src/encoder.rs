@@ -1,0 +1,87 @@
+//! Encodes records as the bytes of a recording.
+
+use std::io::{self, Write};
+
+use crate::chunk::ChunkEncoder;
+use crate::ids::StackId;
+use crate::record::Record;
+use crate::{MAGIC, VERSION, wire};
+
+/// A builder only estimates the size of its chunks. One that turns out this large is split.
+const SPLIT_SIZE: usize = 4 << 20;
+
+/// A chunk with this many bytes of calls or allocations is compressed quickly: the target's threads
+/// block while we compress.
+const FAST_SIZE: usize = 256 << 10;
+
+/// Writes a header and chunks. After a failed write it writes nothing more, so that the output
+/// stays a readable prefix.
+pub struct Encoder<W> {
+    output: W,
+    chunks: ChunkEncoder,
+    next_stack: StackId,
+    bytes_written: u64,
+    failure: Option<io::Error>,
+}
+
+impl<W: Write> Encoder<W> {
+    /// Begins a recording, and writes its header at once.
+    pub fn new(mut output: W) -> io::Result<Self> {
+        let header = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
+        output.write_all(&header)?;
+        Ok(Self { bytes_written: header.len() as u64, ..Self::resume(output, StackId::FIRST)? })
+    }
+
+    /// Appends to a recording whose next stack has this id.
+    pub(crate) fn resume(output: W, next_stack: StackId) -> io::Result<Self> {
+        let chunks = ChunkEncoder::new()?;
+        Ok(Self { output, chunks, next_stack, bytes_written: 0, failure: None })
+    }
+
+    /// Writes records as a chunk. A failure is returned by [`Self::flush`].
+    pub fn write(&mut self, records: impl IntoIterator<Item = Record>) {
+        let (mut bytes, mut agent_bytes) = (Vec::new(), 0);
+        for record in records {
+            wire::encode(&record, self.next_stack, &mut bytes);
+            match &record {
+                Record::Stacks(rows) => self.next_stack.0 += rows.len() as u32,
+                Record::Calls(_) | Record::HeapChanges(_) => agent_bytes += record.size(),
+                _ => {}
+            }
+            if bytes.len() >= SPLIT_SIZE {
+                self.store(&std::mem::take(&mut bytes), agent_bytes >= FAST_SIZE);
+            }
+        }
+        self.store(&bytes, agent_bytes >= FAST_SIZE);
+    }
+
+    /// Flushes the output, or returns the first failure.
+    pub fn flush(&mut self) -> io::Result<()> {
+        match &self.failure {
+            Some(error) => Err(io::Error::new(error.kind(), error.to_string())),
+            None => self.output.flush(),
+        }
+    }
+
+    /// How many bytes it has written.
+    pub fn bytes_written(&self) -> u64 {
+        self.bytes_written
+    }
+
+    /// Flushes, and returns the output.
+    pub fn finish(mut self) -> io::Result<W> {
+        self.flush()?;
+        Ok(self.output)
+    }
+
+    fn store(&mut self, records: &[u8], is_fast: bool) {
+        if records.is_empty() || self.failure.is_some() {
+            return;
+        }
+        let chunk = self.chunks.pack(records, is_fast);
+        match chunk.and_then(|chunk| self.output.write_all(&chunk).map(|()| chunk.len())) {
+            Ok(size) => self.bytes_written += size as u64,
+            Err(error) => self.failure = Some(error),
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! One .NET process: turns its runtime's events into records.
+//!
+//! The events arrive a few tenths of a second late, so exited threads are kept for a while.
+
+use std::collections::VecDeque;
+
+use anyhow::Result;
+use perftap_binary::unwind::Found;
+use perftap_format::{Block, Collection, Collections, ThreadId};
+use perftap_proc as proc;
+use perftap_stacks::{
+    Callers, CodeChange, CodeEvent, Event, EventKind, GeneratedCode, Mapping, RawSample,
+};
+use rustc_hash::FxHashMap;
+
+use super::diagnostics::EventPipeClient;
+use super::event::{Allocation, Method, RuntimeEvent};
+use super::osr::{OsrFrameFixup, PLACEHOLDER_ADDRESSES};
+use crate::runtime::{Instance, MAX_EVENT_DELAY, Process};
+
+pub(super) struct DotNetProcess {
+    client: EventPipeClient,
+    osr_fixup: OsrFrameFixup,
+    /// Runtime events that are ahead of the kernel's events.
+    early: VecDeque<RuntimeEvent>,
+    /// Maps each thread's namespace-local tid to ours, if the process is in another pid namespace.
+    tids: Option<FxHashMap<u32, u32>>,
+    /// The threads that have ended, and when.
+    ended: FxHashMap<u32, (ThreadId, u64)>,
+}
+
+impl Instance for DotNetProcess {
+    /// Memory mode needs the runtime's events from the start.
+    fn wait_until_ready(&self) -> Result<()> {
+        if self.client.reports_heap() { self.client.wait() } else { Ok(()) }
+    }
+
+    fn event(&mut self, event: &mut Event, process: &mut Process) {
+        let (tid, time) = (event.tid, event.time);
+        match &mut event.kind {
+            EventKind::Mapped(mapping) => self.map(mapping),
+            _ if !self.client.reports_heap() => {}
+            EventKind::Fork { .. } | EventKind::Named(_) => {
+                self.ended.remove(&tid);
+                self.tids.iter_mut().for_each(|tids| tids.extend(with_inner_id(tid)));
+            }
+            EventKind::Exit => {
+                let thread = process.host.recorder().thread(process.pid, tid, time);
+                self.ended.extend(thread.map(|id| (tid, (id, time))));
+            }
+            _ => {}
+        }
+    }
+
+    fn fix_stack(&mut self, sample: &mut RawSample, time: u64, process: &mut Process) {
+        if let Callers::Copied(copy) | Callers::MissingTables(copy, _) = &mut sample.callers {
+            let (pid, recorder) = (process.pid, &*process.host.recorder());
+            let read = |address, bytes: &mut [u8]| recorder.read_memory(pid, address, bytes);
+            self.osr_fixup.fix_stack(copy.registers.pc(), copy.start, &mut copy.bytes, time, read);
+        }
+    }
+
+    fn tick(&mut self, process: &mut Process) {
+        let now = process.host.now();
+        self.ended.retain(|_, it| it.1 + MAX_EVENT_DELAY > now);
+        self.write_events(now, process);
+    }
+
+    fn has_late_events(&self) -> bool {
+        self.client.reports_heap()
+    }
+
+    fn forget_ids(&mut self) {
+        self.ended.clear();
+    }
+
+    fn stop(&mut self) {
+        self.client.stop();
+    }
+
+    fn finish(&mut self, process: &mut Process) {
+        self.client.finish();
+        self.write_events(u64::MAX, process);
+    }
+}
+
+impl DotNetProcess {
+    pub(super) fn new(client: EventPipeClient, process: &mut Process) -> Self {
+        let (pid, time, recorder) = (process.pid, process.host.now(), process.host.recorder());
+        let pairs = recorder.tids(pid).into_iter().filter_map(with_inner_id);
+        let tids = proc::inner_id(pid).is_some_and(|it| it != pid).then(|| pairs.collect());
+        let std::ops::Range { start, end } = PLACEHOLDER_ADDRESSES;
+        let kind = EventKind::Mapped(Mapping { start, end, offset: 0, file: None });
+        recorder.apply(Event { time, pid, tid: pid, kind });
+        let (osr_fixup, early, ended) = Default::default();
+        Self { client, osr_fixup, early, tids, ended }
+    }
+
+    fn map(&mut self, mapping: &mut Mapping) {
+        // The assemblies of a single file follow its ELF image.
+        let offset = mapping.offset;
+        mapping.file.take_if(|file| {
+            file.image.as_ref().is_some_and(|it| it.address_of_offset(offset).is_none())
+        });
+        let is_managed = mapping.file.as_ref().is_none_or(|it| it.image.is_none());
+        self.osr_fixup.map(mapping.start..mapping.end, is_managed);
+    }
+
+    /// Writes the events that are due. OSR placeholders are resolved as of `names_time`.
+    fn write_events(&mut self, names_time: u64, process: &mut Process) {
+        let (pid, due, mut list) = (process.pid, self.take_due(process.host.now()), Vec::new());
+        let mut code = Vec::from_iter(
+            self.osr_fixup.resolve_placeholders(names_time).into_iter().map(code_event),
+        );
+        for event in due {
+            match event {
+                RuntimeEvent::Method(method) => code.push(code_event(method)),
+                RuntimeEvent::Allocated(it) => _ = self.write_allocation(it, process),
+                RuntimeEvent::Reclaimed { time, generation, objects: numbers } => {
+                    let recorder = process.host.recorder();
+                    let time = recorder.relative(time);
+                    process.objects.reclaim(time, (pid, &numbers), generation, recorder.writer());
+                }
+                RuntimeEvent::Collected(it) if !process.host.was_enabled(it.start, pid, None) => {}
+                RuntimeEvent::Collected(it) => {
+                    let recorder = &*process.host.recorder();
+                    let at = |time| recorder.relative(time);
+                    let pauses =
+                        it.pauses.iter().map(|&(start, end)| (at(start), at(end))).collect();
+                    list.push(Collection { start: at(it.start), end: at(it.end), pauses, ..it });
+                }
+                RuntimeEvent::Notice(limit) => {
+                    let name = process.host.recorder().name(pid).unwrap_or_default();
+                    let text = format!("{name} (pid {pid}) {limit}.");
+                    process.host.notice(text);
+                }
+            }
+        }
+        let recorder = process.host.recorder();
+        recorder.apply_code(pid, code);
+        if !list.is_empty()
+            && let Some(process) = recorder.process(pid)
+        {
+            recorder.writer().add(Collections { process, list });
+        }
+    }
+
+    /// Takes the events up to `now`, and passes their methods to the OSR fixup.
+    fn take_due(&mut self, now: u64) -> Vec<RuntimeEvent> {
+        let mut due = Vec::new();
+        for event in std::mem::take(&mut self.early).into_iter().chain(self.client.take()) {
+            if let RuntimeEvent::Method(method) = &event {
+                self.osr_fixup.add(method.clone());
+            }
+            match event.time() {
+                Some(time) if time > now || !self.early.is_empty() => self.early.push_back(event),
+                _ => due.push(event),
+            }
+        }
+        due
+    }
+
+    fn write_allocation(&self, allocation: Allocation, process: &mut Process) -> Option<()> {
+        let (pid, is_whole) = (process.pid, allocation.is_whole());
+        let Allocation { time, tid, number, class, size, interval, stack } = allocation;
+        let tid =
+            self.tids.as_ref().map_or(tid, |tids| tids.get(&tid).copied().unwrap_or_default());
+        process.host.was_enabled(time, pid, Some(tid)).then_some(())?;
+        let recorder = process.host.recorder();
+        let tid_if_alive = if recorder.has_thread(pid, tid) { tid } else { 0 };
+        let thread = self.ended.get(&tid).map(|it| it.0);
+        let thread = thread.or_else(|| recorder.thread(pid, tid_if_alive, time))?;
+        let user = stack.iter().map(|address| (address.wrapping_sub(1), Found::ByTable)).collect();
+        let stack = recorder.stack(pid, &RawSample::unwound(user, is_whole));
+        let (time, block) = (recorder.relative(time), Block { thread, stack, size, interval });
+        process.objects.allocate(time, (pid, number), class, block, recorder.writer());
+        process.host.count_allocation();
+        Some(())
+    }
+}
+
+fn with_inner_id(tid: u32) -> Option<(u32, u32)> {
+    Some((proc::inner_id(tid)?, tid))
+}
+
+fn code_event(Method { since, start, size, name, assembly, .. }: Method) -> CodeEvent {
+    let code = GeneratedCode::new(start, size, name, assembly);
+    match since {
+        Some(time) => CodeEvent { time, change: CodeChange::Loaded(code) },
+        None => CodeEvent { time: 0, change: CodeChange::Listed(code) },
+    }
+}

@@ -1,0 +1,188 @@
+//! One JVM: its options, the names of its interpreted methods, and its perf maps.
+
+use std::time::{Duration, Instant};
+
+use perftap_stacks::{
+    CodeChange, CodeEvent, Event, EventKind, GeneratedCode, JitSymbolStats, Linkage, Mapping,
+};
+use rustix::fs::FileType;
+
+use super::attach::has_thread;
+use super::map_requests::{AttachPolicy, MapRequests};
+use super::names::{INTERPRETER, JAVA, JVM};
+use super::vm_structs::VmStructs;
+use crate::jit::{JitFiles, MapUpdates, ProcessFs};
+use crate::runtime::{Attach, Instance, Process};
+
+/// The environment variables from which it takes options.
+const VARIABLES: [&str; 3] = ["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"];
+
+/// How long to wait for the final perf map.
+const FINAL_MAP_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub(super) struct Jvm {
+    /// The code of `libjvm.so`.
+    library: Option<Mapping>,
+    /// `None` until it has started.
+    info: Option<VmInfo>,
+    requests: MapRequests,
+    /// Whether the user's own options ask for a perf map.
+    wants_map: bool,
+    /// The process's number of stacks when it last wrote a map.
+    stacks_at_last_map: u64,
+}
+
+struct VmInfo {
+    vm_structs: Option<VmStructs>,
+    keeps_frame_pointers: bool,
+    /// Why SIGQUIT might not start its attach listener.
+    attach_blocker: Option<&'static str>,
+}
+
+impl Jvm {
+    pub(super) fn new(attach: Attach, process: &mut Process) -> Self {
+        let policy = match () {
+            () if process.host.may_signal() => AttachPolicy::Signal,
+            () if attach.is_set_up => AttachPolicy::Ask,
+            () => AttachPolicy::Read,
+        };
+        // If the launch set the variables, it has already checked the user's values.
+        let variables: &[_] = if attach.is_set_up { &[] } else { &VARIABLES };
+        let options = process.files.process_fs().options(variables);
+        let wants_map = options.is_some_and(|it| asks_for_map(&it));
+        process.files.set_map_updates(MapUpdates::Rewritten);
+        if attach.is_set_up && !wants_map {
+            process.files.remove_map_afterwards(remove_attach_socket);
+        }
+        let requests = MapRequests::new(policy);
+        Self { library: None, info: None, requests, wants_map, stacks_at_last_map: 0 }
+    }
+
+    /// Reads the options of a JVM that has started.
+    fn inspect(&self, files: &JitFiles) -> Option<VmInfo> {
+        let process_fs = Some(files.process_fs()).filter(|it| has_thread(it, "VM Thread"))?;
+        let library = self.library.as_ref()?;
+        let vm_structs = files.memory().and_then(|it| VmStructs::read(it.clone(), library));
+        let options = process_fs.options(&VARIABLES)?;
+        let has_option_files =
+            [" @", "-XX:Flags=", "-XX:VMOptionsFile="].iter().any(|it| options.contains(it));
+        let flag = |name: &str| {
+            let given =
+                || options.rfind(&format!("-XX:+{name}")) > options.rfind(&format!("-XX:-{name}"));
+            let known = vm_structs.as_ref().and_then(|it| it.flag(name));
+            known.or_else(|| Some(given()).filter(|&is_on| is_on || !has_option_files))
+        };
+        let keeps_frame_pointers = flag("PreserveFramePointer") == Some(true);
+        let attach_blocker = match flag("DisableAttachMechanism") {
+            Some(true) => Some("it runs with -XX:+DisableAttachMechanism"),
+            None => Some("its options are in a file, which may disable attaching"),
+            Some(false) => None,
+        };
+        Some(VmInfo { vm_structs, keeps_frame_pointers, attach_blocker })
+    }
+
+    /// Names the new interpreted methods, and advances the request for a map, or starts one if it
+    /// `is_wanted`. Returns whether a map has arrived.
+    fn update_names(&mut self, is_wanted: bool, process: &mut Process) -> bool {
+        let (files, recorder) = (&mut *process.files, process.host.recorder());
+        recorder.name_methods(process.pid, |method| {
+            let name = self.info.as_ref().and_then(|it| it.vm_structs.as_ref()?.method(method));
+            name.map_or_else(|| (INTERPRETER.into(), JVM), |name| (name, JAVA))
+        });
+        let Some(info) = &self.info else { return false };
+        let is_wanted = is_wanted && !files.has_jitdump_names();
+        let asked_at = self.requests.poll(files.process_fs(), info.attach_blocker, is_wanted);
+        files.is_map_being_written = self.requests.is_busy();
+        if self.requests.is_busy() && !files.is_map_open() && !self.wants_map {
+            files.remove_map_afterwards(remove_attach_socket);
+        }
+        if let Some(asked_at) = asked_at {
+            files.read_requested_map(asked_at, recorder);
+            self.stacks_at_last_map = process.stacks;
+        }
+        asked_at.is_some()
+    }
+}
+
+impl Instance for Jvm {
+    fn event(&mut self, event: &mut Event, _: &mut Process) {
+        if let (None, EventKind::Mapped(mapping)) = (&self.library, &event.kind)
+            && mapping.file.as_ref().is_some_and(|it| it.location.path.ends_with("libjvm.so"))
+        {
+            self.library = Some(mapping.clone());
+        }
+    }
+
+    fn before_reading_files(&mut self, process: &mut Process) {
+        let Some(info) = self.info.is_none().then(|| self.inspect(process.files)).flatten() else {
+            return;
+        };
+        let recorder = process.host.recorder();
+        if let Some(range) = info.vm_structs.as_ref().and_then(VmStructs::interpreter) {
+            let size = range.end - range.start;
+            let code = GeneratedCode::new(range.start, size, INTERPRETER.into(), JVM.into());
+            let change =
+                CodeChange::Listed(GeneratedCode { linkage: Linkage::Interpreter, ..code });
+            recorder.apply_code(process.pid, [CodeEvent { time: 0, change }]);
+        }
+        if !info.keeps_frame_pointers {
+            recorder.distrust_frame_pointers(process.pid);
+        }
+        self.info = Some(info);
+    }
+
+    fn tick(&mut self, process: &mut Process) {
+        self.update_names(process.stacks > self.stacks_at_last_map, process);
+    }
+
+    fn finish(&mut self, process: &mut Process) {
+        if process.stacks == 0 {
+            return;
+        }
+        let is_wanted = process.stacks > self.stacks_at_last_map
+            && !process.host.recorder().has_ended(process.pid);
+        let deadline = Instant::now() + FINAL_MAP_TIMEOUT;
+        self.requests.expire_pause();
+        while !self.update_names(is_wanted, process)
+            && self.requests.is_busy()
+            && Instant::now() < deadline
+        {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+
+    fn notices(&self, name: &str, files: &JitFiles, stats: JitSymbolStats) -> Vec<String> {
+        let problem = self.requests.problem.as_ref();
+        let mut notices = Vec::from_iter(
+            problem.map(|it| format!("The JVM of {name} could not be asked for a map: {it}.")),
+        );
+        if !self.requests.has_answered && !files.has_jitdump_names() && stats.unnamed > 0 {
+            notices.push(format!(
+                "Compiled Java methods of {name} have no names{}. {} it with \
+                 `-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit` and record until it \
+                 exits.",
+                if files.has_names() { " if they are newer than its map" } else { "" },
+                if problem.is_some() { "Start" } else { "Record with --runtime-attach, or start" }
+            ));
+        }
+        if self.info.as_ref().is_some_and(|info| !info.keeps_frame_pointers) {
+            notices.push(format!(
+                "The stacks of {name} end at compiled Java code. Start it with \
+                 `-XX:+PreserveFramePointer`, or launch it with --runtime-setup."
+            ));
+        }
+        notices
+    }
+}
+
+/// Whether the user's own options make it write a map, which is then theirs to keep.
+pub(super) fn asks_for_map(options: &str) -> bool {
+    options.contains("+DumpPerfMapAtExit")
+}
+
+/// A killed JVM leaves its attach socket behind.
+fn remove_attach_socket(process_fs: &ProcessFs) {
+    if !process_fs.is_alive() {
+        process_fs.remove_from_tmp(".java_pid", "", FileType::Socket);
+    }
+}

@@ -1,0 +1,23 @@
+//! Formats the names of Java methods.
+
+pub(super) const JAVA: &str = "[java]";
+pub(super) const JVM: &str = "[jvm]";
+pub(super) const INTERPRETER: &str = "Interpreter";
+
+/// HotSpot writes `int a.B.c(long)`, and agents write `La/B;::c` or `La/B;c(J)I`. Stubs have other
+/// names.
+pub(super) fn parse(text: &str) -> Option<String> {
+    let head = text.split('(').next()?;
+    if let Some((class, method)) = head.strip_prefix('L').and_then(|it| it.split_once(';')) {
+        return Some(java_method(class, method.trim_start_matches(':')));
+    }
+    let (class, method) =
+        head.split_once(' ').filter(|_| text.ends_with(')'))?.1.rsplit_once('.')?;
+    Some(java_method(class, method))
+}
+
+/// A lambda's class has its address after its name, which differs from run to run.
+pub(super) fn java_method(class: &str, method: &str) -> String {
+    let class = ["/0x", "+0x"].iter().find_map(|it| class.split_once(it)).map_or(class, |it| it.0);
+    format!("{}.{method}", class.replace('/', "."))
+}

@@ -1,0 +1,99 @@
+//! CPython. From 3.12 on it can call each function through a trampoline that a perf map names.
+
+use std::path::Path;
+
+use perftap_stacks::{CodeLine, GeneratedCode, JitSymbolStats, Linkage};
+
+use crate::jit::JitFiles;
+use crate::launch::{Launch, LaunchSetup, Purpose};
+use crate::runtime::{Attach, Heap, Instance, Process, Runtime, Symbol, Version};
+
+const MODULE: &str = "[python]";
+
+pub(crate) struct CPython;
+
+impl Runtime for CPython {
+    fn name(&self) -> &'static str {
+        "Python"
+    }
+
+    fn is_own_file(&self, file_name: &str) -> bool {
+        matches!(file_name, "python" | "python3") || self.version(file_name.as_ref()).is_some()
+    }
+
+    fn version(&self, path: &Path) -> Option<Version> {
+        let name = path.file_name()?.to_str()?;
+        Version::parse_prefix(name.strip_prefix("lib").unwrap_or(name).strip_prefix("python")?)
+    }
+
+    fn has_jit(&self) -> bool {
+        false
+    }
+
+    fn heap(&self) -> Heap {
+        Heap::Unseen("Python objects of up to 512 bytes are unseen")
+    }
+
+    /// Heap stacks end at generated code, so the trampolines would hide their native callers.
+    fn set_up_launch(&self, launch: &Launch, setup: &mut LaunchSetup) {
+        let theirs = ["PYTHONPERFSUPPORT", "PYTHON_PERF_JIT_SUPPORT"].map(launch.environment);
+        if launch.purpose == Purpose::Stacks && theirs == [None, None] {
+            setup.variables.push(("PYTHONPERFSUPPORT", "1".into()));
+            setup.writers.push(self.name());
+        }
+    }
+
+    fn parse_tagged_symbol(&self, symbol: Symbol) -> Option<GeneratedCode> {
+        let (name, file) = symbol.name.strip_prefix("py::")?.split_once(':')?;
+        Some(GeneratedCode {
+            source: Some(CodeLine { file: file.into(), line: 0 }),
+            linkage: Linkage::Trampoline(symbol.size),
+            ..symbol.code(name.into(), MODULE)
+        })
+    }
+
+    fn attach(&self, attach: Attach, process: &mut Process) -> Box<dyn Instance> {
+        let asks_for_map =
+            |options: String| options.contains("-X perf") || options.contains("-Xperf");
+        let owns_map =
+            attach.is_set_up && !process.files.process_fs().options(&[]).is_some_and(asks_for_map);
+        Interpreter { version: attach.version, owns_map }.follow(process.files)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Interpreter {
+    version: Option<Version>,
+    /// Whether its perf map exists only for perftap.
+    owns_map: bool,
+}
+
+impl Interpreter {
+    fn follow(self, files: &mut JitFiles) -> Box<dyn Instance> {
+        if self.owns_map {
+            files.remove_map_afterwards(|_| {});
+        }
+        Box::new(self)
+    }
+}
+
+impl Instance for Interpreter {
+    /// A forked child writes its own map.
+    fn fork(&self, child: &mut JitFiles) -> Option<Box<dyn Instance>> {
+        Some(self.follow(child))
+    }
+
+    fn notices(&self, name: &str, files: &JitFiles, _: JitSymbolStats) -> Vec<String> {
+        let missing = format!("The Python functions of {name} have no frames");
+        if self.version.is_some_and(|it| it < Version(3, 12)) {
+            vec![format!("{missing}: that needs Python 3.12 or later.")]
+        } else if !files.has_names() {
+            vec![format!(
+                "{missing}. Start it with `-X perf`, or launch it with --runtime-setup; both need \
+                 Python 3.12 or later."
+            )]
+        } else {
+            Vec::new()
+        }
+    }
+}

@@ -1,0 +1,355 @@
+//! The session's loop: one thread that runs the parts in turn, and answers requests.
+
+mod ending;
+mod listener;
+mod requests;
+mod shutdown;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Result;
+use ending::Ending;
+use listener::{Listener, Message};
+use perftap_binary::names::Search;
+use perftap_capture::api::Scope;
+use perftap_format::{FileSink, Origin};
+use perftap_proc::{self as proc, snapshot};
+use perftap_runtimes::jit::TempFiles;
+use perftap_stacks::Recorder;
+use perftap_sys::signals::Signals;
+use perftap_sys::{clock, users};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::collectors::Collectors;
+use crate::control::{Caller, Named, Reply, Request, Server, Status, Stopped, Target};
+use crate::enable_state::Change;
+use crate::observer::Context;
+use crate::output::Output;
+use crate::pipeline::{CounterReadings, Pipeline};
+use crate::recording::Recording;
+use crate::settings::{RecordOptions, Settings};
+use crate::targets::Targets;
+
+/// A recording in progress.
+pub struct Session {
+    settings: Settings,
+    name: String,
+    listener: Arc<Listener>,
+    pipeline: Pipeline,
+    targets: Targets,
+    recording: Recording,
+    ending: Ending,
+}
+
+/// How far a session has come, for a progress line.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress {
+    /// Since the first target joined; `None` before that.
+    pub elapsed: Option<Duration>,
+    /// Samples so far, or calls, or allocations.
+    pub samples: u64,
+    /// What is recorded.
+    pub mode: crate::Mode,
+    /// Bytes written.
+    pub bytes: u64,
+    /// Attached processes.
+    pub processes: usize,
+    /// Whether collection is off for the whole session.
+    pub paused: bool,
+}
+
+impl Session {
+    /// Checks the settings, opens the output and takes over the signals that ask perftap to stop.
+    /// Nothing is recorded until a target is attached.
+    pub fn new(settings: Settings) -> Result<(Self, Signals)> {
+        proc::check_mount()?;
+        // Each thread of a target takes descriptors for each CPU.
+        let limit = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
+
+        // Where perftap shares a memory limit with a target, the kernel is to kill perftap first.
+        std::fs::write("/proc/self/oom_score_adj", "1000").ok();
+
+        let counters = CounterReadings::new(&settings)?;
+        let fallback_name = if settings.background { "default" } else { "record" };
+        let name = settings.name.as_deref().or(settings.background.then_some(fallback_name));
+        let server = Server::bind(name, fallback_name, settings.allowed_users.clone())?;
+
+        let output = match &settings.output {
+            Some(path) => Output::at(path)?,
+            None => Output::with_new_name(&settings.title)?,
+        };
+        // Not sooner, since opening a pipe can block; not later, since new threads must inherit the
+        // mask.
+        let signals = Signals::block()?;
+        let search = Search::new(settings.symbol_paths.clone());
+        let (mut collectors, mode) =
+            Collectors::open(&settings.how, settings.collector, search.clone())?;
+        collectors.log(&settings.log_events, true, &[])?;
+        let (kernel, now) = (snapshot::kernel(&collectors.access()), clock::now());
+        let recorder = Recorder::new(FileSink::new(output.file()?)?, origin(now), search, kernel)?;
+        let context = Context::new(recorder, now, settings.how.runtime_attach);
+        let mut pipeline = Pipeline::new(context, collectors, mode, counters);
+        let (mut recording, mut targets) = (Recording::new(output, &settings, now), Targets::new());
+        targets.accept_joins(settings.background && settings.how.is_trace())?;
+        let Pipeline { observers, context, agent_removed_at, .. } = &mut pipeline;
+        if settings.paused {
+            observers.change_enable_state(Scope::Global, Change::Stop, now, context);
+        }
+        if settings.background {
+            recording.output.commit()?;
+            context.recorder.flush()?;
+        }
+        let (name, ending) = (server.name().into(), Ending::default());
+        let listener = Arc::new(Listener::new(server, agent_removed_at.clone())?);
+        Ok((Self { settings, name, listener, pipeline, targets, recording, ending }, signals))
+    }
+
+    /// What commands call this session.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The recording.
+    pub fn output(&self) -> &Output {
+        &self.recording.output
+    }
+
+    /// The files that runtimes write for this session. They are kept for as long as a clone exists.
+    pub fn temp_files(&self) -> TempFiles {
+        self.pipeline.temp_files.clone()
+    }
+
+    /// Adds targets, all of them or none, and returns the processes that were asked for.
+    pub fn attach(
+        &mut self,
+        changes: RecordOptions,
+        paused: bool,
+        targets: Vec<Target>,
+    ) -> Result<Vec<Named>> {
+        let (pipeline, may_signal) = (&mut self.pipeline, changes.runtime_attach);
+        let options = pipeline.collectors.options.with(changes);
+        if !pipeline.collectors.samples_like(&options) {
+            let is_trace = options.is_trace();
+            requests::reconfigure(options, !self.targets.watches.is_empty(), pipeline)?;
+            self.listener.update(None, pipeline.observers.mode.tracer());
+            self.targets.accept_joins(self.settings.background && is_trace)?;
+        }
+        pipeline.reconcile(false);
+        let may_signal_now = may_signal || self.settings.how.runtime_attach;
+        let could_signal = std::mem::replace(&mut pipeline.context.may_signal, may_signal_now);
+        let is_open_ended =
+            targets.iter().any(|it| matches!(it, Target::Group(_) | Target::Awaited(_)));
+        let result = self.targets.attach(targets, paused, pipeline);
+        // The permission extends to the processes that these targets will bring in later.
+        pipeline.context.may_signal = could_signal || may_signal && is_open_ended && result.is_ok();
+        self.recording.commit_if_begun(&mut pipeline.context);
+        result
+    }
+
+    /// Records until the session is stopped, by a request, a signal, a limit or its last target.
+    pub fn run(mut self, signals: &Signals, show: impl FnMut(Progress)) -> Stopped {
+        struct StopOnDrop<'a>(&'a Listener);
+        impl Drop for StopOnDrop<'_> {
+            fn drop(&mut self) {
+                self.0.stop();
+            }
+        }
+        let listener = self.listener.clone();
+        std::thread::scope(|scope| {
+            let _stop = StopOnDrop(&listener);
+            match std::thread::Builder::new()
+                .name("listener".into())
+                .spawn_scoped(scope, || listener.run(signals))
+            {
+                Ok(_) => self.record_until_end(show),
+                Err(error) => {
+                    self.ending.fail(format!("cannot start a thread: {error}; check `ulimit -u`"))
+                }
+            }
+        });
+        drop(listener);
+        let Self { settings, listener, pipeline, targets, recording, mut ending, .. } = self;
+        let callers = ending.take_callers();
+        let stopped =
+            shutdown::finish(pipeline, targets, recording, ending, settings.background, signals);
+        // The name and the file are free by the time that a command returns.
+        drop(listener);
+        callers.into_iter().for_each(|caller| caller.answer(Ok(Reply::Stopped(stopped.clone()))));
+        stopped
+    }
+
+    fn record_until_end(&mut self, mut show: impl FnMut(Progress)) {
+        loop {
+            self.listener.update(self.deadline(), self.pipeline.observers.mode.tracer());
+            if !self.ending.is_due {
+                self.step();
+                self.check_for_end();
+            }
+            show(self.progress());
+            if self.ending.is_due {
+                return;
+            }
+            self.wait();
+            for message in self.listener.take_messages() {
+                match message {
+                    Message::Request(request, caller) => self.serve(request, caller),
+                    Message::Interrupt => {
+                        (self.targets.is_whole_run, self.ending.is_due) = (false, true)
+                    }
+                }
+            }
+        }
+    }
+
+    fn step(&mut self) {
+        let Self { pipeline, targets, recording, ending, .. } = self;
+        targets.attach_new(pipeline);
+        let Context { targets: processes, recorder, .. } = &pipeline.context;
+        let have_all_ended =
+            !processes.is_empty() && processes.keys().all(|&pid| recorder.has_ended(pid));
+        if have_all_ended || pipeline.reconciler.is_due(clock::now()) {
+            pipeline.reconcile(false);
+            targets.rescan(pipeline);
+            pipeline.apply_enable_state();
+        } else {
+            pipeline.advance();
+        }
+        targets.watches.take_caught(pipeline);
+        pipeline.observers.all().for_each(|it| it.tick(&mut pipeline.context));
+        pipeline.counters.read(&mut pipeline.context);
+        ending.check_flush(recording.tick(pipeline));
+    }
+
+    fn check_for_end(&mut self) {
+        if let Some(failure) = self.targets.failure_before_start.take()
+            && !self.settings.background
+        {
+            self.ending.fail(failure);
+        }
+        if let Some(failure) = self.pipeline.collectors.failure() {
+            self.ending.cut_short = Some("the right to record had ended".into());
+            self.ending.fail(failure);
+        }
+        let ends_when_idle = self.ending.is_wanted_when_idle() || !self.settings.background;
+        let context = &self.pipeline.context;
+        let is_idle = context.targets.is_empty() && self.targets.watches.is_empty();
+        if ends_when_idle && is_idle || self.deadline().is_some_and(|it| context.now >= it) {
+            self.ending.is_due = true;
+        } else {
+            self.ending.answer_timed_out();
+        }
+    }
+
+    fn serve(&mut self, request: Request, caller: Caller) {
+        let (pipeline, done) = (&mut self.pipeline, |()| Reply::Done);
+        let result = match request {
+            Request::Hello => Ok(Reply::Done),
+            Request::Attach { how, paused, targets } => {
+                self.attach(how, paused, targets).map(Reply::Processes)
+            }
+            Request::Detach(names) => self.targets.detach(&names, pipeline).map(Reply::Processes),
+            Request::Switch { scope, on } => {
+                let result = requests::set_enabled(scope, on, pipeline);
+                self.targets.is_whole_run &= result.is_err();
+                result.map(done)
+            }
+            Request::Mark { id, text } => requests::mark(id, text, pipeline).map(done),
+            Request::Log { specs, on } => requests::log(&specs, on, pipeline).map(done),
+            Request::Status => Ok(Reply::Status(Box::new(self.status()))),
+            Request::StopWhenIdle { patience } => {
+                let deadline = patience.and_then(|patience| Instant::now().checked_add(patience));
+                // A target that has just exited must not make the request time out.
+                pipeline.reconcile(false);
+                return self.ending.request_when_idle(caller, deadline);
+            }
+            Request::Stop { terminate } => return self.ending.request(caller, terminate),
+        };
+        self.targets.watches.take_caught(&mut self.pipeline);
+        // What a command has done is in the file by the time it returns.
+        self.ending.check_flush(self.recording.flush(&mut self.pipeline));
+        caller.answer(result);
+    }
+
+    fn deadline(&self) -> Option<u64> {
+        let duration = self.settings.duration?.as_nanos().try_into().ok()?;
+        Some(self.pipeline.context.began?.saturating_add(duration))
+    }
+
+    fn wait(&self) {
+        let pipeline = &self.pipeline;
+        let milliseconds = match () {
+            () if pipeline.observers.mode.is_busy() => 1,
+            () if pipeline.api.is_in_use() || self.targets.watches.needs_fast_polling() => 10,
+            () if !pipeline.context.is_collecting() => 100,
+            () if pipeline.collectors.can_poll_slowly() => 50,
+            () => 25,
+        };
+        let due = [self.deadline(), pipeline.counters.due()].into_iter().flatten();
+        let pause = due
+            .map(|due| due.saturating_sub(clock::now()))
+            .fold(milliseconds * 1_000_000, u64::min);
+        let descriptors = self.targets.descriptors().chain([self.listener.descriptor()]);
+        let mut waits: Vec<_> =
+            descriptors.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
+        // `EINTR` only shortens the wait.
+        poll(&mut waits, Some(&Timespec { tv_sec: 0, tv_nsec: pause as i64 })).ok();
+    }
+
+    fn status(&mut self) -> Status {
+        self.pipeline.reconcile(false);
+        self.targets.watches.take_caught(&mut self.pipeline);
+        let (context, setup) = (&self.pipeline.context, self.pipeline.collectors.setup());
+        let level = context.enable_state.level(Scope::Global);
+        Status {
+            session: self.name.clone(),
+            pid: std::process::id(),
+            output: self.output().path().to_string_lossy().into_owned(),
+            bytes: context.recorder.bytes_written(),
+            mode: setup.mode,
+            event: setup.event,
+            interval: setup.interval,
+            collector: setup.collector,
+            elapsed_ns: context.recorder.relative(context.now),
+            samples: context.samples,
+            paused: !level.is_on(),
+            level,
+            allowed_users: self
+                .settings
+                .allowed_users
+                .iter()
+                .copied()
+                .map(users::name_of)
+                .collect(),
+            watching: self.targets.watches.descriptions(),
+            processes: requests::process_statuses(context),
+        }
+    }
+
+    fn progress(&self) -> Progress {
+        let context = &self.pipeline.context;
+        Progress {
+            elapsed: context.began.map(|it| Duration::from_nanos(context.now.saturating_sub(it))),
+            samples: context.samples,
+            mode: self.pipeline.collectors.options.mode.unwrap_or_default(),
+            bytes: context.recorder.bytes_written(),
+            processes: context.targets.len(),
+            paused: !context.enable_state.level(Scope::Global).is_on(),
+        }
+    }
+}
+
+fn origin(monotonic_time: u64) -> Origin {
+    let system = rustix::system::uname();
+    let since_1970 = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    Origin {
+        version: env!("CARGO_PKG_VERSION").into(),
+        unix_time: since_1970.as_nanos() as u64,
+        monotonic_time,
+        kernel: system.release().to_string_lossy().into_owned(),
+        architecture: system.machine().to_string_lossy().into_owned(),
+        cpus: proc::online_cpus().len() as u32,
+    }
+}

@@ -1,0 +1,48 @@
+//! Queries about the tree of attached processes.
+
+use anyhow::{Result, bail};
+use perftap_proc::targets;
+use rustc_hash::FxHashSet;
+
+use crate::control::Named;
+use crate::pipeline::Pipeline;
+
+/// The targets that match any of some pids or names, with their descendants; all targets if the
+/// list is empty.
+pub(super) fn matching(pids_or_names: &[String], pipeline: &Pipeline) -> Result<FxHashSet<u32>> {
+    let mut roots = FxHashSet::default();
+    for pid_or_name in pids_or_names {
+        let mut pids =
+            pid_or_name.parse().map_or_else(|_| targets::matching(pid_or_name), |it| vec![it]);
+        pids.retain(|pid| pipeline.context.targets.contains_key(pid));
+        if pids.is_empty() {
+            bail!("{pid_or_name} is not attached; `perftap status` lists the processes that are");
+        }
+        roots.extend(pids);
+    }
+    let is_selected =
+        |&pid: &u32| roots.is_empty() || ancestry(pid, pipeline).any(|it| roots.contains(&it));
+    Ok(pipeline.context.pids().into_iter().filter(is_selected).collect())
+}
+
+/// The targets that were named explicitly, and those whose ancestors have exited, with their start
+/// times. Each is responsible for terminating its own children.
+pub(crate) fn roots(pipeline: &Pipeline) -> Vec<(Named, u64)> {
+    let (context, accounting) = (&pipeline.context, &pipeline.reconciler.accounting);
+    let topmost = context
+        .targets
+        .iter()
+        .filter(|&(&pid, it)| it.is_explicit || ancestry(pid, pipeline).count() == 1);
+    let identify = |(&pid, _)| Some((context.named(pid), accounting.usage(pid)?.start_time));
+    let mut topmost: Vec<_> = topmost.filter_map(identify).collect();
+    topmost.sort();
+    topmost
+}
+
+/// A target, then its ancestors as far as they are targets.
+fn ancestry(pid: u32, pipeline: &Pipeline) -> impl Iterator<Item = u32> {
+    let (targets, accounting) = (&pipeline.context.targets, &pipeline.reconciler.accounting);
+    let parent =
+        |&pid: &u32| Some(accounting.usage(pid)?.parent).filter(|it| targets.contains_key(it));
+    std::iter::successors(Some(pid), parent).take(targets.len())
+}
