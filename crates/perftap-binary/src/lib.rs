@@ -5,10 +5,11 @@
 
 pub mod arch;
 mod bytes;
-mod go;
 mod image;
 pub mod names;
 mod recursion;
+mod row;
 pub mod unwind;
 
 pub use image::Image;
+use image::go;

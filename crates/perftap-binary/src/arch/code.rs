@@ -4,7 +4,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKi
 
 use super::AbiRegisters;
 use crate::Image;
-use crate::unwind::rule::{Origin, RegRule, Row};
+use crate::row::{Origin, RegRule, Row};
 
 const ENDBR: &[u8] = &[0xf3, 0x0f, 0x1e];
 

@@ -4,8 +4,7 @@ use iced_x86::Register::{RBP, RSP};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 
 use super::AbiRegisters;
-use crate::unwind::FpState;
-use crate::unwind::rule::{Origin, RegRule, Row};
+use crate::row::{Origin, RegRule, Row};
 
 /// The unwind rule at an offset in a CPython perf trampoline. Its size identifies the instruction
 /// sequence.
@@ -28,6 +27,20 @@ pub(crate) fn trampoline_rule(size: u64, offset: u64) -> Option<Row> {
 
 /// The offset from the frame pointer at which HotSpot's interpreter keeps its `Method*`.
 pub(crate) const INTERPRETED_METHOD: i64 = -24;
+
+/// Whose frame the frame pointer points to, at an instruction of JIT code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FpState {
+    /// The function's own.
+    Set,
+    /// Its caller's. The return address is at this offset from the stack pointer.
+    Unset(u32),
+    /// The code ends in an indirect jump, after popping this many bytes. If that is a tail call, as
+    /// in a dispatch stub, the frame is its caller's; if it is a `switch`, its own.
+    BeforeJump(i32),
+    /// The code cannot be read, or is inconclusive.
+    Unknown,
+}
 
 /// Whether 64-bit JIT code that is about to run at `address` has set up its frame pointer.
 ///

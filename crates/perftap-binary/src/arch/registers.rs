@@ -1,5 +1,7 @@
 //! The general-purpose registers, by DWARF register number.
 
+use crate::row::Register;
+
 /// The `sample_regs_user` mask that the unwinder needs: all general-purpose registers and the
 /// program counter.
 pub const PERF_REGISTER_MASK: u64 = 0x00ff_01ff;
@@ -10,9 +12,6 @@ const PERF_ABI_64: u64 = 2;
 /// Maps DWARF register numbers to perf's.
 const PERF_NUMBERS_64: &[u8] = &[0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8];
 const PERF_NUMBERS_32: &[u8] = &[0, 2, 3, 1, 7, 6, 4, 5, 8];
-
-/// A register's DWARF number.
-pub(crate) type Register = u16;
 
 /// The DWARF numbers of the registers that have a special role in the ABI.
 #[derive(Clone, Copy)]

@@ -8,10 +8,10 @@ use std::collections::VecDeque;
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
 use rustc_hash::FxHashSet;
 
+use super::AbiRegisters;
 use super::code::{decode, got_slot_of_jump, jumps_to_lazy_resolver};
-use super::{AbiRegisters, Register};
 use crate::Image;
-use crate::unwind::rule::{Origin, RegRule, Row};
+use crate::row::{Origin, RegRule, Register, Row};
 
 const MAX_INSTRUCTIONS: usize = 4096;
 const MAX_STORES: usize = 64;

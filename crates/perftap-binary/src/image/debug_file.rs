@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use super::Image;
 use super::linking::SymbolTable;
-use crate::names::{Location, Search, SearchScope};
+use super::search::{Location, Search, SearchScope};
 
 /// Each is looked up on first use.
 #[derive(Default)]

@@ -1,10 +1,12 @@
-//! One ELF file: its segments, sections and tables.
+//! One ELF file: its segments, sections and tables, and the search for its debug files.
 
 mod cfi;
 mod compressed;
 mod debug_file;
+pub(crate) mod go;
 mod headers;
 mod linking;
+pub(crate) mod search;
 mod v8;
 
 use std::fs::File;
@@ -15,7 +17,6 @@ use anyhow::Context;
 use perftap_sys::mapped::MappedFile;
 
 use crate::bytes::{Bytes, c_string};
-use crate::go;
 pub(crate) use cfi::{Cfi, Fde};
 use debug_file::DebugFiles;
 use headers::Headers;

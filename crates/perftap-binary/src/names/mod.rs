@@ -1,27 +1,23 @@
 //! Symbolization: maps addresses to functions, inlined calls, files and lines.
 
 mod aliases;
-mod debuginfod;
 mod demangle;
 mod dwarf;
-mod files;
 mod inventory;
 mod kernel;
 mod plt;
-mod search;
 mod symbols;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::image::search::SearchScope;
+pub use crate::image::search::{Location, Search, find_image};
 use crate::{Image, go, recursion};
 use dwarf::DebugInfo;
-pub use files::Location;
 pub use inventory::{FrameContext, FrameState, Routine, Slot, demangle_symbol};
 pub use kernel::KernelNames;
 use plt::Plt;
-pub(crate) use search::SearchScope;
-pub use search::{Search, find_image};
 use symbols::Symbols;
 
 /// A function that is running at an address, either in its own frame or inlined.

@@ -3,10 +3,11 @@
 mod compact;
 mod frame_pointers;
 mod go;
-pub(crate) mod rule;
+mod rule;
 mod tables;
 mod walk;
 
+pub use crate::arch::FpState;
 use crate::arch::Registers;
 use crate::bytes::number;
 pub use compact::{CallersFp, CompactRule, compact_rule_at, compact_rules};
@@ -48,20 +49,6 @@ pub enum Linkage {
     /// method.
     Interpreter,
     /// It cannot be unwound.
-    Unknown,
-}
-
-/// Whose frame the frame pointer points to, at an instruction of JIT code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FpState {
-    /// The function's own.
-    Set,
-    /// Its caller's. The return address is at this offset from the stack pointer.
-    Unset(u32),
-    /// The code ends in an indirect jump, after popping this many bytes. If that is a tail call, as
-    /// in a dispatch stub, the frame is its caller's; if it is a `switch`, its own.
-    BeforeJump(i32),
-    /// The code cannot be read, or is inconclusive.
     Unknown,
 }
 

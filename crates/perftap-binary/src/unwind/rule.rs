@@ -3,8 +3,8 @@
 use gimli::{EndianSlice, EvaluationResult, LittleEndian, Value};
 
 use super::{Stack, UnwindError};
-use crate::arch::{Register, Registers};
-use crate::bytes::Bytes;
+use crate::arch::Registers;
+pub(super) use crate::row::{Origin, RegRule, Row};
 
 const MAX_OPERATIONS: u32 = 256;
 
@@ -37,35 +37,6 @@ pub(crate) struct GoFrame {
     pub switched: bool,
     /// A signal handler injected this call into the interrupted code.
     pub injected: bool,
-}
-
-pub(crate) struct Row {
-    /// The canonical frame address: the stack pointer before the call.
-    pub cfa: RegRule,
-    /// The caller's registers that differ, among them its program counter.
-    pub saved: Box<[(Register, RegRule)]>,
-    pub origin: Origin,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Origin {
-    Table,
-    /// The "caller" is the code that a signal interrupted.
-    Signal,
-    /// Derived from the machine code.
-    Code,
-    /// Likewise, but true only if the indirect jump that ends the code is a tail call.
-    CodeBeforeJump,
-}
-
-pub(crate) enum RegRule {
-    Unknown,
-    Cfa(i64),
-    AtCfa(i64),
-    Register(Register, i64),
-    AtRegister(Register, i64),
-    Expression(Box<Bytes>),
-    AtExpression(Box<Bytes>),
 }
 
 impl Row {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use gimli::{AttributeValue, DebuggingInformationEntry, UnitOffset, constants as dw};
-use rustc_hash::FxHashMap;
 
 use super::units::{Unit, Units};
 use crate::bytes::{Bytes, MAX_NAME_LEN};
@@ -12,15 +11,6 @@ use crate::names::symbols::Symbols;
 
 /// References and scopes may form a cycle in a damaged file.
 const MAX_LINKS: usize = 16;
-
-/// Relations between DIEs that take a pass over the whole unit to find.
-#[derive(Default)]
-pub(super) struct DieIndex {
-    /// Maps each namespace, type or function to its enclosing scope.
-    parents: FxHashMap<UnitOffset, UnitOffset>,
-    /// The out-of-line copies of inlined functions.
-    copies: FxHashMap<UnitOffset, Vec<UnitOffset>>,
-}
 
 impl Units {
     /// Describes the function or inlined call at a DIE.
@@ -74,7 +64,8 @@ impl Units {
         // GCC records no linkage name for C++ functions with internal linkage. An out-of-line copy
         // has a symbol; without one, the name is qualified by the enclosing scopes.
         let mut copies = chain.iter().flat_map(|(unit, entry)| {
-            let copies = die_index(unit).copies.get(&entry.offset()).into_iter().flatten().copied();
+            let copies =
+                unit.die_index().copies.get(&entry.offset()).into_iter().flatten().copied();
             let own = (entry.tag() == dw::DW_TAG_subprogram).then(|| entry.offset());
             own.into_iter().chain(copies).filter_map(|copy| unit.ranges(copy).next())
         });
@@ -87,7 +78,7 @@ impl Units {
             None if entry.tag() == dw::DW_TAG_namespace => "(anonymous namespace)".to_owned(),
             None => "{unnamed type}".to_owned(),
         };
-        let parent = die_index(unit).parents.get(&entry.offset()).filter(|_| depth > 0);
+        let parent = unit.die_index().parents.get(&entry.offset()).filter(|_| depth > 0);
         let scope = parent.and_then(|parent| {
             let chain = self.declarations(unit, *parent);
             self.name(&chain, true, symbols, depth - 1)
@@ -111,31 +102,4 @@ fn has_scopes(unit: &Unit) -> bool {
             dw::DW_LANG_C | dw::DW_LANG_C89 | dw::DW_LANG_C99 | dw::DW_LANG_C11 | dw::DW_LANG_Go
         ))
     )
-}
-
-fn die_index(unit: &Unit) -> &DieIndex {
-    unit.die_index.get_or_init(|| {
-        let mut die_index = DieIndex::default();
-        let mut scopes: Vec<(isize, UnitOffset)> = Vec::new();
-        let mut entries = unit.get().unit.entries();
-        while let Ok(Some(entry)) = entries.next_dfs() {
-            while scopes.pop_if(|(depth, _)| *depth >= entry.depth()).is_some() {}
-            match entry.tag() {
-                dw::DW_TAG_subprogram => {
-                    let origin = entry.attr_value(dw::DW_AT_abstract_origin);
-                    if let Some(AttributeValue::UnitRef(origin)) = origin {
-                        die_index.copies.entry(origin).or_default().push(entry.offset());
-                    }
-                }
-                dw::DW_TAG_namespace
-                | dw::DW_TAG_class_type
-                | dw::DW_TAG_structure_type
-                | dw::DW_TAG_union_type => {}
-                _ => continue,
-            }
-            die_index.parents.extend(scopes.last().map(|(_, parent)| (entry.offset(), *parent)));
-            scopes.push((entry.depth(), entry.offset()));
-        }
-        die_index
-    })
 }

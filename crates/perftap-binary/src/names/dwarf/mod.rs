@@ -1,5 +1,6 @@
 //! Inlined calls, files and lines from DWARF.
 
+mod die_index;
 mod functions;
 mod split;
 mod units;

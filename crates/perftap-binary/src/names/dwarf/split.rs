@@ -10,8 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::{load, section};
 use crate::bytes::Bytes;
-use crate::names::files::{path_from, with_suffix};
-use crate::names::{Location, Search};
+use crate::image::search::{Location, Search, path_from, with_suffix};
 
 pub(super) struct SplitFiles {
     debug_path: PathBuf,

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use gimli::{AttributeValue, DebugInfoOffset, Dwarf, Reader, UnitHeader, UnitOffset, UnitRef};
 use rustc_hash::FxHashMap;
 
-use super::functions::DieIndex;
+use super::die_index::DieIndex;
 use super::split::SplitFiles;
 use crate::bytes::Bytes;
 use crate::names::Line;
@@ -18,7 +18,7 @@ pub(super) struct Unit {
     /// Paths by their number in the line table.
     paths: Vec<Option<String>>,
     checksums: FxHashMap<String, [u8; 16]>,
-    pub die_index: OnceLock<DieIndex>,
+    die_index: OnceLock<DieIndex>,
 }
 
 /// The address of a `Dwarf`, which never moves. It identifies the main, supplementary or split
@@ -124,6 +124,10 @@ impl Unit {
 
     pub fn get(&self) -> UnitRef<'_, Bytes> {
         self.inner.unit_ref(&self.dwarf)
+    }
+
+    pub fn die_index(&self) -> &DieIndex {
+        self.die_index.get_or_init(|| DieIndex::new(&self.inner))
     }
 
     pub fn checksum(&self, path: &str) -> Option<[u8; 16]> {

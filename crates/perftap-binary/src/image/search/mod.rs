@@ -1,13 +1,18 @@
 //! Finds binaries and their debug files, and rejects those of a different build.
 
+mod debuginfod;
+mod files;
+
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 
-use super::debuginfod::{Artifact, Debuginfod};
-use super::files::{FoundImage, Location, beneath, hex, open, path_from, with_suffix};
+use self::debuginfod::{Artifact, Debuginfod};
+pub use self::files::Location;
+use self::files::{FoundImage, beneath, hex, open};
+pub(crate) use self::files::{path_from, with_suffix};
 use crate::Image;
 use crate::bytes::{c_string, number};
 
@@ -77,7 +82,7 @@ impl Search {
     }
 
     /// The dwz supplementary file (`.gnu_debugaltlink`) that several debug files share.
-    pub(super) fn supplementary_file(
+    pub(crate) fn supplementary_file(
         &self,
         image: &Image,
         path: &Path,
@@ -96,7 +101,7 @@ impl Search {
     }
 
     /// Candidate locations of a file in the symbol paths: by base name, or as in a sysroot.
-    pub(super) fn in_symbol_paths(&self, path: &Path) -> impl Iterator<Item = PathBuf> {
+    pub(crate) fn in_symbol_paths(&self, path: &Path) -> impl Iterator<Item = PathBuf> {
         let name = path.file_name().unwrap_or_default();
         self.0
             .symbol_paths

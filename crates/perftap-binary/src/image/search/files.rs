@@ -27,12 +27,12 @@ pub(crate) struct FoundImage {
 }
 
 impl Location {
-    pub(super) fn folder(&self) -> &Path {
+    pub(crate) fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new("/"))
     }
 
     /// The images at these paths, each in the target's file system and then in the host's.
-    pub(super) fn open_each(&self, paths: Vec<PathBuf>) -> impl Iterator<Item = FoundImage> {
+    pub(crate) fn open_each(&self, paths: Vec<PathBuf>) -> impl Iterator<Item = FoundImage> {
         paths.into_iter().flat_map(|path| {
             let roots = self.root.as_deref().map(Some).into_iter().chain([None]);
             roots.filter_map(move |root| {
@@ -64,7 +64,7 @@ pub(super) fn open(root: Option<&OwnedFd>, path: &Path) -> Option<Image> {
     Image::map(&File::open(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok()?).ok()
 }
 
-pub(super) fn path_from(bytes: &[u8]) -> &Path {
+pub(crate) fn path_from(bytes: &[u8]) -> &Path {
     use std::os::unix::ffi::OsStrExt;
     Path::new(std::ffi::OsStr::from_bytes(bytes))
 }
@@ -74,7 +74,7 @@ pub(super) fn beneath(folder: &Path, path: &Path) -> PathBuf {
     folder.join(path.strip_prefix("/").unwrap_or(path))
 }
 
-pub(super) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+pub(crate) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut path = path.as_os_str().to_owned();
     path.push(suffix);
     path.into()
