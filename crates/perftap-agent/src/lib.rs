@@ -20,3 +20,4 @@ pub mod trace;
 mod tracer;
 
 pub use heap::MAX_INTERVAL;
+pub use tracer::{AgentBatch, Tracer, list_functions};

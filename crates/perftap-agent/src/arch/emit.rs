@@ -6,22 +6,15 @@
 use std::ops::Range;
 
 use super::cfi::CfiRow;
-use super::jumps::{JUMP, JUMP_LENGTH, Jump};
+use super::jumps::{JUMP, Jump};
 use super::patch_sites::PatchSites;
-use super::{Body, Flow, Instruction, Probes, Reference};
+use super::{Body, Detour, Flow, Instruction, JUMP_LENGTH, Probes, Reference};
 use crate::layout::*;
 
 const RED_ZONE: u8 = 128;
 const SHORT_JUMP: u8 = 0xeb;
 /// The bytes that [`Trampolines::probe`] writes.
 const PROBE_LENGTH: u8 = 24;
-
-/// Redirects calls of a function to the agent.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Detour {
-    /// Its role and argument indices, as described in `agent/heap/layout.rs`.
-    pub signature: [u8; 4],
-}
 
 /// The trampolines of one file, before they are relocated to a load address.
 #[derive(Hash)]

@@ -17,9 +17,8 @@ use std::ops::Range;
 use perftap_binary::Image;
 
 use super::stubs::{Pages, StubAllocator, StubSpace};
-use super::{PAGE, page_of};
+use super::{JUMP_LENGTH, PAGE, page_of};
 
-pub(crate) const JUMP_LENGTH: u64 = 5;
 pub(super) const JUMP: u8 = 0xe9;
 /// The CS segment override, which means nothing in 64-bit code.
 const PREFIX: u8 = 0x2e;

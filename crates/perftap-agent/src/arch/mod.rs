@@ -1,5 +1,6 @@
 //! The x86-64-specific parts.
 
+mod body;
 mod cfi;
 mod dataflow;
 mod decode;
@@ -7,23 +8,29 @@ mod effect;
 mod emit;
 mod jumps;
 mod patch_sites;
+mod probes;
 mod region;
 mod registers;
 mod stubs;
 
+pub(crate) use body::Body;
 pub(crate) use dataflow::{
     ARGUMENTS, CallUse, LOADED, Origins, arguments_read, call_use, forwarding, fragment_at,
 };
 pub(crate) use decode::{Flow, Instruction, Reference, decode, is_padding};
-pub(crate) use emit::{Detour, Trampolines};
-pub(crate) use jumps::{JUMP_LENGTH, Jumps};
-pub(crate) use patch_sites::{Body, Probes, choose_patch_sites};
+pub(crate) use emit::Trampolines;
+pub(crate) use jumps::Jumps;
+pub(crate) use patch_sites::choose_patch_sites;
+pub(crate) use probes::{Detour, Probes};
 pub(crate) use region::{LinkedRegion, PatchRecord};
 pub(crate) use registers::*;
 pub(crate) use stubs::{StubSpace, overlaps_other_stub};
 
 /// The unit in which code is patched.
 pub(crate) const PAGE: u64 = 4096;
+
+/// The length of `jmp rel32`.
+pub(crate) const JUMP_LENGTH: u64 = 5;
 
 /// The range of a rel32 jump or a RIP-relative operand, minus a margin.
 pub(crate) const MAX_JUMP_DISTANCE: u64 = (1 << 31) - (1 << 20);

@@ -8,10 +8,10 @@ use std::ops::Range;
 
 use rustc_hash::FxBuildHasher;
 
-use super::Trampolines;
 use super::cfi::{CfiRow, EhFrameWriter};
 use super::emit::{Patch, add_at};
-use super::jumps::{JUMP_LENGTH, Jump};
+use super::jumps::Jump;
+use super::{JUMP_LENGTH, Trampolines};
 use crate::layout::*;
 
 /// Trampolines relocated for a region address and a file's load bias.

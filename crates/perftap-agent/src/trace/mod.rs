@@ -7,5 +7,3 @@ pub(crate) mod sites;
 pub(crate) use replay::Replay;
 pub(crate) use selection::Filter;
 pub use selection::Selection;
-
-pub use crate::tracer::{AgentBatch, Tracer, list_functions};

@@ -2,16 +2,18 @@
 
 mod catalogue;
 mod process;
+mod reading;
 mod selection;
 mod system;
 
 use std::time::Instant;
 
 use anyhow::Result;
-use catalogue::{Reading, Source};
+use catalogue::Source;
 use perftap_format::Counter;
 use perftap_proc as proc;
 use perftap_proc::targets;
+use reading::Reading;
 use rustc_hash::FxHashMap;
 use selection::{Instance, Selection};
 use serde::Serialize;

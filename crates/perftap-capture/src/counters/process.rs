@@ -4,7 +4,7 @@ use std::fs;
 
 use perftap_proc as proc;
 
-use super::catalogue::Reading;
+use super::reading::Reading;
 use super::system::sum_of;
 
 pub fn percent(nanoseconds: u64) -> Reading {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
-use super::catalogue::Reading;
+use super::reading::Reading;
 
 /// Columns of `/proc/stat`.
 pub mod cpu {

@@ -147,17 +147,9 @@ pub(crate) fn software_timer(
     ))
 }
 
-/// The portable events, then this processor's own counters.
+/// The portable events, then this processor's own counters, and whether perf events can sample each.
 pub fn list() -> Vec<Listed> {
-    let mut events = catalogue::list(&Machine::this());
-    for event in events.iter_mut().filter(|it| !it.works) {
-        if let Ok(timer) = crate::ptrace::event(&event.name, SamplingRate::Default)
-            && crate::ptrace::is_allowed()
-        {
-            (event.default_interval, event.works, event.why_not) = (timer.interval, true, None);
-        }
-    }
-    events
+    catalogue::list(&Machine::this())
 }
 
 /// The call's number in the raw data (without its length) of a `raw_syscalls:sys_enter` sample.

@@ -9,6 +9,7 @@
 
 mod bias;
 mod collector;
+mod event_queue;
 mod go;
 mod memory;
 pub mod proc_poller;
@@ -31,7 +32,7 @@ pub use seize::reap_zombie_threads;
 pub use setuid::is_privileged;
 
 use crate::denial;
-use crate::events::{self, SamplingEvent, SamplingRate};
+use crate::events::{self, Listed, SamplingEvent, SamplingRate};
 
 /// A prime, to avoid lockstep with periodic work.
 const DEFAULT_RATE: u64 = 241;
@@ -55,6 +56,17 @@ pub fn event(name: &str, pace: SamplingRate) -> Result<SamplingEvent> {
         ));
     }
     Ok(event)
+}
+
+/// Marks an event that perf events cannot sample as working, if this collector can sample it.
+pub fn with_fallback(listed: Listed) -> Listed {
+    if !listed.works
+        && let Ok(timer) = event(&listed.name, SamplingRate::Default)
+        && is_allowed()
+    {
+        return Listed { default_interval: timer.interval, works: true, why_not: None, ..listed };
+    }
+    listed
 }
 
 /// How to make perf events available, as a clause.

@@ -8,8 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
+use perftap_agent::AgentBatch;
 use perftap_agent::gate::Held;
-use perftap_agent::trace::{self, AgentBatch, Selection};
+use perftap_agent::trace::Selection;
 use perftap_binary::Image;
 use perftap_binary::names::{Location, Search};
 use perftap_proc as proc;
@@ -24,19 +25,20 @@ const ONE_USER_ONLY: &str =
     "in this mode a session can record the processes of only one user; start another";
 
 impl AgentMode {
-    pub(crate) fn start(&self, search: Search) -> Result<trace::Tracer> {
+    pub(crate) fn start(&self, search: Search) -> Result<perftap_agent::Tracer> {
         match self {
-            Self::Calls(selection) => trace::Tracer::new(selection.clone(), search),
-            Self::Heap(interval) => trace::Tracer::for_heap(*interval, search),
+            Self::Calls(selection) => perftap_agent::Tracer::new(selection.clone(), search),
+            Self::Heap(interval) => perftap_agent::Tracer::for_heap(*interval, search),
         }
     }
 }
 
-/// Has the same methods as [`trace::Tracer`]. The session's first target decides where they run.
+/// Has the same methods as [`perftap_agent::Tracer`]. The session's first target decides where they
+/// run.
 pub struct Tracer {
     work: AgentMode,
     uses_service: bool,
-    local: trace::Tracer,
+    local: perftap_agent::Tracer,
     has_local_targets: AtomicBool,
     remote: Mutex<Option<Remote>>,
     followed: Mutex<FxHashSet<u32>>,
@@ -180,7 +182,11 @@ impl Tracer {
             .map_or_else(|| self.local.unmatched(), Result::unwrap_or_default)
     }
 
-    fn locally(&self, pid: u32, work: impl FnOnce(&trace::Tracer) -> Result<()>) -> Result<()> {
+    fn locally(
+        &self,
+        pid: u32,
+        work: impl FnOnce(&perftap_agent::Tracer) -> Result<()>,
+    ) -> Result<()> {
         ensure!(lock(&self.remote).is_none(), ONE_USER_ONLY);
         work(&self.local)?;
         self.has_local_targets.store(true, Relaxed);

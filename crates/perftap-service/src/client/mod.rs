@@ -12,6 +12,7 @@ pub use agent::Tracer;
 use anyhow::{Result, anyhow, bail, ensure};
 pub use logger::logger;
 use perftap_capture::events::{self, Listed, SamplingEvent, SamplingRate};
+use perftap_capture::ptrace;
 pub use probes::{RemoteCollector, follower, sampler};
 pub use processes::{ProcessRow, processes};
 use serde::Serialize;
@@ -34,7 +35,7 @@ pub fn rights() -> Option<Rights> {
 
 /// The events, and whether this user can sample each, directly or via the service.
 pub fn events() -> Vec<Listed> {
-    let own = events::list();
+    let own: Vec<_> = events::list().into_iter().map(ptrace::with_fallback).collect();
     let asked = own.iter().any(|it| !it.works).then(|| Connection::open(&Purpose::ListEvents));
     let via_service: Vec<Listed> =
         asked.flatten().and_then(Result::ok).map(|it| it.1).unwrap_or_default();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use perftap_agent::trace::AgentBatch;
+use perftap_agent::AgentBatch;
 use perftap_proc as proc;
 use perftap_stacks::{CodeFile, Event, EventKind};
 use perftap_sys::users;

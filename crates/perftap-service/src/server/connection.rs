@@ -12,10 +12,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::budget::{self, Reservation};
-use super::owner::{Target, describe};
-use super::{agent, events, log, logger, probes};
+use super::log;
+use super::owner::{Target, describe, reach_denied_message};
 use crate::policy::{self, Level, Policy, Rights, UserIdentity};
-use crate::protocol::{Answer, Purpose, Refusal, fingerprint};
+use crate::protocol::{Answer, Refusal};
 use crate::wire::Wire;
 
 /// How often the policy is read again, and how often the name service is asked.
@@ -78,12 +78,13 @@ impl Connection {
         Self { wire: Wire::to_client(stream), grant, reservation: None }
     }
 
-    pub(super) fn serve(mut self) {
+    /// Runs `handler`, and tells the client and the log if it fails.
+    pub(super) fn serve(mut self, handler: fn(&mut Self) -> Result<()>) {
         let max_files =
             getrlimit(Resource::Nofile).maximum.map_or(MAX_OPEN_FILES, |it| it.min(MAX_OPEN_FILES));
         setrlimit(Resource::Nofile, Rlimit { current: Some(max_files), maximum: Some(max_files) })
             .ok();
-        let Err(error) = self.dispatch() else { return };
+        let Err(error) = handler(&mut self) else { return };
         if error.downcast_ref::<std::io::Error>().is_some() && error.chain().count() == 1 {
             // The client has hung up.
             return;
@@ -93,20 +94,6 @@ impl Connection {
         self.log(&format!("{word}: {reason}"));
         let answer = Answer::<()>::Err(Refusal::Final(reason));
         self.wire.send(&answer, None, &mut || bail!("it does not listen")).ok();
-    }
-
-    fn dispatch(&mut self) -> Result<()> {
-        self.reply(Ok(fingerprint()))?;
-        match self.next()? {
-            Purpose::ListEvents => events::list(self),
-            Purpose::FindEvent(name, pace) => self.reply(events::resolve(&name, pace)),
-            Purpose::Sample { event, pace, with_off_cpu } => {
-                probes::sample(self, &event, pace, with_off_cpu)
-            }
-            Purpose::Follow { with_switches } => probes::follow(self, with_switches),
-            Purpose::Log(changes) => logger::serve(self, &changes),
-            Purpose::Agent(pid, work) => agent::serve(self, pid, work),
-        }
     }
 
     pub(super) fn next<T: DeserializeOwned>(&mut self) -> Result<T> {
@@ -261,12 +248,4 @@ pub(super) fn check_level(policy: &Policy, user: &UserIdentity, needed: Level) -
         ),
         _ => Ok(()),
     }
-}
-
-pub(super) fn reach_denied_message(user: &UserIdentity, owner: u32, level: Level) -> String {
-    let (name, owner) = (&user.name, perftap_sys::users::name_of(owner));
-    format!(
-        "the policy does not let {name} reach the processes of {owner} at the level `{level}`; an \
-         administrator can run `perftap service allow {name} {level} --reach {owner}`"
-    )
 }

@@ -4,6 +4,7 @@
 mod agent;
 mod budget;
 mod connection;
+mod dispatch;
 mod events;
 mod fd_requests;
 mod log;
@@ -91,7 +92,7 @@ impl Server {
             if let Ok((stream, _)) = self.listener.accept() {
                 if let Some(connection) = self.fork_for_client(stream) {
                     drop(self);
-                    return connection.serve();
+                    return connection.serve(dispatch::dispatch);
                 }
                 continue;
             }

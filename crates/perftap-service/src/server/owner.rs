@@ -12,7 +12,6 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Gid, Pid, PidfdFlags, Uid, pidfd_open};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
-use super::connection::reach_denied_message;
 use crate::policy::{Level, Rights, UserIdentity};
 
 /// A process, with a pidfd so that pid reuse is detected.
@@ -132,4 +131,12 @@ pub(super) fn describe(pid: u32) -> String {
         }
         None => format!("pid {pid}"),
     }
+}
+
+pub(super) fn reach_denied_message(user: &UserIdentity, owner: u32, level: Level) -> String {
+    let (name, owner) = (&user.name, users::name_of(owner));
+    format!(
+        "the policy does not let {name} reach the processes of {owner} at the level `{level}`; an \
+         administrator can run `perftap service allow {name} {level} --reach {owner}`"
+    )
 }

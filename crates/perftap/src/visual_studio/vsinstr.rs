@@ -9,7 +9,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use perftap_agent::instrument::{instrument, is_instrumented};
-use perftap_agent::trace::{Selection, list_functions};
+use perftap_agent::list_functions;
+use perftap_agent::trace::Selection;
 use perftap_binary::Image;
 use perftap_binary::names::{Location, Search};
 use perftap_report::render::escape::printable;

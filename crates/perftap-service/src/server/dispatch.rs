@@ -1,0 +1,21 @@
+//! Passes a connection to the handler for its purpose.
+
+use anyhow::Result;
+
+use super::connection::Connection;
+use super::{agent, events, logger, probes};
+use crate::protocol::{Purpose, fingerprint};
+
+pub(super) fn dispatch(connection: &mut Connection) -> Result<()> {
+    connection.reply(Ok(fingerprint()))?;
+    match connection.next()? {
+        Purpose::ListEvents => events::list(connection),
+        Purpose::FindEvent(name, pace) => connection.reply(events::resolve(&name, pace)),
+        Purpose::Sample { event, pace, with_off_cpu } => {
+            probes::sample(connection, &event, pace, with_off_cpu)
+        }
+        Purpose::Follow { with_switches } => probes::follow(connection, with_switches),
+        Purpose::Log(changes) => logger::serve(connection, &changes),
+        Purpose::Agent(pid, work) => agent::serve(connection, pid, work),
+    }
+}
