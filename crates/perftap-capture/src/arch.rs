@@ -42,9 +42,13 @@ pub(crate) fn stopped_registers(it: &Stopped) -> Option<Registers> {
     Registers::from_perf(if is_64_bit(it) { 2 } else { 1 }, PERF_REGISTER_MASK, &values)
 }
 
-/// A stopped thread's frame pointer and thread pointer.
-pub(crate) fn frame_and_thread_pointer(registers: &Stopped) -> (u64, u64) {
-    (registers.rbp, registers.fs_base)
+pub(crate) fn frame_pointer(registers: &Stopped) -> u64 {
+    registers.rbp
+}
+
+/// A stopped thread's thread pointer.
+pub fn thread_pointer(registers: &Stopped) -> u64 {
+    registers.fs_base
 }
 
 /// The size of a stopped thread's pointers, in bytes.
@@ -52,9 +56,12 @@ pub(crate) fn word_size(registers: &Stopped) -> u64 {
     if is_64_bit(registers) { 8 } else { 4 }
 }
 
+/// The size of the red zone in 64-bit code.
+pub const RED_ZONE: u64 = 128;
+
 /// How many bytes below its stack pointer a thread may be using.
 pub(crate) fn red_zone(registers: &Stopped) -> u64 {
-    if is_64_bit(registers) { 128 } else { 0 }
+    if is_64_bit(registers) { RED_ZONE } else { 0 }
 }
 
 /// `orig_ax`, and the registers that hold a system call's arguments.
@@ -69,8 +76,19 @@ pub(crate) fn syscall_registers(it: &Stopped) -> (i64, [u64; 6]) {
 /// The system call that a stopped thread is leaving: its number, its arguments and its result.
 pub(crate) fn finished_syscall(it: &Stopped) -> Option<(i64, [u64; 6], i64)> {
     let (number, arguments) = syscall_registers(it);
-    let result = if is_64_bit(it) { it.rax as i64 } else { (it.rax as i32).into() };
-    (number >= 0).then_some((number, arguments, result))
+    (number >= 0).then_some((number, arguments, syscall_result(it)))
+}
+
+/// The number and the result of the system call that a thread is leaving; `None` also in a
+/// syscall-enter-stop, where the kernel has preset the result to `-ENOSYS`.
+pub fn syscall_exit(it: &Stopped) -> Option<(i64, i64)> {
+    let (number, _, result) = finished_syscall(it)?;
+    (result != -i64::from(libc::ENOSYS)).then_some((number, result))
+}
+
+/// The register in which a system call returns its result.
+pub fn syscall_result(it: &Stopped) -> i64 {
+    if is_64_bit(it) { it.rax as i64 } else { (it.rax as i32).into() }
 }
 
 /// Whether a stopped thread is just past a system call instruction, given the bytes before its pc.
@@ -91,15 +109,16 @@ pub(crate) fn set_result(registers: &mut Stopped, result: i64) {
     registers.rax = result as u64;
 }
 
-pub(crate) fn set_pc_and_sp(registers: &mut Stopped, (pc, sp): (u64, u64)) {
+/// Sets the program counter and the stack pointer.
+pub fn set_pc_and_sp(registers: &mut Stopped, (pc, sp): (u64, u64)) {
     (registers.rip, registers.rsp) = (pc, sp);
 }
 
 /// The length of `syscall`, and of `int 0x80`.
-pub(crate) const SYSCALL_LENGTH: u64 = 2;
+pub const SYSCALL_LENGTH: u64 = 2;
 
-/// Runs a continuation; `ptrace/restart/stub.rs` has the layout of its stack. It has no `ret`,
-/// which a shadow stack would refuse. It may use rcx, since a system call does too.
+/// Runs a continuation; `ptrace/stop/restart/stub.rs` has the layout of its stack. It has no
+/// `ret`, which a shadow stack would refuse. It may use rcx, since a system call does too.
 #[rustfmt::skip]
 pub(crate) const CONTINUATION_64: [u8; 39] = [
     0x0f, 0x05,                         // syscall
@@ -149,6 +168,6 @@ pub(crate) fn from_stub_record(now: &Stopped, record: &[u64; 10], number: i64, p
 }
 
 /// A stopped thread's program counter and stack pointer.
-pub(crate) fn pc_and_sp(registers: &Stopped) -> (u64, u64) {
+pub fn pc_and_sp(registers: &Stopped) -> (u64, u64) {
     (registers.rip, registers.rsp)
 }

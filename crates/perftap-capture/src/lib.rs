@@ -1,7 +1,7 @@
 //! Captures events from Linux: eBPF, perf events, ptrace, counters and the in-process API.
 
 pub mod api;
-mod arch;
+pub mod arch;
 mod collector;
 pub mod counters;
 pub mod denial;

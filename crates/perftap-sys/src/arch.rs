@@ -23,3 +23,9 @@ pub fn is_64_bit(registers: &Registers) -> bool {
 /// The kernel's value (negated in `rax`) for a system call that is restarted unless a signal
 /// handler runs first.
 pub const ERESTARTNOHAND: i64 = 514;
+
+/// Likewise, for a call that is also restarted after a handler that has `SA_RESTART`.
+pub const ERESTARTSYS: i64 = 512;
+
+/// Likewise, for a call that continues as `restart_syscall`.
+pub const ERESTART_RESTARTBLOCK: i64 = 516;

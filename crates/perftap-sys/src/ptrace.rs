@@ -57,13 +57,8 @@ impl Tracee {
         self.command(libc::PTRACE_SYSCALL.into(), signal)
     }
 
-    /// Stops tracing it. It must be stopped.
-    pub fn detach(self) -> io::Result<()> {
-        self.detach_with(0)
-    }
-
-    /// Detaches, and delivers the signal that it stopped for.
-    pub fn detach_with(self, signal: i32) -> io::Result<()> {
+    /// Stops tracing it, and delivers `signal` unless that is 0. It must be stopped.
+    pub fn detach(self, signal: i32) -> io::Result<()> {
         self.command(libc::PTRACE_DETACH.into(), signal)
     }
 

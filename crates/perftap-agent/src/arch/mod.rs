@@ -10,7 +10,7 @@ mod jumps;
 mod patch_sites;
 mod probes;
 mod region;
-mod registers;
+mod remote_syscall;
 mod stubs;
 
 pub(crate) use body::Body;
@@ -21,9 +21,13 @@ pub(crate) use decode::{Flow, Instruction, Reference, decode, is_padding};
 pub(crate) use emit::Trampolines;
 pub(crate) use jumps::Jumps;
 pub(crate) use patch_sites::choose_patch_sites;
+pub(crate) use perftap_capture::arch::{
+    pc_and_sp, set_pc_and_sp, syscall_exit, syscall_result, thread_pointer,
+};
+pub(crate) use perftap_sys::arch::is_64_bit;
 pub(crate) use probes::{Detour, Probes};
 pub(crate) use region::{LinkedRegion, PatchRecord};
-pub(crate) use registers::*;
+pub(crate) use remote_syscall::*;
 pub(crate) use stubs::{StubSpace, overlaps_other_stub};
 
 /// The unit in which code is patched.

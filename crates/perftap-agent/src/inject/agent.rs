@@ -241,8 +241,7 @@ impl Agent {
             let entry = maps.get(maps.partition_point(|it| it.end <= pc));
             entry.is_some_and(|it| it.start <= pc && mappings::is_agent_code(it))
         };
-        let is_in_agent =
-            is_in_allocator || registers().any(|it| is_ours(arch::instruction_pointer(it)));
+        let is_in_agent = is_in_allocator || registers().any(|it| is_ours(arch::pc_and_sp(it).0));
         let mut entries = table.chunks_exact(1 << THREAD_SIZE_BITS);
         let is_writing_message = entries.any(|it| field(it, THREAD_MESSAGES_IN_FLIGHT) as u16 != 0);
         ThreadLocations { is_in_agent, is_in_allocator, is_writing_message }

@@ -1,7 +1,7 @@
 //! Error messages for a denied attach. `sudo` does not help a root that lacks a capability, as in a
 //! container.
 
-use std::fmt;
+use std::{fmt, io};
 
 use anyhow::{Result, anyhow};
 use perftap_capture::denial::{is_root, may_debug_all};
@@ -48,5 +48,12 @@ pub(super) fn how_to_read_filters() -> &'static str {
     match is_root() {
         true => "run perftap outside the container or unit",
         false => "use `sudo` outside any container",
+    }
+}
+
+pub(super) fn seize_error(tid: u32, error: io::Error) -> anyhow::Error {
+    match proc::status_field(tid, "TracerPid").filter(|tracer| tracer != "0") {
+        Some(tracer) => anyhow!("pid {tracer} is debugging it; detach that first"),
+        None => anyhow!(error).context(PTRACE_DENIED),
     }
 }

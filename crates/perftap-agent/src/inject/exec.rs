@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use perftap_capture::ptrace::stop::{self, next_stop};
 use perftap_sys::ptrace::{Stop, Tracee};
 
 use super::StoppedProcess;
-use super::stop::{next_stop, seize_error, wait_for_stop};
+use super::denial::seize_error;
 use crate::arch;
 
 const MAX_STOP_WAIT: Duration = Duration::from_secs(2);
@@ -29,9 +30,8 @@ pub(crate) fn await_exec(
     release: impl FnOnce() -> bool,
     is_cancelled: impl Fn() -> bool,
 ) -> Result<Option<StoppedProcess>> {
-    let mut tracee = Tracee::seize(tid).map_err(|error| seize_error(tid, error))?;
-    tracee.interrupt()?;
-    wait_for_stop(tracee, Instant::now() + MAX_STOP_WAIT)?;
+    let mut tracee = stop::interrupt(tid).map_err(|error| seize_error(tid, error))?;
+    stop::wait(tracee, Instant::now() + MAX_STOP_WAIT)?;
     let mut signal = 0;
     let mut is_following = release();
     while is_following && !is_cancelled() && tracee.resume_to_syscall(signal).is_ok() {
@@ -43,10 +43,9 @@ pub(crate) fn await_exec(
         signal = 0;
         match stop {
             Ok(Stop::Exec) => {
-                tracee.interrupt()?;
-                tracee.resume(0)?;
-                let registers = wait_for_stop(tracee, Instant::now() + MAX_STOP_WAIT)?;
-                return StoppedProcess::at_exec(tracee, registers).map(Some);
+                stop::stop_again(tracee, 0)?;
+                let thread = stop::wait(tracee, Instant::now() + MAX_STOP_WAIT)?;
+                return StoppedProcess::at_exec(thread).map(Some);
             }
             Ok(Stop::Syscall) => {
                 let finished = arch::syscall_exit(&tracee.registers()?);

@@ -13,7 +13,7 @@ mod regions;
 mod remote;
 mod safety;
 mod seccomp;
-mod stop;
+mod stopped_process;
 mod tables;
 
 pub(crate) use address_space::{AddressSpace, Placement};
@@ -23,6 +23,7 @@ pub(crate) use exec::{PendingExec, await_exec};
 pub(crate) use mappings::is_agent_code;
 pub(crate) use patching::{apply, is_applied, restore, shared_code};
 pub(crate) use perftap_capture::ptrace::Memory;
+pub(crate) use perftap_capture::ptrace::stop::on_tracer_thread;
 pub(crate) use safety::{check_process, check_program, check_stop};
-pub(crate) use stop::{StoppedProcess, on_tracer_thread};
+pub(crate) use stopped_process::StoppedProcess;
 pub(crate) use tables::TableSizes;

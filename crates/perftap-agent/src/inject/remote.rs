@@ -6,11 +6,11 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use perftap_capture::ptrace::stop::{self, check_deadline, next_stop, poll_until};
 use perftap_proc as proc;
 use perftap_sys::ptrace::{Stop, Tracee};
 
 use super::StoppedProcess;
-use super::stop::{check_deadline, next_stop, poll_until, wait_for_stop};
 use crate::arch::{self, REMOTE_STRING_SIZE, REMOTE_SYSCALL};
 use crate::layout::*;
 
@@ -147,7 +147,7 @@ impl StoppedProcess {
                 arch::remote_syscall(&own, code, call.number, arguments);
             stack.extend(text.bytes().chain(std::iter::repeat(0)).take(REMOTE_STRING_SIZE));
             self.memory
-                .write(arch::stack_pointer(&remote_registers), &stack)
+                .write(arch::pc_and_sp(&remote_registers).1, &stack)
                 .context("its stack is full")?;
             tracee.set_registers(&remote_registers)?;
 
@@ -159,7 +159,7 @@ impl StoppedProcess {
             tracee.interrupt()?;
             tracee.set_registers(&own)?;
             tracee.resume(signal)?;
-            self.threads[0].registers = wait_for_stop(tracee, Instant::now() + TIMEOUT)?;
+            self.threads[0] = stop::wait(tracee, Instant::now() + TIMEOUT)?;
             self.can_run_syscalls = true;
             if let Some(result) = result {
                 return Ok(result);
@@ -174,7 +174,7 @@ impl StoppedProcess {
         poll_until(|| {
             match tracee.poll().context("it has exited")? {
                 Some(_) if progress() == BATCH_TIMED_OUT => {
-                    wait_for_stop(tracee, Instant::now() + TIMEOUT)?;
+                    stop::wait(tracee, Instant::now() + TIMEOUT)?;
                     bail!("perftap was delayed for too long while patching it; try again")
                 }
                 // All other signals are blocked while the calls are made.
@@ -201,8 +201,9 @@ impl StoppedProcess {
         let [_, start, length, abort] = self.memory.words(descriptor, 4, 8)?[..] else {
             return None;
         };
-        if arch::instruction_pointer(&thread.registers).wrapping_sub(start) < length {
-            arch::set_instruction_pointer(&mut thread.registers, abort);
+        let (pc, sp) = arch::pc_and_sp(&thread.registers);
+        if pc.wrapping_sub(start) < length {
+            arch::set_pc_and_sp(&mut thread.registers, (abort, sp));
         }
         Some(())
     }
@@ -214,8 +215,7 @@ fn run_syscall(tracee: Tracee, deadline: Instant) -> Result<(Option<i64>, i32)> 
         tracee.resume_to_syscall(0)?;
         match next_stop(tracee, || Instant::now() > deadline)? {
             Stop::Syscall if has_entered => {
-                let finished = arch::syscall_exit(&tracee.registers()?);
-                return Ok((Some(finished.map_or(-i64::from(libc::ENOSYS), |it| it.1)), 0));
+                return Ok((Some(arch::syscall_result(&tracee.registers()?)), 0));
             }
             Stop::Syscall => has_entered = true,
             Stop::Signal(signal) => return Ok((None, signal)),

@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Context, Result, bail, ensure};
 use perftap_binary::Image;
-use perftap_capture::ptrace::restart::has_io_uring_and_random_device;
+use perftap_capture::ptrace::stop::has_io_uring_and_random_device;
 use perftap_proc as proc;
 use perftap_proc::Status;
 use perftap_proc::targets::frozen_cgroup;

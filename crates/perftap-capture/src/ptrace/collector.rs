@@ -13,6 +13,7 @@ use perftap_sys::tracer;
 
 use super::process_tree::ProcessTree;
 use super::rounds::{self, Shared};
+use super::stop;
 use crate::{Collector, EventBatch, IsOn, Reconciliation, denial};
 
 /// How often the targets are polled when they are only tracked, not sampled.
@@ -56,7 +57,7 @@ impl Sampler {
     }
 
     fn reap_zombie_threads(&self) {
-        self.shared.seized_process().into_iter().for_each(super::reap_zombie_threads);
+        self.shared.seized_process().into_iter().for_each(stop::reap_zombie_threads);
     }
 }
 

@@ -5,7 +5,7 @@
 //! no target. The cost is that the kernel reports nothing: threads, children and mappings are
 //! polled from `/proc`.
 //!
-//! The agent also stops threads, and shares the code that hides a stop from the target.
+//! The agent also stops threads, and shares [`stop`].
 
 mod bias;
 mod collector;
@@ -15,11 +15,11 @@ mod memory;
 pub mod proc_poller;
 mod process;
 mod process_tree;
-pub mod restart;
 mod rounds;
-mod seize;
+mod sample;
 mod setuid;
 mod stack;
+pub mod stop;
 mod sweep;
 mod thread;
 mod weights;
@@ -28,7 +28,6 @@ use anyhow::{Context, Result, ensure};
 pub use collector::Sampler;
 pub use memory::Memory;
 use perftap_sys::ptrace::Tracee;
-pub use seize::reap_zombie_threads;
 pub use setuid::is_privileged;
 
 use crate::denial;

@@ -11,7 +11,7 @@ use perftap_sys::clock;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::event_queue::EventQueue;
-use super::restart::has_io_uring_and_random_device;
+use super::stop::has_io_uring_and_random_device;
 use super::sweep::Sweep;
 use super::thread::{Activity, Thread};
 use crate::IsOn;

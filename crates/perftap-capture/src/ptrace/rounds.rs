@@ -15,7 +15,7 @@ use perftap_sys::tracer::{self, Waiter};
 
 use super::bias::Cause;
 use super::process_tree::ProcessTree;
-use super::seize::{Capture, Progress, SeizedThread};
+use super::sample::{Capture, SampleState, SeizedThread};
 use super::thread::Running;
 use super::weights::Round;
 
@@ -238,9 +238,9 @@ impl Rounds<'_> {
         let mut capture = Vec::new();
         self.seized_threads.retain_mut(|(seized, context)| {
             match seized.advance() {
-                Progress::Pending => return true,
-                Progress::Released(it) => capture.push((*it, *context, clock::now())),
-                Progress::Ended => self.needs_new_thread = true,
+                SampleState::Pending => return true,
+                SampleState::Released(it) => capture.push((*it, *context, clock::now())),
+                SampleState::Ended => self.needs_new_thread = true,
             }
             false
         });

@@ -8,10 +8,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use perftap_proc::MapsEntry;
-use perftap_sys::ptrace::Registers;
 
 use super::memory::{Memory, decode_words};
-use super::restart::StoppedThread;
+use super::stop::StoppedThread;
 use crate::{arch, denial};
 
 const LOST_PRIVILEGES: &str = "was sampled during an exec; if the new program is setuid, it ran \
@@ -27,26 +26,26 @@ pub fn is_privileged(program: &Path) -> bool {
     (changes_id || has_capabilities) && !denial::may_debug_all()
 }
 
-/// The registers that make a process at its first instruction repeat its exec after the detach;
-/// `None` if it has lost no privileges.
+/// Makes a process at its first instruction repeat its exec after the detach, if it has lost
+/// privileges.
 pub(super) fn restore(
     pid: u32,
-    registers: &Registers,
+    thread: &mut StoppedThread,
     memory: Option<&Memory>,
     maps: &[MapsEntry],
-) -> Result<Option<Registers>, &'static str> {
+) -> Result<(), &'static str> {
     if denial::may_debug_all() {
-        return Ok(None);
+        return Ok(());
     }
     let memory = memory.ok_or(LOST_PRIVILEGES)?;
     let program = format!("/proc/{pid}/exe");
     let file = fs::metadata(&program).map_err(|_| LOST_PRIVILEGES)?;
     if !is_privileged(program.as_ref()) {
-        return Ok(None);
+        return Ok(());
     }
-    let again = || {
-        let (_, sp) = arch::pc_and_sp(registers);
-        let word = arch::word_size(registers);
+    let mut again = || {
+        let (_, sp) = arch::pc_and_sp(&thread.registers);
+        let word = arch::word_size(&thread.registers);
         let (count, arguments) = (memory.words(sp, 1, word)?[0], sp + word);
         let environment = count.checked_add(1)?.checked_mul(word)?.checked_add(arguments)?;
         let path = execfn_address(pid, memory, &file, word).or_else(|| {
@@ -54,10 +53,9 @@ pub(super) fn restore(
             let spare = sp.checked_sub(1024)?;
             memory.write(spare, b"/proc/self/exe\0").ok().map(|()| spare)
         })?;
-        let thread = StoppedThread { tid: pid, memory, maps };
-        thread.inject_syscall(registers, "execve", [path, arguments, environment, 0, 0, 0])
+        thread.inject_syscall(memory, maps, "execve", [path, arguments, environment, 0, 0, 0])
     };
-    again().map(Some).ok_or(LOST_PRIVILEGES)
+    again().ok_or(LOST_PRIVILEGES)
 }
 
 /// The address of its `AT_EXECFN` path, unless that names a script or no longer resolves to the

@@ -21,7 +21,8 @@ pub(super) fn copy(
     is_go: bool,
 ) -> Option<Box<StackCopy>> {
     let registers = arch::stopped_registers(stopped).filter(|it| (it.pc(), it.sp()) != (0, 0))?;
-    let (start, (fp, thread_pointer)) = (registers.sp(), arch::frame_and_thread_pointer(stopped));
+    let (start, fp) = (registers.sp(), arch::frame_pointer(stopped));
+    let thread_pointer = arch::thread_pointer(stopped);
     let (mut bytes, mut frame_pointer_chain, mut go) = Default::default();
     if let Some(memory) = memory {
         let goroutine = (is_go && registers.is_64_bit())

@@ -15,7 +15,7 @@
 use perftap_sys::arch::{ERESTARTNOHAND, is_64_bit};
 use perftap_sys::ptrace::Registers;
 
-use super::StoppedThread;
+use super::ThreadContext;
 use crate::arch::{self, CONTINUATION_32, CONTINUATION_64, SYSCALL_LENGTH};
 use crate::ptrace::memory::mapping;
 
@@ -63,7 +63,7 @@ impl Continuation {
     /// Writes the list, and returns the registers that start it. Until they are set, nothing that
     /// the program uses has changed. They look like those of an interrupted system call, so a
     /// signal handler ends the continuation just as it would have ended that call.
-    pub fn install(&self, thread: &StoppedThread) -> Option<Registers> {
+    pub fn install(&self, thread: &ThreadContext) -> Option<Registers> {
         let (own, word) = (&self.own, arch::word_size(&self.own));
         let code = place_code(thread, own)?;
         let (saved, data) = (saved_address(own), data_address(own));
@@ -103,13 +103,13 @@ impl Continuation {
 
 /// Whether the stack extends down to an address. A write to `/proc/PID/mem` would succeed even
 /// where the thread cannot read.
-pub(super) fn is_on_stack(thread: &StoppedThread, sp: u64, address: u64) -> bool {
+pub(super) fn is_on_stack(thread: &ThreadContext, sp: u64, address: u64) -> bool {
     mapping(thread.maps, sp)
         .is_none_or(|it| it.start <= address || it.path.as_os_str() == "[stack]")
 }
 
 /// Whether an address lies in the stub.
-pub(super) fn contains(thread: &StoppedThread, pc: u64, registers: &Registers) -> bool {
+pub(super) fn contains(thread: &ThreadContext, pc: u64, registers: &Registers) -> bool {
     let is_in_vdso = mapping(thread.maps, pc).is_some_and(|it| it.path.as_os_str() == "[vdso]");
     is_in_vdso
         && thread
@@ -119,7 +119,7 @@ pub(super) fn contains(thread: &StoppedThread, pc: u64, registers: &Registers) -
 }
 
 /// The registers that a thread in a step's system call will return with, given the sum so far.
-pub(super) fn saved_registers(thread: &StoppedThread, registers: &Registers) -> Option<Registers> {
+pub(super) fn saved_registers(thread: &ThreadContext, registers: &Registers) -> Option<Registers> {
     let ((pc, sp), word) = (arch::pc_and_sp(registers), arch::word_size(registers));
     let start = thread.memory.continuation_address(thread.maps)?;
     [start, start + SYSCALL_LENGTH].contains(&pc).then_some(())?;
@@ -131,7 +131,7 @@ pub(super) fn saved_registers(thread: &StoppedThread, registers: &Registers) -> 
 
 /// For a thread whose step has returned a count: the registers that make its original call return
 /// now.
-pub(super) fn abandon(thread: &StoppedThread, registers: &Registers) -> Option<Registers> {
+pub(super) fn abandon(thread: &ThreadContext, registers: &Registers) -> Option<Registers> {
     let ((pc, sp), word) = (arch::pc_and_sp(registers), arch::word_size(registers));
     contains(thread, pc, registers).then_some(())?;
     let mut own = saved_registers(thread, registers)?;
@@ -164,7 +164,7 @@ fn code_for(registers: &Registers) -> &'static [u8] {
     if is_64_bit(registers) { &CONTINUATION_64 } else { &CONTINUATION_32 }
 }
 
-fn place_code(thread: &StoppedThread, own: &Registers) -> Option<u64> {
+fn place_code(thread: &ThreadContext, own: &Registers) -> Option<u64> {
     let address = thread.memory.continuation_address(thread.maps)?;
     thread.memory.write_into_blank(address, code_for(own)).ok().map(|()| address)
 }

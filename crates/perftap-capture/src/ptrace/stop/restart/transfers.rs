@@ -4,14 +4,14 @@ use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 use perftap_proc as proc;
+use perftap_sys::arch::ERESTARTSYS;
 
 use super::stub::{Continuation, Step};
-use super::{StoppedThread, Syscall};
+use super::{Syscall, ThreadContext};
 use crate::arch;
 
 /// The kernel's `MAX_RW_COUNT`: the most bytes that one call moves.
 const MAX_RW_COUNT: u64 = 0x7fff_f000;
-const ERESTARTSYS: i64 = 512;
 const MSGHDR_WORDS: u64 = 7;
 
 /// What a descriptor is, as far as that decides whether a signal can cut a transfer short.
@@ -29,13 +29,13 @@ enum FileKind {
 }
 
 /// Adds no step if the call has ended as it would have anyway. `None` if it cannot be continued.
-pub(super) fn plan(thread: &StoppedThread, call: &Syscall, rest: &mut Continuation) -> Option<()> {
+pub(super) fn plan(thread: &ThreadContext, call: &Syscall, rest: &mut Continuation) -> Option<()> {
     let call = if call.name == "socketcall" { unpack_socketcall(thread, call)? } else { *call };
     Planner { thread, call, rest }.plan()
 }
 
 struct Planner<'a> {
-    thread: &'a StoppedThread<'a>,
+    thread: &'a ThreadContext<'a>,
     call: Syscall,
     rest: &'a mut Continuation,
 }
@@ -261,7 +261,7 @@ fn without_sigpipe(flags: u64) -> u64 {
 }
 
 /// 32-bit C libraries pass a socket call's number and a pointer to its arguments.
-fn unpack_socketcall(thread: &StoppedThread, call: &Syscall) -> Option<Syscall> {
+fn unpack_socketcall(thread: &ThreadContext, call: &Syscall) -> Option<Syscall> {
     let (name, count) = match call.arguments[0] {
         9 => ("sendto", 4),
         10 => ("recvfrom", 4),

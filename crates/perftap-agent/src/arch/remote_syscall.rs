@@ -1,18 +1,11 @@
-//! A stopped thread's registers, and remote system calls.
+//! The code and the registers with which a stopped thread makes a system call for us.
 
-use perftap_sys::arch::ERESTARTNOHAND;
-pub(crate) use perftap_sys::arch::is_64_bit;
+use perftap_capture::arch::{RED_ZONE, SYSCALL_LENGTH};
+use perftap_sys::arch::{ERESTART_RESTARTBLOCK, ERESTARTNOHAND, ERESTARTSYS};
 use perftap_sys::ptrace::Registers;
 
 /// `AUDIT_ARCH_X86_64`, as in `seccomp_data.arch`.
 pub(crate) const AUDIT_ARCH: u32 = 0xc000_003e;
-
-const RED_ZONE: u64 = 128;
-const SYSCALL_LENGTH: u64 = 2;
-
-/// What the kernel leaves, negated, in `rax` for a system call that will be restarted.
-const ERESTARTSYS: i64 = 512;
-const ERESTART_RESTARTBLOCK: i64 = 516;
 
 /// Makes a system call, then restores the thread without the tracer's help: `syscall`, a `pop` for
 /// each of rax, rdi, rsi, rdx, r10, r8, r9, rcx and r11, and a `ret` that skips the string and the
@@ -26,28 +19,6 @@ pub(crate) const REMOTE_SYSCALL: [u8; 18] = [
 
 /// The room on the stack for a string that a remote system call takes.
 pub(crate) const REMOTE_STRING_SIZE: usize = 16;
-
-pub(crate) fn instruction_pointer(registers: &Registers) -> u64 {
-    registers.rip
-}
-
-pub(crate) fn set_instruction_pointer(registers: &mut Registers, address: u64) {
-    registers.rip = address;
-}
-
-pub(crate) fn thread_pointer(registers: &Registers) -> u64 {
-    registers.fs_base
-}
-
-pub(crate) fn stack_pointer(registers: &Registers) -> u64 {
-    registers.rsp
-}
-
-/// The number and the result of the system call that a thread is exiting; `None` at syscall entry.
-pub(crate) fn syscall_exit(registers: &Registers) -> Option<(i64, i64)> {
-    let result = registers.rax as i64;
-    (result != -i64::from(libc::ENOSYS)).then_some((registers.orig_rax as i64, result))
-}
 
 /// The address of a remote system call's string argument.
 pub(crate) fn remote_string(own: &Registers) -> u64 {
@@ -74,9 +45,4 @@ pub(crate) fn remote_syscall(
     let rsp = remote_string(own).wrapping_sub(stack.len() as u64);
     let (rax, orig_rax) = (number as u64, u64::MAX);
     (Registers { rip: code, rsp, rax, orig_rax, rdi, rsi, rdx, r10, r8, r9, ..*own }, stack)
-}
-
-/// Whether the kernel will restart a thread's interrupted system call with the same arguments.
-pub(crate) fn will_restart_syscall(registers: &Registers) -> bool {
-    registers.orig_rax as i64 >= 0 && registers.rax as i64 == -ERESTARTNOHAND
 }

@@ -1,17 +1,16 @@
 //! Stops all threads of a process with ptrace, transparently to the program.
 
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::fs;
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use perftap_capture::ptrace;
-use perftap_capture::ptrace::restart::{self, Sleep, StoppedThread};
+use anyhow::{Context, Result, anyhow, ensure};
+use perftap_capture::ptrace::stop::{self, OnSignal, Progress, Sleep, StoppedThread};
 use perftap_proc as proc;
 use perftap_proc::targets::frozen_cgroup;
-use perftap_sys::ptrace::{Registers, Stop, Tracee};
+use perftap_sys::ptrace::Tracee;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::denial::seize_error;
 use super::{Memory, PTRACE_DENIED, live_thread};
 use crate::arch;
 
@@ -20,47 +19,15 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 /// After this long, a detach continues without such a thread.
 const DETACH_TIMEOUT: Duration = Duration::from_millis(50);
 
-/// Runs `work` on a dedicated tracer thread. When that thread exits, the kernel detaches all its
-/// remaining tracees, including threads that never stopped and those that have died.
-pub(crate) fn on_tracer_thread<T: Send>(
-    pid: u32,
-    work: impl FnOnce() -> Result<T> + Send,
-) -> Result<T> {
-    let _guard = perftap_sys::tracer::SuspensionGuard::acquire();
-    thread::scope(|scope| {
-        let (sender, receiver) = mpsc::channel();
-        let tracer = thread::Builder::new().spawn_scoped(scope, move || {
-            perftap_sys::tracer::request_short_time_slice();
-            sender.send(work()).ok()
-        })?;
-        loop {
-            match receiver.recv_timeout(Duration::from_millis(50)) {
-                Ok(result) => {
-                    return tracer
-                        .join()
-                        .map_or(Err(anyhow!("the tracing thread has failed")), |_| result);
-                }
-                Err(RecvTimeoutError::Disconnected) => bail!("the tracing thread has failed"),
-                Err(RecvTimeoutError::Timeout) => ptrace::reap_zombie_threads(pid),
-            }
-        }
-    })
-}
-
-pub(super) struct Thread {
-    pub tracee: Tracee,
-    /// Its original registers, which are restored after each remote system call.
-    pub registers: Registers,
-    /// The latest time at which its interrupted system call can have started to block.
-    waiting_since: Instant,
-}
-
 /// A process whose threads are all stopped or blocked in the kernel. Dropping this resumes them.
 pub(crate) struct StoppedProcess {
     pub pid: u32,
     pub memory: Memory,
     /// Those that are in a ptrace stop.
-    pub(super) threads: Vec<Thread>,
+    pub(super) threads: Vec<StoppedThread>,
+    /// For each of those, the latest time at which its interrupted system call can have started to
+    /// block.
+    waiting_since: Vec<Instant>,
     /// Those that are in the kernel, and will stop before they leave it.
     blocked: Vec<Tracee>,
     /// Whether the first of `threads` can run remote system calls.
@@ -70,7 +37,7 @@ pub(crate) struct StoppedProcess {
 }
 
 impl StoppedProcess {
-    /// Call it within [`on_tracer_thread`].
+    /// Call it within [`stop::on_tracer_thread`].
     pub fn new(pid: u32) -> Result<Self> {
         Self::once_released(pid, ())
     }
@@ -89,15 +56,28 @@ impl StoppedProcess {
     }
 
     /// For a thread that has stopped at the end of its exec, and so is the only one.
-    pub(super) fn at_exec(tracee: Tracee, registers: Registers) -> Result<Self> {
-        let mut stopped = Self::empty(tracee.0, tracee.0)?;
-        stopped.threads.push(Thread { tracee, registers, waiting_since: Instant::now() });
+    pub(super) fn at_exec(thread: StoppedThread) -> Result<Self> {
+        let mut stopped = Self::empty(thread.tracee.0, thread.tracee.0)?;
+        stopped.add(thread);
         Ok(stopped)
     }
 
     fn empty(pid: u32, tid: u32) -> Result<Self> {
-        let (memory, (threads, blocked)) = (open_memory(tid)?, Default::default());
-        Ok(Self { pid, memory, threads, blocked, can_run_syscalls: true, remote_syscall: None })
+        let (memory, (threads, waiting_since, blocked)) = (open_memory(tid)?, Default::default());
+        Ok(Self {
+            pid,
+            memory,
+            threads,
+            waiting_since,
+            blocked,
+            can_run_syscalls: true,
+            remote_syscall: None,
+        })
+    }
+
+    fn add(&mut self, thread: StoppedThread) {
+        self.threads.push(thread);
+        self.waiting_since.push(Instant::now());
     }
 
     fn stop_all(pid: u32, hold: impl Sized, may_stay_blocked: bool) -> Result<Self> {
@@ -141,27 +121,21 @@ impl StoppedProcess {
         may_stay_blocked: bool,
     ) -> Result<()> {
         let (pid, mut failure, mut maps) = (self.pid, None, None);
-        poll_until(|| {
+        stop::poll_until(|| {
             pending.retain(|&tracee| {
-                match poll_stop(tracee) {
-                    Ok(None) => return true,
-                    Ok(Some((mut registers, is_ours))) => {
-                        if is_ours
-                            && arch::syscall_exit(&registers)
-                                .is_some_and(|(number, result)| number >= 0 && result >= 0)
-                        {
+                match stop::poll(tracee, OnSignal::DeliverNow) {
+                    Ok(Progress::Running | Progress::Exec) => return true,
+                    Ok(Progress::Stopped(mut thread)) => {
+                        if thread.may_have_partial_result() {
                             let maps =
                                 maps.get_or_insert_with(|| proc::maps(pid).unwrap_or_default());
-                            continue_partial_io(tracee, &mut registers, &self.memory, maps);
+                            thread.continue_partial_call(&self.memory, maps).ok();
                         }
-                        self.threads.push(Thread {
-                            tracee,
-                            registers,
-                            waiting_since: Instant::now(),
-                        });
+                        self.add(*thread);
                     }
-                    Err(_) if has_exited(pid, tracee.0) => {}
-                    Err(error) => failure = Some(error),
+                    _ if has_exited(pid, tracee.0) => {}
+                    Ok(Progress::Gone) => failure = Some(anyhow!("it has exited")),
+                    Err(error) => failure = Some(error.into()),
                 }
                 false
             });
@@ -171,15 +145,15 @@ impl StoppedProcess {
             }
             pending
                 .first()
-                .map_or(Ok(Some(())), |&it| check_deadline(it, start.elapsed() > TIMEOUT))
+                .map_or(Ok(Some(())), |&it| stop::check_deadline(it, start.elapsed() > TIMEOUT))
         })?;
         failure.map_or(Ok(()), Err)
     }
 
     fn set_wait_starts(&mut self, sleeps: FxHashMap<u32, Sleep>) {
-        for thread in &mut self.threads {
+        for (thread, since) in self.threads.iter().zip(&mut self.waiting_since) {
             let start = sleeps.get(&thread.tracee.0).and_then(Sleep::start_if_interrupted);
-            thread.waiting_since = start.unwrap_or(thread.waiting_since);
+            *since = start.unwrap_or(*since);
         }
     }
 
@@ -190,7 +164,7 @@ impl StoppedProcess {
 
     /// Whether it has run none of its program yet.
     pub fn is_at_exec(&self) -> bool {
-        let [Thread { registers, .. }] = &self.threads[..] else { return false };
+        let [StoppedThread { registers, .. }] = &self.threads[..] else { return false };
         matches!(arch::syscall_exit(registers), Some((libc::SYS_execve | libc::SYS_execveat, 0)))
     }
 
@@ -205,43 +179,31 @@ impl Drop for StoppedProcess {
         let mut maps = None;
         // A thread that did not return from a remote system call no longer has the saved registers.
         let is_lost = |index| index == 0 && !self.can_run_syscalls && self.remote_syscall.is_some();
-        for (index, &Thread { tracee, registers, waiting_since }) in self.threads.iter().enumerate()
+        for (index, (thread, since)) in self.threads.iter_mut().zip(&self.waiting_since).enumerate()
         {
-            if !is_lost(index) && arch::will_restart_syscall(&registers) {
+            if !is_lost(index) && thread.will_restart_syscall() {
                 let maps = maps.get_or_insert_with(|| proc::maps(self.pid).unwrap_or_default());
-                let thread = StoppedThread { tid: tracee.0, memory: &self.memory, maps };
-                let shortened = thread.shorten_timeout(&registers, waiting_since.elapsed());
-                shortened.map(|it| tracee.set_registers(&it));
+                thread.shorten_timeout(&self.memory, maps, since.elapsed());
             }
-            tracee.detach().ok();
+            thread.detach().ok();
         }
         // Any of these that has stopped meanwhile may have a system call to restart.
-        self.blocked.iter().for_each(|&it| drop(poll_stop(it).and_then(|_| Ok(it.detach()?))));
+        for &tracee in &self.blocked {
+            stop::poll(tracee, OnSignal::DeliverNow).and_then(|_| tracee.detach(0)).ok();
+        }
     }
 }
 
 fn interrupt_all(pid: u32, tids: &[u32]) -> (Vec<Tracee>, Option<anyhow::Error>) {
     let mut interrupted = Vec::new();
     for &tid in tids {
-        match Tracee::seize(tid).and_then(|it| it.interrupt().map(|()| it)) {
+        match stop::interrupt(tid) {
             Ok(tracee) => interrupted.push(tracee),
             Err(_) if has_exited(pid, tid) => {}
             Err(error) => return (interrupted, Some(seize_error(tid, error))),
         }
     }
     (interrupted, None)
-}
-
-/// If the stop caused a short read or write, makes the thread transfer the rest when it resumes.
-fn continue_partial_io(
-    tracee: Tracee,
-    registers: &mut Registers,
-    memory: &Memory,
-    maps: &[proc::MapsEntry],
-) {
-    let own = *registers;
-    let set_registers = |new: &Registers| _ = tracee.set_registers(new).map(|()| *registers = *new);
-    StoppedThread { tid: tracee.0, memory, maps }.continue_partial_call(&own, set_registers).ok();
 }
 
 /// Whether an interrupted thread is frozen or in uninterruptible sleep. A wait in `vfork` does not
@@ -262,67 +224,8 @@ fn is_blocked(pid: u32, tid: u32, memory: &Memory) -> bool {
         && clone_flags().is_none_or(|it| it & libc::CLONE_VFORK as u64 == 0)
 }
 
-/// Waits for an interrupted thread to stop, and returns its registers.
-pub(super) fn wait_for_stop(tracee: Tracee, deadline: Instant) -> Result<Registers> {
-    poll_until(|| match poll_stop(tracee)? {
-        None => check_deadline(tracee, Instant::now() > deadline),
-        Some((registers, _)) => Ok(Some(registers)),
-    })
-}
-
-/// Returns the registers, and whether the stop is ours rather than a group-stop. A signal that
-/// arrives first is delivered, and the thread stops at its handler's first instruction.
-fn poll_stop(tracee: Tracee) -> Result<Option<(Registers, bool)>> {
-    let Some(stop) = tracee.poll().context("it has exited")? else { return Ok(None) };
-    let mut registers = tracee.registers()?;
-    // After a group-stop, the program would have seen EINTR without us too.
-    if stop != Stop::Group && restart::restart_after_eintr(&mut registers) {
-        tracee.set_registers(&registers)?;
-    }
-    let signal = match stop {
-        Stop::Interrupted | Stop::Group => return Ok(Some((registers, stop != Stop::Group))),
-        Stop::Signal(signal) => signal,
-        Stop::Syscall | Stop::Exec => 0,
-    };
-    tracee.interrupt()?;
-    tracee.resume(signal)?;
-    Ok(None)
-}
-
-pub(super) fn next_stop(tracee: Tracee, has_timed_out: impl Fn() -> bool) -> Result<Stop> {
-    poll_until(|| match tracee.poll().context("it has exited")? {
-        None => check_deadline(tracee, has_timed_out()),
-        stop => Ok(stop),
-    })
-}
-
-/// Tries until there is a result.
-pub(super) fn poll_until<T>(mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    let mut pause = Duration::from_micros(1);
-    loop {
-        if let Some(result) = attempt()? {
-            return Ok(result);
-        }
-        thread::sleep(pause);
-        pause = (pause * 2).min(Duration::from_millis(1));
-    }
-}
-
-/// Returns `Ok(None)` to keep polling, or an error once the deadline has passed.
-pub(super) fn check_deadline<T>(tracee: Tracee, is_late: bool) -> Result<Option<T>> {
-    ensure!(!is_late, "its thread {} is stuck in the kernel; try again later", tracee.0);
-    Ok(None)
-}
-
 fn open_memory(tid: u32) -> Result<Memory> {
     Memory::open(tid).context(PTRACE_DENIED)
-}
-
-pub(super) fn seize_error(tid: u32, error: io::Error) -> anyhow::Error {
-    match proc::status_field(tid, "TracerPid").filter(|tracer| tracer != "0") {
-        Some(tracer) => anyhow!("pid {tracer} is debugging it; detach that first"),
-        None => anyhow!(error).context(PTRACE_DENIED),
-    }
 }
 
 fn has_exited(pid: u32, tid: u32) -> bool {

@@ -9,7 +9,7 @@ use perftap_sys::arch::is_64_bit;
 use perftap_sys::ptrace::Registers;
 
 use super::stub::{self, Continuation};
-use super::{StoppedThread, Syscall};
+use super::{Syscall, ThreadContext};
 use crate::arch;
 
 const IORING_ENTER_EXT_ARG: u64 = 1 << 3;
@@ -47,7 +47,7 @@ pub(super) fn has_relative_timeout(number: i64) -> bool {
 
 /// `None` if the call has no timeout.
 pub(super) fn shorten(
-    thread: &StoppedThread,
+    thread: &ThreadContext,
     registers: &Registers,
     call: &Syscall,
     waited: Duration,

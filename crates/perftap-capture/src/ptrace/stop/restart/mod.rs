@@ -19,18 +19,15 @@ use perftap_sys::ptrace::Registers;
 pub use sleep::Sleep;
 
 use self::stub::{Continuation, Step};
-use super::memory::Memory;
 use crate::arch::{self, SYSCALL_LENGTH};
+use crate::ptrace::memory::Memory;
 
 const RETURNED_EARLY: &str = "had a system call return early for a stop, as it would for a signal";
 
-/// A thread in a ptrace stop.
-pub struct StoppedThread<'a> {
-    /// Its id.
+/// What the repair of a stopped thread's system call reads and writes.
+pub(super) struct ThreadContext<'a> {
     pub tid: u32,
-    /// Its process's memory.
     pub memory: &'a Memory,
-    /// Its process's mappings.
     pub maps: &'a [MapsEntry],
 }
 
@@ -60,7 +57,7 @@ impl Syscall {
 
 /// Makes a call that failed with `EINTR` restart, unless a signal handler runs first. Returns
 /// whether the registers changed. It must be quick, since perftap may be killed at any moment.
-pub fn restart_after_eintr(registers: &mut Registers) -> bool {
+pub(super) fn restart_after_eintr(registers: &mut Registers) -> bool {
     // `close` releases the descriptor even if it fails, so it must not be restarted.
     let is_interrupted = Syscall::of(registers)
         .is_some_and(|call| call.result == -i64::from(libc::EINTR) && call.name != "close");
@@ -70,7 +67,7 @@ pub fn restart_after_eintr(registers: &mut Registers) -> bool {
     is_interrupted
 }
 
-impl StoppedThread<'_> {
+impl ThreadContext<'_> {
     /// If the thread's call returned a partial result, makes it do the rest and return the sum.
     /// `set_registers` applies each new register state. An error describes the effect on the
     /// process.
@@ -124,7 +121,7 @@ impl StoppedThread<'_> {
     }
 
     /// The registers that make the thread run a system call after the detach, and then continue.
-    pub(super) fn inject_syscall(
+    pub fn inject_syscall(
         &self,
         own: &Registers,
         name: &str,
@@ -138,7 +135,7 @@ impl StoppedThread<'_> {
 
     /// The registers from which to unwind the thread's own frames; `None` if it is between two
     /// steps of a continuation.
-    pub(super) fn own_registers(&self, registers: &Registers) -> Option<Registers> {
+    pub fn own_registers(&self, registers: &Registers) -> Option<Registers> {
         match stub::contains(self, arch::pc_and_sp(registers).0, registers) {
             true => stub::saved_registers(self, registers),
             false => Some(*registers),
