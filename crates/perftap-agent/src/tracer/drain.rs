@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use perftap_capture::ptrace::proc_poller;
+use perftap_capture::ptrace::ProcPoller;
 use perftap_proc::targets::Headroom;
 use perftap_stacks::{CallEvent, CallEventBatch, CallEventKind, HeapEvent};
 use rustc_hash::FxHashMap;
@@ -39,6 +39,7 @@ pub(super) struct Drain {
     pub notices: Vec<String>,
     /// The pid and tid of each thread that has newly got a ring.
     pub new_threads: Vec<(u32, u32)>,
+    poller: ProcPoller,
     clock: TscClock,
     probe_cost: u32,
     /// Less than [`MAX_WAITING`] where our own memory is short, since a target may share the limit.
@@ -58,7 +59,7 @@ pub(super) struct AgentRequest {
 }
 
 impl Drain {
-    pub fn new(sampling: Option<HeapSampling>) -> Self {
+    pub fn new(sampling: Option<HeapSampling>, poller: ProcPoller) -> Self {
         let (fork_groups, site_info, batches, heap, notices, new_threads, requests) =
             Default::default();
         let clock = TscClock::new();
@@ -73,6 +74,7 @@ impl Drain {
             heap,
             notices,
             new_threads,
+            poller,
             clock,
             probe_cost: 0,
             max_waiting,
@@ -84,7 +86,7 @@ impl Drain {
     pub fn add(&mut self, shared: SharedMemory, account: MemoryAccount, pid: u32, time: u64) {
         let interval = self.sampling.as_ref().map(|it| it.interval_of(pid));
         let timeout = if interval == Some(1) { LONG_TIMEOUT } else { TIMEOUT };
-        shared.open(self.clock.ticks_in(timeout), proc_poller::is_active());
+        shared.open(self.clock.ticks_in(timeout), self.poller.is_active());
         let (heap, pool) =
             (interval.map(|it| HeapReader::new(&shared, it)), Pool::new(&shared, account));
         self.fork_groups.insert(shared.inode(), ForkGroup::new(shared, pool, heap, pid, time));

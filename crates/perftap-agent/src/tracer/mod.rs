@@ -23,7 +23,7 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Result, ensure};
 use perftap_binary::Image;
 use perftap_binary::names::Search;
-use perftap_capture::ptrace;
+use perftap_capture::ptrace::{self, ProcPoller};
 use perftap_format::Skipped;
 use perftap_proc as proc;
 use perftap_stacks::{CallEventBatch, Event, EventKind, HeapEvent, TracedFunction};
@@ -92,28 +92,41 @@ pub struct Tracer {
 
 impl Tracer {
     /// Refuses a machine that the agent cannot run on.
-    pub fn new(selection: Selection, search: Search) -> Result<Self> {
-        Self::start(selection, None, search)
+    pub fn new(selection: Selection, search: Search, poller: ProcPoller) -> Result<Self> {
+        Self::start(selection, None, search, poller)
     }
 
     /// Records allocations instead of calls, with one sample per `interval` bytes on average. By
     /// default, a launched program has every allocation recorded, and any other is sampled.
-    pub fn for_heap(interval: Option<u32>, search: Search) -> Result<Self> {
+    pub fn for_heap(interval: Option<u32>, search: Search, poller: ProcPoller) -> Result<Self> {
         let nothing = Selection { exclude: vec!["*".into()], ..Selection::default() };
-        Self::start(nothing, Some(HeapSampling { interval, ..HeapSampling::default() }), search)
+        Self::start(
+            nothing,
+            Some(HeapSampling { interval, ..HeapSampling::default() }),
+            search,
+            poller,
+        )
     }
 
-    fn start(selection: Selection, sampling: Option<HeapSampling>, search: Search) -> Result<Self> {
+    fn start(
+        selection: Selection,
+        sampling: Option<HeapSampling>,
+        search: Search,
+        poller: ProcPoller,
+    ) -> Result<Self> {
         ensure!(
             perftap_sys::arch::has_fsgsbase(),
             "tracing needs Linux 5.9 and a processor with FSGSBASE; use `--mode sample` here"
         );
-        let (drain, site_table) =
-            (Arc::new(Mutex::new(Drain::new(sampling))), Arc::<Mutex<SiteTable>>::default());
+        let (drain, site_table) = (
+            Arc::new(Mutex::new(Drain::new(sampling, poller.clone()))),
+            Arc::<Mutex<SiteTable>>::default(),
+        );
         let patcher = Mutex::new(Patcher::new(drain.clone(), site_table.clone(), search));
         let (busy, freed, followed, failures, is_closing) = Default::default();
         let shared = Arc::new(TracerState {
             selection,
+            poller,
             drain,
             site_table,
             patcher,

@@ -10,7 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use perftap_capture::ptrace::{self, proc_poller};
+use perftap_capture::ptrace::{self, ProcPoller};
 use perftap_proc as proc;
 use perftap_sys::clock;
 use perftap_sys::threads::lock;
@@ -28,6 +28,7 @@ const MAX_EXEC_WAIT: Duration = Duration::from_secs(10);
 
 pub(super) struct TracerState {
     pub selection: Selection,
+    pub poller: ProcPoller,
     pub drain: Arc<Mutex<Drain>>,
     pub site_table: Arc<Mutex<SiteTable>>,
     pub patcher: Mutex<Patcher>,
@@ -63,7 +64,7 @@ impl TracerState {
             }
             let threads = std::mem::take(&mut drain.new_threads);
             drop(drain);
-            threads.into_iter().for_each(|(pid, tid)| proc_poller::note_thread(pid, tid));
+            threads.into_iter().for_each(|(pid, tid)| self.poller.note_thread(pid, tid));
             for it in requests {
                 let (tracer, shared, request) = (self.clone(), it.shared.clone(), it.request);
                 if thread::Builder::new().spawn(move || tracer.serve(it)).is_err() {
@@ -181,7 +182,7 @@ impl TracerState {
         // Do not lock the patcher here: it may be waiting for the parent of this `vfork`.
         let memory = Agent::of(pid).filter(|it| it.0.inode == shared.inode()).map(|it| it.1);
         let memory = memory.filter(|_| proc::thread_stat(pid, tid).is_some());
-        memory.iter().for_each(|_| proc_poller::scan_process(pid, &fork_group));
+        memory.iter().for_each(|_| self.poller.scan_process(pid, &fork_group));
         let memory = memory.filter(|_| request.id.hook() != HOOK_FORKED);
         let _claim = memory.is_some().then(|| self.claim(pid, false));
         match memory {
@@ -226,7 +227,7 @@ impl TracerState {
                 lock(&self.followed).insert(pid, clock::now());
                 let installed = lock(&self.patcher).install(&mut stopped, &self.selection, false);
                 self.report_failure(pid, "is not traced", installed);
-                proc_poller::scan_process(pid, &[]);
+                self.poller.scan_process(pid, &[]);
             }
             Ok(())
         })

@@ -13,7 +13,7 @@ use perftap_sys::tracer;
 
 use super::process_tree::ProcessTree;
 use super::rounds::{self, Shared};
-use super::stop;
+use super::{ProcPoller, stop};
 use crate::{Collector, EventBatch, IsOn, Reconciliation, denial};
 
 /// How often the targets are polled when they are only tracked, not sampled.
@@ -38,9 +38,9 @@ impl Sampler {
     }
 
     /// Only tracks the targets' threads, for trace mode, which gets their function calls from the
-    /// agent.
-    pub fn follower() -> Result<Self> {
-        Self::start(TRACKING_PERIOD, false).inspect(|it| super::proc_poller::register(&it.shared))
+    /// agent. The agent's tracer reaches it through `poller`.
+    pub fn follower(poller: &ProcPoller) -> Result<Self> {
+        Self::start(TRACKING_PERIOD, false).inspect(|it| poller.connect(&it.shared))
     }
 
     fn start(period: u64, takes_samples: bool) -> Result<Self> {

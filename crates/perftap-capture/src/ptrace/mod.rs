@@ -12,7 +12,7 @@ mod collector;
 mod event_queue;
 mod go;
 mod memory;
-pub mod proc_poller;
+mod proc_poller;
 mod process;
 mod process_tree;
 mod rounds;
@@ -28,6 +28,7 @@ use anyhow::{Context, Result, ensure};
 pub use collector::Sampler;
 pub use memory::Memory;
 use perftap_sys::ptrace::Tracee;
+pub use proc_poller::ProcPoller;
 pub use setuid::is_privileged;
 
 use crate::denial;

@@ -50,7 +50,7 @@ impl ProcessTree {
         running
     }
 
-    /// See [`super::proc_poller::scan_process`].
+    /// See [`super::ProcPoller::scan_process`].
     pub fn scan_process(&mut self, pid: u32, relatives: &[u32]) {
         self.admit(pid, relatives);
         if let Some(process) = self.processes.get_mut(&pid) {

@@ -13,6 +13,7 @@ use perftap_agent::gate::Held;
 use perftap_agent::trace::Selection;
 use perftap_binary::Image;
 use perftap_binary::names::{Location, Search};
+use perftap_capture::ptrace::ProcPoller;
 use perftap_proc as proc;
 use perftap_stacks::{CodeFile, Event, EventKind, TracedFunction};
 use perftap_sys::threads::lock;
@@ -25,10 +26,14 @@ const ONE_USER_ONLY: &str =
     "in this mode a session can record the processes of only one user; start another";
 
 impl AgentMode {
-    pub(crate) fn start(&self, search: Search) -> Result<perftap_agent::Tracer> {
+    pub(crate) fn start(
+        &self,
+        search: Search,
+        poller: ProcPoller,
+    ) -> Result<perftap_agent::Tracer> {
         match self {
-            Self::Calls(selection) => perftap_agent::Tracer::new(selection.clone(), search),
-            Self::Heap(interval) => perftap_agent::Tracer::for_heap(*interval, search),
+            Self::Calls(selection) => perftap_agent::Tracer::new(selection.clone(), search, poller),
+            Self::Heap(interval) => perftap_agent::Tracer::for_heap(*interval, search, poller),
         }
     }
 }
@@ -55,10 +60,15 @@ struct Remote {
 
 impl Tracer {
     /// The service is used only if `uses_service` is set.
-    pub fn new(work: AgentMode, uses_service: bool, search: Search) -> Result<Self> {
+    pub fn new(
+        work: AgentMode,
+        uses_service: bool,
+        search: Search,
+        poller: ProcPoller,
+    ) -> Result<Self> {
         let (has_local_targets, remote, followed, pending_detaches) = Default::default();
         Ok(Self {
-            local: work.start(search)?,
+            local: work.start(search, poller)?,
             work,
             uses_service,
             has_local_targets,

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use perftap_agent::AgentBatch;
+use perftap_capture::ptrace::ProcPoller;
 use perftap_proc as proc;
 use perftap_stacks::{CodeFile, Event, EventKind};
 use perftap_sys::users;
@@ -31,7 +32,7 @@ pub(super) fn serve(connection: &mut Connection, first: u32, work: AgentMode) ->
     let owner = target.uid();
     target.become_owner()?;
     // Use default symbol paths: the client's would be opened with the target user's rights.
-    let tracer = work.start(Default::default())?;
+    let tracer = work.start(Default::default(), ProcPoller::default())?;
     connection.grant(
         Level::Full,
         &format!("the agent, as {}", users::name_of(owner)),

@@ -23,6 +23,7 @@ pub(crate) struct Collectors {
     pub(crate) event: SamplingEvent,
     kind: Option<CollectorKind>,
     search: Search,
+    poller: ptrace::ProcPoller,
     sampler: Option<Box<dyn Collector>>,
     collector_name: &'static str,
 
@@ -44,10 +45,13 @@ impl Collectors {
     ) -> Result<(Self, Box<dyn Driver>)> {
         let mut policy = LocalPolicyCheck::default();
         policy.check()?;
-        let (Choice { collector, event, service }, mode) = open(options, kind, search.clone())?;
+        let poller = ptrace::ProcPoller::default();
+        let (Choice { collector, event, service }, mode) =
+            open(options, kind, search.clone(), &poller)?;
         let collectors = Self {
             options: options.clone(),
             search,
+            poller,
             event,
             kind,
             collector_name: collector.name(),
@@ -77,12 +81,12 @@ impl Collectors {
     pub(crate) fn reconfigure(&mut self, options: RecordOptions) -> Result<Box<dyn Driver>> {
         // The old buffers go first, since an unprivileged user may lock only so much memory.
         self.sampler = None;
-        let (choice, result) = match open(&options, self.kind, self.search.clone()) {
+        let (choice, result) = match open(&options, self.kind, self.search.clone(), &self.poller) {
             Ok((choice, mode)) => {
                 self.options = options;
                 (choice, Ok(mode))
             }
-            Err(error) => (select::choose(&self.options, self.kind)?, Err(error)),
+            Err(error) => (select::choose(&self.options, self.kind, &self.poller)?, Err(error)),
         };
         (self.event, self.service) = (choice.event, choice.service);
         self.collector_name = choice.collector.name();
@@ -222,8 +226,10 @@ fn open(
     options: &RecordOptions,
     kind: Option<CollectorKind>,
     search: Search,
+    poller: &ptrace::ProcPoller,
 ) -> Result<(Choice, Box<dyn Driver>)> {
-    let choice = select::choose(options, kind)?;
-    let mode = modes::open(options, matches!(choice.service, Service::InUse(_)), search)?;
+    let choice = select::choose(options, kind, poller)?;
+    let via_service = matches!(choice.service, Service::InUse(_));
+    let mode = modes::open(options, via_service, search, poller.clone())?;
     Ok((choice, mode))
 }

@@ -35,7 +35,11 @@ impl Service {
     }
 }
 
-pub(super) fn choose(options: &RecordOptions, kind: Option<CollectorKind>) -> Result<Choice> {
+pub(super) fn choose(
+    options: &RecordOptions,
+    kind: Option<CollectorKind>,
+    poller: &ptrace::ProcPoller,
+) -> Result<Choice> {
     check(options)?;
     let service = match wants_service(kind).then(|| open_via_service(options)).flatten() {
         Some(Ok(choice)) => return Ok(choice),
@@ -45,8 +49,11 @@ pub(super) fn choose(options: &RecordOptions, kind: Option<CollectorKind>) -> Re
     };
     let own = || {
         let mut event = resolve(options, kind, &service)?;
-        let open = if options.needs_agent() { open_follower } else { open_sampler };
-        Ok((open(&mut event, options, kind)?, event))
+        let collector = match options.needs_agent() {
+            true => open_follower(&mut event, options, kind, poller)?,
+            false => open_sampler(&mut event, options, kind)?,
+        };
+        Ok((collector, event))
     };
     let (collector, event) = own().map_err(|error| service.explain(error))?;
     Ok(Choice { collector, event, service })
@@ -163,6 +170,7 @@ fn open_follower(
     event: &mut SamplingEvent,
     options: &RecordOptions,
     kind: Option<CollectorKind>,
+    poller: &ptrace::ProcPoller,
 ) -> Result<Box<dyn Collector>> {
     if !needs_ptrace(kind) {
         ptrace::check()?;
@@ -171,7 +179,7 @@ fn open_follower(
     if options.is_trace() {
         event.notices.push("Without perf events, application times include waits.".into());
     }
-    Ok(Box::new(ptrace::Sampler::follower()?))
+    Ok(Box::new(ptrace::Sampler::follower(poller)?))
 }
 
 /// The best sampler that works. If a privileged user gets a fallback, the event's notices say why.

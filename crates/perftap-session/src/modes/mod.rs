@@ -6,6 +6,7 @@ mod trace;
 
 use anyhow::Result;
 use perftap_binary::names::Search;
+use perftap_capture::ptrace::ProcPoller;
 use perftap_service::client::Tracer;
 use perftap_service::protocol::AgentMode;
 
@@ -24,18 +25,27 @@ pub(crate) fn open(
     options: &RecordOptions,
     via_service: bool,
     search: Search,
+    poller: ProcPoller,
 ) -> Result<Box<dyn Driver>> {
     Ok(match options.mode.unwrap_or_default() {
         Mode::Sample => Box::new(Sampling),
         Mode::Concurrency => Box::<concurrency::Timelines>::default(),
         Mode::Trace => {
-            let tracer =
-                Tracer::new(AgentMode::Calls(options.functions.clone()), via_service, search)?;
+            let tracer = Tracer::new(
+                AgentMode::Calls(options.functions.clone()),
+                via_service,
+                search,
+                poller,
+            )?;
             Box::new(trace::Tracing::new(tracer, options.functions.include.clone()))
         }
         Mode::Memory => {
-            let tracer =
-                Tracer::new(AgentMode::Heap(options.heap_interval()?), via_service, search)?;
+            let tracer = Tracer::new(
+                AgentMode::Heap(options.heap_interval()?),
+                via_service,
+                search,
+                poller,
+            )?;
             Box::new(memory::Heaps::new(tracer))
         }
     })
