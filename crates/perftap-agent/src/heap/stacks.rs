@@ -139,10 +139,7 @@ impl Unwinder {
         if start < self.next_search {
             return false;
         }
-        let maps = proc::maps(pid).unwrap_or_default();
-        if maps.is_empty() {
-            return false;
-        }
+        let Ok(maps) = proc::maps(pid) else { return false };
         // An anonymous copy of a file's code is not JIT code. It lies among the file's other
         // mappings.
         let is_mapped =

@@ -3,6 +3,7 @@
 //! They are never unmapped: a preempted coroutine or a signal frame that we cannot see may return
 //! into them. A detach releases their pages, and a later attach reuses them.
 
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
@@ -10,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use perftap_proc as proc;
 use perftap_proc::MapsEntry;
 
+use super::denial::{is_exit, read_maps};
 use super::mappings::{
     self, Backing, CODE_NAME, NO_MEMORY, SHARED_NAME, madvise, mmap, munlock, munmap,
 };
@@ -51,21 +53,27 @@ impl Agent {
         )
     }
 
-    /// The agent that a process has, and its memory.
-    pub fn of(pid: u32) -> Option<(Self, Memory)> {
-        let memory = Memory::open(proc::live_thread(pid)?).ok()?;
-        Some((Self::find(&proc::maps(pid).ok()?, &memory)?, memory))
+    /// The agent that a process has, and its memory. `None` also if it has exited, or if we may not
+    /// inspect it, as after the exec of a setuid program.
+    pub fn of(pid: u32) -> Result<Option<(Self, Memory)>> {
+        let memory = Memory::open(proc::live_thread(pid).unwrap_or(pid));
+        match memory.and_then(|memory| Ok((proc::maps(pid)?, memory))) {
+            Ok((maps, memory)) => Ok(Self::find(&maps, &memory).map(|agent| (agent, memory))),
+            Err(error) if is_exit(&error) || error.kind() == ErrorKind::PermissionDenied => {
+                Ok(None)
+            }
+            Err(error) => Err(error).with_context(|| format!("cannot read /proc/{pid}")),
+        }
     }
 
     /// Whether a process shares its address space with its parent, as after `vfork`.
-    pub fn is_shared_with_parent(&self, pid: u32, memory: &Memory) -> bool {
+    pub fn is_shared_with_parent(&self, pid: u32, memory: &Memory) -> Result<bool> {
+        let Some(stat) = proc::stat(pid).filter(|it| it.is_fork_no_exec) else { return Ok(false) };
         let (address, token) = (self.base + STATE_SCRATCH, perftap_sys::arch::ticks());
-        let parent =
-            proc::stat(pid).filter(|it| it.is_fork_no_exec).and_then(|it| Self::of(it.parent));
-        parent.is_some_and(|(_, theirs)| {
+        Ok(Self::of(stat.parent)?.is_some_and(|(_, theirs)| {
             memory.write(address, &token.to_le_bytes()).is_ok()
                 && theirs.word(address) == Some(token)
-        })
+        }))
     }
 
     /// Whether this perftap reads its shared memory.
@@ -76,11 +84,12 @@ impl Agent {
     /// The pid of another perftap that reads its shared memory.
     pub fn owner(&self, memory: &Memory) -> Option<u32> {
         let pid = memory.word(self.base + SHARED + SHARED_OWNER)? as u32;
-        let is_alive = pid != std::process::id() && !proc::stat(pid)?.has_exited();
-        // If that perftap was killed, its pid may have been reused.
-        let maps = proc::maps(pid).unwrap_or_default();
-        (is_alive && (maps.is_empty() || maps.iter().any(|it| it.inode == self.inode)))
-            .then_some(pid)
+        let is_owner = || match proc::maps(pid) {
+            // If that perftap was killed, its pid may have been reused.
+            Ok(maps) => maps.iter().any(|it| it.inode == self.inode),
+            Err(error) => !is_exit(&error),
+        };
+        (pid != std::process::id() && is_owner()).then_some(pid)
     }
 
     /// Injects an agent, or gives the existing one new tables and shared memory. It records nothing
@@ -91,7 +100,7 @@ impl Agent {
         sizes: TableSizes,
         is_heap: bool,
     ) -> Result<(Self, SharedMemory)> {
-        let maps = proc::maps(stopped.tid())?;
+        let maps = read_maps(stopped.tid())?;
         let base = match old {
             Some(old) => old.base,
             None => free_base(&maps).context("its address space has no room for the agent")?,
@@ -117,10 +126,9 @@ impl Agent {
             file.write_all_at(CODE, 0)
                 .context("cannot write the agent's code; check `ulimit -f`")?;
             match stopped.syscall(mmap(&self.code(), Backing::Code(descriptor, 0), false))? {
-                Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => Err(error)
-                    .context(
-                        "a security policy forbids it new executable memory; use `--mode sample`",
-                    ),
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(error).context(
+                    "a security policy forbids it new executable memory; use `--mode sample`",
+                ),
                 mapped => mapped.context(NO_MEMORY),
             }
         })?;

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 use super::mappings::madvise;
 use super::pages::Pages;
-use super::{Agent, Memory, StoppedProcess};
+use super::{Agent, Memory, StoppedProcess, read_maps};
 use crate::arch::{LinkedRegion, PAGE, PatchRecord};
 use crate::patch::SkipReason;
 
@@ -64,7 +64,7 @@ pub(crate) fn is_applied(memory: &Memory, linked: &LinkedRegion, shared: &RangeS
 
 /// The addresses of the code that a thread's process has in `MAP_SHARED` mappings.
 pub(crate) fn shared_code(tid: u32) -> Result<RangeSet<u64>> {
-    let entries = proc::maps(tid).context("it has exited")?;
+    let entries = read_maps(tid)?;
     Ok(entries.iter().filter(|it| it.executable && it.shared).map(|it| it.start..it.end).collect())
 }
 
@@ -99,6 +99,7 @@ pub(crate) fn restore(
 
 /// The changed pages that are now identical to their backing files.
 fn clean_pages(tid: u32, pages: &Pages, files: &mut Files) -> RangeSet<u64> {
+    // Without the mappings no page counts as clean, so each is restored by a write.
     let (maps, mut known) = (proc::maps(tid).unwrap_or_default(), FxHashMap::default());
     let is_clean = |&(address, page): &(u64, &[u8])| {
         let entry: Option<&MapsEntry> = maps.get(maps.partition_point(|it| it.end <= address));

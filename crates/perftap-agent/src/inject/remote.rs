@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use perftap_capture::ptrace::stop::{self, check_deadline, next_stop, poll_until};
-use perftap_proc as proc;
 use perftap_sys::ptrace::{Stop, Tracee};
 
-use super::StoppedProcess;
+use super::{StoppedProcess, read_maps};
 use crate::arch::{self, REMOTE_STRING_SIZE, REMOTE_SYSCALL};
 use crate::layout::*;
 
@@ -111,9 +110,13 @@ impl StoppedProcess {
     }
 
     fn syscall_with_string(&mut self, call: Syscall, text: &str) -> Result<io::Result<u64>> {
-        let find = || self.memory.remote_syscall_place(&proc::maps(self.tid()).ok()?);
-        let code =
-            self.remote_syscall.or_else(find).context("it has no vDSO to start the agent from")?;
+        let code = match self.remote_syscall {
+            Some(code) => code,
+            None => self
+                .memory
+                .remote_syscall_place(&read_maps(self.tid())?)
+                .context("it has no vDSO to start the agent from")?,
+        };
         self.remote_syscall = Some(code);
         self.memory.write_into_blank(code, &REMOTE_SYSCALL).context(
             "the kernel lets no debugger change its code (see the boot option \

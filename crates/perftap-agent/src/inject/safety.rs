@@ -33,11 +33,7 @@ pub(crate) fn check_stop(pid: u32) -> Result<()> {
         bail!("it is frozen with the cgroup {cgroup}; thaw that first");
     }
     ensure!(
-        !has_io_uring_and_random_device(
-            tid,
-            &proc::descriptors(tid),
-            &proc::maps(pid).unwrap_or_default()
-        ),
+        !has_io_uring_and_random_device(tid, &proc::descriptors(tid), &denial::read_maps(pid)?),
         "it has both an io_uring and /dev/urandom or /dev/zero open, and a stop could cut a read \
          short; {SAMPLE_INSTEAD}"
     );

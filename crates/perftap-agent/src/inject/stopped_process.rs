@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use perftap_capture::ptrace::stop::{self, OnSignal, Progress, Sleep, StoppedThread};
 use perftap_proc as proc;
+use perftap_proc::MapsEntry;
 use perftap_proc::targets::frozen_cgroup;
 use perftap_sys::ptrace::Tracee;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::denial::seize_error;
-use super::{Memory, PTRACE_DENIED, live_thread};
+use super::{Memory, PTRACE_DENIED, live_thread, read_maps};
 use crate::arch;
 
 /// The other threads wait this long for one that is stuck in the kernel.
@@ -23,6 +24,9 @@ const DETACH_TIMEOUT: Duration = Duration::from_millis(50);
 pub(crate) struct StoppedProcess {
     pub pid: u32,
     pub memory: Memory,
+    /// Used to repair interrupted system calls if the mappings cannot be read during the stop, when
+    /// it is too late to refuse.
+    maps_before_stop: Vec<MapsEntry>,
     /// Those that are in a ptrace stop.
     pub(super) threads: Vec<StoppedThread>,
     /// For each of those, the latest time at which its interrupted system call can have started to
@@ -67,6 +71,7 @@ impl StoppedProcess {
         Ok(Self {
             pid,
             memory,
+            maps_before_stop: read_maps(pid)?,
             threads,
             waiting_since,
             blocked,
@@ -127,8 +132,8 @@ impl StoppedProcess {
                     Ok(Progress::Running | Progress::Exec) => return true,
                     Ok(Progress::Stopped(mut thread)) => {
                         if thread.may_have_partial_result() {
-                            let maps =
-                                maps.get_or_insert_with(|| proc::maps(pid).unwrap_or_default());
+                            let maps = maps
+                                .get_or_insert_with(|| current_maps(pid, &self.maps_before_stop));
                             thread.continue_partial_call(&self.memory, maps).ok();
                         }
                         self.add(*thread);
@@ -182,7 +187,8 @@ impl Drop for StoppedProcess {
         for (index, (thread, since)) in self.threads.iter_mut().zip(&self.waiting_since).enumerate()
         {
             if !is_lost(index) && thread.will_restart_syscall() {
-                let maps = maps.get_or_insert_with(|| proc::maps(self.pid).unwrap_or_default());
+                let maps =
+                    maps.get_or_insert_with(|| current_maps(self.pid, &self.maps_before_stop));
                 thread.shorten_timeout(&self.memory, maps, since.elapsed());
             }
             thread.detach().ok();
@@ -192,6 +198,10 @@ impl Drop for StoppedProcess {
             stop::poll(tracee, OnSignal::DeliverNow).and_then(|_| tracee.detach(0)).ok();
         }
     }
+}
+
+fn current_maps(pid: u32, fallback: &[MapsEntry]) -> Vec<MapsEntry> {
+    proc::maps(pid).unwrap_or_else(|_| fallback.to_vec())
 }
 
 fn interrupt_all(pid: u32, tids: &[u32]) -> (Vec<Tracee>, Option<anyhow::Error>) {

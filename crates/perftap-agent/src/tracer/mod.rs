@@ -188,7 +188,7 @@ impl Tracer {
     /// exited.
     pub fn detach(&self, pid: u32) -> Result<()> {
         let time = clock::now();
-        operations::disable(pid);
+        operations::disable_for_detach(pid);
         self.shared.detach(pid, time);
         lock(&self.shared.failures).remove(&pid).map_or(Ok(()), Err)
     }
@@ -200,7 +200,7 @@ impl Tracer {
         let (mut seen, mut disabled) = (FxHashSet::default(), Vec::new());
         while let Some(pid) = waiting.pop() {
             if seen.insert(pid) {
-                disabled.extend(operations::disable(pid).map(|_| pid));
+                disabled.extend(operations::disable_for_detach(pid).then_some(pid));
                 waiting.extend(proc::children(pid));
             }
         }

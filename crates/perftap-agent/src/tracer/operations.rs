@@ -93,7 +93,7 @@ impl TracerState {
     pub fn attach(&self, pid: u32, selection: &Selection, is_paused: bool) -> Result<()> {
         let mut patcher = lock(&self.patcher);
         ensure!(!self.is_closing.load(Relaxed), "the session is ending");
-        if let Some((agent, ..)) = patcher.fork_group_of(pid) {
+        if let Some((agent, ..)) = patcher.fork_group_of(pid)? {
             let mut drain = lock(&self.drain);
             let fork_group = drain.fork_groups.get_mut(&agent.inode).context("it has exited")?;
             fork_group.members.entry(pid).or_insert_with(clock::now);
@@ -112,9 +112,11 @@ impl TracerState {
     pub fn detach(self: &Arc<Self>, pid: u32, time: u64) {
         let claim = self.claim(pid, true);
         lock(&self.followed).remove(&pid);
-        let (agent, mut children) = (disable(pid), Vec::new());
-        let restored = agent.map_or(Ok(()), |agent| self.restore(pid, agent, &mut children));
-        let has_exited = proc::stat(pid).is_none_or(|it| it.has_exited());
+        let (disabled, mut children) = (disable(pid), Vec::new());
+        let may_have_agent = !matches!(disabled, Ok(None));
+        let restored = disabled
+            .and_then(|agent| agent.map_or(Ok(()), |it| self.restore(pid, it, &mut children)));
+        let has_exited = has_exited(pid);
         if let (Err(error), false) = (restored, has_exited) {
             let failure = error.context(format!(
                 "{} keeps its probes, which now record nothing",
@@ -124,11 +126,12 @@ impl TracerState {
         }
         drop(claim);
         // The session may not have handled their fork events yet.
-        children
-            .retain(|child| !lock(&self.followed).contains_key(child) && disable(*child).is_some());
+        children.retain(|child| {
+            !lock(&self.followed).contains_key(child) && disable_for_detach(*child)
+        });
         children.into_iter().for_each(|child| self.detach(child, time));
         let mut drain = lock(&self.drain);
-        if agent.is_some() {
+        if may_have_agent {
             drain.end_open_calls(pid, time);
         }
         drain.leave(pid, u64::MAX);
@@ -148,8 +151,8 @@ impl TracerState {
                 let mut stopped = StoppedProcess::for_detach(pid)?;
                 *children = proc::children(pid);
                 // It may have run an exec meanwhile.
-                match Agent::find(&proc::maps(stopped.tid()).unwrap_or_default(), &stopped.memory) {
-                    Some(it) if it.inode == agent.inode => {
+                match Agent::of(stopped.tid())? {
+                    Some((it, _)) if it.inode == agent.inode => {
                         patcher.restore(&mut stopped, agent, pause.is_none(), may_run_syscalls)
                     }
                     _ => Ok(Restored::Fully),
@@ -180,7 +183,11 @@ impl TracerState {
     ) {
         // The ids come from the target, so check that this process maps the same shared memory.
         // Do not lock the patcher here: it may be waiting for the parent of this `vfork`.
-        let memory = Agent::of(pid).filter(|it| it.0.inode == shared.inode()).map(|it| it.1);
+        let agent = Agent::of(pid).unwrap_or_else(|error| {
+            self.report_failure(pid, "may run code that is not traced", Err(error));
+            None
+        });
+        let memory = agent.filter(|it| it.0.inode == shared.inode()).map(|it| it.1);
         let memory = memory.filter(|_| proc::thread_stat(pid, tid).is_some());
         memory.iter().for_each(|_| self.poller.scan_process(pid, &fork_group));
         let memory = memory.filter(|_| request.id.hook() != HOOK_FORKED);
@@ -256,7 +263,7 @@ impl TracerState {
 
     /// Adds a notice for a failure, unless the process has exited.
     fn report_failure(&self, pid: u32, consequence: &str, result: Result<()>) {
-        if let (Err(error), Some(false)) = (result, proc::stat(pid).map(|it| it.has_exited())) {
+        if let (Err(error), false) = (result, has_exited(pid)) {
             lock(&self.drain)
                 .notices
                 .push(format!("{} {consequence}: {error:#}.", describe_process(pid)));
@@ -265,19 +272,29 @@ impl TracerState {
 }
 
 /// Disables a process's agent, if it is one of ours, and returns it. This takes no lock.
-pub(super) fn disable(pid: u32) -> Option<Agent> {
-    let (agent, memory) = Agent::of(pid)?;
+fn disable(pid: u32) -> Result<Option<Agent>> {
+    let Some((agent, memory)) = Agent::of(pid)? else { return Ok(None) };
     // A `vfork` child shares its code with its parent, whose other threads are running.
-    (agent.is_ours(&memory)
+    let is_active = agent.is_ours(&memory)
         && !agent.is_restored(&memory)
-        && !agent.is_shared_with_parent(pid, &memory))
-    .then_some(())?;
-    agent.disable(&memory).ok().map(|()| agent)
+        && !agent.is_shared_with_parent(pid, &memory)?;
+    Ok((is_active && agent.disable(&memory).is_ok()).then_some(agent))
+}
+
+/// Disables a process's agent, and returns whether the process needs a detach. After a failure it
+/// does: the detach tries again, and reports the error.
+pub(super) fn disable_for_detach(pid: u32) -> bool {
+    !matches!(disable(pid), Ok(None))
+}
+
+/// `stat` is also unreadable when we are out of descriptors. The second check needs none.
+fn has_exited(pid: u32) -> bool {
+    proc::stat(pid).map_or_else(|| clock::process_cpu_time(pid).is_none(), |it| it.has_exited())
 }
 
 /// The process is stopped only if there is something to patch.
 fn patch_new_modules(patcher: &mut Patcher, pid: u32, is_attach: bool) -> Result<()> {
-    let (agent, memory, selection) = patcher.fork_group_of(pid).context("it has exited")?;
+    let (agent, memory, selection) = patcher.fork_group_of(pid)?.context("it has exited")?;
     let (selection, is_disabled) = (selection.clone(), agent.is_disabled(&memory));
     let has_work =
         if is_disabled { is_attach } else { !patcher.prepare(pid, &selection, false)?.is_empty() };

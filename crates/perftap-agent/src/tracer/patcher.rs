@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use perftap_binary::names::{Names, Search};
-use perftap_proc as proc;
 use perftap_proc::{MapsEntry, Status};
 use perftap_sys::clock;
 use perftap_sys::threads::lock;
@@ -111,10 +110,11 @@ impl Patcher {
     }
 
     /// The agent of a process, if it is one of ours, and its function selection.
-    pub fn fork_group_of(&self, pid: u32) -> Option<(Agent, Memory, &Selection)> {
-        let (agent, memory) = Agent::of(pid)?;
+    pub fn fork_group_of(&self, pid: u32) -> Result<Option<(Agent, Memory, &Selection)>> {
+        let Some((agent, memory)) = Agent::of(pid)? else { return Ok(None) };
         let is_alive = lock(&self.drain).fork_groups.contains_key(&agent.inode);
-        Some((agent, memory, &self.fork_groups.get(&agent.inode).filter(|_| is_alive)?.selection))
+        let group = self.fork_groups.get(&agent.inode).filter(|_| is_alive);
+        Ok(group.map(|it| (agent, memory, &it.selection)))
     }
 
     /// Plans the patches that a process lacks. This is the slow part, and needs no stop.
@@ -124,7 +124,7 @@ impl Patcher {
         selection: &Selection,
         is_at_exec: bool,
     ) -> Result<PendingPatches> {
-        let maps = proc::maps(pid).unwrap_or_default();
+        let maps = inject::read_maps(pid)?;
         let modules = self.modules.of(pid, &maps)?;
         let tid = inject::live_thread(pid)?;
         let memory = Memory::open(tid).context(inject::PTRACE_DENIED)?;
@@ -172,7 +172,7 @@ impl Patcher {
         is_paused: bool,
     ) -> Result<()> {
         let pid = stopped.pid;
-        let old = Agent::find(&proc::maps(pid)?, &stopped.memory);
+        let old = Agent::find(&inject::read_maps(pid)?, &stopped.memory);
         if let Some(owner) = old.and_then(|it| it.owner(&stopped.memory)) {
             bail!("the perftap with pid {owner} is tracing it; detach that first");
         }
@@ -195,7 +195,7 @@ impl Patcher {
             let may_throw = || pending.modules.iter().any(|it| has_own_operators(&it.image));
             old.pin_resources_in_use(
                 &stopped.memory,
-                old.thread_locations(stopped, &proc::maps(pid)?),
+                old.thread_locations(stopped, &inject::read_maps(pid)?),
                 may_throw,
             )?;
             inject::restore(stopped, old, false, None)?;
@@ -222,7 +222,7 @@ impl Patcher {
     pub fn update(&mut self, stopped: &mut StoppedProcess, is_attach: bool) -> Result<()> {
         inject::check_process(stopped, self.records_heap)?;
         let (agent, _, selection) =
-            self.fork_group_of(stopped.pid).context("it runs another program")?;
+            self.fork_group_of(stopped.pid)?.context("it runs another program")?;
         let pending = self.prepare(stopped.pid, &selection.clone(), false)?;
         let mut drain = lock(&self.drain);
         let account = drain
@@ -293,7 +293,7 @@ impl Patcher {
         is_last_try: bool,
         may_run_syscalls: bool,
     ) -> Result<Restored> {
-        let maps = proc::maps(stopped.tid())?;
+        let maps = inject::read_maps(stopped.tid())?;
         let thread_locations = agent.thread_locations(stopped, &maps);
         let mut patched = self.fork_groups.get(&agent.inode).into_iter().flat_map(|it| &it.patched);
         if is_last_try || !thread_locations.is_in_agent {

@@ -38,6 +38,7 @@ pub(super) struct Process {
     /// The program that it was launched to run, until its exec is seen.
     pub launching: Option<String>,
     pub is_go: bool,
+    /// Empty until those of its current program could be read.
     pub maps: Arc<Vec<MapsEntry>>,
     /// When the latest scan began.
     scan_started: u64,
@@ -264,8 +265,10 @@ impl Process {
         true
     }
 
+    /// After a failure the old mappings stay, and a later scan tries again.
     fn read_maps(&mut self, queue: &mut EventQueue) {
-        let (start, maps) = (clock::now(), Arc::new(proc::maps(self.pid).unwrap_or_default()));
+        let start = clock::now();
+        let Ok(maps) = proc::maps(self.pid).map(Arc::new) else { return };
         let cost = clock::now() - start;
         // Cap the cost, since the read may have been preempted.
         self.maps_cost = cost.min(2000 * maps.len() as u64);
@@ -276,9 +279,7 @@ impl Process {
                 queue.add_mapping(time, (self.pid, live), maps.clone(), index);
             }
         }
-        if !maps.is_empty() {
-            (self.maps, self.may_have_mapped) = (maps, false);
-        }
+        (self.maps, self.may_have_mapped) = (maps, false);
     }
 
     fn mapping(&self, address: u64) -> Option<&MapsEntry> {

@@ -163,7 +163,8 @@ impl Rounds<'_> {
     fn sample_thread(&mut self, pid: u32, tid: u32, context: SampleContext) -> Option<()> {
         let mut tree = self.shared.tree();
         tree.queue.wants_samples().then_some(())?;
-        let process = tree.processes.get_mut(&pid)?;
+        // Without the mappings, a system call that the stop cuts short could not be continued.
+        let process = tree.processes.get_mut(&pid).filter(|it| !it.maps.is_empty())?;
         let (maps, is_go) = (process.maps.clone(), process.is_go);
         let is_kernel_worker = process.threads.get_mut(&tid)?.is_kernel_worker();
         let examined = clock::now();
