@@ -14,7 +14,7 @@ const PLACES: u64 = 48;
 struct OneFile(Tables);
 
 impl AddressSpace for OneFile {
-    type Place = ();
+    type Frame = ();
 
     fn locate(&mut self, address: u64) -> Option<((), Code<'_>)> {
         Some(((), Code::Module { tables: &mut self.0, address }))

@@ -23,8 +23,8 @@ pub trait Collector {
     ///
     /// The caller attaches existing children, and records the process's current state. The fork
     /// that created the process is never reported afterwards. Sampling begins with the next
-    /// [`switch`](Self::switch). For a process that is already followed, this picks up what was
-    /// missed. `program` is a path to the executable that it runs, or is about to run.
+    /// [`set_enabled`](Self::set_enabled). For a process that is already followed, this picks up
+    /// what was missed. `program` is a path to the executable that it runs, or is about to run.
     fn attach(&mut self, pid: u32, program: &Path) -> Result<()>;
 
     /// Stops following one process. Also called after a process has exited.
@@ -32,7 +32,7 @@ pub trait Collector {
 
     /// Enables sampling for the threads that `is_on` selects, and disables it for the rest. The
     /// collector may still deliver extra samples, which the caller drops.
-    fn switch(&mut self, is_on: IsOn);
+    fn set_enabled(&mut self, is_on: IsOn);
 
     /// Returns the events up to now. With `reconciliation` it also checks its samples against the
     /// kernel's counts, which costs more.
@@ -105,8 +105,9 @@ pub struct LossFlags {
     pub throttled: bool,
     /// Some threads have no events at all.
     pub uncovered: bool,
-    /// Fork or mapping records were lost, so the processes must be rescanned.
-    pub lost_track: bool,
+    /// Side-band records, such as forks and mappings, were lost, so the processes must be
+    /// rescanned.
+    pub sideband_lost: bool,
 }
 
 impl std::ops::BitOrAssign for LossFlags {
@@ -114,6 +115,6 @@ impl std::ops::BitOrAssign for LossFlags {
         self.overrun |= other.overrun;
         self.throttled |= other.throttled;
         self.uncovered |= other.uncovered;
-        self.lost_track |= other.lost_track;
+        self.sideband_lost |= other.sideband_lost;
     }
 }

@@ -35,7 +35,7 @@ pub enum Refusal {
 /// What a connection is for.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Purpose {
-    /// To list the events that the user may ask for. The answer is a list of `Listed`.
+    /// To list the events that the user may ask for. The answer is a list of `EventInfo`.
     ListEvents,
     /// To look up an event. The answer is the `SamplingEvent`.
     FindEvent(String, SamplingRate),
@@ -100,7 +100,7 @@ pub struct LogBatch {
     /// Limits of the recording that its reader should know.
     pub notices: Vec<String>,
     /// Whether new threads may have gone unnoticed.
-    pub lost_track: bool,
+    pub sideband_lost: bool,
 }
 
 /// What the agent records.

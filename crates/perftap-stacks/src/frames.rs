@@ -34,7 +34,7 @@ struct Locator<'a> {
 }
 
 impl AddressSpace for Locator<'_> {
-    type Place = CodeLocation;
+    type Frame = CodeLocation;
 
     fn locate(&mut self, address: u64) -> Option<(CodeLocation, Code<'_>)> {
         let mapping = self.space.find(address)?;

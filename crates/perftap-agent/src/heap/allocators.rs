@@ -7,7 +7,7 @@
 use std::cell::LazyCell;
 
 use perftap_binary::Image;
-use perftap_binary::names::Slot;
+use perftap_binary::names::GotEntry;
 use rustc_hash::FxHashMap;
 
 use super::entry_points::{FREES, Signature, allocates, operator, reallocates, signature_of};
@@ -48,7 +48,7 @@ impl Allocators {
         };
         let mut found =
             Self { detours: detours(&|it| signature_of(it, &prefixes)), may_be_inlined: false };
-        let slots = LazyCell::new(|| image.slots());
+        let slots = LazyCell::new(|| image.got_entries());
         let calls = Calls { image, slot: &|address| slots.get(&address) };
 
         let is_allocator = found.detours.values().any(|it| is_allocating(it.signature));
@@ -135,7 +135,7 @@ fn is_rust_shim(symbol: &str, name: &str) -> bool {
 /// Follows the calls in a file.
 struct Calls<'a> {
     image: &'a Image,
-    slot: &'a dyn Fn(u64) -> Option<&'a Slot>,
+    slot: &'a dyn Fn(u64) -> Option<&'a GotEntry>,
 }
 
 impl<'a> Calls<'a> {
@@ -156,8 +156,8 @@ impl<'a> Calls<'a> {
             _ => return None,
         };
         Some(match (self.slot)(slot)? {
-            Slot::Own(address) => Ok(*address),
-            Slot::Import(symbol) => Err(symbol),
+            GotEntry::Own(address) => Ok(*address),
+            GotEntry::Import(symbol) => Err(symbol),
         })
     }
 

@@ -44,7 +44,7 @@ pub(super) struct Unwinder {
 }
 
 impl AddressSpace for Unwinder {
-    type Place = u64;
+    type Frame = u64;
 
     fn locate(&mut self, address: u64) -> Option<(u64, Code<'_>)> {
         let index = self.generated.partition_point(|it| it.end <= address);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use perftap_binary::Image;
-use perftap_binary::names::{Names, Routine, Slot};
+use perftap_binary::names::{GotEntry, Names, Routine};
 use rustc_hash::FxHashMap;
 
 use crate::arch::{Flow, Instruction, Reference, decode};
@@ -52,7 +52,7 @@ pub(crate) struct CodeScan<'a> {
     pub summaries: Vec<FunctionSummary>,
     names: &'a Names,
     code: Vec<Range<u64>>,
-    slots: &'a FxHashMap<u64, Slot>,
+    slots: &'a FxHashMap<u64, GotEntry>,
     /// In order.
     xrefs: Vec<(u64, Xref)>,
 }
@@ -62,7 +62,7 @@ impl<'a> CodeScan<'a> {
         image: &'a Image,
         names: &'a Names,
         routines: Vec<Routine<'a>>,
-        slots: &'a FxHashMap<u64, Slot>,
+        slots: &'a FxHashMap<u64, GotEntry>,
     ) -> Self {
         let code = image.code_ranges();
         let (summaries, xrefs) = Default::default();
@@ -95,8 +95,8 @@ impl<'a> CodeScan<'a> {
             found.ok().map(Callee::Routine)
         };
         let through = |slot: u64| match self.slots.get(&slot)? {
-            Slot::Own(address) => starting_at(*address),
-            Slot::Import(name) => Some(Callee::Import(slot, name)),
+            GotEntry::Own(address) => starting_at(*address),
+            GotEntry::Import(name) => Some(Callee::Import(slot, name)),
         };
         let found = match flow {
             Flow::Call(target) | Flow::Jump(target) | Flow::Branch(target) => {

@@ -45,9 +45,9 @@ impl FileFlags {
         let defines = |name| !image.functions_named(&[name]).is_empty();
         let is_static = is_main
             && image
-                .slots()
+                .got_entries()
                 .values()
-                .all(|it| !matches!(it, perftap_binary::names::Slot::Import(_)));
+                .all(|it| !matches!(it, perftap_binary::names::GotEntry::Import(_)));
         Self {
             may_mlockall: image.imports_any(&["mlockall"]) || is_static && defines("mlockall"),
             may_need_brk: (is_static || image.imports_any(&["sbrk", "brk", "__sbrk"]))

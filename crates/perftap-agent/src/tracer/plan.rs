@@ -147,7 +147,7 @@ impl Plan {
             code_size.saturating_mul(8).min(1 << 29)
         };
         let jumps = Jumps::new(image, bias, stub_space(region_size)?, is_at_exec);
-        let slots = image.slots();
+        let slots = image.got_entries();
         let code_scan = CodeScan::new(image, &names, routines, &slots);
         let roles = vec![Role::Untraced; code_scan.routines.len()];
         let (imports, may_miss_exit) = Default::default();

@@ -29,7 +29,7 @@ impl Routine<'_> {
 }
 
 /// What the dynamic loader writes into a GOT slot.
-pub enum Slot {
+pub enum GotEntry {
     /// An address in this image.
     Own(u64),
     /// The address of this symbol in another image.
@@ -132,7 +132,7 @@ impl Image {
     }
 
     /// The GOT slots whose contents the relocations determine, by address.
-    pub fn slots(&self) -> FxHashMap<u64, Slot> {
+    pub fn got_entries(&self) -> FxHashMap<u64, GotEntry> {
         let symbols = self.dynamic_symbols();
         let tables = [self.section(".got.plt"), self.section(".got")];
         let is_slot = |address: u64| {
@@ -140,12 +140,12 @@ impl Image {
         };
         let relocations = self.relocations().filter(|relocation| is_slot(relocation.address));
         let content = |relocation: &Relocation| match relocation.kind {
-            elf::R_X86_64_RELATIVE => relocation.addend.map(Slot::Own),
+            elf::R_X86_64_RELATIVE => relocation.addend.map(GotEntry::Own),
             elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT => {
                 let table = symbols.as_ref()?;
                 let symbol =
                     table.get(relocation.symbol).filter(|it| it.section == elf::SHN_UNDEF)?;
-                Some(Slot::Import(table.name(&symbol).into()))
+                Some(GotEntry::Import(table.name(&symbol).into()))
             }
             _ => None,
         };

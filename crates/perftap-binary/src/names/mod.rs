@@ -15,7 +15,7 @@ use crate::image::search::SearchScope;
 pub use crate::image::search::{Location, Search, find_image};
 use crate::{Image, go, recursion};
 use dwarf::DebugInfo;
-pub use inventory::{FrameContext, FrameState, Routine, Slot, demangle_symbol};
+pub use inventory::{FrameContext, FrameState, GotEntry, Routine, demangle_symbol};
 pub use kernel::KernelNames;
 use plt::Plt;
 use symbols::Symbols;

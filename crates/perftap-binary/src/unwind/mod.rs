@@ -55,21 +55,21 @@ pub enum Linkage {
 /// A process's executable mappings at the time of a sample.
 pub trait AddressSpace {
     /// What the caller wants to keep of each frame.
-    type Place: Copy;
+    type Frame: Copy;
 
     /// What is at an address; `None` unless it is executable.
     ///
     /// For callers the address is the return address minus one. Stack words that turn out not to be
     /// return addresses are looked up too.
-    fn locate(&mut self, address: u64) -> Option<(Self::Place, Code<'_>)>;
+    fn locate(&mut self, address: u64) -> Option<(Self::Frame, Code<'_>)>;
 
     /// The state of the frame pointer at an address where JIT code was interrupted.
     fn fp_state(&mut self, _address: u64) -> FpState {
         FpState::Unknown
     }
 
-    /// The place that represents a method of a [`Linkage::Interpreter`], if methods are resolved.
-    fn method(&mut self, _method: u64) -> Option<Self::Place> {
+    /// The frame that represents a method of a [`Linkage::Interpreter`], if methods are resolved.
+    fn method(&mut self, _method: u64) -> Option<Self::Frame> {
         None
     }
 }
@@ -146,7 +146,7 @@ pub fn unwind<A: AddressSpace>(
     registers: &Registers,
     stack: &Stack,
     space: &mut A,
-    frames: &mut Vec<(A::Place, Found)>,
+    frames: &mut Vec<(A::Frame, Found)>,
 ) -> Ending {
     Walk::new(registers, Found::Interrupted, *stack, space, frames).run()
 }
@@ -158,7 +158,7 @@ pub fn resume<A: AddressSpace>(
     found: Found,
     stack: &Stack,
     space: &mut A,
-    frames: &mut Vec<(A::Place, Found)>,
+    frames: &mut Vec<(A::Frame, Found)>,
 ) -> Ending {
     Walk::new(registers, found, Stack { frame_pointer_chain: &[], ..*stack }, space, frames).run()
 }

@@ -13,7 +13,7 @@ pub(super) struct Walk<'a, A: AddressSpace> {
     pub first_frame_pointer: Option<u64>,
     /// The lookup addresses of the latest frame and of the one before it.
     pub latest: [u64; 2],
-    pub frames: &'a mut Vec<(A::Place, Found)>,
+    pub frames: &'a mut Vec<(A::Frame, Found)>,
     limit: usize,
 }
 
@@ -32,7 +32,7 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
         found: Found,
         stack: Stack<'a>,
         space: &'a mut A,
-        frames: &'a mut Vec<(A::Place, Found)>,
+        frames: &'a mut Vec<(A::Frame, Found)>,
     ) -> Self {
         let (first_frame_pointer, limit) = (registers.fp(), frames.len() + MAX_FRAMES);
         Walk {

@@ -12,7 +12,7 @@ use crate::build_dir::{BuildDir, MARKER, build_dir};
 struct SingleImage(Tables);
 
 impl AddressSpace for SingleImage {
-    type Place = ();
+    type Frame = ();
 
     fn locate(&mut self, address: u64) -> Option<((), Code<'_>)> {
         Some(((), Code::Module { tables: &mut self.0, address }))

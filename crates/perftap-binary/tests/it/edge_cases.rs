@@ -22,7 +22,7 @@ const CALLS_NORETURN: u64 = 0x1600;
 struct Space(Tables);
 
 impl AddressSpace for Space {
-    type Place = u64;
+    type Frame = u64;
 
     fn locate(&mut self, address: u64) -> Option<(u64, Code<'_>)> {
         let code = match address & !0xfff {

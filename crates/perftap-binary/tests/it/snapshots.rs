@@ -132,7 +132,7 @@ impl<'a> Process<'a> {
 }
 
 impl AddressSpace for Process<'_> {
-    type Place = u64;
+    type Frame = u64;
 
     fn locate(&mut self, place: u64) -> Option<(u64, Code<'_>)> {
         let (file, address) = self.resolve(place)?;

@@ -21,7 +21,7 @@ use system::Files;
 
 /// A counter, for help texts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Listed {
+pub struct CounterInfo {
     /// What to pass to `--counter`.
     pub name: &'static str,
     /// The Windows path that means the same.
@@ -33,8 +33,8 @@ pub struct Listed {
 }
 
 /// Every counter.
-pub fn list() -> Vec<Listed> {
-    let row = |metric: &catalogue::Metric| Listed {
+pub fn list() -> Vec<CounterInfo> {
+    let row = |metric: &catalogue::Metric| CounterInfo {
         name: metric.name,
         windows_path: metric.windows_path(metric.has_instances().then_some("*")),
         unit: metric.unit,

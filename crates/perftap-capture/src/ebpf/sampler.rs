@@ -125,7 +125,7 @@ impl Collector for Sampler {
         self.scheduler.iter_mut().for_each(|scheduler| scheduler.forget(pid));
     }
 
-    fn switch(&mut self, is_on: IsOn) {
+    fn set_enabled(&mut self, is_on: IsOn) {
         // A traced thread may be asleep when a pause ends, so its context switches are recorded
         // during pauses too.
         let is_on: IsOn = if self.config.event.is_some() { is_on } else { &|_, _| true };
@@ -151,7 +151,7 @@ impl Collector for Sampler {
         let loss_flags = LossFlags {
             overrun: stats.lost_samples,
             uncovered: stats.unfollowed,
-            lost_track: stats.lost_track,
+            sideband_lost: stats.lost_track,
             ..LossFlags::default()
         };
         let notices = std::mem::take(&mut stats.notices);

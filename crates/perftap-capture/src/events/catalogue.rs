@@ -8,7 +8,7 @@ use super::machine::Machine;
 use super::pmu::Pmu;
 use super::portable::{self, Origin, Portable};
 use super::tracefs::Tracefs;
-use super::{Listed, SamplingEvent, SamplingRate, Source, Trigger, interval};
+use super::{EventInfo, SamplingEvent, SamplingRate, Source, Trigger, interval};
 
 const COUNTER_INTERVAL: u64 = 1_000_000;
 
@@ -39,12 +39,12 @@ pub fn resolve(machine: &Machine, name: &str, rate_setting: SamplingRate) -> Res
     Ok(SamplingEvent { name, trigger, sources, interval, nominal_hz, kernel, notices })
 }
 
-pub fn list(machine: &Machine) -> Vec<Listed> {
+pub fn list(machine: &Machine) -> Vec<EventInfo> {
     let row = |names: &[&str], trigger, interval, description: &str| {
         let tried = open(machine, names[0]);
         let kind = tried.as_ref().map_or(trigger, |(found, _)| found.trigger);
         let chosen = interval::choose_interval(machine, kind, interval, SamplingRate::Default);
-        Listed {
+        EventInfo {
             name: names[0].into(),
             aliases: names[1..].iter().map(|&alias| alias.into()).collect(),
             kind,

@@ -105,7 +105,7 @@ impl SamplingEvent {
 
 /// A row of `perftap events`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Listed {
+pub struct EventInfo {
     /// What to pass to `--event`.
     pub name: String,
     /// Its other names.
@@ -148,7 +148,7 @@ pub(crate) fn software_timer(
 }
 
 /// The portable events, then this processor's own counters, and whether perf events can sample each.
-pub fn list() -> Vec<Listed> {
+pub fn list() -> Vec<EventInfo> {
     catalogue::list(&Machine::this())
 }
 

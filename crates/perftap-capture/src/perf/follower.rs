@@ -51,7 +51,7 @@ impl Collector for Follower {
         self.inherited.prune();
     }
 
-    fn switch(&mut self, _: IsOn) {}
+    fn set_enabled(&mut self, _: IsOn) {}
 
     fn poll(&mut self, files: &mut Files, reconciliation: Option<Reconciliation>) -> EventBatch {
         let drained = self.inherited.rings.take();

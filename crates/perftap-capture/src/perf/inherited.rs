@@ -129,7 +129,7 @@ impl InheritedEvents {
                 self.prune();
                 // The session attaches each process again, and sees any failure then.
                 pids.into_iter().for_each(|pid| drop(self.attach(pid, configs)));
-                batch.loss_flags.lost_track = true;
+                batch.loss_flags.sideband_lost = true;
             }
             Err(error) => {
                 batch.notices.push(format!("A CPU that came online is not recorded: {error:#}."));

@@ -101,7 +101,7 @@ impl Collector for Logger {
         self.inherited.prune();
     }
 
-    fn switch(&mut self, is_on: IsOn) {
+    fn set_enabled(&mut self, is_on: IsOn) {
         self.inherited.set_enabled(is_on);
     }
 
@@ -117,8 +117,10 @@ impl Collector for Logger {
         } else {
             Vec::new()
         };
-        let loss_flags =
-            crate::LossFlags { lost_track: drained.loss_flags.lost_track, ..Default::default() };
+        let loss_flags = crate::LossFlags {
+            sideband_lost: drained.loss_flags.sideband_lost,
+            ..Default::default()
+        };
         let mut batch = EventBatch { events, until: drained.until, loss_flags, notices };
         self.inherited.cover_new_cpus(&self.configs, reconciliation, &mut batch);
         batch

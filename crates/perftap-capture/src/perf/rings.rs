@@ -183,7 +183,7 @@ impl RingReader {
                 });
                 match stream {
                     Stream::Samples => self.loss_flags.overrun |= lost || room <= largest,
-                    Stream::Tracking => self.loss_flags.lost_track |= lost || room <= largest,
+                    Stream::Tracking => self.loss_flags.sideband_lost |= lost || room <= largest,
                 }
             }
         }

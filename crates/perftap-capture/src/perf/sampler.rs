@@ -206,7 +206,7 @@ impl Collector for Sampler {
         self.inherited.prune();
     }
 
-    fn switch(&mut self, is_on: IsOn) {
+    fn set_enabled(&mut self, is_on: IsOn) {
         self.inherited.set_enabled(is_on);
     }
 

@@ -81,7 +81,7 @@ impl Collector for Sampler {
         self.shared.tree().processes.remove(&pid);
     }
 
-    fn switch(&mut self, is_on: IsOn) {
+    fn set_enabled(&mut self, is_on: IsOn) {
         self.shared.tree().processes.values_mut().for_each(|process| process.set_enabled(is_on));
     }
 

@@ -32,7 +32,7 @@ pub use proc_poller::ProcPoller;
 pub use setuid::is_privileged;
 
 use crate::denial;
-use crate::events::{self, Listed, SamplingEvent, SamplingRate};
+use crate::events::{self, EventInfo, SamplingEvent, SamplingRate};
 
 /// A prime, to avoid lockstep with periodic work.
 const DEFAULT_RATE: u64 = 241;
@@ -59,14 +59,14 @@ pub fn event(name: &str, pace: SamplingRate) -> Result<SamplingEvent> {
 }
 
 /// Marks an event that perf events cannot sample as working, if this collector can sample it.
-pub fn with_fallback(listed: Listed) -> Listed {
-    if !listed.works
-        && let Ok(timer) = event(&listed.name, SamplingRate::Default)
+pub fn with_fallback(info: EventInfo) -> EventInfo {
+    if !info.works
+        && let Ok(timer) = event(&info.name, SamplingRate::Default)
         && is_allowed()
     {
-        return Listed { default_interval: timer.interval, works: true, why_not: None, ..listed };
+        return EventInfo { default_interval: timer.interval, works: true, why_not: None, ..info };
     }
-    listed
+    info
 }
 
 /// How to make perf events available, as a clause.

@@ -43,7 +43,7 @@ impl Collector for Logger {
         self.connection.call::<()>(&LogRequest::Detach(pid)).ok();
     }
 
-    fn switch(&mut self, _: IsOn) {}
+    fn set_enabled(&mut self, _: IsOn) {}
 
     fn failure(&self) -> Option<&str> {
         self.failure.as_deref()
@@ -51,7 +51,7 @@ impl Collector for Logger {
 
     fn poll(&mut self, _: &mut Files, reconciliation: Option<Reconciliation>) -> EventBatch {
         let closing = reconciliation.is_some_and(|reconciliation| reconciliation.closing);
-        let LogBatch { hits, notices, lost_track } =
+        let LogBatch { hits, notices, sideband_lost } =
             match self.connection.call(&LogRequest::Poll { closing }) {
                 Ok(batch) => batch,
                 Err(error) => {
@@ -68,7 +68,7 @@ impl Collector for Logger {
                 kind: EventKind::Logged(Arc::clone(self.types.get(index)?), values),
             })
         });
-        let loss_flags = LossFlags { lost_track, ..LossFlags::default() };
+        let loss_flags = LossFlags { sideband_lost, ..LossFlags::default() };
         EventBatch { events: events.collect(), notices, loss_flags, until: 0 }
     }
 }

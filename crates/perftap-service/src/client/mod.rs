@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 pub use agent::Tracer;
 use anyhow::{Result, anyhow, bail, ensure};
 pub use logger::logger;
-use perftap_capture::events::{self, Listed, SamplingEvent, SamplingRate};
+use perftap_capture::events::{self, EventInfo, SamplingEvent, SamplingRate};
 use perftap_capture::ptrace;
 pub use probes::{RemoteCollector, follower, sampler};
 pub use processes::{ProcessRow, processes};
@@ -34,12 +34,12 @@ pub fn rights() -> Option<Rights> {
 }
 
 /// The events, and whether this user can sample each, directly or via the service.
-pub fn events() -> Vec<Listed> {
+pub fn events() -> Vec<EventInfo> {
     let own: Vec<_> = events::list().into_iter().map(ptrace::with_fallback).collect();
     let asked = own.iter().any(|it| !it.works).then(|| Connection::open(&Purpose::ListEvents));
-    let via_service: Vec<Listed> =
+    let via_service: Vec<EventInfo> =
         asked.flatten().and_then(Result::ok).map(|it| it.1).unwrap_or_default();
-    let better = |own: Listed| {
+    let better = |own: EventInfo| {
         via_service.iter().find(|it| it.name == own.name && it.works).cloned().unwrap_or(own)
     };
     own.into_iter().map(better).collect()

@@ -47,7 +47,7 @@ pub(super) fn serve(connection: &mut Connection, changes: &[(Vec<String>, bool)]
                 let attached = connection
                     .with_target(pid, Level::Full, |_, _| logger.attach(pid, Path::new("")));
                 match attached {
-                    Ok(()) => logger.switch(&|_, _| true),
+                    Ok(()) => logger.set_enabled(&|_, _| true),
                     Err(_) => logger.detach(pid),
                 }
                 connection.reply(connection.log_outcome(pid, attached))?;
@@ -73,7 +73,7 @@ pub(super) fn serve(connection: &mut Connection, changes: &[(Vec<String>, bool)]
                 connection.reply(Ok(LogBatch {
                     hits,
                     notices: batch.notices,
-                    lost_track: batch.loss_flags.lost_track,
+                    sideband_lost: batch.loss_flags.sideband_lost,
                 }))?;
             }
         }

@@ -201,7 +201,7 @@ impl CpuAccounting {
             // sampling period.
             let sampling_error = 3.0 * (self.total.total as f64 * sample_time as f64).sqrt();
             let has_sampling_error =
-                sampler_coverage.is_system_wide && !self.loss.overrun && !self.loss.lost_track;
+                sampler_coverage.is_system_wide && !self.loss.overrun && !self.loss.sideband_lost;
             let noise =
                 noise.saturating_add(if has_sampling_error { sampling_error as u64 } else { 0 });
             let has_built_up = 2 * carried > self.net_balance();
@@ -216,8 +216,8 @@ impl CpuAccounting {
     /// Gives the samples of context switches the shortfall that nothing else explains. Each new
     /// task explains up to `per_new_task`.
     fn charge_switches(&mut self, period_usages: &mut [PeriodUsage], per_new_task: u64) {
-        let LossFlags { overrun, throttled, uncovered, lost_track } = self.loss;
-        let has_other_cause = overrun || throttled || uncovered || lost_track;
+        let LossFlags { overrun, throttled, uncovered, sideband_lost } = self.loss;
+        let has_other_cause = overrun || throttled || uncovered || sideband_lost;
         let mut shortfall = if has_other_cause { 0 } else { self.net_balance().max(0) as u64 };
         for period_usage in period_usages {
             let Some(account) = self.accounts.get_mut(&period_usage.pid) else { continue };
@@ -325,7 +325,7 @@ impl ProcessAccount {
         let other_cause = match loss {
             LossFlags { overrun: true, .. } => Some(GapCause::Lost),
             LossFlags { throttled: true, .. } => Some(GapCause::Throttled),
-            LossFlags { uncovered: true, .. } | LossFlags { lost_track: true, .. } => {
+            LossFlags { uncovered: true, .. } | LossFlags { sideband_lost: true, .. } => {
                 Some(GapCause::Unsampled)
             }
             _ => self.churn.then_some(GapCause::Unsampled),

@@ -155,7 +155,7 @@ impl Collectors {
     }
 
     pub(crate) fn set_enabled(&mut self, is_on: IsOn) {
-        self.all().for_each(|collector| collector.switch(is_on));
+        self.all().for_each(|collector| collector.set_enabled(is_on));
     }
 
     /// Disables events before the reconciliation that ends their collection, so that it sees their

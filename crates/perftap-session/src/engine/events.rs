@@ -22,7 +22,7 @@ pub(super) struct Period {
     pub(super) toggled_globally: bool,
     /// Targets with a child that is not followed.
     pub(super) untracked_child_parents: Vec<u32>,
-    lost_track: bool,
+    sideband_lost: bool,
     switch_samples: SwitchSamples,
 }
 
@@ -52,7 +52,7 @@ impl Session {
         self.context.recorder.advance(self.context.now);
         self.observers.notify_found_runtimes(&mut self.context);
         self.accounting.note(batch.loss_flags);
-        self.period.lost_track |= batch.loss_flags.lost_track;
+        self.period.sideband_lost |= batch.loss_flags.sideband_lost;
         batch.notices.into_iter().for_each(|text| self.context.notice(text));
         // A new task starts enabled, though it may have inherited disabled events.
         if self.api.take_was_enabled() || has_new_tasks && self.context.enable_state.is_selective()
@@ -115,8 +115,8 @@ impl Session {
 
     /// Looks in `/proc` for what the collectors have not reported.
     pub(super) fn rescan_proc(&mut self) {
-        let lost_track = std::mem::take(&mut self.period.lost_track);
-        if lost_track {
+        let sideband_lost = std::mem::take(&mut self.period.sideband_lost);
+        if sideband_lost {
             self.context.notice(
                 "New threads and mappings have gone unreported, so for a moment some samples \
                  may be missing or have the names of code that was mapped there before."
@@ -141,7 +141,7 @@ impl Session {
                 || self.context.targets.get(&pid).is_none_or(|it| it.is_launching)
             {
                 continue;
-            } else if lost_track {
+            } else if sideband_lost {
                 // If it has exited, the next reconciliation finds out.
                 self.reattach(pid).ok();
             } else if unmapped_pids.contains(&pid) {

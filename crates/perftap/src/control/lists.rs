@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use perftap_capture::counters;
-use perftap_capture::events::{Listed, Trigger};
+use perftap_capture::events::{EventInfo, Trigger};
 use perftap_report::render::units::{count, duration};
 use perftap_service::client::{self, ProcessRow};
 use perftap_session::control::Peer;
@@ -67,7 +67,8 @@ pub fn print_events(json: bool) -> Result<()> {
         )?);
     }
     let mut reasons = Footnotes::default();
-    let row = |Listed { name, aliases, kind, description, default_interval, why_not, .. }| {
+    let row = |event: EventInfo| {
+        let EventInfo { name, aliases, kind, description, default_interval, why_not, .. } = event;
         let works = reasons.verdict(why_not.as_deref());
         let interval = if kind == Trigger::Timer {
             duration(default_interval)
@@ -85,7 +86,7 @@ pub fn print_events(json: bool) -> Result<()> {
     print_table(["--event", "INTERVAL", "WORKS HERE", "COUNTS"], rows)?;
     reasons.print()?;
     writeln!(io::stdout())?;
-    let row = |counter: counters::Listed| {
+    let row = |counter: counters::CounterInfo| {
         [counter.name.into(), counter.unit.into(), counter.description.into()]
     };
     Ok(print_table(["--counter", "UNIT", "READS"], counters::list().into_iter().map(row))?)
