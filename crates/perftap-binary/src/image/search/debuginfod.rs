@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
+use super::certificates::CertificateStore;
 use super::files::{hex, open};
 use crate::Image;
 
@@ -27,6 +28,7 @@ pub(super) enum Artifact {
 pub(super) struct Debuginfod {
     servers: Vec<Server>,
     cache: Option<PathBuf>,
+    certificates: CertificateStore,
     response_timeout: Duration,
     download_timeout: Duration,
     max_file_size: u64,
@@ -65,6 +67,7 @@ impl Debuginfod {
         Debuginfod {
             servers: servers.collect(),
             cache: cache.map(|cache| cache.join("perftap/debuginfod")),
+            certificates: CertificateStore::new(variable),
             response_timeout: seconds("DEBUGINFOD_TIMEOUT", RESPONSE_TIMEOUT_SECS),
             download_timeout: seconds("DEBUGINFOD_MAXTIME", DOWNLOAD_TIMEOUT_SECS),
             max_file_size: limit("DEBUGINFOD_MAXSIZE", MAX_FILE_SIZE),
@@ -107,7 +110,9 @@ impl Debuginfod {
     fn download(&self, server: &Server, path: &str, file: &mut File) -> Option<()> {
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = ureq::tls::TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
+        let tls = ureq::tls::TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(provider)
+            .root_certs(self.certificates.roots());
         let mut config = ureq::Agent::config_builder()
             .tls_config(tls.build())
             .user_agent(concat!("perftap/", env!("CARGO_PKG_VERSION")))

@@ -1,5 +1,6 @@
 //! Finds binaries and their debug files, and rejects those of a different build.
 
+mod certificates;
 mod debuginfod;
 mod files;
 
