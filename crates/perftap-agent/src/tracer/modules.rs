@@ -120,3 +120,24 @@ fn main_program(code: &[Mapping], exe: &Path) -> Option<u64> {
         false => Some(file.key()),
     }
 }
+
+pub(super) fn may_mlockall(modules: &[Module]) -> bool {
+    modules.iter().any(|it| it.flags.may_mlockall)
+}
+
+/// Whether stubs may go above the heap. Only a program at a low address needs that. It must cope
+/// with a failure of `brk`, and must not have mapped anything in the low 2 GiB, as `MAP_32BIT`
+/// does.
+pub(super) fn may_limit_heap(modules: &[Module], maps: &[MapsEntry]) -> bool {
+    const LOW: u64 = 1 << 31;
+    let Some(main) = modules.iter().find(|it| it.is_main && it.span.end < LOW) else {
+        return false;
+    };
+    let is_usual = |it: &MapsEntry| {
+        it.start >= LOW
+            || it.start < main.span.end && it.end > main.span.start
+            || it.path.as_os_str() == "[heap]"
+            || inject::is_agent_code(it)
+    };
+    modules.iter().all(|it| !it.flags.may_need_brk) && maps.iter().all(is_usual)
+}

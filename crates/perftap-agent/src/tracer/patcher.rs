@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use perftap_binary::names::{Names, Search};
-use perftap_proc::{MapsEntry, Status};
+use perftap_proc::Status;
 use perftap_sys::clock;
 use perftap_sys::threads::lock;
 use rustc_hash::FxHashMap;
 
 use super::drain::Drain;
-use super::modules::{Module, Modules};
+use super::modules::{Module, Modules, may_limit_heap, may_mlockall};
 use super::plan_cache::{PlanCache, Process};
 use super::site_table::{SiteTable, Sites};
 use crate::budget::{Budget, Priority};
@@ -53,27 +53,6 @@ impl PendingPatches {
     fn may_mlockall(&self) -> bool {
         may_mlockall(&self.modules)
     }
-}
-
-fn may_mlockall(modules: &[Module]) -> bool {
-    modules.iter().any(|it| it.flags.may_mlockall)
-}
-
-/// Whether stubs may go above the heap. Only a program at a low address needs that. It must cope
-/// with a failure of `brk`, and must not have mapped anything in the low 2 GiB, as `MAP_32BIT`
-/// does.
-fn may_limit_heap(modules: &[Module], maps: &[MapsEntry]) -> bool {
-    const LOW: u64 = 1 << 31;
-    let Some(main) = modules.iter().find(|it| it.is_main && it.span.end < LOW) else {
-        return false;
-    };
-    let is_usual = |it: &MapsEntry| {
-        it.start >= LOW
-            || it.start < main.span.end && it.end > main.span.start
-            || it.path.as_os_str() == "[heap]"
-            || inject::is_agent_code(it)
-    };
-    modules.iter().all(|it| !it.flags.may_need_brk) && maps.iter().all(is_usual)
 }
 
 /// How far a detach has got.

@@ -33,17 +33,7 @@ fn images() -> Vec<Arc<Image>> {
 /// For a running process in which only the memory below the file is free.
 fn plan(image: &Arc<Image>, existing: BTreeMap<u64, u64>) -> Plan {
     let selection = &Selection { tiny: true, ..Selection::default() };
-    let (module, is_main, first_site, records_heap, is_at_exec) = ("", true, 8, true, false);
-    let input = PlanInput {
-        image,
-        module,
-        is_main,
-        selection,
-        first_site,
-        records_heap,
-        bias: BIAS,
-        is_at_exec,
-    };
+    let input = PlanInput { records_heap: true, ..PlanInput::for_program(image, selection, BIAS) };
     let free = std::iter::once(BIAS - (2 << 30)..REGION).collect();
     Plan::new(&input, |_| {
         Ok(StubSpace { free, existing, max_pages: 16384, ..StubSpace::default() })
