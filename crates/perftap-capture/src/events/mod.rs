@@ -147,7 +147,7 @@ pub(crate) fn software_timer(
     ))
 }
 
-/// The portable events, then this processor's own counters, and whether perf events can sample each.
+/// The portable events, then this processor's own counters. `works` is about perf events only.
 pub fn list() -> Vec<EventInfo> {
     catalogue::list(&Machine::this())
 }
