@@ -12,10 +12,10 @@ use perftap_binary::Image;
 use perftap_binary::names::Names;
 use perftap_proc as proc;
 
-use super::plan::{Plan, PlanInput};
 use crate::arch::{JUMP_LENGTH, LinkedRegion, PAGE, PatchRecord, StubSpace, decode};
 use crate::layout::REGION_EH_FRAME_HDR;
 use crate::trace::Selection;
+use crate::tracer::plan::{Plan, PlanInput};
 
 const BIAS: u64 = 1 << 40;
 const REGION: u64 = BIAS - (64 << 20);
