@@ -44,7 +44,7 @@ struct Locator<'a> {
 }
 
 impl AddressSpace for Locator<'_> {
-    type Place = TypedFrame;
+    type Frame = TypedFrame;
 
     fn locate(&mut self, address: u64) -> Option<(TypedFrame, Code<'_>)> {
         let mapping = self.space.find(address)?;

@@ -44,7 +44,7 @@ pub(super) struct Unwinder {
 }
 
 impl AddressSpace for Unwinder {
-    type Place = u64;
+    type Frame = u64;
 
     fn locate(&mut self, address: u64) -> Option<(u64, Code<'_>)> {
         let index = self.generated.partition_point(|it| it.end <= address);
@@ -139,10 +139,7 @@ impl Unwinder {
         if start < self.next_search {
             return false;
         }
-        let maps = proc::maps(pid).unwrap_or_default();
-        if maps.is_empty() {
-            return false;
-        }
+        let Ok(maps) = proc::maps(pid) else { return false };
         // An anonymous copy of a file's code is not JIT code. It lies among the file's other
         // mappings.
         let is_mapped =

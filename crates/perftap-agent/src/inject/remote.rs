@@ -6,11 +6,10 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use perftap_proc as proc;
+use perftap_capture::ptrace::stop::{self, check_deadline, next_stop, poll_until};
 use perftap_sys::ptrace::{Stop, Tracee};
 
-use super::StoppedProcess;
-use super::stop::{check_deadline, next_stop, poll_until, wait_for_stop};
+use super::{StoppedProcess, read_maps};
 use crate::arch::{self, REMOTE_STRING_SIZE, REMOTE_SYSCALL};
 use crate::layout::*;
 
@@ -111,9 +110,13 @@ impl StoppedProcess {
     }
 
     fn syscall_with_string(&mut self, call: Syscall, text: &str) -> Result<io::Result<u64>> {
-        let find = || self.memory.remote_syscall_place(&proc::maps(self.tid()).ok()?);
-        let code =
-            self.remote_syscall.or_else(find).context("it has no vDSO to start the agent from")?;
+        let code = match self.remote_syscall {
+            Some(code) => code,
+            None => self
+                .memory
+                .remote_syscall_place(&read_maps(self.tid())?)
+                .context("it has no vDSO to start the agent from")?,
+        };
         self.remote_syscall = Some(code);
         self.memory.write_into_blank(code, &REMOTE_SYSCALL).context(
             "the kernel lets no debugger change its code (see the boot option \
@@ -147,7 +150,7 @@ impl StoppedProcess {
                 arch::remote_syscall(&own, code, call.number, arguments);
             stack.extend(text.bytes().chain(std::iter::repeat(0)).take(REMOTE_STRING_SIZE));
             self.memory
-                .write(arch::stack_pointer(&remote_registers), &stack)
+                .write(arch::pc_and_sp(&remote_registers).1, &stack)
                 .context("its stack is full")?;
             tracee.set_registers(&remote_registers)?;
 
@@ -159,7 +162,7 @@ impl StoppedProcess {
             tracee.interrupt()?;
             tracee.set_registers(&own)?;
             tracee.resume(signal)?;
-            self.threads[0].registers = wait_for_stop(tracee, Instant::now() + TIMEOUT)?;
+            self.threads[0] = stop::wait(tracee, Instant::now() + TIMEOUT)?;
             self.can_run_syscalls = true;
             if let Some(result) = result {
                 return Ok(result);
@@ -174,7 +177,7 @@ impl StoppedProcess {
         poll_until(|| {
             match tracee.poll().context("it has exited")? {
                 Some(_) if progress() == BATCH_TIMED_OUT => {
-                    wait_for_stop(tracee, Instant::now() + TIMEOUT)?;
+                    stop::wait(tracee, Instant::now() + TIMEOUT)?;
                     bail!("perftap was delayed for too long while patching it; try again")
                 }
                 // All other signals are blocked while the calls are made.
@@ -201,8 +204,9 @@ impl StoppedProcess {
         let [_, start, length, abort] = self.memory.words(descriptor, 4, 8)?[..] else {
             return None;
         };
-        if arch::instruction_pointer(&thread.registers).wrapping_sub(start) < length {
-            arch::set_instruction_pointer(&mut thread.registers, abort);
+        let (pc, sp) = arch::pc_and_sp(&thread.registers);
+        if pc.wrapping_sub(start) < length {
+            arch::set_pc_and_sp(&mut thread.registers, (abort, sp));
         }
         Some(())
     }
@@ -214,8 +218,7 @@ fn run_syscall(tracee: Tracee, deadline: Instant) -> Result<(Option<i64>, i32)> 
         tracee.resume_to_syscall(0)?;
         match next_stop(tracee, || Instant::now() > deadline)? {
             Stop::Syscall if has_entered => {
-                let finished = arch::syscall_exit(&tracee.registers()?);
-                return Ok((Some(finished.map_or(-i64::from(libc::ENOSYS), |it| it.1)), 0));
+                return Ok((Some(arch::syscall_result(&tracee.registers()?)), 0));
             }
             Stop::Syscall => has_entered = true,
             Stop::Signal(signal) => return Ok((None, signal)),

@@ -3,10 +3,11 @@
 mod compact;
 mod frame_pointers;
 mod go;
-pub(crate) mod rule;
+mod rule;
 mod tables;
 mod walk;
 
+pub use crate::arch::FpState;
 use crate::arch::Registers;
 use crate::bytes::number;
 pub use compact::{CallersFp, CompactRule, compact_rule_at, compact_rules};
@@ -51,38 +52,24 @@ pub enum Linkage {
     Unknown,
 }
 
-/// Whose frame the frame pointer points to, at an instruction of JIT code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FpState {
-    /// The function's own.
-    Set,
-    /// Its caller's. The return address is at this offset from the stack pointer.
-    Unset(u32),
-    /// The code ends in an indirect jump, after popping this many bytes. If that is a tail call, as
-    /// in a dispatch stub, the frame is its caller's; if it is a `switch`, its own.
-    BeforeJump(i32),
-    /// The code cannot be read, or is inconclusive.
-    Unknown,
-}
-
 /// A process's executable mappings at the time of a sample.
 pub trait AddressSpace {
     /// What the caller wants to keep of each frame.
-    type Place: Copy;
+    type Frame: Copy;
 
     /// What is at an address; `None` unless it is executable.
     ///
     /// For callers the address is the return address minus one. Stack words that turn out not to be
     /// return addresses are looked up too.
-    fn locate(&mut self, address: u64) -> Option<(Self::Place, Code<'_>)>;
+    fn locate(&mut self, address: u64) -> Option<(Self::Frame, Code<'_>)>;
 
     /// The state of the frame pointer at an address where JIT code was interrupted.
     fn fp_state(&mut self, _address: u64) -> FpState {
         FpState::Unknown
     }
 
-    /// The place that represents a method of a [`Linkage::Interpreter`], if methods are resolved.
-    fn method(&mut self, _method: u64) -> Option<Self::Place> {
+    /// The frame that represents a method of a [`Linkage::Interpreter`], if methods are resolved.
+    fn method(&mut self, _method: u64) -> Option<Self::Frame> {
         None
     }
 }
@@ -159,7 +146,7 @@ pub fn unwind<A: AddressSpace>(
     registers: &Registers,
     stack: &Stack,
     space: &mut A,
-    frames: &mut Vec<(A::Place, Found)>,
+    frames: &mut Vec<(A::Frame, Found)>,
 ) -> Ending {
     Walk::new(registers, Found::Interrupted, *stack, space, frames).run()
 }
@@ -171,7 +158,7 @@ pub fn resume<A: AddressSpace>(
     found: Found,
     stack: &Stack,
     space: &mut A,
-    frames: &mut Vec<(A::Place, Found)>,
+    frames: &mut Vec<(A::Frame, Found)>,
 ) -> Ending {
     Walk::new(registers, found, Stack { frame_pointer_chain: &[], ..*stack }, space, frames).run()
 }

@@ -2,16 +2,18 @@
 
 mod catalogue;
 mod process;
+mod reading;
 mod selection;
 mod system;
 
 use std::time::Instant;
 
 use anyhow::Result;
-use catalogue::{Reading, Source};
+use catalogue::Source;
 use perftap_format::Counter;
 use perftap_proc as proc;
 use perftap_proc::targets;
+use reading::Reading;
 use rustc_hash::FxHashMap;
 use selection::{Instance, Selection};
 use serde::Serialize;
@@ -19,7 +21,7 @@ use system::Files;
 
 /// A counter, for help texts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Listed {
+pub struct CounterInfo {
     /// What to pass to `--counter`.
     pub name: &'static str,
     /// The Windows path that means the same.
@@ -31,8 +33,8 @@ pub struct Listed {
 }
 
 /// Every counter.
-pub fn list() -> Vec<Listed> {
-    let row = |metric: &catalogue::Metric| Listed {
+pub fn list() -> Vec<CounterInfo> {
+    let row = |metric: &catalogue::Metric| CounterInfo {
         name: metric.name,
         windows_path: metric.windows_path(metric.has_instances().then_some("*")),
         unit: metric.unit,

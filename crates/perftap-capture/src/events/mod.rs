@@ -105,7 +105,7 @@ impl SamplingEvent {
 
 /// A row of `perftap events`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Listed {
+pub struct EventInfo {
     /// What to pass to `--event`.
     pub name: String,
     /// Its other names.
@@ -147,17 +147,9 @@ pub(crate) fn software_timer(
     ))
 }
 
-/// The portable events, then this processor's own counters.
-pub fn list() -> Vec<Listed> {
-    let mut events = catalogue::list(&Machine::this());
-    for event in events.iter_mut().filter(|it| !it.works) {
-        if let Ok(timer) = crate::ptrace::event(&event.name, SamplingRate::Default)
-            && crate::ptrace::is_allowed()
-        {
-            (event.default_interval, event.works, event.why_not) = (timer.interval, true, None);
-        }
-    }
-    events
+/// The portable events, then this processor's own counters. `works` is about perf events only.
+pub fn list() -> Vec<EventInfo> {
+    catalogue::list(&Machine::this())
 }
 
 /// The call's number in the raw data (without its length) of a `raw_syscalls:sys_enter` sample.

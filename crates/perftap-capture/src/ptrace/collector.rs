@@ -13,6 +13,7 @@ use perftap_sys::tracer;
 
 use super::process_tree::ProcessTree;
 use super::rounds::{self, Shared};
+use super::{ProcPoller, stop};
 use crate::{Collector, EventBatch, IsOn, Reconciliation, denial};
 
 /// How often the targets are polled when they are only tracked, not sampled.
@@ -37,9 +38,9 @@ impl Sampler {
     }
 
     /// Only tracks the targets' threads, for trace mode, which gets their function calls from the
-    /// agent.
-    pub fn follower() -> Result<Self> {
-        Self::start(TRACKING_PERIOD, false).inspect(|it| super::proc_poller::register(&it.shared))
+    /// agent. The agent's tracer reaches it through `poller`.
+    pub fn follower(poller: &ProcPoller) -> Result<Self> {
+        Self::start(TRACKING_PERIOD, false).inspect(|it| poller.connect(&it.shared))
     }
 
     fn start(period: u64, takes_samples: bool) -> Result<Self> {
@@ -56,7 +57,7 @@ impl Sampler {
     }
 
     fn reap_zombie_threads(&self) {
-        self.shared.seized_process().into_iter().for_each(super::reap_zombie_threads);
+        self.shared.seized_process().into_iter().for_each(stop::reap_zombie_threads);
     }
 }
 
@@ -80,7 +81,7 @@ impl Collector for Sampler {
         self.shared.tree().processes.remove(&pid);
     }
 
-    fn switch(&mut self, is_on: IsOn) {
+    fn set_enabled(&mut self, is_on: IsOn) {
         self.shared.tree().processes.values_mut().for_each(|process| process.set_enabled(is_on));
     }
 

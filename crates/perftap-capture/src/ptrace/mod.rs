@@ -5,20 +5,21 @@
 //! no target. The cost is that the kernel reports nothing: threads, children and mappings are
 //! polled from `/proc`.
 //!
-//! The agent also stops threads, and shares the code that hides a stop from the target.
+//! The agent also stops threads, and shares [`stop`].
 
 mod bias;
 mod collector;
+mod event_queue;
 mod go;
 mod memory;
-pub mod proc_poller;
+mod proc_poller;
 mod process;
 mod process_tree;
-pub mod restart;
 mod rounds;
-mod seize;
+mod sample;
 mod setuid;
 mod stack;
+pub mod stop;
 mod sweep;
 mod thread;
 mod weights;
@@ -27,11 +28,11 @@ use anyhow::{Context, Result, ensure};
 pub use collector::Sampler;
 pub use memory::Memory;
 use perftap_sys::ptrace::Tracee;
-pub use seize::reap_zombie_threads;
+pub use proc_poller::ProcPoller;
 pub use setuid::is_privileged;
 
 use crate::denial;
-use crate::events::{self, SamplingEvent, SamplingRate};
+use crate::events::{self, EventInfo, SamplingEvent, SamplingRate};
 
 /// A prime, to avoid lockstep with periodic work.
 const DEFAULT_RATE: u64 = 241;
@@ -55,6 +56,17 @@ pub fn event(name: &str, pace: SamplingRate) -> Result<SamplingEvent> {
         ));
     }
     Ok(event)
+}
+
+/// Marks an event that perf events cannot sample as working, if this collector can sample it.
+pub fn with_fallback(info: EventInfo) -> EventInfo {
+    if !info.works
+        && let Ok(timer) = event(&info.name, SamplingRate::Default)
+        && is_allowed()
+    {
+        return EventInfo { default_interval: timer.interval, works: true, why_not: None, ..info };
+    }
+    info
 }
 
 /// How to make perf events available, as a clause.

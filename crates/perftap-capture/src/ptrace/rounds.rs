@@ -15,7 +15,7 @@ use perftap_sys::tracer::{self, Waiter};
 
 use super::bias::Cause;
 use super::process_tree::ProcessTree;
-use super::seize::{Capture, Progress, SeizedThread};
+use super::sample::{Capture, SampleState, SeizedThread};
 use super::thread::Running;
 use super::weights::Round;
 
@@ -163,7 +163,8 @@ impl Rounds<'_> {
     fn sample_thread(&mut self, pid: u32, tid: u32, context: SampleContext) -> Option<()> {
         let mut tree = self.shared.tree();
         tree.queue.wants_samples().then_some(())?;
-        let process = tree.processes.get_mut(&pid)?;
+        // Without the mappings, a system call that the stop cuts short could not be continued.
+        let process = tree.processes.get_mut(&pid).filter(|it| !it.maps.is_empty())?;
         let (maps, is_go) = (process.maps.clone(), process.is_go);
         let is_kernel_worker = process.threads.get_mut(&tid)?.is_kernel_worker();
         let examined = clock::now();
@@ -238,9 +239,9 @@ impl Rounds<'_> {
         let mut capture = Vec::new();
         self.seized_threads.retain_mut(|(seized, context)| {
             match seized.advance() {
-                Progress::Pending => return true,
-                Progress::Released(it) => capture.push((*it, *context, clock::now())),
-                Progress::Ended => self.needs_new_thread = true,
+                SampleState::Pending => return true,
+                SampleState::Released(it) => capture.push((*it, *context, clock::now())),
+                SampleState::Ended => self.needs_new_thread = true,
             }
             false
         });

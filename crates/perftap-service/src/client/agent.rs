@@ -8,10 +8,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
+use perftap_agent::AgentBatch;
 use perftap_agent::gate::Held;
-use perftap_agent::trace::{self, AgentBatch, Selection};
+use perftap_agent::trace::Selection;
 use perftap_binary::Image;
 use perftap_binary::names::{Location, Search};
+use perftap_capture::ptrace::ProcPoller;
 use perftap_proc as proc;
 use perftap_stacks::{CodeFile, Event, EventKind, TracedFunction};
 use perftap_sys::threads::lock;
@@ -24,19 +26,24 @@ const ONE_USER_ONLY: &str =
     "in this mode a session can record the processes of only one user; start another";
 
 impl AgentMode {
-    pub(crate) fn start(&self, search: Search) -> Result<trace::Tracer> {
+    pub(crate) fn start(
+        &self,
+        search: Search,
+        poller: ProcPoller,
+    ) -> Result<perftap_agent::Tracer> {
         match self {
-            Self::Calls(selection) => trace::Tracer::new(selection.clone(), search),
-            Self::Heap(interval) => trace::Tracer::for_heap(*interval, search),
+            Self::Calls(selection) => perftap_agent::Tracer::new(selection.clone(), search, poller),
+            Self::Heap(interval) => perftap_agent::Tracer::for_heap(*interval, search, poller),
         }
     }
 }
 
-/// Has the same methods as [`trace::Tracer`]. The session's first target decides where they run.
+/// Has the same methods as [`perftap_agent::Tracer`]. The session's first target decides where they
+/// run.
 pub struct Tracer {
     work: AgentMode,
     uses_service: bool,
-    local: trace::Tracer,
+    local: perftap_agent::Tracer,
     has_local_targets: AtomicBool,
     remote: Mutex<Option<Remote>>,
     followed: Mutex<FxHashSet<u32>>,
@@ -53,10 +60,15 @@ struct Remote {
 
 impl Tracer {
     /// The service is used only if `uses_service` is set.
-    pub fn new(work: AgentMode, uses_service: bool, search: Search) -> Result<Self> {
+    pub fn new(
+        work: AgentMode,
+        uses_service: bool,
+        search: Search,
+        poller: ProcPoller,
+    ) -> Result<Self> {
         let (has_local_targets, remote, followed, pending_detaches) = Default::default();
         Ok(Self {
-            local: work.start(search)?,
+            local: work.start(search, poller)?,
             work,
             uses_service,
             has_local_targets,
@@ -180,7 +192,11 @@ impl Tracer {
             .map_or_else(|| self.local.unmatched(), Result::unwrap_or_default)
     }
 
-    fn locally(&self, pid: u32, work: impl FnOnce(&trace::Tracer) -> Result<()>) -> Result<()> {
+    fn locally(
+        &self,
+        pid: u32,
+        work: impl FnOnce(&perftap_agent::Tracer) -> Result<()>,
+    ) -> Result<()> {
         ensure!(lock(&self.remote).is_none(), ONE_USER_ONLY);
         work(&self.local)?;
         self.has_local_targets.store(true, Relaxed);

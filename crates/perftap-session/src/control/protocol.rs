@@ -96,7 +96,7 @@ pub enum Reply {
     /// There is nothing to add.
     Done,
     /// The processes that were attached or detached.
-    Processes(Vec<Named>),
+    Processes(Vec<NamedProcess>),
     /// The session's state.
     Status(Box<Status>),
     /// The session has ended, and its file is closed.
@@ -105,14 +105,14 @@ pub enum Reply {
 
 /// A process's pid and name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Named {
+pub struct NamedProcess {
     /// Its pid.
     pub pid: u32,
     /// Its name.
     pub name: String,
 }
 
-impl fmt::Display for Named {
+impl fmt::Display for NamedProcess {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "{} (pid {})", self.name, self.pid)
     }
@@ -127,7 +127,7 @@ pub struct Stopped {
     /// Where an earlier file of that name has been moved to.
     pub set_aside: Option<OsString>,
     /// The processes that were sent SIGTERM.
-    pub terminated: Vec<Named>,
+    pub terminated: Vec<NamedProcess>,
     /// What went wrong, if the file could not be written to its end or a process not be signalled.
     pub failure: Option<String>,
 }

@@ -6,7 +6,7 @@ use perftap_stacks::Recorder;
 use rustc_hash::FxHashMap;
 
 use super::notices::Notices;
-use crate::control::Named;
+use crate::control::NamedProcess;
 use crate::enable_state::EnableState;
 
 /// Observers write to the recorder, the notices and `samples`. The rest is the engine's to change.
@@ -113,7 +113,7 @@ impl Context {
         !self.targets.is_empty() && self.enable_state.level(Scope::Global).is_on()
     }
 
-    pub(crate) fn named(&self, pid: u32) -> Named {
-        Named { pid, name: self.recorder.name(pid).unwrap_or_default().to_owned() }
+    pub(crate) fn named(&self, pid: u32) -> NamedProcess {
+        NamedProcess { pid, name: self.recorder.name(pid).unwrap_or_default().to_owned() }
     }
 }

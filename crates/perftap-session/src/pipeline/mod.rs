@@ -175,7 +175,7 @@ impl Pipeline {
         self.context.recorder.advance(batch.until);
         self.observers.poll_runtime_watchers(&mut self.context);
         self.reconciler.accounting.note(batch.loss_flags);
-        self.needs_rescan |= batch.loss_flags.lost_track;
+        self.needs_rescan |= batch.loss_flags.sideband_lost;
         batch.notices.into_iter().for_each(|text| self.context.notice(text));
         // A new task starts enabled, though it may have inherited disabled events.
         if self.api.take_was_enabled() || has_new_tasks && self.context.enable_state.is_selective()

@@ -23,7 +23,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::collectors::Collectors;
-use crate::control::{Caller, Named, Reply, Request, Server, Status, Stopped, Target};
+use crate::control::{Caller, NamedProcess, Reply, Request, Server, Status, Stopped, Target};
 use crate::enable_state::Change;
 use crate::observer::Context;
 use crate::output::Output;
@@ -128,7 +128,7 @@ impl Session {
         changes: RecordOptions,
         paused: bool,
         targets: Vec<Target>,
-    ) -> Result<Vec<Named>> {
+    ) -> Result<Vec<NamedProcess>> {
         let (pipeline, may_signal) = (&mut self.pipeline, changes.runtime_attach);
         let options = pipeline.collectors.options.with(changes);
         if !pipeline.collectors.samples_like(&options) {

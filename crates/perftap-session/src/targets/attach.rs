@@ -13,7 +13,7 @@ use perftap_sys::clock;
 use rustc_hash::FxHashSet;
 
 use crate::accounting::Usage;
-use crate::control::Named;
+use crate::control::NamedProcess;
 use crate::observer::{AttachKind, InjectionPoint, TargetProcess};
 use crate::pipeline::Pipeline;
 
@@ -40,7 +40,7 @@ impl<'a> AttachBatch<'a> {
         if !self.pipeline.context.targets.contains_key(&root) {
             let name = proc::stat(root).map(|stat| text(&stat.name)).unwrap_or_default();
             self.process(root)
-                .with_context(|| format!("cannot attach to {}", Named { pid: root, name }))?;
+                .with_context(|| format!("cannot attach to {}", NamedProcess { pid: root, name }))?;
             self.joined.push(root);
         }
         self.descendants(root);
@@ -178,7 +178,7 @@ impl<'a> AttachBatch<'a> {
                         parents.push_back(child);
                     }
                     (Err(error), Some(stat)) if !stat.has_exited() => {
-                        let child = Named { pid: child, name: text(&stat.name) };
+                        let child = NamedProcess { pid: child, name: text(&stat.name) };
                         let text = format!("The child process {child} is not recorded: {error:#}.");
                         self.pipeline.context.notice(text);
                         self.untracked_child_parents.push(parent);

@@ -22,7 +22,7 @@ use startup_attach::{StartupAttach, is_perftap};
 pub(crate) use tree::roots;
 use watches::Watches;
 
-use crate::control::{Named, Target};
+use crate::control::{NamedProcess, Target};
 use crate::enable_state::Change;
 use crate::observer::{AttachKind, InjectionPoint};
 use crate::pipeline::Pipeline;
@@ -63,7 +63,7 @@ impl Targets {
         targets: Vec<Target>,
         paused: bool,
         pipeline: &mut Pipeline,
-    ) -> Result<Vec<Named>> {
+    ) -> Result<Vec<NamedProcess>> {
         for target in &targets {
             if let Target::Process(pid) = target {
                 self.excluded.remove(pid);
@@ -110,7 +110,7 @@ impl Targets {
         &mut self,
         names: &[String],
         pipeline: &mut Pipeline,
-    ) -> Result<Vec<Named>> {
+    ) -> Result<Vec<NamedProcess>> {
         pipeline.advance();
         let mut leaving = tree::matching(names, pipeline)?;
         pipeline.collectors.disable_before_reconciling(&|pid, tid| {

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use perftap_proc::targets;
 use rustc_hash::FxHashSet;
 
-use crate::control::Named;
+use crate::control::NamedProcess;
 use crate::pipeline::Pipeline;
 
 /// The targets that match any of some pids or names, with their descendants; all targets if the
@@ -27,7 +27,7 @@ pub(super) fn matching(pids_or_names: &[String], pipeline: &Pipeline) -> Result<
 
 /// The targets that were named explicitly, and those whose ancestors have exited, with their start
 /// times. Each is responsible for terminating its own children.
-pub(crate) fn roots(pipeline: &Pipeline) -> Vec<(Named, u64)> {
+pub(crate) fn roots(pipeline: &Pipeline) -> Vec<(NamedProcess, u64)> {
     let (context, accounting) = (&pipeline.context, &pipeline.reconciler.accounting);
     let topmost = context
         .targets
