@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 use perftap_capture::events::SamplingRate;
 use perftap_report::{Filter, Metric, Profile, Selection, export};
 use perftap_service::protocol::{AgentMode, ProbeRequest, Purpose};
-use perftap_session::control::{Named, Reply, Request, Scope, Target};
+use perftap_session::control::{NamedProcess, Reply, Request, Scope, Target};
 use perftap_session::{Mode, RecordOptions};
 use recordings::recording;
 
@@ -93,7 +93,7 @@ fn control() -> Result<Vec<Vec<u8>>> {
         Request::Status,
         Request::StopWhenIdle { patience: None },
     ];
-    let reply = Reply::Processes(vec![Named { pid: 1, name: "cat".into() }]);
+    let reply = Reply::Processes(vec![NamedProcess { pid: 1, name: "cat".into() }]);
     let mut seeds = vec![serde_json::to_vec(&Ok::<_, String>(reply))?];
     for (attach, other) in attaches.iter().cycle().zip(&others) {
         let lines = [serde_json::to_vec(attach)?, serde_json::to_vec(other)?];

@@ -230,7 +230,7 @@ impl SegmentBuilder {
     pub fn table_size(&self) -> usize {
         let Definitions { modules, frames, stacks, functions, resources, waits, wakers, .. } =
             self.defined;
-        [modules, frames, stacks, functions, resources, waits, wakers]
+        [modules, frames, stacks - StackId::FIRST.0, functions, resources, waits, wakers]
             .map(|it| it as usize)
             .iter()
             .sum()

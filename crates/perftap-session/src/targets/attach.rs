@@ -39,8 +39,9 @@ impl<'a> AttachBatch<'a> {
     pub(super) fn tree(&mut self, root: u32) -> Result<()> {
         if !self.pipeline.context.targets.contains_key(&root) {
             let name = proc::stat(root).map(|stat| text(&stat.name)).unwrap_or_default();
-            self.process(root)
-                .with_context(|| format!("cannot attach to {}", NamedProcess { pid: root, name }))?;
+            self.process(root).with_context(|| {
+                format!("cannot attach to {}", NamedProcess { pid: root, name })
+            })?;
             self.joined.push(root);
         }
         self.descendants(root);
