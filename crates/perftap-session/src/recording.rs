@@ -36,6 +36,8 @@ pub(crate) struct Recording {
     max_size: u64,
     segment_length: Option<u64>,
     segment_start: u64,
+    /// When to try again to end a segment whose names were late.
+    next_try: u64,
     flushed: u64,
     flushed_size: u64,
     largest_flush: u64,
@@ -49,6 +51,7 @@ impl Recording {
             max_size: settings.max_size,
             segment_length: settings.segment_length.and_then(|it| it.as_nanos().try_into().ok()),
             segment_start: now,
+            next_try: now,
             flushed: now,
             flushed_size: 0,
             largest_flush: 0,
@@ -73,15 +76,13 @@ impl Recording {
         self.commit_if_begun(&mut pipeline.context);
         let Context { recorder, now, .. } = &mut pipeline.context;
         recorder.poll_symbolizer();
-        if *now - self.flushed < FLUSH_PERIOD {
-            return Ok(());
-        }
-        if recorder.is_segment_full()
-            || self.segment_length.is_some_and(|length| *now - self.segment_start >= length)
-        {
+        let is_old = self.segment_length.is_some_and(|length| *now - self.segment_start >= length);
+        let is_segment_due = (is_old || recorder.is_segment_full()) && *now >= self.next_try;
+        let is_flush_due = *now - self.flushed >= FLUSH_PERIOD;
+        if is_segment_due {
             self.try_next_segment(pipeline);
         }
-        self.flush(pipeline)
+        if is_segment_due || is_flush_due { self.flush(pipeline) } else { Ok(()) }
     }
 
     /// Writes everything up to the pipeline's time.
@@ -135,6 +136,7 @@ impl Recording {
         let deadline = Instant::now() + NAMES_TIMEOUT;
         while !recorder.wait_for_names(deadline.saturating_duration_since(Instant::now())) {
             if Instant::now() >= deadline {
+                self.next_try = *now + FLUSH_PERIOD;
                 return;
             }
         }

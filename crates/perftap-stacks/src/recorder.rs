@@ -19,8 +19,9 @@ use crate::{
     Callers, CodeEvent, Event, EventKind, JitSymbolStats, Kernel, MemoryReader, RawSample,
 };
 
-/// A segment is full once its tables have grown by this many entries, which take about 40 MB.
-const MAX_TABLE_GROWTH: usize = 900_000;
+/// A segment is full once its tables have grown by this many entries. That is a little below the
+/// size at which the hash table of stacks would double from 13 MB.
+const MAX_TABLE_GROWTH: usize = 800_000;
 
 /// Turns [`Event`]s, given in time order, into the segments of a recording.
 ///

@@ -90,7 +90,7 @@ fn tables_are_dropped_with_their_segment() {
     while !session.recorder.is_segment_full() {
         session.sample(0, MAIN, &Vec::from_iter((0..500).map(|_| random.u64(..128))));
     }
-    assert!(session.recorder.writer().table_size() >= 900_000);
+    assert!(session.recorder.writer().table_size() >= 800_000);
     session.recorder.next_segment(0);
     assert_eq!(session.recorder.writer().table_size(), 0);
     session.recorder.flush().unwrap();
