@@ -4,25 +4,36 @@
 //! weighted stacks. Every view and export is a function of a selection, and every view returns a
 //! [`Report`] of [`Table`]s, which [`render`] writes out. This crate makes no direct use of the
 //! operating system.
+//!
+//! Each module uses only those in the rows above it.
+//!
+//! | module | job |
+//! |---|---|
+//! | `arch`, `display` | disassembly; formatting of numbers and names |
+//! | `model` | a recording in memory |
+//! | `load` | from records to the model |
+//! | `query` | metrics and filters: from the model to a selection |
+//! | `analysis` | computations over a selection that several outputs share |
+//! | `report` | a header and tables |
+//! | `views`, `render`, `export` | a selection as a report; a report as text; other tools' formats |
+//! | `diff` | two selections as a report |
+//! | `visual_studio` | the reports of VSPerfReport |
 
+pub mod analysis;
 mod arch;
-mod catalog;
-pub mod concurrency;
 pub mod diff;
+pub mod display;
 pub mod export;
-mod memory;
+mod load;
 pub mod model;
 mod query;
 pub mod render;
 mod report;
-mod table;
-pub mod trace;
 pub mod views;
 pub mod visual_studio;
 
-pub use catalog::{CodeRequest, View};
-pub use memory::HeapTimeSeries;
+pub use display::units::Unit;
 pub use model::Profile;
-pub use query::{Filter, Metric, MyCode, Quality, Selection, Unit};
-pub use report::{Head, Report};
-pub use table::{Cell, Column, Layout, Table};
+pub use query::{Filter, Metric, MyCode, Quality, Selection};
+pub use report::{Cell, Column, Head, Layout, Report, Table};
+pub use views::{CodeRequest, View};

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use perftap_report::render::escape::printable;
+use perftap_report::display::escape::printable;
 use perftap_report::views::{self, Detail};
 use perftap_report::{Cell, Selection};
 use serde_json::{Map, Value, json};

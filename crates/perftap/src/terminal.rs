@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use perftap_report::render::escape::printable;
+use perftap_report::display::escape::printable;
 
 /// Prints one line, with control characters escaped. A closed stream is ignored.
 pub fn say(line: impl AsRef<str>) {

@@ -1,7 +1,7 @@
 //! What one row costs in both recordings, and its columns.
 
 use super::Comparison;
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::{Cell, Layout};
 
 /// A cost in the base and in the new recording.

@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use super::Comparison;
 use crate::Head;
+use crate::display::units;
 use crate::export::flame::{FlameFrame, MIN_DRAWN_PERCENT, draw};
 use crate::model::ROOT;
-use crate::render::units;
 
 const LEGEND: &str = "A frame's width is its cost in both runs together. Red costs more now, blue \
      less; grey is within sampling noise.";

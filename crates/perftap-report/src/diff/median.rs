@@ -2,7 +2,9 @@
 
 use std::f64::consts::FRAC_PI_2;
 
-use super::noise::STANDARD_ERRORS;
+/// A change is significant once it exceeds this many standard errors. That happens by chance to 3
+/// rows in 1,000.
+pub(super) const STANDARD_ERRORS: f64 = 3.0;
 
 /// The median of |Z| for a standard normal Z, and its standard error in a sample of one.
 const NORMAL_MAD: f64 = 0.6745;

@@ -3,12 +3,13 @@
 mod costs;
 mod flame;
 mod idle;
-mod load;
+mod load_ratio;
 mod matching;
 mod median;
 mod noise;
 mod scaling;
 mod tree;
+mod weights;
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -20,12 +21,12 @@ use rustc_hash::FxHashMap;
 use self::costs::Costs;
 use self::matching::Matching;
 use self::noise::Noise;
-pub use self::scaling::{Compare, Scaling};
+use crate::analysis::sites::{module_key, module_name};
+use crate::display::{short_name, units};
 use crate::model::{Code, Entry, FunctionKey, ROOT, base_name};
 use crate::query::{Cost, Tree};
-use crate::render::{short_name, units};
-use crate::table::Rows;
-use crate::views::flat::{module_key, module_name};
+use crate::report::Rows;
+pub use crate::report::{Compare, Scaling};
 use crate::{Cell, Head, Layout, Metric, Report, Selection, Table};
 
 /// What the rows of a comparison are.
@@ -84,9 +85,9 @@ impl<'s, 'p> Comparison<'s, 'p> {
         {
             _ if side.metric.is_timed() || side.metric.is_traced() => side.metric.noun().to_owned(),
             _ if side.metric.is_of_heap() => side.metric.noun().to_owned(),
-            _ if scaling::multiplier(side).is_some() => "imported weights".into(),
+            _ if weights::multiplier(side).is_some() => "imported weights".into(),
             (Some(setup), metric) if metric.is_of_event() => {
-                crate::render::escape::printable(&setup.event).into_owned()
+                crate::display::escape::printable(&setup.event).into_owned()
             }
             (_, metric) => metric.noun().into(),
         };

@@ -2,22 +2,11 @@
 
 use anyhow::Result;
 
+use super::median::STANDARD_ERRORS;
+use super::weights::sample_weight;
 use super::{Compare, Costs, Scaling};
 use crate::model::Entry;
 use crate::{Metric, Selection};
-
-/// A change is significant once it exceeds this many standard errors. That happens by chance to 3
-/// rows in 1,000.
-pub(super) const STANDARD_ERRORS: f64 = 3.0;
-
-/// Waits are timed, not sampled, but still vary between runs. They are tested like CPU time at the
-/// default rate: as if sampled with this period, in nanoseconds.
-const TIMED_PERIOD: f64 = 1e6;
-
-/// Aggregated weights this large are nanoseconds or cycles, not sample counts.
-const MIN_PERIOD: u64 = 100_000;
-/// If this many stacks have the minimum weight, it is taken to be the weight of one sample.
-const MIN_SINGLE_SAMPLES: usize = 10;
 
 /// The sampling error of two selections.
 #[derive(Clone, Copy)]
@@ -94,34 +83,4 @@ pub(super) fn is_sampler_loss(name: &str) -> bool {
 /// Whether every call or allocation was counted.
 fn is_exact(side: &Selection) -> bool {
     side.metric == Metric::Calls || side.metric.is_of_heap() && side.profile.heap.interval <= 1
-}
-
-/// The weight of one sample, call or allocation.
-pub(super) fn sample_weight(side: &Selection) -> f64 {
-    match side.metric {
-        Metric::Calls | Metric::Samples => 1.0,
-        metric if metric.is_timed() || metric.is_traced() => TIMED_PERIOD,
-        Metric::EventTime => summed_sample_weight(side).max(TIMED_PERIOD),
-        metric if side.profile.is_aggregated() && !metric.is_of_heap() => {
-            summed_sample_weight(side)
-        }
-        _ => side.mean_weight(),
-    }
-}
-
-/// The weight of one sample in an imported file that has only each stack's sum, and may not state
-/// its sampling period.
-fn summed_sample_weight(side: &Selection) -> f64 {
-    let period = side.profile.setup.as_ref().map_or(0, |setup| setup.interval);
-    let costs = side.stacks.own.iter().copied().filter(|&cost| cost > 0);
-    let Some(lightest) = costs.clone().min() else { return 0.0 };
-    let multiplier = super::scaling::multiplier(side);
-    let unit = multiplier.unwrap_or(1);
-    let weight = match period {
-        1.. if multiplier.is_none() => period,
-        _ if lightest / unit >= MIN_PERIOD => lightest,
-        _ if costs.filter(|&cost| cost == lightest).count() >= MIN_SINGLE_SAMPLES => lightest,
-        _ => unit.min(lightest),
-    };
-    weight as f64
 }

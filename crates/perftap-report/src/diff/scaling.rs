@@ -1,39 +1,12 @@
 //! Absolute and relative comparison: the scale that the new recording's costs are divided by.
 
 use anyhow::{Result, ensure};
-use perftap_format::UNITLESS_EVENTS;
-use serde::{Deserialize, Serialize};
 
 use super::matching::Matching;
-use super::{Costs, load};
-use crate::{Metric, Selection};
-
-/// Whether a comparison normalizes for a difference in load.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Compare {
-    /// No normalization: both recordings did the same work.
-    Absolute,
-    /// It divides the new costs by the median ratio of the functions' costs.
-    Relative,
-}
-
-/// How a comparison treats a difference in load.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Scaling {
-    /// Whether load is normalized.
-    pub compare: Compare,
-    /// The new recording's load over the base's: 1 if absolute, and `None` if it cannot be
-    /// estimated.
-    pub scale: Option<f64>,
-    /// The standard error of the scale, as a fraction of it.
-    pub scale_error: f64,
-    /// The standard deviation of the functions' log ratios that sampling does not explain.
-    pub scale_dispersion: f64,
-    /// The scale, times the ratio of the two sides' units.
-    #[serde(skip)]
-    pub(super) divisor: f64,
-}
+use super::weights::multiplier;
+use super::{Costs, load_ratio};
+use crate::Selection;
+use crate::report::{Compare, Scaling};
 
 impl Compare {
     /// Absolute for complete launched runs, and relative otherwise.
@@ -41,16 +14,6 @@ impl Compare {
         let is_whole = |side: &&Selection| side.profile.is_whole_run() && !side.is_cut_by_time();
         if sides.iter().all(is_whole) { Self::Absolute } else { Self::Relative }
     }
-}
-
-/// The dispersion of the functions' ratios is reported once it reaches this standard deviation.
-const NOTABLE_DISPERSION: f64 = 0.005;
-
-/// What imported weights without a unit were multiplied by.
-pub(super) fn multiplier(side: &Selection) -> Option<u64> {
-    let event = &side.profile.setup.as_ref()?.event;
-    let (_, multiplier) = UNITLESS_EVENTS.iter().find(|it| it.0 == event)?;
-    Some(if side.metric == Metric::Events { *multiplier } else { 1 })
 }
 
 impl Scaling {
@@ -65,13 +28,15 @@ impl Scaling {
             Self { compare, scale: None, scale_error: 0.0, scale_dispersion: 0.0, divisor };
         let scaling = match compare {
             Compare::Absolute => Self { scale: Some(1.0), ..unscaled },
-            Compare::Relative => load::estimate(sides, matching)?.map_or(unscaled, |it| Self {
-                compare,
-                scale: Some(it.ratio / divisor),
-                scale_error: it.error,
-                scale_dispersion: it.dispersion,
-                divisor: it.ratio,
-            }),
+            Compare::Relative => {
+                load_ratio::estimate(sides, matching)?.map_or(unscaled, |it| Self {
+                    compare,
+                    scale: Some(it.ratio / divisor),
+                    scale_error: it.error,
+                    scale_dispersion: it.dispersion,
+                    divisor: it.ratio,
+                })
+            }
         };
         ensure!(
             scaling.divide(sides[1].total) <= i64::MAX as u64,
@@ -116,37 +81,5 @@ impl Scaling {
     /// The words that follow a scaled cost.
     pub(super) fn qualifier(self) -> &'static str {
         if self.takes_out_load() { " at the base's load" } else { "" }
-    }
-
-    /// The description of the scaling for the report header.
-    pub fn sentence(&self) -> String {
-        match (self.compare, self.scale) {
-            (Compare::Absolute, _) => {
-                "Comparison: absolute, which assumes that both did the same work.".into()
-            }
-            (Compare::Relative, None) => {
-                "Comparison: relative, but too few functions have enough cost in both recordings \
-                 to estimate the load, so nothing is scaled. If both did the same work, use \
-                 --compare absolute."
-                    .into()
-            }
-            (Compare::Relative, Some(scale)) => {
-                let digits = (2.0 - scale.log10().floor()).max(0.0) as usize;
-                let mut sentence = format!(
-                    "Comparison: relative. New costs are divided by {scale:.digits$} (±{:.1}%), \
-                     the median ratio of the functions' costs, which hides a change that most of \
-                     them share.",
-                    100.0 * self.scale_error
-                );
-                if self.scale_dispersion >= NOTABLE_DISPERSION {
-                    sentence += &format!(
-                        " The ratios scatter by ±{:.0}% more than sampling explains; that counts \
-                         as noise.",
-                        100.0 * self.scale_dispersion
-                    );
-                }
-                sentence
-            }
-        }
     }
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::{Comparison, Costs};
 use crate::model::{Link, ROOT};
 use crate::query::Tree;
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::{Cell, Layout, Report};
 
 impl<'p> Comparison<'_, 'p> {

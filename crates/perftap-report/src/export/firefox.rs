@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use super::StringTable;
 use super::states::{State, states};
+use crate::analysis::timeline::fields;
+use crate::display::escape::printable;
+use crate::display::units::hex;
 use crate::model::{Code, Module, ROOT, Site};
 use crate::query::Charge;
-use crate::render::escape::printable;
-use crate::views::flat::hex;
-use crate::views::timeline::fields;
 use crate::{Head, Selection, Unit};
 
 /// The versions of the processed format and of the underlying Gecko format. The Firefox Profiler

@@ -3,8 +3,8 @@
 use std::hash::BuildHasher;
 use std::io::{self, Write};
 
-use crate::render::escape::markup;
-use crate::render::{short_name, units};
+use crate::display::escape::markup;
+use crate::display::{short_name, units};
 use crate::{Head, Selection};
 
 const WIDTH: f64 = 1200.0;

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use rustc_hash::FxHashMap;
 
 use crate::Selection;
+use crate::display::escape::printable;
 use crate::query::{Branch, Tree};
-use crate::render::escape::printable;
 
 /// A selection's call tree keyed only by name, so functions of the same name in different modules
 /// are merged.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::memory::LifetimeClass;
+use crate::model::LifetimeClass;
 use crate::{Metric, Selection};
 
 /// The names and units of the values, as Go's heap profiles have them, and then the peak.
@@ -37,7 +37,7 @@ pub(super) fn values(selection: &Selection) -> Vec<(u32, u32, Vec<u64>)> {
         let values = [allocation.count, allocation.bytes];
         (0..if alive { 4 } else { 2 }).for_each(|index| sum[index] += values[index % 2]);
     });
-    crate::memory::charges(&selection.profile.heap, Metric::PeakBytes, &selection.scope, |it| {
+    Metric::PeakBytes.charges(selection.profile, &selection.scope, |it| {
         if let Some(node) = selection.node_of(it.node) {
             sums.entry((it.thread.0, node)).or_default()[4] += it.weight;
         }

@@ -10,16 +10,15 @@ mod protos;
 mod speedscope;
 mod states;
 
-use rustc_hash::FxHashMap;
-
 pub use firefox::firefox;
 pub use flame::svg;
 pub use folded::folded;
 pub use perfetto::perfetto;
 pub use pprof::pprof;
+use rustc_hash::FxHashMap;
 pub use speedscope::speedscope;
 
-use crate::render::escape::printable;
+use crate::display::escape::printable;
 
 /// A string table. Index 0 is the empty string.
 struct StringTable {

@@ -11,9 +11,9 @@ use rustc_hash::FxHashMap;
 
 use super::protos::perfetto::*;
 use super::states::{State, states};
+use crate::analysis::timeline::fields;
+use crate::display::escape::printable;
 use crate::model::Code;
-use crate::render::escape::printable;
-use crate::views::timeline::fields;
 use crate::{Head, Selection};
 
 /// Writes a track of samples or calls for each thread, and tracks for states, marks, logged events

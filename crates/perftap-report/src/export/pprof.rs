@@ -10,9 +10,8 @@ use rustc_hash::FxHashMap;
 
 use super::protos::pprof::*;
 use super::{StringTable, heap_types};
+use crate::display::units::{self, hex};
 use crate::model::{Code, Site};
-use crate::render::units;
-use crate::views::flat::hex;
 use crate::{Head, Selection, Unit};
 
 /// Writes a sample for each thread and stack, labelled with its process and thread.

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use perftap_format::ThreadId;
 use serde_json::{Value, json};
 
-use crate::render::escape::printable;
+use crate::display::escape::printable;
 use crate::{Head, Selection, Unit};
 
 /// Writes a sampled profile for each thread, the costliest first, with its samples in time order.

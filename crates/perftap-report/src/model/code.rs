@@ -122,6 +122,9 @@ impl Entry {
     }
 }
 
+/// The pseudo-module of the leaf frames of off-CPU stacks, such as `[futex]`.
+pub(crate) const WAITS_MODULE: &str = "[waits]";
+
 const SYSTEM_LIBRARIES: [&str; 2] = ["/lib", "/usr/lib"];
 const SYSTEM_PROGRAMS: [&str; 4] = ["/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/"];
 const SYSTEM_SOURCES: [&str; 4] = ["/usr/include/", "/usr/lib/", "/usr/local/go/src/", "/rustc/"];
@@ -180,7 +183,7 @@ impl Code {
     /// Whether a function is a label, such as `[futex]`, that is the leaf frame of an off-CPU
     /// stack.
     pub fn is_wait_label(&self, key: FunctionKey) -> bool {
-        self.module_of(key).is_some_and(|module| module.file.path == super::schedule::WAITS_MODULE)
+        self.module_of(key).is_some_and(|module| module.file.path == WAITS_MODULE)
     }
 
     /// Whether a function is the kernel's.

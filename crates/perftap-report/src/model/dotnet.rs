@@ -6,7 +6,7 @@ use super::{Code, FunctionKey, Module, starts_with_any};
 
 /// Name prefixes of the framework's assemblies. A self-contained program ships them next to its
 /// own.
-pub(super) const ASSEMBLIES: [&str; 2] = ["System.", "Microsoft."];
+pub(crate) const ASSEMBLIES: [&str; 2] = ["System.", "Microsoft."];
 /// Name prefixes of the runtime's native libraries.
 const LIBRARIES: [&str; 5] =
     ["libcoreclr.", "libclr", "libhostfxr.", "libhostpolicy.", "libSystem."];
@@ -18,7 +18,7 @@ impl Module {
     }
 
     /// Whether it is a part of .NET itself.
-    pub(super) fn is_of_dotnet(&self) -> bool {
+    pub(crate) fn is_of_dotnet(&self) -> bool {
         ["dotnet", "[.NET]"].contains(&&*self.name)
             || starts_with_any(&self.name, &ASSEMBLIES) && self.is_assembly()
             || starts_with_any(&self.name, &LIBRARIES) && self.name.ends_with(".so")

@@ -95,7 +95,7 @@ impl Times {
         Activity::ALL.into_iter().filter(|it| it.is_blocked()).map(|it| self[it]).sum()
     }
 
-    pub(super) fn since(self, earlier: Self) -> Self {
+    pub(crate) fn since(self, earlier: Self) -> Self {
         Self(std::array::from_fn(|index| self.0[index] - earlier.0[index]))
     }
 }
@@ -136,11 +136,11 @@ pub struct Interval {
     /// Whether the state is older than the interval: it began before the attach, or during a pause.
     pub began_earlier: bool,
     /// The CPU number or the wait ID, depending on `activity`.
-    pub(super) detail: u32,
+    pub(crate) detail: u32,
 }
 
 impl Interval {
-    pub(super) fn lost(start: Nanos, end: Nanos) -> Self {
+    pub(crate) fn lost(start: Nanos, end: Nanos) -> Self {
         Self { start, end, activity: Activity::Lost, waker: None, began_earlier: false, detail: 0 }
     }
 

@@ -87,7 +87,7 @@ pub struct Lane {
 
 impl Lane {
     #[inline(always)]
-    pub(super) fn push(&mut self, interval: Interval) {
+    pub(crate) fn push(&mut self, interval: Interval) {
         if self.blocks.last().is_none_or(|block| block.entries.len() == BLOCK) {
             self.add_block(interval.start);
         }

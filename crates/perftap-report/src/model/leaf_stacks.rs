@@ -6,7 +6,7 @@ use perftap_format::StackId;
 /// callers, so arrays indexed by leaf stack are small enough to fit in the CPU cache.
 #[derive(Default)]
 pub(crate) struct LeafStacks {
-    pub(super) stacks: Vec<StackId>,
+    pub(crate) stacks: Vec<StackId>,
     /// For each stack, its leaf stack index plus one; 0 if it is not a leaf stack.
     numbers: Vec<u32>,
 }

@@ -45,7 +45,7 @@ impl Code {
     }
 
     /// Whether a function belongs to the library that comes with a managed runtime.
-    pub(super) fn is_managed_library(&self, key: FunctionKey, module: &Module) -> bool {
+    pub(crate) fn is_managed_library(&self, key: FunctionKey, module: &Module) -> bool {
         let function = self.function(key);
         let source = function.source.map_or("", |line| self.path(line));
         let is_pythons = |path: &str| path.contains("/lib/python3") && !path.contains("-packages/");

@@ -21,7 +21,7 @@ impl Function {
 
 impl Code {
     /// Gives `NAME@FILE` to each function whose module has one of that name in another file.
-    pub(super) fn qualify_names(&mut self) {
+    pub(crate) fn qualify_names(&mut self) {
         let identity = |key| Some((&*self.module_of(key)?.name, &*self.function(key).name));
         let file = |key| self.function(key).source.map(|line| line.file);
         let keys = 0..self.functions.len() as FunctionKey;

@@ -23,7 +23,7 @@ struct Batch {
 
 impl Samples {
     /// Adds samples.
-    pub(super) fn extend(&mut self, samples: &[Sample], leaf_stacks: &mut LeafStacks) {
+    pub(crate) fn extend(&mut self, samples: &[Sample], leaf_stacks: &mut LeafStacks) {
         let Some(first) = samples.first() else { return };
         let (mut earliest, mut latest, mut weigh_alike) = (first.time, first.time, true);
         let point = |it: &Sample| {

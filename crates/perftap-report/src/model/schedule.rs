@@ -2,23 +2,16 @@
 
 use perftap_format as format;
 use perftap_format::{
-    Call, CoreUse, Found, Frame, FrameId, FunctionId, ModuleId, ModuleKind, Nanos, Onset, Resource,
-    ResourceId, StackId, StackNode, State, ThreadId, Throttling, TransferCalls, Transfers,
-    WaitCategory, WaitId, WakerId,
+    CoreUse, Nanos, Resource, ResourceId, ThreadId, Throttling, TransferCalls, Transfers, WaitId,
+    WakerId,
 };
-use rustc_hash::FxHashMap;
 
-use super::merge::Definitions;
-use super::wait_reason::StackClassifier;
-use super::{Activity, FunctionKey, Interval, Lane, LeafStacks, Profile, WaitReason};
-
-/// The pseudo-module of the leaf frames of off-CPU stacks, such as `[futex]`.
-pub(super) const WAITS_MODULE: &str = "[waits]";
+use super::{Activity, FunctionKey, Lane, WaitReason};
 
 /// How the threads spent their time.
 #[derive(Default)]
 pub struct Schedule {
-    lanes: Vec<Lane>,
+    pub(crate) lanes: Vec<Lane>,
     pub(crate) waits: Vec<Wait>,
     pub(crate) wakers: Vec<Waker>,
     /// Each resource, and its symbolic name if it has one.
@@ -30,7 +23,16 @@ pub struct Schedule {
     pub(crate) cpu_usage: Vec<CoreUse>,
     pub(crate) throttling: Vec<Throttling>,
     /// The runs by CPU, computed on first use.
-    pub(crate) cpus: std::sync::OnceLock<Vec<crate::concurrency::CpuRuns>>,
+    pub(crate) cpus: std::sync::OnceLock<Vec<CpuRuns>>,
+}
+
+/// The runs on one CPU.
+#[derive(Default)]
+pub(crate) struct CpuRuns {
+    /// Each run's thread and its index in that thread's lane, in time order.
+    pub(crate) runs: Vec<(ThreadId, u32)>,
+    /// The cumulative busy time before each block of runs.
+    pub(crate) busy_before: Vec<Nanos>,
 }
 
 /// A reason for being off-CPU, at one code location.
@@ -108,178 +110,5 @@ impl Schedule {
     /// Every thread.
     pub(crate) fn threads(&self) -> impl Iterator<Item = ThreadId> + Clone + use<> {
         (0..self.lanes.len() as u32).map(ThreadId)
-    }
-}
-
-/// Builds a schedule from records.
-#[derive(Default)]
-pub(super) struct ScheduleLoader {
-    pub(super) schedule: Schedule,
-    waits: Vec<format::Wait>,
-    /// Each wait's activity, stored separately for cache locality.
-    activities: Vec<Activity>,
-    pub(super) wakers: Vec<format::Waker>,
-    /// Each thread's latest interval, which the next may continue. It may be empty.
-    open: Vec<Interval>,
-    /// The leaf stacks of the waits, then those of the wakers.
-    leaf_stacks: Vec<u32>,
-}
-
-impl ScheduleLoader {
-    pub(super) fn add_thread(&mut self, start: Nanos) {
-        self.schedule.lanes.push(Lane::default());
-        self.open.push(Interval::lost(start, start));
-    }
-
-    pub(super) fn add_waits(&mut self, rows: Vec<format::Wait>) {
-        self.activities.extend(rows.iter().map(|wait| Activity::from(wait.category)));
-        self.waits.extend(rows);
-    }
-
-    pub(super) fn add_intervals(&mut self, rows: &[format::Interval]) {
-        for rows in rows.chunk_by(|a, b| a.thread == b.thread) {
-            let thread = rows[0].thread.index();
-            let (lane, mut open) = (&mut self.schedule.lanes[thread], self.open[thread]);
-            for row in rows {
-                let next = interval(row, &self.activities, open.end);
-                if row.onset == Onset::Continued
-                    && next.start == open.end
-                    && open.activity < Activity::Paused
-                    && next.activity < Activity::Paused
-                {
-                    open =
-                        Interval { start: open.start, began_earlier: open.began_earlier, ..next };
-                } else {
-                    close(lane, std::mem::replace(&mut open, next), next.start);
-                }
-            }
-            self.open[thread] = open;
-        }
-    }
-
-    /// Appends a label frame to each wait's stack, and registers the stacks of waits and wakers as
-    /// leaf stacks.
-    pub(super) fn add_stacks(
-        &mut self,
-        code: &mut Definitions,
-        stacks: &mut Vec<StackNode>,
-        leaf_stacks: &mut LeafStacks,
-    ) {
-        let module = ModuleId(code.modules.len() as u32);
-        if !self.waits.is_empty() {
-            let (path, kind) = (WAITS_MODULE.into(), ModuleKind::Labels);
-            code.modules.push(format::Module { path, build_id: vec![], kind, modified: 0 });
-        }
-        let (mut frames, mut labelled) = (FxHashMap::default(), FxHashMap::default());
-        for wait in &self.waits {
-            let label = wait.system_call.as_deref().unwrap_or(match wait.category {
-                WaitCategory::Unknown => "blocked",
-                category => Activity::from(category).name(),
-            });
-            let frame = *frames.entry(label).or_insert_with(|| {
-                let call = Call { function: FunctionId(code.functions.len() as u32), at: None };
-                let name = Some(format!("[{label}]"));
-                code.functions.push(format::Function { module, name, extent: None, source: None });
-                code.frames.push((Frame { module, address: 0, found: Found::ByTable }, vec![call]));
-                FrameId(code.frames.len() as u32 - 1)
-            });
-            let parent = if wait.stack < StackId::FIRST { StackId::WHOLE } else { wait.stack };
-            let stack = *labelled.entry((parent, frame)).or_insert_with(|| {
-                stacks.push(StackNode { parent, frame });
-                StackId(StackId::FIRST.0 + stacks.len() as u32 - 1)
-            });
-            self.leaf_stacks.push(leaf_stacks.add(stack));
-        }
-        self.leaf_stacks.extend(self.wakers.iter().map(|waker| match *waker {
-            format::Waker::Thread { stack, .. } => leaf_stacks.add(stack),
-            _ => leaf_stacks.add(StackId::WHOLE),
-        }));
-    }
-
-    /// `profile` must be complete except for its schedule.
-    pub(super) fn finish(self, profile: &Profile) -> Schedule {
-        let Self { mut schedule, waits, wakers, open, leaf_stacks, .. } = self;
-        for (thread, last) in schedule.threads().zip(open) {
-            let is_followed = profile.is_concurrency() && profile.threads[thread.index()].tid != 0;
-            let end = if is_followed { profile.end_of(thread) } else { 0 };
-            close(&mut schedule.lanes[thread.index()], last, end);
-        }
-        let mut classifier = StackClassifier::new(profile);
-        let (wait_stacks, waker_stacks) = leaf_stacks.split_at(waits.len());
-        for (wait, &leaf_stack) in waits.into_iter().zip(wait_stacks) {
-            let resource = wait.resource.map(|id| &schedule.resources[id.index()].0);
-            schedule.waits.push(Wait {
-                activity: wait.category.into(),
-                reason: classifier.reason(&wait, resource, leaf_stack),
-                place: Place { function: classifier.place(leaf_stack), leaf_stack },
-                system_call: wait.system_call,
-                resource: wait.resource,
-            });
-        }
-        for (cause, &leaf_stack) in wakers.into_iter().zip(waker_stacks) {
-            let place = Place { function: classifier.place(leaf_stack), leaf_stack };
-            schedule.wakers.push(Waker { cause, place });
-        }
-        schedule
-    }
-}
-
-/// The part of a row that is not before `earliest`.
-#[inline]
-fn interval(row: &format::Interval, activities: &[Activity], earliest: Nanos) -> Interval {
-    let (activity, detail, waker) = match row.state {
-        State::Running { cpu } => (Activity::Running, cpu, None),
-        State::Waiting { wait, waker } => (activities[wait.0 as usize], wait.0, waker),
-        State::Paused => (Activity::Paused, 0, None),
-        State::Lost => (Activity::Lost, 0, None),
-    };
-    let (start, end) = (row.start.max(earliest), row.end.max(earliest));
-    Interval { start, end, activity, waker, began_earlier: row.onset != Onset::Seen, detail }
-}
-
-/// Adds an interval to its lane, and the time from its end to `next` as lost.
-#[inline(always)]
-fn close(lane: &mut Lane, interval: Interval, next: Nanos) {
-    if interval.start < interval.end {
-        lane.push(interval);
-    }
-    if interval.end < next {
-        lane.push(Interval::lost(interval.end, next));
-    }
-}
-
-impl Profile {
-    /// Whether it was recorded in concurrency mode.
-    pub fn is_concurrency(&self) -> bool {
-        self.has_mode("concurrency")
-    }
-
-    /// The sites of a stack, the innermost first.
-    pub fn calls(&self, place: Place) -> impl Iterator<Item = &super::Site> {
-        self.sites_of(place.leaf_stack)
-    }
-
-    pub(crate) fn sites_of(&self, leaf_stack: u32) -> impl Iterator<Item = &super::Site> + Clone {
-        let link = |node: u32| (node != super::ROOT).then(|| self.stacks.links[node as usize]);
-        std::iter::successors(link(self.stacks.leaf_stacks[leaf_stack as usize]), move |it| {
-            link(it.parent)
-        })
-        .map(|link| self.code.site(link.label))
-    }
-
-    /// A thread's name and tid.
-    pub fn thread_label(&self, thread: ThreadId) -> String {
-        let thread = &self.threads[thread.index()];
-        format!("{} ({})", thread.name, thread.tid)
-    }
-
-    /// A human-readable description of a waker.
-    pub fn waker_label(&self, id: WakerId) -> String {
-        match &self.schedule.waker(id).cause {
-            format::Waker::Thread { thread, .. } => self.thread_label(*thread),
-            format::Waker::Timer => "[timer]".into(),
-            format::Waker::Interrupt => "[interrupt]".into(),
-            format::Waker::Outside(name) => format!("{name} [outside]"),
-        }
     }
 }

@@ -10,7 +10,7 @@ use super::Code;
 /// Limits that grow with the file's size, far above what real programs need.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct SizeLimits {
-    pub(super) file_size: u64,
+    pub(crate) file_size: u64,
 }
 
 impl SizeLimits {
@@ -20,7 +20,7 @@ impl SizeLimits {
     }
 
     /// Checks the tree that these stacks make, before it is built.
-    pub(super) fn check(
+    pub(crate) fn check(
         self,
         stacks: &[StackNode],
         frame_sites: &[Range<u32>],

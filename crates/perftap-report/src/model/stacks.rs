@@ -25,7 +25,7 @@ pub(crate) struct Stacks {
 
 impl Stacks {
     /// `frame_sites` holds the sites of each frame, the outermost first.
-    pub(super) fn new(
+    pub(crate) fn new(
         nodes: &[StackNode],
         frame_sites: &[Range<u32>],
         leaf_stacks: &[StackId],

@@ -9,7 +9,7 @@ use perftap_format::{CpuTime, Gap, Nanos, ProcessId, ThreadId};
 use rustc_hash::FxHashSet;
 
 use super::scope::Scope;
-use crate::render::units;
+use crate::display::units;
 use crate::{Metric, Profile};
 
 /// A smaller share of the CPU time is not worth a warning.

@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use perftap_format::ThreadId;
 use rustc_hash::FxHashMap;
 
-use super::{Selection, Tree};
-use crate::model::SizeLimits;
+use super::{Branch, Selection, Tree};
+use crate::model::{FunctionKey, Profile, SizeLimits};
 
 /// Up to this many (group, leaf stack) pairs are summed in an array; more use a hash map.
 const MAX_TABLE_SIZE: usize = 1 << 22;
@@ -100,5 +100,20 @@ impl Selection<'_> {
         let programs = self.programs();
         let costs = self.grouped(|id| programs[self.profile.threads[id.index()].process.index()]);
         self.stacks.regrouped(&costs, |site| self.code().site(site).function)
+    }
+}
+
+impl Branch {
+    /// The function of a row of [`Selection::tree_by_program`]; `None` for a program.
+    pub(crate) fn function(&self) -> Option<FunctionKey> {
+        (self.depth > 0 || self.is_pool()).then_some(self.label)
+    }
+
+    /// The name of that function or program.
+    pub(crate) fn name<'p>(&self, profile: &'p Profile) -> &'p str {
+        match self.function() {
+            Some(function) => &profile.code.function(function).name,
+            None => profile.processes[self.label as usize].label(),
+        }
     }
 }

@@ -1,9 +1,9 @@
-//! Metrics: the only place where records are converted to weights.
+//! The metrics, and which of them a recording has.
 
 use anyhow::{Result, bail};
-use perftap_format::{EventUnit, GapCause, Nanos, ThreadId, Weight};
+use perftap_format::{EventUnit, Weight};
 
-use super::scope::Scope;
+use crate::display::units::Unit;
 use crate::model::{Activity, Profile};
 
 /// What the costs in a view measure.
@@ -48,35 +48,6 @@ pub enum Metric {
     LiveBytes,
     /// The live bytes at the heap's peak.
     PeakBytes,
-}
-
-/// The unit of a metric.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Unit {
-    /// Time.
-    Nanoseconds,
-    /// A plain number.
-    Count,
-    /// Memory.
-    Bytes,
-}
-
-/// Cost on one stack of one thread.
-#[derive(Clone, Copy)]
-pub(crate) struct Charge {
-    pub(crate) time: Nanos,
-    /// The time that it is spread over; 0 for a sample.
-    pub(crate) length: Nanos,
-    pub(crate) thread: ThreadId,
-    /// The stack: a leaf stack index when produced by a metric, and a node index after a selection
-    /// has mapped it.
-    pub(crate) node: u32,
-    pub(crate) weight: u64,
-    /// The number of samples, waits or calls that it represents.
-    pub(crate) count: u64,
-    /// False for a gap.
-    pub(crate) sampled: bool,
 }
 
 impl Metric {
@@ -231,110 +202,5 @@ impl Metric {
             Self::Bytes | Self::LiveBytes | Self::PeakBytes | Self::EventBytes => Unit::Bytes,
             _ => Unit::Nanoseconds,
         }
-    }
-
-    /// Visits all cost within the scope, by the profile's leaf stacks.
-    pub(super) fn charges(self, profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
-        if self.is_traced() {
-            return crate::trace::charges(self, profile, scope, visit);
-        } else if self.is_of_heap() {
-            return crate::memory::charges(&profile.heap, self, scope, visit);
-        } else if self.is_timed() {
-            return self.interval_charges(profile, scope, visit);
-        }
-        self.charges_of_samples(profile, scope, &mut visit);
-        if self == Self::Samples {
-            return;
-        }
-        for gap in profile.gaps.iter().filter(|gap| scope.has_thread(gap.thread)) {
-            let weight = scope.clip(gap.start, gap.end, gap.weight);
-            if weight > 0 {
-                let (time, node) =
-                    (gap.start.max(scope.from), profile.stacks.leaf_stack_of_gap(gap.cause));
-                let length = gap.end.min(scope.to) - time;
-                visit(Charge {
-                    time,
-                    length,
-                    thread: gap.thread,
-                    node,
-                    weight,
-                    count: 0,
-                    sampled: false,
-                });
-            }
-        }
-    }
-
-    fn charges_of_samples(self, profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
-        profile.samples.for_each_in(scope.from..scope.to, |time, thread, node, weight| {
-            if scope.has_thread(thread) {
-                let weight = if self == Self::Samples { 1 } else { weight };
-                visit(Charge { time, thread, node, length: 0, weight, count: 1, sampled: true });
-            }
-        });
-    }
-
-    fn interval_charges(self, profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
-        let (schedule, range) = (&profile.schedule, scope.from..scope.to);
-        let counted = Activity::ALL.map(|it| it != Activity::Running && self.counts(it));
-        // Copied out of the waits for cache locality.
-        let leaf_stacks: Vec<_> = schedule.waits.iter().map(|wait| wait.place.leaf_stack).collect();
-        let lost = profile.stacks.leaf_stack_of_gap(GapCause::Lost);
-        for thread in schedule.threads().filter(|&thread| scope.has_thread(thread)) {
-            for interval in schedule.lane(thread).intervals(&range) {
-                if !counted[interval.activity as usize] {
-                    continue;
-                }
-                let (part, wait) = (interval.clipped(&range), interval.wait());
-                let node = wait.map_or(lost, |id| leaf_stacks[id.0 as usize]);
-                let (time, length) = (part.start, part.length());
-                visit(Charge {
-                    time,
-                    length,
-                    thread,
-                    node,
-                    weight: length,
-                    count: wait.is_some().into(),
-                    sampled: wait.is_some(),
-                });
-            }
-        }
-        if self.counts(Activity::Running) {
-            running_charges(profile, scope, visit);
-        }
-    }
-}
-
-/// Distributes each thread's running time, which is known exactly, over its samples.
-fn running_charges(profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
-    let (schedule, range) = (&profile.schedule, scope.from..scope.to);
-    let running = |thread| {
-        schedule.lane(thread).times(&range)[Activity::Running] * u64::from(scope.has_thread(thread))
-    };
-    // For each thread: the time left to distribute, and the weight of the remaining samples.
-    let mut left: Vec<_> = schedule.threads().map(|thread| (running(thread), 0)).collect();
-    Metric::Cpu.charges_of_samples(profile, scope, |sample| {
-        left[sample.thread.index()].1 += sample.weight
-    });
-    Metric::Cpu.charges_of_samples(profile, scope, |sample| {
-        let (time, weights) = &mut left[sample.thread.index()];
-        let weight =
-            (u128::from(*time) * u128::from(sample.weight) / u128::from(*weights).max(1)) as u64;
-        (*time, *weights) = (*time - weight, *weights - sample.weight);
-        visit(Charge { weight, ..sample });
-    });
-    for (thread, (weight, _)) in schedule.threads().zip(left).filter(|it| it.1.0 > 0) {
-        let (life, node) =
-            (schedule.lane(thread).life(), profile.stacks.leaf_stack_of_gap(GapCause::Unsampled));
-        let time = life.start.max(scope.from);
-        visit(Charge {
-            time,
-            length: life.end.min(scope.to) - time,
-            thread,
-            node,
-            weight,
-            count: 0,
-            sampled: false,
-        });
     }
 }

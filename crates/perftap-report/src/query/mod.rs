@@ -1,19 +1,23 @@
 //! From a profile to weighted stacks.
 
+mod call_walk;
+mod charges;
 mod cpu_time;
 mod filter;
 mod groups;
 mod metric;
 mod my_code;
+mod notices;
 mod quality;
 mod scope;
 mod selection;
 mod time_series;
 mod tree;
 
+pub(crate) use call_walk::{Visitor, walk};
+pub(crate) use charges::{Charge, total_time};
 pub use filter::Filter;
-pub(crate) use metric::Charge;
-pub use metric::{Metric, Unit};
+pub use metric::Metric;
 pub use my_code::MyCode;
 pub use quality::Quality;
 pub(crate) use scope::Scope;

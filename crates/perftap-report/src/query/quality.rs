@@ -1,14 +1,17 @@
 //! Data quality: lost samples, truncated stacks and missing symbols.
 
-use perftap_format::{Found, Nanos, ThreadId};
-use rustc_hash::FxHashSet;
+use perftap_format::{Found, Nanos};
 use serde::Serialize;
 
 use super::cpu_time::{self, TOLERANCE};
+use super::notices::{
+    heap_notices, partial_gaps_notice, state_notices, trace_notices, uncounted_gaps_notice,
+    unknown_threads_notice,
+};
 use super::scope::Scope;
 use crate::Metric;
-use crate::model::{Activity, Entry, Profile, Stacks, Times};
-use crate::render::units;
+use crate::display::units;
+use crate::model::{Entry, Profile, Stacks};
 
 /// The quality of the selected time range, processes and threads. Filters on stacks do not change
 /// it.
@@ -93,8 +96,8 @@ impl Quality {
             quality.notices.extend(unknown_threads_notice(profile, scope));
         }
         quality.notices.extend(state_notices(profile, scope));
-        quality.notices.extend(profile.trace.notices(scope));
-        quality.notices.extend(profile.heap.notices());
+        quality.notices.extend(trace_notices(&profile.trace, scope));
+        quality.notices.extend(heap_notices(&profile.heap));
         if metric == Metric::Samples && !profile.gaps.is_empty() {
             quality.notices.extend(uncounted_gaps_notice(profile, scope));
         }
@@ -133,78 +136,4 @@ impl Quality {
         sentences.extend(self.notices.iter().cloned());
         sentences
     }
-}
-
-/// Gaps contain no samples, so the `samples` metric omits them. Reports how much that is.
-fn uncounted_gaps_notice(profile: &Profile, scope: &Scope) -> Option<String> {
-    let metric = Metric::sampled(profile);
-    let (mut gaps, mut total) = (0, 0);
-    metric.charges(profile, scope, |charge| {
-        total += charge.weight;
-        gaps += if charge.sampled { 0 } else { charge.weight };
-    });
-    let (share, noun) = (units::share(gaps, total), metric.noun());
-    (gaps > 0).then(|| {
-        format!("No samples were taken of {share} of the {noun}; these counts leave it out.")
-    })
-}
-
-/// A gap does not record when in its period the cost occurred, so the cost is an estimate if the
-/// gap straddles a boundary of the scope.
-fn partial_gaps_notice(profile: &Profile, scope: &Scope, total: u64) -> Option<String> {
-    let cut = profile
-        .gaps
-        .iter()
-        .filter(|it| scope.has_thread(it.thread) && scope.cuts(it.start, it.end));
-    let whole: u64 = cut.clone().map(|gap| gap.weight).sum();
-    let counted: u64 = cut.map(|gap| scope.clip(gap.start, gap.end, gap.weight)).sum();
-    let cost = |amount| units::cost(amount, Metric::sampled(profile).unit());
-    (whole as f64 > total as f64 * TOLERANCE).then(|| {
-        format!(
-            "The cost without samples is an estimate: {} fell in periods that reach beyond the \
-             chosen time, and {} of it is counted here.",
-            cost(whole),
-            cost(counted)
-        )
-    })
-}
-
-/// A thread filter drops gaps whose thread is unknown, although some may belong to the selected
-/// threads.
-fn unknown_threads_notice(profile: &Profile, scope: &Scope) -> Option<String> {
-    let chosen = (0..).map(ThreadId).zip(&profile.threads).filter(|(id, _)| scope.has_thread(*id));
-    let processes: FxHashSet<_> = chosen.map(|(_, thread)| thread.process).collect();
-    let dropped = profile.gaps.iter().filter(|gap| {
-        let thread = &profile.threads[gap.thread.index()];
-        thread.tid == 0 && !scope.has_thread(gap.thread) && processes.contains(&thread.process)
-    });
-    let cost: u64 = dropped.map(|gap| scope.clip(gap.start, gap.end, gap.weight)).sum();
-    let metric = Metric::sampled(profile);
-    let (amount, noun) = (units::cost(cost, metric.unit()), metric.noun());
-    (cost > 0).then(|| {
-        format!(
-            "Not shown, since its thread is unknown: {amount} of the process's {noun}, without \
-         samples."
-        )
-    })
-}
-
-/// Notices about lost and unknown thread states.
-fn state_notices(profile: &Profile, scope: &Scope) -> impl Iterator<Item = String> {
-    let schedule = &profile.schedule;
-    let chosen = schedule.threads().filter(|&thread| scope.has_thread(thread));
-    let times: Times =
-        chosen.map(|thread| schedule.lane(thread).times(&(scope.from..scope.to))).sum();
-    let (lost, unknown) = (times[Activity::Lost], times[Activity::Unknown]);
-    let lost = (lost > 0).then(|| {
-        let share = units::share(lost, times.total());
-        format!("The states of {share} of the threads' time ({}) were lost.", units::duration(lost))
-    });
-    let unknown = (unknown > 0).then(|| {
-        format!(
-            "The cause of {} of the blocked time is unknown.",
-            units::share(unknown, times.blocked())
-        )
-    });
-    lost.into_iter().chain(unknown)
 }

@@ -6,8 +6,8 @@ use anyhow::{Result, bail, ensure};
 use perftap_format::{Nanos, ProcessId, ThreadId};
 
 use super::Filter;
-use crate::Profile;
-use crate::render::units;
+use crate::display::units;
+use crate::model::{CallTime, Profile};
 
 /// The part of a filter that does not depend on stacks, resolved against a profile.
 #[derive(Clone)]
@@ -18,7 +18,7 @@ pub(crate) struct Scope {
     /// Whether every thread of the selected processes is in it.
     pub(crate) whole_processes: bool,
     /// The total time of traced calls within the scope, computed on first use.
-    pub(crate) traced_time: OnceLock<crate::trace::Time>,
+    pub(crate) traced_time: OnceLock<CallTime>,
     processes: Vec<bool>,
     threads: Vec<bool>,
 }

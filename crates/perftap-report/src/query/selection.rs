@@ -5,11 +5,10 @@ use std::borrow::Cow;
 use anyhow::Result;
 use perftap_format::Nanos;
 
-use super::metric::Charge;
 use super::scope::Scope;
-use super::{Filter, Metric, Quality, Tree};
+use super::{Charge, Filter, Metric, Quality, Tree};
+use crate::display::units;
 use crate::model::{Code, Entry, Link, Profile, ROOT, Site};
-use crate::render::units;
 
 /// The `node_map` value of a leaf stack that the filter drops.
 const DROPPED: u32 = u32::MAX;

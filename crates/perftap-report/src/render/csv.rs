@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::escape::{Quotes, write_cell};
 use super::write_plain;
+use crate::display::escape::{Quotes, write_cell};
 use crate::{Cell, Report};
 
 /// Writes the tables. Several share one header, and a `section` column tells them apart.

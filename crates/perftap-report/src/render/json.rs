@@ -6,7 +6,8 @@ use rustc_hash::FxHashSet;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{escape, write_plain};
+use super::write_plain;
+use crate::display::escape;
 use crate::{Cell, Report, Table};
 
 /// Writes one object: the header's fields, the advice, and an array for each table.

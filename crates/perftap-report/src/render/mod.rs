@@ -1,19 +1,15 @@
 //! Writes reports as text, CSV, JSON and XML.
 
 mod csv;
-pub mod escape;
 mod fit;
 mod json;
-mod short_names;
 mod text;
-pub mod units;
 mod xml;
 
 use std::io::{self, Write};
 
 pub use self::csv::csv;
 pub use json::json;
-pub use short_names::short_name;
 pub use text::{TextStyle, text};
 pub(crate) use xml::write_attribute;
 pub use xml::xml;

@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use unicode_width::UnicodeWidthStr;
 
-use super::escape::printable;
 use super::fit::{fit, tree_lines};
-use super::{short_name, units};
+use crate::display::escape::printable;
+use crate::display::{short_name, units};
 use crate::model::base_name;
 use crate::{Cell, Column, Layout, Report, Table, Unit};
 

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use serde_json::Value;
 
-use super::{escape, write_plain};
+use super::write_plain;
+use crate::display::escape;
 use crate::{Cell, Report};
 
 /// Writes a `report` element: the header's fields, the advice, and a `row` for each row of each

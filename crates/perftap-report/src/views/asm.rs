@@ -5,13 +5,13 @@ use perftap_format::{Extent, Module, ModuleKind, SourceLine};
 use rustc_hash::FxHashMap;
 
 use super::listing::abridge;
-use super::{Detail, target};
+use super::{Detail, function_lookup};
 use crate::arch::{self, Instruction};
+use crate::display::escape::printable;
+use crate::display::{short_name, units};
 use crate::model::{FunctionKey, Site};
 use crate::query::Cost;
-use crate::render::escape::printable;
-use crate::render::{short_name, units};
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::{Cell, Layout, Report, Selection};
 
 /// Provides machine code, which recordings do not contain.
@@ -69,7 +69,7 @@ pub fn asm<'p>(
             None => rows.push(Row { cost, text: "[elsewhere]".into(), ..Row::default() }),
         }
     }
-    notes.extend(target::how_to_choose(code, functions));
+    notes.extend(function_lookup::how_to_choose(code, functions));
     let elision = |cost| Row { cost, text: "…".into(), ..Row::default() };
     let table = Rows::new(abridge(selection, detail, rows, |row| row.cost, elision))
         .costs(selection.total, |row| row.cost)
@@ -77,7 +77,7 @@ pub fn asm<'p>(
         .column("address", "Address", |row| row.address.map(Cell::Address))
         .laid_out(Layout::Code, "text", "Instruction", |row| row.text.clone())
         .table()
-        .titled("rows", target::describe(code, key));
+        .titled("rows", function_lookup::describe(code, key));
     Ok(Report { advice: notes, ..Report::new("asm", selection, vec![table]) })
 }
 

@@ -5,10 +5,10 @@ use std::cmp::Reverse;
 use perftap_format::ModuleKind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Detail, target};
+use super::{Detail, function_lookup};
 use crate::model::{Code, Entry, FunctionKey, ROOT};
 use crate::query::Cost;
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::{Report, Selection, Table};
 
 #[derive(Clone, Copy)]
@@ -73,7 +73,8 @@ pub fn callers<'p>(
         false => vec![table(selection, rows, functions)],
     };
     let pieces = functions.iter().find_map(|&key| merged_copies_note(code, key));
-    let advice = target::how_to_choose(code, functions).into_iter().chain(pieces).collect();
+    let advice =
+        function_lookup::how_to_choose(code, functions).into_iter().chain(pieces).collect();
     Report { advice, ..Report::new("callers", selection, tables) }
 }
 
@@ -86,7 +87,10 @@ fn table<'p>(selection: &Selection<'p>, rows: Vec<Row>, functions: &[FunctionKey
         .costs(selection.total, |row| row.cost)
         .function(code, |row| row.function)
         .table()
-        .titled("rows", format!("Callers and callees of {}", target::title(code, functions)))
+        .titled(
+            "rows",
+            format!("Callers and callees of {}", function_lookup::title(code, functions)),
+        )
 }
 
 /// Without a source file, a static function of the same name is indistinguishable from a

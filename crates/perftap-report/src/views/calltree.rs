@@ -4,25 +4,10 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::Detail;
-use crate::model::{FunctionKey, Profile, ROOT};
+use crate::model::ROOT;
 use crate::query::{Branch, Cost};
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::{Cell, Layout, Report, Selection};
-
-impl Branch {
-    /// The function of a row of [`Selection::tree_by_program`]; `None` for a program.
-    pub(crate) fn function(&self) -> Option<FunctionKey> {
-        (self.depth > 0 || self.is_pool()).then_some(self.label)
-    }
-
-    /// The name of that function or program.
-    pub(crate) fn name<'p>(&self, profile: &'p Profile) -> &'p str {
-        match self.function() {
-            Some(function) => &profile.code.function(function).name,
-            None => profile.processes[self.label as usize].label(),
-        }
-    }
-}
 
 /// The cost of each call path, under a row for each program.
 pub fn calltree<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {

@@ -6,35 +6,12 @@ use perftap_format::{Counter, CounterId, Nanos};
 
 use super::Detail;
 use super::timeline::advise_if_empty;
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::{Cell, Report, Selection, Table};
 
 /// The most characters in a counter's chart.
 const CHART_WIDTH: usize = 24;
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-
-impl Selection<'_> {
-    /// Every value of the selected time range, of the system and of the selected processes, in time
-    /// order.
-    pub fn readings(&self) -> Vec<(Nanos, CounterId, f64)> {
-        let (profile, scope) = (self.profile, &self.scope);
-        let processes = (0..).map(perftap_format::ProcessId).zip(&profile.processes);
-        let all = processes.clone().all(|(id, _)| scope.has_process(id));
-        let chosen: rustc_hash::FxHashSet<_> =
-            processes.filter(|(id, _)| scope.has_process(*id)).map(|it| it.1.pid).collect();
-        let is_wanted = |id: CounterId| {
-            let pid = profile.counters[id.index()].pid;
-            pid.is_none_or(|pid| all || chosen.contains(&pid))
-        };
-        let readings = profile.readings.iter().filter(|readings| scope.has_time(readings.time));
-        readings
-            .flat_map(|readings| {
-                readings.values.iter().map(|&(id, value)| (readings.time, id, value))
-            })
-            .filter(|reading| is_wanted(reading.1))
-            .collect()
-    }
-}
 
 /// A row for each reading. Brief output has a row for each counter, with its range and a sparkline.
 pub fn counters<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {

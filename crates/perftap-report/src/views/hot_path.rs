@@ -5,10 +5,10 @@ use std::cmp::Reverse;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Detail;
-use super::roles::Role;
+use crate::analysis::roles::Role;
 use crate::model::{Entry, FunctionKey};
 use crate::query::{Branch, Cost};
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::{Layout, Selection, Table};
 
 /// The maximum number of hot path rows in brief output.

@@ -5,21 +5,18 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use perftap_format::{Collection, Generation, Nanos, ProcessId};
+use perftap_format::{Generation, Nanos};
 use rustc_hash::FxHashMap;
 
 use super::Detail;
 use super::memory::{
-    AllocationStats, SUMMARY_SITES, TOP_SITES, measure, with_amounts, with_generations,
+    GENERATIONS_LEGEND, SUMMARY_SITES, TOP_SITES, measure, with_amounts, with_generations,
 };
 use super::timeline::advise_if_empty;
+use crate::analysis::heap::AllocationStats;
 use crate::model::FunctionKey;
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::{Cell, Layout, Report, Selection, Table};
-
-pub(super) const GENERATIONS_LEGEND: &str = "Each object counts in the generation from which it \
-     was collected. One that is alive at the end may be garbage that no collection has come to \
-     yet.";
 
 /// The maximum number of individual collections in brief output.
 const MAX_BRIEF_COLLECTIONS: usize = 20;
@@ -150,14 +147,4 @@ fn totals<'p>(selection: &Selection<'p>) -> Table<'p> {
 pub(super) fn overview<'p>(selection: &Selection<'p>, detail: Detail) -> [Table<'p>; 2] {
     let types = amounts_table(by_type(selection, detail, SUMMARY_SITES));
     [types.titled("types", "Types"), totals(selection)]
-}
-
-impl<'p> Selection<'p> {
-    /// The collections that touch the selected time range and processes.
-    pub(crate) fn collections(&self) -> impl Iterator<Item = (ProcessId, &'p Collection)> {
-        let all =
-            self.profile.heap.collections.iter().filter(|it| self.scope.has_process(it.process));
-        let each = all.flat_map(|all| all.list.iter().map(|it| (all.process, it)));
-        each.filter(|(_, it)| self.scope.overlaps(it.start, it.end))
-    }
 }

@@ -7,69 +7,19 @@ use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
 use super::Detail;
-use crate::memory::{Allocation, AllocationSite, LifetimeClass, SizeClass};
-use crate::model::Entry;
-use crate::render::units;
-use crate::table::Rows;
+use crate::analysis::heap::{AllocationSite, AllocationStats, SizeClass};
+use crate::display::units;
+use crate::model::{Entry, LifetimeClass};
+use crate::report::Rows;
 use crate::{Cell, Layout, Metric, Report, Selection, Table};
 
 /// The maximum number of sites in brief output: in a view, and in the summary.
 pub(super) const TOP_SITES: usize = 40;
 pub(super) const SUMMARY_SITES: usize = 5;
 
-/// Totals over a set of allocations.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct AllocationStats {
-    /// Indexed by lifetime class.
-    pub(crate) counts: [u64; LifetimeClass::COUNT],
-    pub(crate) bytes: [u64; LifetimeClass::COUNT],
-    /// The smallest and the largest size.
-    sizes: Option<(u64, u64)>,
-}
-
-impl AllocationStats {
-    pub(crate) fn add(&mut self, allocation: &Allocation, lifetime: LifetimeClass) {
-        self.counts[lifetime as usize] += allocation.count;
-        self.bytes[lifetime as usize] += allocation.bytes;
-        self.widen((allocation.size, allocation.size));
-    }
-
-    pub(crate) fn count(&self) -> u64 {
-        self.counts.iter().sum()
-    }
-
-    pub(crate) fn total(&self) -> u64 {
-        self.bytes.iter().sum()
-    }
-
-    pub(super) fn live_count(&self) -> u64 {
-        self.counts[LifetimeClass::Alive as usize]
-    }
-
-    /// Their sum, if there are any.
-    pub(super) fn pooled<'a>(parts: impl Iterator<Item = &'a Self>) -> Option<Self> {
-        parts.copied().reduce(|mut sum, part| {
-            sum.merge(&part);
-            sum
-        })
-    }
-
-    pub(super) fn live(&self) -> u64 {
-        self.bytes[LifetimeClass::Alive as usize]
-    }
-
-    fn widen(&mut self, (low, high): (u64, u64)) {
-        self.sizes = Some(self.sizes.map_or((low, high), |it| (it.0.min(low), it.1.max(high))));
-    }
-
-    fn merge(&mut self, other: &Self) {
-        for lifetime in 0..self.counts.len() {
-            self.counts[lifetime] += other.counts[lifetime];
-            self.bytes[lifetime] += other.bytes[lifetime];
-        }
-        other.sizes.inspect(|&sizes| self.widen(sizes));
-    }
-}
+pub(super) const GENERATIONS_LEGEND: &str = "Each object counts in the generation from which it \
+     was collected. One that is alive at the end may be garbage that no collection has come to \
+     yet.";
 
 type Row = (AllocationSite, AllocationStats);
 
@@ -238,7 +188,7 @@ pub fn lifetime<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<
     }
     if is_managed {
         rows = with_generations(rows);
-        advice.push(super::managed::GENERATIONS_LEGEND.into());
+        advice.push(GENERATIONS_LEGEND.into());
     }
     let rows =
         with_lifetimes(rows, &[(LifetimeClass::Alive, ["alive", "alive_bytes", "Alive at end"])]);

@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use perftap_format::ModuleId;
 use rustc_hash::FxHashMap;
 
-use super::roles::Role;
+use crate::analysis::roles::Role;
 use crate::model::FunctionKey;
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::{Cell, Selection, Table};
 
 const ROWS: usize = 5;

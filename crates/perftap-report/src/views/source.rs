@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use perftap_format::{FileId, SourceFile};
 
 use super::listing::abridge;
-use super::{Detail, remedies, target};
+use super::{Detail, function_lookup};
+use crate::analysis::remedies;
 use crate::model::{FunctionKey, starts_with_any};
 use crate::query::Cost;
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::{Cell, Layout, Report, Selection};
 
 /// Where source files come from.
@@ -73,7 +74,7 @@ pub fn source<'p>(
     } else if files.is_empty() {
         notes.extend(functions.first().map(|&key| remedies::for_lines(code, key)));
     }
-    notes.extend(target::how_to_choose(code, functions));
+    notes.extend(function_lookup::how_to_choose(code, functions));
     let (mut any_changed, several) = (false, files.len() > 1);
     for (file, mut lines) in files {
         let (text, changed) = fetch(&code.files[file.index()], built, sources, &mut notes);
@@ -109,7 +110,7 @@ pub fn source<'p>(
         .hidden("changed", |row| Cell::Flag(row.changed))
         .laid_out(Layout::Code, "text", "Source", |row| row.text.clone())
         .table()
-        .titled("rows", format!("{}{flag}", target::title(code, functions)));
+        .titled("rows", format!("{}{flag}", function_lookup::title(code, functions)));
     Report { advice: notes, ..Report::new("source", selection, vec![table]) }
 }
 

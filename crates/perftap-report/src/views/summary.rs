@@ -2,13 +2,14 @@
 
 use std::cmp::Reverse;
 
+use super::Detail;
 use super::flat::function_table;
+use super::function_lookup::bare_name;
 use super::hot_path::HotPath;
 use super::owners::{owner_table, owners};
-use super::roles::Role;
-use super::target::bare_name;
 use super::tasks::{program_table, thread_table};
-use super::{Detail, advice};
+use crate::analysis::advice;
+use crate::analysis::roles::Role;
 use crate::model::FunctionKey;
 use crate::{Metric, Report, Selection};
 

@@ -6,7 +6,7 @@ use perftap_format::{ProcessId, ThreadId};
 
 use super::Detail;
 use crate::model::Entry;
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::{Cell, Report, Selection, Table};
 
 /// The cost of a process or thread, or of those that were pooled.

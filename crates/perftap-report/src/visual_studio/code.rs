@@ -6,10 +6,10 @@ use std::hash::Hash;
 use perftap_format::SourceLine;
 use rustc_hash::FxHashMap;
 
+use crate::analysis::sites::{ModuleKey, line_key, line_of, module_key, module_name};
 use crate::model::{FunctionKey, Profile, ROOT, Site};
 use crate::query::{Branch, Cost, Tree};
-use crate::table::Rows;
-use crate::views::flat::{ModuleKey, line_key, line_of, module_key, module_name};
+use crate::report::Rows;
 use crate::{Cell, Layout, Selection, Table};
 
 #[derive(Clone, Copy, Default)]

@@ -2,9 +2,9 @@
 
 use perftap_format::ResourceId;
 
+use crate::analysis::concurrency::is_contention;
 use crate::query::{Branch, Cost};
-use crate::table::Rows;
-use crate::views::is_contention;
+use crate::report::Rows;
 use crate::{Cell, Selection, Table};
 
 /// The group of the waits whose resource is unknown.

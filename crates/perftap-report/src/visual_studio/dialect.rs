@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::render::escape::{Quotes, write_cell};
+use crate::display::escape::{Quotes, write_cell};
 use crate::render::{write_attribute, write_plain};
 use crate::{Cell, Layout, Table};
 

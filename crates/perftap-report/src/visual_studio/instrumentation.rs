@@ -8,12 +8,12 @@ use perftap_format::{Nanos, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::code::*;
+use crate::analysis::sites::module_key;
+use crate::analysis::timeline::fields;
+use crate::analysis::trace::{CallStats, Paths, TimeStats};
 use crate::model::ROOT;
 use crate::query::Cost;
-use crate::table::Rows;
-use crate::trace::{CallStats, Paths, TimeStats};
-use crate::views::flat::module_key;
-use crate::views::timeline::fields;
+use crate::report::Rows;
 use crate::{Cell, Layout, Selection, Table};
 
 type Column<'p> = (String, Box<dyn Fn(&CallStats) -> Cell<'p>>);
@@ -174,7 +174,7 @@ pub fn calltrace<'p>(selection: &Selection<'p>) -> Result<Table<'p>> {
         kind: &'static str,
         thread: Option<ThreadId>,
         name: Cell<'p>,
-        call_event: Option<crate::views::calls::CallEvent>,
+        call_event: Option<crate::analysis::trace::CallEvent>,
     }
     let (profile, scope) = (selection.profile, &selection.scope);
     let call_events = selection.all_call_events(0)?.into_iter().map(|call_event| Line {

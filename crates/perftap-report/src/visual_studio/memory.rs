@@ -3,11 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::memory::{Allocation, LifetimeClass, SizeClass};
-use crate::model::Code;
+use crate::analysis::heap::{AllocationStats, SizeClass};
+use crate::model::{Allocation, Code, LifetimeClass};
 use crate::query::{Branch, Cost};
-use crate::table::Rows;
-use crate::views::AllocationStats;
+use crate::report::Rows;
 use crate::{Cell, Selection, Table};
 
 /// For each generation, the lifetime classes that are counted in it.

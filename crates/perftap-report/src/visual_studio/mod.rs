@@ -14,8 +14,8 @@ pub use instrumentation::calltrace;
 pub use session::marks;
 
 use crate::diff::{By, Comparison};
-use crate::render::units;
-use crate::table::Rows;
+use crate::display::units;
+use crate::report::Rows;
 use crate::{Cell, Profile, Selection, Table};
 
 /// One kind of report.

@@ -2,9 +2,9 @@
 
 use perftap_format::{Nanos, ProcessId, ThreadId};
 
-use crate::table::Rows;
-use crate::views::advice;
-use crate::views::timeline::fields;
+use crate::analysis::advice;
+use crate::analysis::timeline::fields;
+use crate::report::Rows;
 use crate::{Cell, Filter, Head, Metric, Selection, Table};
 
 pub(super) fn header<'p>(selection: &Selection<'p>) -> Table<'p> {
@@ -150,7 +150,9 @@ pub(super) fn warnings<'p>(selection: &Selection<'p>) -> Table<'p> {
         Head::of(selection).warnings().into_iter().map(|it| ("Quality", it)).collect();
     let metric = if profile.is_trace() { Metric::Elapsed } else { Metric::sampled(profile) };
     if let Ok(whole) = Selection::new(profile, metric, &Filter::default()) {
-        rows.extend(crate::concurrency::bottleneck(&whole).map(|it| ("Advice", it.sentence)));
+        rows.extend(
+            crate::analysis::concurrency::bottleneck(&whole).map(|it| ("Advice", it.sentence)),
+        );
         let advice = advice::about(&whole, &whole.by_site(|site| site.function));
         rows.extend(advice.into_iter().map(|advice| ("Advice", advice)));
     }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use perftap_format::Nanos;
 use perftap_report::Selection;
+use perftap_report::display::escape::printable;
+use perftap_report::display::short_name;
 use perftap_report::model::FunctionKey;
-use perftap_report::render::escape::printable;
-use perftap_report::render::short_name;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use perftap_format::{Nanos, ThreadId};
-use perftap_report::concurrency::{CpuLanes, CriticalPath, slice_edges};
+use perftap_report::analysis::concurrency::{CpuLanes, CriticalPath, slice_edges};
+use perftap_report::display::escape::printable;
+use perftap_report::display::short_name;
 use perftap_report::model::{Activity, Lane, Place, base_name};
-use perftap_report::render::escape::printable;
-use perftap_report::render::short_name;
 use perftap_report::{Profile, Selection};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;

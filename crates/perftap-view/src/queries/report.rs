@@ -1,7 +1,7 @@
 //! Reports for the page: column by column, each with the kind of its cells.
 
-use perftap_report::render::escape::printable;
-use perftap_report::render::short_name;
+use perftap_report::display::escape::printable;
+use perftap_report::display::short_name;
 use perftap_report::{Cell, Column, Head, Layout, Report, Table};
 use serde_json::{Value, json};
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use perftap_format::{CounterId, Nanos};
-use perftap_report::concurrency::{Usage, utilization};
-use perftap_report::render::escape::printable;
+use perftap_report::analysis::concurrency::{Usage, utilization};
+use perftap_report::display::escape::printable;
 use perftap_report::{Metric, Selection, Unit, views};
 use serde_json::{Value, json};
 

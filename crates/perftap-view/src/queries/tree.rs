@@ -2,9 +2,9 @@
 
 use std::hash::BuildHasher;
 
+use perftap_report::display::escape::printable;
+use perftap_report::display::short_name;
 use perftap_report::model::Entry;
-use perftap_report::render::escape::printable;
-use perftap_report::render::short_name;
 use perftap_report::views::{self, Detail};
 use perftap_report::{Cell, Selection, Table};
 use rustc_hash::{FxBuildHasher, FxHashMap};

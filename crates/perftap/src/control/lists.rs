@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 use perftap_capture::counters;
 use perftap_capture::events::{Listed, Trigger};
-use perftap_report::render::units::{count, duration};
+use perftap_report::display::units::{count, duration};
 use perftap_service::client::{self, ProcessRow};
 use perftap_session::control::Peer;
 use serde::Serialize;

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, bail};
-use perftap_report::render::escape::printable;
-use perftap_report::render::units::{bytes, count, duration};
+use perftap_report::display::escape::printable;
+use perftap_report::display::units::{bytes, count, duration};
 use perftap_session::control::{Level, Peer, ProcessStatus, Reply, Request, Status};
 
 use super::UNEXPECTED_REPLY;

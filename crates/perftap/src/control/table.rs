@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use perftap_report::render::escape::printable;
+use perftap_report::display::escape::printable;
 use serde::Serialize;
 
 /// Prints the rows under their headings, each column as wide as its longest cell.

@@ -3,7 +3,7 @@
 use perftap_capture::events::{self, SamplingRate};
 use perftap_capture::{denial, ptrace};
 use perftap_proc as proc;
-use perftap_report::render::units;
+use perftap_report::display::units;
 use perftap_service::client;
 use perftap_service::policy::{self, Rights};
 use perftap_sys::users;

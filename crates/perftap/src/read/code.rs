@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use perftap_binary::Image;
 use perftap_binary::names::{Search, find_image};
 use perftap_format::{Extent, Module};
-use perftap_report::render::escape::printable;
+use perftap_report::display::escape::printable;
 use perftap_report::views::{Binaries, MachineCode, SourceText, Sources};
 
 /// No source file is larger; SQLite's amalgamation has 9 MB.

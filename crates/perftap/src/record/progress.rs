@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use perftap_report::render::units::{bytes, count};
+use perftap_report::display::units::{bytes, count};
 use perftap_session::Progress;
 use rustix::termios::{LocalModes, tcgetattr, tcgetpgrp, tcgetwinsize};
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use perftap_report::render::units;
+use perftap_report::display::units;
 use serde::{Deserialize, Serialize};
 
 /// A number with a unit. It keeps its original text, so that it is saved as it was typed.

@@ -4,11 +4,12 @@ use std::io;
 use std::path::Path;
 
 use anyhow::Result;
-use perftap_report::render::{self, units};
+use perftap_report::display::units;
 use perftap_report::views::{self, Detail};
-use perftap_report::{Filter, Metric, Selection};
+use perftap_report::{Filter, Metric, Selection, render};
 
-use crate::read::{files, options::text_style};
+use crate::read::files;
+use crate::read::options::text_style;
 use crate::terminal::{quoted, say, shell_word};
 
 /// Prints a new recording's summary, the new name of any file that it replaced, and what to run

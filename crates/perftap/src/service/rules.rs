@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, anyhow};
-use perftap_report::render::escape::printable;
+use perftap_report::display::escape::printable;
 use perftap_service::policy::{self, Level, PATH, Policy, Rule, Subject, UserIdentity, Verdict};
 use perftap_service::server;
 use perftap_sys::users;

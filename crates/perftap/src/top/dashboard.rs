@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use perftap_report::render::escape::printable;
+use perftap_report::display::escape::printable;
 use perftap_report::render::{self, TextStyle};
 use perftap_report::views::{self, Detail};
 use perftap_report::{Filter, Metric, Selection};
@@ -15,7 +15,8 @@ use perftap_session::Output;
 use perftap_session::control::{Peer, Reply, Request, Scope};
 
 use super::screen::Screen;
-use crate::read::{files, options::text_style};
+use crate::read::files;
+use crate::read::options::text_style;
 use crate::terminal::shell_word;
 
 const REFRESH: Duration = Duration::from_secs(1);

@@ -12,7 +12,7 @@ use perftap_agent::instrument::{instrument, is_instrumented};
 use perftap_agent::trace::{Selection, list_functions};
 use perftap_binary::Image;
 use perftap_binary::names::{Location, Search};
-use perftap_report::render::escape::printable;
+use perftap_report::display::escape::printable;
 
 use super::syntax::CommandLine;
 use crate::terminal::{say, shell_word};

@@ -1,39 +1,9 @@
 //! An off-CPU call tree for each category of wait.
 
 use super::{Detail, report};
-use crate::concurrency::WaitSummary;
 use crate::model::Activity;
-use crate::query::{Branch, Cost};
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::{Cell, Layout, Metric, Report, Selection};
-
-impl<'p> Selection<'p> {
-    /// The call paths of some waits, under a row for each group. Each row has its time and its
-    /// count.
-    pub(crate) fn wait_tree(
-        &self,
-        waits: impl Iterator<Item = (u32, WaitSummary<'p>)>,
-        min_percent: f64,
-    ) -> Vec<(Branch, Cost)> {
-        let placed = |(group, it): (u32, WaitSummary)| {
-            Some((group, self.node_of(it.wait.place.leaf_stack)?, it.stats))
-        };
-        let mut waits: Vec<_> = waits.filter_map(placed).collect();
-        waits.sort_by_key(|it| (it.0, it.1));
-        // Both trees are built from the same list, so their node indices match.
-        let [time, count] = [false, true].map(|counts| {
-            let costs: Vec<_> = waits
-                .iter()
-                .map(|it| (it.0, it.1, if counts { it.2.count } else { it.2.time }))
-                .collect();
-            self.stacks.regrouped(&costs, |site| self.code().site(site).function)
-        });
-        let min_cost = (time.total[0] as f64 * min_percent / 100.0).ceil() as u64;
-        let row =
-            |branch: Branch| (branch, branch.node.map_or(Cost::default(), |node| count.cost(node)));
-        time.branches_by_cost(min_cost).into_iter().map(row).collect()
-    }
-}
 
 /// Where threads waited: for each category, the count and time of each call path.
 ///
@@ -48,7 +18,7 @@ pub fn blocking<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     branches.retain(|row| {
         !detail.brief
             || !row.0.is_pool()
-            || crate::render::units::percent(row.0.cost.total, whole) >= detail.min_percent
+            || crate::display::units::percent(row.0.cost.total, whole) >= detail.min_percent
     });
     let mut category = None;
     let rows = branches.into_iter().map(|(branch, count)| {

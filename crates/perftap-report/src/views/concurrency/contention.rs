@@ -4,15 +4,10 @@ use perftap_format::{Resource, ResourceId, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::{Detail, report, top};
-use crate::concurrency::{DurationStats, ranked};
-use crate::model::{Activity, FunctionKey, Profile, Wait, WaitReason};
-use crate::table::Rows;
+use crate::analysis::concurrency::{DurationStats, is_contention, ranked};
+use crate::model::{FunctionKey, Profile, Wait, WaitReason};
+use crate::report::Rows;
 use crate::{Cell, Report, Selection, Table};
-
-/// Whether a wait is for another thread. A lock may be built on a sleep or a poll.
-pub(crate) fn is_contention(wait: &Wait) -> bool {
-    wait.activity == Activity::Synchronization || wait.reason == WaitReason::Lock
-}
 
 /// A lock or other synchronization object. One without an address is identified by the function
 /// that waits for it.

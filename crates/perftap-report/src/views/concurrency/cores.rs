@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 
 use super::{Detail, report};
-use crate::concurrency::{self, Usage};
+use crate::analysis::concurrency::{self, Usage};
+use crate::display::units;
 use crate::model::Activity;
-use crate::render::units;
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::{Cell, Layout, Report, Selection};
 
 #[derive(Clone, Copy, Default)]

@@ -4,11 +4,11 @@ use perftap_format::{Operation, Resource, ResourceId, Transfers};
 use rustc_hash::FxHashMap;
 
 use super::{Detail, report, top};
-use crate::concurrency::{DurationStats, ranked};
+use crate::analysis::concurrency::{DurationStats, ranked};
+use crate::display::units;
 use crate::model::Schedule;
 use crate::query::Scope;
-use crate::render::units;
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::{Cell, Report, Selection};
 
 /// The calls, bytes and latency of each operation on each file, pipe and socket.

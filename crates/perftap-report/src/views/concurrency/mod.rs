@@ -12,7 +12,6 @@ mod wakers;
 
 pub use blocking::blocking;
 pub use contention::contention;
-pub(crate) use contention::is_contention;
 pub use cores::{cores, utilization};
 pub use files::files;
 pub use path::critical_path;
@@ -23,10 +22,10 @@ pub(super) use summary::summary;
 pub use wakers::wakers;
 
 use super::Detail;
-use crate::concurrency::{DurationStats, WaitSummary, ranked};
+use crate::analysis::concurrency::{DurationStats, WaitSummary, ranked};
+use crate::display::units;
 use crate::model::{Activity, FunctionKey, Profile, Times, Wait, WaitReason};
-use crate::render::units;
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::{Cell, Layout, Report, Selection, Table};
 
 /// The maximum number of rows of a ranking in brief output.

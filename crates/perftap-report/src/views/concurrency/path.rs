@@ -4,10 +4,10 @@ use perftap_format::{Nanos, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::{Detail, WaitKey, report, top};
-use crate::concurrency::{CriticalPath, DurationStats, Segment, ranked};
+use crate::analysis::concurrency::{CriticalPath, DurationStats, Segment, ranked};
+use crate::display::units;
 use crate::model::{Activity, Entry, FunctionKey, Times};
-use crate::render::units;
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::{Cell, Report, Selection};
 
 /// The sums over a path.

@@ -3,9 +3,9 @@
 use rustc_hash::FxHashMap;
 
 use super::Detail;
-use crate::concurrency::{DurationStats, ranked};
+use crate::analysis::concurrency::{DurationStats, ranked};
 use crate::model::{Activity, Times};
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::views::timeline::advise_if_empty;
 use crate::{Cell, Report, Selection};
 

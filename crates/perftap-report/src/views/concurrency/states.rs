@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::Detail;
 use crate::model::Activity;
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::{Cell, Selection, Table};
 
 /// The `max_rows` threads that were runnable longest. Each thread's states add up to its total

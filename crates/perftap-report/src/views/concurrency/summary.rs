@@ -1,9 +1,9 @@
 //! The summary of a concurrency recording.
 
 use super::{Detail, WaitKey, state_table};
-use crate::concurrency::{Bottleneck, BottleneckKind};
+use crate::analysis::concurrency::{Bottleneck, BottleneckKind};
 use crate::model::Activity;
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::views::flat::function_table;
 use crate::views::owners::{owner_table, owners};
 use crate::{Cell, Metric, Report, Selection};

@@ -4,7 +4,7 @@ use perftap_format::{ThreadId, Waker, WakerId};
 use rustc_hash::FxHashMap;
 
 use super::{Detail, report, top};
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::{Cell, Report, Selection};
 
 /// For each waker and each thread that it woke, with the function of each: the waits that it ended.

@@ -1,7 +1,7 @@
 //! The summary names the bottleneck of a program that was built to have it.
 
 use perftap_format::WaitCategory::{Io, Paging, Sleep};
-use perftap_report::concurrency::{BottleneckKind, bottleneck};
+use perftap_report::analysis::concurrency::{BottleneckKind, bottleneck};
 use perftap_report::views;
 
 use crate::simulation::Step::{self, *};

@@ -1,7 +1,7 @@
 //! Recordings built from explicit intervals, as a collector may write them.
 
 use perftap_format::*;
-use perftap_report::concurrency::CriticalPath;
+use perftap_report::analysis::concurrency::CriticalPath;
 use perftap_report::{Profile, views};
 
 use crate::recording::{MS, Recording};

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use perftap_format::WaitCategory;
-use perftap_report::concurrency::{CpuLanes, CriticalPath, slice_edges, utilization};
+use perftap_report::analysis::concurrency::{CpuLanes, CriticalPath, slice_edges, utilization};
 use perftap_report::model::Activity;
 use perftap_report::{Filter, Metric, Profile, Selection};
 

@@ -1,7 +1,7 @@
 //! Each view, on two workers that take turns at a lock.
 
 use perftap_format::*;
-use perftap_report::concurrency::utilization;
+use perftap_report::analysis::concurrency::utilization;
 use perftap_report::diff::{By, Compare, Comparison};
 use perftap_report::views::{self, Detail};
 use perftap_report::{Filter, Metric, Profile, Selection};

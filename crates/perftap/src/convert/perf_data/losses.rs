@@ -8,7 +8,7 @@
 use std::fs::File;
 
 use perftap_format::{Gap, GapCause, Nanos, Notice, ThreadId, Writer};
-use perftap_report::render::units;
+use perftap_report::display::units;
 use rustc_hash::FxHashMap;
 
 /// The last sample of the selected event. Lost samples are assumed to have its process and period.

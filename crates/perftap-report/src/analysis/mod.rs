@@ -1,0 +1,11 @@
+//! Computations over a selection that views, exports, comparisons and the browser share. They
+//! return plain data, not tables.
+
+pub(crate) mod advice;
+pub mod concurrency;
+pub mod heap;
+pub(crate) mod remedies;
+pub(crate) mod roles;
+pub(crate) mod sites;
+pub(crate) mod timeline;
+pub mod trace;

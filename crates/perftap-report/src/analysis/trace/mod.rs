@@ -1,0 +1,10 @@
+//! Traced calls, one by one and as statistics.
+
+mod call_events;
+mod call_stats;
+mod histogram;
+mod list;
+
+pub(crate) use call_events::CallEvent;
+pub(crate) use call_stats::{CallStats, Paths, TimeStats};
+pub use list::TracedCall;

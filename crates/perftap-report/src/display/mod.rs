@@ -1,0 +1,7 @@
+//! Formats numbers and names for people, and escapes text that comes from a recording.
+
+pub mod escape;
+mod short_names;
+pub mod units;
+
+pub use short_names::short_name;

@@ -1,0 +1,262 @@
+//! Reads a recording into a [`Profile`].
+
+mod merge;
+mod schedule;
+mod wrappers;
+
+use std::io::{self, Read};
+use std::sync::{Arc, mpsc};
+use std::{mem, panic, thread};
+
+use perftap_format::{End, Ending, Nanos, OpenError, Reader, Record, StackId, StackNode, Task};
+
+use self::merge::Definitions;
+use self::schedule::ScheduleLoader;
+use crate::model::{Code, HeapKind, LeafStacks, Process, Profile, Samples, Stacks, Thread};
+
+/// The name of the thread that stands for a whole process.
+const UNKNOWN_THREAD: &str = "[unknown thread]";
+
+/// The maximum number of records sent to the loader at once. A batch also ends with its chunk.
+const BATCH: usize = 256;
+
+impl Profile {
+    /// Reads a recording, up to the point where it is truncated or damaged.
+    pub fn load(input: impl Read + Send) -> Result<Self, OpenError> {
+        let mut reader = Reader::new(input)?;
+        let mut loader = Loader {
+            profile: Self::empty(),
+            code: Definitions::default(),
+            stacks: vec![],
+            leaf_stacks: LeafStacks::default(),
+            end: None,
+            wrappers: None,
+            schedule: ScheduleLoader::default(),
+        };
+        loader.read(&mut reader)?;
+        loader.profile.size_limits.file_size = reader.whole_bytes();
+        let profile = loader.finish(reader.ending())?;
+        // The reader's overflow check on weights does not cover lost time.
+        let mut lives =
+            profile.schedule.threads().map(|thread| profile.schedule.lane(thread).life());
+        let traced = profile.duration.checked_mul(profile.trace.thread_count());
+        match lives
+            .try_fold(0i64, |sum, life| sum.checked_add_unsigned(life.end - life.start))
+            .zip(traced.and_then(|it| i64::try_from(it).ok()))
+        {
+            Some(_) => Ok(profile),
+            None => Err(io::Error::other("damaged: its threads' time adds up to centuries").into()),
+        }
+    }
+
+    fn empty() -> Self {
+        Self {
+            origin: Default::default(),
+            setup: None,
+            duration: 0,
+            partial: None,
+            notices: vec![],
+            code: Code::default(),
+            processes: vec![],
+            threads: vec![],
+            marks: vec![],
+            spans: vec![],
+            switches: vec![],
+            counters: vec![],
+            readings: vec![],
+            event_types: vec![],
+            events: vec![],
+            stacks: Stacks::new(&[], &[], &[]),
+            size_limits: Default::default(),
+            samples: Samples::default(),
+            schedule: Default::default(),
+            trace: Default::default(),
+            coverage: None,
+            event_unit: None,
+            heap: Default::default(),
+            gaps: vec![],
+            cpu_times: vec![],
+        }
+    }
+}
+
+struct Loader {
+    profile: Profile,
+    code: Definitions,
+    stacks: Vec<StackNode>,
+    leaf_stacks: LeafStacks,
+    end: Option<End>,
+    wrappers: Option<Vec<(StackId, u8)>>,
+    schedule: ScheduleLoader,
+}
+
+impl Loader {
+    /// Decoding and storing records take about equally long, so they run on separate threads.
+    /// Storing stays on this thread, because the C library grows other threads' heaps one page at a
+    /// time.
+    fn read(&mut self, reader: &mut Reader<impl Read + Send>) -> io::Result<()> {
+        thread::scope(|scope| {
+            let (sender, batches) = mpsc::sync_channel(0);
+            let decoder =
+                thread::Builder::new().spawn_scoped(scope, move || decode(reader, sender))?;
+            batches.into_iter().flatten().for_each(|record| self.add(record));
+            decoder.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+        })
+    }
+
+    fn add(&mut self, record: Record) {
+        let leaf_stacks = &mut self.leaf_stacks;
+        let (profile, schedule) = (&mut self.profile, &mut self.schedule.schedule);
+        profile.duration = profile.duration.max(latest_time(&record));
+        match record {
+            Record::Origin(origin) => profile.origin = origin,
+            Record::Setup(setup) => profile.setup = Some(setup),
+            Record::Module(module) => self.code.modules.push(module),
+            Record::Frames(rows) => {
+                self.code.frames.extend(rows.into_iter().map(|it| (it, vec![])))
+            }
+            Record::Stacks(rows) => self.stacks.extend(rows),
+            Record::Files(rows) => self.code.files.extend(rows),
+            Record::Functions(rows) => self.code.functions.extend(rows),
+            Record::Names(rows) => {
+                rows.into_iter()
+                    .for_each(|name| self.code.frames[name.frame.index()].1 = name.calls);
+            }
+            Record::Process(perftap_format::Process { pid, parent_pid, name, start }) => {
+                profile.processes.push(Process { pid, parent_pid, name, start, end: None });
+            }
+            Record::Thread(perftap_format::Thread { process, tid, name, start }) => {
+                let name = if tid == 0 { UNKNOWN_THREAD.into() } else { name };
+                profile.threads.push(Thread { process, tid, name, start, end: None });
+                self.schedule.add_thread(start);
+            }
+            Record::Counter(counter) => profile.counters.push(counter),
+            Record::EventType(kind) => profile.event_types.push(kind),
+            Record::Samples(rows) => profile.samples.extend(&rows, leaf_stacks),
+            Record::Gap(gap) => profile.gaps.push(gap),
+            Record::CpuTime(time) => profile.cpu_times.push(time),
+            Record::Rename(rename) => match rename.task {
+                Task::Process(id) => profile.processes[id.index()].name = rename.name,
+                Task::Thread(id) => profile.threads[id.index()].name = rename.name,
+            },
+            Record::Exit(exit) => match exit.task {
+                Task::Process(id) => profile.processes[id.index()].end = Some(exit.time),
+                Task::Thread(id) => profile.threads[id.index()].end = Some(exit.time),
+            },
+            Record::Switch(switch) => profile.switches.push(switch),
+            Record::Mark(mark) => profile.marks.push(mark),
+            Record::Span(span) => profile.spans.push(span),
+            Record::Readings(readings) => profile.readings.push(readings),
+            Record::LoggedEvent(event) => profile.events.push(event),
+            Record::Notice(notice) => profile.notices.push(notice.text),
+            Record::Resources(rows) => {
+                schedule.resources.extend(rows.into_iter().map(|it| (it, None)))
+            }
+            Record::ResourceName(it) => schedule.resources[it.resource.index()].1 = Some(it.name),
+            Record::Waits(rows) => self.schedule.add_waits(rows),
+            Record::Wakers(rows) => self.schedule.wakers.extend(rows),
+            Record::Intervals(rows) => self.schedule.add_intervals(&rows),
+            Record::Transfers(it) if schedule.transfer_calls.is_empty() => {
+                schedule.transfers.push(it)
+            }
+            Record::Transfers(_) => {}
+            Record::TransferCalls(it) => {
+                schedule.transfers.clear();
+                schedule.transfer_calls.push(it);
+            }
+            Record::CoreUse(it) => schedule.cpu_usage.push(it),
+            Record::Throttling(it) => schedule.throttling.push(it),
+            Record::Calls(it) => profile.trace.add(it, leaf_stacks),
+            Record::Skipped(it) => profile.trace.skipped.push(it),
+            Record::HeapChanges(it) => profile.heap.add(it, HeapKind::Native, leaf_stacks),
+            Record::Wrappers(it) => self.wrappers.get_or_insert_default().extend(it.0),
+            Record::ObjectChanges(it) => {
+                profile.heap.add(it.changes, HeapKind::Managed(it.generation), leaf_stacks)
+            }
+            Record::Collections(it) => profile.heap.collections.push(it),
+            Record::Coverage(it) => profile.coverage = Some(it),
+            Record::EventUnit(it) => profile.event_unit = Some(it),
+            Record::Progress(_) => {}
+            Record::End(end) => self.end = Some(end),
+        }
+    }
+
+    fn finish(mut self, ending: Option<Ending>) -> io::Result<Profile> {
+        let mut profile = self.profile;
+        self.schedule.add_stacks(&mut self.code, &mut self.stacks, &mut self.leaf_stacks);
+        if profile.is_trace() {
+            // In a trace, a frame represents the whole call, not the code inlined at its first
+            // instruction.
+            self.code.frames.iter_mut().for_each(|(_, calls)| calls.truncate(1));
+        }
+        let (mut code, frame_sites) = self.code.merge();
+        if let Some(wrappers) = &self.wrappers {
+            wrappers::mark_wrappers(wrappers, &self.stacks, &frame_sites, &mut code);
+        }
+        profile.size_limits.check(&self.stacks, &frame_sites, &code)?;
+        (profile.code, profile.stacks) =
+            (code, Stacks::new(&self.stacks, &frame_sites, &self.leaf_stacks.stacks));
+        let leaf_stacks = Arc::new(self.leaf_stacks);
+        (profile.trace.leaf_stacks, profile.heap.leaf_stacks) =
+            (Arc::clone(&leaf_stacks), leaf_stacks);
+        if profile.is_memory() {
+            wrappers::strip_allocator_frames(&mut profile);
+            wrappers::infer_wrappers(&mut profile, self.wrappers.is_some());
+        }
+        profile.partial = match (self.end, ending) {
+            (Some(End { cut_short: Some(reason), .. }), _) => Some(reason),
+            (_, Some(Ending::Damaged)) => Some("the rest of the file is damaged".into()),
+            (None, _) => Some("it is still being written, or was cut off".into()),
+            (_, Some(Ending::Cut)) => Some("the end of the file is missing".into()),
+            _ => None,
+        };
+        let mut said = rustc_hash::FxHashSet::default();
+        profile.notices.retain(|notice| said.insert(notice.clone()));
+        profile.marks.sort_by_key(|mark| mark.time);
+        profile.spans.sort_by_key(|span| span.start);
+        profile.switches.sort_by_key(|switch| switch.time);
+        profile.readings.sort_by_key(|readings| readings.time);
+        profile.events.sort_by_key(|event| event.time);
+        profile.schedule = self.schedule.finish(&profile);
+        Ok(profile)
+    }
+}
+
+/// Sends the records in batches, since each send may wake a thread.
+fn decode(reader: &mut Reader<impl Read>, sender: mpsc::SyncSender<Vec<Record>>) -> io::Result<()> {
+    let (mut batch, mut sent_at) = (Vec::new(), 0);
+    while let Some(record) = reader.next() {
+        batch.push(record?);
+        if batch.len() == BATCH || sent_at != reader.whole_bytes() {
+            sent_at = reader.whole_bytes();
+            sender.send(mem::take(&mut batch)).map_err(io::Error::other)?;
+        }
+    }
+    sender.send(batch).map_err(io::Error::other)
+}
+
+fn latest_time(record: &Record) -> Nanos {
+    match record {
+        Record::Samples(rows) => rows.iter().map(|sample| sample.time).max().unwrap_or(0),
+        Record::Intervals(rows) => rows.iter().map(|it| it.end).max().unwrap_or(0),
+        Record::Transfers(it) => it.end,
+        Record::TransferCalls(it) => it.end(),
+        Record::Calls(it) => it.end(),
+        Record::HeapChanges(it) => it.end(),
+        Record::ObjectChanges(it) => it.changes.end(),
+        Record::Collections(all) => all.list.iter().map(|it| it.end).max().unwrap_or(0),
+        Record::Process(it) => it.start,
+        Record::Thread(it) => it.start,
+        Record::Gap(it) => it.end,
+        Record::CpuTime(it) => it.end,
+        Record::Exit(it) => it.time,
+        Record::Switch(it) => it.time,
+        Record::Mark(it) => it.time,
+        Record::Span(it) => it.end,
+        Record::Readings(it) => it.time,
+        Record::LoggedEvent(it) => it.time,
+        Record::Progress(it) => it.time,
+        Record::End(it) => it.time,
+        _ => 0,
+    }
+}

@@ -1,0 +1,151 @@
+//! Builds each thread's intervals, and the waits that they refer to, from records.
+
+use perftap_format as format;
+use perftap_format::{
+    Call, Found, Frame, FrameId, FunctionId, ModuleId, ModuleKind, Nanos, Onset, StackId,
+    StackNode, State, WaitCategory,
+};
+use rustc_hash::FxHashMap;
+
+use super::merge::Definitions;
+use crate::model::{
+    Activity, Interval, Lane, LeafStacks, Place, Profile, Schedule, StackClassifier, WAITS_MODULE,
+    Wait, Waker,
+};
+
+/// Builds a schedule from records.
+#[derive(Default)]
+pub(super) struct ScheduleLoader {
+    pub(super) schedule: Schedule,
+    waits: Vec<format::Wait>,
+    /// Each wait's activity, stored separately for cache locality.
+    activities: Vec<Activity>,
+    pub(super) wakers: Vec<format::Waker>,
+    /// Each thread's latest interval, which the next may continue. It may be empty.
+    open: Vec<Interval>,
+    /// The leaf stacks of the waits, then those of the wakers.
+    leaf_stacks: Vec<u32>,
+}
+
+impl ScheduleLoader {
+    pub(super) fn add_thread(&mut self, start: Nanos) {
+        self.schedule.lanes.push(Lane::default());
+        self.open.push(Interval::lost(start, start));
+    }
+
+    pub(super) fn add_waits(&mut self, rows: Vec<format::Wait>) {
+        self.activities.extend(rows.iter().map(|wait| Activity::from(wait.category)));
+        self.waits.extend(rows);
+    }
+
+    pub(super) fn add_intervals(&mut self, rows: &[format::Interval]) {
+        for rows in rows.chunk_by(|a, b| a.thread == b.thread) {
+            let thread = rows[0].thread.index();
+            let (lane, mut open) = (&mut self.schedule.lanes[thread], self.open[thread]);
+            for row in rows {
+                let next = interval(row, &self.activities, open.end);
+                if row.onset == Onset::Continued
+                    && next.start == open.end
+                    && open.activity < Activity::Paused
+                    && next.activity < Activity::Paused
+                {
+                    open =
+                        Interval { start: open.start, began_earlier: open.began_earlier, ..next };
+                } else {
+                    close(lane, std::mem::replace(&mut open, next), next.start);
+                }
+            }
+            self.open[thread] = open;
+        }
+    }
+
+    /// Appends a label frame to each wait's stack, and registers the stacks of waits and wakers as
+    /// leaf stacks.
+    pub(super) fn add_stacks(
+        &mut self,
+        code: &mut Definitions,
+        stacks: &mut Vec<StackNode>,
+        leaf_stacks: &mut LeafStacks,
+    ) {
+        let module = ModuleId(code.modules.len() as u32);
+        if !self.waits.is_empty() {
+            let (path, kind) = (WAITS_MODULE.into(), ModuleKind::Labels);
+            code.modules.push(format::Module { path, build_id: vec![], kind, modified: 0 });
+        }
+        let (mut frames, mut labelled) = (FxHashMap::default(), FxHashMap::default());
+        for wait in &self.waits {
+            let label = wait.system_call.as_deref().unwrap_or(match wait.category {
+                WaitCategory::Unknown => "blocked",
+                category => Activity::from(category).name(),
+            });
+            let frame = *frames.entry(label).or_insert_with(|| {
+                let call = Call { function: FunctionId(code.functions.len() as u32), at: None };
+                let name = Some(format!("[{label}]"));
+                code.functions.push(format::Function { module, name, extent: None, source: None });
+                code.frames.push((Frame { module, address: 0, found: Found::ByTable }, vec![call]));
+                FrameId(code.frames.len() as u32 - 1)
+            });
+            let parent = if wait.stack < StackId::FIRST { StackId::WHOLE } else { wait.stack };
+            let stack = *labelled.entry((parent, frame)).or_insert_with(|| {
+                stacks.push(StackNode { parent, frame });
+                StackId(StackId::FIRST.0 + stacks.len() as u32 - 1)
+            });
+            self.leaf_stacks.push(leaf_stacks.add(stack));
+        }
+        self.leaf_stacks.extend(self.wakers.iter().map(|waker| match *waker {
+            format::Waker::Thread { stack, .. } => leaf_stacks.add(stack),
+            _ => leaf_stacks.add(StackId::WHOLE),
+        }));
+    }
+
+    /// `profile` must be complete except for its schedule.
+    pub(super) fn finish(self, profile: &Profile) -> Schedule {
+        let Self { mut schedule, waits, wakers, open, leaf_stacks, .. } = self;
+        for (thread, last) in schedule.threads().zip(open) {
+            let is_followed = profile.is_concurrency() && profile.threads[thread.index()].tid != 0;
+            let end = if is_followed { profile.end_of(thread) } else { 0 };
+            close(&mut schedule.lanes[thread.index()], last, end);
+        }
+        let mut classifier = StackClassifier::new(profile);
+        let (wait_stacks, waker_stacks) = leaf_stacks.split_at(waits.len());
+        for (wait, &leaf_stack) in waits.into_iter().zip(wait_stacks) {
+            let resource = wait.resource.map(|id| &schedule.resources[id.index()].0);
+            schedule.waits.push(Wait {
+                activity: wait.category.into(),
+                reason: classifier.reason(&wait, resource, leaf_stack),
+                place: Place { function: classifier.place(leaf_stack), leaf_stack },
+                system_call: wait.system_call,
+                resource: wait.resource,
+            });
+        }
+        for (cause, &leaf_stack) in wakers.into_iter().zip(waker_stacks) {
+            let place = Place { function: classifier.place(leaf_stack), leaf_stack };
+            schedule.wakers.push(Waker { cause, place });
+        }
+        schedule
+    }
+}
+
+/// The part of a row that is not before `earliest`.
+#[inline]
+fn interval(row: &format::Interval, activities: &[Activity], earliest: Nanos) -> Interval {
+    let (activity, detail, waker) = match row.state {
+        State::Running { cpu } => (Activity::Running, cpu, None),
+        State::Waiting { wait, waker } => (activities[wait.0 as usize], wait.0, waker),
+        State::Paused => (Activity::Paused, 0, None),
+        State::Lost => (Activity::Lost, 0, None),
+    };
+    let (start, end) = (row.start.max(earliest), row.end.max(earliest));
+    Interval { start, end, activity, waker, began_earlier: row.onset != Onset::Seen, detail }
+}
+
+/// Adds an interval to its lane, and the time from its end to `next` as lost.
+#[inline(always)]
+fn close(lane: &mut Lane, interval: Interval, next: Nanos) {
+    if interval.start < interval.end {
+        lane.push(interval);
+    }
+    if interval.end < next {
+        lane.push(Interval::lost(interval.end, next));
+    }
+}

@@ -1,0 +1,223 @@
+//! Classifies why a thread is off-CPU. To the kernel, lock contention looks the same as a parked
+//! worker.
+
+use perftap_format::{FutexCall, Resource, Wait, WaitCategory};
+
+use super::{Code, FunctionKey, Profile, WaitReason, starts_with_any};
+
+/// Substrings of the names of blocking functions. None of them calls back into the program.
+#[rustfmt::skip]
+const BLOCKING_FUNCTIONS: [(WaitReason, &[&str]); 6] = [
+    (WaitReason::Lock, &[
+        // glibc and musl
+        "lll_lock_wait", "futex_lock_pi", "pthread_mutex_lock", "pthread_mutex_timedlock",
+        "pthread_mutex_clocklock", "pthread_mutex_cond_lock", "pthread_rwlock_",
+        "__cxa_guard_acquire",
+        // Rust's std and parking_lot
+        "Mutex::lock_contended", "RwLock::read_contended", "RwLock::write_contended",
+        "RawMutex::lock_slow", "RawRwLock::lock_", "RawRwLock::wait_for_readers",
+        // Go's runtime; its other locks park goroutines, not threads
+        "runtime.lock2",
+        // CPython, whose interpreter lock is built on a condition variable
+        "take_gil",
+        // PostgreSQL
+        "LWLockAcquire", "LWLockWaitForVar", "ProcSleep", "LockBufferForCleanup",
+        "perform_spin_delay", "ProcArrayGroupClearXid", "TransactionGroupUpdateXidStatus",
+    ]),
+    (WaitReason::Barrier, &[
+        "pthread_barrier_wait", "Barrier::wait", "std::barrier", "std::latch::",
+        "gomp_team_barrier_wait", "GOMP_barrier", "__kmpc_barrier", "BarrierArriveAndWait",
+    ]),
+    (WaitReason::Condition, &[
+        "pthread_cond_wait", "pthread_cond_timedwait", "pthread_cond_clockwait", "Condvar::wait",
+        "std::condition_variable", "ConditionVariableTimedSleep",
+    ]),
+    (WaitReason::Semaphore, &[
+        "sem_wait", "sem_timedwait", "sem_clockwait", "std::counting_semaphore",
+    ]),
+    (WaitReason::Join, &[
+        "pthread_join", "pthread_clockjoin", "pthread_timedjoin", "std::thread::join",
+        "JoinHandle::join", "Thread::join",
+    ]),
+    (WaitReason::Parked, &[
+        "std::thread::park", "Parker::park", "std::sync::mpmc::", "_M_futex_wait_until",
+        "std::__atomic_wait", "runtime.notesleep", "runtime.notetsleep", "gomp_barrier_wait",
+    ]),
+];
+
+/// Substrings of the names of other functions that implement waits and wake-ups for a program.
+#[rustfmt::skip]
+const SYNC_INTERNALS: &[&str] = &[
+    "pthread_", "__gthread_", "futex", "__timedwait", "__wait", "__wake", "__syscall", "__cp_",
+    "sem_post", "parking_lot", "lock_api::", "LWLock", "PGSemaphore", "Latch", "WaitEventSet",
+    "LockAcquire", "PyCOND_", "_PySemaphore_", "_PyParkingLot_", "drop_gil", "runtime.usleep",
+    "runtime.osyield", "runtime.epollwait", "syscall.", "internal/poll.",
+];
+
+/// Name prefixes of C library functions that only wait.
+#[rustfmt::skip]
+const WAITING_CALLS: [&str; 16] = [
+    "epoll_wait", "epoll_pwait", "poll", "ppoll", "select", "pselect", "accept", "sem_wait",
+    "pthread_cond_", "pthread_join", "wait", "sigsuspend", "sleep", "usleep", "nanosleep",
+    "clock_nanosleep",
+];
+
+impl Code {
+    /// Whether a function is one of the C library's that do nothing but wait.
+    pub(crate) fn only_waits(&self, key: FunctionKey) -> bool {
+        starts_with_any(&self.function(key).name, &WAITING_CALLS) && self.is_system(key)
+    }
+}
+
+/// Frames further than this from the leaf are not considered part of the blocking call.
+const MAX_WRAPPER_DEPTH: usize = 24;
+
+/// The classification of a function.
+#[derive(Clone, Copy)]
+struct FunctionClass {
+    reason: Option<WaitReason>,
+    /// Whether it only implements a wait or a wake-up.
+    is_sync_internal: bool,
+    is_own: bool,
+}
+
+/// Classifies stacks, caching the classification of each function.
+pub(crate) struct StackClassifier<'p> {
+    profile: &'p Profile,
+    known: Vec<Option<FunctionClass>>,
+}
+
+impl<'p> StackClassifier<'p> {
+    pub(crate) fn new(profile: &'p Profile) -> Self {
+        Self { profile, known: vec![None; profile.code.functions.len()] }
+    }
+
+    fn classify(&mut self, key: FunctionKey) -> FunctionClass {
+        let code = &self.profile.code;
+        *self.known[key as usize].get_or_insert_with(|| {
+            // Rust demangles a method as `Mutex::lock`, `<Mutex>::lock` or `Mutex<T>::lock`.
+            let name = code.function(key).name.replace("<T>", "").replace(">::", "::");
+            let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
+            let reason = BLOCKING_FUNCTIONS.iter().find(|it| has(it.1)).map(|it| it.0);
+            let is_sync_internal =
+                reason.is_some() || has(SYNC_INTERNALS) || name == "syscall" || code.in_kernel(key);
+            FunctionClass {
+                reason,
+                is_sync_internal,
+                is_own: !is_sync_internal && !code.is_system(key),
+            }
+        })
+    }
+
+    /// A stack's functions without labels and pseudo-frames, innermost first.
+    fn calls(&self, leaf_stack: u32) -> impl Iterator<Item = FunctionKey> + Clone + use<'p> {
+        let profile = self.profile;
+        let is_code = |key: &FunctionKey| {
+            profile.code.module_of(*key).is_some() && !profile.code.is_wait_label(*key)
+        };
+        profile.sites_of(leaf_stack).map(|site| site.function).filter(is_code)
+    }
+
+    /// The program's own functions on a stack, innermost first. If there are none, just the leaf
+    /// function.
+    pub(crate) fn own_calls(&mut self, leaf_stack: u32) -> impl Iterator<Item = FunctionKey> {
+        let calls = self.calls(leaf_stack);
+        let has_own = calls.clone().any(|key| self.classify(key).is_own);
+        let limit = if has_own { usize::MAX } else { 1 };
+        calls.filter(move |&key| !has_own || self.classify(key).is_own).take(limit)
+    }
+
+    /// The function to which a wait or wake-up is attributed. A program stripped down to its
+    /// exports waits in small unnamed helpers, so a named caller is preferred. A runtime's own
+    /// thread has no program code, so the first function that is not a synchronization internal is
+    /// used.
+    pub(crate) fn place(&mut self, leaf_stack: u32) -> Option<FunctionKey> {
+        const MAX_CANDIDATES: usize = 4;
+        let (code, mut calls) = (&self.profile.code, self.calls(leaf_stack));
+        let is_named = |key: FunctionKey| code.function(key).named;
+        let own: Vec<_> =
+            calls.clone().filter(|&key| self.classify(key).is_own).take(MAX_CANDIDATES).collect();
+        let own = own.iter().copied().find(|&key| is_named(key)).or(own.first().copied());
+        own.or_else(|| {
+            calls.clone().find(|&key| is_named(key) && !self.classify(key).is_sync_internal)
+        })
+        .or_else(|| calls.next())
+    }
+
+    pub(crate) fn reason(
+        &mut self,
+        wait: &Wait,
+        resource: Option<&Resource>,
+        leaf_stack: u32,
+    ) -> WaitReason {
+        match wait.category {
+            WaitCategory::Preempted => WaitReason::Cpu,
+            WaitCategory::Paging => WaitReason::Paging,
+            _ => self.by_stack(wait, leaf_stack).unwrap_or_else(|| by_call(wait, resource)),
+        }
+    }
+
+    /// Classifies by the innermost known function, unless that is an idle wait inside a lock or
+    /// barrier.
+    fn by_stack(&mut self, wait: &Wait, leaf_stack: u32) -> Option<WaitReason> {
+        let profile = self.profile;
+        let calls = profile
+            .sites_of(leaf_stack)
+            .map(|site| site.function)
+            .filter(|&key| !profile.code.in_kernel(key));
+        let mut known =
+            calls.take(MAX_WRAPPER_DEPTH).filter_map(|key| Some((key, self.classify(key).reason?)));
+        let (function, innermost) = known.next()?;
+        // glibc uses a different futex operation to wait for the signal, so this one is reacquiring
+        // the mutex.
+        let relocks = innermost == WaitReason::Condition
+            && wait.futex.is_some_and(|call| call.expects_two && command(call) == FUTEX_WAIT)
+            && profile.code.module_of(function).is_some_and(|module| module.name == "libc.so.6");
+        Some(match innermost.is_idle() {
+            _ if relocks => WaitReason::Lock,
+            true => known.map(|it| it.1).find(|outer| !outer.is_idle()).unwrap_or(innermost),
+            false => innermost,
+        })
+    }
+}
+
+const FUTEX_WAIT: u32 = 0;
+const FUTEX_LOCK_PI: u32 = 6;
+const FUTEX_WAIT_BITSET: u32 = 9;
+const FUTEX_WAIT_REQUEUE_PI: u32 = 11;
+const FUTEX_LOCK_PI2: u32 = 13;
+const FUTEX_PRIVATE_FLAG: u32 = 128;
+
+fn command(call: FutexCall) -> u32 {
+    call.operation % FUTEX_PRIVATE_FLAG
+}
+
+fn by_call(wait: &Wait, resource: Option<&Resource>) -> WaitReason {
+    if let Some(call) = wait.futex {
+        // The kernel wakes a joiner with a shared operation, though the memory is private.
+        let joins = call.operation & FUTEX_PRIVATE_FLAG == 0
+            && matches!(resource, Some(Resource::Futex { process: Some(_), .. }));
+        return match command(call) {
+            FUTEX_LOCK_PI | FUTEX_LOCK_PI2 => WaitReason::Lock,
+            FUTEX_WAIT | FUTEX_WAIT_BITSET if call.expects_two => WaitReason::Lock,
+            FUTEX_WAIT_BITSET if joins => WaitReason::Join,
+            FUTEX_WAIT_BITSET | FUTEX_WAIT_REQUEUE_PI => WaitReason::Condition,
+            _ => WaitReason::Unknown,
+        };
+    }
+    match (wait.category, wait.system_call.as_deref().unwrap_or("")) {
+        (WaitCategory::Sleep, _) => WaitReason::Sleep,
+        (_, "flock" | "fcntl") => WaitReason::Lock,
+        (_, "semop" | "semtimedop") => WaitReason::Semaphore,
+        (_, "wait4" | "waitid" | "vfork") => WaitReason::Join,
+        (_, "msgrcv" | "mq_timedreceive") => WaitReason::Parked,
+        (_, "epoll_wait" | "epoll_pwait" | "epoll_pwait2" | "poll" | "ppoll") => WaitReason::Poll,
+        (_, "select" | "pselect6" | "accept" | "accept4") => WaitReason::Poll,
+        // An eventfd, a timerfd or similar: such reads wait for an event, not for a device.
+        (WaitCategory::Io, "read") if matches!(resource, Some(Resource::Other(_))) => {
+            WaitReason::Poll
+        }
+        (WaitCategory::Io, _) => WaitReason::Transfer,
+        _ => WaitReason::Unknown,
+    }
+}

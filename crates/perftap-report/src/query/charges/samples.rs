@@ -1,0 +1,31 @@
+//! The metrics of samples, and of the gaps in which none were taken.
+
+use super::Charge;
+use crate::model::Profile;
+use crate::query::{Metric, Scope};
+
+pub(super) fn charges(
+    metric: Metric,
+    profile: &Profile,
+    scope: &Scope,
+    mut visit: impl FnMut(Charge),
+) {
+    profile.samples.for_each_in(scope.from..scope.to, |time, thread, node, weight| {
+        if scope.has_thread(thread) {
+            let weight = if metric == Metric::Samples { 1 } else { weight };
+            visit(Charge { time, thread, node, length: 0, weight, count: 1, sampled: true });
+        }
+    });
+}
+
+pub(super) fn gap_charges(profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
+    for gap in profile.gaps.iter().filter(|gap| scope.has_thread(gap.thread)) {
+        let weight = scope.clip(gap.start, gap.end, gap.weight);
+        if weight > 0 {
+            let (time, thread) = (gap.start.max(scope.from), gap.thread);
+            let node = profile.stacks.leaf_stack_of_gap(gap.cause);
+            let length = gap.end.min(scope.to) - time;
+            visit(Charge { time, length, thread, node, weight, count: 0, sampled: false });
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The metrics of thread states: off-CPU time by cause, and wall-clock time.
+
+use perftap_format::GapCause;
+
+use super::{Charge, samples};
+use crate::model::{Activity, Profile};
+use crate::query::{Metric, Scope};
+
+pub(super) fn charges(
+    metric: Metric,
+    profile: &Profile,
+    scope: &Scope,
+    mut visit: impl FnMut(Charge),
+) {
+    let (schedule, range) = (&profile.schedule, scope.from..scope.to);
+    let counted = Activity::ALL.map(|it| it != Activity::Running && metric.counts(it));
+    // Copied out of the waits for cache locality.
+    let leaf_stacks: Vec<_> = schedule.waits.iter().map(|wait| wait.place.leaf_stack).collect();
+    let lost = profile.stacks.leaf_stack_of_gap(GapCause::Lost);
+    for thread in schedule.threads().filter(|&thread| scope.has_thread(thread)) {
+        for interval in schedule.lane(thread).intervals(&range) {
+            if !counted[interval.activity as usize] {
+                continue;
+            }
+            let (part, wait) = (interval.clipped(&range), interval.wait());
+            let node = wait.map_or(lost, |id| leaf_stacks[id.0 as usize]);
+            let (time, length) = (part.start, part.length());
+            visit(Charge {
+                time,
+                length,
+                thread,
+                node,
+                weight: length,
+                count: wait.is_some().into(),
+                sampled: wait.is_some(),
+            });
+        }
+    }
+    if metric.counts(Activity::Running) {
+        running_charges(profile, scope, visit);
+    }
+}
+
+/// Distributes each thread's running time, which is known exactly, over its samples.
+fn running_charges(profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
+    let (schedule, range) = (&profile.schedule, scope.from..scope.to);
+    let running = |thread| {
+        schedule.lane(thread).times(&range)[Activity::Running] * u64::from(scope.has_thread(thread))
+    };
+    // For each thread: the time left to distribute, and the weight of the remaining samples.
+    let mut left: Vec<_> = schedule.threads().map(|thread| (running(thread), 0)).collect();
+    samples::charges(Metric::Cpu, profile, scope, |sample| {
+        left[sample.thread.index()].1 += sample.weight
+    });
+    samples::charges(Metric::Cpu, profile, scope, |sample| {
+        let (time, weights) = &mut left[sample.thread.index()];
+        let weight =
+            (u128::from(*time) * u128::from(sample.weight) / u128::from(*weights).max(1)) as u64;
+        (*time, *weights) = (*time - weight, *weights - sample.weight);
+        visit(Charge { weight, ..sample });
+    });
+    for (thread, (weight, _)) in schedule.threads().zip(left).filter(|it| it.1.0 > 0) {
+        let (life, node) =
+            (schedule.lane(thread).life(), profile.stacks.leaf_stack_of_gap(GapCause::Unsampled));
+        let time = life.start.max(scope.from);
+        visit(Charge {
+            time,
+            length: life.end.min(scope.to) - time,
+            thread,
+            node,
+            weight,
+            count: 0,
+            sampled: false,
+        });
+    }
+}

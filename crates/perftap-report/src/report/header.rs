@@ -1,0 +1,181 @@
+//! A report's header: what was measured, and how.
+
+use perftap_format::Nanos;
+use serde::Serialize;
+
+use crate::display::units;
+use crate::{Metric, Quality, Selection, Unit};
+
+/// A report's header: what a selection measures, and the quality of the data.
+#[derive(Clone, Debug, Serialize)]
+pub struct Head {
+    /// The names of the programs, the costliest first.
+    pub programs: Vec<String>,
+    /// The mode of the recording.
+    pub mode: Option<String>,
+    /// What triggered the samples.
+    pub event: Option<String>,
+    /// The user's own name for the event.
+    pub label: Option<String>,
+    /// The sampling period, in the event's unit; 0 if it varies.
+    pub interval: u64,
+    /// The collector that took the samples.
+    pub collector: Option<String>,
+    /// What the costs measure.
+    #[serde(serialize_with = "metric_name")]
+    pub metric: Metric,
+    /// The metric's unit.
+    pub unit: Unit,
+    /// All cost that the filter keeps.
+    pub total: u64,
+    /// The number of samples that it keeps.
+    pub samples: u64,
+    /// Where the selected time range begins.
+    pub from_ns: Nanos,
+    /// Its length.
+    pub duration_ns: Nanos,
+    /// The length of the whole recording.
+    pub recording_duration_ns: Nanos,
+    /// In trace mode, what one probe cost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probe_cost_ns: Option<f64>,
+    /// In trace mode, the time that has been subtracted for the probes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overhead_ns: Option<Nanos>,
+    /// In trace mode, the time in which threads waited for the recorder or dropped events. It has
+    /// been subtracted too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stalled_ns: Option<Nanos>,
+    /// The data quality.
+    pub quality: Quality,
+}
+
+fn metric_name<S: serde::Serializer>(metric: &Metric, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(metric.name())
+}
+
+impl Head {
+    /// The header shared by all views of a selection.
+    pub fn of(selection: &Selection) -> Self {
+        let (profile, (from, to)) = (selection.profile, selection.period());
+        let mut costs = std::collections::BTreeMap::<&str, u64>::new();
+        for (thread, (cost, _)) in profile.threads.iter().zip(&selection.by_thread) {
+            if selection.scope.has_process(thread.process) {
+                *costs.entry(profile.processes[thread.process.index()].label()).or_default() +=
+                    cost;
+            }
+        }
+        let mut programs: Vec<_> = costs.into_iter().collect();
+        programs.sort_by_key(|&(_, cost)| std::cmp::Reverse(cost));
+        let setup = profile.setup.as_ref();
+        let traced =
+            profile.is_trace().then(|| crate::query::total_time(profile, &selection.scope));
+        Self {
+            programs: programs.into_iter().map(|(name, _)| name.to_owned()).collect(),
+            mode: setup.map(|setup| setup.mode.clone()),
+            event: setup.map(|setup| setup.event.clone()),
+            label: setup.and_then(|setup| setup.label.clone()),
+            interval: setup.map_or(0, |setup| setup.interval).max(profile.heap.interval.into()),
+            collector: match profile.has_managed_heap() && !profile.heap.has_blocks() {
+                true => Some("eventpipe".into()),
+                false => setup.map(|setup| setup.collector.clone()),
+            },
+            metric: selection.metric,
+            unit: selection.metric.unit(),
+            total: selection.total,
+            samples: selection.samples,
+            from_ns: from,
+            duration_ns: to - from,
+            recording_duration_ns: profile.duration,
+            probe_cost_ns: profile
+                .is_trace()
+                .then(|| f64::from(profile.trace.probe_cost()) / 1000.0),
+            overhead_ns: traced.map(|time| time.overhead),
+            stalled_ns: traced.map(|time| time.stalled),
+            quality: selection.quality.clone(),
+        }
+    }
+
+    /// The programs and their cost, in one line.
+    pub fn title(&self) -> String {
+        let programs = match &self.programs[..] {
+            [] => "No process".into(),
+            [first, second, third, rest @ ..] if rest.len() > 1 => {
+                format!("{first}, {second}, {third} and {} more", rest.len())
+            }
+            all => all.join(", "),
+        };
+        let cost = units::cost(self.total, self.unit);
+        let cost = match (self.metric, self.label.as_ref().or(self.event.as_ref())) {
+            (Metric::Cpu, _) => format!("{cost} of CPU time"),
+            (Metric::Bytes, _) => format!("{cost} allocated"),
+            (Metric::LiveBytes, _) => format!("{cost} still alive"),
+            (Metric::PeakBytes, _) => format!("{cost} alive at the peak"),
+            (Metric::Events, Some(event)) if event != "unknown" => format!("{cost} {event}"),
+            (Metric::EventBytes | Metric::EventTime, Some(event)) => format!("{cost} of {event}"),
+            (metric, _) if metric.unit() == Unit::Nanoseconds => {
+                format!("{cost} of {}", metric.noun())
+            }
+            (metric, _) => format!("{cost} {}", metric.noun()),
+        };
+        let (from, length) = (self.from_ns, self.duration_ns);
+        let time = match length {
+            0 if from == 0 => String::new(),
+            _ if length == self.recording_duration_ns => format!(" in {}", units::duration(length)),
+            _ => format!(" from {} to {}", units::timestamp(from), units::timestamp(from + length)),
+        };
+        format!("{programs}: {cost}{time}")
+    }
+
+    /// How the samples were taken, in one line.
+    pub fn method(&self) -> String {
+        let (one, many) = match self.metric {
+            Metric::Wall => ("wait or sample", "waits and samples"),
+            metric if metric.is_timed() => ("wait", "waits"),
+            metric if metric.is_traced() => ("call", "calls"),
+            metric if metric.is_of_heap() && self.interval <= 1 => ("allocation", "allocations"),
+            _ => ("sample", "samples"),
+        };
+        let mut method = match self.samples {
+            0 => format!("No {many}"),
+            1 => format!("1 {one}"),
+            samples => format!("{} {many}", units::count(samples)),
+        };
+        if let Some((cost, overhead)) = self.probe_cost_ns.zip(self.overhead_ns) {
+            let overhead = units::duration(overhead);
+            method += &format!(
+                "; probes cost {cost:.1} ns each and {overhead} in all, which is subtracted"
+            );
+            if let Some(stalled) = self.stalled_ns.filter(|&it| it > 0) {
+                let stalled = units::duration(stalled);
+                method += &format!(
+                    ", as is {stalled} in which threads waited for the recorder or dropped events"
+                );
+            }
+        } else if let (Some(event), Some(collector)) = (&self.event, &self.collector) {
+            let pace = match (event.as_str(), self.interval) {
+                (_, 0) => "at a varying interval".into(),
+                (_, 1) if self.metric.is_of_heap() => "each one".into(),
+                (_, interval) if self.metric.is_of_heap() || self.unit == Unit::Bytes => {
+                    format!("about every {}", units::bytes(interval))
+                }
+                ("timer", interval) => format!("at {:.0} Hz", 1e9 / interval as f64),
+                (_, interval) if self.metric == Metric::EventTime => {
+                    format!("every {}", units::duration(interval))
+                }
+                (_, interval) => format!("one in {}", units::count(interval)),
+            };
+            method += &format!("; event: {event}, {pace}; collector: {collector}");
+        }
+        if self.total != self.quality.total {
+            let share = units::share(self.total, self.quality.total);
+            method += &format!("; the filters keep {share} of the {}", self.metric.noun());
+        }
+        method
+    }
+
+    /// A warning for each way in which the data is incomplete.
+    pub fn warnings(&self) -> Vec<String> {
+        self.quality.sentences()
+    }
+}

@@ -1,0 +1,70 @@
+//! The result of a view: a header that describes the measurement, and tables.
+
+mod columns;
+mod header;
+mod scaling;
+mod table;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::Selection;
+
+pub(crate) use columns::pool;
+pub use header::Head;
+pub use scaling::{Compare, Scaling};
+pub(crate) use table::Rows;
+pub use table::{Cell, Column, Layout, Table};
+
+/// The result of a view or of a comparison.
+pub struct Report<'a> {
+    /// The view's name.
+    pub view: &'static str,
+    /// What was measured. In a comparison, this is the new recording.
+    pub head: Head,
+    /// The recording that a comparison starts from.
+    pub base: Option<Head>,
+    /// How a comparison treats a difference in load.
+    pub scaling: Option<Scaling>,
+    /// In a comparison, the new recording's total at the base's load.
+    pub scaled_total: Option<u64>,
+    /// The tables.
+    pub tables: Vec<Table<'a>>,
+    /// What the reader should know or do next.
+    pub advice: Vec<String>,
+    /// The command-line arguments of suggested follow-up reports.
+    pub next: Vec<Vec<String>>,
+}
+
+impl<'a> Report<'a> {
+    pub(crate) fn new(view: &'static str, selection: &Selection, tables: Vec<Table<'a>>) -> Self {
+        let (base, scaling, scaled_total, advice, next) = Default::default();
+        Self { view, head: Head::of(selection), base, scaling, scaled_total, tables, advice, next }
+    }
+
+    /// The fields that precede the tables in JSON and XML.
+    pub(crate) fn fields(&self) -> serde_json::Result<Vec<(String, Value)>> {
+        let mut fields = fields_of(&self.head)?;
+        if let Some(base) = &self.base {
+            fields.push(("base".into(), serde_json::to_value(base)?));
+        }
+        if let Some(scaling) = &self.scaling {
+            fields.extend(fields_of(scaling)?);
+        }
+        fields.push(("advice".into(), self.advice.clone().into()));
+        Ok(fields)
+    }
+
+    /// Its headers, each with its `Base: ` or `New: ` prefix in a comparison.
+    pub fn heads(&self) -> Vec<(&'static str, &Head)> {
+        match &self.base {
+            Some(base) => vec![("Base: ", base), ("New: ", &self.head)],
+            None => vec![("", &self.head)],
+        }
+    }
+}
+
+fn fields_of(object: &impl Serialize) -> serde_json::Result<Vec<(String, Value)>> {
+    let fields: Map<_, _> = serde_json::from_value(serde_json::to_value(object)?)?;
+    Ok(fields.into_iter().collect())
+}

@@ -1,0 +1,150 @@
+//! The registry of views. The command line and the browser select from it by name.
+
+use anyhow::Result;
+
+use super::*;
+use crate::model::FunctionKey;
+use crate::{Report, Selection};
+
+/// The extra inputs of the views that show a single function.
+pub struct CodeRequest<'a> {
+    /// The function's name; defaults to the hottest function.
+    pub function: Option<&'a str>,
+    /// Provides source files.
+    pub sources: &'a dyn Sources,
+    /// Provides machine code.
+    pub binaries: &'a dyn Binaries,
+}
+
+type FunctionViewFn =
+    for<'p> fn(&Selection<'p>, &[FunctionKey], &CodeRequest, Detail) -> Result<Report<'p>>;
+
+#[derive(Clone, Copy)]
+enum ViewFn {
+    Plain(for<'p> fn(&Selection<'p>, Detail) -> Report<'p>),
+    /// Fails on a recording made in another mode.
+    Checked(for<'p> fn(&Selection<'p>, Detail) -> Result<Report<'p>>),
+    Function(FunctionViewFn),
+}
+
+/// A named view of a selection.
+#[derive(Clone, Copy)]
+pub struct View {
+    /// Its name, as `--view` takes it.
+    pub name: &'static str,
+    /// A one-line description.
+    pub about: &'static str,
+    /// The default percentage below which text output merges rows into `[other]`.
+    pub min_percent: f64,
+    view_fn: ViewFn,
+}
+
+const fn view(name: &'static str, min_percent: f64, view_fn: ViewFn, about: &'static str) -> View {
+    View { name, about, min_percent, view_fn }
+}
+
+impl View {
+    /// Every view.
+    #[rustfmt::skip]
+    pub const ALL: &[Self] = { use ViewFn::*; &[
+        view("summary", 0.0, Plain(summary),
+            "The hot path, the top functions and threads, and advice"),
+        view("functions", 0.1, Plain(functions),
+            "Self and total cost of each function"),
+        view("calltree", 1.0, Plain(calltree),
+            "Cost of each call path"),
+        view("inverted", 0.5, Plain(inverted),
+            "Inverted call tree: the callers of each function that has self cost"),
+        view("callers", 0.1, Function(|it, keys, _, detail| Ok(callers(it, keys, detail))),
+            "Callers and callees of a function"),
+        view("source", 0.0,
+            Function(|it, keys, code, detail| Ok(source(it, keys, code.sources, detail))),
+            "A function's source, with the cost of each line"),
+        view("asm", 0.0, Function(|it, keys, code, detail| asm(it, keys, code.binaries, detail)),
+            "A function's machine code, with the cost of each instruction"),
+        view("lines", 0.1, Plain(lines),
+            "Self cost of each source line"),
+        view("ips", 0.1, Plain(ips),
+            "Self cost of each instruction"),
+        view("modules", 0.0, Plain(modules),
+            "Cost of each executable and library"),
+        view("processes", 0.0, Plain(processes),
+            "Cost of each process"),
+        view("threads", 0.0, Plain(threads),
+            "Cost of each thread; in concurrency mode, its time in each state"),
+        view("marks", 0.0, Plain(|it, _| marks(it)),
+            "Marks, spans, pauses and collections, in order of time"),
+        view("counters", 0.0, Plain(counters),
+            "The counters that --counter read"),
+        view("events", 0.0, Plain(|it, _| events(it)),
+            "The tracepoints that --log-events logged"),
+        view("spans", 0.0, Plain(spans),
+            "The spans of each name, and what their threads did meanwhile"),
+        view("blocking", 1.0, Plain(blocking),
+            "Concurrency: an off-CPU call tree for each category of wait"),
+        view("contention", 0.0, Plain(contention),
+            "Concurrency: each lock, who waited and who released it"),
+        view("wakers", 0.0, Plain(wakers),
+            "Concurrency: wake-ups, by waker and woken thread"),
+        view("cores", 0.0, Plain(|it, _| cores(it)),
+            "Concurrency: context switches and migrations"),
+        view("utilization", 0.0, Plain(utilization),
+            "Concurrency: cores in use over time"),
+        view("files", 0.0, Plain(files),
+            "Concurrency: reads and writes of each file and socket"),
+        view("critical-path", 0.0, Plain(critical_path),
+            "Concurrency: the threads, functions and waits that the elapsed time depended on"),
+        view("allocations", 0.0, Checked(allocations),
+            "Memory: what each line allocates, and in what sizes"),
+        view("lifetime", 0.0, Checked(lifetime),
+            "Memory: how long the blocks of each line live"),
+        view("growth", 0.0, Checked(growth),
+            "Memory: what was allocated after --from, and is still alive at --to"),
+        view("types", 0.0, Checked(types),
+            "Memory, .NET: how much of each type is allocated"),
+        view("generations", 0.0, Checked(generations),
+            "Memory, .NET: in which generation the objects of each type die"),
+        view("collections", 0.0, Checked(collections),
+            "Memory, .NET: the collections and their pauses"),
+        view("statistics", 0.0, Checked(statistics),
+            "Trace: each function's call count and latency distribution"),
+        view("path-statistics", 1.0, Checked(path_statistics),
+            "Trace: each call path's call count and latency distribution"),
+        view("calls", 0.0, Checked(calls),
+            "Trace: each entry and exit"),
+        view("skipped", 0.0, Checked(|it, _| skipped(it)),
+            "Trace: the functions that could not be patched, and why"),
+    ]};
+
+    /// An alternative name for the view.
+    pub fn alias(&self) -> Option<&'static str> {
+        (self.name == "marks").then_some("timeline")
+    }
+
+    /// Looks up a view by name, ignoring case.
+    pub fn named(name: &str) -> Option<Self> {
+        let is_meant = |it: &str| it.eq_ignore_ascii_case(name);
+        Self::ALL.iter().find(|it| is_meant(it.name) || it.alias().is_some_and(is_meant)).copied()
+    }
+
+    /// Whether it shows one function.
+    pub fn is_of_function(&self) -> bool {
+        matches!(self.view_fn, ViewFn::Function(_))
+    }
+
+    /// Computes this view for a selection.
+    pub fn of<'p>(
+        &self,
+        selection: &Selection<'p>,
+        code: &CodeRequest,
+        detail: Detail,
+    ) -> Result<Report<'p>> {
+        match self.view_fn {
+            ViewFn::Plain(make) => Ok(make(selection, detail)),
+            ViewFn::Checked(make) => make(selection, detail),
+            ViewFn::Function(make) => {
+                make(selection, &find_functions(selection, code.function)?, code, detail)
+            }
+        }
+    }
+}
