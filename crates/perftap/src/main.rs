@@ -128,7 +128,7 @@ fn run(mut arguments: Vec<OsString>) -> Result<ExitCode> {
         Command::Service(command) => command.run(),
         Command::Env(command) => command.run("perftap env"),
         Command::Vsperfcmd(words) => words.run(visual_studio::vsperfcmd::main, VSPERFCMD),
-        Command::Vsperfreport(words) => words.run(read::vsperfreport::main, VSPERFREPORT),
+        Command::Vsperfreport(words) => words.run(visual_studio::vsperfreport::main, VSPERFREPORT),
         Command::Vsinstr(words) => words.run(visual_studio::vsinstr::main, VSINSTR),
         Command::Vsperfclrenv(words) => words.run(visual_studio::vsperfclrenv::main, VSPERFCLRENV),
         Command::Completions(command) => command.run(Command::command()),

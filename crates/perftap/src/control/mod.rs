@@ -9,14 +9,16 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
-pub use lists::print_events;
 use pause::PauseArgs;
-use perftap_session::RecordOptions;
-use perftap_session::control::{Peer, Reply, Request, Target};
-pub use status::print_status;
+use perftap_session::control::{Peer, Reply, Request};
 
-use crate::record::{CollectionOptions, Launch, LaunchOptions, TargetOptions, show_result};
+use crate::record::{
+    CollectionOptions, LaunchOptions, TargetOptions, UNEXPECTED_REPLY, add_targets, show_result,
+};
 use crate::terminal::{list, say};
+
+pub use lists::print_events;
+pub use status::print_status;
 
 /// A command for a running session.
 #[derive(Subcommand)]
@@ -161,38 +163,6 @@ impl ControlCommand {
     }
 }
 
-/// Attaches a session to running targets and to a program that is launched for it.
-pub fn add_targets(
-    session: &Peer,
-    how: RecordOptions,
-    paused: bool,
-    mut targets: Vec<Target>,
-    launch: &LaunchOptions,
-) -> Result<()> {
-    let launch = Launch::prepare_for(session, launch, how.mode)?;
-    launch.iter().try_for_each(|launch| launch.allow_ptrace(session))?;
-    targets.extend(launch.as_ref().map(Launch::target));
-    if targets.is_empty() {
-        return Ok(());
-    }
-    let Reply::Processes(mut attached) = session.send(&Request::Attach { how, paused, targets })?
-    else {
-        bail!(UNEXPECTED_REPLY);
-    };
-    if let Some(launch) = launch {
-        let launched: Vec<_> =
-            attached.extract_if(.., |process| process.pid == launch.pid()).collect();
-        launch.release()?;
-        say(format!("Launched {}.", list(&launched)));
-    } else if attached.is_empty() {
-        say("No process yet; the session is watching for it.");
-    }
-    if !attached.is_empty() {
-        say(format!("Attached to {}.", list(&attached)));
-    }
-    Ok(())
-}
-
 /// Detaches from the processes with these pids or names, or from all if none is given.
 pub fn detach(session: &Peer, processes: Vec<String>) -> Result<()> {
     match session.send(&Request::Detach(processes))? {
@@ -208,6 +178,3 @@ pub fn show_stopped(reply: Reply) -> Result<()> {
     let Reply::Stopped(stopped) = reply else { bail!(UNEXPECTED_REPLY) };
     show_result(stopped)
 }
-
-const UNEXPECTED_REPLY: &str =
-    "the session gave an unexpected reply; drive it with the perftap that started it";

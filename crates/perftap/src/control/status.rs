@@ -7,9 +7,8 @@ use perftap_report::display::escape::printable;
 use perftap_report::display::units::{bytes, count, duration};
 use perftap_session::control::{Level, Peer, ProcessStatus, Reply, Request, Status};
 
-use super::UNEXPECTED_REPLY;
 use super::table::{print_json, print_table};
-use crate::record::count_unit;
+use crate::record::{UNEXPECTED_REPLY, count_unit};
 use crate::terminal::list;
 
 pub fn status(session: &Peer) -> Result<Status> {

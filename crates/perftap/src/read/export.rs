@@ -8,7 +8,7 @@ use perftap_report::export;
 
 use super::files;
 use super::options::Filters;
-use crate::view::CodePaths;
+use super::sources::CodePaths;
 
 const EXAMPLES: &str = "Examples:
   perftap export --format svg -o flame.svg

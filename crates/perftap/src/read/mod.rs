@@ -1,13 +1,13 @@
 //! The commands that read a recording.
 
-pub mod code;
+mod code;
 mod diff;
 mod export;
 pub mod files;
 pub mod options;
 mod report;
+pub mod sources;
 pub mod symbolize;
-pub mod vsperfreport;
 
 use std::process::ExitCode;
 

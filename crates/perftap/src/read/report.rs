@@ -10,7 +10,7 @@ use perftap_report::{CodeRequest, View};
 use super::code::{SourcePaths, SymbolPaths};
 use super::files;
 use super::options::{Filters, TableFormat};
-use crate::view::CodePaths;
+use super::sources::CodePaths;
 
 const EXAMPLES: &str = "Examples:
   perftap report   # the summary of the newest recording here

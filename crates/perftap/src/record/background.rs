@@ -11,8 +11,8 @@ use perftap_sys::signals::Signals;
 use perftap_sys::spawn;
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
+use super::attach::add_targets;
 use super::config::PlanArgs;
-use crate::control::add_targets;
 use crate::terminal::say;
 
 const EXAMPLE: &str = "Example:

@@ -1,5 +1,6 @@
 //! The commands that begin a session: `record` in the foreground, `start` in the background.
 
+mod attach;
 mod background;
 mod config;
 mod foreground;
@@ -12,10 +13,11 @@ mod summary;
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
+pub use attach::{UNEXPECTED_REPLY, add_targets};
 pub use background::{Start, start};
 pub use config::{SettingsFile, read as read_settings};
 pub use foreground::Record;
-pub use launch::{CannotRun, Launch};
+pub use launch::CannotRun;
 
 use perftap_session::control::Stopped;
 pub use plan::{CollectionOptions, LaunchOptions, Plan, TargetOptions, symbol_folders};

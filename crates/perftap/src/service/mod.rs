@@ -1,5 +1,6 @@
 //! `perftap service`: the root helper, and its policy.
 
+mod install;
 mod lifecycle;
 mod rules;
 mod unit;
@@ -85,8 +86,8 @@ impl Action {
     pub fn run(self) -> Result<ExitCode> {
         match self {
             Self::Run => Server::bind()?.run(),
-            Self::Install => unit::install()?,
-            Self::Uninstall => unit::uninstall()?,
+            Self::Install => install::install()?,
+            Self::Uninstall => install::uninstall()?,
             Self::Start => lifecycle::start()?,
             Self::Stop => lifecycle::stop()?,
             Self::Status => return lifecycle::status(),

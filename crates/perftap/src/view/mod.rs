@@ -4,15 +4,14 @@ mod browser;
 mod control;
 mod recorder;
 mod settings;
-mod sources;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use perftap_view::{Folder, Query, Server};
-pub use sources::CodePaths;
 
+use crate::read::sources::CodePaths;
 use crate::terminal::say;
 
 const EXAMPLES: &str = "Examples:

@@ -1,9 +1,10 @@
 //! The command lines of the Visual Studio Profiling Tools.
 
-pub mod syntax;
+mod syntax;
 pub mod vsinstr;
 pub mod vsperfclrenv;
 pub mod vsperfcmd;
+pub mod vsperfreport;
 
 use std::ffi::OsStr;
 use std::path::Path;

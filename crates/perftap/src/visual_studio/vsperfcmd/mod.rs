@@ -17,8 +17,8 @@ use perftap_session::{Mode, RecordOptions};
 
 use super::syntax::{CommandLine, Switch};
 use super::vsperfclrenv::asks_for_allocations;
-use crate::control::{add_targets, detach, print_events, print_status, show_stopped};
-use crate::record::{LaunchOptions, TargetOptions};
+use crate::control::{detach, print_events, print_status, show_stopped};
+use crate::record::{LaunchOptions, TargetOptions, add_targets};
 
 const USAGE: &str = "\
 VSPerfCmd /start:MODE /output:FILE [options]      begin a session: sample, concurrency or trace

@@ -12,11 +12,11 @@ use perftap_report::diff::{By, Compare, Comparison};
 use perftap_report::visual_studio::{self, DiffColumn, SUMMARIES, Summary};
 use perftap_report::{Filter, Metric, MyCode, Profile, Selection, Table};
 
-use super::files;
-use super::symbolize::copy_with_symbols;
+use super::syntax::CommandLine;
+use crate::read::files;
+use crate::read::symbolize::copy_with_symbols;
 use crate::record::symbol_folders;
 use crate::terminal::say;
-use crate::visual_studio::syntax::CommandLine;
 
 const USAGE: &str = "\
 VSPerfReport FILE /summary:TYPE[,TYPE] [options]

@@ -20,7 +20,7 @@ use perftap_report::Profile;
 use perftap_report::views::{Binaries, SourceText, Sources};
 use perftap_view::CodeFinder;
 
-use crate::read::code::{SourcePaths, SymbolPaths};
+use super::code::{SourcePaths, SymbolPaths};
 
 /// The extensions of the source files that compilers name in debug info.
 const SOURCE_EXTENSIONS: &str = "c h cc cp cpp cxx c++ hh hpp hxx h++ inl inc ipp tcc def cu cuh m \
