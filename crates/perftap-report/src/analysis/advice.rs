@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::remedies;
 use crate::display::units;
-use crate::model::{Entry, FunctionKey};
+use crate::model::{FunctionKey, PseudoFrame};
 use crate::query::Cost;
 use crate::{Metric, Profile, Selection};
 
@@ -109,7 +109,7 @@ fn waiting(selection: &Selection) -> Option<String> {
     // collection was enabled.
     let readings = profile.cpu_times.iter().filter(|it| selection.scope.has_process(it.process));
     let mut periods: Vec<_> = readings.map(|it| (it.start, it.end)).collect();
-    if periods.is_empty() && profile.switches.is_empty() {
+    if periods.is_empty() && profile.pauses_and_resumes.is_empty() {
         let processes = (0..).map(ProcessId).zip(&profile.processes);
         let chosen = processes.filter(|(id, _)| selection.scope.has_process(*id));
         periods.extend(chosen.map(|(_, it)| (it.start, it.end.unwrap_or(to))));
@@ -143,7 +143,7 @@ fn kernel(selection: &Selection, functions: &[(FunctionKey, Cost)]) -> Option<St
     if selection.metric != Metric::Cpu || cost <= selection.total / 2 {
         return None;
     }
-    let unseen = in_kernel.clone().any(|row| row.0 == Entry::KernelUnsampled.function());
+    let unseen = in_kernel.clone().any(|row| row.0 == PseudoFrame::KernelUnsampled.function());
     Some(format!(
         "{} of the CPU time is spent in the kernel. {}",
         units::share(cost, selection.total),

@@ -32,7 +32,7 @@ pub(crate) enum Role {
     Runtime,
     Kernel,
     /// A pseudo-frame, such as `[lost]`.
-    Entry,
+    PseudoFrame,
 }
 
 impl Selection<'_> {
@@ -49,7 +49,7 @@ impl Selection<'_> {
             let starts_with_any =
                 |prefixes: &[&str]| prefixes.iter().any(|it| name.starts_with(it));
             match code.in_kernel(key) {
-                _ if function.module.is_none() || code.class(key).is_some() => Role::Entry,
+                _ if function.module.is_none() || code.class(key).is_some() => Role::PseudoFrame,
                 true if starts_with_any(&KERNEL_ENTRY) => Role::StartUp,
                 true => Role::Kernel,
                 _ if is_runtime => Role::Runtime,

@@ -29,7 +29,7 @@ pub(crate) fn module_key(code: &Code, function: FunctionKey) -> ModuleKey {
 pub(crate) fn module_name(code: &Code, key: ModuleKey) -> &str {
     match key {
         Ok(module) => &code.modules[module.index()].name,
-        Err(entry) => &code.function(entry).name,
+        Err(pseudo_frame) => &code.function(pseudo_frame).name,
     }
 }
 

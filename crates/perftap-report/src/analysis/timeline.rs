@@ -150,7 +150,7 @@ fn collection(process: ProcessId, it: &Collection) -> impl Iterator<Item = Timel
 fn pauses(profile: &Profile) -> Vec<TimelineMarker<'static>> {
     let mut pauses: Vec<TimelineMarker> = Vec::new();
     let mut open = FxHashMap::<_, usize>::default();
-    for switch in &profile.switches {
+    for switch in &profile.pauses_and_resumes {
         if !switch.on {
             open.entry(switch.task).or_insert_with(|| {
                 let exit = switch.task.and_then(|task| match task {

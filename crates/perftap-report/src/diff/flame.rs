@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::Comparison;
-use crate::Head;
+use crate::Header;
 use crate::display::units;
 use crate::export::flame::{FlameFrame, MIN_DRAWN_PERCENT, draw};
 use crate::model::ROOT;
@@ -18,10 +18,10 @@ impl Comparison<'_, '_> {
         let (both, all_costs) = self.merged_tree();
         let (total, unit) = (both.total[ROOT as usize], self.sides[0].metric.unit());
         let min_cost = (total as f64 * min_percent.max(MIN_DRAWN_PERCENT) / 100.0) as u64;
-        let branches = both.branches(min_cost, |node| self.matching.display_name(both.label(node)));
-        let frames = branches.iter().filter_map(|branch| {
-            let name = self.matching.display_name(branch.label);
-            let costs = all_costs[branch.node? as usize];
+        let tree_rows = both.rows(min_cost, |node| self.matching.display_name(both.label(node)));
+        let frames = tree_rows.iter().filter_map(|tree_row| {
+            let name = self.matching.display_name(tree_row.label);
+            let costs = all_costs[tree_row.node? as usize];
             let (costs, verdict) = (self.scaling.apply(costs), self.noise.verdict(name, costs));
             let strength = costs[0].abs_diff(costs[1]) as f64 / costs[0].max(costs[1]) as f64;
             let pale = (215.0 - 100.0 * strength) as u8;
@@ -32,11 +32,17 @@ impl Comparison<'_, '_> {
             };
             let [before, after] = costs.map(|cost| units::cost(cost, unit));
             let details = format!("{before} → {after}{}, {verdict}", self.scaling.qualifier());
-            Some(FlameFrame { depth: branch.depth, name, cost: branch.cost.total, details, color })
+            Some(FlameFrame {
+                depth: tree_row.depth,
+                name,
+                cost: tree_row.cost.total,
+                details,
+                color,
+            })
         });
         let mut heading = self.conclusions();
-        for (label, head) in ["Base", "New"].into_iter().zip(self.sides.map(Head::of)) {
-            let lines = std::iter::once(head.title()).chain(head.warnings());
+        for (label, header) in ["Base", "New"].into_iter().zip(self.sides.map(Header::of)) {
+            let lines = std::iter::once(header.title()).chain(header.warnings());
             heading.extend(lines.map(|line| format!("{label}: {line}")));
         }
         // Headings are not wrapped, so put each sentence on its own line.

@@ -27,7 +27,7 @@ pub(super) fn idle_costs(side: &Selection) -> Result<Vec<u64>> {
             let wait = schedule.wait(id);
             if side.metric.counts(interval.activity)
                 && (is_idle || may_be_idle(wait, schedule))
-                && let Some(node) = side.node_of(wait.place.leaf_stack)
+                && let Some(node) = side.node_of(wait.stack.leaf_stack)
             {
                 idle[node as usize] += interval.length();
             }

@@ -20,7 +20,7 @@ const MIN_SAMPLES: f64 = 4.0;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Kind {
     /// A pseudo-frame, such as `[lost]`.
-    Entry,
+    PseudoFrame,
     /// A frame that is only a name: a system call, a wait, a type, or any frame of folded stacks.
     Label,
     Kernel,
@@ -100,14 +100,14 @@ fn charged_costs(side: &Selection, idle: &[u64], highest: Kind) -> Vec<(Function
     let code = side.code();
     let kind =
         |(key, is_runtime): (FunctionKey, bool)| match code.module_of(key).map(|it| it.file.kind) {
-            None => Kind::Entry,
+            None => Kind::PseudoFrame,
             Some(ModuleKind::Labels) => Kind::Label,
             Some(ModuleKind::Kernel) => Kind::Kernel,
             _ if is_runtime || code.is_system(key) => Kind::Library,
             _ => highest,
         };
     let kinds: Vec<_> = (0..).zip(code.runtime_functions()).map(kind).collect();
-    let mut charged = vec![(Kind::Entry, 0); side.stacks.links.len()];
+    let mut charged = vec![(Kind::PseudoFrame, 0); side.stacks.links.len()];
     let charge = |node: u32| {
         let Site { function, is_wrapper, .. } = *side.site(node);
         let kind = kinds[function as usize];
@@ -116,7 +116,7 @@ fn charged_costs(side: &Selection, idle: &[u64], highest: Kind) -> Vec<(Function
         let (kind, function) = if own.0 >= callers.0 { own } else { callers };
         charged[node as usize] = (kind, function);
         let cost = side.stacks.cost(node).own.saturating_sub(idle[node as usize]);
-        (kind != Kind::Entry && cost > 0).then_some((function, cost))
+        (kind != Kind::PseudoFrame && cost > 0).then_some((function, cost))
     };
     side.stacks.nodes().filter_map(charge).collect()
 }

@@ -23,11 +23,11 @@ use self::matching::Matching;
 use self::noise::Noise;
 use crate::analysis::sites::{module_key, module_name};
 use crate::display::{short_name, units};
-use crate::model::{Code, Entry, FunctionKey, ROOT, base_name};
+use crate::model::{Code, FunctionKey, PseudoFrame, ROOT, base_name};
 use crate::query::{Cost, Tree};
 use crate::report::Rows;
 pub use crate::report::{Compare, Scaling};
-use crate::{Cell, Head, Layout, Metric, Report, Selection, Table};
+use crate::{Cell, Header, Layout, Metric, Report, Selection, Table};
 
 /// What the rows of a comparison are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,7 +81,7 @@ impl<'s, 'p> Comparison<'s, 'p> {
         new: &'s Selection<'p>,
         compare: Option<Compare>,
     ) -> Result<Self> {
-        let subject = |side: &Selection| match (&side.profile.setup, Metric::sampled(side.profile))
+        let quantity = |side: &Selection| match (&side.profile.setup, Metric::sampled(side.profile))
         {
             _ if side.metric.is_timed() || side.metric.is_traced() => side.metric.noun().to_owned(),
             _ if side.metric.is_of_heap() => side.metric.noun().to_owned(),
@@ -92,11 +92,11 @@ impl<'s, 'p> Comparison<'s, 'p> {
             (_, metric) => metric.noun().into(),
         };
         ensure!(
-            base.metric == new.metric && subject(base) == subject(new),
+            base.metric == new.metric && quantity(base) == quantity(new),
             "the base measures {} and the new recording {}; record both with the same --mode and \
              --event",
-            subject(base),
-            subject(new)
+            quantity(base),
+            quantity(new)
         );
         let sides = [base, new];
         let (matching, compare) =
@@ -192,8 +192,9 @@ impl<'s, 'p> Comparison<'s, 'p> {
             |it: &mut Change| (0..2).all(|side| it.costs.measured[side] < min_cost[side].max(1));
         let small =
             changes.extract_if(.., is_small).map(|it| it.costs).reduce(Costs::saturating_add);
-        changes
-            .extend(small.filter(|_| !inclusive).map(|it| Change::named(Entry::Other.name(), it)));
+        changes.extend(
+            small.filter(|_| !inclusive).map(|it| Change::named(PseudoFrame::Other.name(), it)),
+        );
         let share =
             move |row: &Change, side: usize| units::percent(row.costs.measured[side], totals[side]);
         let mut rows = Rows::new(changes)
@@ -229,7 +230,7 @@ impl<'s, 'p> Comparison<'s, 'p> {
 
     fn report_of(&self, table: Table<'p>) -> Report<'p> {
         Report {
-            base: Some(Head::of(self.sides[0])),
+            base: Some(Header::of(self.sides[0])),
             scaling: Some(self.scaling),
             scaled_total: Some(self.scaling.apply(self.totals())[1]),
             advice: self.conclusions(),

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::median::STANDARD_ERRORS;
 use super::weights::sample_weight;
 use super::{Compare, Costs, Scaling};
-use crate::model::Entry;
+use crate::model::PseudoFrame;
 use crate::{Metric, Selection};
 
 /// The sampling error of two selections.
@@ -75,7 +75,7 @@ impl Noise {
 /// Whether a row is cost that the sampler missed. It changes with the machine's load, not the
 /// program.
 pub(super) fn is_sampler_loss(name: &str) -> bool {
-    [Entry::Lost, Entry::Throttled, Entry::Multiplexed, Entry::Unsampled]
+    [PseudoFrame::Lost, PseudoFrame::Throttled, PseudoFrame::Multiplexed, PseudoFrame::Unsampled]
         .iter()
         .any(|it| it.name() == name)
 }

@@ -14,11 +14,11 @@ impl<'p> Comparison<'_, 'p> {
     pub fn calltree(&self, min_percent: f64) -> Report<'p> {
         let ((both, costs), noise) = (self.merged_tree(), self.noise);
         let min_cost = (both.total[ROOT as usize] as f64 * min_percent / 100.0) as u64;
-        let branches = both.branches(min_cost, |node| self.matching.display_name(both.label(node)));
-        let paths = branches.iter().filter_map(|branch| {
+        let tree_rows = both.rows(min_cost, |node| self.matching.display_name(both.label(node)));
+        let paths = tree_rows.iter().filter_map(|tree_row| {
             let (name, qualified) =
-                (self.matching.name(branch.label), self.matching.qualified_name(branch.label));
-            Some((branch.depth, name, costs[branch.node? as usize], qualified))
+                (self.matching.name(tree_row.label), self.matching.qualified_name(tree_row.label));
+            Some((tree_row.depth, name, costs[tree_row.node? as usize], qualified))
         });
         let rows = Rows::new(paths.collect())
             .hidden("depth", |row| Cell::Count(row.0.into()))

@@ -12,7 +12,7 @@ use crate::display::escape::printable;
 use crate::display::units::hex;
 use crate::model::{Code, Module, ROOT, Site};
 use crate::query::Charge;
-use crate::{Head, Selection, Unit};
+use crate::{Header, Selection, Unit};
 
 /// The versions of the processed format and of the underlying Gecko format. The Firefox Profiler
 /// upgrades older ones.
@@ -63,11 +63,11 @@ fn column<T, V: Into<Value>>(rows: &[T], cell: impl FnMut(&T) -> V) -> Value {
 }
 
 fn meta(selection: &Selection) -> Value {
-    let (head, origin) = (Head::of(selection), &selection.profile.origin);
+    let (header, origin) = (Header::of(selection), &selection.profile.origin);
     let entry =
         |label, text: &str| json!({"label": label, "format": "string", "value": printable(text)});
-    let mut entries = vec![entry("Samples", &head.method())];
-    entries.extend(head.warnings().iter().map(|warning| entry("Quality", warning)));
+    let mut entries = vec![entry("Samples", &header.method())];
+    entries.extend(header.warnings().iter().map(|warning| entry("Quality", warning)));
     let schema = |name, display: &[&str]| {
         let fields = [
             json!({"key": "text", "label": "Details", "format": "string"}),
@@ -77,11 +77,11 @@ fn meta(selection: &Selection) -> Value {
             "name": name, "display": display, "tableLabel": "{marker.data.text}", "fields": fields
         })
     };
-    let is_timed = head.unit == Unit::Nanoseconds && head.samples > 0;
+    let is_timed = header.unit == Unit::Nanoseconds && header.samples > 0;
     json!({
         "version": GECKO_VERSION,
         "preprocessedProfileVersion": PROCESSED_VERSION,
-        "product": printable(head.programs.first().map_or("perftap", |name| name)),
+        "product": printable(header.programs.first().map_or("perftap", |name| name)),
         "importedFrom": "perftap",
         "interval": if is_timed {
             milliseconds((selection.mean_weight() as u64).max(1))
@@ -89,8 +89,8 @@ fn meta(selection: &Selection) -> Value {
             1.0
         },
         "startTime": milliseconds(origin.unix_time),
-        "profilingStartTime": milliseconds(head.from_ns),
-        "profilingEndTime": milliseconds(head.from_ns + head.duration_ns),
+        "profilingStartTime": milliseconds(header.from_ns),
+        "profilingEndTime": milliseconds(header.from_ns + header.duration_ns),
         "processType": 0,
         "stackwalk": 1,
         "symbolicated": true,

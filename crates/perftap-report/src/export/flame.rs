@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use crate::display::escape::markup;
 use crate::display::{short_name, units};
-use crate::{Head, Selection};
+use crate::{Header, Selection};
 
 const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 10.0;
@@ -27,29 +27,29 @@ pub(crate) struct FlameFrame<'a> {
 
 /// Writes a flame graph. In a browser a click zooms, and frames can be searched.
 pub fn svg(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
-    let (profile, code, head) = (selection.profile, selection.code(), Head::of(selection));
+    let (profile, code, header) = (selection.profile, selection.code(), Header::of(selection));
     let tree = selection.tree_by_program();
     let name = |node| match tree.parent(node) {
         crate::model::ROOT => &profile.processes[tree.label(node) as usize].name,
         _ => &code.function(tree.label(node)).name,
     };
-    let branches = tree.branches(selection.cost_at_percent(MIN_DRAWN_PERCENT), name);
-    let frames = branches.iter().filter(|branch| !branch.is_pool()).map(|branch| {
-        let function = branch.function().map(|key| code.function(key).display_name());
-        let (name, cost) = (function.unwrap_or(branch.name(profile)), branch.cost.total);
+    let tree_rows = tree.rows(selection.cost_at_percent(MIN_DRAWN_PERCENT), name);
+    let frames = tree_rows.iter().filter(|tree_row| !tree_row.is_pool()).map(|tree_row| {
+        let function = tree_row.function().map(|key| code.function(key).display_name());
+        let (name, cost) = (function.unwrap_or(tree_row.name(profile)), tree_row.cost.total);
         let shade = (rustc_hash::FxBuildHasher.hash_one(name) % 64) as u8;
-        let color = match branch.function() {
+        let color = match tree_row.function() {
             Some(function) if code.module_of(function).is_none() => [200, 200, 200],
             Some(function) if code.in_kernel(function) => [120 + shade, 170 + shade / 2, 235],
             Some(_) => [245, 130 + shade + shade / 2, 70 + shade / 2],
             None => [170, 210, 160],
         };
         let details =
-            format!("{}, {}", units::cost(cost, head.unit), units::share(cost, head.total));
-        FlameFrame { depth: branch.depth, name, cost, details, color }
+            format!("{}, {}", units::cost(cost, header.unit), units::share(cost, header.total));
+        FlameFrame { depth: tree_row.depth, name, cost, details, color }
     });
-    let heading = [vec![head.title(), head.method()], head.warnings()].concat();
-    draw(&heading, &frames.collect::<Vec<_>>(), head.total, out)
+    let heading = [vec![header.title(), header.method()], header.warnings()].concat();
+    draw(&heading, &frames.collect::<Vec<_>>(), header.total, out)
 }
 
 /// Draws the frames upwards from their roots, under the lines of a heading.

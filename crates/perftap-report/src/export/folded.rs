@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::Selection;
 use crate::display::escape::printable;
-use crate::query::{Branch, Tree};
+use crate::query::{Tree, TreeRow};
 
 /// A selection's call tree keyed only by name, so functions of the same name in different modules
 /// are merged.
@@ -35,8 +35,8 @@ impl<'p> NamedTree<'p> {
     }
 
     /// The tree depth first, in alphabetical order.
-    pub(crate) fn branches(&self, min_cost: u64) -> Vec<Branch> {
-        self.tree.branches(min_cost, |node| self.names[self.tree.label(node) as usize])
+    pub(crate) fn rows(&self, min_cost: u64) -> Vec<TreeRow> {
+        self.tree.rows(min_cost, |node| self.names[self.tree.label(node) as usize])
     }
 }
 
@@ -46,14 +46,14 @@ pub fn folded(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
     // The format has no escape for its separator.
     let names: Vec<_> = named.names.iter().map(|name| printable(name).replace(';', ":")).collect();
     let (mut line, mut ends) = (String::new(), vec![0]);
-    for branch in named.branches(0) {
-        ends.truncate(branch.depth as usize + 1);
-        line.truncate(ends[branch.depth as usize]);
+    for tree_row in named.rows(0) {
+        ends.truncate(tree_row.depth as usize + 1);
+        line.truncate(ends[tree_row.depth as usize]);
         // Imported folded stacks have an unnamed process; omit it so that they round-trip.
-        line.extend([if line.is_empty() { "" } else { ";" }, &names[branch.label as usize]]);
+        line.extend([if line.is_empty() { "" } else { ";" }, &names[tree_row.label as usize]]);
         ends.push(line.len());
-        if branch.cost.own > 0 {
-            writeln!(out, "{line} {}", branch.cost.own)?;
+        if tree_row.cost.own > 0 {
+            writeln!(out, "{line} {}", tree_row.cost.own)?;
         }
     }
     Ok(())

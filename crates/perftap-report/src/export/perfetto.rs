@@ -14,7 +14,7 @@ use super::states::{State, states};
 use crate::analysis::timeline::fields;
 use crate::display::escape::printable;
 use crate::model::Code;
-use crate::{Head, Selection};
+use crate::{Header, Selection};
 
 /// Writes a track of samples or calls for each thread, and tracks for states, marks, logged events
 /// and counters.
@@ -246,10 +246,10 @@ impl<W: Write> TraceWriter<'_, '_, W> {
     }
 
     fn timeline_markers(&mut self) -> io::Result<()> {
-        let head = Head::of(self.selection);
-        let notes = std::iter::once(head.method()).chain(head.warnings());
+        let header = Header::of(self.selection);
+        let notes = std::iter::once(header.method()).chain(header.warnings());
         let about = instant("perftap", "recording", &notes.collect::<Vec<_>>().join(" / "));
-        self.event(Track::Marks { of: None, lane: 0 }, head.from_ns, about)?;
+        self.event(Track::Marks { of: None, lane: 0 }, header.from_ns, about)?;
         let mut lanes = FxHashMap::<_, Vec<Nanos>>::default();
         for marker in self.selection.timeline_markers() {
             let event = instant(&marker.label(), "kind", marker.kind);

@@ -12,7 +12,7 @@ use super::protos::pprof::*;
 use super::{StringTable, heap_types};
 use crate::display::units::{self, hex};
 use crate::model::{Code, Site};
-use crate::{Head, Selection, Unit};
+use crate::{Header, Selection, Unit};
 
 /// Writes a sample for each thread and stack, labelled with its process and thread.
 pub fn pprof(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
@@ -107,24 +107,24 @@ impl Builder<'_> {
     }
 
     fn finish(mut self, selection: &Selection) -> Profile {
-        let (head, strings) = (Head::of(selection), &mut self.strings);
-        let name = match (head.metric, &head.event) {
+        let (header, strings) = (Header::of(selection), &mut self.strings);
+        let name = match (header.metric, &header.event) {
             (metric, Some(event)) if metric.is_of_event() => event,
-            _ => head.metric.name(),
+            _ => header.metric.name(),
         };
-        let unit = match head.unit {
+        let unit = match header.unit {
             Unit::Nanoseconds => "nanoseconds",
             Unit::Bytes => "bytes",
             Unit::Count => "count",
         };
         let mut typed =
             |(name, unit)| ValueType { r#type: strings.index(name), unit: strings.index(unit) };
-        let (heap_type, value_type) = (heap_types::type_of(head.metric), typed((name, unit)));
+        let (heap_type, value_type) = (heap_types::type_of(header.metric), typed((name, unit)));
         let (sample_type, value_type, period) = match heap_type {
             Some(_) => (
                 heap_types::TYPES.map(&mut typed).to_vec(),
                 typed(("space", "bytes")),
-                head.interval,
+                header.interval,
             ),
             None => (vec![value_type.clone()], value_type, selection.mean_weight() as u64),
         };
@@ -145,7 +145,7 @@ impl Builder<'_> {
         let marks = selection.timeline_markers().into_iter().filter(|marker| marker.end.is_none());
         let marks = marks
             .map(|mark| format!("# Mark at {}: {}", units::timestamp(mark.start), mark.label()));
-        let comments = std::iter::once(head.method()).chain(head.warnings()).chain(marks);
+        let comments = std::iter::once(header.method()).chain(header.warnings()).chain(marks);
         let origin = selection.profile.origin.unix_time;
         Profile {
             sample_type,
@@ -154,8 +154,8 @@ impl Builder<'_> {
             period,
             mapping,
             comment: comments.map(|comment| strings.index(&comment)).collect(),
-            time_nanos: if origin == 0 { 0 } else { origin.saturating_add(head.from_ns) },
-            duration_nanos: head.duration_ns,
+            time_nanos: if origin == 0 { 0 } else { origin.saturating_add(header.from_ns) },
+            duration_nanos: header.duration_ns,
             string_table: self.strings.all,
             ..self.message
         }

@@ -6,16 +6,16 @@ use perftap_format::ThreadId;
 use serde_json::{Value, json};
 
 use crate::display::escape::printable;
-use crate::{Head, Selection, Unit};
+use crate::{Header, Selection, Unit};
 
 /// Writes a sampled profile for each thread, the costliest first, with its samples in time order.
 pub fn speedscope(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
-    let (profile, code, head) = (selection.profile, selection.code(), Head::of(selection));
+    let (profile, code, header) = (selection.profile, selection.code(), Header::of(selection));
     let mut timelines: Vec<_> = (0..).map(ThreadId).zip(selection.timelines()).collect();
     timelines.retain(|(_, charges)| !charges.is_empty());
     timelines.sort_by_key(|(id, _)| std::cmp::Reverse(selection.by_thread[id.index()].0));
 
-    let name = Value::from(printable(&head.title()));
+    let name = Value::from(printable(&header.title()));
     let schema = "https://www.speedscope.app/file-format-schema.json";
     write!(out, r#"{{"$schema":"{schema}","exporter":"perftap","name":{name},"profiles":["#)?;
     let mut frames = Vec::new();
@@ -44,7 +44,7 @@ pub fn speedscope(selection: &Selection, out: &mut impl Write) -> io::Result<()>
              \"endValue\":{},\"samples\":[",
             separator(index),
             Value::from(printable(&name)),
-            match head.unit {
+            match header.unit {
                 Unit::Nanoseconds => "nanoseconds",
                 Unit::Bytes => "bytes",
                 Unit::Count => "none",

@@ -37,7 +37,7 @@ pub(super) fn states<'a>(selection: &'a Selection) -> impl Iterator<Item = State
         let wake_up = before.and_then(|it| it.1.waker).and_then(|waker| {
             let waker = profile.schedule.waker(waker);
             let place = waker
-                .place
+                .stack
                 .function
                 .map(|key| format!(" from {}", profile.code.function(key).display_name()));
             let details =
@@ -58,7 +58,7 @@ fn details(profile: &Profile, interval: &Interval) -> String {
             Some(format!("on {}", profile.schedule.resource_name(wait.resource?)))
         }),
         wait.and_then(|wait| {
-            Some(format!("in {}", profile.code.function(wait.place.function?).display_name()))
+            Some(format!("in {}", profile.code.function(wait.stack.function?).display_name()))
         }),
         interval.waker.map(|waker| format!("until woken by {}", profile.waker_label(waker))),
     ];

@@ -6,7 +6,7 @@ use perftap_format as format;
 use perftap_format::{Call, FileId, Found, ModuleId, ModuleKind, SourceFile, SourceLine};
 use rustc_hash::FxHashMap;
 
-use crate::model::{Code, Entry, Function, FunctionKey, Module, Site, base_name};
+use crate::model::{Code, Function, FunctionKey, Module, PseudoFrame, Site, base_name};
 
 /// The definitions of a recording, as they were read.
 #[derive(Default)]
@@ -22,8 +22,8 @@ impl Definitions {
     /// The code, and the sites of each frame.
     pub(super) fn merge(self) -> (Code, Vec<Range<u32>>) {
         let mut merger = Merger::default();
-        for entry in Entry::ALL {
-            let function = merger.add_function(entry.name().into(), true, None);
+        for pseudo_frame in PseudoFrame::ALL {
+            let function = merger.add_function(pseudo_frame.name().into(), true, None);
             let (found, is_wrapper) = (Found::ByTable, false);
             let site =
                 Site { function, at: None, address: None, inline_depth: 0, found, is_wrapper };

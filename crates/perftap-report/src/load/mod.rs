@@ -37,11 +37,11 @@ impl Profile {
         loader.profile.size_limits.file_size = reader.whole_bytes();
         let profile = loader.finish(reader.ending())?;
         // The reader's overflow check on weights does not cover lost time.
-        let mut lives =
-            profile.schedule.threads().map(|thread| profile.schedule.lane(thread).life());
+        let mut lifetimes =
+            profile.schedule.threads().map(|thread| profile.schedule.lane(thread).lifetime());
         let traced = profile.duration.checked_mul(profile.trace.thread_count());
-        match lives
-            .try_fold(0i64, |sum, life| sum.checked_add_unsigned(life.end - life.start))
+        match lifetimes
+            .try_fold(0i64, |sum, lifetime| sum.checked_add_unsigned(lifetime.end - lifetime.start))
             .zip(traced.and_then(|it| i64::try_from(it).ok()))
         {
             Some(_) => Ok(profile),
@@ -61,7 +61,7 @@ impl Profile {
             threads: vec![],
             marks: vec![],
             spans: vec![],
-            switches: vec![],
+            pauses_and_resumes: vec![],
             counters: vec![],
             readings: vec![],
             event_types: vec![],
@@ -143,7 +143,7 @@ impl Loader {
                 Task::Process(id) => profile.processes[id.index()].end = Some(exit.time),
                 Task::Thread(id) => profile.threads[id.index()].end = Some(exit.time),
             },
-            Record::Switch(switch) => profile.switches.push(switch),
+            Record::Switch(switch) => profile.pauses_and_resumes.push(switch),
             Record::Mark(mark) => profile.marks.push(mark),
             Record::Span(span) => profile.spans.push(span),
             Record::Readings(readings) => profile.readings.push(readings),
@@ -214,7 +214,7 @@ impl Loader {
         profile.notices.retain(|notice| said.insert(notice.clone()));
         profile.marks.sort_by_key(|mark| mark.time);
         profile.spans.sort_by_key(|span| span.start);
-        profile.switches.sort_by_key(|switch| switch.time);
+        profile.pauses_and_resumes.sort_by_key(|switch| switch.time);
         profile.readings.sort_by_key(|readings| readings.time);
         profile.events.sort_by_key(|event| event.time);
         profile.schedule = self.schedule.finish(&profile);

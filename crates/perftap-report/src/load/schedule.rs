@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 
 use super::merge::Definitions;
 use crate::model::{
-    Activity, Interval, Lane, LeafStacks, Place, Profile, Schedule, StackClassifier, WAITS_MODULE,
-    Wait, Waker,
+    Activity, CallStack, Interval, Lane, LeafStacks, Profile, Schedule, StackClassifier,
+    WAITS_MODULE, Wait, Waker,
 };
 
 /// Builds a schedule from records.
@@ -113,14 +113,18 @@ impl ScheduleLoader {
             schedule.waits.push(Wait {
                 activity: wait.category.into(),
                 reason: classifier.reason(&wait, resource, leaf_stack),
-                place: Place { function: classifier.place(leaf_stack), leaf_stack },
+                stack: CallStack {
+                    function: classifier.attributed_function(leaf_stack),
+                    leaf_stack,
+                },
                 system_call: wait.system_call,
                 resource: wait.resource,
             });
         }
         for (cause, &leaf_stack) in wakers.into_iter().zip(waker_stacks) {
-            let place = Place { function: classifier.place(leaf_stack), leaf_stack };
-            schedule.wakers.push(Waker { cause, place });
+            let stack =
+                CallStack { function: classifier.attributed_function(leaf_stack), leaf_stack };
+            schedule.wakers.push(Waker { cause, stack });
         }
         schedule
     }

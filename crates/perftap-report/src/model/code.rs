@@ -10,9 +10,9 @@ pub struct Code {
     pub modules: Vec<Module>,
     /// The source files.
     pub files: Vec<SourceFile>,
-    /// The functions: first each [`Entry`], then the real ones.
+    /// The functions: first each [`PseudoFrame`], then the real ones.
     pub functions: Vec<Function>,
-    /// The sites: first each [`Entry`], then the real ones.
+    /// The sites: first each [`PseudoFrame`], then the real ones.
     pub sites: Vec<Site>,
 }
 
@@ -35,7 +35,7 @@ pub struct Function {
     pub qualified_name: Option<String>,
     /// Whether its name is a real one.
     pub named: bool,
-    /// Its module; `None` for an [`Entry`].
+    /// Its module; `None` for a [`PseudoFrame`].
     pub module: Option<ModuleId>,
     /// Where it is defined.
     pub source: Option<SourceLine>,
@@ -62,7 +62,7 @@ pub struct Site {
 
 /// A pseudo-frame, which represents no real function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Entry {
+pub enum PseudoFrame {
     /// The unknown callers of a truncated stack.
     Truncated,
     /// A sample with no known frames.
@@ -83,7 +83,7 @@ pub enum Entry {
     Other,
 }
 
-impl Entry {
+impl PseudoFrame {
     pub(crate) const ALL: [Self; 9] = [
         Self::Truncated,
         Self::NoStack,
@@ -188,7 +188,7 @@ impl Code {
 
     /// Whether a function is the kernel's.
     pub fn in_kernel(&self, key: FunctionKey) -> bool {
-        key == Entry::KernelUnsampled.function()
+        key == PseudoFrame::KernelUnsampled.function()
             || self.module_of(key).is_some_and(|module| module.file.kind == ModuleKind::Kernel)
     }
 }

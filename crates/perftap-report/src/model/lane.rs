@@ -15,14 +15,14 @@ const END_OVERFLOW: u32 = u32::MAX;
 
 /// An interval as it is stored.
 #[derive(Clone, Copy)]
-struct Entry {
+struct PackedInterval {
     /// Relative to the start of its block.
     end: u32,
     /// Four bits of activity, one for `began_earlier`, and the detail.
     code: u32,
 }
 
-impl Entry {
+impl PackedInterval {
     #[inline]
     fn activity(self) -> Activity {
         Activity::ALL[(self.code & 15) as usize]
@@ -39,7 +39,7 @@ impl Entry {
 /// copying.
 struct Block {
     start: Nanos,
-    entries: Vec<Entry>,
+    entries: Vec<PackedInterval>,
     /// The absolute end times of the trailing entries whose `end` is [`END_OVERFLOW`].
     overflow_ends: Vec<Nanos>,
     times_before: Times,
@@ -81,7 +81,7 @@ impl Block {
 pub struct Lane {
     blocks: Vec<Block>,
     wakers: Vec<WakerId>,
-    life: Range<Nanos>,
+    lifetime: Range<Nanos>,
     times: Times,
 }
 
@@ -101,8 +101,8 @@ impl Lane {
             block.overflow_ends.push(interval.end);
         }
         let flags = interval.activity as u32 | u32::from(interval.began_earlier) << 4;
-        block.entries.push(Entry { end, code: flags | interval.detail << 5 });
-        self.life.end = interval.end;
+        block.entries.push(PackedInterval { end, code: flags | interval.detail << 5 });
+        self.lifetime.end = interval.end;
         self.times[interval.activity] += interval.length();
     }
 
@@ -111,7 +111,7 @@ impl Lane {
         // In a program with many threads, most never fill a block.
         let is_first = self.blocks.is_empty();
         if is_first {
-            self.life.start = start;
+            self.lifetime.start = start;
             self.blocks.reserve_exact(1);
         }
         self.blocks.push(Block {
@@ -126,8 +126,8 @@ impl Lane {
 
     /// The time that it covers; empty for a thread without intervals.
     #[inline]
-    pub fn life(&self) -> Range<Nanos> {
-        self.life.clone()
+    pub fn lifetime(&self) -> Range<Nanos> {
+        self.lifetime.clone()
     }
 
     /// The interval with an index that [`indices`](Self::indices) gave.
@@ -147,10 +147,10 @@ impl Lane {
 
     /// The indices of the intervals that overlap a period.
     pub(crate) fn indices(&self, period: &Range<Nanos>) -> Range<usize> {
-        if period.is_empty() || period.end <= self.life.start || self.life.is_empty() {
+        if period.is_empty() || period.end <= self.lifetime.start || self.lifetime.is_empty() {
             return 0..0;
         }
-        self.ended_by(period.start)..self.ended_by(period.end.min(self.life.end) - 1) + 1
+        self.ended_by(period.start)..self.ended_by(period.end.min(self.lifetime.end) - 1) + 1
     }
 
     /// The intervals that overlap a period, unclipped. Found and counted by binary search.
@@ -165,7 +165,7 @@ impl Lane {
 
     /// The interval that contains `time`.
     pub fn at(&self, time: Nanos) -> Option<Interval> {
-        self.life.contains(&time).then(|| self.get(self.ended_by(time)))
+        self.lifetime.contains(&time).then(|| self.get(self.ended_by(time)))
     }
 
     /// The time of each activity in a period.
@@ -178,11 +178,11 @@ impl Lane {
     pub fn slices(&self, timestamps: &[Nanos]) -> impl Iterator<Item = Times> {
         // The interval that has been reached, its start, and the times before it.
         let (mut number, mut row, mut start, mut before) =
-            (0, 0, self.life.start, Times::default());
+            (0, 0, self.lifetime.start, Times::default());
         let mut until = move |time: Nanos| {
-            if time >= self.life.end {
+            if time >= self.lifetime.end {
                 return self.times;
-            } else if time <= self.life.start {
+            } else if time <= self.lifetime.start {
                 return Times::default();
             }
             let has_begun = |block: &Block| block.start <= time;
@@ -219,7 +219,7 @@ struct Intervals<'a> {
     lane: &'a Lane,
     indices: Range<usize>,
     /// The remaining entries of the block, and the time that their ends are relative to.
-    entries: &'a [Entry],
+    entries: &'a [PackedInterval],
     base: Nanos,
     /// For the next interval: its start, the number of wakers before it, and the block's `woken`
     /// bits shifted to start at it.
@@ -234,16 +234,16 @@ impl Iterator for Intervals<'_> {
     #[inline(always)]
     fn next(&mut self) -> Option<Interval> {
         let index = self.indices.next()?;
-        let place = || (&self.lane.blocks[index / BLOCK], index % BLOCK);
+        let locate = || (&self.lane.blocks[index / BLOCK], index % BLOCK);
         if self.entries.is_empty() {
-            let (block, row) = place();
+            let (block, row) = locate();
             (self.entries, self.base) = (&block.entries[row..], block.start);
             (self.start, self.rank) = (block.start_of(row), block.rank(row));
             self.woken = block.woken >> row;
         }
         let entry = *self.entries.split_off_first()?;
         let end = match entry.end {
-            END_OVERFLOW => place().0.end_of(place().1),
+            END_OVERFLOW => locate().0.end_of(locate().1),
             end => self.base + u64::from(end),
         };
         let is_woken = self.woken & 1 == 1;

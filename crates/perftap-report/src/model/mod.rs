@@ -17,7 +17,7 @@ mod stacks;
 mod trace;
 mod wait_reason;
 
-pub use code::{Code, Entry, Function, FunctionKey, Module, Site, base_name};
+pub use code::{Code, Function, FunctionKey, Module, PseudoFrame, Site, base_name};
 pub(crate) use code::{WAITS_MODULE, starts_with_any};
 pub(crate) use heap::{Allocation, AllocationEvent, Heap, HeapKind, LifetimeClass, Sizes, widen};
 pub use interval::{Activity, Interval, Times};
@@ -26,7 +26,7 @@ pub(crate) use leaf_stacks::LeafStacks;
 pub use profile::{Process, Profile, Thread};
 pub(crate) use samples::Samples;
 pub(crate) use schedule::CpuRuns;
-pub use schedule::{Place, Schedule, Wait, Waker};
+pub use schedule::{CallStack, Schedule, Wait, Waker};
 pub(crate) use size_limits::SizeLimits;
 pub(crate) use stack_classifier::StackClassifier;
 pub(crate) use stacks::{Link, ROOT, Stacks};

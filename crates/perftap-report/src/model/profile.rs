@@ -5,7 +5,7 @@ use perftap_format::{
     ProcessId, Readings, Setup, Span, Switch, ThreadId, Waker, WakerId,
 };
 
-use super::{Code, Heap, Place, ROOT, Samples, Schedule, Site, SizeLimits, Stacks, Trace};
+use super::{CallStack, Code, Heap, ROOT, Samples, Schedule, Site, SizeLimits, Stacks, Trace};
 
 /// Everything that a recording holds. It never changes, so any number of queries can share it.
 pub struct Profile {
@@ -30,7 +30,7 @@ pub struct Profile {
     /// The spans, in order of their start.
     pub spans: Vec<Span>,
     /// The times at which collection was paused and resumed, in order.
-    pub switches: Vec<Switch>,
+    pub pauses_and_resumes: Vec<Switch>,
     /// The counters that were read.
     pub counters: Vec<Counter>,
     /// Their values, in time order.
@@ -127,8 +127,8 @@ impl Profile {
     }
 
     /// The sites of a stack, the innermost first.
-    pub fn calls(&self, place: Place) -> impl Iterator<Item = &Site> {
-        self.sites_of(place.leaf_stack)
+    pub fn sites(&self, stack: CallStack) -> impl Iterator<Item = &Site> {
+        self.sites_of(stack.leaf_stack)
     }
 
     pub(crate) fn sites_of(&self, leaf_stack: u32) -> impl Iterator<Item = &Site> + Clone {

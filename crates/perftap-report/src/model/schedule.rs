@@ -46,7 +46,7 @@ pub struct Wait {
     /// What was waited on.
     pub resource: Option<ResourceId>,
     /// Where the thread waited.
-    pub place: Place,
+    pub stack: CallStack,
 }
 
 /// What ended a wait.
@@ -54,12 +54,12 @@ pub struct Waker {
     /// A thread, a timer, an interrupt or an outside process.
     pub cause: format::Waker,
     /// The waking thread's stack.
-    pub place: Place,
+    pub stack: CallStack,
 }
 
 /// The stack of a wait or a wake-up.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct CallStack {
     /// Its innermost function that belongs to the program, rather than to the system or a lock
     /// implementation. `None` if there is no stack.
     pub function: Option<FunctionKey>,

@@ -131,7 +131,7 @@ impl<'p> StackClassifier<'p> {
     /// exports waits in small unnamed helpers, so a named caller is preferred. A runtime's own
     /// thread has no program code, so the first function that is not a synchronization internal is
     /// used.
-    pub(crate) fn place(&mut self, leaf_stack: u32) -> Option<FunctionKey> {
+    pub(crate) fn attributed_function(&mut self, leaf_stack: u32) -> Option<FunctionKey> {
         const MAX_CANDIDATES: usize = 4;
         let (code, mut calls) = (&self.profile.code, self.calls(leaf_stack));
         let is_named = |key: FunctionKey| code.function(key).named;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use perftap_format::{GapCause, StackId, StackNode};
 
-use super::Entry;
+use super::PseudoFrame;
 
 /// The parent of every outermost frame. Its label is unused.
 pub(crate) const ROOT: u32 = 0;
@@ -31,9 +31,11 @@ impl Stacks {
         leaf_stacks: &[StackId],
     ) -> Self {
         let mut links = vec![Link::default()];
-        links.extend(Entry::ALL.map(|entry| Link { parent: ROOT, label: entry.site() }));
+        links.extend(
+            PseudoFrame::ALL.map(|pseudo_frame| Link { parent: ROOT, label: pseudo_frame.site() }),
+        );
         let mut leaves = Vec::with_capacity(nodes.len() + 2);
-        leaves.extend([ROOT, Self::node_of(Entry::Truncated)]);
+        leaves.extend([ROOT, Self::node_of(PseudoFrame::Truncated)]);
         for node in nodes {
             let mut parent = leaves[node.parent.index()];
             for label in frame_sites[node.frame.index()].clone() {
@@ -43,24 +45,27 @@ impl Stacks {
             leaves.push(parent);
         }
         // All cost must appear in some row, so a sample without frames gets a pseudo-frame.
-        leaves[StackId::WHOLE.index()] = Self::node_of(Entry::NoStack);
+        leaves[StackId::WHOLE.index()] = Self::node_of(PseudoFrame::NoStack);
         let leaf_stacks = leaf_stacks.iter().map(|stack| leaves[stack.index()]);
-        Self { links, leaf_stacks: leaf_stacks.chain(Entry::ALL.map(Self::node_of)).collect() }
+        Self {
+            links,
+            leaf_stacks: leaf_stacks.chain(PseudoFrame::ALL.map(Self::node_of)).collect(),
+        }
     }
 
     /// The leaf stack to which a gap's cost is attributed.
     pub(crate) fn leaf_stack_of_gap(&self, cause: GapCause) -> u32 {
-        let entry = match cause {
-            GapCause::Lost => Entry::Lost,
-            GapCause::Throttled => Entry::Throttled,
-            GapCause::Kernel => Entry::KernelUnsampled,
-            GapCause::Multiplexed => Entry::Multiplexed,
-            GapCause::Unsampled => Entry::Unsampled,
+        let pseudo_frame = match cause {
+            GapCause::Lost => PseudoFrame::Lost,
+            GapCause::Throttled => PseudoFrame::Throttled,
+            GapCause::Kernel => PseudoFrame::KernelUnsampled,
+            GapCause::Multiplexed => PseudoFrame::Multiplexed,
+            GapCause::Unsampled => PseudoFrame::Unsampled,
         };
-        (self.leaf_stacks.len() - Entry::ALL.len()) as u32 + entry.site()
+        (self.leaf_stacks.len() - PseudoFrame::ALL.len()) as u32 + pseudo_frame.site()
     }
 
-    pub(crate) fn node_of(entry: Entry) -> u32 {
-        entry.site() + 1
+    pub(crate) fn node_of(pseudo_frame: PseudoFrame) -> u32 {
+        pseudo_frame.site() + 1
     }
 }

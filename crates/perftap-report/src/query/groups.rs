@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use perftap_format::ThreadId;
 use rustc_hash::FxHashMap;
 
-use super::{Branch, Selection, Tree};
+use super::{Selection, Tree, TreeRow};
 use crate::model::{FunctionKey, Profile, SizeLimits};
 
 /// Up to this many (group, leaf stack) pairs are summed in an array; more use a hash map.
@@ -103,7 +103,7 @@ impl Selection<'_> {
     }
 }
 
-impl Branch {
+impl TreeRow {
     /// The function of a row of [`Selection::tree_by_program`]; `None` for a program.
     pub(crate) fn function(&self) -> Option<FunctionKey> {
         (self.depth > 0 || self.is_pool()).then_some(self.label)

@@ -22,4 +22,4 @@ pub use my_code::MyCode;
 pub use quality::Quality;
 pub(crate) use scope::Scope;
 pub use selection::Selection;
-pub(crate) use tree::{Branch, Cost, Tree};
+pub(crate) use tree::{Cost, Tree, TreeRow};

@@ -1,6 +1,6 @@
 //! `--just-my-code`: distinguishes user code from system code, and hides the latter.
 
-use crate::model::{Code, Entry, Link, ROOT};
+use crate::model::{Code, Link, PseudoFrame, ROOT};
 
 /// Which system frames adjacent to user code are kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +39,8 @@ impl MyCode {
                 || (self.callees && !is_runtime(node) && mine(links[node as usize].parent))
         };
 
-        let mut new = vec![Link::default(), Link { parent: ROOT, label: Entry::External.site() }];
+        let mut new =
+            vec![Link::default(), Link { parent: ROOT, label: PseudoFrame::External.site() }];
         let external = new.len() as u32 - 1;
         let mut push = |parent, label| {
             new.push(Link { parent, label });

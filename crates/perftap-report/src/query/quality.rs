@@ -11,7 +11,7 @@ use super::notices::{
 use super::scope::Scope;
 use crate::Metric;
 use crate::display::units;
-use crate::model::{Entry, Profile, Stacks};
+use crate::model::{Profile, PseudoFrame, Stacks};
 
 /// The quality of the selected time range, processes and threads. Filters on stacks do not change
 /// it.
@@ -55,16 +55,16 @@ pub struct Quality {
 impl Quality {
     /// `own` is the self cost of each node of the profile's stacks.
     pub(super) fn measure(profile: &Profile, metric: Metric, scope: &Scope, own: &[u64]) -> Self {
-        let entry = |entry| own[Stacks::node_of(entry) as usize];
+        let cost_of = |frame| own[Stacks::node_of(frame) as usize];
         let mut quality = Self {
             partial: profile.partial.is_some(),
             partial_reason: profile.partial.clone(),
             kernel_cpu_ns: cpu_time::kernel_cpu_time(profile, scope),
-            lost: entry(Entry::Lost),
-            throttled: entry(Entry::Throttled),
-            kernel_unsampled: entry(Entry::KernelUnsampled),
-            multiplexed: entry(Entry::Multiplexed),
-            unsampled: entry(Entry::Unsampled),
+            lost: cost_of(PseudoFrame::Lost),
+            throttled: cost_of(PseudoFrame::Throttled),
+            kernel_unsampled: cost_of(PseudoFrame::KernelUnsampled),
+            multiplexed: cost_of(PseudoFrame::Multiplexed),
+            unsampled: cost_of(PseudoFrame::Unsampled),
             notices: profile.notices.clone(),
             ..Self::default()
         };
@@ -73,7 +73,8 @@ impl Quality {
         for (node, link) in links.iter().enumerate().skip(1) {
             let (site, cost) = (code.site(link.label), own[node]);
             let (mut truncated, mut by_pointer) = defects[link.parent as usize];
-            truncated |= [Entry::Truncated.site(), Entry::NoStack.site()].contains(&link.label);
+            truncated |=
+                [PseudoFrame::Truncated.site(), PseudoFrame::NoStack.site()].contains(&link.label);
             by_pointer |= site.found == Found::ByFramePointer;
             defects[node] = (truncated, by_pointer);
             if cost > 0 {

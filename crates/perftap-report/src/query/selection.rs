@@ -8,7 +8,7 @@ use perftap_format::Nanos;
 use super::scope::Scope;
 use super::{Charge, Filter, Metric, Quality, Tree};
 use crate::display::units;
-use crate::model::{Code, Entry, Link, Profile, ROOT, Site};
+use crate::model::{Code, Link, Profile, PseudoFrame, ROOT, Site};
 
 /// The `node_map` value of a leaf stack that the filter drops.
 const DROPPED: u32 = u32::MAX;
@@ -138,7 +138,7 @@ impl<'p> Selection<'p> {
             let Link { parent, label } = old.links[node as usize];
             node_map[node as usize] = node_map[parent as usize];
             if !small(parent) {
-                let label = if small(node) { Entry::Other.site() } else { label };
+                let label = if small(node) { PseudoFrame::Other.site() } else { label };
                 links.push(Link { parent: node_map[parent as usize], label });
                 node_map[node as usize] = links.len() as u32 - 1;
             }

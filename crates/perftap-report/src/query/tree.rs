@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Entry, Link, ROOT};
+use crate::model::{Link, PseudoFrame, ROOT};
 
 /// A tree with a cost at each node.
 pub(crate) struct Tree<'a> {
@@ -29,7 +29,7 @@ pub(crate) struct Cost {
 
 /// A row of a tree that is listed depth first.
 #[derive(Clone, Copy)]
-pub(crate) struct Branch {
+pub(crate) struct TreeRow {
     pub(crate) depth: u32,
     pub(crate) label: u32,
     /// Its node; `None` for the `[other]` row that pools its small siblings.
@@ -37,9 +37,9 @@ pub(crate) struct Branch {
     pub(crate) cost: Cost,
 }
 
-impl Branch {
+impl TreeRow {
     pub(crate) fn pool(depth: u32, cost: Cost) -> Self {
-        Self { depth, label: Entry::Other.function(), node: None, cost }
+        Self { depth, label: PseudoFrame::Other.function(), node: None, cost }
     }
 
     pub(crate) fn is_pool(&self) -> bool {
@@ -167,14 +167,14 @@ impl<'a> Tree<'a> {
 
     /// Lists the tree depth first, with siblings in order of `rank`. Those that cost less than
     /// `min_cost` are pooled.
-    pub(crate) fn branches<R: Ord>(&self, min_cost: u64, rank: impl Fn(u32) -> R) -> Vec<Branch> {
+    pub(crate) fn rows<R: Ord>(&self, min_cost: u64, rank: impl Fn(u32) -> R) -> Vec<TreeRow> {
         let mut first_child = vec![ROOT; self.links.len()];
         let mut next_sibling = vec![ROOT; self.links.len()];
         for node in self.nodes().rev().filter(|&node| self.total[node as usize] >= min_cost) {
             let first = &mut first_child[self.parent(node) as usize];
             next_sibling[node as usize] = std::mem::replace(first, node);
         }
-        let mut branches = Vec::new();
+        let mut tree_rows = Vec::new();
         let mut pending = Vec::new();
         let mut children = Vec::new();
         let (mut parent, mut depth) = (Some(ROOT), 0);
@@ -188,23 +188,23 @@ impl<'a> Tree<'a> {
                     child = next_sibling[child as usize];
                 }
                 if rest > 0 {
-                    pending.push(Branch::pool(depth, Cost { own: rest, total: rest }));
+                    pending.push(TreeRow::pool(depth, Cost { own: rest, total: rest }));
                 }
                 children.sort_by_key(|&child| rank(child));
                 pending.extend(children.drain(..).rev().map(|node| {
                     let (label, cost) = (self.label(node), self.cost(node));
-                    Branch { depth, label, node: Some(node), cost }
+                    TreeRow { depth, label, node: Some(node), cost }
                 }));
             }
-            let Some(branch) = pending.pop() else { return branches };
-            branches.push(branch);
-            (parent, depth) = (branch.node, branch.depth + 1);
+            let Some(tree_row) = pending.pop() else { return tree_rows };
+            tree_rows.push(tree_row);
+            (parent, depth) = (tree_row.node, tree_row.depth + 1);
         }
     }
 
-    /// [`branches`](Self::branches) with the costliest sibling first.
-    pub(crate) fn branches_by_cost(&self, min_cost: u64) -> Vec<Branch> {
-        self.branches(min_cost, |node| Reverse(self.total[node as usize]))
+    /// [`rows`](Self::rows) with the costliest sibling first.
+    pub(crate) fn rows_by_cost(&self, min_cost: u64) -> Vec<TreeRow> {
+        self.rows(min_cost, |node| Reverse(self.total[node as usize]))
     }
 }
 

@@ -35,10 +35,10 @@ const YELLOW: &str = "33";
 
 /// Writes the header, the data's quality, the tables and the advice.
 pub fn text(report: &Report, style: TextStyle, out: &mut impl Write) -> io::Result<()> {
-    for (label, head) in report.heads() {
-        style.paragraph("", &format!("{label}{}", head.title()), Some(BOLD), out)?;
-        style.paragraph("", &head.method(), None, out)?;
-        head.warnings().iter().try_for_each(|it| style.paragraph("! ", it, Some(YELLOW), out))?;
+    for (label, header) in report.headers() {
+        style.paragraph("", &format!("{label}{}", header.title()), Some(BOLD), out)?;
+        style.paragraph("", &header.method(), None, out)?;
+        header.warnings().iter().try_for_each(|it| style.paragraph("! ", it, Some(YELLOW), out))?;
     }
     report.scaling.iter().try_for_each(|it| style.paragraph("", &it.sentence(), None, out))?;
     for table in report.tables.iter().filter(|table| table.rows > 0) {
@@ -46,7 +46,7 @@ pub fn text(report: &Report, style: TextStyle, out: &mut impl Write) -> io::Resu
         if let Some(title) = &table.title {
             style.paragraph("", title, Some(BOLD), out)?;
         }
-        style.table(table, report.head.unit, out)?;
+        style.table(table, report.header.unit, out)?;
     }
     if !report.advice.is_empty() {
         writeln!(out)?;

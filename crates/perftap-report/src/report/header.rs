@@ -8,7 +8,7 @@ use crate::{Metric, Quality, Selection, Unit};
 
 /// A report's header: what a selection measures, and the quality of the data.
 #[derive(Clone, Debug, Serialize)]
-pub struct Head {
+pub struct Header {
     /// The names of the programs, the costliest first.
     pub programs: Vec<String>,
     /// The mode of the recording.
@@ -54,7 +54,7 @@ fn metric_name<S: serde::Serializer>(metric: &Metric, serializer: S) -> Result<S
     serializer.serialize_str(metric.name())
 }
 
-impl Head {
+impl Header {
     /// The header shared by all views of a selection.
     pub fn of(selection: &Selection) -> Self {
         let (profile, (from, to)) = (selection.profile, selection.period());

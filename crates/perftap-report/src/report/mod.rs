@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use crate::Selection;
 
 pub(crate) use columns::pool;
-pub use header::Head;
+pub use header::Header;
 pub use scaling::{Compare, Scaling};
 pub(crate) use table::Rows;
 pub use table::{Cell, Column, Layout, Table};
@@ -21,9 +21,9 @@ pub struct Report<'a> {
     /// The view's name.
     pub view: &'static str,
     /// What was measured. In a comparison, this is the new recording.
-    pub head: Head,
+    pub header: Header,
     /// The recording that a comparison starts from.
-    pub base: Option<Head>,
+    pub base: Option<Header>,
     /// How a comparison treats a difference in load.
     pub scaling: Option<Scaling>,
     /// In a comparison, the new recording's total at the base's load.
@@ -39,12 +39,21 @@ pub struct Report<'a> {
 impl<'a> Report<'a> {
     pub(crate) fn new(view: &'static str, selection: &Selection, tables: Vec<Table<'a>>) -> Self {
         let (base, scaling, scaled_total, advice, next) = Default::default();
-        Self { view, head: Head::of(selection), base, scaling, scaled_total, tables, advice, next }
+        Self {
+            view,
+            header: Header::of(selection),
+            base,
+            scaling,
+            scaled_total,
+            tables,
+            advice,
+            next,
+        }
     }
 
     /// The fields that precede the tables in JSON and XML.
     pub(crate) fn fields(&self) -> serde_json::Result<Vec<(String, Value)>> {
-        let mut fields = fields_of(&self.head)?;
+        let mut fields = fields_of(&self.header)?;
         if let Some(base) = &self.base {
             fields.push(("base".into(), serde_json::to_value(base)?));
         }
@@ -56,10 +65,10 @@ impl<'a> Report<'a> {
     }
 
     /// Its headers, each with its `Base: ` or `New: ` prefix in a comparison.
-    pub fn heads(&self) -> Vec<(&'static str, &Head)> {
+    pub fn headers(&self) -> Vec<(&'static str, &Header)> {
         match &self.base {
-            Some(base) => vec![("Base: ", base), ("New: ", &self.head)],
-            None => vec![("", &self.head)],
+            Some(base) => vec![("Base: ", base), ("New: ", &self.header)],
+            None => vec![("", &self.header)],
         }
     }
 }

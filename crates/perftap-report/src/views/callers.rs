@@ -6,7 +6,7 @@ use perftap_format::ModuleKind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Detail, function_lookup};
-use crate::model::{Code, Entry, FunctionKey, ROOT};
+use crate::model::{Code, FunctionKey, PseudoFrame, ROOT};
 use crate::query::Cost;
 use crate::report::Rows;
 use crate::{Report, Selection, Table};
@@ -55,7 +55,7 @@ pub fn callers<'p>(
                     total: sum.total + it.total,
                 };
                 let other = small.fold(Cost::default(), add);
-                group.extend((other.total > 0).then_some((Entry::Other.function(), other)));
+                group.extend((other.total > 0).then_some((PseudoFrame::Other.function(), other)));
             }
             rows.extend(group.into_iter().map(|(function, cost)| Row {
                 of,

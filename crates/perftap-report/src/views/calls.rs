@@ -8,7 +8,7 @@ use perftap_format::Nanos;
 
 use super::Detail;
 use crate::analysis::trace::{CallEvent, CallStats, Paths, TracedCall};
-use crate::query::Branch;
+use crate::query::TreeRow;
 use crate::report::Rows;
 use crate::{Cell, Layout, Metric, Report, Selection, Table};
 
@@ -61,9 +61,9 @@ pub(super) fn add_call_stats<'p>(
     call_stats: Option<Vec<Option<CallStats>>>,
 ) {
     let Some(call_stats) = call_stats else { return };
-    let place = table.columns.iter().position(|it| it.key == "module").unwrap_or(0);
+    let position = table.columns.iter().position(|it| it.key == "module").unwrap_or(0);
     let added = call_stats_columns(selection.metric, call_stats, |key| key == "mean_ns");
-    table.columns.splice(place..place, added.columns);
+    table.columns.splice(position..position, added.columns);
 }
 
 impl Selection<'_> {
@@ -78,7 +78,7 @@ impl Selection<'_> {
     }
 
     /// The call statistics for the rows of [`tree_by_program`](Self::tree_by_program).
-    pub(super) fn call_stats_by_path(&self, rows: &[Branch]) -> Vec<Option<CallStats>> {
+    pub(super) fn call_stats_by_path(&self, rows: &[TreeRow]) -> Vec<Option<CallStats>> {
         let programs = self.programs();
         Paths::new(self).call_stats(self, rows, |thread| {
             programs[self.profile.threads[thread.index()].process.index()]
@@ -117,7 +117,7 @@ pub fn statistics<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Repor
 pub fn path_statistics<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
     selection.require_trace("path-statistics")?;
     let mut rows =
-        selection.tree_by_program().branches_by_cost(selection.cost_at_percent(detail.min_percent));
+        selection.tree_by_program().rows_by_cost(selection.cost_at_percent(detail.min_percent));
     rows.retain(|row| !row.is_pool());
     let (profile, mut table) = (
         selection.profile,
@@ -125,9 +125,9 @@ pub fn path_statistics<'p>(selection: &Selection<'p>, detail: Detail) -> Result<
     );
     let names = Rows::new(rows)
         .hidden("depth", |row| Cell::Count(row.depth.into()))
-        .module(&profile.code, Branch::function)
+        .module(&profile.code, TreeRow::function)
         .laid_out(Layout::Function, "function", "Function", |row| row.name(profile))
-        .qualified(&profile.code, Branch::function);
+        .qualified(&profile.code, TreeRow::function);
     table.columns.extend(names.table().columns);
     Ok(Report::new("path-statistics", selection, vec![table]))
 }

@@ -5,24 +5,24 @@ use std::ops::Range;
 
 use super::Detail;
 use crate::model::ROOT;
-use crate::query::{Branch, Cost};
+use crate::query::{Cost, TreeRow};
 use crate::report::Rows;
 use crate::{Cell, Layout, Report, Selection};
 
 /// The cost of each call path, under a row for each program.
 pub fn calltree<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let (profile, min_cost) = (selection.profile, selection.cost_at_percent(detail.min_percent));
-    let rows = selection.tree_by_program().branches_by_cost(min_cost);
+    let rows = selection.tree_by_program().rows_by_cost(min_cost);
     tree_report("calltree", selection, detail, rows, |rows| {
-        rows.module(&profile.code, Branch::function)
+        rows.module(&profile.code, TreeRow::function)
             .laid_out(Layout::Function, "function", "Function", |row| row.name(profile))
-            .qualified(&profile.code, Branch::function)
+            .qualified(&profile.code, TreeRow::function)
     })
 }
 
 /// Each function's exclusive cost, split by its callers, their callers, and so on.
 pub fn inverted<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
-    let rows = inverted_branches(selection, selection.cost_at_percent(detail.min_percent));
+    let rows = inverted_rows(selection, selection.cost_at_percent(detail.min_percent));
     tree_report("inverted", selection, detail, rows, |rows| {
         rows.function(selection.code(), |row| row.label)
     })
@@ -32,11 +32,11 @@ fn tree_report<'p>(
     view: &'static str,
     selection: &Selection<'p>,
     detail: Detail,
-    mut rows: Vec<Branch>,
-    add_names: impl FnOnce(Rows<'p, Branch>) -> Rows<'p, Branch>,
+    mut rows: Vec<TreeRow>,
+    add_names: impl FnOnce(Rows<'p, TreeRow>) -> Rows<'p, TreeRow>,
 ) -> Report<'p> {
     let mut advice = Vec::new();
-    if detail.brief && rows.iter().any(Branch::is_pool) {
+    if detail.brief && rows.iter().any(TreeRow::is_pool) {
         let min_cost = selection.cost_at_percent(detail.min_percent);
         rows.retain(|row| row.cost.total >= min_cost);
         advice.push(format!(
@@ -56,14 +56,14 @@ fn tree_report<'p>(
 }
 
 /// Walks all stacks from leaf to root together, stopping where the cost falls below `min_cost`.
-fn inverted_branches(selection: &Selection, min_cost: u64) -> Vec<Branch> {
+fn inverted_rows(selection: &Selection, min_cost: u64) -> Vec<TreeRow> {
     let stacks = &selection.stacks;
     let function = |node| (node != ROOT).then(|| selection.site(node).function);
     // For each stack: the function and node that it has been followed to, and its cost.
     let start = |node| (function(node), node, stacks.cost(node).own);
     let mut cursors: Vec<_> = stacks.nodes().map(start).filter(|cursor| cursor.2 > 0).collect();
-    let mut branches = Vec::new();
-    let mut pending: Vec<(Branch, Range<usize>)> = Vec::new();
+    let mut tree_rows = Vec::new();
+    let mut pending: Vec<(TreeRow, Range<usize>)> = Vec::new();
     let (mut run, mut depth) = (0..cursors.len(), 0);
     loop {
         let cost_of = |total| Cost { own: if depth == 0 { total } else { 0 }, total };
@@ -73,9 +73,9 @@ fn inverted_branches(selection: &Selection, min_cost: u64) -> Vec<Branch> {
             let total = group.iter().map(|cursor| cursor.2).sum();
             match group[0].0 {
                 Some(label) if total >= min_cost => {
-                    let branch =
-                        Branch { depth, label, node: Some(group[0].1), cost: cost_of(total) };
-                    pending.push((branch, start..start + group.len()));
+                    let tree_row =
+                        TreeRow { depth, label, node: Some(group[0].1), cost: cost_of(total) };
+                    pending.push((tree_row, start..start + group.len()));
                 }
                 Some(_) => rest += total,
                 None => {}
@@ -83,15 +83,15 @@ fn inverted_branches(selection: &Selection, min_cost: u64) -> Vec<Branch> {
             start += group.len();
         }
         if rest > 0 {
-            pending.push((Branch::pool(depth, cost_of(rest)), 0..0));
+            pending.push((TreeRow::pool(depth, cost_of(rest)), 0..0));
         }
         pending[first..].sort_by_key(|(it, _)| (!it.is_pool(), it.cost.total, Reverse(it.label)));
-        let Some((branch, next)) = pending.pop() else { return branches };
+        let Some((tree_row, next)) = pending.pop() else { return tree_rows };
         for cursor in &mut cursors[next.clone()] {
             let caller = stacks.parent(cursor.1);
             *cursor = (function(caller), caller, cursor.2);
         }
-        branches.push(branch);
-        (run, depth) = (next, branch.depth + 1);
+        tree_rows.push(tree_row);
+        (run, depth) = (next, tree_row.depth + 1);
     }
 }

@@ -4,7 +4,7 @@ use super::Detail;
 use crate::analysis::remedies;
 use crate::analysis::sites::{ModuleKey, line_key, line_of, module_key, module_name};
 use crate::display::units::hex;
-use crate::model::{Entry, FunctionKey};
+use crate::model::{FunctionKey, PseudoFrame};
 use crate::query::Cost;
 use crate::report::{Rows, pool};
 use crate::{Cell, Report, Selection, Table};
@@ -24,7 +24,8 @@ pub(super) fn function_table<'p>(
 /// Exclusive and inclusive cost of each function.
 pub fn functions<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let rows = selection.by_site(|site| site.function);
-    let rows = pool(rows, selection.cost_at_percent(detail.min_percent), Entry::Other.function());
+    let rows =
+        pool(rows, selection.cost_at_percent(detail.min_percent), PseudoFrame::Other.function());
     let call_stats = selection
         .metric
         .is_traced()
@@ -38,8 +39,11 @@ pub fn functions<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
 pub fn modules<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let code = selection.code();
     let rows = selection.by_site(|site| module_key(code, site.function));
-    let rows =
-        pool(rows, selection.cost_at_percent(detail.min_percent), Err(Entry::Other.function()));
+    let rows = pool(
+        rows,
+        selection.cost_at_percent(detail.min_percent),
+        Err(PseudoFrame::Other.function()),
+    );
     let file = |key: ModuleKey| key.ok().map(|module| &code.modules[module.index()].file);
     let table = Rows::new(rows)
         .costs(selection.total, |row| row.1)
@@ -55,7 +59,7 @@ pub fn modules<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
 
 /// Exclusive cost of each source line.
 pub fn lines<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
-    let (code, other) = (selection.code(), (Entry::Other.function(), None));
+    let (code, other) = (selection.code(), (PseudoFrame::Other.function(), None));
     let rows =
         pool(selection.by_leaf(line_key), selection.cost_at_percent(detail.min_percent), other);
     let has_lines = rows.iter().any(|row| row.0.1.is_some_and(|(_, line)| line > 0));
@@ -72,7 +76,7 @@ pub fn lines<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
 
 /// Exclusive cost of each instruction.
 pub fn ips<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
-    let (code, other) = (selection.code(), ((Entry::Other.function(), None), None));
+    let (code, other) = (selection.code(), ((PseudoFrame::Other.function(), None), None));
     let rows = selection.by_leaf(|site| (line_key(site), site.address));
     let table = Rows::new(pool(rows, selection.cost_at_percent(detail.min_percent), other))
         .own_cost(selection.total, |row| row.1.own)

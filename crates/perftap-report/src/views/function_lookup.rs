@@ -146,7 +146,7 @@ pub(super) fn how_to_choose(code: &Code, keys: &[FunctionKey]) -> Option<String>
 fn longest_waiter(selection: &Selection) -> Option<FunctionKey> {
     let metric = Some(selection.metric).filter(|metric| metric.is_timed())?;
     let waiters = selection.waits_by(|_, _, wait, idle| {
-        Some((idle, wait.place.function.filter(|_| metric.counts(wait.activity))?))
+        Some((idle, wait.stack.function.filter(|_| metric.counts(wait.activity))?))
     });
     waiters.into_iter().min_by_key(|it| it.0.0).map(|it| it.0.1)
 }

@@ -6,8 +6,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Detail;
 use crate::analysis::roles::Role;
-use crate::model::{Entry, FunctionKey};
-use crate::query::{Branch, Cost};
+use crate::model::{FunctionKey, PseudoFrame};
+use crate::query::{Cost, TreeRow};
 use crate::report::Rows;
 use crate::{Layout, Selection, Table};
 
@@ -21,28 +21,29 @@ pub(super) struct HotPath<'s, 'p> {
     selection: &'s Selection<'p>,
     roles: &'s [Role],
     /// A program, then its calls.
-    steps: Vec<Branch>,
+    steps: Vec<TreeRow>,
 }
 
 impl<'s, 'p> HotPath<'s, 'p> {
     /// Starts at the costliest program and follows the costliest callee, until a function's self
     /// cost exceeds that callee's cost. Cost without a stack is skipped.
     pub(super) fn new(selection: &'s Selection<'p>, roles: &'s [Role]) -> Self {
-        let branches =
-            selection.tree_by_program().branches_by_cost(selection.cost_at_percent(MIN_PERCENT));
-        let has_stack = |it: &Branch| {
+        let tree_rows =
+            selection.tree_by_program().rows_by_cost(selection.cost_at_percent(MIN_PERCENT));
+        let has_stack = |it: &TreeRow| {
             it.depth != 1
-                || roles[it.label as usize] != Role::Entry
-                || it.label == Entry::Truncated.function()
+                || roles[it.label as usize] != Role::PseudoFrame
+                || it.label == PseudoFrame::Truncated.function()
         };
-        let mut steps: Vec<Branch> = Vec::new();
-        for branch in branches.into_iter().filter(has_stack) {
-            let goes_on =
-                |last: &Branch| branch.depth > last.depth && branch.cost.total >= last.cost.own;
-            if branch.is_pool() || !steps.last().is_none_or(goes_on) {
+        let mut steps: Vec<TreeRow> = Vec::new();
+        for tree_row in tree_rows.into_iter().filter(has_stack) {
+            let goes_on = |last: &TreeRow| {
+                tree_row.depth > last.depth && tree_row.cost.total >= last.cost.own
+            };
+            if tree_row.is_pool() || !steps.last().is_none_or(goes_on) {
                 break;
             }
-            steps.push(branch);
+            steps.push(tree_row);
         }
         Self { selection, roles, steps }
     }
@@ -103,7 +104,7 @@ impl<'s, 'p> HotPath<'s, 'p> {
         let skips = |index: usize| index > 0 && shown[index] > shown[index - 1] + 1;
         let rows = (0..shown.len()).map(|index| (self.steps[shown[index]], skips(index))).collect();
         let mut rows = Rows::new(rows)
-            .costs(self.selection.total, |row: &(Branch, bool)| row.0.cost)
+            .costs(self.selection.total, |row: &(TreeRow, bool)| row.0.cost)
             .module(code, |row| row.0.function());
         if detail.brief {
             rows = rows.column("skipped", "", |row| row.1.then_some("…"));
@@ -127,7 +128,7 @@ impl<'s, 'p> HotPath<'s, 'p> {
             let callee = Some(selection.site(node).function).filter(|it| totals.contains_key(it));
             above[stacks.parent(node) as usize].zip(callee)
         };
-        let mut known: FxHashSet<_> = self.steps.iter().filter_map(Branch::function).collect();
+        let mut known: FxHashSet<_> = self.steps.iter().filter_map(TreeRow::function).collect();
         for ((caller, callee), call) in stacks.aggregate(call) {
             let (outer, inner) = (totals[&caller], totals[&callee]);
             if caller == callee || outer < inner || call.total < outer / 10 * 9 {

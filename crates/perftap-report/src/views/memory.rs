@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::Detail;
 use crate::analysis::heap::{AllocationSite, AllocationStats, SizeClass};
 use crate::display::units;
-use crate::model::{Entry, LifetimeClass};
+use crate::model::{LifetimeClass, PseudoFrame};
 use crate::report::Rows;
 use crate::{Cell, Layout, Metric, Report, Selection, Table};
 
@@ -59,14 +59,15 @@ impl HeapStats {
     ) -> Vec<Row> {
         let mut rows: Vec<Row> =
             self.sites.iter().filter(|it| measure(&it.1) > 0).copied().collect();
-        let line = |place: &AllocationSite| place.at.map(|it| (it.file, it.line));
-        rows.sort_by_key(|(place, stats)| {
-            (Reverse(measure(stats)), place.function, line(place), place.class)
+        let line = |site: &AllocationSite| site.at.map(|it| (it.file, it.line));
+        rows.sort_by_key(|(site, stats)| {
+            (Reverse(measure(stats)), site.function, line(site), site.class)
         });
         let min_cost = (measure(&self.whole) as f64 * detail.min_percent / 100.0).ceil() as u64;
         let kept = rows.partition_point(|it| measure(&it.1) >= min_cost);
         let small = rows.split_off(if detail.brief { kept.min(max_rows) } else { kept });
-        let other = AllocationSite { function: Entry::Other.function(), at: None, class: None };
+        let other =
+            AllocationSite { function: PseudoFrame::Other.function(), at: None, class: None };
         rows.extend(
             AllocationStats::pooled(small.iter().map(|it| &it.1)).map(|rest| (other, rest)),
         );

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use perftap_format::{ProcessId, ThreadId};
 
 use super::Detail;
-use crate::model::Entry;
+use crate::model::PseudoFrame;
 use crate::report::Rows;
 use crate::{Cell, Report, Selection, Table};
 
@@ -64,7 +64,9 @@ pub(super) fn thread_table<'p>(
         .column("pid", "PID", move |row| process(row).map(|it| Cell::id(it.pid)))
         .column("tid", "TID", move |row| thread(row).map(|it| Cell::id(it.tid)))
         .column("process", "Process", move |row| process(row).map(|it| &*it.name))
-        .column("name", "Thread", move |row| thread(row).map_or(Entry::Other.name(), |it| &it.name))
+        .column("name", "Thread", move |row| {
+            thread(row).map_or(PseudoFrame::Other.name(), |it| &it.name)
+        })
         .hidden("start_ns", move |row| thread(row).map(|it| Cell::Time(it.start)))
         .hidden("end_ns", move |row| thread(row)?.end.or(process(row)?.end).map(Cell::Time))
         .table()
@@ -85,7 +87,7 @@ pub(super) fn program_table<'p>(selection: &Selection<'p>, max_rows: usize) -> T
     }
     let name = |id: ProcessId| profile.processes[id.index()].label();
     cost_columns(selection, ranked(rows, 1, max_rows))
-        .column("name", "Program", move |row| row.id.map_or(Entry::Other.name(), name))
+        .column("name", "Program", move |row| row.id.map_or(PseudoFrame::Other.name(), name))
         .table()
 }
 
@@ -120,7 +122,7 @@ pub fn processes<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
         .column("start_ns", "Start (s)", move |row| process(row).map(|it| Cell::Time(it.start)))
         .column("end_ns", "End (s)", move |row| process(row)?.end.map(Cell::Time))
         .column("name", "Process", move |row| {
-            process(row).map_or(Entry::Other.name(), |it| &it.name)
+            process(row).map_or(PseudoFrame::Other.name(), |it| &it.name)
         });
     Report::new("processes", selection, vec![table.table()])
 }

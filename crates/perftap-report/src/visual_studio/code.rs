@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::analysis::sites::{ModuleKey, line_key, line_of, module_key, module_name};
 use crate::model::{FunctionKey, Profile, ROOT, Site};
-use crate::query::{Branch, Cost, Tree};
+use crate::query::{Cost, Tree, TreeRow};
 use crate::report::Rows;
 use crate::{Cell, Layout, Selection, Table};
 
@@ -87,7 +87,7 @@ pub(super) const TYPE: Field = Field("Type", "Type", |_, row, _| row.relation.0.
 const ROOT_NAME: Field = Field("Root Function Name", "RootFunctionName", |it, row, _| {
     it.code.export_name(row.relation.1).into()
 });
-pub(super) const MODULE_OR_ENTRY: Field = Field("Name", "Name", |it, row, _| {
+pub(super) const MODULE_OR_PSEUDO_FRAME: Field = Field("Name", "Name", |it, row, _| {
     row.function.map(|key| module_name(&it.code, module_key(&it.code, key))).into()
 });
 
@@ -99,7 +99,7 @@ const SAMPLES: [Field; 4] = [INCLUSIVE, EXCLUSIVE, INCLUSIVE_SHARE, EXCLUSIVE_SH
 pub(super) const OWNER: [Field; 4] = [MODULE, MODULE_PATH, PROCESS, PID];
 pub(super) const DEFINITION: [Field; 3] = [FILE, FUNCTION_LINE, FUNCTION_ADDRESS];
 /// The columns that the reports on lines and on instructions share.
-const PLACE: [Field; 10] = [
+const LOCATION: [Field; 10] = [
     NAME,
     EXCLUSIVE,
     EXCLUSIVE_SHARE,
@@ -227,22 +227,22 @@ pub(super) fn relate<'a, T>(
     })
 }
 
-/// The call tree under a root for each process, and a row for each of its branches.
-pub(super) fn tree_rows(selection: &Selection) -> (Vec<Branch>, Vec<Row>) {
+/// The call tree under a root for each process, and a row for each of its nodes.
+pub(super) fn tree_rows(selection: &Selection) -> (Vec<TreeRow>, Vec<Row>) {
     let tree = tree_by_process(selection, |site| selection.code().site(site).function);
-    let (branches, mut process) = (tree.branches_by_cost(0), 0);
-    let row = |branch: &Branch| {
-        process = if branch.depth == 0 { branch.label } else { process };
+    let (tree_rows, mut process) = (tree.rows_by_cost(0), 0);
+    let row = |tree_row: &TreeRow| {
+        process = if tree_row.depth == 0 { tree_row.label } else { process };
         Row {
             process,
-            function: branch.function(),
-            cost: branch.cost,
-            level: branch.depth,
+            function: tree_row.function(),
+            cost: tree_row.cost,
+            level: tree_row.depth,
             ..Row::default()
         }
     };
-    let rows = branches.iter().map(row).collect();
-    (branches, rows)
+    let rows = tree_rows.iter().map(row).collect();
+    (tree_rows, rows)
 }
 
 pub(super) fn calltree<'p>(selection: &Selection<'p>) -> Table<'p> {
@@ -260,11 +260,11 @@ pub(super) fn modules<'p>(selection: &Selection<'p>) -> Table<'p> {
     let (code, members) = (selection.code(), module_representatives(selection));
     let rows = Sites::new(selection)
         .aggregate(|site, _| Some(module_key(code, site.function)), |key| row_of(members[&key]));
-    table(selection, "Module", rows, &[&[MODULE_OR_ENTRY], &SAMPLES, &OWNER], &[])
+    table(selection, "Module", rows, &[&[MODULE_OR_PSEUDO_FRAME], &SAMPLES, &OWNER], &[])
 }
 
 /// The lines, or the instructions, at which samples fell.
-fn place_rows(selection: &Selection, by_address: bool) -> Vec<Row> {
+fn location_rows(selection: &Selection, by_address: bool) -> Vec<Row> {
     let sites = Sites::new(selection);
     let is_sampled = |node| sites.tree.cost(node).own > 0;
     sites.aggregate(
@@ -284,11 +284,17 @@ pub(super) fn lines<'p>(selection: &Selection<'p>) -> Table<'p> {
         let line = row.line.map_or(0, |line| line.line);
         format!("{};[{line},0]->;[{line},0]", source_file(it, row)).into()
     });
-    table(selection, "Line", place_rows(selection, false), &[&PLACE, &OWNER, &[LINE_NAME]], &[])
+    table(
+        selection,
+        "Line",
+        location_rows(selection, false),
+        &[&LOCATION, &OWNER, &[LINE_NAME]],
+        &[],
+    )
 }
 
 pub(super) fn ips<'p>(selection: &Selection<'p>) -> Table<'p> {
     const ADDRESS: Field =
         Field("Instruction Address", "InstructionAddress", |_, row, _| Cell::Address(row.address));
-    table(selection, "IP", place_rows(selection, true), &[&PLACE, &OWNER, &[ADDRESS]], &[])
+    table(selection, "IP", location_rows(selection, true), &[&LOCATION, &OWNER, &[ADDRESS]], &[])
 }

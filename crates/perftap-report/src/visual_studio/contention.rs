@@ -3,7 +3,7 @@
 use perftap_format::ResourceId;
 
 use crate::analysis::concurrency::is_contention;
-use crate::query::{Branch, Cost};
+use crate::query::{Cost, TreeRow};
 use crate::report::Rows;
 use crate::{Cell, Selection, Table};
 
@@ -17,7 +17,7 @@ pub(super) fn contention<'p>(selection: &Selection<'p>) -> Table<'p> {
         selection.wait_tree(waits.map(|it| (it.wait.resource.map_or(UNKNOWN, |id| id.0), it)), 0.0);
     let (time, count) =
         rows.iter().fold((0, 0), |sum, row| (sum.0 + row.0.cost.own, sum.1 + row.1.own));
-    let source = |row: &(Branch, Cost)| code.function(row.0.function()?).source;
+    let source = |row: &(TreeRow, Cost)| code.function(row.0.function()?).source;
     let rows = Rows::new(rows)
         .column("Level", "Level", |row| Cell::Count(row.0.depth.into()))
         .column("Name", "Name", |row| match (row.0.function(), row.0.label) {

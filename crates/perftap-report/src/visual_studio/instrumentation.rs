@@ -68,20 +68,20 @@ fn call_stats_columns<'p>(
         }
     }
     columns.push(("Number of Calls".into(), Box::new(|it| Cell::Count(it.calls))));
-    let place =
+    let position =
         |header: &str| shown.map_or(Some(0), |shown| shown.iter().position(|it| *it == header));
-    columns.sort_by_key(|(header, _)| place(header));
+    columns.sort_by_key(|(header, _)| position(header));
     let mut rows = Rows::new(call_stats);
     for (header, cell) in columns {
-        let layout = if place(&header).is_some() { Layout::Plain } else { Layout::Hidden };
+        let layout = if position(&header).is_some() { Layout::Plain } else { Layout::Hidden };
         rows = rows.laid_out(layout, header.replace(' ', "").replace('%', "Percent"), header, cell);
     }
     rows.table()
 }
 
-/// Inserts call statistics after the first `place` columns of a table.
-fn with_call_stats<'p>(mut table: Table<'p>, place: usize, call_stats: Table<'p>) -> Table<'p> {
-    table.columns.splice(place..place, call_stats.columns);
+/// Inserts call statistics after the first `position` columns of a table.
+fn with_call_stats<'p>(mut table: Table<'p>, position: usize, call_stats: Table<'p>) -> Table<'p> {
+    table.columns.splice(position..position, call_stats.columns);
     table
 }
 
@@ -120,7 +120,7 @@ pub(super) fn modules<'p>(selection: &Selection<'p>) -> Table<'p> {
     let (rows, call_stats): (_, Vec<_>) =
         aggregate(selection, key, |key| row_of(members[&key])).into_iter().unzip();
     let totals = totals(call_stats.iter());
-    let names = table(selection, "Module", rows, &[&[MODULE_OR_ENTRY], &OWNER], &[]);
+    let names = table(selection, "Module", rows, &[&[MODULE_OR_PSEUDO_FRAME], &OWNER], &[]);
     with_call_stats(names, 1, call_stats_columns(call_stats, totals, None))
 }
 
@@ -147,9 +147,9 @@ pub(super) fn calltree<'p>(selection: &Selection<'p>) -> Table<'p> {
         "Avg Elapsed Inclusive Time",
         "Avg Elapsed Exclusive Time",
     ];
-    let (branches, rows) = tree_rows(selection);
+    let (tree_rows, rows) = tree_rows(selection);
     let call_stats =
-        Paths::new(selection).call_stats(selection, &branches, |it| process_of(selection, it));
+        Paths::new(selection).call_stats(selection, &tree_rows, |it| process_of(selection, it));
     let mut call_stats: Vec<CallStats> =
         call_stats.into_iter().map(Option::unwrap_or_default).collect();
     let totals = totals(call_stats.iter());

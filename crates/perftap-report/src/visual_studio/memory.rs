@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::analysis::heap::{AllocationStats, SizeClass};
 use crate::model::{Allocation, Code, LifetimeClass};
-use crate::query::{Branch, Cost};
+use crate::query::{Cost, TreeRow};
 use crate::report::Rows;
 use crate::{Cell, Selection, Table};
 
@@ -52,10 +52,10 @@ pub(super) fn types<'p>(selection: &Selection<'p>) -> Table<'p> {
         selection.stacks.regrouped(&costs, |site| code.site(site).function)
     });
     let (all_counts, all_bytes) = (counts.total[0], bytes.total[0]);
-    let branches = counts.branches(1, |node| std::cmp::Reverse(bytes.total[node as usize]));
-    let with_bytes = |it: Branch| (it, it.node.map(|node| bytes.cost(node)).unwrap_or_default());
-    let source = |row: &(Branch, Cost)| code.function(row.0.function()?).source;
-    let rows = Rows::new(branches.into_iter().map(with_bytes).collect())
+    let tree_rows = counts.rows(1, |node| std::cmp::Reverse(bytes.total[node as usize]));
+    let with_bytes = |it: TreeRow| (it, it.node.map(|node| bytes.cost(node)).unwrap_or_default());
+    let source = |row: &(TreeRow, Cost)| code.function(row.0.function()?).source;
+    let rows = Rows::new(tree_rows.into_iter().map(with_bytes).collect())
         .column("Level", "Level", |row| Cell::Count(row.0.depth.into()))
         .column("Name", "Name", |row| match row.0.function() {
             Some(function) => code.export_name(function).to_owned(),

@@ -5,10 +5,10 @@ use perftap_format::{Nanos, ProcessId, ThreadId};
 use crate::analysis::advice;
 use crate::analysis::timeline::fields;
 use crate::report::Rows;
-use crate::{Cell, Filter, Head, Metric, Selection, Table};
+use crate::{Cell, Filter, Header, Metric, Selection, Table};
 
 pub(super) fn header<'p>(selection: &Selection<'p>) -> Table<'p> {
-    let (head, origin) = (Head::of(selection), &selection.profile.origin);
+    let (header, origin) = (Header::of(selection), &selection.profile.origin);
     let mut rows: Vec<(_, Cell)> = vec![
         (
             "Collection Method",
@@ -21,20 +21,20 @@ pub(super) fn header<'p>(selection: &Selection<'p>) -> Table<'p> {
             }
             .into(),
         ),
-        ("Collector", head.collector.clone().into()),
-        ("Sampling Event", head.label.clone().or(head.event.clone()).into()),
-        ("Sampling Interval", Cell::Count(head.interval)),
+        ("Collector", header.collector.clone().into()),
+        ("Sampling Event", header.label.clone().or(header.event.clone()).into()),
+        ("Sampling Interval", Cell::Count(header.interval)),
         (
             if selection.profile.is_trace() { "Total Calls" } else { "Total Samples" },
-            Cell::Count(head.samples),
+            Cell::Count(header.samples),
         ),
-        ("Total Elapsed Time", Cell::Time(head.duration_ns)),
+        ("Total Elapsed Time", Cell::Time(header.duration_ns)),
         ("Number of Processors", Cell::Count(origin.cpus.into())),
         ("Architecture", origin.architecture.as_str().into()),
         ("Kernel", origin.kernel.as_str().into()),
         ("Perftap Version", origin.version.as_str().into()),
     ];
-    rows.extend(head.warnings().into_iter().map(|warning| ("Data Quality", warning.into())));
+    rows.extend(header.warnings().into_iter().map(|warning| ("Data Quality", warning.into())));
     let rows =
         Rows::new(rows)
             .column("Name", "Name", |row| row.0)
@@ -47,7 +47,7 @@ struct Task<'p> {
     kind: &'static str,
     id: u32,
     name: &'p str,
-    life: (Nanos, Option<Nanos>),
+    lifetime: (Nanos, Option<Nanos>),
 }
 
 /// Each process, followed by its threads.
@@ -61,19 +61,19 @@ pub(super) fn tasks<'p>(selection: &Selection<'p>) -> Table<'p> {
                 kind: "Process",
                 id: it.pid,
                 name: &it.name,
-                life: (it.start, it.end),
+                lifetime: (it.start, it.end),
             });
         }
     }
     for (thread, it) in (0..).map(ThreadId).zip(&profile.threads) {
         if scope.has_thread(thread) && it.tid != 0 {
-            let life = (it.start, it.end.or(profile.process_of(thread).end));
+            let lifetime = (it.start, it.end.or(profile.process_of(thread).end));
             rows.push(Task {
                 process: it.process,
                 kind: "Thread",
                 id: it.tid,
                 name: &it.name,
-                life,
+                lifetime,
             });
         }
     }
@@ -82,9 +82,9 @@ pub(super) fn tasks<'p>(selection: &Selection<'p>) -> Table<'p> {
         .column("UniqueID", "Unique ID", |(_, number)| Cell::Id(*number))
         .column("ID", "ID", |(task, _)| Cell::Id(task.id.into()))
         .column("Name", "Name", |(task, _)| task.name)
-        .column("BeginTime", "Begin Time", |(task, _)| Cell::Time(task.life.0))
+        .column("BeginTime", "Begin Time", |(task, _)| Cell::Time(task.lifetime.0))
         .column("EndTime", "End Time", |(task, _)| {
-            Cell::Time(task.life.1.unwrap_or(profile.duration))
+            Cell::Time(task.lifetime.1.unwrap_or(profile.duration))
         })
         .column("Type", "Type", |(task, _)| task.kind);
     Table { key: "ProcessThread", ..rows.table() }
@@ -147,7 +147,7 @@ pub(super) fn events<'p>(selection: &Selection<'p>) -> Table<'p> {
 pub(super) fn warnings<'p>(selection: &Selection<'p>) -> Table<'p> {
     let profile = selection.profile;
     let mut rows: Vec<_> =
-        Head::of(selection).warnings().into_iter().map(|it| ("Quality", it)).collect();
+        Header::of(selection).warnings().into_iter().map(|it| ("Quality", it)).collect();
     let metric = if profile.is_trace() { Metric::Elapsed } else { Metric::sampled(profile) };
     if let Ok(whole) = Selection::new(profile, metric, &Filter::default()) {
         rows.extend(

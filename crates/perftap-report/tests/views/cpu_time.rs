@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use perftap_format::{CpuTime, GapCause, ProcessId};
-use perftap_report::{Filter, Head, Profile, Selection};
+use perftap_report::{Filter, Header, Profile, Selection};
 
 use crate::recording::{MS, Recording};
 use crate::{during, load, select, whole};
@@ -18,7 +18,7 @@ fn add_readings(it: &mut Recording, process: ProcessId, length: u64, runs: &[Ran
 }
 
 fn warnings(selection: &Selection) -> String {
-    Head::of(selection).warnings().join("\n")
+    Header::of(selection).warnings().join("\n")
 }
 
 /// A second of work, of which these milliseconds have no samples.

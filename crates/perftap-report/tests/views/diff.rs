@@ -219,5 +219,5 @@ fn summed_stacks_are_not_taken_for_single_samples() {
         0.0,
     );
     assert_eq!(rows(&report, "function verdict"), ["hot more", "rare noise"]);
-    assert_eq!(report.head.title(), "app: 1,501 events");
+    assert_eq!(report.header.title(), "app: 1,501 events");
 }

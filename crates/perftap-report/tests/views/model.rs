@@ -77,7 +77,7 @@ fn a_recording_cut_at_any_byte_opens_as_partial() {
     let bytes = it.end(9);
     for length in 12..bytes.len() {
         let profile = Profile::load(&bytes[..length]).unwrap();
-        let head = views::summary(&whole(&profile), ALL).head;
+        let head = views::summary(&whole(&profile), ALL).header;
         assert_eq!(head.samples, if length < first_chunk { 0 } else { 5 });
         assert!(head.warnings()[0].starts_with("The recording is partial"));
     }

@@ -1,14 +1,14 @@
 //! The header, the summary and its advice.
 
 use perftap_format::{GapCause, Weight};
-use perftap_report::{Head, Profile, Report, views};
+use perftap_report::{Header, Profile, Report, views};
 
 use crate::recording::{MS, Recording, shop};
 use crate::{ALL, load, table, whole};
 
 #[test]
 fn the_head_says_what_was_measured_and_how_well() {
-    let head = Head::of(&whole(&load(shop())));
+    let head = Header::of(&whole(&load(shop())));
     assert_eq!(head.title(), "server, backup: 1.00 s of CPU time in 1.00 s");
     assert_eq!(head.method(), "900 samples; event: timer, at 1000 Hz; collector: perf");
     assert_eq!(
@@ -26,7 +26,7 @@ fn another_event_is_counted_under_its_name() {
     let mut it = Recording::of("page-faults", Weight::Events, 0);
     let thread = it.app();
     it.run(thread, 0..2, "main");
-    let head = Head::of(&whole(&load(it.end(2))));
+    let head = Header::of(&whole(&load(it.end(2))));
     assert_eq!(head.title(), "app: 2,000,000 page-faults in 2.00 ms");
     assert!(head.warnings().is_empty());
 }

@@ -1,7 +1,7 @@
 //! The report header of a trace.
 
 use perftap_format::{Calls, Move};
-use perftap_report::{Head, Profile, views};
+use perftap_report::{Header, Profile, views};
 
 use crate::recording::{MS, Recording};
 use crate::{ALL, during, load, rows, whole};
@@ -28,7 +28,7 @@ fn five_calls() -> Profile {
 #[test]
 fn a_wait_for_the_recorder_is_not_the_cost_of_probes() {
     let profile = five_calls();
-    let head = Head::of(&whole(&profile));
+    let head = Header::of(&whole(&profile));
     assert_eq!((head.overhead_ns, head.stalled_ns), (Some(5 * MS), Some(70 * MS)));
     let method = head.method();
     assert!(method.contains("5.00 ms in all") && method.contains("70.0 ms in which"), "{method}");
@@ -39,7 +39,7 @@ fn a_wait_for_the_recorder_is_not_the_cost_of_probes() {
 #[test]
 fn dropped_events_are_reported_only_for_their_time() {
     let profile = five_calls();
-    let warnings = |from, to| Head::of(&during(&profile, from, to)).warnings().join("\n");
+    let warnings = |from, to| Header::of(&during(&profile, from, to)).warnings().join("\n");
     assert!(warnings(150, 160).starts_with("7 entries and exits were dropped"));
     assert_eq!(warnings(0, 50) + &warnings(300, 500), "");
 }

@@ -8,7 +8,7 @@ use perftap_format::{Nanos, ThreadId};
 use perftap_report::analysis::concurrency::{CpuLanes, CriticalPath, slice_edges};
 use perftap_report::display::escape::printable;
 use perftap_report::display::short_name;
-use perftap_report::model::{Activity, Lane, Place, base_name};
+use perftap_report::model::{Activity, CallStack, Lane, base_name};
 use perftap_report::{Profile, Selection};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
@@ -141,8 +141,8 @@ pub(super) fn moment(profile: &Profile, thread: ThreadId, time: Nanos) -> Result
     ensure!(thread.index() < profile.threads.len(), "the recording has no such thread");
     let interval =
         schedule.lane(thread).at(time).context("the thread did not exist at that time")?;
-    let stack = |place: Place| {
-        let frames = profile.calls(place).map(|site| {
+    let stack = |stack: CallStack| {
+        let frames = profile.sites(stack).map(|site| {
             let name = printable(code.function(site.function).display_name());
             let module = code.module_of(site.function).map(|module| printable(&module.name));
             let line = site.at.filter(|at| at.line > 0);
@@ -156,12 +156,12 @@ pub(super) fn moment(profile: &Profile, thread: ThreadId, time: Nanos) -> Result
         json!({
             "kind": wait.reason.name(),
             "object": wait.resource.map(|id| printable(&schedule.resource_name(id)).into_owned()),
-            "stack": stack(wait.place),
+            "stack": stack(wait.stack),
         })
     });
     let waker = interval.waker.map(|id| {
         let (waker, label) = (schedule.waker(id), profile.waker_label(id));
-        let stack = waker.thread().map_or(json!([]), |_| stack(waker.place));
+        let stack = waker.thread().map_or(json!([]), |_| stack(waker.stack));
         json!({ "label": printable(&label), "thread": waker.thread(), "stack": stack })
     });
     Ok(json!({

@@ -13,7 +13,9 @@ use perftap_report::diff::{By, Compare, Comparison};
 use perftap_report::display::escape::printable;
 use perftap_report::model::FunctionKey;
 use perftap_report::views::{self, Binaries, Detail, Sources};
-use perftap_report::{CodeRequest, Filter, Head, Metric, MyCode, Profile, Report, Selection, View};
+use perftap_report::{
+    CodeRequest, Filter, Header, Metric, MyCode, Profile, Report, Selection, View,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -157,7 +159,7 @@ impl QueryKind {
         let profile = selection.profile;
         let report = match self {
             Self::About => return Ok(about(profile, selection.period(), &[selection.metric])),
-            Self::Head => return Ok(report::head(&Head::of(selection))),
+            Self::Head => return Ok(report::head(&Header::of(selection))),
             Self::Chart(query) => return Ok(query.answer(selection)),
             Self::Lanes(query) => return Ok(query.answer(selection)),
             Self::Moment { thread, time } => return lanes::moment(profile, *thread, *time),

@@ -2,7 +2,7 @@
 
 use perftap_report::display::escape::printable;
 use perftap_report::display::short_name;
-use perftap_report::{Cell, Column, Head, Layout, Report, Table};
+use perftap_report::{Cell, Column, Header, Layout, Report, Table};
 use serde_json::{Value, json};
 
 /// The rows of a table that are sent. The page says so if there are more.
@@ -10,7 +10,7 @@ const MAX_ROWS: usize = 50_000;
 
 pub(super) fn of(report: &Report) -> Value {
     let mut answer = json!({
-        "head": head(&report.head),
+        "head": head(&report.header),
         "base": report.base.as_ref().map(head),
         "scaling": report.scaling.map(|it| json!({
             "compare": it.compare, "sentence": it.sentence(), "newTotal": report.scaled_total
@@ -22,7 +22,7 @@ pub(super) fn of(report: &Report) -> Value {
     answer
 }
 
-pub(super) fn head(head: &Head) -> Value {
+pub(super) fn head(head: &Header) -> Value {
     json!({
         "title": printable(&head.title()),
         "method": printable(&head.method()),

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use perftap_report::display::escape::printable;
 use perftap_report::display::short_name;
-use perftap_report::model::Entry;
+use perftap_report::model::PseudoFrame;
 use perftap_report::views::{self, Detail};
 use perftap_report::{Cell, Selection, Table};
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -75,7 +75,7 @@ impl TreeQuery {
         let column = |of: fn(&Node) -> u64| nodes.iter().map(of).collect::<Value>();
         let name: Value = nodes.iter().map(&mut number).collect();
         let fields = [
-            ("head", report::head(&report.head)),
+            ("head", report::head(&report.header)),
             ("id", column(|node| node.id.into())),
             ("depth", column(|node| node.depth as u64)),
             ("total", column(|node| node.total)),
@@ -104,7 +104,7 @@ fn nodes<'a>(table: &Table<'a>, total: u64) -> Option<Vec<Node<'a>>> {
         let parent = &mut nodes[*path.last()?];
         let name = (text(function?.display_cell(row))?, text(module?.cell(row)));
         let total = number(totals?.cell(row));
-        if name == (Entry::Other.name(), None) {
+        if name == (PseudoFrame::Other.name(), None) {
             parent.pooled += total;
             continue;
         }

@@ -23,19 +23,19 @@ pub struct Check {
     pub collector: Option<String>,
     /// What would be missing from a recording, and how to fix that.
     pub limits: Vec<String>,
-    pub launch: Verdict,
-    pub attach_own: Verdict,
-    pub attach_others: Verdict,
+    pub launch: CheckResult,
+    pub attach_own: CheckResult,
+    pub attach_others: CheckResult,
 }
 
 #[derive(Clone, Serialize)]
-pub struct Verdict {
+pub struct CheckResult {
     pub works: bool,
     /// The cause and the remedy.
     pub why_not: Option<String>,
 }
 
-impl Verdict {
+impl CheckResult {
     fn new(why_not: Option<String>) -> Self {
         Self { works: why_not.is_none(), why_not }
     }
@@ -71,11 +71,13 @@ fn check(
         match dry_run(&how, &[test_processes.child.pid(), test_processes.unrelated]) {
             Ok(trial) => {
                 let (collector, limits) = (trial.collector.clone(), limits(&trial));
-                let mut verdicts = trial.attaches.into_iter().map(Verdict::of);
-                let verdicts = [(); 2].map(|()| verdicts.next().unwrap_or(Verdict::new(None)));
-                (Some(collector), limits, verdicts)
+                let mut results = trial.attaches.into_iter().map(CheckResult::of);
+                let results = [(); 2].map(|()| results.next().unwrap_or(CheckResult::new(None)));
+                (Some(collector), limits, results)
             }
-            Err(error) => (None, Vec::new(), [(); 2].map(|()| Verdict::new(Some(reason(&error))))),
+            Err(error) => {
+                (None, Vec::new(), [(); 2].map(|()| CheckResult::new(Some(reason(&error)))))
+            }
         };
     let is_cpu = event.as_deref().is_some_and(|it| ["cpu", "timer", "cycles"].contains(&it));
     let attach_others = match &collector {
@@ -108,10 +110,10 @@ fn limits(trial: &DryRun) -> Vec<String> {
 
 /// Whether other users' processes can be attached to. This is derived from the privileges, since
 /// trying it would touch a process that is not ours.
-fn check_other_users(collector: &str, samples_cpu: bool, privileges: &Privileges) -> Verdict {
+fn check_other_users(collector: &str, samples_cpu: bool, privileges: &Privileges) -> CheckResult {
     let level = if samples_cpu { Level::Sample } else { Level::Full };
     if privileges.service_rights.covers_other_users(privileges.uid, level) {
-        return Verdict::new(None);
+        return CheckResult::new(None);
     }
     let opens_memory = ["ptrace", "agent"].contains(&collector);
     let needed =
@@ -122,7 +124,7 @@ fn check_other_users(collector: &str, samples_cpu: bool, privileges: &Privileges
         "Another user's process needs {root}{}, or a reach in the policy of `perftap service`.",
         missing.join(" and ")
     );
-    Verdict::new((!missing.is_empty()).then_some(why_not))
+    CheckResult::new((!missing.is_empty()).then_some(why_not))
 }
 
 /// The error's text without the event's name, so that events which fail alike share one footnote.

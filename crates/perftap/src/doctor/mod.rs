@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use checks::{Check, Verdict};
+use checks::{Check, CheckResult};
 use perftap_proc as proc;
 use privileges::Privileges;
 use test_processes::TestProcesses;
@@ -53,7 +53,7 @@ fn print_checks(checks: &[Check]) -> io::Result<()> {
         let limits: String = check.limits.iter().map(|it| notes.mark(it)).collect();
         let collector = format!("{}{limits}", check.collector.as_deref().unwrap_or("-"));
         let [launch, own, others] = [&check.launch, &check.attach_own, &check.attach_others]
-            .map(|Verdict { why_not, .. }| notes.verdict(why_not.as_deref()));
+            .map(|CheckResult { why_not, .. }| notes.verdict(why_not.as_deref()));
         [
             check.mode.name().into(),
             check.event.clone().unwrap_or_default(),

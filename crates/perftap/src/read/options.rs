@@ -108,8 +108,8 @@ impl TableFormat {
 
 /// Prints on standard error what the output format cannot hold: data quality warnings and advice.
 pub fn warn(report: &Report) {
-    for (label, head) in report.heads() {
-        head.warnings().iter().for_each(|warning| say(format!("! {label}{warning}")));
+    for (label, header) in report.headers() {
+        header.warnings().iter().for_each(|warning| say(format!("! {label}{warning}")));
     }
     report.scaling.iter().for_each(|scaling| say(scaling.sentence()));
     report.advice.iter().for_each(|advice| say(format!("* {advice}")));

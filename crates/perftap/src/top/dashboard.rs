@@ -155,7 +155,7 @@ impl Dashboard {
         // Suppress the warning about a partial recording: it is still being written.
         profile.partial = None;
         // While paused, keep showing the last seconds before the pause.
-        let last = profile.switches.iter().rfind(|switch| switch.task.is_none());
+        let last = profile.pauses_and_resumes.iter().rfind(|switch| switch.task.is_none());
         let end = last.filter(|switch| !switch.on).map_or(profile.duration, |switch| switch.time);
         let from = end.saturating_sub(RECENT_SECONDS * 1_000_000_000);
         let from = (!self.shows_all).then(|| format!("{from}ns"));

@@ -40,7 +40,7 @@ on_collectors! { all;
         for (pid, ticks) in &ticks {
             let lane = lanes[pid];
             let waits: Vec<_> =
-                lane.intervals(&lane.life()).filter(|it| it.wait().is_some()).collect();
+                lane.intervals(&lane.lifetime()).filter(|it| it.wait().is_some()).collect();
             assert!(waits.len() > 10, "{pid} has {} waits", waits.len());
             for wait in waits {
                 // Between two ticks there is a whole sleep, with a run on each side.
@@ -50,10 +50,10 @@ on_collectors! { all;
             }
         }
         for parent in [first, second] {
-            let (life, times) = (lanes[&parent].life(), lanes[&parent].times(&(0..u64::MAX)));
+            let (life, times) = (lanes[&parent].lifetime(), lanes[&parent].times(&(0..u64::MAX)));
             assert_eq!(times.blocked() + times[Activity::Paused], times.total(), "{parent}");
             assert_eq!(times[Activity::Paused] > 0, parent == first);
-            let together = lanes.values().filter(|lane| lane.life() == life);
+            let together = lanes.values().filter(|lane| lane.lifetime() == life);
             assert_eq!(
                 together.count(),
                 9,

@@ -134,7 +134,7 @@ impl Evidence<'_, '_> {
     fn idle(&self, longest: Nanos) -> Option<Finding> {
         (percent(self.active, longest) < MINOR_PERCENT).then(|| {
             let idle =
-                self.waits.iter().filter(|it| it.idle).map(|it| (it.wait.place.function, it.stats));
+                self.waits.iter().filter(|it| it.idle).map(|it| (it.wait.stack.function, it.stats));
             let (active, longest) = (duration(self.active), duration(longest));
             let place = self.mostly(", and otherwise waited idly, mostly in", idle);
             (
@@ -171,7 +171,7 @@ impl Evidence<'_, '_> {
         let resources = ranked(self.busy(reason).map(|it| (it.wait.resource, it.stats)));
         let (resource, stats) = resources.first().copied().unwrap_or_default();
         let waits = self.busy(reason).filter(|it| it.wait.resource == resource);
-        let place = self.mostly(", mostly in", waits.map(|it| (it.wait.place.function, it.stats)));
+        let place = self.mostly(", mostly in", waits.map(|it| (it.wait.stack.function, it.stats)));
         let object =
             resource.map_or(String::new(), |id| format!(" for `{}`", schedule.resource_name(id)));
         let mut evidence = format!(
@@ -186,7 +186,7 @@ impl Evidence<'_, '_> {
                 let waker = interval
                     .waker
                     .filter(|_| wait.reason == reason && wait.resource == resource)?;
-                Some(schedule.waker(waker).place.function)
+                Some(schedule.waker(waker).stack.function)
             });
             evidence += &self.mostly("; it is released by", releasers);
         }

@@ -33,7 +33,7 @@ impl<'p> Selection<'p> {
         let (schedule, range) = (&self.profile.schedule, self.range());
         let chosen = schedule.threads().filter(|&thread| self.scope.has_thread(thread));
         chosen.map(|thread| (thread, schedule.lane(thread))).filter(move |(_, lane)| {
-            lane.life().start.max(range.start) < lane.life().end.min(range.end)
+            lane.lifetime().start.max(range.start) < lane.lifetime().end.min(range.end)
         })
     }
 

@@ -47,7 +47,7 @@ impl<'p> CriticalPath<'p> {
         Self {
             schedule,
             from: range.start,
-            time: thread.map_or(0, |thread| schedule.lane(thread).life().end.min(range.end)),
+            time: thread.map_or(0, |thread| schedule.lane(thread).lifetime().end.min(range.end)),
             thread,
             cursors: schedule
                 .threads()
@@ -78,11 +78,11 @@ impl<'p> CriticalPath<'p> {
             schedule.lane(thread).at(time - 1).is_some_and(|it| it.activity == Activity::Running)
         };
         if !self.creator.is_some_and(runs) {
-            let older = schedule.threads().map(|thread| (thread, schedule.lane(thread).life()));
+            let older = schedule.threads().map(|thread| (thread, schedule.lane(thread).lifetime()));
             self.creator = older
-                .filter(|(_, life)| life.start < time.min(life.end))
-                .max_by_key(|(thread, life)| {
-                    (runs(*thread), life.end.min(time), std::cmp::Reverse(*thread))
+                .filter(|(_, lifetime)| lifetime.start < time.min(lifetime.end))
+                .max_by_key(|(thread, lifetime)| {
+                    (runs(*thread), lifetime.end.min(time), std::cmp::Reverse(*thread))
                 })
                 .map(|it| it.0);
         }
@@ -109,7 +109,7 @@ impl Iterator for CriticalPath<'_> {
             let thread = self.thread?;
             let Some(interval) = self.latest(thread) else {
                 self.thread = self.find_creator();
-                self.time = self.time.min(self.schedule.lane(self.thread?).life().end);
+                self.time = self.time.min(self.schedule.lane(self.thread?).lifetime().end);
                 continue;
             };
             let waker = interval.waker.and_then(|id| self.schedule.waker(id).thread());
@@ -136,9 +136,10 @@ impl Iterator for CriticalPath<'_> {
 /// periodically in the background says nothing about the others.
 fn last_thread(selection: &Selection) -> Option<ThreadId> {
     let (schedule, range) = (&selection.profile.schedule, selection.range());
-    let end = selection.lanes().map(|(_, lane)| lane.life().end.min(range.end)).max()?;
-    let lasting =
-        selection.lanes().filter(|(_, lane)| lane.life().end >= end - (end - range.start) / 1000);
+    let end = selection.lanes().map(|(_, lane)| lane.lifetime().end.min(range.end)).max()?;
+    let lasting = selection
+        .lanes()
+        .filter(|(_, lane)| lane.lifetime().end >= end - (end - range.start) / 1000);
     let effort = |&(thread, lane): &(ThreadId, &crate::model::Lane)| {
         let is_busy = |interval: &Interval| match interval.wait().map(|id| schedule.wait(id)) {
             Some(wait) => wait.activity != Activity::Unknown && !is_idle(wait, interval, lane),

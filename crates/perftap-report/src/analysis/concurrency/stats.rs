@@ -62,7 +62,7 @@ pub(crate) fn is_contention(wait: &Wait) -> bool {
 /// lasts for most of the recording, such as a read from the terminal. Such a wait for a lock is not
 /// idle: it is a deadlock.
 pub(super) fn is_idle(wait: &Wait, interval: &Interval, lane: &Lane) -> bool {
-    let fills = || interval.length() >= (lane.life().end - lane.life().start) / 10 * 9;
+    let fills = || interval.length() >= (lane.lifetime().end - lane.lifetime().start) / 10 * 9;
     wait.reason.is_idle()
         || (interval.began_earlier
             && !matches!(wait.reason, WaitReason::Lock | WaitReason::Cpu)
@@ -78,7 +78,7 @@ impl<'p> Selection<'p> {
             for interval in lane.intervals(&range) {
                 let Some(id) = interval.wait() else { continue };
                 let wait = schedule.wait(id);
-                if self.node_of(wait.place.leaf_stack).is_some() {
+                if self.node_of(wait.stack.leaf_stack).is_some() {
                     visit(thread, interval.clipped(&range), id, is_idle(wait, &interval, lane));
                 }
             }

@@ -88,7 +88,7 @@ fn overlaps(edges: &[Nanos], period: Range<Nanos>) -> impl Iterator<Item = (usiz
 fn collected_periods(schedule: &Schedule, range: &Range<Nanos>) -> Vec<Range<Nanos>> {
     let mut periods = Vec::new();
     for lane in schedule.threads().map(|thread| schedule.lane(thread)) {
-        let (times, Range { mut start, end }) = (lane.times(range), lane.life());
+        let (times, Range { mut start, end }) = (lane.times(range), lane.lifetime());
         if times[Activity::Paused] + times[Activity::Lost] > 0 {
             for hole in lane.intervals(range).filter(|it| it.activity >= Activity::Paused) {
                 periods.push(std::mem::replace(&mut start, hole.end)..hole.start);
@@ -123,9 +123,10 @@ impl ThreadTimes {
         timestamps.dedup();
         let mut sums = vec![[0; 2]; timestamps.len()];
         for lane in schedule.threads().map(|thread| schedule.lane(thread)) {
-            let first = timestamps.partition_point(|&it| it <= lane.life().start).saturating_sub(1);
+            let first =
+                timestamps.partition_point(|&it| it <= lane.lifetime().start).saturating_sub(1);
             let steps = sums[first + 1..].iter_mut().zip(&timestamps[first..]);
-            let steps = steps.take_while(|(_, start)| **start < lane.life().end);
+            let steps = steps.take_while(|(_, start)| **start < lane.lifetime().end);
             for ((sum, _), times) in steps.zip(lane.slices(&timestamps[first..])) {
                 *sum = [sum[0] + times[Activity::Running], sum[1] + times[Activity::Preempted]];
             }

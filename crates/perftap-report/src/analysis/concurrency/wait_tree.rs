@@ -2,7 +2,7 @@
 
 use super::WaitSummary;
 use crate::Selection;
-use crate::query::{Branch, Cost};
+use crate::query::{Cost, TreeRow};
 
 impl<'p> Selection<'p> {
     /// The call paths of some waits, under a row for each group. Each row has its time and its
@@ -11,9 +11,9 @@ impl<'p> Selection<'p> {
         &self,
         waits: impl Iterator<Item = (u32, WaitSummary<'p>)>,
         min_percent: f64,
-    ) -> Vec<(Branch, Cost)> {
+    ) -> Vec<(TreeRow, Cost)> {
         let placed = |(group, it): (u32, WaitSummary)| {
-            Some((group, self.node_of(it.wait.place.leaf_stack)?, it.stats))
+            Some((group, self.node_of(it.wait.stack.leaf_stack)?, it.stats))
         };
         let mut waits: Vec<_> = waits.filter_map(placed).collect();
         waits.sort_by_key(|it| (it.0, it.1));
@@ -26,8 +26,9 @@ impl<'p> Selection<'p> {
             self.stacks.regrouped(&costs, |site| self.code().site(site).function)
         });
         let min_cost = (time.total[0] as f64 * min_percent / 100.0).ceil() as u64;
-        let row =
-            |branch: Branch| (branch, branch.node.map_or(Cost::default(), |node| count.cost(node)));
-        time.branches_by_cost(min_cost).into_iter().map(row).collect()
+        let row = |tree_row: TreeRow| {
+            (tree_row, tree_row.node.map_or(Cost::default(), |node| count.cost(node)))
+        };
+        time.rows_by_cost(min_cost).into_iter().map(row).collect()
     }
 }

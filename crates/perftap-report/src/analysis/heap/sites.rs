@@ -60,12 +60,12 @@ impl Selection<'_> {
             let own = (is_own[site.function as usize] && !site.is_wrapper).then_some(link.label);
             owners[node] = own.or(owners[link.parent as usize]);
         }
-        let place = |(node, owner): (u32, Option<u32>)| {
+        let site_of = |(node, owner): (u32, Option<u32>)| {
             let site = owner.map_or_else(|| self.site(self.allocator(node)), |it| code.site(it));
             let class = Some(self.site(node).function).filter(|&key| code.class(key).is_some());
             AllocationSite { function: site.function, at: site.at, class }
         };
-        (0..).zip(owners).map(place).collect()
+        (0..).zip(owners).map(site_of).collect()
     }
 }
 

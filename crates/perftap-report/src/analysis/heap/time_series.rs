@@ -30,13 +30,13 @@ impl Selection<'_> {
             *peak = if time < from { *now } else { before.max(*now).max(*peak) };
         });
         let mut sums = FxHashMap::<AllocationSite, u64>::default();
-        for (place, (_, peak)) in allocation_sites.iter().zip(held).filter(|it| it.1.1 > 0) {
-            *sums.entry(*place).or_default() += peak;
+        for (site, (_, peak)) in allocation_sites.iter().zip(held).filter(|it| it.1.1 > 0) {
+            *sums.entry(*site).or_default() += peak;
         }
         let mut top: Vec<_> = sums.into_iter().collect();
-        top.sort_by_key(|(place, peak)| (Reverse(*peak), place.function, place.class));
+        top.sort_by_key(|(site, peak)| (Reverse(*peak), site.function, site.class));
         top.truncate(max_sites);
-        let band = |place| top.iter().position(|it| it.0 == place).unwrap_or(top.len());
+        let band = |site| top.iter().position(|it| it.0 == site).unwrap_or(top.len());
         let bands: Vec<usize> = allocation_sites.iter().copied().map(band).collect();
 
         let (mut bytes, mut now) = (Vec::<Vec<u64>>::new(), vec![0u64; top.len() + 1]);

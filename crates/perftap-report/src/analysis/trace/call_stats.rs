@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::TracedCall;
 use super::histogram::Histogram;
 use crate::model::{CallTime, Link, ROOT};
-use crate::query::{Branch, Tree};
+use crate::query::{Tree, TreeRow};
 use crate::{Metric, Selection};
 
 /// Statistics of one kind of time over a set of calls.
@@ -148,7 +148,7 @@ impl Paths {
     pub(crate) fn call_stats(
         &self,
         selection: &Selection,
-        rows: &[Branch],
+        rows: &[TreeRow],
         group_of: impl Fn(ThreadId) -> u32,
     ) -> Vec<Option<CallStats>> {
         let paths: FxHashMap<Link, u32> =

@@ -15,7 +15,7 @@ pub(super) fn charges(
     let (schedule, range) = (&profile.schedule, scope.from..scope.to);
     let counted = Activity::ALL.map(|it| it != Activity::Running && metric.counts(it));
     // Copied out of the waits for cache locality.
-    let leaf_stacks: Vec<_> = schedule.waits.iter().map(|wait| wait.place.leaf_stack).collect();
+    let leaf_stacks: Vec<_> = schedule.waits.iter().map(|wait| wait.stack.leaf_stack).collect();
     let lost = profile.stacks.leaf_stack_of_gap(GapCause::Lost);
     for thread in schedule.threads().filter(|&thread| scope.has_thread(thread)) {
         for interval in schedule.lane(thread).intervals(&range) {
@@ -60,12 +60,14 @@ fn running_charges(profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charg
         visit(Charge { weight, ..sample });
     });
     for (thread, (weight, _)) in schedule.threads().zip(left).filter(|it| it.1.0 > 0) {
-        let (life, node) =
-            (schedule.lane(thread).life(), profile.stacks.leaf_stack_of_gap(GapCause::Unsampled));
-        let time = life.start.max(scope.from);
+        let (lifetime, node) = (
+            schedule.lane(thread).lifetime(),
+            profile.stacks.leaf_stack_of_gap(GapCause::Unsampled),
+        );
+        let time = lifetime.start.max(scope.from);
         visit(Charge {
             time,
-            length: life.end.min(scope.to) - time,
+            length: lifetime.end.min(scope.to) - time,
             thread,
             node,
             weight,

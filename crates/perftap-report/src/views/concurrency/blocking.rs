@@ -12,20 +12,20 @@ pub fn blocking<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let (code, metric) = (selection.code(), selection.metric);
     let all = !metric.is_timed() || metric == Metric::Blocked;
     let waits = selection.waits().into_iter().filter(|it| all || metric.counts(it.wait.activity));
-    let mut branches =
+    let mut tree_rows =
         selection.wait_tree(waits.map(|it| (it.wait.activity as u32, it)), detail.min_percent);
-    let whole = branches.iter().filter(|row| row.0.depth == 0).map(|row| row.0.cost.total).sum();
-    branches.retain(|row| {
+    let whole = tree_rows.iter().filter(|row| row.0.depth == 0).map(|row| row.0.cost.total).sum();
+    tree_rows.retain(|row| {
         !detail.brief
             || !row.0.is_pool()
             || crate::display::units::percent(row.0.cost.total, whole) >= detail.min_percent
     });
     let mut category = None;
-    let rows = branches.into_iter().map(|(branch, count)| {
-        if branch.depth == 0 {
-            category = branch.node.map(|_| Activity::ALL[branch.label as usize].name());
+    let rows = tree_rows.into_iter().map(|(tree_row, count)| {
+        if tree_row.depth == 0 {
+            category = tree_row.node.map(|_| Activity::ALL[tree_row.label as usize].name());
         }
-        (branch, count, category)
+        (tree_row, count, category)
     });
     let table = Rows::new(rows.collect())
         .hidden("depth", |row| Cell::Count(row.0.depth.into()))

@@ -20,7 +20,7 @@ struct SyncObject {
 
 impl SyncObject {
     fn of(wait: &Wait, idle: bool) -> Option<Self> {
-        let identity = wait.resource.ok_or(wait.place.function);
+        let identity = wait.resource.ok_or(wait.stack.function);
         is_contention(wait).then_some(Self { idle, reason: wait.reason, identity })
     }
 
@@ -50,9 +50,9 @@ pub fn contention<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
         let Some(object) = SyncObject::of(schedule.wait(id), idle) else { return };
         let (count, latest) = threads.entry(object).or_default();
         *count += u64::from(latest.replace(thread) != Some(thread));
-        let releaser = interval.waker.and_then(|waker| schedule.waker(waker).place.function);
+        let releaser = interval.waker.and_then(|waker| schedule.waker(waker).stack.function);
         pairs
-            .entry((object, [schedule.wait(id).place.function, releaser]))
+            .entry((object, [schedule.wait(id).stack.function, releaser]))
             .or_default()
             .add(DurationStats::of(interval.length()));
     });
@@ -76,8 +76,8 @@ pub fn contention<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let pairs = Rows::new(pairs)
         .stats_columns(|row| row.1)
         .column("resource", "Object", |row| row.0.0.name(profile))
-        .place(profile, ["function", "Waiter"], |row| row.0.1[0])
-        .place(profile, ["waker_function", "Released by"], |row| row.0.1[1]);
+        .optional_function(profile, ["function", "Waiter"], |row| row.0.1[0])
+        .optional_function(profile, ["waker_function", "Released by"], |row| row.0.1[1]);
     let tables = vec![
         object_table(profile, contended, "Released by").titled("rows", contended_title),
         pairs.table().titled("pairs", pairs_title),
@@ -98,7 +98,7 @@ fn object_table<'p>(profile: &'p Profile, rows: Vec<Row>, waker: &'static str) -
         .column("resource", "Object", |row| row.object.name(profile))
         .hidden("pid", move |row| Some(Cell::id(profile.processes[futex(row)?.0?.index()].pid)))
         .hidden("address", move |row| Some(Cell::Address(futex(row)?.1)))
-        .place(profile, ["function", "Top waiter"], |row| row.pair[0])
-        .place(profile, ["waker_function", waker], |row| row.pair[1])
+        .optional_function(profile, ["function", "Top waiter"], |row| row.pair[0])
+        .optional_function(profile, ["waker_function", waker], |row| row.pair[1])
         .table()
 }

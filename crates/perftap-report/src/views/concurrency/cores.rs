@@ -109,7 +109,7 @@ pub fn utilization<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> 
     }
     let table = table.table().titled("rows", "Cores in use, and threads waiting for one");
     let mut report = report("utilization", selection, vec![table]);
-    report.head.quality.notices.extend(notice);
+    report.header.quality.notices.extend(notice);
     report
 }
 

@@ -41,7 +41,7 @@ pub fn files<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
         })
         .column("name", "Name", |row| schedule.resource_name(row.0.0));
     let mut report = report("files", selection, vec![table.table().titled("rows", title)]);
-    report.head.quality.notices.extend(estimate_notice(schedule, scope));
+    report.header.quality.notices.extend(estimate_notice(schedule, scope));
     report
 }
 

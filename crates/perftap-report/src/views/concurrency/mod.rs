@@ -90,7 +90,7 @@ impl<'a, T: 'a> Rows<'a, T> {
     }
 
     /// A function that may be unknown.
-    fn place(
+    fn optional_function(
         self,
         profile: &'a Profile,
         [key, heading]: [&'a str; 2],
@@ -120,7 +120,7 @@ impl<'p> WaitKey<'p> {
             reason: wait.reason,
             system_call: wait.system_call.as_deref(),
             resource: wait.resource.filter(|_| known),
-            function: wait.place.function.filter(|_| known),
+            function: wait.stack.function.filter(|_| known),
         }
     }
 
@@ -141,7 +141,7 @@ impl<'p> WaitKey<'p> {
             .column("resource", "Object", |row| {
                 row.0.resource.map(|id| profile.schedule.resource_name(id))
             })
-            .place(profile, ["function", "Function"], |row| row.0.function)
+            .optional_function(profile, ["function", "Function"], |row| row.0.function)
             .table()
     }
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::{Detail, WaitKey, report, top};
 use crate::analysis::concurrency::{CriticalPath, DurationStats, Segment, ranked};
 use crate::display::units;
-use crate::model::{Activity, Entry, FunctionKey, Times};
+use crate::model::{Activity, FunctionKey, PseudoFrame, Times};
 use crate::report::Rows;
 use crate::{Cell, Report, Selection};
 
@@ -79,7 +79,7 @@ impl Sums {
         parts.extend(
             left.iter()
                 .filter(|it| it.0 > 0)
-                .map(|it| (Entry::Unsampled.function(), DurationStats::of(it.0))),
+                .map(|it| (PseudoFrame::Unsampled.function(), DurationStats::of(it.0))),
         );
         ranked(parts)
     }

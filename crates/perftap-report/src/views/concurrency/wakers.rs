@@ -15,7 +15,7 @@ pub fn wakers<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     // them.
     let mut first = FxHashMap::default();
     let alike = (0..).map(WakerId).zip(&schedule.wakers).map(|(id, waker)| {
-        *first.entry((waker.thread().ok_or(&waker.cause), waker.place.function)).or_insert(id)
+        *first.entry((waker.thread().ok_or(&waker.cause), waker.stack.function)).or_insert(id)
     });
     let alike: Vec<_> = alike.collect();
     let mut rows = selection.waits_by(|thread, interval, wait, _| {
@@ -24,7 +24,7 @@ pub fn wakers<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
         Some((
             alike[interval.waker.filter(|_| woke)?.index()],
             thread,
-            wait.place.function,
+            wait.stack.function,
             wait.reason,
         ))
     });
@@ -43,8 +43,10 @@ pub fn wakers<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
             schedule.waker(row.0.0).thread().map(|id| Cell::id(thread(id).tid))
         })
         .column("waker", "Waker", |row| profile.waker_label(row.0.0))
-        .place(profile, ["waker_function", "In"], |row| schedule.waker(row.0.0).place.function)
+        .optional_function(profile, ["waker_function", "In"], |row| {
+            schedule.waker(row.0.0).stack.function
+        })
         .thread(profile, |row| row.0.1)
-        .place(profile, ["function", "Waited in"], |row| row.0.2);
+        .optional_function(profile, ["function", "Waited in"], |row| row.0.2);
     report("wakers", selection, vec![table.table().titled("rows", title)])
 }

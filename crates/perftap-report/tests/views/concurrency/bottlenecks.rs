@@ -174,6 +174,6 @@ fn a_plain_user_is_told_what_is_missing() {
     let profile = load(convoy(Machine { plain_user: true, ..MACHINE }));
     let report = views::threads(&whole(&profile), ALL);
     assert_eq!(table(&report, "rows", "running_ns unknown_ns blocked_ns")[0], "500 500 500");
-    assert_eq!(report.head.warnings()[0], "The cause of 100.0% of the blocked time is unknown.");
-    assert!(views::threads(&whole(&load(convoy(MACHINE))), ALL).head.warnings().is_empty());
+    assert_eq!(report.header.warnings()[0], "The cause of 100.0% of the blocked time is unknown.");
+    assert!(views::threads(&whole(&load(convoy(MACHINE))), ALL).header.warnings().is_empty());
 }

@@ -41,7 +41,7 @@ fn holes_are_lost_and_overlaps_count_once() {
         (views::threads(&whole(&profile), ALL), "time_ns running_ns sleep_ns paused_ns lost_ns");
     assert_eq!(rows(&report, columns), ["100 60 10 10 20"]);
     assert_eq!(
-        report.head.warnings(),
+        report.header.warnings(),
         ["The states of 20.0% of the threads' time (20.0 ms) were lost."]
     );
     assert_eq!(rows(&views::spans(&whole(&profile), ALL), columns), ["20 5 10 0 5"]);

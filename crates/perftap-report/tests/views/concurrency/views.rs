@@ -153,7 +153,7 @@ fn an_old_files_sums_give_their_share_of_a_time_range_as_an_estimate() {
         ["/data/log write 15 1200 30 2 7", "/data/log read 10 800 20 2 7"]
     );
     let warnings =
-        |from| views::files(&during(&profile, from, 200), ALL).head.warnings().join("\n");
+        |from| views::files(&during(&profile, from, 200), ALL).header.warnings().join("\n");
     assert!(warnings(50).contains("These figures are estimates"), "{}", warnings(50));
     assert!(!warnings(100).contains("estimates"));
 }

@@ -28,7 +28,7 @@ fn read_stack(calls: &str, operation: u32, expects_two: bool) -> String {
     format!(
         "{} in {}",
         wait.reason.name(),
-        profile.code.function(wait.place.function.unwrap()).name
+        profile.code.function(wait.stack.function.unwrap()).name
     )
 }
 

@@ -8,7 +8,7 @@ use perftap_format::{
     Call, Found, Frame, FrameId, FrameName, Function, FunctionId, GapCause, Module, ModuleId,
     ModuleKind, SourceFile, SourceLine, StackId, Writer,
 };
-use perftap_report::model::Entry;
+use perftap_report::model::PseudoFrame;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::DAMAGED;
@@ -22,12 +22,12 @@ const MAX_INLINED: usize = 1024;
 const EXPORTED_LIMIT: u64 = u64::MAX >> 1;
 
 /// The pseudo-functions that represent unsampled cost, in perftap's export and in Go's profiles.
-const GAPS: [(Entry, GapCause); 5] = [
-    (Entry::Lost, GapCause::Lost),
-    (Entry::Throttled, GapCause::Throttled),
-    (Entry::KernelUnsampled, GapCause::Kernel),
-    (Entry::Multiplexed, GapCause::Multiplexed),
-    (Entry::Unsampled, GapCause::Unsampled),
+const GAPS: [(PseudoFrame, GapCause); 5] = [
+    (PseudoFrame::Lost, GapCause::Lost),
+    (PseudoFrame::Throttled, GapCause::Throttled),
+    (PseudoFrame::KernelUnsampled, GapCause::Kernel),
+    (PseudoFrame::Multiplexed, GapCause::Multiplexed),
+    (PseudoFrame::Unsampled, GapCause::Unsampled),
 ];
 const GO_LOST: &str = "runtime/pprof.lostProfileEvent";
 
@@ -135,11 +135,11 @@ impl LocationBuilder<'_> {
             .strings
             .bytes(self.functions.get(&location.line.first()?.function_id)?.name)
             .ok()?;
-        let is = |entry: Entry| entry.name().as_bytes() == name;
+        let is = |frame: PseudoFrame| frame.name().as_bytes() == name;
         match GAPS.iter().find(|it| is(it.0)) {
             Some(&(_, cause)) => Some(Attribution::Gap(cause)),
             None if name == GO_LOST.as_bytes() => Some(Attribution::Gap(GapCause::Lost)),
-            None => is(Entry::Truncated).then_some(Attribution::Stack(StackId::TRUNCATED)),
+            None => is(PseudoFrame::Truncated).then_some(Attribution::Stack(StackId::TRUNCATED)),
         }
     }
 
