@@ -76,7 +76,7 @@ fn show<'p>(selection: &'p Selection<'p>, output: usize, brief: bool) -> Result<
         3 => export::firefox(selection, out)?,
         4 => export::speedscope(selection, out)?,
         5 => export::perfetto(selection, out)?,
-        6 if selection.profile.is_trace() => {
+        6 if selection.profile.holds.calls => {
             visual_studio::xml(&visual_studio::calltrace(selection)?, out)?
         }
         other => {

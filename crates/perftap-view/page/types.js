@@ -6,10 +6,11 @@
  * @typedef {string} Unit `nanoseconds`, `bytes`, or a plain count.
  *
  * @typedef {object} About
- * @property {string | null} mode
  * @property {Period} period
  * @property {{name: string, noun: string}[]} metrics The default comes first.
- * @property {boolean} hasManagedHeap
+ * @property {string[]} views The views of `perftap report` that the page can show.
+ * @property {boolean} hasWaits
+ * @property {boolean} hasCalls
  * @property {boolean} hasEvents
  *
  * @typedef {{title: string, method: string, warnings: string[], unit: Unit, total: number}} Head

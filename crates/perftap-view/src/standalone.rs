@@ -9,10 +9,8 @@ use serde_json::{Map, Value, json};
 
 use crate::CodeFinder;
 use crate::assets::{FILES, percent_encoded};
-use crate::queries::QueryKind;
+use crate::queries::{QueryKind, exported_views};
 
-const REPORTS: [&str; 6] = ["summary", "functions", "modules", "processes", "threads", "marks"];
-const CONCURRENCY_REPORTS: [&str; 4] = ["contention", "files", "wakers", "critical-path"];
 /// How many functions get their source embedded, in order of self cost.
 const FUNCTIONS_WITH_SOURCE: usize = 100;
 
@@ -31,16 +29,7 @@ pub fn html(
     let tree = |it| (json!({ "view": "tree", "inverted": it }), Some(("whole", json!(true))));
     queries.extend([false, true].map(tree));
     let report = |name| (json!({ "view": "report", "name": name }), None);
-    queries.extend(REPORTS.map(report));
-    if selection.profile.is_concurrency() {
-        queries.extend(CONCURRENCY_REPORTS.map(report));
-    }
-    if selection.profile.is_memory() {
-        queries.extend(["allocations", "lifetime", "growth"].map(report));
-    }
-    if selection.profile.has_managed_heap() {
-        queries.extend(["types", "generations", "collections"].map(report));
-    }
+    queries.extend(exported_views(selection.profile).map(report));
     if with_source {
         queries.extend(source_queries(selection).into_iter().map(|it| (it, None)));
     }

@@ -37,7 +37,7 @@ pub(crate) fn about(selection: &Selection, functions: &[(FunctionKey, Cost)]) ->
         let none =
             "Nothing was recorded here: little was allocated, or the allocator has no symbols.";
         let is_empty = selection.quality.total == 0 && selection.metric == Metric::Bytes;
-        let option = (!selection.profile.has_managed_heap()).then_some("--interval");
+        let option = (!selection.profile.holds.managed_heap).then_some("--interval");
         let few = few_samples(selection, option).filter(|_| selection.profile.heap.interval > 1);
         vec![few, is_empty.then(|| none.into()), unnamed]
     } else {
@@ -124,7 +124,7 @@ fn waiting(selection: &Selection) -> Option<String> {
     let condition =
         if is_ptrace { " It needs perf events, and does not work with ptrace." } else { "" };
     (watched >= SHORT_RUN
-        && !profile.is_concurrency()
+        && !profile.holds.waits
         && units::percent(cpu, watched) < IDLE_PERCENT)
     .then(|| {
         format!(

@@ -41,7 +41,7 @@ impl Selection<'_> {
         let code = self.code();
         let mut is_wrapper = vec![None; code.functions.len()];
         for site in &code.sites {
-            *is_wrapper[site.function as usize].get_or_insert(true) &= site.is_wrapper;
+            *is_wrapper[site.function as usize].get_or_insert(true) &= self.is_wrapper(site);
         }
         let role = |(key, is_runtime): (FunctionKey, bool)| {
             let function = code.function(key);

@@ -8,7 +8,7 @@ use super::idle::idle_costs;
 use super::matching::Matching;
 use super::median::{Estimate, Ratio, median_log};
 use super::weights::sample_weight;
-use crate::model::{FunctionKey, Site};
+use crate::model::FunctionKey;
 use crate::{Metric, Selection};
 
 /// A ratio is used if its smaller side is expected to have this many samples.
@@ -109,7 +109,7 @@ fn charged_costs(side: &Selection, idle: &[u64], highest: Kind) -> Vec<(Function
     let kinds: Vec<_> = (0..).zip(code.runtime_functions()).map(kind).collect();
     let mut charged = vec![(Kind::PseudoFrame, 0); side.stacks.links.len()];
     let charge = |node: u32| {
-        let Site { function, is_wrapper, .. } = *side.site(node);
+        let (function, is_wrapper) = (side.site(node).function, side.is_wrapper(side.site(node)));
         let kind = kinds[function as usize];
         let own = (if is_wrapper { kind.min(Kind::Library) } else { kind }, function);
         let callers = charged[side.stacks.parent(node) as usize];

@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use perftap_format as format;
-use perftap_format::{Call, FileId, Found, ModuleId, ModuleKind, SourceFile, SourceLine};
+use perftap_format::{
+    Call, FileId, Found, ModuleId, ModuleKind, SourceFile, SourceLine, StackId, StackNode,
+};
 use rustc_hash::FxHashMap;
 
 use crate::model::{Code, Function, FunctionKey, Module, PseudoFrame, Site, base_name};
@@ -19,6 +21,24 @@ pub(super) struct Definitions {
 }
 
 impl Definitions {
+    /// Leaves only the outermost function in each frame of the stacks of traced calls. Such a frame
+    /// represents the whole call, not the code inlined at its first instruction.
+    pub(super) fn drop_inlined_calls(
+        &mut self,
+        traced: impl Iterator<Item = StackId>,
+        stacks: &[StackNode],
+    ) {
+        let mut is_done = vec![false; stacks.len()];
+        for mut stack in traced {
+            while let Some(index) = stack.index().checked_sub(StackId::FIRST.index())
+                && !std::mem::replace(&mut is_done[index], true)
+            {
+                self.frames[stacks[index].frame.index()].1.truncate(1);
+                stack = stacks[index].parent;
+            }
+        }
+    }
+
     /// The code, and the sites of each frame.
     pub(super) fn merge(self) -> (Code, Vec<Range<u32>>) {
         let mut merger = Merger::default();

@@ -1,18 +1,19 @@
 //! Reads a recording into a [`Profile`].
 
+mod contents;
 mod merge;
 mod schedule;
 mod wrappers;
 
 use std::io::{self, Read};
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::{mem, panic, thread};
 
 use perftap_format::{End, Ending, Nanos, OpenError, Reader, Record, StackId, StackNode, Task};
 
 use self::merge::Definitions;
 use self::schedule::ScheduleLoader;
-use crate::model::{Code, HeapKind, LeafStacks, Process, Profile, Samples, Stacks, Thread};
+use crate::model::{Code, HeapKind, Process, Profile, Samples, Stacks, Thread};
 
 /// The name of the thread that stands for a whole process.
 const UNKNOWN_THREAD: &str = "[unknown thread]";
@@ -28,7 +29,7 @@ impl Profile {
             profile: Self::empty(),
             code: Definitions::default(),
             stacks: vec![],
-            leaf_stacks: LeafStacks::default(),
+            leaf_stacks: vec![],
             end: None,
             wrappers: None,
             schedule: ScheduleLoader::default(),
@@ -53,6 +54,8 @@ impl Profile {
         Self {
             origin: Default::default(),
             setup: None,
+            holds: Default::default(),
+            agent_setup: None,
             duration: 0,
             partial: None,
             notices: vec![],
@@ -84,7 +87,7 @@ struct Loader {
     profile: Profile,
     code: Definitions,
     stacks: Vec<StackNode>,
-    leaf_stacks: LeafStacks,
+    leaf_stacks: Vec<StackId>,
     end: Option<End>,
     wrappers: Option<Vec<(StackId, u8)>>,
     schedule: ScheduleLoader,
@@ -183,23 +186,20 @@ impl Loader {
 
     fn finish(mut self, ending: Option<Ending>) -> io::Result<Profile> {
         let mut profile = self.profile;
+        (profile.holds, profile.agent_setup) =
+            contents::from_setup(profile.setup.as_ref(), &profile.heap);
         self.schedule.add_stacks(&mut self.code, &mut self.stacks, &mut self.leaf_stacks);
-        if profile.is_trace() {
-            // In a trace, a frame represents the whole call, not the code inlined at its first
-            // instruction.
-            self.code.frames.iter_mut().for_each(|(_, calls)| calls.truncate(1));
-        }
+        let traced = profile.trace.leaf_stacks.indices().map(|index| self.leaf_stacks[index]);
+        self.code.drop_inlined_calls(traced, &self.stacks);
         let (mut code, frame_sites) = self.code.merge();
         if let Some(wrappers) = &self.wrappers {
             wrappers::mark_wrappers(wrappers, &self.stacks, &frame_sites, &mut code);
         }
         profile.size_limits.check(&self.stacks, &frame_sites, &code)?;
         (profile.code, profile.stacks) =
-            (code, Stacks::new(&self.stacks, &frame_sites, &self.leaf_stacks.stacks));
-        let leaf_stacks = Arc::new(self.leaf_stacks);
-        (profile.trace.leaf_stacks, profile.heap.leaf_stacks) =
-            (Arc::clone(&leaf_stacks), leaf_stacks);
-        if profile.is_memory() {
+            (code, Stacks::new(&self.stacks, &frame_sites, &self.leaf_stacks));
+
+        if profile.holds.heap {
             wrappers::strip_allocator_frames(&mut profile);
             wrappers::infer_wrappers(&mut profile, self.wrappers.is_some());
         }

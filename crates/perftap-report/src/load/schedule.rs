@@ -65,8 +65,9 @@ impl ScheduleLoader {
         &mut self,
         code: &mut Definitions,
         stacks: &mut Vec<StackNode>,
-        leaf_stacks: &mut LeafStacks,
+        all_leaf_stacks: &mut Vec<StackId>,
     ) {
+        let mut leaf_stacks = LeafStacks::default();
         let module = ModuleId(code.modules.len() as u32);
         if !self.waits.is_empty() {
             let (path, kind) = (WAITS_MODULE.into(), ModuleKind::Labels);
@@ -90,11 +91,11 @@ impl ScheduleLoader {
                 stacks.push(StackNode { parent, frame });
                 StackId(StackId::FIRST.0 + stacks.len() as u32 - 1)
             });
-            self.leaf_stacks.push(leaf_stacks.add(stack));
+            self.leaf_stacks.push(leaf_stacks.add(stack, all_leaf_stacks));
         }
         self.leaf_stacks.extend(self.wakers.iter().map(|waker| match *waker {
-            format::Waker::Thread { stack, .. } => leaf_stacks.add(stack),
-            _ => leaf_stacks.add(StackId::WHOLE),
+            format::Waker::Thread { stack, .. } => leaf_stacks.add(stack, all_leaf_stacks),
+            _ => leaf_stacks.add(StackId::WHOLE, all_leaf_stacks),
         }));
     }
 
@@ -102,7 +103,7 @@ impl ScheduleLoader {
     pub(super) fn finish(self, profile: &Profile) -> Schedule {
         let Self { mut schedule, waits, wakers, open, leaf_stacks, .. } = self;
         for (thread, last) in schedule.threads().zip(open) {
-            let is_followed = profile.is_concurrency() && profile.threads[thread.index()].tid != 0;
+            let is_followed = profile.holds.waits && profile.threads[thread.index()].tid != 0;
             let end = if is_followed { profile.end_of(thread) } else { 0 };
             close(&mut schedule.lanes[thread.index()], last, end);
         }

@@ -124,7 +124,8 @@ pub(super) fn strip_allocator_frames(profile: &mut Profile) {
         starts_with_any(name.trim_start_matches('<'), &FORWARDERS) || name.contains("GlobalAlloc")
     };
     let forwards: Vec<bool> = code.functions.iter().map(|it| forwards(&it.name)).collect();
-    for leaf_stack in &mut stacks.leaf_stacks {
+    for index in profile.heap.leaf_stacks.indices() {
+        let leaf_stack = &mut stacks.leaf_stacks[index];
         while let link = stacks.links[*leaf_stack as usize]
             && link.parent != ROOT
             && forwards[code.site(link.label).function as usize]

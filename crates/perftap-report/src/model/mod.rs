@@ -1,6 +1,7 @@
 //! A recording in memory.
 
 mod code;
+mod contents;
 mod dotnet;
 mod heap;
 mod interval;
@@ -19,6 +20,7 @@ mod wait_reason;
 
 pub use code::{Code, Function, FunctionKey, Module, PseudoFrame, Site, base_name};
 pub(crate) use code::{WAITS_MODULE, starts_with_any};
+pub use contents::Contents;
 pub(crate) use heap::{Allocation, AllocationEvent, Heap, HeapKind, LifetimeClass, Sizes, widen};
 pub use interval::{Activity, Interval, Times};
 pub use lane::Lane;

@@ -5,7 +5,9 @@ use perftap_format::{
     ProcessId, Readings, Setup, Span, Switch, ThreadId, Waker, WakerId,
 };
 
-use super::{CallStack, Code, Heap, ROOT, Samples, Schedule, Site, SizeLimits, Stacks, Trace};
+use super::{
+    CallStack, Code, Contents, Heap, ROOT, Samples, Schedule, Site, SizeLimits, Stacks, Trace,
+};
 
 /// Everything that a recording holds. It never changes, so any number of queries can share it.
 pub struct Profile {
@@ -13,6 +15,8 @@ pub struct Profile {
     pub origin: Origin,
     /// What was sampled; `None` if the recording ended before that was determined.
     pub setup: Option<Setup>,
+    /// The kinds of data in it. Readers ask this, and use the name of the mode only for display.
+    pub holds: Contents,
     /// Its length.
     pub duration: Nanos,
     /// Why it is partial, if it is.
@@ -43,6 +47,8 @@ pub struct Profile {
     pub schedule: Schedule,
     /// The calls, in trace mode.
     pub trace: Trace,
+    /// How the calls or allocations were recorded. It differs from `setup` if the CPU was sampled too.
+    pub(crate) agent_setup: Option<Setup>,
     pub(crate) coverage: Option<Coverage>,
     pub(crate) event_unit: Option<EventUnit>,
     pub(crate) heap: Heap,
@@ -111,19 +117,9 @@ impl Profile {
         self.threads[thread.index()].end.or(self.process_of(thread).end).unwrap_or(self.duration)
     }
 
-    /// Whether it was recorded in the given mode.
-    pub(crate) fn has_mode(&self, mode: &str) -> bool {
-        self.setup.as_ref().is_some_and(|setup| setup.mode == mode)
-    }
-
     /// The process that a thread belongs to.
     pub fn process_of(&self, thread: ThreadId) -> &Process {
         &self.processes[self.threads[thread.index()].process.index()]
-    }
-
-    /// Whether it was recorded in concurrency mode.
-    pub fn is_concurrency(&self) -> bool {
-        self.has_mode("concurrency")
     }
 
     /// The sites of a stack, the innermost first.
@@ -153,20 +149,5 @@ impl Profile {
             Waker::Interrupt => "[interrupt]".into(),
             Waker::Outside(name) => format!("{name} [outside]"),
         }
-    }
-
-    /// Whether it was recorded in memory mode.
-    pub fn is_memory(&self) -> bool {
-        self.has_mode("memory")
-    }
-
-    /// Whether it has objects or collections of a garbage collector.
-    pub fn has_managed_heap(&self) -> bool {
-        self.heap.managed_interval.is_some() || !self.heap.collections.is_empty()
-    }
-
-    /// Whether it was recorded in trace mode.
-    pub fn is_trace(&self) -> bool {
-        self.has_mode("trace")
     }
 }

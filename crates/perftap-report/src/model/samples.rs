@@ -2,7 +2,7 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use perftap_format::{Nanos, Sample, ThreadId};
+use perftap_format::{Nanos, Sample, StackId, ThreadId};
 
 use super::LeafStacks;
 
@@ -10,6 +10,7 @@ use super::LeafStacks;
 #[derive(Default)]
 pub(crate) struct Samples {
     batches: Vec<Batch>,
+    leaf_stacks: LeafStacks,
 }
 
 struct Batch {
@@ -23,13 +24,13 @@ struct Batch {
 
 impl Samples {
     /// Adds samples.
-    pub(crate) fn extend(&mut self, samples: &[Sample], leaf_stacks: &mut LeafStacks) {
+    pub(crate) fn extend(&mut self, samples: &[Sample], all_leaf_stacks: &mut Vec<StackId>) {
         let Some(first) = samples.first() else { return };
         let (mut earliest, mut latest, mut weigh_alike) = (first.time, first.time, true);
         let point = |it: &Sample| {
             (earliest, latest) = (earliest.min(it.time), latest.max(it.time));
             weigh_alike &= it.weight == first.weight;
-            (it.time, it.thread, leaf_stacks.add(it.stack))
+            (it.time, it.thread, self.leaf_stacks.add(it.stack, all_leaf_stacks))
         };
         let points = samples.iter().map(point).collect();
         let weighed = if weigh_alike { &samples[..1] } else { samples };

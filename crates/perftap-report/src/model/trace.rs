@@ -1,9 +1,8 @@
 //! The calls of trace mode.
 
 use std::ops::AddAssign;
-use std::sync::Arc;
 
-use perftap_format::{Calls, Move, Nanos, Skipped};
+use perftap_format::{Calls, Move, Nanos, Skipped, StackId};
 
 use super::LeafStacks;
 
@@ -14,14 +13,14 @@ pub struct Trace {
     pub skipped: Vec<Skipped>,
     /// The records of each thread, in order.
     pub(crate) threads: Vec<Vec<Calls>>,
-    pub(crate) leaf_stacks: Arc<LeafStacks>,
+    pub(crate) leaf_stacks: LeafStacks,
 }
 
 impl Trace {
-    pub(crate) fn add(&mut self, calls: Calls, leaf_stacks: &mut LeafStacks) {
+    pub(crate) fn add(&mut self, calls: Calls, all_leaf_stacks: &mut Vec<StackId>) {
         for (_, change) in calls.moves() {
             if let Move::Enter(stack) | Move::Rejoin(stack) = change {
-                leaf_stacks.add(stack);
+                self.leaf_stacks.add(stack, all_leaf_stacks);
             }
         }
         let thread = calls.thread.index();

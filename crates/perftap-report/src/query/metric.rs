@@ -66,12 +66,17 @@ impl Metric {
     /// The metrics that a profile has, the default first.
     pub fn available(profile: &Profile) -> &'static [Self] {
         use Metric::*;
+        let holds = profile.holds;
         match Self::sampled(profile) {
-            _ if profile.is_concurrency() => {
+            _ if holds.waits => {
                 &[Blocked, Cpu, Synchronization, Io, Sleep, Paging, Preempted, Wall, Samples]
             }
-            _ if profile.is_trace() => &[Elapsed, Application, Calls],
-            _ if profile.is_memory() => &[Bytes, Allocations, LiveBytes, PeakBytes],
+            _ if holds.calls && holds.samples => &[Elapsed, Application, Calls, Cpu, Samples],
+            _ if holds.calls => &[Elapsed, Application, Calls],
+            _ if holds.heap && holds.samples => {
+                &[Bytes, Allocations, LiveBytes, PeakBytes, Cpu, Samples]
+            }
+            _ if holds.heap => &[Bytes, Allocations, LiveBytes, PeakBytes],
             Events => &[Events, Samples],
             EventBytes => &[EventBytes, Samples],
             EventTime => &[EventTime, Samples],
@@ -91,12 +96,14 @@ impl Metric {
         }
     }
 
+    /// Whether it comes from samples alone.
+    pub fn is_sampled(self) -> bool {
+        matches!(self, Self::Cpu | Self::Samples) || self.is_of_event()
+    }
+
     /// Whether it comes from intervals, which are timed, and not from samples alone.
     pub fn is_timed(self) -> bool {
-        !matches!(self, Self::Cpu | Self::Samples)
-            && !self.is_of_event()
-            && !self.is_traced()
-            && !self.is_of_heap()
+        !self.is_sampled() && !self.is_traced() && !self.is_of_heap()
     }
 
     /// Whether it is the sum of the recording's own event, whatever that is.

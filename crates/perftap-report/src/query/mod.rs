@@ -15,7 +15,7 @@ mod time_series;
 mod tree;
 
 pub(crate) use call_walk::{Visitor, walk};
-pub(crate) use charges::{Charge, total_time};
+pub(crate) use charges::Charge;
 pub use filter::Filter;
 pub use metric::Metric;
 pub use my_code::MyCode;

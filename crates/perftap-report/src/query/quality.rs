@@ -93,12 +93,16 @@ impl Quality {
         if metric == Metric::Cpu || metric.is_of_event() {
             quality.notices.extend(partial_gaps_notice(profile, scope, quality.total));
         }
-        if !metric.is_timed() {
+        if metric.is_sampled() {
             quality.notices.extend(unknown_threads_notice(profile, scope));
         }
         quality.notices.extend(state_notices(profile, scope));
-        quality.notices.extend(trace_notices(&profile.trace, scope));
-        quality.notices.extend(heap_notices(&profile.heap));
+        if metric.is_traced() {
+            quality.notices.extend(trace_notices(&profile.trace, scope));
+        }
+        if metric.is_of_heap() {
+            quality.notices.extend(heap_notices(&profile.heap));
+        }
         if metric == Metric::Samples && !profile.gaps.is_empty() {
             quality.notices.extend(uncounted_gaps_notice(profile, scope));
         }

@@ -17,7 +17,7 @@ pub(crate) struct Scope {
     pub(crate) to: Nanos,
     /// Whether every thread of the selected processes is in it.
     pub(crate) whole_processes: bool,
-    /// The total time of traced calls within the scope, computed on first use.
+    /// The total time of traced calls within the scope, set when a metric of calls is first summed.
     pub(crate) traced_time: OnceLock<CallTime>,
     processes: Vec<bool>,
     threads: Vec<bool>,

@@ -236,6 +236,12 @@ impl<'p> Selection<'p> {
         timelines
     }
 
+    /// Whether a site is an allocator wrapper whose cost belongs to its caller. That holds for its
+    /// allocations, but not for its CPU time.
+    pub(crate) fn is_wrapper(&self, site: &Site) -> bool {
+        site.is_wrapper && self.metric.is_of_heap()
+    }
+
     /// The site of a node of its stacks.
     pub(crate) fn site(&self, node: u32) -> &'p Site {
         self.code().site(self.stacks.label(node))

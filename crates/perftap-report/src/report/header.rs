@@ -1,10 +1,10 @@
 //! A report's header: what was measured, and how.
 
-use perftap_format::Nanos;
+use perftap_format::{Nanos, Setup};
 use serde::Serialize;
 
 use crate::display::units;
-use crate::{Metric, Quality, Selection, Unit};
+use crate::{Metric, Profile, Quality, Selection, Unit};
 
 /// A report's header: what a selection measures, and the quality of the data.
 #[derive(Clone, Debug, Serialize)]
@@ -21,6 +21,9 @@ pub struct Header {
     pub interval: u64,
     /// The collector that took the samples.
     pub collector: Option<String>,
+    /// If the sampler and the agent ran together, the event that the metric does not count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub also_recorded: Option<OtherEvent>,
     /// What the costs measure.
     #[serde(serialize_with = "metric_name")]
     pub metric: Metric,
@@ -36,18 +39,64 @@ pub struct Header {
     pub duration_ns: Nanos,
     /// The length of the whole recording.
     pub recording_duration_ns: Nanos,
-    /// In trace mode, what one probe cost.
+    /// For calls, what one probe cost.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probe_cost_ns: Option<f64>,
-    /// In trace mode, the time that has been subtracted for the probes.
+    /// For calls, the time that has been subtracted for the probes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overhead_ns: Option<Nanos>,
-    /// In trace mode, the time in which threads waited for the recorder or dropped events. It has
+    /// For calls, the time in which threads waited for the recorder or dropped events. It has
     /// been subtracted too.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stalled_ns: Option<Nanos>,
     /// The data quality.
     pub quality: Quality,
+}
+
+/// An event that was recorded beside the one that a report shows.
+#[derive(Clone, Debug, Serialize)]
+pub struct OtherEvent {
+    /// Its name.
+    pub event: String,
+    /// Its sampling period, in its own unit.
+    pub interval: u64,
+    /// The metric that shows it.
+    #[serde(serialize_with = "metric_name")]
+    pub metric: Metric,
+}
+
+impl OtherEvent {
+    fn of(profile: &Profile, shown: Metric) -> Option<Self> {
+        if !profile.holds.samples || profile.agent_setup.is_none() {
+            return None;
+        }
+        let metric = if shown.is_sampled() { Metric::available(profile)[0] } else { Metric::Cpu };
+        let event = setup_of(profile, metric)?.event.clone();
+        Some(Self { event, interval: interval_of(profile, metric), metric })
+    }
+
+    fn describe(&self) -> String {
+        let what = match self.metric {
+            metric if metric.is_traced() => "calls",
+            metric if metric.is_of_heap() => "allocations",
+            _ => "CPU samples",
+        };
+        format!("{what} (--metric {})", self.metric.name())
+    }
+}
+
+/// How the records behind a metric were collected.
+fn setup_of(profile: &Profile, metric: Metric) -> Option<&Setup> {
+    match metric.is_traced() || metric.is_of_heap() {
+        true => profile.agent_setup.as_ref(),
+        false => profile.setup.as_ref(),
+    }
+}
+
+/// The sampling period behind a metric. Each allocation is recorded with its own.
+fn interval_of(profile: &Profile, metric: Metric) -> u64 {
+    let interval = setup_of(profile, metric).map_or(0, |setup| setup.interval);
+    if metric.is_of_heap() { interval.max(profile.heap.interval.into()) } else { interval }
 }
 
 fn metric_name<S: serde::Serializer>(metric: &Metric, serializer: S) -> Result<S::Ok, S::Error> {
@@ -67,28 +116,31 @@ impl Header {
         }
         let mut programs: Vec<_> = costs.into_iter().collect();
         programs.sort_by_key(|&(_, cost)| std::cmp::Reverse(cost));
-        let setup = profile.setup.as_ref();
-        let traced =
-            profile.is_trace().then(|| crate::query::total_time(profile, &selection.scope));
+        let (metric, setup) = (selection.metric, setup_of(profile, selection.metric));
+        let traced = selection.scope.traced_time.get();
         Self {
             programs: programs.into_iter().map(|(name, _)| name.to_owned()).collect(),
             mode: setup.map(|setup| setup.mode.clone()),
             event: setup.map(|setup| setup.event.clone()),
             label: setup.and_then(|setup| setup.label.clone()),
-            interval: setup.map_or(0, |setup| setup.interval).max(profile.heap.interval.into()),
-            collector: match profile.has_managed_heap() && !profile.heap.has_blocks() {
+            interval: interval_of(profile, metric),
+            collector: match metric.is_of_heap()
+                && profile.holds.managed_heap
+                && !profile.heap.has_blocks()
+            {
                 true => Some("eventpipe".into()),
                 false => setup.map(|setup| setup.collector.clone()),
             },
-            metric: selection.metric,
-            unit: selection.metric.unit(),
+            also_recorded: OtherEvent::of(profile, metric),
+            metric,
+            unit: metric.unit(),
             total: selection.total,
             samples: selection.samples,
             from_ns: from,
             duration_ns: to - from,
             recording_duration_ns: profile.duration,
-            probe_cost_ns: profile
-                .is_trace()
+            probe_cost_ns: metric
+                .is_traced()
                 .then(|| f64::from(profile.trace.probe_cost()) / 1000.0),
             overhead_ns: traced.map(|time| time.overhead),
             stalled_ns: traced.map(|time| time.stalled),
@@ -166,6 +218,9 @@ impl Header {
                 (_, interval) => format!("one in {}", units::count(interval)),
             };
             method += &format!("; event: {event}, {pace}; collector: {collector}");
+        }
+        if let Some(other) = &self.also_recorded {
+            method += &format!("; also recorded: {}", other.describe());
         }
         if self.total != self.quality.total {
             let share = units::share(self.total, self.quality.total);

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use crate::Selection;
 
 pub(crate) use columns::pool;
-pub use header::Header;
+pub use header::{Header, OtherEvent};
 pub use scaling::{Compare, Scaling};
 pub(crate) use table::Rows;
 pub use table::{Cell, Column, Layout, Table};

@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use perftap_format::Nanos;
 
 use super::Detail;
@@ -84,19 +84,10 @@ impl Selection<'_> {
             programs[self.profile.threads[thread.index()].process.index()]
         })
     }
-
-    fn require_trace(&self, view: &str) -> Result<()> {
-        ensure!(
-            self.profile.is_trace(),
-            "the view {view} needs a recording made with `--mode trace`"
-        );
-        Ok(())
-    }
 }
 
 /// The calls of each function: how many, and how long they took.
-pub fn statistics<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
-    selection.require_trace("statistics")?;
+pub(super) fn statistics<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let (metric, min_cost) = (selection.metric, selection.cost_at_percent(detail.min_percent));
     let cost = |it: &CallStats| {
         if metric == Metric::Calls { it.calls } else { it.time_stats(metric).total }
@@ -110,12 +101,11 @@ pub fn statistics<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Repor
     table
         .columns
         .extend(Rows::new(functions).function(selection.code(), |&key| key).table().columns);
-    Ok(Report::new("statistics", selection, vec![table]))
+    Report::new("statistics", selection, vec![table])
 }
 
 /// The call statistics of each call path.
-pub fn path_statistics<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
-    selection.require_trace("path-statistics")?;
+pub(super) fn path_statistics<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let mut rows =
         selection.tree_by_program().rows_by_cost(selection.cost_at_percent(detail.min_percent));
     rows.retain(|row| !row.is_pool());
@@ -129,12 +119,11 @@ pub fn path_statistics<'p>(selection: &Selection<'p>, detail: Detail) -> Result<
         .laid_out(Layout::Function, "function", "Function", |row| row.name(profile))
         .qualified(&profile.code, TreeRow::function);
     table.columns.extend(names.table().columns);
-    Ok(Report::new("path-statistics", selection, vec![table]))
+    Report::new("path-statistics", selection, vec![table])
 }
 
 /// Each entry and exit, in time order.
-pub fn calls<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
-    selection.require_trace("calls")?;
+pub(super) fn calls<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
     let profile = selection.profile;
     let min_cost = if selection.metric == Metric::Calls {
         0
@@ -168,13 +157,12 @@ pub fn calls<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>
 }
 
 /// The functions that were selected and could not be traced, with the reasons.
-pub fn skipped<'p>(selection: &Selection<'p>) -> Result<Report<'p>> {
-    selection.require_trace("skipped")?;
+pub(super) fn skipped<'p>(selection: &Selection<'p>) -> Report<'p> {
     let mut rows: Vec<_> = selection.profile.trace.skipped.iter().collect();
     rows.sort_by_key(|it| (&it.module, &it.function));
     let table = Rows::new(rows)
         .column("reason", "Reason", |it| &*it.reason)
         .column("module", "Module", |it| &*it.module)
         .laid_out(Layout::Function, "function", "Function", |it| &*it.function);
-    Ok(Report::new("skipped", selection, vec![table.table()]))
+    Report::new("skipped", selection, vec![table.table()])
 }

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 
+use super::needs::Needs;
 use super::*;
 use crate::model::FunctionKey;
-use crate::{Report, Selection};
+use crate::{Profile, Report, Selection};
 
 /// The extra inputs of the views that show a single function.
 pub struct CodeRequest<'a> {
@@ -22,8 +23,7 @@ type FunctionViewFn =
 #[derive(Clone, Copy)]
 enum ViewFn {
     Plain(for<'p> fn(&Selection<'p>, Detail) -> Report<'p>),
-    /// Fails on a recording made in another mode.
-    Checked(for<'p> fn(&Selection<'p>, Detail) -> Result<Report<'p>>),
+    Fallible(for<'p> fn(&Selection<'p>, Detail) -> Result<Report<'p>>),
     Function(FunctionViewFn),
 }
 
@@ -37,16 +37,17 @@ pub struct View {
     /// The default percentage below which text output merges rows into `[other]`.
     pub min_percent: f64,
     view_fn: ViewFn,
+    needs: Needs,
 }
 
 const fn view(name: &'static str, min_percent: f64, view_fn: ViewFn, about: &'static str) -> View {
-    View { name, about, min_percent, view_fn }
+    View { name, about, min_percent, view_fn, needs: Needs::Nothing }
 }
 
 impl View {
     /// Every view.
     #[rustfmt::skip]
-    pub const ALL: &[Self] = { use ViewFn::*; &[
+    pub const ALL: &[Self] = { use {Needs::*, ViewFn::*}; &[
         view("summary", 0.0, Plain(summary),
             "The hot path, the top functions and threads, and advice"),
         view("functions", 0.1, Plain(functions),
@@ -81,40 +82,50 @@ impl View {
         view("spans", 0.0, Plain(spans),
             "The spans of each name, and what their threads did meanwhile"),
         view("blocking", 1.0, Plain(blocking),
-            "Concurrency: an off-CPU call tree for each category of wait"),
+            "Concurrency: an off-CPU call tree for each category of wait").needs(Waits),
         view("contention", 0.0, Plain(contention),
-            "Concurrency: each lock, who waited and who released it"),
+            "Concurrency: each lock, who waited and who released it").needs(Waits),
         view("wakers", 0.0, Plain(wakers),
-            "Concurrency: wake-ups, by waker and woken thread"),
+            "Concurrency: wake-ups, by waker and woken thread").needs(Waits),
         view("cores", 0.0, Plain(|it, _| cores(it)),
-            "Concurrency: context switches and migrations"),
+            "Concurrency: context switches and migrations").needs(Waits),
         view("utilization", 0.0, Plain(utilization),
-            "Concurrency: cores in use over time"),
+            "Concurrency: cores in use over time").needs(Waits),
         view("files", 0.0, Plain(files),
-            "Concurrency: reads and writes of each file and socket"),
+            "Concurrency: reads and writes of each file and socket").needs(Waits),
         view("critical-path", 0.0, Plain(critical_path),
-            "Concurrency: the threads, functions and waits that the elapsed time depended on"),
-        view("allocations", 0.0, Checked(allocations),
-            "Memory: what each line allocates, and in what sizes"),
-        view("lifetime", 0.0, Checked(lifetime),
-            "Memory: how long the blocks of each line live"),
-        view("growth", 0.0, Checked(growth),
-            "Memory: what was allocated after --from, and is still alive at --to"),
-        view("types", 0.0, Checked(types),
-            "Memory, .NET: how much of each type is allocated"),
-        view("generations", 0.0, Checked(generations),
-            "Memory, .NET: in which generation the objects of each type die"),
-        view("collections", 0.0, Checked(collections),
-            "Memory, .NET: the collections and their pauses"),
-        view("statistics", 0.0, Checked(statistics),
-            "Trace: each function's call count and latency distribution"),
-        view("path-statistics", 1.0, Checked(path_statistics),
-            "Trace: each call path's call count and latency distribution"),
-        view("calls", 0.0, Checked(calls),
-            "Trace: each entry and exit"),
-        view("skipped", 0.0, Checked(|it, _| skipped(it)),
-            "Trace: the functions that could not be patched, and why"),
+            "Concurrency: the threads, functions and waits that the elapsed time depended on")
+            .needs(Waits),
+        view("allocations", 0.0, Plain(memory::allocations),
+            "Memory: what each line allocates, and in what sizes").needs(Heap),
+        view("lifetime", 0.0, Plain(memory::lifetime),
+            "Memory: how long the blocks of each line live").needs(Heap),
+        view("growth", 0.0, Fallible(memory::growth),
+            "Memory: what was allocated after --from, and is still alive at --to").needs(Heap),
+        view("types", 0.0, Plain(managed::types),
+            "Memory, .NET: how much of each type is allocated").needs(ManagedHeap),
+        view("generations", 0.0, Plain(managed::generations),
+            "Memory, .NET: in which generation the objects of each type die").needs(ManagedHeap),
+        view("collections", 0.0, Plain(managed::collections),
+            "Memory, .NET: the collections and their pauses").needs(ManagedHeap),
+        view("statistics", 0.0, Plain(calls::statistics),
+            "Trace: each function's call count and latency distribution").needs(Calls),
+        view("path-statistics", 1.0, Plain(calls::path_statistics),
+            "Trace: each call path's call count and latency distribution").needs(Calls),
+        view("calls", 0.0, Fallible(calls::calls),
+            "Trace: each entry and exit").needs(Calls),
+        view("skipped", 0.0, Plain(|it, _| calls::skipped(it)),
+            "Trace: the functions that could not be patched, and why").needs(Calls),
     ]};
+
+    const fn needs(self, needs: Needs) -> Self {
+        Self { needs, ..self }
+    }
+
+    /// Whether a recording holds the kind of data that it shows.
+    pub fn applies_to(&self, profile: &Profile) -> bool {
+        self.needs.is_met(profile)
+    }
 
     /// An alternative name for the view.
     pub fn alias(&self) -> Option<&'static str> {
@@ -139,9 +150,13 @@ impl View {
         code: &CodeRequest,
         detail: Detail,
     ) -> Result<Report<'p>> {
+        self.needs.check(selection.profile, self.name)?;
+        let metric = self.needs.other_metric(selection);
+        let reselected = metric.map(|metric| selection.with_metric(metric)).transpose()?;
+        let selection = reselected.as_ref().unwrap_or(selection);
         match self.view_fn {
             ViewFn::Plain(make) => Ok(make(selection, detail)),
-            ViewFn::Checked(make) => make(selection, detail),
+            ViewFn::Fallible(make) => make(selection, detail),
             ViewFn::Function(make) => {
                 make(selection, &find_functions(selection, code.function)?, code, detail)
             }

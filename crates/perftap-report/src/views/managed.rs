@@ -4,7 +4,6 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
 use perftap_format::{Generation, Nanos};
 use rustc_hash::FxHashMap;
 
@@ -63,39 +62,27 @@ fn amounts_table(types: Types) -> Table {
     })
 }
 
-fn check(selection: &Selection, view: &str) -> Result<()> {
-    ensure!(
-        selection.profile.has_managed_heap(),
-        "the view `{view}` shows a managed heap, which this recording lacks; record a .NET process \
-         with `--mode memory`"
-    );
-    Ok(())
-}
-
 /// How much of each type is allocated.
-pub fn types<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
-    check(selection, "types")?;
+pub(super) fn types<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let table = amounts_table(by_type(selection, detail, TOP_SITES));
     let next = "`--view allocations` shows who allocates each type, and `--view inverted` the \
          whole stacks.";
-    Ok(Report { advice: vec![next.into()], ..Report::new("types", selection, vec![table]) })
+    Report { advice: vec![next.into()], ..Report::new("types", selection, vec![table]) }
 }
 
 /// In which generation the objects of each type die.
-pub fn generations<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
-    check(selection, "generations")?;
+pub(super) fn generations<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let table = type_table(by_type(selection, detail, TOP_SITES), |rows| {
         with_generations(rows)
             .column("alive", "Alive at end", |row| Cell::Count(row.1.live_count()))
             .hidden("alive_bytes", |row| Cell::Bytes(row.1.live()))
     });
     let report = Report::new("generations", selection, vec![table]);
-    Ok(Report { advice: vec![GENERATIONS_LEGEND.into()], ..report })
+    Report { advice: vec![GENERATIONS_LEGEND.into()], ..report }
 }
 
 /// Each garbage collection with its pauses. Brief output has only those with the longest pauses.
-pub fn collections<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
-    check(selection, "collections")?;
+pub(super) fn collections<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let (profile, mut all) = (selection.profile, selection.collections().collect::<Vec<_>>());
     let is_cut = detail.brief && all.len() > MAX_BRIEF_COLLECTIONS;
     if is_cut {
@@ -117,7 +104,7 @@ pub fn collections<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Repo
     let title = if is_cut { "Those with the longest pauses" } else { "Each collection" };
     let tables = vec![totals(selection), each.table().titled("rows", title)];
     let report = Report::new("collections", selection, tables);
-    Ok(advise_if_empty(report, "collections", "too little was allocated to need one"))
+    advise_if_empty(report, "collections", "too little was allocated to need one")
 }
 
 fn kind(is_background: bool) -> &'static str {

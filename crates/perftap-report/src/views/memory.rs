@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::Detail;
@@ -85,14 +85,6 @@ impl HeapStats {
     }
 }
 
-fn heap_stats(selection: &Selection, view: &str) -> Result<HeapStats> {
-    ensure!(
-        selection.profile.is_memory(),
-        "the view `{view}` shows the heap, which this recording lacks; record with `--mode memory`"
-    );
-    Ok(HeapStats::new(selection))
-}
-
 /// What the sites are ranked by under a metric.
 pub(super) fn measure(metric: Metric) -> fn(&AllocationStats) -> u64 {
     match metric {
@@ -105,7 +97,7 @@ pub(super) fn measure(metric: Metric) -> fn(&AllocationStats) -> u64 {
 fn with_sites<'p>(rows: Rows<'p, Row>, selection: &Selection<'p>) -> Table<'p> {
     let code = selection.code();
     let (is_managed, has_blocks) =
-        (selection.profile.has_managed_heap(), selection.profile.heap.has_blocks());
+        (selection.profile.holds.managed_heap, selection.profile.heap.has_blocks());
     let rows = match is_managed {
         true => rows.laid_out(Layout::Code, "type", "Type", |row| code.class(row.0.class?)),
         false => rows,
@@ -150,8 +142,8 @@ pub(super) fn with_generations<'p, K: 'p>(
 }
 
 /// How much each site allocates, and in what sizes.
-pub fn allocations<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
-    let heap_stats = heap_stats(selection, "allocations")?;
+pub(super) fn allocations<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
+    let heap_stats = HeapStats::new(selection);
     let whole = heap_stats.whole.total();
     let sites = Rows::new(heap_stats.ranked(measure(selection.metric), detail, TOP_SITES));
     let sites = with_amounts(sites, whole)
@@ -165,22 +157,21 @@ pub fn allocations<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Repo
         with_sites(sites, selection).titled("rows", "Sites"),
         sizes.table().titled("sizes", "Sizes"),
     ];
-    Ok(Report::new("allocations", selection, tables))
+    Report::new("allocations", selection, tables)
 }
 
 /// How long the blocks of each site live.
-pub fn lifetime<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
+pub(super) fn lifetime<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     const FREED: LifetimeColumns = &[
         (LifetimeClass::Temporary, ["temporary", "temporary_bytes", "Temporary"]),
         (LifetimeClass::ShortLived, ["short_lived", "short_lived_bytes", "Short-lived"]),
         (LifetimeClass::LongLived, ["long_lived", "long_lived_bytes", "Long-lived"]),
     ];
-    let rows =
-        heap_stats(selection, "lifetime")?.ranked(measure(selection.metric), detail, TOP_SITES);
+    let rows = HeapStats::new(selection).ranked(measure(selection.metric), detail, TOP_SITES);
     let mut rows = Rows::new(rows)
         .column("bytes", "Bytes", |row| Cell::Bytes(row.1.total()))
         .column("allocations", "Allocations", |row| Cell::Count(row.1.count()));
-    let (is_managed, mut advice) = (selection.profile.has_managed_heap(), Vec::new());
+    let (is_managed, mut advice) = (selection.profile.holds.managed_heap, Vec::new());
     if !is_managed || selection.profile.heap.has_blocks() {
         rows = with_lifetimes(rows, FREED);
         let legend = "A temporary block is freed before its thread allocates again, and a \
@@ -193,12 +184,12 @@ pub fn lifetime<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<
     }
     let rows =
         with_lifetimes(rows, &[(LifetimeClass::Alive, ["alive", "alive_bytes", "Alive at end"])]);
-    Ok(Report { advice, ..Report::new("lifetime", selection, vec![with_sites(rows, selection)]) })
+    Report { advice, ..Report::new("lifetime", selection, vec![with_sites(rows, selection)]) }
 }
 
 /// What each site allocated in the selected time range and had not freed at its end.
-pub fn growth<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
-    let table = heap_stats(selection, "growth")?.growth(selection, detail, TOP_SITES);
+pub(super) fn growth<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
+    let table = HeapStats::new(selection).growth(selection, detail, TOP_SITES);
     let next = "For the callers of these sites, add `--metric live-bytes` to `--view inverted`.";
     let advice = Vec::from_iter((table.rows > 0).then(|| next.into()));
     let live = selection.with_metric(Metric::LiveBytes)?;
@@ -210,7 +201,7 @@ pub(super) fn overview<'p>(selection: &Selection<'p>, detail: Detail) -> [Table<
     let heap_stats = HeapStats::new(selection);
     let (_, time, peak) = selection.profile.heap.peak(&selection.scope);
     let of_blocks =
-        if selection.profile.has_managed_heap() { Layout::Hidden } else { Layout::Plain };
+        if selection.profile.holds.managed_heap { Layout::Hidden } else { Layout::Plain };
     let totals = Rows::new(vec![heap_stats.whole])
         .column("bytes", "Allocated", |it| Cell::Bytes(it.total()))
         .column("allocations", "Allocations", |it| Cell::Count(it.count()))

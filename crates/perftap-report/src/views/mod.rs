@@ -1,4 +1,7 @@
 //! The views. Each is written once, over a [`Selection`](crate::Selection), for every metric.
+//!
+//! `catalog.rs` lists them all. Those of calls and of the heap run only through [`View::of`], which
+//! checks that the recording has their data.
 
 mod asm;
 mod callers;
@@ -13,6 +16,7 @@ mod hot_path;
 mod listing;
 mod managed;
 mod memory;
+mod needs;
 mod owners;
 mod source;
 mod summary;
@@ -21,7 +25,6 @@ mod timeline;
 
 pub use asm::{Binaries, MachineCode, asm};
 pub use callers::callers;
-pub use calls::{calls, path_statistics, skipped, statistics};
 pub use calltree::{calltree, inverted};
 pub use catalog::{CodeRequest, View};
 pub use concurrency::{
@@ -30,8 +33,6 @@ pub use concurrency::{
 pub use counters::counters;
 pub use flat::{functions, ips, lines, modules};
 pub use function_lookup::find_functions;
-pub use managed::{collections, generations, types};
-pub use memory::{allocations, growth, lifetime};
 pub use source::{SourceText, Sources, source};
 pub use summary::summary;
 pub use tasks::{processes, threads};

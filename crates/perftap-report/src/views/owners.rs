@@ -27,8 +27,8 @@ pub(super) struct Owner {
 /// The costliest owners; none if they do most of their work themselves.
 pub(super) fn owners(selection: &Selection, roles: &[Role]) -> Vec<Owner> {
     let (code, stacks) = (selection.code(), &selection.stacks);
-    let innermost =
-        selection.innermost(|it| roles[it.function as usize] == Role::Own && !it.is_wrapper);
+    let innermost = selection
+        .innermost(|it| roles[it.function as usize] == Role::Own && !selection.is_wrapper(it));
     let mut costs = FxHashMap::<_, FxHashMap<_, u64>>::default();
     let mut delegated = 0;
     for node in stacks.nodes().filter(|&node| stacks.cost(node).own > 0) {

@@ -27,7 +27,7 @@ pub fn summary<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let min_cost = selection.cost_at_percent(detail.min_percent).max(1);
     let (roles, mut functions) = (selection.roles(), selection.by_site(|site| site.function));
     let advice = advice::about(selection, &functions);
-    let is_managed = metric.is_of_heap() && selection.profile.has_managed_heap();
+    let is_managed = metric.is_of_heap() && selection.profile.holds.managed_heap;
     let owners = if is_managed { Vec::new() } else { owners(selection, &roles) };
     let own = functions.iter().filter(|it| it.1.own > 0 && roles[it.0 as usize] == Role::Own);
     let hottest = owners.iter().map(|it| it.function).chain(own.map(|it| it.0)).next();

@@ -39,11 +39,11 @@ const fn always(
 }
 
 const fn sampled(summary: Summary) -> Summary {
-    Summary { applies: |it| !it.is_trace(), ..summary }
+    Summary { applies: |it| !it.holds.calls, ..summary }
 }
 
 const fn traced(summary: Summary) -> Summary {
-    Summary { applies: Profile::is_trace, ..summary }
+    Summary { applies: |it| it.holds.calls, ..summary }
 }
 
 /// The reports that a recording can have.
@@ -71,12 +71,12 @@ pub const SUMMARIES: [Summary; 19] = [
         ..always(&["ETW"], "ETWSummary", session::events)
     },
     Summary {
-        applies: Profile::is_concurrency,
+        applies: |it| it.holds.waits,
         ..always(&["Contention"], "ContentionSummary", contention::contention)
     },
-    Summary { applies: Profile::is_memory, ..always(&["Type"], "TypeSummary", memory::types) },
+    Summary { applies: |it| it.holds.heap, ..always(&["Type"], "TypeSummary", memory::types) },
     Summary {
-        applies: Profile::is_memory,
+        applies: |it| it.holds.heap,
         ..always(&["Life"], "LifetimeSummary", memory::lifetimes)
     },
 ];

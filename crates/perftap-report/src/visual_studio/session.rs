@@ -12,9 +12,9 @@ pub(super) fn header<'p>(selection: &Selection<'p>) -> Table<'p> {
     let mut rows: Vec<(_, Cell)> = vec![
         (
             "Collection Method",
-            if selection.profile.is_trace() {
+            if selection.profile.holds.calls {
                 "Instrumentation"
-            } else if selection.profile.is_concurrency() {
+            } else if selection.profile.holds.waits {
                 "Concurrency"
             } else {
                 "Sampling"
@@ -25,7 +25,7 @@ pub(super) fn header<'p>(selection: &Selection<'p>) -> Table<'p> {
         ("Sampling Event", header.label.clone().or(header.event.clone()).into()),
         ("Sampling Interval", Cell::Count(header.interval)),
         (
-            if selection.profile.is_trace() { "Total Calls" } else { "Total Samples" },
+            if selection.profile.holds.calls { "Total Calls" } else { "Total Samples" },
             Cell::Count(header.samples),
         ),
         ("Total Elapsed Time", Cell::Time(header.duration_ns)),
@@ -148,7 +148,9 @@ pub(super) fn warnings<'p>(selection: &Selection<'p>) -> Table<'p> {
     let profile = selection.profile;
     let mut rows: Vec<_> =
         Header::of(selection).warnings().into_iter().map(|it| ("Quality", it)).collect();
-    let metric = if profile.is_trace() { Metric::Elapsed } else { Metric::sampled(profile) };
+    // Waits get their advice from the bottleneck, so the other advice is on the CPU samples.
+    let metric =
+        if profile.holds.waits { Metric::sampled(profile) } else { Metric::available(profile)[0] };
     if let Ok(whole) = Selection::new(profile, metric, &Filter::default()) {
         rows.extend(
             crate::analysis::concurrency::bottleneck(&whole).map(|it| ("Advice", it.sentence)),

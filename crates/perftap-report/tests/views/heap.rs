@@ -1,26 +1,15 @@
 //! Attribution of blocks to allocation sites.
 
 use perftap_format::*;
-use perftap_report::{Profile, views};
+use perftap_report::Profile;
 
 use crate::recording::Recording;
-use crate::{ALL, load, rows, whole};
+use crate::{ALL, load, rows, view, whole};
 
 /// A recording with one live block per entry, given as its stack, size and number of wrapper
 /// frames.
 pub fn heap(blocks: &[(&[&str], u64, u8)], has_wrapper_analysis: bool) -> Profile {
-    let mut it = Recording::new();
-    let [mode, collector, event] = ["memory", "agent", "allocation"].map(String::from);
-    let weight = Weight::Events;
-    it.writer.setup(Setup {
-        mode,
-        collector,
-        event,
-        label: None,
-        weight,
-        interval: 1,
-        kernel: false,
-    });
+    let mut it = Recording::of_agent("memory", "allocation");
     let (thread, mut changes) = (it.app(), HeapChanges::new(0));
     let mut wrappers = Wrappers::default();
     for (slot, &(calls, size, count)) in (0..).zip(blocks) {
@@ -37,7 +26,7 @@ pub fn heap(blocks: &[(&[&str], u64, u8)], has_wrapper_analysis: bool) -> Profil
 
 fn sites(blocks: &[(&[&str], u64, u8)], has_wrapper_analysis: bool) -> Vec<String> {
     let profile = heap(blocks, has_wrapper_analysis);
-    rows(&views::growth(&whole(&profile), ALL).unwrap(), "function live_bytes")
+    rows(&view("growth", &whole(&profile), ALL).unwrap(), "function live_bytes")
 }
 
 const BLOCKS: [(&[&str], u64, u8); 6] = [

@@ -2,6 +2,7 @@
 
 mod advice;
 mod concurrency;
+mod contents;
 mod costs;
 mod cpu_time;
 mod diff;
@@ -17,8 +18,12 @@ mod summary;
 mod timeline;
 mod trace;
 
-use perftap_report::views::Detail;
-use perftap_report::{Filter, Metric, Profile, Report, Selection, export, render};
+use anyhow::{Result, bail};
+use perftap_format::{Extent, Module};
+use perftap_report::views::{Binaries, Detail, MachineCode, SourceText, Sources};
+use perftap_report::{
+    CodeRequest, Filter, Metric, Profile, Report, Selection, View, export, render,
+};
 use serde_json::Value;
 
 const ALL: Detail = Detail { min_percent: 0.0, brief: false };
@@ -39,6 +44,26 @@ fn whole(profile: &Profile) -> Selection<'_> {
 fn during(profile: &Profile, from: u64, to: u64) -> Selection<'_> {
     let [from, to] = [from, to].map(|time| Some(format!("{time}ms")));
     select(profile, &Filter { from, to, ..Filter::default() })
+}
+
+/// The view of that name, with no source or machine code at hand.
+fn view<'p>(name: &str, selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
+    let code = CodeRequest { function: None, sources: &NoFiles, binaries: &NoFiles };
+    View::named(name).unwrap().of(selection, &code, detail)
+}
+
+struct NoFiles;
+
+impl Sources for NoFiles {
+    fn candidates(&self, _: &str) -> Vec<SourceText> {
+        Vec::new()
+    }
+}
+
+impl Binaries for NoFiles {
+    fn code(&self, module: &Module, _: &[Extent]) -> Result<MachineCode> {
+        bail!("{} is missing", module.path)
+    }
 }
 
 fn text(report: &Report) -> String {

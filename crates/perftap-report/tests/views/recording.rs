@@ -36,9 +36,17 @@ impl Recording {
         Self::in_mode("concurrency")
     }
 
+    /// Like `new`, in a mode that runs beside the sampler.
     pub fn in_mode(mode: &str) -> Self {
         let mut it = Self::new();
         it.writer.setup(Setup { mode: mode.into(), ..setup("timer", Weight::CpuTime) });
+        it
+    }
+
+    /// A mode in which only the agent runs, with its event: `call` or `allocation`.
+    pub fn of_agent(mode: &str, event: &str) -> Self {
+        let (mut it, mode, collector) = (Self::new(), mode.into(), "agent".into());
+        it.writer.setup(Setup { mode, collector, interval: 1, ..setup(event, Weight::CpuTime) });
         it
     }
 

@@ -1,4 +1,4 @@
-// The tabs. A new mode adds its own here; a view with a time axis takes the shared one.
+// The tabs. A view with a time axis takes the shared one.
 
 import { isExport } from '../api.js';
 import { lanesView } from '../concurrency/lanes.js';
@@ -21,29 +21,17 @@ import { reportView } from './reports.js';
  */
 
 /**
+ * A tab for a view of `perftap report`, offered where the server says that it applies.
  * @param {string} name
  * @param {string} label
- * @param {Tab['isOffered']} [isOffered]
  * @returns {Tab}
  */
-const report = (name, label, isOffered) => ({
+const report = (name, label) => ({
   name,
   label,
   view: reportView(name, label),
-  isOffered,
+  isOffered: (about) => about.views.includes(name),
 });
-
-/** @param {About} about */
-const isConcurrency = (about) => about.mode === 'concurrency';
-
-/** @param {About} about */
-const isServedTrace = (about) => about.mode === 'trace' && !isExport;
-
-/** @param {About} about */
-const isMemory = (about) => about.mode === 'memory';
-
-/** @param {About} about */
-const isManaged = (about) => about.hasManagedHeap;
 
 /** @type {Tab[]} The first is the default. */
 export const TABS = [
@@ -52,21 +40,26 @@ export const TABS = [
     name: 'lanes',
     label: 'Lanes',
     view: lanesView,
-    isOffered: (about) => isConcurrency(about) && !isExport,
+    isOffered: (about) => about.hasWaits && !isExport,
   },
-  report('contention', 'Locks', isConcurrency),
-  report('files', 'Files', isConcurrency),
-  report('wakers', 'Wakers', isConcurrency),
-  report('critical-path', 'Critical path', isConcurrency),
-  { name: 'chart', label: 'Flame chart', view: chartView, isOffered: isServedTrace },
-  report('statistics', 'Statistics', isServedTrace),
-  report('skipped', 'Skipped', isServedTrace),
-  report('types', 'Types', isManaged),
-  report('generations', 'Generations', isManaged),
-  report('collections', 'Collections', isManaged),
-  report('allocations', 'Allocations', isMemory),
-  report('lifetime', 'Lifetime', isMemory),
-  report('growth', 'Growth', isMemory),
+  report('contention', 'Locks'),
+  report('files', 'Files'),
+  report('wakers', 'Wakers'),
+  report('critical-path', 'Critical path'),
+  {
+    name: 'chart',
+    label: 'Flame chart',
+    view: chartView,
+    isOffered: (about) => about.hasCalls && !isExport,
+  },
+  report('statistics', 'Statistics'),
+  report('skipped', 'Skipped'),
+  report('types', 'Types'),
+  report('generations', 'Generations'),
+  report('collections', 'Collections'),
+  report('allocations', 'Allocations'),
+  report('lifetime', 'Lifetime'),
+  report('growth', 'Growth'),
   { name: 'flame', label: 'Flame graph', view: flameGraph },
   { name: 'tree', label: 'Call tree', view: callTree },
   report('functions', 'Functions'),
@@ -80,6 +73,6 @@ export const TABS = [
   report('processes', 'Processes'),
   report('threads', 'Threads'),
   report('marks', 'Marks'),
-  report('events', 'Events', (about) => about.hasEvents && !isExport),
+  { ...report('events', 'Events'), isOffered: (about) => about.hasEvents && !isExport },
   { name: 'compare', label: 'Compare', view: compareView, isOffered: () => !isExport },
 ];

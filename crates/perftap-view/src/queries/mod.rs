@@ -1,6 +1,7 @@
 //! The page's queries about a recording, and their responses. `page/types.js` has the response
 //! types.
 
+mod about;
 mod chart;
 mod lanes;
 mod report;
@@ -17,8 +18,9 @@ use perftap_report::{
     CodeRequest, Filter, Header, Metric, MyCode, Profile, Report, Selection, View,
 };
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
+pub(crate) use self::about::exported_views;
 use crate::Folder;
 
 /// Finds the source and the machine code that a recording refers to.
@@ -99,9 +101,7 @@ impl Query {
     pub fn answer(&self, folder: &Folder, code: &dyn CodeFinder) -> Result<Value> {
         let profile = folder.profile(&self.file, matches!(self.question, QueryKind::About))?;
         match &self.question {
-            QueryKind::About => {
-                Ok(about(&profile, (0, profile.duration), Metric::available(&profile)))
-            }
+            QueryKind::About => Ok(about::served(&profile)),
             QueryKind::Diff { base, by, inclusive, compare } => {
                 // Times, pids and tids of one run mean nothing in another.
                 let QueryFilter { metric, focus, mine, .. } = &self.part;
@@ -124,7 +124,7 @@ impl Query {
             }
             QueryKind::Moment { thread, time } => lanes::moment(&profile, *thread, *time),
             // These use intervals whatever the metric, so select the cheapest metric.
-            QueryKind::Lanes(_) | QueryKind::Timeline { .. } if profile.is_concurrency() => {
+            QueryKind::Lanes(_) | QueryKind::Timeline { .. } if profile.holds.waits => {
                 let part = QueryFilter {
                     metric: Some(Metric::Samples.name().into()),
                     ..self.part.clone()
@@ -158,7 +158,7 @@ impl QueryKind {
     pub(crate) fn answer(&self, selection: &Selection, code: &dyn CodeFinder) -> Result<Value> {
         let profile = selection.profile;
         let report = match self {
-            Self::About => return Ok(about(profile, selection.period(), &[selection.metric])),
+            Self::About => return Ok(about::exported(selection)),
             Self::Head => return Ok(report::head(&Header::of(selection))),
             Self::Chart(query) => return Ok(query.answer(selection)),
             Self::Lanes(query) => return Ok(query.answer(selection)),
@@ -206,17 +206,4 @@ fn named_report<'p>(
     let (sources, binaries) = (code.sources(selection.profile), code.binaries());
     let code = CodeRequest { function: None, sources: &*sources, binaries: &*binaries };
     view.of(selection, &code, if BRIEF_VIEWS.contains(&name) { BRIEF } else { WHOLE })
-}
-
-fn about(profile: &Profile, (from, to): (Nanos, Nanos), metrics: &[Metric]) -> Value {
-    let metric = |metric: &Metric| json!({ "name": metric.name(), "noun": metric.noun() });
-    json!({
-        "mode": profile.setup.as_ref().map(|setup| &setup.mode),
-        "period": [from, to.max(from + 1)],
-        // Names may arrive after the end, and the page redraws when this response changes.
-        "state": (&profile.partial, profile.code.functions.len(), profile.code.sites.len()),
-        "metrics": metrics.iter().map(metric).collect::<Vec<_>>(),
-        "hasManagedHeap": profile.has_managed_heap(),
-        "hasEvents": !profile.events.is_empty(),
-    })
 }

@@ -18,9 +18,9 @@ const SAMPLES_PER_BUCKET: u64 = 12;
 pub(super) fn of(selection: &Selection, buckets: usize) -> Value {
     let buckets = buckets.clamp(MIN_BUCKETS, MAX_BUCKETS);
     let mut counters = counters(selection, buckets);
-    let mut answer = match selection.profile.is_concurrency() {
+    let mut answer = match selection.profile.holds.waits {
         true => cpu_utilization(selection, buckets, &mut counters),
-        false if selection.profile.is_memory() => heap(selection, buckets),
+        false if selection.metric.is_of_heap() => heap(selection, buckets),
         false => costs(selection, buckets),
     };
     answer["period"] = json!(selection.period());

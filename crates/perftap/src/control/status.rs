@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use anyhow::{Result, bail};
 use perftap_report::display::escape::printable;
 use perftap_report::display::units::{bytes, count, duration};
+use perftap_session::Mode;
 use perftap_session::control::{Level, Peer, ProcessStatus, Reply, Request, Status};
 
 use super::table::{print_json, print_table};
@@ -25,10 +26,12 @@ pub fn print_status(session: &Peer, json: bool) -> Result<()> {
         return Ok(print_json(&status)?);
     }
     let unit = count_unit(&status.mode);
-    let method = match (status.mode.as_str(), status.event.as_str(), status.interval) {
-        ("trace", ..) => String::new(),
-        ("memory", _, 0 | 1) => "every allocation, ".into(),
-        ("memory", _, interval) => format!("an allocation about every {}, ", bytes(interval)),
+    let method = match (status.mode.parse(), status.event.as_str(), status.interval) {
+        (Ok(Mode::Trace), ..) => String::new(),
+        (Ok(Mode::Memory), _, 0 | 1) => "every allocation, ".into(),
+        (Ok(Mode::Memory), _, interval) => {
+            format!("an allocation about every {}, ", bytes(interval))
+        }
         (_, "timer", interval) => format!("timer every {}, ", duration(interval)),
         (_, event, interval) => format!("{event} every {}, ", count(interval)),
     };

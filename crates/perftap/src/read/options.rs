@@ -18,7 +18,8 @@ pub struct Filters {
     /// What to count. Sample mode: cpu or events, samples. Concurrency: blocked, cpu,
     /// synchronization, io, sleep, paging, preempted, wall. Trace: elapsed, application, calls.
     /// Memory: bytes, allocations, live-bytes, peak-bytes. Imported pprof: cpu, bytes, time or
-    /// events, samples [default: the mode's first]
+    /// events, samples. A trace or memory recording in which the CPU was sampled also has cpu and
+    /// samples [default: the mode's first]
     #[arg(long, value_name = "METRIC")]
     metric: Option<String>,
     /// Begin at a time (1.5s, 200ms), or at a mark or span

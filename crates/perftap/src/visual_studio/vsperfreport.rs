@@ -109,7 +109,7 @@ fn summarize(line: &CommandLine) -> Result<()> {
     }
     let tables = summaries.iter().map(|summary| (summary.file, (summary.table)(&selection)));
     ensure!(
-        profile.is_trace() || !line.has("calltrace"),
+        profile.holds.calls || !line.has("calltrace"),
         "/calltrace needs a recording made with /start:trace; /summary:CallTree is the sampled \
          counterpart"
     );
@@ -207,8 +207,8 @@ fn select<'p>(line: &CommandLine, profile: &'p Profile) -> Result<Selection<'p>>
         filter.my_code = Some(kept);
     }
     let metric = match () {
-        () if profile.is_trace() => Metric::Elapsed,
-        () if profile.is_memory() => Metric::Allocations,
+        () if profile.holds.calls => Metric::Elapsed,
+        () if profile.holds.heap => Metric::Allocations,
         () => Metric::Samples,
     };
     let selection = Selection::new(profile, metric, &filter)?;

@@ -89,18 +89,7 @@ fn every_view_of_every_mode_and_metric_has_distinct_keys() {
 /// A recording with one garbage-collected object.
 fn managed_heap() -> Vec<u8> {
     use perftap_format::*;
-    let mut it = crate::recording::Recording::new();
-    let (mode, collector, event) = ("memory".into(), "perf".into(), "allocations".into());
-    let weight = Weight::Events;
-    it.writer.setup(Setup {
-        mode,
-        collector,
-        event,
-        label: None,
-        weight,
-        interval: 1,
-        kernel: false,
-    });
+    let mut it = crate::recording::Recording::of_agent("memory", "allocation");
     let (thread, stack) = (it.app(), it.stack(&["main", "[types]!new Order"]));
     let mut changes = HeapChanges::new(0);
     changes.push(0, 0, HeapChange::Allocate(Block { thread, stack, size: 24, interval: 1 }));

@@ -5,9 +5,7 @@
 
 mod replay;
 
-use std::sync::Arc;
-
-use perftap_format::{Collections, Generation, HeapChange, HeapChanges};
+use perftap_format::{Collections, Generation, HeapChange, HeapChanges, StackId};
 
 use super::LeafStacks;
 
@@ -18,7 +16,7 @@ pub(crate) use replay::{Allocation, AllocationEvent, LifetimeClass};
 pub(crate) struct Heap {
     records: Vec<(HeapChanges, HeapKind)>,
     pub(crate) collections: Vec<Collections>,
-    pub(crate) leaf_stacks: Arc<LeafStacks>,
+    pub(crate) leaf_stacks: LeafStacks,
     /// The largest sampling interval of any process.
     pub(crate) interval: u32,
     /// The largest sampling interval of native blocks and of managed objects, if there are any.
@@ -46,11 +44,11 @@ impl Heap {
         &mut self,
         record: HeapChanges,
         heap_kind: HeapKind,
-        leaf_stacks: &mut LeafStacks,
+        all_leaf_stacks: &mut Vec<StackId>,
     ) {
         for (_, _, change) in record.changes() {
             if let HeapChange::Allocate(block) = change {
-                let leaf_stack = leaf_stacks.add(block.stack) as usize;
+                let leaf_stack = self.leaf_stacks.add(block.stack, all_leaf_stacks) as usize;
                 if heap_kind == HeapKind::Native {
                     self.sizes.resize(self.sizes.len().max(leaf_stack + 1), None);
                     widen(&mut self.sizes[leaf_stack], Some((block.size, block.size)));

@@ -108,12 +108,3 @@ impl<F: FnMut(Charge)> Visitor for WindowAggregator<F> {
 
     fn leave(&mut self, _: Nanos, _: bool) {}
 }
-
-/// The total time in calls. It was cached when the selection was made, unless its metric is not a
-/// traced one.
-pub(crate) fn total_time(profile: &Profile, scope: &Scope) -> CallTime {
-    if scope.traced_time.get().is_none() {
-        charges(Metric::Calls, profile, scope, drop);
-    }
-    scope.traced_time.get().copied().unwrap_or_default()
-}

@@ -10,8 +10,6 @@ use perftap_format::{Nanos, ThreadId};
 use super::{Metric, Scope};
 use crate::model::Profile;
 
-pub(crate) use calls::total_time;
-
 /// Cost on one stack of one thread.
 #[derive(Clone, Copy)]
 pub(crate) struct Charge {

@@ -34,7 +34,7 @@ const BRIEF_ROWS: usize = 20;
 /// A report that says why it is empty, if it is.
 fn report<'p>(view: &'static str, selection: &Selection<'p>, tables: Vec<Table<'p>>) -> Report<'p> {
     let mut report = Report::new(view, selection, tables);
-    if !selection.profile.is_concurrency() {
+    if !selection.profile.holds.waits {
         report.advice.push("This view needs a recording made with --mode concurrency.".into());
     } else if report.tables.iter().all(|table| table.rows == 0) {
         report.advice.push("The recording has nothing for this view here.".into());

@@ -32,7 +32,7 @@ pub fn spans<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
             .column("count", "Count", |row| Cell::Count(row.1.count))
             .column("mean_ns", "Mean", |row| Cell::Duration(row.1.mean()))
             .column("longest_ns", "Longest", |row| Cell::Duration(row.1.longest));
-    if profile.is_concurrency() {
+    if profile.holds.waits {
         table = table.times(detail, |row| row.2);
     }
     let table = table.column("text", "Span", |row| row.0).table();

@@ -1,0 +1,57 @@
+//! The kind of data that a view shows.
+
+use anyhow::{Result, bail};
+
+use crate::{Metric, Profile, Selection};
+
+/// What a recording must hold for a view.
+#[derive(Clone, Copy)]
+pub(super) enum Needs {
+    Nothing,
+    Waits,
+    Calls,
+    Heap,
+    ManagedHeap,
+}
+
+impl Needs {
+    pub(super) fn is_met(self, Profile { holds, .. }: &Profile) -> bool {
+        match self {
+            Self::Nothing => true,
+            Self::Waits => holds.waits,
+            Self::Calls => holds.calls,
+            Self::Heap => holds.heap,
+            Self::ManagedHeap => holds.managed_heap,
+        }
+    }
+
+    /// Fails with the remedy if a recording lacks the data.
+    pub(super) fn check(self, profile: &Profile, view: &str) -> Result<()> {
+        match self {
+            _ if self.is_met(profile) => Ok(()),
+            // A view of waits has empty tables instead, and gives the remedy as advice.
+            Self::Nothing | Self::Waits => Ok(()),
+            Self::Calls => bail!("the view {view} needs a recording made with `--mode trace`"),
+            Self::Heap => bail!(
+                "the view `{view}` shows the heap, which this recording lacks; record with \
+                 `--mode memory`"
+            ),
+            Self::ManagedHeap => bail!(
+                "the view `{view}` shows a managed heap, which this recording lacks; record a .NET \
+                 process with `--mode memory`"
+            ),
+        }
+    }
+
+    /// The metric to use instead of the selection's, if that one counts other data. CPU samples
+    /// must not rank or prune calls or allocations.
+    pub(super) fn other_metric(self, selection: &Selection) -> Option<Metric> {
+        let fits = match self {
+            Self::Nothing | Self::Waits => return None,
+            Self::Calls => Metric::is_traced,
+            Self::Heap | Self::ManagedHeap => Metric::is_of_heap,
+        };
+        let first = Metric::available(selection.profile).iter().copied().find(|&it| fits(it));
+        first.filter(|_| !fits(selection.metric))
+    }
+}
