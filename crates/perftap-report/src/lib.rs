@@ -9,7 +9,8 @@
 //!
 //! | module | job |
 //! |---|---|
-//! | `arch`, `display` | disassembly; formatting of numbers and names |
+//! | `arch`, `display`, `names` | disassembly; formatting; helpers for names |
+//! | `runtimes` | how to recognize the code of each language runtime |
 //! | `model` | a recording in memory |
 //! | `load` | from records to the model |
 //! | `query` | metrics and filters: from the model to a selection |
@@ -26,9 +27,11 @@ pub mod display;
 pub mod export;
 mod load;
 pub mod model;
+mod names;
 mod query;
 pub mod render;
 mod report;
+mod runtimes;
 pub mod views;
 pub mod visual_studio;
 

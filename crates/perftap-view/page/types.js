@@ -38,7 +38,7 @@
  * @property {number[]} own
  * @property {number[]} pooled The cost of children that are too small to list.
  * @property {number[]} name An index into `names`.
- * @property {[short: string, whole: string, module: string | null][]} names
+ * @property {[short: string, whole: string, module: string | null, color: string][]} names
  * @property {{base: number, verdict: string}[]} [changes]
  *   In a comparison, where `total` is that of both runs.
  *

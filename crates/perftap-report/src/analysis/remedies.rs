@@ -2,30 +2,31 @@
 
 use perftap_format::ModuleKind;
 
-use crate::model::{Code, FunctionKey, Module};
+use crate::model::{Code, FrameKind, FunctionKey, Module};
 
 /// How to get symbols for a module's unnamed functions.
 pub(crate) fn for_names(module: &Module) -> &'static str {
-    match module.file.kind {
-        _ if module.is_assembly() => {
-            ".NET methods are named only while recording, through the runtime's diagnostics socket."
-        }
-        // `symbolize` finds files by their build id.
-        ModuleKind::Elf if module.file.build_id.is_empty() => {
-            "It has no build id, so names cannot be added now: record an unstripped build."
-        }
-        ModuleKind::Unreadable if module.file.build_id.is_empty() => {
-            "Its file could not be read: record again as a user who can read it."
-        }
-        ModuleKind::Elf | ModuleKind::Unreadable => {
+    if let Some(reason) = module.runtime.and_then(|it| it.why_unnamed).filter(|_| module.is_managed)
+    {
+        return reason;
+    }
+    match module.kind {
+        FrameKind::Native if !module.file.build_id.is_empty() => {
             "Install its debug package or set DEBUGINFOD_URLS, then run `perftap symbolize FILE`; \
              --symbol-path DIR finds an unstripped build."
         }
-        ModuleKind::Kernel => {
+        FrameKind::Native if module.file.kind == ModuleKind::Unreadable => {
+            "Its file could not be read: record again as a user who can read it."
+        }
+        // `symbolize` finds files by their build id.
+        FrameKind::Native => {
+            "It has no build id, so names cannot be added now: record an unstripped build."
+        }
+        FrameKind::Kernel => {
             "The kernel shows its symbols only to root or CAP_SYSLOG, and to nobody while \
              kernel.kptr_restrict is 2."
         }
-        ModuleKind::Anonymous | ModuleKind::Labels => {
+        FrameKind::Compiled | FrameKind::Interpreted | FrameKind::Label(_) => {
             "Code generated at run time has names only if its runtime writes a perf map."
         }
     }
@@ -33,24 +34,25 @@ pub(crate) fn for_names(module: &Module) -> &'static str {
 
 /// Why a function that has cost has no source lines, and what would give it some, if anything does.
 pub(crate) fn for_lines(code: &Code, key: FunctionKey) -> String {
-    let Some(module) = code.module_of(key).filter(|it| it.file.kind != ModuleKind::Labels) else {
+    let Some(module) = code.module_of(key).filter(|it| !matches!(it.kind, FrameKind::Label(_)))
+    else {
         return "This cost has only a name and no code, so it has no source lines.".into();
     };
     let (name, has_build_id) = (&*module.name, !module.file.build_id.is_empty());
     let unsupported = |what| format!("perftap records no source lines for {what}.");
-    let remedy = match module.file.kind {
-        ModuleKind::Kernel => return unsupported("the kernel"),
-        _ if module.is_assembly() || name == "[.NET]" => return unsupported(".NET methods"),
-        _ if name == "[python]" => return unsupported("Python functions"),
-        _ if ["[java]", "[jvm]"].contains(&name) => return unsupported("Java methods"),
-        ModuleKind::Anonymous => {
+    if let Some(what) = module.runtime.and_then(|it| it.without_lines) {
+        return unsupported(what);
+    }
+    let remedy = match module.kind {
+        FrameKind::Kernel => return unsupported("the kernel"),
+        FrameKind::Compiled | FrameKind::Interpreted => {
             "Generated code has them only if its runtime writes them to a jitdump."
         }
-        _ if module.is_runtime() => {
+        _ if module.is_runtime => {
             "It is the runtime's own code: its debug files would not give the lines of the \
              program that it runs."
         }
-        ModuleKind::Unreadable => for_names(module),
+        _ if module.file.kind == ModuleKind::Unreadable => for_names(module),
         _ if has_build_id && module.is_installed() => {
             "Install its debug package or set DEBUGINFOD_URLS, then run `perftap symbolize FILE`."
         }

@@ -2,6 +2,7 @@
 
 use crate::Selection;
 use crate::model::{FunctionKey, Site};
+use crate::names::starts_with_any;
 
 /// Name prefixes of the C library functions above every `main` and every thread.
 const START_UP: [&str; 5] = ["_start", "__libc_start", "__clone", "clone", "start_thread"];
@@ -46,16 +47,15 @@ impl Selection<'_> {
         let role = |(key, is_runtime): (FunctionKey, bool)| {
             let function = code.function(key);
             let name = &*function.name;
-            let starts_with_any =
-                |prefixes: &[&str]| prefixes.iter().any(|it| name.starts_with(it));
+
             match code.in_kernel(key) {
                 _ if function.module.is_none() || code.class(key).is_some() => Role::PseudoFrame,
-                true if starts_with_any(&KERNEL_ENTRY) => Role::StartUp,
+                true if starts_with_any(name, &KERNEL_ENTRY) => Role::StartUp,
                 true => Role::Kernel,
                 _ if is_runtime => Role::Runtime,
                 _ if !function.named => Role::Unnamed,
                 _ if LAST_OF_START_UP.iter().any(|it| name.contains(it)) => Role::LastOfStartUp,
-                _ if code.is_system(key) && starts_with_any(&START_UP) => Role::StartUp,
+                _ if code.is_system(key) && starts_with_any(name, &START_UP) => Role::StartUp,
                 _ if code.is_system(key) || name.ends_with("@plt") => Role::Helper,
                 _ if is_wrapper[key as usize] == Some(true) => Role::Helper,
                 _ => Role::Own,

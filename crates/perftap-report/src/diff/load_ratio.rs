@@ -1,14 +1,13 @@
 //! Estimates how much more work the new recording did than the base, from its functions' costs.
 
 use anyhow::Result;
-use perftap_format::ModuleKind;
 use rustc_hash::FxHashMap;
 
 use super::idle::idle_costs;
 use super::matching::Matching;
 use super::median::{Estimate, Ratio, median_log};
 use super::weights::sample_weight;
-use crate::model::FunctionKey;
+use crate::model::{FrameKind, FunctionKey};
 use crate::{Metric, Selection};
 
 /// A ratio is used if its smaller side is expected to have this many samples.
@@ -98,14 +97,14 @@ fn ratios(
 /// Each node's self cost without idle time, and the function that it is attributed to.
 fn charged_costs(side: &Selection, idle: &[u64], highest: Kind) -> Vec<(FunctionKey, u64)> {
     let code = side.code();
-    let kind =
-        |(key, is_runtime): (FunctionKey, bool)| match code.module_of(key).map(|it| it.file.kind) {
-            None => Kind::PseudoFrame,
-            Some(ModuleKind::Labels) => Kind::Label,
-            Some(ModuleKind::Kernel) => Kind::Kernel,
-            _ if is_runtime || code.is_system(key) => Kind::Library,
-            _ => highest,
-        };
+    let kind = |(key, is_runtime): (FunctionKey, bool)| match code.module_of(key).map(|it| it.kind)
+    {
+        None => Kind::PseudoFrame,
+        Some(FrameKind::Label(_)) => Kind::Label,
+        Some(FrameKind::Kernel) => Kind::Kernel,
+        _ if is_runtime || code.is_system(key) => Kind::Library,
+        _ => highest,
+    };
     let kinds: Vec<_> = (0..).zip(code.runtime_functions()).map(kind).collect();
     let mut charged = vec![(Kind::PseudoFrame, 0); side.stacks.links.len()];
     let charge = |node: u32| {

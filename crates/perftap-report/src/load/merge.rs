@@ -8,7 +8,7 @@ use perftap_format::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::model::{Code, Function, FunctionKey, Module, PseudoFrame, Site, base_name};
+use crate::model::{Code, Function, FunctionKey, Module, PseudoFrame, Site};
 
 /// The definitions of a recording, as they were read.
 #[derive(Default)]
@@ -81,8 +81,7 @@ impl Merger {
             let modified = file.build_id.is_empty().then_some(file.modified);
             let key = (file.path.clone(), file.build_id.clone(), file.kind, modified);
             self.modules.push(*known.entry(key).or_insert_with(|| {
-                let name = base_name(&file.path).to_owned();
-                self.code.modules.push(Module { name, file });
+                self.code.modules.push(Module::new(file));
                 ModuleId(self.code.modules.len() as u32 - 1)
             }));
         }

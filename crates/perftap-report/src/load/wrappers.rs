@@ -7,7 +7,8 @@ use std::ops::Range;
 use perftap_format::{FrameId, SourceLine, StackId, StackNode};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::model::{Code, FunctionKey, Profile, ROOT, Site, Sizes, starts_with_any, widen};
+use crate::model::{Code, FunctionKey, Profile, ROOT, Site, Sizes, widen};
+use crate::names::starts_with_any;
 
 /// Marks the sites of frames that the recorder identified as wrappers from their machine code.
 ///

@@ -1,7 +1,9 @@
-//! Modules, functions and code locations.
+//! Functions and code locations.
 
-use perftap_format as format;
-use perftap_format::{Extent, Found, ModuleId, ModuleKind, SourceFile, SourceLine};
+use perftap_format::{Extent, Found, ModuleId, SourceFile, SourceLine, TYPE_PREFIX};
+
+use super::{FrameKind, LabelKind, Module, PseudoFrame};
+use crate::names::starts_with_any;
 
 /// The code of a profile. Its IDs differ from those in the file.
 #[derive(Default)]
@@ -18,14 +20,6 @@ pub struct Code {
 
 /// An index into [`Code::functions`].
 pub type FunctionKey = u32;
-
-/// A file or region that holds code.
-pub struct Module {
-    /// The last part of its path.
-    pub name: String,
-    /// What the recording says of it.
-    pub file: format::Module,
-}
 
 /// A function, with all its inlined copies and clones.
 pub struct Function {
@@ -60,86 +54,9 @@ pub struct Site {
     pub is_wrapper: bool,
 }
 
-/// A pseudo-frame, which represents no real function.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PseudoFrame {
-    /// The unknown callers of a truncated stack.
-    Truncated,
-    /// A sample with no known frames.
-    NoStack,
-    /// Samples that did not fit the kernel's buffer.
-    Lost,
-    /// Samples that the kernel throttled.
-    Throttled,
-    /// Time in the kernel that could not be sampled.
-    KernelUnsampled,
-    /// Events that occurred while the counter was multiplexed out.
-    Multiplexed,
-    /// Any other cost without samples.
-    Unsampled,
-    /// Stacks in which `--just-my-code` hides every frame.
-    External,
-    /// All that `--min-percent` leaves out.
-    Other,
-}
-
-impl PseudoFrame {
-    pub(crate) const ALL: [Self; 9] = [
-        Self::Truncated,
-        Self::NoStack,
-        Self::Lost,
-        Self::Throttled,
-        Self::KernelUnsampled,
-        Self::Multiplexed,
-        Self::Unsampled,
-        Self::External,
-        Self::Other,
-    ];
-
-    /// Its name in views and exports.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Truncated => "[truncated]",
-            Self::NoStack => "[no stack]",
-            Self::Lost => "[lost]",
-            Self::Throttled => "[throttled]",
-            Self::KernelUnsampled => "[kernel, not sampled]",
-            Self::Multiplexed => "[multiplexed]",
-            Self::Unsampled => "[not sampled]",
-            Self::External => "[external code]",
-            Self::Other => "[other]",
-        }
-    }
-
-    /// Its index among the sites.
-    pub fn site(self) -> u32 {
-        self as u32
-    }
-
-    /// Its index among the functions.
-    pub fn function(self) -> FunctionKey {
-        self as u32
-    }
-}
-
-/// The pseudo-module of the leaf frames of off-CPU stacks, such as `[futex]`.
-pub(crate) const WAITS_MODULE: &str = "[waits]";
-
-const SYSTEM_LIBRARIES: [&str; 2] = ["/lib", "/usr/lib"];
-const SYSTEM_PROGRAMS: [&str; 4] = ["/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/"];
 const SYSTEM_SOURCES: [&str; 4] = ["/usr/include/", "/usr/lib/", "/usr/local/go/src/", "/rustc/"];
 const SYSTEM_NAMES: [&str; 6] =
     ["std::", "core::", "alloc::", "__gnu_cxx::", "__libc_", "runtime."];
-
-impl Module {
-    /// Whether it is installed by a system package, rather than built by the user.
-    pub(crate) fn is_installed(&self) -> bool {
-        let path = &self.file.path;
-        self.name == "[vdso]"
-            || starts_with_any(path, &SYSTEM_LIBRARIES)
-            || starts_with_any(path, &SYSTEM_PROGRAMS)
-    }
-}
 
 impl Code {
     /// A function.
@@ -162,46 +79,55 @@ impl Code {
         &self.files[line.file.index()].path
     }
 
+    /// The kind of a function's frames.
+    pub fn kind(&self, key: FunctionKey) -> FrameKind {
+        match self.module_of(key) {
+            Some(module) => module.kind,
+            None if key == PseudoFrame::KernelUnsampled.function() => FrameKind::Kernel,
+            None => FrameKind::Label(LabelKind::Other),
+        }
+    }
+
     /// Whether a function is the kernel's, a system library's or a language runtime's.
     pub(crate) fn is_system(&self, key: FunctionKey) -> bool {
         let (function, Some(module)) = (self.function(key), self.module_of(key)) else {
             return false;
         };
-        module.file.kind == ModuleKind::Kernel
-        || module.name == "[vdso]"
-        || module.is_of_dotnet()
-        || (starts_with_any(&module.file.path, &SYSTEM_LIBRARIES) && module.name.contains(".so"))
-        || self.is_managed_library(key, module)
+        let source = function.source.map_or("", |line| self.path(line));
+        module.is_system
+        || module.runtime.is_some_and(|it| (it.is_system_function)(&function.name, source))
         || function.name == "_start"
-        || function.source.is_some_and(|line| starts_with_any(self.path(line), &SYSTEM_SOURCES))
+        || starts_with_any(source, &SYSTEM_SOURCES)
         // Without source information, go by the name. `<alloc::Vec<T> as Mine>::f` is then
         // misclassified as system code.
         || (function.source.is_none()
- && starts_with_any(function.name.trim_start_matches('<'), &SYSTEM_NAMES))
+            && starts_with_any(function.name.trim_start_matches('<'), &SYSTEM_NAMES))
+    }
+
+    /// For each function, whether it is a part of an interpreter or a virtual machine. If the recording
+    /// has none of the code that it ran, a runtime is treated as an ordinary program.
+    pub(crate) fn runtime_functions(&self) -> Vec<bool> {
+        let has_managed_code = self.modules.iter().any(|it| {
+            it.runtime.is_some() && matches!(it.kind, FrameKind::Compiled | FrameKind::Interpreted)
+        });
+        let is_runtime = |id: ModuleId| has_managed_code && self.modules[id.index()].is_runtime;
+        self.functions.iter().map(|function| function.module.is_some_and(is_runtime)).collect()
+    }
+
+    /// The type name, if a function is the label that is the leaf frame of a managed allocation.
+    pub(crate) fn class(&self, key: FunctionKey) -> Option<&str> {
+        let is_type = self.kind(key) == FrameKind::Label(LabelKind::Type);
+        self.function(key).name.strip_prefix(TYPE_PREFIX).filter(|_| is_type)
     }
 
     /// Whether a function is a label, such as `[futex]`, that is the leaf frame of an off-CPU
     /// stack.
     pub fn is_wait_label(&self, key: FunctionKey) -> bool {
-        self.module_of(key).is_some_and(|module| module.file.path == WAITS_MODULE)
+        self.kind(key) == FrameKind::Label(LabelKind::Wait)
     }
 
     /// Whether a function is the kernel's.
     pub fn in_kernel(&self, key: FunctionKey) -> bool {
-        key == PseudoFrame::KernelUnsampled.function()
-            || self.module_of(key).is_some_and(|module| module.file.kind == ModuleKind::Kernel)
-    }
-}
-
-/// Whether `text` starts with any of `prefixes`.
-pub(crate) fn starts_with_any(text: &str, prefixes: &[&str]) -> bool {
-    prefixes.iter().any(|prefix| text.starts_with(prefix))
-}
-
-/// The last component of a path. A name in brackets is not a path, and is returned whole.
-pub fn base_name(path: &str) -> &str {
-    match path.rsplit_once('/') {
-        Some((_, name)) if !name.is_empty() && !path.starts_with('[') => name,
-        _ => path,
+        self.kind(key) == FrameKind::Kernel
     }
 }

@@ -2,13 +2,13 @@
 
 mod code;
 mod contents;
-mod dotnet;
 mod heap;
 mod interval;
 mod lane;
 mod leaf_stacks;
-mod managed;
+mod module;
 mod profile;
+mod pseudo_frame;
 mod qualified;
 mod samples;
 mod schedule;
@@ -18,14 +18,17 @@ mod stacks;
 mod trace;
 mod wait_reason;
 
-pub use code::{Code, Function, FunctionKey, Module, PseudoFrame, Site, base_name};
-pub(crate) use code::{WAITS_MODULE, starts_with_any};
+pub use crate::names::base_name;
+pub use code::{Code, Function, FunctionKey, Site};
 pub use contents::Contents;
 pub(crate) use heap::{Allocation, AllocationEvent, Heap, HeapKind, LifetimeClass, Sizes, widen};
 pub use interval::{Activity, Interval, Times};
 pub use lane::Lane;
 pub(crate) use leaf_stacks::LeafStacks;
+pub(crate) use module::WAITS_MODULE;
+pub use module::{FrameKind, LabelKind, Module};
 pub use profile::{Process, Profile, Thread};
+pub use pseudo_frame::PseudoFrame;
 pub(crate) use samples::Samples;
 pub(crate) use schedule::CpuRuns;
 pub use schedule::{CallStack, Schedule, Wait, Waker};

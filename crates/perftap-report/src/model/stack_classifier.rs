@@ -3,7 +3,8 @@
 
 use perftap_format::{FutexCall, Resource, Wait, WaitCategory};
 
-use super::{Code, FunctionKey, Profile, WaitReason, starts_with_any};
+use super::{Code, FunctionKey, Profile, WaitReason};
+use crate::names::starts_with_any;
 
 /// Substrings of the names of blocking functions. None of them calls back into the program.
 #[rustfmt::skip]

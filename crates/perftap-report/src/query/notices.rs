@@ -7,6 +7,7 @@ use super::cpu_time::TOLERANCE;
 use super::{Metric, Scope};
 use crate::display::units;
 use crate::model::{Activity, Heap, Profile, Times, Trace};
+use crate::runtimes::dotnet;
 
 /// Gaps contain no samples, so the `samples` metric omits them. Reports how much that is.
 pub(super) fn uncounted_gaps_notice(profile: &Profile, scope: &Scope) -> Option<String> {
@@ -123,14 +124,7 @@ pub(super) fn heap_notices(heap: &Heap) -> impl Iterator<Item = String> {
             units::bytes(interval.into())
         )
     });
-    let managed = heap.managed_interval.map(|interval| {
-        format!(
-            "The figures of .NET objects are estimates: the runtime only samples them, about \
-             every {}, whatever `--interval` says. Collections are all counted, and their \
-             pauses include the time to report what survives.",
-            units::bytes(interval.into())
-        )
-    });
+    let managed = heap.managed_interval.map(dotnet::heap::sampling_notice);
     let dropped = (heap.dropped > 0).then(|| {
         format!(
             "{} allocations and frees were lost while perftap could not keep up, so totals are \

@@ -4,6 +4,7 @@ use perftap_format::{Nanos, Setup};
 use serde::Serialize;
 
 use crate::display::units;
+use crate::runtimes::dotnet;
 use crate::{Metric, Profile, Quality, Selection, Unit};
 
 /// A report's header: what a selection measures, and the quality of the data.
@@ -128,7 +129,7 @@ impl Header {
                 && profile.holds.managed_heap
                 && !profile.heap.has_blocks()
             {
-                true => Some("eventpipe".into()),
+                true => Some(dotnet::heap::COLLECTOR.into()),
                 false => setup.map(|setup| setup.collector.clone()),
             },
             also_recorded: OtherEvent::of(profile, metric),

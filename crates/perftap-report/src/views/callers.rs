@@ -2,11 +2,10 @@
 
 use std::cmp::Reverse;
 
-use perftap_format::ModuleKind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Detail, function_lookup};
-use crate::model::{Code, FunctionKey, PseudoFrame, ROOT};
+use crate::model::{Code, FrameKind, FunctionKey, PseudoFrame, ROOT};
 use crate::query::Cost;
 use crate::report::Rows;
 use crate::{Report, Selection, Table};
@@ -97,8 +96,7 @@ fn table<'p>(selection: &Selection<'p>, rows: Vec<Row>, functions: &[FunctionKey
 /// compiler-generated clone.
 fn merged_copies_note(code: &Code, key: FunctionKey) -> Option<String> {
     let function = code.function(key);
-    let kind = code.module_of(key)?.file.kind;
-    let is_native = matches!(kind, ModuleKind::Elf | ModuleKind::Kernel);
+    let is_native = matches!(code.kind(key), FrameKind::Native | FrameKind::Kernel);
     (is_native && function.source.is_none() && function.extents.len() > 1).then(|| {
         format!(
             "This sums {} pieces of code of one name. Without debug information, a compiler's \

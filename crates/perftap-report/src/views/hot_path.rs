@@ -57,7 +57,8 @@ impl<'s, 'p> HotPath<'s, 'p> {
         let (code, calls) = (self.selection.code(), 1..self.steps.len());
         // Everything above a managed program's first method is the host's start-up code.
         let is_managed = |&step: &usize| {
-            code.module_of(self.steps[step].label).is_some_and(|module| module.is_assembly())
+            let module = code.module_of(self.steps[step].label).filter(|it| it.is_managed);
+            module.and_then(|it| it.runtime).is_some_and(|it| it.has_native_host)
         };
         let handed_over = calls.clone().rfind(|&it| self.role(it) == Some(Role::LastOfStartUp));
         let first = calls.clone().find(is_managed).or(handed_over.map(|step| step + 1));

@@ -127,3 +127,31 @@ fn json_escapes_the_delete_character() {
     perftap_report::render::json(&views::functions(&whole(&profile), ALL), &mut json).unwrap();
     assert!(String::from_utf8(json).unwrap().contains(r#""a\u007fb""#));
 }
+
+#[test]
+fn each_frame_has_the_kind_of_its_module() {
+    use perftap_report::model::FrameKind::*;
+    use perftap_report::model::{LabelKind, PseudoFrame};
+
+    let kinds = [
+        ("/opt/app!main", Native),
+        // An assembly's precompiled code is in its file.
+        ("/opt/Ready.dll!Run", Native),
+        ("[kernel]!copy", Kernel),
+        ("App.dll!Main", Compiled),
+        ("[java]!a.B.parse", Compiled),
+        ("[jit]!stub", Compiled),
+        ("[python]!parse", Interpreted),
+        ("[types]!new Order", Label(LabelKind::Type)),
+        ("[labels]!getpid", Label(LabelKind::Other)),
+    ];
+    let mut it = Recording::new();
+    it.stack(&kinds.map(|it| it.0));
+    let code = load(it.end(1)).code;
+    for (call, kind) in kinds {
+        let key = code.functions_named(call.split_once('!').unwrap().1)[0];
+        assert_eq!(code.kind(key), kind, "{call}");
+    }
+    assert_eq!(code.kind(PseudoFrame::KernelUnsampled.function()), Kernel);
+    assert_eq!(code.kind(PseudoFrame::Lost.function()), Label(LabelKind::Other));
+}

@@ -67,6 +67,7 @@ impl Recording {
     pub fn module(&mut self, path: &str) -> ModuleId {
         let kind = match path {
             "[kernel]" => ModuleKind::Kernel,
+            "[labels]" => ModuleKind::Labels,
             "[python]" | "[java]" | "[jit]" | "App.dll" => ModuleKind::Anonymous,
             _ => ModuleKind::Elf,
         };

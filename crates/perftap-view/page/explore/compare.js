@@ -112,8 +112,8 @@ function flame(report, state) {
     pooled: id.map(() => 0),
     names: id.map((node) =>
       node
-        ? [`${functions?.short?.[node - 1]}`, `${functions?.cells[node - 1]}`, null]
-        : ['all', 'all', null],
+        ? [`${functions?.short?.[node - 1]}`, `${functions?.cells[node - 1]}`, null, 'unknown']
+        : ['all', 'all', null, 'unknown'],
     ),
     changes: [
       { base, verdict: 'noise' },

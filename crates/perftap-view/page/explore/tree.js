@@ -8,9 +8,6 @@ import { openFunction } from '../widgets/table.js';
 
 /** @import {UrlState, TreeResponse} from '../types.js' */
 
-/** The modules of JIT code. If there are any, the executable is only the runtime. */
-const MANAGED = /^\[(java|javascript|python)\]$|\.dll$/;
-
 /**
  * The id of the node that fills the view, and its share.
  * @param {UrlState} state
@@ -39,7 +36,6 @@ export class Tree {
     const { depth, total, id } = nodes;
     this.nodes = nodes;
     this.inverted = inverted;
-    this.isManaged = nodes.names.some(([, , module]) => MANAGED.test(module ?? ''));
     this.parent = new Int32Array(depth.length).fill(-1);
     /** The node that follows each one's descendants. */
     this.end = new Int32Array(depth.length).fill(depth.length);
@@ -71,11 +67,8 @@ export class Tree {
   color(node) {
     const verdict = this.nodes.changes?.[node].verdict;
     if (verdict) return verdict === 'noise' ? 'unknown' : verdict;
-    const { short, module } = this.name(node);
-    if ((module ?? short).startsWith('[kernel')) return 'kernel';
-    if (!module || module === '[waits]') return 'unknown';
-    if (MANAGED.test(module)) return 'program';
-    return /\.so\b|^\[/.test(module) || this.isManaged ? 'library' : 'program';
+    const [, , , color] = this.nodes.names[this.nodes.name[node]];
+    return color;
   }
 
   /** @param {number} node */

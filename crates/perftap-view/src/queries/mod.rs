@@ -3,6 +3,7 @@
 
 mod about;
 mod chart;
+mod colors;
 mod lanes;
 mod report;
 mod timeline;

@@ -11,6 +11,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::colors::Colors;
 use super::report;
 
 /// Calls below this share of the visible cost, less than a pixel, are merged into their parent's
@@ -63,12 +64,13 @@ impl TreeQuery {
             keep_around(&mut nodes, zoomed);
         }
         let nodes = prune_cheapest(nodes, max_nodes);
+        let colors = Colors::new(&selection.profile.code, nodes.iter().filter_map(|it| it.name.1));
         let (mut known, mut names) = (FxHashMap::default(), Vec::new());
         let mut number = |node: &Node<'_>| {
             let (name, module) = node.name;
             *known.entry((name.as_ptr(), name.len())).or_insert_with(|| {
-                let name = printable(name);
-                names.push(json!([short_name(&name), name, module.map(printable)]));
+                let (color, name) = (colors.of(name, module), printable(name));
+                names.push(json!([short_name(&name), name, module.map(printable), color]));
                 names.len() - 1
             })
         };

@@ -8,6 +8,7 @@ mod replay;
 use perftap_format::{Collections, Generation, HeapChange, HeapChanges, StackId};
 
 use super::LeafStacks;
+use crate::runtimes::dotnet;
 
 pub(crate) use replay::{Allocation, AllocationEvent, LifetimeClass};
 
@@ -35,10 +36,6 @@ pub(crate) enum HeapKind {
     Managed(Option<Generation>),
 }
 
-/// .NET's allocation sampling interval. Samples taken at a stride each have their own interval,
-/// close to this.
-const RUNTIME_INTERVAL: u32 = 100 << 10;
-
 impl Heap {
     pub(crate) fn add(
         &mut self,
@@ -55,7 +52,9 @@ impl Heap {
                 }
                 let (longest, interval) = match heap_kind {
                     HeapKind::Native => (&mut self.native_interval, block.interval),
-                    HeapKind::Managed(_) => (&mut self.managed_interval, RUNTIME_INTERVAL),
+                    HeapKind::Managed(_) => {
+                        (&mut self.managed_interval, dotnet::heap::SAMPLING_INTERVAL)
+                    }
                 };
                 *longest = Some(interval).max(*longest);
                 self.interval = self.interval.max(interval);

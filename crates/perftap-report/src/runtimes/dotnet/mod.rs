@@ -1,0 +1,45 @@
+//! .NET.
+
+pub(crate) mod heap;
+
+use perftap_format::{Module, ModuleKind};
+
+use super::Runtime;
+use crate::names::starts_with_any;
+
+/// Generated code that belongs to no assembly.
+const STUBS: &str = "[.NET]";
+const LAUNCHER: &str = "dotnet";
+/// Name prefixes of the framework's assemblies. A self-contained program ships them next to its
+/// own.
+const ASSEMBLIES: [&str; 2] = ["System.", "Microsoft."];
+/// Name prefixes of the runtime's native libraries.
+const LIBRARIES: [&str; 5] =
+    ["libcoreclr.", "libclr", "libhostfxr.", "libhostpolicy.", "libSystem."];
+
+pub(super) const RUNTIME: Runtime = Runtime {
+    is_managed_module: is_assembly,
+    stub_module: Some(STUBS),
+    is_interpreter: false,
+    own_modules: &[LAUNCHER],
+    own_module_prefixes: &["libcoreclr.so", "libclrjit.so", "libhost"],
+    is_system_module,
+    is_system_function: |_, _| false,
+    has_native_host: true,
+    without_lines: Some(".NET methods"),
+    why_unnamed: Some(
+        ".NET methods are named only while recording, through the runtime's diagnostics socket.",
+    ),
+};
+
+fn is_assembly(name: &str) -> bool {
+    name.ends_with(".dll")
+}
+
+fn is_system_module(module: &Module, name: &str) -> bool {
+    // An assembly that was generated at run time has no file, and so no extension.
+    let is_managed = is_assembly(name) || module.kind == ModuleKind::Anonymous;
+    [LAUNCHER, STUBS].contains(&name)
+        || starts_with_any(name, &ASSEMBLIES) && is_managed
+        || starts_with_any(name, &LIBRARIES) && name.ends_with(".so")
+}
