@@ -4,6 +4,7 @@
 
 #[path = "../../crates/perftap/src/convert"]
 mod convert {
+    mod destination;
     mod folded;
     mod gunzip;
     mod input;

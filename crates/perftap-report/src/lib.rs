@@ -10,6 +10,7 @@
 //! | module | job |
 //! |---|---|
 //! | `arch`, `display`, `names` | disassembly; formatting; helpers for names |
+//! | `proto` | the protocol buffers of pprof and Perfetto |
 //! | `runtimes` | how to recognize the code of each language runtime |
 //! | `model` | a recording in memory |
 //! | `load` | from records to the model |
@@ -28,6 +29,7 @@ pub mod export;
 mod load;
 pub mod model;
 mod names;
+pub mod proto;
 mod query;
 pub mod render;
 mod report;

@@ -6,7 +6,6 @@ mod folded;
 mod heap_types;
 mod perfetto;
 mod pprof;
-mod protos;
 mod speedscope;
 mod states;
 

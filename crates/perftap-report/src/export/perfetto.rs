@@ -9,11 +9,11 @@ use perftap_format::{Nanos, ProcessId, Task, ThreadId};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::protos::perfetto::*;
 use super::states::{State, states};
 use crate::analysis::timeline::fields;
 use crate::display::escape::printable;
 use crate::model::Code;
+use crate::proto::perfetto::*;
 use crate::{Header, Selection};
 
 /// Writes a track of samples or calls for each thread, and tracks for states, marks, logged events

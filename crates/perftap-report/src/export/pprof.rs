@@ -8,10 +8,10 @@ use perftap_format::ThreadId;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::protos::pprof::*;
 use super::{StringTable, heap_types};
 use crate::display::units::{self, hex};
 use crate::model::{Code, Site};
+use crate::proto::pprof::*;
 use crate::{Header, Selection, Unit};
 
 /// Writes a sample for each thread and stack, labelled with its process and thread.
@@ -41,11 +41,14 @@ pub fn pprof(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
         let label = |(key, text): (&str, &String)| Label {
             key: builder.strings.index(key),
             str: builder.strings.index(text),
+            num: 0,
         };
         let label = labels.map(label).to_vec();
         for &(_, node, ref value) in costs {
             let location_id = builder.locations(&selection.stacks.path(node).collect::<Vec<_>>());
-            let sample = vec![Sample { location_id, value: value.clone(), label: label.clone() }];
+            let value = value.iter().map(|&it| it as i64).collect();
+            let sample =
+                vec![Sample { location_id, value, label: label.clone() }.encode_to_vec().into()];
             out.write_all(&Profile { sample, ..Profile::default() }.encode_to_vec())?;
         }
     }
@@ -98,12 +101,12 @@ impl Builder<'_> {
         let function_id = *self.functions.entry((site.function, filename)).or_insert_with(|| {
             let (name, start_line) = (
                 self.strings.index(self.code.export_name(site.function)),
-                function.source.map_or(0, |it| it.line),
+                function.source.map_or(0, |it| it.line.into()),
             );
-            self.message.function.push(Function { id, name, filename, start_line });
+            self.message.function.push(Function { id, name, system_name: 0, filename, start_line });
             id
         });
-        Line { function_id, line: site.at.map_or(0, |at| at.line) }
+        Line { function_id, line: site.at.map_or(0, |at| at.line.into()) }
     }
 
     fn finish(mut self, selection: &Selection) -> Profile {
@@ -133,7 +136,9 @@ impl Builder<'_> {
         // replaced by another build.
         let mapping = |(id, module): (u64, &crate::model::Module)| Mapping {
             id,
-            memory_limit: u64::MAX >> 1,
+            memory_start: 0,
+            memory_limit: EXPORTED_LIMIT,
+            file_offset: 0,
             filename: strings.index(&module.file.path),
             build_id: strings.index(&hex(&module.file.build_id)),
             has_functions: true,
@@ -151,12 +156,12 @@ impl Builder<'_> {
             sample_type,
             default_sample_type,
             period_type: Some(value_type),
-            period,
+            period: period as i64,
             mapping,
             comment: comments.map(|comment| strings.index(&comment)).collect(),
-            time_nanos: if origin == 0 { 0 } else { origin.saturating_add(header.from_ns) },
-            duration_nanos: header.duration_ns,
-            string_table: self.strings.all,
+            time_nanos: if origin == 0 { 0 } else { origin.saturating_add(header.from_ns) as i64 },
+            duration_nanos: header.duration_ns as i64,
+            string_table: self.strings.all.into_iter().map(Into::into).collect(),
             ..self.message
         }
     }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use perftap_binary::names::Search;
 use perftap_format::{End, MAGIC};
 
+use super::destination::Destination;
 use super::gunzip::Gunzip;
 use super::{folded, perf_data, pprof, unsupported};
 
@@ -46,9 +47,10 @@ pub(super) fn convert(
         }
         let is_pprof = pprof::may_begin_with(&head);
         let whole = Cursor::new(head).chain(unpacked);
+        let destination = Destination { file: output, search };
         let recorder = match is_pprof {
-            true => pprof::convert(whole, output, search, event)?,
-            false => folded::convert(whole, output, search, event)?,
+            true => pprof::convert(whole, destination, event)?,
+            false => folded::convert(whole, destination, event)?,
         };
         (recorder, End { time: 0, cut_short: None })
     };

@@ -1,5 +1,6 @@
 //! The commands that make a recording from other files, or add to one.
 
+mod destination;
 mod folded;
 mod gunzip;
 mod import;

@@ -10,12 +10,11 @@ use anyhow::{Context, Result, ensure};
 use counts::Column;
 use encoding_rs_io::DecodeReaderBytes;
 use line::{Decimal, Line, MAX_LINE, ONE, split_number};
-use perftap_binary::names::Search;
-use perftap_format::{
-    Notice, Origin, Process, Sample, Setup, StackId, Thread, UNITLESS_EVENTS, Weight,
-};
+use perftap_format::{Notice, Process, Sample, Setup, StackId, Thread, UNITLESS_EVENTS, Weight};
 use perftap_stacks::Recorder;
 use rustc_hash::FxHashSet;
+
+use super::destination::Destination;
 
 /// A parsed line. Its leaf and weight are interpreted only after the whole file has been read, when
 /// it is known whether lines have one count or two.
@@ -30,12 +29,10 @@ struct Stack {
 
 pub(super) fn convert(
     input: impl Read,
-    output: File,
-    search: Search,
+    destination: Destination,
     event: Option<&str>,
 ) -> Result<Recorder<File>> {
-    let origin = Origin { version: env!("CARGO_PKG_VERSION").into(), ..Origin::default() };
-    let mut recorder = Recorder::new(output, origin, search, None)?;
+    let mut recorder = destination.begin(0)?;
     let (stacks, numbered_callers) = read(input, &mut recorder)?;
     ensure!(!stacks.is_empty(), "it holds no stacks; expected lines such as `main;work 12`");
     let column = Column::choose(&stacks, &numbered_callers, event)?;

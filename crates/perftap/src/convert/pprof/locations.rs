@@ -9,17 +9,14 @@ use perftap_format::{
     ModuleKind, SourceFile, SourceLine, StackId, Writer,
 };
 use perftap_report::model::PseudoFrame;
+use perftap_report::proto::pprof::{self, EXPORTED_LIMIT, Location, Mapping, Profile};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::DAMAGED;
-use super::proto::{self, Location, Mapping, Profile};
 use super::strings::Strings;
 
 /// The most calls that may be inlined at one location.
 const MAX_INLINED: usize = 1024;
-/// The `memory_limit` of each mapping in perftap's own export, whose addresses are already
-/// module-relative.
-const EXPORTED_LIMIT: u64 = u64::MAX >> 1;
 
 /// The pseudo-functions that represent unsampled cost, in perftap's export and in Go's profiles.
 const GAPS: [(PseudoFrame, GapCause); 5] = [
@@ -95,7 +92,7 @@ struct LocationBuilder<'a> {
     strings: &'a Strings<'a>,
     writer: &'a mut Writer<File>,
     mappings: FxHashMap<u64, &'a Mapping>,
-    functions: FxHashMap<u64, &'a proto::Function>,
+    functions: FxHashMap<u64, &'a pprof::Function>,
     /// The mappings that have a location with an address.
     with_addresses: FxHashSet<u64>,
     modules: FxHashMap<u64, ModuleId>,
@@ -120,7 +117,7 @@ impl LocationBuilder<'_> {
         };
         let address = mapping.and_then(offset).unwrap_or(location.address);
         let frame = self.writer.distinct_frame(Frame { module, address, found: Found::ByTable });
-        let call = |line: &proto::Line| {
+        let call = |line: &pprof::Line| {
             let (function, source) = self.function(line.function_id, module)?;
             let at = source.map(|it| SourceLine { line: line.line.try_into().unwrap_or(0), ..it });
             Ok(Call { function, at: at.filter(|at| at.line > 0) })

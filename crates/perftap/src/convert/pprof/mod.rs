@@ -1,7 +1,6 @@
 //! Reads pprof's protocol buffer. It has sums for each stack and no times, as folded stacks do.
 
 mod locations;
-mod proto;
 mod strings;
 mod threads;
 mod values;
@@ -11,15 +10,17 @@ use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
 use locations::{Attribution, Locations};
-use perftap_binary::names::Search;
-use perftap_format::{Gap, Notice, Origin, Sample};
+use perftap_format::{Gap, Notice, Sample};
 use perftap_report::model::base_name;
+use perftap_report::proto::pprof;
 use perftap_stacks::Recorder;
 use prost::Message;
 use prost::bytes::Bytes;
 use strings::Strings;
 use threads::Threads;
 use values::Values;
+
+use super::destination::Destination;
 
 const DAMAGED: &str = "it is a damaged pprof profile, or a binary file of another kind; see \
     whether `go tool pprof` reads it";
@@ -38,8 +39,7 @@ pub(super) fn may_begin_with(head: &[u8]) -> bool {
 
 pub(super) fn convert(
     input: impl Read,
-    output: File,
-    search: Search,
+    destination: Destination,
     event: Option<&str>,
 ) -> Result<Recorder<File>> {
     let mut bytes = Vec::new();
@@ -48,7 +48,7 @@ pub(super) fn convert(
         size as u64 <= MAX_SIZE,
         "it holds over 1 GiB; make it smaller with `go tool pprof -proto -focus REGEX`"
     );
-    let profile = proto::Profile::decode(Bytes::from(bytes)).context(DAMAGED)?;
+    let profile = pprof::Profile::decode(Bytes::from(bytes)).context(DAMAGED)?;
     ensure!(
         !profile.sample_type.is_empty()
             && profile.string_table.first().is_some_and(Bytes::is_empty),
@@ -64,7 +64,7 @@ pub(super) fn convert(
     );
     let strings = Strings::new(&profile.string_table, size);
     let values = Values::choose(&profile, &strings, event)?;
-    let samples = || profile.sample.iter().map(|it| proto::Sample::decode(&**it).context(DAMAGED));
+    let samples = || profile.sample.iter().map(|it| pprof::Sample::decode(&**it).context(DAMAGED));
     let (mut total, mut count) = (0i64, 0);
     for sample in samples() {
         let (weight, summed) = values.of(&sample?)?;
@@ -75,9 +75,7 @@ pub(super) fn convert(
     }
     let is_split = count <= SLACK_SAMPLES + size as u64;
 
-    let (version, unix_time) = (env!("CARGO_PKG_VERSION").into(), profile.time_nanos.max(0) as u64);
-    let mut recorder =
-        Recorder::new(output, Origin { version, unix_time, ..Origin::default() }, search, None)?;
+    let mut recorder = destination.begin(profile.time_nanos.max(0) as u64)?;
     let writer = recorder.writer();
     writer.setup(values.setup(total as u64, count));
     values.unit.into_iter().for_each(|unit| writer.add(unit));

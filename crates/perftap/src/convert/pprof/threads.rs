@@ -4,9 +4,9 @@ use std::fs::File;
 
 use anyhow::Result;
 use perftap_format::{Process, ProcessId, Rename, Task, Thread, ThreadId, Writer};
+use perftap_report::proto::pprof::Label;
 use rustc_hash::FxHashMap;
 
-use super::proto::Label;
 use super::strings::Strings;
 
 /// The keys of a pid, a process's name, a tid and a thread's name. pprof defines none, so these are

@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use perftap_format::{EventUnit, Setup, Weight};
+use perftap_report::proto::pprof::{Profile, Sample, ValueType};
 
 use super::DAMAGED;
-use super::proto::{Profile, Sample, ValueType};
 use super::strings::Strings;
 
 /// The most sample types that a message lists.

@@ -1,23 +1,17 @@
-//! The parts of pprof's `profile.proto` that are read. Fields have the names that they have there.
+//! The parts of pprof's `profile.proto` that `export` writes and `import` reads.
 //!
 //! <https://github.com/google/pprof/blob/main/proto/profile.proto>
 
 use prost::bytes::Bytes;
 
-/// Declares messages, with each field's type and number on one line.
-macro_rules! messages {
-    ($($name:ident { $($field:ident: $type:ty = ($($wire:tt)*),)* })*) => {$(
-        #[derive(Clone, PartialEq, prost::Message)]
-        pub(super) struct $name {
-            $(#[prost($($wire)*)] pub(super) $field: $type,)*
-        }
-    )*};
-}
+/// The `memory_limit` of each mapping in perftap's own export, whose addresses are already
+/// module-relative.
+pub const EXPORTED_LIMIT: u64 = u64::MAX >> 1;
 
 messages! {
     Profile {
         sample_type: Vec<ValueType> = (message, repeated, tag = 1),
-        // Decoded one at a time: decoding all at once would take many times the file's size.
+        // Each an encoded `Sample`: decoding all at once would take many times the file's size.
         sample: Vec<Bytes> = (bytes = "bytes", repeated, tag = 2),
         mapping: Vec<Mapping> = (message, repeated, tag = 3),
         location: Vec<Location> = (message, repeated, tag = 4),
@@ -25,8 +19,10 @@ messages! {
         // Not every writer produces valid UTF-8.
         string_table: Vec<Bytes> = (bytes = "bytes", repeated, tag = 6),
         time_nanos: i64 = (int64, tag = 9),
+        duration_nanos: i64 = (int64, tag = 10),
         period_type: Option<ValueType> = (message, optional, tag = 11),
         period: i64 = (int64, tag = 12),
+        comment: Vec<u64> = (uint64, repeated, tag = 13),
         default_sample_type: u64 = (uint64, tag = 14),
     }
     ValueType {
@@ -50,6 +46,10 @@ messages! {
         file_offset: u64 = (uint64, tag = 4),
         filename: u64 = (uint64, tag = 5),
         build_id: u64 = (uint64, tag = 6),
+        has_functions: bool = (bool, tag = 7),
+        has_filenames: bool = (bool, tag = 8),
+        has_line_numbers: bool = (bool, tag = 9),
+        has_inline_frames: bool = (bool, tag = 10),
     }
     Location {
         id: u64 = (uint64, tag = 1),
