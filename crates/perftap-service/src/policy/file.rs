@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Rule, Verdict};
+use super::{Effect, Rule};
 
 const FOLDER: &str = "/etc/perftap";
 
@@ -89,7 +89,7 @@ fn read_text() -> io::Result<Option<(String, Option<String>)>> {
     Ok(Some((text, invalid_reason)))
 }
 
-/// Writes a rule in place of those for its subject, and keeps all other lines. Returns the new
+/// Writes a rule in place of those for its principal, and keeps all other lines. Returns the new
 /// policy.
 pub fn change(rule: &Rule) -> Result<Policy> {
     ensure!(rustix::process::geteuid().is_root(), "only root may change the policy; use `sudo`");
@@ -115,7 +115,7 @@ pub fn change(rule: &Rule) -> Result<Policy> {
         bail!("nothing was changed, since {invalid_reason}");
     }
     let is_replaced = |it: &Rule| {
-        it.subject == rule.subject && (rule.verdict != Verdict::DenyReach || it == rule)
+        it.principal == rule.principal && (rule.effect != Effect::DenyReach || it == rule)
     };
     let is_kept = |line| !old.rules.iter().any(|it| it.0 == line && is_replaced(&it.1));
     let text = read_text()?.map_or(HEADING.to_owned(), |it| it.0);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 pub use file::{PATH, Policy, change};
 use perftap_sys::users;
-pub use rule::{Level, Rule, Subject, Verdict};
+pub use rule::{Effect, Level, Principal, Rule};
 
 /// A Unix user and its groups.
 #[derive(Clone, Debug)]
@@ -42,16 +42,16 @@ impl UserIdentity {
 
     /// Root writes the policy, so only rules that name root apply to it.
     fn is_matched_by(&self, rule: &Rule) -> bool {
-        match &rule.subject {
-            Subject::User(name) => uid_of(name) == Some(self.uid),
+        match &rule.principal {
+            Principal::User(name) => uid_of(name) == Some(self.uid),
             _ if self.uid == 0 => false,
-            Subject::Group(_)
-                if !self.is_resolved && !matches!(rule.verdict, Verdict::Allow(..)) =>
+            Principal::Group(_)
+                if !self.is_resolved && !matches!(rule.effect, Effect::Allow(..)) =>
             {
                 true
             }
-            Subject::Group(name) => gid_of(name).is_some_and(|gid| self.groups.contains(&gid)),
-            Subject::Everybody => true,
+            Principal::Group(name) => gid_of(name).is_some_and(|gid| self.groups.contains(&gid)),
+            Principal::Everybody => true,
         }
     }
 }
@@ -109,9 +109,9 @@ impl Policy {
     /// What a user may ask of the service. A deny wins, and an invalid policy grants nothing.
     pub fn rights(&self, user: &UserIdentity) -> Rights {
         let rules: Vec<_> = self.rules.iter().filter(|it| user.is_matched_by(&it.1)).collect();
-        let line_of = |verdict| rules.iter().find(|it| it.1.verdict == verdict).map(|it| it.0);
+        let line_of = |effect| rules.iter().find(|it| it.1.effect == effect).map(|it| it.0);
         let (denied_at, is_reach_denied) =
-            (line_of(Verdict::Deny), line_of(Verdict::DenyReach).is_some());
+            (line_of(Effect::Deny), line_of(Effect::DenyReach).is_some());
         // Fail closed: a deny must still apply when the name service is down.
         let unknown = |(line, rule): &(usize, Rule)| {
             let name = rule.unknown_names().pop()?;
@@ -119,12 +119,12 @@ impl Policy {
                 "line {line} of {PATH} denies {name}, which cannot be looked up; fix or remove it"
             ))
         };
-        let denies = self.rules.iter().filter(|it| !matches!(it.1.verdict, Verdict::Allow(..)));
+        let denies = self.rules.iter().filter(|it| !matches!(it.1.effect, Effect::Allow(..)));
         let invalid_reason =
             self.invalid_reason.clone().or_else(|| denies.clone().find_map(unknown));
         let mut grants = Vec::new();
         for (_, rule) in rules.iter().filter(|_| denied_at.is_none() && invalid_reason.is_none()) {
-            if let Verdict::Allow(level, reach) = &rule.verdict {
+            if let Effect::Allow(level, reach) = &rule.effect {
                 let others =
                     reach.iter().filter(|_| !is_reach_denied).filter_map(|name| uid_of(name));
                 grants.extend(others.chain([user.uid]).map(|owner| (*level, owner)));

@@ -22,7 +22,7 @@ pub enum Level {
 
 /// Whom a rule is about. A name may also be a number.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Subject {
+pub enum Principal {
     /// A user.
     User(String),
     /// The members of a group.
@@ -33,12 +33,12 @@ pub enum Subject {
 
 /// What a rule says.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// Grants this level for the subject's own processes and those of these users.
+pub enum Effect {
+    /// Grants this level for the principal's own processes and those of these users.
     Allow(Level, Vec<String>),
-    /// The subject may not profile.
+    /// The principal may not profile.
     Deny,
-    /// The subject may reach no other user's processes.
+    /// The principal may reach no other user's processes.
     DenyReach,
 }
 
@@ -46,9 +46,9 @@ pub enum Verdict {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
     /// Whom it is about.
-    pub subject: Subject,
+    pub principal: Principal,
     /// What it says.
-    pub verdict: Verdict,
+    pub effect: Effect,
 }
 
 impl Rule {
@@ -61,30 +61,30 @@ impl Rule {
         let words = shlex::split(line).context("a quote is not closed")?;
         let words: Vec<&str> = words.iter().map(String::as_str).collect();
         let is = |word: &str, keyword| word.eq_ignore_ascii_case(keyword);
-        let verdict = match words[..] {
+        let effect = match words[..] {
             [] => return Ok(None),
-            [verb, _] if is(verb, "deny") => Verdict::Deny,
-            [verb, _, what] if is(verb, "deny") && is(what, "reach") => Verdict::DenyReach,
-            [verb, _, level] if is(verb, "allow") => Verdict::Allow(level.parse()?, Vec::new()),
+            [verb, _] if is(verb, "deny") => Effect::Deny,
+            [verb, _, what] if is(verb, "deny") && is(what, "reach") => Effect::DenyReach,
+            [verb, _, level] if is(verb, "allow") => Effect::Allow(level.parse()?, Vec::new()),
             [verb, _, level, reach, _, ..] if is(verb, "allow") && is(reach, "reach") => {
                 let names = words[4..].iter().flat_map(|list| list.split(','));
                 let names = names.filter(|name| !name.is_empty()).map(String::from);
-                Verdict::Allow(level.parse()?, names.collect())
+                Effect::Allow(level.parse()?, names.collect())
             }
             _ => bail!(FORMS),
         };
-        Ok(Some(Self { subject: words[1].parse()?, verdict }))
+        Ok(Some(Self { principal: words[1].parse()?, effect }))
     }
 
     /// The users and groups in it that do not exist, and so match nobody.
     pub fn unknown_names(&self) -> Vec<String> {
-        let is_known = match &self.subject {
-            Subject::User(name) => uid_of(name).is_some(),
-            Subject::Group(name) => gid_of(name).is_some(),
-            Subject::Everybody => true,
+        let is_known = match &self.principal {
+            Principal::User(name) => uid_of(name).is_some(),
+            Principal::Group(name) => gid_of(name).is_some(),
+            Principal::Everybody => true,
         };
-        let mut unknown = Vec::from_iter((!is_known).then(|| self.subject.to_string()));
-        if let Verdict::Allow(_, reach) = &self.verdict {
+        let mut unknown = Vec::from_iter((!is_known).then(|| self.principal.to_string()));
+        if let Effect::Allow(_, reach) = &self.effect {
             unknown.extend(reach.iter().filter(|name| uid_of(name).is_none()).cloned());
         }
         unknown
@@ -100,15 +100,15 @@ impl fmt::Display for Rule {
             true => Ok(text.to_owned()),
             false => shlex::try_quote(text).map(String::from).map_err(|_| fmt::Error),
         };
-        let subject = word(&self.subject.to_string())?;
-        match &self.verdict {
-            Verdict::Deny => write!(out, "deny {subject}"),
-            Verdict::DenyReach => write!(out, "deny {subject} reach"),
-            Verdict::Allow(level, reach) if reach.is_empty() => {
-                write!(out, "allow {subject} {level}")
+        let principal = word(&self.principal.to_string())?;
+        match &self.effect {
+            Effect::Deny => write!(out, "deny {principal}"),
+            Effect::DenyReach => write!(out, "deny {principal} reach"),
+            Effect::Allow(level, reach) if reach.is_empty() => {
+                write!(out, "allow {principal} {level}")
             }
-            Verdict::Allow(level, reach) => {
-                write!(out, "allow {subject} {level} reach {}", word(&reach.join(","))?)
+            Effect::Allow(level, reach) => {
+                write!(out, "allow {principal} {level} reach {}", word(&reach.join(","))?)
             }
         }
     }
@@ -136,7 +136,7 @@ impl fmt::Display for Level {
     }
 }
 
-impl FromStr for Subject {
+impl FromStr for Principal {
     type Err = anyhow::Error;
 
     fn from_str(word: &str) -> Result<Self> {
@@ -154,7 +154,7 @@ impl FromStr for Subject {
     }
 }
 
-impl fmt::Display for Subject {
+impl fmt::Display for Principal {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::User(name) => out.write_str(name),

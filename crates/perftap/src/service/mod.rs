@@ -8,7 +8,7 @@ mod unit;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use perftap_service::policy::{Level, Rule, Subject, Verdict};
+use perftap_service::policy::{Effect, Level, Principal, Rule};
 use perftap_service::server::Server;
 pub use rules::change;
 pub use unit::set_autostart;
@@ -52,7 +52,7 @@ pub enum Action {
     )]
     Allow {
         /// USER, @GROUP or `everybody`
-        who: Subject,
+        who: Principal,
         /// `sample` for samples of CPU time, `full` for every mode and event, or `none`
         #[arg(default_value = "sample")]
         level: Level,
@@ -64,7 +64,7 @@ pub enum Action {
     #[command(after_help = "Example:\n  sudo perftap service deny @guests")]
     Deny {
         /// USER, @GROUP or `everybody`
-        who: Subject,
+        who: Principal,
         /// Forbid only profiling other users' processes
         #[arg(long)]
         reach_only: bool,
@@ -92,11 +92,11 @@ impl Action {
             Self::Stop => lifecycle::stop()?,
             Self::Status => return lifecycle::status(),
             Self::Allow { who, level, reach } => {
-                change(&Rule { subject: who, verdict: Verdict::Allow(level, reach) })?;
+                change(&Rule { principal: who, effect: Effect::Allow(level, reach) })?;
             }
             Self::Deny { who, reach_only } => {
-                let verdict = if reach_only { Verdict::DenyReach } else { Verdict::Deny };
-                change(&Rule { subject: who, verdict })?;
+                let effect = if reach_only { Effect::DenyReach } else { Effect::Deny };
+                change(&Rule { principal: who, effect })?;
             }
             Self::List => rules::list()?,
         }

@@ -1,7 +1,7 @@
 //! `VSPerfCmd /admin`: the service and its policy.
 
 use anyhow::{Result, bail};
-use perftap_service::policy::{Level, Policy, Rule, Subject, Verdict};
+use perftap_service::policy::{Effect, Level, Policy, Principal, Rule};
 use perftap_sys::users;
 
 use crate::service::{Action, change, set_autostart};
@@ -35,7 +35,7 @@ pub(super) fn run(switch: &Switch) -> Result<()> {
             return set_rights(
                 verb == "allow",
                 &rights.collect::<Result<Vec<_>>>()?,
-                subject(who)?,
+                principal(who)?,
             );
         }
         ["service" | "driver", "start"] => Action::Start,
@@ -51,14 +51,14 @@ pub(super) fn run(switch: &Switch) -> Result<()> {
 }
 
 /// Windows has no `@` prefix for groups, so a name is a group if only a group has it.
-fn subject(name: &str) -> Result<Subject> {
+fn principal(name: &str) -> Result<Principal> {
     match users::by_name(name).is_none() && users::group_by_name(name).is_some() {
-        true => Ok(Subject::Group(name.into())),
+        true => Ok(Principal::Group(name.into())),
         false => name.parse(),
     }
 }
 
-fn set_rights(allows: bool, rights: &[Right], subject: Subject) -> Result<()> {
+fn set_rights(allows: bool, rights: &[Right], principal: Principal) -> Result<()> {
     let levels = rights.iter().filter_map(|right| match right {
         Right::Profiling(level) => Some(*level),
         Right::CrossSession => None,
@@ -69,20 +69,20 @@ fn set_rights(allows: bool, rights: &[Right], subject: Subject) -> Result<()> {
              opens another user's processes.",
         );
     }
-    let verdict = match (allows, levels.max()) {
+    let effect = match (allows, levels.max()) {
         (true, Some(level)) => {
             // Rights are cumulative in Visual Studio, so keep an earlier level and reach.
-            let rules = Policy::read().rules.into_iter().filter(|it| it.1.subject == subject);
-            let earlier = rules.rev().find_map(|(_, rule)| match rule.verdict {
-                Verdict::Allow(level, reach) => Some((level, reach)),
+            let rules = Policy::read().rules.into_iter().filter(|it| it.1.principal == principal);
+            let earlier = rules.rev().find_map(|(_, rule)| match rule.effect {
+                Effect::Allow(level, reach) => Some((level, reach)),
                 _ => None,
             });
             let (earlier, reach) = earlier.unwrap_or((Level::None, Vec::new()));
-            Verdict::Allow(level.max(earlier), reach)
+            Effect::Allow(level.max(earlier), reach)
         }
         (true, None) => return Ok(()),
-        (false, Some(_)) => Verdict::Deny,
-        (false, None) => Verdict::DenyReach,
+        (false, Some(_)) => Effect::Deny,
+        (false, None) => Effect::DenyReach,
     };
-    change(&Rule { subject, verdict })
+    change(&Rule { principal, effect })
 }
