@@ -17,7 +17,7 @@
 //! | `query` | metrics and filters: from the model to a selection |
 //! | `analysis` | computations over a selection that several outputs share |
 //! | `report` | a header and tables |
-//! | `views`, `render`, `export` | a selection as a report; a report as text; other tools' formats |
+//! | `views`, `render`, `export` | a selection as a report; a report as text; other formats |
 //! | `diff` | two selections as a report |
 //! | `visual_studio` | the reports of VSPerfReport |
 

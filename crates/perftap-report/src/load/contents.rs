@@ -1,4 +1,4 @@
-//! Derives what a recording holds from its `Setup` record. No other reader looks at the mode's name.
+//! Derives what a recording holds from its `Setup` record. Nothing else tests the mode's name.
 
 use perftap_format::{Setup, Weight};
 

@@ -104,8 +104,8 @@ impl Code {
             && starts_with_any(function.name.trim_start_matches('<'), &SYSTEM_NAMES))
     }
 
-    /// For each function, whether it is a part of an interpreter or a virtual machine. If the recording
-    /// has none of the code that it ran, a runtime is treated as an ordinary program.
+    /// For each function, whether it is a part of an interpreter or a virtual machine. If the
+    /// recording has none of the code that it ran, a runtime is treated as an ordinary program.
     pub(crate) fn runtime_functions(&self) -> Vec<bool> {
         let has_managed_code = self.modules.iter().any(|it| {
             it.runtime.is_some() && matches!(it.kind, FrameKind::Compiled | FrameKind::Interpreted)

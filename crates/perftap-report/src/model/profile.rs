@@ -47,7 +47,8 @@ pub struct Profile {
     pub schedule: Schedule,
     /// The calls, in trace mode.
     pub trace: Trace,
-    /// How the calls or allocations were recorded. It differs from `setup` if the CPU was sampled too.
+    /// How the calls or allocations were recorded. If the CPU was sampled too, `setup` is the
+    /// sampler's.
     pub(crate) agent_setup: Option<Setup>,
     pub(crate) coverage: Option<Coverage>,
     pub(crate) event_unit: Option<EventUnit>,

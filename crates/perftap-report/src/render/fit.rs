@@ -31,9 +31,9 @@ pub(super) fn fit(text: &str, width: usize, layout: Layout) -> String {
             used <= room
         }
     };
-    let header = text.chars().take_while(fitting(room - tail_room));
+    let head = text.chars().take_while(fitting(room - tail_room));
     let tail: Vec<_> = text.chars().rev().take_while(fitting(tail_room)).collect();
-    header.chain(['…']).chain(tail.into_iter().rev()).collect()
+    head.chain(['…']).chain(tail.into_iter().rev()).collect()
 }
 
 /// The tree-drawing prefix for each row of a depth-first listing. Only a fork indents: an only

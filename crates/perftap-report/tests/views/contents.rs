@@ -33,7 +33,7 @@ fn add_allocations(it: &mut Recording, thread: ThreadId) {
 
 /// 1,000 ms of CPU time, 100 ms of it lost, partly on the very stacks of the allocations.
 fn add_samples(it: &mut Recording, thread: ThreadId) {
-    it.run(thread, 0..100, "work@work.c:11 +scan@work.c:25");
+    it.run(thread, 0..100, "work +scan@work.c:25");
     it.run(thread, 100..300, "work __rust_alloc");
     it.run(thread, 300..900, "work xmalloc");
     it.gap(thread, 900..1000, GapCause::Lost, 100 * MS);

@@ -37,7 +37,7 @@ fn is_assembly(name: &str) -> bool {
 }
 
 fn is_system_module(module: &Module, name: &str) -> bool {
-    // An assembly that was generated at run time has no file, and so no extension.
+    // Compiled methods are grouped by their assembly's name, which need not end in `.dll`.
     let is_managed = is_assembly(name) || module.kind == ModuleKind::Anonymous;
     [LAUNCHER, STUBS].contains(&name)
         || starts_with_any(name, &ASSEMBLIES) && is_managed
