@@ -68,7 +68,7 @@ fn output_of(script: &str) -> Result<Vec<u8>> {
 
 fn control() -> Result<Vec<Vec<u8>>> {
     let attach = |mode, event: Option<&str>, pace| Request::Attach {
-        how: RecordOptions {
+        options: RecordOptions {
             mode: Some(mode),
             event: event.map(Into::into),
             pace,

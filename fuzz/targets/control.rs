@@ -29,7 +29,7 @@ fn drive(requests: Vec<Request>) {
     let (name, output) = (format!("fuzz-{}", std::process::id()), folder.path().join("out"));
     let settings = Settings {
         name: Some(name.clone()),
-        how: RecordOptions::default(),
+        options: RecordOptions::default(),
         collector: Some(CollectorKind::Perf),
         output: Some(output.clone()),
         title: "fuzz".into(),

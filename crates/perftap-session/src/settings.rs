@@ -37,6 +37,15 @@ impl Mode {
             Self::Memory => "memory",
         }
     }
+
+    /// What a session in this mode counts as it goes.
+    pub fn count_unit(self) -> &'static str {
+        match self {
+            Self::Sample | Self::Concurrency => "samples",
+            Self::Trace => "calls",
+            Self::Memory => "allocations",
+        }
+    }
 }
 
 impl FromStr for Mode {
@@ -203,7 +212,7 @@ pub struct Settings {
     /// What commands call the session; without one it takes a free name.
     pub name: Option<String>,
     /// How to sample.
-    pub how: RecordOptions,
+    pub options: RecordOptions,
     /// The collector to use, and no other.
     pub collector: Option<CollectorKind>,
     /// The file to write; without one it gets a new name from `title` and the time.

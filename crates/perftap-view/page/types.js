@@ -6,10 +6,11 @@
  * @typedef {string} Unit `nanoseconds`, `bytes`, or a plain count.
  *
  * @typedef {object} About
- * @property {string | null} mode
  * @property {Period} period
  * @property {{name: string, noun: string}[]} metrics The default comes first.
- * @property {boolean} hasManagedHeap
+ * @property {string[]} views The views of `perftap report` that the page can show.
+ * @property {boolean} hasWaits
+ * @property {boolean} hasCalls
  * @property {boolean} hasEvents
  *
  * @typedef {{title: string, method: string, warnings: string[], unit: Unit, total: number}} Head
@@ -37,7 +38,7 @@
  * @property {number[]} own
  * @property {number[]} pooled The cost of children that are too small to list.
  * @property {number[]} name An index into `names`.
- * @property {[short: string, whole: string, module: string | null][]} names
+ * @property {[short: string, whole: string, module: string | null, color: string][]} names
  * @property {{base: number, verdict: string}[]} [changes]
  *   In a comparison, where `total` is that of both runs.
  *
@@ -85,6 +86,7 @@
  * @property {number} bytes
  * @property {number} samples
  * @property {number} elapsed_ns
+ * @property {string} unit What `samples` counts.
  * @property {boolean} paused
  * @property {{pid: number, name: string}[]} processes
  *

@@ -3,12 +3,13 @@
 mod costs;
 mod flame;
 mod idle;
-mod load;
+mod load_ratio;
 mod matching;
 mod median;
 mod noise;
 mod scaling;
 mod tree;
+mod weights;
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -20,13 +21,13 @@ use rustc_hash::FxHashMap;
 use self::costs::Costs;
 use self::matching::Matching;
 use self::noise::Noise;
-pub use self::scaling::{Compare, Scaling};
-use crate::model::{Code, Entry, FunctionKey, ROOT, base_name};
+use crate::analysis::sites::{module_key, module_name};
+use crate::display::{short_name, units};
+use crate::model::{Code, FunctionKey, PseudoFrame, ROOT, base_name};
 use crate::query::{Cost, Tree};
-use crate::render::{short_name, units};
-use crate::table::Rows;
-use crate::views::flat::{module_key, module_name};
-use crate::{Cell, Head, Layout, Metric, Report, Selection, Table};
+use crate::report::Rows;
+pub use crate::report::{Compare, Scaling};
+use crate::{Cell, Header, Layout, Metric, Report, Selection, Table};
 
 /// What the rows of a comparison are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,22 +81,22 @@ impl<'s, 'p> Comparison<'s, 'p> {
         new: &'s Selection<'p>,
         compare: Option<Compare>,
     ) -> Result<Self> {
-        let subject = |side: &Selection| match (&side.profile.setup, Metric::sampled(side.profile))
+        let quantity = |side: &Selection| match (&side.profile.setup, Metric::sampled(side.profile))
         {
             _ if side.metric.is_timed() || side.metric.is_traced() => side.metric.noun().to_owned(),
             _ if side.metric.is_of_heap() => side.metric.noun().to_owned(),
-            _ if scaling::multiplier(side).is_some() => "imported weights".into(),
+            _ if weights::multiplier(side).is_some() => "imported weights".into(),
             (Some(setup), metric) if metric.is_of_event() => {
-                crate::render::escape::printable(&setup.event).into_owned()
+                crate::display::escape::printable(&setup.event).into_owned()
             }
             (_, metric) => metric.noun().into(),
         };
         ensure!(
-            base.metric == new.metric && subject(base) == subject(new),
+            base.metric == new.metric && quantity(base) == quantity(new),
             "the base measures {} and the new recording {}; record both with the same --mode and \
              --event",
-            subject(base),
-            subject(new)
+            quantity(base),
+            quantity(new)
         );
         let sides = [base, new];
         let (matching, compare) =
@@ -191,8 +192,9 @@ impl<'s, 'p> Comparison<'s, 'p> {
             |it: &mut Change| (0..2).all(|side| it.costs.measured[side] < min_cost[side].max(1));
         let small =
             changes.extract_if(.., is_small).map(|it| it.costs).reduce(Costs::saturating_add);
-        changes
-            .extend(small.filter(|_| !inclusive).map(|it| Change::named(Entry::Other.name(), it)));
+        changes.extend(
+            small.filter(|_| !inclusive).map(|it| Change::named(PseudoFrame::Other.name(), it)),
+        );
         let share =
             move |row: &Change, side: usize| units::percent(row.costs.measured[side], totals[side]);
         let mut rows = Rows::new(changes)
@@ -228,7 +230,7 @@ impl<'s, 'p> Comparison<'s, 'p> {
 
     fn report_of(&self, table: Table<'p>) -> Report<'p> {
         Report {
-            base: Some(Head::of(self.sides[0])),
+            base: Some(Header::of(self.sides[0])),
             scaling: Some(self.scaling),
             scaled_total: Some(self.scaling.apply(self.totals())[1]),
             advice: self.conclusions(),

@@ -8,12 +8,11 @@ use perftap_format::ThreadId;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::protos::pprof::*;
 use super::{StringTable, heap_types};
+use crate::display::units::{self, hex};
 use crate::model::{Code, Site};
-use crate::render::units;
-use crate::views::flat::hex;
-use crate::{Head, Selection, Unit};
+use crate::proto::pprof::*;
+use crate::{Header, Selection, Unit};
 
 /// Writes a sample for each thread and stack, labelled with its process and thread.
 pub fn pprof(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
@@ -42,11 +41,14 @@ pub fn pprof(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
         let label = |(key, text): (&str, &String)| Label {
             key: builder.strings.index(key),
             str: builder.strings.index(text),
+            num: 0,
         };
         let label = labels.map(label).to_vec();
         for &(_, node, ref value) in costs {
             let location_id = builder.locations(&selection.stacks.path(node).collect::<Vec<_>>());
-            let sample = vec![Sample { location_id, value: value.clone(), label: label.clone() }];
+            let value = value.iter().map(|&it| it as i64).collect();
+            let sample =
+                vec![Sample { location_id, value, label: label.clone() }.encode_to_vec().into()];
             out.write_all(&Profile { sample, ..Profile::default() }.encode_to_vec())?;
         }
     }
@@ -99,33 +101,33 @@ impl Builder<'_> {
         let function_id = *self.functions.entry((site.function, filename)).or_insert_with(|| {
             let (name, start_line) = (
                 self.strings.index(self.code.export_name(site.function)),
-                function.source.map_or(0, |it| it.line),
+                function.source.map_or(0, |it| it.line.into()),
             );
-            self.message.function.push(Function { id, name, filename, start_line });
+            self.message.function.push(Function { id, name, system_name: 0, filename, start_line });
             id
         });
-        Line { function_id, line: site.at.map_or(0, |at| at.line) }
+        Line { function_id, line: site.at.map_or(0, |at| at.line.into()) }
     }
 
     fn finish(mut self, selection: &Selection) -> Profile {
-        let (head, strings) = (Head::of(selection), &mut self.strings);
-        let name = match (head.metric, &head.event) {
+        let (header, strings) = (Header::of(selection), &mut self.strings);
+        let name = match (header.metric, &header.event) {
             (metric, Some(event)) if metric.is_of_event() => event,
-            _ => head.metric.name(),
+            _ => header.metric.name(),
         };
-        let unit = match head.unit {
+        let unit = match header.unit {
             Unit::Nanoseconds => "nanoseconds",
             Unit::Bytes => "bytes",
             Unit::Count => "count",
         };
         let mut typed =
             |(name, unit)| ValueType { r#type: strings.index(name), unit: strings.index(unit) };
-        let (heap_type, value_type) = (heap_types::type_of(head.metric), typed((name, unit)));
+        let (heap_type, value_type) = (heap_types::type_of(header.metric), typed((name, unit)));
         let (sample_type, value_type, period) = match heap_type {
             Some(_) => (
                 heap_types::TYPES.map(&mut typed).to_vec(),
                 typed(("space", "bytes")),
-                head.interval,
+                header.interval,
             ),
             None => (vec![value_type.clone()], value_type, selection.mean_weight() as u64),
         };
@@ -134,7 +136,9 @@ impl Builder<'_> {
         // replaced by another build.
         let mapping = |(id, module): (u64, &crate::model::Module)| Mapping {
             id,
-            memory_limit: u64::MAX >> 1,
+            memory_start: 0,
+            memory_limit: EXPORTED_LIMIT,
+            file_offset: 0,
             filename: strings.index(&module.file.path),
             build_id: strings.index(&hex(&module.file.build_id)),
             has_functions: true,
@@ -146,18 +150,18 @@ impl Builder<'_> {
         let marks = selection.timeline_markers().into_iter().filter(|marker| marker.end.is_none());
         let marks = marks
             .map(|mark| format!("# Mark at {}: {}", units::timestamp(mark.start), mark.label()));
-        let comments = std::iter::once(head.method()).chain(head.warnings()).chain(marks);
+        let comments = std::iter::once(header.method()).chain(header.warnings()).chain(marks);
         let origin = selection.profile.origin.unix_time;
         Profile {
             sample_type,
             default_sample_type,
             period_type: Some(value_type),
-            period,
+            period: period as i64,
             mapping,
             comment: comments.map(|comment| strings.index(&comment)).collect(),
-            time_nanos: if origin == 0 { 0 } else { origin.saturating_add(head.from_ns) },
-            duration_nanos: head.duration_ns,
-            string_table: self.strings.all,
+            time_nanos: if origin == 0 { 0 } else { origin.saturating_add(header.from_ns) as i64 },
+            duration_nanos: header.duration_ns as i64,
+            string_table: self.strings.all.into_iter().map(Into::into).collect(),
             ..self.message
         }
     }

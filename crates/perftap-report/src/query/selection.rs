@@ -5,11 +5,10 @@ use std::borrow::Cow;
 use anyhow::Result;
 use perftap_format::Nanos;
 
-use super::metric::Charge;
 use super::scope::Scope;
-use super::{Filter, Metric, Quality, Tree};
-use crate::model::{Code, Entry, Link, Profile, ROOT, Site};
-use crate::render::units;
+use super::{Charge, Filter, Metric, Quality, Tree};
+use crate::display::units;
+use crate::model::{Code, Link, Profile, PseudoFrame, ROOT, Site};
 
 /// The `node_map` value of a leaf stack that the filter drops.
 const DROPPED: u32 = u32::MAX;
@@ -139,7 +138,7 @@ impl<'p> Selection<'p> {
             let Link { parent, label } = old.links[node as usize];
             node_map[node as usize] = node_map[parent as usize];
             if !small(parent) {
-                let label = if small(node) { Entry::Other.site() } else { label };
+                let label = if small(node) { PseudoFrame::Other.site() } else { label };
                 links.push(Link { parent: node_map[parent as usize], label });
                 node_map[node as usize] = links.len() as u32 - 1;
             }
@@ -235,6 +234,12 @@ impl<'p> Selection<'p> {
         self.for_each_point(|charge| timelines[charge.thread.index()].push(charge));
         timelines.iter_mut().for_each(|charges| charges.sort_by_key(|charge| charge.time));
         timelines
+    }
+
+    /// Whether a site is an allocator wrapper whose cost belongs to its caller. That holds for its
+    /// allocations, but not for its CPU time.
+    pub(crate) fn is_wrapper(&self, site: &Site) -> bool {
+        site.is_wrapper && self.metric.is_of_heap()
     }
 
     /// The site of a node of its stacks.

@@ -2,13 +2,12 @@
 
 use std::cmp::Reverse;
 
-use perftap_format::ModuleKind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Detail, target};
-use crate::model::{Code, Entry, FunctionKey, ROOT};
+use super::{Detail, function_lookup};
+use crate::model::{Code, FrameKind, FunctionKey, PseudoFrame, ROOT};
 use crate::query::Cost;
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::{Report, Selection, Table};
 
 #[derive(Clone, Copy)]
@@ -55,7 +54,7 @@ pub fn callers<'p>(
                     total: sum.total + it.total,
                 };
                 let other = small.fold(Cost::default(), add);
-                group.extend((other.total > 0).then_some((Entry::Other.function(), other)));
+                group.extend((other.total > 0).then_some((PseudoFrame::Other.function(), other)));
             }
             rows.extend(group.into_iter().map(|(function, cost)| Row {
                 of,
@@ -73,7 +72,8 @@ pub fn callers<'p>(
         false => vec![table(selection, rows, functions)],
     };
     let pieces = functions.iter().find_map(|&key| merged_copies_note(code, key));
-    let advice = target::how_to_choose(code, functions).into_iter().chain(pieces).collect();
+    let advice =
+        function_lookup::how_to_choose(code, functions).into_iter().chain(pieces).collect();
     Report { advice, ..Report::new("callers", selection, tables) }
 }
 
@@ -86,15 +86,17 @@ fn table<'p>(selection: &Selection<'p>, rows: Vec<Row>, functions: &[FunctionKey
         .costs(selection.total, |row| row.cost)
         .function(code, |row| row.function)
         .table()
-        .titled("rows", format!("Callers and callees of {}", target::title(code, functions)))
+        .titled(
+            "rows",
+            format!("Callers and callees of {}", function_lookup::title(code, functions)),
+        )
 }
 
 /// Without a source file, a static function of the same name is indistinguishable from a
 /// compiler-generated clone.
 fn merged_copies_note(code: &Code, key: FunctionKey) -> Option<String> {
     let function = code.function(key);
-    let kind = code.module_of(key)?.file.kind;
-    let is_native = matches!(kind, ModuleKind::Elf | ModuleKind::Kernel);
+    let is_native = matches!(code.kind(key), FrameKind::Native | FrameKind::Kernel);
     (is_native && function.source.is_none() && function.extents.len() > 1).then(|| {
         format!(
             "This sums {} pieces of code of one name. Without debug information, a compiler's \

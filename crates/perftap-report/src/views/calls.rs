@@ -2,21 +2,18 @@
 //! functions.
 
 use std::cmp::Reverse;
-use std::rc::Rc;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use perftap_format::Nanos;
 
 use super::Detail;
-use crate::query::Branch;
-use crate::render::units;
-use crate::table::Rows;
-use crate::trace::{CallStats, Paths, TracedCall};
+use crate::analysis::trace::{CallEvent, CallStats, Paths, TracedCall};
+use crate::query::TreeRow;
+use crate::report::Rows;
 use crate::{Cell, Layout, Metric, Report, Selection, Table};
 
-/// The maximum number of entries and exits listed: in brief output, and in any output.
+/// The maximum number of entries and exits in brief output.
 const MAX_BRIEF_CALL_EVENTS: usize = 1000;
-const MAX_CALL_EVENTS: usize = 10_000_000;
 
 /// A column: its key, its heading if text shows it, and its value.
 type Column = (&'static str, &'static str, fn(&CallStats, Metric) -> Option<Nanos>);
@@ -64,9 +61,9 @@ pub(super) fn add_call_stats<'p>(
     call_stats: Option<Vec<Option<CallStats>>>,
 ) {
     let Some(call_stats) = call_stats else { return };
-    let place = table.columns.iter().position(|it| it.key == "module").unwrap_or(0);
+    let position = table.columns.iter().position(|it| it.key == "module").unwrap_or(0);
     let added = call_stats_columns(selection.metric, call_stats, |key| key == "mean_ns");
-    table.columns.splice(place..place, added.columns);
+    table.columns.splice(position..position, added.columns);
 }
 
 impl Selection<'_> {
@@ -81,25 +78,16 @@ impl Selection<'_> {
     }
 
     /// The call statistics for the rows of [`tree_by_program`](Self::tree_by_program).
-    pub(super) fn call_stats_by_path(&self, rows: &[Branch]) -> Vec<Option<CallStats>> {
+    pub(super) fn call_stats_by_path(&self, rows: &[TreeRow]) -> Vec<Option<CallStats>> {
         let programs = self.programs();
         Paths::new(self).call_stats(self, rows, |thread| {
             programs[self.profile.threads[thread.index()].process.index()]
         })
     }
-
-    fn require_trace(&self, view: &str) -> Result<()> {
-        ensure!(
-            self.profile.is_trace(),
-            "the view {view} needs a recording made with `--mode trace`"
-        );
-        Ok(())
-    }
 }
 
 /// The calls of each function: how many, and how long they took.
-pub fn statistics<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
-    selection.require_trace("statistics")?;
+pub(super) fn statistics<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let (metric, min_cost) = (selection.metric, selection.cost_at_percent(detail.min_percent));
     let cost = |it: &CallStats| {
         if metric == Metric::Calls { it.calls } else { it.time_stats(metric).total }
@@ -113,14 +101,13 @@ pub fn statistics<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Repor
     table
         .columns
         .extend(Rows::new(functions).function(selection.code(), |&key| key).table().columns);
-    Ok(Report::new("statistics", selection, vec![table]))
+    Report::new("statistics", selection, vec![table])
 }
 
 /// The call statistics of each call path.
-pub fn path_statistics<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
-    selection.require_trace("path-statistics")?;
+pub(super) fn path_statistics<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let mut rows =
-        selection.tree_by_program().branches_by_cost(selection.cost_at_percent(detail.min_percent));
+        selection.tree_by_program().rows_by_cost(selection.cost_at_percent(detail.min_percent));
     rows.retain(|row| !row.is_pool());
     let (profile, mut table) = (
         selection.profile,
@@ -128,83 +115,15 @@ pub fn path_statistics<'p>(selection: &Selection<'p>, detail: Detail) -> Result<
     );
     let names = Rows::new(rows)
         .hidden("depth", |row| Cell::Count(row.depth.into()))
-        .module(&profile.code, Branch::function)
+        .module(&profile.code, TreeRow::function)
         .laid_out(Layout::Function, "function", "Function", |row| row.name(profile))
-        .qualified(&profile.code, Branch::function);
+        .qualified(&profile.code, TreeRow::function);
     table.columns.extend(names.table().columns);
-    Ok(Report::new("path-statistics", selection, vec![table]))
-}
-
-/// An entry or an exit.
-#[derive(Clone)]
-pub(crate) struct CallEvent {
-    pub(crate) call: Rc<TracedCall>,
-    pub(crate) is_exit: bool,
-}
-
-impl CallEvent {
-    pub(crate) fn time(&self) -> Nanos {
-        if self.is_exit { self.call.end } else { self.call.start }
-    }
-}
-
-impl Selection<'_> {
-    /// The first `max_rows` entries and exits of the calls that take at least `min_cost`, in time
-    /// order, and whether there are more.
-    pub(crate) fn call_events(&self, min_cost: Nanos, max_rows: usize) -> (Vec<CallEvent>, bool) {
-        let (mut call_events, mut has_more) = (Vec::new(), false);
-        // Events with equal timestamps keep their order within the thread.
-        let mut keep_first = |call_events: &mut Vec<(Nanos, u64, CallEvent)>| {
-            call_events.sort_unstable_by_key(|it| (it.0, it.1));
-            has_more |= call_events.len() > max_rows;
-            call_events.truncate(max_rows);
-            call_events.last().filter(|_| has_more).map_or(Nanos::MAX, |it| it.0)
-        };
-        let (mut number, mut entries, mut latest) = (0, Vec::new(), Nanos::MAX);
-        for thread in self.traced_threads() {
-            self.for_each_call(thread, |call, is_exit| {
-                number += 1;
-                if !is_exit {
-                    return entries.push(number);
-                }
-                let entry = entries.pop().unwrap_or_default();
-                if call.inclusive.elapsed >= min_cost && call.start <= latest {
-                    let call = Rc::new(*call);
-                    let seen = [(call.begins, false, entry), (call.ends, true, number)];
-                    call_events.extend(seen.into_iter().filter(|it| it.0).map(
-                        |(_, is_exit, number)| {
-                            let call_event = CallEvent { call: call.clone(), is_exit };
-                            (call_event.time(), number, call_event)
-                        },
-                    ));
-                }
-                if call_events.len() > max_rows + max_rows / 2 {
-                    latest = keep_first(&mut call_events);
-                }
-            });
-        }
-        keep_first(&mut call_events);
-        (call_events.into_iter().map(|it| it.2).collect(), has_more)
-    }
-
-    /// All entries and exits, unless they are too many for a list.
-    pub(crate) fn all_call_events(&self, min_cost: Nanos) -> Result<Vec<CallEvent>> {
-        let too_many = || {
-            format!(
-                "a list holds {} entries and exits at most; choose a shorter time, or one thread",
-                units::count(MAX_CALL_EVENTS as u64)
-            )
-        };
-        ensure!(min_cost > 0 || self.samples <= MAX_CALL_EVENTS as u64 / 2, too_many());
-        let (call_events, has_more) = self.call_events(min_cost, MAX_CALL_EVENTS);
-        ensure!(!has_more, too_many());
-        Ok(call_events)
-    }
+    Report::new("path-statistics", selection, vec![table])
 }
 
 /// Each entry and exit, in time order.
-pub fn calls<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
-    selection.require_trace("calls")?;
+pub(super) fn calls<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
     let profile = selection.profile;
     let min_cost = if selection.metric == Metric::Calls {
         0
@@ -238,13 +157,12 @@ pub fn calls<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>
 }
 
 /// The functions that were selected and could not be traced, with the reasons.
-pub fn skipped<'p>(selection: &Selection<'p>) -> Result<Report<'p>> {
-    selection.require_trace("skipped")?;
+pub(super) fn skipped<'p>(selection: &Selection<'p>) -> Report<'p> {
     let mut rows: Vec<_> = selection.profile.trace.skipped.iter().collect();
     rows.sort_by_key(|it| (&it.module, &it.function));
     let table = Rows::new(rows)
         .column("reason", "Reason", |it| &*it.reason)
         .column("module", "Module", |it| &*it.module)
         .laid_out(Layout::Function, "function", "Function", |it| &*it.function);
-    Ok(Report::new("skipped", selection, vec![table.table()]))
+    Report::new("skipped", selection, vec![table.table()])
 }

@@ -3,73 +3,23 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::Detail;
-use crate::memory::{Allocation, AllocationSite, LifetimeClass, SizeClass};
-use crate::model::Entry;
-use crate::render::units;
-use crate::table::Rows;
+use crate::analysis::heap::{AllocationSite, AllocationStats, SizeClass};
+use crate::display::units;
+use crate::model::{LifetimeClass, PseudoFrame};
+use crate::report::Rows;
 use crate::{Cell, Layout, Metric, Report, Selection, Table};
 
 /// The maximum number of sites in brief output: in a view, and in the summary.
 pub(super) const TOP_SITES: usize = 40;
 pub(super) const SUMMARY_SITES: usize = 5;
 
-/// Totals over a set of allocations.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct AllocationStats {
-    /// Indexed by lifetime class.
-    pub(crate) counts: [u64; LifetimeClass::COUNT],
-    pub(crate) bytes: [u64; LifetimeClass::COUNT],
-    /// The smallest and the largest size.
-    sizes: Option<(u64, u64)>,
-}
-
-impl AllocationStats {
-    pub(crate) fn add(&mut self, allocation: &Allocation, lifetime: LifetimeClass) {
-        self.counts[lifetime as usize] += allocation.count;
-        self.bytes[lifetime as usize] += allocation.bytes;
-        self.widen((allocation.size, allocation.size));
-    }
-
-    pub(crate) fn count(&self) -> u64 {
-        self.counts.iter().sum()
-    }
-
-    pub(crate) fn total(&self) -> u64 {
-        self.bytes.iter().sum()
-    }
-
-    pub(super) fn live_count(&self) -> u64 {
-        self.counts[LifetimeClass::Alive as usize]
-    }
-
-    /// Their sum, if there are any.
-    pub(super) fn pooled<'a>(parts: impl Iterator<Item = &'a Self>) -> Option<Self> {
-        parts.copied().reduce(|mut sum, part| {
-            sum.merge(&part);
-            sum
-        })
-    }
-
-    pub(super) fn live(&self) -> u64 {
-        self.bytes[LifetimeClass::Alive as usize]
-    }
-
-    fn widen(&mut self, (low, high): (u64, u64)) {
-        self.sizes = Some(self.sizes.map_or((low, high), |it| (it.0.min(low), it.1.max(high))));
-    }
-
-    fn merge(&mut self, other: &Self) {
-        for lifetime in 0..self.counts.len() {
-            self.counts[lifetime] += other.counts[lifetime];
-            self.bytes[lifetime] += other.bytes[lifetime];
-        }
-        other.sizes.inspect(|&sizes| self.widen(sizes));
-    }
-}
+pub(super) const GENERATIONS_LEGEND: &str = "Each object counts in the generation from which it \
+     was collected. One that is alive at the end may be garbage that no collection has come to \
+     yet.";
 
 type Row = (AllocationSite, AllocationStats);
 
@@ -109,14 +59,15 @@ impl HeapStats {
     ) -> Vec<Row> {
         let mut rows: Vec<Row> =
             self.sites.iter().filter(|it| measure(&it.1) > 0).copied().collect();
-        let line = |place: &AllocationSite| place.at.map(|it| (it.file, it.line));
-        rows.sort_by_key(|(place, stats)| {
-            (Reverse(measure(stats)), place.function, line(place), place.class)
+        let line = |site: &AllocationSite| site.at.map(|it| (it.file, it.line));
+        rows.sort_by_key(|(site, stats)| {
+            (Reverse(measure(stats)), site.function, line(site), site.class)
         });
         let min_cost = (measure(&self.whole) as f64 * detail.min_percent / 100.0).ceil() as u64;
         let kept = rows.partition_point(|it| measure(&it.1) >= min_cost);
         let small = rows.split_off(if detail.brief { kept.min(max_rows) } else { kept });
-        let other = AllocationSite { function: Entry::Other.function(), at: None, class: None };
+        let other =
+            AllocationSite { function: PseudoFrame::Other.function(), at: None, class: None };
         rows.extend(
             AllocationStats::pooled(small.iter().map(|it| &it.1)).map(|rest| (other, rest)),
         );
@@ -134,14 +85,6 @@ impl HeapStats {
     }
 }
 
-fn heap_stats(selection: &Selection, view: &str) -> Result<HeapStats> {
-    ensure!(
-        selection.profile.is_memory(),
-        "the view `{view}` shows the heap, which this recording lacks; record with `--mode memory`"
-    );
-    Ok(HeapStats::new(selection))
-}
-
 /// What the sites are ranked by under a metric.
 pub(super) fn measure(metric: Metric) -> fn(&AllocationStats) -> u64 {
     match metric {
@@ -154,7 +97,7 @@ pub(super) fn measure(metric: Metric) -> fn(&AllocationStats) -> u64 {
 fn with_sites<'p>(rows: Rows<'p, Row>, selection: &Selection<'p>) -> Table<'p> {
     let code = selection.code();
     let (is_managed, has_blocks) =
-        (selection.profile.has_managed_heap(), selection.profile.heap.has_blocks());
+        (selection.profile.holds.managed_heap, selection.profile.heap.has_blocks());
     let rows = match is_managed {
         true => rows.laid_out(Layout::Code, "type", "Type", |row| code.class(row.0.class?)),
         false => rows,
@@ -199,8 +142,8 @@ pub(super) fn with_generations<'p, K: 'p>(
 }
 
 /// How much each site allocates, and in what sizes.
-pub fn allocations<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
-    let heap_stats = heap_stats(selection, "allocations")?;
+pub(super) fn allocations<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
+    let heap_stats = HeapStats::new(selection);
     let whole = heap_stats.whole.total();
     let sites = Rows::new(heap_stats.ranked(measure(selection.metric), detail, TOP_SITES));
     let sites = with_amounts(sites, whole)
@@ -214,22 +157,21 @@ pub fn allocations<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Repo
         with_sites(sites, selection).titled("rows", "Sites"),
         sizes.table().titled("sizes", "Sizes"),
     ];
-    Ok(Report::new("allocations", selection, tables))
+    Report::new("allocations", selection, tables)
 }
 
 /// How long the blocks of each site live.
-pub fn lifetime<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
+pub(super) fn lifetime<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     const FREED: LifetimeColumns = &[
         (LifetimeClass::Temporary, ["temporary", "temporary_bytes", "Temporary"]),
         (LifetimeClass::ShortLived, ["short_lived", "short_lived_bytes", "Short-lived"]),
         (LifetimeClass::LongLived, ["long_lived", "long_lived_bytes", "Long-lived"]),
     ];
-    let rows =
-        heap_stats(selection, "lifetime")?.ranked(measure(selection.metric), detail, TOP_SITES);
+    let rows = HeapStats::new(selection).ranked(measure(selection.metric), detail, TOP_SITES);
     let mut rows = Rows::new(rows)
         .column("bytes", "Bytes", |row| Cell::Bytes(row.1.total()))
         .column("allocations", "Allocations", |row| Cell::Count(row.1.count()));
-    let (is_managed, mut advice) = (selection.profile.has_managed_heap(), Vec::new());
+    let (is_managed, mut advice) = (selection.profile.holds.managed_heap, Vec::new());
     if !is_managed || selection.profile.heap.has_blocks() {
         rows = with_lifetimes(rows, FREED);
         let legend = "A temporary block is freed before its thread allocates again, and a \
@@ -238,16 +180,16 @@ pub fn lifetime<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<
     }
     if is_managed {
         rows = with_generations(rows);
-        advice.push(super::managed::GENERATIONS_LEGEND.into());
+        advice.push(GENERATIONS_LEGEND.into());
     }
     let rows =
         with_lifetimes(rows, &[(LifetimeClass::Alive, ["alive", "alive_bytes", "Alive at end"])]);
-    Ok(Report { advice, ..Report::new("lifetime", selection, vec![with_sites(rows, selection)]) })
+    Report { advice, ..Report::new("lifetime", selection, vec![with_sites(rows, selection)]) }
 }
 
 /// What each site allocated in the selected time range and had not freed at its end.
-pub fn growth<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
-    let table = heap_stats(selection, "growth")?.growth(selection, detail, TOP_SITES);
+pub(super) fn growth<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
+    let table = HeapStats::new(selection).growth(selection, detail, TOP_SITES);
     let next = "For the callers of these sites, add `--metric live-bytes` to `--view inverted`.";
     let advice = Vec::from_iter((table.rows > 0).then(|| next.into()));
     let live = selection.with_metric(Metric::LiveBytes)?;
@@ -259,7 +201,7 @@ pub(super) fn overview<'p>(selection: &Selection<'p>, detail: Detail) -> [Table<
     let heap_stats = HeapStats::new(selection);
     let (_, time, peak) = selection.profile.heap.peak(&selection.scope);
     let of_blocks =
-        if selection.profile.has_managed_heap() { Layout::Hidden } else { Layout::Plain };
+        if selection.profile.holds.managed_heap { Layout::Hidden } else { Layout::Plain };
     let totals = Rows::new(vec![heap_stats.whole])
         .column("bytes", "Allocated", |it| Cell::Bytes(it.total()))
         .column("allocations", "Allocations", |it| Cell::Count(it.count()))

@@ -77,7 +77,7 @@ fn a_recording_cut_at_any_byte_opens_as_partial() {
     let bytes = it.end(9);
     for length in 12..bytes.len() {
         let profile = Profile::load(&bytes[..length]).unwrap();
-        let head = views::summary(&whole(&profile), ALL).head;
+        let head = views::summary(&whole(&profile), ALL).header;
         assert_eq!(head.samples, if length < first_chunk { 0 } else { 5 });
         assert!(head.warnings()[0].starts_with("The recording is partial"));
     }
@@ -126,4 +126,32 @@ fn json_escapes_the_delete_character() {
     let (profile, mut json) = (load(it.end(1)), Vec::new());
     perftap_report::render::json(&views::functions(&whole(&profile), ALL), &mut json).unwrap();
     assert!(String::from_utf8(json).unwrap().contains(r#""a\u007fb""#));
+}
+
+#[test]
+fn each_frame_has_the_kind_of_its_module() {
+    use perftap_report::model::FrameKind::*;
+    use perftap_report::model::{LabelKind, PseudoFrame};
+
+    let kinds = [
+        ("/opt/app!main", Native),
+        // An assembly's precompiled code is in its file.
+        ("/opt/Ready.dll!Run", Native),
+        ("[kernel]!copy", Kernel),
+        ("App.dll!Main", Compiled),
+        ("[java]!a.B.parse", Compiled),
+        ("[jit]!stub", Compiled),
+        ("[python]!parse", Interpreted),
+        ("[types]!new Order", Label(LabelKind::Type)),
+        ("[labels]!getpid", Label(LabelKind::Other)),
+    ];
+    let mut it = Recording::new();
+    it.stack(&kinds.map(|it| it.0));
+    let code = load(it.end(1)).code;
+    for (call, kind) in kinds {
+        let key = code.functions_named(call.split_once('!').unwrap().1)[0];
+        assert_eq!(code.kind(key), kind, "{call}");
+    }
+    assert_eq!(code.kind(PseudoFrame::KernelUnsampled.function()), Kernel);
+    assert_eq!(code.kind(PseudoFrame::Lost.function()), Label(LabelKind::Other));
 }

@@ -181,7 +181,7 @@ impl Simulation {
         let (resource, new) =
             self.it.writer.resource(Resource::Futex { process: Some(self.process), address });
         if new {
-            self.it.writer.add(ResourceName { resource, name: name.into() });
+            self.it.writer.name_resource(ResourceName { resource, name: name.into() });
         }
         let (category, stack) = (WaitCategory::Synchronization, self.stack(calls));
         let system_call = Some("futex".into());

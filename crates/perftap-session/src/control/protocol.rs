@@ -9,7 +9,7 @@ use perftap_proc::targets::Group;
 use serde::{Deserialize, Serialize};
 
 use super::Level;
-use crate::RecordOptions;
+use crate::{Mode, RecordOptions};
 
 /// A command. Its reply comes once it has taken effect.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,7 +19,7 @@ pub enum Request {
     /// Adds targets: all of them, or none.
     Attach {
         /// Changes to how the session samples.
-        how: RecordOptions,
+        options: RecordOptions,
         /// Whether to pause collection first.
         paused: bool,
         /// What to record.
@@ -144,7 +144,11 @@ pub struct Status {
     /// The recording's size so far.
     pub bytes: u64,
     /// The mode.
-    pub mode: String,
+    pub mode: Mode,
+    /// Whether it samples an event. If not, `event` and `interval` mean nothing.
+    pub has_sampler: bool,
+    /// In memory mode, the mean bytes between recorded allocations, if the user has chosen that.
+    pub heap_interval: Option<u32>,
     /// The event.
     pub event: String,
     /// The distance between samples, in the event's unit; nanoseconds for the timer.
@@ -153,8 +157,10 @@ pub struct Status {
     pub collector: String,
     /// Nanoseconds since it started.
     pub elapsed_ns: u64,
-    /// How many samples it has taken.
+    /// How many samples, calls or allocations it has recorded.
     pub samples: u64,
+    /// Which of those.
+    pub unit: String,
     /// Whether collection is off for the whole session.
     pub paused: bool,
     /// The counts behind `paused`.

@@ -86,14 +86,14 @@ impl Session {
         let signals = Signals::block()?;
         let search = Search::new(settings.symbol_paths.clone());
         let (mut collectors, mode) =
-            Collectors::open(&settings.how, settings.collector, search.clone())?;
+            Collectors::open(&settings.options, settings.collector, search.clone())?;
         collectors.log(&settings.log_events, true, &[])?;
         let (kernel, now) = (snapshot::kernel(&collectors.access()), clock::now());
         let recorder = Recorder::new(FileSink::new(output.file()?)?, origin(now), search, kernel)?;
-        let context = Context::new(recorder, now, settings.how.runtime_attach);
+        let context = Context::new(recorder, now, settings.options.runtime_attach);
         let mut pipeline = Pipeline::new(context, collectors, mode, counters);
         let (mut recording, mut targets) = (Recording::new(output, &settings, now), Targets::new());
-        targets.accept_joins(settings.background && settings.how.is_trace())?;
+        targets.accept_joins(settings.background && settings.options.is_trace())?;
         let Pipeline { observers, context, agent_removed_at, .. } = &mut pipeline;
         if settings.paused {
             observers.change_enable_state(Scope::Global, Change::Stop, now, context);
@@ -138,7 +138,7 @@ impl Session {
             self.targets.accept_joins(self.settings.background && is_trace)?;
         }
         pipeline.reconcile(false);
-        let may_signal_now = may_signal || self.settings.how.runtime_attach;
+        let may_signal_now = may_signal || self.settings.options.runtime_attach;
         let could_signal = std::mem::replace(&mut pipeline.context.may_signal, may_signal_now);
         let is_open_ended =
             targets.iter().any(|it| matches!(it, Target::Group(_) | Target::Awaited(_)));
@@ -247,8 +247,8 @@ impl Session {
         let (pipeline, done) = (&mut self.pipeline, |()| Reply::Done);
         let result = match request {
             Request::Hello => Ok(Reply::Done),
-            Request::Attach { how, paused, targets } => {
-                self.attach(how, paused, targets).map(Reply::Processes)
+            Request::Attach { options, paused, targets } => {
+                self.attach(options, paused, targets).map(Reply::Processes)
             }
             Request::Detach(names) => self.targets.detach(&names, pipeline).map(Reply::Processes),
             Request::Switch { scope, on } => {
@@ -302,13 +302,18 @@ impl Session {
         self.pipeline.reconcile(false);
         self.targets.watches.take_caught(&mut self.pipeline);
         let (context, setup) = (&self.pipeline.context, self.pipeline.collectors.setup());
-        let level = context.enable_state.level(Scope::Global);
+        let (level, options) =
+            (context.enable_state.level(Scope::Global), &self.pipeline.collectors.options);
+        let mode = options.mode.unwrap_or_default();
         Status {
             session: self.name.clone(),
             pid: std::process::id(),
             output: self.output().path().to_string_lossy().into_owned(),
             bytes: context.recorder.bytes_written(),
-            mode: setup.mode,
+            mode,
+            has_sampler: options.needs_sampler(),
+            heap_interval: options.heap_interval().ok().flatten().filter(|_| options.is_memory()),
+            unit: mode.count_unit().into(),
             event: setup.event,
             interval: setup.interval,
             collector: setup.collector,

@@ -140,7 +140,7 @@ function sessionBar(session, withLink, refresh) {
     }
     const facts = [
       duration(now.elapsed_ns),
-      `${count(now.samples)} ${{ trace: 'calls', memory: 'allocations' }[now.mode] ?? 'samples'}`,
+      `${count(now.samples)} ${now.unit}`,
       size(now.bytes),
       `session ${now.session}`,
     ];

@@ -2,15 +2,16 @@
 
 use std::hash::BuildHasher;
 
-use perftap_report::model::Entry;
-use perftap_report::render::escape::printable;
-use perftap_report::render::short_name;
+use perftap_report::display::escape::printable;
+use perftap_report::display::short_name;
+use perftap_report::model::PseudoFrame;
 use perftap_report::views::{self, Detail};
 use perftap_report::{Cell, Selection, Table};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::colors::Colors;
 use super::report;
 
 /// Calls below this share of the visible cost, less than a pixel, are merged into their parent's
@@ -63,19 +64,20 @@ impl TreeQuery {
             keep_around(&mut nodes, zoomed);
         }
         let nodes = prune_cheapest(nodes, max_nodes);
+        let colors = Colors::new(&selection.profile.code, nodes.iter().filter_map(|it| it.name.1));
         let (mut known, mut names) = (FxHashMap::default(), Vec::new());
         let mut number = |node: &Node<'_>| {
             let (name, module) = node.name;
             *known.entry((name.as_ptr(), name.len())).or_insert_with(|| {
-                let name = printable(name);
-                names.push(json!([short_name(&name), name, module.map(printable)]));
+                let (color, name) = (colors.of(name, module), printable(name));
+                names.push(json!([short_name(&name), name, module.map(printable), color]));
                 names.len() - 1
             })
         };
         let column = |of: fn(&Node) -> u64| nodes.iter().map(of).collect::<Value>();
         let name: Value = nodes.iter().map(&mut number).collect();
         let fields = [
-            ("head", report::head(&report.head)),
+            ("head", report::head(&report.header)),
             ("id", column(|node| node.id.into())),
             ("depth", column(|node| node.depth as u64)),
             ("total", column(|node| node.total)),
@@ -104,7 +106,7 @@ fn nodes<'a>(table: &Table<'a>, total: u64) -> Option<Vec<Node<'a>>> {
         let parent = &mut nodes[*path.last()?];
         let name = (text(function?.display_cell(row))?, text(module?.cell(row)));
         let total = number(totals?.cell(row));
-        if name == (Entry::Other.name(), None) {
+        if name == (PseudoFrame::Other.name(), None) {
             parent.pooled += total;
             continue;
         }

@@ -3,13 +3,13 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, bail};
-use perftap_report::render::escape::printable;
-use perftap_report::render::units::{bytes, count, duration};
+use perftap_report::display::escape::printable;
+use perftap_report::display::units::{bytes, count, duration};
+use perftap_session::Mode;
 use perftap_session::control::{Level, Peer, ProcessStatus, Reply, Request, Status};
 
-use super::UNEXPECTED_REPLY;
 use super::table::{print_json, print_table};
-use crate::record::count_unit;
+use crate::record::UNEXPECTED_REPLY;
 use crate::terminal::list;
 
 pub fn status(session: &Peer) -> Result<Status> {
@@ -25,14 +25,18 @@ pub fn print_status(session: &Peer, json: bool) -> Result<()> {
     if json {
         return Ok(print_json(&status)?);
     }
-    let unit = count_unit(&status.mode);
-    let method = match (status.mode.as_str(), status.event.as_str(), status.interval) {
-        ("trace", ..) => String::new(),
-        ("memory", _, 0 | 1) => "every allocation, ".into(),
-        ("memory", _, interval) => format!("an allocation about every {}, ", bytes(interval)),
-        (_, "timer", interval) => format!("timer every {}, ", duration(interval)),
-        (_, event, interval) => format!("{event} every {}, ", count(interval)),
+    let allocations = match status.heap_interval {
+        _ if status.mode != Mode::Memory => String::new(),
+        Some(1) => "every allocation, ".into(),
+        Some(interval) => format!("an allocation about every {}, ", bytes(interval.into())),
+        None => "every allocation after a launch and a sample after an attach, ".into(),
     };
+    let samples = match (status.event.as_str(), status.interval) {
+        _ if !status.has_sampler => String::new(),
+        ("timer", interval) => format!("timer every {}, ", duration(interval)),
+        (event, interval) => format!("{event} every {}, ", count(interval)),
+    };
+    let (mode, unit) = (status.mode.name(), &status.unit);
     let lines = [
         (
             "Session",
@@ -52,7 +56,7 @@ pub fn print_status(session: &Peer, json: bool) -> Result<()> {
                 count(status.samples)
             ),
         ),
-        ("Mode", format!("{}, {method}collector {}", status.mode, status.collector)),
+        ("Mode", format!("{mode}, {allocations}{samples}collector {}", status.collector)),
         ("Collection", state(status.level)),
         ("Allowed users", list(&status.allowed_users)),
         ("Watching", list(&status.watching)),

@@ -18,7 +18,8 @@ pub struct Filters {
     /// What to count. Sample mode: cpu or events, samples. Concurrency: blocked, cpu,
     /// synchronization, io, sleep, paging, preempted, wall. Trace: elapsed, application, calls.
     /// Memory: bytes, allocations, live-bytes, peak-bytes. Imported pprof: cpu, bytes, time or
-    /// events, samples [default: the mode's first]
+    /// events, samples. A trace or memory recording in which the CPU was sampled also has cpu and
+    /// samples [default: the mode's first]
     #[arg(long, value_name = "METRIC")]
     metric: Option<String>,
     /// Begin at a time (1.5s, 200ms), or at a mark or span
@@ -108,8 +109,8 @@ impl TableFormat {
 
 /// Prints on standard error what the output format cannot hold: data quality warnings and advice.
 pub fn warn(report: &Report) {
-    for (label, head) in report.heads() {
-        head.warnings().iter().for_each(|warning| say(format!("! {label}{warning}")));
+    for (label, header) in report.headers() {
+        header.warnings().iter().for_each(|warning| say(format!("! {label}{warning}")));
     }
     report.scaling.iter().for_each(|scaling| say(scaling.sentence()));
     report.advice.iter().for_each(|advice| say(format!("* {advice}")));

@@ -63,7 +63,7 @@ impl Launch {
             && !options.command.is_empty()
             && let Reply::Status(status) = session.send(&Request::Status)?
         {
-            mode = status.mode.parse().ok();
+            mode = Some(status.mode);
         }
         Self::prepare(options, mode.unwrap_or_default())
     }

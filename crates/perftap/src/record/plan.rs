@@ -205,7 +205,7 @@ impl Plan {
         let uid = |name: &String| user(name).map(|user| user.uid);
         Ok(Settings {
             name: self.session.clone(),
-            how: self.collection.record_options(),
+            options: self.collection.record_options(),
             collector: self.collector,
             output: self.output.clone(),
             title: targets

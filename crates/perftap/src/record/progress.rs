@@ -3,20 +3,11 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use perftap_report::render::units::{bytes, count};
+use perftap_report::display::units::{bytes, count};
 use perftap_session::Progress;
 use rustix::termios::{LocalModes, tcgetattr, tcgetpgrp, tcgetwinsize};
 
 const REDRAW_PERIOD: Duration = Duration::from_millis(250);
-
-/// What a session counts, given the name of its mode.
-pub fn count_unit(mode: &str) -> &'static str {
-    match mode {
-        "trace" => "calls",
-        "memory" => "allocations",
-        _ => "samples",
-    }
-}
 
 /// Draws on standard error if that is a terminal, and clears up after itself when dropped.
 pub struct ProgressLine {
@@ -41,7 +32,7 @@ impl ProgressLine {
         let text = match progress.elapsed {
             None => "waiting for a target to start".to_owned(),
             Some(time) => {
-                let unit = count_unit(progress.mode.name());
+                let unit = progress.mode.count_unit();
                 format!("{state} {:.1} s, {} {unit}", time.as_secs_f64(), count(progress.samples))
             }
         };

@@ -38,3 +38,4 @@ mod time_ranges;
 mod top;
 mod trace;
 mod vsperfcmd;
+mod with_cpu;

@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 
 use super::{Detail, report};
-use crate::concurrency::{self, Usage};
+use crate::analysis::concurrency::{self, Usage};
+use crate::display::units;
 use crate::model::Activity;
-use crate::render::units;
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::{Cell, Layout, Report, Selection};
 
 #[derive(Clone, Copy, Default)]
@@ -109,7 +109,7 @@ pub fn utilization<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> 
     }
     let table = table.table().titled("rows", "Cores in use, and threads waiting for one");
     let mut report = report("utilization", selection, vec![table]);
-    report.head.quality.notices.extend(notice);
+    report.header.quality.notices.extend(notice);
     report
 }
 

@@ -12,7 +12,6 @@ mod wakers;
 
 pub use blocking::blocking;
 pub use contention::contention;
-pub(crate) use contention::is_contention;
 pub use cores::{cores, utilization};
 pub use files::files;
 pub use path::critical_path;
@@ -23,10 +22,10 @@ pub(super) use summary::summary;
 pub use wakers::wakers;
 
 use super::Detail;
-use crate::concurrency::{DurationStats, WaitSummary, ranked};
+use crate::analysis::concurrency::{DurationStats, WaitSummary, ranked};
+use crate::display::units;
 use crate::model::{Activity, FunctionKey, Profile, Times, Wait, WaitReason};
-use crate::render::units;
-use crate::table::Rows;
+use crate::report::Rows;
 use crate::{Cell, Layout, Report, Selection, Table};
 
 /// The maximum number of rows of a ranking in brief output.
@@ -35,7 +34,7 @@ const BRIEF_ROWS: usize = 20;
 /// A report that says why it is empty, if it is.
 fn report<'p>(view: &'static str, selection: &Selection<'p>, tables: Vec<Table<'p>>) -> Report<'p> {
     let mut report = Report::new(view, selection, tables);
-    if !selection.profile.is_concurrency() {
+    if !selection.profile.holds.waits {
         report.advice.push("This view needs a recording made with --mode concurrency.".into());
     } else if report.tables.iter().all(|table| table.rows == 0) {
         report.advice.push("The recording has nothing for this view here.".into());
@@ -91,7 +90,7 @@ impl<'a, T: 'a> Rows<'a, T> {
     }
 
     /// A function that may be unknown.
-    fn place(
+    fn optional_function(
         self,
         profile: &'a Profile,
         [key, heading]: [&'a str; 2],
@@ -121,7 +120,7 @@ impl<'p> WaitKey<'p> {
             reason: wait.reason,
             system_call: wait.system_call.as_deref(),
             resource: wait.resource.filter(|_| known),
-            function: wait.place.function.filter(|_| known),
+            function: wait.stack.function.filter(|_| known),
         }
     }
 
@@ -142,7 +141,7 @@ impl<'p> WaitKey<'p> {
             .column("resource", "Object", |row| {
                 row.0.resource.map(|id| profile.schedule.resource_name(id))
             })
-            .place(profile, ["function", "Function"], |row| row.0.function)
+            .optional_function(profile, ["function", "Function"], |row| row.0.function)
             .table()
     }
 }

@@ -6,7 +6,7 @@
 //!   counts the overflows a second time.
 
 use perftap_format::{Gap, GapCause, Nanos, Notice, SegmentBuilder, ThreadId};
-use perftap_report::render::units;
+use perftap_report::display::units;
 use rustc_hash::FxHashMap;
 
 /// The last sample of the selected event. Lost samples are assumed to have its process and period.

@@ -6,26 +6,23 @@ use perftap_format::{
     Call, Found, Frame, FrameId, FrameName, Function, FunctionId, GapCause, Module, ModuleId,
     ModuleKind, SegmentBuilder, SourceFile, SourceLine, StackId,
 };
-use perftap_report::model::Entry;
+use perftap_report::model::PseudoFrame;
+use perftap_report::proto::pprof::{self, EXPORTED_LIMIT, Location, Mapping, Profile};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::DAMAGED;
-use super::proto::{self, Location, Mapping, Profile};
 use super::strings::Strings;
 
 /// The most calls that may be inlined at one location.
 const MAX_INLINED: usize = 1024;
-/// The `memory_limit` of each mapping in perftap's own export, whose addresses are already
-/// module-relative.
-const EXPORTED_LIMIT: u64 = u64::MAX >> 1;
 
 /// The pseudo-functions that represent unsampled cost, in perftap's export and in Go's profiles.
-const GAPS: [(Entry, GapCause); 5] = [
-    (Entry::Lost, GapCause::Lost),
-    (Entry::Throttled, GapCause::Throttled),
-    (Entry::KernelUnsampled, GapCause::Kernel),
-    (Entry::Multiplexed, GapCause::Multiplexed),
-    (Entry::Unsampled, GapCause::Unsampled),
+const GAPS: [(PseudoFrame, GapCause); 5] = [
+    (PseudoFrame::Lost, GapCause::Lost),
+    (PseudoFrame::Throttled, GapCause::Throttled),
+    (PseudoFrame::KernelUnsampled, GapCause::Kernel),
+    (PseudoFrame::Multiplexed, GapCause::Multiplexed),
+    (PseudoFrame::Unsampled, GapCause::Unsampled),
 ];
 const GO_LOST: &str = "runtime/pprof.lostProfileEvent";
 
@@ -93,7 +90,7 @@ struct LocationBuilder<'a> {
     strings: &'a Strings<'a>,
     writer: &'a mut SegmentBuilder,
     mappings: FxHashMap<u64, &'a Mapping>,
-    functions: FxHashMap<u64, &'a proto::Function>,
+    functions: FxHashMap<u64, &'a pprof::Function>,
     /// The mappings that have a location with an address.
     with_addresses: FxHashSet<u64>,
     modules: FxHashMap<u64, ModuleId>,
@@ -118,7 +115,7 @@ impl LocationBuilder<'_> {
         };
         let address = mapping.and_then(offset).unwrap_or(location.address);
         let frame = self.writer.distinct_frame(Frame { module, address, found: Found::ByTable });
-        let call = |line: &proto::Line| {
+        let call = |line: &pprof::Line| {
             let (function, source) = self.function(line.function_id, module)?;
             let at = source.map(|it| SourceLine { line: line.line.try_into().unwrap_or(0), ..it });
             Ok(Call { function, at: at.filter(|at| at.line > 0) })
@@ -133,11 +130,11 @@ impl LocationBuilder<'_> {
             .strings
             .bytes(self.functions.get(&location.line.first()?.function_id)?.name)
             .ok()?;
-        let is = |entry: Entry| entry.name().as_bytes() == name;
+        let is = |frame: PseudoFrame| frame.name().as_bytes() == name;
         match GAPS.iter().find(|it| is(it.0)) {
             Some(&(_, cause)) => Some(Attribution::Gap(cause)),
             None if name == GO_LOST.as_bytes() => Some(Attribution::Gap(GapCause::Lost)),
-            None => is(Entry::Truncated).then_some(Attribution::Stack(StackId::TRUNCATED)),
+            None => is(PseudoFrame::Truncated).then_some(Attribution::Stack(StackId::TRUNCATED)),
         }
     }
 

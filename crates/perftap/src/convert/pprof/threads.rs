@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use perftap_format::{Process, ProcessId, Rename, SegmentBuilder, Task, Thread, ThreadId};
+use perftap_report::proto::pprof::Label;
 use rustc_hash::FxHashMap;
 
-use super::proto::Label;
 use super::strings::Strings;
 
 /// The keys of a pid, a process's name, a tid and a thread's name. pprof defines none, so these are

@@ -17,8 +17,8 @@ use perftap_session::{Mode, RecordOptions};
 
 use super::syntax::{CommandLine, Switch};
 use super::vsperfclrenv::asks_for_allocations;
-use crate::control::{add_targets, detach, print_events, print_status, show_stopped};
-use crate::record::{LaunchOptions, TargetOptions};
+use crate::control::{detach, print_events, print_status, show_stopped};
+use crate::record::{LaunchOptions, TargetOptions, add_targets};
 
 const USAGE: &str = "\
 VSPerfCmd /start:MODE /output:FILE [options]      begin a session: sample, concurrency or trace
@@ -54,7 +54,7 @@ pub fn main(words: Vec<OsString>) -> Result<ExitCode> {
         admin::run(switch)?;
     } else if line.has("start") {
         let requests = SessionRequests::of(&line)?;
-        start::start(&line, requests.how.clone(), |session| requests.send_to(session))?;
+        start::start(&line, requests.options.clone(), |session| requests.send_to(session))?;
     } else {
         let requests = SessionRequests::of(&line)?;
         requests.send_to(&session(line.get("waitstart"))?)?;
@@ -94,7 +94,7 @@ fn optional_number(switch: &Switch) -> Result<Option<u64>> {
 /// is sent.
 struct SessionRequests<'a> {
     line: &'a CommandLine,
-    how: RecordOptions,
+    options: RecordOptions,
     /// These come before the targets join, so that `/attach … /globaloff` records nothing.
     before: Vec<Request>,
     launch: LaunchOptions,
@@ -126,22 +126,22 @@ impl<'a> SessionRequests<'a> {
                 _ => {}
             }
         }
-        Ok(Self { line, how: record_options(line)?, before, launch: launch(line)?, after })
+        Ok(Self { line, options: record_options(line)?, before, launch: launch(line)?, after })
     }
 
     /// `VSPerfCLREnv /samplegc` stands in for `/gc` in a sampling session that has no target yet.
     fn options_for(&self, session: &Peer, targets: &[Target]) -> Result<RecordOptions> {
         let pid = |it: &Target| if let Target::Process(pid) = *it { Some(pid) } else { None };
         let launcher = self.line.has("launch").then(std::process::id);
-        if self.how == RecordOptions::default()
+        if self.options == RecordOptions::default()
             && targets.iter().filter_map(pid).chain(launcher).any(asks_for_allocations)
             && let Reply::Status(status) = session.send(&Request::Status)?
-            && status.mode == Mode::Sample.name()
+            && status.mode == Mode::Sample
             && status.processes.is_empty()
         {
             return Ok(RecordOptions { mode: Some(Mode::Memory), ..RecordOptions::default() });
         }
-        Ok(self.how.clone())
+        Ok(self.options.clone())
     }
 
     fn send_to(&self, session: &Peer) -> Result<()> {

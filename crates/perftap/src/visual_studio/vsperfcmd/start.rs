@@ -35,7 +35,7 @@ const KEYWORDS: &[(&str, Option<&str>)] = &[
 
 pub(super) fn start(
     line: &CommandLine,
-    how: RecordOptions,
+    options: RecordOptions,
     then: impl FnOnce(&Peer) -> Result<()>,
 ) -> Result<()> {
     let texts = |name| {
@@ -64,7 +64,7 @@ pub(super) fn start(
     } else {
         SamplingRate::Cycles(DEFAULT_CYCLES)
     };
-    settings.how = RecordOptions { mode, pace, ..RecordOptions::default() }.with(how);
+    settings.options = RecordOptions { mode, pace, ..RecordOptions::default() }.with(options);
     settings.paused = line.has("globaloff");
     record::start(settings, then)
 }
