@@ -14,7 +14,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let (mut parser, mut position, mut changes) = (Jitdump::default(), 0, Vec::new());
         for &end in pieces {
             let piece = &dump[position..end];
-            let Ok((more, used)) = parser.parse(piece, &shared::naming(runtime), &clocks) else {
+            let Ok((more, used)) = parser.parse(piece, &shared::formatter(runtime), &clocks) else {
                 break;
             };
             changes.extend(more);

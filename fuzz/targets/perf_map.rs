@@ -9,7 +9,7 @@ use perftap_stacks::{CodeChange, CodeEvent};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&runtime, map)) = input.split_first() else { return };
-    let Ok((code, used)) = parse_perf_map(map, &shared::naming(runtime)) else { return };
+    let Ok((code, used)) = parse_perf_map(map, &shared::formatter(runtime)) else { return };
     assert!(used <= map.len());
     let listed = |(time, code)| CodeEvent { time, change: CodeChange::Listed(code) };
     shared::record((0..).zip(code).map(listed).collect());

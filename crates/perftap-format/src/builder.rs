@@ -28,7 +28,7 @@ pub struct SegmentBuilder {
     pub(crate) resources: Batch<Resource>,
     pub(crate) waits: Batch<Wait>,
     wakers: Batch<Waker>,
-    /// Kept so that a frame or a resource can be carried into the next segment with its name.
+    /// Kept so that a frame or a resource can be copied into the next segment with its name.
     pub(crate) latest_names: FxHashMap<FrameId, Vec<Call>>,
     pub(crate) resource_names: FxHashMap<ResourceId, String>,
     names: Vec<FrameName>,
@@ -217,23 +217,21 @@ impl SegmentBuilder {
     }
 
     /// Adds a record that defines nothing: a gap, a mark, the end, and so on.
-    pub fn add(&mut self, record: impl Into<Plain>) {
+    pub fn add(&mut self, record: impl Into<DataRecord>) {
         self.push(record.into().0);
     }
 
     /// Repeats what an earlier segment has said, for those who read this one alone.
-    pub fn restate(&mut self, record: impl Into<Plain>) {
+    pub fn restate(&mut self, record: impl Into<DataRecord>) {
         self.push(Record::Restated(Box::new(record.into().0)));
     }
 
-    /// The number of entries in its tables, as a measure of its memory.
+    /// The number of its definitions, as a measure of the memory that it and its sink take.
     pub fn table_size(&self) -> usize {
-        let Definitions { modules, frames, stacks, functions, resources, waits, wakers, .. } =
-            self.defined;
-        [modules, frames, stacks - StackId::FIRST.0, functions, resources, waits, wakers]
-            .map(|it| it as usize)
-            .iter()
-            .sum()
+        let it = &self.defined;
+        let code = [it.modules, it.frames, it.stacks - StackId::FIRST.0, it.files, it.functions];
+        let rest = [it.processes, it.threads, it.counters, it.resources, it.waits, it.wakers];
+        code.into_iter().chain(rest).map(|count| count as usize).sum()
     }
 
     /// Whether [`Self::take_chunks`] has anything to return.
@@ -295,11 +293,11 @@ fn batch<T>(rows: &mut Vec<T>, record: fn(Vec<T>) -> Record) -> Option<Record> {
 }
 
 /// A record that defines nothing, as [`SegmentBuilder::add`] takes it.
-pub struct Plain(Record);
+pub struct DataRecord(Record);
 
-macro_rules! plain {
+macro_rules! data_records {
     ($($name:ident)*) => {$(
-        impl From<$name> for Plain {
+        impl From<$name> for DataRecord {
             fn from(body: $name) -> Self {
                 Self(Record::$name(body))
             }
@@ -307,7 +305,7 @@ macro_rules! plain {
     )*};
 }
 
-plain!(Gap CpuTime Rename Exit Switch Mark Span Readings LoggedEvent Notice Progress Coverage End);
-plain!(Calls Skipped HeapChanges Wrappers ObjectChanges Collections);
-plain!(EventUnit);
-plain!(Transfers CoreUse Throttling TransferCalls);
+data_records!(Gap CpuTime Rename Exit Switch Mark Span Readings LoggedEvent Notice Progress Coverage End);
+data_records!(Calls Skipped HeapChanges Wrappers ObjectChanges Collections);
+data_records!(EventUnit);
+data_records!(Transfers CoreUse Throttling TransferCalls);

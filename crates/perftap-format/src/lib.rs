@@ -8,13 +8,13 @@
 //! [`SegmentBuilder`] collects one, and a [`Sink`] receives them.
 
 mod builder;
-mod carry;
 mod chunk;
 mod columns;
 mod encoder;
 mod ids;
 mod intervals;
 mod merge;
+mod previous_segment;
 mod reader;
 mod record;
 mod sink;
@@ -22,10 +22,10 @@ mod validate;
 mod wire;
 mod writer;
 
-pub use builder::{Plain, SegmentBuilder};
-pub use carry::PreviousSegment;
+pub use builder::{DataRecord, SegmentBuilder};
 pub use encoder::Encoder;
 pub use ids::*;
+pub use previous_segment::PreviousSegment;
 pub use reader::{Ending, OpenError, Reader};
 pub use record::*;
 pub use sink::{FileSink, Sink};

@@ -14,8 +14,9 @@ mod runtime;
 mod tracker;
 
 pub use launch::{Launch, LaunchSetup, Purpose};
-pub use registry::{Detected, Naming, RUNTIMES, by_name, launch_setup};
+pub use registry::{Detected, RUNTIMES, SymbolFormatter, by_name, launch_setup};
 pub use runtime::{
-    Attach, Heap, Host, Instance, LaunchWatcher, MAX_EVENT_DELAY, Process, Runtime, Symbol, Version,
+    AttachOptions, Heap, Instance, InstanceContext, LaunchWatcher, MAX_EVENT_DELAY, Runtime,
+    SessionContext, Symbol, Version,
 };
 pub use tracker::{Tracker, TrackerConfig};

@@ -1,4 +1,4 @@
-//! The list of runtimes, and what asks each of them in turn.
+//! The list of runtimes, and the detection and symbol formatting that try each.
 
 use std::fmt;
 use std::path::Path;
@@ -96,9 +96,9 @@ impl fmt::Display for Detected {
 
 /// Formats the symbols of a process that has this main runtime, or none that we know.
 #[derive(Clone, Copy)]
-pub struct Naming(pub Option<&'static dyn Runtime>);
+pub struct SymbolFormatter(pub Option<&'static dyn Runtime>);
 
-impl SymbolNames for Naming {
+impl SymbolNames for SymbolFormatter {
     fn code(&self, start: u64, size: u64, name: &str) -> GeneratedCode {
         let name = &name[..name.floor_char_boundary(MAX_SYMBOL_LENGTH)];
         let symbol = Symbol { start, size, name };
@@ -117,7 +117,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_runtime_is_told_from_its_namesakes() {
+    fn similar_file_names_are_not_detected_as_runtimes() {
         let shown = |path: &str| Detected::in_file(path.as_ref()).map(|it| it.to_string());
         for (path, name) in [
             ("/opt/Microsoft.NETCore.App/8.0.11/libcoreclr.so", ".NET 8.0"),
@@ -135,7 +135,7 @@ mod tests {
     }
 
     #[test]
-    fn names_lose_their_tiers_and_descriptors_and_keep_their_places() {
+    fn symbols_become_source_names_with_file_and_line() {
         let (jvm, dotnet) = (by_name("JVM"), by_name(".NET"));
         for (raw, runtime, shown) in [
             ("JS:*hot /srv/a.js:1:13", None, "[javascript] hot /srv/a.js:1"),
@@ -156,7 +156,7 @@ mod tests {
             ("instance void [App] A.B::C(int32)[OptimizedTier1]", dotnet, "App.dll A.B.C"),
             ("Script::run(int a.b)", None, "[jit] Script::run(int a.b)"),
         ] {
-            let code = Naming(runtime).code(0, 8, raw);
+            let code = SymbolFormatter(runtime).code(0, 8, raw);
             let place =
                 code.source.map(|it| format!(" {}:{}", it.file, it.line)).unwrap_or_default();
             assert_eq!(format!("{} {}{place}", code.module, code.name), shown);

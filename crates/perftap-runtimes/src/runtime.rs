@@ -58,7 +58,7 @@ pub trait Runtime: Sync {
     fn fix_jitdump_lines(&self, _: &mut GeneratedCode) {}
 
     /// Begins to follow a process that has mapped it. It may not have started yet.
-    fn attach(&self, attach: Attach, process: &mut Process) -> Box<dyn Instance>;
+    fn attach(&self, attach: AttachOptions, process: &mut InstanceContext) -> Box<dyn Instance>;
 
     /// Starts to look for launched processes that mappings reveal too late, or never.
     fn watch_launches(&self, _: Purpose, _: &Access) -> Option<Box<dyn LaunchWatcher>> {
@@ -74,21 +74,21 @@ pub trait Instance {
     }
 
     /// Called for each event of the process, before the recorder sees it.
-    fn event(&mut self, _: &mut Event, _: &mut Process) {}
+    fn event(&mut self, _: &mut Event, _: &mut InstanceContext) {}
 
     /// Called for each stack of the process, before it is unwound.
-    fn fix_stack(&mut self, _: &mut RawSample, _time: u64, _: &mut Process) {}
+    fn fix_stack(&mut self, _: &mut RawSample, _time: u64, _: &mut InstanceContext) {}
 
     /// Called before the perf map and the jitdumps are read again.
-    fn before_reading_files(&mut self, _: &mut Process) {}
+    fn before_reading_files(&mut self, _: &mut InstanceContext) {}
 
     /// Called after they were.
-    fn after_reading_files(&mut self, _: &mut Process) {}
+    fn after_reading_files(&mut self, _: &mut InstanceContext) {}
 
     /// Called in each iteration of the session's loop.
-    fn tick(&mut self, _: &mut Process) {}
+    fn tick(&mut self, _: &mut InstanceContext) {}
 
-    /// Whether it reports allocations after the fact, and so needs [`Host::was_enabled`].
+    /// Whether it reports allocations after the fact, and so needs [`SessionContext::was_enabled`].
     fn has_late_events(&self) -> bool {
         false
     }
@@ -101,11 +101,11 @@ pub trait Instance {
         None
     }
 
-    /// The session is about to end. This lets all processes wind down in parallel.
+    /// The session is about to end. This lets all processes send their last events in parallel.
     fn stop(&mut self) {}
 
     /// The program has ended, or is being detached. This is the last chance to name its frames.
-    fn finish(&mut self, _: &mut Process) {}
+    fn finish(&mut self, _: &mut InstanceContext) {}
 
     /// Says what is missing from the stacks of a program called `name`, and how to get it.
     fn notices(&self, _name: &str, _: &JitFiles, _: JitSymbolStats) -> Vec<String> {
@@ -122,7 +122,7 @@ pub trait LaunchWatcher {
     fn found_before(&self, time: u64) -> Vec<u32>;
 
     /// Hands over what it has opened for a process. It opens nothing more for it until `release`.
-    fn claim(&self, process: &mut Process) -> Option<Box<dyn Instance>>;
+    fn claim(&self, process: &mut InstanceContext) -> Option<Box<dyn Instance>>;
 
     /// Undoes `claim`.
     fn release(&self, pid: u32);
@@ -132,7 +132,7 @@ pub trait LaunchWatcher {
 }
 
 /// The session, as runtimes see it. Times are on the monotonic clock.
-pub trait Host {
+pub trait SessionContext {
     /// Takes names, stacks and records.
     fn recorder(&mut self) -> &mut Recorder;
 
@@ -156,7 +156,7 @@ pub trait Host {
 }
 
 /// What an [`Instance`] works on.
-pub struct Process<'a> {
+pub struct InstanceContext<'a> {
     /// Its pid.
     pub pid: u32,
     /// How many stacks of it have been taken.
@@ -166,12 +166,12 @@ pub struct Process<'a> {
     /// The sampled objects of all managed heaps.
     pub objects: &'a mut ManagedObjectTable,
     /// The session.
-    pub host: &'a mut dyn Host,
+    pub session: &'a mut dyn SessionContext,
 }
 
 /// The circumstances in which a runtime was detected.
 #[derive(Clone, Copy)]
-pub struct Attach {
+pub struct AttachOptions {
     /// What the session records.
     pub purpose: Purpose,
     /// The runtime's version, if that is known.

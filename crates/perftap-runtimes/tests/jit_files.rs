@@ -1,7 +1,7 @@
 //! The parsers of perf maps and jitdumps, on whole, cut and damaged input.
 
 use perftap_runtimes::jit::{Clocks, Jitdump, parse_perf_map};
-use perftap_runtimes::{Naming, by_name};
+use perftap_runtimes::{SymbolFormatter, by_name};
 use perftap_stacks::{CodeChange, CodeEvent};
 
 const MAP: &str = "1000 20 JS:*f\u{e9} file:///a%20b.js:1:2\n0x2000 0x8 py::g:/b.py\nno entry\n\
@@ -29,21 +29,22 @@ fn clocks() -> Clocks {
 
 #[test]
 fn a_file_reads_the_same_wherever_it_is_cut() {
-    let (whole, _) = parse_perf_map(MAP.as_bytes(), &Naming(None)).unwrap();
+    let (whole, _) = parse_perf_map(MAP.as_bytes(), &SymbolFormatter(None)).unwrap();
     assert_eq!(
         whole.iter().map(|it| it.range.start).collect::<Vec<_>>(),
         [0x1000, 0x2000, 0x3000, u64::MAX]
     );
     for cut in 0..MAP.len() {
-        let (first, used) = parse_perf_map(&MAP.as_bytes()[..cut], &Naming(None)).unwrap();
+        let (first, used) = parse_perf_map(&MAP.as_bytes()[..cut], &SymbolFormatter(None)).unwrap();
         assert_eq!(
-            [first, parse_perf_map(&MAP.as_bytes()[used..], &Naming(None)).unwrap().0].concat(),
+            [first, parse_perf_map(&MAP.as_bytes()[used..], &SymbolFormatter(None)).unwrap().0]
+                .concat(),
             whole
         );
     }
 
     let bytes = dump();
-    let (whole, _) = Jitdump::default().parse(&bytes, &Naming(None), &clocks()).unwrap();
+    let (whole, _) = Jitdump::default().parse(&bytes, &SymbolFormatter(None), &clocks()).unwrap();
     let [CodeEvent { time: 5, change: CodeChange::Loaded(code) }, moved] = &whole[..] else {
         panic!("{whole:?}")
     };
@@ -57,9 +58,10 @@ fn a_file_reads_the_same_wherever_it_is_cut() {
     );
     for cut in 0..bytes.len() {
         let mut parser = Jitdump::default();
-        let (first, used) = parser.parse(&bytes[..cut], &Naming(None), &clocks()).unwrap();
+        let (first, used) = parser.parse(&bytes[..cut], &SymbolFormatter(None), &clocks()).unwrap();
         assert_eq!(
-            [first, parser.parse(&bytes[used..], &Naming(None), &clocks()).unwrap().0].concat(),
+            [first, parser.parse(&bytes[used..], &SymbolFormatter(None), &clocks()).unwrap().0]
+                .concat(),
             whole
         );
     }
@@ -70,7 +72,7 @@ fn damage_costs_entries_and_never_a_panic() {
     let mut random = fastrand::Rng::with_seed(11);
     let (mut refused, mut read) = (0, 0);
     for _ in 0..20_000 {
-        let names = Naming([None, by_name("JVM"), by_name(".NET")][random.usize(..3)]);
+        let names = SymbolFormatter([None, by_name("JVM"), by_name(".NET")][random.usize(..3)]);
         let [map, dump] = [MAP.as_bytes().to_vec(), dump()].map(|mut bytes| {
             for _ in 0..random.usize(1..6) {
                 let at = random.usize(..bytes.len());

@@ -1,4 +1,4 @@
-//! The perftap session engine and its control socket.
+//! A recording session, and its control socket.
 //!
 //! A [`Session`] has three parts, each with its own state: the pipeline turns events into records,
 //! the targets decide which processes it follows, and the recording writes its segments. Every

@@ -36,8 +36,6 @@ pub(crate) struct Recording {
     max_size: u64,
     segment_length: Option<u64>,
     segment_start: u64,
-    /// When to try again to end a segment whose names were late.
-    next_try: u64,
     flushed: u64,
     flushed_size: u64,
     largest_flush: u64,
@@ -51,7 +49,6 @@ impl Recording {
             max_size: settings.max_size,
             segment_length: settings.segment_length.and_then(|it| it.as_nanos().try_into().ok()),
             segment_start: now,
-            next_try: now,
             flushed: now,
             flushed_size: 0,
             largest_flush: 0,
@@ -77,10 +74,10 @@ impl Recording {
         let Context { recorder, now, .. } = &mut pipeline.context;
         recorder.poll_symbolizer();
         let is_old = self.segment_length.is_some_and(|length| *now - self.segment_start >= length);
-        let is_segment_due = (is_old || recorder.is_segment_full()) && *now >= self.next_try;
+        let is_segment_due = is_old || recorder.is_segment_full();
         let is_flush_due = *now - self.flushed >= FLUSH_PERIOD;
         if is_segment_due {
-            self.try_next_segment(pipeline);
+            self.next_segment(pipeline);
         }
         if is_segment_due || is_flush_due { self.flush(pipeline) } else { Ok(()) }
     }
@@ -127,19 +124,16 @@ impl Recording {
         context.recorder.flush()
     }
 
-    /// A segment must hold the names of its frames. While they are slow to come, it goes on.
-    fn try_next_segment(&mut self, pipeline: &mut Pipeline) {
+    /// Waits briefly for pending names, so that a reader of this segment alone has them too.
+    fn next_segment(&mut self, pipeline: &mut Pipeline) {
         pipeline.reconcile(false);
         pipeline.observers.all().for_each(|it| it.tick(&mut pipeline.context));
         write_buffers(pipeline);
         let Context { recorder, now, .. } = &mut pipeline.context;
         let deadline = Instant::now() + NAMES_TIMEOUT;
-        while !recorder.wait_for_names(deadline.saturating_duration_since(Instant::now())) {
-            if Instant::now() >= deadline {
-                self.next_try = *now + FLUSH_PERIOD;
-                return;
-            }
-        }
+        while !recorder.wait_for_names(deadline.saturating_duration_since(Instant::now()))
+            && Instant::now() < deadline
+        {}
         self.segment_start = *now;
         let previous = recorder.next_segment(*now);
         pipeline.begin_segment(previous);

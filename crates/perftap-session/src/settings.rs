@@ -180,7 +180,7 @@ impl RecordOptions {
     }
 
     /// What the targets' runtimes have to provide.
-    pub(crate) fn runtime_purpose(&self) -> Option<Purpose> {
+    pub fn runtime_purpose(&self) -> Option<Purpose> {
         match self.mode.unwrap_or_default() {
             Mode::Memory => Some(Purpose::Memory),
             Mode::Sample | Mode::Concurrency | Mode::Trace => {

@@ -28,7 +28,7 @@ const MAX_TABLE_GROWTH: usize = 800_000;
 /// Events of a process that was neither found nor forked from a known one are ignored.
 pub struct Recorder {
     output: Output,
-    /// The size of the segment's tables after its first flush, with what was carried into it.
+    /// The size of the segment's tables after its first flush, with what was copied into it.
     initial_table_size: Option<usize>,
     time_zero: u64,
     /// The time of the stacks that are being processed.
@@ -78,13 +78,15 @@ impl Recorder {
     }
 
     /// Ends the segment at `time`, drops its tables, and begins the next. The caller has written
-    /// its own buffers, and [`Self::wait_for_names`] has succeeded.
+    /// its own buffers. Names that are still to come go into the next segment.
     ///
     /// Every id that the caller holds is now invalid. It gets those of tasks anew, and copies
     /// stacks and waits from the result.
     pub fn next_segment(&mut self, time: u64) -> PreviousSegment {
-        let unnamed = self.processes.values().flat_map(|it| it.generated.unnamed_frames());
-        let mut previous = self.output.next_segment(self.relative(time), unnamed.collect());
+        let mut unnamed = self.frames.symbolizer.pending_frames(&mut self.output.segment);
+        unnamed.extend(self.processes.values().flat_map(|it| it.generated.unnamed_frames()));
+        let mut previous = self.output.next_segment(self.relative(time), unnamed);
+        self.frames.symbolizer.begin_segment(&mut previous, &mut self.output.segment);
         for process in self.processes.values_mut() {
             process.begin_segment(&mut previous, &mut self.output.segment);
         }

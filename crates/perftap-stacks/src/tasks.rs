@@ -1,7 +1,7 @@
 //! The processes and threads that the recorder knows.
 //!
-//! Each is written to the recording only when something refers to it, so that a storm of short
-//! threads which are never sampled costs nothing.
+//! Each is written to the recording only when something refers to it, so that short threads which
+//! are never sampled cost nothing.
 
 use perftap_format::{
     self as format, Exit, Nanos, PreviousSegment, ProcessId, Rename, SegmentBuilder, Task, ThreadId,
@@ -112,7 +112,7 @@ impl Process {
         }
     }
 
-    /// The name that a thread started by `tid` is born with.
+    /// The initial name of a thread that `tid` starts.
     pub(crate) fn thread_name(&self, tid: u32) -> &str {
         self.threads.get(&tid).map_or(self.name(), |thread| &thread.name)
     }

@@ -6,7 +6,7 @@ use perftap_binary::names::Search;
 use perftap_binary::unwind::Found;
 use perftap_format::{FileSink, Origin};
 use perftap_report::Profile;
-use perftap_runtimes::{Naming, RUNTIMES};
+use perftap_runtimes::{SymbolFormatter, RUNTIMES};
 use perftap_stacks::{
     Callers, CodeChange, CodeEvent, Event, EventKind, Mapping, RawSample, Recorder,
 };
@@ -14,8 +14,8 @@ use perftap_stacks::{
 const PID: u32 = 7;
 
 /// The runtime that an input's first byte selects, which decides how names are formatted.
-pub fn naming(byte: u8) -> Naming {
-    Naming(RUNTIMES.get(usize::from(byte) % (RUNTIMES.len() + 1)).copied())
+pub fn formatter(byte: u8) -> SymbolFormatter {
+    SymbolFormatter(RUNTIMES.get(usize::from(byte) % (RUNTIMES.len() + 1)).copied())
 }
 
 /// Samples each piece of code after each change. The recording must read to its end.

@@ -5,17 +5,17 @@
 //! stacks are simply defined again, and readers merge equal ones.
 
 mod heap_slots;
-mod identities;
+mod id_map;
 mod translation;
 
-use identities::Identities;
+use id_map::IdMap;
 use translation::Translation;
 
 use crate::ids::*;
 use crate::record::*;
 
-/// Above this many resources, those that the previous segment did not use are forgotten.
-const MAX_RESOURCES: usize = 200_000;
+/// Above this many resources or counters, those that the previous segment did not use are forgotten.
+const MAX_IDS: usize = 200_000;
 
 /// Takes the records of consecutive segments, in order, and yields those of one recording. If the
 /// first is not its session's first, time zero moves to its start.
@@ -30,12 +30,12 @@ pub(crate) struct Merger {
     /// The output's ids for the first frames of the current segment.
     unnamed_frames: Vec<u32>,
     /// By pid and start.
-    processes: Identities<(u32, Nanos)>,
+    processes: IdMap<(u32, Nanos)>,
     /// By process, tid and start.
-    threads: Identities<(ProcessId, u32, Nanos)>,
-    counters: Identities<Counter>,
-    event_types: Identities<String>,
-    resources: Identities<Resource>,
+    threads: IdMap<(ProcessId, u32, Nanos)>,
+    counters: IdMap<Counter>,
+    event_types: IdMap<String>,
+    resources: IdMap<Resource>,
 }
 
 impl Merger {
@@ -65,7 +65,7 @@ impl Merger {
                     _ => 0,
                 };
                 self.translation.apply(&mut record);
-                self.unify(record, start)
+                self.deduplicate(record, start)
             }
         }
     }
@@ -77,14 +77,13 @@ impl Merger {
         let frames = &self.translation.frames;
         self.unnamed_frames =
             unnamed_frames.iter().map_while(|it| frames.get(it.index()).copied()).collect();
-        if self.resources.len() > MAX_RESOURCES {
-            self.resources.forget_before(self.segment);
-        }
+        self.resources.limit(MAX_IDS, self.segment);
+        self.counters.limit(MAX_IDS, self.segment);
         self.segment += 1;
         self.translation.restart_ids();
     }
 
-    /// Gives the next ids to the kinds of definition that are not unified.
+    /// Gives the next ids to the kinds of definition that are not deduplicated.
     fn number_definitions(&mut self, record: &mut Record) {
         let (ids, defined) = (&mut self.translation, &mut self.defined);
         let (ids, next, count) = match record {
@@ -108,7 +107,7 @@ impl Merger {
     }
 
     /// Replaces the definitions that an earlier segment has made too.
-    fn unify(&mut self, record: Record, start: Nanos) -> Option<Record> {
+    fn deduplicate(&mut self, record: Record, start: Nanos) -> Option<Record> {
         let (ids, defined, segment) = (&mut self.translation, &mut self.defined, self.segment);
         // A task may have been renamed while nothing referred to it.
         let rename = |task, name| Some(Record::Rename(Rename { task, name }));

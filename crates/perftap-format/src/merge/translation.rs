@@ -149,6 +149,7 @@ impl Translation {
                 self.at_thread(&mut it.thread, [&mut it.time]);
                 self.event_type(&mut it.kind);
             }
+            Record::Coverage(it) => it.is_whole_run &= self.slots.is_none(),
             Record::Progress(Progress { time }) | Record::End(End { time, .. }) => self.time(time),
             _ => {}
         }

@@ -70,6 +70,8 @@ struct Merger {
     modules: Vec<ModuleId>,
     files: Vec<FileId>,
     unnamed: FxHashMap<(ModuleId, u64), FunctionKey>,
+    /// The sites of the latest frame at each address. Each segment defines its frames again.
+    frames: FxHashMap<(ModuleId, Option<u64>, Found, FunctionKey), Range<u32>>,
 }
 
 impl Merger {
@@ -174,6 +176,18 @@ impl Merger {
             let (inline_depth, is_wrapper) = (depth as u32, false);
             self.code.sites.push(Site { function, at, address, inline_depth, found, is_wrapper });
         }
-        first..self.code.sites.len() as u32
+        let (sites, new) = (&mut self.code.sites, first as usize..);
+        let key = (module, address, found, sites[first as usize].function);
+        let is_same = |old: &&Range<u32>| {
+            let lines =
+                |sites: &[Site]| Vec::from_iter(sites.iter().map(|it| (it.function, it.at)));
+            lines(&sites[old.start as usize..old.end as usize]) == lines(&sites[new.clone()])
+        };
+        if let Some(old) = self.frames.get(&key).filter(is_same).cloned() {
+            sites.truncate(first as usize);
+            return old;
+        }
+        self.frames.insert(key, first..sites.len() as u32);
+        first..sites.len() as u32
     }
 }

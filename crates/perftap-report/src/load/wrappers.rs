@@ -26,16 +26,19 @@ pub(super) fn mark_wrappers(
         iter::successors(node(stack), |it| node(it.parent)).take(count.into())
     };
     let sites = |frame: FrameId| frame_sites[frame.index()].clone();
-    let function = |frame: FrameId| code.site(sites(frame).start).function;
-    let mut frames: FxHashSet<_> = found.iter().flat_map(innermost).map(|it| it.frame).collect();
-    let analyzed: FxHashSet<_> = frames.iter().map(|&it| function(it)).collect();
+    let function = |sites: &Range<u32>| code.site(sites.start).function;
+    // Equal frames share their sites.
+    let mut frames: FxHashSet<_> =
+        found.iter().flat_map(innermost).map(|it| sites(it.frame)).collect();
+    let analyzed: FxHashSet<_> = frames.iter().map(function).collect();
     let is_alternative = |it: &&StackNode| {
-        node(it.parent).is_some_and(|it| frames.contains(&it.frame))
-            && !analyzed.contains(&function(it.frame))
+        node(it.parent).is_some_and(|it| frames.contains(&sites(it.frame)))
+            && !analyzed.contains(&function(&sites(it.frame)))
     };
-    let alternatives: Vec<_> = stacks.iter().filter(is_alternative).map(|it| it.frame).collect();
+    let alternatives: Vec<_> =
+        stacks.iter().filter(is_alternative).map(|it| sites(it.frame)).collect();
     frames.extend(alternatives);
-    for site in frames.into_iter().flat_map(sites) {
+    for site in frames.into_iter().flatten() {
         code.sites[site as usize].is_wrapper = true;
     }
 }

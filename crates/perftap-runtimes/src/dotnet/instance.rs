@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 use super::diagnostics::EventPipeClient;
 use super::event::{Allocation, Method, RuntimeEvent};
 use super::osr::{OsrFrameFixup, PLACEHOLDER_ADDRESSES};
-use crate::runtime::{Instance, MAX_EVENT_DELAY, Process};
+use crate::runtime::{Instance, InstanceContext, MAX_EVENT_DELAY};
 
 pub(super) struct DotNetProcess {
     client: EventPipeClient,
@@ -35,7 +35,7 @@ impl Instance for DotNetProcess {
         if self.client.reports_heap() { self.client.wait() } else { Ok(()) }
     }
 
-    fn event(&mut self, event: &mut Event, process: &mut Process) {
+    fn event(&mut self, event: &mut Event, process: &mut InstanceContext) {
         let (tid, time) = (event.tid, event.time);
         match &mut event.kind {
             EventKind::Mapped(mapping) => self.map(mapping),
@@ -45,23 +45,23 @@ impl Instance for DotNetProcess {
                 self.tids.iter_mut().for_each(|tids| tids.extend(with_inner_id(tid)));
             }
             EventKind::Exit => {
-                let thread = process.host.recorder().thread(process.pid, tid, time);
+                let thread = process.session.recorder().thread(process.pid, tid, time);
                 self.ended.extend(thread.map(|id| (tid, (id, time))));
             }
             _ => {}
         }
     }
 
-    fn fix_stack(&mut self, sample: &mut RawSample, time: u64, process: &mut Process) {
+    fn fix_stack(&mut self, sample: &mut RawSample, time: u64, process: &mut InstanceContext) {
         if let Callers::Copied(copy) | Callers::MissingTables(copy, _) = &mut sample.callers {
-            let (pid, recorder) = (process.pid, &*process.host.recorder());
+            let (pid, recorder) = (process.pid, &*process.session.recorder());
             let read = |address, bytes: &mut [u8]| recorder.read_memory(pid, address, bytes);
             self.osr_fixup.fix_stack(copy.registers.pc(), copy.start, &mut copy.bytes, time, read);
         }
     }
 
-    fn tick(&mut self, process: &mut Process) {
-        let now = process.host.now();
+    fn tick(&mut self, process: &mut InstanceContext) {
+        let now = process.session.now();
         self.ended.retain(|_, it| it.1 + MAX_EVENT_DELAY > now);
         self.write_events(now, process);
     }
@@ -78,15 +78,16 @@ impl Instance for DotNetProcess {
         self.client.stop();
     }
 
-    fn finish(&mut self, process: &mut Process) {
+    fn finish(&mut self, process: &mut InstanceContext) {
         self.client.finish();
         self.write_events(u64::MAX, process);
     }
 }
 
 impl DotNetProcess {
-    pub(super) fn new(client: EventPipeClient, process: &mut Process) -> Self {
-        let (pid, time, recorder) = (process.pid, process.host.now(), process.host.recorder());
+    pub(super) fn new(client: EventPipeClient, process: &mut InstanceContext) -> Self {
+        let (pid, time, recorder) =
+            (process.pid, process.session.now(), process.session.recorder());
         let pairs = recorder.tids(pid).into_iter().filter_map(with_inner_id);
         let tids = proc::inner_id(pid).is_some_and(|it| it != pid).then(|| pairs.collect());
         let std::ops::Range { start, end } = PLACEHOLDER_ADDRESSES;
@@ -107,8 +108,8 @@ impl DotNetProcess {
     }
 
     /// Writes the events that are due. OSR placeholders are resolved as of `names_time`.
-    fn write_events(&mut self, names_time: u64, process: &mut Process) {
-        let (pid, due, mut list) = (process.pid, self.take_due(process.host.now()), Vec::new());
+    fn write_events(&mut self, names_time: u64, process: &mut InstanceContext) {
+        let (pid, due, mut list) = (process.pid, self.take_due(process.session.now()), Vec::new());
         let mut code = Vec::from_iter(
             self.osr_fixup.resolve_placeholders(names_time).into_iter().map(code_event),
         );
@@ -117,26 +118,27 @@ impl DotNetProcess {
                 RuntimeEvent::Method(method) => code.push(code_event(method)),
                 RuntimeEvent::Allocated(it) => _ = self.write_allocation(it, process),
                 RuntimeEvent::Reclaimed { time, generation, objects: numbers } => {
-                    let recorder = process.host.recorder();
+                    let recorder = process.session.recorder();
                     let time = recorder.relative(time);
                     process.objects.reclaim(time, (pid, &numbers), generation, recorder.writer());
                 }
-                RuntimeEvent::Collected(it) if !process.host.was_enabled(it.start, pid, None) => {}
+                RuntimeEvent::Collected(it)
+                    if !process.session.was_enabled(it.start, pid, None) => {}
                 RuntimeEvent::Collected(it) => {
-                    let recorder = &*process.host.recorder();
+                    let recorder = &*process.session.recorder();
                     let at = |time| recorder.relative(time);
                     let pauses =
                         it.pauses.iter().map(|&(start, end)| (at(start), at(end))).collect();
                     list.push(Collection { start: at(it.start), end: at(it.end), pauses, ..it });
                 }
                 RuntimeEvent::Notice(limit) => {
-                    let name = process.host.recorder().name(pid).unwrap_or_default();
+                    let name = process.session.recorder().name(pid).unwrap_or_default();
                     let text = format!("{name} (pid {pid}) {limit}.");
-                    process.host.notice(text);
+                    process.session.notice(text);
                 }
             }
         }
-        let recorder = process.host.recorder();
+        let recorder = process.session.recorder();
         recorder.apply_code(pid, code);
         if !list.is_empty()
             && let Some(process) = recorder.process(pid)
@@ -160,13 +162,17 @@ impl DotNetProcess {
         due
     }
 
-    fn write_allocation(&self, allocation: Allocation, process: &mut Process) -> Option<()> {
+    fn write_allocation(
+        &self,
+        allocation: Allocation,
+        process: &mut InstanceContext,
+    ) -> Option<()> {
         let (pid, is_whole) = (process.pid, allocation.is_whole());
         let Allocation { time, tid, number, class, size, interval, stack } = allocation;
         let tid =
             self.tids.as_ref().map_or(tid, |tids| tids.get(&tid).copied().unwrap_or_default());
-        process.host.was_enabled(time, pid, Some(tid)).then_some(())?;
-        let recorder = process.host.recorder();
+        process.session.was_enabled(time, pid, Some(tid)).then_some(())?;
+        let recorder = process.session.recorder();
         let tid_if_alive = if recorder.has_thread(pid, tid) { tid } else { 0 };
         let thread = self.ended.get(&tid).map(|it| it.0);
         let thread = thread.or_else(|| recorder.thread(pid, tid_if_alive, time))?;
@@ -174,7 +180,7 @@ impl DotNetProcess {
         let stack = recorder.stack(pid, &RawSample::unwound(user, is_whole));
         let (time, block) = (recorder.relative(time), Block { thread, stack, size, interval });
         process.objects.allocate(time, (pid, number), class, block, recorder.writer());
-        process.host.count_allocation();
+        process.session.count_allocation();
         Some(())
     }
 }

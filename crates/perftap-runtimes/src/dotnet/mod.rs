@@ -23,7 +23,9 @@ use perftap_stacks::GeneratedCode;
 pub use stream::{DecodeError, Decoder, decode};
 
 use crate::launch::Purpose;
-use crate::runtime::{Attach, Heap, Instance, LaunchWatcher, Process, Runtime, Symbol, Version};
+use crate::runtime::{
+    AttachOptions, Heap, Instance, InstanceContext, LaunchWatcher, Runtime, Symbol, Version,
+};
 
 pub(crate) struct DotNet;
 
@@ -59,7 +61,7 @@ impl Runtime for DotNet {
         Some(symbol.code(format!("{class}.{method}"), &format!("{assembly}.dll")))
     }
 
-    fn attach(&self, attach: Attach, process: &mut Process) -> Box<dyn Instance> {
+    fn attach(&self, attach: AttachOptions, process: &mut InstanceContext) -> Box<dyn Instance> {
         let access = process.files.process_fs().access.clone();
         let client = EventPipeClient::open(process.pid, access, event_set(attach.purpose));
         Box::new(DotNetProcess::new(client, process))
@@ -82,7 +84,7 @@ impl LaunchWatcher for Sockets {
         self.0.connected_before(time)
     }
 
-    fn claim(&self, process: &mut Process) -> Option<Box<dyn Instance>> {
+    fn claim(&self, process: &mut InstanceContext) -> Option<Box<dyn Instance>> {
         Some(Box::new(DotNetProcess::new(self.0.claim(process.pid)?, process)))
     }
 

@@ -12,7 +12,7 @@ use super::map_requests::{AttachPolicy, MapRequests};
 use super::names::{INTERPRETER, JAVA, JVM};
 use super::vm_structs::VmStructs;
 use crate::jit::{JitFiles, MapUpdates, ProcessFs};
-use crate::runtime::{Attach, Instance, Process};
+use crate::runtime::{AttachOptions, Instance, InstanceContext};
 
 /// The environment variables from which it takes options.
 const VARIABLES: [&str; 3] = ["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"];
@@ -40,9 +40,9 @@ struct VmInfo {
 }
 
 impl Jvm {
-    pub(super) fn new(attach: Attach, process: &mut Process) -> Self {
+    pub(super) fn new(attach: AttachOptions, process: &mut InstanceContext) -> Self {
         let policy = match () {
-            () if process.host.may_signal() => AttachPolicy::Signal,
+            () if process.session.may_signal() => AttachPolicy::Signal,
             () if attach.is_set_up => AttachPolicy::Ask,
             () => AttachPolicy::Read,
         };
@@ -83,8 +83,8 @@ impl Jvm {
 
     /// Names the new interpreted methods, and advances the request for a map, or starts one if it
     /// `is_wanted`. Returns whether a map has arrived.
-    fn update_names(&mut self, is_wanted: bool, process: &mut Process) -> bool {
-        let (files, recorder) = (&mut *process.files, process.host.recorder());
+    fn update_names(&mut self, is_wanted: bool, process: &mut InstanceContext) -> bool {
+        let (files, recorder) = (&mut *process.files, process.session.recorder());
         recorder.name_methods(process.pid, |method| {
             let name = self.info.as_ref().and_then(|it| it.vm_structs.as_ref()?.method(method));
             name.map_or_else(|| (INTERPRETER.into(), JVM), |name| (name, JAVA))
@@ -105,7 +105,7 @@ impl Jvm {
 }
 
 impl Instance for Jvm {
-    fn event(&mut self, event: &mut Event, _: &mut Process) {
+    fn event(&mut self, event: &mut Event, _: &mut InstanceContext) {
         if let (None, EventKind::Mapped(mapping)) = (&self.library, &event.kind)
             && mapping.file.as_ref().is_some_and(|it| it.location.path.ends_with("libjvm.so"))
         {
@@ -113,11 +113,11 @@ impl Instance for Jvm {
         }
     }
 
-    fn before_reading_files(&mut self, process: &mut Process) {
+    fn before_reading_files(&mut self, process: &mut InstanceContext) {
         let Some(info) = self.info.is_none().then(|| self.inspect(process.files)).flatten() else {
             return;
         };
-        let recorder = process.host.recorder();
+        let recorder = process.session.recorder();
         if let Some(range) = info.vm_structs.as_ref().and_then(VmStructs::interpreter) {
             let size = range.end - range.start;
             let code = GeneratedCode::new(range.start, size, INTERPRETER.into(), JVM.into());
@@ -131,16 +131,16 @@ impl Instance for Jvm {
         self.info = Some(info);
     }
 
-    fn tick(&mut self, process: &mut Process) {
+    fn tick(&mut self, process: &mut InstanceContext) {
         self.update_names(process.stacks > self.stacks_at_last_map, process);
     }
 
-    fn finish(&mut self, process: &mut Process) {
+    fn finish(&mut self, process: &mut InstanceContext) {
         if process.stacks == 0 {
             return;
         }
         let is_wanted = process.stacks > self.stacks_at_last_map
-            && !process.host.recorder().has_ended(process.pid);
+            && !process.session.recorder().has_ended(process.pid);
         let deadline = Instant::now() + FINAL_MAP_TIMEOUT;
         self.requests.expire_pause();
         while !self.update_names(is_wanted, process)

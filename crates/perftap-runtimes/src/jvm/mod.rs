@@ -13,7 +13,7 @@ use names::{INTERPRETER, JAVA, JVM};
 use perftap_stacks::{GeneratedCode, Linkage};
 
 use crate::launch::{Launch, LaunchSetup};
-use crate::runtime::{Attach, Heap, Instance, Process, Runtime, Symbol};
+use crate::runtime::{AttachOptions, Heap, Instance, InstanceContext, Runtime, Symbol};
 
 pub(crate) struct HotSpot;
 
@@ -55,7 +55,7 @@ impl Runtime for HotSpot {
         })
     }
 
-    fn attach(&self, attach: Attach, process: &mut Process) -> Box<dyn Instance> {
+    fn attach(&self, attach: AttachOptions, process: &mut InstanceContext) -> Box<dyn Instance> {
         Box::new(Jvm::new(attach, process))
     }
 }

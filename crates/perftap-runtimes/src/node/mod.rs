@@ -10,7 +10,7 @@ use perftap_sys::handle::path_of;
 
 use crate::jit::{JitFiles, ProcessFs};
 use crate::launch::{Launch, LaunchSetup, Purpose};
-use crate::runtime::{Attach, Heap, Instance, Process, Runtime, Symbol};
+use crate::runtime::{AttachOptions, Heap, Instance, InstanceContext, Runtime, Symbol};
 
 const OPTIONS: &str = "--perf-basic-prof --interpreted-frames-native-stack";
 
@@ -65,7 +65,7 @@ impl Runtime for Node {
         }
     }
 
-    fn attach(&self, attach: Attach, process: &mut Process) -> Box<dyn Instance> {
+    fn attach(&self, attach: AttachOptions, process: &mut InstanceContext) -> Box<dyn Instance> {
         let files = &mut *process.files;
         // V8 buffers its jitdump for a long time.
         files.is_jitdump_late = true;
@@ -84,7 +84,7 @@ struct NodeProcess {
 }
 
 impl Instance for NodeProcess {
-    fn after_reading_files(&mut self, process: &mut Process) {
+    fn after_reading_files(&mut self, process: &mut InstanceContext) {
         if process.files.is_map_open() && std::mem::take(&mut self.has_logs) {
             remove_isolate_logs(process.files.process_fs());
         }

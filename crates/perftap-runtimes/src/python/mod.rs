@@ -6,7 +6,7 @@ use perftap_stacks::{CodeLine, GeneratedCode, JitSymbolStats, Linkage};
 
 use crate::jit::JitFiles;
 use crate::launch::{Launch, LaunchSetup, Purpose};
-use crate::runtime::{Attach, Heap, Instance, Process, Runtime, Symbol, Version};
+use crate::runtime::{AttachOptions, Heap, Instance, InstanceContext, Runtime, Symbol, Version};
 
 const MODULE: &str = "[python]";
 
@@ -52,7 +52,7 @@ impl Runtime for CPython {
         })
     }
 
-    fn attach(&self, attach: Attach, process: &mut Process) -> Box<dyn Instance> {
+    fn attach(&self, attach: AttachOptions, process: &mut InstanceContext) -> Box<dyn Instance> {
         let asks_for_map =
             |options: String| options.contains("-X perf") || options.contains("-Xperf");
         let owns_map =

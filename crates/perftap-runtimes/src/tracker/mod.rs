@@ -1,10 +1,10 @@
 //! Detects the runtimes of a session's targets, and passes each process's events to its instances.
 
-mod ancestry;
+mod launches;
 mod program;
 
-use ancestry::Ancestry;
 use anyhow::Result;
+use launches::Launches;
 use perftap_proc::Access;
 use perftap_stacks::{
     Event, EventKind, ManagedObjectTable, Mapping, RawSample, Scheduling, WakeSource,
@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use crate::jit::TempFiles;
 use crate::launch::Purpose;
 use crate::registry::{Detected, RUNTIMES};
-use crate::runtime::{Attach, Host, LaunchWatcher, Runtime};
+use crate::runtime::{AttachOptions, LaunchWatcher, Runtime, SessionContext};
 
 /// Above it lies only the kernel's `[vsyscall]`.
 const END_OF_USER_MEMORY: u64 = 1 << 63;
@@ -24,6 +24,8 @@ const END_OF_USER_MEMORY: u64 = 1 << 63;
 pub struct TrackerConfig {
     /// `None` if they are only to be detected.
     pub purpose: Option<Purpose>,
+    /// Whether stacks arrive as events. Those of allocations do not.
+    pub has_samples: bool,
     /// How the files of other users' processes are opened.
     pub access: Access,
     /// Takes the files that runtimes write only for this session.
@@ -37,7 +39,7 @@ pub struct Tracker {
     detected: FxHashMap<u32, Vec<&'static str>>,
     newly_detected: Vec<(u32, Detected)>,
     programs: FxHashMap<u32, Program>,
-    ancestry: Ancestry,
+    launches: Launches,
     watchers: Vec<(&'static dyn Runtime, Box<dyn LaunchWatcher>)>,
     objects: ManagedObjectTable,
 }
@@ -46,15 +48,15 @@ impl Tracker {
     /// A tracker without targets.
     pub fn new(config: TrackerConfig) -> Self {
         let (detected, newly_detected, programs, watchers, objects) = Default::default();
-        let ancestry = Ancestry::new(config.access.clone());
-        Self { config, detected, newly_detected, programs, ancestry, watchers, objects }
+        let launches = Launches::new(config.access.clone());
+        Self { config, detected, newly_detected, programs, launches, watchers, objects }
     }
 
     /// Adds a target that is about to exec. `set_up` names the runtimes that a launch has set up;
     /// it is `None` for a program that someone else has started.
     pub fn add_starting(&mut self, pid: u32, set_up: Option<&[String]>) {
         let Some(purpose) = self.config.purpose else { return };
-        set_up.into_iter().for_each(|names| self.ancestry.launch(pid, names));
+        set_up.into_iter().for_each(|names| self.launches.launch(pid, names));
         for &runtime in RUNTIMES {
             if self.watchers.iter().all(|it| it.0.name() != runtime.name()) {
                 let watcher = runtime.watch_launches(purpose, &self.config.access);
@@ -70,7 +72,7 @@ impl Tracker {
     }
 
     /// Begins to follow a runtime of a target, unless it is known already.
-    pub fn add_runtime(&mut self, pid: u32, detected: Detected, host: &mut dyn Host) {
+    pub fn add_runtime(&mut self, pid: u32, detected: Detected, session: &mut dyn SessionContext) {
         let (name, known) = (detected.runtime.name(), self.detected.entry(pid).or_default());
         if known.contains(&name) {
             return;
@@ -78,28 +80,28 @@ impl Tracker {
         known.push(name);
         self.newly_detected.push((pid, detected));
         let Some(purpose) = self.config.purpose else { return };
-        let is_set_up = self.ancestry.is_set_up(pid, name);
-        let attach = Attach { purpose, version: detected.version, is_set_up };
+        let is_set_up = self.launches.is_set_up(pid, name);
+        let attach = AttachOptions { purpose, version: detected.version, is_set_up };
         let watcher = self.watchers.iter().find(|it| it.0.name() == name).map(|it| &it.1);
-        let program = program_of(&mut self.programs, pid, &self.ancestry, &self.config);
-        program.add_runtime(detected, &mut self.objects, host, |process| {
+        let program = program_of(&mut self.programs, pid, &self.launches, &self.config);
+        program.add_runtime(detected, &mut self.objects, session, |process| {
             let claimed = watcher.and_then(|it| it.claim(process));
             claimed.unwrap_or_else(|| detected.runtime.attach(attach, process))
         });
     }
 
     /// Adds the runtimes that launch watchers have found.
-    pub fn poll_watchers(&mut self, host: &mut dyn Host) {
+    pub fn poll_watchers(&mut self, session: &mut dyn SessionContext) {
         let mut found = Vec::new();
         for (runtime, watcher) in &self.watchers {
-            for pid in watcher.found_before(host.now()) {
-                match host.is_target(pid) {
+            for pid in watcher.found_before(session.now()) {
+                match session.is_target(pid) {
                     true => found.push((pid, Detected { runtime: *runtime, version: None })),
                     false => watcher.forget(pid),
                 }
             }
         }
-        found.into_iter().for_each(|(pid, detected)| self.add_runtime(pid, detected, host));
+        found.into_iter().for_each(|(pid, detected)| self.add_runtime(pid, detected, session));
     }
 
     /// The runtimes that have been added since the last call.
@@ -109,55 +111,55 @@ impl Tracker {
 
     /// Takes an event before the recorder does, and loads the names of the code that existed at
     /// its time. For a fork or an exec, the caller has ended the pid's previous program.
-    pub fn event(&mut self, event: &mut Event, host: &mut dyn Host) {
+    pub fn event(&mut self, event: &mut Event, session: &mut dyn SessionContext) {
         let (pid, time) = (event.pid, event.time);
         match event.kind {
-            EventKind::Mapped(ref mapping) if host.recorder().name(pid).is_some() => {
-                self.map(pid, mapping, host)
+            EventKind::Mapped(ref mapping) if session.recorder().name(pid).is_some() => {
+                self.map(pid, mapping, session)
             }
             EventKind::Fork { parent_pid, .. } if parent_pid != pid => {
-                self.ancestry.fork(parent_pid, pid, time);
+                self.launches.fork(parent_pid, pid, time);
                 let parent = self.programs.get_mut(&parent_pid);
-                let child = parent.and_then(|it| it.fork(pid, time, &mut self.objects, host));
+                let child = parent.and_then(|it| it.fork(pid, time, &mut self.objects, session));
                 self.programs.extend(child.map(|it| (pid, it)));
             }
-            EventKind::Exec(_) => self.ancestry.exec(pid, time),
+            EventKind::Exec(_) => self.launches.exec(pid, time),
             _ => {}
         }
         if self.programs.is_empty() {
             return;
         }
         if let Some(program) = self.programs.get_mut(&pid) {
-            program.event(event, &mut self.objects, host);
+            program.event(event, &mut self.objects, session);
         }
         if let Some((owner, sample)) = sample_in(event)
             && let Some(program) = self.programs.get_mut(&owner)
         {
-            program.fix_stack(sample, time, &mut self.objects, host);
+            program.fix_stack(sample, time, &mut self.objects, session);
         }
     }
 
     /// Call this in each iteration of the session's loop.
-    pub fn tick(&mut self, host: &mut dyn Host) {
+    pub fn tick(&mut self, session: &mut dyn SessionContext) {
         for program in self.programs.values_mut() {
             // The stacks of allocations do not arrive as events.
             if self.config.purpose == Some(Purpose::Memory) {
-                program.note_stack(host.now(), &mut self.objects, host);
+                program.note_stack(session.now(), &mut self.objects, session);
             }
-            program.tick(&mut self.objects, host);
+            program.tick(&mut self.objects, session);
         }
-        self.config.temp_files.sweep(|pid| host.is_target(pid));
+        self.config.temp_files.sweep(|pid| session.is_target(pid));
     }
 
-    /// Whether [`Host::was_enabled`] may be asked about the past.
+    /// Whether [`SessionContext::was_enabled`] may be asked about the past.
     pub fn has_late_events(&self) -> bool {
         self.config.purpose == Some(Purpose::Memory)
             && self.programs.values().any(Program::has_late_events)
     }
 
     /// Writes the buffered records.
-    pub fn flush(&mut self, host: &mut dyn Host) {
-        self.objects.write(host.recorder().writer());
+    pub fn flush(&mut self, session: &mut dyn SessionContext) {
+        self.objects.write(session.recorder().writer());
     }
 
     /// Forgets the ids of a segment that has ended.
@@ -168,18 +170,18 @@ impl Tracker {
 
     /// Gives the recorder the last names of a program that has ended, has been replaced, or is being
     /// detached.
-    pub fn end_program(&mut self, pid: u32, host: &mut dyn Host) {
+    pub fn end_program(&mut self, pid: u32, session: &mut dyn SessionContext) {
         self.detected.remove(&pid);
         let Some(program) = self.programs.remove(&pid) else { return };
-        program.finish(self.ancestry.has_seen_start(pid), &mut self.objects, host);
+        program.finish(self.launches.has_seen_start(pid), &mut self.objects, session);
         self.watchers.iter().for_each(|(_, watcher)| watcher.release(pid));
-        let (now, recorder) = (host.now(), host.recorder());
+        let (now, recorder) = (session.now(), session.recorder());
         self.objects.end_process(pid, recorder.relative(now), recorder.writer());
     }
 
     /// Forgets a target that has left the session.
     pub fn remove_target(&mut self, pid: u32) {
-        self.ancestry.forget(pid);
+        self.launches.forget(pid);
         self.watchers.iter().for_each(|(_, watcher)| watcher.forget(pid));
     }
 
@@ -189,14 +191,14 @@ impl Tracker {
         self.programs.values_mut().for_each(Program::stop);
     }
 
-    fn map(&mut self, pid: u32, mapping: &Mapping, host: &mut dyn Host) {
+    fn map(&mut self, pid: u32, mapping: &Mapping, session: &mut dyn SessionContext) {
         match &mapping.file {
             Some(file) => {
                 let detected = Detected::in_file(&file.location.path);
-                detected.into_iter().for_each(|it| self.add_runtime(pid, it, host));
+                detected.into_iter().for_each(|it| self.add_runtime(pid, it, session));
             }
             None if mapping.start < END_OF_USER_MEMORY && self.config.purpose.is_some() => {
-                program_of(&mut self.programs, pid, &self.ancestry, &self.config)
+                program_of(&mut self.programs, pid, &self.launches, &self.config)
                     .map_anonymous(mapping);
             }
             None => {}
@@ -207,11 +209,11 @@ impl Tracker {
 fn program_of<'a>(
     programs: &'a mut FxHashMap<u32, Program>,
     pid: u32,
-    ancestry: &Ancestry,
+    launches: &Launches,
     config: &TrackerConfig,
 ) -> &'a mut Program {
-    let has_samples = config.purpose == Some(Purpose::Stacks);
-    let new = || Program::new(ancestry.process_fs(pid), config.temp_files.clone(), has_samples);
+    let new =
+        || Program::new(launches.process_fs(pid), config.temp_files.clone(), config.has_samples);
     programs.entry(pid).or_insert_with(new)
 }
 

@@ -6,8 +6,8 @@ use anyhow::Result;
 use perftap_stacks::{Event, EventKind, ManagedObjectTable, Mapping, RawSample, Scheduling};
 
 use crate::jit::{JitFiles, ProcessFs, TempFiles};
-use crate::registry::{Detected, Naming};
-use crate::runtime::{Host, Instance, Process};
+use crate::registry::{Detected, SymbolFormatter};
+use crate::runtime::{Instance, InstanceContext, SessionContext};
 
 /// A program that was set up to write names, but has fewer stacks than this, may have exited before
 /// it could write any.
@@ -24,7 +24,7 @@ pub(super) struct Program {
 
 impl Program {
     pub(super) fn new(process_fs: ProcessFs, temp_files: TempFiles, has_samples: bool) -> Self {
-        let files = JitFiles::new(process_fs, Rc::new(Naming(None)), temp_files);
+        let files = JitFiles::new(process_fs, Rc::new(SymbolFormatter(None)), temp_files);
         Self { files, instances: Vec::new(), stacks: 0, has_samples }
     }
 
@@ -32,18 +32,18 @@ impl Program {
         &mut self,
         detected: Detected,
         objects: &mut ManagedObjectTable,
-        host: &mut dyn Host,
-        attach: impl FnOnce(&mut Process) -> Box<dyn Instance>,
+        session: &mut dyn SessionContext,
+        attach: impl FnOnce(&mut InstanceContext) -> Box<dyn Instance>,
     ) {
         // A forked child may have inherited it.
         let Err(index) = self.instances.binary_search_by_key(&detected.rank(), |it| it.0) else {
             return;
         };
         if index == 0 {
-            self.files.names = Rc::new(Naming(Some(detected.runtime)));
+            self.files.names = Rc::new(SymbolFormatter(Some(detected.runtime)));
         }
         let (pid, stacks, files) = (self.pid(), self.stacks, &mut self.files);
-        let instance = attach(&mut Process { pid, stacks, files, objects, host });
+        let instance = attach(&mut InstanceContext { pid, stacks, files, objects, session });
         self.instances.insert(index, (detected.rank(), instance));
     }
 
@@ -62,26 +62,26 @@ impl Program {
         &mut self,
         event: &mut Event,
         objects: &mut ManagedObjectTable,
-        host: &mut dyn Host,
+        session: &mut dyn SessionContext,
     ) {
         if let EventKind::Sample(_)
         | EventKind::SwitchSample(..)
         | EventKind::Scheduling(Scheduling::SwitchOut(_) | Scheduling::FoundOffCpu(_)) =
             event.kind
         {
-            self.note_stack(event.time, objects, host);
+            self.note_stack(event.time, objects, session);
         }
-        self.each(objects, host, |instance, process| instance.event(event, process));
+        self.each(objects, session, |instance, process| instance.event(event, process));
     }
 
     pub(super) fn note_stack(
         &mut self,
         time: u64,
         objects: &mut ManagedObjectTable,
-        host: &mut dyn Host,
+        session: &mut dyn SessionContext,
     ) {
         self.stacks += 1;
-        self.read_files(time, objects, host);
+        self.read_files(time, objects, session);
     }
 
     pub(super) fn fix_stack(
@@ -89,13 +89,17 @@ impl Program {
         sample: &mut RawSample,
         time: u64,
         objects: &mut ManagedObjectTable,
-        host: &mut dyn Host,
+        session: &mut dyn SessionContext,
     ) {
-        self.each(objects, host, |instance, process| instance.fix_stack(sample, time, process));
+        self.each(objects, session, |instance, process| instance.fix_stack(sample, time, process));
     }
 
-    pub(super) fn tick(&mut self, objects: &mut ManagedObjectTable, host: &mut dyn Host) {
-        self.each(objects, host, |instance, process| instance.tick(process));
+    pub(super) fn tick(
+        &mut self,
+        objects: &mut ManagedObjectTable,
+        session: &mut dyn SessionContext,
+    ) {
+        self.each(objects, session, |instance, process| instance.tick(process));
     }
 
     pub(super) fn has_late_events(&self) -> bool {
@@ -116,9 +120,9 @@ impl Program {
         pid: u32,
         time: u64,
         objects: &mut ManagedObjectTable,
-        host: &mut dyn Host,
+        session: &mut dyn SessionContext,
     ) -> Option<Self> {
-        self.read_files(time, objects, host);
+        self.read_files(time, objects, session);
         let mut files = self.files.fork(pid, time)?;
         let inherited = self.instances.iter().filter_map(|it| Some((it.0, it.1.fork(&mut files)?)));
         Some(Self {
@@ -134,40 +138,49 @@ impl Program {
         mut self,
         has_seen_start: bool,
         objects: &mut ManagedObjectTable,
-        host: &mut dyn Host,
+        session: &mut dyn SessionContext,
     ) {
-        self.each(objects, host, |instance, process| instance.finish(process));
+        self.each(objects, session, |instance, process| instance.finish(process));
         if self.stacks == 0 {
             return;
         }
-        self.read_files(u64::MAX, objects, host);
-        let Some(stats) = host.recorder().finish_generated_code(self.pid()) else { return };
+        self.read_files(u64::MAX, objects, session);
+        let Some(stats) = session.recorder().finish_generated_code(self.pid()) else { return };
         let is_short_lived = self.stacks < FEW_STACKS && has_seen_start;
         if !is_short_lived && (stats.named + stats.unnamed > 0 || self.has_samples) {
-            let name = host.recorder().name(self.pid()).unwrap_or_default().to_owned();
+            let name = session.recorder().name(self.pid()).unwrap_or_default().to_owned();
             let own = self.instances.iter().flat_map(|it| it.1.notices(&name, &self.files, stats));
-            self.files.notices(&name, stats).into_iter().chain(own).for_each(|it| host.notice(it));
+            self.files
+                .notices(&name, stats)
+                .into_iter()
+                .chain(own)
+                .for_each(|it| session.notice(it));
         }
     }
 
     /// Reads the files, unless that has been done since `time`.
-    fn read_files(&mut self, time: u64, objects: &mut ManagedObjectTable, host: &mut dyn Host) {
+    fn read_files(
+        &mut self,
+        time: u64,
+        objects: &mut ManagedObjectTable,
+        session: &mut dyn SessionContext,
+    ) {
         if self.files.is_behind(time) {
-            self.files.begin(host.recorder());
-            self.each(objects, host, |instance, process| instance.before_reading_files(process));
-            self.files.read(host.recorder());
-            self.each(objects, host, |instance, process| instance.after_reading_files(process));
+            self.files.begin(session.recorder());
+            self.each(objects, session, |instance, process| instance.before_reading_files(process));
+            self.files.read(session.recorder());
+            self.each(objects, session, |instance, process| instance.after_reading_files(process));
         }
     }
 
     fn each(
         &mut self,
         objects: &mut ManagedObjectTable,
-        host: &mut dyn Host,
-        mut call: impl FnMut(&mut dyn Instance, &mut Process),
+        session: &mut dyn SessionContext,
+        mut call: impl FnMut(&mut dyn Instance, &mut InstanceContext),
     ) {
         let (pid, stacks, files) = (self.pid(), self.stacks, &mut self.files);
-        let mut process = Process { pid, stacks, files, objects, host };
+        let mut process = InstanceContext { pid, stacks, files, objects, session };
         self.instances.iter_mut().for_each(|it| call(&mut *it.1, &mut process));
     }
 

@@ -161,7 +161,11 @@ impl Collectors {
     }
 
     pub(crate) fn set_enabled(&mut self, is_on: IsOn) {
-        self.all().for_each(|collector| collector.set_enabled(is_on));
+        // A traced thread may be asleep when a pause ends, so its context switches are needed during
+        // pauses too. The session drops the samples of that time.
+        let for_sampler: IsOn = if self.options.is_trace() { &|_, _| true } else { is_on };
+        self.sampler.iter_mut().for_each(|sampler| sampler.set_enabled(for_sampler));
+        self.logger.iter_mut().for_each(|logger| logger.set_enabled(is_on));
     }
 
     /// Disables events before the reconciliation that ends their collection, so that it sees their
@@ -205,9 +209,10 @@ impl Collectors {
         self.sampler.iter_mut().for_each(|sampler| sampler.snapshot_threads(pid));
     }
 
-    /// Whether the sampler can catch these programs as they start.
+    /// Whether the sampler can catch these programs as they start. It would not inject the agent.
     pub(crate) fn set_awaited_programs(&mut self, names: &[&str]) -> bool {
-        self.sampler.as_mut().is_some_and(|sampler| sampler.await_execs(names))
+        !self.options.needs_agent()
+            && self.sampler.as_mut().is_some_and(|sampler| sampler.await_execs(names))
     }
 
     pub(crate) fn drain_caught_execs(&mut self) -> Vec<ExecMatch> {

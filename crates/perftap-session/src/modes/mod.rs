@@ -13,7 +13,7 @@ use perftap_service::protocol::AgentMode;
 use crate::observer::{Driver, InjectionPoint, Observer};
 use crate::{Mode, RecordOptions};
 
-/// Sample mode, which adds nothing to what the engine does in every mode.
+/// Sample mode, which adds nothing to what the pipeline does in every mode.
 pub(crate) struct Sampling;
 
 impl Observer for Sampling {}

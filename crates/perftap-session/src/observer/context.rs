@@ -1,4 +1,4 @@
-//! The part of a session's state that the modes and the runtimes share with the engine.
+//! The part of a session's state that the modes and the runtimes share with the pipeline.
 
 use perftap_capture::api::Scope;
 use perftap_format::{Notice, Switch, Task};
@@ -9,7 +9,7 @@ use super::notices::Notices;
 use crate::control::NamedProcess;
 use crate::enable_state::EnableState;
 
-/// Observers write to the recorder, the notices and `samples`. The rest is the engine's to change.
+/// Observers write to the recorder, the notices and `samples`. The rest is the pipeline's to change.
 pub(crate) struct Context {
     pub(crate) recorder: Recorder,
     pub(crate) enable_state: EnableState,

@@ -1,4 +1,4 @@
-//! The interface between the engine and the modes and runtimes.
+//! The interface between the pipeline and the modes and runtimes.
 //!
 //! Each is an [`Observer`]: it owns its state, receives the session's callbacks, and works on a
 //! [`Context`]. The mode is also the [`Driver`], which controls how processes are recorded.

@@ -8,6 +8,7 @@ mod switch_samples;
 
 use std::sync::{Arc, OnceLock};
 
+use anyhow::Result;
 use api_calls::ApiCalls;
 pub(crate) use counters::CounterReadings;
 use observers::Observers;
@@ -23,8 +24,10 @@ use reconciler::Reconciler;
 
 use crate::accounting::Usage;
 use crate::collectors::Collectors;
+use crate::modes::Sampling;
 use crate::observer::{Context, Driver, TargetProcess};
 use crate::runtimes::Runtimes;
+use crate::settings::RecordOptions;
 
 pub(crate) struct Pipeline {
     pub(crate) context: Context,
@@ -70,10 +73,18 @@ impl Pipeline {
         }
     }
 
-    /// Takes the mode that goes with reconfigured collectors. Nothing may be attached.
-    pub(crate) fn set_mode(&mut self, mode: Box<dyn Driver>) {
+    /// Records in another way. Nothing may be attached.
+    pub(crate) fn reconfigure(&mut self, options: RecordOptions) -> Result<()> {
+        let (mode, result) = match self.collectors.reconfigure(options) {
+            Ok(mode) => (mode, Ok(())),
+            // The old collectors have been opened again, with a new connection to the service.
+            Err(error) => {
+                (std::mem::replace(&mut self.observers.mode, Box::new(Sampling)), Err(error))
+            }
+        };
         (self.files, self.observers) =
             open(&self.collectors, mode, &self.temp_files, &mut self.context);
+        result
     }
 
     /// Processes all events up to now.

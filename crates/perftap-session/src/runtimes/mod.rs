@@ -7,7 +7,7 @@ use history::History;
 use perftap_format::PreviousSegment;
 use perftap_proc::Access;
 use perftap_runtimes::jit::TempFiles;
-use perftap_runtimes::{Detected, Host, MAX_EVENT_DELAY, Tracker, TrackerConfig};
+use perftap_runtimes::{Detected, MAX_EVENT_DELAY, SessionContext, Tracker, TrackerConfig};
 use perftap_stacks::{Event, Recorder};
 
 use crate::observer::{AttachKind, Context, Observer};
@@ -20,17 +20,22 @@ pub(crate) struct Runtimes {
 
 impl Runtimes {
     pub(crate) fn new(options: &RecordOptions, access: Access, temp_files: TempFiles) -> Self {
-        let config = TrackerConfig { purpose: options.runtime_purpose(), access, temp_files };
+        let config = TrackerConfig {
+            purpose: options.runtime_purpose(),
+            has_samples: options.needs_sampler(),
+            access,
+            temp_files,
+        };
         Self { tracker: Tracker::new(config), history: History::default() }
     }
 
     /// Adds a runtime that was not detected from a mapping event.
     pub(crate) fn add(&mut self, pid: u32, detected: Detected, context: &mut Context) {
-        self.tracker.add_runtime(pid, detected, &mut SessionHost(context, &self.history));
+        self.tracker.add_runtime(pid, detected, &mut RuntimeSession(context, &self.history));
     }
 
     pub(crate) fn poll_watchers(&mut self, context: &mut Context) {
-        self.tracker.poll_watchers(&mut SessionHost(context, &self.history));
+        self.tracker.poll_watchers(&mut RuntimeSession(context, &self.history));
     }
 
     pub(crate) fn take_detected(&mut self) -> Vec<(u32, Detected)> {
@@ -49,7 +54,7 @@ impl Observer for Runtimes {
     }
 
     fn event(&mut self, event: &mut Event, context: &mut Context) {
-        self.tracker.event(event, &mut SessionHost(context, &self.history));
+        self.tracker.event(event, &mut RuntimeSession(context, &self.history));
     }
 
     fn before_enable_change(&mut self, time: u64, context: &Context) {
@@ -60,11 +65,11 @@ impl Observer for Runtimes {
 
     fn tick(&mut self, context: &mut Context) {
         self.history.forget_before(context.now.saturating_sub(MAX_EVENT_DELAY));
-        self.tracker.tick(&mut SessionHost(context, &self.history));
+        self.tracker.tick(&mut RuntimeSession(context, &self.history));
     }
 
     fn flush(&mut self, context: &mut Context) {
-        self.tracker.flush(&mut SessionHost(context, &self.history));
+        self.tracker.flush(&mut RuntimeSession(context, &self.history));
     }
 
     fn begin_segment(&mut self, _: &mut PreviousSegment, _: &mut Context) {
@@ -72,7 +77,7 @@ impl Observer for Runtimes {
     }
 
     fn program_ended(&mut self, pid: u32, _time: u64, context: &mut Context) {
-        self.tracker.end_program(pid, &mut SessionHost(context, &self.history));
+        self.tracker.end_program(pid, &mut RuntimeSession(context, &self.history));
     }
 
     fn target_removed(&mut self, pid: u32, _: &mut Context) {
@@ -84,9 +89,9 @@ impl Observer for Runtimes {
     }
 }
 
-struct SessionHost<'a>(&'a mut Context, &'a History);
+struct RuntimeSession<'a>(&'a mut Context, &'a History);
 
-impl Host for SessionHost<'_> {
+impl SessionContext for RuntimeSession<'_> {
     fn recorder(&mut self) -> &mut Recorder {
         &mut self.0.recorder
     }

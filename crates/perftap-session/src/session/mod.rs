@@ -1,15 +1,14 @@
 //! The session's loop: one thread that runs the parts in turn, and answers requests.
 
-mod ending;
 mod listener;
 mod requests;
 mod shutdown;
+mod shutdown_state;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
-use ending::Ending;
 use listener::{Listener, Message};
 use perftap_binary::names::Search;
 use perftap_capture::api::Scope;
@@ -21,6 +20,7 @@ use perftap_sys::signals::Signals;
 use perftap_sys::{clock, users};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use shutdown_state::ShutdownState;
 
 use crate::collectors::Collectors;
 use crate::control::{Caller, NamedProcess, Reply, Request, Server, Status, Stopped, Target};
@@ -40,7 +40,7 @@ pub struct Session {
     pipeline: Pipeline,
     targets: Targets,
     recording: Recording,
-    ending: Ending,
+    ending: ShutdownState,
 }
 
 /// How far a session has come, for a progress line.
@@ -102,7 +102,7 @@ impl Session {
             recording.output.commit()?;
             context.recorder.flush()?;
         }
-        let (name, ending) = (server.name().into(), Ending::default());
+        let (name, ending) = (server.name().into(), ShutdownState::default());
         let listener = Arc::new(Listener::new(server, agent_removed_at.clone())?);
         Ok((Self { settings, name, listener, pipeline, targets, recording, ending }, signals))
     }

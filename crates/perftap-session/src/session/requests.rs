@@ -34,9 +34,7 @@ pub(super) fn reconfigure(
             collectors.event.interval
         );
     }
-    let mode = collectors.reconfigure(options)?;
-    pipeline.set_mode(mode);
-    Ok(())
+    pipeline.reconfigure(options)
 }
 
 /// Starts or stops collection at one level.

@@ -5,7 +5,7 @@ use perftap_proc as proc;
 use perftap_sys::signals::Signals;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::ending::Ending;
+use super::shutdown_state::ShutdownState;
 use crate::control::Stopped;
 use crate::modes::Sampling;
 use crate::pipeline::Pipeline;
@@ -17,7 +17,7 @@ pub(super) fn finish(
     mut pipeline: Pipeline,
     targets: Targets,
     mut recording: Recording,
-    ending: Ending,
+    ending: ShutdownState,
     keeps_empty_file: bool,
     signals: &Signals,
 ) -> Stopped {

@@ -31,6 +31,8 @@ struct SampledAddress {
 }
 
 struct FrameSet {
+    /// The module of its frames, if they were copied from an earlier segment.
+    copied_module: Option<ModuleId>,
     frames: Vec<FrameId>,
     first_seen: u64,
     last_seen: u64,
@@ -120,14 +122,20 @@ impl JitCodeMap {
             .sampled_addresses
             .entry(address)
             .or_insert(SampledAddress { generation: 0, current: None });
-        let new = FrameSet { frames: Vec::new(), first_seen: now, last_seen: now, named };
+        let new = FrameSet {
+            copied_module: None,
+            frames: Vec::new(),
+            first_seen: now,
+            last_seen: now,
+            named,
+        };
         let current = sampled.current.get_or_insert(new);
         current.last_seen = now;
         while self.generation_modules.len() <= sampled.generation {
             self.generation_modules.push(out.module(anonymous_module("[anonymous]")));
         }
         let (frame, is_new) = out.frame(Frame {
-            module: self.generation_modules[sampled.generation],
+            module: current.copied_module.unwrap_or(self.generation_modules[sampled.generation]),
             address,
             found,
         });
@@ -150,19 +158,19 @@ impl JitCodeMap {
         previous: &mut PreviousSegment,
         out: &mut SegmentBuilder,
     ) {
-        let mut generations = 0;
+        let old_modules = std::mem::take(&mut self.generation_modules);
         self.sampled_addresses.retain(|_, sampled| {
+            let generation = std::mem::take(&mut sampled.generation);
             let Some(current) = &mut sampled.current else { return false };
             if current.named.is_some() {
-                (sampled.generation, current.frames) = (0, Vec::new());
+                (current.copied_module, current.frames) = (None, Vec::new());
             } else {
-                generations = generations.max(sampled.generation + 1);
+                let module = current.copied_module.unwrap_or_else(|| old_modules[generation]);
+                current.copied_module = Some(previous.module(module, out));
                 current.frames.iter_mut().for_each(|it| *it = previous.frame(*it, out));
             }
             true
         });
-        self.generation_modules.truncate(generations);
-        self.generation_modules.iter_mut().for_each(|it| *it = previous.module(*it, out));
     }
 
     fn loaded_at(&self, address: u64) -> Option<&LoadedCode> {

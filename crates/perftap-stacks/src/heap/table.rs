@@ -112,7 +112,7 @@ impl HeapTable {
         true
     }
 
-    /// Notes a fork. The child's agent refers to the stacks that its relatives have sent.
+    /// Notes a fork. The child's agent refers to the stacks that its parent and its siblings have sent.
     pub fn fork(&mut self, parent: u32, child: u32) {
         let fork_group = self.processes.entry(parent).or_default().fork_group.clone();
         self.processes.entry(child).or_default().fork_group = fork_group;

@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 
 use perftap_binary::names::{self, Search};
 use perftap_format::{
-    Call, Extent, FrameId, FrameName, Function, ModuleId, ResourceId, ResourceName, SegmentBuilder,
-    SourceFile, SourceLine,
+    Call, Extent, FrameId, FrameName, Function, ModuleId, PreviousSegment, ResourceId,
+    ResourceName, SegmentBuilder, SourceFile, SourceLine,
 };
 use rustc_hash::FxHashMap;
 use worker::{Depth, Query, Response, Worker};
@@ -38,12 +38,17 @@ pub(crate) enum SymbolSource {
 /// A query that the thorough worker has yet to answer.
 struct PendingQuery {
     query: Arc<Query>,
+    /// The module, and the frame of each address, in the current segment.
+    module: ModuleId,
+    frames: Vec<FrameId>,
+    /// Whether the query's resources are those of the current segment.
+    has_resources: bool,
     since: Instant,
     has_quick_request: bool,
 }
 
 pub(crate) struct Symbolizer {
-    unsent: FxHashMap<ModuleId, Query>,
+    unsent: FxHashMap<ModuleId, (Query, Vec<FrameId>)>,
     /// In request order, which is also the order of the thorough worker's responses.
     waiting: VecDeque<PendingQuery>,
     next_send: Instant,
@@ -69,8 +74,9 @@ impl Symbolizer {
         frame: FrameId,
         address: u64,
     ) {
-        let new = || Query { module, source: source(), frames: Vec::new(), variables: Vec::new() };
-        self.unsent.entry(module).or_insert_with(new).frames.push((frame, address));
+        let (query, frames) = self.unsent_query(module, source);
+        query.addresses.push(address);
+        frames.push(frame);
     }
 
     pub(crate) fn request_variable(
@@ -80,28 +86,56 @@ impl Symbolizer {
         resource: ResourceId,
         address: u64,
     ) {
-        let source = SymbolSource::File(file.clone());
-        let new = Query { module, source, frames: Vec::new(), variables: Vec::new() };
-        self.unsent.entry(module).or_insert(new).variables.push((resource, address));
+        let (query, _) = self.unsent_query(module, || SymbolSource::File(file.clone()));
+        query.variables.push((resource, address));
+    }
+
+    /// Sends all new queries, and returns the frames that have yet to get their full names.
+    pub(crate) fn pending_frames(&mut self, writer: &mut SegmentBuilder) -> Vec<FrameId> {
+        self.next_send = Instant::now();
+        self.poll(writer);
+        self.waiting.iter().flat_map(|it| &it.frames).copied().collect()
+    }
+
+    /// Directs the answers to [`Self::pending_frames`] into a new segment. A variable is asked for
+    /// again when its resource is next defined.
+    pub(crate) fn begin_segment(
+        &mut self,
+        previous: &mut PreviousSegment,
+        out: &mut SegmentBuilder,
+    ) {
+        for pending in &mut self.waiting {
+            pending.frames.iter_mut().for_each(|it| *it = previous.frame(*it, out));
+            (pending.module, pending.has_resources) = (previous.module(pending.module, out), false);
+        }
     }
 
     /// Sends the new queries, and writes the responses that have arrived.
     pub(crate) fn poll(&mut self, writer: &mut SegmentBuilder) {
         let now = Instant::now();
         let is_due = now >= self.next_send;
-        for (_, query) in self.unsent.extract_if(|_, _| is_due) {
+        for (module, (query, frames)) in self.unsent.extract_if(|_, _| is_due) {
             self.next_send = now + SEND_PERIOD;
             let query = Arc::new(query);
             self.thorough.request(query.clone());
-            self.waiting.push_back(PendingQuery { query, since: now, has_quick_request: false });
+            self.waiting.push_back(PendingQuery {
+                query,
+                module,
+                frames,
+                has_resources: true,
+                since: now,
+                has_quick_request: false,
+            });
         }
         while let Some(response) = self.thorough.response(Duration::ZERO) {
             self.write_thorough(response, writer);
         }
         while let Some(response) = self.quick.response(Duration::ZERO) {
             // It must not replace a full name that overtook it.
-            if self.waiting.iter().any(|it| Arc::ptr_eq(&it.query, &response.query)) {
-                write_response(response, writer);
+            if let Some(pending) =
+                self.waiting.iter().find(|it| Arc::ptr_eq(&it.query, &response.query))
+            {
+                write_response(pending, response, writer);
             }
         }
         for waiting in self.waiting.iter_mut().rev().take_while(|it| !it.has_quick_request) {
@@ -128,18 +162,27 @@ impl Symbolizer {
     }
 
     fn write_thorough(&mut self, response: Response, writer: &mut SegmentBuilder) {
-        self.waiting.pop_front();
-        write_response(response, writer);
+        if let Some(pending) = self.waiting.pop_front() {
+            write_response(&pending, response, writer);
+        }
+    }
+
+    fn unsent_query(
+        &mut self,
+        module: ModuleId,
+        source: impl FnOnce() -> SymbolSource,
+    ) -> &mut (Query, Vec<FrameId>) {
+        let new = || Query { source: source(), addresses: Vec::new(), variables: Vec::new() };
+        self.unsent.entry(module).or_insert_with(|| (new(), Vec::new()))
     }
 }
 
-fn write_response(response: Response, writer: &mut SegmentBuilder) {
-    response
-        .variables
-        .into_iter()
-        .for_each(|(resource, name)| writer.name_resource(ResourceName { resource, name }));
-    for (&(frame, _), calls) in response.query.frames.iter().zip(response.names) {
-        write_name(response.query.module, frame, calls, writer);
+fn write_response(pending: &PendingQuery, response: Response, writer: &mut SegmentBuilder) {
+    for (resource, name) in response.variables.into_iter().filter(|_| pending.has_resources) {
+        writer.name_resource(ResourceName { resource, name });
+    }
+    for (&frame, calls) in pending.frames.iter().zip(response.names) {
+        write_name(pending.module, frame, calls, writer);
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use perftap_binary::names::{Call, KernelNames, Names, Search};
-use perftap_format::{FrameId, ModuleId, ResourceId};
+use perftap_format::ResourceId;
 use rustc_hash::FxHashMap;
 
 use super::SymbolSource;
@@ -18,15 +18,14 @@ use crate::CodeFile;
 const SWEEP_PERIOD: Duration = Duration::from_secs(2);
 
 pub(super) struct Query {
-    pub(super) module: ModuleId,
     pub(super) source: SymbolSource,
-    pub(super) frames: Vec<(FrameId, u64)>,
+    pub(super) addresses: Vec<u64>,
     pub(super) variables: Vec<(ResourceId, u64)>,
 }
 
 pub(super) struct Response {
     pub(super) query: Arc<Query>,
-    /// For each of its frames; none at all if the file could not be read.
+    /// For each of its addresses; none at all if the file could not be read.
     pub(super) names: Vec<Vec<Call>>,
     pub(super) variables: Vec<(ResourceId, String)>,
 }
@@ -93,7 +92,7 @@ impl SymbolCache {
     }
 
     fn look_up(&mut self, query: &Query) -> Option<Vec<Vec<Call>>> {
-        let addresses = query.frames.iter().map(|&(_, address)| address);
+        let addresses = query.addresses.iter().copied();
         Some(match &query.source {
             SymbolSource::File(file) => {
                 let names = self.file(file)?;

@@ -1,9 +1,13 @@
 //! Segments can be read alone, and joined they say what one long segment would.
 
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
 use perftap_format::*;
 use perftap_stacks::{
     CallEvent, CallEventKind, CallStack, CallWriter, CodeChange, EventKind, HeapEvent,
-    HeapEventKind, HeapTable, Request, TracedFrames, Unwound,
+    HeapEventKind, HeapTable, Kernel, RawSample, Request, TracedFrames, Unwound,
 };
 
 use crate::support::{PID, Recording, Session, all, code, raw};
@@ -109,6 +113,36 @@ fn a_late_name_reaches_the_frames_of_earlier_segments() {
     let (joined, segments) = session.finish();
     assert_eq!(joined.stacks(), ["alate", "alate", "blate"]);
     assert_eq!(Vec::from_iter(segments.iter().flat_map(Recording::stacks)), ["a?", "a?", "blate"]);
+}
+
+#[test]
+fn a_name_that_is_being_looked_up_reaches_the_earlier_segment() {
+    const START: u64 = 0xffff_ffff_8100_0000;
+    // Reading this file blocks until the test writes the symbols.
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    let symbols = Some(format!("/proc/self/fd/{}", reader.as_raw_fd()).into());
+    let mut session = Session::new(Some(Kernel { build_id: Vec::new(), start: START, symbols }));
+    let sample = RawSample { kernel: vec![START + 0x18], ..raw(&[]) };
+    session.apply(0, MAIN, EventKind::Sample(sample));
+    [US, 2 * US].into_iter().for_each(|time| drop(session.recorder.next_segment(time)));
+    let lines = [(0, "_text"), (0x10, "slow"), (0x20, "_etext")];
+    lines.iter().for_each(|(at, name)| writeln!(writer, "{:x} T {name}", START + at).unwrap());
+    drop(writer);
+    assert!(session.recorder.wait_for_names(Duration::from_secs(60)));
+    let (joined, segments) = session.finish();
+    assert_eq!([joined.stacks(), segments[0].stacks()], [["slow"], ["?"]]);
+}
+
+#[test]
+fn a_copied_frame_does_not_name_later_code_at_its_address() {
+    let mut session = Session::with_functions();
+    session.sample(0, MAIN, &[512]);
+    let old = session.recorder.stack(PID, &raw(&[16]));
+    session.recorder.advance(US);
+    session.change(US, CodeChange::Loaded(code(16, "new")));
+    session.recorder.next_segment(US).stack(old, session.recorder.writer());
+    session.sample(2 * US, MAIN, &[16]);
+    assert_eq!(session.finish().0.stacks(), ["?", "new"]);
 }
 
 #[test]

@@ -20,7 +20,7 @@ pub fn add_targets(
     mut targets: Vec<Target>,
     launch: &LaunchOptions,
 ) -> Result<()> {
-    let launch = Launch::prepare_for(session, launch, options.mode)?;
+    let launch = Launch::prepare_for(session, launch, &options)?;
     launch.iter().try_for_each(|launch| launch.allow_ptrace(session))?;
     targets.extend(launch.as_ref().map(Launch::target));
     if targets.is_empty() {

@@ -36,7 +36,7 @@ impl Record {
             return Ok(ExitCode::SUCCESS);
         }
         let mut targets = plan.targets.with_processes(&plan.processes)?;
-        let launch = Launch::prepare(&plan.launch, plan.collection.mode.unwrap_or_default())?;
+        let launch = Launch::prepare(&plan.launch, &plan.collection.record_options())?;
         targets.splice(0..0, launch.as_ref().map(Launch::target));
         let (mut session, signals) = Session::new(plan.settings(&targets, false)?)?;
 

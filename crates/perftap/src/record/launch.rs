@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt, io};
 
 use anyhow::{Context, Result, ensure};
-use perftap_runtimes::{Purpose, launch_setup};
-use perftap_session::Mode;
+use perftap_runtimes::launch_setup;
 use perftap_session::control::{Peer, Reply, Request, Target};
+use perftap_session::{Mode, RecordOptions};
 use perftap_sys::spawn::{Credentials, HeldChild, Program};
 use perftap_sys::users;
 use rustix::fs::{Access, access};
@@ -53,23 +53,24 @@ impl fmt::Display for CannotRun {
 impl std::error::Error for CannotRun {}
 
 impl Launch {
-    /// Like [`Self::prepare`], for a running session. `mode` defaults to the session's.
+    /// Like [`Self::prepare`], for a running session whose options are to get these `changes`.
     pub fn prepare_for(
         session: &Peer,
         options: &LaunchOptions,
-        mut mode: Option<Mode>,
+        changes: &RecordOptions,
     ) -> Result<Option<Self>> {
-        if mode.is_none()
-            && !options.command.is_empty()
+        let mut current = RecordOptions::default();
+        if options.runtime_setup
             && let Reply::Status(status) = session.send(&Request::Status)?
         {
-            mode = Some(status.mode);
+            let has_agent = matches!(status.mode, Mode::Trace | Mode::Memory);
+            (current.mode, current.with_cpu) = (Some(status.mode), has_agent && status.has_sampler);
         }
-        Self::prepare(options, mode.unwrap_or_default())
+        Self::prepare(options, &current.with(changes.clone()))
     }
 
     /// Forks the child, if there is a command. Call it before starting threads or blocking signals.
-    pub fn prepare(options: &LaunchOptions, mode: Mode) -> Result<Option<Self>> {
+    pub fn prepare(options: &LaunchOptions, recorded: &RecordOptions) -> Result<Option<Self>> {
         let Some((name, arguments)) = options.command.split_first() else {
             ensure!(options.user.is_none(), "--as needs a command to run; give one after --");
             return Ok(None);
@@ -93,11 +94,7 @@ impl Launch {
             credentials =
                 Some(Credentials { uid: user.uid, gid: user.gid, groups: users::groups(&user) });
         }
-        let purpose = match mode {
-            Mode::Sample | Mode::Concurrency => Some(Purpose::Stacks),
-            Mode::Memory => Some(Purpose::Memory),
-            Mode::Trace => None,
-        };
+        let purpose = recorded.runtime_purpose();
         let [may_write_tmp, may_write_here] =
             ["/tmp", "."].map(|it| may_write(it.as_ref(), credentials.as_ref()));
         let set_up = |purpose| {

@@ -125,11 +125,11 @@ impl Driver for Timelines {
             let pids = Vec::from_iter(self.threads.keys().copied());
             self.system_load.account(&pids, false, time, recorder.writer());
         }
-        let wanting = self.threads.iter_mut().filter_map(|(&pid, threads)| {
+        let pids_to_snapshot = self.threads.iter_mut().filter_map(|(&pid, threads)| {
             (threads.values_mut().map(ThreadTimeline::needs_snapshot).filter(|&it| it).count() > 0)
                 .then_some(pid)
         });
-        wanting.collect()
+        pids_to_snapshot.collect()
     }
 }
 

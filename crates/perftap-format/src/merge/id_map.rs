@@ -4,22 +4,22 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-pub(super) struct Identities<K> {
+pub(super) struct IdMap<K> {
     /// The id in the output, and the last segment that has defined it.
     by_key: FxHashMap<K, (u32, u64)>,
     /// The ids whose entries are about to be removed.
     ended: Vec<u32>,
 }
 
-impl<K> Default for Identities<K> {
+impl<K> Default for IdMap<K> {
     fn default() -> Self {
         Self { by_key: FxHashMap::default(), ended: Vec::new() }
     }
 }
 
-impl<K: Eq + Hash> Identities<K> {
-    /// The id for a definition in `segment`, and whether it is new. Two definitions of one segment
-    /// are never the same.
+impl<K: Eq + Hash> IdMap<K> {
+    /// The id for a definition in `segment`, and whether it is new. Equal keys within one
+    /// segment get different ids, since imported processes may all have pid 0.
     pub(super) fn identify(&mut self, key: K, segment: u64, next_id: &mut u32) -> (u32, bool) {
         if let Some((id, last)) = self.by_key.get_mut(&key).filter(|it| it.1 < segment) {
             *last = segment;
@@ -37,16 +37,16 @@ impl<K: Eq + Hash> Identities<K> {
         if 2 * self.ended.len() > self.by_key.len() {
             self.ended.sort_unstable();
             self.by_key.retain(|_, (id, _)| self.ended.binary_search(id).is_err());
+            self.by_key.shrink_to(2 * self.by_key.len());
             self.ended.clear();
         }
     }
 
-    pub(super) fn forget_before(&mut self, segment: u64) {
-        self.by_key.retain(|_, (_, last)| *last >= segment);
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.by_key.len()
+    /// If there are over `max` entries, forgets those last defined before `segment`.
+    pub(super) fn limit(&mut self, max: usize, segment: u64) {
+        if self.by_key.len() > max {
+            self.by_key.retain(|_, (_, last)| *last >= segment);
+        }
     }
 }
 
@@ -55,14 +55,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn ended_tasks_take_no_room() {
-        let (mut identities, mut next_id) = (Identities::default(), 0);
-        identities.identify(0, 0, &mut next_id);
+    fn ended_tasks_are_removed() {
+        let (mut id_map, mut next_id) = (IdMap::default(), 0);
+        id_map.identify(0, 0, &mut next_id);
         for key in 1..10_000 {
-            let (id, _) = identities.identify(key, 0, &mut next_id);
-            identities.forget(id);
+            let (id, _) = id_map.identify(key, 0, &mut next_id);
+            id_map.forget(id);
         }
-        assert!(identities.len() <= 2);
-        assert_eq!(identities.identify(0, 1, &mut next_id), (0, false));
+        assert!(id_map.by_key.len() <= 2);
+        assert_eq!(id_map.identify(0, 1, &mut next_id), (0, false));
     }
 }

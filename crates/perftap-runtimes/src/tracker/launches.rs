@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::jit::ProcessFs;
 
 #[derive(Default)]
-pub(super) struct Ancestry {
+pub(super) struct Launches {
     access: Access,
     /// For targets whose start we saw: their parent, and when their program began.
     starts: FxHashMap<u32, (u32, u64)>,
@@ -16,7 +16,7 @@ pub(super) struct Ancestry {
     set_up: FxHashMap<u32, Vec<String>>,
 }
 
-impl Ancestry {
+impl Launches {
     pub(super) fn new(access: Access) -> Self {
         Self { access, ..Self::default() }
     }

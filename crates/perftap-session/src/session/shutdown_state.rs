@@ -1,4 +1,4 @@
-//! Whether, why and for whom the session ends.
+//! Whether the session is to end, why, and which clients wait for that.
 
 use std::time::Instant;
 
@@ -6,7 +6,7 @@ use crate::control::{Caller, Reply};
 use crate::recording::WriteLimit;
 
 #[derive(Default)]
-pub(super) struct Ending {
+pub(super) struct ShutdownState {
     pub(super) is_due: bool,
     /// Whether the targets are sent SIGTERM.
     pub(super) terminate: bool,
@@ -19,7 +19,7 @@ pub(super) struct Ending {
     waiting_for_idle: Vec<(Caller, Option<Instant>)>,
 }
 
-impl Ending {
+impl ShutdownState {
     pub(super) fn request(&mut self, caller: Caller, terminate: bool) {
         (self.is_due, self.terminate) = (true, self.terminate || terminate);
         self.callers.push(caller);
