@@ -11,19 +11,24 @@ use crate::arch::{self, AbiRegisters, AfterClone};
 use crate::image::Fde;
 use crate::{Image, go};
 
-/// The cache is cleared at this size, which keeps a long recording's memory flat.
+/// Bounds the cache, which keeps a long recording's memory flat.
 const MAX_RULES: usize = 100_000;
+
+/// Finding the least recently used rules takes a pass over all, so many are evicted at a time.
+const EVICTION_BATCH: usize = MAX_RULES / 4;
 
 /// One image's unwind rules, each computed on first use.
 pub struct Tables {
     image: Arc<Image>,
-    rules: FxHashMap<(u64, bool), Rule>,
+    /// Each with the value of `lookups` at its last use.
+    rules: FxHashMap<(u64, bool), (Rule, u64)>,
+    lookups: u64,
 }
 
 impl Tables {
     /// Reads nothing yet.
     pub fn new(image: Arc<Image>) -> Tables {
-        Tables { image, rules: FxHashMap::default() }
+        Tables { image, rules: FxHashMap::default(), lookups: 0 }
     }
 
     /// The image that these are for.
@@ -35,10 +40,24 @@ impl Tables {
     #[inline]
     pub(super) fn rule(&mut self, address: u64, is_caller: bool) -> &Rule {
         if self.rules.len() >= MAX_RULES {
-            self.rules.clear();
+            self.evict();
         }
         let entry = self.rules.entry((address, is_caller));
-        entry.or_insert_with(|| find_rule(&self.image, address, is_caller))
+        let (rule, last_used) =
+            entry.or_insert_with(|| (find_rule(&self.image, address, is_caller), 0));
+        self.lookups += 1;
+        *last_used = self.lookups;
+        rule
+    }
+
+    #[cold]
+    fn evict(&mut self) {
+        let mut uses: Vec<u64> = self.rules.values().map(|(_, last_used)| *last_used).collect();
+        let oldest_kept = *uses.select_nth_unstable(EVICTION_BATCH).1;
+        // A new map, since the tombstones that `retain` leaves would make this one grow.
+        let kept = FxHashMap::with_capacity_and_hasher(MAX_RULES, Default::default());
+        let all = std::mem::replace(&mut self.rules, kept);
+        self.rules.extend(all.into_iter().filter(|(_, (_, last_used))| *last_used >= oldest_kept));
     }
 }
 
@@ -172,4 +191,22 @@ fn go_rule(image: &Image, function: &go::Function, address: u64, is_caller: bool
         b"cgocallback" if switched => Rule::CgoCallback(frame),
         _ => Rule::Go(frame),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_cache_evicts_the_rules_that_were_used_least_recently() {
+        let image = Image::from_bytes(std::fs::read("/bin/true").unwrap()).unwrap();
+        let mut tables = Tables::new(Arc::new(image));
+        let (hot, count) = (1 << 40, MAX_RULES as u64);
+        // The hot rule is the first to be cached, and is used again before the cache fills.
+        for address in (hot..hot + count - 1).chain([hot, hot + count - 1, hot + count]) {
+            tables.rule(address, true);
+        }
+        let is_evicted = |&index: &u64| !tables.rules.contains_key(&(hot + index, true));
+        assert!((0..=count).filter(is_evicted).eq(1..=EVICTION_BATCH as u64));
+    }
 }
