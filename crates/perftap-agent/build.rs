@@ -62,6 +62,8 @@ fn build(name: &str, arguments: &[&[&str]]) -> PathBuf {
     // Only the compiler's path is taken: flags from the environment could add calls into a runtime.
     let mut compiler = std::process::Command::new(cc::Build::new().get_compiler().path());
     compiler.args(FREESTANDING).args(arguments.concat()).arg("-o").arg(&output);
+    let include = env::var_os("DEP_PERFTAP_BINARY_INCLUDE").expect("perftap-binary sets it");
+    compiler.arg("-I").arg(include);
     let constants = CONSTANTS.iter().chain(heap::CONSTANTS);
     compiler.args(constants.map(|(name, value)| format!("-D{name}={value}")));
     assert!(compiler.status().is_ok_and(|status| status.success()), "{compiler:?} failed");

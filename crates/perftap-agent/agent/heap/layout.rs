@@ -36,14 +36,11 @@ constants! {
     HEAP_RULES = SHARED_HEAP + 32;
     /// The maximum length of a linear probe in that table.
     MAX_RULE_PROBES = 16;
-    /// A rule has the frame size in bits 0..32, and the saved frame pointer's offset from the CFA
-    /// in bits 32..48. These flags follow.
-    RULE_ROOT = 1 << 48;
-    RULE_FROM_FP = 1 << 49;
-    RULE_FP_SAVED = 1 << 50;
-    RULE_FP_LOST = 1 << 51;
-    /// The frame needs perftap's full DWARF unwinder.
-    RULE_COMPLEX = 1 << 52;
+    /// An entry is two words: the return address or 0, and a rule as in `compact_rule.h`. This
+    /// address marks a deleted entry, at which a probe does not end.
+    RULE_TOMBSTONE = 1 << 63;
+    /// Set in a rule's top byte by perftap, and cleared by the agent when it uses the rule.
+    RULE_UNUSED = 1 << 56;
 
     /// A message's second word is `address << 16 | detail << 8 | kind`. These are the kinds.
     MESSAGE_FREE = 8;

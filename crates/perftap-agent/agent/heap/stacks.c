@@ -1,4 +1,5 @@
 /* Unwinds the stack with rules supplied by perftap, and sends each new stack to it. */
+#include "compact_rule.h"
 #include "heap.h"
 
 struct walk {
@@ -32,8 +33,16 @@ static inline u64 find_rule(volatile u64 *rules, u64 mask, u64 address)
     for (u64 probe = 0; probe < MAX_RULE_PROBES; probe++) {
         volatile u64 *entry = rules + 2 * ((address + probe) & mask);
         u64 found = entry[0];
-        if (__builtin_expect(found == address, 1))
-            return entry[1];
+        if (__builtin_expect(found == address, 1)) {
+            u64 rule = entry[1];
+            /* perftap may have evicted the entry meanwhile, and stored another address's rule. */
+            if (__builtin_expect(entry[0] != address, 0))
+                break;
+            /* Storing the whole word could undo such an eviction. */
+            if (__builtin_expect(rule & RULE_UNUSED, 0))
+                ((volatile unsigned char *)&entry[1])[7] = 0;
+            return rule;
+        }
         if (!found)
             break;
     }
@@ -62,16 +71,16 @@ walk(const struct call *call, struct readable *readable, u64 max_frames, const s
         hash = (hash ^ address) * GOLDEN_RATIO;
         hash ^= hash >> 32;
         rule = find_rule(start_of(table), mask_of(table), address);
-        u64 next = sp + (u32)rule;
+        u64 next = sp + rule_cfa_offset(rule);
         if (__builtin_expect(rule & (RULE_ROOT | RULE_COMPLEX | RULE_FROM_FP), 0)) {
             if (rule & (RULE_ROOT | RULE_COMPLEX))
                 break;
-            next = read_and_cache(fp, cached, &words) + (u32)rule;
+            next = read_and_cache(fp, cached, &words) + rule_cfa_offset(rule);
         }
         if (next < sp + 8 || count == max_frames || (next > readable->end && !extend_readable(readable, next)))
             break;
         if (rule & RULE_FP_SAVED) {
-            u64 saved = next + (short)(rule >> 32);
+            u64 saved = next + rule_fp_offset(rule);
             if (saved < sp || saved > next - 8)
                 break;
             fp = (u64 *)saved;

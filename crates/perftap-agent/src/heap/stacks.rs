@@ -7,8 +7,7 @@ use std::sync::atomic::Ordering::Release;
 use perftap_binary::Image;
 use perftap_binary::arch::Registers;
 use perftap_binary::unwind::{
-    self, AddressSpace, CallersFp, Code, CompactRule, Ending, Found, Linkage, Tables,
-    compact_rule_at,
+    self, AddressSpace, Code, Ending, Found, Linkage, Tables, compact_rule_at,
 };
 use perftap_proc as proc;
 use perftap_stacks::Unwound;
@@ -60,15 +59,15 @@ impl AddressSpace for Unwinder {
 }
 
 impl Unwinder {
-    /// Adds a file. If it replaces another, the agent's rules and stack hashes are invalidated.
+    /// Adds a file. If it replaces another, that one's rules and all stack hashes become invalid.
     pub fn load(&mut self, new: MappedImage, shared: &SharedMemory) {
         let first = self.files.partition_point(|it| it.0.span.end <= new.span.start);
         let after = self.files.partition_point(|it| it.0.span.start < new.span.end).max(first);
         match &self.files[first..after] {
             [(old, _)] if old.bias == new.bias && Arc::ptr_eq(&old.image, &new.image) => return,
             [] => {}
-            _ => {
-                self.tables.clear_rules(shared);
+            replaced => {
+                replaced.iter().for_each(|(old, _)| self.tables.remove_rules(&old.span, shared));
                 shared.word(HEAP_SEED).store(seed(), Release);
             }
         }
@@ -170,19 +169,8 @@ impl Unwinder {
             return;
         }
         let Some((loaded, _)) = self.find(address) else { return };
-        let rule = match compact_rule_at(&loaded.image, address.wrapping_sub(loaded.bias)) {
-            CompactRule::TooComplex => RULE_COMPLEX,
-            CompactRule::Root => RULE_ROOT,
-            CompactRule::Frame { is_from_fp, size, fp } => {
-                let fp = match fp {
-                    CallersFp::Kept => 0,
-                    CallersFp::Saved(distance) => RULE_FP_SAVED | u64::from(distance as u16) << 32,
-                    CallersFp::Lost => RULE_FP_LOST,
-                };
-                u64::from(size) | fp | if is_from_fp { RULE_FROM_FP } else { 0 }
-            }
-        };
-        self.tables.add_rule(key, rule);
+        let rule = compact_rule_at(&loaded.image, address.wrapping_sub(loaded.bias));
+        self.tables.add_rule(key, rule.encode());
     }
 }
 

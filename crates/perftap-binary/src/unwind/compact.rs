@@ -1,4 +1,4 @@
-//! Compact unwind rules, simple enough for the eBPF unwinder.
+//! Compact unwind rules, simple enough for the eBPF unwinder and the agent's heap unwinder.
 
 use std::ops::Range;
 
@@ -8,6 +8,8 @@ use super::rule::{GoFrame, Origin, RegRule, Rule};
 use super::tables::{find_rule, rule_of_row};
 use crate::Image;
 use crate::arch::{self, AbiRegisters};
+
+include!(concat!(env!("OUT_DIR"), "/compact_rule.rs"));
 
 /// A rule that needs only the stack pointer and the frame pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +27,26 @@ pub enum CompactRule {
         /// The caller's frame pointer.
         fp: CallersFp,
     },
+}
+
+impl CompactRule {
+    /// The word that `include/compact_rule.h` describes.
+    pub fn encode(self) -> u64 {
+        match self {
+            Self::TooComplex => RULE_COMPLEX,
+            Self::Root => RULE_ROOT,
+            Self::Frame { is_from_fp, size, fp } => {
+                let fp = match fp {
+                    CallersFp::Kept => 0,
+                    CallersFp::Saved(offset) => {
+                        RULE_FP_SAVED | u64::from(offset as u16) << RULE_FP_OFFSET_SHIFT
+                    }
+                    CallersFp::Lost => RULE_FP_LOST,
+                };
+                u64::from(size) | fp | if is_from_fp { RULE_FROM_FP } else { 0 }
+            }
+        }
+    }
 }
 
 /// Where the caller's frame pointer is.
