@@ -67,12 +67,12 @@ pub enum ProbeRequest {
     Follow(u32),
     /// Execute these in order.
     Commands(Vec<ProbeCommand>),
-    /// The answer is the process's `Counts`, if it has any.
-    Counts(u32),
+    /// The answer is the process's `ProcessCounters`, if it has any.
+    Counters(u32),
     /// The answer is a `PollStats`, and a message of records comes after it.
     Take {
         /// Whether to look for every kind of loss.
-        thoroughly: bool,
+        check_all: bool,
     },
     /// The answer comes with the open file.
     Open(FdRequest),

@@ -5,6 +5,7 @@ pub mod bpf;
 pub mod clock;
 pub mod fanotify;
 pub mod handle;
+pub mod heap;
 mod inherited;
 pub mod mapped;
 #[cfg(target_env = "gnu")]

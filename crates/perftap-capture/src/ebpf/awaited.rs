@@ -1,9 +1,7 @@
 //! The program names that the eBPF programs match at exec.
 
-use super::{ProbeCommand, ProbeControl};
-
-pub(super) const NAME_SIZE: usize = 128;
-pub(super) const MAX_NAMES: usize = 256;
+use super::abi::NAME_SIZE;
+use super::control::{ProbeCommand, ProbeControl};
 
 /// Each name has a number, which is never 0 and never reused.
 #[derive(Default)]
@@ -37,7 +35,7 @@ impl Awaited {
         self.names.iter().all(|(_, is_awaited)| !is_awaited)
     }
 
-    pub(super) fn name(&self, number: u64) -> Option<&str> {
+    pub(super) fn name(&self, number: u32) -> Option<&str> {
         Some(&self.names.get((number as usize).checked_sub(1)?)?.0)
     }
 }

@@ -34,7 +34,7 @@ pub trait ProbeControl {
     fn execute(&mut self, command: ProbeCommand);
 
     /// What the programs have counted for a process that they follow.
-    fn counts(&mut self, pid: u32) -> Option<Counts>;
+    fn counters(&mut self, pid: u32) -> Option<ProcessCounters>;
 
     /// Fills an empty buffer with the length-prefixed records up to now. It fails once there will
     /// be no more. `check_all` also runs the costlier checks for losses.
@@ -63,15 +63,17 @@ pub enum ProbeCommand {
         /// A `struct layout`.
         layout: Vec<u8>,
     },
-    /// Load or unload the unwind table (compacted CFI) for one chunk of a file.
-    Table {
-        /// The file's number in the eBPF maps.
-        number: u64,
+    /// Load the unwind table (compacted CFI) for one chunk of a file. Others may be evicted.
+    LoadTable {
+        /// The file's id in the eBPF maps.
+        file_id: u64,
         /// The chunk's index in the file.
         chunk: u64,
         /// A `struct table`.
-        table: Option<Vec<u8>>,
+        table: Vec<u8>,
     },
+    /// Unload all unwind tables of the file with this id.
+    UnloadTables(u64),
     /// Start or stop waiting for the next exec of a program.
     AwaitExec {
         /// Its name.
@@ -83,7 +85,7 @@ pub enum ProbeCommand {
 
 /// The programs' counters for one process.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Counts {
+pub struct ProcessCounters {
     /// How often its executable mappings have changed.
     pub changes: u32,
     /// How many of its samples were dropped because the ring buffer was full.
@@ -105,6 +107,8 @@ pub struct PollStats {
     pub lost_sched_records: bool,
     /// Read and write records were dropped.
     pub lost_transfers: bool,
+    /// The file id and chunk of each unwind table that was evicted to make room for others.
+    pub evicted_tables: Vec<(u64, u64)>,
     /// Messages about commands that failed, in whole sentences.
     pub notices: Vec<String>,
 }

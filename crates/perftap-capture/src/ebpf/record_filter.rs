@@ -2,7 +2,8 @@
 
 use rustc_hash::FxHashSet;
 
-use super::records::{self, HEADER_WORDS, Kind, Record};
+use super::abi::{Header, Kind};
+use super::records::{self, Record};
 
 /// Passes only the records of admitted processes and their descendants.
 ///
@@ -43,9 +44,9 @@ impl RecordFilter {
     ) -> Vec<u32> {
         let mut rejected = Vec::new();
         for bytes in records::split(batch) {
-            let Some(record) = Record::parse(bytes) else { continue };
-            let (pid, other) = (record.pid, record.values[0] as u32);
-            let concerned = match record.kind {
+            let Some(Record { header, .. }) = Record::parse(bytes) else { continue };
+            let (pid, Some(other)) = (header.pid, other_pid(&header)) else { continue };
+            let concerned = match header.kind {
                 Kind::Fork if self.admits(other) => {
                     self.admit(pid);
                     [pid, other]
@@ -61,10 +62,11 @@ impl RecordFilter {
                 continue;
             }
             passed.extend_from_slice(&(bytes.len() as u32).to_ne_bytes());
-            let body = passed.len() + 8 * HEADER_WORDS;
+            let body = passed.len() + size_of::<Header>();
             passed.extend_from_slice(bytes);
-            if record.kind == Kind::Sample && !shows_kernel {
-                passed[body..].iter_mut().take(8 * record.kernel_frames).for_each(|it| *it = 0);
+            if header.kind == Kind::Sample && !shows_kernel {
+                let size = 8 * usize::from(header.kernel_frames);
+                passed[body..].iter_mut().take(size).for_each(|it| *it = 0);
             }
         }
         for pid in self.leaving.drain() {
@@ -74,15 +76,28 @@ impl RecordFilter {
     }
 }
 
+/// The second process that a record tells of, or 0. `None` if the record is invalid.
+fn other_pid(header: &Header) -> Option<u32> {
+    Some(match header.kind {
+        Kind::Fork => header.payload.fork()?.parent.pid,
+        Kind::Switch => header.payload.sched()?.next.pid,
+        Kind::Waking => header.payload.waking()?.wakee.pid,
+        _ => 0,
+    })
+}
+
 #[cfg(test)]
 mod tests {
+    use zerocopy::{FromZeros, IntoBytes};
+
     use super::*;
 
-    fn record(kind: Kind, pid: u32, first_value: u32, kernel: &[u64], user: &[u64]) -> Vec<u8> {
-        let details = kind as u64 | (kernel.len() as u64) << 48;
-        let header = [1, pid.into(), details, first_value.into(), 0, 0, 0];
-        let bytes: Vec<u8> =
-            [&header, kernel, user].concat().into_iter().flat_map(u64::to_le_bytes).collect();
+    /// The payloads of forks and wake-ups start with the other process's pid.
+    fn record(kind: Kind, pid: u32, other: u32, kernel: &[u64], user: &[u64]) -> Vec<u8> {
+        let kernel_frames = kernel.len() as u16;
+        let mut header = Header { pid, kind, kernel_frames, ..Header::new_zeroed() };
+        other.write_to_prefix(header.payload.as_mut_bytes()).unwrap();
+        let bytes = [header.as_bytes(), kernel.as_bytes(), user.as_bytes()].concat();
         [&(bytes.len() as u32).to_ne_bytes()[..], &bytes].concat()
     }
 

@@ -1,54 +1,17 @@
-//! Parses the eBPF programs' records, whose layout is in `programs/records.h`.
+//! Parses the eBPF programs' records, whose layout is in `abi/records.rs`.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use perftap_proc::MapsEntry;
+use zerocopy::TryFromBytes;
 
-pub(super) const HEADER_WORDS: usize = 7;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
-    Sample,
-    StackBlock,
-    Fork,
-    Exec,
-    Named,
-    Exit,
-    Mapped,
-    ExecMatch,
-    Switch,
-    Waking,
-    Snapshot,
-    Lost,
-    Described,
-    Transfer,
-    CredsChanged,
-}
-
-/// How a record holds the user stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum StackFormat {
-    NoStack,
-    Walked,
-    Copied,
-    TableMiss,
-}
+use super::abi::{FileInfo, Header, Mmap};
 
 #[derive(Clone, Copy)]
 pub(super) struct Record<'a> {
-    pub(super) time: u64,
-    pub(super) pid: u32,
-    pub(super) tid: u32,
-    pub(super) kind: Kind,
-    pub(super) format: StackFormat,
-    /// The scratch slot. With the CPU, it distinguishes programs that may be writing concurrently.
-    pub(super) slot: u8,
-    pub(super) is_64_bit: bool,
-    pub(super) cpu: u16,
-    pub(super) kernel_frames: usize,
-    pub(super) values: [u64; 4],
+    pub(super) header: Header,
     pub(super) body: &'a [u8],
 }
 
@@ -64,46 +27,12 @@ pub(super) fn split(mut buffer: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 impl<'a> Record<'a> {
     pub(super) fn parse(bytes: &'a [u8]) -> Option<Self> {
-        use Kind::*;
-        const KINDS: &[Kind] = &[
-            Sample,
-            StackBlock,
-            Fork,
-            Exec,
-            Named,
-            Exit,
-            Mapped,
-            ExecMatch,
-            Switch,
-            Waking,
-            Snapshot,
-            Lost,
-            Described,
-            Transfer,
-            CredsChanged,
-        ];
-        const FORMATS: &[StackFormat] = &[
-            StackFormat::NoStack,
-            StackFormat::Walked,
-            StackFormat::Copied,
-            StackFormat::TableMiss,
-        ];
-        let header: &[[u8; 8]; HEADER_WORDS] = bytes.as_chunks().0.first_chunk()?;
-        let [time, ids, details, values @ ..] = header.map(u64::from_le_bytes);
-        let [kind, format, slot, word_size, ..] = details.to_le_bytes();
-        Some(Self {
-            time,
-            pid: ids as u32,
-            tid: (ids >> 32) as u32,
-            kind: *KINDS.get(usize::from(kind))?,
-            format: *FORMATS.get(usize::from(format))?,
-            slot,
-            is_64_bit: word_size != 4,
-            cpu: (details >> 32) as u16,
-            kernel_frames: (details >> 48) as usize,
-            values,
-            body: &bytes[8 * HEADER_WORDS..],
-        })
+        let (header, body) = Header::try_read_from_prefix(bytes).ok()?;
+        Some(Self { header, body })
+    }
+
+    pub(super) fn is_64_bit(&self) -> bool {
+        self.header.word_size != 4
     }
 
     fn words(&self) -> impl Iterator<Item = u64> + use<'a> {
@@ -111,34 +40,31 @@ impl<'a> Record<'a> {
     }
 
     pub(super) fn kernel_frames(&self) -> Vec<u64> {
-        self.words().take(self.kernel_frames).collect()
+        self.words().take(self.header.kernel_frames.into()).collect()
     }
 
-    /// The user stack data, as its [`StackFormat`] describes.
+    /// The user stack data, as the header's `format` describes.
     pub(super) fn user_words(&self) -> impl Iterator<Item = u64> + use<'a> {
-        self.words().skip(self.kernel_frames)
+        self.words().skip(self.header.kernel_frames.into())
     }
 
-    pub(super) fn name(&self) -> String {
-        String::from_utf8_lossy(self.body.split(|&byte| byte == 0).next().unwrap_or_default())
-            .into()
-    }
-
-    /// A mapping, and the file number under which its unwind tables are stored.
+    /// A mapping, and the file id under which its unwind tables are stored.
     pub(super) fn mapping(&self) -> Option<(MapsEntry, u64)> {
-        let [start, end, first_page, inode] = self.values;
-        let mut words = self.words();
-        let (device, number) = (words.next()? as u32, words.next()?);
-        let path = match inode {
-            0 => Self { body: &self.body[16..], ..*self }.name().into(),
-            _ => path(&self.body[16..]),
-        };
-        let (offset, device) = (first_page << 12, (device >> 20, device & 0xf_ffff));
+        let Mmap { start, end, pgoff, inode } = self.header.payload.mmap()?;
+        let (FileInfo { device, file_id }, name) =
+            FileInfo::try_read_from_prefix(self.body).ok()?;
+        let path = if inode == 0 { c_string(name).into() } else { path(name) };
+        let (offset, device) = (pgoff << 12, (device as u32 >> 20, device as u32 & 0xf_ffff));
         Some((
             MapsEntry { start, end, executable: true, shared: false, offset, device, inode, path },
-            number,
+            file_id,
         ))
     }
+}
+
+/// The text before the first NUL.
+pub(super) fn c_string(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into()
 }
 
 /// Joins the components of a path, which arrive in reverse order.

@@ -7,11 +7,10 @@ use std::sync::Arc;
 use perftap_format::Resource;
 use perftap_proc::{self as proc, Access};
 use rustc_hash::FxHashMap;
+use zerocopy::TryFromBytes;
 
+use super::abi::{FileInfo, MAX_OPEN_FILES, OpenFile, SocketAddresses};
 use super::records::{self, Record};
-
-/// The eBPF programs' cache has the same size and the same indexing.
-pub(super) const MAX_DESCRIBED: usize = 4096;
 
 /// How long a cached list of shared mappings is assumed to be complete.
 const SHARED_MAPS_TTL: u64 = 1_000_000_000;
@@ -30,12 +29,13 @@ impl Resources {
     }
 
     pub(super) fn describe(&mut self, record: &Record) {
-        let [identity, kind, inode, socket] = record.values;
-        let body = record.body.get(16..).unwrap_or_default();
+        let Some(file) = record.header.payload.open_file() else { return };
+        let OpenFile { identity, inode, .. } = file;
+        let body = record.body.get(size_of::<FileInfo>()..).unwrap_or_default();
         let path = || records::path(body).to_string_lossy().into_owned();
-        let resource = match kind as u32 {
+        let resource = match file.file_type as u32 {
             libc::S_IFSOCK => {
-                Resource::Socket(address(socket, body).unwrap_or(format!("socket:[{inode}]")))
+                Resource::Socket(address(&file, body).unwrap_or(format!("socket:[{inode}]")))
             }
             libc::S_IFIFO if body.len() <= 1 => Resource::Pipe(format!("pipe:[{inode}]")),
             libc::S_IFIFO => Resource::Pipe(path()),
@@ -45,11 +45,11 @@ impl Resources {
             }
             _ => Resource::File(path()),
         };
-        self.described.insert(identity as usize % MAX_DESCRIBED, (identity, Arc::new(resource)));
+        self.described.insert(identity as usize % MAX_OPEN_FILES, (identity, Arc::new(resource)));
     }
 
     pub(super) fn get(&self, identity: u64) -> Option<Arc<Resource>> {
-        let known = self.described.get(&(identity as usize % MAX_DESCRIBED));
+        let known = self.described.get(&(identity as usize % MAX_OPEN_FILES));
         known.filter(|it| it.0 == identity).map(|it| it.1.clone())
     }
 
@@ -70,9 +70,8 @@ impl Resources {
     }
 }
 
-fn address(socket: u64, body: &[u8]) -> Option<String> {
-    let [family, protocol, remote_port, local_port] =
-        [0, 16, 32, 48].map(|shift| (socket >> shift) as u16);
+fn address(socket: &OpenFile, body: &[u8]) -> Option<String> {
+    let OpenFile { family, protocol, local_port, remote_port, .. } = *socket;
     let ip = |bytes: &[u8]| match i32::from(family) {
         libc::AF_INET => bytes.first_chunk::<4>().map(|it| IpAddr::from(*it)),
         libc::AF_INET6 => bytes.first_chunk::<16>().map(|it| IpAddr::from(*it).to_canonical()),
@@ -88,8 +87,9 @@ fn address(socket: u64, body: &[u8]) -> Option<String> {
         libc::IPPROTO_UDP => "udp",
         _ => "ip",
     };
-    let local = SocketAddr::new(ip(body)?, local_port);
-    Some(match SocketAddr::new(ip(body.get(16..)?)?, u16::from_be(remote_port)) {
+    let addresses = SocketAddresses::try_read_from_bytes(body).ok()?;
+    let local = SocketAddr::new(ip(&addresses.local)?, local_port);
+    Some(match SocketAddr::new(ip(&addresses.remote)?, u16::from_be(remote_port)) {
         remote if remote.port() == 0 => format!("{protocol} {local}"),
         remote => format!("{protocol} {local} -> {remote}"),
     })

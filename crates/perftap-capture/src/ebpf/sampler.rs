@@ -9,10 +9,11 @@ use perftap_proc::files::Files;
 use perftap_stacks::{Event, EventKind};
 use perftap_sys::clock;
 
-use super::records::{self, Kind, Record};
+use super::abi::{Kind, MAX_PROCESSES};
+use super::control::{Hooks, PollStats, ProbeCommand, ProbeConfig, ProbeControl};
+use super::records::{self, Record};
 use super::scheduler::Scheduler;
 use super::translator::Translator;
-use super::{Hooks, MAX_PROCESSES, PollStats, ProbeCommand, ProbeConfig, ProbeControl};
 use crate::{Collector, EventBatch, ExecMatch, IsOn, LossFlags, Reconciliation, events};
 
 /// What the buffer of records shrinks to after a burst.
@@ -52,9 +53,9 @@ impl Sampler {
         let trigger = self.config.event.as_ref().map(|event| event.trigger);
         let mut events = Vec::new();
         for record in records::split(&self.records).filter_map(Record::parse) {
-            self.latest = self.latest.max(record.time);
-            let (time, pid) = (self.latest, record.pid);
-            if record.kind == Kind::CredsChanged {
+            self.latest = self.latest.max(record.header.time);
+            let (time, pid) = (self.latest, record.header.pid);
+            if record.header.kind == Kind::CredsChanged {
                 // Report an exit, as perf events do on a change of credentials. The session then
                 // finds the process alive, and attaches again.
                 let end = |tid| Event { time, pid, tid, kind: EventKind::Exit };
@@ -64,8 +65,9 @@ impl Sampler {
             let mut event = self.translator.translate(&record, time, files);
             if let Some(Event { kind: EventKind::Sample(sample), .. }) = &mut event
                 && trigger == Some(events::Trigger::Syscalls)
+                && let Some(payload) = record.header.payload.sample()
             {
-                let name = events::syscall_name(record.values[1] as i64, record.is_64_bit);
+                let name = events::syscall_name(payload.syscall_nr, record.is_64_bit());
                 sample.leaf = Some(name.unwrap_or("[unknown system call]"));
             }
             events.extend(event);
@@ -146,6 +148,7 @@ impl Collector for Sampler {
                     return EventBatch { until: since, ..EventBatch::default() };
                 }
             };
+        self.translator.tables.forget_evicted(&stats.evicted_tables);
         let events = self.translate(files);
         self.latest = self.latest.max(stats.until);
         let loss_flags = LossFlags {

@@ -7,18 +7,13 @@ use perftap_stacks::{
     Event, EventKind, Object, OffCpu, RawSample, Scheduling, Transfer, WakeSource,
 };
 
-use super::PollStats;
-use super::records::{Kind, Record, StackFormat};
+use super::abi::{self, Kind, Sched, StackFormat, TaskState, ThreadId, Waker, Waking};
+use super::control::PollStats;
+use super::records::{self, Record};
 use super::resources::Resources;
 use super::syscalls::{FirstArg, Syscalls};
 use super::translator::Translator;
 use crate::EventBatch;
-
-/// The eBPF programs' `enum task_state`.
-const RUNNING: u64 = 0;
-const RUNNABLE: u64 = 1;
-const UNINTERRUPTIBLE: u64 = 3;
-const STOPPED: u64 = 4;
 
 pub(super) struct Scheduler {
     calls: Syscalls,
@@ -57,32 +52,40 @@ impl Scheduler {
         translator: &mut Translator,
         events: &mut Vec<Event>,
     ) {
-        let mut add = |(pid, tid), scheduling| {
+        let mut add = |ThreadId { pid, tid }, scheduling| {
             events.push(Event { time, pid, tid, kind: EventKind::Scheduling(scheduling) })
         };
-        let (own, cpu) = ((record.pid, record.tid), u32::from(record.cpu));
-        let other = (record.values[0] as u32, (record.values[0] >> 32) as u32);
-        match record.kind {
+        let header = &record.header;
+        let (own, cpu) = (ThreadId { pid: header.pid, tid: header.tid }, u32::from(header.cpu));
+        match header.kind {
             Kind::Switch => {
-                if own.0 != 0 {
-                    add(own, Scheduling::SwitchOut(self.switch_out(record, translator)));
+                let Some(sched) = header.payload.sched() else { return };
+                if own.pid != 0 {
+                    add(own, Scheduling::SwitchOut(self.switch_out(record, &sched, translator)));
                 }
-                if other.0 != 0 {
-                    add(other, Scheduling::SwitchIn(cpu));
+                if sched.next.pid != 0 {
+                    add(sched.next, Scheduling::SwitchIn(cpu));
                 }
             }
-            Kind::Waking => add(other, Scheduling::Woken(cause(record, translator))),
-            Kind::Snapshot if task_state(record) != RUNNING => {
-                add(own, Scheduling::FoundOffCpu(self.switch_out(record, translator)));
+            Kind::Waking => {
+                let Some(waking) = header.payload.waking() else { return };
+                add(waking.wakee, Scheduling::Woken(cause(record, &waking, translator)));
             }
+            Kind::Snapshot => match header.payload.sched() {
+                Some(sched) if sched.state != TaskState::Running => {
+                    add(own, Scheduling::FoundOffCpu(self.switch_out(record, &sched, translator)));
+                }
+                Some(_) => add(own, Scheduling::FoundOnCpu(cpu)),
+                None => {}
+            },
             // Execs are reported during a loss too, but the following context switch would not be.
             Kind::Exec | Kind::ExecMatch if self.is_lost => {}
-            Kind::Snapshot | Kind::Exec | Kind::ExecMatch => add(own, Scheduling::FoundOnCpu(cpu)),
+            Kind::Exec | Kind::ExecMatch => add(own, Scheduling::FoundOnCpu(cpu)),
             Kind::Lost => {
                 self.is_lost = true;
                 add(own, Scheduling::Lost);
             }
-            Kind::Described => self.resources.describe(record),
+            Kind::OpenFile => self.resources.describe(record),
             Kind::Transfer => {
                 if let Some(transfer) = self.transfer(record) {
                     add(own, Scheduling::Transferred(transfer));
@@ -92,30 +95,36 @@ impl Scheduler {
         }
     }
 
-    fn switch_out(&mut self, record: &Record, translator: &mut Translator) -> Box<OffCpu> {
-        let [_, details, first, more] = record.values;
-        let task_state = task_state(record);
-        let call =
-            self.calls.get((details as u16).into(), record.is_64_bit).filter(
-                |call| match task_state {
-                    RUNNABLE => call.name == "sched_yield",
-                    _ => task_state != STOPPED,
-                },
-            );
+    fn switch_out(
+        &mut self,
+        record: &Record,
+        sched: &Sched,
+        translator: &mut Translator,
+    ) -> Box<OffCpu> {
+        let (header, task_state, first) = (&record.header, sched.state, sched.first_arg);
+        let call = self.calls.get(sched.syscall_nr as u32, record.is_64_bit()).filter(|call| {
+            match task_state {
+                TaskState::Runnable => call.name == "sched_yield",
+                _ => task_state != TaskState::Stopped,
+            }
+        });
         let category = match (call, task_state) {
-            (None, RUNNABLE) => WaitCategory::Preempted,
-            (None, STOPPED) => WaitCategory::Sleep,
+            (None, TaskState::Runnable) => WaitCategory::Preempted,
+            (None, TaskState::Stopped) => WaitCategory::Sleep,
             // Outside a system call, a thread blocks for a page fault.
-            (None, _) if (details as i16) < 0 => WaitCategory::Paging,
-            (_, UNINTERRUPTIBLE) => call.and_then(|it| it.category).unwrap_or(WaitCategory::Io),
+            (None, _) if sched.syscall_nr < 0 => WaitCategory::Paging,
+            (_, TaskState::Uninterruptible) => {
+                call.and_then(|it| it.category).unwrap_or(WaitCategory::Io)
+            }
             _ => call.and_then(|it| it.category).unwrap_or(WaitCategory::Unknown),
         };
         let object = call.and_then(|call| match call.first {
             FirstArg::Other => None,
             FirstArg::Futex => {
-                let call = FutexCall { operation: more as u32, expects_two: more >> 32 == 2 };
+                let call =
+                    FutexCall { operation: sched.futex_op, expects_two: sched.futex_expects_two };
                 let is_shared = call.operation & libc::FUTEX_PRIVATE_FLAG as u32 == 0
-                    && self.resources.is_shared((record.pid, record.tid), first, record.time);
+                    && self.resources.is_shared((header.pid, header.tid), first, header.time);
                 Some(Object::Futex { address: first, is_shared, call })
             }
             FirstArg::SemaphoreSet => Some(Object::Other(Arc::new(Resource::Other(format!(
@@ -127,10 +136,10 @@ impl Scheduler {
             }
         });
         Box::new(OffCpu {
-            cpu: record.cpu.into(),
-            ran: details >> 24,
+            cpu: header.cpu.into(),
+            ran: sched.on_cpu_time,
             category,
-            is_blocked: task_state != RUNNABLE,
+            is_blocked: task_state != TaskState::Runnable,
             system_call: call.map(|call| call.name),
             object,
             stack: stack(record, translator),
@@ -138,12 +147,14 @@ impl Scheduler {
     }
 
     fn transfer(&self, record: &Record) -> Option<Transfer> {
-        let [entered, number, identity, result] = record.values;
-        let FirstArg::Transfer(operation) = self.calls.get(number as u32, record.is_64_bit)?.first
+        let abi::Transfer { entered, syscall_nr, identity, result } =
+            record.header.payload.transfer()?;
+        let FirstArg::Transfer(operation) =
+            self.calls.get(syscall_nr as u32, record.is_64_bit())?.first
         else {
             return None;
         };
-        let result = if record.is_64_bit { result as i64 } else { (result as i32).into() };
+        let result = if record.is_64_bit() { result } else { (result as i32).into() };
         Some(Transfer {
             resource: self.resources.get(identity)?,
             operation,
@@ -153,26 +164,21 @@ impl Scheduler {
     }
 }
 
-fn task_state(record: &Record) -> u64 {
-    record.values[1] >> 16 & 0xff
-}
-
 fn stack(record: &Record, translator: &mut Translator) -> Option<RawSample> {
-    (record.format != StackFormat::NoStack).then(|| translator.stack(record))
+    (record.header.format != StackFormat::NoStack).then(|| translator.stack(record))
 }
 
-/// Reads the programs' `enum waker`.
-fn cause(record: &Record, translator: &mut Translator) -> WakeSource {
-    match record.values[1] {
-        0 => WakeSource::Thread {
-            pid: record.pid,
-            tid: record.tid,
+fn cause(record: &Record, waking: &Waking, translator: &mut Translator) -> WakeSource {
+    match waking.waker {
+        Waker::Thread => WakeSource::Thread {
+            pid: record.header.pid,
+            tid: record.header.tid,
             stack: stack(record, translator),
         },
-        1 => WakeSource::Timer,
-        2 => WakeSource::Interrupt,
+        Waker::Timer => WakeSource::Timer,
+        Waker::Interrupt => WakeSource::Interrupt,
         // The service withholds the name.
-        _ if record.body.first() == Some(&0) => WakeSource::Outside("another process".into()),
-        _ => WakeSource::Outside(record.name()),
+        Waker::NonTarget if waking.comm[0] == 0 => WakeSource::Outside("another process".into()),
+        Waker::NonTarget => WakeSource::Outside(records::c_string(&waking.comm)),
     }
 }

@@ -2,11 +2,8 @@
 
 use perftap_format::{Operation, WaitCategory};
 
+use super::abi::{MAX_SYSCALLS, SYSCALL_TABLE_SIZE, SyscallRole};
 use crate::arch::syscall_name;
-
-/// The number of system calls in the eBPF programs' table, for each of the 64-bit and 32-bit ABIs.
-const MAX_SYSCALLS: usize = 512;
-pub(super) const ROLES_SIZE: usize = 2 * MAX_SYSCALLS;
 
 /// What a call's first argument is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,7 +63,7 @@ impl Syscalls {
                 first: known.map_or(FirstArg::Other, |it| it.1),
             })
         };
-        Self((0..ROLES_SIZE).map(call).collect())
+        Self((0..SYSCALL_TABLE_SIZE).map(call).collect())
     }
 
     pub(super) fn get(&self, number: u32, is_64_bit: bool) -> Option<Syscall> {
@@ -74,13 +71,11 @@ impl Syscalls {
         *if is_64_bit { wide } else { narrow }.get(number as usize)?
     }
 
-    /// The eBPF programs' `enum role` for each system call.
-    pub(super) fn roles(&self) -> Vec<u8> {
-        let role = |call: &Option<Syscall>| match call.map(|call| call.first) {
-            Some(FirstArg::Descriptor) => 1,
-            Some(FirstArg::Transfer(_)) => 2,
-            _ => 0,
-        };
-        self.0.iter().map(role).collect()
+    pub(super) fn roles(&self) -> [SyscallRole; SYSCALL_TABLE_SIZE] {
+        std::array::from_fn(|index| match self.0[index].map(|call| call.first) {
+            Some(FirstArg::Descriptor) => SyscallRole::TakesDescriptor,
+            Some(FirstArg::Transfer(_)) => SyscallRole::Transfers,
+            _ => SyscallRole::NoDescriptor,
+        })
     }
 }

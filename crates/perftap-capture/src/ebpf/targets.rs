@@ -3,7 +3,7 @@
 use perftap_proc as proc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::ProbeControl;
+use super::control::ProbeControl;
 use crate::IsOn;
 
 #[derive(Default)]
@@ -66,7 +66,7 @@ impl Targets {
     /// How many samples each process has lost since the last call.
     pub(super) fn take_lost(&mut self, control: &mut dyn ProbeControl) -> Vec<(u32, u32)> {
         let lost = self.followed.iter_mut().filter_map(|(&pid, target)| {
-            let count = control.counts(pid)?.lost_samples;
+            let count = control.counters(pid)?.lost_samples;
             Some((pid, count.wrapping_sub(std::mem::replace(&mut target.lost_samples, count))))
         });
         lost.filter(|&(_, count)| count > 0).collect()

@@ -7,11 +7,12 @@ use perftap_proc::files::Files;
 use perftap_stacks::{Callers, Event, EventKind, RawSample, StackCopy};
 use rustc_hash::FxHashMap;
 
+use super::abi::{Exec, Header, Kind, Sample, StackBlock, StackFormat, ThreadId};
 use super::awaited::Awaited;
-use super::records::{Kind, Record, StackFormat};
+use super::control::{ProbeCommand, ProbeControl};
+use super::records::{Record, c_string};
 use super::tables::Tables;
 use super::targets::Targets;
-use super::{ProbeCommand, ProbeControl};
 use crate::collector::CONTEXT_SWITCH;
 use crate::{ExecMatch, arch};
 
@@ -31,7 +32,7 @@ pub(super) struct Translator {
     pub(super) targets: Targets,
     pub(super) awaited: Awaited,
     pub(super) exec_matches: Vec<ExecMatch>,
-    tables: Tables,
+    pub(super) tables: Tables,
     /// Processes whose entry in the `layouts` map has yet to be written.
     needs_layout: Vec<u32>,
     blocks: FxHashMap<(u16, u8), StackBlocks>,
@@ -83,49 +84,50 @@ impl Translator {
         time: u64,
         files: &mut Files,
     ) -> Option<Event> {
-        let &Record { pid, tid, values, .. } = record;
-        let kind = match record.kind {
+        let Header { pid, tid, payload, .. } = record.header;
+        let kind = match record.header.kind {
             Kind::ExecMatch if !self.targets.contains(pid) => {
-                let name = self.awaited.name(values[1])?.to_owned();
-                let (parent_pid, cpu_time) = (values[0] as u32, values[2]);
+                let Exec { parent_pid, awaited, cpu_time, comm } = payload.exec()?;
+                let name = self.awaited.name(awaited)?.to_owned();
                 self.exec_matches.push(ExecMatch { pid, parent_pid, name, time, cpu_time });
                 self.targets.exec(pid);
-                EventKind::Exec(record.name())
+                EventKind::Exec(c_string(&comm))
             }
-            Kind::Fork => self.fork(record)?,
+            Kind::Fork => self.fork(pid, tid, payload.fork()?.parent)?,
             _ if !self.targets.contains(pid) => return None,
             Kind::StackBlock => {
-                self.add_block(record);
+                self.add_block(record, payload.stack_block()?);
                 return None;
             }
-            // Only a wake-up sample has a sleep count.
-            Kind::Sample if values[2] > 0 => {
-                let (weight, leaf) = (values[0], Some(CONTEXT_SWITCH));
-                let sample = RawSample { weight, leaf, ..self.stack(record) };
-                EventKind::SwitchSample(sample, values[2].saturating_mul(MAX_IRQS_OFF_TIME))
-            }
-            Kind::Sample => {
-                EventKind::Sample(RawSample { weight: values[0], ..self.stack(record) })
-            }
+            Kind::Sample => match payload.sample()? {
+                Sample { weight, sleeps: 0, .. } => {
+                    EventKind::Sample(RawSample { weight, ..self.stack(record) })
+                }
+                Sample { weight, sleeps, .. } => {
+                    let sample =
+                        RawSample { weight, leaf: Some(CONTEXT_SWITCH), ..self.stack(record) };
+                    EventKind::SwitchSample(sample, sleeps.saturating_mul(MAX_IRQS_OFF_TIME))
+                }
+            },
             Kind::Exec | Kind::ExecMatch => {
                 self.targets.exec(pid);
-                EventKind::Exec(record.name())
+                EventKind::Exec(c_string(&payload.exec()?.comm))
             }
-            Kind::Named => EventKind::Named(record.name()),
+            Kind::Comm => EventKind::Named(c_string(&payload.comm()?.comm)),
             Kind::Exit => {
                 self.targets.remove_thread(pid, tid);
                 EventKind::Exit
             }
-            Kind::Mapped => {
-                let (entry, number) = record.mapping()?;
+            Kind::Mmap => {
+                let (entry, file_id) = record.mapping()?;
                 let mapping = files.mapping(tid, &entry);
                 match &mapping.file {
                     // The kernel does not know which file copied code came from, nor where an ELF
                     // image starts in an archive.
-                    Some(_) if number == 0 || mapping.offset != entry.offset => {
+                    Some(_) if file_id == 0 || mapping.offset != entry.offset => {
                         self.needs_layout.push(pid)
                     }
-                    Some(file) => self.tables.register_file(file, number, &mut *self.control),
+                    Some(file) => self.tables.register_file(file, file_id, &mut *self.control),
                     None => {}
                 }
                 EventKind::Mapped(mapping)
@@ -138,7 +140,7 @@ impl Translator {
     /// The stack of a record that has one, as a sample without weight.
     pub(super) fn stack(&mut self, record: &Record) -> RawSample {
         let (mut user, mut callers) = (Vec::new(), Callers::None);
-        match record.format {
+        match record.header.format {
             StackFormat::NoStack => {}
             StackFormat::Walked => {
                 let found =
@@ -161,11 +163,11 @@ impl Translator {
             kernel.clear();
             "[kernel]"
         });
-        RawSample { cpu: record.cpu.into(), weight: 0, leaf, kernel, user, callers }
+        RawSample { cpu: record.header.cpu.into(), weight: 0, leaf, kernel, user, callers }
     }
 
-    fn fork(&mut self, &Record { pid, tid, values, .. }: &Record) -> Option<EventKind> {
-        let (parent_pid, parent_tid) = (values[0] as u32, values[1] as u32);
+    fn fork(&mut self, pid: u32, tid: u32, parent: ThreadId) -> Option<EventKind> {
+        let (parent_pid, parent_tid) = (parent.pid, parent.tid);
         if pid != parent_pid && self.targets.contains(pid) {
             // Polling found and attached it before this record was read.
             return None;
@@ -178,13 +180,13 @@ impl Translator {
         Some(EventKind::Fork { parent_pid, parent_tid })
     }
 
-    fn add_block(&mut self, record: &Record) {
-        let blocks = self.blocks.entry((record.cpu, record.slot)).or_default();
-        if std::mem::replace(&mut blocks.time, record.time) != record.time {
+    fn add_block(&mut self, record: &Record, block: StackBlock) {
+        let blocks = self.blocks.entry((record.header.cpu, record.header.slot)).or_default();
+        if std::mem::replace(&mut blocks.time, record.header.time) != record.header.time {
             blocks.bytes.clear();
             blocks.go = None;
         }
-        let [offset, other_start, g, stack_hi] = record.values;
+        let StackBlock { offset, other_start, g, stack_hi } = block;
         if g != 0 {
             blocks.go.get_or_insert(GoStacks { g, stack_hi, ..GoStacks::default() });
         }
@@ -201,12 +203,12 @@ impl Translator {
     }
 
     fn copy(&mut self, record: &Record) -> Option<Box<StackCopy>> {
-        let blocks = self.blocks.remove(&(record.cpu, record.slot));
+        let blocks = self.blocks.remove(&(record.header.cpu, record.header.slot));
         let words: Vec<u64> = record.user_words().collect();
         let (saved, chain) = words.split_first_chunk()?;
-        let registers = arch::registers(saved, record.is_64_bit)?;
+        let registers = arch::registers(saved, record.is_64_bit())?;
         let StackBlocks { bytes, go, .. } =
-            blocks.filter(|it| it.time == record.time).unwrap_or_default();
+            blocks.filter(|it| it.time == record.header.time).unwrap_or_default();
         Some(Box::new(StackCopy {
             start: registers.sp(),
             registers,
@@ -219,10 +221,11 @@ impl Translator {
 
     /// Returns whether the mappings stayed unchanged meanwhile; `None` if the process is gone.
     fn write_layout(&mut self, pid: u32, files: &mut Files) -> Option<bool> {
-        let (changes, thread) = (self.control.counts(pid)?.changes, proc::non_exiting_thread(pid)?);
+        let (changes, thread) =
+            (self.control.counters(pid)?.changes, proc::non_exiting_thread(pid)?);
         let mappings = files.current_code(thread);
         let layout = self.tables.layout(mappings, changes, &mut *self.control);
         self.control.execute(ProbeCommand::Layout { pid, layout });
-        Some(self.control.counts(pid)?.changes == changes)
+        Some(self.control.counters(pid)?.changes == changes)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result};
 use perftap_capture::ebpf::{
-    Counts, Hooks, PollStats, ProbeCommand, ProbeConfig, ProbeControl, Sampler,
+    Hooks, PollStats, ProbeCommand, ProbeConfig, ProbeControl, ProcessCounters, Sampler,
 };
 use perftap_capture::events::{SamplingEvent, SamplingRate};
 use perftap_proc::Access;
@@ -55,7 +55,7 @@ pub fn follower(with_switches: bool) -> Option<Result<RemoteCollector>> {
 fn remote_sampler(connection: Connection, config: ProbeConfig) -> RemoteCollector {
     let shared = Arc::new(Shared(Mutex::new(connection)));
     let access = Access::via(&shared);
-    let control = Box::new(RemotePort { shared, tables: Vec::new() });
+    let control = Box::new(RemoteProbes { shared, tables: Vec::new() });
     RemoteCollector { sampler: Sampler::new(config, control, access.clone()), access }
 }
 
@@ -75,13 +75,13 @@ impl Broker for Shared {
     }
 }
 
-struct RemotePort {
+struct RemoteProbes {
     shared: Arc<Shared>,
     /// Unwind tables come in bursts, so they are buffered until the next poll.
     tables: Vec<ProbeCommand>,
 }
 
-impl RemotePort {
+impl RemoteProbes {
     fn send(&mut self, last: Option<ProbeCommand>) {
         let commands: Vec<ProbeCommand> = self.tables.drain(..).chain(last).collect();
         if !commands.is_empty() {
@@ -91,7 +91,7 @@ impl RemotePort {
     }
 }
 
-impl ProbeControl for RemotePort {
+impl ProbeControl for RemoteProbes {
     fn follow(&mut self, pid: u32) -> Result<()> {
         self.shared.lock().call(&ProbeRequest::Follow(pid)).context("the perftap service refuses")
     }
@@ -101,21 +101,21 @@ impl ProbeControl for RemotePort {
             paused.truncate(MAX_PAUSED);
         }
         match command {
-            ProbeCommand::Table { .. } if self.tables.len() + 1 < MAX_COMMANDS => {
+            ProbeCommand::LoadTable { .. } if self.tables.len() + 1 < MAX_COMMANDS => {
                 self.tables.push(command)
             }
             _ => self.send(Some(command)),
         }
     }
 
-    fn counts(&mut self, pid: u32) -> Option<Counts> {
-        self.shared.lock().call(&ProbeRequest::Counts(pid)).ok()?
+    fn counters(&mut self, pid: u32) -> Option<ProcessCounters> {
+        self.shared.lock().call(&ProbeRequest::Counters(pid)).ok()?
     }
 
-    fn take(&mut self, records: &mut Vec<u8>, thoroughly: bool) -> Result<PollStats> {
+    fn take(&mut self, records: &mut Vec<u8>, check_all: bool) -> Result<PollStats> {
         self.send(None);
         let mut connection = self.shared.lock();
-        let stats = connection.call(&ProbeRequest::Take { thoroughly });
+        let stats = connection.call(&ProbeRequest::Take { check_all });
         let taken = stats.and_then(|stats| connection.bytes(records).map(|()| stats));
         taken.inspect_err(|_| records.clear()).context("the perftap service ended the recording")
     }

@@ -79,9 +79,9 @@ fn serve(connection: &mut Connection, mut probes: Probes, level: Level) -> Resul
                 }
                 connection.reply(Ok(()))?;
             }
-            ProbeRequest::Counts(pid) => connection.reply(Ok(probes.counts(pid)))?,
-            ProbeRequest::Take { thoroughly } => {
-                let stats = probes.take(&mut batch, thoroughly)?;
+            ProbeRequest::Counters(pid) => connection.reply(Ok(probes.counters(pid)))?,
+            ProbeRequest::Take { check_all } => {
+                let stats = probes.take(&mut batch, check_all)?;
                 let shows_kernel = connection.level_for(None) == Level::Full;
                 let unauthorized = filter.filter_batch(&batch, shows_kernel, &mut passed);
                 unauthorized

@@ -1,12 +1,13 @@
 //! The BPF ring buffer, through which eBPF programs send their records.
+//!
+//! aya's `RingBuf` hides the producer position, so it cannot tell an empty ring from one whose next
+//! record is still being written. It also stores the consumer position after every record.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
-
-use super::Map;
 
 const BPF_RINGBUF_HDR_SZ: usize = 8;
 const BPF_RINGBUF_BUSY_BIT: u32 = 1 << 31;
@@ -23,8 +24,8 @@ pub struct Ring {
 
 impl Ring {
     /// Maps a ring of `size` bytes.
-    pub fn new(map: &Map, size: usize) -> io::Result<Self> {
-        let (page, descriptor) = (rustix::param::page_size(), map.as_fd().as_raw_fd());
+    pub fn new(map: BorrowedFd, size: usize) -> io::Result<Self> {
+        let (page, descriptor) = (rustix::param::page_size(), map.as_raw_fd());
         let mut producer = MmapOptions::new();
         producer.offset(page as u64).len(page + 2 * size);
         Ok(Self {

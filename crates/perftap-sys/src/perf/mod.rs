@@ -52,8 +52,8 @@ impl Event {
     }
 
     /// Attaches an eBPF program, which the event runs instead of writing records.
-    pub fn run(&self, program: &crate::bpf::Program) -> io::Result<()> {
-        let program = program.as_fd().as_raw_fd() as u32;
+    pub fn run(&self, program: BorrowedFd) -> io::Result<()> {
+        let program = program.as_raw_fd() as u32;
         // SAFETY: the request takes a descriptor, which is borrowed.
         check(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program) }).map(drop)
     }

@@ -294,28 +294,19 @@ on_collectors! { ebpf;
 
 on_collectors! { ebpf;
     fn nothing_stays_loaded_after_a_kill(env) {
-        needs!(proc::sysctl("net/core/bpf_jit_kallsyms") == Some(1), "net.core.bpf_jit_kallsyms");
         let puppet = env.puppet();
-        // The interval is part of the program, so no other session's has the same tag.
-        let interval = 1_000_000 + 1000 * puppet.pid;
-        let mut recorder = env
-            .begin_recording(&format!("--event syscalls --interval {interval} -p {}", puppet.pid));
-        let tags =
-            fs::read_dir(format!("/proc/{}/fdinfo", recorder.pid)).unwrap().filter_map(|entry| {
-                let info = fs::read_to_string(entry.ok()?.path()).ok()?;
-                Some(format!(
-                    "bpf_prog_{}_on_call",
-                    info.split_once("prog_tag:\t")?.1.lines().next()?
-                ))
-            });
-        let names: Vec<String> = tags.collect();
-        let is_loaded = || {
-            let symbols = fs::read_to_string("/proc/kallsyms").unwrap();
-            names.iter().any(|name| symbols.contains(name))
-        };
+        let mut recorder = env.begin_recording(&format!("--mode concurrency -p {}", puppet.pid));
+        let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", recorder.pid)).unwrap();
+        let ids = descriptors.filter_map(|entry| {
+            let info = fs::read_to_string(entry.ok()?.path()).ok()?;
+            info.split_once("prog_id:\t")?.1.lines().next()?.parse().ok()
+        });
+        let ids: Vec<u32> = ids.collect();
+        let is_loaded =
+            || aya::programs::loaded_programs().flatten().any(|it| ids.contains(&it.id()));
         assert!(is_loaded());
         recorder.signal(Signal::KILL);
         recorder.finish();
-        wait_until("the program is unloaded", || !is_loaded());
+        wait_until("the programs are unloaded", || !is_loaded());
     }
 }

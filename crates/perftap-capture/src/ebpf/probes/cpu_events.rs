@@ -2,12 +2,12 @@
 
 use std::collections::hash_map::Entry;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Result, anyhow};
-use perftap_sys::bpf::Program;
-use perftap_sys::clock;
+use aya::programs::ProgramFd;
 use perftap_sys::perf::{Attr, Event};
+use perftap_sys::{bpf, clock};
 use rustc_hash::FxHashMap;
 
 use super::periods;
@@ -25,7 +25,7 @@ struct Group {
 }
 
 pub(super) struct CpuEvents {
-    program: Program,
+    program: ProgramFd,
     /// Kept to open the events of a CPU that comes online.
     sources: Sources,
     opened: Opened,
@@ -38,7 +38,7 @@ pub(super) struct CpuEvents {
 }
 
 impl CpuEvents {
-    pub(super) fn new(program: Program, sources: Sources, is_timer: bool) -> Self {
+    pub(super) fn new(program: ProgramFd, sources: Sources, is_timer: bool) -> Self {
         let (opened, superseded) = (Opened::default(), None);
         Self {
             program,
@@ -99,15 +99,17 @@ impl CpuEvents {
 
 impl Group {
     /// Opens the events disabled. Periodic events get a BPF cookie.
-    fn open(sources: &Sources, cpu: u32, program: &Program, is_periodic: bool) -> Result<Self> {
+    fn open(sources: &Sources, cpu: u32, program: &ProgramFd, is_periodic: bool) -> Result<Self> {
         let has_cpu = |it: &Source| it.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu));
         let mut group = Self::default();
         let mut add = |mut attr: Attr| {
             attr.set_disabled(group.events.is_empty().into());
             let event = Event::open_in_group(&attr, -1, cpu as i32, group.events.first())?;
             match is_periodic {
-                true => group.links.push(program.attach_to_event(&event, 1)?),
-                false => event.run(program)?,
+                true => {
+                    group.links.push(bpf::attach_with_cookie(program.as_fd(), event.as_fd(), 1)?)
+                }
+                false => event.run(program.as_fd())?,
             }
             group.events.push(event);
             io::Result::Ok(())

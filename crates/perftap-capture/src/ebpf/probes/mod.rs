@@ -1,58 +1,55 @@
 //! The privileged half of the eBPF collector. It owns the maps, programs and perf events, and never
 //! reads a target's files or memory.
 
-mod btf;
+mod config;
 mod cpu_events;
-mod hooks;
 mod maps;
+mod min_btf;
 mod object;
 mod periods;
 mod rings;
+#[cfg(test)]
+mod tests;
+mod tracepoints;
 mod trigger;
-mod wakeups;
+mod unwind_tables;
 
 use std::fs::File;
-use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use hooks::SchedulerHooks;
-use maps::{CREDS_CHANGED, Loader, Maps, PROCESS_SIZE, Shared};
+use maps::Maps;
 use perftap_proc as proc;
 use perftap_proc::Credentials;
-use perftap_sys::bpf::Program;
+use perftap_sys::bpf;
 use rings::{RingSizes, Rings};
 use rustc_hash::FxHashSet;
+use tracepoints::{TRACKERS, Tracepoints};
 use trigger::Trigger;
-use wakeups::WakeupSampler;
+use unwind_tables::UnwindTables;
+use zerocopy::{FromZeros, TryFromBytes};
 
-use super::{Counts, MAX_PROCESSES, PollStats, ProbeCommand, ProbeConfig, ProbeControl, awaited};
+use self::object::Object;
+pub use self::object::programs;
+use super::abi::{self, Counters, Layout, MAX_PROCESSES, Name, Process, Table, TableKey, ThreadId};
+use super::control::{PollStats, ProbeCommand, ProbeConfig, ProbeControl, ProcessCounters};
 use crate::denial::{self, EventScope};
-
-/// The programs that track forks, execs, renames, exits and mappings, with their tracepoints.
-const TRACKERS: [(&str, &str); 5] = [
-    ("on_fork", "sched_process_fork"),
-    ("on_exec", "sched_process_exec"),
-    ("on_rename", "task_rename"),
-    ("on_exit", "sched_process_exit"),
-    ("on_maple_write", "ma_write"),
-];
-
-/// The compiled eBPF object. Only a perftap with the same object can read its records.
-pub fn programs() -> &'static [u8] {
-    object::BYTES
-}
 
 /// One session's programs in the kernel. Dropping it unloads them.
 pub struct Probes {
     trigger: Option<Trigger>,
-    wakeups: Option<WakeupSampler>,
-    hooks: Option<SchedulerHooks>,
+    /// The tracepoint programs that are attached only while collection is enabled.
+    hooks: Tracepoints,
     rings: Rings,
-    trackers: Vec<(Program, OwnedFd)>,
+    _trackers: Tracepoints,
+    object: Object,
     maps: Maps,
-    /// How often the kernel has skipped a tracking program (its recursion misses).
-    skipped: u64,
+    tables: UnwindTables,
+    /// As of the last poll.
+    counters: Counters,
+    /// How often the kernel has skipped a tracking program.
+    recursion_misses: u64,
+    has_event: bool,
     is_on: bool,
     paused: FxHashSet<(u32, u32)>,
     awaited: FxHashSet<String>,
@@ -62,37 +59,38 @@ pub struct Probes {
 impl Probes {
     /// Loads the programs. Fails if this user or this kernel cannot run them.
     pub fn new(config: &ProbeConfig) -> Result<Self> {
-        Self::load(config, &Loader::new(false)?, 256 << 20)
+        Self::load(config, false, 256 << 20)
     }
 
     /// Loads the programs on behalf of another user. They then do not name wakers outside the
     /// targets, and drop a process whose credentials differ from those given to
     /// [`follow_as`](Self::follow_as).
     pub fn for_service(config: &ProbeConfig) -> Result<Self> {
-        Self::load(config, &Loader::new(true)?, 32 << 20)
+        Self::load(config, true, 32 << 20)
     }
 
-    fn load(config: &ProbeConfig, loader: &Loader, max_backlog: usize) -> Result<Self> {
-        let maps = Maps::new(RingSizes::new(config))?;
-        let trackers = TRACKERS.into_iter().map(|(name, tracepoint)| {
-            let program = loader.load(&maps, name, loader.tracepoint(tracepoint)?, &[])?;
-            let link = program.attach().with_context(|| format!("the kernel cannot run {name}"))?;
-            Ok((program, link))
-        });
-        let period = config.event.as_ref().and_then(|event| event.sample_time());
+    fn load(config: &ProbeConfig, via_service: bool, max_backlog: usize) -> Result<Self> {
+        let ring_sizes = RingSizes::new(config);
+        let mut object = config::load(config, ring_sizes, via_service)?;
+        let mut trackers = Tracepoints::new(TRACKERS.to_vec());
+        trackers.set_attached(true, &mut object)?;
         let mut probes = Self {
-            trackers: trackers.collect::<Result<_>>()?,
-            trigger: config.event.as_ref().map(|it| Trigger::new(it, loader, &maps)).transpose()?,
-            wakeups: period.map(|it| WakeupSampler::new(it, loader, &maps)).transpose()?,
-            hooks: SchedulerHooks::new(config.hooks, loader, &maps)?,
-            rings: Rings::new(&maps, max_backlog)?,
-            maps,
-            skipped: 0,
+            trigger: config.event.as_ref().map_or(Ok(None), |it| Trigger::new(it, &object))?,
+            hooks: Tracepoints::new(tracepoints::while_enabled(config)),
+            rings: Rings::new(&mut object, ring_sizes, max_backlog)?,
+            _trackers: trackers,
+            maps: Maps::new(&mut object)?,
+            tables: UnwindTables::new(&mut object)?,
+            object,
+            counters: Counters::new_zeroed(),
+            recursion_misses: 0,
+            has_event: config.event.is_some(),
             is_on: false,
             paused: FxHashSet::default(),
             awaited: FxHashSet::default(),
             notices: Vec::new(),
         };
+        probes.object.close_other_maps();
         probes.sample_online_cpus().map(|()| probes)
     }
 
@@ -103,64 +101,105 @@ impl Probes {
     }
 
     fn sample_online_cpus(&mut self) -> Result<()> {
-        let Some(trigger) = &mut self.trigger else { return Ok(()) };
+        if !self.has_event {
+            return Ok(());
+        }
         let cpus = proc::online_cpus();
-        self.rings.add_cpus(&cpus, &self.maps).context("cannot make the ring buffers")?;
-        match trigger {
-            Trigger::PerCpu(events) => events.set_cpus(&cpus, self.is_on),
-            Trigger::Syscalls(..) | Trigger::Tracepoint(..) => Ok(()),
+        self.rings.add_cpus(&cpus).context("cannot make the ring buffers")?;
+        match &mut self.trigger {
+            Some(Trigger::PerCpu(events)) => events.set_cpus(&cpus, self.is_on),
+            Some(Trigger::Tracepoint(..)) | None => Ok(()),
         }
     }
 
     /// Reports a process and its future threads and children, for as long as they have these
     /// credentials.
     pub fn follow_as(&mut self, pid: u32, credentials: &Credentials) -> Result<()> {
-        let known = self.maps.processes.get(&pid.to_ne_bytes()).unwrap_or_default();
-        if btf::word(&known, CREDS_CHANGED) == Some(1) {
+        if self.maps.processes.get(&pid).is_some_and(|known| known.creds_changed != 0) {
             self.execute(ProbeCommand::Unfollow(pid));
         }
-        let ids = [credentials.uids, credentials.gids].concat();
-        let mut process = vec![0; PROCESS_SIZE - 32];
-        process.extend(ids.into_iter().flat_map(u32::to_ne_bytes));
-        process.extend(credentials.capabilities.to_ne_bytes());
-        self.maps.processes.set_if_absent(&pid.to_ne_bytes(), &process).with_context(|| {
+        let &Credentials { uids, gids, capabilities, .. } = credentials;
+        let credentials = abi::Credentials { uids, gids, capabilities };
+        let process = Process { credentials, ..Process::new_zeroed() };
+        self.maps.processes.insert_if_absent(&pid, &process).with_context(|| {
             format!("a session can follow {MAX_PROCESSES} processes; start another for the rest")
         })
     }
 
-    fn set_paused(&mut self, paused: Option<Vec<(u32, u32)>>) -> io::Result<()> {
+    fn set_paused(&mut self, paused: Option<Vec<(u32, u32)>>) -> Result<()> {
         let on = paused.is_some();
         if let Some(paused) = paused.map(FxHashSet::from_iter) {
-            let key = |&(pid, tid): &(u32, u32)| [pid, tid].map(u32::to_ne_bytes).concat();
-            self.paused.difference(&paused).for_each(|task| self.maps.paused.remove(&key(task)));
-            for task in paused.difference(&self.paused) {
-                // If the map is full, the session drops the samples instead.
-                self.maps.paused.set(&key(task), &[0]).ok();
+            for &(pid, tid) in self.paused.difference(&paused) {
+                self.maps.paused.remove(&ThreadId { pid, tid });
             }
-            self.maps.set(Shared::HasPaused, !paused.is_empty());
+            for &(pid, tid) in paused.difference(&self.paused) {
+                // If the map is full, the session drops the samples instead.
+                self.maps.paused.insert(&ThreadId { pid, tid }, &0).ok();
+            }
             self.paused = paused;
+            self.maps.controls.update(|it| it.has_paused = !self.paused.is_empty())?;
         }
-        self.maps.set(Shared::IsOn, on);
+        self.maps.controls.update(|it| it.is_on = on)?;
         if std::mem::replace(&mut self.is_on, on) != on {
-            self.hooks.iter_mut().try_for_each(|hooks| hooks.set_enabled(on))?;
-            self.wakeups.iter_mut().try_for_each(|wakeups| wakeups.set_enabled(on))?;
+            self.hooks.set_attached(on, &mut self.object)?;
             self.trigger.iter_mut().try_for_each(|trigger| trigger.set_enabled(on))?;
         }
         Ok(())
     }
 
-    fn await_exec(&mut self, name: String, number: Option<u32>) {
-        let mut key = name.clone().into_bytes();
-        key.resize(awaited::NAME_SIZE, 0);
+    fn await_exec(&mut self, name: String, number: Option<u32>) -> Result<()> {
+        let mut key = Name::new_zeroed();
+        key.bytes.iter_mut().zip(name.bytes()).for_each(|(to, byte)| *to = byte);
         if let Some(number) = number {
             // If the map is full, the session's polling finds the process instead.
-            self.maps.awaited.set(&key, &number.to_ne_bytes()).ok();
+            self.maps.awaited.insert(&key, &number).ok();
             self.awaited.insert(name);
         } else {
             self.maps.awaited.remove(&key);
             self.awaited.remove(&name);
         }
-        self.maps.set(Shared::HasAwaited, !self.awaited.is_empty());
+        self.maps.controls.update(|it| it.has_awaited = !self.awaited.is_empty())
+    }
+
+    /// Fails only if the programs no longer do what the session expects. Without a layout or a
+    /// table, they copy stacks instead.
+    fn try_execute(&mut self, command: ProbeCommand) -> Result<()> {
+        match command {
+            ProbeCommand::Unfollow(pid) => {
+                self.maps.processes.remove(&pid);
+                self.maps.layouts.remove(&pid);
+            }
+            ProbeCommand::SetPaused(paused) => {
+                self.set_paused(paused).context("enable or disable the sampling event")?
+            }
+            ProbeCommand::FindGoroutines => {
+                self.maps.controls.update(|it| it.has_go = true).context("look for goroutines")?
+            }
+            ProbeCommand::SnapshotThreads(pid) => {
+                // Only concurrency mode loads it. It fails only for a process that has gone.
+                if let Ok(iterator) = self.object.fd(config::SNAPSHOT_TASK) {
+                    bpf::run_task_iterator(iterator.as_fd(), pid).ok();
+                }
+            }
+            ProbeCommand::Layout { pid, layout } => {
+                if let Ok(layout) = Layout::try_read_from_bytes(&layout)
+                    && self.counters(pid).is_some()
+                {
+                    self.maps.layouts.insert(&pid, &layout).ok();
+                }
+            }
+            ProbeCommand::LoadTable { file_id, chunk, table } => {
+                if let Ok(table) = Table::try_read_from_bytes(&table) {
+                    let key = TableKey { file_id, chunk };
+                    self.tables.load(key, table, &mut self.maps.controls).ok();
+                }
+            }
+            ProbeCommand::UnloadTables(file_id) => self.tables.unload_file(file_id),
+            ProbeCommand::AwaitExec { name, number } => {
+                self.await_exec(name, number).context("watch for an exec")?
+            }
+        }
+        Ok(())
     }
 }
 
@@ -174,51 +213,26 @@ impl ProbeControl for Probes {
         self.follow_as(pid, &Credentials::default())
     }
 
-    // If a layout or a table does not fit into its map, stacks are copied instead.
     fn execute(&mut self, command: ProbeCommand) {
-        match command {
-            ProbeCommand::Unfollow(pid) => {
-                self.maps.processes.remove(&pid.to_ne_bytes());
-                self.maps.layouts.remove(&pid.to_ne_bytes());
-            }
-            ProbeCommand::SetPaused(paused) => {
-                if let Err(error) = self.set_paused(paused) {
-                    self.notices = vec![format!(
-                        "The kernel could not enable or disable the sampling event: {error}."
-                    )];
-                }
-            }
-            ProbeCommand::FindGoroutines => self.maps.set(Shared::HasGo, true),
-            ProbeCommand::SnapshotThreads(pid) => {
-                self.hooks.iter().for_each(|hooks| hooks.snapshot_threads(pid))
-            }
-            ProbeCommand::Layout { pid, layout } if self.counts(pid).is_some() => {
-                self.maps.layouts.set(&pid.to_ne_bytes(), &layout).ok();
-            }
-            ProbeCommand::Layout { .. } => {}
-            ProbeCommand::Table { number, chunk, table } => {
-                let key = [number, chunk].map(u64::to_ne_bytes).concat();
-                match table {
-                    Some(table) => drop(self.maps.tables.set(&key, &table)),
-                    None => self.maps.tables.remove(&key),
-                }
-            }
-            ProbeCommand::AwaitExec { name, number } => self.await_exec(name, number),
+        if let Err(error) = self.try_execute(command) {
+            self.notices = vec![format!("The kernel could not {error:#}.")];
         }
     }
 
-    fn counts(&mut self, pid: u32) -> Option<Counts> {
-        let process = self.maps.processes.get(&pid.to_ne_bytes())?;
-        Some(Counts { changes: btf::word(&process, 0)?, lost_samples: btf::word(&process, 1)? })
+    fn counters(&mut self, pid: u32) -> Option<ProcessCounters> {
+        let Process { changes, lost_samples, .. } = self.maps.processes.get(&pid)?;
+        Some(ProcessCounters { changes, lost_samples })
     }
 
     fn take(&mut self, records: &mut Vec<u8>, check_all: bool) -> Result<PollStats> {
         let until = self.rings.take(records);
+        let now = self.maps.counters.get()?;
+        let before = std::mem::replace(&mut self.counters, now);
         if check_all && let Err(error) = self.sample_online_cpus() {
             self.notices.push(format!("A CPU that came online is not sampled: {error:#}."));
         }
         if let Some(Trigger::PerCpu(events)) = &mut self.trigger
-            && self.maps.is_set(Shared::WantsIrregular)
+            && now.wants_irregular != 0
             && let Err(error) = events.make_irregular(self.is_on)
         {
             self.notices.push(format!(
@@ -226,19 +240,23 @@ impl ProbeControl for Probes {
                  {error:#}."
             ));
         }
-        let has = |counter| self.maps.take(counter) > 0;
-        let mut lost_track = has(Shared::LostReports);
+        let lost_sched_records = now.sched_losses != before.sched_losses;
+        if lost_sched_records {
+            self.maps.controls.update(|it| it.sched_losses_seen = now.sched_losses)?;
+        }
+        let mut lost_track = now.lost_essential != before.lost_essential;
         if check_all {
-            let skipped = self.trackers.iter().filter_map(|it| it.0.skipped().ok()).sum();
-            lost_track |= std::mem::replace(&mut self.skipped, skipped) != skipped;
+            let misses = TRACKERS.iter().flat_map(|it| self.object.recursion_misses(it)).sum();
+            lost_track |= std::mem::replace(&mut self.recursion_misses, misses) != misses;
         }
         Ok(PollStats {
             until,
-            lost_samples: has(Shared::LostSamples),
+            lost_samples: now.lost_samples != before.lost_samples,
             lost_track,
-            unfollowed: has(Shared::Unfollowed),
-            lost_sched_records: has(Shared::SchedLost),
-            lost_transfers: has(Shared::LostTransfers),
+            unfollowed: now.unfollowed != before.unfollowed,
+            lost_sched_records,
+            lost_transfers: now.lost_transfers != before.lost_transfers,
+            evicted_tables: self.tables.take_evicted(),
             notices: std::mem::take(&mut self.notices),
         })
     }

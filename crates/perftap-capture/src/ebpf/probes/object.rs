@@ -1,177 +1,205 @@
-//! Links one program from the object file that clang built.
-//!
-//! The kernel applies the CO-RE relocations itself, so a session starts without parsing the
-//! kernel's BTF for them.
+//! Loads the eBPF object with aya, and explains why that failed.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Mutex;
+use std::{panic, thread};
 
-use object::read::elf::ElfFile64;
-use object::{
-    LittleEndian, Object as _, ObjectSection, ObjectSymbol, RelocationTarget, SectionIndex,
-    SymbolKind,
-};
-use perftap_sys::bpf::{Code, Map};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use aya::maps::Map;
+use aya::programs::tp_btf::BtfTracePointLink;
+use aya::programs::{BtfTracePoint, Program, ProgramError, ProgramFd};
+use aya::{Btf, BtfError, Ebpf, EbpfLoader, Endianness, VerifierLogLevel};
+use object::{Object as _, ObjectSection, ObjectSymbol};
+use perftap_sys::threads::lock;
+use zerocopy::IntoBytes;
 
-use super::btf;
+use super::min_btf;
+use crate::denial;
+use crate::ebpf::abi::Config;
+use crate::ebpf::capabilities::is_allowed;
 
-pub(super) static BYTES: &[u8] = include_bytes!("../programs/perftap.o");
+/// aya parses the ELF file in place, which needs it to be aligned.
+static BYTES: &[u8] = aya::include_bytes_aligned!("../programs/perftap.o");
 
-const BPF_CALL: u8 = 0x85;
-const BPF_LD_IMM64: u8 = 0x18;
+const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
+const CORRUPT_OBJECT: &str = "this build's eBPF programs are corrupt";
 
-/// Values of an instruction's `src_reg`, which say how to interpret its immediate.
-const IMMEDIATE: u64 = 0;
-const BPF_PSEUDO_MAP_FD: u64 = 1;
-const BPF_PSEUDO_MAP_VALUE: u64 = 2;
-const BPF_PSEUDO_CALL: u64 = 1;
-const BPF_PSEUDO_FUNC: u64 = 4;
+/// More would not help, since the few largest programs take most of the verifier's time.
+const MAX_VERIFIER_THREADS: usize = 4;
 
-/// The value of a symbol that the programs leave undefined (`EXTERN` in C).
-#[derive(Clone, Copy)]
-pub(super) enum ExternValue {
-    Number(u64),
-    /// A map, by its descriptor.
-    Map(i32),
-    /// The address of a map's only value.
-    ValueOf(i32),
+/// The compiled eBPF object. Only a perftap with the same object can read its records.
+pub fn programs() -> &'static [u8] {
+    BYTES
 }
 
-impl ExternValue {
-    pub(super) fn map(map: &Map) -> Self {
-        Self::Map(map.as_fd().as_raw_fd())
-    }
-
-    pub(super) fn value_of(map: &Map) -> Self {
-        Self::ValueOf(map.as_fd().as_raw_fd())
-    }
-}
-
-/// A section, and an offset in it.
-type SectionOffset = (SectionIndex, u64);
-
-pub(super) struct Object(ElfFile64<'static, LittleEndian>);
+/// The object's maps, and those of its programs that are loaded. Nothing is pinned, so dropping
+/// it and its links unloads everything.
+pub(super) struct Object(Ebpf);
 
 impl Object {
-    pub(super) fn parse() -> Option<Self> {
-        ElfFile64::parse(BYTES).ok().map(Self)
+    /// Creates all maps, some with another size than the object's, and loads the named programs.
+    pub(super) fn load(config: &Config, sizes: &[(&str, usize)], names: &[&str]) -> Result<Self> {
+        ensure!(is_allowed(), denial::explain_ebpf());
+        let loaded = Self::load_with_btf(config, sizes, names);
+        // The parsed BTF took about 20 MB.
+        perftap_sys::heap::trim();
+        loaded
     }
 
-    pub(super) fn types(&self) -> Option<&'static [u8]> {
-        self.0.section_by_name(".BTF")?.data().ok()
-    }
-
-    /// A program, followed by the functions that it uses.
-    pub(super) fn link(
-        &self,
-        name: &str,
-        resolve_extern: impl Fn(&str) -> Option<ExternValue>,
-    ) -> Option<Code> {
-        let entry = self.0.symbol_by_name(name)?;
-        let mut functions = vec![(entry.section_index()?, entry.address())];
-        let (mut code, mut starts, mut references) = (Code::default(), Vec::new(), Vec::new());
-        while let Some(&(index, offset)) = functions.get(starts.len()) {
-            let start = code.instructions.len();
-            starts.push(start);
-            self.append(&mut code, (index, offset))?;
-            let relocations: Vec<_> = self.0.section_by_index(index).ok()?.relocations().collect();
-            for at in start..code.instructions.len() {
-                let (instruction, here) = (code.instructions[at], offset + 8 * (at - start) as u64);
-                let symbol =
-                    match relocations.iter().find(|it| it.0 == here).map(|it| it.1.target()) {
-                        Some(RelocationTarget::Symbol(symbol)) => {
-                            self.0.symbol_by_index(symbol).ok()
-                        }
-                        _ => None,
-                    };
-                let operand = instruction as i64 >> 32;
-                let (base, distance) = match (instruction as u8, symbol) {
-                    (BPF_LD_IMM64, Some(symbol)) if symbol.is_undefined() => {
-                        load(&mut code.instructions[at..], resolve_extern(symbol.name().ok()?)?);
-                        continue;
-                    }
-                    (BPF_LD_IMM64, Some(it)) => ((it.section_index()?, it.address()), operand),
-                    (BPF_CALL, Some(it)) => {
-                        ((it.section_index()?, it.address()), 8 * (operand + 1))
-                    }
-                    (BPF_CALL, None) if instruction >> 12 & 15 == BPF_PSEUDO_CALL => {
-                        ((index, here), 8 * (operand + 1))
-                    }
-                    _ => continue,
-                };
-                let callee = (base.0, base.1.wrapping_add_signed(distance));
-                if !functions.contains(&callee) {
-                    functions.push(callee);
-                }
-                references.push((at, functions.iter().position(|it| *it == callee)?));
-            }
+    fn load_with_btf(config: &Config, sizes: &[(&str, usize)], names: &[&str]) -> Result<Self> {
+        // `EbpfLoader::new` always parses the kernel's BTF, but keeps it private. Dropping it first
+        // lets ours reuse the memory.
+        let mut loader = EbpfLoader::new();
+        loader.btf(None);
+        let (btf, core_btf) = kernel_btf()?;
+        loader.btf(Some(&core_btf)).verifier_log_level(VerifierLogLevel::DEBUG);
+        loader.override_global("config", config.as_bytes(), true);
+        for &(name, size) in sizes {
+            loader.map_max_entries(name, size.try_into()?);
         }
-        for (at, callee) in references {
-            let instruction = &mut code.instructions[at];
-            let source =
-                if *instruction as u8 == BPF_CALL { BPF_PSEUDO_CALL } else { BPF_PSEUDO_FUNC };
-            set_operand(instruction, source, starts[callee].wrapping_sub(at + 1) as u32);
-        }
-        Some(code)
+        let mut ebpf = loader.load(BYTES).map_err(|error| explain(error.into()))?;
+        load_programs(&mut ebpf, names, &btf)?;
+        Ok(Self(ebpf))
     }
 
-    /// Appends a function, with its `.BTF.ext` function info and CO-RE relocations.
-    fn append(&self, code: &mut Code, (index, offset): SectionOffset) -> Option<()> {
-        let function = self.0.symbols().find(|it| {
-            it.kind() == SymbolKind::Text
-                && (it.section_index(), it.address()) == (Some(index), offset)
-        })?;
-        let section = self.0.section_by_index(index).ok()?;
-        let (name, start) = (section.name().ok()?, 8 * code.instructions.len() as u32);
-        let moved = |at: u32| {
-            let within =
-                at.checked_sub(offset as u32).filter(|&it| u64::from(it) < function.size());
-            within.map(|within| start + within)
-        };
-        let functions = self.btf_ext_records(0, name)?.into_iter();
-        code.functions.extend(functions.filter_map(|[at, id]| Some([moved(at)? / 8, id])));
-        let relocations = self.btf_ext_records(2, name)?.into_iter();
-        code.relocations.extend(
-            relocations.filter_map(|[at, id, field, kind]| Some([moved(at)?, id, field, kind])),
-        );
-        let bytes = section.data_range(offset, function.size()).ok()??;
-        code.instructions.extend(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes));
-        Some(())
+    /// Attaches a `tp_btf` program, until the link is dropped.
+    pub(super) fn attach(&mut self, name: &str) -> Result<BtfTracePointLink> {
+        let program: &mut BtfTracePoint =
+            self.0.program_mut(name).context(CORRUPT_OBJECT)?.try_into()?;
+        let link = program.attach().with_context(|| format!("the kernel cannot run {name}"))?;
+        Ok(program.take_link(link)?)
     }
 
-    /// The records that a part of `.BTF.ext` has for a section. Each begins with an offset.
-    fn btf_ext_records<const WORDS: usize>(
-        &self,
-        part: usize,
-        section: &str,
-    ) -> Option<Vec<[u32; WORDS]>> {
-        let strings = btf::part(self.types()?, 1)?;
-        let mut rest =
-            btf::part(self.0.section_by_name(".BTF.ext")?.data().ok()?, part)?.get(4..)?;
-        while let Some((name, count)) = btf::word(rest, 0).zip(btf::word(rest, 1)) {
-            let records;
-            (records, rest) = rest[8..].split_at_checked(count as usize * 4 * WORDS)?;
-            if btf::is_string(strings, name, section) {
-                let words: Vec<u32> = (0..).map_while(|index| btf::word(records, index)).collect();
-                return Some(words.as_chunks().0.to_vec());
-            }
-        }
-        Some(Vec::new())
+    pub(super) fn fd(&self, name: &str) -> Result<&ProgramFd> {
+        Ok(self.0.program(name).context(CORRUPT_OBJECT)?.fd()?)
+    }
+
+    pub(super) fn recursion_misses(&self, name: &str) -> Result<u64> {
+        Ok(perftap_sys::bpf::recursion_misses(self.fd(name)?.as_fd())?)
+    }
+
+    pub(super) fn take_map(&mut self, name: &str) -> Result<Map> {
+        self.0.take_map(name).context(CORRUPT_OBJECT)
+    }
+
+    /// Closes the maps that were not taken. The programs that use them keep them alive.
+    pub(super) fn close_other_maps(&mut self) {
+        let names: Vec<String> = self.0.maps().map(|(name, _)| name.to_owned()).collect();
+        names.iter().for_each(|name| drop(self.0.take_map(name)));
     }
 }
 
-/// Patches a 64-bit immediate load, which spans two instructions.
-fn load(instructions: &mut [u64], resolve_extern: ExternValue) {
-    let (source, value) = match resolve_extern {
-        ExternValue::Number(number) => (IMMEDIATE, number),
-        ExternValue::Map(descriptor) => (BPF_PSEUDO_MAP_FD, descriptor as u64),
-        ExternValue::ValueOf(descriptor) => (BPF_PSEUDO_MAP_VALUE, descriptor as u64),
+/// All of the kernel's BTF, which has the ids of attach targets, and the part for CO-RE.
+fn kernel_btf() -> Result<(Btf, Btf)> {
+    const UNKNOWN_FORMAT: &str = "it cannot parse this kernel's BTF; try a newer perftap";
+    let bytes = std::fs::read(KERNEL_BTF).with_context(|| {
+        format!("it needs a kernel with CONFIG_DEBUG_INFO_BTF, and its {KERNEL_BTF}")
+    })?;
+    let elf = object::File::parse(BYTES).context(CORRUPT_OBJECT)?;
+    let own = elf.section_by_name(".BTF").context(CORRUPT_OBJECT)?.data()?;
+    let minimized = min_btf::minimize(&bytes, own).context(UNKNOWN_FORMAT)?;
+    let parse = |bytes| Btf::parse(bytes, Endianness::default()).context(UNKNOWN_FORMAT);
+    Ok((parse(&bytes)?, parse(&minimized)?))
+}
+
+/// The verifier takes most of a session's start-up time, and can check programs in parallel.
+fn load_programs(ebpf: &mut Ebpf, names: &[&str], btf: &Btf) -> Result<()> {
+    let elf = object::File::parse(BYTES).context(CORRUPT_OBJECT)?;
+    let mut programs = Vec::new();
+    for (name, program) in ebpf.programs_mut().filter(|(name, _)| names.contains(name)) {
+        let (target, size) = attach_target_and_size(&elf, name).context(CORRUPT_OBJECT)?;
+        programs.push((size, name, target, program));
+    }
+    // The largest are popped first, so that the threads finish together.
+    programs.sort_by_key(|it| it.0);
+    let queue = Mutex::new(programs);
+    let next = || lock(&queue).pop();
+    let work = || {
+        std::iter::from_fn(next)
+            .try_for_each(|(_, name, target, program)| load_program(program, name, target, btf))
     };
-    if let [low, high, ..] = instructions {
-        set_operand(low, source, value as u32);
-        set_operand(high, 0, (value >> 32) as u32);
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_VERIFIER_THREADS);
+    thread::scope(|scope| {
+        // If a thread cannot be started, the others do its share.
+        let spawned: Vec<_> =
+            (1..threads).flat_map(|_| thread::Builder::new().spawn_scoped(scope, work)).collect();
+        work()?;
+        spawned
+            .into_iter()
+            .try_for_each(|it| it.join().unwrap_or_else(|it| panic::resume_unwind(it)))
+    })
+}
+
+/// A program in the section `tp_btf/sched_switch` has the target `sched_switch`, which aya does not
+/// keep.
+fn attach_target_and_size<'a>(elf: &object::File<'a>, name: &str) -> Option<(&'a str, u64)> {
+    let symbol = elf.symbol_by_name(name)?;
+    let section = elf.section_by_index(symbol.section_index()?).ok()?.name().ok()?;
+    Some((section.split_once('/').map_or("", |(_, target)| target), symbol.size()))
+}
+
+fn load_program(program: &mut Program, name: &str, target: &str, btf: &Btf) -> Result<()> {
+    let loaded = match program {
+        Program::BtfTracePoint(program) => program.load(target, btf),
+        Program::Iter(program) => program.load(target, btf),
+        Program::PerfEvent(program) => program.load(),
+        Program::TracePoint(program) => program.load(),
+        _ => bail!(CORRUPT_OBJECT),
+    };
+    let reason = match loaded {
+        Ok(()) => return Ok(()),
+        // A signal has interrupted the verifier.
+        Err(ProgramError::LoadError { io_error, .. })
+            if io_error.kind() == io::ErrorKind::WouldBlock =>
+        {
+            return load_program(program, name, target, btf);
+        }
+        Err(ProgramError::LoadError { io_error, verifier_log }) => {
+            let log = verifier_log.to_string();
+            match log.lines().rfind(|line| !line.starts_with("processed ")) {
+                Some(line) => anyhow!("{io_error}: {line}"),
+                None => io_error.into(),
+            }
+        }
+        Err(ProgramError::Btf(BtfError::UnknownBtfTypeName { .. })) => {
+            anyhow!("it has no tracepoint or iterator named {target}")
+        }
+        Err(error) => error.into(),
+    };
+    Err(reason.context(format!("it needs Linux 6.1 or later, and this kernel rejects {name}")))
+}
+
+fn explain(error: anyhow::Error) -> anyhow::Error {
+    let cause = error.chain().find_map(|it| it.downcast_ref::<io::Error>());
+    match cause.map(io::Error::kind) {
+        Some(io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported) => anyhow!(
+            "the bpf system call is denied, as it is in a user namespace, by a seccomp filter or \
+             under lockdown; run perftap outside the container"
+        ),
+        _ => anyhow!("it needs Linux 6.1 or later, and loading failed: {error:#}"),
     }
 }
 
-fn set_operand(instruction: &mut u64, source: u64, operand: u32) {
-    *instruction = *instruction & 0xffff_0fff | source << 12 | u64::from(operand) << 32;
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn the_minimized_btf_gives_the_same_relocations_as_the_whole() {
+        if !std::path::Path::new(KERNEL_BTF).exists() {
+            return io::stderr().write_all(b"SKIPPED: a test needs the kernel's BTF\n").unwrap();
+        }
+        let relocated = |btf: &Btf| -> Vec<_> {
+            let mut object = aya_obj::Object::parse(BYTES).unwrap();
+            object.relocate_btf(btf).unwrap();
+            let instructions = object.functions.into_values().flat_map(|it| it.instructions);
+            instructions.map(|it| (it.code, it.off, it.imm)).collect()
+        };
+        let (whole, minimized) = kernel_btf().unwrap();
+        assert!(relocated(&minimized) == relocated(&whole));
+        assert!(relocated(&minimized) != relocated(&Btf::new()));
+    }
 }

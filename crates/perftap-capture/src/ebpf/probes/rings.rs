@@ -4,18 +4,24 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::os::fd::{AsFd, AsRawFd};
+use std::mem::offset_of;
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{io, thread};
 
+use anyhow::{Result, anyhow, bail};
+use aya::maps::{ArrayOfMaps, Map, MapData};
+use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
 use perftap_proc as proc;
-use perftap_sys::bpf::{Map, MapKind, Ring};
+use perftap_sys::bpf::Ring;
 use perftap_sys::clock;
 use perftap_sys::threads::{Watcher, lock};
 
-use super::maps::Maps;
-use crate::ebpf::{Hooks, ProbeConfig, records};
+use super::object::Object;
+use crate::ebpf::abi::Header;
+use crate::ebpf::control::{Hooks, ProbeConfig};
+use crate::ebpf::records;
 
 /// How long to wait for a program that was preempted while writing a record.
 const PREEMPTION_TIMEOUT: u64 = 50_000_000;
@@ -54,8 +60,8 @@ struct Backlog {
 }
 
 impl Backlog {
-    fn new(map: &Map, size: usize) -> io::Result<Self> {
-        Ok(Self { ring: Ring::new(map, size)?, bytes: Vec::new() })
+    fn new(map: &MapData, size: usize) -> io::Result<Self> {
+        Ok(Self { ring: Ring::new(map.fd().as_fd(), size)?, bytes: Vec::new() })
     }
 
     fn fill(&mut self) -> u64 {
@@ -69,32 +75,47 @@ impl Backlog {
 pub(super) struct Rings {
     backlogs: Arc<Mutex<Vec<Backlog>>>,
     max_backlog: usize,
+    /// The array of the sampler's rings, and the size of each.
+    sample_rings: (MapData, usize),
     /// The CPUs that have a ring.
     cpus: Vec<u32>,
-    drainers: Vec<(Watcher, Vec<Map>)>,
+    drainers: Vec<(Watcher, Vec<MapData>)>,
 }
 
 impl Rings {
     /// Once `max_backlog` bytes are pending, the rings are no longer drained, and the kernel drops
     /// new records.
-    pub(super) fn new(maps: &Maps, max_backlog: usize) -> io::Result<Self> {
-        let backlogs =
-            Arc::new(Mutex::new(vec![Backlog::new(&maps.ring, maps.ring_sizes.shared)?]));
-        let mut rings = Self { backlogs, max_backlog, cpus: Vec::new(), drainers: Vec::new() };
-        rings.drainers.push((rings.start_drainer(std::slice::from_ref(&maps.ring))?, Vec::new()));
+    pub(super) fn new(object: &mut Object, sizes: RingSizes, max_backlog: usize) -> Result<Self> {
+        let (Map::RingBuf(shared), Map::ArrayOfMaps(sample_rings)) =
+            (object.take_map("ring")?, object.take_map("sample_rings")?)
+        else {
+            bail!("the ring buffers have the wrong map types");
+        };
+        let mut rings = Self {
+            backlogs: Arc::new(Mutex::new(vec![Backlog::new(&shared, sizes.shared)?])),
+            max_backlog,
+            sample_rings: (sample_rings, sizes.per_cpu),
+            cpus: Vec::new(),
+            drainers: Vec::new(),
+        };
+        rings.start_drainer(vec![shared])?;
         Ok(rings)
     }
 
     /// Gives the sampler a ring on each of these CPUs that lacks one.
-    pub(super) fn add_cpus(&mut self, cpus: &[u32], maps: &Maps) -> io::Result<()> {
+    pub(super) fn add_cpus(&mut self, cpus: &[u32]) -> Result<()> {
         let new: Vec<u32> = cpus.iter().copied().filter(|it| !self.cpus.contains(it)).collect();
         if new.is_empty() {
             return Ok(());
         }
-        let size = maps.ring_sizes.per_cpu;
+        let (array, size) = (self.sample_rings.0.fd().as_fd(), self.sample_rings.1);
         let add = |cpu: u32| {
-            let ring = Map::new("samples", MapKind::Ring, (0, 0), size)?;
-            maps.sample_rings.set(&cpu.to_ne_bytes(), &ring.as_fd().as_raw_fd().to_ne_bytes())?;
+            let definition =
+                aya_obj::Map::new_from_params(BPF_MAP_TYPE_RINGBUF as u32, 0, 0, size as u32, 0);
+            let ring = MapData::create(definition, "samples", None)?;
+            // `set` takes `&mut self`, so each thread needs a handle of its own.
+            let array = Map::ArrayOfMaps(MapData::from_fd(array.try_clone_to_owned()?)?);
+            ArrayOfMaps::<_, MapData>::try_from(array)?.set(cpu, &ring, 0)?;
             lock(&self.backlogs).push(Backlog::new(&ring, size)?);
             Ok(ring)
         };
@@ -102,13 +123,13 @@ impl Rings {
         let rings = thread::scope(|scope| {
             let start = |&cpu| thread::Builder::new().spawn_scoped(scope, move || add(cpu));
             let threads = new.iter().map(start).collect::<io::Result<Vec<_>>>()?;
-            let failed = |_| Err(io::Error::other("a thread has failed"));
+            let failed = |_| Err(anyhow!("a thread has failed"));
             threads
                 .into_iter()
                 .map(|it| it.join().unwrap_or_else(failed))
-                .collect::<io::Result<Vec<_>>>()
+                .collect::<Result<Vec<_>>>()
         })?;
-        self.drainers.push((self.start_drainer(&rings)?, rings));
+        self.start_drainer(rings)?;
         self.cpus.extend(new);
         Ok(())
     }
@@ -131,14 +152,16 @@ impl Rings {
         now
     }
 
-    fn start_drainer(&self, rings: &[Map]) -> io::Result<Watcher> {
+    fn start_drainer(&mut self, rings: Vec<MapData>) -> io::Result<()> {
         let (backlogs, max_backlog) = (self.backlogs.clone(), self.max_backlog);
-        Watcher::spawn("drain", rings.iter().map(AsFd::as_fd), move || {
+        let watcher = Watcher::spawn("drain", rings.iter().map(|it| it.fd().as_fd()), move || {
             let mut backlogs = lock(&backlogs);
             if backlogs.iter().map(|it| it.bytes.len()).sum::<usize>() < max_backlog {
                 backlogs.iter_mut().for_each(|it| _ = it.fill());
             }
-        })
+        })?;
+        self.drainers.push((watcher, rings));
+        Ok(())
     }
 }
 
@@ -150,7 +173,7 @@ impl Rings {
 fn merge(streams: &[&[u8]], until: u64, merged: &mut Vec<u8>) -> Vec<usize> {
     let next = |index: usize, start: usize| {
         let record = records::split(&streams[index][start..]).next()?;
-        let time = u64::from_ne_bytes(*record.first_chunk()?);
+        let time = u64::from_ne_bytes(*record.get(offset_of!(Header, time)..)?.first_chunk()?);
         (time <= until).then_some(Reverse((time, index, start + 4 + record.len())))
     };
     let mut heads: BinaryHeap<_> = (0..streams.len()).filter_map(|index| next(index, 0)).collect();

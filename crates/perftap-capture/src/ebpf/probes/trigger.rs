@@ -1,64 +1,62 @@
 //! Attaches the sampling program to the sampling event.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
-use perftap_sys::bpf::{Hook, Program};
+use aya::programs::ProgramFd;
 use perftap_sys::perf::{Attr, Event, abi};
 
 use super::cpu_events::CpuEvents;
-use super::maps::{Loader, Maps};
-use super::object::ExternValue;
+use super::object::Object;
 use crate::events::{self, SamplingEvent, Source};
 
-/// While disabled, it adds no overhead to the machine.
+const ON_TRACEPOINT: &str = "on_tracepoint";
+
+/// The perf events that run the sampler. While disabled, they add no overhead to the machine.
 pub(super) enum Trigger {
     PerCpu(CpuEvents),
-    Syscalls(Program, Option<OwnedFd>),
     /// A tracepoint runs the program on every CPU for as long as one event is open, enabled or not.
-    Tracepoint(Program, Box<Attr>, Option<Event>),
+    Tracepoint(ProgramFd, Box<Attr>, Option<Event>),
 }
 
 impl Trigger {
-    pub(super) fn new(event: &SamplingEvent, loader: &Loader, maps: &Maps) -> Result<Self> {
+    /// `None` if the event needs no perf events.
+    pub(super) fn new(event: &SamplingEvent, object: &Object) -> Result<Option<Self>> {
         let first = event.sources.first().context("the event has no source")?;
-        let is_subsampled = !event.is_cpu() && !first.is_hardware();
-        let one_in = if is_subsampled { event.interval.min(u32::MAX.into()) } else { 1 };
-        let is_timer = event.trigger == events::Trigger::Timer;
-        let constants = [
-            ("is_timer", is_timer.into()),
-            ("one_in", one_in),
-            ("weight", event.sample_time().unwrap_or(event.interval)),
-            ("counts_cycles", (event.trigger == events::Trigger::Cycles).into()),
-            ("is_sampler", 1),
-            ("ring_size", maps.ring_sizes.per_cpu as u64),
-        ]
-        .map(|(name, number)| (name, ExternValue::Number(number)));
-        let load = |name, hook| loader.load(maps, name, hook, &constants);
-        let attr = |source| attr(event, source, event.interval / one_in);
-        if event.trigger == events::Trigger::Syscalls {
-            return Ok(Self::Syscalls(load("on_call", loader.tracepoint("sys_enter")?)?, None));
-        }
-        if first.kind == abi::PERF_TYPE_TRACEPOINT {
-            let program = load("on_tracepoint", Hook::PerfTracepoint)?;
-            return Ok(Self::Tracepoint(program, attr(first).into(), None));
+        let Some(name) = program(event) else { return Ok(None) };
+        let program = object.fd(name)?.try_clone()?;
+        let attr = |source| attr(event, source, event.interval / u64::from(one_in(event)));
+        if name == ON_TRACEPOINT {
+            return Ok(Some(Self::Tracepoint(program, attr(first).into(), None)));
         }
         let sources = event.sources.iter().map(|it| (it.clone(), attr(it))).collect();
-        Ok(Self::PerCpu(CpuEvents::new(load("on_event", Hook::PerfEvent)?, sources, is_timer)))
+        let is_timer = event.trigger == events::Trigger::Timer;
+        Ok(Some(Self::PerCpu(CpuEvents::new(program, sources, is_timer))))
     }
 
     pub(super) fn set_enabled(&mut self, on: bool) -> io::Result<()> {
         match self {
-            Self::PerCpu(events) => events.set_enabled(on)?,
-            Self::Syscalls(program, link) => *link = on.then(|| program.attach()).transpose()?,
+            Self::PerCpu(events) => events.set_enabled(on),
             Self::Tracepoint(program, attr, event) => {
                 *event = on.then(|| Event::open(attr, 0, -1)).transpose()?;
-                event.iter().try_for_each(|event| event.run(program))?
+                event.iter().try_for_each(|event| event.run(program.as_fd()))
             }
         }
-        Ok(())
     }
+}
+
+/// The program that the event's perf events run. System calls are sampled from a BTF tracepoint
+/// instead.
+pub(super) fn program(event: &SamplingEvent) -> Option<&'static str> {
+    let first = event.sources.first().filter(|_| event.trigger != events::Trigger::Syscalls)?;
+    Some(if first.kind == abi::PERF_TYPE_TRACEPOINT { ON_TRACEPOINT } else { "on_event" })
+}
+
+/// Software events run the program each time, and it samples one in this many.
+pub(super) fn one_in(event: &SamplingEvent) -> u32 {
+    let is_subsampled = !event.is_cpu() && !event.sources.first().is_some_and(Source::is_hardware);
+    if is_subsampled { event.interval.try_into().unwrap_or(u32::MAX) } else { 1 }
 }
 
 fn attr(event: &SamplingEvent, source: &Source, period: u64) -> Attr {

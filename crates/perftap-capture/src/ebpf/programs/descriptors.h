@@ -1,21 +1,27 @@
 /* Resolves file descriptors. Each file is described once, and then referred to by its identity hash. */
 
-enum { MAX_DESCRIBED = 4096 };
+/* The identities that have been reported. */
+MAP(open_files, BPF_MAP_TYPE_ARRAY, u32, u64, MAX_OPEN_FILES, 0);
+
 enum { S_IFMT = 0xf000, S_IFSOCK = 0xc000, AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10, UNIX_PATH_MAX = 108 };
 
-/* A Unix socket has its own address or its peer's. A network socket has two of 16 bytes each. */
+/* A Unix socket has its own address or its peer's. */
 INLINE void describe_socket(struct scratch *scratch, struct sock *socket) {
     u64 family = READ(socket->__sk_common.skc_family);
-    u8 *to = (u8 *)scratch->mapped.path;
-    scratch->header.values[3] = family | (u64)READ(socket->sk_protocol) << 16 |
-                                (u64)READ(socket->__sk_common.skc_portpair) << 32;
-    scratch->used = 32;
+    u8 *to = (u8 *)scratch->file.path;
+    struct socket_addresses *addresses = (void *)to;
+    struct open_file *payload = &scratch->header.payload.open_file;
+    payload->family = family;
+    payload->protocol = READ(socket->sk_protocol);
+    payload->local_port = READ(socket->__sk_common.skc_num);
+    payload->remote_port = READ(socket->__sk_common.skc_dport);
+    scratch->used = sizeof *addresses;
     if (family == AF_INET) {
-        bpf_probe_read_kernel(to, 4, &socket->__sk_common.skc_rcv_saddr);
-        bpf_probe_read_kernel(to + 16, 4, &socket->__sk_common.skc_daddr);
+        bpf_probe_read_kernel(addresses->local, 4, &socket->__sk_common.skc_rcv_saddr);
+        bpf_probe_read_kernel(addresses->remote, 4, &socket->__sk_common.skc_daddr);
     } else if (family == AF_INET6 && bpf_core_field_exists(struct sock_common, skc_v6_daddr)) {
-        bpf_probe_read_kernel(to, 16, &socket->__sk_common.skc_v6_rcv_saddr);
-        bpf_probe_read_kernel(to + 16, 16, &socket->__sk_common.skc_v6_daddr);
+        bpf_probe_read_kernel(addresses->local, 16, &socket->__sk_common.skc_v6_rcv_saddr);
+        bpf_probe_read_kernel(addresses->remote, 16, &socket->__sk_common.skc_v6_daddr);
     } else if (family == AF_UNIX && bpf_core_field_exists(struct unix_sock, addr)) {
         struct unix_sock *local = (void *)socket, *peer = (void *)READ(local->peer);
         struct unix_address *address = READ(local->addr) ?: READ(peer->addr);
@@ -52,15 +58,16 @@ GLOBAL_FUNC identify_file(u32 slot, u64 address) {
     if (socket) detail = READ(socket->__sk_common.skc_portpair);
     else bpf_probe_read_kernel(&detail, sizeof detail, READ(entry->d_name.name));
     u64 identity = mix(mix(mix(0, (u64)entry), number), detail) | 1ULL << 63;
-    volatile u64 *described = (u64 *)EXTERN(described) + identity % MAX_DESCRIBED;
+    u32 index = identity % MAX_OPEN_FILES;
+    volatile u64 *reported = bpf_map_lookup_elem(&open_files, &index);
     scratch->identity = identity;
-    if (*described == identity) return 0;
+    if (!reported || *reported == identity) return 0;
 
-    init_header(&scratch->header, DESCRIBED, 0, 0);
-    scratch->header.values[0] = identity;
-    scratch->header.values[1] = type;
-    scratch->header.values[2] = number;
-    scratch->mapped.device = scratch->mapped.file = 0;
+    init_header(&scratch->header, slot, KIND_OPEN_FILE, 0, 0);
+    scratch->header.payload.open_file.identity = identity;
+    scratch->header.payload.open_file.file_type = type;
+    scratch->header.payload.open_file.inode = number;
+    scratch->file.info = (struct file_info){};
     if (socket) {
         describe_socket(scratch, socket);
     } else {
@@ -69,7 +76,8 @@ GLOBAL_FUNC identify_file(u32 slot, u64 address) {
         write_path(slot);
     }
     u64 used = scratch->used;
-    if (used <= sizeof scratch->mapped.path && !output_droppable(&scratch->header, sizeof(struct header) + 16 + used))
-        *described = identity;
+    if (used <= sizeof scratch->file.path &&
+        !output_droppable(&scratch->header, sizeof(struct header) + sizeof(struct file_info) + used))
+        *reported = identity;
     return 0;
 }

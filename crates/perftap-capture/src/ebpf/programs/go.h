@@ -53,7 +53,7 @@ INLINE void find_goroutine(struct scratch *scratch, struct task_struct *task, in
     struct reader reader = {scratch, task};
     u64 tls_end = thread_pointer(task);
     scratch->go.m = scratch->go.curg = scratch->go.other_sp = 0;
-    if (!SHARED->has_go || scratch->header.word_size != 8 || !tls_end) return;
+    if (!controls.has_go || scratch->header.word_size != 8 || !tls_end) return;
     if (read_task(task, is_current, scratch->block, GO_TLS_SIZE, tls_end - GO_TLS_SIZE))
         read_task(task, is_current, &scratch->block[GO_TLS_SIZE - 8], 8, tls_end - 8);
     bpf_loop(GO_TLS_SIZE / 8, is_current ? check_own_tls_word : check_foreign_tls_word, &reader, 0);

@@ -9,17 +9,27 @@ typedef short s16;
 typedef int s32;
 typedef long long s64;
 
-#define PROGRAM(name) __attribute__((section("program/" #name), used)) int name
+#define SEC(name) __attribute__((section(name), used))
 #define INLINE static inline __attribute__((always_inline))
 /* A global function: the verifier checks it once, however often it is called. It takes only scalars. */
 #define GLOBAL_FUNC __attribute__((noinline)) int
 
 /* Keeps the compiler from bounds-checking one copy of a value and using another. */
 #define barrier_var(number) asm volatile("" : "+r"(number))
+#define barrier() asm volatile("" ::: "memory")
 
-/* An undefined symbol, which the loader resolves to a map or a constant. */
-#define EXTERN(name) ({ u64 it; asm("%0 = " #name " ll" : "=r"(it)); it; })
-#define MAP(name) ((void *)EXTERN(name))
+/* BTF-defined maps, in the format that libbpf and aya read. */
+#define __uint(name, number) int (*name)[number]
+#define __type(name, type) typeof(type) *name
+#define __array(name, type) typeof(type) *name[]
+#define MAP(name, map_type, key_type, value_type, entries, flags) \
+    SEC(".maps") struct {                                         \
+        __uint(type, map_type);                                   \
+        __type(key, key_type);                                    \
+        __type(value, value_type);                                \
+        __uint(max_entries, entries);                             \
+        __uint(map_flags, flags);                                 \
+    } name
 
 #define HELPER(number, result, name, ...) static result (*name)(__VA_ARGS__) = (void *)number
 HELPER(1, void *, bpf_map_lookup_elem, void *map, const void *key);
@@ -42,6 +52,11 @@ HELPER(181, long, bpf_loop, u32 count, void *callback_fn, void *callback_ctx, u6
 HELPER(191, long, bpf_copy_from_user_task, void *to, u32 size, u64 from, struct task_struct *task, u64 flags);
 
 enum { LOOP_CONTINUE, LOOP_BREAK };
+enum {
+    BPF_MAP_TYPE_HASH = 1, BPF_MAP_TYPE_ARRAY = 2, BPF_MAP_TYPE_PERCPU_ARRAY = 6,
+    BPF_MAP_TYPE_ARRAY_OF_MAPS = 12, BPF_MAP_TYPE_RINGBUF = 27,
+};
+enum { BPF_F_NO_PREALLOC = 1 };
 enum { BPF_ANY, BPF_NOEXIST };
 enum { BPF_RB_AVAIL_DATA = 0, BPF_RB_NO_WAKEUP = 1, BPF_RB_FORCE_WAKEUP = 2 };
 enum { BPF_F_USER_STACK = 1 << 8 };
@@ -91,7 +106,7 @@ struct files_struct { struct fdtable *fdt; };
 struct in6_addr { int unused; };
 struct sock_common {
     u32 skc_daddr, skc_rcv_saddr, skc_portpair;
-    u16 skc_family;
+    u16 skc_family, skc_num, skc_dport;
     struct in6_addr skc_v6_daddr, skc_v6_rcv_saddr;
 };
 struct sock { struct sock_common __sk_common; u16 sk_protocol; };

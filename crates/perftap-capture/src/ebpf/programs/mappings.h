@@ -18,7 +18,7 @@ static long append_path_component(u64 index, struct walker *walker) {
     const u8 *name = READ(entry->d_name.name);
     u64 used = scratch->used;
     if (used >= PATH_MAX) return LOOP_BREAK;
-    long size = bpf_probe_read_kernel_str(&scratch->mapped.path[used], 256, name);
+    long size = bpf_probe_read_kernel_str(&scratch->file.path[used], 256, name);
     if (size > 0) scratch->used = used + size;
     scratch->cursor.entry = READ(entry->d_parent);
     return scratch->cursor.entry == entry ? LOOP_BREAK : LOOP_CONTINUE;
@@ -60,7 +60,7 @@ INLINE void describe_file(struct scratch *scratch, u32 slot, struct file *file) 
     /* Its unwind tables are keyed by a hash that changes when the file is overwritten or its inode is
      * reused. */
     u64 identity = mix(mix(0, READ(inode->i_ino)), READ(READ(inode->i_sb)->s_dev));
-    scratch->mapped.file = mix(mix(identity, READ(inode->i_size)), inode_mtime(inode)) | 1ULL << 63;
+    scratch->file.info.file_id = mix(mix(identity, READ(inode->i_size)), inode_mtime(inode)) | 1ULL << 63;
     /* Since Linux 6.7 overlayfs maps the underlying layer's file, whose `backing_file` has the
      * user-visible path. */
     if (bpf_core_field_exists(struct backing_file, user_path)) {
@@ -74,20 +74,20 @@ INLINE void describe_file(struct scratch *scratch, u32 slot, struct file *file) 
             inode = READ(entry->d_inode);
         }
     }
-    scratch->header.values[3] = READ(inode->i_ino);
-    scratch->mapped.device = READ(READ(inode->i_sb)->s_dev);
+    scratch->header.payload.mmap.inode = READ(inode->i_ino);
+    scratch->file.info.device = READ(READ(inode->i_sb)->s_dev);
     write_path(slot);
 }
 
-/* The vDSO's unwind tables are keyed by 1 (32-bit) or 2 (64-bit). Other anonymous memory has none. */
+/* Of all anonymous memory, only the vDSO has unwind tables. */
 INLINE void describe_anon_vma(struct scratch *scratch, struct vm_area_struct *vma) {
-    scratch->used = scratch->mapped.device = scratch->mapped.file = 0;
+    scratch->used = scratch->file.info.device = scratch->file.info.file_id = 0;
     if (!READ(vma->vm_ops)) return;
     struct vm_special_mapping *special = (void *)READ(vma->vm_private_data);
-    long size = bpf_probe_read_kernel_str(scratch->mapped.path, 32, READ(special->name));
+    long size = bpf_probe_read_kernel_str(scratch->file.path, 32, READ(special->name));
     if (size > 0) scratch->used = size;
-    if (size == sizeof "[vdso]" && scratch->mapped.path[1] == 'v')
-        scratch->mapped.file = scratch->header.values[0] >> 32 ? 2 : 1;
+    if (size == sizeof "[vdso]" && scratch->file.path[1] == 'v')
+        scratch->file.info.file_id = scratch->header.payload.mmap.start >> 32 ? FILE_ID_VDSO_64 : FILE_ID_VDSO_32;
 }
 
 /* Frees the entries that the new mapping overlaps, unless one already covers it with the same file and
@@ -96,10 +96,10 @@ static long evict_overlap(u64 index, struct walker *walker) {
     if (index >= MAX_MAPPINGS) return LOOP_BREAK;
     struct scratch *scratch = walker->scratch;
     struct mapping *old = &walker->layout->mappings[index], *new = &scratch->walk.mapping;
-    u64 end = scratch->header.values[1];
-    if (old->file == new->file && old->start <= new->start && end <= old->start + old->size &&
-        new->start - old->start == (u64)(new->first_page - old->first_page) * PAGE_SIZE) {
-        new->file = 0;
+    u64 end = scratch->header.payload.mmap.end;
+    if (old->file_id == new->file_id && old->start <= new->start && end <= old->start + old->size &&
+        new->start - old->start == (u64)(new->pgoff - old->pgoff) * PAGE_SIZE) {
+        new->file_id = 0;
         return LOOP_BREAK;
     }
     if (old->start < end && new->start < old->start + old->size) old->size = 0;
@@ -110,27 +110,27 @@ static long evict_overlap(u64 index, struct walker *walker) {
 /* Needs no lock: the kernel serializes changes to a process's address space. */
 GLOBAL_FUNC update_layout(u32 slot, u32 pid) {
     struct process *process = lookup_process(pid);
-    struct walker walker = {scratch_of(slot), bpf_map_lookup_elem(MAP(layouts), &pid)};
+    struct walker walker = {scratch_of(slot), bpf_map_lookup_elem(&layouts, &pid)};
     struct scratch *scratch = walker.scratch;
     if (!process || !scratch) return 0;
     u32 before = process->changes++;
     if (!walker.layout) {
         scratch->no_layout.count = 0;
-        bpf_map_update_elem(MAP(layouts), &pid, &scratch->no_layout, BPF_NOEXIST);
-        if (!(walker.layout = bpf_map_lookup_elem(MAP(layouts), &pid))) return 0;
+        bpf_map_update_elem(&layouts, &pid, &scratch->no_layout, BPF_NOEXIST);
+        if (!(walker.layout = bpf_map_lookup_elem(&layouts, &pid))) return 0;
     }
     struct layout *layout = walker.layout;
     if (layout->generation != before) layout->count = 0;
-    u64 *values = scratch->header.values;
-    scratch->walk.mapping = (struct mapping){values[0], values[1] - values[0], values[2], scratch->mapped.file};
+    struct mmap *new = &scratch->header.payload.mmap;
+    scratch->walk.mapping = (struct mapping){new->start, new->end - new->start, new->pgoff, scratch->file.info.file_id};
     scratch->free_mapping = layout->count;
     bpf_loop(layout->count, evict_overlap, &walker, 0);
     u64 index = scratch->free_mapping;
-    if (scratch->walk.mapping.file && index < MAX_MAPPINGS) {
+    if (scratch->walk.mapping.file_id && index < MAX_MAPPINGS) {
         layout->mappings[index] = scratch->walk.mapping;
         if (index == layout->count) layout->count++;
     }
-    asm volatile("" ::: "memory");
+    barrier();
     layout->generation = before + 1;
     return 0;
 }
@@ -140,18 +140,19 @@ GLOBAL_FUNC report_mapping(u32 slot, u64 address) {
     struct scratch *scratch = scratch_of(slot);
     if (!scratch) return 0;
     struct task_struct *task = bpf_get_current_task_btf();
-    init_header(&scratch->header, MAPPED, pid_of(task), tid_of(task));
-    scratch->header.values[0] = READ(vma->vm_start);
-    scratch->header.values[1] = READ(vma->vm_end);
+    init_header(&scratch->header, slot, KIND_MMAP, pid_of(task), tid_of(task));
+    scratch->header.payload.mmap.start = READ(vma->vm_start);
+    scratch->header.payload.mmap.end = READ(vma->vm_end);
     struct file *file = READ(vma->vm_file);
     if (file) {
-        scratch->header.values[2] = READ(vma->vm_pgoff);
+        scratch->header.payload.mmap.pgoff = READ(vma->vm_pgoff);
         describe_file(scratch, slot, file);
     } else {
         describe_anon_vma(scratch, vma);
     }
-    if (!TAKES_STACKS) update_layout(slot, scratch->header.pid);
+    if (!may_interrupt_mmap(slot)) update_layout(slot, scratch->header.pid);
     u64 used = scratch->used;
-    if (used <= sizeof scratch->mapped.path) output_essential(&scratch->header, sizeof(struct header) + 16 + used);
+    if (used <= sizeof scratch->file.path)
+        output_essential(&scratch->header, sizeof(struct header) + sizeof(struct file_info) + used);
     return 0;
 }

@@ -59,7 +59,8 @@ static long search_step(u64 index, struct searcher *searcher) {
     /* Without the mmap lock, the tree may change under us. */
     if (vma && (READ(vma->vm_end) - 1 != scratch->search.last || READ(vma->vm_mm) != bpf_get_current_task_btf()->mm))
         return LOOP_BREAK;
-    if (vma && READ(vma->vm_flags) & VM_EXEC && (!TAKES_STACKS || is_unreported(scratch, vma)))
+    if (vma && READ(vma->vm_flags) & VM_EXEC &&
+        (!may_interrupt_mmap(searcher->slot) || is_unreported(scratch, vma)))
         report_mapping(searcher->slot, (u64)vma);
     if (scratch->search.last >= scratch->search.end - 1) {
         scratch->search.end = 0;
@@ -82,15 +83,14 @@ GLOBAL_FUNC report_code(u32 slot, u64 start, u64 end, u64 seed) {
     scratch->search.node = searcher.root;
     scratch->search.last = -1;
     scratch->search.seed = seed;
-    bpf_loop(TAKES_STACKS ? MAX_STEPS_PER_SAMPLE : MAX_STEPS, search_step, &searcher, 0);
+    bpf_loop(may_interrupt_mmap(slot) ? MAX_STEPS_PER_SAMPLE : MAX_STEPS, search_step, &searcher, 0);
     return !scratch->search.end;
 }
 
 /* Reports what mprotect has made executable, and the code at `pc`, which the process's layout lacks. */
-GLOBAL_FUNC report_unknown_code(u32 pid, u64 pc) {
+GLOBAL_FUNC report_unknown_code(u32 slot, u32 pid, u64 pc) {
     struct process *process = lookup_process(pid);
     if (!process) return 0;
-    u32 slot = EXTERN(is_sampler) ? FOR_SAMPLED_MAPPINGS : FOR_SWITCHED_MAPPINGS;
     u64 start = process->mprotect.start, end = process->mprotect.end;
     u64 seed = mix((u64)process->changes << 32 | pid, ptr_to_u64(scratch_of(slot), bpf_get_current_task_btf()->mm));
     if (end && !is_in_mprotect_exec(bpf_get_current_task_btf())) {
@@ -120,7 +120,7 @@ static long find_overlap(u64 index, struct walker *walker) {
 
 /* Whether a range overlaps the code of a file in the process's layout. */
 GLOBAL_FUNC replaces_code(u32 pid, u64 start, u64 end) {
-    struct walker walker = {scratch_of(FOR_MAPPINGS), bpf_map_lookup_elem(MAP(layouts), &pid)};
+    struct walker walker = {scratch_of(FOR_MAPPINGS), bpf_map_lookup_elem(&layouts, &pid)};
     if (!walker.scratch || !walker.layout) return 0;
     walker.scratch->search.next = start;
     walker.scratch->search.end = end;
@@ -129,10 +129,11 @@ GLOBAL_FUNC replaces_code(u32 pid, u64 start, u64 end) {
 }
 
 /* ma_write(function, state, pivot, entry) runs under the mmap lock, several times for one store. */
-PROGRAM(on_maple_write)(u64 *args) {
+SEC("tp_btf/ma_write")
+int on_maple_write(u64 *args) {
     struct task_struct *task = bpf_get_current_task_btf();
     u32 pid = pid_of(task);
-    struct process *process = lookup_target(task, pid);
+    struct process *process = lookup_target(FOR_MAPPINGS, task, pid);
     if (!process || is_in_exec(task)) return 0;
     struct ma_state *state = (void *)args[1];
     if ((u64)READ(state->tree) != (u64)READ(task->mm) + bpf_core_field_offset(struct mm_struct, mm_mt)) return 0;

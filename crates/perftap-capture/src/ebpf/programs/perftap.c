@@ -2,8 +2,13 @@
 
 #include "kernel.h"
 
+#include "abi.h"
 #include "arch.h"
-#include "records.h"
+#include "compact_rule.h"
+#include "maps.h"
+#include "scratch.h"
+
+#include "output.h"
 #include "targets.h"
 
 #include "go.h"
@@ -18,3 +23,6 @@
 #include "descriptors.h"
 #include "schedule.h"
 #include "transfers.h"
+
+/* The kernel restricts its tracing helpers to programs with a GPL-compatible licence. */
+SEC("license") char LICENSE[] = "Dual MIT/GPL";

@@ -3,7 +3,7 @@
 /* Selects one event at a random position in each run of N. That avoids lockstep with a loop and, unlike an
  * independent random choice per event, keeps the total exact. */
 INLINE int is_selected(struct scratch *scratch) {
-    u32 run = EXTERN(one_in), position = scratch->subsample.position;
+    u32 run = config.one_in, position = scratch->subsample.position;
     if (position == 0) scratch->subsample.chosen = bpf_get_prandom_u32() % run;
     scratch->subsample.position = position + 1 < run ? position + 1 : 0;
     return position == scratch->subsample.chosen;
@@ -21,7 +21,7 @@ INLINE void measure_cycle_period(void) {
     struct scratch *scratch = scratch_of(FOR_SAMPLES);
     if (!scratch) return;
     u64 now = bpf_ktime_get_ns(), passed = now - scratch->tick.time, idle_now = idle_stamp(bpf_get_current_task_btf());
-    if (scratch->tick.idle_stamp == idle_now && passed < EXTERN(weight) * 8) scratch->tick.weight = passed;
+    if (scratch->tick.idle_stamp == idle_now && passed < config.weight * 8) scratch->tick.weight = passed;
     scratch->tick.time = now;
     scratch->tick.idle_stamp = idle_now;
 }
@@ -29,7 +29,7 @@ INLINE void measure_cycle_period(void) {
 INLINE void output_sample(void *ctx, struct scratch *scratch, u32 slot, struct process *process) {
     if (!output_with_stack(ctx, scratch, slot, process)) return;
     __sync_fetch_and_add(&process->lost_samples, 1);
-    __sync_fetch_and_add(&SHARED->lost_samples, 1);
+    __sync_fetch_and_add(&counters.lost_samples, 1);
 }
 
 /* Returns whether to drop this tick. A CPU's periodic timer is ignored from the first tick of an irregular
@@ -46,36 +46,39 @@ INLINE int count_tick(void *ctx) {
 INLINE void sample(void *ctx, int is_syscall, u64 syscall_nr) {
     struct task_struct *task = bpf_get_current_task_btf();
     u32 pid = pid_of(task);
-    struct process *process = lookup_target(task, pid);
+    struct process *process = lookup_target(FOR_SAMPLES, task, pid);
     if (!process) return;
     u32 tid = tid_of(task);
     struct scratch *scratch = scratch_of(FOR_SAMPLES);
     if (!scratch || !is_enabled(pid, tid) || !is_selected(scratch)) return;
 
     /* A thread keeps running for a while after its exit has been reported. */
-    init_header(&scratch->header, SAMPLE, pid, task->flags & PF_EXITING ? 0 : tid);
-    scratch->header.values[0] = scratch->tick.weight ?: EXTERN(weight);
-    scratch->header.values[1] = syscall_nr;
+    init_header(&scratch->header, FOR_SAMPLES, KIND_SAMPLE, pid, task->flags & PF_EXITING ? 0 : tid);
+    scratch->header.payload.sample.weight = scratch->tick.weight ?: config.weight;
+    scratch->header.payload.sample.syscall_nr = syscall_nr;
     /* The kernel's frames at the entry of a system call are always the same. */
     long size = is_syscall ? 0 : bpf_get_stack(ctx, scratch->words, MAX_KERNEL_FRAMES * 8, 0);
     if (size > 0) scratch->header.kernel_frames = (u64)size / 8;
     output_sample(ctx, scratch, FOR_SAMPLES, process);
 }
 
-PROGRAM(on_event)(void *ctx) {
-    if (EXTERN(counts_cycles)) measure_cycle_period();
-    if (EXTERN(is_timer) && count_tick(ctx)) return 0;
+SEC("perf_event")
+int on_event(void *ctx) {
+    if (config.counts_cycles) measure_cycle_period();
+    if (config.is_timer && count_tick(ctx)) return 0;
     sample(ctx, 0, 0);
     return 0;
 }
 
-PROGRAM(on_call)(u64 *args) {
+SEC("tp_btf/sys_enter")
+int on_syscall(u64 *args) {
     sample(args, 1, args[1]);
     return 0;
 }
 
 /* Returning 0 would hide the tracepoint from every other perf event that records it. */
-PROGRAM(on_tracepoint)(void *ctx) {
+SEC("tracepoint")
+int on_tracepoint(void *ctx) {
     sample(ctx, 0, 0);
     return 1;
 }

@@ -1,47 +1,45 @@
 /* Concurrency mode (off-CPU analysis): when and why the targets' threads are switched out, and what wakes
  * them. */
 
-enum task_state { RUNNING, RUNNABLE, BLOCKED, UNINTERRUPTIBLE, STOPPED };
-enum waker { BY_THREAD, BY_TIMER, BY_INTERRUPT, BY_NON_TARGET };
 enum { TASK_UNINTERRUPTIBLE = 2, TASK_STOPPED_OR_TRACED = 4 | 8, PF_IDLE = 2, PF_KTHREAD = 0x200000 };
 
-/* What a system call's first argument is, and whether the call moves data. */
-enum role { NO_DESCRIPTOR, TAKES_DESCRIPTOR, TRANSFERS };
-enum { MAX_SYSCALLS = 512 };
-
-INLINE enum role role_of(const struct pt_regs *regs, u64 call) {
+INLINE enum syscall_role role_of(const struct pt_regs *regs, u64 call) {
     barrier_var(call);
-    if (call >= MAX_SYSCALLS) return NO_DESCRIPTOR;
-    return ((u8 *)EXTERN(roles))[call + (word_size(regs) == 4 ? MAX_SYSCALLS : 0)];
+    if (call >= MAX_SYSCALLS) return SYSCALL_ROLE_NO_DESCRIPTOR;
+    return config.syscall_roles[call + (word_size(regs) == 4 ? MAX_SYSCALLS : 0)];
 }
 
 GLOBAL_FUNC is_unpaused(u32 pid, u32 tid) { return is_enabled(pid, tid); }
 
 INLINE int is_enabled_sched(u32 pid, u32 tid) {
-    return SHARED->has_paused ? is_unpaused(pid, tid) : SHARED->is_on;
+    return controls.has_paused ? is_unpaused(pid, tid) : controls.is_on;
 }
 
 /* A thread's tid and pid if it is a target with collection enabled, else 0. */
-INLINE u64 enabled_ids(struct task_struct *task, struct process **process) {
+INLINE u64 enabled_ids(u32 slot, struct task_struct *task, struct process **process) {
     u32 pid = pid_of(task);
-    if (!(*process = lookup_target(task, pid)) || task->flags & PF_EXITING) return 0;
+    if (!(*process = lookup_target(slot, task, pid)) || task->flags & PF_EXITING) return 0;
     u32 tid = tid_of(task);
     return is_enabled_sched(pid, tid) ? (u64)tid << 32 | pid : 0;
 }
 
 /* One missing record would turn on-CPU time into off-CPU time. So after a loss, report its time and send
  * nothing more until the reader has caught up and takes a new snapshot of the threads. */
-INLINE void report_sched_loss(void) {
+INLINE void report_sched_loss(u32 slot) {
     struct header header;
-    init_header(&header, LOST, 0, 0);
-    SHARED->sched_lost = 1;
+    init_header(&header, slot, KIND_LOST, 0, 0);
+    __sync_fetch_and_add(&counters.sched_losses, 1);
     output_essential(&header, sizeof header);
 }
 
+INLINE int is_sched_suspended(void) { return counters.sched_losses != controls.sched_losses_seen; }
+
+INLINE struct thread_id thread_id_of(u64 ids) { return (struct thread_id){.pid = ids, .tid = ids >> 32}; }
+
 INLINE enum task_state task_state_of(u32 state) {
-    if (!state) return RUNNABLE;
-    if (state & TASK_STOPPED_OR_TRACED) return STOPPED;
-    return state & TASK_UNINTERRUPTIBLE ? UNINTERRUPTIBLE : BLOCKED;
+    if (!state) return TASK_STATE_RUNNABLE;
+    if (state & TASK_STOPPED_OR_TRACED) return TASK_STATE_STOPPED;
+    return state & TASK_UNINTERRUPTIBLE ? TASK_STATE_UNINTERRUPTIBLE : TASK_STATE_BLOCKED;
 }
 
 /* Starts a record with a thread's state, its system call and that call's arguments. */
@@ -49,12 +47,15 @@ INLINE void begin_state_record(struct scratch *scratch, u32 slot, enum kind kind
                                u64 ids, enum task_state task_state) {
     struct pt_regs *regs = bpf_task_pt_regs(task);
     scratch->identity = syscall_arg(regs, 0);
-    if (task_state >= BLOCKED && role_of(regs, regs->orig_ax))
+    if (task_state >= TASK_STATE_BLOCKED && role_of(regs, regs->orig_ax))
         identify_file(slot, file_of(task, scratch->identity));
-    init_header(&scratch->header, kind, ids, ids >> 32);
-    scratch->header.values[1] = (u16)regs->orig_ax | (u64)task_state << 16;
-    scratch->header.values[2] = scratch->identity;
-    scratch->header.values[3] = (u32)syscall_arg(regs, 1) | syscall_arg(regs, 2) << 32;
+    init_header(&scratch->header, slot, kind, ids, ids >> 32);
+    struct sched *payload = &scratch->header.payload.sched;
+    payload->state = task_state;
+    payload->syscall_nr = regs->orig_ax;
+    payload->first_arg = scratch->identity;
+    payload->futex_op = syscall_arg(regs, 1);
+    payload->futex_expects_two = (u32)syscall_arg(regs, 2) == 2;
 }
 
 /* Some kernels do not report every context switch. This gives the time of a missing switch-in. */
@@ -66,24 +67,26 @@ INLINE u64 time_on_cpu(struct task_struct *task) {
 }
 
 /* One record serves both threads. */
-PROGRAM(on_switch)(u64 *args) {
+SEC("tp_btf/sched_switch")
+int on_switch(u64 *args) {
     struct task_struct *prev = (void *)args[1];
     struct process *process, *unused;
-    u64 prev_ids = enabled_ids(prev, &process), next_ids = enabled_ids((void *)args[2], &unused);
-    if (!(prev_ids | next_ids) || SHARED->sched_lost) return 0;
+    u64 prev_ids = enabled_ids(FOR_SWITCHES, prev, &process);
+    u64 next_ids = enabled_ids(FOR_SWITCHES, (void *)args[2], &unused);
+    if (!(prev_ids | next_ids) || is_sched_suspended()) return 0;
     struct scratch *scratch = scratch_of(FOR_SWITCHES);
     if (!scratch) return 0;
-    if (!prev_ids || EXTERN(switches_only)) process = 0;
+    if (!prev_ids || config.switches_only) process = 0;
     if (process) {
-        enum task_state task_state = (u8)args[0] ? RUNNABLE : task_state_of(prev->__state);
-        begin_state_record(scratch, FOR_SWITCHES, SWITCH, prev, prev_ids, task_state);
-        scratch->header.values[1] |= time_on_cpu(prev) << 24;
+        enum task_state task_state = (u8)args[0] ? TASK_STATE_RUNNABLE : task_state_of(prev->__state);
+        begin_state_record(scratch, FOR_SWITCHES, KIND_SWITCH, prev, prev_ids, task_state);
+        scratch->header.payload.sched.on_cpu_time = time_on_cpu(prev);
     } else {
-        init_header(&scratch->header, SWITCH, prev_ids, prev_ids >> 32);
+        init_header(&scratch->header, FOR_SWITCHES, KIND_SWITCH, prev_ids, prev_ids >> 32);
     }
-    scratch->header.values[0] = next_ids;
+    scratch->header.payload.sched.next = thread_id_of(next_ids);
     if (process ? output_with_stack(args, scratch, FOR_SWITCHES, process) : output_words(scratch, 0))
-        report_sched_loss();
+        report_sched_loss(FOR_SWITCHES);
     return 0;
 }
 
@@ -99,7 +102,8 @@ INLINE int is_interrupt(struct scratch *scratch, struct task_struct *task, void 
 /* A loopback packet is delivered in a softirq, which its sender runs immediately. */
 enum { NET_RX_SOFTIRQ = 3, MAX_LOOPBACK_DELAY = 200000 };
 
-PROGRAM(on_packet)(u64 *args) {
+SEC("tp_btf/netif_rx")
+int on_packet(u64 *args) {
     struct scratch *wakeups = scratch_of(FOR_WAKEUPS), *own = scratch_of(FOR_PACKETS);
     struct task_struct *task = bpf_get_current_task_btf();
     if (!wakeups || !own || task->flags & PF_KTHREAD || is_interrupt(own, task, args)) return 0;
@@ -108,7 +112,8 @@ PROGRAM(on_packet)(u64 *args) {
     return 0;
 }
 
-PROGRAM(on_softirq_end)(u64 *args) {
+SEC("tp_btf/softirq_exit")
+int on_softirq_end(u64 *args) {
     struct scratch *wakeups = (u32)args[0] == NET_RX_SOFTIRQ ? scratch_of(FOR_WAKEUPS) : 0;
     if (wakeups) wakeups->sender.thread = 0;
     return 0;
@@ -120,20 +125,22 @@ INLINE int delivers_own_packet(struct scratch *scratch, struct task_struct *task
 }
 
 /* Runs in the waker's context, possibly before the wakee has been switched out. */
-PROGRAM(on_waking)(u64 *args) {
+SEC("tp_btf/sched_waking")
+int on_waking(u64 *args) {
     struct task_struct *wakee = (void *)args[0];
     struct process *process;
-    u64 woken = enabled_ids(wakee, &process);
+    u64 woken = enabled_ids(FOR_WAKEUPS, wakee, &process);
     struct scratch *scratch = scratch_of(FOR_WAKEUPS);
-    if (!woken || !scratch || SHARED->sched_lost) return 0;
+    if (!woken || !scratch || is_sched_suspended()) return 0;
     struct task_struct *task = bpf_get_current_task_btf();
     u32 pid = pid_of(task);
-    if (pid != (u32)woken || EXTERN(via_service)) process = lookup_target(task, pid);
-    init_header(&scratch->header, WAKING, 0, 0);
-    scratch->header.values[0] = woken;
+    if (pid != (u32)woken || config.via_service) process = lookup_target(FOR_WAKEUPS, task, pid);
+    init_header(&scratch->header, FOR_WAKEUPS, KIND_WAKING, 0, 0);
+    struct waking *payload = &scratch->header.payload.waking;
+    payload->wakee = thread_id_of(woken);
     long error;
     if (is_interrupt(scratch, task, args) && !delivers_own_packet(scratch, task)) {
-        scratch->header.values[1] = scratch->is_in_timer ? BY_TIMER : BY_INTERRUPT;
+        payload->waker = scratch->is_in_timer ? WAKER_TIMER : WAKER_INTERRUPT;
         error = output_words(scratch, 0);
     } else if (wakee->pid == task->pid) {
         return 0;
@@ -143,20 +150,24 @@ PROGRAM(on_waking)(u64 *args) {
         error = is_enabled_sched(pid, scratch->header.tid) ? output_with_stack(args, scratch, FOR_WAKEUPS, process)
                                                           : output_words(scratch, 0);
     } else {
-        scratch->header.values[1] = BY_NON_TARGET;
-        scratch->words[0] = scratch->words[1] = 0;
-        if (!EXTERN(via_service)) bpf_probe_read_kernel_str(scratch->words, 16, task->group_leader->comm);
-        error = output_words(scratch, 2);
+        payload->waker = WAKER_NON_TARGET;
+        if (!config.via_service) bpf_probe_read_kernel_str(payload->comm, TASK_COMM_LEN, task->group_leader->comm);
+        error = output_words(scratch, 0);
     }
-    if (error) report_sched_loss();
+    if (error) report_sched_loss(FOR_WAKEUPS);
     return 0;
 }
 
-PROGRAM(on_timer_edge)(u64 *args) {
+INLINE int set_in_timer(int is_in_timer) {
     struct scratch *scratch = scratch_of(FOR_WAKEUPS);
-    if (scratch) scratch->is_in_timer = EXTERN(is_entry);
+    if (scratch) scratch->is_in_timer = is_in_timer;
     return 0;
 }
+
+SEC("tp_btf/hrtimer_expire_entry") int on_hrtimer(u64 *args) { return set_in_timer(1); }
+SEC("tp_btf/hrtimer_expire_exit") int on_hrtimer_end(u64 *args) { return set_in_timer(0); }
+SEC("tp_btf/timer_expire_entry") int on_timer(u64 *args) { return set_in_timer(1); }
+SEC("tp_btf/timer_expire_exit") int on_timer_end(u64 *args) { return set_in_timer(0); }
 
 struct task_iter_ctx {
     void *meta;
@@ -164,23 +175,23 @@ struct task_iter_ctx {
 };
 
 /* A task iterator that perftap runs: reports the state of each thread of a process without waking it. */
-PROGRAM(on_survey)(struct task_iter_ctx *iter) {
+SEC("iter.s/task")
+int snapshot_task(struct task_iter_ctx *iter) {
     struct task_struct *task = iter->task;
     struct scratch *scratch = scratch_of(FOR_SNAPSHOTS);
     if (!task || !scratch) return 0;
     struct process *process;
-    u64 ids = enabled_ids(task, &process);
-    if (!ids || SHARED->sched_lost) return 0;
+    u64 ids = enabled_ids(FOR_SNAPSHOTS, task, &process);
+    if (!ids || is_sched_suspended()) return 0;
     /* The field's size differs between kernels. */
     u8 is_on_cpu = 0;
     bpf_probe_read_kernel(&is_on_cpu, sizeof is_on_cpu, &task->on_cpu);
-    enum task_state task_state = is_on_cpu ? RUNNING : task_state_of(task->__state);
-    begin_state_record(scratch, FOR_SNAPSHOTS, SNAPSHOT, task, ids, task_state);
+    enum task_state task_state = is_on_cpu ? TASK_STATE_RUNNING : task_state_of(task->__state);
+    begin_state_record(scratch, FOR_SNAPSHOTS, KIND_SNAPSHOT, task, ids, task_state);
     scratch->header.cpu = task->thread_info.cpu;
-    scratch->header.slot = FOR_SNAPSHOTS;
     u64 count = 0;
-    if (has_user_stack(scratch, task) && task_state != RUNNING) {
-        scratch->header.format = COPIED;
+    if (has_user_stack(scratch, task) && task_state != TASK_STATE_RUNNING) {
+        scratch->header.format = STACK_FORMAT_COPIED;
         scratch->walk.sp = scratch->regs.sp;
         copy_stacks(scratch, task, 0);
         bpf_probe_read_kernel(scratch->words, sizeof scratch->regs, bpf_task_pt_regs(task));

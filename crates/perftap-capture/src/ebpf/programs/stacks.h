@@ -8,13 +8,26 @@ enum {
     READ_WINDOW = 1024,
 };
 
+/* A cached stack walk: its initial registers, each stack word that it depended on, and the resulting
+ * frames. */
+enum { UNWIND_CACHE_ENTRIES = 256, MAX_CHECKS = 48 };
+struct cached_walk {
+    u32 pid, changes;
+    u64 pc, sp, fp;
+    u8 needs_fp, is_complete, check_count, frame_count;
+    struct check { u64 address, word; } checks[MAX_CHECKS];
+    u64 frames[MAX_CHECKS];
+};
+
+MAP(unwind_cache, BPF_MAP_TYPE_PERCPU_ARRAY, u32, struct cached_walk, UNWIND_CACHE_ENTRIES, 0);
+
 struct walker {
     struct scratch *scratch;
     struct layout *layout;
     struct cached_walk *cached;
 };
 
-int report_unknown_code(u32 pid, u64 pc);
+int report_unknown_code(u32 slot, u32 pid, u64 pc);
 
 /* A read fails entirely if it touches a page that is not present. */
 INLINE u64 rest_of_page(u64 address) { return PAGE_SIZE - (address & (PAGE_SIZE - 1)); }
@@ -66,26 +79,28 @@ static long walk_frame(u64 depth, struct walker *walker) {
         scratch->walk.unknown_pc = pc;
         return LOOP_BREAK;
     }
-    u64 offset = pc - mapping->start + (u64)mapping->first_page * PAGE_SIZE;
-    struct table_key key = {mapping->file, offset / TABLE_SPAN};
-    struct table *table = bpf_map_lookup_elem(MAP(tables), &key);
+    u64 offset = pc - mapping->start + (u64)mapping->pgoff * PAGE_SIZE;
+    struct table_key key = {mapping->file_id, offset / TABLE_SPAN};
+    struct table *table = bpf_map_lookup_elem(&tables, &key);
     if (!table) {
-        scratch->header.format = TABLE_MISS;
+        scratch->header.format = STACK_FORMAT_TABLE_MISS;
         return LOOP_BREAK;
     }
-    struct rule *rule = &table->rules[table->rule_of_byte[offset % TABLE_SPAN] % MAX_RULES];
-    if (rule->base == ROOT) scratch->header.format = WALKED;
-    if (rule->base <= ROOT) return LOOP_BREAK;
+    u64 now = scratch->header.time & -(u64)TABLE_USE_RESOLUTION;
+    if (table->last_used < now) table->last_used = now;
+    u64 rule = table->rules[table->rule_of_byte[offset % TABLE_SPAN] % MAX_RULES];
+    if (rule & RULE_ROOT) scratch->header.format = STACK_FORMAT_WALKED;
+    if (rule & (RULE_ROOT | RULE_COMPLEX)) return LOOP_BREAK;
 
-    u64 sp = scratch->walk.sp, cfa = (rule->base == FROM_SP ? sp : scratch->walk.fp) + rule->cfa_offset;
+    u64 sp = scratch->walk.sp, cfa = (rule & RULE_FROM_FP ? scratch->walk.fp : sp) + rule_cfa_offset(rule);
     if (cfa <= sp) return LOOP_BREAK;
-    if (rule->base == FROM_FP) add_cache_check(walker->cached, scratch->walk.fp_source, scratch->walk.fp);
-    if (rule->fp == FP_LOST) scratch->walk.fp = 0;
-    if (rule->fp == FP_SAVED) {
+    if (rule & RULE_FROM_FP) add_cache_check(walker->cached, scratch->walk.fp_source, scratch->walk.fp);
+    if (rule & RULE_FP_LOST) scratch->walk.fp = 0;
+    if (rule & RULE_FP_SAVED) {
         /* In an epilogue the CFI still says that bp is saved after it has been popped, so its slot is
          * below sp and the register already has the caller's value. Only the innermost frame can be in an
          * epilogue. */
-        u64 saved_at = cfa + rule->fp_offset;
+        u64 saved_at = cfa + rule_fp_offset(rule);
         if (saved_at < sp ? depth > 0 : read_word(scratch, saved_at, &scratch->walk.fp)) return LOOP_BREAK;
         if (saved_at >= sp) scratch->walk.fp_source = saved_at;
     }
@@ -98,10 +113,10 @@ static long walk_frame(u64 depth, struct walker *walker) {
 
 /* Threads block and wake at the same few places, and validating a cached walk costs a fraction of a new
  * one. Only the scheduler programs use the cache, since they cannot interrupt each other. */
-INLINE struct cached_walk *unwind_cache_entry(struct scratch *scratch) {
+INLINE struct cached_walk *unwind_cache_entry(struct scratch *scratch, u32 slot) {
     u32 index = ((scratch->walk.pc ^ scratch->walk.sp << 8) + scratch->header.pid) * 0x9e3779b97f4a7c15 >> 32;
     index %= UNWIND_CACHE_ENTRIES;
-    return EXTERN(is_scheduler) ? bpf_map_lookup_elem(MAP(unwind_cache), &index) : 0;
+    return is_scheduler(slot) ? bpf_map_lookup_elem(&unwind_cache, &index) : 0;
 }
 
 INLINE int reuse_cached_walk(struct scratch *scratch, struct cached_walk *cached, u32 changes) {
@@ -117,7 +132,7 @@ INLINE int reuse_cached_walk(struct scratch *scratch, struct cached_walk *cached
     if (count > MAX_CHECKS) return 0;
     bpf_probe_read_kernel(scratch->words, count * 8, cached->frames);
     scratch->used = count;
-    scratch->header.format = WALKED;
+    scratch->header.format = STACK_FORMAT_WALKED;
     return 1;
 }
 
@@ -127,19 +142,23 @@ GLOBAL_FUNC walk_stack(u32 slot, u32 changes) {
     if (!scratch) return 0;
     scratch->walk = (typeof(scratch->walk)){
         .pc = scratch->regs.ip, .sp = scratch->regs.sp, .fp = scratch->regs.bp};
-    struct cached_walk *cached = walker.cached = unwind_cache_entry(scratch);
+    struct cached_walk *cached = walker.cached = unwind_cache_entry(scratch, slot);
     if (cached) {
         if (reuse_cached_walk(scratch, cached, changes)) return 0;
         cached->pid = scratch->header.pid, cached->changes = changes;
         cached->pc = scratch->walk.pc, cached->sp = scratch->walk.sp, cached->fp = scratch->walk.fp;
         cached->needs_fp = cached->is_complete = cached->check_count = 0;
     }
-    scratch->header.format = COPIED;
-    walker.layout = bpf_map_lookup_elem(MAP(layouts), &scratch->header.pid);
+    scratch->header.format = STACK_FORMAT_COPIED;
+    walker.layout = bpf_map_lookup_elem(&layouts, &scratch->header.pid);
+    u32 table_generation = controls.table_generation;
     if (walker.layout && walker.layout->generation == changes) bpf_loop(MAX_FRAMES, walk_frame, &walker, 0);
     else scratch->walk.unknown_pc = scratch->walk.pc;
+    /* A hash map reuses a deleted element at once, without an RCU grace period. So a table that was
+     * evicted during the walk may have been overwritten with another file's rules. */
+    if (controls.table_generation != table_generation) scratch->header.format = STACK_FORMAT_COPIED;
     u64 count = scratch->used;
-    if (cached && scratch->header.format == WALKED && count <= MAX_CHECKS) {
+    if (cached && scratch->header.format == STACK_FORMAT_WALKED && count <= MAX_CHECKS) {
         bpf_probe_read_kernel(cached->frames, count * 8, scratch->words);
         cached->frame_count = count;
         cached->is_complete = 1;
@@ -172,7 +191,7 @@ INLINE long copy_block(struct reader *reader, int is_current) {
     /* A large local variable leaves pages untouched. */
     if (read_task(reader->task, is_current, scratch->block, size, address))
         return scratch->walk.is_end_certain ? LOOP_CONTINUE : LOOP_BREAK;
-    scratch->block_header.values[0] = address - scratch->walk.start;
+    scratch->block_header.payload.stack_block.offset = address - scratch->walk.start;
     if (!output_droppable(&scratch->block_header, sizeof(struct header) + size)) return LOOP_CONTINUE;
     scratch->walk.end = 0;
     return LOOP_BREAK;
@@ -181,10 +200,7 @@ INLINE long copy_block(struct reader *reader, int is_current) {
 static long copy_own_block(u64 index, struct reader *reader) { return copy_block(reader, 1); }
 static long copy_foreign_block(u64 index, struct reader *reader) { return copy_block(reader, 0); }
 
-/* Sends a thread's stack, and under Go its other one too. Returns 0 if the ring has no room.
- *
- * A block's values are its offset; 0, or where the other stack's copy starts; and 0, or the goroutine's `g`
- * and the end of its stack. */
+/* Sends a thread's stack, and under Go its other one too. Returns 0 if the ring has no room. */
 INLINE int copy_stacks(struct scratch *scratch, struct task_struct *task, int is_current) {
     struct reader reader = {scratch, task};
     void *copy = is_current ? copy_own_block : copy_foreign_block;
@@ -192,15 +208,14 @@ INLINE int copy_stacks(struct scratch *scratch, struct task_struct *task, int is
     if (read_pointer(task, is_current, tcb, 0) != tcb) tcb = 0;
     find_goroutine(scratch, task, is_current);
     scratch->block_header = scratch->header;
-    scratch->block_header.kind = STACK_BLOCK;
-    scratch->block_header.values[1] = 0;
-    scratch->block_header.values[2] = scratch->go.curg;
-    scratch->block_header.values[3] = scratch->go.curg ? scratch->go.fields.stack_hi : 0;
+    scratch->block_header.kind = KIND_STACK_BLOCK;
+    scratch->block_header.payload.stack_block = (struct stack_block){
+        .g = scratch->go.curg, .stack_hi = scratch->go.curg ? scratch->go.fields.stack_hi : 0};
     find_stack_end(scratch, task, scratch->regs.sp, tcb);
     bpf_loop(MAX_STACK_COPY / PAGE_SIZE + 1, copy, &reader, 0);
     if (!scratch->walk.end || !scratch->go.other_sp) return scratch->walk.end != 0;
 
-    scratch->block_header.values[1] = scratch->walk.sp = scratch->go.other_sp;
+    scratch->block_header.payload.stack_block.other_start = scratch->walk.sp = scratch->go.other_sp;
     find_stack_end(scratch, task, scratch->go.other_sp, tcb);
     /* A system stack with an unknown end was not allocated by the C library, so it has no C callers. */
     if (scratch->walk.is_end_certain || is_on_goroutine_stack(scratch, scratch->go.other_sp))
@@ -232,20 +247,20 @@ INLINE long output_words(struct scratch *scratch, u64 count) {
 
 /* Sends the record started in `scratch`, with the user stack after its kernel frames. */
 INLINE long output_with_stack(void *ctx, struct scratch *scratch, u32 slot, struct process *process) {
-    scratch->header.slot = slot;
     scratch->used = scratch->header.kernel_frames;
     if (has_user_stack(scratch, bpf_get_current_task_btf())) {
         walk_stack(slot, process->changes);
         if (scratch->walk.unknown_pc || process->mprotect.end)
-            report_unknown_code(scratch->header.pid, scratch->walk.unknown_pc);
+            report_unknown_code(is_sampler(slot) ? FOR_SAMPLED_MAPPINGS : FOR_SWITCHED_MAPPINGS,
+                                scratch->header.pid, scratch->walk.unknown_pc);
     }
     /* When the ring is filling up, drop the stack copy rather than the context switch. */
-    if (EXTERN(is_scheduler) && scratch->header.format >= COPIED &&
-        bpf_ringbuf_query(MAP(ring), BPF_RB_AVAIL_DATA) > EXTERN(ring_size) / 8 * 3) {
-        scratch->header.format = NO_STACK;
+    if (is_scheduler(slot) && scratch->header.format >= STACK_FORMAT_COPIED &&
+        bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > config.ring_size / 8 * 3) {
+        scratch->header.format = STACK_FORMAT_NO_STACK;
         scratch->used = 0;
     }
-    if (scratch->header.format < COPIED) return output_words(scratch, scratch->used);
+    if (scratch->header.format < STACK_FORMAT_COPIED) return output_words(scratch, scratch->used);
 
     if (!copy_stack(slot)) return -1;
     u64 used = scratch->header.kernel_frames & MAX_KERNEL_FRAMES;

@@ -7,36 +7,36 @@ GLOBAL_FUNC pid_nr_ns(u64 address) {
     u32 deepest = READ(pid->level);
     for (u32 level = 1; level <= MAX_PID_NS_LEVEL && level <= deepest; level++) {
         struct upid number = READ(numbers[level]);
-        if (READ(number.ns->ns.inum) == EXTERN(pid_namespace)) return number.nr;
+        if (READ(number.ns->ns.inum) == config.pid_namespace) return number.nr;
     }
     return 0;
 }
 
 INLINE u32 pid_of(struct task_struct *task) {
-    if (!EXTERN(pid_namespace)) return task->tgid;
+    if (!config.pid_namespace) return task->tgid;
     return pid_nr_ns((u64)READ(task->signal->pids[PIDTYPE_TGID]));
 }
 
 INLINE u32 tid_of(struct task_struct *task) {
-    if (!EXTERN(pid_namespace)) return task->pid;
+    if (!config.pid_namespace) return task->pid;
     return pid_nr_ns((u64)READ(task->thread_pid));
 }
 
-INLINE struct process *lookup_process(u32 pid) { return bpf_map_lookup_elem(MAP(processes), &pid); }
+INLINE struct process *lookup_process(u32 pid) { return bpf_map_lookup_elem(&processes, &pid); }
 
 INLINE void remove_process(u32 pid) {
-    bpf_map_delete_elem(MAP(processes), &pid);
-    bpf_map_delete_elem(MAP(layouts), &pid);
+    bpf_map_delete_elem(&processes, &pid);
+    bpf_map_delete_elem(&layouts, &pid);
 }
 
 /* Stops reporting a process until the service has authorized it again. It stays in the map until the
  * service removes it: a deletion takes a lock, which the sampler must not do in NMI. */
-GLOBAL_FUNC mark_creds_changed(u32 pid) {
+GLOBAL_FUNC mark_creds_changed(u32 slot, u32 pid) {
     struct process *process = lookup_process(pid);
     if (!process) return 0;
     process->creds_changed = 1;
     struct header header;
-    init_header(&header, CREDS_CHANGED, pid, 0);
+    init_header(&header, slot, KIND_CREDS_CHANGED, pid, 0);
     output_essential(&header, sizeof header);
     return 0;
 }
@@ -54,21 +54,21 @@ INLINE int creds_differ(struct task_struct *task, struct credentials *known) {
 
 /* A task's process, if the session follows it. Every record starts with this lookup, so under the service
  * none is written for a task that has changed its ids or gained a capability. */
-INLINE struct process *lookup_target(struct task_struct *task, u32 pid) {
+INLINE struct process *lookup_target(u32 slot, struct task_struct *task, u32 pid) {
     struct process *process = lookup_process(pid);
-    if (!process || !EXTERN(via_service)) return process;
+    if (!process || !config.via_service) return process;
     if (process->creds_changed) return 0;
     if (!creds_differ(task, &process->credentials)) return process;
-    mark_creds_changed(pid);
+    mark_creds_changed(slot, pid);
     return 0;
 }
 
 INLINE int is_enabled(u32 pid, u32 tid) {
-    if (!SHARED->is_on) return 0;
-    if (!SHARED->has_paused) return 1;
-    u32 process[] = {pid, 0}, thread[] = {pid, tid};
-    if (bpf_map_lookup_elem(MAP(paused), process)) return 0;
-    return !bpf_map_lookup_elem(MAP(paused), thread);
+    if (!controls.is_on) return 0;
+    if (!controls.has_paused) return 1;
+    struct thread_id process = {pid, 0}, thread = {pid, tid};
+    if (bpf_map_lookup_elem(&paused, &process)) return 0;
+    return !bpf_map_lookup_elem(&paused, &thread);
 }
 
 /* From an exec's point of no return until the new program is ready to run. */

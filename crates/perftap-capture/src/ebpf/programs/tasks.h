@@ -1,10 +1,5 @@
 /* Tracks the targets' forks, execs, renames and exits. */
 
-struct named {
-    struct header header;
-    char name[16];
-};
-
 INLINE long add_process(u32 pid, struct process *parent) {
     struct process process = {};
     if (parent) {
@@ -12,48 +7,50 @@ INLINE long add_process(u32 pid, struct process *parent) {
         process.mprotect = parent->mprotect;
         process.credentials = parent->credentials;
     }
-    long error = bpf_map_update_elem(MAP(processes), &pid, &process, BPF_ANY);
-    if (error) __sync_fetch_and_add(&SHARED->unfollowed, 1);
+    long error = bpf_map_update_elem(&processes, &pid, &process, BPF_ANY);
+    if (error) __sync_fetch_and_add(&counters.unfollowed, 1);
     return error;
 }
 
-PROGRAM(on_fork)(u64 *args) {
+SEC("tp_btf/sched_process_fork")
+int on_fork(u64 *args) {
     struct task_struct *parent = (void *)args[0], *child = (void *)args[1];
     u32 parent_pid = pid_of(parent), pid = pid_of(child);
     /* A target stays in the map after its exit, for its last samples. Its pid has now been reused. */
     if (pid != parent_pid && lookup_process(pid)) remove_process(pid);
-    struct process *process = lookup_target(parent, parent_pid);
+    struct process *process = lookup_target(FOR_TASKS, parent, parent_pid);
     if (!process) return 0;
     if (pid != parent_pid) {
         if (add_process(pid, process)) return 0;
-        struct layout *layout = bpf_map_lookup_elem(MAP(layouts), &parent_pid);
-        if (layout) bpf_map_update_elem(MAP(layouts), &pid, layout, BPF_ANY);
+        struct layout *layout = bpf_map_lookup_elem(&layouts, &parent_pid);
+        if (layout) bpf_map_update_elem(&layouts, &pid, layout, BPF_ANY);
     }
     struct header header;
-    init_header(&header, FORK, pid, tid_of(child));
-    header.values[0] = parent_pid;
-    header.values[1] = tid_of(parent);
+    init_header(&header, FOR_TASKS, KIND_FORK, pid, tid_of(child));
+    header.payload.fork.parent = (struct thread_id){parent_pid, tid_of(parent)};
     if (output_essential(&header, sizeof header) && pid != parent_pid) remove_process(pid);
     return 0;
 }
 
-PROGRAM(on_rename)(u64 *args) {
+SEC("tp_btf/task_rename")
+int on_rename(u64 *args) {
     struct task_struct *task = (void *)args[0];
     u32 pid = pid_of(task);
-    if (!lookup_target(task, pid) || is_in_exec(task)) return 0;
-    struct named record = {};
-    init_header(&record.header, NAMED, pid, tid_of(task));
-    bpf_probe_read_kernel_str(record.name, sizeof record.name, (void *)args[1]);
-    output_essential(&record, sizeof record);
+    if (!lookup_target(FOR_TASKS, task, pid) || is_in_exec(task)) return 0;
+    struct header header;
+    init_header(&header, FOR_TASKS, KIND_COMM, pid, tid_of(task));
+    bpf_probe_read_kernel_str(header.payload.comm.comm, TASK_COMM_LEN, (void *)args[1]);
+    output_essential(&header, sizeof header);
     return 0;
 }
 
-PROGRAM(on_exit)(u64 *args) {
+SEC("tp_btf/sched_process_exit")
+int on_exit(u64 *args) {
     struct task_struct *task = (void *)args[0];
     u32 pid = pid_of(task);
-    if (!lookup_target(task, pid)) return 0;
+    if (!lookup_target(FOR_TASKS, task, pid)) return 0;
     struct header header;
-    init_header(&header, EXIT, pid, tid_of(task));
+    init_header(&header, FOR_TASKS, KIND_EXIT, pid, tid_of(task));
     output_essential(&header, sizeof header);
     return 0;
 }
@@ -62,9 +59,9 @@ PROGRAM(on_exit)(u64 *args) {
 INLINE u32 claim(const void *text) {
     struct name name = {};
     bpf_probe_read_kernel_str(&name, sizeof name, text);
-    u32 *entry = bpf_map_lookup_elem(MAP(awaited), &name);
+    u32 *entry = bpf_map_lookup_elem(&awaited, &name);
     u32 number = entry ? *entry : 0;
-    return number && !bpf_map_delete_elem(MAP(awaited), &name) ? number : 0;
+    return number && !bpf_map_delete_elem(&awaited, &name) ? number : 0;
 }
 
 static long find_basename(u64 index, struct walker *walker) {
@@ -89,43 +86,44 @@ INLINE u32 claim_program(struct scratch *scratch, struct task_struct *task, stru
 #pragma unroll
     for (int index = 0; index < 3; index++) {
         bpf_probe_read_kernel_str(scratch->block, PAGE_SIZE, names[index]);
-        u32 number = claim_path(FOR_EXECS);
+        u32 number = claim_path(FOR_TASKS);
         if (number) return number;
     }
     bpf_probe_read_user_str(scratch->block, PAGE_SIZE, task->mm->arg_start);
-    return claim_path(FOR_EXECS);
+    return claim_path(FOR_TASKS);
 }
 
 /* Runs when the new program is in memory, just before its first instruction. */
-PROGRAM(on_exec)(u64 *args) {
+SEC("tp_btf/sched_process_exec")
+int on_exec(u64 *args) {
     struct task_struct *task = (void *)args[0];
     struct linux_binprm *program = (void *)args[2];
-    struct scratch *scratch = scratch_of(FOR_EXECS);
-    u32 pid = pid_of(task), awaited = 0;
+    struct scratch *scratch = scratch_of(FOR_TASKS);
+    u32 pid = pid_of(task), number = 0;
     if (!scratch || !pid) return 0;
-    if (SHARED->has_awaited && !lookup_process(pid)) {
-        awaited = claim_program(scratch, task, program);
-        if (awaited) add_process(pid, 0);
+    if (controls.has_awaited && !lookup_process(pid)) {
+        number = claim_program(scratch, task, program);
+        if (number) add_process(pid, 0);
     }
-    struct process *process = lookup_target(task, pid);
+    struct process *process = lookup_target(FOR_TASKS, task, pid);
     if (!process) return 0;
     /* A program that its user may run but not read. */
-    if (EXTERN(via_service) && program->interp_flags & BINPRM_FLAGS_ENFORCE_NONDUMP) {
-        mark_creds_changed(pid);
+    if (config.via_service && program->interp_flags & BINPRM_FLAGS_ENFORCE_NONDUMP) {
+        mark_creds_changed(FOR_TASKS, pid);
         return 0;
     }
     process->changes++;
     process->last_store = process->mprotect.end = 0;
 
-    struct named record = {};
-    init_header(&record.header, awaited ? EXEC_MATCH : EXEC, pid, pid);
+    struct header header;
+    init_header(&header, FOR_TASKS, number ? KIND_EXEC_MATCH : KIND_EXEC, pid, pid);
     struct task_struct *parent = task->real_parent;
-    record.header.values[0] = parent ? pid_of(parent) : 0;
-    record.header.values[1] = awaited;
-    record.header.values[2] = task->se.sum_exec_runtime + task->signal->sum_sched_runtime;
-    bpf_probe_read_kernel_str(record.name, sizeof record.name, task->comm);
-    if (output_essential(&record, sizeof record) && awaited) remove_process(pid);
+    header.payload.exec.parent_pid = parent ? pid_of(parent) : 0;
+    header.payload.exec.awaited = number;
+    header.payload.exec.cpu_time = task->se.sum_exec_runtime + task->signal->sum_sched_runtime;
+    bpf_probe_read_kernel_str(header.payload.exec.comm, TASK_COMM_LEN, task->comm);
+    if (output_essential(&header, sizeof header) && number) remove_process(pid);
     /* If the maple tree has an unexpected layout, the session reads the mappings from /proc. */
-    if (!report_code(FOR_EXECS, 0, -1, 0)) __sync_fetch_and_add(&SHARED->lost_reports, 1);
+    if (!report_code(FOR_TASKS, 0, -1, 0)) __sync_fetch_and_add(&counters.lost_essential, 1);
     return 0;
 }

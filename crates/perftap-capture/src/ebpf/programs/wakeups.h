@@ -19,18 +19,18 @@ enum {
 /* Asks for irregular timers if the ticks in short runs differ from their time by three standard
  * deviations. Both are counted in sixteenths of a period. */
 INLINE void check_periodic_timer(struct scratch *scratch, u64 on_cpu) {
-    if (on_cpu >= EXTERN(weight) * MAX_SHORT_RUN || SHARED->wants_irregular) return;
-    s64 expected = (scratch->short_runs.time += on_cpu) * 16 / EXTERN(weight);
+    if (on_cpu >= config.weight * MAX_SHORT_RUN || counters.wants_irregular) return;
+    s64 expected = (scratch->short_runs.time += on_cpu) * 16 / config.weight;
     s64 seen = (scratch->short_runs.ticks += scratch->run.ticks) * 16;
     s64 variance = 16 * ((seen > expected ? seen : expected) + 16);
     if ((seen - expected) * (seen - expected) > 9 * variance || expected > 16 * MAX_SHORT_TIME)
-        SHARED->wants_irregular = 1;
+        counters.wants_irregular = 1;
 }
 
 /* The stack of a thread's next sleep is used for the sleep that it was woken from, whose stack is gone by
  * now. */
 INLINE void end_run(void *ctx, struct scratch *scratch, struct task_struct *task, u64 now, int sleeps) {
-    s64 on_cpu = now - scratch->run.start, period = EXTERN(weight);
+    s64 on_cpu = now - scratch->run.start, period = config.weight;
     s64 unseen = task->se.sum_exec_runtime - scratch->run.sum_exec_runtime - on_cpu;
     if (unseen > MAX_WAKEUP_TIME) unseen = MAX_WAKEUP_TIME;
     if (unseen < -MAX_UNCHARGED_TIME) unseen = -MAX_UNCHARGED_TIME;
@@ -46,16 +46,17 @@ INLINE void end_run(void *ctx, struct scratch *scratch, struct task_struct *task
     if (measured + (s64)++scratch->run.sleeps * IRQS_OFF_TIME < scratch->run.threshold) return;
 
     u32 pid = pid_of(task), tid = tid_of(task);
-    struct process *process = lookup_target(task, pid);
-    init_header(&scratch->header, SAMPLE, pid, tid);
-    scratch->header.values[0] = measured;
-    scratch->header.values[2] = scratch->run.sleeps;
+    struct process *process = lookup_target(FOR_SWITCHES, task, pid);
+    init_header(&scratch->header, FOR_SWITCHES, KIND_SAMPLE, pid, tid);
+    scratch->header.payload.sample.weight = measured;
+    scratch->header.payload.sample.sleeps = scratch->run.sleeps;
     scratch->run.unsampled -= measured;
     scratch->run.threshold = scratch->run.sleeps = 0;
     if (process && is_enabled(pid, tid)) output_sample(ctx, scratch, FOR_SWITCHES, process);
 }
 
-PROGRAM(on_run_edge)(u64 *args) {
+SEC("tp_btf/sched_switch")
+int time_wakeups(u64 *args) {
     struct task_struct *prev = (void *)args[1], *next = (void *)args[2];
     struct scratch *scratch = scratch_of(FOR_SWITCHES);
     if (!scratch) return 0;

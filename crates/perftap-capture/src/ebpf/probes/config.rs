@@ -1,0 +1,52 @@
+//! What a session's configuration means for the eBPF object: its constants, map sizes and programs.
+
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::Result;
+
+use super::object::Object;
+use super::rings::RingSizes;
+use super::{tracepoints, trigger};
+use crate::ebpf::abi::Config;
+use crate::ebpf::control::{Hooks, ProbeConfig};
+use crate::ebpf::syscalls::Syscalls;
+use crate::events::Trigger;
+
+/// The task iterator that reports the state of each thread.
+pub(super) const SNAPSHOT_TASK: &str = "snapshot_task";
+
+/// Loads the programs that the configuration needs, and no others.
+pub(super) fn load(config: &ProbeConfig, rings: RingSizes, via_service: bool) -> Result<Object> {
+    let has_waits = config.hooks == Hooks::Waits;
+    let mut programs = [tracepoints::TRACKERS, &tracepoints::while_enabled(config)].concat();
+    programs.extend(config.event.as_ref().and_then(trigger::program));
+    programs.extend(has_waits.then_some(SNAPSHOT_TASK));
+
+    // aya creates every map, so the large ones that no loaded program uses get a single entry.
+    let mut sizes = vec![("ring", rings.shared)];
+    if !has_waits {
+        sizes.push(("syscall_entries", 1));
+    }
+    if !has_waits && !programs.contains(&"time_wakeups") {
+        sizes.push(("unwind_cache", 1));
+    }
+    Object::load(&constants(config, rings, via_service), &sizes, &programs)
+}
+
+fn constants(config: &ProbeConfig, rings: RingSizes, via_service: bool) -> Config {
+    const PROC_PID_INIT_INO: u64 = 0xefff_fffc;
+    let namespace = std::fs::metadata("/proc/self/ns/pid").map(|it| it.ino()).ok();
+    let event = config.event.as_ref();
+    Config {
+        pid_namespace: namespace.filter(|&it| it != PROC_PID_INIT_INO).unwrap_or(0),
+        ring_size: rings.shared as u64,
+        sample_ring_size: rings.per_cpu as u64,
+        weight: event.map_or(0, |it| it.sample_time().unwrap_or(it.interval)),
+        one_in: event.map_or(1, trigger::one_in),
+        via_service,
+        is_timer: event.is_some_and(|it| it.trigger == Trigger::Timer),
+        counts_cycles: event.is_some_and(|it| it.trigger == Trigger::Cycles),
+        switches_only: config.hooks == Hooks::Switches,
+        syscall_roles: Syscalls::new().roles(),
+    }
+}

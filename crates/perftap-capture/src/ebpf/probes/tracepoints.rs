@@ -1,0 +1,58 @@
+//! Selects and attaches the programs on BTF tracepoints. Each one's section names its tracepoint.
+
+use anyhow::Result;
+use aya::programs::tp_btf::BtfTracePointLink;
+
+use super::object::Object;
+use crate::ebpf::control::{Hooks, ProbeConfig};
+use crate::events::Trigger;
+
+/// Track forks, execs, renames, exits and mappings, for as long as the session exists.
+pub(super) const TRACKERS: &[&str] =
+    &["on_fork", "on_exec", "on_rename", "on_exit", "on_maple_write"];
+
+/// In attach order: an exit hook before its entry hook, and `sched_waking` before `sched_switch`.
+const OFF_CPU: &[&str] = &[
+    "on_hrtimer_end",
+    "on_hrtimer",
+    "on_timer_end",
+    "on_timer",
+    "on_softirq_end",
+    "on_packet",
+    "on_sys_exit",
+    "on_sys_enter",
+    "on_waking",
+    "on_switch",
+];
+
+/// The programs that are attached only while collection is enabled.
+pub(super) fn while_enabled(config: &ProbeConfig) -> Vec<&'static str> {
+    let mut names = match config.hooks {
+        Hooks::None => Vec::new(),
+        Hooks::Switches => vec!["on_switch"],
+        Hooks::Waits => OFF_CPU.to_vec(),
+    };
+    if let Some(event) = &config.event {
+        names.extend(event.sample_time().map(|_| "time_wakeups"));
+        names.extend((event.trigger == Trigger::Syscalls).then_some("on_syscall"));
+    }
+    names
+}
+
+/// Programs that are attached and detached together.
+pub(super) struct Tracepoints {
+    names: Vec<&'static str>,
+    links: Vec<BtfTracePointLink>,
+}
+
+impl Tracepoints {
+    pub(super) fn new(names: Vec<&'static str>) -> Self {
+        Self { names, links: Vec::new() }
+    }
+
+    pub(super) fn set_attached(&mut self, on: bool, object: &mut Object) -> Result<()> {
+        let names = self.names.iter().filter(|_| on);
+        self.links = names.map(|name| object.attach(name)).collect::<Result<_>>()?;
+        Ok(())
+    }
+}
