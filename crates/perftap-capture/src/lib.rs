@@ -10,4 +10,4 @@ pub mod events;
 pub mod perf;
 pub mod ptrace;
 
-pub use collector::{Collector, EventBatch, ExecMatch, IsOn, LossFlags, Reconciliation};
+pub use collector::{Collector, EventBatch, ExecMatch, Hooks, IsOn, LossFlags, Reconciliation};

@@ -4,6 +4,7 @@
 //! [`Purpose`], and goes on with that purpose's requests.
 
 use perftap_agent::trace::Selection;
+use perftap_capture::Hooks;
 use perftap_capture::ebpf::ProbeCommand;
 use perftap_capture::events::SamplingRate;
 use perftap_format::FieldValue;
@@ -45,8 +46,10 @@ pub enum Purpose {
         event: String,
         /// The sampling rate or interval.
         pace: SamplingRate,
-        /// Whether to record off-CPU time too, for concurrency mode.
-        with_off_cpu: bool,
+        /// The scheduler events to report too.
+        hooks: Hooks,
+        /// Whether the session also runs the agent.
+        with_agent: bool,
     },
     /// To follow the targets of trace or memory mode. [`ProbeRequest`]s follow.
     Follow {
@@ -67,12 +70,12 @@ pub enum ProbeRequest {
     Follow(u32),
     /// Execute these in order.
     Commands(Vec<ProbeCommand>),
-    /// The answer is the process's `Counts`, if it has any.
-    Counts(u32),
+    /// The answer is the process's `ProcessCounters`, if it has any.
+    Counters(u32),
     /// The answer is a `PollStats`, and a message of records comes after it.
     Take {
         /// Whether to look for every kind of loss.
-        thoroughly: bool,
+        check_all: bool,
     },
     /// The answer comes with the open file.
     Open(FdRequest),

@@ -10,6 +10,7 @@ use perftap_stacks::Event;
 use super::attrs;
 use super::inherited::{EventConfig, InheritedEvents};
 use super::rings::Rings;
+use crate::collector::SWITCHES_LOST;
 use crate::denial::RAISE_OPEN_FILES;
 use crate::{Collector, EventBatch, IsOn, Reconciliation};
 
@@ -62,10 +63,7 @@ impl Collector for Follower {
         if self.sees_switches
             && (drained.loss_flags.overrun || !self.inherited.uncovered.is_empty())
         {
-            notices.push(
-                "Some context switches went unreported, so application times may include waits."
-                    .into(),
-            );
+            notices.push(SWITCHES_LOST.into());
             notices.extend(
                 drained.loss_flags.overrun.then(|| self.inherited.rings.limit_notice()).flatten(),
             );

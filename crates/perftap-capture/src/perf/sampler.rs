@@ -13,7 +13,7 @@ use super::inherited::{EventConfig, EventSetId, InheritedEvents, descriptors_lef
 use super::records::{Body, Entry};
 use super::rings::Rings;
 use super::{attrs, switches};
-use crate::collector::CONTEXT_SWITCH;
+use crate::collector::{CONTEXT_SWITCH, Hooks, SWITCHES_LOST};
 use crate::denial::RAISE_OPEN_FILES;
 use crate::events::{self, SamplingEvent, Trigger};
 use crate::{Collector, EventBatch, IsOn, Reconciliation};
@@ -45,14 +45,15 @@ pub struct Sampler {
     reconciled_until: u64,
     reported_uncovered: usize,
     notices: Vec<String>,
-    /// Pending thread snapshots, if context switches are reported.
+    hooks: Hooks,
+    /// Pending thread snapshots, if waits are reported.
     snapshots: Option<Vec<Event>>,
 }
 
 impl Sampler {
-    /// Sets up the ring buffers. Fails if this user may not profile. `with_switches` also reports
-    /// context switches, for concurrency mode.
-    pub fn new(event: SamplingEvent, with_switches: bool) -> Result<Self> {
+    /// Sets up the ring buffers. Fails if this user may not profile.
+    pub fn new(event: SamplingEvent, hooks: Hooks) -> Result<Self> {
+        let with_switches = hooks != Hooks::None;
         let config = |source| EventConfig {
             attr: attrs::sampling(&event, source),
             cpus: source.cpus.clone(),
@@ -61,7 +62,7 @@ impl Sampler {
         configs.iter_mut().for_each(|config| config.attr.set_context_switch(with_switches.into()));
         let sample_type = configs.first().map_or(0, |config| config.attr.sample_type);
         let rings = Rings::new(ring_size(&event), sample_type)?;
-        let notices = Vec::from_iter(with_switches.then(switches::notice));
+        let notices = Vec::from_iter((hooks == Hooks::Waits).then(switches::notice));
         let cycle_sources =
             if matches!(event.trigger, Trigger::Cycles) { configs.len() } else { 0 };
         // The event fires in the kernel, so an unprivileged user gets no samples of it.
@@ -76,7 +77,8 @@ impl Sampler {
             last_reconciliation: None,
             reconciled_until: clock::now(),
             reported_uncovered: 0,
-            snapshots: with_switches.then(Vec::new),
+            snapshots: (hooks == Hooks::Waits).then(Vec::new),
+            hooks,
             event,
             configs,
             notices,
@@ -231,6 +233,8 @@ impl Collector for Sampler {
         notices.extend(
             drained.loss_flags.overrun.then(|| self.inherited.rings.limit_notice()).flatten(),
         );
+        let has_lost_switches = self.hooks == Hooks::Switches && drained.loss_flags.overrun;
+        notices.extend(has_lost_switches.then(|| SWITCHES_LOST.into()));
         let mut batch =
             EventBatch { events, until: drained.until, loss_flags: drained.loss_flags, notices };
         self.snapshots

@@ -11,8 +11,8 @@ pub(super) fn dispatch(connection: &mut Connection) -> Result<()> {
     match connection.next()? {
         Purpose::ListEvents => events::list(connection),
         Purpose::FindEvent(name, pace) => connection.reply(events::resolve(&name, pace)),
-        Purpose::Sample { event, pace, with_off_cpu } => {
-            probes::sample(connection, &event, pace, with_off_cpu)
+        Purpose::Sample { event, pace, hooks, with_agent } => {
+            probes::sample(connection, &event, pace, hooks, with_agent)
         }
         Purpose::Follow { with_switches } => probes::follow(connection, with_switches),
         Purpose::Log(changes) => logger::serve(connection, &changes),

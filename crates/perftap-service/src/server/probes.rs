@@ -3,7 +3,8 @@
 use std::os::fd::AsFd;
 
 use anyhow::{Result, ensure};
-use perftap_capture::ebpf::{Hooks, ProbeCommand, ProbeConfig, ProbeControl, Probes, RecordFilter};
+use perftap_capture::Hooks;
+use perftap_capture::ebpf::{ProbeCommand, ProbeConfig, ProbeControl, Probes, RecordFilter};
 use perftap_capture::events::SamplingRate;
 
 use super::connection::{Connection, MAX_REQUEST_TIME};
@@ -15,14 +16,15 @@ pub(super) fn sample(
     connection: &mut Connection,
     name: &str,
     pace: SamplingRate,
-    with_off_cpu: bool,
+    hooks: Hooks,
+    with_agent: bool,
 ) -> Result<()> {
     let event = events::resolve(name, pace)?;
-    let (level, hooks, purpose) = match with_off_cpu {
-        true => (Level::Full, Hooks::Waits, "concurrency mode".to_owned()),
-        false => {
-            (events::level_of(event.trigger), Hooks::None, format!("sampling on {}", event.name))
-        }
+    let (level, purpose) = match hooks {
+        Hooks::Waits => (Level::Full, "concurrency mode".to_owned()),
+        Hooks::Switches => (Level::Full, "trace mode".to_owned()),
+        Hooks::None if with_agent => (Level::Full, "memory mode".to_owned()),
+        Hooks::None => (events::level_of(event.trigger), format!("sampling on {}", event.name)),
     };
     let probes =
         load(connection, level, &purpose, &ProbeConfig { event: Some(event.clone()), hooks })?;
@@ -79,9 +81,9 @@ fn serve(connection: &mut Connection, mut probes: Probes, level: Level) -> Resul
                 }
                 connection.reply(Ok(()))?;
             }
-            ProbeRequest::Counts(pid) => connection.reply(Ok(probes.counts(pid)))?,
-            ProbeRequest::Take { thoroughly } => {
-                let stats = probes.take(&mut batch, thoroughly)?;
+            ProbeRequest::Counters(pid) => connection.reply(Ok(probes.counters(pid)))?,
+            ProbeRequest::Take { check_all } => {
+                let stats = probes.take(&mut batch, check_all)?;
                 let shows_kernel = connection.level_for(None) == Level::Full;
                 let unauthorized = filter.filter_batch(&batch, shows_kernel, &mut passed);
                 unauthorized

@@ -2,10 +2,10 @@
 //! events, then ptrace.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use perftap_capture::ebpf::{self, Hooks, ProbeConfig, Probes};
+use perftap_capture::ebpf::{self, ProbeConfig, Probes};
 use perftap_capture::events::{self, SamplingEvent};
 use perftap_capture::perf::{self, Logger};
-use perftap_capture::{Collector, denial, ptrace};
+use perftap_capture::{Collector, Hooks, denial, ptrace};
 use perftap_proc::Access;
 use perftap_service::client;
 
@@ -136,9 +136,12 @@ fn agent_event(options: &RecordOptions) -> SamplingEvent {
     }
 }
 
-/// Whether the mode uses the times of context switches.
-fn needs_switches(options: &RecordOptions) -> bool {
-    matches!(options.mode, Some(Mode::Concurrency | Mode::Trace))
+fn hooks(options: &RecordOptions) -> Hooks {
+    match options.mode.unwrap_or_default() {
+        Mode::Concurrency => Hooks::Waits,
+        Mode::Trace => Hooks::Switches,
+        Mode::Sample | Mode::Memory => Hooks::None,
+    }
 }
 
 fn wants_service(kind: Option<CollectorKind>) -> bool {
@@ -157,9 +160,12 @@ fn open_via_service(options: &RecordOptions) -> Option<Result<Choice>> {
         false => {
             client::follower(options.is_trace())?.map(|follower| (follower, agent_event(options)))
         }
-        true => {
-            client::sampler(options.event_name(), options.sampling_rate(), needs_switches(options))?
-        }
+        true => client::sampler(
+            options.event_name(),
+            options.sampling_rate(),
+            hooks(options),
+            options.needs_agent(),
+        )?,
     };
     Some(via_service.and_then(|(collector, event)| {
         Ok(Choice {
@@ -193,7 +199,7 @@ fn open_sampler(
     options: &RecordOptions,
     kind: Option<CollectorKind>,
 ) -> Result<Box<dyn Collector>> {
-    let with_switches = needs_switches(options);
+    let hooks = hooks(options);
     if options.needs_agent() {
         ptrace::check()?;
         // A thread can have only one tracer.
@@ -206,11 +212,6 @@ fn open_sampler(
     if kind == Some(CollectorKind::Ebpf)
         || kind.is_none() && ebpf::is_allowed() && !needs_ptrace(kind)
     {
-        let hooks = match options.mode.unwrap_or_default() {
-            Mode::Concurrency => Hooks::Waits,
-            Mode::Trace => Hooks::Switches,
-            Mode::Sample | Mode::Memory => Hooks::None,
-        };
         let config = ProbeConfig { event: Some(event.clone()), hooks };
         match Probes::new(&config) {
             Ok(probes) => {
@@ -231,10 +232,10 @@ fn open_sampler(
         }
     }
     if !needs_ptrace(kind) {
-        return Ok(Box::new(perf::Sampler::new(event.clone(), with_switches)?));
+        return Ok(Box::new(perf::Sampler::new(event.clone(), hooks)?));
     }
     ensure!(
-        !with_switches,
+        hooks == Hooks::None,
         "concurrency mode needs perf events, since ptrace sees no waits: {}",
         ptrace::perf_events_remedy()
     );

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use perftap_capture::ebpf::{Hooks, ProbeConfig, Probes};
+use perftap_capture::Hooks;
+use perftap_capture::ebpf::{ProbeConfig, Probes};
 use perftap_proc as proc;
 
 use super::{ALICE, BOB, DAEMON};
