@@ -76,13 +76,18 @@ impl Profile {
         }
     }
 
-    /// The stacks with this path hold the CPU time that the workload measured.
+    /// Whether the stacks with this path hold the CPU time that the workload measured.
+    pub fn has_time(&self, path: &str, truth: u64) -> bool {
+        let seen = self.under(path);
+        seen > 0 && seen.abs_diff(truth) <= truth / 12 + 10 * MS
+    }
+
     #[track_caller]
     pub fn assert_time(&self, path: &str, truth: u64) {
-        let seen = self.under(path);
         assert!(
-            seen.abs_diff(truth) <= truth / 12 + 10 * MS,
-            "{path}: {seen}, not {truth}, in\n{self}"
+            self.has_time(path, truth),
+            "{path}: {}, not {truth}, in\n{self}",
+            self.under(path)
         );
     }
 }
@@ -110,10 +115,11 @@ pub fn assert_share(seen: (u64, u64), truth: (u64, u64), profile: &Profile) {
     assert!(shares_agree(seen, truth), "{seen:?} is not the share {truth:?} in\n{profile}");
 }
 
+/// A `truth` of 0 fails, since two figures of an empty profile would otherwise agree.
 #[track_caller]
 pub fn assert_near(seen: u64, truth: u64, percent: u64, profile: &Profile) {
     assert!(
-        seen.abs_diff(truth) * 100 <= truth * percent,
+        truth > 0 && seen.abs_diff(truth) * 100 <= truth * percent,
         "{seen} is not within {percent}% of {truth} in\n{profile}"
     );
 }
