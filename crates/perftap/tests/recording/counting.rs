@@ -1,11 +1,19 @@
 //! The numbers are accurate, or the report says by how much they are off.
 
 use std::fs;
+use std::process::Command;
 
 use perftap_proc as proc;
 use rustix::process::Signal;
 
 use crate::support::*;
+
+const SPLIT: [&str; 3] = ["sixty", "thirty", "ten"];
+
+/// The CPU time that `split.c` has measured.
+fn split_time(truth: &Finished) -> u64 {
+    SPLIT.iter().map(|name| truth.figure(name)).sum()
+}
 
 on_collectors! { all;
     fn kernel_time_is_sampled_or_shown_as_its_own_entry(env) {
@@ -25,6 +33,7 @@ on_collectors! { all;
             &profile,
         );
         assert_share((in_kernel, profile.total()), (truth.figure("read_zeros"), all), &profile);
+        profile.assert_time("compute", truth.figure("compute"));
         assert_near(profile.quality("kernel_cpu_ns"), all, 3, &profile);
     }
 }
@@ -34,9 +43,20 @@ on_collectors! { perf, plain_user;
         env.build("brief.c -o brief");
         for arguments in ["threads 300 2000", "children 600 600"] {
             let (profile, truth) = env.record(&format!("-- ./brief {arguments}"));
-            assert_near(profile.total(), truth.figure("all"), 4, &profile);
-            let steady = (profile.under("steady"), profile.total());
-            assert_share(steady, (truth.figure("steady"), truth.figure("all")), &profile);
+            let [all, steady, brief] = ["all", "steady", "brief"].map(|it| truth.figure(it));
+            assert_near(profile.total(), all, 4, &profile);
+            profile.assert_time("main;steady", steady);
+            assert_share((profile.under("steady"), profile.total()), (steady, all), &profile);
+
+            // Each task starts a new period, so `brief` is sampled too rarely. The gap may also
+            // hold the time to create and reap the tasks, but nothing of `steady`.
+            let in_brief = profile.weight(|stack| stack[1..].contains(&"brief".into()));
+            let (gap, margin) = (profile.under("[not sampled]"), all * 3 / 100);
+            assert!(in_brief <= brief + margin, "{in_brief} of {brief} in\n{profile}");
+            assert!(
+                (brief - margin..=all - steady + margin).contains(&(in_brief + gap)),
+                "{in_brief} sampled and {gap} not, of {brief}, in\n{profile}"
+            );
         }
     }
 }
@@ -52,11 +72,11 @@ on_collectors! {
 on_collectors! {
     fn recursion_counts_once(env) {
         env.build("split.c -o split");
-        let (profile, _) = env.record("-- ./split 500 1 10");
+        let (profile, truth) = env.record("-- ./split 500 1 10");
         let functions = env.rows("functions");
         let recurse = functions.iter().find(|row| row["function"] == "recurse").unwrap();
         assert_eq!(recurse["total"], profile.under("recurse"));
-        assert_near(profile.under("recurse;recurse"), profile.total(), 5, &profile);
+        assert_near(profile.under("recurse;recurse"), split_time(&truth), 5, &profile);
         assert_eq!(
             functions.iter().map(|row| row["self"].as_u64().unwrap()).sum::<u64>(),
             profile.total()
@@ -102,17 +122,28 @@ on_collectors! {
     }
 }
 
+fn count_perf_events(pid: u32) -> usize {
+    let targets = proc::descriptors(pid)
+        .into_iter()
+        .filter_map(|fd| fs::read_link(format!("/proc/{pid}/fd/{fd}")).ok());
+    targets.filter(|it| it.as_os_str() == "anon_inode:[perf_event]").count()
+}
+
 on_collectors! { ebpf, perf;
     fn a_cpu_that_comes_online_is_sampled(env) {
         needs!(proc::online_cpus().starts_with(&[0, 1]), "two CPUs");
         env.build("each_cpu.c -o each_cpu");
         fs::write(env.path("online"), "0\n").unwrap();
-        let workload = "echo 0-1 > online; sleep 1.5; ./each_cpu";
-        let script = format!(
-            "mount --bind online /sys/devices/system/cpu/online && taskset -c 0 ./perftap record \
-             -o out -- sh -c '{workload}'"
-        );
-        let truth = env.command("unshare -m sh -c").arg(script).ok();
+        let script = "mount --bind online /sys/devices/system/cpu/online && exec taskset -c 0 \
+            ./perftap record -o out -- sh -c 'echo ready 1; read line; ./each_cpu'";
+        let recorder = env.command("unshare -m sh -c").arg(script).start().ready();
+        let mut recorder = env.attached(recorder);
+        let before = count_perf_events(recorder.pid);
+        fs::write(env.path("online"), "0-1\n").unwrap();
+        wait_until("the new CPU has events", || count_perf_events(recorder.pid) > before);
+        // The recorder replies once it has opened all of them.
+        env.perftap("status").ok();
+        let truth = recorder.finish().succeeded();
         let profile = env.profile("out");
         profile.assert_time("on_first", truth.figure("on_first"));
         profile.assert_time("on_second", truth.figure("on_second"));
@@ -126,9 +157,14 @@ on_collectors! {
         let (profile, truth) =
             env.record(&format!("--event timer --rate {} -- ./split 500", 2 * limit));
         assert!(profile.summary["interval"].as_u64().unwrap() >= 1_000_000_000 / limit);
-        assert!(profile.notices().contains("rate"), "{profile}");
-        let all = ["sixty", "thirty", "ten"].map(|name| truth.figure(name)).iter().sum();
-        assert_near(profile.total(), all, 10, &profile);
+        assert!(profile.notices().contains("The rate was lowered"), "{profile}");
+        // A busy recorder loses samples at this rate. The others must have their true weight.
+        let (sampled, all) = (profile.under("work"), split_time(&truth));
+        let [lost, throttled, unsampled] =
+            ["[lost]", "[throttled]", "[not sampled]"].map(|it| profile.under(it));
+        assert_near(sampled + lost + throttled + unsampled, all, 5, &profile);
+        assert!(throttled + unsampled < all / 4, "{profile}");
+        assert!(SPLIT.iter().all(|it| profile.under(it) > 0), "{profile}");
     }
 }
 
@@ -144,32 +180,52 @@ on_collectors! { perf, plain_user;
         env.perftap("status").ok();
         let afterwards = puppet.ask("plugin 300");
         let profile = env.stop();
-        assert!(profile.under("[lost]") > stalled / 3, "{profile}");
+        // The ring keeps the first samples of the stall.
+        assert!(profile.under("alpha") > 0 && profile.under("[lost]") > stalled / 3, "{profile}");
         assert_near(profile.under("[lost]") + profile.under("alpha"), stalled, 5, &profile);
         profile.assert_time("loaded_meanwhile", afterwards);
     }
 }
 
+/// `perftap record` with this `RLIMIT_MEMLOCK`, as a user that no other test has. The kernel adds
+/// `perf_event_mlock_kb` to the limit, but all of a user's processes share that.
+fn record_with_memlock(env: &TestEnv, uid: u32, limit: usize, arguments: &str) -> Command {
+    env.command(&format!(
+        "prlimit --memlock={limit} setpriv --reuid {uid} --regid {uid} --clear-groups \
+         ./perftap record {arguments}"
+    ))
+}
+
+fn unused_uid() -> u32 {
+    fastrand::u32(1 << 24..1 << 30)
+}
+
 on_collectors! { plain_user;
-    fn a_low_limit_on_locked_memory_shrinks_the_buffers_or_is_named(env) {
+    fn a_low_limit_on_locked_memory_shrinks_the_ring_buffers(env) {
+        needs!(root);
         env.build("split.c -o split");
-        let finished =
-            env.as_user("prlimit --memlock=65536 ./perftap record -o out -- ./split 300").run();
-        // The limit is shared with this user's other recordings.
-        if finished.status == Some(0) {
-            let profile = env.profile("out");
-            assert!(
-                profile.notices().contains("ulimit -l") || profile.quality("lost") == 0,
-                "{profile}"
-            );
-            assert_near(profile.total(), 300 * MS, 15, &profile);
-        } else {
-            assert_eq!(
-                finished.assert_stderr(&["ulimit -l"]).stdout,
-                "",
-                "the program must not have run"
-            );
-        }
+        // A ring then holds three samples, so the rate is low.
+        let arguments = "-o out --rate 50 -- ./split 1000";
+        let truth = record_with_memlock(env, unused_uid(), 64 << 10, arguments).ok();
+        let profile = env.profile("out");
+        let (sampled, lost) = (profile.under("work"), profile.under("[lost]"));
+        assert!(sampled > lost, "{profile}");
+        assert_near(sampled + lost, split_time(&truth), 8, &profile);
+        assert_eq!(profile.notices().contains("ulimit -l"), lost > 0, "{profile}");
+    }
+}
+
+on_collectors! { plain_user;
+    fn a_launch_is_refused_if_no_locked_memory_is_left(env) {
+        needs!(root);
+        env.build("puppet.c -o puppet");
+        let uid = unused_uid();
+        // Its rings use up what the user's processes share.
+        let _first = record_with_memlock(env, uid, 8 << 20, "-o first -- ./puppet").start().ready();
+        let arguments = format!("-o out --session {}2 -- echo ran", env.name);
+        let refused = record_with_memlock(env, uid, 0, &arguments)
+            .fails(&["cannot lock memory", "ulimit -l"]);
+        assert_eq!(refused.stdout, "", "the program must not have run");
     }
 }
 
