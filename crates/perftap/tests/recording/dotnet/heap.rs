@@ -7,6 +7,8 @@ use serde_json::Value;
 use super::{APP, start};
 use crate::support::*;
 
+/// The runtime samples one allocation in about this many bytes.
+const SAMPLING_INTERVAL: u64 = 100 << 10;
 /// About 2,400 samples of the rarer type, whose figure then has a standard error of 2%.
 const ALLOCATE: &str = "allocate:600";
 const ORDERS: &str = "Shop.Program.Allocate;Shop.Program.TakeOrder;new Shop.Order";
@@ -18,13 +20,22 @@ fn figure(rows: &[Value], class: &str, column: &str) -> u64 {
     row.and_then(|row| row[column].as_u64()).unwrap_or_else(|| panic!("no {class} in {rows:?}"))
 }
 
+/// An estimate of allocated bytes is within four standard errors of the truth. From `n` samples,
+/// the relative standard error is `1 / sqrt(n)`.
+#[track_caller]
+fn assert_estimate(seen: u64, truth: u64, profile: &Profile) {
+    let tolerance = 4 * (truth * SAMPLING_INTERVAL).isqrt();
+    assert!(tolerance * 10 <= truth, "{truth} bytes give too few samples to test");
+    assert!(seen.abs_diff(truth) <= tolerance, "{seen}, not {truth} ± {tolerance}, in\n{profile}");
+}
+
 #[track_caller]
 fn assert_types(env: &TestEnv, profile: &Profile, [orders, invoices]: [u64; 2]) {
-    assert_near(profile.under(ORDERS), orders, 10, profile);
-    assert_near(profile.under(INVOICES), invoices, 10, profile);
+    assert_estimate(profile.under(ORDERS), orders, profile);
+    assert_estimate(profile.under(INVOICES), invoices, profile);
     let types = env.rows("types");
-    assert_near(figure(&types, "Shop.Order", "allocations"), orders / 64, 10, profile);
-    assert_near(figure(&types, "Shop.Invoice", "allocations"), invoices / 256, 10, profile);
+    assert_estimate(64 * figure(&types, "Shop.Order", "allocations"), orders, profile);
+    assert_estimate(256 * figure(&types, "Shop.Invoice", "allocations"), invoices, profile);
     assert_eq!(profile.summary["types"][0]["type"], "Shop.Order");
     assert!(profile.notices().contains("the runtime only samples"), "{profile}");
 }
@@ -39,7 +50,7 @@ on_collectors! { perf, plain_user;
 }
 
 on_collectors! { perf;
-    fn beneath_a_script_the_agent_leaves_the_heap_to_the_runtime(env) {
+    fn a_scripts_child_has_managed_allocations_and_no_native_ones(env) {
         needs_dotnet!(env);
         let truth = env
             .perftap("record -o out --mode memory -- sh -c")
@@ -55,7 +66,7 @@ on_collectors! { perf;
 }
 
 on_collectors! { perf, plain_user;
-    fn an_attach_has_the_types_and_every_collection_but_nothing_of_a_pause(env) {
+    fn an_attach_records_types_and_collections_except_while_paused(env) {
         needs_dotnet!(env);
         // A small generation 0 makes for many collections.
         let mut app = start(env, "DOTNET_GCgen0size=0x1000000");
@@ -63,7 +74,7 @@ on_collectors! { perf, plain_user;
         app.ask("allocate:200");
         app.figure();
         let counts = |app: &mut Running| {
-            ["collections:0", "collections:1", "collections:2", "paused"].map(|it| app.ask(it))
+            ["collections:0", "collections:1", "collections:2"].map(|it| app.ask(it))
         };
         let before = counts(&mut app);
         env.perftap("resume").ok();
@@ -85,13 +96,6 @@ on_collectors! { perf, plain_user;
                 "{collections:?}"
             );
         }
-        // Ours begin a little sooner, and on a loaded machine a thread may be preempted in between.
-        let paused: u64 = collections.iter().map(|it| it["pause_ns"].as_u64().unwrap()).sum();
-        let truth = after[3] - before[3];
-        assert!(
-            paused >= truth * 8 / 10 && paused <= truth * 2 + 200 * MS,
-            "{paused}, not {truth}"
-        );
         let moments = env.rows("timeline");
         assert_eq!(
             moments.iter().filter(|it| it["kind"] == "collection").count(),
@@ -105,14 +109,38 @@ on_collectors! { perf, plain_user;
 }
 
 on_collectors! { perf;
-    fn objects_die_in_their_generations_and_survivors_stay(env) {
+    fn gc_pauses_agree_with_the_runtimes_own_figures(env) {
+        needs_dotnet!(env);
+        let mut app = start(env, "");
+        // With survivors to mark, a pause takes milliseconds.
+        app.ask("age:20");
+        let _recorder = env.begin_recording(&format!("--mode memory -p {}", app.pid));
+        let truths = [(); 11].map(|()| (app.ask("collect"), app.figure()));
+        env.stop();
+        let rows = env.rows("collections");
+        assert_eq!(rows.len(), truths.len(), "{rows:?}");
+        let mut errors = Vec::new();
+        for (row, (paused, elapsed)) in rows.iter().zip(truths) {
+            let seen = row["pause_ns"].as_u64().unwrap();
+            assert!(seen <= elapsed, "a pause of {seen} in a call of {elapsed}");
+            errors.push(seen.abs_diff(paused) as f64 / paused as f64);
+        }
+        // The median, since the thread may be preempted between the runtime's reading of the clock
+        // and its event.
+        errors.sort_by(f64::total_cmp);
+        assert!(errors[errors.len() / 2] <= 0.02, "{errors:?}");
+    }
+}
+
+on_collectors! { perf;
+    fn objects_are_counted_in_the_generation_that_collects_them(env) {
         needs_dotnet!(env);
         for (collector, command) in
             [("gcServer=0", "age"), ("gcServer=0", "age-in-background"), ("gcServer=1", "age")]
         {
             let (profile, truth) = env.record(&format!(
                 "--mode memory -- env DOTNET_{collector} \
-                DOTNET_GCgen0size=0x1000000 {APP} {command}:40"
+                DOTNET_GCgen0size=0x1000000 {APP} {command}:160"
             ));
             let rows = env.rows("generations");
             for (class, fate) in [
@@ -121,7 +149,7 @@ on_collectors! { perf;
                 ("System.Byte[]", "large_bytes"),
             ] {
                 let all = figure(&rows, class, "bytes");
-                assert_near(all, truth.figure("each"), 25, &profile);
+                assert_estimate(all, truth.figure("each"), &profile);
                 assert!(
                     figure(&rows, class, fate) * 100 >= all * 97,
                     "{collector} {command}: {rows:?}"
@@ -144,7 +172,7 @@ on_collectors! { perf;
 }
 
 on_collectors! { perf;
-    fn a_process_in_namespaces_of_its_own_has_its_threads(env) {
+    fn thread_ids_are_translated_from_a_pid_namespace(env) {
         needs!(root);
         needs_dotnet!(env);
         let script = format!("mount -t tmpfs none /var/tmp && TMPDIR=/var/tmp exec {APP}");
@@ -158,7 +186,7 @@ on_collectors! { perf;
         let (orders, _) = (app.ask(ALLOCATE), app.figure());
         env.stop();
         let profile = env.profile(&format!("out --tid {pid}"));
-        assert_near(profile.under(ORDERS), orders, 10, &profile);
+        assert_estimate(profile.under(ORDERS), orders, &profile);
     }
 }
 

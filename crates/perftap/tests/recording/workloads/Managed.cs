@@ -211,6 +211,16 @@ static class Program
         Tell("each", (long)mib * Mib);
     }
 
+    // One blocking collection: the runtime's figure for its pause, and the call's elapsed time.
+    static void Collect()
+    {
+        long paused = GC.GetTotalPauseDuration().Ticks, start = Clock(1);
+        GC.Collect(2, GCCollectionMode.Forced, true);
+        long elapsed = Clock(1) - start;
+        Tell("paused", (GC.GetTotalPauseDuration().Ticks - paused) * 100);
+        Tell("elapsed", elapsed);
+    }
+
     static void Obey(string command)
     {
         string[] words = command.Split(':');
@@ -226,7 +236,7 @@ static class Program
             case "age": Age(amount, true); break;
             case "age-in-background": Age(amount, false); break;
             case "collections": Tell("collections", GC.CollectionCount(amount)); break;
-            case "paused": Tell("paused", GC.GetTotalPauseDuration().Ticks * 100); break;
+            case "collect": Collect(); break;
             default: throw new ArgumentException(command);
         }
     }
