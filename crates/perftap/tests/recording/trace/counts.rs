@@ -12,20 +12,24 @@ fn assert_times(env: &TestEnv, timed: u64, timed_cpu: u64, naps: u64) {
     let near = |seen: u64, truth: u64| {
         assert!(seen.abs_diff(truth) * 20 <= truth, "{seen}, not {truth}: {rows:#?}")
     };
-    // The program's figure also holds any preemption between its reading of the clock and the call.
-    let away =
+    // Between its reading of the clock and the call, the program may be preempted, or wait for the
+    // recorder to drain its ring. Its own figure includes that, and the function's must not.
+    let off_cpu =
         |function| figure(function, "elapsed_self_ns") - figure(function, "application_self_ns");
-    let elapsed = figure("timed", "elapsed_ns");
-    near(
-        elapsed + timed.saturating_sub(elapsed).min(away("clock_gettime") + away("measure")),
-        timed,
-    );
+    let outside = off_cpu("clock_gettime") + off_cpu("measure") + figure("measure", "stalled_ns");
+    let assert_elapsed = |function, truth: u64| {
+        let elapsed = figure(function, "elapsed_ns");
+        near(elapsed + truth.saturating_sub(elapsed).min(outside), truth);
+    };
+    assert_elapsed("timed", timed);
     // Steal time counts as on-CPU, but the thread's CPU clock leaves it out.
     let application = figure("timed", "application_ns");
     near(application, application.clamp(timed_cpu, timed.max(timed_cpu)));
     // It jumps to the library instead of calling it, and sleeps there.
-    near(figure("naps", "elapsed_ns"), naps);
-    near(figure("usleep", "elapsed_ns"), naps);
+    for function in ["naps", "usleep"] {
+        assert_elapsed(function, naps);
+        assert!(figure(function, "elapsed_ns") >= 20 * MS, "{rows:#?}");
+    }
     assert!(figure("naps", "application_ns") < 2 * MS, "{rows:#?}");
     let spread = ["min_ns", "p50_ns", "p90_ns", "p99_ns", "max_ns"].map(|key| figure("timed", key));
     assert!(spread.is_sorted() && spread[0] > 0, "{spread:?}");
