@@ -193,6 +193,7 @@ on_collectors! { all;
         let mut puppet = env.puppet();
         puppet.ask("worker tid");
         let _recorder = env.begin_recording(&format!("{MODE} -p {}", puppet.pid));
+        // A phase of known length after each command.
         let timed = |command: &str| {
             env.perftap(command).ok();
             let start = std::time::Instant::now();
@@ -264,8 +265,8 @@ on_collectors! { ebpf, plain_user;
         recorder.signal(Signal::STOP);
         let elapsed = handover.ask("go");
         recorder.signal(Signal::CONT);
-        // Time for the loss to be noticed, and for the thread to be found again at its next input.
         (0..2).for_each(|_| drop(env.perftap("status").ok()));
+        // The thread blocks on its input for this long after the loss, which must show as a wait.
         std::thread::sleep(std::time::Duration::from_millis(800));
         let profile = env.stop();
         let threads = env.rows("threads");

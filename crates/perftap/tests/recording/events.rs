@@ -106,8 +106,16 @@ on_collectors! { perf;
         let counters =
             "--counter process-threads --counter process-cpu --counter cpu --counter-interval 50ms";
         let _recorder = env.begin_recording(&format!("{counters} -p {}", puppet.pid));
+        let await_reading = || {
+            let now = env.json("status --json")["elapsed_ns"].as_u64();
+            wait_until("the counters are read again", || {
+                let rows = env.rows("counters");
+                rows.iter().any(|row| row["name"] == "process-cpu" && row["time_ns"].as_u64() > now)
+            });
+        };
+        await_reading();
         let used = puppet.ask("alpha 600");
-        std::thread::sleep(std::time::Duration::from_millis(200));
+        await_reading();
         env.stop();
         let rows = env.rows("counters");
         let series = |name: &str| {
@@ -115,15 +123,14 @@ on_collectors! { perf;
             rows.map(|row| (row["time_ns"].as_f64().unwrap(), row["value"].as_f64().unwrap()))
                 .collect::<Vec<_>>()
         };
-        assert!(
-            series("cpu").len() >= 8 && series("process-threads").iter().all(|it| it.1 == 2.0),
-            "{rows:?}"
-        );
+        let threads = series("process-threads");
+        assert!(series("cpu").len() >= 8 && threads.len() >= 8, "{rows:?}");
+        assert!(threads.iter().all(|it| it.1 == 2.0), "{rows:?}");
         let time: f64 = series("process-cpu")
             .windows(2)
             .map(|pair| (pair[1].0 - pair[0].0) * pair[1].1 / 100.0)
             .sum();
-        assert!((0.75..1.1).contains(&(time / used as f64)), "{time} of {used}");
+        assert!((0.95..1.05).contains(&(time / used as f64)), "{time} of {used}");
     }
 }
 

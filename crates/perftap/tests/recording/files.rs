@@ -8,12 +8,15 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
+/// A sample is in the file, with its names, this long after it was taken.
+const FLUSH_DEADLINE: Duration = Duration::from_secs(1);
+
 on_collectors! {
     fn all_but_the_last_second_survives_kill_9(env) {
         let mut puppet = env.puppet();
         let mut recorder = env.begin_recording(&format!("-p {}", puppet.pid));
         let used = puppet.ask("alpha 500");
-        std::thread::sleep(Duration::from_secs(1));
+        std::thread::sleep(FLUSH_DEADLINE);
         assert!(env.profile("out").is_partial());
         recorder.signal(Signal::KILL);
         recorder.finish();
@@ -36,7 +39,7 @@ on_collectors! { perf;
             command.env("XDG_CACHE_HOME", env.path("cache")).env("NO_PROXY", "*").start(),
         );
         let used = puppet.ask("alpha 300");
-        std::thread::sleep(Duration::from_secs(1));
+        std::thread::sleep(FLUSH_DEADLINE);
         drop(recorder);
         env.profile("out").assert_time("main;serve;obey;alpha", used);
         server.set_nonblocking(true).unwrap();
@@ -91,12 +94,19 @@ on_collectors! { perf;
 }
 
 on_collectors! { perf;
-    fn a_full_disk_ends_the_recording_and_spares_the_program(env) {
+    fn a_full_disk_ends_the_recording_but_not_the_program(env) {
         needs!(root);
         env.build("split.c -o split");
-        let script = "mkdir disk; mount -t tmpfs -o size=1m none disk; (sleep 1.5; cat /dev/zero > disk/filler) &
-                      ./perftap record -o disk/out -- ./split 2500; status=$?; cp disk/out out; exit $status";
-        let truth = env.command("unshare -m sh -c").arg(script).fails(&["perftap: ", "room"]);
+        let script = "mkdir disk; mount -t tmpfs -o size=1m none disk; echo ready 1
+            ./perftap record -o disk/out -- ./split 2500; status=$?; cp disk/out out; exit $status";
+        let mut shell = env.command("unshare -m sh -c").arg(script).start().ready();
+        let disk = format!("/proc/{}/cwd/disk", shell.pid);
+        let export = format!("export {disk}/out --format folded");
+        let has_samples = || env.perftap(&export).run().stdout.contains("sixty");
+        wait_until("samples are on the disk", has_samples);
+        env.command(&format!("cp /dev/zero {disk}/filler")).fails(&[]);
+        let truth = shell.finish().assert_stderr(&["perftap: ", "room"]);
+        assert_eq!(truth.status, Some(1));
         assert!(truth.figure("sixty") >= 1500 * MS);
         let profile = env.profile("out");
         assert!(

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use perftap_proc as proc;
 use rustix::process::{Pid, Signal, kill_process};
@@ -262,14 +261,14 @@ on_collectors! { perf;
 }
 
 on_collectors! { perf;
-    fn a_session_outlives_its_terminal_and_a_dead_one_blocks_nothing(env) {
+    fn a_session_survives_sighup_and_its_name_is_free_after_sigkill(env) {
         needs!(tool "script");
         let mut puppet = env.puppet();
         env.command("script -q /dev/null -c")
             .arg(format!("./perftap start -o dead -p {}; kill -HUP 0", puppet.pid))
             .run();
         let used = puppet.ask("alpha 200");
-        std::thread::sleep(Duration::from_secs(1));
+        wait_until("the samples are written", || env.profile("dead").has_time("alpha", used));
         let collector = session_pid(env);
         kill_process(Pid::from_raw(collector as i32).unwrap(), Signal::KILL).unwrap();
         wait_until("it is dead", || proc::stat(collector).is_none_or(|it| it.has_exited()));
@@ -285,7 +284,7 @@ on_collectors! { perf;
         env.perftap("start -o out").ok();
         for command in ["mark intruder", "pause", "status", "stop"] {
             env.as_nobody(&format!("./perftap {command}"))
-                .fails(&["another account", "--allow-user"]);
+                .fails(&["belongs to another", "--allow-user"]);
         }
         env.stop();
         assert_eq!(env.rows("marks").len(), 0);
@@ -296,7 +295,7 @@ on_collectors! { perf;
         for command in ["status", "stop --terminate", "detach", "launch -- true"] {
             env.as_nobody(&format!("./perftap {command}")).fails(&["only mark, pause and resume"]);
         }
-        env.command("setpriv --reuid 1 ./perftap mark intruder").fails(&["another account"]);
+        env.command("setpriv --reuid 1 ./perftap mark intruder").fails(&["--allow-user"]);
         assert_eq!(env.json("status --json")["paused"], true);
         env.stop();
         assert_eq!(env.rows("marks")[0]["text"], "guest");
@@ -304,7 +303,7 @@ on_collectors! { perf;
 }
 
 on_collectors! { plain_user, ptrace;
-    fn ps_tells_what_is_attached_and_what_may_be(env) {
+    fn ps_shows_which_processes_are_attached_or_attachable(env) {
         needs!(root);
         let mut own = env.puppet();
         own.ask("worker tid");

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::time::Duration;
 
 use perftap_format::ThreadId;
+use perftap_proc as proc;
 use perftap_report::model::Activity;
 
 use crate::support::*;
@@ -13,16 +14,28 @@ fn load(env: &TestEnv) -> perftap_report::Profile {
     perftap_report::Profile::load(File::open(env.path("out")).unwrap()).unwrap()
 }
 
+/// Waits until each process has gone to sleep 20 more times.
+fn await_sleeps(pids: &[u32]) {
+    let sleeps = |&pid: &u32| -> u64 {
+        proc::status_field(pid, "voluntary_ctxt_switches").unwrap().parse().unwrap()
+    };
+    let before: Vec<_> = pids.iter().map(sleeps).collect();
+    wait_until("all have slept", || {
+        pids.iter().map(sleeps).zip(&before).all(|(now, before)| now >= before + 20)
+    });
+}
+
 on_collectors! { all;
-    fn no_wait_reaches_into_time_that_was_not_collected(env) {
+    fn waits_are_clipped_at_a_pause_an_attach_and_a_detach(env) {
         env.build("ticks.c -o ticks");
         let mut families = [env.start("./ticks 8"), env.start("./ticks 8")];
         let [first, second] = families.each_ref().map(|it| it.pid);
+        let children = [first, second].map(proc::children).concat();
         let _recorder = env.begin_recording(&format!("--mode concurrency -p {first}"));
         for command in
             ["pause", "resume", &format!("attach {second}"), &format!("detach {first}"), "stop"]
         {
-            std::thread::sleep(Duration::from_millis(100));
+            await_sleeps(&children);
             env.perftap(command).ok();
         }
         let profile = load(env);
@@ -92,6 +105,7 @@ on_collectors! {
         let _recorder = env.begin_recording(&format!("-p {}", puppet.pid));
         for _ in 0..6 {
             puppet.ask("alpha 50");
+            // An idle period that is longer than a selection.
             std::thread::sleep(Duration::from_millis(70));
         }
         env.stop().assert_complete_stacks();

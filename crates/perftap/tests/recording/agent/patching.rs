@@ -1,7 +1,5 @@
 //! A thread may resume at any instruction while patches are applied or removed.
 
-use std::time::Duration;
-
 use perftap_proc as proc;
 use rustix::process::Signal;
 
@@ -83,9 +81,11 @@ on_collectors! { perf;
         env.build("agent/rseq.c -o rseq");
         let mut target = env.command("./rseq").start();
         needs!(target.figure() > 0, "a C library that registers rseq");
+        let cpu_time = || perftap_sys::clock::process_cpu_time(target.pid).unwrap();
         for _ in 0..5 {
             env.record(&format!("--mode trace --include is_forgotten -d 10ms -p {}", target.pid));
-            std::thread::sleep(Duration::from_millis(10));
+            let detached = cpu_time();
+            wait_until("the sequence has resumed", || cpu_time() > detached + 10 * MS);
         }
         target.signal(Signal::TERM);
         assert_eq!(target.finish().succeeded().figure("forgotten"), 0);
@@ -114,8 +114,11 @@ on_collectors! { perf;
             let mut recorder =
                 env.begin_recording(&format!("{mode} {functions} -p {}", target.pid));
             target.ask("");
+            // A recorder that is behind may have released every child that it has seen so far. A
+            // mark makes it read the remaining forks and exits.
+            env.perftap("mark reaped").ok();
             let members = || env.json("status --json")["processes"].as_array().unwrap().len();
-            wait_until("the recorder has caught up", || members() == 1);
+            wait_until("the children's slots are released", || members() == 1);
             target.finish().succeeded();
             recorder.finish().succeeded();
             assert_eq!(count_under(env, mode, "survivor"), expected, "{}", env.profile("out"));

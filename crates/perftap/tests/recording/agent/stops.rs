@@ -15,6 +15,7 @@ on_collectors! { perf, plain_user;
     fn waits_keep_their_deadlines_and_their_results(env) {
         env.build("agent/waits.c -o waits -luring");
         let mut target = env.start("./waits");
+        // Part of each timeout must have elapsed, for a restart with the full one to show.
         std::thread::sleep(Duration::from_millis(1000));
         for mode in MODES {
             env.record(&format!("{mode} -d 100ms -p {}", target.pid));
@@ -45,7 +46,7 @@ on_collectors! { perf;
         }
         let truth = target.finish().succeeded();
         assert!(
-            stops > 4 && truth.figures().all(|(_, harmed)| harmed == 0),
+            stops > 4 && truth.figures().filter(|(_, harmed)| *harmed == 0).count() == 15,
             "{stops}: {}",
             truth.stdout
         );
