@@ -17,7 +17,11 @@ await scenario(await serve(), async (page) => {
     .filter({ hasText: `(${server.child.pid})` });
   await bar.waitFor();
   await server.ask('10240');
-  await press(bar, 'Stop');
+  // The bar goes once the session stops answering, but only this reply says that the file is whole.
+  await Promise.all([
+    page.waitForResponse((it) => !!it.request().postData()?.includes('"order":"stop"')),
+    press(bar, 'Stop'),
+  ]);
   await bar.waitFor({ state: 'detached' });
 
   // Navigate away first, so that the response cannot belong to the previous page.
