@@ -21,7 +21,9 @@ fn count(name: &str, work: impl FnOnce()) -> u64 {
 
 #[test]
 fn the_list_agrees_with_what_resolves() {
-    for row in events::list() {
+    let rows = events::list();
+    assert!(rows.iter().any(|row| row.name == "page-faults" && row.works));
+    for row in rows {
         match resolve(&row.name, SamplingRate::Default) {
             Ok(event) => assert_eq!((row.works, row.default_interval), (true, event.interval)),
             Err(error) => assert!(error.to_string().ends_with(&row.why_not.unwrap())),

@@ -169,5 +169,6 @@ fn a_small_profile_with_huge_counts_needs_little_memory() {
     let mut bomb = profile(&[]);
     std::io::repeat(0x12).take(32 << 20).read_to_end(&mut bomb).unwrap();
     folder.write("bomb", gzipped(&bomb));
-    assert!(stderr(&confined(&folder, "import bomb -o never").unwrap()).contains("256 times"));
+    let refused = confined(&folder, "import bomb -o never").unwrap();
+    assert!(!refused.status.success() && stderr(&refused).contains("256 times"), "{refused:?}");
 }

@@ -114,5 +114,5 @@ fn oversized_folded_stacks_are_refused() {
     import_fails("sum", b"a 9223372036854775807\nb 1\n", "line 2: the weights are too large");
     import_fails("weight", b"a 99999999999999999999\n", "line 1");
     let Some(endless) = confined(&Folder::new(), "import /dev/zero -o out") else { return };
-    assert!(stderr(&endless).contains("line 1"));
+    assert!(!endless.status.success() && stderr(&endless).contains("line 1"), "{endless:?}");
 }

@@ -66,8 +66,8 @@ fn an_oversized_chunk_ends_the_readable_part() {
         chunk(&endless_list, endless_list.len()),
         chunk(&distant_stack, distant_stack.len()),
     ] {
-        let Some((said, _)) = report([&start[..], &rest].concat()) else { return };
-        assert!(said.contains("damaged") && said.contains("7 samples"), "{said}");
+        let Some((said, has_succeeded)) = report([&start[..], &rest].concat()) else { return };
+        assert!(has_succeeded && said.contains("damaged") && said.contains("7 samples"), "{said}");
     }
 }
 

@@ -7,14 +7,14 @@ use crate::support::*;
 on_collectors! { perf;
     fn saved_settings_record_the_same_again(env) {
         env.build("loops.c -o loops");
-        let options =
-            "--event page-faults --interval 100 --counter cpu -o out -- ./loops faults 20000 2 0";
+        let options = "--event page-faults --interval 100 --counter cpu -o out -- \
+            ./loops faults 20000 2 20000";
         env.perftap(&format!("record --save-config saved.toml {options}")).ok();
         fs::remove_file(env.path("out")).unwrap();
         env.perftap("record --config saved.toml").ok();
         let profile = env.profile("out");
         assert_eq!(profile.summary["event"], "page-faults");
-        assert_near(profile.total(), 20_000, 2, &profile);
+        assert_near(profile.under("loop"), 20_000, 2, &profile);
 
         env.perftap("start --config saved.toml --event timer -o other").ok();
         let status = env.json("status --json");

@@ -111,7 +111,8 @@ on_collectors! { perf;
             .ok();
         let profile = import(env, "perf.data");
         assert!(profile.quality("lost") > 15_000, "{profile}");
-        assert_near(profile.total(), 40_000, 2, &profile);
+        assert!(profile.under("touch") > 100, "{profile}");
+        assert_near(profile.under("touch") + profile.under("[lost]"), 40_000, 2, &profile);
     }
 }
 

@@ -42,6 +42,7 @@ on_collectors! {
         let profile = env.profile("svc.vsp");
         assert!(profile.total().abs_diff(used) < used / 10 + 20 * MS, "{used} in\n{profile}");
         assert!(profile.under("aeMain") > profile.quality("sampled") * 9 / 10, "{profile}");
+        assert!(profile.quality("sampled") > used * 3 / 4, "{used} in\n{profile}");
         assert!(
             profile.under("pushGenericCommand") > 0 && profile.weight_matching("sadd") == 0,
             "{profile}"

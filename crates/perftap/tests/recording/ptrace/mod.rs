@@ -10,7 +10,9 @@ on_collectors! { ptrace;
         let (profile, truth) = env.record("-- ./split 2500 256");
         profile.assert_split(&truth, &["sixty", "thirty", "ten"]);
         profile.assert_complete_stacks();
-        assert_near(profile.total(), profile.quality("kernel_cpu_ns"), 3, &profile);
+        let all = ["sixty", "thirty", "ten"].map(|name| truth.figure(name)).iter().sum();
+        assert_near(profile.quality("kernel_cpu_ns"), all, 3, &profile);
+        assert_near(profile.total(), all, 3, &profile);
         let seconds = profile.summary["duration_ns"].as_f64().unwrap() / 1e9;
         assert!(
             profile.summary["samples"].as_f64().unwrap() <= 260.0 * seconds,
@@ -31,7 +33,7 @@ on_collectors! { ptrace;
 }
 
 on_collectors! { ptrace;
-    fn children_of_a_few_periods_have_their_time_and_their_names(env) {
+    fn short_lived_children_are_sampled_and_named(env) {
         env.build("brief.c -o brief_program_with_a_long_name");
         let (profile, truth) = env.record("-- ./brief_program_with_a_long_name children 20000 40");
         // Some 200 samples fall on them, and it is chance which do.

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use super::Map;
-use crate::support::{Finished, Profile, Run, TestEnv};
+use crate::support::{Finished, MS, Profile, Run, TestEnv, assert_near};
 
 /// The line for the toy's first slot, as an editor on Windows would save it.
 const LINE: &str = "\u{feff}0x20000000 0xB planted\r\n";
@@ -32,7 +32,7 @@ fn with_planted_map(env: &TestEnv, plant: impl FnOnce(&Path)) -> Profile {
 
 on_collectors! {
     all;
-    fn a_map_names_code_whenever_its_line_comes_but_not_by_half_a_line(env) {
+    fn a_perf_map_line_applies_early_or_late_but_only_when_complete(env) {
         let (profile, truth, map) = launch(
             env,
             "map interpret:script:4:100 emit:early:0 hide:late:1 hide:cut:2 bare:leaf:3 \
@@ -43,7 +43,8 @@ on_collectors! {
         }
         profile.assert_time("main;script;evaluate", truth.figure("script"));
         assert_eq!(profile.under("cu"), 0, "{profile}");
-        assert!(profile.weight_matching("[anonymous]+0x200002") > truth.figure("cut") / 2, "{profile}");
+        let unnamed = profile.weight_matching("[anonymous]+0x200002");
+        assert_near(unnamed, truth.figure("cut"), 15, &profile);
         assert!(!profile.notices().contains("overlap"), "{profile}");
         profile.assert_complete_stacks();
         assert!(map.0.exists(), "the program's own map is not perftap's to remove");
@@ -91,7 +92,7 @@ on_collectors! {
         env.build("runtimes/toy.c -o toy");
         let write = |path: &Path| fs::write(path, LINE).map(|()| File::options().write(true).open(path).unwrap()).unwrap();
         let trusted = with_planted_map(env, |path| drop(write(path)));
-        assert!(trusted.under("run;planted") > trusted.total() / 2, "{trusted}");
+        trusted.assert_time("run;planted", 80 * MS);
 
         let refused = |reason: &str, plant: &dyn Fn(&Path)| {
             let profile = with_planted_map(env, plant);
