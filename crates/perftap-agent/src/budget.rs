@@ -34,6 +34,8 @@ pub(crate) struct Budget(Arc<Mutex<Charges>>);
 pub(crate) struct MemoryAccount {
     budget: Budget,
     charges: Charges,
+    /// All of it, by priority. Any of the forks may have to map that much under its own rlimits.
+    totals: FxHashMap<Priority, u64>,
     pub may_mlockall: bool,
     /// The last measured headroom, and the pid and time of that measurement.
     headroom: Vec<Headroom>,
@@ -47,6 +49,7 @@ impl Budget {
         MemoryAccount {
             budget: self.clone(),
             charges: Charges::default(),
+            totals: FxHashMap::default(),
             may_mlockall,
             headroom,
             measured,
@@ -58,7 +61,7 @@ impl MemoryAccount {
     /// How much more could be charged.
     pub fn allowance(&self, priority: Priority) -> u64 {
         let charges = lock(&self.budget.0);
-        self.headroom.iter().map(|it| left(&charges, it, priority)).min().unwrap_or(u64::MAX)
+        self.headroom.iter().map(|it| self.left(&charges, it, priority)).min().unwrap_or(u64::MAX)
     }
 
     /// Whether there is enough memory to give a thread a larger ring before it needs one.
@@ -70,13 +73,17 @@ impl MemoryAccount {
     pub fn charge(&mut self, pid: u32, bytes: u64, priority: Priority) -> Result<()> {
         const MAX_AGE: Duration = Duration::from_millis(20);
         if self.measured.0 != pid || self.measured.1.elapsed() > MAX_AGE {
-            (self.headroom, self.measured) =
-                (Headroom::of(pid, self.may_mlockall), (pid, Instant::now()));
+            let mut headroom = Headroom::of(pid, self.may_mlockall);
+            // A fork that has exited shows no rlimits, but the others' still apply.
+            if !headroom.iter().any(|it| it.is_rlimit) {
+                headroom.extend(self.headroom.drain(..).filter(|it| it.is_rlimit));
+            }
+            (self.headroom, self.measured) = (headroom, (pid, Instant::now()));
         }
         let mut charges = lock(&self.budget.0);
         for it in &self.headroom {
             ensure!(
-                bytes <= left(&charges, it, priority),
+                bytes <= self.left(&charges, it, priority),
                 "the agent needs {} KiB of its memory, and may take only half of the {} KiB that \
                  are left under {}; raise that, trace fewer functions with --include, or use \
                  `--mode sample`",
@@ -85,19 +92,24 @@ impl MemoryAccount {
                 it.limit,
             );
         }
-        for it in &self.headroom {
+        *self.totals.entry(priority).or_default() += bytes;
+        for it in self.headroom.iter().filter(|it| !it.is_rlimit) {
             *charges.entry((it.limit.clone(), priority)).or_default() += bytes;
             *self.charges.entry((it.limit.clone(), priority)).or_default() += bytes;
         }
         Ok(())
     }
-}
 
-/// Charged memory may not show in the headroom: it may be untouched so far, or be counted against
-/// perftap's own cgroup. So it is subtracted from the share, and not added back to the headroom.
-fn left(charges: &Charges, headroom: &Headroom, priority: Priority) -> u64 {
-    let charged = charges.get(&(headroom.limit.clone(), priority)).copied().unwrap_or(0);
-    priority.share_of(headroom.bytes).saturating_sub(charged)
+    /// Charged memory may not show in the headroom: it may be untouched so far, or be counted
+    /// against perftap's own cgroup. So it is subtracted from the share, and not added back to the
+    /// headroom.
+    fn left(&self, charges: &Charges, headroom: &Headroom, priority: Priority) -> u64 {
+        let charged = match headroom.is_rlimit {
+            true => self.totals.get(&priority),
+            false => charges.get(&(headroom.limit.clone(), priority)),
+        };
+        priority.share_of(headroom.bytes).saturating_sub(charged.copied().unwrap_or(0))
+    }
 }
 
 impl Drop for MemoryAccount {

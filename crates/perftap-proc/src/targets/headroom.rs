@@ -13,6 +13,8 @@ const CAP_IPC_LOCK: u64 = 1 << 14;
 pub struct Headroom {
     /// The limit's name in messages. It is identical for processes that share the limit.
     pub limit: String,
+    /// Whether the limit is the process's own, rather than a cgroup's or the machine's.
+    pub is_rlimit: bool,
     /// In bytes.
     pub bytes: u64,
 }
@@ -59,11 +61,11 @@ impl Headroom {
             under("Max data size", 'd', "VmData"),
             locked,
         ];
-        all.extend(
-            own.into_iter()
-                .flatten()
-                .map(|(limit, bytes)| Self { limit, bytes: bytes.unwrap_or(0) }),
-        );
+        all.extend(own.into_iter().flatten().map(|(limit, bytes)| Self {
+            limit,
+            is_rlimit: true,
+            bytes: bytes.unwrap_or(0),
+        }));
         all
     }
 
@@ -79,7 +81,9 @@ impl Headroom {
         ];
         limits
             .into_iter()
-            .filter_map(|(limit, bytes)| Some(Self { limit: limit.into(), bytes: bytes? }))
+            .filter_map(|(limit, bytes)| {
+                Some(Self { limit: limit.into(), is_rlimit: false, bytes: bytes? })
+            })
             .collect()
     }
 
@@ -99,7 +103,11 @@ impl Headroom {
         let statistics = cgroup.read("memory.stat").unwrap_or_default();
         let cache: u64 = cache.into_iter().filter_map(|key| value_of(&statistics, key)).sum();
         let bytes = limit.saturating_sub(used.saturating_sub(cache));
-        Some(Self { limit: format!("the memory limit of cgroup {}", cgroup.path), bytes })
+        Some(Self {
+            limit: format!("the memory limit of cgroup {}", cgroup.path),
+            is_rlimit: false,
+            bytes,
+        })
     }
 }
 

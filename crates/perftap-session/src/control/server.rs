@@ -88,7 +88,7 @@ impl Server {
                     requests.push((request, connection.caller));
                 }
                 Ok(Some(_)) => connection.caller.send(Err(format!(
-                    "session {} belongs to another account; you may only mark, pause and resume",
+                    "session {} belongs to another user; you may only mark, pause and resume",
                     self.name
                 ))),
                 Err(error) => connection
@@ -107,7 +107,7 @@ impl Server {
             let of_this_user = self.connections.iter().filter(|it| it.caller.uid == caller.uid);
             if caller.uid != own_uid() && !self.allowed_uids.contains(&caller.uid) {
                 caller.send(Err(format!(
-                    "session {} belongs to another account (uid {}); run the command as that \
+                    "session {} belongs to another user (uid {}); run the command as that \
                      account, or have it start the session with --allow-user",
                     self.name,
                     own_uid()

@@ -125,3 +125,24 @@ on_collectors! { perf;
         }
     }
 }
+
+on_collectors! { perf;
+    /// The buffers of a fork group are in one mapping, which must fit under every member's limit.
+    fn the_buffers_of_dead_children_do_not_outgrow_their_parents_limit(env) {
+        env.build("agent/killed_children.c -o killer");
+        let mut target = env.start("prlimit --as=8000000 ./killer");
+        let options = "--mode trace --include allocates --include survivor --exclude libc*";
+        let mut recorder = env.begin_recording(&format!("{options} -p {}", target.pid));
+        target.send_line("");
+        wait_until("it forks", || !proc::children(target.pid).is_empty());
+        // The children of this second are dead by the time that the recorder sees them.
+        recorder.signal(rustix::process::Signal::STOP);
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        recorder.signal(rustix::process::Signal::CONT);
+        target.figure();
+        env.perftap("mark reaped").ok();
+        target.finish().succeeded();
+        recorder.finish().succeeded();
+        assert_eq!(count_under(env, options, "survivor"), 300 * 301 / 2 + 1, "{}", env.profile("out"));
+    }
+}
