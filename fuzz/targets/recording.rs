@@ -7,6 +7,7 @@
 
 use std::io::{self, sink};
 
+use perftap_binary::arch::Arch;
 use anyhow::Result;
 use perftap_format::{Extent, MAGIC, Module, VERSION};
 use perftap_report::diff::{By, Compare, Comparison};
@@ -113,6 +114,6 @@ impl Binaries for FakeFiles {
     fn code(&self, _: &Module, extents: &[Extent]) -> Result<MachineCode> {
         anyhow::ensure!(extents.iter().all(|it| it.size <= 1024), "no such code");
         let code = |extent: &Extent| (0..extent.size).map(|at| (at * 37) as u8).collect();
-        Ok(MachineCode { bytes: extents.iter().map(code).collect(), is_64_bit: true })
+        Ok(MachineCode { bytes: extents.iter().map(code).collect(), arch: Some(Arch::X86_64) })
     }
 }

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use perftap_binary::Image;
-use perftap_binary::arch::{PERF_REGISTER_MASK, Registers};
+use perftap_binary::arch::{Arch, PERF_REGISTER_MASK, Registers};
 use perftap_binary::unwind::{self, AddressSpace, Code, MAX_FRAMES, Stack, Tables};
 
 const STACK: u64 = 0x7000_0000;
@@ -38,8 +38,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         // In perf's order, the program counter is the ninth.
         let mut values = vec![STACK; PERF_REGISTER_MASK.count_ones() as usize];
         values[8] = pc;
-        let abi = 1 + u64::from(image.is_64_bit());
-        let registers = Registers::from_perf(abi, PERF_REGISTER_MASK, &values).unwrap();
+        let arch = image.arch().unwrap_or(Arch::NATIVE);
+        let registers = Registers::new(arch, PERF_REGISTER_MASK, &values).unwrap();
         assert_eq!((registers.pc() as u32, registers.sp()), (pc as u32, STACK));
         let mut frames = Vec::new();
         unwind::unwind(&registers, &stack, &mut space, &mut frames);

@@ -11,5 +11,5 @@ mod recursion;
 mod row;
 pub mod unwind;
 
-pub use image::Image;
 use image::go;
+pub use image::{ElfClass, Image};

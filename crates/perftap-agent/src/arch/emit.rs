@@ -11,7 +11,7 @@ use super::patch_sites::PatchSites;
 use super::{Body, Detour, Flow, Instruction, JUMP_LENGTH, Probes, Reference};
 use crate::layout::*;
 
-const RED_ZONE: u8 = perftap_capture::arch::RED_ZONE as u8;
+const RED_ZONE: u8 = super::RED_ZONE as u8;
 const SHORT_JUMP: u8 = 0xeb;
 /// The bytes that [`Trampolines::probe`] writes.
 const PROBE_LENGTH: u8 = 24;

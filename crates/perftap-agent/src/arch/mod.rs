@@ -1,4 +1,4 @@
-//! The x86-64-specific parts.
+//! The x86-64-specific parts. The agent runs on no other processor.
 
 mod body;
 mod cfi;
@@ -21,10 +21,10 @@ pub(crate) use decode::{Flow, Instruction, Reference, decode, is_padding};
 pub(crate) use emit::Trampolines;
 pub(crate) use jumps::Jumps;
 pub(crate) use patch_sites::choose_patch_sites;
+use perftap_binary::{ElfClass, Image};
 pub(crate) use perftap_capture::arch::{
-    pc_and_sp, set_pc_and_sp, syscall_exit, syscall_result, thread_pointer,
+    Arch, of_thread, pc_and_sp, set_pc_and_sp, syscall_exit, syscall_result, thread_pointer,
 };
-pub(crate) use perftap_sys::arch::is_64_bit;
 pub(crate) use probes::{Detour, Probes};
 pub(crate) use region::{LinkedRegion, PatchRecord};
 pub(crate) use remote_syscall::*;
@@ -32,6 +32,8 @@ pub(crate) use stubs::{StubSpace, overlaps_other_stub};
 
 /// The unit in which code is patched.
 pub(crate) const PAGE: u64 = 4096;
+
+const RED_ZONE: u64 = Arch::X86_64.red_zone();
 
 /// The length of `jmp rel32`.
 pub(crate) const JUMP_LENGTH: u64 = 5;
@@ -41,4 +43,9 @@ pub(crate) const MAX_JUMP_DISTANCE: u64 = (1 << 31) - (1 << 20);
 
 pub(crate) fn page_of(address: u64) -> u64 {
     address - address % PAGE
+}
+
+/// Whether the agent can run in an image. An x32 program has x86-64 code, but 32-bit pointers.
+pub(crate) fn is_x86_64(image: &Image) -> bool {
+    image.arch() == Some(Arch::X86_64) && image.class() == ElfClass::Elf64
 }

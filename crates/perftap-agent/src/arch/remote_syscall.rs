@@ -1,8 +1,10 @@
 //! The code and the registers with which a stopped thread makes a system call for us.
 
-use perftap_capture::arch::{RED_ZONE, SYSCALL_LENGTH};
+use perftap_capture::arch::SYSCALL_LENGTH;
 use perftap_sys::arch::{ERESTART_RESTARTBLOCK, ERESTARTNOHAND, ERESTARTSYS};
 use perftap_sys::ptrace::Registers;
+
+use super::RED_ZONE;
 
 /// `AUDIT_ARCH_X86_64`, as in `seccomp_data.arch`.
 pub(crate) const AUDIT_ARCH: u32 = 0xc000_003e;

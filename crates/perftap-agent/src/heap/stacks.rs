@@ -97,7 +97,8 @@ impl Unwinder {
                 frame_pointer_chain: &[],
                 go: None,
             };
-            let registers = Registers::partial(true, last.wrapping_add(1), start, fp);
+            let registers =
+                Registers::partial(crate::arch::Arch::X86_64, last.wrapping_add(1), start, fp);
             let resume = |this: &mut Self, frames: &mut Vec<_>| {
                 frames.truncate(count - 1);
                 unwind::resume(&registers, found, &stack, this, frames) == Ending::Whole

@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result, bail, ensure};
-use perftap_binary::Image;
+use perftap_binary::{ElfClass, Image};
 use perftap_capture::ptrace::stop::has_io_uring_and_random_device;
 use perftap_proc as proc;
 use perftap_proc::Status;
@@ -11,13 +11,20 @@ use perftap_proc::targets::frozen_cgroup;
 
 use super::remote::Syscall;
 use super::{StoppedProcess, denial, mappings, seccomp};
-use crate::arch;
+use crate::arch::{self, Arch};
 
 const SAMPLE_INSTEAD: &str = "use `--mode sample`, which changes nothing in it";
 
 /// Refuses a program that the agent cannot run in.
 pub(crate) fn check_program(image: &Image) -> Result<()> {
-    ensure!(image.is_64_bit(), "it is a 32-bit program, and the agent is 64-bit; {SAMPLE_INSTEAD}");
+    let kind = match image.class() {
+        ElfClass::Elf32 => "a 32-bit program",
+        ElfClass::Elf64 => "a program for another processor",
+    };
+    ensure!(
+        arch::is_x86_64(image),
+        "it is {kind}, and the agent runs only on x86-64; {SAMPLE_INSTEAD}"
+    );
     ensure!(
         !image.is_go(),
         "it is a Go program, whose runtime moves stacks and must know all code, so its calls and \
@@ -50,7 +57,10 @@ pub(crate) fn check_process(stopped: &StoppedProcess, records_heap: bool) -> Res
     for thread in &stopped.threads {
         let status = Status::read(thread.tracee.0).context("it has exited")?;
         let field = |key| status.field(key).unwrap_or_default();
-        ensure!(arch::is_64_bit(&thread.registers), "it runs 32-bit code; {SAMPLE_INSTEAD}");
+        ensure!(
+            arch::of_thread(&thread.registers) == Arch::X86_64,
+            "one of its threads runs code that is not x86-64;  {SAMPLE_INSTEAD}"
+        );
         ensure!(
             !field("x86_Thread_features").contains("shstk"),
             "it has a shadow stack, which patched calls would violate; {SAMPLE_INSTEAD}"

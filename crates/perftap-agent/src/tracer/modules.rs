@@ -14,7 +14,7 @@ use perftap_proc::files::{Files, without_deleted_suffix};
 use perftap_stacks::{CodeFile, Mapping};
 use rustc_hash::FxHashMap;
 
-use crate::inject;
+use crate::{arch, inject};
 
 /// A file mapped in a process.
 #[derive(Clone)]
@@ -98,7 +98,7 @@ impl Modules {
                 .entry((file.key(), is_main))
                 .or_insert_with(|| FileFlags::of(&image, is_main));
             let module = Module { file, image, bias, span, is_main, flags };
-            if module.image.is_64_bit() && !modules.iter().any(|it| it.is(&module)) {
+            if arch::is_x86_64(&module.image) && !modules.iter().any(|it| it.is(&module)) {
                 modules.push(module);
             }
         }

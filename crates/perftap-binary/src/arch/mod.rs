@@ -1,19 +1,132 @@
-//! Everything that is specific to the processor: x86, with 32 or 64 bits.
+//! Everything that is specific to the processor. The functions here dispatch on an [`Arch`] to the
+//! module for its instruction set, which documents them.
 
-mod cgo;
-mod clone;
-mod code;
-mod jit;
-mod liveness;
 mod registers;
-mod return_path;
+mod x86;
 
-pub(crate) use cgo::asmcgocall_frame_offset;
-pub(crate) use clone::{AfterClone, after_clone};
-pub(crate) use code::*;
-pub use jit::{FpState, fp_state};
-pub(crate) use jit::{INTERPRETED_METHOD, trampoline_rule};
-pub use liveness::is_argument_dead;
-pub(crate) use registers::AbiRegisters;
+pub use perftap_sys::arch::Arch;
+pub(crate) use perftap_sys::arch::ReturnAddress;
 pub use registers::{PERF_REGISTER_MASK, Registers};
-pub(crate) use return_path::{CALL_ALIGNMENT, rule_from_code};
+
+use crate::Image;
+use crate::row::{Register, Row};
+
+/// The stack pointer is a multiple of this before a call.
+pub(crate) const CALL_ALIGNMENT: u64 = 16;
+
+/// The most registers that the unwinder tracks on any processor.
+const MAX_REGISTERS: usize = x86::REGISTERS_64.perf_numbers.len();
+
+/// The DWARF numbers of the registers that have a special role in the ABI.
+#[derive(Clone, Copy)]
+pub(crate) struct AbiRegisters {
+    pub pc: Register,
+    pub sp: Register,
+    pub fp: Register,
+    pub syscall_result: Register,
+    pub callee_saved: &'static [Register],
+    /// perf's number for each register, by DWARF number.
+    perf_numbers: &'static [u8],
+}
+
+impl AbiRegisters {
+    #[inline]
+    pub const fn of(arch: Arch) -> &'static AbiRegisters {
+        match arch {
+            Arch::X86_64 => &x86::REGISTERS_64,
+            Arch::X86 => &x86::REGISTERS_32,
+        }
+    }
+}
+
+/// Whose frame the frame pointer points to, at an instruction of JIT code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FpState {
+    /// The function's own.
+    Set,
+    /// Its caller's. The return address is at this offset from the stack pointer.
+    Unset(u32),
+    /// The code ends in an indirect jump, after popping this many bytes. If that is a tail call, as
+    /// in a dispatch stub, the frame is its caller's; if it is a `switch`, its own.
+    BeforeJump(i32),
+    /// The code cannot be read, or is inconclusive.
+    Unknown,
+}
+
+/// Which threads run an instruction that follows `clone`.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum AfterClone {
+    /// Both. The child is the one in which the call's result is 0.
+    ParentOrChild,
+    Child,
+}
+
+/// Defines analyses of an image's code, each with its result for an unknown processor.
+macro_rules! code_analyses {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty = $unknown:expr;)*) => {$(
+        pub(crate) fn $name(image: &Image, $($argument: $type),*) -> $result {
+            match image.arch() {
+                Some(Arch::X86_64 | Arch::X86) => x86::$name(image, $($argument),*),
+                None => $unknown,
+            }
+        }
+    )*};
+}
+
+code_analyses! {
+    fn after_clone(pc: u64) -> Option<AfterClone> = None;
+    fn asmcgocall_frame_offset(start: u64, pc: u64) -> Option<u32> = None;
+    fn call_distance(return_address: u64) -> Option<u64> = None;
+    fn end_of_code(start: u64, limit: u64) -> u64 = start;
+    fn follows_call(address: u64) -> bool = false;
+    fn got_slot_of_plt_stub(stub: u64) -> Option<u64> = None;
+    fn is_context_start(return_address: u64) -> bool = false;
+    fn is_in_entry_stub(address: u64) -> bool = false;
+    fn is_thread_start(return_address: u64) -> bool = false;
+    fn may_hold_trampoline(address: u64, size: u64) -> bool = false;
+    fn plt_stub_size(table: u64, entry_size: u64) -> u64 = 16;
+    fn replaces_stack_pointer(start: u64, address: u64) -> bool = false;
+    fn rule_from_code(address: u64, is_return: bool) -> Option<Row> = None;
+    fn sigreturn_rule(address: u64) -> Option<Row> = None;
+}
+
+/// Whether JIT code that is about to run at `address` has set up its frame pointer. `read` fills a
+/// buffer from an address, and returns the number of bytes read.
+pub fn fp_state(arch: Arch, address: u64, read: impl Fn(u64, &mut [u8]) -> usize) -> FpState {
+    match arch {
+        Arch::X86_64 => x86::fp_state(address, read),
+        Arch::X86 => FpState::Unknown,
+    }
+}
+
+/// Whether the code at `pc` is certain not to read the register of system call argument `index`
+/// before it overwrites it. `read` gives the bytes at an address.
+pub fn is_argument_dead(arch: Arch, index: usize, pc: u64, read: impl Fn(u64) -> Vec<u8>) -> bool {
+    match arch {
+        Arch::X86_64 => x86::is_argument_dead(index, pc, read),
+        Arch::X86 => false,
+    }
+}
+
+/// The unwind rule at an offset in a CPython perf trampoline of this size.
+pub(crate) fn trampoline_rule(arch: Arch, size: u64, offset: u64) -> Option<Row> {
+    match arch {
+        Arch::X86_64 => x86::trampoline_rule(size, offset),
+        Arch::X86 => None,
+    }
+}
+
+/// The offset from the frame pointer at which HotSpot's interpreter keeps its `Method*`.
+pub(crate) fn interpreted_method_offset(arch: Arch) -> i64 {
+    match arch {
+        Arch::X86_64 | Arch::X86 => -3 * arch.word_size() as i64,
+    }
+}
+
+/// Whether the Go compiler maintains frame pointers.
+pub fn go_has_frame_pointers(arch: Arch) -> bool {
+    match arch {
+        Arch::X86_64 => true,
+        Arch::X86 => false,
+    }
+}

@@ -1,56 +1,44 @@
 //! The general-purpose registers, by DWARF register number.
 
+use perftap_sys::perf::abi;
+
+use super::{AbiRegisters, Arch, MAX_REGISTERS};
 use crate::row::Register;
 
 /// The `sample_regs_user` mask that the unwinder needs: all general-purpose registers and the
 /// program counter.
-pub const PERF_REGISTER_MASK: u64 = 0x00ff_01ff;
-
-const PERF_ABI_32: u64 = 1;
-const PERF_ABI_64: u64 = 2;
-
-/// Maps DWARF register numbers to perf's.
-const PERF_NUMBERS_64: &[u8] = &[0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8];
-const PERF_NUMBERS_32: &[u8] = &[0, 2, 3, 1, 7, 6, 4, 5, 8];
-
-/// The DWARF numbers of the registers that have a special role in the ABI.
-#[derive(Clone, Copy)]
-pub(crate) struct AbiRegisters {
-    pub pc: Register,
-    pub sp: Register,
-    pub fp: Register,
-    /// The callee-saved registers.
-    pub callee_saved: &'static [Register],
-}
-
-impl AbiRegisters {
-    #[inline]
-    pub fn of(is_64_bit: bool) -> &'static AbiRegisters {
-        if is_64_bit {
-            &AbiRegisters { pc: 16, sp: 7, fp: 6, callee_saved: &[3, 6, 12, 13, 14, 15] }
-        } else {
-            &AbiRegisters { pc: 8, sp: 4, fp: 5, callee_saved: &[3, 5, 6, 7] }
-        }
+pub const PERF_REGISTER_MASK: u64 = {
+    let (mut mask, mut numbers) = (0, AbiRegisters::of(Arch::NATIVE).perf_numbers);
+    while let [number, rest @ ..] = numbers {
+        (mask, numbers) = (mask | 1 << *number, rest);
     }
-}
+    mask
+};
 
 /// A thread's registers, of which only the program counter and stack pointer must be known.
 #[derive(Clone, Debug)]
 pub struct Registers {
-    values: [u64; 17],
+    values: [u64; MAX_REGISTERS],
     known: u32,
-    is_64_bit: bool,
+    arch: Arch,
 }
 
 impl Registers {
-    /// Reads a perf sample's registers: one value for each bit of `mask`, lowest first.
+    /// Reads the registers of a perf sample from this kind of machine, given its
+    /// `PERF_SAMPLE_REGS_ABI_*`.
     pub fn from_perf(abi: u64, mask: u64, values: &[u64]) -> Option<Registers> {
-        let numbers = match abi {
-            PERF_ABI_32 => PERF_NUMBERS_32,
-            PERF_ABI_64 => PERF_NUMBERS_64,
+        let arch = match abi.try_into().ok()? {
+            abi::PERF_SAMPLE_REGS_ABI_32 => Arch::COMPAT,
+            abi::PERF_SAMPLE_REGS_ABI_64 => Arch::NATIVE,
             _ => return None,
         };
-        let mut registers = Registers { values: [0; 17], known: 0, is_64_bit: abi == PERF_ABI_64 };
+        Self::new(arch, mask, values)
+    }
+
+    /// Takes registers in perf's order: one value for each bit of `mask`, lowest first.
+    pub fn new(arch: Arch, mask: u64, values: &[u64]) -> Option<Registers> {
+        let numbers = AbiRegisters::of(arch).perf_numbers;
+        let mut registers = Registers { values: [0; MAX_REGISTERS], known: 0, arch };
         for (register, number) in (0..).zip(numbers).filter(|(_, number)| mask >> **number & 1 != 0)
         {
             let index = (mask & ((1 << number) - 1)).count_ones();
@@ -62,9 +50,9 @@ impl Registers {
     }
 
     /// A register set in which only these are known.
-    pub fn partial(is_64_bit: bool, pc: u64, sp: u64, fp: Option<u64>) -> Registers {
-        let mut registers = Registers { values: [0; 17], known: 0, is_64_bit };
-        let abi_regs = AbiRegisters::of(is_64_bit);
+    pub fn partial(arch: Arch, pc: u64, sp: u64, fp: Option<u64>) -> Registers {
+        let mut registers = Registers { values: [0; MAX_REGISTERS], known: 0, arch };
+        let abi_regs = AbiRegisters::of(arch);
         registers.set(abi_regs.pc, Some(pc));
         registers.set(abi_regs.sp, Some(sp));
         registers.set(abi_regs.fp, fp);
@@ -83,15 +71,15 @@ impl Registers {
         self.values[usize::from(self.abi_regs().sp)]
     }
 
-    /// Whether the thread runs 64-bit code.
+    /// The processor whose registers these are.
     #[inline]
-    pub fn is_64_bit(&self) -> bool {
-        self.is_64_bit
+    pub fn arch(&self) -> Arch {
+        self.arch
     }
 
     /// The result of a system call that has just returned.
     pub(crate) fn syscall_result(&self) -> Option<u64> {
-        self.get(0)
+        self.get(self.abi_regs().syscall_result)
     }
 
     pub(crate) fn fp(&self) -> Option<u64> {
@@ -100,12 +88,12 @@ impl Registers {
 
     #[inline]
     pub(crate) fn abi_regs(&self) -> &'static AbiRegisters {
-        AbiRegisters::of(self.is_64_bit)
+        AbiRegisters::of(self.arch)
     }
 
     #[inline]
     pub(crate) fn word_size(&self) -> u64 {
-        if self.is_64_bit { 8 } else { 4 }
+        self.arch.word_size()
     }
 
     #[inline]
@@ -116,7 +104,7 @@ impl Registers {
     #[inline]
     pub(crate) fn set(&mut self, register: Register, value: Option<u64>) {
         let Some(slot) = self.values.get_mut(usize::from(register)) else { return };
-        *slot = value.unwrap_or(0) & if self.is_64_bit { u64::MAX } else { u32::MAX.into() };
+        *slot = value.unwrap_or(0) & u64::MAX >> (64 - 8 * self.arch.word_size());
         self.known = self.known & !(1 << register) | u32::from(value.is_some()) << register;
     }
 }

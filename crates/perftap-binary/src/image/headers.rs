@@ -1,8 +1,10 @@
-//! The ELF headers, in one form for both word sizes.
+//! The ELF headers, in one form for both classes.
 
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, elf};
+use perftap_sys::arch::Arch;
 
+use super::ElfClass;
 use crate::bytes::Bytes;
 
 const MAX_BUILD_ID_LEN: usize = 64;
@@ -36,7 +38,8 @@ pub(crate) struct Section {
 
 #[derive(Default)]
 pub(super) struct Headers {
-    pub is_64_bit: bool,
+    pub arch: Option<Arch>,
+    pub class: ElfClass,
     pub is_program: bool,
     pub lacks_code: bool,
     pub has_go_note: bool,
@@ -51,10 +54,9 @@ pub(super) struct Headers {
 
 impl Headers {
     pub fn parse(bytes: &Bytes) -> object::Result<Headers> {
-        if bytes.get(4) == Some(&elf::ELFCLASS64) {
-            Self::parse_as::<elf::FileHeader64<LE>>(bytes)
-        } else {
-            Self::parse_as::<elf::FileHeader32<LE>>(bytes)
+        match ElfClass::of(bytes) {
+            Some(ElfClass::Elf64) => Self::parse_as::<elf::FileHeader64<LE>>(bytes),
+            Some(ElfClass::Elf32) | None => Self::parse_as::<elf::FileHeader32<LE>>(bytes),
         }
     }
 
@@ -63,7 +65,8 @@ impl Headers {
         let file = Elf::parse(data)?;
         file.endian()?;
         let mut headers = Headers {
-            is_64_bit: file.is_class_64(),
+            arch: Arch::from_elf_machine(file.e_machine(LE)),
+            class: if file.is_class_64() { ElfClass::Elf64 } else { ElfClass::Elf32 },
             is_program: file.e_type(LE) == elf::ET_EXEC,
             entry: file.e_entry(LE).into(),
             ..Headers::default()

@@ -3,12 +3,12 @@
 use object::read::elf::Sym;
 use object::{LittleEndian as LE, elf, pod};
 
-use super::Image;
+use super::{ElfClass, Image};
 use crate::bytes::{Bytes, c_string, number};
 
 pub(crate) struct SymbolTable {
     entries: Bytes,
-    is_64_bit: bool,
+    class: ElfClass,
     pub strings: Bytes,
 }
 
@@ -33,10 +33,9 @@ pub(crate) struct Relocation {
 
 impl SymbolTable {
     pub fn get(&self, index: usize) -> Option<Symbol> {
-        if self.is_64_bit {
-            self.get_as::<elf::Sym64<LE>>(index)
-        } else {
-            self.get_as::<elf::Sym32<LE>>(index)
+        match self.class {
+            ElfClass::Elf64 => self.get_as::<elf::Sym64<LE>>(index),
+            ElfClass::Elf32 => self.get_as::<elf::Sym32<LE>>(index),
         }
     }
 
@@ -102,7 +101,7 @@ impl Image {
         Some(SymbolTable {
             entries: self.stored_bytes(section)?,
             strings: self.stored_bytes(self.headers.sections.get(section.link as usize)?)?,
-            is_64_bit: self.is_64_bit(),
+            class: self.class(),
         })
     }
 
@@ -131,7 +130,7 @@ impl Image {
         Some(SymbolTable {
             entries: table(elf::DT_SYMTAB as u64)?.slice(0, count * (8 + 2 * word))?,
             strings: table(elf::DT_STRTAB as u64)?,
-            is_64_bit: self.is_64_bit(),
+            class: self.class(),
         })
     }
 

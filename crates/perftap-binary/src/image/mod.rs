@@ -1,6 +1,7 @@
 //! One ELF file: its segments, sections and tables, and the search for its debug files.
 
 mod cfi;
+mod class;
 mod compressed;
 mod debug_file;
 pub(crate) mod go;
@@ -14,10 +15,12 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use anyhow::Context;
+use perftap_sys::arch::Arch;
 use perftap_sys::mapped::MappedFile;
 
 use crate::bytes::{Bytes, c_string};
 pub(crate) use cfi::{Cfi, Fde};
+pub use class::ElfClass;
 use debug_file::DebugFiles;
 use headers::Headers;
 pub(crate) use headers::{Section, Segment};
@@ -117,9 +120,14 @@ impl Image {
         self.bytes.get(offset as usize..)?.get(..size as usize).filter(|_| size <= available)
     }
 
-    /// Whether addresses have 64 bits.
-    pub fn is_64_bit(&self) -> bool {
-        self.headers.is_64_bit
+    /// The processor that its code is for; `None` if perftap does not know that one.
+    pub fn arch(&self) -> Option<Arch> {
+        self.headers.arch
+    }
+
+    /// Its ELF class.
+    pub fn class(&self) -> ElfClass {
+        self.headers.class
     }
 
     /// Whether the Go toolchain built some of it.
@@ -159,7 +167,7 @@ impl Image {
     }
 
     pub(crate) fn word_size(&self) -> u64 {
-        if self.is_64_bit() { 8 } else { 4 }
+        self.class().word_size()
     }
 
     pub(crate) fn entry(&self) -> u64 {

@@ -96,7 +96,8 @@ fn run_at(image: &Image, address: u64) -> Option<(Range<u64>, CompactRule)> {
 }
 
 fn compact(image: &Image, rule: &Rule) -> Option<CompactRule> {
-    let (abi_regs, word) = (AbiRegisters::of(image.is_64_bit()), image.word_size());
+    let arch = image.arch()?;
+    let (abi_regs, word) = (AbiRegisters::of(arch), arch.word_size());
     let row = match rule {
         Rule::Root => return Some(CompactRule::Root),
         &Rule::Go(GoFrame { size, switched: false, injected: false }) => {

@@ -3,7 +3,7 @@
 use super::rule::Rule;
 use super::walk::{Step, Walk};
 use super::{AddressSpace, Code, Found, FpState, Linkage, UnwindError};
-use crate::arch::{self, Registers};
+use crate::arch::{self, Arch, Registers, ReturnAddress};
 
 /// How many words of a frame without CFI are scanned for its return address.
 const MAX_SCAN_WORDS: u64 = 1024;
@@ -22,8 +22,9 @@ impl<A: AddressSpace> Walk<'_, A> {
     /// Unwinds to the return address stored at `slot`. Of the other registers, only the frame
     /// pointer stays known.
     pub(super) fn return_through(&mut self, slot: u64, fp: Option<u64>, found: Found) -> Step {
+        let ReturnAddress::OnStack = self.registers.arch().return_address();
         let (pc, sp) = (self.read(slot, 0)?, slot.wrapping_add(self.word()));
-        self.registers = Registers::partial(self.registers.is_64_bit(), pc, sp, fp);
+        self.registers = Registers::partial(self.registers.arch(), pc, sp, fp);
         self.found = found;
         Ok(())
     }
@@ -37,7 +38,7 @@ impl<A: AddressSpace> Walk<'_, A> {
         match (linkage, offset) {
             (Linkage::FramePointer, _) => {
                 let fp_state = match self.found {
-                    Found::Interrupted if self.registers.is_64_bit() => {
+                    Found::Interrupted if self.registers.arch() == Arch::NATIVE => {
                         self.space.fp_state(self.latest[0])
                     }
                     Found::Interrupted => FpState::Unknown,
@@ -64,8 +65,8 @@ impl<A: AddressSpace> Walk<'_, A> {
                 }
             }
             (Linkage::Interpreter, _) => {
-                let slot =
-                    self.registers.fp().map(|fp| fp.wrapping_add_signed(arch::INTERPRETED_METHOD));
+                let method_offset = arch::interpreted_method_offset(self.registers.arch());
+                let slot = self.registers.fp().map(|fp| fp.wrapping_add_signed(method_offset));
                 let method = slot
                     .filter(|&it| it >= self.registers.sp())
                     .and_then(|it| self.read(it, 0).ok());
@@ -82,7 +83,8 @@ impl<A: AddressSpace> Walk<'_, A> {
                 self.step_by_frame_pointer(self.found == Found::Interrupted && !is_within)
             }
             (Linkage::Trampoline(size), Some(offset)) => {
-                let row = arch::trampoline_rule(size, offset).ok_or(UnwindError::NoCfi)?;
+                let row = arch::trampoline_rule(self.registers.arch(), size, offset)
+                    .ok_or(UnwindError::NoCfi)?;
                 self.registers = row.apply(&self.registers, &self.stack, false)?;
                 self.found = Found::ByTable;
                 Ok(())
@@ -135,6 +137,7 @@ impl<A: AddressSpace> Walk<'_, A> {
     /// though, so it is accepted only if the frame pointer agrees or it belongs to the thread's
     /// root frame.
     pub(super) fn step_by_stack_scan(&mut self) -> Step {
+        let ReturnAddress::OnStack = self.registers.arch().return_address();
         let (sp, word) = (self.registers.sp(), self.word());
         for slot in (0..MAX_SCAN_WORDS).map(|index| sp.wrapping_add(index * word)) {
             let Ok(candidate) = self.read(slot, 0) else { break };

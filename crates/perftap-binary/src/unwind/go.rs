@@ -3,20 +3,21 @@
 use super::rule::{GoFrame, Rule};
 use super::walk::{Step, Walk};
 use super::{AddressSpace, Code, Ending, Found, UnwindError};
-use crate::arch;
+use crate::arch::{self, ReturnAddress};
 
 /// What `runtime.newproc1` leaves unused at the end of a goroutine's stack.
 const STACK_END_PADDING: u64 = 32;
 
 impl<'a, A: AddressSpace> Walk<'a, A> {
     pub(super) fn step_go(&mut self, frame: GoFrame) -> Step {
-        let fp = self.registers.fp().filter(|_| self.registers.is_64_bit());
+        let fp = self.go_frame_pointer();
         if frame.switched {
             let fp = fp.ok_or(UnwindError::OutsideStackCopy)?;
             let Ok(return_address) = self.read(fp, 1) else { return self.follow_chain(fp, frame) };
             self.record_skipped_caller(frame, return_address)?;
             return self.follow_frame_pointer(fp);
         }
+        let ReturnAddress::OnStack = self.registers.arch().return_address();
         let slot = self.registers.sp().wrapping_add(frame.size.into());
         let own_fp = slot.wrapping_sub(self.word());
         let has_frame = frame.size > 0 && fp == Some(own_fp);
@@ -52,8 +53,12 @@ impl<'a, A: AddressSpace> Walk<'a, A> {
     /// system stack.
     pub(super) fn step_cgo_callback(&mut self, frame: GoFrame) -> Step {
         // The kernel's callchain cannot replace the stack copy here: it would skip C functions.
-        let fp = self.registers.fp().filter(|_| self.registers.is_64_bit() && frame.size > 0);
+        let fp = self.go_frame_pointer().filter(|_| frame.size > 0);
         self.follow_frame_pointer(fp.ok_or(UnwindError::OutsideStackCopy)?)
+    }
+
+    fn go_frame_pointer(&self) -> Option<u64> {
+        self.registers.fp().filter(|_| arch::go_has_frame_pointers(self.registers.arch()))
     }
 
     /// Finishes the walk with the kernel's callchain, starting at a cgo call, if the frame sizes

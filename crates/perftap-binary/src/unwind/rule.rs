@@ -63,7 +63,10 @@ impl Row {
                 // register, anywhere.
                 let is_popped = || match reg_rule {
                     RegRule::AtExpression(_) => !(registers.sp()..cfa).contains(&slot),
-                    _ => slot < registers.sp() && (value.is_err() || !registers.is_64_bit()),
+                    _ => {
+                        slot < registers.sp()
+                            && (value.is_err() || registers.arch().red_zone() == 0)
+                    }
                 };
                 if may_be_in_epilogue && !is_required && is_popped() {
                     continue;

@@ -94,7 +94,7 @@ fn has_frame(image: &Image, address: u64) -> bool {
             .inspect(|it| out.copy_from_slice(it))
             .map_or(0, <[u8]>::len)
     };
-    image.is_64_bit() && arch::fp_state(address, read) == FpState::Set
+    image.arch().is_some_and(|it| arch::fp_state(it, address, read) == FpState::Set)
 }
 
 fn dwarf_rule(image: &Image, fde: &Fde, address: u64) -> Option<Rule> {
@@ -110,7 +110,7 @@ pub(super) fn rule_of_row(image: &Image, fde: &Fde, row: &UnwindTableRow<usize>)
         RegisterRule::SameValue => return None,
         _ => {}
     }
-    let pc = AbiRegisters::of(image.is_64_bit()).pc;
+    let pc = AbiRegisters::of(image.arch()?).pc;
     let mut saved = Vec::new();
     for (register, rule) in row.registers() {
         let reg_rule = match rule {
@@ -157,7 +157,7 @@ fn go_rule(image: &Image, function: &go::Function, address: u64, is_caller: bool
         && let Some(row) = arch::rule_from_code(image, address, false)
         && row.origin == Origin::Code
         && matches!(row.cfa, RegRule::Register(base, _)
-            if base == AbiRegisters::of(image.is_64_bit()).sp)
+            if base == AbiRegisters::of(image.arch()?).sp)
     {
         return Some(Rule::Row(row));
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use perftap_binary::Image;
-use perftap_binary::arch::Registers;
+use perftap_binary::arch::{Arch, Registers};
 use perftap_binary::names::{Location, Names};
 use perftap_binary::unwind::{self, AddressSpace, Code, MAX_FRAMES, Stack, Tables};
 
@@ -50,7 +50,8 @@ fn count_still_named(build_dir: &BuildDir, name: &str, rounds: u64, changes: usi
         let mut space = SingleImage(Tables::new(image.clone()));
         for pc in (0..8).map(|_| near()).chain([0, u64::MAX]) {
             names.lookup(pc);
-            let registers = Registers::partial(image.is_64_bit(), pc, 0x100, Some(0x120));
+            let registers =
+                Registers::partial(image.arch().unwrap_or(Arch::NATIVE), pc, 0x100, Some(0x120));
             let mut frames = Vec::new();
             unwind::unwind(&registers, &stack, &mut space, &mut frames);
             assert!(frames.len() <= MAX_FRAMES);

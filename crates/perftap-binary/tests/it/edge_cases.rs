@@ -1,6 +1,6 @@
 //! Unwinder edge cases, on small synthetic stacks.
 
-use perftap_binary::arch::Registers;
+use perftap_binary::arch::{Arch, Registers};
 use perftap_binary::unwind::Ending::{Truncated, Whole};
 use perftap_binary::unwind::Found::{ByFramePointer, ByTable, Interrupted};
 use perftap_binary::unwind::{self, AddressSpace, Code, Ending, Found, Stack, Tables, UnwindError};
@@ -53,7 +53,8 @@ impl Space {
     ) -> (Vec<(u64, Found)>, Ending) {
         let bytes: Vec<_> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
         let stack = Stack { start: SP, bytes: &bytes, frame_pointer_chain: &[], go: None };
-        let (registers, mut frames) = (Registers::partial(true, pc, SP, Some(fp)), Vec::new());
+        let (registers, mut frames) =
+            (Registers::partial(Arch::X86_64, pc, SP, Some(fp)), Vec::new());
         let ending = unwind::resume(&registers, found, &stack, self, &mut frames);
         (frames, ending)
     }
@@ -118,9 +119,9 @@ fn resuming_starts_at_a_return_address() {
 fn registers_come_from_any_mask() {
     let (flags, sp, ip) = (1 << 9, 1 << 7, 1 << 8);
     let registers = Registers::from_perf(2, 1 | sp | ip | flags, &[1, 2, 3, 4]).unwrap();
-    assert_eq!((registers.sp(), registers.pc(), registers.is_64_bit()), (2, 3, true));
+    assert_eq!((registers.sp(), registers.pc(), registers.arch()), (2, 3, Arch::X86_64));
     let narrow = Registers::from_perf(1, sp | ip, &[0xdead_0000_0002, 3]).unwrap();
-    assert_eq!((narrow.sp(), narrow.pc(), narrow.is_64_bit()), (2, 3, false));
+    assert_eq!((narrow.sp(), narrow.pc(), narrow.arch()), (2, 3, Arch::X86));
     assert!(Registers::from_perf(0, sp | ip, &[2, 3]).is_none());
     assert!(Registers::from_perf(2, ip, &[3]).is_none());
     assert!(Registers::from_perf(2, sp | ip, &[2]).is_none());

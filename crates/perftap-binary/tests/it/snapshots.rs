@@ -60,7 +60,7 @@ pub fn true_callers(steps: &[Snapshot]) -> Vec<Vec<u64>> {
     let mut all = vec![Vec::new()];
     for pair in steps.windows(2) {
         let (before, now) = (&pair[0].registers, &pair[1].registers);
-        let size = if now.is_64_bit() { 8 } else { 4 };
+        let size = now.arch().word_size() as usize;
         let top = pair[1].stack[..size].iter().rfold(0, |word, byte| word << 8 | u64::from(*byte));
         let has_pushed = now.sp() + size as u64 == before.sp();
         if has_pushed && (2..=7).contains(&top.wrapping_sub(before.pc())) && top != now.pc() {

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 
 use perftap_proc::MapsEntry;
 
+use crate::arch::Arch;
+
 pub(super) const HEADER_WORDS: usize = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +47,7 @@ pub(super) struct Record<'a> {
     pub(super) format: StackFormat,
     /// The scratch slot. With the CPU, it distinguishes programs that may be writing concurrently.
     pub(super) slot: u8,
-    pub(super) is_64_bit: bool,
+    pub(super) arch: Arch,
     pub(super) cpu: u16,
     pub(super) kernel_frames: usize,
     pub(super) values: [u64; 4],
@@ -98,7 +100,7 @@ impl<'a> Record<'a> {
             kind: *KINDS.get(usize::from(kind))?,
             format: *FORMATS.get(usize::from(format))?,
             slot,
-            is_64_bit: word_size != 4,
+            arch: if word_size == 4 { Arch::COMPAT } else { Arch::NATIVE },
             cpu: (details >> 32) as u16,
             kernel_frames: (details >> 48) as usize,
             values,

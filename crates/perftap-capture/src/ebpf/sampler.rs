@@ -65,7 +65,7 @@ impl Sampler {
             if let Some(Event { kind: EventKind::Sample(sample), .. }) = &mut event
                 && trigger == Some(events::Trigger::Syscalls)
             {
-                let name = events::syscall_name(record.values[1] as i64, record.is_64_bit);
+                let name = record.arch.syscall_name(record.values[1] as i64);
                 sample.leaf = Some(name.unwrap_or("[unknown system call]"));
             }
             events.extend(event);

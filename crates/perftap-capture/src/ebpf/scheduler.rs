@@ -96,12 +96,10 @@ impl Scheduler {
         let [_, details, first, more] = record.values;
         let task_state = task_state(record);
         let call =
-            self.calls.get((details as u16).into(), record.is_64_bit).filter(
-                |call| match task_state {
-                    RUNNABLE => call.name == "sched_yield",
-                    _ => task_state != STOPPED,
-                },
-            );
+            self.calls.get((details as u16).into(), record.arch).filter(|call| match task_state {
+                RUNNABLE => call.name == "sched_yield",
+                _ => task_state != STOPPED,
+            });
         let category = match (call, task_state) {
             (None, RUNNABLE) => WaitCategory::Preempted,
             (None, STOPPED) => WaitCategory::Sleep,
@@ -139,11 +137,12 @@ impl Scheduler {
 
     fn transfer(&self, record: &Record) -> Option<Transfer> {
         let [entered, number, identity, result] = record.values;
-        let FirstArg::Transfer(operation) = self.calls.get(number as u32, record.is_64_bit)?.first
+        let FirstArg::Transfer(operation) = self.calls.get(number as u32, record.arch)?.first
         else {
             return None;
         };
-        let result = if record.is_64_bit { result as i64 } else { (result as i32).into() };
+        let result =
+            if record.arch.word_size() == 8 { result as i64 } else { (result as i32).into() };
         Some(Transfer {
             resource: self.resources.get(identity)?,
             operation,

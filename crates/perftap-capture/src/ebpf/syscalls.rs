@@ -2,7 +2,7 @@
 
 use perftap_format::{Operation, WaitCategory};
 
-use crate::arch::syscall_name;
+use crate::arch::Arch;
 
 /// The number of system calls in the eBPF programs' table, for each of the 64-bit and 32-bit ABIs.
 const MAX_SYSCALLS: usize = 512;
@@ -57,7 +57,8 @@ pub(super) struct Syscalls(Vec<Option<Syscall>>);
 impl Syscalls {
     pub(super) fn new() -> Self {
         let call = |index: usize| {
-            let name = syscall_name((index % MAX_SYSCALLS) as i64, index < MAX_SYSCALLS)?;
+            let arch = if index < MAX_SYSCALLS { Arch::NATIVE } else { Arch::COMPAT };
+            let name = arch.syscall_name((index % MAX_SYSCALLS) as i64)?;
             let name = name.trim_end_matches("_time64");
             let known = KNOWN.iter().find(|it| it.2.split(' ').any(|known| known == name));
             Some(Syscall {
@@ -69,9 +70,9 @@ impl Syscalls {
         Self((0..ROLES_SIZE).map(call).collect())
     }
 
-    pub(super) fn get(&self, number: u32, is_64_bit: bool) -> Option<Syscall> {
+    pub(super) fn get(&self, number: u32, arch: Arch) -> Option<Syscall> {
         let (wide, narrow) = self.0.split_at(MAX_SYSCALLS);
-        *if is_64_bit { wide } else { narrow }.get(number as usize)?
+        *if arch == Arch::NATIVE { wide } else { narrow }.get(number as usize)?
     }
 
     /// The eBPF programs' `enum role` for each system call.

@@ -204,7 +204,7 @@ impl Translator {
         let blocks = self.blocks.remove(&(record.cpu, record.slot));
         let words: Vec<u64> = record.user_words().collect();
         let (saved, chain) = words.split_first_chunk()?;
-        let registers = arch::registers(saved, record.is_64_bit)?;
+        let registers = arch::registers(saved, record.arch)?;
         let StackBlocks { bytes, go, .. } =
             blocks.filter(|it| it.time == record.time).unwrap_or_default();
         Some(Box::new(StackCopy {

@@ -15,8 +15,6 @@ pub use logged::{LoggedTracepoint, logged, logged_after};
 use machine::Machine;
 use serde::{Deserialize, Serialize};
 
-pub use crate::arch::syscall_name;
-
 /// How often to sample.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SamplingRate {

@@ -132,10 +132,7 @@ fn rates_stay_under_the_kernels_limits() {
 }
 
 #[test]
-fn system_calls_are_numbered_by_word_size() {
-    let names = [(1, true), (1, false), (17, false), (-1, true), (9999, true)];
-    let names = names.map(|(number, is_64_bit)| syscall_name(number, is_64_bit));
-    assert_eq!(names, [Some("write"), Some("exit"), Some("break"), None, None]);
+fn a_system_call_number_is_read_from_its_tracepoint() {
     assert_eq!(syscall_number(&[9, 9, 9, 9, 9, 9, 9, 9, 1, 1, 0, 0, 0, 0, 0, 0, 9]), Some(257));
     assert_eq!(syscall_number(&[0; 15]), None);
 }

@@ -13,6 +13,7 @@ use super::inherited::{EventConfig, EventSetId, InheritedEvents, descriptors_lef
 use super::records::{Body, Entry};
 use super::rings::Rings;
 use super::{attrs, switches};
+use crate::arch::Arch;
 use crate::collector::CONTEXT_SWITCH;
 use crate::denial::RAISE_OPEN_FILES;
 use crate::events::{self, SamplingEvent, Trigger};
@@ -268,8 +269,10 @@ fn ring_size(event: &SamplingEvent) -> usize {
 }
 
 fn syscall(raw: &[u8], callers: &Callers) -> &'static str {
-    let is_64_bit = !matches!(callers, Callers::Copied(copy) if !copy.registers.is_64_bit());
-    let name =
-        events::syscall_number(raw).and_then(|number| events::syscall_name(number, is_64_bit));
+    let arch = match callers {
+        Callers::Copied(copy) => copy.registers.arch(),
+        _ => Arch::NATIVE,
+    };
+    let name = events::syscall_number(raw).and_then(|number| arch.syscall_name(number));
     name.unwrap_or("[unknown system call]")
 }

@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use super::memory::{Memory, decode_words};
+use crate::arch::Arch;
 
 /// Offsets in a `g`, which begins with the bounds of its stack.
 const G_M: u64 = 0x30;
@@ -27,6 +28,14 @@ pub(super) struct CurrentGoroutine {
 }
 
 impl CurrentGoroutine {
+    /// Whether [`Self::find`] knows where this processor keeps the current `g`.
+    pub fn is_found_on(arch: Arch) -> bool {
+        match arch {
+            Arch::X86_64 => true,
+            Arch::X86 => false,
+        }
+    }
+
     pub fn find(memory: &Memory, thread_pointer: u64) -> Option<Self> {
         let read_tls = |size| memory.read(thread_pointer.checked_sub(size)?, size as usize).ok();
         let tls = decode_words(&read_tls(TLS_SIZE).or_else(|| read_tls(8))?, 8);

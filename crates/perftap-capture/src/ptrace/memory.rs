@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use perftap_binary::ElfClass;
 use perftap_proc::MapsEntry;
 
 /// Another process's memory, read-only code included.
@@ -68,26 +69,25 @@ impl Memory {
         }
     }
 
-    /// The address for the code with which the agent runs a remote system call in a 64-bit process.
+    /// The address for the code with which the agent runs a remote system call in an x86-64 process.
     pub fn remote_syscall_place(&self, maps: &[MapsEntry]) -> Option<u64> {
         self.null_section_header(maps).map(|(address, _)| address)
     }
 
     /// The address for the code that finishes interrupted system calls.
     pub(super) fn continuation_address(&self, maps: &[MapsEntry]) -> Option<u64> {
-        let (address, is_64_bit) = self.null_section_header(maps)?;
-        Some(address + if is_64_bit { REMOTE_SYSCALL_SIZE } else { 0 })
+        let (address, class) = self.null_section_header(maps)?;
+        Some(address + if class == ElfClass::Elf64 { REMOTE_SYSCALL_SIZE } else { 0 })
     }
 
     /// Spare executable space that every process has: the vDSO's first section header is all zeros
     /// by definition.
-    fn null_section_header(&self, maps: &[MapsEntry]) -> Option<(u64, bool)> {
-        const EI_CLASS: u64 = 4;
+    fn null_section_header(&self, maps: &[MapsEntry]) -> Option<(u64, ElfClass)> {
         let vdso = maps.iter().rfind(|it| it.path.as_os_str() == "[vdso]")?;
-        let is_64_bit = self.read(vdso.start + EI_CLASS, 1).ok()? == [libc::ELFCLASS64];
-        let (e_shoff, word, header_size) = if is_64_bit { (40, 8, 64) } else { (32, 4, 40) };
-        let offset = self.words(vdso.start + e_shoff, 1, word)?[0];
-        (offset.checked_add(header_size)? <= vdso.end - vdso.start)
-            .then_some((vdso.start + offset, is_64_bit))
+        let class = ElfClass::of(&self.read(vdso.start, libc::EI_NIDENT).ok()?)?;
+        let e_shoff = vdso.start + class.e_shoff().start as u64;
+        let offset = self.words(e_shoff, 1, class.word_size())?[0];
+        (offset.checked_add(class.section_header_size())? <= vdso.end - vdso.start)
+            .then_some((vdso.start + offset, class))
     }
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use perftap_proc as proc;
 use perftap_proc::MapsEntry;
 use perftap_stacks::StackCopy;
-use perftap_sys::arch::is_64_bit;
 use perftap_sys::ptrace::Tracee;
 
 use super::memory::Memory;
@@ -86,7 +85,7 @@ impl SeizedThread {
     fn release(&self, thread: &mut StoppedThread) -> Option<Box<Capture>> {
         let (pid, Tracee(tid), registers) = (self.pid, self.tracee, thread.registers);
         let call = arch::finished_syscall(&registers).map(|(number, ..)| {
-            arch::syscall_name(number, is_64_bit(&registers)).unwrap_or_default()
+            arch::of_thread(&registers).syscall_name(number).unwrap_or_default()
         });
         let memory = Memory::open(tid).ok();
         // Without the new program's mappings `setuid::restore` fails, which gives a notice.

@@ -45,7 +45,7 @@ pub(super) fn restore(
     }
     let mut again = || {
         let (_, sp) = arch::pc_and_sp(&thread.registers);
-        let word = arch::word_size(&thread.registers);
+        let word = arch::of_thread(&thread.registers).word_size();
         let (count, arguments) = (memory.words(sp, 1, word)?[0], sp + word);
         let environment = count.checked_add(1)?.checked_mul(word)?.checked_add(arguments)?;
         let path = execfn_address(pid, memory, &file, word).or_else(|| {

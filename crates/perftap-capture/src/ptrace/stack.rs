@@ -1,5 +1,6 @@
 //! Copies the stack of a stopped thread.
 
+use perftap_binary::arch::go_has_frame_pointers;
 use perftap_binary::unwind::{Found, GoStacks, MAX_FRAMES};
 use perftap_proc::MapsEntry;
 use perftap_stacks::StackCopy;
@@ -25,7 +26,7 @@ pub(super) fn copy(
     let thread_pointer = arch::thread_pointer(stopped);
     let (mut bytes, mut frame_pointer_chain, mut go) = Default::default();
     if let Some(memory) = memory {
-        let goroutine = (is_go && registers.is_64_bit())
+        let goroutine = (is_go && CurrentGoroutine::is_found_on(registers.arch()))
             .then(|| CurrentGoroutine::find(memory, thread_pointer))
             .flatten();
         let read_from = |sp: u64| {
@@ -44,7 +45,7 @@ pub(super) fn copy(
         });
         // Go runs some code on a different stack than its callers, which only frame pointers can
         // reach.
-        if is_go && registers.is_64_bit() {
+        if is_go && go_has_frame_pointers(registers.arch()) {
             let links = std::iter::successors(Some(fp), |&fp| memory.word(fp));
             let returns = links.map_while(|fp| memory.word(fp.checked_add(8)?));
             frame_pointer_chain =

@@ -4,14 +4,14 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use perftap_binary::Image;
+use perftap_binary::{ElfClass, Image};
 
 use crate::MapsEntry;
 
 /// Larger files are left unread rather than copied.
 const MAX_SIZE: u64 = 512 << 20;
 
-/// The running kernel's vdso for 64-bit programs.
+/// The running kernel's vdso for native programs.
 pub fn own_vdso() -> Option<Image> {
     let pid = std::process::id();
     image(pid, crate::maps(pid).ok()?.iter().find(|entry| entry.path == Path::new("[vdso]"))?)
@@ -32,8 +32,8 @@ pub(super) fn rebuild(tid: u32, entry: &MapsEntry) -> Option<Image> {
     parts.reverse();
     let mut bytes = read(tid, &parts)?;
     // The section headers were not loaded: zero e_shoff, e_shnum and e_shstrndx.
-    let is_64_bit = *bytes.get(4)? == 2;
-    for field in if is_64_bit { [40..48, 60..64] } else { [32..36, 48..52] } {
+    let class = ElfClass::of(&bytes)?;
+    for field in [class.e_shoff(), class.e_shnum_and_shstrndx()] {
         bytes.get_mut(field)?.fill(0);
     }
     Image::from_bytes(bytes).ok()

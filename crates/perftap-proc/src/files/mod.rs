@@ -43,7 +43,7 @@ pub struct Files {
     data_files: FxHashSet<Inode>,
     recent: copies::RecentCode,
     search: Search,
-    /// The 32-bit one and the 64-bit one.
+    /// That of 32-bit programs, and the native one.
     vdso: [Option<Arc<CodeFile>>; 2],
     roots: Roots,
     access: Access,
@@ -220,11 +220,11 @@ impl Files {
     }
 
     fn vdso(&mut self, tid: u32, entry: &MapsEntry) -> Option<Arc<CodeFile>> {
-        let is_64_bit = entry.start > u32::MAX.into();
-        let known = &mut self.vdso[usize::from(is_64_bit)];
+        let is_native = entry.start > u32::MAX.into();
+        let known = &mut self.vdso[usize::from(is_native)];
         if known.is_none() {
-            // All 64-bit processes have the same vDSO, and reading our own needs no privilege.
-            let image = if is_64_bit { memory::own_vdso() } else { memory::image(tid, entry) };
+            // All native processes have the same vDSO, and reading our own needs no privilege.
+            let image = if is_native { memory::own_vdso() } else { memory::image(tid, entry) };
             let location = Location { path: entry.path.clone(), root: None };
             *known = image.map(|image| Arc::new(CodeFile::new(location, image, 0)));
         }

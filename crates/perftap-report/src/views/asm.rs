@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use perftap_format::{Extent, Module, ModuleKind, SourceLine};
+use perftap_sys::arch::Arch;
 use rustc_hash::FxHashMap;
 
 use super::listing::abridge;
@@ -24,8 +25,8 @@ pub trait Binaries {
 pub struct MachineCode {
     /// The bytes of each extent.
     pub bytes: Vec<Vec<u8>>,
-    /// Whether it is 64-bit code.
-    pub is_64_bit: bool,
+    /// The processor that it is for; `None` if perftap does not know that one.
+    pub arch: Option<Arch>,
 }
 
 #[derive(Default)]
@@ -132,15 +133,16 @@ fn instructions(
         "the recording does not say where {name} begins and ends; `perftap symbolize` can add that"
     );
     let machine = binaries.code(&module.file, &function.extents)?;
-    let architecture = printable(&selection.profile.origin.architecture);
+    let Some(arch) = machine.arch else {
+        bail!(
+            "perftap cannot disassemble code for the processor of {}; `--view ips` shows its costs \
+             by address",
+            printable(&module.file.path)
+        )
+    };
     let mut instructions = Vec::new();
     for (extent, bytes) in function.extents.iter().zip(&machine.bytes) {
-        instructions.extend(arch::disassemble(
-            &architecture,
-            machine.is_64_bit,
-            extent.start,
-            bytes,
-        )?);
+        instructions.extend(arch::disassemble(arch, extent.start, bytes));
     }
     instructions.sort_by_key(|instruction| instruction.address);
     instructions.dedup_by_key(|instruction| instruction.address);

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use perftap_binary::ElfClass;
 use perftap_stacks::Mapping;
 use rustc_hash::FxHashMap;
 
@@ -34,7 +35,9 @@ pub(super) struct VmStructs {
 impl VmStructs {
     /// `library` is the code of `libjvm.so`, which must have started.
     pub(super) fn read(memory: Arc<File>, library: &Mapping) -> Option<Self> {
-        let image = library.file.as_ref()?.image.as_ref().filter(|it| it.is_64_bit())?;
+        // Pointers are read as 8 bytes.
+        let image =
+            library.file.as_ref()?.image.as_ref().filter(|it| it.class() == ElfClass::Elf64)?;
         let bias = library.start.wrapping_sub(image.address_of_offset(library.offset)?);
         let this = Self { memory, layout: FxHashMap::default() };
         let global =

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use perftap_binary::arch;
+use perftap_binary::arch::{self, Arch};
 use perftap_binary::names::{Call, Line};
 use perftap_binary::unwind::FpState;
 use perftap_format::{Found, Frame, FrameId, ModuleId, PreviousSegment, SegmentBuilder};
@@ -68,7 +68,10 @@ impl JitCodeMap {
 
     pub(crate) fn fp_state(&mut self, address: u64) -> FpState {
         let Some(read) = &self.memory else { return FpState::Unknown };
-        *self.fp_states.entry(address).or_insert_with(|| arch::fp_state(address, read))
+        *self
+            .fp_states
+            .entry(address)
+            .or_insert_with(|| arch::fp_state(Arch::NATIVE, address, read))
     }
 
     pub(crate) fn outcome(&self) -> JitSymbolStats {

@@ -1,4 +1,4 @@
-use perftap_binary::arch::Registers;
+use perftap_binary::arch::{Arch, Registers};
 use perftap_format::{Found, ModuleKind, Task};
 use perftap_stacks::{
     Callers, CodeChange, EventKind, GeneratedCode, Kernel, Linkage, RawSample, StackCopy,
@@ -81,7 +81,7 @@ fn an_interpreted_method_is_not_taken_for_code_at_its_address() {
     // HotSpot keeps it three words below the frame pointer.
     words[8 - 3] = 16;
     let copy = StackCopy {
-        registers: Registers::partial(true, 260, STACK, Some(fp)),
+        registers: Registers::partial(Arch::X86_64, 260, STACK, Some(fp)),
         found: Found::Interrupted,
         start: STACK,
         bytes: words.map(u64::to_le_bytes).concat(),

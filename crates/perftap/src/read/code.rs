@@ -59,7 +59,7 @@ impl Binaries for SymbolPaths<'_> {
         let bytes = extents.iter().map(bytes).collect::<Option<_>>();
         let bytes =
             bytes.with_context(|| format!("{name} has no code where the recording says"))?;
-        Ok(MachineCode { bytes, is_64_bit: image.is_64_bit() })
+        Ok(MachineCode { bytes, arch: image.arch() })
     }
 }
 

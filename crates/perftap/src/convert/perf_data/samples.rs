@@ -1,7 +1,7 @@
 //! The stack of one of perf's samples.
 
 use linux_perf_data::linux_perf_event_reader::{CpuMode, SampleRecord};
-use perftap_binary::arch::{PERF_REGISTER_MASK, Registers};
+use perftap_binary::arch::{Arch, PERF_REGISTER_MASK, Registers};
 use perftap_binary::unwind::Found;
 use perftap_capture::perf::split_call_chain;
 use perftap_stacks::{Callers, RawSample, StackCopy};
@@ -30,10 +30,11 @@ fn copied_stack(sample: &SampleRecord) -> Option<StackCopy> {
     let wanted = (0..64).filter(|number| PERF_REGISTER_MASK >> number & 1 == 1);
     let (bits, values): (Vec<u64>, Vec<u64>) =
         wanted.filter_map(|it| Some((1 << it, all.get(it)?))).unzip();
-    let registers = |abi| Registers::from_perf(abi, bits.iter().sum(), &values);
+    let registers = |arch| Registers::new(arch, bits.iter().sum(), &values);
     // The parser drops the ABI, but only a 32-bit program has both its code and its stack this low.
-    let wide = registers(2)?;
-    let registers = if wide.pc() | wide.sp() > u32::MAX.into() { wide } else { registers(1)? };
+    let wide = registers(Arch::NATIVE)?;
+    let registers =
+        if wide.pc() | wide.sp() > u32::MAX.into() { wide } else { registers(Arch::COMPAT)? };
     let bytes = stack.get(0..(length as usize).min(stack.len()))?.as_slice().into_owned();
     let (start, found) = (registers.sp(), Found::Interrupted);
     Some(StackCopy { registers, found, start, bytes, frame_pointer_chain: Vec::new(), go: None })
@@ -50,7 +51,7 @@ fn walked_stack(chain: &[u64]) -> (Vec<(u64, Found)>, Callers) {
         (address.wrapping_sub(depth.min(1) as u64), found(depth))
     };
     let copy = StackCopy {
-        registers: Registers::partial(true, outermost, 0, None),
+        registers: Registers::partial(Arch::NATIVE, outermost, 0, None),
         found: found(inner.len()),
         start: 0,
         bytes: Vec::new(),

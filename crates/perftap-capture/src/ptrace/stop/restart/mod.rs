@@ -14,12 +14,12 @@ use std::time::Duration;
 
 pub use io_uring::has_io_uring_and_random_device;
 use perftap_proc::MapsEntry;
-use perftap_sys::arch::{ERESTARTNOHAND, is_64_bit};
+use perftap_sys::arch::ERESTARTNOHAND;
 use perftap_sys::ptrace::Registers;
 pub use sleep::Sleep;
 
 use self::stub::{Continuation, Step};
-use crate::arch::{self, SYSCALL_LENGTH};
+use crate::arch::{self, Arch, SYSCALL_LENGTH};
 use crate::ptrace::memory::Memory;
 
 const RETURNED_EARLY: &str = "had a system call return early for a stop, as it would for a signal";
@@ -38,15 +38,20 @@ struct Syscall {
     number: i64,
     arguments: [u64; 6],
     result: i64,
-    /// The size of a pointer, in bytes.
-    word: u64,
+    arch: Arch,
 }
 
 impl Syscall {
     fn of(registers: &Registers) -> Option<Self> {
         let (number, arguments, result) = arch::finished_syscall(registers)?;
-        let name = arch::syscall_name(number, is_64_bit(registers)).unwrap_or_default();
-        Some(Self { name, number, arguments, result, word: arch::word_size(registers) })
+        let arch = arch::of_thread(registers);
+        let name = arch.syscall_name(number).unwrap_or_default();
+        Some(Self { name, number, arguments, result, arch })
+    }
+
+    /// The size of a pointer, in bytes.
+    fn word(&self) -> u64 {
+        self.arch.word_size()
     }
 
     /// The same call with other arguments, as the last step of a continuation.
@@ -128,7 +133,7 @@ impl ThreadContext<'_> {
         arguments: [u64; 6],
     ) -> Option<Registers> {
         let (mut call, number) =
-            (Continuation::new(own, 0), arch::syscall_number(name, is_64_bit(own))?);
+            (Continuation::new(own, 0), arch::of_thread(own).syscall_number(name)?);
         call.steps.push(Step { number, arguments, expected: None, counter: None });
         call.install(self)
     }

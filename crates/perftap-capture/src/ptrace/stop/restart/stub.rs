@@ -12,11 +12,11 @@
 //! saved registers  the thread's own, with the sum of the results in rax; then its syscall number
 //! ```
 
-use perftap_sys::arch::{ERESTARTNOHAND, is_64_bit};
+use perftap_sys::arch::ERESTARTNOHAND;
 use perftap_sys::ptrace::Registers;
 
 use super::ThreadContext;
-use crate::arch::{self, CONTINUATION_32, CONTINUATION_64, SYSCALL_LENGTH};
+use crate::arch::{self, SYSCALL_LENGTH, continuation_code};
 use crate::ptrace::memory::mapping;
 
 const DATA_SIZE: u64 = 128;
@@ -56,7 +56,7 @@ impl Continuation {
     /// Keeps some words for a step to point to, and returns their address.
     pub fn store(&mut self, words: &[u64]) -> u64 {
         let address = data_address(&self.own) + self.data.len() as u64;
-        self.data.extend(encode(words, arch::word_size(&self.own)));
+        self.data.extend(encode(words, word_size(&self.own)));
         address
     }
 
@@ -64,7 +64,7 @@ impl Continuation {
     /// the program uses has changed. They look like those of an interrupted system call, so a
     /// signal handler ends the continuation just as it would have ended that call.
     pub fn install(&self, thread: &ThreadContext) -> Option<Registers> {
-        let (own, word) = (&self.own, arch::word_size(&self.own));
+        let (own, word) = (&self.own, word_size(&self.own));
         let code = place_code(thread, own)?;
         let (saved, data) = (saved_address(own), data_address(own));
         let count = self.steps.len() as u64;
@@ -112,15 +112,14 @@ pub(super) fn is_on_stack(thread: &ThreadContext, sp: u64, address: u64) -> bool
 pub(super) fn contains(thread: &ThreadContext, pc: u64, registers: &Registers) -> bool {
     let is_in_vdso = mapping(thread.maps, pc).is_some_and(|it| it.path.as_os_str() == "[vdso]");
     is_in_vdso
-        && thread
-            .memory
-            .continuation_address(thread.maps)
-            .is_some_and(|start| (start..start + code_for(registers).len() as u64).contains(&pc))
+        && thread.memory.continuation_address(thread.maps).is_some_and(|start| {
+            (start..start + continuation_code(registers).len() as u64).contains(&pc)
+        })
 }
 
 /// The registers that a thread in a step's system call will return with, given the sum so far.
 pub(super) fn saved_registers(thread: &ThreadContext, registers: &Registers) -> Option<Registers> {
-    let ((pc, sp), word) = (arch::pc_and_sp(registers), arch::word_size(registers));
+    let ((pc, sp), word) = (arch::pc_and_sp(registers), word_size(registers));
     let start = thread.memory.continuation_address(thread.maps)?;
     [start, start + SYSCALL_LENGTH].contains(&pc).then_some(())?;
     let saved = thread.memory.words(sp + 2 * word, 1, word)?[0];
@@ -132,7 +131,7 @@ pub(super) fn saved_registers(thread: &ThreadContext, registers: &Registers) -> 
 /// For a thread whose step has returned a count: the registers that make its original call return
 /// now.
 pub(super) fn abandon(thread: &ThreadContext, registers: &Registers) -> Option<Registers> {
-    let ((pc, sp), word) = (arch::pc_and_sp(registers), arch::word_size(registers));
+    let ((pc, sp), word) = (arch::pc_and_sp(registers), word_size(registers));
     contains(thread, pc, registers).then_some(())?;
     let mut own = saved_registers(thread, registers)?;
     let (count, sum) = (arch::finished_syscall(registers)?.2, arch::finished_syscall(&own)?.2);
@@ -156,15 +155,15 @@ pub(super) fn encode(words: &[u64], word: u64) -> Vec<u8> {
 }
 
 fn saved_address(own: &Registers) -> u64 {
-    let top = arch::pc_and_sp(own).1.wrapping_sub(arch::red_zone(own));
-    top.wrapping_sub((REGISTER_WORDS + 2) * arch::word_size(own))
+    let top = arch::pc_and_sp(own).1.wrapping_sub(arch::of_thread(own).red_zone());
+    top.wrapping_sub((REGISTER_WORDS + 2) * word_size(own))
 }
 
-fn code_for(registers: &Registers) -> &'static [u8] {
-    if is_64_bit(registers) { &CONTINUATION_64 } else { &CONTINUATION_32 }
+fn word_size(registers: &Registers) -> u64 {
+    arch::of_thread(registers).word_size()
 }
 
 fn place_code(thread: &ThreadContext, own: &Registers) -> Option<u64> {
     let address = thread.memory.continuation_address(thread.maps)?;
-    thread.memory.write_into_blank(address, code_for(own)).ok().map(|()| address)
+    thread.memory.write_into_blank(address, continuation_code(own)).ok().map(|()| address)
 }

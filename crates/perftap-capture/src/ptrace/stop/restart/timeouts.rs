@@ -5,12 +5,11 @@
 use std::time::Duration;
 
 use perftap_binary::arch::is_argument_dead;
-use perftap_sys::arch::is_64_bit;
 use perftap_sys::ptrace::Registers;
 
 use super::stub::{self, Continuation};
 use super::{Syscall, ThreadContext};
-use crate::arch;
+use crate::arch::{self, Arch};
 
 const IORING_ENTER_EXT_ARG: u64 = 1 << 3;
 /// An absolute timeout, or arguments in registered memory.
@@ -40,9 +39,9 @@ fn timeout_of(name: &str) -> Option<Timeout> {
     })
 }
 
-/// Whether a 64-bit system call can have such a timeout.
+/// Whether a native system call can have such a timeout.
 pub(super) fn has_relative_timeout(number: i64) -> bool {
-    arch::syscall_name(number, true).and_then(timeout_of).is_some()
+    Arch::NATIVE.syscall_name(number).and_then(timeout_of).is_some()
 }
 
 /// `None` if the call has no timeout.
@@ -52,7 +51,8 @@ pub(super) fn shorten(
     call: &Syscall,
     waited: Duration,
 ) -> Option<Registers> {
-    let timeout = timeout_of(call.name).filter(|_| is_64_bit(registers))?;
+    // The structures below have their 64-bit layouts.
+    let timeout = timeout_of(call.name).filter(|_| call.word() == 8)?;
     let own = thread.own_registers(registers)?;
     let ((pc, sp), mut arguments) = (arch::pc_and_sp(registers), call.arguments);
     let (Timeout::Milliseconds(index) | Timeout::Timespec(index) | Timeout::IoUring(index)) =
@@ -63,7 +63,7 @@ pub(super) fn shorten(
     let below_stack = sp.wrapping_sub(TIMESPEC_DEPTH);
     let is_in_place = !is_in_stub
         && stub::is_on_stack(thread, sp, below_stack)
-        && is_argument_dead(index, pc, |address| thread.memory.read_some(address, 16));
+        && is_argument_dead(call.arch, index, pc, |address| thread.memory.read_some(address, 16));
     let data = if is_in_place { below_stack } else { stub::data_address(&own) };
     let rest_of = |timespec: u64| {
         let [seconds, nanoseconds] = thread.memory.words(timespec, 2, 8)?[..] else { return None };

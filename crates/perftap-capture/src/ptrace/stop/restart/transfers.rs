@@ -8,7 +8,6 @@ use perftap_sys::arch::ERESTARTSYS;
 
 use super::stub::{Continuation, Step};
 use super::{Syscall, ThreadContext};
-use crate::arch;
 
 /// The kernel's `MAX_RW_COUNT`: the most bytes that one call moves.
 const MAX_RW_COUNT: u64 = 0x7fff_f000;
@@ -144,7 +143,7 @@ impl Planner<'_> {
         done: u64,
         counter: Option<u64>,
     ) -> Option<()> {
-        let (word, count) = (self.call.word, count.min(libc::UIO_MAXIOV as u64));
+        let (word, count) = (self.call.word(), count.min(libc::UIO_MAXIOV as u64));
         let words = self.thread.memory.words(vector, 2 * count, word)?;
         let mut skipped = done;
         for (index, &[start, length]) in (1..).zip(words.as_chunks().0) {
@@ -188,7 +187,7 @@ impl Planner<'_> {
 
     fn rest_of_message(&mut self, header: u64, done: u64, counter: Option<u64>) -> Option<()> {
         let [_, _, vector, count, control] =
-            self.thread.memory.words(header, 5, self.call.word)?[..]
+            self.thread.memory.words(header, 5, self.call.word())?[..]
         else {
             return None;
         };
@@ -201,10 +200,10 @@ impl Planner<'_> {
     fn rest_of_sendmmsg(&mut self, file: FileKind) -> Option<()> {
         let (whole, sent) = (self.call, self.call.result as u64);
         let [socket, messages, count, flags, ..] = whole.arguments;
-        let (size, flags) = ((MSGHDR_WORDS + 1) * whole.word, without_sigpipe(flags));
+        let (size, flags) = ((MSGHDR_WORDS + 1) * whole.word(), without_sigpipe(flags));
         if file == FileKind::BlockingStream {
             let last = messages + (sent - 1) * size;
-            let length = last + MSGHDR_WORDS * whole.word;
+            let length = last + MSGHDR_WORDS * whole.word();
             self.call = self.renamed("sendmsg", [socket, last, flags, 0, 0, 0])?;
             self.rest_of_message(last, self.thread.memory.words(length, 1, 4)?[0], Some(length))?;
             self.call = whole;
@@ -220,11 +219,11 @@ impl Planner<'_> {
     fn rest_of_recvmmsg(&mut self) -> Option<()> {
         let [socket, messages, count, flags, timeout, _] = self.call.arguments;
         let (received, count) = (self.call.result as u64, u64::from(count as u32));
-        let size = (MSGHDR_WORDS + 1) * self.call.word;
+        let size = (MSGHDR_WORDS + 1) * self.call.word();
         // The kernel counts a timeout down in the caller's memory.
         let is_zero = |words: Vec<u64>| words.iter().all(|&it| it == 0);
         if received < count
-            && (timeout == 0 || !is_zero(self.thread.memory.words(timeout, 2, self.call.word)?))
+            && (timeout == 0 || !is_zero(self.thread.memory.words(timeout, 2, self.call.word())?))
         {
             let arguments =
                 [socket, messages + received * size, count - received, flags, timeout, 0];
@@ -250,7 +249,7 @@ impl Planner<'_> {
     }
 
     fn renamed(&self, name: &'static str, arguments: [u64; 6]) -> Option<Syscall> {
-        let number = arch::syscall_number(name, self.call.word == 8)?;
+        let number = self.call.arch.syscall_number(name)?;
         Some(Syscall { name, number, arguments, ..self.call })
     }
 }
@@ -275,7 +274,7 @@ fn unpack_socketcall(thread: &ThreadContext, call: &Syscall) -> Option<Syscall> 
     };
     let mut arguments = [0; 6];
     arguments[..count].copy_from_slice(&thread.memory.words(call.arguments[1], count as u64, 4)?);
-    Some(Syscall { name, number: arch::syscall_number(name, false)?, arguments, ..*call })
+    Some(Syscall { name, number: call.arch.syscall_number(name)?, arguments, ..*call })
 }
 
 /// Whether a descriptor of a thread is `/dev/zero`, `/dev/full`, `/dev/random` or `/dev/urandom`.

@@ -1,36 +1,22 @@
-//! Architecture-specific code (x86).
+//! An x86-64 host, which also runs 32-bit x86 threads.
 
 use perftap_binary::arch::{PERF_REGISTER_MASK, Registers};
-use perftap_sys::arch::is_64_bit;
+use perftap_sys::arch::{Arch, of_thread};
 use perftap_sys::ptrace::Registers as Stopped;
 
 /// The size of the kernel's `pt_regs`, in words.
 pub(crate) const PT_REGS_WORDS: usize = 21;
 
 /// Reads the kernel's `pt_regs`.
-pub(crate) fn registers(saved: &[u64; PT_REGS_WORDS], is_64_bit: bool) -> Option<Registers> {
+pub(crate) fn registers(saved: &[u64; PT_REGS_WORDS], arch: Arch) -> Option<Registers> {
     // ax, bx, cx, dx, si, di, bp, sp, ip, then r8 to r15.
     const PERF_REGS_ORDER: [usize; 17] = [10, 5, 11, 12, 13, 14, 4, 19, 16, 9, 8, 7, 6, 3, 2, 1, 0];
     let values = PERF_REGS_ORDER.map(|index| saved[index]);
-    Registers::from_perf(if is_64_bit { 2 } else { 1 }, PERF_REGISTER_MASK, &values)
+    Registers::new(arch, PERF_REGISTER_MASK, &values)
 }
 
-/// The name of a system call. 32-bit programs number them differently.
-pub fn syscall_name(number: i64, is_64_bit: bool) -> Option<&'static str> {
-    let number = usize::try_from(number).ok()?;
-    if is_64_bit {
-        syscalls::Sysno::new(number).map(|call| call.name())
-    } else {
-        syscalls::x86::Sysno::new(number).map(|call| call.name().trim_start_matches("r#"))
-    }
-}
-
-/// The number of a system call.
-pub(crate) fn syscall_number(name: &str, is_64_bit: bool) -> Option<i64> {
-    match is_64_bit {
-        true => name.parse::<syscalls::Sysno>().ok().map(|call| call.id().into()),
-        false => name.parse::<syscalls::x86::Sysno>().ok().map(|call| call.id().into()),
-    }
+fn is_long_mode(registers: &Stopped) -> bool {
+    of_thread(registers) == Arch::X86_64
 }
 
 /// A stopped thread's registers, for the unwinder.
@@ -39,7 +25,7 @@ pub(crate) fn stopped_registers(it: &Stopped) -> Option<Registers> {
         it.rax, it.rbx, it.rcx, it.rdx, it.rsi, it.rdi, it.rbp, it.rsp, it.rip, it.r8, it.r9,
         it.r10, it.r11, it.r12, it.r13, it.r14, it.r15,
     ];
-    Registers::from_perf(if is_64_bit(it) { 2 } else { 1 }, PERF_REGISTER_MASK, &values)
+    Registers::new(of_thread(it), PERF_REGISTER_MASK, &values)
 }
 
 pub(crate) fn frame_pointer(registers: &Stopped) -> u64 {
@@ -51,22 +37,9 @@ pub fn thread_pointer(registers: &Stopped) -> u64 {
     registers.fs_base
 }
 
-/// The size of a stopped thread's pointers, in bytes.
-pub(crate) fn word_size(registers: &Stopped) -> u64 {
-    if is_64_bit(registers) { 8 } else { 4 }
-}
-
-/// The size of the red zone in 64-bit code.
-pub const RED_ZONE: u64 = 128;
-
-/// How many bytes below its stack pointer a thread may be using.
-pub(crate) fn red_zone(registers: &Stopped) -> u64 {
-    if is_64_bit(registers) { RED_ZONE } else { 0 }
-}
-
 /// `orig_ax`, and the registers that hold a system call's arguments.
 pub(crate) fn syscall_registers(it: &Stopped) -> (i64, [u64; 6]) {
-    let arguments = match is_64_bit(it) {
+    let arguments = match is_long_mode(it) {
         true => [it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9],
         false => [it.rbx, it.rcx, it.rdx, it.rsi, it.rdi, it.rbp].map(|it| u64::from(it as u32)),
     };
@@ -88,18 +61,22 @@ pub fn syscall_exit(it: &Stopped) -> Option<(i64, i64)> {
 
 /// The register in which a system call returns its result.
 pub fn syscall_result(it: &Stopped) -> i64 {
-    if is_64_bit(it) { it.rax as i64 } else { (it.rax as i32).into() }
+    if is_long_mode(it) { it.rax as i64 } else { (it.rax as i32).into() }
 }
 
 /// Whether a stopped thread is just past a system call instruction, given the bytes before its pc.
 pub(crate) fn has_returned_from_syscall(it: &Stopped, before: &[u8]) -> bool {
-    if is_64_bit(it) { before == [0x0f, 0x05] && it.rcx == it.rip } else { before == [0xcd, 0x80] }
+    if is_long_mode(it) {
+        before == [0x0f, 0x05] && it.rcx == it.rip
+    } else {
+        before == [0xcd, 0x80]
+    }
 }
 
 /// `own`, with the system call number and arguments replaced.
 pub(crate) fn with_syscall(own: &Stopped, number: i64, [a, b, c, d, e, f]: [u64; 6]) -> Stopped {
     let orig_rax = number as u64;
-    match is_64_bit(own) {
+    match is_long_mode(own) {
         true => Stopped { orig_rax, rdi: a, rsi: b, rdx: c, r10: d, r8: e, r9: f, ..*own },
         false => Stopped { orig_rax, rbx: a, rcx: b, rdx: c, rsi: d, rdi: e, rbp: f, ..*own },
     }
@@ -120,7 +97,7 @@ pub const SYSCALL_LENGTH: u64 = 2;
 /// Runs a continuation; `ptrace/stop/restart/stub.rs` has the layout of its stack. It has no
 /// `ret`, which a shadow stack would refuse. It may use rcx, since a system call does too.
 #[rustfmt::skip]
-pub(crate) const CONTINUATION_64: [u8; 39] = [
+const CONTINUATION_64: [u8; 39] = [
     0x0f, 0x05,                         // syscall
     0x59, 0x5a, 0x5f,                   // pop rcx, rdx, rdi: expected, counter, saved registers
     0x85, 0xc0, 0x78, 0x02, 0x01, 0x02, // if eax >= 0: add [rdx], eax
@@ -136,7 +113,7 @@ pub(crate) const CONTINUATION_64: [u8; 39] = [
 /// The 32-bit version. No register is free, so the next address is stored just below the next stack
 /// pointer.
 #[rustfmt::skip]
-pub(crate) const CONTINUATION_32: [u8; 33] = [
+const CONTINUATION_32: [u8; 33] = [
     0xcd, 0x80,                               // int 0x80
     0x59, 0x5a, 0x5f,                         // pop ecx, edx, edi
     0x85, 0xc0, 0x78, 0x02, 0x01, 0x02,       // if eax >= 0: add [edx], eax
@@ -148,6 +125,11 @@ pub(crate) const CONTINUATION_32: [u8; 33] = [
     0xc3,                                     // ret
 ];
 
+/// The code that runs a stopped thread's continuation.
+pub(crate) fn continuation_code(registers: &Stopped) -> &'static [u8] {
+    if is_long_mode(registers) { &CONTINUATION_64 } else { &CONTINUATION_32 }
+}
+
 /// The words from which a continuation loads the registers and resumes at `pc` with `sp`.
 pub(crate) fn stub_record(
     own: &Stopped,
@@ -156,14 +138,14 @@ pub(crate) fn stub_record(
     (pc, sp): (u64, u64),
 ) -> [u64; 10] {
     let [x, y, z] =
-        if is_64_bit(own) { [pc, own.eflags, sp] } else { [own.eflags, own.eflags, sp - 4] };
+        if is_long_mode(own) { [pc, own.eflags, sp] } else { [own.eflags, own.eflags, sp - 4] };
     [rax as u64, a, b, c, d, e, f, x, y, z]
 }
 
 /// Decodes a `stub_record` into the registers of a thread at system call exit.
 pub(crate) fn from_stub_record(now: &Stopped, record: &[u64; 10], number: i64, pc: u64) -> Stopped {
     let [rax, a, b, c, d, e, f, _, eflags, sp] = *record;
-    let rsp = if is_64_bit(now) { sp } else { sp + 4 };
+    let rsp = if is_long_mode(now) { sp } else { sp + 4 };
     Stopped { rax, eflags, rip: pc, rsp, ..with_syscall(now, number, [a, b, c, d, e, f]) }
 }
 

@@ -10,7 +10,7 @@ const MAX_INSTRUCTIONS: usize = 256;
 /// Whether the 64-bit code at `pc` cannot read the register of syscall argument `index` before it
 /// overwrites it. Those registers are not preserved across a return. `read` gives the bytes at an
 /// address.
-pub fn is_argument_dead(index: usize, pc: u64, read: impl Fn(u64) -> Vec<u8>) -> bool {
+pub(crate) fn is_argument_dead(index: usize, pc: u64, read: impl Fn(u64) -> Vec<u8>) -> bool {
     use Register::{R8, R9, R10, RDI, RDX, RSI};
     let register = [RDI, RSI, RDX, R10, R8, R9][index];
     // All but r10 may also carry a function's argument.

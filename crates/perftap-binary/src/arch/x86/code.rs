@@ -2,8 +2,9 @@
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::AbiRegisters;
+use super::{is_long_mode, mode};
 use crate::Image;
+use crate::arch::AbiRegisters;
 use crate::row::{Origin, RegRule, Row};
 
 const ENDBR: &[u8] = &[0xf3, 0x0f, 0x1e];
@@ -11,7 +12,7 @@ const ENDBR: &[u8] = &[0xf3, 0x0f, 0x1e];
 /// The instruction at an address.
 pub(super) fn decode(image: &Image, address: u64) -> Option<Instruction> {
     let bytes = (1..=15).rev().find_map(|size| image.bytes_at(address, size))?;
-    let bits = 8 * image.word_size() as u32;
+    let bits = 8 * mode(image).word_size() as u32;
     let instruction = Decoder::with_ip(bits, bytes, address, DecoderOptions::NONE).decode();
     (!instruction.is_invalid()).then_some(instruction)
 }
@@ -59,16 +60,16 @@ pub(crate) fn sigreturn_rule(image: &Image, address: u64) -> Option<Row> {
     let is_in = |code: &[u8], instruction_starts: &[u64]| {
         instruction_starts.iter().any(|at| starts_with(image, address.wrapping_sub(*at), code))
     };
-    let (order, offset) = if image.is_64_bit() {
+    let (order, offset) = if is_long_mode(image) {
         is_in(&[0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05], &[0, 7]).then_some((SAVED_64, 40))?
     } else if is_in(&[0xb8, 173, 0, 0, 0, 0xcd, 0x80], &[0, 5]) {
         (SAVED_32, 176)
     } else {
         is_in(&[0x58, 0xb8, 119, 0, 0, 0, 0xcd, 0x80], &[0]).then_some((SAVED_32, 20))?
     };
-    let offsets = (offset..).step_by(image.word_size() as usize);
+    let offsets = (offset..).step_by(mode(image).word_size() as usize);
     Some(Row {
-        cfa: RegRule::Register(AbiRegisters::of(image.is_64_bit()).sp, 0),
+        cfa: RegRule::Register(AbiRegisters::of(mode(image)).sp, 0),
         saved: order.iter().copied().zip(offsets.map(RegRule::AtCfa)).collect(),
         origin: Origin::Signal,
     })
@@ -78,7 +79,7 @@ pub(crate) fn sigreturn_rule(image: &Image, address: u64) -> Option<Row> {
 /// at the base of a stack.
 pub(crate) fn is_context_start(image: &Image, return_address: u64) -> bool {
     let skip = if starts_with(image, return_address, ENDBR) { 4 } else { 0 };
-    let code: &[u8] = if image.is_64_bit() {
+    let code: &[u8] = if is_long_mode(image) {
         &[0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24] // mov rsp, rbx; mov rdi, [rsp]
     } else {
         &[0x8d, 0x24, 0x9c, 0x83, 0x3c, 0x24, 0x00] // lea esp, [esp+4*ebx]; cmp [esp], 0
@@ -100,7 +101,7 @@ pub(crate) fn may_hold_trampoline(image: &Image, address: u64, size: u64) -> boo
 /// Whether this is the return address of the call to a new thread's function, in a `clone` without
 /// CFI.
 pub(crate) fn is_thread_start(image: &Image, return_address: u64) -> bool {
-    let calls: &[&[u8]] = if image.is_64_bit() {
+    let calls: &[&[u8]] = if is_long_mode(image) {
         &[&[0x31, 0xed, 0x5f, 0x41, 0xff, 0xd1]] // musl: xor ebp, ebp; pop rdi; call r9
     } else {
         &[

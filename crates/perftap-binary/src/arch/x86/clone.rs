@@ -11,20 +11,14 @@
 use iced_x86::{ConditionCode, FlowControl, Mnemonic, Register};
 
 use super::code::decode;
+use super::is_long_mode;
 use crate::Image;
+use crate::arch::AfterClone;
 
 /// The maximum distance in bytes from the system call to the end of the child's code, and back to
 /// the instruction that loads the syscall number.
 const MAX_DISTANCE: u64 = 48;
 const MAX_INSTRUCTIONS: usize = 16;
-
-/// Which threads run an instruction that follows `clone`.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum AfterClone {
-    /// Both. The child is the one in which the call's result is 0.
-    ParentOrChild,
-    Child,
-}
 
 /// `None` unless a new thread runs the instruction at `pc` on its way to its first call.
 pub(crate) fn after_clone(image: &Image, pc: u64) -> Option<AfterClone> {
@@ -60,7 +54,7 @@ pub(crate) fn after_clone(image: &Image, pc: u64) -> Option<AfterClone> {
 /// `clone` or `clone3`.
 fn follows_clone(image: &Image, address: u64) -> bool {
     // mov eax, NUMBER; musl has `mov al, NUMBER`.
-    let (system_call, loads): (_, [&[u8]; 3]) = match image.is_64_bit() {
+    let (system_call, loads): (_, [&[u8]; 3]) = match is_long_mode(image) {
         true => ([0x0f, 0x05], [&[0xb8, 56, 0, 0, 0], &[0xb8, 0xb3, 1, 0, 0], &[0xb0, 56]]),
         false => ([0xcd, 0x80], [&[0xb8, 120, 0, 0, 0], &[0xb8, 0xb3, 1, 0, 0], &[0xb0, 120]]),
     };

@@ -3,7 +3,7 @@
 use iced_x86::Register::{RBP, RSP};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 
-use super::AbiRegisters;
+use crate::arch::{AbiRegisters, Arch, FpState};
 use crate::row::{Origin, RegRule, Row};
 
 /// The unwind rule at an offset in a CPython perf trampoline. Its size identifies the instruction
@@ -16,7 +16,8 @@ pub(crate) fn trampoline_rule(size: u64, offset: u64) -> Option<Row> {
         8 | 12 => (size - 8, true),
         _ => return None,
     };
-    let (abi_regs, has_frame) = (AbiRegisters::of(true), offset > start && offset < size - 1);
+    let (abi_regs, has_frame) =
+        (AbiRegisters::of(Arch::X86_64), offset > start && offset < size - 1);
     let fp = (has_frame && pushes_fp).then_some((abi_regs.fp, RegRule::AtCfa(-16)));
     Some(Row {
         cfa: RegRule::Register(abi_regs.sp, if has_frame { 16 } else { 8 }),
@@ -25,28 +26,11 @@ pub(crate) fn trampoline_rule(size: u64, offset: u64) -> Option<Row> {
     })
 }
 
-/// The offset from the frame pointer at which HotSpot's interpreter keeps its `Method*`.
-pub(crate) const INTERPRETED_METHOD: i64 = -24;
-
-/// Whose frame the frame pointer points to, at an instruction of JIT code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FpState {
-    /// The function's own.
-    Set,
-    /// Its caller's. The return address is at this offset from the stack pointer.
-    Unset(u32),
-    /// The code ends in an indirect jump, after popping this many bytes. If that is a tail call, as
-    /// in a dispatch stub, the frame is its caller's; if it is a `switch`, its own.
-    BeforeJump(i32),
-    /// The code cannot be read, or is inconclusive.
-    Unknown,
-}
-
 /// Whether 64-bit JIT code that is about to run at `address` has set up its frame pointer.
 ///
 /// Follows the control flow until an instruction decides it. `read` fills a buffer from an address,
 /// and returns the number of bytes read.
-pub fn fp_state(mut address: u64, read: impl Fn(u64, &mut [u8]) -> usize) -> FpState {
+pub(crate) fn fp_state(mut address: u64, read: impl Fn(u64, &mut [u8]) -> usize) -> FpState {
     const MAX_INSTRUCTIONS: usize = 256;
     let (mut block, mut known) = ([0; 512], 0..0);
     let mut decode = |address: u64| {

@@ -8,15 +8,14 @@ use std::collections::VecDeque;
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
 use rustc_hash::FxHashSet;
 
-use super::AbiRegisters;
 use super::code::{decode, got_slot_of_jump, jumps_to_lazy_resolver};
+use super::{is_long_mode, mode};
 use crate::Image;
+use crate::arch::{AbiRegisters, CALL_ALIGNMENT};
 use crate::row::{Origin, RegRule, Register, Row};
 
 const MAX_INSTRUCTIONS: usize = 4096;
 const MAX_STORES: usize = 64;
-/// The stack pointer is a multiple of this before a call.
-pub(crate) const CALL_ALIGNMENT: u64 = 16;
 
 /// DWARF numbers of the 64-bit registers, in instruction-encoding order. For i386 the two orders
 /// are the same.
@@ -57,7 +56,7 @@ struct Path<'a> {
 
 /// The unwind rule at `address`, which is either the next instruction to run or a return address.
 pub(crate) fn rule_from_code(image: &Image, address: u64, is_return: bool) -> Option<Row> {
-    let abi_regs = AbiRegisters::of(image.is_64_bit());
+    let abi_regs = AbiRegisters::of(mode(image));
     let registers = std::array::from_fn(|register| Value::Is((register as Register, 0)));
     let call = is_return.then_some((abi_regs.sp, 0));
     let start = Path { image, abi_regs, address, registers, stores: Vec::new(), call };
@@ -102,7 +101,7 @@ pub(crate) fn rule_from_code(image: &Image, address: u64, is_return: bool) -> Op
 
 impl Path<'_> {
     fn word(&self) -> i64 {
-        self.image.word_size() as i64
+        mode(self.image).word_size() as i64
     }
 
     fn sp(&mut self) -> &mut Value {
@@ -112,7 +111,7 @@ impl Path<'_> {
     /// The DWARF number of the general register that this one is part of.
     fn number(&self, register: iced_x86::Register) -> Option<usize> {
         let number = register.is_gpr().then(|| register.full_register().number())?;
-        Some(if self.image.is_64_bit() { DWARF_NUMBERS[number].into() } else { number })
+        Some(if is_long_mode(self.image) { DWARF_NUMBERS[number].into() } else { number })
     }
 
     fn full_width_number(&self, register: iced_x86::Register) -> Option<usize> {
