@@ -25,7 +25,6 @@
 #include "system.h"
 
 #define HIDDEN __attribute__((visibility("hidden")))
-#define PAGE 4096ul
 
 /* An entry of the thread table. */
 struct thread {

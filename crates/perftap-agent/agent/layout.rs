@@ -4,6 +4,9 @@
 // Each area is at a fixed offset from the agent's code, and only its used part is mapped.
 
 constants! {
+    /// x86-64's page size, which is also the unit in which code is patched.
+    PAGE = 4096;
+
     /// The entry points, at the start of the code.
     PROBE_ENTRY = 0;
     HOOK_ENTRY = 8;

@@ -18,3 +18,9 @@ pub mod threads;
 pub mod tracer;
 pub mod users;
 pub mod watchdog;
+
+/// The running kernel's page size, in bytes.
+#[inline]
+pub fn page_size() -> u64 {
+    rustix::param::page_size() as u64
+}

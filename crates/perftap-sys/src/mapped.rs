@@ -44,7 +44,7 @@ pub(crate) fn install_sigbus_handler() {
 }
 
 extern "C" fn replace_page(signal: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
-    let size = rustix::param::page_size();
+    let size = crate::page_size() as usize;
     // SAFETY: the kernel passes a valid `info`. BUS_ADRERR means that the page has no backing any
     // more, so mapping over it destroys nothing.
     unsafe {

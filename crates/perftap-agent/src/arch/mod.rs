@@ -30,8 +30,7 @@ pub(crate) use region::{LinkedRegion, PatchRecord};
 pub(crate) use remote_syscall::*;
 pub(crate) use stubs::{StubSpace, overlaps_other_stub};
 
-/// The unit in which code is patched.
-pub(crate) const PAGE: u64 = 4096;
+pub(crate) use crate::layout::PAGE;
 
 const RED_ZONE: u64 = Arch::X86_64.red_zone();
 

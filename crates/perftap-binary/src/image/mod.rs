@@ -17,6 +17,7 @@ use std::sync::OnceLock;
 use anyhow::Context;
 use perftap_sys::arch::Arch;
 use perftap_sys::mapped::MappedFile;
+use perftap_sys::page_size;
 
 use crate::bytes::{Bytes, c_string};
 pub(crate) use cfi::{Cfi, Fde};
@@ -25,8 +26,6 @@ use debug_file::DebugFiles;
 use headers::Headers;
 pub(crate) use headers::{Section, Segment};
 pub(crate) use linking::Relocation;
-
-const PAGE: u64 = 4096;
 
 /// A 32-bit or 64-bit ELF program, library or debug file. Section headers are optional.
 pub struct Image {
@@ -89,7 +88,8 @@ impl Image {
                     && (start..segment.offset.saturating_add(segment.size)).contains(&file_offset)
             })
         };
-        let segment = find(true, 1).or_else(|| find(true, PAGE)).or_else(|| find(false, 1))?;
+        let segment =
+            find(true, 1).or_else(|| find(true, page_size())).or_else(|| find(false, 1))?;
         Some(segment.address.wrapping_add(file_offset.wrapping_sub(segment.offset)))
     }
 
@@ -102,14 +102,18 @@ impl Image {
         offset: u64,
     ) -> impl Iterator<Item = (Range<u64>, u64)> {
         let holds_it = move |it: &&Segment| {
-            (it.offset - it.offset % PAGE..it.offset.saturating_add(it.size)).contains(&offset)
+            (it.offset - it.offset % page_size()..it.offset.saturating_add(it.size))
+                .contains(&offset)
         };
         self.segments().iter().filter(holds_it).flat_map(move |mapped| {
             let linked = mapped.address.wrapping_add(offset).wrapping_sub(mapped.offset);
             self.segments().iter().filter(|it| it.executable).filter_map(move |code| {
                 let start = code.address.wrapping_add(address).wrapping_sub(linked);
-                let end = start.checked_add(code.size)?.checked_next_multiple_of(PAGE)?;
-                Some((start - start % PAGE..end, code.offset.checked_sub(start % PAGE)?))
+                let end = start.checked_add(code.size)?.checked_next_multiple_of(page_size())?;
+                Some((
+                    start - start % page_size()..end,
+                    code.offset.checked_sub(start % page_size())?,
+                ))
             })
         })
     }

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use perftap_sys::page_size;
+
 use super::demangle::{alias_rank, without_suffixes};
 
-const PAGE: u64 = 4096;
 /// A longer stretch without symbols is a gap, not a function.
 const MAX_FUNCTION_SIZE: u64 = 128 << 10;
 
@@ -106,7 +107,7 @@ impl<'a> Symbol<'a> {
         if is_together && distance <= MAX_FUNCTION_SIZE {
             distance
         } else {
-            distance.min(PAGE - self.address % PAGE)
+            distance.min(page_size() - self.address % page_size())
         }
     }
 }

@@ -45,7 +45,7 @@ impl LockLimit {
         Some(Self {
             per_cpu: proc::sysctl::<usize>("kernel/perf_event_mlock_kb")? << 10,
             per_process: getrlimit(Resource::Memlock).current?.try_into().ok()?,
-            page_size: rustix::param::page_size(),
+            page_size: perftap_sys::page_size() as usize,
         })
     }
 

@@ -25,7 +25,10 @@ pub(super) fn start_of_image(file: &File, entry: &MapsEntry) -> Option<u64> {
 /// The offset of the last ELF header at or before the start of what `entry` maps.
 pub(super) fn nearest_header(file: &File, entry: &MapsEntry) -> Option<u64> {
     let offsets = entry.offset.saturating_sub(MAX_DISTANCE_TO_HEADER)..=entry.offset;
-    offsets.rev().step_by(4096).find(|&offset| has(file, ELF_MAGIC, offset))
+    offsets
+        .rev()
+        .step_by(perftap_sys::page_size() as usize)
+        .find(|&offset| has(file, ELF_MAGIC, offset))
 }
 
 fn has(file: &File, magic: &[u8], offset: u64) -> bool {

@@ -53,7 +53,7 @@ impl Program {
 
     /// A runtime announces its jitdump by mapping the file's first page.
     pub(super) fn map_anonymous(&mut self, mapping: &Mapping) {
-        if mapping.end - mapping.start == rustix::param::page_size() as u64 && mapping.offset == 0 {
+        if mapping.end - mapping.start == perftap_sys::page_size() && mapping.offset == 0 {
             self.files.look_for_jitdump();
         }
     }

@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 use perftap_format::{
     Block, HeapChange, HeapChanges, Nanos, PreviousSegment, SegmentBuilder, ThreadId,
 };
+use perftap_sys::page_size;
 use rustc_hash::FxHashMap;
 
 use super::MAX_RECORD_SIZE;
 use super::event::{HeapEvent, HeapEventKind};
 use super::stacks::{ForkGroup, HeapStacks};
 use crate::recorder::Recorder;
-
-const PAGE: u64 = 4096;
 
 /// Evidence that a process has used allocator entry points that are not hooked.
 #[derive(Clone, Copy, Debug, Default)]
@@ -260,8 +259,10 @@ impl Heap {
     /// Removes and returns the pieces in the pages of a range.
     fn cut(&mut self, start: u64, length: u64) -> Vec<(u64, (u64, u32))> {
         // The kernel rejects a range that overflows or is not page-aligned.
-        let end = start.checked_add(length).and_then(|it| it.checked_next_multiple_of(PAGE));
-        let Some(end) = end.filter(|_| start.is_multiple_of(PAGE)) else { return Vec::new() };
+        let end = start.checked_add(length).and_then(|it| it.checked_next_multiple_of(page_size()));
+        let Some(end) = end.filter(|_| start.is_multiple_of(page_size())) else {
+            return Vec::new();
+        };
         for border in [start, end] {
             let before = self.pieces.range_mut(..border).next_back().map(|it| it.1);
             if let Some(piece) = before.filter(|piece| piece.0 > border) {

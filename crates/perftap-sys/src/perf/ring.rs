@@ -28,7 +28,7 @@ pub struct Record<'a> {
 impl Ring {
     /// Maps `size` bytes, a power of two of at least a page. EPERM means too much locked memory.
     pub fn new(owner: Event, size: usize) -> io::Result<Self> {
-        let length = rustix::param::page_size() + size;
+        let length = crate::page_size() as usize + size;
         let memory = MmapOptions::new().len(length).map_raw(&owner.0)?;
         Ok(Self { memory, size, owner })
     }

@@ -4,8 +4,7 @@
 //! push rbp; sub rsp, 0x70; lea rbp, [rsp+0x70]
 //! ```
 
-const PAGE: u64 = 4096;
-const MAX_METHOD_PAGES: u64 = 64;
+const MAX_METHOD_SIZE: u64 = 256 << 10;
 const MAX_LEA_SIZE: usize = 8;
 
 /// How far above its stack pointer the method with this return address keeps its frame pointer.
@@ -15,12 +14,13 @@ pub(super) fn frame_pointer_offset(
     return_address: u64,
     read: impl Fn(u64, &mut [u8]) -> usize,
 ) -> Option<u32> {
-    let mut buffer = [0; PAGE as usize + MAX_LEA_SIZE];
-    (0..MAX_METHOD_PAGES)
+    let page_size = perftap_sys::page_size();
+    let mut buffer = vec![0; page_size as usize + MAX_LEA_SIZE];
+    (0..MAX_METHOD_SIZE / page_size)
         .map_while(|back| {
-            let page = (return_address / PAGE).checked_sub(back)? * PAGE;
-            let code =
-                &mut buffer[..(return_address - page).min(PAGE + MAX_LEA_SIZE as u64) as usize];
+            let page = (return_address / page_size).checked_sub(back)? * page_size;
+            let code = &mut buffer
+                [..(return_address - page).min(page_size + MAX_LEA_SIZE as u64) as usize];
             (read(page, code) == code.len())
                 .then(|| (0..code.len()).rev().find_map(|at| lea_displacement(&code[at..])))
         })

@@ -9,8 +9,6 @@ use perftap_sys::arch::ERESTARTSYS;
 use super::stub::{Continuation, Step};
 use super::{Syscall, ThreadContext};
 
-/// The kernel's `MAX_RW_COUNT`: the most bytes that one call moves.
-const MAX_RW_COUNT: u64 = 0x7fff_f000;
 const MSGHDR_WORDS: u64 = 7;
 
 /// What a descriptor is, as far as that decides whether a signal can cut a transfer short.
@@ -46,7 +44,7 @@ impl Planner<'_> {
         let tid = self.thread.tid;
         let file = |index: usize| kind_of(tid, arguments[index]);
         let has = |index: usize, flags: i32| arguments[index] & flags as u64 != 0;
-        let is_short = |index: usize| done < arguments[index].min(MAX_RW_COUNT);
+        let is_short = |index: usize| done < arguments[index].min(max_rw_count());
         let waits_to_write = |index| {
             matches!(file(index), ZeroOrRandom | BlockingPipe | BlockingDevice | BlockingStream)
         };
@@ -130,7 +128,7 @@ impl Planner<'_> {
 
     fn rest_of_count(&mut self, index: usize) {
         let mut arguments = self.call.arguments;
-        arguments[index] = arguments[index].min(MAX_RW_COUNT) - self.call.result as u64;
+        arguments[index] = arguments[index].min(max_rw_count()) - self.call.result as u64;
         self.push(arguments);
     }
 
@@ -147,7 +145,7 @@ impl Planner<'_> {
         let words = self.thread.memory.words(vector, 2 * count, word)?;
         let mut skipped = done;
         for (index, &[start, length]) in (1..).zip(words.as_chunks().0) {
-            if skipped < length && done < MAX_RW_COUNT {
+            if skipped < length && done < max_rw_count() {
                 let begun = self.rest.store(&[start + skipped, length - skipped]);
                 self.push_vector(begun, 1, Some(length - skipped), counter);
                 if index < count {
@@ -252,6 +250,11 @@ impl Planner<'_> {
         let number = self.call.arch.syscall_number(name)?;
         Some(Syscall { name, number, arguments, ..self.call })
     }
+}
+
+/// The kernel's `MAX_RW_COUNT`: the most bytes that one call moves.
+fn max_rw_count() -> u64 {
+    (1 << 31) - perftap_sys::page_size()
 }
 
 /// Also without `MSG_FASTOPEN`, since the first part has opened the connection.
