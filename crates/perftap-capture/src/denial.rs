@@ -1,7 +1,6 @@
 //! Explains why the kernel denied a perf event, eBPF or ptrace, and how to fix it.
 
 use std::io;
-use std::os::unix::fs::MetadataExt;
 
 use perftap_proc as proc;
 use perftap_sys::perf::{Attr, Event, abi};
@@ -208,7 +207,7 @@ fn explain_foreign_process(pid: u32) -> String {
     let cause = match proc::uid(pid) {
         Some(owner) if owner != us => format!("it belongs to another user (uid {owner})"),
         // The /proc files of a non-dumpable process are owned by root.
-        _ if std::fs::metadata(format!("/proc/{pid}/maps")).is_ok_and(|file| file.uid() != us) => {
+        _ if proc::owner(pid).is_some_and(|owner| owner != us) => {
             "it has changed its user or disabled core dumps".into()
         }
         _ => "it has a group or a capability that this user lacks".into(),

@@ -75,13 +75,16 @@ pub fn maps(pid: u32) -> io::Result<Vec<MapsEntry>> {
     maps_via(pid, &Access::default())
 }
 
+/// Opens a thread's `maps` file, for another process to read.
+pub fn open_maps(tid: u32) -> io::Result<File> {
+    File::open(format!("/proc/{tid}/maps"))
+}
+
 /// Like [`maps`], also for a process that only the service may inspect.
 pub fn maps_via(pid: u32, access: &Access) -> io::Result<Vec<MapsEntry>> {
     let tid = non_exiting_thread(pid).unwrap_or(pid);
     let mut text = Vec::new();
-    access
-        .open_or_request(File::open(format!("/proc/{tid}/maps")), || FdRequest::Maps(tid))?
-        .read_to_end(&mut text)?;
+    access.open_or_request(open_maps(tid), || FdRequest::Maps(tid))?.read_to_end(&mut text)?;
     match text.is_empty() {
         // A zombie's file can still be read.
         true => Err(ErrorKind::NotFound.into()),

@@ -10,8 +10,6 @@ use perftap_stacks::{Event, EventKind, Kernel};
 use crate::access::{Access, FdRequest};
 use crate::files::Files;
 
-const KERNEL_SYMBOLS: &str = "/proc/kallsyms";
-
 /// The threads and the executable mappings that a process has now.
 pub fn process(pid: u32, time: u64, files: &mut Files) -> Vec<Event> {
     let live = crate::non_exiting_thread(pid).unwrap_or(pid);
@@ -28,7 +26,7 @@ pub fn process(pid: u32, time: u64, files: &mut Files) -> Vec<Event> {
 
 /// The running kernel; `None` if it hides its addresses from this user.
 pub fn kernel(access: &Access) -> Option<Kernel> {
-    kernel_from_kallsyms(KERNEL_SYMBOLS.into())
+    kernel_from_kallsyms(crate::paths::KALLSYMS.into())
         .or_else(|| kernel_from_kallsyms(kallsyms_via_service(access)?))
 }
 

@@ -1,6 +1,8 @@
 //! The `stat` file of a process or thread: proc_pid_stat(5).
 
-use std::fs;
+use std::{fs, io};
+
+use crate::read::unless_exited;
 
 /// The fields of a `stat` file that perftap uses. Times are in nanoseconds, in steps of a clock
 /// tick.
@@ -84,22 +86,34 @@ impl Stat {
     }
 }
 
-/// A process's state, summed over its threads.
+/// A process's state, summed over its threads; `None` after any error.
 pub fn stat(pid: u32) -> Option<Stat> {
-    Stat::parse(&fs::read(format!("/proc/{pid}/stat")).ok()?)
+    try_stat(pid).ok()?
 }
 
-/// One thread's state.
+/// Like [`stat`], but `None` only if the process is gone.
+pub fn try_stat(pid: u32) -> io::Result<Option<Stat>> {
+    read(format!("/proc/{pid}/stat"))
+}
+
+/// One thread's state; `None` after any error.
 pub fn thread_stat(pid: u32, tid: u32) -> Option<Stat> {
-    Stat::parse(&fs::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?)
+    try_thread_stat(pid, tid).ok()?
 }
 
-/// One thread's CPU time in nanoseconds.
-pub fn thread_cpu_time(pid: u32, tid: u32) -> Option<u64> {
-    let exact = fs::read_to_string(format!("/proc/{pid}/task/{tid}/schedstat")).ok();
-    exact
-        .and_then(|text| text.split(' ').next()?.parse().ok())
-        .or_else(|| thread_stat(pid, tid).map(|stat| stat.user_time + stat.system_time))
+/// Like [`thread_stat`], but `None` only if the thread is gone.
+pub fn try_thread_stat(pid: u32, tid: u32) -> io::Result<Option<Stat>> {
+    read(format!("/proc/{pid}/task/{tid}/stat"))
+}
+
+/// Whether a thread is known to be gone, or a zombie.
+pub fn has_thread_exited(pid: u32, tid: u32) -> bool {
+    try_thread_stat(pid, tid).is_ok_and(|it| it.is_none_or(|it| matches!(it.state, b'Z' | b'X')))
+}
+
+fn read(path: String) -> io::Result<Option<Stat>> {
+    let parse = |text: Vec<u8>| Stat::parse(&text).ok_or(io::ErrorKind::InvalidData.into());
+    unless_exited(fs::read(path))?.map(parse).transpose()
 }
 
 #[cfg(test)]

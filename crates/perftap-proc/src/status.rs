@@ -1,6 +1,6 @@
 //! The `status` file of a process or thread: proc_pid_status(5).
 
-use std::fs;
+use crate::read::read_lossy;
 
 /// The `status` file of a process or thread.
 pub struct Status(String);
@@ -8,7 +8,20 @@ pub struct Status(String);
 impl Status {
     /// `None` once it has gone.
     pub fn read(id: u32) -> Option<Self> {
-        Some(Self(String::from_utf8_lossy(&fs::read(format!("/proc/{id}/status")).ok()?).into()))
+        read_lossy(format!("/proc/{id}/status")).ok().map(Self)
+    }
+
+    /// The same, if the thread belongs to this process.
+    pub fn of_thread(pid: u32, tid: u32) -> Option<Self> {
+        read_lossy(format!("/proc/{pid}/task/{tid}/status")).ok().map(Self)
+    }
+
+    /// A thread's voluntary and involuntary context switches.
+    pub fn context_switches(&self) -> Option<(u64, u64)> {
+        // They are among the last lines.
+        let count =
+            |key| self.0.lines().rev().find_map(|it| it.strip_prefix(key))?.trim().parse().ok();
+        count("voluntary_ctxt_switches:").zip(count("nonvoluntary_ctxt_switches:"))
     }
 
     /// The value of a line, such as `Tgid`.

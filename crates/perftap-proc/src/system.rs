@@ -1,8 +1,11 @@
 //! What `/proc` and `/sys` say about the machine.
 
-use std::fs;
 use std::path::Path;
 use std::str::FromStr;
+use std::{fs, io};
+
+use crate::counters::KernelStat;
+use crate::read::read_lossy;
 
 /// Fails unless `/proc` belongs to the caller's pid namespace; otherwise its pids would name other
 /// processes.
@@ -32,11 +35,32 @@ pub fn parse_cpu_list(list: &str) -> Vec<u32> {
 
 /// The CPUs that are online.
 pub fn online_cpus() -> Vec<u32> {
-    let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
-    let number = |line: &str| line.strip_prefix("cpu")?.split(' ').next()?.parse().ok();
+    let from_stat = |_| KernelStat::read().cpus.iter().map(|it| it.cpu).collect();
     // Containers often have a virtualized /proc/stat, and sometimes no /sys.
     fs::read_to_string("/sys/devices/system/cpu/online")
-        .map_or_else(|_| stat.lines().filter_map(number).collect(), |list| parse_cpu_list(&list))
+        .map_or_else(from_stat, |list| parse_cpu_list(&list))
+}
+
+/// The first CPU's current clock rate in Hz, where `/proc/cpuinfo` has one.
+pub fn cpu_clock_rate() -> Option<u64> {
+    let cpuinfo = read_lossy("/proc/cpuinfo").ok()?;
+    let line = cpuinfo.lines().find(|line| line.starts_with("cpu MHz"))?;
+    Some((line.split_once(':')?.1.trim().parse::<f64>().ok()? * 1e6) as u64)
+}
+
+/// The names of the listening abstract Unix sockets in our network namespace.
+pub fn listening_abstract_sockets() -> Vec<String> {
+    const SO_ACCEPTCON: &str = "00010000";
+    let name = |line: &str| {
+        let (columns, name) = line.split_once(" @")?;
+        (columns.split_whitespace().nth(3)? == SO_ACCEPTCON).then(|| name.to_owned())
+    };
+    read_lossy("/proc/net/unix").unwrap_or_default().lines().filter_map(name).collect()
+}
+
+/// Sets how readily the OOM killer picks this process, from -1000 to 1000.
+pub fn set_oom_score_adj(value: i32) -> io::Result<()> {
+    fs::write("/proc/self/oom_score_adj", value.to_string())
 }
 
 #[cfg(test)]

@@ -1,25 +1,32 @@
 //! Lists processes, threads and children.
 
-use std::ffi::OsString;
-use std::fs;
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::{fs, io};
 
+use crate::program::executable;
+use crate::read::{numbered_entries, unless_exited};
 use crate::stat::{Stat, stat, thread_stat};
 
 /// Every process that is visible.
 pub fn pids() -> Vec<u32> {
-    numbered_entries(Path::new("/proc"))
+    numbered_entries("/proc").unwrap_or_default()
 }
 
-/// The threads of a process.
+/// The threads of a process; none after any error.
 pub fn tasks(pid: u32) -> Vec<u32> {
-    numbered_entries(Path::new(&format!("/proc/{pid}/task")))
+    try_tasks(pid).unwrap_or_default()
 }
 
-/// The open descriptors of a thread.
-pub fn descriptors(tid: u32) -> Vec<u32> {
-    numbered_entries(Path::new(&format!("/proc/{tid}/fd")))
+/// The threads of a process; none if it is gone. The list can miss a thread while another exits.
+pub fn try_tasks(pid: u32) -> io::Result<Vec<u32>> {
+    Ok(unless_exited(numbered_entries(format!("/proc/{pid}/task")))?.unwrap_or_default())
+}
+
+/// How many threads a process has, a zombie leader included. This is cheaper than [`stat`].
+pub fn thread_count(pid: u32) -> Option<u64> {
+    // The directory has a link for each thread, and two of its own.
+    fs::metadata(format!("/proc/{pid}/task")).ok()?.nlink().checked_sub(2)
 }
 
 /// The child processes of a process, ended ones that it has not reaped included.
@@ -32,21 +39,19 @@ pub fn children(pid: u32) -> Vec<u32> {
         let is_child = |&other: &u32| stat(other).is_some_and(|stat| stat.parent == pid);
         return pids().into_iter().filter(is_child).collect();
     }
-    let lists = threads
-        .iter()
-        .filter_map(|tid| fs::read_to_string(format!("/proc/{pid}/task/{tid}/children")).ok());
-    lists.flat_map(|list| list.split(' ').flat_map(str::parse).collect::<Vec<u32>>()).collect()
+    threads.into_iter().flat_map(|tid| thread_children(pid, tid)).collect()
 }
 
-fn numbered_entries(folder: &Path) -> Vec<u32> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+/// The children that one thread has started or inherited; none without `CONFIG_PROC_CHILDREN`.
+pub fn thread_children(pid: u32, tid: u32) -> Vec<u32> {
+    let list = fs::read_to_string(format!("/proc/{pid}/task/{tid}/children")).unwrap_or_default();
+    list.split(' ').flat_map(str::parse).collect()
 }
 
 /// A thread of the process that still has its memory and files: not the first, if that has ended.
 /// `None` also if this user may not inspect it.
 pub fn live_thread(pid: u32) -> Option<u32> {
-    first_thread(pid, |&tid| fs::read_link(format!("/proc/{tid}/exe")).is_ok())
+    first_thread(pid, |&tid| executable(tid).is_ok())
 }
 
 /// Like [`live_thread`], but it also works for another user's process.
@@ -67,17 +72,8 @@ pub fn thread_name(pid: u32, tid: u32) -> Option<Vec<u8>> {
     Some(name)
 }
 
-/// A variable of the environment that a process began with.
-pub fn env_var(pid: u32, name: &str) -> Option<OsString> {
-    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
-    let mut entries = environment.split(|&byte| byte == 0);
-    let value = entries.find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
-    Some(OsString::from_vec(value.to_vec()))
-}
-
 /// The owner of a process's `/proc` files: its user, or root if it is not dumpable or has gained
 /// privileges.
 pub fn owner(pid: u32) -> Option<u32> {
-    use std::os::unix::fs::MetadataExt;
     Some(fs::metadata(format!("/proc/{}/maps", non_exiting_thread(pid)?)).ok()?.uid())
 }

@@ -24,7 +24,7 @@ pub struct DryRun {
 pub fn dry_run(options: &RecordOptions, pids: &[u32]) -> Result<DryRun> {
     let (mut collectors, mut mode) = Collectors::open(options, None, Default::default())?;
     let mut attach = |&pid: &u32| {
-        collectors.attach(pid, format!("/proc/{pid}/exe").as_ref())?;
+        collectors.attach(pid, &perftap_proc::paths::exe(pid))?;
         let patched = mode.inject(pid, InjectionPoint::Running(None, None));
         let restored = mode.remove_agent(pid);
         collectors.detach(pid);

@@ -11,19 +11,17 @@ pub fn now() -> u64 {
 }
 
 fn own_offset() -> i64 {
-    namespace_offset("self")
+    monotonic_offset(&std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default())
 }
 
-/// By how many nanoseconds the `CLOCK_MONOTONIC` of a process (a pid or `self`) is ahead of
-/// [`now`].
-pub fn namespace_offset(process: &str) -> i64 {
-    let offsets = std::fs::read_to_string(format!("/proc/{process}/timens_offsets"));
+/// The offset of `CLOCK_MONOTONIC` in nanoseconds, given the text of a `timens_offsets` file.
+pub fn monotonic_offset(offsets: &str) -> i64 {
     let offset = |line: &str| {
         let mut fields = line.strip_prefix("monotonic")?.split_whitespace();
         let mut number = || fields.next()?.parse::<i64>().ok();
         number()?.checked_mul(1_000_000_000)?.checked_add(number()?)
     };
-    offsets.unwrap_or_default().lines().find_map(offset).unwrap_or(0)
+    offsets.lines().find_map(offset).unwrap_or(0)
 }
 
 /// The CPU time of a process in nanoseconds, with that of its ended threads; `None` once it is

@@ -10,6 +10,7 @@ use perftap_proc::MapsEntry;
 use perftap_proc::targets::ResourceLimits;
 use rangemap::RangeSet;
 
+use super::denial::read_error;
 use super::mappings::is_agent_code;
 use super::{Agent, Memory};
 use crate::arch::{
@@ -78,13 +79,14 @@ impl AddressSpace {
         let mut free = RangeSet::from_iter(std::iter::once(MIN_ADDRESS..1 << 47));
         maps.iter().for_each(|it| free.remove(it.start..it.end));
         let named = |name: &str| maps.iter().rfind(|it| it.path.as_os_str() == name);
-        let heap_start = proc::thread_stat(pid, tid).map_or(0, |it| it.heap_start);
+        let stat =
+            proc::try_thread_stat(pid, tid).map_err(|error| read_error(pid, "stat", error))?;
+        let heap_start = stat.map_or(0, |it| it.heap_start);
         let heap_end = named("[heap]").map_or(page_of(heap_start), |it| it.end);
         let gap_end = free.get(&heap_end).map_or(heap_end, |it| it.end);
         let above_heap = heap_end..gap_end.min(heap_end + MAX_HEAP);
         if let Some(stack) = named("[stack]") {
-            let limit =
-                ResourceLimits::of(tid).get("Max stack size").unwrap_or(u64::MAX).min(1 << 40);
+            let limit = ResourceLimits::of(tid).stack.unwrap_or(u64::MAX).min(1 << 40);
             free.remove(
                 page_of(stack.end.saturating_sub(limit + STACK_ROOM)).min(stack.start)..stack.end,
             );

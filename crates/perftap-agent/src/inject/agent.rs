@@ -9,9 +9,9 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
 use perftap_proc as proc;
-use perftap_proc::MapsEntry;
+use perftap_proc::{MapsEntry, is_exit};
 
-use super::denial::{is_exit, read_maps};
+use super::denial::read_maps;
 use super::mappings::{
     self, Backing, CODE_NAME, NO_MEMORY, SHARED_NAME, madvise, mmap, munlock, munmap,
 };

@@ -6,7 +6,7 @@ use std::{fmt, io};
 use anyhow::{Result, anyhow};
 use perftap_capture::denial::{is_root, may_debug_all};
 use perftap_proc as proc;
-use perftap_proc::MapsEntry;
+use perftap_proc::{MapsEntry, is_exit};
 
 /// The context of an error from ptrace or from a process's files in `/proc`.
 pub(crate) const PTRACE_DENIED: PtraceDenied = PtraceDenied;
@@ -48,16 +48,16 @@ pub(crate) fn live_thread(pid: u32) -> Result<u32> {
 pub(crate) fn read_maps(pid: u32) -> Result<Vec<MapsEntry>> {
     // A read that overlaps an exec finds nothing, just as after an exit.
     let retry = |error| if is_exit(&error) { proc::maps(pid) } else { Err(error) };
-    proc::maps(pid).or_else(retry).map_err(|error| match error.kind() {
-        _ if is_exit(&error) => anyhow!("it has exited"),
-        io::ErrorKind::PermissionDenied => anyhow!(PTRACE_DENIED),
-        _ => anyhow!(error).context(format!("cannot read /proc/{pid}/maps")),
-    })
+    proc::maps(pid).or_else(retry).map_err(|error| read_error(pid, "maps", error))
 }
 
-/// Whether an error from one of a process's files in `/proc` means that it has exited.
-pub(super) fn is_exit(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::NotFound || error.raw_os_error() == Some(libc::ESRCH)
+/// Explains the failure to read one of a process's files in `/proc`.
+pub(super) fn read_error(pid: u32, name: &str, error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        _ if is_exit(&error) => anyhow!("it has exited"),
+        io::ErrorKind::PermissionDenied => anyhow!(PTRACE_DENIED),
+        _ => anyhow!(error).context(format!("cannot read /proc/{pid}/{name}")),
+    }
 }
 
 /// `PTRACE_SECCOMP_GET_FILTER` needs CAP_SYS_ADMIN, and a caller that has no filter of its own.

@@ -71,7 +71,7 @@ impl StoppedProcess {
     ) -> Result<T> {
         let made = self.syscall_with_string(Syscall::memfd_create(), name)?;
         let descriptor = made.context("it cannot open one more file; check its `ulimit -n`")?;
-        let path = format!("/proc/{}/fd/{descriptor}", self.tid());
+        let path = perftap_proc::paths::descriptor(self.tid(), descriptor as u32);
         let file = File::options().read(true).write(true).open(path).map_err(anyhow::Error::from);
         let result = file.and_then(|file| work(self, descriptor, file));
         let closed = self.syscall(Syscall::close(descriptor));

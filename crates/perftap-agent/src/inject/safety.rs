@@ -1,13 +1,11 @@
 //! Safety checks that run before the target is modified.
 
-use std::fs;
-
 use anyhow::{Context, Result, bail, ensure};
 use perftap_binary::{ElfClass, Image};
 use perftap_capture::ptrace::stop::has_io_uring_and_random_device;
 use perftap_proc as proc;
 use perftap_proc::Status;
-use perftap_proc::targets::frozen_cgroup;
+use perftap_proc::targets::{Membership, frozen_cgroup};
 
 use super::remote::Syscall;
 use super::{StoppedProcess, denial, mappings, seccomp};
@@ -39,8 +37,10 @@ pub(crate) fn check_stop(pid: u32) -> Result<()> {
     if let Some(cgroup) = frozen_cgroup(tid) {
         bail!("it is frozen with the cgroup {cgroup}; thaw that first");
     }
+    let maps = denial::read_maps(pid)?;
+    let descriptors = proc::try_descriptors(tid).map_err(|it| denial::read_error(pid, "fd", it))?;
     ensure!(
-        !has_io_uring_and_random_device(tid, &proc::descriptors(tid), &denial::read_maps(pid)?),
+        !has_io_uring_and_random_device(tid, &descriptors, &maps),
         "it has both an io_uring and /dev/urandom or /dev/zero open, and a stop could cut a read \
          short; {SAMPLE_INSTEAD}"
     );
@@ -50,7 +50,7 @@ pub(crate) fn check_stop(pid: u32) -> Result<()> {
 /// Refuses a process that the agent, or its injection, could kill.
 pub(crate) fn check_process(stopped: &StoppedProcess, records_heap: bool) -> Result<()> {
     ensure!(
-        !asks_for_shadow_stack(stopped.tid()),
+        !asks_for_shadow_stack(stopped.tid())?,
         "its GLIBC_TUNABLES turn on a shadow stack, which patched calls would violate; \
          {SAMPLE_INSTEAD}"
     );
@@ -129,20 +129,16 @@ fn check_filters(
 /// Whether its only filters are those of the container that we also run in. Those allow ptrace, and
 /// container runtimes' filters that do so also allow every call that the agent needs.
 fn shares_our_filters(tid: u32, count: &str) -> bool {
-    let same = |name: &str, read: fn(String) -> Option<Vec<u8>>| {
-        read(format!("/proc/{tid}/{name}")) == read(format!("/proc/self/{name}"))
-    };
-    proc::status_field(std::process::id(), "Seccomp_filters").as_deref() == Some(count)
-        && same("cgroup", |path| fs::read(path).ok())
-        && same("ns/mnt", |path| {
-            Some(fs::read_link(path).ok()?.into_os_string().into_encoded_bytes())
-        })
+    let own = std::process::id();
+    proc::status_field(own, "Seccomp_filters").as_deref() == Some(count)
+        && Membership::of(tid).is_some_and(|it| Some(it) == Membership::of(own))
+        && proc::shares_namespace(tid, "mnt")
 }
 
 /// glibc enables the shadow stack after the exec, so `/proc/PID/status` does not show it yet.
-fn asks_for_shadow_stack(tid: u32) -> bool {
-    let environment = fs::read(format!("/proc/{tid}/environ")).unwrap_or_default();
-    let mut tunables =
-        environment.split(|&it| it == 0).filter(|it| it.starts_with(b"GLIBC_TUNABLES="));
-    tunables.any(|it| it.windows(6).any(|word| matches!(word, b"=SHSTK" | b",SHSTK")))
+fn asks_for_shadow_stack(tid: u32) -> Result<bool> {
+    let environment =
+        proc::environment(tid).map_err(|it| denial::read_error(tid, "environ", it))?;
+    let mut tunables = environment.iter().filter(|it| it.starts_with(b"GLIBC_TUNABLES="));
+    Ok(tunables.any(|it| it.windows(6).any(|word| matches!(word, b"=SHSTK" | b",SHSTK"))))
 }

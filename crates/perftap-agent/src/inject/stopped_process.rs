@@ -1,6 +1,5 @@
 //! Stops all threads of a process with ptrace, transparently to the program.
 
-use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -11,7 +10,7 @@ use perftap_proc::targets::frozen_cgroup;
 use perftap_sys::ptrace::Tracee;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::denial::seize_error;
+use super::denial::{read_error, seize_error};
 use super::{Memory, PTRACE_DENIED, live_thread, read_maps};
 use crate::arch;
 
@@ -90,19 +89,20 @@ impl StoppedProcess {
         let mut stopped = Self::empty(pid, live_thread(pid)?)?;
         let (mut seen, mut sleeps, mut start) = (FxHashSet::default(), None, None);
         loop {
-            let mut new: Vec<u32> =
-                proc::tasks(pid).into_iter().filter(|&it| seen.insert(it)).collect();
-            // Listing `/proc/PID/task` can miss threads while others exit, but the thread count is
-            // exact.
-            let listed =
-                || proc::stat(pid).is_none_or(|it| it.threads as usize <= proc::tasks(pid).len());
-            if new.is_empty()
-                && (listed() || start.is_some_and(|it: Instant| it.elapsed() > TIMEOUT))
-            {
-                break;
+            // Listing `/proc/PID/task` can miss threads while others exit. The count is exact, and
+            // must be read first: then a thread that exits meanwhile cannot hide one that is missed.
+            let stat = proc::try_stat(pid).map_err(|error| read_error(pid, "stat", error))?;
+            let mut new = proc::try_tasks(pid).map_err(|error| read_error(pid, "task", error))?;
+            let is_complete = stat.is_none_or(|it| it.threads as usize <= new.len());
+            new.retain(|&it| seen.insert(it));
+            if new.is_empty() {
+                if is_complete {
+                    break;
+                }
+                let is_late = start.is_some_and(|it: Instant| it.elapsed() > TIMEOUT);
+                ensure!(!is_late, "not all of its threads can be listed; try again later");
             }
-            // A kernel worker runs none of the program's code, and a stop would cut its I/O short.
-            new.retain(|&tid| proc::thread_stat(pid, tid).is_some_and(|it| !it.is_kernel_worker));
+            let new = without_kernel_workers(pid, new)?;
             sleeps.get_or_insert_with(|| Sleep::of_all(&new));
             let start = *start.get_or_insert_with(Instant::now);
             let (pending, failure) = interrupt_all(pid, &new);
@@ -138,7 +138,7 @@ impl StoppedProcess {
                         }
                         self.add(*thread);
                     }
-                    _ if has_exited(pid, tracee.0) => {}
+                    _ if proc::has_thread_exited(pid, tracee.0) => {}
                     Ok(Progress::Gone) => failure = Some(anyhow!("it has exited")),
                     Err(error) => failure = Some(error.into()),
                 }
@@ -204,12 +204,22 @@ fn current_maps(pid: u32, fallback: &[MapsEntry]) -> Vec<MapsEntry> {
     proc::maps(pid).unwrap_or_else(|_| fallback.to_vec())
 }
 
+/// A kernel worker runs none of the program's code, and a stop would cut its I/O short.
+fn without_kernel_workers(pid: u32, tids: Vec<u32>) -> Result<Vec<u32>> {
+    let mut kept = Vec::new();
+    for tid in tids {
+        let stat = proc::try_thread_stat(pid, tid).map_err(|it| read_error(tid, "stat", it))?;
+        kept.extend(stat.filter(|it| !it.is_kernel_worker).map(|_| tid));
+    }
+    Ok(kept)
+}
+
 fn interrupt_all(pid: u32, tids: &[u32]) -> (Vec<Tracee>, Option<anyhow::Error>) {
     let mut interrupted = Vec::new();
     for &tid in tids {
         match stop::interrupt(tid) {
             Ok(tracee) => interrupted.push(tracee),
-            Err(_) if has_exited(pid, tid) => {}
+            Err(_) if proc::has_thread_exited(pid, tid) => {}
             Err(error) => return (interrupted, Some(seize_error(tid, error))),
         }
     }
@@ -219,25 +229,17 @@ fn interrupt_all(pid: u32, tids: &[u32]) -> (Vec<Tracee>, Option<anyhow::Error>)
 /// Whether an interrupted thread is frozen or in uninterruptible sleep. A wait in `vfork` does not
 /// count, since the child is running the same code meanwhile.
 fn is_blocked(pid: u32, tid: u32, memory: &Memory) -> bool {
-    let clone_flags = || {
-        let call = fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
-        let (number, arguments) = call.split_once(" 0x")?;
-        let first = u64::from_str_radix(arguments.split(' ').next()?, 16).ok()?;
-        match number.parse().ok()? {
-            libc::SYS_vfork => Some(libc::CLONE_VFORK as u64),
-            libc::SYS_clone => Some(first),
-            libc::SYS_clone3 => memory.word(first),
-            _ => None,
-        }
+    let clone_flags = |call| match call {
+        Some((libc::SYS_vfork, _)) => Some(libc::CLONE_VFORK as u64),
+        Some((libc::SYS_clone, flags)) => Some(flags),
+        Some((libc::SYS_clone3, arguments)) => memory.word(arguments),
+        _ => None,
     };
     proc::thread_stat(pid, tid).is_some_and(|it| it.state == b'D')
-        && clone_flags().is_none_or(|it| it & libc::CLONE_VFORK as u64 == 0)
+        && proc::sched::blocking_syscall(tid)
+            .is_ok_and(|call| clone_flags(call).is_none_or(|it| it & libc::CLONE_VFORK as u64 == 0))
 }
 
 fn open_memory(tid: u32) -> Result<Memory> {
     Memory::open(tid).context(PTRACE_DENIED)
-}
-
-fn has_exited(pid: u32, tid: u32) -> bool {
-    proc::thread_stat(pid, tid).is_none_or(|stat| matches!(stat.state, b'Z' | b'X'))
 }

@@ -1,6 +1,5 @@
 //! The files that a process has mapped.
 
-use std::fs;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -75,7 +74,7 @@ impl Modules {
     /// Refuses a program that the agent cannot run in.
     pub fn of(&mut self, pid: u32, maps: &[MapsEntry]) -> Result<Vec<Module>> {
         let tid = inject::live_thread(pid)?;
-        let program = fs::read_link(format!("/proc/{tid}/exe")).context(inject::PTRACE_DENIED)?;
+        let program = proc::executable(tid).context(inject::PTRACE_DENIED)?;
         self.files.sweep();
         let code = self.files.code(tid, maps);
         let main = main_program(&code, &program);

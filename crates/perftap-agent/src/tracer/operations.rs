@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
@@ -196,7 +196,7 @@ impl TracerState {
             Some(memory) if request.id.hook() == HOOK_EXEC => {
                 let path = memory.read_some(request.argument, libc::PATH_MAX as usize);
                 let path = path.split(|&byte| byte == 0).next().unwrap_or_default();
-                let program = program_path(tid, Path::new(OsStr::from_bytes(path)));
+                let program = proc::paths::resolve(tid, Path::new(OsStr::from_bytes(path)));
                 // A search along PATH tries many that do not exist.
                 if program.exists() && !ptrace::is_privileged(&program) {
                     let pending_exec = PendingExec { pid, tid, retries_exec: false };
@@ -303,18 +303,6 @@ fn patch_new_modules(patcher: &mut Patcher, pid: u32, is_attach: bool) -> Result
     }
     // Until the stop it may run an exec, or unload a library, so the plan is checked again then.
     on_tracer_thread(pid, || patcher.update(&mut StoppedProcess::new(pid)?, is_attach))
-}
-
-/// Resolves a path, as a thread sees it, to one that we can open through `/proc`.
-fn program_path(tid: u32, path: &Path) -> PathBuf {
-    match path
-        .strip_prefix("/proc/self")
-        .map(|it| ("", it))
-        .or(path.strip_prefix("/").map(|it| ("root", it)))
-    {
-        Ok((start, rest)) => Path::new(&format!("/proc/{tid}/{start}")).join(rest),
-        Err(_) => Path::new(&format!("/proc/{tid}/cwd")).join(path),
-    }
 }
 
 fn describe_process(pid: u32) -> String {

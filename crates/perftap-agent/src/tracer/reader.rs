@@ -65,7 +65,7 @@ impl Reader {
             self.next_check =
                 now + (now - self.last_active).clamp(IDLE_THRESHOLD, 50 * IDLE_THRESHOLD);
         }
-        is_due && proc::thread_stat(self.pid, self.tid).is_none_or(|it| it.state == b'Z')
+        is_due && proc::has_thread_exited(self.pid, self.tid)
     }
 
     pub fn note_activity(&mut self, now: u64) {

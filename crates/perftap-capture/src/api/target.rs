@@ -1,12 +1,11 @@
 //! A process whose API calls are collected: its channels, and its pid and time namespaces.
 
-use std::fs;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use perftap_proc as proc;
-use perftap_proc::MapsEntry;
+use perftap_proc::{MapsEntry, paths};
 use perftap_sys::{clock, handle};
 use rustc_hash::FxHashMap;
 use rustix::time::{ClockId, clock_gettime};
@@ -39,7 +38,7 @@ impl Target {
             inner_pid: proc::inner_id(pid).unwrap_or(pid),
             since,
             until: None,
-            clock_offset: clock::namespace_offset("self"),
+            clock_offset: proc::clock_offset(std::process::id()),
             channels: Vec::new(),
             next_scan: 0,
             threads: FxHashMap::default(),
@@ -70,7 +69,7 @@ impl Target {
         if !self.channels.contains(&inode) {
             self.channels.push(inode);
         }
-        let offset = clock::namespace_offset(&self.pid.to_string());
+        let offset = proc::clock_offset(self.pid);
         if proc::live_thread(self.pid).is_some() {
             self.clock_offset = offset;
         }
@@ -82,15 +81,14 @@ impl Target {
             let handle = handle::open(path).ok()?;
             (rustix::fs::fstat(&handle).ok()?.st_ino == entry.inode).then_some(handle)
         };
-        let folder = format!("/proc/{}", proc::live_thread(self.pid)?);
+        let tid = proc::live_thread(self.pid)?;
         // `map_files` needs privilege, but works even if the program has closed its descriptors.
-        let mapped = format!("{folder}/map_files/{:x}-{:x}", entry.start, entry.end);
-        handle(Path::new(&mapped)).or_else(|| {
-            let links =
-                fs::read_dir(format!("{folder}/fd")).ok()?.flatten().map(|link| link.path());
-            let links_to_channel =
-                |link: &Path| fs::read_link(link).is_ok_and(|to| has_channel_path(&to));
-            links.filter(|link| links_to_channel(link)).find_map(|link| handle(&link))
+        handle(&paths::mapped_file(tid, entry)).or_else(|| {
+            let is_channel = |&it: &u32| {
+                proc::descriptor_target(tid, it).is_some_and(|to| has_channel_path(&to))
+            };
+            let mut channels = proc::descriptors(tid).into_iter().filter(is_channel);
+            channels.find_map(|it| handle(&paths::descriptor(tid, it)))
         })
     }
 

@@ -1,6 +1,6 @@
 //! Every counter: its names, and where its values come from.
 
-use perftap_proc::Stat;
+use perftap_proc::{Stat, counters};
 
 use super::process;
 use super::reading::Reading;
@@ -9,7 +9,7 @@ use super::system::{Devices, Files};
 #[derive(Clone, Copy)]
 pub enum Source {
     /// Read for one device, or for all together.
-    System(Option<Devices>, fn(&mut Files, Option<&str>) -> Option<Reading>),
+    System(Option<Devices>, fn(&Files, Option<&str>) -> Option<Reading>),
     Process(fn(u32, &Stat) -> Option<Reading>),
 }
 
@@ -47,55 +47,60 @@ const fn metric(
 pub static ALL: &[Metric] = {
     use Reading::{Gauge, Total};
     use Source::{Process, System};
-    use super::system::{cpu, disk, net};
+    use super::system::cpu;
     const CPUS: Option<Devices> = Some(Devices::Cpus);
     const DISKS: Option<Devices> = Some(Devices::Disks);
     const LINKS: Option<Devices> = Some(Devices::Interfaces);
-    const KIB: f64 = 1024.0;
+    const MIB: f64 = 1024.0 * 1024.0;
     const SECTOR: f64 = 512.0;
     &[
         metric("cpu", "%", ("Processor", "% Processor Time"), "time that the CPUs were busy",
-            System(CPUS, |files, which| files.cpu_share(which, cpu::BUSY))),
+            System(CPUS, |files, which| files.cpu_share(which, cpu::busy))),
         metric("cpu-user", "%", ("Processor", "% User Time"), "the part in user mode",
-            System(CPUS, |files, which| files.cpu_share(which, cpu::USER))),
+            System(CPUS, |files, which| files.cpu_share(which, cpu::user))),
         metric("cpu-kernel", "%", ("Processor", "% Privileged Time"), "the part in the kernel",
-            System(CPUS, |files, which| files.cpu_share(which, cpu::KERNEL))),
+            System(CPUS, |files, which| files.cpu_share(which, cpu::kernel))),
         metric("run-queue", "", ("System", "Processor Queue Length"),
             "runnable threads beyond one for each CPU", System(None, |files, _| files.run_queue())),
         metric("context-switches", "/s", ("System", "Context Switches/sec"), "context switches",
-            System(None, |files, _| files.sum("stat", &["ctxt"]).map(Total))),
+            System(None, |files, _| Some(Total(files.stat().context_switches? as f64)))),
         metric("threads", "", ("System", "Threads"), "threads of all processes",
-            System(None, |files, _| files.threads())),
+            System(None, |_, _| Some(Gauge(counters::threads()?.into())))),
         metric("descriptors", "", ("System", "Open Files"), "open files of all processes",
-            System(None, |files, _| files.open_files())),
+            System(None, |_, _| Some(Gauge(counters::open_files()? as f64)))),
         metric("memory-available", "MiB", ("Memory", "Available MBytes"),
             "memory that programs can get without swapping",
-            System(None, |files, _| Some(Gauge(files.sum("meminfo", &["MemAvailable"])? / KIB)))),
+            System(None, |files, _| Some(Gauge(files.meminfo().available? as f64 / MIB)))),
         metric("memory-committed", "bytes", ("Memory", "Committed Bytes"),
             "memory promised to programs",
-            System(None, |files, _| Some(Gauge(files.sum("meminfo", &["Committed_AS"])? * KIB)))),
+            System(None, |files, _| Some(Gauge(files.meminfo().committed? as f64)))),
         metric("page-faults", "/s", ("Memory", "Page Faults/sec"), "page faults",
-            System(None, |files, _| files.sum("vmstat", &["pgfault"]).map(Total))),
+            System(None, |files, _| files.vmstat(&["pgfault"]))),
         metric("paging", "/s", ("Memory", "Pages/sec"), "major faults, and pages swapped out",
-            System(None, |files, _| files.sum("vmstat", &["pgmajfault", "pswpout"]).map(Total))),
+            System(None, |files, _| files.vmstat(&["pgmajfault", "pswpout"]))),
         metric("disk-queue", "", ("PhysicalDisk", "Avg. Disk Queue Length"),
             "requests in progress, on average",
-            System(DISKS, |files, which| files.disks(which, &[disk::QUEUED_MS], 0.001))),
+            System(DISKS, |files, which| {
+                files.disks(which, 0.001, |it| it.weighted_time_in_progress)
+            })),
         metric("disk-bytes", "bytes/s", ("PhysicalDisk", "Disk Bytes/sec"), "data read and written",
-            System(DISKS, |files, which| files.disks(which, &[disk::READ, disk::WRITTEN], SECTOR))),
+            System(DISKS, |files, which| {
+                files.disks(which, SECTOR, |it| it.sectors_read + it.sectors_written)
+            })),
         metric("disk-read", "bytes/s", ("PhysicalDisk", "Disk Read Bytes/sec"), "data read",
-            System(DISKS, |files, which| files.disks(which, &[disk::READ], SECTOR))),
+            System(DISKS, |files, which| files.disks(which, SECTOR, |it| it.sectors_read))),
         metric("disk-write", "bytes/s", ("PhysicalDisk", "Disk Write Bytes/sec"), "data written",
-            System(DISKS, |files, which| files.disks(which, &[disk::WRITTEN], SECTOR))),
+            System(DISKS, |files, which| files.disks(which, SECTOR, |it| it.sectors_written))),
         metric("disk-operations", "/s", ("PhysicalDisk", "Disk Transfers/sec"), "reads and writes",
-            System(DISKS, |files, which| files.disks(which, &[disk::READS, disk::WRITES], 1.0))),
+            System(DISKS, |files, which| files.disks(which, 1.0, |it| it.reads + it.writes))),
         metric("network-bytes", "bytes/s", ("Network Interface", "Bytes Total/sec"),
             "data received and sent",
-            System(LINKS, |files, which| files.network(which, &[net::RECEIVED, net::SENT]))),
+            System(LINKS, |files, which| files.network(which, |it| it.recv_bytes + it.sent_bytes))),
         metric("network-received", "bytes/s", ("Network Interface", "Bytes Received/sec"),
-            "data received", System(LINKS, |files, which| files.network(which, &[net::RECEIVED]))),
+            "data received",
+            System(LINKS, |files, which| files.network(which, |it| it.recv_bytes))),
         metric("network-sent", "bytes/s", ("Network Interface", "Bytes Sent/sec"), "data sent",
-            System(LINKS, |files, which| files.network(which, &[net::SENT]))),
+            System(LINKS, |files, which| files.network(which, |it| it.sent_bytes))),
         metric("process-cpu", "%", ("Process", "% Processor Time"), "CPU time; 100 is one core",
             Process(|pid, _| perftap_sys::clock::process_cpu_time(pid).map(process::percent))),
         metric("process-cpu-user", "%", ("Process", "% User Time"), "the part in user mode",
@@ -121,8 +126,9 @@ pub static ALL: &[Metric] = {
             Process(|pid, _| process::descriptors(pid))),
         metric("process-read", "bytes/s", ("Process", "IO Read Bytes/sec"),
             "data from `read` and similar calls, cached or not",
-            Process(|pid, _| process::io(pid, "rchar"))),
+            Process(|pid, _| Some(Total(counters::io(pid)?.rchar as f64)))),
         metric("process-write", "bytes/s", ("Process", "IO Write Bytes/sec"),
-            "data given to `write` and similar calls", Process(|pid, _| process::io(pid, "wchar"))),
+            "data given to `write` and similar calls",
+            Process(|pid, _| Some(Total(counters::io(pid)?.wchar as f64)))),
     ]
 };

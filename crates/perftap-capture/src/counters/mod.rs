@@ -79,14 +79,14 @@ impl Counters {
             self.previous.insert(key, (now, reading));
             value
         };
-        let mut files = Files::default();
+        let files = Files::default();
         let mut values = Vec::new();
         for Selection { name, metric, instance } in &self.selections {
             let counter = |pid| Counter { name: name.clone(), unit: metric.unit.into(), pid };
             let read = match metric.source {
                 Source::Process(read) => read,
                 Source::System(_, read) => {
-                    let reading = read(&mut files, instance.name());
+                    let reading = read(&files, instance.name());
                     let value = reading.and_then(|reading| value_of((name.clone(), None), reading));
                     values.extend(value.map(|value| (counter(None), value)));
                     continue;

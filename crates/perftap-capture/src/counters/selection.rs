@@ -46,7 +46,7 @@ impl Selection {
             }
         };
         if let Source::System(_, read) = metric.source {
-            let is_there = read(&mut Files::default(), None).is_some();
+            let is_there = read(&Files::default(), None).is_some();
             ensure!(is_there, "this machine's /proc has nothing for the counter `{typed}`");
         }
         Ok(vec![select(typed, instance)])
@@ -54,7 +54,7 @@ impl Selection {
 }
 
 fn devices_named(devices: Devices, wanted: &str) -> Result<Vec<String>> {
-    let all: Vec<String> = Files::default().rows(devices).map(|(name, _)| name.into()).collect();
+    let all = Files::default().names(devices);
     let usual: Vec<String> = all.iter().filter(|name| devices.counts(name)).cloned().collect();
     if wanted == "*" {
         return Ok(usual);

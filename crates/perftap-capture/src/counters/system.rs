@@ -1,34 +1,32 @@
 //! System-wide counters.
 
-use std::fs;
+use std::cell::OnceCell;
+use std::collections::HashMap;
 use std::path::Path;
 
-use rustc_hash::FxHashMap;
+use perftap_proc::counters::{self, CpuTimes, DeviceStatus, DiskStat, KernelStat, MemInfo};
 
 use super::reading::Reading;
 
-/// Columns of `/proc/stat`.
+/// Parts of a CPU's time.
 pub mod cpu {
-    pub const USER: &[usize] = &[0, 1];
-    pub const KERNEL: &[usize] = &[2, 5, 6];
-    pub const BUSY: &[usize] = &[0, 1, 2, 5, 6];
-    /// The later columns, `guest` and `guest_nice`, are included in the first two.
-    pub const ALL: &[usize] = &[0, 1, 2, 3, 4, 5, 6, 7];
-}
+    use super::CpuTimes;
 
-/// Columns of `/proc/diskstats`, after the name.
-pub mod disk {
-    pub const READS: usize = 0;
-    pub const READ: usize = 2;
-    pub const WRITES: usize = 4;
-    pub const WRITTEN: usize = 6;
-    pub const QUEUED_MS: usize = 10;
-}
+    pub fn user(it: &CpuTimes) -> u64 {
+        it.user + it.nice
+    }
 
-/// Columns of `/proc/net/dev`.
-pub mod net {
-    pub const RECEIVED: usize = 0;
-    pub const SENT: usize = 8;
+    pub fn kernel(it: &CpuTimes) -> u64 {
+        it.system + it.irq + it.softirq
+    }
+
+    pub fn busy(it: &CpuTimes) -> u64 {
+        user(it) + kernel(it)
+    }
+
+    pub fn all(it: &CpuTimes) -> u64 {
+        busy(it) + it.idle + it.iowait + it.steal
+    }
 }
 
 /// A class of devices with per-device counters.
@@ -50,82 +48,84 @@ impl Devices {
 
 /// The contents of `/proc` files, each read once per poll.
 #[derive(Default)]
-pub struct Files(FxHashMap<&'static str, String>);
+pub struct Files {
+    stat: OnceCell<KernelStat>,
+    meminfo: OnceCell<MemInfo>,
+    vmstat: OnceCell<HashMap<String, i64>>,
+    disks: OnceCell<Vec<DiskStat>>,
+    interfaces: OnceCell<Vec<DeviceStatus>>,
+}
 
 impl Files {
-    fn text(&mut self, name: &'static str) -> &str {
-        let read = || fs::read(Path::new("/proc").join(name)).unwrap_or_default();
-        self.0.entry(name).or_insert_with(|| String::from_utf8_lossy(&read()).into_owned())
+    pub fn stat(&self) -> &KernelStat {
+        self.stat.get_or_init(KernelStat::read)
     }
 
-    pub fn sum(&mut self, file: &'static str, keys: &[&str]) -> Option<f64> {
-        sum_of(self.text(file), keys)
+    pub fn meminfo(&self) -> &MemInfo {
+        self.meminfo.get_or_init(MemInfo::read)
     }
 
-    /// Each device's name and its numbers.
-    pub fn rows(&mut self, devices: Devices) -> impl Iterator<Item = (&str, &str)> {
-        let text = self.text(match devices {
-            Devices::Cpus => "stat",
-            Devices::Disks => "diskstats",
-            Devices::Interfaces => "net/dev",
-        });
-        text.lines().filter_map(move |line| match devices {
-            Devices::Cpus => {
-                line.strip_prefix("cpu")?.split_once(' ').filter(|row| !row.0.is_empty())
-            }
-            Devices::Disks => {
-                line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).split_once(' ')
-            }
-            Devices::Interfaces => line.trim_start().split_once(':'),
-        })
+    /// The sum of those of these counters that the kernel has.
+    pub fn vmstat(&self, keys: &[&str]) -> Option<Reading> {
+        let all = self.vmstat.get_or_init(counters::vmstat);
+        sum(keys.iter().filter_map(|&key| Some(*all.get(key)? as f64))).map(Reading::Total)
     }
 
-    fn columns(&mut self, devices: Devices, which: Option<&str>, columns: &[usize]) -> Option<f64> {
-        let is_chosen = |name| which.map_or_else(|| devices.counts(name), |which| which == name);
-        let sum = |numbers: &str| {
-            let numbers: Vec<f64> = numbers.split_whitespace().flat_map(str::parse).collect();
-            columns.iter().filter_map(|&column| numbers.get(column)).sum::<f64>()
-        };
-        let chosen = self.rows(devices).filter(|(name, _)| is_chosen(*name));
-        chosen.map(|(_, numbers)| sum(numbers)).reduce(|total, row| total + row)
+    pub fn names(&self, devices: Devices) -> Vec<String> {
+        match devices {
+            Devices::Cpus => self.stat().cpus.iter().map(|it| it.cpu.to_string()).collect(),
+            Devices::Disks => self.all_disks().iter().map(|it| it.name.clone()).collect(),
+            Devices::Interfaces => self.all_interfaces().iter().map(|it| it.name.clone()).collect(),
+        }
     }
 
-    pub fn cpu_share(&mut self, which: Option<&str>, columns: &[usize]) -> Option<Reading> {
-        let part = self.columns(Devices::Cpus, which, columns)?;
-        Some(Reading::Share(part, self.columns(Devices::Cpus, which, cpu::ALL)?))
+    pub fn cpu_share(&self, which: Option<&str>, part: fn(&CpuTimes) -> u64) -> Option<Reading> {
+        let ticks = |part| self.total(Devices::Cpus, which, &self.stat().cpus, part);
+        Some(Reading::Share(ticks(part)?, ticks(cpu::all)?))
     }
 
-    pub fn disks(&mut self, which: Option<&str>, columns: &[usize], scale: f64) -> Option<Reading> {
-        Some(Reading::Total(self.columns(Devices::Disks, which, columns)? * scale))
+    pub fn disks(
+        &self,
+        which: Option<&str>,
+        scale: f64,
+        value: fn(&DiskStat) -> u64,
+    ) -> Option<Reading> {
+        Some(Reading::Total(self.total(Devices::Disks, which, self.all_disks(), value)? * scale))
     }
 
-    pub fn network(&mut self, which: Option<&str>, columns: &[usize]) -> Option<Reading> {
-        self.columns(Devices::Interfaces, which, columns).map(Reading::Total)
+    pub fn network(&self, which: Option<&str>, value: fn(&DeviceStatus) -> u64) -> Option<Reading> {
+        self.total(Devices::Interfaces, which, self.all_interfaces(), value).map(Reading::Total)
     }
 
-    pub fn run_queue(&mut self) -> Option<Reading> {
+    pub fn run_queue(&self) -> Option<Reading> {
         // One of the running threads is the one that reads this.
-        let others = self.sum("stat", &["procs_running"])? - 1.0;
-        Some(Reading::Gauge((others - self.rows(Devices::Cpus).count() as f64).max(0.0)))
+        let served = self.stat().cpus.len() as u64 + 1;
+        Some(Reading::Gauge(self.stat().running?.saturating_sub(served) as f64))
     }
 
-    pub fn threads(&mut self) -> Option<Reading> {
-        first_number(self.text("loadavg").split_once('/')?.1).map(Reading::Gauge)
+    fn all_disks(&self) -> &[DiskStat] {
+        self.disks.get_or_init(counters::disks)
     }
 
-    pub fn open_files(&mut self) -> Option<Reading> {
-        first_number(self.text("sys/fs/file-nr")).map(Reading::Gauge)
+    fn all_interfaces(&self) -> &[DeviceStatus] {
+        self.interfaces.get_or_init(counters::interfaces)
+    }
+
+    /// The value of the device `which`, or the sum over all. `rows` are those of `devices`.
+    fn total<T>(
+        &self,
+        devices: Devices,
+        which: Option<&str>,
+        rows: &[T],
+        value: fn(&T) -> u64,
+    ) -> Option<f64> {
+        let is_chosen = |name: &str| which.map_or_else(|| devices.counts(name), |it| it == name);
+        let chosen = rows.iter().zip(self.names(devices)).filter(|(_, name)| is_chosen(name));
+        sum(chosen.map(|(row, _)| value(row) as f64))
     }
 }
 
-/// The sum of the numbers on the lines that begin with these keys; `None` if there is no such line.
-pub fn sum_of(text: &str, keys: &[&str]) -> Option<f64> {
-    let lines = text.lines().filter_map(|line| line.split_once([':', ' ']));
-    let numbers =
-        lines.filter(|(key, _)| keys.contains(key)).filter_map(|(_, rest)| first_number(rest));
-    numbers.reduce(|sum, number| sum + number)
-}
-
-fn first_number(text: &str) -> Option<f64> {
-    text.split_whitespace().next()?.parse().ok()
+/// `None` if there are no values.
+pub fn sum(values: impl Iterator<Item = f64>) -> Option<f64> {
+    values.reduce(|sum, value| sum + value)
 }

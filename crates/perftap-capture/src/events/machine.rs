@@ -74,9 +74,7 @@ fn clock_rate() -> Option<u64> {
         let path = format!("/sys/devices/system/cpu/cpu0/cpufreq/{file}");
         fs::read_to_string(path).ok()?.trim().parse::<u64>().ok()?.checked_mul(1000)
     };
-    kilohertz("base_frequency").or_else(|| kilohertz("cpuinfo_max_freq")).or_else(|| {
-        let cpuinfo = fs::read_to_string("/proc/cpuinfo").ok()?;
-        let line = cpuinfo.lines().find(|line| line.starts_with("cpu MHz"))?;
-        Some((line.split_once(':')?.1.trim().parse::<f64>().ok()? * 1e6) as u64)
-    })
+    kilohertz("base_frequency")
+        .or_else(|| kilohertz("cpuinfo_max_freq"))
+        .or_else(proc::cpu_clock_rate)
 }

@@ -7,7 +7,7 @@
 use std::io;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use perftap_proc as proc;
 use perftap_sys::perf::{Attr, Event};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -82,7 +82,7 @@ impl InheritedEvents {
         let mut tried = FxHashSet::default();
         for listing in 0..MAX_LISTINGS {
             let known = self.processes.get(&pid);
-            let mut new = proc::tasks(pid);
+            let mut new = proc::try_tasks(pid).context("cannot list its threads")?;
             let is_single = new.len() == 1;
             new.retain(|tid| known.is_none_or(|it| !it.contains_key(tid)) && tried.insert(*tid));
             if new.is_empty() {
@@ -226,7 +226,7 @@ impl InheritedEvents {
             // The main thread has priority, since it is the most likely to start others.
             let busiest = |&tid: &u32| {
                 let running = proc::thread_stat(pid, tid).is_some_and(|stat| stat.state == b'R');
-                std::cmp::Reverse((tid == pid, running, proc::thread_cpu_time(pid, tid)))
+                std::cmp::Reverse((tid == pid, running, proc::sched::thread_cpu_time(pid, tid)))
             };
             tids.sort_by_cached_key(busiest);
             self.uncovered.extend(tids.drain(room..));
@@ -236,8 +236,7 @@ impl InheritedEvents {
                 Ok(()) => drop(self.uncovered.remove(&tid)),
                 Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => {}
                 // An exiting thread can fail with several different errors.
-                Err(_)
-                    if proc::thread_stat(pid, tid).is_none_or(|it| b"ZX".contains(&it.state)) => {}
+                Err(_) if proc::has_thread_exited(pid, tid) => {}
                 Err(error) => {
                     return Err(anyhow!(denial::explain(&error, EventScope::Process(pid))));
                 }
@@ -276,13 +275,6 @@ impl InheritedEvents {
 }
 
 pub(super) fn descriptors_left() -> u64 {
-    // Since Linux 6.2 the directory's size is the number of its entries, which saves listing them.
-    const FOLDER: &str = "/proc/self/fd";
-    let counted = || std::fs::read_dir(FOLDER).map_or(0, |entries| entries.count() as u64);
-    let open = std::fs::metadata(FOLDER)
-        .map(|it| it.len())
-        .ok()
-        .filter(|&it| it > 0)
-        .unwrap_or_else(counted);
+    let open = proc::own_descriptor_count();
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).saturating_sub(open + SPARE_DESCRIPTORS)
 }

@@ -71,7 +71,7 @@ impl Collector for Sampler {
             proc::live_thread(pid).is_some_and(super::can_access),
             denial::explain_ptrace_attach(pid)
         );
-        let name = program.file_name().filter(|_| !program.starts_with("/proc"));
+        let name = program.file_name().filter(|_| !proc::paths::is_in_proc(program));
         self.shared.tree().attach(pid, name.map(|it| it.to_string_lossy().into_owned()));
         self.wakeup.iter().for_each(|wakeup| wakeup.send(()).unwrap_or_default());
         Ok(())

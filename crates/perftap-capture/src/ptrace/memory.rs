@@ -27,7 +27,7 @@ pub(super) fn decode_words(bytes: &[u8], size: u64) -> Vec<u64> {
 impl Memory {
     /// Opens a thread's current address space. After an exec it reads as empty.
     pub fn open(tid: u32) -> io::Result<Self> {
-        File::options().read(true).write(true).open(format!("/proc/{tid}/mem")).map(Self)
+        perftap_proc::open_memory_for_writing(tid).map(Self)
     }
 
     /// Reads exactly `size` bytes.

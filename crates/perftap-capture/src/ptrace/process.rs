@@ -1,7 +1,5 @@
 //! Follows one process through `/proc`: its threads, children, execs and mappings.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use perftap_proc as proc;
@@ -95,7 +93,7 @@ impl Process {
     pub fn existing(pid: u32) -> Self {
         let mut process = Self::new(pid, clock::now());
         let live = proc::live_thread(pid).unwrap_or(pid);
-        process.program = fs::read(format!("/proc/{live}/auxv")).unwrap_or_default();
+        process.program = proc::auxv(live).unwrap_or_default();
         process.is_go = runs_go(live);
         process.maps = Arc::new(proc::maps(pid).unwrap_or_default());
         process.children = proc::children(pid).into_iter().collect();
@@ -188,10 +186,9 @@ impl Process {
     /// Checks for an exec. Returns false while one is in progress, or if the process cannot be
     /// read.
     fn check_program(&mut self, now: u64, queue: &mut EventQueue) -> bool {
-        let read =
-            |tid: u32| fs::read(format!("/proc/{tid}/auxv")).ok().filter(|it| !it.is_empty());
         let known = self.threads.keys().next().copied().unwrap_or(self.pid);
-        let Some(program) = read(known).or_else(|| read(proc::live_thread(self.pid)?)) else {
+        let Some(program) = proc::auxv(known).or_else(|| proc::auxv(proc::live_thread(self.pid)?))
+        else {
             if proc::live_thread(self.pid).is_none() {
                 self.stop_tracking(queue);
             }
@@ -232,12 +229,13 @@ impl Process {
         }
     }
 
-    /// The result is cached for a while if it is slow to compute.
-    pub fn may_read_random_device_with_io_uring(&mut self) -> bool {
+    /// The result is cached for a while if it is slow to compute. `None` if the descriptors cannot
+    /// be listed.
+    pub fn may_read_random_device_with_io_uring(&mut self) -> Option<bool> {
         let now = clock::now();
         if now >= self.has_io_uring_and_random_device.1 {
             let tid = self.threads.keys().copied().min().unwrap_or(self.pid);
-            let descriptors = proc::descriptors(tid);
+            let descriptors = proc::try_descriptors(tid).ok()?;
             let has_both = has_io_uring_and_random_device(tid, &descriptors, &self.maps);
             let pause = if descriptors.len() < FEW_DESCRIPTORS {
                 0
@@ -246,7 +244,7 @@ impl Process {
             };
             self.has_io_uring_and_random_device = (has_both, now + pause);
         }
-        self.has_io_uring_and_random_device.0
+        Some(self.has_io_uring_and_random_device.0)
     }
 
     /// Updates the mappings for a sample at `pc`. Returns false if the sample cannot be matched to
@@ -322,10 +320,9 @@ impl Process {
         result: &mut ScanResult,
         queue: &mut EventQueue,
     ) {
-        // The directory's link count is 2 plus the number of threads, including a zombie leader.
-        let expected = self.threads.len() + usize::from(!self.threads.contains_key(&self.pid)) + 2;
-        let folder = fs::metadata(format!("/proc/{}/task", self.pid));
-        if !is_needed && folder.is_ok_and(|it| it.nlink() == expected as u64) {
+        // The kernel also counts a zombie leader.
+        let expected = self.threads.len() + usize::from(!self.threads.contains_key(&self.pid));
+        if !is_needed && proc::thread_count(self.pid) == Some(expected as u64) {
             return;
         }
         let pid = self.pid;
@@ -356,11 +353,8 @@ impl Process {
     /// to another.
     fn new_children(&mut self, running: &[u32], of_all: bool) -> Vec<(u32, u32)> {
         let pid = self.pid;
-        let of_thread = |&tid: &u32| {
-            let list = fs::read_to_string(format!("/proc/{pid}/task/{tid}/children"));
-            let list = list.unwrap_or_default();
-            list.split(' ').flat_map(str::parse).map(|child| (tid, child)).collect::<Vec<_>>()
-        };
+        let of_thread =
+            |&tid: &u32| proc::thread_children(pid, tid).into_iter().map(move |child| (tid, child));
         let mut found: Vec<(u32, u32)> = match of_all {
             true if self.threads.len() <= FEW_THREADS => {
                 proc::children(pid).into_iter().map(|child| (pid, child)).collect()
@@ -380,5 +374,5 @@ impl Process {
 }
 
 fn runs_go(tid: u32) -> bool {
-    perftap_proc::files::is_go_program(format!("/proc/{tid}/exe").as_ref())
+    proc::files::is_go_program(&proc::paths::exe(tid))
 }

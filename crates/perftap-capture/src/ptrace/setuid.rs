@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use perftap_proc::MapsEntry;
+use perftap_proc::{self as proc, MapsEntry, paths};
 
 use super::memory::{Memory, decode_words};
 use super::stop::StoppedThread;
@@ -38,9 +38,9 @@ pub(super) fn restore(
         return Ok(());
     }
     let memory = memory.ok_or(LOST_PRIVILEGES)?;
-    let program = format!("/proc/{pid}/exe");
+    let program = paths::exe(pid);
     let file = fs::metadata(&program).map_err(|_| LOST_PRIVILEGES)?;
-    if !is_privileged(program.as_ref()) {
+    if !is_privileged(&program) {
         return Ok(());
     }
     let mut again = || {
@@ -51,7 +51,7 @@ pub(super) fn restore(
         let path = execfn_address(pid, memory, &file, word).or_else(|| {
             // Below the continuation's frame.
             let spare = sp.checked_sub(1024)?;
-            memory.write(spare, b"/proc/self/exe\0").ok().map(|()| spare)
+            memory.write(spare, &[paths::OWN_EXE.as_bytes(), b"\0"].concat()).ok().map(|()| spare)
         })?;
         thread.inject_syscall(memory, maps, "execve", [path, arguments, environment, 0, 0, 0])
     };
@@ -61,11 +61,10 @@ pub(super) fn restore(
 /// The address of its `AT_EXECFN` path, unless that names a script or no longer resolves to the
 /// program.
 fn execfn_address(pid: u32, memory: &Memory, program: &fs::Metadata, word: u64) -> Option<u64> {
-    let vector = decode_words(&fs::read(format!("/proc/{pid}/auxv")).ok()?, word);
+    let vector = decode_words(&proc::auxv(pid)?, word);
     let address = vector.as_chunks::<2>().0.iter().find(|it| it[0] == libc::AT_EXECFN)?[1];
     let text = memory.read_some(address, libc::PATH_MAX as usize);
     let path = Path::new(OsStr::from_bytes(text.split(|&byte| byte == 0).next()?));
-    let (start, path) = path.strip_prefix("/").map_or(("cwd", path), |path| ("root", path));
-    let found = fs::metadata(Path::new(&format!("/proc/{pid}/{start}")).join(path)).ok()?;
+    let found = fs::metadata(paths::resolve(pid, path)).ok()?;
     ((found.dev(), found.ino()) == (program.dev(), program.ino())).then_some(address)
 }

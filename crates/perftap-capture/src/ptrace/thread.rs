@@ -1,11 +1,10 @@
 //! One thread's scheduler statistics: whether it is running, and the weight of its samples.
 
-use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 
-use perftap_proc as proc;
+use perftap_proc::sched::{self, SchedStat, SchedStatFile};
+use perftap_proc::{self as proc, Status};
 use perftap_sys::clock;
 use rustix::process::{Resource, getrlimit};
 
@@ -24,7 +23,7 @@ pub(super) struct Thread {
     tid: u32,
     pub is_on: bool,
     /// Kept open while the thread is active.
-    schedstat: Option<File>,
+    schedstat: Option<SchedStatFile>,
     stats: SchedStat,
     at_stop: SchedStat,
     /// Whether we have stopped it since it was last examined.
@@ -52,22 +51,10 @@ pub(super) struct Thread {
     next_name: u64,
 }
 
-/// The three fields of `/proc/PID/schedstat`.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct SchedStat {
-    cpu_time: u64,
-    /// The time that it has waited for a CPU.
-    pub run_delay: u64,
-    /// How often it has been switched in; 0 on a kernel that does not count.
-    pub pcount: u64,
-}
-
-impl SchedStat {
-    /// Whether the thread gets a CPU as soon as it wakes.
-    fn has_low_run_delay_since(self, before: Self) -> bool {
-        let run_delay = self.run_delay.saturating_sub(before.run_delay);
-        self.pcount > 0 && run_delay <= self.cpu_time.saturating_sub(before.cpu_time) / 4
-    }
+/// Whether a thread gets a CPU as soon as it wakes.
+fn has_low_run_delay(now: SchedStat, before: SchedStat) -> bool {
+    let run_delay = now.run_delay.saturating_sub(before.run_delay);
+    now.pcount > 0 && run_delay <= now.cpu_time.saturating_sub(before.cpu_time) / 4
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -168,7 +155,7 @@ impl Thread {
             return Activity::Idle;
         }
         // A main thread that has exited stays as a zombie until the last thread exits.
-        if self.tid == self.pid && std::fs::read_link(format!("/proc/{}/exe", self.tid)).is_err() {
+        if self.tid == self.pid && proc::executable(self.tid).is_err() {
             return Activity::Ended;
         }
         Activity::Ran(stats.cpu_time.saturating_sub(before.cpu_time))
@@ -211,7 +198,7 @@ impl Thread {
         let was_preempted = is_runnable && now.preemptions != before.preemptions;
         self.needs_state_check = is_on_cpu;
         let examined = std::mem::replace(&mut self.examined, stats);
-        let gets_cpu_at_once = stats.has_low_run_delay_since(examined);
+        let gets_cpu_at_once = has_low_run_delay(stats, examined);
         let running = Running {
             is_contended: !gets_cpu_at_once,
             run_delay: (!is_on_cpu).then_some(stats.run_delay),
@@ -240,16 +227,10 @@ impl Thread {
     }
 
     /// The longer the delay between this check and the stop, the more of each burst's start is
-    /// missed, and the more often the thread is found in its next sleep. So this reads as little as
-    /// possible. A thread is runnable from its wake-up on, which is also when the kernel starts to
-    /// charge it CPU time.
+    /// missed, and the more often the thread is found in its next sleep. A thread is runnable from
+    /// its wake-up on, which is also when the kernel starts to charge it CPU time.
     pub fn is_runnable_at_last_moment(&self) -> bool {
-        let mut text = [0; 64];
-        let Some(file) = self.open("stat") else { return false };
-        let length = file.read_at(&mut text, 0).unwrap_or(0);
-        // `TID (NAME) STATE ...`, where only the name can hold a parenthesis.
-        let after_name = text[..length].rsplit(|&byte| byte == b')').next();
-        after_name.is_some_and(|rest| rest.starts_with(b" R"))
+        sched::is_runnable(self.pid, self.tid)
     }
 
     /// Records whether a stop had to restart a system call. If consecutive stops do, the thread may
@@ -282,16 +263,14 @@ impl Thread {
     fn read_schedstat(&mut self) -> Option<SchedStat> {
         static SPARE_DESCRIPTORS: LazyLock<u64> =
             LazyLock::new(|| getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2);
-        let Some(file) = self.schedstat.take().or_else(|| self.open("schedstat")) else {
-            let cpu_time = proc::thread_cpu_time(self.pid, self.tid)?;
+        let Some(file) = self.schedstat.take().or_else(|| SchedStatFile::open(self.pid, self.tid))
+        else {
+            let cpu_time = sched::thread_cpu_time(self.pid, self.tid)?;
             return Some(SchedStat { cpu_time, ..SchedStat::default() });
         };
-        let mut text = [0; 64];
-        let length = file.read_at(&mut text, 0).ok()?;
+        let stats = file.read()?;
         self.schedstat = Some(file).filter(|it| (it.as_raw_fd() as u64) < *SPARE_DESCRIPTORS);
-        let mut figures = str::from_utf8(&text[..length]).ok()?.split_ascii_whitespace();
-        let mut figure = || figures.next()?.parse().ok();
-        Some(SchedStat { cpu_time: figure()?, run_delay: figure()?, pcount: figure()? })
+        Some(stats)
     }
 
     /// The CPU that it last ran on.
@@ -302,25 +281,15 @@ impl Thread {
     /// Whether it is a kernel worker, such as io_uring's. A stop would cut its transfer short, with
     /// no way to continue it.
     pub fn is_kernel_worker(&mut self) -> bool {
-        let read = || proc::thread_stat(self.pid, self.tid).is_none_or(|it| it.is_kernel_worker);
-        *self.is_kernel_worker.get_or_insert_with(read)
+        let read = || Some(proc::thread_stat(self.pid, self.tid)?.is_kernel_worker);
+        self.is_kernel_worker = self.is_kernel_worker.or_else(read);
+        self.is_kernel_worker.unwrap_or(true)
     }
 
     fn read_state(&self) -> Option<(bool, Switches, u64)> {
-        let status = std::fs::read(format!("/proc/{}/task/{}/status", self.pid, self.tid)).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let count = |key| {
-            let value = status.lines().rev().find_map(|line| line.strip_prefix(key));
-            value.and_then(|it| it.split_whitespace().next()?.parse().ok()).unwrap_or_default()
-        };
-        let switches = Switches {
-            sleeps: count("voluntary_ctxt_switches:"),
-            preemptions: count("nonvoluntary_ctxt_switches:"),
-        };
-        Some((status.contains("\nState:\tR"), switches, count("VmLib:")))
-    }
-
-    fn open(&self, name: &str) -> Option<File> {
-        File::open(format!("/proc/{}/task/{}/{name}", self.pid, self.tid)).ok()
+        let status = Status::of_thread(self.pid, self.tid)?;
+        let (sleeps, preemptions) = status.context_switches().unwrap_or_default();
+        let is_runnable = status.field("State").is_some_and(|it| it.starts_with('R'));
+        Some((is_runnable, Switches { sleeps, preemptions }, status.bytes("VmLib").unwrap_or(0)))
     }
 }

@@ -2,7 +2,6 @@
 //! pages.
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Weak};
@@ -98,7 +97,7 @@ pub(super) fn find(
 /// Most bytes must match the file, but not all: every function may have a breakpoint or a patch. If
 /// the memory cannot be read, lying among the file's mappings is enough.
 fn is_copy(tid: u32, start: u64, code: &[u8]) -> bool {
-    let Ok(memory) = File::open(format!("/proc/{tid}/mem")) else { return true };
+    let Ok(memory) = crate::open_memory(tid) else { return true };
     let equal_bytes = |probe: u64| {
         let (at, mut found) = (code.len() as u64 / PROBES * probe, [0; PROBE_SIZE as usize]);
         memory.read_exact_at(&mut found, start + at).ok()?;

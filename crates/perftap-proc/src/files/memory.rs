@@ -1,6 +1,5 @@
 //! Images read from a process's memory, where there is no file to open.
 
-use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -40,7 +39,7 @@ pub(super) fn rebuild(tid: u32, entry: &MapsEntry) -> Option<Image> {
 }
 
 fn read(tid: u32, parts: &[MapsEntry]) -> Option<Vec<u8>> {
-    let memory = File::open(format!("/proc/{tid}/mem")).ok()?;
+    let memory = crate::open_memory(tid).ok()?;
     let end = |part: &MapsEntry| part.offset.saturating_add(part.end - part.start);
     let size = parts.iter().map(end).max().filter(|&size| size <= MAX_SIZE)?;
     let mut bytes = vec![0; size as usize];

@@ -12,8 +12,8 @@ use perftap_sys::handle;
 use rustc_hash::FxHashMap;
 use rustix::fs::{FileType, OFlags, fstat, fstatfs, major, minor};
 
-use crate::MapsEntry;
 use crate::access::{Access, FdRequest};
+use crate::{MapsEntry, paths};
 
 /// File systems for which `stat` reports a different device than `/proc/PID/maps` does.
 const OVERLAYFS_AND_BTRFS: [u32; 2] = [0x794c_7630, 0x9123_683e];
@@ -47,12 +47,13 @@ impl Roots {
         access: &Access,
     ) -> (Option<File>, Option<Arc<OwnedFd>>) {
         let root = self.of_thread(tid);
-        let link = |name: &str| handle::open(format!("/proc/{tid}/{name}"));
         let inside = |root: &OwnedFd| handle::in_root(root, path, OFlags::empty());
         let through_process = |handle| open_if_same(handle, entry, MatchBy::Inode);
-        let found = through_process(link(&format!("map_files/{:x}-{:x}", entry.start, entry.end)))
-            .or_else(|| through_process(link("root").and_then(|root| inside(&root))))
-            .or_else(|| through_process(link("exe")))
+        let found = through_process(handle::open(paths::mapped_file(tid, entry)))
+            .or_else(|| {
+                through_process(handle::open(paths::root(tid)).and_then(|root| inside(&root)))
+            })
+            .or_else(|| through_process(handle::open(paths::exe(tid))))
             .or_else(|| open_if_same(handle::open(path), entry, MatchBy::InodeAndDevice))
             .or_else(|| {
                 let file = access.request(FdRequest::Code { tid, address: entry.start }).ok()?;
@@ -77,7 +78,7 @@ impl Roots {
         let id = root_id(tid).filter(|&id| Some(id) != self.own)?;
         let root = match self.foreign.remove(&id) {
             Some((root, _)) => root,
-            None => Arc::new(handle::open(format!("/proc/{tid}/root")).ok()?),
+            None => Arc::new(handle::open(paths::root(tid)).ok()?),
         };
         self.foreign.insert(id, (root.clone(), Instant::now()));
         Some(root)
@@ -86,7 +87,7 @@ impl Roots {
 
 fn root_id(tid: u32) -> Option<RootId> {
     let namespace = fs::metadata(format!("/proc/{tid}/ns/mnt")).ok()?;
-    let root = fs::metadata(format!("/proc/{tid}/root")).ok()?;
+    let root = fs::metadata(paths::root(tid)).ok()?;
     Some((namespace.ino(), root.dev(), root.ino()))
 }
 

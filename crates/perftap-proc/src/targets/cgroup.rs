@@ -4,6 +4,18 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::group::Hierarchy;
+use crate::read::read_lossy;
+
+/// The text of a thread's `cgroup` file, which names its cgroup in each hierarchy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Membership(String);
+
+impl Membership {
+    /// `None` if it cannot be read.
+    pub fn of(tid: u32) -> Option<Self> {
+        read_lossy(format!("/proc/{tid}/cgroup")).ok().map(Self)
+    }
+}
 
 /// A cgroup of either version.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -14,9 +26,8 @@ pub(super) struct Cgroup {
 }
 
 impl Cgroup {
-    /// The cgroups in the text of `/proc/PID/cgroup` that may have this controller, and their
-    /// ancestors.
-    pub fn above(cgroups: &str, controller: &str) -> Vec<Self> {
+    /// A thread's cgroups that may have this controller, and their ancestors.
+    pub fn above(Membership(cgroups): &Membership, controller: &str) -> Vec<Self> {
         let mut found = Vec::new();
         for hierarchy in Hierarchy::mounted().iter().filter(|it| it.has("") || it.has(controller)) {
             let own = cgroups.lines().find_map(|line| hierarchy.folder_of(Path::new(line)));
@@ -30,8 +41,7 @@ impl Cgroup {
     }
 
     pub fn of(tid: u32, controller: &str) -> Vec<Self> {
-        let cgroups = fs::read(format!("/proc/{tid}/cgroup")).unwrap_or_default();
-        Self::above(&String::from_utf8_lossy(&cgroups), controller)
+        Membership::of(tid).map(|it| Self::above(&it, controller)).unwrap_or_default()
     }
 
     pub fn read(&self, name: &str) -> Option<String> {

@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
 use anyhow::{Result, bail, ensure};
+use procfs_core::process::MountInfo;
 use serde::{Deserialize, Serialize};
 
 use super::names::{is_live_program, is_perftap};
 use crate::fuzzy_match::suggestion;
+use crate::read::read_lossy;
 
 /// A unit or cgroup, whose processes may come and go.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,23 +97,30 @@ pub(super) struct Hierarchy {
 
 impl Hierarchy {
     pub(super) fn mounted() -> Vec<Self> {
-        Self::parse(&String::from_utf8_lossy(&fs::read("/proc/self/mountinfo").unwrap_or_default()))
+        Self::parse(&read_lossy("/proc/self/mountinfo").unwrap_or_default())
     }
 
     /// systemd's hierarchies come first.
     fn parse(mountinfo: &str) -> Vec<Self> {
+        let unescape = |path: &str| path.replace("\\040", " ").replace("\\134", "\\").into();
+        let option = |(name, value): (String, Option<String>)| match value {
+            Some(value) => format!("{name}={value}"),
+            None => name,
+        };
         let hierarchy = |line: &str| {
-            let (mount, file_system) = line.split_once(" - ")?;
-            let controllers = match file_system.split(' ').collect::<Vec<_>>()[..] {
-                ["cgroup2", ..] => None,
-                ["cgroup", _, options] => Some(options.split(',').map(String::from).collect()),
+            let mount = MountInfo::from_line(line).ok()?;
+            let controllers = match mount.fs_type.as_str() {
+                "cgroup2" => None,
+                "cgroup" => Some(mount.super_options.into_iter().map(option).collect()),
                 _ => return None,
             };
-            let unescape = |path: &str| path.replace("\\040", " ").replace("\\134", "\\").into();
-            let mut paths = mount.split(' ').skip(3).map(unescape);
-            Some(Self { root: paths.next()?, mount_point: paths.next()?, controllers })
+            let (root, mount_point) =
+                (unescape(&mount.root), unescape(mount.mount_point.to_str()?));
+            Some(Self { root, mount_point, controllers })
         };
-        let mut all: Vec<Self> = mountinfo.lines().filter_map(hierarchy).collect();
+        // A host of containers has thousands of other mounts.
+        let lines = mountinfo.lines().filter(|line| line.contains(" - cgroup"));
+        let mut all: Vec<Self> = lines.filter_map(hierarchy).collect();
         all.sort_by_key(|hierarchy| (!hierarchy.has(""), !hierarchy.has("name=systemd")));
         all
     }

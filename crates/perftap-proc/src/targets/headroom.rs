@@ -1,10 +1,11 @@
 //! How much more memory a process can allocate under each of its limits.
 
-use std::fs;
+use procfs_core::FromRead;
+use procfs_core::process::{Limit, LimitValue, Limits};
 
 use super::cgroup::Cgroup;
-
 use crate::Status;
+use crate::counters::{MemInfo, value_of};
 
 const CAP_IPC_LOCK: u64 = 1 << 14;
 
@@ -17,20 +18,32 @@ pub struct Headroom {
     pub bytes: u64,
 }
 
-/// The soft resource limits of a process.
-pub struct ResourceLimits(String);
+/// The soft resource limits of a process, in bytes; `None` where there is none.
+#[derive(Default)]
+pub struct ResourceLimits {
+    /// `RLIMIT_STACK`.
+    pub stack: Option<u64>,
+    address_space: Option<u64>,
+    data: Option<u64>,
+    locked: Option<u64>,
+}
 
 impl ResourceLimits {
     /// Unlike `prlimit`, this needs no privilege.
     pub fn of(tid: u32) -> Self {
-        Self(fs::read_to_string(format!("/proc/{tid}/limits")).unwrap_or_default())
-    }
-
-    /// The limit with a name such as `Max stack size`; `None` if there is none.
-    pub fn get(&self, name: &str) -> Option<u64> {
-        self.0
-            .lines()
-            .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+        let Ok(limits) = Limits::from_file(format!("/proc/{tid}/limits")) else {
+            return Self::default();
+        };
+        let soft = |limit: Limit| match limit.soft_limit {
+            LimitValue::Value(bytes) => Some(bytes),
+            LimitValue::Unlimited => None,
+        };
+        Self {
+            stack: soft(limits.max_stack_size),
+            address_space: soft(limits.max_address_space),
+            data: soft(limits.max_data_size),
+            locked: soft(limits.max_locked_memory),
+        }
     }
 }
 
@@ -43,22 +56,19 @@ impl Headroom {
         all.extend(Cgroup::of(tid, "memory").iter().filter_map(Self::of_cgroup));
         let Some(status) = Status::read(tid) else { return all };
         let limits = ResourceLimits::of(tid);
-        let under = |name, option, used| {
-            let bytes = limits.get(name)?.checked_sub(status.bytes(used)?);
+        let under = |limit: Option<u64>, option, used| {
+            let bytes = limit?.checked_sub(status.bytes(used)?);
             Some((format!("pid {pid}'s `ulimit -{option}`"), bytes))
         };
         let capabilities = status.field("CapEff").and_then(|it| u64::from_str_radix(it, 16).ok());
         let is_locking = may_lock_all || status.bytes("VmLck") > Some(0);
         // `mlockall` needs the whole address space to be within the limit. If it is not, that fails
         // anyway.
-        let locked = under("Max locked memory", 'l', "VmSize").filter(|it| {
+        let locked = under(limits.locked, 'l', "VmSize").filter(|it| {
             it.1.is_some() && is_locking && capabilities.is_some_and(|it| it & CAP_IPC_LOCK == 0)
         });
-        let own = [
-            under("Max address space", 'v', "VmSize"),
-            under("Max data size", 'd', "VmData"),
-            locked,
-        ];
+        let own =
+            [under(limits.address_space, 'v', "VmSize"), under(limits.data, 'd', "VmData"), locked];
         all.extend(
             own.into_iter()
                 .flatten()
@@ -69,12 +79,11 @@ impl Headroom {
 
     fn of_machine() -> Vec<Self> {
         const NEVER_OVERCOMMIT: u8 = 2;
-        let meminfo = fs::read_to_string("/proc/meminfo").unwrap_or_default();
-        let field = |key| Some(value_of(&meminfo, key)? << 10);
-        let uncommitted = || Some(field("CommitLimit:")?.saturating_sub(field("Committed_AS:")?));
+        let meminfo = MemInfo::read();
+        let uncommitted = || Some(meminfo.commit_limit?.saturating_sub(meminfo.committed?));
         let is_strict = crate::sysctl("vm/overcommit_memory") == Some(NEVER_OVERCOMMIT);
         let limits = [
-            ("the machine's memory", field("MemAvailable:")),
+            ("the machine's memory", meminfo.available),
             ("the machine's commit limit", uncommitted().filter(|_| is_strict)),
         ];
         limits
@@ -103,16 +112,20 @@ impl Headroom {
     }
 }
 
-/// The number after a key, in lines such as `active_file 4096`.
-fn value_of(text: &str, key: &str) -> Option<u64> {
-    text.lines().find_map(|line| {
-        line.strip_prefix(key)?.strip_prefix(' ')?.split_whitespace().next()?.parse().ok()
-    })
-}
-
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
+    use rustix::process::{Resource, getrlimit};
+
     use super::*;
+
+    #[test]
+    fn the_limits_file_agrees_with_getrlimit() {
+        let limits = ResourceLimits::of(std::process::id());
+        let expected = [Resource::Stack, Resource::Memlock].map(|it| getrlimit(it).current);
+        assert_eq!([limits.stack, limits.locked], expected);
+    }
 
     #[test]
     fn page_cache_counts_as_headroom_in_both_versions() {

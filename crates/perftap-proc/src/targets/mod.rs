@@ -6,7 +6,7 @@ mod headroom;
 mod names;
 mod quota;
 
-pub use cgroup::frozen_cgroup;
+pub use cgroup::{Membership, frozen_cgroup};
 pub use group::Group;
 pub use headroom::{Headroom, ResourceLimits};
 

@@ -9,7 +9,7 @@ use perftap_sys::users;
 
 use crate::fuzzy_match::suggestion;
 
-use crate::Stat;
+use crate::{Stat, arguments};
 
 /// The kernel truncates a process's `comm` to this length.
 const MAX_COMM_LENGTH: usize = 15;
@@ -137,13 +137,8 @@ fn has_name(thread: u32, comm: &[u8], name: &[u8], path: Option<&OsStr>) -> bool
 }
 
 fn executable(pid: u32) -> Option<Vec<u8>> {
-    let path = fs::read_link(format!("/proc/{pid}/exe")).ok()?.into_os_string().into_vec();
+    let path = crate::executable(pid).ok()?.into_os_string().into_vec();
     Some(path.strip_suffix(b" (deleted)").unwrap_or(&path).to_vec())
-}
-
-fn arguments(pid: u32) -> Vec<Vec<u8>> {
-    let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    line.strip_suffix(b"\0").unwrap_or(&line).split(|&byte| byte == 0).map(Vec::from).collect()
 }
 
 fn base_name(path: &[u8]) -> &[u8] {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use super::cgroup::Cgroup;
+use super::cgroup::{Cgroup, Membership};
 
 /// A cgroup that has a CPU quota.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -16,8 +16,8 @@ pub struct Quota {
 }
 
 impl Quota {
-    /// The quotas of the cgroups in the text of `/proc/PID/cgroup`, and of their ancestors.
-    pub fn above(cgroups: &str) -> Vec<Self> {
+    /// The quotas of a process's cgroups, and of their ancestors.
+    pub fn above(cgroups: &Membership) -> Vec<Self> {
         Cgroup::above(cgroups, "cpu").into_iter().filter_map(Self::of).collect()
     }
 

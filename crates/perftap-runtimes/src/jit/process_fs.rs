@@ -1,6 +1,6 @@
 //! Access to a process's file system, for reading the files that its runtime writes.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -36,15 +36,15 @@ impl ProcessFs {
     /// The file system view of a running process.
     pub fn of(pid: u32, access: &Access) -> Option<Self> {
         let thread = proc::non_exiting_thread(pid)?;
-        let folder = |name| handle::open(format!("/proc/{thread}/{name}")).ok().map(Arc::new);
+        let folder = |path| handle::open(path).ok().map(Arc::new);
         Some(Self {
             pid,
             inner_pid: proc::inner_id(pid).unwrap_or(pid),
             uid: fsuid(thread)?,
             started: proc::stat(pid)?.start_time as i64 - offset_of_clock(ClockId::Boottime),
-            clock_offset: perftap_sys::clock::namespace_offset(&thread.to_string()),
-            folders: folder("cwd").into_iter().collect(),
-            root: folder("root"),
+            clock_offset: proc::clock_offset(thread),
+            folders: folder(proc::paths::cwd(thread)).into_iter().collect(),
+            root: folder(proc::paths::root(thread)),
             access: access.clone(),
         })
     }
@@ -138,7 +138,7 @@ impl ProcessFs {
 
     /// Its memory, which needs ptrace access. Reading it does not stop the process.
     pub(crate) fn memory(&self) -> Option<File> {
-        File::open(format!("/proc/{}/mem", proc::live_thread(self.pid)?)).ok()
+        proc::open_memory(proc::live_thread(self.pid)?).ok()
     }
 
     /// Its mappings; none once it has exited.
@@ -153,12 +153,11 @@ impl ProcessFs {
 
     /// Its command line, and those of its variables that have these names.
     pub(crate) fn options(&self, variables: &[&str]) -> Option<String> {
-        let line =
-            fs::read(format!("/proc/{}/cmdline", self.pid)).ok().filter(|it| !it.is_empty())?;
+        let arguments = Some(proc::arguments(self.pid)).filter(|it| !it.is_empty())?;
         let value =
             |name: &&str| Some(proc::env_var(self.pid, name)?.to_string_lossy().into_owned());
         let mut options: Vec<_> = variables.iter().filter_map(value).collect();
-        options.extend(String::from_utf8_lossy(&line).split('\0').map(String::from));
+        options.extend(arguments.iter().map(|it| String::from_utf8_lossy(it).into_owned()));
         Some(options.join(" "))
     }
 

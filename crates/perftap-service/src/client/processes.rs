@@ -70,7 +70,7 @@ pub fn processes() -> Vec<ProcessRow> {
 }
 
 fn runtime_of(pid: u32) -> Option<String> {
-    let program = || Image::map(&File::open(format!("/proc/{pid}/exe")).ok()?).ok();
+    let program = || Image::map(&File::open(proc::paths::exe(pid)).ok()?).ok();
     Detected::in_process(pid, &Access::default())
         .map(|it| it.to_string())
         .or_else(|| program()?.is_go().then(|| "Go".into()))

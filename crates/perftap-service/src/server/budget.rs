@@ -8,6 +8,7 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 
 use anyhow::{Context, Result, ensure};
+use perftap_proc::counters::MemInfo;
 
 const FOLDER: &str = "/run/perftap/pinned";
 
@@ -27,7 +28,7 @@ pub(super) fn reserve(uid: u32, bytes: usize) -> Result<Reservation> {
     folder.lock().with_context(failure)?;
     let (prefix, bytes) = (format!("{uid}."), bytes as u64);
     let (of_all, of_user) = reserved(&prefix).with_context(failure)?;
-    let budget = total_memory().context("cannot read /proc/meminfo")? / MEMORY_DIVISOR;
+    let budget = MemInfo::read().total.context("cannot read /proc/meminfo")? / MEMORY_DIVISOR;
     ensure!(
         of_user == 0 || of_user + bytes <= budget / 2,
         "this user's sessions have used their share of its memory for buffers; stop one first"
@@ -58,10 +59,4 @@ fn reserved(prefix: &str) -> io::Result<(u64, u64)> {
             if entry.file_name().to_string_lossy().starts_with(prefix) { bytes } else { 0 };
     }
     Ok((of_all, with_prefix))
-}
-
-fn total_memory() -> Option<u64> {
-    let text = fs::read_to_string("/proc/meminfo").ok()?;
-    let line = text.lines().find_map(|line| line.strip_prefix("MemTotal:"))?;
-    Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
 }

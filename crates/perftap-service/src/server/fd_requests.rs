@@ -42,7 +42,7 @@ fn open_as_owner(
     let (tid, work): (u32, Box<OpenFn>) = match request {
         FdRequest::KernelSymbols => {
             connection.require(Level::Full, "the kernel's addresses")?;
-            return Ok(File::open("/proc/kallsyms")?.into());
+            return Ok(File::open(proc::paths::KALLSYMS)?.into());
         }
         FdRequest::Maps(tid) => (tid, Box::new(maps)),
         FdRequest::Code { tid, address } => (tid, Box::new(move |target| code(target, address))),
@@ -64,7 +64,7 @@ fn open_as_owner(
 type OpenFn = dyn Fn(&Target) -> io::Result<OwnedFd> + Sync;
 
 fn maps(target: &Target) -> io::Result<OwnedFd> {
-    Ok(File::open(format!("/proc/{}/maps", target.thread))?.into())
+    Ok(proc::open_maps(target.thread)?.into())
 }
 
 fn names(target: &Target, path: &Path) -> io::Result<OwnedFd> {
@@ -83,8 +83,7 @@ fn code(target: &Target, address: u64) -> io::Result<OwnedFd> {
     let mut sets = capabilities(None)?;
     sets.effective |= sets.permitted & CapabilitySet::CHECKPOINT_RESTORE;
     set_capabilities(None, sets)?;
-    let link = format!("/proc/{}/map_files/{:x}-{:x}", target.thread, entry.start, entry.end);
-    let handle = handle::open(link)?;
+    let handle = handle::open(proc::paths::mapped_file(target.thread, &entry))?;
     let reopened = handle::path_of(&handle);
     match fs::metadata(&reopened)?.is_file() {
         true => Ok(File::open(reopened)?.into()),

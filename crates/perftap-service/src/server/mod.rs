@@ -14,7 +14,7 @@ mod probes;
 
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 
 use std::time::{Duration, Instant};
@@ -168,10 +168,7 @@ impl Server {
     }
 
     fn check_peer(&self, pid: u32, uid: u32) -> Result<()> {
-        let namespace = |process: &str, kind| {
-            fs::metadata(format!("/proc/{process}/ns/{kind}")).map(|it| it.ino()).ok()
-        };
-        let is_shared = |kind| namespace("self", kind) == namespace(&pid.to_string(), kind);
+        let is_shared = |kind| perftap_proc::shares_namespace(pid, kind);
         ensure!(
             // The pid may have been reused by now.
             ["pid", "user"].into_iter().all(is_shared)

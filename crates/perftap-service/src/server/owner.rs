@@ -2,7 +2,7 @@
 //! it.
 
 use std::os::fd::OwnedFd;
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use perftap_proc as proc;
@@ -48,8 +48,7 @@ impl Target {
     ) -> Result<u32> {
         let (uid, gid) = (self.uid(), self.credentials.gids[0]);
         ensure!(rights.level_for(uid) >= level, reach_denied_message(user, uid, level));
-        let is_inspectable =
-            || self.as_owner(|| fs::read_link(format!("/proc/{}/exe", self.thread))).is_ok();
+        let is_inspectable = || self.as_owner(|| proc::executable(self.thread)).is_ok();
         let Credentials { uids, gids, .. } = self.credentials;
         let is_users = (uids, gids) == ([uid; 3], [gid; 3])
             && (uid != user.uid || user.groups.contains(&gid))

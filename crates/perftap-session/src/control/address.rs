@@ -30,12 +30,10 @@ impl Address {
 
     /// The listening sockets of this network namespace that claim to be sessions.
     pub(super) fn claimed() -> Vec<Self> {
-        const LISTENING: &str = "00010000";
-        let table = std::fs::read("/proc/net/unix").unwrap_or_default();
-        let address = |line: &str| {
-            let (_, name) =
-                line.split_once(" @perftap/").filter(|(row, _)| row.contains(LISTENING))?;
-            let [owner, session, salt] = *name.split('/').collect::<Vec<_>>() else { return None };
+        let address = |name: &String| {
+            let ["perftap", owner, session, salt] = *name.split('/').collect::<Vec<_>>() else {
+                return None;
+            };
             check_name(session).ok()?;
             Some(Self {
                 owner: owner.parse().ok()?,
@@ -44,7 +42,7 @@ impl Address {
             })
         };
         let mut addresses: Vec<Self> =
-            String::from_utf8_lossy(&table).lines().filter_map(address).collect();
+            perftap_proc::listening_abstract_sockets().iter().filter_map(address).collect();
         addresses.sort();
         addresses.dedup();
         addresses

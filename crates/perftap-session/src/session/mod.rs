@@ -70,7 +70,7 @@ impl Session {
         setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
 
         // Where perftap shares a memory limit with a target, the kernel is to kill perftap first.
-        std::fs::write("/proc/self/oom_score_adj", "1000").ok();
+        proc::set_oom_score_adj(1000).ok();
 
         let counters = CounterReadings::new(&settings)?;
         let fallback_name = if settings.background { "default" } else { "record" };

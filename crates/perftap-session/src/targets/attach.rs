@@ -202,7 +202,7 @@ pub(super) fn is_running(pid: u32) -> bool {
 }
 
 fn program_of(pid: u32) -> PathBuf {
-    format!("/proc/{}/exe", proc::live_thread(pid).unwrap_or(pid)).into()
+    proc::paths::exe(proc::live_thread(pid).unwrap_or(pid))
 }
 
 fn text(name: &[u8]) -> String {

@@ -8,7 +8,7 @@ use std::{env, fs};
 use anyhow::Result;
 use perftap_agent::gate::{ExecGate, Held};
 use perftap_agent::join::{JoinListener, JoinRequest};
-use perftap_proc::targets;
+use perftap_proc::{paths, targets};
 
 #[derive(Default)]
 pub(super) struct StartupAttach {
@@ -34,8 +34,7 @@ impl StartupAttach {
     pub(super) fn hold_next_exec(&mut self, name: &str, file: Option<PathBuf>) {
         let path = env::var_os("PATH").unwrap_or_default();
         let folders = env::split_paths(&path).chain([self.folder.clone()]);
-        let running =
-            targets::matching(name).into_iter().map(|pid| format!("/proc/{pid}/exe").into());
+        let running = targets::matching(name).into_iter().map(paths::exe);
         let has_same_name = |exe: &PathBuf| fs::read_link(exe).is_ok_and(|it| it.ends_with(name));
         let found = || {
             folders
@@ -71,6 +70,6 @@ impl StartupAttach {
 
 /// The commands that drive the session are run from the same shell as its targets.
 pub(super) fn is_perftap(pid: u32) -> bool {
-    let file = |path: &str| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
-    file(&format!("/proc/{pid}/exe")) == file("/proc/self/exe")
+    let file = |path: PathBuf| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
+    file(paths::exe(pid)) == file(paths::OWN_EXE.into())
 }

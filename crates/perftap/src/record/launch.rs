@@ -148,7 +148,7 @@ impl Launch {
 
 fn is_own_executable(path: &Path) -> bool {
     let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
-    identity(path) == identity("/proc/self/exe".as_ref())
+    identity(path) == identity(perftap_proc::paths::OWN_EXE.as_ref())
 }
 
 /// Whether both we and the user that the program will run as may create files in a folder.

@@ -32,7 +32,7 @@ pub(super) fn install() -> Result<()> {
         remove_own_files()?;
     } else {
         check_folder(Path::new(PROGRAM_COPY))?;
-        replace_file(PROGRAM_COPY, File::open("/proc/self/exe")?, 0o755)?;
+        replace_file(PROGRAM_COPY, File::open(perftap_proc::paths::OWN_EXE)?, 0o755)?;
         replace_file(UNIT, TEXT.replace(PACKAGED_PROGRAM, PROGRAM_COPY).as_bytes(), 0o644)?;
     }
     reload()?;

@@ -54,11 +54,11 @@ impl Top {
         );
         // The file is unlinked, so nothing is left behind however perftap exits.
         let file = tempfile::tempfile().context("cannot make a temporary file; set TMPDIR")?;
-        let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+        let path = perftap_proc::paths::descriptor(std::process::id(), file.as_raw_fd() as u32);
         let plan = Plan {
             collection: self.collection,
             session: self.session,
-            output: Some(path.clone().into()),
+            output: Some(path.clone()),
             ..Plan::default()
         };
         let targets = self.targets.with_processes(&self.processes)?;
@@ -68,7 +68,7 @@ impl Top {
         session.attach(RecordOptions::default(), false, targets)?;
         let peer = Peer::find(Some(session.name()))?;
 
-        let mut dashboard = Dashboard::new(peer.clone(), path.into(), title);
+        let mut dashboard = Dashboard::new(peer.clone(), path, title);
         let has_ended = AtomicBool::new(false);
         let (stopped, shown) = thread::scope(|scope| {
             let showing = scope.spawn(|| {

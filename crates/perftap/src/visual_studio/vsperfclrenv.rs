@@ -80,9 +80,8 @@ pub fn main(words: Vec<OsString>) -> Result<ExitCode> {
 
 /// Whether a process was started after `/samplegc` or `/samplegclife`.
 pub(super) fn asks_for_allocations(pid: u32) -> bool {
-    let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-    let start = format!("{CHOICE}=samplegc");
-    environment.split(|&byte| byte == 0).any(|entry| entry.starts_with(start.as_bytes()))
+    perftap_proc::env_var(pid, CHOICE)
+        .is_some_and(|it| it.as_encoded_bytes().starts_with(b"samplegc"))
 }
 
 fn print(lines: &[String]) -> io::Result<()> {

@@ -1,7 +1,7 @@
 //! Opens files at paths that an untrusted binary or process chose.
 
 use std::fs::File;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -61,7 +61,7 @@ pub(super) fn open(root: Option<&OwnedFd>, path: &Path) -> Option<Image> {
     if FileType::from_raw_mode(rustix::fs::fstat(&handle).ok()?.st_mode) != FileType::RegularFile {
         return None;
     }
-    Image::map(&File::open(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok()?).ok()
+    Image::map(&File::open(perftap_sys::handle::path_of(&handle)).ok()?).ok()
 }
 
 pub(crate) fn path_from(bytes: &[u8]) -> &Path {

@@ -14,7 +14,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use perftap_proc as proc;
-use perftap_sys::clock;
 use perftap_sys::threads::lock;
 
 use super::ipc::{Endpoint, EventSet, POLL_TIMEOUT, Session};
@@ -227,8 +226,7 @@ impl Shared {
     }
 
     fn decoder(&self) -> Decoder {
-        let offset = clock::namespace_offset(&self.endpoint.pid.to_string())
-            - clock::namespace_offset("self");
+        let offset = proc::clock_offset(self.endpoint.pid) - proc::clock_offset(std::process::id());
         Decoder::with_shared_methods(self.methods.clone(), offset)
     }
 

@@ -17,7 +17,7 @@ pub(super) const PREFIX: &str = "dotnet-diagnostic-";
 /// Connects to the diagnostics socket of a process, and checks that this process owns it. Neither
 /// the call nor the stream blocks. This is the only step that needs permission over the process.
 pub(super) fn connect(pid: u32) -> io::Result<UnixStream> {
-    let root = handle::open(format!("/proc/{pid}/root"))?;
+    let root = handle::open(proc::paths::root(pid))?;
     let folder = handle::in_root(root, &temp_dir(pid), OFlags::DIRECTORY)?;
     let mut failure = io::Error::from(ErrorKind::NotFound);
     for name in socket_names(pid, &folder) {
@@ -33,7 +33,7 @@ pub(super) fn connect(pid: u32) -> io::Result<UnixStream> {
 pub(super) fn temp_dir(pid: u32) -> PathBuf {
     let folder = proc::env_var(pid, "TMPDIR").filter(|it| !it.is_empty());
     let folder = PathBuf::from(folder.unwrap_or("/tmp".into()));
-    fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default().join(folder)
+    fs::read_link(proc::paths::cwd(pid)).unwrap_or_default().join(folder)
 }
 
 /// The environment variable with which a process has disabled its socket, if any.
@@ -47,11 +47,7 @@ pub(super) fn disabling_variable(pid: u32) -> Option<String> {
 /// The name ends in the process's start time, which may read differently in other namespaces.
 fn socket_names(pid: u32, folder: &OwnedFd) -> Vec<String> {
     let start = format!("{PREFIX}{}-", proc::inner_id(pid).unwrap_or(pid));
-    let is_ours = |kind: &str| {
-        let of = |process: &str| fs::read_link(format!("/proc/{process}/ns/{kind}")).ok();
-        of("self") == of(&pid.to_string())
-    };
-    if is_ours("pid") && is_ours("time") {
+    if ["pid", "time"].into_iter().all(|kind| proc::shares_namespace(pid, kind)) {
         let tick = 1_000_000_000 / rustix::param::clock_ticks_per_second();
         let name = |stat: proc::Stat| format!("{start}{}-socket", stat.start_time / tick);
         return Vec::from_iter(proc::stat(pid).map(name));

@@ -53,7 +53,7 @@ impl SocketWatcher {
     /// Watches for the sockets of a process and its descendants.
     pub fn watch(&self, pid: u32) -> io::Result<()> {
         lock(&self.shared.state).ancestors.insert(pid);
-        let folder = format!("/proc/{pid}/root{}", socket::temp_dir(pid).display());
+        let folder = proc::paths::resolve(pid, &socket::temp_dir(pid));
         inotify::add_watch(&self.shared.inotify, folder, WatchFlags::CREATE)?;
         Ok(())
     }

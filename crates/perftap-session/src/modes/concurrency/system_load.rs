@@ -1,11 +1,11 @@
 //! What else decides how much CPU the targets get: other processes, and quotas.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::ops::Range;
 
 use perftap_format::{CoreUse, Nanos, SegmentBuilder, Throttling};
-use perftap_proc::targets::Quota;
+use perftap_proc::counters::KernelStat;
+use perftap_proc::targets::{Membership, Quota};
 use rustc_hash::FxHashMap;
 use rustix::process::Pid;
 use rustix::thread::sched_getaffinity;
@@ -19,8 +19,7 @@ pub(super) struct SystemLoad {
     /// The CPUs that the targets have run on. A thread's affinity may differ from the main
     /// thread's.
     cpus_seen: Vec<bool>,
-    /// The text of each process's `cgroup` file.
-    cgroups: FxHashMap<u32, String>,
+    cgroups: FxHashMap<u32, Membership>,
 }
 
 impl SystemLoad {
@@ -87,7 +86,7 @@ impl SystemLoad {
             if self.cgroups.contains_key(&pid) {
                 continue;
             }
-            let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
+            let Some(cgroups) = Membership::of(pid) else { continue };
             if self.cgroups.values().all(|known| *known != cgroups) {
                 for quota in Quota::above(&cgroups) {
                     let total = quota.throttled().unwrap_or_default();
@@ -99,14 +98,8 @@ impl SystemLoad {
     }
 }
 
-/// Each CPU's time idle and waiting for I/O, which `/proc/stat` gives as its fourth and fifth
-/// figure.
+/// Each CPU's time idle and waiting for I/O.
 fn idle_times() -> FxHashMap<u32, Nanos> {
     let tick = 1_000_000_000 / rustix::param::clock_ticks_per_second().max(1);
-    let cpu = |line: &str| {
-        let (number, figures) = line.strip_prefix("cpu")?.split_once(' ')?;
-        let ticks: u64 = figures.split(' ').skip(3).take(2).flat_map(str::parse::<u64>).sum();
-        Some((number.parse().ok()?, ticks * tick))
-    };
-    fs::read_to_string("/proc/stat").unwrap_or_default().lines().filter_map(cpu).collect()
+    KernelStat::read().cpus.iter().map(|it| (it.cpu, (it.idle + it.iowait) * tick)).collect()
 }

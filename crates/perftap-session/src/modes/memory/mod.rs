@@ -85,7 +85,7 @@ impl Observer for Heaps {
     fn event(&mut self, event: &mut Event, context: &mut Context) {
         let Event { time, pid, tid, .. } = *event;
         let starts_runtime = matches!(event.kind, EventKind::Exec(_))
-            && reports_own_heap(Detected::in_program(format!("/proc/{pid}/exe").as_ref()));
+            && reports_own_heap(Detected::in_program(&perftap_proc::paths::exe(pid)));
         if !starts_runtime {
             self.tracer.observe(event);
         }

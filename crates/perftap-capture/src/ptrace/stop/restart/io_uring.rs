@@ -1,7 +1,7 @@
 //! `io_uring_enter` does not report an interrupted wait: it returns the number of submissions, or 0
 //! if any completion is ready.
 
-use perftap_proc::MapsEntry;
+use perftap_proc::{self as proc, MapsEntry};
 
 use super::Syscall;
 use super::stub::Continuation;
@@ -14,9 +14,8 @@ const IORING_ENTER_REGISTERED_RING: u64 = 1 << 4;
 /// can run inside `io_uring_enter`, and a stop would leave a short count in its completion.
 pub fn has_io_uring_and_random_device(tid: u32, descriptors: &[u32], maps: &[MapsEntry]) -> bool {
     const PATH: &str = "anon_inode:[io_uring]";
-    let is_io_uring = |descriptor: &u32| {
-        std::fs::read_link(format!("/proc/{tid}/fd/{descriptor}"))
-            .is_ok_and(|it| it.as_os_str() == PATH)
+    let is_io_uring = |&descriptor: &u32| {
+        proc::descriptor_target(tid, descriptor).is_some_and(|it| it.as_os_str() == PATH)
     };
     descriptors.iter().any(|&it| is_zero_or_random(tid, it.into()))
         && (descriptors.iter().any(is_io_uring)
@@ -29,10 +28,7 @@ pub(super) fn is_wait_unfinished(tid: u32, call: &Syscall) -> bool {
     let [ring, _, min_complete, flags, ..] = call.arguments;
     let waits = flags & IORING_ENTER_GETEVENTS != 0 && min_complete as u32 > 0;
     // A timeout request ends a wait with fewer completions than it asked for.
-    let has_timed_out = || {
-        let info = std::fs::read_to_string(format!("/proc/{tid}/fdinfo/{}", ring as i32));
-        info.is_ok_and(|it| it.contains(&format!(", res:-{},", libc::ETIME)))
-    };
+    let has_timed_out = || proc::has_io_uring_completion(tid, ring as u32, -libc::ETIME);
     waits && (flags & IORING_ENTER_REGISTERED_RING != 0 || !has_timed_out())
 }
 

@@ -4,12 +4,12 @@
 //! CPU's task clock. That clock excludes interrupts and steal time, so it differs per CPU, and only
 //! a thread on that CPU can read it, from its own `sched` file.
 
-use std::fs;
 use std::time::{Duration, Instant};
 
 use perftap_proc as proc;
+use perftap_proc::sched::{SchedInfo, blocking_syscall};
 use rustc_hash::FxHashMap;
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::thread::{CpuSet, gettid, sched_getaffinity, sched_setaffinity};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::timeouts::has_relative_timeout;
@@ -21,38 +21,15 @@ pub struct Sleep {
     start: Instant,
 }
 
-#[derive(Clone, Copy)]
-struct SchedInfo {
-    /// `se.exec_start`, in nanoseconds.
-    last_ran: u64,
-    voluntary_switches: u64,
-}
-
-impl SchedInfo {
-    fn read(thread: &str) -> Option<Self> {
-        let text = fs::read(format!("/proc/{thread}/sched")).ok()?;
-        let text = String::from_utf8_lossy(&text);
-        // The first line has the thread's name. Times are milliseconds with six decimals.
-        let field = |key: &str| {
-            let line = text.lines().rev().find_map(|line| line.strip_prefix(key))?;
-            line.split_once(':')?.1.trim().replace('.', "").parse().ok()
-        };
-        Some(Self {
-            last_ran: field("se.exec_start ")?,
-            voluntary_switches: field("nr_voluntary_switches ")?,
-        })
-    }
-}
-
 impl Sleep {
     /// Finds the sleeps of threads that are about to be interrupted. The calling thread migrates to
     /// each of their CPUs.
     pub fn of_all(tids: &[u32]) -> FxHashMap<u32, Self> {
         let Ok(own_cpus) = sched_getaffinity(None) else { return FxHashMap::default() };
         let asleep = tids.iter().filter_map(|&tid| {
-            let call = fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
-            has_relative_timeout(call.split(' ').next()?.parse().ok()?).then_some(())?;
-            let schedule = SchedInfo::read(&tid.to_string()).filter(|it| it.last_ran != 0)?;
+            let (number, _) = blocking_syscall(tid).ok()??;
+            has_relative_timeout(number).then_some(())?;
+            let schedule = SchedInfo::read(tid).filter(|it| it.last_ran != 0)?;
             Some((tid, schedule, proc::thread_stat(tid, tid)?.cpu))
         });
         let mut task_clocks = FxHashMap::default();
@@ -71,7 +48,7 @@ impl Sleep {
     /// When the sleep began, if it is the one that the stop interrupted. The result is never too
     /// early, so no timeout is cut short.
     pub fn start_if_interrupted(&self) -> Option<Instant> {
-        let now = SchedInfo::read(&self.tid.to_string())?;
+        let now = SchedInfo::read(self.tid)?;
         (now.voluntary_switches == self.voluntary_switches + 1).then_some(self.start)
     }
 }
@@ -83,5 +60,5 @@ fn read_task_clock(cpu: u32) -> Option<(u64, Instant)> {
     sched_setaffinity(None, &only).ok()?;
     // This makes the kernel update our own `se.exec_start`.
     let _ = clock_gettime(ClockId::ThreadCPUTime);
-    Some((SchedInfo::read("thread-self")?.last_ran, Instant::now()))
+    Some((SchedInfo::read(gettid().as_raw_pid() as u32)?.last_ran, Instant::now()))
 }

@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
 
-use perftap_proc as proc;
+use perftap_proc::{self as proc, paths};
 use perftap_sys::arch::ERESTARTSYS;
 
 use super::stub::{Continuation, Step};
@@ -282,9 +283,8 @@ fn unpack_socketcall(thread: &ThreadContext, call: &Syscall) -> Option<Syscall> 
 
 /// Whether a descriptor of a thread is `/dev/zero`, `/dev/full`, `/dev/random` or `/dev/urandom`.
 pub(super) fn is_zero_or_random(tid: u32, descriptor: u64) -> bool {
-    let link = format!("/proc/{tid}/fd/{}", descriptor as i32);
-    fs::read_link(&link).is_ok_and(|it| it.starts_with("/dev"))
-        && fs::metadata(link).is_ok_and(|it| {
+    proc::descriptor_target(tid, descriptor as u32).is_some_and(|it| it.starts_with("/dev"))
+        && fs::metadata(paths::descriptor(tid, descriptor as u32)).is_ok_and(|it| {
             it.file_type().is_char_device()
                 && [5, 7, 8, 9].map(|minor| rustix::fs::makedev(1, minor)).contains(&it.rdev())
         })
@@ -295,15 +295,12 @@ fn kind_of(tid: u32, descriptor: u64) -> FileKind {
     if is_zero_or_random(tid, descriptor) {
         return FileKind::ZeroOrRandom;
     }
-    let link = format!("/proc/{tid}/fd/{}", descriptor as i32);
+    let link = paths::descriptor(tid, descriptor as u32);
     // The file system's server may hang, or be the stopped thread itself, so it is not asked.
     let status = statx(CWD, &link, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE);
     let kind = status.map_or(FileType::Unknown, |it| FileType::from_raw_mode(it.stx_mode.into()));
-    let is_blocking = || {
-        let info = fs::read_to_string(format!("/proc/{tid}/fdinfo/{}", descriptor as i32)).ok()?;
-        let flags = info.lines().find_map(|line| line.strip_prefix("flags:"))?;
-        Some(i32::from_str_radix(flags.trim(), 8).ok()? & libc::O_NONBLOCK == 0)
-    };
+    let is_blocking =
+        || Some(proc::descriptor_flags(tid, descriptor as u32)? & libc::O_NONBLOCK == 0);
     match kind {
         FileType::RegularFile | FileType::BlockDevice => FileKind::Regular,
         _ if is_blocking() != Some(true) => FileKind::Other,
@@ -315,7 +312,7 @@ fn kind_of(tid: u32, descriptor: u64) -> FileKind {
     }
 }
 
-fn is_stream(socket: &str) -> bool {
+fn is_stream(socket: &Path) -> bool {
     let mut name = [0; 32];
     let length = rustix::fs::getxattr(socket, "system.sockprotoname", &mut name);
     let name = &name[..length.unwrap_or(0)];
