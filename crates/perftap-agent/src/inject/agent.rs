@@ -7,11 +7,11 @@ use std::io::ErrorKind;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use perftap_proc as proc;
 use perftap_proc::{MapsEntry, is_exit};
 
-use super::denial::read_maps;
+use super::denial::{PTRACE_DENIED, is_denial, read_maps};
 use super::mappings::{
     self, Backing, CODE_NAME, NO_MEMORY, SHARED_NAME, madvise, mmap, munlock, munmap,
 };
@@ -54,13 +54,20 @@ impl Agent {
     }
 
     /// The agent that a process has, and its memory. `None` also if it has exited, or if we may not
-    /// inspect it, as after the exec of a setuid program.
+    /// inspect it.
     pub fn of(pid: u32) -> Result<Option<(Self, Memory)>> {
+        Self::inspect(pid).or_else(|error| if is_denial(&error) { Ok(None) } else { Err(error) })
+    }
+
+    /// Like [`Self::of`], but a denial is an error. Such a process may still have an agent.
+    pub fn inspect(pid: u32) -> Result<Option<(Self, Memory)>> {
         let memory = Memory::open(proc::live_thread(pid).unwrap_or(pid));
         match memory.and_then(|memory| Ok((proc::maps(pid)?, memory))) {
             Ok((maps, memory)) => Ok(Self::find(&maps, &memory).map(|agent| (agent, memory))),
-            Err(error) if is_exit(&error) || error.kind() == ErrorKind::PermissionDenied => {
-                Ok(None)
+            Err(error) if is_exit(&error) => Ok(None),
+            // The files of an exiting process belong to root.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                proc::non_exiting_thread(pid).map_or(Ok(None), |_| Err(anyhow!(PTRACE_DENIED)))
             }
             Err(error) => Err(error).with_context(|| format!("cannot read /proc/{pid}")),
         }

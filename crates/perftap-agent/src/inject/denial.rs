@@ -35,6 +35,11 @@ impl fmt::Display for PtraceDenied {
     }
 }
 
+/// Whether an error has [`PTRACE_DENIED`] as its cause or its context.
+pub(crate) fn is_denial(error: &anyhow::Error) -> bool {
+    error.is::<PtraceDenied>()
+}
+
 /// Returns a live thread through which to inspect a process. The error distinguishes a denial from
 /// an exit.
 pub(crate) fn live_thread(pid: u32) -> Result<u32> {

@@ -18,7 +18,7 @@ mod tables;
 
 pub(crate) use address_space::{AddressSpace, Placement};
 pub(crate) use agent::Agent;
-pub(crate) use denial::{PTRACE_DENIED, live_thread, read_maps};
+pub(crate) use denial::{PTRACE_DENIED, is_denial, live_thread, read_maps};
 pub(crate) use exec::{PendingExec, await_exec};
 pub(crate) use mappings::is_agent_code;
 pub(crate) use patching::{apply, is_applied, restore, shared_code};

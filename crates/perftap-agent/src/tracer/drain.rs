@@ -13,6 +13,7 @@ use super::reader::ReadPass;
 use crate::budget::MemoryAccount;
 use crate::clock::TscClock;
 use crate::heap::{HeapReader, HeapSampling};
+use crate::inject::{Agent, Memory};
 use crate::shared::{Id, Pool, Request, SharedMemory};
 use crate::trace::sites::SiteInfo;
 
@@ -83,13 +84,21 @@ impl Drain {
     }
 
     /// Enables the agent of a stopped process.
-    pub fn add(&mut self, shared: SharedMemory, account: MemoryAccount, pid: u32, time: u64) {
+    pub fn add(
+        &mut self,
+        shared: SharedMemory,
+        account: MemoryAccount,
+        pid: u32,
+        injected: (Agent, Memory),
+        time: u64,
+    ) {
         let interval = self.sampling.as_ref().map(|it| it.interval_of(pid));
         let timeout = if interval == Some(1) { LONG_TIMEOUT } else { TIMEOUT };
         shared.open(self.clock.ticks_in(timeout), self.poller.is_active());
         let (heap, pool) =
             (interval.map(|it| HeapReader::new(&shared, it)), Pool::new(&shared, account));
-        self.fork_groups.insert(shared.inode(), ForkGroup::new(shared, pool, heap, pid, time));
+        self.fork_groups
+            .insert(shared.inode(), ForkGroup::new(shared, pool, heap, pid, injected, time));
     }
 
     /// Whether the session has fallen too far behind.

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use super::reader::{ReadPass, Reader};
 use super::slots::SlotRings;
 use crate::heap::HeapReader;
+use crate::inject::{Agent, Memory};
 use crate::shared::{Id, Pool, SharedMemory, Slot};
 use crate::trace::Replay;
 
@@ -26,6 +27,9 @@ pub(super) struct ForkGroup {
     pub members: FxHashMap<u32, u64>,
     /// The process that the agent was injected into.
     first: u32,
+    /// The agent in that process, and its memory. This stays accessible if the process makes itself
+    /// non-dumpable, and reads as empty after an exec.
+    injected: (Agent, Memory),
     /// Whether they live in another pid namespace than ours.
     is_nested: bool,
     /// By index.
@@ -42,6 +46,7 @@ impl ForkGroup {
         pool: Pool,
         heap: Option<HeapReader>,
         pid: u32,
+        injected: (Agent, Memory),
         time: u64,
     ) -> Self {
         let (slots, replays, has_skipped) = Default::default();
@@ -52,6 +57,7 @@ impl ForkGroup {
             heap,
             members,
             first: pid,
+            injected,
             is_nested,
             slots,
             replays,
@@ -62,6 +68,17 @@ impl ForkGroup {
     /// Translates a pid and tid from the thread's pid namespace to ours.
     pub fn translate_ids(&self, pid: u32, tid: u32) -> Option<(u32, u32)> {
         translate_ids(&self.members, self.is_nested, pid, tid)
+    }
+
+    /// Whether a process that we may no longer inspect still has this agent, and disables that if
+    /// possible. The collectors cannot tell: neither perf events nor `/proc` show a setuid exec.
+    pub fn disable_in_uninspectable(&self, pid: u32) -> bool {
+        let (agent, memory) = &self.injected;
+        match self.members.contains_key(&pid) {
+            true if pid == self.first => agent.is_ours(memory) && agent.disable(memory).is_ok(),
+            true => proc::stat(pid).is_some_and(|it| it.is_fork_no_exec),
+            false => false,
+        }
     }
 
     /// The members' pids, oldest first.

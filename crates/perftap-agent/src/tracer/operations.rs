@@ -112,7 +112,7 @@ impl TracerState {
     pub fn detach(self: &Arc<Self>, pid: u32, time: u64) {
         let claim = self.claim(pid, true);
         lock(&self.followed).remove(&pid);
-        let (disabled, mut children) = (disable(pid), Vec::new());
+        let (disabled, mut children) = (self.disable_or_explain(pid), Vec::new());
         let may_have_agent = !matches!(disabled, Ok(None));
         let restored = disabled
             .and_then(|agent| agent.map_or(Ok(()), |it| self.restore(pid, it, &mut children)));
@@ -137,6 +137,23 @@ impl TracerState {
         drain.leave(pid, u64::MAX);
         if let Some(sampling) = drain.sampling.as_mut().filter(|_| has_exited) {
             sampling.launched.remove(&pid);
+        }
+    }
+
+    /// Like [`disable`]. A denial is an error only if the process still has our agent, and so not
+    /// after the exec of a setuid program.
+    fn disable_or_explain(&self, pid: u32) -> Result<Option<Agent>> {
+        match disable(pid) {
+            Err(error) if inject::is_denial(&error) => {
+                let drain = lock(&self.drain);
+                ensure!(
+                    !drain.fork_groups.values().any(|it| it.disable_in_uninspectable(pid)),
+                    "this user may no longer debug it, as after `prctl(PR_SET_DUMPABLE, 0)`; to \
+                     remove them, attach and detach with `sudo`"
+                );
+                Ok(None)
+            }
+            result => result,
         }
     }
 
@@ -183,7 +200,7 @@ impl TracerState {
     ) {
         // The ids come from the target, so check that this process maps the same shared memory.
         // Do not lock the patcher here: it may be waiting for the parent of this `vfork`.
-        let agent = Agent::of(pid).unwrap_or_else(|error| {
+        let agent = Agent::inspect(pid).unwrap_or_else(|error| {
             self.report_failure(pid, "may run code that is not traced", Err(error));
             None
         });
@@ -273,7 +290,7 @@ impl TracerState {
 
 /// Disables a process's agent, if it is one of ours, and returns it. This takes no lock.
 fn disable(pid: u32) -> Result<Option<Agent>> {
-    let Some((agent, memory)) = Agent::of(pid)? else { return Ok(None) };
+    let Some((agent, memory)) = Agent::inspect(pid)? else { return Ok(None) };
     // A `vfork` child shares its code with its parent, whose other threads are running.
     let is_active = agent.is_ours(&memory)
         && !agent.is_restored(&memory)

@@ -179,10 +179,11 @@ impl Patcher {
             )?;
             inject::restore(stopped, old, false, None)?;
         }
+        let memory = stopped.memory.try_clone().context("cannot open one more file")?;
         let (agent, shared) = Agent::install(stopped, old, sizes, self.records_heap)?;
         shared.set_paused(is_paused);
         let mut drain = lock(&self.drain);
-        drain.add(shared, account, pid, clock::now());
+        drain.add(shared, account, pid, (agent, memory), clock::now());
         self.fork_groups.retain(|inode, _| drain.fork_groups.contains_key(inode));
         drop(drain);
         self.add_to_unwinder(agent, &pending.modules);

@@ -30,6 +30,11 @@ impl Memory {
         perftap_proc::open_memory_for_writing(tid).map(Self)
     }
 
+    /// Another handle for the same address space.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
     /// Reads exactly `size` bytes.
     pub fn read(&self, address: u64, size: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; size];

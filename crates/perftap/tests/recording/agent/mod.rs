@@ -1,6 +1,7 @@
 //! What trace and memory mode must not do to a target.
 
 mod limits;
+mod non_dumpable;
 mod patching;
 mod stops;
 mod unwinding;
