@@ -6,6 +6,7 @@ pub mod clock;
 pub mod fanotify;
 pub mod handle;
 mod inherited;
+pub mod log;
 pub mod mapped;
 #[cfg(target_env = "gnu")]
 pub mod name_service;

@@ -4,6 +4,7 @@ mod control;
 mod convert;
 mod doctor;
 mod environment;
+mod logging;
 mod manual;
 mod read;
 mod record;
@@ -115,7 +116,9 @@ fn run(mut arguments: Vec<OsString>) -> Result<ExitCode> {
     if let Some(tool) = arguments.first().and_then(|program| visual_studio::tool_named(program)) {
         arguments.insert(1, tool.into());
     }
-    match Command::parse_from(arguments) {
+    let command = Command::parse_from(arguments);
+    logging::init()?;
+    match command {
         Command::Record(command) => command.run(),
         Command::Read(command) => command.run(),
         Command::View(command) => command.run(),

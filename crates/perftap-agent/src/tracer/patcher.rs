@@ -10,6 +10,7 @@ use perftap_proc::Status;
 use perftap_sys::clock;
 use perftap_sys::threads::lock;
 use rustc_hash::FxHashMap;
+use tracing::info;
 
 use super::drain::Drain;
 use super::modules::{Module, Modules, may_limit_heap, may_mlockall};
@@ -181,6 +182,7 @@ impl Patcher {
         }
         let memory = stopped.memory.try_clone().context("cannot open one more file")?;
         let (agent, shared) = Agent::install(stopped, old, sizes, self.records_heap)?;
+        info!(pid, modules = pending.patched.len(), "injected the agent");
         shared.set_paused(is_paused);
         let mut drain = lock(&self.drain);
         drain.add(shared, account, pid, (agent, memory), clock::now());
@@ -300,6 +302,7 @@ impl Patcher {
             return Ok(restored);
         }
         agent.set_restored(&stopped.memory)?;
+        info!(pid = stopped.pid, "removed the patches");
         if can_run_syscalls {
             let is_done =
                 !thread_locations.is_in_agent && self.is_done_with_rings(agent, stopped.pid);

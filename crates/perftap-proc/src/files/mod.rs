@@ -20,6 +20,7 @@ use perftap_stacks::{CodeFile, Mapping};
 use perftap_sys::mapped::MappedFile;
 use rustc_hash::{FxHashMap, FxHashSet};
 use search::Roots;
+use tracing::debug;
 
 use crate::{Access, MapsEntry, maps_via};
 
@@ -183,6 +184,9 @@ impl Files {
         let path = without_deleted_suffix(&entry.path);
         let (opened, root) = self.roots.open(tid, entry, &path, &self.access);
         let opened = opened.and_then(|file| Some((file.metadata().ok()?, file)));
+        if opened.is_none() && !is_shared_memory(&path) {
+            debug!(tid, path = %path.display(), "cannot open a mapped file");
+        }
         let version = opened.as_ref().map(|(metadata, _)| version(metadata));
         let start = opened.as_ref().map_or(Some(0), |(_, file)| find_start(file, entry))?;
         let inode = (entry.device, entry.inode, start);

@@ -13,6 +13,7 @@ use perftap_proc::files::Files;
 use perftap_service::policy::LocalPolicyCheck;
 use perftap_stacks::Event;
 use select::{Choice, Service};
+use tracing::info;
 
 use crate::accounting::SamplerCoverage;
 use crate::observer::Driver;
@@ -153,11 +154,16 @@ impl Collectors {
 
     pub(crate) fn attach(&mut self, pid: u32, program: &Path) -> Result<()> {
         let attached = self.all().try_for_each(|collector| collector.attach(pid, program));
+        match &attached {
+            Ok(()) => info!(pid, program = %program.display(), "attached"),
+            Err(error) => info!(pid, "cannot attach: {error:#}"),
+        }
         attached.inspect_err(|_| self.detach(pid)).map_err(|error| self.service.explain(error))
     }
 
     pub(crate) fn detach(&mut self, pid: u32) {
         self.all().for_each(|collector| collector.detach(pid));
+        info!(pid, "detached");
     }
 
     pub(crate) fn set_enabled(&mut self, is_on: IsOn) {
@@ -235,6 +241,7 @@ fn open(
     poller: &ptrace::ProcPoller,
 ) -> Result<(Choice, Box<dyn Driver>)> {
     let choice = select::choose(options, kind, poller)?;
+    choice.log(kind);
     let via_service = matches!(choice.service, Service::InUse(_));
     let mode = modes::open(options, via_service, search, poller.clone())?;
     Ok((choice, mode))

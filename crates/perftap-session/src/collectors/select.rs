@@ -8,6 +8,7 @@ use perftap_capture::perf::{self, Logger};
 use perftap_capture::{Collector, denial, ptrace};
 use perftap_proc::Access;
 use perftap_service::client;
+use tracing::{info, warn};
 
 use crate::{CollectorKind, Mode, RecordOptions};
 
@@ -44,7 +45,10 @@ pub(super) fn choose(
     let service = match wants_service(kind).then(|| open_via_service(options)).flatten() {
         Some(Ok(choice)) => return Ok(choice),
         Some(Err(error)) if kind.is_some() => return Err(error),
-        Some(Err(error)) => Service::Refuses(format!("{error:#}")),
+        Some(Err(error)) => {
+            info!("not using the service: {error:#}");
+            Service::Refuses(format!("{error:#}"))
+        }
         None => Service::Absent,
     };
     let own = || {
@@ -57,6 +61,21 @@ pub(super) fn choose(
     };
     let (collector, event) = own().map_err(|error| service.explain(error))?;
     Ok(Choice { collector, event, service })
+}
+
+impl Choice {
+    /// Logs the collector, with the facts that decided it.
+    pub(super) fn log(&self, requested: Option<CollectorKind>) {
+        info!(
+            collector = self.collector.name(),
+            event = self.event.name.as_str(),
+            is_requested = requested.is_some(),
+            via_service = matches!(self.service, Service::InUse(_)),
+            may_use_ebpf = ebpf::is_allowed(),
+            may_use_perf_events = denial::can_sample_self(),
+            "chose a collector"
+        );
+    }
 }
 
 /// What a session with these settings would sample.
@@ -224,10 +243,13 @@ fn open_sampler(
                 return Err(error)
                     .context("cannot collect with eBPF (`--collector perf` does without)");
             }
-            Err(error) => event.notices.push(format!(
-                "This was recorded with perf events, which miss short threads and deep stacks, \
-                 since eBPF does not work here: {error:#}."
-            )),
+            Err(error) => {
+                warn!("eBPF does not work here: {error:#}");
+                event.notices.push(format!(
+                    "This was recorded with perf events, which miss short threads and deep \
+                     stacks, since eBPF does not work here: {error:#}."
+                ));
+            }
         }
     }
     if !needs_ptrace(kind) {

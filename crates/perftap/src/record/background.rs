@@ -2,17 +2,19 @@
 
 use std::fs::File;
 use std::io::{PipeWriter, Read, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
 use perftap_session::control::{Peer, Request};
-use perftap_session::{RecordOptions, Session, Settings};
+use perftap_session::{Output, RecordOptions, Session, Settings};
 use perftap_sys::signals::Signals;
 use perftap_sys::spawn;
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::attach::add_targets;
 use super::config::PlanArgs;
+use crate::logging;
 use crate::terminal::say;
 
 const EXAMPLE: &str = "Example:
@@ -54,6 +56,9 @@ pub fn start(settings: Settings, first_commands: impl FnOnce(&Peer) -> Result<()
     let (name, file) = result.map_err(|reason| anyhow!(reason))?;
     let session = Peer::find(Some(&name))?;
     say(format!("Started session {name}, recording to {file}."));
+    if logging::is_on() {
+        say(format!("Its log is in {}.", log_path(file.as_ref()).display()));
+    }
     first_commands(&session).inspect_err(|_| {
         if session.send(&Request::Stop { terminate: false }).is_ok() {
             say(format!("Ended session {name} again."));
@@ -84,7 +89,21 @@ fn start_detached(settings: Settings) -> Result<(Session, Signals)> {
         .write(true)
         .open("/dev/null")
         .context("a background session needs /dev/null; mount /dev")?;
-    dup2_stdin(&dev_null).and(dup2_stdout(&dev_null)).and(dup2_stderr(&dev_null))?;
+    let log = logging::is_on().then(|| open_log(started.0.output().path())).transpose()?;
+    let stderr = log.as_ref().unwrap_or(&dev_null);
+    dup2_stdin(&dev_null).and(dup2_stdout(&dev_null)).and(dup2_stderr(stderr))?;
     std::env::set_current_dir("/")?;
     Ok(started)
+}
+
+/// Like a recording, the log is private, and an earlier one is set aside.
+fn open_log(recording: &Path) -> Result<File> {
+    let mut log = Output::at(&log_path(recording))?;
+    log.commit()?;
+    Ok(log.file()?)
+}
+
+/// Beside the recording, or in the current folder if that goes to a pipe or a device.
+fn log_path(recording: &Path) -> PathBuf {
+    if recording.is_file() { recording.with_added_extension("log") } else { "perftap.log".into() }
 }

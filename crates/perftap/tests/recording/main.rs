@@ -25,6 +25,7 @@ mod files;
 mod guide;
 mod import_pprof;
 mod launch;
+mod logging;
 mod memory;
 mod ptrace;
 mod runtimes;

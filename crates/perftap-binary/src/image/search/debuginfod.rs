@@ -9,7 +9,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use perftap_sys::log::LogError;
 use tempfile::NamedTempFile;
+use tracing::warn;
 
 use super::certificates::CertificateStore;
 use super::files::{hex, open};
@@ -101,7 +103,7 @@ impl Debuginfod {
             let image = Image::map(file.as_file()).ok().filter(is_right)?;
             if let Some(path) = &kept {
                 // The mapping stays valid even if the file cannot be cached.
-                file.persist(path).ok();
+                file.persist(path).ok_or_log(|error| warn!("cannot cache a download: {error}"));
             }
             Some(image)
         })
@@ -122,10 +124,11 @@ impl Debuginfod {
             .timeout_recv_body(Some(self.download_timeout))
             .timeout_global(Some(self.download_timeout));
         let uri: ureq::http::Uri = format!("{}/{path}", server.url).parse().ok()?;
-        if matches!(uri.host(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+        let host = uri.host().unwrap_or_default();
+        if matches!(host, "localhost" | "127.0.0.1" | "[::1]") {
             config = config.proxy(None);
         }
-        match config.build().new_agent().get(uri).call() {
+        match config.build().new_agent().get(uri.clone()).call() {
             Ok(response) => {
                 let body = response.into_body().into_reader();
                 let size =
@@ -133,7 +136,9 @@ impl Debuginfod {
                 (size <= self.max_file_size).then_some(())
             }
             Err(ureq::Error::StatusCode(_)) => None,
-            Err(_) => {
+            Err(error) => {
+                // The rest of the URL may hold a password.
+                warn!(host, "a debuginfod server is not asked again: {error}");
                 server.is_down.store(true, Ordering::Relaxed);
                 None
             }
