@@ -55,6 +55,8 @@ fn watch_execs(watch: &ExecWatch, stopped: &PipeReader, held_execs: &Sender<Held
     {
         if let Some(exec) = watch.waiting() {
             let (release, released) = mpsc::channel();
+            // The exec goes on when its `Held` is dropped, as it is if the send fails, or after
+            // the timeout.
             held_execs.send(Held { pid: exec.pid, _release: release }).ok();
             released.recv_timeout(MAX_HOLD_TIME).ok();
         }

@@ -6,6 +6,8 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use perftap_sys::log::LogError;
+use tracing::warn;
 
 /// The maximum free space that is left on the file system for other programs.
 const DISK_RESERVE: u64 = 32 << 20;
@@ -124,7 +126,8 @@ impl Output {
 impl Drop for Output {
     fn drop(&mut self) {
         if let Some(path) = &self.provisional {
-            fs::remove_file(path).ok();
+            fs::remove_file(path)
+                .ok_or_log(|error| warn!(path = %path.display(), "cannot remove: {error}"));
         }
     }
 }
@@ -140,7 +143,8 @@ fn create(path: &Path) -> io::Result<File> {
     file.try_lock().ok();
     let id = |name| std::env::var(name).ok()?.parse().ok();
     if rustix::process::geteuid().is_root() {
-        std::os::unix::fs::fchown(&file, id("SUDO_UID"), id("SUDO_GID")).ok();
+        std::os::unix::fs::fchown(&file, id("SUDO_UID"), id("SUDO_GID"))
+            .ok_or_log(|error| warn!(path = %path.display(), "cannot change the owner: {error}"));
     }
     Ok(file)
 }

@@ -64,6 +64,7 @@ impl AsFd for ExecWatch {
 impl Drop for Exec<'_> {
     fn drop(&mut self) {
         let answer = [self.file.as_raw_fd() as u32, libc::FAN_ALLOW].map(u32::to_ne_bytes);
+        // It fails only if the process has been killed, and so no longer waits.
         (&self.watch.0).write_all(answer.as_flattened()).ok();
     }
 }

@@ -10,6 +10,8 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result, anyhow, ensure};
 use perftap_proc as proc;
 use perftap_proc::{MapsEntry, is_exit};
+use perftap_sys::log::LogError;
+use tracing::warn;
 
 use super::denial::{PTRACE_DENIED, is_denial, read_maps};
 use super::mappings::{
@@ -121,7 +123,10 @@ impl Agent {
         };
         let shared = install().inspect_err(|_| {
             if old.is_none() {
-                stopped.syscall(munmap(&(base..base + SHARED + MAX_SHARED_SIZE))).ok();
+                let unmapped = stopped.syscall(munmap(&(base..base + SHARED + MAX_SHARED_SIZE)));
+                unmapped
+                    .and_then(|it| Ok(it?))
+                    .ok_or_log(|error| warn!("cannot unmap a partly installed agent: {error}"));
             }
         })?;
         agent.inode = shared.inode();

@@ -23,6 +23,8 @@ const DETACH_TIMEOUT: Duration = Duration::from_millis(50);
 pub(crate) struct StoppedProcess {
     pub pid: u32,
     pub memory: Memory,
+    /// What the stop has done to the process, if it could not be hidden. It follows "Pid N".
+    pub side_effect: Option<&'static str>,
     /// Used to repair interrupted system calls if the mappings cannot be read during the stop, when
     /// it is too late to refuse.
     maps_before_stop: Vec<MapsEntry>,
@@ -70,6 +72,7 @@ impl StoppedProcess {
         Ok(Self {
             pid,
             memory,
+            side_effect: None,
             maps_before_stop: read_maps(pid)?,
             threads,
             waiting_since,
@@ -134,7 +137,8 @@ impl StoppedProcess {
                         if thread.may_have_partial_result() {
                             let maps = maps
                                 .get_or_insert_with(|| current_maps(pid, &self.maps_before_stop));
-                            thread.continue_partial_call(&self.memory, maps).ok();
+                            let continued = thread.continue_partial_call(&self.memory, maps);
+                            self.side_effect = self.side_effect.or(continued.err());
                         }
                         self.add(*thread);
                     }
@@ -191,6 +195,8 @@ impl Drop for StoppedProcess {
                     maps.get_or_insert_with(|| current_maps(self.pid, &self.maps_before_stop));
                 thread.shorten_timeout(&self.memory, maps, since.elapsed());
             }
+            // It fails unless the thread is still in its stop. The kernel then detaches it when the
+            // tracer thread exits.
             thread.detach().ok();
         }
         // Any of these that has stopped meanwhile may have a system call to restart.

@@ -11,10 +11,12 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use anyhow::{Context, Result};
 use perftap_sys::arch::ticks;
+use perftap_sys::log::LogError;
 use perftap_sys::shared::SharedWords;
 pub(crate) use pool::{Allocation, Pool};
 pub(crate) use ring::{RawEvent, Ring, Slot};
 use rustix::fs::{FallocateFlags, fallocate};
+use tracing::warn;
 
 use crate::layout::*;
 
@@ -152,6 +154,7 @@ impl Drop for SharedMemory {
     fn drop(&mut self) {
         self.word(SHARED_OWNER).store(0, Release);
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        fallocate(&self.file, flags, 0, MAX_SHARED_SIZE).ok();
+        fallocate(&self.file, flags, 0, MAX_SHARED_SIZE)
+            .ok_or_log(|error| warn!("cannot free the agent's shared memory: {error}"));
     }
 }

@@ -20,7 +20,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use perftap_binary::Image;
 use perftap_binary::names::Search;
 use perftap_capture::ptrace::{self, ProcPoller};
@@ -28,10 +28,12 @@ use perftap_format::Skipped;
 use perftap_proc as proc;
 use perftap_stacks::{CallEventBatch, Event, EventKind, HeapEvent, TracedFunction};
 use perftap_sys::clock;
+use perftap_sys::log::LogError;
 use perftap_sys::threads::lock;
 pub use plan::list_functions;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
+use tracing::warn;
 
 use self::drain::Drain;
 use self::operations::TracerState;
@@ -167,8 +169,17 @@ impl Tracer {
         let (claim, (sender, watching)) = (self.shared.claim(pid, false), mpsc::channel());
         thread::Builder::new().spawn(move || {
             let pending_exec = PendingExec { pid, tid: pid, retries_exec: true };
-            let result = claim.0.follow_exec(pending_exec, || sender.send(Ok(())).is_ok(), None);
-            sender.send(result).ok();
+            let mut has_returned = false;
+            let release = || {
+                has_returned = true;
+                sender.send(Ok(())).is_ok()
+            };
+            let result = claim.0.follow_exec(pending_exec, release, None);
+            match has_returned {
+                true => claim.0.report_failure(pid, "is not traced", result),
+                // The caller is still waiting.
+                false => drop(sender.send(result)),
+            }
         })?;
         watching.recv()?
     }
@@ -217,7 +228,10 @@ impl Tracer {
             EventKind::Exec(_) => {
                 lock(&self.shared.drain).leave(pid, time);
                 let shared = self.shared.clone();
-                thread::Builder::new().spawn(move || shared.attach_after_exec(pid, time)).ok();
+                let spawned =
+                    thread::Builder::new().spawn(move || shared.attach_after_exec(pid, time));
+                let spawned = spawned.map(drop).context("cannot start a thread; check `ulimit -u`");
+                self.shared.report_failure(pid, "may not be traced after its exec", spawned);
             }
             _ => {}
         }
@@ -269,7 +283,7 @@ impl Drop for Tracer {
             else {
                 break;
             };
-            self.detach(pid).ok();
+            self.detach(pid).ok_or_log(|error| warn!("{error}"));
         }
     }
 }

@@ -13,8 +13,10 @@ use anyhow::{Context, Result, ensure};
 use perftap_capture::ptrace::{self, ProcPoller};
 use perftap_proc as proc;
 use perftap_sys::clock;
+use perftap_sys::log::LogError;
 use perftap_sys::threads::lock;
 use rustc_hash::FxHashMap;
+use tracing::debug;
 
 use super::drain::{AgentRequest, Drain};
 use super::patcher::{Patcher, Restored};
@@ -223,7 +225,7 @@ impl TracerState {
                         || shared.answer(&request),
                         Some(Instant::now() + MAX_EXEC_WAIT),
                     )
-                    .ok();
+                    .ok_or_log(|error| debug!(pid, "cannot follow an exec: {error}"));
                 }
             }
             Some(_) => {
@@ -279,7 +281,7 @@ impl TracerState {
     }
 
     /// Adds a notice for a failure, unless the process has exited.
-    fn report_failure(&self, pid: u32, consequence: &str, result: Result<()>) {
+    pub fn report_failure(&self, pid: u32, consequence: &str, result: Result<()>) {
         if let (Err(error), false) = (result, has_exited(pid)) {
             lock(&self.drain)
                 .notices

@@ -4,13 +4,14 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use perftap_binary::names::{Names, Search};
 use perftap_proc::Status;
 use perftap_sys::clock;
+use perftap_sys::log::LogError;
 use perftap_sys::threads::lock;
 use rustc_hash::FxHashMap;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::drain::Drain;
 use super::modules::{Module, Modules, may_limit_heap, may_mlockall};
@@ -152,6 +153,7 @@ impl Patcher {
         is_paused: bool,
     ) -> Result<()> {
         let pid = stopped.pid;
+        self.report_side_effect(stopped);
         let old = Agent::find(&inject::read_maps(pid)?, &stopped.memory);
         if let Some(owner) = old.and_then(|it| it.owner(&stopped.memory)) {
             bail!("the perftap with pid {owner} is tracing it; detach that first");
@@ -193,15 +195,22 @@ impl Patcher {
             agent.inode,
             GroupPatches { selection: selection.clone(), patched: Vec::new() },
         );
-        self.apply(stopped, agent, pending).inspect_err(|_| {
-            inject::restore(stopped, agent, false, None).ok();
+        self.apply(stopped, agent, pending).map_err(|error| {
+            let restored = inject::restore(stopped, agent, false, None);
             lock(&self.drain).leave(pid, u64::MAX);
+            match restored {
+                Ok(()) => error,
+                Err(cause) => {
+                    anyhow!("{error:#}; it keeps some probes, which record nothing: {cause:#}")
+                }
+            }
         })
     }
 
     /// Patches the libraries that a group member has loaded. With `is_attach`, it also re-enables a
     /// member that was detached.
     pub fn update(&mut self, stopped: &mut StoppedProcess, is_attach: bool) -> Result<()> {
+        self.report_side_effect(stopped);
         inject::check_process(stopped, self.records_heap)?;
         let (agent, _, selection) =
             self.fork_group_of(stopped.pid)?.context("it runs another program")?;
@@ -218,6 +227,12 @@ impl Patcher {
         drop(drain);
         self.apply(stopped, agent, pending)?;
         if is_attach { agent.enable(&stopped.memory) } else { Ok(()) }
+    }
+
+    fn report_side_effect(&self, stopped: &mut StoppedProcess) {
+        if let Some(effect) = stopped.side_effect.take() {
+            lock(&self.drain).notices.push(format!("Pid {} {effect}.", stopped.pid));
+        }
     }
 
     /// Registers the modules with the group's heap unwinder.
@@ -275,6 +290,7 @@ impl Patcher {
         is_last_try: bool,
         may_run_syscalls: bool,
     ) -> Result<Restored> {
+        self.report_side_effect(stopped);
         let maps = inject::read_maps(stopped.tid())?;
         let thread_locations = agent.thread_locations(stopped, &maps);
         let mut patched = self.fork_groups.get(&agent.inode).into_iter().flat_map(|it| &it.patched);
@@ -307,7 +323,9 @@ impl Patcher {
             let is_done =
                 !thread_locations.is_in_agent && self.is_done_with_rings(agent, stopped.pid);
             // The code is already restored, so a failure here is harmless.
-            agent.release_memory(stopped, &maps, is_done).ok();
+            agent
+                .release_memory(stopped, &maps, is_done)
+                .ok_or_log(|error| warn!("cannot release the agent's memory: {error}"));
         }
         Ok(restored)
     }

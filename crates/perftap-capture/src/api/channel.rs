@@ -6,8 +6,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::fence;
 
 use perftap_sys::handle::path_of;
+use perftap_sys::log::LogError;
 use perftap_sys::shared::SharedWords;
 use rustix::fs::{FileType, SealFlags};
+use tracing::debug;
 
 use super::{Action, Call, Scope};
 
@@ -68,7 +70,10 @@ impl Channel {
             // The previous reader was killed.
             channel.reset();
         }
-        channel.file.try_lock_shared().ok();
+        channel
+            .file
+            .try_lock_shared()
+            .ok_or_log(|error| debug!("cannot lock an API channel: {error}"));
         channel.words[STATE].fetch_max(OPENED, Release);
         channel.words[CREDIT].store(FULL_CREDIT, Release);
         Some(channel)

@@ -1,8 +1,10 @@
 //! How large each CPU's ring buffers can be within the kernel's limit on locked memory.
 
 use perftap_proc as proc;
+use perftap_sys::log::LogError;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
+use tracing::debug;
 
 /// Room for a sample with the largest stack, and no more.
 pub(super) const MIN_SIZE: usize = 128 << 10;
@@ -36,7 +38,8 @@ impl LockLimit {
     /// Raises the soft limit to the hard one, and returns the result; `None` if no limit applies.
     pub(super) fn raise() -> Option<Self> {
         let limit = getrlimit(Resource::Memlock);
-        setrlimit(Resource::Memlock, Rlimit { current: limit.maximum, ..limit }).ok();
+        setrlimit(Resource::Memlock, Rlimit { current: limit.maximum, ..limit })
+            .ok_or_log(|error| debug!("cannot raise the limit on locked memory: {error}"));
         let may_lock_all =
             capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::IPC_LOCK));
         if may_lock_all || proc::sysctl::<i32>("kernel/perf_event_paranoid")? < 0 {

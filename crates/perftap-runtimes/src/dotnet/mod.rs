@@ -20,7 +20,9 @@ pub use event::{Allocation, Method, RuntimeEvent};
 use instance::DotNetProcess;
 use perftap_proc::Access;
 use perftap_stacks::GeneratedCode;
+use perftap_sys::log::LogError;
 pub use stream::{DecodeError, Decoder, decode};
+use tracing::debug;
 
 use crate::launch::Purpose;
 use crate::runtime::{Attach, Heap, Instance, LaunchWatcher, Process, Runtime, Symbol, Version};
@@ -75,7 +77,7 @@ struct Sockets(SocketWatcher);
 
 impl LaunchWatcher for Sockets {
     fn watch(&self, pid: u32) {
-        self.0.watch(pid).ok();
+        self.0.watch(pid).ok_or_log(|error| debug!(pid, "cannot watch for .NET sockets: {error}"));
     }
 
     fn found_before(&self, time: u64) -> Vec<u32> {

@@ -7,9 +7,11 @@ use std::os::unix::net::UnixStream;
 use anyhow::{Context, Result, bail, ensure};
 use perftap_proc as proc;
 use perftap_sys::handle::path_of;
+use perftap_sys::log::LogError;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Uid, fchown, openat, unlinkat};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{Pid, Signal, geteuid, kill_process};
+use tracing::warn;
 
 use crate::jit::ProcessFs;
 
@@ -52,7 +54,8 @@ impl AttachTriggerFile {
 
 impl Drop for AttachTriggerFile {
     fn drop(&mut self) {
-        unlinkat(&self.folder, &self.name, AtFlags::empty()).ok();
+        unlinkat(&self.folder, &self.name, AtFlags::empty())
+            .ok_or_log(|error| warn!("cannot remove a JVM's attach trigger file: {error}"));
     }
 }
 

@@ -7,6 +7,8 @@ use std::os::unix::fs::MetadataExt;
 
 use perftap_stacks::{GeneratedCode, JitSymbolStats};
 use perftap_sys::handle::path_of;
+use perftap_sys::log::LogError;
+use tracing::debug;
 
 use crate::jit::{JitFiles, ProcessFs};
 use crate::launch::{Launch, LaunchSetup, Purpose};
@@ -117,7 +119,8 @@ fn remove_isolate_logs(process_fs: &ProcessFs) {
             && entry.metadata().is_ok_and(|it| it.is_file() && it.uid() == process_fs.uid)
         {
             // The directory may be one that we cannot write to.
-            fs::remove_file(entry.path()).ok();
+            fs::remove_file(entry.path())
+                .ok_or_log(|error| debug!("cannot remove a V8 log: {error}"));
         }
     }
 }

@@ -16,8 +16,10 @@ use perftap_binary::names::{Location, Search};
 use perftap_capture::ptrace::ProcPoller;
 use perftap_proc as proc;
 use perftap_stacks::{CodeFile, Event, EventKind, TracedFunction};
+use perftap_sys::log::LogError;
 use perftap_sys::threads::lock;
 use rustc_hash::{FxHashMap, FxHashSet};
+use tracing::debug;
 
 use super::Connection;
 use crate::protocol::{AgentMode, AgentRequest, Purpose};
@@ -140,7 +142,10 @@ impl Tracer {
     fn send_detach_now(&self, remote: &mut Remote) {
         let pids = std::mem::take(&mut *lock(&self.pending_detaches));
         if !pids.is_empty() {
-            remote.connection.call::<()>(&AgentRequest::DetachNow(pids)).ok();
+            remote
+                .connection
+                .call::<()>(&AgentRequest::DetachNow(pids))
+                .ok_or_log(|error| debug!("the service did not detach at once: {error}"));
         }
     }
 

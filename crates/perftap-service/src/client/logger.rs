@@ -8,6 +8,8 @@ use perftap_capture::{Collector, EventBatch, IsOn, LossFlags, Reconciliation};
 use perftap_format::EventType;
 use perftap_proc::files::Files;
 use perftap_stacks::{Event, EventKind};
+use perftap_sys::log::LogError;
+use tracing::debug;
 
 use super::Connection;
 use crate::protocol::{LogBatch, LogRequest, Purpose};
@@ -40,7 +42,9 @@ impl Collector for Logger {
     }
 
     fn detach(&mut self, pid: u32) {
-        self.connection.call::<()>(&LogRequest::Detach(pid)).ok();
+        self.connection
+            .call::<()>(&LogRequest::Detach(pid))
+            .ok_or_log(|error| debug!(pid, "the service did not detach: {error}"));
     }
 
     fn set_enabled(&mut self, _: IsOn) {}

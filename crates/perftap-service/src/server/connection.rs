@@ -60,6 +60,7 @@ impl Connection {
         service: Pid,
     ) -> Self {
         let timeout = Some(POLICY_PERIOD);
+        // This fails only for a timeout of zero.
         stream.set_read_timeout(timeout).and(stream.set_write_timeout(timeout)).ok();
         let (now, rights, owners) = (Instant::now(), policy.rights(&user), FxHashSet::default());
         let grant = Grant {
@@ -82,6 +83,7 @@ impl Connection {
     pub(super) fn serve(mut self, handler: fn(&mut Self) -> Result<()>) {
         let max_files =
             getrlimit(Resource::Nofile).maximum.map_or(MAX_OPEN_FILES, |it| it.min(MAX_OPEN_FILES));
+        // This needs no privilege, since the hard limit does not rise.
         setrlimit(Resource::Nofile, Rlimit { current: Some(max_files), maximum: Some(max_files) })
             .ok();
         let Err(error) = handler(&mut self) else { return };

@@ -101,6 +101,7 @@ impl Server {
                 PollFd::new(&self.signals, PollFlags::IN),
                 PollFd::new(&self.listener, PollFlags::IN),
             ];
+            // `EINTR` only shortens the wait.
             poll(&mut { poll_fds }, Some(&Timespec { tv_sec: 1, tv_nsec: 0 })).ok();
         }
         [SOCKET, PID_FILE].into_iter().for_each(|path| drop(fs::remove_file(path)));
@@ -192,6 +193,7 @@ fn open_lock() -> io::Result<File> {
 }
 
 fn listen() -> io::Result<UnixListener> {
+    // If a stale socket cannot be removed, the bind fails.
     fs::remove_file(SOCKET).ok();
     fs::write(PID_FILE, format!("{}\n", std::process::id()))?;
     fs::set_permissions(PID_FILE, Permissions::from_mode(0o644))?;

@@ -35,6 +35,8 @@ pub(crate) struct Collectors {
     logger: Option<Box<dyn Collector>>,
     /// Logged events from after the sampler's last batch.
     early: Vec<Event>,
+    /// For the next batch.
+    notices: Vec<String>,
 }
 
 impl Collectors {
@@ -62,6 +64,7 @@ impl Collectors {
             logged: Vec::new(),
             logger: None,
             early: Vec::new(),
+            notices: Vec::new(),
         };
         Ok((collectors, mode))
     }
@@ -109,8 +112,7 @@ impl Collectors {
         let logged = [&self.logged[..], &[(specs.to_vec(), on)]].concat();
         let mut logger = select::logger(&logged, &self.service)?;
         if let Some(logger) = &mut logger {
-            // It fails only for a process that has just exited, since the sampler could attach.
-            pids.iter().for_each(|&pid| drop(logger.attach(pid, Path::new(""))));
+            self.notices.extend(pids.iter().filter_map(|&pid| attach_logger(&mut **logger, pid)));
         }
         (self.logged, self.logger) = (logged, logger);
         Ok(())
@@ -193,6 +195,7 @@ impl Collectors {
             batch.notices.extend(log.notices);
             batch.loss_flags |= log.loss_flags;
         }
+        batch.notices.append(&mut self.notices);
         if !self.early.is_empty() {
             batch.events.extend(self.early.extract_if(.., |event| event.time <= batch.until));
             batch.events.sort_by_key(|event| event.time);
@@ -219,7 +222,8 @@ impl Collectors {
     pub(crate) fn drain_caught_execs(&mut self) -> Vec<ExecMatch> {
         let caught = self.sampler.as_mut().map(|it| it.take_exec_matches()).unwrap_or_default();
         if let Some(logger) = &mut self.logger {
-            caught.iter().for_each(|it| drop(logger.attach(it.pid, Path::new(""))));
+            self.notices
+                .extend(caught.iter().filter_map(|it| attach_logger(&mut **logger, it.pid)));
         }
         caught
     }
@@ -245,4 +249,11 @@ fn open(
     let via_service = matches!(choice.service, Service::InUse(_));
     let mode = modes::open(options, via_service, search, poller.clone())?;
     Ok((choice, mode))
+}
+
+/// Returns a notice if it fails for a process that still runs.
+fn attach_logger(logger: &mut dyn Collector, pid: u32) -> Option<String> {
+    let error = logger.attach(pid, Path::new("")).err()?;
+    perftap_proc::non_exiting_thread(pid)?;
+    Some(format!("The events of pid {pid} are not logged: {error:#}."))
 }

@@ -169,9 +169,11 @@ fn pids_to_detach(names: &[String], followed: Vec<u32>) -> Vec<u32> {
 }
 
 fn signal(event: &OwnedFd) {
+    // It fails only if the counter is full, and then the event is set.
     rustix::io::write(event, &1u64.to_ne_bytes()).ok();
 }
 
 fn clear(event: &OwnedFd) {
+    // It fails only if the event is not set.
     rustix::io::read(event, &mut [0; 8]).ok();
 }

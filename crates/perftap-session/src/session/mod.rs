@@ -17,10 +17,12 @@ use perftap_format::{FileSink, Origin};
 use perftap_proc::{self as proc, snapshot};
 use perftap_runtimes::jit::TempFiles;
 use perftap_stacks::Recorder;
+use perftap_sys::log::LogError;
 use perftap_sys::signals::Signals;
 use perftap_sys::{clock, users};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tracing::warn;
 
 use crate::collectors::Collectors;
 use crate::control::{Caller, NamedProcess, Reply, Request, Server, Status, Stopped, Target};
@@ -67,10 +69,11 @@ impl Session {
         proc::check_mount()?;
         // Each thread of a target takes descriptors for each CPU.
         let limit = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
+        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
+            .ok_or_log(|error| warn!("cannot raise the limit on open files: {error}"));
 
         // Where perftap shares a memory limit with a target, the kernel is to kill perftap first.
-        proc::set_oom_score_adj(1000).ok();
+        proc::set_oom_score_adj(1000).ok_or_log(|error| warn!("cannot set the OOM score: {error}"));
 
         let counters = CounterReadings::new(&settings)?;
         let fallback_name = if settings.background { "default" } else { "record" };

@@ -178,7 +178,12 @@ impl Targets {
                 continue;
             } else if has_lost_events {
                 // If it has exited, the next reconciliation finds out.
-                AttachBatch::new(pipeline, &self.excluded).refresh(pid).ok();
+                if let Err(error) = AttachBatch::new(pipeline, &self.excluded).refresh(pid)
+                    && proc::non_exiting_thread(pid).is_some()
+                {
+                    let process = pipeline.context.named(pid);
+                    pipeline.context.notice(format!("Events of {process} are missing: {error:#}."));
+                }
             } else if unmapped_pids.contains(&pid) {
                 pipeline.snapshot_process(pid);
             }

@@ -9,6 +9,8 @@ use anyhow::Result;
 use perftap_agent::gate::{ExecGate, Held};
 use perftap_agent::join::{JoinListener, JoinRequest};
 use perftap_proc::{paths, targets};
+use perftap_sys::log::LogError;
+use tracing::debug;
 
 #[derive(Default)]
 pub(super) struct StartupAttach {
@@ -43,7 +45,9 @@ impl StartupAttach {
                 .collect()
         };
         let files: Vec<PathBuf> = file.map_or_else(found, |file| vec![file]);
-        self.gates.extend(ExecGate::new(&files).map(|gate| (name.to_owned(), gate)));
+        let gate =
+            ExecGate::new(&files).ok_or_log(|error| debug!(name, "cannot hold its exec: {error}"));
+        self.gates.extend(gate.map(|gate| (name.to_owned(), gate)));
     }
 
     pub(super) fn accept_joins(&mut self, is_open: bool) -> Result<()> {

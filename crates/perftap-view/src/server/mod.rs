@@ -49,6 +49,7 @@ impl Server {
     pub fn run(&self, api: &Api) {
         thread::scope(|scope| {
             for stream in self.listener.incoming() {
+                // An error means that the browser has closed the connection, or let it time out.
                 let serve_connection = |stream| move || self.serve_connection(&stream, api).ok();
                 let started = stream.and_then(|it| {
                     thread::Builder::new().spawn_scoped(scope, serve_connection(it))

@@ -85,6 +85,7 @@ fn wait_for(child: u32, signals: &Signals) -> Result<u8> {
             _ => say(format!("Waiting for the program (pid {child}) to end.")),
         }
         has_waited = true;
+        // `EINTR` only shortens the wait.
         poll(&mut [PollFd::new(signals, PollFlags::IN)], None).ok();
     }
 }

@@ -54,6 +54,7 @@ impl Planner<'_> {
                 self.skip(index, skip_reason);
             }
             if role != Role::Untraced {
+                // A smaller patch may still fit. If it does not, the function stays as it is.
                 self.try_patch(index, Role::Untraced, hook).ok();
             }
         }

@@ -14,7 +14,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use perftap_proc as proc;
+use perftap_sys::log::LogError;
 use perftap_sys::threads::lock;
+use tracing::debug;
 
 use super::ipc::{Endpoint, EventSet, POLL_TIMEOUT, Session};
 use super::socket;
@@ -212,7 +214,9 @@ impl Shared {
             if self.ending().is_none() && std::mem::take(&mut lock(&self.methods).needs_rundown) {
                 let began = Instant::now();
                 // If it fails, the rundown at the end is still to come.
-                self.rundown().ok();
+                self.rundown().ok_or_log(|error| {
+                    debug!(pid = self.endpoint.pid, "a rundown failed: {error}")
+                });
                 pause = pause.max(began.elapsed() * RUNDOWN_SPACING);
             }
         }

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use perftap_proc::Access;
 use perftap_proc::access::FdRequest;
 use perftap_proc::targets::Headroom;
@@ -59,7 +59,7 @@ pub(super) struct Session {
     /// Whether the runtime is .NET 10 or later.
     pub(super) has_random_sampling: bool,
     stream: UnixStream,
-    watchdog: Option<Watchdog>,
+    watchdog: Watchdog,
 }
 
 impl Session {
@@ -97,13 +97,15 @@ impl Session {
             Ok(started) => started,
             Err(code) => bail!("its runtime refuses an EventPipe session, with error {code:#x}"),
         };
-        let watchdog = Watchdog::new(&stream, MAX_STALL).ok();
+        // Without one, the runtime would block on a full socket while perftap is stopped.
+        let watchdog = Watchdog::new(&stream, MAX_STALL)
+            .context("cannot start the process that guards its event stream; check `ulimit -u`")?;
         Ok(Self { id, has_random_sampling, stream, watchdog })
     }
 
     /// The number of bytes read within `POLL_TIMEOUT`; `None` at the end of the stream.
     pub(super) fn read(&self, buffer: &mut [u8]) -> Option<usize> {
-        self.watchdog.iter().for_each(Watchdog::feed);
+        self.watchdog.feed();
         read_with_timeout(&self.stream, buffer).ok()
     }
 
@@ -245,6 +247,7 @@ fn read_response(stream: &UnixStream, is_wanted: &dyn Fn() -> bool) -> Result<Re
 /// The end of the stream is an error, and 0 means that nothing has come.
 fn read_with_timeout(mut stream: &UnixStream, buffer: &mut [u8]) -> io::Result<usize> {
     let timeout = Timespec { tv_sec: 0, tv_nsec: POLL_TIMEOUT.subsec_nanos().into() };
+    // The read does not block, so a failure only shortens the wait.
     poll(&mut [PollFd::new(stream, PollFlags::IN)], Some(&timeout)).ok();
     match stream.read(buffer) {
         Ok(0) => Err(io::Error::new(ErrorKind::UnexpectedEof, "its runtime has hung up")),

@@ -8,9 +8,11 @@ use std::time::{Duration, Instant};
 
 use perftap_proc as proc;
 use perftap_proc::sched::{SchedInfo, blocking_syscall};
+use perftap_sys::log::LogError;
 use rustc_hash::FxHashMap;
 use rustix::thread::{CpuSet, gettid, sched_getaffinity, sched_setaffinity};
 use rustix::time::{ClockId, clock_gettime};
+use tracing::debug;
 
 use super::timeouts::has_relative_timeout;
 
@@ -40,7 +42,8 @@ impl Sleep {
         };
         let sleeps = asleep.collect::<Vec<_>>().into_iter().filter_map(date).collect();
         if !task_clocks.is_empty() {
-            sched_setaffinity(None, &own_cpus).ok();
+            sched_setaffinity(None, &own_cpus)
+                .ok_or_log(|error| debug!("the tracer thread stays on one CPU: {error}"));
         }
         sleeps
     }
