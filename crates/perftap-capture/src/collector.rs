@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use perftap_proc::files::Files;
 use perftap_stacks::Event;
+use serde::{Deserialize, Serialize};
 
 /// The leaf frame for the CPU time that a thread is charged for its wake-ups and context switches
 /// while it is not the current task.
@@ -12,6 +13,21 @@ pub(crate) const CONTEXT_SWITCH: &str = "[context switch]";
 
 /// Whether collection is enabled for a thread, given its pid and tid.
 pub type IsOn<'a> = &'a dyn Fn(u32, u32) -> bool;
+
+/// Which scheduler events are reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Hooks {
+    /// Nothing.
+    None,
+    /// Context switches.
+    Switches,
+    /// Also off-CPU reasons and stacks, wake-ups, and reads and writes.
+    Waits,
+}
+
+/// The notice for lost [`Hooks::Switches`].
+pub(crate) const SWITCHES_LOST: &str =
+    "Some context switches went unreported, so application times may include waits.";
 
 /// A source of events about the processes that it has been attached to. Dropping it detaches from
 /// all.

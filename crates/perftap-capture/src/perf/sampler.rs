@@ -14,7 +14,7 @@ use super::records::{Body, Entry};
 use super::rings::Rings;
 use super::{attrs, switches};
 use crate::arch::Arch;
-use crate::collector::CONTEXT_SWITCH;
+use crate::collector::{CONTEXT_SWITCH, Hooks, SWITCHES_LOST};
 use crate::denial::RAISE_OPEN_FILES;
 use crate::events::{self, SamplingEvent, Trigger};
 use crate::{Collector, EventBatch, IsOn, Reconciliation};
@@ -46,14 +46,15 @@ pub struct Sampler {
     reconciled_until: u64,
     reported_uncovered: usize,
     notices: Vec<String>,
-    /// Pending thread snapshots, if context switches are reported.
+    hooks: Hooks,
+    /// Pending thread snapshots, if waits are reported.
     snapshots: Option<Vec<Event>>,
 }
 
 impl Sampler {
-    /// Sets up the ring buffers. Fails if this user may not profile. `with_switches` also reports
-    /// context switches, for concurrency mode.
-    pub fn new(event: SamplingEvent, with_switches: bool) -> Result<Self> {
+    /// Sets up the ring buffers. Fails if this user may not profile.
+    pub fn new(event: SamplingEvent, hooks: Hooks) -> Result<Self> {
+        let with_switches = hooks != Hooks::None;
         let config = |source| EventConfig {
             attr: attrs::sampling(&event, source),
             cpus: source.cpus.clone(),
@@ -62,7 +63,7 @@ impl Sampler {
         configs.iter_mut().for_each(|config| config.attr.set_context_switch(with_switches.into()));
         let sample_type = configs.first().map_or(0, |config| config.attr.sample_type);
         let rings = Rings::new(ring_size(&event), sample_type)?;
-        let notices = Vec::from_iter(with_switches.then(switches::notice));
+        let notices = Vec::from_iter((hooks == Hooks::Waits).then(switches::notice));
         let cycle_sources =
             if matches!(event.trigger, Trigger::Cycles) { configs.len() } else { 0 };
         // The event fires in the kernel, so an unprivileged user gets no samples of it.
@@ -77,7 +78,8 @@ impl Sampler {
             last_reconciliation: None,
             reconciled_until: clock::now(),
             reported_uncovered: 0,
-            snapshots: with_switches.then(Vec::new),
+            snapshots: (hooks == Hooks::Waits).then(Vec::new),
+            hooks,
             event,
             configs,
             notices,
@@ -232,6 +234,8 @@ impl Collector for Sampler {
         notices.extend(
             drained.loss_flags.overrun.then(|| self.inherited.rings.limit_notice()).flatten(),
         );
+        let has_lost_switches = self.hooks == Hooks::Switches && drained.loss_flags.overrun;
+        notices.extend(has_lost_switches.then(|| SWITCHES_LOST.into()));
         let mut batch =
             EventBatch { events, until: drained.until, loss_flags: drained.loss_flags, notices };
         self.snapshots

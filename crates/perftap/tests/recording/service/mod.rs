@@ -15,6 +15,7 @@ macro_rules! on_machine {
 mod administration;
 mod isolation;
 mod levels;
+mod sessions;
 
 use std::fs;
 use std::path::PathBuf;
