@@ -7,8 +7,8 @@
 //!
 //! `procfs-core` parses the files that it can. These have their own parsers:
 //!
-//! - `stat`, `status`, `maps` and `net/unix` hold names that need not be UTF-8, on which it fails or
-//!   loses bytes. The first two are also read for every ptrace sample.
+//! - `stat`, `status`, `maps` and `net/unix` hold names that need not be UTF-8, on which it fails
+//!   or loses bytes. The first two are also read for every ptrace sample.
 //! - It drops the CPU numbers of `/proc/stat`, which have holes while a CPU is offline.
 //! - It rejects a `meminfo` that lacks any of many lines, as a virtualized one may.
 //! - A line of `cgroup` is also valid input to `--cgroup`, so one parser serves both.

@@ -1,8 +1,7 @@
 //! Paths through `/proc` that lead to a process's files, whatever its mount namespace.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
-
-use crate::MapsEntry;
 
 /// The running kernel's symbols.
 pub const KALLSYMS: &str = "/proc/kallsyms";
@@ -30,9 +29,9 @@ pub fn descriptor(tid: u32, descriptor: u32) -> PathBuf {
     format!("/proc/{tid}/fd/{descriptor}").into()
 }
 
-/// The file of a mapping. Following this link needs a capability.
-pub fn mapped_file(tid: u32, entry: &MapsEntry) -> PathBuf {
-    format!("/proc/{tid}/map_files/{:x}-{:x}", entry.start, entry.end).into()
+/// The file of the mapping with exactly these addresses. Following the link needs a capability.
+pub fn mapped_file(tid: u32, addresses: Range<u64>) -> PathBuf {
+    format!("/proc/{tid}/map_files/{:x}-{:x}", addresses.start, addresses.end).into()
 }
 
 /// Our path for the file that a thread knows as `path`.

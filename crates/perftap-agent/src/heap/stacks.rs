@@ -16,6 +16,7 @@ use rustc_hash::FxHashMap;
 
 use super::tables::StackTables;
 use super::wrappers;
+use crate::arch::Arch;
 use crate::arch::{CallUse, call_use, fragment_at};
 use crate::layout::*;
 use crate::shared::SharedMemory;
@@ -96,8 +97,7 @@ impl Unwinder {
                 frame_pointer_chain: &[],
                 go: None,
             };
-            let registers =
-                Registers::partial(crate::arch::Arch::X86_64, last.wrapping_add(1), start, fp);
+            let registers = Registers::partial(Arch::X86_64, last.wrapping_add(1), start, fp);
             let resume = |this: &mut Self, frames: &mut Vec<_>| {
                 frames.truncate(count - 1);
                 unwind::resume(&registers, found, &stack, this, frames) == Ending::Whole

@@ -59,7 +59,7 @@ pub(crate) fn check_process(stopped: &StoppedProcess, records_heap: bool) -> Res
         let field = |key| status.field(key).unwrap_or_default();
         ensure!(
             arch::of_thread(&thread.registers) == Arch::X86_64,
-            "one of its threads runs code that is not x86-64;  {SAMPLE_INSTEAD}"
+            "one of its threads runs code that is not x86-64; {SAMPLE_INSTEAD}"
         );
         ensure!(
             !field("x86_Thread_features").contains("shstk"),

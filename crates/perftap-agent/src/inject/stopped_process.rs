@@ -92,8 +92,8 @@ impl StoppedProcess {
         let mut stopped = Self::empty(pid, live_thread(pid)?)?;
         let (mut seen, mut sleeps, mut start) = (FxHashSet::default(), None, None);
         loop {
-            // Listing `/proc/PID/task` can miss threads while others exit. The count is exact, and
-            // must be read first: then a thread that exits meanwhile cannot hide one that is missed.
+            // Listing `/proc/PID/task` can miss threads while others exit. The count is exact. It
+            // is read first, so that a thread that exits meanwhile cannot hide a missed one.
             let stat = proc::try_stat(pid).map_err(|error| read_error(pid, "stat", error))?;
             let mut new = proc::try_tasks(pid).map_err(|error| read_error(pid, "task", error))?;
             let is_complete = stat.is_none_or(|it| it.threads as usize <= new.len());

@@ -70,8 +70,8 @@ impl ForkGroup {
         translate_ids(&self.members, self.is_nested, pid, tid)
     }
 
-    /// Whether a process that we may no longer inspect still has this agent, and disables that if
-    /// possible. The collectors cannot tell: neither perf events nor `/proc` show a setuid exec.
+    /// Disables the agent, where possible, in a process that we may no longer inspect, and returns
+    /// whether it still has it. Events do not show that: a plain user gets none for a setuid exec.
     pub fn disable_in_uninspectable(&self, pid: u32) -> bool {
         let (agent, memory) = &self.injected;
         match self.members.contains_key(&pid) {

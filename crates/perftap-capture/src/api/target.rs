@@ -83,7 +83,7 @@ impl Target {
         };
         let tid = proc::live_thread(self.pid)?;
         // `map_files` needs privilege, but works even if the program has closed its descriptors.
-        handle(&paths::mapped_file(tid, entry)).or_else(|| {
+        handle(&paths::mapped_file(tid, entry.start..entry.end)).or_else(|| {
             let is_channel = |&it: &u32| {
                 proc::descriptor_target(tid, it).is_some_and(|to| has_channel_path(&to))
             };

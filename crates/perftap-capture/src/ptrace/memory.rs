@@ -74,7 +74,7 @@ impl Memory {
         }
     }
 
-    /// The address for the code with which the agent runs a remote system call in an x86-64 process.
+    /// The address for the code with which the agent runs a remote system call.
     pub fn remote_syscall_place(&self, maps: &[MapsEntry]) -> Option<u64> {
         self.null_section_header(maps).map(|(address, _)| address)
     }

@@ -49,7 +49,7 @@ impl Roots {
         let root = self.of_thread(tid);
         let inside = |root: &OwnedFd| handle::in_root(root, path, OFlags::empty());
         let through_process = |handle| open_if_same(handle, entry, MatchBy::Inode);
-        let found = through_process(handle::open(paths::mapped_file(tid, entry)))
+        let found = through_process(handle::open(paths::mapped_file(tid, entry.start..entry.end)))
             .or_else(|| {
                 through_process(handle::open(paths::root(tid)).and_then(|root| inside(&root)))
             })

@@ -83,7 +83,7 @@ fn code(target: &Target, address: u64) -> io::Result<OwnedFd> {
     let mut sets = capabilities(None)?;
     sets.effective |= sets.permitted & CapabilitySet::CHECKPOINT_RESTORE;
     set_capabilities(None, sets)?;
-    let handle = handle::open(proc::paths::mapped_file(target.thread, &entry))?;
+    let handle = handle::open(proc::paths::mapped_file(target.thread, entry.start..entry.end))?;
     let reopened = handle::path_of(&handle);
     match fs::metadata(&reopened)?.is_file() {
         true => Ok(File::open(reopened)?.into()),

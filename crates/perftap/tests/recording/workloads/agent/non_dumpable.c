@@ -1,5 +1,5 @@
-/* For each line of input, calls a function. After `hide` it makes itself non-dumpable. After `exec` it
- * runs ./unreadable, which the kernel makes non-dumpable, without the C library's execve. */
+/* For each line of input, calls a function. After `hide` it makes itself non-dumpable. After `exec`
+ * it runs ./unreadable, which the kernel makes non-dumpable, without the C library's execve. */
 #include "../truth.h"
 #include <sys/prctl.h>
 #include <sys/syscall.h>
