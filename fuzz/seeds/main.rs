@@ -112,7 +112,12 @@ fn service() -> Result<Vec<Vec<u8>>> {
     let purposes = [
         Purpose::FindEvent("sched:sched_sw*".into(), SamplingRate::Interval(10)),
         Purpose::FindEvent("timer".into(), SamplingRate::Cycles(10_000_000)),
-        Purpose::Sample { event: "cpu".into(), pace: SamplingRate::Rate(997), hooks: perftap_capture::Hooks::Waits, with_agent: false },
+        Purpose::Sample {
+            event: "cpu".into(),
+            pace: SamplingRate::Rate(997),
+            hooks: perftap_capture::Hooks::Waits,
+            with_agent: false,
+        },
         Purpose::Log(vec![(vec!["process,sched:*exit".into()], true)]),
         Purpose::Agent(1, AgentMode::Calls(Default::default())),
     ];

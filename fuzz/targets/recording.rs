@@ -7,8 +7,8 @@
 
 use std::io::{self, sink};
 
-use perftap_binary::arch::Arch;
 use anyhow::Result;
+use perftap_binary::arch::Arch;
 use perftap_format::{Extent, MAGIC, Module, VERSION};
 use perftap_report::diff::{By, Compare, Comparison};
 use perftap_report::views::{Binaries, Detail, MachineCode, SourceText, Sources};

@@ -6,7 +6,7 @@ use perftap_binary::names::Search;
 use perftap_binary::unwind::Found;
 use perftap_format::{FileSink, Origin};
 use perftap_report::Profile;
-use perftap_runtimes::{SymbolFormatter, RUNTIMES};
+use perftap_runtimes::{RUNTIMES, SymbolFormatter};
 use perftap_stacks::{
     Callers, CodeChange, CodeEvent, Event, EventKind, Mapping, RawSample, Recorder,
 };
@@ -20,7 +20,8 @@ pub fn formatter(byte: u8) -> SymbolFormatter {
 
 /// Samples each piece of code after each change. The recording must read to its end.
 pub fn record(changes: Vec<CodeEvent>) {
-    let (mut file, search) = (tempfile::tempfile().unwrap(), Search::with_environment(Vec::new(), |_| None));
+    let (mut file, search) =
+        (tempfile::tempfile().unwrap(), Search::with_environment(Vec::new(), |_| None));
     let sink = FileSink::new(file.try_clone().unwrap()).unwrap();
     let mut recorder = Recorder::new(sink, Origin::default(), search, None).unwrap();
     let event = |time, kind| Event { time, pid: PID, tid: PID, kind };
