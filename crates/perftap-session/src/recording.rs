@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use perftap_format::Progress;
 use perftap_sys::clock;
 use perftap_sys::signals::Signals;
+use tracing::info;
 
 use crate::observer::Context;
 use crate::output::Output;
@@ -134,6 +135,8 @@ impl Recording {
         while !recorder.wait_for_names(deadline.saturating_duration_since(Instant::now()))
             && Instant::now() < deadline
         {}
+        let elapsed = Duration::from_nanos(*now - self.segment_start);
+        info!(?elapsed, is_full = recorder.is_segment_full(), "ended a segment");
         self.segment_start = *now;
         let previous = recorder.next_segment(*now);
         pipeline.begin_segment(previous);

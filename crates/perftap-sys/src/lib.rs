@@ -7,6 +7,7 @@ pub mod fanotify;
 pub mod handle;
 pub mod heap;
 mod inherited;
+pub mod log;
 pub mod mapped;
 #[cfg(target_env = "gnu")]
 pub mod name_service;
@@ -19,3 +20,9 @@ pub mod threads;
 pub mod tracer;
 pub mod users;
 pub mod watchdog;
+
+/// The running kernel's page size, in bytes.
+#[inline]
+pub fn page_size() -> u64 {
+    rustix::param::page_size() as u64
+}

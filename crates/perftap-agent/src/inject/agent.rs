@@ -7,11 +7,13 @@ use std::io::ErrorKind;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use perftap_proc as proc;
-use perftap_proc::MapsEntry;
+use perftap_proc::{MapsEntry, is_exit};
+use perftap_sys::log::LogError;
+use tracing::warn;
 
-use super::denial::{is_exit, read_maps};
+use super::denial::{PTRACE_DENIED, is_denial, read_maps};
 use super::mappings::{
     self, Backing, CODE_NAME, NO_MEMORY, SHARED_NAME, madvise, mmap, munlock, munmap,
 };
@@ -54,13 +56,20 @@ impl Agent {
     }
 
     /// The agent that a process has, and its memory. `None` also if it has exited, or if we may not
-    /// inspect it, as after the exec of a setuid program.
+    /// inspect it.
     pub fn of(pid: u32) -> Result<Option<(Self, Memory)>> {
+        Self::inspect(pid).or_else(|error| if is_denial(&error) { Ok(None) } else { Err(error) })
+    }
+
+    /// Like [`Self::of`], but a denial is an error. Such a process may still have an agent.
+    pub fn inspect(pid: u32) -> Result<Option<(Self, Memory)>> {
         let memory = Memory::open(proc::live_thread(pid).unwrap_or(pid));
         match memory.and_then(|memory| Ok((proc::maps(pid)?, memory))) {
             Ok((maps, memory)) => Ok(Self::find(&maps, &memory).map(|agent| (agent, memory))),
-            Err(error) if is_exit(&error) || error.kind() == ErrorKind::PermissionDenied => {
-                Ok(None)
+            Err(error) if is_exit(&error) => Ok(None),
+            // The files of an exiting process belong to root.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                proc::non_exiting_thread(pid).map_or(Ok(None), |_| Err(anyhow!(PTRACE_DENIED)))
             }
             Err(error) => Err(error).with_context(|| format!("cannot read /proc/{pid}")),
         }
@@ -114,7 +123,10 @@ impl Agent {
         };
         let shared = install().inspect_err(|_| {
             if old.is_none() {
-                stopped.syscall(munmap(&(base..base + SHARED + MAX_SHARED_SIZE))).ok();
+                let unmapped = stopped.syscall(munmap(&(base..base + SHARED + MAX_SHARED_SIZE)));
+                unmapped
+                    .and_then(|it| Ok(it?))
+                    .ok_or_log(|error| warn!("cannot unmap a partly installed agent: {error}"));
             }
         })?;
         agent.inode = shared.inode();

@@ -1,6 +1,5 @@
 //! The files that a process has mapped.
 
-use std::fs;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -14,7 +13,7 @@ use perftap_proc::files::{Files, without_deleted_suffix};
 use perftap_stacks::{CodeFile, Mapping};
 use rustc_hash::FxHashMap;
 
-use crate::inject;
+use crate::{arch, inject};
 
 /// A file mapped in a process.
 #[derive(Clone)]
@@ -75,7 +74,7 @@ impl Modules {
     /// Refuses a program that the agent cannot run in.
     pub fn of(&mut self, pid: u32, maps: &[MapsEntry]) -> Result<Vec<Module>> {
         let tid = inject::live_thread(pid)?;
-        let program = fs::read_link(format!("/proc/{tid}/exe")).context(inject::PTRACE_DENIED)?;
+        let program = proc::executable(tid).context(inject::PTRACE_DENIED)?;
         self.files.sweep();
         let code = self.files.code(tid, maps);
         let main = main_program(&code, &program);
@@ -98,7 +97,7 @@ impl Modules {
                 .entry((file.key(), is_main))
                 .or_insert_with(|| FileFlags::of(&image, is_main));
             let module = Module { file, image, bias, span, is_main, flags };
-            if module.image.is_64_bit() && !modules.iter().any(|it| it.is(&module)) {
+            if arch::is_x86_64(&module.image) && !modules.iter().any(|it| it.is(&module)) {
                 modules.push(module);
             }
         }

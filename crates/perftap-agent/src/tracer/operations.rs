@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
@@ -13,8 +13,10 @@ use anyhow::{Context, Result, ensure};
 use perftap_capture::ptrace::{self, ProcPoller};
 use perftap_proc as proc;
 use perftap_sys::clock;
+use perftap_sys::log::LogError;
 use perftap_sys::threads::lock;
 use rustc_hash::FxHashMap;
+use tracing::debug;
 
 use super::drain::{AgentRequest, Drain};
 use super::patcher::{Patcher, Restored};
@@ -112,7 +114,7 @@ impl TracerState {
     pub fn detach(self: &Arc<Self>, pid: u32, time: u64) {
         let claim = self.claim(pid, true);
         lock(&self.followed).remove(&pid);
-        let (disabled, mut children) = (disable(pid), Vec::new());
+        let (disabled, mut children) = (self.disable_or_explain(pid), Vec::new());
         let may_have_agent = !matches!(disabled, Ok(None));
         let restored = disabled
             .and_then(|agent| agent.map_or(Ok(()), |it| self.restore(pid, it, &mut children)));
@@ -137,6 +139,23 @@ impl TracerState {
         drain.leave(pid, u64::MAX);
         if let Some(sampling) = drain.sampling.as_mut().filter(|_| has_exited) {
             sampling.launched.remove(&pid);
+        }
+    }
+
+    /// Like [`disable`]. A denial is an error only if the process still has our agent, and so not
+    /// after the exec of a setuid program.
+    fn disable_or_explain(&self, pid: u32) -> Result<Option<Agent>> {
+        match disable(pid) {
+            Err(error) if inject::is_denial(&error) => {
+                let drain = lock(&self.drain);
+                ensure!(
+                    !drain.fork_groups.values().any(|it| it.disable_in_uninspectable(pid)),
+                    "this user may no longer debug it, as after `prctl(PR_SET_DUMPABLE, 0)`; to \
+                     remove them, attach and detach with `sudo`"
+                );
+                Ok(None)
+            }
+            result => result,
         }
     }
 
@@ -183,7 +202,7 @@ impl TracerState {
     ) {
         // The ids come from the target, so check that this process maps the same shared memory.
         // Do not lock the patcher here: it may be waiting for the parent of this `vfork`.
-        let agent = Agent::of(pid).unwrap_or_else(|error| {
+        let agent = Agent::inspect(pid).unwrap_or_else(|error| {
             self.report_failure(pid, "may run code that is not traced", Err(error));
             None
         });
@@ -196,7 +215,7 @@ impl TracerState {
             Some(memory) if request.id.hook() == HOOK_EXEC => {
                 let path = memory.read_some(request.argument, libc::PATH_MAX as usize);
                 let path = path.split(|&byte| byte == 0).next().unwrap_or_default();
-                let program = program_path(tid, Path::new(OsStr::from_bytes(path)));
+                let program = proc::paths::resolve(tid, Path::new(OsStr::from_bytes(path)));
                 // A search along PATH tries many that do not exist.
                 if program.exists() && !ptrace::is_privileged(&program) {
                     let pending_exec = PendingExec { pid, tid, retries_exec: false };
@@ -206,7 +225,7 @@ impl TracerState {
                         || shared.answer(&request),
                         Some(Instant::now() + MAX_EXEC_WAIT),
                     )
-                    .ok();
+                    .ok_or_log(|error| debug!(pid, "cannot follow an exec: {error}"));
                 }
             }
             Some(_) => {
@@ -262,7 +281,7 @@ impl TracerState {
     }
 
     /// Adds a notice for a failure, unless the process has exited.
-    fn report_failure(&self, pid: u32, consequence: &str, result: Result<()>) {
+    pub fn report_failure(&self, pid: u32, consequence: &str, result: Result<()>) {
         if let (Err(error), false) = (result, has_exited(pid)) {
             lock(&self.drain)
                 .notices
@@ -273,7 +292,7 @@ impl TracerState {
 
 /// Disables a process's agent, if it is one of ours, and returns it. This takes no lock.
 fn disable(pid: u32) -> Result<Option<Agent>> {
-    let Some((agent, memory)) = Agent::of(pid)? else { return Ok(None) };
+    let Some((agent, memory)) = Agent::inspect(pid)? else { return Ok(None) };
     // A `vfork` child shares its code with its parent, whose other threads are running.
     let is_active = agent.is_ours(&memory)
         && !agent.is_restored(&memory)
@@ -303,18 +322,6 @@ fn patch_new_modules(patcher: &mut Patcher, pid: u32, is_attach: bool) -> Result
     }
     // Until the stop it may run an exec, or unload a library, so the plan is checked again then.
     on_tracer_thread(pid, || patcher.update(&mut StoppedProcess::new(pid)?, is_attach))
-}
-
-/// Resolves a path, as a thread sees it, to one that we can open through `/proc`.
-fn program_path(tid: u32, path: &Path) -> PathBuf {
-    match path
-        .strip_prefix("/proc/self")
-        .map(|it| ("", it))
-        .or(path.strip_prefix("/").map(|it| ("root", it)))
-    {
-        Ok((start, rest)) => Path::new(&format!("/proc/{tid}/{start}")).join(rest),
-        Err(_) => Path::new(&format!("/proc/{tid}/cwd")).join(path),
-    }
 }
 
 fn describe_process(pid: u32) -> String {

@@ -118,7 +118,9 @@ fn run_at(image: &Image, address: u64) -> Option<(Range<u64>, CompactRule)> {
 }
 
 fn compact(image: &Image, rule: &Rule) -> Option<CompactRule> {
-    let (abi_regs, word) = (AbiRegisters::of(image.is_64_bit()), image.word_size());
+    let arch = image.arch()?;
+    let arch::ReturnAddress::OnStack = arch.return_address();
+    let (abi_regs, word) = (AbiRegisters::of(arch), arch.word_size());
     let row = match rule {
         Rule::Root => return Some(CompactRule::Root),
         &Rule::Go(GoFrame { size, switched: false, injected: false }) => {

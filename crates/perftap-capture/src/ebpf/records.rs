@@ -8,6 +8,7 @@ use perftap_proc::MapsEntry;
 use zerocopy::TryFromBytes;
 
 use super::abi::{FileInfo, Header, Mmap};
+use crate::arch::Arch;
 
 #[derive(Clone, Copy)]
 pub(super) struct Record<'a> {
@@ -31,8 +32,8 @@ impl<'a> Record<'a> {
         Some(Self { header, body })
     }
 
-    pub(super) fn is_64_bit(&self) -> bool {
-        self.header.word_size != 4
+    pub(super) fn arch(&self) -> Arch {
+        if self.header.word_size == 4 { Arch::COMPAT } else { Arch::NATIVE }
     }
 
     fn words(&self) -> impl Iterator<Item = u64> + use<'a> {
@@ -54,7 +55,8 @@ impl<'a> Record<'a> {
         let (FileInfo { device, file_id }, name) =
             FileInfo::try_read_from_prefix(self.body).ok()?;
         let path = if inode == 0 { c_string(name).into() } else { path(name) };
-        let (offset, device) = (pgoff << 12, (device as u32 >> 20, device as u32 & 0xf_ffff));
+        let (offset, device) =
+            (pgoff * perftap_sys::page_size(), (device as u32 >> 20, device as u32 & 0xf_ffff));
         Some((
             MapsEntry { start, end, executable: true, shared: false, offset, device, inode, path },
             file_id,

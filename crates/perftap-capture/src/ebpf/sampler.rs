@@ -67,7 +67,7 @@ impl Sampler {
                 && trigger == Some(events::Trigger::Syscalls)
                 && let Some(payload) = record.header.payload.sample()
             {
-                let name = events::syscall_name(payload.syscall_nr, record.is_64_bit());
+                let name = record.arch().syscall_name(payload.syscall_nr);
                 sample.leaf = Some(name.unwrap_or("[unknown system call]"));
             }
             events.extend(event);

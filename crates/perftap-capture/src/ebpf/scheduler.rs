@@ -102,12 +102,13 @@ impl Scheduler {
         translator: &mut Translator,
     ) -> Box<OffCpu> {
         let (header, task_state, first) = (&record.header, sched.state, sched.first_arg);
-        let call = self.calls.get(sched.syscall_nr as u32, record.is_64_bit()).filter(|call| {
-            match task_state {
-                TaskState::Runnable => call.name == "sched_yield",
-                _ => task_state != TaskState::Stopped,
-            }
-        });
+        let call =
+            self.calls.get(sched.syscall_nr as u32, record.arch()).filter(
+                |call| match task_state {
+                    TaskState::Runnable => call.name == "sched_yield",
+                    _ => task_state != TaskState::Stopped,
+                },
+            );
         let category = match (call, task_state) {
             (None, TaskState::Runnable) => WaitCategory::Preempted,
             (None, TaskState::Stopped) => WaitCategory::Sleep,
@@ -149,12 +150,11 @@ impl Scheduler {
     fn transfer(&self, record: &Record) -> Option<Transfer> {
         let abi::Transfer { entered, syscall_nr, identity, result } =
             record.header.payload.transfer()?;
-        let FirstArg::Transfer(operation) =
-            self.calls.get(syscall_nr as u32, record.is_64_bit())?.first
+        let FirstArg::Transfer(operation) = self.calls.get(syscall_nr as u32, record.arch())?.first
         else {
             return None;
         };
-        let result = if record.is_64_bit() { result } else { (result as i32).into() };
+        let result = if record.arch().word_size() == 8 { result } else { (result as i32).into() };
         Some(Transfer {
             resource: self.resources.get(identity)?,
             operation,

@@ -3,7 +3,7 @@
 use perftap_format::{Operation, WaitCategory};
 
 use super::abi::{MAX_SYSCALLS, SYSCALL_TABLE_SIZE, SyscallRole};
-use crate::arch::syscall_name;
+use crate::arch::Arch;
 
 /// What a call's first argument is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,7 +54,8 @@ pub(super) struct Syscalls(Vec<Option<Syscall>>);
 impl Syscalls {
     pub(super) fn new() -> Self {
         let call = |index: usize| {
-            let name = syscall_name((index % MAX_SYSCALLS) as i64, index < MAX_SYSCALLS)?;
+            let arch = if index < MAX_SYSCALLS { Arch::NATIVE } else { Arch::COMPAT };
+            let name = arch.syscall_name((index % MAX_SYSCALLS) as i64)?;
             let name = name.trim_end_matches("_time64");
             let known = KNOWN.iter().find(|it| it.2.split(' ').any(|known| known == name));
             Some(Syscall {
@@ -66,9 +67,9 @@ impl Syscalls {
         Self((0..SYSCALL_TABLE_SIZE).map(call).collect())
     }
 
-    pub(super) fn get(&self, number: u32, is_64_bit: bool) -> Option<Syscall> {
+    pub(super) fn get(&self, number: u32, arch: Arch) -> Option<Syscall> {
         let (wide, narrow) = self.0.split_at(MAX_SYSCALLS);
-        *if is_64_bit { wide } else { narrow }.get(number as usize)?
+        *if arch == Arch::NATIVE { wide } else { narrow }.get(number as usize)?
     }
 
     pub(super) fn roles(&self) -> [SyscallRole; SYSCALL_TABLE_SIZE] {

@@ -102,7 +102,7 @@ impl Tables {
                 self.register_file(&file, FIRST_USER_FILE_ID + file.key(), control);
                 FIRST_USER_FILE_ID + file.key()
             });
-            let (size, pgoff) = ((end - start) as u32, (offset >> 12) as u32);
+            let (size, pgoff) = ((end - start) as u32, (offset / perftap_sys::page_size()) as u32);
             *entry = abi::Mapping { start, size, pgoff, file_id };
         }
         layout.as_bytes().to_vec()

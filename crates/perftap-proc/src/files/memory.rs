@@ -1,17 +1,16 @@
 //! Images read from a process's memory, where there is no file to open.
 
-use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use perftap_binary::Image;
+use perftap_binary::{ElfClass, Image};
 
 use crate::MapsEntry;
 
 /// Larger files are left unread rather than copied.
 const MAX_SIZE: u64 = 512 << 20;
 
-/// The running kernel's vdso for 64-bit programs.
+/// The running kernel's vdso for native programs.
 pub fn own_vdso() -> Option<Image> {
     let pid = std::process::id();
     image(pid, crate::maps(pid).ok()?.iter().find(|entry| entry.path == Path::new("[vdso]"))?)
@@ -32,15 +31,15 @@ pub(super) fn rebuild(tid: u32, entry: &MapsEntry) -> Option<Image> {
     parts.reverse();
     let mut bytes = read(tid, &parts)?;
     // The section headers were not loaded: zero e_shoff, e_shnum and e_shstrndx.
-    let is_64_bit = *bytes.get(4)? == 2;
-    for field in if is_64_bit { [40..48, 60..64] } else { [32..36, 48..52] } {
+    let class = ElfClass::of(&bytes)?;
+    for field in [class.e_shoff(), class.e_shnum_and_shstrndx()] {
         bytes.get_mut(field)?.fill(0);
     }
     Image::from_bytes(bytes).ok()
 }
 
 fn read(tid: u32, parts: &[MapsEntry]) -> Option<Vec<u8>> {
-    let memory = File::open(format!("/proc/{tid}/mem")).ok()?;
+    let memory = crate::open_memory(tid).ok()?;
     let end = |part: &MapsEntry| part.offset.saturating_add(part.end - part.start);
     let size = parts.iter().map(end).max().filter(|&size| size <= MAX_SIZE)?;
     let mut bytes = vec![0; size as usize];

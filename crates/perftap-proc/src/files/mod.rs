@@ -20,6 +20,7 @@ use perftap_stacks::{CodeFile, Mapping};
 use perftap_sys::mapped::MappedFile;
 use rustc_hash::{FxHashMap, FxHashSet};
 use search::Roots;
+use tracing::debug;
 
 use crate::{Access, MapsEntry, maps_via};
 
@@ -43,7 +44,7 @@ pub struct Files {
     data_files: FxHashSet<Inode>,
     recent: copies::RecentCode,
     search: Search,
-    /// The 32-bit one and the 64-bit one.
+    /// That of 32-bit programs, and the native one.
     vdso: [Option<Arc<CodeFile>>; 2],
     roots: Roots,
     access: Access,
@@ -183,6 +184,9 @@ impl Files {
         let path = without_deleted_suffix(&entry.path);
         let (opened, root) = self.roots.open(tid, entry, &path, &self.access);
         let opened = opened.and_then(|file| Some((file.metadata().ok()?, file)));
+        if opened.is_none() && !is_shared_memory(&path) {
+            debug!(tid, path = %path.display(), "cannot open a mapped file");
+        }
         let version = opened.as_ref().map(|(metadata, _)| version(metadata));
         let start = opened.as_ref().map_or(Some(0), |(_, file)| find_start(file, entry))?;
         let inode = (entry.device, entry.inode, start);
@@ -220,11 +224,11 @@ impl Files {
     }
 
     fn vdso(&mut self, tid: u32, entry: &MapsEntry) -> Option<Arc<CodeFile>> {
-        let is_64_bit = entry.start > u32::MAX.into();
-        let known = &mut self.vdso[usize::from(is_64_bit)];
+        let is_native = entry.start > u32::MAX.into();
+        let known = &mut self.vdso[usize::from(is_native)];
         if known.is_none() {
-            // All 64-bit processes have the same vDSO, and reading our own needs no privilege.
-            let image = if is_64_bit { memory::own_vdso() } else { memory::image(tid, entry) };
+            // All native processes have the same vDSO, and reading our own needs no privilege.
+            let image = if is_native { memory::own_vdso() } else { memory::image(tid, entry) };
             let location = Location { path: entry.path.clone(), root: None };
             *known = image.map(|image| Arc::new(CodeFile::new(location, image, 0)));
         }

@@ -14,7 +14,7 @@ mod probes;
 
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 
 use std::time::{Duration, Instant};
@@ -101,6 +101,7 @@ impl Server {
                 PollFd::new(&self.signals, PollFlags::IN),
                 PollFd::new(&self.listener, PollFlags::IN),
             ];
+            // `EINTR` only shortens the wait.
             poll(&mut { poll_fds }, Some(&Timespec { tv_sec: 1, tv_nsec: 0 })).ok();
         }
         [SOCKET, PID_FILE].into_iter().for_each(|path| drop(fs::remove_file(path)));
@@ -168,10 +169,7 @@ impl Server {
     }
 
     fn check_peer(&self, pid: u32, uid: u32) -> Result<()> {
-        let namespace = |process: &str, kind| {
-            fs::metadata(format!("/proc/{process}/ns/{kind}")).map(|it| it.ino()).ok()
-        };
-        let is_shared = |kind| namespace("self", kind) == namespace(&pid.to_string(), kind);
+        let is_shared = |kind| perftap_proc::shares_namespace(pid, kind);
         ensure!(
             // The pid may have been reused by now.
             ["pid", "user"].into_iter().all(is_shared)
@@ -195,6 +193,7 @@ fn open_lock() -> io::Result<File> {
 }
 
 fn listen() -> io::Result<UnixListener> {
+    // If a stale socket cannot be removed, the bind fails.
     fs::remove_file(SOCKET).ok();
     fs::write(PID_FILE, format!("{}\n", std::process::id()))?;
     fs::set_permissions(PID_FILE, Permissions::from_mode(0o644))?;

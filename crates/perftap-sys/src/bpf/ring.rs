@@ -25,7 +25,7 @@ pub struct Ring {
 impl Ring {
     /// Maps a ring of `size` bytes.
     pub fn new(map: BorrowedFd, size: usize) -> io::Result<Self> {
-        let (page, descriptor) = (rustix::param::page_size(), map.as_raw_fd());
+        let (page, descriptor) = (crate::page_size() as usize, map.as_raw_fd());
         let mut producer = MmapOptions::new();
         producer.offset(page as u64).len(page + 2 * size);
         Ok(Self {

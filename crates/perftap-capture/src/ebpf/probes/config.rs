@@ -1,7 +1,5 @@
 //! What a session's configuration means for the eBPF object: its constants, map sizes and programs.
 
-use std::os::unix::fs::MetadataExt;
-
 use anyhow::Result;
 
 use super::object::Object;
@@ -36,7 +34,7 @@ pub(super) fn load(config: &ProbeConfig, rings: RingSizes, via_service: bool) ->
 
 fn constants(config: &ProbeConfig, rings: RingSizes, via_service: bool) -> Config {
     const PROC_PID_INIT_INO: u64 = 0xefff_fffc;
-    let namespace = std::fs::metadata("/proc/self/ns/pid").map(|it| it.ino()).ok();
+    let namespace = perftap_proc::own_namespace("pid").ok();
     let event = config.event.as_ref();
     Config {
         pid_namespace: namespace.filter(|&it| it != PROC_PID_INIT_INO).unwrap_or(0),

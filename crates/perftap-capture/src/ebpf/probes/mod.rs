@@ -14,7 +14,6 @@ mod tracepoints;
 mod trigger;
 mod unwind_tables;
 
-use std::fs::File;
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -22,9 +21,11 @@ use maps::Maps;
 use perftap_proc as proc;
 use perftap_proc::Credentials;
 use perftap_sys::bpf;
+use perftap_sys::log::LogError;
 use rings::{RingSizes, Rings};
 use rustc_hash::FxHashSet;
 use tracepoints::{TRACKERS, Tracepoints};
+use tracing::debug;
 use trigger::Trigger;
 use unwind_tables::UnwindTables;
 use zerocopy::{FromZeros, TryFromBytes};
@@ -178,20 +179,26 @@ impl Probes {
             ProbeCommand::SnapshotThreads(pid) => {
                 // Only concurrency mode loads it. It fails only for a process that has gone.
                 if let Ok(iterator) = self.object.fd(config::SNAPSHOT_TASK) {
-                    bpf::run_task_iterator(iterator.as_fd(), pid).ok();
+                    bpf::run_task_iterator(iterator.as_fd(), pid)
+                        .ok_or_log(|error| debug!(pid, "cannot snapshot its threads: {error}"));
                 }
             }
             ProbeCommand::Layout { pid, layout } => {
                 if let Ok(layout) = Layout::try_read_from_bytes(&layout)
                     && self.counters(pid).is_some()
                 {
-                    self.maps.layouts.insert(&pid, &layout).ok();
+                    // Without a layout or a table, stacks are copied and unwound in user space.
+                    self.maps
+                        .layouts
+                        .insert(&pid, &layout)
+                        .ok_or_log(|error| debug!(pid, "cannot store its layout: {error}"));
                 }
             }
             ProbeCommand::LoadTable { file_id, chunk, table } => {
                 if let Ok(table) = Table::try_read_from_bytes(&table) {
                     let key = TableKey { file_id, chunk };
-                    self.tables.load(key, table, &mut self.maps.controls).ok();
+                    let loaded = self.tables.load(key, table, &mut self.maps.controls);
+                    loaded.ok_or_log(|error| debug!("cannot load an unwind table: {error}"));
                 }
             }
             ProbeCommand::UnloadTables(file_id) => self.tables.unload_file(file_id),
@@ -206,7 +213,7 @@ impl Probes {
 impl ProbeControl for Probes {
     fn follow(&mut self, pid: u32) -> Result<()> {
         // The programs can sample any process, so require permission to read its `maps`.
-        if let Err(error) = File::open(format!("/proc/{pid}/maps")) {
+        if let Err(error) = proc::open_maps(pid) {
             ensure!(proc::stat(pid).is_some(), "it has exited");
             return Err(anyhow!(denial::explain(&error, EventScope::Process(pid))));
         }

@@ -48,7 +48,7 @@ impl RingSizes {
             per_cpu: match config.event {
                 // The minimum still holds the largest stack copy.
                 Some(_) => (64 * MIB / cpus).clamp(2 * MIB, 16 * MIB),
-                None => rustix::param::page_size(),
+                None => perftap_sys::page_size() as usize,
             },
         }
     }

@@ -30,7 +30,8 @@ fn sample_call(probes: &mut Probes) -> (StackFormat, Option<u64>, Vec<(u64, u64)
     };
     let record = records::split(&batch).filter_map(Record::parse).find(is_the_call).unwrap();
     let words: Vec<u64> = record.user_words().collect();
-    let pc = words.first_chunk().map(|it| arch::registers(it, true).unwrap().pc());
+    let pc =
+        words.first_chunk().map(|it| arch::registers(it, crate::arch::Arch::NATIVE).unwrap().pc());
     (record.header.format, pc, evicted)
 }
 

@@ -109,7 +109,7 @@ on_collectors! { ebpf;
 on_collectors! { perf;
     fn concurrency_mode_names_methods_with_the_perf_collector_too(env) {
         needs_dotnet!(env);
-        let (_, truth) = env.record(&format!("--mode concurrency -- {APP} split:500"));
+        let (_, truth) = env.record(&format!("--mode concurrency -- {APP} split:1500"));
         let profile = env.profile("out --metric cpu");
         assert_seventy_thirty(&profile, ["seventy", "thirty"].map(|it| truth.figure(it)));
     }

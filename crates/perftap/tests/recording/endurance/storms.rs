@@ -45,6 +45,9 @@ fn a_storm_is_accounted_for_and_leaves_nothing_behind(env: &TestEnv, mode: &str)
             let may_exceed = env.config.collector == "ptrace" && !is_full();
             let error = if may_exceed { truth.saturating_sub(seen) } else { seen.abs_diff(truth) };
             assert!(error <= noise, "{seen}, not {truth}, in\n{profile}");
+            // The total includes the gaps. Only eBPF samples tasks that are shorter than a period.
+            let unsampled = profile.quality("unsampled");
+            assert!(env.config.collector != "ebpf" || unsampled <= noise, "{profile}");
             (profile, seen, truth)
         }
     };

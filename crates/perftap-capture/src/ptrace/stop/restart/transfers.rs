@@ -2,16 +2,14 @@
 
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
 
-use perftap_proc as proc;
+use perftap_proc::{self as proc, paths};
 use perftap_sys::arch::ERESTARTSYS;
 
 use super::stub::{Continuation, Step};
 use super::{Syscall, ThreadContext};
-use crate::arch;
 
-/// The kernel's `MAX_RW_COUNT`: the most bytes that one call moves.
-const MAX_RW_COUNT: u64 = 0x7fff_f000;
 const MSGHDR_WORDS: u64 = 7;
 
 /// What a descriptor is, as far as that decides whether a signal can cut a transfer short.
@@ -47,7 +45,7 @@ impl Planner<'_> {
         let tid = self.thread.tid;
         let file = |index: usize| kind_of(tid, arguments[index]);
         let has = |index: usize, flags: i32| arguments[index] & flags as u64 != 0;
-        let is_short = |index: usize| done < arguments[index].min(MAX_RW_COUNT);
+        let is_short = |index: usize| done < arguments[index].min(max_rw_count());
         let waits_to_write = |index| {
             matches!(file(index), ZeroOrRandom | BlockingPipe | BlockingDevice | BlockingStream)
         };
@@ -131,7 +129,7 @@ impl Planner<'_> {
 
     fn rest_of_count(&mut self, index: usize) {
         let mut arguments = self.call.arguments;
-        arguments[index] = arguments[index].min(MAX_RW_COUNT) - self.call.result as u64;
+        arguments[index] = arguments[index].min(max_rw_count()) - self.call.result as u64;
         self.push(arguments);
     }
 
@@ -144,11 +142,11 @@ impl Planner<'_> {
         done: u64,
         counter: Option<u64>,
     ) -> Option<()> {
-        let (word, count) = (self.call.word, count.min(libc::UIO_MAXIOV as u64));
+        let (word, count) = (self.call.word(), count.min(libc::UIO_MAXIOV as u64));
         let words = self.thread.memory.words(vector, 2 * count, word)?;
         let mut skipped = done;
         for (index, &[start, length]) in (1..).zip(words.as_chunks().0) {
-            if skipped < length && done < MAX_RW_COUNT {
+            if skipped < length && done < max_rw_count() {
                 let begun = self.rest.store(&[start + skipped, length - skipped]);
                 self.push_vector(begun, 1, Some(length - skipped), counter);
                 if index < count {
@@ -188,7 +186,7 @@ impl Planner<'_> {
 
     fn rest_of_message(&mut self, header: u64, done: u64, counter: Option<u64>) -> Option<()> {
         let [_, _, vector, count, control] =
-            self.thread.memory.words(header, 5, self.call.word)?[..]
+            self.thread.memory.words(header, 5, self.call.word())?[..]
         else {
             return None;
         };
@@ -201,10 +199,10 @@ impl Planner<'_> {
     fn rest_of_sendmmsg(&mut self, file: FileKind) -> Option<()> {
         let (whole, sent) = (self.call, self.call.result as u64);
         let [socket, messages, count, flags, ..] = whole.arguments;
-        let (size, flags) = ((MSGHDR_WORDS + 1) * whole.word, without_sigpipe(flags));
+        let (size, flags) = ((MSGHDR_WORDS + 1) * whole.word(), without_sigpipe(flags));
         if file == FileKind::BlockingStream {
             let last = messages + (sent - 1) * size;
-            let length = last + MSGHDR_WORDS * whole.word;
+            let length = last + MSGHDR_WORDS * whole.word();
             self.call = self.renamed("sendmsg", [socket, last, flags, 0, 0, 0])?;
             self.rest_of_message(last, self.thread.memory.words(length, 1, 4)?[0], Some(length))?;
             self.call = whole;
@@ -220,11 +218,11 @@ impl Planner<'_> {
     fn rest_of_recvmmsg(&mut self) -> Option<()> {
         let [socket, messages, count, flags, timeout, _] = self.call.arguments;
         let (received, count) = (self.call.result as u64, u64::from(count as u32));
-        let size = (MSGHDR_WORDS + 1) * self.call.word;
+        let size = (MSGHDR_WORDS + 1) * self.call.word();
         // The kernel counts a timeout down in the caller's memory.
         let is_zero = |words: Vec<u64>| words.iter().all(|&it| it == 0);
         if received < count
-            && (timeout == 0 || !is_zero(self.thread.memory.words(timeout, 2, self.call.word)?))
+            && (timeout == 0 || !is_zero(self.thread.memory.words(timeout, 2, self.call.word())?))
         {
             let arguments =
                 [socket, messages + received * size, count - received, flags, timeout, 0];
@@ -250,9 +248,14 @@ impl Planner<'_> {
     }
 
     fn renamed(&self, name: &'static str, arguments: [u64; 6]) -> Option<Syscall> {
-        let number = arch::syscall_number(name, self.call.word == 8)?;
+        let number = self.call.arch.syscall_number(name)?;
         Some(Syscall { name, number, arguments, ..self.call })
     }
+}
+
+/// The kernel's `MAX_RW_COUNT`: the most bytes that one call moves.
+fn max_rw_count() -> u64 {
+    (1 << 31) - perftap_sys::page_size()
 }
 
 /// Also without `MSG_FASTOPEN`, since the first part has opened the connection.
@@ -275,14 +278,13 @@ fn unpack_socketcall(thread: &ThreadContext, call: &Syscall) -> Option<Syscall> 
     };
     let mut arguments = [0; 6];
     arguments[..count].copy_from_slice(&thread.memory.words(call.arguments[1], count as u64, 4)?);
-    Some(Syscall { name, number: arch::syscall_number(name, false)?, arguments, ..*call })
+    Some(Syscall { name, number: call.arch.syscall_number(name)?, arguments, ..*call })
 }
 
 /// Whether a descriptor of a thread is `/dev/zero`, `/dev/full`, `/dev/random` or `/dev/urandom`.
 pub(super) fn is_zero_or_random(tid: u32, descriptor: u64) -> bool {
-    let link = format!("/proc/{tid}/fd/{}", descriptor as i32);
-    fs::read_link(&link).is_ok_and(|it| it.starts_with("/dev"))
-        && fs::metadata(link).is_ok_and(|it| {
+    proc::descriptor_target(tid, descriptor as u32).is_some_and(|it| it.starts_with("/dev"))
+        && fs::metadata(paths::descriptor(tid, descriptor as u32)).is_ok_and(|it| {
             it.file_type().is_char_device()
                 && [5, 7, 8, 9].map(|minor| rustix::fs::makedev(1, minor)).contains(&it.rdev())
         })
@@ -293,15 +295,12 @@ fn kind_of(tid: u32, descriptor: u64) -> FileKind {
     if is_zero_or_random(tid, descriptor) {
         return FileKind::ZeroOrRandom;
     }
-    let link = format!("/proc/{tid}/fd/{}", descriptor as i32);
+    let link = paths::descriptor(tid, descriptor as u32);
     // The file system's server may hang, or be the stopped thread itself, so it is not asked.
     let status = statx(CWD, &link, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE);
     let kind = status.map_or(FileType::Unknown, |it| FileType::from_raw_mode(it.stx_mode.into()));
-    let is_blocking = || {
-        let info = fs::read_to_string(format!("/proc/{tid}/fdinfo/{}", descriptor as i32)).ok()?;
-        let flags = info.lines().find_map(|line| line.strip_prefix("flags:"))?;
-        Some(i32::from_str_radix(flags.trim(), 8).ok()? & libc::O_NONBLOCK == 0)
-    };
+    let is_blocking =
+        || Some(proc::descriptor_flags(tid, descriptor as u32)? & libc::O_NONBLOCK == 0);
     match kind {
         FileType::RegularFile | FileType::BlockDevice => FileKind::Regular,
         _ if is_blocking() != Some(true) => FileKind::Other,
@@ -313,7 +312,7 @@ fn kind_of(tid: u32, descriptor: u64) -> FileKind {
     }
 }
 
-fn is_stream(socket: &str) -> bool {
+fn is_stream(socket: &Path) -> bool {
     let mut name = [0; 32];
     let length = rustix::fs::getxattr(socket, "system.sockprotoname", &mut name);
     let name = &name[..length.unwrap_or(0)];
