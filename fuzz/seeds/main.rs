@@ -67,11 +67,11 @@ fn output_of(script: &str) -> Result<Vec<u8>> {
 }
 
 fn control() -> Result<Vec<Vec<u8>>> {
-    let attach = |mode, event: Option<&str>, pace| Request::Attach {
+    let attach = |mode, event: Option<&str>, rate| Request::Attach {
         options: RecordOptions {
             mode: Some(mode),
             event: event.map(Into::into),
-            pace,
+            rate,
             ..RecordOptions::default()
         },
         paused: false,
@@ -114,7 +114,7 @@ fn service() -> Result<Vec<Vec<u8>>> {
         Purpose::FindEvent("timer".into(), SamplingRate::Cycles(10_000_000)),
         Purpose::Sample {
             event: "cpu".into(),
-            pace: SamplingRate::Rate(997),
+            rate: SamplingRate::Rate(997),
             hooks: perftap_capture::Hooks::Waits,
             with_agent: false,
         },

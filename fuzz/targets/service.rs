@@ -11,8 +11,8 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     postcard::from_bytes::<LogRequest>(body).ok();
     postcard::from_bytes::<AgentRequest>(body).ok();
     match postcard::from_bytes(body) {
-        Ok(Purpose::FindEvent(event, pace) | Purpose::Sample { event, pace, .. }) => {
-            drop(events::resolve(&event, pace))
+        Ok(Purpose::FindEvent(event, rate) | Purpose::Sample { event, rate, .. }) => {
+            drop(events::resolve(&event, rate))
         }
         Ok(Purpose::Log(changes)) => drop(events::logged_after(&changes)),
         _ => {}

@@ -1,4 +1,4 @@
-//! The kernel's counters for the machine, and a process's for I/O. What cannot be read is empty.
+//! The kernel's counters for the machine, and a process's for I/O. An unreadable file gives empty values.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,4 @@
-//! What the readers share.
+//! Helpers for reading `/proc` files.
 
 use std::path::Path;
 use std::{fs, io};

@@ -45,7 +45,7 @@ pub enum Purpose {
         /// The event's name.
         event: String,
         /// The sampling rate or interval.
-        pace: SamplingRate,
+        rate: SamplingRate,
         /// The scheduler events to report too.
         hooks: Hooks,
         /// Whether the session also runs the agent.

@@ -20,6 +20,6 @@ mod settings;
 mod targets;
 
 pub use dry_run::{DryRun, dry_run};
-pub use output::{Output, refuse_if_live};
+pub use output::{Output, create_private, refuse_if_live};
 pub use session::{Progress, Session};
 pub use settings::{CollectorKind, Mode, RecordOptions, Settings};

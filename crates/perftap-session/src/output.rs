@@ -33,8 +33,7 @@ impl Output {
         let title: String = words.join("-").chars().take(48).collect();
         let title = if title.is_empty() { "recording" } else { &title };
         let name = std::path::absolute(format!("{title}-{time}.{}", perftap_format::EXTENSION))?;
-        let names = std::iter::once(name.clone()).chain(numbered(&name));
-        let (path, file) = first_free(names, create).with_context(|| cannot_write(&name))?;
+        let (path, file) = create_private(&name).with_context(|| cannot_write(&name))?;
         Self { provisional: Some(path.clone()), path, file, set_aside: None }.checked()
     }
 
@@ -147,6 +146,12 @@ fn create(path: &Path) -> io::Result<File> {
             .ok_or_log(|error| warn!(path = %path.display(), "cannot change the owner: {error}"));
     }
     Ok(file)
+}
+
+/// Creates a file as private as a recording: at `path`, or under a numbered name if that is taken.
+/// It never opens an existing file, and so follows no link.
+pub fn create_private(path: &Path) -> io::Result<(PathBuf, File)> {
+    first_free(std::iter::once(path.to_owned()).chain(numbered(path)), create)
 }
 
 /// Fails if a session is writing the file.

@@ -118,7 +118,7 @@ pub struct RecordOptions {
     /// The event, by any name that `perftap events` lists.
     pub event: Option<String>,
     /// How often.
-    pub pace: SamplingRate,
+    pub rate: SamplingRate,
     /// The user's own name for the event.
     pub label: Option<String>,
     /// The functions to trace.
@@ -141,7 +141,7 @@ impl RecordOptions {
         Self {
             mode: changes.mode.or(self.mode),
             event: changes.event.or(kept.event),
-            pace: if changes.pace == SamplingRate::Default { kept.pace } else { changes.pace },
+            rate: if changes.rate == SamplingRate::Default { kept.rate } else { changes.rate },
             label: changes.label.or(kept.label),
             runtime_attach: self.runtime_attach,
             with_cpu: self.with_cpu || changes.with_cpu,
@@ -173,7 +173,7 @@ impl RecordOptions {
 
     /// How often the sampler fires. In memory mode an interval is that of allocations.
     pub(crate) fn sampling_rate(&self) -> SamplingRate {
-        match self.pace {
+        match self.rate {
             SamplingRate::Interval(_) if self.is_memory() => SamplingRate::Default,
             rate => rate,
         }
@@ -191,7 +191,7 @@ impl RecordOptions {
 
     /// The bytes between samples that memory mode is asked for.
     pub(crate) fn heap_interval(&self) -> anyhow::Result<Option<u32>> {
-        let bytes = match self.pace {
+        let bytes = match self.rate {
             SamplingRate::Default => return Ok(None),
             SamplingRate::Interval(bytes) => u32::try_from(bytes).ok(),
             _ if self.with_cpu => return Ok(None),

@@ -1,8 +1,9 @@
-//! Support for the log: errors that are logged instead of returned, and writes that never block.
+//! Support for the log: errors that are logged instead of returned, and writes that no target waits for.
 //!
 //! Log no memory, arguments or environment of a target, and nothing between a fork and an exec or
 //! in a signal handler.
 
+use std::cell::RefCell;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::{fmt, io, mem, ptr};
 
@@ -23,9 +24,43 @@ impl<T, E: fmt::Display> LogError<T> for Result<T, E> {
     }
 }
 
-/// Writes up to `PIPE_BUF` bytes, or fails with `WouldBlock` if a pipe, socket or terminal has no
-/// room. A target may be stopped meanwhile, and must not wait for whoever reads the log.
-pub fn write_without_blocking(file: impl AsFd, bytes: &[u8]) -> io::Result<usize> {
+thread_local! {
+    /// The lines of a thread that is inside [`defer`].
+    static DEFERRED: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
+}
+
+/// Lines that are written when this is dropped.
+pub struct DeferredLines(Vec<String>);
+
+impl Drop for DeferredLines {
+    fn drop(&mut self) {
+        // A log that cannot be written cannot say so either.
+        self.0.drain(..).for_each(|line| _ = write_line(line));
+    }
+}
+
+/// Holds back this thread's lines during `work`, which stops a target. Even a write to a regular
+/// file can block, and the target may be the server of that file system.
+pub fn defer<T>(work: impl FnOnce() -> T) -> (T, DeferredLines) {
+    DEFERRED.set(Some(Vec::new()));
+    let result = work();
+    (result, DeferredLines(DEFERRED.take().unwrap_or_default()))
+}
+
+/// Writes a line of up to `PIPE_BUF` bytes to standard error, unless it is deferred.
+pub fn write_line(line: String) -> io::Result<()> {
+    DEFERRED.with_borrow_mut(|deferred| match deferred {
+        Some(lines) => {
+            lines.push(line);
+            Ok(())
+        }
+        None => write_without_blocking(io::stderr(), line.as_bytes()).map(drop),
+    })
+}
+
+/// Fails with `WouldBlock` if a pipe, socket or terminal has no room, so that the session never
+/// waits for whoever reads the log.
+fn write_without_blocking(file: impl AsFd, bytes: &[u8]) -> io::Result<usize> {
     let file = file.as_fd();
     Ok(match FileType::from_raw_mode(rustix::fs::fstat(file)?.st_mode) {
         FileType::Socket => {
@@ -69,6 +104,14 @@ mod tests {
     use std::os::unix::net::UnixStream;
 
     use super::*;
+
+    #[test]
+    fn deferred_lines_are_kept_in_order() {
+        let ((), mut lines) =
+            defer(|| ["a", "b"].into_iter().for_each(|it| write_line(it.into()).unwrap()));
+        assert_eq!(mem::take(&mut lines.0), ["a", "b"]);
+        assert!(DEFERRED.take().is_none());
+    }
 
     #[test]
     fn a_full_pipe_or_socket_does_not_block() {

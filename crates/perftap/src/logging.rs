@@ -1,13 +1,13 @@
 //! The diagnostic log, which `PERFTAP_LOG` turns on. It goes to standard error.
 
+use std::env;
 use std::fmt::{self, Write};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{env, io};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use perftap_report::display::escape::printable;
-use perftap_sys::log::write_without_blocking;
+use perftap_sys::log::write_line;
 use tracing::field::Field;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
@@ -66,7 +66,7 @@ impl Subscriber for StderrLog {
         if dropped > 0 {
             text.insert_str(0, &format!("({dropped} lines were dropped)\n"));
         }
-        if write_without_blocking(io::stderr(), text.as_bytes()).is_err() {
+        if write_line(text).is_err() {
             self.dropped.fetch_add(dropped + 1, Relaxed);
         }
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+use perftap_binary::unwind::CompactRule;
 use rustc_hash::FxHashMap;
 
 use crate::budget::Priority;
@@ -55,7 +56,11 @@ impl StackTables {
         self.rules.retain(|&address, _| !is_in_span(address));
         self.new_rules.retain(|&address| !is_in_span(address));
         let stale = entries.iter().filter(|[key, _]| is_in_span(key.load(Relaxed)));
-        stale.for_each(|[key, _]| key.store(RULE_TOMBSTONE, Release));
+        for [key, rule] in stale {
+            key.store(RULE_TOMBSTONE, Release);
+            // A corrupt return address may equal the tombstone.
+            rule.store(CompactRule::TooComplex.encode(), Release);
+        }
     }
 
     /// Gives the agent the new rules, and larger tables once a quarter of one is in use. An old

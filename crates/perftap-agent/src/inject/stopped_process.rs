@@ -23,7 +23,8 @@ const DETACH_TIMEOUT: Duration = Duration::from_millis(50);
 pub(crate) struct StoppedProcess {
     pub pid: u32,
     pub memory: Memory,
-    /// What the stop has done to the process, if it could not be hidden. It follows "Pid N".
+    /// The notice for a system call that the stop has interrupted and that could not be restarted,
+    /// as the rest of a sentence that begins with "Pid N".
     pub side_effect: Option<&'static str>,
     /// Used to repair interrupted system calls if the mappings cannot be read during the stop, when
     /// it is too late to refuse.

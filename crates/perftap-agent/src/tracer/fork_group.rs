@@ -70,12 +70,22 @@ impl ForkGroup {
         translate_ids(&self.members, self.is_nested, pid, tid)
     }
 
-    /// Disables the agent, where possible, in a process that we may no longer inspect, and returns
-    /// whether it still has it. Events do not show that: a plain user gets none for a setuid exec.
-    pub fn disable_in_uninspectable(&self, pid: u32) -> bool {
+    /// Disables the agent in a process that we may no longer inspect, if we still have its memory
+    /// open from the injection.
+    pub fn disable_in_uninspectable(&self, pid: u32) {
+        let (agent, memory) = &self.injected;
+        if pid == self.first && self.has_agent_in_uninspectable(pid) {
+            // The caller reports the remaining probes either way.
+            agent.disable(memory).ok();
+        }
+    }
+
+    /// Whether a process that we may no longer inspect still has the agent. Events do not show
+    /// that: a plain user gets none for a setuid exec.
+    pub fn has_agent_in_uninspectable(&self, pid: u32) -> bool {
         let (agent, memory) = &self.injected;
         match self.members.contains_key(&pid) {
-            true if pid == self.first => agent.is_ours(memory) && agent.disable(memory).is_ok(),
+            true if pid == self.first => agent.is_ours(memory),
             true => proc::stat(pid).is_some_and(|it| it.is_fork_no_exec),
             false => false,
         }

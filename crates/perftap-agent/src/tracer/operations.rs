@@ -148,10 +148,12 @@ impl TracerState {
         match disable(pid) {
             Err(error) if inject::is_denial(&error) => {
                 let drain = lock(&self.drain);
+                drain.fork_groups.values().for_each(|it| it.disable_in_uninspectable(pid));
                 ensure!(
-                    !drain.fork_groups.values().any(|it| it.disable_in_uninspectable(pid)),
-                    "this user may no longer debug it, as after `prctl(PR_SET_DUMPABLE, 0)`; to \
-                     remove them, attach and detach with `sudo`"
+                    !drain.fork_groups.values().any(|it| it.has_agent_in_uninspectable(pid)),
+                    "this user may no longer debug it, as after a change of user or \
+                     `prctl(PR_SET_DUMPABLE, 0)`; to remove them, attach and detach as root with \
+                     CAP_SYS_PTRACE"
                 );
                 Ok(None)
             }

@@ -90,7 +90,7 @@ pub struct PollStats {
     /// Samples were dropped because a ring buffer was full.
     pub lost_samples: bool,
     /// Fork or mapping records were lost.
-    pub lost_track: bool,
+    pub sideband_lost: bool,
     /// New processes did not fit into the `processes` map.
     pub unfollowed: bool,
     /// Scheduler records were suspended because the ring buffer was full. They now resume.

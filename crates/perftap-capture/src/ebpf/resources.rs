@@ -17,7 +17,7 @@ const SHARED_MAPS_TTL: u64 = 1_000_000_000;
 
 #[derive(Default)]
 pub(super) struct Resources {
-    described: FxHashMap<usize, (u64, Arc<Resource>)>,
+    open_files: FxHashMap<usize, (u64, Arc<Resource>)>,
     /// Each process's shared memory, and when that was read.
     shared: FxHashMap<u32, (u64, Vec<Range<u64>>)>,
     access: Access,
@@ -45,11 +45,11 @@ impl Resources {
             }
             _ => Resource::File(path()),
         };
-        self.described.insert(identity as usize % MAX_OPEN_FILES, (identity, Arc::new(resource)));
+        self.open_files.insert(identity as usize % MAX_OPEN_FILES, (identity, Arc::new(resource)));
     }
 
     pub(super) fn get(&self, identity: u64) -> Option<Arc<Resource>> {
-        let known = self.described.get(&(identity as usize % MAX_OPEN_FILES));
+        let known = self.open_files.get(&(identity as usize % MAX_OPEN_FILES));
         known.filter(|it| it.0 == identity).map(|it| it.1.clone())
     }
 

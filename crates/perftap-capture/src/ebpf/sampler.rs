@@ -151,7 +151,7 @@ impl Collector for Sampler {
         let loss_flags = LossFlags {
             overrun: stats.lost_samples,
             uncovered: stats.unfollowed,
-            sideband_lost: stats.lost_track,
+            sideband_lost: stats.sideband_lost,
             ..LossFlags::default()
         };
         let notices = std::mem::take(&mut stats.notices);

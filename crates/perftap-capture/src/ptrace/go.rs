@@ -29,7 +29,7 @@ pub(super) struct CurrentGoroutine {
 
 impl CurrentGoroutine {
     /// Whether [`Self::find`] knows where this processor keeps the current `g`.
-    pub fn is_found_on(arch: Arch) -> bool {
+    pub fn is_supported(arch: Arch) -> bool {
         match arch {
             Arch::X86_64 => true,
             Arch::X86 => false,

@@ -39,15 +39,15 @@ const DEFAULT_RATE: u64 = 241;
 const MAX_RATE: u64 = 4999;
 
 /// The event that this collector samples on, if `name` means CPU time.
-pub fn event(name: &str, pace: SamplingRate) -> Result<SamplingEvent> {
-    let pace = if pace == SamplingRate::Default { SamplingRate::Rate(DEFAULT_RATE) } else { pace };
+pub fn event(name: &str, rate: SamplingRate) -> Result<SamplingEvent> {
+    let rate = if rate == SamplingRate::Default { SamplingRate::Rate(DEFAULT_RATE) } else { rate };
     let refusal = || {
         format!(
             "cannot sample on `{name}`: without perf events there is only `cpu`: {}",
             perf_events_remedy()
         )
     };
-    let mut event = events::software_timer(name, pace).with_context(refusal)??;
+    let mut event = events::software_timer(name, rate).with_context(refusal)??;
     let shortest = 1_000_000_000 / MAX_RATE;
     if event.interval < shortest {
         event.interval = shortest;

@@ -230,11 +230,10 @@ impl Process {
     }
 
     /// The result is cached for a while if it is slow to compute. `None` if the descriptors cannot
-    /// be listed.
-    pub fn may_read_random_device_with_io_uring(&mut self) -> Option<bool> {
+    /// be listed through the thread `tid`.
+    pub fn may_read_random_device_with_io_uring(&mut self, tid: u32) -> Option<bool> {
         let now = clock::now();
         if now >= self.has_io_uring_and_random_device.1 {
-            let tid = self.threads.keys().copied().min().unwrap_or(self.pid);
             let descriptors = proc::try_descriptors(tid).ok()?;
             let has_both = has_io_uring_and_random_device(tid, &descriptors, &self.maps);
             let pause = if descriptors.len() < FEW_DESCRIPTORS {

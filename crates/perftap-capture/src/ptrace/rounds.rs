@@ -169,7 +169,7 @@ impl Rounds<'_> {
         let is_kernel_worker = process.threads.get_mut(&tid)?.is_kernel_worker();
         let examined = clock::now();
         let running = process.threads.get_mut(&tid)?.examine(self.period)?;
-        let is_unsafe = !is_kernel_worker && process.may_read_random_device_with_io_uring()?;
+        let is_unsafe = !is_kernel_worker && process.may_read_random_device_with_io_uring(tid)?;
         let is_runnable = !running.has_slept || process.threads[&tid].is_runnable_at_last_moment();
         (is_runnable && clock::now() - examined < MAX_DELAY).then_some(())?;
         if is_unsafe {

@@ -26,7 +26,7 @@ pub(super) fn copy(
     let thread_pointer = arch::thread_pointer(stopped);
     let (mut bytes, mut frame_pointer_chain, mut go) = Default::default();
     if let Some(memory) = memory {
-        let goroutine = (is_go && CurrentGoroutine::is_found_on(registers.arch()))
+        let goroutine = (is_go && CurrentGoroutine::is_supported(registers.arch()))
             .then(|| CurrentGoroutine::find(memory, thread_pointer))
             .flatten();
         let read_from = |sp: u64| {

@@ -206,7 +206,7 @@ impl Header {
                 );
             }
         } else if let (Some(event), Some(collector)) = (&self.event, &self.collector) {
-            let pace = match (event.as_str(), self.interval) {
+            let rate = match (event.as_str(), self.interval) {
                 (_, 0) => "at a varying interval".into(),
                 (_, 1) if self.metric.is_of_heap() => "each one".into(),
                 (_, interval) if self.metric.is_of_heap() || self.unit == Unit::Bytes => {
@@ -218,7 +218,7 @@ impl Header {
                 }
                 (_, interval) => format!("one in {}", units::count(interval)),
             };
-            method += &format!("; event: {event}, {pace}; collector: {collector}");
+            method += &format!("; event: {event}, {rate}; collector: {collector}");
         }
         if let Some(other) = &self.also_recorded {
             method += &format!("; also recorded: {}", other.describe());

@@ -46,8 +46,8 @@ pub fn events() -> Vec<EventInfo> {
 }
 
 /// What the service would sample, given an event's name.
-pub fn event(name: &str, pace: SamplingRate) -> Option<Result<SamplingEvent>> {
-    Some(Connection::open(&Purpose::FindEvent(name.into(), pace))?.map(|(_, event)| event))
+pub fn event(name: &str, rate: SamplingRate) -> Option<Result<SamplingEvent>> {
+    Some(Connection::open(&Purpose::FindEvent(name.into(), rate))?.map(|(_, event)| event))
 }
 
 struct Connection {

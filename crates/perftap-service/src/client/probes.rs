@@ -29,13 +29,13 @@ pub struct RemoteCollector {
 /// A sampler, and the event that it really samples.
 pub fn sampler(
     event: &str,
-    pace: SamplingRate,
+    rate: SamplingRate,
     hooks: Hooks,
     with_agent: bool,
 ) -> Option<Result<(RemoteCollector, SamplingEvent)>> {
     let opened = Connection::open::<SamplingEvent>(&Purpose::Sample {
         event: event.into(),
-        pace,
+        rate,
         hooks,
         with_agent,
     })?;

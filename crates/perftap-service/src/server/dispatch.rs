@@ -10,9 +10,9 @@ pub(super) fn dispatch(connection: &mut Connection) -> Result<()> {
     connection.reply(Ok(fingerprint()))?;
     match connection.next()? {
         Purpose::ListEvents => events::list(connection),
-        Purpose::FindEvent(name, pace) => connection.reply(events::resolve(&name, pace)),
-        Purpose::Sample { event, pace, hooks, with_agent } => {
-            probes::sample(connection, &event, pace, hooks, with_agent)
+        Purpose::FindEvent(name, rate) => connection.reply(events::resolve(&name, rate)),
+        Purpose::Sample { event, rate, hooks, with_agent } => {
+            probes::sample(connection, &event, rate, hooks, with_agent)
         }
         Purpose::Follow { with_switches } => probes::follow(connection, with_switches),
         Purpose::Log(changes) => logger::serve(connection, &changes),

@@ -20,9 +20,9 @@ pub(super) fn check_name(name: &str) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn resolve(name: &str, pace: SamplingRate) -> Result<SamplingEvent> {
+pub(super) fn resolve(name: &str, rate: SamplingRate) -> Result<SamplingEvent> {
     check_name(name)?;
-    let event = events::resolve(name, pace)?;
+    let event = events::resolve(name, rate)?;
     ensure!(
         event.sample_time().is_none_or(|period| period >= MIN_PERIOD),
         "it samples at 10 kHz at most; lower the rate, or use `sudo`"

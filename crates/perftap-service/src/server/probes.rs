@@ -15,11 +15,11 @@ use crate::protocol::{MAX_COMMANDS, ProbeRequest};
 pub(super) fn sample(
     connection: &mut Connection,
     name: &str,
-    pace: SamplingRate,
+    rate: SamplingRate,
     hooks: Hooks,
     with_agent: bool,
 ) -> Result<()> {
-    let event = events::resolve(name, pace)?;
+    let event = events::resolve(name, rate)?;
     let (level, purpose) = match hooks {
         Hooks::Waits => (Level::Full, "concurrency mode".to_owned()),
         Hooks::Switches => (Level::Full, "trace mode".to_owned()),

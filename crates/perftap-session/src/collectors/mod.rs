@@ -72,7 +72,7 @@ impl Collectors {
     /// Whether these settings sample just as the present ones do.
     pub(crate) fn samples_like(&self, options: &RecordOptions) -> bool {
         let key = |it: &RecordOptions| {
-            let bytes = it.is_memory().then_some(it.pace);
+            let bytes = it.is_memory().then_some(it.rate);
             (
                 it.mode.unwrap_or_default(),
                 it.needs_sampler(),

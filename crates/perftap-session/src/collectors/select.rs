@@ -85,14 +85,14 @@ pub(super) fn resolve(
     service: &Service,
 ) -> Result<SamplingEvent> {
     check(options)?;
-    let (name, pace) = (options.event_name(), options.sampling_rate());
+    let (name, rate) = (options.event_name(), options.sampling_rate());
     let event = match service {
         _ if !options.needs_sampler() => Ok(agent_event(options)),
         Service::InUse(_) => {
-            client::event(name, pace).context("the perftap service has stopped")?
+            client::event(name, rate).context("the perftap service has stopped")?
         }
-        _ if needs_ptrace(kind) => ptrace::event(name, pace),
-        _ => events::resolve(name, pace),
+        _ if needs_ptrace(kind) => ptrace::event(name, rate),
+        _ => events::resolve(name, rate),
     };
     check_event(options, event?)
 }
@@ -122,7 +122,7 @@ fn check(options: &RecordOptions) -> Result<()> {
     ensure!(
         !options.is_trace()
             || options.event_name() == "cpu"
-                && (options.with_cpu || options.pace == Default::default()),
+                && (options.with_cpu || options.rate == Default::default()),
         "trace mode records every call, and takes no --event, --rate or --interval; leave it out"
     );
     ensure!(

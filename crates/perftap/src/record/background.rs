@@ -2,12 +2,12 @@
 
 use std::fs::File;
 use std::io::{PipeWriter, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
 use perftap_session::control::{Peer, Request};
-use perftap_session::{Output, RecordOptions, Session, Settings};
+use perftap_session::{RecordOptions, Session, Settings, create_private};
 use perftap_sys::signals::Signals;
 use perftap_sys::spawn;
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
@@ -56,9 +56,6 @@ pub fn start(settings: Settings, first_commands: impl FnOnce(&Peer) -> Result<()
     let (name, file) = result.map_err(|reason| anyhow!(reason))?;
     let session = Peer::find(Some(&name))?;
     say(format!("Started session {name}, recording to {file}."));
-    if logging::is_on() {
-        say(format!("Its log is in {}.", log_path(file.as_ref()).display()));
-    }
     first_commands(&session).inspect_err(|_| {
         if session.send(&Request::Stop { terminate: false }).is_ok() {
             say(format!("Ended session {name} again."));
@@ -89,21 +86,22 @@ fn start_detached(settings: Settings) -> Result<(Session, Signals)> {
         .write(true)
         .open("/dev/null")
         .context("a background session needs /dev/null; mount /dev")?;
-    let log = logging::is_on().then(|| open_log(started.0.output().path())).transpose()?;
+    let log = logging::is_on().then(|| open_log(started.0.output().path())).flatten();
     let stderr = log.as_ref().unwrap_or(&dev_null);
     dup2_stdin(&dev_null).and(dup2_stdout(&dev_null)).and(dup2_stderr(stderr))?;
     std::env::set_current_dir("/")?;
     Ok(started)
 }
 
-/// Like a recording, the log is private, and an earlier one is set aside.
-fn open_log(recording: &Path) -> Result<File> {
-    let mut log = Output::at(&log_path(recording))?;
-    log.commit()?;
-    Ok(log.file()?)
-}
-
-/// Beside the recording, or in the current folder if that goes to a pipe or a device.
-fn log_path(recording: &Path) -> PathBuf {
-    if recording.is_file() { recording.with_added_extension("log") } else { "perftap.log".into() }
+/// The log goes beside the recording, or into the current folder if that is not a plain file.
+fn open_log(recording: &Path) -> Option<File> {
+    let path = match recording.symlink_metadata().is_ok_and(|it| it.is_file()) {
+        true => recording.with_added_extension("log"),
+        false => "perftap.log".into(),
+    };
+    let warn =
+        |error: &_| say(format!("There is no log: cannot write {}: {error}.", path.display()));
+    let (path, file) = create_private(&path).inspect_err(warn).ok()?;
+    say(format!("The log is in {}.", path.display()));
+    Some(file)
 }

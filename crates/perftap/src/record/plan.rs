@@ -141,11 +141,11 @@ pub struct Plan {
 impl CollectionOptions {
     /// Converts the arguments into the options that a session takes.
     pub fn record_options(&self) -> RecordOptions {
-        let pace = self.rate.map(SamplingRate::Rate).or(self.interval.map(SamplingRate::Interval));
+        let rate = self.rate.map(SamplingRate::Rate).or(self.interval.map(SamplingRate::Interval));
         RecordOptions {
             mode: self.mode,
             event: self.event.clone(),
-            pace: pace.unwrap_or_default(),
+            rate: rate.unwrap_or_default(),
             label: None,
             runtime_attach: self.runtime_attach,
             with_cpu: self.with_cpu,

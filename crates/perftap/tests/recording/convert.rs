@@ -103,10 +103,15 @@ on_collectors! { perf;
     fn sampled_and_lost_page_faults_add_up(env) {
         needs!(tool "perf");
         env.build("faults.c -o faults");
-        // perf is stopped for the first run, so its buffer overflows.
+        // perf is stopped for the first run, so its buffer overflows. The second run waits until it
+        // has drained that and sleeps again, or the run's own mappings could be lost too.
         let record = "record -o perf.data -m 8 -e page-faults/period=1/,cpu-clock sh -c";
         env.command(&format!("perf {record}"))
-            .arg("kill -STOP $PPID; ./faults; kill -CONT $PPID; ./faults")
+            .arg(
+                "kill -STOP $PPID; ./faults; kill -CONT $PPID
+                 until read -r _ _ state _ </proc/$PPID/stat && [ $state = S ]; do :; done
+                 ./faults",
+            )
             .env("HOME", env.path(""))
             .ok();
         let profile = import(env, "perf.data");

@@ -48,11 +48,14 @@ on_collectors! { perf, plain_user;
             profile.assert_time("main;steady", steady);
             assert_share((profile.under("steady"), profile.total()), (steady, all), &profile);
 
-            // Each task starts a new period, so `brief` is sampled too rarely. The gap may also
-            // hold the time to create and reap the tasks, but nothing of `steady`.
+            // Each task starts a new period. A thread ends before its first sample. A child's comes
+            // in `brief` or before it, depending on how long its exec takes, and stands for both.
+            // The gap may hold the time to create and reap the tasks, but nothing of `steady`.
             let in_brief = profile.weight(|stack| stack[1..].contains(&"brief".into()));
             let (gap, margin) = (profile.under("[not sampled]"), all * 3 / 100);
-            assert!(in_brief <= brief + margin, "{in_brief} of {brief} in\n{profile}");
+            if arguments.starts_with("threads") {
+                assert!(gap + margin >= brief * 3 / 4, "{gap} of {brief} in\n{profile}");
+            }
             assert!(
                 (brief - margin..=all - steady + margin).contains(&(in_brief + gap)),
                 "{in_brief} sampled and {gap} not, of {brief}, in\n{profile}"

@@ -36,9 +36,12 @@ on_collectors! { perf;
     fn a_background_session_logs_beside_its_recording(env) {
         let target = env.puppet();
         let mut start = env.perftap(&format!("start -o out -p {}", target.pid));
-        start.env("PERFTAP_LOG", "info").ok().assert_stderr(&["out.log"]);
+        // Another user may have put a link there.
+        std::os::unix::fs::symlink("victim", env.path("out.log")).unwrap();
+        start.env("PERFTAP_LOG", "info").ok().assert_stderr(&["out.1.log"]);
         env.stop();
-        let log = fs::read_to_string(env.path("out.log")).unwrap();
+        assert!(!env.path("victim").exists());
+        let log = fs::read_to_string(env.path("out.1.log")).unwrap();
         assert!(log.contains(&format!("attached pid={}", target.pid)), "{log}");
     }
 }

@@ -47,13 +47,13 @@ shared! {
     struct Counters {
         lost_samples: u32,
         /// Records of forks, execs, exits and mappings.
-        lost_essential: u32,
+        lost_sideband: u32,
         lost_transfers: u32,
         sched_losses: u32,
         /// Processes that did not fit into the `processes` map.
         unfollowed: u32,
         /// 1 once the periodic timer has been found to misjudge short runs.
-        wants_irregular: u32,
+        needs_irregular_timer: u32,
     }
 
     const MAX_PROCESSES: usize = 32_768;

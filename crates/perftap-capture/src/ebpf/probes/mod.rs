@@ -239,7 +239,7 @@ impl ProbeControl for Probes {
             self.notices.push(format!("A CPU that came online is not sampled: {error:#}."));
         }
         if let Some(Trigger::PerCpu(events)) = &mut self.trigger
-            && now.wants_irregular != 0
+            && now.needs_irregular_timer != 0
             && let Err(error) = events.make_irregular(self.is_on)
         {
             self.notices.push(format!(
@@ -251,15 +251,15 @@ impl ProbeControl for Probes {
         if lost_sched_records {
             self.maps.controls.update(|it| it.sched_losses_seen = now.sched_losses)?;
         }
-        let mut lost_track = now.lost_essential != before.lost_essential;
+        let mut sideband_lost = now.lost_sideband != before.lost_sideband;
         if check_all {
             let misses = TRACKERS.iter().flat_map(|it| self.object.recursion_misses(it)).sum();
-            lost_track |= std::mem::replace(&mut self.recursion_misses, misses) != misses;
+            sideband_lost |= std::mem::replace(&mut self.recursion_misses, misses) != misses;
         }
         Ok(PollStats {
             until,
             lost_samples: now.lost_samples != before.lost_samples,
-            lost_track,
+            sideband_lost,
             unfollowed: now.unfollowed != before.unfollowed,
             lost_sched_records,
             lost_transfers: now.lost_transfers != before.lost_transfers,

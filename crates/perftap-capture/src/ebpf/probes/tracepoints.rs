@@ -19,7 +19,7 @@ const OFF_CPU: &[&str] = &[
     "on_timer_end",
     "on_timer",
     "on_softirq_end",
-    "on_packet",
+    "on_netif_rx",
     "on_sys_exit",
     "on_sys_enter",
     "on_waking",

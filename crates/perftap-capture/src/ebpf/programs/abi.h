@@ -277,13 +277,13 @@ struct controls {
 struct counters {
     u32 lost_samples;
     // Records of forks, execs, exits and mappings.
-    u32 lost_essential;
+    u32 lost_sideband;
     u32 lost_transfers;
     u32 sched_losses;
     // Processes that did not fit into the `processes` map.
     u32 unfollowed;
     // 1 once the periodic timer has been found to misjudge short runs.
-    u32 wants_irregular;
+    u32 needs_irregular_timer;
 };
 
 struct address_range {

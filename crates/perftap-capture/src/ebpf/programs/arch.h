@@ -1,5 +1,7 @@
 /* Architecture-specific code: 32-bit and 64-bit x86. */
 
+enum { PAGE_SIZE = 4096 };
+
 /* The kernel's layout, which is fixed, so it needs no CO-RE relocations. */
 struct pt_regs {
     u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di;

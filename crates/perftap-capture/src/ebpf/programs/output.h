@@ -35,6 +35,6 @@ INLINE long output_droppable(struct header *record, u64 size) { return output(re
 
 INLINE long output_essential(struct header *record, u64 size) {
     long error = output(record, size, 16);
-    if (error) __sync_fetch_and_add(&counters.lost_essential, 1);
+    if (error) __sync_fetch_and_add(&counters.lost_sideband, 1);
     return error;
 }

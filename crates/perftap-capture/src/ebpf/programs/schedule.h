@@ -103,7 +103,7 @@ INLINE int is_interrupt(struct scratch *scratch, struct task_struct *task, void 
 enum { NET_RX_SOFTIRQ = 3, MAX_LOOPBACK_DELAY = 200000 };
 
 SEC("tp_btf/netif_rx")
-int on_packet(u64 *args) {
+int on_netif_rx(u64 *args) {
     struct scratch *wakeups = scratch_of(FOR_WAKEUPS), *own = scratch_of(FOR_PACKETS);
     struct task_struct *task = bpf_get_current_task_btf();
     if (!wakeups || !own || task->flags & PF_KTHREAD || is_interrupt(own, task, args)) return 0;

@@ -124,6 +124,6 @@ int on_exec(u64 *args) {
     bpf_probe_read_kernel_str(header.payload.exec.comm, TASK_COMM_LEN, task->comm);
     if (output_essential(&header, sizeof header) && number) remove_process(pid);
     /* If the maple tree has an unexpected layout, the session reads the mappings from /proc. */
-    if (!report_code(FOR_TASKS, 0, -1, 0)) __sync_fetch_and_add(&counters.lost_essential, 1);
+    if (!report_code(FOR_TASKS, 0, -1, 0)) __sync_fetch_and_add(&counters.lost_sideband, 1);
     return 0;
 }

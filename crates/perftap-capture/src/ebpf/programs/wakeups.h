@@ -19,12 +19,12 @@ enum {
 /* Asks for irregular timers if the ticks in short runs differ from their time by three standard
  * deviations. Both are counted in sixteenths of a period. */
 INLINE void check_periodic_timer(struct scratch *scratch, u64 on_cpu) {
-    if (on_cpu >= config.weight * MAX_SHORT_RUN || counters.wants_irregular) return;
+    if (on_cpu >= config.weight * MAX_SHORT_RUN || counters.needs_irregular_timer) return;
     s64 expected = (scratch->short_runs.time += on_cpu) * 16 / config.weight;
     s64 seen = (scratch->short_runs.ticks += scratch->run.ticks) * 16;
     s64 variance = 16 * ((seen > expected ? seen : expected) + 16);
     if ((seen - expected) * (seen - expected) > 9 * variance || expected > 16 * MAX_SHORT_TIME)
-        counters.wants_irregular = 1;
+        counters.needs_irregular_timer = 1;
 }
 
 /* The stack of a thread's next sleep is used for the sleep that it was woken from, whose stack is gone by

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use perftap_proc as proc;
 use perftap_sys::ptrace::Tracee;
-use perftap_sys::tracer;
+use perftap_sys::{log, tracer};
 
 /// Runs `work` on a dedicated tracer thread. When that thread exits, the kernel detaches all its
 /// remaining tracees, including threads that never stopped and those that have died.
@@ -17,11 +17,12 @@ pub fn on_tracer_thread<T: Send>(pid: u32, work: impl FnOnce() -> Result<T> + Se
         let (sender, receiver) = mpsc::channel();
         let tracer = thread::Builder::new().spawn_scoped(scope, move || {
             tracer::request_short_time_slice();
-            sender.send(work()).ok()
+            sender.send(log::defer(work)).ok()
         })?;
         loop {
             match receiver.recv_timeout(Duration::from_millis(50)) {
-                Ok(result) => {
+                // The lines are written after the join, when no thread is stopped any more.
+                Ok((result, _log_lines)) => {
                     return tracer
                         .join()
                         .map_or(Err(anyhow!("the tracing thread has failed")), |_| result);

@@ -99,7 +99,7 @@ impl Session {
         };
         // Without one, the runtime would block on a full socket while perftap is stopped.
         let watchdog = Watchdog::new(&stream, MAX_STALL)
-            .context("cannot start the process that guards its event stream; check `ulimit -u`")?;
+            .context("cannot start the watchdog process; check `ulimit -u`")?;
         Ok(Self { id, has_random_sampling, stream, watchdog })
     }
 

@@ -193,9 +193,9 @@ fn mark(switch: &Switch) -> Result<Request> {
 
 /// Without an event the session keeps the one that it has: the timer, unless `perftap start` chose.
 fn record_options(line: &CommandLine) -> Result<RecordOptions> {
-    let sampled = |event: &str, pace| RecordOptions {
+    let sampled = |event: &str, rate| RecordOptions {
         event: Some(event.into()),
-        pace,
+        rate,
         ..RecordOptions::default()
     };
     let counted =

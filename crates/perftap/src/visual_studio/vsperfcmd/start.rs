@@ -59,12 +59,12 @@ pub(super) fn start(
     };
     let mut settings = plan.settings(&[], true)?;
     let mode = line.get("start").map(mode).transpose()?;
-    let pace = if mode == Some(Mode::Trace) {
+    let rate = if mode == Some(Mode::Trace) {
         SamplingRate::Default
     } else {
         SamplingRate::Cycles(DEFAULT_CYCLES)
     };
-    settings.options = RecordOptions { mode, pace, ..RecordOptions::default() }.with(options);
+    settings.options = RecordOptions { mode, rate, ..RecordOptions::default() }.with(options);
     settings.paused = line.has("globaloff");
     record::start(settings, then)
 }
