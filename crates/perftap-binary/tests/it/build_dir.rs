@@ -31,7 +31,7 @@ impl BuildDir {
         if let Some(tool) = tools.iter().find(is_missing) {
             assert!(std::env::var_os("CI").is_none(), "{tool} is not installed");
             // Bypasses the harness's output capture, so that it is seen.
-            let notice = format!("skipped: {tool} is not installed\n");
+            let notice = format!("SKIPPED: {tool} is not installed\n");
             std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
             return None;
         }

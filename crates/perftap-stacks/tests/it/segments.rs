@@ -49,7 +49,7 @@ fn threads(file: &Recording) -> Vec<(u32, u64, String, Option<u64>)> {
         let task = Task::Thread(ThreadId(index as u32));
         let name = all!(file, Rename)
             .filter(|it| it.task == task)
-            .last()
+            .next_back()
             .map_or(&thread.name, |it| &it.name);
         (
             thread.tid,

@@ -153,7 +153,7 @@ impl Recording {
             return if id == StackId::WHOLE { "" } else { "…" }.into();
         };
         let node = all!(self, Stacks).flatten().nth(index).unwrap();
-        let name = all!(self, Names).flatten().filter(|it| it.frame == node.frame).last();
+        let name = all!(self, Names).flatten().rfind(|it| it.frame == node.frame);
         let function =
             name.and_then(|it| all!(self, Functions).flatten().nth(it.calls[0].function.index()));
         self.stack(node.parent) + function.and_then(|it| it.name.as_deref()).unwrap_or("?")

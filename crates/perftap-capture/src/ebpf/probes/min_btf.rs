@@ -1,9 +1,9 @@
 //! Reduces the kernel's BTF to the types that CO-RE relocations need, as `bpftool gen min_core_btf`
-//! does.
+//! does, and to the ids of attach targets.
 //!
-//! aya searches all of the kernel's types once for each struct that the programs read, which would
-//! almost double a session's start-up time. The format is in the kernel's
-//! `Documentation/bpf/btf.rst`.
+//! aya allocates memory for each type that it parses, and searches all of them once for each struct
+//! that the programs read. That would double a session's start-up time. The format is in the
+//! kernel's `Documentation/bpf/btf.rst`.
 
 use std::ffi::CStr;
 
@@ -13,7 +13,7 @@ use zerocopy::IntoBytes;
 
 type Word = [u8; 4];
 
-struct RawBtf<'a> {
+pub(super) struct RawBtf<'a> {
     /// By type id minus one. Each starts with the words `name_off`, `info`, and `size` or `type`.
     types: Vec<(BtfKind, &'a [Word])>,
     strings: &'a [u8],
@@ -21,8 +21,7 @@ struct RawBtf<'a> {
 
 /// The `target` structs that `object` also names, with the types that they contain. Pointers become
 /// `void *`, since a field relocation never follows one.
-pub(super) fn minimize(target: &[u8], object: &[u8]) -> Option<Vec<u8>> {
-    let (target, object) = (RawBtf::parse(target)?, RawBtf::parse(object)?);
+pub(super) fn minimize(target: &RawBtf, object: &RawBtf) -> Option<Vec<u8>> {
     // `inode___until_6_6` is a flavor of `inode`.
     let wanted: FxHashSet<&str> =
         object.named_structs().filter_map(|(_, name)| name.split("___").next()).collect();
@@ -53,14 +52,37 @@ pub(super) fn minimize(target: &[u8], object: &[u8]) -> Option<Vec<u8>> {
         }
         copied += 1;
     }
+    Some(encode(&types, target.strings))
+}
+
+/// The typedefs of tracepoints and the functions of iterators, each with its id in `target`. Every
+/// other type becomes `void *`.
+pub(super) fn attach_targets(target: &RawBtf) -> Vec<u8> {
+    let (mut types, mut strings) = (Vec::new(), vec![0]);
+    for (index, &(kind, words)) in target.types.iter().enumerate() {
+        let prefix = match kind {
+            Typedef => "btf_trace_",
+            Func => "bpf_iter_",
+            _ => continue,
+        };
+        if let Some(name) = target.name(words).filter(|name| name.starts_with(prefix)) {
+            types.resize(index, [0, (Ptr as u32) << 24, 0]);
+            types.push([strings.len() as u32, (kind as u32) << 24, 0]);
+            strings.extend(name.bytes().chain([0]));
+        }
+    }
+    encode(types.as_flattened(), &strings)
+}
+
+fn encode(types: &[u32], strings: &[u8]) -> Vec<u8> {
     const MAGIC_AND_VERSION: u32 = 0x1_eb9f;
-    let (type_len, str_len) = (types.as_bytes().len() as u32, target.strings.len() as u32);
+    let (type_len, str_len) = (types.as_bytes().len() as u32, strings.len() as u32);
     let header = [MAGIC_AND_VERSION, 24, 0, type_len, type_len, str_len];
-    Some([header.as_bytes(), types.as_bytes(), target.strings].concat())
+    [header.as_bytes(), types.as_bytes(), strings].concat()
 }
 
 impl<'a> RawBtf<'a> {
-    fn parse(bytes: &'a [u8]) -> Option<Self> {
+    pub(super) fn parse(bytes: &'a [u8]) -> Option<Self> {
         let header: &[Word; 6] = bytes.as_chunks().0.first_chunk()?;
         let [_, hdr_len, type_off, type_len, str_off, str_len] =
             header.map(|word| u32::from_ne_bytes(word) as usize);
@@ -87,10 +109,12 @@ impl<'a> RawBtf<'a> {
     /// The ids and names of its structs and unions, and of typedefs, which name anonymous ones.
     fn named_structs(&self) -> impl Iterator<Item = (u32, &'a str)> {
         let all = (1..).zip(&self.types);
-        all.filter(|(_, it)| matches!(it.0, Struct | Union | Typedef)).filter_map(|(id, it)| {
-            let name = self.strings.get(u32::from_ne_bytes(it.1[0]) as usize..)?;
-            let name = CStr::from_bytes_until_nul(name).ok()?.to_str().ok()?;
-            (!name.is_empty()).then_some((id, name))
-        })
+        all.filter(|(_, it)| matches!(it.0, Struct | Union | Typedef))
+            .filter_map(|(id, it)| Some((id, self.name(it.1)?)))
+    }
+
+    fn name(&self, words: &[Word]) -> Option<&'a str> {
+        let name = self.strings.get(u32::from_ne_bytes(words[0]) as usize..)?;
+        CStr::from_bytes_until_nul(name).ok()?.to_str().ok().filter(|name| !name.is_empty())
     }
 }

@@ -14,7 +14,7 @@ use object::{Object as _, ObjectSection, ObjectSymbol};
 use perftap_sys::threads::lock;
 use zerocopy::IntoBytes;
 
-use super::min_btf;
+use super::min_btf::{self, RawBtf};
 use crate::denial;
 use crate::ebpf::abi::Config;
 use crate::ebpf::capabilities::is_allowed;
@@ -90,7 +90,7 @@ impl Object {
     }
 }
 
-/// All of the kernel's BTF, which has the ids of attach targets, and the part for CO-RE.
+/// Two parts of the kernel's BTF: the ids of attach targets, and the types for CO-RE.
 fn kernel_btf() -> Result<(Btf, Btf)> {
     const UNKNOWN_FORMAT: &str = "it cannot parse this kernel's BTF; try a newer perftap";
     let bytes = std::fs::read(KERNEL_BTF).with_context(|| {
@@ -98,9 +98,11 @@ fn kernel_btf() -> Result<(Btf, Btf)> {
     })?;
     let elf = object::File::parse(BYTES).context(CORRUPT_OBJECT)?;
     let own = elf.section_by_name(".BTF").context(CORRUPT_OBJECT)?.data()?;
-    let minimized = min_btf::minimize(&bytes, own).context(UNKNOWN_FORMAT)?;
-    let parse = |bytes| Btf::parse(bytes, Endianness::default()).context(UNKNOWN_FORMAT);
-    Ok((parse(&bytes)?, parse(&minimized)?))
+    let kernel = RawBtf::parse(&bytes).context(UNKNOWN_FORMAT)?;
+    let own = RawBtf::parse(own).context(CORRUPT_OBJECT)?;
+    let minimized = min_btf::minimize(&kernel, &own).context(UNKNOWN_FORMAT)?;
+    let parse = |bytes: &[u8]| Btf::parse(bytes, Endianness::default()).context(UNKNOWN_FORMAT);
+    Ok((parse(&min_btf::attach_targets(&kernel))?, parse(&minimized)?))
 }
 
 /// The verifier takes most of a session's start-up time, and can check programs in parallel.
@@ -183,14 +185,14 @@ fn explain(error: anyhow::Error) -> anyhow::Error {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
+    use aya_obj::btf::BtfKind::{Func, Typedef};
 
     use super::*;
 
     #[test]
-    fn the_minimized_btf_gives_the_same_relocations_as_the_whole() {
+    fn the_reduced_btf_gives_the_same_relocations_and_attach_ids_as_the_whole() {
         if !std::path::Path::new(KERNEL_BTF).exists() {
-            return io::stderr().write_all(b"SKIPPED: a test needs the kernel's BTF\n").unwrap();
+            return super::super::tests::skip("the kernel's BTF");
         }
         let relocated = |btf: &Btf| -> Vec<_> {
             let mut object = aya_obj::Object::parse(BYTES).unwrap();
@@ -198,7 +200,11 @@ mod tests {
             let instructions = object.functions.into_values().flat_map(|it| it.instructions);
             instructions.map(|it| (it.code, it.off, it.imm)).collect()
         };
-        let (whole, minimized) = kernel_btf().unwrap();
+        let (whole, (targets, minimized)) = (Btf::from_sys_fs().unwrap(), kernel_btf().unwrap());
+        for (name, kind) in [("btf_trace_sched_switch", Typedef), ("bpf_iter_task", Func)] {
+            let id = |btf: &Btf| btf.id_by_type_name_kind(name, kind).unwrap();
+            assert_eq!(id(&targets), id(&whole), "{name}");
+        }
         assert!(relocated(&minimized) == relocated(&whole));
         assert!(relocated(&minimized) != relocated(&Btf::new()));
     }

@@ -42,10 +42,16 @@ fn load_table(probes: &mut Probes, file_id: u64, chunk: u64) {
     probes.execute(ProbeCommand::LoadTable { file_id, chunk, table: table.as_bytes().to_vec() });
 }
 
+/// Writes past the harness's output capture, so that the notice is seen.
+pub(super) fn skip(needed: &str) {
+    assert!(std::env::var_os("CI").is_none(), "a test needs {needed}");
+    writeln!(std::io::stderr(), "SKIPPED: a test needs {needed}").unwrap();
+}
+
 #[test]
 fn a_full_map_evicts_the_tables_that_were_used_least_recently() {
     if !is_allowed() {
-        return std::io::stderr().write_all(b"SKIPPED: a test needs eBPF\n").unwrap();
+        return skip("eBPF");
     }
     const HOT_FILE: u64 = 10;
     const COLD_FILE: u64 = 11;
