@@ -111,7 +111,11 @@ impl Observer for Heaps {
     fn catch_up(&mut self, time: u64, context: &mut Context) {
         while let Some(events) = self.waiting.front_mut() {
             let due = events.as_slice().partition_point(|event| event.time <= time);
-            for event in events.take(due).filter(|event| !self.managed.contains(&event.pid)) {
+            for event in events.take(due) {
+                // `filter` is not inlined here, and its copies of each event slow the recorder.
+                if self.managed.contains(&event.pid) {
+                    continue;
+                }
                 let is_on = context.enable_state.is_on(event.pid, event.tid);
                 if !is_on {
                     self.untracked.pause(event.pid);
