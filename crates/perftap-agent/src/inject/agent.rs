@@ -110,9 +110,10 @@ impl Agent {
         is_heap: bool,
     ) -> Result<(Self, SharedMemory)> {
         let maps = read_maps(stopped.tid())?;
+        let mapped: Vec<_> = maps.iter().map(|it| it.start..it.end).collect();
         let base = match old {
             Some(old) => old.base,
-            None => free_base(&maps).context("its address space has no room for the agent")?,
+            None => free_base(&mapped).context("its address space has no room for the agent")?,
         };
         let mut agent = Self { base, inode: 0 };
         let mut install = || {
@@ -327,12 +328,30 @@ impl Agent {
 
 /// Picks an address far from all other mappings, so that the shared memory can grow in place, but
 /// near the stack, in the range that sanitizers leave to the program.
-fn free_base(maps: &[MapsEntry]) -> Option<u64> {
+fn free_base(mapped: &[Range<u64>]) -> Option<u64> {
     const DISTANCE: u64 = 64 << 30;
     const USER_END: u64 = 1 << 47;
-    let pairs = maps.windows(2).filter(|it| it[1].end <= USER_END);
-    let end = pairs.rev().find(|it| it[1].start - it[0].end >= 2 * DISTANCE)?[1].start;
+    // After the exec of a static PIE or of the loader itself, the only large gap may be the one
+    // below the first mapping.
+    let previous_ends = std::iter::once(0).chain(mapped.iter().map(|it| it.end));
+    let gaps = previous_ends.zip(mapped).filter(|(_, next)| next.end <= USER_END);
+    let end = gaps.filter(|(start, next)| next.start - start >= 2 * DISTANCE).last()?.1.start;
     // A fixed distance would reveal the neighbouring mapping's address, which weakens ASLR.
     let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), end);
     Some(arch::page_of(end - DISTANCE - random % (DISTANCE / 4)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_agent_goes_in_the_highest_large_gap_even_if_that_is_below_all_mappings() {
+        let stack = 0x7fff_fffd_e000..0x7fff_ffff_f000;
+        let vsyscall = 0xffff_ffff_ff60_0000..0xffff_ffff_ff60_1000;
+        for (loader, next) in [(0x7fff_f7fc_0000, 0x7fff_f7fc_0000), (0x7f00 << 32, stack.start)] {
+            let base = free_base(&[loader..loader + 0x35000, stack.clone(), vsyscall.clone()]);
+            assert!((64 << 30..=80 << 30).contains(&(next - base.unwrap())), "{base:x?}");
+        }
+    }
 }

@@ -52,7 +52,9 @@ on_collectors! { perf, plain_user;
             // in `brief` or before it, depending on how long its exec takes, and stands for both.
             // The gap may hold the time to create and reap the tasks, but nothing of `steady`.
             let in_brief = profile.weight(|stack| stack[1..].contains(&"brief".into()));
-            let (gap, margin) = (profile.under("[not sampled]"), all * 3 / 100);
+            // For a plain user, the tasks' system time has a frame of its own.
+            let gap = profile.under("[not sampled]") + profile.under("[kernel, not sampled]");
+            let margin = all * 3 / 100;
             if arguments.starts_with("threads") {
                 assert!(gap + margin >= brief * 3 / 4, "{gap} of {brief} in\n{profile}");
             }
