@@ -17,7 +17,10 @@ on_collectors! { ebpf, perf, ptrace;
     /// With its timer slack, a sleep of this length can lock onto a periodic timer of 997 Hz.
     fn bursts_have_their_share_from_start_to_end(env) {
         env.build("bursts.c -o workload");
-        let rate = if env.config.collector == "ptrace" { "--rate 2000" } else { "" };
+        let is_ptrace = env.config.collector == "ptrace";
+        // Without an idle CPU for the tracer, its stops come late in a burst: docs/collectors.md.
+        let _alone = is_ptrace.then(run_alone);
+        let rate = if is_ptrace { "--rate 2000" } else { "" };
         let (profile, truth) = env.record(&format!("{rate} -- ./workload 250 200 4000"));
         assert_shares(&profile, &truth);
         let halves = [profile.under("first_half"), profile.under("second_half")];

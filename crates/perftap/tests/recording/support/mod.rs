@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod cgroup;
+mod exclusive;
 mod process;
 mod profile;
 mod target;
@@ -10,6 +11,7 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 pub use cgroup::Cgroup;
+pub use exclusive::run_alone;
 pub use process::{Finished, Run, Running};
 pub use profile::{Profile, assert_near, assert_share};
 pub use target::{is_unpatched, status_bytes};
