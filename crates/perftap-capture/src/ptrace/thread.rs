@@ -120,11 +120,20 @@ impl Thread {
         let mut thread = Self { needs_state_check: false, ..Self::spawned(pid, tid, false) };
         thread.stats = thread.read_schedstat().unwrap_or_default();
         thread.schedstat = None;
+        // A sweep would find a busy thread late, and charge its time so far to later stacks.
+        if proc::thread_stat(pid, tid).is_some_and(|it| it.state == b'R') {
+            thread.last_active = clock::now();
+        }
         thread
     }
 
     pub fn set_enabled(&mut self, is_on: bool) {
         if is_on && !self.is_on {
+            // Listing thousands of threads takes long enough for the last reading to be stale.
+            if !self.is_dormant(clock::now()) {
+                self.stats = self.read_schedstat().unwrap_or(self.stats);
+                self.needs_state_check = true;
+            }
             self.weights = Weights::starting_at(self.stats.cpu_time);
         }
         self.is_on = is_on;
@@ -188,10 +197,15 @@ impl Thread {
             (now.sleeps != before.sleeps, std::mem::take(&mut self.was_stopped));
         self.weights.sleeps += now.sleeps.saturating_sub(before.sleeps);
         let surplus = stats.pcount as i64 - (now.sleeps + now.preemptions) as i64;
+        // The margin allows for a run that ended between the last examination's two readings.
+        let last_cpu_time = match follows_stop {
+            true => self.at_stop.cpu_time,
+            false => self.examined.cpu_time + period / 2,
+        };
         if !is_runnable {
             self.drift = surplus;
-        } else if follows_stop && now == before && stats.cpu_time > self.at_stop.cpu_time {
-            // It has run since our stop and has not left its CPU, so it is still there.
+        } else if now == before && stats.cpu_time > last_cpu_time {
+            // It has run since we last looked and has not left its CPU, so it is still there.
             self.drift = self.drift.min(surplus - 1);
         }
         let is_on_cpu = is_runnable && (stats.pcount == 0 || surplus > self.drift);
