@@ -21,7 +21,8 @@ static int complete(void) {
 APART int read_block(int flags) {
     static char block[1 << 20];
     static int random;
-    if (!random) random = open("/dev/urandom", O_RDONLY);
+    /* A stop that was decided before the open can still cut a read short: docs/collectors.md. */
+    if (!random) random = open("/dev/urandom", O_RDONLY), usleep(10000);
     struct io_uring_sqe *request = io_uring_get_sqe(&ring);
     io_uring_prep_read(request, random, block, sizeof block, 0);
     request->flags |= flags;
