@@ -89,6 +89,26 @@ on_collectors! { ebpf;
 }
 
 on_collectors! { ebpf;
+    /// The peer has made the connection, so the wait looks like one for a client.
+    fn a_request_over_an_accepted_connection_is_not_called_idle(env) {
+        needs!(tool "javac");
+        env.command("javac -d .").arg(TestEnv::workload("planted/Third.java")).ok();
+        let flags = "-XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Third::*";
+        assert_verdicts(env, &[(&format!("java {flags} Third slow_directory"), "unknown", None)]);
+        let summary = env.perftap("report out").ok().stdout;
+        assert!(summary.contains("`Third.lookUpUser` writes to an accepted connection"), "{summary}");
+    }
+}
+
+on_collectors! { ebpf;
+    fn goroutines_that_their_creator_awaits_are_uneven(env) {
+        needs!(tool "go");
+        build_go(env, "go", "third.go", "");
+        assert_verdicts(env, &[("./planted tenants", "uneven", Some("main.billTenant"))]);
+    }
+}
+
+on_collectors! { ebpf;
     fn in_csharp(env) {
         needs!(dotnet::install_workload(env, "planted/Planted.cs"), dotnet::NEEDED);
         let line = |case| format!("env TMPDIR={} {} {case}", env.path("").display(), dotnet::APP);

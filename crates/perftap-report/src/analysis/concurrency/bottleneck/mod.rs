@@ -4,9 +4,10 @@ mod cores;
 mod idle;
 mod parallelism;
 mod sentences;
+mod siblings;
 mod tasks;
 
-use self::parallelism::Imbalance;
+use self::parallelism::{Imbalance, Tasks};
 use super::what_if::{CostKind, Gain, WhatIf};
 use crate::Selection;
 use crate::display::units::percent;
@@ -167,18 +168,17 @@ impl Verdict<'_, '_> {
             let is_unreleased = top.kind == CostKind::Lock && top.under_lock.is_none();
             return if is_unreleased { finding } else { self.with_gain(finding) };
         }
-        let is_awaited = self.is_awaited_by_creator();
-        let imbalance = |function| {
-            parallelism::imbalance(self.selection, &what_if.main_group, function, is_awaited)
+        let tasks = match self.is_go() {
+            true => Tasks::Goroutines { is_awaited: self.is_awaited_by_creator() },
+            false => Tasks::Threads,
         };
+        let imbalance =
+            |function| parallelism::imbalance(self.selection, &what_if.main_group, function, tasks);
         let imbalance = match self.top {
             Some(_) if shortage.is_some() && core_gain >= CORE_GAINS[1] => imbalance(None),
             Some(top) => imbalance(Some(top.function)),
             None => None,
         };
-        // That threads began to run goroutines together does not show that those are parts of one job.
-        let imbalance = imbalance
-            .filter(|it| it.kind == BottleneckKind::SerialPhase || !self.is_go() || is_awaited);
         let finding = self.cores_or_imbalance(shortage, imbalance.as_ref());
         self.with_gain(finding.or_else(|| self.barrier()).unwrap_or_else(|| self.cpu()))
     }
@@ -189,7 +189,7 @@ impl Verdict<'_, '_> {
             return None;
         }
         let threads = Vec::from_iter(self.selection.lanes().map(|it| it.0));
-        let imbalance = parallelism::imbalance(self.selection, &threads, None, false);
+        let imbalance = parallelism::imbalance(self.selection, &threads, None, Tasks::Threads);
         *function = imbalance.as_ref().map(|it| it.function).or(*function);
         let is_short = self.what_if.gain_of(CostKind::Core) >= CORE_GAINS[0];
         let shortage = cores::shortage(self.what_if.usage).filter(|_| is_short);

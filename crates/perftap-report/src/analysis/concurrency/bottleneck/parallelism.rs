@@ -1,15 +1,17 @@
 //! Finds code that often runs alone, while threads that work in parallel at other times wait.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use perftap_format::{Nanos, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::BottleneckKind;
+use super::siblings::{Start, finished_siblings};
 use crate::Selection;
 use crate::analysis::concurrency::{DurationStats, ranked, slice_edges};
 use crate::display::units::percent;
-use crate::model::{FunctionKey, Interval, OwnPath, OwnPaths, Profile, ThreadActivity, WaitReason};
+use crate::model::{FunctionKey, OwnPath, OwnPaths, ThreadActivity, WaitReason};
 
 /// The number of moments at which the threads are examined.
 const MOMENTS: usize = 1000;
@@ -23,9 +25,8 @@ const BARRIER_DIVISOR: u64 = 200;
 const MAX_SAMPLE_DELAY: Nanos = 20_000_000;
 /// At most this many of the threads that work at a moment are compared.
 const MAX_COMPARED: usize = 16;
-/// How many moments and how many of a thread's intervals are searched for a common start.
+/// How many moments are searched for a common start.
 const MAX_PROBES: usize = 20;
-const MAX_INTERVALS: usize = 1000;
 
 pub(super) struct Imbalance {
     /// Serial or uneven.
@@ -44,17 +45,40 @@ struct Moment<'p> {
     has_spinner: bool,
 }
 
-/// `function` defaults to the one that most often runs alone. `threads` are sorted. `is_awaited` says
-/// whether the goroutines that run it are awaited by their creator.
+/// What runs the parts of a job.
+#[derive(Clone, Copy)]
+pub(super) enum Tasks {
+    Threads,
+    /// That threads began to run goroutines together does not show that those are parts of one job.
+    /// That their creator waits for them does.
+    Goroutines {
+        is_awaited: bool,
+    },
+}
+
+/// A function that often runs alone.
+struct Solo<'a, 'p> {
+    selection: &'a Selection<'p>,
+    workers: &'a [ThreadId],
+    moments: &'a [Moment<'p>],
+    function: FunctionKey,
+    /// The moments at which it does, each with its thread.
+    alone: Vec<(&'a Moment<'p>, ThreadId)>,
+    /// The most common of those threads.
+    lead: ThreadId,
+    /// The thread and the time of each of the function's samples, sorted.
+    samples: OnceCell<Vec<(ThreadId, Nanos)>>,
+}
+
+/// `function` defaults to the one that most often runs alone. `threads` are sorted.
 pub(super) fn imbalance(
     selection: &Selection,
     threads: &[ThreadId],
     function: Option<FunctionKey>,
-    is_awaited: bool,
+    tasks: Tasks,
 ) -> Option<Imbalance> {
-    let (profile, workers) = (selection.profile, workers(selection, threads));
-    let moments = moments(selection, &workers);
-    let share = |count: usize| percent(count as u64, moments.len() as u64);
+    let workers = &workers(selection, threads);
+    let moments = &moments(selection, workers);
     let alone = moments.iter().filter_map(|it| match &it.working[..] {
         [(thread, Some(path))] => Some((it, *thread, path)),
         _ => None,
@@ -64,71 +88,118 @@ pub(super) fn imbalance(
     // After a run's last sample its stack is unknown.
     let scale = moments.iter().filter(|it| it.working.len() == 1).count() as f64
         / alone.clone().count().max(1) as f64;
-    let alone = Vec::from_iter(alone.filter(|it| it.2.has(function)));
-    let (lead, count) = most_common(alone.iter().map(|it| it.1))
-        .filter(|_| share(alone.len()) >= MIN_ALONE_PERCENT)?;
+    let alone = Vec::from_iter(alone.filter(|it| it.2.has(function)).map(|it| (it.0, it.1)));
+    let share = percent(alone.len() as u64, moments.len() as u64);
+    let (lead, count) =
+        most_common(alone.iter().map(|it| it.1)).filter(|_| share >= MIN_ALONE_PERCENT)?;
     let thread = Some(lead).filter(|_| count * 10 >= alone.len() * 7);
-    let is_often = |test: &dyn Fn(&Moment) -> bool| {
-        share(moments.iter().filter(|it| test(it)).count()) >= MIN_PARALLEL_PERCENT
-    };
-    let samples = samples_in(selection, function);
-    let has_run = |(thread, period): (ThreadId, Range<Nanos>)| {
-        let next = samples.get(samples.partition_point(|&it| it < (thread, period.start)));
-        next.is_some_and(|&it| it < (thread, period.end))
-    };
-    let is_forked = |evidence, with_function: bool| {
-        let probes = alone.iter().step_by(alone.len().div_ceil(MAX_PROBES));
-        let has_sibling = |&&(moment, thread, _): &&(&Moment, _, _)| {
-            evidence == Start::AtOneTime && moment.has_spinner
-                || finished_siblings(profile, &workers, thread, moment.time, evidence)
-                    .into_iter()
-                    .any(|it| !with_function || has_run(it))
+    let samples = OnceCell::new();
+    let solo = Solo { selection, workers, moments, function, alone, lead, samples };
+    let kind = solo.kind(tasks, thread.is_some())?;
+    let is_told = kind == BottleneckKind::SerialPhase
+        || !matches!(tasks, Tasks::Goroutines { is_awaited: false });
+    is_told.then_some(Imbalance { kind, thread, alone_percent: share * scale, function })
+}
+
+impl<'p> Solo<'_, 'p> {
+    fn kind(&self, tasks: Tasks, has_one_lead: bool) -> Option<BottleneckKind> {
+        let function = self.function;
+        if self.is_often(|it| it.has_pair(&|_, path| path.has(function))) {
+            self.is_one_job(tasks).then_some(BottleneckKind::UnevenWork)
+        } else if has_one_lead && takes_part(self.paths_of(true), self.paths_of(false), function) {
+            // OpenMP's master thread has another entry function than its workers, and a leader's turn
+            // lies between two barriers.
+            let is_peer = self.entry(true) == self.entry(false) && self.barriers() < 2;
+            Some(if is_peer { BottleneckKind::UnevenWork } else { BottleneckKind::SerialPhase })
+        } else if self.is_often(|it| it.has_pair(&|_, _| true))
+            && alternates(self.moments, function)
+        {
+            Some(BottleneckKind::SerialPhase)
+        } else {
+            // The workers may share one CPU, or run different functions. So may a pipeline's stages.
+            let is_shared = self.is_frequent(self.paths_of(false).filter(|it| it.has(function)));
+            let is_uneven = is_shared && self.is_forked(Start::ByOneThread, |it| self.has_run(it))
+                || self.barriers() > 0 && self.is_forked(Start::AtOneTime, |_| true);
+            is_uneven.then_some(BottleneckKind::UnevenWork)
+        }
+    }
+
+    fn is_one_job(&self, tasks: Tasks) -> bool {
+        match tasks {
+            // A function that starts a goroutine for each request waits too, but at times none works.
+            Tasks::Goroutines { .. } => {
+                !self.is_often(|it| it.working.is_empty() && !it.has_spinner)
+            }
+            Tasks::Threads => [Start::AtOneTime, Start::ByOneThread]
+                .into_iter()
+                .any(|start| self.is_forked(start, |it| self.has_run(it))),
+        }
+    }
+
+    fn is_frequent<T>(&self, occurrences: impl Iterator<Item = T>) -> bool {
+        percent(occurrences.count() as u64, self.moments.len() as u64) >= MIN_PARALLEL_PERCENT
+    }
+
+    fn is_often(&self, test: impl Fn(&Moment) -> bool) -> bool {
+        self.is_frequent(self.moments.iter().filter(|it| test(it)))
+    }
+
+    /// Whether the thread that is alone mostly has a finished sibling whose run passes the test.
+    fn is_forked(&self, start: Start, test: impl Fn((ThreadId, Range<Nanos>)) -> bool) -> bool {
+        let probes = self.alone.iter().step_by(self.alone.len().div_ceil(MAX_PROBES));
+        let has_sibling = |&&(moment, thread): &&(&Moment, _)| {
+            start == Start::AtOneTime && moment.has_spinner
+                || finished_siblings(
+                    self.selection.profile,
+                    self.workers,
+                    thread,
+                    moment.time,
+                    start,
+                )
+                .into_iter()
+                .any(&test)
         };
         probes.clone().filter(has_sibling).count() * 2 > probes.len()
-    };
-    let paths_of = |is_lead: bool| {
-        let all = moments.iter().flat_map(|it| &it.working);
-        all.filter(move |it| (it.0 == lead) == is_lead).filter_map(|it| it.1.as_ref())
-    };
-    let barriers = || {
+    }
+
+    /// Whether a thread has a sample of the function in a period.
+    fn has_run(&self, (thread, period): (ThreadId, Range<Nanos>)) -> bool {
+        let samples = self.samples.get_or_init(|| samples_in(self.selection, self.function));
+        let next = samples.get(samples.partition_point(|&it| it < (thread, period.start)));
+        next.is_some_and(|&it| it < (thread, period.end))
+    }
+
+    /// The stacks of the leading thread, or of the others.
+    fn paths_of(&self, is_lead: bool) -> impl Iterator<Item = &OwnPath<'p>> + Clone {
+        let all = self.moments.iter().flat_map(|it| &it.working);
+        all.filter(move |it| (it.0 == self.lead) == is_lead).filter_map(|it| it.1.as_ref())
+    }
+
+    fn entry(&self, is_lead: bool) -> Option<FunctionKey> {
+        most_common(self.paths_of(is_lead).filter_map(|it| it.functions().next())).map(|it| it.0)
+    }
+
+    /// The number of call sites at which threads wait at a barrier.
+    fn barriers(&self) -> usize {
         // A runtime's brief safepoints are barriers too.
-        let min_time = (selection.range().end - selection.range().start) / BARRIER_DIVISOR;
-        let barriers = selection.waits().into_iter();
+        let range = self.selection.range();
+        let min_time = (range.end - range.start) / BARRIER_DIVISOR;
+        let barriers = self.selection.waits().into_iter();
         let barriers = barriers
             .filter(|it| it.wait.reason == WaitReason::Barrier && it.stats.time >= min_time);
-        let mut paths = OwnPaths::new(profile);
+        let mut paths = OwnPaths::new(self.selection.profile);
         let call = |stack| paths.of(stack).sites().last().map(|it| (it.function, it.address));
         FxHashSet::from_iter(barriers.map(|it| it.wait.stack.leaf_stack).map(call)).len()
-    };
-    let kind = if is_often(&|it| it.has_pair(&|_, path| path.has(function))) {
-        let is_one_job = match is_awaited {
-            // A function that starts a goroutine for each request waits too, but at times none works.
-            true => !is_often(&|it| it.working.is_empty() && !it.has_spinner),
-            false => is_forked(Start::AtOneTime, true) || is_forked(Start::ByOneThread, true),
-        };
-        is_one_job.then_some(BottleneckKind::UnevenWork)?
-    } else if thread.is_some() && takes_part(paths_of(true), paths_of(false), function) {
-        // OpenMP's master thread has another entry function than its workers, and a leader's turn lies
-        // between two barriers.
-        let entry = |is_lead| {
-            most_common(paths_of(is_lead).filter_map(|it| it.functions().next())).map(|it| it.0)
-        };
-        if entry(true) == entry(false) && barriers() < 2 {
-            BottleneckKind::UnevenWork
-        } else {
-            BottleneckKind::SerialPhase
-        }
-    } else if is_often(&|it| it.has_pair(&|_, _| true)) && alternates(&moments, function) {
-        BottleneckKind::SerialPhase
-    } else {
-        // The workers may share one CPU, or run different functions. So may a pipeline's stages.
-        let is_shared =
-            share(paths_of(false).filter(|it| it.has(function)).count()) >= MIN_PARALLEL_PERCENT;
-        let is_uneven = is_shared && is_forked(Start::ByOneThread, true)
-            || barriers() > 0 && is_forked(Start::AtOneTime, false);
-        is_uneven.then_some(BottleneckKind::UnevenWork)?
-    };
-    Some(Imbalance { kind, thread, alone_percent: share(alone.len()) * scale, function })
+    }
+}
+
+fn samples_in(selection: &Selection, function: FunctionKey) -> Vec<(ThreadId, Nanos)> {
+    let (mut paths, mut samples) = (OwnPaths::new(selection.profile), Vec::new());
+    selection.profile.samples.for_each_in(selection.range(), |time, thread, leaf_stack, _| {
+        samples.extend(paths.of(leaf_stack).has(function).then_some((thread, time)));
+    });
+    samples.sort_unstable();
+    samples
 }
 
 fn most_common<K: Copy + Ord + std::hash::Hash>(
@@ -239,87 +310,4 @@ fn alternates(moments: &[Moment], function: FunctionKey) -> bool {
         it.working.iter().all(|it| !it.1.as_ref().is_some_and(|it| it.has(function)))
     };
     parallel.clone().filter(lacks_it).count() * 4 > parallel.count()
-}
-
-/// What shows that two threads have begun parts of one job.
-#[derive(Clone, Copy, PartialEq)]
-enum Start {
-    AtOneTime,
-    /// One thread has woken or created both, or has woken one and waits for the other.
-    ByOneThread,
-}
-
-/// A period in which a thread did not block for long.
-struct Run {
-    period: Range<Nanos>,
-    /// The thread that has ended the wait before it.
-    waker: Option<ThreadId>,
-    next_wait: Option<Interval>,
-}
-
-/// The thread and the time of each sample in a function, sorted.
-fn samples_in(selection: &Selection, function: FunctionKey) -> Vec<(ThreadId, Nanos)> {
-    let (mut paths, mut samples) = (OwnPaths::new(selection.profile), Vec::new());
-    selection.profile.samples.for_each_in(selection.range(), |time, thread, leaf_stack, _| {
-        samples.extend(paths.of(leaf_stack).has(function).then_some((thread, time)));
-    });
-    samples.sort_unstable();
-    samples
-}
-
-/// The other workers whose last run began together with a thread's present one, with that run. A pool that is
-/// short of jobs has no such pairs.
-fn finished_siblings(
-    profile: &Profile,
-    workers: &[ThreadId],
-    thread: ThreadId,
-    time: Nanos,
-    start: Start,
-) -> Vec<(ThreadId, Range<Nanos>)> {
-    const MIN_TOLERANCE: Nanos = 2_000_000;
-    let schedule = &profile.schedule;
-    let Some(own) = last_run(profile, thread, time) else { return Vec::new() };
-    let tolerance = MIN_TOLERANCE.max((time - own.period.start) / 5);
-    let others = workers.iter().filter(|&&it| {
-        it != thread && schedule.lane(it).lifetime().end + tolerance > own.period.start
-    });
-    let runs = others.filter_map(|&it| Some((it, last_run(profile, it, time)?)));
-    let siblings = runs.filter(|(_, other)| {
-        // The last to reach a barrier does not block, and so has no start of its own.
-        let reason = other.next_wait.and_then(|it| it.wait()).map(|it| schedule.wait(it).reason);
-        let is_at_barrier = matches!(reason, Some(WaitReason::Barrier | WaitReason::Unknown));
-        let is_together = other.period.start.abs_diff(own.period.start) <= tolerance;
-        match start {
-            Start::AtOneTime => {
-                is_together || is_at_barrier && other.period.start > own.period.start
-            }
-            Start::ByOneThread => {
-                let is_awaited = |by: ThreadId| {
-                    let waker = schedule.lane(by).at(time).and_then(|it| it.waker);
-                    waker.is_some_and(|it| schedule.waker(it).thread() == Some(thread))
-                };
-                let is_forked = is_together && other.waker == own.waker
-                    || other.period.start > own.period.start && other.waker.is_some_and(is_awaited);
-                // Two threads that take one client's jobs in turn run equally long.
-                is_forked && other.period.end - other.period.start < (time - own.period.start) / 2
-            }
-        }
-    });
-    siblings.map(|(thread, run)| (thread, run.period)).collect()
-}
-
-fn last_run(profile: &Profile, thread: ThreadId, time: Nanos) -> Option<Run> {
-    const MIN_WAIT: Nanos = 300_000;
-    let schedule = &profile.schedule;
-    let mut earlier =
-        schedule.lane(thread).intervals(&(0..time + 1)).rev().take(MAX_INTERVALS).peekable();
-    let next_wait = earlier.next_if(|it| it.activity.is_blocked());
-    let is_short = |it: &Interval| {
-        let is_lock = it.wait().is_some_and(|it| schedule.wait(it).reason == WaitReason::Lock);
-        !it.activity.is_blocked() || it.length() < MIN_WAIT || is_lock
-    };
-    let run = std::iter::from_fn(|| earlier.next_if(is_short));
-    let period = run.map(|it| it.start..it.end).reduce(|later, it| it.start..later.end)?;
-    let waker = earlier.next().and_then(|it| schedule.waker(it.waker?).thread());
-    Some(Run { period, waker, next_wait })
 }
