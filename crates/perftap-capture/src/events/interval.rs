@@ -9,7 +9,8 @@ const SECOND: u64 = 1_000_000_000;
 const DEFAULT_RATE: u64 = 1000;
 const MAX_RATE_OR_INTERVAL: u64 = 1_000_000_000_000;
 /// The kernel's timer does not fire twice within 10 µs.
-const TIMER_MAX_RATE: u64 = 100_000;
+pub(super) const TIMER_MIN_PERIOD: u64 = 10_000;
+const TIMER_MAX_RATE: u64 = SECOND / TIMER_MIN_PERIOD;
 
 /// The actual period, and a notice if it is far from the requested one.
 pub fn choose_interval(

@@ -1,6 +1,7 @@
 //! The events that can trigger samples, and the tracepoints that can be logged.
 
 mod catalogue;
+pub(crate) mod dither;
 mod fields;
 mod interval;
 mod logged;

@@ -4,7 +4,7 @@ use perftap_format::GapCause;
 use perftap_stacks::{Event, EventKind};
 use rustc_hash::FxHashMap;
 
-use super::inherited::{EventSet, EventSetId};
+use super::inherited::{EventSet, EventSetId, SetEvent};
 use crate::LossFlags;
 
 /// An event's counter values, summed over CPUs and inherited copies.
@@ -18,15 +18,17 @@ pub(super) struct CounterReading {
 }
 
 impl CounterReading {
-    /// Reads the set's events for one config, or all of them.
-    pub(super) fn of(event_set: &EventSet, config: Option<usize>) -> Self {
-        let events =
-            event_set.events.iter().filter(|(own, _)| config.is_none_or(|config| config == *own));
-        events.filter_map(|(_, event)| event.read().ok()).fold(Self::default(), |sum, read| Self {
-            count: sum.count + read[0],
+    pub(super) fn of(event: &SetEvent) -> Self {
+        let [count, enabled, running, ..] = event.event.read().unwrap_or_default();
+        Self { count, enabled, running }
+    }
+
+    pub(super) fn of_set(event_set: &EventSet) -> Self {
+        event_set.events.iter().map(|it| Self::of(it)).fold(Self::default(), |sum, read| Self {
+            count: sum.count + read.count,
             // Each CPU's event counts as enabled wherever the thread runs.
-            enabled: sum.enabled.max(read[1]),
-            running: sum.running + read[2],
+            enabled: sum.enabled.max(read.enabled),
+            running: sum.running + read.running,
         })
     }
 
@@ -101,8 +103,8 @@ impl SampleAccounting {
 /// Measures how long a cycle takes on one type of core, since the clock rate follows the load.
 pub(super) struct CycleTime {
     pub(super) nanoseconds_per_cycle: f64,
-    /// Each event set's last reading, and the cycles and time accumulated since the last estimate.
-    last: FxHashMap<EventSetId, CounterReading>,
+    /// Each event's last reading, and the cycles and time accumulated since the last estimate.
+    last: FxHashMap<u64, CounterReading>,
     cycles: u64,
     time: u64,
 }
@@ -114,11 +116,7 @@ impl CycleTime {
     }
 
     /// `counted_share` is the part of the running time in which the event counts.
-    pub(super) fn measure(
-        &mut self,
-        readings: FxHashMap<EventSetId, CounterReading>,
-        counted_share: f64,
-    ) {
+    pub(super) fn measure(&mut self, readings: FxHashMap<u64, CounterReading>, counted_share: f64) {
         const MIN_TIME: u64 = 2_000_000;
         for (id, now) in &readings {
             let before = self.last.get(id).copied().unwrap_or_default();

@@ -84,7 +84,6 @@ pub(super) fn switch_sampling(sampling: &Attr, period: u64) -> Attr {
     let (type_, config) = (abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CONTEXT_SWITCHES.into());
     let mut attr = Attr { type_, config, ..*sampling };
     (attr.config1, attr.config2, attr.sample_period) = (0, 0, period);
-    attr.set_context_switch(0);
     attr.set_exclude_callchain_kernel(1);
     attr
 }

@@ -51,7 +51,7 @@ impl Logger {
     }
 
     fn translate(&mut self, entry: Entry) -> Option<Event> {
-        let (_, config) = self.inherited.owner(&entry)?;
+        let config = self.inherited.owner(&entry)?.config_index;
         let admitted = self.inherited.admit(&entry);
         let Entry { time, pid, tid, body: Body::Sample { raw, .. }, .. } = entry else {
             return None;

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 use perftap_proc::files::Files;
 use perftap_stacks::{Event, EventKind, RawSample};
+use perftap_sys::clock;
 use perftap_sys::perf::{self, Attr, abi};
 
 use super::attrs;
@@ -12,6 +13,7 @@ use super::records::{Body, Entry};
 use super::rings::{Rings, Stream};
 use super::sampler::{ring_size, syscall};
 use crate::denial::{self, EventScope};
+use crate::events::dither::{Dither, Period};
 use crate::events::{SamplingEvent, Source, Trigger};
 use crate::{Collector, EventBatch, IsOn, Reconciliation};
 
@@ -28,6 +30,9 @@ pub struct MachineSampler {
     /// Only in the initial namespace is pid 0 nothing but the idle task.
     keeps_idle: bool,
     is_on: bool,
+    /// Only for the timer.
+    dither: Option<Dither>,
+    period: Period,
 }
 
 impl MachineSampler {
@@ -35,8 +40,12 @@ impl MachineSampler {
     pub fn new(event: SamplingEvent) -> Result<Self> {
         let sample_type =
             event.sources.first().map_or(0, |it| attrs::sampling(&event, it).sample_type);
+        let rings = Rings::new(ring_size(&event), sample_type)?;
+        let dither = || Dither::for_cpus(event.interval, clock::now(), rings.cpus().len());
         let mut sampler = Self {
-            rings: Rings::new(ring_size(&event), sample_type)?,
+            dither: (event.trigger == Trigger::Timer).then(dither),
+            period: Period::fixed(event.interval),
+            rings,
             event,
             tracking: Vec::new(),
             sampling: Vec::new(),
@@ -69,6 +78,7 @@ impl MachineSampler {
 
     fn attr(&self, source: &Source) -> Attr {
         let mut attr = attrs::sampling(&self.event, source);
+        attr.sample_period = self.period.length;
         if self.event.trigger == Trigger::Timer {
             attr.config = abi::PERF_COUNT_SW_CPU_CLOCK.into();
             attr.set_exclude_idle((!self.keeps_idle).into());
@@ -76,6 +86,14 @@ impl MachineSampler {
         // Any process may be Go's, whose callers only frame pointers reach.
         attr.set_exclude_callchain_user(0);
         attr
+    }
+
+    fn vary_period(&mut self) {
+        if let Some(period) = self.dither.as_mut().and_then(|it| it.poll(clock::now())) {
+            self.period = period;
+            // It fails only for a CPU that has gone offline.
+            self.sampling.iter().for_each(|it| drop(it.set_period(period.length)));
+        }
     }
 
     fn translate(&self, entry: Entry, files: &mut Files) -> Option<Event> {
@@ -87,7 +105,7 @@ impl MachineSampler {
             {
                 let leaf =
                     (self.event.trigger == Trigger::Syscalls).then(|| syscall(&raw, &callers));
-                let weight = self.event.interval;
+                let weight = self.period.weight;
                 let sample =
                     RawSample { cpu, weight, leaf, kernel, callers, ..RawSample::default() };
                 let tid = if tid == DEAD { 0 } else { tid };
@@ -131,6 +149,7 @@ impl Collector for MachineSampler {
         }
         let events =
             drained.entries.into_iter().filter_map(|it| self.translate(it, files)).collect();
+        self.vary_period();
         EventBatch { events, until: drained.until, loss_flags: drained.loss_flags, notices }
     }
 

@@ -54,13 +54,11 @@ pub struct Sampler {
 impl Sampler {
     /// Sets up the ring buffers. Fails if this user may not profile.
     pub fn new(event: SamplingEvent, hooks: Hooks) -> Result<Self> {
-        let with_switches = hooks != Hooks::None;
         let config = |source| EventConfig {
             attr: attrs::sampling(&event, source),
             cpus: source.cpus.clone(),
         };
         let mut configs: Vec<EventConfig> = event.sources.iter().map(config).collect();
-        configs.iter_mut().for_each(|config| config.attr.set_context_switch(with_switches.into()));
         let sample_type = configs.first().map_or(0, |config| config.attr.sample_type);
         let rings = Rings::new(ring_size(&event), sample_type)?;
         let notices = Vec::from_iter((hooks == Hooks::Waits).then(switches::notice));
@@ -69,7 +67,12 @@ impl Sampler {
         // The event fires in the kernel, so an unprivileged user gets no samples of it.
         let switches = configs.first().filter(|_| event.is_cpu() && event.kernel);
         let switches = switches.map(|it| attrs::switch_sampling(&it.attr, switch_period(&event)));
-        configs.extend(switches.map(|attr| EventConfig { attr, cpus: None }));
+        // The events that sample the CPU are reopened, which would lose switch records.
+        let last = switches.or((hooks != Hooks::None).then(attrs::context_switches));
+        configs.extend(last.map(|mut attr| {
+            attr.set_context_switch((hooks != Hooks::None).into());
+            EventConfig { attr, cpus: None }
+        }));
         Ok(Self {
             inherited: InheritedEvents::new(rings, attrs::tracking(true)),
             cycle_times: (0..cycle_sources).map(|_| CycleTime::new(event.nominal_hz)).collect(),
@@ -91,9 +94,9 @@ impl Sampler {
             self.last_reconciliation.map_or(1.0, |reconciliation| reconciliation.user_share);
         let counted_share = if self.event.kernel { 1.0 } else { user_share };
         for (config, clock) in self.cycle_times.iter_mut().enumerate() {
-            let event_sets = self.inherited.event_sets.iter();
-            let readings = event_sets
-                .map(|(&id, event_set)| (id, CounterReading::of(event_set, Some(config))));
+            let events = self.inherited.event_sets.values().flat_map(|it| &it.events);
+            let events = events.filter(|it| it.config_index == config);
+            let readings = events.map(|it| (it.id, CounterReading::of(it)));
             clock.measure(readings.collect(), counted_share);
         }
     }
@@ -108,7 +111,7 @@ impl Sampler {
             .event_sets
             .iter()
             .filter(|_| !self.event.is_cpu() && reconciliation.is_some());
-        event_sets.map(|(&id, event_set)| (id, CounterReading::of(event_set, None))).collect()
+        event_sets.map(|(&id, event_set)| (id, CounterReading::of_set(event_set))).collect()
     }
 
     fn reconcile(
@@ -148,7 +151,8 @@ impl Sampler {
     }
 
     fn translate(&mut self, entry: Entry, files: &mut Files) -> Option<Event> {
-        let (event_set, config) = self.inherited.owner(&entry)?;
+        let owner = self.inherited.owner(&entry)?;
+        let (event_set, config) = (owner.event_set, owner.config_index);
         let admitted = self.inherited.admit(&entry);
         let Entry { time, pid, tid, cpu, .. } = entry;
         match entry.body {
@@ -163,8 +167,11 @@ impl Sampler {
             }
             Body::Sample { kernel, raw, callers } => {
                 self.accounting.sampled(event_set, admitted.then_some(pid), self.event.interval);
-                let weight = self.cycle_times.get(config).map_or(self.event.interval, |clock| {
-                    (self.event.interval as f64 * clock.nanoseconds_per_cycle) as u64
+                if admitted && self.event.is_cpu() {
+                    self.inherited.count_sample((pid, tid), &owner);
+                }
+                let weight = self.cycle_times.get(config).map_or(owner.period.weight, |clock| {
+                    (owner.period.weight as f64 * clock.nanoseconds_per_cycle) as u64
                 });
                 let leaf = matches!(self.event.trigger, Trigger::Syscalls)
                     .then(|| syscall(&raw, &callers));
@@ -224,7 +231,7 @@ impl Collector for Sampler {
     fn poll(&mut self, files: &mut Files, reconciliation: Option<Reconciliation>) -> EventBatch {
         self.last_reconciliation = reconciliation.or(self.last_reconciliation);
         // Reading a counter interrupts its CPU, so only a few are read at every poll.
-        if reconciliation.is_some() || self.inherited.event_sets.len() <= 4 {
+        if reconciliation.is_some() || self.inherited.has_few_events() {
             self.measure_cycles();
         }
         let readings = self.readings(reconciliation);
@@ -232,6 +239,7 @@ impl Collector for Sampler {
         self.accounting.loss_flags |= drained.loss_flags;
         let events =
             drained.entries.into_iter().filter_map(|it| self.translate(it, files)).collect();
+        self.inherited.reopen_due();
         let mut notices = std::mem::take(&mut self.notices);
         notices.extend(
             drained.loss_flags.overrun.then(|| self.inherited.rings.limit_notice()).flatten(),

@@ -1,6 +1,5 @@
 //! The polling thread. In each round it scans the targets and samples their running threads.
 
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::num::NonZeroU64;
 use std::sync::atomic::AtomicU32;
@@ -116,7 +115,7 @@ pub(super) fn run(shared: &Shared, mut wakeup: Receiver<()>, period: u64) {
 impl Rounds<'_> {
     /// Returns whether a new thread should take over.
     fn run(mut self, wakeup: &Receiver<()>) -> bool {
-        let (random, mut previous) = (RandomState::new(), clock::now());
+        let mut previous = clock::now();
         let mut due = previous + self.period;
         loop {
             self.wait_for_stops(due);
@@ -138,7 +137,7 @@ impl Rounds<'_> {
                     let has_targets =
                         self.round(SampleContext { began, gap, pause, ..SampleContext::default() });
                     // A pause of random length avoids lockstep with the target's work.
-                    let pause = self.period / 2 + random.hash_one(began) % self.period;
+                    let pause = self.period / 2 + fastrand::u64(..self.period);
                     let took = clock::now() - began;
                     due = began + if has_targets { pause } else { IDLE_PERIOD };
                     due = due.max(began + took + took.min(self.period));

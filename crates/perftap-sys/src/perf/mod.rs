@@ -45,6 +45,12 @@ impl Event {
         check(unsafe { ioctl(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
+    /// Starts a new period of this length. Inherited copies keep theirs.
+    pub fn set_period(&self, period: u64) -> io::Result<()> {
+        // SAFETY: the request reads one `u64`, whose address the binding passes as a number.
+        check(unsafe { ioctls::PERIOD(self.0.as_raw_fd(), &raw const period as u64) }).map(drop)
+    }
+
     /// Sends the event's records to a ring of the same CPU and clock.
     pub fn set_output(&self, ring: &Ring) -> io::Result<()> {
         // SAFETY: the request takes a descriptor, which `ring` keeps open.

@@ -42,7 +42,7 @@ on_collectors! { perf, plain_user;
     fn work_shorter_than_a_period_does_not_inflate_the_rest(env) {
         env.build("brief.c -o brief");
         for arguments in ["threads 300 2000", "children 600 1200"] {
-            let (profile, truth) = env.record(&format!("-- ./brief {arguments} varied"));
+            let (profile, truth) = env.record(&format!("-- ./brief {arguments}"));
             let [all, steady, brief] = ["all", "steady", "brief"].map(|it| truth.figure(it));
             assert_near(profile.total(), all, 4, &profile);
             profile.assert_time("main;steady", steady);
@@ -71,6 +71,20 @@ on_collectors! {
         env.build("rhythm.c -o rhythm");
         let (profile, truth) = env.record("--rate 1000 -- ./rhythm");
         profile.assert_split(&truth, &["early", "late"]);
+    }
+}
+
+on_collectors! { ebpf, perf, plain_user, ptrace;
+    fn a_loop_does_not_lock_onto_the_sampling_period(env) {
+        env.build("lockstep.c -o lockstep");
+        // A launched program's thread has only inherited events.
+        for arguments in ["993 3000", "990 3000 thread"] {
+            let (profile, truth) = env.record(&format!("--rate 997 -- ./lockstep {arguments}"));
+            let [work, time] = ["fixed_work", "fixed_time"].map(|it| truth.figure(it));
+            assert_near(profile.under("loop"), work + time, 3, &profile);
+            // A fixed period is 50 points off. The interrupts' own time is 1 to 2 in a VM.
+            assert_near(profile.under("fixed_work"), work, 10, &profile);
+        }
     }
 }
 

@@ -35,6 +35,8 @@ shared! {
 
     /// Written only by user space, while the programs run.
     struct Controls {
+        /// What a tick of the periodic timer stands for, once its period has been varied.
+        timer_weight: u64,
         /// Scheduler records are suspended while `Counters::sched_losses` differs from this.
         sched_losses_seen: u32,
         /// Changes after unwind tables have been deleted, before their memory is reused.

@@ -12,7 +12,8 @@ use rustc_hash::FxHashMap;
 
 use super::periods;
 use crate::denial::{self, EventScope};
-use crate::events::Source;
+use crate::events::dither::Dither;
+use crate::events::{SamplingEvent, Source, Trigger};
 
 type Sources = Vec<(Source, Attr)>;
 type GroupsByCpu = FxHashMap<u32, Group>;
@@ -22,6 +23,8 @@ type GroupsByCpu = FxHashMap<u32, Group>;
 struct Group {
     events: Vec<Event>,
     links: Vec<OwnedFd>,
+    /// Only for cycles, which each CPU counts at its own pace.
+    dither: Option<Dither>,
 }
 
 pub(super) struct CpuEvents {
@@ -35,18 +38,24 @@ pub(super) struct CpuEvents {
     may_become_irregular: bool,
     /// The old periodic timers, kept until the given time while the irregular ones start up.
     superseded: Option<(GroupsByCpu, u64)>,
+    /// Varies the periodic timer's period, or says when to look at the cycle counters.
+    dither: Option<Dither>,
+    cycle_period: Option<u64>,
 }
 
 impl CpuEvents {
-    pub(super) fn new(program: ProgramFd, sources: Sources, is_timer: bool) -> Self {
+    pub(super) fn new(program: ProgramFd, sources: Sources, event: &SamplingEvent) -> Self {
+        let cpus = perftap_proc::online_cpus().len();
         let (opened, superseded) = (GroupsByCpu::default(), None);
         Self {
             program,
             sources,
             opened,
             is_periodic: true,
-            may_become_irregular: is_timer,
+            may_become_irregular: event.trigger == Trigger::Timer,
             superseded,
+            dither: event.sample_time().map(|it| Dither::for_cpus(it, clock::now(), cpus)),
+            cycle_period: (event.trigger == Trigger::Cycles).then_some(event.interval),
         }
     }
 
@@ -65,6 +74,19 @@ impl CpuEvents {
     pub(super) fn set_enabled(&mut self, on: bool) -> io::Result<()> {
         self.superseded = None;
         self.opened.values().try_for_each(|group| group.set_enabled(on))
+    }
+
+    /// [Varies](crate::events::dither) the period. Returns the new weight of a timer's samples.
+    pub(super) fn vary_period(&mut self) -> Option<u64> {
+        let period = self.dither.as_mut().filter(|_| self.is_periodic)?.poll(clock::now())?;
+        for group in self.opened.values_mut() {
+            // It fails only for a CPU that has gone offline.
+            match self.cycle_period {
+                Some(nominal) => group.vary_cycle_period(nominal).ok(),
+                None => group.set_period(period.length).ok(),
+            };
+        }
+        self.cycle_period.is_none().then_some(period.weight)
     }
 
     /// Replaces a periodic timer by [irregular](periods) ones. A later call closes the periodic
@@ -117,6 +139,16 @@ impl Group {
         let opened = sources.iter().filter(|it| has_cpu(&it.0)).try_for_each(|it| add(it.1));
         opened.map_err(|error| anyhow!(denial::explain(&error, EventScope::KernelEvent)))?;
         Ok(group)
+    }
+
+    fn set_period(&self, period: u64) -> io::Result<()> {
+        self.events.iter().try_for_each(|event| event.set_period(period))
+    }
+
+    fn vary_cycle_period(&mut self, nominal: u64) -> io::Result<()> {
+        let Some(event) = self.events.first() else { return Ok(()) };
+        let period = self.dither.get_or_insert(Dither::new(nominal, 0)).poll(event.read()?[0]);
+        period.map_or(Ok(()), |period| event.set_period(period.length))
     }
 
     fn set_enabled(&self, on: bool) -> io::Result<()> {

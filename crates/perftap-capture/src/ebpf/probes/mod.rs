@@ -278,6 +278,12 @@ impl ProbeControl for Probes {
                  {error:#}."
             ));
         }
+        if let Some(Trigger::PerCpu(events)) = &mut self.trigger
+            && self.is_on
+            && let Some(weight) = events.vary_period()
+        {
+            self.maps.controls.update(|it| it.timer_weight = weight)?;
+        }
         let lost_sched_records = now.sched_losses != before.sched_losses;
         if lost_sched_records {
             self.maps.controls.update(|it| it.sched_losses_seen = now.sched_losses)?;

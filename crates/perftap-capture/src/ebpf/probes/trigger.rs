@@ -35,8 +35,7 @@ impl Trigger {
             return Ok(Some(Self::Tracepoint(program, attr(first).into(), None)));
         }
         let sources = event.sources.iter().map(|it| (it.clone(), attr(it))).collect();
-        let is_timer = event.trigger == events::Trigger::Timer;
-        Ok(Some(Self::PerCpu(CpuEvents::new(program, sources, is_timer))))
+        Ok(Some(Self::PerCpu(CpuEvents::new(program, sources, event))))
     }
 
     pub(super) fn set_enabled(&mut self, on: bool) -> io::Result<()> {

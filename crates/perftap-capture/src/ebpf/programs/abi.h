@@ -298,6 +298,8 @@ struct config {
 
 // Written only by user space, while the programs run.
 struct controls {
+    // What a tick of the periodic timer stands for, once its period has been varied.
+    u64 timer_weight;
     // Scheduler records are suspended while `Counters::sched_losses` differs from this.
     u32 sched_losses_seen;
     // Changes after unwind tables have been deleted, before their memory is reused.

@@ -10,6 +10,12 @@ struct pt_regs {
     u64 flags, sp, ss;
 };
 
+/* The context of a program that a perf event runs. */
+struct bpf_perf_event_data {
+    struct pt_regs regs;
+    u64 sample_period;
+};
+
 
 INLINE u64 word_size(const volatile struct pt_regs *regs) {
     return regs->cs == 0x23 ? 4 : 8;

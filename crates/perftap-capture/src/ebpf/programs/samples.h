@@ -16,10 +16,13 @@ INLINE u64 idle_stamp(struct task_struct *task) {
 }
 
 /* The duration of a cycle period depends on the clock rate. It can be measured whenever the CPU has been
- * busy from one sample to the next. */
-INLINE void measure_cycle_period(void) {
+ * busy from one sample to the next. Until then, it follows the changes that perftap makes to the period. */
+INLINE void measure_cycle_period(struct bpf_perf_event_data *ctx) {
     struct scratch *scratch = scratch_of(FOR_SAMPLES);
     if (!scratch) return;
+    u64 period = ctx->sample_period, before = scratch->tick.period;
+    if (before && before != period) scratch->tick.weight = (scratch->tick.weight ?: config.weight) * period / before;
+    scratch->tick.period = period;
     u64 now = bpf_ktime_get_ns(), passed = now - scratch->tick.time, idle_now = idle_stamp(bpf_get_current_task_btf());
     if (scratch->tick.idle_stamp == idle_now && passed < config.weight * 8) scratch->tick.weight = passed;
     scratch->tick.time = now;
@@ -30,6 +33,12 @@ INLINE void output_sample(void *ctx, struct scratch *scratch, u32 slot, struct p
     if (!output_with_stack(ctx, scratch, slot, process)) return;
     __sync_fetch_and_add(&process->lost_samples, 1);
     __sync_fetch_and_add(&counters.lost_samples, 1);
+}
+
+/* Irregular timers keep their periods. */
+INLINE void weigh_tick(void *ctx) {
+    struct scratch *scratch = scratch_of(FOR_SAMPLES);
+    if (scratch) scratch->tick.weight = bpf_get_attach_cookie(ctx) ? controls.timer_weight : 0;
 }
 
 /* Returns whether to drop this tick. A CPU's periodic timer is ignored from the first tick of an irregular
@@ -64,8 +73,9 @@ INLINE void sample(void *ctx, int is_syscall, u64 syscall_nr) {
 
 SEC("perf_event")
 int on_event(void *ctx) {
-    if (config.counts_cycles) measure_cycle_period();
+    if (config.counts_cycles) measure_cycle_period(ctx);
     if (config.is_timer && count_tick(ctx)) return 0;
+    if (config.is_timer) weigh_tick(ctx);
     sample(ctx, 0, 0);
     return 0;
 }

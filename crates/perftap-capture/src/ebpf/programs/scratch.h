@@ -57,7 +57,7 @@ struct scratch {
     u64 free_mapping, identity, address, is_in_timer, exec_id;
     struct { u64 thread, time; } sender;
     struct { u32 position, chosen; } subsample;
-    struct { u64 time, idle_stamp, weight, is_irregular; } tick;
+    struct { u64 time, idle_stamp, period, weight, is_irregular; } tick;
     /* The target thread that is on this CPU, and the CPU time of wake-ups that has not been sampled yet. */
     struct { u64 thread, start, sum_exec_runtime, ticks, sleeps; s64 unsampled, threshold; } run;
     struct { u64 time, ticks; } short_runs;

@@ -1,23 +1,12 @@
-/* brief threads|children MICROSECONDS COUNT [varied]: half of the work in that many short-lived threads or
- * processes, half in the main thread. A child runs the program anew, and works in a constructor too.
- * With `varied`, the main thread's rounds differ in length, so none is in step with a sampling period. */
+/* brief threads|children MICROSECONDS COUNT: half of the work in that many short-lived threads or
+ * processes, half in the main thread. A child runs the program anew, and works in a constructor too. */
 #include "truth.h"
 #include <sys/resource.h>
 
 static long long length, in_brief, in_steady;
 
 APART void *brief(void *unused) { in_brief += burn(length); return unused; }
-APART void steady(int is_varied) {
-    if (!is_varied) {
-        in_steady += burn(length);
-        return;
-    }
-    /* The clock is seldom read, since a plain user gets no samples of that system call. */
-    long long start = cpu_ns(), wanted = length / 2 + random() % length, used;
-    do spin(80000);
-    while ((used = cpu_ns() - start) < wanted);
-    in_steady += used;
-}
+APART void steady(void) { in_steady += burn(length); }
 
 APART __attribute__((constructor)) static void early(void) {
     const char *given = getenv("BRIEF_LENGTH");
@@ -37,7 +26,7 @@ int main(int count, char **arguments) {
         if (!strcmp(arguments[1], "threads")) pthread_join(start_thread(brief, NULL), NULL);
         else if (fork() == 0) execl(arguments[0], arguments[0], NULL), abort();
         else wait(NULL);
-        steady(count > 4);
+        steady();
     }
     struct rusage children;
     getrusage(RUSAGE_CHILDREN, &children);

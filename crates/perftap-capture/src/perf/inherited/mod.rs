@@ -4,7 +4,10 @@
 //! created during the attach may both inherit events and get its own. So each thread is assigned to
 //! exactly one set, and its records from other sets are dropped.
 
+mod reopen;
+
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -14,9 +17,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
+use self::reopen::ThreadEvent;
 use super::records::{Body, Entry};
 use super::rings::{Rings, Stream};
 use crate::denial::{self, EventScope};
+use crate::events::dither::Period;
 use crate::{EventBatch, IsOn, Reconciliation};
 
 /// File descriptors reserved for the targets' files, clients and other uses.
@@ -38,14 +43,40 @@ pub(super) struct EventConfig {
 
 pub(super) type EventSetId = u32;
 
+/// One of a set's events, on one CPU.
+pub(super) struct SetEvent {
+    pub(super) event: Event,
+    pub(super) id: u64,
+    pub(super) event_set: EventSetId,
+    pub(super) config_index: usize,
+    pub(super) period: Period,
+    /// With the nominal period.
+    attr: Attr,
+    cpu_index: usize,
+    /// When it replaced an event with another period.
+    reopened_at: Option<u64>,
+}
+
+impl SetEvent {
+    fn set_enabled(&self, on: bool) {
+        // It fails only for a descriptor that is not an event.
+        self.event.set_enabled(on).ok();
+    }
+}
+
+struct Thread {
+    event_set: EventSetId,
+    /// Which of the set's events it has.
+    events: Vec<ThreadEvent>,
+}
+
 pub(super) struct EventSet {
     /// The process that the events were opened on.
     pub(super) pid: u32,
-    /// The events that are enabled and disabled, each with the index of its config.
-    pub(super) events: Vec<(usize, Event)>,
+    /// The events that are enabled and disabled.
+    pub(super) events: Vec<Arc<SetEvent>>,
     pub(super) thread_count: usize,
-    tracking: Vec<Event>,
-    event_ids: Vec<u64>,
+    tracking: Vec<Arc<SetEvent>>,
     enabled: bool,
 }
 
@@ -57,15 +88,21 @@ pub(super) struct InheritedEvents {
     cpus: Vec<u32>,
     tracking: Attr,
     next_set_id: EventSetId,
-    /// Maps an event's id to its set and the index of its config.
-    owners: FxHashMap<u64, (EventSetId, usize)>,
+    /// Every open event, by its id.
+    owners: FxHashMap<u64, Arc<SetEvent>>,
     /// The threads of each followed process.
-    processes: FxHashMap<u32, FxHashMap<u32, EventSetId>>,
+    processes: FxHashMap<u32, FxHashMap<u32, Thread>>,
+    /// The ids of the events that are due for another period, that cannot be given one, and that
+    /// have been replaced.
+    to_reopen: FxHashMap<u64, Period>,
+    fixed: FxHashSet<u64>,
+    closed: Vec<u64>,
 }
 
 impl InheritedEvents {
     pub(super) fn new(rings: Rings, tracking: Attr) -> Self {
         let (event_sets, uncovered, next_set_id, owners, processes) = Default::default();
+        let (to_reopen, fixed, closed) = Default::default();
         Self {
             cpus: rings.cpus(),
             rings,
@@ -75,6 +112,9 @@ impl InheritedEvents {
             next_set_id,
             owners,
             processes,
+            to_reopen,
+            fixed,
+            closed,
         }
     }
 
@@ -103,8 +143,8 @@ impl InheritedEvents {
     }
 
     pub(super) fn detach(&mut self, pid: u32) {
-        for (_, event_set) in self.processes.remove(&pid).into_iter().flatten() {
-            self.leave(event_set);
+        for (_, thread) in self.processes.remove(&pid).into_iter().flatten() {
+            self.leave(thread);
         }
     }
 
@@ -143,37 +183,45 @@ impl InheritedEvents {
     pub(super) fn set_enabled(&mut self, is_on: IsOn) {
         let mut wanted = FxHashSet::default();
         for (&pid, threads) in &self.processes {
-            wanted.extend(threads.iter().filter(|&(&tid, _)| is_on(pid, tid)).map(|(_, &id)| id));
+            let enabled = threads.iter().filter(|&(&tid, _)| is_on(pid, tid));
+            wanted.extend(enabled.map(|(_, thread)| thread.event_set));
         }
         for (id, event_set) in &mut self.event_sets {
             let on = wanted.contains(id);
             if std::mem::replace(&mut event_set.enabled, on) != on {
-                for (_, event) in &event_set.events {
-                    // It fails only for a descriptor that is not an event.
-                    event.set_enabled(on).ok();
-                }
+                event_set.events.iter().for_each(|event| event.set_enabled(on));
             }
         }
     }
 
-    /// The event set and the index of the config that an entry came from.
-    pub(super) fn owner(&self, entry: &Entry) -> Option<(EventSetId, usize)> {
-        self.owners.get(&entry.event_id).copied()
+    /// Whether there are no more events than a few threads have.
+    pub(super) fn has_few_events(&self) -> bool {
+        self.owners.len() <= 12 * self.cpus.len()
+    }
+
+    /// The event that an entry came from.
+    pub(super) fn owner(&self, entry: &Entry) -> Option<Arc<SetEvent>> {
+        self.owners.get(&entry.event_id).cloned()
     }
 
     /// Updates the event sets for an entry. Returns false for a duplicate, and for an entry of a
     /// process that is not followed.
     pub(super) fn admit(&mut self, entry: &Entry) -> bool {
         let (pid, tid) = (entry.pid, entry.tid);
-        let Some(((event_set, _), threads)) = self.owner(entry).zip(self.processes.get(&pid))
-        else {
+        let Some((event, threads)) = self.owner(entry).zip(self.processes.get_mut(&pid)) else {
             return false;
         };
-        match threads.get(&tid) {
-            Some(&own) if own != event_set => return false,
-            Some(_) => {}
+        if let Some(thread) = threads.get_mut(&tid) {
+            let is_sample = matches!(entry.body, Body::Sample { .. });
+            if thread.event_set != event.event_set
+                || is_sample && thread.supersedes(&event, entry.time)
+            {
+                return false;
+            }
+        } else {
             // Its fork record was lost, or it took over the leader's tid in an exec.
-            None => self.join(pid, tid, event_set),
+            let thread = self.adopt(event.event_set);
+            self.join(pid, tid, thread);
         }
         match entry.body {
             Body::Fork { pid, tid }
@@ -181,39 +229,52 @@ impl InheritedEvents {
             {
                 return false;
             }
-            Body::Fork { pid, tid } => self.join(pid, tid, event_set),
+            Body::Fork { pid: child_pid, tid: child_tid } => {
+                if let Some(child) = self.inherit((pid, tid), entry.time) {
+                    self.join(child_pid, child_tid, child);
+                }
+            }
             Body::Exit => {
-                self.processes.get_mut(&pid).and_then(|threads| threads.remove(&tid));
-                self.leave(event_set);
+                let thread = self.processes.get_mut(&pid).and_then(|it| it.remove(&tid));
+                thread.into_iter().for_each(|thread| self.leave(thread));
             }
             Body::Exec(_) => {
-                self.detach(pid);
-                self.join(pid, tid, event_set);
+                let threads = self.processes.get_mut(&pid).into_iter();
+                let others: Vec<_> =
+                    threads.flat_map(|it| it.extract_if(|&other, _| other != tid)).collect();
+                others.into_iter().for_each(|(_, thread)| self.leave(thread));
             }
             _ => {}
         }
         true
     }
 
-    /// Closes the event sets that have no threads left.
+    /// Closes the event sets that have no threads left, and the reopened events that no thread has.
     pub(super) fn prune(&mut self) {
-        for (_, event_set) in self.event_sets.extract_if(|_, event_set| event_set.thread_count == 0)
-        {
-            for id in event_set.event_ids {
-                self.owners.remove(&id);
-            }
+        let mut unused = Vec::new();
+        for (_, event_set) in self.event_sets.extract_if(|_, it| it.thread_count == 0) {
+            unused.extend(event_set.events.into_iter().chain(event_set.tracking));
+        }
+        for event_set in self.event_sets.values_mut() {
+            // The set and `owners` hold a reference each.
+            let is_unused = |it: &mut Arc<SetEvent>| Arc::strong_count(it) == 2;
+            unused.extend(event_set.events.extract_if(.., is_unused));
+        }
+        for event in unused {
+            self.owners.remove(&event.id);
+            self.fixed.remove(&event.id);
         }
     }
 
-    fn join(&mut self, pid: u32, tid: u32, id: EventSetId) {
-        if let Some(event_set) = self.event_sets.get_mut(&id) {
+    fn join(&mut self, pid: u32, tid: u32, thread: Thread) {
+        if let Some(event_set) = self.event_sets.get_mut(&thread.event_set) {
             event_set.thread_count += 1;
-            self.processes.entry(pid).or_default().insert(tid, id);
+            self.processes.entry(pid).or_default().insert(tid, thread);
         }
     }
 
-    fn leave(&mut self, id: EventSetId) {
-        if let Some(event_set) = self.event_sets.get_mut(&id) {
+    fn leave(&mut self, thread: Thread) {
+        if let Some(event_set) = self.event_sets.get_mut(&thread.event_set) {
             event_set.thread_count -= 1;
         }
     }
@@ -246,31 +307,43 @@ impl InheritedEvents {
     }
 
     fn open(&mut self, pid: u32, tid: u32, configs: &[EventConfig]) -> io::Result<()> {
-        let (mut events, mut tracking, mut owners) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, &cpu) in self.cpus.iter().enumerate() {
-            let mut open = |attr: &Attr, stream, config: usize| {
-                let event = Event::open(attr, tid as i32, cpu as i32)?;
-                self.rings.connect(&event, index, stream)?;
-                owners.push((event.id()?, config));
-                io::Result::Ok(event)
+        let id = self.next_set_id;
+        let (mut events, mut tracking) = (Vec::new(), Vec::new());
+        for (cpu_index, cpu) in self.cpus.iter().enumerate() {
+            let open = |config_index, attr: Attr, stream| {
+                let (slot, period) = ((id, config_index, cpu_index), attr.sample_period);
+                self.open_event(tid, slot, (attr, stream), Period::fixed(period)).map(Arc::new)
             };
-            for (number, config) in configs.iter().enumerate() {
-                if config.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu)) {
-                    events.push((number, open(&config.attr, Stream::Samples, number)?));
+            for (index, config) in configs.iter().enumerate() {
+                if config.cpus.as_ref().is_none_or(|cpus| cpus.contains(cpu)) {
+                    events.push(open(index, config.attr, Stream::Samples)?);
                 }
             }
-            tracking.push(open(&self.tracking, Stream::Tracking, 0)?);
+            tracking.push(open(0, self.tracking, Stream::Tracking)?);
         }
-        let id = self.next_set_id;
+        tracking.iter().try_for_each(|it| it.event.set_enabled(true))?;
         self.next_set_id += 1;
-        self.owners.extend(owners.iter().map(|&(event, config)| (event, (id, config))));
-        let event_ids = owners.into_iter().map(|(event, _)| event).collect();
-        let event_set =
-            EventSet { pid, events, thread_count: 0, tracking, event_ids, enabled: false };
-        event_set.tracking.iter().try_for_each(|event| event.set_enabled(true))?;
+        self.owners.extend(events.iter().chain(&tracking).map(|it| (it.id, it.clone())));
+        let own = events.iter().cloned().map(ThreadEvent::new).collect();
+        let event_set = EventSet { pid, events, thread_count: 0, tracking, enabled: false };
         self.event_sets.insert(id, event_set);
-        self.join(pid, tid, id);
+        self.join(pid, tid, Thread { event_set: id, events: own });
         Ok(())
+    }
+
+    fn open_event(
+        &self,
+        tid: u32,
+        (event_set, config_index, cpu_index): (EventSetId, usize, usize),
+        (attr, stream): (Attr, Stream),
+        period: Period,
+    ) -> io::Result<SetEvent> {
+        let mut with_period = attr;
+        with_period.sample_period = period.length;
+        let event = Event::open(&with_period, tid as i32, self.cpus[cpu_index] as i32)?;
+        self.rings.connect(&event, cpu_index, stream)?;
+        let (id, reopened_at) = (event.id()?, None);
+        Ok(SetEvent { event, id, event_set, config_index, period, attr, cpu_index, reopened_at })
     }
 }
 
