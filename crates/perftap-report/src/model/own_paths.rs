@@ -32,10 +32,14 @@ impl<'p> OwnPaths<'p> {
         &self.profile.code
     }
 
+    /// A stack's innermost function, whoever's it is.
+    pub(crate) fn leaf(&self, leaf_stack: u32) -> Option<FunctionKey> {
+        self.profile.sites_of(leaf_stack).next().map(|it| it.function)
+    }
+
     /// Whether a stack ends in the kernel.
     pub(crate) fn is_in_kernel(&self, leaf_stack: u32) -> bool {
-        let leaf = self.profile.sites_of(leaf_stack).next();
-        leaf.is_some_and(|it| self.code().kind(it.function) == FrameKind::Kernel)
+        self.leaf(leaf_stack).is_some_and(|it| self.code().kind(it) == FrameKind::Kernel)
     }
 
     pub(crate) fn of(&mut self, leaf_stack: u32) -> OwnPath<'p> {

@@ -17,6 +17,7 @@ macro_rules! held_out {
 
 mod blind;
 mod commands;
+mod fifth;
 mod fourth;
 mod gains;
 mod goroutines;

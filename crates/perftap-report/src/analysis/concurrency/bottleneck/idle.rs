@@ -71,9 +71,7 @@ impl Verdict<'_, '_> {
         let (mut sends, mut within, mut elsewhere) = (false, 0, 0);
         profile.samples.for_each_in(self.selection.range(), |_, _, leaf_stack, weight| {
             let path = paths.of(leaf_stack);
-            let is_leaf =
-                profile.sites_of(leaf_stack).next().is_some_and(|it| it.function == function);
-            if path.innermost() == Some(function) && !is_leaf {
+            if path.innermost() == Some(function) && paths.leaf(leaf_stack) != Some(function) {
                 sends = sends || has_frame(profile, leaf_stack, &["_sendmsg"]);
             } else if path.has(function) {
                 within += weight;

@@ -17,6 +17,8 @@ use crate::model::{FunctionKey, OwnPath, OwnPaths, ThreadActivity, WaitReason};
 const MOMENTS: usize = 1000;
 const MIN_ALONE_PERCENT: f64 = 20.0;
 const MIN_PARALLEL_PERCENT: f64 = 2.0;
+/// A thread has phases if it spends at least one part in this many outside the function.
+const MAX_PHASE_RATIO: usize = 12;
 /// A thread that runs for less than its lifetime and the busiest one's time, divided by this, is a helper.
 const HELPER_DIVISOR: u64 = 50;
 /// A barrier counts if the waits at it take the selected time divided by this.
@@ -104,9 +106,19 @@ pub(super) fn imbalance(
 impl<'p> Solo<'_, 'p> {
     fn kind(&self, tasks: Tasks, has_one_lead: bool) -> Option<BottleneckKind> {
         let function = self.function;
-        if self.is_often(|it| it.has_pair(&|_, path| path.has(function))) {
+        let has_siblings = match tasks {
+            // They need not run the same code, if one `go` statement has started them.
+            Tasks::Goroutines { is_awaited: true } => {
+                self.is_often(|it| it.has_same_entry(function))
+            }
+            _ => false,
+        };
+        // A stage of a pipeline may run a little of the others' code, on a runtime's thread.
+        let elsewhere = self.paths_of(true).filter(|it| !it.has(function)).count();
+        let has_phases = has_one_lead && elsewhere * MAX_PHASE_RATIO >= self.paths_of(true).count();
+        if has_siblings || self.is_often(|it| it.has_pair(&|_, path| path.has(function))) {
             self.is_one_job(tasks).then_some(BottleneckKind::UnevenWork)
-        } else if has_one_lead && takes_part(self.paths_of(true), self.paths_of(false), function) {
+        } else if has_phases && takes_part(self.paths_of(true), self.paths_of(false), function) {
             // OpenMP's master thread has another entry function than its workers, and a leader's turn
             // lies between two barriers.
             let is_peer = self.entry(true) == self.entry(false) && self.barriers() < 2;
@@ -115,13 +127,30 @@ impl<'p> Solo<'_, 'p> {
             && alternates(self.moments, function)
         {
             Some(BottleneckKind::SerialPhase)
+        } else if has_one_lead
+            && self.is_often(|it| it.is_parallel_without(self.lead))
+            && !self.has_sibling_runs()
+        {
+            Some(BottleneckKind::SerialPhase)
         } else {
             // The workers may share one CPU, or run different functions. So may a pipeline's stages.
             let is_shared = self.is_frequent(self.paths_of(false).filter(|it| it.has(function)));
             let is_uneven = is_shared && self.is_forked(Start::ByOneThread, |it| self.has_run(it))
+                || self.has_sibling_runs()
                 || self.barriers() > 0 && self.is_forked(Start::AtOneTime, |_| true);
             is_uneven.then_some(BottleneckKind::UnevenWork)
         }
+    }
+
+    /// Whether one thread has started it together with other work, which is done.
+    fn has_sibling_runs(&self) -> bool {
+        self.is_forked(Start::ByOneThread, |(thread, period)| {
+            let first = self.moments.partition_point(|it| it.time < period.start);
+            let mut during = self.moments[first..].iter().take_while(|it| it.time < period.end);
+            during.any(|it| {
+                it.working.len() > 1 && it.working.iter().any(|it| it.0 == thread && it.1.is_some())
+            })
+        })
     }
 
     fn is_one_job(&self, tasks: Tasks) -> bool {
@@ -272,6 +301,20 @@ fn moments<'p>(selection: &Selection<'p>, workers: &[ThreadId]) -> Vec<Moment<'p
 }
 
 impl Moment<'_> {
+    /// Whether the thread that runs a function has begun in the same code as another.
+    fn has_same_entry(&self, function: FunctionKey) -> bool {
+        let paths = self.working.iter().filter_map(|it| it.1.as_ref());
+        let entry = |path: &OwnPath| path.functions().next();
+        let own = paths.clone().find(|it| it.has(function));
+        own.is_some_and(|own| paths.filter(|it| entry(it) == entry(own)).count() > 1)
+    }
+
+    /// A pipeline's slowest stage never waits for the others.
+    fn is_parallel_without(&self, thread: ThreadId) -> bool {
+        let known = self.working.iter().filter(|it| it.1.is_some());
+        known.count() > 1 && self.working.iter().all(|it| it.0 != thread)
+    }
+
     /// Whether a thread that passes the test runs the same code as another.
     fn has_pair(&self, test: &dyn Fn(ThreadId, &OwnPath) -> bool) -> bool {
         let known = self.working.iter().filter_map(|it| Some((it.0, it.1.as_ref()?)));

@@ -11,9 +11,11 @@ use super::holds::{HolderRole, Holds};
 use super::timelines::{Timeline, Timelines};
 use super::wait_roles::{WaitRole, WaitRoles};
 use crate::model::{FunctionKey, Interval, OwnPaths, Schedule, ThreadActivity, WaitReason};
+use crate::names::starts_with_any;
 
 /// A shorter run has too few samples of its own, and shares those of the runs like it.
 const MIN_SAMPLED_RUN: Nanos = 3_000_000;
+const OPENMP_RUNTIMES: [&str; 3] = ["libgomp", "libomp", "libiomp"];
 
 /// What a thread spends time on.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -44,6 +46,8 @@ pub(super) enum Action {
         is_barrier: bool,
     },
     Unfinished,
+    /// It busy-waits for more work, and so follows the thread that has some.
+    Spin,
     Unobserved,
 }
 
@@ -65,6 +69,8 @@ pub(super) struct Graph {
     pub(super) has_own_code: Vec<bool>,
     /// The time that threads have spent themselves on each label.
     pub(super) spent: Vec<f64>,
+    /// The CPU time of all [`Action::Spin`] steps, which a faster run could use.
+    pub(super) spinning: f64,
 }
 
 struct Builder<'a, 'p> {
@@ -178,10 +184,22 @@ impl Builder<'_, '_> {
             let edge = |index: usize| part.start + length / samples.len() as u64 * index as u64;
             for (index, &(_, leaf_stack)) in samples.iter().enumerate() {
                 let end = if index + 1 == samples.len() { part.end } else { edge(index + 1) };
-                let cause = self.running(Some(leaf_stack), holder);
-                self.spend(at.thread, edge(index)..end, Label::One(cause), 1.0);
+                if self.is_spinning(leaf_stack) {
+                    self.graph.spinning += (end - edge(index)) as f64;
+                    self.push(at.thread, edge(index)..end, Action::Spin);
+                } else {
+                    let cause = self.running(Some(leaf_stack), holder);
+                    self.spend(at.thread, edge(index)..end, Label::One(cause), 1.0);
+                }
             }
         }
+    }
+
+    /// An OpenMP worker that is in no function of the program is between two parallel regions.
+    fn is_spinning(&mut self, leaf_stack: u32) -> bool {
+        let module = self.paths.leaf(leaf_stack).and_then(|it| self.paths.code().module_of(it));
+        module.is_some_and(|it| starts_with_any(&it.name, &OPENMP_RUNTIMES))
+            && self.paths.of(leaf_stack).is_empty()
     }
 
     fn running(&self, leaf_stack: Option<u32>, holder: Option<FunctionKey>) -> Cause {

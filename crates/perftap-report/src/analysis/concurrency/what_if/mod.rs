@@ -142,7 +142,8 @@ impl WhatIf {
             let own = replay.gains(group);
             gains.iter_mut().zip(own).for_each(|(sum, it)| *sum += (it - own[0]) * group.weight);
         }
-        apply_limits(&mut gains, &changes, &demands, usage, elapsed);
+        let idle = usage.idle.map(|it| it + graph.spinning / elapsed);
+        apply_limits(&mut gains, &changes, &demands, Usage { idle, ..usage }, elapsed);
         let gain = |change| changes.index(change).map_or(0.0, |it| gains[it].max(0.0) * 100.0);
         let (mut rows, mut callers) = ranking::rank(&functions, changes.functions(), gain);
         let contention = contention(&timelines, schedule, &holds);

@@ -117,7 +117,9 @@ impl<'a> Replay<'a> {
                     let shares = thread.saved.iter_mut().zip(&self.savings[label as usize]);
                     shares.for_each(|(saved, &share)| *saved += length * f64::from(share));
                 }
-                Action::Unfinished => thread.saved.iter_mut().for_each(|it| *it += length),
+                Action::Unfinished | Action::Spin => {
+                    thread.saved.iter_mut().for_each(|it| *it += length)
+                }
                 Action::Follow { waker, is_barrier } if end == step.end => {
                     self.follow(id, waker, step.end - step.start, step.end, is_barrier, depth)
                 }
