@@ -28,6 +28,16 @@ pub(super) struct GoroutineLock {
     pub(super) contended_share: f64,
 }
 
+/// The wait in which the workers behind a full channel spend most of their time.
+pub(super) struct SlowConsumer {
+    /// The function that waits to send.
+    pub(super) sender: FunctionKey,
+    pub(super) function: FunctionKey,
+    pub(super) reason: ParkReason,
+    /// Its share of the workers' time.
+    pub(super) share: f64,
+}
+
 /// A lock or a channel matters if this many goroutines wait for it on average.
 pub(super) const MIN_WAITERS: f64 = 0.5;
 /// A function that takes or releases a mutex holds it if goroutines are busy in it for this share of the time.
@@ -70,6 +80,49 @@ impl Selection<'_> {
         let holder =
             self.mutex_holder(locks.iter().map(|it| it.function), others, covered * MIN_HOLD_SHARE);
         Some(GoroutineLock { waiter, holder, waiters, contended_share })
+    }
+
+    /// Channels are not recorded, so the workers are the goroutines that do much of the work and do
+    /// not wait to send. A heartbeat sleeps too, but does none.
+    pub(super) fn slow_consumer(&self) -> Option<SlowConsumer> {
+        const MIN_WORK_SHARE: f64 = 0.2;
+        let parked = self.parked_goroutines();
+        let sender = parked
+            .iter()
+            .find(|it| it.reason == ParkReason::Send && it.goroutines >= MIN_WAITERS)?;
+        // For each entry function: its CPU time, and its time in each wait.
+        let mut entries = FxHashMap::<_, (Nanos, Vec<_>)>::default();
+        let mut paths = OwnPaths::new(self.profile);
+        self.profile.samples.for_each_in(self.range(), |_, _, leaf_stack, weight| {
+            paths
+                .of(leaf_stack)
+                .functions()
+                .next()
+                .into_iter()
+                .for_each(|it| entries.entry(it).or_default().0 += weight);
+        });
+        for (stack, time) in self.goroutine_stacks().0 {
+            let (path, reason) = (paths.of(stack), ParkReason::of(self.profile, stack));
+            if let Some((entry, function)) = path.functions().next().zip(path.innermost()) {
+                entries
+                    .entry(entry)
+                    .or_default()
+                    .1
+                    .push(((reason, function), DurationStats::of(time)));
+            }
+        }
+        let min_work = entries.values().map(|it| it.0 as f64).sum::<f64>() * MIN_WORK_SHARE;
+        let consumers = entries.into_values().filter(|it| it.0 as f64 >= min_work).filter_map(
+            |(work, waits)| {
+                let all = work + waits.iter().map(|it| it.1.time).sum::<Nanos>();
+                let ((reason, function), longest) = *ranked(waits).first()?;
+                let share = longest.time as f64 / all as f64;
+                let is_slow =
+                    matches!(reason, ParkReason::Sleep | ParkReason::Network) && share > 0.5;
+                is_slow.then_some(SlowConsumer { sender: sender.function, function, reason, share })
+            },
+        );
+        consumers.max_by(|a, b| a.share.total_cmp(&b.share))
     }
 
     /// Of the functions that wait for a mutex or wake a thread by an unlock, that in which goroutines run

@@ -23,6 +23,7 @@ mod gains;
 mod goroutines;
 mod held_out;
 mod services;
+mod sixth;
 mod third;
 
 use std::path::Path;

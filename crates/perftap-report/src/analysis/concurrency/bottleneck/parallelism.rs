@@ -7,7 +7,7 @@ use perftap_format::{Nanos, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::BottleneckKind;
-use super::siblings::{Start, finished_siblings};
+use super::siblings::{Start, finished_siblings, holds_up_next_job};
 use crate::Selection;
 use crate::analysis::concurrency::{DurationStats, ranked, slice_edges};
 use crate::display::units::percent;
@@ -125,11 +125,9 @@ impl<'p> Solo<'_, 'p> {
             Some(if is_peer { BottleneckKind::UnevenWork } else { BottleneckKind::SerialPhase })
         } else if self.is_often(|it| it.has_pair(&|_, _| true))
             && alternates(self.moments, function)
-        {
-            Some(BottleneckKind::SerialPhase)
-        } else if has_one_lead
-            && self.is_often(|it| it.is_parallel_without(self.lead))
-            && !self.has_sibling_runs()
+            || has_one_lead
+                && self.is_often(|it| it.is_parallel_without(self.lead))
+                && !self.has_sibling_runs()
         {
             Some(BottleneckKind::SerialPhase)
         } else {
@@ -159,10 +157,30 @@ impl<'p> Solo<'_, 'p> {
             Tasks::Goroutines { .. } => {
                 !self.is_often(|it| it.working.is_empty() && !it.has_spinner)
             }
-            Tasks::Threads => [Start::AtOneTime, Start::ByOneThread]
-                .into_iter()
-                .any(|start| self.is_forked(start, |it| self.has_run(it))),
+            Tasks::Threads => {
+                let is_forked = |start| self.is_forked(start, |it| self.has_run(it));
+                let is_joined = |time, thread| {
+                    holds_up_next_job(self.selection.profile, self.workers, thread, time)
+                };
+                is_forked(Start::AtOneTime)
+                    || is_forked(Start::ByOneThread)
+                    || self.overlaps()
+                        && self.mostly(|moment, thread| is_joined(moment.time, thread))
+            }
         }
+    }
+
+    /// Whether two threads are on CPUs in the function at once, and not only by the guess from their next
+    /// samples. Workers that take one client's jobs in turn never are.
+    fn overlaps(&self) -> bool {
+        const CLOSE: Nanos = 2_000_000;
+        self.is_often(|Moment { time, working, .. }| {
+            let [before, after] = [time.saturating_sub(CLOSE)..*time, *time..time + CLOSE];
+            let runs = |thread| {
+                self.has_run((thread, before.clone())) && self.has_run((thread, after.clone()))
+            };
+            working.iter().filter(|it| runs(it.0)).count() > 1
+        })
     }
 
     fn is_frequent<T>(&self, occurrences: impl Iterator<Item = T>) -> bool {
@@ -175,20 +193,17 @@ impl<'p> Solo<'_, 'p> {
 
     /// Whether the thread that is alone mostly has a finished sibling whose run passes the test.
     fn is_forked(&self, start: Start, test: impl Fn((ThreadId, Range<Nanos>)) -> bool) -> bool {
+        let profile = self.selection.profile;
+        self.mostly(|moment, thread| {
+            let siblings = finished_siblings(profile, self.workers, thread, moment.time, start);
+            start == Start::AtOneTime && moment.has_spinner || siblings.into_iter().any(&test)
+        })
+    }
+
+    /// Whether most of the moments at which a thread is alone pass a test.
+    fn mostly(&self, test: impl Fn(&Moment, ThreadId) -> bool) -> bool {
         let probes = self.alone.iter().step_by(self.alone.len().div_ceil(MAX_PROBES));
-        let has_sibling = |&&(moment, thread): &&(&Moment, _)| {
-            start == Start::AtOneTime && moment.has_spinner
-                || finished_siblings(
-                    self.selection.profile,
-                    self.workers,
-                    thread,
-                    moment.time,
-                    start,
-                )
-                .into_iter()
-                .any(&test)
-        };
-        probes.clone().filter(has_sibling).count() * 2 > probes.len()
+        probes.clone().filter(|it| test(it.0, it.1)).count() * 2 > probes.len()
     }
 
     /// Whether a thread has a sample of the function in a period.

@@ -52,10 +52,7 @@ pub(super) fn finished_siblings(
                 is_together || is_at_barrier && other.period.start > own.period.start
             }
             Start::ByOneThread => {
-                let is_awaited = |by: ThreadId| {
-                    let waker = schedule.lane(by).at(time).and_then(|it| it.waker);
-                    waker.is_some_and(|it| schedule.waker(it).thread() == Some(thread))
-                };
+                let is_awaited = |by| waker_at(profile, by, time) == Some(thread);
                 let is_forked = is_together && other.waker == own.waker
                     || other.period.start > own.period.start && other.waker.is_some_and(is_awaited);
                 // Two threads that take one client's jobs in turn run equally long.
@@ -64,6 +61,22 @@ pub(super) fn finished_siblings(
         }
     });
     siblings.map(|(thread, run)| (thread, run.period)).collect()
+}
+
+/// Whether another worker gets its next work from a thread that waits for this one.
+pub(super) fn holds_up_next_job(
+    profile: &Profile,
+    workers: &[ThreadId],
+    thread: ThreadId,
+    time: Nanos,
+) -> bool {
+    let mut wakers = workers.iter().filter_map(|&it| waker_at(profile, it, time));
+    wakers.any(|it| waker_at(profile, it, time) == Some(thread))
+}
+
+/// The thread that ends the wait in which another is at a time.
+fn waker_at(profile: &Profile, thread: ThreadId, time: Nanos) -> Option<ThreadId> {
+    profile.schedule.waker(profile.schedule.lane(thread).at(time)?.waker?).thread()
 }
 
 fn last_run(profile: &Profile, thread: ThreadId, time: Nanos) -> Option<Run> {

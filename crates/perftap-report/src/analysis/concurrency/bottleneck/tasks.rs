@@ -3,7 +3,7 @@
 use perftap_format::Waker;
 
 use super::{BottleneckKind, Finding, PREFIX, Verdict, unknown};
-use crate::analysis::concurrency::goroutines::{GoroutineLock, MIN_WAITERS, Parked};
+use crate::analysis::concurrency::goroutines::{GoroutineLock, MIN_WAITERS, Parked, SlowConsumer};
 use crate::analysis::concurrency::what_if::is_in_event_loop;
 use crate::model::{FunctionKey, ParkReason};
 
@@ -44,7 +44,11 @@ impl Verdict<'_, '_> {
             let why = "the waits of goroutines are not in this recording. Record again, as root";
             return (!is_saturated).then(|| unknown(why.into()));
         }
-        let GoroutineLock { waiter, holder, waiters, .. } = self.selection.goroutine_lock(usage)?;
+        let Some(GoroutineLock { waiter, holder, waiters, .. }) =
+            self.selection.goroutine_lock(usage)
+        else {
+            return self.of_slow_consumer();
+        };
         let start = format!(
             "{PREFIX}a lock: on average {waiters:.1} goroutines wait for a mutex, mostly in {}.",
             self.name(waiter)
@@ -57,6 +61,23 @@ impl Verdict<'_, '_> {
         self.top
             .filter(|it| it.function == holder)
             .map(|_| self.with_gain((BottleneckKind::Lock, sentence)))
+    }
+
+    fn of_slow_consumer(&self) -> Option<Finding> {
+        let SlowConsumer { sender, function, reason, share } = self.selection.slow_consumer()?;
+        self.top.filter(|it| it.function == function)?;
+        let (kind, what) = match reason {
+            ParkReason::Sleep => (BottleneckKind::Sleep, "a sleep"),
+            _ => (BottleneckKind::Io, "I/O"),
+        };
+        let sentence = format!(
+            "{PREFIX}{what}: the goroutines that work are parked in {} for {:.0}% of their time, \
+             while {} waits to send on a channel.",
+            self.name(function),
+            share * 100.0,
+            self.name(sender)
+        );
+        Some(self.with_gain((kind, sentence)))
     }
 
     /// Why threads that have little to do may still not be idle, as a clause.

@@ -24,10 +24,10 @@ use self::replay::{MAX_CHANGES, PerChange, Replay};
 use self::timelines::Timelines;
 use self::wait_roles::WaitRoles;
 pub(super) use self::wait_roles::{has_frame, is_in_event_loop};
-use super::goroutines::GoroutineLock;
+use super::goroutines::SlowConsumer;
 use super::{DurationStats, Usage, ranked, utilization};
 use crate::Selection;
-use crate::model::{FunctionKey, OwnPaths, Schedule, Wait, WaitReason};
+use crate::model::{FunctionKey, OwnPaths, ParkReason, Schedule, Wait, WaitReason};
 
 /// What a thread's time goes to, apart from following other threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -150,7 +150,7 @@ impl WhatIf {
         for row in rows.iter_mut().filter(|it| it.kind == CostKind::Lock) {
             row.resource = contention.get(&row.function).map_or(row.resource, |it| it.resource);
         }
-        add_goroutine_lock(selection, usage, &mut rows, &mut callers);
+        add_goroutine_wait(selection, usage, &mut rows, &mut callers);
         let selected = timelines.iter().filter(|it| selection.scope.has_thread(it.0));
         let main_group = groups.all.first();
         let kinds = [CostKind::Cpu, CostKind::Core, CostKind::Unknown, CostKind::Idle];
@@ -179,34 +179,31 @@ impl WhatIf {
     }
 }
 
-/// Goroutines are only sampled, so their mutex is not replayed. It is held whenever one waits for it.
-fn add_goroutine_lock(
+/// Goroutines are only sampled, so their waits are not replayed. A mutex is held whenever one waits for it,
+/// and the workers behind a full channel set the pace.
+fn add_goroutine_wait(
     selection: &Selection,
     usage: Usage,
     rows: &mut Vec<Gain>,
     callers: &mut Vec<Gain>,
 ) {
-    let Some(GoroutineLock { holder: Some(function), contended_share, .. }) =
-        selection.goroutine_lock(usage)
-    else {
-        return;
+    let lock = selection.goroutine_lock(usage);
+    let lock = lock.map(|it| (it.holder, CostKind::Lock, it.contended_share / 2.0));
+    let consumer = || {
+        let SlowConsumer { function, reason, share, .. } = selection.slow_consumer()?;
+        let kind = if reason == ParkReason::Sleep { CostKind::Sleep } else { CostKind::Io };
+        let most = usage.idle.map_or(1.0, |idle| idle / (idle + usage.target));
+        Some((Some(function), kind, most.min(share / 2.0)))
     };
-    let mut percent = contended_share * 50.0;
+    let Some((Some(function), kind, gain)) = lock.or_else(consumer) else { return };
+    let mut percent = gain * 100.0;
     for list in [&mut *rows, callers] {
         percent = list
             .extract_if(.., |it| it.function == function)
             .fold(percent, |most, it| most.max(it.percent));
     }
     let (resource, caller, under_lock) = Default::default();
-    let row = Gain {
-        function,
-        percent,
-        kind: CostKind::Lock,
-        resource,
-        caller,
-        under_lock,
-        is_own: true,
-    };
+    let row = Gain { function, percent, kind, resource, caller, under_lock, is_own: true };
     rows.insert(rows.partition_point(|it| it.percent > percent), row);
 }
 

@@ -318,6 +318,10 @@ impl<'a> WaitRoles<'a> {
                 (CostKind::Sleep, serves || self.is_in_event_loop(wait.stack.leaf_stack))
             }
             WaitReason::Poll if stats.is_client && !stats.is_server => (CostKind::Io, is_request),
+            // Like a read from a socket whose ends are not known.
+            WaitReason::Poll if stats.answers && !stats.is_server && call.ends_with("poll") => {
+                (CostKind::Io, false)
+            }
             WaitReason::Transfer if is_write(wait) || !is_stream => (CostKind::Io, true),
             WaitReason::Transfer => match wait.resource.and_then(|it| schedule.socket_end(it)) {
                 Some(SocketEnd::Server) => (CostKind::Idle, false),
