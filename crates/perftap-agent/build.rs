@@ -33,7 +33,7 @@ const FREESTANDING: &[&str] = &[
     "-Wl,--build-id=none",
 ];
 const FLAT: &[&str] = &["-fPIE", "-static", "-Wl,-T,agent/flat.ld"];
-const LIBRARY: &[&str] = &["-fPIC", "-shared", "-s", "-Wl,-z,initfirst", "-Wl,-z,noexecstack"];
+const LIBRARY: &[&str] = &["-fPIC", "-shared", "-s", "-Wl,-z,noexecstack"];
 const WITH_CFI: &[&str] = &["-fasynchronous-unwind-tables", "-Wl,--eh-frame-hdr"];
 const WITHOUT_CFI: &[&str] = &["-fno-asynchronous-unwind-tables"];
 
@@ -55,7 +55,14 @@ fn main() {
     println!("cargo::rerun-if-changed=agent");
     flatten(build("agent.elf", &[FLAT, WITH_CFI, AGENT]));
     flatten(build("entry.elf", &[FLAT, WITHOUT_CFI, &["agent/entry.S", "agent/join.c"]]));
-    build("preload.so", &[LIBRARY, WITHOUT_CFI, &["agent/preload.c", "agent/join.c"]]);
+    build(
+        "preload.so",
+        &[LIBRARY, WITHOUT_CFI, &["-Wl,-z,initfirst", "agent/preload.c", "agent/join.c"]],
+    );
+    build(
+        "profiler.so",
+        &[LIBRARY, WITH_CFI, &["agent/dotnet/profiler.c", "agent/dotnet/hooks.S"]],
+    );
 }
 
 fn build(name: &str, arguments: &[&[&str]]) -> PathBuf {

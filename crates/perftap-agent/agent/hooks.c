@@ -44,7 +44,7 @@ HIDDEN void hook(u64 kind, u64 argument, int second)
     int first = argument;
     if (!is_recording())
         return;
-    if (kind == HOOK_LOADED || kind == HOOK_EXEC) {
+    if (kind == HOOK_LOADED || kind == HOOK_EXEC || kind == HOOK_ASSEMBLY) {
         request(kind, argument);
     } else if (kind == HOOK_PRCTL ? enables_sandbox(first)
                                   : first == __NR_seccomp || (first == __NR_prctl && enables_sandbox(second))) {

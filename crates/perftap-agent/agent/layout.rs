@@ -168,6 +168,10 @@ constants! {
     SITE_RESUMED = 2;
     /// and the end of a period in which events were dropped.
     SITE_LOST = 3;
+    /// A function is about to return.
+    SITE_EXIT = 4;
+    /// Control is back in a function after a call or an exception, so all deeper calls have ended.
+    SITE_RETURN_POINT = 5;
     CALIBRATION_PROBES = 129;
 
     /// The loader has changed the list of libraries.
@@ -179,6 +183,24 @@ constants! {
     HOOK_SYSCALL = 4;
     /// A process is about to record its first event.
     HOOK_FORKED = 5;
+    /// The .NET profiler library has a request.
+    HOOK_ASSEMBLY = 6;
+
+    /// That library's link: the address of the agent, and the pid of the perftap that gave it.
+    LINK_AGENT = 0;
+    LINK_OWNER = 8;
+    /// The fields of its request. The answer is twice the question, plus 1 for yes.
+    REQUEST_QUESTION = 0;
+    REQUEST_ANSWER = 8;
+    REQUEST_DATA = 16;
+    REQUEST_SIZE = 24;
+    REQUEST_SITES = 32;
+    REQUEST_ROWS = 40;
+    /// Whether to trace anything in the process; anything in the assembly at a path; and which of its
+    /// listed methods.
+    QUESTION_START = 1;
+    QUESTION_ASSEMBLY = 2;
+    QUESTION_METHODS = 3;
 
     /// The roles of the detoured functions that unwinders call to find CFI.
     ROLE_FIND_OBJECT = 16;

@@ -13,12 +13,13 @@ use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 
+use crate::dotnet;
 use crate::layout::JOIN_SOCKETS;
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
-/// The name of the library that [`install_library`] writes.
+/// The name of the library that is preloaded.
 pub const LIBRARY_NAME: &str = "libperftap-join.so";
 
 /// The maximum length of a join request.
@@ -27,19 +28,24 @@ pub(crate) const MAX_TEXT_LENGTH: usize = 64 << 10;
 /// The maximum number of connections that have not sent a request yet. Any more are closed.
 const MAX_PENDING: usize = 256;
 
-/// Writes the library to preload into a folder, and returns its path.
-pub fn install_library(folder: &Path) -> Result<PathBuf> {
-    let path = folder.join(LIBRARY_NAME);
+/// Writes the library to preload and the .NET profiler into a folder, and returns their paths.
+pub fn install_libraries(folder: &Path) -> Result<[PathBuf; 2]> {
+    let profiler = install(folder, dotnet::LIBRARY_NAME, dotnet::LIBRARY)?;
+    Ok([install(folder, LIBRARY_NAME, LIBRARY)?, profiler])
+}
+
+fn install(folder: &Path, name: &str, library: &[u8]) -> Result<PathBuf> {
+    let path = folder.join(name);
     let write = || -> Result<()> {
         DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
         // Running programs have the old one mapped, so it is replaced and not overwritten.
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(LIBRARY)?;
+        file.write_all(library)?;
         file.as_file().set_permissions(Permissions::from_mode(0o644))?;
         file.persist(&path)?;
         Ok(())
     };
-    if !fs::read(&path).is_ok_and(|found| found == LIBRARY) {
+    if !fs::read(&path).is_ok_and(|found| found == library) {
         write().with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(path)

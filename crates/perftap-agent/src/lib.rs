@@ -8,6 +8,7 @@
 mod arch;
 mod budget;
 mod clock;
+pub mod dotnet;
 pub mod gate;
 mod heap;
 mod inject;

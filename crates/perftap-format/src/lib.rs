@@ -11,6 +11,7 @@ mod builder;
 mod chunk;
 mod columns;
 mod cut;
+mod dotnet_names;
 mod encoder;
 pub mod extract;
 pub mod history;
@@ -29,6 +30,7 @@ mod writer;
 
 pub use builder::{DataRecord, SegmentBuilder};
 pub use cut::write_last;
+pub use dotnet_names::state_machine_method;
 pub use encoder::Encoder;
 pub use ids::*;
 pub use join::Joined;

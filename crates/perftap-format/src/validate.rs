@@ -146,6 +146,10 @@ impl Validator {
                 };
                 process(all.process) && all.list.iter().all(is_valid)
             }
+            Record::Throws(all) => all
+                .0
+                .iter()
+                .all(|it| thread(it.thread) && valid_time(it.time) && it.stack.0 < defined.stacks),
             Record::GoroutineWaits(it) => {
                 let has_stacks = it.stacks.iter().all(|it| it.0.0 < defined.stacks);
                 thread(it.thread) && valid_period(it.start, it.end) && has_stacks

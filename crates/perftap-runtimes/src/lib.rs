@@ -22,7 +22,7 @@ pub use frames::{Inspection, LoadedImage, RuntimeBinary};
 pub use go::Goroutines;
 pub use interpreter::Interpreter;
 pub use launch::{Launch, LaunchSetup, RecordingKind};
-pub use registry::{Detected, RUNTIMES, SymbolFormatter, by_name, launch_setup};
+pub use registry::{Detected, RUNTIMES, SymbolFormatter, by_name, is_native_library, launch_setup};
 pub use runtime::{
     AttachOptions, Heap, Instance, InstanceContext, LaunchWatcher, MAX_EVENT_DELAY, Runtime,
     SessionContext, Symbol, Version,

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use perftap_proc::{self as proc, Access};
 use perftap_stacks::{CodeFile, GeneratedCode, JIT_MODULE};
 
@@ -32,6 +32,11 @@ pub fn launch_setup(launch: &Launch) -> LaunchSetup {
         RUNTIMES.iter().for_each(|runtime| runtime.set_up_launch(launch, &mut setup));
     }
     setup
+}
+
+/// Whether a pattern of trace mode names a native library.
+pub fn is_native_library(pattern: &str) -> bool {
+    pattern.contains(".so")
 }
 
 /// A runtime that a process or a program has.
@@ -79,9 +84,17 @@ impl Detected {
 
     /// Fails if trace mode, with these `--include` patterns, is asked for code that the runtime
     /// generates. Native libraries may be traced in any process.
-    pub fn check_tracing(self, include: &[String]) -> Result<()> {
-        let is_native = !include.is_empty() && include.iter().all(|it| it.contains(".so"));
+    pub fn check_tracing(self, include: &[String], is_starting: bool) -> Result<()> {
+        let is_native = !include.is_empty() && include.iter().all(|it| is_native_library(it));
         if is_native || !self.runtime.has_jit() {
+            return Ok(());
+        }
+        if let Some(recipe) = self.runtime.trace_recipe() {
+            ensure!(
+                is_starting,
+                "it runs managed code ({self}), which can be traced only from its start; {recipe}. \
+                 `--mode sample` can attach to it"
+            );
             return Ok(());
         }
         bail!(

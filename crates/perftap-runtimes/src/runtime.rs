@@ -43,6 +43,16 @@ pub trait Runtime: Sync {
         true
     }
 
+    /// How its methods can be traced from a program's start, as a clause, if they can.
+    fn trace_recipe(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Whether a process has asked that a trace record its heap too.
+    fn has_heap_in_trace(&self, _pid: u32) -> bool {
+        false
+    }
+
     /// What memory mode sees of its heap.
     fn heap(&self) -> Heap;
 
@@ -112,7 +122,7 @@ pub trait Instance {
     /// Called in each iteration of the session's loop.
     fn tick(&mut self, _: &mut InstanceContext) {}
 
-    /// Whether it reports allocations after the fact, and so needs [`SessionContext::was_enabled`].
+    /// Whether it reports events after the fact, and so needs [`SessionContext::was_enabled`].
     fn has_late_events(&self) -> bool {
         false
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::CodeFile;
+use crate::{CodeFile, CodeLine};
 
 /// A batch of one thread's call events, in order.
 #[derive(Serialize, Deserialize)]
@@ -40,8 +40,10 @@ impl CallEvent {
 /// What a thread did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CallEventKind {
-    /// It entered the [`TracedFunction`] with this number.
+    /// It entered the [`Traced`] function with this number.
     Enter(u32),
+    /// It went on with an earlier call of that function, as an async method does after an `await`.
+    Rejoin(u32),
     /// It left its innermost call.
     Leave,
     /// It ran a probe that changed nothing.
@@ -54,7 +56,26 @@ pub enum CallEventKind {
     Lost,
 }
 
-/// A function that has a probe.
+/// What has a probe.
+pub enum Traced {
+    /// Native code.
+    Function(TracedFunction),
+    /// Managed code.
+    Method(TracedMethod),
+}
+
+/// A managed method that has a probe.
+#[derive(Clone)]
+pub struct TracedMethod {
+    /// Its name, as reports show it.
+    pub name: String,
+    /// The path of its assembly.
+    pub module: Arc<str>,
+    /// Where it is defined.
+    pub source: Option<CodeLine>,
+}
+
+/// A native function that has a probe.
 pub struct TracedFunction {
     /// Its file.
     pub file: Arc<CodeFile>,

@@ -2,7 +2,7 @@
 
 use perftap_format::{Calls, FrameId, Move, Nanos, SegmentBuilder, StackId, ThreadId};
 
-use crate::{CallEvent, CallEventKind, Recorder, TracedFunction};
+use crate::{CallEvent, CallEventKind, Recorder, Traced};
 
 /// A record is written once it has this many bytes, so that chunks keep their size.
 const MAX_RECORD_SIZE: usize = 256 << 10;
@@ -18,7 +18,7 @@ pub struct CallWriter<'a> {
     /// The frames that have been defined.
     pub frames: &'a mut TracedFrames,
     /// Looks up a function by its number.
-    pub describe: &'a dyn Fn(u32) -> Option<TracedFunction>,
+    pub describe: &'a dyn Fn(u32) -> Option<Traced>,
 }
 
 /// One thread's open calls. They are followed during a pause too, so that paths are whole after it.
@@ -46,7 +46,7 @@ impl CallWriter<'_> {
         let known = &mut self.frames.0;
         known.resize(known.len().max(function as usize + 1), None);
         let frame = known[function as usize]
-            .get_or_insert_with(|| self.recorder.traced_frame((self.describe)(function)));
+            .get_or_insert_with(|| self.recorder.traced_frame(function, (self.describe)(function)));
         self.recorder.writer().stack(parent, *frame)
     }
 }
@@ -73,6 +73,7 @@ impl CallStack {
                     calls += u64::from(self.is_recorded);
                     Move::Enter(self.enter(function, out))
                 }
+                CallEventKind::Rejoin(function) => Move::Rejoin(self.enter(function, out)),
                 CallEventKind::Leave if self.open.pop().is_some() => Move::Leave,
                 CallEventKind::Leave | CallEventKind::Probe => Move::Probe,
                 CallEventKind::Stalled => Move::Stall,

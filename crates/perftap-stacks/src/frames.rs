@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use perftap_binary::names;
 use perftap_binary::unwind::{self, AddressSpace, Ending, Found, Linkage};
 use perftap_format::{
     Call, Frame, FrameId, FrameName, Function, Module, ModuleId, ModuleKind, ResourceId,
@@ -11,9 +12,9 @@ use rustc_hash::FxHashMap;
 
 use crate::locator::{AGENT, Locator, TypedFrame};
 use crate::managed::{self, ManagedFrames};
-use crate::modules::Modules;
+use crate::modules::{Modules, anonymous_module};
 use crate::space::CodeMappings;
-use crate::symbolizer::{SymbolSource, Symbolizer};
+use crate::symbolizer::{SymbolSource, Symbolizer, write_name};
 use crate::tasks::Process;
 use crate::{
     Callers, InterpreterStack, Kernel, ManagedFrame, NativeRole, Place, RawSample, VisitedCode,
@@ -141,6 +142,28 @@ impl Frames {
         let function =
             writer.function(Function { module, name: Some(name), extent: None, source: None });
         writer.name(FrameName { frame, calls: vec![Call { function, at: None }] });
+        frame
+    }
+
+    /// The frame of a method's entry. Its number stands in for an address.
+    pub(crate) fn traced_method(
+        &mut self,
+        number: u32,
+        crate::TracedMethod { name, module, source }: crate::TracedMethod,
+        writer: &mut SegmentBuilder,
+    ) -> FrameId {
+        let module = self.modules.id(anonymous_module(&module), writer);
+        let address = Frame::NO_ADDRESS | u64::from(number);
+        let (frame, _) = writer.frame(Frame { module, address, found: Found::ByTable });
+        let line = || {
+            source.as_ref().map(|it| names::Line {
+                path: it.file.to_string(),
+                md5: None,
+                line: it.line,
+            })
+        };
+        let call = names::Call { name: Some(name), extent: None, defined: line(), at: line() };
+        write_name(module, frame, vec![call], writer);
         frame
     }
 

@@ -231,10 +231,14 @@ impl Recorder {
 
     pub(crate) fn traced_frame(
         &mut self,
-        function: Option<crate::TracedFunction>,
+        number: u32,
+        function: Option<crate::Traced>,
     ) -> perftap_format::FrameId {
         match function {
-            Some(function) => self.frames.traced(function, &mut self.output.segment),
+            Some(crate::Traced::Function(it)) => self.frames.traced(it, &mut self.output.segment),
+            Some(crate::Traced::Method(it)) => {
+                self.frames.traced_method(number, it, &mut self.output.segment)
+            }
             None => self.frames.label("[unknown]", &mut self.output.segment),
         }
     }

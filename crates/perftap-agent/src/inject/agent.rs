@@ -85,6 +85,11 @@ impl Agent {
         }))
     }
 
+    /// The address of its code.
+    pub fn base(&self) -> u64 {
+        self.base
+    }
+
     /// Whether this perftap reads its shared memory.
     pub fn is_ours(&self, memory: &Memory) -> bool {
         memory.word(self.base + SHARED + SHARED_OWNER) == Some(std::process::id().into())

@@ -6,6 +6,7 @@
 use perftap_stacks::{CallEvent, CallEventKind};
 
 use super::sites::{EXIT, FIRST_FUNCTION, RETURN_POINT, SiteInfo};
+use crate::dotnet::MethodKind;
 use crate::layout::{SITE_LOST, SITE_RESUMED, SITE_STALLED};
 use crate::shared::RawEvent;
 
@@ -23,6 +24,8 @@ struct Frame {
     site: u32,
     /// Whether it is hidden, or only continues its parent's call.
     is_silent: bool,
+    /// Whether its parent is an async method that has ended for as long as this runs.
+    has_suspended_parent: bool,
 }
 
 #[derive(Default)]
@@ -84,6 +87,10 @@ impl Replay {
         if self.frames.last().is_some_and(|top| top.stack <= stack) {
             self.pop_non_callers(site, stack, own, &info_of, steps);
         }
+        if own.kind != MethodKind::Plain && self.frames.len() < MAX_DEPTH {
+            let parent = self.frames.last().and_then(|top| Some((*top, info_of(top.site)?)));
+            return self.resume(site, stack, own, parent, steps);
+        }
         let is_silent = own.is_hidden
             || self.frames.last().is_some_and(|top| {
                 (own.is_split_part || top.stack == stack)
@@ -93,9 +100,33 @@ impl Replay {
         if self.frames.len() == MAX_DEPTH {
             self.leave(steps);
         }
-        self.frames.push(Frame { stack, site, is_silent });
+        self.frames.push(Frame { stack, site, is_silent, has_suspended_parent: false });
         if !is_silent {
             steps.push(CallEvent::new(self.time, CallEventKind::Enter(site - FIRST_FUNCTION)));
+        }
+    }
+
+    /// Enters a state machine, whose call was counted at its stub. An async method that completes runs
+    /// the continuations of those that await it, and is not their caller.
+    fn resume(
+        &mut self,
+        site: u32,
+        stack: u64,
+        own: SiteInfo,
+        parent: Option<(Frame, SiteInfo)>,
+        steps: &mut Vec<CallEvent>,
+    ) {
+        let is_silent = parent.is_some_and(|(_, it)| {
+            it.function_id == own.function_id && it.kind != own.kind && it.kind != MethodKind::Async
+        });
+        let has_suspended_parent = own.kind == MethodKind::Async
+            && parent.is_some_and(|(frame, it)| it.kind == own.kind && !frame.is_silent);
+        self.frames.push(Frame { stack, site, is_silent, has_suspended_parent });
+        if !is_silent {
+            let probe =
+                if has_suspended_parent { CallEventKind::Leave } else { CallEventKind::Probe };
+            let kinds = [probe, CallEventKind::Rejoin(site - FIRST_FUNCTION)];
+            steps.extend(kinds.map(|it| CallEvent::new(self.time, it)));
         }
     }
 
@@ -145,8 +176,11 @@ impl Replay {
 
     #[inline]
     fn leave(&mut self, steps: &mut Vec<CallEvent>) {
-        if self.frames.pop().is_some_and(|frame| !frame.is_silent) {
-            steps.push(CallEvent::new(self.time, CallEventKind::Leave));
+        let Some(frame) = self.frames.pop().filter(|it| !it.is_silent) else { return };
+        steps.push(CallEvent::new(self.time, CallEventKind::Leave));
+        if let Some(parent) = self.frames.last().filter(|_| frame.has_suspended_parent) {
+            let kind = CallEventKind::Rejoin(parent.site - FIRST_FUNCTION);
+            steps.push(CallEvent::new(self.time, kind));
         }
     }
 }

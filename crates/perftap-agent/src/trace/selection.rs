@@ -1,5 +1,6 @@
 //! Which functions are traced.
 
+use perftap_runtimes::is_native_library;
 use serde::{Deserialize, Serialize};
 
 /// Patterns for the functions to trace. `*` stands for any text and `?` for one character.
@@ -31,6 +32,8 @@ impl Selection {
                 let is_match = if wanted.is_empty() { is_main } else { matches(wanted, module) };
                 is_match.then_some(Some(function).filter(|&it| it != "*"))
             }
+            // An assembly is usually named like its namespace, and `Shop.*` means that.
+            None if module.ends_with(".dll") && !pattern.ends_with(".dll") => Some(Some(pattern)),
             None => Some(Some(pattern).filter(|_| !matches(pattern, module))),
         };
         let mut include: Vec<_> =
@@ -41,6 +44,21 @@ impl Selection {
             include.clear();
         }
         Filter { include, exclude, includes_tiny: self.tiny }
+    }
+
+    /// In a .NET process, the part that is about native code: only libraries that are named.
+    pub(crate) fn of_native_libraries(&self) -> Self {
+        let include =
+            Vec::from_iter(self.include.iter().filter(|it| is_native_library(it)).cloned());
+        let exclude = if include.is_empty() { vec!["*".into()] } else { self.exclude.clone() };
+        Self { include, exclude, tiny: self.tiny }
+    }
+
+    /// The rest; `None` if all patterns are native.
+    pub(crate) fn of_assemblies(&self) -> Option<Self> {
+        let include =
+            Vec::from_iter(self.include.iter().filter(|it| !is_native_library(it)).cloned());
+        (!include.is_empty() || self.include.is_empty()).then(|| Self { include, ..self.clone() })
     }
 
     /// Whether calls into a library are left out, though their callers are traced.

@@ -2,10 +2,11 @@
 
 use std::hash::BuildHasher;
 
-/// A function is about to return.
-pub(crate) const EXIT: u32 = 4;
-/// Control is back in a function after a call or an exception, so all deeper calls have ended.
-pub(crate) const RETURN_POINT: u32 = 5;
+use crate::dotnet::MethodKind;
+use crate::layout::{SITE_EXIT, SITE_RETURN_POINT};
+
+pub(crate) const EXIT: u32 = SITE_EXIT as u32;
+pub(crate) const RETURN_POINT: u32 = SITE_RETURN_POINT as u32;
 /// From here on, each number is the entry of a function.
 pub(crate) const FIRST_FUNCTION: u32 = 8;
 
@@ -23,6 +24,7 @@ pub(crate) struct SiteInfo {
     pub is_import: bool,
     /// Whether it has turned out to lie in a library that is excluded.
     pub is_hidden: bool,
+    pub kind: MethodKind,
 }
 
 pub(crate) fn function_id(stem: &str, address: u64) -> u32 {

@@ -40,6 +40,7 @@ pub(super) struct Drain {
     pub heap: Vec<Vec<HeapEvent>>,
     pub notices: Vec<String>,
     pub hooked_tables: Vec<HookedTables>,
+    pub profiled: Vec<u32>,
     /// The pid and tid of each thread that has newly got a ring.
     pub new_threads: Vec<(u32, u32)>,
     poller: ProcPoller,
@@ -77,6 +78,7 @@ impl Drain {
             heap,
             notices,
             hooked_tables: Vec::new(),
+            profiled: Vec::new(),
             new_threads,
             poller,
             clock,

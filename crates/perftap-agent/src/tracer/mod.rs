@@ -1,6 +1,7 @@
 //! Manages the agent in target processes, in trace and memory mode: attaches, follows execs and
 //! library loads, and detaches.
 
+mod assemblies;
 mod drain;
 mod fork_group;
 mod hooked_tables;
@@ -28,7 +29,7 @@ use perftap_binary::names::Search;
 use perftap_capture::ptrace::{self, ProcPoller};
 use perftap_format::Skipped;
 use perftap_proc as proc;
-use perftap_stacks::{CallEventBatch, Event, EventKind, HeapEvent, TracedFunction};
+use perftap_stacks::{CallEventBatch, Event, EventKind, HeapEvent, Traced};
 use perftap_sys::clock;
 use perftap_sys::log::LogError;
 use perftap_sys::threads::lock;
@@ -45,6 +46,7 @@ use crate::gate::BlockedExec;
 use crate::heap::HeapSampling;
 use crate::inject::{self, PendingExec, StoppedProcess, on_tracer_thread};
 use crate::trace::Selection;
+use crate::trace::sites::FIRST_FUNCTION;
 
 /// Everything collected since the last [`Tracer::take`].
 #[derive(Default, Serialize, Deserialize)]
@@ -57,6 +59,8 @@ pub struct AgentBatch {
     pub skipped: Vec<Skipped>,
     /// Limits of the recording that its reader should know.
     pub notices: Vec<String>,
+    /// The processes whose .NET runtime has loaded the profiler library.
+    pub profiled: Vec<u32>,
 }
 
 impl AgentBatch {
@@ -85,6 +89,7 @@ impl AgentBatch {
         self.heap.extend(next.heap);
         self.skipped.extend(next.skipped);
         self.notices.extend(next.notices);
+        self.profiled.extend(next.profiled);
     }
 }
 
@@ -252,12 +257,15 @@ impl Tracer {
             heap: std::mem::take(&mut drain.heap),
             skipped,
             notices: std::mem::take(&mut drain.notices),
+            profiled: std::mem::take(&mut drain.profiled),
         }
     }
 
     /// The function that this number refers to in call events.
-    pub fn function(&self, number: u32) -> Option<TracedFunction> {
-        lock(&self.shared.site_table).function(number)
+    pub fn function(&self, number: u32) -> Option<Traced> {
+        let mut site_table = lock(&self.shared.site_table);
+        let method = site_table.methods.get(&(number + FIRST_FUNCTION)).cloned();
+        method.map(Traced::Method).or_else(|| site_table.function(number).map(Traced::Function))
     }
 
     /// The patterns to include that have matched nothing so far.

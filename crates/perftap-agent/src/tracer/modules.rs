@@ -31,16 +31,18 @@ pub(super) struct Module {
 const ALLOCATORS_WITH_FALLBACK: [&str; 6] =
     ["_int_malloc", "__libc_malloc_impl", "mallocx", "je_mallocx", "_rjem_mallocx", "tc_malloc"];
 
-/// How a file's code uses memory, inferred from its symbols.
+/// What a file's code does, inferred from its symbols.
 #[derive(Clone, Copy)]
 pub(super) struct FileFlags {
     pub may_mlockall: bool,
     /// Whether it may call `brk` other than from a `malloc` that handles failure.
     pub may_need_brk: bool,
+    /// Whether it is the main program, and starts .NET.
+    pub is_dotnet_host: bool,
 }
 
 impl FileFlags {
-    fn of(image: &Image, is_main: bool) -> Self {
+    fn of(path: &Path, image: &Image, is_main: bool) -> Self {
         let defines = |name| !image.functions_named(&[name]).is_empty();
         let is_static = is_main
             && image
@@ -48,6 +50,7 @@ impl FileFlags {
                 .values()
                 .all(|it| !matches!(it, perftap_binary::names::GotEntry::Import(_)));
         Self {
+            is_dotnet_host: is_main && perftap_runtimes::dotnet::is_host(path),
             may_mlockall: image.imports_any(&["mlockall"]) || is_static && defines("mlockall"),
             may_need_brk: (is_static || image.imports_any(&["sbrk", "brk", "__sbrk"]))
                 && image.functions_named(&ALLOCATORS_WITH_FALLBACK).is_empty(),
@@ -95,7 +98,7 @@ impl Modules {
             let flags = *self
                 .flags
                 .entry((file.key(), is_main))
-                .or_insert_with(|| FileFlags::of(&image, is_main));
+                .or_insert_with(|| FileFlags::of(&file.location.path, &image, is_main));
             let module = Module { file, image, bias, span, is_main, flags };
             if arch::is_x86_64(&module.image) && !modules.iter().any(|it| it.is(&module)) {
                 modules.push(module);

@@ -22,7 +22,7 @@ use super::drain::{AgentRequest, Drain};
 use super::patcher::{Patcher, UnpatchStatus};
 use super::site_table::SiteTable;
 use crate::inject::{self, Agent, PendingExec, StoppedProcess, on_tracer_thread};
-use crate::layout::{HOOK_EXEC, HOOK_FORKED};
+use crate::layout::{HOOK_ASSEMBLY, HOOK_EXEC, HOOK_FORKED};
 use crate::trace::Selection;
 
 /// How long we watch a thread that has announced an exec.
@@ -231,6 +231,10 @@ impl TracerState {
                     )
                     .ok_or_log(|error| debug!(pid, "cannot follow an exec: {error}"));
                 }
+            }
+            Some(_) if request.id.hook() == HOOK_ASSEMBLY => {
+                let answered = lock(&self.patcher).answer_profiler(pid, request.argument);
+                self.report_failure(pid, "has an assembly that is not traced", answered);
             }
             Some(_) => {
                 let patched = patch_new_modules(&mut lock(&self.patcher), pid, false);

@@ -13,6 +13,7 @@ use perftap_sys::threads::lock;
 use rustc_hash::FxHashMap;
 use tracing::{info, warn};
 
+use super::assemblies::{self, Assemblies};
 use super::drain::Drain;
 use super::interpreters::{Interpreters, LoadedInterpreter};
 use super::modules::{Module, Modules, may_limit_heap, may_mlockall};
@@ -76,6 +77,7 @@ pub(super) struct Patcher {
     site_table: Arc<Mutex<SiteTable>>,
     modules: Modules,
     interpreters: Interpreters,
+    assemblies: Assemblies,
     plan_cache: PlanCache,
     budget: Budget,
     /// By the inode of the shared memory.
@@ -93,6 +95,7 @@ impl Patcher {
         let plan_cache = PlanCache::new(drain.clone(), site_table.clone(), records_heap);
         let interpreters = Interpreters::new(drain.clone());
         Self {
+            assemblies: Assemblies::new(drain.clone(), site_table.clone()),
             records_heap,
             drain,
             site_table,
@@ -121,6 +124,9 @@ impl Patcher {
     ) -> Result<PendingPatches> {
         let maps = inject::read_maps(pid)?;
         let modules = self.modules.of(pid, &maps)?;
+        let is_dotnet = !self.records_heap && modules.iter().any(|it| it.flags.is_dotnet_host);
+        let of_native_libraries = is_dotnet.then(|| selection.of_native_libraries());
+        let selection = of_native_libraries.as_ref().unwrap_or(selection);
         let tid = inject::live_thread(pid)?;
         let memory = Memory::open(tid).context(inject::PTRACE_DENIED)?;
         let shared = inject::shared_code(tid)?;
@@ -156,6 +162,9 @@ impl Patcher {
         }
         let space = process.space;
         agent.inspect(|&agent| self.add_to_unwinder(agent, &modules));
+        if let Some(agent) = agent.filter(|it| !self.records_heap && is_alive(it)) {
+            assemblies::link(&modules, agent, &memory)?;
+        }
         let interpreter = self.records_heap.then(|| self.interpreters.find(&modules)).flatten();
         let mut has_tables_to_hook = false;
         if let Some((interpreter, agent)) = interpreter.as_ref().zip(agent.filter(is_alive)) {
@@ -249,6 +258,13 @@ impl Patcher {
         drop(drain);
         self.apply(stopped, agent, pending)?;
         if is_attach { agent.enable(&stopped.memory) } else { Ok(()) }
+    }
+
+    /// Answers the request of a .NET profiler library at this address.
+    pub fn answer_profiler(&mut self, pid: u32, request: u64) -> Result<()> {
+        let (_, memory, selection) = self.fork_group_of(pid)?.context("it has exited")?;
+        let selection = selection.clone();
+        self.assemblies.answer((pid, request), &memory, &selection, &mut self.plan_cache)
     }
 
     fn report_side_effect(&self, stopped: &mut StoppedProcess) {

@@ -16,7 +16,7 @@ use crate::arch::Trampolines;
 use crate::inject::{AddressSpace, Placement};
 use crate::layout::SITE_BITS;
 use crate::trace::Selection;
-use crate::trace::sites::FIRST_FUNCTION;
+use crate::trace::sites::{FIRST_FUNCTION, SiteInfo};
 
 struct CachedPlan {
     trampolines: Arc<Trampolines>,
@@ -119,15 +119,8 @@ impl PlanCache {
         };
         let Plan { trampolines, sites, skipped, matched, notices } =
             Plan::new(&input, |size| Ok(process.space()?.stub_space(span, size, may_limit_heap)))?;
-        ensure!(
-            first as usize + sites.len() < 1 << SITE_BITS,
-            "a session can trace 16 million functions at most; choose fewer with --include"
-        );
-        self.site_count += sites.len() as u32;
-        let mut drain = lock(&self.drain);
-        drain.site_info.extend(sites.iter().map(|site| site.site_info));
-        drain.notices.extend(notices);
-        drop(drain);
+        self.add_sites(sites.iter().map(|site| site.site_info))?;
+        lock(&self.drain).notices.extend(notices);
         let sites = Arc::new(Sites {
             file: file.clone(),
             first,
@@ -144,6 +137,18 @@ impl PlanCache {
             trampolines: Arc::new(trampolines),
             sites,
         })
+    }
+
+    /// Numbers new sites, and returns the first number.
+    pub fn add_sites(&mut self, sites: impl ExactSizeIterator<Item = SiteInfo>) -> Result<u32> {
+        let first = FIRST_FUNCTION + self.site_count;
+        ensure!(
+            first as usize + sites.len() < 1 << SITE_BITS,
+            "a session can trace 16 million functions at most; choose fewer with --include"
+        );
+        self.site_count += sites.len() as u32;
+        lock(&self.drain).site_info.extend(sites);
+        Ok(first)
     }
 
     /// Adds the files in which the imports of `sites` are resolved.

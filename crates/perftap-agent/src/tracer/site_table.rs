@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use perftap_format::Skipped;
-use perftap_stacks::{CodeFile, TracedFunction};
+use perftap_stacks::{CodeFile, TracedFunction, TracedMethod};
 use perftap_sys::threads::lock;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -24,6 +24,8 @@ pub(super) struct Sites {
 pub(super) struct SiteTable {
     /// In order.
     pub sites: Vec<Arc<Sites>>,
+    /// By their sites.
+    pub methods: FxHashMap<u32, TracedMethod>,
     exports: FxHashMap<u64, FxHashMap<Box<[u8]>, u64>>,
     pub skipped: Vec<Skipped>,
     /// A file may be planned more than once.

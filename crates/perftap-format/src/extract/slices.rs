@@ -63,7 +63,13 @@ impl Slicer {
 
     /// Whether a record can change a slice. Leaving the others out changes only the positions.
     pub fn needs(record: &Record) -> bool {
-        !matches!(record, Record::Calls(_) | Record::TransferCalls(_) | Record::LoggedEvent(_))
+        !matches!(
+            record,
+            Record::Calls(_)
+                | Record::TransferCalls(_)
+                | Record::LoggedEvent(_)
+                | Record::Throws(_)
+        )
     }
 
     /// Whether a record has cost, and defines nothing that later ones need.

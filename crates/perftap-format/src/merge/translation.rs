@@ -222,6 +222,10 @@ impl Translation {
             Record::HeapChanges(it) => *it = self.heap_changes(it, false),
             Record::ObjectChanges(it) => it.changes = self.heap_changes(&it.changes, true),
             Record::Wrappers(it) => it.0.iter_mut().for_each(|(stack, _)| self.stack(stack)),
+            Record::Throws(all) => all.0.iter_mut().for_each(|it| {
+                self.at_thread(&mut it.thread, [&mut it.time]);
+                self.stack(&mut it.stack);
+            }),
             Record::Collections(all) => {
                 self.process(&mut all.process);
                 for it in &mut all.list {

@@ -1,9 +1,9 @@
-//! Records of a heap that a garbage collector manages.
+//! Records of a managed runtime: its heap, and its exceptions.
 
 use serde::{Deserialize, Serialize};
 
 use super::{HeapChanges, Nanos};
-use crate::ProcessId;
+use crate::{ProcessId, StackId, ThreadId};
 
 /// The path of the synthetic module that holds the leaf frame of each managed object's stack: `new
 /// TYPE`.
@@ -79,4 +79,22 @@ impl Collection {
     pub fn paused(&self) -> Nanos {
         self.pauses.iter().map(|(start, end)| end - start).fold(0, Nanos::saturating_add)
     }
+}
+
+/// How the label that is the leaf frame of an exception's stack begins. Its type follows.
+pub const THROW_PREFIX: &str = "throw ";
+
+/// A batch of exceptions.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Throws(pub Vec<Throw>);
+
+/// One throw or rethrow of an exception.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Throw {
+    /// When.
+    pub time: Nanos,
+    /// Who threw it.
+    pub thread: ThreadId,
+    /// From where.
+    pub stack: StackId,
 }

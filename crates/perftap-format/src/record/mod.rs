@@ -73,6 +73,7 @@ pub enum Record {
     Wrappers(Wrappers),
     ObjectChanges(ObjectChanges),
     Collections(Collections),
+    Throws(Throws),
     /// A [`Reader`](crate::Reader) applies this record, and does not yield it.
     Segment(Segment),
     /// A record that repeats the state in which the previous segment has ended. A
@@ -93,6 +94,7 @@ impl Record {
             Self::HeapChanges(it) => it.end(),
             Self::ObjectChanges(it) => it.changes.end(),
             Self::Collections(all) => all.list.iter().map(|it| it.end).max().unwrap_or(0),
+            Self::Throws(all) => all.0.iter().map(|it| it.time).max().unwrap_or(0),
             Self::Process(it) => it.start,
             Self::Thread(it) => it.start,
             Self::Gap(it) => it.end,
@@ -123,6 +125,7 @@ impl Record {
                 Self::ObjectChanges(it) => it.changes.size(),
                 Self::TransferCalls(it) => it.size(),
                 Self::GoroutineWaits(it) => 8 * it.stacks.len(),
+                Self::Throws(it) => 12 * it.0.len(),
                 Self::Wrappers(it) => 4 * it.0.len(),
                 Self::Readings(it) => 9 * it.values.len(),
                 Self::Collections(it) => 64 * it.list.len(),

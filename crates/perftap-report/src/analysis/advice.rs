@@ -38,6 +38,8 @@ pub(crate) fn about(selection: &Selection, functions: &[(FunctionKey, Cost)]) ->
             waiting_calls(selection, functions),
             unnamed,
         ]
+    } else if selection.metric == Metric::Exceptions {
+        Vec::new()
     } else if selection.metric.is_of_heap() {
         let none =
             "Nothing was recorded here: little was allocated, or the allocator has no symbols.";

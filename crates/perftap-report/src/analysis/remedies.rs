@@ -39,12 +39,9 @@ pub(crate) fn for_lines(code: &Code, key: FunctionKey) -> String {
         return "This cost has only a name and no code, so it has no source lines.".into();
     };
     let (name, has_build_id) = (&*module.name, !module.file.build_id.is_empty());
-    let unsupported = |what| format!("perftap records no source lines for {what}.");
-    if let Some(what) = module.runtime.and_then(|it| it.without_lines) {
-        return unsupported(what);
-    }
     let remedy = match module.kind {
-        FrameKind::Kernel => return unsupported("the kernel"),
+        FrameKind::Kernel => return "perftap records no source lines for the kernel.".into(),
+        _ if let Some(why) = module.runtime.and_then(|it| it.without_lines) => why,
         _ if module.is_managed => "It is built in, or its runtime kept no lines for it.",
         FrameKind::Compiled | FrameKind::Interpreted => {
             "Generated code has them only if its runtime writes them to a jitdump."

@@ -19,7 +19,7 @@ pub(super) fn from_setup(setup: Option<&Setup>, heap: &Heap) -> (Contents, Optio
             None
         }
         "trace" => {
-            holds.calls = true;
+            (holds.calls, holds.heap) = (true, holds.managed_heap);
             Some("call")
         }
         "memory" => {

@@ -1,5 +1,6 @@
 //! Reads a recording into a [`Profile`].
 
+mod async_frames;
 mod contents;
 mod labels;
 mod locks;
@@ -110,6 +111,7 @@ impl Profile {
             coverage: None,
             event_unit: None,
             heap: Default::default(),
+            exceptions: Default::default(),
             gaps: vec![],
             cpu_times: vec![],
             summed_hosts: None,
@@ -258,6 +260,7 @@ impl Loader {
                 profile.heap.add(it.changes, HeapKind::Managed(it.generation), leaf_stacks)
             }
             Record::Collections(it) => profile.heap.collections.push(it),
+            Record::Throws(it) => profile.exceptions.add(it, leaf_stacks),
             Record::Coverage(it) => profile.coverage = Some(it),
             Record::EventUnit(it) => profile.event_unit = Some(it),
             Record::Progress(_) | Record::Segment(_) | Record::Restated(_) => {}
@@ -270,6 +273,8 @@ impl Loader {
         profile.wall_clocks = WallClocks::new(&profile.origin, self.wall_clocks);
         (profile.holds, profile.agent_setup) =
             contents::from_setup(profile.setup.as_ref(), &profile.heap);
+        profile.holds.exceptions = !profile.exceptions.throws.is_empty();
+        async_frames::rearrange(&mut self.code, &mut self.stacks);
         self.schedule.add_stacks(&mut self.code, &mut self.stacks, &mut self.leaf_stacks);
         let traced = profile.trace.leaf_stacks.indices().map(|index| self.leaf_stacks[index]);
         self.code.drop_inlined_calls(traced, &self.stacks);

@@ -120,6 +120,9 @@ impl ScheduleLoader {
                 },
                 system_call: wait.system_call,
                 resource: wait.resource,
+                object: wait
+                    .resource
+                    .filter(|_| wait.futex.is_none() || !classifier.has_own_futex(leaf_stack)),
             });
         }
         for (cause, &leaf_stack) in wakers.into_iter().zip(waker_stacks) {

@@ -14,4 +14,6 @@ pub struct Contents {
     pub heap: bool,
     /// Objects or collections of a garbage collector. This is known only once there are some.
     pub managed_heap: bool,
+    /// Exceptions, likewise.
+    pub exceptions: bool,
 }

@@ -18,6 +18,7 @@ mod schedule;
 mod size_limits;
 mod stack_classifier;
 mod stacks;
+mod throws;
 mod trace;
 mod wait_reason;
 
@@ -41,5 +42,6 @@ pub(crate) use schedule::{CpuRuns, SocketEnd};
 pub(crate) use size_limits::SizeLimits;
 pub(crate) use stack_classifier::StackClassifier;
 pub(crate) use stacks::{Link, ROOT, Stacks};
+pub(crate) use throws::Exceptions;
 pub use trace::{CallTime, Trace};
 pub use wait_reason::WaitReason;

@@ -58,6 +58,7 @@ pub struct Profile {
     pub(crate) coverage: Option<Coverage>,
     pub(crate) event_unit: Option<EventUnit>,
     pub(crate) heap: Heap,
+    pub(crate) exceptions: super::Exceptions,
     pub(crate) stacks: Stacks,
     pub(crate) size_limits: SizeLimits,
     pub(crate) samples: Samples,

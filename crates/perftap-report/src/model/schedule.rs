@@ -46,6 +46,8 @@ pub struct Wait {
     pub system_call: Option<String>,
     /// What was waited on.
     pub resource: Option<ResourceId>,
+    /// The same, unless it is a futex that belongs to the thread.
+    pub object: Option<ResourceId>,
     /// Where the thread waited.
     pub stack: CallStack,
 }

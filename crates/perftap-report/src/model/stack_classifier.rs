@@ -55,6 +55,14 @@ const BLOCKING_FUNCTIONS: [(WaitReason, &[&str]); 6] = [
     ]),
 ];
 
+/// Name prefixes of the methods in which `Wait`, `Result` and `GetResult` block.
+#[rustfmt::skip]
+const TASK_WAITS: [&str; 4] = [
+    "System.Threading.Tasks.Task.InternalWait", "System.Threading.Tasks.Task.SpinThenBlockingWait",
+    "System.Threading.Tasks.Task.WaitAll", "System.Threading.Tasks.Task.WaitAny",
+];
+const POOL_THREADS: [&str; 1] = ["System.Threading.PortableThreadPool.WorkerThread."];
+
 /// Substrings of the names of other functions that implement waits and wake-ups for a program.
 #[rustfmt::skip]
 const SYNC_INTERNALS: &[&str] = &[
@@ -171,8 +179,26 @@ impl<'p> StackClassifier<'p> {
             _ if matches!(resource, Some(Resource::Other(it)) if it.starts_with(GLOBAL_LOCK_PREFIX)) => {
                 WaitReason::Lock
             }
+            _ if self.blocks_pool_thread(leaf_stack) => WaitReason::Task,
             _ => self.by_stack(wait, leaf_stack).unwrap_or_else(|| by_call(wait, resource)),
         }
+    }
+
+    /// Whether a thread of .NET's pool waits for a task. Elsewhere that is a join, as in `Main`.
+    fn blocks_pool_thread(&mut self, leaf_stack: u32) -> bool {
+        let (code, calls) = (&self.profile.code, self.calls(leaf_stack));
+        let is_in = |key, names: &[&str]| starts_with_any(&code.function(key).name, names);
+        let mut wrappers = calls.clone().take_while(|&it| !self.classify(it).is_own);
+        wrappers.any(|it| is_in(it, &TASK_WAITS)) && { calls }.any(|it| is_in(it, &POOL_THREADS))
+    }
+
+    /// Whether a runtime has parked the thread on a futex of its own, which then does not tell what it
+    /// waits for.
+    pub(crate) fn has_own_futex(&self, leaf_stack: u32) -> bool {
+        let code = &self.profile.code;
+        let mut modules = self.calls(leaf_stack).filter_map(|it| code.module_of(it));
+        let runtime = modules.find_map(|it| it.implements).filter(|it| it.parks_each_thread);
+        runtime.is_some() && modules.any(|it| it.is_managed)
     }
 
     /// Classifies by the innermost known function, unless that is an idle wait inside a lock or

@@ -7,6 +7,8 @@ pub enum WaitReason {
     Lock,
     /// The other threads at a barrier.
     Barrier,
+    /// A .NET task, on a thread of the pool that could otherwise run others.
+    Task,
     /// A signal on a condition variable.
     Condition,
     /// A semaphore.
@@ -35,6 +37,7 @@ impl WaitReason {
         match self {
             Self::Lock => "lock",
             Self::Barrier => "barrier",
+            Self::Task => "task",
             Self::Condition => "condition",
             Self::Semaphore => "semaphore",
             Self::Join => "join",

@@ -50,52 +50,38 @@ pub enum Metric {
     LiveBytes,
     /// The live bytes at the heap's peak.
     PeakBytes,
+    /// The count of thrown exceptions.
+    Exceptions,
 }
 
 impl Metric {
     /// One metric for each name that `--metric` takes, in any mode.
     #[rustfmt::skip]
-    pub const ALL: [Self; 19] = {
+    pub const ALL: [Self; 20] = {
         use Metric::*;
         [
             Cpu, Events, EventTime, Samples,
             Blocked, Synchronization, Io, Sleep, Paging, Preempted, Wall, Goroutines,
             Elapsed, Application, Calls,
             Bytes, Allocations, LiveBytes, PeakBytes,
+            Exceptions,
         ]
     };
 
     /// The metrics that a profile has, the default first.
-    pub fn available(profile: &Profile) -> &'static [Self] {
+    pub fn available(profile: &Profile) -> Vec<Self> {
         use Metric::*;
         let holds = profile.holds;
-        match Self::sampled(profile) {
-            _ if holds.waits && !profile.schedule.goroutines.waits.is_empty() => &[
-                Blocked,
-                Cpu,
-                Synchronization,
-                Io,
-                Sleep,
-                Paging,
-                Preempted,
-                Wall,
-                Goroutines,
-                Samples,
-            ],
-            _ if holds.waits => {
-                &[Blocked, Cpu, Synchronization, Io, Sleep, Paging, Preempted, Wall, Samples]
-            }
-            _ if holds.calls && holds.samples => &[Elapsed, Application, Calls, Cpu, Samples],
-            _ if holds.calls => &[Elapsed, Application, Calls],
-            _ if holds.heap && holds.samples => {
-                &[Bytes, Allocations, LiveBytes, PeakBytes, Cpu, Samples]
-            }
-            _ if holds.heap => &[Bytes, Allocations, LiveBytes, PeakBytes],
-            Events => &[Events, Samples],
-            EventBytes => &[EventBytes, Samples],
-            EventTime => &[EventTime, Samples],
-            _ => &[Cpu, Samples],
-        }
+        let groups: [(bool, &[Self]); 7] = [
+            (holds.waits, &[Blocked, Cpu, Synchronization, Io, Sleep, Paging, Preempted, Wall]),
+            (!profile.schedule.goroutines.waits.is_empty(), &[Goroutines]),
+            (holds.calls, &[Elapsed, Application, Calls]),
+            (holds.heap, &[Bytes, Allocations, LiveBytes, PeakBytes]),
+            (holds.samples && !holds.waits, &[Self::sampled(profile)]),
+            (holds.samples, &[Samples]),
+            (holds.exceptions, &[Exceptions]),
+        ];
+        groups.iter().filter(|it| it.0).flat_map(|it| it.1).copied().collect()
     }
 
     /// What the weights of a profile's samples measure.
@@ -117,7 +103,7 @@ impl Metric {
 
     /// Whether it comes from intervals, which are timed, and not from samples alone.
     pub fn is_timed(self) -> bool {
-        !self.is_sampled() && !self.is_traced() && !self.is_of_heap()
+        !self.is_sampled() && !self.is_traced() && !self.is_of_heap() && self != Self::Exceptions
     }
 
     /// Whether it is the sum of the recording's own event, whatever that is.
@@ -138,7 +124,7 @@ impl Metric {
     /// Whether it counts the intervals of an activity.
     pub(crate) fn counts(self, activity: ThreadActivity) -> bool {
         match self {
-            Self::Cpu | Self::Samples | Self::Goroutines => false,
+            Self::Cpu | Self::Samples | Self::Goroutines | Self::Exceptions => false,
             Self::Events | Self::EventBytes | Self::EventTime => false,
             Self::Elapsed | Self::Application | Self::Calls => false,
             Self::Bytes | Self::Allocations | Self::LiveBytes | Self::PeakBytes => false,
@@ -192,6 +178,7 @@ impl Metric {
             Self::Allocations => "allocations",
             Self::LiveBytes => "live-bytes",
             Self::PeakBytes => "peak-bytes",
+            Self::Exceptions => "exceptions",
         }
     }
 
@@ -200,7 +187,7 @@ impl Metric {
         match self {
             Self::Cpu => "CPU time",
             Self::Events | Self::EventBytes | Self::EventTime => self.name(),
-            Self::Samples | Self::Calls => self.name(),
+            Self::Samples | Self::Calls | Self::Exceptions => self.name(),
             Self::Elapsed => "elapsed time",
             Self::Application => "application time",
             Self::Bytes => "allocated bytes",
@@ -221,7 +208,9 @@ impl Metric {
     /// Its unit.
     pub fn unit(self) -> Unit {
         match self {
-            Self::Events | Self::Samples | Self::Calls | Self::Allocations => Unit::Count,
+            Self::Events | Self::Samples | Self::Calls | Self::Allocations | Self::Exceptions => {
+                Unit::Count
+            }
             Self::Bytes | Self::LiveBytes | Self::PeakBytes | Self::EventBytes => Unit::Bytes,
             _ => Unit::Nanoseconds,
         }

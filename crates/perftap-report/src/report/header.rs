@@ -157,7 +157,9 @@ impl Header {
             dates: start.zip(end).map(|(start, end)| dates::period(start, end)),
             programs: programs.into_iter().map(|(name, _)| name.to_owned()).collect(),
             mode: setup.map(|setup| setup.mode.clone()),
-            event: setup.map(|setup| setup.event.clone()),
+            // A trace may hold a managed heap too.
+            event: setup
+                .map(|it| if metric.is_of_heap() { "allocation".into() } else { it.event.clone() }),
             label: setup.and_then(|setup| setup.label.clone()),
             interval: interval_of(profile, metric),
             collector: match metric.is_of_heap()
@@ -219,6 +221,7 @@ impl Header {
             metric if metric.is_timed() => ("wait", "waits"),
             metric if metric.is_traced() => ("call", "calls"),
             metric if metric.is_of_heap() && self.interval <= 1 => ("allocation", "allocations"),
+            Metric::Exceptions => ("throw", "throws"),
             _ => ("sample", "samples"),
         };
         let mut method = match self.samples {
@@ -237,7 +240,9 @@ impl Header {
                     ", as is {stalled} in which threads waited for the recorder or dropped events"
                 );
             }
-        } else if let (Some(event), Some(collector)) = (&self.event, &self.collector) {
+        } else if let (Some(event), Some(collector)) = (&self.event, &self.collector)
+            && self.metric != Metric::Exceptions
+        {
             let rate = match (event.as_str(), self.interval) {
                 (_, 0) => "at a varying interval".into(),
                 (_, 1) if self.metric.is_of_heap() => "each one".into(),

@@ -25,6 +25,7 @@ pub(super) const RUNTIME: Runtime = Runtime {
     is_system_module: |_, name| SYSTEM_MODULES.contains(&name),
     is_system_function: |name, _| starts_with_any(name, &SYSTEM_PACKAGES),
     has_native_host: false,
+    parks_each_thread: true,
     without_lines: None,
     why_unnamed: None,
 };

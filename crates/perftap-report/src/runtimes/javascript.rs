@@ -16,6 +16,7 @@ pub(super) const RUNTIME: Runtime = Runtime {
         source.starts_with("node:") || source.contains("/node_modules/")
     },
     has_native_host: false,
+    parks_each_thread: false,
     without_lines: None,
     why_unnamed: None,
 };

@@ -43,7 +43,9 @@ pub(crate) struct Runtime {
     pub(crate) is_system_function: fn(&str, &str) -> bool,
     /// Whether all frames above the first managed one are start-up code.
     pub(crate) has_native_host: bool,
-    /// What to call its functions when saying that they are recorded without source lines.
+    /// Whether a thread that waits for a lock does so on a futex of its own.
+    pub(crate) parks_each_thread: bool,
+    /// Why a managed function may have no source lines, if the usual reason does not apply.
     pub(crate) without_lines: Option<&'static str>,
     /// Why a managed module's functions may have no names, if the usual advice does not apply.
     pub(crate) why_unnamed: Option<&'static str>,

@@ -16,6 +16,7 @@ pub(super) const RUNTIME: Runtime = Runtime {
         source.is_empty() || source.contains("/vendor/") || source.starts_with("/usr/share/php/")
     },
     has_native_host: false,
+    parks_each_thread: false,
     without_lines: None,
     why_unnamed: None,
 };

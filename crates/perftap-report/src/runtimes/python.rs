@@ -13,6 +13,7 @@ pub(super) const RUNTIME: Runtime = Runtime {
     is_system_module: |module, _| is_library(&module.path),
     is_system_function: |_, source| source.starts_with("<frozen ") || is_library(source),
     has_native_host: false,
+    parks_each_thread: false,
     without_lines: None,
     why_unnamed: None,
 };

@@ -89,6 +89,8 @@ impl View {
             "The spans of each name, and what their threads did meanwhile"),
         view("slow-calls", 0.0, SlowCalls,
             "The slowest calls of a traced function, or the slowest spans, and why").needs(CallsOrSpans),
+        view("exceptions", 0.0, Plain(exceptions::exceptions),
+            ".NET: the exceptions that were thrown, by type and stack").needs(Exceptions),
         view("blocking", 1.0, Plain(blocking),
             "Concurrency: an off-CPU call tree for each category of wait").needs(Waits),
         view("contention", 0.0, Plain(contention),

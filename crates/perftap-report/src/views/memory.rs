@@ -96,15 +96,11 @@ pub(super) fn measure(metric: Metric) -> fn(&AllocationStats) -> u64 {
 
 fn with_sites<'p>(rows: Rows<'p, Row>, selection: &Selection<'p>) -> Table<'p> {
     let code = selection.code();
-    let (is_managed, has_blocks) =
-        (selection.profile.holds.managed_heap, selection.profile.heap.has_blocks());
-    let rows = match is_managed {
+    let rows = match selection.profile.holds.managed_heap {
         true => rows.laid_out(Layout::Code, "type", "Type", |row| code.class(row.0.class?)),
         false => rows,
     };
-    rows.source_line(code, has_blocks || !is_managed, |row| row.0.at)
-        .function(code, |row| row.0.function)
-        .table()
+    rows.source_line(code, true, |row| row.0.at).function(code, |row| row.0.function).table()
 }
 
 pub(super) fn with_amounts<'p, K: 'p>(
@@ -214,6 +210,29 @@ pub(super) fn overview<'p>(selection: &Selection<'p>, detail: Detail) -> [Table<
     let title = format!("Alive at the end: {}", units::bytes(heap_stats.whole.live()));
     let growth = heap_stats.growth(selection, detail, SUMMARY_SITES);
     [totals.table().titled("heap", "Heap"), growth.titled("alive", title)]
+}
+
+/// Names the site of a managed heap whose objects the collector does not free, as it does the others.
+pub(super) fn leak_advice(selection: &Selection) -> Option<String> {
+    const MIN_SAMPLES: u64 = 5;
+    let HeapStats { sites, whole, .. } = HeapStats::new(selection);
+    let min_bytes = MIN_SAMPLES * u64::from(selection.profile.heap.managed_interval?);
+    let is_kept = |it: &AllocationStats| it.live() >= min_bytes.max(it.total() / 10 * 9);
+    let (kept, others): (Vec<&Row>, Vec<_>) = sites.iter().partition(|it| is_kept(&it.1));
+    let (site, stats) = kept.into_iter().max_by_key(|it| (it.1.live(), it.0.function))?;
+    let freed = whole.total() - whole.live();
+    (freed > others.iter().map(|it| it.1.total()).sum::<u64>() / 2).then(|| {
+        let code = selection.code();
+        let class = site.class.and_then(|it| code.class(it));
+        format!(
+            "`{}` may leak: {} of the {}{} that it allocated is still alive, while most other \
+             objects were collected.",
+            code.function(site.function).display_name(),
+            units::share(stats.live(), stats.total()),
+            units::bytes(stats.total()),
+            class.map_or(String::new(), |it| format!(" of `{it}`")),
+        )
+    })
 }
 
 /// The sites that allocate the most. Used for managed heaps, where all self cost is on the type

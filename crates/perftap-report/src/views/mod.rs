@@ -10,6 +10,7 @@ mod calltree;
 mod catalog;
 mod concurrency;
 mod counters;
+mod exceptions;
 mod flat;
 mod function_lookup;
 mod hot_path;

@@ -13,6 +13,7 @@ pub(super) enum Needs {
     CallsOrSpans,
     Heap,
     ManagedHeap,
+    Exceptions,
 }
 
 impl Needs {
@@ -24,6 +25,7 @@ impl Needs {
             Self::CallsOrSpans => holds.calls || !spans.is_empty(),
             Self::Heap => holds.heap,
             Self::ManagedHeap => holds.managed_heap,
+            Self::Exceptions => holds.exceptions,
         }
     }
 
@@ -44,7 +46,11 @@ impl Needs {
             ),
             Self::ManagedHeap => bail!(
                 "the view `{view}` shows a managed heap, which this recording lacks; record a .NET \
-                 process with `--mode memory`"
+                 or Java process with `--mode memory`"
+            ),
+            Self::Exceptions => bail!(
+                "this recording has no exceptions; perftap records those of .NET processes, in \
+                 every mode but `trace`"
             ),
         }
     }
@@ -55,9 +61,10 @@ impl Needs {
         let fits = match self {
             Self::Nothing | Self::Waits | Self::CallsOrSpans => return None,
             Self::Calls => Metric::is_traced,
+            Self::Exceptions => |it| it == Metric::Exceptions,
             Self::Heap | Self::ManagedHeap => Metric::is_of_heap,
         };
-        let first = Metric::available(selection.profile).iter().copied().find(|&it| fits(it));
+        let first = Metric::available(selection.profile).into_iter().find(|&it| fits(it));
         first.filter(|_| !fits(selection.metric))
     }
 }

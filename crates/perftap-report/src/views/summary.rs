@@ -13,13 +13,16 @@ use super::owners::{owner_table, owners};
 use super::tasks::{program_table, thread_table};
 use crate::analysis::advice;
 use crate::analysis::roles::Role;
+use crate::display::units;
 use crate::model::FunctionKey;
+use crate::names::base_name;
 use crate::{Metric, Report, Selection};
 
 const TOP_FUNCTIONS: usize = 10;
 const TOP_THREADS: usize = 5;
 /// Brief output omits functions whose self cost is below this percentage.
 const MIN_PERCENT: f64 = 0.1;
+const HOT_LINE_PERCENT: f64 = 20.0;
 
 /// The labels that it shows.
 pub const SUMMARY_LABELS: [&str; 4] = [label::CONTAINER, label::POD, label::UNIT, label::COMMAND];
@@ -32,7 +35,8 @@ pub fn summary<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     }
     let min_cost = selection.cost_at_percent(detail.min_percent).max(1);
     let (roles, mut functions) = (selection.roles(), selection.by_site(|site| site.function));
-    let advice = advice::about(selection, &functions);
+    let mut advice = Vec::from_iter(hot_line(selection, &roles));
+    advice.extend(advice::about(selection, &functions));
     let is_managed = metric.is_of_heap() && selection.profile.holds.managed_heap;
     let owners = if is_managed { Vec::new() } else { owners(selection, &roles) };
     let own = functions.iter().filter(|it| it.1.own > 0 && roles[it.0 as usize] == Role::Own);
@@ -76,14 +80,34 @@ pub fn summary<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
         // The sums of many hosts have no threads.
         tables.pop();
     }
+    tables.extend(super::exceptions::overview(selection, detail));
     if metric.is_of_heap() {
         tables.splice(..0, super::memory::overview(selection, detail));
     }
     if is_managed {
+        advice.extend(super::memory::leak_advice(selection));
         tables.splice(..0, super::managed::overview(selection, detail));
     }
     let next = next_reports(selection, hottest);
     Report { advice, next, ..Report::new("summary", selection, tables) }
+}
+
+/// Names the line of the program's own code that uses the most CPU time itself, if that is much.
+fn hot_line(selection: &Selection, roles: &[Role]) -> Option<String> {
+    (selection.metric == Metric::Cpu).then_some(())?;
+    let lines = selection.by_site(|site| (site.function, site.at.map(|it| (it.file, it.line))));
+    let ((function, at), cost) =
+        lines.into_iter().find(|it| roles[it.0.0 as usize] == Role::Own)?;
+    let (file, line) = at.filter(|it| it.1 > 0)?;
+    let code = selection.code();
+    (cost.own >= selection.cost_at_percent(HOT_LINE_PERCENT).max(1)).then(|| {
+        format!(
+            "The hottest line is {}:{line} in `{}`, with {} of the CPU time.",
+            base_name(&code.files[file.index()].path),
+            code.function(function).display_name(),
+            units::share(cost.own, selection.total)
+        )
+    })
 }
 
 /// The view that suits the mode, and the callers of the program's hottest function.

@@ -115,7 +115,7 @@ fn samples_do_not_change_the_figures_of_calls_or_allocations() {
         let combined = profile_of(Recording::in_mode(mode), &[add_records, add_samples]);
         let alone = profile_of(Recording::of_agent(mode, event), &[add_records]);
         let views = ["summary", "functions", "calltree", "threads", own_view];
-        for &metric in Metric::available(&alone) {
+        for metric in Metric::available(&alone) {
             let (combined, alone) = (in_metric(&combined, metric), in_metric(&alone, metric));
             assert!(alone.total > 0);
             assert_same_reports(&combined, &alone, &views);

@@ -4,11 +4,18 @@ use std::sync::Arc;
 
 use perftap_format::{Collection, Generation};
 
+use super::PdbId;
+
+/// The runtime keeps no more frames of a stack than this.
+pub(super) const MAX_STACK_DEPTH: usize = 100;
+
 /// An event that the runtime has reported.
 #[derive(Clone, Debug, PartialEq)]
 pub enum RuntimeEvent {
     /// A method was compiled, or listed in a rundown.
     Method(Method),
+    /// An exception was thrown.
+    Thrown(Throw),
     /// The runtime has sampled an allocation.
     Allocated(Allocation),
     /// Sampled objects were reclaimed.
@@ -28,10 +35,11 @@ pub enum RuntimeEvent {
 }
 
 impl RuntimeEvent {
-    /// The time of a heap event; `None` for other events.
+    /// `None` for a method or a notice.
     pub fn time(&self) -> Option<u64> {
         match self {
             Self::Allocated(Allocation { time, .. }) | Self::Reclaimed { time, .. } => Some(*time),
+            Self::Thrown(throw) => Some(throw.time),
             Self::Collected(collection) => Some(collection.end),
             Self::Method(_) | Self::Notice(_) => None,
         }
@@ -53,6 +61,35 @@ pub struct Method {
     pub assembly: Arc<str>,
     /// Whether it is an on-stack replacement (OSR) body, which takes over in the middle of a call.
     pub is_osr: bool,
+    /// The way to its source lines. A method that was just compiled is reported again with this.
+    pub il_map: Option<IlMap>,
+}
+
+/// Native offsets in ascending order, each with its IL offset; `None` for the prologue.
+pub type IlOffsets = Vec<(u32, Option<u32>)>;
+
+/// Which IL a method's native code was compiled from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IlMap {
+    /// The id of its assembly's PDB.
+    pub pdb_id: PdbId,
+    /// Its metadata token.
+    pub token: u32,
+    /// The map.
+    pub offsets: IlOffsets,
+}
+
+/// A throw or rethrow. The exception's message is not kept, since it may hold a user's data.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Throw {
+    /// When.
+    pub time: u64,
+    /// The thread, by its id in the process's own namespace.
+    pub tid: u32,
+    /// The exception's type.
+    pub class: String,
+    /// The return addresses of the managed frames, innermost first.
+    pub stack: Arc<[u64]>,
 }
 
 /// A sampled object.
@@ -72,14 +109,4 @@ pub struct Allocation {
     pub interval: u32,
     /// The return addresses of the managed frames, innermost first.
     pub stack: Arc<[u64]>,
-}
-
-impl Allocation {
-    /// The runtime keeps no more frames than this.
-    const MAX_STACK_DEPTH: usize = 100;
-
-    /// Whether its stack reaches the thread's first managed frame.
-    pub fn is_whole(&self) -> bool {
-        self.stack.len() < Self::MAX_STACK_DEPTH
-    }
 }

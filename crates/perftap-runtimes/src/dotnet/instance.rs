@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 use perftap_binary::unwind::Found;
-use perftap_format::{Block, Collection, Collections, ThreadId};
+use perftap_format::{Block, Collection, Collections, StackId, THROW_PREFIX, ThreadId, Throws};
 use perftap_proc as proc;
 use perftap_stacks::{
     Callers, CodeChange, CodeEvent, Event, EventKind, GeneratedCode, Mapping, RawSample,
@@ -14,13 +14,19 @@ use perftap_stacks::{
 use rustc_hash::FxHashMap;
 
 use super::diagnostics::EventPipeClient;
-use super::event::{Allocation, Method, RuntimeEvent};
+use super::event::{Allocation, IlMap, MAX_STACK_DEPTH, Method, RuntimeEvent, Throw};
 use super::osr::{OsrFrameFixup, PLACEHOLDER_ADDRESSES};
+use super::pdb::{Pdb, PdbId};
+use crate::jit::ProcessFs;
 use crate::runtime::{Instance, InstanceContext, MAX_EVENT_DELAY};
+
+const MAX_THROWS_IN_RECORD: usize = 16 << 10;
 
 pub(super) struct DotNetProcess {
     client: EventPipeClient,
     osr_fixup: OsrFrameFixup,
+    /// `None` for an assembly whose PDB was not found.
+    pdbs: FxHashMap<PdbId, Option<Pdb>>,
     /// Runtime events that are ahead of the kernel's events.
     early: VecDeque<RuntimeEvent>,
     /// Maps each thread's namespace-local tid to ours, if the process is in another pid namespace.
@@ -39,7 +45,6 @@ impl Instance for DotNetProcess {
         let (tid, time) = (event.tid, event.time);
         match &mut event.kind {
             EventKind::Mapped(mapping) => self.map(mapping),
-            _ if !self.client.reports_heap() => {}
             EventKind::Fork { .. } | EventKind::Named(_) => {
                 self.ended.remove(&tid);
                 self.tids.iter_mut().for_each(|tids| tids.extend(with_inner_id(tid)));
@@ -67,7 +72,7 @@ impl Instance for DotNetProcess {
     }
 
     fn has_late_events(&self) -> bool {
-        self.client.reports_heap()
+        true
     }
 
     fn forget_ids(&mut self) {
@@ -90,11 +95,10 @@ impl DotNetProcess {
             (process.pid, process.session.now(), process.session.recorder());
         let pairs = recorder.tids(pid).into_iter().filter_map(with_inner_id);
         let tids = proc::inner_id(pid).is_some_and(|it| it != pid).then(|| pairs.collect());
-        let std::ops::Range { start, end } = PLACEHOLDER_ADDRESSES;
-        let kind = EventKind::Mapped(Mapping::new(start..end, 0, None));
+        let kind = EventKind::Mapped(Mapping::new(PLACEHOLDER_ADDRESSES, 0, None));
         recorder.apply(Event { time, pid, tid: pid, kind });
-        let (osr_fixup, early, ended) = Default::default();
-        Self { client, osr_fixup, early, tids, ended }
+        let (osr_fixup, pdbs, early, ended) = Default::default();
+        Self { client, osr_fixup, pdbs, early, tids, ended }
     }
 
     fn map(&mut self, mapping: &mut Mapping) {
@@ -110,12 +114,14 @@ impl DotNetProcess {
     /// Writes the events that are due. OSR placeholders are resolved as of `names_time`.
     fn write_events(&mut self, names_time: u64, process: &mut InstanceContext) {
         let (pid, due, mut list) = (process.pid, self.take_due(process.session.now()), Vec::new());
-        let mut code = Vec::from_iter(
-            self.osr_fixup.resolve_placeholders(names_time).into_iter().map(code_event),
-        );
-        for event in due {
+        let (mut code, mut throws) = (Vec::new(), Vec::new());
+        let placeholders = self.osr_fixup.resolve_placeholders(names_time).into_iter();
+        for event in placeholders.map(RuntimeEvent::Method).chain(due) {
             match event {
-                RuntimeEvent::Method(method) => code.push(code_event(method)),
+                RuntimeEvent::Method(method) => {
+                    code.push(self.code_event(method, process.files.process_fs()))
+                }
+                RuntimeEvent::Thrown(it) => throws.extend(self.throw(it, process)),
                 RuntimeEvent::Allocated(it) => _ = self.write_allocation(it, process),
                 RuntimeEvent::Reclaimed { time, generation, objects: numbers } => {
                     let recorder = process.session.recorder();
@@ -140,6 +146,9 @@ impl DotNetProcess {
         }
         let recorder = process.session.recorder();
         recorder.apply_code(pid, code);
+        for batch in throws.chunks(MAX_THROWS_IN_RECORD) {
+            recorder.writer().add(Throws(batch.into()));
+        }
         if !list.is_empty()
             && let Some(process) = recorder.process(pid)
         {
@@ -152,7 +161,7 @@ impl DotNetProcess {
         let mut due = Vec::new();
         for event in std::mem::take(&mut self.early).into_iter().chain(self.client.take()) {
             if let RuntimeEvent::Method(method) = &event {
-                self.osr_fixup.add(method.clone());
+                self.osr_fixup.add(method);
             }
             match event.time() {
                 Some(time) if time > now || !self.early.is_empty() => self.early.push_back(event),
@@ -164,35 +173,64 @@ impl DotNetProcess {
 
     fn write_allocation(
         &self,
-        allocation: Allocation,
+        Allocation { time, tid, number, class, size, interval, stack }: Allocation,
         process: &mut InstanceContext,
     ) -> Option<()> {
-        let (pid, is_whole) = (process.pid, allocation.is_whole());
-        let Allocation { time, tid, number, class, size, interval, stack } = allocation;
-        let tid =
-            self.tids.as_ref().map_or(tid, |tids| tids.get(&tid).copied().unwrap_or_default());
-        process.session.was_enabled(time, pid, Some(tid)).then_some(())?;
+        let (thread, stack) = self.thread_and_stack(time, tid, &stack, process)?;
         let recorder = process.session.recorder();
+        let (time, block) = (recorder.relative(time), Block { thread, stack, size, interval });
+        process.objects.allocate(time, (process.pid, number), class, block, recorder.writer());
+        process.session.count_allocation();
+        Some(())
+    }
+
+    fn throw(&self, throw: Throw, process: &mut InstanceContext) -> Option<perftap_format::Throw> {
+        let (thread, stack) =
+            self.thread_and_stack(throw.time, throw.tid, &throw.stack, process)?;
+        let recorder = process.session.recorder();
+        let stack = recorder.labelled_stack(stack, &format!("{THROW_PREFIX}{}", throw.class));
+        Some(perftap_format::Throw { time: recorder.relative(throw.time), thread, stack })
+    }
+
+    /// `None` if the thread was not recorded at that time.
+    fn thread_and_stack(
+        &self,
+        time: u64,
+        inner_tid: u32,
+        stack: &[u64],
+        InstanceContext { pid, session, .. }: &mut InstanceContext,
+    ) -> Option<(ThreadId, StackId)> {
+        let (pid, tids) = (*pid, self.tids.as_ref());
+        let tid = tids.map_or(inner_tid, |tids| tids.get(&inner_tid).copied().unwrap_or_default());
+        session.was_enabled(time, pid, Some(tid)).then_some(())?;
+        let recorder = session.recorder();
         let tid_if_alive = if recorder.has_thread(pid, tid) { tid } else { 0 };
         let thread = self.ended.get(&tid).map(|it| it.0);
         let thread = thread.or_else(|| recorder.thread(pid, tid_if_alive, time))?;
         let user = stack.iter().map(|address| (address.wrapping_sub(1), Found::ByTable)).collect();
-        let stack = recorder.stack(pid, tid, &RawSample::unwound(user, is_whole));
-        let (time, block) = (recorder.relative(time), Block { thread, stack, size, interval });
-        process.objects.allocate(time, (pid, number), class, block, recorder.writer());
-        process.session.count_allocation();
-        Some(())
+        let sample = RawSample::unwound(user, stack.len() < MAX_STACK_DEPTH);
+        Some((thread, recorder.stack(pid, tid, &sample)))
+    }
+
+    fn code_event(&mut self, method: Method, files: &ProcessFs) -> CodeEvent {
+        let Method { since, start, size, name, assembly, il_map, .. } = method;
+        let mut code = GeneratedCode::new(start, size, name, assembly);
+        if let Some(IlMap { pdb_id, token, offsets }) = il_map
+            && let Some(pdb) = self
+                .pdbs
+                .entry(pdb_id)
+                .or_insert_with(|| Pdb::find((*code.module).as_ref(), pdb_id, files))
+            && let Some(first) = pdb.first_line(token)
+        {
+            (code.lines, code.source) = (pdb.lines(token, &offsets, &first), Some(first));
+        }
+        match since {
+            Some(time) => CodeEvent { time, change: CodeChange::Loaded(code) },
+            None => CodeEvent { time: 0, change: CodeChange::Listed(code) },
+        }
     }
 }
 
 fn with_inner_id(tid: u32) -> Option<(u32, u32)> {
     Some((proc::inner_id(tid)?, tid))
-}
-
-fn code_event(Method { since, start, size, name, assembly, .. }: Method) -> CodeEvent {
-    let code = GeneratedCode::new(start, size, name, assembly);
-    match since {
-        Some(time) => CodeEvent { time, change: CodeChange::Loaded(code) },
-        None => CodeEvent { time: 0, change: CodeChange::Listed(code) },
-    }
 }

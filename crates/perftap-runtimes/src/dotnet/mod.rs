@@ -1,5 +1,5 @@
-//! .NET. Its runtime reports methods, sampled allocations and collections through its diagnostics
-//! socket.
+//! .NET. Its runtime reports methods, exceptions, sampled allocations and collections through its
+//! diagnostics socket.
 //!
 //! `diagnostics` keeps an EventPipe session open in a process, and a [`Decoder`] turns the
 //! session's bytes into [`RuntimeEvent`]s.
@@ -8,6 +8,7 @@ mod diagnostics;
 mod event;
 mod instance;
 mod osr;
+mod pdb;
 mod stream;
 
 use std::fs::File;
@@ -16,8 +17,9 @@ use std::path::Path;
 
 use diagnostics::{EventPipeClient, EventSet, SocketWatcher};
 pub use diagnostics::{Relay, send};
-pub use event::{Allocation, Method, RuntimeEvent};
+pub use event::{Allocation, IlMap, IlOffsets, Method, RuntimeEvent, Throw};
 use instance::DotNetProcess;
+pub use pdb::{Pdb, PdbId};
 use perftap_proc::Access;
 use perftap_stacks::GeneratedCode;
 use perftap_sys::log::LogError;
@@ -28,6 +30,17 @@ use crate::launch::RecordingKind;
 use crate::runtime::{
     AttachOptions, Heap, Instance, InstanceContext, LaunchWatcher, Runtime, Symbol, Version,
 };
+
+/// The variable that holds the option given to VSPerfCLREnv.
+pub const CHOICE: &str = "PERFTAP_CLR";
+
+const TRACE_RECIPE: &str = "launch it with `perftap record --mode trace -- COMMAND`, or start it after \
+     `eval \"$(perftap env)\"` while `perftap start --mode trace` runs";
+
+/// Whether a program starts a .NET runtime.
+pub fn is_host(program: &Path) -> bool {
+    program.canonicalize().is_ok_and(|it| DotNet.is_launcher(&it))
+}
 
 pub(crate) struct DotNet;
 
@@ -53,6 +66,15 @@ impl Runtime for DotNet {
 
     fn heap(&self) -> Heap {
         Heap::Reported
+    }
+
+    fn trace_recipe(&self) -> Option<&'static str> {
+        Some(TRACE_RECIPE)
+    }
+
+    fn has_heap_in_trace(&self, pid: u32) -> bool {
+        perftap_proc::env_var(pid, CHOICE)
+            .is_some_and(|it| it.as_encoded_bytes().starts_with(b"tracegc"))
     }
 
     /// CoreCLR writes `instance void [Assembly] A.B::C(int32)[Tier]`.

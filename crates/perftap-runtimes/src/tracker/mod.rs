@@ -30,6 +30,8 @@ pub struct TrackerConfig {
     pub purpose: Option<RecordingKind>,
     /// Whether stacks arrive as events. Those of allocations do not.
     pub has_samples: bool,
+    /// Whether calls are recorded.
+    pub has_calls: bool,
     /// Whether waits are recorded, and so those of goroutines too.
     pub has_waits: bool,
     /// How the files of other users' processes are opened.
@@ -100,10 +102,13 @@ impl Tracker {
         }
         known.push(name);
         self.newly_detected.push((pid, detected));
-        let Some(purpose) = self.config.purpose else { return };
+        let has_heap = self.config.has_calls && detected.runtime.has_heap_in_trace(pid);
+        let purpose = has_heap.then_some(RecordingKind::Memory);
+        let Some(purpose) = purpose.or(self.config.purpose) else { return };
         let is_set_up = self.launches.is_set_up(pid, name);
         let attach = AttachOptions { purpose, version: detected.version, is_set_up };
-        let watcher = self.watchers.iter().find(|it| it.0.name() == name).map(|it| &it.1);
+        let watcher =
+            self.watchers.iter().find(|it| it.0.name() == name && !has_heap).map(|it| &it.1);
         let program = program_of(&mut self.programs, pid, &self.launches, &self.config);
         program.add_runtime(detected, &mut self.objects, session, |process| {
             let claimed = watcher.and_then(|it| it.claim(process));
@@ -202,8 +207,7 @@ impl Tracker {
 
     /// Whether [`SessionContext::was_enabled`] may be asked about the past.
     pub fn has_late_events(&self) -> bool {
-        self.config.purpose == Some(RecordingKind::Memory)
-            && self.programs.values().any(Program::has_late_events)
+        self.programs.values().any(Program::has_late_events)
     }
 
     /// Writes the buffered records.

@@ -91,8 +91,10 @@ pub(super) fn serve(connection: &mut Connection, first: u32, work: AgentMode) ->
                 connection.reply(Ok((part, unsent.is_some())))?;
             }
             AgentRequest::Function(number) => {
-                let function = tracer.function(number).map(|it| {
-                    (files.entry(it.file.key()).or_insert(it.file).key(), it.address, it.name)
+                let function = tracer.function(number).and_then(|it| {
+                    // Methods are traced only from a program's start, and so never through the service.
+                    let perftap_stacks::Traced::Function(it) = it else { return None };
+                    Some((files.entry(it.file.key()).or_insert(it.file).key(), it.address, it.name))
                 });
                 connection.reply(Ok(function))?;
             }

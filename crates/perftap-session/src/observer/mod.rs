@@ -64,7 +64,7 @@ pub(crate) trait Observer {
 /// What only a mode does. The defaults are those of sample mode.
 pub(crate) trait Driver: Observer {
     /// Fails, before anything is done to a process, if the mode cannot record its runtime.
-    fn check_runtime(&self, _runtime: &dyn Fn() -> Option<Detected>) -> Result<()> {
+    fn check_runtime(&self, _: &dyn Fn() -> Option<Detected>, _is_starting: bool) -> Result<()> {
         Ok(())
     }
 

@@ -23,6 +23,7 @@ impl Runtimes {
         let config = TrackerConfig {
             purpose: options.recording_kind(),
             has_samples: options.needs_sampler(),
+            has_calls: options.is_trace(),
             has_waits: options.mode == Some(crate::settings::Mode::Concurrency),
             access,
             temp_files,

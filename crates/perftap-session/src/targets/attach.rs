@@ -73,7 +73,7 @@ impl<'a> AttachBatch<'a> {
         kind: AttachKind,
     ) -> Result<()> {
         let pipeline = &mut *self.pipeline;
-        (pipeline.observers.mode.check_runtime(&|| Detected::in_program(program)))
+        (pipeline.observers.mode.check_runtime(&|| Detected::in_program(program), true))
             .and_then(|()| pipeline.collectors.attach(pid, program))
             .and_then(|()| pipeline.observers.mode.inject(pid, injection))
             .inspect_err(|_| pipeline.detach_process(pid))
@@ -139,7 +139,7 @@ impl<'a> AttachBatch<'a> {
 
     fn process(&mut self, pid: u32) -> Result<()> {
         let runtime = Detected::in_process(pid, self.pipeline.files.access());
-        self.pipeline.observers.mode.check_runtime(&|| runtime)?;
+        self.pipeline.observers.mode.check_runtime(&|| runtime, false)?;
         self.pipeline.collectors.attach(pid, &program_of(pid))?;
         let Some(stat) = proc::stat(pid) else {
             self.pipeline.collectors.detach(pid);

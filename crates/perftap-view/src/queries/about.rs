@@ -23,7 +23,7 @@ pub(crate) fn exported_views(profile: &Profile) -> impl Iterator<Item = &'static
 
 /// For a page that can ask the server for any metric and view.
 pub(super) fn served(profile: &Profile) -> Value {
-    about(profile, (0, profile.duration), Metric::available(profile), views(profile).collect())
+    about(profile, (0, profile.duration), &Metric::available(profile), views(profile).collect())
 }
 
 /// For an exported page, which has one selection.

@@ -18,10 +18,10 @@ use crate::terminal::say;
 #[command(next_help_heading = "Filters")]
 pub struct Filters {
     /// What to count. Sample mode: cpu or events, samples. Concurrency: blocked, cpu,
-    /// synchronization, io, sleep, paging, preempted, wall, goroutines. Trace: elapsed, application, calls.
-    /// Memory: bytes, allocations, live-bytes, peak-bytes. Imported pprof: cpu, bytes, time or
+    /// synchronization, io, sleep, paging, preempted, wall, goroutines. Trace: elapsed, application,
+    /// calls. Memory: bytes, allocations, live-bytes, peak-bytes. Imported pprof: cpu, bytes, time or
     /// events, samples. A trace or memory recording in which the CPU was sampled also has cpu and
-    /// samples [default: the mode's first]
+    /// samples, and one in which .NET threw exceptions has exceptions [default: the mode's first]
     #[arg(long, value_name = "METRIC")]
     metric: Option<String>,
     /// Begin at a time since the start (1.5s), before the end (-5m) or of the day (03:00,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt, io};
 
 use anyhow::{Context, Result, ensure};
-use perftap_runtimes::launch_setup;
+use perftap_runtimes::{dotnet, is_native_library, launch_setup};
 use perftap_session::control::{Peer, Reply, Request, Target};
 use perftap_session::{Mode, RecordOptions};
 use perftap_sys::spawn::{Credentials, HeldChild, Program};
@@ -60,7 +60,7 @@ impl Launch {
         changes: &RecordOptions,
     ) -> Result<Option<Self>> {
         let mut current = RecordOptions::default();
-        if options.runtime_setup
+        if !options.command.is_empty()
             && let Reply::Status(status) = session.send(&Request::Status)?
         {
             let has_agent = matches!(status.mode, Mode::Trace | Mode::Memory);
@@ -82,6 +82,11 @@ impl Launch {
         // A shell sets this variable to the path of the command that it runs.
         if env::var_os("_").is_some_and(|path| is_own_executable(path.as_ref())) {
             variables.push(("_".into(), program.clone().into()));
+        }
+        let include = &recorded.functions.include;
+        let is_native = !include.is_empty() && include.iter().all(|it| is_native_library(it));
+        if recorded.mode == Some(Mode::Trace) && !is_native && dotnet::is_host(&program) {
+            variables.extend(crate::environment::dotnet_variables()?);
         }
         let mut credentials = None;
         let us = rustix::process::geteuid();

@@ -7,6 +7,7 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
+use perftap_runtimes::dotnet::CHOICE;
 
 use super::syntax::CommandLine;
 use crate::environment::Environment;
@@ -17,9 +18,11 @@ const USAGE: &str = "Usage: eval \"$(VSPerfCLREnv /sampleon)\"
   /sampleon       .NET programs started from this shell open their diagnostics socket
   /samplegc       That, and VSPerfCmd records their allocations as if given /gc
   /samplegclife   The same, as if given /gc:lifetime
-  /traceon        Native programs started from this shell join a running trace session
+  /traceon        .NET and native programs started from this shell join a running trace session
+  /tracegc, /tracegclife
+                  That, and the session records their .NET objects and collections too
   /off            Undo all of these
-  /globalsampleon, /globalsamplegc, /globalsamplegclife, /globaltraceon
+  /globalsampleon, /globalsamplegc, /globalsamplegclife, /globaltraceon, /globaltracegc, /globaltracegclife
                   Print the lines for a service's unit file
 ";
 
@@ -30,8 +33,6 @@ const OPTIONS: &[&str] = &[
     "globalsamplegc", "globalsamplegclife", "interactionon", "globalinteractionon", "?", "help",
 ];
 
-/// Holds the option that was chosen, for VSPerfCmd to read.
-const CHOICE: &str = "PERFTAP_CLR";
 /// If either of these is 0, the .NET runtime opens no diagnostics socket.
 const DIAGNOSTICS_VARIABLES: [&str; 2] =
     ["DOTNET_EnableDiagnostics", "DOTNET_EnableDiagnostics_IPC"];
@@ -47,18 +48,22 @@ pub fn main(words: Vec<OsString>) -> Result<ExitCode> {
     let (choice, systemd) = option.strip_prefix("global").map_or((option, false), |it| (it, true));
     match (choice, systemd) {
         ("?" | "help", _) => io::stdout().write_all(USAGE.as_bytes())?,
-        ("traceon", _) => return Environment { off: false, systemd }.run(&command),
+        ("traceon" | "tracegc" | "tracegclife", _) => {
+            let status = Environment { off: false, systemd }.run(&command)?;
+            print(&diagnostics_lines(choice, systemd)[usize::from(systemd)..])?;
+            return Ok(status);
+        }
         ("off", false) => {
             print(&undo_lines())?;
             return Environment { off: true, systemd }.run(&command);
         }
         ("off", true) => say(format!(
-            "Remove the lines that set LD_PRELOAD, {CHOICE} and {} with `systemctl edit UNIT`, and \
+            "Remove the lines that set LD_PRELOAD, CORECLR_*, {CHOICE} and {} with `systemctl edit UNIT`, and \
              restart the unit.",
             DIAGNOSTICS_VARIABLES.join(" and ")
         )),
         ("sampleon" | "samplelineoff" | "samplegc" | "samplegclife", _) => {
-            print(&sampling_lines(choice, systemd))?;
+            print(&diagnostics_lines(choice, systemd))?;
             if io::stdout().is_terminal() {
                 say(match systemd {
                     true => {
@@ -71,8 +76,8 @@ pub fn main(words: Vec<OsString>) -> Result<ExitCode> {
             }
         }
         _ => bail!(
-            "/{option} needs managed code to be instrumented, which it is not; use /sampleon or \
-             /samplegc"
+            "/{option} records calls to ADO.NET, which perftap does not; use /traceon, and \
+             --include the database's assembly"
         ),
     }
     Ok(ExitCode::SUCCESS)
@@ -88,7 +93,7 @@ fn print(lines: &[String]) -> io::Result<()> {
     lines.iter().try_for_each(|line| writeln!(io::stdout(), "{line}"))
 }
 
-fn sampling_lines(choice: &str, systemd: bool) -> Vec<String> {
+fn diagnostics_lines(choice: &str, systemd: bool) -> Vec<String> {
     let mut settings: Vec<_> = DIAGNOSTICS_VARIABLES.map(|name| format!("{name}=1")).into();
     settings.push(format!("{CHOICE}={choice}"));
     if systemd {

@@ -36,6 +36,8 @@ impl Metric {
             heap::charges(&profile.heap, self, scope, visit);
         } else if self == Self::Goroutines {
             samples::goroutine_charges(profile, scope, visit);
+        } else if self == Self::Exceptions {
+            samples::throw_charges(profile, scope, visit);
         } else if self.is_timed() {
             waits::charges(self, profile, scope, visit);
         } else {

@@ -33,6 +33,14 @@ pub(super) fn goroutine_charges(profile: &Profile, scope: &Scope, mut visit: imp
     }
 }
 
+pub(super) fn throw_charges(profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
+    for &(time, thread, node) in &profile.exceptions.throws {
+        if scope.has_thread(thread) && (scope.from..scope.to).contains(&time) {
+            visit(Charge { time, thread, node, length: 0, weight: 1, count: 1, sampled: true });
+        }
+    }
+}
+
 pub(super) fn gap_charges(profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
     for gap in profile.gaps.iter().filter(|gap| scope.has_thread(gap.thread)) {
         let weight = scope.clip(gap.start, gap.end, gap.weight);

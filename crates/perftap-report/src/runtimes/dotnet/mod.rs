@@ -28,7 +28,11 @@ pub(super) const RUNTIME: Runtime = Runtime {
     is_system_module,
     is_system_function: |_, _| false,
     has_native_host: true,
-    without_lines: Some(".NET methods"),
+    parks_each_thread: true,
+    without_lines: Some(
+        "They come from the portable PDB of the same build, beside the assembly or embedded in it. \
+         Precompiled (ReadyToRun) code has none.",
+    ),
     why_unnamed: Some(
         ".NET methods are named only while recording, through the runtime's diagnostics socket.",
     ),

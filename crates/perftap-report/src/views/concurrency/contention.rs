@@ -21,7 +21,7 @@ struct SyncObject {
 
 impl SyncObject {
     fn of(wait: &Wait, idle: bool) -> Option<Self> {
-        let identity = wait.resource.ok_or(wait.stack.function);
+        let identity = wait.object.ok_or(wait.stack.function);
         is_contention(wait).then_some(Self { idle, reason: wait.reason, identity })
     }
 

@@ -122,7 +122,7 @@ impl<'p> WaitKey<'p> {
         Self {
             reason: wait.reason,
             system_call: wait.system_call.as_deref(),
-            resource: wait.resource.filter(|_| known),
+            resource: wait.object.filter(|_| known),
             function: wait.stack.function.filter(|_| known),
         }
     }
@@ -131,7 +131,7 @@ impl<'p> WaitKey<'p> {
     /// threads often have one each.
     fn ranked(waits: &[WaitSummary<'p>], idle: bool) -> Vec<(Self, DurationStats)> {
         let kind =
-            |wait: &'p Wait| Self { resource: wait.resource.filter(|_| !idle), ..Self::of(wait) };
+            |wait: &'p Wait| Self { resource: wait.object.filter(|_| !idle), ..Self::of(wait) };
         ranked(waits.iter().filter(|it| it.idle == idle).map(|it| (kind(it.wait), it.stats)))
     }
 

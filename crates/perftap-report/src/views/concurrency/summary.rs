@@ -49,6 +49,7 @@ pub(in crate::views) fn summary<'p>(selection: &Selection<'p>, detail: Detail) -
         let table = function_table(&cpu, functions.take(TOP_OTHERS).collect());
         tables.push(table.titled("top_self", "Functions that use the most CPU time themselves"));
     }
+    tables.extend(crate::views::exceptions::overview(selection, detail));
     tables.push(state_table(selection, detail, TOP_OTHERS).titled("threads", "Busiest threads"));
     let mut report = Report::new("summary", selection, tables);
     match bottleneck(selection) {

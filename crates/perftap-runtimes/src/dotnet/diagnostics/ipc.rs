@@ -28,12 +28,12 @@ const UNKNOWN_COMMAND: u32 = 0x8013_1385;
 
 const NETTRACE: u32 = 1;
 const VERBOSE: u32 = 5;
-/// The keywords for the loader, the compiler and precompiled entry points.
-const CODE_KEYWORDS: u64 = 0x8 | 0x10 | 0x20_0000_0000;
+/// The keywords for the loader, the compiler, exceptions, IL maps and precompiled entry points.
+const CODE_KEYWORDS: u64 = 0x8 | 0x10 | 0x8000 | 0x2_0000 | 0x20_0000_0000;
 /// The keywords for the GC, its survivors, and random allocation samples.
 const HEAP_KEYWORDS: u64 = 0x1 | 0x40_0000 | 0x800_0000_0000;
-/// The rundown provider's keywords, for modules, and compiled and precompiled methods.
-const RUNDOWN_KEYWORDS: u64 = 0x8 | 0x10 | 0x20 | 0x100;
+/// The rundown provider's keywords, for modules, compiled and precompiled methods, and IL maps.
+const RUNDOWN_KEYWORDS: u64 = 0x8 | 0x10 | 0x20 | 0x100 | 0x2_0000;
 /// The limit of the runtime's buffer, which it allocates as needed. A whole rundown has to fit.
 const MAX_BUFFER_MIB: u32 = 256;
 
@@ -46,7 +46,7 @@ const MAX_STALL: Duration = Duration::from_secs(2);
 /// The events that a session subscribes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EventSet {
-    /// Method and module events.
+    /// Methods, modules and exceptions.
     Names,
     /// Those, and allocations and collections.
     Heap,
@@ -151,7 +151,7 @@ fn request(command: u8, event_set: Option<EventSet>, buffer_mib: u32) -> Vec<u8>
         return message(command, &[buffer, with_rundown, provider].concat());
     }
     let (streaming, rundown) = (words(&[0]), RUNDOWN_KEYWORDS.to_le_bytes().into());
-    let with_stacks = vec![u8::from(event_set == Some(EventSet::Heap))];
+    let with_stacks = vec![u8::from(event_set.is_some())];
     let only_these = [vec![1], words(&[events.len() as u32]), words(&events)].concat();
     message(command, &[streaming, buffer, rundown, with_stacks, provider, only_these].concat())
 }

@@ -63,10 +63,11 @@ impl OsrFrameFixup {
     }
 
     /// Adds a method.
-    pub fn add(&mut self, method: Method) {
+    pub fn add(&mut self, method: &Method) {
         let code = method.start..method.start.saturating_add(method.size);
         self.frame_pointer_offsets.extract_if(code, |_, _| true).for_each(drop);
-        self.methods.insert(method.start, method);
+        let (name, assembly) = (method.name.clone(), method.assembly.clone());
+        self.methods.insert(method.start, Method { name, assembly, il_map: None, ..*method });
     }
 
     /// Fixes a stack copy that begins at address `start` and was taken at `pc`. `read` fills a
@@ -146,7 +147,15 @@ impl OsrFrameFixup {
                     }
                 };
             let start = pending.placeholder - 1;
-            named.push(Method { since: None, start, size: 2, name, assembly, is_osr: false });
+            named.push(Method {
+                since: None,
+                start,
+                size: 2,
+                name,
+                assembly,
+                is_osr: false,
+                il_map: None,
+            });
         }
         named
     }
@@ -226,7 +235,15 @@ mod tests {
             [(0x1000, "Caller", false), (0x2000, "Loop", false), (0x3000, leaf, is_osr)]
         {
             let (name, assembly) = (name.into(), "A.dll".into());
-            osr_fixup.add(Method { since: None, start, size: 0x100, name, assembly, is_osr });
+            osr_fixup.add(&Method {
+                since: None,
+                start,
+                size: 0x100,
+                name,
+                assembly,
+                is_osr,
+                il_map: None,
+            });
         }
     }
 

@@ -14,7 +14,7 @@ impl<'a> Bytes<'a> {
         self.take(length).map(|_| self)
     }
 
-    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+    pub(super) fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
         self.take(N)?.try_into().ok()
     }
 

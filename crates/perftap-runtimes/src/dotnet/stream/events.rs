@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use super::bytes::Bytes;
+use crate::dotnet::{IlOffsets, PdbId};
 
 pub(crate) const RUNTIME_PROVIDER: &str = "Microsoft-Windows-DotNETRuntime";
 
@@ -17,16 +18,20 @@ const GC_ALLOCATION_TICK: u32 = 10;
 const GC_SURVIVING_RANGES: u32 = 21;
 const GC_MOVED_RANGES: u32 = 22;
 const GC_GENERATION_RANGE: u32 = 23;
+const EXCEPTION_THROWN: u32 = 80;
 const METHOD_LOAD: u32 = 143;
 const MODULE_LOAD: u32 = 152;
 const PRECOMPILED_ENTRY: u32 = 159;
+const IL_TO_NATIVE_MAP: u32 = 190;
 const ALLOCATION_SAMPLED: u32 = 303;
-/// These two are the rundown provider's.
+/// These are the rundown provider's.
 const METHOD_DC_END: u32 = 144;
+const IL_TO_NATIVE_MAP_DC_END: u32 = 150;
 const MODULE_DC_END: u32 = 154;
 
-/// The method and module events.
-pub(crate) const CODE_EVENTS: [u32; 3] = [METHOD_LOAD, MODULE_LOAD, PRECOMPILED_ENTRY];
+/// The events of methods, modules and exceptions.
+pub(crate) const CODE_EVENTS: [u32; 5] =
+    [METHOD_LOAD, MODULE_LOAD, PRECOMPILED_ENTRY, IL_TO_NATIVE_MAP, EXCEPTION_THROWN];
 
 /// The heap events, in a runtime that has random allocation sampling.
 pub(crate) const HEAP_EVENTS: [u32; 10] = [
@@ -44,6 +49,11 @@ pub(crate) const HEAP_EVENTS: [u32; 10] = [
 
 /// The optimization tier of OSR code, in three bits of a method's flags.
 const ON_STACK_REPLACEMENT: u32 = 5;
+
+/// Two special IL offsets: code that belongs to no IL, and the prologue. That of an epilogue is past
+/// all others.
+const NO_MAPPING: u32 = -1i32 as u32;
+const PROLOGUE: u32 = -2i32 as u32;
 
 /// The mean distance in bytes between the runtime's random samples.
 const RANDOM_INTERVAL: u32 = 102_400;
@@ -76,6 +86,17 @@ pub(super) enum Kind {
     Module {
         id: u64,
         path: String,
+        pdb_id: PdbId,
+    },
+    /// It follows the event of a method that was just compiled, and precedes that in a rundown.
+    IlMap {
+        method: u64,
+        is_new: bool,
+        offsets: IlOffsets,
+    },
+    Thrown {
+        class: String,
+        stack: Arc<[u64]>,
     },
     /// A precompiled method has come into use. Only a rundown reports its size.
     Precompiled,
@@ -85,7 +106,11 @@ pub(super) enum Kind {
     Lost,
 }
 
+#[derive(Clone)]
 pub(super) struct MethodBody {
+    /// All bodies of a method have the same.
+    pub(super) id: u64,
+    pub(super) token: u32,
     pub(super) is_new: bool,
     pub(super) is_osr: bool,
     pub(super) module: u64,
@@ -93,6 +118,7 @@ pub(super) struct MethodBody {
     pub(super) size: u32,
     pub(super) class: String,
     pub(super) method: String,
+    pub(super) il_offsets: IlOffsets,
 }
 
 pub(super) struct Object {
@@ -153,15 +179,42 @@ impl Kind {
     ) -> Option<Self> {
         Some(match (provider, id) {
             (Provider::Runtime, METHOD_LOAD) | (Provider::Rundown, METHOD_DC_END) => {
-                let (module, start, size) = (it.skip(8)?.u64()?, it.u64()?, it.u32()?);
-                let is_osr = it.skip(4)?.u32()? >> 7 & 7 == ON_STACK_REPLACEMENT;
-                let (is_new, class, method) = (id == METHOD_LOAD, it.text()?, it.text()?);
-                Self::Method(MethodBody { is_new, is_osr, module, start, size, class, method })
+                let is_new = id == METHOD_LOAD;
+                let (id, module, start) = (it.u64()?, it.u64()?, it.u64()?);
+                let (size, token) = (it.u32()?, it.u32()?);
+                let is_osr = it.u32()? >> 7 & 7 == ON_STACK_REPLACEMENT;
+                let (class, method, il_offsets) = (it.text()?, it.text()?, Vec::new());
+                Self::Method(MethodBody {
+                    id,
+                    token,
+                    is_new,
+                    is_osr,
+                    module,
+                    start,
+                    size,
+                    class,
+                    method,
+                    il_offsets,
+                })
             }
             (Provider::Runtime, MODULE_LOAD) | (Provider::Rundown, MODULE_DC_END) => {
-                Self::Module { id: it.u64()?, path: it.skip(16)?.text()? }
+                let (id, path) = (it.u64()?, it.skip(16)?.text()?);
+                let pdb_id = it.text().and_then(|_| it.skip(2)?.array()).unwrap_or_default();
+                Self::Module { id, path, pdb_id }
+            }
+            (Provider::Runtime, IL_TO_NATIVE_MAP)
+            | (Provider::Rundown, IL_TO_NATIVE_MAP_DC_END) => {
+                let (method, count) = (it.u64()?, it.skip(9)?.u16()?);
+                let mut il = Bytes(it.take(4 * usize::from(count))?);
+                let pairs = std::iter::from_fn(|| it.u32().zip(il.u32()));
+                let pairs = pairs.filter(|it| it.1 != NO_MAPPING);
+                let mut offsets =
+                    Vec::from_iter(pairs.map(|(at, il)| (at, (il != PROLOGUE).then_some(il))));
+                offsets.sort_by_key(|it| it.0);
+                Self::IlMap { method, is_new: id == IL_TO_NATIVE_MAP, offsets }
             }
             (Provider::Rundown, _) => return None,
+            (_, EXCEPTION_THROWN) => Self::Thrown { class: it.text()?, stack: stack() },
             (_, PRECOMPILED_ENTRY) => Self::Precompiled,
             (_, ALLOCATION_SAMPLED) => {
                 let (heap, class) = (it.u32()?, it.skip(10)?.text()?);

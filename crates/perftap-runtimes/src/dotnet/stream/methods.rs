@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::events::MethodBody;
 use super::format_name;
-use crate::dotnet::{Method, RuntimeEvent};
+use crate::dotnet::{IlMap, Method, PdbId, RuntimeEvent};
 
 /// The assembly of stubs, and of methods whose own we never learn.
 pub(crate) const NO_ASSEMBLY: &str = "[.NET]";
@@ -14,7 +14,7 @@ pub(crate) const NO_ASSEMBLY: &str = "[.NET]";
 /// The modules and methods that all the sessions of one process have reported.
 #[derive(Default)]
 pub(crate) struct Methods {
-    assemblies: FxHashMap<u64, Arc<str>>,
+    assemblies: FxHashMap<u64, (Arc<str>, PdbId)>,
     starts: FxHashSet<u64>,
     /// Bodies that wait for a rundown to name their module, each with its time.
     waiting: Vec<(MethodBody, u64)>,
@@ -25,8 +25,8 @@ pub(crate) struct Methods {
 }
 
 impl Methods {
-    pub(super) fn add_module(&mut self, id: u64, path: String) {
-        self.assemblies.extend((!path.is_empty()).then(|| (id, path.into())));
+    pub(super) fn add_module(&mut self, id: u64, path: String, pdb_id: PdbId) {
+        self.assemblies.extend((!path.is_empty()).then(|| (id, (path.into(), pdb_id))));
     }
 
     pub(super) fn add(&mut self, body: MethodBody, time: u64, output: &mut Vec<RuntimeEvent>) {
@@ -48,7 +48,9 @@ impl Methods {
     }
 
     fn describe(&self, body: MethodBody, time: u64) -> RuntimeEvent {
-        let assembly = self.assemblies.get(&body.module).cloned();
+        let (assembly, pdb_id) = self.assemblies.get(&body.module).cloned().unzip();
+        let (token, offsets) = (body.token, body.il_offsets);
+        let pdb_id = pdb_id.filter(|_| !offsets.is_empty());
         RuntimeEvent::Method(Method {
             since: body.is_new.then_some(time),
             start: body.start,
@@ -56,6 +58,7 @@ impl Methods {
             name: format_name::method(&body.class, &body.method),
             assembly: assembly.unwrap_or_else(|| NO_ASSEMBLY.into()),
             is_osr: body.is_osr,
+            il_map: pdb_id.map(|pdb_id| IlMap { pdb_id, token, offsets }),
         })
     }
 }

@@ -10,20 +10,25 @@ mod objects;
 
 use std::sync::{Arc, Mutex};
 
-use events::{Event, Kind};
+use events::{Event, Kind, MethodBody};
 use gc::GcTracker;
 pub(crate) use methods::{Methods, NO_ASSEMBLY};
 pub use nettrace::DecodeError;
 use nettrace::Parser;
 use perftap_sys::threads::lock;
+use rustc_hash::FxHashMap;
 
-use crate::dotnet::RuntimeEvent;
+use crate::dotnet::{IlOffsets, RuntimeEvent, Throw};
 
 /// Reads one session's stream, in pieces of any size.
 #[derive(Default)]
 pub struct Decoder {
     parser: Parser,
     methods: Arc<Mutex<Methods>>,
+    /// The method that each thread has just compiled, and when, until its IL map follows.
+    compiled: FxHashMap<u32, (MethodBody, u64)>,
+    /// In a rundown, the latest IL map and its method.
+    listed_map: Option<(u64, IlOffsets)>,
     gc: GcTracker,
     /// How far the process's clock is ahead of ours.
     clock_offset: i64,
@@ -78,8 +83,28 @@ impl Decoder {
             let time = time.saturating_sub_signed(self.clock_offset);
             self.latest = time;
             match kind {
-                Kind::Method(body) => lock(&self.methods).add(body, time, output),
-                Kind::Module { id, path } => lock(&self.methods).add_module(id, path),
+                Kind::Method(mut body) => {
+                    let map = self.listed_map.take_if(|it| !body.is_new && it.0 == body.id);
+                    body.il_offsets = map.map(|it| it.1).unwrap_or_default();
+                    self.compiled.extend(body.is_new.then(|| (tid, (body.clone(), time))));
+                    lock(&self.methods).add(body, time, output);
+                }
+                Kind::IlMap { method, is_new: false, offsets } => {
+                    self.listed_map = Some((method, offsets))
+                }
+                Kind::IlMap { method, offsets: il_offsets, .. } => {
+                    let compiled = self.compiled.remove(&tid).filter(|it| it.0.id == method);
+                    if let Some((body, time)) = compiled {
+                        lock(&self.methods).add(MethodBody { il_offsets, ..body }, time, output);
+                    }
+                }
+                Kind::Module { id, path, pdb_id } => {
+                    lock(&self.methods).add_module(id, path, pdb_id)
+                }
+                Kind::Thrown { class, stack } => {
+                    let class = format_name::class(&class);
+                    output.push(RuntimeEvent::Thrown(Throw { time, tid, class, stack }));
+                }
                 Kind::Precompiled => lock(&self.methods).needs_rundown = true,
                 Kind::Object(object) => self.gc.objects.add(object, time, tid, output),
                 Kind::Gc(gc_event) => self.gc.apply(gc_event, time, tid, output),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use perftap_format::{PreviousSegment, Skipped};
-use perftap_runtimes::Detected;
+use perftap_runtimes::{Detected, is_native_library};
 use perftap_service::client::Tracer;
 use perftap_stacks::{CallStack, CallWriter, Event, EventKind, Scheduling, TracedFrames};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -22,6 +22,10 @@ pub(super) struct Tracing {
     /// The patterns of `--include`.
     included: Vec<String>,
     is_busy: bool,
+    /// The processes with a runtime that can be traced, each with the way to do that, and those whose
+    /// runtime has loaded the profiler library.
+    traceable: FxHashMap<u32, &'static str>,
+    profiled: FxHashSet<u32>,
     frames: TracedFrames,
     /// Kept to be repeated in each segment.
     skipped: FxHashSet<Skipped>,
@@ -30,8 +34,12 @@ pub(super) struct Tracing {
 }
 
 impl Driver for Tracing {
-    fn check_runtime(&self, runtime: &dyn Fn() -> Option<Detected>) -> Result<()> {
-        runtime().map_or(Ok(()), |it| it.check_tracing(&self.included))
+    fn check_runtime(
+        &self,
+        runtime: &dyn Fn() -> Option<Detected>,
+        is_starting: bool,
+    ) -> Result<()> {
+        runtime().map_or(Ok(()), |it| it.check_tracing(&self.included, is_starting))
     }
 
     fn inject(&mut self, pid: u32, entry: InjectionPoint) -> Result<()> {
@@ -48,6 +56,7 @@ impl Driver for Tracing {
         for batch in found.steps {
             self.threads.entry((batch.pid, batch.tid)).or_default().waiting.push_back(batch);
         }
+        self.profiled.extend(found.profiled);
         self.skipped.extend(found.skipped.iter().cloned());
         found.skipped.into_iter().for_each(|it| context.recorder.writer().add(it));
         found.notices.into_iter().for_each(|text| context.notice(text));
@@ -58,6 +67,12 @@ impl Driver for Tracing {
     }
 
     fn runtime_found(&mut self, pid: u32, runtime: Detected, context: &mut Context) {
+        let has_managed_pattern =
+            self.included.is_empty() || !self.included.iter().all(|it| is_native_library(it));
+        if let Some(recipe) = runtime.runtime.trace_recipe().filter(|_| has_managed_pattern) {
+            self.traceable.insert(pid, recipe);
+            return;
+        }
         context.notice(format!(
             "Trace mode sees only the native functions of {}, and not the code that {runtime} \
              runs; `--mode sample` shows that.",
@@ -122,6 +137,17 @@ impl Observer for Tracing {
         }
     }
 
+    fn program_ended(&mut self, pid: u32, _time: u64, context: &mut Context) {
+        let was_profiled = self.profiled.remove(&pid);
+        if let Some(recipe) = self.traceable.remove(&pid).filter(|_| !was_profiled) {
+            context.notice(format!(
+                "The methods of {} are not traced, since its runtime has not loaded perftap's \
+                 profiler; {recipe}, and without DOTNET_EnableDiagnostics=0.",
+                context.named(pid)
+            ));
+        }
+    }
+
     fn target_removed(&mut self, pid: u32, context: &mut Context) {
         self.end_calls_of(pid, context.now, context);
         self.threads.retain(|ids, _| ids.0 != pid);
@@ -138,8 +164,17 @@ impl Observer for Tracing {
 
 impl Tracing {
     pub(super) fn new(tracer: Tracer, included: Vec<String>) -> Self {
-        let (is_busy, frames, skipped, threads) = Default::default();
-        Self { tracer: Arc::new(tracer), included, is_busy, frames, skipped, threads }
+        let (is_busy, traceable, profiled, frames, skipped, threads) = Default::default();
+        Self {
+            tracer: Arc::new(tracer),
+            included,
+            is_busy,
+            traceable,
+            profiled,
+            frames,
+            skipped,
+            threads,
+        }
     }
 
     fn end_calls_of(&mut self, pid: u32, time: u64, context: &mut Context) {
