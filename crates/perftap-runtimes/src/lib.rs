@@ -3,12 +3,14 @@
 //! Each has a folder, implements [`Runtime`], and is listed in [`RUNTIMES`]. A session has one
 //! [`Tracker`], which detects the runtimes of its targets and passes their events on.
 
+mod bytes;
 pub mod dotnet;
 mod frames;
 mod go;
 mod interpreter;
 pub mod jit;
 mod jvm;
+mod late_events;
 mod launch;
 mod node;
 mod php;
@@ -19,8 +21,9 @@ mod runtime;
 mod tracker;
 
 pub use frames::{Inspection, LoadedImage, RuntimeBinary};
-pub use go::Goroutines;
+pub use go::{Goroutines, HeapProfile};
 pub use interpreter::Interpreter;
+pub use jvm::{HeapDecoder, HeapMessage};
 pub use launch::{Launch, LaunchSetup, RecordingKind};
 pub use registry::{Detected, RUNTIMES, SymbolFormatter, by_name, is_native_library, launch_setup};
 pub use runtime::{

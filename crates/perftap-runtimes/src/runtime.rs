@@ -15,6 +15,9 @@ use crate::launch::{Launch, LaunchSetup, RecordingKind};
 /// No event of a runtime is expected to arrive later than this, in nanoseconds.
 pub const MAX_EVENT_DELAY: u64 = 30_000_000_000;
 
+/// The bytes between samples of a heap, as the runtimes of Java and Go have it by default.
+pub(crate) const DEFAULT_HEAP_INTERVAL: u32 = 512 << 10;
+
 /// A family of runtimes. It has no state: that of each process is in an [`Instance`].
 pub trait Runtime: Sync {
     /// Its name in messages, such as `JVM`.
@@ -223,6 +226,8 @@ pub struct AttachOptions {
     pub version: Option<Version>,
     /// Whether it writes files only because the launch has set it up.
     pub is_set_up: bool,
+    /// The bytes between samples of its heap, if the user has chosen that.
+    pub heap_interval: Option<u32>,
 }
 
 /// What memory mode sees of a runtime's own heap.
@@ -230,6 +235,8 @@ pub struct AttachOptions {
 pub enum Heap {
     /// Its [`Instance`] reports the objects, and the agent stays out of the process.
     Reported,
+    /// Like `Reported`, if it may be signalled. Otherwise like `Unseen`.
+    OnRequest(&'static str),
     /// The agent sees its objects too, through the tables of its allocator.
     Hooked,
     /// Only its use of `malloc` and `mmap`. The clause says what is missing.

@@ -25,7 +25,7 @@ pub fn dry_run(options: &RecordOptions, pids: &[u32]) -> Result<DryRun> {
     let (mut collectors, mut mode) = Collectors::open(options, None, Default::default())?;
     let mut attach = |&pid: &u32| {
         collectors.attach(pid, &perftap_proc::paths::exe(pid))?;
-        let patched = mode.inject(pid, InjectionPoint::Running(None, None));
+        let patched = mode.inject(pid, InjectionPoint::Running(None));
         let restored = mode.remove_agent(pid);
         collectors.detach(pid);
         patched.and(restored)

@@ -125,6 +125,14 @@ impl Frames {
         frame
     }
 
+    pub(crate) fn managed_frame(
+        &mut self,
+        frame: &ManagedFrame,
+        writer: &mut SegmentBuilder,
+    ) -> FrameId {
+        self.managed_ids.id(frame, &mut None, &mut self.modules, writer)
+    }
+
     /// The frame of a function's entry.
     pub(crate) fn traced(
         &mut self,

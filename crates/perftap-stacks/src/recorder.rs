@@ -212,6 +212,19 @@ impl Recorder {
         })
     }
 
+    /// A stack of managed frames alone, innermost first.
+    pub fn managed_stack(
+        &mut self,
+        frames: &[Arc<crate::ManagedFrame>],
+        is_whole: bool,
+    ) -> StackId {
+        let root = if is_whole { StackId::WHOLE } else { StackId::TRUNCATED };
+        frames.iter().rfold(root, |parent, frame| {
+            let frame = self.frames.managed_frame(frame, &mut self.output.segment);
+            self.output.segment.stack(parent, frame)
+        })
+    }
+
     /// Names a resource after the global variable at an address of a process, if there is one.
     pub fn name_variable(&mut self, pid: u32, address: u64, resource: ResourceId) {
         if let Some(process) = self.processes.get(&pid) {

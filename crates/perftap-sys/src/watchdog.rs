@@ -1,7 +1,4 @@
-//! A small process that shuts a socket down when we stop reading it, so that its writer does not
-//! block.
-//!
-//! No thread can do that: a stop signal, such as that of Ctrl-Z, stops them all.
+//! Small processes that act when perftap cannot: when it has been stopped, as by Ctrl-Z, or killed.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -12,25 +9,64 @@ use rustix::net::Shutdown;
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, Resource, WaitOptions, getrlimit, waitpid};
 
-/// Watches one socket. It ends when it is dropped, or when we die.
+/// Shuts a socket down when we stop reading it, so that its writer does not block. It ends when it is
+/// dropped, or when we die.
 pub struct Watchdog {
     pid: Pid,
     heartbeat: Option<OwnedFd>,
 }
 
+/// Undoes a change to another process's memory when it is dropped, or when we die.
+pub struct Restorer {
+    _process: Watchdog,
+}
+
+impl Restorer {
+    /// The word at `address` of a `mem` file gets back its `original` value, if it still has `ours`.
+    pub fn new(memory: impl AsFd, address: u64, ours: u64, original: u64) -> io::Result<Self> {
+        let _process = Watchdog::fork(memory.as_fd(), |heartbeat| {
+            while rustix::io::read(heartbeat, &mut [0]) != Ok(0) {
+                poll(&mut [PollFd::new(&heartbeat, PollFlags::IN)], None).ok();
+            }
+            let mut word = [0; 8];
+            if rustix::io::pread(&memory, &mut word, address).is_ok() && word == ours.to_le_bytes()
+            {
+                rustix::io::pwrite(&memory, &original.to_le_bytes(), address).ok();
+            }
+        })?;
+        Ok(Self { _process })
+    }
+}
+
 impl Watchdog {
     /// Shuts `socket` down once it has unread bytes and `feed` was not called for `timeout`.
     pub fn new(socket: impl AsFd, timeout: Duration) -> io::Result<Self> {
-        let (listener, heartbeat) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         let timeout = Timespec::try_from(timeout).map_err(io::Error::other)?;
+        Self::fork(socket.as_fd(), |heartbeat| watch(socket.as_fd(), heartbeat, timeout))
+    }
+
+    /// Runs `work` in a child that has only `kept` and the reading end of the heartbeat. It must make
+    /// nothing but system calls.
+    fn fork(kept: BorrowedFd, work: impl FnOnce(BorrowedFd)) -> io::Result<Self> {
+        let (listener, heartbeat) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         // SAFETY: the child makes only system calls, so it needs no lock that another thread held.
         match unsafe { libc::fork() } {
-            -1 => Err(io::Error::last_os_error()),
-            pid => match Pid::from_raw(pid) {
-                Some(pid) => Ok(Self { pid, heartbeat: Some(heartbeat) }),
-                None => watch(socket.as_fd(), listener.as_fd(), timeout),
-            },
+            -1 => return Err(io::Error::last_os_error()),
+            pid if let Some(pid) = Pid::from_raw(pid) => {
+                return Ok(Self { pid, heartbeat: Some(heartbeat) });
+            }
+            _ => {}
         }
+        // Leave the process group that the terminal's signals go to.
+        rustix::process::setsid().ok();
+        let mut kept = [kept, listener.as_fd()].map(|it| it.as_raw_fd() as u32);
+        kept.sort_unstable();
+        for range in [0..kept[0], kept[0] + 1..kept[1], kept[1] + 1..u32::MAX] {
+            close_all(range);
+        }
+        work(listener.as_fd());
+        // SAFETY: it only skips the exit handlers, which belong to the parent.
+        unsafe { libc::_exit(0) }
     }
 
     /// Shows that we are still reading.
@@ -47,14 +83,7 @@ impl Drop for Watchdog {
     }
 }
 
-fn watch(socket: BorrowedFd, heartbeat: BorrowedFd, timeout: Timespec) -> ! {
-    // Leave the process group that the terminal's signals go to.
-    rustix::process::setsid().ok();
-    let mut kept = [socket, heartbeat].map(|it| it.as_raw_fd() as u32);
-    kept.sort_unstable();
-    for range in [0..kept[0], kept[0] + 1..kept[1], kept[1] + 1..u32::MAX] {
-        close_all(range);
-    }
+fn watch(socket: BorrowedFd, heartbeat: BorrowedFd, timeout: Timespec) {
     loop {
         if poll(&mut [PollFd::new(&heartbeat, PollFlags::IN)], Some(&timeout)) != Ok(0) {
             if rustix::io::read(heartbeat, &mut [0; 4096]) == Ok(0) {
@@ -65,8 +94,6 @@ fn watch(socket: BorrowedFd, heartbeat: BorrowedFd, timeout: Timespec) -> ! {
             break;
         }
     }
-    // SAFETY: it only skips the exit handlers, which belong to the parent.
-    unsafe { libc::_exit(0) }
 }
 
 fn close_all(range: std::ops::Range<u32>) {

@@ -25,8 +25,8 @@ pub(crate) fn check_program(image: &Image) -> Result<()> {
     );
     ensure!(
         !image.is_go(),
-        "it is a Go program, whose runtime moves stacks and must know all code, so its calls and \
-         the Go heap stay unseen; {SAMPLE_INSTEAD}"
+        "it is a Go program, whose runtime moves stacks and must know all code, so its calls \
+         stay unseen; {SAMPLE_INSTEAD}"
     );
     Ok(())
 }

@@ -259,8 +259,13 @@ impl TracerState {
         on_tracer_thread(pid, || {
             if let Some(mut stopped) = inject::await_exec(pending_exec, release, is_cancelled)? {
                 lock(&self.followed).insert(pid, clock::now());
-                let installed = lock(&self.patcher).install(&mut stopped, &self.selection, false);
-                self.report_failure(pid, "is not traced", installed);
+                // Go's runtime reports its own heap.
+                let records_heap = lock(&self.drain).sampling.is_some();
+                if !(records_heap && proc::files::is_go_program(&proc::paths::exe(pid))) {
+                    let installed =
+                        lock(&self.patcher).install(&mut stopped, &self.selection, false);
+                    self.report_failure(pid, "is not traced", installed);
+                }
                 self.poller.scan_process(pid, &[]);
             }
             Ok(())

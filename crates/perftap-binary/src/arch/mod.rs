@@ -106,6 +106,8 @@ code_analyses! {
     pub,
     /// The first thread-local variable that the function at an address loads.
     fn first_thread_local(function: u64) -> Option<ThreadLocal> = None;
+    /// Whether the bytes before an address may be a call.
+    fn follows_call(address: u64) -> bool = false;
     /// The addresses of the variables that some code uses, in its order.
     fn static_accesses(code: Range<u64>) -> Vec<u64> = Vec::new();
 }
@@ -116,7 +118,6 @@ code_analyses! {
     fn asmcgocall_frame_offset(start: u64, pc: u64) -> Option<u32> = None;
     fn call_distance(return_address: u64) -> Option<u64> = None;
     fn end_of_code(start: u64, limit: u64) -> u64 = start;
-    fn follows_call(address: u64) -> bool = false;
     fn got_slot_of_plt_stub(stub: u64) -> Option<u64> = None;
     fn is_context_start(return_address: u64) -> bool = false;
     fn is_in_entry_stub(address: u64) -> bool = false;

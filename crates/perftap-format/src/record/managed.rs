@@ -35,8 +35,8 @@ impl Generation {
 /// independently.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ObjectChanges {
-    /// The generation of the objects that it frees; `None` if the recorder has only lost track of
-    /// them.
+    /// The generation of the objects that it frees; `None` if the runtime does not tell, or if
+    /// the recorder has only lost track of them.
     pub generation: Option<Generation>,
     /// The changes.
     pub changes: HeapChanges,

@@ -22,6 +22,7 @@ use self::labels::LabelLoader;
 use self::merge::Definitions;
 use self::schedule::ScheduleLoader;
 use crate::model::{Code, Contents, Heap, HeapKind, Process, Profile, Samples, Stacks, Thread};
+use crate::runtimes::HeapSource;
 
 /// The name of the thread that stands for a whole process.
 const UNKNOWN_THREAD: &str = "[unknown thread]";
@@ -286,6 +287,7 @@ impl Loader {
         (profile.code, profile.stacks) =
             (code, Stacks::new(&self.stacks, &frame_sites, &self.leaf_stacks));
 
+        profile.heap.finish(HeapSource::of(&profile.code));
         if profile.holds.heap {
             wrappers::strip_allocator_frames(&mut profile);
             wrappers::infer_wrappers(&mut profile, self.wrappers.is_some());

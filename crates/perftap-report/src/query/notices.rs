@@ -7,7 +7,6 @@ use super::cpu_time::TOLERANCE;
 use super::{Metric, Scope};
 use crate::display::units;
 use crate::model::{Heap, Profile, ThreadActivity, Times, Trace};
-use crate::runtimes::dotnet;
 
 /// Gaps contain no samples, so the `samples` metric omits them. Reports how much that is.
 pub(super) fn uncounted_gaps_notice(profile: &Profile, scope: &Scope) -> Option<String> {
@@ -124,7 +123,7 @@ pub(super) fn heap_notices(heap: &Heap) -> impl Iterator<Item = String> {
             units::bytes(interval.into())
         )
     });
-    let managed = heap.managed_interval.map(dotnet::heap::sampling_notice);
+    let managed = heap.managed_interval.map(|it| heap.source.notice(it));
     let dropped = (heap.dropped > 0).then(|| {
         format!(
             "{} allocations and frees were lost while perftap could not keep up, so totals are \

@@ -6,7 +6,6 @@ use perftap_format::{Nanos, ProcessId, Setup, label};
 use serde::Serialize;
 
 use crate::display::{dates, units};
-use crate::runtimes::dotnet;
 use crate::{Metric, Profile, Quality, Selection, Unit};
 
 /// A report's header: what a selection measures, and the quality of the data.
@@ -166,7 +165,7 @@ impl Header {
                 && profile.holds.managed_heap
                 && !profile.heap.has_blocks()
             {
-                true => Some(dotnet::heap::COLLECTOR.into()),
+                true => Some(profile.heap.source.collector().into()),
                 false => setup.map(|setup| setup.collector.clone()),
             },
             also_recorded: OtherEvent::of(profile, metric),

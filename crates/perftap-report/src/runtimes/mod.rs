@@ -1,12 +1,14 @@
 //! How to recognize the modules and functions of each language runtime in a recording.
 
-pub(crate) mod dotnet;
+mod dotnet;
+mod heaps;
 mod java;
 mod javascript;
 mod php;
 mod python;
 mod ruby;
 
+pub(crate) use heaps::HeapSource;
 use perftap_format::Module;
 
 use crate::names::starts_with_any;

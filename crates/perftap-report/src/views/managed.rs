@@ -9,12 +9,13 @@ use rustc_hash::FxHashMap;
 
 use super::Detail;
 use super::memory::{
-    GENERATIONS_LEGEND, SUMMARY_SITES, TOP_SITES, measure, with_amounts, with_generations,
+    SUMMARY_SITES, TOP_SITES, generations_legend, measure, with_amounts, with_generations,
 };
 use super::timeline::advise_if_empty;
 use crate::analysis::heap::AllocationStats;
 use crate::model::FunctionKey;
 use crate::report::Rows;
+use crate::runtimes::HeapSource;
 use crate::{Cell, Layout, Report, Selection, Table};
 
 /// The maximum number of individual collections in brief output.
@@ -65,20 +66,26 @@ fn amounts_table(types: Types) -> Table {
 /// How much of each type is allocated.
 pub(super) fn types<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let table = amounts_table(by_type(selection, detail, TOP_SITES));
-    let next = "`--view allocations` shows who allocates each type, and `--view inverted` the \
-         whole stacks.";
+    let next = match selection.profile.heap.source {
+        HeapSource::Go => {
+            "Go's runtime does not tell types. `--view allocations` shows who allocates."
+        }
+        _ => {
+            "`--view allocations` shows who allocates each type, and `--view inverted` the whole stacks."
+        }
+    };
     Report { advice: vec![next.into()], ..Report::new("types", selection, vec![table]) }
 }
 
 /// In which generation the objects of each type die.
 pub(super) fn generations<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let table = type_table(by_type(selection, detail, TOP_SITES), |rows| {
-        with_generations(rows)
+        with_generations(rows, selection)
             .column("alive", "Alive at end", |row| Cell::Count(row.1.live_count()))
             .hidden("alive_bytes", |row| Cell::Bytes(row.1.live()))
     });
     let report = Report::new("generations", selection, vec![table]);
-    Report { advice: vec![GENERATIONS_LEGEND.into()], ..report }
+    Report { advice: vec![generations_legend(selection)], ..report }
 }
 
 /// Each garbage collection with its pauses. Brief output has only those with the longest pauses.
@@ -104,7 +111,11 @@ pub(super) fn collections<'p>(selection: &Selection<'p>, detail: Detail) -> Repo
     let title = if is_cut { "Those with the longest pauses" } else { "Each collection" };
     let tables = vec![totals(selection), each.table().titled("rows", title)];
     let report = Report::new("collections", selection, tables);
-    advise_if_empty(report, "collections", "too little was allocated to need one")
+    let why = match profile.heap.source {
+        HeapSource::Go => "perftap does not record those of Go",
+        _ => "too little was allocated to need one",
+    };
+    advise_if_empty(report, "collections", why)
 }
 
 fn kind(is_background: bool) -> &'static str {

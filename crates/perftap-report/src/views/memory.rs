@@ -11,15 +11,12 @@ use crate::analysis::heap::{AllocationSite, AllocationStats, SizeClass};
 use crate::display::units;
 use crate::model::{LifetimeClass, PseudoFrame};
 use crate::report::Rows;
+use crate::runtimes::HeapSource;
 use crate::{Cell, Layout, Metric, Report, Selection, Table};
 
 /// The maximum number of sites in brief output: in a view, and in the summary.
 pub(super) const TOP_SITES: usize = 40;
 pub(super) const SUMMARY_SITES: usize = 5;
-
-pub(super) const GENERATIONS_LEGEND: &str = "Each object counts in the generation from which it \
-     was collected. One that is alive at the end may be garbage that no collection has come to \
-     yet.";
 
 type Row = (AllocationSite, AllocationStats);
 
@@ -127,14 +124,31 @@ fn with_lifetimes<'p, K: 'p>(
 
 pub(super) fn with_generations<'p, K: 'p>(
     rows: Rows<'p, (K, AllocationStats)>,
+    selection: &Selection,
 ) -> Rows<'p, (K, AllocationStats)> {
+    const COLLECTED: LifetimeColumns =
+        &[(LifetimeClass::Unknown, ["collected", "collected_bytes", "Collected"])];
     const GENERATIONS: LifetimeColumns = &[
         (LifetimeClass::Gen0, ["gen0", "gen0_bytes", "Gen 0"]),
         (LifetimeClass::Gen1, ["gen1", "gen1_bytes", "Gen 1"]),
         (LifetimeClass::Gen2, ["gen2", "gen2_bytes", "Gen 2"]),
         (LifetimeClass::Large, ["large", "large_bytes", "Large"]),
     ];
-    with_lifetimes(rows, GENERATIONS)
+    with_lifetimes(rows, if has_generations(selection) { GENERATIONS } else { COLLECTED })
+}
+
+fn has_generations(selection: &Selection) -> bool {
+    selection.profile.heap.source == HeapSource::DotNet
+}
+
+pub(super) fn generations_legend(selection: &Selection) -> String {
+    let first = match has_generations(selection) {
+        true => "Each object counts in the generation from which it was collected.",
+        false => "The runtime does not tell from which generation an object was collected.",
+    };
+    format!(
+        "{first} One that is alive at the end may be garbage that no collection has come to yet."
+    )
 }
 
 /// How much each site allocates, and in what sizes.
@@ -175,8 +189,8 @@ pub(super) fn lifetime<'p>(selection: &Selection<'p>, detail: Detail) -> Report<
         advice.push(legend.into());
     }
     if is_managed {
-        rows = with_generations(rows);
-        advice.push(GENERATIONS_LEGEND.into());
+        rows = with_generations(rows, selection);
+        advice.push(generations_legend(selection));
     }
     let rows =
         with_lifetimes(rows, &[(LifetimeClass::Alive, ["alive", "alive_bytes", "Alive at end"])]);

@@ -1,13 +1,10 @@
 //! One .NET process: turns its runtime's events into records.
-//!
-//! The events arrive a few tenths of a second late, so exited threads are kept for a while.
 
 use std::collections::VecDeque;
 
 use anyhow::Result;
 use perftap_binary::unwind::Found;
-use perftap_format::{Block, Collection, Collections, StackId, THROW_PREFIX, ThreadId, Throws};
-use perftap_proc as proc;
+use perftap_format::{Block, StackId, THROW_PREFIX, ThreadId, Throws};
 use perftap_stacks::{
     Callers, CodeChange, CodeEvent, Event, EventKind, GeneratedCode, Mapping, RawSample,
 };
@@ -18,7 +15,8 @@ use super::event::{Allocation, IlMap, MAX_STACK_DEPTH, Method, RuntimeEvent, Thr
 use super::osr::{OsrFrameFixup, PLACEHOLDER_ADDRESSES};
 use super::pdb::{Pdb, PdbId};
 use crate::jit::ProcessFs;
-use crate::runtime::{Instance, InstanceContext, MAX_EVENT_DELAY};
+use crate::late_events::{Threads, write_collections};
+use crate::runtime::{Instance, InstanceContext};
 
 const MAX_THROWS_IN_RECORD: usize = 16 << 10;
 
@@ -29,10 +27,7 @@ pub(super) struct DotNetProcess {
     pdbs: FxHashMap<PdbId, Option<Pdb>>,
     /// Runtime events that are ahead of the kernel's events.
     early: VecDeque<RuntimeEvent>,
-    /// Maps each thread's namespace-local tid to ours, if the process is in another pid namespace.
-    tids: Option<FxHashMap<u32, u32>>,
-    /// The threads that have ended, and when.
-    ended: FxHashMap<u32, (ThreadId, u64)>,
+    threads: Threads,
 }
 
 impl Instance for DotNetProcess {
@@ -42,18 +37,9 @@ impl Instance for DotNetProcess {
     }
 
     fn event(&mut self, event: &mut Event, process: &mut InstanceContext) {
-        let (tid, time) = (event.tid, event.time);
-        match &mut event.kind {
-            EventKind::Mapped(mapping) => self.map(mapping),
-            EventKind::Fork { .. } | EventKind::Named(_) => {
-                self.ended.remove(&tid);
-                self.tids.iter_mut().for_each(|tids| tids.extend(with_inner_id(tid)));
-            }
-            EventKind::Exit => {
-                let thread = process.session.recorder().thread(process.pid, tid, time);
-                self.ended.extend(thread.map(|id| (tid, (id, time))));
-            }
-            _ => {}
+        self.threads.event(event, process);
+        if let EventKind::Mapped(mapping) = &mut event.kind {
+            self.map(mapping);
         }
     }
 
@@ -67,7 +53,7 @@ impl Instance for DotNetProcess {
 
     fn tick(&mut self, process: &mut InstanceContext) {
         let now = process.session.now();
-        self.ended.retain(|_, it| it.1 + MAX_EVENT_DELAY > now);
+        self.threads.tick(now);
         self.write_events(now, process);
     }
 
@@ -76,7 +62,7 @@ impl Instance for DotNetProcess {
     }
 
     fn forget_ids(&mut self) {
-        self.ended.clear();
+        self.threads.forget_ids();
     }
 
     fn stop(&mut self) {
@@ -93,12 +79,10 @@ impl DotNetProcess {
     pub(super) fn new(client: EventPipeClient, process: &mut InstanceContext) -> Self {
         let (pid, time, recorder) =
             (process.pid, process.session.now(), process.session.recorder());
-        let pairs = recorder.tids(pid).into_iter().filter_map(with_inner_id);
-        let tids = proc::inner_id(pid).is_some_and(|it| it != pid).then(|| pairs.collect());
         let kind = EventKind::Mapped(Mapping::new(PLACEHOLDER_ADDRESSES, 0, None));
         recorder.apply(Event { time, pid, tid: pid, kind });
-        let (osr_fixup, pdbs, early, ended) = Default::default();
-        Self { client, osr_fixup, pdbs, early, tids, ended }
+        let (osr_fixup, pdbs, early) = Default::default();
+        Self { client, osr_fixup, pdbs, early, threads: Threads::new(process) }
     }
 
     fn map(&mut self, mapping: &mut Mapping) {
@@ -128,15 +112,7 @@ impl DotNetProcess {
                     let time = recorder.relative(time);
                     process.objects.reclaim(time, (pid, &numbers), generation, recorder.writer());
                 }
-                RuntimeEvent::Collected(it)
-                    if !process.session.was_enabled(it.start, pid, None) => {}
-                RuntimeEvent::Collected(it) => {
-                    let recorder = &*process.session.recorder();
-                    let at = |time| recorder.relative(time);
-                    let pauses =
-                        it.pauses.iter().map(|&(start, end)| (at(start), at(end))).collect();
-                    list.push(Collection { start: at(it.start), end: at(it.end), pauses, ..it });
-                }
+                RuntimeEvent::Collected(it) => list.push(it),
                 RuntimeEvent::Notice(limit) => {
                     let name = process.session.recorder().name(pid).unwrap_or_default();
                     let text = format!("{name} (pid {pid}) {limit}.");
@@ -149,11 +125,7 @@ impl DotNetProcess {
         for batch in throws.chunks(MAX_THROWS_IN_RECORD) {
             recorder.writer().add(Throws(batch.into()));
         }
-        if !list.is_empty()
-            && let Some(process) = recorder.process(pid)
-        {
-            recorder.writer().add(Collections { process, list });
-        }
+        write_collections(list, process);
     }
 
     /// Takes the events up to `now`, and passes their methods to the OSR fixup.
@@ -179,7 +151,13 @@ impl DotNetProcess {
         let (thread, stack) = self.thread_and_stack(time, tid, &stack, process)?;
         let recorder = process.session.recorder();
         let (time, block) = (recorder.relative(time), Block { thread, stack, size, interval });
-        process.objects.allocate(time, (process.pid, number), class, block, recorder.writer());
+        process.objects.allocate(
+            time,
+            (process.pid, number),
+            Some(class),
+            block,
+            recorder.writer(),
+        );
         process.session.count_allocation();
         Some(())
     }
@@ -198,18 +176,12 @@ impl DotNetProcess {
         time: u64,
         inner_tid: u32,
         stack: &[u64],
-        InstanceContext { pid, session, .. }: &mut InstanceContext,
+        process: &mut InstanceContext,
     ) -> Option<(ThreadId, StackId)> {
-        let (pid, tids) = (*pid, self.tids.as_ref());
-        let tid = tids.map_or(inner_tid, |tids| tids.get(&inner_tid).copied().unwrap_or_default());
-        session.was_enabled(time, pid, Some(tid)).then_some(())?;
-        let recorder = session.recorder();
-        let tid_if_alive = if recorder.has_thread(pid, tid) { tid } else { 0 };
-        let thread = self.ended.get(&tid).map(|it| it.0);
-        let thread = thread.or_else(|| recorder.thread(pid, tid_if_alive, time))?;
+        let (pid, thread) = (process.pid, self.threads.find(inner_tid, time, process)?);
         let user = stack.iter().map(|address| (address.wrapping_sub(1), Found::ByTable)).collect();
         let sample = RawSample::unwound(user, stack.len() < MAX_STACK_DEPTH);
-        Some((thread, recorder.stack(pid, tid, &sample)))
+        Some((thread, process.session.recorder().stack(pid, pid, &sample)))
     }
 
     fn code_event(&mut self, method: Method, files: &ProcessFs) -> CodeEvent {
@@ -229,8 +201,4 @@ impl DotNetProcess {
             None => CodeEvent { time: 0, change: CodeChange::Listed(code) },
         }
     }
-}
-
-fn with_inner_id(tid: u32) -> Option<(u32, u32)> {
-    Some((proc::inner_id(tid)?, tid))
 }

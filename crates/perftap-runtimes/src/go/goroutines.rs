@@ -126,7 +126,7 @@ fn parked_at(g: u64, memory: ReadMemory) -> Option<(u64, u64, u64)> {
     is_parked.then_some((fields[SCHED_SP], fields[SCHED_PC], fields[STACK_HI]))
 }
 
-fn words<const COUNT: usize>(address: u64, memory: ReadMemory) -> Option<[u64; COUNT]> {
+pub(super) fn words<const COUNT: usize>(address: u64, memory: ReadMemory) -> Option<[u64; COUNT]> {
     let mut bytes = [[0; 8]; COUNT];
     memory(address, bytes.as_flattened_mut()).then(|| bytes.map(u64::from_le_bytes))
 }

@@ -1,11 +1,16 @@
 //! Go. Its code is native, but a goroutine waits without blocking a thread, so its waits are sampled.
+//! Its allocations are read from the runtime's own heap profile.
 
+mod buckets;
 mod goroutines;
+mod heap;
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+pub use buckets::HeapProfile;
 pub use goroutines::Goroutines;
+pub(crate) use heap::GoHeap;
 use perftap_format::{Found, GoroutineWaits};
 use perftap_stacks::{Mapping, RawSample};
 use perftap_sys::clock;

@@ -1,10 +1,10 @@
-//! The part of HotSpot's attach protocol that is needed to request a perf map. Nothing here blocks.
+//! The part of HotSpot's attach protocol that is needed to request a perf map or load an agent. Nothing here blocks.
 
 use std::io::{ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use perftap_proc as proc;
 use perftap_sys::handle::path_of;
 use perftap_sys::log::LogError;
@@ -14,9 +14,6 @@ use rustix::process::{Pid, Signal, geteuid, kill_process};
 use tracing::warn;
 
 use crate::jit::ProcessFs;
-
-/// The protocol's version, the operation, and its three arguments.
-const REQUEST: &[u8] = b"1\0jcmd\0Compiler.perfmap\0\0\0";
 
 const MAX_REPLY: u64 = 4096;
 
@@ -72,8 +69,8 @@ pub(super) struct Request {
 }
 
 impl Request {
-    /// `None` if the JVM does not listen.
-    pub(super) fn send(process_fs: &ProcessFs) -> Option<Self> {
+    /// Sends an operation and its three arguments. `None` if the JVM does not listen.
+    pub(super) fn send(process_fs: &ProcessFs, command: [&str; 4]) -> Option<Self> {
         let handle =
             process_fs.own_file(&process_fs.tmp_path(".java_pid", ""), FileType::Socket).ok()?;
         let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
@@ -82,23 +79,19 @@ impl Request {
         // Containers that share /tmp may each have a process with this pid.
         let listener = net::sockopt::socket_peercred(&socket).ok()?.pid.as_raw_pid() as u32;
         let mut stream = Some(UnixStream::from(socket)).filter(|_| listener == process_fs.pid)?;
-        stream.write_all(REQUEST).ok()?;
+        // The protocol's version comes first.
+        stream.write_all(format!("1\0{}\0", command.join("\0")).as_bytes()).ok()?;
         Some(Self { stream, reply: Vec::new() })
     }
 
-    /// Whether the map has been written.
-    pub(super) fn is_done(&mut self) -> Result<bool> {
+    /// A status, and more lines. `None` until the reply is complete.
+    pub(super) fn reply(&mut self) -> Result<Option<String>> {
         let room = MAX_REPLY - self.reply.len() as u64;
         match (&self.stream).take(room).read_to_end(&mut self.reply) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
             other => other?,
         };
-        match String::from_utf8_lossy(&self.reply).split_once('\n') {
-            Some(("0", _)) => Ok(true),
-            Some((_, text)) => {
-                bail!("it answered \"{}\"; perf maps need Java 16 or later", text.trim())
-            }
-            None => bail!("it closed the connection"),
-        }
+        ensure!(self.reply.contains(&b'\n'), "it closed the connection");
+        Ok(Some(String::from_utf8_lossy(&self.reply).into_owned()))
     }
 }

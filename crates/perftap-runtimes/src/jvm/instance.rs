@@ -1,19 +1,18 @@
-//! One JVM: its options and its perf maps.
+//! One JVM: its perf maps, and its heap.
 
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use perftap_stacks::{Event, EventKind, JitSymbolStats, Mapping};
 use rustix::fs::FileType;
 
-use super::attach::has_thread;
+use super::heap::JavaHeap;
 use super::map_requests::{AttachPolicy, MapRequests};
-use super::vm_structs::{TableSymbols, VmStructs};
-use crate::frames::{LoadedImage, remote_memory};
+use super::vm_info::{VARIABLES, VmInfo};
+use crate::frames::remote_memory;
 use crate::jit::{JitFiles, MapUpdates, ProcessFs};
+use crate::launch::RecordingKind;
 use crate::runtime::{AttachOptions, Instance, InstanceContext};
-
-/// The environment variables from which it takes options.
-const VARIABLES: [&str; 3] = ["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"];
 
 /// How long to wait for the final perf map.
 const FINAL_MAP_TIMEOUT: Duration = Duration::from_secs(3);
@@ -30,19 +29,17 @@ pub(super) struct Jvm {
     stacks_at_last_map: u64,
     /// Whether its frames are read from its structures.
     has_frames: bool,
-}
-
-struct VmInfo {
-    /// Whether compiled code has debug information between its safepoints too.
-    has_exact_lines: bool,
-    keeps_frame_pointers: bool,
-    /// Why SIGQUIT might not start its attach listener.
-    attach_blocker: Option<&'static str>,
+    /// If its heap is to be recorded, the options for that, until the library is mapped.
+    heap_options: Option<AttachOptions>,
+    heap: Option<JavaHeap>,
 }
 
 impl Jvm {
     pub(super) fn new(attach: AttachOptions, process: &mut InstanceContext) -> Self {
+        let has_heap = attach.purpose == RecordingKind::Memory && process.session.may_signal();
         let policy = match () {
+            // Its attach listener takes one request at a time, and the agent names its frames.
+            () if has_heap => AttachPolicy::Read,
             () if process.session.may_signal() => AttachPolicy::Signal,
             () if attach.is_set_up => AttachPolicy::Ask,
             () => AttachPolicy::Read,
@@ -63,33 +60,15 @@ impl Jvm {
             wants_map,
             stacks_at_last_map: 0,
             has_frames: false,
+            heap_options: has_heap.then_some(attach),
+            heap: None,
         }
     }
 
     /// Reads the options of a JVM that has started.
     fn inspect(&self, files: &JitFiles) -> Option<VmInfo> {
-        let process_fs = Some(files.process_fs()).filter(|it| has_thread(it, "VM Thread"))?;
-        let symbols =
-            LoadedImage::of(self.library.as_ref()?).ok().and_then(|it| TableSymbols::of(&it));
         let memory = remote_memory(files.open_memory().into_iter().collect());
-        let vm_structs = symbols.and_then(|it| VmStructs::read(&memory, &it));
-        let options = process_fs.options(&VARIABLES)?;
-        let has_option_files =
-            [" @", "-XX:Flags=", "-XX:VMOptionsFile="].iter().any(|it| options.contains(it));
-        let flag = |name: &str| {
-            let given =
-                || options.rfind(&format!("-XX:+{name}")) > options.rfind(&format!("-XX:-{name}"));
-            let known = vm_structs.as_ref().and_then(|it| it.flag(&memory, name));
-            known.or_else(|| Some(given()).filter(|&is_on| is_on || !has_option_files))
-        };
-        let keeps_frame_pointers = flag("PreserveFramePointer") == Some(true);
-        let attach_blocker = match flag("DisableAttachMechanism") {
-            Some(true) => Some("it runs with -XX:+DisableAttachMechanism"),
-            None => Some("its options are in a file, which may disable attaching"),
-            Some(false) => None,
-        };
-        let has_exact_lines = flag("DebugNonSafepoints") == Some(true);
-        Some(VmInfo { has_exact_lines, keeps_frame_pointers, attach_blocker })
+        VmInfo::read(self.library.as_ref()?, files.process_fs(), &memory)
     }
 
     /// Advances the request for a map, or starts one if it `is_wanted`. Returns whether a map has
@@ -113,11 +92,31 @@ impl Jvm {
 }
 
 impl Instance for Jvm {
-    fn event(&mut self, event: &mut Event, _: &mut InstanceContext) {
+    fn wait_until_ready(&self) -> Result<()> {
+        self.heap.as_ref().map_or(Ok(()), JavaHeap::wait_until_ready)
+    }
+
+    fn has_late_events(&self) -> bool {
+        self.heap.is_some()
+    }
+
+    fn forget_ids(&mut self) {
+        self.heap.iter_mut().for_each(JavaHeap::forget_ids);
+    }
+
+    fn stop(&mut self) {
+        self.heap.iter().for_each(JavaHeap::stop);
+    }
+
+    fn event(&mut self, event: &mut Event, process: &mut InstanceContext) {
+        self.heap.iter_mut().for_each(|it| it.event(event, process));
         if let (None, EventKind::Mapped(mapping)) = (&self.library, &event.kind)
             && mapping.file.as_ref().is_some_and(|it| it.location.path.ends_with("libjvm.so"))
         {
             self.library = Some(mapping.clone());
+            let start =
+                |it: AttachOptions| JavaHeap::start(mapping.clone(), it.heap_interval, process);
+            self.heap = self.heap_options.take().map(start);
         }
     }
 
@@ -132,10 +131,12 @@ impl Instance for Jvm {
     }
 
     fn tick(&mut self, process: &mut InstanceContext) {
+        self.heap.iter_mut().for_each(|it| it.tick(process));
         self.update_names(process.stacks > self.stacks_at_last_map, process);
     }
 
     fn finish(&mut self, process: &mut InstanceContext) {
+        self.heap.iter_mut().for_each(|it| it.finish(process));
         if process.stacks == 0 {
             return;
         }

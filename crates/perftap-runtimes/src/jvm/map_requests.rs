@@ -16,6 +16,7 @@ const PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(2
 /// long as that took.
 const PAUSE_PER_COST: u32 = 20;
 
+const COMMAND: [&str; 4] = ["jcmd", "Compiler.perfmap", "", ""];
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What perftap may do to get a JVM's perf map.
@@ -96,7 +97,7 @@ impl MapRequests {
         ensure!(!self.is_busy() || waited < REPLY_TIMEOUT, "it did not answer");
         let next = match &mut self.state {
             AttachState::Idle(pause) if !is_wanted || waited < *pause => None,
-            AttachState::Idle(_) => match (Request::send(process_fs), blocker) {
+            AttachState::Idle(_) => match (Request::send(process_fs, COMMAND), blocker) {
                 (Some(request), _) => Some(AttachState::Waiting(request)),
                 (None, Some(reason)) => bail!(reason),
                 (None, None) if self.policy == AttachPolicy::Signal => {
@@ -105,8 +106,10 @@ impl MapRequests {
                 // It is still starting.
                 (None, None) => None,
             },
-            AttachState::Signalled { .. } => Request::send(process_fs).map(AttachState::Waiting),
-            AttachState::Waiting(request) => request.is_done()?.then(|| {
+            AttachState::Signalled { .. } => {
+                Request::send(process_fs, COMMAND).map(AttachState::Waiting)
+            }
+            AttachState::Waiting(request) => has_written(request)?.then(|| {
                 let pause = self.pause.max(waited * PAUSE_PER_COST);
                 self.pause = (2 * self.pause).min(PAUSES[1]);
                 AttachState::Idle(pause)
@@ -116,5 +119,15 @@ impl MapRequests {
         (self.state, self.since) = (next, now);
         self.has_answered |= !self.is_busy();
         Ok(!self.is_busy())
+    }
+}
+
+fn has_written(request: &mut Request) -> Result<bool> {
+    match request.reply()?.as_deref().and_then(|it| it.split_once('\n')) {
+        None => Ok(false),
+        Some(("0", _)) => Ok(true),
+        Some((_, text)) => {
+            bail!("it answered \"{}\"; perf maps need Java 16 or later", text.trim())
+        }
     }
 }

@@ -6,7 +6,7 @@ use perftap_stacks::{CodeLine, RemoteMemory};
 
 use super::compressed::CompressedStream;
 use super::layout::Layout;
-use super::names::{JAVA, java_method};
+use super::names::{JAVA, java_method, source_path};
 use crate::frames::{Cache, FunctionFrames, Table};
 
 const HAS_LINE_TABLE: u16 = 1;
@@ -84,13 +84,10 @@ fn read(
     };
     lines.sort_by_key(|it| it.0);
 
-    // A class names its file without the folders, which by convention are its package.
     let (field, is_in_class) = fields.source_file_index;
     let file = memory.u16(if is_in_class { holder } else { pool }, field).filter(|&it| it != 0);
-    let package =
-        class.split("/0x").next().and_then(|it| it.rfind('/')).map_or("", |end| &class[..=end]);
     let source = file.and_then(constant).map(|file| CodeLine {
-        file: format!("{package}{file}").into(),
+        file: source_path(&class, &file).into(),
         line: lines.iter().map(|it| it.1).min().unwrap_or(0),
     });
     let lines = lines.into();

@@ -5,17 +5,20 @@ mod attach;
 mod code_cache;
 mod compressed;
 mod frames;
+mod heap;
 mod instance;
 mod layout;
 mod map_requests;
 mod methods;
 mod names;
 mod unwind;
+mod vm_info;
 mod vm_structs;
 
 use std::path::Path;
 
 use frames::JavaFrames;
+pub use heap::{HeapDecoder, HeapMessage};
 use instance::{Jvm, asks_for_map};
 use layout::{KNOWN_RELEASES, Layout};
 use names::{JAVA, JVM};
@@ -43,7 +46,7 @@ impl Runtime for HotSpot {
     }
 
     fn heap(&self) -> Heap {
-        Heap::Unseen("The Java heap is unseen")
+        Heap::OnRequest("The Java heap is unseen without --runtime-attach")
     }
 
     fn functions(&self) -> Option<&'static str> {

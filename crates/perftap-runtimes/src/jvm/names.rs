@@ -23,3 +23,29 @@ pub(super) fn java_method(class: &str, method: &str) -> String {
     let class = class.rsplit_once('/').filter(|it| is_number(it.1)).map_or(class, |it| it.0);
     format!("{}.{method}", class.replace('/', "."))
 }
+
+/// A class names its file without the folders, which by convention are its package.
+pub(super) fn source_path(class: &str, file: &str) -> String {
+    let package = class.split("/0x").next().and_then(|it| it.rfind('/'));
+    format!("{}{file}", package.map_or("", |end| &class[..=end]))
+}
+
+/// `[[La/B;` as `a.B[][]`, and `[I` as `int[]`.
+pub(super) fn type_name(signature: &str) -> String {
+    let element = signature.trim_start_matches('[');
+    let name = match element {
+        "B" => "byte",
+        "C" => "char",
+        "D" => "double",
+        "F" => "float",
+        "I" => "int",
+        "J" => "long",
+        "S" => "short",
+        "Z" => "boolean",
+        // A hidden class has its address after a dot.
+        class => {
+            class.strip_prefix('L').and_then(|it| it.split([';', '.']).next()).unwrap_or(class)
+        }
+    };
+    name.replace('/', ".") + &"[]".repeat(signature.len() - element.len())
+}

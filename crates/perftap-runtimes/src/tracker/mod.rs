@@ -13,7 +13,7 @@ use perftap_stacks::{
 use program::Program;
 use rustc_hash::FxHashMap;
 
-use crate::go::GoroutineSampler;
+use crate::go::{GoHeap, GoroutineSampler};
 use crate::jit::TempFiles;
 use crate::launch::RecordingKind;
 use crate::registry::{Detected, RUNTIMES};
@@ -34,6 +34,8 @@ pub struct TrackerConfig {
     pub has_calls: bool,
     /// Whether waits are recorded, and so those of goroutines too.
     pub has_waits: bool,
+    /// The bytes between samples of a heap, if the user has chosen that.
+    pub heap_interval: Option<u32>,
     /// How the files of other users' processes are opened.
     pub access: Access,
     /// Takes the files that runtimes write only for this session.
@@ -51,6 +53,8 @@ pub struct Tracker {
     programs: FxHashMap<u32, Program>,
     /// `None` for a Go program whose goroutines cannot be read.
     goroutines: FxHashMap<u32, Option<GoroutineSampler>>,
+    /// An error is kept until it has been reported.
+    go_heaps: FxHashMap<u32, Result<GoHeap, Option<anyhow::Error>>>,
     launches: Launches,
     watchers: Vec<(&'static dyn Runtime, Box<dyn LaunchWatcher>)>,
     objects: ManagedObjectTable,
@@ -61,7 +65,7 @@ impl Tracker {
     pub fn new(config: TrackerConfig) -> Self {
         let (detected, newly_detected, in_files, programs, watchers, objects) = Default::default();
         let launches = Launches::new(config.access.clone());
-        let goroutines = FxHashMap::default();
+        let (goroutines, go_heaps) = Default::default();
         Self {
             config,
             detected,
@@ -69,6 +73,7 @@ impl Tracker {
             in_files,
             programs,
             goroutines,
+            go_heaps,
             launches,
             watchers,
             objects,
@@ -90,7 +95,12 @@ impl Tracker {
     }
 
     /// Blocks until the runtimes of a target that was running are ready to be recorded.
-    pub fn wait_until_ready(&self, pid: u32) -> Result<()> {
+    pub fn wait_until_ready(&mut self, pid: u32) -> Result<()> {
+        match self.go_heaps.get_mut(&pid) {
+            Some(Ok(heap)) => heap.skip_earlier()?,
+            Some(Err(error)) => error.take().map_or(Ok(()), Err)?,
+            None => {}
+        }
         self.programs.get(&pid).map_or(Ok(()), Program::wait_until_ready)
     }
 
@@ -106,7 +116,8 @@ impl Tracker {
         let purpose = has_heap.then_some(RecordingKind::Memory);
         let Some(purpose) = purpose.or(self.config.purpose) else { return };
         let is_set_up = self.launches.is_set_up(pid, name);
-        let attach = AttachOptions { purpose, version: detected.version, is_set_up };
+        let (version, heap_interval) = (detected.version, self.config.heap_interval);
+        let attach = AttachOptions { purpose, version, is_set_up, heap_interval };
         let watcher =
             self.watchers.iter().find(|it| it.0.name() == name && !has_heap).map(|it| &it.1);
         let program = program_of(&mut self.programs, pid, &self.launches, &self.config);
@@ -187,7 +198,9 @@ impl Tracker {
 
     /// Whether stacks should be processed soon, since they refer to memory that may change or vanish.
     pub fn reads_frames(&self) -> bool {
-        self.programs.values().any(Program::reads_frames) || !self.goroutines.is_empty()
+        self.programs.values().any(Program::reads_frames)
+            || !self.goroutines.is_empty()
+            || !self.go_heaps.is_empty()
     }
 
     /// Call this in each iteration of the session's loop.
@@ -201,6 +214,9 @@ impl Tracker {
         }
         for (&pid, sampler) in &mut self.goroutines {
             sampler.iter_mut().for_each(|it| it.tick(pid, session));
+        }
+        for pid in Vec::from_iter(self.go_heaps.keys().copied()) {
+            self.read_go_heap(pid, false, session);
         }
         self.config.temp_files.sweep(|pid| session.is_target(pid));
     }
@@ -226,9 +242,12 @@ impl Tracker {
     pub fn end_program(&mut self, pid: u32, session: &mut dyn SessionContext) {
         self.detected.remove(&pid);
         self.goroutines.remove(&pid);
-        let Some(program) = self.programs.remove(&pid) else { return };
-        program.finish(self.launches.has_seen_start(pid), &mut self.objects, session);
-        self.watchers.iter().for_each(|(_, watcher)| watcher.release(pid));
+        self.read_go_heap(pid, true, session);
+        self.go_heaps.remove(&pid);
+        if let Some(program) = self.programs.remove(&pid) {
+            program.finish(self.launches.has_seen_start(pid), &mut self.objects, session);
+            self.watchers.iter().for_each(|(_, watcher)| watcher.release(pid));
+        }
         let (now, recorder) = (session.now(), session.recorder());
         self.objects.end_process(pid, recorder.relative(now), recorder.writer());
     }
@@ -243,6 +262,19 @@ impl Tracker {
     pub fn stop(&mut self) {
         self.watchers.clear();
         self.programs.values_mut().for_each(Program::stop);
+    }
+
+    fn read_go_heap(&mut self, pid: u32, is_last: bool, session: &mut dyn SessionContext) {
+        let Some(heap) = self.go_heaps.get_mut(&pid) else { return };
+        let error = match heap {
+            Ok(heap) => heap.tick((pid, is_last), &mut self.objects, session).err(),
+            Err(error) => error.take(),
+        };
+        if let Some(error) = error {
+            let name = session.recorder().name(pid).unwrap_or_default().to_owned();
+            session.notice(format!("The Go heap of {name} is unseen: {error:#}."));
+            *heap = Err(None);
+        }
     }
 
     fn map_go(&mut self, pid: u32, mapping: &Mapping, session: &mut dyn SessionContext) {
@@ -261,6 +293,15 @@ impl Tracker {
             Some(file) => {
                 if self.config.has_waits && file.image.as_ref().is_some_and(|it| it.is_go()) {
                     self.map_go(pid, mapping, session);
+                }
+                let is_go_program =
+                    file.image.as_ref().is_some_and(|it| it.is_go() && !it.is_library());
+                if is_go_program && self.config.purpose == Some(RecordingKind::Memory) {
+                    let (files, interval) =
+                        (self.launches.process_fs(pid), self.config.heap_interval);
+                    self.go_heaps
+                        .entry(pid)
+                        .or_insert_with(|| GoHeap::new(mapping, &files, interval).map_err(Some));
                 }
                 if self.in_files.len() >= MAX_KNOWN_FILES {
                     self.in_files.clear();

@@ -46,14 +46,14 @@ pub(crate) fn open(
                 search,
                 poller,
             )?;
-            Box::new(memory::Heaps::new(tracer))
+            Box::new(memory::Heaps::new(tracer, options.runtime_attach))
         }
     })
 }
 
 fn inject_agent(tracer: &Tracer, pid: u32, entry: InjectionPoint) -> Result<()> {
     match entry {
-        InjectionPoint::Running(_, selection) => tracer.attach(pid, selection),
+        InjectionPoint::Running(selection) => tracer.attach(pid, selection),
         InjectionPoint::Launching(program) => tracer.await_exec(pid, program),
         InjectionPoint::Held(held) => tracer.attach_held(held),
     }

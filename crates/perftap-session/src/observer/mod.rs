@@ -123,9 +123,8 @@ pub(crate) enum AttachKind<'a> {
 
 /// The state of a process when the agent is injected.
 pub(crate) enum InjectionPoint<'a> {
-    /// It runs, perhaps with a runtime, and may have been marked with functions of its own to
-    /// trace.
-    Running(Option<Detected>, Option<&'a Selection>),
+    /// It runs, and may have been marked with functions of its own to trace.
+    Running(Option<&'a Selection>),
     /// It is about to exec this program.
     Launching(&'a Path),
     /// It is held in the middle of its exec.

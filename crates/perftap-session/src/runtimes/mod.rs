@@ -25,6 +25,7 @@ impl Runtimes {
             has_samples: options.needs_sampler(),
             has_calls: options.is_trace(),
             has_waits: options.mode == Some(crate::settings::Mode::Concurrency),
+            heap_interval: options.heap_interval().ok().flatten(),
             access,
             temp_files,
         };

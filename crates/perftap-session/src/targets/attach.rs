@@ -154,7 +154,7 @@ impl<'a> AttachBatch<'a> {
         pipeline.snapshot_process(pid);
         let Pipeline { observers, context, .. } = pipeline;
         context.targets.entry(pid).or_default();
-        let injection = InjectionPoint::Running(runtime, self.selection.as_ref());
+        let injection = InjectionPoint::Running(self.selection.as_ref());
         let added =
             observers.all().try_for_each(|it| it.target_added(pid, AttachKind::Running, context));
         let injected = added.and_then(|()| observers.mode.inject(pid, injection));

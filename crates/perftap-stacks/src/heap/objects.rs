@@ -20,17 +20,18 @@ pub struct ManagedObjectTable {
 }
 
 impl ManagedObjectTable {
-    /// Adds an object of a type. That becomes the innermost frame of its stack.
+    /// Adds an object. Its type, if that is known, becomes the innermost frame of its stack.
     pub fn allocate(
         &mut self,
         time: Nanos,
         (pid, number): (u32, u64),
-        class: String,
+        class: Option<String>,
         block: Block,
         out: &mut SegmentBuilder,
     ) {
-        let frame = self.type_frame(class, out);
-        let block = Block { stack: out.stack(block.stack, frame), ..block };
+        let frame = class.map(|it| self.type_frame(it, out));
+        let block =
+            Block { stack: frame.map_or(block.stack, |it| out.stack(block.stack, it)), ..block };
         let slot = self.free_slots.pop().unwrap_or(self.slot_count);
         self.slot_count = self.slot_count.max(slot + 1);
         self.processes.entry(pid).or_default().insert(number, slot);

@@ -74,6 +74,11 @@ impl crate::Image {
         functions.find(|it| it.name() == name.as_bytes()).map(|it| it.extent)
     }
 
+    /// The start of the Go function that holds an address.
+    pub fn go_function_start(&self, address: u64) -> Option<u64> {
+        Some(self.go()?.function_at(address)?.extent.start)
+    }
+
     /// `None` if the address is not in Go code.
     pub fn go_caller(&self, address: u64) -> Option<GoCaller> {
         let function = self.go()?.function_at(address)?;

@@ -8,7 +8,7 @@ mod replay;
 use perftap_format::{Collections, Generation, HeapChange, HeapChanges, StackId};
 
 use super::LeafStacks;
-use crate::runtimes::dotnet;
+use crate::runtimes::HeapSource;
 
 pub(crate) use replay::{Allocation, AllocationEvent, LifetimeClass};
 
@@ -23,6 +23,7 @@ pub(crate) struct Heap {
     /// The largest sampling interval of native blocks and of managed objects, if there are any.
     pub(crate) native_interval: Option<u32>,
     pub(crate) managed_interval: Option<u32>,
+    pub(crate) source: HeapSource,
     pub(crate) dropped: u64,
     /// For each leaf stack, the minimum and maximum size of its native blocks.
     pub(crate) sizes: Vec<Option<Sizes>>,
@@ -50,18 +51,22 @@ impl Heap {
                     self.sizes.resize(self.sizes.len().max(leaf_stack + 1), None);
                     widen(&mut self.sizes[leaf_stack], Some((block.size, block.size)));
                 }
-                let (longest, interval) = match heap_kind {
-                    HeapKind::Native => (&mut self.native_interval, block.interval),
-                    HeapKind::Managed(_) => {
-                        (&mut self.managed_interval, dotnet::heap::SAMPLING_INTERVAL)
-                    }
+                let longest = match heap_kind {
+                    HeapKind::Native => &mut self.native_interval,
+                    HeapKind::Managed(_) => &mut self.managed_interval,
                 };
-                *longest = Some(interval).max(*longest);
-                self.interval = self.interval.max(interval);
+                *longest = Some(block.interval).max(*longest);
             }
         }
         self.dropped = self.dropped.saturating_add(record.dropped);
         self.records.push((record, heap_kind));
+    }
+
+    /// Call this once all records are added.
+    pub(crate) fn finish(&mut self, source: HeapSource) {
+        (self.source, self.managed_interval) =
+            (source, self.managed_interval.map(|it| source.interval(it)));
+        self.interval = self.native_interval.max(self.managed_interval).unwrap_or(0);
     }
 
     /// Whether it has any native block.

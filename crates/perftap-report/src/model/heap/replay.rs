@@ -38,7 +38,7 @@ pub(crate) enum LifetimeClass {
     Gen1,
     Gen2,
     Large,
-    /// The recorder lost track of it.
+    /// It was collected from an unknown generation, or the recorder lost track of it.
     Unknown,
 }
 

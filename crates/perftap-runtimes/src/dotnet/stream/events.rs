@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::bytes::Bytes;
+use crate::bytes::Bytes;
 use crate::dotnet::{IlOffsets, PdbId};
 
 pub(crate) const RUNTIME_PROVIDER: &str = "Microsoft-Windows-DotNETRuntime";

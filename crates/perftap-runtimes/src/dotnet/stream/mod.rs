@@ -1,6 +1,5 @@
 //! Decodes the bytes of an EventPipe session into runtime events. Does no I/O.
 
-mod bytes;
 pub(crate) mod events;
 mod format_name;
 mod gc;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::bytes::Bytes;
 use super::events::{Event, Kind, Provider};
+use crate::bytes::Bytes;
 
 const MAGIC: &[u8] = b"Nettrace\x14\0\0\0!FastSerialization.1";
 const END_OF_STREAM: u8 = 1;

@@ -4,10 +4,12 @@ mod rss;
 mod untracked;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
 use perftap_format::PreviousSegment;
+use perftap_proc::files::is_go_program;
 use perftap_runtimes::{Detected, Heap};
 use perftap_service::client::Tracer;
 use perftap_stacks::{Event, EventKind, HeapEvent, HeapTable};
@@ -15,7 +17,7 @@ use rss::RssCheck;
 use rustc_hash::FxHashSet;
 use untracked::UntrackedCalls;
 
-use crate::observer::{Context, Driver, InjectionPoint, Observer};
+use crate::observer::{AttachKind, Context, Driver, InjectionPoint, Observer};
 
 /// With this many heap events in one batch, the session does not sleep before the next.
 const BUSY_THRESHOLD: usize = 2000;
@@ -29,15 +31,15 @@ pub(super) struct Heaps {
     untracked: UntrackedCalls,
     /// The processes whose runtime reports their heap.
     managed: FxHashSet<u32>,
+    /// Whether the session's own options allow signals to a runtime.
+    may_signal: bool,
 }
 
 impl Driver for Heaps {
     fn inject(&mut self, pid: u32, entry: InjectionPoint) -> Result<()> {
         match entry {
-            InjectionPoint::Running(runtime, _) if reports_own_heap(runtime) => Ok(()),
-            InjectionPoint::Launching(program)
-                if reports_own_heap(Detected::in_program(program)) =>
-            {
+            InjectionPoint::Running(_) if self.managed.contains(&pid) => Ok(()),
+            InjectionPoint::Launching(program) if will_report_heap(program, self.may_signal) => {
                 Ok(())
             }
             _ => super::inject_agent(&self.tracer, pid, entry),
@@ -73,19 +75,26 @@ impl Driver for Heaps {
     }
 
     fn runtime_found(&mut self, pid: u32, runtime: Detected, context: &mut Context) {
-        if reports_own_heap(Some(runtime)) {
-            self.leave_to_runtime(pid, context.now, context);
+        match reports_own_heap(runtime, context.may_signal) {
+            true => self.leave_to_runtime(pid, context.now, context),
+            false => untracked::managed_heap(runtime).into_iter().for_each(|it| context.notice(it)),
         }
-        untracked::managed_heap(runtime).into_iter().for_each(|it| context.notice(it));
     }
 }
 
 impl Observer for Heaps {
+    fn target_added(&mut self, pid: u32, kind: AttachKind, _: &mut Context) -> Result<()> {
+        let is_go =
+            matches!(kind, AttachKind::Running) && is_go_program(&perftap_proc::paths::exe(pid));
+        self.managed.extend(is_go.then_some(pid));
+        Ok(())
+    }
+
     /// Writes the heap events that precede this event.
     fn event(&mut self, event: &mut Event, context: &mut Context) {
         let Event { time, pid, tid, .. } = *event;
         let starts_runtime = matches!(event.kind, EventKind::Exec(_))
-            && reports_own_heap(Detected::in_program(&perftap_proc::paths::exe(pid)));
+            && will_report_heap(&perftap_proc::paths::exe(pid), context.may_signal);
         if !starts_runtime {
             self.tracer.observe(event);
         }
@@ -147,9 +156,18 @@ impl Observer for Heaps {
 }
 
 impl Heaps {
-    pub(super) fn new(tracer: Tracer) -> Self {
+    pub(super) fn new(tracer: Tracer, may_signal: bool) -> Self {
         let (is_busy, table, waiting, rss, untracked, managed) = Default::default();
-        Self { tracer: Arc::new(tracer), is_busy, table, waiting, rss, untracked, managed }
+        Self {
+            tracer: Arc::new(tracer),
+            is_busy,
+            table,
+            waiting,
+            rss,
+            untracked,
+            managed,
+            may_signal,
+        }
     }
 
     /// Keeps the agent out of a process, or removes it if it was injected at the exec. It could not
@@ -176,6 +194,12 @@ impl Heaps {
     }
 }
 
-fn reports_own_heap(runtime: Option<Detected>) -> bool {
-    runtime.is_some_and(|it| it.runtime.heap() == Heap::Reported)
+fn reports_own_heap(detected: Detected, may_signal: bool) -> bool {
+    let heap = detected.runtime.heap();
+    heap == Heap::Reported || may_signal && matches!(heap, Heap::OnRequest(_))
+}
+
+fn will_report_heap(program: &Path, may_signal: bool) -> bool {
+    is_go_program(program)
+        || Detected::in_program(program).is_some_and(|it| reports_own_heap(it, may_signal))
 }

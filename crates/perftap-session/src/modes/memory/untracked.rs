@@ -11,7 +11,9 @@ const MIN_COUNT: u64 = 100;
 
 /// A notice about the runtime's managed heap, which bypasses the native allocator.
 pub(super) fn managed_heap(runtime: Detected) -> Option<String> {
-    let Heap::Unseen(unseen) = runtime.runtime.heap() else { return None };
+    let (Heap::Unseen(unseen) | Heap::OnRequest(unseen)) = runtime.runtime.heap() else {
+        return None;
+    };
     Some(format!(
         "{unseen}: the figures hold only what the runtime ({runtime}) and its libraries take \
          from `malloc` and `mmap`. A leak of objects shows as the runtime's own mappings, or not \

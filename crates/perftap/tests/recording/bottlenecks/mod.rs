@@ -23,6 +23,7 @@ mod gains;
 mod goroutines;
 mod held_out;
 mod services;
+mod seventh;
 mod sixth;
 mod third;
 

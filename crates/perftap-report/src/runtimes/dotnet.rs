@@ -1,7 +1,5 @@
 //! .NET.
 
-pub(crate) mod heap;
-
 use perftap_format::{Module, ModuleKind};
 
 use super::Runtime;

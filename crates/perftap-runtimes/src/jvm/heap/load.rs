@@ -1,0 +1,125 @@
+//! Loads the JVMTI agent into a running JVM.
+
+use std::fs::{File, Permissions};
+use std::io::{ErrorKind, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use perftap_sys::handle::path_of;
+use rustix::fs::{AtFlags, Mode, OFlags, Uid, chownat, openat, unlinkat};
+use rustix::net::sockopt::socket_peercred;
+
+use super::counters::Counters;
+use crate::jit::ProcessFs;
+use crate::jvm::attach::{AttachTriggerFile, Request};
+
+const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/jvm_heap.so"));
+
+/// How long a JVM may take to start, to listen, or to answer.
+const TIMEOUT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
+
+/// A file in the JVM's `/tmp`, which is removed when this is dropped.
+struct TempFileGuard<'a> {
+    folder: &'a OwnedFd,
+    name: String,
+}
+
+impl<'a> TempFileGuard<'a> {
+    /// A perftap that was killed may have left one of this name.
+    fn new(folder: &'a OwnedFd, name: String) -> Self {
+        unlinkat(folder, &name, AtFlags::empty()).ok();
+        Self { folder, name }
+    }
+}
+
+impl Drop for TempFileGuard<'_> {
+    fn drop(&mut self) {
+        unlinkat(self.folder, &self.name, AtFlags::empty()).ok();
+    }
+}
+
+/// Polls until there is a value, for as long as the JVM runs and `is_wanted`.
+pub(super) fn wait_for<T>(
+    process_fs: &ProcessFs,
+    is_wanted: &dyn Fn() -> bool,
+    mut poll: impl FnMut() -> Result<Option<T>>,
+) -> Result<T> {
+    let began = Instant::now();
+    loop {
+        if let Some(value) = poll()? {
+            return Ok(value);
+        }
+        ensure!(process_fs.is_alive() && is_wanted(), "it ended before it could be reached");
+        ensure!(began.elapsed() < TIMEOUT, "it does not answer");
+        sleep(POLL_INTERVAL);
+    }
+}
+
+/// Starts the agent, and returns its connection.
+pub(super) fn load(
+    process_fs: &ProcessFs,
+    interval: u32,
+    counters: &Counters,
+    is_wanted: &dyn Fn() -> bool,
+) -> Result<UnixStream> {
+    let folder = process_fs.tmp_dir().context("its /tmp cannot be opened; run perftap as root")?;
+    // With the same name, a later attach finds the library loaded, and loads no second copy.
+    let stem = format!(".perftap-{}-{:.8x}", process_fs.inner_pid, md5::compute(LIBRARY));
+    let [library, socket] =
+        ["so", "socket"].map(|it| TempFileGuard::new(&folder, format!("{stem}.{it}")));
+    let listener = create(&library, &socket, process_fs.uid).context("cannot write to its /tmp")?;
+    let numbers = [u64::from(interval)].into_iter().chain(counters.addresses());
+    let options = String::from_iter(numbers.map(|it| format!("{it},"))) + "/tmp/" + &socket.name;
+    let command = ["load", &format!("/tmp/{}", library.name), "true", &options];
+    let mut trigger = None;
+    let mut request = wait_for(process_fs, is_wanted, || {
+        let request = Request::send(process_fs, command);
+        if request.is_none() && trigger.is_none() {
+            trigger = Some(AttachTriggerFile::new(process_fs)?);
+        }
+        Ok(request)
+    })?;
+    check_reply(&wait_for(process_fs, is_wanted, || request.reply())?)?;
+    // The agent has connected by now. Others may have too.
+    let is_agent = |it: &UnixStream| {
+        socket_peercred(it).is_ok_and(|it| it.pid.as_raw_pid() as u32 == process_fs.pid)
+    };
+    let mut connections = listener.incoming().map_while(Result::ok);
+    connections.find(is_agent).context("its agent has not connected")
+}
+
+fn create(library: &TempFileGuard, socket: &TempFileGuard, uid: u32) -> Result<UnixListener> {
+    let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
+    let mut file = File::from(openat(library.folder, &library.name, flags, Mode::RUSR)?);
+    file.write_all(LIBRARY)?;
+    file.set_permissions(Permissions::from_mode(0o555))?;
+    let listener = UnixListener::bind(path_of(socket.folder).join(&socket.name))?;
+    listener.set_nonblocking(true)?;
+    let owner = Some(Uid::from_raw(uid));
+    match chownat(socket.folder, &socket.name, owner, None, AtFlags::SYMLINK_NOFOLLOW) {
+        Err(error) if error.kind() != ErrorKind::PermissionDenied => Err(error.into()),
+        _ => Ok(listener),
+    }
+}
+
+/// The reply ends in what the agent has returned.
+fn check_reply(reply: &str) -> Result<()> {
+    let (status, text) = reply.trim().split_once('\n').unwrap_or((reply, ""));
+    bail!(match (status, text.trim_start_matches("return code: ").parse()) {
+        ("0", Ok(0)) => return Ok(()),
+        ("0", Ok(1)) => "only Java 11 and later can sample allocations".into(),
+        ("0", Ok(2)) => "another profiler samples its allocations; stop that one".into(),
+        ("0", Ok(3)) => "it cannot connect to a socket in its /tmp".into(),
+        ("0", Ok(_)) => "it cannot start a thread".into(),
+        _ => format!(
+            "it does not load perftap's agent from its /tmp, as with -XX:-EnableDynamicAgentLoading or a \
+             noexec mount ({})",
+            text.replace('\n', " ")
+        ),
+    })
+}
