@@ -1,5 +1,5 @@
-//! The memory of a Go program, as the reader of its goroutines sees it. Each address reads the input
-//! from that offset, which wraps around.
+//! The memory of a Go program, as the readers of its goroutines and its heap profile see it. Each
+//! address reads the input from that offset, which wraps around.
 
 #![no_main]
 
@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use perftap_binary::names::Search;
 use perftap_proc::files::Files;
-use perftap_runtimes::{Goroutines, LoadedImage};
+use perftap_runtimes::{Goroutines, HeapProfile, LoadedImage};
 
 /// `gofmt` waits for its input.
 static BINARY: LazyLock<LoadedImage> = LazyLock::new(|| {
@@ -30,4 +30,5 @@ libfuzzer_sys::fuzz_target!(init: LazyLock::force(&BINARY), |input: &[u8]| {
     };
     let reading = Goroutines::new(BINARY.clone()).unwrap().read(&read);
     assert!(reading.is_none_or(|it| it.stacks.values().sum::<u64>() <= 512));
+    HeapProfile::new(BINARY.clone()).unwrap().read(&read);
 });

@@ -55,6 +55,7 @@ fn from(start: Nanos, mut record: Record) -> Option<Record> {
     };
     match &mut record {
         Record::Samples(rows) => rows.retain(|it| it.time >= start),
+        Record::CounterOverflows(all) => all.list.retain(|it| it.1 >= start),
         Record::Throws(all) => all.0.retain(|it| it.time >= start),
         Record::Intervals(rows) => rows.retain(|it| it.end > start),
         Record::Gap(it) if it.end >= start => it.weight = part(it.weight, it.start, it.end),

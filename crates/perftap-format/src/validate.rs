@@ -146,6 +146,9 @@ impl Validator {
                 };
                 process(all.process) && all.list.iter().all(is_valid)
             }
+            Record::CounterOverflows(all) => {
+                all.list.iter().all(|it| thread(it.0) && valid_time(it.1))
+            }
             Record::Throws(all) => all
                 .0
                 .iter()

@@ -126,7 +126,10 @@ pub struct RecordOptions {
     pub label: Option<String>,
     /// The functions to trace.
     pub functions: perftap_agent::trace::Selection,
-    /// Whether a target JVM may be sent the attach signal, so that it reports its method names.
+    /// The events to count for each traced call, each with the name of its columns.
+    pub counted: Vec<(String, String)>,
+    /// Whether a target JVM may be sent the attach signal, so that it reports its method names or
+    /// its heap.
     pub runtime_attach: bool,
     /// Whether the CPU is sampled beside the agent's calls or allocations.
     pub with_cpu: bool,
@@ -150,6 +153,11 @@ impl RecordOptions {
             event: changes.event.or(kept.event),
             rate: if changes.rate == SamplingRate::Default { kept.rate } else { changes.rate },
             label: changes.label.or(kept.label),
+            counted: if changes.counted.is_empty() {
+                self.counted.clone()
+            } else {
+                changes.counted
+            },
             runtime_attach: self.runtime_attach,
             with_cpu: self.with_cpu || changes.with_cpu,
             all: self.all || changes.all,

@@ -70,4 +70,7 @@ pub enum EventKind {
     Scheduling(Scheduling),
     /// A logged tracepoint fired, with these values.
     Logged(Arc<EventType>, Vec<FieldValue>),
+    /// The counter with this index overflowed, after this many events. A
+    /// [`Recorder`](crate::Recorder) leaves it to its caller.
+    Overflow(usize, u64),
 }

@@ -140,6 +140,7 @@ impl Recorder {
             }
             EventKind::ExecDetails { .. }
             | EventKind::Scheduling(_)
+            | EventKind::Overflow(..)
             | EventKind::SwitchSample(..) => {}
             EventKind::Logged(event_type, values) => {
                 if let Some(thread) = self.thread_at(pid, tid, time) {

@@ -131,6 +131,18 @@ pub fn resolve(name: &str, rate_setting: SamplingRate) -> anyhow::Result<Samplin
     catalogue::resolve(&Machine::this(), name, rate_setting)
 }
 
+/// Looks up an event to count for each traced call. Those of the kernel are all counted, and those
+/// of the processor, which come too fast for that, at their default interval.
+pub fn resolve_counted(name: &str) -> anyhow::Result<SamplingEvent> {
+    let event = resolve(name, SamplingRate::Default)?;
+    anyhow::ensure!(
+        event.trigger != Trigger::Timer,
+        "a trace has each function's CPU time anyway; count another event than {name}"
+    );
+    let is_hardware = event.sources.iter().any(Source::is_hardware);
+    Ok(if is_hardware { event } else { SamplingEvent { interval: 1, ..event } })
+}
+
 /// The timer event for a collector that does its own timing; `None` if `name` is another event.
 pub(crate) fn software_timer(
     name: &str,

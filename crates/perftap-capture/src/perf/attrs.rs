@@ -95,3 +95,12 @@ pub(super) fn logging(tracepoint: u64) -> Attr {
     attr.sample_type |= u64::from(abi::PERF_SAMPLE_RAW);
     attr
 }
+
+/// Reports only the time and the thread of each overflow.
+pub(super) fn counting(event: &SamplingEvent, source: &Source) -> Attr {
+    let mut attr = base(source.kind, source.config[0]);
+    (attr.config1, attr.config2) = (source.config[1], source.config[2]);
+    attr.sample_period = event.interval;
+    attr.set_exclude_kernel((!event.kernel).into());
+    attr
+}

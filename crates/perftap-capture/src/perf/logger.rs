@@ -1,10 +1,9 @@
-//! The collector that logs the targets' tracepoints, alongside the sampling collector.
+//! The collector that logs the targets' tracepoints or counter overflows, alongside the sampling collector.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use perftap_format::EventType;
 use perftap_proc::files::Files;
 use perftap_stacks::{Event, EventKind};
 
@@ -13,14 +12,20 @@ use super::inherited::{EventConfig, InheritedEvents};
 use super::records::{Body, Entry};
 use super::rings::Rings;
 use crate::denial::RAISE_OPEN_FILES;
-use crate::events::LoggedTracepoint;
+use crate::events::{LoggedTracepoint, SamplingEvent};
 use crate::{Collector, EventBatch, IsOn, Reconciliation};
 
 const RING_SIZE: usize = 8 << 20;
 
-/// Reports every hit of some tracepoints in the targets' threads, and nothing else.
+/// Makes an event from a sample's raw data.
+type Decoder = Box<dyn Fn(&[u8]) -> EventKind + Send>;
+
+/// Reports every overflow of some events in the targets' threads, and nothing else.
 pub struct Logger {
-    tracepoints: Vec<(LoggedTracepoint, Arc<EventType>)>,
+    /// What its notices say is done to the events.
+    participle: &'static str,
+    /// One for each configuration.
+    decoders: Vec<Decoder>,
     configs: Vec<EventConfig>,
     inherited: InheritedEvents,
     lost: u64,
@@ -28,21 +33,37 @@ pub struct Logger {
 }
 
 impl Logger {
-    /// Sets up the buffers.
+    /// Logs each hit of some tracepoints, with its fields.
     pub fn new(tracepoints: Vec<LoggedTracepoint>) -> Result<Self> {
-        let configs =
-            tracepoints.iter().map(|it| EventConfig { attr: attrs::logging(it.id), cpus: None });
-        let rings = Rings::new(RING_SIZE, attrs::logging(0).sample_type)?;
-        Ok(Self {
-            configs: configs.collect(),
-            tracepoints: tracepoints
-                .iter()
-                .map(|it| (it.clone(), Arc::new(it.event_type.clone())))
-                .collect(),
-            inherited: InheritedEvents::new(rings, attrs::tracking(false)),
-            lost: 0,
-            has_overrun: false,
-        })
+        let source = |it: LoggedTracepoint| -> (_, Decoder) {
+            let (attr, event_type) = (attrs::logging(it.id), Arc::new(it.event_type.clone()));
+            let decode = move |raw: &[u8]| EventKind::Logged(event_type.clone(), it.decode(raw));
+            (EventConfig { attr, cpus: None }, Box::new(decode))
+        };
+        Self::of("logged", attrs::logging(0).sample_type, tracepoints.into_iter().map(source))
+    }
+
+    /// Logs the overflows of some counters.
+    pub fn counting(events: &[SamplingEvent]) -> Result<Self> {
+        let sources = events.iter().enumerate().flat_map(|(index, event)| {
+            event.sources.iter().map(move |source| -> (_, Decoder) {
+                let (attr, interval) = (attrs::counting(event, source), event.interval);
+                let decode = move |_: &[u8]| EventKind::Overflow(index, interval);
+                (EventConfig { attr, cpus: source.cpus.clone() }, Box::new(decode))
+            })
+        });
+        Self::of("counted", attrs::tracking(false).sample_type, sources)
+    }
+
+    fn of(
+        participle: &'static str,
+        sample_type: u64,
+        sources: impl Iterator<Item = (EventConfig, Decoder)>,
+    ) -> Result<Self> {
+        let (configs, decoders) = sources.unzip();
+        let inherited =
+            InheritedEvents::new(Rings::new(RING_SIZE, sample_type)?, attrs::tracking(false));
+        Ok(Self { participle, decoders, configs, inherited, lost: 0, has_overrun: false })
     }
 
     /// The most kernel memory that its ring buffers pin, in bytes.
@@ -56,29 +77,24 @@ impl Logger {
         let Entry { time, pid, tid, body: Body::Sample { raw, .. }, .. } = entry else {
             return None;
         };
-        let (tracepoint, event_type) = self.tracepoints.get(config).filter(|_| admitted)?;
-        Some(Event {
-            time,
-            pid,
-            tid,
-            kind: EventKind::Logged(event_type.clone(), tracepoint.decode(&raw)),
-        })
+        let decode = self.decoders.get(config).filter(|_| admitted)?;
+        Some(Event { time, pid, tid, kind: decode(&raw) })
     }
 
     fn notices(&mut self) -> Vec<String> {
-        let mut notices = Vec::new();
+        let (mut notices, participle) = (Vec::new(), self.participle);
         if std::mem::take(&mut self.has_overrun) {
             let count = match std::mem::take(&mut self.lost) {
                 0 => "Some".to_owned(),
                 lost => format!("At least {lost}"),
             };
             notices.push(format!(
-                "{count} logged events did not fit into the kernel's buffer. Log fewer kinds."
+                "{count} {participle} events did not fit into the kernel's buffer. Choose fewer kinds."
             ));
         }
         if !self.inherited.uncovered.is_empty() {
             notices.push(format!(
-                "The events of {} threads are not logged: the limit on open files is too low. Log \
+                "The events of {} threads are not {participle}: the limit on open files is too low. Choose \
                  fewer kinds, or {RAISE_OPEN_FILES}.",
                 self.inherited.uncovered.len()
             ));

@@ -69,6 +69,7 @@ impl Slicer {
                 | Record::TransferCalls(_)
                 | Record::LoggedEvent(_)
                 | Record::Throws(_)
+                | Record::CounterOverflows(_)
         )
     }
 

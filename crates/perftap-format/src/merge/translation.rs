@@ -222,6 +222,9 @@ impl Translation {
             Record::HeapChanges(it) => *it = self.heap_changes(it, false),
             Record::ObjectChanges(it) => it.changes = self.heap_changes(&it.changes, true),
             Record::Wrappers(it) => it.0.iter_mut().for_each(|(stack, _)| self.stack(stack)),
+            Record::CounterOverflows(all) => {
+                all.list.iter_mut().for_each(|(thread, time)| self.at_thread(thread, [time]))
+            }
             Record::Throws(all) => all.0.iter_mut().for_each(|it| {
                 self.at_thread(&mut it.thread, [&mut it.time]);
                 self.stack(&mut it.stack);

@@ -156,3 +156,14 @@ pub struct Skipped {
     /// Why.
     pub reason: String,
 }
+
+/// Overflows of a performance counter. Each belongs to the calls that its thread was in.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CounterOverflows {
+    /// The event's name, or the user's label for it.
+    pub name: String,
+    /// How many events each overflow stands for.
+    pub interval: u64,
+    /// Where and when. A record without any only says that the event is counted.
+    pub list: Vec<(ThreadId, Nanos)>,
+}

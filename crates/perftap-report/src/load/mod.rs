@@ -21,7 +21,9 @@ use perftap_format::{
 use self::labels::LabelLoader;
 use self::merge::Definitions;
 use self::schedule::ScheduleLoader;
-use crate::model::{Code, Contents, Heap, HeapKind, Process, Profile, Samples, Stacks, Thread};
+use crate::model::{
+    CallCounter, Code, Contents, Heap, HeapKind, Process, Profile, Samples, Stacks, Thread,
+};
 use crate::runtimes::HeapSource;
 
 /// The name of the thread that stands for a whole process.
@@ -254,6 +256,7 @@ impl Loader {
             Record::CoreUse(it) => schedule.cpu_usage.push(it),
             Record::Throttling(it) => schedule.throttling.push(it),
             Record::Calls(it) => profile.trace.add(it, leaf_stacks),
+            Record::CounterOverflows(it) => CallCounter::add(&mut profile.trace.counters, it),
             Record::Skipped(it) => profile.trace.skipped.push(it),
             Record::HeapChanges(it) => profile.heap.add(it, HeapKind::Native, leaf_stacks),
             Record::Wrappers(it) => self.wrappers.get_or_insert_default().extend(it.0),
@@ -274,6 +277,7 @@ impl Loader {
         profile.wall_clocks = WallClocks::new(&profile.origin, self.wall_clocks);
         (profile.holds, profile.agent_setup) =
             contents::from_setup(profile.setup.as_ref(), &profile.heap);
+        profile.trace.counters.iter_mut().for_each(CallCounter::sort);
         profile.holds.exceptions = !profile.exceptions.throws.is_empty();
         async_frames::rearrange(&mut self.code, &mut self.stacks);
         self.schedule.add_stacks(&mut self.code, &mut self.stacks, &mut self.leaf_stacks);

@@ -1,5 +1,6 @@
 //! A recording in memory.
 
+mod call_counters;
 mod code;
 mod contents;
 mod goroutines;
@@ -23,6 +24,7 @@ mod trace;
 mod wait_reason;
 
 pub use crate::names::base_name;
+pub(crate) use call_counters::CallCounter;
 pub use code::{Code, Function, FunctionKey, Site};
 pub use contents::Contents;
 pub(crate) use goroutines::Goroutines;

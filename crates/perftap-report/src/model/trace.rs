@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use perftap_format::{Calls, Move, Nanos, Skipped, StackId};
 
-use super::LeafStacks;
+use super::{CallCounter, LeafStacks};
 
 /// The calls of a recording. They are kept in their file encoding, and decoded by each query.
 #[derive(Default)]
@@ -14,6 +14,7 @@ pub struct Trace {
     /// The records of each thread, in order.
     pub(crate) threads: Vec<Vec<Calls>>,
     pub(crate) leaf_stacks: LeafStacks,
+    pub(crate) counters: Vec<CallCounter>,
 }
 
 impl Trace {

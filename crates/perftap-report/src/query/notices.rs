@@ -111,7 +111,11 @@ pub(super) fn trace_notices(trace: &Trace, scope: &Scope) -> impl Iterator<Item 
             units::count(trace.skipped.len() as u64)
         )
     });
-    dropped.into_iter().chain(skipped)
+    let estimated = trace.counters.iter().filter(|it| it.interval > 1).map(|it| {
+        let interval = units::count(it.interval);
+        format!("The counts of {} are estimates, from one in {interval} events.", it.name)
+    });
+    dropped.into_iter().chain(skipped).chain(Vec::from_iter(estimated))
 }
 
 /// A notice for each reason why the heap statistics are inexact.

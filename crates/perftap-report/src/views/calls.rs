@@ -8,6 +8,7 @@ use perftap_format::Nanos;
 
 use super::Detail;
 use crate::analysis::trace::{CallEvent, CallStats, Paths, TracedCall};
+use crate::model::CallCounter;
 use crate::query::TreeRow;
 use crate::report::Rows;
 use crate::{Cell, Layout, Metric, Report, Selection, Table};
@@ -34,13 +35,14 @@ const TIMES: [Column; 13] = [
     ("stalled_ns", "", |it, _| Some(it.stalled)),
 ];
 
-/// The call statistics columns. Text shows the call count, and the times whose keys pass
+/// The call statistics columns. Text shows the call count, the counters, and the times whose keys pass
 /// `is_shown`.
 fn call_stats_columns<'p>(
-    metric: Metric,
+    selection: &Selection,
     call_stats: Vec<Option<CallStats>>,
     is_shown: fn(&str) -> bool,
 ) -> Table<'p> {
+    let metric = selection.metric;
     let mut rows = Rows::new(call_stats)
         .column("calls", "Calls", |it| it.as_ref().map(|it| Cell::Count(it.calls)));
     for (key, heading, time) in TIMES {
@@ -49,6 +51,16 @@ fn call_stats_columns<'p>(
         rows = rows.laid_out(layout, key, heading, move |it| {
             time(it.as_ref()?, metric).map(Cell::Duration)
         });
+    }
+    for (index, CallCounter { name, .. }) in selection.profile.trace.counters.iter().enumerate() {
+        let count = move |it: &Option<CallStats>| it.as_ref().map(|it| it.count(index));
+        rows = rows
+            .column(format!("count_{}", index + 1), name.clone(), move |it| {
+                count(it).map(|it| Cell::Count(it.total))
+            })
+            .column(format!("count_{}_self", index + 1), format!("{name} self"), move |it| {
+                count(it).map(|it| Cell::Count(it.own))
+            });
     }
     rows.table()
 }
@@ -62,7 +74,7 @@ pub(super) fn add_call_stats<'p>(
 ) {
     let Some(call_stats) = call_stats else { return };
     let position = table.columns.iter().position(|it| it.key == "module").unwrap_or(0);
-    let added = call_stats_columns(selection.metric, call_stats, |key| key == "mean_ns");
+    let added = call_stats_columns(selection, call_stats, |key| key == "mean_ns");
     table.columns.splice(position..position, added.columns);
 }
 
@@ -97,7 +109,7 @@ pub(super) fn statistics<'p>(selection: &Selection<'p>, detail: Detail) -> Repor
     rows.sort_by_key(|(function, call_stats)| (Reverse(cost(call_stats)), *function));
     let (functions, call_stats): (Vec<u32>, Vec<_>) =
         rows.into_iter().map(|(key, it)| (key, Some(it))).unzip();
-    let mut table = call_stats_columns(metric, call_stats, |_| true);
+    let mut table = call_stats_columns(selection, call_stats, |_| true);
     table
         .columns
         .extend(Rows::new(functions).function(selection.code(), |&key| key).table().columns);
@@ -111,7 +123,7 @@ pub(super) fn path_statistics<'p>(selection: &Selection<'p>, detail: Detail) -> 
     rows.retain(|row| !row.is_pool());
     let (profile, mut table) = (
         selection.profile,
-        call_stats_columns(selection.metric, selection.call_stats_by_path(&rows), |_| true),
+        call_stats_columns(selection, selection.call_stats_by_path(&rows), |_| true),
     );
     let names = Rows::new(rows)
         .hidden("depth", |row| Cell::Count(row.depth.into()))

@@ -35,6 +35,7 @@ fn totals<'a>(call_stats: impl Iterator<Item = &'a CallStats>) -> [Nanos; 2] {
 
 /// The call statistics columns in Visual Studio's order. Those not in `shown` are for XML only.
 fn call_stats_columns<'p>(
+    selection: &Selection,
     call_stats: Vec<CallStats>,
     totals: [Nanos; 2],
     shown: Option<&[&str]>,
@@ -76,6 +77,16 @@ fn call_stats_columns<'p>(
         let layout = if position(&header).is_some() { Layout::Plain } else { Layout::Hidden };
         rows = rows.laid_out(layout, header.replace(' ', "").replace('%', "Percent"), header, cell);
     }
+    for (index, counter) in selection.profile.trace.counters.iter().enumerate() {
+        let (number, name) = (index + 1, &counter.name);
+        rows = rows
+            .column(format!("Counter{number}Inclusive"), format!("{name} Inclusive"), move |it| {
+                Cell::Count(it.count(index).total)
+            })
+            .column(format!("Counter{number}Exclusive"), format!("{name} Exclusive"), move |it| {
+                Cell::Count(it.count(index).own)
+            });
+    }
     rows.table()
 }
 
@@ -111,7 +122,7 @@ pub(super) fn functions<'p>(selection: &Selection<'p>) -> Table<'p> {
     let (rows, call_stats): (_, Vec<_>) = by_function(selection).into_iter().unzip();
     let totals = totals(call_stats.iter());
     let names = table(selection, "Function", rows, &[&[NAME], &DEFINITION, &OWNER], &[]);
-    with_call_stats(names, 1, call_stats_columns(call_stats, totals, None))
+    with_call_stats(names, 1, call_stats_columns(selection, call_stats, totals, None))
 }
 
 pub(super) fn modules<'p>(selection: &Selection<'p>) -> Table<'p> {
@@ -121,7 +132,7 @@ pub(super) fn modules<'p>(selection: &Selection<'p>) -> Table<'p> {
         aggregate(selection, key, |key| row_of(members[&key])).into_iter().unzip();
     let totals = totals(call_stats.iter());
     let names = table(selection, "Module", rows, &[&[MODULE_OR_PSEUDO_FRAME], &OWNER], &[]);
-    with_call_stats(names, 1, call_stats_columns(call_stats, totals, None))
+    with_call_stats(names, 1, call_stats_columns(selection, call_stats, totals, None))
 }
 
 pub(super) fn callers<'p>(selection: &Selection<'p>) -> Table<'p> {
@@ -136,7 +147,7 @@ pub(super) fn callers<'p>(selection: &Selection<'p>) -> Table<'p> {
     let related = relate(&roots, &calls, |it| it.0);
     let (rows, call_stats) = related.map(|(row, it)| (row, it.1.clone())).unzip();
     let names = table(selection, "CallerCallee", rows, &[&[TYPE, NAME], &RELATION], &[]);
-    with_call_stats(names, 2, call_stats_columns(call_stats, totals, None))
+    with_call_stats(names, 2, call_stats_columns(selection, call_stats, totals, None))
 }
 
 pub(super) fn calltree<'p>(selection: &Selection<'p>) -> Table<'p> {
@@ -164,7 +175,7 @@ pub(super) fn calltree<'p>(selection: &Selection<'p>) -> Table<'p> {
         Cost { total: it.elapsed.total, own: it.application.total } = sums[&row.process];
     }
     let names = table(selection, "CallTree", rows, &[&[LEVEL, NAME, MODULE]], &TREE_EXTRAS);
-    with_call_stats(names, 2, call_stats_columns(call_stats, totals, Some(&SHOWN)))
+    with_call_stats(names, 2, call_stats_columns(selection, call_stats, totals, Some(&SHOWN)))
 }
 
 /// What `/calltrace` lists: each entry, exit, mark and logged event.

@@ -1,4 +1,5 @@
-//! The session's collectors: one that samples, and perhaps one that logs tracepoints.
+//! The session's collectors: one that samples, and perhaps others that log tracepoints or
+//! counter overflows.
 
 mod select;
 
@@ -33,6 +34,7 @@ pub(crate) struct Collectors {
     /// The lists of tracepoints that have been added to the log, or removed.
     logged: Vec<(Vec<String>, bool)>,
     logger: Option<Box<dyn Collector>>,
+    counters: Option<Box<dyn Collector>>,
     /// Logged events from after the sampler's last batch.
     early: Vec<Event>,
     /// For the next batch.
@@ -63,6 +65,7 @@ impl Collectors {
             policy,
             logged: Vec::new(),
             logger: None,
+            counters: select::counters(options)?,
             early: Vec::new(),
             notices: Vec::new(),
         };
@@ -78,7 +81,7 @@ impl Collectors {
                 it.needs_sampler(),
                 bytes,
                 it.label.clone(),
-                it.functions.clone(),
+                (it.functions.clone(), it.counted.clone()),
                 it.is_system_wide(),
             )
         };
@@ -90,11 +93,16 @@ impl Collectors {
 
     /// Samples in another way, and returns the new mode. Nothing may be attached.
     pub(crate) fn reconfigure(&mut self, options: RecordOptions) -> Result<Box<dyn Driver>> {
+        let is_recounted = options.counted != self.options.counted;
+        let counters = is_recounted.then(|| select::counters(&options)).transpose()?;
         // The old buffers go first, since an unprivileged user may lock only so much memory.
         self.sampler = None;
         let (choice, result) = match open(&options, self.kind, self.search.clone(), &self.poller) {
             Ok((choice, mode)) => {
                 self.options = options;
+                if let Some(counters) = counters {
+                    self.counters = counters;
+                }
                 (choice, Ok(mode))
             }
             Err(error) => (select::choose(&self.options, self.kind, &self.poller)?, Err(error)),
@@ -177,7 +185,7 @@ impl Collectors {
         // pauses too. The session drops the samples of that time.
         let for_sampler: IsOn = if self.options.is_trace() { &|_, _| true } else { is_on };
         self.sampler.iter_mut().for_each(|sampler| sampler.set_enabled(for_sampler));
-        self.logger.iter_mut().for_each(|logger| logger.set_enabled(is_on));
+        self.logger.iter_mut().chain(&mut self.counters).for_each(|it| it.set_enabled(is_on));
     }
 
     /// Disables events before the reconciliation that ends their collection, so that it sees their
@@ -197,7 +205,7 @@ impl Collectors {
         let nothing = || EventBatch { until: perftap_sys::clock::now(), ..EventBatch::default() };
         let mut batch =
             self.sampler.as_mut().map_or_else(nothing, |it| it.poll(files, reconciliation));
-        if let Some(logger) = &mut self.logger {
+        for logger in self.logger.iter_mut().chain(&mut self.counters) {
             let log = logger.poll(files, reconciliation);
             self.early.extend(log.events);
             batch.notices.extend(log.notices);
@@ -253,11 +261,13 @@ impl Collectors {
 
     /// Releases all kernel resources.
     pub(crate) fn close(&mut self) {
-        (self.sampler, self.logger) = (None, None);
+        (self.sampler, self.logger, self.counters) = (None, None, None);
     }
 
     fn all(&mut self) -> impl Iterator<Item = &mut (dyn Collector + 'static)> {
-        self.sampler.as_deref_mut().into_iter().chain(self.logger.as_deref_mut())
+        [&mut self.sampler, &mut self.logger, &mut self.counters]
+            .into_iter()
+            .filter_map(|it| it.as_deref_mut())
     }
 }
 

@@ -1,6 +1,8 @@
 //! Selects the best collector available to this user: eBPF (directly or via the service), then perf
 //! events, then ptrace.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, anyhow, ensure};
 use perftap_capture::ebpf::{self, ProbeConfig, ProbeScope, Probes};
 use perftap_capture::events::{self, SamplingEvent};
@@ -114,7 +116,23 @@ pub(super) fn logger(
     }
 }
 
+/// The collector of the events that are counted for each traced call, if any are.
+pub(super) fn counters(options: &RecordOptions) -> Result<Option<Box<dyn Collector>>> {
+    let events = options.counted.iter().map(|(event, _)| events::resolve_counted(event));
+    let events = events.collect::<Result<Vec<_>>>()?;
+    Ok(if events.is_empty() { None } else { Some(Box::new(Logger::counting(&events)?)) })
+}
+
 fn check(options: &RecordOptions) -> Result<()> {
+    ensure!(
+        options.is_trace() || options.counted.is_empty(),
+        "--count adds columns to a trace; add `--mode trace`, or sample the event with --event"
+    );
+    let names = BTreeSet::from_iter(options.counted.iter().map(|it| &it.1));
+    ensure!(
+        names.len() == options.counted.len(),
+        "two counted events have the same name; leave one out"
+    );
     ensure!(
         !(options.all && options.needs_agent()),
         "trace and memory mode patch their targets, which is not done to a whole machine; leave out \
@@ -128,7 +146,8 @@ fn check(options: &RecordOptions) -> Result<()> {
         !options.is_trace()
             || options.event_name() == "cpu"
                 && (options.with_cpu || options.rate == Default::default()),
-        "trace mode records every call, and takes no --event, --rate or --interval; leave it out"
+        "trace mode records every call, and takes no --event, --rate or --interval; leave it out, \
+         or add an event's columns with --count"
     );
     ensure!(
         !options.is_memory() || options.event.is_none(),

@@ -37,7 +37,7 @@ pub(crate) fn open(
                 search,
                 poller,
             )?;
-            Box::new(trace::Tracing::new(tracer, options.functions.include.clone()))
+            Box::new(trace::Tracing::new(tracer, options))
         }
         Mode::Memory => {
             let tracer = Tracer::new(

@@ -327,7 +327,10 @@ impl Pipeline {
         let (pid, tid, time, accounting) = (*pid, *tid, *time, &mut self.reconciler.accounting);
         let is_launching = || context.targets.get(&pid).is_some_and(|target| target.is_launching);
         match &event.kind {
-            EventKind::Sample(_) | EventKind::SwitchSample(..) | EventKind::Logged(..)
+            EventKind::Sample(_)
+            | EventKind::SwitchSample(..)
+            | EventKind::Logged(..)
+            | EventKind::Overflow(..)
                 if is_launching() || !context.enable_state.is_on(pid, tid) =>
             {
                 return;

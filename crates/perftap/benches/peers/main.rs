@@ -9,6 +9,7 @@ mod fleet;
 mod machine;
 #[path = "../../tests/reading/made_up_hosts.rs"]
 mod made_up_hosts;
+mod managed;
 mod memory;
 mod reading;
 mod replay;
@@ -34,6 +35,8 @@ const SECTIONS: &[Section] = &[
     ("browser", reading::browser),
     ("reading", reading::run),
     ("memory", memory::run),
+    ("dotnet", managed::dotnet),
+    ("heaps", managed::heaps),
     ("history", machine::mixed_load),
     ("churn", machine::churn),
     ("replay", replay::run),

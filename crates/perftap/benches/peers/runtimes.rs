@@ -98,7 +98,7 @@ fn shares(bench: &Bench, split: &str, profilers: &[Profiler]) {
 }
 
 /// The weight of the stacks with a frame of a function. Each tool adds its own class, file or line.
-fn weight_under(folded: &str, function: &str) -> f64 {
+pub fn weight_under(folded: &str, function: &str) -> f64 {
     let stacks = folded.lines().filter_map(|line| line.rsplit_once(' '));
     let holding = stacks.filter(|(frames, _)| frames.contains(function));
     holding.map(|(_, weight)| weight.parse::<f64>().unwrap()).sum()

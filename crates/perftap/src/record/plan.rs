@@ -48,13 +48,17 @@ pub struct CollectionOptions {
     /// Do not trace these
     #[arg(long, value_name = "GLOB")]
     pub exclude: Vec<String>,
+    /// In trace mode, count this event for each function too, such as page-faults or syscalls
+    #[arg(long, value_name = "EVENT")]
+    pub count: Vec<String>,
     /// In trace and memory mode, sample the CPU too
     #[arg(long)]
     pub with_cpu: bool,
     /// Start paused, until `perftap resume`
     #[arg(long)]
     pub paused: bool,
-    /// Ask a running JVM for a perf map if its frames cannot be read; this sends it one signal
+    /// Attach to a JVM, for its heap in memory mode, or for a perf map if its frames cannot be
+    /// read; this sends it one signal
     #[arg(long)]
     pub runtime_attach: bool,
     /// Record the arguments of each process, as the label `command`; they may hold secrets
@@ -166,6 +170,7 @@ impl CollectionOptions {
             event: self.event.clone(),
             rate: rate.unwrap_or_default(),
             label: None,
+            counted: self.count.iter().map(|it| (it.clone(), it.clone())).collect(),
             runtime_attach: self.runtime_attach,
             with_cpu: self.with_cpu,
             all: false,

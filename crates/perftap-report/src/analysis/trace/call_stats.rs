@@ -6,9 +6,10 @@ use perftap_format::{Nanos, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::TracedCall;
+use super::call_counts::CallCounts;
 use super::histogram::Histogram;
 use crate::model::{CallTime, Link, ROOT};
-use crate::query::{Tree, TreeRow};
+use crate::query::{Cost, Tree, TreeRow};
 use crate::{Metric, Selection};
 
 /// Statistics of one kind of time over a set of calls.
@@ -59,6 +60,8 @@ pub(crate) struct CallStats {
     pub(crate) overhead: Nanos,
     pub(crate) own_overhead: Nanos,
     pub(crate) stalled: Nanos,
+    /// For each of the trace's counters. Empty if there is no call.
+    counts: Vec<Cost>,
     /// Whether one was made inside another.
     pub(crate) is_recursive: bool,
     /// The distribution of the inclusive time in the selection's metric.
@@ -79,8 +82,13 @@ impl CallStats {
         Some(self.histogram.percentile(percent)?.clamp(min, max))
     }
 
+    /// The events of the counter with this index.
+    pub(crate) fn count(&self, counter: usize) -> Cost {
+        self.counts.get(counter).copied().unwrap_or_default()
+    }
+
     #[inline]
-    fn add(&mut self, call: &TracedCall, metric: Metric) {
+    fn add(&mut self, call: &TracedCall, counts: &[Cost], metric: Metric) {
         let (is_whole, is_outermost) = (call.begins && call.ends, self.open == 0);
         let (CallTime { elapsed, application, overhead, stalled }, own) =
             (call.inclusive, call.exclusive);
@@ -93,6 +101,13 @@ impl CallStats {
         self.overhead += overhead * u64::from(is_outermost);
         self.own_overhead += own.overhead;
         self.stalled += stalled * u64::from(is_outermost);
+        if !counts.is_empty() {
+            self.counts.resize(counts.len(), Cost::default());
+            for (sum, it) in self.counts.iter_mut().zip(counts) {
+                sum.own = sum.own.saturating_add(it.own);
+                sum.total = sum.total.saturating_add(it.total * u64::from(is_outermost));
+            }
+        }
         if is_whole {
             self.histogram.add(if metric == Metric::Application { application } else { elapsed });
         }
@@ -111,7 +126,9 @@ impl Selection<'_> {
         let mut known: Vec<Option<(u32, Option<u32>)>> = vec![None; self.stacks.links.len()];
         for thread in self.traced_threads() {
             let group = group_of(thread);
+            let mut counts = CallCounts::new(&self.profile.trace.counters);
             self.for_each_call(thread, |call, is_exit| {
+                let counts = counts.visit(call, is_exit);
                 let known = &mut known[call.node as usize];
                 if known.is_none_or(|it| it.0 != group) {
                     let index = key_of(group, call.node).map(|key| {
@@ -126,7 +143,7 @@ impl Selection<'_> {
                 let call_stats = &mut rows[index as usize].1;
                 call_stats.open = if is_exit { call_stats.open - 1 } else { call_stats.open + 1 };
                 if is_exit {
-                    call_stats.add(call, self.metric);
+                    call_stats.add(call, counts, self.metric);
                 }
             });
         }

@@ -1,5 +1,6 @@
 //! Traced calls, one by one and as statistics.
 
+mod call_counts;
 mod call_events;
 mod call_stats;
 mod histogram;

@@ -5,17 +5,20 @@ mod thread;
 use std::sync::Arc;
 
 use anyhow::Result;
-use perftap_format::{PreviousSegment, Skipped};
+use perftap_format::{CounterOverflows, PreviousSegment, Skipped};
 use perftap_runtimes::{Detected, is_native_library};
 use perftap_service::client::Tracer;
 use perftap_stacks::{CallStack, CallWriter, Event, EventKind, Scheduling, TracedFrames};
 use rustc_hash::{FxHashMap, FxHashSet};
 use thread::Thread;
 
+use crate::RecordOptions;
 use crate::observer::{Context, Driver, InjectionPoint, Observer};
 
 /// With this many call events in one batch, the session does not sleep before the next.
 const BUSY_THRESHOLD: usize = 50_000;
+
+const MAX_OVERFLOWS_IN_RECORD: usize = 16 << 10;
 
 pub(super) struct Tracing {
     tracer: Arc<Tracer>,
@@ -29,6 +32,10 @@ pub(super) struct Tracing {
     frames: TracedFrames,
     /// Kept to be repeated in each segment.
     skipped: FxHashSet<Skipped>,
+    /// The next record of each counter.
+    overflows: Vec<CounterOverflows>,
+    /// Whether this segment names the counters.
+    has_counter_names: bool,
     /// By pid and tid.
     threads: FxHashMap<(u32, u32), Thread>,
 }
@@ -96,6 +103,12 @@ impl Observer for Tracing {
                     calls.schedule(at, is_on_cpu)
                 });
             }
+            EventKind::Overflow(index, interval) => {
+                let (record, recorder) = (&mut self.overflows[index], &mut context.recorder);
+                let thread = recorder.thread(event.pid, event.tid, time);
+                record.list.extend(thread.map(|it| (it, recorder.relative(time))));
+                record.interval = interval;
+            }
             EventKind::Exit => self.end_calls(ids, time, context),
             EventKind::Exec(_) => self.end_calls_of(event.pid, time, context),
             _ => {}
@@ -113,6 +126,14 @@ impl Observer for Tracing {
     }
 
     fn flush(&mut self, context: &mut Context) {
+        let has_names = std::mem::replace(&mut self.has_counter_names, true);
+        for it in self.overflows.iter_mut().filter(|it| !has_names || !it.list.is_empty()) {
+            for list in
+                std::mem::take(&mut it.list).chunks(MAX_OVERFLOWS_IN_RECORD).chain([&[][..]])
+            {
+                context.recorder.writer().add(CounterOverflows { list: list.into(), ..it.clone() });
+            }
+        }
         let calls = self.threads.values_mut().filter_map(|thread| thread.calls.as_mut());
         calls.for_each(|calls| calls.write(context.recorder.writer()));
         self.threads.retain(|_, thread| thread.calls.is_some() || !thread.waiting.is_empty());
@@ -124,7 +145,7 @@ impl Observer for Tracing {
         Context { recorder, now, .. }: &mut Context,
     ) {
         self.skipped.iter().for_each(|it| recorder.writer().restate(it.clone()));
-        self.frames = TracedFrames::default();
+        (self.frames, self.has_counter_names) = (TracedFrames::default(), false);
         let (frames, describe) = (&mut self.frames, &|number| self.tracer.function(number));
         let out = &mut CallWriter { recorder, frames, describe };
         for (&(pid, tid), thread) in &mut self.threads {
@@ -163,11 +184,18 @@ impl Observer for Tracing {
 }
 
 impl Tracing {
-    pub(super) fn new(tracer: Tracer, included: Vec<String>) -> Self {
+    pub(super) fn new(tracer: Tracer, options: &RecordOptions) -> Self {
+        let named = |it: &(_, String)| CounterOverflows {
+            name: it.1.clone(),
+            interval: 1,
+            list: Vec::new(),
+        };
         let (is_busy, traceable, profiled, frames, skipped, threads) = Default::default();
         Self {
             tracer: Arc::new(tracer),
-            included,
+            included: options.functions.include.clone(),
+            overflows: options.counted.iter().map(named).collect(),
+            has_counter_names: false,
             is_busy,
             traceable,
             profiled,

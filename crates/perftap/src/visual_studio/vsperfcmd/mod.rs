@@ -218,15 +218,31 @@ fn record_options(line: &CommandLine) -> Result<RecordOptions> {
         }
         "pf" => sampled("page-faults", counted(optional_number(switch)?)),
         "sys" => sampled("syscalls", counted(optional_number(switch)?)),
+        _ if rules::starts_trace(line) => {
+            // A trace has no use for the reload value.
+            let column = |switch| {
+                counter(switch).map(|(name, _, label)| (name.clone(), label.unwrap_or(name)))
+            };
+            RecordOptions {
+                counted: line.all("counter").map(column).collect::<Result<_>>()?,
+                ..RecordOptions::default()
+            }
+        }
         _ => {
-            switch.required()?;
-            let mut parts = switch.parts().into_iter();
-            let name = parts.next().unwrap_or_default();
-            let reload = parts.next().filter(|it| !it.is_empty()).map(|it| it.parse()).transpose();
-            let reload = reload.context("/counter takes NAME[,EVENTS PER SAMPLE[,LABEL]]")?;
-            RecordOptions { label: parts.next(), ..sampled(&name, counted(reload)) }
+            let (name, reload, label) = counter(switch)?;
+            RecordOptions { label, ..sampled(&name, counted(reload)) }
         }
     })
+}
+
+/// The name, the reload value and the label of a `/counter`.
+fn counter(switch: &Switch) -> Result<(String, Option<u64>, Option<String>)> {
+    switch.required()?;
+    let mut parts = switch.parts().into_iter();
+    let name = parts.next().unwrap_or_default();
+    let reload = parts.next().filter(|it| !it.is_empty()).map(|it| it.parse()).transpose();
+    let reload = reload.context("/counter takes NAME[,EVENTS PER SAMPLE[,LABEL]]")?;
+    Ok((name, reload, parts.next().filter(|it| !it.is_empty())))
 }
 
 fn launch(line: &CommandLine) -> Result<LaunchOptions> {

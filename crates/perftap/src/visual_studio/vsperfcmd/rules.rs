@@ -100,10 +100,17 @@ pub(super) fn parse(words: Vec<OsString>) -> Result<CommandLine> {
     for group in EXCLUSIVE {
         let mut used: Vec<&str> =
             line.switches.iter().map(|it| it.name).filter(|it| group.contains(it)).collect();
-        used.dedup_by(|one, other| one == other && ["attach", "detach"].contains(one));
+        let may_repeat =
+            |name| ["attach", "detach"].contains(&name) || name == "counter" && starts_trace(&line);
+        used.dedup_by(|one, other| one == other && may_repeat(one));
         if let [one, other, ..] = used[..] {
             bail!("/{one} and /{other} cannot share a line; choose one");
         }
     }
     Ok(line)
+}
+
+pub(super) fn starts_trace(line: &CommandLine) -> bool {
+    let mode = line.get("start").and_then(|it| it.parts().into_iter().next());
+    mode.is_some_and(|it| it.eq_ignore_ascii_case("trace"))
 }

@@ -1,8 +1,6 @@
 //! The waits of goroutines, which block no thread.
 
-use std::fs;
-
-use super::{RECORD, build_go};
+use super::{RECORD, build_go, go_toolchains};
 use crate::support::{Run, TestEnv};
 
 /// The mean number of goroutines that are parked in a function for a reason.
@@ -16,10 +14,7 @@ fn parked(env: &TestEnv, function: &str, kind: &str) -> f64 {
 on_collectors! { ebpf, perf, plain_user;
     fn are_counted_with_their_stacks_in_stripped_programs_of_each_version(env) {
         needs!(tool "go");
-        let debians = fs::read_dir("/usr/lib").unwrap().flatten().map(|it| it.path().join("bin/go"));
-        let debians = debians.filter(|it| it.to_string_lossy().starts_with("/usr/lib/go-") && it.exists());
-        let toolchains = debians.map(|it| (it.display().to_string(), "-ldflags=-s"));
-        for (go, flags) in toolchains.chain([("go".into(), "-ldflags=-s -buildmode=pie")]) {
+        for (go, flags) in go_toolchains() {
             build_go(env, &go, "planted.go", flags);
             let record = |case: &str| {
                 let program = env.start(&format!("./planted {case}"));

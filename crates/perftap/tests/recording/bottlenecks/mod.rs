@@ -52,7 +52,7 @@ fn build_c(env: &TestEnv, source: &str) {
     env.build(&format!("planted/{source} -g -fopenmp -o planted"));
 }
 
-fn build_go(env: &TestEnv, go: &str, source: &str, flags: &str) {
+pub fn build_go(env: &TestEnv, go: &str, source: &str, flags: &str) {
     let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("go");
     let mut command = env.command(&format!("{go} build -buildvcs=false {flags} -o planted"));
     command.arg(TestEnv::workload(&format!("planted/{source}"))).env("GOCACHE", cache).ok();
@@ -95,4 +95,14 @@ fn error_of(env: &TestEnv, &(command, kind, function): &Case) -> Option<String> 
     let shown = || env.perftap("report out --view what-if").ok().stdout;
     (!is_right || !is_top_row)
         .then(|| format!("{command}: not {kind} in {function:?}, but {verdict}\n{}", shown()))
+}
+
+/// Each installed Go, with flags for it. The newest builds a stripped, position-independent program.
+pub fn go_toolchains() -> impl Iterator<Item = (String, &'static str)> {
+    let debians =
+        std::fs::read_dir("/usr/lib").unwrap().flatten().map(|it| it.path().join("bin/go"));
+    let debians =
+        debians.filter(|it| it.to_string_lossy().starts_with("/usr/lib/go-") && it.exists());
+    let toolchains = debians.map(|it| (it.display().to_string(), "-ldflags=-s"));
+    toolchains.chain([("go".into(), "-ldflags=-s -buildmode=pie")])
 }

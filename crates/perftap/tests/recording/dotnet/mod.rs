@@ -1,4 +1,4 @@
-//! .NET: names, the heap, and what is left behind in the runtime.
+//! .NET: names, lines, calls, the heap, and what is left behind in the runtime.
 
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -15,8 +15,11 @@ macro_rules! needs_dotnet {
 
 mod heap;
 mod names;
+mod service;
 mod side_effects;
+mod source;
 mod stacks;
+mod trace;
 
 pub const NEEDED: &str = "the .NET SDK, which .ci/install-runtimes installs";
 
@@ -25,7 +28,7 @@ pub const APP: &str = "./dotnet Managed.dll";
 
 /// Any runtime from 8 on will do, and it needs no ICU.
 const CONFIGURATION: &str = r#"{"runtimeOptions": {
-    "framework": {"name": "Microsoft.NETCore.App", "version": "8.0.0"},
+    "framework": {"name": "Microsoft.AspNetCore.App", "version": "8.0.0"},
     "rollForward": "LatestMajor",
     "configProperties": {"System.Globalization.Invariant": true}}}"#;
 
@@ -38,12 +41,18 @@ fn root() -> Option<PathBuf> {
 /// Puts the runtime and the workload where every user can read them.
 pub fn install(env: &TestEnv) -> bool {
     static ASSEMBLY: OnceLock<Vec<u8>> = OnceLock::new();
-    install_assembly(env, |root| ASSEMBLY.get_or_init(|| compile(env, root, "Managed.cs")).clone())
+    install_assembly(env, |root| {
+        ASSEMBLY.get_or_init(|| compile(env, root, "Managed.cs", "")).clone()
+    })
 }
 
 /// The same for another workload, which [`APP`] then runs.
 pub fn install_workload(env: &TestEnv, source: &str) -> bool {
-    install_assembly(env, |root| compile(env, root, source))
+    install_with(env, source, "-debug:portable")
+}
+
+fn install_with(env: &TestEnv, source: &str, flags: &str) -> bool {
+    install_assembly(env, |root| compile(env, root, source, flags))
 }
 
 fn install_assembly(env: &TestEnv, assembly: impl FnOnce(&Path) -> Vec<u8>) -> bool {
@@ -58,12 +67,16 @@ fn install_assembly(env: &TestEnv, assembly: impl FnOnce(&Path) -> Vec<u8>) -> b
 }
 
 /// The compiler alone is quicker than `dotnet build`, and leaves no server behind.
-fn compile(env: &TestEnv, root: &Path, source: &str) -> Vec<u8> {
+fn compile(env: &TestEnv, root: &Path, source: &str, flags: &str) -> Vec<u8> {
     let version_in = |folder: &str| {
         fs::read_dir(root.join(folder)).unwrap().map(|it| it.unwrap().path()).max().unwrap()
     };
-    let framework = version_in("shared/Microsoft.NETCore.App");
-    let reference = |name| format!("-r:{}/System.{name}.dll", framework.display());
+    let frameworks =
+        ["NETCore", "AspNetCore"].map(|it| version_in(&format!("shared/Microsoft.{it}.App")));
+    let has_lock = !frameworks[0].file_name().unwrap().to_string_lossy().starts_with("8.");
+    let files =
+        frameworks.iter().flat_map(|it| fs::read_dir(it).unwrap()).map(|it| it.unwrap().path());
+    let assemblies = files.filter(|it| it.extension().is_some_and(|it| it == "dll"));
     env.command("env DOTNET_CLI_TELEMETRY_OPTOUT=1 DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1")
         .args([root.join("dotnet"), version_in("sdk").join("Roslyn/bincore/csc.dll")])
         .args([
@@ -74,7 +87,8 @@ fn compile(env: &TestEnv, root: &Path, source: &str) -> Vec<u8> {
             "-nowarn:649",
             "-out:Managed.dll",
         ])
-        .args(["Private.CoreLib", "Runtime", "Console", "Text.RegularExpressions"].map(reference))
+        .args(flags.split_whitespace().chain(has_lock.then_some("-define:HAS_LOCK")))
+        .args(assemblies.map(|it| format!("-r:{}", it.display())))
         .arg(TestEnv::workload(source))
         .ok();
     fs::read(env.path("Managed.dll")).unwrap()

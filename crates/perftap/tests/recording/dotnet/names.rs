@@ -116,14 +116,6 @@ on_collectors! { perf;
 }
 
 on_collectors! { perf;
-    fn trace_mode_is_refused(env) {
-        needs_dotnet!(env);
-        env.perftap(&format!("record --mode trace -- {APP} doze:1"))
-            .fails(&["managed code (.NET", "--mode sample"]);
-    }
-}
-
-on_collectors! { perf;
     fn a_process_without_a_diagnostics_socket_gives_a_notice(env) {
         needs_dotnet!(env);
         let app = start(env, "DOTNET_EnableDiagnostics=0");

@@ -3,6 +3,7 @@
 mod features;
 mod frames;
 mod heaps;
+mod managed_heaps;
 mod perf_maps;
 pub mod programs;
 mod servers;

@@ -19,8 +19,8 @@ pub enum Language {
 /// Compiled once, for every version of Java.
 static CLASSES: LazyLock<PathBuf> = LazyLock::new(|| {
     let classes = Path::new(env!("CARGO_TARGET_TMPDIR")).join("java");
-    let sources =
-        ["Split", "Features", "Server"].map(|it| TestEnv::workload(&format!("runtimes/{it}.java")));
+    let sources = ["Split", "Features", "Server", "Allocations"]
+        .map(|it| TestEnv::workload(&format!("runtimes/{it}.java")));
     Command::new("javac")
         .args(["-source", "8", "-target", "8", "-d"])
         .arg(&classes)

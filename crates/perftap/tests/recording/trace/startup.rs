@@ -2,19 +2,10 @@
 
 use std::fs;
 
-use super::{TRACE, assert_calls};
-use crate::support::{Finished, Run, TestEnv};
+use super::{TRACE, assert_calls, run_isolated};
+use crate::support::{Run, TestEnv};
 
 const CONSTRUCTED: [(&str, u64); 2] = [("app::Table::Table(int)", 3), ("main", 1)];
-
-/// Runs a script where it can find no session but its own.
-fn run_isolated(env: &TestEnv, script: &str) -> Finished {
-    for tool in ["VSPerfCmd", "VSPerfCLREnv", "VSInstr"] {
-        std::os::unix::fs::symlink("perftap", env.path(tool)).ok();
-    }
-    let script = format!("trap './perftap stop 2>/dev/null || true' EXIT\n{script}");
-    env.command("unshare --net sh -e -c").arg(script).env("XDG_DATA_HOME", env.path("data")).ok()
-}
 
 on_collectors! { perf;
     fn perftap_env_makes_programs_join_a_session(env) {
@@ -35,7 +26,8 @@ on_collectors! { perf;
         assert_eq!(env.rows("processes").iter().filter(|row| row["name"] == "app").count(), 1);
         let unit = run_isolated(env, "./perftap env --systemd").stdout;
         let library = env.path("data/perftap/libperftap-join.so");
-        assert_eq!(unit, format!("[Service]\nEnvironment=\"LD_PRELOAD={}\"\n", library.display()));
+        let preload = format!("[Service]\nEnvironment=\"LD_PRELOAD={}\"\n", library.display());
+        assert!(unit.starts_with(&preload) && unit.contains("CORECLR_PROFILER_PATH="), "{unit}");
     }
 }
 
