@@ -70,7 +70,13 @@ pub enum EventKind {
     Scheduling(Scheduling),
     /// A logged tracepoint fired, with these values.
     Logged(Arc<EventType>, Vec<FieldValue>),
-    /// The counter with this index overflowed, after this many events. A
-    /// [`Recorder`](crate::Recorder) leaves it to its caller.
-    Overflow(usize, u64),
+    /// A counter overflowed. A [`Recorder`](crate::Recorder) leaves it to its caller.
+    Overflow {
+        /// Its index.
+        counter: usize,
+        /// After how many events.
+        interval: u64,
+        /// The thread's program counter in user mode, or 0.
+        pc: u64,
+    },
 }

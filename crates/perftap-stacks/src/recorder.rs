@@ -140,7 +140,7 @@ impl Recorder {
             }
             EventKind::ExecDetails { .. }
             | EventKind::Scheduling(_)
-            | EventKind::Overflow(..)
+            | EventKind::Overflow { .. }
             | EventKind::SwitchSample(..) => {}
             EventKind::Logged(event_type, values) => {
                 if let Some(thread) = self.thread_at(pid, tid, time) {
@@ -285,6 +285,11 @@ impl Recorder {
     /// The parent that a known process had when it became known.
     pub fn parent_pid(&self, pid: u32) -> Option<u32> {
         self.processes.get(&pid).map(Process::parent_pid)
+    }
+
+    /// Whether an address of a known process is in the agent's code.
+    pub fn is_in_agent(&self, pid: u32, address: u64) -> bool {
+        self.processes.get(&pid).and_then(|it| it.space.find(address)).is_some_and(|it| it.is_agent)
     }
 
     /// Whether a known process has mapped Go code.

@@ -131,10 +131,16 @@ code_analyses! {
 }
 
 /// Whether JIT code that is about to run at `address` has set up its frame pointer. `read` fills a
-/// buffer from an address, and returns the number of bytes read.
-pub fn fp_state(arch: Arch, address: u64, read: impl Fn(u64, &mut [u8]) -> usize) -> FpState {
+/// buffer from an address, and returns the number of bytes read. A function without a frame makes at
+/// most `max_calls` calls.
+pub fn fp_state(
+    arch: Arch,
+    address: u64,
+    max_calls: u32,
+    read: impl Fn(u64, &mut [u8]) -> usize,
+) -> FpState {
     match arch {
-        Arch::X86_64 => x86::fp_state(address, read),
+        Arch::X86_64 => x86::fp_state(address, max_calls, read),
         Arch::X86 => FpState::Unknown,
     }
 }

@@ -42,7 +42,7 @@ impl<A: AddressSpace> Walk<'_, A> {
                         self.space.fp_state(self.latest[0])
                     }
                     Found::Interrupted => FpState::Unknown,
-                    _ => FpState::Set,
+                    _ => self.fp_state_of_caller(),
                 };
                 match fp_state {
                     FpState::Set => self.step_by_frame_pointer(false),
@@ -72,6 +72,23 @@ impl<A: AddressSpace> Walk<'_, A> {
                 Ok(())
             }
             _ => Err(UnwindError::NoCfi.into()),
+        }
+    }
+
+    /// A caller has a frame, unless its code and the stack agree that it has none.
+    fn fp_state_of_caller(&mut self) -> FpState {
+        let is_native = self.registers.arch() == Arch::NATIVE;
+        let popped = match is_native.then(|| self.space.fp_state(self.registers.pc())) {
+            Some(FpState::Unset(slot)) => slot as i32,
+            Some(FpState::BeforeJump(popped)) => popped,
+            _ => return FpState::Set,
+        };
+        let is_under_frame = |slot: &u64| self.registers.fp().is_none_or(|fp| *slot < fp);
+        let is_frameless =
+            popped > 0 && is_under_frame(&self.registers.sp().wrapping_add(popped as u64));
+        match is_frameless && self.slot_of_tail_call(popped).is_some() {
+            true => FpState::Unset(popped as u32),
+            false => FpState::Set,
         }
     }
 

@@ -61,7 +61,7 @@ pub trait AddressSpace {
     /// return addresses are looked up too.
     fn locate(&mut self, address: u64) -> Option<(Self::Frame, Code<'_>)>;
 
-    /// The state of the frame pointer at an address where native JIT code was interrupted.
+    /// The state of the frame pointer at an address where native JIT code will go on.
     fn fp_state(&mut self, _address: u64) -> FpState {
         FpState::Unknown
     }

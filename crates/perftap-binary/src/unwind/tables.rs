@@ -121,7 +121,7 @@ fn has_frame(image: &Image, address: u64) -> bool {
             .inspect(|it| out.copy_from_slice(it))
             .map_or(0, <[u8]>::len)
     };
-    image.arch().is_some_and(|it| arch::fp_state(it, address, read) == FpState::Set)
+    image.arch().is_some_and(|it| arch::fp_state(it, address, 0, read) == FpState::Set)
 }
 
 fn dwarf_rule(image: &Image, fde: &Fde, address: u64) -> Option<Rule> {

@@ -96,11 +96,16 @@ pub(super) fn logging(tracepoint: u64) -> Attr {
     attr
 }
 
-/// Reports only the time and the thread of each overflow.
+/// The `sample_type` of [`counting`].
+pub(super) const COUNTING_SAMPLE: u64 =
+    (SAMPLE_ID | abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER) as u64;
+
+/// Reports each overflow with the thread's registers, and none of its stack.
 pub(super) fn counting(event: &SamplingEvent, source: &Source) -> Attr {
     let mut attr = base(source.kind, source.config[0]);
     (attr.config1, attr.config2) = (source.config[1], source.config[2]);
     attr.sample_period = event.interval;
+    (attr.sample_type, attr.sample_regs_user) = (COUNTING_SAMPLE, PERF_REGISTER_MASK);
     attr.set_exclude_kernel((!event.kernel).into());
     attr
 }

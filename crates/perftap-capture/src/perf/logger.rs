@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use perftap_proc::files::Files;
-use perftap_stacks::{Event, EventKind};
+use perftap_stacks::{Callers, Event, EventKind};
 
 use super::attrs;
 use super::inherited::{EventConfig, InheritedEvents};
@@ -17,8 +17,8 @@ use crate::{Collector, EventBatch, IsOn, Reconciliation};
 
 const RING_SIZE: usize = 8 << 20;
 
-/// Makes an event from a sample's raw data.
-type Decoder = Box<dyn Fn(&[u8]) -> EventKind + Send>;
+/// Makes an event from a sample's raw data and its program counter, if it has them.
+type Decoder = Box<dyn Fn(&[u8], u64) -> EventKind + Send>;
 
 /// Reports every overflow of some events in the targets' threads, and nothing else.
 pub struct Logger {
@@ -37,7 +37,7 @@ impl Logger {
     pub fn new(tracepoints: Vec<LoggedTracepoint>) -> Result<Self> {
         let source = |it: LoggedTracepoint| -> (_, Decoder) {
             let (attr, event_type) = (attrs::logging(it.id), Arc::new(it.event_type.clone()));
-            let decode = move |raw: &[u8]| EventKind::Logged(event_type.clone(), it.decode(raw));
+            let decode = move |raw: &[u8], _| EventKind::Logged(event_type.clone(), it.decode(raw));
             (EventConfig { attr, cpus: None }, Box::new(decode))
         };
         Self::of("logged", attrs::logging(0).sample_type, tracepoints.into_iter().map(source))
@@ -45,14 +45,14 @@ impl Logger {
 
     /// Logs the overflows of some counters.
     pub fn counting(events: &[SamplingEvent]) -> Result<Self> {
-        let sources = events.iter().enumerate().flat_map(|(index, event)| {
+        let sources = events.iter().enumerate().flat_map(|(counter, event)| {
             event.sources.iter().map(move |source| -> (_, Decoder) {
                 let (attr, interval) = (attrs::counting(event, source), event.interval);
-                let decode = move |_: &[u8]| EventKind::Overflow(index, interval);
+                let decode = move |_: &[u8], pc| EventKind::Overflow { counter, interval, pc };
                 (EventConfig { attr, cpus: source.cpus.clone() }, Box::new(decode))
             })
         });
-        Self::of("counted", attrs::tracking(false).sample_type, sources)
+        Self::of("counted", attrs::COUNTING_SAMPLE, sources)
     }
 
     fn of(
@@ -74,11 +74,12 @@ impl Logger {
     fn translate(&mut self, entry: Entry) -> Option<Event> {
         let config = self.inherited.owner(&entry)?.config_index;
         let admitted = self.inherited.admit(&entry);
-        let Entry { time, pid, tid, body: Body::Sample { raw, .. }, .. } = entry else {
+        let Entry { time, pid, tid, body: Body::Sample { raw, callers, .. }, .. } = entry else {
             return None;
         };
         let decode = self.decoders.get(config).filter(|_| admitted)?;
-        Some(Event { time, pid, tid, kind: decode(&raw) })
+        let pc = if let Callers::Copied(copy) = callers { copy.registers.pc() } else { 0 };
+        Some(Event { time, pid, tid, kind: decode(&raw, pc) })
     }
 
     fn notices(&mut self) -> Vec<String> {

@@ -88,7 +88,7 @@ pub const THROW_PREFIX: &str = "throw ";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Throws(pub Vec<Throw>);
 
-/// One throw or rethrow of an exception.
+/// One throw of an exception.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Throw {
     /// When.

@@ -149,7 +149,7 @@ impl V8Unwinder {
     fn frameless_caller(&mut self, frame: &NativeFrame, is_builtin: bool) -> Option<Registers> {
         let (pc, memory) = (frame.registers.pc(), &self.heap.memory);
         let decode =
-            || arch::fp_state(frame.registers.arch(), pc, |at, bytes| memory.read(at, bytes));
+            || arch::fp_state(frame.registers.arch(), pc, 0, |at, bytes| memory.read(at, bytes));
         let state = match is_builtin {
             true => *self.fp_states.get_or_read(pc, || Some(decode()))?,
             false => decode(),

@@ -330,7 +330,7 @@ impl Pipeline {
             EventKind::Sample(_)
             | EventKind::SwitchSample(..)
             | EventKind::Logged(..)
-            | EventKind::Overflow(..)
+            | EventKind::Overflow { .. }
                 if is_launching() || !context.enable_state.is_on(pid, tid) =>
             {
                 return;

@@ -13,6 +13,9 @@ use super::{CodeChange, CodeEvent, CodeLine, GeneratedCode, JitSymbolStats, Memo
 use crate::modules::{Modules, anonymous_module};
 use crate::write_name;
 
+/// .NET gives a frame only to a method with more calls than this, or with loops or handlers.
+const MAX_FRAMELESS_CALLS: u32 = 2;
+
 /// If listed code replaces code that ran this recently, some of its samples may have the old name.
 const AMBIGUITY_WINDOW: u64 = 100_000_000;
 
@@ -73,7 +76,7 @@ impl JitCodeMap {
         *self
             .fp_states
             .entry(address)
-            .or_insert_with(|| arch::fp_state(Arch::NATIVE, address, read))
+            .or_insert_with(|| arch::fp_state(Arch::NATIVE, address, MAX_FRAMELESS_CALLS, read))
     }
 
     pub(crate) fn outcome(&self) -> JitSymbolStats {

@@ -24,7 +24,8 @@ pub fn dotnet(bench: &Bench) {
         let line = format!("XDG_DATA_HOME=$PWD {prefix} ./dotnet Traced.dll time:{ROUNDS}");
         figure(&bench.run(&line), "done") / (3.0 * ROUNDS)
     };
-    let times = interleaved_medians(&["", "./perftap record --mode trace -o calls.perftap --"], 3, each);
+    let times =
+        interleaved_medians(&["", "./perftap record --mode trace -o calls.perftap --"], 3, each);
     row("Added to a traced call in .NET", times[1] - times[0], " ns", Target::AtMost(100.0));
 }
 
@@ -35,7 +36,11 @@ pub fn heaps(bench: &Bench) {
         go build -o plain allocations.go; go build -o with-pprof allocations.go write_profile.go"#
     ));
     // The pause lets the agent load before the round.
-    let ours = |program| format!("(sleep 1; echo) | ./perftap record --mode memory --runtime-attach -o heap.perftap -- {program}");
+    let ours = |program| {
+        format!(
+            "(sleep 1; echo) | ./perftap record --mode memory --runtime-attach -o heap.perftap -- {program}"
+        )
+    };
     let mut profilers = vec![
         ("Java: perftap", ours("java Allocations"), EXPORT),
         ("Go: perftap", ours("./plain"), EXPORT),
@@ -60,6 +65,11 @@ pub fn heaps(bench: &Bench) {
     };
     for ((name, ..), error) in profilers.iter().zip(interleaved_medians(&profilers, 5, error)) {
         let target = if name.ends_with("perftap") { Target::AtMost(5.0) } else { Target::None };
-        row(&format!("Largest error of a share of the allocated bytes, {name}"), error, " points", target);
+        row(
+            &format!("Largest error of a share of the allocated bytes, {name}"),
+            error,
+            " points",
+            target,
+        );
     }
 }

@@ -86,7 +86,7 @@ fn every_view_of_every_mode_and_metric_has_distinct_keys() {
     assert_eq!(missed, ["asm"]);
 }
 
-/// A recording with one garbage-collected object.
+/// A recording with one garbage-collected object, and one exception.
 fn managed_heap() -> Vec<u8> {
     use perftap_format::*;
     let mut it = crate::recording::Recording::of_agent("memory", "allocation");
@@ -94,6 +94,8 @@ fn managed_heap() -> Vec<u8> {
     let mut changes = HeapChanges::new(0);
     changes.push(0, 0, HeapChange::Allocate(Block { thread, stack, size: 24, interval: 1 }));
     it.writer.add(ObjectChanges { changes, generation: None });
+    let stack = it.stack(&["main", "[types]!throw Error"]);
+    it.writer.add(Throws(vec![Throw { time: 0, thread, stack }]));
     it.end(1)
 }
 

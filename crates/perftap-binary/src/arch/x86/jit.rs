@@ -29,8 +29,35 @@ pub(crate) fn trampoline_rule(size: u64, offset: u64) -> Option<Row> {
 /// Whether 64-bit JIT code that is about to run at `address` has set up its frame pointer.
 ///
 /// Follows the control flow until an instruction decides it. `read` fills a buffer from an address,
-/// and returns the number of bytes read.
-pub(crate) fn fp_state(mut address: u64, read: impl Fn(u64, &mut [u8]) -> usize) -> FpState {
+/// and returns the number of bytes read. A function without a frame makes at most `max_calls` calls.
+pub(crate) fn fp_state(
+    address: u64,
+    max_calls: u32,
+    read: impl Fn(u64, &mut [u8]) -> usize,
+) -> FpState {
+    let mut calls = Vec::new();
+    let state = follow_to_decision(address, read, |moved| {
+        calls.push(moved);
+        calls.len() <= max_calls as usize
+    });
+    let slot = match state {
+        FpState::Unset(slot) => Some(slot.into()),
+        FpState::BeforeJump(popped) => Some(popped.into()),
+        FpState::Set | FpState::Unknown => None,
+    };
+    // The stack is aligned at a call, and a return address is not. So this refuses a path that has run
+    // past a call that never returns, and into the next function.
+    let fits =
+        |at_call: &i64| slot.is_some_and(|slot: i64| slot > *at_call && (slot - at_call) % 16 == 8);
+    if calls.last().is_none_or(fits) { state } else { FpState::Set }
+}
+
+/// `passes_call` gets the stack pointer's offset at each call, and says whether to go on.
+fn follow_to_decision(
+    mut address: u64,
+    read: impl Fn(u64, &mut [u8]) -> usize,
+    mut passes_call: impl FnMut(i64) -> bool,
+) -> FpState {
     const MAX_INSTRUCTIONS: usize = 256;
     let (mut block, mut known) = ([0; 512], 0..0);
     let mut decode = |address: u64| {
@@ -68,6 +95,7 @@ pub(crate) fn fp_state(mut address: u64, read: impl Fn(u64, &mut [u8]) -> usize)
             (Mnemonic::Leave, ..) | (Mnemonic::Pop, RBP, _) | (Mnemonic::Mov, RSP, RBP) => {
                 return FpState::Set;
             }
+            (Mnemonic::Call, ..) if passes_call(moved) => {}
             (Mnemonic::Call, ..) => return FpState::Set,
             (Mnemonic::Lea, RSP, _) if next.memory_base() == RBP => return FpState::Set,
             (Mnemonic::Push | Mnemonic::Pop, ..) => {
@@ -108,7 +136,7 @@ mod tests {
         let starts = instructions
             .iter()
             .scan(0, |at, it| Some(std::mem::replace(at, *at + it.len() as u64)));
-        starts.map(|start| fp_state(start, read)).collect()
+        starts.map(|start| fp_state(start, 2, read)).collect()
     }
 
     #[test]
@@ -132,6 +160,16 @@ mod tests {
         assert_eq!(fp_states(&[&[0xff, 0xcf], &[0x74, 2], &[0xeb, 0xfa], &[0xc3]]), [Unset(0); 4]);
         // nop; jmp back
         assert_eq!(fp_states(&[&[0x90], &[0xeb, 0xfd]]), [FpState::Unknown; 2]);
+    }
+
+    #[test]
+    fn a_small_function_may_make_calls_without_a_frame() {
+        const CALL: &[u8] = &[0xff, 0xd0];
+        // push rax; call rax; call rax; add rsp, 8; ret
+        let frameless = [&[0x50], CALL, CALL, &[0x48, 0x83, 0xc4, 8], &[0xc3]];
+        assert_eq!(fp_states(&frameless), [0, 8, 8, 8, 0].map(Unset));
+        // call rax, which does not return; push rbp
+        assert_eq!(fp_states(&[CALL, &[0x55]]), [Set, Unset(0)]);
     }
 
     #[test]

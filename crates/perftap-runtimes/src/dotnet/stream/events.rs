@@ -214,7 +214,13 @@ impl Kind {
                 Self::IlMap { method, is_new: id == IL_TO_NATIVE_MAP, offsets }
             }
             (Provider::Rundown, _) => return None,
-            (_, EXCEPTION_THROWN) => Self::Thrown { class: it.text()?, stack: stack() },
+            (_, EXCEPTION_THROWN) => {
+                // Only older runtimes report a rethrow.
+                const IS_RETHROWN: u16 = 4;
+                let (class, _message) = (it.text()?, it.text());
+                let flags = it.skip(12).and_then(Bytes::u16).unwrap_or(0);
+                (flags & IS_RETHROWN == 0).then(|| Self::Thrown { class, stack: stack() })?
+            }
             (_, PRECOMPILED_ENTRY) => Self::Precompiled,
             (_, ALLOCATION_SAMPLED) => {
                 let (heap, class) = (it.u32()?, it.skip(10)?.text()?);

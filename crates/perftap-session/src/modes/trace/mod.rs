@@ -1,11 +1,13 @@
 //! Trace mode: writes call events, in time order with the collectors' events, pauses and resumes.
 
+mod counters;
 mod thread;
 
 use std::sync::Arc;
 
 use anyhow::Result;
-use perftap_format::{CounterOverflows, PreviousSegment, Skipped};
+use counters::Counters;
+use perftap_format::{PreviousSegment, Skipped};
 use perftap_runtimes::{Detected, is_native_library};
 use perftap_service::client::Tracer;
 use perftap_stacks::{CallStack, CallWriter, Event, EventKind, Scheduling, TracedFrames};
@@ -17,8 +19,6 @@ use crate::observer::{Context, Driver, InjectionPoint, Observer};
 
 /// With this many call events in one batch, the session does not sleep before the next.
 const BUSY_THRESHOLD: usize = 50_000;
-
-const MAX_OVERFLOWS_IN_RECORD: usize = 16 << 10;
 
 pub(super) struct Tracing {
     tracer: Arc<Tracer>,
@@ -32,10 +32,7 @@ pub(super) struct Tracing {
     frames: TracedFrames,
     /// Kept to be repeated in each segment.
     skipped: FxHashSet<Skipped>,
-    /// The next record of each counter.
-    overflows: Vec<CounterOverflows>,
-    /// Whether this segment names the counters.
-    has_counter_names: bool,
+    counters: Counters,
     /// By pid and tid.
     threads: FxHashMap<(u32, u32), Thread>,
 }
@@ -67,6 +64,21 @@ impl Driver for Tracing {
         self.skipped.extend(found.skipped.iter().cloned());
         found.skipped.into_iter().for_each(|it| context.recorder.writer().add(it));
         found.notices.into_iter().for_each(|text| context.notice(text));
+    }
+
+    fn record(&mut self, event: Event, Context { recorder, .. }: &mut Context) {
+        match event.kind {
+            EventKind::Overflow { pc, .. } if recorder.is_in_agent(event.pid, pc) => {}
+            EventKind::Overflow { counter, interval, .. } => {
+                let thread = recorder.thread(event.pid, event.tid, event.time);
+                self.counters.add(
+                    counter,
+                    interval,
+                    thread.map(|it| (it, recorder.relative(event.time))),
+                );
+            }
+            _ => recorder.apply(event),
+        }
     }
 
     fn is_busy(&self) -> bool {
@@ -103,12 +115,6 @@ impl Observer for Tracing {
                     calls.schedule(at, is_on_cpu)
                 });
             }
-            EventKind::Overflow(index, interval) => {
-                let (record, recorder) = (&mut self.overflows[index], &mut context.recorder);
-                let thread = recorder.thread(event.pid, event.tid, time);
-                record.list.extend(thread.map(|it| (it, recorder.relative(time))));
-                record.interval = interval;
-            }
             EventKind::Exit => self.end_calls(ids, time, context),
             EventKind::Exec(_) => self.end_calls_of(event.pid, time, context),
             _ => {}
@@ -116,6 +122,7 @@ impl Observer for Tracing {
     }
 
     fn catch_up(&mut self, time: u64, context: &mut Context) {
+        self.counters.write(context.recorder.writer());
         let at = context.recorder.relative(time);
         for (pid, tid) in Vec::from_iter(self.threads.keys().copied()) {
             let is_on = context.enable_state.is_on(pid, tid);
@@ -126,14 +133,6 @@ impl Observer for Tracing {
     }
 
     fn flush(&mut self, context: &mut Context) {
-        let has_names = std::mem::replace(&mut self.has_counter_names, true);
-        for it in self.overflows.iter_mut().filter(|it| !has_names || !it.list.is_empty()) {
-            for list in
-                std::mem::take(&mut it.list).chunks(MAX_OVERFLOWS_IN_RECORD).chain([&[][..]])
-            {
-                context.recorder.writer().add(CounterOverflows { list: list.into(), ..it.clone() });
-            }
-        }
         let calls = self.threads.values_mut().filter_map(|thread| thread.calls.as_mut());
         calls.for_each(|calls| calls.write(context.recorder.writer()));
         self.threads.retain(|_, thread| thread.calls.is_some() || !thread.waiting.is_empty());
@@ -145,7 +144,8 @@ impl Observer for Tracing {
         Context { recorder, now, .. }: &mut Context,
     ) {
         self.skipped.iter().for_each(|it| recorder.writer().restate(it.clone()));
-        (self.frames, self.has_counter_names) = (TracedFrames::default(), false);
+        self.frames = TracedFrames::default();
+        self.counters.begin_segment();
         let (frames, describe) = (&mut self.frames, &|number| self.tracer.function(number));
         let out = &mut CallWriter { recorder, frames, describe };
         for (&(pid, tid), thread) in &mut self.threads {
@@ -185,17 +185,11 @@ impl Observer for Tracing {
 
 impl Tracing {
     pub(super) fn new(tracer: Tracer, options: &RecordOptions) -> Self {
-        let named = |it: &(_, String)| CounterOverflows {
-            name: it.1.clone(),
-            interval: 1,
-            list: Vec::new(),
-        };
         let (is_busy, traceable, profiled, frames, skipped, threads) = Default::default();
         Self {
             tracer: Arc::new(tracer),
             included: options.functions.include.clone(),
-            overflows: options.counted.iter().map(named).collect(),
-            has_counter_names: false,
+            counters: Counters::new(options.counted.iter().map(|it| it.1.clone())),
             is_busy,
             traceable,
             profiled,

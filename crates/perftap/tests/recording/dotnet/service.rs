@@ -69,6 +69,10 @@ on_collectors! { ebpf;
         let callers = callers.each_ref().map(String::as_str);
         assert_names(&summary, &callers);
         assert_names(&env.perftap("report out --view contention").ok().stdout, &callers);
+        // `Lock.EnterScope` and `SemaphoreSlim.Wait` have no frames.
+        let profile = env.profile("out");
+        let skips_caller = |pair: &[String]| pair[0].starts_with("lambda_method") && ["Lock.", "SemaphoreSlim."].iter().any(|it| pair[1].contains(it));
+        assert_eq!(profile.weight(|frames| frames.windows(2).any(skips_caller)), 0, "{profile}");
     }
 }
 

@@ -18,9 +18,9 @@ on_collectors! { perf;
             app.ask("checkout:200");
             let profile = env.stop();
             recorder.finish().succeeded();
-            let rows = env.rows("lines");
-            let in_loop = rows.iter().filter(|it| it["line"] == line && it["function"] == "Depot.Program.Price");
-            let total = in_loop.map(|it| it["total"].as_u64().unwrap()).sum();
+            let rows = env.rows("source --function Depot.Program.Price");
+            let in_loop = rows.iter().filter(|it| it["line"] == line);
+            let total = in_loop.map(|it| it["total"].as_u64().unwrap_or_else(|| panic!("{it}"))).sum();
             assert_near(total, profile.under("Depot.Program.Price"), 3, &profile);
             let listing = env.perftap("report out --view source --function Depot.Program.Price").ok().stdout;
             assert!(listing.contains("Thread.SpinWait(100)"), "{listing}");
@@ -39,9 +39,9 @@ on_collectors! { perf;
         let throws = env.profile("out --metric exceptions");
         assert_eq!(throws.under("throw System.FormatException"), 300, "{throws}");
         assert_eq!(throws.under("Depot.Program.Parse"), 300, "{throws}");
-        // A rethrow counts too.
-        assert_eq!(throws.under("throw System.InvalidOperationException"), 200, "{throws}");
-        assert!(throws.under("Depot.Program.Fail;throw System.InvalidOperationException") >= 100, "{throws}");
+        // Its rethrow does not count.
+        assert_eq!(throws.under("throw System.InvalidOperationException"), 100, "{throws}");
+        assert_eq!(throws.under("Depot.Program.Guard;Depot.Program.Fail"), 100, "{throws}");
         let view = env.perftap("report out --view exceptions").ok().stdout;
         assert!(view.find("System.FormatException").unwrap() < view.find("System.InvalidOperationException").unwrap(), "{view}");
     }

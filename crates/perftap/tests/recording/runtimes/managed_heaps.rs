@@ -95,7 +95,7 @@ mod java {
             let Some(java) = Runtime::new(env, Language::Java) else { return };
             let line = format!("record --mode memory --runtime-attach -o out -- {}", java.line("-Xmx400m", "allocations"));
             let mut recorder = env.perftap(&line).start().ready();
-            let pid = env.json("status --json")["targets"][0]["pid"].as_u64().unwrap() as u32;
+            let pid = env.json("status --json")["processes"][0]["pid"].as_u64().unwrap() as u32;
             wait_until("the agent runs", || has_agent_thread(pid));
             let truth = round(&mut recorder);
             recorder.finish().succeeded();

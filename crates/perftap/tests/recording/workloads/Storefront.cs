@@ -88,7 +88,11 @@ static class Store
     }
 
     [MethodImpl(Kept)]
-    public static void LookUpRate() => FetchAsync().Wait();
+    public static int LookUpRate()
+    {
+        FetchAsync().Wait();
+        return 7;
+    }
 
     [MethodImpl(Kept)]
     public static void LogIn()

@@ -137,6 +137,12 @@ static class Program
         {
             case "round": Round(); break;
             case "loop": figure = Loop(count); break;
+            case "time":
+                Loop(count);
+                var watch = Stopwatch.StartNew();
+                Loop(count);
+                figure = watch.Elapsed.Ticks * 100;
+                break;
             case "checkout": while (count-- > 0) figure += CheckoutAsync().Result; break;
             case "throw": while (count-- > 0) { Handle(); Parse(); Parse(); Parse(); } break;
             case "allocate": while (count-- > 0) latest = new byte[1000]; break;

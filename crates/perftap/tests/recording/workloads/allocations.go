@@ -15,6 +15,7 @@ var (
 	latestOrder *order
 	latestBytes []byte
 	kept        [][]int64
+	atEnd       = func() {}
 )
 
 func newOrder() *order { return new(order) }
@@ -59,4 +60,5 @@ func main() {
 		runtime.GC()
 		fmt.Printf("small %d\nlarge %d\nkeep %d\n", small, large, keep)
 	}
+	atEnd()
 }
