@@ -1,7 +1,7 @@
 /* The JVMTI agent of memory mode. It sends sampled allocations, their frees and the collector's pauses to
  * a socket. When that closes, as it does when perftap dies, the agent switches everything off.
  *
- * No thread of the program waits for perftap: it only appends to a buffer, which the agent's own thread
+ * A thread of the program only appends to a buffer, which the agent's own thread
  * sends. src/jvm/heap/messages.rs reads the messages. */
 #include <asm/unistd.h>
 
@@ -9,7 +9,7 @@
 
 enum kind { METHOD = 1, ALLOCATED, FREED, PAUSE, LOST };
 /* What `Agent_OnAttach` returns. */
-enum failure { NONE, TOO_OLD, IN_USE, NO_SOCKET, NO_THREAD };
+enum failure { NONE, TOO_OLD, IN_USE, NO_SOCKET, NO_THREAD, TOO_EARLY };
 
 enum { MAX_FRAMES = 1024, MAX_COUNTERS = 32, BUFFER_SIZE = 4 << 20, KNOWN_METHODS_BITS = 16 };
 enum { FLUSH_NANOSECONDS = 20000000, MAX_EXIT_FLUSHES = 25 };
@@ -291,8 +291,11 @@ __attribute__((visibility("default"))) int Agent_OnAttach(Env *vm, const char *o
     Env *jni;
     if (is_running)
         return IN_USE;
-    if (CALL(int, vm, GetEnv, &jni, JNI_VERSION_1_8) || CALL(int, vm, GetEnv, &jvmti, JVMTI_VERSION_11))
+    if (CALL(int, vm, GetEnv, &jni, JNI_VERSION_1_8))
         return TOO_OLD;
+    int error = CALL(int, vm, GetEnv, &jvmti, JVMTI_VERSION_11);
+    if (error)
+        return error == JNI_EDETACHED ? TOO_EARLY : TOO_OLD;
     is_running = 1, session = -1;
     enum failure failure = start(jni, options);
     if (failure) {

@@ -13,7 +13,7 @@ typedef void *jobject;
 #define JVMTI(env, function, ...) CALL(int, env, function - 1, ##__VA_ARGS__)
 
 enum JavaVM { GetEnv = 6 };
-enum { JNI_VERSION_1_8 = 0x10008, JVMTI_VERSION_11 = 0x300b0000 };
+enum { JNI_EDETACHED = -2, JNI_VERSION_1_8 = 0x10008, JVMTI_VERSION_11 = 0x300b0000 };
 
 enum JNIEnv { FindClass = 6, ExceptionClear = 17, DeleteLocalRef = 23, NewObject = 28, GetMethodID = 33, NewStringUTF = 167 };
 

@@ -15,6 +15,8 @@ pub struct CallEventBatch {
     pub tid: u32,
     /// What one probe costs it, in picoseconds.
     pub probe_cost: u32,
+    /// Where the code of the probes is mapped; 0 if the batch has no call.
+    pub agent_base: u64,
     /// How many events it has dropped since its previous batch.
     pub dropped: u64,
     /// The events.

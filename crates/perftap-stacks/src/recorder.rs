@@ -287,9 +287,9 @@ impl Recorder {
         self.processes.get(&pid).map(Process::parent_pid)
     }
 
-    /// Whether an address of a known process is in the agent's code.
-    pub fn is_in_agent(&self, pid: u32, address: u64) -> bool {
-        self.processes.get(&pid).and_then(|it| it.space.find(address)).is_some_and(|it| it.is_agent)
+    /// The start of the executable mapping that holds an address.
+    pub fn mapping_start(&self, pid: u32, address: u64) -> Option<u64> {
+        Some(self.processes.get(&pid)?.space.find(address)?.start)
     }
 
     /// Whether a known process has mapped Go code.

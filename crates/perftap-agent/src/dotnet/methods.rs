@@ -5,6 +5,10 @@ use rustc_hash::FxHashSet;
 
 /// Classes that are nested more deeply are named by their innermost ones.
 const MAX_NESTING: usize = 32;
+/// Longer names are cut, as the profiler library does.
+const MAX_NAME_LENGTH: usize = 1024;
+/// Methods past this many bytes of names are not traced.
+const MAX_NAME_BYTES: usize = 256 << 20;
 /// A token's top byte is its table.
 const ROW_MASK: u32 = 0xff_ffff;
 
@@ -35,7 +39,8 @@ pub fn parse_listing(listing: &[u8], method_count: usize) -> Vec<Option<Method>>
     let mut units = listing.as_chunks().0.iter().map(|&it| u16::from_le_bytes(it));
     let rows = Vec::from_iter(std::iter::from_fn(|| {
         let parent = u32::from(units.next()?) | u32::from(units.next()?) << 16;
-        let name = Vec::from_iter(units.by_ref().take_while(|&it| it != 0));
+        let mut name = Vec::from_iter(units.by_ref().take_while(|&it| it != 0));
+        name.truncate(MAX_NAME_LENGTH);
         Some(((parent & ROW_MASK) as usize, String::from_utf16_lossy(&name)))
     }));
     let Some((methods, types)) = rows.split_at_checked(method_count) else { return Vec::new() };
@@ -53,7 +58,13 @@ pub fn parse_listing(listing: &[u8], method_count: usize) -> Vec<Option<Method>>
         };
         Some(Method { name: outer, kind })
     };
-    methods.iter().map(method).collect()
+    let mut bytes = 0;
+    let within_limit = |row| {
+        let method = (bytes < MAX_NAME_BYTES).then(|| method(row))??;
+        bytes += method.name.len();
+        Some(method)
+    };
+    methods.iter().map(within_limit).collect()
 }
 
 /// All instantiations of a generic class share their name, in which `T` stands for each argument.

@@ -125,6 +125,7 @@ impl Drain {
         let (heap, began) = (Vec::new(), clock.now());
         let mut read_pass = ReadPass {
             heap,
+            agent_base: 0,
             began,
             clock: *clock,
             site_info,
@@ -150,6 +151,7 @@ impl Drain {
                     pid,
                     tid: 0,
                     probe_cost: 0,
+                    agent_base: 0,
                     dropped,
                     steps: Vec::new(),
                 });
@@ -215,6 +217,7 @@ impl Drain {
                 pid,
                 tid,
                 probe_cost,
+                agent_base: 0,
                 dropped: 0,
                 steps: vec![step],
             }));

@@ -136,6 +136,7 @@ impl ForkGroup {
     }
 
     pub fn read(&mut self, read_pass: &mut ReadPass) {
+        read_pass.agent_base = self.injected.0.base();
         let (shared, now, mut free) = (self.shared.clone(), clock::now(), 0);
         for slot in shared.slots(SPARE_SLOTS) {
             if self.slots.len() == slot.index as usize {

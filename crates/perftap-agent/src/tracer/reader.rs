@@ -21,6 +21,8 @@ pub(super) struct ReadPass<'a> {
     pub site_info: &'a [SiteInfo],
     /// The latest measurement of a probe's cost, in picoseconds.
     pub probe_cost: &'a mut u32,
+    /// Where the agent of the process that is being read is mapped.
+    pub agent_base: u64,
     pub batches: &'a mut Vec<CallEventBatch>,
     pub new_threads: &'a mut Vec<(u32, u32)>,
     /// The heap's events from before the pass `began`.
@@ -117,6 +119,7 @@ impl Reader {
                 pid,
                 tid,
                 probe_cost,
+                agent_base: read_pass.agent_base,
                 dropped: skipped,
                 steps,
             });
@@ -132,6 +135,7 @@ impl Reader {
                 pid,
                 tid,
                 probe_cost,
+                agent_base: 0,
                 dropped,
                 steps: Vec::new(),
             });

@@ -30,6 +30,8 @@ pub struct Logger {
     inherited: InheritedEvents,
     lost: u64,
     has_overrun: bool,
+    /// What its events do not cover.
+    limits: Vec<String>,
 }
 
 impl Logger {
@@ -52,7 +54,16 @@ impl Logger {
                 (EventConfig { attr, cpus: source.cpus.clone() }, Box::new(decode))
             })
         });
-        Self::of("counted", attrs::COUNTING_SAMPLE, sources)
+        let user_only =
+            |it: &SamplingEvent| {
+                (!it.kernel).then(|| format!(
+            "The counts of {} leave out those in system calls, which only root may see.", it.name))
+            };
+        let limits = events.iter().flat_map(|it| it.notices.iter().cloned().chain(user_only(it)));
+        Ok(Self {
+            limits: limits.collect(),
+            ..Self::of("counted", attrs::COUNTING_SAMPLE, sources)?
+        })
     }
 
     fn of(
@@ -63,7 +74,15 @@ impl Logger {
         let (configs, decoders) = sources.unzip();
         let inherited =
             InheritedEvents::new(Rings::new(RING_SIZE, sample_type)?, attrs::tracking(false));
-        Ok(Self { participle, decoders, configs, inherited, lost: 0, has_overrun: false })
+        Ok(Self {
+            participle,
+            decoders,
+            configs,
+            inherited,
+            lost: 0,
+            has_overrun: false,
+            limits: Vec::new(),
+        })
     }
 
     /// The most kernel memory that its ring buffers pin, in bytes.
@@ -83,7 +102,7 @@ impl Logger {
     }
 
     fn notices(&mut self) -> Vec<String> {
-        let (mut notices, participle) = (Vec::new(), self.participle);
+        let (mut notices, participle) = (std::mem::take(&mut self.limits), self.participle);
         if std::mem::take(&mut self.has_overrun) {
             let count = match std::mem::take(&mut self.lost) {
                 0 => "Some".to_owned(),

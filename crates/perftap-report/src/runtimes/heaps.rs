@@ -50,9 +50,11 @@ impl HeapSource {
                  the time to report what survives.",
             ),
             Self::Java => ("Java", ". Pauses are all counted. The JVM's native memory is unseen."),
-            Self::Go => {
-                ("Go", ", and tells neither types nor threads. What C code allocates is unseen.")
-            }
+            Self::Go => (
+                "Go",
+                ", and tells neither types nor threads. It may also take one sample too many on each CPU. \
+                 What C code allocates is unseen.",
+            ),
         };
         format!(
             "The figures of {objects} objects are estimates: the runtime only samples them, about every \

@@ -18,10 +18,9 @@ const CYCLE_WORDS: usize = 4;
 const RECORD_WORDS: usize = 4 * CYCLE_WORDS;
 
 const MAX_DEPTH: u64 = 2048;
-const MAX_BUCKETS: usize = 1 << 20;
+/// The limit on the words of all buckets with their stacks.
+const MAX_WORDS: u64 = 1 << 24;
 const MAX_OBJECT_SIZE: u64 = 1 << 40;
-/// A count that rises by more between two readings is corrupt, or too fast to follow.
-const MAX_CHANGE: u64 = 1 << 18;
 
 /// The sampled objects of one size from one stack.
 pub struct Bucket {
@@ -42,6 +41,8 @@ pub struct HeapProfile {
     /// The address of `mbuckets`, and the newest bucket that has been read from that list.
     list: u64,
     newest: u64,
+    /// How many words of buckets have been read.
+    words_read: u64,
     /// The buckets that have been seen, the oldest first.
     pub buckets: Vec<Bucket>,
 }
@@ -64,7 +65,7 @@ impl HeapProfile {
             return None;
         };
         let [rate, list] = [rate, list].map(|it| it.wrapping_add(binary.bias));
-        Some(Self { binary, rate, list, newest: 0, buckets: Vec::new() })
+        Some(Self { binary, rate, list, newest: 0, words_read: 0, buckets: Vec::new() })
     }
 
     /// The index of each bucket that has changed since the last reading, with its new allocations and
@@ -78,18 +79,24 @@ impl HeapProfile {
             let change =
                 [0, 1].map(|it| first[it].min(second[it]).saturating_sub(bucket.counts[it]));
             bucket.counts = [0, 1].map(|it| bucket.counts[it] + change[it]);
-            Some((index, change.map(|it| it.min(MAX_CHANGE))))
+            Some((index, change))
         };
         self.buckets.iter_mut().enumerate().filter_map(change).collect()
+    }
+
+    /// Whether it takes no more buckets.
+    pub(super) fn is_full(&self) -> bool {
+        self.words_read >= MAX_WORDS
     }
 
     /// The runtime adds buckets at the head, and never frees one.
     fn add_new_buckets(&mut self, memory: ReadMemory) -> Option<()> {
         let ([head], mut new) = (words(self.list, memory)?, Vec::new());
         let mut address = head;
-        while address != self.newest && self.buckets.len() + new.len() < MAX_BUCKETS {
+        while address != self.newest && !self.is_full() {
             let [_, next, kind, _, size, depth] = words::<BUCKET_WORDS>(address, memory)?;
             (kind == MEM_PROFILE && depth <= MAX_DEPTH && size <= MAX_OBJECT_SIZE).then_some(())?;
+            self.words_read += (BUCKET_WORDS + RECORD_WORDS) as u64 + depth;
             let (start, mut stack) =
                 (address.wrapping_add(8 * BUCKET_WORDS as u64), vec![[0; 8]; depth as usize]);
             memory(start, stack.as_flattened_mut()).then_some(())?;

@@ -4,9 +4,10 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use perftap_format::{Block, Found};
 use perftap_proc as proc;
+use perftap_proc::files::without_deleted_suffix;
 use perftap_stacks::{ManagedObjectTable, Mapping, RawSample};
 use perftap_sys::clock;
 use perftap_sys::watchdog::Restorer;
@@ -23,6 +24,9 @@ use crate::runtime::{DEFAULT_HEAP_INTERVAL, SessionContext};
 /// size. Those of busy processors are left out.
 const SETTLING_TIME: Duration = Duration::from_millis(5);
 
+/// The most sampled objects that may be alive at once.
+const MAX_ALIVE: u64 = 1 << 22;
+
 pub(crate) struct GoHeap {
     profile: HeapProfile,
     memory: File,
@@ -32,6 +36,7 @@ pub(crate) struct GoHeap {
     restorer: Option<Restorer>,
     /// The numbers of each bucket's recorded objects that have not been freed.
     alive: FxHashMap<usize, Vec<u64>>,
+    alive_count: u64,
     last_number: u64,
     due: u64,
 }
@@ -49,9 +54,27 @@ impl GoHeap {
         let memory = proc::open_memory_for_writing(thread).ok().or_else(|| process_fs.memory());
         let memory =
             memory.context("this user may not read its memory; run perftap with `sudo`")?;
-        let (restorer, alive, last_number, due) = Default::default();
+        // After an exec, the file is another program's memory, which must not be written to.
+        let path = mapping.file.as_ref().map(|it| &*it.location.path);
+        let is_same = |it: &proc::MapsEntry| {
+            (it.start, it.offset) == (mapping.start, mapping.offset)
+                && path.is_some_and(|path| {
+                    without_deleted_suffix(path) == without_deleted_suffix(&it.path)
+                })
+        };
+        ensure!(process_fs.maps().iter().any(is_same), "it ended too soon");
+        let (restorer, alive, alive_count, last_number, due) = Default::default();
         let wanted_interval = interval.unwrap_or(DEFAULT_HEAP_INTERVAL);
-        Ok(Self { profile, memory, wanted_interval, restorer, alive, last_number, due })
+        Ok(Self {
+            profile,
+            memory,
+            wanted_interval,
+            restorer,
+            alive,
+            alive_count,
+            last_number,
+            due,
+        })
     }
 
     /// Leaves out what a running program has allocated so far.
@@ -98,7 +121,16 @@ impl GoHeap {
         let changes =
             self.profile.read(&|address, bytes| self.memory.read_exact_at(bytes, address).is_ok());
         self.due = now + (clock::thread_cpu_time() - began) * IDLE_FACTOR;
+        ensure!(
+            !self.profile.is_full(),
+            "it allocates from too many stacks; try a longer --interval"
+        );
         for (index, [allocated, freed]) in changes {
+            self.alive_count = self.alive_count.saturating_add(allocated);
+            ensure!(
+                self.alive_count <= MAX_ALIVE,
+                "it has too many samples; try a longer --interval"
+            );
             let (bucket, alive) =
                 (&self.profile.buckets[index], self.alive.entry(index).or_default());
             let recorder = session.recorder();
@@ -117,6 +149,7 @@ impl GoHeap {
             }
             // The runtime only counts frees. With the newest taken, what stays alive is the growth.
             let freed = alive.split_off(alive.len().saturating_sub(freed as usize));
+            self.alive_count -= freed.len() as u64;
             objects.reclaim(time, (pid, &freed), None, session.recorder().writer());
         }
         Ok(())

@@ -272,7 +272,7 @@ impl Tracker {
         };
         if let Some(error) = error {
             let name = session.recorder().name(pid).unwrap_or_default().to_owned();
-            session.notice(format!("The Go heap of {name} is unseen: {error:#}."));
+            session.notice(format!("Allocations of {name} are missing: {error:#}."));
             *heap = Err(None);
         }
     }

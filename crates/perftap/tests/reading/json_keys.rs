@@ -68,7 +68,7 @@ fn every_view_of_every_mode_and_metric_has_distinct_keys() {
         let diffs = ["function", "module", "line --compare relative"]
             .map(|by| format!("diff run.perftap run.perftap --by {by}"));
         for command in reports.chain(diffs) {
-            for metric in metrics {
+            for metric in &metrics {
                 let arguments = format!("{command} --metric {} --format json", metric.name());
                 let output = folder.perftap(&arguments).output().unwrap();
                 // A view may refuse a recording of another mode.

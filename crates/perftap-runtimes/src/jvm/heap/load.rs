@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use perftap_sys::handle::path_of;
-use rustix::fs::{AtFlags, Mode, OFlags, Uid, chownat, openat, unlinkat};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, Uid, chownat, fstat, openat, unlinkat};
 use rustix::net::sockopt::socket_peercred;
 
 use super::counters::Counters;
@@ -76,15 +76,24 @@ pub(super) fn load(
     let numbers = [u64::from(interval)].into_iter().chain(counters.addresses());
     let options = String::from_iter(numbers.map(|it| format!("{it},"))) + "/tmp/" + &socket.name;
     let command = ["load", &format!("/tmp/{}", library.name), "true", &options];
-    let mut trigger = None;
-    let mut request = wait_for(process_fs, is_wanted, || {
-        let request = Request::send(process_fs, command);
-        if request.is_none() && trigger.is_none() {
-            trigger = Some(AttachTriggerFile::new(process_fs)?);
-        }
-        Ok(request)
-    })?;
-    check_reply(&wait_for(process_fs, is_wanted, || request.reply())?)?;
+    let (mut trigger, mut pending) = (None, None);
+    let reply = wait_for(process_fs, is_wanted, || {
+        pending = pending.take().or_else(|| Request::send(process_fs, command));
+        let Some(request) = &mut pending else {
+            if trigger.is_none() {
+                trigger = Some(AttachTriggerFile::new(process_fs)?);
+            }
+            return Ok(None);
+        };
+        let Some(reply) = request.reply()? else { return Ok(None) };
+        pending = None;
+        Ok(Some(reply).filter(|it| !is_too_early(it)))
+    });
+    if pending.is_some() && process_fs.is_alive() {
+        // The JVM may yet load it, so no other user must get the name.
+        std::mem::forget(library);
+    }
+    check_reply(&reply?)?;
     // The agent has connected by now. Others may have too.
     let is_agent = |it: &UnixStream| {
         socket_peercred(it).is_ok_and(|it| it.pid.as_raw_pid() as u32 == process_fs.pid)
@@ -100,11 +109,26 @@ fn create(library: &TempFileGuard, socket: &TempFileGuard, uid: u32) -> Result<U
     file.set_permissions(Permissions::from_mode(0o555))?;
     let listener = UnixListener::bind(path_of(socket.folder).join(&socket.name))?;
     listener.set_nonblocking(true)?;
-    let owner = Some(Uid::from_raw(uid));
-    match chownat(socket.folder, &socket.name, owner, None, AtFlags::SYMLINK_NOFOLLOW) {
+    // Whoever controls the folder may have linked or mounted another file there by now.
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let handle = openat(socket.folder, &socket.name, flags, Mode::empty())?;
+    let (found, ours) = (fstat(&handle)?, fstat(&file)?);
+    ensure!(
+        FileType::from_raw_mode(found.st_mode) == FileType::Socket
+            && (found.st_uid, found.st_nlink) == (ours.st_uid, 1)
+            && [ours.st_dev, fstat(socket.folder)?.st_dev].contains(&found.st_dev)
+            && (found.st_mtime, found.st_mtime_nsec) >= (ours.st_mtime, ours.st_mtime_nsec),
+        "perftap's socket there was replaced"
+    );
+    match chownat(handle, "", Some(Uid::from_raw(uid)), None, AtFlags::EMPTY_PATH) {
         Err(error) if error.kind() != ErrorKind::PermissionDenied => Err(error.into()),
         _ => Ok(listener),
     }
+}
+
+/// JVMTI is not there until the JVM's live phase.
+fn is_too_early(reply: &str) -> bool {
+    reply.contains("live phase") || reply.trim_end().ends_with("return code: 5")
 }
 
 /// The reply ends in what the agent has returned.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use perftap_format::Collection;
 use perftap_stacks::{CodeLine, ManagedFrame};
+use perftap_sys::clock;
 use rustc_hash::FxHashMap;
 
 use super::counters::Counters;
@@ -19,6 +20,13 @@ const LOST: u32 = 5;
 
 /// A larger size is corrupt data. The limit keeps the recording's sums from overflowing.
 const MAX_OBJECT_SIZE: u64 = 1 << 40;
+
+/// The agent's own limit.
+const MAX_FRAMES: usize = 1024;
+/// Longer names are cut.
+const MAX_NAME_LENGTH: usize = 1024;
+/// Beyond this many bytes of descriptions, new methods have no names.
+const MAX_METHOD_BYTES: usize = 128 << 20;
 
 /// What the agent has reported. Times are on perftap's monotonic clock.
 #[allow(missing_docs, reason = "the fields are those of a block of the recording")]
@@ -62,25 +70,27 @@ pub struct HeapDecoder {
     clock_offset: i64,
     /// By their `jmethodID`.
     methods: FxHashMap<u64, Method>,
+    method_bytes: usize,
 }
 
 impl HeapDecoder {
     pub(super) fn new(counters: Counters, clock_offset: i64) -> Self {
-        Self { counters, clock_offset, methods: FxHashMap::default() }
+        Self { counters, clock_offset, ..Self::default() }
     }
 
     /// `None` for a message that only describes a method, or that is too short.
     pub fn decode(&mut self, kind: u32, body: &[u8]) -> Option<HeapMessage> {
-        let (mut it, offset) = (Bytes(body), self.clock_offset);
-        let time = |it: &mut Bytes| Some(it.u64()?.saturating_sub_signed(offset));
+        let (mut it, offset, now) = (Bytes(body), self.clock_offset, clock::now());
+        let time = |it: &mut Bytes| Some(it.u64()?.saturating_sub_signed(offset).min(now));
         Some(match kind {
             METHOD => return self.add_method(it).and(None),
             ALLOCATED => {
                 let (time, tid, number) = (time(&mut it)?, it.u64()? as u32, it.u64()?);
                 let (size, is_whole) = (it.u64()?.min(MAX_OBJECT_SIZE), it.u64()? != 0);
-                let class = type_name(&it.c_string()?);
-                let frames =
-                    std::iter::from_fn(|| Some(self.frame(it.u64()?, it.u64()?))).collect();
+                let class = type_name(&text(&mut it)?);
+                let frames = std::iter::from_fn(|| Some(self.frame(it.u64()?, it.u64()?)))
+                    .take(MAX_FRAMES)
+                    .collect();
                 HeapMessage::Allocated { time, tid, number, class, size, frames, is_whole }
             }
             FREED => HeapMessage::Freed { time: time(&mut it)?, number: it.u64()? },
@@ -95,8 +105,10 @@ impl HeapDecoder {
     }
 
     fn add_method(&mut self, mut it: Bytes) -> Option<()> {
+        self.method_bytes = self.method_bytes.saturating_add(it.0.len() + size_of::<Method>());
+        (self.method_bytes <= MAX_METHOD_BYTES).then_some(())?;
         let (id, signature, name, file) =
-            (it.u64()?, it.c_string()?, it.c_string()?, it.c_string()?);
+            (it.u64()?, text(&mut it)?, text(&mut it)?, text(&mut it)?);
         // A hidden class has a dot where the JVM's own symbols have a plus.
         let class = signature.strip_prefix('L')?.strip_suffix(';')?.replace('.', "/");
         let mut lines = Vec::from_iter(std::iter::from_fn(|| Some((it.u64()?, it.u64()? as u32))));
@@ -116,4 +128,8 @@ impl HeapDecoder {
         };
         frames.at(lines[..lines.partition_point(|it| it.0 <= index)].last().map_or(0, |it| it.1))
     }
+}
+
+fn text(it: &mut Bytes) -> Option<String> {
+    Some(it.c_string()?.chars().take(MAX_NAME_LENGTH).collect())
 }

@@ -27,7 +27,7 @@ use crate::runtime::{DEFAULT_HEAP_INTERVAL, InstanceContext};
 /// The size of the agent's buffer.
 const MAX_MESSAGE_SIZE: u32 = 4 << 20;
 /// While this many messages wait for the session, no more are read, and the agent drops them.
-const MAX_WAITING: usize = 100_000;
+const MAX_WAITING: usize = 20_000;
 const LAST_MESSAGES_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The agent in one JVM. A thread of its own loads it and reads its messages, so that no JVM can block
@@ -186,7 +186,7 @@ fn run(
     }
     let (mut input, mut decoder) =
         (BufReader::new(&*connection), HeapDecoder::new(counters, process_fs.clock_offset));
-    let (mut header, mut body) = ([[0; 4]; 2], Vec::new());
+    let (mut header, mut body, mut size_since_stop) = ([[0; 4]; 2], Vec::new(), 0);
     while input.read_exact(header.as_flattened_mut()).is_ok() {
         let [kind, size] = header.map(u32::from_le_bytes);
         ensure!(size <= MAX_MESSAGE_SIZE, "its agent has sent corrupt data");
@@ -196,11 +196,14 @@ fn run(
         }
         let is_full = |it: &mut State| it.messages.len() >= MAX_WAITING && !it.is_stopping;
         let message = decoder.decode(kind, &body);
-        changed
-            .wait_while(lock(state), is_full)
-            .unwrap_or_else(PoisonError::into_inner)
-            .messages
-            .extend(message);
+        let mut state =
+            changed.wait_while(lock(state), is_full).unwrap_or_else(PoisonError::into_inner);
+        if state.is_stopping {
+            // Only what the agent's two buffers held is still to come.
+            size_since_stop += size as usize + size_of_val(&header);
+            ensure!(size_since_stop <= 3 * MAX_MESSAGE_SIZE as usize, "its agent does not stop");
+        }
+        state.messages.extend(message);
     }
     Ok(())
 }

@@ -58,7 +58,11 @@ impl Driver for Tracing {
         let found = self.tracer.take();
         self.is_busy = found.steps.iter().map(|it| it.steps.len()).sum::<usize>() > BUSY_THRESHOLD;
         for batch in found.steps {
-            self.threads.entry((batch.pid, batch.tid)).or_default().waiting.push_back(batch);
+            let thread = self.threads.entry((batch.pid, batch.tid)).or_default();
+            if batch.agent_base != 0 {
+                thread.agent_base = batch.agent_base;
+            }
+            thread.waiting.push_back(batch);
         }
         self.profiled.extend(found.profiled);
         self.skipped.extend(found.skipped.iter().cloned());
@@ -68,14 +72,17 @@ impl Driver for Tracing {
 
     fn record(&mut self, event: Event, Context { recorder, .. }: &mut Context) {
         match event.kind {
-            EventKind::Overflow { pc, .. } if recorder.is_in_agent(event.pid, pc) => {}
-            EventKind::Overflow { counter, interval, .. } => {
-                let thread = recorder.thread(event.pid, event.tid, event.time);
-                self.counters.add(
-                    counter,
-                    interval,
-                    thread.map(|it| (it, recorder.relative(event.time))),
-                );
+            EventKind::Overflow { counter, interval, pc } => {
+                // The trampolines are apart from the probes, and hold the program's own instructions.
+                let probes = self.threads.get(&(event.pid, event.tid)).map(|it| it.agent_base);
+                if probes.is_some() && probes != recorder.mapping_start(event.pid, pc) {
+                    let thread = recorder.thread(event.pid, event.tid, event.time);
+                    self.counters.add(
+                        counter,
+                        interval,
+                        thread.map(|it| (it, recorder.relative(event.time))),
+                    );
+                }
             }
             _ => recorder.apply(event),
         }

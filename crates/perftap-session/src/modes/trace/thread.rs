@@ -9,6 +9,8 @@ use crate::enable_state::EnableState;
 #[derive(Default)]
 pub(super) struct Thread {
     pub(super) waiting: VecDeque<CallEventBatch>,
+    /// Where its probes' code is mapped.
+    pub(super) agent_base: u64,
     /// How many events of the first batch have been written.
     written: usize,
     /// `None` until it has made a call.

@@ -91,9 +91,10 @@ mod java {
     }
 
     on_collectors! { perf;
+        /// Without shared classes, the JVM listens long before its live phase.
         fn a_launch_has_them_too(env) {
             let Some(java) = Runtime::new(env, Language::Java) else { return };
-            let line = format!("record --mode memory --runtime-attach -o out -- {}", java.line("-Xmx400m", "allocations"));
+            let line = format!("record --mode memory --runtime-attach -o out -- {}", java.line("-Xmx400m -Xshare:off", "allocations"));
             let mut recorder = env.perftap(&line).start().ready();
             let pid = env.json("status --json")["processes"][0]["pid"].as_u64().unwrap() as u32;
             wait_until("the agent runs", || has_agent_thread(pid));

@@ -42,6 +42,8 @@ int main(void)
     size_t size = 100 * 40 * PAGE;
     char *memory = mmap(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     madvise(memory, size, MADV_NOHUGEPAGE);
+    /* The first call has page faults of its own. */
+    sink = syscall(SYS_getppid);
     for (int request = 0; request < 100; request++)
         handle(memory + request * 40 * PAGE);
 }
