@@ -10,6 +10,7 @@ use perftap_stacks::{Callers, Event, EventKind};
 use super::attrs;
 use super::inherited::{EventConfig, InheritedEvents};
 use super::records::{Body, Entry};
+use super::ring_size::shared_size;
 use super::rings::Rings;
 use crate::denial::RAISE_OPEN_FILES;
 use crate::events::{LoggedTracepoint, SamplingEvent};
@@ -42,10 +43,14 @@ impl Logger {
             let decode = move |raw: &[u8], _| EventKind::Logged(event_type.clone(), it.decode(raw));
             (EventConfig { attr, cpus: None }, Box::new(decode))
         };
-        Self::of("logged", attrs::logging(0).sample_type, tracepoints.into_iter().map(source))
+        Ok(Self::of(
+            "logged",
+            Rings::new(RING_SIZE, attrs::logging(0).sample_type)?,
+            tracepoints.into_iter().map(source),
+        ))
     }
 
-    /// Logs the overflows of some counters.
+    /// Logs the overflows of some counters. Open it before the collector that it goes with.
     pub fn counting(events: &[SamplingEvent]) -> Result<Self> {
         let sources = events.iter().enumerate().flat_map(|(counter, event)| {
             event.sources.iter().map(move |source| -> (_, Decoder) {
@@ -60,29 +65,19 @@ impl Logger {
             "The counts of {} leave out those in system calls, which only root may see.", it.name))
             };
         let limits = events.iter().flat_map(|it| it.notices.iter().cloned().chain(user_only(it)));
-        Ok(Self {
-            limits: limits.collect(),
-            ..Self::of("counted", attrs::COUNTING_SAMPLE, sources)?
-        })
+        let rings = Rings::new(shared_size(RING_SIZE), attrs::COUNTING_SAMPLE)?;
+        Ok(Self { limits: limits.collect(), ..Self::of("counted", rings, sources) })
     }
 
     fn of(
         participle: &'static str,
-        sample_type: u64,
+        rings: Rings,
         sources: impl Iterator<Item = (EventConfig, Decoder)>,
-    ) -> Result<Self> {
+    ) -> Self {
         let (configs, decoders) = sources.unzip();
-        let inherited =
-            InheritedEvents::new(Rings::new(RING_SIZE, sample_type)?, attrs::tracking(false));
-        Ok(Self {
-            participle,
-            decoders,
-            configs,
-            inherited,
-            lost: 0,
-            has_overrun: false,
-            limits: Vec::new(),
-        })
+        let inherited = InheritedEvents::new(rings, attrs::tracking(false));
+        let (lost, has_overrun, limits) = Default::default();
+        Self { participle, decoders, configs, inherited, lost, has_overrun, limits }
     }
 
     /// The most kernel memory that its ring buffers pin, in bytes.

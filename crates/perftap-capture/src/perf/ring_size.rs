@@ -23,6 +23,12 @@ pub(super) fn size_per_cpu(wanted: usize, cpus: usize) -> usize {
     wanted.next_power_of_two().min(fair_share).max(MIN_SIZE)
 }
 
+/// A size of up to `wanted` that leaves half of the locked memory to rings that are opened later.
+pub(super) fn shared_size(wanted: usize) -> usize {
+    let cpus = proc::online_cpus().len();
+    LockLimit::raise().map_or(wanted, |it| wanted.min(it.fit(2 * wanted, cpus) / 2))
+}
+
 /// What `perf_mmap` in kernel/events/core.c lets a process lock.
 #[derive(Clone, Copy)]
 pub(super) struct LockLimit {

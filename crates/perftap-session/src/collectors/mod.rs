@@ -50,7 +50,7 @@ impl Collectors {
     ) -> Result<(Self, Box<dyn Driver>)> {
         let mut policy = LocalPolicyCheck::default();
         policy.check()?;
-        let poller = ptrace::ProcPoller::default();
+        let (poller, counters) = (ptrace::ProcPoller::default(), select::counters(options)?);
         let (SelectedCollector { collector, event, service }, mode) =
             open(options, kind, search.clone(), &poller)?;
         let collectors = Self {
@@ -65,7 +65,7 @@ impl Collectors {
             policy,
             logged: Vec::new(),
             logger: None,
-            counters: select::counters(options)?,
+            counters,
             early: Vec::new(),
             notices: Vec::new(),
         };

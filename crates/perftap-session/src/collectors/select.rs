@@ -118,6 +118,7 @@ pub(super) fn logger(
 
 /// The collector of the events that are counted for each traced call, if any are.
 pub(super) fn counters(options: &RecordOptions) -> Result<Option<Box<dyn Collector>>> {
+    check(options)?;
     let events = options.counted.iter().map(|(event, _)| events::resolve_counted(event));
     let events = events.collect::<Result<Vec<_>>>()?;
     Ok(if events.is_empty() { None } else { Some(Box::new(Logger::counting(&events)?)) })

@@ -54,7 +54,10 @@ fn the_probes_report_each_entry_and_return() {
     assert_eq!([1, 2, 3].map(|it| child.outer(it)), [23, 25, 27]);
     let events = tracer.take().steps.into_iter().flat_map(|it| it.steps);
     let calls = events.filter_map(|it| match it.kind {
-        CallEventKind::Enter(number) => Some(Some(tracer.function(number).unwrap().address - TEXT)),
+        CallEventKind::Enter(number) => match tracer.function(number) {
+            Some(perftap_stacks::Traced::Function(it)) => Some(Some(it.address - TEXT)),
+            _ => panic!("{number} is no native function"),
+        },
         CallEventKind::Leave => Some(None),
         _ => None,
     });
