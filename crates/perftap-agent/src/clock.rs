@@ -14,18 +14,20 @@ pub(crate) struct TscClock {
     anchor: (u64, u64),
     /// Nanoseconds per tick, in fixed point.
     rate: i64,
+    /// Over how many nanoseconds that was measured. It is precise for about as long again.
+    span: u64,
 }
 
 impl TscClock {
     pub fn new() -> Self {
-        let mut clock = Self { anchor: read_both(), rate: 0 };
+        let mut clock = Self { anchor: read_both(), rate: 0, span: 0 };
         std::thread::sleep(Duration::from_millis(2));
         clock.measure();
         clock
     }
 
     pub fn refresh(&mut self) {
-        if clock::now() - self.anchor.1 > RESYNC_INTERVAL {
+        if clock::now() - self.anchor.1 > RESYNC_INTERVAL.min(2 * self.span) {
             self.measure();
         }
     }
@@ -51,7 +53,7 @@ impl TscClock {
         let (before, now) = (self.anchor, read_both());
         let (ticks, time) = (now.0.wrapping_sub(before.0).max(1), now.1 - before.1);
         self.rate = ((u128::from(time) << FRACTION_BITS) / u128::from(ticks)).max(1) as i64;
-        self.anchor = now;
+        (self.anchor, self.span) = (now, time);
     }
 }
 

@@ -291,7 +291,7 @@ impl Loader {
         (profile.code, profile.stacks) =
             (code, Stacks::new(&self.stacks, &frame_sites, &self.leaf_stacks));
 
-        profile.heap.finish(HeapSource::of(&profile.code));
+        profile.heap.finish(HeapSource::of(profile.code.modules.iter().map(|it| &*it.name)));
         if profile.holds.heap {
             wrappers::strip_allocator_frames(&mut profile);
             wrappers::infer_wrappers(&mut profile, self.wrappers.is_some());

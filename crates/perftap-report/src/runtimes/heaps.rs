@@ -2,7 +2,6 @@
 
 use super::{dotnet, java};
 use crate::display::units;
-use crate::model::Code;
 
 /// .NET's sampling interval. Samples taken at a stride each have their own interval, close to this.
 const DOTNET_INTERVAL: u32 = 100 << 10;
@@ -17,9 +16,9 @@ pub(crate) enum HeapSource {
 }
 
 impl HeapSource {
-    /// The first, if a recording has several.
-    pub(crate) fn of(code: &Code) -> Self {
-        let has = |runs: fn(&str) -> bool| code.modules.iter().any(|it| runs(&it.name));
+    /// That of a recording with modules of these names; the first, if it has several.
+    pub(crate) fn of<'a>(modules: impl Iterator<Item = &'a str> + Clone) -> Self {
+        let has = |runs: fn(&str) -> bool| modules.clone().any(runs);
         match () {
             () if has(|it| dotnet::RUNTIME.runs(it)) => Self::DotNet,
             () if has(|it| java::RUNTIME.runs(it)) => Self::Java,

@@ -29,7 +29,7 @@ fn running(stacks: &[&str]) -> Profile {
 fn only_a_native_build_without_lines_is_to_be_rebuilt() {
     for (stack, wanted) in [
         ("work", "Build it with -g"),
-        ("App.dll!work", "no source lines for .NET"),
+        ("App.dll!work", "portable PDB"),
         ("[python]!work@app.py:0", "kept no lines"),
         ("[java]!work", "kept no lines"),
         ("[jit]!work", "jitdump"),

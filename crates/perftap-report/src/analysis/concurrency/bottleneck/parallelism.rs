@@ -115,7 +115,10 @@ impl<'p> Solo<'_, 'p> {
         };
         // A stage of a pipeline may run a little of the others' code, on a runtime's thread.
         let elsewhere = self.paths_of(true).filter(|it| !it.has(function)).count();
-        let has_phases = has_one_lead && elsewhere * MAX_PHASE_RATIO >= self.paths_of(true).count();
+        // Without wakers, no other evidence of phases will follow.
+        let has_phases = has_one_lead
+            && (elsewhere * MAX_PHASE_RATIO >= self.paths_of(true).count()
+                || !self.selection.profile.schedule.has_wakers());
         if has_siblings || self.is_often(|it| it.has_pair(&|_, path| path.has(function))) {
             self.is_one_job(tasks).then_some(BottleneckKind::UnevenWork)
         } else if has_phases && takes_part(self.paths_of(true), self.paths_of(false), function) {

@@ -15,16 +15,19 @@ KEPT void touch(volatile char *memory, int pages)
         memory[page * PAGE] = 1;
 }
 
-KEPT void ask(int times)
-{
-    while (times-- > 0)
-        sink = syscall(SYS_getppid);
-}
-
 KEPT void compute(void)
 {
-    for (int round = 0; round < 1000; round++)
+    for (int round = 0; round < 5000; round++)
         sink += round;
+}
+
+KEPT void ask(int times)
+{
+    /* Events are matched to calls by their times, which are less precise than a system call is long. */
+    compute();
+    while (times-- > 0)
+        sink = syscall(SYS_getppid);
+    compute();
 }
 
 KEPT void handle(char *memory)
