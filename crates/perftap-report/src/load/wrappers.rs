@@ -105,7 +105,7 @@ impl WrapperCandidate {
 }
 
 /// Name prefixes of functions that only forward a request to the allocator.
-const FORWARDERS: [&str; 13] = [
+const FORWARDERS: [&str; 17] = [
     "operator new",
     "__rust_alloc",
     "__rust_realloc",
@@ -119,6 +119,10 @@ const FORWARDERS: [&str; 13] = [
     "std::allocator<",
     "std::allocator_traits<",
     "__gnu_cxx::new_allocator<",
+    "runtime.mallocgc",
+    "runtime.newobject",
+    "runtime.newarray",
+    "runtime.makeslice",
 ];
 
 /// Attributes the cost of `operator new` and similar functions to their callers, as for `malloc`.

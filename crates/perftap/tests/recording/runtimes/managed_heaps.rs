@@ -137,6 +137,7 @@ mod go {
                 assert_heap(env, "main", "allocations.go", &truth);
                 let profile = env.profile("out");
                 assert_eq!(profile.under("main.small;main.newOrder"), profile.under("main.small"), "{profile}");
+                assert_eq!(profile.weight_matching("runtime.mallocgc"), 0, "{profile}");
                 assert_eq!(program.ask("rate"), 0);
                 program.finish().succeeded();
             }
