@@ -21,7 +21,7 @@ pub fn dotnet(bench: &Bench) {
             "configProperties": {{"System.Globalization.Invariant": true}}}}}}' > Traced.runtimeconfig.json"#
     ));
     let each = |prefix: &&str| {
-        let line = format!("XDG_DATA_HOME=$PWD {prefix} ./dotnet Traced.dll time:{ROUNDS}");
+        let line = format!("XDG_DATA_HOME=$PWD/data {prefix} ./dotnet Traced.dll time:{ROUNDS}");
         figure(&bench.run(&line), "done") / (3.0 * ROUNDS)
     };
     let times =

@@ -92,3 +92,32 @@ fn a_full_map_evicts_the_tables_that_were_used_least_recently() {
     probes.execute(ProbeCommand::UnloadTables(HOT_FILE));
     assert_eq!(sample_call(&mut probes).0, StackFormat::TableMiss);
 }
+
+/// The kernel's timer stands in for the cycle counter, which a virtual machine may lack.
+#[test]
+fn samples_of_cycles_add_up_to_the_cpu_time_while_the_period_varies() {
+    if !is_allowed() {
+        return skip("eBPF");
+    }
+    let mut event = events::resolve("timer", Default::default()).unwrap();
+    (event.trigger, event.nominal_hz) = (events::Trigger::Cycles, 1_000_000_000);
+    let config = ProbeConfig { event: Some(event), hooks: Hooks::None, scope: Default::default() };
+    let mut probes = Probes::new(&config).unwrap();
+    probes.follow(std::process::id()).unwrap();
+    probes.execute(ProbeCommand::SetPaused(Some(Vec::new())));
+    let (began, tid, mut weights) =
+        (clock::thread_cpu_time(), rustix::thread::gettid().as_raw_pid() as u32, Vec::new());
+    for round in 1..=100 {
+        while clock::thread_cpu_time() - began < round * 10_000_000 {}
+        let mut batch = Vec::new();
+        probes.take(&mut batch, false).unwrap();
+        let own = records::split(&batch)
+            .filter_map(Record::parse)
+            .filter(|it| it.header.kind == Kind::Sample && it.header.tid == tid);
+        weights.extend(own.map(|it| it.header.payload.sample().unwrap().weight));
+    }
+    let (truth, total) = (clock::thread_cpu_time() - began, weights.iter().sum::<u64>());
+    assert!(total.abs_diff(truth) <= truth / 12, "{total}, not {truth}");
+    weights.sort_unstable();
+    assert!(weights[weights.len() * 9 / 10] > weights[weights.len() / 10] / 4 * 5, "{weights:?}");
+}
