@@ -9,14 +9,14 @@ use rustc_hash::FxHashMap;
 use crate::runtime::{InstanceContext, MAX_EVENT_DELAY};
 
 /// A process's threads, with those that have just exited.
-pub(crate) struct Threads {
+pub(crate) struct ThreadIdMap {
     /// Maps each thread's namespace-local tid to ours, if the process is in another pid namespace.
     tids: Option<FxHashMap<u32, u32>>,
     /// The threads that have ended, and when.
     ended: FxHashMap<u32, (ThreadId, u64)>,
 }
 
-impl Threads {
+impl ThreadIdMap {
     pub(crate) fn new(InstanceContext { pid, session, .. }: &mut InstanceContext) -> Self {
         let pairs = session.recorder().tids(*pid).into_iter().filter_map(with_inner_id);
         let tids = proc::inner_id(*pid).is_some_and(|it| it != *pid).then(|| pairs.collect());

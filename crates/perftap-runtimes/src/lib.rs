@@ -25,7 +25,10 @@ pub use go::{Goroutines, HeapProfile};
 pub use interpreter::Interpreter;
 pub use jvm::{HeapDecoder, HeapMessage};
 pub use launch::{Launch, LaunchSetup, RecordingKind};
-pub use registry::{Detected, RUNTIMES, SymbolFormatter, by_name, is_native_library, launch_setup};
+pub use registry::{
+    Detected, RUNTIMES, SymbolFormatter, are_native_libraries, by_name, is_native_library,
+    launch_setup,
+};
 pub use runtime::{
     AttachOptions, Heap, Instance, InstanceContext, LaunchWatcher, MAX_EVENT_DELAY, Runtime,
     SessionContext, Symbol, Version,

@@ -39,6 +39,11 @@ pub fn is_native_library(pattern: &str) -> bool {
     pattern.contains(".so")
 }
 
+/// Whether there are such patterns, and no others.
+pub fn are_native_libraries(patterns: &[String]) -> bool {
+    !patterns.is_empty() && patterns.iter().all(|it| is_native_library(it))
+}
+
 /// A runtime that a process or a program has.
 #[derive(Clone, Copy)]
 pub struct Detected {
@@ -85,8 +90,7 @@ impl Detected {
     /// Fails if trace mode, with these `--include` patterns, is asked for code that the runtime
     /// generates. Native libraries may be traced in any process.
     pub fn check_tracing(self, include: &[String], is_starting: bool) -> Result<()> {
-        let is_native = !include.is_empty() && include.iter().all(|it| is_native_library(it));
-        if is_native || !self.runtime.has_jit() {
+        if are_native_libraries(include) || !self.runtime.has_jit() {
             return Ok(());
         }
         if let Some(recipe) = self.runtime.trace_recipe() {

@@ -42,7 +42,7 @@ impl CallEvent {
 /// What a thread did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CallEventKind {
-    /// It entered the [`Traced`] function with this number.
+    /// It entered the [`TracedCode`] function with this number.
     Enter(u32),
     /// It went on with an earlier call of that function, as an async method does after an `await`.
     Rejoin(u32),
@@ -59,7 +59,7 @@ pub enum CallEventKind {
 }
 
 /// What has a probe.
-pub enum Traced {
+pub enum TracedCode {
     /// Native code.
     Function(TracedFunction),
     /// Managed code.

@@ -2,7 +2,7 @@
 
 use perftap_format::{Calls, FrameId, Move, Nanos, SegmentBuilder, StackId, ThreadId};
 
-use crate::{CallEvent, CallEventKind, Recorder, Traced};
+use crate::{CallEvent, CallEventKind, Recorder, TracedCode};
 
 /// A record is written once it has this many bytes, so that chunks keep their size.
 const MAX_RECORD_SIZE: usize = 256 << 10;
@@ -18,7 +18,7 @@ pub struct CallWriter<'a> {
     /// The frames that have been defined.
     pub frames: &'a mut TracedFrames,
     /// Looks up a function by its number.
-    pub describe: &'a dyn Fn(u32) -> Option<Traced>,
+    pub describe: &'a dyn Fn(u32) -> Option<TracedCode>,
 }
 
 /// One thread's open calls. They are followed during a pause too, so that paths are whole after it.

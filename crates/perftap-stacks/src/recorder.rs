@@ -246,11 +246,13 @@ impl Recorder {
     pub(crate) fn traced_frame(
         &mut self,
         number: u32,
-        function: Option<crate::Traced>,
+        function: Option<crate::TracedCode>,
     ) -> perftap_format::FrameId {
         match function {
-            Some(crate::Traced::Function(it)) => self.frames.traced(it, &mut self.output.segment),
-            Some(crate::Traced::Method(it)) => {
+            Some(crate::TracedCode::Function(it)) => {
+                self.frames.traced(it, &mut self.output.segment)
+            }
+            Some(crate::TracedCode::Method(it)) => {
                 self.frames.traced_method(number, it, &mut self.output.segment)
             }
             None => self.frames.label("[unknown]", &mut self.output.segment),

@@ -17,11 +17,11 @@ pub struct Watchdog {
 }
 
 /// Undoes a change to another process's memory when it is dropped, or when we die.
-pub struct Restorer {
+pub struct MemoryRestorer {
     _process: Watchdog,
 }
 
-impl Restorer {
+impl MemoryRestorer {
     /// The word at `address` of a `mem` file gets back its `original` value, if it still has `ours`.
     pub fn new(memory: impl AsFd, address: u64, ours: u64, original: u64) -> io::Result<Self> {
         let _process = Watchdog::fork(memory.as_fd(), |heartbeat| {

@@ -1,6 +1,6 @@
 //! Which functions are traced.
 
-use perftap_runtimes::is_native_library;
+use perftap_runtimes::{are_native_libraries, is_native_library};
 use serde::{Deserialize, Serialize};
 
 /// Patterns for the functions to trace. `*` stands for any text and `?` for one character.
@@ -58,7 +58,7 @@ impl Selection {
     pub(crate) fn of_assemblies(&self) -> Option<Self> {
         let include =
             Vec::from_iter(self.include.iter().filter(|it| !is_native_library(it)).cloned());
-        (!include.is_empty() || self.include.is_empty()).then(|| Self { include, ..self.clone() })
+        (!are_native_libraries(&self.include)).then(|| Self { include, ..self.clone() })
     }
 
     /// Whether calls into a library are left out, though their callers are traced.

@@ -43,14 +43,14 @@ pub(super) fn link(modules: &[Module], agent: Agent, memory: &Memory) -> Result<
     Ok(())
 }
 
-pub(super) struct Assemblies {
+pub(super) struct ProfilerRequests {
     drain: Arc<Mutex<Drain>>,
     site_table: Arc<Mutex<SiteTable>>,
     /// The path of each assembly whose methods are about to be listed, by its pid and request.
     paths: FxHashMap<(u32, u64), Arc<str>>,
 }
 
-impl Assemblies {
+impl ProfilerRequests {
     pub fn new(drain: Arc<Mutex<Drain>>, site_table: Arc<Mutex<SiteTable>>) -> Self {
         Self { drain, site_table, paths: FxHashMap::default() }
     }

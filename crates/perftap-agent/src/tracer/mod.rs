@@ -29,7 +29,7 @@ use perftap_binary::names::Search;
 use perftap_capture::ptrace::{self, ProcPoller};
 use perftap_format::Skipped;
 use perftap_proc as proc;
-use perftap_stacks::{CallEventBatch, Event, EventKind, HeapEvent, Traced};
+use perftap_stacks::{CallEventBatch, Event, EventKind, HeapEvent, TracedCode};
 use perftap_sys::clock;
 use perftap_sys::log::LogError;
 use perftap_sys::threads::lock;
@@ -262,10 +262,12 @@ impl Tracer {
     }
 
     /// The function that this number refers to in call events.
-    pub fn function(&self, number: u32) -> Option<Traced> {
+    pub fn function(&self, number: u32) -> Option<TracedCode> {
         let mut site_table = lock(&self.shared.site_table);
         let method = site_table.methods.get(&(number + FIRST_FUNCTION)).cloned();
-        method.map(Traced::Method).or_else(|| site_table.function(number).map(Traced::Function))
+        method
+            .map(TracedCode::Method)
+            .or_else(|| site_table.function(number).map(TracedCode::Function))
     }
 
     /// The patterns to include that have matched nothing so far.

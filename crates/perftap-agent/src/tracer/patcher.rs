@@ -13,7 +13,7 @@ use perftap_sys::threads::lock;
 use rustc_hash::FxHashMap;
 use tracing::{info, warn};
 
-use super::assemblies::{self, Assemblies};
+use super::assemblies::{self, ProfilerRequests};
 use super::drain::Drain;
 use super::interpreters::{Interpreters, LoadedInterpreter};
 use super::modules::{Module, Modules, may_limit_heap, may_mlockall};
@@ -77,7 +77,7 @@ pub(super) struct Patcher {
     site_table: Arc<Mutex<SiteTable>>,
     modules: Modules,
     interpreters: Interpreters,
-    assemblies: Assemblies,
+    assemblies: ProfilerRequests,
     plan_cache: PlanCache,
     budget: Budget,
     /// By the inode of the shared memory.
@@ -95,7 +95,7 @@ impl Patcher {
         let plan_cache = PlanCache::new(drain.clone(), site_table.clone(), records_heap);
         let interpreters = Interpreters::new(drain.clone());
         Self {
-            assemblies: Assemblies::new(drain.clone(), site_table.clone()),
+            assemblies: ProfilerRequests::new(drain.clone(), site_table.clone()),
             records_heap,
             drain,
             site_table,

@@ -19,14 +19,14 @@ const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
 
 /// A period, in the event's unit.
 #[derive(Clone, Copy)]
-pub(crate) struct Period {
+pub(crate) struct SamplePeriod {
     pub(crate) length: u64,
     /// What a sample stands for. A change of period discards the part of the old one that has
     /// passed, half of it on average, and the samples until the next change make up for that.
     pub(crate) weight: u64,
 }
 
-impl Period {
+impl SamplePeriod {
     pub(crate) fn fixed(length: u64) -> Self {
         Self { length, weight: length }
     }
@@ -56,13 +56,13 @@ impl Dither {
     }
 
     /// The next period, if it is due.
-    pub(crate) fn poll(&mut self, count: u64) -> Option<Period> {
+    pub(crate) fn poll(&mut self, count: u64) -> Option<SamplePeriod> {
         let passed = count.checked_sub(self.changed_at).filter(|&it| it >= self.spacing)?;
         (self.changed_at, self.position) = (count, (self.position + GOLDEN_RATIO).fract());
         let length = self.nominal as f64 / (1.0 + SPREAD * (2.0 * self.position - 1.0));
         let length = length.max(TIMER_MIN_PERIOD.min(self.nominal) as f64);
         let weight = length / (1.0 - length / 2.0 / passed as f64);
-        Some(Period { length: length as u64, weight: weight as u64 })
+        Some(SamplePeriod { length: length as u64, weight: weight as u64 })
     }
 }
 
@@ -76,7 +76,8 @@ mod tests {
         const POLL: u64 = 50_000_000;
         let mut dither = Dither::new(NOMINAL, 0);
         assert!(dither.poll(31 * NOMINAL).is_none());
-        let periods: Vec<Period> = (1..=1000).filter_map(|it| dither.poll(it * POLL)).collect();
+        let periods: Vec<SamplePeriod> =
+            (1..=1000).filter_map(|it| dither.poll(it * POLL)).collect();
         let samples: u64 = periods.iter().map(|it| POLL / it.length).sum();
         let weight: u64 = periods.iter().map(|it| POLL / it.length * it.weight).sum();
         assert!(samples.abs_diff(1000 * POLL / NOMINAL) < 600, "{samples}");

@@ -59,11 +59,10 @@ impl Logger {
                 (EventConfig { attr, cpus: source.cpus.clone() }, Box::new(decode))
             })
         });
-        let user_only =
-            |it: &SamplingEvent| {
-                (!it.kernel).then(|| format!(
-            "The counts of {} leave out those in system calls, which only root may see.", it.name))
-            };
+        let user_only = |SamplingEvent { name, kernel, .. }: &SamplingEvent| {
+            let unseen = "those in system calls, which only root may see";
+            (!kernel).then(|| format!("The counts of {name} leave out {unseen}."))
+        };
         let limits = events.iter().flat_map(|it| it.notices.iter().cloned().chain(user_only(it)));
         let rings = Rings::new(shared_size(RING_SIZE), attrs::COUNTING_SAMPLE)?;
         Ok(Self { limits: limits.collect(), ..Self::of("counted", rings, sources) })

@@ -13,7 +13,7 @@ use super::records::{Body, Entry};
 use super::rings::{Rings, Stream};
 use super::sampler::{ring_size, syscall};
 use crate::denial::{self, EventScope};
-use crate::events::dither::{Dither, Period};
+use crate::events::dither::{Dither, SamplePeriod};
 use crate::events::{SamplingEvent, Source, Trigger};
 use crate::{Collector, EventBatch, IsOn, Reconciliation};
 
@@ -32,7 +32,7 @@ pub struct MachineSampler {
     is_on: bool,
     /// Only for the timer.
     dither: Option<Dither>,
-    period: Period,
+    period: SamplePeriod,
 }
 
 impl MachineSampler {
@@ -44,7 +44,7 @@ impl MachineSampler {
         let dither = || Dither::for_cpus(event.interval, clock::now(), rings.cpus().len());
         let mut sampler = Self {
             dither: (event.trigger == Trigger::Timer).then(dither),
-            period: Period::fixed(event.interval),
+            period: SamplePeriod::fixed(event.interval),
             rings,
             event,
             tracking: Vec::new(),

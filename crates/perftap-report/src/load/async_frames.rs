@@ -15,7 +15,7 @@ const RESUMING_METHODS: [&str; 3] =
 const BUILDERS: &str = "System.Runtime.CompilerServices.Async";
 
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+enum AsyncFrameKind {
     Body,
     Resume,
     /// A builder's `Start`, between a stub and the first part of its body.
@@ -25,7 +25,7 @@ enum Role {
 
 /// What the frames of a stack say about the next one.
 #[derive(Clone, Copy, Default)]
-struct Context {
+struct OuterFrames {
     /// The caller of the outermost frame that resumes a state machine, and whether a body follows it.
     resumed: Option<(StackId, bool)>,
     /// The innermost frame other than a builder's: its function's index, and its caller.
@@ -36,46 +36,51 @@ struct Context {
 pub(super) fn rearrange(code: &mut Definitions, stacks: &mut [StackNode]) {
     let roles = Vec::from_iter(code.functions.iter_mut().map(|function| {
         let is_managed = code.modules[function.module.index()].path.ends_with(".dll");
-        function.name.as_mut().filter(|_| is_managed).map_or(Role::Other, rename)
+        function.name.as_mut().filter(|_| is_managed).map_or(AsyncFrameKind::Other, rename)
     }));
-    if !roles.contains(&Role::Body) {
+    if !roles.contains(&AsyncFrameKind::Body) {
         return;
     }
-    let mut contexts = vec![Context::default(); StackId::FIRST.index()];
+    let mut contexts = vec![OuterFrames::default(); StackId::FIRST.index()];
     for node in stacks {
         let function = code.frames[node.frame.index()].1.first().map(|it| it.function.index());
-        let (role, caller) = (function.map_or(Role::Other, |it| roles[it]), node.parent);
+        let (role, caller) = (function.map_or(AsyncFrameKind::Other, |it| roles[it]), node.parent);
         let name = |index: usize| &code.functions[index].name;
         node.parent = match (role, contexts[caller.index()]) {
-            (Role::Resume, Context { resumed: Some((outer, true)), .. }) => outer,
-            (Role::Body, Context { stub: Some((stub, outer)), .. })
-                if roles[stub] != Role::Body && function.map(name) == Some(name(stub)) =>
+            (AsyncFrameKind::Resume, OuterFrames { resumed: Some((outer, true)), .. }) => outer,
+            (AsyncFrameKind::Body, OuterFrames { stub: Some((stub, outer)), .. })
+                if roles[stub] != AsyncFrameKind::Body
+                    && function.map(name) == Some(name(stub)) =>
             {
                 outer
             }
             _ => caller,
         };
-        let Context { resumed, stub } = contexts[node.parent.index()];
-        contexts.push(Context {
+        let OuterFrames { resumed, stub } = contexts[node.parent.index()];
+        contexts.push(OuterFrames {
             resumed: match role {
-                Role::Resume => resumed.or(Some((node.parent, false))),
-                Role::Body => resumed.map(|it| (it.0, true)),
-                Role::Start | Role::Other => resumed,
+                AsyncFrameKind::Resume => resumed.or(Some((node.parent, false))),
+                AsyncFrameKind::Body => resumed.map(|it| (it.0, true)),
+                AsyncFrameKind::Start | AsyncFrameKind::Other => resumed,
             },
-            stub: if role == Role::Start { stub } else { function.zip(Some(node.parent)) },
+            stub: if role == AsyncFrameKind::Start {
+                stub
+            } else {
+                function.zip(Some(node.parent))
+            },
         });
     }
 }
 
-fn rename(name: &mut String) -> Role {
+fn rename(name: &mut String) -> AsyncFrameKind {
     if name.contains(BOX_CLASS) && RESUMING_METHODS.iter().any(|it| name.ends_with(it)) {
-        Role::Resume
+        AsyncFrameKind::Resume
     } else if name.starts_with(BUILDERS) && name.ends_with(".Start") {
-        Role::Start
+        AsyncFrameKind::Start
     } else if let Some(method) = name.strip_suffix(".MoveNext").and_then(state_machine_method) {
         *name = method;
-        Role::Body
+        AsyncFrameKind::Body
     } else {
-        Role::Other
+        AsyncFrameKind::Other
     }
 }

@@ -115,7 +115,7 @@ pub(super) fn trace_notices(trace: &Trace, scope: &Scope) -> impl Iterator<Item 
         let interval = units::count(it.interval);
         format!("The counts of {} are estimates, from one in {interval} events.", it.name)
     });
-    dropped.into_iter().chain(skipped).chain(Vec::from_iter(estimated))
+    dropped.into_iter().chain(skipped).chain(estimated)
 }
 
 /// A notice for each reason why the heap statistics are inexact.

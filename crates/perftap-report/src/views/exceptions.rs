@@ -17,7 +17,7 @@ const BRIEF_CALLERS: usize = 4;
 
 /// The throws of one type from one stack of the program's own functions.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Throw<'p> {
+struct ThrowSite<'p> {
     class: &'p str,
     function: FunctionKey,
     at: Option<(u32, u32)>,
@@ -29,7 +29,7 @@ struct Throw<'p> {
 fn ranked<'p>(
     selection: &Selection<'p>,
     with_callers: bool,
-) -> Vec<(Throw<'p>, Option<SourceLine>, u64)> {
+) -> Vec<(ThrowSite<'p>, Option<SourceLine>, u64)> {
     let (code, stacks) = (selection.code(), &selection.stacks);
     let mut counts = FxHashMap::default();
     for node in stacks.nodes().filter(|&node| stacks.cost(node).own > 0) {
@@ -41,7 +41,7 @@ fn ranked<'p>(
         let mut own = path.clone().filter(is_own);
         let Site { function, at, .. } =
             *own.next().or(path.clone().next()).unwrap_or(selection.site(node));
-        let throw = Throw {
+        let throw = ThrowSite {
             class: name.strip_prefix(THROW_PREFIX).unwrap_or(name),
             function,
             at: at.map(|it| (it.file.0, it.line)),

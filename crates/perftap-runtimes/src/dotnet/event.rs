@@ -79,7 +79,7 @@ pub struct IlMap {
     pub offsets: IlOffsets,
 }
 
-/// A throw or rethrow. The exception's message is not kept, since it may hold a user's data.
+/// A throw. The exception's message is not kept, since it may hold a user's data.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Throw {
     /// When.

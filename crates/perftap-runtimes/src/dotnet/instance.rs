@@ -15,7 +15,7 @@ use super::event::{Allocation, IlMap, MAX_STACK_DEPTH, Method, RuntimeEvent, Thr
 use super::osr::{OsrFrameFixup, PLACEHOLDER_ADDRESSES};
 use super::pdb::{Pdb, PdbId};
 use crate::jit::ProcessFs;
-use crate::late_events::{Threads, write_collections};
+use crate::late_events::{ThreadIdMap, write_collections};
 use crate::runtime::{Instance, InstanceContext};
 
 const MAX_THROWS_IN_RECORD: usize = 16 << 10;
@@ -27,7 +27,7 @@ pub(super) struct DotNetProcess {
     pdbs: FxHashMap<PdbId, Option<Pdb>>,
     /// Runtime events that are ahead of the kernel's events.
     early: VecDeque<RuntimeEvent>,
-    threads: Threads,
+    threads: ThreadIdMap,
 }
 
 impl Instance for DotNetProcess {
@@ -82,7 +82,7 @@ impl DotNetProcess {
         let kind = EventKind::Mapped(Mapping::new(PLACEHOLDER_ADDRESSES, 0, None));
         recorder.apply(Event { time, pid, tid: pid, kind });
         let (osr_fixup, pdbs, early) = Default::default();
-        Self { client, osr_fixup, pdbs, early, threads: Threads::new(process) }
+        Self { client, osr_fixup, pdbs, early, threads: ThreadIdMap::new(process) }
     }
 
     fn map(&mut self, mapping: &mut Mapping) {

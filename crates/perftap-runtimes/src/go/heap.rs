@@ -10,7 +10,7 @@ use perftap_proc as proc;
 use perftap_proc::files::without_deleted_suffix;
 use perftap_stacks::{ManagedObjectTable, Mapping, RawSample};
 use perftap_sys::clock;
-use perftap_sys::watchdog::Restorer;
+use perftap_sys::watchdog::MemoryRestorer;
 use rustc_hash::FxHashMap;
 
 use super::IDLE_FACTOR;
@@ -33,7 +33,7 @@ pub(crate) struct GoHeap {
     /// The sampling interval to set, if sampling is off.
     wanted_interval: u32,
     /// Switches sampling off again.
-    restorer: Option<Restorer>,
+    restorer: Option<MemoryRestorer>,
     /// The numbers of each bucket's recorded objects that have not been freed.
     alive: FxHashMap<usize, Vec<u64>>,
     alive_count: u64,
@@ -95,7 +95,7 @@ impl GoHeap {
         }
         let (address, wanted) = (self.profile.rate, u64::from(self.wanted_interval));
         if self.restorer.is_none() {
-            let restorer = Restorer::new(&self.memory, address, wanted, 0);
+            let restorer = MemoryRestorer::new(&self.memory, address, wanted, 0);
             self.restorer = Some(restorer.context("cannot start a process; check `ulimit -u`")?);
         }
         if self.memory.write_all_at(&wanted.to_le_bytes(), address).is_err() {

@@ -15,7 +15,7 @@ use perftap_binary::Image;
 use perftap_binary::names::{Location, Search};
 use perftap_capture::ptrace::ProcPoller;
 use perftap_proc as proc;
-use perftap_stacks::{CodeFile, Event, EventKind, Traced, TracedFunction};
+use perftap_stacks::{CodeFile, Event, EventKind, TracedCode, TracedFunction};
 use perftap_sys::log::LogError;
 use perftap_sys::threads::lock;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -184,9 +184,9 @@ impl Tracer {
     }
 
     /// The function that this number refers to in call events.
-    pub fn function(&self, number: u32) -> Option<Traced> {
+    pub fn function(&self, number: u32) -> Option<TracedCode> {
         match &mut *lock(&self.remote) {
-            Some(remote) => remote.function(number).map(Traced::Function),
+            Some(remote) => remote.function(number).map(TracedCode::Function),
             None => self.local.function(number),
         }
     }

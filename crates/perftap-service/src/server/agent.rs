@@ -93,7 +93,7 @@ pub(super) fn serve(connection: &mut Connection, first: u32, work: AgentMode) ->
             AgentRequest::Function(number) => {
                 let function = tracer.function(number).and_then(|it| {
                     // Methods are traced only from a program's start, and so never through the service.
-                    let perftap_stacks::Traced::Function(it) = it else { return None };
+                    let perftap_stacks::TracedCode::Function(it) = it else { return None };
                     Some((files.entry(it.file.key()).or_insert(it.file).key(), it.address, it.name))
                 });
                 connection.reply(Ok(function))?;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt, io};
 
 use anyhow::{Context, Result, ensure};
-use perftap_runtimes::{dotnet, is_native_library, launch_setup};
+use perftap_runtimes::{are_native_libraries, dotnet, launch_setup};
 use perftap_session::control::{Peer, Reply, Request, Target};
 use perftap_session::{Mode, RecordOptions};
 use perftap_sys::spawn::{Credentials, HeldChild, Program};
@@ -83,8 +83,7 @@ impl Launch {
         if env::var_os("_").is_some_and(|path| is_own_executable(path.as_ref())) {
             variables.push(("_".into(), program.clone().into()));
         }
-        let include = &recorded.functions.include;
-        let is_native = !include.is_empty() && include.iter().all(|it| is_native_library(it));
+        let is_native = are_native_libraries(&recorded.functions.include);
         if recorded.mode == Some(Mode::Trace) && !is_native && dotnet::is_host(&program) {
             variables.extend(crate::environment::dotnet_variables()?);
         }

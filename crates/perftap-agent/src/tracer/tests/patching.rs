@@ -55,7 +55,7 @@ fn the_probes_report_each_entry_and_return() {
     let events = tracer.take().steps.into_iter().flat_map(|it| it.steps);
     let calls = events.filter_map(|it| match it.kind {
         CallEventKind::Enter(number) => match tracer.function(number) {
-            Some(perftap_stacks::Traced::Function(it)) => Some(Some(it.address - TEXT)),
+            Some(perftap_stacks::TracedCode::Function(it)) => Some(Some(it.address - TEXT)),
             _ => panic!("{number} is no native function"),
         },
         CallEventKind::Leave => Some(None),

@@ -21,7 +21,7 @@ use self::reopen::ThreadEvent;
 use super::records::{Body, Entry};
 use super::rings::{Rings, Stream};
 use crate::denial::{self, EventScope};
-use crate::events::dither::Period;
+use crate::events::dither::SamplePeriod;
 use crate::{EventBatch, IsOn, Reconciliation};
 
 /// File descriptors reserved for the targets' files, clients and other uses.
@@ -49,7 +49,7 @@ pub(super) struct SetEvent {
     pub(super) id: u64,
     pub(super) event_set: EventSetId,
     pub(super) config_index: usize,
-    pub(super) period: Period,
+    pub(super) period: SamplePeriod,
     /// With the nominal period.
     attr: Attr,
     cpu_index: usize,
@@ -64,7 +64,7 @@ impl SetEvent {
     }
 }
 
-struct Thread {
+struct FollowedThread {
     event_set: EventSetId,
     /// Which of the set's events it has.
     events: Vec<ThreadEvent>,
@@ -91,10 +91,10 @@ pub(super) struct InheritedEvents {
     /// Every open event, by its id.
     owners: FxHashMap<u64, Arc<SetEvent>>,
     /// The threads of each followed process.
-    processes: FxHashMap<u32, FxHashMap<u32, Thread>>,
+    processes: FxHashMap<u32, FxHashMap<u32, FollowedThread>>,
     /// The ids of the events that are due for another period, that cannot be given one, and that
     /// have been replaced.
-    to_reopen: FxHashMap<u64, Period>,
+    to_reopen: FxHashMap<u64, SamplePeriod>,
     fixed: FxHashSet<u64>,
     closed: Vec<u64>,
 }
@@ -266,14 +266,14 @@ impl InheritedEvents {
         }
     }
 
-    fn join(&mut self, pid: u32, tid: u32, thread: Thread) {
+    fn join(&mut self, pid: u32, tid: u32, thread: FollowedThread) {
         if let Some(event_set) = self.event_sets.get_mut(&thread.event_set) {
             event_set.thread_count += 1;
             self.processes.entry(pid).or_default().insert(tid, thread);
         }
     }
 
-    fn leave(&mut self, thread: Thread) {
+    fn leave(&mut self, thread: FollowedThread) {
         if let Some(event_set) = self.event_sets.get_mut(&thread.event_set) {
             event_set.thread_count -= 1;
         }
@@ -312,7 +312,8 @@ impl InheritedEvents {
         for (cpu_index, cpu) in self.cpus.iter().enumerate() {
             let open = |config_index, attr: Attr, stream| {
                 let (slot, period) = ((id, config_index, cpu_index), attr.sample_period);
-                self.open_event(tid, slot, (attr, stream), Period::fixed(period)).map(Arc::new)
+                self.open_event(tid, slot, (attr, stream), SamplePeriod::fixed(period))
+                    .map(Arc::new)
             };
             for (index, config) in configs.iter().enumerate() {
                 if config.cpus.as_ref().is_none_or(|cpus| cpus.contains(cpu)) {
@@ -327,7 +328,7 @@ impl InheritedEvents {
         let own = events.iter().cloned().map(ThreadEvent::new).collect();
         let event_set = EventSet { pid, events, thread_count: 0, tracking, enabled: false };
         self.event_sets.insert(id, event_set);
-        self.join(pid, tid, Thread { event_set: id, events: own });
+        self.join(pid, tid, FollowedThread { event_set: id, events: own });
         Ok(())
     }
 
@@ -336,7 +337,7 @@ impl InheritedEvents {
         tid: u32,
         (event_set, config_index, cpu_index): (EventSetId, usize, usize),
         (attr, stream): (Attr, Stream),
-        period: Period,
+        period: SamplePeriod,
     ) -> io::Result<SetEvent> {
         let mut with_period = attr;
         with_period.sample_period = period.length;

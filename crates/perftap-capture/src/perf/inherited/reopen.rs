@@ -10,8 +10,8 @@ use std::sync::Arc;
 use perftap_proc as proc;
 use perftap_sys::clock;
 
-use super::{InheritedEvents, SetEvent, Thread, descriptors_left};
-use crate::events::dither::{Dither, Period};
+use super::{FollowedThread, InheritedEvents, SetEvent, descriptors_left};
+use crate::events::dither::{Dither, SamplePeriod};
 use crate::perf::rings::Stream;
 
 /// A thread's own event, or its inherited copy of one.
@@ -33,7 +33,7 @@ impl ThreadEvent {
     }
 }
 
-impl Thread {
+impl FollowedThread {
     fn event_like(&mut self, like: &SetEvent) -> Option<&mut ThreadEvent> {
         let slot = (like.config_index, like.cpu_index);
         self.events.iter_mut().find(|it| (it.event.config_index, it.event.cpu_index) == slot)
@@ -58,7 +58,11 @@ impl InheritedEvents {
     }
 
     /// A new thread of `parent`, forked at `time`. Events that it may lack are reopened.
-    pub(super) fn inherit(&mut self, (pid, parent): (u32, u32), time: u64) -> Option<Thread> {
+    pub(super) fn inherit(
+        &mut self,
+        (pid, parent): (u32, u32),
+        time: u64,
+    ) -> Option<FollowedThread> {
         let parent = self.processes.get_mut(&pid)?.get_mut(&parent)?;
         for own in &mut parent.events {
             let is_earlier = own.event.reopened_at.is_some_and(|it| time < it);
@@ -67,13 +71,13 @@ impl InheritedEvents {
             }
         }
         let events = parent.events.iter().map(|it| ThreadEvent::new(it.event.clone())).collect();
-        Some(Thread { event_set: parent.event_set, events })
+        Some(FollowedThread { event_set: parent.event_set, events })
     }
 
     /// A thread of this set whose parent is not known. It is given the events of another, and those
     /// that it may lack are reopened.
-    pub(super) fn adopt(&mut self, id: super::EventSetId) -> Thread {
-        let mut thread = Thread { event_set: id, events: Vec::new() };
+    pub(super) fn adopt(&mut self, id: super::EventSetId) -> FollowedThread {
+        let mut thread = FollowedThread { event_set: id, events: Vec::new() };
         for event in self.event_sets.get(&id).into_iter().flat_map(|it| &it.events) {
             if thread.event_like(event).is_none() {
                 thread.events.push(ThreadEvent::new(event.clone()));
@@ -97,7 +101,7 @@ impl InheritedEvents {
     }
 
     /// Changes nothing if it fails, as it does for a thread that is no longer dumpable.
-    fn reopen(&mut self, old: &SetEvent, period: Period) -> io::Result<()> {
+    fn reopen(&mut self, old: &SetEvent, period: SamplePeriod) -> io::Result<()> {
         let mut threads = Vec::new();
         for (&pid, process) in &mut self.processes {
             for (&tid, thread) in process.iter_mut().filter(|it| it.1.event_set == old.event_set) {

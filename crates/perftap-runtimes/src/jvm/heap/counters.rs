@@ -19,7 +19,7 @@ const CAUSE_WORDS: u64 = 4;
 
 /// What a word of the counters holds.
 #[derive(Clone, Copy, PartialEq)]
-enum Counter {
+enum GcCounter {
     /// The number of young collections, of full ones, and of the pauses of concurrent ones.
     Young,
     Full,
@@ -34,9 +34,9 @@ enum Counter {
 /// The words that the agent reads at each pause, with their addresses. A JVM that runs with
 /// `-XX:-UsePerfData` has none.
 #[derive(Default)]
-pub struct Counters(Vec<(Counter, u64)>);
+pub struct GcCounters(Vec<(GcCounter, u64)>);
 
-impl Counters {
+impl GcCounters {
     pub(super) fn find(structs: &VmStructs, memory: &RemoteMemory) -> Option<Self> {
         let start = memory.word(structs.get("PerfMemory::_start")?, 0)?;
         let after = |base: u64, field| Some(base.wrapping_add(memory.u32(base, field)?.into()));
@@ -45,13 +45,13 @@ impl Counters {
         for entry in entries.take(memory.u32(start, ENTRY_COUNT)?.min(MAX_ENTRIES) as usize) {
             let name = memory.c_string(after(entry, ENTRY_NAME)?)?;
             let (counter, count) = match Vec::from_iter(name.split('.'))[..] {
-                ["sun", "gc", "collector", "0", "invocations"] => (Counter::Young, 1),
-                ["sun", "gc", "collector", "1", "invocations"] => (Counter::Full, 1),
-                ["sun", "gc", "collector", "2", "invocations"] => (Counter::Concurrent, 1),
-                ["sun", "gc", "generation", "0", "space", _, "used"] => (Counter::YoungBytes, 1),
-                ["sun", "gc", "generation", "1", "space", _, "used"] => (Counter::OldBytes, 1),
-                ["sun", "gc", "cause"] => (Counter::Cause, CAUSE_WORDS),
-                ["sun", "gc", "lastCause"] => (Counter::LastCause, CAUSE_WORDS),
+                ["sun", "gc", "collector", "0", "invocations"] => (GcCounter::Young, 1),
+                ["sun", "gc", "collector", "1", "invocations"] => (GcCounter::Full, 1),
+                ["sun", "gc", "collector", "2", "invocations"] => (GcCounter::Concurrent, 1),
+                ["sun", "gc", "generation", "0", "space", _, "used"] => (GcCounter::YoungBytes, 1),
+                ["sun", "gc", "generation", "1", "space", _, "used"] => (GcCounter::OldBytes, 1),
+                ["sun", "gc", "cause"] => (GcCounter::Cause, CAUSE_WORDS),
+                ["sun", "gc", "lastCause"] => (GcCounter::LastCause, CAUSE_WORDS),
                 _ => continue,
             };
             let data = after(entry, ENTRY_DATA)?;
@@ -77,20 +77,20 @@ impl Counters {
             let bytes = of(counter, after).into_iter().flat_map(u64::to_le_bytes);
             String::from_utf8_lossy(&Vec::from_iter(bytes.take_while(|&it| it != 0))).into_owned()
         };
-        let kinds = [Counter::Young, Counter::Full, Counter::Concurrent];
+        let kinds = [GcCounter::Young, GcCounter::Full, GcCounter::Concurrent];
         let [_, is_full, is_concurrent] = kinds.map(|it| sum(it, after) != sum(it, before));
         let is_young = !is_full && !is_concurrent;
         let heap_bytes =
-            sum(Counter::YoungBytes, after).saturating_add(sum(Counter::OldBytes, after));
-        let untouched = if is_young { sum(Counter::OldBytes, before) } else { 0 };
-        let cause = Some(text(Counter::Cause)).filter(|it| it != "No GC");
+            sum(GcCounter::YoungBytes, after).saturating_add(sum(GcCounter::OldBytes, after));
+        let untouched = if is_young { sum(GcCounter::OldBytes, before) } else { 0 };
+        let cause = Some(text(GcCounter::Cause)).filter(|it| it != "No GC");
         Collection {
             number: kinds.map(|it| sum(it, after) as u32).into_iter().fold(0, u32::wrapping_add),
             generation: if is_young { Generation::Zero } else { Generation::Two },
             is_background: is_concurrent && !is_full,
             reason: match cause {
                 _ if is_concurrent && !is_full => "concurrent cycle".into(),
-                cause => cause.unwrap_or_else(|| text(Counter::LastCause)),
+                cause => cause.unwrap_or_else(|| text(GcCounter::LastCause)),
             },
             start,
             end,

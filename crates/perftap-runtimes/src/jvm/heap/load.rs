@@ -13,7 +13,7 @@ use perftap_sys::handle::path_of;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Uid, chownat, fstat, openat, unlinkat};
 use rustix::net::sockopt::socket_peercred;
 
-use super::counters::Counters;
+use super::counters::GcCounters;
 use crate::jit::ProcessFs;
 use crate::jvm::attach::{AttachTriggerFile, Request};
 
@@ -64,7 +64,7 @@ pub(super) fn wait_for<T>(
 pub(super) fn load(
     process_fs: &ProcessFs,
     interval: u32,
-    counters: &Counters,
+    counters: &GcCounters,
     is_wanted: &dyn Fn() -> bool,
 ) -> Result<UnixStream> {
     let folder = process_fs.tmp_dir().context("its /tmp cannot be opened; run perftap as root")?;

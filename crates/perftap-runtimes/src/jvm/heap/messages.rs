@@ -7,7 +7,7 @@ use perftap_stacks::{CodeLine, ManagedFrame};
 use perftap_sys::clock;
 use rustc_hash::FxHashMap;
 
-use super::counters::Counters;
+use super::counters::GcCounters;
 use crate::bytes::Bytes;
 use crate::frames::{FunctionFrames, UNKNOWN_FUNCTION};
 use crate::jvm::names::{JAVA, java_method, source_path, type_name};
@@ -60,21 +60,21 @@ impl HeapMessage {
 }
 
 /// A method, and the bytecode index at which each of its lines begins, in ascending order.
-type Method = (FunctionFrames, Vec<(u64, u32)>);
+type MethodLines = (FunctionFrames, Vec<(u64, u32)>);
 
 /// Reads the messages of one session.
 #[derive(Default)]
 pub struct HeapDecoder {
-    counters: Counters,
+    counters: GcCounters,
     /// How far the process's clock is ahead of ours.
     clock_offset: i64,
     /// By their `jmethodID`.
-    methods: FxHashMap<u64, Method>,
+    methods: FxHashMap<u64, MethodLines>,
     method_bytes: usize,
 }
 
 impl HeapDecoder {
-    pub(super) fn new(counters: Counters, clock_offset: i64) -> Self {
+    pub(super) fn new(counters: GcCounters, clock_offset: i64) -> Self {
         Self { counters, clock_offset, ..Self::default() }
     }
 
@@ -105,7 +105,7 @@ impl HeapDecoder {
     }
 
     fn add_method(&mut self, mut it: Bytes) -> Option<()> {
-        self.method_bytes = self.method_bytes.saturating_add(it.0.len() + size_of::<Method>());
+        self.method_bytes = self.method_bytes.saturating_add(it.0.len() + size_of::<MethodLines>());
         (self.method_bytes <= MAX_METHOD_BYTES).then_some(())?;
         let (id, signature, name, file) =
             (it.u64()?, text(&mut it)?, text(&mut it)?, text(&mut it)?);

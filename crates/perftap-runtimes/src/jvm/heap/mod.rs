@@ -13,7 +13,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use counters::Counters;
+use counters::GcCounters;
 pub use messages::{HeapDecoder, HeapMessage};
 use perftap_format::Block;
 use perftap_stacks::{Event, Mapping};
@@ -21,7 +21,7 @@ use perftap_sys::threads::lock;
 
 use super::vm_info::VmInfo;
 use crate::jit::ProcessFs;
-use crate::late_events::{Threads, write_collections};
+use crate::late_events::{ThreadIdMap, write_collections};
 use crate::runtime::{DEFAULT_HEAP_INTERVAL, InstanceContext};
 
 /// The size of the agent's buffer.
@@ -33,13 +33,13 @@ const LAST_MESSAGES_TIMEOUT: Duration = Duration::from_secs(3);
 /// The agent in one JVM. A thread of its own loads it and reads its messages, so that no JVM can block
 /// the recorder. Dropping this switches the agent off.
 pub(super) struct JavaHeap {
-    shared: Arc<(Mutex<State>, Condvar)>,
+    shared: Arc<(Mutex<ConnectionState>, Condvar)>,
     interval: u32,
-    threads: Threads,
+    threads: ThreadIdMap,
 }
 
 #[derive(Default)]
-struct State {
+struct ConnectionState {
     messages: VecDeque<HeapMessage>,
     connection: Option<Arc<UnixStream>>,
     failure: Option<String>,
@@ -54,9 +54,11 @@ impl JavaHeap {
         interval: Option<u32>,
         process: &mut InstanceContext,
     ) -> Self {
-        let (shared, interval) =
-            (Arc::<(Mutex<State>, Condvar)>::default(), interval.unwrap_or(DEFAULT_HEAP_INTERVAL));
-        let end = |shared: &(Mutex<State>, Condvar), result: Result<()>| {
+        let (shared, interval) = (
+            Arc::<(Mutex<ConnectionState>, Condvar)>::default(),
+            interval.unwrap_or(DEFAULT_HEAP_INTERVAL),
+        );
+        let end = |shared: &(Mutex<ConnectionState>, Condvar), result: Result<()>| {
             let mut state = lock(&shared.0);
             (state.failure, state.has_ended) = (result.err().map(|it| format!("{it:#}")), true);
             shared.1.notify_all();
@@ -66,11 +68,11 @@ impl JavaHeap {
         if let Err(error) = thread::Builder::new().name("jvm".into()).spawn(work) {
             end(&shared, Err(error.into()));
         }
-        Self { shared, interval, threads: Threads::new(process) }
+        Self { shared, interval, threads: ThreadIdMap::new(process) }
     }
 
     pub(super) fn wait_until_ready(&self) -> Result<()> {
-        let is_loading = |it: &mut State| it.connection.is_none() && !it.has_ended;
+        let is_loading = |it: &mut ConnectionState| it.connection.is_none() && !it.has_ended;
         let state = self.shared.1.wait_while(lock(&self.shared.0), is_loading);
         match state.unwrap_or_else(PoisonError::into_inner).failure.take() {
             Some(why) => {
@@ -166,7 +168,7 @@ fn run(
     library: &Mapping,
     process_fs: &ProcessFs,
     interval: u32,
-    (state, changed): &(Mutex<State>, Condvar),
+    (state, changed): &(Mutex<ConnectionState>, Condvar),
 ) -> Result<()> {
     let is_wanted = &|| !lock(state).is_stopping;
     let memory =
@@ -175,7 +177,7 @@ fn run(
         Ok(VmInfo::read(library, process_fs, &memory()).filter(|it| it.has_started(process_fs)))
     })?;
     info.attach_blocker.map_or(Ok(()), |why| bail!(why))?;
-    let counters = info.structs.and_then(|it| Counters::find(&it, &memory())).unwrap_or_default();
+    let counters = info.structs.and_then(|it| GcCounters::find(&it, &memory())).unwrap_or_default();
     // To the JVM, 0 means every allocation.
     let interval = if interval == 1 { 0 } else { interval };
     let connection = Arc::new(load::load(process_fs, interval, &counters, is_wanted)?);
@@ -194,7 +196,8 @@ fn run(
         if input.read_exact(&mut body).is_err() {
             break;
         }
-        let is_full = |it: &mut State| it.messages.len() >= MAX_WAITING && !it.is_stopping;
+        let is_full =
+            |it: &mut ConnectionState| it.messages.len() >= MAX_WAITING && !it.is_stopping;
         let message = decoder.decode(kind, &body);
         let mut state =
             changed.wait_while(lock(state), is_full).unwrap_or_else(PoisonError::into_inner);

@@ -4,14 +4,14 @@ use perftap_format::{CounterOverflows, Nanos, SegmentBuilder, ThreadId};
 
 const MAX_OVERFLOWS_IN_RECORD: usize = 16 << 10;
 
-pub(super) struct Counters {
+pub(super) struct OverflowWriter {
     /// The next record of each.
     pending: Vec<CounterOverflows>,
     /// Whether this segment has their names. One that never overflows still gets its columns.
     are_named: bool,
 }
 
-impl Counters {
+impl OverflowWriter {
     pub(super) fn new(names: impl Iterator<Item = String>) -> Self {
         let pending = names.map(|name| CounterOverflows { name, interval: 1, list: Vec::new() });
         Self { pending: pending.collect(), are_named: false }

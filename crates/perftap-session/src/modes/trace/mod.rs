@@ -6,9 +6,9 @@ mod thread;
 use std::sync::Arc;
 
 use anyhow::Result;
-use counters::Counters;
+use counters::OverflowWriter;
 use perftap_format::{PreviousSegment, Skipped};
-use perftap_runtimes::{Detected, is_native_library};
+use perftap_runtimes::{Detected, are_native_libraries};
 use perftap_service::client::Tracer;
 use perftap_stacks::{CallStack, CallWriter, Event, EventKind, Scheduling, TracedFrames};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -32,7 +32,7 @@ pub(super) struct Tracing {
     frames: TracedFrames,
     /// Kept to be repeated in each segment.
     skipped: FxHashSet<Skipped>,
-    counters: Counters,
+    counters: OverflowWriter,
     /// By pid and tid.
     threads: FxHashMap<(u32, u32), Thread>,
 }
@@ -93,8 +93,7 @@ impl Driver for Tracing {
     }
 
     fn runtime_found(&mut self, pid: u32, runtime: Detected, context: &mut Context) {
-        let has_managed_pattern =
-            self.included.is_empty() || !self.included.iter().all(|it| is_native_library(it));
+        let has_managed_pattern = !are_native_libraries(&self.included);
         if let Some(recipe) = runtime.runtime.trace_recipe().filter(|_| has_managed_pattern) {
             self.traceable.insert(pid, recipe);
             return;
@@ -196,7 +195,7 @@ impl Tracing {
         Self {
             tracer: Arc::new(tracer),
             included: options.functions.include.clone(),
-            counters: Counters::new(options.counted.iter().map(|it| it.1.clone())),
+            counters: OverflowWriter::new(options.counted.iter().map(|it| it.1.clone())),
             is_busy,
             traceable,
             profiled,

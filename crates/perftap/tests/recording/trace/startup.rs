@@ -27,7 +27,13 @@ on_collectors! { perf;
         let unit = run_isolated(env, "./perftap env --systemd").stdout;
         let library = env.path("data/perftap/libperftap-join.so");
         let preload = format!("[Service]\nEnvironment=\"LD_PRELOAD={}\"\n", library.display());
-        assert!(unit.starts_with(&preload) && unit.contains("CORECLR_PROFILER_PATH="), "{unit}");
+        let profiler = env.path("data/perftap/libperftap-dotnet.so");
+        let dotnet = [
+            "ENABLE_PROFILING=1",
+            "PROFILER={B1F0E7A3-6C52-4D1E-9A47-7E25C3D8F960}",
+            &format!("PROFILER_PATH={}", profiler.display()),
+        ];
+        assert_eq!(unit, preload + &dotnet.map(|it| format!("Environment=\"CORECLR_{it}\"\n")).concat());
     }
 }
 

@@ -7,7 +7,7 @@ mod sentences;
 mod siblings;
 mod tasks;
 
-use self::parallelism::{Imbalance, Tasks};
+use self::parallelism::{Imbalance, WorkerKind};
 use super::what_if::{CostKind, Gain, WhatIf};
 use crate::Selection;
 use crate::display::units::percent;
@@ -169,8 +169,8 @@ impl Verdict<'_, '_> {
             return if is_unreleased { finding } else { self.with_gain(finding) };
         }
         let tasks = match self.is_go() {
-            true => Tasks::Goroutines { is_awaited: self.is_awaited_by_creator() },
-            false => Tasks::Threads,
+            true => WorkerKind::Goroutines { is_awaited: self.is_awaited_by_creator() },
+            false => WorkerKind::Threads,
         };
         let imbalance =
             |function| parallelism::imbalance(self.selection, &what_if.main_group, function, tasks);
@@ -189,7 +189,7 @@ impl Verdict<'_, '_> {
             return None;
         }
         let threads = Vec::from_iter(self.selection.lanes().map(|it| it.0));
-        let imbalance = parallelism::imbalance(self.selection, &threads, None, Tasks::Threads);
+        let imbalance = parallelism::imbalance(self.selection, &threads, None, WorkerKind::Threads);
         *function = imbalance.as_ref().map(|it| it.function).or(*function);
         let is_short = self.what_if.gain_of(CostKind::Core) >= CORE_GAINS[0];
         let shortage = cores::shortage(self.what_if.usage).filter(|_| is_short);

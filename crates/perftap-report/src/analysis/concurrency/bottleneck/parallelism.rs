@@ -7,7 +7,7 @@ use perftap_format::{Nanos, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::BottleneckKind;
-use super::siblings::{Start, finished_siblings, holds_up_next_job};
+use super::siblings::{ForkEvidence, finished_siblings, holds_up_next_job};
 use crate::Selection;
 use crate::analysis::concurrency::{DurationStats, ranked, slice_edges};
 use crate::display::units::percent;
@@ -49,7 +49,7 @@ struct Moment<'p> {
 
 /// What runs the parts of a job.
 #[derive(Clone, Copy)]
-pub(super) enum Tasks {
+pub(super) enum WorkerKind {
     Threads,
     /// That threads began to run goroutines together does not show that those are parts of one job.
     /// That their creator waits for them does.
@@ -59,7 +59,7 @@ pub(super) enum Tasks {
 }
 
 /// A function that often runs alone.
-struct Solo<'a, 'p> {
+struct LoneFunction<'a, 'p> {
     selection: &'a Selection<'p>,
     workers: &'a [ThreadId],
     moments: &'a [Moment<'p>],
@@ -77,7 +77,7 @@ pub(super) fn imbalance(
     selection: &Selection,
     threads: &[ThreadId],
     function: Option<FunctionKey>,
-    tasks: Tasks,
+    tasks: WorkerKind,
 ) -> Option<Imbalance> {
     let workers = &workers(selection, threads);
     let moments = &moments(selection, workers);
@@ -96,19 +96,19 @@ pub(super) fn imbalance(
         most_common(alone.iter().map(|it| it.1)).filter(|_| share >= MIN_ALONE_PERCENT)?;
     let thread = Some(lead).filter(|_| count * 10 >= alone.len() * 7);
     let samples = OnceCell::new();
-    let solo = Solo { selection, workers, moments, function, alone, lead, samples };
+    let solo = LoneFunction { selection, workers, moments, function, alone, lead, samples };
     let kind = solo.kind(tasks, thread.is_some())?;
     let is_told = kind == BottleneckKind::SerialPhase
-        || !matches!(tasks, Tasks::Goroutines { is_awaited: false });
+        || !matches!(tasks, WorkerKind::Goroutines { is_awaited: false });
     is_told.then_some(Imbalance { kind, thread, alone_percent: share * scale, function })
 }
 
-impl<'p> Solo<'_, 'p> {
-    fn kind(&self, tasks: Tasks, has_one_lead: bool) -> Option<BottleneckKind> {
+impl<'p> LoneFunction<'_, 'p> {
+    fn kind(&self, tasks: WorkerKind, has_one_lead: bool) -> Option<BottleneckKind> {
         let function = self.function;
         let has_siblings = match tasks {
             // They need not run the same code, if one `go` statement has started them.
-            Tasks::Goroutines { is_awaited: true } => {
+            WorkerKind::Goroutines { is_awaited: true } => {
                 self.is_often(|it| it.has_same_entry(function))
             }
             _ => false,
@@ -136,16 +136,17 @@ impl<'p> Solo<'_, 'p> {
         } else {
             // The workers may share one CPU, or run different functions. So may a pipeline's stages.
             let is_shared = self.is_frequent(self.paths_of(false).filter(|it| it.has(function)));
-            let is_uneven = is_shared && self.is_forked(Start::ByOneThread, |it| self.has_run(it))
+            let is_uneven = is_shared
+                && self.is_forked(ForkEvidence::ByOneThread, |it| self.has_run(it))
                 || self.has_sibling_runs()
-                || self.barriers() > 0 && self.is_forked(Start::AtOneTime, |_| true);
+                || self.barriers() > 0 && self.is_forked(ForkEvidence::AtOneTime, |_| true);
             is_uneven.then_some(BottleneckKind::UnevenWork)
         }
     }
 
     /// Whether one thread has started it together with other work, which is done.
     fn has_sibling_runs(&self) -> bool {
-        self.is_forked(Start::ByOneThread, |(thread, period)| {
+        self.is_forked(ForkEvidence::ByOneThread, |(thread, period)| {
             let first = self.moments.partition_point(|it| it.time < period.start);
             let mut during = self.moments[first..].iter().take_while(|it| it.time < period.end);
             during.any(|it| {
@@ -154,19 +155,19 @@ impl<'p> Solo<'_, 'p> {
         })
     }
 
-    fn is_one_job(&self, tasks: Tasks) -> bool {
+    fn is_one_job(&self, tasks: WorkerKind) -> bool {
         match tasks {
             // A function that starts a goroutine for each request waits too, but at times none works.
-            Tasks::Goroutines { .. } => {
+            WorkerKind::Goroutines { .. } => {
                 !self.is_often(|it| it.working.is_empty() && !it.has_spinner)
             }
-            Tasks::Threads => {
+            WorkerKind::Threads => {
                 let is_forked = |start| self.is_forked(start, |it| self.has_run(it));
                 let is_joined = |time, thread| {
                     holds_up_next_job(self.selection.profile, self.workers, thread, time)
                 };
-                is_forked(Start::AtOneTime)
-                    || is_forked(Start::ByOneThread)
+                is_forked(ForkEvidence::AtOneTime)
+                    || is_forked(ForkEvidence::ByOneThread)
                     || self.overlaps()
                         && self.mostly(|moment, thread| is_joined(moment.time, thread))
             }
@@ -195,11 +196,16 @@ impl<'p> Solo<'_, 'p> {
     }
 
     /// Whether the thread that is alone mostly has a finished sibling whose run passes the test.
-    fn is_forked(&self, start: Start, test: impl Fn((ThreadId, Range<Nanos>)) -> bool) -> bool {
+    fn is_forked(
+        &self,
+        start: ForkEvidence,
+        test: impl Fn((ThreadId, Range<Nanos>)) -> bool,
+    ) -> bool {
         let profile = self.selection.profile;
         self.mostly(|moment, thread| {
             let siblings = finished_siblings(profile, self.workers, thread, moment.time, start);
-            start == Start::AtOneTime && moment.has_spinner || siblings.into_iter().any(&test)
+            start == ForkEvidence::AtOneTime && moment.has_spinner
+                || siblings.into_iter().any(&test)
         })
     }
 

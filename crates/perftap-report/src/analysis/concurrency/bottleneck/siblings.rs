@@ -11,14 +11,14 @@ const MAX_INTERVALS: usize = 1000;
 
 /// What shows that two threads have begun parts of one job.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Start {
+pub(super) enum ForkEvidence {
     AtOneTime,
     /// One thread has woken or created both, or has woken one and waits for the other.
     ByOneThread,
 }
 
 /// A period in which a thread did not block for long.
-struct Run {
+struct BusyPeriod {
     period: Range<Nanos>,
     /// The thread that has ended the wait before it.
     waker: Option<ThreadId>,
@@ -32,7 +32,7 @@ pub(super) fn finished_siblings(
     workers: &[ThreadId],
     thread: ThreadId,
     time: Nanos,
-    start: Start,
+    start: ForkEvidence,
 ) -> Vec<(ThreadId, Range<Nanos>)> {
     const MIN_TOLERANCE: Nanos = 2_000_000;
     let schedule = &profile.schedule;
@@ -48,10 +48,10 @@ pub(super) fn finished_siblings(
         let is_at_barrier = matches!(reason, Some(WaitReason::Barrier | WaitReason::Unknown));
         let is_together = other.period.start.abs_diff(own.period.start) <= tolerance;
         match start {
-            Start::AtOneTime => {
+            ForkEvidence::AtOneTime => {
                 is_together || is_at_barrier && other.period.start > own.period.start
             }
-            Start::ByOneThread => {
+            ForkEvidence::ByOneThread => {
                 let is_awaited = |by| waker_at(profile, by, time) == Some(thread);
                 let is_forked = is_together && other.waker == own.waker
                     || other.period.start > own.period.start && other.waker.is_some_and(is_awaited);
@@ -79,7 +79,7 @@ fn waker_at(profile: &Profile, thread: ThreadId, time: Nanos) -> Option<ThreadId
     profile.schedule.waker(profile.schedule.lane(thread).at(time)?.waker?).thread()
 }
 
-fn last_run(profile: &Profile, thread: ThreadId, time: Nanos) -> Option<Run> {
+fn last_run(profile: &Profile, thread: ThreadId, time: Nanos) -> Option<BusyPeriod> {
     const MIN_WAIT: Nanos = 300_000;
     let schedule = &profile.schedule;
     let mut earlier =
@@ -92,5 +92,5 @@ fn last_run(profile: &Profile, thread: ThreadId, time: Nanos) -> Option<Run> {
     let run = std::iter::from_fn(|| earlier.next_if(is_short));
     let period = run.map(|it| it.start..it.end).reduce(|later, it| it.start..later.end)?;
     let waker = earlier.next().and_then(|it| schedule.waker(it.waker?).thread());
-    Some(Run { period, waker, next_wait })
+    Some(BusyPeriod { period, waker, next_wait })
 }
