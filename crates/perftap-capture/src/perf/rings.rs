@@ -160,11 +160,8 @@ impl RingReader {
     fn drain(&mut self) {
         for CpuRings { cpu, samples, tracking } in &mut self.rings {
             for (ring, stream) in [(samples, Stream::Samples), (tracking, Stream::Tracking)] {
-                // The kernel reports a loss only with the next record, which may never come.
-                let (mut lost, room) = (false, ring.free_space());
-                let mut largest = 0;
-                ring.drain(|record| {
-                    largest = largest.max(record.body.remaining());
+                let mut lost = false;
+                let was_full = ring.drain(|record| {
                     match (records::parse(record, self.sample_type, *cpu), stream) {
                         (Some(Entry { body: Body::Lost(count), .. }), _) => {
                             lost = true;
@@ -182,8 +179,8 @@ impl RingReader {
                     }
                 });
                 match stream {
-                    Stream::Samples => self.loss_flags.overrun |= lost || room <= largest,
-                    Stream::Tracking => self.loss_flags.sideband_lost |= lost || room <= largest,
+                    Stream::Samples => self.loss_flags.overrun |= lost || was_full,
+                    Stream::Tracking => self.loss_flags.sideband_lost |= lost || was_full,
                 }
             }
         }

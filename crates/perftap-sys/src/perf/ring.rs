@@ -34,24 +34,25 @@ impl Ring {
     }
 
     /// Passes each pending record to `visit`, and releases its space to the kernel.
-    pub fn drain(&mut self, mut visit: impl FnMut(Record)) {
+    ///
+    /// Returns whether the ring was too full for another record at some time. The kernel reports a
+    /// loss only with the next record, which may never come.
+    pub fn drain(&mut self, mut visit: impl FnMut(Record)) -> bool {
         let (head, tail) = self.positions();
         let end = head.load(Ordering::Acquire);
         let mut position = tail.load(Ordering::Relaxed);
+        let (mut most_used, mut largest) = (0, 0);
         while let Some(header) = self.view(position, (end - position).min(8) as usize).u64() {
             let size = (header >> 48).clamp(8, end - position);
             let body = self.view(position + 8, size as usize - 8);
             visit(Record { kind: header as u32, misc: (header >> 32) as u16, body });
+            tail.store(position + size, Ordering::Release);
+            // The ring can fill while this thread is preempted in the middle of it.
+            most_used = most_used.max(head.load(Ordering::Acquire) - position);
+            largest = largest.max(size);
             position += size;
-            tail.store(position, Ordering::Release);
         }
-    }
-
-    /// How many more bytes the kernel can write before it has to drop records.
-    pub fn free_space(&self) -> usize {
-        let (head, tail) = self.positions();
-        self.size
-            .saturating_sub((head.load(Ordering::Relaxed) - tail.load(Ordering::Relaxed)) as usize)
+        most_used + largest >= self.size as u64
     }
 
     /// `data_head` and `data_tail`.
@@ -135,5 +136,44 @@ impl<'a> Cursor<'a> {
         bytes[..first.len()].copy_from_slice(first);
         bytes[first.len()..].copy_from_slice(second);
         Some(bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::perf::Attr;
+
+    fn fault(pages: usize) {
+        let page_size = crate::page_size() as usize;
+        let mut memory = MmapOptions::new().len(pages * page_size).map_anon().unwrap();
+        memory.advise(memmap2::Advice::NoHugePage).ok();
+        memory.iter_mut().step_by(page_size).for_each(|byte| *byte = 1);
+        std::hint::black_box(memory);
+    }
+
+    #[test]
+    fn an_overrun_during_a_drain_is_reported() {
+        let (type_, config) = (abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_PAGE_FAULTS.into());
+        let sample_type = (abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME).into();
+        let mut attr = Attr { type_, config, sample_type, ..Attr::default() };
+        attr.sample_period = 1;
+        attr.set_exclude_kernel(1);
+        let event = match Event::open(&attr, 0, -1) {
+            Ok(event) => event,
+            Err(error) => {
+                assert!(std::env::var_os("CI").is_none(), "{error}");
+                // The test harness does not capture a direct write.
+                let notice = format!("SKIPPED: perf events are not allowed: {error}\n");
+                return io::Write::write_all(&mut io::stderr(), notice.as_bytes()).unwrap();
+            }
+        };
+        let size = crate::page_size() as usize;
+        let mut ring = Ring::new(event, size).unwrap();
+        fault(2);
+        assert!(!ring.drain(|_| {}));
+        fault(2);
+        let mut burst = size / 16;
+        assert!(ring.drain(|_| fault(std::mem::replace(&mut burst, 1))));
     }
 }
