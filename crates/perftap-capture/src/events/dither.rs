@@ -14,8 +14,11 @@ pub(crate) const MIN_PERIODS: u64 = 32;
 /// throttles, which is at least a third higher.
 const SPREAD: f64 = 0.3;
 
-/// Steps of this size cover an interval most evenly.
-const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
+/// The next of a sequence that covers the interval from 0 to 1 most evenly.
+pub(crate) fn next_position(position: f64) -> f64 {
+    const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
+    (position + GOLDEN_RATIO).fract()
+}
 
 /// A period, in the event's unit.
 #[derive(Clone, Copy)]
@@ -58,7 +61,7 @@ impl Dither {
     /// The next period, if it is due.
     pub(crate) fn poll(&mut self, count: u64) -> Option<SamplePeriod> {
         let passed = count.checked_sub(self.changed_at).filter(|&it| it >= self.spacing)?;
-        (self.changed_at, self.position) = (count, (self.position + GOLDEN_RATIO).fract());
+        (self.changed_at, self.position) = (count, next_position(self.position));
         let length = self.nominal as f64 / (1.0 + SPREAD * (2.0 * self.position - 1.0));
         let length = length.max(TIMER_MIN_PERIOD.min(self.nominal) as f64);
         let weight = length / (1.0 - length / 2.0 / passed as f64);

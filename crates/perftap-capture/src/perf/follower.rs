@@ -58,6 +58,7 @@ impl Collector for Follower {
         let drained = self.inherited.rings.take();
         let admitted = drained.entries.into_iter().filter(|entry| self.inherited.admit(entry));
         let events: Vec<Event> = admitted.filter_map(|entry| entry.into_event(files)).collect();
+        self.inherited.repeat_toggles();
         self.inherited.prune();
         let mut notices = Vec::new();
         if self.sees_switches

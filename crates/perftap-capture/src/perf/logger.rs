@@ -141,6 +141,7 @@ impl Collector for Logger {
         self.has_overrun |= drained.loss_flags.overrun;
         let events =
             drained.entries.into_iter().filter_map(|entry| self.translate(entry)).collect();
+        self.inherited.repeat_toggles();
         self.inherited.prune();
         let notices = if reconciliation.is_some_and(|reconciliation| reconciliation.closing) {
             self.notices()

@@ -9,7 +9,9 @@ use perftap_sys::{clock, perf};
 use rustc_hash::FxHashMap;
 
 use super::accounting::{CounterReading, CycleTime, SampleAccounting};
-use super::inherited::{EventConfig, EventSetId, InheritedEvents, descriptors_left};
+use super::inherited::{
+    EventConfig, EventSetId, InheritedEvents, ShortTaskPeriods, descriptors_left,
+};
 use super::records::{Body, Entry};
 use super::rings::Rings;
 use super::{attrs, switches};
@@ -73,8 +75,12 @@ impl Sampler {
             attr.set_context_switch((hooks != Hooks::None).into());
             EventConfig { attr, cpus: None }
         }));
+        let mut inherited = InheritedEvents::new(rings, attrs::tracking(true));
+        inherited.short_task_periods = event
+            .sample_time()
+            .map(|time| (ShortTaskPeriods::new(event.interval, time), event.sources.len()));
         Ok(Self {
-            inherited: InheritedEvents::new(rings, attrs::tracking(true)),
+            inherited,
             cycle_times: (0..cycle_sources).map(|_| CycleTime::new(event.nominal_hz)).collect(),
             context_guards: FxHashMap::default(),
             accounting: SampleAccounting::default(),
@@ -167,12 +173,15 @@ impl Sampler {
             }
             Body::Sample { kernel, raw, callers } => {
                 self.accounting.sampled(event_set, admitted.then_some(pid), self.event.interval);
-                if admitted && self.event.is_cpu() {
-                    self.inherited.count_sample((pid, tid), &owner);
-                }
-                let weight = self.cycle_times.get(config).map_or(owner.period.weight, |clock| {
-                    (owner.period.weight as f64 * clock.nanoseconds_per_cycle) as u64
-                });
+                let count = if admitted && self.event.is_cpu() {
+                    self.inherited.count_sample((pid, tid), &owner)
+                } else {
+                    owner.period.weight
+                };
+                let weight = self
+                    .cycle_times
+                    .get(config)
+                    .map_or(count, |clock| (count as f64 * clock.nanoseconds_per_cycle) as u64);
                 let leaf = matches!(self.event.trigger, Trigger::Syscalls)
                     .then(|| syscall(&raw, &callers));
                 let sample =
@@ -239,6 +248,7 @@ impl Collector for Sampler {
         self.accounting.loss_flags |= drained.loss_flags;
         let events =
             drained.entries.into_iter().filter_map(|it| self.translate(it, files)).collect();
+        self.inherited.repeat_toggles();
         self.inherited.reopen_due();
         let mut notices = std::mem::take(&mut self.notices);
         notices.extend(

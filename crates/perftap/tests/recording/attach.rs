@@ -72,6 +72,27 @@ on_collectors! {
     }
 }
 
+on_collectors! { perf;
+    fn a_thread_created_during_a_resume_is_sampled(env) {
+        needs!(root);
+        env.build("clone-race.c -o race");
+        for _ in 0..3 {
+            let mut race = env.start("./race");
+            let event = "--event syscalls:sys_enter_getppid --interval 1";
+            let mut recorder = env.begin_recording(&format!("--paused {event} -p {}", race.pid));
+            race.ask("start");
+            env.perftap("resume").ok();
+            race.ask("stop");
+            // By its second answer, the recorder has read the last clone's record.
+            (0..2).for_each(|_| drop(env.perftap("status").ok()));
+            let kept = race.finish().figure("kept");
+            recorder.finish().succeeded();
+            let profile = env.profile("out");
+            assert_eq!(profile.total(), kept, "{profile}");
+        }
+    }
+}
+
 on_collectors! { ebpf, perf, plain_user, ptrace;
     fn recording_continues_after_the_main_thread_exits(env) {
         env.build("puppet.c -o puppet");

@@ -39,25 +39,26 @@ on_collectors! { all;
 }
 
 on_collectors! { perf, plain_user;
-    fn work_shorter_than_a_period_does_not_inflate_the_rest(env) {
+    fn tasks_that_live_about_a_period_get_their_share(env) {
         env.build("brief.c -o brief");
-        for arguments in ["threads 300 2000", "children 600 1200"] {
+        for arguments in ["threads 300 2000", "children 600 2000"] {
             let (profile, truth) = env.record(&format!("-- ./brief {arguments}"));
             let [all, steady, brief] = ["all", "steady", "brief"].map(|it| truth.figure(it));
             assert_near(profile.total(), all, 4, &profile);
             profile.assert_time("main;steady", steady);
             assert_share((profile.under("steady"), profile.total()), (steady, all), &profile);
 
-            // Each task starts a new period. A thread ends before its first sample. A child's comes
-            // in `brief` or before it, depending on how long its exec takes, and stands for both.
-            // The gap may hold the time to create and reap the tasks, but nothing of `steady`.
             let in_brief = profile.weight(|stack| stack[1..].contains(&"brief".into()));
             // For a plain user, the tasks' system time has a frame of its own.
             let gap = profile.under("[not sampled]") + profile.under("[kernel, not sampled]");
             let margin = all * 3 / 100;
-            if arguments.starts_with("threads") {
-                assert!(gap + margin >= brief * 3 / 4, "{gap} of {brief} in\n{profile}");
-            }
+            // A task's first 170 to 210 µs are never sampled. A child spends them before its exec.
+            let unsampled = if arguments.starts_with("threads") { 2000 * 210_000 } else { 0 };
+            assert!(
+                (brief - unsampled - margin..=brief + margin).contains(&in_brief),
+                "{in_brief} of {brief} in\n{profile}"
+            );
+            // The gap may hold the time to create and reap the tasks, but nothing of `steady`.
             assert!(
                 (brief - margin..=all - steady + margin).contains(&(in_brief + gap)),
                 "{in_brief} sampled and {gap} not, of {brief}, in\n{profile}"

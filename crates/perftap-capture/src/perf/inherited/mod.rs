@@ -5,6 +5,7 @@
 //! exactly one set, and its records from other sets are dropped.
 
 mod reopen;
+mod short_tasks;
 
 use std::io;
 use std::sync::Arc;
@@ -12,12 +13,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use perftap_proc as proc;
+use perftap_sys::clock;
 use perftap_sys::perf::{Attr, Event};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
 use self::reopen::ThreadEvent;
+pub(super) use self::short_tasks::ShortTaskPeriods;
+use self::short_tasks::{DrawnPeriod, Turnover};
 use super::records::{Body, Entry};
 use super::rings::{Rings, Stream};
 use crate::denial::{self, EventScope};
@@ -33,6 +37,9 @@ const MAX_LISTINGS: usize = 4;
 
 /// Time for a `clone` that began before its caller had events to finish and appear in the list.
 const CLONE_TIME: Duration = Duration::from_millis(2);
+
+/// How long after a toggle a `clone` that raced with it may end, on a busy machine.
+const RACE_TIME: u64 = 1_000_000_000;
 
 /// An event to open on each thread, on every CPU or on some.
 #[derive(Clone)]
@@ -50,6 +57,8 @@ pub(super) struct SetEvent {
     pub(super) event_set: EventSetId,
     pub(super) config_index: usize,
     pub(super) period: SamplePeriod,
+    /// Set if the period is one for short-lived tasks.
+    drawn: Option<DrawnPeriod>,
     /// With the nominal period.
     attr: Attr,
     cpu_index: usize,
@@ -78,6 +87,9 @@ pub(super) struct EventSet {
     pub(super) thread_count: usize,
     tracking: Vec<Arc<SetEvent>>,
     enabled: bool,
+    /// When it was last enabled or disabled, and whether a thread has been created soon after.
+    toggled_at: u64,
+    has_raced_clone: bool,
 }
 
 pub(super) struct InheritedEvents {
@@ -97,12 +109,18 @@ pub(super) struct InheritedEvents {
     to_reopen: FxHashMap<u64, SamplePeriod>,
     fixed: FxHashSet<u64>,
     closed: Vec<u64>,
+    /// The new threads that may not have inherited a reopened event.
+    may_lack_events: Vec<(u32, u32)>,
+    /// The periods for short-lived tasks, and how many of the first configs sample the CPU.
+    pub(super) short_task_periods: Option<(ShortTaskPeriods, usize)>,
+    /// For each of those events, by its id.
+    turnover: FxHashMap<u64, Turnover>,
 }
 
 impl InheritedEvents {
     pub(super) fn new(rings: Rings, tracking: Attr) -> Self {
         let (event_sets, uncovered, next_set_id, owners, processes) = Default::default();
-        let (to_reopen, fixed, closed) = Default::default();
+        let (to_reopen, fixed, closed, may_lack_events) = Default::default();
         Self {
             cpus: rings.cpus(),
             rings,
@@ -115,6 +133,9 @@ impl InheritedEvents {
             to_reopen,
             fixed,
             closed,
+            may_lack_events,
+            short_task_periods: None,
+            turnover: FxHashMap::default(),
         }
     }
 
@@ -189,7 +210,20 @@ impl InheritedEvents {
         for (id, event_set) in &mut self.event_sets {
             let on = wanted.contains(id);
             if std::mem::replace(&mut event_set.enabled, on) != on {
+                event_set.toggled_at = clock::now();
                 event_set.events.iter().for_each(|event| event.set_enabled(on));
+            }
+        }
+    }
+
+    /// The kernel reads an event's state before it links the inherited copy to it, so a copy that
+    /// is made during the `ioctl` keeps the old state, and passes it on. This repeats the `ioctl`
+    /// where that may have happened. Call it once all drained records are admitted.
+    pub(super) fn repeat_toggles(&mut self) {
+        for event_set in self.event_sets.values_mut() {
+            if std::mem::take(&mut event_set.has_raced_clone) {
+                event_set.events.iter().for_each(|event| event.set_enabled(event_set.enabled));
+                event_set.tracking.iter().for_each(|event| event.set_enabled(true));
             }
         }
     }
@@ -223,6 +257,11 @@ impl InheritedEvents {
             let thread = self.adopt(event.event_set);
             self.join(pid, tid, thread);
         }
+        if let (Body::Fork { .. }, Some(set)) =
+            (&entry.body, self.event_sets.get_mut(&event.event_set))
+        {
+            set.has_raced_clone |= entry.time < set.toggled_at + RACE_TIME;
+        }
         match entry.body {
             Body::Fork { pid, tid }
                 if self.processes.get(&pid).is_some_and(|it| it.contains_key(&tid)) =>
@@ -236,7 +275,10 @@ impl InheritedEvents {
             }
             Body::Exit => {
                 let thread = self.processes.get_mut(&pid).and_then(|it| it.remove(&tid));
-                thread.into_iter().for_each(|thread| self.leave(thread));
+                if let Some(thread) = thread {
+                    self.count_exit(&thread, event.cpu_index);
+                    self.leave(thread);
+                }
             }
             Body::Exec(_) => {
                 let threads = self.processes.get_mut(&pid).into_iter();
@@ -263,17 +305,24 @@ impl InheritedEvents {
         for event in unused {
             self.owners.remove(&event.id);
             self.fixed.remove(&event.id);
+            self.turnover.remove(&event.id);
         }
     }
 
     fn join(&mut self, pid: u32, tid: u32, thread: FollowedThread) {
         if let Some(event_set) = self.event_sets.get_mut(&thread.event_set) {
             event_set.thread_count += 1;
+            self.may_lack_events
+                .extend(thread.events.iter().any(|it| it.may_lack).then_some((pid, tid)));
             self.processes.entry(pid).or_default().insert(tid, thread);
         }
     }
 
     fn leave(&mut self, thread: FollowedThread) {
+        // This thread may be why they could not be reopened.
+        for own in &thread.events {
+            self.fixed.remove(&own.event.id);
+        }
         if let Some(event_set) = self.event_sets.get_mut(&thread.event_set) {
             event_set.thread_count -= 1;
         }
@@ -295,9 +344,7 @@ impl InheritedEvents {
         for tid in tids {
             match self.open(pid, tid, configs) {
                 Ok(()) => drop(self.uncovered.remove(&tid)),
-                Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => {}
-                // An exiting thread can fail with several different errors.
-                Err(_) if proc::has_thread_exited(pid, tid) => {}
+                Err(error) if is_exiting(&error, pid, tid) => {}
                 Err(error) => {
                     return Err(anyhow!(denial::explain(&error, EventScope::Process(pid))));
                 }
@@ -326,7 +373,15 @@ impl InheritedEvents {
         self.next_set_id += 1;
         self.owners.extend(events.iter().chain(&tracking).map(|it| (it.id, it.clone())));
         let own = events.iter().cloned().map(ThreadEvent::new).collect();
-        let event_set = EventSet { pid, events, thread_count: 0, tracking, enabled: false };
+        let event_set = EventSet {
+            pid,
+            events,
+            thread_count: 0,
+            tracking,
+            enabled: false,
+            toggled_at: clock::now(),
+            has_raced_clone: false,
+        };
         self.event_sets.insert(id, event_set);
         self.join(pid, tid, FollowedThread { event_set: id, events: own });
         Ok(())
@@ -343,9 +398,25 @@ impl InheritedEvents {
         with_period.sample_period = period.length;
         let event = Event::open(&with_period, tid as i32, self.cpus[cpu_index] as i32)?;
         self.rings.connect(&event, cpu_index, stream)?;
-        let (id, reopened_at) = (event.id()?, None);
-        Ok(SetEvent { event, id, event_set, config_index, period, attr, cpu_index, reopened_at })
+        let (id, drawn, reopened_at) = (event.id()?, None, None);
+        Ok(SetEvent {
+            event,
+            id,
+            event_set,
+            config_index,
+            period,
+            drawn,
+            attr,
+            cpu_index,
+            reopened_at,
+        })
     }
+}
+
+/// Whether an event could not be opened because its thread is exiting, which can give several
+/// different errors.
+fn is_exiting(error: &io::Error, pid: u32, tid: u32) -> bool {
+    Errno::from_io_error(error) == Some(Errno::SRCH) || proc::has_thread_exited(pid, tid)
 }
 
 pub(super) fn descriptors_left() -> u64 {

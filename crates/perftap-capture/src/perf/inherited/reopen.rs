@@ -2,7 +2,8 @@
 //!
 //! `PERF_EVENT_IOC_PERIOD` does not reach an event's inherited copies. So an event that has sampled
 //! a thread for long enough is closed, which removes its copies too, and each thread that had it
-//! gets a new one of its own.
+//! gets a new one of its own. The same is done to an event whose copies end within a few periods;
+//! see [`short_tasks`](super::short_tasks).
 
 use std::io;
 use std::sync::Arc;
@@ -10,7 +11,8 @@ use std::sync::Arc;
 use perftap_proc as proc;
 use perftap_sys::clock;
 
-use super::{FollowedThread, InheritedEvents, SetEvent, descriptors_left};
+use super::short_tasks::DrawnPeriod;
+use super::{FollowedThread, InheritedEvents, SetEvent, descriptors_left, is_exiting};
 use crate::events::dither::{Dither, SamplePeriod};
 use crate::perf::rings::Stream;
 
@@ -21,15 +23,26 @@ pub(super) struct ThreadEvent {
     dither: Dither,
     /// The sum of the periods of the thread's samples.
     count: u64,
+    /// Whether `event` has replaced another of the thread, and has not sampled it yet.
+    is_restarted: bool,
     /// Whether the thread may have been in `clone` when the event was opened. The child then has
     /// only the closed one.
     may_miss_child: bool,
+    /// Whether the thread is such a child, or descends from one.
+    pub(super) may_lack: bool,
 }
 
 impl ThreadEvent {
     pub(super) fn new(event: Arc<SetEvent>) -> Self {
         let dither = Dither::new(event.attr.sample_period, 0);
-        Self { event, dither, count: 0, may_miss_child: false }
+        Self {
+            event,
+            dither,
+            count: 0,
+            is_restarted: false,
+            may_miss_child: false,
+            may_lack: false,
+        }
     }
 }
 
@@ -47,50 +60,79 @@ impl FollowedThread {
 }
 
 impl InheritedEvents {
-    /// Counts a CPU sample towards the next change of its thread's period.
-    pub(in crate::perf) fn count_sample(&mut self, (pid, tid): (u32, u32), event: &SetEvent) {
+    /// Counts a CPU sample towards the next change of its thread's period, and returns its weight.
+    pub(in crate::perf) fn count_sample(
+        &mut self,
+        (pid, tid): (u32, u32),
+        event: &SetEvent,
+    ) -> u64 {
         let thread = self.processes.get_mut(&pid).and_then(|it| it.get_mut(&tid));
-        let Some(own) = thread.and_then(|it| it.event_like(event)) else { return };
+        let Some(own) = thread.and_then(|it| it.event_like(event)) else {
+            return event.period.weight;
+        };
         own.count += event.period.length;
         if let Some(period) = own.dither.poll(own.count) {
             self.to_reopen.insert(own.event.id, period);
         }
+        if own.event.id != event.id {
+            return event.period.weight;
+        }
+        self.turnover.entry(event.id).or_default().count += event.period.length;
+        // The weight of a drawn period is that for new tasks, which have no period cut short.
+        let is_cut_short = std::mem::take(&mut own.is_restarted) && event.drawn.is_some();
+        event.period.weight + if is_cut_short { event.period.length / 2 } else { 0 }
     }
 
-    /// A new thread of `parent`, forked at `time`. Events that it may lack are reopened.
+    /// Counts an exit towards a change of period. The CPU on which a task ends stands for those on
+    /// which it ran.
+    pub(super) fn count_exit(&mut self, thread: &FollowedThread, cpu_index: usize) {
+        let Some((periods, cpu_configs)) = self.short_task_periods else { return };
+        for event in thread.events.iter().map(|it| &it.event) {
+            if event.cpu_index == cpu_index && event.config_index < cpu_configs {
+                let turnover = self.turnover.entry(event.id).or_default();
+                turnover.exits += 1;
+                if periods.is_due(*turnover) {
+                    let nominal = SamplePeriod::fixed(event.attr.sample_period);
+                    self.to_reopen.entry(event.id).or_insert(nominal);
+                }
+            }
+        }
+    }
+
+    /// A new thread of `parent`, forked at `time`.
     pub(super) fn inherit(
         &mut self,
         (pid, parent): (u32, u32),
         time: u64,
     ) -> Option<FollowedThread> {
         let parent = self.processes.get_mut(&pid)?.get_mut(&parent)?;
-        for own in &mut parent.events {
+        let copy = |own: &mut ThreadEvent| {
             let is_earlier = own.event.reopened_at.is_some_and(|it| time < it);
-            if is_earlier || std::mem::take(&mut own.may_miss_child) {
-                self.to_reopen.entry(own.event.id).or_insert(own.event.period);
-            }
-        }
-        let events = parent.events.iter().map(|it| ThreadEvent::new(it.event.clone())).collect();
+            let may_lack = own.may_lack || is_earlier || std::mem::take(&mut own.may_miss_child);
+            ThreadEvent { may_lack, ..ThreadEvent::new(own.event.clone()) }
+        };
+        let events = parent.events.iter_mut().map(copy).collect();
         Some(FollowedThread { event_set: parent.event_set, events })
     }
 
-    /// A thread of this set whose parent is not known. It is given the events of another, and those
-    /// that it may lack are reopened.
+    /// A thread of this set whose parent is not known. It is given the events of another.
     pub(super) fn adopt(&mut self, id: super::EventSetId) -> FollowedThread {
         let mut thread = FollowedThread { event_set: id, events: Vec::new() };
         for event in self.event_sets.get(&id).into_iter().flat_map(|it| &it.events) {
             if thread.event_like(event).is_none() {
-                thread.events.push(ThreadEvent::new(event.clone()));
-                self.to_reopen.extend(event.reopened_at.map(|_| (event.id, event.period)));
+                let may_lack = event.reopened_at.is_some();
+                thread.events.push(ThreadEvent { may_lack, ..ThreadEvent::new(event.clone()) });
             }
         }
         thread
     }
 
-    /// Reopens the events that are due. Call it once all drained records are admitted.
+    /// Reopens the events that are due, and gives new threads those that they may lack. Call it
+    /// once all drained records are admitted.
     pub(in crate::perf) fn reopen_due(&mut self) {
         for id in self.closed.drain(..) {
             self.owners.remove(&id);
+            self.turnover.remove(&id);
         }
         for (id, period) in std::mem::take(&mut self.to_reopen) {
             let old = self.owners.get(&id).filter(|_| !self.fixed.contains(&id)).cloned();
@@ -98,10 +140,28 @@ impl InheritedEvents {
                 self.fixed.insert(id);
             }
         }
+        for (pid, tid) in std::mem::take(&mut self.may_lack_events) {
+            let thread = self.processes.get(&pid).and_then(|it| it.get(&tid));
+            let lacking = thread.into_iter().flat_map(|it| &it.events).filter(|it| it.may_lack);
+            let opened: Vec<SetEvent> = lacking
+                .filter_map(|it| {
+                    self.open_like(tid, &it.event, it.event.period, it.event.drawn).ok()
+                })
+                .collect();
+            opened.into_iter().for_each(|event| self.install(pid, tid, event));
+        }
+    }
+
+    /// The next period for short-lived tasks, if enough of them have had `old`.
+    fn draw_period(&self, old: &SetEvent) -> Option<DrawnPeriod> {
+        let (periods, _) = self.short_task_periods?;
+        periods.draw(*self.turnover.get(&old.id)?, old.drawn)
     }
 
     /// Changes nothing if it fails, as it does for a thread that is no longer dumpable.
     fn reopen(&mut self, old: &SetEvent, period: SamplePeriod) -> io::Result<()> {
+        let drawn = self.draw_period(old);
+        let period = drawn.map_or(period, |it| SamplePeriod::fixed(it.length));
         let mut threads = Vec::new();
         for (&pid, process) in &mut self.processes {
             for (&tid, thread) in process.iter_mut().filter(|it| it.1.event_set == old.event_set) {
@@ -116,34 +176,44 @@ impl InheritedEvents {
         }
         let mut opened = Vec::new();
         for (pid, tid) in threads {
-            let slot = (old.event_set, old.config_index, old.cpu_index);
-            match self.open_event(tid, slot, (old.attr, Stream::Samples), period) {
+            match self.open_like(tid, old, period, drawn) {
                 Ok(event) => opened.push((pid, tid, event)),
-                Err(_) if proc::has_thread_exited(pid, tid) => {}
+                Err(error) if is_exiting(&error, pid, tid) => {}
                 Err(error) => return Err(error),
             }
         }
-        self.replace(old, opened);
-        Ok(())
-    }
-
-    fn replace(&mut self, old: &SetEvent, opened: Vec<(u32, u32, SetEvent)>) {
-        let Some(event_set) = self.event_sets.get_mut(&old.event_set) else { return };
+        let Some(event_set) = self.event_sets.get_mut(&old.event_set) else { return Ok(()) };
         // Its last samples are still in the ring, so it is closed only after the next drain.
         old.set_enabled(false);
         event_set.events.retain(|it| it.id != old.id);
         self.closed.push(old.id);
-        for (pid, tid, event) in opened {
-            let event = Arc::new(SetEvent { reopened_at: Some(clock::now()), ..event });
-            event.set_enabled(event_set.enabled);
-            event_set.events.push(event.clone());
-            self.owners.insert(event.id, event.clone());
-            let thread = self.processes.get_mut(&pid).and_then(|it| it.get_mut(&tid));
-            if let Some(own) = thread.and_then(|it| it.event_like(old)) {
-                // `clone` never sleeps interruptibly before it has written its record.
-                own.may_miss_child = proc::thread_stat(pid, tid).is_some_and(|it| it.state != b'S');
-                own.event = event;
-            }
+        opened.into_iter().for_each(|(pid, tid, event)| self.install(pid, tid, event));
+        Ok(())
+    }
+
+    fn open_like(
+        &self,
+        tid: u32,
+        like: &SetEvent,
+        period: SamplePeriod,
+        drawn: Option<DrawnPeriod>,
+    ) -> io::Result<SetEvent> {
+        let slot = (like.event_set, like.config_index, like.cpu_index);
+        Ok(SetEvent { drawn, ..self.open_event(tid, slot, (like.attr, Stream::Samples), period)? })
+    }
+
+    /// Starts a new event of a thread, in place of the one that it had.
+    fn install(&mut self, pid: u32, tid: u32, event: SetEvent) {
+        let Some(event_set) = self.event_sets.get_mut(&event.event_set) else { return };
+        let event = Arc::new(SetEvent { reopened_at: Some(clock::now()), ..event });
+        event.set_enabled(event_set.enabled);
+        event_set.events.push(event.clone());
+        self.owners.insert(event.id, event.clone());
+        let thread = self.processes.get_mut(&pid).and_then(|it| it.get_mut(&tid));
+        if let Some(own) = thread.and_then(|it| it.event_like(&event)) {
+            // `clone` never sleeps interruptibly before it has written its record.
+            own.may_miss_child = proc::thread_stat(pid, tid).is_some_and(|it| it.state != b'S');
+            (own.event, own.is_restarted, own.may_lack) = (event, true, false);
         }
     }
 }
