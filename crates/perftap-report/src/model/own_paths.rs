@@ -17,7 +17,8 @@ pub(crate) struct OwnPaths<'p> {
 /// The sites of the program's own functions, the outermost first. It is empty for a runtime's own thread.
 #[derive(Clone)]
 pub(crate) struct OwnPath<'p> {
-    code: &'p Code,
+    profile: &'p Profile,
+    leaf_stack: u32,
     sites: Rc<[&'p Site]>,
 }
 
@@ -43,12 +44,12 @@ impl<'p> OwnPaths<'p> {
     }
 
     pub(crate) fn of(&mut self, leaf_stack: u32) -> OwnPath<'p> {
-        let (code, classifier) = (self.code(), &mut self.classifier);
+        let (profile, classifier) = (self.profile, &mut self.classifier);
         let find = || {
             let mut sites = classifier.own_sites(leaf_stack);
             let end = sites.iter().rposition(|it| !self.is_helper[it.function as usize]);
             sites.truncate(end.map_or(usize::MAX, |it| it + 1));
-            OwnPath { code, sites: sites.into() }
+            OwnPath { profile, leaf_stack, sites: sites.into() }
         };
         self.known.entry(leaf_stack).or_insert_with(find).clone()
     }
@@ -90,7 +91,7 @@ impl<'p> OwnPath<'p> {
     pub(crate) fn holder(&self, release: &Self) -> Option<(usize, FunctionKey)> {
         let is_same_call = |(a, b): &(&&Site, &&Site)| {
             // Generated code has another address each time that it is compiled.
-            let is_native = self.code.kind(a.function) == FrameKind::Native;
+            let is_native = self.profile.code.kind(a.function) == FrameKind::Native;
             a.function == b.function
                 && if is_native || a.at.is_none() { a.address == b.address } else { a.at == b.at }
         };
@@ -99,8 +100,23 @@ impl<'p> OwnPath<'p> {
             (Some(own), Some(other)) if own.function == other.function => {
                 Some((same, own.function))
             }
+            // One line can hold both a call and the release after it.
+            (Some(_), None)
+                if same > 0
+                    && self.sites[same - 1].address != release.sites[same - 1].address
+                    && self.is_direct_call(same) =>
+            {
+                Some((same - 1, self.sites[same - 1].function))
+            }
             (Some(only), None) | (None, Some(only)) if same > 0 => Some((same, only.function)),
             _ => same.checked_sub(1).map(|depth| (depth, self.sites[depth].function)),
         }
+    }
+
+    /// Whether no library's frame lies between the function at `depth` and the one before it.
+    fn is_direct_call(&self, depth: usize) -> bool {
+        let frames = self.profile.sites_of(self.leaf_stack);
+        let mut callers = frames.skip_while(|&it| !std::ptr::eq(it, self.sites[depth])).skip(1);
+        callers.next().is_some_and(|it| std::ptr::eq(it, self.sites[depth - 1]))
     }
 }

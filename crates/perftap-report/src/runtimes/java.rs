@@ -14,6 +14,9 @@ const SYSTEM_PACKAGES: [&str; 18] = [
     "org.eclipse.jetty.", "org.hibernate.", "org.springframework.",
 ];
 
+/// In the name of a class that the JVM generates to call a lambda or a method reference.
+const LAMBDA_CLASS: &str = "$$Lambda";
+
 pub(super) const RUNTIME: Runtime = Runtime {
     is_managed_module: |name| name == "[java]",
     stub_module: Some(STUBS),
@@ -23,7 +26,9 @@ pub(super) const RUNTIME: Runtime = Runtime {
     own_module_prefixes: &["libjvm.so", "libjli.so"],
     is_interpreter_function: |_| false,
     is_system_module: |_, name| SYSTEM_MODULES.contains(&name),
-    is_system_function: |name, _| starts_with_any(name, &SYSTEM_PACKAGES),
+    is_system_function: |name, _| {
+        starts_with_any(name, &SYSTEM_PACKAGES) || name.contains(LAMBDA_CLASS)
+    },
     has_native_host: false,
     parks_each_thread: true,
     without_lines: None,

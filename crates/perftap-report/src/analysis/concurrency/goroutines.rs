@@ -3,6 +3,7 @@
 use perftap_format::Nanos;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::what_if::has_frame;
 use super::{DurationStats, Usage, ranked};
 use crate::model::{FunctionKey, OwnPaths, ParkReason};
 use crate::{Metric, Selection};
@@ -17,11 +18,13 @@ pub(crate) struct Parked {
     pub(crate) goroutines: f64,
 }
 
-/// The mutexes that goroutines wait for.
+/// The locks that goroutines wait for.
 pub(super) struct GoroutineLock {
     /// The function in which they wait longest.
     pub(super) waiter: FunctionKey,
     pub(super) holder: Option<FunctionKey>,
+    /// What they wait for, in words.
+    pub(super) object: &'static str,
     /// The mean number that wait.
     pub(super) waiters: f64,
     /// The share of the time in which one waits.
@@ -46,6 +49,46 @@ const MIN_HOLD_SHARE: f64 = 0.3;
 impl Selection<'_> {
     /// `None` if few wait, beside those that run.
     pub(super) fn goroutine_lock(&self, usage: Usage) -> Option<GoroutineLock> {
+        self.contended_mutex(usage).or_else(|| self.contended_channel())
+    }
+
+    /// A channel is a lock if goroutines wait to send in a function that also receives, and that one at
+    /// a time is busy in. A pipeline's stage does so too, but never returns.
+    fn contended_channel(&self) -> Option<GoroutineLock> {
+        const BUSY: std::ops::Range<f64> = 0.7..1.1;
+        let may_send = |it: &Parked| matches!(it.reason, ParkReason::Send | ParkReason::Select);
+        let waiters = self.parked_goroutines().into_iter().filter(may_send);
+        let mut waiters = waiters.filter(|it| it.goroutines >= 2.0 * MIN_WAITERS).peekable();
+        waiters.peek()?;
+        let (profile, mut paths) = (self.profile, OwnPaths::new(self.profile));
+        let (mut busy, covered) = self.goroutine_stacks();
+        busy.retain(|&stack, _| !ParkReason::of(profile, stack).is_of_channel());
+        profile.samples.for_each_in(self.range(), |_, _, leaf_stack, weight| {
+            *busy.entry(leaf_stack).or_default() += weight
+        });
+        let wakers = profile.schedule.wakers.iter().map(|it| it.stack.leaf_stack);
+        let receives = wakers.filter(|&it| has_frame(profile, it, &["runtime.chanrecv"]));
+        let receives = Vec::from_iter(receives.map(|it| paths.of(it)));
+        let lock = waiters.find(|&Parked { function, .. }| {
+            let Some(release) = receives.iter().find(|it| it.has(function)) else { return false };
+            let caller = release.functions().take_while(|&it| it != function).last();
+            let (mut within, mut between) = (0, 0);
+            for (&stack, &time) in &busy {
+                let path = paths.of(stack);
+                if path.has(function) {
+                    within += time;
+                } else if caller.is_some_and(|it| path.has(it)) {
+                    between += time;
+                }
+            }
+            between > 0 && BUSY.contains(&(within as f64 / covered))
+        })?;
+        let (waiter, waiters) = (lock.function, lock.goroutines);
+        let (holder, object) = (Some(waiter), "a channel that serves as a lock");
+        Some(GoroutineLock { waiter, holder, object, waiters, contended_share: 1.0 })
+    }
+
+    fn contended_mutex(&self, usage: Usage) -> Option<GoroutineLock> {
         let mut locks = self.parked_goroutines();
         locks.retain(|it| it.reason == ParkReason::Lock);
         let (waiter, waiters) =
@@ -79,7 +122,7 @@ impl Selection<'_> {
         let contended_share = if is_partial { waiters } else { time / covered }.min(1.0);
         let holder =
             self.mutex_holder(locks.iter().map(|it| it.function), others, covered * MIN_HOLD_SHARE);
-        Some(GoroutineLock { waiter, holder, waiters, contended_share })
+        Some(GoroutineLock { waiter, holder, object: "a mutex", waiters, contended_share })
     }
 
     /// Channels are not recorded, so the workers are the goroutines that do much of the work and do

@@ -32,9 +32,11 @@ impl Verdict<'_, '_> {
                 self.name(function)
             )));
         }
-        if let Some(function) = self.request_on_accepted_connection() {
+        if let Some(function) =
+            what_if.paced_by_peer.or_else(|| self.request_on_accepted_connection())
+        {
             return Some(unknown(format!(
-                "{load}. {} writes to an accepted connection and waits there, which may be a \
+                "{load}. {} waits on an accepted connection after a write, which may be a \
                  request to its peer. Record that peer too",
                 self.name(function)
             )));

@@ -7,7 +7,7 @@ use perftap_format::{Nanos, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::BottleneckKind;
-use super::siblings::{ForkEvidence, finished_siblings, holds_up_next_job};
+use super::siblings::{ForkEvidence, finished_siblings, holds_up_next_job, woken_by};
 use crate::Selection;
 use crate::analysis::concurrency::{DurationStats, ranked, slice_edges};
 use crate::display::units::percent;
@@ -163,8 +163,11 @@ impl<'p> LoneFunction<'_, 'p> {
             }
             WorkerKind::Threads => {
                 let is_forked = |start| self.is_forked(start, |it| self.has_run(it));
+                let (profile, workers) = (self.selection.profile, self.workers);
                 let is_joined = |time, thread| {
-                    holds_up_next_job(self.selection.profile, self.workers, thread, time)
+                    let woken = woken_by(profile, workers, thread, time);
+                    holds_up_next_job(profile, workers, thread, time)
+                        || woken.into_iter().any(|it| self.has_run(it))
                 };
                 is_forked(ForkEvidence::AtOneTime)
                     || is_forked(ForkEvidence::ByOneThread)

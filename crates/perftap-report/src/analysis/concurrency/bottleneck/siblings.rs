@@ -63,6 +63,26 @@ pub(super) fn finished_siblings(
     siblings.map(|(thread, run)| (thread, run.period)).collect()
 }
 
+/// The workers that a thread has woken during its present run, each with the time since. A thread that
+/// hands out the parts of a job may keep the longest for itself.
+pub(super) fn woken_by(
+    profile: &Profile,
+    workers: &[ThreadId],
+    thread: ThreadId,
+    time: Nanos,
+) -> Vec<(ThreadId, Range<Nanos>)> {
+    let Some(own) = last_run(profile, thread, time) else { return Vec::new() };
+    let is_by_thread = |it: &Interval| {
+        it.waker.is_some_and(|it| profile.schedule.waker(it).thread() == Some(thread))
+    };
+    let woken = |other: ThreadId| {
+        let earlier = profile.schedule.lane(other).intervals(&(own.period.start..time)).rev();
+        let wait = earlier.take(MAX_INTERVALS).find(|it| it.end < time && is_by_thread(it))?;
+        Some((other, wait.end..time))
+    };
+    workers.iter().filter_map(|&it| woken(it)).collect()
+}
+
 /// Whether another worker gets its next work from a thread that waits for this one.
 pub(super) fn holds_up_next_job(
     profile: &Profile,

@@ -44,13 +44,13 @@ impl Verdict<'_, '_> {
             let why = "the waits of goroutines are not in this recording. Record again, as root";
             return (!is_saturated).then(|| unknown(why.into()));
         }
-        let Some(GoroutineLock { waiter, holder, waiters, .. }) =
+        let Some(GoroutineLock { waiter, holder, object, waiters, .. }) =
             self.selection.goroutine_lock(usage)
         else {
             return self.of_slow_consumer();
         };
         let start = format!(
-            "{PREFIX}a lock: on average {waiters:.1} goroutines wait for a mutex, mostly in {}.",
+            "{PREFIX}a lock: on average {waiters:.1} goroutines wait for {object}, mostly in {}.",
             self.name(waiter)
         );
         let Some(holder) = holder else {

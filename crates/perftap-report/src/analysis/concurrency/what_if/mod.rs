@@ -95,6 +95,8 @@ pub(crate) struct WhatIf {
     pub(crate) is_self_paced: bool,
     /// A function that waits long for a server.
     pub(crate) long_request: Option<FunctionKey>,
+    /// One that waits on an accepted connection, while other threads may wait for it to take their work.
+    pub(crate) paced_by_peer: Option<FunctionKey>,
     pub(crate) contention: FxHashMap<FunctionKey, Contention>,
     of_kinds: [(CostKind, f64); 4],
 }
@@ -168,6 +170,7 @@ impl WhatIf {
                 matches!(it.threads[..], [only] if graph.work[only.index()] < it.observed / 2.0)
             }),
             long_request: roles.long_request().and_then(|it| it.stack.function),
+            paced_by_peer: roles.paced_by_peer().and_then(|it| it.stack.function),
             contention,
             of_kinds: kinds.map(|it| (it, gain(Change::All(it)))),
         }

@@ -7,6 +7,7 @@ use super::CostKind;
 use super::holds::Holds;
 use super::timelines::{Timeline, Timelines, is_timeout};
 use crate::model::{FunctionKey, Interval, OwnPaths, Profile, SocketEnd, Wait, WaitReason};
+use crate::names::starts_with_any;
 
 /// A thread follows its wakers at a place where it waits for this share of its time. Other wake-ups, as
 /// by a garbage collector or a timer thread, would come at other points of a faster run.
@@ -63,8 +64,13 @@ struct ThreadStats {
     is_event_loop: bool,
     /// Another thread waits for its result, or it reads and writes one end of a socket pair.
     answers: bool,
-    /// It sends on a connection that it has made.
+    /// It sends on a connection that it has made, or to a device.
     is_client: bool,
+    /// It sends on a connection that it has accepted.
+    responds: bool,
+    /// The number of its waits that no thread has ended, and of the others' that it has.
+    fixed_waits: u64,
+    wake_ups: u64,
 }
 
 pub(super) struct WaitRoles<'a> {
@@ -130,6 +136,7 @@ impl<'a> WaitRoles<'a> {
             }
             if is_fixed || wait.reason == WaitReason::Sleep {
                 stats.fixed_time += length;
+                stats.fixed_waits += 1;
             }
         }
     }
@@ -147,6 +154,7 @@ impl<'a> WaitRoles<'a> {
                 self.stats[waker.index()].answers |= *is_for_result
                     .entry(stack)
                     .or_insert_with(|| has_frame(profile, stack, &FUTURE_WAITS));
+                self.stats[waker.index()].wake_ups += 1;
                 // A full pipe or socket is a backlog.
                 self.stats[waker.index()].is_server |= is_write(wait);
             }
@@ -162,7 +170,13 @@ impl<'a> WaitRoles<'a> {
             let stats = &mut self.stats[thread.index()];
             match (schedule.socket_end(resource), operation) {
                 (Some(SocketEnd::Server), Operation::Read) => stats.is_server = true,
+                (Some(SocketEnd::Server), Operation::Write) => stats.responds = true,
                 (Some(SocketEnd::Client), Operation::Write) => stats.is_client = true,
+                (None, _) if is_terminal(&schedule.resources[resource.index()].0) => {
+                    stats.is_client |=
+                        *first_operations.entry((thread, resource)).or_insert(operation)
+                            != operation
+                }
                 (None, _)
                     if matches!(schedule.resources[resource.index()].0, Resource::Socket(_)) =>
                 {
@@ -202,6 +216,23 @@ impl<'a> WaitRoles<'a> {
             it.resource.and_then(|it| schedule.socket_end(it)) == Some(SocketEnd::Client)
         };
         waits.find(|it| it.0.length() >= MAX_REQUEST && is_to_server(it.1)).map(|it| it.1)
+    }
+
+    /// Where the only thread on an accepted connection waits, if it lets other threads go on after
+    /// each exchange and never waits for them. They may be producers whose queue is full.
+    pub(super) fn paced_by_peer(&self) -> Option<&'a Wait> {
+        const MIN_EXCHANGES: u64 = 20;
+        let mut on_connections =
+            self.timelines.iter().filter(|it| self.stats[it.0.index()].responds);
+        let (thread, timeline) =
+            on_connections.next().filter(|_| on_connections.next().is_none())?;
+        let stats = &self.stats[thread.index()];
+        let woken = self.woken.iter().filter(|it| it.0.0 == thread).map(|it| it.1).sum();
+        let hands_over = stats.fixed_waits >= MIN_EXCHANGES
+            && stats.wake_ups * 2 > stats.fixed_waits
+            && self.share(thread, woken) < MIN_SHARE;
+        let longest = self.waits(timeline).max_by_key(|it| it.0.length())?.1;
+        (hands_over && self.is_paced(thread) && !stats.is_event_loop).then_some(longest)
     }
 
     /// Whether a thread both takes requests and makes them, so that its polls may be for either.
@@ -359,4 +390,9 @@ pub(in super::super) fn has_frame(profile: &Profile, leaf_stack: u32, name_parts
 fn is_write(wait: &Wait) -> bool {
     let call = wait.system_call.as_deref().unwrap_or("");
     call.contains("write") || call.starts_with("send")
+}
+
+/// A terminal or a serial line.
+fn is_terminal(resource: &Resource) -> bool {
+    matches!(resource, Resource::File(path) if starts_with_any(path, &["/dev/tty", "/dev/pts/"]))
 }
