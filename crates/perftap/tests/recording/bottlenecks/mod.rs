@@ -1,7 +1,7 @@
 //! The verdict and `what-if`, on programs whose bottleneck is planted.
 
 /// Defines a test of programs that were written without knowledge of the method. They measure it, and some
-/// verdicts are still wrong; docs/bottleneck.md has the figures.
+/// verdicts are `unknown`; docs/bottleneck.md has the figures.
 macro_rules! held_out {
     (fn $name:ident($env:ident) $body:block) => {
         #[test]
@@ -17,6 +17,7 @@ macro_rules! held_out {
 
 mod blind;
 mod commands;
+mod eighth;
 mod fifth;
 mod fourth;
 mod gains;
