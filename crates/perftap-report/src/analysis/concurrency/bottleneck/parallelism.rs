@@ -235,17 +235,22 @@ impl<'p> LoneFunction<'_, 'p> {
         most_common(self.paths_of(is_lead).filter_map(|it| it.functions().next())).map(|it| it.0)
     }
 
-    /// The number of call sites at which threads wait at a barrier.
+    /// The most call sites at which one thread waits at a barrier. A compiler may copy one call into
+    /// branches that different threads take.
     fn barriers(&self) -> usize {
         // A runtime's brief safepoints are barriers too.
         let range = self.selection.range();
         let min_time = (range.end - range.start) / BARRIER_DIVISOR;
-        let barriers = self.selection.waits().into_iter();
-        let barriers = barriers
-            .filter(|it| it.wait.reason == WaitReason::Barrier && it.stats.time >= min_time);
+        let barriers = self.selection.waits_by(|thread, _, wait, _| {
+            (wait.reason == WaitReason::Barrier).then_some((thread, wait.stack.leaf_stack))
+        });
         let mut paths = OwnPaths::new(self.selection.profile);
-        let call = |stack| paths.of(stack).sites().last().map(|it| (it.function, it.address));
-        FxHashSet::from_iter(barriers.map(|it| it.wait.stack.leaf_stack).map(call)).len()
+        let mut sites = FxHashMap::<_, FxHashSet<_>>::default();
+        for ((thread, stack), _) in barriers.into_iter().filter(|it| it.1.time >= min_time) {
+            let call = paths.of(stack).sites().last().map(|it| (it.function, it.address));
+            sites.entry(thread).or_default().insert(call);
+        }
+        sites.values().map(FxHashSet::len).max().unwrap_or(0)
     }
 }
 
