@@ -47,7 +47,7 @@ impl ChunkEncoder {
 
 /// The result of reading at a position in the file.
 pub(crate) enum ChunkRead {
-    Chunk { records: Vec<u8>, stored_size: u64 },
+    Chunk { records: Vec<u8>, stored_size: u64, checksum: u32 },
     EndOfFile,
     Cut,
     Damaged,
@@ -69,12 +69,13 @@ pub(crate) fn read(input: &mut impl Read) -> io::Result<ChunkRead> {
     if packed.len() < packed_size {
         return Ok(ChunkRead::Cut);
     }
-    if checksum(&header[..8], &packed) != u32::from_le_bytes(expected) {
+    let checksum = checksum(&header[..8], &packed);
+    if checksum != u32::from_le_bytes(expected) {
         return Ok(ChunkRead::Damaged);
     }
     Ok(match zstd::bulk::decompress(&packed, size) {
         Ok(records) => {
-            ChunkRead::Chunk { records, stored_size: (HEADER_SIZE + packed_size) as u64 }
+            ChunkRead::Chunk { records, stored_size: (HEADER_SIZE + packed_size) as u64, checksum }
         }
         Err(_) => ChunkRead::Damaged,
     })

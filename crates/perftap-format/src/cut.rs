@@ -81,6 +81,7 @@ fn from(start: Nanos, mut record: Record) -> Option<Record> {
             | Record::Transfers(_)
             | Record::TransferCalls(_)
             | Record::GoroutineWaits(_)
+            | Record::EstimatedTransfers(_)
             | Record::Progress(_)
     );
     (!is_event || record.latest_time() >= start).then_some(record)

@@ -13,6 +13,8 @@ const SPLIT_SIZE: usize = 4 << 20;
 /// A chunk with this many bytes of calls or allocations is compressed quickly: the target's threads
 /// block while we compress.
 const FAST_SIZE: usize = 256 << 10;
+/// What an interval counts towards that. Their lengths hardly compress at any level.
+const INTERVAL_COST: usize = 32;
 
 /// Writes a header and chunks. After a failed write it writes nothing more, so that the output
 /// stays a readable prefix.
@@ -40,19 +42,25 @@ impl<W: Write> Encoder<W> {
 
     /// Writes records as a chunk. A failure is returned by [`Self::flush`].
     pub fn write(&mut self, records: impl IntoIterator<Item = Record>) {
-        let (mut bytes, mut agent_bytes) = (Vec::new(), 0);
+        let (mut bytes, mut bulk_bytes) = (Vec::new(), 0);
         for record in records {
+            // A reader that needs one thread's calls again then decompresses no others.
+            let is_stored_alone = matches!(&record, Record::Calls(it) if it.is_large());
+            if is_stored_alone {
+                self.store(&std::mem::take(&mut bytes), bulk_bytes >= FAST_SIZE);
+            }
             wire::encode(&record, self.next_stack, &mut bytes);
             match &record {
                 Record::Stacks(rows) => self.next_stack.0 += rows.len() as u32,
-                Record::Calls(_) | Record::HeapChanges(_) => agent_bytes += record.size(),
+                Record::Calls(_) | Record::HeapChanges(_) => bulk_bytes += record.size(),
+                Record::Intervals(rows) => bulk_bytes += INTERVAL_COST * rows.len(),
                 _ => {}
             }
-            if bytes.len() >= SPLIT_SIZE {
-                self.store(&std::mem::take(&mut bytes), agent_bytes >= FAST_SIZE);
+            if is_stored_alone || bytes.len() >= SPLIT_SIZE {
+                self.store(&std::mem::take(&mut bytes), bulk_bytes >= FAST_SIZE);
             }
         }
-        self.store(&bytes, agent_bytes >= FAST_SIZE);
+        self.store(&bytes, bulk_bytes >= FAST_SIZE);
     }
 
     /// Flushes the output, or returns the first failure.

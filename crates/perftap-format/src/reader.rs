@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use crate::chunk::{self, ChunkRead};
 use crate::merge::Merger;
 use crate::validate::Validator;
-use crate::{Definitions, MAGIC, Record, VERSION, wire};
+use crate::{Definitions, MAGIC, Record, RecordPlace, VERSION, wire};
 
 /// Why a file cannot be read as a recording. Each message follows the file's name.
 #[derive(Debug, thiserror::Error)]
@@ -47,6 +47,8 @@ pub struct Reader<R> {
     chunk: Vec<u8>,
     position: usize,
     whole_bytes: u64,
+    /// That of the latest record.
+    place: RecordPlace,
     validator: Validator,
     /// For a later segment of a session, which is read as if the session had begun with it.
     merger: Option<Merger>,
@@ -73,6 +75,7 @@ impl<R: Read> Reader<R> {
                 chunk: Vec::new(),
                 position: 0,
                 whole_bytes: header.len() as u64,
+                place: RecordPlace { chunk_offset: 0, checksum: 0, position: 0 },
                 validator: Validator::default(),
                 merger: None,
                 is_raw: false,
@@ -96,6 +99,11 @@ impl<R: Read> Reader<R> {
         self.whole_bytes
     }
 
+    /// Where the record that it has yielded last is stored, unless it has changed that record.
+    pub fn place(&self) -> Option<RecordPlace> {
+        self.merger.is_none().then_some(self.place)
+    }
+
     /// What has been defined so far, for [`Writer::resume`](crate::Writer::resume).
     pub fn definitions(&self) -> Definitions {
         self.validator.defined.clone()
@@ -107,6 +115,7 @@ impl<R: Read> Reader<R> {
                 self.next_chunk()?;
                 continue;
             }
+            self.place.position = self.position as u32;
             let mut rest = &self.chunk[self.position..];
             let decoded = wire::decode(&mut rest, &self.validator.defined);
             self.position = self.chunk.len() - rest.len();
@@ -129,7 +138,8 @@ impl<R: Read> Reader<R> {
 
     fn next_chunk(&mut self) -> io::Result<()> {
         match chunk::read(&mut self.input)? {
-            ChunkRead::Chunk { records, stored_size } => {
+            ChunkRead::Chunk { records, stored_size, checksum } => {
+                self.place = RecordPlace { chunk_offset: self.whole_bytes, checksum, position: 0 };
                 (self.chunk, self.position) = (records, 0);
                 self.whole_bytes += stored_size;
             }

@@ -64,6 +64,9 @@ impl Validator {
         };
         let valid_time = |time: Nanos| time < MAX_TIME;
         let valid_period = |start: Nanos, end: Nanos| start <= end && valid_time(end);
+        let transfers = |it: &Transfers| {
+            thread(it.thread) && resource(it.resource) && valid_period(it.start, it.end)
+        };
         match record {
             Record::Origin(_)
             | Record::Setup(_)
@@ -125,8 +128,9 @@ impl Validator {
                 .iter()
                 .all(|it| thread(it.thread) && valid_period(it.start, it.end) && state(it.state)),
             Record::ResourceName(it) => resource(it.resource),
-            Record::Transfers(it) => {
-                thread(it.thread) && resource(it.resource) && valid_period(it.start, it.end)
+            Record::Transfers(it) => transfers(it),
+            Record::EstimatedTransfers(it) => {
+                valid_period(it.start, it.end) && it.sums.iter().all(transfers)
             }
             Record::TransferCalls(it) => {
                 thread(it.thread) && resource(it.resource) && valid_time(it.end()) && it.is_valid()

@@ -137,6 +137,8 @@ pub struct RecordOptions {
     pub all: bool,
     /// Whether the processes' arguments are recorded.
     pub command_lines: bool,
+    /// Whether concurrency mode records every read and write, however often threads switch.
+    pub all_io: bool,
 }
 
 impl RecordOptions {
@@ -162,6 +164,7 @@ impl RecordOptions {
             with_cpu: self.with_cpu || changes.with_cpu,
             all: self.all || changes.all,
             command_lines: self.command_lines || changes.command_lines,
+            all_io: self.all_io || changes.all_io,
             functions: if changes.functions == Default::default() {
                 self.functions.clone()
             } else {

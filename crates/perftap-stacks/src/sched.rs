@@ -22,6 +22,10 @@ pub enum Scheduling {
     Lost,
     /// It has returned from a read or a write.
     Transferred(Transfer),
+    /// From here on, the reads and writes of all threads are reported, as a sample of those to come.
+    TransferWindowOpened,
+    /// From here on, they are not reported.
+    TransferWindowClosed,
 }
 
 /// Why a thread is off-CPU.

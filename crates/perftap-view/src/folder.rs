@@ -110,7 +110,7 @@ impl Folder {
             Some(parts) => (version_of_all(&parts), Box::new(|| Profile::join(Joined::new(parts)))),
             None => {
                 let (file, metadata) = self.open(name)?;
-                (version(&metadata), Box::new(|| Profile::load(file)))
+                (version(&metadata), Box::new(move || Profile::load_file(&file, &file)))
             }
         };
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);

@@ -12,6 +12,7 @@ mod quantity;
 mod read;
 mod record;
 mod service;
+mod status_line;
 mod terminal;
 mod top;
 mod view;

@@ -25,6 +25,8 @@ pub struct ProbeScope {
     pub follows_all: bool,
     /// Whether the arguments of each exec are reported.
     pub sends_arguments: bool,
+    /// Whether system calls stay hooked however often threads switch.
+    pub all_io: bool,
 }
 
 impl ProbeConfig {
@@ -123,6 +125,8 @@ pub struct PollStats {
     pub lost_sched_records: bool,
     /// Read and write records were dropped.
     pub lost_transfers: bool,
+    /// When a window for sampling reads and writes was opened (true) or closed, up to `until`.
+    pub transfer_windows: Vec<(u64, bool)>,
     /// The file id and chunk of each unwind table that was evicted to make room for others.
     pub evicted_tables: Vec<(u64, u64)>,
     /// Messages about commands that failed, in whole sentences.

@@ -1,13 +1,14 @@
 //! Parses the eBPF programs' records, whose layout is in `abi/records.rs`.
 
 use std::ffi::OsString;
+use std::mem::offset_of;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use perftap_proc::MapsEntry;
 use zerocopy::TryFromBytes;
 
-use super::abi::{FileInfo, Header, Mmap};
+use super::abi::{FileInfo, Header, Kind, Mmap};
 use crate::arch::Arch;
 
 #[derive(Clone, Copy)]
@@ -24,6 +25,15 @@ pub(super) fn split(mut buffer: &[u8]) -> impl Iterator<Item = &[u8]> {
         (record, buffer) = rest.split_at_checked(u32::from_ne_bytes(*length) as usize)?;
         Some(record)
     })
+}
+
+/// How often a target's thread is switched out in a buffer of records.
+pub(super) fn count_switches(buffer: &[u8]) -> u64 {
+    let is_switch_out = |record: &&[u8]| {
+        record.get(offset_of!(Header, kind)) == Some(&(Kind::Switch as u8))
+            && record.get(offset_of!(Header, pid)..).is_some_and(|it| !it.starts_with(&[0; 4]))
+    };
+    split(buffer).filter(is_switch_out).count() as u64
 }
 
 impl<'a> Record<'a> {

@@ -51,7 +51,8 @@ impl Sampler {
     /// keeps its position, and its timestamp is adjusted.
     fn translate(&mut self, files: &mut Files) -> Vec<Event> {
         let trigger = self.config.event.as_ref().map(|event| event.trigger);
-        let mut events = Vec::new();
+        // A switch makes two events. Growing the list would copy them all.
+        let mut events = Vec::with_capacity(2 * records::split(&self.records).count());
         for record in records::split(&self.records).filter_map(Record::parse) {
             self.latest = self.latest.max(record.header.time);
             let (time, pid) = (self.latest, record.header.pid);

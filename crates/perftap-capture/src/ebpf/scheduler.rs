@@ -38,6 +38,16 @@ impl Scheduler {
             batch.events.push(Event { time: batch.until, pid: 0, tid: 0, kind });
         }
         self.is_lost = false;
+        for &(time, opens) in &stats.transfer_windows {
+            let change = if opens {
+                Scheduling::TransferWindowOpened
+            } else {
+                Scheduling::TransferWindowClosed
+            };
+            let position = batch.events.partition_point(|it| it.time < time);
+            let kind = EventKind::Scheduling(change);
+            batch.events.insert(position, Event { time, pid: 0, tid: 0, kind });
+        }
         if stats.lost_transfers {
             let text = "Reads and writes came faster than they could be recorded, so the files \
                         view lacks some.";

@@ -190,9 +190,10 @@ impl Translation {
                     waker.iter_mut().for_each(|waker| self.waker(waker));
                 }
             }),
-            Record::Transfers(it) => {
-                self.at_thread(&mut it.thread, [&mut it.start, &mut it.end]);
-                self.resource(&mut it.resource);
+            Record::Transfers(it) => self.transfers(it),
+            Record::EstimatedTransfers(it) => {
+                (it.start, it.end) = (self.shifted(it.start), self.shifted(it.end));
+                it.sums.iter_mut().for_each(|it| self.transfers(it));
             }
             Record::TransferCalls(it) => {
                 let (thread, resource) = (it.thread, it.resource);
@@ -268,6 +269,11 @@ impl Translation {
             slot.into_iter().for_each(|slot| new.push(self.shifted(time), slot, change));
         }
         new
+    }
+
+    fn transfers(&self, it: &mut Transfers) {
+        self.at_thread(&mut it.thread, [&mut it.start, &mut it.end]);
+        self.resource(&mut it.resource);
     }
 
     fn at_process<const N: usize>(&self, process: &mut ProcessId, times: [&mut Nanos; N]) {

@@ -162,7 +162,8 @@ pub enum Waker {
 
 /// One thread's reads of, or writes to, one resource in a period, whether or not they blocked.
 ///
-/// Readers ignore these sums in a recording that has [`TransferCalls`](super::TransferCalls).
+/// As a record of its own it is from perftap 0.1.0. Readers ignore it in a recording that has
+/// [`TransferCalls`](super::TransferCalls).
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Transfers {
     /// The start of the period.
@@ -183,6 +184,17 @@ pub struct Transfers {
     pub latency: Nanos,
     /// The time of the slowest.
     pub longest: Nanos,
+}
+
+/// A period in which reads and writes were not recorded, since that would have slowed the targets.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EstimatedTransfers {
+    /// The start of the period.
+    pub start: Nanos,
+    /// Its end; never before `start`.
+    pub end: Nanos,
+    /// The calls that were recorded just before it, scaled to it.
+    pub sums: Vec<Transfers>,
 }
 
 /// What a call does to a file or socket.

@@ -93,6 +93,11 @@ impl Calls {
         self.codes.len() + self.time_deltas.len()
     }
 
+    /// Whether it is worth a chunk of its own.
+    pub fn is_large(&self) -> bool {
+        self.size() >= 64 << 10
+    }
+
     /// Its moves, each with its time. In a damaged record they end early.
     #[inline]
     pub fn moves(&self) -> impl Iterator<Item = (Nanos, Move)> {

@@ -9,7 +9,7 @@ use perftap_format::{Nanos, ProcessId, Task, ThreadId};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::states::{State, states};
+use super::states::{State, details, states};
 use crate::analysis::timeline::fields;
 use crate::display::escape::printable;
 use crate::model::Code;
@@ -205,18 +205,28 @@ impl<W: Write> TraceWriter<'_, '_, W> {
 
     /// A slice for each state, and a flow from each wake-up to the state that follows it.
     fn states(&mut self) -> io::Result<()> {
+        let (selection, profile) = (self.selection, self.selection.profile);
+        // Each state's number is the id of the flow that ends at it.
+        let all = || {
+            let of_thread = |thread| states(selection, thread).map(move |it| (thread, it));
+            profile.schedule.threads().flat_map(of_thread).zip(1..)
+        };
         // Events with equal timestamps keep their file order, and a flow must begin before it ends.
-        for it in states(self.selection).filter_map(|state| state.wake_up) {
-            let event =
-                TrackEvent { flow_ids: vec![it.id], ..instant("wake-up", "details", &it.details) };
-            self.event(Track::WakeUps(it.waker), it.time, event)?;
+        for ((_, State { interval, wake_up }), id) in all() {
+            let Some(it) = wake_up else { continue };
+            let event = instant("wake-up", "details", &it.details(profile));
+            self.event(
+                Track::WakeUps(it.waker),
+                interval.start,
+                TrackEvent { flow_ids: vec![id], ..event },
+            )?;
         }
-        for State { thread, interval, details, wake_up } in states(self.selection) {
+        for ((thread, State { interval, wake_up }), id) in all() {
             let mut begin = TrackEvent {
                 r#type: TYPE_SLICE_BEGIN,
-                ..instant(interval.activity.name(), "details", &details)
+                ..instant(interval.activity.name(), "details", &details(profile, &interval))
             };
-            begin.terminating_flow_ids.extend(wake_up.map(|it| it.id));
+            begin.terminating_flow_ids.extend(wake_up.map(|_| id));
             self.event(Track::States(thread), interval.start, begin)?;
             self.event(
                 Track::States(thread),

@@ -11,9 +11,9 @@ use crate::{Header, Selection, Unit};
 /// Writes a sampled profile for each thread, the costliest first, with its samples in time order.
 pub fn speedscope(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
     let (profile, code, header) = (selection.profile, selection.code(), Header::of(selection));
-    let mut timelines: Vec<_> = (0..).map(ThreadId).zip(selection.timelines()).collect();
-    timelines.retain(|(_, charges)| !charges.is_empty());
-    timelines.sort_by_key(|(id, _)| std::cmp::Reverse(selection.by_thread[id.index()].0));
+    let cost = |id: &ThreadId| selection.by_thread[id.index()].0;
+    let mut threads = Vec::from_iter(profile.schedule.threads().filter(|it| cost(it) > 0));
+    threads.sort_by_key(|it| std::cmp::Reverse(cost(it)));
 
     let name = Value::from(printable(&header.title()));
     let schema = "https://www.speedscope.app/file-format-schema.json";
@@ -34,32 +34,32 @@ pub fn speedscope(selection: &Selection, out: &mut impl Write) -> io::Result<()>
             frames.len() - 1
         })
     };
-    let separator = |index: usize| if index == 0 { "" } else { "," };
-    for (index, (id, charges)) in timelines.iter().enumerate() {
-        let (thread, process) = (&profile.threads[id.index()], profile.process_of(*id));
+    let separator = |is_first| if is_first { "" } else { "," };
+    selection.for_each_timeline(&threads, |id, charges| {
+        let (thread, process) = (&profile.threads[id.index()], profile.process_of(id));
         let name = format!("{} {}: {} {}", process.name, process.pid, thread.name, thread.tid);
         write!(
             out,
             "{}{{\"type\":\"sampled\",\"name\":{},\"unit\":\"{}\",\"startValue\":0,\
              \"endValue\":{},\"samples\":[",
-            separator(index),
+            separator(id == threads[0]),
             Value::from(printable(&name)),
             match header.unit {
                 Unit::Nanoseconds => "nanoseconds",
                 Unit::Bytes => "bytes",
                 Unit::Count => "none",
             },
-            selection.by_thread[id.index()].0,
+            cost(&id),
         )?;
         let mut weights = Vec::<u64>::new();
         for run in charges.chunk_by(|a, b| a.node == b.node) {
             let mut stack: Vec<_> = selection.stacks.path(run[0].node).map(&mut frame_of).collect();
             stack.reverse();
-            out.write_all(separator(weights.len()).as_bytes())?;
+            out.write_all(separator(weights.is_empty()).as_bytes())?;
             serde_json::to_writer(&mut *out, &stack)?;
             weights.push(run.iter().map(|charge| charge.weight).sum());
         }
-        write!(out, r#"],"weights":{}}}"#, serde_json::to_string(&weights)?)?;
-    }
+        write!(out, r#"],"weights":{}}}"#, serde_json::to_string(&weights)?)
+    })?;
     writeln!(out, r#"],"shared":{{"frames":{}}}}}"#, Value::from(frames))
 }

@@ -1,55 +1,55 @@
 //! The states and wake-ups that timelines show.
 
-use perftap_format::{Nanos, ThreadId};
+use perftap_format::{ThreadId, WakerId};
 
 use crate::model::Interval;
 use crate::{Profile, Selection};
 
 /// An interval of a selected thread.
+#[derive(Clone, Copy)]
 pub(super) struct State {
-    pub(super) thread: ThreadId,
     pub(super) interval: Interval,
-    /// The CPU; or the system call, object, function and waker.
-    pub(super) details: String,
-    /// The preceding wake-up, if the waker is a selected thread.
+    /// The wake-up at its start, if the waker is a selected thread.
     pub(super) wake_up: Option<WakeUp>,
 }
 
 /// One thread wakes another.
+#[derive(Clone, Copy)]
 pub(super) struct WakeUp {
-    /// Its number, counted from 1.
-    pub(super) id: u64,
-    pub(super) time: Nanos,
     pub(super) waker: ThreadId,
-    pub(super) details: String,
+    wakee: ThreadId,
+    id: WakerId,
 }
 
-/// The intervals in the selected time range, grouped by thread.
-pub(super) fn states<'a>(selection: &'a Selection) -> impl Iterator<Item = State> + 'a {
-    let (profile, range) = (selection.profile, selection.range());
-    let intervals = selection.lanes().flat_map(move |(thread, lane)| {
-        let range = range.clone();
-        lane.intervals(&range).map(move |interval| (thread, interval.clipped(&range)))
-    });
-    let mut previous: Option<(ThreadId, Interval)> = None;
-    intervals.zip(1..).map(move |((thread, interval), id)| {
-        let before = previous.replace((thread, interval)).filter(|it| it.0 == thread);
-        let wake_up = before.and_then(|it| it.1.waker).and_then(|waker| {
-            let waker = profile.schedule.waker(waker);
-            let place = waker
-                .stack
-                .function
-                .map(|key| format!(" from {}", profile.code.function(key).display_name()));
-            let details =
-                format!("wakes {}{}", profile.thread_label(thread), place.unwrap_or_default());
-            let waker = waker.thread().filter(|&waker| selection.scope.has_thread(waker))?;
-            Some(WakeUp { id, time: interval.start, waker, details })
+/// A thread's intervals in the selected time range. There are none if it is not selected.
+pub(super) fn states<'a>(
+    selection: &'a Selection,
+    thread: ThreadId,
+) -> impl Iterator<Item = State> + 'a {
+    let (schedule, scope) = (&selection.profile.schedule, &selection.scope);
+    let range = if scope.has_thread(thread) { selection.range() } else { 0..0 };
+    let mut previous_waker = None;
+    schedule.lane(thread).intervals(&range).map(move |interval| {
+        let interval = interval.clipped(&range);
+        let wake_up = std::mem::replace(&mut previous_waker, interval.waker).and_then(|id| {
+            let waker = schedule.waker(id).thread().filter(|&it| scope.has_thread(it))?;
+            Some(WakeUp { waker, wakee: thread, id })
         });
-        State { thread, interval, details: details(profile, &interval), wake_up }
+        State { interval, wake_up }
     })
 }
 
-fn details(profile: &Profile, interval: &Interval) -> String {
+impl WakeUp {
+    pub(super) fn details(self, profile: &Profile) -> String {
+        let function = profile.schedule.waker(self.id).stack.function;
+        let place =
+            function.map(|key| format!(" from {}", profile.code.function(key).display_name()));
+        format!("wakes {}{}", profile.thread_label(self.wakee), place.unwrap_or_default())
+    }
+}
+
+/// The CPU; or the system call, object, function and waker.
+pub(super) fn details(profile: &Profile, interval: &Interval) -> String {
     let wait = interval.wait().map(|id| profile.schedule.wait(id));
     let parts = [
         interval.cpu().map(|cpu| format!("on core {cpu}")),

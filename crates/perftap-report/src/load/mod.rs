@@ -8,14 +8,15 @@ mod merge;
 mod schedule;
 mod wrappers;
 
+use std::fs::File;
 use std::io::{self, Read};
 use std::sync::mpsc;
 use std::{mem, panic, thread};
 
 use perftap_format::extract::Sums;
 use perftap_format::{
-    End, Ending, Joined, OpenError, Reader, Record, Setup, StackId, StackNode, Task, WallClock,
-    WallClocks,
+    End, Ending, Joined, OpenError, Reader, Record, RecordPlace, Setup, StackId, StackNode, Task,
+    WallClock, WallClocks,
 };
 
 use self::labels::LabelLoader;
@@ -23,6 +24,7 @@ use self::merge::Definitions;
 use self::schedule::ScheduleLoader;
 use crate::model::{
     CallCounter, Code, Contents, Heap, HeapKind, Process, Profile, Samples, Stacks, Thread,
+    TraceIndexer,
 };
 use crate::runtimes::HeapSource;
 
@@ -35,18 +37,25 @@ const BATCH: usize = 256;
 impl Profile {
     /// Reads a recording, up to the point where it is truncated or damaged.
     pub fn load(input: impl Read + Send) -> Result<Self, OpenError> {
-        Self::from_records(Reader::new(input)?)
+        Self::from_records(Reader::new(input)?, None)
+    }
+
+    /// Like [`load`](Self::load), for `input` that reads `file` from its start. If that is a regular
+    /// file, the bulk of a trace is read from it again when it is needed.
+    pub fn load_file(file: &File, input: impl Read + Send) -> Result<Self, OpenError> {
+        let file = file.metadata()?.is_file().then(|| file.try_clone()).transpose()?;
+        Self::from_records(Reader::new(input)?, file)
     }
 
     /// Reads several recordings, or the segments of histories, as one.
     pub fn join(recordings: Joined) -> Result<Self, OpenError> {
-        Self::from_records(recordings)
+        Self::from_records(recordings, None)
     }
 
     /// Reads the records of a [`Slice`](perftap_format::extract::Slice).
     pub fn from_slice(records: Vec<Record>) -> io::Result<Self> {
         let mut loader = Loader::new();
-        records.into_iter().for_each(|record| loader.add(record));
+        records.into_iter().for_each(|record| loader.add(record, None));
         // A stack's node takes at least a byte of a file.
         loader.profile.size_limits.file_size = loader.stacks.len() as u64;
         loader.finish(None)
@@ -61,15 +70,16 @@ impl Profile {
     /// Reads the sums of many hosts.
     pub fn from_sums(sums: Sums) -> io::Result<Self> {
         let mut loader = Loader::new();
-        sums.records.into_iter().for_each(|record| loader.add(record));
+        sums.records.into_iter().for_each(|record| loader.add(record, None));
         loader.profile.samples.set_sums(sums.samples, &mut loader.leaf_stacks);
         loader.profile.size_limits.file_size = sums.whole_bytes;
         loader.profile.summed_hosts = Some(sums.hosts);
         loader.finish(None)
     }
 
-    fn from_records(mut reader: impl Records) -> Result<Self, OpenError> {
+    fn from_records(mut reader: impl Records, file: Option<File>) -> Result<Self, OpenError> {
         let mut loader = Loader::new();
+        loader.profile.trace.file = file;
         loader.read(&mut reader)?;
         loader.profile.size_limits.file_size = reader.whole_bytes();
         let profile = loader.finish(reader.ending())?;
@@ -126,6 +136,7 @@ impl Profile {
 trait Records: Iterator<Item = io::Result<Record>> + Send {
     fn whole_bytes(&self) -> u64;
     fn ending(&self) -> Option<Ending>;
+    fn place(&self) -> Option<RecordPlace>;
 }
 
 impl<R: Read + Send> Records for Reader<R> {
@@ -136,6 +147,10 @@ impl<R: Read + Send> Records for Reader<R> {
     fn ending(&self) -> Option<Ending> {
         self.ending()
     }
+
+    fn place(&self) -> Option<RecordPlace> {
+        self.place()
+    }
 }
 
 impl Records for Joined {
@@ -145,6 +160,10 @@ impl Records for Joined {
 
     /// It tells of damaged files in notices.
     fn ending(&self) -> Option<Ending> {
+        None
+    }
+
+    fn place(&self) -> Option<RecordPlace> {
         None
     }
 }
@@ -159,6 +178,7 @@ struct Loader {
     end: Option<End>,
     wrappers: Option<Vec<(StackId, u8)>>,
     schedule: ScheduleLoader,
+    trace: TraceIndexer,
 }
 
 impl Loader {
@@ -173,6 +193,7 @@ impl Loader {
             end: None,
             wrappers: None,
             schedule: ScheduleLoader::default(),
+            trace: TraceIndexer::default(),
         }
     }
 
@@ -181,15 +202,15 @@ impl Loader {
     /// time.
     fn read(&mut self, reader: &mut impl Records) -> io::Result<()> {
         thread::scope(|scope| {
-            let (sender, batches) = mpsc::sync_channel(0);
+            let (sender, batches) = mpsc::sync_channel(2);
             let decoder =
                 thread::Builder::new().spawn_scoped(scope, move || decode(reader, sender))?;
-            batches.into_iter().flatten().for_each(|record| self.add(record));
+            batches.into_iter().flatten().for_each(|(record, place)| self.add(record, place));
             decoder.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
         })
     }
 
-    fn add(&mut self, record: Record) {
+    fn add(&mut self, record: Record, place: Option<RecordPlace>) {
         let leaf_stacks = &mut self.leaf_stacks;
         let (profile, schedule) = (&mut self.profile, &mut self.schedule.schedule);
         profile.duration = profile.duration.max(record.latest_time());
@@ -252,10 +273,13 @@ impl Loader {
                 schedule.transfers.clear();
                 schedule.transfer_calls.push(it);
             }
+            Record::EstimatedTransfers(it) => schedule.estimated_transfers.push(it),
             Record::GoroutineWaits(it) => schedule.goroutines.add(it, leaf_stacks),
             Record::CoreUse(it) => schedule.cpu_usage.push(it),
             Record::Throttling(it) => schedule.throttling.push(it),
-            Record::Calls(it) => profile.trace.add(it, leaf_stacks),
+            Record::Calls(it) => {
+                self.trace.add((it, place), &mut profile.trace, (&self.stacks, leaf_stacks))
+            }
             Record::CounterOverflows(it) => CallCounter::add(&mut profile.trace.counters, it),
             Record::Skipped(it) => profile.trace.skipped.push(it),
             Record::HeapChanges(it) => profile.heap.add(it, HeapKind::Native, leaf_stacks),
@@ -277,6 +301,7 @@ impl Loader {
         profile.wall_clocks = WallClocks::new(&profile.origin, self.wall_clocks);
         (profile.holds, profile.agent_setup) =
             contents::from_setup(profile.setup.as_ref(), &profile.heap);
+        self.trace.finish(&mut profile.trace);
         profile.trace.counters.iter_mut().for_each(CallCounter::sort);
         profile.holds.exceptions = !profile.exceptions.throws.is_empty();
         async_frames::rearrange(&mut self.code, &mut self.stacks);
@@ -317,10 +342,13 @@ impl Loader {
 }
 
 /// Sends the records in batches, since each send may wake a thread.
-fn decode(reader: &mut impl Records, sender: mpsc::SyncSender<Vec<Record>>) -> io::Result<()> {
+fn decode(
+    reader: &mut impl Records,
+    sender: mpsc::SyncSender<Vec<(Record, Option<RecordPlace>)>>,
+) -> io::Result<()> {
     let (mut batch, mut sent_at) = (Vec::new(), 0);
     while let Some(record) = reader.next() {
-        batch.push(record?);
+        batch.push((record?, reader.place()));
         if batch.len() == BATCH || sent_at != reader.whole_bytes() {
             sent_at = reader.whole_bytes();
             sender.send(mem::take(&mut batch)).map_err(io::Error::other)?;

@@ -147,6 +147,15 @@ impl Profile {
         self.sites_of(stack.leaf_stack)
     }
 
+    /// Whether one of a stack's inner frames has any of these parts in its name.
+    pub(crate) fn has_frame(&self, leaf_stack: u32, name_parts: &[&str]) -> bool {
+        const MAX_DEPTH: usize = 512;
+        let mut sites = self.sites_of(leaf_stack).take(MAX_DEPTH);
+        sites.any(|site| {
+            name_parts.iter().any(|it| self.code.function(site.function).name.contains(it))
+        })
+    }
+
     pub(crate) fn sites_of(&self, leaf_stack: u32) -> impl Iterator<Item = &Site> + Clone {
         let link = |node: u32| (node != ROOT).then(|| self.stacks.links[node as usize]);
         std::iter::successors(link(self.stacks.leaf_stacks[leaf_stack as usize]), move |it| {

@@ -20,6 +20,7 @@ pub struct Schedule {
     /// calls.
     pub(crate) transfers: Vec<Transfers>,
     pub(crate) transfer_calls: Vec<TransferCalls>,
+    pub(crate) estimated_transfers: Vec<format::EstimatedTransfers>,
     pub(crate) goroutines: super::Goroutines,
     pub(crate) cpu_usage: Vec<CoreUse>,
     pub(crate) throttling: Vec<Throttling>,

@@ -9,7 +9,7 @@ use super::interpreter_frames::InterpreterFrames;
 use crate::model::{Code, Link, Profile};
 
 /// The part of a profile to look at. The default is all of it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Filter {
     /// Where to begin: a time such as `1.5s`, `-5m` or `03:00`, or a mark or span.
     pub from: Option<String>,

@@ -16,7 +16,7 @@ mod selection;
 mod time_series;
 mod tree;
 
-pub(crate) use call_walk::{Visitor, walk};
+pub(crate) use call_walk::{MAX_QUICK_REPLAY, walk};
 pub(crate) use charges::Charge;
 pub use clock_time::ClockTime;
 pub use filter::Filter;
@@ -25,4 +25,5 @@ pub use my_code::MyCode;
 pub use quality::Quality;
 pub(crate) use scope::Scope;
 pub use selection::Selection;
+pub(crate) use selection::TimelinePoint;
 pub(crate) use tree::{Cost, Tree, TreeRow};

@@ -1,6 +1,6 @@
 //! Notices about cost that is missing from a scope, or only estimated.
 
-use perftap_format::{Calls, ThreadId};
+use perftap_format::ThreadId;
 use rustc_hash::FxHashSet;
 
 use super::cpu_time::TOLERANCE;
@@ -85,9 +85,9 @@ pub(super) fn state_notices(profile: &Profile, scope: &Scope) -> impl Iterator<I
 /// An upper bound on the events that a thread dropped within a scope. A record's count covers
 /// drops at any time between the previous record and the next.
 fn dropped_events(trace: &Trace, thread: ThreadId, scope: &Scope) -> u64 {
-    let records = &trace.threads[thread.index()];
-    let starts = std::iter::once(0).chain(records.iter().map(Calls::end));
-    let ends = records.iter().skip(1).map(Calls::end).chain([u64::MAX]);
+    let records = &trace.threads[thread.index()].records;
+    let starts = std::iter::once(0).chain(records.iter().map(|it| it.end));
+    let ends = records.iter().skip(1).map(|it| it.end).chain([u64::MAX]);
     let chosen =
         starts.zip(ends).zip(records).filter(|((start, end), _)| scope.overlaps(*start, *end));
     chosen.fold(0, |sum, (_, it)| sum.saturating_add(it.dropped))

@@ -97,11 +97,7 @@ impl Scope {
         if start == end {
             return if self.has_time(start) { weight } else { 0 };
         }
-        let before = |time: Nanos| {
-            u128::from(weight) * u128::from(time.clamp(start, end) - start)
-                / u128::from(end - start)
-        };
-        (before(self.to) - before(self.from)) as u64
+        crate::model::share_within(self.from..self.to, start..end, weight)
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use anyhow::Result;
-use perftap_format::Nanos;
+use anyhow::{Result, ensure};
+use perftap_format::{Nanos, ThreadId};
 
 use super::interpreter_frames::InterpreterFrames;
 use super::scope::Scope;
@@ -16,6 +16,14 @@ const DROPPED: u32 = u32::MAX;
 
 /// The maximum number of pieces that gaps are split into, however few samples there are.
 const MAX_PIECES: f64 = 1e6;
+
+/// A sample, or a piece of a gap, on a thread's timeline.
+#[derive(Clone, Copy)]
+pub(crate) struct TimelinePoint {
+    pub(crate) time: Nanos,
+    pub(crate) node: u32,
+    pub(crate) weight: u64,
+}
 
 /// What every view and export is made from.
 pub struct Selection<'p> {
@@ -96,6 +104,7 @@ impl<'p> Selection<'p> {
             selection.rearrange(links, &node_map);
         }
         selection.check_size()?;
+        profile.trace.check_file()?;
         Ok(selection)
     }
 
@@ -121,6 +130,12 @@ impl<'p> Selection<'p> {
                 ..Filter::default()
             },
         )
+    }
+
+    /// Whether no filter changes it.
+    pub(crate) fn is_unfiltered(&self) -> bool {
+        Filter { interpreter_frames: false, ..self.filter.clone() } == Filter::default()
+            && matches!(self.stacks.links, Cow::Borrowed(_))
     }
 
     /// Whether the range is restricted by a timestamp, as opposed to a mark or a span.
@@ -253,12 +268,56 @@ impl<'p> Selection<'p> {
         self.sampled as f64 / self.samples.max(1) as f64
     }
 
-    /// The samples and gaps of each thread, in time order.
-    pub(crate) fn timelines(&self) -> Vec<Vec<Charge>> {
-        let mut timelines = vec![Vec::new(); self.by_thread.len()];
-        self.for_each_point(|charge| timelines[charge.thread.index()].push(charge));
-        timelines.iter_mut().for_each(|charges| charges.sort_by_key(|charge| charge.time));
-        timelines
+    /// Visits each of these threads with its samples and gaps, in time order. Only those of a few
+    /// threads are in memory at a time.
+    pub(crate) fn for_each_timeline<E>(
+        &self,
+        mut threads: &[ThreadId],
+        mut visit: impl FnMut(ThreadId, &[TimelinePoint]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        const MIN_POINTS: u64 = 1 << 20;
+        const MAX_PASSES: u64 = 16;
+        let budget = MIN_POINTS.max(self.samples / MAX_PASSES);
+        while !threads.is_empty() {
+            let mut timelines = vec![None; self.by_thread.len()];
+            let (mut points, mut count) = (0, 0);
+            while let Some(thread) = threads.get(count).filter(|_| points < budget) {
+                timelines[thread.index()] = Some(Vec::new());
+                (points, count) = (points + self.by_thread[thread.index()].1, count + 1);
+            }
+            self.for_each_point(|Charge { time, thread, node, weight, .. }| {
+                if let Some(timeline) = &mut timelines[thread.index()] {
+                    timeline.push(TimelinePoint { time, node, weight });
+                }
+            });
+            for &thread in threads.split_off(..count).unwrap_or_default() {
+                let mut timeline = timelines[thread.index()].take().unwrap_or_default();
+                timeline.sort_by_key(|it| it.time);
+                visit(thread, &timeline)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if its stacks are too long to be written out one by one. A recursion of depth N has N
+    /// stacks with N²/2 frames.
+    pub fn check_written_frames(&self) -> Result<()> {
+        const MAX_FRAMES: u64 = 100_000_000;
+        let (mut depths, mut frames) = (vec![0; self.stacks.links.len()], 0);
+        for node in self.stacks.nodes() {
+            let depth = depths[self.stacks.parent(node) as usize] + 1;
+            depths[node as usize] = depth;
+            frames += if self.stacks.cost(node).own > 0 { depth } else { 0 };
+        }
+        ensure!(
+            frames <= MAX_FRAMES,
+            "its stacks are up to {} frames deep, and this would spell out {} frames; the limit is \
+             {}. Choose fewer stacks with --focus, or use `--view calltree` or `--format svg`",
+            units::count(depths.into_iter().max().unwrap_or(0)),
+            units::count(frames),
+            units::count(MAX_FRAMES)
+        );
+        Ok(())
     }
 
     /// Whether a site is an allocator wrapper whose cost belongs to its caller. That holds for its

@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use anyhow::Result;
+
 use super::Detail;
 use crate::model::ROOT;
 use crate::query::{Cost, TreeRow};
@@ -21,11 +23,12 @@ pub fn calltree<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
 }
 
 /// Each function's exclusive cost, split by its callers, their callers, and so on.
-pub fn inverted<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
+pub fn inverted<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
+    selection.check_written_frames()?;
     let rows = inverted_rows(selection, selection.cost_at_percent(detail.min_percent));
-    tree_report("inverted", selection, detail, rows, |rows| {
+    Ok(tree_report("inverted", selection, detail, rows, |rows| {
         rows.function(selection.code(), |row| row.label)
-    })
+    }))
 }
 
 fn tree_report<'p>(

@@ -58,7 +58,7 @@ impl View {
             "Self and total cost of each function"),
         view("calltree", 1.0, Plain(calltree),
             "Cost of each call path"),
-        view("inverted", 0.5, Plain(inverted),
+        view("inverted", 0.5, Fallible(inverted),
             "Inverted call tree: the callers of each function that has self cost"),
         view("callers", 0.1, Function(|it, keys, _, detail| Ok(callers(it, keys, detail))),
             "Callers and callees of a function"),
@@ -179,7 +179,7 @@ impl View {
         let metric = self.needs.other_metric(selection);
         let reselected = metric.map(|metric| selection.with_metric(metric)).transpose()?;
         let selection = reselected.as_ref().unwrap_or(selection);
-        match self.view_fn {
+        let report = match self.view_fn {
             ViewFn::Plain(make) => Ok(make(selection, detail)),
             ViewFn::Fallible(make) => make(selection, detail),
             ViewFn::Labels => labels(selection, code.label, detail),
@@ -187,6 +187,8 @@ impl View {
             ViewFn::Function(make) => {
                 make(selection, &find_functions(selection, code.function)?, code, detail)
             }
-        }
+        };
+        selection.profile.trace.check_file()?;
+        report
     }
 }

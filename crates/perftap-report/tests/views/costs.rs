@@ -54,7 +54,8 @@ fn the_call_tree_has_a_root_for_each_program() {
 #[test]
 fn the_inverted_tree_splits_own_cost_by_caller() {
     let profile = load(shop());
-    let report = views::inverted(&whole(&profile), Detail { min_percent: 15.0, brief: false });
+    let report =
+        views::inverted(&whole(&profile), Detail { min_percent: 15.0, brief: false }).unwrap();
     assert_eq!(
         rows(&report, "depth function self total"),
         [

@@ -8,6 +8,7 @@ mod cpu_time;
 mod diff;
 mod filters;
 mod heap;
+mod large_trace;
 mod model;
 mod properties;
 mod recording;
@@ -50,6 +51,10 @@ fn during(profile: &Profile, from: u64, to: u64) -> Selection<'_> {
 fn view<'p>(name: &str, selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
     let code = CodeRequest { label: None, function: None, sources: &NoFiles, binaries: &NoFiles };
     View::named(name).unwrap().of(selection, &code, detail)
+}
+
+fn inverted<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
+    perftap_report::views::inverted(selection, detail).unwrap()
 }
 
 struct NoFiles;

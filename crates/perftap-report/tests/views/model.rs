@@ -98,7 +98,7 @@ fn very_deep_stacks_need_no_deep_recursion() {
             ["pong 2 2", "ping 0 2"]
         );
         assert_eq!(views::calltree(&selection, ALL).tables[0].rows, DEPTH + 1);
-        assert_eq!(views::inverted(&selection, ALL).tables[0].rows, DEPTH);
+        assert_eq!(views::inverted(&selection, ALL).unwrap().tables[0].rows, DEPTH);
         assert_eq!(folded(&selection)[0].split(';').count(), DEPTH + 1);
     };
     std::thread::scope(|scope| {

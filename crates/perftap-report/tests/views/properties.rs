@@ -165,8 +165,9 @@ fn exclusive_costs_sum_to_the_total_everywhere() {
         let mut selection = Selection::new(&profile, metric, &filter).unwrap();
         let (total, min_percent) = (selection.total, [0.0, 3.0, 30.0][random.usize(..3)]);
         with_cost += u32::from(total > 0);
-        use views::{calltree, functions, inverted, ips, lines, modules, processes, threads};
-        for view in [functions, calltree, inverted, lines, ips, modules, processes, threads] {
+        use views::{calltree, functions, ips, lines, modules, processes, threads};
+        for view in [functions, calltree, crate::inverted, lines, ips, modules, processes, threads]
+        {
             let report = view(&selection, Detail { min_percent, brief: false });
             assert_eq!(sum(&report.tables[0], "self"), total, "{} with seed {seed}", report.view);
         }

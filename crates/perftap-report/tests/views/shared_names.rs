@@ -22,7 +22,7 @@ fn text_qualifies_names_and_json_adds_a_column() {
     let profile = helpers();
     let selection = whole(&profile);
     let reports =
-        [views::summary, views::functions, views::calltree, views::inverted, views::lines];
+        [views::summary, views::functions, views::calltree, crate::inverted, views::lines];
     let mut svg = Vec::new();
     export::svg(&selection, &mut svg).unwrap();
     let others = [String::from_utf8(svg).unwrap(), folded(&selection).join("\n")];

@@ -82,7 +82,7 @@ impl Collectors {
                 bytes,
                 it.label.clone(),
                 (it.functions.clone(), it.counted.clone()),
-                it.is_system_wide(),
+                (it.is_system_wide(), it.all_io),
             )
         };
         let resolve = |options| select::resolve(options, self.kind, &self.service);

@@ -189,7 +189,11 @@ fn hooks(options: &RecordOptions) -> Hooks {
 }
 
 fn scope(options: &RecordOptions) -> ProbeScope {
-    ProbeScope { follows_all: options.is_system_wide(), sends_arguments: options.command_lines }
+    ProbeScope {
+        follows_all: options.is_system_wide(),
+        sends_arguments: options.command_lines,
+        all_io: options.all_io,
+    }
 }
 
 /// Per-CPU events have no thread's clock to measure cycles against.

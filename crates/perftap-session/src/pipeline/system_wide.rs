@@ -26,6 +26,8 @@ impl Pipeline {
             EventKind::Sample(sample) if pid == 0 => {
                 return self.admit_idle(&sample.kernel, event.time);
             }
+            // Such an event without a process is about all of them.
+            EventKind::Scheduling(_) if pid == 0 => {}
             _ if pid == 0 => return false,
             EventKind::Exit if name.is_none() => {
                 self.collectors.detach(pid);

@@ -31,7 +31,7 @@ impl ChartQuery {
         let (mut threads, mut names, mut is_cut) = (Vec::new(), BTreeMap::new(), false);
         for thread in selection.traced_threads() {
             let mut rows: Vec<Vec<Bar>> = Vec::new();
-            selection.for_each_call(thread, |call, is_left| {
+            selection.for_each_call_around(thread, from..to, |call, is_left| {
                 let is_in_view = is_left && call.end >= from && call.start <= to;
                 is_cut |= is_in_view && (call.depth >= MAX_DEPTH || threads.len() == MAX_THREADS);
                 if is_in_view && call.depth < MAX_DEPTH {

@@ -165,7 +165,7 @@ impl QueryKind {
             Self::Lanes(query) => return Ok(query.answer(selection)),
             Self::Moment { thread, time } => return lanes::moment(profile, *thread, *time),
             Self::Timeline { buckets } => return Ok(timeline::of(selection, *buckets)),
-            Self::Tree(query) => return Ok(query.answer(selection)),
+            Self::Tree(query) => return query.answer(selection),
             Self::Report { name } => named_report(selection, name, code)?,
             Self::Callers(it) => views::callers(selection, &it.keys(profile)?, WHOLE),
             Self::Source(it) => {

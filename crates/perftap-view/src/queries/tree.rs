@@ -47,7 +47,7 @@ struct Node<'a> {
 impl TreeQuery {
     /// The nodes in depth-first order, under a synthetic root: the path to the zoomed node, and its
     /// subtree.
-    pub(super) fn answer(&self, selection: &Selection) -> Value {
+    pub(super) fn answer(&self, selection: &Selection) -> anyhow::Result<Value> {
         let (min_share, max_nodes) = if self.whole {
             (MIN_SHARE_IN_EXPORT, MAX_NODES_IN_EXPORT)
         } else {
@@ -56,7 +56,7 @@ impl TreeQuery {
         let percent = self.zoom.map_or(100.0, |zoom| zoom.1.clamp(0.0, 100.0));
         let detail = Detail { min_percent: percent * min_share, brief: false };
         let report = match self.inverted {
-            true => views::inverted(selection, detail),
+            true => views::inverted(selection, detail)?,
             false => views::calltree(selection, detail),
         };
         let mut nodes = nodes(&report.tables[0], selection.total).unwrap_or_default();
@@ -86,7 +86,7 @@ impl TreeQuery {
             ("name", name),
             ("names", names.into()),
         ];
-        fields.into_iter().collect()
+        Ok(fields.into_iter().collect())
     }
 }
 

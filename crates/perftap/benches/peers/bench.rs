@@ -88,15 +88,14 @@ impl Bench {
 
     /// The seconds that a command takes, at best of three, and its peak memory in MB.
     pub fn cost(&self, command: &str) -> (f64, f64) {
-        let time = |_| {
-            seconds(|| drop(self.run(&format!("env time -o peak -f %M {command} > /dev/null"))))
-        };
-        let best = (0..3).map(time).fold(f64::MAX, f64::min);
-        (
-            best,
-            fs::read_to_string(self.path("peak")).unwrap().trim().parse::<f64>().unwrap() * 1024.0
-                / 1e6,
-        )
+        (0..3).map(|_| self.cost_of_one_run(command)).min_by(|a, b| a.0.total_cmp(&b.0)).unwrap()
+    }
+
+    pub fn cost_of_one_run(&self, command: &str) -> (f64, f64) {
+        let time =
+            seconds(|| drop(self.run(&format!("env time -o peak -f %M {command} > /dev/null"))));
+        let kibibytes: f64 = fs::read_to_string(self.path("peak")).unwrap().trim().parse().unwrap();
+        (time, kibibytes * 1024.0 / 1e6)
     }
 
     pub fn size(&self, file: &str) -> f64 {

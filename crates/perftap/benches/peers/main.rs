@@ -34,6 +34,8 @@ const SECTIONS: &[Section] = &[
     ("trace", trace::run),
     ("browser", reading::browser),
     ("reading", reading::run),
+    ("calls", reading::calls),
+    ("exports", reading::exports),
     ("memory", memory::run),
     ("dotnet", managed::dotnet),
     ("heaps", managed::heaps),

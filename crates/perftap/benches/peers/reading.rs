@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::bench::{Bench, Target, row};
+use crate::bench::{Bench, Target, number, row};
 
 const VIEWS: &[&str] = &[
     "summary",
@@ -62,6 +62,40 @@ pub fn run(bench: &Bench) {
     let (time, memory) = bench.cost("./perftap report switches.perftap");
     row("10 million switches: the summary", time, " s", Target::AtMost(2.0));
     row("Its memory", memory, " MB", Target::AtMost(500.0));
+}
+
+/// A real trace of about 100 million calls.
+pub fn calls(bench: &Bench) {
+    let script = "for my $i (1..1200000) { $h{$i % 1000} = substr($h{$i % 1000} . chr(65 + $i % 26), -20); \
+        sprintf(q(%d %s), $i, $h{1}) }";
+    bench.run(&format!("./perftap record --mode trace -o calls.perftap -- perl -e '{script}'"));
+    let summary = bench.summary("calls.perftap --metric calls");
+    row("A trace of perl: calls", number(&summary["total"]) / 1e6, " million", Target::None);
+    let (time, memory) = bench.cost("./perftap report calls.perftap");
+    row("Its summary", time, " s", Target::AtMost(2.0));
+    row("The memory for that", memory, " MB", Target::AtMost(150.0));
+    let (time, _) = bench.cost("./perftap report calls.perftap --view statistics");
+    row("A view that replays every call", time, " s", Target::None);
+}
+
+pub fn exports(bench: &Bench) {
+    bench.build("handover");
+    bench.run("./perftap record --mode concurrency -o waits.perftap -- ./handover 1000000 1 1");
+    synthesize(bench, "samples.perftap 10000000 1000");
+    for (file, what) in [("waits", "2 million switches"), ("samples", "10 million samples")] {
+        let formats =
+            ["firefox", "perfetto", "speedscope", "pprof", "otlp", "folded", "svg", "html"];
+        for format in formats {
+            let (time, memory) = bench
+                .cost_of_one_run(&format!("./perftap export {file}.perftap --format {format}"));
+            row(
+                &format!("{what} as {format}, in {time:.1} s"),
+                memory,
+                " MB",
+                Target::AtMost(300.0),
+            );
+        }
+    }
 }
 
 /// Needs Chromium, and the tools that `.ci/check-web` installs.

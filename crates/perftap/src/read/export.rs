@@ -79,6 +79,10 @@ impl Export {
             return files::write(self.output.as_deref(), |out| out.write_all(&request.body));
         }
         let selection = loaded.select_for_export()?;
+        let is_tree = matches!(self.format, Format::Svg | Format::Firefox);
+        if !(is_tree || self.format == Format::Perfetto && selection.metric.is_traced()) {
+            selection.check_written_frames()?;
+        }
         files::write(self.output.as_deref(), |out| match self.format {
             Format::Otlp => unreachable!("it has been written above"),
             Format::Html => perftap_view::html(&selection, &self.code, self.with_source, out),
@@ -88,6 +92,7 @@ impl Export {
             Format::Firefox => export::firefox(&selection, out),
             Format::Speedscope => export::speedscope(&selection, out),
             Format::Perfetto => export::perfetto(&selection, out),
-        })
+        })?;
+        Ok(selection.profile.trace.check_file()?)
     }
 }

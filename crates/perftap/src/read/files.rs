@@ -3,19 +3,26 @@
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
 use perftap_format::MAGIC;
+use perftap_report::display::units::bytes;
 use perftap_report::{Profile, Selection};
 
+use super::progress::{self, ByteCounter};
 use crate::terminal::say;
 
 /// Where a command's result goes.
-pub type Output = BufWriter<Box<dyn Write>>;
+pub type Output<'a> = BufWriter<ByteCounter<'a, Box<dyn Write>>>;
 
 pub(super) fn load_file(path: &Path) -> Result<Profile> {
     let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
-    Profile::load(file).with_context(|| path.display().to_string())
+    let (size, read) = (file.metadata()?.len(), AtomicU64::new(0));
+    let text = |_| format!("reading, {} of {}", bytes(read.load(Relaxed)), bytes(size));
+    let load = || Profile::load_file(&file, ByteCounter(&file, &read));
+    progress::showing(text, load).with_context(|| path.display().to_string())
 }
 
 /// The given file, or else the newest recording in the current folder.
@@ -66,8 +73,13 @@ pub fn write(path: Option<&Path>, write: impl FnOnce(&mut Output) -> io::Result<
         }
         None => Box::new(io::stdout().lock()),
     };
-    let mut out = BufWriter::with_capacity(1 << 16, sink);
-    write(&mut out).and_then(|()| out.flush()).with_context(|| format!("cannot write {name}"))
+    let written = AtomicU64::new(0);
+    let mut out = BufWriter::with_capacity(1 << 16, ByteCounter(sink, &written));
+    let work = || write(&mut out).and_then(|()| out.flush());
+    let text = |_| format!("writing, {}", bytes(written.load(Relaxed)));
+    // Standard output may reach the terminal through a pager.
+    let result = if path.is_some() { progress::showing(text, work) } else { work() };
+    result.with_context(|| format!("cannot write {name}"))
 }
 
 /// Warns on standard error if the data is incomplete or empty.

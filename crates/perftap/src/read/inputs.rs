@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, ensure};
@@ -26,7 +27,11 @@ pub fn load(paths: &[PathBuf], filter: &mut Filter) -> Result<Profile> {
     match paths {
         [] => files::load_file(&files::given_or_newest(None)?),
         [path] if !path.is_dir() => files::load_file(path),
-        _ => Ok(Profile::join(Joined::new(lists(paths, filter)?))?),
+        _ => {
+            let recordings = Joined::new(lists(paths, filter)?);
+            let text = |time: Duration| format!("reading, {} s", time.as_secs());
+            Ok(super::progress::showing(text, || Profile::join(recordings))?)
+        }
     }
 }
 

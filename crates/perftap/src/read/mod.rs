@@ -8,6 +8,7 @@ mod fleet;
 mod folders;
 pub mod inputs;
 pub mod options;
+mod progress;
 mod report;
 pub mod sources;
 pub mod symbolize;

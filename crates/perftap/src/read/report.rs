@@ -9,6 +9,7 @@ use perftap_report::{CodeRequest, View};
 
 use super::code::{SourcePaths, SymbolPaths};
 use super::options::{Filters, TableFormat};
+use super::progress;
 use super::sources::CodePaths;
 
 const EXAMPLES: &str = "Examples:
@@ -87,7 +88,7 @@ impl Report {
             sources: &SourcePaths(&self.code.source_path),
             binaries: &SymbolPaths(&self.code.symbol_path),
         };
-        let report = view.of(selection, &code, detail)?;
+        let report = progress::analysing(|| view.of(selection, &code, detail))?;
         self.format.write(&report, self.output.as_deref(), self.full_names)
     }
 }

@@ -89,6 +89,7 @@ pub struct SettingsFile {
     output: Option<PathBuf>,
     labels: Option<Vec<String>>,
     command_lines: Option<bool>,
+    all_io: Option<bool>,
     keep: Option<Time>,
     keep_size: Option<Size>,
     triggers: Option<Vec<String>>,
@@ -143,6 +144,7 @@ impl SettingsFile {
             containers: given(plan.targets.containers),
             labels: given(plan.labels),
             command_lines: plan.collection.command_lines.then_some(true),
+            all_io: plan.collection.all_io.then_some(true),
             keep: plan.history.keep,
             keep_size: plan.history.keep_size,
             triggers: given(plan.history.triggers),
@@ -217,6 +219,7 @@ impl SettingsFile {
                 runtime_attach: plan.collection.runtime_attach || self.runtime_attach == Some(true),
                 with_cpu: plan.collection.with_cpu || self.with_cpu == Some(true),
                 command_lines: plan.collection.command_lines || self.command_lines == Some(true),
+                all_io: plan.collection.all_io || self.all_io == Some(true),
             },
             history: HistoryOptions {
                 keep: plan.history.keep.or(self.keep),

@@ -64,6 +64,9 @@ pub struct CollectionOptions {
     /// Record the arguments of each process, as the label `command`; they may hold secrets
     #[arg(long)]
     pub command_lines: bool,
+    /// In concurrency mode, record every read and write even while threads switch very often
+    #[arg(long)]
+    pub all_io: bool,
 }
 
 /// Targets other than a pid or a name.
@@ -175,6 +178,7 @@ impl CollectionOptions {
             with_cpu: self.with_cpu,
             all: false,
             command_lines: self.command_lines,
+            all_io: self.all_io,
             functions: Selection {
                 include: self.include.clone(),
                 exclude: self.exclude.clone(),

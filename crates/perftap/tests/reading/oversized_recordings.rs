@@ -137,3 +137,30 @@ fn a_length_of_decades_costs_nothing() {
         assert!(output.status.success(), "{command}: {}", stderr(&output));
     }
 }
+
+#[test]
+fn what_would_spell_out_each_stack_of_a_deep_recursion_is_refused() {
+    let mut it = Recording::new();
+    let (thread, frame) = (it.app(), frame(&mut it, "descend", 1));
+    let mut stack = StackId::WHOLE;
+    for _ in 0..20_000 {
+        stack = it.writer.stack(stack, frame);
+        sample(&mut it, thread, stack);
+    }
+    let folder = Folder::with(it.end(1));
+    let run = |command: &str| confined(&folder, &format!("{command} run.perftap -o out"));
+    let formats = ["folded", "pprof", "otlp", "html", "speedscope", "perfetto"];
+    let exports = formats.map(|it| format!("export --format {it}"));
+    for command in exports.iter().map(String::as_str).chain(["report --view inverted"]) {
+        let Some(output) = run(command) else { return };
+        let said = stderr(&output);
+        assert!(
+            !output.status.success() && said.contains("200,010,000 frames"),
+            "{command}: {said}"
+        );
+    }
+    for command in ["export --format svg", "export --format firefox", "report --view functions"] {
+        let output = run(command).unwrap();
+        assert!(output.status.success(), "{command}: {}", stderr(&output));
+    }
+}

@@ -377,7 +377,7 @@ on_collectors! { ebpf;
             tool(&format!("pg_isready {client} -d postgres")).run().status == Some(0)
         });
         tool(&format!("pgbench {client} -i -q postgres")).ok();
-        let _recorder = env.begin_recording(&format!("{MODE} -p {}", server.pid));
+        let _recorder = env.begin_recording(&format!("{MODE} --all-io -p {}", server.pid));
         tool(&format!("pgbench {client} -n -c 8 -t 100 postgres")).ok();
         let blocked = env.stop();
         server.signal(Signal::INT);
@@ -403,6 +403,23 @@ on_collectors! { ebpf;
             (7 * 800..7 * 820).contains(&calls(&format!("unix {folder}"), "write")),
             "{files:#?}"
         );
+    }
+}
+
+on_collectors! { ebpf;
+    fn reads_and_writes_are_sampled_only_while_threads_switch_often(env) {
+        env.build("ping_pong.c -o ping_pong");
+        let _machine = env.take_machine();
+        for (option, rounds, is_sampled) in [("", 60_000, true), ("--all-io", 20_000, false), ("", 200, false)] {
+            env.record(&format!("{MODE} {option} -- ./ping_pong {rounds}"));
+            let report = env.json("report out --view files --format json");
+            let says_so = report["quality"]["notices"].to_string().contains("were sampled");
+            assert_eq!(says_so, is_sampled, "{report}");
+            for (column, truth) in [("calls", 4 * rounds), ("bytes", 28 * rounds)] {
+                let seen = sum(report["rows"].as_array().unwrap(), column, |row| row["kind"] == "pipe");
+                assert!(seen.abs_diff(truth) <= if is_sampled { truth / 20 } else { 0 }, "{report}");
+            }
+        }
     }
 }
 

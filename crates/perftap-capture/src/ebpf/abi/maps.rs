@@ -18,7 +18,9 @@ shared! {
         /// Whether every process of the pid namespace is followed.
         follows_all: bool,
         sends_arguments: bool,
-        _padding: [u8; 6],
+        /// Whether the CPU time of wake-ups is sampled.
+        times_wakeups: bool,
+        _padding: [u8; 5],
         /// By system call number: first those of 64-bit programs, then those of 32-bit ones.
         syscall_roles: [SyscallRole; SYSCALL_TABLE_SIZE],
     }

@@ -18,6 +18,7 @@ pub(super) const SNAPSHOT_TASK: &str = "snapshot_task";
 pub(super) fn load(config: &ProbeConfig, rings: RingSizes, via_service: bool) -> Result<Object> {
     let has_waits = config.hooks == Hooks::Waits;
     let mut programs = [tracepoints::TRACKERS, &tracepoints::while_enabled(config)].concat();
+    programs.extend(tracepoints::on_transfers(config));
     programs.extend(config.event.as_ref().and_then(trigger::program));
     programs.extend(has_waits.then_some(SNAPSHOT_TASK));
 
@@ -26,7 +27,7 @@ pub(super) fn load(config: &ProbeConfig, rings: RingSizes, via_service: bool) ->
     if !has_waits {
         sizes.push(("syscall_entries", 1));
     }
-    if !has_waits && !programs.contains(&"time_wakeups") {
+    if !has_waits && !tracepoints::times_wakeups(config) {
         sizes.push(("unwind_cache", 1));
     }
     Object::load(&constants(config, rings, via_service), &sizes, &programs)
@@ -49,7 +50,8 @@ fn constants(config: &ProbeConfig, rings: RingSizes, via_service: bool) -> Confi
         switches_only: config.hooks == Hooks::Switches,
         follows_all: config.scope.follows_all,
         sends_arguments: config.scope.sends_arguments,
-        _padding: [0; 6],
+        times_wakeups: tracepoints::times_wakeups(config),
+        _padding: [0; 5],
         syscall_roles: Syscalls::new().roles(),
     }
 }

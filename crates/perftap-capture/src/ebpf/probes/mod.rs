@@ -8,6 +8,7 @@ mod min_btf;
 mod object;
 mod periods;
 mod rings;
+mod syscall_windows;
 #[cfg(test)]
 mod tests;
 mod tracepoints;
@@ -25,6 +26,7 @@ use perftap_sys::log::LogError;
 use perftap_sys::{bpf, clock};
 use rings::{RingSizes, Rings};
 use rustc_hash::FxHashSet;
+use syscall_windows::SyscallWindows;
 use tracepoints::{TRACKERS, Tracepoints};
 use tracing::debug;
 use trigger::Trigger;
@@ -35,7 +37,8 @@ use self::object::Object;
 pub use self::object::programs;
 use super::abi::{self, Counters, Layout, MAX_PROCESSES, Name, Process, Table, TableKey, ThreadId};
 use super::control::{PollStats, ProbeCommand, ProbeConfig, ProbeControl, ProcessCounters};
-use super::frame_chain;
+use super::{frame_chain, records};
+use crate::Hooks;
 use crate::denial::{self, EventScope};
 
 /// One session's programs in the kernel. Dropping it unloads them.
@@ -43,6 +46,11 @@ pub struct Probes {
     trigger: Option<Trigger>,
     /// The tracepoint programs that are attached only while collection is enabled.
     hooks: Tracepoints,
+    transfer_hooks: Tracepoints,
+    /// `None` if those stay attached like the others.
+    windows: Option<SyscallWindows>,
+    /// See [`PollStats::transfer_windows`].
+    window_changes: Vec<(u64, bool)>,
     rings: Rings,
     _trackers: Tracepoints,
     object: Object,
@@ -84,6 +92,9 @@ impl Probes {
                 .as_ref()
                 .map_or(Ok(None), |it| Trigger::new(it, config.samples_idle(), &object))?,
             hooks: Tracepoints::new(tracepoints::while_enabled(config)),
+            transfer_hooks: Tracepoints::new(tracepoints::on_transfers(config)),
+            windows: (config.hooks == Hooks::Waits && !config.scope.all_io).then(Default::default),
+            window_changes: Vec::new(),
             rings: Rings::new(&mut object, ring_sizes, max_backlog)?,
             _trackers: trackers,
             maps: Maps::new(&mut object)?,
@@ -155,9 +166,22 @@ impl Probes {
         }
         self.maps.controls.update(|it| it.is_on = on)?;
         if std::mem::replace(&mut self.is_on, on) != on {
+            if self.windows.as_mut().is_some_and(SyscallWindows::reset) {
+                self.window_changes.push((clock::now(), true));
+            }
+            self.transfer_hooks.set_attached(on, &mut self.object)?;
             self.hooks.set_attached(on, &mut self.object)?;
             self.trigger.iter_mut().try_for_each(|trigger| trigger.set_enabled(on))?;
         }
+        Ok(())
+    }
+
+    fn open_or_close_window(&mut self) -> Result<()> {
+        let (windows, before) = (self.windows.as_mut().filter(|_| self.is_on), clock::now());
+        let Some(opens) = windows.and_then(|it| it.poll(before)) else { return Ok(()) };
+        self.transfer_hooks.set_attached(opens, &mut self.object)?;
+        // Both hooks are attached throughout the window.
+        self.window_changes.push((if opens { clock::now() } else { before }, opens));
         Ok(())
     }
 
@@ -263,7 +287,13 @@ impl ProbeControl for Probes {
     }
 
     fn take(&mut self, records: &mut Vec<u8>, check_all: bool) -> Result<PollStats> {
+        if let Err(error) = self.open_or_close_window() {
+            self.notices.push(format!("Some reads and writes are not recorded: {error:#}."));
+        }
         let until = self.rings.take(records);
+        if let Some(windows) = self.windows.as_mut().filter(|_| self.is_on) {
+            windows.count_switches(records::count_switches(records), until);
+        }
         let now = self.maps.counters.get()?;
         let before = std::mem::replace(&mut self.counters, now);
         if check_all && let Err(error) = self.sample_online_cpus() {
@@ -300,6 +330,7 @@ impl ProbeControl for Probes {
             unfollowed: now.unfollowed != before.unfollowed,
             lost_sched_records,
             lost_transfers: now.lost_transfers != before.lost_transfers,
+            transfer_windows: std::mem::take(&mut self.window_changes),
             evicted_tables: self.tables.take_evicted(),
             notices: std::mem::take(&mut self.notices),
         })

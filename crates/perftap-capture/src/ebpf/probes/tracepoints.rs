@@ -20,25 +20,32 @@ const OFF_CPU: &[&str] = &[
     "on_timer",
     "on_softirq_end",
     "on_netif_rx",
-    "on_sys_exit",
-    "on_sys_enter",
     "on_waking",
     "on_switch",
 ];
 
-/// The programs that are attached only while collection is enabled.
+/// The programs on reads and writes. They may be attached [in windows](super::syscall_windows).
+pub(super) fn on_transfers(config: &ProbeConfig) -> Vec<&'static str> {
+    if config.hooks == Hooks::Waits { vec!["on_sys_exit", "on_sys_enter"] } else { Vec::new() }
+}
+
+/// Whether the CPU time of wake-ups is sampled. If not, the session corrects the samples' weights by
+/// the CPU clocks.
+pub(super) fn times_wakeups(config: &ProbeConfig) -> bool {
+    let is_worth_it = !(config.scope.follows_all && config.has_low_rate());
+    is_worth_it && config.event.as_ref().is_some_and(|it| it.sample_time().is_some())
+}
+
+/// The other programs that are attached only while collection is enabled.
 pub(super) fn while_enabled(config: &ProbeConfig) -> Vec<&'static str> {
     let mut names = match config.hooks {
+        Hooks::None if times_wakeups(config) => vec!["time_wakeups"],
         Hooks::None => Vec::new(),
         Hooks::Switches => vec!["on_switch"],
         Hooks::Waits => OFF_CPU.to_vec(),
     };
-    if let Some(event) = &config.event {
-        // Without this hook, the session corrects the samples' weights by the CPU clocks.
-        let is_worth_it = !(config.scope.follows_all && config.has_low_rate());
-        names.extend(event.sample_time().filter(|_| is_worth_it).map(|_| "time_wakeups"));
-        names.extend((event.trigger == Trigger::Syscalls).then_some("on_syscall"));
-    }
+    let samples_syscalls = config.event.as_ref().is_some_and(|it| it.trigger == Trigger::Syscalls);
+    names.extend(samples_syscalls.then_some("on_syscall"));
     names
 }
 
@@ -54,6 +61,9 @@ impl Tracepoints {
     }
 
     pub(super) fn set_attached(&mut self, on: bool, object: &mut Object) -> Result<()> {
+        if on != self.links.is_empty() {
+            return Ok(());
+        }
         let names = self.names.iter().filter(|_| on);
         self.links = names.map(|name| object.attach(name)).collect::<Result<_>>()?;
         Ok(())

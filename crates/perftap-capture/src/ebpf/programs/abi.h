@@ -291,7 +291,9 @@ struct config {
     // Whether every process of the pid namespace is followed.
     _Bool follows_all;
     _Bool sends_arguments;
-    u8 _padding[6];
+    // Whether the CPU time of wake-ups is sampled.
+    _Bool times_wakeups;
+    u8 _padding[5];
     // By system call number: first those of 64-bit programs, then those of 32-bit ones.
     enum syscall_role syscall_roles[SYSCALL_TABLE_SIZE];
 };

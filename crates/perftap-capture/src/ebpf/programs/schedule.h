@@ -67,15 +67,11 @@ INLINE u64 time_on_cpu(struct task_struct *task) {
 }
 
 /* One record serves both threads. */
-SEC("tp_btf/sched_switch")
-int on_switch(u64 *args) {
+INLINE void report_switch(u64 *args, struct scratch *scratch, u64 next_ids) {
     struct task_struct *prev = (void *)args[1];
-    struct process *process, *unused;
+    struct process *process;
     u64 prev_ids = enabled_ids(FOR_SWITCHES, prev, &process);
-    u64 next_ids = enabled_ids(FOR_SWITCHES, (void *)args[2], &unused);
-    if (!(prev_ids | next_ids) || is_sched_suspended()) return 0;
-    struct scratch *scratch = scratch_of(FOR_SWITCHES);
-    if (!scratch) return 0;
+    if (!(prev_ids | next_ids) || is_sched_suspended()) return;
     if (!prev_ids || config.switches_only) process = 0;
     if (process) {
         enum task_state task_state = (u8)args[0] ? TASK_STATE_RUNNABLE : task_state_of(prev->__state);
@@ -87,6 +83,18 @@ int on_switch(u64 *args) {
     scratch->header.payload.sched.next = thread_id_of(next_ids);
     if (process ? output_with_stack(args, scratch, FOR_SWITCHES, process) : output_words(scratch, 0))
         report_sched_loss(FOR_SWITCHES);
+}
+
+SEC("tp_btf/sched_switch")
+int on_switch(u64 *args) {
+    struct scratch *scratch = scratch_of(FOR_SWITCHES);
+    if (!scratch) return 0;
+    struct task_struct *next = (void *)args[2];
+    struct process *next_process;
+    u64 next_ids = enabled_ids(FOR_SWITCHES, next, &next_process);
+    int begins = next->pid && next_process;
+    report_switch(args, scratch, next_ids);
+    if (config.times_wakeups) time_switch(args, scratch, begins);
     return 0;
 }
 

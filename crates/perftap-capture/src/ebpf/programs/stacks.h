@@ -4,18 +4,21 @@ enum {
     MAX_STACK_COPY = 1280 << 10,
     /* How far a copy reaches past the last known frame, when the stack's end is not known. */
     UNKNOWN_STACK_SIZE = 64 << 10,
-    /* Reading this much costs the same as reading one word. */
+    /* Reading this much costs little more than reading one word, if it is in the cache. */
     READ_WINDOW = 1024,
 };
 
 /* A cached stack walk: its initial registers, each stack word that it depended on, and the resulting
  * frames. */
-enum { UNWIND_CACHE_ENTRIES = 256, MAX_CHECKS = 48 };
+enum { UNWIND_CACHE_ENTRIES = 256, MAX_CHECKS = 48, MAX_CHECK_DISTANCE = 256 };
 struct cached_walk {
     u32 pid, changes;
     u64 pc, sp, fp;
     u8 needs_fp, is_complete, check_count, frame_count;
     struct check { u64 address, word; } checks[MAX_CHECKS];
+    /* For each check, the bytes to read so that the checks close after it need no read of their own. */
+    u16 windows[MAX_CHECKS];
+    u8 first_in_window;
     u64 frames[MAX_CHECKS];
 };
 
@@ -32,12 +35,14 @@ int report_unknown_code(u32 slot, u32 pid, u64 pc);
 /* A read fails entirely if it touches a page that is not present. */
 INLINE u64 rest_of_page(u64 address) { return PAGE_SIZE - (address & (PAGE_SIZE - 1)); }
 
-INLINE long read_word(struct scratch *scratch, u64 address, u64 *word) {
+/* If it has to read, it reads ahead up to `window` bytes. */
+INLINE long read_word_ahead(struct scratch *scratch, u64 address, u64 window, u64 *word) {
     u64 size = scratch->header.word_size, at = address - scratch->walk.block_start;
     if (at >= READ_WINDOW || at + size > scratch->walk.block_size) {
         u64 wanted = rest_of_page(address);
-        if (wanted > READ_WINDOW) wanted = READ_WINDOW;
-        if (wanted < size || bpf_probe_read_user(scratch->block, wanted, address)) return -1;
+        if (wanted > window) wanted = window;
+        barrier_var(wanted);
+        if (wanted < size || wanted > READ_WINDOW || bpf_probe_read_user(scratch->block, wanted, address)) return -1;
         scratch->walk.block_start = address;
         scratch->walk.block_size = wanted;
         at = 0;
@@ -48,12 +53,29 @@ INLINE long read_word(struct scratch *scratch, u64 address, u64 *word) {
     return 0;
 }
 
+INLINE long read_word(struct scratch *scratch, u64 address, u64 *word) {
+    return read_word_ahead(scratch, address, READ_WINDOW, word);
+}
+
 INLINE void add_cache_check(struct cached_walk *cached, u64 address, u64 word) {
     if (!cached) return;
     u64 count = cached->check_count;
-    if (!address) cached->needs_fp = 1;
-    else if (count >= MAX_CHECKS) cached->pid = 0;
-    else cached->checks[count] = (struct check){address, word}, cached->check_count = count + 1;
+    if (!address) {
+        cached->needs_fp = 1;
+        return;
+    }
+    u64 first = count ? cached->first_in_window : 0;
+    barrier_var(first);
+    if (count >= MAX_CHECKS || first >= MAX_CHECKS) {
+        cached->pid = 0;
+        return;
+    }
+    cached->checks[count] = (struct check){address, word}, cached->check_count = count + 1;
+    cached->windows[count] = sizeof word;
+    u64 window = address + sizeof word - cached->checks[first].address;
+    if (window > READ_WINDOW || window > cached->windows[first] + MAX_CHECK_DISTANCE) first = count;
+    else if (window > cached->windows[first]) cached->windows[first] = window;
+    cached->first_in_window = first;
 }
 
 static long find_mapping(u64 index, struct walker *walker) {
@@ -125,8 +147,9 @@ INLINE int reuse_cached_walk(struct scratch *scratch, struct cached_walk *cached
         (cached->needs_fp && cached->fp != scratch->walk.fp))
         return 0;
     for (u64 index = 0; index < MAX_CHECKS && index < cached->check_count; index++) {
+        struct check *check = &cached->checks[index];
         u64 word;
-        if (read_word(scratch, cached->checks[index].address, &word) || word != cached->checks[index].word) return 0;
+        if (read_word_ahead(scratch, check->address, cached->windows[index], &word) || word != check->word) return 0;
     }
     u64 count = cached->frame_count;
     if (count > MAX_CHECKS) return 0;

@@ -55,21 +55,26 @@ INLINE void end_run(void *ctx, struct scratch *scratch, struct task_struct *task
     if (process && is_enabled(pid, tid)) output_sample(ctx, scratch, FOR_SWITCHES, process);
 }
 
-SEC("tp_btf/sched_switch")
-int time_wakeups(u64 *args) {
+/* `begins` says whether the next thread is a target's. */
+INLINE void time_switch(u64 *args, struct scratch *scratch, int begins) {
     struct task_struct *prev = (void *)args[1], *next = (void *)args[2];
-    struct scratch *scratch = scratch_of(FOR_SWITCHES);
-    if (!scratch) return 0;
     int ends = scratch->run.thread && scratch->run.thread == prev->pid;
-    int begins = next->pid && lookup_process(pid_of(next));
     scratch->run.thread = 0;
-    if (!(ends | begins)) return 0;
+    if (!(ends | begins)) return;
     u64 now = bpf_ktime_get_ns();
     if (ends) end_run(args, scratch, prev, now, !(u8)args[0] && prev->__state);
-    if (!begins) return 0;
+    if (!begins) return;
     scratch->run.thread = next->pid;
     scratch->run.start = now;
     scratch->run.ticks = 0;
     scratch->run.sum_exec_runtime = next->se.sum_exec_runtime;
+}
+
+/* Where `on_switch` is attached, that does this too: running a second program costs more than its work. */
+SEC("tp_btf/sched_switch")
+int time_wakeups(u64 *args) {
+    struct task_struct *next = (void *)args[2];
+    struct scratch *scratch = scratch_of(FOR_SWITCHES);
+    if (scratch) time_switch(args, scratch, next->pid && lookup_process(pid_of(next)));
     return 0;
 }

@@ -3,7 +3,6 @@
 use perftap_format::Nanos;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::what_if::has_frame;
 use super::{DurationStats, Usage, ranked};
 use crate::model::{FunctionKey, OwnPaths, ParkReason};
 use crate::{Metric, Selection};
@@ -67,7 +66,7 @@ impl Selection<'_> {
             *busy.entry(leaf_stack).or_default() += weight
         });
         let wakers = profile.schedule.wakers.iter().map(|it| it.stack.leaf_stack);
-        let receives = wakers.filter(|&it| has_frame(profile, it, &["runtime.chanrecv"]));
+        let receives = wakers.filter(|&it| profile.has_frame(it, &["runtime.chanrecv"]));
         let receives = Vec::from_iter(receives.map(|it| paths.of(it)));
         let lock = waiters.find(|&Parked { function, .. }| {
             let Some(release) = receives.iter().find(|it| it.has(function)) else { return false };

@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::Call;
 use crate::Selection;
-use crate::model::{CallTime, WaitReason};
-use crate::query::{Visitor, walk};
+use crate::model::{CallTime, Visitor, WaitReason};
+use crate::query::walk;
 
 /// What a thread was doing.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -9,11 +9,12 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use perftap_format::{Nanos, ThreadId};
+use rustc_hash::FxHashMap;
 
 pub(crate) use self::breakdown::State;
 pub(crate) use self::excess::Excess;
 pub(crate) use self::wakers::WakerActivity;
-use crate::model::{FunctionKey, OwnPaths};
+use crate::model::{CallDistribution, FunctionKey, OwnPaths};
 use crate::{Metric, Selection};
 
 /// The most typical calls that are averaged.
@@ -144,22 +145,59 @@ impl Selection<'_> {
     /// If several functions have a long tail, this is the one with the most CPU time. That prefers a
     /// request's handler to its callees, and to the function that waits for the next request.
     pub(crate) fn long_tail(&self) -> Option<LongTail> {
-        let code = self.code();
+        let is_long = |it: &LongTail| {
+            !self.code().is_system(it.function)
+                && it.calls >= MIN_CALLS
+                && it.longest / MIN_RATIO >= it.median
+                && it.longest - it.median >= MIN_EXCESS
+        };
+        let tails = if self.is_unfiltered() { self.indexed_tails() } else { self.replayed_tails() };
+        tails
+            .into_iter()
+            .filter(|it| is_long(&it.1))
+            .max_by_key(|it| (it.0, it.1.function))
+            .map(|it| it.1)
+    }
+
+    /// Each function's application time and tail. Recursive ones are left out, since their outer
+    /// calls include the inner ones.
+    fn replayed_tails(&self) -> Vec<(Nanos, LongTail)> {
         let stats = self.call_stats(|_| 0, |_, node| Some(self.site(node).function));
         let tails =
-            stats.into_iter().filter(|it| !code.is_system(it.0)).filter_map(|(function, stats)| {
-                let (median, longest) =
-                    (stats.percentile(Metric::Elapsed, 50)?, stats.elapsed.max()?);
-                // The outer calls of a recursion include the inner ones.
-                let is_long = !stats.is_recursive
-                    && stats.calls >= MIN_CALLS
-                    && longest / MIN_RATIO >= median
-                    && longest - median >= MIN_EXCESS;
-                is_long.then_some((
-                    stats.application.total,
-                    LongTail { function, calls: stats.calls, median, longest },
+            stats.into_iter().filter(|it| !it.1.is_recursive).filter_map(|(function, it)| {
+                let (median, longest) = (it.percentile(Metric::Elapsed, 50)?, it.elapsed.max()?);
+                Some((
+                    it.application.total,
+                    LongTail { function, calls: it.calls, median, longest },
                 ))
             });
-        tails.max_by_key(|it| (it.0, it.1.function)).map(|it| it.1)
+        tails.collect()
+    }
+
+    /// The same for a whole recording, without a replay.
+    fn indexed_tails(&self) -> Vec<(Nanos, LongTail)> {
+        let function_of = |node| self.site(node).function;
+        let mut functions = FxHashMap::<_, CallDistribution>::default();
+        for it in &self.profile.trace.distributions {
+            let Some(node) = self.node_of(it.leaf_stack) else { continue };
+            let sum = functions.entry(function_of(node)).or_default();
+            (sum.calls, sum.longest) = (sum.calls + it.calls, sum.longest.max(it.longest));
+            sum.application = sum.application.saturating_add(it.application);
+            sum.elapsed.merge(&it.elapsed);
+        }
+        // A recursive function's nodes add up to more than its total.
+        let mut of_nodes = FxHashMap::<_, u64>::default();
+        for node in self.stacks.nodes() {
+            let sum = of_nodes.entry(function_of(node)).or_default();
+            *sum = sum.saturating_add(self.stacks.cost(node).total);
+        }
+        let totals = self.stacks.aggregate(|node| Some(function_of(node))).into_iter();
+        let tails =
+            totals.filter(|it| it.1.total == of_nodes[&it.0]).filter_map(|(function, _)| {
+                let it = functions.get(&function)?;
+                let (median, longest) = (it.elapsed.percentile(50)?.min(it.longest), it.longest);
+                Some((it.application, LongTail { function, calls: it.calls, median, longest }))
+            });
+        tails.collect()
     }
 }

@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 use super::breakdown::{self, State};
 use super::{Call, Excess};
 use crate::Selection;
-use crate::model::{CallTime, FunctionKey, OwnPaths};
+use crate::model::{CallTime, FunctionKey, OwnPaths, Visitor};
 use crate::names::starts_with_any;
-use crate::query::{Visitor, walk};
+use crate::query::walk;
 
 /// A trace has no wake-ups. These pairs of name prefixes are of the calls that wait, and that end the wait.
 const WAKING_CALLS: [(&[&str], &[&str]); 4] = [

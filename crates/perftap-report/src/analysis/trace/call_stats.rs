@@ -7,8 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::TracedCall;
 use super::call_counts::CallCounts;
-use super::histogram::Histogram;
-use crate::model::{CallTime, Link, ROOT};
+use crate::model::{CallTime, Histogram, Link, ROOT};
 use crate::query::{Cost, Tree, TreeRow};
 use crate::{Metric, Selection};
 

@@ -5,8 +5,8 @@ use std::ops::Range;
 use perftap_format::{Nanos, ThreadId};
 
 use crate::Selection;
-use crate::model::{CallTime, FunctionKey};
-use crate::query::{Visitor, walk};
+use crate::model::{CallTime, FunctionKey, Visitor};
+use crate::query::walk;
 
 /// One call, clipped to the selected time range.
 #[derive(Clone, Copy, Debug)]
@@ -42,14 +42,26 @@ impl Selection<'_> {
     /// Visits each of a thread's calls twice: on entry with `false`, when its end and its times are
     /// still unknown, and on exit with `true`.
     pub fn for_each_call(&self, thread: ThreadId, visit: impl FnMut(&TracedCall, bool)) {
-        let mut collector = CallCollector {
-            selection: self,
-            thread,
-            visit,
-            is_shown: Vec::new(),
-            open: Vec::new(),
-        };
-        walk(self.profile, thread, &self.scope, &mut collector);
+        walk(self.profile, thread, &self.scope, &mut self.collector(thread, visit));
+    }
+
+    /// The same for the calls that reach into a period, which is quicker. It visits some others too,
+    /// whose times may be wrong.
+    pub fn for_each_call_around(
+        &self,
+        thread: ThreadId,
+        period: Range<Nanos>,
+        visit: impl FnMut(&TracedCall, bool),
+    ) {
+        if !self.is_unfiltered() {
+            return self.for_each_call(thread, visit);
+        }
+        let collector = &mut self.collector(thread, visit);
+        self.profile.trace.walk_around((thread, self.profile.end_of(thread)), period, collector);
+    }
+
+    fn collector<F>(&self, thread: ThreadId, visit: F) -> CallCollector<'_, '_, F> {
+        CallCollector { selection: self, thread, visit, is_shown: Vec::new(), open: Vec::new() }
     }
 }
 

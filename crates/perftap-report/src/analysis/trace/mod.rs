@@ -3,7 +3,6 @@
 mod call_counts;
 mod call_events;
 mod call_stats;
-mod histogram;
 mod list;
 
 pub(crate) use call_events::CallEvent;

@@ -5,9 +5,8 @@ use std::ops::Range;
 use perftap_format::{Nanos, ThreadId};
 
 use super::Charge;
-use crate::model::{CallTime, Profile};
-use crate::query::call_walk::{Visitor, walk};
-use crate::query::{Metric, Scope};
+use crate::model::{CallBlock, CallTime, Profile, Visitor};
+use crate::query::{MAX_QUICK_REPLAY, Metric, Scope};
 
 /// A thread's time is summed in windows of at least `MIN_WINDOW`, and in at most `MAX_WINDOWS` of
 /// them.
@@ -28,10 +27,29 @@ pub(super) fn charges(metric: Metric, profile: &Profile, scope: &Scope, visit: i
         sums: Vec::new(),
         total: CallTime::default(),
     };
-    for thread in profile.trace.threads_in(scope) {
+    let (trace, window) = (&profile.trace, aggregator.window);
+    let blocks = |thread: ThreadId| &trace.threads[thread.index()].blocks;
+    let is_within = |it: &CallBlock| scope.from <= it.period.start && it.period.end < scope.to;
+    let is_long = |it: &CallBlock| it.period.end - it.period.start > window;
+    // A block's sums do not say when in it the cost fell, so long ones are replayed if that is quick.
+    let long = trace.threads_in(scope).flat_map(blocks).filter(|it| is_within(it) && is_long(it));
+    let replays_long = long.map(|it| it.size).sum::<usize>() <= MAX_QUICK_REPLAY;
+    for thread in trace.threads_in(scope) {
         (aggregator.thread, aggregator.since) = (thread, 0);
-        walk(profile, thread, scope, &mut aggregator);
-        aggregator.flush();
+        let records = trace.threads[thread.index()].records_from(scope.from);
+        let replay = |records, aggregator: &mut WindowAggregator<_>| {
+            trace.walk((thread, profile.end_of(thread)), records, scope.from..scope.to, aggregator);
+            aggregator.flush();
+        };
+        // The calls that are open after the last block last until the thread ends.
+        let complete = blocks(thread).split_last().map_or(&[][..], |it| it.1);
+        let mut next = records.start;
+        for block in complete.iter().filter(|it| is_within(it) && !(replays_long && is_long(it))) {
+            replay(next..block.records.start, &mut aggregator);
+            aggregator.add_block(block);
+            next = block.records.end;
+        }
+        replay(next..records.end, &mut aggregator);
     }
     scope.traced_time.get_or_init(|| aggregator.total);
 }
@@ -78,6 +96,20 @@ impl<F: FnMut(Charge)> WindowAggregator<F> {
         let sum = &mut self.sums[*index as usize - 1];
         (sum.length, sum.weight, sum.count) =
             (end - sum.time, sum.weight + weight, sum.count + count);
+    }
+
+    fn add_block(&mut self, CallBlock { period, total, stacks, .. }: &CallBlock) {
+        self.total += *total;
+        let (time, length, thread) = (period.start, period.end - period.start, self.thread);
+        for &(node, sums) in stacks {
+            let weight = match self.metric {
+                Metric::Elapsed => sums.elapsed,
+                Metric::Application => sums.application,
+                _ => sums.calls,
+            };
+            let count = sums.calls;
+            (self.visit)(Charge { time, length, thread, node, weight, count, sampled: true });
+        }
     }
 
     fn flush(&mut self) {

@@ -15,7 +15,9 @@ use crate::{Cell, Report, Selection};
 pub fn files<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let (schedule, scope) = (&selection.profile.schedule, &selection.scope);
     let mut bytes = FxHashMap::<_, u64>::default();
-    let parts = single_calls(schedule, scope).chain(shares_of_sums(schedule, scope));
+    let estimates = schedule.estimated_transfers.iter().flat_map(|it| &it.sums);
+    let sums = selected(schedule.transfers.iter().chain(estimates), scope);
+    let parts = single_calls(schedule, scope).chain(sums.map(|it| share_of_sum(it, scope)));
     let mut rows = ranked(parts.map(|(key, stats, moved)| {
         let sum = bytes.entry(key).or_default();
         *sum = sum.saturating_add(moved);
@@ -42,6 +44,7 @@ pub fn files<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
         .column("name", "Name", |row| schedule.resource_name(row.0.0));
     let mut report = report("files", selection, vec![table.table().titled("rows", title)]);
     report.header.quality.notices.extend(estimate_notice(schedule, scope));
+    report.header.quality.notices.extend(sampling_notice(schedule, scope));
     report
 }
 
@@ -63,23 +66,36 @@ fn single_calls(schedule: &Schedule, scope: &Scope) -> impl Iterator<Item = Tran
     })
 }
 
-fn sums<'a>(schedule: &'a Schedule, scope: &Scope) -> impl Iterator<Item = &'a Transfers> {
-    let all = schedule.transfers.iter();
-    all.filter(|it| scope.has_thread(it.thread) && scope.overlaps(it.start, it.end))
+fn selected<'a>(
+    sums: impl Iterator<Item = &'a Transfers>,
+    scope: &Scope,
+) -> impl Iterator<Item = &'a Transfers> {
+    sums.filter(|it| scope.has_thread(it.thread) && scope.overlaps(it.start, it.end))
 }
 
-fn shares_of_sums(schedule: &Schedule, scope: &Scope) -> impl Iterator<Item = TransferGroup> {
-    sums(schedule, scope).map(|it| {
-        let part = |whole| scope.clip(it.start, it.end, whole);
-        let stats =
-            DurationStats { count: part(it.calls), time: part(it.latency), longest: it.longest };
-        ((it.resource, it.operation), stats, part(it.bytes))
+fn share_of_sum(sum: &Transfers, scope: &Scope) -> TransferGroup {
+    let part = |whole| scope.clip(sum.start, sum.end, whole);
+    let stats =
+        DurationStats { count: part(sum.calls), time: part(sum.latency), longest: sum.longest };
+    ((sum.resource, sum.operation), stats, part(sum.bytes))
+}
+
+fn sampling_notice(schedule: &Schedule, scope: &Scope) -> Option<String> {
+    let gaps = schedule.estimated_transfers.iter();
+    let time: u64 = gaps.map(|it| scope.clip(it.start, it.end, it.end - it.start)).sum();
+    (time > 0).then(|| {
+        format!(
+            "Reads and writes were sampled, since threads switched very often. For {} these figures \
+             are estimates, and a rare call may be missing. `--view blocking` has each one that \
+             blocked, and a recording with `--all-io` has all.",
+            units::duration(time)
+        )
     })
 }
 
 /// A notice if the selected time range covers only part of some aggregated periods.
 fn estimate_notice(schedule: &Schedule, scope: &Scope) -> Option<String> {
-    let cut = sums(schedule, scope).filter(|it| scope.cuts(it.start, it.end));
+    let cut = selected(schedule.transfers.iter(), scope).filter(|it| scope.cuts(it.start, it.end));
     let longest = cut.map(|it| it.end - it.start).max()?;
     Some(format!(
         "These figures are estimates, and may be far off: this recording has only sums of reads \

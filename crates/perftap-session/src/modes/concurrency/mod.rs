@@ -157,7 +157,7 @@ impl Observer for Timelines {
         let was_on =
             self.is_collecting() || self.exited.values().any(|&(_, exited)| exited > self.flushed);
         self.system_load.account(&pids, was_on, end, recorder.writer());
-        self.transfers.write(recorder.writer());
+        self.transfers.write(end, recorder.writer());
         self.exited.retain(|_, (_, exited)| *exited + EXITED_THREAD_RETENTION > end);
         self.flushed = end;
     }
@@ -172,6 +172,7 @@ impl Observer for Timelines {
 
     fn begin_segment(&mut self, previous: &mut PreviousSegment, context: &mut Context) {
         (self.exited, self.wait_cache) = Default::default();
+        self.transfers.begin_segment();
         let Context { recorder, now, .. } = context;
         for (&pid, threads) in &mut self.threads {
             threads.retain(|&tid, timeline| {
@@ -235,15 +236,23 @@ impl Timelines {
         time: Nanos,
         recorder: &mut Recorder,
     ) {
-        if let Scheduling::Lost = change {
-            self.lost_since = Some(time);
-            let threads = self.threads.values_mut().flat_map(FxHashMap::values_mut);
-            return threads.for_each(|timeline| timeline.mark_lost(time, &mut self.finished));
-        }
-        if !matches!(change, Scheduling::Transferred(_)) {
-            self.lost_since.take_if(|since| time > *since + LOSS_WINDOW);
-            if self.lost_since.is_some() {
-                return;
+        let threads = self.threads.values_mut().flat_map(FxHashMap::values_mut);
+        match change {
+            Scheduling::Lost => {
+                self.lost_since = Some(time);
+                return threads.for_each(|timeline| timeline.mark_lost(time, &mut self.finished));
+            }
+            Scheduling::TransferWindowOpened => {
+                threads.for_each(|timeline| timeline.forget_earlier_calls(time));
+                return self.transfers.open_window(time, recorder.writer());
+            }
+            Scheduling::TransferWindowClosed => return self.transfers.close_window(time),
+            Scheduling::Transferred(_) => {}
+            _ => {
+                self.lost_since.take_if(|since| time > *since + LOSS_WINDOW);
+                if self.lost_since.is_some() {
+                    return;
+                }
             }
         }
         if timeline(&mut self.threads, ids).is_some_and(|it| it.is_stale(time)) {
@@ -269,6 +278,7 @@ impl Timelines {
                 self.system_load.note_cpu(cpu);
             }
             Scheduling::SwitchOut(off_cpu) => {
+                self.transfers.count_switch();
                 if off_cpu.ran > 0 && timeline.is_waiting() {
                     timeline.switch_in(off_cpu.cpu, time.saturating_sub(off_cpu.ran), out);
                 }
@@ -288,8 +298,8 @@ impl Timelines {
                 );
             }
             Scheduling::Transferred(transfer) if timeline.is_collected() => {
-                let latency =
-                    time.saturating_sub(recorder.relative(transfer.entered).max(timeline.on_since));
+                let latency = time
+                    .saturating_sub(recorder.relative(transfer.entered).max(timeline.calls_since));
                 let resource = self.wait_cache.resource(&transfer.resource, recorder);
                 let call = TransferCall { time, latency, bytes: transfer.bytes };
                 let key = (timeline.thread, resource, transfer.operation);

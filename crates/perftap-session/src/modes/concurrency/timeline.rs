@@ -38,8 +38,9 @@ pub(super) struct ThreadTimeline {
     since: Nanos,
     onset: Onset,
     is_on: bool,
-    /// When its collection last began.
-    pub(super) on_since: Nanos,
+    /// When the call that it is in began at the earliest, if that was not reported.
+    pub(super) calls_since: Nanos,
+    switched_out: Nanos,
     pub(super) reporting: SwitchEvents,
     /// How many thread snapshots in a row have not found it. Its exit may have been missed.
     failed_snapshots: u8,
@@ -63,7 +64,8 @@ impl ThreadTimeline {
             since: start,
             onset,
             is_on,
-            on_since: start,
+            calls_since: start,
+            switched_out: start,
             reporting,
             failed_snapshots: 0,
             early_wakeup: None,
@@ -113,6 +115,7 @@ impl ThreadTimeline {
             TaskState::Running(_) | TaskState::Lost => {}
         }
         self.change(TaskState::Waiting(waits), time, None, out);
+        self.switched_out = time;
         self.early_wakeup =
             self.early_wakeup.filter(|&(woken, _)| time.saturating_sub(woken) < MAX_EARLY_WAKEUP);
     }
@@ -144,6 +147,13 @@ impl ThreadTimeline {
         self.change(TaskState::Running(cpu), time, None, out);
     }
 
+    /// Its calls before `time` may not have been reported. One that it is blocked in began about when
+    /// it blocked.
+    pub(super) fn forget_earlier_calls(&mut self, time: Nanos) {
+        let began = if self.is_waiting() { self.switched_out } else { time };
+        self.calls_since = self.calls_since.max(began);
+    }
+
     pub(super) fn mark_lost(&mut self, time: Nanos, out: &mut Vec<Interval>) {
         self.change(TaskState::Lost, time, None, out);
         self.failed_snapshots = 0;
@@ -152,7 +162,7 @@ impl ThreadTimeline {
     pub(super) fn set_enabled(&mut self, on: bool, time: Nanos, out: &mut Vec<Interval>) {
         if on != self.is_on {
             self.write(time, None, out);
-            (self.is_on, self.on_since) = (on, self.since);
+            (self.is_on, self.calls_since) = (on, self.since);
             self.onset = if on { Onset::Earlier } else { Onset::Seen };
         }
     }
@@ -162,7 +172,7 @@ impl ThreadTimeline {
         match (self.is_on, self.reporting) {
             (true, SwitchEvents::DisabledAt(_)) => {
                 self.write(time, None, out);
-                (self.reporting, self.on_since) = (SwitchEvents::EnabledAt(time), self.since);
+                (self.reporting, self.calls_since) = (SwitchEvents::EnabledAt(time), self.since);
                 (self.task_state, self.onset, self.early_wakeup) =
                     (TaskState::Unknown, Onset::Earlier, None);
             }

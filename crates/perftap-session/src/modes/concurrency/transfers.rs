@@ -1,7 +1,8 @@
-//! Gathers each thread's reads and writes into records.
+//! Gathers each thread's reads and writes into records, and estimates those that are not reported.
 
 use perftap_format::{
-    Nanos, Operation, ResourceId, SegmentBuilder, ThreadId, TransferCall, TransferCalls, Transfers,
+    EstimatedTransfers, Nanos, Operation, ResourceId, SegmentBuilder, ThreadId, TransferCall,
+    TransferCalls, Transfers,
 };
 use rustc_hash::FxHashMap;
 
@@ -11,44 +12,106 @@ const MAX_RECORD_SIZE: usize = 64 << 10;
 
 type Key = (ThreadId, ResourceId, Operation);
 
-/// The calls that have not been written yet.
 #[derive(Default)]
-pub(super) struct PendingTransfers(FxHashMap<Key, TransferCalls>);
+pub(super) struct PendingTransfers {
+    /// The calls that have not been written yet.
+    calls: FxHashMap<Key, TransferCalls>,
+    window: Option<SampleWindow>,
+    /// While calls are not reported: up to when they have been estimated, and the switches since.
+    gap: Option<(Nanos, u64)>,
+}
+
+/// The calls since the collector has announced that they are a sample.
+#[derive(Default)]
+struct SampleWindow {
+    start: Nanos,
+    switches: u64,
+    sums: FxHashMap<Key, CallSums>,
+}
+
+#[derive(Default)]
+struct CallSums {
+    calls: u64,
+    bytes: u64,
+    latency: Nanos,
+    longest: Nanos,
+}
 
 impl PendingTransfers {
     pub(super) fn add(&mut self, key: Key, call: TransferCall, writer: &mut SegmentBuilder) {
+        // The hooks change a moment before or after a window does.
+        if self.gap.is_some() {
+            return;
+        }
+        if let Some(window) = &mut self.window {
+            let sums = window.sums.entry(key).or_default();
+            (sums.calls, sums.bytes) = (sums.calls + 1, sums.bytes + call.bytes);
+            (sums.latency, sums.longest) =
+                (sums.latency + call.latency, sums.longest.max(call.latency));
+        }
         let new = || TransferCalls::new(key.0, key.1, key.2, call.time);
-        let calls = self.0.entry(key).or_insert_with(new);
+        let calls = self.calls.entry(key).or_insert_with(new);
         calls.push(call);
         if calls.size() >= MAX_RECORD_SIZE {
-            self.0.remove(&key).into_iter().for_each(|calls| write(calls, writer));
+            self.calls.remove(&key).into_iter().for_each(|calls| writer.add(calls));
         }
     }
 
-    pub(super) fn write(&mut self, writer: &mut SegmentBuilder) {
-        self.0.drain().for_each(|(_, calls)| write(calls, writer));
+    pub(super) fn count_switch(&mut self) {
+        match (&mut self.gap, &mut self.window) {
+            (Some((_, switches)), _) | (None, Some(SampleWindow { switches, .. })) => {
+                *switches += 1
+            }
+            (None, None) => {}
+        }
     }
-}
 
-/// The summary record is for older readers, which skip the record of individual calls.
-fn write(record: TransferCalls, writer: &mut SegmentBuilder) {
-    let TransferCalls { thread, resource, operation, .. } = record;
-    let (start, end) = (record.start(), record.end());
-    let (mut calls, mut bytes, mut latency, mut longest) = (0, 0, 0, 0);
-    for call in record.calls() {
-        (calls, bytes) = (calls + 1, bytes + call.bytes);
-        (latency, longest) = (latency + call.latency, Nanos::max(longest, call.latency));
+    pub(super) fn open_window(&mut self, time: Nanos, writer: &mut SegmentBuilder) {
+        self.estimate(time, writer);
+        (self.window, self.gap) = (Some(SampleWindow { start: time, ..Default::default() }), None);
     }
-    writer.add(record);
-    writer.add(Transfers {
-        start,
-        end,
-        thread,
-        resource,
-        operation,
-        calls,
-        bytes,
-        latency,
-        longest,
-    });
+
+    pub(super) fn close_window(&mut self, time: Nanos) {
+        self.gap = Some((time, 0));
+    }
+
+    pub(super) fn write(&mut self, time: Nanos, writer: &mut SegmentBuilder) {
+        // If no gap has followed by then, the threads switch less again.
+        const MAX_WINDOW: Nanos = 10_000_000_000;
+        self.calls.drain().for_each(|(_, calls)| writer.add(calls));
+        self.estimate(time, writer);
+        self.window.take_if(|it| self.gap.is_none() && time > it.start + MAX_WINDOW);
+    }
+
+    /// Forgets the ids of the segment that has ended.
+    pub(super) fn begin_segment(&mut self) {
+        self.window.iter_mut().for_each(|it| (it.sums, it.switches) = Default::default());
+    }
+
+    /// The window is scaled by switches rather than by time, since the hooks slow the threads in it.
+    fn estimate(&mut self, end: Nanos, writer: &mut SegmentBuilder) {
+        let Some((start, switches)) = self.gap.filter(|it| it.0 < end) else { return };
+        self.gap = Some((end, 0));
+        let sums = self.window.iter().flat_map(|window| {
+            let factor = switches as f64 / window.switches.max(1) as f64;
+            window.sums.iter().map(move |(&(thread, resource, operation), it)| {
+                let [calls, bytes, latency] =
+                    [it.calls, it.bytes, it.latency].map(|it| (it as f64 * factor).round() as u64);
+                let longest = it.longest;
+                Transfers {
+                    start,
+                    end,
+                    thread,
+                    resource,
+                    operation,
+                    calls,
+                    bytes,
+                    latency,
+                    longest,
+                }
+            })
+        });
+        let sums = sums.filter(|it| it.calls > 0).collect();
+        writer.add(EstimatedTransfers { start, end, sums });
+    }
 }

@@ -1,7 +1,7 @@
 //! A program whose threads have little to do: it is idle, unless it may be waiting for something unseen.
 
 use super::{BottleneckKind, Finding, Verdict, unknown};
-use crate::analysis::concurrency::what_if::{CostKind, has_frame};
+use crate::analysis::concurrency::what_if::CostKind;
 use crate::model::{FunctionKey, OwnPaths, SocketEnd, WaitReason};
 
 /// A program is idle if fewer threads than this work on average.
@@ -74,7 +74,7 @@ impl Verdict<'_, '_> {
         profile.samples.for_each_in(self.selection.range(), |_, _, leaf_stack, weight| {
             let path = paths.of(leaf_stack);
             if path.innermost() == Some(function) && paths.leaf(leaf_stack) != Some(function) {
-                sends = sends || has_frame(profile, leaf_stack, &["_sendmsg"]);
+                sends = sends || profile.has_frame(leaf_stack, &["_sendmsg"]);
             } else if path.has(function) {
                 within += weight;
             } else if path.has(caller) {

@@ -23,7 +23,7 @@ use self::holds::Holds;
 use self::replay::{MAX_CHANGES, PerChange, Replay};
 use self::timelines::Timelines;
 use self::wait_roles::WaitRoles;
-pub(super) use self::wait_roles::{has_frame, is_in_event_loop};
+pub(super) use self::wait_roles::is_in_event_loop;
 use super::goroutines::SlowConsumer;
 use super::{DurationStats, Usage, ranked, utilization};
 use crate::Selection;

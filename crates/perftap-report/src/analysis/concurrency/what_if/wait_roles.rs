@@ -153,7 +153,7 @@ impl<'a> WaitRoles<'a> {
                 let (profile, stack) = (self.profile, wait.stack.leaf_stack);
                 self.stats[waker.index()].answers |= *is_for_result
                     .entry(stack)
-                    .or_insert_with(|| has_frame(profile, stack, &FUTURE_WAITS));
+                    .or_insert_with(|| profile.has_frame(stack, &FUTURE_WAITS));
                 self.stats[waker.index()].wake_ups += 1;
                 // A full pipe or socket is a backlog.
                 self.stats[waker.index()].is_server |= is_write(wait);
@@ -375,16 +375,7 @@ impl<'a> WaitRoles<'a> {
 }
 
 pub(in super::super) fn is_in_event_loop(profile: &Profile, leaf_stack: u32) -> bool {
-    has_frame(profile, leaf_stack, &EVENT_LOOPS)
-}
-
-pub(in super::super) fn has_frame(profile: &Profile, leaf_stack: u32, name_parts: &[&str]) -> bool {
-    const MAX_DEPTH: usize = 512;
-    let mut names = profile
-        .sites_of(leaf_stack)
-        .take(MAX_DEPTH)
-        .map(|it| &profile.code.function(it.function).name);
-    names.any(|name| name_parts.iter().any(|it| name.contains(it)))
+    profile.has_frame(leaf_stack, &EVENT_LOOPS)
 }
 
 fn is_write(wait: &Wait) -> bool {

@@ -1,17 +1,19 @@
 //! The Firefox Profiler's processed format.
 
+mod markers;
+
 use std::io::{self, Write};
 
 use perftap_format::{Nanos, ThreadId};
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
+use self::markers::Markers;
 use super::StringTable;
-use super::states::{State, states};
-use crate::analysis::timeline::fields;
 use crate::display::escape::printable;
 use crate::display::units::hex;
 use crate::model::{Code, Module, ROOT, Site};
-use crate::query::Charge;
+use crate::query::TimelinePoint;
 use crate::{Header, Selection, Unit};
 
 /// The versions of the processed format and of the underlying Gecko format. The Firefox Profiler
@@ -21,36 +23,46 @@ const GECKO_VERSION: u32 = 36;
 /// The categories. One of them must be grey.
 const CATEGORIES: [(&str, &str); 3] = [("Other", "grey"), ("User", "yellow"), ("Kernel", "orange")];
 
-struct Marker {
-    name: String,
-    start: Nanos,
-    end: Option<Nanos>,
-    /// The name of its schema, and its text.
-    data: (&'static str, String),
-    /// The flow ID of the wake-up that this marker is, or follows.
-    flow: Option<u64>,
-}
-
 /// Writes the threads with their samples, states, wake-ups, marks, spans, pauses and logged events.
 pub fn firefox(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
     let code = selection.code();
-    let mut strings = StringTable::new();
+    let (mut strings, markers) = (StringTable::new(), Markers::new(selection));
+    // The flow IDs are numbered after all other strings.
+    let mut shared = code_tables(code, &mut strings);
+    markers.add_names(&mut strings);
     let (stack_table, stack_of) = stack_table(selection);
+    shared["stackTable"] = stack_table;
     let libs: Vec<_> = code.modules.iter().map(|module| lib(selection, module)).collect();
     write!(out, r#"{{"meta":{},"libs":{},"threads":["#, meta(selection), Value::from(libs))?;
-    let threads = (0..).map(ThreadId).zip(selection.timelines()).zip(markers(selection));
-    let threads =
-        threads.filter(|((_, charges), markers)| !charges.is_empty() || !markers.is_empty());
-    for (index, ((id, charges), markers)) in threads.enumerate() {
-        let mut thread = thread(selection, id);
-        thread["samples"] = samples(selection, &charges, &stack_of);
-        thread["markers"] = marker_table(&markers, &mut strings);
-        write!(out, "{}{thread}", if index == 0 { "" } else { "," })?;
-    }
-    let mut shared = code_tables(code, &mut strings);
-    shared["stackTable"] = stack_table;
-    shared["stringArray"] = strings.all.into();
-    writeln!(out, r#"],"shared":{shared}}}"#)
+    let has_data = |&it: &ThreadId| selection.by_thread[it.index()].0 > 0 || markers.has(it);
+    let threads = Vec::from_iter(selection.profile.schedule.threads().filter(has_data));
+    selection.for_each_timeline(&threads, |id, points| {
+        out.write_all(if id == threads[0] { b"" } else { b"," })?;
+        begin_object(&thread(selection, id), out)?;
+        write_samples(selection, points, &stack_of, out)?;
+        markers.write(id, &mut strings, out)?;
+        out.write_all(b"}")
+    })?;
+    out.write_all(br#"],"shared":"#)?;
+    begin_object(&shared, out)?;
+    write_column("stringArray", strings.all.into_iter().chain(markers.flow_ids()), out)?;
+    writeln!(out, "}}}}")
+}
+
+/// Writes an object that is not empty, without its closing brace.
+fn begin_object(fields: &Value, out: &mut impl Write) -> io::Result<()> {
+    let text = fields.to_string();
+    out.write_all(&text.as_bytes()[..text.len() - 1])
+}
+
+/// Writes a further field of an object, without keeping its cells in memory.
+fn write_column(
+    key: &str,
+    cells: impl Iterator<Item: Serialize>,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    write!(out, r#","{key}":"#)?;
+    Ok(serde_json::Serializer::new(out).collect_seq(cells)?)
 }
 
 fn milliseconds(time: Nanos) -> f64 {
@@ -222,84 +234,26 @@ fn thread(selection: &Selection, id: ThreadId) -> Value {
     })
 }
 
-fn samples(selection: &Selection, charges: &[Charge], stack_of: &[usize]) -> Value {
-    let (weight_type, weights) = match selection.metric.unit() {
-        Unit::Nanoseconds => ("tracing-ms", column(charges, |it| milliseconds(it.weight))),
-        Unit::Bytes => ("bytes", column(charges, |it| it.weight)),
-        Unit::Count => ("samples", column(charges, |it| it.weight)),
+fn write_samples(
+    selection: &Selection,
+    points: &[TimelinePoint],
+    stack_of: &[usize],
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let (unit, length) = (selection.metric.unit(), points.len());
+    let weight_type = match unit {
+        Unit::Nanoseconds => "tracing-ms",
+        Unit::Bytes => "bytes",
+        Unit::Count => "samples",
     };
-    json!({
-        "stack": column(charges, |it| stack_of[it.node as usize]),
-        "time": column(charges, |it| milliseconds(it.time)),
-        "weight": weights,
-        "weightType": weight_type,
-        "length": charges.len(),
-    })
-}
-
-/// The markers of each thread. Those of the session or of a process go to the costliest thread.
-fn markers(selection: &Selection) -> Vec<Vec<Marker>> {
-    let profile = selection.profile;
-    let mut markers: Vec<_> = profile.threads.iter().map(|_| Vec::new()).collect();
-    let costliest = (0..markers.len()).max_by_key(|&index| selection.by_thread[index]);
-    for marker in selection.timeline_markers() {
-        if let Some(thread) = marker.thread().map(ThreadId::index).or(costliest) {
-            let (name, data) = (marker.label(), ("Mark", marker.kind.into()));
-            markers[thread].push(Marker {
-                name,
-                start: marker.start,
-                end: marker.end,
-                data,
-                flow: None,
-            });
+    write!(out, r#","samples":{{"length":{length},"weightType":"{weight_type}""#)?;
+    write_column("stack", points.iter().map(|it| stack_of[it.node as usize]), out)?;
+    write_column("time", points.iter().map(|it| milliseconds(it.time)), out)?;
+    match unit {
+        Unit::Nanoseconds => {
+            write_column("weight", points.iter().map(|it| milliseconds(it.weight)), out)
         }
-    }
-    for event in selection.logged_events() {
-        let (name, data) = (
-            profile.event_types[event.kind.index()].name.clone(),
-            ("Event", fields(profile, event)),
-        );
-        markers[event.thread.index()].push(Marker {
-            name,
-            start: event.time,
-            end: None,
-            data,
-            flow: None,
-        });
-    }
-    for State { thread, interval, details, wake_up } in states(selection) {
-        let flow = wake_up.as_ref().map(|it| it.id);
-        if let Some(it) = wake_up {
-            let (name, data) = ("wake-up".into(), ("WakeUp", it.details));
-            markers[it.waker.index()].push(Marker { name, start: it.time, end: None, data, flow });
-        }
-        let (name, data) = (interval.activity.name().into(), ("State", details));
-        markers[thread.index()].push(Marker {
-            name,
-            start: interval.start,
-            end: Some(interval.end),
-            data,
-            flow,
-        });
-    }
-    markers
-}
-
-fn marker_table(markers: &[Marker], strings: &mut StringTable) -> Value {
-    let data = column(markers, |it| {
-        let mut data = json!({"type": it.data.0, "text": printable(&it.data.1)});
-        if let Some(flow) = it.flow {
-            data["flow"] = strings.index(&format!("{flow:x}")).into();
-        }
-        data
-    });
-    json!({
-        "name": column(markers, |it| strings.index(&it.name)),
-        "startTime": column(markers, |it| milliseconds(it.start)),
-        "endTime": column(markers, |it| it.end.map(milliseconds)),
-        "phase": column(markers, |it| u8::from(it.end.is_some())),
-        "category": column(markers, |_| 0),
-        "data": data,
-        "length": markers.len(),
-    })
+        _ => write_column("weight", points.iter().map(|it| it.weight), out),
+    }?;
+    out.write_all(b"}")
 }

@@ -1,0 +1,136 @@
+//! A trace that is large enough for checkpoints, for sums, and for records that stay in the file.
+
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::ops::Range;
+
+use perftap_format::{Calls, Exit, Move, Nanos, Task};
+use perftap_report::analysis::trace::TracedCall;
+use perftap_report::{Filter, Metric, Profile, Selection};
+
+use crate::recording::{MS, Recording};
+use crate::{ALL, json, view};
+
+const END: Nanos = 3000 * MS;
+/// The threads exit long before the recording ends. A block then is a short part of a long range,
+/// and its sums are used.
+const DURATION: Nanos = 1000 * END;
+const STACKS: [&[&str]; 3] = [&["main"], &["main", "handle"], &["main", "handle", "parse"]];
+
+/// A time in which a thread is in one of the stacks, and whether that call begins with it.
+struct OwnTime {
+    stack: usize,
+    period: Range<Nanos>,
+    begins: bool,
+}
+
+/// Two threads call `handle`, which calls `parse`. One `parse` takes 40 ms.
+fn recording() -> (File, Vec<OwnTime>) {
+    let (mut it, mut random) = (Recording::of_agent("trace", "call"), fastrand::Rng::with_seed(1));
+    let (process, stacks) = (it.process(10, "app"), STACKS.map(|calls| it.stack(calls)));
+    let mut truth = Vec::new();
+    for tid in [10, 11] {
+        let thread = it.thread(process, tid, "worker");
+        let (mut calls, mut time) = (Calls::new(thread, 0, 0), 0);
+        let cycle = [(1, true), (2, true), (1, false), (0, false)].into_iter().cycle();
+        for (step, (stack, begins)) in [(0, true)].into_iter().chain(cycle).enumerate() {
+            calls.push(time, if begins { Move::Enter(stacks[stack]) } else { Move::Leave });
+            let length = if (tid, step) == (11, 200_002) { 40 * MS } else { random.u64(1..10_000) };
+            let end = END.min(time + length);
+            truth.push(OwnTime { stack, period: time..end, begins });
+            // Small records stay in memory.
+            if end == END
+                || calls.size() > if step % 3 == 0 { 70_000 } else { 100_000 }
+                || step % 90_000 == 0
+            {
+                it.writer.add(std::mem::replace(&mut calls, Calls::new(thread, time, 0)));
+            }
+            time = end;
+            if time == END {
+                break;
+            }
+        }
+        it.writer.add(Exit { time: END, task: Task::Thread(thread) });
+    }
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(&it.end(DURATION / MS)).unwrap();
+    file.rewind().unwrap();
+    (file, truth)
+}
+
+fn select(profile: &Profile, metric: Metric, range: Range<Nanos>) -> anyhow::Result<Selection<'_>> {
+    let [from, to] = [range.start, range.end].map(|time| Some(format!("{time}ns")));
+    Selection::new(profile, metric, &Filter { from, to, ..Filter::default() })
+}
+
+#[test]
+fn any_time_range_has_its_exact_calls_and_times() {
+    let ((file, truth), mut random) = (recording(), fastrand::Rng::with_seed(2));
+    let profile = Profile::load_file(&file, &file).unwrap();
+    let ranges = [DURATION / 2, END / 2, MS].repeat(3).into_iter().map(|length| {
+        let start = random.u64(..END);
+        start..start + length
+    });
+    for range in ranges.chain(std::iter::once(0..DURATION)) {
+        for metric in [Metric::Elapsed, Metric::Calls] {
+            let mut wanted = [0; 3];
+            for OwnTime { stack, period, begins } in &truth {
+                wanted[*stack] += match metric {
+                    Metric::Calls => u64::from(*begins && range.contains(&period.start)),
+                    _ => period.end.min(range.end).saturating_sub(period.start.max(range.start)),
+                };
+            }
+            let selection = select(&profile, metric, range.clone()).unwrap();
+            let mut folded = Vec::new();
+            perftap_report::export::folded(&selection, &mut folded).unwrap();
+            let lines = STACKS.iter().zip(wanted).filter(|it| it.1 > 0);
+            let lines = lines.map(|(calls, cost)| format!("app;{} {cost}\n", calls.join(";")));
+            assert_eq!(String::from_utf8(folded).unwrap(), lines.collect::<String>(), "{range:?}");
+        }
+    }
+}
+
+#[test]
+fn the_index_gives_the_same_long_tail_as_a_replay() {
+    let (file, _) = recording();
+    let profile = Profile::load_file(&file, &file).unwrap();
+    let advice = |it: &Selection| json(&view("summary", it, ALL).unwrap())["advice"].to_string();
+    let indexed = advice(&crate::whole(&profile));
+    assert!(indexed.contains("`handle`") && indexed.contains("40.0 ms"), "{indexed}");
+    assert_eq!(indexed, advice(&select(&profile, Metric::Elapsed, 0..DURATION).unwrap()));
+}
+
+#[test]
+fn the_calls_around_a_period_are_whole_and_few() {
+    let (file, _) = recording();
+    let profile = Profile::load_file(&file, &file).unwrap();
+    let whole = crate::whole(&profile);
+    let thread = whole.traced_threads().last().unwrap();
+    for period in [0..MS, 1010 * MS..1011 * MS, END / 2..END / 2 + 300_000, END - MS..END] {
+        let [(all, all_count), (around, around_count)] = [false, true].map(|is_around| {
+            let (mut calls, mut count) = (Vec::new(), 0);
+            let visit = |it: &TracedCall, is_exit| {
+                count += 1;
+                if is_exit && it.end >= period.start && it.start <= period.end {
+                    calls.push((it.function, it.depth, it.start, it.end, it.inclusive));
+                }
+            };
+            match is_around {
+                true => whole.for_each_call_around(thread, period.clone(), visit),
+                false => whole.for_each_call(thread, visit),
+            }
+            (calls, count)
+        });
+        assert!(!all.is_empty() && around_count < all_count / 2, "{around_count} of {all_count}");
+        assert_eq!(around, all);
+    }
+}
+
+#[test]
+fn a_file_that_is_cut_after_loading_is_an_error() {
+    let (file, _) = recording();
+    let profile = Profile::load_file(&file, &file).unwrap();
+    file.set_len(1000).unwrap();
+    let error = select(&profile, Metric::Elapsed, END / 2..END / 2 + 300 * MS).err().unwrap();
+    assert!(error.to_string().contains("overwritten or cut"), "{error}");
+}
