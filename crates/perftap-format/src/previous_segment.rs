@@ -126,7 +126,8 @@ impl PreviousSegment {
         next.wait(Wait { stack, resource, ..old })
     }
 
-    fn resource(
+    /// Copies a resource. `owner` is the process of a private futex.
+    pub fn resource(
         &mut self,
         id: ResourceId,
         owner: ProcessId,

@@ -105,4 +105,35 @@ mod transfer_calls {
         assert_eq!(round_trip(ResourceId(0), &calls).0, calls);
         assert_eq!(round_trip(ResourceId(1), &calls), (vec![], Some(Ending::Damaged)));
     }
+
+    #[test]
+    fn estimates_round_trip_unless_their_resource_is_undefined() {
+        for (resource, is_valid) in [(ResourceId(0), true), (ResourceId(1), false)] {
+            let mut writer = Writer::new(Vec::new(), Origin::default()).unwrap();
+            let process =
+                writer.process(Process { pid: 1, parent_pid: 0, name: "p".into(), start: 0 });
+            let thread = writer.thread(Thread { process, tid: 1, name: "t".into(), start: 0 });
+            writer.resource(Resource::File("/log".into()));
+            let (start, end, operation) = (5, 90, Operation::Read);
+            let sum = Transfers {
+                start,
+                end,
+                thread,
+                resource,
+                operation,
+                calls: 3,
+                bytes: 9,
+                latency: 7,
+                longest: 4,
+            };
+            let record = EstimatedTransfers { start, end, sums: vec![sum] };
+            writer.add(record.clone());
+            let file = writer.finish().unwrap();
+            let mut records = Reader::new(&file[..]).unwrap().map(Result::unwrap);
+            assert_eq!(
+                records.any(|it| it == Record::EstimatedTransfers(record.clone())),
+                is_valid
+            );
+        }
+    }
 }

@@ -6,7 +6,8 @@ use rustix::termios::{LocalModes, tcgetattr, tcgetpgrp, tcgetwinsize};
 
 /// It is drawn only on a terminal, in the foreground, and erased when dropped.
 pub struct StatusLine {
-    /// Whether a launched program writes to the terminal too. The line is then at its right edge.
+    /// Whether a launched program writes to the same terminal. If so, the line stays at the right
+    /// margin, restores the cursor, and is not drawn while the terminal is in raw mode.
     pub shares_terminal: bool,
     width: usize,
 }

@@ -16,7 +16,6 @@ use crate::{Header, Selection, Unit};
 
 /// Writes a sample for each thread and stack, labelled with its process and thread.
 pub fn pprof(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
-    let profile = selection.profile;
     let mut builder = Builder {
         code: selection.code(),
         message: Profile::default(),
@@ -26,31 +25,15 @@ pub fn pprof(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
     };
     // Concatenated protobuf messages are merged when parsed, so samples can be streamed.
     let mut out = io::BufWriter::new(GzEncoder::new(out, Compression::fast()));
-    let values = match selection.metric.is_of_heap() {
-        true => heap_types::values(selection),
-        false => {
-            selection.grouped(|it| it.0).into_iter().map(|it| (it.0, it.1, vec![it.2])).collect()
-        }
-    };
-    for costs in values.chunk_by(|a, b| a.0 == b.0) {
-        let (thread, process) =
-            (&profile.threads[costs[0].0 as usize], profile.process_of(ThreadId(costs[0].0)));
-        let (pid, tid) = (process.pid.to_string(), thread.tid.to_string());
-        let labels =
-            [("process", &process.name), ("pid", &pid), ("thread", &thread.name), ("tid", &tid)];
-        let label = |(key, text): (&str, &String)| Label {
-            key: builder.strings.index(key),
-            str: builder.strings.index(text),
-            num: 0,
-        };
-        let label = labels.map(label).to_vec();
-        for &(_, node, ref value) in costs {
-            let location_id = builder.locations(&selection.stacks.path(node).collect::<Vec<_>>());
-            let value = value.iter().map(|&it| it as i64).collect();
-            let sample =
-                vec![Sample { location_id, value, label: label.clone() }.encode_to_vec().into()];
-            out.write_all(&Profile { sample, ..Profile::default() }.encode_to_vec())?;
-        }
+    if selection.metric.is_of_heap() {
+        builder.write_samples(selection, &heap_types::values(selection), |it| it, &mut out)?;
+    } else {
+        builder.write_samples(
+            selection,
+            &selection.grouped(|it| it.0),
+            std::slice::from_ref,
+            &mut out,
+        )?;
     }
     out.write_all(&builder.finish(selection).encode_to_vec())?;
     out.into_inner()?.finish().map(drop)
@@ -67,6 +50,43 @@ struct Builder<'p> {
 }
 
 impl Builder<'_> {
+    /// `rows` are of a thread, a node and its cost, sorted by thread.
+    fn write_samples<C>(
+        &mut self,
+        selection: &Selection,
+        rows: &[(u32, u32, C)],
+        values_of: impl Fn(&C) -> &[u64],
+        out: &mut impl Write,
+    ) -> io::Result<()> {
+        let profile = selection.profile;
+        for costs in rows.chunk_by(|a, b| a.0 == b.0) {
+            let (thread, process) =
+                (&profile.threads[costs[0].0 as usize], profile.process_of(ThreadId(costs[0].0)));
+            let (pid, tid) = (process.pid.to_string(), thread.tid.to_string());
+            let labels = [
+                ("process", &process.name),
+                ("pid", &pid),
+                ("thread", &thread.name),
+                ("tid", &tid),
+            ];
+            let label = |(key, text): (&str, &String)| Label {
+                key: self.strings.index(key),
+                str: self.strings.index(text),
+                num: 0,
+            };
+            let label = labels.map(label).to_vec();
+            for (_, node, cost) in costs {
+                let location_id = self.locations(&selection.stacks.path(*node).collect::<Vec<_>>());
+                let value = values_of(cost).iter().map(|&it| it as i64).collect();
+                let sample = vec![
+                    Sample { location_id, value, label: label.clone() }.encode_to_vec().into(),
+                ];
+                out.write_all(&Profile { sample, ..Profile::default() }.encode_to_vec())?;
+            }
+        }
+        Ok(())
+    }
+
     /// One location for each physical frame of a path, including the calls inlined in it.
     fn locations(&mut self, sites: &[u32]) -> Vec<u64> {
         self.code.physical_frames(sites).map(|frame| self.location(frame)).collect()

@@ -19,26 +19,40 @@ pub(crate) struct Samples {
 struct Batch {
     /// The times of its earliest and its latest point.
     period: RangeInclusive<Nanos>,
-    /// Each sample's time, thread and leaf stack.
-    points: Vec<(Nanos, ThreadId, u32)>,
+    /// Each sample's time since the start of the period, its thread and its leaf stack.
+    points: Vec<(u32, ThreadId, u32)>,
     /// One for each point, or a single one that they all share.
     weights: Vec<u64>,
 }
 
 impl Samples {
-    /// Adds samples.
-    pub(crate) fn extend(&mut self, samples: &[Sample], all_leaf_stacks: &mut Vec<StackId>) {
-        let Some(first) = samples.first() else { return };
-        let (mut earliest, mut latest, mut weigh_alike) = (first.time, first.time, true);
-        let point = |it: &Sample| {
-            (earliest, latest) = (earliest.min(it.time), latest.max(it.time));
-            weigh_alike &= it.weight == first.weight;
-            (it.time, it.thread, self.leaf_stacks.add(it.stack, all_leaf_stacks))
-        };
-        let points = samples.iter().map(point).collect();
-        let weighed = if weigh_alike { &samples[..1] } else { samples };
-        let weights = weighed.iter().map(|sample| sample.weight).collect();
-        self.batches.push(Batch { period: earliest..=latest, points, weights });
+    /// Adds samples, in batches whose times differ by what 32 bits hold.
+    pub(crate) fn extend(&mut self, mut samples: &[Sample], all_leaf_stacks: &mut Vec<StackId>) {
+        while let Some(first) = samples.first() {
+            let (mut earliest, mut latest) = (first.time, first.time);
+            let fits = |it: &&Sample| {
+                let wider = (earliest.min(it.time), latest.max(it.time));
+                let fits = wider.1 - wider.0 <= u32::MAX.into();
+                if fits {
+                    (earliest, latest) = wider;
+                }
+                fits
+            };
+            let batch;
+            (batch, samples) = samples.split_at(samples.iter().take_while(fits).count());
+            let point = |it: &Sample| {
+                (
+                    (it.time - earliest) as u32,
+                    it.thread,
+                    self.leaf_stacks.add(it.stack, all_leaf_stacks),
+                )
+            };
+            let points = batch.iter().map(point).collect();
+            let weigh_alike = batch.iter().all(|it| it.weight == first.weight);
+            let weighed = if weigh_alike { &batch[..1] } else { batch };
+            let weights = weighed.iter().map(|sample| sample.weight).collect();
+            self.batches.push(Batch { period: earliest..=latest, points, weights });
+        }
     }
 
     pub(crate) fn set_sums(&mut self, sums: Vec<SampleSum>, all_leaf_stacks: &mut Vec<StackId>) {
@@ -70,7 +84,8 @@ impl Samples {
             |it: &&Batch| *it.period.start() < period.end && *it.period.end() >= period.start;
         for batch in self.batches.iter().filter(overlaps) {
             let last = batch.weights.len() - 1;
-            for (index, &(time, thread, leaf_stack)) in batch.points.iter().enumerate() {
+            for (index, &(offset, thread, leaf_stack)) in batch.points.iter().enumerate() {
+                let time = batch.period.start() + u64::from(offset);
                 if period.contains(&time) {
                     visit(time, thread, leaf_stack, batch.weights[index.min(last)]);
                 }

@@ -303,16 +303,20 @@ impl<'p> Selection<'p> {
     /// stacks with N²/2 frames.
     pub fn check_written_frames(&self) -> Result<()> {
         const MAX_FRAMES: u64 = 100_000_000;
-        let (mut depths, mut frames) = (vec![0; self.stacks.links.len()], 0);
+        const MAX_MEAN_DEPTH: u64 = 1000;
+        let (mut depths, mut frames, mut stacks) = (vec![0; self.stacks.links.len()], 0, 0);
         for node in self.stacks.nodes() {
             let depth = depths[self.stacks.parent(node) as usize] + 1;
             depths[node as usize] = depth;
-            frames += if self.stacks.cost(node).own > 0 { depth } else { 0 };
+            if self.stacks.cost(node).own > 0 {
+                (frames, stacks) = (frames + depth, stacks + 1);
+            }
         }
         ensure!(
-            frames <= MAX_FRAMES,
+            frames <= MAX_FRAMES.max(MAX_MEAN_DEPTH * stacks),
             "its stacks are up to {} frames deep, and this would spell out {} frames; the limit is \
-             {}. Choose fewer stacks with --focus, or use `--view calltree` or `--format svg`",
+             {} for such deep stacks. Choose fewer stacks with --focus, or use \
+             `--view calltree` or `--format svg`",
             units::count(depths.into_iter().max().unwrap_or(0)),
             units::count(frames),
             units::count(MAX_FRAMES)

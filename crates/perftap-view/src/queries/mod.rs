@@ -132,7 +132,11 @@ impl Query {
                 };
                 self.question.answer(&part.select(&profile)?, code)
             }
-            question => question.answer(&self.part.select(&profile)?, code),
+            question => {
+                let answer = question.answer(&self.part.select(&profile)?, code);
+                profile.trace.check_file()?;
+                answer
+            }
         }
     }
 }

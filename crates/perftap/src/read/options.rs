@@ -148,7 +148,6 @@ impl Filtered {
         for metric in others.filter(|&it| !self.is_metric_chosen && it != self.metric) {
             selections.push(self.select_pruned(metric)?);
         }
-        selections.iter().try_for_each(Selection::check_written_frames)?;
         let ((from, to), interval) = (selections[0].period(), interval.as_nanos() as u64);
         Ok(ProfileBatch::new(
             &self.profile,

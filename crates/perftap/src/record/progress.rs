@@ -11,8 +11,6 @@ const REDRAW_PERIOD: Duration = Duration::from_millis(250);
 
 /// Draws on standard error if that is a terminal, and clears up after itself when dropped.
 pub struct ProgressLine {
-    /// Whether a launched program writes to the same terminal. If so, the line stays at the right
-    /// margin, restores the cursor, and is not drawn while the terminal is in raw mode.
     line: StatusLine,
     drawn: Instant,
 }

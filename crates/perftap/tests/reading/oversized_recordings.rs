@@ -149,7 +149,7 @@ fn what_would_spell_out_each_stack_of_a_deep_recursion_is_refused() {
     }
     let folder = Folder::with(it.end(1));
     let run = |command: &str| confined(&folder, &format!("{command} run.perftap -o out"));
-    let formats = ["folded", "pprof", "otlp", "html", "speedscope", "perfetto"];
+    let formats = ["folded", "pprof", "html", "speedscope", "perfetto"];
     let exports = formats.map(|it| format!("export --format {it}"));
     for command in exports.iter().map(String::as_str).chain(["report --view inverted"]) {
         let Some(output) = run(command) else { return };

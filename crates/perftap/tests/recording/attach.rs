@@ -88,7 +88,7 @@ on_collectors! { perf;
             let kept = race.finish().figure("kept");
             recorder.finish().succeeded();
             let profile = env.profile("out");
-            assert_eq!(profile.total(), kept, "{profile}");
+            assert!(kept > 0 && profile.total() == kept, "{kept} threads:\n{profile}");
         }
     }
 }

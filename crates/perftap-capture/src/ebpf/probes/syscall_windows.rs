@@ -46,8 +46,8 @@ impl SyscallWindows {
         }
     }
 
-    /// Whether a window opens (true) or closes now, if either does. It stays open if the threads
-    /// switch less by then.
+    /// Whether a window opens (true) or closes now, if either does. Once the switch rate has dropped,
+    /// the hooks stay attached.
     pub(super) fn poll(&mut self, now: u64) -> Option<bool> {
         let opens = match self.state {
             HookState::Continuous => self.is_busy,

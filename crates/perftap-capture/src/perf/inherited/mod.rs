@@ -104,10 +104,10 @@ pub(super) struct InheritedEvents {
     owners: FxHashMap<u64, Arc<SetEvent>>,
     /// The threads of each followed process.
     processes: FxHashMap<u32, FxHashMap<u32, FollowedThread>>,
-    /// The ids of the events that are due for another period, that cannot be given one, and that
+    /// The ids of the events that are due for another period, that could not be given one, and that
     /// have been replaced.
     to_reopen: FxHashMap<u64, SamplePeriod>,
-    fixed: FxHashSet<u64>,
+    retry_at: FxHashMap<u64, u64>,
     closed: Vec<u64>,
     /// The new threads that may not have inherited a reopened event.
     may_lack_events: Vec<(u32, u32)>,
@@ -120,7 +120,7 @@ pub(super) struct InheritedEvents {
 impl InheritedEvents {
     pub(super) fn new(rings: Rings, tracking: Attr) -> Self {
         let (event_sets, uncovered, next_set_id, owners, processes) = Default::default();
-        let (to_reopen, fixed, closed, may_lack_events) = Default::default();
+        let (to_reopen, retry_at, closed, may_lack_events) = Default::default();
         Self {
             cpus: rings.cpus(),
             rings,
@@ -131,7 +131,7 @@ impl InheritedEvents {
             owners,
             processes,
             to_reopen,
-            fixed,
+            retry_at,
             closed,
             may_lack_events,
             short_task_periods: None,
@@ -304,7 +304,7 @@ impl InheritedEvents {
         }
         for event in unused {
             self.owners.remove(&event.id);
-            self.fixed.remove(&event.id);
+            self.retry_at.remove(&event.id);
             self.turnover.remove(&event.id);
         }
     }
@@ -319,10 +319,6 @@ impl InheritedEvents {
     }
 
     fn leave(&mut self, thread: FollowedThread) {
-        // This thread may be why they could not be reopened.
-        for own in &thread.events {
-            self.fixed.remove(&own.event.id);
-        }
         if let Some(event_set) = self.event_sets.get_mut(&thread.event_set) {
             event_set.thread_count -= 1;
         }

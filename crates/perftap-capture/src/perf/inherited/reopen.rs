@@ -16,6 +16,9 @@ use super::{FollowedThread, InheritedEvents, SetEvent, descriptors_left, is_exit
 use crate::events::dither::{Dither, SamplePeriod};
 use crate::perf::rings::Stream;
 
+/// How long an event keeps its period after it could not be reopened. The cause may be one thread.
+const RETRY_DELAY: u64 = 1_000_000_000;
+
 /// A thread's own event, or its inherited copy of one.
 #[derive(Clone)]
 pub(super) struct ThreadEvent {
@@ -133,21 +136,30 @@ impl InheritedEvents {
         for id in self.closed.drain(..) {
             self.owners.remove(&id);
             self.turnover.remove(&id);
+            self.retry_at.remove(&id);
         }
+        let now = clock::now();
         for (id, period) in std::mem::take(&mut self.to_reopen) {
-            let old = self.owners.get(&id).filter(|_| !self.fixed.contains(&id)).cloned();
+            let may_try = self.retry_at.get(&id).is_none_or(|&it| it <= now);
+            let old = self.owners.get(&id).filter(|_| may_try).cloned();
             if old.is_some_and(|old| self.reopen(&old, period).is_err()) {
-                self.fixed.insert(id);
+                self.retry_at.insert(id, now + RETRY_DELAY);
             }
         }
-        for (pid, tid) in std::mem::take(&mut self.may_lack_events) {
+        self.open_lacking();
+    }
+
+    /// If that fails, the thread's time shows as not sampled until its event is reopened.
+    fn open_lacking(&mut self) {
+        let threads = std::mem::take(&mut self.may_lack_events);
+        let mut room = if threads.is_empty() { 0 } else { descriptors_left() as usize / 2 };
+        for (pid, tid) in threads {
             let thread = self.processes.get(&pid).and_then(|it| it.get(&tid));
             let lacking = thread.into_iter().flat_map(|it| &it.events).filter(|it| it.may_lack);
-            let opened: Vec<SetEvent> = lacking
-                .filter_map(|it| {
-                    self.open_like(tid, &it.event, it.event.period, it.event.drawn).ok()
-                })
-                .collect();
+            let open =
+                |it: &ThreadEvent| self.open_like(tid, &it.event, it.event.period, it.event.drawn);
+            let opened = Vec::from_iter(lacking.take(room).flat_map(open));
+            room -= opened.len();
             opened.into_iter().for_each(|event| self.install(pid, tid, event));
         }
     }

@@ -28,30 +28,29 @@ pub fn firefox(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
     let code = selection.code();
     let (mut strings, markers) = (StringTable::new(), Markers::new(selection));
     // The flow IDs are numbered after all other strings.
-    let mut shared = code_tables(code, &mut strings);
+    let shared = code_tables(code, &mut strings).to_string();
     markers.add_names(&mut strings);
-    let (stack_table, stack_of) = stack_table(selection);
-    shared["stackTable"] = stack_table;
+    let stack_of = stack_rows(selection);
     let libs: Vec<_> = code.modules.iter().map(|module| lib(selection, module)).collect();
     write!(out, r#"{{"meta":{},"libs":{},"threads":["#, meta(selection), Value::from(libs))?;
     let has_data = |&it: &ThreadId| selection.by_thread[it.index()].0 > 0 || markers.has(it);
     let threads = Vec::from_iter(selection.profile.schedule.threads().filter(has_data));
     selection.for_each_timeline(&threads, |id, points| {
         out.write_all(if id == threads[0] { b"" } else { b"," })?;
-        begin_object(&thread(selection, id), out)?;
+        begin_object(&thread(selection, id).to_string(), out)?;
         write_samples(selection, points, &stack_of, out)?;
         markers.write(id, &mut strings, out)?;
         out.write_all(b"}")
     })?;
     out.write_all(br#"],"shared":"#)?;
     begin_object(&shared, out)?;
+    write_stack_table(selection, &stack_of, out)?;
     write_column("stringArray", strings.all.into_iter().chain(markers.flow_ids()), out)?;
     writeln!(out, "}}}}")
 }
 
 /// Writes an object that is not empty, without its closing brace.
-fn begin_object(fields: &Value, out: &mut impl Write) -> io::Result<()> {
-    let text = fields.to_string();
+fn begin_object(text: &str, out: &mut impl Write) -> io::Result<()> {
     out.write_all(&text.as_bytes()[..text.len() - 1])
 }
 
@@ -137,18 +136,24 @@ fn lib(selection: &Selection, module: &Module) -> Value {
     })
 }
 
-/// The stack table, and each node's row in it. The frame table is indexed by site.
-fn stack_table(selection: &Selection) -> (Value, Vec<usize>) {
+/// Each node's row in the stack table.
+fn stack_rows(selection: &Selection) -> Vec<u32> {
+    let mut rows = vec![0; selection.stacks.links.len()];
+    selection.stacks.nodes().zip(0..).for_each(|(node, row)| rows[node as usize] = row);
+    rows
+}
+
+/// The frame table is indexed by site.
+fn write_stack_table(selection: &Selection, rows: &[u32], out: &mut impl Write) -> io::Result<()> {
     let stacks = &selection.stacks;
-    let nodes: Vec<_> = stacks.nodes().collect();
-    let mut rows = vec![0; stacks.links.len()];
-    nodes.iter().enumerate().for_each(|(row, &node)| rows[node as usize] = row);
-    let offset = |&node: &u32| match stacks.parent(node) {
+    let offset = |node: u32| match stacks.parent(node) {
         ROOT => 0,
         parent => rows[node as usize] - rows[parent as usize],
     };
-    let frames = column(&nodes, |&node| stacks.label(node));
-    (json!({"frame": frames, "prefixOffset": column(&nodes, offset), "length": nodes.len()}), rows)
+    write!(out, r#","stackTable":{{"length":{}"#, stacks.nodes().count())?;
+    write_column("frame", stacks.nodes().map(|node| stacks.label(node)), out)?;
+    write_column("prefixOffset", stacks.nodes().map(offset), out)?;
+    out.write_all(b"}")
 }
 
 fn code_tables(code: &Code, strings: &mut StringTable) -> Value {
@@ -237,7 +242,7 @@ fn thread(selection: &Selection, id: ThreadId) -> Value {
 fn write_samples(
     selection: &Selection,
     points: &[TimelinePoint],
-    stack_of: &[usize],
+    stack_of: &[u32],
     out: &mut impl Write,
 ) -> io::Result<()> {
     let (unit, length) = (selection.metric.unit(), points.len());

@@ -82,12 +82,13 @@ fn share_of_sum(sum: &Transfers, scope: &Scope) -> TransferGroup {
 
 fn sampling_notice(schedule: &Schedule, scope: &Scope) -> Option<String> {
     let gaps = schedule.estimated_transfers.iter();
-    let time: u64 = gaps.map(|it| scope.clip(it.start, it.end, it.end - it.start)).sum();
+    let time =
+        gaps.map(|it| scope.clip(it.start, it.end, it.end - it.start)).fold(0, u64::saturating_add);
     (time > 0).then(|| {
         format!(
             "Reads and writes were sampled, since threads switched very often. For {} these figures \
-             are estimates, and a rare call may be missing. `--view blocking` has each one that \
-             blocked, and a recording with `--all-io` has all.",
+             are estimates: a rare call may be missing, or count many times. `--view blocking` has \
+             each one that blocked, and a recording with `--all-io` has all.",
             units::duration(time)
         )
     })

@@ -172,16 +172,21 @@ impl Observer for Timelines {
 
     fn begin_segment(&mut self, previous: &mut PreviousSegment, context: &mut Context) {
         (self.exited, self.wait_cache) = Default::default();
-        self.transfers.begin_segment();
         let Context { recorder, now, .. } = context;
+        let mut renewed = FxHashMap::default();
         for (&pid, threads) in &mut self.threads {
             threads.retain(|&tid, timeline| {
                 let ids = recorder.process(pid).zip(recorder.thread(pid, tid, *now));
                 let Some((process, thread)) = ids else { return false };
+                renewed.insert(timeline.thread, (process, thread));
                 timeline.begin_segment(thread, |it| previous.wait(it, process, recorder.writer()));
                 true
             });
         }
+        self.transfers.begin_segment(|thread, resource| {
+            let &(process, thread) = renewed.get(&thread)?;
+            Some((thread, previous.resource(resource, process, recorder.writer())))
+        });
     }
 
     fn program_ended(&mut self, pid: u32, time: u64, Context { recorder, .. }: &mut Context) {

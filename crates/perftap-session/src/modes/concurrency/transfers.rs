@@ -25,6 +25,8 @@ pub(super) struct PendingTransfers {
 #[derive(Default)]
 struct SampleWindow {
     start: Nanos,
+    /// 0 while it is open.
+    length: Nanos,
     switches: u64,
     sums: FxHashMap<Key, CallSums>,
 }
@@ -35,6 +37,17 @@ struct CallSums {
     bytes: u64,
     latency: Nanos,
     longest: Nanos,
+}
+
+impl SampleWindow {
+    /// How many of it make a part of the gap. That goes by switches, since the hooks slow the threads
+    /// in the window, unless it has had far fewer for its length: they may have been lost.
+    fn factor(&self, length: Nanos, switches: u64) -> f64 {
+        const MAX_SPEEDUP: f64 = 3.0;
+        let by_time = length as f64 / self.length.max(1) as f64;
+        let by_switches = switches as f64 / self.switches.max(1) as f64;
+        if by_switches > MAX_SPEEDUP * by_time { by_time } else { by_switches }
+    }
 }
 
 impl PendingTransfers {
@@ -72,6 +85,7 @@ impl PendingTransfers {
     }
 
     pub(super) fn close_window(&mut self, time: Nanos) {
+        self.window.iter_mut().for_each(|it| it.length = time.saturating_sub(it.start));
         self.gap = Some((time, 0));
     }
 
@@ -83,17 +97,25 @@ impl PendingTransfers {
         self.window.take_if(|it| self.gap.is_none() && time > it.start + MAX_WINDOW);
     }
 
-    /// Forgets the ids of the segment that has ended.
-    pub(super) fn begin_segment(&mut self) {
-        self.window.iter_mut().for_each(|it| (it.sums, it.switches) = Default::default());
+    /// Continues in a new segment, given the ids there.
+    pub(super) fn begin_segment(
+        &mut self,
+        mut renew: impl FnMut(ThreadId, ResourceId) -> Option<(ThreadId, ResourceId)>,
+    ) {
+        let Some(SampleWindow { sums, .. }) = &mut self.window else { return };
+        let renewed =
+            std::mem::take(sums).into_iter().filter_map(|((thread, resource, operation), it)| {
+                renew(thread, resource)
+                    .map(|(thread, resource)| ((thread, resource, operation), it))
+            });
+        sums.extend(renewed);
     }
 
-    /// The window is scaled by switches rather than by time, since the hooks slow the threads in it.
     fn estimate(&mut self, end: Nanos, writer: &mut SegmentBuilder) {
         let Some((start, switches)) = self.gap.filter(|it| it.0 < end) else { return };
         self.gap = Some((end, 0));
         let sums = self.window.iter().flat_map(|window| {
-            let factor = switches as f64 / window.switches.max(1) as f64;
+            let factor = window.factor(end - start, switches);
             window.sums.iter().map(move |(&(thread, resource, operation), it)| {
                 let [calls, bytes, latency] =
                     [it.calls, it.bytes, it.latency].map(|it| (it as f64 * factor).round() as u64);
@@ -113,5 +135,18 @@ impl PendingTransfers {
         });
         let sums = sums.filter(|it| it.calls > 0).collect();
         writer.add(EstimatedTransfers { start, end, sums });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_window_is_scaled_by_switches_unless_it_has_missed_them() {
+        let window = |switches| SampleWindow { length: 20, switches, ..Default::default() };
+        assert_eq!(window(100).factor(200, 1200), 12.0);
+        assert_eq!(window(100).factor(200, 0), 0.0);
+        assert_eq!(window(1).factor(200, 1200), 10.0);
     }
 }

@@ -170,7 +170,7 @@ impl WhatIf {
                 matches!(it.threads[..], [only] if graph.work[only.index()] < it.observed / 2.0)
             }),
             long_request: roles.long_request().and_then(|it| it.stack.function),
-            paced_by_peer: roles.paced_by_peer().and_then(|it| it.stack.function),
+            paced_by_peer: roles.paced_by_peer(),
             contention,
             of_kinds: kinds.map(|it| (it, gain(Change::All(it)))),
         }

@@ -6,6 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::CostKind;
 use super::holds::Holds;
 use super::timelines::{Timeline, Timelines, is_timeout};
+use crate::analysis::concurrency::{DurationStats, ranked};
 use crate::model::{FunctionKey, Interval, OwnPaths, Profile, SocketEnd, Wait, WaitReason};
 use crate::names::starts_with_any;
 
@@ -20,6 +21,8 @@ const MIN_LOCK_SHARE: f64 = 0.05;
 /// A longer sleep between a thread's answers is a watchdog's, and a longer request may be a long poll.
 const MAX_ANSWER_SLEEP: Nanos = 50_000_000;
 const MAX_REQUEST: Nanos = 250_000_000;
+/// A terminal that answers less often than this may be a person who types.
+const MAX_DEVICE_DELAY: Nanos = 25_000_000;
 /// The weight of a wait that has not ended, and may never hold anything up.
 const STUCK_WEIGHT: f64 = 0.25;
 
@@ -173,8 +176,9 @@ impl<'a> WaitRoles<'a> {
                 (Some(SocketEnd::Server), Operation::Write) => stats.responds = true,
                 (Some(SocketEnd::Client), Operation::Write) => stats.is_client = true,
                 (None, _) if is_terminal(&schedule.resources[resource.index()].0) => {
-                    stats.is_client |=
-                        *first_operations.entry((thread, resource)).or_insert(operation)
+                    let observed = self.timelines[thread].observed;
+                    stats.is_client |= stats.fixed_waits * MAX_DEVICE_DELAY > observed
+                        && *first_operations.entry((thread, resource)).or_insert(operation)
                             != operation
                 }
                 (None, _)
@@ -220,19 +224,28 @@ impl<'a> WaitRoles<'a> {
 
     /// Where the only thread on an accepted connection waits, if it lets other threads go on after
     /// each exchange and never waits for them. They may be producers whose queue is full.
-    pub(super) fn paced_by_peer(&self) -> Option<&'a Wait> {
+    pub(super) fn paced_by_peer(&self) -> Option<FunctionKey> {
         const MIN_EXCHANGES: u64 = 20;
+        let schedule = &self.profile.schedule;
         let mut on_connections =
             self.timelines.iter().filter(|it| self.stats[it.0.index()].responds);
         let (thread, timeline) =
             on_connections.next().filter(|_| on_connections.next().is_none())?;
         let stats = &self.stats[thread.index()];
         let woken = self.woken.iter().filter(|it| it.0.0 == thread).map(|it| it.1).sum();
-        let hands_over = stats.fixed_waits >= MIN_EXCHANGES
-            && stats.wake_ups * 2 > stats.fixed_waits
+        let is_on_connection = |wait: &Wait| match wait.reason {
+            WaitReason::Poll => wait.system_call.as_deref().is_some_and(|it| it.ends_with("poll")),
+            _ => wait.resource.and_then(|it| schedule.socket_end(it)) == Some(SocketEnd::Server),
+        };
+        let waits = self.waits(timeline).filter(|it| is_on_connection(it.1));
+        let waits = waits.filter(|it| it.0.length() < MAX_REQUEST);
+        let places =
+            ranked(waits.map(|it| (it.1.stack.function, DurationStats::of(it.0.length()))));
+        let (function, DurationStats { count, time, .. }) = *places.first()?;
+        let hands_over = count >= MIN_EXCHANGES
+            && stats.wake_ups * 2 > count
             && self.share(thread, woken) < MIN_SHARE;
-        let longest = self.waits(timeline).max_by_key(|it| it.0.length())?.1;
-        (hands_over && self.is_paced(thread) && !stats.is_event_loop).then_some(longest)
+        function.filter(|_| hands_over && self.share(thread, time) > 0.5)
     }
 
     /// Whether a thread both takes requests and makes them, so that its polls may be for either.
