@@ -156,6 +156,14 @@ impl Sampler {
         self.context_guards.entry(tid).or_insert_with(|| (pid, context_guard()));
     }
 
+    fn drain(&mut self, files: &mut Files, batch: &mut EventBatch) {
+        let drained = self.inherited.rings.take();
+        self.accounting.loss_flags |= drained.loss_flags;
+        batch.loss_flags |= drained.loss_flags;
+        batch.until = drained.until;
+        batch.events.extend(drained.entries.into_iter().filter_map(|it| self.translate(it, files)));
+    }
+
     fn translate(&mut self, entry: Entry, files: &mut Files) -> Option<Event> {
         let owner = self.inherited.owner(&entry)?;
         let (event_set, config) = (owner.event_set, owner.config_index);
@@ -244,20 +252,19 @@ impl Collector for Sampler {
             self.measure_cycles();
         }
         let readings = self.readings(reconciliation);
-        let drained = self.inherited.rings.take();
-        self.accounting.loss_flags |= drained.loss_flags;
-        let events =
-            drained.entries.into_iter().filter_map(|it| self.translate(it, files)).collect();
+        let mut batch = EventBatch::default();
+        self.drain(files, &mut batch);
         self.inherited.repeat_toggles();
-        self.inherited.reopen_due();
-        let mut notices = std::mem::take(&mut self.notices);
-        notices.extend(
-            drained.loss_flags.overrun.then(|| self.inherited.rings.limit_notice()).flatten(),
-        );
-        let has_lost_switches = self.hooks == Hooks::Switches && drained.loss_flags.overrun;
-        notices.extend(has_lost_switches.then(|| SWITCHES_LOST.into()));
-        let mut batch =
-            EventBatch { events, until: drained.until, loss_flags: drained.loss_flags, notices };
+        // The threads that were created meanwhile have only the replaced events.
+        if self.inherited.reopen_due() {
+            self.drain(files, &mut batch);
+        }
+        self.inherited.stop_replaced();
+        batch.notices = std::mem::take(&mut self.notices);
+        if batch.loss_flags.overrun {
+            batch.notices.extend(self.inherited.rings.limit_notice());
+            batch.notices.extend((self.hooks == Hooks::Switches).then(|| SWITCHES_LOST.into()));
+        }
         self.snapshots
             .iter_mut()
             .for_each(|snapshots| switches::merge_snapshots(&mut batch, snapshots));

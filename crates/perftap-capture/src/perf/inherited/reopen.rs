@@ -55,10 +55,14 @@ impl FollowedThread {
         self.events.iter_mut().find(|it| (it.event.config_index, it.event.cpu_index) == slot)
     }
 
-    /// Whether a record of `event` repeats those of a newer event of the thread.
+    /// Whether a sample of `event` repeats those of a newer event of the thread. One that may lack the
+    /// newer has it if that samples it.
     pub(super) fn supersedes(&mut self, event: &SetEvent, time: u64) -> bool {
-        let own = self.event_like(event).map(|it| &it.event);
-        own.is_some_and(|own| own.id != event.id && own.reopened_at.is_some_and(|it| it < time))
+        let Some(own) = self.event_like(event) else { return false };
+        own.may_lack &= own.event.id != event.id;
+        own.event.id != event.id
+            && !own.may_lack
+            && own.event.reopened_at.is_some_and(|it| it < time)
     }
 }
 
@@ -130,9 +134,9 @@ impl InheritedEvents {
         thread
     }
 
-    /// Reopens the events that are due, and gives new threads those that they may lack. Call it
-    /// once all drained records are admitted.
-    pub(in crate::perf) fn reopen_due(&mut self) {
+    /// Opens successors of the events that are due, and returns whether there are any. Call it once
+    /// all drained records are admitted, and then [`stop_replaced`](Self::stop_replaced).
+    pub(in crate::perf) fn reopen_due(&mut self) -> bool {
         for id in self.closed.drain(..) {
             self.owners.remove(&id);
             self.turnover.remove(&id);
@@ -146,7 +150,18 @@ impl InheritedEvents {
                 self.retry_at.insert(id, now + RETRY_DELAY);
             }
         }
+        !self.closed.is_empty()
+    }
+
+    /// Gives new threads the events that they may lack, and only then disables the replaced ones: on
+    /// a busy machine perftap can be preempted for long. Those are closed after the next drain, since
+    /// their last samples are still in the ring.
+    pub(in crate::perf) fn stop_replaced(&mut self) {
         self.open_lacking();
+        self.closed
+            .iter()
+            .filter_map(|id| self.owners.get(id))
+            .for_each(|it| it.set_enabled(false));
     }
 
     /// If that fails, the thread's time shows as not sampled until its event is reopened.
@@ -195,8 +210,6 @@ impl InheritedEvents {
             }
         }
         let Some(event_set) = self.event_sets.get_mut(&old.event_set) else { return Ok(()) };
-        // Its last samples are still in the ring, so it is closed only after the next drain.
-        old.set_enabled(false);
         event_set.events.retain(|it| it.id != old.id);
         self.closed.push(old.id);
         opened.into_iter().for_each(|(pid, tid, event)| self.install(pid, tid, event));
@@ -217,8 +230,8 @@ impl InheritedEvents {
     /// Starts a new event of a thread, in place of the one that it had.
     fn install(&mut self, pid: u32, tid: u32, event: SetEvent) {
         let Some(event_set) = self.event_sets.get_mut(&event.event_set) else { return };
-        let event = Arc::new(SetEvent { reopened_at: Some(clock::now()), ..event });
         event.set_enabled(event_set.enabled);
+        let event = Arc::new(SetEvent { reopened_at: Some(clock::now()), ..event });
         event_set.events.push(event.clone());
         self.owners.insert(event.id, event.clone());
         let thread = self.processes.get_mut(&pid).and_then(|it| it.get_mut(&tid));

@@ -36,7 +36,7 @@ impl Verdict<'_, '_> {
             what_if.paced_by_peer.or_else(|| self.request_on_accepted_connection())
         {
             return Some(unknown(format!(
-                "{load}. {} waits on an accepted connection after a write, which may be a \
+                "{load}. {} writes to an accepted connection and waits there, which may be a \
                  request to its peer. Record that peer too",
                 self.name(function)
             )));
