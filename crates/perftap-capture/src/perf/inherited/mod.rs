@@ -247,9 +247,7 @@ impl InheritedEvents {
         };
         if let Some(thread) = threads.get_mut(&tid) {
             let is_sample = matches!(entry.body, Body::Sample { .. });
-            if thread.event_set != event.event_set
-                || is_sample && thread.supersedes(&event, entry.time)
-            {
+            if thread.event_set != event.event_set || is_sample && thread.supersedes(&event) {
                 return false;
             }
         } else {

@@ -28,6 +28,7 @@ pub(super) struct ThreadEvent {
     count: u64,
     /// Whether `event` has replaced another of the thread, and has not sampled it yet.
     is_restarted: bool,
+    has_sampled: bool,
     /// Whether the thread may have been in `clone` when the event was opened. The child then has
     /// only the closed one.
     may_miss_child: bool,
@@ -43,6 +44,7 @@ impl ThreadEvent {
             dither,
             count: 0,
             is_restarted: false,
+            has_sampled: false,
             may_miss_child: false,
             may_lack: false,
         }
@@ -55,14 +57,14 @@ impl FollowedThread {
         self.events.iter_mut().find(|it| (it.event.config_index, it.event.cpu_index) == slot)
     }
 
-    /// Whether a sample of `event` repeats those of a newer event of the thread. One that may lack the
-    /// newer has it if that samples it.
-    pub(super) fn supersedes(&mut self, event: &SetEvent, time: u64) -> bool {
+    /// Whether a sample of `event` repeats those of a newer event of the thread. Only a sample of the
+    /// newer shows that the thread has it, and from when.
+    pub(super) fn supersedes(&mut self, event: &SetEvent) -> bool {
         let Some(own) = self.event_like(event) else { return false };
-        own.may_lack &= own.event.id != event.id;
-        own.event.id != event.id
-            && !own.may_lack
-            && own.event.reopened_at.is_some_and(|it| it < time)
+        if own.event.id == event.id {
+            (own.has_sampled, own.may_lack) = (true, false);
+        }
+        own.event.id != event.id && own.has_sampled && own.event.reopened_at.is_some()
     }
 }
 
@@ -157,11 +159,28 @@ impl InheritedEvents {
     /// a busy machine perftap can be preempted for long. Those are closed after the next drain, since
     /// their last samples are still in the ring.
     pub(in crate::perf) fn stop_replaced(&mut self) {
+        self.find_threads_of_replaced();
         self.open_lacking();
         self.closed
             .iter()
             .filter_map(|id| self.owners.get(id))
             .for_each(|it| it.set_enabled(false));
+    }
+
+    /// A thread that has exited by the time of a reopen may have passed the replaced event on.
+    fn find_threads_of_replaced(&mut self) {
+        if self.closed.is_empty() {
+            return;
+        }
+        for (&pid, threads) in &mut self.processes {
+            for (&tid, thread) in threads {
+                for own in thread.events.iter_mut().filter(|it| self.closed.contains(&it.event.id))
+                {
+                    own.may_lack = true;
+                    self.may_lack_events.push((pid, tid));
+                }
+            }
+        }
     }
 
     /// If that fails, the thread's time shows as not sampled until its event is reopened.
@@ -238,7 +257,8 @@ impl InheritedEvents {
         if let Some(own) = thread.and_then(|it| it.event_like(&event)) {
             // `clone` never sleeps interruptibly before it has written its record.
             own.may_miss_child = proc::thread_stat(pid, tid).is_some_and(|it| it.state != b'S');
-            (own.event, own.is_restarted, own.may_lack) = (event, true, false);
+            (own.event, own.is_restarted) = (event, true);
+            (own.has_sampled, own.may_lack) = (false, false);
         }
     }
 }
