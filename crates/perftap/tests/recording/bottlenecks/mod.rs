@@ -31,10 +31,9 @@ mod third;
 use std::path::Path;
 use std::time::Duration;
 
-use perftap_proc::counters::KernelStat;
 use serde_json::Value;
 
-use crate::support::{Run, TestEnv, say_skipped};
+use crate::support::{Run, TestEnv, say_skipped, steal_time};
 
 /// A command, the kind of its bottleneck, and the function if it has one.
 type Case<'a> = (&'a str, &'a str, Option<&'a str>);
@@ -42,12 +41,6 @@ type Case<'a> = (&'a str, &'a str, Option<&'a str>);
 const RECORD: &str = "record --mode concurrency -o out";
 
 const MAX_STEAL_TIME: Duration = Duration::from_millis(300);
-
-/// That of all CPUs, since the boot.
-fn steal_time() -> Duration {
-    let ticks: u64 = KernelStat::read().cpus.iter().map(|it| it.steal).sum();
-    Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
-}
 
 fn build_c(env: &TestEnv, source: &str) {
     env.build(&format!("planted/{source} -g -fopenmp -o planted"));

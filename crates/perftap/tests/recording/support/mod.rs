@@ -56,6 +56,13 @@ macro_rules! needs {
     };
 }
 
+/// The time that a hypervisor has taken from all CPUs, since the boot.
+pub fn steal_time() -> std::time::Duration {
+    let ticks: u64 =
+        perftap_proc::counters::KernelStat::read().cpus.iter().map(|it| it.steal).sum();
+    std::time::Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
+}
+
 /// Says that a test is skipped unless `present`. In CI nothing may be missing.
 pub fn has(present: bool, what: &str) -> bool {
     if !present {
