@@ -38,7 +38,7 @@ pub use join::Joined;
 pub use previous_segment::PreviousSegment;
 pub use reader::{Ending, OpenError, Reader};
 pub use record::*;
-pub use reread::{RecordPlace, Rereader};
+pub use reread::{CallsReader, RecordPlace};
 pub use sink::{FileSink, Sink};
 pub use wall_clocks::WallClocks;
 pub use writer::Writer;

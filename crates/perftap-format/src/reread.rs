@@ -17,7 +17,7 @@ pub struct RecordPlace {
 }
 
 /// Keeps the chunk that it has read last. Any number can use one file at once.
-pub struct Rereader<'a> {
+pub struct CallsReader<'a> {
     file: &'a File,
     chunk: Option<(u64, Vec<u8>)>,
 }
@@ -32,7 +32,7 @@ impl Read for FileAt<'_> {
     }
 }
 
-impl<'a> Rereader<'a> {
+impl<'a> CallsReader<'a> {
     /// For a file that a [`Reader`](crate::Reader) has read.
     pub fn new(file: &'a File) -> Self {
         Self { file, chunk: None }

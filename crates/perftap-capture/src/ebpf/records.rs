@@ -1,7 +1,6 @@
 //! Parses the eBPF programs' records, whose layout is in `abi/records.rs`.
 
 use std::ffi::OsString;
-use std::mem::offset_of;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
@@ -29,11 +28,8 @@ pub(super) fn split(mut buffer: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// How often a target's thread is switched out in a buffer of records.
 pub(super) fn count_switches(buffer: &[u8]) -> u64 {
-    let is_switch_out = |record: &&[u8]| {
-        record.get(offset_of!(Header, kind)) == Some(&(Kind::Switch as u8))
-            && record.get(offset_of!(Header, pid)..).is_some_and(|it| !it.starts_with(&[0; 4]))
-    };
-    split(buffer).filter(is_switch_out).count() as u64
+    let records = split(buffer).filter_map(Record::parse);
+    records.filter(|it| it.header.kind == Kind::Switch && it.header.pid != 0).count() as u64
 }
 
 impl<'a> Record<'a> {

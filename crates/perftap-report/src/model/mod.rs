@@ -48,6 +48,6 @@ pub(crate) use size_limits::SizeLimits;
 pub(crate) use stack_classifier::StackClassifier;
 pub(crate) use stacks::{Link, ROOT, Stacks};
 pub(crate) use throws::Exceptions;
-pub(crate) use trace::{CallBlock, CallDistribution, TraceIndexer, Visitor};
+pub(crate) use trace::{CallBlock, CallDistribution, CallVisitor, TraceIndexer};
 pub use trace::{CallTime, Trace};
 pub use wait_reason::WaitReason;

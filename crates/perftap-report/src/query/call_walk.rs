@@ -3,7 +3,7 @@
 use perftap_format::ThreadId;
 
 use super::Scope;
-use crate::model::{Profile, Trace, Visitor};
+use crate::model::{CallVisitor, Profile, Trace};
 
 /// A query replays up to this many bytes of moves, in about 50 ms, before it resorts to their sums.
 pub(crate) const MAX_QUICK_REPLAY: usize = 10 << 20;
@@ -16,7 +16,12 @@ impl Trace {
     }
 }
 
-pub(crate) fn walk(profile: &Profile, thread: ThreadId, scope: &Scope, visitor: &mut impl Visitor) {
+pub(crate) fn walk(
+    profile: &Profile,
+    thread: ThreadId,
+    scope: &Scope,
+    visitor: &mut impl CallVisitor,
+) {
     let records = profile.trace.threads[thread.index()].records_from(scope.from);
     profile.trace.walk((thread, profile.end_of(thread)), records, scope.from..scope.to, visitor);
 }

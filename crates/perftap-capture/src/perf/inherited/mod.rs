@@ -21,7 +21,7 @@ use rustix::process::{Resource, getrlimit};
 
 use self::reopen::ThreadEvent;
 pub(super) use self::short_tasks::ShortTaskPeriods;
-use self::short_tasks::{DrawnPeriod, Turnover};
+use self::short_tasks::{DrawnPeriod, ExitStats};
 use super::records::{Body, Entry};
 use super::rings::{Rings, Stream};
 use crate::denial::{self, EventScope};
@@ -108,19 +108,19 @@ pub(super) struct InheritedEvents {
     /// have been replaced.
     to_reopen: FxHashMap<u64, SamplePeriod>,
     retry_at: FxHashMap<u64, u64>,
-    closed: Vec<u64>,
+    replaced: Vec<u64>,
     /// The new threads that may not have inherited a reopened event.
     may_lack_events: Vec<(u32, u32)>,
     /// The periods for short-lived tasks, and how many of the first configs sample the CPU.
     pub(super) short_task_periods: Option<(ShortTaskPeriods, usize)>,
     /// For each of those events, by its id.
-    turnover: FxHashMap<u64, Turnover>,
+    exit_stats: FxHashMap<u64, ExitStats>,
 }
 
 impl InheritedEvents {
     pub(super) fn new(rings: Rings, tracking: Attr) -> Self {
         let (event_sets, uncovered, next_set_id, owners, processes) = Default::default();
-        let (to_reopen, retry_at, closed, may_lack_events) = Default::default();
+        let (to_reopen, retry_at, replaced, may_lack_events) = Default::default();
         Self {
             cpus: rings.cpus(),
             rings,
@@ -132,10 +132,10 @@ impl InheritedEvents {
             processes,
             to_reopen,
             retry_at,
-            closed,
+            replaced,
             may_lack_events,
             short_task_periods: None,
-            turnover: FxHashMap::default(),
+            exit_stats: FxHashMap::default(),
         }
     }
 
@@ -303,7 +303,7 @@ impl InheritedEvents {
         for event in unused {
             self.owners.remove(&event.id);
             self.retry_at.remove(&event.id);
-            self.turnover.remove(&event.id);
+            self.exit_stats.remove(&event.id);
         }
     }
 

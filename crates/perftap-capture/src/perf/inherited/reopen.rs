@@ -86,7 +86,7 @@ impl InheritedEvents {
         if own.event.id != event.id {
             return event.period.weight;
         }
-        self.turnover.entry(event.id).or_default().count += event.period.length;
+        self.exit_stats.entry(event.id).or_default().count += event.period.length;
         // The weight of a drawn period is that for new tasks, which have no period cut short.
         let is_cut_short = std::mem::take(&mut own.is_restarted) && event.drawn.is_some();
         event.period.weight + if is_cut_short { event.period.length / 2 } else { 0 }
@@ -98,9 +98,9 @@ impl InheritedEvents {
         let Some((periods, cpu_configs)) = self.short_task_periods else { return };
         for event in thread.events.iter().map(|it| &it.event) {
             if event.cpu_index == cpu_index && event.config_index < cpu_configs {
-                let turnover = self.turnover.entry(event.id).or_default();
-                turnover.exits += 1;
-                if periods.is_due(*turnover) {
+                let exit_stats = self.exit_stats.entry(event.id).or_default();
+                exit_stats.exits += 1;
+                if periods.is_due(*exit_stats) {
                     let nominal = SamplePeriod::fixed(event.attr.sample_period);
                     self.to_reopen.entry(event.id).or_insert(nominal);
                 }
@@ -139,9 +139,9 @@ impl InheritedEvents {
     /// Opens successors of the events that are due, and returns whether there are any. Call it once
     /// all drained records are admitted, and then [`stop_replaced`](Self::stop_replaced).
     pub(in crate::perf) fn reopen_due(&mut self) -> bool {
-        for id in self.closed.drain(..) {
+        for id in self.replaced.drain(..) {
             self.owners.remove(&id);
-            self.turnover.remove(&id);
+            self.exit_stats.remove(&id);
             self.retry_at.remove(&id);
         }
         let now = clock::now();
@@ -152,7 +152,7 @@ impl InheritedEvents {
                 self.retry_at.insert(id, now + RETRY_DELAY);
             }
         }
-        !self.closed.is_empty()
+        !self.replaced.is_empty()
     }
 
     /// Gives new threads the events that they may lack, and only then disables the replaced ones: on
@@ -161,7 +161,7 @@ impl InheritedEvents {
     pub(in crate::perf) fn stop_replaced(&mut self) {
         self.find_threads_of_replaced();
         self.open_lacking();
-        self.closed
+        self.replaced
             .iter()
             .filter_map(|id| self.owners.get(id))
             .for_each(|it| it.set_enabled(false));
@@ -169,12 +169,13 @@ impl InheritedEvents {
 
     /// A thread that has exited by the time of a reopen may have passed the replaced event on.
     fn find_threads_of_replaced(&mut self) {
-        if self.closed.is_empty() {
+        if self.replaced.is_empty() {
             return;
         }
         for (&pid, threads) in &mut self.processes {
             for (&tid, thread) in threads {
-                for own in thread.events.iter_mut().filter(|it| self.closed.contains(&it.event.id))
+                for own in
+                    thread.events.iter_mut().filter(|it| self.replaced.contains(&it.event.id))
                 {
                     own.may_lack = true;
                     self.may_lack_events.push((pid, tid));
@@ -201,7 +202,7 @@ impl InheritedEvents {
     /// The next period for short-lived tasks, if enough of them have had `old`.
     fn draw_period(&self, old: &SetEvent) -> Option<DrawnPeriod> {
         let (periods, _) = self.short_task_periods?;
-        periods.draw(*self.turnover.get(&old.id)?, old.drawn)
+        periods.draw(*self.exit_stats.get(&old.id)?, old.drawn)
     }
 
     /// Changes nothing if it fails, as it does for a thread that is no longer dumpable.
@@ -230,7 +231,7 @@ impl InheritedEvents {
         }
         let Some(event_set) = self.event_sets.get_mut(&old.event_set) else { return Ok(()) };
         event_set.events.retain(|it| it.id != old.id);
-        self.closed.push(old.id);
+        self.replaced.push(old.id);
         opened.into_iter().for_each(|(pid, tid, event)| self.install(pid, tid, event));
         Ok(())
     }

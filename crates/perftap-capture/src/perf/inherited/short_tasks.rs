@@ -29,7 +29,7 @@ pub(in crate::perf) struct ShortTaskPeriods {
 
 /// What an event and its inherited copies have seen since it was opened.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Turnover {
+pub(super) struct ExitStats {
     pub(super) exits: u64,
     /// The sum of the periods of the samples.
     pub(super) count: u64,
@@ -50,19 +50,23 @@ impl ShortTaskPeriods {
         Self { nominal, lowest: share * nominal as f64 }
     }
 
-    pub(super) fn is_due(self, turnover: Turnover) -> bool {
-        turnover.exits >= EXITS_PER_CHANGE && self.minimum(turnover).is_some()
+    pub(super) fn is_due(self, exit_stats: ExitStats) -> bool {
+        exit_stats.exits >= EXITS_PER_CHANGE && self.minimum(exit_stats).is_some()
     }
 
     /// The period to follow `last`. `None` if the tasks live long enough for the usual one.
-    pub(super) fn draw(self, turnover: Turnover, last: Option<DrawnPeriod>) -> Option<DrawnPeriod> {
+    pub(super) fn draw(
+        self,
+        exit_stats: ExitStats,
+        last: Option<DrawnPeriod>,
+    ) -> Option<DrawnPeriod> {
         let position = last.map_or_else(fastrand::f64, |last| next_position(last.position));
-        let length = self.minimum(turnover)? * RATIO.powf(position);
+        let length = self.minimum(exit_stats)? * RATIO.powf(position);
         Some(DrawnPeriod { length: length as u64, position })
     }
 
     /// A 64th of the count per task, which is half the nominal period at most.
-    fn minimum(self, Turnover { exits, count }: Turnover) -> Option<f64> {
+    fn minimum(self, ExitStats { exits, count }: ExitStats) -> Option<f64> {
         let per_task = count.checked_div(exits).filter(|_| exits >= MIN_EXITS)? / MIN_PERIODS;
         (per_task <= self.nominal).then(|| self.lowest.max(per_task as f64 / 2.0))
     }
@@ -74,17 +78,17 @@ mod tests {
 
     const NOMINAL: u64 = 1_200_000;
 
-    fn lengths(turnover: Turnover) -> Vec<u64> {
+    fn lengths(exit_stats: ExitStats) -> Vec<u64> {
         let periods = ShortTaskPeriods::new(NOMINAL, NOMINAL);
-        let first = periods.draw(turnover, None);
-        let draws = std::iter::successors(first, |&last| periods.draw(turnover, Some(last)));
+        let first = periods.draw(exit_stats, None);
+        let draws = std::iter::successors(first, |&last| periods.draw(exit_stats, Some(last)));
         draws.take(1000).map(|it| it.length).collect()
     }
 
     #[test]
     fn a_task_of_any_length_misses_only_its_start() {
         const MINIMUM: u64 = NOMINAL / 6;
-        let lengths = lengths(Turnover { exits: 10, count: 10 * NOMINAL });
+        let lengths = lengths(ExitStats { exits: 10, count: 10 * NOMINAL });
         for life in (MINIMUM..5 * NOMINAL).step_by(10_000) {
             let seen = lengths.iter().map(|length| life / length * length).sum::<u64>() / 1000;
             assert!(seen.abs_diff(life - MINIMUM) < MINIMUM / 4, "{seen} of {life}");
@@ -93,9 +97,9 @@ mod tests {
 
     #[test]
     fn longer_tasks_get_longer_periods() {
-        let mean = lengths(Turnover { exits: 2, count: 64 * NOMINAL }).iter().sum::<u64>() / 1000;
+        let mean = lengths(ExitStats { exits: 2, count: 64 * NOMINAL }).iter().sum::<u64>() / 1000;
         assert!(mean.abs_diff(NOMINAL) < NOMINAL / 100, "{mean}");
-        assert!(lengths(Turnover { exits: 2, count: 70 * NOMINAL }).is_empty());
-        assert!(lengths(Turnover { exits: 1, count: 0 }).is_empty());
+        assert!(lengths(ExitStats { exits: 2, count: 70 * NOMINAL }).is_empty());
+        assert!(lengths(ExitStats { exits: 1, count: 0 }).is_empty());
     }
 }

@@ -62,9 +62,7 @@ impl Selection<'_> {
         let (profile, mut paths) = (self.profile, OwnPaths::new(self.profile));
         let (mut busy, covered) = self.goroutine_stacks();
         busy.retain(|&stack, _| !ParkReason::of(profile, stack).is_of_channel());
-        profile.samples.for_each_in(self.range(), |_, _, leaf_stack, weight| {
-            *busy.entry(leaf_stack).or_default() += weight
-        });
+        self.add_cpu_time(&mut busy);
         let wakers = profile.schedule.wakers.iter().map(|it| it.stack.leaf_stack);
         let receives = wakers.filter(|&it| profile.has_frame(it, &["runtime.chanrecv"]));
         let receives = Vec::from_iter(receives.map(|it| paths.of(it)));
@@ -184,9 +182,7 @@ impl Selection<'_> {
         let mut times = FxHashMap::from_iter(
             waiters.chain(unlocks.filter_map(|it| it.function)).map(|it| (it, 0.0)),
         );
-        profile.samples.for_each_in(self.range(), |_, _, leaf_stack, weight| {
-            *busy.entry(leaf_stack).or_default() += weight
-        });
+        self.add_cpu_time(&mut busy);
         for (leaf_stack, time) in busy {
             let function = paths.of(leaf_stack).functions().rfind(|it| times.contains_key(it));
             function.into_iter().for_each(|it| *times.entry(it).or_default() += time as f64);
@@ -196,6 +192,12 @@ impl Selection<'_> {
             .filter(|it| it.1 >= min_time)
             .max_by(|a, b| a.1.total_cmp(&b.1))
             .map(|it| it.0)
+    }
+
+    fn add_cpu_time(&self, by_leaf_stack: &mut FxHashMap<u32, Nanos>) {
+        self.profile.samples.for_each_in(self.range(), |_, _, leaf_stack, weight| {
+            *by_leaf_stack.entry(leaf_stack).or_default() += weight
+        });
     }
 
     /// The time in each leaf stack that the filters keep, and the time that the readings cover.

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::Call;
 use crate::Selection;
-use crate::model::{CallTime, Visitor, WaitReason};
+use crate::model::{CallTime, CallVisitor, WaitReason};
 use crate::query::walk;
 
 /// What a thread was doing.
@@ -111,7 +111,7 @@ struct Traced<'a> {
     parts: &'a mut [Parts],
 }
 
-impl Visitor for Traced<'_> {
+impl CallVisitor for Traced<'_> {
     fn enter(&mut self, _: Nanos, _: u32, _: bool) {}
 
     fn spend(&mut self, period: Range<Nanos>, leaf_stack: u32, time: CallTime) {

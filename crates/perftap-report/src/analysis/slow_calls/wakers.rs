@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::breakdown::{self, State};
 use super::{Call, Excess};
 use crate::Selection;
-use crate::model::{CallTime, FunctionKey, OwnPaths, Visitor};
+use crate::model::{CallTime, CallVisitor, FunctionKey, OwnPaths};
 use crate::names::starts_with_any;
 use crate::query::walk;
 
@@ -132,7 +132,7 @@ struct LongestWait {
     found: Range<Nanos>,
 }
 
-impl Visitor for LongestWait {
+impl CallVisitor for LongestWait {
     fn enter(&mut self, _: Nanos, _: u32, _: bool) {}
 
     fn spend(&mut self, period: Range<Nanos>, leaf_stack: u32, _: CallTime) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use perftap_format::{Nanos, ThreadId};
 
 use crate::Selection;
-use crate::model::{CallTime, FunctionKey, Visitor};
+use crate::model::{CallTime, CallVisitor, FunctionKey};
 use crate::query::walk;
 
 /// One call, clipped to the selected time range.
@@ -74,7 +74,7 @@ struct CallCollector<'a, 'p, F> {
     open: Vec<TracedCall>,
 }
 
-impl<F: FnMut(&TracedCall, bool)> Visitor for CallCollector<'_, '_, F> {
+impl<F: FnMut(&TracedCall, bool)> CallVisitor for CallCollector<'_, '_, F> {
     #[inline]
     fn enter(&mut self, time: Nanos, leaf_stack: u32, begins: bool) {
         let (selection, profile) = (self.selection, self.selection.profile);

@@ -16,7 +16,7 @@ use crate::model::{Interval, ThreadActivity};
 
 const WAKE_UP: &str = "wake-up";
 
-pub(super) struct Markers<'a, 'p> {
+pub(super) struct MarkerTables<'a, 'p> {
     selection: &'a Selection<'p>,
     threads: Vec<ThreadMarkers>,
     flow_count: usize,
@@ -24,7 +24,7 @@ pub(super) struct Markers<'a, 'p> {
 
 #[derive(Default)]
 struct ThreadMarkers {
-    notes: Vec<Note>,
+    texts: Vec<TextMarker>,
     /// The wake-ups that it performs, each with its time and the number of its flow.
     wake_ups: Vec<(WakeUp, Nanos, u32)>,
     /// The number of the flow that ends at its own first wake-up.
@@ -32,7 +32,7 @@ struct ThreadMarkers {
 }
 
 /// A mark, span, pause or logged event.
-struct Note {
+struct TextMarker {
     name: String,
     start: Nanos,
     end: Option<Nanos>,
@@ -42,8 +42,8 @@ struct Note {
 
 /// The flows are by number.
 #[derive(Clone, Copy)]
-enum Marker<'a> {
-    Note(&'a Note),
+enum MarkerRow<'a> {
+    TextMarker(&'a TextMarker),
     WakeUp(WakeUp, Nanos, usize),
     State(Interval, Option<usize>),
 }
@@ -57,7 +57,7 @@ struct MarkerData {
     flow: Option<usize>,
 }
 
-impl<'a, 'p> Markers<'a, 'p> {
+impl<'a, 'p> MarkerTables<'a, 'p> {
     /// Those of the session or of a process go to the costliest thread.
     pub(super) fn new(selection: &'a Selection<'p>) -> Self {
         let profile = selection.profile;
@@ -66,7 +66,7 @@ impl<'a, 'p> Markers<'a, 'p> {
         for it in selection.timeline_markers() {
             if let Some(thread) = it.thread().map(ThreadId::index).or(costliest) {
                 let (name, text) = (it.label(), it.kind.into());
-                threads[thread].notes.push(Note {
+                threads[thread].texts.push(TextMarker {
                     name,
                     start: it.start,
                     end: it.end,
@@ -78,8 +78,8 @@ impl<'a, 'p> Markers<'a, 'p> {
         for it in selection.logged_events() {
             let (name, text) =
                 (profile.event_types[it.kind.index()].name.clone(), fields(profile, it));
-            let note = Note { name, start: it.time, end: None, schema: "Event", text };
-            threads[it.thread.index()].notes.push(note);
+            let marker = TextMarker { name, start: it.time, end: None, schema: "Event", text };
+            threads[it.thread.index()].texts.push(marker);
         }
         let mut flow_count = 0;
         for thread in profile.schedule.threads() {
@@ -94,8 +94,8 @@ impl<'a, 'p> Markers<'a, 'p> {
     }
 
     pub(super) fn add_names(&self, strings: &mut StringTable) {
-        let notes = self.threads.iter().flat_map(|it| &it.notes).map(|it| &*it.name);
-        for name in notes.chain(ThreadActivity::ALL.map(ThreadActivity::name)).chain([WAKE_UP]) {
+        let texts = self.threads.iter().flat_map(|it| &it.texts).map(|it| &*it.name);
+        for name in texts.chain(ThreadActivity::ALL.map(ThreadActivity::name)).chain([WAKE_UP]) {
             strings.index(name);
         }
     }
@@ -127,22 +127,22 @@ impl<'a, 'p> Markers<'a, 'p> {
         out.write_all(b"}")
     }
 
-    fn of(&self, thread: ThreadId) -> impl Iterator<Item = Marker<'_>> {
-        let ThreadMarkers { notes, wake_ups, first_flow } = &self.threads[thread.index()];
+    fn of(&self, thread: ThreadId) -> impl Iterator<Item = MarkerRow<'_>> {
+        let ThreadMarkers { texts, wake_ups, first_flow } = &self.threads[thread.index()];
         let mut flows = *first_flow..;
         let states = states(self.selection, thread)
-            .map(move |it| Marker::State(it.interval, it.wake_up.and_then(|_| flows.next())));
+            .map(move |it| MarkerRow::State(it.interval, it.wake_up.and_then(|_| flows.next())));
         let wake_ups =
-            wake_ups.iter().map(|&(it, time, flow)| Marker::WakeUp(it, time, flow as usize));
-        notes.iter().map(Marker::Note).chain(wake_ups).chain(states)
+            wake_ups.iter().map(|&(it, time, flow)| MarkerRow::WakeUp(it, time, flow as usize));
+        texts.iter().map(MarkerRow::TextMarker).chain(wake_ups).chain(states)
     }
 
-    fn data(&self, marker: Marker, first_flow_id: usize) -> MarkerData {
+    fn data(&self, marker: MarkerRow, first_flow_id: usize) -> MarkerData {
         let profile = self.selection.profile;
         let (r#type, text, flow) = match marker {
-            Marker::Note(it) => (it.schema, Cow::from(&it.text), None),
-            Marker::WakeUp(it, _, flow) => ("WakeUp", it.details(profile).into(), Some(flow)),
-            Marker::State(it, flow) => ("State", details(profile, &it).into(), flow),
+            MarkerRow::TextMarker(it) => (it.schema, Cow::from(&it.text), None),
+            MarkerRow::WakeUp(it, _, flow) => ("WakeUp", it.details(profile).into(), Some(flow)),
+            MarkerRow::State(it, flow) => ("State", details(profile, &it).into(), flow),
         };
         MarkerData {
             r#type,
@@ -152,10 +152,10 @@ impl<'a, 'p> Markers<'a, 'p> {
     }
 }
 
-impl<'a> Marker<'a> {
+impl<'a> MarkerRow<'a> {
     fn name(self) -> &'a str {
         match self {
-            Self::Note(it) => &it.name,
+            Self::TextMarker(it) => &it.name,
             Self::WakeUp(..) => WAKE_UP,
             Self::State(it, _) => it.activity.name(),
         }
@@ -163,7 +163,7 @@ impl<'a> Marker<'a> {
 
     fn period(self) -> (Nanos, Option<Nanos>) {
         match self {
-            Self::Note(it) => (it.start, it.end),
+            Self::TextMarker(it) => (it.start, it.end),
             Self::WakeUp(_, time, _) => (time, None),
             Self::State(it, _) => (it.start, Some(it.end)),
         }

@@ -8,7 +8,7 @@ use perftap_format::{Nanos, ThreadId};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use self::markers::Markers;
+use self::markers::MarkerTables;
 use super::StringTable;
 use crate::display::escape::printable;
 use crate::display::units::hex;
@@ -26,7 +26,7 @@ const CATEGORIES: [(&str, &str); 3] = [("Other", "grey"), ("User", "yellow"), ("
 /// Writes the threads with their samples, states, wake-ups, marks, spans, pauses and logged events.
 pub fn firefox(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
     let code = selection.code();
-    let (mut strings, markers) = (StringTable::new(), Markers::new(selection));
+    let (mut strings, markers) = (StringTable::new(), MarkerTables::new(selection));
     // The flow IDs are numbered after all other strings.
     let shared = code_tables(code, &mut strings).to_string();
     markers.add_names(&mut strings);

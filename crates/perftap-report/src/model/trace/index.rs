@@ -6,7 +6,7 @@ use std::ops::Range;
 use perftap_format::{Calls, Nanos, RecordPlace, StackId, StackNode};
 use rustc_hash::FxHashMap;
 
-use super::walk::{CallState, Visitor, Walker};
+use super::walk::{CallState, CallVisitor, CallWalker};
 use super::{CallBlock, CallRecord, CallTime, StackSums, StoredMoves, ThreadCalls, Trace};
 use crate::model::Histogram;
 
@@ -92,7 +92,7 @@ impl TraceIndexer {
 
         let (state, entered) = (std::mem::take(&mut thread.state), &Cell::new(StackId::WHOLE));
         let visitor = &mut RecordIndexer { index: self, thread: &mut thread, stacks, entered };
-        let mut walker = Walker { visitor, state, period: 0..Nanos::MAX, is_inside: true };
+        let mut walker = CallWalker { visitor, state, period: 0..Nanos::MAX, is_inside: true };
         walker.replay(&calls, |stack| {
             entered.set(stack);
             trace.leaf_stacks.add(stack, all_leaf_stacks)
@@ -176,7 +176,7 @@ impl ThreadIndexer {
     }
 }
 
-impl Visitor for RecordIndexer<'_> {
+impl CallVisitor for RecordIndexer<'_> {
     #[inline(always)]
     fn enter(&mut self, _: Nanos, leaf_stack: u32, begins: bool) {
         let distribution = match self.index.stacks.get(leaf_stack as usize) {

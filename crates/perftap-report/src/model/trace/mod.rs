@@ -9,11 +9,11 @@ use std::io;
 use std::ops::{AddAssign, Range};
 use std::sync::OnceLock;
 
-use perftap_format::{Calls, Nanos, RecordPlace, Rereader, Skipped, ThreadId};
+use perftap_format::{Calls, CallsReader, Nanos, RecordPlace, Skipped, ThreadId};
 
 pub(crate) use self::index::{CallDistribution, TraceIndexer};
-pub(crate) use self::walk::Visitor;
-use self::walk::{CallState, Walker};
+pub(crate) use self::walk::CallVisitor;
+use self::walk::{CallState, CallWalker};
 use super::{CallCounter, LeafStacks};
 
 /// The calls of a recording, with an index. They are decoded by each query that needs more than that.
@@ -115,11 +115,11 @@ impl Trace {
         (thread, thread_end): (ThreadId, Nanos),
         records: Range<usize>,
         period: Range<Nanos>,
-        visitor: &mut impl Visitor,
+        visitor: &mut impl CallVisitor,
     ) {
         let calls = &self.threads[thread.index()];
         let state = calls.state_before(records.start);
-        let mut walker = Walker { visitor, state, period, is_inside: false };
+        let mut walker = CallWalker { visitor, state, period, is_inside: false };
         if self.replay(&calls.records[records.clone()], &mut walker)
             && records.end == calls.records.len()
         {
@@ -133,7 +133,7 @@ impl Trace {
         &self,
         (thread, thread_end): (ThreadId, Nanos),
         period: Range<Nanos>,
-        visitor: &mut impl Visitor,
+        visitor: &mut impl CallVisitor,
     ) {
         let calls = &self.threads[thread.index()];
         let first = calls.blocks.partition_point(|it| it.period.end < period.start);
@@ -149,7 +149,7 @@ impl Trace {
         mark(&mut (0..first).rev());
         mark(&mut (end..calls.blocks.len()));
         let state = CallState::default();
-        let mut walker = Walker { visitor, state, period: 0..Nanos::MAX, is_inside: false };
+        let mut walker = CallWalker { visitor, state, period: 0..Nanos::MAX, is_inside: false };
         for (block, is_needed) in calls.blocks.iter().zip(is_needed) {
             if !is_needed && block.records.end < calls.records.len() {
                 walker.skip(block, calls.state_before(block.records.end));
@@ -161,10 +161,10 @@ impl Trace {
     }
 
     /// Returns false if the walk has ended before the records do.
-    fn replay(&self, records: &[CallRecord], walker: &mut Walker<impl Visitor>) -> bool {
-        let mut rereader = self.file.as_ref().map(Rereader::new);
+    fn replay(&self, records: &[CallRecord], walker: &mut CallWalker<impl CallVisitor>) -> bool {
+        let mut reader = self.file.as_ref().map(CallsReader::new);
         records.iter().all(|record| {
-            let moves = match (&record.moves, &mut rereader) {
+            let moves = match (&record.moves, &mut reader) {
                 (StoredMoves::InMemory(moves), _) => Ok(Cow::Borrowed(&**moves)),
                 (StoredMoves::InFile(place), Some(file)) => file.calls(*place).map(Cow::Owned),
                 (StoredMoves::InFile(_), None) => unreachable!("only a file has places"),

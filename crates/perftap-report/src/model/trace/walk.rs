@@ -10,7 +10,7 @@ use crate::model::interval::share_within;
 
 /// Receives a thread's calls, clipped to the selected time range. Every `enter` has a matching
 /// `leave`.
-pub(crate) trait Visitor {
+pub(crate) trait CallVisitor {
     /// A call becomes visible: it `begins`, or it is already open when the selected range starts or
     /// a pause ends.
     fn enter(&mut self, time: Nanos, leaf_stack: u32, begins: bool);
@@ -34,7 +34,7 @@ pub(super) struct CallState {
     pending_overhead: u64,
 }
 
-pub(super) struct Walker<'a, V> {
+pub(super) struct CallWalker<'a, V> {
     pub(super) visitor: &'a mut V,
     pub(super) state: CallState,
     pub(super) period: Range<Nanos>,
@@ -42,7 +42,7 @@ pub(super) struct Walker<'a, V> {
     pub(super) is_inside: bool,
 }
 
-impl<V: Visitor> Walker<'_, V> {
+impl<V: CallVisitor> CallWalker<'_, V> {
     /// Returns false once the period has ended.
     #[inline]
     pub(super) fn replay(

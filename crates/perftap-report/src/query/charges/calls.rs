@@ -5,7 +5,7 @@ use std::ops::Range;
 use perftap_format::{Nanos, ThreadId};
 
 use super::Charge;
-use crate::model::{CallBlock, CallTime, Profile, Visitor};
+use crate::model::{CallBlock, CallTime, CallVisitor, Profile};
 use crate::query::{MAX_QUICK_REPLAY, Metric, Scope};
 
 /// A thread's time is summed in windows of at least `MIN_WINDOW`, and in at most `MAX_WINDOWS` of
@@ -120,7 +120,7 @@ impl<F: FnMut(Charge)> WindowAggregator<F> {
     }
 }
 
-impl<F: FnMut(Charge)> Visitor for WindowAggregator<F> {
+impl<F: FnMut(Charge)> CallVisitor for WindowAggregator<F> {
     #[inline]
     fn enter(&mut self, time: Nanos, leaf_stack: u32, begins: bool) {
         if begins {
