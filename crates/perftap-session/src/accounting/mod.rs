@@ -118,6 +118,15 @@ impl CpuAccounting {
         );
     }
 
+    /// Leaves out the CPU time that a process has used since its last reading.
+    pub(crate) fn skip_to_now(&mut self, pid: u32) {
+        let Some(account) = self.accounts.get_mut(&pid) else { return };
+        // An exit is left for the next reading to find.
+        if let Some(now) = Usage::read(pid, &account.usage).filter(|it| !it.has_exited) {
+            account.usage.own = now.own;
+        }
+    }
+
     /// Closes the account of a detached process that keeps running.
     pub(crate) fn abandon(&mut self, pid: u32) {
         if let Some(account) = self.accounts.remove(&pid) {

@@ -60,8 +60,12 @@ pub(super) fn set_enabled(scope: Scope, on: bool, pipeline: &mut Pipeline) -> Re
     }
     pipeline.reconcile(!on && scope == Scope::Global);
     let (change, context) = (if on { Change::Start } else { Change::Stop }, &mut pipeline.context);
+    let mut paused = context.pids();
+    paused.retain(|&pid| !context.enable_state.is_process_on(pid));
     pipeline.observers.change_enable_state(scope, change, context.now, context);
     pipeline.apply_enable_state();
+    // Enabling can take long enough to show as a gap in the samples.
+    paused.into_iter().for_each(|pid| pipeline.reconciler.accounting.skip_to_now(pid));
     pipeline.api.publish(&pipeline.context.enable_state);
     Ok(())
 }

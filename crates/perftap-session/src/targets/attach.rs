@@ -106,18 +106,18 @@ impl<'a> AttachBatch<'a> {
         Ok(())
     }
 
-    /// Starts to collect. The CPU clocks are read only now, so that the time which the attach took
-    /// is not counted as a gap.
+    /// Starts to collect. The CPU clocks are read only after that, so that the time which the attach
+    /// took is not counted as a gap.
     pub(super) fn start(self) {
         let Self { pipeline, joined, untracked_child_parents, .. } = self;
         // The first fetch starts the injected agents, so they start in all of the processes
         // together.
         pipeline.observers.mode.fetch(&mut pipeline.context);
+        pipeline.apply_enable_state();
         for &pid in &joined {
             let usage = Usage::read(pid, &Usage::default()).unwrap_or_default();
             pipeline.reconciler.accounting.open(pid, usage);
         }
-        pipeline.apply_enable_state();
         let Pipeline { context, api, reconciler, collectors, .. } = pipeline;
         joined
             .iter()

@@ -169,11 +169,18 @@ impl Probes {
             if self.windows.as_mut().is_some_and(SyscallWindows::reset) {
                 self.window_changes.push((clock::now(), true));
             }
-            self.transfer_hooks.set_attached(on, &mut self.object)?;
-            self.hooks.set_attached(on, &mut self.object)?;
+            // The next poll detaches them.
+            if on {
+                self.set_hooks_attached(true)?;
+            }
             self.trigger.iter_mut().try_for_each(|trigger| trigger.set_enabled(on))?;
         }
         Ok(())
+    }
+
+    fn set_hooks_attached(&mut self, on: bool) -> Result<()> {
+        self.transfer_hooks.set_attached(on, &mut self.object)?;
+        self.hooks.set_attached(on, &mut self.object)
     }
 
     fn open_or_close_window(&mut self) -> Result<()> {
@@ -291,6 +298,10 @@ impl ProbeControl for Probes {
             self.notices.push(format!("Some reads and writes are not recorded: {error:#}."));
         }
         let until = self.rings.take(records);
+        if !self.is_on {
+            // This can wait for an RCU grace period, which must not count as time of the recording.
+            self.set_hooks_attached(false)?;
+        }
         if let Some(windows) = self.windows.as_mut().filter(|_| self.is_on) {
             windows.count_switches(records::count_switches(records), until);
         }
