@@ -53,8 +53,8 @@ on_collectors! { ebpf, perf, ptrace;
         for flags in ["", "-buildmode=pie"] {
             build(env, flags);
             // A signal handler runs on a third stack.
-            let truth =
-                env.perftap("record -o out -- ./cgo").env("GODEBUG", "asyncpreemptoff=1").ok();
+            let mut record = env.perftap(&format!("record -o out {HIGH_RATE} -- ./cgo"));
+            let truth = record.env("GODEBUG", "asyncpreemptoff=1").ok();
             let profile = env.profile("out");
             for (function, expected) in CALLERS {
                 let weight = |predicate: &dyn Fn(&str) -> bool| {
@@ -78,7 +78,7 @@ on_collectors! { ebpf, perf, ptrace;
                 } else if function == "keeps_fp" {
                     // Perf events copy one stack. Frame pointers lead to the other, except from the
                     // C library.
-                    assert_share((whole, whole + truncated), (1, 1), &profile);
+                    assert_near(whole, whole + truncated, 3, &profile);
                 }
             }
         }

@@ -57,8 +57,8 @@ on_collectors! { ebpf, perf, plain_user, ptrace;
             "loads archive",
             "loads bundle",
         ] {
-            assert_found(env, "sample", &attach(env, &format!("./{program}"), "").1);
-            assert_found(env, "sample", &env.record(&format!("-- ./{program}")).1);
+            assert_found(env, "sample", &attach(env, &format!("./{program}"), HIGH_RATE).1);
+            assert_found(env, "sample", &env.record(&format!("{HIGH_RATE} -- ./{program}")).1);
         }
     }
 }

@@ -106,7 +106,7 @@ on_collectors! { ebpf;
         );
         let latency =
             sum(&files, "time_ns", |row| row["kind"] == "pipe" && row["operation"] == "read");
-        assert_near(latency, truth.figure("read_pipe"), 5, &blocked);
+        blocked.assert_time_near(latency, truth.figure("read_pipe"), 5);
     }
 }
 
@@ -135,7 +135,7 @@ on_collectors! { all;
             let seen = sum(&threads, &format!("{state}_ns"), |row| row["pid"] != row["tid"]);
             // Each thread also waits for the CPU before it can read its clock.
             let allowance = if state == "preempted" { 10 } else { 5 };
-            assert_near(seen, truth.figure(state), allowance, &profile);
+            profile.assert_time_near(seen, truth.figure(state), allowance);
         }
         assert!(finding(env).contains("too many threads"), "{}", finding(env));
         assert_eq!(
@@ -156,12 +156,10 @@ on_collectors! { all;
             "{wakers:#?}"
         );
         assert!(sum(&wakers, "waits", |row| row["function"] == "nap") >= 95, "{wakers:#?}");
-        assert_near(
+        profile.assert_time_near(
             metric(env, "preempted").under("compute"),
             truth.figure("preempted"),
-            5,
-            &profile,
-        );
+            5);
     }
 }
 

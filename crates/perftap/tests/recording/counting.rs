@@ -44,7 +44,7 @@ on_collectors! { perf, plain_user;
         for arguments in ["threads 300 2000", "children 600 2000"] {
             let (profile, truth) = env.record(&format!("-- ./brief {arguments}"));
             let [all, steady, brief] = ["all", "steady", "brief"].map(|it| truth.figure(it));
-            assert_near(profile.total(), all, 4, &profile);
+            profile.assert_time_near(profile.total(), all, 4);
             profile.assert_time("main;steady", steady);
             assert_share((profile.under("steady"), profile.total()), (steady, all), &profile);
 
@@ -78,11 +78,13 @@ on_collectors! {
 on_collectors! { ebpf, perf, plain_user, ptrace;
     fn a_loop_does_not_lock_onto_the_sampling_period(env) {
         env.build("lockstep.c -o lockstep");
+        // A loop that is preempted does not lock on.
+        let _machine = env.take_machine();
         // A launched program's thread has only inherited events.
         for arguments in ["993 3000", "990 3000 thread"] {
             let (profile, truth) = env.record(&format!("--rate 997 -- ./lockstep {arguments}"));
             let [work, time] = ["fixed_work", "fixed_time"].map(|it| truth.figure(it));
-            assert_near(profile.under("loop"), work + time, 3, &profile);
+            profile.assert_time_near(profile.under("loop"), work + time, 3);
             // A fixed period is 50 points off. The interrupts' own time is 1 to 2 in a VM.
             assert_near(profile.under("fixed_work"), work, 10, &profile);
         }
@@ -96,7 +98,7 @@ on_collectors! {
         let functions = env.rows("functions");
         let recurse = functions.iter().find(|row| row["function"] == "recurse").unwrap();
         assert_eq!(recurse["total"], profile.under("recurse"));
-        assert_near(profile.under("recurse;recurse"), split_time(&truth), 5, &profile);
+        profile.assert_time_near(profile.under("recurse;recurse"), split_time(&truth), 5);
         assert_eq!(
             functions.iter().map(|row| row["self"].as_u64().unwrap()).sum::<u64>(),
             profile.total()
@@ -182,7 +184,7 @@ on_collectors! {
         let (sampled, all) = (profile.under("work"), split_time(&truth));
         let [lost, throttled, unsampled] =
             ["[lost]", "[throttled]", "[not sampled]"].map(|it| profile.under(it));
-        assert_near(sampled + lost + throttled + unsampled, all, 5, &profile);
+        profile.assert_time_near(sampled + lost + throttled + unsampled, all, 5);
         assert!(throttled < all / 4, "{profile}");
         // Some virtual machines cannot run a timer this fast. That is a gap, and makes no sample lighter.
         let figure = |key: &str| profile.summary[key].as_u64().unwrap();
@@ -205,7 +207,7 @@ on_collectors! { perf, plain_user;
         let profile = env.stop();
         // The ring keeps the first samples of the stall.
         assert!(profile.under("alpha") > 0 && profile.under("[lost]") > stalled / 3, "{profile}");
-        assert_near(profile.under("[lost]") + profile.under("alpha"), stalled, 5, &profile);
+        profile.assert_time_near(profile.under("[lost]") + profile.under("alpha"), stalled, 5);
         profile.assert_time("loaded_meanwhile", afterwards);
     }
 }
@@ -234,7 +236,7 @@ on_collectors! { plain_user;
         let profile = env.profile("out");
         let (sampled, lost) = (profile.under("work"), profile.under("[lost]"));
         assert!(sampled > lost, "{profile}");
-        assert_near(sampled + lost, split_time(&truth), 8, &profile);
+        profile.assert_time_near(sampled + lost, split_time(&truth), 8);
         assert_eq!(profile.notices().contains("ulimit -l"), lost > 0, "{profile}");
     }
 }

@@ -21,7 +21,7 @@ on_collectors! { ebpf;
                 (true_brief, true_brief + true_steady),
                 &profile,
             );
-            assert_near(brief, true_brief, 8, &profile);
+            profile.assert_time_near(brief, true_brief, 8);
             assert!(profile.under(caller) > brief * 2 / 5, "{profile}");
             assert_near(profile.quality("sampled"), truth.figure("all"), 8, &profile);
             // A thread that has yet to run its first instruction has no callers to be found.
@@ -60,7 +60,7 @@ on_collectors! { ebpf;
                 profile.under("work"),
                 "{kib} KiB, {frames} frames:\n{profile}"
             );
-            assert_near(as_expected, 300 * MS, 30, &profile);
+            profile.assert_time_near(as_expected, 300 * MS, 30);
         }
     }
 }
@@ -123,6 +123,34 @@ fn record_zoo(env: &TestEnv, unwinding: &str, stall: bool) -> Profile {
         (0..10).for_each(|_| ask_and_wait(&mut zoo, "30"));
     }
     env.stop()
+}
+
+on_collectors! { ebpf;
+    /// Attaching a program to a tracepoint, and detaching it, can wait for an RCU grace period.
+    fn the_time_that_enabling_and_disabling_take_is_no_gap_in_the_samples(env) {
+        needs!(tool "strace");
+        env.build("guide.c -o busy");
+        let target = env.start("./busy slow");
+        // Each CPU's event is disabled first.
+        let enable = format!("ioctl:delay_enter=300ms:when={}", proc::online_cpus().len() + 1);
+        for (options, file, delay, delayed_call) in [
+            ("", "[perf_event]", &*enable, "_ENABLE"),
+            ("--paused", "[perf_event]", &*enable, "_ENABLE"),
+            ("", "bpf_link", "close:delay_exit=200ms", "close"),
+        ] {
+            let strace = format!("strace -f -o delays -P anon_inode:{file} -e inject={delay}");
+            let mut record = env.command(&format!("{strace} ./perftap record -o out {options} -p {}", target.pid));
+            let mut recorder = env.attached(record.start());
+            env.perftap("resume").ok();
+            wait_until("it has samples", || env.profile("out").quality("sampled") > 100 * MS);
+            let profile = env.stop();
+            recorder.finish().succeeded();
+            let delays = std::fs::read_to_string(env.path("delays")).unwrap();
+            assert!(delays.lines().any(|it| it.contains(delayed_call) && it.contains("DELAYED")), "{delays}");
+            let gap = profile.quality("kernel_cpu_ns").saturating_sub(profile.under("serve"));
+            assert!(gap < 100 * MS, "{options} {delay}: {profile}");
+        }
+    }
 }
 
 on_collectors! { ebpf;
@@ -193,12 +221,10 @@ on_collectors! { ebpf;
         let truth = env.command(line).ok();
         let profile = env.profile("out");
         profile.assert_time("main;steady", truth.figure("steady"));
-        assert_near(
+        profile.assert_time_near(
             profile.weight(|stack| stack[1..].contains(&"brief".into())),
             truth.figure("brief"),
-            12,
-            &profile,
-        );
+            12);
         assert!(env.rows("threads").iter().all(|row| row["pid"].as_u64() < Some(100)));
     }
 }

@@ -17,10 +17,11 @@ fn record_loop(env: &TestEnv, event: &str, arguments: &str, stall: bool) -> Prof
 }
 
 fn assert_even_split(env: &TestEnv, event: &str, kind: &str, leaf: &str) {
-    const COUNT: u64 = 30_000;
+    // With one sample in 11, the 3 points that a share may be off are 4.4 standard deviations.
+    const COUNT: u64 = 60_000;
     env.build("loops.c -o loops");
     for callers in [2, 5, 10] {
-        let profile = record_loop(env, event, &format!("{kind} {COUNT} {callers} 40000"), false);
+        let profile = record_loop(env, event, &format!("{kind} {COUNT} {callers} 30000"), false);
         assert_near(profile.total(), COUNT, 2, &profile);
         assert_near(profile.under("main;loop") + profile.under("[lost]"), COUNT, 2, &profile);
         for caller in 0..callers {

@@ -133,12 +133,10 @@ on_collectors! { all;
         if env.config.is_plain_user {
             assert!(profile.notices().contains("recorded no further"), "{profile}");
         } else {
-            assert_near(
+            profile.assert_time_near(
                 profile.total(),
                 SPLIT.map(|name| truth.figure(name)).iter().sum(),
-                5,
-                &profile,
-            );
+                5);
             assert!(profile.under("sixty") > truth.figure("sixty") / 2, "{profile}");
         }
     }

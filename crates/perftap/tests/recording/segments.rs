@@ -41,7 +41,7 @@ on_collectors! { ebpf;
         let (profile, truth) = record(env, "--mode concurrency");
         let wait = row(env, "contention", "waiter");
         assert_eq!((&wait["resource"], &wait["waits"]), (&"long_lock".into(), &1.into()));
-        assert_near(wait["time_ns"].as_u64().unwrap(), truth.figure("waiter"), 2, &profile);
+        profile.assert_time_near(wait["time_ns"].as_u64().unwrap(), truth.figure("waiter"), 2);
         assert_eq!(env.rows("threads").len(), 2);
     }
 }
@@ -52,7 +52,7 @@ on_collectors! { perf;
         let calls = |function| row(env, "statistics", function)["calls"].as_u64().unwrap();
         assert_eq!(["rounds", "seventy", "thirty", "waiter"].map(calls), [1, 100, 100, 1]);
         let longest = row(env, "statistics", "rounds")["max_ns"].as_u64().unwrap();
-        assert_near(longest, truth.figure("rounds"), 2, &profile);
+        profile.assert_time_near(longest, truth.figure("rounds"), 2);
         assert_eq!(env.profile("out --metric calls").under("main;rounds;seventy"), 100);
     }
 }

@@ -6,7 +6,9 @@ on_collectors! { ebpf, perf, ptrace;
     fn a_deep_stack_is_whole_or_marked(env) {
         env.build("split.c -o split");
         for (kib, frames) in [(4, 0), (56, 0), (1, 500), (256, 0)] {
-            let (profile, truth) = env.record(&format!("-- ./split 300 {kib} {frames}"));
+            // The ptrace collector takes a quarter as many samples.
+            let time = if env.config.collector == "ptrace" { 1200 } else { 300 };
+            let (profile, truth) = env.record(&format!("-- ./split {time} {kib} {frames}"));
             let fits = kib < 64 || env.config.collector != "perf";
             let as_expected = profile.weight(|stack| {
                 let count = |name: &str| stack.iter().filter(|frame| *frame == name).count();
@@ -130,7 +132,9 @@ on_collectors! { perf;
         }
         let (profile, truth) = env.record("-- ./split 500");
         profile.assert_time(&format!("split+0x{start}"), truth.figure("sixty"));
-        assert_near(profile.quality("unnamed"), profile.total(), 5, &profile);
+        let unnamed = profile.weight(|stack| stack.last().unwrap().contains("+0x"));
+        assert_eq!(profile.quality("unnamed"), unnamed, "{profile}");
+        assert_eq!(profile.under("sixty") + profile.under("main"), 0, "{profile}");
         profile.assert_complete_stacks();
 
         let (profile, truth) = env.record("--symbol-path symbols -- ./split 500");
@@ -151,12 +155,10 @@ on_collectors! { perf;
         let predicate = |pair: &[String]| {
             pair[0].contains("shapes::Circle<int>::roll") && pair[1].contains("shapes::polish")
         };
-        assert_near(
+        profile.assert_time_near(
             profile.weight(|stack| stack.windows(2).any(predicate)),
             truth.figure("roll"),
-            10,
-            &profile,
-        );
+            10);
     }
 }
 

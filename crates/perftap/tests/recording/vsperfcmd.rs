@@ -30,23 +30,19 @@ on_collectors! {
         vsperfcmd(env, &format!("/attach:{}", server.pid)).ok();
         load("sadd");
         vsperfcmd(env, "/globalon").ok();
-        let (before, stolen_before) = (cpu_time(), steal_time());
+        let before = cpu_time();
         vsperfcmd(env, "/mark:1,load").ok();
         (0..4).for_each(|_| drop(load("lpush,lpop")));
         let used = cpu_time() - before;
-        // The timer counts steal time, and the CPU clock does not.
-        let stolen = (steal_time() - stolen_before).as_nanos() as u64;
         vsperfcmd(env, "/globaloff").ok();
         load("sadd");
         vsperfcmd(env, "/detach").ok();
         vsperfcmd(env, "/shutdown").ok();
 
         let profile = env.profile("svc.vsp");
-        let margin = used / 10 + 20 * MS;
-        assert!(
-            (used - margin..used + stolen + margin).contains(&profile.total()),
-            "{used}, and {stolen} stolen, in\n{profile}"
-        );
+        let error = profile.total().abs_diff(used);
+        assert!(is_within(error, used / 10 + 20 * MS, profile.steal_time), "{used} in
+{profile}");
         assert!(profile.under("aeMain") > profile.quality("sampled") * 9 / 10, "{profile}");
         assert!(profile.quality("sampled") > used * 3 / 4, "{used} in\n{profile}");
         assert!(

@@ -9,11 +9,10 @@ fn record(env: &TestEnv, options: &str) {
     let cpu = env.profile("out --metric cpu");
     cpu.assert_split(&truth, &["seventy", "thirty"]);
     // The workload's clock counts its time in the kernel, of which a plain user gets no stacks.
-    assert_near(
+    cpu.assert_time_near(
         cpu.under("main;rounds") + cpu.under("[kernel, not sampled]"),
         truth.figure("seventy") + truth.figure("thirty"),
         3,
-        &cpu,
     );
 }
 

@@ -29,18 +29,17 @@ mod sixth;
 mod third;
 
 use std::path::Path;
-use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::support::{Run, TestEnv, say_skipped, steal_time};
+use crate::support::{MS, Run, TestEnv, say_skipped, steal_time};
 
 /// A command, the kind of its bottleneck, and the function if it has one.
 type Case<'a> = (&'a str, &'a str, Option<&'a str>);
 
 const RECORD: &str = "record --mode concurrency -o out";
 
-const MAX_STEAL_TIME: Duration = Duration::from_millis(300);
+const MAX_STEAL_TIME: u64 = 300 * MS;
 
 fn build_c(env: &TestEnv, source: &str) {
     env.build(&format!("planted/{source} -g -fopenmp -o planted"));

@@ -43,7 +43,7 @@ on_collectors! { all;
         needs_dotnet!(env);
         let (profile, truth) = env.record(&format!("-- {APP} split:700 callback:200"));
         assert_seventy_thirty(&profile, ["seventy", "thirty"].map(|it| truth.figure(it)));
-        assert_near(called_back(&profile), truth.figure("used"), 15, &profile);
+        profile.assert_time_near(called_back(&profile), truth.figure("used"), 15);
     }
 }
 
@@ -57,7 +57,7 @@ on_collectors! { all;
         let used = app.ask("callback:200");
         let profile = env.stop();
         assert_seventy_thirty(&profile, truth);
-        assert_near(called_back(&profile), used, 15, &profile);
+        profile.assert_time_near(called_back(&profile), used, 15);
 
         let rows = env.rows("functions");
         let modules = |name: &str| -> Vec<_> {
@@ -102,7 +102,7 @@ on_collectors! { ebpf;
                 && frames.iter().any(|it| it.starts_with("System.Threading.Thread."))
                 && frames.iter().any(|it| it.contains("futex") || it.contains("nanosleep"))
         };
-        assert_near(profile.weight(is_doze), slept, 10, &profile);
+        profile.assert_time_near(profile.weight(is_doze), slept, 10);
     }
 }
 

@@ -22,7 +22,7 @@ on_collectors! { ebpf;
         "#);
         let profile = env.profile("out");
         profile.assert_split(&truth, &["sixty", "thirty", "ten"]);
-        assert_near(env.profile("out -p earlier").under("main;sort"), 100 * MS, 25, &profile);
+        profile.assert_time_near(env.profile("out -p earlier").under("main;sort"), 100 * MS, 25);
         assert_eq!(profile.weight(|frames| frames[0] == "outside"), 0, "{profile}");
         env.profile("out -p later,earlier").assert_complete_stacks();
         let stopped = fs::read_to_string(env.path("stopped")).unwrap();
@@ -63,7 +63,7 @@ on_collectors! { ebpf;
             perftap stop
         ");
         let python = env.profile("out --where runtime=Python");
-        assert_near(python.under("<module>;work"), 550 * MS, 15, &python);
+        python.assert_time_near(python.under("<module>;work"), 550 * MS, 15);
         let (all, by_user) = (env.profile("out"), costs_by(env, "out", "user"));
         assert_near(by_user["nobody"], truth.figures().map(|it| it.1).sum(), 8, &all);
         assert_eq!(env.profile("out --where user=nobody --where user=root").total(), all.total() - by_user.get("[none]").unwrap_or(&0));
@@ -99,7 +99,7 @@ on_collectors! { ebpf;
         ");
         env.perftap("report plain --by command").fails(&["no process here has the label `command`"]);
         let (profile, costs) = (env.profile("out"), costs_by(env, "out", "command"));
-        assert_near(costs["./split 300 1 7"], 305 * MS, 12, &profile);
+        profile.assert_time_near(costs["./split 300 1 7"], 305 * MS, 12);
         assert!(costs["./split 2 1 8"] > 70 * MS, "{costs:?}");
         assert!(profile.summary["top_commands"].to_string().contains("\"./split 300 1 7\""));
     }
@@ -109,7 +109,7 @@ on_collectors! { ebpf;
     fn concurrency_mode_sees_every_process_wait(env) {
         in_namespace(env, "sleep 30 & perftap record -a --mode concurrency -o out -d 500ms");
         let profile = env.profile("out -p sleep --metric blocked");
-        assert_near(profile.total(), 500 * MS, 10, &profile);
+        profile.assert_time_near(profile.total(), 500 * MS, 10);
     }
 }
 

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::{costs_by, in_namespace};
-use crate::support::{TestEnv, assert_near};
+use crate::support::TestEnv;
 
 /// Keeps the engines' files in the namespace, and their cgroups under one that is removed again.
 const SET_UP: &str = r#"
@@ -46,7 +46,7 @@ on_collectors! { ebpf;
 
         let (all, costs) = (env.profile("all"), costs_by(env, "all", "container"));
         env.profile("all --where container=batch").assert_split(&truth, &["sixty", "thirty", "ten"]);
-        assert_near(costs["idle"], truth.figure("restarted"), 12, &all);
+        all.assert_time_near(costs["idle"], truth.figure("restarted"), 12);
         assert!(all.summary["top_services"].as_array().unwrap().iter().any(|it| it["name"] == "idle"), "{}", all.summary);
         // A process that the container's own have not started is found by polling.
         let restarted = env.profile("out").under("work");
@@ -94,7 +94,7 @@ on_collectors! { ebpf;
         let profile = env.profile("out");
         for (key, value) in [("container", "web"), ("container", "api"), ("pod", "shop-7f9"), ("namespace", "prod"), ("container", "plain"), ("unit", "backup.service")] {
             let costs = costs_by(env, "out -p split", key);
-            assert_near(costs.get(value).copied().unwrap_or_else(|| panic!("{costs:?}")), 305_000_000, 12, &profile);
+            profile.assert_time_near(costs.get(value).copied().unwrap_or_else(|| panic!("{costs:?}")), 305_000_000, 12);
         }
     }
 }

@@ -61,7 +61,7 @@ on_collectors! { ebpf;
         let profile = env.profile("out -p split");
         assert!(profile.summary["event"] != "timer" || profile.summary["interval"] == 1_000_000_000 / 19);
         // On a busy machine, whose turn it is at each of so few samples is a matter of chance.
-        assert_near(profile.total(), truth.figures().map(|it| it.1).sum(), 40, &profile);
+        profile.assert_time_near(profile.total(), truth.figures().map(|it| it.1).sum(), 40);
         assert!((30..90).contains(&profile.summary["samples"].as_u64().unwrap()), "{profile}");
     }
 }
@@ -79,7 +79,7 @@ on_collectors! {
             env.perftap(&format!("snapshot -o out --last {}ms", start.elapsed().as_millis() + 200)).ok();
             let profile = env.profile("out");
             assert_eq!((profile.under("sort"), profile.is_partial()), (0, false), "{profile}");
-            assert_near(profile.total(), 305 * MS, 15, &profile);
+            profile.assert_time_near(profile.total(), 305 * MS, 15);
             env.perftap("stop").ok();
             assert_near(total(env, output), 615 * MS, 12, &profile);
         }

@@ -36,7 +36,7 @@ on_collectors! {
         env.perftap("stop").ok();
         let (profile, mark) = only_firing(env);
         assert!(mark.contains("trigger cpu>10%: "), "{mark}");
-        assert_near(profile.under("sort"), 205 * MS, 15, &profile);
+        profile.assert_time_near(profile.under("sort"), 205 * MS, 15);
         assert_near(profile.summary["duration_ns"].as_u64().unwrap(), 2000 * MS, 15, &profile);
     }
 }
@@ -51,7 +51,7 @@ on_collectors! { ebpf;
         ");
         let (profile, mark) = only_firing(env);
         assert!(mark.contains("trigger span>200ms: slow took"), "{mark}");
-        assert_near(profile.under("slow"), 300 * MS, 15, &profile);
+        profile.assert_time_near(profile.under("slow"), 300 * MS, 15);
     }
 }
 

@@ -37,7 +37,7 @@ on_collectors! { ptrace;
         env.build("brief.c -o brief_program_with_a_long_name");
         let (profile, truth) = env.record("-- ./brief_program_with_a_long_name children 20000 40");
         // Some 200 samples fall on them, and it is chance which do.
-        assert_near(profile.under("brief"), truth.figure("brief"), 20, &profile);
+        profile.assert_time_near(profile.under("brief"), truth.figure("brief"), 20);
         assert_near(profile.under("early;brief"), truth.figure("brief") / 2, 30, &profile);
         assert_eq!(profile.under("brief_program_with_a_long_name"), profile.total());
     }

@@ -18,6 +18,8 @@ fn state(pid: u32) -> u8 {
 on_collectors! { ptrace;
     fn waits_see_no_eintr_and_their_timeouts_hold(env) {
         needs!(std::path::Path::new("/usr/lib32/crt1.o").exists(), "gcc-multilib");
+        // A stop lasts until perftap gets a CPU, which would make a round late too.
+        let _machine = env.take_machine();
         for (flags, rate, rounds) in [("", "", 500), ("", OFTEN, 1000), ("-m32", OFTEN, 500)] {
             env.build(&format!("ptrace/timeouts.c -o timeouts {flags}"));
             let mut target = env.start(&format!("./timeouts {rounds}"));
@@ -29,12 +31,14 @@ on_collectors! { ptrace;
                 (0, 0),
                 "{flags} {rate}"
             );
-            // A loaded machine delays a few timers, and a few of our resumptions of the target.
-            assert!(truth.figure("late") < rounds / 5, "{}", truth.stdout);
-            assert!((200 * MS..400 * MS).contains(&truth.figure("long_wait")), "{}", truth.stdout);
             let profile = env.profile("out");
+            let (late, long_wait) = (truth.figure("late"), truth.figure("long_wait"));
+            // A round is late if it has lost 0.8 ms.
+            assert!(is_within(late, rounds / 5, profile.steal_time / 800_000), "{}", truth.stdout);
+            assert!(long_wait >= 200 * MS && is_within(long_wait, 400 * MS, profile.steal_time), "{}", truth.stdout);
+            let missed = truth.figure("work").saturating_sub(profile.under("work"));
             assert!(
-                rate.is_empty() || profile.under("work") > truth.figure("work") / 2,
+                rate.is_empty() || is_within(missed, truth.figure("work") / 2, profile.steal_time),
                 "{}{profile}",
                 truth.stdout
             );

@@ -20,7 +20,7 @@ fn assert_order(profile: &Profile, names: &[&str], truth: u64) {
         let mut frames = frames.iter();
         names.iter().all(|name| frames.any(|it| it.ends_with(name)))
     };
-    crate::support::assert_near(profile.weight(has_all), truth, 13, profile);
+    profile.assert_time_near(profile.weight(has_all), truth, 13);
 }
 
 mod python {
@@ -57,7 +57,7 @@ mod python {
             for job in (0..6).map(|it| format!("job_{it}")) {
                 let row = rows.iter().find(|it| it["file"] == format!("{job}.py"));
                 let time = row.and_then(|it| it["total"].as_u64()).unwrap_or_else(|| panic!("{rows:?}"));
-                crate::support::assert_near(time, truth.figure(&job), 25, &profile);
+                profile.assert_time_near(time, truth.figure(&job), 25);
             }
         }
     }

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use super::Map;
 use super::programs::{Language, Runtime, attach_to_split, work};
-use crate::support::{Run, TestEnv};
+use crate::support::{HIGH_RATE, Run, TestEnv};
 
 /// `perftap record`, with no reading of a runtime's structures.
 fn record(env: &TestEnv, options: &str) -> Command {
@@ -31,8 +31,8 @@ on_collectors! {
             let Some(runtime) = runtime else { continue };
             // Without its structures, the JVM's interpreted methods have no names.
             let line = runtime.line(if runtime.executable == "java" { "-Xcomp -XX:TieredStopAtLevel=1 -XX:-Inline" } else { "" }, "split");
-            let options = "-o out --runtime-setup -- sh -c";
-            for mut command in [record(env, options), env.perftap(&format!("record {options}"))] {
+            let options = format!("-o out {HIGH_RATE} --runtime-setup -- sh -c");
+            for mut command in [record(env, &options), env.perftap(&format!("record {options}"))] {
                 let truth = command.arg(format!("{line}; exit")).ok();
                 let profile = env.profile("out --just-my-code");
                 runtime.assert_split(&profile, &truth);

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use crate::support::{Finished, Profile, Run, Running, TestEnv, has, has_tool};
+use crate::support::{Finished, Profile, Run, Running, TestEnv, has, has_tool, is_within};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Language {
@@ -104,7 +104,8 @@ impl Runtime {
         let [seventy, thirty] =
             paths.each_ref().map(|it| profile.weight(|frames| is_whole_under(frames, &it.0)));
         let (seen, measured) = (seventy + thirty, paths[0].2 + paths[1].2);
-        assert!(seen.abs_diff(measured) <= measured / 12, "{seen}, not {measured}, in\n{profile}");
+        let is_right = is_within(seen.abs_diff(measured), measured / 12, profile.steal_time);
+        assert!(is_right, "{seen}, not {measured}, in\n{profile}");
         crate::support::assert_share((seventy, seen), (paths[0].2, measured), profile);
         let anywhere: u64 = paths.iter().map(|it| profile.under(&it.1)).sum();
         assert!(100 * seen >= 99 * anywhere, "{profile}");

@@ -10,8 +10,9 @@ fn attach(env: &TestEnv, language: Language) {
     // Left to choose, perftap stops only what perf events cannot read.
     let is_default = env.config == TestConfig::plain_user();
     let is_interpreter = ![Language::Java, Language::Node].contains(&language);
-    // It then samples at a quarter of the rate, so as many samples take four times as long.
-    let argument = if is_default && is_interpreter { " long" } else { " wait" };
+    // With ptrace it samples at a quarter of the rate, so as many samples take four times as long.
+    let uses_ptrace = is_default && is_interpreter || env.config == TestConfig::ptrace();
+    let argument = if uses_ptrace { " long" } else { " wait" };
     let mut program = env.start(&(runtime.line("", "split") + argument));
     let mut record = env.perftap("record");
     if is_default {

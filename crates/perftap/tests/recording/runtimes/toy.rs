@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use super::Map;
-use crate::support::{Finished, MS, Profile, Run, TestEnv, assert_near};
+use crate::support::{Finished, MS, Profile, Run, TestEnv};
 
 /// The line for the toy's first slot, as an editor on Windows would save it.
 const LINE: &str = "\u{feff}0x20000000 0xB planted\r\n";
@@ -44,7 +44,7 @@ on_collectors! {
         profile.assert_time("main;script;evaluate", truth.figure("script"));
         assert_eq!(profile.under("cu"), 0, "{profile}");
         let unnamed = profile.weight_matching("[anonymous]+0x200002");
-        assert_near(unnamed, truth.figure("cut"), 15, &profile);
+        profile.assert_time_near(unnamed, truth.figure("cut"), 15);
         assert!(!profile.notices().contains("overlap"), "{profile}");
         profile.assert_complete_stacks();
         assert!(map.0.exists(), "the program's own map is not perftap's to remove");

@@ -5,7 +5,7 @@ use std::fs;
 use super::{ALICE, BOB, DAEMON, Machine};
 use crate::dotnet;
 use crate::runtimes::programs::{Language, Runtime, work};
-use crate::support::{Run, Running, assert_near, wait_until};
+use crate::support::{Run, Running, wait_until};
 
 /// The options, the level that they need, the workload's job, and the function and metric that show
 /// it.
@@ -242,7 +242,7 @@ on_machine! {
         app.figure();
         machine.stop(recorder);
         let profile = machine.env.profile("out");
-        assert_near(profile.under("Shop.Program.Split;Shop.Program.Seventy"), truth, 15, &profile);
+        profile.assert_time_near(profile.under("Shop.Program.Split;Shop.Program.Seventy"), truth, 15);
     }
 }
 

@@ -3,6 +3,7 @@
 mod cgroup;
 mod process;
 mod profile;
+mod steal;
 mod target;
 mod test_env;
 
@@ -12,10 +13,15 @@ use std::time::{Duration, Instant};
 pub use cgroup::Cgroup;
 pub use process::{Finished, Run, Running};
 pub use profile::{Profile, assert_near, assert_share};
+pub use steal::{is_within, steal_time};
 pub use target::{is_unpatched, status_bytes};
 pub use test_env::{TestConfig, TestEnv};
 
 pub const MS: u64 = 1_000_000;
+
+/// For the time of a function that runs for under half a second. At the default rate, the sampling
+/// error of a thread that shares its CPU is a third of what [`Profile::assert_time`] allows.
+pub const HIGH_RATE: &str = "--rate 3989";
 
 /// Defines a test for the eBPF and perf collectors, or for each [`TestConfig`] that is listed.
 macro_rules! on_collectors {
@@ -54,13 +60,6 @@ macro_rules! needs {
             return;
         }
     };
-}
-
-/// The time that a hypervisor has taken from all CPUs, since the boot.
-pub fn steal_time() -> std::time::Duration {
-    let ticks: u64 =
-        perftap_proc::counters::KernelStat::read().cpus.iter().map(|it| it.steal).sum();
-    std::time::Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
 }
 
 /// Says that a test is skipped unless `present`. In CI nothing may be missing.

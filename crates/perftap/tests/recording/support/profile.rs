@@ -2,12 +2,15 @@
 
 use serde_json::Value;
 
-use super::{Finished, MS};
+use super::steal::steal_time_between;
+use super::{Finished, MS, is_within};
 
 pub struct Profile {
     /// Each begins with its process.
     stacks: Vec<(Vec<String>, u64)>,
     pub summary: Value,
+    /// The steal time during the recording, if the weights are times.
+    pub steal_time: u64,
 }
 
 impl Profile {
@@ -16,7 +19,11 @@ impl Profile {
             let (frames, weight) = line.rsplit_once(' ').unwrap();
             (frames.split(';').map(String::from).collect(), weight.parse().unwrap())
         };
-        let profile = Self { stacks: folded.lines().map(stack).collect(), summary };
+        let time = |key: &str| summary[key].as_str()?.parse().ok();
+        let range = time("from_time").zip(time("to_time"));
+        let range = range.filter(|_| summary["unit"] == "nanoseconds");
+        let steal_time = range.map_or(0, |(from, to)| steal_time_between(from, to));
+        let profile = Self { stacks: folded.lines().map(stack).collect(), summary, steal_time };
         assert_eq!(profile.summary["total"], profile.total());
         profile
     }
@@ -66,11 +73,11 @@ impl Profile {
         let all: u64 = functions.iter().map(|function| truth.figure(function)).sum();
         // The workload's clocks leave out its start, its end and its runtime's own threads.
         let total: u64 = functions.iter().map(|function| self.under(function)).sum();
-        assert!(total.abs_diff(all) <= all / 12 + 10 * MS, "{total}, not {all}, in\n{self}");
+        assert!(self.times_agree(total, all), "{total}, not {all}, in\n{self}");
         for function in functions {
             let (seen, truth) = (self.under(function), truth.figure(function));
             assert!(
-                shares_agree((seen, total), (truth, all)),
+                self.shares_agree((seen, total), (truth, all)),
                 "{function}: {truth} of {all} in\n{self}"
             );
         }
@@ -78,8 +85,7 @@ impl Profile {
 
     /// Whether the stacks with this path hold the CPU time that the workload measured.
     pub fn has_time(&self, path: &str, truth: u64) -> bool {
-        let seen = self.under(path);
-        seen > 0 && seen.abs_diff(truth) <= truth / 12 + 10 * MS
+        self.times_agree(self.under(path), truth)
     }
 
     #[track_caller]
@@ -89,6 +95,24 @@ impl Profile {
             "{path}: {}, not {truth}, in\n{self}",
             self.under(path)
         );
+    }
+
+    /// Like [`assert_near`], for a time that the workload measured.
+    #[track_caller]
+    pub fn assert_time_near(&self, seen: u64, truth: u64, percent: u64) {
+        assert!(
+            seen > 0 && is_within(seen.abs_diff(truth), truth * percent / 100, self.steal_time),
+            "{seen} is not within {percent}% of {truth} in\n{self}"
+        );
+    }
+
+    fn times_agree(&self, seen: u64, truth: u64) -> bool {
+        seen > 0 && is_within(seen.abs_diff(truth), truth / 12 + 10 * MS, self.steal_time)
+    }
+
+    fn shares_agree(&self, (seen, of): (u64, u64), (truth, all): (u64, u64)) -> bool {
+        let expected = (u128::from(of) * u128::from(truth) / u128::from(all)) as u64;
+        of > 0 && is_within(seen.abs_diff(expected), of * 3 / 100, self.steal_time)
     }
 }
 
@@ -105,14 +129,10 @@ impl std::fmt::Display for Profile {
     }
 }
 
-fn shares_agree((seen, of): (u64, u64), (truth, all): (u64, u64)) -> bool {
-    (seen as f64 / of as f64 - truth as f64 / all as f64).abs() <= 0.03
-}
-
 /// Two shares, each given as (part, total), are within 3 percentage points.
 #[track_caller]
 pub fn assert_share(seen: (u64, u64), truth: (u64, u64), profile: &Profile) {
-    assert!(shares_agree(seen, truth), "{seen:?} is not the share {truth:?} in\n{profile}");
+    assert!(profile.shares_agree(seen, truth), "{seen:?} is not the share {truth:?} in\n{profile}");
 }
 
 /// A `truth` of 0 fails, since two figures of an empty profile would otherwise agree.

@@ -12,7 +12,7 @@ use perftap_capture::denial;
 use perftap_proc::counters::KernelStat;
 use serde_json::Value;
 
-use super::{Finished, Profile, Run, Running, has, is_root, wait_until};
+use super::{Finished, MS, Profile, Run, Running, has, is_root, steal_time, wait_until};
 
 const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
 
@@ -61,6 +61,8 @@ pub struct TestEnv {
     pub name: String,
     folder: tempfile::TempDir,
     share: RefCell<Option<RwLockReadGuard<'static, ()>>>,
+    /// When the test began, and the steal time then.
+    start: (Instant, u64),
 }
 
 impl TestEnv {
@@ -81,7 +83,7 @@ impl TestEnv {
         fs::set_permissions(folder.path(), Permissions::from_mode(0o777)).unwrap();
         let name = folder.path().file_name().unwrap().to_str().unwrap().to_owned();
         let share = RefCell::new(Some(MACHINE.read().unwrap_or_else(PoisonError::into_inner)));
-        let env = Self { config, name, folder, share };
+        let env = Self { config, name, folder, share, start: (Instant::now(), steal_time()) };
         // Other users may be unable to reach the build's folder.
         if fs::hard_link(env!("CARGO_BIN_EXE_perftap"), env.path("perftap")).is_err() {
             env.command("cp").args([env!("CARGO_BIN_EXE_perftap"), "."]).ok();
@@ -107,6 +109,8 @@ impl TestEnv {
 
     /// A command of space-separated words, run in the test's folder as the test's own user.
     pub fn command(&self, line: &str) -> Command {
+        // A command may begin or end a recording, whose steal time is taken from these readings.
+        steal_time();
         let mut words = line.split_whitespace();
         let mut command = Command::new(words.next().unwrap());
         command.args(words).current_dir(self.folder.path()).stdin(Stdio::null());
@@ -231,8 +235,12 @@ impl TestEnv {
 }
 
 impl Drop for TestEnv {
-    /// A test that has failed may have left its session running.
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            let stolen = (steal_time() - self.start.1) / MS;
+            println!("steal time: {stolen} ms in {:.1?}", self.start.0.elapsed());
+        }
+        // A test that has failed may have left its session running.
         self.perftap("stop").run();
     }
 }

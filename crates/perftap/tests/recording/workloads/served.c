@@ -11,7 +11,7 @@
 #define WORK work
 #endif
 
-APART long long WORK(void) { return burn(150 * MS); }
+APART long long WORK(void) { return burn(400 * MS); }
 APART void step(void) { spin(50); }
 APART void *grab(void) { void *block = malloc(12345); STAY(); return block; }
 APART void ask(void) { syscall(SYS_getppid); STAY(); }

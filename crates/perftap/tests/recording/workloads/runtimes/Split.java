@@ -21,9 +21,9 @@ public class Split {
         return used;
     }
 
-    static void caller() {
-        System.out.println("seventy " + seventy(70_000_000));
-        System.out.println("thirty " + thirty(30_000_000));
+    static void caller(long percent) {
+        System.out.println("seventy " + seventy(70 * percent));
+        System.out.println("thirty " + thirty(30 * percent));
     }
 
     static long nap() throws InterruptedException {
@@ -35,7 +35,8 @@ public class Split {
     public static void main(String[] arguments) throws Exception {
         System.out.println("pid " + ManagementFactory.getRuntimeMXBean().getName().split("@")[0]);
         if (arguments.length > 0) System.in.read();
-        for (int round = 0; round < 6; round++) caller();
+        long percent = arguments.length > 0 && arguments[0].equals("long") ? 4_000_000 : 1_000_000;
+        for (int round = 0; round < 6; round++) caller(percent);
         System.out.println("nap " + nap());
         while (arguments.length > 0 && System.in.read() >= 0) continue;
     }

@@ -26,7 +26,8 @@ function thirty(wanted) {
 }
 
 function caller() {
-  fs.writeSync(1, `seventy ${seventy(70e6)}\nthirty ${thirty(30e6)}\n`);
+  const percent = process.argv[2] === 'long' ? 4e6 : 1e6;
+  fs.writeSync(1, `seventy ${seventy(70 * percent)}\nthirty ${thirty(30 * percent)}\n`);
 }
 
 function nap() {
