@@ -81,8 +81,13 @@ on_collectors! { ebpf, perf, plain_user, ptrace;
         // A loop that is preempted does not lock on.
         let _machine = env.take_machine();
         // A launched program's thread has only inherited events.
-        for arguments in ["993 3000", "990 3000 thread"] {
-            let (profile, truth) = env.record(&format!("--rate 997 -- ./lockstep {arguments}"));
+        let runs: &[_] = match env.config.collector {
+            // A stop shortens the half that waits for the clock, so it has to be rare.
+            "ptrace" => &[(241, "4130 8000")],
+            _ => &[(997, "993 3000"), (997, "990 3000 thread")],
+        };
+        for (rate, arguments) in runs {
+            let (profile, truth) = env.record(&format!("--rate {rate} -- ./lockstep {arguments}"));
             let [work, time] = ["fixed_work", "fixed_time"].map(|it| truth.figure(it));
             profile.assert_time_near(profile.under("loop"), work + time, 3);
             // A fixed period is 50 points off. The interrupts' own time is 1 to 2 in a VM.

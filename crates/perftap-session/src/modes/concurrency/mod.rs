@@ -252,6 +252,9 @@ impl Timelines {
                 return self.transfers.open_window(time, recorder.writer());
             }
             Scheduling::TransferWindowClosed => return self.transfers.close_window(time),
+            Scheduling::Transferred(_) if self.lost_since.is_some() => {
+                self.transfers.note_lost_switches()
+            }
             Scheduling::Transferred(_) => {}
             _ => {
                 self.lost_since.take_if(|since| time > *since + LOSS_WINDOW);

@@ -28,6 +28,8 @@ struct SampleWindow {
     /// 0 while it is open.
     length: Nanos,
     switches: u64,
+    /// Whether some of its calls came while switches were being lost.
+    lacks_switches: bool,
     sums: FxHashMap<Key, CallSums>,
 }
 
@@ -41,12 +43,15 @@ struct CallSums {
 
 impl SampleWindow {
     /// How many of it make a part of the gap. That goes by switches, since the hooks slow the threads
-    /// in the window, unless it has had far fewer for its length: they may have been lost.
+    /// in the window, and other work may keep them from running. It goes by time if the window has too
+    /// few switches to tell, and far fewer than the gap for its length.
     fn factor(&self, length: Nanos, switches: u64) -> f64 {
         const MAX_SPEEDUP: f64 = 3.0;
+        const MIN_SWITCHES: u64 = 50;
         let by_time = length as f64 / self.length.max(1) as f64;
         let by_switches = switches as f64 / self.switches.max(1) as f64;
-        if by_switches > MAX_SPEEDUP * by_time { by_time } else { by_switches }
+        let has_too_few = self.lacks_switches || self.switches < MIN_SWITCHES;
+        if has_too_few && by_switches > MAX_SPEEDUP * by_time { by_time } else { by_switches }
     }
 }
 
@@ -77,6 +82,11 @@ impl PendingTransfers {
             }
             (None, None) => {}
         }
+    }
+
+    pub(super) fn note_lost_switches(&mut self) {
+        let open = self.window.iter_mut().filter(|_| self.gap.is_none());
+        open.for_each(|it| it.lacks_switches = true);
     }
 
     pub(super) fn open_window(&mut self, time: Nanos, writer: &mut SegmentBuilder) {
@@ -148,5 +158,7 @@ mod tests {
         assert_eq!(window(100).factor(200, 1200), 12.0);
         assert_eq!(window(100).factor(200, 0), 0.0);
         assert_eq!(window(1).factor(200, 1200), 10.0);
+        assert_eq!(window(100).factor(200, 6000), 60.0);
+        assert_eq!(SampleWindow { lacks_switches: true, ..window(100) }.factor(200, 6000), 10.0);
     }
 }

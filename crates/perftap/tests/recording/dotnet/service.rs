@@ -63,6 +63,8 @@ on_collectors! { ebpf;
 on_collectors! { ebpf;
     fn each_kind_of_lock_and_the_blocking_wait_are_named(env) {
         needs!(install_workload(env, "Storefront.cs"), NEEDED);
+        // While no CPU is free, the semaphore's waiters get it between two yields, and never block.
+        let _machine = env.take_machine();
         let locks = ["lock", "monitor", "new-lock", "semaphore"].repeat(3);
         let summary = summary_under_load(env, "concurrency", &[&locks[..], &["wait", "wait"]].concat());
         let callers = ["PostOrder", "PostRefund", "PostStock", "PostInvoice", "LookUpRate"].map(|it| format!("Store.{it}"));
