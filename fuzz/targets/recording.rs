@@ -1,13 +1,13 @@
 //! A recording through the reader, the profile, and a view, export or comparison.
 //!
 //! The first three bytes choose the view, the metric and the filter. The rest is a whole file if it
-//! begins like one, and otherwise the records of one chunk, which get their checksum here.
+//! begins like one, and otherwise the records of its chunks, which get their checksums here.
 
 #![no_main]
 
 mod chunk;
 
-use std::io::{self, sink};
+use std::io::{self, Write, sink};
 
 use anyhow::Result;
 use perftap_binary::arch::Arch;
@@ -16,17 +16,22 @@ use perftap_report::diff::{By, Compare, Comparison};
 use perftap_report::views::{Binaries, Detail, MachineCode, SourceText, Sources};
 use perftap_report::visual_studio::{self, SUMMARIES};
 use perftap_report::{
-    CodeRequest, Filter, Metric, MyCode, Profile, Report, Selection, View, export, render,
+    CodeRequest, Filter, IntervalUse, Metric, MyCode, Profile, Report, Selection, View, export,
+    render,
 };
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&[output, metric, filter], rest)) = input.split_first_chunk() else { return };
-    let file = chunk::file_of(rest);
-    let Ok(profile) = Profile::load(&file[..]) else { return };
+    let (bytes, mut file) = (chunk::file_of(rest), tempfile::tempfile().unwrap());
+    file.write_all(&bytes).unwrap();
+    let Ok(whole) = Profile::load(&bytes[..]) else { return };
+    let usage = View::ALL.get(usize::from(output)).map_or(IntervalUse::InRange, View::interval_use);
+    let (brief, filter) = (filter & 0x80 != 0, filter_of(filter, &whole));
+    let Ok(profile) = Profile::load_part(&file, &bytes[..], &filter, usage) else { return };
     let metrics = Metric::available(&profile);
     let metric = metrics[usize::from(metric) % metrics.len()];
-    if let Ok(selection) = Selection::new(&profile, metric, &filter_of(filter, &profile)) {
-        show(&selection, output.into(), filter & 0x80 != 0).ok();
+    if let Ok(selection) = Selection::new(&profile, metric, &filter) {
+        show(&selection, output.into(), brief).ok();
     }
 });
 

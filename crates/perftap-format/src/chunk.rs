@@ -45,9 +45,27 @@ impl ChunkEncoder {
     }
 }
 
+/// A chunk whose checksum is right.
+pub(crate) struct PackedChunk {
+    packed: Vec<u8>,
+    size: usize,
+    pub(crate) checksum: u32,
+}
+
+impl PackedChunk {
+    pub(crate) fn stored_size(&self) -> u64 {
+        (HEADER_SIZE + self.packed.len()) as u64
+    }
+
+    /// Its records; `None` if it is damaged.
+    pub(crate) fn unpack(&self) -> Option<Vec<u8>> {
+        zstd::bulk::decompress(&self.packed, self.size).ok()
+    }
+}
+
 /// The result of reading at a position in the file.
 pub(crate) enum ChunkRead {
-    Chunk { records: Vec<u8>, stored_size: u64, checksum: u32 },
+    Chunk(PackedChunk),
     EndOfFile,
     Cut,
     Damaged,
@@ -73,12 +91,7 @@ pub(crate) fn read(input: &mut impl Read) -> io::Result<ChunkRead> {
     if checksum != u32::from_le_bytes(expected) {
         return Ok(ChunkRead::Damaged);
     }
-    Ok(match zstd::bulk::decompress(&packed, size) {
-        Ok(records) => {
-            ChunkRead::Chunk { records, stored_size: (HEADER_SIZE + packed_size) as u64, checksum }
-        }
-        Err(_) => ChunkRead::Damaged,
-    })
+    Ok(ChunkRead::Chunk(PackedChunk { packed, size, checksum }))
 }
 
 pub(crate) fn read_up_to(input: &mut impl Read, size: usize) -> io::Result<Vec<u8>> {

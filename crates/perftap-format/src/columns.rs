@@ -47,6 +47,15 @@ impl IdCoder {
     }
 }
 
+/// A sample's time is stored in whole microseconds.
+const TIME_STEP: Nanos = 1000;
+
+impl Sample {
+    pub(crate) fn stored_time(&self) -> Nanos {
+        self.time / TIME_STEP * TIME_STEP
+    }
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct SampleColumns {
     microsecond_deltas: Vec<i64>,
@@ -62,7 +71,7 @@ impl Columns for SampleColumns {
     fn from_rows(rows: &[Sample]) -> Self {
         let (mut columns, mut time, mut weight) = <(Self, DeltaCoder, DeltaCoder)>::default();
         for sample in rows {
-            columns.microsecond_deltas.push(time.delta(sample.time / 1000));
+            columns.microsecond_deltas.push(time.delta(sample.time / TIME_STEP));
             columns.threads.push(sample.thread.0);
             columns.stacks.push(sample.stack.0);
             columns.weight_deltas.push(weight.delta(sample.weight));
@@ -76,7 +85,7 @@ impl Columns for SampleColumns {
         let mut rows = Vec::with_capacity(self.threads.len());
         for (row, &thread) in self.threads.iter().enumerate() {
             rows.push(Sample {
-                time: time.add(*self.microsecond_deltas.get(row)?).checked_mul(1000)?,
+                time: time.add(*self.microsecond_deltas.get(row)?).checked_mul(TIME_STEP)?,
                 thread: ThreadId(thread),
                 stack: StackId(*self.stacks.get(row)?),
                 weight: weight.add(*self.weight_deltas.get(row)?),

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use crate::chunk::ChunkEncoder;
 use crate::ids::StackId;
+use crate::index::{IndexLimits, IndexRecord, Indexer, Rows};
 use crate::record::Record;
 use crate::{MAGIC, VERSION, wire};
 
@@ -22,30 +23,47 @@ pub struct Encoder<W> {
     output: W,
     chunks: ChunkEncoder,
     next_stack: StackId,
+    /// `None` when it appends, since the index needs the earlier definitions.
+    indexer: Option<Indexer>,
     bytes_written: u64,
     failure: Option<io::Error>,
 }
 
 impl<W: Write> Encoder<W> {
     /// Begins a recording, and writes its header at once.
-    pub fn new(mut output: W) -> io::Result<Self> {
+    pub fn new(output: W) -> io::Result<Self> {
+        Self::with_limits(output, IndexLimits::default())
+    }
+
+    /// The same, with other sizes for the blocks of its index.
+    pub fn with_limits(mut output: W, limits: IndexLimits) -> io::Result<Self> {
         let header = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
         output.write_all(&header)?;
-        Ok(Self { bytes_written: header.len() as u64, ..Self::resume(output, StackId::FIRST)? })
+        let (bytes_written, indexer) = (header.len() as u64, Some(Indexer::new(limits)));
+        Ok(Self { bytes_written, indexer, ..Self::resume(output, StackId::FIRST)? })
     }
 
     /// Appends to a recording whose next stack has this id.
     pub(crate) fn resume(output: W, next_stack: StackId) -> io::Result<Self> {
         let chunks = ChunkEncoder::new()?;
-        Ok(Self { output, chunks, next_stack, bytes_written: 0, failure: None })
+        Ok(Self { output, chunks, next_stack, indexer: None, bytes_written: 0, failure: None })
     }
 
     /// Writes records as a chunk. A failure is returned by [`Self::flush`].
     pub fn write(&mut self, records: impl IntoIterator<Item = Record>) {
         let (mut bytes, mut bulk_bytes) = (Vec::new(), 0);
         for record in records {
+            let indexed = self.indexer.as_mut().and_then(|it| it.add(&record));
+            if let Some(rows) = indexed {
+                wire::encode_index(&IndexRecord::NextChunk(rows), &mut bytes);
+            } else if let Record::End(_) = record {
+                [Rows::Samples, Rows::Intervals]
+                    .into_iter()
+                    .for_each(|it| self.end_block(it, true));
+            }
             // A reader that needs one thread's calls again then decompresses no others.
-            let is_stored_alone = matches!(&record, Record::Calls(it) if it.is_large());
+            let is_stored_alone =
+                indexed.is_some() || matches!(&record, Record::Calls(it) if it.is_large());
             if is_stored_alone {
                 self.store(&std::mem::take(&mut bytes), bulk_bytes >= FAST_SIZE);
             }
@@ -59,6 +77,7 @@ impl<W: Write> Encoder<W> {
             if is_stored_alone || bytes.len() >= SPLIT_SIZE {
                 self.store(&std::mem::take(&mut bytes), bulk_bytes >= FAST_SIZE);
             }
+            indexed.into_iter().for_each(|rows| self.end_block(rows, false));
         }
         self.store(&bytes, bulk_bytes >= FAST_SIZE);
     }
@@ -85,6 +104,15 @@ impl<W: Write> Encoder<W> {
     pub fn finish(mut self) -> io::Result<W> {
         self.flush()?;
         Ok(self.output)
+    }
+
+    /// Writes the index record of a block that is due, as a chunk.
+    fn end_block(&mut self, rows: Rows, is_last: bool) {
+        if let Some(index) = self.indexer.as_mut().and_then(|it| it.end_block(rows, is_last)) {
+            let mut bytes = Vec::new();
+            wire::encode_index(&index, &mut bytes);
+            self.store(&bytes, true);
+        }
     }
 
     fn store(&mut self, records: &[u8], is_fast: bool) {

@@ -1,6 +1,7 @@
 //! Intervals as columns. With each thread's rows adjacent, only the lengths take much space.
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::columns::Columns;
 use crate::*;
@@ -84,4 +85,14 @@ impl Columns for IntervalColumns {
         }
         Some(rows)
     }
+}
+
+/// For a field that holds intervals.
+pub(crate) fn serialize<S: Serializer>(rows: &[Interval], to: S) -> Result<S::Ok, S::Error> {
+    IntervalColumns::from_rows(rows).serialize(to)
+}
+
+pub(crate) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Vec<Interval>, D::Error> {
+    let rows = IntervalColumns::deserialize(from)?.into_rows();
+    rows.ok_or_else(|| D::Error::custom("its columns do not fit together"))
 }

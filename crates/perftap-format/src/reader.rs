@@ -2,7 +2,8 @@
 
 use std::io::{self, Read, Seek, SeekFrom};
 
-use crate::chunk::{self, ChunkRead};
+use crate::chunk::{self, ChunkRead, PackedChunk};
+use crate::index::IndexRecord;
 use crate::merge::Merger;
 use crate::validate::Validator;
 use crate::{Definitions, MAGIC, Record, RecordPlace, VERSION, wire};
@@ -41,6 +42,12 @@ pub enum Ending {
     Damaged,
 }
 
+/// What a chunk holds.
+pub(crate) enum Item {
+    Record(Record),
+    Index(IndexRecord),
+}
+
 /// Yields the records of a recording in order. Only a failure of the input itself is an error.
 pub struct Reader<R> {
     input: R,
@@ -49,7 +56,7 @@ pub struct Reader<R> {
     whole_bytes: u64,
     /// That of the latest record.
     place: RecordPlace,
-    validator: Validator,
+    pub(crate) validator: Validator,
     /// For a later segment of a session, which is read as if the session had begun with it.
     merger: Option<Merger>,
     /// Whether the caller merges segments itself.
@@ -110,6 +117,16 @@ impl<R: Read> Reader<R> {
     }
 
     fn next_record(&mut self) -> io::Result<Option<Record>> {
+        while let Some(item) = self.next_item()? {
+            if let Item::Record(record) = item {
+                return Ok(Some(record));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A record of the index is not validated.
+    pub(crate) fn next_item(&mut self) -> io::Result<Option<Item>> {
         while self.ending.is_none() {
             if self.position == self.chunk.len() {
                 self.next_chunk()?;
@@ -121,33 +138,59 @@ impl<R: Read> Reader<R> {
             self.position = self.chunk.len() - rest.len();
             match decoded {
                 Ok(None) => {}
-                Ok(Some(record)) if self.validator.validate(&record) => {
+                Ok(Some(Item::Record(record))) if self.validator.validate(&record) => {
                     if matches!(record, Record::Segment(_)) && !self.is_raw {
                         self.merger = Some(Merger::default());
                     }
-                    let Some(merger) = &mut self.merger else { return Ok(Some(record)) };
-                    if let Some(record) = merger.add(record) {
-                        return Ok(Some(record));
+                    let record = match &mut self.merger {
+                        Some(merger) => merger.add(record),
+                        None => Some(record),
+                    };
+                    if let Some(record) = record {
+                        return Ok(Some(Item::Record(record)));
                     }
                 }
-                _ => self.ending = Some(Ending::Damaged),
+                Ok(Some(index @ Item::Index(_))) => return Ok(Some(index)),
+                _ => self.end(Ending::Damaged),
             }
         }
         Ok(None)
     }
 
+    pub(crate) fn end(&mut self, ending: Ending) {
+        self.ending = Some(ending);
+    }
+
+    /// Passes over the next chunk, and returns the place of its first record.
+    pub(crate) fn skip_chunk(&mut self) -> io::Result<Option<RecordPlace>> {
+        let chunk = self.read_chunk()?;
+        self.whole_bytes += chunk.as_ref().map_or(0, |it| it.0.stored_size());
+        Ok(chunk.map(|it| it.1))
+    }
+
     fn next_chunk(&mut self) -> io::Result<()> {
-        match chunk::read(&mut self.input)? {
-            ChunkRead::Chunk { records, stored_size, checksum } => {
-                self.place = RecordPlace { chunk_offset: self.whole_bytes, checksum, position: 0 };
-                (self.chunk, self.position) = (records, 0);
-                self.whole_bytes += stored_size;
+        let Some((chunk, place)) = self.read_chunk()? else { return Ok(()) };
+        match chunk.unpack() {
+            Some(records) => {
+                (self.chunk, self.position, self.place) = (records, 0, place);
+                self.whole_bytes += chunk.stored_size();
             }
-            ChunkRead::EndOfFile => self.ending = Some(Ending::Clean),
-            ChunkRead::Cut => self.ending = Some(Ending::Cut),
-            ChunkRead::Damaged => self.ending = Some(Ending::Damaged),
+            None => self.end(Ending::Damaged),
         }
         Ok(())
+    }
+
+    fn read_chunk(&mut self) -> io::Result<Option<(PackedChunk, RecordPlace)>> {
+        match chunk::read(&mut self.input)? {
+            ChunkRead::Chunk(chunk) => {
+                let (chunk_offset, checksum) = (self.whole_bytes, chunk.checksum);
+                return Ok(Some((chunk, RecordPlace { chunk_offset, checksum, position: 0 })));
+            }
+            ChunkRead::EndOfFile => self.end(Ending::Clean),
+            ChunkRead::Cut => self.end(Ending::Cut),
+            ChunkRead::Damaged => self.end(Ending::Damaged),
+        }
+        Ok(None)
     }
 }
 

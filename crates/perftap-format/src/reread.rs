@@ -1,11 +1,14 @@
 //! Reads single records of a file again, so that a large recording need not be kept in memory.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::FileExt;
 
 use crate::chunk::{self, ChunkRead};
-use crate::{Calls, Definitions, Record, wire};
+use crate::index::{IndexRecord, IntervalIndex};
+use crate::reader::Item;
+use crate::validate::Validator;
+use crate::{Calls, Definitions, Interval, Record, Sample, wire};
 
 /// Where a file has a record, and a checksum of its chunk.
 #[derive(Clone, Copy, Debug)]
@@ -17,8 +20,11 @@ pub struct RecordPlace {
 }
 
 /// Keeps the chunk that it has read last. Any number can use one file at once.
-pub struct CallsReader<'a> {
+///
+/// Its methods fail if the file has changed at a place, or has no valid record of their kind there.
+pub struct RecordReader<'a> {
     file: &'a File,
+    validator: Validator,
     chunk: Option<(u64, Vec<u8>)>,
 }
 
@@ -32,27 +38,76 @@ impl Read for FileAt<'_> {
     }
 }
 
-impl<'a> CallsReader<'a> {
-    /// For a file that a [`Reader`](crate::Reader) has read.
-    pub fn new(file: &'a File) -> Self {
-        Self { file, chunk: None }
+fn changed() -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, "it was overwritten or cut while it was read")
+}
+
+/// The error for a record that is not what the index says.
+pub fn contradicts_index() -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, "it is damaged: a chunk contradicts its index")
+}
+
+impl<'a> RecordReader<'a> {
+    /// For a file in which a [`Reader`](crate::Reader) has found these definitions.
+    pub fn new(file: &'a File, defined: &Definitions) -> Self {
+        Self { file, validator: Validator::with(defined.clone()), chunk: None }
     }
 
-    /// The calls that the reader has yielded at this place. Fails if the file has changed there.
+    /// The calls that the reader has yielded at this place.
     pub fn calls(&mut self, place: RecordPlace) -> io::Result<Calls> {
-        let changed = || io::Error::other("it was overwritten or cut while it was read");
+        match self.item(place)? {
+            Item::Record(Record::Calls(calls)) => Ok(calls),
+            _ => Err(changed()),
+        }
+    }
+
+    /// The samples at a place.
+    pub fn samples(&mut self, place: RecordPlace) -> io::Result<Vec<Sample>> {
+        match self.record(place)? {
+            Record::Samples(rows) => Ok(rows),
+            _ => Err(contradicts_index()),
+        }
+    }
+
+    /// The intervals at a place.
+    pub fn intervals(&mut self, place: RecordPlace) -> io::Result<Vec<Interval>> {
+        match self.record(place)? {
+            Record::Intervals(rows) => Ok(rows),
+            _ => Err(contradicts_index()),
+        }
+    }
+
+    /// The index record that an [`IndexedReader`](crate::index::IndexedReader) has yielded at this
+    /// place.
+    pub fn interval_index(&mut self, place: RecordPlace) -> io::Result<IntervalIndex> {
+        match self.item(place)? {
+            Item::Index(IndexRecord::Intervals(index)) => Ok(index),
+            _ => Err(changed()),
+        }
+    }
+
+    pub(crate) fn record(&mut self, place: RecordPlace) -> io::Result<Record> {
+        match self.item(place)? {
+            Item::Record(record) if self.validator.is_valid(&record) => Ok(record),
+            _ => Err(contradicts_index()),
+        }
+    }
+
+    fn item(&mut self, place: RecordPlace) -> io::Result<Item> {
         let chunk = match self.chunk.take().filter(|it| it.0 == place.chunk_offset) {
             Some((_, records)) => records,
             None => match chunk::read(&mut FileAt(self.file, place.chunk_offset))? {
-                ChunkRead::Chunk { records, checksum, .. } if checksum == place.checksum => records,
+                ChunkRead::Chunk(it) if it.checksum == place.checksum => {
+                    it.unpack().ok_or_else(contradicts_index)?
+                }
                 _ => return Err(changed()),
             },
         };
         let (_, chunk) = self.chunk.insert((place.chunk_offset, chunk));
         let mut bytes = chunk.get(place.position as usize..).unwrap_or_default();
-        match wire::decode(&mut bytes, &Definitions::default()) {
-            Ok(Some(Record::Calls(calls))) => Ok(calls),
-            _ => Err(changed()),
-        }
+        wire::decode(&mut bytes, &self.validator.defined)
+            .ok()
+            .flatten()
+            .ok_or_else(contradicts_index)
     }
 }

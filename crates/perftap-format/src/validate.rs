@@ -1,5 +1,6 @@
 //! Validates that records refer only to what was defined before them.
 
+use crate::index::{IntervalIndex, SampleIndex};
 use crate::*;
 
 /// About 146 years. Keeping times below it lets readers add two of them without overflow.
@@ -24,6 +25,10 @@ pub(crate) struct Validator {
 }
 
 impl Validator {
+    pub(crate) fn with(defined: Definitions) -> Self {
+        Self { defined, ..Self::default() }
+    }
+
     /// Whether the record is valid. If it is, its definitions are counted.
     pub(crate) fn validate(&mut self, record: &Record) -> bool {
         let is_first = !std::mem::replace(&mut self.has_records, true);
@@ -44,7 +49,59 @@ impl Validator {
         add(&mut self.weights, weight).is_some()
     }
 
-    fn is_valid(&self, record: &Record) -> bool {
+    /// Like [`validate`](Self::validate). Its three ways to sum the samples must agree.
+    pub(crate) fn validate_sample_index(&mut self, index: &SampleIndex) -> bool {
+        let SampleIndex { chunks, stacks, threads } = index;
+        let by_time = total(chunks.iter().flat_map(|it| it.slices.as_flattened()).copied());
+        chunks.iter().all(|it| it.first <= it.last && it.last < MAX_TIME && !it.slices.is_empty())
+            && stacks.iter().all(|it| it.id.0 < self.defined.stacks)
+            && threads.iter().all(|it| it.id.0 < self.defined.threads && it.count > 0)
+            && by_time == total(stacks.iter().map(|it| it.weight))
+            && by_time == total(threads.iter().map(|it| it.weight))
+            && total(stacks.iter().map(|it| it.count.into()))
+                == total(threads.iter().map(|it| it.count.into()))
+            && self.add_weight(by_time)
+    }
+
+    /// Like [`validate`](Self::validate). Its sums by thread and by wait must agree.
+    pub(crate) fn validate_interval_index(&mut self, index: &IntervalIndex) -> bool {
+        let IntervalIndex { first, last, rows, times, waits, .. } = index;
+        let fits = |it: &index::ThreadTimes| {
+            let before = rows.get(it.after_row as usize);
+            before.is_some_and(|row| {
+                row.end >= *first && row.end.saturating_add(it.length()) <= *last
+            })
+        };
+        let is_defined = |it: &index::WaitSum| {
+            it.wait.0 < self.defined.waits && it.process.0 < self.defined.processes
+        };
+        first <= last
+            && *last < MAX_TIME
+            && rows.iter().all(|it| self.is_valid_interval(it) && it.end <= *last)
+            && times.is_sorted_by(|a, b| a.after_row < b.after_row)
+            && times.iter().all(fits)
+            && waits.iter().all(is_defined)
+            && total(waits.iter().map(|it| it.time))
+                == total(times.iter().flat_map(|it| &it.waiting).map(|it| it.2))
+            && self.add_weight(total(
+                times.iter().map(|it| it.length()).chain(rows.iter().map(|it| it.end - it.start)),
+            ))
+    }
+
+    fn is_valid_interval(&self, it: &Interval) -> bool {
+        let defined = &self.defined;
+        let is_valid_state = match it.state {
+            State::Running { cpu } => cpu < MAX_CPUS,
+            State::Waiting { wait, waker } => {
+                wait.0 < defined.waits && waker.is_none_or(|id| id.0 < defined.wakers)
+            }
+            State::Paused | State::Lost => true,
+        };
+        it.thread.0 < defined.threads && it.start <= it.end && it.end < MAX_TIME && is_valid_state
+    }
+
+    /// Whether a record refers only to what is defined. It is not counted.
+    pub(crate) fn is_valid(&self, record: &Record) -> bool {
         let defined = &self.defined;
         let thread = |id: ThreadId| id.0 < defined.threads;
         let process = |id: ProcessId| id.0 < defined.processes;
@@ -55,13 +112,6 @@ impl Validator {
         let line = |at: Option<SourceLine>| at.is_none_or(|at| at.file.0 < defined.files);
         let call = |call: &Call| call.function.0 < defined.functions && line(call.at);
         let resource = |id: ResourceId| id.0 < defined.resources;
-        let state = |state: State| match state {
-            State::Running { cpu } => cpu < MAX_CPUS,
-            State::Waiting { wait, waker } => {
-                wait.0 < defined.waits && waker.is_none_or(|id| id.0 < defined.wakers)
-            }
-            State::Paused | State::Lost => true,
-        };
         let valid_time = |time: Nanos| time < MAX_TIME;
         let valid_period = |start: Nanos, end: Nanos| start <= end && valid_time(end);
         let transfers = |it: &Transfers| {
@@ -124,9 +174,7 @@ impl Validator {
                 Waker::Thread { thread: id, stack } => thread(id) && stack.0 < defined.stacks,
                 _ => true,
             }),
-            Record::Intervals(rows) => rows
-                .iter()
-                .all(|it| thread(it.thread) && valid_period(it.start, it.end) && state(it.state)),
+            Record::Intervals(rows) => rows.iter().all(|it| self.is_valid_interval(it)),
             Record::ResourceName(it) => resource(it.resource),
             Record::Transfers(it) => transfers(it),
             Record::EstimatedTransfers(it) => {
@@ -215,4 +263,8 @@ impl Validator {
 fn add(sum: &mut i64, value: u64) -> Option<()> {
     *sum = sum.checked_add_unsigned(value)?;
     Some(())
+}
+
+fn total(values: impl Iterator<Item = u64>) -> u64 {
+    values.fold(0, u64::saturating_add)
 }

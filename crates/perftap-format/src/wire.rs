@@ -3,7 +3,9 @@
 use serde::Serialize;
 
 use crate::columns::*;
+use crate::index::IndexRecord;
 use crate::intervals::IntervalColumns;
+use crate::reader::Item;
 use crate::{Definitions, Record, StackId};
 
 /// The bytes are not a record.
@@ -17,6 +19,9 @@ impl From<postcard::Error> for Malformed {
 
 const STACKS: u32 = 5;
 const RESTATED: u32 = 73;
+const NEXT_CHUNK: u32 = 90;
+const SAMPLE_INDEX: u32 = 91;
+const INTERVAL_INDEX: u32 = 92;
 
 macro_rules! kinds {
     (
@@ -39,13 +44,11 @@ macro_rules! kinds {
             }
         }
 
-        /// Takes one record off the front of `bytes`; `None` for a kind that a later version added.
-        pub(crate) fn decode(
-            bytes: &mut &[u8],
+        fn decode_record(
+            kind: u32,
+            body: &[u8],
             defined: &Definitions,
         ) -> Result<Option<Record>, Malformed> {
-            let ((kind, body), rest) = postcard::take_from_bytes::<(u32, &[u8])>(bytes)?;
-            *bytes = rest;
             Ok(Some(match kind {
                 $($kind => Record::$name(postcard::from_bytes(body)?),)*
                 $($batch_kind => Record::$batch(
@@ -56,12 +59,12 @@ macro_rules! kinds {
                     Record::Stacks(columns.into_rows(StackId(defined.stacks)).ok_or(Malformed)?)
                 }
                 RESTATED => {
-                    let mut inner: &[u8] = postcard::from_bytes(body)?;
+                    let (kind, body) = postcard::from_bytes(postcard::from_bytes(body)?)?;
                     // Nesting would let a file exhaust the stack.
-                    if postcard::take_from_bytes::<u32>(inner)?.0 == RESTATED {
+                    if kind == RESTATED {
                         return Err(Malformed);
                     }
-                    let Some(record) = decode(&mut inner, defined)? else { return Ok(None) };
+                    let Some(record) = decode_record(kind, body, defined)? else { return Ok(None) };
                     Record::Restated(Box::new(record))
                 }
                 _ => return Ok(None),
@@ -87,6 +90,26 @@ kinds! {
         8 Names NameColumns,
         13 Samples SampleColumns,
         29 Intervals IntervalColumns,
+    }
+}
+
+/// Takes one record off the front of `bytes`; `None` for a kind that a later version added.
+pub(crate) fn decode(bytes: &mut &[u8], defined: &Definitions) -> Result<Option<Item>, Malformed> {
+    let ((kind, body), rest) = postcard::take_from_bytes::<(u32, &[u8])>(bytes)?;
+    *bytes = rest;
+    Ok(Some(Item::Index(match kind {
+        NEXT_CHUNK => IndexRecord::NextChunk(postcard::from_bytes(body)?),
+        SAMPLE_INDEX => IndexRecord::Samples(postcard::from_bytes(body)?),
+        INTERVAL_INDEX => IndexRecord::Intervals(postcard::from_bytes(body)?),
+        _ => return Ok(decode_record(kind, body, defined)?.map(Item::Record)),
+    })))
+}
+
+pub(crate) fn encode_index(record: &IndexRecord, out: &mut Vec<u8>) {
+    match record {
+        IndexRecord::NextChunk(rows) => append(NEXT_CHUNK, rows, out),
+        IndexRecord::Samples(index) => append(SAMPLE_INDEX, index, out),
+        IndexRecord::Intervals(index) => append(INTERVAL_INDEX, index, out),
     }
 }
 

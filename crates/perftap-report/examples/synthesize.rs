@@ -54,7 +54,7 @@ fn main() -> Result<()> {
     let stacks = add_stacks(&mut writer, &mut random, &frames);
     if mode == "concurrency" {
         let time =
-            add_switches(&mut writer, &mut random, &threads, &stacks[..WAIT_STACKS], samples);
+            add_switches(&mut writer, &mut random, &threads, &stacks[..WAIT_STACKS], samples)?;
         writer.add(End { time, cut_short: None });
         writer.finish()?;
         return Ok(());
@@ -69,6 +69,7 @@ fn main() -> Result<()> {
             weight: INTERVAL,
             cpu: (sample % BUSY_CPUS) as u32,
         });
+        flush_if_due(&mut writer)?;
     }
     for mark in 0..MARKS {
         let time = time_of(samples * mark / MARKS);
@@ -86,7 +87,7 @@ fn add_switches(
     threads: &[ThreadId],
     stacks: &[StackId],
     switches: u64,
-) -> Nanos {
+) -> Result<Nanos> {
     let waits = |(index, &stack): (usize, &StackId)| {
         let lock = Resource::Futex { process: None, address: 0x1000 + (index % LOCKS) as u64 * 64 };
         let preempted = Wait {
@@ -136,11 +137,16 @@ fn add_switches(
                 cpu: cpu as u32,
             });
         }
+        flush_if_due(writer)?;
     }
     for (&thread, &time) in threads.iter().zip(&thread_times) {
         writer.add(Exit { time, task: Task::Thread(thread) });
     }
-    group_times.into_iter().max().unwrap_or(0)
+    Ok(group_times.into_iter().max().unwrap_or(0))
+}
+
+fn flush_if_due(writer: &mut Writer<File>) -> std::io::Result<()> {
+    if writer.has_chunks() { writer.flush() } else { Ok(()) }
 }
 
 fn add_threads(writer: &mut Writer<File>, count: u32) -> Vec<ThreadId> {

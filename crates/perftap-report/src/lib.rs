@@ -39,6 +39,6 @@ pub mod visual_studio;
 
 pub use display::units::Unit;
 pub use model::Profile;
-pub use query::{ClockTime, Filter, Metric, MyCode, Quality, Selection};
+pub use query::{ClockTime, Filter, IntervalUse, Metric, MyCode, Quality, Selection};
 pub use report::{Cell, Column, Header, Layout, OtherEvent, Report, Table};
 pub use views::{CodeRequest, View};

@@ -23,15 +23,14 @@ pub(super) fn idle_costs(side: &Selection) -> Result<Vec<u64>> {
         }
     } else if side.metric.is_timed() {
         let schedule = &side.profile.schedule;
-        side.for_each_wait(|_, interval, id, is_idle| {
-            let wait = schedule.wait(id);
-            if side.metric.counts(interval.activity)
-                && (is_idle || may_be_idle(wait, schedule))
-                && let Some(node) = side.node_of(wait.stack.leaf_stack)
+        for it in side.waits() {
+            if side.metric.counts(it.wait.activity)
+                && (it.idle || may_be_idle(it.wait, schedule))
+                && let Some(node) = side.node_of(it.wait.stack.leaf_stack)
             {
-                idle[node as usize] += interval.length();
+                idle[node as usize] += it.stats.time;
             }
-        });
+        }
     }
     Ok(idle)
 }

@@ -2,7 +2,9 @@
 
 mod async_frames;
 mod contents;
+mod interval_blocks;
 mod labels;
+mod lanes;
 mod locks;
 mod merge;
 mod schedule;
@@ -10,21 +12,24 @@ mod wrappers;
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::sync::mpsc;
+use std::ops::Range;
+use std::sync::{Arc, mpsc};
 use std::{mem, panic, thread};
 
 use perftap_format::extract::Sums;
+use perftap_format::index::{Entry, IndexedReader};
 use perftap_format::{
-    End, Ending, Joined, OpenError, Reader, Record, RecordPlace, Setup, StackId, StackNode, Task,
-    WallClock, WallClocks,
+    End, Ending, Joined, Nanos, OpenError, Reader, Record, RecordPlace, Setup, StackId, StackNode,
+    Task, WallClock, WallClocks,
 };
 
+use self::interval_blocks::IntervalBlocks;
 use self::labels::LabelLoader;
 use self::merge::Definitions;
 use self::schedule::ScheduleLoader;
 use crate::model::{
-    CallCounter, Code, Contents, Heap, HeapKind, Process, Profile, Samples, Stacks, Thread,
-    TraceIndexer,
+    CallCounter, Code, Contents, Heap, HeapKind, Process, Profile, RecordFile, Samples, Stacks,
+    Thread, TraceIndexer,
 };
 use crate::runtimes::HeapSource;
 
@@ -37,19 +42,55 @@ const BATCH: usize = 256;
 impl Profile {
     /// Reads a recording, up to the point where it is truncated or damaged.
     pub fn load(input: impl Read + Send) -> Result<Self, OpenError> {
-        Self::from_records(Reader::new(input)?, None)
+        let (mut loader, mut reader) = (Loader::new(), Reader::new(input)?);
+        loader.read(&mut reader)?;
+        Ok(loader.finish(reader.ending())?)
     }
 
     /// Like [`load`](Self::load), for `input` that reads `file` from its start. If that is a regular
-    /// file, the bulk of a trace is read from it again when it is needed.
+    /// file, the bulk of its samples and calls is read from it again when it is needed.
     pub fn load_file(file: &File, input: impl Read + Send) -> Result<Self, OpenError> {
-        let file = file.metadata()?.is_file().then(|| file.try_clone()).transpose()?;
-        Self::from_records(Reader::new(input)?, file)
+        Self::load_indexed(file, input, |_| (0..Nanos::MAX, false))
+    }
+
+    /// `needs` gives the time range whose intervals are needed, and whether their sums will do.
+    pub(crate) fn load_indexed(
+        file: &File,
+        input: impl Read + Send,
+        needs: impl FnOnce(&Self) -> (Range<Nanos>, bool),
+    ) -> Result<Self, OpenError> {
+        if !file.metadata()?.is_file() {
+            return Self::load(input);
+        }
+        let (mut loader, mut reader) =
+            (Loader::new(), IndexedReader::new(Reader::new(input)?, file));
+        loader.read(&mut reader)?;
+        let file = Arc::new(RecordFile::new(file.try_clone()?, reader.inner().definitions()));
+        let Self { file: own, samples, trace, .. } = &mut loader.profile;
+        [*own, samples.file, trace.file] = [(); 3].map(|()| Some(file.clone()));
+        let mut blocks = mem::take(&mut loader.interval_blocks);
+        let mut profile = loader.finish_without_locks(reader.inner().ending())?;
+        if !blocks.has_blocks() {
+            return Ok(finish_schedule(profile)?);
+        }
+        // Every query gets the same locks.
+        let whole = (0..Nanos::MAX, true);
+        blocks.load(&mut profile, &file, whole.0.clone(), whole.1)?;
+        profile = finish_schedule(profile)?;
+        let needed = needs(&profile);
+        if needed != whole {
+            blocks.load(&mut profile, &file, needed.0, needed.1)?;
+            check_thread_time(&profile)?;
+        }
+        Ok(profile)
     }
 
     /// Reads several recordings, or the segments of histories, as one.
-    pub fn join(recordings: Joined) -> Result<Self, OpenError> {
-        Self::from_records(recordings, None)
+    pub fn join(mut recordings: Joined) -> Result<Self, OpenError> {
+        let mut loader = Loader::new();
+        loader.read(&mut recordings)?;
+        // It tells of damaged files in notices.
+        Ok(loader.finish(None)?)
     }
 
     /// Reads the records of a [`Slice`](perftap_format::extract::Slice).
@@ -77,25 +118,6 @@ impl Profile {
         loader.finish(None)
     }
 
-    fn from_records(mut reader: impl Records, file: Option<File>) -> Result<Self, OpenError> {
-        let mut loader = Loader::new();
-        loader.profile.trace.file = file;
-        loader.read(&mut reader)?;
-        loader.profile.size_limits.file_size = reader.whole_bytes();
-        let profile = loader.finish(reader.ending())?;
-        // The reader's overflow check on weights does not cover lost time.
-        let mut lifetimes =
-            profile.schedule.threads().map(|thread| profile.schedule.lane(thread).lifetime());
-        let traced = profile.duration.checked_mul(profile.trace.thread_count());
-        match lifetimes
-            .try_fold(0i64, |sum, lifetime| sum.checked_add_unsigned(lifetime.end - lifetime.start))
-            .zip(traced.and_then(|it| i64::try_from(it).ok()))
-        {
-            Some(_) => Ok(profile),
-            None => Err(io::Error::other("damaged: its threads' time adds up to centuries").into()),
-        }
-    }
-
     fn empty() -> Self {
         Self {
             origin: Default::default(),
@@ -119,6 +141,7 @@ impl Profile {
             stacks: Stacks::new(&[], &[], &[]),
             size_limits: Default::default(),
             samples: Samples::default(),
+            file: None,
             schedule: Default::default(),
             trace: Default::default(),
             coverage: None,
@@ -132,39 +155,58 @@ impl Profile {
     }
 }
 
+fn finish_schedule(mut profile: Profile) -> io::Result<Profile> {
+    check_thread_time(&profile)?;
+    locks::mark_locks(&mut profile);
+    Ok(profile)
+}
+
+/// The reader's overflow check on weights does not cover lost time.
+fn check_thread_time(profile: &Profile) -> io::Result<()> {
+    let mut lifetimes = profile.schedule.threads().map(|it| profile.schedule.lane(it).lifetime());
+    let traced = profile.duration.checked_mul(profile.trace.thread_count());
+    match lifetimes
+        .try_fold(0i64, |sum, lifetime| sum.checked_add_unsigned(lifetime.end - lifetime.start))
+        .zip(traced.and_then(|it| i64::try_from(it).ok()))
+    {
+        Some(_) => Ok(()),
+        None => Err(io::Error::other("damaged: its threads' time adds up to centuries")),
+    }
+}
+
 /// A source of validated records.
-trait Records: Iterator<Item = io::Result<Record>> + Send {
+trait Records: Send {
+    fn next_entry(&mut self) -> Option<io::Result<Entry>>;
     fn whole_bytes(&self) -> u64;
-    fn ending(&self) -> Option<Ending>;
-    fn place(&self) -> Option<RecordPlace>;
 }
 
 impl<R: Read + Send> Records for Reader<R> {
+    fn next_entry(&mut self) -> Option<io::Result<Entry>> {
+        Some(self.next()?.map(|it| Entry::Record(it, None)))
+    }
+
     fn whole_bytes(&self) -> u64 {
         self.whole_bytes()
     }
+}
 
-    fn ending(&self) -> Option<Ending> {
-        self.ending()
+impl<R: Read + Send> Records for IndexedReader<'_, R> {
+    fn next_entry(&mut self) -> Option<io::Result<Entry>> {
+        self.next()
     }
 
-    fn place(&self) -> Option<RecordPlace> {
-        self.place()
+    fn whole_bytes(&self) -> u64 {
+        self.inner().whole_bytes()
     }
 }
 
 impl Records for Joined {
+    fn next_entry(&mut self) -> Option<io::Result<Entry>> {
+        Some(self.next()?.map(|it| Entry::Record(it, None)))
+    }
+
     fn whole_bytes(&self) -> u64 {
         self.whole_bytes()
-    }
-
-    /// It tells of damaged files in notices.
-    fn ending(&self) -> Option<Ending> {
-        None
-    }
-
-    fn place(&self) -> Option<RecordPlace> {
-        None
     }
 }
 
@@ -178,6 +220,7 @@ struct Loader {
     end: Option<End>,
     wrappers: Option<Vec<(StackId, u8)>>,
     schedule: ScheduleLoader,
+    interval_blocks: IntervalBlocks,
     trace: TraceIndexer,
 }
 
@@ -193,6 +236,7 @@ impl Loader {
             end: None,
             wrappers: None,
             schedule: ScheduleLoader::default(),
+            interval_blocks: IntervalBlocks::default(),
             trace: TraceIndexer::default(),
         }
     }
@@ -203,11 +247,26 @@ impl Loader {
     fn read(&mut self, reader: &mut impl Records) -> io::Result<()> {
         thread::scope(|scope| {
             let (sender, batches) = mpsc::sync_channel(2);
-            let decoder =
-                thread::Builder::new().spawn_scoped(scope, move || decode(reader, sender))?;
-            batches.into_iter().flatten().for_each(|(record, place)| self.add(record, place));
+            let decoder = thread::Builder::new().spawn_scoped(scope, || decode(reader, sender))?;
+            batches.into_iter().flatten().for_each(|entry| self.add_entry(entry));
             decoder.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
-        })
+        })?;
+        self.profile.size_limits.file_size = reader.whole_bytes();
+        Ok(())
+    }
+
+    fn add_entry(&mut self, entry: Entry) {
+        let latest = match entry {
+            Entry::Record(record, place) => return self.add(record, place),
+            Entry::Samples(index, places) => {
+                self.profile.samples.add_block(index, places, &mut self.leaf_stacks)
+            }
+            Entry::Intervals(index, place, chunks) => {
+                self.interval_blocks.add_block(&index, place, chunks);
+                index.last
+            }
+        };
+        self.profile.duration = self.profile.duration.max(latest);
     }
 
     fn add(&mut self, record: Record, place: Option<RecordPlace>) {
@@ -237,7 +296,7 @@ impl Loader {
             Record::Thread(perftap_format::Thread { process, tid, name, start }) => {
                 let name = if tid == 0 { UNKNOWN_THREAD.into() } else { name };
                 profile.threads.push(Thread { process, tid, name, start, end: None });
-                self.schedule.add_thread(start);
+                self.schedule.lanes.add_thread(start);
             }
             Record::Counter(counter) => profile.counters.push(counter),
             Record::EventType(kind) => profile.event_types.push(kind),
@@ -264,7 +323,12 @@ impl Loader {
             Record::ResourceName(it) => schedule.resources[it.resource.index()].1 = Some(it.name),
             Record::Waits(rows) => self.schedule.add_waits(rows),
             Record::Wakers(rows) => self.schedule.wakers.extend(rows),
-            Record::Intervals(rows) => self.schedule.add_intervals(&rows),
+            Record::Intervals(rows) => {
+                place.into_iter().for_each(|it| self.interval_blocks.add_record(it));
+                if !self.interval_blocks.has_blocks() {
+                    self.schedule.lanes.add_intervals(&rows);
+                }
+            }
             Record::Transfers(it) if schedule.transfer_calls.is_empty() => {
                 schedule.transfers.push(it)
             }
@@ -296,7 +360,11 @@ impl Loader {
         }
     }
 
-    fn finish(mut self, ending: Option<Ending>) -> io::Result<Profile> {
+    fn finish(self, ending: Option<Ending>) -> io::Result<Profile> {
+        finish_schedule(self.finish_without_locks(ending)?)
+    }
+
+    fn finish_without_locks(mut self, ending: Option<Ending>) -> io::Result<Profile> {
         let mut profile = self.profile;
         profile.wall_clocks = WallClocks::new(&profile.origin, self.wall_clocks);
         (profile.holds, profile.agent_setup) =
@@ -336,19 +404,15 @@ impl Loader {
         profile.readings.sort_by_key(|readings| readings.time);
         profile.events.sort_by_key(|event| event.time);
         profile.schedule = self.schedule.finish(&profile);
-        locks::mark_locks(&mut profile);
         Ok(profile)
     }
 }
 
 /// Sends the records in batches, since each send may wake a thread.
-fn decode(
-    reader: &mut impl Records,
-    sender: mpsc::SyncSender<Vec<(Record, Option<RecordPlace>)>>,
-) -> io::Result<()> {
+fn decode(reader: &mut impl Records, sender: mpsc::SyncSender<Vec<Entry>>) -> io::Result<()> {
     let (mut batch, mut sent_at) = (Vec::new(), 0);
-    while let Some(record) = reader.next() {
-        batch.push((record?, reader.place()));
+    while let Some(entry) = reader.next_entry() {
+        batch.push(entry?);
         if batch.len() == BATCH || sent_at != reader.whole_bytes() {
             sent_at = reader.whole_bytes();
             sender.send(mem::take(&mut batch)).map_err(io::Error::other)?;

@@ -1,16 +1,16 @@
-//! Builds each thread's intervals, and the waits that they refer to, from records.
+//! Builds the waits and the wakers that intervals refer to, from records.
 
 use perftap_format as format;
 use perftap_format::{
-    Call, Found, Frame, FrameId, FunctionId, ModuleId, ModuleKind, Nanos, Onset, StackId,
-    StackNode, State, WaitCategory,
+    Call, Found, Frame, FrameId, FunctionId, ModuleId, ModuleKind, StackId, StackNode, WaitCategory,
 };
 use rustc_hash::FxHashMap;
 
+use super::lanes::LaneBuilder;
 use super::merge::Definitions;
 use crate::model::{
-    CallStack, Interval, Lane, LeafStacks, Profile, Schedule, StackClassifier, ThreadActivity,
-    WAITS_MODULE, Wait, Waker,
+    CallStack, LeafStacks, Profile, Schedule, StackClassifier, ThreadActivity, WAITS_MODULE, Wait,
+    Waker,
 };
 
 /// Builds a schedule from records.
@@ -18,45 +18,16 @@ use crate::model::{
 pub(super) struct ScheduleLoader {
     pub(super) schedule: Schedule,
     waits: Vec<format::Wait>,
-    /// Each wait's activity, stored separately for cache locality.
-    activities: Vec<ThreadActivity>,
     pub(super) wakers: Vec<format::Waker>,
-    /// Each thread's latest interval, which the next may continue. It may be empty.
-    open: Vec<Interval>,
+    pub(super) lanes: LaneBuilder,
     /// The leaf stacks of the waits, then those of the wakers.
     leaf_stacks: Vec<u32>,
 }
 
 impl ScheduleLoader {
-    pub(super) fn add_thread(&mut self, start: Nanos) {
-        self.schedule.lanes.push(Lane::default());
-        self.open.push(Interval::lost(start, start));
-    }
-
     pub(super) fn add_waits(&mut self, rows: Vec<format::Wait>) {
-        self.activities.extend(rows.iter().map(|wait| ThreadActivity::from(wait.category)));
+        self.lanes.activities.extend(rows.iter().map(|wait| ThreadActivity::from(wait.category)));
         self.waits.extend(rows);
-    }
-
-    pub(super) fn add_intervals(&mut self, rows: &[format::Interval]) {
-        for rows in rows.chunk_by(|a, b| a.thread == b.thread) {
-            let thread = rows[0].thread.index();
-            let (lane, mut open) = (&mut self.schedule.lanes[thread], self.open[thread]);
-            for row in rows {
-                let next = interval(row, &self.activities, open.end);
-                if row.onset == Onset::Continued
-                    && next.start == open.end
-                    && open.activity < ThreadActivity::Paused
-                    && next.activity < ThreadActivity::Paused
-                {
-                    open =
-                        Interval { start: open.start, began_earlier: open.began_earlier, ..next };
-                } else {
-                    close(lane, std::mem::replace(&mut open, next), next.start);
-                }
-            }
-            self.open[thread] = open;
-        }
     }
 
     /// Appends a label frame to each wait's stack, and registers the stacks of waits and wakers as
@@ -101,12 +72,8 @@ impl ScheduleLoader {
 
     /// `profile` must be complete except for its schedule.
     pub(super) fn finish(self, profile: &Profile) -> Schedule {
-        let Self { mut schedule, waits, wakers, open, leaf_stacks, .. } = self;
-        for (thread, last) in schedule.threads().zip(open) {
-            let is_followed = profile.holds.waits && profile.threads[thread.index()].tid != 0;
-            let end = if is_followed { profile.end_of(thread) } else { 0 };
-            close(&mut schedule.lanes[thread.index()], last, end);
-        }
+        let Self { mut schedule, waits, wakers, lanes, leaf_stacks } = self;
+        schedule.lanes = lanes.finish(profile);
         let mut classifier = StackClassifier::new(profile);
         let (wait_stacks, waker_stacks) = leaf_stacks.split_at(waits.len());
         for (wait, &leaf_stack) in waits.into_iter().zip(wait_stacks) {
@@ -131,29 +98,5 @@ impl ScheduleLoader {
             schedule.wakers.push(Waker { cause, stack });
         }
         schedule
-    }
-}
-
-/// The part of a row that is not before `earliest`.
-#[inline]
-fn interval(row: &format::Interval, activities: &[ThreadActivity], earliest: Nanos) -> Interval {
-    let (activity, detail, waker) = match row.state {
-        State::Running { cpu } => (ThreadActivity::Running, cpu, None),
-        State::Waiting { wait, waker } => (activities[wait.0 as usize], wait.0, waker),
-        State::Paused => (ThreadActivity::Paused, 0, None),
-        State::Lost => (ThreadActivity::Lost, 0, None),
-    };
-    let (start, end) = (row.start.max(earliest), row.end.max(earliest));
-    Interval { start, end, activity, waker, began_earlier: row.onset != Onset::Seen, detail }
-}
-
-/// Adds an interval to its lane, and the time from its end to `next` as lost.
-#[inline(always)]
-fn close(lane: &mut Lane, interval: Interval, next: Nanos) {
-    if interval.start < interval.end {
-        lane.push(interval);
-    }
-    if interval.end < next {
-        lane.push(Interval::lost(interval.end, next));
     }
 }

@@ -135,7 +135,7 @@ pub struct Interval {
     pub waker: Option<WakerId>,
     /// Whether the state is older than the interval: it began before the attach, or during a pause.
     pub began_earlier: bool,
-    /// The CPU number or the wait ID, depending on `activity`.
+    /// The CPU number or the wait ID, depending on `activity`. It is 0 for a hole.
     pub(crate) detail: u32,
 }
 
@@ -151,9 +151,26 @@ impl Interval {
         }
     }
 
+    /// It stands for intervals that were not read. Like a pause, it tells nothing about them.
+    pub(super) fn summed(start: Nanos, end: Nanos, last_cpu: Option<u16>) -> Self {
+        let detail = last_cpu.map_or(1, |cpu| u32::from(cpu) + 2);
+        Self { activity: ThreadActivity::Paused, detail, ..Self::lost(start, end) }
+    }
+
+    /// Whether the thread's states in it are missing from the recording.
+    pub(crate) fn is_hole(&self) -> bool {
+        self.activity >= ThreadActivity::Paused && self.detail == 0
+    }
+
     /// The CPU that the thread ran on.
     pub fn cpu(&self) -> Option<u32> {
         (self.activity == ThreadActivity::Running).then_some(self.detail)
+    }
+
+    /// The same, or the last one in summed intervals.
+    pub(crate) fn last_cpu(&self) -> Option<u32> {
+        self.cpu()
+            .or(self.detail.checked_sub(2).filter(|_| self.activity == ThreadActivity::Paused))
     }
 
     /// Why and where the thread was off-CPU, whether blocked or preempted.

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use perftap_format::{Nanos, WakerId};
 
-use super::{Interval, ThreadActivity, Times};
+use super::{Interval, ThreadActivity, Times, share_within};
 
 const BLOCK: usize = u128::BITS as usize;
 
@@ -83,6 +83,8 @@ pub struct Lane {
     wakers: Vec<WakerId>,
     lifetime: Range<Nanos>,
     times: Times,
+    /// The period of each [summed](Interval::summed) interval, and the times of all up to its end.
+    summed: Vec<(Range<Nanos>, Times)>,
 }
 
 impl Lane {
@@ -104,6 +106,37 @@ impl Lane {
         block.entries.push(PackedInterval { end, code: flags | interval.detail << 5 });
         self.lifetime.end = interval.end;
         self.times[interval.activity] += interval.length();
+    }
+
+    /// Adds intervals of which only the times are known.
+    pub(crate) fn push_summed(&mut self, start: Nanos, times: Times, last_cpu: Option<u16>) {
+        let (end, before) = (start + times.total(), self.summed.last().map(|it| it.1));
+        if start < end {
+            self.push(Interval::summed(start, end, last_cpu));
+            self.summed.push((start..end, before.into_iter().chain([times]).sum()));
+        }
+    }
+
+    /// The time that its summed intervals take in a period that cuts none.
+    pub(crate) fn summed_time(&self, period: &Range<Nanos>) -> Nanos {
+        let within = self.summed.iter().filter(|it| period.contains(&it.0.start));
+        within.map(|it| it.0.end - it.0.start).sum()
+    }
+
+    /// Corrects the times until a moment, in which summed intervals count as paused. Within one, each
+    /// activity is spread evenly.
+    fn with_summed(&self, mut times: Times, time: Nanos) -> Times {
+        let ended = self.summed.partition_point(|it| it.0.end <= time);
+        let before = ended.checked_sub(1).map_or(Times::default(), |it| self.summed[it].1);
+        let cut = self.summed.get(ended).filter(|it| it.0.start < time);
+        times[ThreadActivity::Paused] -= before.total() + cut.map_or(0, |it| time - it.0.start);
+        for activity in ThreadActivity::ALL {
+            let part = |(period, until_end): &(Range<Nanos>, Times)| {
+                share_within(0..time, period.clone(), until_end[activity] - before[activity])
+            };
+            times[activity] += before[activity] + cut.map_or(0, part);
+        }
+        times
     }
 
     #[cold]
@@ -179,7 +212,7 @@ impl Lane {
         // The interval that has been reached, its start, and the times before it.
         let (mut number, mut row, mut start, mut before) =
             (0, 0, self.lifetime.start, Times::default());
-        let mut until = move |time: Nanos| {
+        let mut as_stored = move |time: Nanos| {
             if time >= self.lifetime.end {
                 return self.times;
             } else if time <= self.lifetime.start {
@@ -204,6 +237,10 @@ impl Lane {
             let mut times = before;
             times[block.entries[row].activity()] += time - start;
             times
+        };
+        let mut until = move |time| match self.summed.is_empty() {
+            true => as_stored(time),
+            false => self.with_summed(as_stored(time), time),
         };
         let mut previous = timestamps.first().map(|&time| until(time)).unwrap_or_default();
         timestamps.iter().skip(1).map(move |&time| {

@@ -17,10 +17,12 @@ impl LeafStacks {
     /// Returns a stack's index in `all`, appending it if it is new.
     #[inline]
     pub(crate) fn add(&mut self, stack: StackId, all: &mut Vec<StackId>) -> u32 {
-        match self.numbers.get(stack.0 as usize) {
-            Some(&number) if number > 0 => number - 1,
-            _ => self.add_new(stack, all),
-        }
+        self.get(stack).unwrap_or_else(|| self.add_new(stack, all))
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, stack: StackId) -> Option<u32> {
+        self.numbers.get(stack.0 as usize)?.checked_sub(1)
     }
 
     #[cold]

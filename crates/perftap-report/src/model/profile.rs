@@ -9,7 +9,8 @@ use perftap_format::{
 };
 
 use super::{
-    CallStack, Code, Contents, Heap, ROOT, Samples, Schedule, Site, SizeLimits, Stacks, Trace,
+    CallStack, Code, Contents, Heap, ROOT, RecordFile, Samples, Schedule, Site, SizeLimits, Stacks,
+    Trace,
 };
 
 /// Everything that a recording holds. It never changes, so any number of queries can share it.
@@ -62,6 +63,8 @@ pub struct Profile {
     pub(crate) stacks: Stacks,
     pub(crate) size_limits: SizeLimits,
     pub(crate) samples: Samples,
+    /// If it is a regular file.
+    pub(crate) file: Option<Arc<RecordFile>>,
     pub(crate) gaps: Vec<Gap>,
     pub(crate) cpu_times: Vec<CpuTime>,
     /// In the sums of many hosts, a process stands for all that have its name and labels, and samples
@@ -115,6 +118,11 @@ impl Process {
 }
 
 impl Profile {
+    /// Fails if a query has missed samples or calls, since the recording could not be read again.
+    pub fn check_file(&self) -> std::io::Result<()> {
+        self.file.as_ref().map_or(Ok(()), |it| it.check())
+    }
+
     /// Whether its samples are aggregated counts without timestamps, as in imported folded stacks.
     pub fn is_aggregated(&self) -> bool {
         self.duration == 0

@@ -12,6 +12,8 @@ use super::{FunctionKey, Lane, ThreadActivity, WaitReason};
 #[derive(Default)]
 pub struct Schedule {
     pub(crate) lanes: Vec<Lane>,
+    /// `None` if each interval of the time range is in the lanes.
+    pub(crate) summed: Option<super::SummedIntervals>,
     pub(crate) waits: Vec<Wait>,
     pub(crate) wakers: Vec<Waker>,
     /// Each resource, and its symbolic name if it has one.

@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 
 use super::scope::Scope;
 use crate::display::units;
-use crate::model::Process;
+use crate::model::{Process, UseIndex};
 use crate::{Metric, Profile};
 
 /// A smaller share of the CPU time is not worth a warning.
@@ -132,15 +132,23 @@ impl Samples {
     fn sum(profile: &Profile, period: Range<Nanos>, has_thread: impl Fn(ThreadId) -> bool) -> Self {
         let (mut sum, mut count, mut variance) = (0, 0u64, 0.0);
         let mut latest = vec![None::<Nanos>; profile.threads.len()];
-        profile.samples.for_each_in(period, |time, thread, _, weight| {
-            if has_thread(thread) {
-                let before = latest[thread.index()].replace(time);
-                let continues = before.is_some_and(|it| time.abs_diff(it) <= weight + weight / 2);
-                variance += if continues { 0.0 } else { (weight as f64).powi(2) };
-                (sum, count) = (sum + weight, count + 1);
-            }
-        });
-        for (_, _, weight, more) in profile.samples.sums().filter(|it| has_thread(it.0)) {
+        profile.samples.for_each_besides(
+            UseIndex::Blocks,
+            period.clone(),
+            |time, thread, _, weight| {
+                if has_thread(thread) {
+                    let before = latest[thread.index()].replace(time);
+                    let continues =
+                        before.is_some_and(|it| time.abs_diff(it) <= weight + weight / 2);
+                    variance += if continues { 0.0 } else { (weight as f64).powi(2) };
+                    (sum, count) = (sum + weight, count + 1);
+                }
+            },
+        );
+        let blocks = profile.samples.blocks_in(period).flat_map(|it| &it.threads);
+        let blocks = blocks.map(|it| (it.id, it.weight, it.count.into()));
+        let sums = profile.samples.sums().map(|it| (it.0, it.2, it.3)).chain(blocks);
+        for (_, weight, more) in sums.filter(|it| has_thread(it.0)) {
             variance += (weight as f64).powi(2) / more as f64;
             (sum, count) = (sum + weight, count + more);
         }

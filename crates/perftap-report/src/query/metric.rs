@@ -101,6 +101,11 @@ impl Metric {
         matches!(self, Self::Cpu | Self::Samples | Self::Goroutines) || self.is_of_event()
     }
 
+    /// Whether it is the weight or the number of the samples of an event.
+    pub(super) fn is_of_samples(self) -> bool {
+        self.is_sampled() && self != Self::Goroutines
+    }
+
     /// Whether it comes from intervals, which are timed, and not from samples alone.
     pub fn is_timed(self) -> bool {
         !self.is_sampled() && !self.is_traced() && !self.is_of_heap() && self != Self::Exceptions

@@ -4,7 +4,7 @@ use perftap_format::ThreadId;
 use rustc_hash::FxHashSet;
 
 use super::cpu_time::TOLERANCE;
-use super::{Metric, Scope};
+use super::{Metric, Scope, Summand};
 use crate::display::units;
 use crate::model::{Heap, Profile, ThreadActivity, Times, Trace};
 
@@ -12,9 +12,13 @@ use crate::model::{Heap, Profile, ThreadActivity, Times, Trace};
 pub(super) fn uncounted_gaps_notice(profile: &Profile, scope: &Scope) -> Option<String> {
     let metric = Metric::sampled(profile);
     let (mut gaps, mut total) = (0, 0);
-    metric.charges(profile, scope, |charge| {
-        total += charge.weight;
-        gaps += if charge.sampled { 0 } else { charge.weight };
+    metric.summands(profile, scope, |summand| match summand {
+        Summand::Charge(it) => {
+            total += it.weight;
+            gaps += if it.sampled { 0 } else { it.weight };
+        }
+        Summand::OfThread { weight, .. } => total += weight,
+        Summand::OfStack { .. } => {}
     });
     let (share, noun) = (units::share(gaps, total), metric.noun());
     (gaps > 0).then(|| {

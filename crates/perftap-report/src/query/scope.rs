@@ -1,5 +1,6 @@
 //! The time, processes and threads that a filter picks.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -68,6 +69,12 @@ impl Scope {
         Ok(Self { from, to, whole_processes, traced_time, processes, threads })
     }
 
+    /// Its part in a period.
+    pub(crate) fn narrowed(&self, period: Range<Nanos>) -> Self {
+        let [from, to] = [period.start, period.end].map(|it| it.clamp(self.from, self.to));
+        Self { from, to, traced_time: OnceLock::new(), ..self.clone() }
+    }
+
     #[inline]
     pub(crate) fn has_time(&self, time: Nanos) -> bool {
         self.from <= time && time < self.to
@@ -90,6 +97,10 @@ impl Scope {
     #[inline]
     pub(crate) fn has_thread(&self, thread: ThreadId) -> bool {
         self.threads[thread.0 as usize]
+    }
+
+    pub(crate) fn has_all_threads(&self) -> bool {
+        !self.threads.contains(&false)
     }
 
     /// The scope's part of a weight that is spread over a period. Adjacent parts add up exactly.

@@ -7,7 +7,7 @@ use perftap_format::{Nanos, ThreadId};
 
 use super::interpreter_frames::InterpreterFrames;
 use super::scope::Scope;
-use super::{Charge, ClockTime, Filter, Metric, Quality, Tree};
+use super::{Charge, ClockTime, Filter, Metric, Quality, Summand, Tree};
 use crate::display::units;
 use crate::model::{Code, Link, Profile, PseudoFrame, ROOT, Site};
 
@@ -54,6 +54,7 @@ impl<'p> Selection<'p> {
     /// profile.
     pub fn new(profile: &'p Profile, metric: Metric, filter: &Filter) -> Result<Self> {
         let scope = Scope::new(profile, filter)?;
+        profile.check_sums(filter, &scope)?;
         let folded =
             (!filter.interpreter_frames).then(|| InterpreterFrames::of(&profile.code)).flatten();
         let kept = filter.kept_nodes(profile, folded.as_ref())?;
@@ -62,15 +63,28 @@ impl<'p> Selection<'p> {
         let (keeps_all, mut sums) = (!is_kept.contains(&false), vec![0; leaf_stacks.len()]);
         let mut by_thread = vec![(0, 0); profile.threads.len()];
         let mut sampled = 0;
-        metric.charges(profile, &scope, |charge| {
-            sums[charge.node as usize] += charge.weight;
-            if keeps_all || is_kept[charge.node as usize] {
-                let (cost, samples) = &mut by_thread[charge.thread.0 as usize];
-                *cost += charge.weight;
-                *samples += charge.count;
-                sampled += charge.weight * u64::from(charge.sampled);
-            }
-        });
+        let mut add = |summand| {
+            let (thread, weight, count, is_sampled) = match summand {
+                Summand::OfStack { leaf_stack, weight } => {
+                    return sums[leaf_stack as usize] += weight;
+                }
+                Summand::OfThread { thread, weight, count } => (thread, weight, count, true),
+                Summand::Charge(it) => {
+                    sums[it.node as usize] += it.weight;
+                    if !keeps_all && !is_kept[it.node as usize] {
+                        return;
+                    }
+                    (it.thread, it.weight, it.count, it.sampled)
+                }
+            };
+            let (cost, samples) = &mut by_thread[thread.0 as usize];
+            (*cost, *samples) = (*cost + weight, *samples + count);
+            sampled += weight * u64::from(is_sampled);
+        };
+        match keeps_all {
+            true => metric.summands(profile, &scope, add),
+            false => metric.charges(profile, &scope, |it| add(Summand::Charge(it))),
+        }
         let mut own = vec![0; kept.len()];
         leaf_stacks.iter().zip(sums).for_each(|(&node, sum)| own[node as usize] += sum);
         let quality = Quality::measure(profile, metric, &scope, &own, folded.as_ref());
@@ -104,7 +118,7 @@ impl<'p> Selection<'p> {
             selection.rearrange(links, &node_map);
         }
         selection.check_size()?;
-        profile.trace.check_file()?;
+        profile.check_file()?;
         Ok(selection)
     }
 
@@ -227,8 +241,13 @@ impl<'p> Selection<'p> {
     }
 
     /// Visits every sample and gap that has weight, roughly in time order, the gaps last.
-    pub(crate) fn for_each_charge(&self, mut visit: impl FnMut(Charge)) {
-        self.metric.charges(self.profile, &self.scope, |charge| {
+    pub(crate) fn for_each_charge(&self, visit: impl FnMut(Charge)) {
+        self.for_each_charge_in(&self.scope, visit);
+    }
+
+    /// The same for a part of its scope.
+    pub(crate) fn for_each_charge_in(&self, scope: &Scope, mut visit: impl FnMut(Charge)) {
+        self.metric.charges(self.profile, scope, |charge| {
             let node = self.node_map[charge.node as usize];
             if node != DROPPED && charge.weight > 0 {
                 visit(Charge { node, ..charge });

@@ -1,11 +1,11 @@
 //! The registry of views. The command line and the browser select from it by name.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::needs::Needs;
 use super::*;
 use crate::model::FunctionKey;
-use crate::{Profile, Report, Selection};
+use crate::{IntervalUse, Profile, Report, Selection};
 
 /// The extra inputs of the views that show a single function or label.
 pub struct CodeRequest<'a> {
@@ -147,6 +147,18 @@ impl View {
         !self.is_of_function() && !of_sums.contains(&self.name)
     }
 
+    /// What it needs of the intervals of concurrency mode.
+    pub fn interval_use(&self) -> IntervalUse {
+        match self.name {
+            // A span may reach beyond the time range.
+            "spans" | "slow-calls" => IntervalUse::All,
+            "contention" | "wakers" | "cores" | "utilization" | "critical-path" => {
+                IntervalUse::InRange
+            }
+            _ => IntervalUse::Sums,
+        }
+    }
+
     /// An alternative name for the view.
     pub fn alias(&self) -> Option<&'static str> {
         (self.name == "marks").then_some("timeline")
@@ -176,6 +188,10 @@ impl View {
         detail: Detail,
     ) -> Result<Report<'p>> {
         self.needs.check(selection.profile, self.name)?;
+        ensure!(
+            selection.profile.schedule.summed.is_none() || self.interval_use() == IntervalUse::Sums,
+            "the recording was loaded for another view"
+        );
         let metric = self.needs.other_metric(selection);
         let reselected = metric.map(|metric| selection.with_metric(metric)).transpose()?;
         let selection = reselected.as_ref().unwrap_or(selection);
@@ -188,7 +204,7 @@ impl View {
                 make(selection, &find_functions(selection, code.function)?, code, detail)
             }
         };
-        selection.profile.trace.check_file()?;
+        selection.profile.check_file()?;
         report
     }
 }

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail};
 use perftap_format::FOLDED_SEPARATOR;
 
 use crate::Selection;
+use crate::analysis::concurrency::ranked;
 use crate::display::escape::printable;
 use crate::display::short_name;
 use crate::model::{Code, FunctionKey, base_name};
@@ -145,8 +146,7 @@ pub(super) fn how_to_choose(code: &Code, keys: &[FunctionKey]) -> Option<String>
 /// and no callees.
 fn longest_waiter(selection: &Selection) -> Option<FunctionKey> {
     let metric = Some(selection.metric).filter(|metric| metric.is_timed())?;
-    let waiters = selection.waits_by(|_, _, wait, idle| {
-        Some((idle, wait.stack.function.filter(|_| metric.counts(wait.activity))?))
-    });
-    waiters.into_iter().min_by_key(|it| it.0.0).map(|it| it.0.1)
+    let waits = selection.waits().into_iter().filter(|it| metric.counts(it.wait.activity));
+    let waiters = waits.filter_map(|it| Some(((it.idle, it.wait.stack.function?), it.stats)));
+    ranked(waiters).into_iter().min_by_key(|it| it.0.0).map(|it| it.0.1)
 }

@@ -8,6 +8,7 @@ mod cpu_time;
 mod diff;
 mod filters;
 mod heap;
+mod indexed;
 mod large_trace;
 mod model;
 mod properties;

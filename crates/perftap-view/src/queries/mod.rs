@@ -134,7 +134,7 @@ impl Query {
             }
             question => {
                 let answer = question.answer(&self.part.select(&profile)?, code);
-                profile.trace.check_file()?;
+                profile.check_file()?;
                 answer
             }
         }

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use crate::bench::{Bench, Target, number, row};
 
 const VIEWS: &[&str] = &[
-    "summary",
     "functions",
     "calltree",
     "inverted",
@@ -17,7 +16,7 @@ const VIEWS: &[&str] = &[
     "marks",
     "source",
     "calltree --format json",
-    "functions --from 1s --focus 7 --just-my-code",
+    "functions --from 1s --just-my-code",
 ];
 
 fn synthesize(bench: &Bench, arguments: &str) {
@@ -30,7 +29,7 @@ fn synthesize(bench: &Bench, arguments: &str) {
 }
 
 pub fn run(bench: &Bench) {
-    synthesize(bench, "large.perftap 10000000 1000");
+    synthesize(bench, "large.perftap 100000000 1000");
     synthesize(bench, "small.perftap 1000000 1000");
     let hottest =
         bench.summary("large.perftap --view functions --min-percent 0.001")["rows"][1]["function"]
@@ -38,30 +37,28 @@ pub fn run(bench: &Bench) {
             .unwrap()
             .to_owned();
     let callers = format!("callers --function {}", shlex::try_quote(&hottest).unwrap());
-    let views = VIEWS.iter().copied().chain([callers.as_str()]);
-    let measure = |view| {
-        let [large, small] = ["large", "small"]
-            .map(|file| bench.cost(&format!("./perftap report {file}.perftap --view {view}")));
-        [large.0, large.1, large.0 / small.0]
+    let report = |arguments: &str| bench.cost(&format!("./perftap report {arguments}"));
+    let summary = |what: &str, arguments: &str| {
+        let (time, memory) = report(arguments);
+        row(what, time, " s", Target::AtMost(2.0));
+        row("Its memory", memory, " MB", Target::AtMost(150.0));
     };
-    let costs: Vec<[f64; 3]> = views.map(measure).collect();
-    let worst = |figure: usize| costs.iter().map(|cost| cost[figure]).fold(0.0, f64::max);
-    row("10 million samples on 1,000 threads: the summary", costs[0][0], " s", Target::AtMost(2.0));
-    row("The slowest view", worst(0), " s", Target::AtMost(2.0));
-    row("The most memory of any view", worst(1), " MB", Target::AtMost(500.0));
-    row(
-        "The most that a view's time grows from 1 million samples",
-        worst(2),
-        "×",
-        Target::AtMost(10.0),
-    );
+    summary("100 million samples on 1,000 threads: the summary", "large.perftap");
+    summary("That of 1 million, on as many stacks", "small.perftap");
+    let views = VIEWS.iter().copied().chain([callers.as_str()]);
+    let costs = Vec::from_iter(views.map(|view| report(&format!("large.perftap --view {view}"))));
+    let worst = costs.into_iter().fold((0.0, 0.0), |a, b| (b.0.max(a.0), b.1.max(a.1)));
+    row("The slowest view of the 100 million", worst.0, " s", Target::AtMost(2.0));
+    row("The most memory of any view", worst.1, " MB", Target::None);
+    row("A filter that needs each sample", report("large.perftap --focus 7").0, " s", Target::None);
     let (time, _) = bench.cost("./perftap vsperfreport large.perftap /summary:Function");
     row("`vsperfreport /summary:Function`", time, " s", Target::AtMost(2.0));
 
-    synthesize(bench, "--mode concurrency switches.perftap 10000000 1000");
-    let (time, memory) = bench.cost("./perftap report switches.perftap");
-    row("10 million switches: the summary", time, " s", Target::AtMost(2.0));
-    row("Its memory", memory, " MB", Target::AtMost(500.0));
+    synthesize(bench, "--mode concurrency switches.perftap 100000000 1000");
+    summary("100 million switches: the summary", "switches.perftap");
+    let (time, memory) = report("switches.perftap --view wakers --from 20s --to 21s");
+    row("A view that needs each switch of a second", time, " s", Target::None);
+    row("Its memory", memory, " MB", Target::None);
 }
 
 /// A real trace of about 100 million calls.

@@ -9,7 +9,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 pub use options::PushArgs;
 use perftap_push::{Client, Sender};
+use perftap_report::IntervalUse;
 use perftap_report::display::{dates, units};
+use perftap_report::export::ProfileBatch;
 
 use crate::labels;
 use crate::read::options::Filters;
@@ -48,8 +50,9 @@ impl Push {
         let mut settings = self.server.settings()?.context("name the server with --push URL")?;
         settings.attributes.extend(labels::parse(&self.attributes)?);
         let client = Client::new(settings.clone())?;
-        let loaded = self.filters.load(&self.files)?;
-        let batch = loaded.batch(settings.interval, &settings.attributes)?;
+        let loaded = self.filters.load(&self.files, IntervalUse::InRange)?;
+        let batch =
+            loaded.with_batch_inputs(settings.interval, &settings.attributes, ProfileBatch::new)?;
         ensure!(batch.sample_count() > 0, "there is nothing to send: no cost was recorded here");
         if let Some(problem) = client.check(Duration::MAX).err().filter(|it| !it.is_uncertain) {
             bail!(problem.text);

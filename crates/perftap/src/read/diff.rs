@@ -97,6 +97,7 @@ impl Diff {
             Rows::Line => By::Line,
         };
         let written = self.write(&comparison, by);
+        sides.iter().try_for_each(|it| it.profile.check_file())?;
         let Some(percent) = self.fail_above else { return written.map(|()| ExitCode::SUCCESS) };
         // A closed output pipe or an empty recording must not make the check pass.
         let regressions = comparison.regressions(by, self.inclusive, percent);

@@ -1,10 +1,11 @@
 //! `perftap export`.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use perftap_report::export;
+use perftap_report::export::{self, BatchOptions, ProfileBatch};
+use perftap_report::{IntervalUse, Profile, Selection};
 
 use super::files;
 use super::options::Filters;
@@ -70,13 +71,18 @@ impl Export {
         );
         let loaded = match self.format {
             Format::Svg | Format::Folded => self.filters.load_sums(&self.files, Some(&[]))?,
-            _ => self.filters.load(&self.files)?,
+            // The page has every view.
+            Format::Html => self.filters.load(&self.files, IntervalUse::All)?,
+            _ => self.filters.load(&self.files, IntervalUse::InRange)?,
         };
         if self.format == Format::Otlp {
             let attributes = perftap_push::resource_attributes(&perftap_push::variable)?;
-            let batch = loaded.batch(perftap_push::DEFAULT_INTERVAL, &attributes)?;
-            let request = batch.otlp(0..batch.sample_count());
-            return files::write(self.output.as_deref(), |out| out.write_all(&request.body));
+            let write = |profile: &Profile, selections: &[Selection], options: &BatchOptions| {
+                files::write(self.output.as_deref(), |out| {
+                    ProfileBatch::write_otlp(profile, selections, options, out)
+                })
+            };
+            return loaded.with_batch_inputs(perftap_push::DEFAULT_INTERVAL, &attributes, write)?;
         }
         let selection = loaded.select_for_export()?;
         let is_tree = matches!(self.format, Format::Svg | Format::Firefox);
@@ -93,6 +99,6 @@ impl Export {
             Format::Speedscope => export::speedscope(&selection, out),
             Format::Perfetto => export::perfetto(&selection, out),
         })?;
-        Ok(selection.profile.trace.check_file()?)
+        Ok(selection.profile.check_file()?)
     }
 }

@@ -5,11 +5,12 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use perftap_format::MAGIC;
 use perftap_report::display::units::bytes;
-use perftap_report::{Profile, Selection};
+use perftap_report::{Filter, IntervalUse, Profile, Selection};
 
 use super::progress::{self, ByteCounter};
 use crate::terminal::say;
@@ -17,11 +18,14 @@ use crate::terminal::say;
 /// Where a command's result goes.
 pub type Output<'a> = BufWriter<ByteCounter<'a, Box<dyn Write>>>;
 
-pub(super) fn load_file(path: &Path) -> Result<Profile> {
+pub(super) fn load_file(path: &Path, filter: &Filter, usage: IntervalUse) -> Result<Profile> {
     let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
     let (size, read) = (file.metadata()?.len(), AtomicU64::new(0));
-    let text = |_| format!("reading, {} of {}", bytes(read.load(Relaxed)), bytes(size));
-    let load = || Profile::load_file(&file, ByteCounter(&file, &read));
+    let text = |time: Duration| match read.load(Relaxed) {
+        read if read == size => format!("reading, {} s", time.as_secs()),
+        read => format!("reading, {} of {}", bytes(read), bytes(size)),
+    };
+    let load = || Profile::load_part(&file, ByteCounter(&file, &read), filter, usage);
     progress::showing(text, load).with_context(|| path.display().to_string())
 }
 

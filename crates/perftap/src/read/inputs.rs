@@ -11,7 +11,7 @@ use jiff::tz::TimeZone;
 use perftap_format::Joined;
 use perftap_format::history::{self, SegmentName};
 use perftap_report::display::{dates, units};
-use perftap_report::{ClockTime, Filter, Profile};
+use perftap_report::{ClockTime, Filter, IntervalUse, Profile};
 
 use super::{files, folders};
 
@@ -23,10 +23,10 @@ enum Input {
 
 /// Reads what `filter` needs of them. Its times of day become exact ones, since they could mean another
 /// day in the part that is read.
-pub fn load(paths: &[PathBuf], filter: &mut Filter) -> Result<Profile> {
+pub fn load(paths: &[PathBuf], filter: &mut Filter, usage: IntervalUse) -> Result<Profile> {
     match paths {
-        [] => files::load_file(&files::given_or_newest(None)?),
-        [path] if !path.is_dir() => files::load_file(path),
+        [] => files::load_file(&files::given_or_newest(None)?, filter, usage),
+        [path] if !path.is_dir() => files::load_file(path, filter, usage),
         _ => {
             let recordings = Joined::new(lists(paths, filter)?);
             let text = |time: Duration| format!("reading, {} s", time.as_secs());
@@ -37,7 +37,7 @@ pub fn load(paths: &[PathBuf], filter: &mut Filter) -> Result<Profile> {
 
 /// Reads a recording, or all of a folder.
 pub fn load_whole(path: &Path) -> Result<Profile> {
-    load(&[path.into()], &mut Filter::default())
+    load(&[path.into()], &mut Filter::default(), IntervalUse::All)
 }
 
 /// What [`Joined`] has to read of them.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use perftap_report::export::{BatchOptions, ProfileBatch};
 use perftap_report::render::{self, TextStyle};
-use perftap_report::{Filter, Metric, MyCode, Profile, Report, Selection};
+use perftap_report::{Filter, IntervalUse, Metric, MyCode, Profile, Report, Selection};
 
 use super::{files, fleet, inputs};
 use crate::terminal::say;
@@ -67,9 +67,9 @@ pub struct Filters {
 impl Filters {
     /// Reads as much of these files and folders as they need, as one profile. Without any, it reads the
     /// newest recording here.
-    pub fn load(&self, paths: &[PathBuf]) -> Result<Filtered> {
+    pub fn load(&self, paths: &[PathBuf], usage: IntervalUse) -> Result<Filtered> {
         let mut filter = self.filter();
-        let profile = inputs::load(paths, &mut filter)?;
+        let profile = inputs::load(paths, &mut filter, usage)?;
         self.filtered(profile, filter)
     }
 
@@ -79,7 +79,7 @@ impl Filters {
         let mut filter = self.filter();
         match fleet::load(paths, &mut filter, shown_labels)? {
             Some(profile) => self.filtered(profile, filter),
-            None => self.load(paths),
+            None => self.load(paths, IntervalUse::Sums),
         }
     }
 
@@ -137,23 +137,27 @@ impl Filtered {
         Ok(selection)
     }
 
-    /// Its profiles as a store takes them: of the chosen metric, or else of all the usual ones.
-    pub fn batch(
+    /// Gives `make` what its profiles for a store are made of: the chosen metric, or else all the usual
+    /// ones.
+    pub fn with_batch_inputs<T>(
         &self,
         interval: Duration,
         attributes: &[(String, String)],
-    ) -> Result<ProfileBatch> {
+        make: impl FnOnce(&Profile, &[Selection], &BatchOptions) -> T,
+    ) -> Result<T> {
         let mut selections = vec![self.select_for_export()?];
         let others = ProfileBatch::metrics(&self.profile).into_iter();
         for metric in others.filter(|&it| !self.is_metric_chosen && it != self.metric) {
             selections.push(self.select_pruned(metric)?);
         }
         let ((from, to), interval) = (selections[0].period(), interval.as_nanos() as u64);
-        Ok(ProfileBatch::new(
+        let made = make(
             &self.profile,
             &selections,
             &BatchOptions { period: from..to, interval, attributes },
-        ))
+        );
+        self.profile.check_file()?;
+        Ok(made)
     }
 }
 

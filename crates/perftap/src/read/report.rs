@@ -73,12 +73,12 @@ impl Report {
         self.code.canonicalize()?;
         let by = self.by.as_deref().map(|it| [it]);
         let loaded = match view.name {
-            _ if view.needs_events() => self.filters.load(&self.files)?,
+            _ if view.needs_events() => self.filters.load(&self.files, view.interval_use())?,
             "labels" => self.filters.load_sums(&self.files, by.as_ref().map(|it| &it[..]))?,
             "summary" => self.filters.load_sums(&self.files, Some(&views::SUMMARY_LABELS))?,
             _ => self.filters.load_sums(&self.files, Some(&[]))?,
         };
-        let selection = &loaded.select()?;
+        let selection = &progress::analysing(|| loaded.select())?;
         let brief = self.format == TableFormat::Text;
         let default = if brief { view.min_percent } else { 0.0 };
         let detail = Detail { min_percent: self.filters.min_percent.unwrap_or(default), brief };

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use perftap_report::display::units;
 use perftap_report::views::{self, Detail};
-use perftap_report::{Filter, Metric, Selection, render};
+use perftap_report::{Filter, IntervalUse, Metric, Selection, render};
 
 use crate::read::options::text_style;
 use crate::terminal::{quoted, say, shell_word};
@@ -42,7 +42,8 @@ pub fn show_recording(file: &Path, set_aside: Option<&Path>) -> Result<()> {
 /// Prints a recording's summary on standard error, and returns the options of the reports to read
 /// next.
 pub fn print_summary(recording: &Path) -> Result<Vec<Vec<String>>> {
-    let profile = crate::read::inputs::load_whole(recording)?;
+    let profile =
+        crate::read::inputs::load(&[recording.into()], &mut Filter::default(), IntervalUse::Sums)?;
     let selection = Selection::new(&profile, Metric::choose(&profile, None)?, &Filter::default())?;
     let report = views::summary(&selection, Detail { min_percent: 0.0, brief: true });
     render::text(&report, text_style(Some(io::stderr())), &mut io::stderr())?;

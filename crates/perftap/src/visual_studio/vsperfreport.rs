@@ -114,7 +114,8 @@ fn summarize(line: &CommandLine) -> Result<()> {
          counterpart"
     );
     let calls = line.has("calltrace").then(|| visual_studio::calltrace(&selection)).transpose()?;
-    save(line, &path, tables.chain(calls.map(|table| ("CallTrace", table))))
+    save(line, &path, tables.chain(calls.map(|table| ("CallTrace", table))))?;
+    Ok(profile.check_file()?)
 }
 
 fn wanted_summaries(line: &CommandLine, profile: &Profile) -> Result<Vec<&'static Summary>> {
@@ -156,6 +157,7 @@ fn diff(line: &CommandLine) -> Result<()> {
     let sides = [select(line, &profiles[0])?, select(line, &profiles[1])?];
     let comparison = Comparison::new(&sides[0], &sides[1], Some(Compare::Absolute))?;
     let table = visual_studio::diff(&comparison, by, column, threshold);
+    profiles.iter().try_for_each(Profile::check_file)?;
     save(line, Path::new(base), [("Diff", table)].into_iter())
 }
 

@@ -11,6 +11,7 @@ mod import_folded;
 mod import_perf;
 mod import_pprof;
 mod json_keys;
+mod large_recordings;
 mod made_up_hosts;
 mod manual;
 mod other_readers;

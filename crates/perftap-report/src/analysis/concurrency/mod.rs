@@ -13,12 +13,13 @@ mod what_if;
 
 use std::ops::Range;
 
+pub(crate) use crate::model::DurationStats;
 pub use bottleneck::{Bottleneck, BottleneckKind, bottleneck};
 pub use cpus::{CpuLanes, CpuSlice, Run};
 pub(crate) use goroutines::Parked;
 pub use path::{CriticalPath, Segment};
 use perftap_format::{Nanos, ThreadId};
-pub(crate) use stats::{DurationStats, WaitSummary, is_contention, ranked};
+pub(crate) use stats::{WaitSummary, is_contention, ranked};
 pub use utilization::{Usage, utilization};
 pub(crate) use what_if::{Gain, WhatIf};
 

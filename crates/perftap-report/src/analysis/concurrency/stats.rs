@@ -2,37 +2,13 @@
 
 use std::cmp::Reverse;
 use std::hash::Hash;
+use std::ops::Range;
 
 use perftap_format::{Nanos, ThreadId, WaitId};
 use rustc_hash::FxHashMap;
 
 use crate::Selection;
-use crate::model::{Interval, Lane, ThreadActivity, Wait, WaitReason};
-
-/// The count, sum and maximum of some durations.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct DurationStats {
-    pub(crate) count: u64,
-    pub(crate) time: Nanos,
-    pub(crate) longest: Nanos,
-}
-
-impl DurationStats {
-    pub(crate) fn of(time: Nanos) -> Self {
-        Self { count: 1, time, longest: time }
-    }
-
-    /// Saturates, because spans and transfers may overlap and so their sums are unbounded.
-    pub(crate) fn add(&mut self, other: Self) {
-        self.count = self.count.saturating_add(other.count);
-        self.time = self.time.saturating_add(other.time);
-        self.longest = self.longest.max(other.longest);
-    }
-
-    pub(crate) fn mean(&self) -> Nanos {
-        self.time / self.count.max(1)
-    }
-}
+use crate::model::{DurationStats, Interval, Lane, ThreadActivity, Wait, WaitReason};
 
 /// Sums the statistics by key, sorted by descending total time.
 pub(crate) fn ranked<K: Copy + Ord + Hash>(
@@ -71,7 +47,7 @@ pub(super) fn is_idle(wait: &Wait, interval: &Interval, lane: &Lane) -> bool {
 
 impl<'p> Selection<'p> {
     /// Visits each wait that the filters keep: its thread, its clipped interval, and whether it is
-    /// idle.
+    /// idle. Of a selection that is partly summed, that is a [share](Self::share_in_lanes) of them.
     pub(crate) fn for_each_wait(&self, mut visit: impl FnMut(ThreadId, Interval, WaitId, bool)) {
         let (schedule, range) = (&self.profile.schedule, self.range());
         for (thread, lane) in self.lanes() {
@@ -85,6 +61,17 @@ impl<'p> Selection<'p> {
         }
     }
 
+    /// The share of the selected threads' time whose intervals were read, rather than summed.
+    pub(crate) fn share_in_lanes(&self) -> f64 {
+        let summed: u64 = self.lanes().map(|it| it.1.summed_time(&self.range())).sum();
+        1.0 - summed as f64 / self.times().total().max(1) as f64
+    }
+
+    /// The periods of the time range in which each interval is known.
+    pub(crate) fn periods_in_lanes(&self) -> Vec<Range<Nanos>> {
+        self.profile.schedule.summed.as_ref().map_or(vec![self.range()], |it| it.windows.clone())
+    }
+
     /// The statistics of each wait that occurs in the selection.
     pub(crate) fn waits(&self) -> Vec<WaitSummary<'p>> {
         let waits = &self.profile.schedule.waits;
@@ -92,6 +79,10 @@ impl<'p> Selection<'p> {
         self.for_each_wait(|_, interval, id, idle| {
             sums[id.index()][usize::from(idle)].add(DurationStats::of(interval.length()))
         });
+        let summed = self.profile.schedule.summed.iter().flat_map(|it| &it.by_wait);
+        for (&(id, _), &stats) in summed.filter(|it| self.scope.has_process(it.0.1)) {
+            sums[id.index()][usize::from(waits[id.index()].reason.is_idle())].add(stats);
+        }
         let both = |(wait, sums): (_, [DurationStats; 2])| {
             [false, true].map(|idle| WaitSummary { wait, idle, stats: sums[usize::from(idle)] })
         };

@@ -90,7 +90,7 @@ fn collected_periods(schedule: &Schedule, range: &Range<Nanos>) -> Vec<Range<Nan
     for lane in schedule.threads().map(|thread| schedule.lane(thread)) {
         let (times, Range { mut start, end }) = (lane.times(range), lane.lifetime());
         if times[ThreadActivity::Paused] + times[ThreadActivity::Lost] > 0 {
-            for hole in lane.intervals(range).filter(|it| it.activity >= ThreadActivity::Paused) {
+            for hole in lane.intervals(range).filter(|it| it.is_hole()) {
                 periods.push(std::mem::replace(&mut start, hole.end)..hole.start);
             }
         }

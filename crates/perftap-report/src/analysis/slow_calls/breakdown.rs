@@ -58,7 +58,9 @@ pub(super) fn parts_of(selection: &Selection, calls: &[&Call]) -> Vec<Parts> {
         return parts;
     }
     let mut samples = FxHashMap::<ThreadId, Vec<_>>::default();
-    profile.samples.for_each(|time, thread, leaf_stack, weight| {
+    let extent =
+        calls.iter().map(|it| it.period()).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+    profile.samples.for_each_in(extent.unwrap_or_default(), |time, thread, leaf_stack, weight| {
         if by_thread.contains_key(&thread) {
             samples.entry(thread).or_default().push((time, leaf_stack, weight));
         }

@@ -30,6 +30,14 @@ impl Intervals {
         start..if interval == self.last { self.period.end } else { start + self.length }
     }
 
+    /// Divides all time at the starts of intervals, into at most this many parts.
+    pub(super) fn parts(&self, count: u64) -> Vec<Range<Nanos>> {
+        let step = u64::from(self.last + 1).div_ceil(count.max(1)) as usize;
+        let starts = (0..=self.last).step_by(step).skip(1).map(|it| self.period(it).start);
+        let edges = Vec::from_iter([0].into_iter().chain(starts).chain([Nanos::MAX]));
+        edges.array_windows().map(|&[start, end]| start..end).collect()
+    }
+
     fn at(&self, time: Nanos) -> u32 {
         (time.saturating_sub(self.period.start) / self.length).min(self.last.into()) as u32
     }
@@ -55,8 +63,10 @@ pub(super) struct Cost {
 }
 
 /// The costs of each sample type: one, or the objects and bytes that were allocated and that are in use.
+/// Only a heap's are not limited to the `period`.
 pub(super) fn of(
     selection: &Selection,
+    period: Range<Nanos>,
     intervals: &Intervals,
     owner_of: impl Fn(ThreadId) -> u32,
 ) -> Vec<Vec<Cost>> {
@@ -64,7 +74,7 @@ pub(super) fn of(
         return of_heap(selection, intervals, owner_of).into();
     }
     let mut sums = FxHashMap::<_, u64>::default();
-    selection.for_each_charge(|it| {
+    selection.for_each_charge_in(&selection.scope.narrowed(period), |it| {
         intervals.spread(it.time, it.length, it.weight, |interval, value| {
             *sums.entry((interval, owner_of(it.thread), it.node)).or_default() += value
         })

@@ -8,6 +8,7 @@ mod pyroscope;
 mod resource;
 mod stacks;
 
+use std::io::{self, Write};
 use std::ops::Range;
 
 use perftap_format::{Nanos, ThreadId};
@@ -16,6 +17,7 @@ use self::costs::{Cost, Intervals};
 use self::interner::Interner;
 use self::model::{IntervalProfile, Sample, SampleType};
 pub use self::model::{ProfileBatch, Request};
+use self::otlp::RequestEncoder;
 use self::stacks::{StackBuilder, StackInfo};
 use crate::display::escape::printable;
 use crate::model::PseudoFrame;
@@ -50,22 +52,33 @@ impl ProfileBatch {
 
     /// `selections` are of `profile`, each in another metric.
     pub fn new(profile: &Profile, selections: &[Selection], options: &BatchOptions) -> Self {
-        let intervals = Intervals::new(options.period.clone(), options.interval);
-        let mut resources = Interner::default();
-        let defaults = resource::defaults(profile, options.attributes);
-        let attributes = |it| resources.add(resource::attributes(it, &defaults));
-        let of_process: Vec<_> = profile.processes.iter().map(attributes).collect();
-        let mut builder = Builder {
-            stacks: StackBuilder::new(&profile.code),
-            batch: Self { resources: resources.into_items(), ..Self::default() },
-            of_process,
-            intervals,
+        let mut builder = Builder::new(profile, options);
+        builder.add_all(selections, 0..Nanos::MAX);
+        Self { code: builder.stacks.finish(), ..builder.batch }
+    }
+
+    /// Writes the OTLP request of all that [`new`](Self::new) would hold, a few intervals at a time.
+    pub fn write_otlp(
+        profile: &Profile,
+        selections: &[Selection],
+        options: &BatchOptions,
+        out: &mut impl Write,
+    ) -> io::Result<()> {
+        const SAMPLES_PER_PART: u64 = 1 << 19;
+        let (mut builder, mut request) =
+            (Builder::new(profile, options), RequestEncoder::default());
+        // What is in use follows from all earlier allocations.
+        let parts = match selections.iter().any(|it| it.metric.is_of_heap()) {
+            true => 1,
+            false => selections.iter().map(|it| it.samples).sum::<u64>() / SAMPLES_PER_PART,
         };
-        selections.iter().for_each(|it| builder.add(it));
-        let Builder { stacks, mut batch, .. } = builder;
-        batch.code = stacks.finish();
-        batch.sort();
-        batch
+        for period in builder.intervals.parts(parts) {
+            builder.add_all(selections, period);
+            let Builder { batch, stacks, .. } = &mut builder;
+            request.write_profiles(batch, stacks.strings(), 0..batch.sample_count(), out)?;
+            (batch.types, batch.profiles) = Default::default();
+        }
+        request.finish(&builder.stacks.finish(), out).map(drop)
     }
 }
 
@@ -77,8 +90,26 @@ struct Builder<'p> {
     intervals: Intervals,
 }
 
-impl Builder<'_> {
-    fn add(&mut self, selection: &Selection) {
+impl<'p> Builder<'p> {
+    fn new(profile: &'p Profile, options: &BatchOptions) -> Self {
+        let mut resources = Interner::default();
+        let defaults = resource::defaults(profile, options.attributes);
+        let attributes = |it| resources.add(resource::attributes(it, &defaults));
+        let of_process: Vec<_> = profile.processes.iter().map(attributes).collect();
+        Self {
+            stacks: StackBuilder::new(&profile.code),
+            batch: ProfileBatch { resources: resources.into_items(), ..ProfileBatch::default() },
+            of_process,
+            intervals: Intervals::new(options.period.clone(), options.interval),
+        }
+    }
+
+    fn add_all(&mut self, selections: &[Selection], period: Range<Nanos>) {
+        selections.iter().for_each(|it| self.add(it, period.clone()));
+        self.batch.sort();
+    }
+
+    fn add(&mut self, selection: &Selection, period: Range<Nanos>) {
         let profile = selection.profile;
         let mut owners = Interner::default();
         let owner = |it: &crate::model::Thread| {
@@ -88,7 +119,7 @@ impl Builder<'_> {
         let (owners, owner_of) = (owners.into_items(), |id: ThreadId| of_thread[id.index()]);
         let totals = costs::totals(selection, &self.intervals, &self.of_process);
         let mut infos = vec![None; selection.stacks.links.len()];
-        let tables = costs::of(selection, &self.intervals, owner_of);
+        let tables = costs::of(selection, period, &self.intervals, owner_of);
         for (sample_type, mut costs) in sample_types(selection).into_iter().zip(tables) {
             let (kind, key) =
                 (self.batch.types.len(), |it: &Cost| (it.interval, owners[it.owner as usize].0));

@@ -1,27 +1,38 @@
 //! A batch as an OTLP request.
 
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 use std::ops::Range;
 
 use prost::Message;
+use rustc_hash::FxHashMap;
 
 use super::interner::Interner;
-use super::model::{Part, ProfileBatch, Request};
+use super::model::{Code, Part, ProfileBatch, Request, SampleType};
 use crate::proto::otlp::*;
 use crate::proto::pprof::EXPORTED_LIMIT;
 
 #[derive(PartialEq, Eq, Hash)]
-enum Value<'b> {
-    Text(&'b str),
+enum Value {
+    Text(String),
     Number(u64),
 }
 
 /// What a request uses. An index in it is one more than the number in these tables.
 #[derive(Default)]
-struct Dictionary<'b> {
-    strings: Interner<&'b str>,
-    attributes: Interner<(String, Value<'b>)>,
+struct Dictionary {
+    strings: Interner<String>,
+    attributes: Interner<(String, Value)>,
     stacks: Interner<u32>,
+    /// The attribute for each thread name.
+    thread_names: FxHashMap<u32, Option<i32>>,
+}
+
+/// Writes a request in parts. Concatenated protobuf messages are merged when they are parsed.
+#[derive(Default)]
+pub(super) struct RequestEncoder {
+    dictionary: Dictionary,
+    profiles: u64,
 }
 
 fn index(number: u32) -> i32 {
@@ -35,19 +46,35 @@ fn text(value: &str) -> Option<AnyValue> {
 impl ProfileBatch {
     /// An `ExportProfilesServiceRequest` with a range of its samples.
     pub fn otlp(&self, samples: Range<usize>) -> Request {
-        let (mut dictionary, mut by_resource) =
-            (Dictionary::default(), BTreeMap::<_, Vec<_>>::new());
-        for part in self.parts(samples) {
+        let (mut request, mut body) = (RequestEncoder::default(), Vec::new());
+        let written = request.write_profiles(self, &self.code.strings, samples, &mut body);
+        let profiles = written.and_then(|()| request.finish(&self.code, &mut body));
+        Request { profiles: profiles.expect("a vector takes any number of bytes"), body }
+    }
+}
+
+impl RequestEncoder {
+    /// `strings` are those of the code that will be given to [`finish`](Self::finish).
+    pub(super) fn write_profiles(
+        &mut self,
+        batch: &ProfileBatch,
+        strings: &[String],
+        samples: Range<usize>,
+        out: &mut impl Write,
+    ) -> io::Result<()> {
+        let mut by_resource = BTreeMap::<_, Vec<_>>::new();
+        for part in batch.parts(samples) {
+            let (resource, kind) = (part.profile.resource, &batch.types[part.profile.kind]);
             by_resource
-                .entry(part.profile.resource)
+                .entry(resource)
                 .or_default()
-                .push(dictionary.profile(self, part));
+                .push(self.dictionary.profile(kind, strings, part));
+            self.profiles += 1;
         }
-        let profiles = by_resource.values().map(|it| it.len() as u64).sum();
         let of_resource = |(resource, profiles): (u32, _)| {
             let attribute =
                 |(key, value): &(String, String)| KeyValue { key: key.clone(), value: text(value) };
-            let attributes = self.resources[resource as usize].iter().map(attribute).collect();
+            let attributes = batch.resources[resource as usize].iter().map(attribute).collect();
             let scope = InstrumentationScope {
                 name: "perftap".into(),
                 version: env!("CARGO_PKG_VERSION").into(),
@@ -57,45 +84,52 @@ impl ProfileBatch {
                 scope_profiles: vec![ScopeProfiles { scope: Some(scope), profiles }],
             }
         };
-        let mut resource_profiles: Vec<_> = by_resource.into_iter().map(of_resource).collect();
-        // Pyroscope refuses a request that has none.
-        resource_profiles.resize(resource_profiles.len().max(1), ResourceProfiles::default());
+        let resource_profiles = by_resource.into_iter().map(of_resource).collect();
+        out.write_all(
+            &ExportProfilesServiceRequest { resource_profiles, dictionary: None }.encode_to_vec(),
+        )
+    }
+
+    /// Returns the number of its profiles.
+    pub(super) fn finish(self, code: &Code, out: &mut impl Write) -> io::Result<u64> {
         let request = ExportProfilesServiceRequest {
-            resource_profiles,
-            dictionary: Some(dictionary.finish(self)),
+            // Pyroscope refuses a request that has none.
+            resource_profiles: Vec::from_iter((self.profiles == 0).then(ResourceProfiles::default)),
+            dictionary: Some(self.dictionary.finish(code)),
         };
-        Request { body: request.encode_to_vec(), profiles }
+        out.write_all(&request.encode_to_vec()).map(|()| self.profiles)
     }
 }
 
-impl<'b> Dictionary<'b> {
-    fn string(&mut self, text: &'b str) -> i32 {
-        if text.is_empty() { 0 } else { index(self.strings.add(text)) }
+impl Dictionary {
+    fn string(&mut self, text: &str) -> i32 {
+        if text.is_empty() { 0 } else { index(self.strings.add(text.into())) }
     }
 
     /// `None` for an empty text.
-    fn attribute(&mut self, key: impl Into<String>, value: Value<'b>) -> Option<i32> {
-        (value != Value::Text("")).then(|| index(self.attributes.add((key.into(), value))))
+    fn attribute(&mut self, key: &str, text: &str) -> Option<i32> {
+        (!text.is_empty())
+            .then(|| index(self.attributes.add((key.into(), Value::Text(text.into())))))
     }
 
-    fn value_type(&mut self, (name, unit): (&'b str, &'b str)) -> Option<ValueType> {
+    fn value_type(&mut self, (name, unit): (&str, &str)) -> Option<ValueType> {
         Some(ValueType { type_strindex: self.string(name), unit_strindex: self.string(unit) })
     }
 
-    fn profile(&mut self, batch: &'b ProfileBatch, part: Part<'b>) -> Profile {
-        let kind = &batch.types[part.profile.kind];
-        let figures = part
-            .quality
-            .iter()
-            .map(|it| (format!("perftap.quality.{}", it.0), Value::Number(it.1)));
-        let attributes = figures.chain([("perftap.notices".into(), Value::Text(&kind.notices))]);
-        let attribute_indices =
-            attributes.filter_map(|(key, value)| self.attribute(key, value)).collect();
+    fn profile(&mut self, kind: &SampleType, strings: &[String], part: Part) -> Profile {
+        let figure = |&(key, value): &(&str, u64)| {
+            index(self.attributes.add((format!("perftap.quality.{key}"), Value::Number(value))))
+        };
+        let mut attribute_indices: Vec<_> = part.quality.iter().map(figure).collect();
+        attribute_indices.extend(self.attribute("perftap.notices", &kind.notices));
         let sample = |it: &super::model::Sample| {
-            let name = Value::Text(&batch.code.strings[it.thread_name as usize]);
+            let name = self.thread_names.get(&it.thread_name).copied().unwrap_or_else(|| {
+                let name = self.attribute("thread.name", &strings[it.thread_name as usize]);
+                *self.thread_names.entry(it.thread_name).or_insert(name)
+            });
             Sample {
                 stack_index: index(self.stacks.add(it.stack)),
-                attribute_indices: Vec::from_iter(self.attribute("thread.name", name)),
+                attribute_indices: Vec::from_iter(name),
                 values: vec![it.value as i64],
             }
         };
@@ -111,7 +145,7 @@ impl<'b> Dictionary<'b> {
         }
     }
 
-    fn finish(mut self, ProfileBatch { code, .. }: &'b ProfileBatch) -> ProfilesDictionary {
+    fn finish(mut self, code: &Code) -> ProfilesDictionary {
         let [mut locations, mut functions, mut mappings] = [(); 3].map(|()| Interner::default());
         let stack_table = table(std::mem::take(&mut self.stacks), |it| Stack {
             location_indices: code.stacks[it as usize]
@@ -125,7 +159,7 @@ impl<'b> Dictionary<'b> {
                 function_index: index(functions.add(function)),
                 line: line.into(),
             };
-            let frame_type = Value::Text(location.frame_type.unwrap_or(""));
+            let frame_type = location.frame_type.unwrap_or("");
             Location {
                 mapping_index: location.mapping.map_or(0, |it| index(mappings.add(it))),
                 address: location.address,
@@ -144,7 +178,7 @@ impl<'b> Dictionary<'b> {
         });
         let mapping_table = table(mappings, |it| {
             let mapping = &code.mappings[it as usize];
-            let build_id = Value::Text(string(mapping.build_id));
+            let build_id = string(mapping.build_id);
             Mapping {
                 memory_limit: EXPORTED_LIMIT,
                 filename_strindex: self.string(string(mapping.path)),
@@ -153,23 +187,22 @@ impl<'b> Dictionary<'b> {
                 ),
             }
         });
-        let attributes = self.attributes.into_items();
-        // The keys are borrowed for less long than the rest.
-        let mut strings: Interner<&str> = self.strings;
-        let attribute_table = attributes.iter().map(|(key, value)| KeyValueAndUnit {
-            key_strindex: index(strings.add(key)),
-            value: match *value {
-                Value::Text(value) => text(value),
-                Value::Number(value) => {
-                    Some(AnyValue { string_value: None, int_value: Some(value as i64) })
-                }
-            },
-        });
+        let mut strings = self.strings;
+        let attribute_table =
+            self.attributes.into_items().into_iter().map(|(key, value)| KeyValueAndUnit {
+                key_strindex: index(strings.add(key)),
+                value: match value {
+                    Value::Text(value) => text(&value),
+                    Value::Number(value) => {
+                        Some(AnyValue { string_value: None, int_value: Some(value as i64) })
+                    }
+                },
+            });
         ProfilesDictionary {
             attribute_table: std::iter::once(KeyValueAndUnit::default())
                 .chain(attribute_table)
                 .collect(),
-            string_table: table(strings, String::from),
+            string_table: table(strings, |it| it),
             link_table: vec![Link { trace_id: vec![0; 16], span_id: vec![0; 8] }],
             mapping_table,
             location_table,

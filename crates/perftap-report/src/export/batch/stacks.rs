@@ -52,6 +52,10 @@ impl<'p> StackBuilder<'p> {
         self.strings.index(text) as u32
     }
 
+    pub(super) fn strings(&self) -> &[String] {
+        &self.strings.all
+    }
+
     pub(super) fn add(&mut self, selection: &Selection, node: u32) -> StackInfo {
         let (code, truncated) = (self.code, PseudoFrame::Truncated.site());
         let mut sites: Vec<_> = selection.stacks.path(node).take(MAX_DEPTH + 1).collect();

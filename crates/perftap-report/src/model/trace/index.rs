@@ -113,7 +113,7 @@ impl TraceIndexer {
         thread.block.size += calls.size();
         self.threads[number] = thread;
         let (end, dropped, probe_cost) = (calls.end(), calls.dropped, calls.probe_cost);
-        let moves = match place.filter(|_| calls.is_large() && trace.file.is_some()) {
+        let moves = match place.filter(|_| calls.is_large()) {
             Some(place) => StoredMoves::InFile(place),
             None => StoredMoves::InMemory(Box::new(calls)),
         };

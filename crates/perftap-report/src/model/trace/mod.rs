@@ -4,17 +4,15 @@ mod index;
 mod walk;
 
 use std::borrow::Cow;
-use std::fs::File;
-use std::io;
 use std::ops::{AddAssign, Range};
-use std::sync::OnceLock;
+use std::sync::Arc;
 
-use perftap_format::{Calls, CallsReader, Nanos, RecordPlace, Skipped, ThreadId};
+use perftap_format::{Calls, Nanos, RecordPlace, Skipped, ThreadId};
 
 pub(crate) use self::index::{CallDistribution, TraceIndexer};
 pub(crate) use self::walk::CallVisitor;
 use self::walk::{CallState, CallWalker};
-use super::{CallCounter, LeafStacks};
+use super::{CallCounter, LeafStacks, RecordFile};
 
 /// The calls of a recording, with an index. They are decoded by each query that needs more than that.
 #[derive(Default)]
@@ -26,9 +24,7 @@ pub struct Trace {
     pub(crate) counters: Vec<CallCounter>,
     /// The calls of each traced frame, in all threads.
     pub(crate) distributions: Vec<CallDistribution>,
-    /// The recording, if records are read from it again, and why that has failed.
-    pub(crate) file: Option<File>,
-    failure: OnceLock<String>,
+    pub(crate) file: Option<Arc<RecordFile>>,
 }
 
 #[derive(Default)]
@@ -102,12 +98,6 @@ impl Trace {
         costs.get(costs.len() / 2).copied().unwrap_or(0)
     }
 
-    /// Fails if a query has missed calls, since the recording could not be read again.
-    pub fn check_file(&self) -> io::Result<()> {
-        let error = |why| io::Error::other(format!("cannot read the recording again: {why}"));
-        self.failure.get().map_or(Ok(()), |why| Err(error(why)))
-    }
-
     /// Replays the part of some records that is in a period. They begin at a checkpoint. If they are
     /// the thread's last, its open calls end at `thread_end`.
     pub(crate) fn walk(
@@ -162,7 +152,7 @@ impl Trace {
 
     /// Returns false if the walk has ended before the records do.
     fn replay(&self, records: &[CallRecord], walker: &mut CallWalker<impl CallVisitor>) -> bool {
-        let mut reader = self.file.as_ref().map(CallsReader::new);
+        let mut reader = self.file.as_ref().map(|it| it.reader());
         records.iter().all(|record| {
             let moves = match (&record.moves, &mut reader) {
                 (StoredMoves::InMemory(moves), _) => Ok(Cow::Borrowed(&**moves)),
@@ -172,7 +162,7 @@ impl Trace {
             match moves {
                 Ok(moves) => walker.replay(&moves, |stack| self.leaf_stacks.of(stack)),
                 Err(error) => {
-                    self.failure.get_or_init(|| error.to_string());
+                    self.file.iter().for_each(|it| it.note_failure(&error));
                     walker.finish(walker.state.time);
                     false
                 }

@@ -8,7 +8,7 @@ mod waits;
 use perftap_format::{Nanos, ThreadId};
 
 use super::{Metric, Scope};
-use crate::model::Profile;
+use crate::model::{Profile, UseIndex};
 
 /// Cost on one stack of one thread.
 #[derive(Clone, Copy)]
@@ -27,9 +27,41 @@ pub(crate) struct Charge {
     pub(crate) sampled: bool,
 }
 
+/// A part of a sum of costs. What the file's index has summed comes twice: by stack, and by thread.
+pub(crate) enum Summand {
+    Charge(Charge),
+    OfStack { leaf_stack: u32, weight: u64 },
+    OfThread { thread: ThreadId, weight: u64, count: u64 },
+}
+
 impl Metric {
-    /// Visits all cost within the scope, by the profile's leaf stacks.
+    /// Visits all cost within the scope, by the profile's leaf stacks. Waits that were
+    /// [summed](crate::IntervalUse::Sums) are charged to some thread of their process.
     pub(crate) fn charges(self, profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
+        self.charges_besides(UseIndex::Never, profile, scope, &mut visit);
+        waits::summed_charges(self, profile, scope, visit);
+    }
+
+    /// Like [`charges`](Self::charges), for a caller that keeps every stack and needs no times. It reads
+    /// far less of a large recording.
+    pub(crate) fn summands(self, profile: &Profile, scope: &Scope, mut visit: impl FnMut(Summand)) {
+        let has_blocks = self.is_of_samples() && scope.has_all_threads();
+        let index = if has_blocks { UseIndex::Blocks } else { UseIndex::Never };
+        self.charges_besides(index, profile, scope, |it| visit(Summand::Charge(it)));
+        if has_blocks {
+            samples::block_summands(self, profile, scope, &mut visit);
+        }
+        waits::summands(self, profile, scope, visit);
+    }
+
+    /// The charges that are neither in these parts of the samples' index, nor summed waits.
+    pub(super) fn charges_besides(
+        self,
+        index: UseIndex,
+        profile: &Profile,
+        scope: &Scope,
+        mut visit: impl FnMut(Charge),
+    ) {
         if self.is_traced() {
             calls::charges(self, profile, scope, visit);
         } else if self.is_of_heap() {
@@ -41,7 +73,7 @@ impl Metric {
         } else if self.is_timed() {
             waits::charges(self, profile, scope, visit);
         } else {
-            samples::charges(self, profile, scope, &mut visit);
+            samples::charges(self, index, profile, scope, &mut visit);
             if self != Self::Samples {
                 samples::gap_charges(profile, scope, visit);
             }

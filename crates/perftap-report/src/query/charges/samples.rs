@@ -1,16 +1,17 @@
 //! The metrics of samples, and of the gaps in which none were taken.
 
-use super::Charge;
-use crate::model::Profile;
+use super::{Charge, Summand};
+use crate::model::{Profile, UseIndex};
 use crate::query::{Metric, Scope};
 
 pub(super) fn charges(
     metric: Metric,
+    index: UseIndex,
     profile: &Profile,
     scope: &Scope,
     mut visit: impl FnMut(Charge),
 ) {
-    profile.samples.for_each_in(scope.from..scope.to, |time, thread, node, weight| {
+    profile.samples.for_each_besides(index, scope.from..scope.to, |time, thread, node, weight| {
         if scope.has_thread(thread) {
             let weight = if metric == Metric::Samples { 1 } else { weight };
             visit(Charge { time, thread, node, length: 0, weight, count: 1, sampled: true });
@@ -20,6 +21,24 @@ pub(super) fn charges(
     {
         let weight = if metric == Metric::Samples { count } else { weight };
         visit(Charge { time: 0, thread, node, length: 0, weight, count, sampled: true });
+    }
+}
+
+pub(super) fn block_summands(
+    metric: Metric,
+    profile: &Profile,
+    scope: &Scope,
+    mut visit: impl FnMut(Summand),
+) {
+    let cost = |count: u32, weight| if metric == Metric::Samples { count.into() } else { weight };
+    for block in profile.samples.blocks_in(scope.from..scope.to) {
+        for it in &block.stacks {
+            visit(Summand::OfStack { leaf_stack: it.id, weight: cost(it.count, it.weight) });
+        }
+        for it in &block.threads {
+            let (weight, count) = (cost(it.count, it.weight), it.count.into());
+            visit(Summand::OfThread { thread: it.id, weight, count });
+        }
     }
 }
 

@@ -2,8 +2,8 @@
 
 use perftap_format::GapCause;
 
-use super::{Charge, samples};
-use crate::model::{Profile, ThreadActivity};
+use super::{Charge, Summand, samples};
+use crate::model::{Profile, ThreadActivity, UseIndex};
 use crate::query::{Metric, Scope};
 
 pub(super) fn charges(
@@ -41,6 +41,48 @@ pub(super) fn charges(
     }
 }
 
+pub(super) fn summed_charges(
+    metric: Metric,
+    profile: &Profile,
+    scope: &Scope,
+    mut visit: impl FnMut(Charge),
+) {
+    let Some(summed) = profile.schedule.summed.as_ref().filter(|_| metric.is_timed()) else {
+        return;
+    };
+    let mut threads = vec![None; profile.processes.len()];
+    for thread in profile.schedule.threads().filter(|&it| scope.has_thread(it)) {
+        threads[profile.threads[thread.index()].process.index()].get_or_insert(thread);
+    }
+    let (time, length) = (scope.from, scope.to.min(profile.duration) - scope.from);
+    for (&(wait, process), stats) in &summed.by_wait {
+        let wait = profile.schedule.wait(wait);
+        if let Some(thread) = threads[process.index()].filter(|_| metric.counts(wait.activity)) {
+            let (node, weight, count) = (wait.stack.leaf_stack, stats.time, stats.count);
+            visit(Charge { time, length, thread, node, weight, count, sampled: true });
+        }
+    }
+}
+
+pub(super) fn summands(
+    metric: Metric,
+    profile: &Profile,
+    scope: &Scope,
+    mut visit: impl FnMut(Summand),
+) {
+    let Some(summed) = profile.schedule.summed.as_ref().filter(|_| metric.is_timed()) else {
+        return;
+    };
+    summed_charges(metric, profile, scope, |it| {
+        visit(Summand::OfStack { leaf_stack: it.node, weight: it.weight })
+    });
+    for (&(thread, activity), &(count, weight)) in &summed.by_thread {
+        if scope.has_thread(thread) && metric.counts(activity) {
+            visit(Summand::OfThread { thread, weight, count });
+        }
+    }
+}
+
 /// Distributes each thread's running time, which is known exactly, over its samples.
 fn running_charges(profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
     let (schedule, range) = (&profile.schedule, scope.from..scope.to);
@@ -50,10 +92,10 @@ fn running_charges(profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charg
     };
     // For each thread: the time left to distribute, and the weight of the remaining samples.
     let mut left: Vec<_> = schedule.threads().map(|thread| (running(thread), 0)).collect();
-    samples::charges(Metric::Cpu, profile, scope, |sample| {
+    samples::charges(Metric::Cpu, UseIndex::Never, profile, scope, |sample| {
         left[sample.thread.index()].1 += sample.weight
     });
-    samples::charges(Metric::Cpu, profile, scope, |sample| {
+    samples::charges(Metric::Cpu, UseIndex::Never, profile, scope, |sample| {
         let (time, weights) = &mut left[sample.thread.index()];
         let weight =
             (u128::from(*time) * u128::from(sample.weight) / u128::from(*weights).max(1)) as u64;

@@ -35,7 +35,7 @@ pub fn cores<'p>(selection: &Selection<'p>) -> Report<'p> {
     let (mut threads, mut cores) = (Vec::new(), Vec::<SwitchStats>::new());
     for (thread, lane) in selection.lanes() {
         let mut own = SwitchStats::default();
-        let mut last_cpu = lane.intervals(&(0..range.start)).rev().find_map(|it| it.cpu());
+        let mut last_cpu = lane.intervals(&(0..range.start)).rev().find_map(|it| it.last_cpu());
         let mut intervals = lane.intervals(&range).peekable();
         while let Some(interval) = intervals.next() {
             let Some(cpu) = interval.cpu() else { continue };

@@ -30,7 +30,7 @@ impl Sums {
             samples: vec![Vec::new(); profile.threads.len()],
             hits: FxHashMap::default(),
         };
-        profile.samples.for_each(|time, thread, leaf_stack, _| {
+        profile.samples.for_each_in(selection.range(), |time, thread, leaf_stack, _| {
             sums.samples[thread.index()].push((time, leaf_stack))
         });
         sums.samples.iter_mut().for_each(|samples| samples.sort_unstable());

@@ -226,7 +226,9 @@ impl Verdict<'_, '_> {
         let barriers = self.selection.waits_by(|thread, _, wait, _| {
             (wait.reason == WaitReason::Barrier && is_member(thread)).then_some(wait.resource)
         });
-        let (time, times) = (barriers.iter().map(|it| it.1.time).sum(), self.selection.times());
+        let (time, times) =
+            (barriers.iter().map(|it| it.1.time).sum::<u64>(), self.selection.times());
+        let time = (time as f64 / self.selection.share_in_lanes()) as u64;
         let share =
             percent(time, time + times[ThreadActivity::Running] + times[ThreadActivity::Preempted]);
         let name = barriers.first()?.0.map(|it| self.selection.profile.schedule.resource_name(it));

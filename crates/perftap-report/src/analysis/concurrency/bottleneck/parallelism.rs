@@ -8,10 +8,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::BottleneckKind;
 use super::siblings::{ForkEvidence, finished_siblings, holds_up_next_job, woken_by};
-use crate::Selection;
 use crate::analysis::concurrency::{DurationStats, ranked, slice_edges};
 use crate::display::units::percent;
 use crate::model::{FunctionKey, OwnPath, OwnPaths, ThreadActivity, WaitReason};
+use crate::{Profile, Selection};
 
 /// The number of moments at which the threads are examined.
 const MOMENTS: usize = 1000;
@@ -240,7 +240,8 @@ impl<'p> LoneFunction<'_, 'p> {
     fn barriers(&self) -> usize {
         // A runtime's brief safepoints are barriers too.
         let range = self.selection.range();
-        let min_time = (range.end - range.start) / BARRIER_DIVISOR;
+        let read_time = (range.end - range.start) as f64 * self.selection.share_in_lanes();
+        let min_time = read_time as u64 / BARRIER_DIVISOR;
         let barriers = self.selection.waits_by(|thread, _, wait, _| {
             (wait.reason == WaitReason::Barrier).then_some((thread, wait.stack.leaf_stack))
         });
@@ -256,9 +257,11 @@ impl<'p> LoneFunction<'_, 'p> {
 
 fn samples_in(selection: &Selection, function: FunctionKey) -> Vec<(ThreadId, Nanos)> {
     let (mut paths, mut samples) = (OwnPaths::new(selection.profile), Vec::new());
-    selection.profile.samples.for_each_in(selection.range(), |time, thread, leaf_stack, _| {
-        samples.extend(paths.of(leaf_stack).has(function).then_some((thread, time)));
-    });
+    for period in selection.periods_in_lanes() {
+        selection.profile.samples.for_each_in(period, |time, thread, leaf_stack, _| {
+            samples.extend(paths.of(leaf_stack).has(function).then_some((thread, time)));
+        });
+    }
     samples.sort_unstable();
     samples
 }
@@ -283,10 +286,20 @@ fn workers(selection: &Selection, threads: &[ThreadId]) -> Vec<ThreadId> {
 }
 
 fn moments<'p>(selection: &Selection<'p>, workers: &[ThreadId]) -> Vec<Moment<'p>> {
-    let (profile, range) = (selection.profile, selection.range());
+    let periods = selection.periods_in_lanes();
+    let count = MOMENTS / periods.len();
+    periods.into_iter().flat_map(|it| moments_in(selection.profile, workers, it, count)).collect()
+}
+
+fn moments_in<'p>(
+    profile: &'p Profile,
+    workers: &[ThreadId],
+    range: Range<Nanos>,
+    count: usize,
+) -> Vec<Moment<'p>> {
     // Evenly spaced moments would fall into step with periodic work.
     let jitter = |index: usize| (index as f64 * (5f64.sqrt() - 1.0) / 2.0).fract();
-    let edges = slice_edges(&range, MOMENTS);
+    let edges = slice_edges(&range, count);
     let time = |(index, &[start, end]): (_, &[Nanos; 2])| {
         start + ((end - start) as f64 * jitter(index)) as u64
     };
@@ -304,7 +317,7 @@ fn moments<'p>(selection: &Selection<'p>, workers: &[ThreadId]) -> Vec<Moment<'p
             *known = (time, leaf_stack);
         }
     });
-    let (mut paths, mut is_seen) = (OwnPaths::new(profile), vec![false; MOMENTS]);
+    let (mut paths, mut is_seen) = (OwnPaths::new(profile), vec![false; count]);
     let mut moments = Vec::from_iter(times.iter().map(|&time| Moment {
         time,
         working: Vec::new(),

@@ -112,7 +112,8 @@ impl Verdict<'_, '_> {
                 timers += 1.0;
             }
         });
-        (timers * 1e9 > MAX_IDLE_TIMER_RATE * self.what_if.usage.collected as f64).then(|| {
+        let time = self.what_if.usage.collected as f64 * self.selection.share_in_lanes();
+        (timers * 1e9 > MAX_IDLE_TIMER_RATE * time).then(|| {
             format!("An event loop's timers fire often, and the waits of its tasks are not seen. {SPANS}")
         })
     }

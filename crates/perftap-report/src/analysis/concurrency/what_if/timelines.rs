@@ -6,11 +6,11 @@ use perftap_format::{Nanos, ThreadId};
 use rustc_hash::FxHashMap;
 
 use crate::Selection;
-use crate::model::{Interval, Profile, Schedule, ThreadActivity, WaitReason};
+use crate::analysis::concurrency::slice_edges;
+use crate::model::{Interval, Profile, Schedule, ThreadActivity, WINDOWS, WaitReason};
 
 /// Of a recording with more intervals than this, evenly spaced windows are replayed end to end.
 const MAX_INTERVALS: usize = 400_000;
-const WINDOWS: u64 = 16;
 /// A thread that waits again this soon after a timeout has only checked its condition.
 const MAX_CHECK: Nanos = 200_000;
 
@@ -36,7 +36,7 @@ pub(super) struct Timeline {
 impl Timelines {
     pub(super) fn of(selection: &Selection) -> Self {
         let (profile, schedule) = (selection.profile, &selection.profile.schedule);
-        let windows = windows(schedule, selection.range());
+        let windows = windows(schedule, selection.periods_in_lanes());
         let mut threads = Vec::from_iter(schedule.threads().map(|_| Timeline::default()));
         let mut length = 0;
         for window in &windows {
@@ -170,13 +170,21 @@ pub(super) fn is_timeout(interval: &Interval, schedule: &Schedule) -> bool {
     interval.waker.is_some_and(|it| schedule.waker(it).cause == perftap_format::Waker::Timer)
 }
 
-fn windows(schedule: &Schedule, range: Range<Nanos>) -> Vec<Range<Nanos>> {
-    let all: usize = schedule.threads().map(|it| schedule.lane(it).indices(&range).len()).sum();
+/// The middle of each period, or of equal parts of the only one.
+fn windows(schedule: &Schedule, mut periods: Vec<Range<Nanos>>) -> Vec<Range<Nanos>> {
+    let count = |period| schedule.threads().map(move |it| schedule.lane(it).indices(period).len());
+    let all: usize = periods.iter().flat_map(count).sum();
     if all <= MAX_INTERVALS {
-        return vec![range];
+        return periods;
     }
-    let period = (range.end - range.start) / WINDOWS;
-    let length = (period as f64 * MAX_INTERVALS as f64 / all as f64) as u64;
-    let start = |index| range.start + index * period + (period - length) / 2;
-    (0..WINDOWS).map(|index| start(index)..start(index) + length).collect()
+    if let [range] = &periods[..] {
+        periods =
+            slice_edges(range, WINDOWS).array_windows().map(|&[start, end]| start..end).collect();
+    }
+    let middle = |Range { start, end }: Range<Nanos>| {
+        let margin =
+            ((end - start) as f64 * (1.0 - MAX_INTERVALS as f64 / all as f64) / 2.0) as u64;
+        start + margin..end - margin
+    };
+    periods.into_iter().map(middle).collect()
 }

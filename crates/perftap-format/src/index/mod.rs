@@ -1,0 +1,33 @@
+//! The index of a large recording.
+//!
+//! After the first million samples or intervals, each batch of them has a chunk of its own, which
+//! the record before it announces. A *block* is a run of such chunks, and an index record after it
+//! holds its sums. A reader can use those, and decompress only the chunks that a query cuts or needs
+//! row by row. The index repeats what other records say, so any reader may ignore it.
+
+mod intervals;
+mod reader;
+mod samples;
+mod writer;
+
+pub use intervals::{IntervalIndex, ThreadTimes, WaitSum};
+pub use reader::{Entry, IndexedReader};
+pub use samples::{SampleChunk, SampleIndex, SampleSum};
+use serde::{Deserialize, Serialize};
+pub use writer::IndexLimits;
+pub(crate) use writer::Indexer;
+
+/// What an indexed chunk holds: one record of this kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Rows {
+    Samples,
+    Intervals,
+}
+
+/// A record of the index.
+pub(crate) enum IndexRecord {
+    /// The last record of its chunk.
+    NextChunk(Rows),
+    Samples(SampleIndex),
+    Intervals(IntervalIndex),
+}

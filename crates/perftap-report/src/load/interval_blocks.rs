@@ -1,0 +1,165 @@
+//! Chooses which blocks of a large recording's intervals are read, and which are taken by their sums.
+
+use std::io;
+use std::ops::Range;
+
+use perftap_format::index::IntervalIndex;
+use perftap_format::{Interval, Nanos, RecordPlace, RecordReader, contradicts_index};
+
+use super::lanes::LaneBuilder;
+use crate::model::{Profile, RecordFile, SummedIntervals, WINDOWS};
+
+/// With fewer windows than this in a time range, all of it is read.
+const MIN_WINDOWS: usize = WINDOWS / 2;
+
+/// Where a file has its intervals.
+#[derive(Default)]
+pub(super) struct IntervalBlocks {
+    sources: Vec<Source>,
+    has_blocks: bool,
+    /// Those of the last [`load`](Self::load), by index in `sources`.
+    read_blocks: Option<Vec<usize>>,
+}
+
+enum Source {
+    Record(RecordPlace),
+    Block(Block),
+}
+
+struct Block {
+    /// The time in which its summed intervals lie.
+    period: Range<Nanos>,
+    is_window: bool,
+    index: RecordPlace,
+    chunks: Vec<RecordPlace>,
+}
+
+/// A record to read.
+enum Part<'a> {
+    /// With the latest time that it may tell of.
+    Intervals(RecordPlace, Nanos),
+    Index(&'a Block),
+}
+
+enum Decoded {
+    Intervals(Vec<Interval>),
+    Index(IntervalIndex),
+}
+
+impl Block {
+    fn overlaps(&self, range: &Range<Nanos>) -> bool {
+        self.period.start < range.end && range.start < self.period.end
+    }
+
+    fn is_within(&self, range: &Range<Nanos>) -> bool {
+        range.start <= self.period.start && self.period.end <= range.end
+    }
+}
+
+impl IntervalBlocks {
+    pub(super) fn add_record(&mut self, place: RecordPlace) {
+        self.sources.push(Source::Record(place));
+    }
+
+    pub(super) fn add_block(
+        &mut self,
+        sums: &IntervalIndex,
+        index: RecordPlace,
+        chunks: Vec<RecordPlace>,
+    ) {
+        let (period, is_window) = (sums.first..sums.last, sums.is_window);
+        self.sources.push(Source::Block(Block { period, is_window, index, chunks }));
+        self.has_blocks = true;
+    }
+
+    pub(super) fn has_blocks(&self) -> bool {
+        self.has_blocks
+    }
+
+    fn blocks(&self) -> impl Iterator<Item = (usize, &Block)> + Clone {
+        self.sources.iter().enumerate().filter_map(|(number, source)| match source {
+            Source::Block(block) => Some((number, block)),
+            Source::Record(_) => None,
+        })
+    }
+
+    /// Builds the lanes for a time range. With `may_sum`, only the blocks that the range cuts are read,
+    /// and some windows.
+    pub(super) fn load(
+        &mut self,
+        profile: &mut Profile,
+        file: &RecordFile,
+        range: Range<Nanos>,
+        may_sum: bool,
+    ) -> io::Result<()> {
+        let windows = if may_sum { self.windows(&range) } else { Vec::new() };
+        let is_read = |(number, block): &(usize, &Block)| {
+            block.overlaps(&range)
+                && (windows.is_empty()
+                    || !block.is_within(&range)
+                    || windows.iter().any(|it| it.0 == *number))
+        };
+        let read_blocks = Vec::from_iter(self.blocks().filter(is_read).map(|it| it.0));
+        let has_all = |loaded: &Vec<usize>| {
+            windows.is_empty() && read_blocks.iter().all(|it| loaded.binary_search(it).is_ok())
+        };
+        if self.read_blocks.as_ref().is_some_and(has_all) && profile.schedule.summed.is_none() {
+            return Ok(());
+        }
+        let windows = Vec::from_iter(windows.into_iter().map(|it| it.1));
+        let mut summed =
+            (!windows.is_empty()).then(|| SummedIntervals::new(range.clone(), windows));
+        profile.schedule.lanes = Vec::new();
+        let mut lanes = LaneBuilder::default();
+        lanes.activities = profile.schedule.waits.iter().map(|it| it.activity).collect();
+        profile.threads.iter().for_each(|it| lanes.add_thread(it.start));
+        file.read_each(&self.parts(&read_blocks, profile.duration), read, |part, decoded| match (
+            part, decoded,
+        ) {
+            (_, Decoded::Intervals(rows)) => lanes.add_intervals(&rows),
+            (part, Decoded::Index(index)) => {
+                lanes.add_index(&index);
+                if matches!(part, Part::Index(block) if block.is_within(&range)) {
+                    summed.iter_mut().for_each(|it| it.add(&index));
+                }
+            }
+        })?;
+        (profile.schedule.lanes, profile.schedule.summed) = (lanes.finish(profile), summed);
+        self.read_blocks = Some(read_blocks);
+        Ok(())
+    }
+
+    /// Evenly spaced windows of a range, each with its index in `sources`; none if it has too few.
+    fn windows(&self, range: &Range<Nanos>) -> Vec<(usize, Range<Nanos>)> {
+        let is_usable = |it: &Block| it.is_window && it.is_within(range) && !it.period.is_empty();
+        let all = Vec::from_iter(
+            self.blocks().filter(|it| is_usable(it.1)).map(|it| (it.0, it.1.period.clone())),
+        );
+        let count = if all.len() < MIN_WINDOWS { 0 } else { all.len().min(WINDOWS) };
+        (0..count).map(|it| all[(2 * it + 1) * all.len() / (2 * count)].clone()).collect()
+    }
+
+    fn parts(&self, read_blocks: &[usize], duration: Nanos) -> Vec<Part<'_>> {
+        let mut parts = Vec::new();
+        for (number, source) in self.sources.iter().enumerate() {
+            match source {
+                Source::Record(place) => parts.push(Part::Intervals(*place, duration)),
+                Source::Block(block) if read_blocks.binary_search(&number).is_ok() => parts
+                    .extend(block.chunks.iter().map(|&it| Part::Intervals(it, block.period.end))),
+                Source::Block(block) => parts.push(Part::Index(block)),
+            }
+        }
+        parts
+    }
+}
+
+fn read(reader: &mut RecordReader, part: &Part) -> io::Result<Decoded> {
+    match *part {
+        Part::Index(block) => reader.interval_index(block.index).map(Decoded::Index),
+        Part::Intervals(place, latest) => {
+            let rows = Some(reader.intervals(place)?)
+                .filter(|rows| rows.iter().all(|it| it.end <= latest));
+            rows.map(Decoded::Intervals).ok_or_else(contradicts_index)
+        }
+    }
+}
