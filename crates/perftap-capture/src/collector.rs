@@ -73,6 +73,9 @@ pub trait Collector {
     /// batch.
     fn snapshot_threads(&mut self, _pid: u32) {}
 
+    /// Keeps the kernel from summing short waits from now on.
+    fn report_every_switch(&mut self) {}
+
     /// For each name, follows the next process that execs a program of that name, from its first
     /// instruction. Replaces the previous list. Returns false if the collector cannot do this.
     fn await_execs(&mut self, _names: &[&str]) -> bool {

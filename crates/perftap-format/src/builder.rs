@@ -326,5 +326,5 @@ macro_rules! data_records {
 
 data_records!(Gap CpuTime Rename Exit Switch Mark Span Readings LoggedEvent Notice Progress Coverage End);
 data_records!(Calls Skipped CounterOverflows HeapChanges Wrappers ObjectChanges Collections Throws);
-data_records!(EventUnit);
+data_records!(EventUnit SummedWaits);
 data_records!(Transfers CoreUse Throttling TransferCalls GoroutineWaits EstimatedTransfers);

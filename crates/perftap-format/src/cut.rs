@@ -59,6 +59,12 @@ fn from(start: Nanos, mut record: Record) -> Option<Record> {
         Record::Throws(all) => all.0.retain(|it| it.time >= start),
         Record::Intervals(rows) => rows.retain(|it| it.end > start),
         Record::Gap(it) if it.end >= start => it.weight = part(it.weight, it.start, it.end),
+        Record::SummedWaits(SummedWaits { start: from, end, waits, .. }) if *end >= start => {
+            for it in waits {
+                (it.time, it.count) =
+                    (part(it.time, *from, *end), part(it.count.into(), *from, *end) as u32);
+            }
+        }
         Record::CpuTime(it) if it.end >= start => {
             [it.total, it.system] = [it.total, it.system].map(|time| part(time, it.start, it.end));
         }
@@ -82,6 +88,7 @@ fn from(start: Nanos, mut record: Record) -> Option<Record> {
             | Record::TransferCalls(_)
             | Record::GoroutineWaits(_)
             | Record::EstimatedTransfers(_)
+            | Record::SummedWaits(_)
             | Record::Progress(_)
     );
     (!is_event || record.latest_time() >= start).then_some(record)

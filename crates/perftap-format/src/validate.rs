@@ -175,6 +175,14 @@ impl Validator {
                 _ => true,
             }),
             Record::Intervals(rows) => rows.iter().all(|it| self.is_valid_interval(it)),
+            Record::SummedWaits(it) => {
+                let is_defined = |it: &SummedWait| {
+                    it.wait.0 < defined.waits && it.waker.is_none_or(|id| id.0 < defined.wakers)
+                };
+                thread(it.thread)
+                    && valid_period(it.start, it.end)
+                    && it.waits.iter().all(is_defined)
+            }
             Record::ResourceName(it) => resource(it.resource),
             Record::Transfers(it) => transfers(it),
             Record::EstimatedTransfers(it) => {
@@ -250,6 +258,9 @@ impl Validator {
             }
             Record::GoroutineWaits(it) => {
                 return it.stacks.iter().try_for_each(|it| add(&mut self.weights, it.1));
+            }
+            Record::SummedWaits(it) => {
+                return it.waits.iter().try_for_each(|it| add(&mut self.weights, it.time));
             }
             Record::Gap(gap) => return add(&mut self.weights, gap.weight),
             Record::CpuTime(cpu) => return add(&mut self.cpu_time, cpu.total),

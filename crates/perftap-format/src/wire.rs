@@ -79,7 +79,7 @@ kinds! {
         14 Gap, 15 CpuTime, 16 Rename, 17 Exit, 18 Switch, 19 Mark, 20 Span, 21 Readings,
         22 LoggedEvent, 23 Notice, 24 Progress, 25 End,
         26 Resources, 27 Waits, 28 Wakers, 30 ResourceName, 31 Transfers, 32 CoreUse, 33 Throttling,
-        34 TransferCalls, 35 GoroutineWaits, 36 EstimatedTransfers,
+        34 TransferCalls, 35 GoroutineWaits, 36 EstimatedTransfers, 37 SummedWaits,
         40 Calls, 41 Skipped, 42 CounterOverflows, 50 HeapChanges, 51 Wrappers,
         60 ObjectChanges, 61 Collections, 62 Throws,
         70 Coverage, 71 EventUnit, 72 Segment, 80 WallClock, 81 Labels,

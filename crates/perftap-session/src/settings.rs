@@ -139,6 +139,8 @@ pub struct RecordOptions {
     pub command_lines: bool,
     /// Whether concurrency mode records every read and write, however often threads switch.
     pub all_io: bool,
+    /// Whether it records every context switch. `all_io` implies that.
+    pub all_switches: bool,
 }
 
 impl RecordOptions {
@@ -165,6 +167,7 @@ impl RecordOptions {
             all: self.all || changes.all,
             command_lines: self.command_lines || changes.command_lines,
             all_io: self.all_io || changes.all_io,
+            all_switches: self.all_switches || changes.all_switches,
             functions: if changes.functions == Default::default() {
                 self.functions.clone()
             } else {

@@ -20,6 +20,8 @@ pub enum Scheduling {
     FoundOffCpu(Box<OffCpu>),
     /// From here on, the scheduler events of all threads have been lost.
     Lost,
+    /// The kernel sums its switches, instead of reporting each.
+    Summed(Box<ThreadSums>),
     /// It has returned from a read or a write.
     Transferred(Transfer),
     /// From here on, the reads and writes of all threads are reported, as a sample of those to come.
@@ -34,6 +36,8 @@ pub struct OffCpu {
     pub cpu: u32,
     /// How long it had run on that CPU; 0 if unknown.
     pub ran: u64,
+    /// The index under which later waits like this one may be [summed](ThreadSums).
+    pub site: Option<u8>,
     /// What it waits for.
     pub category: WaitCategory,
     /// Whether it needs a wake-up before it can run again.
@@ -44,6 +48,58 @@ pub struct OffCpu {
     pub object: Option<Object>,
     /// Its stack, if that is known.
     pub stack: Option<RawSample>,
+}
+
+/// How many sites the waits of one thread are summed by.
+pub const WAIT_SITES: usize = 8;
+
+/// In nanoseconds. A wait or a run that takes this long is reported, and not summed.
+pub const LONG_INTERVAL: u64 = 10_000_000;
+
+/// A thread's waits from `start` to its last switch. It has run for the rest of that time.
+pub struct ThreadSums {
+    /// Which of the readings with this `start` it is.
+    pub stage: SumStage,
+    /// The time of the first switch that was summed.
+    pub start: u64,
+    /// That of the last.
+    pub since: u64,
+    /// The CPU that it was last on.
+    pub cpu: u32,
+    /// The site of the wait that it is in; `None` if it runs.
+    pub waiting_at: Option<u8>,
+    /// When it was woken from that wait.
+    pub woken: Option<u64>,
+    /// By [site](OffCpu::site).
+    pub sites: [SiteSums; WAIT_SITES],
+}
+
+/// When a thread's sums were read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SumStage {
+    /// As they began.
+    Begin {
+        /// As in [`OffCpu`].
+        ran: u64,
+    },
+    /// While they go on.
+    Read,
+    /// As they ended. The thread's next event is reported.
+    End,
+}
+
+/// The waits with one stack, system call and object.
+pub struct SiteSums {
+    /// How many have ended.
+    pub count: u32,
+    /// Their time until the wake-up.
+    pub blocked: u64,
+    /// Their time in the run queue.
+    pub runnable: u64,
+    /// The most of `blocked` that one has.
+    pub longest_blocked: u32,
+    /// The most of `runnable`.
+    pub longest_runnable: u32,
 }
 
 /// What a thread waits on.

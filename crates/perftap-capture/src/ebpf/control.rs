@@ -27,6 +27,8 @@ pub struct ProbeScope {
     pub sends_arguments: bool,
     /// Whether system calls stay hooked however often threads switch.
     pub all_io: bool,
+    /// Whether no waits are summed.
+    pub all_switches: bool,
 }
 
 impl ProbeConfig {
@@ -72,6 +74,8 @@ pub enum ProbeCommand {
     SnapshotThreads(u32),
     /// Look for a goroutine with each stack that is copied from now on, since a target has Go code.
     FindGoroutines,
+    /// Sums no waits from now on.
+    ReportEverySwitch,
     /// Capture the interpreter's frames with each stack of a process and its forks, until an exec.
     FollowInterpreter(u32, FrameChain),
     /// Set a process's executable mappings.

@@ -171,6 +171,10 @@ impl Collector for Sampler {
         true
     }
 
+    fn report_every_switch(&mut self) {
+        self.translator.control.execute(ProbeCommand::ReportEverySwitch);
+    }
+
     fn snapshot_threads(&mut self, pid: u32) {
         self.translator.control.execute(ProbeCommand::SnapshotThreads(pid));
     }

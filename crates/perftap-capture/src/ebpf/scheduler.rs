@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use perftap_format::{FutexCall, Resource, WaitCategory};
 use perftap_stacks::{
-    Event, EventKind, Object, OffCpu, RawSample, Scheduling, Transfer, WakeSource,
+    Event, EventKind, Object, OffCpu, RawSample, Scheduling, SiteSums, SumStage, ThreadSums,
+    Transfer, WakeSource,
 };
+use zerocopy::TryFromBytes;
 
 use super::abi::{self, Kind, Sched, StackFormat, TaskState, ThreadId, Waker, Waking};
 use super::control::PollStats;
@@ -95,6 +97,11 @@ impl Scheduler {
                 self.is_lost = true;
                 add(own, Scheduling::Lost);
             }
+            Kind::Sums => {
+                if let Some(sums) = sums(record) {
+                    add(own, Scheduling::Summed(Box::new(sums)));
+                }
+            }
             Kind::OpenFile => self.resources.describe(record),
             Kind::Transfer => {
                 if let Some(transfer) = self.transfer(record) {
@@ -132,8 +139,10 @@ impl Scheduler {
         let object = call.and_then(|call| match call.first {
             FirstArg::Other => None,
             FirstArg::Futex => {
-                let call =
-                    FutexCall { operation: sched.futex_op, expects_two: sched.futex_expects_two };
+                let call = FutexCall {
+                    operation: sched.futex_op.into(),
+                    expects_two: sched.futex_expects_two,
+                };
                 let is_shared = call.operation & libc::FUTEX_PRIVATE_FLAG as u32 == 0
                     && self.resources.is_shared((header.pid, header.tid), first, header.time);
                 Some(Object::Futex { address: first, is_shared, call })
@@ -149,6 +158,7 @@ impl Scheduler {
         Box::new(OffCpu {
             cpu: header.cpu.into(),
             ran: sched.on_cpu_time,
+            site: (sched.site as u8).checked_sub(1),
             category,
             is_blocked: task_state != TaskState::Runnable,
             system_call: call.map(|call| call.name),
@@ -172,6 +182,35 @@ impl Scheduler {
             entered,
         })
     }
+}
+
+/// `None` if they do not add up, as when the thread has changed them while they were read.
+fn sums(record: &Record) -> Option<ThreadSums> {
+    const { assert!(abi::LONG_INTERVAL == perftap_stacks::LONG_INTERVAL) };
+    let payload = record.header.payload.sums()?;
+    let (sums, _) = abi::ThreadSums::try_read_from_prefix(record.body).ok()?;
+    let abi::ThreadSums { start, since, woken, running, state, .. } = sums;
+    let waited =
+        sums.sites.iter().flat_map(|it| [it.blocked, it.runnable]).fold(0, u64::wrapping_add);
+    (start.wrapping_add(running).wrapping_add(waited) == since).then_some(ThreadSums {
+        stage: match payload.stage {
+            abi::SumStage::Begin => SumStage::Begin { ran: payload.on_cpu_time },
+            abi::SumStage::Read => SumStage::Read,
+            abi::SumStage::End => SumStage::End,
+        },
+        start,
+        since,
+        cpu: sums.cpu.into(),
+        waiting_at: (state != TaskState::Running).then_some(sums.site as u8),
+        woken: (state == TaskState::Blocked && woken >= since).then_some(woken),
+        sites: sums.sites.map(
+            |abi::WaitSite {
+                 blocked, runnable, count, longest_blocked, longest_runnable, ..
+             }| {
+                SiteSums { count, blocked, runnable, longest_blocked, longest_runnable }
+            },
+        ),
+    })
 }
 
 fn stack(record: &Record, translator: &mut Translator) -> Option<RawSample> {

@@ -60,6 +60,7 @@ pub(super) fn merge_snapshots(batch: &mut EventBatch, snapshots: &mut Vec<Event>
 fn switch_out(cpu: u32, is_blocked: bool) -> Box<OffCpu> {
     let category = if is_blocked { WaitCategory::Unknown } else { WaitCategory::Preempted };
     Box::new(OffCpu {
+        site: None,
         cpu,
         ran: 0,
         category,

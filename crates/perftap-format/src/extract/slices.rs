@@ -78,7 +78,13 @@ impl Slicer {
         use Record::*;
         matches!(
             record,
-            Samples(_) | Gap(_) | CpuTime(_) | Intervals(_) | HeapChanges(_) | ObjectChanges(_)
+            Samples(_)
+                | Gap(_)
+                | CpuTime(_)
+                | Intervals(_)
+                | SummedWaits(_)
+                | HeapChanges(_)
+                | ObjectChanges(_)
         )
     }
 
@@ -215,6 +221,13 @@ fn copy(record: Record, from: &mut Source, to: &mut Copier) {
             }
             to.builder.interval(it);
         }),
+        Record::SummedWaits(mut sums) => {
+            sums.thread = from.thread(sums.thread, to);
+            sums.waits
+                .iter_mut()
+                .for_each(|it| (it.wait, it.waker) = (from.wait(it.wait, to), None));
+            to.builder.add(sums);
+        }
         _ => {}
     }
 }

@@ -190,6 +190,13 @@ impl Translation {
                     waker.iter_mut().for_each(|waker| self.waker(waker));
                 }
             }),
+            Record::SummedWaits(it) => {
+                self.at_thread(&mut it.thread, [&mut it.start, &mut it.end]);
+                for SummedWait { wait, waker, .. } in &mut it.waits {
+                    self.wait(wait);
+                    waker.iter_mut().for_each(|waker| self.waker(waker));
+                }
+            }
             Record::Transfers(it) => self.transfers(it),
             Record::EstimatedTransfers(it) => {
                 (it.start, it.end) = (self.shifted(it.start), self.shifted(it.end));

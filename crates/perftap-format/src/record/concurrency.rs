@@ -186,6 +186,35 @@ pub struct Transfers {
     pub longest: Nanos,
 }
 
+/// A period in which the kernel has summed a thread's short waits, since reporting each would have slowed
+/// it. The thread has run for the rest of the time. Its interval for the period is [`State::Paused`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SummedWaits {
+    /// Whose time it is.
+    pub thread: ThreadId,
+    /// The start of the period.
+    pub start: Nanos,
+    /// Its end; never before `start`.
+    pub end: Nanos,
+    /// The sums. If the period has been cut, they may exceed it.
+    pub waits: Vec<SummedWait>,
+}
+
+/// The occurrences of one wait.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SummedWait {
+    /// Why, and where in the code.
+    pub wait: WaitId,
+    /// What has ended one such wait just before, as a sample.
+    pub waker: Option<WakerId>,
+    /// How many there are.
+    pub count: u32,
+    /// Their total time.
+    pub time: Nanos,
+    /// The time of the longest, or of one just before the period.
+    pub longest: Nanos,
+}
+
 /// A period in which reads and writes were not recorded, since that would have slowed the targets.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct EstimatedTransfers {

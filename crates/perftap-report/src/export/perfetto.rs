@@ -224,7 +224,7 @@ impl<W: Write> TraceWriter<'_, '_, W> {
         for ((thread, State { interval, wake_up }), id) in all() {
             let mut begin = TrackEvent {
                 r#type: TYPE_SLICE_BEGIN,
-                ..instant(interval.activity.name(), "details", &details(profile, &interval))
+                ..instant(interval.name(), "details", &details(profile, &interval))
             };
             begin.terminating_flow_ids.extend(wake_up.map(|_| id));
             self.event(Track::States(thread), interval.start, begin)?;

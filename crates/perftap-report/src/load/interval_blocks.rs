@@ -7,7 +7,7 @@ use perftap_format::index::IntervalIndex;
 use perftap_format::{Interval, Nanos, RecordPlace, RecordReader, contradicts_index};
 
 use super::lanes::LaneBuilder;
-use crate::model::{Profile, RecordFile, SummedIntervals, WINDOWS};
+use crate::model::{IndexedWaits, Profile, RecordFile, WINDOWS};
 
 /// With fewer windows than this in a time range, all of it is read.
 const MIN_WINDOWS: usize = WINDOWS / 2;
@@ -103,12 +103,11 @@ impl IntervalBlocks {
         let has_all = |loaded: &Vec<usize>| {
             windows.is_empty() && read_blocks.iter().all(|it| loaded.binary_search(it).is_ok())
         };
-        if self.read_blocks.as_ref().is_some_and(has_all) && profile.schedule.summed.is_none() {
+        if self.read_blocks.as_ref().is_some_and(has_all) && profile.schedule.indexed.is_none() {
             return Ok(());
         }
         let windows = Vec::from_iter(windows.into_iter().map(|it| it.1));
-        let mut summed =
-            (!windows.is_empty()).then(|| SummedIntervals::new(range.clone(), windows));
+        let mut summed = (!windows.is_empty()).then(|| IndexedWaits::new(range.clone(), windows));
         profile.schedule.lanes = Vec::new();
         let mut lanes = LaneBuilder::default();
         lanes.activities = profile.schedule.waits.iter().map(|it| it.activity).collect();
@@ -124,7 +123,9 @@ impl IntervalBlocks {
                 }
             }
         })?;
-        (profile.schedule.lanes, profile.schedule.summed) = (lanes.finish(profile), summed);
+        let mut summed_waits = std::mem::take(&mut profile.schedule.summed_waits);
+        profile.schedule.lanes = lanes.finish(profile, &mut summed_waits);
+        (profile.schedule.summed_waits, profile.schedule.indexed) = (summed_waits, summed);
         self.read_blocks = Some(read_blocks);
         Ok(())
     }

@@ -2,9 +2,9 @@
 
 use perftap_format as format;
 use perftap_format::index::IntervalIndex;
-use perftap_format::{Nanos, Onset, State};
+use perftap_format::{Nanos, Onset, State, SummedWaits};
 
-use crate::model::{Interval, Lane, Profile, ThreadActivity, Times};
+use crate::model::{Interval, Lane, Profile, ThreadActivity, Times, share_within};
 
 #[derive(Default)]
 pub(super) struct LaneBuilder {
@@ -62,15 +62,45 @@ impl LaneBuilder {
         self.add_intervals(&index.rows[added..]);
     }
 
-    pub(super) fn finish(mut self, profile: &Profile) -> Vec<Lane> {
+    /// Also sorts the sums of short waits, and keeps those that fit a pause.
+    pub(super) fn finish(mut self, profile: &Profile, summed: &mut Vec<SummedWaits>) -> Vec<Lane> {
         for ((thread, lane), last) in
             (0..).map(format::ThreadId).zip(&mut self.lanes).zip(self.open)
         {
             let is_followed = profile.holds.waits && profile.threads[thread.index()].tid != 0;
             close(lane, last, if is_followed { profile.end_of(thread) } else { 0 });
         }
+        summed.sort_by_key(|it| (it.thread, it.start));
+        let (mut all, mut kept) = (std::mem::take(summed), Vec::new());
+        for sums in all.chunk_by_mut(|a, b| a.thread == b.thread) {
+            let (lane, starts) = (
+                &mut self.lanes[sums[0].thread.index()],
+                Vec::from_iter(sums.iter().map(|it| it.start)),
+            );
+            lane.fill_pauses(starts.iter().copied(), |pause| {
+                let sums = &mut sums[starts.binary_search(&pause.start).ok()?];
+                (sums.end == pause.end).then(|| {
+                    let times = fit(sums, &self.activities);
+                    kept.push(SummedWaits { waits: std::mem::take(&mut sums.waits), ..*sums });
+                    times
+                })
+            });
+        }
+        *summed = kept;
         self.lanes
     }
+}
+
+/// The times of some sums, which are scaled down if they exceed their period.
+fn fit(sums: &mut SummedWaits, activities: &[ThreadActivity]) -> Times {
+    let (length, waited) = (sums.end - sums.start, sums.waits.iter().map(|it| it.time).sum());
+    let mut times = Times::default();
+    for it in &mut sums.waits {
+        it.time = share_within(0..length, 0..length.max(waited), it.time);
+        times[activities[it.wait.index()]] += it.time;
+    }
+    times[ThreadActivity::Running] = length - times.total();
+    times
 }
 
 /// The part of a row that is not before `earliest`.

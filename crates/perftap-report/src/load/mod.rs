@@ -69,10 +69,13 @@ impl Profile {
         let Self { file: own, samples, trace, .. } = &mut loader.profile;
         [*own, samples.file, trace.file] = [(); 3].map(|()| Some(file.clone()));
         let mut blocks = mem::take(&mut loader.interval_blocks);
-        let mut profile = loader.finish_without_locks(reader.inner().ending())?;
         if !blocks.has_blocks() {
-            return Ok(finish_schedule(profile)?);
+            return Ok(loader.finish(reader.inner().ending())?);
         }
+        // They belong to intervals that have not been read yet.
+        let summed_waits = mem::take(&mut loader.schedule.schedule.summed_waits);
+        let mut profile = loader.finish_without_locks(reader.inner().ending())?;
+        profile.schedule.summed_waits = summed_waits;
         // Every query gets the same locks.
         let whole = (0..Nanos::MAX, true);
         blocks.load(&mut profile, &file, whole.0.clone(), whole.1)?;
@@ -338,6 +341,7 @@ impl Loader {
                 schedule.transfer_calls.push(it);
             }
             Record::EstimatedTransfers(it) => schedule.estimated_transfers.push(it),
+            Record::SummedWaits(it) => schedule.summed_waits.push(it),
             Record::GoroutineWaits(it) => schedule.goroutines.add(it, leaf_stacks),
             Record::CoreUse(it) => schedule.cpu_usage.push(it),
             Record::Throttling(it) => schedule.throttling.push(it),

@@ -73,7 +73,7 @@ impl ScheduleLoader {
     /// `profile` must be complete except for its schedule.
     pub(super) fn finish(self, profile: &Profile) -> Schedule {
         let Self { mut schedule, waits, wakers, lanes, leaf_stacks } = self;
-        schedule.lanes = lanes.finish(profile);
+        schedule.lanes = lanes.finish(profile, &mut schedule.summed_waits);
         let mut classifier = StackClassifier::new(profile);
         let (wait_stacks, waker_stacks) = leaf_stacks.split_at(waits.len());
         for (wait, &leaf_stack) in waits.into_iter().zip(wait_stacks) {

@@ -151,10 +151,20 @@ impl Interval {
         }
     }
 
-    /// It stands for intervals that were not read. Like a pause, it tells nothing about them.
+    /// It stands for intervals of which only sums are known. Like a pause, it tells nothing about them.
     pub(super) fn summed(start: Nanos, end: Nanos, last_cpu: Option<u16>) -> Self {
         let detail = last_cpu.map_or(1, |cpu| u32::from(cpu) + 2);
         Self { activity: ThreadActivity::Paused, detail, ..Self::lost(start, end) }
+    }
+
+    /// Whether it stands for intervals of which only sums are known.
+    pub fn is_summed(&self) -> bool {
+        self.activity == ThreadActivity::Paused && self.detail > 0
+    }
+
+    /// Its name in timelines.
+    pub(crate) fn name(&self) -> &'static str {
+        if self.is_summed() { "summed" } else { self.activity.name() }
     }
 
     /// Whether the thread's states in it are missing from the recording.

@@ -84,7 +84,16 @@ pub struct Lane {
     lifetime: Range<Nanos>,
     times: Times,
     /// The period of each [summed](Interval::summed) interval, and the times of all up to its end.
-    summed: Vec<(Range<Nanos>, Times)>,
+    summed: Vec<(Range<Nanos>, Times, SummedBy)>,
+}
+
+/// Why only the sums of some intervals are known.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SummedBy {
+    /// They were not read.
+    Index,
+    /// They were not recorded.
+    Kernel,
 }
 
 impl Lane {
@@ -113,14 +122,46 @@ impl Lane {
         let (end, before) = (start + times.total(), self.summed.last().map(|it| it.1));
         if start < end {
             self.push(Interval::summed(start, end, last_cpu));
-            self.summed.push((start..end, before.into_iter().chain([times]).sum()));
+            self.summed.push((
+                start..end,
+                before.into_iter().chain([times]).sum(),
+                SummedBy::Index,
+            ));
         }
     }
 
-    /// The time that its summed intervals take in a period that cuts none.
-    pub(crate) fn summed_time(&self, period: &Range<Nanos>) -> Nanos {
-        let within = self.summed.iter().filter(|it| period.contains(&it.0.start));
-        within.map(|it| it.0.end - it.0.start).sum()
+    /// Gives a pause the times that the kernel has summed for it, for each that `times_of` has some.
+    pub(crate) fn fill_pauses(
+        &mut self,
+        starts: impl Iterator<Item = Nanos>,
+        mut times_of: impl FnMut(Range<Nanos>) -> Option<Times>,
+    ) {
+        let mut before = Times::default();
+        self.summed
+            .iter_mut()
+            .for_each(|it| it.1 = it.1.since(std::mem::replace(&mut before, it.1)));
+        for start in starts {
+            let pause =
+                self.at(start).filter(|it| it.activity == ThreadActivity::Paused && it.is_hole());
+            if let Some((it, times)) = pause.and_then(|it| Some((it, times_of(it.start..it.end)?)))
+            {
+                let index = self.ended_by(start);
+                self.blocks[index / BLOCK].entries[index % BLOCK].code |=
+                    Interval::summed(0, 0, None).detail << 5;
+                self.summed.push((it.start..it.end, times, SummedBy::Kernel));
+            }
+        }
+        self.summed.sort_by_key(|it| it.0.start);
+        self.summed.iter_mut().fold(Times::default(), |before, it| {
+            it.1 = [before, it.1].into_iter().sum();
+            it.1
+        });
+    }
+
+    /// The time that summed intervals take in a period.
+    pub(crate) fn summed_time(&self, period: &Range<Nanos>, by: SummedBy) -> Nanos {
+        let summed = self.summed.iter().filter(|it| it.2 == by);
+        summed.map(|it| it.0.end.min(period.end).saturating_sub(it.0.start.max(period.start))).sum()
     }
 
     /// Corrects the times until a moment, in which summed intervals count as paused. Within one, each
@@ -131,7 +172,7 @@ impl Lane {
         let cut = self.summed.get(ended).filter(|it| it.0.start < time);
         times[ThreadActivity::Paused] -= before.total() + cut.map_or(0, |it| time - it.0.start);
         for activity in ThreadActivity::ALL {
-            let part = |(period, until_end): &(Range<Nanos>, Times)| {
+            let part = |(period, until_end, _): &(Range<Nanos>, Times, _)| {
                 share_within(0..time, period.clone(), until_end[activity] - before[activity])
             };
             times[activity] += before[activity] + cut.map_or(0, part);

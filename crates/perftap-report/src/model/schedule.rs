@@ -1,19 +1,23 @@
 //! What concurrency mode adds to a profile: each thread's lane, and the waits that lanes refer to.
 
+use std::ops::Range;
+
 use perftap_format as format;
 use perftap_format::{
     CoreUse, Nanos, Resource, ResourceId, ThreadId, Throttling, TransferCalls, Transfers, WaitId,
     WakerId,
 };
 
-use super::{FunctionKey, Lane, ThreadActivity, WaitReason};
+use super::{FunctionKey, Lane, ThreadActivity, WaitReason, share_within};
 
 /// How the threads spent their time.
 #[derive(Default)]
 pub struct Schedule {
     pub(crate) lanes: Vec<Lane>,
     /// `None` if each interval of the time range is in the lanes.
-    pub(crate) summed: Option<super::SummedIntervals>,
+    pub(crate) indexed: Option<super::IndexedWaits>,
+    /// By thread and time. Each stands for an interval of its lane, and fits into it.
+    pub(crate) summed_waits: Vec<format::SummedWaits>,
     pub(crate) waits: Vec<Wait>,
     pub(crate) wakers: Vec<Waker>,
     /// Each resource, and its symbolic name if it has one.
@@ -93,6 +97,30 @@ impl Schedule {
     /// A thread's intervals. Outside concurrency mode there are none.
     pub fn lane(&self, thread: ThreadId) -> &Lane {
         &self.lanes[thread.index()]
+    }
+
+    /// The sums of a thread's short waits that overlap a period, each with its part in that period.
+    pub(crate) fn summed_waits_in(
+        &self,
+        thread: ThreadId,
+        period: Range<Nanos>,
+    ) -> impl Iterator<Item = (Range<Nanos>, format::SummedWait)> {
+        let first =
+            self.summed_waits.partition_point(|it| (it.thread, it.end) <= (thread, period.start));
+        let later = self.summed_waits[first..].iter();
+        later.take_while(move |it| it.thread == thread && it.start < period.end).flat_map(
+            move |sums| {
+                let part = sums.start.max(period.start)..sums.end.min(period.end);
+                sums.waits.iter().map(move |&it| {
+                    let share = |weight| share_within(part.clone(), sums.start..sums.end, weight);
+                    let (time, count) = (share(it.time), share(it.count.into()) as u32);
+                    (
+                        part.clone(),
+                        format::SummedWait { time, count, longest: it.longest.min(time), ..it },
+                    )
+                })
+            },
+        )
     }
 
     /// A wait.

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use super::cpu_time::TOLERANCE;
 use super::{Metric, Scope, Summand};
 use crate::display::units;
-use crate::model::{Heap, Profile, ThreadActivity, Times, Trace};
+use crate::model::{Heap, Profile, SummedBy, ThreadActivity, Times, Trace};
 
 /// Gaps contain no samples, so the `samples` metric omits them. Reports how much that is.
 pub(super) fn uncounted_gaps_notice(profile: &Profile, scope: &Scope) -> Option<String> {
@@ -71,7 +71,7 @@ pub(super) fn state_notices(profile: &Profile, scope: &Scope) -> impl Iterator<I
     let schedule = &profile.schedule;
     let chosen = schedule.threads().filter(|&thread| scope.has_thread(thread));
     let times: Times =
-        chosen.map(|thread| schedule.lane(thread).times(&(scope.from..scope.to))).sum();
+        chosen.clone().map(|thread| schedule.lane(thread).times(&(scope.from..scope.to))).sum();
     let (lost, unknown) = (times[ThreadActivity::Lost], times[ThreadActivity::Unknown]);
     let lost = (lost > 0).then(|| {
         let share = units::share(lost, times.total());
@@ -83,7 +83,20 @@ pub(super) fn state_notices(profile: &Profile, scope: &Scope) -> impl Iterator<I
             units::share(unknown, times.blocked())
         )
     });
-    lost.into_iter().chain(unknown)
+    let range = scope.from..scope.to;
+    let summed: u64 =
+        chosen.map(|it| schedule.lane(it).summed_time(&range, SummedBy::Kernel)).sum();
+    let summed = (summed > 0).then(|| {
+        let is_cut = schedule.summed_waits.iter().any(|it| scope.has_thread(it.thread) && scope.cuts(it.start, it.end));
+        format!(
+            "The threads switched so often that for {} of their time, waits under 10 ms were summed by \
+             stack. Totals are exact{}; wakers and the stacks of preemptions are sampled. Timelines, `cores` \
+             and the critical path leave that time out. A recording with `--all-switches` has each switch.",
+            units::share(summed, times.total()),
+            if is_cut { ", except within 0.25 s of the time range's ends" } else { "" }
+        )
+    });
+    lost.into_iter().chain(unknown).chain(summed)
 }
 
 /// An upper bound on the events that a thread dropped within a scope. A record's count covers

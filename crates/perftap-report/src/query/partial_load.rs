@@ -38,7 +38,7 @@ impl Profile {
 
     /// Fails if it was loaded by sums that cannot answer for this filter.
     pub(super) fn check_sums(&self, filter: &Filter, scope: &Scope) -> Result<()> {
-        let summed = self.schedule.summed.as_ref();
+        let summed = self.schedule.indexed.as_ref();
         ensure!(
             summed.is_none_or(|it| it.range == (scope.from..scope.to) && filter.fits_sums()),
             "the recording was loaded for another filter"

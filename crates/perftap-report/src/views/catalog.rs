@@ -189,7 +189,8 @@ impl View {
     ) -> Result<Report<'p>> {
         self.needs.check(selection.profile, self.name)?;
         ensure!(
-            selection.profile.schedule.summed.is_none() || self.interval_use() == IntervalUse::Sums,
+            selection.profile.schedule.indexed.is_none()
+                || self.interval_use() == IntervalUse::Sums,
             "the recording was loaded for another view"
         );
         let metric = self.needs.other_metric(selection);

@@ -91,7 +91,7 @@ fn random_recording(mut it: Recording, has_waits: bool) -> Vec<u8> {
                     .waker(Waker::Thread { thread: threads[random.usize(..6)], stack: stacks[1] }),
             );
             let (state, longest) = match random.u32(..2000) {
-                0 => (State::Paused, 500 * MS),
+                0 | 3 => (State::Paused, 500 * MS),
                 1 => (State::Lost, 50 * MS),
                 2 => (State::Waiting { wait: waits[1][0], waker }, 3000 * MS),
                 ..1000 => (State::Running { cpu: random.u32(..4) }, 8 * MS),
@@ -103,6 +103,11 @@ fn random_recording(mut it: Recording, has_waits: bool) -> Vec<u8> {
             let end = (start + random.u64(..longest / 1000) * 1000).min(LENGTH * MS);
             if has_waits {
                 it.writer.interval(Interval { start, end, thread, state, onset });
+            }
+            if has_waits && state == State::Paused && random.bool() {
+                let (wait, time) = (waits[1][1], (end - start) / 2);
+                let waits = vec![SummedWait { wait, waker, count: 100, time, longest: time / 9 }];
+                it.writer.add(SummedWaits { thread, start, end, waits });
             }
             for time in
                 (start..end).step_by(MS as usize).filter(|_| matches!(state, State::Running { .. }))

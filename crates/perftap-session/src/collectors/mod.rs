@@ -82,7 +82,7 @@ impl Collectors {
                 bytes,
                 it.label.clone(),
                 (it.functions.clone(), it.counted.clone()),
-                (it.is_system_wide(), it.all_io),
+                (it.is_system_wide(), it.all_io, it.all_switches),
             )
         };
         let resolve = |options| select::resolve(options, self.kind, &self.service);
@@ -195,6 +195,10 @@ impl Collectors {
         if self.options.mode != Some(Mode::Concurrency) {
             self.set_enabled(is_on);
         }
+    }
+
+    pub(crate) fn report_every_switch(&mut self) {
+        self.sampler.iter_mut().for_each(|it| it.report_every_switch());
     }
 
     pub(crate) fn poll(

@@ -193,6 +193,7 @@ fn scope(options: &RecordOptions) -> ProbeScope {
         follows_all: options.is_system_wide(),
         sends_arguments: options.command_lines,
         all_io: options.all_io,
+        all_switches: options.all_switches,
     }
 }
 

@@ -291,9 +291,13 @@ impl Pipeline {
         self.reconciler.accounting.note(batch.loss_flags);
         self.needs_rescan |= batch.loss_flags.sideband_lost;
         batch.notices.into_iter().for_each(|text| self.context.notice(text));
+        let was_enabled = self.api.take_was_enabled();
+        if was_enabled {
+            // Sums cannot be divided at the times when a program has switched collection itself.
+            self.collectors.report_every_switch();
+        }
         // A new task starts enabled, though it may have inherited disabled events.
-        if self.api.take_was_enabled() || has_new_tasks && self.context.enable_state.is_selective()
-        {
+        if was_enabled || has_new_tasks && self.context.enable_state.is_selective() {
             self.apply_enable_state();
         }
         self.api.acknowledge(&self.context.enable_state);

@@ -84,7 +84,8 @@ fn percentage(part: Nanos, bucket: &[Nanos]) -> u64 {
 /// Its intervals, or if they outnumber the buckets, each activity's share of each bucket.
 fn thread_row(lane: &Lane, edges: &[Nanos]) -> Value {
     let intervals = lane.intervals(&period_of(edges));
-    if intervals.len() < edges.len() {
+    if intervals.len() < edges.len() && !lane.intervals(&period_of(edges)).any(|it| it.is_summed())
+    {
         let spans = intervals.map(|it| json!([it.start, it.end, it.activity.name()]));
         return Value::from_iter([("spans", spans.collect::<Value>())]);
     }
@@ -123,7 +124,7 @@ fn cpu_row(
 fn path(selection: &Selection, edges: &[Nanos]) -> FxHashMap<ThreadId, Vec<(Nanos, Nanos)>> {
     let (period, bucket) = (period_of(edges), edges[1] - edges[0]);
     let mut pieces = FxHashMap::<_, Vec<(Nanos, Nanos)>>::default();
-    let segments = CriticalPath::new(selection).skip_while(|it| it.interval.start >= period.end);
+    let segments = CriticalPath::of(selection).skip_while(|it| it.interval.start >= period.end);
     for segment in segments.take_while(|it| it.interval.end > period.start) {
         let (start, end) = (segment.interval.start, segment.interval.end);
         let pieces = pieces.entry(segment.thread).or_default();
@@ -142,6 +143,10 @@ pub(super) fn moment(profile: &Profile, thread: ThreadId, time: Nanos) -> Result
     ensure!(thread.index() < profile.threads.len(), "the recording has no such thread");
     let interval =
         schedule.lane(thread).at(time).context("the thread did not exist at that time")?;
+    ensure!(
+        !interval.is_summed(),
+        "only the sums of the thread's short waits were recorded at that time"
+    );
     let stack = |stack: CallStack| {
         let frames = profile.sites(stack).map(|site| {
             let name = printable(code.function(site.function).display_name());

@@ -6,25 +6,34 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use crate::bench::{Bench, Target, figure, interleaved_medians, number, row};
 
-const OURS: &str = "./perftap record --mode concurrency -o waits.perftap";
-
 pub fn semaphore(bench: &Bench) {
-    const ROUNDS: u32 = 400_000;
+    const ROUNDS: u32 = 2_000_000;
     bench.build("handover");
     let switches = "-e sched:sched_switch -e sched:sched_waking";
+    let ours =
+        |options| format!("rm -f waits.perftap; ./perftap record {options} -o waits.perftap --");
+    // Only the default's cost depends on the length of the run.
     let variants = [
-        String::new(),
-        format!("unshare -m perf record -q {switches} --call-graph dwarf -o /dev/null"),
-        format!("rm -f waits.perftap; {OURS} --"),
+        (String::new(), ROUNDS),
+        (
+            format!("unshare -m perf record -q {switches} --call-graph dwarf -o /dev/null"),
+            ROUNDS / 10,
+        ),
+        (ours("--mode sample"), ROUNDS / 4),
+        (ours("--mode concurrency --all-switches"), ROUNDS / 4),
+        (ours("--mode concurrency"), ROUNDS),
     ];
-    let elapsed = |prefix: &String| {
-        figure(&bench.run(&format!("{prefix} ./handover {ROUNDS} 1 1")), "elapsed")
+    let of_round = |(prefix, rounds): &(String, u32)| {
+        figure(&bench.run(&format!("{prefix} ./handover {rounds} 1 1")), "elapsed")
+            / f64::from(*rounds)
     };
-    let times = interleaved_medians(&variants, 5, elapsed);
+    let times = interleaved_medians(&variants, 3, of_round);
     let what = "A semaphore passed on one CPU, run time over bare: perf with DWARF stacks";
     row(what, times[1] / times[0], "×", Target::None);
-    row("The same: concurrency mode", times[2] / times[0], "×", Target::AtMost(1.35));
-    let lost = number(&bench.summary("waits.perftap")["quality"]["lost"]);
+    row("The same: sample mode", times[2] / times[0], "×", Target::None);
+    row("Concurrency mode with --all-switches", times[3] / times[0], "×", Target::None);
+    row("Concurrency mode", times[4] / times[0], "×", Target::AtMost(1.35));
+    let lost = number(&bench.summary("waits.perftap --metric wall")["quality"]["lost"]);
     row("Time lost from the recording", lost, " ns", Target::AtMost(0.0));
     row(
         "Bytes a switch",
@@ -49,10 +58,17 @@ pub fn postgres(bench: &Bench) {
     bench.wait_for(&pgbench("-i -q -s 10"));
     for (load, options) in [("select-only", "-S --sampling-rate 0.05"), ("read-write", "")] {
         for (mode, most) in [("concurrency", 10.0), ("sample", 2.0)] {
+            // A session reports its first 200,000 switches, and each resume begins with a window.
+            let (seconds, warm_up, pairs, lengths) = match mode {
+                "concurrency" => (75, 14, 26, [1400, 500]),
+                _ => (32, 0, 40, [350, 200]),
+            };
             let log = format!("-l --log-prefix {folder}/transactions");
-            let client = bench.spawn(&pgbench(&format!("-n -c 8 -j 2 {log} {options} -T 40")));
+            let client =
+                bench.spawn(&pgbench(&format!("-n -c 8 -j 2 {log} {options} -T {seconds}")));
             bench.run(&format!("./perftap start --mode {mode} -o /dev/null -p {}", server.pid()));
-            let periods = alternate(bench, 45);
+            sleep(Duration::from_secs(warm_up));
+            let periods = alternate(bench, pairs, lengths);
             bench.run("./perftap stop");
             client.wait();
             let log = bench.run("cat postgres/transactions.* && rm postgres/transactions.*");
@@ -67,7 +83,7 @@ pub fn postgres(bench: &Bench) {
 
 /// Resumes and pauses the session in turn, which attaches and detaches all its hooks. Returns the Unix
 /// times of each pair of periods. The machine's speed drifts too much for separate runs.
-fn alternate(bench: &Bench, pairs: usize) -> Vec<[Range<f64>; 2]> {
+fn alternate(bench: &Bench, pairs: usize, [on, off]: [u64; 2]) -> Vec<[Range<f64>; 2]> {
     let now = || UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
     let period = |(command, settling, length)| {
         bench.run(&format!("./perftap {command}"));
@@ -76,8 +92,8 @@ fn alternate(bench: &Bench, pairs: usize) -> Vec<[Range<f64>; 2]> {
         sleep(Duration::from_millis(length));
         start..now()
     };
-    // For the first 150 ms after a resume, every read and write is recorded.
-    (0..pairs).map(|_| [("resume", 200, 350), ("pause", 30, 200)].map(period)).collect()
+    // For the first 100 ms after a resume, the rate of switches is measured.
+    (0..pairs).map(|_| [("resume", 100, on), ("pause", 60, off)].map(period)).collect()
 }
 
 /// The mean and its standard error, from pgbench's log of when transactions ended.

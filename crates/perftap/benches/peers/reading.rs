@@ -77,7 +77,7 @@ pub fn calls(bench: &Bench) {
 
 pub fn exports(bench: &Bench) {
     bench.build("handover");
-    bench.run("./perftap record --mode concurrency -o waits.perftap -- ./handover 1000000 1 1");
+    bench.run("./perftap record --mode concurrency --all-switches -o waits.perftap -- ./handover 1000000 1 1");
     synthesize(bench, "samples.perftap 10000000 1000");
     for (file, what) in [("waits", "2 million switches"), ("samples", "10 million samples")] {
         let formats =
@@ -97,18 +97,18 @@ pub fn exports(bench: &Bench) {
 
 /// Needs Chromium, and the tools that `.ci/check-web` installs.
 pub fn browser(bench: &Bench) {
-    for (what, mode) in [("samples", ""), ("switches", "--mode concurrency")] {
-        synthesize(bench, &format!("{mode} {what}.perftap 10000000 1000"));
+    for (what, mode, millions) in [("samples", "", 100), ("switches", "--mode concurrency", 10)] {
+        synthesize(bench, &format!("{mode} {what}.perftap {millions}000000 1000"));
         let output = bench.run(&format!(
             r#"node "$PERFTAP_CRATE/../perftap-view/tests/speed.js" ./perftap {what}.perftap"#
         ));
         let mut times: BTreeMap<String, f64> = serde_json::from_str(&output).unwrap();
         let first_paint = times.remove("first_paint").unwrap();
         row(
-            &format!("The browser on 10 million {what}: first paint"),
+            &format!("The browser on {millions} million {what}: first paint"),
             first_paint,
             " ms",
-            Target::AtMost(2000.0),
+            Target::AtMost(1000.0),
         );
         for (action, prefix) in [("zoom", "zoom_"), ("selection, in the slowest view", "select_")] {
             let slowest = times
@@ -116,7 +116,7 @@ pub fn browser(bench: &Bench) {
                 .filter(|it| it.0.starts_with(prefix))
                 .map(|it| *it.1)
                 .fold(0.0, f64::max);
-            row(&format!("A {action}"), slowest, " ms", Target::AtMost(200.0));
+            row(&format!("A {action}"), slowest, " ms", Target::AtMost(100.0));
         }
     }
 }

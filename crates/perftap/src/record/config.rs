@@ -89,6 +89,7 @@ pub struct SettingsFile {
     output: Option<PathBuf>,
     labels: Option<Vec<String>>,
     command_lines: Option<bool>,
+    all_switches: Option<bool>,
     all_io: Option<bool>,
     keep: Option<Time>,
     keep_size: Option<Size>,
@@ -144,6 +145,7 @@ impl SettingsFile {
             containers: given(plan.targets.containers),
             labels: given(plan.labels),
             command_lines: plan.collection.command_lines.then_some(true),
+            all_switches: plan.collection.all_switches.then_some(true),
             all_io: plan.collection.all_io.then_some(true),
             keep: plan.history.keep,
             keep_size: plan.history.keep_size,
@@ -219,6 +221,7 @@ impl SettingsFile {
                 runtime_attach: plan.collection.runtime_attach || self.runtime_attach == Some(true),
                 with_cpu: plan.collection.with_cpu || self.with_cpu == Some(true),
                 command_lines: plan.collection.command_lines || self.command_lines == Some(true),
+                all_switches: plan.collection.all_switches || self.all_switches == Some(true),
                 all_io: plan.collection.all_io || self.all_io == Some(true),
             },
             history: HistoryOptions {

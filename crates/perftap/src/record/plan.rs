@@ -64,7 +64,10 @@ pub struct CollectionOptions {
     /// Record the arguments of each process, as the label `command`; they may hold secrets
     #[arg(long)]
     pub command_lines: bool,
-    /// In concurrency mode, record every read and write even while threads switch very often
+    /// In concurrency mode, record every context switch even while threads switch very often
+    #[arg(long)]
+    pub all_switches: bool,
+    /// The same, and every read and write too
     #[arg(long)]
     pub all_io: bool,
 }
@@ -179,6 +182,7 @@ impl CollectionOptions {
             all: false,
             command_lines: self.command_lines,
             all_io: self.all_io,
+            all_switches: self.all_switches,
             functions: Selection {
                 include: self.include.clone(),
                 exclude: self.exclude.clone(),

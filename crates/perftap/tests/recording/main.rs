@@ -39,6 +39,7 @@ mod sessions;
 mod slow_calls;
 mod stacks;
 mod summary;
+mod summed_waits;
 mod time_ranges;
 mod top;
 mod trace;

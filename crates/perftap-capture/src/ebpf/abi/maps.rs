@@ -43,6 +43,9 @@ shared! {
         sched_losses_seen: u32,
         /// Changes after unwind tables have been deleted, before their memory is reused.
         table_generation: u32,
+        /// Counts the periods in which short waits are summed.
+        sum_epoch: u32,
+        is_summing: bool,
         is_on: bool,
         /// Whether the `paused` and `awaited` maps have entries.
         has_paused: bool,
@@ -51,7 +54,7 @@ shared! {
         has_go: bool,
         /// Whether the `frame_chains` map has had entries.
         has_interpreter: bool,
-        _padding: [u8; 3],
+        _padding: [u8; 6],
     }
 
     /// Written only by the programs. The counts wrap around, and are never reset.

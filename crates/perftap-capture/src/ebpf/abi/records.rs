@@ -39,6 +39,7 @@ shared! {
         CredsChanged,
         InterpreterBlock,
         ExecDetails,
+        Sums,
     }
 
     /// How a record's body holds the user stack.
@@ -67,6 +68,7 @@ shared! {
         waking: Waking,
         open_file: OpenFile,
         transfer: Transfer,
+        sums: Sums,
     }
 
     struct ThreadId {
@@ -152,9 +154,11 @@ shared! {
         /// The system call's first argument or, if that is a descriptor, its file's identity.
         first_arg: u64,
         /// The second argument, and whether the third is 2. Only `futex` gives them a meaning.
-        futex_op: u32,
+        futex_op: u16,
         futex_expects_two: bool,
         state: TaskState,
+        /// One more than the index under which later waits like it may be summed, or 0.
+        site: u16,
         /// Negative outside a system call.
         syscall_nr: i16,
     }
@@ -165,6 +169,57 @@ shared! {
         Blocked,
         Uninterruptible,
         Stopped,
+    }
+
+    /// The body is a `ThreadSums`.
+    struct Sums {
+        /// For `Begin`, as in `Sched`.
+        on_cpu_time: u64,
+        stage: SumStage,
+        _padding: [u8; 7],
+    }
+
+    enum SumStage {
+        Begin,
+        /// By the task iterator, while the thread may be changing them.
+        Read,
+        End,
+    }
+
+    const WAIT_SITES: usize = 8;
+    const THREAD_SUM_SLOTS: usize = 16_384;
+    /// In nanoseconds. A wait or a run that takes this long is not summed.
+    const LONG_INTERVAL: u64 = 10_000_000;
+
+    struct WaitSite {
+        blocked: u64,
+        runnable: u64,
+        count: u32,
+        longest_blocked: u32,
+        longest_runnable: u32,
+        _padding: [u8; 4],
+    }
+
+    /// A thread's time from `start` to its last switch.
+    struct ThreadSums {
+        /// Its tid in the upper half, and its pid.
+        ids: u64,
+        start: u64,
+        /// Its last switch, and its last wake-up.
+        since: u64,
+        woken: u64,
+        running: u64,
+        /// The `sum_epoch` for which `keys` hold.
+        epoch: u32,
+        cpu: u16,
+        is_active: bool,
+        /// Its state since its last switch, and the site of that wait.
+        state: TaskState,
+        site: u32,
+        next_site: u32,
+        /// A hash of the stack, the system call and the object of each site.
+        keys: [u64; WAIT_SITES],
+        sites: [WaitSite; WAIT_SITES],
     }
 
     struct Waking {

@@ -13,6 +13,8 @@ use crate::events::Trigger;
 
 /// The task iterator that reports the state of each thread.
 pub(super) const SNAPSHOT_TASK: &str = "snapshot_task";
+/// The one that reports the sums of their short waits.
+pub(super) const READ_SUMS: &str = "read_sums";
 
 /// Loads the programs that the configuration needs, and no others.
 pub(super) fn load(config: &ProbeConfig, rings: RingSizes, via_service: bool) -> Result<Object> {
@@ -20,12 +22,12 @@ pub(super) fn load(config: &ProbeConfig, rings: RingSizes, via_service: bool) ->
     let mut programs = [tracepoints::TRACKERS, &tracepoints::while_enabled(config)].concat();
     programs.extend(tracepoints::on_transfers(config));
     programs.extend(config.event.as_ref().and_then(trigger::program));
-    programs.extend(has_waits.then_some(SNAPSHOT_TASK));
+    programs.extend([SNAPSHOT_TASK, READ_SUMS].into_iter().filter(|_| has_waits));
 
     // aya creates every map, so the large ones that no loaded program uses get a single entry.
     let mut sizes = vec![("ring", rings.shared)];
     if !has_waits {
-        sizes.push(("syscall_entries", 1));
+        sizes.extend([("syscall_entries", 1), ("thread_sums", 1)]);
     }
     if !has_waits && !tracepoints::times_wakeups(config) {
         sizes.push(("unwind_cache", 1));

@@ -8,12 +8,12 @@ mod min_btf;
 mod object;
 mod periods;
 mod rings;
-mod syscall_windows;
 #[cfg(test)]
 mod tests;
 mod tracepoints;
 mod trigger;
 mod unwind_tables;
+mod windows;
 
 use std::os::fd::AsFd;
 
@@ -26,11 +26,11 @@ use perftap_sys::log::LogError;
 use perftap_sys::{bpf, clock};
 use rings::{RingSizes, Rings};
 use rustc_hash::FxHashSet;
-use syscall_windows::SyscallWindows;
 use tracepoints::{TRACKERS, Tracepoints};
 use tracing::debug;
 use trigger::Trigger;
 use unwind_tables::UnwindTables;
+use windows::{Omitted, Windows};
 use zerocopy::{FromZeros, TryFromBytes};
 
 use self::object::Object;
@@ -48,9 +48,10 @@ pub struct Probes {
     hooks: Tracepoints,
     transfer_hooks: Tracepoints,
     /// `None` if those stay attached like the others.
-    windows: Option<SyscallWindows>,
+    windows: Option<Windows>,
     /// See [`PollStats::transfer_windows`].
     window_changes: Vec<(u64, bool)>,
+    has_summed: bool,
     rings: Rings,
     _trackers: Tracepoints,
     object: Object,
@@ -93,8 +94,10 @@ impl Probes {
                 .map_or(Ok(None), |it| Trigger::new(it, config.samples_idle(), &object))?,
             hooks: Tracepoints::new(tracepoints::while_enabled(config)),
             transfer_hooks: Tracepoints::new(tracepoints::on_transfers(config)),
-            windows: (config.hooks == Hooks::Waits && !config.scope.all_io).then(Default::default),
+            windows: (config.hooks == Hooks::Waits && !config.scope.all_io)
+                .then(|| Windows::new(!config.scope.all_switches)),
             window_changes: Vec::new(),
+            has_summed: false,
             rings: Rings::new(&mut object, ring_sizes, max_backlog)?,
             _trackers: trackers,
             maps: Maps::new(&mut object)?,
@@ -143,6 +146,7 @@ impl Probes {
         if self.maps.processes.get(&pid).is_some_and(|known| known.creds_changed != 0) {
             self.execute(ProbeCommand::Unfollow(pid));
         }
+        self.end_summing()?;
         let &Credentials { uids, gids, capabilities, .. } = credentials;
         let credentials = abi::Credentials { uids, gids, capabilities };
         let process = Process { credentials, ..Process::new_zeroed() };
@@ -161,14 +165,15 @@ impl Probes {
                 // If the map is full, the session drops the samples instead.
                 self.maps.paused.insert(&ThreadId { pid, tid }, &0).ok();
             }
+            if self.paused != paused {
+                self.end_summing()?;
+            }
             self.paused = paused;
             self.maps.controls.update(|it| it.has_paused = !self.paused.is_empty())?;
         }
         self.maps.controls.update(|it| it.is_on = on)?;
         if std::mem::replace(&mut self.is_on, on) != on {
-            if self.windows.as_mut().is_some_and(SyscallWindows::reset) {
-                self.window_changes.push((clock::now(), true));
-            }
+            self.reset_windows()?;
             // The next poll detaches them.
             if on {
                 self.set_hooks_attached(true)?;
@@ -184,12 +189,53 @@ impl Probes {
     }
 
     fn open_or_close_window(&mut self) -> Result<()> {
-        let (windows, before) = (self.windows.as_mut().filter(|_| self.is_on), clock::now());
-        let Some(opens) = windows.and_then(|it| it.poll(before)) else { return Ok(()) };
+        let windows = self.windows.as_mut().filter(|_| self.is_on);
+        let was_summing = windows.as_ref().is_some_and(|it| it.is_summing());
+        let Some(omitted) = windows.and_then(|it| it.poll(clock::now())) else { return Ok(()) };
+        if was_summing {
+            // The gap's reads and writes are estimated from its switches.
+            self.read_sums();
+        }
+        let (opens, before) = (omitted == Omitted::Nothing, clock::now());
+        self.set_summing(omitted == Omitted::CallsAndShortWaits)?;
         self.transfer_hooks.set_attached(opens, &mut self.object)?;
         // Both hooks are attached throughout the window.
         self.window_changes.push((if opens { clock::now() } else { before }, opens));
         Ok(())
+    }
+
+    fn reset_windows(&mut self) -> Result<()> {
+        if self.windows.as_mut().is_some_and(Windows::reset) {
+            self.set_summing(false)?;
+            if self.is_on {
+                self.transfer_hooks.set_attached(true, &mut self.object)?;
+            }
+            self.window_changes.push((clock::now(), true));
+        }
+        Ok(())
+    }
+
+    /// For when the session may have missed the start of a thread's sums, or a site.
+    fn end_summing(&mut self) -> Result<()> {
+        if self.windows.as_ref().is_some_and(Windows::is_summing) {
+            self.reset_windows()
+        } else {
+            Ok(())
+        }
+    }
+
+    fn set_summing(&mut self, on: bool) -> Result<()> {
+        self.has_summed |= on;
+        self.maps
+            .controls
+            .update(|it| (it.is_summing, it.sum_epoch) = (on, it.sum_epoch + u32::from(on)))
+    }
+
+    fn read_sums(&mut self) {
+        if let Ok(iterator) = self.object.fd(config::READ_SUMS) {
+            bpf::run_task_iterator(iterator.as_fd(), 0)
+                .ok_or_log(|error| debug!("cannot read the sums of waits: {error}"));
+        }
     }
 
     fn await_exec(&mut self, name: String, number: Option<u32>) -> Result<()> {
@@ -227,6 +273,10 @@ impl Probes {
             }
             ProbeCommand::SetPaused(paused) => {
                 self.set_paused(paused).context("enable or disable the sampling event")?
+            }
+            ProbeCommand::ReportEverySwitch => {
+                self.windows.iter_mut().for_each(Windows::never_sum);
+                self.end_summing().context("report every switch")?
             }
             ProbeCommand::FindGoroutines => {
                 self.maps.controls.update(|it| it.has_go = true).context("look for goroutines")?
@@ -297,6 +347,9 @@ impl ProbeControl for Probes {
         if let Err(error) = self.open_or_close_window() {
             self.notices.push(format!("Some reads and writes are not recorded: {error:#}."));
         }
+        if check_all && self.has_summed && self.is_on {
+            self.read_sums();
+        }
         let until = self.rings.take(records);
         if !self.is_on {
             // This can wait for an RCU grace period, which must not count as time of the recording.
@@ -327,6 +380,7 @@ impl ProbeControl for Probes {
         }
         let lost_sched_records = now.sched_losses != before.sched_losses;
         if lost_sched_records {
+            self.end_summing()?;
             self.maps.controls.update(|it| it.sched_losses_seen = now.sched_losses)?;
         }
         let mut sideband_lost = now.lost_sideband != before.lost_sideband;

@@ -24,7 +24,7 @@ const OFF_CPU: &[&str] = &[
     "on_switch",
 ];
 
-/// The programs on reads and writes. They may be attached [in windows](super::syscall_windows).
+/// The programs on reads and writes. They may be attached [in windows](super::windows).
 pub(super) fn on_transfers(config: &ProbeConfig) -> Vec<&'static str> {
     if config.hooks == Hooks::Waits { vec!["on_sys_exit", "on_sys_enter"] } else { Vec::new() }
 }

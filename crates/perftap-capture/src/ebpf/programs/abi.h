@@ -2,6 +2,13 @@
 
 enum { TASK_COMM_LEN = 16 };
 
+enum { WAIT_SITES = 8 };
+
+enum { THREAD_SUM_SLOTS = 16384 };
+
+// In nanoseconds. A wait or a run that takes this long is not summed.
+enum { LONG_INTERVAL = 10000000 };
+
 enum { MAX_SYSCALLS = 512 };
 
 enum { SYSCALL_TABLE_SIZE = 1024 };
@@ -72,6 +79,7 @@ enum kind : u8 {
     KIND_CREDS_CHANGED,
     KIND_INTERPRETER_BLOCK,
     KIND_EXEC_DETAILS,
+    KIND_SUMS,
 };
 
 // How a record's body holds the user stack.
@@ -168,9 +176,11 @@ struct sched {
     // The system call's first argument or, if that is a descriptor, its file's identity.
     u64 first_arg;
     // The second argument, and whether the third is 2. Only `futex` gives them a meaning.
-    u32 futex_op;
+    u16 futex_op;
     _Bool futex_expects_two;
     enum task_state state;
+    // One more than the index under which later waits like it may be summed, or 0.
+    u16 site;
     // Negative outside a system call.
     s16 syscall_nr;
 };
@@ -218,6 +228,21 @@ struct transfer {
     s64 result;
 };
 
+enum sum_stage : u8 {
+    SUM_STAGE_BEGIN,
+    // By the task iterator, while the thread may be changing them.
+    SUM_STAGE_READ,
+    SUM_STAGE_END,
+};
+
+// The body is a `ThreadSums`.
+struct sums {
+    // For `Begin`, as in `Sched`.
+    u64 on_cpu_time;
+    enum sum_stage stage;
+    u8 _padding[7];
+};
+
 // The largest member sets the size of every record.
 union payload {
     struct sample sample;
@@ -232,6 +257,7 @@ union payload {
     struct waking waking;
     struct open_file open_file;
     struct transfer transfer;
+    struct sums sums;
 };
 
 // The start of every record. What follows it is the record's body.
@@ -257,6 +283,37 @@ struct file_info {
     u64 device;
     // The key of its unwind tables, or 0 for anonymous memory.
     u64 file_id;
+};
+
+struct wait_site {
+    u64 blocked;
+    u64 runnable;
+    u32 count;
+    u32 longest_blocked;
+    u32 longest_runnable;
+    u8 _padding[4];
+};
+
+// A thread's time from `start` to its last switch.
+struct thread_sums {
+    // Its tid in the upper half, and its pid.
+    u64 ids;
+    u64 start;
+    // Its last switch, and its last wake-up.
+    u64 since;
+    u64 woken;
+    u64 running;
+    // The `sum_epoch` for which `keys` hold.
+    u32 epoch;
+    u16 cpu;
+    _Bool is_active;
+    // Its state since its last switch, and the site of that wait.
+    enum task_state state;
+    u32 site;
+    u32 next_site;
+    // A hash of the stack, the system call and the object of each site.
+    u64 keys[WAIT_SITES];
+    struct wait_site sites[WAIT_SITES];
 };
 
 // An IPv4 address takes the first 4 bytes.
@@ -306,6 +363,9 @@ struct controls {
     u32 sched_losses_seen;
     // Changes after unwind tables have been deleted, before their memory is reused.
     u32 table_generation;
+    // Counts the periods in which short waits are summed.
+    u32 sum_epoch;
+    _Bool is_summing;
     _Bool is_on;
     // Whether the `paused` and `awaited` maps have entries.
     _Bool has_paused;
@@ -314,7 +374,7 @@ struct controls {
     _Bool has_go;
     // Whether the `frame_chains` map has had entries.
     _Bool has_interpreter;
-    u8 _padding[3];
+    u8 _padding[6];
 };
 
 // Written only by the programs. The counts wrap around, and are never reset.

@@ -38,3 +38,14 @@ INLINE long output_essential(struct header *record, u64 size) {
     if (error) __sync_fetch_and_add(&counters.lost_sideband, 1);
     return error;
 }
+
+/* One missing record would turn on-CPU time into off-CPU time. So after a loss, report its time and send
+ * nothing more until the reader has caught up and takes a new snapshot of the threads. */
+INLINE void report_sched_loss(u32 slot) {
+    struct header header;
+    init_header(&header, slot, KIND_LOST, 0, 0);
+    __sync_fetch_and_add(&counters.sched_losses, 1);
+    output_essential(&header, sizeof header);
+}
+
+INLINE int is_sched_suspended(void) { return counters.sched_losses != controls.sched_losses_seen; }

@@ -10,6 +10,7 @@
 
 #include "output.h"
 #include "targets.h"
+#include "wait_sums.h"
 
 #include "go.h"
 #include "interpreter.h"

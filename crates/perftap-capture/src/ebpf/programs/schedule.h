@@ -23,17 +23,6 @@ INLINE u64 enabled_ids(u32 slot, struct task_struct *task, struct process **proc
     return is_enabled_sched(pid, tid) ? (u64)tid << 32 | pid : 0;
 }
 
-/* One missing record would turn on-CPU time into off-CPU time. So after a loss, report its time and send
- * nothing more until the reader has caught up and takes a new snapshot of the threads. */
-INLINE void report_sched_loss(u32 slot) {
-    struct header header;
-    init_header(&header, slot, KIND_LOST, 0, 0);
-    __sync_fetch_and_add(&counters.sched_losses, 1);
-    output_essential(&header, sizeof header);
-}
-
-INLINE int is_sched_suspended(void) { return counters.sched_losses != controls.sched_losses_seen; }
-
 INLINE struct thread_id thread_id_of(u64 ids) { return (struct thread_id){.pid = ids, .tid = ids >> 32}; }
 
 INLINE enum task_state task_state_of(u32 state) {
@@ -66,23 +55,53 @@ INLINE u64 time_on_cpu(struct task_struct *task) {
     return time >> 40 ? 0 : time;
 }
 
-/* One record serves both threads. */
-INLINE void report_switch(u64 *args, struct scratch *scratch, u64 next_ids) {
+enum { MAX_HASHED_FRAMES = 128 };
+
+/* Sums the switch in `scratch` if it can, like `sum_switch_out`. A stack that the kernel cannot unwind, or
+ * that an interpreter's frames go with, does not identify a site. */
+GLOBAL_FUNC sum_own_switch(u64 ids, u32 changes) {
+    struct scratch *scratch = scratch_of(FOR_SWITCHES);
+    if (!scratch) return 0;
+    struct sched *sched = &scratch->header.payload.sched;
+    if (!controls.is_summing) return sum_switch_out(ids, 0);
+    if (sched->state == TASK_STATE_RUNNABLE && sched->syscall_nr < 0) return sum_switch_out(ids, PREEMPTION_KEY);
+    if (controls.has_interpreter && bpf_map_lookup_elem(&frame_chains, &scratch->header.pid))
+        return sum_switch_out(ids, 0);
+    scratch->used = 0;
+    if (has_user_stack(scratch, bpf_get_current_task_btf())) walk_stack(FOR_SWITCHES, changes);
+    u64 count = scratch->used, key = mix(changes, sched->state << 16 | (u16)sched->syscall_nr);
+    int is_known = scratch->header.format == STACK_FORMAT_WALKED && count <= MAX_HASHED_FRAMES;
+    scratch->header.format = STACK_FORMAT_NO_STACK;
+    if (!is_known) return sum_switch_out(ids, 0);
+    if (sched->state != TASK_STATE_RUNNABLE) key = mix(key, sched->first_arg);
+    for (u64 index = 0; index < MAX_HASHED_FRAMES && index < count; index++) key = mix(key, scratch->words[index]);
+    return sum_switch_out(ids, key | 2);
+}
+
+/* One record serves both threads. Returns the time, or 0 if it has not read the clock. */
+INLINE u64 report_switch(u64 *args, struct scratch *scratch, u64 next_ids) {
     struct task_struct *prev = (void *)args[1];
     struct process *process;
     u64 prev_ids = enabled_ids(FOR_SWITCHES, prev, &process);
-    if (!(prev_ids | next_ids) || is_sched_suspended()) return;
+    if (!(prev_ids | next_ids) || is_sched_suspended()) return 0;
     if (!prev_ids || config.switches_only) process = 0;
     if (process) {
         enum task_state task_state = (u8)args[0] ? TASK_STATE_RUNNABLE : task_state_of(prev->__state);
         begin_state_record(scratch, FOR_SWITCHES, KIND_SWITCH, prev, prev_ids, task_state);
         scratch->header.payload.sched.on_cpu_time = time_on_cpu(prev);
+        if (controls.sum_epoch && sum_own_switch(prev_ids, process->changes)) {
+            process = 0;
+            prev_ids = scratch->header.pid = scratch->header.tid = 0;
+        }
     } else {
         init_header(&scratch->header, FOR_SWITCHES, KIND_SWITCH, prev_ids, prev_ids >> 32);
     }
+    if (sum_switch_in(next_ids, scratch->header.time)) next_ids = 0;
+    if (!(prev_ids | next_ids)) return scratch->header.time;
     scratch->header.payload.sched.next = thread_id_of(next_ids);
     if (process ? output_with_stack(args, scratch, FOR_SWITCHES, process) : output_words(scratch, 0))
         report_sched_loss(FOR_SWITCHES);
+    return scratch->header.time;
 }
 
 SEC("tp_btf/sched_switch")
@@ -93,8 +112,8 @@ int on_switch(u64 *args) {
     struct process *next_process;
     u64 next_ids = enabled_ids(FOR_SWITCHES, next, &next_process);
     int begins = next->pid && next_process;
-    report_switch(args, scratch, next_ids);
-    if (config.times_wakeups) time_switch(args, scratch, begins);
+    u64 now = report_switch(args, scratch, next_ids);
+    if (config.times_wakeups) time_switch(args, scratch, begins, now);
     return 0;
 }
 
@@ -139,7 +158,7 @@ int on_waking(u64 *args) {
     struct process *process;
     u64 woken = enabled_ids(FOR_WAKEUPS, wakee, &process);
     struct scratch *scratch = scratch_of(FOR_WAKEUPS);
-    if (!woken || !scratch || is_sched_suspended()) return 0;
+    if (!woken || !scratch || is_sched_suspended() || sum_wakeup(woken)) return 0;
     struct task_struct *task = bpf_get_current_task_btf();
     u32 pid = pid_of(task);
     if (pid != (u32)woken || config.via_service) process = lookup_target(FOR_WAKEUPS, task, pid);
@@ -209,5 +228,16 @@ int snapshot_task(struct task_iter_ctx *iter) {
     }
     /* If the ring is full, the thread's state stays unknown, and the snapshot is repeated. */
     if ((!count || scratch->walk.end) && is_still_target(scratch, task)) output_words(scratch, count);
+    return 0;
+}
+
+/* Another, over all tasks: reports the sums so far. */
+SEC("iter.s/task")
+int read_sums(struct task_iter_ctx *iter) {
+    struct task_struct *task = iter->task;
+    if (!task) return 0;
+    struct process *process;
+    u64 ids = enabled_ids(FOR_SNAPSHOTS, task, &process);
+    if (active_sums_of(ids)) send_sums(FOR_SNAPSHOTS, ids, SUM_STAGE_READ);
     return 0;
 }

@@ -53,8 +53,11 @@ int on_exit(u64 *args) {
     struct task_struct *task = (void *)args[0];
     u32 pid = pid_of(task);
     if (!lookup_target(FOR_TASKS, task, pid)) return 0;
+    u32 tid = tid_of(task);
+    struct thread_sums *sums = active_sums_of((u64)tid << 32 | pid);
+    if (sums) end_sums(FOR_TASKS, sums);
     struct header header;
-    init_header(&header, FOR_TASKS, KIND_EXIT, pid, tid_of(task));
+    init_header(&header, FOR_TASKS, KIND_EXIT, pid, tid);
     output_essential(&header, sizeof header);
     return 0;
 }

@@ -55,13 +55,13 @@ INLINE void end_run(void *ctx, struct scratch *scratch, struct task_struct *task
     if (process && is_enabled(pid, tid)) output_sample(ctx, scratch, FOR_SWITCHES, process);
 }
 
-/* `begins` says whether the next thread is a target's. */
-INLINE void time_switch(u64 *args, struct scratch *scratch, int begins) {
+/* `begins` says whether the next thread is a target's. `now` may be 0. */
+INLINE void time_switch(u64 *args, struct scratch *scratch, int begins, u64 now) {
     struct task_struct *prev = (void *)args[1], *next = (void *)args[2];
     int ends = scratch->run.thread && scratch->run.thread == prev->pid;
     scratch->run.thread = 0;
     if (!(ends | begins)) return;
-    u64 now = bpf_ktime_get_ns();
+    if (!now) now = bpf_ktime_get_ns();
     if (ends) end_run(args, scratch, prev, now, !(u8)args[0] && prev->__state);
     if (!begins) return;
     scratch->run.thread = next->pid;
@@ -75,6 +75,6 @@ SEC("tp_btf/sched_switch")
 int time_wakeups(u64 *args) {
     struct task_struct *next = (void *)args[2];
     struct scratch *scratch = scratch_of(FOR_SWITCHES);
-    if (scratch) time_switch(args, scratch, next->pid && lookup_process(pid_of(next)));
+    if (scratch) time_switch(args, scratch, next->pid && lookup_process(pid_of(next)), 0);
     return 0;
 }

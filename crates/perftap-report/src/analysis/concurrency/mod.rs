@@ -6,6 +6,7 @@ mod bottleneck;
 mod cpus;
 mod goroutines;
 mod path;
+mod periods;
 mod stats;
 mod utilization;
 mod wait_tree;
@@ -19,7 +20,7 @@ pub use cpus::{CpuLanes, CpuSlice, Run};
 pub(crate) use goroutines::Parked;
 pub use path::{CriticalPath, Segment};
 use perftap_format::{Nanos, ThreadId};
-pub(crate) use stats::{WaitSummary, is_contention, ranked};
+pub(crate) use stats::{ThreadWait, WaitSummary, is_contention, ranked};
 pub use utilization::{Usage, utilization};
 pub(crate) use what_if::{Gain, WhatIf};
 

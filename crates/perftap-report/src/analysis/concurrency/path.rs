@@ -1,5 +1,7 @@
 //! Critical path analysis: follows wake-ups backwards from the end of a period.
 
+use std::ops::Range;
+
 use perftap_format::{Nanos, ThreadId, WaitId};
 
 use super::stats::is_idle;
@@ -40,10 +42,14 @@ pub struct CriticalPath<'p> {
 }
 
 impl<'p> CriticalPath<'p> {
-    /// The path that leads to the end of a selection's time.
-    pub fn new(selection: &Selection<'p>) -> Self {
-        let (schedule, range) = (&selection.profile.schedule, selection.range());
-        let thread = last_thread(selection);
+    /// The path that leads to the end of a selection's time. If waits were summed, it goes through each
+    /// period in which none were.
+    pub fn of(selection: &Selection<'p>) -> impl Iterator<Item = Segment> {
+        selection.detailed_periods().into_iter().rev().flat_map(|it| Self::new(selection, it))
+    }
+
+    fn new(selection: &Selection<'p>, range: Range<Nanos>) -> Self {
+        let (schedule, thread) = (&selection.profile.schedule, last_thread(selection, &range));
         Self {
             schedule,
             from: range.start,
@@ -137,12 +143,11 @@ impl Iterator for CriticalPath<'_> {
 
 /// The busiest of the selected threads that live until about the end. A thread that only wakes
 /// periodically in the background says nothing about the others.
-fn last_thread(selection: &Selection) -> Option<ThreadId> {
-    let (schedule, range) = (&selection.profile.schedule, selection.range());
-    let end = selection.lanes().map(|(_, lane)| lane.lifetime().end.min(range.end)).max()?;
-    let lasting = selection
-        .lanes()
-        .filter(|(_, lane)| lane.lifetime().end >= end - (end - range.start) / 1000);
+fn last_thread(selection: &Selection, range: &Range<Nanos>) -> Option<ThreadId> {
+    let schedule = &selection.profile.schedule;
+    let lanes = selection.lanes().filter(|it| it.1.intervals(range).len() > 0);
+    let end = lanes.clone().map(|(_, lane)| lane.lifetime().end.min(range.end)).max()?;
+    let lasting = lanes.filter(|(_, lane)| lane.lifetime().end >= end - (end - range.start) / 1000);
     let effort = |&(thread, lane): &(ThreadId, &crate::model::Lane)| {
         let is_busy = |interval: &Interval| match interval.wait().map(|id| schedule.wait(id)) {
             Some(wait) => {
@@ -151,9 +156,9 @@ fn last_thread(selection: &Selection) -> Option<ThreadId> {
             None => interval.activity == ThreadActivity::Running,
         };
         let busy: Nanos =
-            lane.intervals(&range).filter(is_busy).map(|it| it.clipped(&range).length()).sum();
+            lane.intervals(range).filter(is_busy).map(|it| it.clipped(range).length()).sum();
         let goes_on = lane
-            .intervals(&range)
+            .intervals(range)
             .next_back()
             .is_some_and(|it| is_busy(&it) && it.activity != ThreadActivity::Synchronization);
         (busy << u32::from(goes_on), std::cmp::Reverse(thread))

@@ -2,9 +2,8 @@
 
 use std::cmp::Reverse;
 use std::hash::Hash;
-use std::ops::Range;
 
-use perftap_format::{Nanos, ThreadId, WaitId};
+use perftap_format::{ThreadId, WaitId, WakerId};
 use rustc_hash::FxHashMap;
 
 use crate::Selection;
@@ -45,59 +44,82 @@ pub(super) fn is_idle(wait: &Wait, interval: &Interval, lane: &Lane) -> bool {
             && fills())
 }
 
+/// One wait of a thread, or several that the kernel has summed. They are clipped to the time range.
+pub(crate) struct ThreadWait {
+    pub(crate) thread: ThreadId,
+    pub(crate) id: WaitId,
+    pub(crate) stats: DurationStats,
+    pub(crate) waker: Option<WakerId>,
+    /// Whether the time range ends before the wait does.
+    pub(crate) goes_on: bool,
+    pub(crate) is_idle: bool,
+}
+
 impl<'p> Selection<'p> {
-    /// Visits each wait that the filters keep: its thread, its clipped interval, and whether it is
-    /// idle. Of a selection that is partly summed, that is a [share](Self::share_in_lanes) of them.
-    pub(crate) fn for_each_wait(&self, mut visit: impl FnMut(ThreadId, Interval, WaitId, bool)) {
+    /// Visits the waits that the filters keep, thread by thread. If some are taken from the file's index,
+    /// that is only a [share](Self::read_share) of them.
+    pub(crate) fn for_each_wait(&self, mut visit: impl FnMut(ThreadWait)) {
         let (schedule, range) = (&self.profile.schedule, self.range());
+        let kept =
+            |id| Some(schedule.wait(id)).filter(|it| self.node_of(it.stack.leaf_stack).is_some());
         for (thread, lane) in self.lanes() {
             for interval in lane.intervals(&range) {
-                let Some(id) = interval.wait() else { continue };
-                let wait = schedule.wait(id);
-                if self.node_of(wait.stack.leaf_stack).is_some() {
-                    visit(thread, interval.clipped(&range), id, is_idle(wait, &interval, lane));
-                }
+                let Some((id, wait)) = interval.wait().and_then(|id| Some((id, kept(id)?))) else {
+                    continue;
+                };
+                let (stats, is_idle) = (
+                    DurationStats::of(interval.clipped(&range).length()),
+                    is_idle(wait, &interval, lane),
+                );
+                visit(ThreadWait {
+                    thread,
+                    id,
+                    stats,
+                    waker: interval.waker,
+                    goes_on: interval.end > range.end,
+                    is_idle,
+                });
+            }
+            for (_, it) in schedule.summed_waits_in(thread, range.clone()) {
+                let Some(wait) = kept(it.wait) else { continue };
+                let stats =
+                    DurationStats { count: it.count.into(), time: it.time, longest: it.longest };
+                visit(ThreadWait {
+                    thread,
+                    id: it.wait,
+                    stats,
+                    waker: it.waker,
+                    goes_on: false,
+                    is_idle: wait.reason.is_idle(),
+                });
             }
         }
-    }
-
-    /// The share of the selected threads' time whose intervals were read, rather than summed.
-    pub(crate) fn share_in_lanes(&self) -> f64 {
-        let summed: u64 = self.lanes().map(|it| it.1.summed_time(&self.range())).sum();
-        1.0 - summed as f64 / self.times().total().max(1) as f64
-    }
-
-    /// The periods of the time range in which each interval is known.
-    pub(crate) fn periods_in_lanes(&self) -> Vec<Range<Nanos>> {
-        self.profile.schedule.summed.as_ref().map_or(vec![self.range()], |it| it.windows.clone())
     }
 
     /// The statistics of each wait that occurs in the selection.
     pub(crate) fn waits(&self) -> Vec<WaitSummary<'p>> {
         let waits = &self.profile.schedule.waits;
         let mut sums = vec![[DurationStats::default(); 2]; waits.len()];
-        self.for_each_wait(|_, interval, id, idle| {
-            sums[id.index()][usize::from(idle)].add(DurationStats::of(interval.length()))
-        });
-        let summed = self.profile.schedule.summed.iter().flat_map(|it| &it.by_wait);
+        self.for_each_wait(|it| sums[it.id.index()][usize::from(it.is_idle)].add(it.stats));
+        let summed = self.profile.schedule.indexed.iter().flat_map(|it| &it.by_wait);
         for (&(id, _), &stats) in summed.filter(|it| self.scope.has_process(it.0.1)) {
             sums[id.index()][usize::from(waits[id.index()].reason.is_idle())].add(stats);
         }
         let both = |(wait, sums): (_, [DurationStats; 2])| {
             [false, true].map(|idle| WaitSummary { wait, idle, stats: sums[usize::from(idle)] })
         };
-        waits.iter().zip(sums).flat_map(both).filter(|it| it.stats.count > 0).collect()
+        waits.iter().zip(sums).flat_map(both).filter(|it| it.stats.time > 0).collect()
     }
 
     /// Sums waits by `key`, skipping those without one. Sorted by descending total time.
     pub(crate) fn waits_by<K: Copy + Ord + Hash>(
         &self,
-        key: impl Fn(ThreadId, &Interval, &'p Wait, bool) -> Option<K>,
+        key: impl Fn(&ThreadWait, &'p Wait) -> Option<K>,
     ) -> Vec<(K, DurationStats)> {
         let mut sums = FxHashMap::<K, DurationStats>::default();
-        self.for_each_wait(|thread, interval, id, idle| {
-            if let Some(key) = key(thread, &interval, self.profile.schedule.wait(id), idle) {
-                sums.entry(key).or_default().add(DurationStats::of(interval.length()));
+        self.for_each_wait(|it| {
+            if let Some(key) = key(&it, self.profile.schedule.wait(it.id)) {
+                sums.entry(key).or_default().add(it.stats);
             }
         });
         ranked(sums)

@@ -17,6 +17,8 @@ pub(crate) enum State {
     Waiting(WaitReason),
     /// The recording does not say why.
     OffCpu,
+    /// Short waits and runs, of which only sums were recorded.
+    Summed,
 }
 
 /// The time in each leaf stack, if that is known, and state.
@@ -26,6 +28,7 @@ impl State {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Running => "running",
+            Self::Summed => "summed",
             Self::Waiting(reason) => reason.name(),
             Self::OffCpu => "off-CPU",
         }
@@ -91,6 +94,7 @@ fn add_sampled(
             Some(wait) => {
                 add((Some(wait.stack.leaf_stack), State::Waiting(wait.reason)), length as f64)
             }
+            None if interval.is_summed() => add((None, State::Summed), length as f64),
             None => running += length * u64::from(interval.cpu().is_some()),
         }
     }

@@ -157,7 +157,7 @@ impl<'a> MarkerRow<'a> {
         match self {
             Self::TextMarker(it) => &it.name,
             Self::WakeUp(..) => WAKE_UP,
-            Self::State(it, _) => it.activity.name(),
+            Self::State(it, _) => it.name(),
         }
     }
 

@@ -39,7 +39,7 @@ impl Metric {
     /// [summed](crate::IntervalUse::Sums) are charged to some thread of their process.
     pub(crate) fn charges(self, profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
         self.charges_besides(UseIndex::Never, profile, scope, &mut visit);
-        waits::summed_charges(self, profile, scope, visit);
+        waits::indexed_charges(self, profile, scope, visit);
     }
 
     /// Like [`charges`](Self::charges), for a caller that keeps every stack and needs no times. It reads

@@ -35,19 +35,34 @@ pub(super) fn charges(
                 sampled: wait.is_some(),
             });
         }
+        for (part, it) in schedule.summed_waits_in(thread, range.clone()) {
+            if counted[schedule.wait(it.wait).activity as usize] {
+                let (time, length, node) =
+                    (part.start, part.end - part.start, leaf_stacks[it.wait.index()]);
+                visit(Charge {
+                    time,
+                    length,
+                    thread,
+                    node,
+                    weight: it.time,
+                    count: it.count.into(),
+                    sampled: true,
+                });
+            }
+        }
     }
     if metric.counts(ThreadActivity::Running) {
         running_charges(profile, scope, visit);
     }
 }
 
-pub(super) fn summed_charges(
+pub(super) fn indexed_charges(
     metric: Metric,
     profile: &Profile,
     scope: &Scope,
     mut visit: impl FnMut(Charge),
 ) {
-    let Some(summed) = profile.schedule.summed.as_ref().filter(|_| metric.is_timed()) else {
+    let Some(summed) = profile.schedule.indexed.as_ref().filter(|_| metric.is_timed()) else {
         return;
     };
     let mut threads = vec![None; profile.processes.len()];
@@ -70,10 +85,10 @@ pub(super) fn summands(
     scope: &Scope,
     mut visit: impl FnMut(Summand),
 ) {
-    let Some(summed) = profile.schedule.summed.as_ref().filter(|_| metric.is_timed()) else {
+    let Some(summed) = profile.schedule.indexed.as_ref().filter(|_| metric.is_timed()) else {
         return;
     };
-    summed_charges(metric, profile, scope, |it| {
+    indexed_charges(metric, profile, scope, |it| {
         visit(Summand::OfStack { leaf_stack: it.node, weight: it.weight })
     });
     for (&(thread, activity), &(count, weight)) in &summed.by_thread {

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::goroutines::goroutine_table;
 use super::{BRIEF_ROWS, Detail, report, top};
-use crate::analysis::concurrency::{DurationStats, is_contention, ranked};
+use crate::analysis::concurrency::{DurationStats, ThreadWait, is_contention, ranked};
 use crate::model::{FunctionKey, Profile, Wait, WaitReason};
 use crate::report::Rows;
 use crate::{Cell, Report, Selection, Table};
@@ -47,15 +47,12 @@ pub fn contention<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     // For each object: how many threads waited, and the latest. Each thread's waits come together.
     let mut threads = FxHashMap::<SyncObject, (u64, Option<ThreadId>)>::default();
     let mut pairs = FxHashMap::<(SyncObject, Pair), DurationStats>::default();
-    selection.for_each_wait(|thread, interval, id, idle| {
-        let Some(object) = SyncObject::of(schedule.wait(id), idle) else { return };
+    selection.for_each_wait(|ThreadWait { thread, id, stats, waker, is_idle, .. }| {
+        let Some(object) = SyncObject::of(schedule.wait(id), is_idle) else { return };
         let (count, latest) = threads.entry(object).or_default();
         *count += u64::from(latest.replace(thread) != Some(thread));
-        let releaser = interval.waker.and_then(|waker| schedule.waker(waker).stack.function);
-        pairs
-            .entry((object, [schedule.wait(id).stack.function, releaser]))
-            .or_default()
-            .add(DurationStats::of(interval.length()));
+        let releaser = waker.and_then(|waker| schedule.waker(waker).stack.function);
+        pairs.entry((object, [schedule.wait(id).stack.function, releaser])).or_default().add(stats);
     });
     let mut pairs = ranked(pairs);
     let top_pairs: FxHashMap<_, _> = pairs.iter().rev().map(|it| it.0).collect();

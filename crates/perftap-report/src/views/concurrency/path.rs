@@ -34,7 +34,7 @@ impl Sums {
             sums.samples[thread.index()].push((time, leaf_stack))
         });
         sums.samples.iter_mut().for_each(|samples| samples.sort_unstable());
-        CriticalPath::new(selection).for_each(|segment| sums.add(segment));
+        CriticalPath::of(selection).for_each(|segment| sums.add(segment));
         sums
     }
 

@@ -9,8 +9,7 @@ use crate::{Cell, Report, Selection};
 
 /// For each waker and each thread that it woke, with the function of each: the waits that it ended.
 pub fn wakers<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
-    let (profile, schedule, end) =
-        (selection.profile, &selection.profile.schedule, selection.range().end);
+    let (profile, schedule) = (selection.profile, &selection.profile.schedule);
     // Merge wakers with the same thread and function, or the same other cause, into the first of
     // them.
     let mut first = FxHashMap::default();
@@ -18,15 +17,9 @@ pub fn wakers<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
         *first.entry((waker.thread().ok_or(&waker.cause), waker.stack.function)).or_insert(id)
     });
     let alike: Vec<_> = alike.collect();
-    let mut rows = selection.waits_by(|thread, interval, wait, _| {
-        let woke =
-            interval.end < end || schedule.lane(thread).at(end - 1).is_some_and(|it| it.end == end);
-        Some((
-            alike[interval.waker.filter(|_| woke)?.index()],
-            thread,
-            wait.stack.function,
-            wait.reason,
-        ))
+    let mut rows = selection.waits_by(|it, wait| {
+        let waker = alike[it.waker.filter(|_| !it.goes_on)?.index()];
+        Some((waker, it.thread, wait.stack.function, wait.reason))
     });
     let title = top(&mut rows, "Wake-ups, by the time that they ended", detail, |row| row.1.time);
     let thread = |id: ThreadId| &profile.threads[id.index()];

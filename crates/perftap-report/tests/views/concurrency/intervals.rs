@@ -21,7 +21,7 @@ fn waiting(it: &mut Recording, category: WaitCategory, waker: Option<ThreadId>) 
 }
 
 fn path(profile: &Profile) -> Vec<(u32, u64, u64)> {
-    CriticalPath::new(&whole(profile))
+    CriticalPath::of(&whole(profile))
         .map(|it| (it.thread.0, it.interval.start / MS, it.interval.end / MS))
         .collect()
 }
@@ -134,4 +134,57 @@ fn total_thread_time_that_overflows_is_rejected() {
         Profile::load(&it.end((1 << 61) / MS)[..])
             .is_err_and(|error| error.to_string().contains("damaged"))
     );
+}
+
+/// A thread runs for 100 ms. The kernel has summed the next 800, and then it runs again.
+fn with_summed_waits(sums_end: u64) -> Profile {
+    let mut it = Recording::concurrency();
+    let (thread, stack) = (it.app(), it.stack(&["main", "fetch"]));
+    for (period, state) in
+        [([0, 100], RUNNING), ([100, 900], State::Paused), ([900, 1000], RUNNING)]
+    {
+        add(&mut it, thread, period, state, Onset::Seen);
+    }
+    let waker = Some(it.writer.waker(Waker::Timer));
+    let waits = [(WaitCategory::Io, waker, 400), (WaitCategory::Preempted, None, 200)].map(
+        |(category, waker, time)| SummedWait {
+            wait: it.writer.wait(bare(category, stack)),
+            waker,
+            count: 1000,
+            time: time * MS,
+            longest: 3 * MS,
+        },
+    );
+    it.writer.add(SummedWaits { thread, start: 100 * MS, end: sums_end * MS, waits: waits.into() });
+    load(it.end(1000))
+}
+
+#[test]
+fn summed_waits_count_like_single_ones_and_timelines_leave_them_out() {
+    let (profile, columns) = (with_summed_waits(900), "running_ns io_ns preempted_ns paused_ns");
+    let (all, half) = (whole(&profile), crate::during(&profile, 500, 1000));
+    assert_eq!(rows(&views::threads(&all, ALL), columns), ["400 400 200 0"]);
+    assert_eq!(rows(&views::threads(&half, ALL), columns), ["200 200 100 0"]);
+    assert_eq!([all.samples, half.samples], [1000, 500]);
+    assert_eq!(crate::folded(&half), ["app;main;fetch;[io] 200"]);
+    assert_eq!(
+        rows(&views::wakers(&all, ALL), "time_ns waits longest_ns waker"),
+        ["400 1000 3 [timer]"]
+    );
+    assert_eq!(path(&profile), [(0, 900, 1000), (0, 0, 100)]);
+    let [all, half] = [all, half].map(|it| it.quality.notices.join(" "));
+    assert!(all.contains("for 80.0% of their time") && !all.contains("except"), "{all}");
+    assert!(half.contains("except within"), "{half}");
+    let within = crate::json(&views::summary(&crate::during(&profile, 200, 800), ALL));
+    assert!(within["bottleneck"]["sentence"].to_string().contains("--all-switches"), "{within}");
+}
+
+#[test]
+fn sums_that_fit_no_pause_are_ignored() {
+    let profile = with_summed_waits(950);
+    assert_eq!(
+        rows(&views::threads(&whole(&profile), ALL), "running_ns io_ns paused_ns"),
+        ["200 0 800"]
+    );
+    assert_eq!(whole(&profile).total, 0);
 }

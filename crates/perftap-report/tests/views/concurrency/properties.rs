@@ -100,7 +100,7 @@ fn the_critical_path_covers_the_range_and_holds_no_wait_that_a_thread_ended() {
     for (profile, filter) in (0..40).map(random_case) {
         let selection = select(&profile, &filter);
         let mut reached = selection.range().end;
-        for segment in CriticalPath::new(&selection) {
+        for segment in CriticalPath::of(&selection) {
             let interval = segment.interval;
             assert!(interval.start < interval.end && interval.end == reached, "{segment:?}");
             assert_eq!(

@@ -5,6 +5,7 @@ mod system_load;
 mod timeline;
 mod transfers;
 mod wait_cache;
+mod wait_sums;
 
 use perftap_format::{
     Interval, Nanos, Onset, PreviousSegment, StackId, State, ThreadId, TransferCall, WaitCategory,
@@ -16,6 +17,7 @@ use system_load::SystemLoad;
 use timeline::{SwitchEvents, TaskState, ThreadTimeline, Waits};
 use transfers::PendingTransfers;
 use wait_cache::{WaitCache, bare_wait};
+use wait_sums::WaitSums;
 
 use crate::enable_state::EnableState;
 use crate::observer::{Context, Driver, Observer};
@@ -40,6 +42,8 @@ pub(super) struct Timelines {
     /// When context switch events began to be lost. The loss lasts until one is reported again.
     lost_since: Option<Nanos>,
     wait_cache: WaitCache,
+    /// By pid and tid, for the threads whose short waits the kernel has been summing.
+    sums: FxHashMap<(u32, u32), WaitSums>,
     transfers: PendingTransfers,
     /// When the last reconciliation was.
     flushed: Nanos,
@@ -86,6 +90,7 @@ impl Driver for Timelines {
                 {
                     timeline.write(time, None, &mut self.finished);
                     self.exited.insert(ids, (timeline.thread, time));
+                    self.sums.remove(&ids);
                 }
             }
             EventKind::Mapped(_) => self.wait_cache.forget(ids.0),
@@ -116,6 +121,9 @@ impl Driver for Timelines {
                 self.open((pid, tid), TaskState::Unknown, reporting, enable_state, recorder);
             }
         }
+        // The kernel does not keep up the sums of a thread that is paused.
+        self.sums
+            .retain(|&ids, _| timeline(&mut self.threads, ids).is_some_and(|it| it.is_collected()));
         for timeline in self.threads.values_mut().flat_map(FxHashMap::values_mut) {
             timeline.kernel_state_applied(time, &mut self.finished);
         }
@@ -179,7 +187,9 @@ impl Observer for Timelines {
                 let ids = recorder.process(pid).zip(recorder.thread(pid, tid, *now));
                 let Some((process, thread)) = ids else { return false };
                 renewed.insert(timeline.thread, (process, thread));
-                timeline.begin_segment(thread, |it| previous.wait(it, process, recorder.writer()));
+                let mut copy = |it| previous.wait(it, process, recorder.writer());
+                timeline.begin_segment(thread, &mut copy);
+                self.sums.entry((pid, tid)).and_modify(|it| it.begin_segment(copy));
                 true
             });
         }
@@ -190,7 +200,8 @@ impl Observer for Timelines {
     }
 
     fn program_ended(&mut self, pid: u32, time: u64, Context { recorder, .. }: &mut Context) {
-        for (_, mut timeline) in self.threads.remove(&pid).into_iter().flatten() {
+        for (tid, mut timeline) in self.threads.remove(&pid).into_iter().flatten() {
+            self.sums.remove(&(pid, tid));
             timeline.write(recorder.relative(time), None, &mut self.finished);
             self.before_exec = Some((pid, timeline.reporting));
         }
@@ -245,6 +256,7 @@ impl Timelines {
         match change {
             Scheduling::Lost => {
                 self.lost_since = Some(time);
+                self.sums.clear();
                 return threads.for_each(|timeline| timeline.mark_lost(time, &mut self.finished));
             }
             Scheduling::TransferWindowOpened => {
@@ -287,15 +299,18 @@ impl Timelines {
             }
             Scheduling::SwitchOut(off_cpu) => {
                 self.transfers.count_switch();
-                if off_cpu.ran > 0 && timeline.is_waiting() {
-                    timeline.switch_in(off_cpu.cpu, time.saturating_sub(off_cpu.ran), out);
+                timeline.has_run(off_cpu.cpu, off_cpu.ran, time, out);
+                let (cpu, site) = (off_cpu.cpu, off_cpu.site);
+                let waits = self.wait_cache.waits(ids, *off_cpu, recorder);
+                timeline.switch_out(cpu, waits, time, out);
+                if site.is_some() || self.sums.contains_key(&ids) {
+                    self.sums.entry(ids).or_default().define_site(site, waits);
                 }
-                timeline.switch_out(
-                    off_cpu.cpu,
-                    self.wait_cache.waits(ids, *off_cpu, recorder),
-                    time,
-                    out,
-                );
+            }
+            Scheduling::Summed(reading) => {
+                let sums = self.sums.entry(ids).or_default();
+                let switches = sums.add(reading, time, timeline, (recorder, out));
+                self.transfers.count_summed_switches(switches);
             }
             Scheduling::FoundOnCpu(cpu) => timeline.found(TaskState::Running(cpu), time, out),
             Scheduling::FoundOffCpu(off_cpu) if !timeline.is_known() => {
@@ -344,7 +359,9 @@ impl Timelines {
                 &mut self.finished,
             );
         }
-        timeline.woken(recorder.writer().waker(waker), time, &mut self.finished);
+        let waker = recorder.writer().waker(waker);
+        timeline.woken(waker, time, &mut self.finished);
+        self.sums.get_mut(&ids).into_iter().for_each(|it| it.woken(waker));
     }
 
     fn write_finished(&mut self, recorder: &mut Recorder) {

@@ -1,5 +1,7 @@
 //! Splits one thread's time into on-CPU and off-CPU intervals, without gaps or overlaps.
 
+use std::ops::Range;
+
 use perftap_format::{Interval, Nanos, Onset, State, ThreadId, WaitId, WakerId};
 
 /// How long before a switch out the wake-up that ends that wait may arrive.
@@ -11,6 +13,12 @@ pub(super) struct Waits {
     pub(super) own: WaitId,
     /// `None` if the thread needs no wake-up.
     pub(super) for_cpu: Option<WaitId>,
+}
+
+impl Waits {
+    pub(super) fn copied(self, mut copy: impl FnMut(WaitId) -> WaitId) -> Self {
+        Self { for_cpu: self.for_cpu.map(&mut copy), own: copy(self.own) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,6 +42,8 @@ pub(super) enum SwitchEvents {
 pub(super) struct ThreadTimeline {
     pub(super) thread: ThreadId,
     task_state: TaskState,
+    /// While the kernel sums its switches: the time after which `task_state` is out of date.
+    valid_until: Option<Nanos>,
     /// Its time before this has been written.
     since: Nanos,
     onset: Onset,
@@ -61,6 +71,7 @@ impl ThreadTimeline {
         Self {
             thread,
             task_state,
+            valid_until: None,
             since: start,
             onset,
             is_on,
@@ -87,7 +98,7 @@ impl ThreadTimeline {
         !matches!(self.task_state, TaskState::Unknown | TaskState::Lost)
     }
 
-    pub(super) fn is_waiting(&self) -> bool {
+    fn is_waiting(&self) -> bool {
         matches!(self.task_state, TaskState::Waiting(_))
     }
 
@@ -109,15 +120,60 @@ impl ThreadTimeline {
         time: Nanos,
         out: &mut Vec<Interval>,
     ) {
-        match self.task_state {
-            TaskState::Unknown => self.task_state = TaskState::Running(cpu),
-            TaskState::Waiting(_) => self.set_lost(),
-            TaskState::Running(_) | TaskState::Lost => {}
-        }
+        self.expect_running(cpu);
         self.change(TaskState::Waiting(waits), time, None, out);
         self.switched_out = time;
         self.early_wakeup =
             self.early_wakeup.filter(|&(woken, _)| time.saturating_sub(woken) < MAX_EARLY_WAKEUP);
+    }
+
+    /// Makes up for a switch-in that the kernel has not reported, if it tells how long the thread `ran`.
+    pub(super) fn has_run(&mut self, cpu: u32, ran: Nanos, time: Nanos, out: &mut Vec<Interval>) {
+        if ran > 0 && self.is_waiting() {
+            self.switch_in(cpu, time.saturating_sub(ran), out);
+        }
+    }
+
+    /// Ends the run after which the kernel sums its switches.
+    pub(super) fn end_run(&mut self, cpu: u32, ran: Nanos, time: Nanos, out: &mut Vec<Interval>) {
+        self.has_run(cpu, ran, time, out);
+        self.expect_running(cpu);
+        self.change(TaskState::Lost, time, None, out);
+        self.early_wakeup = None;
+    }
+
+    /// Writes a period whose switches the kernel has summed. If the sums can stand for it, as
+    /// [`State::Paused`] does for its intervals, it returns the start of that interval.
+    pub(super) fn pass_summed(
+        &mut self,
+        period: Range<Nanos>,
+        has_sums: bool,
+        out: &mut Vec<Interval>,
+    ) -> Option<Nanos> {
+        // The times of events are made monotonic, which can move them a little.
+        const MAX_SKEW: Nanos = 1_000_000;
+        let (start, end, thread) = (self.since, period.end, self.thread);
+        (start < end).then_some(())?;
+        let fits = has_sums && self.is_collected() && start.abs_diff(period.start) <= MAX_SKEW;
+        let state = if fits || !self.is_collected() { State::Paused } else { State::Lost };
+        out.push(Interval { start, end, thread, state, onset: Onset::Seen });
+        (self.since, self.switched_out, self.onset) = (end, end, Onset::Seen);
+        fits.then_some(start)
+    }
+
+    /// Sets the state that it has been in since the last summed switch.
+    pub(super) fn assume(&mut self, task_state: TaskState, valid_until: Option<Nanos>) {
+        (self.task_state, self.valid_until) = (task_state, valid_until);
+    }
+
+    /// It was woken while its switches were summed, so the waker is unknown.
+    pub(super) fn woken_unseen(&mut self, time: Nanos, out: &mut Vec<Interval>) {
+        let TaskState::Waiting(Waits { for_cpu: Some(own), .. }) = self.task_state else { return };
+        let runnable = TaskState::Waiting(Waits { own, for_cpu: None });
+        match time > self.since {
+            true => self.change(runnable, time, None, out),
+            false => self.task_state = runnable,
+        }
     }
 
     pub(super) fn woken(&mut self, waker: WakerId, time: Nanos, out: &mut Vec<Interval>) {
@@ -175,6 +231,7 @@ impl ThreadTimeline {
                 (self.reporting, self.calls_since) = (SwitchEvents::EnabledAt(time), self.since);
                 (self.task_state, self.onset, self.early_wakeup) =
                     (TaskState::Unknown, Onset::Earlier, None);
+                self.valid_until = None;
             }
             (false, SwitchEvents::EnabledAt(_)) => self.reporting = SwitchEvents::DisabledAt(time),
             _ => {}
@@ -199,21 +256,18 @@ impl ThreadTimeline {
 
     /// Writes the open interval as far as it has come, so that it survives a crash.
     pub(super) fn flush(&mut self, time: Nanos, out: &mut Vec<Interval>) {
-        if self.is_collected() && self.is_known() && time > self.since {
+        if self.is_collected() && self.is_known() && self.valid_until.is_none() && time > self.since
+        {
             self.write(time, None, out);
             self.onset = Onset::Continued;
         }
     }
 
     /// Continues in a new segment, given its id there and a way to copy its waits.
-    pub(super) fn begin_segment(
-        &mut self,
-        thread: ThreadId,
-        mut copy: impl FnMut(WaitId) -> WaitId,
-    ) {
+    pub(super) fn begin_segment(&mut self, thread: ThreadId, copy: impl FnMut(WaitId) -> WaitId) {
         (self.thread, self.early_wakeup) = (thread, None);
-        if let TaskState::Waiting(Waits { own, for_cpu }) = &mut self.task_state {
-            for_cpu.iter_mut().chain([own]).for_each(|wait| *wait = copy(*wait));
+        if let TaskState::Waiting(waits) = &mut self.task_state {
+            *waits = waits.copied(copy);
         }
     }
 
@@ -221,6 +275,7 @@ impl ThreadTimeline {
         let (start, end) = (self.since, self.since.max(time));
         let state = match self.task_state {
             _ if !self.is_collected() => State::Paused,
+            _ if self.valid_until.is_some_and(|it| it < time) => State::Lost,
             TaskState::Unknown | TaskState::Lost => State::Lost,
             TaskState::Running(cpu) => State::Running { cpu },
             TaskState::Waiting(waits) => State::Waiting { wait: waits.own, waker },
@@ -229,6 +284,14 @@ impl ThreadTimeline {
             out.push(Interval { start, end, thread: self.thread, state, onset: self.onset });
         }
         self.since = end;
+    }
+
+    fn expect_running(&mut self, cpu: u32) {
+        match self.task_state {
+            TaskState::Unknown => self.task_state = TaskState::Running(cpu),
+            TaskState::Waiting(_) => self.set_lost(),
+            TaskState::Running(_) | TaskState::Lost => {}
+        }
     }
 
     /// Called when an event contradicts the current state.
@@ -247,7 +310,7 @@ impl ThreadTimeline {
             self.write(time, waker, out);
             self.onset = Onset::Seen;
         }
-        self.task_state = task_state;
+        (self.task_state, self.valid_until) = (task_state, None);
     }
 }
 

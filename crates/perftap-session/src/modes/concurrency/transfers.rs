@@ -84,6 +84,11 @@ impl PendingTransfers {
         }
     }
 
+    /// Those that are told in a window belong to the gap before it, and are few.
+    pub(super) fn count_summed_switches(&mut self, count: u64) {
+        self.gap.iter_mut().for_each(|it| it.1 += count);
+    }
+
     pub(super) fn note_lost_switches(&mut self) {
         let open = self.window.iter_mut().filter(|_| self.gap.is_none());
         open.for_each(|it| it.lacks_switches = true);

@@ -62,7 +62,7 @@ impl Verdict<'_, '_> {
     /// only writes and reads, while its threads work elsewhere, is more likely to make requests.
     fn request_on_accepted_connection(&self) -> Option<FunctionKey> {
         let profile = self.selection.profile;
-        let waits = self.selection.waits_by(|_, _, wait, _| {
+        let waits = self.selection.waits_by(|_, wait| {
             let is_accepted = profile.schedule.socket_end(wait.resource?)? == SocketEnd::Server;
             (is_accepted && wait.reason == WaitReason::Transfer).then_some(wait.stack.leaf_stack)
         });

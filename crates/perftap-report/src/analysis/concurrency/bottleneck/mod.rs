@@ -108,6 +108,10 @@ impl Bottleneck {
             true => {
                 unknown(format!("{lost:.0}% of the threads' time was lost. Record fewer processes"))
             }
+            false if selection.detailed_periods().is_empty() => unknown(
+                "only the sums of short waits were recorded in this time. Choose a longer time, or record \
+                 with --all-switches".into(),
+            ),
             false => verdict.find(&mut function),
         };
         let has_function = !matches!(kind, BottleneckKind::Idle | BottleneckKind::Unknown);
@@ -223,12 +227,12 @@ impl Verdict<'_, '_> {
     /// A different thread may be the last to reach a barrier each time, so that none is often alone.
     fn barrier(&self) -> Option<Finding> {
         let is_member = |thread| self.what_if.main_group.binary_search(&thread).is_ok();
-        let barriers = self.selection.waits_by(|thread, _, wait, _| {
-            (wait.reason == WaitReason::Barrier && is_member(thread)).then_some(wait.resource)
+        let barriers = self.selection.waits_by(|it, wait| {
+            (wait.reason == WaitReason::Barrier && is_member(it.thread)).then_some(wait.resource)
         });
         let (time, times) =
             (barriers.iter().map(|it| it.1.time).sum::<u64>(), self.selection.times());
-        let time = (time as f64 / self.selection.share_in_lanes()) as u64;
+        let time = (time as f64 / self.selection.read_share()) as u64;
         let share =
             percent(time, time + times[ThreadActivity::Running] + times[ThreadActivity::Preempted]);
         let name = barriers.first()?.0.map(|it| self.selection.profile.schedule.resource_name(it));

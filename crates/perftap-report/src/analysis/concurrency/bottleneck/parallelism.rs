@@ -240,10 +240,10 @@ impl<'p> LoneFunction<'_, 'p> {
     fn barriers(&self) -> usize {
         // A runtime's brief safepoints are barriers too.
         let range = self.selection.range();
-        let read_time = (range.end - range.start) as f64 * self.selection.share_in_lanes();
+        let read_time = (range.end - range.start) as f64 * self.selection.read_share();
         let min_time = read_time as u64 / BARRIER_DIVISOR;
-        let barriers = self.selection.waits_by(|thread, _, wait, _| {
-            (wait.reason == WaitReason::Barrier).then_some((thread, wait.stack.leaf_stack))
+        let barriers = self.selection.waits_by(|it, wait| {
+            (wait.reason == WaitReason::Barrier).then_some((it.thread, wait.stack.leaf_stack))
         });
         let mut paths = OwnPaths::new(self.selection.profile);
         let mut sites = FxHashMap::<_, FxHashSet<_>>::default();
@@ -257,7 +257,7 @@ impl<'p> LoneFunction<'_, 'p> {
 
 fn samples_in(selection: &Selection, function: FunctionKey) -> Vec<(ThreadId, Nanos)> {
     let (mut paths, mut samples) = (OwnPaths::new(selection.profile), Vec::new());
-    for period in selection.periods_in_lanes() {
+    for period in selection.detailed_periods() {
         selection.profile.samples.for_each_in(period, |time, thread, leaf_stack, _| {
             samples.extend(paths.of(leaf_stack).has(function).then_some((thread, time)));
         });
@@ -286,9 +286,13 @@ fn workers(selection: &Selection, threads: &[ThreadId]) -> Vec<ThreadId> {
 }
 
 fn moments<'p>(selection: &Selection<'p>, workers: &[ThreadId]) -> Vec<Moment<'p>> {
-    let periods = selection.periods_in_lanes();
-    let count = MOMENTS / periods.len();
-    periods.into_iter().flat_map(|it| moments_in(selection.profile, workers, it, count)).collect()
+    let periods = selection.detailed_periods();
+    let all: Nanos = periods.iter().map(|it| it.end - it.start).sum();
+    let of_period = |it: Range<Nanos>| {
+        let count = (it.end - it.start) as f64 / all.max(1) as f64 * MOMENTS as f64;
+        moments_in(selection.profile, workers, it, (count as usize).max(1))
+    };
+    periods.into_iter().flat_map(of_period).collect()
 }
 
 fn moments_in<'p>(

@@ -104,15 +104,15 @@ impl Verdict<'_, '_> {
         }
         let (profile, mut known) = (self.selection.profile, rustc_hash::FxHashMap::default());
         let mut timers = 0.0;
-        self.selection.for_each_wait(|_, interval, wait, _| {
+        self.selection.for_each_wait(|wait| {
             let is_timer =
-                interval.waker.is_some_and(|it| profile.schedule.waker(it).cause == Waker::Timer);
-            let stack = profile.schedule.wait(wait).stack.leaf_stack;
+                wait.waker.is_some_and(|it| profile.schedule.waker(it).cause == Waker::Timer);
+            let stack = profile.schedule.wait(wait.id).stack.leaf_stack;
             if is_timer && *known.entry(stack).or_insert_with(|| is_in_event_loop(profile, stack)) {
-                timers += 1.0;
+                timers += wait.stats.count as f64;
             }
         });
-        let time = self.what_if.usage.collected as f64 * self.selection.share_in_lanes();
+        let time = self.what_if.usage.collected as f64 * self.selection.read_share();
         (timers * 1e9 > MAX_IDLE_TIMER_RATE * time).then(|| {
             format!("An event loop's timers fire often, and the waits of its tasks are not seen. {SPANS}")
         })

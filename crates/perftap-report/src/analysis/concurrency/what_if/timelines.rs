@@ -36,7 +36,7 @@ pub(super) struct Timeline {
 impl Timelines {
     pub(super) fn of(selection: &Selection) -> Self {
         let (profile, schedule) = (selection.profile, &selection.profile.schedule);
-        let windows = windows(schedule, selection.periods_in_lanes());
+        let windows = windows(schedule, selection.detailed_periods());
         let mut threads = Vec::from_iter(schedule.threads().map(|_| Timeline::default()));
         let mut length = 0;
         for window in &windows {
@@ -55,7 +55,7 @@ impl Timelines {
             length += window.end - window.start;
         }
         threads.iter_mut().for_each(|it| it.samples.sort_unstable());
-        let mut timelines = Self { threads, length, is_complete: windows.len() == 1 };
+        let mut timelines = Self { threads, length, is_complete: windows == [selection.range()] };
         timelines.find_creators(profile);
         timelines
     }

@@ -11,7 +11,7 @@ use super::{DurationStats, ThreadActivity};
 /// How many parts of a long recording are examined for who waits for whom.
 pub(crate) const WINDOWS: usize = 16;
 
-pub(crate) struct SummedIntervals {
+pub(crate) struct IndexedWaits {
     /// The sums answer only queries about this range.
     pub(crate) range: Range<Nanos>,
     /// Evenly spaced periods of it whose intervals were read.
@@ -21,7 +21,7 @@ pub(crate) struct SummedIntervals {
     pub(crate) by_thread: FxHashMap<(ThreadId, ThreadActivity), (u64, Nanos)>,
 }
 
-impl SummedIntervals {
+impl IndexedWaits {
     pub(crate) fn new(range: Range<Nanos>, windows: Vec<Range<Nanos>>) -> Self {
         Self { range, windows, by_wait: FxHashMap::default(), by_thread: FxHashMap::default() }
     }
