@@ -28,9 +28,9 @@ pub fn pprof(selection: &Selection, out: &mut impl Write) -> io::Result<()> {
     if selection.metric.is_of_heap() {
         builder.write_samples(selection, &heap_types::values(selection), |it| it, &mut out)?;
     } else {
-        for rows in selection.grouped_by_thread() {
-            builder.write_samples(selection, &rows, std::slice::from_ref, &mut out)?;
-        }
+        selection.for_each_part_by_thread(|rows| {
+            builder.write_samples(selection, rows, std::slice::from_ref, &mut out)
+        })?;
     }
     out.write_all(&builder.finish(selection).encode_to_vec())?;
     out.into_inner()?.finish().map(drop)

@@ -7,7 +7,7 @@ use perftap_format::index::IntervalIndex;
 use perftap_format::{Interval, Nanos, RecordPlace, RecordReader, contradicts_index};
 
 use super::lanes::LaneBuilder;
-use crate::model::{IndexedWaits, Profile, RecordFile, WINDOWS};
+use crate::model::{IndexedWaits, Profile, RecordFile, WINDOWS, evenly_spaced};
 
 /// With fewer windows than this in a time range, all of it is read.
 const MIN_WINDOWS: usize = WINDOWS / 2;
@@ -136,8 +136,7 @@ impl IntervalBlocks {
         let all = Vec::from_iter(
             self.blocks().filter(|it| is_usable(it.1)).map(|it| (it.0, it.1.period.clone())),
         );
-        let count = if all.len() < MIN_WINDOWS { 0 } else { all.len().min(WINDOWS) };
-        (0..count).map(|it| all[(2 * it + 1) * all.len() / (2 * count)].clone()).collect()
+        if all.len() < MIN_WINDOWS { Vec::new() } else { evenly_spaced(&all) }
     }
 
     fn parts(&self, read_blocks: &[usize], duration: Nanos) -> Vec<Part<'_>> {

@@ -11,6 +11,12 @@ use super::{DurationStats, ThreadActivity};
 /// How many parts of a long recording are examined for who waits for whom.
 pub(crate) const WINDOWS: usize = 16;
 
+/// At most [`WINDOWS`] of some items.
+pub(crate) fn evenly_spaced<T: Clone>(all: &[T]) -> Vec<T> {
+    let count = all.len().min(WINDOWS);
+    (0..count).map(|it| all[(2 * it + 1) * all.len() / (2 * count)].clone()).collect()
+}
+
 pub(crate) struct IndexedWaits {
     /// The sums answer only queries about this range.
     pub(crate) range: Range<Nanos>,

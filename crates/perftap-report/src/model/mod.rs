@@ -35,7 +35,7 @@ pub(crate) use duration_stats::DurationStats;
 pub(crate) use goroutines::Goroutines;
 pub(crate) use heap::{Allocation, AllocationEvent, Heap, HeapKind, LifetimeClass, Sizes, widen};
 pub(crate) use histogram::Histogram;
-pub(crate) use indexed_waits::{IndexedWaits, WINDOWS};
+pub(crate) use indexed_waits::{IndexedWaits, WINDOWS, evenly_spaced};
 pub(crate) use interval::share_within;
 pub use interval::{Interval, ThreadActivity, Times};
 pub use lane::Lane;

@@ -158,12 +158,12 @@ impl Samples {
         period: Range<Nanos>,
         visit: impl FnMut(Nanos, ThreadId, u32, u64),
     ) {
-        self.for_each_besides(UseIndex::Never, period, visit);
+        self.for_each_excluding(UseIndex::Never, period, visit);
     }
 
     /// The same, without the samples for which the caller takes the index.
     #[inline]
-    pub(crate) fn for_each_besides(
+    pub(crate) fn for_each_excluding(
         &self,
         index: UseIndex,
         period: Range<Nanos>,

@@ -132,7 +132,7 @@ impl Samples {
     fn sum(profile: &Profile, period: Range<Nanos>, has_thread: impl Fn(ThreadId) -> bool) -> Self {
         let (mut sum, mut count, mut variance) = (0, 0u64, 0.0);
         let mut latest = vec![None::<Nanos>; profile.threads.len()];
-        profile.samples.for_each_besides(
+        profile.samples.for_each_excluding(
             UseIndex::Blocks,
             period.clone(),
             |time, thread, _, weight| {

@@ -10,7 +10,7 @@ use crate::model::{FunctionKey, Profile, SizeLimits};
 /// Up to this many (group, leaf stack) pairs are summed in an array; more use a hash map.
 const MAX_TABLE_SIZE: usize = 1 << 22;
 
-/// The most (thread, stack) pairs that are summed at a time.
+/// The most (thread, stack) pairs that an export sums at a time.
 const MAX_PAIRS: usize = 1 << 20;
 
 impl Selection<'_> {
@@ -35,45 +35,44 @@ impl Selection<'_> {
 
     /// The cost of each group of threads on each stack, as `(group, node, cost)` in that order.
     pub(crate) fn grouped(&self, group_of: impl Fn(ThreadId) -> u32) -> Vec<(u32, u32, u64)> {
-        let threads = (0..self.by_thread.len() as u32).map(ThreadId);
-        self.sum_groups(&Vec::from_iter(threads.map(|it| Some(group_of(it)))))
-    }
-
-    /// The same for each thread, a few threads at a time.
-    pub(crate) fn grouped_by_thread(&self) -> impl Iterator<Item = Vec<(u32, u32, u64)>> {
-        let mut threads = (0..).zip(&self.by_thread).peekable();
-        std::iter::from_fn(move || {
-            threads.peek()?;
-            let (mut groups, mut pairs) = (vec![None; self.by_thread.len()], 0);
-            while let Some((thread, &(_, samples))) = threads.next_if(|_| pairs < MAX_PAIRS) {
-                groups[thread as usize] = Some(thread);
-                pairs += self.node_map.len().min(samples as usize);
-            }
-            Some(self.sum_groups(&groups))
-        })
-    }
-
-    /// `groups` has each thread's group, or `None` to leave it out.
-    fn sum_groups(&self, groups: &[Option<u32>]) -> Vec<(u32, u32, u64)> {
-        let of_busy = groups.iter().zip(&self.by_thread).filter(|(_, it)| it.0 > 0).map(|it| *it.0);
-        let mut busy: Vec<_> = of_busy.clone().flatten().collect();
+        let groups: Vec<_> = (0..self.by_thread.len() as u32).map(ThreadId).map(group_of).collect();
+        let busy = groups.iter().zip(&self.by_thread).filter(|(_, it)| it.0 > 0);
+        let mut busy: Vec<_> = busy.map(|it| *it.0).collect();
         busy.sort_unstable();
         busy.dedup();
         match busy[..] {
             [] => Vec::new(),
-            [group] if of_busy.clone().all(|it| it.is_some()) => {
+            [group] => {
                 let own = (0..).zip(&self.stacks.own).filter(|(_, cost)| **cost > 0);
                 own.map(|(node, &cost)| (group, node, cost)).collect()
             }
-            _ if busy.len() * self.node_map.len() <= MAX_TABLE_SIZE => self.in_table(groups, &busy),
-            _ => self.in_map(groups),
+            _ if busy.len() * self.node_map.len() <= MAX_TABLE_SIZE => {
+                self.in_table(&groups, &busy)
+            }
+            _ => self.in_map(&groups),
         }
     }
 
-    /// `busy` has the groups with any cost, in order.
-    fn in_table(&self, groups: &[Option<u32>], busy: &[u32]) -> Vec<(u32, u32, u64)> {
-        let columns: Vec<_> =
-            groups.iter().map(|group| busy.binary_search(group.as_ref()?).ok()).collect();
+    /// Visits the same for each thread. If there are very many pairs, it comes in parts, which may
+    /// repeat a pair.
+    pub(crate) fn for_each_part_by_thread<E>(
+        &self,
+        mut visit: impl FnMut(&[(u32, u32, u64)]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (mut costs, mut result) = (FxHashMap::<_, u64>::default(), Ok(()));
+        self.for_each_charge(|charge| {
+            *costs.entry((charge.thread.0, charge.node)).or_default() += charge.weight;
+            if costs.len() == MAX_PAIRS {
+                let part = sorted(&mut costs);
+                result = std::mem::replace(&mut result, Ok(())).and_then(|()| visit(&part));
+            }
+        });
+        result.and_then(|()| visit(&sorted(&mut costs)))
+    }
+
+    /// `groups` has each thread's group, and `busy` those with any cost, in order.
+    fn in_table(&self, groups: &[u32], busy: &[u32]) -> Vec<(u32, u32, u64)> {
+        let columns: Vec<_> = groups.iter().map(|group| busy.binary_search(group).ok()).collect();
         let mut sums = vec![0u64; self.node_map.len() * busy.len()];
         self.metric.charges(self.profile, &self.scope, |charge| {
             if let Some(column) = columns[charge.thread.0 as usize] {
@@ -97,16 +96,13 @@ impl Selection<'_> {
         costs
     }
 
-    fn in_map(&self, groups: &[Option<u32>]) -> Vec<(u32, u32, u64)> {
+    fn in_map(&self, groups: &[u32]) -> Vec<(u32, u32, u64)> {
         let mut costs = FxHashMap::<_, u64>::default();
         self.for_each_charge(|charge| {
-            if let Some(group) = groups[charge.thread.index()] {
-                *costs.entry((group, charge.node)).or_default() += charge.weight;
-            }
+            *costs.entry((groups[charge.thread.index()], charge.node)).or_default() +=
+                charge.weight;
         });
-        let mut costs: Vec<_> = costs.into_iter().map(|(key, cost)| (key.0, key.1, cost)).collect();
-        costs.sort_unstable();
-        costs
+        sorted(&mut costs)
     }
 
     /// For each process, the id of the first one of its name.
@@ -123,6 +119,13 @@ impl Selection<'_> {
         let costs = self.grouped(|id| programs[self.profile.threads[id.index()].process.index()]);
         self.stacks.regrouped(&costs, |site| self.code().site(site).function)
     }
+}
+
+/// Takes the sums out of a map.
+fn sorted(costs: &mut FxHashMap<(u32, u32), u64>) -> Vec<(u32, u32, u64)> {
+    let mut costs: Vec<_> = costs.drain().map(|(key, cost)| (key.0, key.1, cost)).collect();
+    costs.sort_unstable();
+    costs
 }
 
 impl TreeRow {

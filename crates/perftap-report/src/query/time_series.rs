@@ -66,9 +66,12 @@ impl Selection<'_> {
         let add =
             |it: super::Charge| add(kinds[it.node as usize].into(), it.time, it.length, it.weight);
         match has_slices {
-            true => {
-                self.metric.charges_besides(UseIndex::Slices(max_length), profile, &self.scope, add)
-            }
+            true => self.metric.charges_excluding(
+                UseIndex::Slices(max_length),
+                profile,
+                &self.scope,
+                add,
+            ),
             false => self.metric.charges(profile, &self.scope, add),
         }
         let mut level = [0.0; 3];

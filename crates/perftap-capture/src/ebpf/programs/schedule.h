@@ -231,7 +231,7 @@ int snapshot_task(struct task_iter_ctx *iter) {
     return 0;
 }
 
-/* Another, over all tasks: reports the sums so far. */
+/* A task iterator over all processes: reports the sums that each thread has so far. */
 SEC("iter.s/task")
 int read_sums(struct task_iter_ctx *iter) {
     struct task_struct *task = iter->task;

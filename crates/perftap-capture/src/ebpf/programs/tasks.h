@@ -54,8 +54,7 @@ int on_exit(u64 *args) {
     u32 pid = pid_of(task);
     if (!lookup_target(FOR_TASKS, task, pid)) return 0;
     u32 tid = tid_of(task);
-    struct thread_sums *sums = active_sums_of((u64)tid << 32 | pid);
-    if (sums) end_sums(FOR_TASKS, sums);
+    forget_sums(pid, tid);
     struct header header;
     init_header(&header, FOR_TASKS, KIND_EXIT, pid, tid);
     output_essential(&header, sizeof header);
@@ -126,6 +125,7 @@ int on_exec(u64 *args) {
     }
     struct process *process = lookup_target(FOR_TASKS, task, pid);
     if (!process) return 0;
+    forget_sums(pid, pid);
     /* A program that its user may run but not read. */
     if (checks_creds() && program->interp_flags & BINPRM_FLAGS_ENFORCE_NONDUMP) {
         mark_creds_changed(FOR_TASKS, pid);

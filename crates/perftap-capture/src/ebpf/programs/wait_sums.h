@@ -22,9 +22,10 @@ INLINE struct thread_sums *active_sums_of(u64 ids) {
     return sums && sums->ids == ids && sums->is_active ? sums : 0;
 }
 
-/* Whether the thread's next event is summed too. */
-INLINE int goes_on(struct thread_sums *sums, u64 now) {
-    return controls.is_summing && sums->epoch == controls.sum_epoch && now - sums->since < LONG_INTERVAL;
+INLINE int is_current_epoch(struct thread_sums *sums) { return controls.is_summing && sums->epoch == controls.sum_epoch; }
+
+INLINE int can_sum(struct thread_sums *sums, u64 now) {
+    return is_current_epoch(sums) && now - sums->since < LONG_INTERVAL;
 }
 
 GLOBAL_FUNC send_sums(u32 slot, u64 ids, u32 stage) {
@@ -43,6 +44,15 @@ GLOBAL_FUNC send_sums(u32 slot, u64 ids, u32 stage) {
 INLINE void end_sums(u32 slot, struct thread_sums *sums) {
     send_sums(slot, sums->ids, SUM_STAGE_END);
     sums->is_active = 0;
+}
+
+/* At an exec or an exit, after which the session no longer knows the thread's sites. */
+INLINE void forget_sums(u32 pid, u32 tid) {
+    u64 ids = (u64)tid << 32 | pid;
+    struct thread_sums *sums = sum_slot_of(ids);
+    if (!sums || sums->ids != ids) return;
+    if (sums->is_active) end_sums(FOR_TASKS, sums);
+    sums->epoch = 0;
 }
 
 INLINE void add_wait(struct thread_sums *sums, u64 end) {
@@ -66,7 +76,7 @@ INLINE void add_wait(struct thread_sums *sums, u64 end) {
 INLINE int sum_switch_in(u64 ids, u64 now) {
     struct thread_sums *sums = active_sums_of(ids);
     if (!sums) return 0;
-    if (!goes_on(sums, now) || sums->state == TASK_STATE_RUNNING) return end_sums(FOR_SWITCHES, sums), 0;
+    if (!can_sum(sums, now) || sums->state == TASK_STATE_RUNNING) return end_sums(FOR_SWITCHES, sums), 0;
     add_wait(sums, now);
     return 1;
 }
@@ -77,7 +87,9 @@ INLINE int sum_wakeup(u64 ids) {
     int is_blocked = sums->state == TASK_STATE_BLOCKED;
     barrier();
     u64 now = bpf_ktime_get_ns();
-    if (is_blocked && !goes_on(sums, now)) return end_sums(FOR_WAKEUPS, sums), 0;
+    if (is_blocked && !can_sum(sums, now)) return end_sums(FOR_WAKEUPS, sums), 0;
+    /* After a pause or a loss, `state` is out of date. */
+    if (!is_current_epoch(sums)) return 0;
     sums->woken = now;
     return 1;
 }
@@ -98,14 +110,14 @@ GLOBAL_FUNC sum_switch_out(u64 ids, u64 key) {
         for (int index = 0; index < WAIT_SITES; index++) sums->keys[index] = 0;
         sums->ids = ids, sums->epoch = epoch;
     }
-    if (sums->is_active && sums->state != TASK_STATE_RUNNING && goes_on(sums, now)) {
+    if (sums->is_active && sums->state != TASK_STATE_RUNNING && can_sum(sums, now)) {
         u64 switched_in = now - sched->on_cpu_time;
         add_wait(sums, switched_in > sums->since ? switched_in : sums->since);
     }
     for (int index = 0; index < WAIT_SITES; index++)
         if (key && sums->keys[index] == key) site = index;
     u32 interval = key == PREEMPTION_KEY ? PREEMPTION_SAMPLE_INTERVAL : WAIT_SAMPLE_INTERVAL;
-    if (site == WAIT_SITES || !(bpf_get_prandom_u32() & (interval - 1)) || (sums->is_active && !goes_on(sums, now))) {
+    if (site == WAIT_SITES || !(bpf_get_prandom_u32() & (interval - 1)) || (sums->is_active && !can_sum(sums, now))) {
         if (sums->is_active) end_sums(FOR_SWITCHES, sums);
         if (!key) return 0;
         if (site == WAIT_SITES) site = sums->next_site++ % WAIT_SITES;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use perftap_format::Nanos;
 
 use crate::Selection;
-use crate::model::SummedBy;
+use crate::model::{SummedBy, evenly_spaced};
 
 /// A shorter time in which no thread's waits are summed lies between two sums, and is no window.
 const MIN_WINDOW: Nanos = 40_000_000;
@@ -27,6 +27,11 @@ impl Selection<'_> {
             periods.extend((!is_cut || from + MIN_WINDOW <= end).then_some(from..end));
         }
         periods
+    }
+
+    /// Evenly spaced ones of those, for an analysis that takes a limited number of intervals.
+    pub(crate) fn sampled_periods(&self) -> Vec<Range<Nanos>> {
+        evenly_spaced(&self.detailed_periods())
     }
 
     /// The share of the selected threads' time that was read, rather than taken from the file's index.

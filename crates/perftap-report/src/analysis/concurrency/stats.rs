@@ -50,8 +50,7 @@ pub(crate) struct ThreadWait {
     pub(crate) id: WaitId,
     pub(crate) stats: DurationStats,
     pub(crate) waker: Option<WakerId>,
-    /// Whether the time range ends before the wait does.
-    pub(crate) goes_on: bool,
+    pub(crate) ends_after_range: bool,
     pub(crate) is_idle: bool,
 }
 
@@ -76,7 +75,7 @@ impl<'p> Selection<'p> {
                     id,
                     stats,
                     waker: interval.waker,
-                    goes_on: interval.end > range.end,
+                    ends_after_range: interval.end > range.end,
                     is_idle,
                 });
             }
@@ -89,7 +88,7 @@ impl<'p> Selection<'p> {
                     id: it.wait,
                     stats,
                     waker: it.waker,
-                    goes_on: false,
+                    ends_after_range: false,
                     is_idle: wait.reason.is_idle(),
                 });
             }

@@ -139,10 +139,13 @@ fn of_heap(
 /// account, or the time for which the threads' states were lost.
 pub(super) fn totals(
     selection: &Selection,
+    part: Range<Nanos>,
     intervals: &Intervals,
     resource_of: &[u32],
 ) -> FxHashMap<(u32, u32), (&'static str, u64)> {
-    let (profile, scope, mut totals) = (selection.profile, &selection.scope, FxHashMap::default());
+    let period = part.start.max(intervals.period.start)..part.end.min(intervals.period.end);
+    let (profile, scope, mut totals) =
+        (selection.profile, &selection.scope.narrowed(part), FxHashMap::default());
     let mut add = |key, process: ProcessId, period: Range<Nanos>, weight| {
         intervals.spread(period.start, period.end - period.start, weight, |interval, value| {
             totals.entry((interval, resource_of[process.index()])).or_insert((key, 0)).1 += value
@@ -156,10 +159,10 @@ pub(super) fn totals(
         }
     } else if selection.metric.is_timed() {
         for thread in profile.schedule.threads().filter(|&it| scope.has_thread(it)) {
-            let all = profile.schedule.lane(thread).intervals(&intervals.period);
+            let all = profile.schedule.lane(thread).intervals(&period);
             for it in all.filter(|it| it.activity == ThreadActivity::Lost) {
                 let (part, process) =
-                    (it.clipped(&intervals.period), profile.threads[thread.index()].process);
+                    (it.clipped(&period), profile.threads[thread.index()].process);
                 add("lost_thread_time", process, part.start..part.end, part.length());
             }
         }

@@ -117,7 +117,7 @@ impl<'p> Builder<'p> {
         };
         let of_thread: Vec<_> = profile.threads.iter().map(owner).collect();
         let (owners, owner_of) = (owners.into_items(), |id: ThreadId| of_thread[id.index()]);
-        let totals = costs::totals(selection, &self.intervals, &self.of_process);
+        let totals = costs::totals(selection, period.clone(), &self.intervals, &self.of_process);
         let mut infos = vec![None; selection.stacks.links.len()];
         let tables = costs::of(selection, period, &self.intervals, owner_of);
         for (sample_type, mut costs) in sample_types(selection).into_iter().zip(tables) {

@@ -35,10 +35,10 @@ pub(crate) enum Summand {
 }
 
 impl Metric {
-    /// Visits all cost within the scope, by the profile's leaf stacks. Waits that were
-    /// [summed](crate::IntervalUse::Sums) are charged to some thread of their process.
+    /// Visits all cost within the scope, by the profile's leaf stacks. Waits that were taken
+    /// from the file's index are charged to some thread of their process.
     pub(crate) fn charges(self, profile: &Profile, scope: &Scope, mut visit: impl FnMut(Charge)) {
-        self.charges_besides(UseIndex::Never, profile, scope, &mut visit);
+        self.charges_excluding(UseIndex::Never, profile, scope, &mut visit);
         waits::indexed_charges(self, profile, scope, visit);
     }
 
@@ -47,15 +47,15 @@ impl Metric {
     pub(crate) fn summands(self, profile: &Profile, scope: &Scope, mut visit: impl FnMut(Summand)) {
         let has_blocks = self.is_of_samples() && scope.has_all_threads();
         let index = if has_blocks { UseIndex::Blocks } else { UseIndex::Never };
-        self.charges_besides(index, profile, scope, |it| visit(Summand::Charge(it)));
+        self.charges_excluding(index, profile, scope, |it| visit(Summand::Charge(it)));
         if has_blocks {
             samples::block_summands(self, profile, scope, &mut visit);
         }
         waits::summands(self, profile, scope, visit);
     }
 
-    /// The charges that are neither in these parts of the samples' index, nor summed waits.
-    pub(super) fn charges_besides(
+    /// The charges without the samples in these parts of the index, and without the index's waits.
+    pub(super) fn charges_excluding(
         self,
         index: UseIndex,
         profile: &Profile,

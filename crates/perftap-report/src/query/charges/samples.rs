@@ -11,12 +11,16 @@ pub(super) fn charges(
     scope: &Scope,
     mut visit: impl FnMut(Charge),
 ) {
-    profile.samples.for_each_besides(index, scope.from..scope.to, |time, thread, node, weight| {
-        if scope.has_thread(thread) {
-            let weight = if metric == Metric::Samples { 1 } else { weight };
-            visit(Charge { time, thread, node, length: 0, weight, count: 1, sampled: true });
-        }
-    });
+    profile.samples.for_each_excluding(
+        index,
+        scope.from..scope.to,
+        |time, thread, node, weight| {
+            if scope.has_thread(thread) {
+                let weight = if metric == Metric::Samples { 1 } else { weight };
+                visit(Charge { time, thread, node, length: 0, weight, count: 1, sampled: true });
+            }
+        },
+    );
     for (thread, node, weight, count) in profile.samples.sums().filter(|it| scope.has_thread(it.0))
     {
         let weight = if metric == Metric::Samples { count } else { weight };

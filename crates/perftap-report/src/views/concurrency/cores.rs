@@ -1,11 +1,14 @@
 //! Context switches, migrations and CPU utilization over time.
 
 use std::cmp::Reverse;
+use std::ops::Range;
+
+use perftap_format::Nanos;
 
 use super::{Detail, report};
 use crate::analysis::concurrency::{self, Usage};
 use crate::display::units;
-use crate::model::ThreadActivity;
+use crate::model::{Lane, ThreadActivity};
 use crate::report::Rows;
 use crate::{Cell, Layout, Report, Selection};
 
@@ -29,35 +32,46 @@ fn switch_rows<'p, K: 'p>(rows: Vec<(K, SwitchStats)>) -> Rows<'p, (K, SwitchSta
         .column("migrations_percent", "", |row| Cell::percent(row.1.migrations, row.1.switches))
 }
 
+/// Adds a thread's runs in a period to its own statistics and to those of their CPUs.
+fn add_switches(
+    lane: &Lane,
+    period: &Range<Nanos>,
+    own: &mut SwitchStats,
+    cores: &mut Vec<SwitchStats>,
+) {
+    let mut last_cpu = lane.intervals(&(0..period.start)).rev().find_map(|it| it.last_cpu());
+    let mut intervals = lane.intervals(period).peekable();
+    while let Some(interval) = intervals.next() {
+        let Some(cpu) = interval.cpu() else { continue };
+        let switched_in = interval.start >= period.start && !interval.began_earlier;
+        let migrated = last_cpu.replace(cpu).is_some_and(|last| last != cpu);
+        let preempted =
+            intervals.peek().is_some_and(|next| next.activity == ThreadActivity::Preempted);
+        cores.resize(cores.len().max(cpu as usize + 1), SwitchStats::default());
+        for stats in [&mut *own, &mut cores[cpu as usize]] {
+            stats.running += interval.clipped(period).length();
+            stats.switches += u64::from(switched_in);
+            stats.migrations += u64::from(switched_in && migrated);
+            stats.preemptions += u64::from(preempted);
+        }
+    }
+}
+
 /// The context switches and migrations of each thread, and of each CPU.
 pub fn cores<'p>(selection: &Selection<'p>) -> Report<'p> {
-    let range = selection.range();
+    let periods = selection.detailed_periods();
+    let length: u64 = periods.iter().map(|it| it.end - it.start).sum();
     let (mut threads, mut cores) = (Vec::new(), Vec::<SwitchStats>::new());
     for (thread, lane) in selection.lanes() {
         let mut own = SwitchStats::default();
-        let mut last_cpu = lane.intervals(&(0..range.start)).rev().find_map(|it| it.last_cpu());
-        let mut intervals = lane.intervals(&range).peekable();
-        while let Some(interval) = intervals.next() {
-            let Some(cpu) = interval.cpu() else { continue };
-            let switched_in = interval.start >= range.start && !interval.began_earlier;
-            let migrated = last_cpu.replace(cpu).is_some_and(|last| last != cpu);
-            let preempted =
-                intervals.peek().is_some_and(|next| next.activity == ThreadActivity::Preempted);
-            cores.resize(cores.len().max(cpu as usize + 1), SwitchStats::default());
-            for stats in [&mut own, &mut cores[cpu as usize]] {
-                stats.running += interval.clipped(&range).length();
-                stats.switches += u64::from(switched_in);
-                stats.migrations += u64::from(switched_in && migrated);
-                stats.preemptions += u64::from(preempted);
-            }
+        for period in periods.iter().filter(|it| lane.intervals(it).any(|it| it.cpu().is_some())) {
+            add_switches(lane, period, &mut own, &mut cores);
         }
         threads.extend((own.running > 0).then_some((thread, own)));
     }
     threads.sort_by_key(|row| Reverse((row.1.migrations, row.1.switches)));
     let cores = switch_rows((0..).zip(cores).filter(|row| row.1.running > 0).collect())
-        .column("busy_percent", "Busy", move |row| {
-            Cell::percent(row.1.running, range.end - range.start)
-        })
+        .column("busy_percent", "Busy", move |row| Cell::percent(row.1.running, length))
         .column("cpu", "Core", |row| Cell::Id(row.0));
     let threads = switch_rows(threads).thread(selection.profile, |row| row.0);
     report(

@@ -18,7 +18,7 @@ pub fn wakers<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     });
     let alike: Vec<_> = alike.collect();
     let mut rows = selection.waits_by(|it, wait| {
-        let waker = alike[it.waker.filter(|_| !it.goes_on)?.index()];
+        let waker = alike[it.waker.filter(|_| !it.ends_after_range)?.index()];
         Some((waker, it.thread, wait.stack.function, wait.reason))
     });
     let title = top(&mut rows, "Wake-ups, by the time that they ended", detail, |row| row.1.time);

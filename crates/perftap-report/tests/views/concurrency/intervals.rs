@@ -171,6 +171,7 @@ fn summed_waits_count_like_single_ones_and_timelines_leave_them_out() {
         rows(&views::wakers(&all, ALL), "time_ns waits longest_ns waker"),
         ["400 1000 3 [timer]"]
     );
+    assert_eq!(table(&views::cores(&all), "cores", "running_ns busy_percent"), ["200 100.0"]);
     assert_eq!(path(&profile), [(0, 900, 1000), (0, 0, 100)]);
     let [all, half] = [all, half].map(|it| it.quality.notices.join(" "));
     assert!(all.contains("for 80.0% of their time") && !all.contains("except"), "{all}");

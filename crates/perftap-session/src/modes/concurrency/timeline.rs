@@ -142,9 +142,9 @@ impl ThreadTimeline {
         self.early_wakeup = None;
     }
 
-    /// Writes a period whose switches the kernel has summed. If the sums can stand for it, as
-    /// [`State::Paused`] does for its intervals, it returns the start of that interval.
-    pub(super) fn pass_summed(
+    /// Writes a period whose switches the kernel has summed as [`State::Paused`], and returns its start.
+    /// If the sums are missing, or are for another time, it writes the period as lost instead.
+    pub(super) fn write_summed_period(
         &mut self,
         period: Range<Nanos>,
         has_sums: bool,
@@ -167,7 +167,7 @@ impl ThreadTimeline {
     }
 
     /// It was woken while its switches were summed, so the waker is unknown.
-    pub(super) fn woken_unseen(&mut self, time: Nanos, out: &mut Vec<Interval>) {
+    pub(super) fn woken_without_waker(&mut self, time: Nanos, out: &mut Vec<Interval>) {
         let TaskState::Waiting(Waits { for_cpu: Some(own), .. }) = self.task_state else { return };
         let runnable = TaskState::Waiting(Waits { own, for_cpu: None });
         match time > self.since {
@@ -179,6 +179,8 @@ impl ThreadTimeline {
     pub(super) fn woken(&mut self, waker: WakerId, time: Nanos, out: &mut Vec<Interval>) {
         self.early_wakeup = None;
         match self.task_state {
+            // It has raced with the start of the kernel's sums, which include that wait.
+            _ if self.valid_until.is_some() => {}
             TaskState::Waiting(Waits { for_cpu: Some(own), .. }) => {
                 self.change(
                     TaskState::Waiting(Waits { own, for_cpu: None }),

@@ -84,7 +84,7 @@ impl PendingTransfers {
         }
     }
 
-    /// Those that are told in a window belong to the gap before it, and are few.
+    /// The few that are reported after a window has opened took place before it, and are not counted.
     pub(super) fn count_summed_switches(&mut self, count: u64) {
         self.gap.iter_mut().for_each(|it| it.1 += count);
     }

@@ -5,9 +5,9 @@ use perftap_stacks::{Recorder, SumStage, ThreadSums, WAIT_SITES};
 
 use super::timeline::{TaskState, ThreadTimeline, Waits};
 
-/// A thread that was found in one state for this long is past the point from which the kernel reports
-/// the end of that state. So the state holds until then.
-const SETTLED: Nanos = 2 * perftap_stacks::LONG_INTERVAL;
+/// The kernel reports the end of any state that lasts for `LONG_INTERVAL`. So a state that a reading finds
+/// to be this old is known to hold until the next event.
+const LONG_STATE: Nanos = 2 * perftap_stacks::LONG_INTERVAL;
 /// For how long after a reading any other state is taken to hold.
 const MAX_AGE: Nanos = 5_000_000;
 
@@ -73,7 +73,7 @@ impl WaitSums {
                 let counts =
                     |it: &ThreadSums| it.sites.iter().map(|it| u64::from(it.count)).sum::<u64>();
                 switches = counts(&sums).saturating_sub(counts(previous));
-                if let Some(start) = timeline.pass_summed(period, waits.is_some(), out) {
+                if let Some(start) = timeline.write_summed_period(period, waits.is_some(), out) {
                     let (thread, waits) = (timeline.thread, waits.unwrap_or_default());
                     recorder.writer().add(SummedWaits { thread, start, end: since, waits });
                 }
@@ -83,10 +83,11 @@ impl WaitSums {
             (_, None) => return 0,
         }
         self.reported = None;
-        let holds = sums.stage == SumStage::End || time.saturating_sub(since) >= SETTLED;
-        timeline.assume(state, (!holds).then_some(time + MAX_AGE));
-        if let Some(woken) = sums.woken.filter(|_| holds) {
-            timeline.woken_unseen(recorder.relative(woken), out);
+        let is_state_final =
+            sums.stage == SumStage::End || time.saturating_sub(since) >= LONG_STATE;
+        timeline.assume(state, (!is_state_final).then_some(time + MAX_AGE));
+        if let Some(woken) = sums.woken.filter(|_| is_state_final) {
+            timeline.woken_without_waker(recorder.relative(woken), out);
         }
         self.previous = (sums.stage != SumStage::End).then_some(sums);
         switches

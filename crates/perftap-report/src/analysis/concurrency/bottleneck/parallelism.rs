@@ -257,7 +257,7 @@ impl<'p> LoneFunction<'_, 'p> {
 
 fn samples_in(selection: &Selection, function: FunctionKey) -> Vec<(ThreadId, Nanos)> {
     let (mut paths, mut samples) = (OwnPaths::new(selection.profile), Vec::new());
-    for period in selection.detailed_periods() {
+    for period in selection.sampled_periods() {
         selection.profile.samples.for_each_in(period, |time, thread, leaf_stack, _| {
             samples.extend(paths.of(leaf_stack).has(function).then_some((thread, time)));
         });
@@ -286,7 +286,7 @@ fn workers(selection: &Selection, threads: &[ThreadId]) -> Vec<ThreadId> {
 }
 
 fn moments<'p>(selection: &Selection<'p>, workers: &[ThreadId]) -> Vec<Moment<'p>> {
-    let periods = selection.detailed_periods();
+    let periods = selection.sampled_periods();
     let all: Nanos = periods.iter().map(|it| it.end - it.start).sum();
     let of_period = |it: Range<Nanos>| {
         let count = (it.end - it.start) as f64 / all.max(1) as f64 * MOMENTS as f64;

@@ -36,7 +36,7 @@ pub(super) struct Timeline {
 impl Timelines {
     pub(super) fn of(selection: &Selection) -> Self {
         let (profile, schedule) = (selection.profile, &selection.profile.schedule);
-        let windows = windows(schedule, selection.detailed_periods());
+        let windows = windows(schedule, selection.sampled_periods());
         let mut threads = Vec::from_iter(schedule.threads().map(|_| Timeline::default()));
         let mut length = 0;
         for window in &windows {
