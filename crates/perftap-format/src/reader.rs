@@ -3,9 +3,9 @@
 use std::io::{self, Read, Seek, SeekFrom};
 
 use crate::chunk::{self, ChunkRead, PackedChunk};
-use crate::index::IndexRecord;
 use crate::merge::Merger;
 use crate::validate::Validator;
+use crate::wire::Item;
 use crate::{Definitions, MAGIC, Record, RecordPlace, VERSION, wire};
 
 /// Why a file cannot be read as a recording. Each message follows the file's name.
@@ -40,12 +40,6 @@ pub enum Ending {
     Cut,
     /// At a chunk that fails its checks. What follows may depend on it, so it is not read.
     Damaged,
-}
-
-/// What a chunk holds.
-pub(crate) enum Item {
-    Record(Record),
-    Index(IndexRecord),
 }
 
 /// Yields the records of a recording in order. Only a failure of the input itself is an error.

@@ -6,8 +6,8 @@ use std::os::unix::fs::FileExt;
 
 use crate::chunk::{self, ChunkRead};
 use crate::index::{IndexRecord, IntervalIndex};
-use crate::reader::Item;
 use crate::validate::Validator;
+use crate::wire::Item;
 use crate::{Calls, Definitions, Interval, Record, Sample, wire};
 
 /// Where a file has a record, and a checksum of its chunk.
@@ -77,7 +77,7 @@ impl<'a> RecordReader<'a> {
         }
     }
 
-    /// The index record that an [`IndexedReader`](crate::index::IndexedReader) has yielded at this
+    /// The index record that an [`IndexedReader`](crate::IndexedReader) has yielded at this
     /// place.
     pub fn interval_index(&mut self, place: RecordPlace) -> io::Result<IntervalIndex> {
         match self.item(place)? {

@@ -5,8 +5,13 @@ use serde::Serialize;
 use crate::columns::*;
 use crate::index::IndexRecord;
 use crate::intervals::IntervalColumns;
-use crate::reader::Item;
 use crate::{Definitions, Record, StackId};
+
+/// What a chunk holds.
+pub(crate) enum Item {
+    Record(Record),
+    Index(IndexRecord),
+}
 
 /// The bytes are not a record.
 pub(crate) struct Malformed;

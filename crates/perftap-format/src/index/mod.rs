@@ -6,12 +6,10 @@
 //! row by row. The index repeats what other records say, so any reader may ignore it.
 
 mod intervals;
-mod reader;
 mod samples;
 mod writer;
 
 pub use intervals::{IntervalIndex, ThreadTimes, WaitSum};
-pub use reader::{Entry, IndexedReader};
 pub use samples::{SampleChunk, SampleIndex, SampleSum};
 use serde::{Deserialize, Serialize};
 pub use writer::IndexLimits;

@@ -17,10 +17,9 @@ use std::sync::{Arc, mpsc};
 use std::{mem, panic, thread};
 
 use perftap_format::extract::Sums;
-use perftap_format::index::{Entry, IndexedReader};
 use perftap_format::{
-    End, Ending, Joined, Nanos, OpenError, Reader, Record, RecordPlace, Setup, StackId, StackNode,
-    Task, WallClock, WallClocks,
+    End, Ending, Entry, IndexedReader, Joined, Nanos, OpenError, Reader, Record, RecordPlace,
+    Setup, StackId, StackNode, Task, WallClock, WallClocks,
 };
 
 use self::interval_blocks::IntervalBlocks;

@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::mem::take;
 
-use super::{IndexRecord, IntervalIndex, Rows, SampleIndex};
-use crate::reader::Item;
+use crate::index::{IndexRecord, IntervalIndex, Rows, SampleIndex};
+use crate::wire::Item;
 use crate::{Ending, Reader, Record, RecordPlace, RecordReader};
 
 /// A part of a recording. It has been validated.
