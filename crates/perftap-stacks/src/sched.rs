@@ -60,6 +60,8 @@ pub const LONG_INTERVAL: u64 = 10_000_000;
 pub struct ThreadSums {
     /// Which of the readings with this `start` it is.
     pub stage: SumStage,
+    /// When it was taken. Its event may have a later time.
+    pub read_at: u64,
     /// The time of the first switch that was summed.
     pub start: u64,
     /// That of the last.

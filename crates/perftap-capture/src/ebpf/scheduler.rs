@@ -198,6 +198,7 @@ fn sums(record: &Record) -> Option<ThreadSums> {
             abi::SumStage::Read => SumStage::Read,
             abi::SumStage::End => SumStage::End,
         },
+        read_at: record.header.time,
         start,
         since,
         cpu: sums.cpu.into(),

@@ -309,7 +309,7 @@ impl Timelines {
             }
             Scheduling::Summed(reading) => {
                 let sums = self.sums.entry(ids).or_default();
-                let switches = sums.add(reading, time, timeline, (recorder, out));
+                let switches = sums.add(reading, timeline, (recorder, out));
                 self.transfers.count_summed_switches(switches);
             }
             Scheduling::FoundOnCpu(cpu) => timeline.found(TaskState::Running(cpu), time, out),

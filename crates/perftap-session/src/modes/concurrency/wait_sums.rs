@@ -49,11 +49,10 @@ impl WaitSums {
     pub(super) fn add(
         &mut self,
         sums: Box<ThreadSums>,
-        time: Nanos,
         timeline: &mut ThreadTimeline,
         (recorder, out): (&mut Recorder, &mut Vec<Interval>),
     ) -> u64 {
-        let since = recorder.relative(sums.since);
+        let [since, time] = [sums.since, sums.read_at].map(|it| recorder.relative(it));
         let state = match sums
             .waiting_at
             .map(|site| self.sites.get(usize::from(site)).copied().flatten())

@@ -45,6 +45,8 @@ APART void *server(void *unused) {
 
 APART void client(void) {
     for (int round = 0; round < rounds; round++) {
+        /* Stacks are copied until the kernel has unwind tables, and a flood of copies would be cut short. */
+        if (round < 1000) burn(MS / 2);
         long long start = clock_ns(CLOCK_MONOTONIC);
         is_slow(round) ? slow() : round % 4 ? often() : sometimes();
         if (is_slow(round)) slow_time += clock_ns(CLOCK_MONOTONIC) - start;
