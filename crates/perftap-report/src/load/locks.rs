@@ -121,7 +121,17 @@ fn is_mutual(object: Object, handoffs: &[Handoff]) -> bool {
         return time_of(&by_wakees) > time_of(handoffs) / 4;
     }
     const MAX_ROUNDS: usize = 64;
+    // A pipeline's wake-ups go the other way a few times, when a stage has been stalled.
+    const MAX_RATIO: usize = 20;
+    let mut counts = FxHashMap::<ThreadId, [usize; 2]>::default();
+    for it in handoffs {
+        counts.entry(it.waker).or_default()[0] += 1;
+        counts.entry(it.wakee).or_default()[1] += 1;
+    }
+    let takes_turns =
+        |thread| matches!(counts[&thread], [a, b] if a.max(b) <= MAX_RATIO * a.min(b));
     let mut kept = handoffs.to_vec();
+    kept.retain(|it| takes_turns(it.waker) && takes_turns(it.wakee));
     for _ in 0..MAX_ROUNDS {
         let wakers = FxHashSet::from_iter(kept.iter().map(|it| it.waker));
         let (wakees, count) = (FxHashSet::from_iter(kept.iter().map(|it| it.wakee)), kept.len());

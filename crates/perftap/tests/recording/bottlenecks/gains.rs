@@ -9,13 +9,13 @@ on_collectors! { ebpf;
     fn the_gain_is_within_seven_points_of_the_real_one(env) {
         build_c(env, "halved.c");
         let _machine = env.take_machine();
-        // The recorder's own work would make the runs differ.
+        // The recorder's own work would make the runs differ, and only a real-time thread preempts it at once.
         for job in ["phases", "pipeline", "locked", "uneven", "beside"] {
             let (start, stolen_before) = (Instant::now(), steal_time());
-            let before = env.perftap(&format!("{RECORD} -- nice -n -20 ./planted {job} 1")).ok().figure("round");
+            let before = env.perftap(&format!("{RECORD} -- chrt -f 1 ./planted {job} 1")).ok().figure("round");
             let rows = env.rows("what-if");
             let row = rows.iter().find(|it| it["function"] == "target");
-            let after = env.perftap(&format!("{RECORD} -- nice -n -20 ./planted {job} 2")).ok().figure("round");
+            let after = env.perftap(&format!("{RECORD} -- chrt -f 1 ./planted {job} 2")).ok().figure("round");
             let real = 100.0 - 100.0 * after as f64 / before as f64;
             let predicted = row.map_or(0.0, |it| it["gain_percent"].as_f64().unwrap());
             // All of it may have fallen into one of the two runs.

@@ -107,7 +107,9 @@ impl Profile {
     }
 
     fn times_agree(&self, seen: u64, truth: u64) -> bool {
-        seen > 0 && is_within(seen.abs_diff(truth), truth / 12 + 10 * MS, self.steal_time)
+        // The workload's clock includes its time in the kernel, which a plain user cannot sample.
+        let error = truth.abs_diff(truth.clamp(seen, seen + self.quality("kernel_unsampled")));
+        seen > 0 && is_within(error, truth / 12 + 10 * MS, self.steal_time)
     }
 
     fn shares_agree(&self, (seen, of): (u64, u64), (truth, all): (u64, u64)) -> bool {
