@@ -7,9 +7,8 @@ use crate::support::*;
 fn assert_shares(profile: &Profile, truth: &Finished) {
     let all = truth.figure("long_run") + truth.figure("bursts");
     for function in ["long_run", "bursts"] {
-        let share = profile.under(&format!("main;{function}")) as f64 / profile.total() as f64;
-        let error = share - truth.figure(function) as f64 / all as f64;
-        assert!(error.abs() <= 0.03, "{function} is off by {error}: {}{profile}", truth.stdout);
+        let seen = profile.under(&format!("main;{function}"));
+        assert_share((seen, profile.total()), (truth.figure(function), all), profile);
     }
 }
 
@@ -21,8 +20,8 @@ on_collectors! { ebpf, perf, ptrace;
         let (profile, truth) = env.record(&format!("{rate} -- ./workload 250 200 4000"));
         assert_shares(&profile, &truth);
         let halves = [profile.under("first_half"), profile.under("second_half")];
-        let difference = halves[0].abs_diff(halves[1]) as f64 / profile.total() as f64;
-        assert!(difference <= 0.06, "{profile}");
+        let (difference, limit) = (halves[0].abs_diff(halves[1]), profile.total() * 6 / 100);
+        assert!(is_within(difference, limit, profile.steal_time), "{profile}");
     }
 }
 

@@ -54,15 +54,9 @@ on_collectors! { perf, plain_user;
             let margin = all * 3 / 100;
             // A task's first 170 to 210 µs are never sampled. A child spends them before its exec.
             let unsampled = if arguments.starts_with("threads") { 2000 * 210_000 } else { 0 };
-            assert!(
-                (brief - unsampled - margin..=brief + margin).contains(&in_brief),
-                "{in_brief} of {brief} in\n{profile}"
-            );
+            profile.assert_time_in(in_brief, brief - unsampled - margin..brief + margin);
             // The gap may hold the time to create and reap the tasks, but nothing of `steady`.
-            assert!(
-                (brief - margin..=all - steady + margin).contains(&(in_brief + gap)),
-                "{in_brief} sampled and {gap} not, of {brief}, in\n{profile}"
-            );
+            profile.assert_time_in(in_brief + gap, brief - margin..all - steady + margin);
         }
     }
 }
@@ -91,7 +85,7 @@ on_collectors! { ebpf, perf, plain_user, ptrace;
             let [work, time] = ["fixed_work", "fixed_time"].map(|it| truth.figure(it));
             profile.assert_time_near(profile.under("loop"), work + time, 3);
             // A fixed period is 50 points off. The interrupts' own time is 1 to 2 in a VM.
-            assert_near(profile.under("fixed_work"), work, 10, &profile);
+            profile.assert_time_near(profile.under("fixed_work"), work, 10);
         }
     }
 }

@@ -23,7 +23,7 @@ on_collectors! { ebpf;
             );
             profile.assert_time_near(brief, true_brief, 8);
             assert!(profile.under(caller) > brief * 2 / 5, "{profile}");
-            assert_near(profile.quality("sampled"), truth.figure("all"), 8, &profile);
+            profile.assert_time_near(profile.quality("sampled"), truth.figure("all"), 8);
             // A thread that has yet to run its first instruction has no callers to be found.
             let truncated = profile.under("[truncated]") - profile.under("[truncated];clone3");
             assert!(
@@ -148,7 +148,7 @@ on_collectors! { ebpf;
             let delays = std::fs::read_to_string(env.path("delays")).unwrap();
             assert!(delays.lines().any(|it| it.contains(delayed_call) && it.contains("DELAYED")), "{delays}");
             let gap = profile.quality("kernel_cpu_ns").saturating_sub(profile.under("serve"));
-            assert!(gap < 100 * MS, "{options} {delay}: {profile}");
+            assert!(is_within(gap, 100 * MS, profile.steal_time), "{options} {delay}: {profile}");
         }
     }
 }

@@ -9,7 +9,7 @@ const SPLIT: &str = "Shop.Program.Main;Shop.Program.Obey;Shop.Program.Split";
 fn assert_seventy_thirty(profile: &Profile, [seventy, thirty]: [u64; 2]) {
     let seen = ["Seventy", "Thirty"].map(|it| profile.under(&format!("{SPLIT};Shop.Program.{it}")));
     assert_share((seen[0], seen[0] + seen[1]), (seventy, seventy + thirty), profile);
-    assert_near(seen[0] + seen[1], seventy + thirty, 10, profile);
+    profile.assert_time_near(seen[0] + seen[1], seventy + thirty, 10);
     // On-stack replacement (OSR) swaps both methods inside their loops, and leaves the old frame in
     // place.
     assert!(

@@ -49,9 +49,10 @@ on_collectors! { perf, plain_user;
         assert_eq!(calls.weight_matching("System."), 0, "{calls}");
         let times = env.profile("out");
         let measured = traced.figure("done");
-        assert!((measured..measured * 11 / 10 + 20 * MS).contains(&times.under("Depot.Program.Price")), "{measured} in\n{times}");
+        times.assert_time_in(times.under("Depot.Program.Price"), measured..measured * 11 / 10 + 20 * MS);
         let nap = &statistics(env, "")["Depot.Program.Nap"];
-        assert!(nap["elapsed_ns"].as_u64() >= Some(49 * MS) && nap["application_ns"].as_u64() < Some(10 * MS), "{nap}");
+        assert!(nap["elapsed_ns"].as_u64() >= Some(49 * MS), "{nap}");
+        assert!(is_within(nap["application_ns"].as_u64().unwrap(), 10 * MS, times.steal_time), "{nap}");
     }
 }
 

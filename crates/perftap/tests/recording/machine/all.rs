@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::{costs_by, in_namespace};
-use crate::support::{MS, Run, assert_near};
+use crate::support::{MS, Run};
 
 on_collectors! { ebpf;
     fn processes_from_before_and_after_the_start_have_their_time_and_those_outside_have_none(env) {
@@ -65,7 +65,7 @@ on_collectors! { ebpf;
         let python = env.profile("out --where runtime=Python");
         python.assert_time_near(python.under("<module>;work"), 550 * MS, 15);
         let (all, by_user) = (env.profile("out"), costs_by(env, "out", "user"));
-        assert_near(by_user["nobody"], truth.figures().map(|it| it.1).sum(), 8, &all);
+        all.assert_time_near(by_user["nobody"], truth.figures().map(|it| it.1).sum(), 8);
         assert_eq!(env.profile("out --where user=nobody --where user=root").total(), all.total() - by_user.get("[none]").unwrap_or(&0));
         assert_eq!(Vec::from_iter(costs_by(env, "out", "version")), [("1.4".into(), all.total())]);
         let host = rustix::system::uname().nodename().to_str().unwrap().to_owned();

@@ -49,8 +49,8 @@ on_collectors! { ebpf;
         all.assert_time_near(costs["idle"], truth.figure("restarted"), 12);
         assert!(all.summary["top_services"].as_array().unwrap().iter().any(|it| it["name"] == "idle"), "{}", all.summary);
         // A process that the container's own have not started is found by polling.
-        let restarted = env.profile("out").under("work");
-        assert!((truth.figure("restarted") / 3..truth.figure("restarted") * 11 / 10).contains(&restarted), "{restarted}");
+        let (followed, restarted) = (env.profile("out"), truth.figure("restarted"));
+        followed.assert_time_in(followed.under("work"), restarted / 3..restarted * 11 / 10);
         truth.assert_stderr(&["container idel is not running", "mean `idle`"]);
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use perftap_format::history;
 
 use super::in_namespace;
-use crate::support::{MS, Run, TestEnv, assert_near, wait_until};
+use crate::support::{MS, Run, TestEnv, is_within, wait_until};
 
 fn segment_numbers(env: &TestEnv) -> Vec<u64> {
     history::list(&env.path("history")).unwrap().iter().map(|it| it.number).collect()
@@ -81,7 +81,8 @@ on_collectors! {
             assert_eq!((profile.under("sort"), profile.is_partial()), (0, false), "{profile}");
             profile.assert_time_near(profile.total(), 305 * MS, 15);
             env.perftap("stop").ok();
-            assert_near(total(env, output), 615 * MS, 12, &profile);
+            let whole = total(env, output);
+            assert!(is_within(whole.abs_diff(615 * MS), 615 * MS * 12 / 100, env.steal_time()), "{whole}");
         }
     }
 }

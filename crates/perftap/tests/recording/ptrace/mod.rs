@@ -12,7 +12,7 @@ on_collectors! { ptrace;
         profile.assert_complete_stacks();
         let all = ["sixty", "thirty", "ten"].map(|name| truth.figure(name)).iter().sum();
         assert_near(profile.quality("kernel_cpu_ns"), all, 3, &profile);
-        assert_near(profile.total(), all, 3, &profile);
+        profile.assert_time_near(profile.total(), all, 3);
         let seconds = profile.summary["duration_ns"].as_f64().unwrap() / 1e9;
         assert!(
             profile.summary["samples"].as_f64().unwrap() <= 260.0 * seconds,
@@ -38,7 +38,7 @@ on_collectors! { ptrace;
         let (profile, truth) = env.record("-- ./brief_program_with_a_long_name children 20000 40");
         // Some 200 samples fall on them, and it is chance which do.
         profile.assert_time_near(profile.under("brief"), truth.figure("brief"), 20);
-        assert_near(profile.under("early;brief"), truth.figure("brief") / 2, 30, &profile);
+        profile.assert_time_near(profile.under("early;brief"), truth.figure("brief") / 2, 30);
         assert_eq!(profile.under("brief_program_with_a_long_name"), profile.total());
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::received::{Received, items, number};
 use super::{free_address, installed, listening, seventy, status, total};
-use crate::support::{MS, Run, Running, TestEnv, wait_until};
+use crate::support::{MS, Run, Running, TestEnv, is_within, wait_until};
 
 struct Collector<'a> {
     env: &'a TestEnv,
@@ -208,7 +208,8 @@ on_collectors! { ebpf;
         for received in [live("concurrency"), collector.received().with("later", "concurrency")] {
             assert_eq!(received.under("off_cpu/nanoseconds", ""), total(env, "concurrency"));
             assert_eq!(received.cpu(), total(env, "concurrency --metric cpu"));
-            assert!((2990 * MS..3300 * MS).contains(&received.under("off_cpu/nanoseconds", "rest")), "{received:?}");
+            let rest = received.under("off_cpu/nanoseconds", "rest");
+            assert!(rest >= 2990 * MS && is_within(rest, 3300 * MS, env.steal_time()), "{received:?}");
             assert!(received.0.iter().all(|it| it.under("rest") <= it.duration + 50 * MS), "{received:?}");
             assert!(received.0.iter().all(|it| !it.attributes.contains_key("perftap.quality.lost_thread_time")));
         }

@@ -27,7 +27,7 @@ on_machine! {
             machine.stop(recorder);
             let profile = machine.env.profile("out");
             profile.assert_time("main;work", truth);
-            assert!(profile.quality("sampled") < truth * 5 / 4 + 10 * MS, "{profile}");
+            profile.assert_time_in(profile.quality("sampled"), 0..truth * 5 / 4 + 10 * MS);
             assert_eq!(profile.weight_matching("secret_work"), 0, "{profile}");
             assert!(profile.notices().contains("is recorded no further"), "{profile}");
         }

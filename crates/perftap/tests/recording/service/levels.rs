@@ -138,7 +138,7 @@ fn assert_ended(
     target.ask(job.0);
     let profile = machine.env.profile(&format!("out --metric {}", job.1));
     assert_eq!(profile.summary["quality"]["partial_reason"], "the right to record had ended");
-    assert!(profile.under(job.0).abs_diff(job.2) <= job.2 / 5, "{job:?} in {profile}");
+    profile.assert_time_near(profile.under(job.0), job.2, 20);
 }
 
 on_machine! {

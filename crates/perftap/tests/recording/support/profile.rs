@@ -1,5 +1,7 @@
 //! A recording as the reading commands show it, with assertions against a workload's known results.
 
+use std::ops::Range;
+
 use serde_json::Value;
 
 use super::steal::steal_time_between;
@@ -106,6 +108,16 @@ impl Profile {
         );
     }
 
+    /// The same, for limits that are not symmetric.
+    #[track_caller]
+    pub fn assert_time_in(&self, seen: u64, range: Range<u64>) {
+        let error = seen.abs_diff(seen.clamp(range.start, range.end));
+        assert!(
+            seen > 0 && is_within(error, 0, self.steal_time),
+            "{seen} is not in {range:?} in\n{self}"
+        );
+    }
+
     fn times_agree(&self, seen: u64, truth: u64) -> bool {
         // The workload's clock includes its time in the kernel, which a plain user cannot sample.
         let error = truth.abs_diff(truth.clamp(seen, seen + self.quality("kernel_unsampled")));
@@ -137,6 +149,9 @@ pub fn assert_share(seen: (u64, u64), truth: (u64, u64), profile: &Profile) {
     assert!(profile.shares_agree(seen, truth), "{seen:?} is not the share {truth:?} in\n{profile}");
 }
 
+/// For counts, and for two figures of one clock. A time that the workload measured needs
+/// [`Profile::assert_time_near`].
+///
 /// A `truth` of 0 fails, since two figures of an empty profile would otherwise agree.
 #[track_caller]
 pub fn assert_near(seen: u64, truth: u64, percent: u64, profile: &Profile) {

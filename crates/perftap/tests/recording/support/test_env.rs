@@ -103,6 +103,11 @@ impl TestEnv {
         guard
     }
 
+    /// The steal time since the test began.
+    pub fn steal_time(&self) -> u64 {
+        steal_time() - self.start.1
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -237,7 +242,7 @@ impl TestEnv {
 impl Drop for TestEnv {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let stolen = (steal_time() - self.start.1) / MS;
+            let stolen = self.steal_time() / MS;
             println!("steal time: {stolen} ms in {:.1?}", self.start.0.elapsed());
         }
         // A test that has failed may have left its session running.

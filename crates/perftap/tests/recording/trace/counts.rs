@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use super::{ROUND, TRACE, assert_calls, statistics};
-use crate::support::{MS, Run, TestEnv};
+use crate::support::{MS, Run, TestEnv, is_within};
 
 #[track_caller]
 fn assert_times(env: &TestEnv, timed: u64, timed_cpu: u64, naps: u64) {
@@ -30,7 +30,7 @@ fn assert_times(env: &TestEnv, timed: u64, timed_cpu: u64, naps: u64) {
         assert_elapsed(function, naps);
         assert!(figure(function, "elapsed_ns") >= 20 * MS, "{rows:#?}");
     }
-    assert!(figure("naps", "application_ns") < 2 * MS, "{rows:#?}");
+    assert!(is_within(figure("naps", "application_ns"), 2 * MS, env.steal_time()), "{rows:#?}");
     let spread = ["min_ns", "p50_ns", "p90_ns", "p99_ns", "max_ns"].map(|key| figure("timed", key));
     assert!(spread.is_sorted() && spread[0] > 0, "{spread:?}");
     assert_eq!(figure("timed", "mean_ns"), figure("timed", "elapsed_ns") / 2000);
