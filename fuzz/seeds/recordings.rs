@@ -10,9 +10,11 @@ mod simulation;
 #[path = "../targets/chunk/mod.rs"]
 mod chunk;
 
+use std::io::Write;
+
 use anyhow::Result;
 use perftap_format::index::IndexLimits;
-use perftap_format::{Encoder, Reader, Record};
+use perftap_format::{Encoder, Reader, Record, encode_call_index};
 use simulation::{MACHINE, Machine, convoy};
 
 /// More than there are views, summaries, exports and comparisons.
@@ -20,6 +22,7 @@ const OUTPUTS: u8 = 72;
 
 pub fn seeds() -> Result<Vec<Vec<u8>>> {
     let mut files = crate::samples("perftap")?;
+    files.extend(files.iter().map(|it| indexed(it)).collect::<Result<Vec<_>>>()?);
     files.extend([recording::shop(), convoy(Machine { length: 20, ..MACHINE })]);
     files.extend([
         indexed(&recording::shop())?,
@@ -50,7 +53,7 @@ fn records_of(file: &[u8]) -> Result<Vec<u8>> {
 /// The same recording with an index of tiny blocks.
 fn indexed(file: &[u8]) -> Result<Vec<u8>> {
     const ROWS: usize = 16;
-    let limits = IndexLimits { unindexed: 1, block: ROWS, per_sum: 0, window: ROWS };
+    let limits = IndexLimits { unindexed: 1, block: ROWS, per_sum: 0, window: ROWS, calls_size: 1 };
     let mut encoder = Encoder::with_limits(Vec::new(), limits)?;
     for record in Reader::new(file)? {
         match record? {
@@ -64,5 +67,8 @@ fn indexed(file: &[u8]) -> Result<Vec<u8>> {
             other => encoder.write([other]),
         }
     }
-    Ok(encoder.finish()?)
+    let (mut bytes, mut file) = (encoder.finish()?, tempfile::tempfile()?);
+    file.write_all(&bytes)?;
+    bytes.extend(encode_call_index(&file, &bytes[..])?);
+    Ok(bytes)
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use crate::chunk::ChunkEncoder;
 use crate::ids::StackId;
-use crate::index::{IndexLimits, IndexRecord, Indexer, Rows};
+use crate::index::{IndexLimits, IndexRecord, Indexer, RowKind};
 use crate::record::Record;
 use crate::{MAGIC, VERSION, wire};
 
@@ -53,19 +53,14 @@ impl<W: Write> Encoder<W> {
     pub fn write(&mut self, records: impl IntoIterator<Item = Record>) {
         let (mut bytes, mut bulk_bytes) = (Vec::new(), 0);
         for record in records {
-            let indexed = self.indexer.as_mut().and_then(|it| it.add(&record));
-            if let Some(rows) = indexed {
-                wire::encode_index(&IndexRecord::NextChunk(rows), &mut bytes);
+            let announcement = self.indexer.as_mut().and_then(|it| it.add(&record));
+            if let Some(announcement) = &announcement {
+                wire::encode_index(announcement, &mut bytes);
+                self.store(&std::mem::take(&mut bytes), bulk_bytes >= FAST_SIZE);
             } else if let Record::End(_) = record {
-                [Rows::Samples, Rows::Intervals]
+                [RowKind::Samples, RowKind::Intervals]
                     .into_iter()
                     .for_each(|it| self.end_block(it, true));
-            }
-            // A reader that needs one thread's calls again then decompresses no others.
-            let is_stored_alone =
-                indexed.is_some() || matches!(&record, Record::Calls(it) if it.is_large());
-            if is_stored_alone {
-                self.store(&std::mem::take(&mut bytes), bulk_bytes >= FAST_SIZE);
             }
             wire::encode(&record, self.next_stack, &mut bytes);
             match &record {
@@ -74,10 +69,12 @@ impl<W: Write> Encoder<W> {
                 Record::Intervals(rows) => bulk_bytes += INTERVAL_COST * rows.len(),
                 _ => {}
             }
-            if is_stored_alone || bytes.len() >= SPLIT_SIZE {
+            if announcement.is_some() || bytes.len() >= SPLIT_SIZE {
                 self.store(&std::mem::take(&mut bytes), bulk_bytes >= FAST_SIZE);
             }
-            indexed.into_iter().for_each(|rows| self.end_block(rows, false));
+            if let Some(IndexRecord::NextChunk(rows)) = announcement {
+                self.end_block(rows, false);
+            }
         }
         self.store(&bytes, bulk_bytes >= FAST_SIZE);
     }
@@ -107,7 +104,7 @@ impl<W: Write> Encoder<W> {
     }
 
     /// Writes the index record of a block that is due, as a chunk.
-    fn end_block(&mut self, rows: Rows, is_last: bool) {
+    fn end_block(&mut self, rows: RowKind, is_last: bool) {
         if let Some(index) = self.indexer.as_mut().and_then(|it| it.end_block(rows, is_last)) {
             let mut bytes = Vec::new();
             wire::encode_index(&index, &mut bytes);

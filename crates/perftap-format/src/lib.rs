@@ -8,6 +8,8 @@
 //! [`SegmentBuilder`] collects one, and a [`Sink`] receives them.
 
 mod builder;
+mod call_index_writer;
+pub mod calls;
 mod chunk;
 mod columns;
 mod cut;
@@ -32,11 +34,12 @@ mod wire;
 mod writer;
 
 pub use builder::{DataRecord, SegmentBuilder};
+pub use call_index_writer::encode_call_index;
 pub use cut::write_last;
 pub use dotnet_names::state_machine_method;
 pub use encoder::Encoder;
 pub use ids::*;
-pub use indexed_reader::{Entry, IndexedReader};
+pub use indexed_reader::{IndexedReader, RecordOrBlock};
 pub use join::Joined;
 pub use previous_segment::PreviousSegment;
 pub use reader::{Ending, OpenError, Reader};

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use crate::chunk::{self, ChunkRead, PackedChunk};
 use crate::merge::Merger;
 use crate::validate::Validator;
-use crate::wire::Item;
+use crate::wire::StoredRecord;
 use crate::{Definitions, MAGIC, Record, RecordPlace, VERSION, wire};
 
 /// Why a file cannot be read as a recording. Each message follows the file's name.
@@ -112,7 +112,7 @@ impl<R: Read> Reader<R> {
 
     fn next_record(&mut self) -> io::Result<Option<Record>> {
         while let Some(item) = self.next_item()? {
-            if let Item::Record(record) = item {
+            if let StoredRecord::Record(record) = item {
                 return Ok(Some(record));
             }
         }
@@ -120,7 +120,7 @@ impl<R: Read> Reader<R> {
     }
 
     /// A record of the index is not validated.
-    pub(crate) fn next_item(&mut self) -> io::Result<Option<Item>> {
+    pub(crate) fn next_item(&mut self) -> io::Result<Option<StoredRecord>> {
         while self.ending.is_none() {
             if self.position == self.chunk.len() {
                 self.next_chunk()?;
@@ -132,7 +132,7 @@ impl<R: Read> Reader<R> {
             self.position = self.chunk.len() - rest.len();
             match decoded {
                 Ok(None) => {}
-                Ok(Some(Item::Record(record))) if self.validator.validate(&record) => {
+                Ok(Some(StoredRecord::Record(record))) if self.validator.validate(&record) => {
                     if matches!(record, Record::Segment(_)) && !self.is_raw {
                         self.merger = Some(Merger::default());
                     }
@@ -141,10 +141,10 @@ impl<R: Read> Reader<R> {
                         None => Some(record),
                     };
                     if let Some(record) = record {
-                        return Ok(Some(Item::Record(record)));
+                        return Ok(Some(StoredRecord::Record(record)));
                     }
                 }
-                Ok(Some(index @ Item::Index(_))) => return Ok(Some(index)),
+                Ok(Some(index @ StoredRecord::Index(_))) => return Ok(Some(index)),
                 _ => self.end(Ending::Damaged),
             }
         }

@@ -7,8 +7,8 @@ use std::os::unix::fs::FileExt;
 use crate::chunk::{self, ChunkRead};
 use crate::index::{IndexRecord, IntervalIndex};
 use crate::validate::Validator;
-use crate::wire::Item;
-use crate::{Calls, Definitions, Interval, Record, Sample, wire};
+use crate::wire::StoredRecord;
+use crate::{Calls, CallsHeader, Definitions, Interval, Record, Sample, wire};
 
 /// Where a file has a record, and a checksum of its chunk.
 #[derive(Clone, Copy, Debug)]
@@ -53,11 +53,12 @@ impl<'a> RecordReader<'a> {
         Self { file, validator: Validator::with(defined.clone()), chunk: None }
     }
 
-    /// The calls that the reader has yielded at this place.
-    pub fn calls(&mut self, place: RecordPlace) -> io::Result<Calls> {
+    /// The calls that were announced for a place. Their moves are not validated, which would take a third
+    /// of the time of a replay.
+    pub fn calls(&mut self, header: CallsHeader, place: RecordPlace) -> io::Result<Calls> {
         match self.item(place)? {
-            Item::Record(Record::Calls(calls)) => Ok(calls),
-            _ => Err(changed()),
+            StoredRecord::Record(Record::Calls(it)) if it.header() == header => Ok(it),
+            _ => Err(contradicts_index()),
         }
     }
 
@@ -81,19 +82,19 @@ impl<'a> RecordReader<'a> {
     /// place.
     pub fn interval_index(&mut self, place: RecordPlace) -> io::Result<IntervalIndex> {
         match self.item(place)? {
-            Item::Index(IndexRecord::Intervals(index)) => Ok(index),
+            StoredRecord::Index(IndexRecord::Intervals(index)) => Ok(index),
             _ => Err(changed()),
         }
     }
 
     pub(crate) fn record(&mut self, place: RecordPlace) -> io::Result<Record> {
         match self.item(place)? {
-            Item::Record(record) if self.validator.is_valid(&record) => Ok(record),
+            StoredRecord::Record(record) if self.validator.is_valid(&record) => Ok(record),
             _ => Err(contradicts_index()),
         }
     }
 
-    fn item(&mut self, place: RecordPlace) -> io::Result<Item> {
+    fn item(&mut self, place: RecordPlace) -> io::Result<StoredRecord> {
         let chunk = match self.chunk.take().filter(|it| it.0 == place.chunk_offset) {
             Some((_, records)) => records,
             None => match chunk::read(&mut FileAt(self.file, place.chunk_offset))? {

@@ -88,6 +88,10 @@ impl Validator {
             ))
     }
 
+    pub(crate) fn is_valid_calls_header(&self, it: &CallsHeader) -> bool {
+        it.thread.0 < self.defined.threads && it.end < MAX_TIME
+    }
+
     fn is_valid_interval(&self, it: &Interval) -> bool {
         let defined = &self.defined;
         let is_valid_state = match it.state {
@@ -192,7 +196,7 @@ impl Validator {
                 thread(it.thread) && resource(it.resource) && valid_time(it.end()) && it.is_valid()
             }
             Record::Calls(it) => {
-                thread(it.thread) && valid_time(it.end()) && it.is_valid(defined.stacks)
+                self.is_valid_calls_header(&it.header()) && it.is_valid(defined.stacks)
             }
             Record::HeapChanges(it) => valid_time(it.end()),
             Record::Wrappers(it) => it.0.iter().all(|it| it.0.0 < defined.stacks),

@@ -8,7 +8,7 @@ use crate::intervals::IntervalColumns;
 use crate::{Definitions, Record, StackId};
 
 /// What a chunk holds.
-pub(crate) enum Item {
+pub(crate) enum StoredRecord {
     Record(Record),
     Index(IndexRecord),
 }
@@ -27,6 +27,8 @@ const RESTATED: u32 = 73;
 const NEXT_CHUNK: u32 = 90;
 const SAMPLE_INDEX: u32 = 91;
 const INTERVAL_INDEX: u32 = 92;
+const NEXT_CALLS: u32 = 93;
+const CALL_INDEX_PART: u32 = 94;
 
 macro_rules! kinds {
     (
@@ -99,14 +101,22 @@ kinds! {
 }
 
 /// Takes one record off the front of `bytes`; `None` for a kind that a later version added.
-pub(crate) fn decode(bytes: &mut &[u8], defined: &Definitions) -> Result<Option<Item>, Malformed> {
+pub(crate) fn decode(
+    bytes: &mut &[u8],
+    defined: &Definitions,
+) -> Result<Option<StoredRecord>, Malformed> {
     let ((kind, body), rest) = postcard::take_from_bytes::<(u32, &[u8])>(bytes)?;
     *bytes = rest;
-    Ok(Some(Item::Index(match kind {
+    Ok(Some(StoredRecord::Index(match kind {
         NEXT_CHUNK => IndexRecord::NextChunk(postcard::from_bytes(body)?),
         SAMPLE_INDEX => IndexRecord::Samples(postcard::from_bytes(body)?),
         INTERVAL_INDEX => IndexRecord::Intervals(postcard::from_bytes(body)?),
-        _ => return Ok(decode_record(kind, body, defined)?.map(Item::Record)),
+        NEXT_CALLS => IndexRecord::NextCalls(postcard::from_bytes(body)?),
+        CALL_INDEX_PART => {
+            let (is_last, bytes) = postcard::from_bytes(body)?;
+            IndexRecord::CallIndexPart(is_last, bytes)
+        }
+        _ => return Ok(decode_record(kind, body, defined)?.map(StoredRecord::Record)),
     })))
 }
 
@@ -115,6 +125,10 @@ pub(crate) fn encode_index(record: &IndexRecord, out: &mut Vec<u8>) {
         IndexRecord::NextChunk(rows) => append(NEXT_CHUNK, rows, out),
         IndexRecord::Samples(index) => append(SAMPLE_INDEX, index, out),
         IndexRecord::Intervals(index) => append(INTERVAL_INDEX, index, out),
+        IndexRecord::NextCalls(header) => append(NEXT_CALLS, header, out),
+        IndexRecord::CallIndexPart(is_last, bytes) => {
+            append(CALL_INDEX_PART, &(is_last, bytes), out)
+        }
     }
 }
 

@@ -5,6 +5,7 @@
 //! front end turns its input into the same few [`control::Request`]s.
 
 mod accounting;
+mod call_index;
 mod collectors;
 pub mod control;
 mod dry_run;

@@ -7,6 +7,7 @@ mod environment;
 mod labels;
 mod logging;
 mod manual;
+mod progress;
 mod push;
 mod quantity;
 mod read;

@@ -62,7 +62,7 @@ impl ThreadTimes {
 
 /// The definitions that summing needs, by id.
 #[derive(Default)]
-pub(super) struct Owners {
+pub(super) struct IntervalDefinitions {
     pub(super) processes: Vec<ProcessId>,
     pub(super) categories: Vec<WaitCategory>,
 }
@@ -87,7 +87,7 @@ struct ThreadSummer {
 }
 
 impl IntervalSummer {
-    pub(super) fn add(&mut self, rows: &[Interval], owners: &Owners) {
+    pub(super) fn add(&mut self, rows: &[Interval], defined: &IntervalDefinitions) {
         self.rows += rows.len();
         let ends = rows.iter().map(|it| (it.end, it.end)).chain(self.ends);
         self.ends = ends.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
@@ -107,7 +107,7 @@ impl IntervalSummer {
                     thread.open = Interval { start: open.start, onset: open.onset, ..*row };
                     continue;
                 }
-                if !thread.sum_open(&mut self.waits, owners) {
+                if !thread.sum_open(&mut self.waits, defined) {
                     thread.keep_open();
                     self.unsummed += 1;
                 }
@@ -156,7 +156,7 @@ impl ThreadSummer {
     fn sum_open(
         &mut self,
         waits: &mut FxHashMap<(WaitId, ProcessId), WaitSum>,
-        owners: &Owners,
+        defined: &IntervalDefinitions,
     ) -> bool {
         let Interval { start, end, thread, state, onset } = self.open;
         let is_ordinary = onset == Onset::Seen && self.end == Some(start) && start <= end;
@@ -170,9 +170,9 @@ impl ThreadSummer {
                 (times.running, times.last_cpu) = (times.running + time, Some(cpu as u16))
             }
             State::Waiting { wait, .. } => {
-                let owners =
-                    (owners.categories.get(wait.index()), owners.processes.get(thread.index()));
-                let (Some(&category), Some(&process)) = owners else { return false };
+                let defined =
+                    (defined.categories.get(wait.index()), defined.processes.get(thread.index()));
+                let (Some(&category), Some(&process)) = defined else { return false };
                 match times.waiting.iter_mut().find(|it| it.0 == category) {
                     Some(sum) => (sum.1, sum.2) = (sum.1 + 1, sum.2 + time),
                     None => times.waiting.push((category, 1, time)),

@@ -2,13 +2,16 @@
 
 use std::mem::take;
 
-use super::intervals::{IntervalSummer, Owners};
+use super::intervals::{IntervalDefinitions, IntervalSummer};
 use super::samples::SampleSummer;
-use super::{IndexRecord, Rows};
+use super::{IndexRecord, RowKind};
 use crate::{ModuleKind, Record, StackId};
 
 /// A block ends with this many sums, however few rows it has, so that its index record fits a chunk.
 const MAX_SUMS: usize = 150_000;
+
+/// About how many bytes a call takes before compression.
+const CALL_SIZE: usize = 4;
 
 /// The sizes of blocks, in samples or intervals.
 #[derive(Clone, Copy)]
@@ -22,11 +25,20 @@ pub struct IndexLimits {
     pub per_sum: usize,
     /// The least for a [window](super::IntervalIndex::is_window).
     pub window: usize,
+    /// The least bytes for a record of calls to get a chunk of its own. The records of the first
+    /// `unindexed` calls get none.
+    pub calls_size: usize,
 }
 
 impl Default for IndexLimits {
     fn default() -> Self {
-        Self { unindexed: 1 << 20, block: 1 << 19, per_sum: 24, window: 25_000 }
+        Self {
+            unindexed: 1 << 20,
+            block: 1 << 19,
+            per_sum: 24,
+            window: 25_000,
+            calls_size: 4 << 10,
+        }
     }
 }
 
@@ -34,23 +46,25 @@ impl Default for IndexLimits {
 #[derive(Default)]
 pub(crate) struct Indexer {
     limits: IndexLimits,
-    /// By [`Rows`].
+    /// By [`RowKind`].
     unindexed: [usize; 2],
+    /// The bytes of all calls so far.
+    calls_size: usize,
     samples: SampleSummer,
     intervals: IntervalSummer,
     is_window: bool,
-    owners: Owners,
+    defined: IntervalDefinitions,
     /// Which modules, frames and stacks are the kernel's. A stack is if its leaf is.
-    kernel: [Bits; 3],
+    kernel: [BitVec; 3],
 }
 
 #[derive(Default)]
-struct Bits {
+struct BitVec {
     words: Vec<u64>,
     length: usize,
 }
 
-impl Bits {
+impl BitVec {
     fn push(&mut self, bit: bool) {
         self.words.resize(self.length / 64 + 1, 0);
         self.words[self.length / 64] |= u64::from(bit) << (self.length % 64);
@@ -67,10 +81,10 @@ impl Indexer {
         Self { limits, ..Self::default() }
     }
 
-    /// Returns what the record holds, if it has become a chunk of a block.
-    pub(crate) fn add(&mut self, record: &Record) -> Option<Rows> {
+    /// Returns the record that announces it, if it gets a chunk of its own.
+    pub(crate) fn add(&mut self, record: &Record) -> Option<IndexRecord> {
         let [modules, frames, stacks] = &mut self.kernel;
-        let mut is_indexed = |kind: Rows, rows: usize| {
+        let mut is_indexed = |kind: RowKind, rows: usize| {
             let unindexed = &mut self.unindexed[kind as usize];
             let is_indexed = *unindexed >= self.limits.unindexed;
             *unindexed += if is_indexed { 0 } else { rows };
@@ -84,15 +98,24 @@ impl Indexer {
             Record::Stacks(rows) => {
                 rows.iter().for_each(|it| stacks.push(frames.has(it.frame.index())))
             }
-            Record::Thread(it) => self.owners.processes.push(it.process),
-            Record::Waits(rows) => self.owners.categories.extend(rows.iter().map(|it| it.category)),
-            Record::Samples(rows) if is_indexed(Rows::Samples, rows.len()) => {
-                self.samples.add(rows, |it| stacks.has(it.index() - StackId::FIRST.index()));
-                return Some(Rows::Samples);
+            Record::Thread(it) => self.defined.processes.push(it.process),
+            Record::Waits(rows) => {
+                self.defined.categories.extend(rows.iter().map(|it| it.category))
             }
-            Record::Intervals(rows) if is_indexed(Rows::Intervals, rows.len()) => {
-                self.intervals.add(rows, &self.owners);
-                return Some(Rows::Intervals);
+            Record::Samples(rows) if is_indexed(RowKind::Samples, rows.len()) => {
+                self.samples.add(rows, |it| stacks.has(it.index() - StackId::FIRST.index()));
+                return Some(IndexRecord::NextChunk(RowKind::Samples));
+            }
+            Record::Intervals(rows) if is_indexed(RowKind::Intervals, rows.len()) => {
+                self.intervals.add(rows, &self.defined);
+                return Some(IndexRecord::NextChunk(RowKind::Intervals));
+            }
+            Record::Calls(calls) => {
+                let is_indexed = self.calls_size >= CALL_SIZE * self.limits.unindexed;
+                self.calls_size += calls.size();
+                if is_indexed && calls.size() >= self.limits.calls_size {
+                    return Some(IndexRecord::NextCalls(calls.header()));
+                }
             }
             _ => {}
         }
@@ -100,17 +123,17 @@ impl Indexer {
     }
 
     /// Ends the block of this kind if it is large enough, or if it is the last.
-    pub(crate) fn end_block(&mut self, kind: Rows, is_last: bool) -> Option<IndexRecord> {
+    pub(crate) fn end_block(&mut self, kind: RowKind, is_last: bool) -> Option<IndexRecord> {
         let IndexLimits { block, per_sum, window, .. } = self.limits;
         let is_due =
             |rows, sums, min_rows| rows > 0 && (is_last || rows >= min_rows || sums >= MAX_SUMS);
         match kind {
-            Rows::Samples => {
+            RowKind::Samples => {
                 let (rows, sums) = (self.samples.rows, self.samples.sums());
                 is_due(rows, sums, block.max(per_sum * sums))
                     .then(|| IndexRecord::Samples(take(&mut self.samples).finish()))
             }
-            Rows::Intervals => {
+            RowKind::Intervals => {
                 let (rows, sums) = (self.intervals.rows, self.intervals.sums());
                 let min_rows = if self.is_window { window } else { block.max(4 * per_sum * sums) };
                 is_due(rows, sums, min_rows).then(|| {

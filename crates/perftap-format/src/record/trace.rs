@@ -27,6 +27,16 @@ pub struct Calls {
     time_deltas: Vec<u8>,
 }
 
+/// What a reader needs of a [`Calls`] record before it replays that.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "they are those of the record")]
+pub struct CallsHeader {
+    pub thread: ThreadId,
+    pub probe_cost: u32,
+    pub dropped: u64,
+    pub end: Nanos,
+}
+
 /// A trace event of one thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Move {
@@ -93,9 +103,10 @@ impl Calls {
         self.codes.len() + self.time_deltas.len()
     }
 
-    /// Whether it is worth a chunk of its own.
-    pub fn is_large(&self) -> bool {
-        self.size() >= 64 << 10
+    /// All but its moves.
+    pub fn header(&self) -> CallsHeader {
+        let Self { thread, probe_cost, dropped, end, .. } = *self;
+        CallsHeader { thread, probe_cost, dropped, end }
     }
 
     /// Its moves, each with its time. In a damaged record they end early.

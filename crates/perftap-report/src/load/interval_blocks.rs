@@ -15,18 +15,19 @@ const MIN_WINDOWS: usize = WINDOWS / 2;
 /// Where a file has its intervals.
 #[derive(Default)]
 pub(super) struct IntervalBlocks {
-    sources: Vec<Source>,
+    sources: Vec<StoredIntervals>,
+    /// It is asked for each record, of which there may be very many.
     has_blocks: bool,
     /// Those of the last [`load`](Self::load), by index in `sources`.
     read_blocks: Option<Vec<usize>>,
 }
 
-enum Source {
+enum StoredIntervals {
     Record(RecordPlace),
-    Block(Block),
+    Block(IntervalBlock),
 }
 
-struct Block {
+struct IntervalBlock {
     /// The time in which its summed intervals lie.
     period: Range<Nanos>,
     is_window: bool,
@@ -34,19 +35,18 @@ struct Block {
     chunks: Vec<RecordPlace>,
 }
 
-/// A record to read.
-enum Part<'a> {
+enum RecordToRead<'a> {
     /// With the latest time that it may tell of.
     Intervals(RecordPlace, Nanos),
-    Index(&'a Block),
+    Index(&'a IntervalBlock),
 }
 
-enum Decoded {
+enum DecodedRecord {
     Intervals(Vec<Interval>),
     Index(IntervalIndex),
 }
 
-impl Block {
+impl IntervalBlock {
     fn overlaps(&self, range: &Range<Nanos>) -> bool {
         self.period.start < range.end && range.start < self.period.end
     }
@@ -58,7 +58,7 @@ impl Block {
 
 impl IntervalBlocks {
     pub(super) fn add_record(&mut self, place: RecordPlace) {
-        self.sources.push(Source::Record(place));
+        self.sources.push(StoredIntervals::Record(place));
     }
 
     pub(super) fn add_block(
@@ -68,7 +68,12 @@ impl IntervalBlocks {
         chunks: Vec<RecordPlace>,
     ) {
         let (period, is_window) = (sums.first..sums.last, sums.is_window);
-        self.sources.push(Source::Block(Block { period, is_window, index, chunks }));
+        self.sources.push(StoredIntervals::Block(IntervalBlock {
+            period,
+            is_window,
+            index,
+            chunks,
+        }));
         self.has_blocks = true;
     }
 
@@ -76,10 +81,10 @@ impl IntervalBlocks {
         self.has_blocks
     }
 
-    fn blocks(&self) -> impl Iterator<Item = (usize, &Block)> + Clone {
+    fn blocks(&self) -> impl Iterator<Item = (usize, &IntervalBlock)> + Clone {
         self.sources.iter().enumerate().filter_map(|(number, source)| match source {
-            Source::Block(block) => Some((number, block)),
-            Source::Record(_) => None,
+            StoredIntervals::Block(block) => Some((number, block)),
+            StoredIntervals::Record(_) => None,
         })
     }
 
@@ -93,7 +98,7 @@ impl IntervalBlocks {
         may_sum: bool,
     ) -> io::Result<()> {
         let windows = if may_sum { self.windows(&range) } else { Vec::new() };
-        let is_read = |(number, block): &(usize, &Block)| {
+        let is_read = |(number, block): &(usize, &IntervalBlock)| {
             block.overlaps(&range)
                 && (windows.is_empty()
                     || !block.is_within(&range)
@@ -115,10 +120,10 @@ impl IntervalBlocks {
         file.read_each(&self.parts(&read_blocks, profile.duration), read, |part, decoded| match (
             part, decoded,
         ) {
-            (_, Decoded::Intervals(rows)) => lanes.add_intervals(&rows),
-            (part, Decoded::Index(index)) => {
+            (_, DecodedRecord::Intervals(rows)) => lanes.add_intervals(&rows),
+            (part, DecodedRecord::Index(index)) => {
                 lanes.add_index(&index);
-                if matches!(part, Part::Index(block) if block.is_within(&range)) {
+                if matches!(part, RecordToRead::Index(block) if block.is_within(&range)) {
                     summed.iter_mut().for_each(|it| it.add(&index));
                 }
             }
@@ -132,34 +137,43 @@ impl IntervalBlocks {
 
     /// Evenly spaced windows of a range, each with its index in `sources`; none if it has too few.
     fn windows(&self, range: &Range<Nanos>) -> Vec<(usize, Range<Nanos>)> {
-        let is_usable = |it: &Block| it.is_window && it.is_within(range) && !it.period.is_empty();
+        let is_usable =
+            |it: &IntervalBlock| it.is_window && it.is_within(range) && !it.period.is_empty();
         let all = Vec::from_iter(
             self.blocks().filter(|it| is_usable(it.1)).map(|it| (it.0, it.1.period.clone())),
         );
         if all.len() < MIN_WINDOWS { Vec::new() } else { evenly_spaced(&all) }
     }
 
-    fn parts(&self, read_blocks: &[usize], duration: Nanos) -> Vec<Part<'_>> {
+    fn parts(&self, read_blocks: &[usize], duration: Nanos) -> Vec<RecordToRead<'_>> {
         let mut parts = Vec::new();
         for (number, source) in self.sources.iter().enumerate() {
             match source {
-                Source::Record(place) => parts.push(Part::Intervals(*place, duration)),
-                Source::Block(block) if read_blocks.binary_search(&number).is_ok() => parts
-                    .extend(block.chunks.iter().map(|&it| Part::Intervals(it, block.period.end))),
-                Source::Block(block) => parts.push(Part::Index(block)),
+                StoredIntervals::Record(place) => {
+                    parts.push(RecordToRead::Intervals(*place, duration))
+                }
+                StoredIntervals::Block(block) if read_blocks.binary_search(&number).is_ok() => {
+                    parts.extend(
+                        block
+                            .chunks
+                            .iter()
+                            .map(|&it| RecordToRead::Intervals(it, block.period.end)),
+                    )
+                }
+                StoredIntervals::Block(block) => parts.push(RecordToRead::Index(block)),
             }
         }
         parts
     }
 }
 
-fn read(reader: &mut RecordReader, part: &Part) -> io::Result<Decoded> {
+fn read(reader: &mut RecordReader, part: &RecordToRead) -> io::Result<DecodedRecord> {
     match *part {
-        Part::Index(block) => reader.interval_index(block.index).map(Decoded::Index),
-        Part::Intervals(place, latest) => {
+        RecordToRead::Index(block) => reader.interval_index(block.index).map(DecodedRecord::Index),
+        RecordToRead::Intervals(place, latest) => {
             let rows = Some(reader.intervals(place)?)
                 .filter(|rows| rows.iter().all(|it| it.end <= latest));
-            rows.map(Decoded::Intervals).ok_or_else(contradicts_index)
+            rows.map(DecodedRecord::Intervals).ok_or_else(contradicts_index)
         }
     }
 }

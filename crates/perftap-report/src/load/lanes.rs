@@ -1,10 +1,11 @@
 //! Builds each thread's lane from intervals, or from the sums that the file's index has of them.
 
 use perftap_format as format;
+use perftap_format::calls::share_within;
 use perftap_format::index::IntervalIndex;
 use perftap_format::{Nanos, Onset, State, SummedWaits};
 
-use crate::model::{Interval, Lane, Profile, ThreadActivity, Times, share_within};
+use crate::model::{Interval, Lane, Profile, ThreadActivity, Times};
 
 #[derive(Default)]
 pub(super) struct LaneBuilder {

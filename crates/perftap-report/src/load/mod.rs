@@ -8,6 +8,7 @@ mod lanes;
 mod locks;
 mod merge;
 mod schedule;
+mod trace;
 mod wrappers;
 
 use std::fs::File;
@@ -16,10 +17,11 @@ use std::ops::Range;
 use std::sync::{Arc, mpsc};
 use std::{mem, panic, thread};
 
+use perftap_format::calls::CallIndex;
 use perftap_format::extract::Sums;
 use perftap_format::{
-    End, Ending, Entry, IndexedReader, Joined, Nanos, OpenError, Reader, Record, RecordPlace,
-    Setup, StackId, StackNode, Task, WallClock, WallClocks,
+    CallsHeader, End, Ending, IndexedReader, Joined, Nanos, OpenError, Reader, Record,
+    RecordOrBlock, RecordPlace, Setup, StackId, StackNode, Task, WallClock, WallClocks,
 };
 
 use self::interval_blocks::IntervalBlocks;
@@ -28,7 +30,7 @@ use self::merge::Definitions;
 use self::schedule::ScheduleLoader;
 use crate::model::{
     CallCounter, Code, Contents, Heap, HeapKind, Process, Profile, RecordFile, Samples, Stacks,
-    Thread, TraceIndexer,
+    StoredMoves, Thread,
 };
 use crate::runtimes::HeapSource;
 
@@ -178,13 +180,13 @@ fn check_thread_time(profile: &Profile) -> io::Result<()> {
 
 /// A source of validated records.
 trait Records: Send {
-    fn next_entry(&mut self) -> Option<io::Result<Entry>>;
+    fn next_entry(&mut self) -> Option<io::Result<RecordOrBlock>>;
     fn whole_bytes(&self) -> u64;
 }
 
 impl<R: Read + Send> Records for Reader<R> {
-    fn next_entry(&mut self) -> Option<io::Result<Entry>> {
-        Some(self.next()?.map(|it| Entry::Record(it, None)))
+    fn next_entry(&mut self) -> Option<io::Result<RecordOrBlock>> {
+        Some(self.next()?.map(|it| RecordOrBlock::Record(it, None)))
     }
 
     fn whole_bytes(&self) -> u64 {
@@ -193,7 +195,7 @@ impl<R: Read + Send> Records for Reader<R> {
 }
 
 impl<R: Read + Send> Records for IndexedReader<'_, R> {
-    fn next_entry(&mut self) -> Option<io::Result<Entry>> {
+    fn next_entry(&mut self) -> Option<io::Result<RecordOrBlock>> {
         self.next()
     }
 
@@ -203,8 +205,8 @@ impl<R: Read + Send> Records for IndexedReader<'_, R> {
 }
 
 impl Records for Joined {
-    fn next_entry(&mut self) -> Option<io::Result<Entry>> {
-        Some(self.next()?.map(|it| Entry::Record(it, None)))
+    fn next_entry(&mut self) -> Option<io::Result<RecordOrBlock>> {
+        Some(self.next()?.map(|it| RecordOrBlock::Record(it, None)))
     }
 
     fn whole_bytes(&self) -> u64 {
@@ -223,7 +225,8 @@ struct Loader {
     wrappers: Option<Vec<(StackId, u8)>>,
     schedule: ScheduleLoader,
     interval_blocks: IntervalBlocks,
-    trace: TraceIndexer,
+    /// The file's, while it covers all calls.
+    call_index: Option<CallIndex>,
 }
 
 impl Loader {
@@ -239,7 +242,7 @@ impl Loader {
             wrappers: None,
             schedule: ScheduleLoader::default(),
             interval_blocks: IntervalBlocks::default(),
-            trace: TraceIndexer::default(),
+            call_index: None,
         }
     }
 
@@ -257,18 +260,28 @@ impl Loader {
         Ok(())
     }
 
-    fn add_entry(&mut self, entry: Entry) {
+    fn add_entry(&mut self, entry: RecordOrBlock) {
         let latest = match entry {
-            Entry::Record(record, place) => return self.add(record, place),
-            Entry::Samples(index, places) => {
+            RecordOrBlock::Record(record, place) => return self.add(record, place),
+            RecordOrBlock::Samples(index, places) => {
                 self.profile.samples.add_block(index, places, &mut self.leaf_stacks)
             }
-            Entry::Intervals(index, place, chunks) => {
+            RecordOrBlock::Intervals(index, place, chunks) => {
                 self.interval_blocks.add_block(&index, place, chunks);
                 index.last
             }
+            RecordOrBlock::Calls(header, place) => {
+                self.add_calls(header, StoredMoves::InFile(place));
+                header.end
+            }
+            RecordOrBlock::CallIndex(index) => return self.call_index = Some(index),
         };
         self.profile.duration = self.profile.duration.max(latest);
+    }
+
+    fn add_calls(&mut self, header: CallsHeader, moves: StoredMoves) {
+        self.profile.trace.add(header, moves);
+        self.call_index = None;
     }
 
     fn add(&mut self, record: Record, place: Option<RecordPlace>) {
@@ -344,9 +357,7 @@ impl Loader {
             Record::GoroutineWaits(it) => schedule.goroutines.add(it, leaf_stacks),
             Record::CoreUse(it) => schedule.cpu_usage.push(it),
             Record::Throttling(it) => schedule.throttling.push(it),
-            Record::Calls(it) => {
-                self.trace.add((it, place), &mut profile.trace, (&self.stacks, leaf_stacks))
-            }
+            Record::Calls(it) => self.add_calls(it.header(), StoredMoves::InMemory(Box::new(it))),
             Record::CounterOverflows(it) => CallCounter::add(&mut profile.trace.counters, it),
             Record::Skipped(it) => profile.trace.skipped.push(it),
             Record::HeapChanges(it) => profile.heap.add(it, HeapKind::Native, leaf_stacks),
@@ -372,8 +383,7 @@ impl Loader {
         profile.wall_clocks = WallClocks::new(&profile.origin, self.wall_clocks);
         (profile.holds, profile.agent_setup) =
             contents::from_setup(profile.setup.as_ref(), &profile.heap);
-        self.trace.finish(&mut profile.trace);
-        profile.trace.counters.iter_mut().for_each(CallCounter::sort);
+        trace::finish(&mut profile.trace, self.call_index, &self.stacks, &mut self.leaf_stacks)?;
         profile.holds.exceptions = !profile.exceptions.throws.is_empty();
         async_frames::rearrange(&mut self.code, &mut self.stacks);
         self.schedule.add_stacks(&mut self.code, &mut self.stacks, &mut self.leaf_stacks);
@@ -412,7 +422,10 @@ impl Loader {
 }
 
 /// Sends the records in batches, since each send may wake a thread.
-fn decode(reader: &mut impl Records, sender: mpsc::SyncSender<Vec<Entry>>) -> io::Result<()> {
+fn decode(
+    reader: &mut impl Records,
+    sender: mpsc::SyncSender<Vec<RecordOrBlock>>,
+) -> io::Result<()> {
     let (mut batch, mut sent_at) = (Vec::new(), 0);
     while let Some(entry) = reader.next_entry() {
         batch.push(entry?);

@@ -199,15 +199,3 @@ impl Interval {
         Self { start: self.start.max(period.start), end: self.end.min(period.end), ..self }
     }
 }
-
-/// The part of a weight, spread evenly over a period that is not empty, that falls in a range.
-pub(crate) fn share_within(
-    range: Range<Nanos>,
-    Range { start, end }: Range<Nanos>,
-    weight: u64,
-) -> u64 {
-    let before = |time: Nanos| {
-        u128::from(weight) * u128::from(time.clamp(start, end) - start) / u128::from(end - start)
-    };
-    (before(range.end) - before(range.start)) as u64
-}

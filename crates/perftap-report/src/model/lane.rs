@@ -3,9 +3,10 @@
 
 use std::ops::Range;
 
+use perftap_format::calls::share_within;
 use perftap_format::{Nanos, WakerId};
 
-use super::{Interval, ThreadActivity, Times, share_within};
+use super::{Interval, ThreadActivity, Times};
 
 const BLOCK: usize = u128::BITS as usize;
 

@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use perftap_format as format;
+use perftap_format::calls::share_within;
 use perftap_format::{
     CoreUse, Nanos, Resource, ResourceId, ThreadId, Throttling, TransferCalls, Transfers, WaitId,
     WakerId,
 };
 
-use super::{FunctionKey, Lane, ThreadActivity, WaitReason, share_within};
+use super::{FunctionKey, Lane, ThreadActivity, WaitReason};
 
 /// How the threads spent their time.
 #[derive(Default)]

@@ -102,9 +102,9 @@ pub(super) fn state_notices(profile: &Profile, scope: &Scope) -> impl Iterator<I
 /// An upper bound on the events that a thread dropped within a scope. A record's count covers
 /// drops at any time between the previous record and the next.
 fn dropped_events(trace: &Trace, thread: ThreadId, scope: &Scope) -> u64 {
-    let records = &trace.threads[thread.index()].records;
-    let starts = std::iter::once(0).chain(records.iter().map(|it| it.end));
-    let ends = records.iter().skip(1).map(|it| it.end).chain([u64::MAX]);
+    let records = trace.threads[thread.index()].iter().map(|it| it.0);
+    let starts = std::iter::once(0).chain(records.clone().map(|it| it.end));
+    let ends = records.clone().skip(1).map(|it| it.end).chain([u64::MAX]);
     let chosen =
         starts.zip(ends).zip(records).filter(|((start, end), _)| scope.overlaps(*start, *end));
     chosen.fold(0, |sum, (_, it)| sum.saturating_add(it.dropped))

@@ -5,11 +5,12 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::tz::TimeZone;
+use perftap_format::calls::CallTime;
 use perftap_format::{Nanos, ProcessId, ThreadId};
 
 use super::{ClockTime, Filter};
 use crate::display::{dates, units};
-use crate::model::{CallTime, Profile};
+use crate::model::Profile;
 
 /// The part of a filter that does not depend on stacks, resolved against a profile.
 #[derive(Clone)]
@@ -108,7 +109,7 @@ impl Scope {
         if start == end {
             return if self.has_time(start) { weight } else { 0 };
         }
-        crate::model::share_within(self.from..self.to, start..end, weight)
+        perftap_format::calls::share_within(self.from..self.to, start..end, weight)
     }
 }
 

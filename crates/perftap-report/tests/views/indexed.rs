@@ -1,7 +1,7 @@
 //! A recording that is read through its index gives the answers of one that is read record by record.
 
 use std::fs::File;
-use std::io::{Seek, Write};
+use std::io::Seek;
 use std::os::unix::fs::FileExt;
 
 use perftap_format::index::IndexLimits;
@@ -11,9 +11,10 @@ use perftap_report::{Filter, IntervalUse, Metric, MyCode, Profile, Selection, Vi
 
 use crate::recording::{MS, Recording};
 use crate::simulation::{MACHINE, Machine, Step, bare, convoy, simulate};
-use crate::{ALL, folded, json, load, view};
+use crate::{ALL, file_of, folded, json, load, view};
 
-const LIMITS: IndexLimits = IndexLimits { unindexed: 200, block: 400, per_sum: 1, window: 200 };
+const LIMITS: IndexLimits =
+    IndexLimits { unindexed: 200, block: 400, per_sum: 1, window: 200, calls_size: 1 };
 const LENGTH: u64 = 20_000;
 /// As in a session, each chunk has this much time, and an open interval continues in the next.
 const FLUSH_PERIOD: Nanos = 100 * MS;
@@ -50,12 +51,6 @@ fn indexed(bytes: &[u8]) -> Vec<u8> {
     }
     encoder.write([end]);
     encoder.finish().unwrap()
-}
-
-fn file_of(bytes: &[u8]) -> File {
-    let mut file = tempfile::tempfile().unwrap();
-    file.write_all(bytes).unwrap();
-    file
 }
 
 fn load_part(mut file: &File, filter: &Filter, usage: IntervalUse) -> Profile {

@@ -1,15 +1,15 @@
 //! A trace that is large enough for checkpoints, for sums, and for records that stay in the file.
 
 use std::fs::File;
-use std::io::{Seek, Write};
 use std::ops::Range;
 
-use perftap_format::{Calls, Exit, Move, Nanos, Task};
+use perftap_format::index::IndexLimits;
+use perftap_format::{Calls, Encoder, Exit, Move, Nanos, Reader, Task, encode_call_index};
 use perftap_report::analysis::trace::TracedCall;
 use perftap_report::{Filter, Metric, Profile, Selection};
 
 use crate::recording::{MS, Recording};
-use crate::{ALL, json, view};
+use crate::{ALL, file_of, json, load, view};
 
 const END: Nanos = 3000 * MS;
 /// The threads exit long before the recording ends. A block then is a short part of a long range,
@@ -25,7 +25,7 @@ struct OwnTime {
 }
 
 /// Two threads call `handle`, which calls `parse`. One `parse` takes 40 ms.
-fn recording() -> (File, Vec<OwnTime>) {
+fn without_index() -> (Vec<u8>, Vec<OwnTime>) {
     let (mut it, mut random) = (Recording::of_agent("trace", "call"), fastrand::Rng::with_seed(1));
     let (process, stacks) = (it.process(10, "app"), STACKS.map(|calls| it.stack(calls)));
     let mut truth = Vec::new();
@@ -52,10 +52,19 @@ fn recording() -> (File, Vec<OwnTime>) {
         }
         it.writer.add(Exit { time: END, task: Task::Thread(thread) });
     }
-    let mut file = tempfile::tempfile().unwrap();
-    file.write_all(&it.end(DURATION / MS)).unwrap();
-    file.rewind().unwrap();
-    (file, truth)
+    let limits = IndexLimits { unindexed: 1000, calls_size: 64 << 10, ..IndexLimits::default() };
+    let mut encoder = Encoder::with_limits(Vec::new(), limits).unwrap();
+    encoder.write(Reader::new(&it.end(DURATION / MS)[..]).unwrap().map(Result::unwrap));
+    (encoder.finish().unwrap(), truth)
+}
+
+fn index_of(bytes: &[u8]) -> Vec<u8> {
+    encode_call_index(&file_of(bytes), bytes).unwrap()
+}
+
+fn recording() -> (File, Vec<OwnTime>) {
+    let (bytes, truth) = without_index();
+    (file_of(&[&bytes[..], &index_of(&bytes)].concat()), truth)
 }
 
 fn select(profile: &Profile, metric: Metric, range: Range<Nanos>) -> anyhow::Result<Selection<'_>> {
@@ -123,6 +132,42 @@ fn the_calls_around_a_period_are_whole_and_few() {
         });
         assert!(!all.is_empty() && around_count < all_count / 2, "{around_count} of {all_count}");
         assert_eq!(around, all);
+    }
+}
+
+/// The summary, and a view that replays every call.
+fn views(profile: &Profile) -> [serde_json::Value; 2] {
+    ["summary", "statistics"].map(|name| json(&view(name, &crate::whole(profile), ALL).unwrap()))
+}
+
+#[test]
+fn loading_reads_no_announced_calls_if_the_file_has_an_index() {
+    let ((bytes, _), empty) = (without_index(), file_of(&[]));
+    assert!(Profile::load_file(&empty, &bytes[..]).is_err());
+    let indexed = [&bytes[..], &index_of(&bytes)].concat();
+    assert!(Profile::load_file(&empty, &indexed[..]).is_ok());
+    assert!(indexed.len() - bytes.len() < bytes.len() / 100);
+}
+
+#[test]
+fn views_are_the_same_with_an_index_without_one_and_with_that_of_other_calls() {
+    let (bytes, _) = without_index();
+    let wanted = views(&load(bytes.clone()));
+    let mut half = Encoder::new(Vec::new()).unwrap();
+    half.write(Reader::new(&bytes[..bytes.len() / 2]).unwrap().map(Result::unwrap));
+    for index in [index_of(&bytes), Vec::new(), index_of(&half.finish().unwrap())] {
+        let file = file_of(&[&bytes[..], &index].concat());
+        assert_eq!(views(&Profile::load_file(&file, &file).unwrap()), wanted);
+    }
+}
+
+#[test]
+fn a_cut_file_has_the_calls_before_the_cut_and_gets_no_index() {
+    let (bytes, _) = without_index();
+    for cut in [&bytes[..bytes.len() / 3], &bytes[..bytes.len() * 2 / 3]] {
+        let file = file_of(cut);
+        assert_eq!(views(&Profile::load_file(&file, &file).unwrap()), views(&load(cut.into())));
+        assert_eq!(index_of(cut), []);
     }
 }
 

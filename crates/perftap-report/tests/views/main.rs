@@ -30,6 +30,12 @@ use serde_json::Value;
 
 const ALL: Detail = Detail { min_percent: 0.0, brief: false };
 
+fn file_of(bytes: &[u8]) -> std::fs::File {
+    let file = tempfile::tempfile().unwrap();
+    std::os::unix::fs::FileExt::write_all_at(&file, bytes, 0).unwrap();
+    file
+}
+
 fn load(bytes: Vec<u8>) -> Profile {
     Profile::load(&bytes[..]).unwrap()
 }

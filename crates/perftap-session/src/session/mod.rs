@@ -25,8 +25,9 @@ use perftap_sys::{clock, users};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use shutdown_state::ShutdownState;
-use tracing::warn;
+use tracing::{info, warn};
 
+use crate::call_index;
 use crate::collectors::Collectors;
 use crate::control::{Caller, NamedProcess, Reply, Request, Server, Status, Stopped, Target};
 use crate::enable_state::Change;
@@ -35,7 +36,7 @@ use crate::observer::Context;
 use crate::output::Output;
 use crate::pipeline::{CounterReadings, Pipeline};
 use crate::recording::Recording;
-use crate::settings::{RecordOptions, Settings};
+use crate::settings::{Mode, RecordOptions, Settings};
 use crate::targets::Targets;
 
 /// The samples per second of a history. A prime, to avoid lockstep with periodic work.
@@ -60,13 +61,15 @@ pub struct Progress {
     /// Samples so far, or calls, or allocations.
     pub samples: u64,
     /// What is recorded.
-    pub mode: crate::Mode,
+    pub mode: Mode,
     /// Bytes written.
     pub bytes: u64,
     /// Attached processes.
     pub processes: usize,
     /// Whether collection is off for the whole session.
     pub paused: bool,
+    /// Once a large trace has ended: how much of it has been indexed, in percent.
+    pub indexed_percent: Option<u64>,
 }
 
 impl Session {
@@ -185,7 +188,7 @@ impl Session {
     }
 
     /// Records until the session is stopped, by a request, a signal, a limit or its last target.
-    pub fn run(mut self, signals: &Signals, show: impl FnMut(Progress)) -> Stopped {
+    pub fn run(mut self, signals: &Signals, mut show: impl FnMut(Progress)) -> Stopped {
         struct StopOnDrop<'a>(&'a Listener);
         impl Drop for StopOnDrop<'_> {
             fn drop(&mut self) {
@@ -199,17 +202,30 @@ impl Session {
                 .name("listener".into())
                 .spawn_scoped(scope, || listener.run(signals))
             {
-                Ok(_) => self.record_until_end(show),
+                Ok(_) => self.record_until_end(&mut show),
                 Err(error) => {
                     self.ending.fail(format!("cannot start a thread: {error}; check `ulimit -u`"))
                 }
             }
         });
         drop(listener);
-        let Self { settings, listener, pipeline, targets, recording, mut ending, .. } = self;
+        let last = self.progress();
+        let Self { settings, listener, pipeline, targets, mut recording, mut ending, .. } = self;
         let callers = ending.take_callers();
-        let stopped =
-            shutdown::finish(pipeline, targets, recording, ending, settings.background, signals);
+        let stopped = shutdown::finish(
+            pipeline,
+            targets,
+            &mut recording,
+            ending,
+            settings.background,
+            signals,
+        );
+        if last.mode == Mode::Trace && last.samples >= call_index::MIN_CALLS {
+            let show = |percent| show(Progress { indexed_percent: Some(percent), ..last });
+            call_index::append(&recording.output, settings.max_size, signals, show)
+                .ok_or_log(|error| info!("the trace has no index: {error}"));
+        }
+        drop(recording);
         // The name and the file are free by the time that a command returns.
         drop(listener);
         callers.into_iter().for_each(|caller| caller.answer(Ok(Reply::Stopped(stopped.clone()))));
@@ -392,6 +408,7 @@ impl Session {
             bytes: context.recorder.bytes_written(),
             processes: context.targets.len(),
             paused: !context.enable_state.level(Scope::Global).is_on(),
+            indexed_percent: None,
         }
     }
 }

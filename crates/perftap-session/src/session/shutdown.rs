@@ -16,7 +16,7 @@ use crate::targets::{self, Targets};
 pub(super) fn finish(
     mut pipeline: Pipeline,
     targets: Targets,
-    mut recording: Recording,
+    recording: &mut Recording,
     ending: ShutdownState,
     keeps_empty_file: bool,
     signals: &Signals,

@@ -6,12 +6,14 @@ mod status;
 pub mod table;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
 use pause::PauseArgs;
 use perftap_session::control::{Peer, Reply, Request};
 
+use crate::progress;
 use crate::record::{
     CollectionOptions, LaunchOptions, SnapshotOptions, TargetOptions, UNEXPECTED_REPLY,
     add_targets, show_result,
@@ -164,7 +166,12 @@ impl ControlCommand {
             Self::Snapshot { snapshot, session } => snapshot.run(&session.find()?)?,
             Self::Status { json, session } => print_status(&session.find()?, json)?,
             Self::Stop { terminate, session } => {
-                show_stopped(session.find()?.send(&Request::Stop { terminate })?)?
+                let session = session.find()?;
+                let text =
+                    |time: Duration| format!("finishing the recording, {} s", time.as_secs());
+                show_stopped(progress::showing(text, || {
+                    session.send(&Request::Stop { terminate })
+                })?)?
             }
             Self::Ps { json } => lists::print_processes(json)?,
             Self::Events { json } => print_events(json)?,

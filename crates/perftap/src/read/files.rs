@@ -12,7 +12,7 @@ use perftap_format::MAGIC;
 use perftap_report::display::units::bytes;
 use perftap_report::{Filter, IntervalUse, Profile, Selection};
 
-use super::progress::{self, ByteCounter};
+use crate::progress::{self, ByteCounter};
 use crate::terminal::say;
 
 /// Where a command's result goes.

@@ -30,7 +30,7 @@ pub fn load(paths: &[PathBuf], filter: &mut Filter, usage: IntervalUse) -> Resul
         _ => {
             let recordings = Joined::new(lists(paths, filter)?);
             let text = |time: Duration| format!("reading, {} s", time.as_secs());
-            Ok(super::progress::showing(text, || Profile::join(recordings))?)
+            Ok(crate::progress::showing(text, || Profile::join(recordings))?)
         }
     }
 }

@@ -8,7 +8,6 @@ mod fleet;
 mod folders;
 pub mod inputs;
 pub mod options;
-mod progress;
 mod report;
 pub mod sources;
 pub mod symbolize;

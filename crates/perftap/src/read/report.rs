@@ -9,8 +9,8 @@ use perftap_report::{CodeRequest, View};
 
 use super::code::{SourcePaths, SymbolPaths};
 use super::options::{Filters, TableFormat};
-use super::progress;
 use super::sources::CodePaths;
+use crate::progress;
 
 const EXAMPLES: &str = "Examples:
   perftap report   # the summary of the newest recording here

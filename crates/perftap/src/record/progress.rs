@@ -25,6 +25,10 @@ impl ProgressLine {
             return;
         }
         self.drawn = Instant::now();
+        if let Some(percent) = progress.indexed_percent {
+            let hint = if self.line.shares_terminal { "" } else { "; Ctrl-C skips that" };
+            return self.line.draw(&format!("indexing the calls, {percent}%{hint}"));
+        }
         let state = if progress.paused { "paused" } else { "recording" };
         let text = match progress.elapsed {
             None => "waiting for a target to start".to_owned(),

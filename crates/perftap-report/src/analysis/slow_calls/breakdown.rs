@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
+use perftap_format::calls::{CallTime, CallVisitor};
 use perftap_format::{Nanos, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::Call;
 use crate::Selection;
-use crate::model::{CallTime, CallVisitor, WaitReason};
+use crate::model::WaitReason;
 use crate::query::walk;
 
 /// What a thread was doing.

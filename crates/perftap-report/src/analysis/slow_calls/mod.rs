@@ -8,13 +8,14 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
+use perftap_format::calls::{CallDistribution, Histogram};
 use perftap_format::{Nanos, ThreadId};
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::breakdown::State;
 pub(crate) use self::excess::Excess;
 pub(crate) use self::wakers::WakerActivity;
-use crate::model::{CallDistribution, FunctionKey, OwnPaths};
+use crate::model::{FunctionKey, OwnPaths};
 use crate::{Metric, Selection};
 
 /// The most typical calls that are averaged.
@@ -177,13 +178,13 @@ impl Selection<'_> {
     /// The same for a whole recording, without a replay.
     fn indexed_tails(&self) -> Vec<(Nanos, LongTail)> {
         let function_of = |node| self.site(node).function;
-        let mut functions = FxHashMap::<_, CallDistribution>::default();
-        for it in &self.profile.trace.distributions {
-            let Some(node) = self.node_of(it.leaf_stack) else { continue };
-            let sum = functions.entry(function_of(node)).or_default();
+        let mut functions = FxHashMap::<_, (CallDistribution, Histogram)>::default();
+        for it in &self.profile.trace.index.distributions {
+            let Some(node) = self.node_of(it.stack) else { continue };
+            let (sum, times) = functions.entry(function_of(node)).or_default();
             (sum.calls, sum.longest) = (sum.calls + it.calls, sum.longest.max(it.longest));
             sum.application = sum.application.saturating_add(it.application);
-            sum.elapsed.merge(&it.elapsed);
+            times.add_buckets(&it.elapsed);
         }
         // A recursive function's nodes add up to more than its total.
         let mut of_nodes = FxHashMap::<_, u64>::default();
@@ -194,8 +195,8 @@ impl Selection<'_> {
         let totals = self.stacks.aggregate(|node| Some(function_of(node))).into_iter();
         let tails =
             totals.filter(|it| it.1.total == of_nodes[&it.0]).filter_map(|(function, _)| {
-                let it = functions.get(&function)?;
-                let (median, longest) = (it.elapsed.percentile(50)?.min(it.longest), it.longest);
+                let (it, times) = functions.get(&function)?;
+                let (median, longest) = (times.percentile(50)?.min(it.longest), it.longest);
                 Some((it.application, LongTail { function, calls: it.calls, median, longest }))
             });
         tails.collect()

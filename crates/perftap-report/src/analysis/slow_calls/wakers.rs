@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
+use perftap_format::calls::{CallTime, CallVisitor};
 use perftap_format::{Nanos, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::breakdown::{self, State};
 use super::{Call, Excess};
 use crate::Selection;
-use crate::model::{CallTime, CallVisitor, FunctionKey, OwnPaths};
+use crate::model::{FunctionKey, OwnPaths};
 use crate::names::starts_with_any;
 use crate::query::walk;
 

@@ -2,12 +2,13 @@
 
 use std::hash::Hash;
 
+use perftap_format::calls::{CallTime, Histogram};
 use perftap_format::{Nanos, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::TracedCall;
 use super::call_counts::CallCounts;
-use crate::model::{CallTime, Histogram, Link, ROOT};
+use crate::model::{Link, ROOT};
 use crate::query::{Cost, Tree, TreeRow};
 use crate::{Metric, Selection};
 

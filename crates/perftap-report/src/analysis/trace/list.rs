@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use perftap_format::calls::{CallTime, CallVisitor};
 use perftap_format::{Nanos, ThreadId};
 
 use crate::Selection;
-use crate::model::{CallTime, CallVisitor, FunctionKey};
+use crate::model::FunctionKey;
 use crate::query::walk;
 
 /// One call, clipped to the selected time range.

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use perftap_format::calls::{CallBlock, CallTime, CallVisitor};
 use perftap_format::{Nanos, ThreadId};
 
 use super::Charge;
-use crate::model::{CallBlock, CallTime, CallVisitor, Profile};
+use crate::model::Profile;
 use crate::query::{MAX_QUICK_REPLAY, Metric, Scope};
 
 /// A thread's time is summed in windows of at least `MIN_WINDOW`, and in at most `MAX_WINDOWS` of
@@ -28,7 +29,7 @@ pub(super) fn charges(metric: Metric, profile: &Profile, scope: &Scope, visit: i
         total: CallTime::default(),
     };
     let (trace, window) = (&profile.trace, aggregator.window);
-    let blocks = |thread: ThreadId| &trace.threads[thread.index()].blocks;
+    let blocks = |thread: ThreadId| &trace.index.threads[thread.index()].blocks;
     let is_within = |it: &CallBlock| scope.from <= it.period.start && it.period.end < scope.to;
     let is_long = |it: &CallBlock| it.period.end - it.period.start > window;
     // A block's sums do not say when in it the cost fell, so long ones are replayed if that is quick.
@@ -36,7 +37,7 @@ pub(super) fn charges(metric: Metric, profile: &Profile, scope: &Scope, visit: i
     let replays_long = long.map(|it| it.size).sum::<usize>() <= MAX_QUICK_REPLAY;
     for thread in trace.threads_in(scope) {
         (aggregator.thread, aggregator.since) = (thread, 0);
-        let records = trace.threads[thread.index()].records_from(scope.from);
+        let records = trace.records_from(thread, scope.from);
         let replay = |records, aggregator: &mut WindowAggregator<_>| {
             trace.walk((thread, profile.end_of(thread)), records, scope.from..scope.to, aggregator);
             aggregator.flush();

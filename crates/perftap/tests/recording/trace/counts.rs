@@ -186,3 +186,18 @@ on_collectors! { perf;
         assert!(row["overhead_ns"].as_u64() > row["application_ns"].as_u64(), "{row} in {profile}");
     }
 }
+
+on_collectors! { perf;
+    fn a_large_trace_is_indexed_when_its_session_ends(env) {
+        use perftap_format::{IndexedReader, Reader, RecordOrBlock};
+        env.build("trace/rapid.c -o rapid");
+        for (calls, indices) in [(1000, 0), (3_000_000, 1)] {
+            let (profile, _) = env.record(&format!("{TRACE} -- ./rapid {calls}"));
+            let file = std::fs::File::open(env.path("out")).unwrap();
+            let stored = IndexedReader::new(Reader::new(&file).unwrap(), &file).map(Result::unwrap);
+            assert_eq!(stored.filter(|it| matches!(it, RecordOrBlock::CallIndex(_))).count(), indices);
+            assert!(!profile.is_partial(), "{profile}");
+            assert_eq!(env.profile("out --metric calls").under("main;call"), calls);
+        }
+    }
+}

@@ -1,31 +1,53 @@
 //! Replays one thread's calls. This is the only place where times are clipped, corrected for
 //! overhead and attributed.
 
-use std::ops::Range;
+use std::ops::{AddAssign, Range};
 
-use perftap_format::{Calls, Move, Nanos, StackId};
+use serde::{Deserialize, Serialize};
 
-use super::{CallBlock, CallTime};
-use crate::model::interval::share_within;
+use crate::{Calls, Move, Nanos, StackId};
+
+/// A duration, broken down into elapsed time, overhead and stalls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CallTime {
+    /// Wall-clock time minus overhead and stalls.
+    pub elapsed: Nanos,
+    /// The on-CPU part of `elapsed`.
+    pub application: Nanos,
+    /// What the probes took.
+    pub overhead: Nanos,
+    /// The time in which the thread waited for perftap, or dropped events.
+    pub stalled: Nanos,
+}
+
+impl AddAssign for CallTime {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.elapsed += other.elapsed;
+        self.application += other.application;
+        self.overhead += other.overhead;
+        self.stalled += other.stalled;
+    }
+}
 
 /// Receives a thread's calls, clipped to the selected time range. Every `enter` has a matching
-/// `leave`.
-pub(crate) trait CallVisitor {
+/// `leave`. A stack is the number that the walk's caller gives it.
+pub trait CallVisitor {
     /// A call becomes visible: it `begins`, or it is already open when the selected range starts or
     /// a pause ends.
-    fn enter(&mut self, time: Nanos, leaf_stack: u32, begins: bool);
+    fn enter(&mut self, time: Nanos, stack: u32, begins: bool);
 
     /// Time passes in the innermost call.
-    fn spend(&mut self, period: Range<Nanos>, leaf_stack: u32, time: CallTime);
+    fn spend(&mut self, period: Range<Nanos>, stack: u32, time: CallTime);
 
     /// The innermost call stops being visible. `ends` is true if it actually returned.
     fn leave(&mut self, time: Nanos, ends: bool);
 }
 
 /// Where a thread is after some of its moves. A walk can go on from here.
-#[derive(Clone, Default)]
-pub(super) struct CallState {
-    /// The leaf stacks of the open calls.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CallState {
+    /// The stacks of the open calls.
     pub(super) open: Vec<u32>,
     pub(super) time: Nanos,
     is_stalled: bool,
@@ -34,21 +56,32 @@ pub(super) struct CallState {
     pending_overhead: u64,
 }
 
-pub(super) struct CallWalker<'a, V> {
-    pub(super) visitor: &'a mut V,
+/// Takes a thread's records in order, and tells a visitor of the calls in a period.
+pub struct CallWalker<'a, V> {
+    visitor: &'a mut V,
     pub(super) state: CallState,
-    pub(super) period: Range<Nanos>,
+    period: Range<Nanos>,
     /// Whether the visitor knows of the open calls.
-    pub(super) is_inside: bool,
+    is_inside: bool,
 }
 
-impl<V: CallVisitor> CallWalker<'_, V> {
-    /// Returns false once the period has ended.
-    #[inline]
-    pub(super) fn replay(
+impl<'a, V: CallVisitor> CallWalker<'a, V> {
+    /// Begins at a checkpoint.
+    pub fn new(visitor: &'a mut V, state: CallState, period: Range<Nanos>) -> Self {
+        Self { visitor, state, period, is_inside: false }
+    }
+
+    /// Goes on with a visitor that has seen all earlier moves.
+    pub(super) fn inside(visitor: &'a mut V, state: CallState) -> Self {
+        Self { visitor, state, period: 0..Nanos::MAX, is_inside: true }
+    }
+
+    /// Returns false once the period has ended. Like any damage, a stack without a number ends the record.
+    #[inline(always)]
+    pub fn replay(
         &mut self,
         record: &Calls,
-        mut leaf_stack: impl FnMut(StackId) -> u32,
+        mut number_of: impl FnMut(StackId) -> Option<u32>,
     ) -> bool {
         for (time, change) in record.moves() {
             if matches!(change, Move::Enter(_) | Move::Leave | Move::Probe) {
@@ -59,8 +92,10 @@ impl<V: CallVisitor> CallWalker<'_, V> {
                 return false;
             }
             match change {
-                Move::Enter(stack) => self.enter(leaf_stack(stack), true),
-                Move::Rejoin(stack) => self.enter(leaf_stack(stack), false),
+                Move::Enter(stack) | Move::Rejoin(stack) => {
+                    let Some(number) = number_of(stack) else { break };
+                    self.enter(number, matches!(change, Move::Enter(_)))
+                }
                 Move::Leave => self.leave(true),
                 Move::Cut => self.cut(),
                 Move::Probe => {}
@@ -73,20 +108,24 @@ impl<V: CallVisitor> CallWalker<'_, V> {
 
     /// Goes on after a block without replaying it. The visitor sees only the calls that are open at
     /// its start or its end, and the block's time as that of the innermost call that lasts throughout.
-    pub(super) fn skip(&mut self, block: &CallBlock, after: CallState) {
-        self.advance(block.period.start);
-        (block.min_depth..self.state.open.len()).for_each(|_| self.leave(false));
-        if let Some(&leaf_stack) = self.state.open.last() {
-            self.visitor.spend(block.period.clone(), leaf_stack, block.total);
+    pub(super) fn skip(
+        &mut self,
+        start: Nanos,
+        min_depth: usize,
+        total: CallTime,
+        after: CallState,
+    ) {
+        self.advance(start);
+        (min_depth..self.state.open.len()).for_each(|_| self.leave(false));
+        if let Some(&stack) = self.state.open.last() {
+            self.visitor.spend(start..after.time, stack, total);
         }
-        after.open[block.min_depth..]
-            .iter()
-            .for_each(|&it| self.visitor.enter(after.time, it, false));
+        after.open[min_depth..].iter().for_each(|&it| self.visitor.enter(after.time, it, false));
         self.state = after;
     }
 
-    /// The open calls end with the thread.
-    pub(super) fn finish(&mut self, end: Nanos) {
+    /// Ends the open calls, at a time or at the last move, whichever is later.
+    pub fn finish(&mut self, end: Nanos) {
         self.advance(end);
         self.cut();
     }
@@ -103,12 +142,9 @@ impl<V: CallVisitor> CallWalker<'_, V> {
             return true;
         }
         if !std::mem::replace(&mut self.is_inside, true) {
-            self.state
-                .open
-                .iter()
-                .for_each(|&leaf_stack| self.visitor.enter(from, leaf_stack, false));
+            self.state.open.iter().for_each(|&stack| self.visitor.enter(from, stack, false));
         }
-        if let Some(&leaf_stack) = self.state.open.last().filter(|_| end > start) {
+        if let Some(&stack) = self.state.open.last().filter(|_| end > start) {
             // A call that is shorter than the error in the probe cost still gets a nonzero time.
             let mut elapsed =
                 if self.state.is_stalled { 0 } else { (end - start).saturating_sub(cost).max(1) };
@@ -119,11 +155,7 @@ impl<V: CallVisitor> CallWalker<'_, V> {
             let application = if self.state.is_off_cpu { 0 } else { elapsed };
             let rest = (period.end - period.start).saturating_sub(elapsed);
             let (overhead, stalled) = if self.state.is_stalled { (0, rest) } else { (rest, 0) };
-            self.visitor.spend(
-                period,
-                leaf_stack,
-                CallTime { elapsed, application, overhead, stalled },
-            );
+            self.visitor.spend(period, stack, CallTime { elapsed, application, overhead, stalled });
         }
         if end >= to {
             self.state.time = to;
@@ -132,15 +164,15 @@ impl<V: CallVisitor> CallWalker<'_, V> {
         end < to
     }
 
-    #[inline]
-    fn enter(&mut self, leaf_stack: u32, begins: bool) {
-        self.state.open.push(leaf_stack);
+    #[inline(always)]
+    fn enter(&mut self, stack: u32, begins: bool) {
+        self.state.open.push(stack);
         if self.is_inside {
-            self.visitor.enter(self.state.time, leaf_stack, begins);
+            self.visitor.enter(self.state.time, stack, begins);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(&mut self, ends: bool) {
         if self.state.open.pop().is_some() && self.is_inside {
             self.visitor.leave(self.state.time, ends);
@@ -151,4 +183,12 @@ impl<V: CallVisitor> CallWalker<'_, V> {
         (0..self.state.open.len()).for_each(|_| self.leave(false));
         self.state.is_stalled = false;
     }
+}
+
+/// The part of a weight, spread evenly over a period that is not empty, that falls in a range.
+pub fn share_within(range: Range<Nanos>, Range { start, end }: Range<Nanos>, weight: u64) -> u64 {
+    let before = |time: Nanos| {
+        u128::from(weight) * u128::from(time.clamp(start, end) - start) / u128::from(end - start)
+    };
+    (before(range.end) - before(range.start)) as u64
 }

@@ -6,8 +6,9 @@ const PRECISION: u32 = 7;
 /// From this many values on, an array of all buckets takes little memory beside them.
 const DENSE_FROM: u64 = 1024;
 
+/// Counts values in buckets whose width grows with the values.
 #[derive(Clone, Default)]
-pub(crate) struct Histogram {
+pub struct Histogram {
     count: u64,
     /// The index and count of each non-empty bucket, in order, for the first values.
     sparse: Vec<(u32, u32)>,
@@ -17,8 +18,10 @@ pub(crate) struct Histogram {
 
 const BUCKETS_PER_OCTAVE: u32 = 1 << (PRECISION - 1);
 
+pub(super) const MAX_BUCKET: u32 = bucket_of(u64::MAX);
+
 #[inline]
-fn bucket_of(value: u64) -> u32 {
+const fn bucket_of(value: u64) -> u32 {
     let lost_bits = (u64::BITS - value.leading_zeros()).saturating_sub(PRECISION);
     lost_bits * BUCKETS_PER_OCTAVE + (value >> lost_bits) as u32
 }
@@ -29,8 +32,9 @@ fn midpoint(bucket: u32) -> u64 {
 }
 
 impl Histogram {
+    /// Counts one value.
     #[inline]
-    pub(crate) fn add(&mut self, value: u64) {
+    pub fn add(&mut self, value: u64) {
         let bucket = bucket_of(value);
         self.count += 1;
         match self.dense.get_mut(bucket as usize) {
@@ -54,18 +58,22 @@ impl Histogram {
         self.dense[bucket as usize] += count;
     }
 
-    fn buckets(&self) -> impl Iterator<Item = (u32, u64)> {
+    /// The index and count of buckets that are not empty. An index may occur twice.
+    pub fn buckets(&self) -> impl Iterator<Item = (u32, u64)> {
         let sparse = self.sparse.iter().map(|&(bucket, count)| (bucket, count.into()));
         sparse.chain((0..).zip(self.dense.iter().copied()).filter(|it| it.1 > 0))
     }
 
-    pub(crate) fn merge(&mut self, other: &Self) {
-        self.count += other.count;
-        other.buckets().for_each(|(bucket, count)| self.add_dense(bucket, count));
+    /// Adds the [`buckets`](Self::buckets) of another.
+    pub fn add_buckets(&mut self, buckets: &[(u32, u64)]) {
+        for &(bucket, count) in buckets {
+            self.count += count;
+            self.add_dense(bucket, count);
+        }
     }
 
     /// The smallest value that at least `percent` of the values do not exceed.
-    pub(crate) fn percentile(&self, percent: u64) -> Option<u64> {
+    pub fn percentile(&self, percent: u64) -> Option<u64> {
         let (mut buckets, mut seen) = (Vec::from_iter(self.buckets()), 0);
         buckets.sort_unstable();
         let (bucket, _) = buckets.into_iter().find(|bucket| {

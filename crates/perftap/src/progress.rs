@@ -1,4 +1,4 @@
-//! Shows on the terminal that reading, analysing or writing goes on, once it has taken a second.
+//! Shows on the terminal that some work goes on, once it has taken a second.
 
 use std::io::{self, Read, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
