@@ -153,6 +153,8 @@ constants! {
     /// Headroom for the markers around a wait, and for signal handlers that run between a probe's
     /// check for room and its write.
     SPARE_EVENTS = 64;
+    /// How many events ahead a ring's writer and reader fetch its cache lines.
+    PREFETCH_DISTANCE = 64;
     /// An event's first word is `tsc << STAMP_BITS | stamp`. The stamp is derived from the event's
     /// index, and shows that the event is completely written.
     STAMP_BITS = 16;

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use perftap_sys::{arch, clock};
 
+use crate::layout::STAMP_BITS;
+
 /// How often both clocks are read again, in nanoseconds, because NTP makes them drift apart.
 const RESYNC_INTERVAL: u64 = 100_000_000;
 const FRACTION_BITS: u32 = 32;
@@ -32,17 +34,19 @@ impl TscClock {
         }
     }
 
-    /// The time of a tick of which only the low `bits` are known.
+    /// The time of a tick of which only the bits that an event has count. It is right within hours of a refresh.
     #[inline]
-    pub fn time(&self, tick: u64, bits: u32) -> u64 {
-        let since = (tick.wrapping_sub(self.anchor.0) << (64 - bits)) as i64 >> (64 - bits);
-        let since = (i128::from(since) * i128::from(self.rate)) >> FRACTION_BITS;
-        self.anchor.1.saturating_add_signed(since as i64)
+    pub fn time(&self, tick: u64) -> u64 {
+        // Both are shifted so that the result is the high half of one multiplication.
+        let since = (tick.wrapping_sub(self.anchor.0) << STAMP_BITS) as i64;
+        let rate = self.rate << (u64::from(64 - FRACTION_BITS) - STAMP_BITS);
+        let since = ((i128::from(since) * i128::from(rate)) >> 64) as i64;
+        (self.anchor.1 as i64).wrapping_add(since).max(0) as u64
     }
 
     /// The current time, computed from the TSC as for the agent's events.
     pub fn now(&self) -> u64 {
-        self.time(arch::ticks(), u64::BITS)
+        self.time(arch::ticks())
     }
 
     pub fn ticks_in(&self, duration: Duration) -> u64 {

@@ -42,6 +42,7 @@ struct OpenCall {
 }
 
 impl CallWriter<'_> {
+    #[inline(never)]
     fn stack(&mut self, parent: StackId, function: u32) -> StackId {
         let known = &mut self.frames.0;
         known.resize(known.len().max(function as usize + 1), None);
@@ -68,22 +69,27 @@ impl CallStack {
             self.schedule(out.recorder.relative(first.time), true);
         }
         for event in events {
-            let change = match event.kind {
+            let time = out.recorder.relative(event.time);
+            // Each arm has its own `push`, which the compiler then specializes for the move.
+            match event.kind {
                 CallEventKind::Enter(function) => {
                     calls += u64::from(self.is_recorded);
-                    Move::Enter(self.enter(function, out))
+                    let stack = self.enter(function, out);
+                    self.push(time, Move::Enter(stack))
                 }
-                CallEventKind::Rejoin(function) => Move::Rejoin(self.enter(function, out)),
-                CallEventKind::Leave if self.open.pop().is_some() => Move::Leave,
-                CallEventKind::Leave | CallEventKind::Probe => Move::Probe,
-                CallEventKind::Stalled => Move::Stall,
-                CallEventKind::Resumed => Move::Resume,
+                CallEventKind::Rejoin(function) => {
+                    let stack = self.enter(function, out);
+                    self.push(time, Move::Rejoin(stack))
+                }
+                CallEventKind::Leave if self.open.pop().is_some() => self.push(time, Move::Leave),
+                CallEventKind::Leave | CallEventKind::Probe => self.push(time, Move::Probe),
+                CallEventKind::Stalled => self.push(time, Move::Stall),
+                CallEventKind::Resumed => self.push(time, Move::Resume),
                 CallEventKind::Lost => {
                     self.open.clear();
-                    Move::Cut
+                    self.push(time, Move::Cut)
                 }
-            };
-            self.push(out.recorder.relative(event.time), change);
+            }
             if self.record.size() >= MAX_RECORD_SIZE {
                 self.write(out.recorder.writer());
             }
@@ -145,7 +151,7 @@ impl CallStack {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn enter(&mut self, function: u32, out: &mut CallWriter) -> StackId {
         let caller = self.open.last_mut().unwrap_or(&mut self.root);
         let stack = match caller.last_callee {
@@ -157,7 +163,7 @@ impl CallStack {
         stack
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, time: Nanos, change: Move) {
         if self.is_recorded {
             self.record.push(time, change);

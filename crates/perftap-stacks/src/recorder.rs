@@ -97,6 +97,7 @@ impl Recorder {
     }
 
     /// An event's time as the recording counts it.
+    #[inline]
     pub fn relative(&self, time: u64) -> Nanos {
         time.saturating_sub(self.time_zero)
     }

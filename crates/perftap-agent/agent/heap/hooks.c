@@ -102,6 +102,8 @@ write_message(struct thread *state, u64 kind, u64 detail, u64 address, u64 size,
         detail = DETAIL_ONLY_CALLER, stack.hash = call->return_address;
     u64 index = *slot_field(thread, SLOT_HEAD), allocation = thread->ring, mask = mask_of(allocation);
     volatile u64 *ring = start_of(allocation);
+    /* perftap has read the ring from another CPU, so a store would wait for its cache line. */
+    __asm__ volatile("prefetchw %0" : : "m"(ring[2 * ((index + PREFETCH_DISTANCE) & mask)]));
     /* Otherwise rdtsc might execute before the load of an address published by another thread. */
     if (*shared(SHARED_SLOTS_USED) > 1)
         __asm__ volatile("lfence" ::: "memory");

@@ -8,7 +8,7 @@ use perftap_stacks::{FrameChain, HeapEvent, HeapEventKind, Request, Unwound};
 use super::stacks::{MappedImage, Unwinder, seed};
 use crate::clock::TscClock;
 use crate::layout::*;
-use crate::shared::{Pool, Ring, SharedMemory, TSC_BITS};
+use crate::shared::{Pool, Ring, SharedMemory};
 
 /// Reads the heap messages of one agent and its forks.
 pub(crate) struct HeapReader {
@@ -57,9 +57,11 @@ impl HeapReader {
         steps: &mut Vec<HeapEvent>,
     ) -> bool {
         let (mut count, mut has_stacks) = (0, false);
+        steps.reserve(ring.left() as usize);
         while count < ring.left() {
+            ring.prefetch(count);
             let word = |index: u64| ring.word(2 * count + index);
-            let (time, second) = (clock.time(word(0) >> STAMP_BITS, TSC_BITS), word(1));
+            let (time, second) = (clock.time(word(0) >> STAMP_BITS), word(1));
             if time >= until {
                 break;
             }

@@ -21,7 +21,7 @@ use tracing::warn;
 use crate::layout::*;
 
 /// How many bits of the TSC an event keeps.
-pub(crate) const TSC_BITS: u32 = 64 - STAMP_BITS as u32;
+const TSC_BITS: u32 = 64 - STAMP_BITS as u32;
 
 /// The size of the file. It is sparse, and the target maps only what it uses.
 pub(crate) const MAX_SHARED_SIZE: u64 = 160 << 20;

@@ -107,11 +107,19 @@ impl Ring<'_> {
         while count < max.min(self.left)
             && let Some(event) = self.complete_event(count)
         {
+            self.prefetch(count);
             take(event);
             count += 1;
         }
         self.skip(count);
         count
+    }
+
+    /// Call this for each event that is read. It leaves alone the lines that the thread has yet to write.
+    #[inline]
+    pub fn prefetch(&self, index: u64) {
+        let ahead = self.first.wrapping_add(self.left.min(index + PREFETCH_DISTANCE));
+        perftap_sys::arch::prefetch(&self.events[ahead as usize & (self.events.len() - 1)]);
     }
 
     /// Whether a probe has reserved an event, and has not written it.

@@ -5,7 +5,7 @@ use perftap_stacks::{CallEventBatch, HeapEvent};
 
 use crate::clock::TscClock;
 use crate::layout::{CALIBRATION_PROBES, SITE_CALIBRATE, SPARE_EVENTS};
-use crate::shared::{Id, Ring, TSC_BITS};
+use crate::shared::{Id, Ring};
 use crate::trace::Replay;
 use crate::trace::sites::SiteInfo;
 
@@ -88,7 +88,7 @@ impl Reader {
         while ring.left() > 0 {
             // Read in chunks, so that a thread waiting for room gets some soon.
             let count = ring.read(ring.capacity() / 8, |event| {
-                let time = clock.time(event.tick, TSC_BITS);
+                let time = clock.time(event.tick);
                 if u64::from(event.site) == SITE_CALIBRATE {
                     self.calibrate(time);
                 } else {

@@ -81,7 +81,7 @@ impl HeapChanges {
 
     /// Adds a change. Times are monotonic: an earlier time is clamped to that of the previous
     /// change.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, time: Nanos, slot: u32, change: HeapChange) {
         let last = &mut self.last;
         let code = match change {

@@ -73,7 +73,7 @@ impl Calls {
     }
 
     /// Adds a move. Times are monotonic: an earlier time is clamped to that of the previous move.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, time: Nanos, change: Move) {
         let code = match change {
             Move::Enter(stack) => FIRST_STACK_CODE + 2 * u64::from(stack.0),
@@ -140,7 +140,7 @@ impl Calls {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn write_uleb128(mut number: u64, bytes: &mut Vec<u8>) {
     while number >= 0x80 {
         bytes.push(number as u8 | 0x80);

@@ -167,7 +167,7 @@ fn a_cut_file_has_the_calls_before_the_cut_and_gets_no_index() {
     for cut in [&bytes[..bytes.len() / 3], &bytes[..bytes.len() * 2 / 3]] {
         let file = file_of(cut);
         assert_eq!(views(&Profile::load_file(&file, &file).unwrap()), views(&load(cut.into())));
-        assert_eq!(index_of(cut), []);
+        assert!(index_of(cut).is_empty());
     }
 }
 

@@ -64,51 +64,43 @@ enum Move {
 }
 
 impl HeapTable {
-    /// Applies an event, and returns whether it has recorded an allocation. Frees count even if the
-    /// thread's collection is off.
-    pub fn apply(&mut self, event: HeapEvent, is_on: bool, out: &mut Recorder) -> bool {
-        let HeapEvent { time, pid, tid, address, kind } = event;
-        let (at, slots) = (out.relative(time), &mut self.slots);
-        if slots.record.size() >= MAX_RECORD_SIZE {
-            slots.write(out.writer());
-        }
-        let heap = self.processes.entry(pid).or_default();
-        let (request, interval, is_on) = match kind {
-            HeapEventKind::Allocate(request, interval) => (request, interval, is_on),
-            HeapEventKind::Remap(request) => {
-                let was_followed = heap.moves.remove(&tid).is_some();
-                (request, 0, is_on && was_followed)
+    /// Applies some events of one thread, takes their stacks, and returns how many allocations it has
+    /// recorded. Frees count even if the thread's collection is off.
+    pub fn apply(&mut self, events: &mut [HeapEvent], is_on: bool, out: &mut Recorder) -> u64 {
+        let Some(&HeapEvent { pid, tid, .. }) = events.first() else { return 0 };
+        let (heap, slots) = (self.processes.entry(pid).or_default(), &mut self.slots);
+        let mut recorded = 0;
+        // A copy of each event would stall on its stores.
+        for &mut HeapEvent { time, address, ref mut kind, .. } in events {
+            let at = out.relative(time);
+            if slots.record.size() >= MAX_RECORD_SIZE {
+                slots.write(out.writer());
             }
-            ending => {
-                heap.release(at, tid, address, ending, slots);
-                return false;
+            let (request, interval, is_on) = match kind {
+                HeapEventKind::Allocate(request, interval) => (request, *interval, is_on),
+                HeapEventKind::Remap(request) => {
+                    let was_followed = heap.moves.remove(&tid).is_some();
+                    (request, 0, is_on && was_followed)
+                }
+                ending => {
+                    heap.release(at, tid, address, ending, slots);
+                    continue;
+                }
+            };
+            let (size, given) = (request.size, request.stack.take());
+            let stack = self.stacks.id((pid, time), &heap.fork_group, request.key, given, out);
+            if interval == 0 {
+                heap.release(at, tid, address, &HeapEventKind::Unmap(size), slots);
             }
-        };
-        let stack = self.stacks.id((pid, time), &heap.fork_group, request.key, request.stack, out);
-        if interval == 0 {
-            heap.release(at, tid, address, HeapEventKind::Unmap(request.size), slots);
-        }
-        if !is_on {
-            return false;
-        }
-        if self.latest.is_none_or(|it| it.0 != (pid, tid)) {
-            self.latest = out.thread(pid, tid, time).map(|id| ((pid, tid), id));
-        }
-        let Some((_, thread)) = self.latest else { return false };
-        let slot = slots.allocate(at, Block { thread, stack, size: request.size, interval });
-        if interval == 0 {
-            heap.pieces.insert(address, (address.saturating_add(request.size), slot));
-            heap.grow(request.size);
-        } else {
-            heap.interval = interval;
-            heap.grow(footprint(request.size, interval));
-            heap.unmatched.allocations += 1;
-            if let Some(old) = heap.blocks.insert(address, slot) {
-                heap.unmatched.reused += 1;
-                heap.free(at, old, false, slots);
+            if is_on && self.latest.is_none_or(|it| it.0 != (pid, tid)) {
+                self.latest = out.thread(pid, tid, time).map(|id| ((pid, tid), id));
+            }
+            if let Some((_, thread)) = self.latest.filter(|_| is_on) {
+                heap.allocate(at, address, Block { thread, stack, size, interval }, slots);
+                recorded += 1;
             }
         }
-        true
+        recorded
     }
 
     /// Notes a fork. The child's agent refers to the stacks that its parent and its siblings have sent.
@@ -183,6 +175,22 @@ impl Heap {
         self.peak = self.peak.max(self.live);
     }
 
+    #[inline(always)]
+    fn allocate(&mut self, at: Nanos, address: u64, block: Block, slots: &mut Slots) {
+        let (Block { size, interval, .. }, slot) = (block, slots.allocate(at, block));
+        if interval == 0 {
+            self.pieces.insert(address, (address.saturating_add(size), slot));
+            return self.grow(size);
+        }
+        self.interval = interval;
+        self.grow(footprint(size, interval));
+        self.unmatched.allocations += 1;
+        if let Some(old) = self.blocks.insert(address, slot) {
+            self.unmatched.reused += 1;
+            self.free(at, old, false, slots);
+        }
+    }
+
     /// Memory that was never recorded, such as a block from before the attach, changes nothing.
     #[inline]
     fn release(
@@ -190,10 +198,10 @@ impl Heap {
         at: Nanos,
         tid: u32,
         address: u64,
-        kind: HeapEventKind,
+        kind: &HeapEventKind,
         slots: &mut Slots,
     ) {
-        match kind {
+        match *kind {
             HeapEventKind::Free(is_latest) => match self.blocks.remove(&address) {
                 Some(slot) => self.free(at, slot, is_latest, slots),
                 None => self.unmatched.unknown += u64::from(self.interval <= 1),
@@ -275,7 +283,7 @@ impl Heap {
 }
 
 impl Slots {
-    #[inline]
+    #[inline(always)]
     fn allocate(&mut self, at: Nanos, block: Block) -> u32 {
         let slot = self.free_slots.pop().unwrap_or_else(|| {
             self.sizes.push(0);

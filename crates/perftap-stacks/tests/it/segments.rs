@@ -224,15 +224,15 @@ fn blocks_and_their_stacks_outlive_a_segment() {
     // The keys of process 2 are shared with its parent, and those of process 3 with nobody.
     table.fork(PID, 2);
     let recorder = &mut session.recorder;
-    table.apply(event(PID, 100, allocate(0, Some(&[48]))), true, recorder);
-    table.apply(event(2, 100, allocate(7, Some(&[0, 16]))), true, recorder);
-    table.apply(event(3, 100, allocate(8, Some(&[32]))), true, recorder);
+    table.apply(&mut [event(PID, 100, allocate(0, Some(&[48])))], true, recorder);
+    table.apply(&mut [event(2, 100, allocate(7, Some(&[0, 16])))], true, recorder);
+    table.apply(&mut [event(3, 100, allocate(8, Some(&[32])))], true, recorder);
     [2, 3].into_iter().for_each(|pid| table.end_process(pid, 0, recorder.writer()));
     table.write(recorder.writer());
     table.begin_segment(&mut recorder.next_segment(0), recorder.writer());
-    table.apply(event(PID, 200, allocate(7, None)), true, recorder);
-    table.apply(event(PID, 100, HeapEventKind::Free(false)), true, recorder);
-    table.apply(event(PID, 200, HeapEventKind::Free(false)), true, recorder);
+    table.apply(&mut [event(PID, 200, allocate(7, None))], true, recorder);
+    table.apply(&mut [event(PID, 100, HeapEventKind::Free(false))], true, recorder);
+    table.apply(&mut [event(PID, 200, HeapEventKind::Free(false))], true, recorder);
     table.write(recorder.writer());
 
     let (joined, segments) = session.finish();

@@ -12,6 +12,14 @@ pub fn ticks() -> u64 {
     unsafe { std::arch::x86_64::_rdtsc() }
 }
 
+/// Begins to fetch a value's cache line.
+#[inline]
+pub fn prefetch<T>(value: &T) {
+    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+    // SAFETY: every x86-64 processor has the instruction, and it never faults.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast()) }
+}
+
 /// Whether a program may read its thread pointer with `rdfsbase`, as it may since Linux 5.9.
 pub fn has_fsgsbase() -> bool {
     const HWCAP2_FSGSBASE: usize = 2;

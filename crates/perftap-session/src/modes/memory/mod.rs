@@ -120,17 +120,19 @@ impl Observer for Heaps {
     fn catch_up(&mut self, time: u64, context: &mut Context) {
         while let Some(events) = self.waiting.front_mut() {
             let due = events.as_slice().partition_point(|event| event.time <= time);
-            for event in events.take(due) {
-                // `filter` is not inlined here, and its copies of each event slow the recorder.
-                if self.managed.contains(&event.pid) {
+            let of_one_thread = |a: &HeapEvent, b: &HeapEvent| (a.pid, a.tid) == (b.pid, b.tid);
+            for run in events.as_mut_slice()[..due].chunk_by_mut(of_one_thread) {
+                let HeapEvent { pid, tid, .. } = run[0];
+                if self.managed.contains(&pid) {
                     continue;
                 }
-                let is_on = context.enable_state.is_on(event.pid, event.tid);
+                let is_on = context.enable_state.is_on(pid, tid);
                 if !is_on {
-                    self.untracked.pause(event.pid);
+                    self.untracked.pause(pid);
                 }
-                context.samples += u64::from(self.table.apply(event, is_on, &mut context.recorder));
+                context.samples += self.table.apply(run, is_on, &mut context.recorder);
             }
+            events.take(due).for_each(drop);
             if events.len() > 0 {
                 break;
             }
