@@ -38,7 +38,8 @@ pub mod views;
 pub mod visual_studio;
 
 pub use display::units::Unit;
+pub use load::IntervalUse;
 pub use model::Profile;
-pub use query::{ClockTime, Filter, IntervalUse, Metric, MyCode, Quality, Selection};
+pub use query::{ClockTime, Filter, LazyProfile, Metric, MyCode, ProfileGuard, Quality, Selection};
 pub use report::{Cell, Column, Header, Layout, OtherEvent, Report, Table};
 pub use views::{CodeRequest, View};

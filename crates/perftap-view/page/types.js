@@ -55,6 +55,7 @@
  * @property {string} label
  * @property {[start: number, end: number, activity: string][]} [spans]
  * @property {[activity: string, percentages: number[]][]} [shares]
+ * @property {number | null} [averagedOver] The resolution of `shares`, if it is that of the index.
  * @property {[start: number, end: number, thread: number, busy: number][]} [runs]
  * @property {Period[]} [path]
  *

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, Result, ensure};
 use perftap_format::history::{self, SegmentName};
 use perftap_format::{Joined, MAGIC};
-use perftap_report::Profile;
+use perftap_report::{LazyProfile, Profile};
 use rustix::fs::{Mode, OFlags};
 use serde_json::{Value, json};
 
@@ -28,7 +28,7 @@ pub struct Folder {
 struct CachedProfile {
     name: String,
     version: Version,
-    profile: Arc<Profile>,
+    profile: Arc<LazyProfile>,
 }
 
 /// A file's inode, size and time.
@@ -105,12 +105,15 @@ impl Folder {
 
     /// Loads a recording. With `fresh` it is reloaded if it has changed; without, responses about a
     /// growing file stay consistent with each other.
-    pub fn profile(&self, name: &str, fresh: bool) -> Result<Arc<Profile>> {
+    pub fn profile(&self, name: &str, fresh: bool) -> Result<Arc<LazyProfile>> {
         let (version, load): (_, Box<dyn FnOnce() -> _>) = match self.parts(name) {
-            Some(parts) => (version_of_all(&parts), Box::new(|| Profile::join(Joined::new(parts)))),
+            Some(parts) => (
+                version_of_all(&parts),
+                Box::new(|| Profile::join(Joined::new(parts)).map(LazyProfile::from)),
+            ),
             None => {
                 let (file, metadata) = self.open(name)?;
-                (version(&metadata), Box::new(move || Profile::load_file(&file, &file)))
+                (version(&metadata), Box::new(move || LazyProfile::open(&file, &file)))
             }
         };
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);

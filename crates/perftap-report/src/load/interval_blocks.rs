@@ -4,22 +4,61 @@ use std::io;
 use std::ops::Range;
 
 use perftap_format::index::IntervalIndex;
-use perftap_format::{Interval, Nanos, RecordPlace, RecordReader, contradicts_index};
+use perftap_format::{Interval, Nanos, RecordPlace, RecordReader, SummedWaits, contradicts_index};
 
 use super::lanes::LaneBuilder;
-use crate::model::{IndexedWaits, Profile, RecordFile, WINDOWS, evenly_spaced};
+use crate::model::{IndexedWaits, LoadedIntervals, Profile, WINDOWS, evenly_spaced};
 
 /// With fewer windows than this in a time range, all of it is read.
 const MIN_WINDOWS: usize = WINDOWS / 2;
 
+/// A chart of this many blocks is drawn from their sums. Every other one is a window, which is too short
+/// to see.
+const MIN_BLOCKS_IN_CHART: usize = 96;
+
+/// What an output needs of the intervals of concurrency mode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IntervalUse {
+    /// Each thread's time in each state, over the time range, as finely as a chart shows it.
+    Chart,
+    /// Their sums by wait and process, and by thread and state, and some windows of them.
+    Sums,
+    /// Each one in the time range.
+    InRange,
+    /// Each one.
+    All,
+}
+
+/// Which blocks are read. The others are taken by their sums.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(crate) struct BlockChoice {
+    /// By index in `sources`, ascending.
+    read: Vec<usize>,
+    /// The time range whose waits are summed, and the windows of it that are read.
+    summed: Option<(Range<Nanos>, Vec<Range<Nanos>>)>,
+}
+
+impl BlockChoice {
+    /// Whether its lanes can stand in for those of `wanted`, which was chosen for `usage`.
+    pub(crate) fn covers(&self, wanted: &Self, usage: IntervalUse) -> bool {
+        if usage != IntervalUse::Chart && self.summed.is_some() || wanted.summed.is_some() {
+            return self == wanted;
+        }
+        wanted.read.iter().all(|it| self.read.binary_search(it).is_ok())
+    }
+
+    /// Whether its lanes take more memory than those of a chart.
+    pub(crate) fn is_large(&self) -> bool {
+        self.read.len() >= MIN_BLOCKS_IN_CHART
+    }
+}
+
 /// Where a file has its intervals.
 #[derive(Default)]
-pub(super) struct IntervalBlocks {
+pub(crate) struct IntervalBlocks {
     sources: Vec<StoredIntervals>,
     /// It is asked for each record, of which there may be very many.
     has_blocks: bool,
-    /// Those of the last [`load`](Self::load), by index in `sources`.
-    read_blocks: Option<Vec<usize>>,
 }
 
 enum StoredIntervals {
@@ -88,50 +127,59 @@ impl IntervalBlocks {
         })
     }
 
-    /// Builds the lanes for a time range. With `may_sum`, only the blocks that the range cuts are read,
-    /// and some windows.
-    pub(super) fn load(
-        &mut self,
-        profile: &mut Profile,
-        file: &RecordFile,
-        range: Range<Nanos>,
-        may_sum: bool,
-    ) -> io::Result<()> {
-        let windows = if may_sum { self.windows(&range) } else { Vec::new() };
+    /// The blocks that must be read for a time range.
+    pub(crate) fn choose(&self, range: Range<Nanos>, usage: IntervalUse) -> BlockChoice {
+        let range = if usage == IntervalUse::All { 0..Nanos::MAX } else { range };
+        let windows = if usage == IntervalUse::Sums { self.windows(&range) } else { Vec::new() };
         let is_read = |(number, block): &(usize, &IntervalBlock)| {
             block.overlaps(&range)
                 && (windows.is_empty()
                     || !block.is_within(&range)
                     || windows.iter().any(|it| it.0 == *number))
         };
-        let read_blocks = Vec::from_iter(self.blocks().filter(is_read).map(|it| it.0));
-        let has_all = |loaded: &Vec<usize>| {
-            windows.is_empty() && read_blocks.iter().all(|it| loaded.binary_search(it).is_ok())
-        };
-        if self.read_blocks.as_ref().is_some_and(has_all) && profile.schedule.indexed.is_none() {
-            return Ok(());
+        let mut read = Vec::from_iter(self.blocks().filter(is_read).map(|it| it.0));
+        if usage == IntervalUse::Chart && read.len() >= MIN_BLOCKS_IN_CHART {
+            read.clear();
         }
         let windows = Vec::from_iter(windows.into_iter().map(|it| it.1));
-        let mut summed = (!windows.is_empty()).then(|| IndexedWaits::new(range.clone(), windows));
-        profile.schedule.lanes = Vec::new();
+        BlockChoice { read, summed: (!windows.is_empty()).then_some((range, windows)) }
+    }
+
+    /// Builds the lanes from the chosen blocks and the sums of the others. `summed_waits` are the kernel's.
+    pub(crate) fn read(
+        &self,
+        profile: &Profile,
+        choice: &BlockChoice,
+        mut summed_waits: Vec<SummedWaits>,
+    ) -> io::Result<LoadedIntervals> {
+        let mut indexed =
+            choice.summed.clone().map(|(range, windows)| IndexedWaits::new(range, windows));
         let mut lanes = LaneBuilder::default();
         lanes.activities = profile.schedule.waits.iter().map(|it| it.activity).collect();
         profile.threads.iter().for_each(|it| lanes.add_thread(it.start));
-        file.read_each(&self.parts(&read_blocks, profile.duration), read, |part, decoded| match (
-            part, decoded,
-        ) {
+        let file = profile.file.as_ref().expect("only a file has blocks");
+        let parts = self.parts(&choice.read, profile.duration);
+        file.read_each(&parts, read, |part, decoded| match (part, decoded) {
             (_, DecodedRecord::Intervals(rows)) => lanes.add_intervals(&rows),
             (part, DecodedRecord::Index(index)) => {
                 lanes.add_index(&index);
-                if matches!(part, RecordToRead::Index(block) if block.is_within(&range)) {
-                    summed.iter_mut().for_each(|it| it.add(&index));
+                if let (RecordToRead::Index(block), Some(indexed)) = (part, &mut indexed)
+                    && block.is_within(&indexed.range)
+                {
+                    indexed.add(&index);
                 }
             }
         })?;
-        let mut summed_waits = std::mem::take(&mut profile.schedule.summed_waits);
-        profile.schedule.lanes = lanes.finish(profile, &mut summed_waits);
-        (profile.schedule.summed_waits, profile.schedule.indexed) = (summed_waits, summed);
-        self.read_blocks = Some(read_blocks);
+        let lanes = lanes.finish(profile, &mut summed_waits);
+        super::check_thread_time(profile, &lanes)?;
+        Ok(LoadedIntervals { lanes, indexed, summed_waits, cpus: Default::default() })
+    }
+
+    /// Replaces a profile's lanes.
+    pub(crate) fn load(&self, profile: &mut Profile, choice: &BlockChoice) -> io::Result<()> {
+        let summed_waits = profile.schedule.replace_intervals(Default::default()).summed_waits;
+        let intervals = self.read(profile, choice, summed_waits)?;
+        profile.schedule.replace_intervals(intervals);
         Ok(())
     }
 

@@ -13,7 +13,6 @@ mod wrappers;
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::ops::Range;
 use std::sync::{Arc, mpsc};
 use std::{mem, panic, thread};
 
@@ -24,13 +23,14 @@ use perftap_format::{
     RecordOrBlock, RecordPlace, Setup, StackId, StackNode, Task, WallClock, WallClocks,
 };
 
-use self::interval_blocks::IntervalBlocks;
+pub use self::interval_blocks::IntervalUse;
+pub(crate) use self::interval_blocks::{BlockChoice, IntervalBlocks};
 use self::labels::LabelLoader;
 use self::merge::Definitions;
 use self::schedule::ScheduleLoader;
 use crate::model::{
-    CallCounter, Code, Contents, Heap, HeapKind, Process, Profile, RecordFile, Samples, Stacks,
-    StoredMoves, Thread,
+    CallCounter, Code, Contents, Heap, HeapKind, Lane, Process, Profile, RecordFile, Samples,
+    Stacks, StoredMoves, Thread,
 };
 use crate::runtimes::HeapSource;
 
@@ -49,19 +49,15 @@ impl Profile {
     }
 
     /// Like [`load`](Self::load), for `input` that reads `file` from its start. If that is a regular
-    /// file, the bulk of its samples and calls is read from it again when it is needed.
-    pub fn load_file(file: &File, input: impl Read + Send) -> Result<Self, OpenError> {
-        Self::load_indexed(file, input, |_| (0..Nanos::MAX, false))
-    }
-
-    /// `needs` gives the time range whose intervals are needed, and whether their sums will do.
+    /// file, the bulk of its samples and calls is read from it again when it is needed. Also returns
+    /// where its intervals are, and which of them have been read.
     pub(crate) fn load_indexed(
         file: &File,
         input: impl Read + Send,
-        needs: impl FnOnce(&Self) -> (Range<Nanos>, bool),
-    ) -> Result<Self, OpenError> {
+    ) -> Result<(Self, IntervalBlocks, BlockChoice), OpenError> {
+        let whole = |profile| (profile, IntervalBlocks::default(), BlockChoice::default());
         if !file.metadata()?.is_file() {
-            return Self::load(input);
+            return Self::load(input).map(whole);
         }
         let (mut loader, mut reader) =
             (Loader::new(), IndexedReader::new(Reader::new(input)?, file));
@@ -69,24 +65,19 @@ impl Profile {
         let file = Arc::new(RecordFile::new(file.try_clone()?, reader.inner().definitions()));
         let Self { file: own, samples, trace, .. } = &mut loader.profile;
         [*own, samples.file, trace.file] = [(); 3].map(|()| Some(file.clone()));
-        let mut blocks = mem::take(&mut loader.interval_blocks);
+        let blocks = mem::take(&mut loader.interval_blocks);
         if !blocks.has_blocks() {
-            return Ok(loader.finish(reader.inner().ending())?);
+            return Ok(whole(loader.finish(reader.inner().ending())?));
         }
         // They belong to intervals that have not been read yet.
         let summed_waits = mem::take(&mut loader.schedule.schedule.summed_waits);
         let mut profile = loader.finish_without_locks(reader.inner().ending())?;
         profile.schedule.summed_waits = summed_waits;
         // Every query gets the same locks.
-        let whole = (0..Nanos::MAX, true);
-        blocks.load(&mut profile, &file, whole.0.clone(), whole.1)?;
-        profile = finish_schedule(profile)?;
-        let needed = needs(&profile);
-        if needed != whole {
-            blocks.load(&mut profile, &file, needed.0, needed.1)?;
-            check_thread_time(&profile)?;
-        }
-        Ok(profile)
+        let choice = blocks.choose(0..Nanos::MAX, IntervalUse::Sums);
+        blocks.load(&mut profile, &choice)?;
+        locks::mark_locks(&mut profile);
+        Ok((profile, blocks, choice))
     }
 
     /// Reads several recordings, or the segments of histories, as one.
@@ -159,15 +150,9 @@ impl Profile {
     }
 }
 
-fn finish_schedule(mut profile: Profile) -> io::Result<Profile> {
-    check_thread_time(&profile)?;
-    locks::mark_locks(&mut profile);
-    Ok(profile)
-}
-
 /// The reader's overflow check on weights does not cover lost time.
-fn check_thread_time(profile: &Profile) -> io::Result<()> {
-    let mut lifetimes = profile.schedule.threads().map(|it| profile.schedule.lane(it).lifetime());
+fn check_thread_time(profile: &Profile, lanes: &[Lane]) -> io::Result<()> {
+    let mut lifetimes = lanes.iter().map(Lane::lifetime);
     let traced = profile.duration.checked_mul(profile.trace.thread_count());
     match lifetimes
         .try_fold(0i64, |sum, lifetime| sum.checked_add_unsigned(lifetime.end - lifetime.start))
@@ -375,7 +360,10 @@ impl Loader {
     }
 
     fn finish(self, ending: Option<Ending>) -> io::Result<Profile> {
-        finish_schedule(self.finish_without_locks(ending)?)
+        let mut profile = self.finish_without_locks(ending)?;
+        check_thread_time(&profile, &profile.schedule.lanes)?;
+        locks::mark_locks(&mut profile);
+        Ok(profile)
     }
 
     fn finish_without_locks(mut self, ending: Option<Ending>) -> io::Result<Profile> {

@@ -165,6 +165,13 @@ impl Lane {
         summed.map(|it| it.0.end.min(period.end).saturating_sub(it.0.start.max(period.start))).sum()
     }
 
+    /// The longest stretch in a period whose intervals were taken by the sums in the file's index.
+    pub fn longest_unread(&self, period: &Range<Nanos>) -> Option<Nanos> {
+        let first = self.summed.partition_point(|it| it.0.end <= period.start);
+        let within = self.summed[first..].iter().take_while(|it| it.0.start < period.end);
+        within.filter(|it| it.2 == SummedBy::Index).map(|it| it.0.end - it.0.start).max()
+    }
+
     /// Corrects the times until a moment, in which summed intervals count as paused. Within one, each
     /// activity is spread evenly.
     fn with_summed(&self, mut times: Times, time: Nanos) -> Times {

@@ -47,7 +47,7 @@ pub use pseudo_frame::PseudoFrame;
 pub(crate) use record_file::RecordFile;
 pub(crate) use samples::{Samples, UseIndex};
 pub use schedule::{CallStack, Schedule, Wait, Waker};
-pub(crate) use schedule::{CpuRuns, SocketEnd};
+pub(crate) use schedule::{CpuRuns, LoadedIntervals, SocketEnd};
 pub(crate) use size_limits::SizeLimits;
 pub(crate) use stack_classifier::StackClassifier;
 pub(crate) use stacks::{Link, ROOT, Stacks};

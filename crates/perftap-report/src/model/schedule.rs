@@ -1,5 +1,6 @@
 //! What concurrency mode adds to a profile: each thread's lane, and the waits that lanes refer to.
 
+use std::mem::replace;
 use std::ops::Range;
 
 use perftap_format as format;
@@ -32,6 +33,15 @@ pub struct Schedule {
     pub(crate) cpu_usage: Vec<CoreUse>,
     pub(crate) throttling: Vec<Throttling>,
     /// The runs by CPU, computed on first use.
+    pub(crate) cpus: std::sync::OnceLock<Vec<CpuRuns>>,
+}
+
+/// The fields of a [`Schedule`] that depend on which of a large recording's intervals were read.
+#[derive(Default)]
+pub(crate) struct LoadedIntervals {
+    pub(crate) lanes: Vec<Lane>,
+    pub(crate) indexed: Option<super::IndexedWaits>,
+    pub(crate) summed_waits: Vec<format::SummedWaits>,
     pub(crate) cpus: std::sync::OnceLock<Vec<CpuRuns>>,
 }
 
@@ -98,6 +108,16 @@ impl Schedule {
     /// A thread's intervals. Outside concurrency mode there are none.
     pub fn lane(&self, thread: ThreadId) -> &Lane {
         &self.lanes[thread.index()]
+    }
+
+    /// Returns those that it had.
+    pub(crate) fn replace_intervals(&mut self, new: LoadedIntervals) -> LoadedIntervals {
+        LoadedIntervals {
+            lanes: replace(&mut self.lanes, new.lanes),
+            indexed: replace(&mut self.indexed, new.indexed),
+            summed_waits: replace(&mut self.summed_waits, new.summed_waits),
+            cpus: replace(&mut self.cpus, new.cpus),
+        }
     }
 
     /// The sums of a thread's short waits that overlap a period, each with its part in that period.

@@ -4,36 +4,44 @@ use std::fs::File;
 use std::io::Read;
 
 use anyhow::{Result, ensure};
-use perftap_format::{Nanos, OpenError};
+use perftap_format::OpenError;
 
 use super::{Filter, Scope};
 use crate::Profile;
-
-/// What an output needs of the intervals of concurrency mode.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum IntervalUse {
-    /// Their sums by wait and process, and by thread and state, and some windows of them.
-    Sums,
-    /// Each one in the time range.
-    InRange,
-    /// Each one.
-    All,
-}
+use crate::load::{BlockChoice, IntervalBlocks, IntervalUse};
 
 impl Profile {
-    /// Like [`load_file`](Self::load_file), for outputs of this filter alone.
+    /// Like [`load`](Self::load), for `input` that reads `file` from its start, and for outputs of this
+    /// filter alone. If that is a regular file, the bulk of its samples and calls is read from it again
+    /// when it is needed.
     pub fn load_part(
         file: &File,
         input: impl Read + Send,
         filter: &Filter,
         usage: IntervalUse,
     ) -> Result<Self, OpenError> {
-        Self::load_indexed(file, input, |profile| {
+        let (mut profile, blocks, loaded) = Self::load_indexed(file, input)?;
+        let wanted = profile.choose_blocks(&blocks, filter, usage);
+        if !loaded.covers(&wanted, usage) {
+            blocks.load(&mut profile, &wanted)?;
+        }
+        Ok(profile)
+    }
+
+    pub(super) fn choose_blocks(
+        &self,
+        blocks: &IntervalBlocks,
+        filter: &Filter,
+        usage: IntervalUse,
+    ) -> BlockChoice {
+        match (Scope::new(self, filter), usage) {
             // A selection will report what is wrong with the filter.
-            let scope = Scope::new(profile, filter).ok().filter(|_| usage != IntervalUse::All);
-            let range = scope.map_or(0..Nanos::MAX, |it| it.from..it.to);
-            (range, usage == IntervalUse::Sums && filter.fits_sums())
-        })
+            (Err(_), _) => blocks.choose(0..0, IntervalUse::InRange),
+            (Ok(it), IntervalUse::Sums) if !filter.fits_sums() => {
+                blocks.choose(it.from..it.to, IntervalUse::InRange)
+            }
+            (Ok(it), _) => blocks.choose(it.from..it.to, usage),
+        }
     }
 
     /// Fails if it was loaded by sums that cannot answer for this filter.

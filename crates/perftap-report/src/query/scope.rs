@@ -100,6 +100,10 @@ impl Scope {
         self.threads[thread.0 as usize]
     }
 
+    pub(crate) fn has_all_time(&self) -> bool {
+        (self.from, self.to) == (0, Nanos::MAX)
+    }
+
     pub(crate) fn has_all_threads(&self) -> bool {
         !self.threads.contains(&false)
     }

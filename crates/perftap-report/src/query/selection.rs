@@ -55,6 +55,20 @@ impl<'p> Selection<'p> {
     pub fn new(profile: &'p Profile, metric: Metric, filter: &Filter) -> Result<Self> {
         let scope = Scope::new(profile, filter)?;
         profile.check_sums(filter, &scope)?;
+        Self::of_scope(profile, metric, filter, scope)
+    }
+
+    /// A selection for [`IntervalUse::Chart`](crate::IntervalUse::Chart). Its metric reads no interval.
+    pub fn for_chart(profile: &'p Profile, filter: &Filter) -> Result<Self> {
+        Self::of_scope(profile, Metric::Samples, filter, Scope::new(profile, filter)?)
+    }
+
+    fn of_scope(
+        profile: &'p Profile,
+        metric: Metric,
+        filter: &Filter,
+        scope: Scope,
+    ) -> Result<Self> {
         let folded =
             (!filter.interpreter_frames).then(|| InterpreterFrames::of(&profile.code)).flatten();
         let kept = filter.kept_nodes(profile, folded.as_ref())?;
@@ -148,7 +162,13 @@ impl<'p> Selection<'p> {
 
     /// Whether no filter changes it.
     pub(crate) fn is_unfiltered(&self) -> bool {
-        Filter { interpreter_frames: false, ..self.filter.clone() } == Filter::default()
+        self.scope.has_all_time() && self.scope.has_all_threads() && self.has_recorded_stacks()
+    }
+
+    /// Whether no filter drops or rearranges its stacks.
+    pub(crate) fn has_recorded_stacks(&self) -> bool {
+        let Filter { modules, focus, ignore, .. } = &self.filter;
+        [modules, focus, ignore].iter().all(|it| it.is_empty())
             && matches!(self.stacks.links, Cow::Borrowed(_))
     }
 

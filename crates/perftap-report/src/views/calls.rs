@@ -65,16 +65,19 @@ fn call_stats_columns<'p>(
     rows.table()
 }
 
-/// Inserts call statistics, if any, into a general view's table, before the module and name
-/// columns.
+/// Adds call statistics, if any, to a general view's table.
 pub(super) fn add_call_stats<'p>(
     table: &mut Table<'p>,
     selection: &Selection,
     call_stats: Option<Vec<Option<CallStats>>>,
 ) {
     let Some(call_stats) = call_stats else { return };
+    insert_columns(table, call_stats_columns(selection, call_stats, |key| key == "mean_ns"));
+}
+
+/// Inserts them before the module and name columns.
+pub(super) fn insert_columns<'p>(table: &mut Table<'p>, added: Table<'p>) {
     let position = table.columns.iter().position(|it| it.key == "module").unwrap_or(0);
-    let added = call_stats_columns(selection, call_stats, |key| key == "mean_ns");
     table.columns.splice(position..position, added.columns);
 }
 

@@ -13,49 +13,55 @@ use crate::{Cell, Layout, Report, Selection};
 
 /// The cost of each call path, under a row for each program.
 pub fn calltree<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
+    calltree_report(selection, detail, selection.metric.is_traced())
+}
+
+/// [`calltree`] without the statistics of a trace's calls, for which each call must be replayed.
+pub fn calltree_costs<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
+    calltree_report(selection, detail, false)
+}
+
+fn calltree_report<'p>(selection: &Selection<'p>, detail: Detail, has_stats: bool) -> Report<'p> {
     let (profile, min_cost) = (selection.profile, selection.cost_at_percent(detail.min_percent));
-    let rows = selection.tree_by_program().rows_by_cost(min_cost);
-    tree_report("calltree", selection, detail, rows, |rows| {
-        rows.module(&profile.code, TreeRow::function)
-            .laid_out(Layout::Function, "function", "Function", |row| row.name(profile))
-            .qualified(&profile.code, TreeRow::function)
-    })
+    let mut rows = selection.tree_by_program().rows_by_cost(min_cost);
+    let advice = drop_small_pools(&mut rows, selection, detail);
+    let call_stats = has_stats.then(|| selection.call_stats_by_path(&rows));
+    let mut table = costs(selection, rows)
+        .module(&profile.code, TreeRow::function)
+        .laid_out(Layout::Function, "function", "Function", |row| row.name(profile))
+        .qualified(&profile.code, TreeRow::function)
+        .table();
+    super::calls::add_call_stats(&mut table, selection, call_stats);
+    Report { advice, ..Report::new("calltree", selection, vec![table]) }
 }
 
 /// Each function's exclusive cost, split by its callers, their callers, and so on.
 pub fn inverted<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
     selection.check_written_frames()?;
-    let rows = inverted_rows(selection, selection.cost_at_percent(detail.min_percent));
-    Ok(tree_report("inverted", selection, detail, rows, |rows| {
-        rows.function(selection.code(), |row| row.label)
-    }))
+    let mut rows = inverted_rows(selection, selection.cost_at_percent(detail.min_percent));
+    let advice = drop_small_pools(&mut rows, selection, detail);
+    let table = costs(selection, rows).function(selection.code(), |row| row.label).table();
+    Ok(Report { advice, ..Report::new("inverted", selection, vec![table]) })
 }
 
-fn tree_report<'p>(
-    view: &'static str,
-    selection: &Selection<'p>,
-    detail: Detail,
-    mut rows: Vec<TreeRow>,
-    add_names: impl FnOnce(Rows<'p, TreeRow>) -> Rows<'p, TreeRow>,
-) -> Report<'p> {
-    let mut advice = Vec::new();
-    if detail.brief && rows.iter().any(TreeRow::is_pool) {
-        let min_cost = selection.cost_at_percent(detail.min_percent);
-        rows.retain(|row| row.cost.total >= min_cost);
-        advice.push(format!(
-            "Paths below {}% are pooled or left out; --min-percent 0 shows all.",
-            detail.min_percent
-        ));
+/// For brief output. Returns the advice that says so.
+fn drop_small_pools(rows: &mut Vec<TreeRow>, selection: &Selection, detail: Detail) -> Vec<String> {
+    if !detail.brief || !rows.iter().any(TreeRow::is_pool) {
+        return Vec::new();
     }
-    let call_stats = (selection.metric.is_traced() && view == "calltree")
-        .then(|| selection.call_stats_by_path(&rows));
-    let rows = Rows::new(rows)
+    let min_cost = selection.cost_at_percent(detail.min_percent);
+    rows.retain(|row| row.cost.total >= min_cost);
+    vec![format!(
+        "Paths below {}% are pooled or left out; --min-percent 0 shows all.",
+        detail.min_percent
+    )]
+}
+
+fn costs<'p>(selection: &Selection, rows: Vec<TreeRow>) -> Rows<'p, TreeRow> {
+    Rows::new(rows)
         .hidden("depth", |row| Cell::Count(row.depth.into()))
         .total_cost(selection.total, |row| row.cost.total)
-        .own_cost(selection.total, |row| row.cost.own);
-    let mut table = add_names(rows).table();
-    super::calls::add_call_stats(&mut table, selection, call_stats);
-    Report { advice, ..Report::new(view, selection, vec![table]) }
+        .own_cost(selection.total, |row| row.cost.own)
 }
 
 /// Walks all stacks from leaf to root together, stopping where the cost falls below `min_cost`.

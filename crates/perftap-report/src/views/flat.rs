@@ -1,5 +1,8 @@
 //! Lists of cost by function, module, line and instruction.
 
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
 use super::Detail;
 use crate::analysis::remedies;
 use crate::analysis::sites::{ModuleKey, line_key, line_of, module_key, module_name};
@@ -7,7 +10,7 @@ use crate::display::units::hex;
 use crate::model::{FunctionKey, PseudoFrame};
 use crate::query::Cost;
 use crate::report::{Rows, pool};
-use crate::{Cell, Report, Selection, Table};
+use crate::{Cell, Metric, Report, Selection, Table};
 
 pub(super) fn function_table<'p>(
     selection: &Selection<'p>,
@@ -23,9 +26,7 @@ pub(super) fn function_table<'p>(
 
 /// Exclusive and inclusive cost of each function.
 pub fn functions<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
-    let rows = selection.by_site(|site| site.function);
-    let rows =
-        pool(rows, selection.cost_at_percent(detail.min_percent), PseudoFrame::Other.function());
+    let rows = function_rows(selection, detail);
     let call_stats = selection
         .metric
         .is_traced()
@@ -33,6 +34,31 @@ pub fn functions<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let mut table = function_table(selection, rows);
     super::calls::add_call_stats(&mut table, selection, call_stats);
     Report::new("functions", selection, vec![table])
+}
+
+/// [`functions`], but if a trace takes long to replay, with no more of its calls than their number.
+pub fn functions_from_index<'p>(selection: &Selection<'p>, detail: Detail) -> Result<Report<'p>> {
+    if !selection.metric.is_traced()
+        || selection.is_quick_to_replay()
+        || !selection.has_recorded_stacks()
+    {
+        return Ok(functions(selection, detail));
+    }
+    let rows = function_rows(selection, detail);
+    let counted = selection.with_metric(Metric::Calls)?.by_site(|site| site.function);
+    let counted = FxHashMap::from_iter(counted);
+    let calls = Vec::from_iter(rows.iter().map(|row| counted.get(&row.0).map_or(0, |it| it.own)));
+    let mut table = function_table(selection, rows);
+    super::calls::insert_columns(
+        &mut table,
+        Rows::new(calls).column("calls", "Calls", |&it| Cell::Count(it)).table(),
+    );
+    Ok(Report::new("functions", selection, vec![table]))
+}
+
+fn function_rows(selection: &Selection, detail: Detail) -> Vec<(FunctionKey, Cost)> {
+    let rows = selection.by_site(|site| site.function);
+    pool(rows, selection.cost_at_percent(detail.min_percent), PseudoFrame::Other.function())
 }
 
 /// Exclusive and inclusive cost of each module.

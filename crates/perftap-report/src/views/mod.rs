@@ -28,13 +28,13 @@ mod timeline;
 
 pub use asm::{Binaries, MachineCode, asm};
 pub use callers::callers;
-pub use calltree::{calltree, inverted};
+pub use calltree::{calltree, calltree_costs, inverted};
 pub use catalog::{CodeRequest, View};
 pub use concurrency::{
     blocking, contention, cores, critical_path, files, spans, utilization, wakers, what_if,
 };
 pub use counters::counters;
-pub use flat::{functions, ips, lines, modules};
+pub use flat::{functions, functions_from_index, ips, lines, modules};
 pub use function_lookup::find_functions;
 pub use labels::labels;
 pub use source::{SourceText, Sources, source};

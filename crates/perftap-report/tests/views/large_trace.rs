@@ -1,12 +1,15 @@
 //! A trace that is large enough for checkpoints, for sums, and for records that stay in the file.
 
 use std::fs::File;
+use std::io::Read;
 use std::ops::Range;
 
 use perftap_format::index::IndexLimits;
-use perftap_format::{Calls, Encoder, Exit, Move, Nanos, Reader, Task, encode_call_index};
+use perftap_format::{
+    Calls, Encoder, Exit, Move, Nanos, OpenError, Reader, Task, encode_call_index,
+};
 use perftap_report::analysis::trace::TracedCall;
-use perftap_report::{Filter, Metric, Profile, Selection};
+use perftap_report::{Filter, IntervalUse, Metric, Profile, Selection};
 
 use crate::recording::{MS, Recording};
 use crate::{ALL, file_of, json, load, view};
@@ -67,6 +70,10 @@ fn recording() -> (File, Vec<OwnTime>) {
     (file_of(&[&bytes[..], &index_of(&bytes)].concat()), truth)
 }
 
+fn load_file(file: &File, input: impl Read + Send) -> Result<Profile, OpenError> {
+    Profile::load_part(file, input, &Filter::default(), IntervalUse::All)
+}
+
 fn select(profile: &Profile, metric: Metric, range: Range<Nanos>) -> anyhow::Result<Selection<'_>> {
     let [from, to] = [range.start, range.end].map(|time| Some(format!("{time}ns")));
     Selection::new(profile, metric, &Filter { from, to, ..Filter::default() })
@@ -75,7 +82,7 @@ fn select(profile: &Profile, metric: Metric, range: Range<Nanos>) -> anyhow::Res
 #[test]
 fn any_time_range_has_its_exact_calls_and_times() {
     let ((file, truth), mut random) = (recording(), fastrand::Rng::with_seed(2));
-    let profile = Profile::load_file(&file, &file).unwrap();
+    let profile = load_file(&file, &file).unwrap();
     let ranges = [DURATION / 2, END / 2, MS].repeat(3).into_iter().map(|length| {
         let start = random.u64(..END);
         start..start + length
@@ -102,7 +109,7 @@ fn any_time_range_has_its_exact_calls_and_times() {
 #[test]
 fn the_index_gives_the_same_long_tail_as_a_replay() {
     let (file, _) = recording();
-    let profile = Profile::load_file(&file, &file).unwrap();
+    let profile = load_file(&file, &file).unwrap();
     let advice = |it: &Selection| json(&view("summary", it, ALL).unwrap())["advice"].to_string();
     let indexed = advice(&crate::whole(&profile));
     assert!(indexed.contains("`handle`") && indexed.contains("40.0 ms"), "{indexed}");
@@ -112,7 +119,7 @@ fn the_index_gives_the_same_long_tail_as_a_replay() {
 #[test]
 fn the_calls_around_a_period_are_whole_and_few() {
     let (file, _) = recording();
-    let profile = Profile::load_file(&file, &file).unwrap();
+    let profile = load_file(&file, &file).unwrap();
     let whole = crate::whole(&profile);
     let thread = whole.traced_threads().last().unwrap();
     for period in [0..MS, 1010 * MS..1011 * MS, END / 2..END / 2 + 300_000, END - MS..END] {
@@ -143,9 +150,9 @@ fn views(profile: &Profile) -> [serde_json::Value; 2] {
 #[test]
 fn loading_reads_no_announced_calls_if_the_file_has_an_index() {
     let ((bytes, _), empty) = (without_index(), file_of(&[]));
-    assert!(Profile::load_file(&empty, &bytes[..]).is_err());
+    assert!(load_file(&empty, &bytes[..]).is_err());
     let indexed = [&bytes[..], &index_of(&bytes)].concat();
-    assert!(Profile::load_file(&empty, &indexed[..]).is_ok());
+    assert!(load_file(&empty, &indexed[..]).is_ok());
     assert!(indexed.len() - bytes.len() < bytes.len() / 100);
 }
 
@@ -157,7 +164,7 @@ fn views_are_the_same_with_an_index_without_one_and_with_that_of_other_calls() {
     half.write(Reader::new(&bytes[..bytes.len() / 2]).unwrap().map(Result::unwrap));
     for index in [index_of(&bytes), Vec::new(), index_of(&half.finish().unwrap())] {
         let file = file_of(&[&bytes[..], &index].concat());
-        assert_eq!(views(&Profile::load_file(&file, &file).unwrap()), wanted);
+        assert_eq!(views(&load_file(&file, &file).unwrap()), wanted);
     }
 }
 
@@ -166,7 +173,7 @@ fn a_cut_file_has_the_calls_before_the_cut_and_gets_no_index() {
     let (bytes, _) = without_index();
     for cut in [&bytes[..bytes.len() / 3], &bytes[..bytes.len() * 2 / 3]] {
         let file = file_of(cut);
-        assert_eq!(views(&Profile::load_file(&file, &file).unwrap()), views(&load(cut.into())));
+        assert_eq!(views(&load_file(&file, &file).unwrap()), views(&load(cut.into())));
         assert!(index_of(cut).is_empty());
     }
 }
@@ -174,8 +181,36 @@ fn a_cut_file_has_the_calls_before_the_cut_and_gets_no_index() {
 #[test]
 fn a_file_that_is_cut_after_loading_is_an_error() {
     let (file, _) = recording();
-    let profile = Profile::load_file(&file, &file).unwrap();
+    let profile = load_file(&file, &file).unwrap();
     file.set_len(1000).unwrap();
     let error = select(&profile, Metric::Elapsed, END / 2..END / 2 + 300 * MS).err().unwrap();
     assert!(error.to_string().contains("overwritten or cut"), "{error}");
+}
+
+#[test]
+fn the_functions_of_a_long_trace_are_counted_from_its_index() {
+    const ROUNDS: u64 = 2_000_000;
+    let mut it = Recording::of_agent("trace", "call");
+    let (process, stacks) = (it.process(10, "app"), STACKS.map(|calls| it.stack(calls)));
+    let thread = it.thread(process, 10, "worker");
+    let mut calls = Calls::new(thread, 0, 0);
+    calls.push(0, Move::Enter(stacks[0]));
+    for round in 0..ROUNDS {
+        let moves = [Move::Enter(stacks[1]), Move::Enter(stacks[2]), Move::Leave, Move::Leave];
+        (1..).zip(moves).for_each(|(step, it)| calls.push((4 * round + step) * 250, it));
+        if round % 10_000 == 9999 {
+            it.writer.add(std::mem::replace(&mut calls, Calls::new(thread, (round + 1) * 1000, 0)));
+        }
+    }
+    let file = file_of(&it.end(ROUNDS / 1000 + 1));
+    let profile = load_file(&file, &file).unwrap();
+    for (end, has_mean) in [(1900 * MS, false), (10 * MS, true)] {
+        let selection = select(&profile, Metric::Elapsed, 1..end + 1).unwrap();
+        let report = json(&perftap_report::views::functions_from_index(&selection, ALL).unwrap());
+        for row in report["rows"].as_array().unwrap() {
+            assert_eq!(row["calls"], if row["function"] == "main" { 0 } else { end / 1000 });
+            assert_eq!(row.get("mean_ns").is_some(), has_mean, "{report}");
+        }
+        assert_eq!(report["rows"].as_array().unwrap().len(), 3);
+    }
 }

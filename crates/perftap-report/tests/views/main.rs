@@ -16,6 +16,7 @@ mod recording;
 mod relative;
 mod shared_names;
 mod simulation;
+mod small_blocks;
 mod summary;
 mod timeline;
 mod trace;

@@ -137,6 +137,8 @@ export async function lanesView(state, axis) {
         ...row.shares.map(
           ([activity, parts]) => shareOf(parts) > 0 && `${ACTIVITIES[activity]} ${shareOf(parts)}%`,
         ),
+        !!row.averagedOver &&
+          `Averaged over up to ${duration(row.averagedOver)}. Zoom in for single waits.`,
       );
     } else hideTooltip();
   };

@@ -9,7 +9,7 @@ use perftap_report::analysis::concurrency::{CpuLanes, CriticalPath, slice_edges}
 use perftap_report::display::escape::printable;
 use perftap_report::display::short_name;
 use perftap_report::model::{CallStack, Lane, ThreadActivity, base_name};
-use perftap_report::{Profile, Selection};
+use perftap_report::{IntervalUse, Profile, Selection};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -30,6 +30,21 @@ pub(crate) struct LanesQuery {
 }
 
 impl LanesQuery {
+    /// The time range whose intervals it needs, given that of the selection.
+    pub(super) fn needs(
+        &self,
+        selected: Option<(Nanos, Nanos)>,
+    ) -> (Option<(Nanos, Nanos)>, IntervalUse) {
+        let (from, to) = (self.period.0, self.period.1.max(self.period.0));
+        match (self.cores, self.path) {
+            (true, _) => (Some((from, to)), IntervalUse::InRange),
+            (false, true) => {
+                (selected.map(|it| (it.0.min(from), it.1.max(to))), IntervalUse::InRange)
+            }
+            (false, false) => (Some((from, to)), IntervalUse::Chart),
+        }
+    }
+
     pub(super) fn answer(&self, selection: &Selection) -> Value {
         let (profile, period) =
             (selection.profile, self.period.0..self.period.1.max(self.period.0));
@@ -97,7 +112,8 @@ fn thread_row(lane: &Lane, edges: &[Nanos]) -> Value {
     };
     let present =
         ThreadActivity::ALL.into_iter().filter(|&it| slices.iter().any(|times| times[it] > 0));
-    Value::from_iter([("shares", present.map(shares).collect::<Value>())])
+    let averaged = json!(lane.longest_unread(&period_of(edges)));
+    Value::from_iter([("shares", present.map(shares).collect()), ("averagedOver", averaged)])
 }
 
 /// Its runs, or if they outnumber the buckets, how busy each bucket was and with which thread.

@@ -4,6 +4,7 @@
 mod about;
 mod chart;
 mod colors;
+mod diff;
 mod lanes;
 mod report;
 mod timeline;
@@ -11,12 +12,11 @@ mod tree;
 
 use anyhow::{Context, Result, bail, ensure};
 use perftap_format::{Nanos, ThreadId};
-use perftap_report::diff::{By, Compare, Comparison};
 use perftap_report::display::escape::printable;
 use perftap_report::model::FunctionKey;
 use perftap_report::views::{self, Binaries, Detail, Sources};
 use perftap_report::{
-    CodeRequest, Filter, Header, Metric, MyCode, Profile, Report, Selection, View,
+    CodeRequest, Filter, Header, IntervalUse, Metric, MyCode, Profile, Report, Selection, View,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -77,12 +77,7 @@ pub(crate) enum QueryKind {
     Callers(Function),
     Source(Function),
     Asm(Function),
-    Diff {
-        base: String,
-        by: String,
-        inclusive: bool,
-        compare: Option<Compare>,
-    },
+    Diff(diff::DiffQuery),
 }
 
 /// A function by name, since its key would not survive a reload.
@@ -100,51 +95,54 @@ const BRIEF_VIEWS: [&str; 2] = ["summary", "critical-path"];
 impl Query {
     /// Answers from the recordings of a folder.
     pub fn answer(&self, folder: &Folder, code: &dyn CodeFinder) -> Result<Value> {
-        let profile = folder.profile(&self.file, matches!(self.question, QueryKind::About))?;
-        match &self.question {
-            QueryKind::About => Ok(about::served(&profile)),
-            QueryKind::Diff { base, by, inclusive, compare } => {
-                // Times, pids and tids of one run mean nothing in another.
-                let QueryFilter { metric, focus, mine, .. } = &self.part;
-                let part = QueryFilter {
-                    metric: metric.clone(),
-                    focus: focus.clone(),
-                    mine: *mine,
-                    ..QueryFilter::default()
-                };
-                let base = folder.profile(base, true)?;
-                let (base, new) = (part.select(&base)?, part.select(&profile)?);
-                let comparison = Comparison::new(&base, &new, *compare)?;
-                let by = match &**by {
-                    "module" => By::Module,
-                    "line" => By::Line,
-                    "path" => return Ok(report::of(&comparison.calltree(0.05))),
-                    _ => By::Function,
-                };
-                Ok(report::of(&comparison.report(by, *inclusive, 0.0)))
+        let recording = folder.profile(&self.file, matches!(self.question, QueryKind::About))?;
+        let profile = match &self.question {
+            QueryKind::About => return Ok(about::served(&recording.without_intervals())),
+            QueryKind::Diff(query) => return query.answer(folder, &recording, &self.part),
+            _ => {
+                let (filter, usage) = self.needs();
+                recording.part(&filter, usage)?
             }
-            QueryKind::Moment { thread, time } => lanes::moment(&profile, *thread, *time),
-            // These use intervals whatever the metric, so select the cheapest metric.
+        };
+        let selection = match self.question {
+            QueryKind::Moment { thread, time } => return lanes::moment(&profile, thread, time),
             QueryKind::Lanes(_) | QueryKind::Timeline { .. } if profile.holds.waits => {
-                let part = QueryFilter {
-                    metric: Some(Metric::Samples.name().into()),
-                    ..self.part.clone()
-                };
-                self.question.answer(&part.select(&profile)?, code)
+                Selection::for_chart(&profile, &self.part.filter())?
             }
-            question => {
-                let answer = question.answer(&self.part.select(&profile)?, code);
-                profile.check_file()?;
-                answer
+            // It dims what is not selected, and does not shorten a call.
+            QueryKind::Chart(_) => {
+                QueryFilter { range: None, ..self.part.clone() }.select(&profile)?
             }
+            _ => self.part.select(&profile)?,
+        };
+        let answer = self.question.answer(&selection, code);
+        profile.check_file()?;
+        answer
+    }
+
+    /// What it needs of a large recording's intervals.
+    fn needs(&self) -> (Filter, IntervalUse) {
+        let during =
+            |(range, usage)| (QueryFilter { range, ..QueryFilter::default() }.filter(), usage);
+        match &self.question {
+            &QueryKind::Moment { time, .. } => {
+                during((Some((time, time.saturating_add(1))), IntervalUse::InRange))
+            }
+            QueryKind::Lanes(query) => during(query.needs(self.part.range)),
+            QueryKind::Timeline { .. } => (self.part.filter(), IntervalUse::Chart),
+            QueryKind::Report { name } => {
+                let usage = View::named(name).map_or(IntervalUse::Sums, |it| it.interval_use());
+                (self.part.filter(), usage)
+            }
+            _ => (self.part.filter(), IntervalUse::Sums),
         }
     }
 }
 
 impl QueryFilter {
-    fn select<'p>(&self, profile: &'p Profile) -> Result<Selection<'p>> {
+    fn filter(&self) -> Filter {
         let list = |item: &Option<String>| item.iter().cloned().collect();
-        let filter = Filter {
+        Filter {
             from: self.range.map(|range| format!("{}ns", range.0)),
             to: self.range.map(|range| format!("{}ns", range.1)),
             processes: list(&self.pid),
@@ -153,8 +151,11 @@ impl QueryFilter {
             focus: list(&self.focus),
             my_code: self.mine.then(MyCode::default),
             ..Filter::default()
-        };
-        Selection::new(profile, Metric::choose(profile, self.metric.as_deref())?, &filter)
+        }
+    }
+
+    fn select<'p>(&self, profile: &'p Profile) -> Result<Selection<'p>> {
+        Selection::new(profile, Metric::choose(profile, self.metric.as_deref())?, &self.filter())
     }
 }
 
@@ -176,7 +177,7 @@ impl QueryKind {
                 views::source(selection, &it.keys(profile)?, &*code.sources(profile), WHOLE)
             }
             Self::Asm(it) => views::asm(selection, &it.keys(profile)?, &*code.binaries(), WHOLE)?,
-            Self::Diff { .. } => bail!("a comparison needs two recordings"),
+            Self::Diff(_) => bail!("a comparison needs two recordings"),
         };
         Ok(report::of(&report))
     }
@@ -207,6 +208,10 @@ fn named_report<'p>(
     name: &str,
     code: &dyn CodeFinder,
 ) -> Result<Report<'p>> {
+    // The page has a tab of its own for the statistics of calls.
+    if name == "functions" {
+        return views::functions_from_index(selection, WHOLE);
+    }
     let view = View::named(name).with_context(|| format!("there is no view {name}"))?;
     let (sources, binaries) = (code.sources(selection.profile), code.binaries());
     let code =

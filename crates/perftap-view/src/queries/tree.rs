@@ -57,7 +57,7 @@ impl TreeQuery {
         let detail = Detail { min_percent: percent * min_share, brief: false };
         let report = match self.inverted {
             true => views::inverted(selection, detail)?,
-            false => views::calltree(selection, detail),
+            false => views::calltree_costs(selection, detail),
         };
         let mut nodes = nodes(&report.tables[0], selection.total).unwrap_or_default();
         if let Some(zoomed) = self.zoom.and_then(|it| nodes.iter().position(|n| n.id == it.0)) {

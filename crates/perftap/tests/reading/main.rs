@@ -1,5 +1,6 @@
 //! `report`, `diff`, `export` and `vsperfreport`, through the executable.
 
+mod browser_queries;
 mod code;
 mod command_line;
 mod concurrency;
@@ -22,6 +23,8 @@ mod recording;
 #[path = "../../../perftap-report/tests/views/simulation.rs"]
 #[allow(dead_code, reason = "these tests need only one of the programs")]
 mod simulation;
+#[path = "../../../perftap-report/tests/views/small_blocks.rs"]
+mod small_blocks;
 mod vsperfreport;
 
 use std::ffi::OsStr;

@@ -30,7 +30,7 @@ use tracepoints::{TRACKERS, Tracepoints};
 use tracing::debug;
 use trigger::Trigger;
 use unwind_tables::UnwindTables;
-use windows::{Omitted, Windows};
+use windows::{OmittedEvents, WindowSchedule};
 use zerocopy::{FromZeros, TryFromBytes};
 
 use self::object::Object;
@@ -48,7 +48,7 @@ pub struct Probes {
     hooks: Tracepoints,
     transfer_hooks: Tracepoints,
     /// `None` if those stay attached like the others.
-    windows: Option<Windows>,
+    windows: Option<WindowSchedule>,
     /// See [`PollStats::transfer_windows`].
     window_changes: Vec<(u64, bool)>,
     has_summed: bool,
@@ -95,7 +95,7 @@ impl Probes {
             hooks: Tracepoints::new(tracepoints::while_enabled(config)),
             transfer_hooks: Tracepoints::new(tracepoints::on_transfers(config)),
             windows: (config.hooks == Hooks::Waits && !config.scope.all_io)
-                .then(|| Windows::new(!config.scope.all_switches)),
+                .then(|| WindowSchedule::new(!config.scope.all_switches)),
             window_changes: Vec::new(),
             has_summed: false,
             rings: Rings::new(&mut object, ring_sizes, max_backlog)?,
@@ -196,8 +196,8 @@ impl Probes {
             // The gap's reads and writes are estimated from its switches.
             self.read_sums();
         }
-        let (opens, before) = (omitted == Omitted::Nothing, clock::now());
-        self.set_summing(omitted == Omitted::CallsAndShortWaits)?;
+        let (opens, before) = (omitted == OmittedEvents::Nothing, clock::now());
+        self.set_summing(omitted == OmittedEvents::CallsAndShortWaits)?;
         self.transfer_hooks.set_attached(opens, &mut self.object)?;
         // Both hooks are attached throughout the window.
         self.window_changes.push((if opens { clock::now() } else { before }, opens));
@@ -205,7 +205,7 @@ impl Probes {
     }
 
     fn reset_windows(&mut self) -> Result<()> {
-        if self.windows.as_mut().is_some_and(Windows::reset) {
+        if self.windows.as_mut().is_some_and(WindowSchedule::reset) {
             self.set_summing(false)?;
             if self.is_on {
                 self.transfer_hooks.set_attached(true, &mut self.object)?;
@@ -217,7 +217,7 @@ impl Probes {
 
     /// For when the session may have missed the start of a thread's sums, or a site.
     fn end_summing(&mut self) -> Result<()> {
-        if self.windows.as_ref().is_some_and(Windows::is_summing) {
+        if self.windows.as_ref().is_some_and(WindowSchedule::is_summing) {
             self.reset_windows()
         } else {
             Ok(())
@@ -275,7 +275,7 @@ impl Probes {
                 self.set_paused(paused).context("enable or disable the sampling event")?
             }
             ProbeCommand::ReportEverySwitch => {
-                self.windows.iter_mut().for_each(Windows::never_sum);
+                self.windows.iter_mut().for_each(WindowSchedule::never_sum);
                 self.end_summing().context("report every switch")?
             }
             ProbeCommand::FindGoroutines => {

@@ -24,14 +24,14 @@ const GAP_RATIO: std::ops::Range<u64> = 6..18;
 
 /// What is left out from now on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Omitted {
+pub(super) enum OmittedEvents {
     Nothing,
     Calls,
     CallsAndShortWaits,
 }
 
 #[derive(Clone, Copy, Default)]
-enum Phase {
+enum WindowState {
     #[default]
     Continuous,
     Window {
@@ -44,8 +44,8 @@ enum Phase {
 }
 
 #[derive(Default)]
-pub(super) struct Windows {
-    phase: Phase,
+pub(super) struct WindowSchedule {
+    state: WindowState,
     /// Since when switches have been counted, and how many.
     counted: Option<(u64, u64)>,
     is_busy: bool,
@@ -54,7 +54,7 @@ pub(super) struct Windows {
     may_sum: bool,
 }
 
-impl Windows {
+impl WindowSchedule {
     pub(super) fn new(may_sum: bool) -> Self {
         Self { may_sum, ..Self::default() }
     }
@@ -79,35 +79,39 @@ impl Windows {
     }
 
     pub(super) fn is_summing(&self) -> bool {
-        matches!(self.phase, Phase::Gap { sums_waits: true, .. })
+        matches!(self.state, WindowState::Gap { sums_waits: true, .. })
     }
 
     /// Whether a window opens or closes now. Once the switch rate has dropped, the last stays open.
-    pub(super) fn poll(&mut self, now: u64) -> Option<Omitted> {
+    pub(super) fn poll(&mut self, now: u64) -> Option<OmittedEvents> {
         let sums_waits = self.may_sum && self.reported >= REPORTED_SWITCHES;
         let [min_window, max_gap] = if sums_waits { FOR_SWITCHES } else { FOR_CALLS };
-        let opens = match self.phase {
-            Phase::Continuous => self.is_busy,
-            Phase::Gap { until, .. } => now >= until || !self.is_busy,
-            Phase::Window { .. } if !self.is_busy => {
-                self.phase = Phase::Continuous;
+        let opens = match self.state {
+            WindowState::Continuous => self.is_busy,
+            WindowState::Gap { until, .. } => now >= until || !self.is_busy,
+            WindowState::Window { .. } if !self.is_busy => {
+                self.state = WindowState::Continuous;
                 false
             }
             // Summed switches are not counted, so the rate has to be measured in the window.
-            Phase::Window { since }
+            WindowState::Window { since }
                 if now - since >= min_window && (!sums_waits || self.has_rate_since(since)) =>
             {
                 let gap = (now - since) * fastrand::u64(GAP_RATIO);
-                self.phase = Phase::Gap { until: now + gap.min(max_gap), sums_waits };
-                return Some(if sums_waits { Omitted::CallsAndShortWaits } else { Omitted::Calls });
+                self.state = WindowState::Gap { until: now + gap.min(max_gap), sums_waits };
+                return Some(if sums_waits {
+                    OmittedEvents::CallsAndShortWaits
+                } else {
+                    OmittedEvents::Calls
+                });
             }
-            Phase::Window { .. } => false,
+            WindowState::Window { .. } => false,
         };
         if opens {
             self.counted = if self.is_summing() { None } else { self.counted };
-            self.phase = Phase::Window { since: now };
+            self.state = WindowState::Window { since: now };
         }
-        opens.then_some(Omitted::Nothing)
+        opens.then_some(OmittedEvents::Nothing)
     }
 
     /// Whether the rate was last measured well after a time.
@@ -118,7 +122,7 @@ impl Windows {
     /// Measures the rate afresh, as after a pause. Returns whether that ends a gap.
     pub(super) fn reset(&mut self) -> bool {
         (self.counted, self.is_busy) = (None, false);
-        matches!(std::mem::take(&mut self.phase), Phase::Gap { .. })
+        matches!(std::mem::take(&mut self.state), WindowState::Gap { .. })
     }
 }
 
@@ -132,20 +136,21 @@ mod tests {
     fn shares<const N: usize>(may_sum: bool, rates: [u64; N]) -> [[f64; 2]; N] {
         const POLLS: u32 = 4000;
         fastrand::seed(1);
-        let (mut windows, mut now, mut omitted) = (Windows::new(may_sum), 0, Omitted::Nothing);
+        let (mut windows, mut now, mut omitted) =
+            (WindowSchedule::new(may_sum), 0, OmittedEvents::Nothing);
         rates.map(|rate| {
             let mut counts = [0; 2];
             for _ in 0..POLLS {
                 now += POLL;
-                let switches = if omitted == Omitted::CallsAndShortWaits {
+                let switches = if omitted == OmittedEvents::CallsAndShortWaits {
                     0
                 } else {
                     rate * POLL / 1_000_000_000
                 };
                 omitted = windows.poll(now).unwrap_or(omitted);
                 windows.count_switches(switches, now);
-                counts[0] += u32::from(omitted == Omitted::Nothing);
-                counts[1] += u32::from(omitted != Omitted::CallsAndShortWaits);
+                counts[0] += u32::from(omitted == OmittedEvents::Nothing);
+                counts[1] += u32::from(omitted != OmittedEvents::CallsAndShortWaits);
             }
             counts.map(|it| f64::from(it) / f64::from(POLLS))
         })

@@ -54,7 +54,7 @@ impl Selection<'_> {
         period: Range<Nanos>,
         visit: impl FnMut(&TracedCall, bool),
     ) {
-        if !self.is_unfiltered() {
+        if !self.scope.has_all_time() || !self.has_recorded_stacks() {
             return self.for_each_call(thread, visit);
         }
         let collector = &mut self.collector(thread, visit);
