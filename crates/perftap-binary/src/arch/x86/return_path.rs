@@ -58,7 +58,8 @@ struct Path<'a> {
 pub(crate) fn rule_from_code(image: &Image, address: u64, is_return: bool) -> Option<Row> {
     let abi_regs = AbiRegisters::of(mode(image));
     let registers = std::array::from_fn(|register| Value::Is((register as Register, 0)));
-    let call = is_return.then_some((abi_regs.sp, 0));
+    // A thunk may be called before the prologue has aligned the stack.
+    let call = (is_return && !follows_call_to_thunk(image, address)).then_some((abi_regs.sp, 0));
     let start = Path { image, abi_regs, address, registers, stores: Vec::new(), call };
     let mut paths = VecDeque::from([start]);
     let mut seen = FxHashSet::default();
@@ -97,6 +98,19 @@ pub(crate) fn rule_from_code(image: &Image, address: u64, is_return: bool) -> Op
         }
     }
     fallback
+}
+
+/// The register that a `__x86.get_pc_thunk` at an address sets, if there is one.
+fn register_of_thunk(image: &Image, address: u64) -> Option<usize> {
+    let Some([0x8b, operand, 0x24, 0xc3]) = image.bytes_at(address, 4) else { return None };
+    Some(usize::from(operand >> 3 & 7))
+}
+
+fn follows_call_to_thunk(image: &Image, address: u64) -> bool {
+    const CALL_LENGTH: u64 = 5;
+    let before = address.checked_sub(CALL_LENGTH).and_then(|it| decode(image, it));
+    let call = before.filter(|it| it.is_call_near() && it.next_ip() == address);
+    call.is_some_and(|it| register_of_thunk(image, it.near_branch_target()).is_some())
 }
 
 impl Path<'_> {
@@ -220,8 +234,8 @@ impl Path<'_> {
             self.push(Value::Unknown);
             return Some(self);
         }
-        if let Some([0x8b, operand, 0x24, 0xc3]) = self.image.bytes_at(target, 4) {
-            self.registers[usize::from(operand >> 3 & 7)] = Value::Unknown;
+        if let Some(register) = register_of_thunk(self.image, target) {
+            self.registers[register] = Value::Unknown;
             return Some(self);
         }
         if let Some(sp) = self.sp().reg_offset() {
