@@ -8,6 +8,7 @@ use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use rustix::process::{PTracer, Pid, WaitOptions, set_ptracer, waitpid};
 
@@ -185,10 +186,17 @@ pub fn daemon(body: impl FnOnce(PipeWriter) -> i32) -> io::Result<PipeReader> {
     exit_immediately(status.unwrap_or(101))
 }
 
+const THREAD_EXIT_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// The child's pid in the parent, and `None` in the child.
 pub fn fork() -> io::Result<Option<Pid>> {
-    if std::fs::read_dir("/proc/self/task")?.count() > 1 {
-        return Err(io::Error::other("cannot fork once other threads run"));
+    // A thread that has been joined may not have finished exiting.
+    let deadline = Instant::now() + THREAD_EXIT_TIMEOUT;
+    while std::fs::read_dir("/proc/self/task")?.count() > 1 {
+        if Instant::now() > deadline {
+            return Err(io::Error::other("cannot fork once other threads run"));
+        }
+        std::thread::sleep(Duration::from_millis(1));
     }
     // SAFETY: with one thread, no lock can be held by a thread that the child lacks.
     match unsafe { libc::fork() } {
