@@ -1,18 +1,33 @@
 //! `import` and `symbolize`.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use crate::support::*;
 
+thread_local! {
+    /// That during this test's last `perf record`. An imported recording has no time of day.
+    static STEAL_TIME: Cell<u64> = const { Cell::new(0) };
+}
+
 fn perf(env: &TestEnv, arguments: &str) -> Finished {
-    env.command(&format!("perf {arguments}")).env("HOME", env.path("")).ok()
+    let before = steal_time();
+    let finished = env.command(&format!("perf {arguments}")).env("HOME", env.path("")).ok();
+    if arguments.starts_with("record") {
+        STEAL_TIME.set(steal_time() - before);
+    }
+    finished
 }
 
 fn import(env: &TestEnv, arguments: &str) -> Profile {
     env.perftap(&format!("import -o out {arguments}")).env("HOME", env.path("")).ok();
-    env.profile("out")
+    let mut profile = env.profile("out");
+    if profile.summary["unit"] == "nanoseconds" {
+        profile.steal_time = STEAL_TIME.get();
+    }
+    profile
 }
 
 on_collectors! { perf;

@@ -197,7 +197,7 @@ on_collectors! { perf;
             let stored = IndexedReader::new(Reader::new(&file).unwrap(), &file).map(Result::unwrap);
             assert_eq!(stored.filter(|it| matches!(it, RecordOrBlock::CallIndex(_))).count(), indices);
             assert!(!profile.is_partial(), "{profile}");
-            assert_eq!(env.profile("out --metric calls").under("main;call"), calls);
+            assert_eq!(env.profile("out --metric calls").under("call"), calls);
         }
     }
 }
