@@ -273,3 +273,15 @@ on_machine! {
         assert_eq!(machine.command(ALICE, "./pester 10").start().figure(), 0);
     }
 }
+
+on_machine! {
+    fn summed_waits_are_exact_through_the_service(machine) {
+        let (env, _service) = (&machine.env, machine.serve(&["allow pt-alice full"]));
+        env.build("busy_pair.c -o busy");
+        let _machine = env.take_machine();
+        let truth = machine.perftap(ALICE, "record -o out --mode concurrency -- ./busy 400000").ok();
+        let truth = truth.assert_stderr(&["were summed by stack"]);
+        let blocked = env.json("report out --metric synchronization --focus often --format json");
+        assert_eq!(blocked["samples"], truth.figure("often"));
+    }
+}
