@@ -19,7 +19,7 @@ pub fn run(bench: &Bench) {
     let [heaptrack, all, sampled] = [1, 2, 3].map(|index| times[index] - times[0]);
     row("`malloc` and `free`, 16 frames deep: bare", times[0], " ns", Target::None);
     row("Added by heaptrack", heaptrack, " ns", Target::None);
-    row("Added by recording every allocation", all, " ns", Target::None);
+    row("Added by recording every allocation", all, " ns", Target::AtMost(80.0));
     row("That, over heaptrack's", all / heaptrack, "×", Target::AtMost(0.5));
     row("Added by a sample every 512 KiB", sampled, " ns", Target::AtMost(10.0));
 

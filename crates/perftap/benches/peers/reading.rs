@@ -97,15 +97,15 @@ pub fn exports(bench: &Bench) {
 
 /// Needs Chromium, and the tools that `.ci/check-web` installs.
 pub fn browser(bench: &Bench) {
-    for (what, mode, millions) in [("samples", "", 100), ("switches", "--mode concurrency", 10)] {
-        synthesize(bench, &format!("{mode} {what}.perftap {millions}000000 1000"));
+    for (what, mode) in [("samples", ""), ("switches", "--mode concurrency")] {
+        synthesize(bench, &format!("{mode} {what}.perftap 100000000 1000"));
         let output = bench.run(&format!(
             r#"node "$PERFTAP_CRATE/../perftap-view/tests/speed.js" ./perftap {what}.perftap"#
         ));
         let mut times: BTreeMap<String, f64> = serde_json::from_str(&output).unwrap();
         let first_paint = times.remove("first_paint").unwrap();
         row(
-            &format!("The browser on {millions} million {what}: first paint"),
+            &format!("The browser on 100 million {what}: first paint"),
             first_paint,
             " ms",
             Target::AtMost(1000.0),

@@ -20,7 +20,7 @@ pub fn run(bench: &Bench) {
     let times = interleaved_medians(&variants, 3, each);
     let [theirs, ours] = [1, 2].map(|index| times[index] - times[0]);
     row("Added to a traced call by `uftrace record -P`", theirs, " ns", Target::None);
-    row("Added by trace mode", ours, " ns", Target::None);
+    row("Added by trace mode", ours, " ns", Target::AtMost(30.0));
     row("That, over uftrace's", ours / theirs, "×", Target::AtMost(0.4));
     let counted = bench.run("./perftap export calls.perftap --format folded --metric calls");
     let counted =
