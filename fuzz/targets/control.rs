@@ -82,6 +82,7 @@ fn confine(mut request: Request, child: u32) -> Request {
             *id = child
         }
         Request::StopWhenIdle { patience } => *patience = Some(Duration::ZERO),
+        Request::To { request, .. } => **request = confine((**request).clone(), child),
         _ => {}
     }
     request

@@ -16,6 +16,11 @@ impl WallClocks {
         Self(readings)
     }
 
+    /// In time order.
+    pub fn readings(&self) -> &[WallClock] {
+        &self.0
+    }
+
     /// What the clock read at a time of the recording, in nanoseconds since 1970.
     pub fn unix_time(&self, time: Nanos) -> Option<u64> {
         let clock = self.0.get(self.0.partition_point(|it| it.time <= time).saturating_sub(1))?;

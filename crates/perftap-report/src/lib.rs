@@ -41,5 +41,7 @@ pub use display::units::Unit;
 pub use load::IntervalUse;
 pub use model::Profile;
 pub use query::{ClockTime, Filter, LazyProfile, Metric, MyCode, ProfileGuard, Quality, Selection};
-pub use report::{Cell, Column, Header, Layout, OtherEvent, Report, Table};
+pub use report::{
+    Cell, Column, Header, Hyperlink, IgnoredFilters, Layout, OtherEvent, Page, Part, Report, Table,
+};
 pub use views::{CodeRequest, View};

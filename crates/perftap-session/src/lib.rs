@@ -22,8 +22,9 @@ mod settings;
 mod targets;
 mod trigger;
 
+pub use collectors::check_options;
 pub use dry_run::{DryRun, dry_run};
-pub use output::{Output, create_private, refuse_if_live};
+pub use output::{Output, create_new, create_private, refuse_if_live};
 pub use session::{Progress, Session};
 pub use settings::{CollectorKind, HistorySettings, Mode, RecordOptions, Settings};
 pub use trigger::Trigger;

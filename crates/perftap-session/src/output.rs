@@ -182,12 +182,19 @@ fn cannot_write(path: &Path) -> String {
     format!("cannot write {} (choose another file with -o)", path.display())
 }
 
-/// Makes a file that is private, locked while we live, and the invoking user's under sudo.
+/// Makes a file that is private, and the invoking user's under sudo. It fails if the path exists.
+pub fn create_new(path: &Path) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    let file = options.read(true).write(true).create_new(true).mode(0o600).open(path)?;
+    give_to_sudo_user(&file, path);
+    Ok(file)
+}
+
+/// The same, locked while we live.
 pub(crate) fn create(path: &Path) -> io::Result<File> {
-    let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
+    let file = create_new(path)?;
     // Not every file system has locks or owners, and a recording is of use without them.
     file.try_lock().ok();
-    give_to_sudo_user(&file, path);
     Ok(file)
 }
 

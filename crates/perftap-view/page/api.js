@@ -59,16 +59,9 @@ export async function query(state, question) {
     if (!answer) throw new Error('this file does not hold that view; `perftap view` shows it');
     return answer;
   }
-  const { file, metric, pid, tid, module, focus } = state;
-  const part = {
-    metric,
-    pid,
-    tid,
-    module,
-    focus,
-    mine: !!state.mine,
-    range: parsePeriod(state.range),
-  };
+  const { file, metric, pageMetric, pid, label, tid, module, focus, focusIn, leaf, object } = state;
+  const filters = { pid, label, tid, module, focus, focusIn, leaf, object, mine: !!state.mine };
+  const part = { metric: pageMetric ?? metric, range: parsePeriod(state.range), ...filters };
   return call('query', { file, part, question });
 }
 

@@ -97,13 +97,9 @@ export function swatch(color) {
   return element;
 }
 
-/** @param {Record<string, string>} labels By colour. */
-export const legend = (labels) =>
-  el(
-    'div',
-    'row legend',
-    ...Object.keys(labels).map((color) => el('span', '', swatch(color), labels[color])),
-  );
+/** @param {[color: string, label: string][]} entries */
+export const legend = (entries) =>
+  el('div', 'row legend', ...entries.map(([color, label]) => el('span', '', swatch(color), label)));
 
 /**
  * Acts once an element is in the page: only then can it be scrolled and focused.

@@ -1,8 +1,8 @@
 // Shows what the URL selects: the home screen, or a recording.
 
 import { urlState } from './url.js';
-import { coalesced, isExport, keepToken } from './api.js';
-import { el, empty, errorMessage, setChildren } from './dom.js';
+import { coalesced, isExport, keepToken, query, sendCommand } from './api.js';
+import { el, empty, errorMessage, renderMessage, setChildren } from './dom.js';
 import { homeScreen } from './control/home.js';
 import { explorer } from './explore/explorer.js';
 import { hideTooltip } from './widgets/canvas.js';
@@ -22,6 +22,9 @@ let screen;
 /** @type {string | undefined} */
 let file;
 
+/** Says why the last poll has failed. The screen stays, with whatever has been typed into it. */
+const banner = el('p', { className: 'warning', role: 'alert' });
+
 /** @param {unknown} error */
 function fail(error) {
   screen = undefined;
@@ -36,14 +39,24 @@ const show = coalesced(async () => {
     file = urlState().file;
     document.title = file ? `${file} · perftap` : 'perftap';
     screen = file || isExport ? explorer() : homeScreen();
-    setChildren(document.body, screen.element);
+    setChildren(document.body, banner, screen.element);
   }
   await screen.show().catch(fail);
 });
 
+/** After a screen has failed to open, it is tried again once the server can answer for it. */
+async function retry() {
+  await (file ? query({ file }, { view: 'about' }) : sendCommand('folder'));
+  await show();
+}
+
 async function poll() {
   const start = performance.now();
-  if (!document.hidden) await screen?.poll().catch(fail);
+  if (!document.hidden)
+    await (screen?.poll() ?? retry()).then(
+      () => setChildren(banner),
+      (error) => setChildren(banner, ...renderMessage(errorMessage(error))),
+    );
   setTimeout(poll, Math.max(POLL_INTERVAL, POLL_BACKOFF * (performance.now() - start)));
 }
 

@@ -7,13 +7,19 @@
  *
  * @typedef {object} About
  * @property {Period} period
- * @property {{name: string, noun: string}[]} metrics The default comes first.
+ * @property {{name: string, noun: string, isOfWaits: boolean, isOfHeap: boolean}[]} metrics
+ *   The default comes first.
  * @property {string[]} views The views of `perftap report` that the page can show.
  * @property {boolean} hasWaits
  * @property {boolean} hasCalls
- * @property {boolean} hasEvents
+ * @property {boolean} hasTimes
+ * @property {[time: number, milliseconds: number][]} [clock] If it is labelled with the time of day.
+ * @property {string[]} [groupings] Those by which the timeline can stack its processes.
+ * @property {string | null} [defaultGrouping]
+ * @property {string[]} [filters] Those that an exported file was made with.
  *
- * @typedef {{title: string, method: string, warnings: string[], unit: Unit, total: number}} Head
+ * @typedef {{title: string, method: string, warnings: string[], metric: string, unit: Unit,
+ *   total: number}} Head
  * @typedef {string | number | boolean | null} Cell
  *
  * @typedef {object} Column
@@ -22,13 +28,17 @@
  * @property {string} layout `plain`, `function`, `code`, `path` or `hidden`.
  * @property {string} kind What its cells are: `text`, `cost`, `percent` and so on.
  * @property {Cell[]} cells
- * @property {Cell[]} [short] Functions' names without their arguments.
+ * @property {string[]} [short] Functions' names without their arguments.
+ * @property {(UrlState | null)[]} [links] One without a `tab` is to a function: by default, the cell's.
+ * @property {boolean} [linksRows] Whether the rest of each row has those links too.
  *
  * @typedef {{key: string, title: string | null, rows: number, columns: Column[]}} Table
  * @typedef {{compare: string, sentence: string, newTotal: number}} Scaling
  *   How a comparison treats a difference in load.
+ * @typedef {{view?: string, metric?: string, compare?: string}} Offer
+ *   The options of a report that the advice suggests.
  * @typedef {{head: Head, base: Head | null, scaling?: Scaling | null,
- *   advice: string[], tables: Table[]}} Report
+ *   advice: string[], offers: Offer[], tables: Table[]}} Report
  *
  * @typedef {object} TreeResponse Nodes, depth first; each list but `names` has an item for each.
  * @property {Head} head
@@ -39,6 +49,7 @@
  * @property {number[]} pooled The cost of children that are too small to list.
  * @property {number[]} name An index into `names`.
  * @property {[short: string, whole: string, module: string | null, color: string][]} names
+ * @property {Record<string, string>} legend The label of each colour.
  * @property {{base: number, verdict: string}[]} [changes]
  *   In a comparison, where `total` is that of both runs.
  *
@@ -46,18 +57,21 @@
  * @property {Period} period
  * @property {string} title
  * @property {string} unit
- * @property {[color: string, label: string][]} kinds
+ * @property {[color: string, label: string, filter?: UrlState][]} kinds
+ * @property {boolean} hasLegend
  * @property {number[][]} rates For each bucket, one of each kind.
  * @property {Table} marks
  * @property {{name: string, unit: string, points: [number, number][]}[]} counters
  *
  * @typedef {object} Lane A thread's has `spans` or `shares`, and a CPU's has `runs`.
  * @property {string} label
- * @property {[start: number, end: number, activity: string][]} [spans]
+ * @property {[start: number, end: number, activity: string, kind: string | null,
+ *   object: string | null][]} [spans]
  * @property {[activity: string, percentages: number[]][]} [shares]
  * @property {number | null} [averagedOver] The resolution of `shares`, if it is that of the index.
  * @property {[start: number, end: number, thread: number, busy: number][]} [runs]
  * @property {Period[]} [path]
+ * @property {Period[]} [waits] Those for the object that is filtered on.
  *
  * @typedef {object} Lanes
  * @property {Period} period
@@ -66,7 +80,8 @@
  * @property {Lane[]} rows
  * @property {Record<number, string>} names Of the threads in `runs`.
  *
- * @typedef {{short: string, whole: string, module: string | null, line: string | null}} Frame
+ * @typedef {{short: string, whole: string, module: string | null, line: string | null,
+ *   isOwn: boolean}} Frame
  *
  * @typedef {object} Moment
  * @property {number} thread
@@ -79,17 +94,18 @@
  * @property {{kind: string, object: string | null, stack: Frame[]} | null} wait
  * @property {{label: string, thread: number | null, stack: Frame[]} | null} waker
  *
- * @typedef {object} Session
- * @property {string} session
- * @property {string | null} file Its recording, if that is in the folder.
- * @property {string} output
- * @property {string} mode
- * @property {number} bytes
- * @property {number} samples
- * @property {number} elapsed_ns
- * @property {string} unit What `samples` counts.
- * @property {boolean} paused
- * @property {{pid: number, name: string}[]} processes
+ * @typedef {object} Session One that has never answered has only the first two.
+ * @property {string} session Its name.
+ * @property {boolean} is_silent Whether it has stopped answering.
+ * @property {string} [id]
+ * @property {string | null} [file] Its recording, if that is in the folder.
+ * @property {string} [output]
+ * @property {number} [bytes]
+ * @property {number} [samples]
+ * @property {number} [elapsed_ns]
+ * @property {string} [unit] What `samples` counts.
+ * @property {boolean} [paused]
+ * @property {{pid: number, name: string, paused: boolean}[]} [processes]
  *
  * @typedef {Record<string, any>} Settings The keys of a `--config` file.
  *
@@ -103,8 +119,8 @@
  * @property {{name: string, kind: string, description: string,
  *   default_interval: number, why_not: string | null}[]} events
  *
- * @typedef {{pid: number, name: string, user: string, cpu_percent: number,
- *   may_attach: boolean}} Process
+ * @typedef {{pid: number, name: string, user: string, cpu_percent: number, command: string,
+ *   container: string | null, unit: string | null, may_attach: boolean}} Process
  *
  * @typedef {object} View What a tab shows.
  * @property {HTMLElement} element

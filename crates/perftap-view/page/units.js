@@ -1,5 +1,7 @@
 // Numbers as people read them.
 
+import { hasClock, timeOfDay } from './clock.js';
+
 /** @import {Unit} from './types.js' */
 
 const groups = new Intl.NumberFormat('en-US');
@@ -27,6 +29,7 @@ export function duration(time) {
  * @param {number} step
  */
 export function moment(time, step = 1e6) {
+  if (hasClock() && step >= 1e6) return timeOfDay(time, step);
   const digits = Math.min(9, Math.max(0, Math.ceil(9 - Math.log10(step) - 1e-9)));
   return `${(time / 1e9).toFixed(digits)} s`;
 }

@@ -1,6 +1,6 @@
 //! The one folder whose files the server reads.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File, FileType, Metadata};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -23,6 +23,8 @@ pub struct Folder {
     joined: Vec<Vec<PathBuf>>,
     /// An LRU cache, the most recently used last.
     loaded: Mutex<Vec<CachedProfile>>,
+    /// Held during a load, so that one recording is not loaded twice at once.
+    loading: Mutex<()>,
 }
 
 struct CachedProfile {
@@ -45,7 +47,8 @@ fn version_of_all(parts: &[Vec<PathBuf>]) -> Version {
 }
 
 impl Folder {
-    /// The name under which the segments in it are one recording. No file can have it.
+    /// The name under which the segments in it are one recording. No file can have it. The name of a
+    /// folder in it may follow, for the segments of that.
     pub const HISTORY: &str = "history/";
     /// The same for the recordings of [`Self::with_joined`].
     pub const JOINED: &str = "joined/";
@@ -54,7 +57,7 @@ impl Folder {
     pub fn new(path: &Path) -> Result<Self> {
         let path =
             path.canonicalize().with_context(|| format!("cannot open {}", path.display()))?;
-        Ok(Self { path, joined: Vec::new(), loaded: Mutex::default() })
+        Ok(Self { path, joined: Vec::new(), loaded: Mutex::default(), loading: Mutex::default() })
     }
 
     /// Also serves these recordings and histories, as one.
@@ -79,9 +82,13 @@ impl Folder {
 
     /// The names of its regular files.
     pub fn names(&self) -> Vec<String> {
+        self.entries(FileType::is_file).collect()
+    }
+
+    fn entries(&self, is_wanted: fn(&FileType) -> bool) -> impl Iterator<Item = String> {
         let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
-        let files = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
-        files.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+        let wanted = entries.filter(move |entry| entry.file_type().is_ok_and(|it| is_wanted(&it)));
+        wanted.filter_map(|entry| entry.file_name().into_string().ok())
     }
 
     /// The name, size and time of each recording, the newest first.
@@ -93,9 +100,11 @@ impl Folder {
         };
         let files = self.names().into_iter().filter(|it| SegmentName::parse(it).is_none());
         let mut found: Vec<_> = files.filter_map(recording).collect();
-        for name in [Self::HISTORY, Self::JOINED] {
-            let (count, bytes, modified, _) = version_of_all(&self.parts(name).unwrap_or_default());
-            found.extend((count > 0).then(|| (modified, name.into(), bytes)));
+        let folders = self.entries(FileType::is_dir).map(|it| format!("{}{it}", Self::HISTORY));
+        for name in folders.chain([Self::HISTORY, Self::JOINED].map(String::from)) {
+            let (count, bytes, modified, _) =
+                version_of_all(&self.parts(&name).unwrap_or_default());
+            found.extend((count > 0).then_some((modified, name, bytes)));
         }
         found.sort();
         let row =
@@ -116,33 +125,45 @@ impl Folder {
                 (version(&metadata), Box::new(move || LazyProfile::open(&file, &file)))
             }
         };
+        let is_usable = |it: &CachedProfile| !fresh || it.version == version;
+        if let Some(profile) = self.cached(name, is_usable) {
+            return Ok(profile);
+        }
+        // Meanwhile, other queries get the version before.
+        let _loading = self.loading.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(profile) = self.cached(name, is_usable) {
+            return Ok(profile);
+        }
+        let profile = Arc::new(load().with_context(|| name.to_owned())?);
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = loaded.extract_if(.., |it| it.name == name).next();
-        let entry = match known.filter(|it| !fresh || it.version == version) {
-            Some(entry) => entry,
-            None => {
-                let profile = Arc::new(load().with_context(|| name.to_owned())?);
-                CachedProfile { name: name.into(), version, profile }
-            }
-        };
-        let profile = Arc::clone(&entry.profile);
-        loaded.push(entry);
+        loaded.retain(|it| it.name != name);
+        loaded.push(CachedProfile { name: name.into(), version, profile: Arc::clone(&profile) });
         if loaded.len() > MAX_CACHED {
             loaded.remove(0);
         }
         Ok(profile)
     }
 
+    fn cached(
+        &self,
+        name: &str,
+        is_usable: impl Fn(&CachedProfile) -> bool,
+    ) -> Option<Arc<LazyProfile>> {
+        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        let index = loaded.iter().position(|it| it.name == name && is_usable(it))?;
+        loaded[index..].rotate_left(1);
+        loaded.last().map(|it| Arc::clone(&it.profile))
+    }
+
     /// The files behind a name that stands for several.
     fn parts(&self, name: &str) -> Option<Vec<Vec<PathBuf>>> {
-        let segments = || history::list(&self.path).into_iter().flatten();
-        match name {
-            Self::HISTORY => {
-                Some(vec![segments().map(|it| self.path.join(it.to_string())).collect()])
-            }
-            Self::JOINED => Some(self.joined.clone()),
-            _ => None,
-        }
+        let folder = match name.strip_prefix(Self::HISTORY) {
+            None => return (name == Self::JOINED).then(|| self.joined.clone()),
+            Some("") => self.path.clone(),
+            Some(folder) => self.file(folder).ok()?,
+        };
+        let segments = history::list(&folder).into_iter().flatten();
+        Some(vec![segments.map(|it| folder.join(it.to_string())).collect()])
     }
 
     fn open(&self, name: &str) -> Result<(File, Metadata)> {

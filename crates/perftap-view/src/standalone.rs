@@ -2,14 +2,13 @@
 
 use std::io::{self, Write};
 
-use perftap_report::display::escape::printable;
+use perftap_report::Selection;
 use perftap_report::views::{self, Detail};
-use perftap_report::{Cell, Selection};
 use serde_json::{Map, Value, json};
 
 use crate::CodeFinder;
 use crate::assets::{FILES, percent_encoded};
-use crate::queries::{QueryKind, exported_views};
+use crate::queries::{QueryKind, exported_views, source_queries};
 
 /// How many functions get their source embedded, in order of self cost.
 const FUNCTIONS_WITH_SOURCE: usize = 100;
@@ -31,7 +30,10 @@ pub fn html(
     let report = |name| (json!({ "view": "report", "name": name }), None);
     queries.extend(exported_views(selection.profile).map(report));
     if with_source {
-        queries.extend(source_queries(selection).into_iter().map(|it| (it, None)));
+        let table = views::functions(selection, Detail::default()).tables.remove(0);
+        let functions = (0..table.rows).filter_map(|row| table.column("function")?.function(row));
+        let sources = source_queries(selection.profile, functions).take(FUNCTIONS_WITH_SOURCE);
+        queries.extend(sources.map(|it| (it, None)));
     }
     let mut answers = Vec::new();
     for (query, more) in queries {
@@ -65,21 +67,6 @@ pub fn html(
 </html>
 "#
     )
-}
-
-fn source_queries(selection: &Selection) -> Vec<Value> {
-    let report = views::functions(selection, Detail::default());
-    let table = &report.tables[0];
-    let text = |key, row| match table.column(key)?.display_cell(row) {
-        Cell::Text(text) => Some(printable(&text).into_owned()),
-        _ => None,
-    };
-    let query = |row| {
-        text("file", row)?;
-        let (function, module) = (text("function", row)?, text("module", row)?);
-        Some(json!({ "view": "source", "function": function, "module": module }))
-    };
-    (0..table.rows).filter_map(query).take(FUNCTIONS_WITH_SOURCE).collect()
 }
 
 /// A module's entry in the import map. A `data:` URL cannot resolve relative paths, so imports use

@@ -21,7 +21,7 @@ await scenario(await serve('out.perftap'), async (page) => {
 
   // The first thread's second row has what `main` calls, and `measure` takes most of the time.
   const chart = page.getByRole('img', { name: /^Flame chart/ });
-  const [start, end] = threads[0].rows[1][threads[0].rows[1].length - 1];
+  const [start, end] = threads[0].rows[1].toSorted((a, b) => b[4] - a[4])[0];
   await page.evaluate((window) => (location.hash += `&window=${window}`), `${start}-${end}`);
   await page.waitForResponse((it) => !!it.request().postData()?.includes(`[${start},${end}]`));
   await page.locator('main[aria-busy="false"]').waitFor();

@@ -30,7 +30,7 @@ await scenario(pathToFileURL('hostile.html').href, async (page) => {
     );
   }
   await step(page, () => row(page, 'Functions', 'idle').click());
-  await assertShare(page.getByText('Matches:'), 10);
+  await assertShare(page.getByText('idle:'), 10);
   await page.getByLabel('Search').fill('');
 
   await step(page, () => page.getByLabel('Invert').click());

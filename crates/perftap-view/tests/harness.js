@@ -4,9 +4,11 @@
 import assert from 'node:assert/strict';
 import { execFileSync, spawn } from 'node:child_process';
 import { createInterface } from 'node:readline';
-import { chromium } from 'playwright-core';
+import { chromium, firefox } from 'playwright-core';
 
 /** @import {Locator, Page} from 'playwright-core' */
+
+const TIMEOUT = 30_000;
 
 /** @type {import('node:child_process').ChildProcess[]} */
 const started = [];
@@ -41,11 +43,15 @@ export const perftap = (...words) =>
 export const serve = async (...words) =>
   (await start('./perftap', 'view', '--no-open', ...words)).greeting;
 
-/** Starts the Chromium that is on the PATH, or in `$CHROMIUM`. */
+/** @param {string} program */
+const pathOf = (program) =>
+  execFileSync('sh', ['-c', `command -v ${program}`], { encoding: 'utf8' }).trim();
+
+/** Starts the Firefox that `$FIREFOX` names, or else the Chromium in `$CHROMIUM` or on the PATH. */
 export function launch() {
-  const executablePath =
-    process.env.CHROMIUM ??
-    execFileSync('sh', ['-c', 'command -v chromium'], { encoding: 'utf8' }).trim();
+  if (process.env.FIREFOX)
+    return firefox.launch({ channel: 'moz-firefox', executablePath: pathOf(process.env.FIREFOX) });
+  const executablePath = process.env.CHROMIUM ?? pathOf('chromium');
   return chromium.launch({ executablePath, args: ['--disable-gpu', '--disable-quic'] });
 }
 
@@ -53,12 +59,12 @@ export function launch() {
  * Runs a scenario and exits. It fails on any error in the console, and on any request to another
  * place.
  * @param {string} address
- * @param {(page: Page) => Promise<void>} steps
+ * @param {(page: Page, answers: Record<string, any>) => Promise<void>} steps
  */
 export async function scenario(address, steps) {
   const browser = await launch();
   const page = await browser.newPage({ viewport: { width: 1400, height: 900 } });
-  page.setDefaultTimeout(30_000);
+  page.setDefaultTimeout(TIMEOUT);
   /** @type {string[]} */
   const errors = [];
   const allowed = ['data:', address.split('#')[0]];
@@ -69,8 +75,9 @@ export async function scenario(address, steps) {
     (request) => allowed.some((it) => request.url().startsWith(it)) || errors.push(request.url()),
   );
   try {
+    const answers = watchAnswers(page);
     await page.goto(address);
-    await steps(page);
+    await steps(page, answers);
     assert.deepEqual(errors, []);
   } catch (error) {
     console.error(error, errors);
@@ -99,12 +106,62 @@ export async function step(page, action) {
   await page.locator('main[aria-busy="false"]').waitFor();
 }
 
+/** @type {WeakMap<Page, Set<unknown>>} The queries whose answers have not been read yet. */
+const unanswered = new WeakMap();
+
+/**
+ * The latest answer to each kind of query, by its `view`.
+ * @param {Page} page
+ */
+function watchAnswers(page) {
+  /** @type {Record<string, any>} */
+  const answers = {};
+  const open = new Set();
+  unanswered.set(page, open);
+  // A reload ends requests without a word.
+  page.on('domcontentloaded', () => open.clear());
+  page.on('request', async (request) => {
+    const view = request.url().endsWith('/query') && request.postDataJSON().question.view;
+    if (!view) return;
+    open.add(request);
+    const answer = await request
+      .response()
+      .then((it) => it?.json())
+      .catch(() => undefined);
+    if (answer) answers[view] = answer;
+    open.delete(request);
+  });
+  return answers;
+}
+
+/**
+ * Does something that may change the address, and waits until the page has all its answers.
+ * @param {Page} page
+ * @param {() => Promise<unknown>} [action]
+ */
+export async function settle(page, action) {
+  await action?.();
+  // The page marks itself as busy in a task that the change has queued.
+  const pause = () =>
+    page.evaluate(() => new Promise((done) => requestAnimationFrame(() => setTimeout(done))));
+  const deadline = Date.now() + TIMEOUT;
+  do {
+    assert.ok(Date.now() < deadline, 'a query has no answer');
+    await pause();
+    await page.locator('main[aria-busy="false"]').waitFor();
+    await pause();
+  } while (unanswered.get(page)?.size);
+}
+
+/** @param {Page} page */
+export const stateOf = (page) => new URLSearchParams(page.url().split('#')[1]);
+
 /**
  * @param {Page} page
  * @param {string} name
  */
 export const openTab = (page, name) =>
-  step(page, () => page.getByRole('link', { name, exact: true }).click());
+  settle(page, () => page.getByRole('link', { name, exact: true }).click());
 
 /**
  * The row of a table that has a cell with exactly this text.

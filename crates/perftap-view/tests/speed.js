@@ -32,7 +32,7 @@ const time = (changes) =>
       const observer = new MutationObserver(() => {
         if (main.ariaBusy === 'true') return;
         observer.disconnect();
-        if (main.querySelector('.empty')) failed(new Error(main.textContent));
+        if (main.querySelector('.empty')?.checkVisibility()) failed(new Error(main.textContent));
         requestAnimationFrame(() => setTimeout(() => done(performance.now() - start)));
       });
       observer.observe(main, { attributes: true });

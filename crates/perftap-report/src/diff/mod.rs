@@ -25,8 +25,8 @@ use crate::analysis::sites::{module_key, module_name};
 use crate::display::{short_name, units};
 use crate::model::{Code, FunctionKey, PseudoFrame, ROOT, base_name};
 use crate::query::{Cost, Tree};
-use crate::report::Rows;
 pub use crate::report::{Compare, Scaling};
+use crate::report::{Hyperlink, Page, Part, Rows};
 use crate::{Cell, Header, Layout, Metric, Report, Selection, Table};
 
 /// What the rows of a comparison are.
@@ -61,11 +61,21 @@ pub(crate) struct Change<'p> {
     pub(crate) module: Option<&'p str>,
     /// The file and line, in the new recording if it has them.
     pub(crate) line: Option<(&'p str, u32)>,
+    /// The function on the last side on which it has cost, and whether that is the base.
+    function: Option<(FunctionKey, bool)>,
 }
 
 impl<'p> Change<'p> {
     fn named(name: &'p str, costs: Costs) -> Self {
-        Self { costs, name, qualified_name: None, module: None, line: None }
+        Self { costs, name, qualified_name: None, module: None, line: None, function: None }
+    }
+
+    fn link(&self) -> Option<Hyperlink<'p>> {
+        let line = self.line.map(|it| it.1);
+        Some(Hyperlink::to(match self.function? {
+            (key, true) => Page::BaseFunction(key, line),
+            (key, false) => Page::Function(key, line),
+        }))
     }
 
     pub(crate) fn display_name(&self) -> Cow<'p, str> {
@@ -152,9 +162,21 @@ impl<'s, 'p> Comparison<'s, 'p> {
                 let (name, qualified_name) =
                     (self.matching.name(id), self.matching.qualified_name(id));
                 let line = site.at.filter(|_| by == By::Line).map(|at| (code.path(at), at.line));
+                // One row has all the unnamed code of a rebuilt module.
+                let function = (code.function(site.function).name == name)
+                    .then_some((site.function, index == 0));
                 let change = match by {
-                    By::Module => Change::named(module.unwrap_or(name), Costs::default()),
-                    _ => Change { costs: Costs::default(), name, qualified_name, module, line },
+                    By::Module => {
+                        Change { module, ..Change::named(module.unwrap_or(name), Costs::default()) }
+                    }
+                    _ => Change {
+                        costs: Costs::default(),
+                        name,
+                        qualified_name,
+                        module,
+                        line,
+                        function,
+                    },
                 };
                 *row = *known.entry(key_of(node)).or_insert(changes.len());
                 match changes.get_mut(*row) {
@@ -218,11 +240,15 @@ impl<'s, 'p> Comparison<'s, 'p> {
                 .column("line", "Line", |row| row.line.map(|line| Cell::id(line.1)));
         }
         rows = match by {
-            By::Module => rows.column("module", "Module", |row| row.name),
+            By::Module => rows.column("module", "Module", |row| row.name).row_links(|row| {
+                let is_new = row.costs.measured[1] > 0 && row.module.is_some();
+                is_new.then(|| Hyperlink::stacks_of(Part::Module(row.name)))
+            }),
             By::Function | By::Line => rows
                 .column("module", "Module", |row| row.module)
                 .laid_out(Layout::Function, "function", "Function", |row| row.name)
-                .qualified_as(|row| row.qualified_name.clone()),
+                .qualified_as(|row| row.qualified_name.clone())
+                .row_links(Change::link),
         };
         let title = if inclusive { "Inclusive cost" } else { "Own cost" };
         self.report_of(rows.table().titled("rows", title))

@@ -100,8 +100,20 @@ impl Code {
         }
     }
 
+    /// The language of a managed function, or of one that has Rust or Go source.
+    pub fn language(&self, key: FunctionKey) -> Option<&'static str> {
+        let runtime = self.module_of(key).filter(|it| it.is_managed).and_then(|it| it.runtime);
+        runtime.map(|it| it.language).or_else(|| {
+            match self.path(self.function(key).source?).rsplit_once('.')?.1 {
+                "rs" => Some("Rust"),
+                "go" => Some("Go"),
+                _ => None,
+            }
+        })
+    }
+
     /// Whether a function is the kernel's, a system library's or a language runtime's.
-    pub(crate) fn is_system(&self, key: FunctionKey) -> bool {
+    pub fn is_system(&self, key: FunctionKey) -> bool {
         let (function, Some(module)) = (self.function(key), self.module_of(key)) else {
             return false;
         };
@@ -119,7 +131,7 @@ impl Code {
 
     /// For each function, whether it is a part of an interpreter or a virtual machine. If the
     /// recording has none of the code that it ran, a runtime is treated as an ordinary program.
-    pub(crate) fn runtime_functions(&self) -> Vec<bool> {
+    pub fn runtime_functions(&self) -> Vec<bool> {
         let has_managed_code = self.modules.iter().any(|it| {
             it.runtime.is_some() && matches!(it.kind, FrameKind::Compiled | FrameKind::Interpreted)
         });

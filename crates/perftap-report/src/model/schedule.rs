@@ -46,7 +46,7 @@ pub(crate) struct LoadedIntervals {
 }
 
 /// The runs on one CPU.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct CpuRuns {
     /// Each run's thread and its index in that thread's lane, in time order.
     pub(crate) runs: Vec<(ThreadId, u32)>,
@@ -152,6 +152,11 @@ impl Schedule {
     /// A waker.
     pub fn waker(&self, id: WakerId) -> &Waker {
         &self.wakers[id.index()]
+    }
+
+    /// Every resource.
+    pub fn resource_ids(&self) -> impl Iterator<Item = ResourceId> + use<> {
+        (0..self.resources.len() as u32).map(ResourceId)
     }
 
     /// A resource's name: the global variable that contains it, its path, or its address.

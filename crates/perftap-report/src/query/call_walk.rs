@@ -3,7 +3,7 @@
 use perftap_format::ThreadId;
 use perftap_format::calls::CallVisitor;
 
-use super::{Scope, Selection};
+use super::Scope;
 use crate::model::{Profile, Trace};
 
 /// A query replays up to this many bytes of moves, in about 50 ms, before it resorts to their sums.
@@ -14,15 +14,6 @@ impl Trace {
     pub(crate) fn threads_in(&self, scope: &Scope) -> impl Iterator<Item = ThreadId> {
         let threads = (0..self.threads.len() as u32).map(ThreadId);
         threads.filter(|&it| scope.has_thread(it) && !self.threads[it.index()].is_empty())
-    }
-}
-
-impl Selection<'_> {
-    pub(crate) fn is_quick_to_replay(&self) -> bool {
-        let (trace, scope) = (&self.profile.trace, &self.scope);
-        let blocks = trace.threads_in(scope).flat_map(|it| &trace.index.threads[it.index()].blocks);
-        let selected = blocks.filter(|it| scope.overlaps(it.period.start, it.period.end));
-        selected.map(|it| it.size).sum::<usize>() <= MAX_QUICK_REPLAY
     }
 }
 

@@ -1,7 +1,7 @@
 //! Filters on time, tasks and stacks.
 
 use anyhow::{Context, Result, bail};
-use perftap_format::FOLDED_SEPARATOR;
+use perftap_format::{FOLDED_SEPARATOR, ResourceId};
 use regex::Regex;
 
 use super::MyCode;
@@ -15,11 +15,11 @@ pub struct Filter {
     pub from: Option<String>,
     /// Where to end, in the same form as `from`.
     pub to: Option<String>,
-    /// Only these processes, by pid or name.
+    /// Only these processes, by name, pid, or `PID#N` for the Nth program that had the pid.
     pub processes: Vec<String>,
     /// Only the processes that have, for each of these keys, one of its values.
     pub labels: Vec<(String, String)>,
-    /// Only these threads, by tid or name.
+    /// Only these threads, by name, tid or `TID#N`.
     pub threads: Vec<String>,
     /// Only cost whose innermost frame is in one of these modules, by name or path.
     pub modules: Vec<String>,
@@ -27,6 +27,10 @@ pub struct Filter {
     pub focus: Vec<String>,
     /// No stacks that hold a function which matches one of these patterns.
     pub ignore: Vec<String>,
+    /// Only stacks whose leaf is a function of this name.
+    pub leaf: Option<String>,
+    /// Of the waits, only those for this lock, file or other object. Other metrics ignore it.
+    pub object: Option<ResourceId>,
     /// Charges the cost of system code to the code that called it.
     pub my_code: Option<MyCode>,
     /// Charges the cost of inlined code to the function that it was inlined into.
@@ -36,6 +40,36 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// Each of its conditions, in words.
+    pub fn describe(&self) -> Vec<String> {
+        let labels =
+            Vec::from_iter(self.labels.iter().map(|(key, value)| format!("{key}={value}")));
+        let lists: [(&str, &[String]); 8] = [
+            ("From", self.from.as_slice()),
+            ("To", self.to.as_slice()),
+            ("Process", &self.processes),
+            ("Label", &labels),
+            ("Thread", &self.threads),
+            ("Module", &self.modules),
+            ("Stacks with", &self.focus),
+            ("Stacks without", &self.ignore),
+        ];
+        let flags = [
+            ("Just my code", self.my_code.is_some()),
+            ("No inlined functions", self.no_inline),
+            ("Interpreter frames", self.interpreter_frames),
+        ];
+        let lists = lists.iter().filter(|it| !it.1.is_empty());
+        let lists = lists.map(|(what, values)| format!("{what} {}", values.join(", ")));
+        lists.chain(flags.iter().filter(|it| it.1).map(|it| it.0.into())).collect()
+    }
+
+    /// Whether it drops some stacks.
+    pub(crate) fn has_stack_filter(&self) -> bool {
+        [&self.modules, &self.focus, &self.ignore].iter().any(|it| !it.is_empty())
+            || self.leaf.is_some()
+    }
+
     /// For each node of the profile's stacks, whether its self cost is kept.
     pub(super) fn kept_nodes(
         &self,
@@ -49,6 +83,11 @@ impl Filter {
                 let holds = stacks_containing(code, links, &matching_functions(code, patterns)?);
                 kept.iter_mut().zip(holds).for_each(|(kept, holds)| *kept &= holds == wanted);
             }
+        }
+        if let Some(name) = &self.leaf {
+            let is_named = Vec::from_iter(code.functions.iter().map(|it| it.name == *name));
+            let has_leaf = |link: &Link| is_named[code.site(link.label).function as usize];
+            kept.iter_mut().zip(links).for_each(|(kept, link)| *kept &= has_leaf(link));
         }
         if !self.modules.is_empty() {
             let modules = matching_modules(code, &self.modules)?;

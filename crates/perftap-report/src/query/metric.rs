@@ -143,6 +143,13 @@ impl Metric {
         }
     }
 
+    /// The metric that counts one activity alone.
+    pub(crate) fn of_activity(activity: ThreadActivity) -> Option<Self> {
+        let single = [Self::Synchronization, Self::Io, Self::Sleep, Self::Paging, Self::Preempted];
+        let running = (activity == ThreadActivity::Running).then_some(Self::Cpu);
+        single.into_iter().find(|it| it.counts(activity)).or(running)
+    }
+
     /// The profile's metric of that name, or its default one.
     pub fn choose(profile: &Profile, name: Option<&str>) -> Result<Self> {
         let available = Self::available(profile);

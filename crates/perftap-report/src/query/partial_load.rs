@@ -58,6 +58,6 @@ impl Profile {
 impl Filter {
     /// The sums do not tell which thread has waited on which stack.
     fn fits_sums(&self) -> bool {
-        [&self.threads, &self.modules, &self.focus, &self.ignore].iter().all(|it| it.is_empty())
+        self.threads.is_empty() && self.object.is_none() && !self.has_stack_filter()
     }
 }

@@ -6,11 +6,11 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, bail, ensure};
 use jiff::tz::TimeZone;
 use perftap_format::calls::CallTime;
-use perftap_format::{Nanos, ProcessId, ThreadId};
+use perftap_format::{Nanos, ProcessId, ResourceId, ThreadId};
 
 use super::{ClockTime, Filter};
 use crate::display::{dates, units};
-use crate::model::Profile;
+use crate::model::{Profile, Wait};
 
 /// The part of a filter that does not depend on stacks, resolved against a profile.
 #[derive(Clone)]
@@ -22,6 +22,8 @@ pub(crate) struct Scope {
     pub(crate) whole_processes: bool,
     /// The total time of traced calls within the scope, set when a metric of calls is first summed.
     pub(crate) traced_time: OnceLock<CallTime>,
+    /// The only object whose waits are in it.
+    pub(crate) object: Option<ResourceId>,
     processes: Vec<bool>,
     threads: Vec<bool>,
 }
@@ -67,7 +69,15 @@ impl Scope {
             *picked &= processes[thread.process.index()];
         }
         let (whole_processes, traced_time) = (filter.threads.is_empty(), OnceLock::new());
-        Ok(Self { from, to, whole_processes, traced_time, processes, threads })
+        Ok(Self {
+            from,
+            to,
+            whole_processes,
+            traced_time,
+            object: filter.object,
+            processes,
+            threads,
+        })
     }
 
     /// Its part in a period.
@@ -100,6 +110,11 @@ impl Scope {
         self.threads[thread.0 as usize]
     }
 
+    #[inline]
+    pub(crate) fn has_wait(&self, wait: &Wait) -> bool {
+        self.object.is_none() || self.object == wait.object
+    }
+
     pub(crate) fn has_all_time(&self) -> bool {
         (self.from, self.to) == (0, Nanos::MAX)
     }
@@ -117,18 +132,34 @@ impl Scope {
     }
 }
 
-/// Selects tasks by ID or name. If `wanted` is empty, selects all.
+/// Selects tasks by name, by ID, or as `ID#N`, the Nth that had that ID. If `wanted` is empty, selects all.
 fn pick<'a>(
     tasks: impl Iterator<Item = (u32, &'a str)> + Clone,
     wanted: &[String],
     kind: &str,
     view: &str,
 ) -> Result<Vec<bool>> {
-    let is = |(id, name): (u32, &str), query: &str| name == query || query.parse() == Ok(id);
-    if let Some(query) = wanted.iter().find(|query| !tasks.clone().any(|task| is(task, query))) {
-        bail!("the recording has no {kind} `{query}`; `perftap report --view {view}` lists them");
+    let mut picked = vec![wanted.is_empty(); tasks.clone().count()];
+    for query in wanted {
+        let having = |text: &str, is_name: bool| {
+            let number = text.parse().ok();
+            let tasks = tasks.clone().enumerate();
+            let found = tasks.filter(|(_, it)| is_name && it.1 == text || Some(it.0) == number);
+            Vec::from_iter(found.map(|it| it.0))
+        };
+        let nth = || {
+            let (id, number) = query.split_once('#')?;
+            having(id, false).get(number.parse::<usize>().ok()?.checked_sub(1)?).copied()
+        };
+        let mut found = having(query, true);
+        found.extend(found.is_empty().then(nth).flatten());
+        ensure!(
+            !found.is_empty(),
+            "the recording has no {kind} `{query}`; `perftap report --view {view}` lists them"
+        );
+        found.into_iter().for_each(|it| picked[it] = true);
     }
-    Ok(tasks.map(|task| wanted.is_empty() || wanted.iter().any(|query| is(task, query))).collect())
+    Ok(picked)
 }
 
 /// Resolves a time, mark or span to a timestamp. When resolving the end of a range, `after` is its

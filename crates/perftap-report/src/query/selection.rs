@@ -46,7 +46,8 @@ pub struct Selection<'p> {
     sampled: u64,
     /// Maps each of the profile's leaf stacks to its node in `stacks`.
     pub(super) node_map: Vec<u32>,
-    filter: Filter,
+    /// What has selected it.
+    pub filter: Filter,
 }
 
 impl<'p> Selection<'p> {
@@ -136,6 +137,24 @@ impl<'p> Selection<'p> {
         Ok(selection)
     }
 
+    /// The same for all of the recording's time.
+    pub fn with_all_time(&self) -> Result<Self> {
+        Self::new(
+            self.profile,
+            self.metric,
+            &Filter { from: None, to: None, ..self.filter.clone() },
+        )
+    }
+
+    /// The cost of each process.
+    pub fn process_costs(&self) -> Vec<u64> {
+        let mut costs = vec![0; self.profile.processes.len()];
+        for (thread, (cost, _)) in self.profile.threads.iter().zip(&self.by_thread) {
+            costs[thread.process.index()] += cost;
+        }
+        costs
+    }
+
     /// The same part of the profile, in another metric.
     pub fn with_metric(&self, metric: Metric) -> Result<Self> {
         Self::new(self.profile, metric, &self.filter)
@@ -167,9 +186,7 @@ impl<'p> Selection<'p> {
 
     /// Whether no filter drops or rearranges its stacks.
     pub(crate) fn has_recorded_stacks(&self) -> bool {
-        let Filter { modules, focus, ignore, .. } = &self.filter;
-        [modules, focus, ignore].iter().all(|it| it.is_empty())
-            && matches!(self.stacks.links, Cow::Borrowed(_))
+        !self.filter.has_stack_filter() && matches!(self.stacks.links, Cow::Borrowed(_))
     }
 
     /// Whether the range is restricted by a timestamp, as opposed to a mark or a span.

@@ -3,8 +3,9 @@
 use perftap_format::SourceLine;
 
 use super::table::{Cell, Layout, Rows};
-use crate::model::{Code, FunctionKey};
-use crate::query::Cost;
+use super::{Hyperlink, Part};
+use crate::model::{Code, FunctionKey, Profile};
+use crate::query::{Cost, TreeRow};
 
 impl<'a, T: 'a> Rows<'a, T> {
     /// Exclusive cost, and its share of `whole`.
@@ -49,6 +50,24 @@ impl<'a, T: 'a> Rows<'a, T> {
         self.module(code, move |row| Some(key(row)))
             .laid_out(Layout::Function, "function", "Function", name)
             .qualified(code, move |row| Some(key(row)))
+            .row_links(move |row| Some(Hyperlink::function(key(row))))
+    }
+
+    /// The name of a function in a tree that has programs at its top.
+    pub(crate) fn function_or_program(
+        self,
+        profile: &'a Profile,
+        tree_row: impl Fn(&T) -> TreeRow + Copy + 'a,
+    ) -> Self {
+        self.laid_out(Layout::Function, "function", "Function", move |row| {
+            tree_row(row).name(profile)
+        })
+        .qualified(&profile.code, move |row| tree_row(row).function())
+        .row_links(move |row| {
+            let program = || Part::Program(&profile.processes[tree_row(row).label as usize].name);
+            let function = tree_row(row).function().map(Hyperlink::function);
+            function.or_else(|| Some(Hyperlink::stacks_of(program())))
+        })
     }
 
     /// A file and a line.

@@ -2,6 +2,7 @@
 
 mod columns;
 mod header;
+mod hyperlink;
 mod scaling;
 mod table;
 
@@ -14,6 +15,7 @@ use crate::model::Code;
 
 pub(crate) use columns::pool;
 pub use header::{Header, OtherEvent};
+pub use hyperlink::{Hyperlink, IgnoredFilters, Page, Part};
 pub use scaling::{Compare, Scaling};
 pub(crate) use table::Rows;
 pub use table::{Cell, Column, Layout, Table};

@@ -5,6 +5,8 @@ use std::rc::Rc;
 
 use perftap_format::Nanos;
 
+use super::{Hyperlink, Page};
+use crate::Metric;
 use crate::model::{Code, FunctionKey};
 
 /// A value in a table.
@@ -96,6 +98,9 @@ pub struct Column<'a> {
     cell: ByRow<'a, Cell<'a>>,
     /// In a column of functions, the `NAME@FILE` of those that have one.
     qualified_name: Option<ByRow<'a, Option<Cow<'a, str>>>>,
+    link: Option<ByRow<'a, Option<Hyperlink<'a>>>>,
+    /// Whether its links are those of the whole rows.
+    pub links_rows: bool,
 }
 
 type ByRow<'a, T> = Box<dyn Fn(usize) -> T + 'a>;
@@ -111,6 +116,29 @@ impl<'a> Column<'a> {
         let qualified = self.qualified_name.as_ref().and_then(|name| name(row));
         qualified.map_or_else(|| self.cell(row), Cell::Text)
     }
+
+    /// Whether any of its cells may have a link.
+    pub fn has_links(&self) -> bool {
+        self.link.is_some()
+    }
+
+    /// Removes its links.
+    pub fn drop_links(&mut self) {
+        self.link = None;
+    }
+
+    /// The function that its cell in a row leads to.
+    pub fn function(&self, row: usize) -> Option<FunctionKey> {
+        match self.link(row)?.page {
+            Page::Function(key, _) => Some(key),
+            _ => None,
+        }
+    }
+
+    /// What its cell in a row stands for.
+    pub fn link(&self, row: usize) -> Option<Hyperlink<'a>> {
+        self.link.as_ref()?(row)
+    }
 }
 
 /// Rows and columns. A table with a `depth` column is a tree, listed depth first.
@@ -123,6 +151,8 @@ pub struct Table<'a> {
     pub columns: Vec<Column<'a>>,
     /// The number of rows.
     pub rows: usize,
+    /// The metric of its costs, if that is not its report's.
+    pub metric: Option<Metric>,
 }
 
 impl<'a> Table<'a> {
@@ -133,6 +163,10 @@ impl<'a> Table<'a> {
 
     pub(crate) fn titled(self, key: &'static str, title: impl Into<String>) -> Self {
         Self { key, title: Some(title.into()), ..self }
+    }
+
+    pub(crate) fn by(self, metric: Metric) -> Self {
+        Self { metric: Some(metric), ..self }
     }
 }
 
@@ -157,8 +191,28 @@ impl<'a, T: 'a> Rows<'a, T> {
         let items = Rc::clone(&self.items);
         let cell = Box::new(move |row: usize| cell(&items[row]).into());
         let (key, heading) = (key.into(), heading.into());
-        self.columns.push(Column { key, heading, layout, cell, qualified_name: None });
+        let (qualified_name, link, links_rows) = Default::default();
+        self.columns.push(Column { key, heading, layout, cell, qualified_name, link, links_rows });
         self
+    }
+
+    /// Gives links to the cells of the last column that is not hidden.
+    pub(crate) fn cell_links(mut self, link: impl Fn(&T) -> Option<Hyperlink<'a>> + 'a) -> Self {
+        let items = Rc::clone(&self.items);
+        if let Some(column) = self.columns.iter_mut().rfind(|it| it.layout != Layout::Hidden) {
+            column.link = Some(Box::new(move |row| link(&items[row])));
+        }
+        self
+    }
+
+    /// Like `cell_links`, for links that the rest of each row has too.
+    pub(crate) fn row_links(mut self, link: impl Fn(&T) -> Option<Hyperlink<'a>> + 'a) -> Self {
+        let last = self.columns.iter().rposition(|it| it.layout != Layout::Hidden);
+        self.columns
+            .iter_mut()
+            .enumerate()
+            .for_each(|(index, it)| it.links_rows = Some(index) == last);
+        self.cell_links(link)
     }
 
     /// Declares which functions the last column names. If any name is ambiguous, text shows
@@ -203,6 +257,12 @@ impl<'a, T: 'a> Rows<'a, T> {
     }
 
     pub(crate) fn table(self) -> Table<'a> {
-        Table { key: "rows", title: None, columns: self.columns, rows: self.items.len() }
+        Table {
+            key: "rows",
+            title: None,
+            columns: self.columns,
+            rows: self.items.len(),
+            metric: None,
+        }
     }
 }

@@ -19,6 +19,7 @@ pub(super) const RUNTIME: Runtime = Runtime {
     is_managed_module: is_assembly,
     stub_module: Some(STUBS),
     frame_type: "dotnet",
+    language: ".NET",
     is_interpreter: false,
     own_modules: &[LAUNCHER],
     own_module_prefixes: &["libcoreclr.so", "libclrjit.so", "libhost"],

@@ -21,6 +21,7 @@ pub(super) const RUNTIME: Runtime = Runtime {
     is_managed_module: |name| name == "[java]",
     stub_module: Some(STUBS),
     frame_type: "jvm",
+    language: "Java",
     is_interpreter: false,
     own_modules: &[STUBS, "java"],
     own_module_prefixes: &["libjvm.so", "libjli.so"],

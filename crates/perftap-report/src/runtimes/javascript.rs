@@ -6,6 +6,7 @@ pub(super) const RUNTIME: Runtime = Runtime {
     is_managed_module: |name| name == "[javascript]",
     stub_module: None,
     frame_type: "v8js",
+    language: "JavaScript",
     is_interpreter: false,
     own_modules: &["node", "nodejs"],
     own_module_prefixes: &["libnode.so"],

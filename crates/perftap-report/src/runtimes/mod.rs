@@ -31,6 +31,8 @@ pub(crate) struct Runtime {
     pub(crate) stub_module: Option<&'static str>,
     /// The value of OpenTelemetry's `profile.frame.type` for its frames.
     pub(crate) frame_type: &'static str,
+    /// The language of its managed functions, as the browser's legend names it.
+    pub(crate) language: &'static str,
     /// Whether its managed functions are interpreted, rather than compiled at run time.
     pub(crate) is_interpreter: bool,
     /// The names of the modules that implement it.

@@ -6,6 +6,7 @@ pub(super) const RUNTIME: Runtime = Runtime {
     is_managed_module: |name| name == "[php]",
     stub_module: None,
     frame_type: "php",
+    language: "PHP",
     is_interpreter: true,
     own_modules: &["php", "php-fpm", "php-cgi", "opcache.so"],
     own_module_prefixes: &["php8", "php-fpm8", "php-cgi8", "libphp"],

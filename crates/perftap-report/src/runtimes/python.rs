@@ -6,6 +6,7 @@ pub(super) const RUNTIME: Runtime = Runtime {
     is_managed_module: |name| name == "[python]",
     stub_module: None,
     frame_type: "cpython",
+    language: "Python",
     is_interpreter: true,
     own_modules: &["python"],
     own_module_prefixes: &["libpython3", "python3"],

@@ -6,6 +6,7 @@ pub(super) const RUNTIME: Runtime = Runtime {
     is_managed_module: |name| name == "[ruby]",
     stub_module: None,
     frame_type: "ruby",
+    language: "Ruby",
     is_interpreter: true,
     own_modules: &["ruby"],
     own_module_prefixes: &["libruby", "ruby3", "ruby4"],

@@ -10,7 +10,7 @@ use super::Detail;
 use crate::analysis::trace::{CallEvent, CallStats, Paths, TracedCall};
 use crate::model::CallCounter;
 use crate::query::TreeRow;
-use crate::report::Rows;
+use crate::report::{Hyperlink, Page, Rows};
 use crate::{Cell, Layout, Metric, Report, Selection, Table};
 
 /// The maximum number of entries and exits in brief output.
@@ -51,6 +51,12 @@ fn call_stats_columns<'p>(
         rows = rows.laid_out(layout, key, heading, move |it| {
             time(it.as_ref()?, metric).map(Cell::Duration)
         });
+        if key == "max_ns" && layout == Layout::Plain {
+            rows = rows.cell_links(|it| {
+                let (thread, period) = it.as_ref()?.slowest.clone()?;
+                Some(Hyperlink::to(Page::Call(thread, period)))
+            });
+        }
     }
     for (index, CallCounter { name, .. }) in selection.profile.trace.counters.iter().enumerate() {
         let count = move |it: &Option<CallStats>| it.as_ref().map(|it| it.count(index));
@@ -131,8 +137,7 @@ pub(super) fn path_statistics<'p>(selection: &Selection<'p>, detail: Detail) -> 
     let names = Rows::new(rows)
         .hidden("depth", |row| Cell::Count(row.depth.into()))
         .module(&profile.code, TreeRow::function)
-        .laid_out(Layout::Function, "function", "Function", |row| row.name(profile))
-        .qualified(&profile.code, TreeRow::function);
+        .function_or_program(profile, |&row| row);
     table.columns.extend(names.table().columns);
     Report::new("path-statistics", selection, vec![table])
 }
@@ -179,5 +184,7 @@ pub(super) fn skipped<'p>(selection: &Selection<'p>) -> Report<'p> {
         .column("reason", "Reason", |it| &*it.reason)
         .column("module", "Module", |it| &*it.module)
         .laid_out(Layout::Function, "function", "Function", |it| &*it.function);
-    Report::new("skipped", selection, vec![table.table()])
+    let table = table.table();
+    let advice = Vec::from_iter((table.rows == 0).then(|| "No function was skipped.".into()));
+    Report { advice, ..Report::new("skipped", selection, vec![table]) }
 }

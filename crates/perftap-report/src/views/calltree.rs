@@ -9,7 +9,7 @@ use super::Detail;
 use crate::model::ROOT;
 use crate::query::{Cost, TreeRow};
 use crate::report::Rows;
-use crate::{Cell, Layout, Report, Selection};
+use crate::{Cell, Report, Selection};
 
 /// The cost of each call path, under a row for each program.
 pub fn calltree<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
@@ -28,8 +28,7 @@ fn calltree_report<'p>(selection: &Selection<'p>, detail: Detail, has_stats: boo
     let call_stats = has_stats.then(|| selection.call_stats_by_path(&rows));
     let mut table = costs(selection, rows)
         .module(&profile.code, TreeRow::function)
-        .laid_out(Layout::Function, "function", "Function", |row| row.name(profile))
-        .qualified(&profile.code, TreeRow::function)
+        .function_or_program(profile, |&row| row)
         .table();
     super::calls::add_call_stats(&mut table, selection, call_stats);
     Report { advice, ..Report::new("calltree", selection, vec![table]) }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::Detail;
 use crate::model::{FunctionKey, ROOT, Site};
-use crate::report::Rows;
+use crate::report::{Hyperlink, Page, Part, Rows};
 use crate::{Cell, Layout, Metric, Report, Selection, Table};
 
 const BRIEF_ROWS: usize = 20;
@@ -19,6 +19,8 @@ const BRIEF_CALLERS: usize = 4;
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct ThrowSite<'p> {
     class: &'p str,
+    /// The name of the leaf frame, which has the class.
+    label: &'p str,
     function: FunctionKey,
     at: Option<(u32, u32)>,
     /// The innermost first.
@@ -43,6 +45,7 @@ fn ranked<'p>(
             *own.next().or(path.clone().next()).unwrap_or(selection.site(node));
         let throw = ThrowSite {
             class: name.strip_prefix(THROW_PREFIX).unwrap_or(name),
+            label: name,
             function,
             at: at.map(|it| (it.file.0, it.line)),
             callers: own.take_while(|_| with_callers).map(|it| it.function).collect(),
@@ -69,7 +72,11 @@ fn table<'p>(
         .column("throws", "", |row| Cell::Count(row.2))
         .laid_out(Layout::Code, "type", "Type", |row| row.0.class)
         .source_line(code, true, |row| row.1)
-        .function(code, |row| row.0.function);
+        .function(code, |row| row.0.function)
+        .row_links(|(throw, at, _)| {
+            let page = Page::Function(throw.function, at.map(|it| it.line));
+            Some(Hyperlink::to(page).of(Some(Part::Leaf(throw.label))).by(Metric::Exceptions))
+        });
     if !with_callers {
         return rows.table();
     }

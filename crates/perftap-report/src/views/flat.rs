@@ -9,7 +9,7 @@ use crate::analysis::sites::{ModuleKey, line_key, line_of, module_key, module_na
 use crate::display::units::hex;
 use crate::model::{FunctionKey, PseudoFrame};
 use crate::query::Cost;
-use crate::report::{Rows, pool};
+use crate::report::{Hyperlink, Part, Rows, pool};
 use crate::{Cell, Metric, Report, Selection, Table};
 
 pub(super) fn function_table<'p>(
@@ -74,6 +74,9 @@ pub fn modules<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let table = Rows::new(rows)
         .costs(selection.total, |row| row.1)
         .column("module", "Module", |row| module_name(code, row.0))
+        .row_links(|row| {
+            Some(Hyperlink::stacks_of(Part::Module(&code.modules[row.0.ok()?.index()].name)))
+        })
         .column("path", "Path", move |row| {
             file(row.0).map(|file| &*file.path).filter(|path| !path.starts_with('['))
         })

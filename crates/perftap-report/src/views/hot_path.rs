@@ -9,7 +9,7 @@ use crate::analysis::roles::Role;
 use crate::model::{FunctionKey, PseudoFrame};
 use crate::query::{Cost, TreeRow};
 use crate::report::Rows;
-use crate::{Layout, Selection, Table};
+use crate::{Selection, Table};
 
 /// The maximum number of hot path rows in brief output.
 const ROWS: usize = 12;
@@ -110,9 +110,7 @@ impl<'s, 'p> HotPath<'s, 'p> {
         if detail.brief {
             rows = rows.column("skipped", "", |row| row.1.then_some("…"));
         }
-        rows.laid_out(Layout::Function, "function", "Function", |row| row.0.name(profile))
-            .qualified(code, |row| row.0.function())
-            .table()
+        rows.function_or_program(profile, |row| row.0).table()
     }
 
     /// Keeps only informative callers: those that have a recognizable name, are off the hot path,

@@ -8,6 +8,7 @@ use perftap_format::label;
 use super::Detail;
 use super::tasks::{Row, cost_columns, process_rows, ranked};
 use crate::model::{Process, PseudoFrame};
+use crate::report::{Hyperlink, Part};
 use crate::{Report, Selection, Table};
 
 /// The value for the processes that lack a label.
@@ -54,23 +55,23 @@ pub fn labels<'p>(
     let keys = all.iter().copied().filter(|&it| key.is_none_or(|key| key == it));
     let table = cost_columns(selection, keys.flat_map(rows_of).collect())
         .column("key", "Label", |row| row.id.map(|it| it.0))
-        .column("value", "Value", |row| row.id.map(|it| it.1));
+        .column("value", "Value", |row| row.id.map(|it| it.1))
+        .row_links(|row| {
+            let is_value = |it: &(_, &str)| ![NONE, PseudoFrame::Other.name()].contains(&it.1);
+            Some(Hyperlink::stacks_of(Part::Labels(vec![row.id.filter(is_value)?])))
+        });
     Ok(Report::new("labels", selection, vec![table.table()]))
 }
 
 /// The cost of each container and systemd unit. Empty if all the cost is in one.
 pub(super) fn service_table<'p>(selection: &Selection<'p>, max_rows: usize) -> Table<'p> {
-    let service_of = |process: &'p Process| {
-        let labelled = |key| Some((key, process.value_of(key)?, process.value_of(label::POD)));
-        labelled(label::CONTAINER).or_else(|| labelled(label::UNIT))
-    };
-    cost_columns(selection, ranked_if_several(rows_by(selection, service_of), max_rows))
-        .column("kind", "Kind", |row| row.id.flatten().map(|it| it.0))
+    cost_columns(selection, ranked_if_several(rows_by(selection, Process::service), max_rows))
+        .column("kind", "Kind", |row| row.id.flatten().map(|it| it.key))
         .column("name", "Name", |row| match row.id {
-            Some(Some((_, name, Some(pod)))) => format!("{pod}/{name}"),
-            Some(service) => service.map_or(NONE, |it| it.1).to_owned(),
+            Some(service) => service.map_or(NONE.to_owned(), |it| it.to_string()),
             None => PseudoFrame::Other.name().to_owned(),
         })
+        .row_links(|row| Some(Hyperlink::stacks_of(Part::Labels(row.id??.labels()))))
         .table()
 }
 
@@ -79,6 +80,10 @@ pub(super) fn command_table<'p>(selection: &Selection<'p>, max_rows: usize) -> T
     let rows = rows_by(selection, |it| it.value_of(label::COMMAND).unwrap_or(NONE));
     cost_columns(selection, ranked_if_several(rows, max_rows))
         .column("command", "Command", |row| row.id.unwrap_or(PseudoFrame::Other.name()))
+        .row_links(|row| {
+            let command = row.id.filter(|&it| it != NONE)?;
+            Some(Hyperlink::stacks_of(Part::Labels(vec![(label::COMMAND, command)])))
+        })
         .table()
 }
 

@@ -9,12 +9,13 @@ use rustc_hash::FxHashMap;
 
 use super::Detail;
 use super::memory::{
-    SUMMARY_SITES, TOP_SITES, generations_legend, measure, with_amounts, with_generations,
+    SUMMARY_SITES, TOP_SITES, generations_legend, measure, shown_metric, with_amounts,
+    with_generations,
 };
 use super::timeline::advise_if_empty;
 use crate::analysis::heap::AllocationStats;
 use crate::model::FunctionKey;
-use crate::report::Rows;
+use crate::report::{Hyperlink, Part, Rows};
 use crate::runtimes::HeapSource;
 use crate::{Cell, Layout, Report, Selection, Table};
 
@@ -22,9 +23,11 @@ use crate::{Cell, Layout, Report, Selection, Table};
 const MAX_BRIEF_COLLECTIONS: usize = 20;
 
 /// Each type with its statistics, largest first. `None` is the row that pools the small ones.
-type Types<'p> = Vec<(Option<&'p str>, AllocationStats)>;
+type Types = Vec<TypeRow>;
+/// A type is the function that labels its allocations.
+type TypeRow = (Option<FunctionKey>, AllocationStats);
 
-fn by_type<'p>(selection: &Selection<'p>, detail: Detail, max_rows: usize) -> Types<'p> {
+fn by_type(selection: &Selection, detail: Detail, max_rows: usize) -> Types {
     let mut sums = FxHashMap::<FunctionKey, AllocationStats>::default();
     selection.for_each_allocation(|allocation, lifetime, _| {
         if let Some(class) = selection.class_of(allocation) {
@@ -32,8 +35,8 @@ fn by_type<'p>(selection: &Selection<'p>, detail: Detail, max_rows: usize) -> Ty
         }
     });
     let (code, measure) = (selection.code(), measure(selection.metric));
-    let mut types: Types = sums.into_iter().map(|(key, stats)| (code.class(key), stats)).collect();
-    types.sort_by_key(|(name, stats)| (Reverse(measure(stats)), *name));
+    let mut types: Types = sums.into_iter().map(|(key, stats)| (Some(key), stats)).collect();
+    types.sort_by_key(|(key, stats)| (Reverse(measure(stats)), key.and_then(|it| code.class(it))));
     let whole: u64 = types.iter().map(|it| measure(&it.1)).sum();
     let min_cost = (whole as f64 * detail.min_percent / 100.0).ceil() as u64;
     let kept = types.partition_point(|it| measure(&it.1) >= min_cost);
@@ -43,18 +46,22 @@ fn by_type<'p>(selection: &Selection<'p>, detail: Detail, max_rows: usize) -> Ty
 }
 
 fn type_table<'p>(
-    types: Types<'p>,
-    more: impl FnOnce(
-        Rows<'p, (Option<&'p str>, AllocationStats)>,
-    ) -> Rows<'p, (Option<&'p str>, AllocationStats)>,
+    selection: &Selection<'p>,
+    types: Types,
+    more: impl FnOnce(Rows<'p, TypeRow>) -> Rows<'p, TypeRow>,
 ) -> Table<'p> {
-    let whole = types.iter().map(|it| it.1.total()).sum();
-    let rows = more(with_amounts(Rows::new(types), whole));
-    rows.laid_out(Layout::Code, "type", "Type", |row| row.0.unwrap_or("[other]")).table()
+    let (code, whole) = (selection.code(), types.iter().map(|it| it.1.total()).sum());
+    more(with_amounts(Rows::new(types), whole))
+        .laid_out(Layout::Code, "type", "Type", |row| {
+            row.0.and_then(|it| code.class(it)).unwrap_or("[other]")
+        })
+        .row_links(|row| Some(Hyperlink::stacks_of(Part::Leaf(&code.function(row.0?).name))))
+        .table()
+        .by(shown_metric(selection))
 }
 
-fn amounts_table(types: Types) -> Table {
-    type_table(types, |rows| {
+fn amounts_table<'p>(selection: &Selection<'p>, types: Types) -> Table<'p> {
+    type_table(selection, types, |rows| {
         rows.column("mean", "Mean", |row| Cell::Bytes(row.1.total() / row.1.count().max(1))).column(
             "live_bytes",
             "Alive at end",
@@ -65,7 +72,7 @@ fn amounts_table(types: Types) -> Table {
 
 /// How much of each type is allocated.
 pub(super) fn types<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
-    let table = amounts_table(by_type(selection, detail, TOP_SITES));
+    let table = amounts_table(selection, by_type(selection, detail, TOP_SITES));
     let next = match selection.profile.heap.source {
         HeapSource::Go => {
             "Go's runtime does not tell types. `--view allocations` shows who allocates."
@@ -79,7 +86,7 @@ pub(super) fn types<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p>
 
 /// In which generation the objects of each type die.
 pub(super) fn generations<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
-    let table = type_table(by_type(selection, detail, TOP_SITES), |rows| {
+    let table = type_table(selection, by_type(selection, detail, TOP_SITES), |rows| {
         with_generations(rows, selection)
             .column("alive", "Alive at end", |row| Cell::Count(row.1.live_count()))
             .hidden("alive_bytes", |row| Cell::Bytes(row.1.live()))
@@ -143,6 +150,6 @@ fn totals<'p>(selection: &Selection<'p>) -> Table<'p> {
 
 /// The first tables of the summary: the top types, and the garbage collections.
 pub(super) fn overview<'p>(selection: &Selection<'p>, detail: Detail) -> [Table<'p>; 2] {
-    let types = amounts_table(by_type(selection, detail, SUMMARY_SITES));
+    let types = amounts_table(selection, by_type(selection, detail, SUMMARY_SITES));
     [types.titled("types", "Types"), totals(selection)]
 }

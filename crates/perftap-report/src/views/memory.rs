@@ -10,7 +10,7 @@ use super::Detail;
 use crate::analysis::heap::{AllocationSite, AllocationStats, SizeClass};
 use crate::display::units;
 use crate::model::{LifetimeClass, PseudoFrame};
-use crate::report::Rows;
+use crate::report::{Hyperlink, Page, Part, Rows};
 use crate::runtimes::HeapSource;
 use crate::{Cell, Layout, Metric, Report, Selection, Table};
 
@@ -78,7 +78,7 @@ impl HeapStats {
             .column("live_bytes", "", |row| Cell::Bytes(row.1.live()))
             .column("live_blocks", "Blocks", |row| Cell::Count(row.1.live_count()))
             .column("allocations", "Of", |row| Cell::Count(row.1.count()));
-        with_sites(rows, selection)
+        with_sites(rows, selection).by(Metric::LiveBytes)
     }
 }
 
@@ -97,7 +97,19 @@ fn with_sites<'p>(rows: Rows<'p, Row>, selection: &Selection<'p>) -> Table<'p> {
         true => rows.laid_out(Layout::Code, "type", "Type", |row| code.class(row.0.class?)),
         false => rows,
     };
-    rows.source_line(code, true, |row| row.0.at).function(code, |row| row.0.function).table()
+    rows.source_line(code, true, |row| row.0.at)
+        .function(code, |row| row.0.function)
+        .row_links(|&(AllocationSite { function, at, class }, _)| {
+            let part = class.map(|it| Part::Leaf(&code.function(it).name));
+            Some(Hyperlink::to(Page::Function(function, at.map(|it| it.line))).of(part))
+        })
+        .table()
+        .by(shown_metric(selection))
+}
+
+/// The metric of the amounts in a table of sites or types.
+pub(super) fn shown_metric(selection: &Selection) -> Metric {
+    if selection.metric == Metric::Allocations { Metric::Allocations } else { Metric::Bytes }
 }
 
 pub(super) fn with_amounts<'p, K: 'p>(

@@ -7,7 +7,7 @@ use super::{Detail, find_functions};
 use crate::analysis::slow_calls::{Excess, SlowCall, SlowCalls, State, Subject};
 use crate::display::{short_name, units};
 use crate::model::{FunctionKey, Profile, WaitReason};
-use crate::report::Rows;
+use crate::report::{Hyperlink, IgnoredFilters, Page, Part, Rows};
 use crate::{Cell, Layout, Metric, Report, Selection};
 
 const BRIEF_ROWS: usize = 10;
@@ -43,10 +43,18 @@ pub(super) fn slow_calls<'p>(
         "The slowest of {count} {noun} of {}; a typical one takes {typical}",
         short_name(name)
     );
-    let code = &profile.code;
+    let (code, metric) = (&profile.code, profile.holds.waits.then_some(Metric::Wall));
+    let function_during = move |function: Option<FunctionKey>, thread, row: &SlowCall| {
+        let part = Some(Part::ThreadDuring(thread, row.call.period()));
+        Some(Hyperlink {
+            metric,
+            ..Hyperlink::function(function?).of(part).ignoring(IgnoredFilters::OfStacksAndTasks)
+        })
+    };
     let table = Rows::new(calls)
         .column("start_ns", "Start (s)", |row: &SlowCall| Cell::Time(row.call.start))
         .column("elapsed_ns", "Elapsed", |row| Cell::Duration(row.call.elapsed))
+        .row_links(|row| Some(Hyperlink::to(Page::Call(row.call.thread, row.call.period()))))
         .hidden("typical_ns", move |_| Cell::Duration(median))
         .hidden("pid", |row| Cell::id(profile.process_of(row.call.thread).pid))
         .column("tid", "Thread", |row| Cell::id(profile.threads[row.call.thread.index()].tid))
@@ -56,15 +64,33 @@ pub(super) fn slow_calls<'p>(
         .laid_out(Layout::Function, "cause", "Cause", move |row| {
             row.excess.map(|it| cause(profile, it, name))
         })
+        .cell_links(move |row| {
+            let excess = row.excess.filter(|it| it.state != State::Waiting(WaitReason::Cpu))?;
+            function_during(excess.function.or(excess.leaf), row.call.thread, row)
+        })
         .laid_out(Layout::Function, "call", "In", |row| {
             row.excess.and_then(|it| it.function.and(it.leaf)).map(|it| &*code.function(it).name)
+        })
+        .cell_links(move |row| {
+            function_during(
+                row.excess.and_then(|it| it.function.and(it.leaf)),
+                row.call.thread,
+                row,
+            )
         })
         .column("waited_for", "Waited for", |row| {
             row.waker.map(|it| profile.thread_label(it.thread))
         })
+        .cell_links(|row| {
+            Some(
+                Hyperlink::to(Page::Call(row.waker?.thread, row.call.period()))
+                    .ignoring(IgnoredFilters::OfStacksAndTasks),
+            )
+        })
         .laid_out(Layout::Function, "meanwhile", "Which was in", |row| {
             row.waker.and_then(|it| it.function).map(|it| &*code.function(it).name)
-        });
+        })
+        .cell_links(move |row| function_during(row.waker?.function, row.waker?.thread, row));
     let table = table.table().titled("rows", title);
     let advice = (table.rows == 0)
         .then(|| format!("None of the {count} {noun} is slower than a typical one."));

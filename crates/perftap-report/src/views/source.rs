@@ -17,6 +17,11 @@ use crate::{Cell, Layout, Report, Selection};
 pub trait Sources {
     /// Candidate files for a build-time source path, most likely first.
     fn candidates(&self, path: &str) -> Vec<SourceText>;
+
+    /// Why a path has no candidate, and the remedy.
+    fn why_missing(&self, path: &str) -> String {
+        format!("{path} was not found. --source-path DIR says where its tree is now.")
+    }
 }
 
 /// A source file as it is today.
@@ -133,10 +138,7 @@ fn fetch(
     let Some(text) = intact.or(candidates.first()) else {
         notes.push(match starts_with_any(&file.path, &BUILT_IN_SOURCES) {
             true => format!("{} is built into its runtime, and is no file.", file.path),
-            false => format!(
-                "{} was not found. --source-path DIR says where its tree is now.",
-                file.path
-            ),
+            false => sources.why_missing(&file.path),
         });
         return (Vec::new(), false);
     };

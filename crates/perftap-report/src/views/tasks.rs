@@ -6,7 +6,7 @@ use perftap_format::{ProcessId, ThreadId};
 
 use super::Detail;
 use crate::model::PseudoFrame;
-use crate::report::Rows;
+use crate::report::{Hyperlink, Part, Rows};
 use crate::{Cell, Report, Selection, Table};
 
 /// The cost of a process or thread, or of those that were pooled.
@@ -70,6 +70,7 @@ pub(super) fn thread_table<'p>(
         .column("name", "Thread", move |row| {
             thread(row).map_or(PseudoFrame::Other.name(), |it| &it.name)
         })
+        .row_links(|row| Some(Hyperlink::stacks_of(Part::Thread(row.id?))))
         .hidden("start_ns", move |row| thread(row).map(|it| Cell::Time(it.start)))
         .hidden("end_ns", move |row| thread(row)?.end.or(process(row)?.end).map(Cell::Time))
         .table()
@@ -91,6 +92,9 @@ pub(super) fn program_table<'p>(selection: &Selection<'p>, max_rows: usize) -> T
     let name = |id: ProcessId| profile.processes[id.index()].label();
     cost_columns(selection, ranked(rows, 1, max_rows))
         .column("name", "Program", move |row| row.id.map_or(PseudoFrame::Other.name(), name))
+        .row_links(|row| {
+            Some(Hyperlink::stacks_of(Part::Program(&profile.processes[row.id?.index()].name)))
+        })
         .table()
 }
 
@@ -129,6 +133,7 @@ pub fn processes<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
         .column("end_ns", "End (s)", move |row| process(row)?.end.map(Cell::Time))
         .column("name", "Process", move |row| {
             process(row).map_or(PseudoFrame::Other.name(), |it| &it.name)
-        });
+        })
+        .row_links(|row| Some(Hyperlink::stacks_of(Part::Process(row.id?))));
     Report::new("processes", selection, vec![table.table()])
 }

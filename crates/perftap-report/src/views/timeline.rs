@@ -1,7 +1,7 @@
 //! The lists of marks and of logged events.
 
 use crate::analysis::timeline::fields;
-use crate::report::Rows;
+use crate::report::{Hyperlink, Part, Rows};
 use crate::{Cell, Layout, Report, Selection};
 
 /// The marks, spans, pauses and collections.
@@ -16,7 +16,15 @@ pub fn marks<'p>(selection: &Selection<'p>) -> Report<'p> {
             Some(Cell::id(profile.processes[row.process(profile)?.index()].pid))
         })
         .column("tid", "TID", |row| Some(Cell::id(profile.threads[row.thread()?.index()].tid)))
-        .column("text", "Text", |row| row.text);
+        .column("text", "Text", |row| row.text)
+        .row_links(|row| {
+            let next_mark = || {
+                let later = profile.marks.partition_point(|it| it.time <= row.start);
+                profile.marks.get(later).map(|it| it.time)
+            };
+            let end = row.end.or_else(next_mark).unwrap_or(profile.duration + 1);
+            (row.start < end).then(|| Hyperlink::stacks_of(Part::Period(row.start..end)))
+        });
     advise_if_empty(
         Report::new("marks", selection, vec![table.table()]),
         "marks",
@@ -33,7 +41,8 @@ pub fn events<'p>(selection: &Selection<'p>) -> Report<'p> {
         .column("tid", "TID", |event| Cell::id(profile.threads[event.thread.index()].tid))
         .hidden("thread", |event| &*profile.threads[event.thread.index()].name)
         .column("name", "Event", |event| &*profile.event_types[event.kind.index()].name)
-        .laid_out(Layout::Code, "fields", "Fields", |event| fields(profile, event));
+        .laid_out(Layout::Code, "fields", "Fields", |event| fields(profile, event))
+        .row_links(|event| Some(Hyperlink::stacks_of(Part::Thread(event.thread))));
     advise_if_empty(
         Report::new("events", selection, vec![table.table()]),
         "events",

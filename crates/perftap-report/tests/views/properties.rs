@@ -84,6 +84,8 @@ fn sometimes<T>(random: &mut Rng, choices: impl IntoIterator<Item = T>) -> Vec<T
 fn random_filter(random: &mut Rng) -> Filter {
     let mut text = |choices: &[&str]| sometimes(random, choices.iter().map(|it| it.to_string()));
     Filter {
+        leaf: None,
+        object: None,
         labels: Vec::new(),
         from: text(&["10ms", "33ms"]).pop(),
         to: text(&["50ms", "77ms"]).pop(),

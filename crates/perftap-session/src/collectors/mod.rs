@@ -5,6 +5,8 @@ mod select;
 
 use std::path::Path;
 
+pub use self::select::check_options;
+use self::select::{SelectedCollector, Service};
 use anyhow::Result;
 use perftap_binary::names::Search;
 use perftap_capture::events::SamplingEvent;
@@ -13,7 +15,6 @@ use perftap_format::{Setup, Weight};
 use perftap_proc::files::Files;
 use perftap_service::policy::LocalPolicyCheck;
 use perftap_stacks::{Event, FrameChain};
-use select::{SelectedCollector, Service};
 use tracing::info;
 
 use crate::accounting::SamplerCoverage;

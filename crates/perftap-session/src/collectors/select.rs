@@ -124,6 +124,17 @@ pub(super) fn counters(options: &RecordOptions) -> Result<Option<Box<dyn Collect
     Ok(if events.is_empty() { None } else { Some(Box::new(Logger::counting(&events)?)) })
 }
 
+/// Fails for options that contradict each other. Another machine or user may have an event that is
+/// missing here.
+pub fn check_options(options: &RecordOptions) -> Result<()> {
+    check(options)?;
+    let is_here = || events::resolve(options.event_name(), Default::default()).is_ok();
+    if options.event_name() == "cpu" || is_here() {
+        resolve(options, None, &Service::Absent)?;
+    }
+    Ok(())
+}
+
 fn check(options: &RecordOptions) -> Result<()> {
     ensure!(
         options.is_trace() || options.counted.is_empty(),

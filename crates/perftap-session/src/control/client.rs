@@ -23,8 +23,16 @@ pub struct Peer(Address);
 impl Peer {
     /// This user's sessions.
     pub fn own() -> Vec<Self> {
-        let own = Address::claimed().into_iter().filter(|address| address.owner == own_uid());
-        own.filter(|address| address.connect().is_ok()).map(Self).collect()
+        Self::listed().into_iter().filter(|it| it.0.connect().is_ok()).collect()
+    }
+
+    /// The sockets that claim to be this user's sessions. A request fails for one that is not.
+    pub fn listed() -> Vec<Self> {
+        Address::claimed()
+            .into_iter()
+            .filter(|address| address.owner == own_uid())
+            .map(Self)
+            .collect()
     }
 
     /// The session of this name, or the only one. This user's own come first, then those of other
@@ -79,7 +87,15 @@ impl Peer {
     /// Makes a request, and waits until it has taken effect.
     pub fn send(&self, request: &Request) -> Result<Reply> {
         // A session that has been suspended, as by Ctrl-Z, must not hang a read-only command.
-        let timeout = matches!(request, Request::Status).then_some(STATUS_TIMEOUT);
+        self.send_within(request, matches!(request, Request::Status).then_some(STATUS_TIMEOUT))
+    }
+
+    /// Like [`send`](Self::send), for a caller that can wait for a suspended session.
+    pub fn send_without_timeout(&self, request: &Request) -> Result<Reply> {
+        self.send_within(request, None)
+    }
+
+    fn send_within(&self, request: &Request, timeout: Option<Duration>) -> Result<Reply> {
         match self.exchange(request, timeout) {
             Ok(answer) => answer.map_err(|reason| anyhow!(reason)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {

@@ -11,6 +11,6 @@ mod server;
 
 pub use client::Peer;
 pub use protocol::*;
-pub(crate) use server::{Caller, Server};
+pub(crate) use server::{Caller, SESSION_ID, Server};
 
 pub use crate::enable_state::Level;

@@ -58,6 +58,17 @@ pub enum Request {
         /// Whether to send the targets SIGTERM.
         terminate: bool,
     },
+    /// Asks which processes [`Terminate`](Self::Terminate) would signal.
+    ListTerminated,
+    /// Ends the session. Unlike `Stop`, it also sends SIGTERM to the targets' descendants.
+    Terminate,
+    /// A request that is refused unless the session has this [id](Status::id).
+    To {
+        /// The id.
+        id: String,
+        /// The request.
+        request: Box<Request>,
+    },
     /// Ends the session once it has no targets. Hanging up before that withdraws the request.
     StopWhenIdle {
         /// After this long the answer is `Done`, and the session goes on.
@@ -104,7 +115,7 @@ impl Target {
 pub enum Reply {
     /// There is nothing to add.
     Done,
-    /// The processes that were attached or detached.
+    /// The processes that were attached, detached or listed.
     Processes(Vec<NamedProcess>),
     /// The session's state.
     Status(Box<Status>),
@@ -148,6 +159,8 @@ pub struct Stopped {
 pub struct Status {
     /// Its name.
     pub session: String,
+    /// What tells it from earlier and later sessions of that name.
+    pub id: String,
     /// The pid of its collector.
     pub pid: u32,
     /// The recording.

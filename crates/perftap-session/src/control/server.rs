@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -16,6 +17,10 @@ const MAX_REQUEST_SIZE: usize = 1 << 20;
 const MAX_CONNECTIONS: usize = 64;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The id of this process's session.
+pub(crate) static SESSION_ID: LazyLock<String> =
+    LazyLock::new(|| format!("{:016x}", RandomState::new().hash_one(std::process::id())));
 
 pub(crate) struct Server {
     name: String,
@@ -79,7 +84,15 @@ impl Server {
         }
         let mut requests = Vec::new();
         for mut connection in std::mem::take(&mut self.connections) {
-            match connection.receive() {
+            let unwrapped = |request| match request {
+                Request::To { id, request } if id == *SESSION_ID => *request,
+                other => other,
+            };
+            match connection.receive().map(|it| it.map(unwrapped)) {
+                Ok(Some(Request::To { .. })) => connection.caller.send(Err(format!(
+                    "that session has ended, and another is now called {}",
+                    self.name
+                ))),
                 Ok(None) => self.connections.push(connection),
                 Ok(Some(request))
                     if connection.caller.uid == own_uid()

@@ -119,7 +119,9 @@ impl Listener {
 
     fn receive(&self, request: Request, caller: Caller) {
         match &request {
-            Request::Stop { .. } => self.remove_agent_and_post(Message::Request(request, caller)),
+            Request::Stop { .. } | Request::Terminate => {
+                self.remove_agent_and_post(Message::Request(request, caller))
+            }
             Request::Detach(names) => {
                 let tracer = lock(&self.state).tracer.upgrade();
                 tracer

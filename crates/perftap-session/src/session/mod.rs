@@ -29,7 +29,9 @@ use tracing::{info, warn};
 
 use crate::call_index;
 use crate::collectors::Collectors;
-use crate::control::{Caller, NamedProcess, Reply, Request, Server, Status, Stopped, Target};
+use crate::control::{
+    Caller, NamedProcess, Reply, Request, SESSION_ID, Server, Status, Stopped, Target,
+};
 use crate::enable_state::Change;
 use crate::history::HistorySink;
 use crate::observer::Context;
@@ -37,7 +39,7 @@ use crate::output::Output;
 use crate::pipeline::{CounterReadings, Pipeline};
 use crate::recording::Recording;
 use crate::settings::{Mode, RecordOptions, Settings};
-use crate::targets::Targets;
+use crate::targets::{Targets, Terminated};
 
 /// The samples per second of a history. A prime, to avoid lockstep with periodic work.
 const HISTORY_RATE: u64 = 19;
@@ -323,7 +325,16 @@ impl Session {
                 pipeline.reconcile(false);
                 return self.ending.request_when_idle(caller, deadline);
             }
-            Request::Stop { terminate } => return self.ending.request(caller, terminate),
+            Request::Stop { terminate } => {
+                return self.ending.request(caller, terminate.then_some(Terminated::Roots));
+            }
+            Request::Terminate => return self.ending.request(caller, Some(Terminated::Trees)),
+            Request::ListTerminated => {
+                pipeline.reconcile(false);
+                let listed = Terminated::Trees.list(pipeline).into_iter().map(|it| it.0);
+                Ok(Reply::Processes(listed.collect()))
+            }
+            Request::To { .. } => unreachable!("the server unwraps or refuses it"),
         };
         self.targets.watches.take_caught(&mut self.pipeline);
         // What a command has done is in the file by the time it returns.
@@ -372,6 +383,7 @@ impl Session {
         let mode = options.mode.unwrap_or_default();
         Status {
             session: self.name.clone(),
+            id: SESSION_ID.clone(),
             pid: std::process::id(),
             output: self.output().path().to_string_lossy().into_owned(),
             bytes: context.recorder.bytes_written(),

@@ -10,7 +10,7 @@ use crate::control::Stopped;
 use crate::modes::Sampling;
 use crate::pipeline::Pipeline;
 use crate::recording::Recording;
-use crate::targets::{self, Targets};
+use crate::targets::Targets;
 
 /// With `keeps_empty_file`, the file is reported even if no target ever joined.
 pub(super) fn finish(
@@ -29,7 +29,7 @@ pub(super) fn finish(
     observers.all().for_each(|it| it.closing(context));
     let is_whole_run = targets.is_whole_run && !context.targets.values().any(|it| it.is_explicit);
     context.recorder.writer().add(Coverage { is_whole_run });
-    let to_terminate = if ending.terminate { targets::roots(&pipeline) } else { Vec::new() };
+    let to_terminate = ending.terminated.map(|it| it.list(&pipeline)).unwrap_or_default();
     pipeline.context.pids().into_iter().for_each(|pid| pipeline.remove_target(pid));
     let time = pipeline.context.recorder.relative(pipeline.context.now);
     pipeline.context.recorder.writer().add(End { time, cut_short: ending.cut_short });

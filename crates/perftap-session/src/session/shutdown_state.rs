@@ -4,12 +4,12 @@ use std::time::Instant;
 
 use crate::control::{Caller, Reply};
 use crate::recording::WriteLimit;
+use crate::targets::Terminated;
 
 #[derive(Default)]
 pub(super) struct ShutdownState {
     pub(super) is_due: bool,
-    /// Whether the targets are sent SIGTERM.
-    pub(super) terminate: bool,
+    pub(super) terminated: Option<Terminated>,
     pub(super) failure: Option<String>,
     /// Why the recording is partial, if it is.
     pub(super) cut_short: Option<String>,
@@ -20,8 +20,8 @@ pub(super) struct ShutdownState {
 }
 
 impl ShutdownState {
-    pub(super) fn request(&mut self, caller: Caller, terminate: bool) {
-        (self.is_due, self.terminate) = (true, self.terminate || terminate);
+    pub(super) fn request(&mut self, caller: Caller, terminated: Option<Terminated>) {
+        (self.is_due, self.terminated) = (true, self.terminated.max(terminated));
         self.callers.push(caller);
     }
 

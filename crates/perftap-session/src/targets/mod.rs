@@ -20,7 +20,7 @@ use perftap_proc::targets::Group;
 use perftap_sys::clock;
 use rustc_hash::FxHashSet;
 use startup_attach::{StartupAttach, is_perftap};
-pub(crate) use tree::roots;
+pub(crate) use tree::Terminated;
 use watches::Watches;
 
 use crate::control::{NamedProcess, Target};

@@ -25,18 +25,34 @@ pub(super) fn matching(pids_or_names: &[String], pipeline: &Pipeline) -> Result<
     Ok(pipeline.context.pids().into_iter().filter(is_selected).collect())
 }
 
-/// The targets that were named explicitly, and those whose ancestors have exited, with their start
-/// times. Each is responsible for terminating its own children. Of a whole machine, only the former.
-pub(crate) fn roots(pipeline: &Pipeline) -> Vec<(NamedProcess, u64)> {
-    let (context, accounting) = (&pipeline.context, &pipeline.reconciler.accounting);
-    let is_machine = pipeline.collectors.options.all;
-    let topmost = context.targets.iter().filter(|&(&pid, it)| {
-        it.is_explicit || !is_machine && ancestry(pid, pipeline).count() == 1
-    });
-    let identify = |(&pid, _)| Some((context.named(pid), accounting.usage(pid)?.start_time));
-    let mut topmost: Vec<_> = topmost.filter_map(identify).collect();
-    topmost.sort();
-    topmost
+/// Which targets are sent SIGTERM at the end of a session.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Terminated {
+    /// Those that were named explicitly, and those whose ancestors have exited. Each is responsible for
+    /// terminating its own children. Of a whole machine, only the former.
+    Roots,
+    /// Their descendants too.
+    Trees,
+}
+
+impl Terminated {
+    /// With their start times.
+    pub(crate) fn list(self, pipeline: &Pipeline) -> Vec<(NamedProcess, u64)> {
+        let (context, accounting) = (&pipeline.context, &pipeline.reconciler.accounting);
+        let is_machine = pipeline.collectors.options.all;
+        let is_root = |pid: u32| {
+            context.targets[&pid].is_explicit || !is_machine && ancestry(pid, pipeline).count() == 1
+        };
+        let is_listed = |&pid: &u32| match self {
+            Self::Roots => is_root(pid),
+            Self::Trees => ancestry(pid, pipeline).any(is_root),
+        };
+        let identify = |pid| Some((context.named(pid), accounting.usage(pid)?.start_time));
+        let mut listed: Vec<_> =
+            context.targets.keys().copied().filter(is_listed).filter_map(identify).collect();
+        listed.sort();
+        listed
+    }
 }
 
 /// A target, then its ancestors as far as they are targets.

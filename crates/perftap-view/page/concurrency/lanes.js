@@ -16,7 +16,7 @@ import { duration } from '../units.js';
 import { GUTTER } from '../widgets/axis.js';
 import { hideTooltip, scrollCanvas, showTooltip } from '../widgets/canvas.js';
 import { ACTIVITIES, followWaker, momentPanel, pick } from './moment.js';
-import { ROW, paint } from './paint.js';
+import { ROW, paint, threadColor } from './paint.js';
 
 /** @import {UrlState, Head, Lanes, Moment, View} from '../types.js' */
 /** @import {Axis} from '../widgets/axis.js' */
@@ -38,7 +38,7 @@ const last = { key: '', top: 0, canvas: /** @type {Element | null} */ (null) };
 export async function lanesView(state, axis) {
   const [cores, key] = [
     state.lanes === 'cores',
-    [state.file, state.lanes, state.pid, state.tid].join(),
+    [state.file, state.lanes, state.pid, state.tid, state.object].join(),
   ];
   const showsPath = !!state.path && !cores;
   const hadFocus = last.canvas === document.activeElement;
@@ -46,7 +46,8 @@ export async function lanesView(state, axis) {
   let lanes = { period: axis.period, ids: [], first: 0, rows: [], names: {} };
   /** @type {Moment | undefined} */
   let picked;
-  let [asked, shownPick] = ['', ''];
+  let [asked, shownPick, searchText] = ['', '', (state.search ?? '').toLowerCase()];
+  const [colors, none] = [el('div', 'row cut'), el('div', 'view')];
   const view = scrollCanvas(LABEL, (ctx, width, height) =>
     paint(ctx, { axis, width, height, top: view.element.scrollTop }, lanes, {
       picked: cores ? undefined : picked,
@@ -67,10 +68,17 @@ export async function lanesView(state, axis) {
       buckets: Math.round(innerWidth / (cores ? 6 : 3)),
       first,
       rows,
+      search: searchText,
     };
     if (JSON.stringify(question) === asked) return;
     lanes = await query(state, question);
     asked = JSON.stringify(question);
+    setChildren(colors, cores ? threadLegend(lanes) : activityLegend(lanes));
+    const why = searchText
+      ? 'No thread has the text in the search box.'
+      : 'Choose another time, or take a filter away.';
+    setChildren(none, empty(cores ? 'No core was used here' : 'No thread to show', why));
+    [view.element.hidden, none.hidden] = [!lanes.ids.length, lanes.ids.length > 0];
     view.setHeight(lanes.ids.length * ROW);
     view.redraw();
   });
@@ -121,7 +129,12 @@ export async function lanesView(state, axis) {
     if (!row) hideTooltip();
     else if (event.offsetX < GUTTER) showTooltip(event, row.label);
     else if (span)
-      showTooltip(event, `${ACTIVITIES[span[2]]} for ${duration(span[1] - span[0])}`, row.label);
+      showTooltip(
+        event,
+        `${ACTIVITIES[span[2]]} for ${duration(span[1] - span[0])}`,
+        span[3] && `Kind: ${span[3]}${span[4] ? `, on ${span[4]}` : ''}`,
+        row.label,
+      );
     else if (run)
       showTooltip(
         event,
@@ -172,13 +185,6 @@ export async function lanesView(state, axis) {
     load();
   });
 
-  const rare = ['unknown', 'paused', 'lost'].filter(
-    (name) =>
-      !lanes.rows.some(
-        (row) =>
-          row.spans?.some((it) => it[2] === name) || row.shares?.some((it) => it[0] === name),
-      ),
-  );
   const toolbar = el(
     'div',
     'row toolbar',
@@ -188,17 +194,44 @@ export async function lanesView(state, axis) {
     !cores &&
       checkbox('Critical path', showsPath, (on) => navigate({ path: on ? '1' : undefined })),
     el('span', 'grow cut faint', 'Click a wait. Ctrl and the wheel zoom.'),
-    !cores &&
-      legend(
-        Object.fromEntries(Object.entries(ACTIVITIES).filter(([name]) => !rare.includes(name))),
-      ),
+    colors,
   );
-  const body = lanes.ids.length
-    ? view.element
-    : empty('No thread ran here', 'Choose another time, or take a filter away.');
   const follow = async () => {
     view.redraw();
     await Promise.all([load(), loadPick()]);
   };
-  return { element: el('div', 'view', toolbar, body, panel), head, follow };
+  const search = (/** @type {string} */ text) => {
+    searchText = text.toLowerCase();
+    load();
+  };
+  const element = el('div', 'view', toolbar, view.element, none, panel);
+  return { element, head, follow, search: cores ? undefined : search };
+}
+
+/** @param {Lanes} lanes */
+function activityLegend({ rows }) {
+  const occurs = (/** @type {string} */ name) =>
+    rows.some(
+      (row) => row.spans?.some((it) => it[2] === name) || row.shares?.some((it) => it[0] === name),
+    );
+  return legend(Object.entries(ACTIVITIES).filter(([name]) => occurs(name)));
+}
+
+/**
+ * For each colour, the threads in view that have it.
+ * @param {Lanes} lanes
+ */
+function threadLegend({ names }) {
+  /** @type {Map<string, string[]>} */
+  const byColor = new Map();
+  for (const [thread, name] of Object.entries(names)) {
+    const color = threadColor(Number(thread));
+    byColor.set(color, [...(byColor.get(color) ?? []), name]);
+  }
+  return legend(
+    [...byColor].map(([color, [first, ...more]]) => [
+      color,
+      more.length ? `${first} +${more.length}` : first,
+    ]),
+  );
 }

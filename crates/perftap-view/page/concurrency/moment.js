@@ -2,9 +2,10 @@
 
 import { navigate, periodText } from '../url.js';
 import { button, card, el, swatch } from '../dom.js';
+import { NO_FILTERS } from '../explore/filters.js';
+import { follow } from '../links.js';
 import { duration, moment } from '../units.js';
-import { grid } from '../widgets/grid.js';
-import { openFunction } from '../widgets/table.js';
+import { grid, textColumn } from '../widgets/grid.js';
 
 /** @import {Frame, Moment} from '../types.js' */
 
@@ -38,34 +39,56 @@ export function followWaker({ waker, end }) {
 }
 
 /**
+ * The innermost frames, if they are libraries', are folded into one row that a click unfolds.
  * @param {string} label
  * @param {Frame[]} frames The innermost first.
  */
 function stackCard(label, frames) {
   if (!frames.length)
     return card(label, el('p', 'faint', 'It is no thread of this recording, so it has no stack.'));
+  // The function that the program called stays in view.
+  const folded = frames.findIndex((it) => it.isOwn) - 1;
+  const fold = {
+    short: `${folded} frames of libraries…`,
+    whole: '',
+    module: null,
+    line: null,
+    isOwn: false,
+  };
+  let shown = folded > 1 ? [fold, ...frames.slice(folded)] : frames;
   const list = grid({
     label,
     stateKey: `${label} ${location.hash}`,
-    rows: frames.length,
+    rows: shown.length,
     columns: [
       {
         heading: 'Function',
         width: 120,
         grows: true,
-        draw: (row, cell) =>
-          Object.assign(cell, { textContent: frames[row].short, title: frames[row].whole }),
+        draw(row, cell) {
+          const { short, whole, isOwn } = shown[row];
+          Object.assign(cell, {
+            textContent: short,
+            title: whole,
+            className: isOwn ? '' : 'faint',
+          });
+        },
       },
-      {
-        heading: 'Where',
-        width: 120,
-        grows: true,
-        className: 'faint',
-        draw: (row, cell) =>
-          (cell.textContent = cell.title = frames[row].line ?? frames[row].module ?? ''),
-      },
+      textColumn('Where', 0, (row) => shown[row].line ?? shown[row].module ?? '', 'faint'),
     ],
-    open: (row) => openFunction(frames[row].whole, frames[row].module ?? undefined),
+    open(row) {
+      const { whole, module, line } = shown[row];
+      // Any filter may leave out the wait that was clicked, or its waker.
+      if (shown[row] === fold) list.update((shown = frames).length);
+      else if (module)
+        follow({
+          ...NO_FILTERS,
+          function: whole,
+          in: module,
+          line: line?.replace(/.*:/, ''),
+          pageMetric: 'wall',
+        });
+    },
   });
   return card(label, list.element);
 }
@@ -95,7 +118,7 @@ export function momentPanel(picked) {
     wait && `; kind: ${wait.kind}`,
     ...(wait?.object ? ['; on ', el('b', '', wait.object)] : []),
   );
-  const follow =
+  const toWaker =
     typeof waker?.thread === 'number' && button('Go to the waker', () => followWaker(picked));
   const stacks =
     wait &&
@@ -105,5 +128,5 @@ export function momentPanel(picked) {
       stackCard('Where it waited', wait.stack),
       waker && stackCard(`Woken by ${waker.label}`, waker.stack),
     );
-  return [el('div', 'row', title, facts, follow, zoom, close), stacks];
+  return [el('div', 'row', title, facts, toWaker, zoom, close), stacks];
 }

@@ -11,6 +11,9 @@ export const [ROW, LANE] = [24, 16];
 /** The colours that distinguish threads in a CPU's lane. */
 const THREAD_COLORS = ['program', 'kernel', 'library', 'match', 'paging', 'unknown', 'io'];
 
+/** @param {number} thread */
+export const threadColor = (thread) => THREAD_COLORS[thread % THREAD_COLORS.length];
+
 /**
  * @param {CanvasRenderingContext2D} ctx
  * @param {{axis: Axis, width: number, height: number, top: number}} view
@@ -67,7 +70,7 @@ export function paint(ctx, { axis, width, height, top }, lanes, { picked, showsP
   function paintRuns({ runs = [], y }) {
     for (const [start, end, thread, busy] of runs) {
       const place = box(start, end, y + LANE * (1 - busy / 100), (LANE * busy) / 100);
-      ctx.fillStyle = color(THREAD_COLORS[thread % THREAD_COLORS.length]);
+      ctx.fillStyle = color(threadColor(thread));
       ctx.fillRect(...place);
       ctx.fillStyle = color('on-frame');
       const left = Math.max(GUTTER, place[0]);
@@ -76,16 +79,25 @@ export function paint(ctx, { axis, width, height, top }, lanes, { picked, showsP
     }
   }
 
-  /** Dims everything off the critical path, and connects its segments where it changes thread. */
-  function paintPath() {
-    const pieces = rows.flatMap(({ path = [], y }) =>
-      path.map(([start, end]) => ({ start, end, y })),
+  /**
+   * Dims everything but some periods of each row, and returns those.
+   * @param {'path' | 'waits'} key
+   */
+  function dimAllBut(key) {
+    const pieces = rows.flatMap((row) =>
+      (row[key] ?? []).map(([start, end]) => ({ start, end, y: row.y })),
     );
     const overlay = new Path2D();
     overlay.rect(0, 0, width, height);
     for (const { start, end, y } of pieces) overlay.rect(...box(start, end, y, LANE));
     ctx.fillStyle = color('veil');
     ctx.fill(overlay, 'evenodd');
+    return pieces;
+  }
+
+  /** Dims everything off the critical path, and connects its segments where it changes thread. */
+  function paintPath() {
+    const pieces = dimAllBut('path');
     ctx.fillStyle = color('text');
     const byStart = new Map(pieces.map((piece) => [piece.start, piece.y]));
     for (const { start, end, y } of pieces) {
@@ -129,6 +141,7 @@ export function paint(ctx, { axis, width, height, top }, lanes, { picked, showsP
     }
   }
   if (showsPath) paintPath();
+  else if (rows.some((it) => it.waits)) dimAllBut('waits');
   axis.drawSelection(ctx, width, height);
   if (picked) paintPicked(picked);
 }

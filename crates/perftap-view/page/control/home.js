@@ -4,27 +4,16 @@ import { linkTo } from '../url.js';
 import { sendCommand } from '../api.js';
 import { card, el, setChildren, waitForPointerUp, renderMessage } from '../dom.js';
 import { size } from '../units.js';
-import { grid } from '../widgets/grid.js';
+import { grid, textColumn } from '../widgets/grid.js';
+import { processList } from './processes.js';
 import { sessionBars } from './session.js';
 import { settingsForm } from './settings.js';
 
 /** @import {Folder, Process, Session} from '../types.js' */
-/** @import {GridColumn} from '../widgets/grid.js' */
 
-/**
- * @param {string} heading
- * @param {number} width 0 to fill the remaining width.
- * @param {(row: number) => string} text
- * @param {string} [className]
- * @returns {GridColumn}
- */
-const column = (heading, width, text, className) => ({
-  heading,
-  width: width || 120,
-  grows: !width,
-  className,
-  draw: (row, cell) => setChildren(cell, (cell.title = text(row))),
-});
+/** @param {string} name */
+const describeFile = (name) =>
+  name.replace(/^history\/(.*)/, (_, folder) => `The history in ${folder || 'this folder'}`);
 
 /** The screen without a recording. */
 export function homeScreen() {
@@ -60,23 +49,25 @@ export function homeScreen() {
       stateKey: 'recordings',
       rows: recordings.length,
       columns: [
-        column('File', 0, (row) => recordings[row].name),
-        column('Size', 90, (row) => size(recordings[row].bytes), 'number'),
-        column('Written', 180, when, 'number faint'),
+        textColumn('File', 0, (row) => describeFile(recordings[row].name)),
+        textColumn('Size', 90, (row) => size(recordings[row].bytes), 'number'),
+        textColumn('Written', 180, when, 'number faint'),
       ],
       open: (row) => (location.hash = linkTo({ file: recordings[row].name })),
     });
     const summary = (/** @type {number} */ row) => {
-      const { mode, event, targets, command } = settings[row].settings;
-      return [mode, event, targets?.join(', '), command?.join(' ')].filter(Boolean).join(' · ');
+      const { mode, event, all, targets, command } = settings[row].settings;
+      return [mode, event, all && 'whole machine', targets?.join(', '), command?.join(' ')]
+        .filter(Boolean)
+        .join(' · ');
     };
     const settingsList = grid({
       label: 'Saved settings',
       stateKey: 'settings',
       rows: settings.length,
       columns: [
-        column('File', 0, (row) => settings[row].name),
-        column('Records', 0, summary, 'faint'),
+        textColumn('File', 0, (row) => settings[row].name),
+        textColumn('Records', 0, summary, 'faint'),
       ],
       open: (row) => form?.load(settings[row].name, settings[row].settings),
     });
@@ -123,59 +114,4 @@ export function homeScreen() {
     setChildren(left, card('Record', form.element));
   }
   return { element, show, poll };
-}
-
-/** @param {(pid: number) => void} choose */
-function processList(choose) {
-  /** @type {Process[]} */
-  let all = [];
-  let shown = all;
-  let [wanted, attached] = ['', new Set()];
-  const state = (/** @type {Process} */ it) =>
-    attached.has(it.pid) ? 'attached' : it.may_attach ? '' : 'needs sudo';
-  const list = grid({
-    label: 'Processes',
-    stateKey: `processes ${performance.now()}`,
-    rows: 0,
-    columns: [
-      column('Name', 0, (row) => shown[row].name),
-      column('PID', 80, (row) => `${shown[row].pid}`, 'number'),
-      column('User', 100, (row) => shown[row].user),
-      column('CPU', 70, (row) => `${shown[row].cpu_percent.toFixed(1)}%`, 'number'),
-      column('State', 95, (row) => state(shown[row]), 'faint'),
-    ],
-    open: (row) => choose(shown[row].pid),
-  });
-
-  function search(text = wanted) {
-    wanted = text.trim().toLowerCase();
-    shown = all.filter((it) => `${it.name}\n${it.pid}\n${it.user}`.toLowerCase().includes(wanted));
-    list.update(shown.length);
-  }
-
-  /**
-   * @param {Process[]} running The busiest first.
-   * @param {Session[]} sessions
-   */
-  function update(running, sessions) {
-    attached = new Set(sessions.flatMap((session) => session.processes.map((it) => it.pid)));
-    const now = new Map(running.map((it) => [it.pid, it]));
-    // Rows must not move away from under the pointer, or from the cursor.
-    const isInUse = list.element.matches(':hover') || (list.cursor() >= 0 && all.length > 0);
-    const known = new Set(all.map((it) => it.pid));
-    const ended = (/** @type {Process} */ it) => ({
-      ...it,
-      cpu_percent: 0,
-      name: it.name.replace(/( \(ended\))?$/, ' (ended)'),
-    });
-    all = isInUse
-      ? [
-          ...all.map((it) => now.get(it.pid) ?? ended(it)),
-          ...running.filter((it) => !known.has(it.pid)),
-        ]
-      : running;
-    search();
-  }
-  const nameOf = (/** @type {string} */ pid) => all.find((it) => `${it.pid}` === pid)?.name;
-  return { element: list.element, search, update, nameOf };
 }

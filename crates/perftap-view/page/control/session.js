@@ -4,6 +4,7 @@ import { linkTo } from '../url.js';
 import { sendCommand } from '../api.js';
 import { button, el, errorMessage, setChildren, renderMessage, swatch } from '../dom.js';
 import { count, duration, size } from '../units.js';
+import { confirm } from '../widgets/dialog.js';
 
 /** @import {Session} from '../types.js' */
 
@@ -14,33 +15,53 @@ import { count, duration, size } from '../units.js';
  */
 export function sessionBars(withLinks, refresh) {
   const element = el('div', '');
-  /** @type {Map<string, ReturnType<typeof sessionBar>>} */
+  /** @type {Map<string, ReturnType<typeof sessionBar>>} By id: a later session may have the name. */
   const bars = new Map();
 
   /** @param {Session[]} sessions */
   function update(sessions) {
-    for (const [name, bar] of bars) {
-      if (sessions.some((it) => it.session === name)) continue;
-      bar.element.remove();
-      bars.delete(name);
+    const byId = new Map(sessions.map((it) => [it.id ?? it.session, it]));
+    for (const [id, bar] of bars) {
+      if (byId.has(id)) continue;
+      bar.remove();
+      bars.delete(id);
     }
-    for (const session of sessions) {
-      const bar = bars.get(session.session) ?? sessionBar(session, withLinks, refresh);
-      if (!bars.has(session.session)) element.append(bar.element);
-      bars.set(session.session, bar);
+    for (const [id, session] of byId) {
+      const bar = bars.get(id) ?? sessionBar(session, withLinks, refresh);
+      if (!bars.has(id)) element.append(bar.element);
+      bars.set(id, bar);
       bar.update(session);
     }
   }
+  // The second click of a double one may fall on the bar that has taken the place of the first.
+  element.addEventListener('click', (event) => event.detail > 1 && event.stopPropagation(), true);
   return { element, update };
 }
 
-/** @param {Session} session */
-function targets({ processes }) {
+/**
+ * @param {{pid: number, name: string}[]} processes
+ * @param {number} limit
+ */
+function listed(processes, limit) {
   const names = processes
-    .slice(0, 3)
+    .slice(0, limit)
     .map(({ name, pid }) => `${name} (${pid})`)
     .join(', ');
-  return processes.length > 3 ? `${names} and ${processes.length - 3} more` : names || 'no process';
+  const more = processes.length - limit;
+  return more > 0 ? `${names} and ${more} more` : names || 'no process';
+}
+
+/**
+ * Collection may be off for the session, or for each of its processes.
+ * @param {Session} session
+ */
+const isPaused = ({ paused, processes = [] }) =>
+  paused || (processes.length > 0 && processes.every((it) => it.paused));
+
+/** @param {Session} session */
+function stateOf(session) {
+  if (session.is_silent) return 'Not answering';
+  return isPaused(session) ? 'Paused' : session.processes?.length ? 'Recording' : 'Waiting';
 }
 
 /**
@@ -54,7 +75,10 @@ function sessionBar(session, withLink, refresh) {
     el('span', 'grow cut'),
     el('p', { className: 'error', role: 'alert' }),
   ];
-  const watch = linkTo({ file: session.file ?? undefined });
+  const [watch, ended] = [linkTo({ file: session.file ?? undefined }), new AbortController()];
+  const command = (/** @type {string} */ name, /** @type {object} */ details = {}) =>
+    sendCommand(name, { session: { name: session.session, id: session.id }, ...details });
+  const showError = (/** @type {unknown} */ error) => setChildren(failure, errorMessage(error));
 
   /**
    * @param {string} name
@@ -62,40 +86,27 @@ function sessionBar(session, withLink, refresh) {
    */
   async function send(name, details) {
     try {
-      await sendCommand(name, { session: session.session, ...details });
+      await command(name, details);
       setChildren(failure);
-      if (withLink && session.file && ['stop', 'detach'].includes(name)) location.hash = watch;
+      const isEnd = ['stop', 'detach', 'terminate'].includes(name);
+      if (withLink && session.file && isEnd) location.hash = watch;
       else await refresh();
     } catch (error) {
-      setChildren(failure, errorMessage(error));
+      showError(error);
     }
   }
 
-  function confirmTermination() {
-    const terminate = () => {
-      dialog.close();
-      send('stop', { terminate: true });
-    };
-    const buttons = el(
-      'div',
-      'row',
-      button('Cancel', () => dialog.close()),
-      button('Terminate', terminate, 'danger'),
-    );
-    const warning = el(
-      'p',
-      '',
-      `This ends the recording and sends SIGTERM to ${targets(session)}. ` +
-        'Stop leaves the program running.',
-    );
-    /** @type {HTMLDialogElement} */
-    const dialog = el(
-      'dialog',
-      { onclose: () => dialog.remove() },
-      el('div', 'stack', el('h1', '', 'Terminate the program?'), warning, buttons),
-    );
-    document.body.append(dialog);
-    dialog.showModal();
+  async function terminate() {
+    const names = listed(await command('list-terminated'), 10);
+    const text = `This ends the recording and sends SIGTERM to ${names}. Stop leaves the program running.`;
+    if (await confirm('Terminate the program?', text, 'Terminate', ended.signal))
+      await send('terminate');
+  }
+
+  function pauseOrResume() {
+    const { processes = [] } = session;
+    const pids = processes.every((it) => it.paused) ? processes.map((it) => it.pid) : [];
+    return isPaused(session) ? send('resume', { pids }) : send('pause');
   }
 
   const text = el('input', { placeholder: 'Name this moment', ariaLabel: 'Mark text' });
@@ -104,14 +115,23 @@ function sessionBar(session, withLink, refresh) {
     send('mark', { text: text.value });
     text.value = '';
   };
-  const pause = button('', () => send('switch', { on: session.paused }));
+  const pause = button('', pauseOrResume);
   const detach = Object.assign(
     button('Detach', () => send('detach')),
     { title: 'Let go of the program, which runs on' },
   );
   const stop = Object.assign(
-    button('Stop', () => send('stop', { terminate: false }), 'primary'),
+    button('Stop', () => send('stop'), 'primary'),
     { title: 'End the recording; the program runs on' },
+  );
+  const controls = el(
+    'fieldset',
+    'row',
+    el('form', { className: 'row', onsubmit }, text, el('button', '', 'Mark')),
+    pause,
+    detach,
+    stop,
+    button('Terminate…', () => terminate().catch(showError), 'danger'),
   );
   const elsewhere =
     `It records to another folder, ` + `so open it with \`perftap view ${session.output}\`.`;
@@ -121,31 +141,38 @@ function sessionBar(session, withLink, refresh) {
     state,
     figures,
     withLink && session.file && el('a', { href: watch }, 'Watch'),
-    el('form', { className: 'row', onsubmit }, text, el('button', '', 'Mark')),
-    pause,
-    detach,
-    stop,
-    button('Terminate…', confirmTermination, 'danger'),
-    !session.file && el('p', 'faint', ...renderMessage(elsewhere)),
+    controls,
+    session.output && !session.file && el('p', 'faint', ...renderMessage(elsewhere)),
     failure,
   );
 
   /** @param {Session} now */
   function update(now) {
     session = now;
-    const word = now.paused ? 'Paused' : now.processes.length ? 'Recording' : 'Waiting';
+    const { processes = [], elapsed_ns = 0, samples = 0, bytes = 0 } = now;
+    const word = stateOf(now);
     if (state.textContent !== word) {
       setChildren(state, swatch(word === 'Recording' ? 'danger' : 'unknown'), word);
-      setChildren(pause, now.paused ? 'Resume' : 'Pause');
+      setChildren(pause, isPaused(now) ? 'Resume' : 'Pause');
     }
-    const facts = [
-      duration(now.elapsed_ns),
-      `${count(now.samples)} ${now.unit}`,
-      size(now.bytes),
-      `session ${now.session}`,
-    ];
-    setChildren(figures, targets(now), el('span', 'faint', ` · ${facts.join(' · ')}`));
-    detach.disabled = !now.processes.length;
+    const paused = word === 'Recording' ? processes.filter((it) => it.paused).length : 0;
+    const facts = now.is_silent
+      ? ['if it has been suspended, let it continue']
+      : [
+          paused && `${paused} paused`,
+          duration(elapsed_ns),
+          `${count(samples)} ${now.unit}`,
+          size(bytes),
+        ];
+    const details = [...facts, `session ${now.session}`].filter(Boolean).join(' · ');
+    setChildren(figures, now.id && `${listed(processes, 3)} · `, el('span', 'faint', details));
+    controls.disabled = now.is_silent;
+    detach.disabled = !processes.length;
   }
-  return { element, update };
+
+  function remove() {
+    element.remove();
+    ended.abort();
+  }
+  return { element, update, remove };
 }

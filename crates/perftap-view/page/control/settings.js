@@ -4,13 +4,22 @@ import { linkTo } from '../url.js';
 import { sendCommand } from '../api.js';
 import { button, choices, el, errorMessage, setChildren, renderMessage } from '../dom.js';
 import { decimal } from '../units.js';
+import { confirm } from '../widgets/dialog.js';
 
 /** @import {Choices, Settings} from '../types.js' */
 
 /** The events that mean the same on every machine, by their kind. */
 const PORTABLE = ['timer', 'cycles', 'page-faults', 'syscalls'];
 /** The keys that the form has a field for. */
-const FIELDS = ['mode', 'event', 'rate', 'interval', 'paused', 'duration', 'targets', 'command'];
+const FIELDS = ['mode', 'event', 'rate', 'interval', 'paused', 'duration'];
+/** The kinds of target, each with its key, its label and the label of the button that starts it. */
+const KINDS = {
+  targets: ['Running process', 'Attach'],
+  command: ['New program', 'Launch'],
+  all: ['Whole machine', 'Record'],
+};
+
+/** @typedef {keyof typeof KINDS} Kind */
 
 /** @param {string} word */
 const quoted = (word) =>
@@ -28,7 +37,7 @@ export function settingsForm({ modes, events }, processes, onsave) {
     type: 'search',
     ariaLabel: 'Process',
     ariaKeyShortcuts: '/',
-    placeholder: 'Search by name, pid or user, and click a process',
+    placeholder: 'Search, and click a process',
   });
   const command = el('input', {
     className: 'grow',
@@ -82,7 +91,17 @@ export function settingsForm({ modes, events }, processes, onsave) {
       'Its output goes to a .log file beside the recording.',
   );
   const start = el('button', 'primary');
-  let isLaunch = false;
+  const machineNote = el(
+    'p',
+    'faint',
+    ...renderMessage(
+      'Every process is sampled. That needs root, or the service with `reach root`.',
+    ),
+  );
+  /** @type {Kind} */
+  let chosenKind = 'targets';
+  /** @type {{rate?: number, interval?: string}} A saved rate, and the interval that stands for it. */
+  let saved = {};
   /** @type {Settings} What a saved file holds beyond the fields. It is kept, and shown. */
   let rest = {};
 
@@ -104,20 +123,21 @@ export function settingsForm({ modes, events }, processes, onsave) {
     setChildren(intervalHint, chosenEvent()?.kind === 'timer' ? timer : other);
   }
 
-  /** @param {boolean} launch */
-  function chooseKind(launch) {
-    isLaunch = launch;
-    const kinds = choices(
-      { attach: 'Running process', launch: 'New program' },
-      launch ? 'launch' : 'attach',
-      (value) => {
-        chooseKind(value === 'launch');
-        (isLaunch ? command : target).focus();
-      },
+  /** @param {Kind} key */
+  function chooseKind(key) {
+    chosenKind = key;
+    const field = { targets: target, command, all: undefined }[key];
+    const labels = Object.fromEntries(
+      Object.entries(KINDS).map(([name, [label]]) => [name, label]),
     );
-    setChildren(kind, kinds, launch ? command : target);
-    setChildren(start, launch ? 'Launch' : 'Attach');
-    [processes.element.hidden, launchNote.hidden] = [launch, !launch];
+    const kinds = choices(labels, key, (value) => {
+      chooseKind(/** @type {Kind} */ (value));
+      kind.querySelector('input')?.focus();
+    });
+    setChildren(kind, kinds, field);
+    setChildren(start, KINDS[key][1]);
+    processes.element.hidden = key !== 'targets';
+    [launchNote.hidden, machineNote.hidden] = [key !== 'command', key !== 'all'];
   }
 
   /**
@@ -126,8 +146,10 @@ export function settingsForm({ modes, events }, processes, onsave) {
    * @param {Settings} settings
    */
   function load(title, settings) {
+    const shownKind = settings.command ? 'command' : settings.all ? 'all' : 'targets';
+    const hasField = (/** @type {string} */ key) => key === shownKind || FIELDS.includes(key);
     rest = Object.fromEntries(
-      Object.entries(settings).filter(([key, value]) => value !== null && !FIELDS.includes(key)),
+      Object.entries(settings).filter(([key, value]) => value !== null && !hasField(key)),
     );
     name.value = title;
     mode.value = settings.mode ?? modes[0];
@@ -139,6 +161,7 @@ export function settingsForm({ modes, events }, processes, onsave) {
     if (settings.rate && !isTimer) rest.rate = settings.rate;
     const byRate = settings.rate && (isTimer ? Math.round(1e9 / settings.rate) : '');
     interval.value = `${settings.interval ?? byRate ?? chosenEvent()?.default_interval ?? ''}`;
+    saved = { rate: isTimer ? settings.rate : undefined, interval: interval.value };
     duration.value = settings.duration ?? '';
     paused.checked = !!settings.paused;
     target.value = settings.targets?.join(',') ?? '';
@@ -149,7 +172,7 @@ export function settingsForm({ modes, events }, processes, onsave) {
     setChildren(others, ...renderMessage(`Also in these settings: ${listed.join(', ')}`));
     others.hidden = !listed.length;
     processes.search(target.value);
-    chooseKind(!!settings.command);
+    chooseKind(shownKind);
     describeInterval();
     setChildren(failure);
   }
@@ -157,17 +180,22 @@ export function settingsForm({ modes, events }, processes, onsave) {
   /** @returns {Promise<Settings>} */
   async function read() {
     const number = Number(interval.value);
+    if (interval.validity.badInput || (interval.value && !(Number.isInteger(number) && number > 0)))
+      throw new Error('The interval is a whole number from 1 on. Leave it empty for the default.');
     const isCustomInterval = number > 0 && number !== chosenEvent()?.default_interval;
-    const words = isLaunch
-      ? await sendCommand('split', { line: command.value })
-      : target.value
-          .split(',')
-          .map((it) => it.trim())
-          .filter(Boolean);
+    const rate =
+      chosenEvent()?.kind === 'timer' && interval.value === saved.interval ? saved.rate : undefined;
+    const words =
+      chosenKind === 'command'
+        ? await sendCommand('split', { line: command.value })
+        : target.value
+            .split(',')
+            .map((it) => it.trim())
+            .filter(Boolean);
     return {
       ...rest,
-      ...(isCustomInterval && { interval: number, rate: undefined }),
-      ...(words.length > 0 && { [isLaunch ? 'command' : 'targets']: words }),
+      ...(rate ? { rate } : isCustomInterval && { interval: number, rate: undefined }),
+      [chosenKind]: chosenKind === 'all' || (words.length > 0 ? words : undefined),
       mode: mode.value,
       event: isMemory() ? undefined : event.value,
       paused: paused.checked || undefined,
@@ -186,10 +214,11 @@ export function settingsForm({ modes, events }, processes, onsave) {
 
   async function record() {
     const settings = await read();
-    const first = settings.command?.[0].replace(/.*\//, '') ?? settings.targets?.[0];
-    if (!first && !(rest.units || rest.cgroups || rest.wait))
-      throw new Error(isLaunch ? 'Type a command.' : 'Choose a process.');
-    const title = processes.nameOf(first) ?? first ?? name.value;
+    const first =
+      settings.command?.[0].replace(/.*\//, '') ?? settings.targets?.[0] ?? (settings.all && 'all');
+    if (!first && !(rest.units || rest.containers || rest.cgroups || rest.wait))
+      throw new Error(chosenKind === 'command' ? 'Type a command.' : 'Choose a process.');
+    const title = processes.nameOf(first) ?? (first || name.value);
     location.hash = linkTo({ file: await sendCommand('record', { title, settings }) });
   }
 
@@ -199,7 +228,15 @@ export function settingsForm({ modes, events }, processes, onsave) {
     settings.targets &&= settings.targets.map(
       (/** @type {string} */ it) => processes.nameOf(it) ?? it,
     );
-    setChildren(statusLine, `Saved ${await sendCommand('save', { name: name.value, settings })}`);
+    /** @type {(replace: boolean) => Promise<{name: string, is_saved: boolean}>} */
+    const write = (replace) => sendCommand('save', { name: name.value, settings, replace });
+    const { name: file, is_saved } = await write(false);
+    if (!is_saved) {
+      const text = 'It gets the values of this form. Its comments stay.';
+      if (!(await confirm(`Replace ${file}?`, text, 'Replace'))) return;
+      await write(true);
+    }
+    setChildren(statusLine, `Saved ${file}`);
     onsave();
   }
 
@@ -253,6 +290,7 @@ export function settingsForm({ modes, events }, processes, onsave) {
     kind,
     processes.element,
     launchNote,
+    machineNote,
     fields,
     others,
     failure,

@@ -7,7 +7,7 @@ import { drawShare } from '../widgets/table.js';
 import { noDataPlaceholder } from './reports.js';
 import { Tree, treeToolbar } from './tree.js';
 
-/** @import {UrlState, View} from '../types.js' */
+/** @import {About, UrlState, View} from '../types.js' */
 /** @import {GridColumn} from '../widgets/grid.js' */
 
 const INDENT = 12;
@@ -21,12 +21,14 @@ const toggled = new Map();
 
 /**
  * @param {UrlState} state
+ * @param {unknown} _
+ * @param {About} about
  * @returns {Promise<View>}
  */
-export async function callTree(state) {
+export async function callTree(state, _, about) {
   const tree = await Tree.fetch(state);
   const { head, depth, total, own, pooled, id } = tree.nodes;
-  if (!head.total) return { element: noDataPlaceholder(), head };
+  if (!head.total) return { element: noDataPlaceholder(head, about), head };
   const toolbar = treeToolbar(
     tree,
     el('span', 'faint', 'Arrow keys move and unfold, * unfolds all, Enter opens a function'),

@@ -1,7 +1,8 @@
 // A recording: its header, session, timeline, filters and tabs.
 
-import { urlState, navigate, link, linkTo, replaceState, parsePeriod } from '../url.js';
+import { urlState, navigate, link, linkTo, replaceState, parsePeriod, periodText } from '../url.js';
 import { query, coalesced, isExport, sendCommand } from '../api.js';
+import { setClock, unixTime } from '../clock.js';
 import {
   button,
   checkbox,
@@ -12,16 +13,18 @@ import {
   waitForPointerUp,
   renderMessage,
 } from '../dom.js';
-import { duration, moment } from '../units.js';
+import { toTab } from '../links.js';
+import { launchFailure } from '../control/launch.js';
 import { sessionBars } from '../control/session.js';
 import { Axis } from '../widgets/axis.js';
+import { filterChips, hasFilters, metricOf, NO_FILTERS } from './filters.js';
 import { TABS } from './tabs.js';
 import { timeline } from './timeline.js';
 
 /** @import {About, UrlState, Session, View} from '../types.js' */
 
-/** The labels of the URL's filters. */
-const FILTERS = { pid: 'Process', tid: 'Thread', module: 'Module', focus: 'Stacks with' };
+/** The timeline's grouping that is not of processes. */
+const BY_CODE = 'kind of code';
 /** A warning that is redundant while the session's bar is shown. */
 const STILL_WRITTEN = 'still being written';
 
@@ -31,8 +34,14 @@ export function explorer() {
   const [title, method] = [el('h1', 'cut', file), el('p', 'faint cut', 'Reading…')];
   const chooser = el('select', {
     ariaLabel: 'Metric',
-    onchange: () => navigate({ metric: chooser.value }),
+    onchange: () => navigate({ metric: chooser.value, pageMetric: undefined }),
   });
+  const grouper = el('select', {
+    ariaLabel: 'Timeline by',
+    hidden: true,
+    onchange: () => navigate({ grouping: grouper.value }),
+  });
+  const failure = launchFailure(file);
   const mine = checkbox('Just my code', false, (on) =>
     navigate({ mine: on ? '1' : undefined, zoom: undefined }),
   );
@@ -61,6 +70,7 @@ export function explorer() {
     'row',
     brand,
     el('div', 'grow', title, method),
+    grouper,
     !isExport && mine,
     !isExport && chooser,
   );
@@ -69,6 +79,7 @@ export function explorer() {
     'screen',
     header,
     bars.element,
+    failure.element,
     timelineView.element,
     filters,
     warnings,
@@ -88,62 +99,40 @@ export function explorer() {
     replaceState({ search: search.value });
     view?.search?.(search.value);
   };
+  const updateTimeline = () =>
+    timelineView.update(grouper.hidden || grouper.value === BY_CODE ? undefined : grouper.value);
+
   /** Handles a change that does not affect the costs, such as a zoom. */
   async function follow() {
-    showFilters();
-    await Promise.all([timelineView.update(), view?.follow?.()]);
+    if (about) setChildren(filters, ...filterChips(about));
+    await Promise.all([updateTimeline(), view?.follow?.()]);
   }
   axis.onzoom = follow;
 
-  function showFilters() {
-    const state = urlState();
-    const chip = (/** @type {string} */ key, /** @type {string} */ text) =>
-      el(
-        'button',
-        {
-          className: 'row chip',
-          title: 'Take this filter away',
-          onclick: () => navigate({ [key]: undefined }),
-        },
-        el('span', 'cut', text),
-        '×',
-      );
-    const [from, to] = (parsePeriod(state.range) ?? []).map((time) =>
-      Math.min(time, axis.whole[1]),
-    );
-    setChildren(
-      filters,
-      to > from &&
-        chip(
-          'range',
-          `${moment(from, (to - from) / 100)} to ${moment(to, (to - from) / 100)} ` +
-            `(${duration(to - from)})`,
-        ),
-      ...Object.entries(FILTERS).map(
-        ([key, label]) => state[key] && chip(key, `${label} ${state[key]}`),
-      ),
-      to > from &&
-        state.range !== state.window &&
-        button('Zoom to the selection', () => navigate({ window: `${from}-${to}` }), 'action'),
-      state.window && button('Show all time', () => navigate({ window: undefined }), 'action'),
-    );
-  }
-
   /** @param {About} about */
-  function showOptions({ metrics }) {
-    // It stays as it is while the recording grows, since it may be open.
-    if (chooser.options[0]?.value !== metrics[0].name) {
-      setChildren(chooser, ...metrics.map((it) => el('option', { value: it.name }, it.noun)));
-    }
-    const [metric, box] = [urlState().metric ?? metrics[0].name, mine.querySelector('input')];
-    if (chooser.value !== metric) chooser.value = metric;
-    if (box) box.checked = !!urlState().mine;
+  function showOptions(about) {
+    const [state, { groupings = [], defaultGrouping }] = [urlState(), about];
+    const metric = metricOf(state, about);
+    setOptions(
+      chooser,
+      about.metrics.map((it) => [it.name, it.noun]),
+      metric.name,
+    );
+    setOptions(
+      grouper,
+      [BY_CODE, ...groupings].map((it) => [it, `Timeline by ${it}`]),
+      state.grouping ?? defaultGrouping ?? BY_CODE,
+    );
+    grouper.hidden = !groupings.length || metric.isOfHeap;
+    const box = mine.querySelector('input');
+    if (box) box.checked = !!state.mine;
   }
 
   const show = coalesced(async () => {
     if (!about) {
       await lookForSession();
       about = await query({ file }, { view: 'about' });
+      setClock(about?.clock ?? []);
     }
     const [state, known] = [urlState(), /** @type {About} */ (about)];
     if (state.file !== file) return;
@@ -155,9 +144,9 @@ export function explorer() {
         it === tab ? 'page' : null,
         place > 0 && place < 10 ? `${place}` : null,
       ];
-      const onclick = () => (links[index].href = link({ tab: it.name }));
+      const onclick = () => (links[index].href = link(toTab(it.name)));
       Object.assign(links[index], {
-        href: link({ tab: it.name }),
+        href: link(toTab(it.name)),
         hidden: !place,
         ariaCurrent,
         ariaKeyShortcuts,
@@ -166,14 +155,20 @@ export function explorer() {
     });
     axis.whole = known.period;
     showOptions(known);
-    showFilters();
+    setChildren(filters, ...filterChips(known));
 
     // A live view that is only being refreshed is not dimmed.
-    const wanted = linkTo({ ...state, window: undefined, pick: undefined, search: undefined });
+    const wanted = linkTo({
+      ...state,
+      window: undefined,
+      pick: undefined,
+      search: undefined,
+      grouping: undefined,
+    });
     const [isSame, scheme] = [wanted === shown.urlState, getComputedStyle(main).color];
     main.ariaBusy = `${!isSame || known === shown.about}`;
     if (isSame && known === shown.about && scheme === shown.scheme) await follow();
-    else await replaceView(tab, state, isSame);
+    else await replaceView(tab, state, known, isSame);
     shown = { urlState: wanted, about: known, scheme };
     const [typed, searchText] = [search.value, urlState().search ?? ''];
     if (typed !== searchText) search.value = searchText;
@@ -184,16 +179,21 @@ export function explorer() {
   /**
    * @param {typeof TABS[number]} tab
    * @param {UrlState} state
+   * @param {About} about
    * @param {boolean} keepsPlace
    */
-  async function replaceView(tab, state, keepsPlace) {
-    const failure = (/** @type {unknown} */ error) => ({
-      element: empty('This cannot be shown', errorMessage(error)),
+  async function replaceView(tab, state, about, keepsPlace) {
+    const placeholder = (/** @type {unknown} */ error) => ({
+      element: empty(
+        'This cannot be shown',
+        errorMessage(error),
+        hasFilters(state) && button('Take the filters away', () => navigate(NO_FILTERS)),
+      ),
     });
     // The timeline draws itself when it is ready.
-    timelineView.update();
+    updateTimeline();
     /** @type {View} */
-    const next = await tab.view(state, axis).catch(failure);
+    const next = await tab.view(state, axis, about).catch(placeholder);
     await waitForPointerUp();
     const top = keepsPlace ? main.querySelector('.scroll')?.scrollTop : 0;
     view = next;
@@ -211,8 +211,9 @@ export function explorer() {
   }
 
   async function lookForSession() {
-    /** @type {Session[]} */
-    const sessions = isExport ? [] : await sendCommand('sessions');
+    if (isExport) return;
+    /** @type {[Session[], void]} */
+    const [sessions] = await Promise.all([sendCommand('sessions'), failure.update()]);
     const ours = sessions.filter((it) => it.file === file);
     isLive = ours.length > 0;
     bars.update(ours);
@@ -221,13 +222,42 @@ export function explorer() {
   /** Reads what has been added to the file. */
   async function poll() {
     const wasLive = isLive;
-    if (isLive) await lookForSession();
-    // A finished recording stays in view if the server exits or the file is deleted.
+    await lookForSession();
+    // A finished recording stays in view if the file is deleted.
     const now = await query({ file }, { view: 'about' }).catch(() => about);
+    if (urlState().file !== file) return;
     if (wasLive === isLive && JSON.stringify(now) === JSON.stringify(about)) return;
+    if (about?.clock?.length && now.clock?.length) keepTimesOfDay(now.clock);
+    else setClock(now.clock ?? []);
     about = now;
     await show();
   }
 
   return { element, show, poll };
+}
+
+/**
+ * It stays as it is while the recording grows, since it may be open.
+ * @param {HTMLSelectElement} select
+ * @param {string[][]} options The value and the label of each.
+ * @param {string} chosen
+ */
+function setOptions(select, options, chosen) {
+  if ([...select.options].map((it) => it.value).join() !== options.map((it) => it[0]).join())
+    setChildren(select, ...options.map(([value, label]) => el('option', { value }, label)));
+  if (select.value !== chosen) select.value = chosen;
+}
+
+/**
+ * When a history drops its oldest segment, its times count from a later start.
+ * @param {NonNullable<About['clock']>} clock The new one.
+ */
+function keepTimesOfDay(clock) {
+  const before = unixTime(0);
+  setClock(clock);
+  const shift = (unixTime(0) - before) * 1e6;
+  for (const key of shift ? ['range', 'baseRange', 'window'] : []) {
+    const [from, to] = parsePeriod(urlState()[key])?.map((it) => Math.max(0, it - shift)) ?? [];
+    replaceState({ [key]: to > from ? periodText([from, to]) : undefined });
+  }
 }

@@ -6,35 +6,28 @@ import { hideTooltip, palette, scrollCanvas, showTooltip, drawText } from '../wi
 import { noDataPlaceholder } from './reports.js';
 import { Tree, treeToolbar } from './tree.js';
 
-/** @import {UrlState, View} from '../types.js' */
+/** @import {About, UrlState, View} from '../types.js' */
 
 const ROW = 19;
 const MARGIN = 14;
-const LEGEND = {
-  program: 'Program',
-  library: 'Shared library',
-  kernel: 'Kernel',
-  unknown: 'No function',
-};
-
-const CHANGES = { more: 'Costs more now', less: 'Costs less', unknown: 'Within noise' };
 
 /** Scroll position, cursor and focus, kept across renders so that a live view stays in place. */
 const last = { zoom: '', top: 0, cursor: -1, canvas: /** @type {Element | null} */ (null) };
 
-/** @param {UrlState} state */
-export const flameGraph = async (state) => flameOf(await Tree.fetch(state), state);
+/** @type {(state: UrlState, axis: unknown, about: About) => Promise<View>} */
+export const flameGraph = async (state, _, about) => flameOf(await Tree.fetch(state), state, about);
 
 /**
  * @param {Tree} tree
  * @param {UrlState} state
+ * @param {About} about
  * @returns {View}
  */
-export function flameOf(tree, state) {
+export function flameOf(tree, state, about) {
   const { head, depth, total, own, id, changes } = tree.nodes;
-  if (!head.total) return { element: noDataPlaceholder(), head };
+  if (!head.total) return { element: noDataPlaceholder(head, about), head };
   const { root } = tree;
-  const toolbar = treeToolbar(tree, legend(changes ? CHANGES : LEGEND));
+  const toolbar = treeToolbar(tree, legend(Object.entries(tree.nodes.legend)));
   const view = scrollCanvas(
     'Flame graph. Arrow keys move, Enter zooms in, Escape zooms out, O opens the function.',
     draw,

@@ -2,18 +2,21 @@
 
 import { navigate } from '../url.js';
 import { query, isExport } from '../api.js';
-import { button, card, choices, el, empty, errorMessage } from '../dom.js';
+import { button, card, choices, el, empty, errorMessage, renderMessage } from '../dom.js';
+import { follow } from '../links.js';
 import { cost, percent } from '../units.js';
 import { cellOf, tableView } from '../widgets/table.js';
 import { wholeTable } from './reports.js';
 
-/** @import {UrlState, Report, View} from '../types.js' */
+/** @import {About, UrlState, Report, View} from '../types.js' */
 
 /**
  * @param {UrlState} state
+ * @param {unknown} _
+ * @param {About} about
  * @returns {Promise<View>}
  */
-export async function functionView(state) {
+export async function functionView(state, _, about) {
   if (!state.function)
     return {
       element: empty(
@@ -27,7 +30,7 @@ export async function functionView(state) {
   const [callers, code] = await Promise.all([
     isExport ? undefined : query(state, { view: 'callers', ...which }),
     query(state, { view: kind, ...which }).then(
-      (report) => listing(report, kind),
+      (report) => listing(report, about, kind, Number(state.line)),
       (error) => ({ element: empty('This code cannot be shown', errorMessage(error)) }),
     ),
   ]);
@@ -38,7 +41,12 @@ export async function functionView(state) {
     el('span', 'faint cut', state.in),
     el('span', 'grow'),
     !isExport &&
-      button('Only stacks with it', () => navigate({ focus: state.function, tab: 'flame' })),
+      button('Only stacks with it', () =>
+        follow({ focus: state.function, focusIn: state.in, tab: 'flame' }),
+      ),
+    about.hasCalls &&
+      !isExport &&
+      button('Slowest calls', () => follow({ tab: 'slow-calls', subject: state.function })),
     !isExport &&
       choices({ source: 'Source', asm: 'Assembly' }, kind, (value) => navigate({ code: value })),
   );
@@ -51,18 +59,24 @@ export async function functionView(state) {
 }
 
 /**
- * Source or machine code, scrolled to its costliest line.
+ * Source or machine code, scrolled to a line that was clicked, or else to its costliest.
  * @param {Report} report
+ * @param {About} about
  * @param {string} kind
+ * @param {number} line
  */
-function listing(report, kind) {
-  const totals = report.tables[0].columns.find((it) => it.key === 'total')?.cells.map(Number) ?? [];
-  const start = totals.indexOf(totals.reduce((most, it) => Math.max(most, it), 0));
-  return wholeTable(report, {
+function listing(report, about, kind, line) {
+  const [totals, lines] = ['total', 'line'].map(
+    (key) => report.tables[0].columns.find((it) => it.key === key)?.cells.map(Number) ?? [],
+  );
+  const cursor = lines.findIndex((it, row) => it === line && totals[row] > 0);
+  const costliest = totals.indexOf(totals.reduce((most, it) => Math.max(most, it), 0));
+  return wholeTable(report, about, {
     label: kind === 'asm' ? 'Assembly' : 'Source',
-    start,
+    start: cursor < 0 ? costliest : cursor,
+    cursor,
     isListing: true,
-    without: ['self', 'total'],
+    without: ['self'],
   });
 }
 
@@ -101,7 +115,7 @@ function callersAndCallees({ head, advice, tables: [table] }) {
       amount('self'),
       ' is its own work.',
     ),
-    ...advice.map((sentence) => el('p', 'faint', sentence)),
+    ...advice.map((sentence) => el('p', 'faint', ...renderMessage(sentence))),
     group('caller', 'Called by', 'No caller was recorded.'),
     group('callee', 'Calls', 'No call was recorded.'),
   );

@@ -7,6 +7,7 @@ import { callTree } from './calltree.js';
 import { compareView } from './compare.js';
 import { flameGraph } from './flame.js';
 import { functionView } from './function.js';
+import { heatMapView } from './heatmap.js';
 import { reportView } from './reports.js';
 
 /** @import {About, UrlState, View} from '../types.js' */
@@ -16,7 +17,7 @@ import { reportView } from './reports.js';
  * @typedef {object} Tab
  * @property {string} name Its name in the URL.
  * @property {string} label
- * @property {(state: UrlState, axis: Axis) => Promise<View>} view
+ * @property {(state: UrlState, axis: Axis, about: About) => Promise<View>} view
  * @property {(about: About, state: UrlState) => boolean} [isOffered] Default: always offered.
  */
 
@@ -42,6 +43,7 @@ export const TABS = [
     view: lanesView,
     isOffered: (about) => about.hasWaits && !isExport,
   },
+  report('what-if', 'What if'),
   report('contention', 'Locks'),
   report('files', 'Files'),
   report('wakers', 'Wakers'),
@@ -54,6 +56,7 @@ export const TABS = [
   },
   report('statistics', 'Statistics'),
   report('skipped', 'Skipped'),
+  report('exceptions', 'Exceptions'),
   report('types', 'Types'),
   report('generations', 'Generations'),
   report('collections', 'Collections'),
@@ -69,10 +72,19 @@ export const TABS = [
     view: functionView,
     isOffered: (_, state) => !!state.function,
   },
+  {
+    name: 'heat-map',
+    label: 'Heat map',
+    view: heatMapView,
+    isOffered: (about) => about.hasTimes && !isExport,
+  },
+  report('slow-calls', 'Slow calls'),
   report('modules', 'Modules'),
+  report('labels', 'Labels'),
   report('processes', 'Processes'),
   report('threads', 'Threads'),
   report('marks', 'Marks'),
-  { ...report('events', 'Events'), isOffered: (about) => about.hasEvents && !isExport },
+  report('spans', 'Spans'),
+  report('events', 'Events'),
   { name: 'compare', label: 'Compare', view: compareView, isOffered: () => !isExport },
 ];

@@ -1,18 +1,18 @@
 // The timeline: cost, marks and counters over time. Its selection filters every view.
 
 import { urlState, navigate, periodText } from '../url.js';
-import { query, coalesced } from '../api.js';
+import { query, coalesced, isExport } from '../api.js';
 import { el, swatch } from '../dom.js';
 import { decimal, duration, moment, size } from '../units.js';
 import { GUTTER } from '../widgets/axis.js';
 import { hideTooltip, palette, showTooltip, resizingCanvas, drawText } from '../widgets/canvas.js';
-import { cellOf } from '../widgets/table.js';
+import { drawMarks, MARK_ROW, marksOf, rowCount } from './marks.js';
 
 /** @import {Timeline} from '../types.js' */
 /** @import {Axis} from '../widgets/axis.js' */
 
-const [RULER, MARKS, COSTS, COUNTER] = [20, 18, 54, 34];
-/** The height of a legend line. Only the heap timeline has a legend. */
+const [RULER, COSTS, COUNTER] = [20, 54, 34];
+/** The height of a legend line. */
 const LEGEND = 15;
 const LABEL =
   'Timeline. Drag to select. Plus and minus zoom, arrow keys move, ' +
@@ -32,14 +32,17 @@ const sum = (parts) => parts.reduce((all, part) => all + part, 0);
 export function timeline(axis) {
   /** @type {Timeline | undefined} */
   let data;
-  /** @type {{start: number, end: number, kind: string, text: string, stopsProgram?: boolean}[]} */
+  /** @type {import('./marks.js').Mark[]} */
   let marks = [];
   let asked = '';
+  /** @type {string | undefined} */
+  let grouping;
   const { canvas, redraw } = resizingCanvas(LABEL, draw);
   canvas.style.height = `${RULER + COSTS}px`;
-  const legend = () => (data?.unit === 'bytes' ? data.kinds : []);
-  const costsHeight = () => COSTS + legend().length * LEGEND;
-  const costsTop = () => RULER + (marks.some((it) => it.kind !== 'pause') ? MARKS : 0);
+  const legend = () => (data?.hasLegend ? data.kinds : []);
+  const costsHeight = () => COSTS + Math.max(0, legend().length * LEGEND - 8);
+  const costsTop = () => RULER + rowCount(marks) * MARK_ROW;
+  const legendY = (/** @type {number} */ index) => costsTop() + costsHeight() - 9 - index * LEGEND;
 
   /** @type {import('../widgets/canvas.js').Draw} */
   function draw(ctx, width, height) {
@@ -58,10 +61,10 @@ export function timeline(axis) {
       drawText(ctx, text, 14, y, GUTTER - 20);
     };
     axis.drawTicks(ctx, width, height, true);
-    caption(data.title[0].toUpperCase() + data.title.slice(1), top + 19, 'text');
-    caption(`up to ${reading(peak, data.unit)}`, top + 35, 'faint');
+    caption(data.title[0].toUpperCase() + data.title.slice(1), top + 14, 'text');
+    caption(`up to ${reading(peak, data.unit)}`, top + 30, 'faint');
     legend().forEach(([tone, name], index) => {
-      const y = top + costsHeight() - 12 - index * LEGEND;
+      const y = legendY(index);
       ctx.fillStyle = color(tone);
       ctx.fillRect(14, y - 4, 8, 8);
       ctx.fillStyle = color('text');
@@ -101,44 +104,34 @@ export function timeline(axis) {
         ctx.lineTo(x(time), floor - (value / (peaks[index] || 1)) * (COUNTER - 8));
       ctx.stroke();
     });
-    drawMarks(ctx, width, height);
+    const frame = { top: RULER, costsTop: top, costsHeight: costsHeight() };
+    drawMarks(ctx, marks, x, { ...frame, right: width - 14, bottom: height });
     axis.drawSelection(ctx, width, height);
-  }
-
-  /** @type {import('../widgets/canvas.js').Draw} */
-  function drawMarks(ctx, width, height) {
-    const [color, { x }, top] = [palette(), axis.scale(width), costsTop()];
-    marks.forEach(({ start, end, kind, text }, index) => {
-      const [left, length] = [Math.max(GUTTER, x(start)), x(end) - Math.max(GUTTER, x(start))];
-      if (kind === 'pause') {
-        ctx.fillStyle = color('hover');
-        ctx.fillRect(left, top, length, costsHeight());
-        ctx.fillStyle = color('faint');
-        return drawText(ctx, 'paused', left + 6, top + costsHeight() / 2, length - 8);
-      }
-      const isStop = marks[index].stopsProgram;
-      ctx.fillStyle = color(isStop ? 'preempted' : kind === 'span' ? 'chosen' : 'text');
-      if (kind === 'span') ctx.fillRect(left, RULER, Math.max(1, length - 1), MARKS - 2);
-      else ctx.fillRect(Math.round(left), RULER, 1, height);
-      const next = marks[index + 1]?.kind === 'pause' ? marks[index + 2] : marks[index + 1];
-      const room =
-        Math.min(kind === 'span' ? length : width, (next ? x(next.start) : width - 14) - left) - 8;
-      ctx.fillStyle = color('text');
-      drawText(ctx, text, left + 4, RULER + MARKS / 2 - 1, room);
-    });
   }
 
   /** @param {MouseEvent} event */
   function markAt({ offsetX, offsetY }) {
-    const { x } = axis.scale(canvas.clientWidth);
+    const [{ x }, row] = [axis.scale(canvas.clientWidth), Math.floor((offsetY - RULER) / MARK_ROW)];
     if (offsetY >= costsTop()) return undefined;
     return marks.findLast(
-      (it) => it.kind !== 'pause' && x(it.start) - 4 <= offsetX && offsetX <= x(it.end) + 4,
+      (it) =>
+        it.kind !== 'pause' &&
+        it.row === row &&
+        x(it.start) - 4 <= offsetX &&
+        offsetX <= x(it.end) + 4,
     );
   }
 
-  canvas.style.cursor = 'crosshair';
+  /** @param {MouseEvent} event */
+  const legendAt = ({ offsetX, offsetY }) =>
+    legend().find(
+      (_, index) => offsetX < GUTTER && Math.abs(offsetY - legendY(index)) < LEGEND / 2,
+    );
+
   canvas.onpointermove = (event) => {
+    const [, name, filter] = legendAt(event) ?? [];
+    canvas.style.cursor = filter ? 'pointer' : event.offsetX < GUTTER ? '' : 'crosshair';
+    if (name) return showTooltip(event, name, filter && 'Click to keep only this');
     if (!data || event.offsetX < GUTTER) return hideTooltip();
     const [time, mark, [from, to]] = [
       axis.scale(canvas.clientWidth).time(event.offsetX),
@@ -170,60 +163,48 @@ export function timeline(axis) {
     showTooltip(event, when, ...parts.map(line));
   };
   axis.listen(canvas, redraw, (event) => {
-    const mark = markAt(event);
-    navigate({ range: mark?.kind === 'span' ? periodText([mark.start, mark.end]) : undefined });
+    const [mark, filter] = [markAt(event), legendAt(event)?.[2]];
+    const span = mark?.kind === 'span' ? periodText([mark.start, mark.end]) : undefined;
+    // An exported file has the numbers of one period, so it zooms instead of selecting.
+    if (event.offsetX >= GUTTER) navigate({ [isExport ? 'window' : 'range']: span });
+    else if (filter) navigate(filter);
   });
 
   const load = coalesced(async () => {
-    const { file, metric, pid, tid, module, focus, mine } = urlState();
+    const { file, metric, pageMetric, label, pid, tid, module, focus, focusIn, leaf, mine } =
+      urlState();
+    const range = periodText([axis.period[0], axis.period[1] + 1]);
     const part = {
       file,
       metric,
+      pageMetric,
+      label,
       pid,
       tid,
       module,
       focus,
+      focusIn,
+      leaf,
       mine,
-      range: periodText([axis.period[0], axis.period[1] + 1]),
+      range,
     };
-    const question = JSON.stringify(part);
+    const question = JSON.stringify([part, grouping]);
     if (question === asked) return;
     // The tab reports an invalid filter, so errors are ignored here.
-    data = await query(part, {
-      view: 'timeline',
-      buckets: Math.round(canvas.clientWidth / 3),
-    }).catch(() => undefined);
-    asked = question;
-    const table = data?.marks;
-    marks = !table
-      ? []
-      : table.columns[0].cells.map((_, row) => {
-          const [start, length = 0, kind, text, id, pid] = [
-            'time_ns',
-            'duration_ns',
-            'kind',
-            'text',
-            'id',
-            'pid',
-          ].map((key) => cellOf(table, key, row));
-          // Pausing one process or thread does not pause the whole session.
-          const shown =
-            kind === 'pause' && pid
-              ? { kind: 'span', text: `${pid} paused` }
-              : { kind: `${kind}`, text: `${text || `${kind} ${id ?? ''}`}` };
-          const collection = shown.kind.startsWith('collection') && {
-            kind: 'span',
-            stopsProgram: shown.text.startsWith('GC pause'),
-          };
-          const end = Number(start) + Number(length);
-          return { start: Number(start), end, ...shown, ...collection };
-        });
+    const buckets = Math.round(canvas.clientWidth / 3);
+    data = await query(part, { view: 'timeline', buckets, grouping }).catch(() => undefined);
+    asked = data ? question : '';
+    marks = data ? marksOf(data.marks) : [];
     canvas.style.height = `${costsTop() + costsHeight() + (data?.counters.length ?? 0) * COUNTER}px`;
     redraw();
   });
 
-  /** Draws at once with the cached data, and again after loading what the URL needs. */
-  const update = () => {
+  /**
+   * Draws at once with the cached data, and again after loading what the URL needs.
+   * @param {string | undefined} byGroups How to stack the cost, if not by the kind of code.
+   */
+  const update = (byGroups) => {
+    grouping = byGroups;
     redraw();
     return load();
   };

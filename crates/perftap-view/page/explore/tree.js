@@ -1,10 +1,10 @@
 // What the flame graph and the call tree share: the tree, its zoom, and their toolbar.
 
-import { navigate } from '../url.js';
+import { navigate, urlState } from '../url.js';
 import { query, isExport } from '../api.js';
 import { button, checkbox, el, setChildren } from '../dom.js';
-import { percent } from '../units.js';
-import { openFunction } from '../widgets/table.js';
+import { follow } from '../links.js';
+import { cost, percent } from '../units.js';
 
 /** @import {UrlState, TreeResponse} from '../types.js' */
 
@@ -97,7 +97,7 @@ export class Tree {
   /** @param {number} node */
   open(node) {
     const { whole, module } = this.name(node);
-    if (module) openFunction(whole, module);
+    if (module) follow({ function: whole, in: module });
   }
 
   /**
@@ -106,21 +106,34 @@ export class Tree {
    */
   search(text) {
     const wanted = text.toLowerCase();
-    this.found = text
-      ? this.nodes.names.map(([short, whole]) =>
-          `${short}\n${whole}`.toLowerCase().includes(wanted),
-        )
-      : undefined;
-    if (!text) return '';
-    let [cost, pooled] = [0, 0];
+    const isFound = (/** @type {TreeResponse['names'][number]} */ [short, whole]) =>
+      `${short}\n${whole}`.toLowerCase().includes(wanted);
+    this.found = text ? this.nodes.names.map(isFound) : undefined;
+    return text ? this.#describeFound('Matches') : '';
+  }
+
+  /**
+   * The same for one function.
+   * @param {string} name
+   * @param {string | undefined} module
+   */
+  mark(name, module) {
+    this.found = this.nodes.names.map((it) => it[1] === name && it[2] === module);
+    return this.#describeFound(this.nodes.names[this.found.indexOf(true)]?.[0] ?? name);
+  }
+
+  /** @param {string} subject */
+  #describeFound(subject) {
+    let [sum, pooled] = [0, 0];
     for (let node = this.root; node < this.end[this.root];) {
       const matches = this.matches(node);
-      if (matches) cost += this.nodes.total[node];
+      if (matches) sum += this.nodes.total[node];
       else pooled += this.nodes.pooled[node];
       node = matches ? this.end[node] : node + 1;
     }
-    if (!cost) return pooled ? 'No match large enough to show' : 'No match';
-    return `Matches: ${pooled ? 'at least ' : ''}${percent(this.share(cost))}`;
+    if (!sum) return pooled ? 'No match large enough to show' : 'No match';
+    const amount = `${percent(this.share(sum))} (${cost(sum, this.nodes.head.unit)})`;
+    return `${subject}: ${pooled ? 'at least ' : ''}${amount}`;
   }
 }
 
@@ -154,10 +167,14 @@ export function treeToolbar(tree, hint) {
       el('b', { className: 'cut', title: whole }, short),
       node !== tree.root && button('Zoom in', () => tree.zoom(node)),
       module && button(isExport ? 'Open' : 'Callers and source', () => tree.open(node)),
-      module && !isExport && button('Only stacks with it', () => navigate({ focus: whole })),
+      module &&
+        !isExport &&
+        button('Only stacks with it', () => navigate({ focus: whole, focusIn: module })),
     );
   }
   choose(tree.root);
+  const { marked, in: module } = urlState();
+  if (marked) matches.textContent = tree.mark(marked, module);
   return {
     element,
     choose,

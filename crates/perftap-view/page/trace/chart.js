@@ -11,9 +11,9 @@ import { hideTooltip, palette, scrollCanvas, showTooltip, drawText } from '../wi
 /** @import {Axis} from '../widgets/axis.js' */
 
 /**
- * One call, or several merged ones: start, end, function (if only one), call count and elapsed
- * time.
- * @typedef {[number, number, number | null, number, number]} Bar
+ * One call, or several merged ones: start, end, function (if only one), call count, elapsed time, and
+ * whether each entry and exit was seen. A row ends with the slow calls within its merged bars.
+ * @typedef {[number, number, number | null, number, number, boolean]} Bar
  */
 
 /**
@@ -24,7 +24,8 @@ import { hideTooltip, palette, scrollCanvas, showTooltip, drawText } from '../wi
  */
 
 const ROW = 19;
-const HINT = 'Click a call to zoom to it. Ctrl and the wheel zoom; Escape goes back.';
+const HINT =
+  'Click a call to zoom to it; a red line is a slow one among many. Ctrl and the wheel zoom; Escape goes back.';
 const CUT = 'Some threads or deep calls are left out: choose a thread, or a shorter time.';
 
 /**
@@ -54,8 +55,16 @@ export async function chartView(state, axis) {
       axis.clip(ctx, width, height);
       axis.drawTicks(ctx, width, height, false);
       shown.forEach(({ bars }, index) => {
+        let reached = 0;
         for (const [start, end, key, calls] of bars) {
           const left = Math.max(GUTTER, x(start));
+          if (start < reached) {
+            ctx.globalAlpha = 1;
+            ctx.fillStyle = color('danger');
+            ctx.fillRect(left - 1, yOf(index), 3, ROW - 1);
+            continue;
+          }
+          reached = end;
           const room = Math.max(1, Math.min(width, x(end)) - left - 1);
           const [short, whole] = key === null ? ['', ''] : names[key];
           ctx.globalAlpha = searchText && !whole.toLowerCase().includes(searchText) ? 0.25 : 1;
@@ -94,15 +103,20 @@ export async function chartView(state, axis) {
     const { x } = axis.scale(view.canvas.clientWidth);
     const bars =
       offsetX < GUTTER ? [] : lines[Math.floor((offsetY + view.element.scrollTop) / ROW)]?.bars;
-    return bars?.find(([start, end]) => x(start) - 1 <= offsetX && offsetX <= x(end) + 1);
+    return bars?.findLast(([start, end]) => x(start) - 2 <= offsetX && offsetX <= x(end) + 2);
   }
 
   view.canvas.onpointermove = (event) => {
     const bar = hitTest(event);
     if (!bar) return hideTooltip();
-    const [, , key, calls, elapsed] = bar;
+    const [, , key, calls, elapsed, isWhole] = bar;
     const time = calls > 1 ? `${count(calls)} calls, ${duration(elapsed)}` : duration(elapsed);
-    showTooltip(event, key === null ? 'Several functions' : names[key][1], `${time} elapsed`);
+    showTooltip(
+      event,
+      key === null ? 'Several functions' : names[key][1],
+      `${time} elapsed`,
+      !isWhole && 'The recording has only a part of it.',
+    );
   };
   axis.listen(view.canvas, view.redraw, (event) => {
     const bar = hitTest(event);

@@ -2,6 +2,7 @@
 
 import { urlState, navigate, replaceState, parsePeriod, periodText } from '../url.js';
 import { isExport } from '../api.js';
+import { clockTicks, hasClock } from '../clock.js';
 import { moment } from '../units.js';
 import { palette } from './canvas.js';
 
@@ -127,8 +128,12 @@ export class Axis {
     const [{ x, room }, [from, to], color] = [this.scale(width), this.period, palette()];
     const minStep = ((to - from) * 110) / room;
     const power = 10 ** Math.floor(Math.log10(minStep));
-    const step = Math.max(1, power * ([1, 2, 5].find((it) => it * power >= minStep) ?? 10));
-    for (let time = Math.ceil(from / step) * step; time <= to; time += step) {
+    const round = Math.max(1, power * ([1, 2, 5].find((it) => it * power >= minStep) ?? 10));
+    const [first, step] =
+      hasClock() && minStep > 5e8
+        ? clockTicks(this.period, minStep)
+        : [Math.ceil(from / round) * round, round];
+    for (let time = first; time <= to; time += step) {
       ctx.fillStyle = color('line');
       ctx.fillRect(Math.round(x(time)), 0, 1, height);
       ctx.fillStyle = color('faint');
@@ -151,22 +156,27 @@ export class Axis {
   }
 
   /**
-   * Dims the time that is not selected.
+   * Dims the time that is not selected, and tints that of a comparison's base.
    * @param {CanvasRenderingContext2D} ctx
    * @param {number} width
    * @param {number} height
    */
   drawSelection(ctx, width, height) {
-    const range = this.#dragged ?? parsePeriod(urlState().range);
-    if (!range) return;
-    const color = palette();
-    const [left, right] = range.map((time) =>
-      Math.max(0, Math.min(width, this.scale(width).x(time))),
-    );
-    ctx.fillStyle = color('veil');
-    ctx.fillRect(0, 0, left, height);
-    ctx.fillRect(right, 0, width, height);
-    ctx.fillStyle = color('accent');
-    for (const edge of [left, right]) ctx.fillRect(Math.round(edge) - 1, 0, 2, height);
+    const [color, state] = [palette(), urlState()];
+    const edges = (/** @type {Period | undefined} */ period) =>
+      period?.map((time) => Math.max(0, Math.min(width, this.scale(width).x(time))));
+    const [selected, base] = [
+      this.#dragged ?? parsePeriod(state.range),
+      parsePeriod(state.baseRange),
+    ].map(edges);
+    if (selected) {
+      ctx.fillStyle = color('veil');
+      ctx.fillRect(0, 0, selected[0], height);
+      ctx.fillRect(selected[1], 0, width, height);
+      ctx.fillStyle = color('accent');
+      for (const edge of selected) ctx.fillRect(Math.round(edge) - 1, 0, 2, height);
+    }
+    ctx.fillStyle = color('base');
+    if (base) ctx.fillRect(base[0], 0, Math.max(2, base[1] - base[0]), height);
   }
 }

@@ -22,6 +22,7 @@ const OVERSCAN = 8;
  * @property {GridColumn[]} columns
  * @property {number} rows
  * @property {number} [start] The row to show first.
+ * @property {number} [cursor] The row that is chosen at first.
  * @property {(row: number) => void} [open] On Enter, and on a click.
  * @property {(row: number) => void} [click] On a click instead; it then takes two to open.
  * @property {(key: string, row: number) => boolean} [press] Returns whether it has used a key.
@@ -30,6 +31,21 @@ const OVERSCAN = 8;
 
 /** @type {Map<string, {top: number, cursor: number, element: HTMLElement}>} */
 const savedStates = new Map();
+
+/**
+ * @param {string} heading
+ * @param {number} width 0 to fill the remaining width.
+ * @param {(row: number) => string} text
+ * @param {string} [className]
+ * @returns {GridColumn}
+ */
+export const textColumn = (heading, width, text, className) => ({
+  heading,
+  width: width || 120,
+  grows: !width,
+  className,
+  draw: (row, cell) => setChildren(cell, (cell.title = text(row))),
+});
 
 /** @param {GridOptions} options */
 export function grid(options) {
@@ -51,10 +67,9 @@ export function grid(options) {
     return heading;
   });
   const body = el('div', { role: 'rowgroup' });
-  const className = open && !click ? 'grid opens' : 'grid';
   const element = el(
     'div',
-    { className, role: 'grid', tabIndex: 0, ariaLabel: options.label },
+    { className: 'grid', role: 'grid', tabIndex: 0, ariaLabel: options.label },
     el('div', { role: 'row' }, ...headings),
     body,
   );
@@ -66,7 +81,7 @@ export function grid(options) {
   const earlier = savedStates.get(stateKey);
   const hadFocus = earlier?.element === document.activeElement;
   const top = earlier?.top ?? Math.max(0, (options.start ?? 0) - 12) * ROW;
-  const place = { top, cursor: earlier?.cursor ?? -1, element };
+  const place = { top, cursor: earlier?.cursor ?? options.cursor ?? -1, element };
   savedStates.delete(stateKey);
   savedStates.set(stateKey, place);
   if (savedStates.size > 32) savedStates.delete([...savedStates.keys()][0]);
@@ -96,7 +111,13 @@ export function grid(options) {
     const ondblclick = () => click && open?.(row);
     const line = el(
       'div',
-      { role: 'row', ariaRowIndex: `${row + 2}`, onclick, ondblclick },
+      {
+        role: 'row',
+        className: open && !click ? 'opens' : '',
+        ariaRowIndex: `${row + 2}`,
+        onclick,
+        ondblclick,
+      },
       ...cells,
     );
     options.describe?.(row, line);
@@ -150,8 +171,8 @@ export function grid(options) {
   draw();
 
   /** @param {number} count The new number of rows. */
-  const update = (count) => {
-    rows = count;
+  const update = (count, cursor = place.cursor) => {
+    [rows, place.cursor] = [count, cursor];
     draw();
   };
   return { element, update, moveTo, cursor: () => place.cursor };

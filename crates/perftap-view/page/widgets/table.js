@@ -1,7 +1,8 @@
 // Shows any report table, with sorting and search. Clicking a row opens what it names.
 
-import { urlState, navigate, periodText } from '../url.js';
-import { isExport, embeddedResponse } from '../api.js';
+import { urlState } from '../url.js';
+import { el, setChildren } from '../dom.js';
+import { canFollow, follow } from '../links.js';
 import { cost, count, decimal, duration, moment, percent, size } from '../units.js';
 import { widthOf } from './canvas.js';
 import { grid } from './grid.js';
@@ -12,6 +13,8 @@ import { grid } from './grid.js';
 const TEXT_KINDS = ['text', 'address', 'flag'];
 /** No column but the one that grows is wider than this, in pixels. */
 const MAX_COLUMN_WIDTH = 220;
+/** Of a character of code, in pixels, or a little more. */
+const CHARACTER_WIDTH = 7.3;
 
 /** @type {Map<string, {key: string, sign: number}>} How each table was last sorted. */
 const orders = new Map();
@@ -26,18 +29,14 @@ export const cellOf = (table, key, row) =>
   table.columns.find((it) => it.key === key)?.cells[row] ?? undefined;
 
 /**
- * Opens a function's own page. In an exported file that lacks it, the flame graph shows the
- * function.
- * @param {string} name
- * @param {string | undefined} module
+ * Where a cell leads, if anywhere.
+ * @param {Column | undefined} column
+ * @param {number} row
  */
-export function openFunction(name, module) {
-  const lacksIt = isExport && !embeddedResponse({ view: 'source', function: name, module });
-  navigate(
-    lacksIt
-      ? { tab: 'flame', search: name }
-      : { tab: 'function', function: name, in: module, search: undefined },
-  );
+function linkOf(column, row) {
+  const link = column?.links?.[row];
+  const whole = link && (link.tab ? link : { function: `${column.cells[row]}`, ...link });
+  return whole && canFollow(whole) ? whole : undefined;
 }
 
 /**
@@ -57,7 +56,7 @@ export function drawShare(cell, share) {
  * @param {Unit} unit
  */
 function textOf(column, row, unit) {
-  const value = column.short?.[row] ?? column.cells[row];
+  const value = column.short?.[row] || column.cells[row];
   if (value === null) return '';
   if (typeof value === 'boolean') return value ? 'yes' : '';
   if (typeof value === 'string')
@@ -88,39 +87,14 @@ function textOf(column, row, unit) {
 }
 
 /**
- * What a click on a row does, by the columns that its table has.
- * @param {Table} table
- * @returns {((row: number) => void) | undefined}
+ * In pixels. Code is never cut off: its table scrolls.
+ * @param {Column} column
  */
-function opener(table) {
-  const has = (/** @type {string} */ key) => table.columns.some((it) => it.key === key);
-  const text = (/** @type {string} */ key, /** @type {number} */ row) =>
-    cellOf(table, key, row)?.toString();
-  const narrow = (/** @type {string} */ key) => (/** @type {number} */ row) => {
-    if (text(key, row)) navigate({ [key]: text(key, row), tab: 'flame', search: undefined });
-  };
-  if (has('function')) {
-    // Where modules are listed, a row without one stands for no function.
-    return (row) =>
-      text(has('module') ? 'module' : 'function', row) &&
-      openFunction(text('function', row) ?? '', text('module', row));
-  }
-  if (isExport) return undefined;
-  if (has('time_ns') && has('duration_ns') && has('text')) {
-    return (row) => {
-      const start = Number(text('time_ns', row));
-      const next = table.columns
-        .find((it) => it.key === 'time_ns')
-        ?.cells.find((time) => Number(time) > start);
-      const end = text('duration_ns', row)
-        ? start + Number(text('duration_ns', row))
-        : Number(next ?? Number.MAX_SAFE_INTEGER);
-      navigate({ range: periodText([start, end]), tab: 'flame', search: undefined });
-    };
-  }
-  const key = ['tid', 'pid', 'module'].find(has);
-  return key ? narrow(key) : undefined;
-}
+const longestLine = ({ cells }) =>
+  Math.ceil(
+    cells.reduce((/** @type {number} */ most, it) => Math.max(most, `${it}`.length), 0) *
+      CHARACTER_WIDTH,
+  ) + 16;
 
 /**
  * @param {Cell} a
@@ -132,11 +106,12 @@ const compare = (a, b) => (a === b ? 0 : a === null || (b !== null && a < b) ? -
  * @param {Table} table
  * @param {Unit} unit
  * @param {{label: string, rows?: number[], without?: string[], start?: number,
- *   isListing?: boolean, open?: (row: number) => void}} options
+ *   cursor?: number, isListing?: boolean}} options
  *   Only these `rows`, and `without` these columns. A listing keeps its order.
  */
 export function tableView(table, unit, options) {
-  const stateKey = [urlState().file, urlState().function, options.label].join('\n');
+  const stateKey = [urlState().file, urlState().function, options.label, options.cursor].join('\n');
+  const ofRows = table.columns.find((it) => it.linksRows);
   const all = options.rows ?? [...(table.columns[0]?.cells.keys() ?? [])];
   const depths = table.columns.find((it) => it.key === 'depth')?.cells;
   const visible = table.columns.filter(
@@ -186,7 +161,9 @@ export function tableView(table, unit, options) {
     };
     return {
       heading: column.heading.replace(' (s)', ''),
-      width: grows ? 130 : Math.min(MAX_COLUMN_WIDTH, width + 22),
+      width: grows
+        ? Math.max(130, column.layout === 'code' ? longestLine(column) : 0)
+        : Math.min(MAX_COLUMN_WIDTH, width + 22),
       grows,
       className: [
         !isText && 'number',
@@ -201,15 +178,13 @@ export function tableView(table, unit, options) {
         if (column.kind === 'percent') return drawShare(cell, Number(value));
         cell.textContent = textOf(column, shown[index], unit);
         if (typeof value === 'string') cell.title = value;
-        if (
-          typeof value === 'string' &&
-          column.layout === 'function' &&
-          column.key !== 'function'
-        ) {
-          cell.onclick = (event) => {
+        const link = column === ofRows ? undefined : linkOf(column, shown[index]);
+        if (link && cell.textContent) {
+          const onclick = (/** @type {Event} */ event) => {
             event.stopPropagation();
-            openFunction(value, undefined);
+            follow(link);
           };
+          setChildren(cell, el('button', { className: 'link', onclick }, cell.textContent));
         }
         if (column.kind.endsWith('change') && !cellOf(table, 'within_noise', shown[index]))
           cell.style.color = `var(--${Number(value) > 0 ? 'danger' : 'accent'})`;
@@ -220,20 +195,27 @@ export function tableView(table, unit, options) {
   }
 
   arrange();
-  const openRow = options.open ?? opener(table);
-  const open = openRow && ((/** @type {number} */ index) => openRow(shown[index]));
   const view = grid({
     label: options.label,
     stateKey,
     columns: visible.map(gridColumn),
     rows: shown.length,
     start: options.start,
-    open,
+    cursor: options.cursor,
+    open(index) {
+      const link = linkOf(ofRows, shown[index]);
+      if (link) follow(link);
+    },
+    describe: (index, row) => row.classList.toggle('opens', !!linkOf(ofRows, shown[index])),
   });
+  const noMatch = el('p', { className: 'advice', role: 'status', hidden: true });
+  view.element.append(noMatch);
   const search = (/** @type {string} */ text) => {
     wanted = text.toLowerCase();
     arrange();
     view.update(shown.length);
+    setChildren(noMatch, `No row has “${text}”, which is in the search box.`);
+    noMatch.hidden = shown.length > 0;
   };
   return { element: view.element, search };
 }

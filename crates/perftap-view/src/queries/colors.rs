@@ -1,35 +1,44 @@
-//! The colour of each frame of a flame graph or a call tree, by the kind of its code.
+//! The colour of each frame of a flame graph or a call tree, by its language or the kind of its code.
 
-use perftap_report::model::{Code, FrameKind, LabelKind, Module, PseudoFrame};
-use rustc_hash::FxHashMap;
+use perftap_report::model::{Code, FrameKind, FunctionKey, LabelKind, Module};
 
-/// Chooses among the colours that `page/theme.css` defines.
+/// A colour that `page/theme.css` defines, and its label in a legend.
+pub(super) type Color = (String, &'static str);
+
+const LIBRARY: &str = "Runtime or library";
+
 pub(super) struct Colors<'p> {
-    modules: FxHashMap<&'p str, &'p Module>,
-    /// If the tree has managed code, the executable is only its runtime.
-    has_managed_code: bool,
+    code: &'p Code,
+    /// For each function, whether it is a part of an interpreter or a virtual machine.
+    is_runtime: Vec<bool>,
 }
 
 impl<'p> Colors<'p> {
-    /// `shown` are the names of the modules in the tree.
-    pub(super) fn new<'a>(code: &'p Code, mut shown: impl Iterator<Item = &'a str>) -> Self {
-        let modules: FxHashMap<_, _> = code.modules.iter().map(|it| (&*it.name, it)).collect();
-        let has_managed_code = shown.any(|name| modules.get(name).is_some_and(|it| it.is_managed));
-        Self { modules, has_managed_code }
+    pub(super) fn new(code: &'p Code) -> Self {
+        Self { code, is_runtime: code.runtime_functions() }
     }
 
-    pub(super) fn of(&self, function: &str, module: Option<&str>) -> &'static str {
-        let Some(module) = module.and_then(|name| self.modules.get(name)) else {
-            let in_kernel = function == PseudoFrame::KernelUnsampled.name();
-            return if in_kernel { "kernel" } else { "unknown" };
-        };
-        match module.kind {
-            FrameKind::Kernel => "kernel",
-            FrameKind::Label(LabelKind::Wait) => "unknown",
-            _ if module.is_managed || (!self.has_managed_code && is_executable(module)) => {
-                "program"
+    pub(super) fn of(&self, function: Option<FunctionKey>) -> Color {
+        let named = |color: &str, label| (color.to_owned(), label);
+        let (kind, module) = (
+            function.map(|it| self.code.kind(it)),
+            function.and_then(|it| self.code.module_of(it)),
+        );
+        match (kind, module, function.and_then(|it| self.code.language(it))) {
+            (Some(FrameKind::Kernel), ..) => named("kernel", "Kernel"),
+            (Some(FrameKind::Label(LabelKind::Wait)), ..) | (_, None, _) => {
+                named("unknown", "No function")
             }
-            _ => "library",
+            (.., Some(language)) => {
+                (format!("language-{}", language.trim_start_matches('.').to_lowercase()), language)
+            }
+            _ if function.is_some_and(|it| self.is_runtime[it as usize]) => {
+                named("library", LIBRARY)
+            }
+            (_, Some(module), _) if module.is_managed || is_executable(module) => {
+                named("program", "Program")
+            }
+            _ => named("library", LIBRARY),
         }
     }
 }

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use anyhow::{Context, Result, ensure};
 use perftap_format::{Nanos, ThreadId};
 use perftap_report::analysis::concurrency::{CpuLanes, CriticalPath, slice_edges};
 use perftap_report::display::escape::printable;
-use perftap_report::display::short_name;
-use perftap_report::model::{CallStack, Lane, ThreadActivity, base_name};
+use perftap_report::model::{Schedule, ThreadActivity};
 use perftap_report::{IntervalUse, Profile, Selection};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
+
+use super::QueryFilter;
 
 const MAX_ROWS: usize = 300;
 const MAX_BUCKETS: usize = 4000;
@@ -27,22 +27,42 @@ pub(crate) struct LanesQuery {
     rows: usize,
     /// Whether to mark the selection's critical path.
     path: bool,
+    /// Only the threads whose name, tid or program has this, in lower case.
+    #[serde(default)]
+    search: String,
 }
 
 impl LanesQuery {
-    /// The time range whose intervals it needs, given that of the selection.
-    pub(super) fn needs(
-        &self,
-        selected: Option<(Nanos, Nanos)>,
-    ) -> (Option<(Nanos, Nanos)>, IntervalUse) {
+    /// The time range whose intervals it needs.
+    pub(super) fn needs(&self, part: &QueryFilter) -> (Option<(Nanos, Nanos)>, IntervalUse) {
         let (from, to) = (self.period.0, self.period.1.max(self.period.0));
-        match (self.cores, self.path) {
+        match (self.cores, self.path || part.object.is_some()) {
             (true, _) => (Some((from, to)), IntervalUse::InRange),
             (false, true) => {
-                (selected.map(|it| (it.0.min(from), it.1.max(to))), IntervalUse::InRange)
+                (part.range.map(|it| (it.0.min(from), it.1.max(to))), IntervalUse::InRange)
             }
             (false, false) => (Some((from, to)), IntervalUse::Chart),
         }
+    }
+
+    /// The threads that have a lane, by process.
+    fn threads(&self, selection: &Selection) -> Vec<u32> {
+        let (profile, (from, to)) = (selection.profile, selection.period());
+        let is_found = |thread: ThreadId| {
+            let text =
+                || format!("{}\n{}", label(profile, thread), profile.process_of(thread).name);
+            self.search.is_empty() || text().to_lowercase().contains(&self.search)
+        };
+        let has_waited = |thread| {
+            selection.filter.object.is_none()
+                || selection.wait_periods(thread, from..to).next().is_some()
+        };
+        let threads = selection.lanes().map(|it| it.0).filter(|&it| is_found(it) && has_waited(it));
+        let mut ids = Vec::from_iter(threads.map(|it| it.0));
+        ids.sort_by_key(|&id| {
+            (profile.threads[id as usize].process, profile.threads[id as usize].tid)
+        });
+        ids
     }
 
     pub(super) fn answer(&self, selection: &Selection) -> Value {
@@ -53,7 +73,7 @@ impl LanesQuery {
             all.iter().copied().skip(self.first).take(self.rows.min(MAX_ROWS)).collect()
         };
         let (ids, rows, names): (Vec<u32>, Vec<Value>, _) = if self.cores {
-            let (cores, mut names) = (CpuLanes::new(profile), BTreeMap::new());
+            let (cores, mut names) = (CpuLanes::new(selection), BTreeMap::new());
             let ids: Vec<_> = cores.cpus().collect();
             let mut name = |thread: ThreadId| {
                 names.entry(thread.0).or_insert_with(|| label(profile, thread));
@@ -62,14 +82,16 @@ impl LanesQuery {
             let rows = in_view(&ids).into_iter().map(|cpu| cpu_row(&cores, cpu, &edges, &mut name));
             (ids, rows.collect(), names)
         } else {
-            let mut ids: Vec<_> = selection.lanes().map(|(thread, _)| thread.0).collect();
-            let threads = &profile.threads;
-            ids.sort_by_key(|&id| (threads[id as usize].process, threads[id as usize].tid));
+            let ids = self.threads(selection);
             let mut path = if self.path { path(selection, &edges) } else { FxHashMap::default() };
             let row = |thread| {
-                let mut row = thread_row(profile.schedule.lane(thread), &edges);
+                let mut row = thread_row(&profile.schedule, thread, &edges);
                 row["label"] = label(profile, thread).into();
                 row["path"] = json!(path.remove(&thread).unwrap_or_default());
+                if selection.filter.object.is_some() {
+                    row["waits"] =
+                        json!(joined(selection.wait_periods(thread, period.clone()), &edges));
+                }
                 row
             };
             let rows = in_view(&ids).into_iter().map(ThreadId).map(row).collect();
@@ -97,11 +119,18 @@ fn percentage(part: Nanos, bucket: &[Nanos]) -> u64 {
 }
 
 /// Its intervals, or if they outnumber the buckets, each activity's share of each bucket.
-fn thread_row(lane: &Lane, edges: &[Nanos]) -> Value {
+fn thread_row(schedule: &Schedule, thread: ThreadId, edges: &[Nanos]) -> Value {
+    let lane = schedule.lane(thread);
     let intervals = lane.intervals(&period_of(edges));
     if intervals.len() < edges.len() && !lane.intervals(&period_of(edges)).any(|it| it.is_summed())
     {
-        let spans = intervals.map(|it| json!([it.start, it.end, it.activity.name()]));
+        let spans = intervals.map(|it| {
+            let wait = it.wait().map(|id| schedule.wait(id));
+            let object = wait
+                .and_then(|it| it.object)
+                .map(|id| printable(&schedule.resource_name(id)).into_owned());
+            json!([it.start, it.end, it.activity.name(), wait.map(|it| it.reason.name()), object])
+        });
         return Value::from_iter([("spans", spans.collect::<Value>())]);
     }
     let slices: Vec<_> = lane.slices(edges).collect();
@@ -136,6 +165,18 @@ fn cpu_row(
     Value::from_iter([("label", format!("Core {cpu}").into()), ("runs", runs)])
 }
 
+/// Some periods in time order. Those less than a bucket apart are joined.
+fn joined(periods: impl Iterator<Item = Range<Nanos>>, edges: &[Nanos]) -> Vec<(Nanos, Nanos)> {
+    let mut periods = Vec::from_iter(periods.map(|it| (it.start, it.end)));
+    periods.sort_unstable();
+    periods.dedup_by(|next, last| {
+        let is_near = next.0.saturating_sub(last.1) <= edges[1] - edges[0];
+        last.1 = if is_near { last.1.max(next.1) } else { last.1 };
+        is_near
+    });
+    periods
+}
+
 /// For each thread, its periods on the critical path. Those less than a bucket apart are joined.
 fn path(selection: &Selection, edges: &[Nanos]) -> FxHashMap<ThreadId, Vec<(Nanos, Nanos)>> {
     let (period, bucket) = (period_of(edges), edges[1] - edges[0]);
@@ -150,51 +191,4 @@ fn path(selection: &Selection, edges: &[Nanos]) -> FxHashMap<ThreadId, Vec<(Nano
         }
     }
     pieces
-}
-
-/// What a thread was doing at a time. For a wait: its stack, its resource, and the waker with its
-/// stack.
-pub(super) fn moment(profile: &Profile, thread: ThreadId, time: Nanos) -> Result<Value> {
-    let (code, schedule) = (&profile.code, &profile.schedule);
-    ensure!(thread.index() < profile.threads.len(), "the recording has no such thread");
-    let interval =
-        schedule.lane(thread).at(time).context("the thread did not exist at that time")?;
-    ensure!(
-        !interval.is_summed(),
-        "only the sums of the thread's short waits were recorded at that time"
-    );
-    let stack = |stack: CallStack| {
-        let frames = profile.sites(stack).map(|site| {
-            let name = printable(code.function(site.function).display_name());
-            let module = code.module_of(site.function).map(|module| printable(&module.name));
-            let line = site.at.filter(|at| at.line > 0);
-            let line =
-                line.map(|at| format!("{}:{}", printable(base_name(code.path(at))), at.line));
-            json!({ "short": short_name(&name), "whole": name, "module": module, "line": line })
-        });
-        frames.collect::<Value>()
-    };
-    let wait = interval.wait().map(|id| schedule.wait(id)).map(|wait| {
-        json!({
-            "kind": wait.reason.name(),
-            "object": wait.resource.map(|id| printable(&schedule.resource_name(id)).into_owned()),
-            "stack": stack(wait.stack),
-        })
-    });
-    let waker = interval.waker.map(|id| {
-        let (waker, label) = (schedule.waker(id), profile.waker_label(id));
-        let stack = waker.thread().map_or(json!([]), |_| stack(waker.stack));
-        json!({ "label": printable(&label), "thread": waker.thread(), "stack": stack })
-    });
-    Ok(json!({
-        "thread": thread,
-        "label": label(profile, thread),
-        "start": interval.start,
-        "end": interval.end,
-        "activity": interval.activity.name(),
-        "beganEarlier": interval.began_earlier,
-        "cpu": interval.cpu(),
-        "wait": wait,
-        "waker": waker,
-    }))
 }

@@ -2,26 +2,33 @@
 //! types.
 
 mod about;
+mod advice;
 mod chart;
 mod colors;
 mod diff;
+mod filter;
+mod grouping;
+mod heat_map;
 mod lanes;
+mod links;
+mod moment;
+mod references;
 mod report;
 mod timeline;
 mod tree;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use perftap_format::{Nanos, ThreadId};
-use perftap_report::display::escape::printable;
 use perftap_report::model::FunctionKey;
 use perftap_report::views::{self, Binaries, Detail, Sources};
-use perftap_report::{
-    CodeRequest, Filter, Header, IntervalUse, Metric, MyCode, Profile, Report, Selection, View,
-};
+use perftap_report::{CodeRequest, Header, IntervalUse, Profile, Report, Selection, View};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub(crate) use self::about::exported_views;
+use self::filter::QueryFilter;
+use self::links::Links;
+use self::references::References;
 use crate::Folder;
 
 /// Finds the source and the machine code that a recording refers to.
@@ -41,19 +48,6 @@ pub struct Query {
     question: QueryKind,
 }
 
-/// The metric and the filters.
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct QueryFilter {
-    metric: Option<String>,
-    range: Option<(Nanos, Nanos)>,
-    pid: Option<String>,
-    tid: Option<String>,
-    module: Option<String>,
-    focus: Option<String>,
-    mine: bool,
-}
-
 #[derive(Deserialize)]
 #[serde(tag = "view", rename_all = "kebab-case")]
 pub(crate) enum QueryKind {
@@ -63,16 +57,17 @@ pub(crate) enum QueryKind {
     Head,
     Lanes(lanes::LanesQuery),
     Chart(chart::ChartQuery),
+    HeatMap(heat_map::HeatMapQuery),
     Moment {
         thread: ThreadId,
         time: Nanos,
     },
-    Timeline {
-        buckets: usize,
-    },
+    Timeline(timeline::TimelineQuery),
     Tree(tree::TreeQuery),
     Report {
         name: String,
+        /// The function or the spans of `slow-calls`.
+        subject: Option<String>,
     },
     Callers(Function),
     Source(Function),
@@ -80,7 +75,7 @@ pub(crate) enum QueryKind {
     Diff(diff::DiffQuery),
 }
 
-/// A function by name, since its key would not survive a reload.
+/// A function and its module, as in [`References`].
 #[derive(Deserialize)]
 pub(crate) struct Function {
     function: String,
@@ -95,71 +90,60 @@ const BRIEF_VIEWS: [&str; 2] = ["summary", "critical-path"];
 impl Query {
     /// Answers from the recordings of a folder.
     pub fn answer(&self, folder: &Folder, code: &dyn CodeFinder) -> Result<Value> {
+        self.try_answer(folder, code)
+            .map_err(|error| anyhow!(advice::split(&format!("{error:#}")).0))
+    }
+
+    fn try_answer(&self, folder: &Folder, code: &dyn CodeFinder) -> Result<Value> {
         let recording = folder.profile(&self.file, matches!(self.question, QueryKind::About))?;
-        let profile = match &self.question {
-            QueryKind::About => return Ok(about::served(&recording.without_intervals())),
+        let part = match &self.question {
+            QueryKind::About => {
+                let is_history = self.file.starts_with(Folder::HISTORY);
+                return Ok(about::served(&recording.without_intervals(), is_history));
+            }
             QueryKind::Diff(query) => return query.answer(folder, &recording, &self.part),
-            _ => {
-                let (filter, usage) = self.needs();
-                recording.part(&filter, usage)?
-            }
-        };
-        let selection = match self.question {
-            QueryKind::Moment { thread, time } => return lanes::moment(&profile, thread, time),
-            QueryKind::Lanes(_) | QueryKind::Timeline { .. } if profile.holds.waits => {
-                Selection::for_chart(&profile, &self.part.filter())?
-            }
             // It dims what is not selected, and does not shorten a call.
-            QueryKind::Chart(_) => {
-                QueryFilter { range: None, ..self.part.clone() }.select(&profile)?
+            QueryKind::Chart(_) => self.part.during(None),
+            QueryKind::HeatMap(query) => self.part.during(Some(query.range())),
+            _ => self.part.clone(),
+        };
+        let (needed, usage) = self.question.needs(&part);
+        let needed = needed.filter(&recording.without_intervals())?;
+        let profile = recording.part(&needed, usage)?;
+        let selection = match self.question {
+            QueryKind::Moment { thread, time } => return moment::of(&profile, thread, time),
+            QueryKind::Lanes(_) | QueryKind::Timeline(_) if profile.holds.waits => {
+                Selection::for_chart(&profile, &part.filter(&profile)?)?
             }
-            _ => self.part.select(&profile)?,
+            _ => part.select(&profile)?,
         };
         let answer = self.question.answer(&selection, code);
         profile.check_file()?;
         answer
     }
-
-    /// What it needs of a large recording's intervals.
-    fn needs(&self) -> (Filter, IntervalUse) {
-        let during =
-            |(range, usage)| (QueryFilter { range, ..QueryFilter::default() }.filter(), usage);
-        match &self.question {
-            &QueryKind::Moment { time, .. } => {
-                during((Some((time, time.saturating_add(1))), IntervalUse::InRange))
-            }
-            QueryKind::Lanes(query) => during(query.needs(self.part.range)),
-            QueryKind::Timeline { .. } => (self.part.filter(), IntervalUse::Chart),
-            QueryKind::Report { name } => {
-                let usage = View::named(name).map_or(IntervalUse::Sums, |it| it.interval_use());
-                (self.part.filter(), usage)
-            }
-            _ => (self.part.filter(), IntervalUse::Sums),
-        }
-    }
-}
-
-impl QueryFilter {
-    fn filter(&self) -> Filter {
-        let list = |item: &Option<String>| item.iter().cloned().collect();
-        Filter {
-            from: self.range.map(|range| format!("{}ns", range.0)),
-            to: self.range.map(|range| format!("{}ns", range.1)),
-            processes: list(&self.pid),
-            threads: list(&self.tid),
-            modules: list(&self.module),
-            focus: list(&self.focus),
-            my_code: self.mine.then(MyCode::default),
-            ..Filter::default()
-        }
-    }
-
-    fn select<'p>(&self, profile: &'p Profile) -> Result<Selection<'p>> {
-        Selection::new(profile, Metric::choose(profile, self.metric.as_deref())?, &self.filter())
-    }
 }
 
 impl QueryKind {
+    /// What it needs of a large recording's intervals.
+    fn needs(&self, part: &QueryFilter) -> (QueryFilter, IntervalUse) {
+        match self {
+            &Self::Moment { time, .. } => {
+                let moment = Some((time, time.saturating_add(1)));
+                (QueryFilter::default().during(moment), IntervalUse::InRange)
+            }
+            Self::Lanes(query) => {
+                let (range, usage) = query.needs(part);
+                (part.during(range), usage)
+            }
+            Self::Timeline(_) => (part.clone(), IntervalUse::Chart),
+            Self::HeatMap(_) => (part.clone(), IntervalUse::InRange),
+            Self::Report { name, .. } => {
+                (part.clone(), View::named(name).map_or(IntervalUse::Sums, |it| it.interval_use()))
+            }
+            _ => (part.clone(), IntervalUse::Sums),
+        }
+    }
+
     /// Answers a query that needs only one selection.
     pub(crate) fn answer(&self, selection: &Selection, code: &dyn CodeFinder) -> Result<Value> {
         let profile = selection.profile;
@@ -167,11 +151,14 @@ impl QueryKind {
             Self::About => return Ok(about::exported(selection)),
             Self::Head => return Ok(report::head(&Header::of(selection))),
             Self::Chart(query) => return Ok(query.answer(selection)),
+            Self::HeatMap(query) => return Ok(query.answer(selection)),
             Self::Lanes(query) => return Ok(query.answer(selection)),
-            Self::Moment { thread, time } => return lanes::moment(profile, *thread, *time),
-            Self::Timeline { buckets } => return Ok(timeline::of(selection, *buckets)),
+            Self::Moment { thread, time } => return moment::of(profile, *thread, *time),
+            Self::Timeline(query) => return query.answer(selection),
             Self::Tree(query) => return query.answer(selection),
-            Self::Report { name } => named_report(selection, name, code)?,
+            Self::Report { name, subject } => {
+                named_report(selection, name, subject.as_deref(), code)?
+            }
             Self::Callers(it) => views::callers(selection, &it.keys(profile)?, WHOLE),
             Self::Source(it) => {
                 views::source(selection, &it.keys(profile)?, &*code.sources(profile), WHOLE)
@@ -179,33 +166,32 @@ impl QueryKind {
             Self::Asm(it) => views::asm(selection, &it.keys(profile)?, &*code.binaries(), WHOLE)?,
             Self::Diff(_) => bail!("a comparison needs two recordings"),
         };
-        Ok(report::of(&report))
+        Ok(report::of(&report, &Links::new(selection)))
     }
 }
 
 impl Function {
     fn keys(&self, profile: &Profile) -> Result<Vec<FunctionKey>> {
-        let code = &profile.code;
-        // A comparison may give `NAME@FILE` to a function that is alone in this recording.
-        let selected = code.functions_named(&self.function);
-        let is_match = |&key: &FunctionKey| {
-            let module = || code.module_of(key).map(|module| printable(&module.name));
-            let function = code.function(key);
-            let names = [function.display_name(), &function.name];
-            (names.iter().any(|it| printable(it) == self.function)
-                || selected.binary_search(&key).is_ok())
-                && (self.module.is_none() || module().as_deref() == self.module.as_deref())
-        };
-        let keys: Vec<_> = (0..code.functions.len() as FunctionKey).filter(is_match).collect();
-        ensure!(!keys.is_empty(), "this recording has no function {}", self.function);
-        Ok(keys)
+        References::new(profile).find_functions(&self.function, self.module.as_deref())
     }
+}
+
+/// The queries for the source of those functions that have a source file.
+pub(crate) fn source_queries(
+    profile: &Profile,
+    functions: impl Iterator<Item = FunctionKey>,
+) -> impl Iterator<Item = Value> {
+    let references = References::new(profile);
+    functions.filter(|&key| profile.code.function(key).source.is_some()).map(move |key| {
+        json!({ "view": "source", "function": references.function(key), "module": references.module_of(key) })
+    })
 }
 
 /// A view, by the name that `perftap report --view` takes.
 fn named_report<'p>(
     selection: &Selection<'p>,
     name: &str,
+    function: Option<&str>,
     code: &dyn CodeFinder,
 ) -> Result<Report<'p>> {
     // The page has a tab of its own for the statistics of calls.
@@ -214,7 +200,6 @@ fn named_report<'p>(
     }
     let view = View::named(name).with_context(|| format!("there is no view {name}"))?;
     let (sources, binaries) = (code.sources(selection.profile), code.binaries());
-    let code =
-        CodeRequest { label: None, function: None, sources: &*sources, binaries: &*binaries };
+    let code = CodeRequest { label: None, function, sources: &*sources, binaries: &*binaries };
     view.of(selection, &code, if BRIEF_VIEWS.contains(&name) { BRIEF } else { WHOLE })
 }

@@ -2,61 +2,88 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::Result;
 use perftap_format::{CounterId, Nanos};
 use perftap_report::analysis::concurrency::{Usage, utilization};
 use perftap_report::display::escape::printable;
-use perftap_report::{Metric, Selection, Unit, views};
+use perftap_report::{Column, Metric, Selection, Unit, views};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::report;
+use super::links::Links;
+use super::{grouping, report};
 
 const MAX_BUCKETS: usize = 4000;
 const MIN_BUCKETS: usize = 40;
+const HEAP_SITES: usize = 5;
 /// With fewer samples in a bucket, a steady load would look ragged.
 const SAMPLES_PER_BUCKET: u64 = 12;
 
-pub(super) fn of(selection: &Selection, buckets: usize) -> Value {
-    let buckets = buckets.clamp(MIN_BUCKETS, MAX_BUCKETS);
-    let mut counters = counters(selection, buckets);
-    let mut answer = match selection.profile.holds.waits {
-        true => cpu_utilization(selection, buckets, &mut counters),
-        false if selection.metric.is_of_heap() => heap(selection, buckets),
-        false => costs(selection, buckets),
-    };
-    answer["period"] = json!(selection.period());
-    answer["marks"] = report::table(&views::marks(selection).tables[0]);
-    answer["counters"] = counters.into();
-    answer
+/// The resolution, and what to stack.
+#[derive(Deserialize)]
+pub(crate) struct TimelineQuery {
+    buckets: usize,
+    /// One of [`grouping::groupings`], or else the kinds of code.
+    grouping: Option<String>,
 }
 
-/// The rate of cost in each bucket, by the kind of code.
-fn costs(selection: &Selection, buckets: usize) -> Value {
+impl TimelineQuery {
+    pub(super) fn answer(&self, selection: &Selection) -> Result<Value> {
+        let (profile, buckets) = (selection.profile, self.buckets.clamp(MIN_BUCKETS, MAX_BUCKETS));
+        let mut counters = counters(selection, buckets);
+        let mut answer = match profile.holds.waits {
+            true => cpu_utilization(selection, buckets, &mut counters),
+            false if selection.metric.is_of_heap() => heap(selection, buckets),
+            false => costs(selection, buckets, self.grouping.as_deref())?,
+        };
+        let mut marks = views::marks(selection).tables.remove(0);
+        marks.columns.iter_mut().for_each(Column::drop_links);
+        answer["period"] = json!(selection.period());
+        answer["marks"] = report::table(&marks, selection.metric, &Links::new(selection));
+        answer["counters"] = counters.into();
+        Ok(answer)
+    }
+}
+
+/// The rate of cost in each bucket, by the kind of code or by groups of processes.
+fn costs(selection: &Selection, buckets: usize, grouping: Option<&str>) -> Result<Value> {
     let ((from, to), metric) = (selection.period(), selection.metric);
     let supported = (selection.samples / SAMPLES_PER_BUCKET) as usize;
-    let costs = selection.time_series(buckets.min(supported.max(MIN_BUCKETS)));
+    // More buckets than samples would turn a steady load into spikes.
+    let buckets = buckets.min(supported.max(MIN_BUCKETS.min(selection.samples as usize)).max(1));
     let (unit, time) = match metric {
         Metric::Cpu => ("cores", 1.0),
         _ if metric.unit() == Unit::Nanoseconds => ("threads", 1.0),
         _ => ("/s", 1e9),
     };
-    let scale = time * costs.len() as f64 / (to - from).max(1) as f64;
-    let rates: Vec<_> =
-        costs.iter().map(|it| it.map(|cost| (cost as f64 * scale) as f32)).collect();
-    json!({
-        "title": metric.noun(),
-        "unit": unit,
-        "kinds": [["program", "user code"], ["kernel", "kernel"], ["unknown", "no stack"]],
-        "rates": rates,
-    })
+    let scale = time * buckets as f64 / (to - from).max(1) as f64;
+    let rates = |costs: &[u64]| Vec::from_iter(costs.iter().map(|&it| (it as f64 * scale) as f32));
+    let (kinds, rates): (Value, Vec<_>) = match grouping {
+        Some(grouping) => {
+            let (groups, kinds) = grouping::costliest(&selection.with_all_time()?, grouping);
+            let costs =
+                selection.time_series_by_process::<{ grouping::MAX_GROUPS }>(buckets, &groups);
+            let rates = costs.iter().map(|it| rates(&it[..kinds.len()])).collect();
+            (kinds.into(), rates)
+        }
+        None => (
+            json!([["program", "user code"], ["kernel", "kernel"], ["unknown", "no stack"]]),
+            selection.time_series(buckets).iter().map(|it| rates(it)).collect(),
+        ),
+    };
+    let has_legend = grouping.is_some();
+    Ok(
+        json!({ "title": metric.noun(), "unit": unit, "kinds": kinds, "rates": rates, "hasLegend": has_legend }),
+    )
 }
 
 /// The live bytes in each bucket, by site.
 fn heap(selection: &Selection, buckets: usize) -> Value {
-    const COLORS: [&str; 5] = ["program", "paging", "running", "io", "preempted"];
-    let series = selection.heap_time_series(buckets, COLORS.len());
-    let colors = COLORS[..series.sites.len() - 1].iter().chain(&["unknown"]);
+    let series = selection.heap_time_series(buckets, HEAP_SITES);
+    let colors =
+        (0..series.sites.len() - 1).map(|it| format!("series-{it}")).chain(["unknown".into()]);
     let kinds: Vec<_> = colors.zip(series.sites.iter().map(|it| printable(it))).collect();
-    json!({ "title": "live heap", "unit": "bytes", "kinds": kinds, "rates": series.bytes })
+    json!({ "title": "live heap", "unit": "bytes", "kinds": kinds, "rates": series.bytes, "hasLegend": true })
 }
 
 /// CPU utilization in each bucket. The number of runnable threads is added as a counter.
@@ -69,7 +96,8 @@ fn cpu_utilization(selection: &Selection, buckets: usize, counters: &mut Vec<Val
     json!({
         "title": "Utilization",
         "unit": "cores",
-        "kinds": [["running", "these threads"], ["others", "others"], ["panel", "idle"]],
+        "kinds": [["running", "these threads"], ["others", "others"], ["idle", "idle"]],
+        "hasLegend": true,
         "rates": usage.iter().map(rates).collect::<Vec<_>>(),
     })
 }

@@ -1,10 +1,10 @@
 //! Call trees, for the flame graph and the tree view: as much of one as a page can draw.
 
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
 use perftap_report::display::escape::printable;
-use perftap_report::display::short_name;
-use perftap_report::model::PseudoFrame;
+use perftap_report::model::{FunctionKey, PseudoFrame};
 use perftap_report::views::{self, Detail};
 use perftap_report::{Cell, Selection, Table};
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::colors::Colors;
+use super::references::{References, short_names};
 use super::report;
 
 /// Calls below this share of the visible cost, less than a pixel, are merged into their parent's
@@ -37,7 +38,9 @@ struct Node<'a> {
     /// A hash of its path, which stays the same as a recording grows or is filtered.
     id: u32,
     depth: usize,
-    name: (&'a str, Option<&'a str>),
+    name: &'a str,
+    /// `None` for a program, and for the root.
+    function: Option<FunctionKey>,
     total: u64,
     own: u64,
     /// The cost of its children that are not listed.
@@ -59,23 +62,35 @@ impl TreeQuery {
             true => views::inverted(selection, detail)?,
             false => views::calltree_costs(selection, detail),
         };
-        let mut nodes = nodes(&report.tables[0], selection.total).unwrap_or_default();
+        let references = References::new(selection.profile);
+        let mut nodes = nodes(&report.tables[0], selection.total, &references).unwrap_or_default();
         if let Some(zoomed) = self.zoom.and_then(|it| nodes.iter().position(|n| n.id == it.0)) {
             keep_around(&mut nodes, zoomed);
         }
         let nodes = prune_cheapest(nodes, max_nodes);
-        let colors = Colors::new(&selection.profile.code, nodes.iter().filter_map(|it| it.name.1));
-        let (mut known, mut names) = (FxHashMap::default(), Vec::new());
+        let colors = Colors::new(&selection.profile.code);
+        let (mut known, mut distinct) = (FxHashMap::default(), Vec::new());
         let mut number = |node: &Node<'_>| {
-            let (name, module) = node.name;
-            *known.entry((name.as_ptr(), name.len())).or_insert_with(|| {
-                let (color, name) = (colors.of(name, module), printable(name));
-                names.push(json!([short_name(&name), name, module.map(printable), color]));
-                names.len() - 1
+            *known.entry((node.function, node.name.as_ptr())).or_insert_with(|| {
+                distinct.push((printable(node.name).into_owned(), node.function));
+                distinct.len() - 1
             })
         };
         let column = |of: fn(&Node) -> u64| nodes.iter().map(of).collect::<Value>();
         let name: Value = nodes.iter().map(&mut number).collect();
+        let (mut names, mut legend) = (Vec::new(), BTreeMap::new());
+        for ((name, function), short) in
+            distinct.iter().zip(short_names(distinct.iter().map(|it| &*it.0)))
+        {
+            let (color, label) = colors.of(*function);
+            names.push(json!([
+                short,
+                name,
+                function.and_then(|it| references.module_of(it)),
+                color
+            ]));
+            legend.insert(color, label);
+        }
         let fields = [
             ("head", report::head(&report.header)),
             ("id", column(|node| node.id.into())),
@@ -85,34 +100,37 @@ impl TreeQuery {
             ("pooled", column(|node| node.pooled)),
             ("name", name),
             ("names", names.into()),
+            ("legend", json!(legend)),
         ];
         Ok(fields.into_iter().collect())
     }
 }
 
 /// The rows of a tree's table. The cost of each "other" row goes to its parent's `pooled`.
-fn nodes<'a>(table: &Table<'a>, total: u64) -> Option<Vec<Node<'a>>> {
-    let [depth, function, module, totals, own] =
-        ["depth", "function", "module", "total", "self"].map(|key| table.column(key));
+fn nodes<'a>(table: &Table<'a>, total: u64, references: &References) -> Option<Vec<Node<'a>>> {
+    let [depth, functions, totals, own] =
+        ["depth", "function", "total", "self"].map(|key| table.column(key));
     let number = |cell| if let Cell::Count(it) | Cell::Cost(it) = cell { it } else { 0 };
     let text = |cell| match cell {
         Cell::Text(std::borrow::Cow::Borrowed(text)) => Some(text),
         _ => None,
     };
-    let mut nodes = vec![Node { id: 0, depth: 0, name: ("all", None), total, own: 0, pooled: 0 }];
+    let mut nodes =
+        vec![Node { id: 0, depth: 0, name: "all", function: None, total, own: 0, pooled: 0 }];
     let mut path = vec![0];
     for row in 0..table.rows {
         path.truncate(number(depth?.cell(row)) as usize + 1);
         let parent = &mut nodes[*path.last()?];
-        let name = (text(function?.display_cell(row))?, text(module?.cell(row)));
+        let (name, function) = (text(functions?.display_cell(row))?, functions?.function(row));
         let total = number(totals?.cell(row));
-        if name == (PseudoFrame::Other.name(), None) {
+        if function == Some(PseudoFrame::Other.function()) {
             parent.pooled += total;
             continue;
         }
-        let id = (FxBuildHasher.hash_one((parent.id, name)) as u32).max(1);
+        let module = function.and_then(|it| references.module_of(it));
+        let id = (FxBuildHasher.hash_one((parent.id, name, module)) as u32).max(1);
         let own = number(own?.cell(row));
-        nodes.push(Node { id, depth: path.len(), name, total, own, pooled: 0 });
+        nodes.push(Node { id, depth: path.len(), name, function, total, own, pooled: 0 });
         path.push(nodes.len() - 1);
     }
     Some(nodes)
@@ -161,8 +179,15 @@ mod tests {
     /// Nodes with these depths and totals, numbered from 0.
     fn tree() -> Vec<Node<'static>> {
         let shape = [(0, 100), (1, 60), (2, 5), (3, 4), (2, 50), (3, 30), (3, 2), (1, 40)];
-        let node =
-            |(id, (depth, total))| Node { id, depth, name: ("", None), total, own: 0, pooled: 0 };
+        let node = |(id, (depth, total))| Node {
+            id,
+            depth,
+            name: "",
+            function: None,
+            total,
+            own: 0,
+            pooled: 0,
+        };
         (0..).zip(shape).map(node).collect()
     }
 

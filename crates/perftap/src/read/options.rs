@@ -105,6 +105,8 @@ impl Filters {
             modules: self.module.clone(),
             focus: self.focus.clone(),
             ignore: self.ignore.clone(),
+            leaf: None,
+            object: None,
             my_code: self.just_my_code.then(MyCode::default),
             no_inline: self.no_inline,
             interpreter_frames: self.interpreter_frames,

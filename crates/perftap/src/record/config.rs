@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use perftap_push::PushFormat;
-use perftap_session::{CollectorKind, Mode};
+use perftap_session::{CollectorKind, Mode, RecordOptions};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::history::HistoryOptions;
@@ -57,7 +57,7 @@ impl PlanArgs {
 }
 
 /// The file's keys. Files written by earlier releases must keep their meaning.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
 pub struct SettingsFile {
     mode: Option<Mode>,
@@ -171,6 +171,20 @@ impl SettingsFile {
             session: plan.session,
             allow_users: given(plan.allowed_users),
         })
+    }
+
+    /// Fails if no session could record with these settings.
+    pub fn check(&self) -> Result<()> {
+        let plan = self.clone().merge_into(Plan::default());
+        perftap_session::check_options(&RecordOptions {
+            all: plan.targets.all,
+            ..plan.collection.record_options()
+        })
+    }
+
+    /// Whether it launches a program.
+    pub fn has_command(&self) -> bool {
+        self.command.is_some()
     }
 
     /// Fills in the options that `plan` leaves unset from the file.

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use perftap_session::{RecordOptions, Session};
 use perftap_sys::signals::Signals;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -25,6 +25,9 @@ const EXAMPLES: &str = "Examples:
 pub struct Record {
     #[command(flatten)]
     options: PlanArgs,
+    /// For `view`, which shows the recording itself, and the program's output
+    #[arg(long, hide = true)]
+    no_summary: bool,
 }
 
 impl Record {
@@ -55,7 +58,10 @@ impl Record {
             // The program's last output, or a ^C, may not have ended with a newline.
             say("");
         }
-        let result = show_result(stopped);
+        let result = match self.no_summary {
+            true => stopped.failure.map_or(Ok(()), |it| Err(anyhow!(it))),
+            false => show_result(stopped),
+        };
         let Some(child) = child else { return result.map(|()| ExitCode::SUCCESS) };
         let failed = result.inspect_err(print_error).is_err();
         let status = wait_for(child, &signals)?;

@@ -2,7 +2,9 @@
 
 mod browser;
 mod control;
+mod launches;
 mod recorder;
+mod sessions;
 mod settings;
 
 use std::path::{Path, PathBuf};
@@ -70,13 +72,13 @@ impl View {
         say("Open that address, and keep it to yourself: it can start programs. Ctrl-C ends the \
              server.");
         let redirect = if self.no_open { None } else { browser::open(&address) };
+        let state = control::ControlState::default();
         server.run(&|call, body| {
             redirect.iter().for_each(browser::RedirectFile::remove);
             match call {
                 "query" => serde_json::from_slice::<Query>(body)?.answer(&folder, &self.code),
-                "control" => {
-                    serde_json::from_slice::<control::ControlRequest>(body)?.execute(&folder)
-                }
+                "control" => serde_json::from_slice::<control::ControlRequest>(body)?
+                    .execute(&folder, &state),
                 _ => bail!("there is no call {call}"),
             }
         });

@@ -3,10 +3,9 @@
 //! server.
 
 use std::fs::{self, File};
-use std::io::{Read, Seek, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::Write;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread;
 use std::time::Duration;
@@ -15,14 +14,19 @@ use anyhow::{Context, Result, bail};
 use perftap_session::Output;
 use perftap_session::control::{Peer, Request};
 use perftap_view::Folder;
+use rustix::fs::{OFlags, fcntl_setfl};
 
+use super::launches::{self, Launches};
 use crate::record::SettingsFile;
-
-const MAX_ERROR_SIZE: u64 = 16 << 10;
 
 /// Records in the folder, under a name made from `title`, and returns that once the recording has
 /// begun. The output of a launched program goes to a file of the same name that ends in `.log`.
-pub fn start(folder: &Folder, title: &str, settings: &SettingsFile) -> Result<String> {
+pub fn start(
+    folder: &Folder,
+    title: &str,
+    settings: &SettingsFile,
+    launches: &Launches,
+) -> Result<String> {
     static STARTED: AtomicU32 = AtomicU32::new(1);
     let session =
         format!("view-{}-{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed));
@@ -32,26 +36,37 @@ pub fn start(folder: &Folder, title: &str, settings: &SettingsFile) -> Result<St
 
     // A file, since a pipe would break the program when the server ends.
     let log_path = recording.with_extension("log");
-    let mut options = File::options();
-    let mut log = (options.read(true).append(true).create_new(true).mode(0o600).open(&log_path))
+    let log = perftap_session::create_new(&log_path)
         .with_context(|| format!("cannot write {}", log_path.display()))?;
-    let began = run(&session, &recording, settings, &log);
-    let is_launch = serde_json::to_value(settings)?["command"].is_array();
-    if !(is_launch && matches!(began, Ok(true))) {
+    fcntl_setfl(&log, OFlags::APPEND)?;
+    let recorder = run(&session, &recording, settings, &log);
+    if !(settings.has_command() && matches!(recorder, Ok(Some(_)))) {
         fs::remove_file(&log_path).ok();
     }
-    if !began? {
-        let mut message = Vec::new();
-        log.rewind().and_then(|()| log.take(MAX_ERROR_SIZE).read_to_end(&mut message))?;
-        bail!("{}", String::from_utf8_lossy(&message).trim().trim_start_matches("perftap: "));
-    }
+    let Some(recorder) = recorder? else {
+        bail!("{}", launches::end_of(&log)?.trim_start_matches("perftap: "));
+    };
+    launches.add(&name, recorder, settings.has_command().then_some(log));
     Ok(name)
 }
 
-/// Starts the recorder, and returns whether it began recording.
-fn run(session: &str, recording: &Path, settings: &SettingsFile, log: &File) -> Result<bool> {
+/// Starts the recorder, and returns it if it began recording.
+fn run(
+    session: &str,
+    recording: &Path,
+    settings: &SettingsFile,
+    log: &File,
+) -> Result<Option<Child>> {
     let mut child = Command::new(std::env::current_exe()?)
-        .args(["record", "--config", "/dev/stdin", "--session", session, "--output"])
+        .args([
+            "record",
+            "--no-summary",
+            "--config",
+            "/dev/stdin",
+            "--session",
+            session,
+            "--output",
+        ])
         .arg(recording)
         .stdin(Stdio::piped())
         .stdout(log.try_clone()?)
@@ -68,10 +83,9 @@ fn run(session: &str, recording: &Path, settings: &SettingsFile, log: &File) -> 
     let has_ended = || has_written() && perftap_session::refuse_if_live(recording).is_ok();
     while child.try_wait()?.is_none() {
         if answers() || has_ended() {
-            thread::spawn(move || child.wait());
-            return Ok(true);
+            return Ok(Some(child));
         }
         thread::sleep(Duration::from_millis(20));
     }
-    Ok(recording.exists())
+    Ok(recording.exists().then_some(child))
 }

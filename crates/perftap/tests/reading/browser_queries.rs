@@ -38,12 +38,15 @@ impl CodeFinder for NoFiles {
 /// One recording with an index, `run.perftap` and its copy `base.perftap`, and without, `plain.perftap`.
 fn recordings() -> (Folder, perftap_view::Folder) {
     let bytes = random_recording(Recording::concurrency(), true);
-    let limits = IndexLimits { unindexed: usize::MAX, ..IndexLimits::default() };
-    let mut plain = Encoder::with_limits(Vec::new(), limits).unwrap();
-    plain.write(Reader::new(&bytes[..]).unwrap().map(Result::unwrap));
-    let folder = Folder::with(bytes.clone());
-    folder.write("base.perftap", bytes);
-    folder.write("plain.perftap", plain.finish().unwrap());
+    let encode = |unindexed| {
+        let limits = IndexLimits { unindexed, block: 100, per_sum: 1, window: 100, calls_size: 1 };
+        let mut encoder = Encoder::with_limits(Vec::new(), limits).unwrap();
+        Reader::new(&bytes[..]).unwrap().for_each(|it| encoder.write([it.unwrap()]));
+        encoder.finish().unwrap()
+    };
+    let folder = Folder::with(encode(100));
+    folder.write("base.perftap", encode(100));
+    folder.write("plain.perftap", encode(usize::MAX));
     let served = perftap_view::Folder::new(&folder.path("")).unwrap();
     (folder, served)
 }

@@ -60,7 +60,7 @@ on_collectors! { perf;
     fn only_its_own_page_with_the_token_changes_anything(env) {
         let server = Server::start(&mut env.perftap("view --no-open"));
         assert!(server.host.starts_with("127.0.0.1:"));
-        let save = json!({ "order": "save", "name": "made", "settings": {} }).to_string();
+        let save = json!({ "order": "save", "name": "made", "settings": {}, "replace": false }).to_string();
         let (host, token) =
             ("Host: localhost:9", &*format!("Authorization: Bearer {}", server.token));
         let wrong = format!("Authorization: Bearer {}", "0".repeat(server.token.len()));
@@ -111,7 +111,7 @@ on_collectors! { perf;
         }
         let listed = server.call("control", json!({ "order": "folder" }));
         assert!(listed.contains("inside") && !listed.contains("link"));
-        server.call("control", json!({ "order": "save", "name": "../made", "settings": {} }));
+        server.call("control", json!({ "order": "save", "name": "../made", "settings": {}, "replace": false }));
         assert!(!env.path("made.toml").exists());
     }
 }
@@ -183,6 +183,19 @@ on_collectors! { perf;
         }
         claim(env, "secret.c", Some(md5::compute(SECRET).0));
         assert!(export("claim --with-source").contains(SECRET));
+
+        // After a rebuild, its source counts only in its own project.
+        fs::create_dir(env.path("build")).unwrap();
+        for file in ["split.c", "truth.h"] {
+            fs::copy(TestEnv::workload(file), env.path(file)).unwrap();
+        }
+        let build = |options: &str| env.command(&format!("gcc -gdwarf-4 {options} split.c -o build/split")).ok();
+        build("-O2");
+        env.record("-- build/split 100");
+        build("-O1");
+        assert!(!export("out --with-source").contains(CODE));
+        fs::create_dir(env.path(".git")).unwrap();
+        assert!(export("out --with-source").contains(CODE));
 
         // A binary from an archive, whose mtime is before its birth time, is not trusted.
         let binary = File::open(env.path("split")).unwrap();

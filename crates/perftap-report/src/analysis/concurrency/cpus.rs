@@ -1,10 +1,11 @@
 //! What ran on each CPU.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use perftap_format::{Nanos, ThreadId};
 
-use crate::Profile;
+use crate::Selection;
 use crate::model::{CpuRuns, Schedule};
 
 /// A period in which a thread ran on one CPU.
@@ -29,22 +30,27 @@ pub struct CpuSlice {
 
 const BLOCK: usize = 32;
 
-/// An index of a profile's runs by CPU. It is built once, by scanning every interval.
+/// An index of a profile's runs by CPU, built by scanning every interval.
 pub struct CpuLanes<'p> {
     schedule: &'p Schedule,
-    cpus: &'p [CpuRuns],
+    cpus: Cow<'p, [CpuRuns]>,
 }
 
 impl<'p> CpuLanes<'p> {
-    /// Indexes a profile.
-    pub fn new(profile: &'p Profile) -> Self {
-        let schedule = &profile.schedule;
-        Self { schedule, cpus: schedule.cpus.get_or_init(|| Self::index(schedule)) }
+    /// Indexes the selected threads. The index of all threads is kept with the profile.
+    pub fn new(selection: &Selection<'p>) -> Self {
+        let (schedule, scope) = (&selection.profile.schedule, &selection.scope);
+        let index = || Self::index(schedule, schedule.threads().filter(|&it| scope.has_thread(it)));
+        let cpus = match scope.has_all_threads() {
+            true => schedule.cpus.get_or_init(index).into(),
+            false => index().into(),
+        };
+        Self { schedule, cpus }
     }
 
-    fn index(schedule: &Schedule) -> Vec<CpuRuns> {
+    fn index(schedule: &Schedule, threads: impl Iterator<Item = ThreadId>) -> Vec<CpuRuns> {
         let mut runs: Vec<Vec<_>> = Vec::new();
-        for thread in schedule.threads() {
+        for thread in threads {
             for (index, interval) in (0..).zip(schedule.lane(thread).intervals(&(0..Nanos::MAX))) {
                 if let Some(cpu) = interval.cpu().map(|cpu| cpu as usize) {
                     runs.resize_with(runs.len().max(cpu + 1), Vec::new);
@@ -67,7 +73,7 @@ impl<'p> CpuLanes<'p> {
 
     /// The numbers of the CPUs on which a target ran.
     pub fn cpus(&self) -> impl Iterator<Item = u32> {
-        (0..).zip(self.cpus).filter(|(_, cpu_runs)| !cpu_runs.runs.is_empty()).map(|it| it.0)
+        (0..).zip(&*self.cpus).filter(|(_, cpu_runs)| !cpu_runs.runs.is_empty()).map(|it| it.0)
     }
 
     fn run(&self, &(thread, index): &(ThreadId, u32)) -> Run {

@@ -22,7 +22,7 @@ pub use path::{CriticalPath, Segment};
 use perftap_format::{Nanos, ThreadId};
 pub(crate) use stats::{ThreadWait, WaitSummary, is_contention, ranked};
 pub use utilization::{Usage, utilization};
-pub(crate) use what_if::{Gain, WhatIf};
+pub(crate) use what_if::{CostKind, Gain, WhatIf};
 
 use crate::Selection;
 use crate::model::{Lane, Times};

@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 use std::hash::Hash;
+use std::ops::Range;
 
-use perftap_format::{ThreadId, WaitId, WakerId};
+use perftap_format::{Nanos, ThreadId, WaitId, WakerId};
 use rustc_hash::FxHashMap;
 
 use crate::Selection;
@@ -59,8 +60,7 @@ impl<'p> Selection<'p> {
     /// that is only a [share](Self::read_share) of them.
     pub(crate) fn for_each_wait(&self, mut visit: impl FnMut(ThreadWait)) {
         let (schedule, range) = (&self.profile.schedule, self.range());
-        let kept =
-            |id| Some(schedule.wait(id)).filter(|it| self.node_of(it.stack.leaf_stack).is_some());
+        let kept = |id| Some(schedule.wait(id)).filter(|it| self.has_wait(it));
         for (thread, lane) in self.lanes() {
             for interval in lane.intervals(&range) {
                 let Some((id, wait)) = interval.wait().and_then(|id| Some((id, kept(id)?))) else {
@@ -93,6 +93,26 @@ impl<'p> Selection<'p> {
                 });
             }
         }
+    }
+
+    fn has_wait(&self, wait: &Wait) -> bool {
+        self.scope.has_wait(wait) && self.node_of(wait.stack.leaf_stack).is_some()
+    }
+
+    /// The periods of a thread's waits that the filters keep, as far as they overlap a time range. A sum
+    /// of short waits counts as one.
+    pub fn wait_periods(
+        &self,
+        thread: ThreadId,
+        range: Range<Nanos>,
+    ) -> impl Iterator<Item = Range<Nanos>> {
+        let schedule = &self.profile.schedule;
+        let single = schedule
+            .lane(thread)
+            .intervals(&range)
+            .filter_map(|it| Some((it.start..it.end, it.wait()?)));
+        let summed = schedule.summed_waits_in(thread, range).map(|(period, it)| (period, it.wait));
+        single.chain(summed).filter(|it| self.has_wait(schedule.wait(it.1))).map(|it| it.0)
     }
 
     /// The statistics of each wait that occurs in the selection.

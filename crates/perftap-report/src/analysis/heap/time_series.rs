@@ -12,7 +12,7 @@ use crate::model::{Allocation, AllocationEvent, base_name};
 
 /// The live bytes in equal parts of a period.
 pub struct HeapTimeSeries {
-    /// The sites with the highest live bytes, followed by one entry for all others.
+    /// The sites with the highest live bytes at any time, followed by one entry for all others.
     pub sites: Vec<String>,
     /// For each part, the bytes of each site at the moment when their sum was highest.
     pub bytes: Vec<Vec<u64>>,
@@ -22,12 +22,13 @@ impl Selection<'_> {
     /// The live bytes during the selected period, including blocks allocated before it.
     pub fn heap_time_series(&self, parts: usize, max_sites: usize) -> HeapTimeSeries {
         let (allocation_sites, (from, to)) = (self.allocation_sites(), self.period());
-        // For each node: its current live bytes, and their maximum within the period.
+        // For each node: its current live bytes, and their maximum. That is of the whole recording, so
+        // that any period has the same sites.
         let mut held = vec![(0u64, 0u64); allocation_sites.len()];
-        self.heap_changes(|time, node, change| {
+        self.heap_changes(Nanos::MAX, |_, node, change| {
             let (now, peak) = &mut held[node];
-            let before = std::mem::replace(now, now.saturating_add_signed(change));
-            *peak = if time < from { *now } else { before.max(*now).max(*peak) };
+            *now = now.saturating_add_signed(change);
+            *peak = (*now).max(*peak);
         });
         let mut sums = FxHashMap::<AllocationSite, u64>::default();
         for (site, (_, peak)) in allocation_sites.iter().zip(held).filter(|it| it.1.1 > 0) {
@@ -41,7 +42,7 @@ impl Selection<'_> {
 
         let (mut bytes, mut now) = (Vec::<Vec<u64>>::new(), vec![0u64; top.len() + 1]);
         let (width, mut total, mut highest) = ((to - from) / parts as u64 + 1, 0u64, 0);
-        self.heap_changes(|time, node, change| {
+        self.heap_changes(to, |time, node, change| {
             let begun = time.checked_sub(from).map_or(0, |it| (it / width) as usize + 1).min(parts);
             if begun > bytes.len() {
                 bytes.resize(begun, now.clone());
@@ -59,9 +60,8 @@ impl Selection<'_> {
         HeapTimeSeries { sites: names.chain(["other sites".into()]).collect(), bytes }
     }
 
-    /// Visits each change of a node's live bytes, up to the end of the period.
-    fn heap_changes(&self, mut visit: impl FnMut(Nanos, usize, i64)) {
-        let end = self.period().1;
+    /// Visits each change of a node's live bytes, up to a time.
+    fn heap_changes(&self, end: Nanos, mut visit: impl FnMut(Nanos, usize, i64)) {
         self.profile.heap.replay(
             |&Allocation { thread, leaf_stack, bytes, allocated_at, .. }, event| {
                 let (time, change) = match event {

@@ -63,7 +63,7 @@ pub(crate) struct LongTail {
 }
 
 impl Call {
-    fn period(&self) -> Range<Nanos> {
+    pub(crate) fn period(&self) -> Range<Nanos> {
         self.start..self.end
     }
 }

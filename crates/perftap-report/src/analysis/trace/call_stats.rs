@@ -1,6 +1,7 @@
 //! Call statistics, by function, by path or by any other key.
 
 use std::hash::Hash;
+use std::ops::Range;
 
 use perftap_format::calls::{CallTime, Histogram};
 use perftap_format::{Nanos, ThreadId};
@@ -62,6 +63,8 @@ pub(crate) struct CallStats {
     pub(crate) stalled: Nanos,
     /// For each of the trace's counters. Empty if there is no call.
     counts: Vec<Cost>,
+    /// The whole call with the most inclusive time in the selection's metric.
+    pub(crate) slowest: Option<(ThreadId, Range<Nanos>)>,
     /// Whether one was made inside another.
     pub(crate) is_recursive: bool,
     /// The distribution of the inclusive time in the selection's metric.
@@ -109,7 +112,11 @@ impl CallStats {
             }
         }
         if is_whole {
-            self.histogram.add(if metric == Metric::Application { application } else { elapsed });
+            let time = if metric == Metric::Application { application } else { elapsed };
+            self.histogram.add(time);
+            if time == self.time_stats(metric).max {
+                self.slowest = Some((call.thread, call.start..call.end));
+            }
         }
     }
 }

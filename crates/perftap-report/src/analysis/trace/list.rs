@@ -7,7 +7,7 @@ use perftap_format::{Nanos, ThreadId};
 
 use crate::Selection;
 use crate::model::FunctionKey;
-use crate::query::walk;
+use crate::query::{MAX_QUICK_REPLAY, walk};
 
 /// One call, clipped to the selected time range.
 #[derive(Clone, Copy, Debug)]
@@ -59,6 +59,13 @@ impl Selection<'_> {
         }
         let collector = &mut self.collector(thread, visit);
         self.profile.trace.walk_around((thread, self.profile.end_of(thread)), period, collector);
+    }
+
+    pub(crate) fn is_quick_to_replay(&self) -> bool {
+        let (trace, scope) = (&self.profile.trace, &self.scope);
+        let blocks = trace.threads_in(scope).flat_map(|it| &trace.index.threads[it.index()].blocks);
+        let selected = blocks.filter(|it| scope.overlaps(it.period.start, it.period.end));
+        selected.map(|it| it.size).sum::<usize>() <= MAX_QUICK_REPLAY
     }
 
     fn collector<F>(&self, thread: ThreadId, visit: F) -> CallCollector<'_, '_, F> {

@@ -15,15 +15,17 @@ pub(super) fn charges(
     let (schedule, range) = (&profile.schedule, scope.from..scope.to);
     let counted = ThreadActivity::ALL.map(|it| it != ThreadActivity::Running && metric.counts(it));
     // Copied out of the waits for cache locality.
-    let leaf_stacks: Vec<_> = schedule.waits.iter().map(|wait| wait.stack.leaf_stack).collect();
-    let lost = profile.stacks.leaf_stack_of_gap(GapCause::Lost);
+    let leaf_stacks =
+        schedule.waits.iter().map(|it| scope.has_wait(it).then_some(it.stack.leaf_stack));
+    let leaf_stacks = Vec::from_iter(leaf_stacks);
+    let lost = scope.object.is_none().then(|| profile.stacks.leaf_stack_of_gap(GapCause::Lost));
     for thread in schedule.threads().filter(|&thread| scope.has_thread(thread)) {
         for interval in schedule.lane(thread).intervals(&range) {
             if !counted[interval.activity as usize] {
                 continue;
             }
             let (part, wait) = (interval.clipped(&range), interval.wait());
-            let node = wait.map_or(lost, |id| leaf_stacks[id.0 as usize]);
+            let Some(node) = wait.map_or(lost, |id| leaf_stacks[id.0 as usize]) else { continue };
             let (time, length) = (part.start, part.length());
             visit(Charge {
                 time,
@@ -36,9 +38,9 @@ pub(super) fn charges(
             });
         }
         for (part, it) in schedule.summed_waits_in(thread, range.clone()) {
-            if counted[schedule.wait(it.wait).activity as usize] {
-                let (time, length, node) =
-                    (part.start, part.end - part.start, leaf_stacks[it.wait.index()]);
+            let is_counted = counted[schedule.wait(it.wait).activity as usize];
+            if let Some(node) = leaf_stacks[it.wait.index()].filter(|_| is_counted) {
+                let (time, length) = (part.start, part.end - part.start);
                 visit(Charge {
                     time,
                     length,
@@ -51,7 +53,7 @@ pub(super) fn charges(
             }
         }
     }
-    if metric.counts(ThreadActivity::Running) {
+    if metric.counts(ThreadActivity::Running) && scope.object.is_none() {
         running_charges(profile, scope, visit);
     }
 }

@@ -4,10 +4,10 @@ use perftap_format::{Resource, ResourceId, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::goroutines::goroutine_table;
-use super::{BRIEF_ROWS, Detail, report, top};
+use super::{BRIEF_ROWS, Detail, link_to_waiter, report, top};
 use crate::analysis::concurrency::{DurationStats, ThreadWait, is_contention, ranked};
 use crate::model::{FunctionKey, Profile, Wait, WaitReason};
-use crate::report::Rows;
+use crate::report::{Hyperlink, Rows};
 use crate::{Cell, Report, Selection, Table};
 
 /// A lock or other synchronization object. One without an address is identified by the function
@@ -27,6 +27,10 @@ impl SyncObject {
 
     fn name(&self, profile: &Profile) -> String {
         self.identity.map_or("[unknown]".into(), |id| profile.schedule.resource_name(id))
+    }
+
+    fn link_to_waiter(&self, function: Option<FunctionKey>) -> Option<Hyperlink<'static>> {
+        Some(link_to_waiter(Some(function?), self.reason, self.identity.ok()))
     }
 }
 
@@ -74,7 +78,9 @@ pub fn contention<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     let pairs = Rows::new(pairs)
         .stats_columns(|row| row.1)
         .column("resource", "Object", |row| row.0.0.name(profile))
+        .cell_links(|row| row.0.0.identity.ok().map(Hyperlink::waits_for))
         .optional_function(profile, ["function", "Waiter"], |row| row.0.1[0])
+        .row_links(|row| row.0.0.link_to_waiter(row.0.1[0]))
         .optional_function(profile, ["waker_function", "Released by"], |row| row.0.1[1]);
     let tables = vec![
         object_table(profile, contended, "Released by").titled("rows", contended_title),
@@ -95,9 +101,14 @@ fn object_table<'p>(profile: &'p Profile, rows: Vec<Row>, waker: &'static str) -
         .column("threads", "Threads", |row| Cell::Count(row.threads))
         .column("kind", "Kind", |row| row.object.reason.name())
         .column("resource", "Object", |row| row.object.name(profile))
+        .row_links(|row| match row.object.identity {
+            Ok(resource) => Some(Hyperlink::waits_for(resource)),
+            Err(function) => row.object.link_to_waiter(function),
+        })
         .hidden("pid", move |row| Some(Cell::id(profile.processes[futex(row)?.0?.index()].pid)))
         .hidden("address", move |row| Some(Cell::Address(futex(row)?.1)))
         .optional_function(profile, ["function", "Top waiter"], |row| row.pair[0])
+        .cell_links(|row| row.object.link_to_waiter(row.pair[0]))
         .optional_function(profile, ["waker_function", waker], |row| row.pair[1])
         .table()
 }

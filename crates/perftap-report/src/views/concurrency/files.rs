@@ -1,14 +1,14 @@
 //! Reads and writes of each file and socket.
 
 use perftap_format::{Operation, Resource, ResourceId, Transfers};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Detail, report, top};
 use crate::analysis::concurrency::{DurationStats, ranked};
 use crate::display::units;
 use crate::model::Schedule;
 use crate::query::Scope;
-use crate::report::Rows;
+use crate::report::{Hyperlink, Rows};
 use crate::{Cell, Report, Selection};
 
 /// The calls, bytes and latency of each operation on each file, pipe and socket.
@@ -23,6 +23,8 @@ pub fn files<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
         *sum = sum.saturating_add(moved);
         (key, stats)
     }));
+    rows.retain(|row| scope.object.is_none_or(|it| it == row.0.0));
+    let waited_for = FxHashSet::from_iter(selection.waits().iter().filter_map(|it| it.wait.object));
     let title = top(&mut rows, "Files, pipes and sockets", detail, |row| row.1.time);
     let table = Rows::new(rows)
         .column("time_ns", "Time", |row| Cell::Duration(row.1.time))
@@ -41,7 +43,8 @@ pub fn files<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
             Resource::Socket(_) => "socket",
             Resource::Futex { .. } | Resource::Other(_) => "other",
         })
-        .column("name", "Name", |row| schedule.resource_name(row.0.0));
+        .column("name", "Name", |row| schedule.resource_name(row.0.0))
+        .row_links(move |row| waited_for.get(&row.0.0).copied().map(Hyperlink::waits_for));
     let mut report = report("files", selection, vec![table.table().titled("rows", title)]);
     report.header.quality.notices.extend(estimate_notice(schedule, scope));
     report.header.quality.notices.extend(sampling_notice(schedule, scope));

@@ -4,7 +4,7 @@ use super::Detail;
 use crate::analysis::concurrency::Parked;
 use crate::model::ParkReason;
 use crate::report::Rows;
-use crate::{Cell, Selection, Table};
+use crate::{Cell, Metric, Selection, Table};
 
 /// Those that wait for a lock or to send come first, since the others may well be idle.
 pub(super) fn goroutine_table<'p>(
@@ -22,5 +22,8 @@ pub(super) fn goroutine_table<'p>(
         })
         .column("kind", "Kind", |row| row.reason.name())
         .function(selection.code(), |row| row.function);
-    table.table().titled("goroutines", "Parked goroutines (--metric goroutines has their stacks)")
+    table
+        .table()
+        .titled("goroutines", "Parked goroutines (--metric goroutines has their stacks)")
+        .by(Metric::Goroutines)
 }

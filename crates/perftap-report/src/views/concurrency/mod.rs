@@ -28,8 +28,8 @@ use super::Detail;
 use crate::analysis::concurrency::{DurationStats, WaitSummary, ranked};
 use crate::display::units;
 use crate::model::{FunctionKey, Profile, ThreadActivity, Times, Wait, WaitReason};
-use crate::report::Rows;
-use crate::{Cell, Layout, Report, Selection, Table};
+use crate::report::{Hyperlink, IgnoredFilters, Page, Part, Rows};
+use crate::{Cell, Layout, Metric, Report, Selection, Table};
 
 /// The maximum number of rows of a ranking in brief output.
 const BRIEF_ROWS: usize = 20;
@@ -90,6 +90,13 @@ impl<'a, T: 'a> Rows<'a, T> {
             .column("tid", "TID", move |row| Cell::id(profile.threads[id(row).index()].tid))
             .hidden("process", move |row| &*profile.process_of(id(row)).name)
             .column("name", "Thread", move |row| &*profile.threads[id(row).index()].name)
+            .row_links(move |row| {
+                Some(
+                    Hyperlink::stacks_of(Part::Thread(id(row)))
+                        .by(Metric::Wall)
+                        .ignoring(IgnoredFilters::OfStacks),
+                )
+            })
     }
 
     /// A function that may be unknown.
@@ -103,7 +110,32 @@ impl<'a, T: 'a> Rows<'a, T> {
             function(row).map(|it| &*profile.code.function(it).name)
         })
         .qualified(&profile.code, function)
+        // A thread is in a function that wakes another whether it runs or waits.
+        .cell_links(move |row| {
+            Some(
+                Hyperlink::function(function(row)?)
+                    .by(Metric::Wall)
+                    .ignoring(IgnoredFilters::OfStacksAndTasks),
+            )
+        })
     }
+}
+
+/// The function that waits, or else all stacks, with the cost of such waits.
+fn link_to_waiter(
+    function: Option<FunctionKey>,
+    reason: WaitReason,
+    object: Option<ResourceId>,
+) -> Hyperlink<'static> {
+    let metric = match reason {
+        WaitReason::Cpu => Metric::Preempted,
+        WaitReason::Paging => Metric::Paging,
+        _ => Metric::Blocked,
+    };
+    function
+        .map_or(Hyperlink::to(Page::Stacks), Hyperlink::function)
+        .by(metric)
+        .of(object.map(Part::Object))
 }
 
 /// The key by which waits are grouped for display.
@@ -144,7 +176,9 @@ impl<'p> WaitKey<'p> {
             .column("resource", "Object", |row| {
                 row.0.resource.map(|id| profile.schedule.resource_name(id))
             })
+            .cell_links(|row| row.0.resource.map(Hyperlink::waits_for))
             .optional_function(profile, ["function", "Function"], |row| row.0.function)
+            .row_links(|row| Some(link_to_waiter(row.0.function, row.0.reason, row.0.resource)))
             .table()
     }
 }

@@ -7,8 +7,8 @@ use super::{Detail, WaitKey, report, top};
 use crate::analysis::concurrency::{CriticalPath, DurationStats, Segment, ranked};
 use crate::display::units;
 use crate::model::{FunctionKey, PseudoFrame, ThreadActivity, Times};
-use crate::report::Rows;
-use crate::{Cell, Report, Selection};
+use crate::report::{Hyperlink, IgnoredFilters, Rows};
+use crate::{Cell, Metric, Report, Selection};
 
 /// The sums over a path.
 struct Sums {
@@ -112,8 +112,12 @@ pub fn critical_path<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p
     let functions = Rows::new(functions)
         .column("percent", "Share", move |row| share(row.1.time))
         .column("time_ns", "Time", |row| Cell::Duration(row.1.time))
-        .function(&profile.code, |row| row.0);
-    tables.push(functions.table().titled("functions", title));
+        .function(&profile.code, |row| row.0)
+        // The path leads through any thread.
+        .row_links(|row| {
+            Some(Hyperlink::function(row.0).ignoring(IgnoredFilters::OfStacksAndTasks))
+        });
+    tables.push(functions.table().titled("functions", title).by(Metric::Cpu));
 
     let titles =
         [("waits", "Waits on it, which no thread ended"), ("held_up", "Waits that it kept going")];

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::Detail;
 use crate::analysis::concurrency::{DurationStats, ranked};
 use crate::model::{ThreadActivity, Times};
-use crate::report::Rows;
+use crate::report::{Hyperlink, Page, Rows};
 use crate::views::timeline::advise_if_empty;
 use crate::{Cell, Report, Selection};
 
@@ -35,7 +35,10 @@ pub fn spans<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
     if profile.holds.waits {
         table = table.times(detail, |row| row.2);
     }
-    let table = table.column("text", "Span", |row| row.0).table();
+    let table = table
+        .column("text", "Span", |row| row.0)
+        .row_links(|row| Some(Hyperlink::to(Page::SlowSpans(row.0))))
+        .table();
     advise_if_empty(
         Report::new("spans", selection, vec![table]),
         "spans",

@@ -4,7 +4,7 @@ use super::goroutines::goroutine_table;
 use super::{Detail, WaitKey, state_table};
 use crate::analysis::concurrency::{BottleneckKind, bottleneck};
 use crate::model::ThreadActivity;
-use crate::report::Rows;
+use crate::report::{Hyperlink, IgnoredFilters, Page, Rows};
 use crate::views::flat::function_table;
 use crate::views::owners::{owner_table, owners};
 use crate::{Cell, Metric, Report, Selection};
@@ -29,7 +29,14 @@ pub(in crate::views) fn summary<'p>(selection: &Selection<'p>, detail: Detail) -
         .column("percent", "Share", move |row| Cell::percent(times[row.0], times.total()))
         .column("time_ns", "Time", move |row| Cell::Duration(times[row.0]))
         .column("idle_ns", "Of it idle", move |row| super::length(row.1, detail))
-        .column("state", "State", |row| row.0.name());
+        .column("state", "State", |row| row.0.name())
+        .row_links(|row| {
+            Some(
+                Hyperlink::to(Page::Stacks)
+                    .by(Metric::of_activity(row.0)?)
+                    .ignoring(IgnoredFilters::OfStacks),
+            )
+        });
     let ranking = |idle, max_rows| {
         let mut rows = WaitKey::ranked(&waits, idle);
         let all: u64 = rows.iter().map(|row| row.1.time).sum();
@@ -44,9 +51,9 @@ pub(in crate::views) fn summary<'p>(selection: &Selection<'p>, detail: Detail) -
         goroutine_table(selection, detail, TOP_WAITS),
     ];
     if let Ok(cpu) = selection.with_metric(Metric::Cpu) {
-        tables.push(owner_table(&cpu, owners(&cpu, &cpu.roles())));
+        tables.push(owner_table(&cpu, owners(&cpu, &cpu.roles())).by(Metric::Cpu));
         let functions = cpu.by_site(|site| site.function).into_iter().filter(|row| row.1.own > 0);
-        let table = function_table(&cpu, functions.take(TOP_OTHERS).collect());
+        let table = function_table(&cpu, functions.take(TOP_OTHERS).collect()).by(Metric::Cpu);
         tables.push(table.titled("top_self", "Functions that use the most CPU time themselves"));
     }
     tables.extend(crate::views::exceptions::overview(selection, detail));

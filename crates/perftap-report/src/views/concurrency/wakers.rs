@@ -3,8 +3,8 @@
 use perftap_format::{ThreadId, Waker, WakerId};
 use rustc_hash::FxHashMap;
 
-use super::{Detail, report, top};
-use crate::report::Rows;
+use super::{Detail, link_to_waiter, report, top};
+use crate::report::{Part, Rows};
 use crate::{Cell, Report, Selection};
 
 /// For each waker and each thread that it woke, with the function of each: the waits that it ended.
@@ -40,6 +40,9 @@ pub fn wakers<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
             schedule.waker(row.0.0).stack.function
         })
         .thread(profile, |row| row.0.1)
-        .optional_function(profile, ["function", "Waited in"], |row| row.0.2);
+        .optional_function(profile, ["function", "Waited in"], |row| row.0.2)
+        .row_links(|&((_, thread, function, reason), _)| {
+            Some(link_to_waiter(function, reason, None).of(Some(Part::Thread(thread))))
+        });
     report("wakers", selection, vec![table.table().titled("rows", title)])
 }

@@ -1,10 +1,10 @@
 //! What halving each function would gain.
 
 use super::{BRIEF_ROWS, Detail, report};
-use crate::analysis::concurrency::{Bottleneck, Gain, WhatIf};
+use crate::analysis::concurrency::{Bottleneck, CostKind, Gain, WhatIf};
 use crate::model::Profile;
-use crate::report::Rows;
-use crate::{Cell, Report, Selection, Table};
+use crate::report::{Hyperlink, IgnoredFilters, Rows};
+use crate::{Cell, Metric, Report, Selection, Table};
 
 /// The share of the time that would be saved if a function took half as long, with the bottleneck.
 pub fn what_if<'p>(selection: &Selection<'p>, detail: Detail) -> Report<'p> {
@@ -42,6 +42,15 @@ fn gain_table(profile: &Profile, rows: Vec<Gain>) -> Table<'_> {
         .column("resource", "Object", |row| {
             row.resource.map(|it| profile.schedule.resource_name(it))
         })
+        .cell_links(|row| row.resource.map(Hyperlink::waits_for))
         .function(&profile.code, |row| row.function)
+        .row_links(|row| {
+            let metric = if row.kind == CostKind::Cpu { Metric::Cpu } else { Metric::Wall };
+            Some(
+                Hyperlink::function(row.function)
+                    .by(metric)
+                    .ignoring(IgnoredFilters::OfStacksAndTasks),
+            )
+        })
         .table()
 }

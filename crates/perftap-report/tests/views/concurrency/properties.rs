@@ -121,8 +121,10 @@ fn the_critical_path_covers_the_range_and_holds_no_wait_that_a_thread_ended() {
 fn the_indexes_agree_with_a_scan() {
     for (seed, (profile, filter)) in (0..20).map(random_case).enumerate() {
         let selection = select(&profile, &Filter { threads: vec![], ..filter });
-        let (cores, edges) =
-            (CpuLanes::new(&profile), slice_edges(&selection.range(), 1 + seed * seed));
+        let (cores, edges) = (
+            CpuLanes::new(&crate::whole(&profile)),
+            slice_edges(&selection.range(), 1 + seed * seed),
+        );
         let periods = || edges.windows(2).map(|it| it[0]..it[1]);
         let scan = |lane: &perftap_report::model::Lane, period: &std::ops::Range<u64>| {
             let all = lane.intervals(&(0..u64::MAX));
