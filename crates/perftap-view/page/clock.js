@@ -52,3 +52,14 @@ export function clockTicks([from], minStep) {
   const local = unixTime(from) - new Date(unixTime(from)).getTimezoneOffset() * 60_000;
   return [from + step - (local % (step / 1e6)) * 1e6, step];
 }
+
+/**
+ * A report's title, with the times of day in place of those since the start.
+ * @param {string} title
+ */
+export const withTimesOfDay = (title) =>
+  title.replace(/ from ([\d.]+) s to ([\d.]+) s$/, (original, ...seconds) => {
+    if (!hasClock()) return original;
+    const [from, to] = seconds.slice(0, 2).map((it) => it * SECOND);
+    return ` from ${timeOfDay(from, (to - from) / 100)} to ${timeOfDay(to, (to - from) / 100)}`;
+  });

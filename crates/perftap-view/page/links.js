@@ -65,7 +65,7 @@ export function follow({ isOfBase, ...link }) {
     ...(isOfBase && toBase(urlState())),
     ...(link.range && { window: undefined }),
     ...(link.focus && { focusIn: undefined }),
-    ...(tab === 'lanes' && { lanes: undefined }),
+    ...(tab === 'lanes' && { lanes: undefined, window: undefined }),
     ...link,
     tab,
   });

@@ -36,6 +36,7 @@ await scenario(await serve(), async (page, answers) => {
     await page.locator('.filters').innerText(),
     /Base: 03:(09|10):.*03:19:\d\d to 03:21:/s,
   );
+  assert.match(await page.locator('h1').innerText(), /from 03:19:\d\d to 03:21:\d\d$/);
   await settle(page, () => press(page, 'Absolute'));
   assert.match(await page.locator('main .opens').first().innerText(), /\+60\.0 s.*compress/s);
 

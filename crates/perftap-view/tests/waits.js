@@ -31,7 +31,8 @@ await scenario(await serve('out'), async (page, answers) => {
   );
   await page.getByRole('grid', { name: 'Source' }).waitFor();
 
-  // A lock leads to its waits, in the lanes of the threads that have any.
+  // A lock leads to its waits, in the lanes of the threads that have any, whatever the zoom was.
+  await settle(page, () => page.evaluate(() => (location.hash += '&window=0-1000')));
   await openTab(page, 'Locks');
   const [locks] = answers.report.tables;
   const cells = (key) => locks.columns.find((it) => it.key === key).cells;

@@ -28,7 +28,12 @@ const LABEL =
   'W goes to the waker.';
 
 /** Scroll position and focus, kept across renders so that a live view stays in place. */
-const last = { key: '', top: 0, canvas: /** @type {Element | null} */ (null) };
+const last = {
+  key: '',
+  pick: /** @type {string | undefined} */ (undefined),
+  top: 0,
+  canvas: /** @type {Element | null} */ (null),
+};
 
 /**
  * @param {UrlState} state
@@ -54,7 +59,13 @@ export async function lanesView(state, axis) {
       showsPath,
     }),
   );
-  Object.assign(last, { key, top: last.key === key ? last.top : 0, canvas: view.canvas });
+  const isNewPick = last.pick !== state.pick;
+  Object.assign(last, {
+    pick: state.pick,
+    key,
+    top: last.key === key ? last.top : 0,
+    canvas: view.canvas,
+  });
   const panel = el('aside', { className: 'stack panel', hidden: true, ariaLabel: 'Chosen moment' });
 
   const load = coalesced(async () => {
@@ -83,6 +94,13 @@ export async function lanesView(state, axis) {
     view.redraw();
   });
 
+  function scrollToPicked() {
+    const y = picked && !cores ? lanes.ids.indexOf(picked.thread) * ROW : -1;
+    if (y < 0) return;
+    const { element, canvas } = view;
+    element.scrollTop = Math.min(y, Math.max(element.scrollTop, y + ROW - canvas.clientHeight));
+  }
+
   const loadPick = coalesced(async () => {
     const wanted = urlState().pick ?? '';
     if (wanted === shownPick) return;
@@ -96,12 +114,7 @@ export async function lanesView(state, axis) {
       setChildren(panel, el('p', 'faint', errorMessage(error)));
     }
     panel.hidden = !wanted;
-    const y = lanes.ids.indexOf(thread) * ROW;
-    if (picked && !cores && y >= 0)
-      view.element.scrollTop = Math.min(
-        y,
-        Math.max(view.element.scrollTop, y + ROW - view.canvas.clientHeight),
-      );
+    scrollToPicked();
     view.redraw();
   });
 
@@ -177,7 +190,9 @@ export async function lanesView(state, axis) {
   const [head] = await Promise.all([query(state, { view: 'head' }), load(), loadPick()]);
   const top = last.top;
   onMounted(view.canvas, () => {
+    view.setHeight(lanes.ids.length * ROW);
     view.element.scrollTop = top;
+    if (isNewPick) scrollToPicked();
     if (hadFocus) view.canvas.focus({ preventScroll: true });
   });
   view.element.addEventListener('scroll', () => {

@@ -2,6 +2,7 @@
 
 import { navigate, parsePeriod, urlState } from '../url.js';
 import { query, sendCommand } from '../api.js';
+import { withTimesOfDay } from '../clock.js';
 import { checkbox, choices, el, empty, errorMessage } from '../dom.js';
 import { cellOf } from '../widgets/table.js';
 import { describePeriod } from './filters.js';
@@ -95,7 +96,7 @@ function sentences({ base, scaling, advice }) {
     (pid || tid) && 'Its processes and threads are chosen by name.',
   ];
   const about = base && [
-    `Base: ${base.title}.`,
+    `Base: ${withTimesOfDay(base.title)}.`,
     ...(baseRange ? [] : ofOtherRun),
     ...base.warnings,
   ];

@@ -2,7 +2,7 @@
 
 import { urlState, navigate, link, linkTo, replaceState, parsePeriod, periodText } from '../url.js';
 import { query, coalesced, isExport, sendCommand } from '../api.js';
-import { setClock, unixTime } from '../clock.js';
+import { setClock, unixTime, withTimesOfDay } from '../clock.js';
 import {
   button,
   checkbox,
@@ -201,7 +201,7 @@ export function explorer() {
     main.querySelector('.scroll')?.scrollTo(0, top ?? 0);
     search.disabled = !view.search;
     if (view.head) {
-      setChildren(title, view.head.title);
+      setChildren(title, withTimesOfDay(view.head.title));
       setChildren(method, [file, view.head.method].filter(Boolean).join(' · '));
       const visibleWarnings = view.head.warnings.filter(
         (it) => !(isLive && it.includes(STILL_WRITTEN)),
