@@ -42,7 +42,7 @@ pub fn overhead(bench: &Bench) {
         "×",
         Target::AtMost(1.0),
     );
-    row("eBPF collector over perf with no stacks", times[4] / times[1], "×", Target::AtMost(1.03));
+    row("eBPF collector over perf with no stacks", times[4] / times[1], "×", Target::AtMost(1.02));
 
     let sleeper = bench.spawn("exec sleep 1000");
     let neighbours = interleaved_medians(&[0, 1000, 10_000], 7, |&rate| {
