@@ -78,8 +78,12 @@ await scenario(await serve('out'), async (page, answers) => {
   await openTab(page, 'Compare');
   await settle(page, () => page.getByLabel('Base').selectOption('before'));
   await row(page, 'Changes', 'spin').waitFor();
-  for (const { total } of [answers.diff.base, answers.diff.head])
-    assert.ok(Math.abs(total / 600e6 - 1) < 0.3, `${total}`);
+  const ofPoster = (file) =>
+    JSON.parse(perftap('report', file, '--format', 'json', '--tid', 'poster')).total;
+  assert.deepEqual(
+    [answers.diff.base.total, answers.diff.head.total],
+    ['before', 'out'].map(ofPoster),
+  );
   await clearFilter();
   await settle(page, () => page.evaluate(() => (location.hash += '&focus=rebuild()')));
   await page.getByText('The base has nothing that the filters name.').waitFor();

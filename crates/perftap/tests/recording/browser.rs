@@ -28,6 +28,8 @@ fn run_scenario(env: &TestEnv, name: &str) {
 
 fn record_browse(env: &TestEnv, options: &str) {
     env.build(&format!("browse.cpp -g {INCLUDE} -o browse"));
+    // Beside another test, the slow request's cause would be the wait for a core.
+    let _machine = env.take_machine();
     env.perftap(&format!("record -o out {options} -- ./browse")).ok();
 }
 

@@ -178,7 +178,8 @@ on_collectors! { perf;
         let ours = |name: &str| -> u64 {
             let rows = rows.iter().filter(|row| {
                 is_same(row["function"].as_str().unwrap(), name)
-                    && !row["module"].as_str().unwrap().starts_with("lib")
+                    // The loader has a `strcmp` of its own, as the kernel does.
+                    && !["lib", "ld-"].iter().any(|it| row["module"].as_str().unwrap().starts_with(it))
             });
             rows.map(|row| row["self"].as_u64().unwrap()).sum()
         };
