@@ -34,7 +34,7 @@ type Bar = (Nanos, Nanos, Option<FunctionKey>, u64, Nanos, bool);
 
 /// The calls at one depth.
 #[derive(Default)]
-struct Row {
+struct ChartRow {
     bars: Vec<Bar>,
     /// The longest of the narrow calls that begin in each bucket, with the index of its bar.
     longest: Vec<(Bar, usize)>,
@@ -46,12 +46,12 @@ impl ChartQuery {
         let bucket_width = to.saturating_sub(from) / self.buckets.clamp(1, MAX_BUCKETS);
         let (mut threads, mut functions, mut is_cut) = (Vec::new(), BTreeSet::new(), false);
         for thread in selection.traced_threads() {
-            let mut rows: Vec<Row> = Vec::new();
+            let mut rows: Vec<ChartRow> = Vec::new();
             selection.for_each_call_around(thread, from..to, |call, is_left| {
                 let is_in_view = is_left && call.end >= from && call.start <= to;
                 is_cut |= is_in_view && (call.depth >= MAX_DEPTH || threads.len() == MAX_THREADS);
                 if is_in_view && call.depth < MAX_DEPTH {
-                    rows.resize_with(rows.len().max(call.depth as usize + 1), Row::default);
+                    rows.resize_with(rows.len().max(call.depth as usize + 1), ChartRow::default);
                     let (elapsed, is_whole) = (call.inclusive.elapsed, call.begins && call.ends);
                     let bar = (call.start, call.end, Some(call.function), 1, elapsed, is_whole);
                     rows[call.depth as usize].add(bar, bucket_width);
@@ -62,7 +62,7 @@ impl ChartQuery {
             } else if threads.len() == MAX_THREADS {
                 break;
             }
-            let rows = Vec::from_iter(rows.iter().map(Row::with_slow_calls));
+            let rows = Vec::from_iter(rows.iter().map(ChartRow::with_slow_calls));
             functions.extend(rows.iter().flatten().filter_map(|bar| bar.2));
             threads
                 .push(json!({ "label": printable(&profile.thread_label(thread)), "rows": rows }));
@@ -75,7 +75,7 @@ impl ChartQuery {
     }
 }
 
-impl Row {
+impl ChartRow {
     /// A narrow bar is merged into a narrow or merged bar just before it.
     fn add(&mut self, bar: Bar, bucket_width: Nanos) {
         let is_narrow = bar.1 - bar.0 < bucket_width;
@@ -119,7 +119,7 @@ mod tests {
 
     #[test]
     fn a_slow_call_stands_out_of_a_crowd() {
-        let (mut row, mut time) = (Row::default(), 0);
+        let (mut row, mut time) = (ChartRow::default(), 0);
         for call in 0..10_000 {
             let length = if call == 7000 { 900 } else { 10 + call % 5 };
             row.add((time, time + length, Some(1), 1, length, true), 1000);

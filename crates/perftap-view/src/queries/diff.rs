@@ -9,14 +9,14 @@ use perftap_report::{IntervalUse, LazyProfile, Profile};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::links::Links;
+use super::links::LinkEncoder;
 use super::{QueryFilter, report};
 use crate::Folder;
 
 /// What to compare with, and how.
 #[derive(Deserialize)]
 pub(crate) struct DiffQuery {
-    base: Base,
+    base: DiffBase,
     by: String,
     inclusive: bool,
     compare: Option<Compare>,
@@ -24,7 +24,7 @@ pub(crate) struct DiffQuery {
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Base {
+enum DiffBase {
     File(String),
     Period((Nanos, Nanos)),
 }
@@ -37,10 +37,10 @@ impl DiffQuery {
         part: &QueryFilter,
     ) -> Result<Value> {
         let (base, base_part) = match &self.base {
-            Base::File(name) => {
+            DiffBase::File(name) => {
                 (Some(folder.profile(name, true)?), part.for_other_run(&new.without_intervals()))
             }
-            Base::Period(period) => (None, part.during(Some(*period))),
+            DiffBase::Period(period) => (None, part.during(Some(*period))),
         };
         let Some(base) = base.as_deref().filter(|&it| !ptr::eq(it, new)) else {
             let both = part.range.zip(base_part.range).map(|(a, b)| (a.0.min(b.0), a.1.max(b.1)));
@@ -85,6 +85,6 @@ impl DiffQuery {
         report
             .advice
             .extend(is_empty.then(|| "The base has nothing that the filters name.".into()));
-        Ok(report::of(&report, &Links::new(&new).with_base(&base)))
+        Ok(report::of(&report, &LinkEncoder::new(&new).with_base(&base)))
     }
 }

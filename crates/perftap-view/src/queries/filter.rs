@@ -6,9 +6,9 @@ use perftap_report::display::escape::printable;
 use perftap_report::{Filter, Metric, MyCode, Profile, Selection};
 use serde::Deserialize;
 
-use super::references::References;
+use super::references::UrlNames;
 
-/// Things are named as in [`References`].
+/// Things are named as in [`UrlNames`].
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct QueryFilter {
@@ -39,7 +39,7 @@ impl QueryFilter {
     }
 
     pub(super) fn filter(&self, profile: &Profile) -> Result<Filter> {
-        let (references, code) = (References::new(profile), &profile.code);
+        let (references, code) = (UrlNames::new(profile), &profile.code);
         let label = |line: &str| {
             let (key, value) = line.split_once('=').context("a label needs a value")?;
             let values = profile.processes.iter().filter_map(|it| it.value_of(key));
@@ -91,7 +91,7 @@ impl QueryFilter {
 
     /// The same for all of another run, in which the pids and tids of `profile` mean nothing.
     pub(super) fn for_other_run(&self, profile: &Profile) -> Self {
-        let references = References::new(profile);
+        let references = UrlNames::new(profile);
         let is_of_waits =
             Metric::choose(profile, self.metric.as_deref()).is_ok_and(Metric::is_timed);
         let program = |it: &String| {

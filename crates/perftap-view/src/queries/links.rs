@@ -8,14 +8,14 @@ use perftap_report::display::escape::printable;
 use perftap_report::{Filter, Hyperlink, IgnoredFilters, Metric, Page, Part, Selection};
 use serde_json::{Map, Value};
 
-use super::references::References;
+use super::references::UrlNames;
 
-pub(super) struct Links<'s> {
+pub(super) struct LinkEncoder<'s> {
     /// What the page has asked for.
     selection: &'s Selection<'s>,
-    new: References<'s>,
+    new: UrlNames<'s>,
     /// That of a comparison.
-    base: Option<(&'s Filter, References<'s>)>,
+    base: Option<(&'s Filter, UrlNames<'s>)>,
 }
 
 const STACK_FILTERS: [&str; 5] = ["module", "focus", "focusIn", "leaf", "object"];
@@ -38,13 +38,13 @@ pub(super) fn labels_text(filter: &Filter, labels: &[(&str, &str)]) -> String {
     Vec::from_iter(all.iter().map(|(key, value)| format!("{key}={}", printable(value)))).join("\n")
 }
 
-impl<'s> Links<'s> {
+impl<'s> LinkEncoder<'s> {
     pub(super) fn new(selection: &'s Selection) -> Self {
-        Self { selection, new: References::new(selection.profile), base: None }
+        Self { selection, new: UrlNames::new(selection.profile), base: None }
     }
 
     pub(super) fn with_base(self, base: &'s Selection) -> Self {
-        Self { base: Some((&base.filter, References::new(base.profile))), ..self }
+        Self { base: Some((&base.filter, UrlNames::new(base.profile))), ..self }
     }
 
     /// `metric` is that of the link's table. To keep a long table small, a link to the page of the

@@ -27,8 +27,8 @@ use serde_json::{Value, json};
 
 pub(crate) use self::about::exported_views;
 use self::filter::QueryFilter;
-use self::links::Links;
-use self::references::References;
+use self::links::LinkEncoder;
+use self::references::UrlNames;
 use crate::Folder;
 
 /// Finds the source and the machine code that a recording refers to.
@@ -75,7 +75,7 @@ pub(crate) enum QueryKind {
     Diff(diff::DiffQuery),
 }
 
-/// A function and its module, as in [`References`].
+/// A function and its module, as in [`UrlNames`].
 #[derive(Deserialize)]
 pub(crate) struct Function {
     function: String,
@@ -166,13 +166,13 @@ impl QueryKind {
             Self::Asm(it) => views::asm(selection, &it.keys(profile)?, &*code.binaries(), WHOLE)?,
             Self::Diff(_) => bail!("a comparison needs two recordings"),
         };
-        Ok(report::of(&report, &Links::new(selection)))
+        Ok(report::of(&report, &LinkEncoder::new(selection)))
     }
 }
 
 impl Function {
     fn keys(&self, profile: &Profile) -> Result<Vec<FunctionKey>> {
-        References::new(profile).find_functions(&self.function, self.module.as_deref())
+        UrlNames::new(profile).find_functions(&self.function, self.module.as_deref())
     }
 }
 
@@ -181,7 +181,7 @@ pub(crate) fn source_queries(
     profile: &Profile,
     functions: impl Iterator<Item = FunctionKey>,
 ) -> impl Iterator<Item = Value> {
-    let references = References::new(profile);
+    let references = UrlNames::new(profile);
     functions.filter(|&key| profile.code.function(key).source.is_some()).map(move |key| {
         json!({ "view": "source", "function": references.function(key), "module": references.module_of(key) })
     })

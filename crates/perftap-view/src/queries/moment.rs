@@ -8,7 +8,7 @@ use perftap_report::display::short_name;
 use perftap_report::model::{CallStack, base_name};
 use serde_json::{Value, json};
 
-use super::references::References;
+use super::references::UrlNames;
 
 /// For a wait: its stack, its resource, and the waker with its stack.
 pub(super) fn of(profile: &Profile, thread: ThreadId, time: Nanos) -> Result<Value> {
@@ -20,7 +20,7 @@ pub(super) fn of(profile: &Profile, thread: ThreadId, time: Nanos) -> Result<Val
         !interval.is_summed(),
         "only the sums of the thread's short waits were recorded at that time"
     );
-    let references = References::new(profile);
+    let references = UrlNames::new(profile);
     let stack = |stack: CallStack| {
         let frames = profile.sites(stack).map(|site| {
             let (name, module) = (references.function(site.function), references.module_of(site.function));

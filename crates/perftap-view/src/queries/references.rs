@@ -14,7 +14,7 @@ use perftap_report::model::FunctionKey;
 use rustc_hash::FxHashMap;
 
 /// Each list is made when it is first needed.
-pub(super) struct References<'p> {
+pub(super) struct UrlNames<'p> {
     pub(super) profile: &'p Profile,
     modules: OnceCell<Vec<String>>,
     processes: OnceCell<Vec<String>>,
@@ -40,7 +40,7 @@ fn position(references: &[String], text: &str) -> Option<u32> {
     references.iter().position(is_meant).map(|it| it as u32)
 }
 
-impl<'p> References<'p> {
+impl<'p> UrlNames<'p> {
     pub(super) fn new(profile: &'p Profile) -> Self {
         let (modules, processes, threads, objects) = Default::default();
         Self { profile, modules, processes, threads, objects }

@@ -5,13 +5,13 @@ use perftap_report::{Cell, Column, Header, Layout, Metric, Report, Table};
 use serde_json::{Value, json};
 
 use super::advice;
-use super::links::Links;
+use super::links::LinkEncoder;
 use super::references::short_names;
 
 /// The rows of a table that are sent. The page says so if there are more.
 const MAX_ROWS: usize = 50_000;
 
-pub(super) fn of(report: &Report, links: &Links) -> Value {
+pub(super) fn of(report: &Report, links: &LinkEncoder) -> Value {
     let (texts, offers): (Vec<_>, Vec<_>) =
         report.advice.iter().map(|it| advice::split(it)).unzip();
     let next = report.next.iter().filter_map(|it| advice::options(it.iter().map(String::as_str)));
@@ -42,7 +42,7 @@ pub(super) fn head(head: &Header) -> Value {
 }
 
 /// `metric` is that of its report.
-pub(super) fn table(table: &Table, metric: Metric, links: &Links) -> Value {
+pub(super) fn table(table: &Table, metric: Metric, links: &LinkEncoder) -> Value {
     let (title, metric) =
         (table.title.as_deref().map(advice::title), table.metric.unwrap_or(metric));
     let mut answer = json!({ "key": table.key, "title": title, "rows": table.rows });
@@ -55,7 +55,7 @@ pub(super) fn table(table: &Table, metric: Metric, links: &Links) -> Value {
     answer
 }
 
-fn column(column: &Column, rows: usize, metric: Metric, links: &Links) -> Value {
+fn column(column: &Column, rows: usize, metric: Metric, links: &LinkEncoder) -> Value {
     let mut kind = "empty";
     let value = |row| {
         let value;

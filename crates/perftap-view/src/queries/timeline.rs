@@ -10,7 +10,7 @@ use perftap_report::{Column, Metric, Selection, Unit, views};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::links::Links;
+use super::links::LinkEncoder;
 use super::{grouping, report};
 
 const MAX_BUCKETS: usize = 4000;
@@ -39,7 +39,7 @@ impl TimelineQuery {
         let mut marks = views::marks(selection).tables.remove(0);
         marks.columns.iter_mut().for_each(Column::drop_links);
         answer["period"] = json!(selection.period());
-        answer["marks"] = report::table(&marks, selection.metric, &Links::new(selection));
+        answer["marks"] = report::table(&marks, selection.metric, &LinkEncoder::new(selection));
         answer["counters"] = counters.into();
         Ok(answer)
     }

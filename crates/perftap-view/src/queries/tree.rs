@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::colors::Colors;
-use super::references::{References, short_names};
+use super::references::{UrlNames, short_names};
 use super::report;
 
 /// Calls below this share of the visible cost, less than a pixel, are merged into their parent's
@@ -62,7 +62,7 @@ impl TreeQuery {
             true => views::inverted(selection, detail)?,
             false => views::calltree_costs(selection, detail),
         };
-        let references = References::new(selection.profile);
+        let references = UrlNames::new(selection.profile);
         let mut nodes = nodes(&report.tables[0], selection.total, &references).unwrap_or_default();
         if let Some(zoomed) = self.zoom.and_then(|it| nodes.iter().position(|n| n.id == it.0)) {
             keep_around(&mut nodes, zoomed);
@@ -107,7 +107,7 @@ impl TreeQuery {
 }
 
 /// The rows of a tree's table. The cost of each "other" row goes to its parent's `pooled`.
-fn nodes<'a>(table: &Table<'a>, total: u64, references: &References) -> Option<Vec<Node<'a>>> {
+fn nodes<'a>(table: &Table<'a>, total: u64, references: &UrlNames) -> Option<Vec<Node<'a>>> {
     let [depth, functions, totals, own] =
         ["depth", "function", "total", "self"].map(|key| table.column(key));
     let number = |cell| if let Cell::Count(it) | Cell::Cost(it) = cell { it } else { 0 };

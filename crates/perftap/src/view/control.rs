@@ -11,7 +11,7 @@ use perftap_view::Folder;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::launches::Launches;
+use super::launches::LaunchedPrograms;
 use super::sessions::SessionStatuses;
 use super::{recorder, settings};
 use crate::record::SettingsFile;
@@ -23,7 +23,7 @@ const MAX_COMMAND_CHARS: usize = 300;
 #[derive(Default)]
 pub struct ControlState {
     sessions: Arc<SessionStatuses>,
-    launches: Launches,
+    launches: LaunchedPrograms,
 }
 
 /// A later session may have the same name.

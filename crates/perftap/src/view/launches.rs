@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::process::Child;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 
 use perftap_report::display::escape::printable;
+use perftap_sys::threads::lock;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -28,29 +29,32 @@ const SIGNALS: [(Signal, &str); 9] = [
 ];
 
 #[derive(Default)]
-pub struct Launches {
-    by_recording: Mutex<HashMap<String, Launch>>,
+pub struct LaunchedPrograms {
+    by_recording: Mutex<HashMap<String, LaunchedProgram>>,
 }
 
-struct Launch {
+struct LaunchedProgram {
     log: File,
     /// As a shell would give it. The recorder exits with that of its program.
     status: Arc<OnceLock<i32>>,
 }
 
-impl Launches {
+impl LaunchedPrograms {
     /// Reaps a recorder in the background. `log` is that of the program, if it has launched one.
     pub fn add(&self, recording: &str, mut recorder: Child, log: Option<File>) {
         let status = Arc::new(OnceLock::new());
-        let launch = log.map(|log| (recording.into(), Launch { log, status: Arc::clone(&status) }));
-        self.by_recording.lock().unwrap_or_else(PoisonError::into_inner).extend(launch);
+        let launch =
+            log.map(|log| (recording.into(), LaunchedProgram { log, status: Arc::clone(&status) }));
+        lock(&self.by_recording).extend(launch);
         thread::spawn(move || recorder.wait().ok()?.code().map(|it| status.set(it)));
     }
 
     /// Null unless the program of a recording has failed.
     pub fn failure(&self, recording: &str) -> Value {
-        let launches = self.by_recording.lock().unwrap_or_else(PoisonError::into_inner);
-        let Some(Launch { log, status }) = launches.get(recording) else { return Value::Null };
+        let launches = lock(&self.by_recording);
+        let Some(LaunchedProgram { log, status }) = launches.get(recording) else {
+            return Value::Null;
+        };
         let Some(&status) = status.get().filter(|&&it| it != 0) else { return Value::Null };
         let signal = SIGNALS.iter().find(|it| 128 + it.0.as_raw() == status).map(|it| it.1);
         json!({ "status": status, "signal": signal, "output": end_of(log).unwrap_or_default() })

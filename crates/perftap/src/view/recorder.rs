@@ -16,7 +16,7 @@ use perftap_session::control::{Peer, Request};
 use perftap_view::Folder;
 use rustix::fs::{OFlags, fcntl_setfl};
 
-use super::launches::{self, Launches};
+use super::launches::{self, LaunchedPrograms};
 use crate::record::SettingsFile;
 
 /// Records in the folder, under a name made from `title`, and returns that once the recording has
@@ -25,7 +25,7 @@ pub fn start(
     folder: &Folder,
     title: &str,
     settings: &SettingsFile,
-    launches: &Launches,
+    launches: &LaunchedPrograms,
 ) -> Result<String> {
     static STARTED: AtomicU32 = AtomicU32::new(1);
     let session =

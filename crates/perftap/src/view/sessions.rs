@@ -7,6 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use perftap_session::control::{Peer, Reply, Request, Status};
+use perftap_sys::threads::lock;
 use perftap_view::Folder;
 use serde_json::{Value, json};
 
@@ -18,12 +19,12 @@ const MAX_SILENCE: Duration = Duration::from_secs(2);
 /// Has at most one request on its way to each session.
 #[derive(Default)]
 pub struct SessionStatuses {
-    by_name: Mutex<BTreeMap<String, Entry>>,
+    by_name: Mutex<BTreeMap<String, CachedStatus>>,
     answered: Condvar,
 }
 
 #[derive(Default)]
-struct Entry {
+struct CachedStatus {
     status: Option<Box<Status>>,
     /// Since when a request has had no answer.
     asked_at: Option<Instant>,
@@ -34,7 +35,7 @@ impl SessionStatuses {
     /// does not answer has `is_silent`, and only a name if it never has.
     pub fn list(self: &Arc<Self>, folder: &Folder) -> Vec<Value> {
         let peers = Peer::listed();
-        let mut entries = self.by_name.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut entries = lock(&self.by_name);
         entries.retain(|name, _| peers.iter().any(|it| it.name() == name));
         for peer in peers {
             let (entry, statuses) =
@@ -44,7 +45,7 @@ impl SessionStatuses {
                 entry.asked_at = asking.ok().map(|_| Instant::now());
             }
         }
-        let is_due = |it: &Entry| it.asked_at.is_some_and(|it| it.elapsed() < MAX_WAIT);
+        let is_due = |it: &CachedStatus| it.asked_at.is_some_and(|it| it.elapsed() < MAX_WAIT);
         let waited =
             self.answered.wait_timeout_while(entries, MAX_WAIT, |it| it.values().any(is_due));
         let (entries, _) = waited.unwrap_or_else(PoisonError::into_inner);
@@ -56,13 +57,13 @@ impl SessionStatuses {
             Ok(Reply::Status(status)) => Some(status),
             _ => None,
         };
-        let mut entries = self.by_name.lock().unwrap_or_else(PoisonError::into_inner);
-        entries.insert(peer.name().into(), Entry { status, asked_at: None });
+        let mut entries = lock(&self.by_name);
+        entries.insert(peer.name().into(), CachedStatus { status, asked_at: None });
         self.answered.notify_all();
     }
 }
 
-impl Entry {
+impl CachedStatus {
     fn describe(&self, name: &str, folder: &Folder) -> Option<Value> {
         let is_silent = self.asked_at.is_some_and(|it| it.elapsed() > MAX_SILENCE);
         let Some(status) = &self.status else {
